@@ -1,0 +1,93 @@
+//! Packs records into blocks, and blocks into a file.
+
+use std::io::{Seek, Write};
+
+use crate::error::Error;
+use crate::field::{ByteOrder, Field};
+use crate::preamble::Preamble;
+use crate::record::{Body, Header, Record};
+use crate::table::CommEntry;
+
+/// Turns records into the bytes of consecutive blocks, for callers that do their own I/O.
+#[derive(Clone, Copy, Debug)]
+pub struct Packer {
+    order: ByteOrder,
+    block_size: usize,
+    /// Bytes left in the current block; always enough for its end marker.
+    left: usize,
+}
+
+impl Packer {
+    /// Starts at the first block of a file with this preamble.
+    pub fn new(preamble: &Preamble) -> Result<Self, Error> {
+        Preamble::decode(&preamble.encode())?;
+        let block_size = preamble.block_size as usize;
+        Ok(Self { order: preamble.byte_order, block_size, left: block_size })
+    }
+
+    /// Appends a record to `out`, after closing the block if it would not fit. An end marker closes the block.
+    #[inline(always)]
+    pub fn pack(&mut self, record: &Record, out: &mut Vec<u8>) {
+        if matches!(record.body, Body::EndLog | Body::EndBlock) {
+            return self.close(record, out);
+        }
+        if record.size() + Header::SIZE > self.left {
+            let Record { time, icomm, rank, thread, .. } = *record;
+            self.close(&Record { time, icomm, rank, thread, body: Body::EndBlock }, out);
+        }
+        record.encode(self.order, out);
+        self.left -= record.size();
+    }
+
+    #[cold]
+    fn close(&mut self, marker: &Record, out: &mut Vec<u8>) {
+        let end = out.len() + self.left;
+        marker.encode(self.order, out);
+        out.resize(end, 0);
+        self.left = self.block_size;
+    }
+}
+
+/// Writes one file from start to end. It buffers, so the sink need not.
+#[derive(Debug)]
+pub struct Writer<W> {
+    sink: W,
+    preamble: Preamble,
+    packer: Packer,
+    buffer: Vec<u8>,
+}
+
+impl<W: Write + Seek> Writer<W> {
+    /// Starts a file in an empty sink. The preamble's `table_offset` is filled in by [`Writer::finish`].
+    pub fn new(sink: W, preamble: Preamble) -> Result<Self, Error> {
+        let preamble = Preamble { table_offset: 0, ..preamble };
+        Ok(Self { sink, packer: Packer::new(&preamble)?, buffer: preamble.encode().to_vec(), preamble })
+    }
+
+    /// Adds a record. End markers are left out: the writer places its own.
+    #[inline]
+    pub fn write(&mut self, record: &Record) -> Result<(), Error> {
+        if !matches!(record.body, Body::EndLog | Body::EndBlock) {
+            self.packer.pack(record, &mut self.buffer);
+        }
+        if self.buffer.len() >= 1 << 18 {
+            self.sink.write_all(&self.buffer)?;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    /// Ends the log, adds the communicator table and returns the sink.
+    pub fn finish(mut self, table: &[CommEntry]) -> Result<W, Error> {
+        // MPE's merge gives ENDLOG this time.
+        let end = Record { time: 1e8, icomm: 0, rank: 0, thread: 0, body: Body::EndLog };
+        self.packer.pack(&end, &mut self.buffer);
+        self.sink.write_all(&self.buffer)?;
+        self.preamble.table_offset = self.sink.stream_position()?;
+        self.sink.write_all(&CommEntry::encode_table(table, self.preamble.byte_order))?;
+        self.sink.rewind()?;
+        self.sink.write_all(&self.preamble.encode())?;
+        self.sink.flush()?;
+        Ok(self.sink)
+    }
+}
