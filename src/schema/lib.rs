@@ -1,0 +1,21 @@
+//! The vocabulary that the recorder and the readers share. Internal to ranktrace: this API may change in any release.
+//!
+//! A hook writes [`slot::Slot`]s to its thread's [`ring`]. The flusher turns them into [`Event`]s and [`Note`]s, and
+//! [`spelling`] turns those into standard CLOG2 records and back. Both sides count with the same [`Totals`].
+
+#![forbid(unsafe_code)]
+
+pub mod call;
+mod event;
+mod note;
+pub mod ring;
+pub mod settings;
+pub mod slot;
+pub mod spelling;
+mod table;
+mod totals;
+
+pub use call::Call;
+pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+pub use note::{Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, World};
+pub use totals::{CallTotal, LockTotal, OpenCall, Totals, Traffic};

@@ -1,0 +1,119 @@
+//! A single-producer, single-consumer ring of 32-byte slots, in memory that the caller provides zeroed.
+//!
+//! The consumer sees whole slots, in order, each once. The caller owes at most one [`Producer`] and one [`Consumer`]
+//! per ring. All shared words are atomics, so a misuse garbles events but is never undefined behaviour.
+
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU64, Ordering};
+#[cfg(not(loom))]
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub type Words = [u64; 4];
+pub type Cell = [AtomicU64; 4];
+
+/// A count of slots since the ring was made, on a cache line of its own.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+struct Position(AtomicU64);
+
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Positions {
+    /// Stored by the producer.
+    written: Position,
+    /// Stored by the consumer; from `written` less the capacity, to `written`.
+    read: Position,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ring<'a> {
+    pub positions: &'a Positions,
+    /// A power of two of them.
+    pub cells: &'a [Cell],
+}
+
+impl Ring<'_> {
+    #[inline(always)]
+    fn cell(&self, position: u64) -> &Cell {
+        &self.cells[position as usize & self.cells.len().wrapping_sub(1)]
+    }
+}
+
+#[derive(Debug)]
+pub struct Producer<'a> {
+    ring: Ring<'a>,
+    next: u64,
+    /// Slots below this are known to be free.
+    limit: u64,
+}
+
+impl<'a> Producer<'a> {
+    pub fn new(ring: Ring<'a>) -> Self {
+        Self { ring, next: 0, limit: 0 }
+    }
+
+    /// Whether [`Producer::push`] may be called. If not, [`Producer::renew`] may find more room.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.next < self.limit
+    }
+
+    /// Claims up to a quarter of the ring, so that the producer comes back in time to wake the consumer. Returns the
+    /// number of slots that the consumer has yet to release.
+    pub fn renew(&mut self) -> u64 {
+        // Acquire: pairs with the Release in `Consumer::release`, so its reads are over before we overwrite.
+        let read = self.ring.positions.read.0.load(Ordering::Acquire);
+        let capacity = self.ring.cells.len() as u64;
+        self.limit = (read + capacity).min(self.next + capacity.div_ceil(4));
+        self.next - read
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, words: Words) {
+        for (cell, word) in self.ring.cell(self.next).iter().zip(words) {
+            cell.store(word, Ordering::Relaxed);
+        }
+        self.next += 1;
+        // Release: pairs with the Acquire in `Consumer::refresh`, so it sees the whole slot.
+        self.ring.positions.written.0.store(self.next, Ordering::Release);
+    }
+}
+
+#[derive(Debug)]
+pub struct Consumer<'a> {
+    ring: Ring<'a>,
+    next: u64,
+    /// Slots below this are known to be written.
+    limit: u64,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn new(ring: Ring<'a>) -> Self {
+        Self { ring, next: 0, limit: 0 }
+    }
+
+    /// Takes note of the slots written since the last time.
+    pub fn refresh(&mut self) {
+        // Acquire: pairs with the Release in `Producer::push`.
+        self.limit = self.ring.positions.written.0.load(Ordering::Acquire);
+    }
+
+    /// The slot that is `ahead` after the next one.
+    #[inline(always)]
+    pub fn peek(&self, ahead: u64) -> Option<Words> {
+        let position = self.next + ahead;
+        (position < self.limit).then(|| self.ring.cell(position).each_ref().map(|word| word.load(Ordering::Relaxed)))
+    }
+
+    /// Moves past the next slot, which the caller has peeked.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.next += 1;
+    }
+
+    /// Gives the slots moved past back to the producer.
+    pub fn release(&self) {
+        // Release: pairs with the Acquire in `Producer::renew`.
+        self.ring.positions.read.0.store(self.next, Ordering::Release);
+    }
+}

@@ -1,0 +1,189 @@
+//! What hooks write to their rings: raw facts, in clock ticks, MPI's handles and ranks within communicators.
+//!
+//! A call is an `Enter`, its `Op`s and `Started`s, perhaps a `Completing` with its `Completed`s, and a `Leave`. A slot
+//! without ticks has the time of the last one with them.
+
+use crate::ring::Words;
+
+/// A value that takes `BITS` bits of a slot.
+trait Bits: Sized {
+    const BITS: usize;
+    fn to_bits(self) -> u64;
+    fn from_bits(bits: u64) -> Option<Self>;
+}
+
+macro_rules! numbers {
+    ($($number:ty as $unsigned:ty),*) => {$(
+        impl Bits for $number {
+            const BITS: usize = <$number>::BITS as usize;
+            #[inline(always)]
+            fn to_bits(self) -> u64 {
+                self as $unsigned as u64
+            }
+            #[inline(always)]
+            fn from_bits(bits: u64) -> Option<Self> {
+                Some(bits as $number)
+            }
+        }
+    )*};
+}
+
+numbers!(u8 as u8, u32 as u32, i32 as u32, u64 as u64);
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl Bits for $name {
+            const BITS: usize = 8;
+            #[inline(always)]
+            fn to_bits(self) -> u64 {
+                self as u64
+            }
+            #[inline(always)]
+            fn from_bits(bits: u64) -> Option<Self> {
+                $(if bits as u8 == Self::$variant as u8 {
+                    return Some(Self::$variant);
+                })*
+                None
+            }
+        }
+    )*};
+}
+
+choices! {
+    /// Each stands for the [`Event`](crate::Event) of the same name.
+    Operation {
+        Send,
+        Post,
+        Probe,
+        Collective,
+        Put,
+        Get,
+        Sync,
+    }
+
+    /// How a call ended.
+    Exit {
+        Returned,
+        Failed,
+        Unwound,
+    }
+
+    /// How a request ended.
+    Completion {
+        Done,
+        Cancelled,
+        Failed,
+        Freed,
+    }
+}
+
+/// Places fields one after another, each aligned to its own size. All of it folds away at compile time.
+struct Cursor(usize);
+
+impl Cursor {
+    #[inline(always)]
+    const fn take(&mut self, bits: usize) -> (usize, usize) {
+        let at = self.0.next_multiple_of(bits);
+        self.0 = at + bits;
+        (at / 64, at % 64)
+    }
+}
+
+macro_rules! slots {
+    ($($(#[$doc:meta])* $tag:literal $variant:ident { $($field:ident: $type:ty),* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Slot {
+            $($(#[$doc])* $variant { $($field: $type),* },)*
+        }
+
+        $(const _: () = {
+            let mut cursor = Cursor(8);
+            $(cursor.take(<$type as Bits>::BITS);)*
+            assert!(cursor.0 <= 8 * size_of::<Words>());
+        };)*
+
+        impl Slot {
+            #[inline(always)]
+            pub fn to_words(self) -> Words {
+                let mut cursor = Cursor(8);
+                match self {
+                    $(Self::$variant { $($field),* } => {
+                        let mut words = [$tag, 0, 0, 0];
+                        $(
+                            let (word, shift) = cursor.take(<$type as Bits>::BITS);
+                            words[word] |= $field.to_bits() << shift;
+                        )*
+                        words
+                    })*
+                }
+            }
+
+            #[inline(always)]
+            pub fn from_words(words: Words) -> Option<Self> {
+                let mut cursor = Cursor(8);
+                match words[0] as u8 {
+                    $($tag => Some(Self::$variant { $($field: {
+                        let (word, shift) = cursor.take(<$type as Bits>::BITS);
+                        Bits::from_bits(words[word] >> shift)?
+                    }),* }),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+slots! {
+    /// `site` counts from 0 in each thread. `lock` is the address of the lock that is waited for, or 0.
+    1 Enter { site: u32, ticks: u64, lock: u64 }
+    /// `peer` is a rank in the object, or the value of a [`Peer`](crate::Peer) constant.
+    2 Op { operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64 }
+    /// `handle` is the request or message that the call made, or 0.
+    3 Leave { exit: Exit, ticks: u64, handle: u64 }
+    /// The call has returned.
+    4 Completing { ticks: u64 }
+    /// A `handle` of 0 stands for the receive that this call posted.
+    5 Completed { completion: Completion, source: i32, tag: i32, handle: u64, bytes: u64 }
+    /// A persistent request was started, and has the `new` handle from now on.
+    6 Started { old: u64, new: u64 }
+    /// A matched message became a request.
+    7 Renamed { old: u64, new: u64 }
+    /// A run of failed polls starts. Its `Polled`s follow when it ends, and then a `Leave`.
+    8 Polling { site: u32, ticks: u64 }
+    9 Polled { site: u32, count: u32, inside: u64 }
+    /// The thread released a lock that others were waiting for.
+    10 Released { site: u32, ticks: u64, lock: u64 }
+    11 Freed { object: u32, ticks: u64 }
+    /// Up to 24 bytes of a stored [`Note`](crate::Note), in little-endian words. `left` counts these and the rest.
+    12 Chunk { left: u32, first: u64, second: u64, third: u64 }
+    13 Stalled { ticks: u64, since: u64 }
+    14 Lost { ticks: u64, events: u64 }
+    15 ThreadStart { tid: u32, ticks: u64 }
+    16 ThreadEnd { ticks: u64 }
+}
+
+impl Slot {
+    /// When it happened, if it has a time of its own.
+    #[inline(always)]
+    pub fn ticks(&self) -> Option<u64> {
+        match *self {
+            Self::Enter { ticks, .. }
+            | Self::Leave { ticks, .. }
+            | Self::Completing { ticks }
+            | Self::Polling { ticks, .. }
+            | Self::Released { ticks, .. }
+            | Self::Freed { ticks, .. }
+            | Self::Stalled { ticks, .. }
+            | Self::Lost { ticks, .. }
+            | Self::ThreadStart { ticks, .. }
+            | Self::ThreadEnd { ticks } => Some(ticks),
+            _ => None,
+        }
+    }
+}

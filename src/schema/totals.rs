@@ -1,0 +1,162 @@
+//! Exact totals of one process. The flusher counts every event into them, also past the timeline's end, and writes
+//! checkpoints; a reader counts the timeline the same way and takes each checkpoint as it comes.
+//!
+//! Sums wrap rather than panic, since a reader's input may be damaged.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::call::{Call, Group};
+use crate::event::{Event, Outcome, Peer, SiteId};
+use crate::note::{Gap, Note};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallTotal {
+    pub count: u64,
+    pub ns: u64,
+    /// Bytes sent, contributed to collectives, put or written.
+    pub sent: u64,
+    /// Bytes received point to point, or asked of windows and files.
+    pub received: u64,
+}
+
+/// Point-to-point sends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// Acquisitions that had to wait.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockTotal {
+    pub count: u64,
+    pub ns: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Indexed by [`SiteId`]. [`Totals::define_site`] makes room; events of other sites are not counted.
+    pub calls: Vec<CallTotal>,
+    pub pairs: FxHashMap<(SiteId, Peer), Traffic>,
+    /// Indexed by the number of bits in the message's size: 0, 1, 2 to 3, 4 to 7, ...
+    pub sizes: Vec<Traffic>,
+    /// By the waiter's site and the holder's.
+    pub locks: BTreeMap<(SiteId, Option<SiteId>), LockTotal>,
+    /// Acquisitions that did not wait. Only checkpoints have them.
+    pub uncontended_locks: u64,
+    /// The time between the calls of runs of failed polls.
+    pub between_polls_ns: u64,
+    /// How long threads waited for the flusher.
+    pub stalled_ns: u64,
+    pub lost_events: u64,
+}
+
+/// The call that a thread is in. It is counted when it ends, so that a failed one adds no message.
+#[derive(Clone, Debug, Default)]
+pub struct OpenCall {
+    /// The call, its site and the time of its entry.
+    pub entered: Option<(Call, SiteId, i64)>,
+    sends: Vec<(Peer, u64)>,
+    sent: u64,
+    received: u64,
+    polled_ns: u64,
+    holder: Option<SiteId>,
+}
+
+#[inline(always)]
+fn add(total: &mut u64, amount: u64) {
+    *total = total.wrapping_add(amount);
+}
+
+impl Totals {
+    /// Makes room for one more site.
+    pub fn define_site(&mut self) {
+        self.calls.push(CallTotal::default());
+    }
+
+    /// Counts an event of the thread whose call is `open`.
+    #[inline(always)]
+    pub fn count(&mut self, open: &mut OpenCall, ns: i64, event: &Event) {
+        match *event {
+            Event::Enter { call, site } => {
+                open.sends.clear();
+                (open.sent, open.received, open.polled_ns, open.holder) = (0, 0, 0, None);
+                open.entered = Some((call, site, ns));
+            }
+            Event::Leave { outcome, .. } => self.close(open, ns, outcome),
+            Event::Send { to, bytes, .. } => {
+                open.sends.push((to, bytes));
+                add(&mut open.sent, bytes);
+            }
+            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut open.sent, bytes),
+            Event::Receive { bytes, .. } | Event::Get { bytes, .. } => add(&mut open.received, bytes),
+            Event::Polled { site, count, ns } => {
+                add(&mut open.polled_ns, ns);
+                if let Some(total) = self.calls.get_mut(site.0 as usize) {
+                    add(&mut total.count, count.into());
+                    add(&mut total.ns, ns);
+                }
+            }
+            Event::Held { site } => open.holder = Some(site),
+            _ => {}
+        }
+    }
+
+    /// Counts a note.
+    pub fn count_note(&mut self, note: &Note) {
+        match *note {
+            Note::Site(_) => self.define_site(),
+            Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
+            Note::Gap(Gap::Lost { events }) => add(&mut self.lost_events, events),
+            Note::Stalled { ns } => add(&mut self.stalled_ns, ns),
+            Note::Unsent { site, to, bytes, .. } => {
+                self.count_send(site, to, bytes, u64::MAX);
+                if let Some(total) = self.calls.get_mut(site.0 as usize) {
+                    add(&mut total.sent, bytes.wrapping_neg());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends the `open` call, if there is one.
+    #[inline(always)]
+    pub fn close(&mut self, open: &mut OpenCall, ns: i64, outcome: Outcome) {
+        let Some((call, site, start)) = open.entered.take() else { return };
+        let ns = ns.saturating_sub(start).max(0) as u64;
+        if call == Call::MPI_polling {
+            return add(&mut self.between_polls_ns, ns.saturating_sub(open.polled_ns));
+        }
+        let Some(total) = self.calls.get_mut(site.0 as usize) else { return };
+        add(&mut total.count, 1);
+        add(&mut total.ns, ns);
+        if outcome != Outcome::Failed {
+            add(&mut total.sent, open.sent);
+            add(&mut total.received, open.received);
+            for &(to, bytes) in &open.sends {
+                self.count_send(site, to, bytes, 1);
+            }
+        }
+        if call.spec().group == Group::Lock {
+            let lock = self.locks.entry((site, open.holder)).or_default();
+            add(&mut lock.count, 1);
+            add(&mut lock.ns, ns);
+        }
+    }
+
+    /// Adds `times` messages, or takes one back if `times` is all ones.
+    #[inline(always)]
+    fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
+        let class = (u64::BITS - bytes.leading_zeros()) as usize;
+        if class >= self.sizes.len() {
+            self.sizes.resize(class + 1, Traffic::default());
+        }
+        for traffic in [self.pairs.entry((site, to)).or_default(), &mut self.sizes[class]] {
+            add(&mut traffic.count, times);
+            add(&mut traffic.bytes, bytes.wrapping_mul(times));
+        }
+    }
+}
