@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What demo, test and bench share. They source it.
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+target=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
+export CARGO_TARGET_DIR=$target
+cd "$root" || exit 2
+
+say() {
+  echo "${0##*/}: $*" >&2
+}
+
+die() {
+  say "$@"
+  exit 2
+}
+
+have() {
+  command -v "$1" >/dev/null
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the Debian packages that are missing, and says so first. Fails where it cannot.
+install_packages() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ! have apt-get || { ((EUID != 0)) && ! have sudo; }; then
+    say "cannot install ${missing[*]}: that needs apt-get, and root or sudo"
+    return 1
+  fi
+  say "installing ${missing[*]} with apt-get"
+  # One unreachable source fails the update, while the others may still have all we need.
+  as_root apt-get update -qq >&2 || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+build_release() {
+  have cargo || die "cargo is not on the PATH: install Rust from https://rustup.rs"
+  have cc || install_packages gcc libc6-dev || die "Rust needs a C compiler to link with"
+  cargo build --release --locked
+}
+
+# Open MPI refuses to run as root, or with more ranks than cores, unless told to.
+allow_open_mpi_anywhere() {
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}

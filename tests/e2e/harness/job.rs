@@ -1,0 +1,85 @@
+//! A program to run, untraced and traced.
+
+use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+use super::{Mpi, Output, Scratch, Trace, compile, library};
+
+pub struct Job {
+    /// The launcher and its arguments, if any, then the program and its own.
+    line: Vec<OsString>,
+    ranks: u64,
+    env: Vec<(String, OsString)>,
+}
+
+impl Job {
+    /// A source file of `tests/programs`, under the MPI's launcher.
+    pub fn mpi(mpi: Mpi, ranks: u64, source: &str) -> Self {
+        Self::launched(mpi, ranks, compile(Some(mpi), source, &[]))
+    }
+
+    /// A source file of `tests/programs` that uses no MPI.
+    pub fn threads(source: &str) -> Self {
+        Self::plain(compile(None, source, &[]))
+    }
+
+    pub fn launched(mpi: Mpi, ranks: u64, program: impl AsRef<OsStr>) -> Self {
+        Self { ranks, ..Self::plain(mpi.launcher()).arg("-n").arg(ranks.to_string()).arg(program) }
+    }
+
+    pub fn plain(program: impl AsRef<OsStr>) -> Self {
+        Self { line: vec![program.as_ref().into()], ranks: 1, env: Vec::new() }
+    }
+
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.line.push(arg.as_ref().into());
+        self
+    }
+
+    /// Set for both runs.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    pub fn line(&self) -> &[OsString] {
+        &self.line
+    }
+
+    fn command(&self, scratch: &Scratch) -> Command {
+        let mut command = scratch.command(&self.line[0]);
+        command.args(&self.line[1..]).envs(self.env.iter().cloned());
+        command
+    }
+
+    /// The command under a bare `LD_PRELOAD`, which the launcher inherits too.
+    pub fn preloaded(&self, scratch: &Scratch) -> Command {
+        let mut command = self.command(scratch);
+        command.env("LD_PRELOAD", library());
+        command
+    }
+
+    #[track_caller]
+    pub fn untraced(&self) -> Output {
+        let scratch = Scratch::new();
+        scratch.run(&mut self.command(&scratch)).success()
+    }
+
+    /// Runs it both ways. It must succeed and print the same, and leave a whole trace with every message matched.
+    #[track_caller]
+    pub fn trace(&self) -> Trace {
+        let untraced = self.untraced();
+        let trace = self.trace_only();
+        assert_eq!(trace.output.lines(), untraced.lines(), "tracing changed the output");
+        assert_eq!(trace.output.stderr, untraced.stderr, "tracing changed standard error");
+        trace
+    }
+
+    /// As [`Self::trace`], for a run whose output is expected to differ.
+    #[track_caller]
+    pub fn trace_only(&self) -> Trace {
+        let scratch = Scratch::new();
+        let output = scratch.run(&mut self.preloaded(&scratch)).success();
+        Trace::read(scratch, "ranktrace.out", output).whole(self.ranks)
+    }
+}

@@ -1,0 +1,34 @@
+//! Builds the product and the programs, runs them, and holds every trace to the rules that all traces must keep.
+
+mod build;
+mod job;
+mod process;
+mod second_opinion;
+mod trace;
+
+pub use build::{Mpi, compile, library, program_source, ranktrace, root, venv};
+pub use job::Job;
+pub use process::{Output, Scratch};
+pub use trace::{Trace, clog2_files};
+
+/// Makes one test of each function for each MPI, or for those named: `name::open_mpi`, `name::mpich`, `name::abi`.
+macro_rules! on_each_mpi {
+    ($(fn $name:ident($mpi:ident $(in $($only:ident),+)?) $body:block)*) => {$(
+        fn $name($mpi: $crate::harness::Mpi) $body
+
+        mod $name {
+            on_each_mpi!(@tests $name $($($only)+)?);
+        }
+    )*};
+    (@tests $name:ident) => { on_each_mpi!(@tests $name OpenMpi Mpich Abi); };
+    (@tests $name:ident $($only:ident)+) => { $(on_each_mpi!(@pick $name $only);)+ };
+    (@pick $name:ident OpenMpi) => { on_each_mpi!(@test $name open_mpi OpenMpi); };
+    (@pick $name:ident Mpich) => { on_each_mpi!(@test $name mpich Mpich); };
+    (@pick $name:ident Abi) => { on_each_mpi!(@test $name abi Abi); };
+    (@test $name:ident $test:ident $mpi:ident) => {
+        #[test]
+        fn $test() {
+            super::$name($crate::harness::Mpi::$mpi);
+        }
+    };
+}

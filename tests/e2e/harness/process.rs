@@ -1,0 +1,143 @@
+//! Runs commands in a directory of their own, in a known environment, and never for ever.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use tempfile::TempDir;
+
+/// Far above what any run needs: it is there to end hangs, not to measure.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Lets the MPIs run as root and on few cores, and keeps them to shared memory and loopback.
+const MPI_SETTINGS: [(&str, &str); 13] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+    ("OMPI_MCA_mtl", "^ofi,psm,psm2"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("UCX_TLS", "self,sm"),
+    ("UCX_LOG_LEVEL", "error"),
+    ("FI_PROVIDER", "tcp"),
+    ("FI_TCP_IFACE", "lo"),
+];
+
+/// A temporary directory, which a failing test leaves behind.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("run").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// A command that starts here, with none of the developer's own settings.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RANKTRACE_")) {
+            command.env_remove(name);
+        }
+        command.env_remove("LD_PRELOAD").envs(MPI_SETTINGS).current_dir(self.0.path());
+        command
+    }
+
+    pub fn run(&self, command: &mut Command) -> Output {
+        // Two of Open MPI's launchers race for one session directory. Its sockets need a short path.
+        let session = tempfile::tempdir().unwrap();
+        // Files, not pipes: a process that outlives the command cannot keep us waiting.
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        command.env("TMPDIR", session.path()).stdin(Stdio::null());
+        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
+        let mut child = command.spawn().unwrap_or_else(|error| panic!("{line}: {error} (scripts/test installs it)"));
+
+        let started = Instant::now();
+        loop {
+            if let Some(status) = child.try_wait().unwrap() {
+                return Output { command: line, status, stdout: text(stdout), stderr: text(stderr) };
+            }
+            if started.elapsed() > TIME_LIMIT {
+                kill_tree(child.id());
+                child.wait().unwrap();
+                panic!("{line} still ran after {TIME_LIMIT:?}\n{}\n{}", text(stdout), text(stderr));
+            }
+            thread::sleep(Duration::from_millis(3));
+        }
+    }
+
+    pub fn ranktrace(&self, args: &[&str]) -> Output {
+        self.run(self.command(super::ranktrace()).args(args))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.disable_cleanup(true);
+            eprintln!("kept {}", self.0.path().display());
+        }
+    }
+}
+
+fn text(mut file: File) -> String {
+    let mut bytes = Vec::new();
+    file.rewind().unwrap();
+    file.read_to_end(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// By descent, as launchers put their ranks in process groups and sessions of their own.
+fn kill_tree(pid: u32) {
+    // SAFETY: `kill` takes no pointers.
+    let signal = |signal| unsafe { libc::kill(pid as i32, signal) };
+    // Stopped, it neither starts nor reaps children, so their ids stay theirs.
+    signal(libc::SIGSTOP);
+    let parent_line = format!("\nPPid:\t{pid}\n");
+    for entry in fs::read_dir("/proc").unwrap().flatten() {
+        if let Ok(child) = entry.file_name().to_string_lossy().parse()
+            && fs::read_to_string(entry.path().join("status")).is_ok_and(|status| status.contains(&parent_line))
+        {
+            kill_tree(child);
+        }
+    }
+    signal(libc::SIGKILL);
+}
+
+pub struct Output {
+    command: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn success(self) -> Self {
+        self.exits_with(0)
+    }
+
+    #[track_caller]
+    pub fn exits_with(self, code: i32) -> Self {
+        let Self { command, status, stdout, stderr } = &self;
+        assert_eq!(status.code(), Some(code), "{command} ended with {status}\n{stdout}\n{stderr}");
+        self
+    }
+
+    /// Standard output, in an order that does not depend on which rank was first.
+    pub fn lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+}

@@ -1,0 +1,36 @@
+//! Has files judged by `clog2/check.py`, a reader that shares no code with ours and holds them to MPE's rules.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::{env, io};
+
+use serde_json::Value;
+
+use super::{Scratch, root, venv};
+
+fn checker() -> Option<&'static PathBuf> {
+    static CHECKER: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let find = || {
+        let shared = root().join(env::var_os("SHARED_DIR").unwrap_or("../shared".into()));
+        let path = shared.join("clog2/check.py");
+        if path.exists() {
+            return Some(path);
+        }
+        assert!(env::var_os("CI").is_none(), "{} is missing: set SHARED_DIR", path.display());
+        // Not `eprintln!`, which a passing test would swallow.
+        writeln!(io::stderr(), "skipped: the independent check of CLOG2 files, as {} is missing", path.display()).ok();
+        None
+    };
+    CHECKER.get_or_init(find).as_ref()
+}
+
+/// One verdict per file, none of them with a fault. Empty if the checker is not there.
+#[track_caller]
+pub fn check(scratch: &Scratch, files: &[PathBuf]) -> Vec<Value> {
+    let Some(checker) = checker() else { return Vec::new() };
+    let output = scratch.run(scratch.command(venv("bin/python")).arg("-S").arg(checker).args(files)).success();
+    let verdicts: Vec<Value> = output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(verdicts.len(), files.len());
+    verdicts
+}
