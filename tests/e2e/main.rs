@@ -3,4 +3,19 @@
 #[macro_use]
 mod harness;
 
+mod call_paths;
+mod collectives;
+mod commands;
+mod communicators;
+mod damaged_input;
+mod languages;
+mod launchers;
+mod locks;
 mod point_to_point;
+mod process;
+mod real_programs;
+mod reentry;
+mod requests;
+mod ring;
+mod settings;
+mod threads;

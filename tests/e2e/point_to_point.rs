@@ -3,9 +3,7 @@
 use crate::harness::{Job, Mpi, Trace};
 
 fn scenario(mpi: Mpi, name: &str) -> Trace {
-    let trace = Job::mpi(mpi, 2, "point_to_point.c").arg(name).trace();
-    trace.assert_all_arrows_drawn();
-    trace
+    Job::mpi(mpi, 2, "point_to_point.c").arg(name).trace().all_matched()
 }
 
 on_each_mpi! {
@@ -59,7 +57,7 @@ on_each_mpi! {
     }
 
     fn sizes_above_4_gib_are_exact(mpi) {
-        let trace = Job::mpi(mpi, 1, "point_to_point.c").arg("huge").trace();
+        let trace = Job::mpi(mpi, 1, "point_to_point.c").arg("huge").trace().all_matched();
         assert_eq!(trace.pairs(), [((0, 0), (1, 5 << 30))].into());
         assert_eq!(trace.sent("MPI_Sendrecv"), [5 << 30]);
         assert_eq!(trace.received("MPI_Sendrecv"), [5 << 30]);

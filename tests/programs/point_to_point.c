@@ -1,9 +1,6 @@
 /* Two ranks. Unless a scenario says otherwise, rank 0 sends and rank 1 receives. */
 #include "world.h"
 
-/* MPICH's MPI_STATUSES_IGNORE is the address 1, which gcc takes for an empty array. */
-#pragma GCC diagnostic ignored "-Wstringop-overflow"
-
 enum { LONG = 4096 };
 static char out[LONG], in[4][LONG];
 
@@ -132,6 +129,9 @@ static void huge(void) {
   MPI_Type_contiguous(6 << 10, overlapping, &vast);
   MPI_Type_commit(&vast);
   MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, to, 1, vast, WORLD);
+  MPI_Type_free(&vast);
+  MPI_Type_free(&overlapping);
+  MPI_Type_free(&block);
 }
 
 #if MPI_VERSION >= 4

@@ -26,4 +26,5 @@ int main(int argc, char **argv) {
   SAY("rank %d sum %d", rank, sum);
   MPI_Finalize();
   if (rank == 0) save_figure("peak_kib", peak_memory_kib());
+  return 0;
 }

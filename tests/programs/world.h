@@ -2,6 +2,9 @@
 #include "check.h"
 #include <mpi.h>
 
+/* MPICH's MPI_STATUSES_IGNORE is the address 1, which gcc takes for an empty array. */
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+
 #define WORLD MPI_COMM_WORLD
 
 static int rank, size;

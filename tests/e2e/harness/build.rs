@@ -17,7 +17,15 @@ pub fn program_source(name: &str) -> PathBuf {
     root().join("tests/programs").join(name)
 }
 
-fn target() -> &'static Path {
+/// `function at file:line`, as a report names the one line of a program that holds `text`.
+pub fn frame(function: &str, source: &str, text: &str) -> String {
+    let program = fs::read_to_string(program_source(source)).unwrap();
+    let lines: Vec<_> = (1..).zip(program.lines()).filter(|(_, line)| line.contains(text)).collect();
+    assert_eq!(lines.len(), 1, "{text} in {source}");
+    format!("{function} at {source}:{}", lines[0].0)
+}
+
+pub fn target() -> &'static Path {
     Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()
 }
 
@@ -49,6 +57,7 @@ pub fn ranktrace() -> PathBuf {
 
 /// One MPI for each ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::enum_variant_names)] // Open MPI is its name.
 pub enum Mpi {
     OpenMpi,
     Mpich,

@@ -1,15 +1,19 @@
 //! A program to run, untraced and traced.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::{Mpi, Output, Scratch, Trace, compile, library};
 
+#[derive(Default)]
 pub struct Job {
     /// The launcher and its arguments, if any, then the program and its own.
     line: Vec<OsString>,
     ranks: u64,
     env: Vec<(String, OsString)>,
+    preloaded_before: Vec<PathBuf>,
+    preloaded_after: Vec<PathBuf>,
 }
 
 impl Job {
@@ -28,7 +32,7 @@ impl Job {
     }
 
     pub fn plain(program: impl AsRef<OsStr>) -> Self {
-        Self { line: vec![program.as_ref().into()], ranks: 1, env: Vec::new() }
+        Self { line: vec![program.as_ref().into()], ranks: 1, ..Self::default() }
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -42,20 +46,36 @@ impl Job {
         self
     }
 
+    /// Another library for `LD_PRELOAD`, in both runs, in front of ours.
+    pub fn preload_before(mut self, library: impl Into<PathBuf>) -> Self {
+        self.preloaded_before.push(library.into());
+        self
+    }
+
+    pub fn preload_after(mut self, library: impl Into<PathBuf>) -> Self {
+        self.preloaded_after.push(library.into());
+        self
+    }
+
     pub fn line(&self) -> &[OsString] {
         &self.line
     }
 
-    fn command(&self, scratch: &Scratch) -> Command {
+    /// The command, untraced.
+    pub fn command(&self, scratch: &Scratch) -> Command {
         let mut command = scratch.command(&self.line[0]);
-        command.args(&self.line[1..]).envs(self.env.iter().cloned());
+        command.args(&self.line[1..]).envs(self.env.iter().cloned()).env("LD_PRELOAD", self.preloads(&[]));
         command
+    }
+
+    fn preloads(&self, ours: &[PathBuf]) -> OsString {
+        std::env::join_paths([&self.preloaded_before, ours, &self.preloaded_after].concat()).unwrap()
     }
 
     /// The command under a bare `LD_PRELOAD`, which the launcher inherits too.
     pub fn preloaded(&self, scratch: &Scratch) -> Command {
         let mut command = self.command(scratch);
-        command.env("LD_PRELOAD", library());
+        command.env("LD_PRELOAD", self.preloads(&[library()]));
         command
     }
 
@@ -65,7 +85,7 @@ impl Job {
         scratch.run(&mut self.command(&scratch)).success()
     }
 
-    /// Runs it both ways. It must succeed and print the same, and leave a whole trace with every message matched.
+    /// Runs it both ways. It must succeed and print the same, and leave a whole trace.
     #[track_caller]
     pub fn trace(&self) -> Trace {
         let untraced = self.untraced();

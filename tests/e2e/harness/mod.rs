@@ -6,7 +6,7 @@ mod process;
 mod second_opinion;
 mod trace;
 
-pub use build::{Mpi, compile, library, program_source, ranktrace, root, venv};
+pub use build::{Mpi, compile, frame, library, program_source, ranktrace, root, target, venv};
 pub use job::Job;
 pub use process::{Output, Scratch};
 pub use trace::{Trace, clog2_files};

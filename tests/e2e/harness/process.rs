@@ -76,6 +76,11 @@ impl Scratch {
         }
     }
 
+    /// A number that a program saved with `save_figure`, as it differs from run to run.
+    pub fn figure(&self, name: &str) -> u64 {
+        fs::read_to_string(self.path(name)).unwrap().trim().parse().unwrap()
+    }
+
     pub fn ranktrace(&self, args: &[&str]) -> Output {
         self.run(self.command(super::ranktrace()).args(args))
     }

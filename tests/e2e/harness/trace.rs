@@ -50,7 +50,7 @@ impl Trace {
         Self { scratch, output, files, report, verdicts }
     }
 
-    /// Insists that all ranks ran to their end, nothing was lost or left open, and every message found its receive.
+    /// Insists that all ranks ran to their end, nothing was lost or left open, and no message is called unmatched.
     #[track_caller]
     pub fn whole(self, ranks: u64) -> Self {
         let Self { report, verdicts, .. } = &self;
@@ -70,19 +70,20 @@ impl Trace {
         }
         if run["timeline_share"] == 1.0 {
             assert_eq!(run["complete"], true, "{run}");
-            assert_eq!(messages["matched"], self.pairs().values().map(|(count, _)| count).sum::<u64>(), "{messages}");
         }
         self
     }
 
-    /// Insists that MPE's converter would draw an arrow for every message, which needs equal peers and tags.
+    /// Insists that every message met its receive, for us and for MPE's converter, which needs equal peers and tags.
     #[track_caller]
-    pub fn assert_all_arrows_drawn(&self) {
+    pub fn all_matched(self) -> Self {
         assert_eq!(self.report["run"]["timeline_share"], 1.0);
+        assert_eq!(self.report["messages"]["matched"], self.pairs().values().map(|(count, _)| count).sum::<u64>());
         if let Some(merged) = self.verdicts.last() {
             assert_eq!(merged["unmatched"], 0, "{merged}");
             assert_eq!(merged["arrows"], self.report["messages"]["matched"], "{merged}");
         }
+        self
     }
 
     pub fn table(&self, name: &str) -> &[Value] {
@@ -129,11 +130,6 @@ impl Trace {
             ((from, to), (count, bytes))
         };
         self.report["messages"]["pairs"].as_array().unwrap().iter().map(pair).collect()
-    }
-
-    /// A number that the program saved with `save_figure`, as it differs from run to run.
-    pub fn figure(&self, name: &str) -> u64 {
-        fs::read_to_string(self.scratch.path(name)).unwrap().trim().parse().unwrap()
     }
 
     pub fn size_on_disk(&self) -> u64 {

@@ -1,0 +1,114 @@
+//! The three ways to start a traced job, and launchers that inherit the library.
+
+use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::harness::{Job, Mpi, Scratch, Trace, compile, ranktrace, root, target};
+use crate::ring;
+
+/// Runs two ranks of the ring, of which only the program may write to standard output.
+#[track_caller]
+fn trace_ring(scratch: Scratch, command: &mut Command) -> Trace {
+    let output = scratch.run(command).success();
+    assert_eq!(output.lines(), ["rank 0 sum 185", "rank 1 sum 185"]);
+    let trace = ring::assert_traced(Trace::read(scratch, "ranktrace.out", output).whole(2), 2);
+    assert_eq!(trace.files.len(), 2, "a launcher left a trace");
+    trace
+}
+
+#[track_caller]
+fn assert_reported(trace: &Trace) {
+    let report = &trace.output.stderr;
+    assert!(report.contains("MPI_Sendrecv") && report.contains("ring.c:"), "{report}");
+}
+
+on_each_mpi! {
+    fn run_traces_a_launcher_line_and_reports_on_standard_error(mpi) {
+        let scratch = Scratch::new();
+        let mut command = scratch.command(ranktrace());
+        command.args(["run", "--"]).args(Job::mpi(mpi, 2, "ring.c").line());
+        assert_reported(&trace_ring(scratch, &mut command));
+    }
+
+    fn run_started_once_per_rank_only_sets_the_environment(mpi) {
+        let scratch = Scratch::new();
+        let job = Job::launched(mpi, 2, ranktrace()).arg("run").arg("--").arg(compile(Some(mpi), "ring.c", &[]));
+        let mut command = job.command(&scratch);
+        assert_eq!(trace_ring(scratch, &mut command).output.stderr, "");
+    }
+
+    fn mpirun_trace_takes_the_launchers_arguments_also_through_a_symlink(mpi) {
+        let scratch = Scratch::new();
+        symlink(root().join("scripts/mpirun-trace"), scratch.path("link")).unwrap();
+        let mut command = scratch.command(scratch.path("link"));
+        command.env("RANKTRACE_MPIRUN", mpi.launcher()).env("CARGO_TARGET_DIR", target());
+        command.args(&Job::mpi(mpi, 2, "ring.c").line()[1..]);
+        assert!(ranktrace().exists());
+        assert_reported(&trace_ring(scratch, &mut command));
+    }
+
+    fn a_preloaded_launcher_and_a_wrapper_script_are_no_ranks(mpi) {
+        let scratch = Scratch::new();
+        let job = Job::launched(mpi, 2, "sh").arg("-c").arg("\"$0\" && true").arg(compile(Some(mpi), "ring.c", &[]));
+        let mut command = job.preloaded(&scratch);
+        assert_eq!(trace_ring(scratch, &mut command).output.stderr, "");
+    }
+
+    fn a_preloaded_launcher_passes_on_output_and_status_and_leaves_no_file(mpi) {
+        let scratch = Scratch::new();
+        let job = Job::launched(mpi, 1, "sh").arg("-c").arg("echo hello; exit 7");
+        let [untraced, traced] = [Job::command, Job::preloaded].map(|command| scratch.run(&mut command(&job, &scratch)));
+        assert_eq!(traced.exits_with(7).stdout, untraced.exits_with(7).stdout);
+        assert!(!scratch.path("ranktrace.out").exists());
+    }
+
+    fn the_daemon_of_a_program_started_without_a_launcher_is_no_rank(mpi) {
+        let trace = ring::assert_traced(Job::plain(compile(Some(mpi), "ring.c", &[])).trace(), 1);
+        assert_eq!(trace.files.len(), 1);
+    }
+}
+
+/// Slurm cannot run without its daemons, but launchers are known by name alone.
+#[test]
+fn the_threads_of_a_program_named_srun_are_not_recorded() {
+    let scratch = Scratch::new();
+    fs::hard_link(compile(None, "threads.c", &[]), scratch.path("srun")).unwrap();
+    let output = scratch.run(&mut Job::plain(scratch.path("srun")).arg("team").preloaded(&scratch)).success();
+    assert_eq!((&*output.stdout, &*output.stderr), ("team done\n", ""));
+    assert!(!scratch.path("ranktrace.out").exists());
+}
+
+/// An installed copy of the script, far from any checkout. It starts `mpirun` from the PATH.
+fn installed_script(scratch: &Scratch, path: &str) -> Command {
+    for folder in ["bin", "elsewhere"] {
+        fs::create_dir_all(scratch.path(folder)).unwrap();
+    }
+    fs::copy(root().join("scripts/mpirun-trace"), scratch.path("bin/mpirun-trace")).unwrap();
+    symlink("/usr/bin/mpirun.mpich", scratch.path("elsewhere/mpirun")).unwrap();
+    symlink("/usr/bin/hydra_pmi_proxy", scratch.path("elsewhere/hydra_pmi_proxy")).unwrap();
+    let mut command = scratch.command("/bin/bash");
+    command.env("PATH", env::join_paths([scratch.path("elsewhere"), path.into()]).unwrap());
+    command.env_remove("CARGO_TARGET_DIR").arg("bin/mpirun-trace");
+    command.args(&Job::mpi(Mpi::Mpich, 2, "ring.c").line()[1..]);
+    command
+}
+
+#[test]
+fn mpirun_trace_finds_ranktrace_beside_itself_or_on_the_path() {
+    for place in ["bin/ranktrace", "elsewhere/ranktrace"] {
+        let scratch = Scratch::new();
+        let mut command = installed_script(&scratch, "/usr/bin");
+        symlink(ranktrace(), scratch.path(place)).unwrap();
+        assert_reported(&trace_ring(scratch, &mut command));
+    }
+}
+
+#[test]
+fn mpirun_trace_says_how_to_get_a_missing_ranktrace() {
+    let scratch = Scratch::new();
+    let mut command = installed_script(&scratch, "/nonexistent");
+    symlink("/usr/bin/readlink", scratch.path("elsewhere/readlink")).unwrap();
+    let message = scratch.run(&mut command).exits_with(2).stderr;
+    assert!(message.lines().count() == 1 && message.contains("cargo build --release"), "{message}");
+}
