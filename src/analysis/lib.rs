@@ -1,1 +1,30 @@
-//! Internal to ranktrace.
+//! Trace in, values out. Internal to ranktrace: this API may change in any release.
+//!
+//! A [`Catalog`] reads the heads of a trace's files and groups them into [`Run`]s. [`timeline`] streams a run's events
+//! in the order of a common clock, [`matching`] pairs their messages, and [`Report::of`] counts them. [`mpe`] does the
+//! same for files that MPE wrote. Memory follows threads, sites and messages in flight, never the number of events.
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod error;
+mod grouping;
+mod head;
+mod liveness;
+pub mod matching;
+mod merge;
+pub mod mpe;
+mod profile;
+pub mod report;
+mod run;
+mod source;
+pub mod spread;
+pub mod symbols;
+pub mod timeline;
+
+pub use catalog::Catalog;
+pub use error::{Error, Fault, FileFault};
+pub use merge::merge;
+pub use report::Report;
+pub use run::{Member, Run};
+pub use source::{Progress, Silent, TraceFile};

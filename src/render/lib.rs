@@ -1,1 +1,26 @@
-//! Internal to ranktrace.
+//! Values in, documents out. Internal to ranktrace: this API may change in any release.
+//!
+//! Every name in a trace is someone else's text, and goes through [`escape`] on its way to a terminal.
+
+#![forbid(unsafe_code)]
+
+mod records;
+mod runs;
+mod terminal;
+mod text;
+mod units;
+
+use std::io::{self, Write};
+
+use ranktrace_analysis::Report;
+
+pub use records::Listing;
+pub use runs::run_list;
+pub use terminal::escape;
+pub use text::text_report;
+pub use units::bytes;
+
+pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut out, report)?;
+    writeln!(out)
+}

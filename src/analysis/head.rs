@@ -1,0 +1,112 @@
+//! Reads just enough of a file to tell who wrote it, and for which processes.
+
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use clog2::{Body, CommEvent, Reader, Uuid};
+use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
+use ranktrace_schema::{Note, Process};
+use rustc_hash::FxHashMap;
+
+use crate::error::Fault;
+use crate::source::{Silent, Source, TraceFile};
+
+/// Far above any job, and low enough that a list of missing ranks fits in memory.
+pub(crate) const MAX_RANKS: u32 = 1 << 22;
+
+pub(crate) enum Head {
+    /// The headers of its processes, each with the `rank` that its records carry.
+    Ours(Vec<(i32, Process)>),
+    /// MPE's files hold no date, so the file's own orders them.
+    Mpe { world: Option<(Uuid, i32)>, modified_ns: i64 },
+}
+
+pub(crate) fn read(path: &Path) -> Result<(TraceFile, Head), Fault> {
+    match read_once(path) {
+        // A running process rewrites its header in place, and may have done so under our read.
+        Err(Fault::Spelling { cause: SpellingError::DamagedNote, .. }) => read_once(path),
+        result => result,
+    }
+}
+
+fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(Fault::NotAFile);
+    }
+    let mut reader = Reader::with_capacity(Source::new(path, &Silent), 16 << 10)?;
+    let file = TraceFile { path: path.to_owned(), bytes: metadata.len(), preamble: reader.preamble().clone() };
+    if file.preamble.max_comm_world_size > MAX_RANKS {
+        return Err(Fault::Record { offset: 0, what: "(the preamble) claims more than 4,194,304 processes" });
+    }
+    let finalized = file.preamble.finalized;
+    let mut processes = Vec::new();
+    let mut decoders = FxHashMap::<i32, Decoder>::default();
+    // Only `clog2_join` leaves shifts in a finalized file of ours, and it scatters the headers by their times.
+    let mut shifts = FxHashMap::<i32, i64>::default();
+    let (mut world, mut ours) = (None, false);
+    let offset = loop {
+        let offset = reader.offset();
+        let record = match reader.next_record() {
+            Ok(Some(record)) => record,
+            Ok(None) => break offset,
+            Err(_) if !processes.is_empty() || (world.is_some() && !ours) => break offset,
+            Err(error) => return Err(error.into()),
+        };
+        let scattered = ours && !shifts.is_empty();
+        match record.body {
+            Body::Comm(CommEvent { action: CommEvent::WORLD, uuid, world_rank, .. }) => {
+                ours |= uuid == spelling::world_entry().uuid;
+                world.get_or_insert((uuid, world_rank));
+            }
+            Body::TimeShift(stored) if finalized => {
+                shifts.insert(record.rank, spelling::nanoseconds(stored.shift));
+            }
+            Body::ConstDef(_) if spelling::is_note(&record.body) => {
+                ours = true;
+                match decoders.entry(record.rank).or_default().decode(&record) {
+                    Ok(Some(Item::Note(_, note))) => match *note {
+                        Note::Process(process) => {
+                            check(&process).map_err(|what| Fault::Record { offset, what })?;
+                            processes.push((record.rank, *process));
+                            if !finalized {
+                                break offset;
+                            }
+                        }
+                        _ if scattered => {}
+                        _ => break offset,
+                    },
+                    Ok(_) => {}
+                    Err(cause) if processes.is_empty() => return Err(Fault::Spelling { offset, cause }),
+                    Err(_) => break offset,
+                }
+            }
+            Body::Bare(_) | Body::Cargo(_) | Body::Message(_) | Body::Collective(_) if !scattered => break offset,
+            _ => {}
+        }
+    };
+    if !ours {
+        let age = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        return Ok((file, Head::Mpe { world, modified_ns: age.as_nanos() as i64 }));
+    }
+    if processes.is_empty() {
+        return Err(Fault::Record { offset, what: "stands where the header of a process should" });
+    }
+    for (row, process) in &mut processes {
+        let shift = shifts.get(row).copied().unwrap_or(0);
+        process.origin_ns = process.origin_ns.saturating_add(shift);
+        process.wall_origin_ns = process.wall_origin_ns.saturating_add(shift);
+    }
+    Ok((file, Head::Ours(processes)))
+}
+
+fn check(process: &Process) -> Result<(), &'static str> {
+    const THIRTY_YEARS: u64 = 1_000_000_000_000_000_000;
+    if process.world.as_ref().is_some_and(|world| world.rank >= world.size || world.size > MAX_RANKS) {
+        return Err("ends a header whose rank or world size is impossible");
+    }
+    if [process.started_ns, process.heartbeat_ns].iter().any(|ns| ns.abs_diff(process.origin_ns) > THIRTY_YEARS) {
+        return Err("ends a header whose times are impossible");
+    }
+    Ok(())
+}

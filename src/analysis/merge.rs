@@ -1,0 +1,69 @@
+//! Writes a run as one finalized file, which MPE's converter takes and which gives the same report.
+
+use std::io::{Seek, Write};
+
+use clog2::{Body, Preamble, Record, Writer};
+use ranktrace_schema::spelling::{self, Item};
+use ranktrace_schema::{Call, Event, Note, Process};
+
+use crate::error::{Error, FileFault};
+use crate::run::{Member, Run};
+use crate::source::Progress;
+use crate::timeline;
+
+/// Writes to an empty `sink`, and returns what kept input files from being read to their ends.
+pub fn merge(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, Error> {
+    if run.is_mpe() { crate::mpe::join(run, sink, progress) } else { merge_ours(run, sink, progress) }
+        .map_err(Error::Write)
+}
+
+fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, clog2::Error> {
+    // Messages name their peers by rank, so ranks keep their rows and other processes come after the whole world.
+    let mut spare_rows = run.world_size().unwrap_or(0)..;
+    let row = |member: &Member| if member.is_rank() { member.rank } else { spare_rows.next().unwrap_or(0) } as i32;
+    let rows: Vec<i32> = run.members.iter().map(row).collect();
+    let preamble = Preamble {
+        finalized: true,
+        max_comm_world_size: spare_rows.start,
+        max_thread_count: run.files.iter().map(|file| file.preamble.max_thread_count).fold(1, u32::max),
+        ..Preamble::default()
+    };
+    let mut writer = Writer::new(sink, preamble)?;
+    let mut write = |time, rank, thread, body: Body| writer.write(&Record { time, icomm: 0, rank, thread, body });
+    for &row in &rows {
+        write(0.0, row, 0, spelling::declare_row(row))?;
+    }
+    for (&row, member) in rows.iter().zip(&run.members) {
+        let origin_ns = member.header.origin_ns.saturating_sub(member.offset_ns);
+        let header = Process { origin_ns, wall_origin_ns: run.started_ns, ..member.header.clone() };
+        spelling::spell_note(&Note::Process(Box::new(header)).to_bytes())
+            .try_for_each(|body| write(0.0, row, 0, body))?;
+    }
+    let mut defined = vec![false; Call::ALL.len()];
+    let faults = timeline::walk(run, progress, |step| {
+        let (time, row) = (spelling::seconds(step.at), rows[step.process]);
+        let mut write = |body| write(time, row, step.thread, body);
+        match &step.item {
+            Item::Note(_, note) => spelling::spell_note(&note.to_bytes()).try_for_each(write),
+            Item::Event(ns, event) => {
+                if let Event::Enter { call, .. } | Event::Leave { call, .. } = *event
+                    && !std::mem::replace(&mut defined[call as usize], true)
+                {
+                    write(spelling::define_state(call))?;
+                }
+                if *ns < step.at {
+                    write(spelling::earlier(step.at.abs_diff(*ns)))?;
+                }
+                let mut result = Ok(());
+                spelling::spell(event, |body| {
+                    if result.is_ok() {
+                        result = write(body);
+                    }
+                });
+                result
+            }
+        }
+    })?;
+    writer.finish(&[spelling::world_entry()])?;
+    Ok(faults)
+}

@@ -1,0 +1,82 @@
+//! Turns the tally of MPE's files into the report that ours get.
+
+use std::collections::BTreeMap;
+
+use super::Tally;
+use crate::report::{
+    CallRow, RankTime, Report, RunState, Setting, Summary, Warning, accumulate, missing_ranks, seconds,
+};
+use crate::run::Run;
+use crate::source::Progress;
+use crate::symbols::CallPath;
+
+pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
+    let tally = Tally::of(run, progress, drop);
+    let (calls, nameless) = call_rows(&tally);
+    let times = tally.spans.iter().map(|(&rank, &(first, last))| {
+        let own = &calls[calls.partition_point(|row| row.rank < rank)..calls.partition_point(|row| row.rank <= rank)];
+        let mpi_seconds = own.iter().filter(|row| row.function.starts_with("MPI_")).map(|row| row.seconds).sum();
+        RankTime { rank, seconds: seconds(last.abs_diff(first)), setup_seconds: 0.0, mpi_seconds }
+    });
+    let ranks: Vec<_> = times.collect();
+    let size = run.world_size().unwrap_or(1);
+    let mut warnings: Vec<_> = tally.faults.iter().map(Warning::from).collect();
+    let ranks_missing = missing_ranks(size, &ranks, &mut warnings);
+
+    let unpaired_starts = tally.states.values().map(|total| total.open).sum();
+    let strays = [
+        (unpaired_starts, "States that never end"),
+        (tally.unpaired_ends, "Ends of states that never started"),
+        (tally.unknown_events, "Events with no definition, or on an undeclared rank"),
+    ];
+    let strays = strays.into_iter().filter(|&(count, _)| count > 0);
+    warnings.extend(strays.map(|(count, what)| Warning::Run(format!("{what}: {count}. They are left out."))));
+    if nameless {
+        let text = "Some states have no names: MPE writes those last, and only to the file of rank 0.";
+        warnings.push(Warning::Symbols(text.to_owned()));
+    }
+
+    let span = tally.spans.values().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    // MPE gives a local file its table at the very end.
+    let killed = run.files.iter().any(|file| !file.preamble.finalized && file.preamble.table_offset == 0);
+    let run = Summary {
+        state: if killed && !tally.faults.is_empty() { RunState::Dead } else { RunState::Finished },
+        ranks: size,
+        complete: ranks_missing.is_empty() && tally.faults.is_empty(),
+        seconds: span.map_or(0.0, |(first, last)| seconds(last.abs_diff(first))),
+        lost_events: 0,
+        timeline_share: 1.0 - ranks_missing.len() as f64 / f64::from(size),
+        ranks_missing,
+        uncontended_locks: None,
+        unpaired_starts,
+        unpaired_ends: tally.unpaired_ends,
+        warnings,
+        setting: Setting { processes: ranks.len(), ..Setting::default() },
+    };
+    Report { schema: Report::SCHEMA, run, calls, messages: tally.messages, locks: Vec::new(), ranks }
+}
+
+/// Also returns whether any state has no name.
+fn call_rows(tally: &Tally) -> (Vec<CallRow>, bool) {
+    let (mut sums, mut nameless) = (BTreeMap::<(u32, String), [u64; 4]>::new(), false);
+    for (place, total) in tally.states.iter().filter(|(_, total)| total.count > 0) {
+        let name = tally.names.get(&place.event).filter(|name| !name.is_empty()).cloned();
+        nameless |= name.is_none();
+        let name = name.unwrap_or_else(|| format!("UnknownType-{}", place.event));
+        accumulate(sums.entry((place.rank, name)).or_default(), [total.count, total.ns, total.sent, total.received]);
+    }
+    let rows = sums.into_iter().map(|((rank, name), [count, ns, bytes, bytes_received])| CallRow {
+        function: name.into(),
+        rank,
+        pid: None,
+        site: None,
+        path: CallPath::default(),
+        count,
+        seconds: seconds(ns),
+        bytes,
+        bytes_received,
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by(|a, b| a.rank.cmp(&b.rank).then(b.seconds.total_cmp(&a.seconds)));
+    (rows, nameless)
+}

@@ -1,0 +1,263 @@
+//! Pairs states and messages by the rules of MPE's converter. That takes two passes, because MPE defines its states
+//! last, and a peer may join a communicator after a message was sent to it.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+
+use clog2::{BareEvent, Body, CargoEvent, CommEvent, IdRange, MessageEvent, Preamble, Record};
+use ranktrace_schema::spelling::nanoseconds;
+use rustc_hash::FxHashMap;
+
+use super::records::walk;
+use crate::error::FileFault;
+use crate::report::{Messages, Sends};
+use crate::run::Run;
+use crate::source::Progress;
+
+/// A state, by its start event, or a solo event, on one thread of a world rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub event: i32,
+    pub rank: u32,
+    pub thread: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StateTotal {
+    /// Of those that ended.
+    pub count: u64,
+    pub ns: u64,
+    pub sent: u64,
+    pub received: u64,
+    /// Those that never ended.
+    pub open: u64,
+}
+
+/// A matched message, between world ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrow {
+    pub from: u32,
+    pub to: u32,
+    pub tag: i32,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// Of states by their start events, and of solo events.
+    pub names: FxHashMap<i32, String>,
+    pub states: FxHashMap<Place, StateTotal>,
+    pub solo_events: FxHashMap<Place, u64>,
+    pub unpaired_ends: u64,
+    /// Events that nothing defines, or whose rank nothing declares.
+    pub unknown_events: u64,
+    /// The first and last nanosecond of each rank that has records.
+    pub spans: BTreeMap<u32, (i64, i64)>,
+    pub messages: Messages,
+    pub faults: Vec<FileFault>,
+}
+
+impl Tally {
+    pub fn of(run: &Run, progress: &dyn Progress, deliver: impl FnMut(Arrow)) -> Self {
+        let mut survey = Survey::default();
+        let Ok(_) = walk(run, progress, |record| {
+            survey.take(record);
+            Ok::<_, Infallible>(())
+        });
+        let preamble = run.files.first().map(|file| file.preamble.clone()).unwrap_or_default();
+        let (tally, open, innermost, in_flight, sends) = Default::default();
+        let mut counter = Counter { survey, preamble, tally, open, innermost, in_flight, sends, deliver };
+        let Ok((_, faults)) = walk(run, progress, |record| {
+            counter.take(record);
+            Ok::<_, Infallible>(())
+        });
+        counter.finish(faults)
+    }
+}
+
+/// A communicator and a rank in it.
+type Address = (i32, i32);
+
+#[derive(Clone, Copy)]
+enum Role {
+    Start,
+    End { start: i32 },
+    Solo,
+}
+
+#[derive(Default)]
+struct Survey {
+    roles: FxHashMap<i32, Role>,
+    names: FxHashMap<i32, String>,
+    world: Option<i32>,
+    world_ranks: FxHashMap<Address, i32>,
+}
+
+impl Survey {
+    fn take(&mut self, record: &Record) {
+        match record.body {
+            Body::StateDef(state) => {
+                self.roles.insert(state.start_event, Role::Start);
+                self.roles.insert(state.end_event, Role::End { start: state.start_event });
+                self.names.insert(state.start_event, state.name.to_str().into_owned());
+            }
+            Body::EventDef(solo) => {
+                self.roles.insert(solo.event, Role::Solo);
+                self.names.insert(solo.event, solo.name.to_str().into_owned());
+            }
+            Body::Comm(event) if event.action != CommEvent::FREE && event.rank >= 0 => {
+                self.world_ranks.entry((event.icomm, event.rank)).or_insert(event.world_rank);
+                self.world = self.world.or((event.action == CommEvent::WORLD).then_some(event.icomm));
+            }
+            _ => {}
+        }
+    }
+
+    fn world_rank(&self, address: Address) -> Option<u32> {
+        let undeclared = (address.0 == self.world.unwrap_or(0)).then_some(address.1);
+        self.world_ranks.get(&address).copied().or(undeclared)?.try_into().ok()
+    }
+
+    /// By definition, else by the ids that the preamble reserves.
+    fn role(&self, event: i32, preamble: &Preamble) -> Option<Role> {
+        let index = |range: IdRange, width: i64| {
+            Some(i64::from(event) - i64::from(range.start))
+                .filter(|at| (0..width * i64::from(range.count)).contains(at))
+        };
+        self.roles.get(&event).copied().or_else(|| {
+            match index(preamble.known_states, 2).or(index(preamble.user_states, 2)) {
+                Some(at) if at % 2 == 0 => Some(Role::Start),
+                Some(_) => Some(Role::End { start: event - 1 }),
+                None => {
+                    index(preamble.known_solo_events, 1).or(index(preamble.user_solo_events, 1)).map(|_| Role::Solo)
+                }
+            }
+        })
+    }
+}
+
+/// The ends that wait for their partners, oldest first: all sends, or all receives.
+struct InFlight {
+    sends: bool,
+    /// Time and size.
+    ends: VecDeque<(i64, u64)>,
+}
+
+struct Counter<F> {
+    survey: Survey,
+    preamble: Preamble,
+    tally: Tally,
+    /// The starts of open states, oldest first, by communicator too: each has a timeline of its own.
+    open: FxHashMap<(i32, Place), VecDeque<i64>>,
+    /// By rank and thread: the state that a message belongs to.
+    innermost: FxHashMap<(u32, i32), Place>,
+    in_flight: FxHashMap<(Address, Address, i32), InFlight>,
+    sends: Sends,
+    deliver: F,
+}
+
+impl<F: FnMut(Arrow)> Counter<F> {
+    fn take(&mut self, record: &Record) {
+        let drawn = matches!(record.body, Body::Bare(_) | Body::Cargo(_) | Body::Message(_));
+        let Some(rank) = self.survey.world_rank((record.icomm, record.rank)) else {
+            self.tally.unknown_events += u64::from(drawn);
+            return;
+        };
+        let ns = nanoseconds(record.time);
+        if drawn || matches!(record.body, Body::Comm(_)) {
+            let span = self.tally.spans.entry(rank).or_insert((ns, ns));
+            *span = (span.0.min(ns), span.1.max(ns));
+        }
+        match record.body {
+            // The converter skips this id.
+            Body::Bare(BareEvent { event: -1, .. })
+            | Body::Cargo(CargoEvent { event: -1, .. })
+            | Body::Message(MessageEvent { event: -1, .. }) => {}
+            Body::Bare(BareEvent { event, .. }) | Body::Cargo(CargoEvent { event, .. }) => {
+                self.event(record.icomm, Place { event, rank, thread: record.thread }, ns);
+            }
+            Body::Message(message @ MessageEvent { event: MessageEvent::SEND | MessageEvent::RECEIVE, .. }) => {
+                self.message(record, message, rank, ns);
+            }
+            Body::Message(_) => self.tally.unknown_events += 1,
+            _ => {}
+        }
+    }
+
+    fn event(&mut self, icomm: i32, place: Place, ns: i64) {
+        match self.survey.role(place.event, &self.preamble) {
+            Some(Role::Start) => {
+                self.open.entry((icomm, place)).or_default().push_back(ns);
+                self.innermost.insert((place.rank, place.thread), place);
+            }
+            Some(Role::End { start }) => {
+                let place = Place { event: start, ..place };
+                let Entry::Occupied(mut open) = self.open.entry((icomm, place)) else {
+                    self.tally.unpaired_ends += 1;
+                    return;
+                };
+                let started = open.get_mut().pop_front().unwrap_or(ns);
+                if open.get().is_empty() {
+                    open.remove();
+                }
+                let total = self.tally.states.entry(place).or_default();
+                total.count += 1;
+                total.ns = total.ns.saturating_add(ns.saturating_sub(started).max(0) as u64);
+                self.innermost.remove(&(place.rank, place.thread));
+            }
+            Some(Role::Solo) => *self.tally.solo_events.entry(place).or_default() += 1,
+            None => self.tally.unknown_events += 1,
+        }
+    }
+
+    fn message(&mut self, record: &Record, message: MessageEvent, rank: u32, ns: i64) {
+        let (here, there) = ((record.icomm, record.rank), (message.peer_icomm, message.peer_rank));
+        let (sends, bytes) = (message.event == MessageEvent::SEND, message.bytes.max(0) as u64);
+        if let Some(&place) = self.innermost.get(&(rank, record.thread)) {
+            let total = self.tally.states.entry(place).or_default();
+            *(if sends { &mut total.sent } else { &mut total.received }) += bytes;
+        }
+        let Some(peer) = self.survey.world_rank(there) else {
+            // A negative peer is MPI_PROC_NULL. Any other is known only to a file that is not here.
+            self.tally.unknown_events += u64::from(message.peer_rank >= 0);
+            return;
+        };
+        if sends {
+            self.sends.add_pair(rank, peer, 1, bytes);
+            self.sends.add_size(u64::BITS - bytes.leading_zeros(), 1, bytes);
+        }
+        let key = if sends { (here, there, message.tag) } else { (there, here, message.tag) };
+        let waiting = self.in_flight.entry(key).or_insert(InFlight { sends, ends: VecDeque::new() });
+        let Some(other) = (waiting.sends != sends).then(|| waiting.ends.pop_front()).flatten() else {
+            return waiting.ends.push_back((ns, bytes));
+        };
+        if waiting.ends.is_empty() {
+            self.in_flight.remove(&key);
+        }
+        let (send, receive, from, to) =
+            if sends { ((ns, bytes), other, rank, peer) } else { (other, (ns, bytes), peer, rank) };
+        self.tally.messages.matched += 1;
+        self.tally.messages.backwards += u64::from(receive.0 < send.0);
+        (self.deliver)(Arrow { from, to, tag: message.tag, bytes: send.1 });
+    }
+
+    fn finish(self, faults: Vec<FileFault>) -> Tally {
+        let mut tally = self.tally;
+        for ((_, place), starts) in self.open {
+            tally.states.entry(place).or_default().open += starts.len() as u64;
+        }
+        for ((from, to, _), waiting) in self.in_flight {
+            let partner = self.survey.world_rank(if waiting.sends { to } else { from });
+            let covered = faults.is_empty() && partner.is_some_and(|rank| tally.spans.contains_key(&rank));
+            let count = waiting.ends.len() as u64;
+            match (waiting.sends, covered) {
+                (true, true) => tally.messages.unmatched_sends += count,
+                (false, true) => tally.messages.unmatched_receives += count,
+                (false, false) => tally.messages.receives_not_covered += count,
+                (true, false) => {}
+            }
+        }
+        Tally { names: self.survey.names, messages: self.sends.complete(tally.messages), faults, ..tally }
+    }
+}

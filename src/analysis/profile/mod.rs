@@ -1,0 +1,206 @@
+//! Counts a run of ours into a report, in one pass.
+
+mod summary;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use ranktrace_schema::call::Shape;
+use ranktrace_schema::spelling::Item;
+use ranktrace_schema::{Call, Gap, Module, Note, OpenCall, Site, SiteId, Totals};
+use rustc_hash::FxHashMap;
+
+use crate::matching::Matcher;
+use crate::report::{CallRow, LockRow, Messages, RankTime, Report, Sends, Warning, accumulate, seconds};
+use crate::run::{Member, Run};
+use crate::source::Progress;
+use crate::symbols::{CallPath, Symbols};
+use crate::timeline::{self, CUT, Step};
+
+#[derive(Default)]
+struct Thread {
+    open: OpenCall,
+    last_ns: Option<i64>,
+}
+
+/// What one process's steps add up to.
+struct Account<'a> {
+    member: &'a Member,
+    totals: Totals,
+    sites: Vec<Site>,
+    modules: FxHashMap<u32, Module>,
+    threads: FxHashMap<i32, Thread>,
+    threads_started: u64,
+    has_events: bool,
+    /// The later of the heartbeat and the last step.
+    end_ns: i64,
+    /// When and why the timeline ended early.
+    stop: Option<(i64, Gap)>,
+    cut: bool,
+    /// How long events were being dropped.
+    dropping_ns: u64,
+}
+
+impl<'a> Account<'a> {
+    fn new(member: &'a Member) -> Self {
+        Self {
+            member,
+            totals: Totals::default(),
+            sites: Vec::new(),
+            modules: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            threads_started: 0,
+            has_events: false,
+            end_ns: member.heartbeat_ns().max(member.started_ns()),
+            stop: None,
+            cut: false,
+            dropping_ns: 0,
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, step: &Step) {
+        self.end_ns = self.end_ns.max(step.at);
+        match &step.item {
+            Item::Event(ns, event) => {
+                let thread = self.threads.entry(step.thread).or_default();
+                (thread.last_ns, self.has_events) = (Some(*ns), true);
+                self.totals.count(&mut thread.open, *ns, event);
+            }
+            Item::Note(_, note) => self.count_note(step, note),
+        }
+    }
+
+    fn count_note(&mut self, step: &Step, note: &Note) {
+        self.totals.count_note(note);
+        match note {
+            Note::Site(site) => self.sites.push(site.clone()),
+            Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
+            Note::ThreadStart { .. } => self.threads_started += 1,
+            Note::ThreadEnd if self.threads.get(&step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
+                self.threads.remove(&step.thread);
+            }
+            &Note::Gap(gap @ (Gap::Limit | CUT)) => {
+                self.stop.get_or_insert((if self.has_events { step.at } else { self.member.started_ns() }, gap));
+                self.cut |= gap == CUT;
+            }
+            Note::Gap(Gap::Lost { .. }) => {
+                let since = self.threads.entry(step.thread).or_default().last_ns.replace(step.at);
+                let ns = step.at.abs_diff(since.unwrap_or(self.member.started_ns()));
+                self.dropping_ns = self.dropping_ns.saturating_add(ns);
+            }
+            _ => {}
+        }
+    }
+
+    fn elapsed_ns(&self) -> u64 {
+        self.end_ns.abs_diff(self.member.started_ns())
+    }
+
+    fn covered_ns(&self) -> u64 {
+        let after_stop = self.stop.map_or(0, |(ns, _)| self.end_ns.abs_diff(ns));
+        self.elapsed_ns().saturating_sub(after_stop).saturating_sub(self.dropping_ns)
+    }
+
+    /// Sites differ by address, but those on one line of one path are one to the reader.
+    fn call_rows(&self, paths: &[CallPath]) -> Vec<CallRow> {
+        let mut sums = BTreeMap::<(Call, &CallPath), [u64; 4]>::new();
+        for ((site, total), path) in self.sites.iter().zip(&self.totals.calls).zip(paths) {
+            if total.count > 0 {
+                let amounts = [total.count, total.ns, total.sent, total.received];
+                accumulate(sums.entry((site.call, path)).or_default(), amounts);
+            }
+        }
+        let rows = sums.into_iter().map(|((call, path), [count, ns, bytes, bytes_received])| CallRow {
+            function: call.name().into(),
+            rank: self.member.rank,
+            pid: Some(self.member.header.id.pid),
+            site: path.first().cloned(),
+            path: path.clone(),
+            count,
+            seconds: seconds(ns),
+            bytes,
+            bytes_received,
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        rows
+    }
+
+    fn lock_rows(&self, paths: &[CallPath]) -> Vec<LockRow> {
+        let frame = |site: SiteId| paths.get(site.0 as usize)?.first();
+        let mut sums = BTreeMap::<_, [u64; 2]>::new();
+        for (&(waiter, holder), total) in &self.totals.locks {
+            if let Some(site) = self.sites.get(waiter.0 as usize) {
+                let key = (site.call, frame(waiter), holder.and_then(frame));
+                accumulate(sums.entry(key).or_default(), [total.count, total.ns]);
+            }
+        }
+        let rows = sums.into_iter().map(|((call, site, holder), [count, ns])| LockRow {
+            function: call.name(),
+            rank: self.member.rank,
+            pid: self.member.header.id.pid,
+            site: site.cloned(),
+            holder_site: holder.cloned(),
+            count,
+            seconds: seconds(ns),
+        });
+        rows.collect()
+    }
+
+    fn rank_time(&self) -> RankTime {
+        let mut time = RankTime { rank: self.member.rank, seconds: seconds(self.elapsed_ns()), ..RankTime::default() };
+        for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
+            match site.call.spec().shape {
+                Shape::Init | Shape::SessionInit | Shape::Finalize => time.setup_seconds += seconds(total.ns),
+                _ => time.mpi_seconds += seconds(total.ns),
+            }
+        }
+        time
+    }
+
+    fn add_sends(&self, sends: &mut Sends) {
+        for (&(_, to), traffic) in &self.totals.pairs {
+            if let Some(to) = to.rank() {
+                sends.add_pair(self.member.rank, to, traffic.count, traffic.bytes);
+            }
+        }
+        for (bits, traffic) in (0..).zip(&self.totals.sizes) {
+            sends.add_size(bits, traffic.count, traffic.bytes);
+        }
+    }
+}
+
+pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
+    let mut accounts: Vec<_> = run.members.iter().map(Account::new).collect();
+    let mut matcher = Matcher::new(run, drop);
+    let Ok(faults) = timeline::walk(run, progress, |step| {
+        accounts[step.process].count(step);
+        matcher.step(step);
+        Ok::<_, Infallible>(())
+    });
+    let counts = matcher.finish();
+
+    let (mut calls, mut locks, mut sends) = (Vec::new(), Vec::new(), Sends::default());
+    let mut symbols = Symbols::default();
+    for account in &accounts {
+        let paths = symbols.paths(&account.sites, &account.modules);
+        calls.extend(account.call_rows(&paths));
+        locks.extend(account.lock_rows(&paths));
+        account.add_sends(&mut sends);
+    }
+    calls.sort_by_key(|row| row.rank);
+    locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    let messages = sends.complete(Messages {
+        matched: counts.matched,
+        unmatched_sends: counts.unmatched_sends,
+        unmatched_receives: counts.unmatched_receives,
+        receives_not_covered: counts.receives_not_covered,
+        backwards: counts.backwards,
+        ..Messages::default()
+    });
+    let ranks: Vec<_> = accounts.iter().filter(|account| account.member.is_rank()).map(Account::rank_time).collect();
+    let mut run = summary::summarize(run, &accounts, &ranks, &faults);
+    run.warnings.extend(symbols.explanations().into_iter().map(Warning::Symbols));
+    Report { schema: Report::SCHEMA, run, calls, messages, locks, ranks }
+}

@@ -1,0 +1,264 @@
+//! The figures of a run. What serializes is `report --json`: its keys are a promise, so fields that only the text
+//! needs are skipped.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use crate::error::FileFault;
+use crate::run::Run;
+use crate::source::Progress;
+use crate::symbols::{CallPath, Frame};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub run: Summary,
+    /// By rank, then process, then falling time.
+    pub calls: Vec<CallRow>,
+    pub messages: Messages,
+    /// By falling time.
+    pub locks: Vec<LockRow>,
+    /// The ranks that have a trace, in order. Empty without MPI.
+    #[serde(skip)]
+    pub ranks: Vec<RankTime>,
+}
+
+impl Report {
+    pub(crate) const SCHEMA: u32 = 1;
+
+    /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
+    pub fn of(run: &Run, progress: &dyn Progress) -> Self {
+        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunState {
+    Running,
+    #[default]
+    Finished,
+    Dead,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Summary {
+    pub state: RunState,
+    pub ranks: u32,
+    pub ranks_missing: Vec<u32>,
+    pub complete: bool,
+    pub seconds: f64,
+    pub lost_events: u64,
+    pub timeline_share: f64,
+    /// `None` in MPE's files, which know nothing of locks.
+    pub uncontended_locks: Option<u64>,
+    /// In MPE's files: states that never end.
+    pub unpaired_starts: u64,
+    /// In MPE's files: ends of states that never started.
+    pub unpaired_ends: u64,
+    pub warnings: Vec<Warning>,
+    #[serde(skip)]
+    pub setting: Setting,
+}
+
+/// What ran, and where.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Setting {
+    /// Empty in MPE's files.
+    pub command: Vec<String>,
+    /// `None` without MPI, and in MPE's files.
+    pub library: Option<String>,
+    /// 0 in MPE's files.
+    pub hosts: usize,
+    pub processes: usize,
+    pub threads: u64,
+}
+
+/// A sentence or two that qualifies the figures.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    /// A file was read only in part.
+    Damage(String),
+    Run(String),
+    /// Names or line numbers are missing.
+    Symbols(String),
+}
+
+impl Warning {
+    pub fn text(&self) -> &str {
+        let (Self::Damage(text) | Self::Run(text) | Self::Symbols(text)) = self;
+        text
+    }
+}
+
+impl From<&FileFault> for Warning {
+    fn from(fault: &FileFault) -> Self {
+        Self::Damage(format!("{fault}. Only what comes before that was read."))
+    }
+}
+
+impl Serialize for Warning {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.text())
+    }
+}
+
+/// One process's calls of one function by one path.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CallRow {
+    pub function: std::borrow::Cow<'static, str>,
+    pub rank: u32,
+    pub pid: Option<u32>,
+    pub site: Option<Frame>,
+    pub path: CallPath,
+    pub count: u64,
+    pub seconds: f64,
+    pub bytes: u64,
+    pub bytes_received: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Messages {
+    pub matched: u64,
+    pub unmatched_sends: u64,
+    pub unmatched_receives: u64,
+    pub sends_not_covered: u64,
+    pub receives_not_covered: u64,
+    pub backwards: u64,
+    /// By sender, then receiver.
+    pub pairs: Vec<Pair>,
+    /// By size. Empty classes are left out.
+    pub sizes: Vec<SizeClass>,
+}
+
+impl Messages {
+    /// The number of sends between ranks, and their bytes.
+    pub fn sent(&self) -> (u64, u64) {
+        let add = |(count, bytes): (u64, u64), pair: &Pair| {
+            (count.saturating_add(pair.count), bytes.saturating_add(pair.bytes))
+        };
+        self.pairs.iter().fold((0, 0), add)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Pair {
+    pub from: u32,
+    pub to: u32,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The sends of `min_bytes` to `max_bytes` each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct SizeClass {
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// Sums sends into [`Messages::pairs`] and [`Messages::sizes`].
+#[derive(Debug, Default)]
+pub(crate) struct Sends {
+    pairs: BTreeMap<(u32, u32), [u64; 2]>,
+    /// By the number of bits in the size.
+    sizes: BTreeMap<u32, [u64; 2]>,
+}
+
+impl Sends {
+    pub fn add_pair(&mut self, from: u32, to: u32, count: u64, bytes: u64) {
+        accumulate(self.pairs.entry((from, to)).or_default(), [count, bytes]);
+    }
+
+    pub fn add_size(&mut self, bits: u32, count: u64, bytes: u64) {
+        accumulate(self.sizes.entry(bits.min(u64::BITS)).or_default(), [count, bytes]);
+    }
+
+    /// Completes `messages`, whose other counts are known. A send that was neither matched nor seen to be unmatched
+    /// is not covered: that includes those past a timeline's end, which only the totals know.
+    pub fn complete(self, mut messages: Messages) -> Messages {
+        let pairs = self.pairs.into_iter().map(|((from, to), [count, bytes])| Pair { from, to, count, bytes });
+        messages.pairs = pairs.filter(|pair| pair.count > 0).collect();
+        let sizes = self.sizes.into_iter().map(|(bits, [count, bytes])| {
+            let max_bytes = ((1u128 << bits) - 1) as u64;
+            SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count, bytes }
+        });
+        messages.sizes = sizes.filter(|class| class.count > 0).collect();
+        messages.sends_not_covered = messages.sent().0.saturating_sub(messages.matched + messages.unmatched_sends);
+        messages
+    }
+}
+
+/// One process's waits for a lock at one place, while another place held it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LockRow {
+    pub function: &'static str,
+    pub rank: u32,
+    pub pid: u32,
+    pub site: Option<Frame>,
+    pub holder_site: Option<Frame>,
+    pub count: u64,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RankTime {
+    pub rank: u32,
+    pub seconds: f64,
+    /// In `MPI_Init`, `MPI_Finalize` and their kin.
+    pub setup_seconds: f64,
+    /// In the other MPI calls, summed over threads.
+    pub mpi_seconds: f64,
+}
+
+impl RankTime {
+    pub fn outside_seconds(&self) -> f64 {
+        (self.seconds - self.setup_seconds - self.mpi_seconds).max(0.0)
+    }
+}
+
+/// Adds without overflow: the amounts may come from a damaged file.
+pub(crate) fn accumulate<const N: usize>(sums: &mut [u64; N], amounts: [u64; N]) {
+    for (sum, amount) in sums.iter_mut().zip(amounts) {
+        *sum = sum.saturating_add(amount);
+    }
+}
+
+pub(crate) fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+/// `rank 3`, or `ranks 0-3, 8`, cut short after a few ranges. The ranks are in order.
+pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    const SHOWN: usize = 6;
+    let mut ranges: Vec<(u32, u32)> = Vec::new();
+    for rank in ranks {
+        match ranges.last_mut() {
+            Some((_, last)) if rank <= last.saturating_add(1) => *last = rank,
+            _ => ranges.push((rank, rank)),
+        }
+    }
+    let name = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let list = ranges.iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
+    match ranges.iter().skip(SHOWN).map(|(first, last)| u64::from(last - first) + 1).sum() {
+        0 if matches!(ranges[..], [(first, last)] if first == last) => format!("rank {list}"),
+        0 => format!("ranks {list}"),
+        more => format!("ranks {list} and {more} more"),
+    }
+}
+
+/// The ranks below `size` that are not among `present`, which is in order, and a warning if there are any.
+pub(crate) fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning>) -> Vec<u32> {
+    let absent = |rank: &u32| present.binary_search_by_key(rank, |time| time.rank).is_err();
+    let missing: Vec<u32> = (0..size).filter(absent).collect();
+    if !missing.is_empty() {
+        warnings.push(Warning::Run(format!(
+            "There is no trace of {}. Either the files are elsewhere, such as on another host's own disk, or not \
+             every rank was traced.",
+            name_ranks(missing.iter().copied())
+        )));
+    }
+    missing
+}

@@ -1,0 +1,120 @@
+//! One MPI world, or one process tree without MPI, on a common clock.
+
+use ranktrace_schema::{Process, State};
+use rustc_hash::FxHashMap;
+
+use crate::source::TraceFile;
+
+/// A process of a run.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub header: Process,
+    /// Its world rank, that of the rank it descends from, or 0.
+    pub rank: u32,
+    /// Added to its records' times, this gives nanoseconds since the run's first process started.
+    pub offset_ns: i64,
+    /// An index into the run's files.
+    pub(crate) file: usize,
+    /// The `rank` of its records in that file.
+    pub(crate) row: i32,
+}
+
+impl Member {
+    pub(crate) fn new(header: Process, file: usize, row: i32) -> Self {
+        Self { rank: header.world.as_ref().map_or(0, |world| world.rank), header, offset_ns: 0, file, row }
+    }
+
+    /// False for a rank's children, and without MPI.
+    pub fn is_rank(&self) -> bool {
+        self.header.world.is_some()
+    }
+
+    pub fn ended_normally(&self) -> bool {
+        matches!(self.header.state, State::Finalized | State::Exited)
+    }
+
+    /// On the run's clock.
+    pub fn started_ns(&self) -> i64 {
+        self.header.started_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+    }
+
+    /// On the run's clock.
+    pub fn heartbeat_ns(&self) -> i64 {
+        self.header.heartbeat_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+    }
+
+    /// When it started and was last heard of, by its host's wall clock.
+    pub(crate) fn lifetime(&self) -> (i64, i64) {
+        let wall = |ns: i64| ns.saturating_sub(self.header.origin_ns).saturating_add(self.header.wall_origin_ns);
+        (wall(self.header.started_ns), wall(self.header.heartbeat_ns))
+    }
+
+    /// Equal for processes that share a monotonic clock.
+    pub(crate) fn machine(&self) -> &str {
+        if self.header.boot_id.is_empty() { &self.header.host } else { &self.header.boot_id }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub files: Vec<TraceFile>,
+    /// Ranks in order, then the other processes. Empty if MPE wrote the files.
+    pub members: Vec<Member>,
+    /// Since 1970.
+    pub started_ns: i64,
+    /// Since 1970.
+    pub ended_ns: i64,
+    /// If this is a one-rank job: how many of them ran side by side. Else 0.
+    pub one_rank_jobs: usize,
+}
+
+impl Run {
+    /// The members' `file`s index `all_files`. Nothing here depends on the files' names or order, so that a merged
+    /// file gives the same run.
+    pub(crate) fn new(mut members: Vec<Member>, all_files: &[TraceFile]) -> Self {
+        members.sort_by_key(|member| (!member.is_rank(), member.rank, member.header.started_ns, member.header.id));
+        let (mut files, mut places) = (Vec::new(), FxHashMap::default());
+        // One reading of the wall clock serves a whole host, or its adjustments would come between that host's ranks.
+        let mut wall_offsets = FxHashMap::default();
+        for member in &mut members {
+            member.file = *places.entry(member.file).or_insert_with(|| {
+                files.push(all_files[member.file].clone());
+                files.len() - 1
+            });
+            let own = member.header.wall_origin_ns.saturating_sub(member.header.origin_ns);
+            let shared = *wall_offsets.entry(member.machine().to_owned()).or_insert(own);
+            member.offset_ns = member.header.origin_ns.saturating_add(shared);
+        }
+        let started_ns = members.iter().map(Member::started_ns).min().unwrap_or(0);
+        let ended_ns = members.iter().map(Member::heartbeat_ns).max().unwrap_or(0);
+        for member in &mut members {
+            member.offset_ns = member.offset_ns.saturating_sub(started_ns);
+        }
+        Self { files, members, started_ns, ended_ns, one_rank_jobs: 0 }
+    }
+
+    pub(crate) fn of_mpe(files: Vec<TraceFile>, modified_ns: i64) -> Self {
+        Self { files, members: Vec::new(), started_ns: modified_ns, ended_ns: modified_ns, one_rank_jobs: 0 }
+    }
+
+    pub fn is_mpe(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// `None` without MPI.
+    pub fn world_size(&self) -> Option<u32> {
+        match self.members.first() {
+            Some(first) => first.header.world.as_ref().map(|world| world.size),
+            None => self.files.iter().map(|file| file.preamble.max_comm_world_size.max(1)).max(),
+        }
+    }
+
+    /// That of the lowest rank, or of the first process.
+    pub fn command(&self) -> &[String] {
+        self.members.first().map_or(&[], |member| &member.header.command)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+}

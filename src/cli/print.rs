@@ -1,0 +1,56 @@
+//! `ranktrace print`
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clog2::Reader;
+use ranktrace_render::Listing;
+use ranktrace_schema::spelling::is_note;
+
+use crate::console;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// One CLOG2 file, ours or MPE's
+    #[arg(value_name = "FILE.clog2")]
+    file: PathBuf,
+}
+
+pub fn main(Arguments { file }: &Arguments) -> Result<()> {
+    let open = || open(file).with_context(|| file.display().to_string());
+    let mut listing = Listing::default();
+    // Our files need no survey: their events name themselves.
+    open()?
+        .map_while(Result::ok)
+        .take_while(|record| !is_note(&record.body))
+        .for_each(|record| listing.define(&record));
+    let faults = list(open()?, listing).context("cannot write the listing")?;
+    console::warn_each(faults.iter().map(|fault| format!("{}: {fault}", file.display())));
+    Ok(())
+}
+
+fn open(path: &Path) -> Result<Reader<File>> {
+    match path.metadata()? {
+        found if found.is_dir() => bail!("it is a directory; name one of its files, or merge it first"),
+        found if !found.is_file() => bail!("it is not a regular file"),
+        _ => Ok(Reader::new(File::open(path)?)?),
+    }
+}
+
+/// Returns what is wrong with the file.
+fn list(mut reader: Reader<File>, mut listing: Listing) -> io::Result<Vec<clog2::Error>> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut faults = Vec::new();
+    let table = reader.table().map_err(|fault| faults.push(fault)).unwrap_or_default();
+    listing.head(reader.preamble(), &table, &mut out)?;
+    for record in reader {
+        match record {
+            Ok(record) => listing.record(&record, &mut out)?,
+            Err(fault) => faults.push(fault),
+        }
+    }
+    out.flush()?;
+    Ok(faults)
+}

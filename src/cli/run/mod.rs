@@ -1,0 +1,121 @@
+//! `ranktrace run`
+
+mod diagnosis;
+mod environment;
+mod launcher;
+mod supervise;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, anyhow};
+use ranktrace_analysis::{Catalog, Member, Report, Run};
+use ranktrace_schema::settings::{self, Clock, Size};
+use rustix::fs::Access;
+
+use crate::console::{self, Bar};
+use crate::lib_path;
+
+/// A script may start hundreds of programs.
+const MAX_REPORTS: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The trace directory; runs that it holds already are kept [default: $RANKTRACE_DIR, or ranktrace.out]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Timeline bytes per process, such as 64M or 2G; 0 keeps totals only [default: 256M]
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+    /// tsc, monotonic or realtime [default: the fastest safe one]
+    #[arg(long)]
+    clock: Option<Clock>,
+    /// The program or launcher, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let from_environment = env::var_os(settings::DIR).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let named = arguments.output.clone().or(from_environment).unwrap_or_else(|| settings::DEFAULT_DIR.into());
+    let unusable = || format!("{}: cannot use it as the trace directory", named.display());
+    let directory = path::absolute(&named).with_context(unusable)?;
+    let mut variables = environment::variables(arguments, &lib_path::find()?, &directory)?;
+
+    let (program, rest) = arguments.command.split_first().context("no command was given")?;
+    let mut command = Command::new(program);
+    command.args(launcher::forward(program, rest, &mut variables)).envs(variables);
+    let cannot_start = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => anyhow!("{}: command not found", program.display()),
+        _ => anyhow!("{}: cannot start it: {error}", program.display()),
+    };
+    if launcher::started_per_rank(|name| env::var(name).ok()) && !launcher::is_launcher(program) {
+        return Err(cannot_start(command.exec()));
+    }
+
+    let is_new = !directory.exists();
+    fs::create_dir_all(&directory).with_context(unusable)?;
+    rustix::fs::access(&directory, Access::WRITE_OK).map_err(io::Error::from).with_context(unusable)?;
+    let older = traces(&directory);
+    let ended = supervise::run(&mut command).map_err(cannot_start);
+    if let Ok((pid, _)) = ended {
+        let catalog = Catalog::of_readable(traces(&directory).difference(&older).cloned().collect());
+        console::warn_skipped(&catalog.skipped);
+        let runs = started_by(pid, catalog.runs);
+        report(&runs, &named, !older.is_empty());
+        diagnosis::explain(&arguments.command, &runs).into_iter().for_each(console::say);
+    }
+    if is_new {
+        // This fails, as it should, unless the directory is still empty.
+        let _ = fs::remove_dir(&directory);
+    }
+    let (_, status) = ended?;
+    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+}
+
+fn traces(directory: &Path) -> HashSet<PathBuf> {
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "clog2")).collect()
+}
+
+/// Another job may have written to the directory meanwhile. Descent tells ours from it, unless all our ranks were
+/// started by daemons.
+fn started_by(pid: u32, mut runs: Vec<Run>) -> Vec<Run> {
+    let descends = |Member { header, .. }: &Member| {
+        [header.id, header.parent].iter().chain(&header.ancestors).any(|process| process.pid == pid)
+    };
+    let is_ours = |run: &Run| run.members.iter().any(descends);
+    // A launcher's own helpers descend from it even when its ranks do not.
+    let ours_has_mpi = runs.iter().any(|run| is_ours(run) && run.world_size().is_some());
+    if runs.iter().any(is_ours) {
+        runs.retain(|run| is_ours(run) || (!ours_has_mpi && run.world_size().is_some()));
+    }
+    runs
+}
+
+fn report(runs: &[Run], directory: &Path, has_older: bool) {
+    if runs.is_empty() {
+        return;
+    }
+    // Beside a job, runs without MPI are its scripts' tools. One-rank jobs that ran together are all alike.
+    let has_mpi = runs.iter().any(|run| run.world_size().is_some());
+    let mut shown: Vec<_> = runs.iter().filter(|run| run.world_size().is_some() == has_mpi).collect();
+    shown.dedup_by(|a, b| a.one_rank_jobs > 1 && b.one_rank_jobs > 1);
+    shown.drain(..shown.len().saturating_sub(MAX_REPORTS));
+    for run in &shown {
+        let report = Report::of(run, &Bar::new("Reading"));
+        console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
+    }
+    let size = ranktrace_render::bytes(runs.iter().flat_map(|run| &run.files).map(|file| file.bytes).sum());
+    let (directory, others) = (directory.display(), runs.len() - shown.len());
+    console::show("\n");
+    console::say(match (others, has_older) {
+        (0, false) => format!("the trace is in {directory} ({size})"),
+        (0, true) => format!("the trace is in {directory} ({size}), beside older ones"),
+        _ => format!("{} runs were traced ({size}); `ranktrace report {directory}` lists them", runs.len()),
+    });
+}

@@ -1,0 +1,190 @@
+//! Lists a CLOG2 file as it is stored, one record a line, with cargo and our own events and notes decoded.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
+use ranktrace_schema::spelling::{self, Decoder, Item};
+use ranktrace_schema::{ANY_TAG, Event, Note, Peer};
+
+use crate::terminal::escape;
+
+struct Definition {
+    label: String,
+    format: String,
+}
+
+/// Give it every record with [`Listing::define`] first, if the file may be MPE's: that defines its states last.
+#[derive(Default)]
+pub struct Listing {
+    finalized: bool,
+    definitions: HashMap<i32, Definition>,
+    /// By row. Empty until a note shows that the file is ours.
+    decoders: HashMap<i32, Decoder>,
+}
+
+impl Listing {
+    pub fn define(&mut self, record: &Record) {
+        let mut define = |event, label, format: &clog2::Text<40>| {
+            self.definitions.insert(event, Definition { label, format: format.to_str().into_owned() });
+        };
+        match &record.body {
+            Body::StateDef(state) => {
+                define(state.start_event, format!("start {}", state.name.to_str()), &state.format);
+                define(state.end_event, format!("end {}", state.name.to_str()), &state.format);
+            }
+            Body::EventDef(solo) => define(solo.event, solo.name.to_str().into_owned(), &solo.format),
+            _ => {}
+        }
+    }
+
+    pub fn head(&mut self, preamble: &Preamble, table: &[CommEntry], out: &mut impl Write) -> io::Result<()> {
+        self.finalized = preamble.finalized;
+        let stored = preamble.encode();
+        let stored = String::from_utf8_lossy(&stored);
+        let mut tokens = stored.split('\0');
+        writeln!(out, "{}", tokens.next().unwrap_or_default())?;
+        while let (Some(key), Some(value)) = (tokens.next().filter(|&key| key != "commtable_fptr="), tokens.next()) {
+            writeln!(out, "{key}{}", value.trim())?;
+        }
+        writeln!(out, "commtable_fptr={}\n\ncommunicators: {}", preamble.table_offset, table.len())?;
+        for entry in table {
+            writeln!(out, "  id={} kind={} uuid={}", entry.id, entry.kind, escape(&entry.uuid.to_string()))?;
+        }
+        writeln!(out, "\n{:>16} {:>5} {:>5} {:>6} record", "time", "icomm", "rank", "thread")
+    }
+
+    pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
+        let Record { time, icomm, rank, thread, ref body } = *record;
+        let text = self.ours(record).unwrap_or_else(|| self.standard(body));
+        let line = format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {:9} {}", body.type_name(), escape(&text));
+        writeln!(out, "{}", line.trim_end())
+    }
+
+    fn ours(&mut self, record: &Record) -> Option<String> {
+        let is_note = spelling::is_note(&record.body);
+        if !is_note && self.decoders.is_empty() {
+            return None;
+        }
+        let decoder = self.decoders.entry(if self.finalized { record.rank } else { 0 }).or_default();
+        match decoder.decode(record) {
+            Ok(Some(Item::Event(ns, what))) => Some(match spelling::nanoseconds(record.time).abs_diff(ns) {
+                0 => event(what),
+                late => format!("{} ({late} ns earlier)", event(what)),
+            }),
+            Ok(Some(Item::Note(_, what))) => Some(note(&what)),
+            Ok(None) => is_note.then(|| "(note continues)".to_owned()),
+            Err(error) => Some(format!("{} ({error})", self.standard(&record.body))),
+        }
+    }
+
+    fn standard(&self, body: &Body) -> String {
+        let label = |event: i32| match self.definitions.get(&event) {
+            Some(definition) => format!("event={event} {}", definition.label),
+            None => format!("event={event}"),
+        };
+        match body {
+            Body::EndLog | Body::EndBlock => String::new(),
+            Body::StateDef(state) => format!(
+                "state={} start={} end={} color={:?} name={:?} format={:?}",
+                state.state, state.start_event, state.end_event, state.color, state.name, state.format
+            ),
+            Body::EventDef(solo) => {
+                format!("event={} color={:?} name={:?} format={:?}", solo.event, solo.color, solo.name, solo.format)
+            }
+            Body::ConstDef(known) => format!("event={} value={} name={:?}", known.event, known.value, known.name),
+            Body::Bare(bare) => label(bare.event),
+            Body::Cargo(loaded) => {
+                let format = self.definitions.get(&loaded.event).map(|definition| &definition.format);
+                let values =
+                    format.filter(|format| !format.is_empty()).map(|format| cargo::display(format, &loaded.cargo));
+                let values = values.and_then(Result::ok).unwrap_or_else(|| format!("cargo={}", hex(&loaded.cargo)));
+                format!("{}: {values}", label(loaded.event))
+            }
+            Body::Message(MessageEvent { event, peer_icomm, peer_rank, tag, bytes, .. }) => {
+                let what = match *event {
+                    MessageEvent::SEND => "send to".to_owned(),
+                    MessageEvent::RECEIVE => "receive from".to_owned(),
+                    other => format!("event={other} peer"),
+                };
+                format!("{what}={peer_rank} icomm={peer_icomm} tag={tag} bytes={bytes}")
+            }
+            Body::Collective(all) => format!("event={} root={} bytes={}", all.event, all.root, all.bytes),
+            Body::Comm(comm) => format!(
+                "action={} icomm={} rank={} world_rank={} uuid={}",
+                comm.action, comm.icomm, comm.rank, comm.world_rank, comm.uuid
+            ),
+            Body::SourceLocation(at) => format!("location={} file={:?} line={}", at.location, at.file, at.line),
+            Body::TimeShift(stored) => format!("shift={:.9}", stored.shift),
+        }
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn event(event: Event) -> String {
+    let peer = |peer: Peer| match peer {
+        Peer::ANY => "any".to_owned(),
+        Peer::NONE => "none".to_owned(),
+        Peer::OUTSIDE => "outside".to_owned(),
+        Peer(rank) => rank.to_string(),
+    };
+    let wanted =
+        |from, tag| format!("from={} tag={}", peer(from), if tag == ANY_TAG { "any".into() } else { format!("{tag}") });
+    match event {
+        Event::Enter { call, site } => format!("enter {} site={}", call.name(), site.0),
+        Event::Leave { call, outcome, request } => {
+            let request = request.map(|request| format!(" request={}", request.0)).unwrap_or_default();
+            format!("leave {} {}{request}", call.name(), format!("{outcome:?}").to_lowercase())
+        }
+        Event::Send { comm, to, tag, bytes } => format!("send to={} tag={tag} bytes={bytes} comm={}", peer(to), comm.0),
+        Event::Post { comm, from, tag, posting } => {
+            format!("post {} comm={} posting={}", wanted(from, tag), comm.0, posting.0)
+        }
+        Event::Receive { posting, from, tag, bytes } => {
+            format!("receive from={} tag={tag} bytes={bytes} posting={}", peer(from), posting.0)
+        }
+        Event::Withdrawn { posting, cancelled } => format!("withdrawn posting={} cancelled={cancelled}", posting.0),
+        Event::Probe { comm, from, tag } => format!("probe {} comm={}", wanted(from, tag), comm.0),
+        Event::Collective { object, root, bytes } => {
+            format!("collective object={} root={} bytes={bytes}", object.0, peer(root))
+        }
+        Event::Put { object, target, bytes } => {
+            format!("put object={} target={} bytes={bytes}", object.0, peer(target))
+        }
+        Event::Get { object, target, bytes } => {
+            format!("get object={} target={} bytes={bytes}", object.0, peer(target))
+        }
+        Event::Sync { object, target } => format!("sync object={} target={}", object.0, peer(target)),
+        Event::Completed { request, freed } => format!("completed request={} freed={freed}", request.0),
+        Event::Polled { site, count, ns } => format!("polled site={} count={count} ns={ns}", site.0),
+        Event::Held { site } => format!("held site={}", site.0),
+        Event::Freed { object } => format!("freed object={}", object.0),
+    }
+}
+
+fn note(note: &Note) -> String {
+    match note {
+        Note::Process(process) => format!("{process:?}"),
+        Note::Module(module) => format!(
+            "module {} path={:?} build_id={} size={} modified_ns={}",
+            module.id,
+            String::from_utf8_lossy(&module.path),
+            hex(&module.build_id),
+            module.size,
+            module.modified_ns
+        ),
+        Note::Site(site) => {
+            let frames = site.frames.iter().map(|frame| match frame.module {
+                Some(module) => format!(" {module}+{:#x}", frame.address),
+                None => format!(" {:#x}", frame.address),
+            });
+            format!("site {} {}{}", site.id.0, site.call.name(), frames.collect::<String>())
+        }
+        Note::Object(object) => format!("{object:?}"),
+        Note::Totals(totals) => format!("{totals:?}"),
+        other => format!("{other:?}"),
+    }
+}

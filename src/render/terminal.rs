@@ -1,0 +1,58 @@
+//! Keeps text harmless to a terminal, and within its width.
+
+use std::borrow::Cow;
+
+use comfy_table::{CellAlignment, Table, presets};
+use textwrap::{Options, WordSplitter};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub(crate) const WIDTH: usize = 100;
+
+/// Spells out the characters that move the cursor, start an escape sequence or reverse the direction of text.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Escaped, and cut in the middle to `width` columns: names differ at both ends.
+pub(crate) fn fit(text: &str, width: usize) -> String {
+    let text = escape(text);
+    if text.width() <= width {
+        return text.into_owned();
+    }
+    let take = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
+        // A character of no width may still widen its neighbour.
+        characters
+            .take_while(|c| room.checked_sub(c.width().unwrap_or(1).max(1)).map(|left| room = left).is_some())
+            .collect()
+    };
+    let room = width.saturating_sub(3);
+    let (head, tail) = (take(&mut text.chars(), room - room / 2), take(&mut text.chars().rev(), room / 2));
+    head.into_iter().chain("...".chars()).chain(tail.into_iter().rev()).collect()
+}
+
+/// Escaped and wrapped, with `mark` before the first line and as much space before the others.
+pub(crate) fn paragraph(mark: &str, text: &str) -> String {
+    let indent = " ".repeat(mark.len());
+    let options = Options::new(WIDTH).initial_indent(mark).subsequent_indent(&indent);
+    textwrap::fill(&escape(text), options.word_splitter(WordSplitter::NoHyphenation))
+}
+
+/// One line for the header and one for each row. The columns in `left` are text and the rest numbers. The caller owes
+/// cells that are escaped and that fit.
+pub(crate) fn table(
+    header: &[impl ToString],
+    left: &[usize],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header.iter().map(ToString::to_string)).add_rows(rows);
+    for (at, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((2, 0));
+        column.set_cell_alignment(if left.contains(&at) { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt().lines().map(str::to_owned).collect()
+}

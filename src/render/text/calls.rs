@@ -1,0 +1,153 @@
+//! The tables of calls by function and by path, and of contended locks.
+
+use std::collections::BTreeMap;
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::name_ranks;
+use ranktrace_analysis::spread::{self, Spread};
+use ranktrace_analysis::symbols::Frame;
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::{WIDTH, fit, table};
+use crate::units::{bytes, count, counted, time};
+
+const MAX_FUNCTIONS: usize = 12;
+const MAX_PATHS: usize = 8;
+const MAX_LOCKS: usize = 5;
+/// What stands under a row is indented so far.
+const INDENT: &str = "      ";
+
+pub(super) fn by_function(report: &Report) -> Vec<String> {
+    let spreads = spread::by_function(report);
+    if spreads.is_empty() {
+        return vec!["No calls were recorded.".to_owned()];
+    }
+    let mut lines = vec![title("function", report)];
+    lines.extend(spread_table(report, &spreads[..spreads.len().min(MAX_FUNCTIONS)]));
+    lines.extend(rest(spreads.iter().skip(MAX_FUNCTIONS).map(|spread| spread.seconds), "more function"));
+    lines
+}
+
+pub(super) fn by_path(report: &Report) -> Vec<String> {
+    let spreads = spread::by_path(report);
+    if spreads.iter().all(|spread| spread.path.is_empty()) {
+        return Vec::new();
+    }
+    let shown = &spreads[..spreads.len().min(MAX_PATHS)];
+    let mut rows = spread_table(report, shown).into_iter();
+    let mut lines: Vec<_> = [title("call path", report)].into_iter().chain(rows.next()).collect();
+    for (row, spread) in rows.zip(shown) {
+        lines.push(row);
+        lines.extend(path_lines(spread.path));
+    }
+    lines.extend(rest(spreads.iter().skip(MAX_PATHS).map(|spread| spread.seconds), "more path"));
+    lines
+}
+
+fn title(what: &str, report: &Report) -> String {
+    match report.ranks.len() {
+        0 | 1 => format!("Calls by {what}: time is summed over threads"),
+        _ => format!("Calls by {what}: min, mean and max are a rank's time"),
+    }
+}
+
+fn spread_table(report: &Report, spreads: &[Spread]) -> Vec<String> {
+    let (has_mpi, several) = (!report.ranks.is_empty(), report.ranks.len() > 1);
+    let mut header = vec!["function", "calls"];
+    header.extend(has_mpi.then_some("sent"));
+    header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time", "per call"] });
+    let rows = spreads.iter().map(|spread| {
+        let mut row = vec![fit(spread.function, 31), count(spread.count)];
+        row.extend(has_mpi.then(|| if spread.bytes == 0 { "-".to_owned() } else { bytes(spread.bytes) }));
+        if several {
+            row.extend([spread.min_seconds, spread.mean_seconds, spread.max_seconds].map(time));
+            row.push(spread.max_rank.to_string());
+        } else {
+            row.extend([spread.seconds, spread.seconds / spread.count.max(1) as f64].map(time));
+        }
+        row
+    });
+    table(&header, &[0], rows)
+}
+
+/// The line for rows that were left out, if any were.
+fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> Option<String> {
+    let number = seconds.len() as u64;
+    (number > 0)
+        .then(|| format!("  {}, with {} in all; --json has every row.", counted(number, noun), time(seconds.sum())))
+}
+
+/// At most two lines: `at solve at grid.c:12` would stutter, so the site stands bare and `<` leads to its callers.
+fn path_lines(path: &[Frame]) -> Vec<String> {
+    const MORE: &str = " < ...";
+    let mut lines: Vec<String> = Vec::new();
+    for frame in path {
+        let frame = short(frame, WIDTH - INDENT.len() - MORE.len() - 4);
+        match &mut lines[..] {
+            [] => lines.push(format!("{INDENT}{frame}")),
+            [.., last] if last.width() + 3 + frame.width() + MORE.len() <= WIDTH => *last += &format!(" < {frame}"),
+            [_] => lines.push(format!("{INDENT}  < {frame}")),
+            [.., last] => {
+                *last += MORE;
+                break;
+            }
+        }
+    }
+    lines
+}
+
+/// A frame without template arguments and outer namespaces, which fill a line and tell little.
+fn short(frame: &Frame, width: usize) -> String {
+    let mut name = String::new();
+    let mut depth = 0usize;
+    // In `operator<` and in Rust's `<T as Trait>::f` the brackets enclose no arguments.
+    let plain = frame.name.contains("operator<") || frame.name.contains("operator>") || frame.name.starts_with('<');
+    for character in frame.name.chars() {
+        match character {
+            '<' if !plain => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => name.push(character),
+            _ => {}
+        }
+    }
+    let outer = name.rmatch_indices("::").nth(1).filter(|_| !plain && !name.contains(['(', '{']));
+    let name = outer.map_or(&name[..], |(at, _)| &name[at + 2..]);
+    fit(&Frame { name: name.into(), line: frame.line.clone() }.to_string(), width)
+}
+
+pub(super) fn locks(report: &Report) -> Vec<String> {
+    let mut groups = BTreeMap::<_, (u64, f64, Vec<u32>)>::new();
+    for row in &report.locks {
+        let (count, seconds, ranks) = groups.entry((row.function, &row.site, &row.holder_site)).or_default();
+        (*count, *seconds) = (count.saturating_add(row.count), *seconds + row.seconds);
+        ranks.push(row.rank);
+    }
+    let free = report.run.uncontended_locks.unwrap_or(0);
+    let waited = groups.values().map(|group| group.0).fold(0, u64::saturating_add);
+    let all = counted(free.saturating_add(waited), "acquisition");
+    if groups.is_empty() {
+        return Vec::from_iter((free > 0).then(|| format!("Locks: {all}, and none had to wait.")));
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by(|(_, a), (_, b)| b.1.total_cmp(&a.1));
+    let several = report.ranks.len() > 1;
+    let rows = groups.iter_mut().take(MAX_LOCKS).map(|((function, ..), (waits, seconds, ranks))| {
+        ranks.sort_unstable();
+        let mut row =
+            vec![function.to_string(), count(*waits), time(*seconds), time(*seconds / (*waits).max(1) as f64)];
+        row.extend(several.then(|| fit(&name_ranks(ranks.iter().copied()), 30)));
+        row
+    });
+    let header = ["function", "waits", "time", "per wait", "on"];
+    let mut rows = table(&header[..4 + usize::from(several)], &[0, 4], rows).into_iter();
+    let mut lines = vec![format!("Contended locks: {} of {all} had to wait", count(waited))];
+    lines.extend(rows.next());
+    let place = |frame: &Option<Frame>| frame.as_ref().map_or("unknown".to_owned(), |frame| short(frame, WIDTH - 26));
+    for (row, ((_, site, holder), _)) in rows.zip(&groups) {
+        lines.push(row);
+        lines.push(format!("{INDENT}waiter:             {}", place(site)));
+        lines.push(format!("{INDENT}holder released in: {}", place(holder)));
+    }
+    lines.extend(rest(groups.iter().skip(MAX_LOCKS).map(|(_, group)| group.1), "more place"));
+    lines
+}

@@ -1,0 +1,82 @@
+//! The report for people. No line is wider than 100 columns, and no table grows with the number of ranks.
+
+mod calls;
+mod messages;
+mod ranks;
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::{RunState, Summary, Warning};
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::{WIDTH, fit, paragraph};
+use crate::units::{count, counted, percent, time};
+
+/// More would bury the figures, and come only from many damaged files at once.
+const MAX_DAMAGE_WARNINGS: usize = 3;
+
+pub fn text_report(report: &Report) -> String {
+    let warnings = &report.run.warnings;
+    let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
+    let sections = [
+        headline(&report.run),
+        cautions(warnings),
+        ranks::section(report),
+        calls::by_function(report),
+        calls::by_path(report),
+        messages::pairs(report),
+        messages::sizes(report),
+        calls::locks(report),
+        notes.map(|note| paragraph("", note.text())).collect(),
+    ];
+    let sections = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+fn headline(run: &Summary) -> Vec<String> {
+    let setting = &run.setting;
+    let mut what = Vec::new();
+    if setting.library.is_some() || setting.hosts == 0 {
+        what.push(counted(run.ranks.into(), "rank"));
+        what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
+        what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
+    } else {
+        what.extend((setting.processes > 1).then(|| counted(setting.processes as u64, "process")));
+        what.extend([counted(setting.threads.max(1), "thread"), "no MPI".to_owned()]);
+    }
+    let mut verdict = match run.state {
+        RunState::Running => "still running",
+        RunState::Dead => "dead, incomplete",
+        RunState::Finished if run.complete => "complete",
+        RunState::Finished => "incomplete",
+    }
+    .to_owned();
+    if run.lost_events > 0 {
+        verdict += &format!(", {} lost", counted(run.lost_events, "event"));
+    } else if run.timeline_share < 1.0 {
+        verdict += &format!(", timeline covers {}", percent(run.timeline_share, 1.0));
+    } else if run.complete {
+        verdict += ", no events lost";
+    }
+    let command = match setting.command.split_first() {
+        Some((program, arguments)) => {
+            let name = program.rsplit('/').next().unwrap_or(program);
+            arguments.iter().fold(name.to_owned(), |line, argument| line + " " + argument)
+        }
+        None if setting.hosts == 0 => "MPE trace".to_owned(),
+        None => "unknown command".to_owned(),
+    };
+    let facts = [what.join(", "), time(run.seconds), verdict].join("    ");
+    let line = format!("{}    {facts}", fit(&command, WIDTH));
+    if line.width() <= WIDTH { vec![line] } else { vec![fit(&command, WIDTH), paragraph("", &facts)] }
+}
+
+fn cautions(warnings: &[Warning]) -> Vec<String> {
+    let damage: Vec<_> = warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).collect();
+    let mut lines: Vec<_> = damage.iter().take(MAX_DAMAGE_WARNINGS).map(|one| paragraph("! ", one.text())).collect();
+    if damage.len() > MAX_DAMAGE_WARNINGS {
+        lines.push(format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64)));
+    }
+    let others = warnings.iter().filter(|warning| matches!(warning, Warning::Run(_)));
+    lines.extend(others.map(|warning| paragraph("! ", warning.text())));
+    lines
+}
