@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod abi;
 pub mod call;
 mod event;
 mod note;

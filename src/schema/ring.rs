@@ -52,10 +52,10 @@ impl<'a> Producer<'a> {
         Self { ring, next: 0, limit: 0 }
     }
 
-    /// Whether [`Producer::push`] may be called. If not, [`Producer::renew`] may find more room.
+    /// Whether [`Producer::push`] may be called so many times. If not, [`Producer::renew`] may find more room.
     #[inline(always)]
-    pub fn has_room(&self) -> bool {
-        self.next < self.limit
+    pub fn has_room(&self, slots: u64) -> bool {
+        self.next + slots <= self.limit
     }
 
     /// Claims up to a quarter of the ring, so that the producer comes back in time to wake the consumer. Returns the

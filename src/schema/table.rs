@@ -29,7 +29,7 @@ macro_rules! with_call_table {
             Setup Finalize, [] MPI_Finalize;
             Setup Abort, [X X] MPI_Abort;
             Setup SessionInit, [X X Handle] MPI_Session_init;
-            Setup Finalize, [X] MPI_Session_finalize;
+            Setup Finalize, [Handle] MPI_Session_finalize;
             Setup Timed, [X X] MPI_Buffer_detach MPI_Buffer_detach_c;
             Setup Timed, [] MPI_Buffer_flush;
             Setup Timed, [X X X]

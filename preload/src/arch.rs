@@ -1,0 +1,250 @@
+//! All that is specific to x86-64 and its System V calling convention.
+
+use std::arch::{asm, global_asm, naked_asm};
+use std::ffi::c_int;
+
+/// The name that the kernel gives the clock source behind [`cycles`].
+pub const CYCLE_SOURCE: &str = "tsc";
+pub const PAGE: usize = 4096;
+/// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
+pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
+
+/// Byte offsets in glibc's lock types, which static initialisers and process-shared locks freeze.
+pub const MUTEX_OWNER: usize = 8;
+pub const MUTEX_KIND: usize = 16;
+pub const RWLOCK_WRITER: usize = 24;
+
+// Initial-exec TLS. `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".p2align 3",
+    ".globl ranktrace_thread_word",
+    ".hidden ranktrace_thread_word",
+    "ranktrace_thread_word: .zero 8",
+    ".popsection",
+);
+
+/// This thread's one word of storage; 0 at first.
+#[inline(always)]
+pub fn thread_word() -> usize {
+    let word;
+    // SAFETY: reads the variable declared above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + ranktrace_thread_word@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) word,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    word
+}
+
+pub fn set_thread_word(word: usize) {
+    // SAFETY: writes the variable declared above.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + ranktrace_thread_word@GOTTPOFF]",
+            "mov qword ptr fs:[{0}], {1}",
+            out(reg) _,
+            in(reg) word,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// Where a frame's return address lies, given its canonical frame address.
+pub fn return_slot(frame_address: usize) -> usize {
+    frame_address.wrapping_sub(8)
+}
+
+/// Masks floating-point traps on this thread: a new thread inherits those of its creator.
+pub fn mask_float_traps() {
+    let default: u32 = 0x1f80;
+    // SAFETY: this is the state that Rust code assumes.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &default, options(nostack, readonly)) };
+}
+
+/// The arguments of a call, as machine words in the stack: six saved registers, the return address, and the rest.
+/// An `int`'s upper half is garbage.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Arguments(*mut usize);
+
+impl Arguments {
+    const REGISTERS: usize = 6;
+
+    #[inline(always)]
+    fn at(self, index: usize) -> *mut usize {
+        self.0.wrapping_add(index + usize::from(index >= Self::REGISTERS))
+    }
+
+    /// # Safety
+    /// The call is in progress and has such an argument.
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> usize {
+        // SAFETY: as the caller promises.
+        unsafe { self.at(index).read() }
+    }
+
+    /// # Safety
+    /// As for `get`. Arguments in the stack belong to the callee, so they may be changed too.
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, word: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { self.at(index).write(word) }
+    }
+
+    #[inline(always)]
+    pub fn return_slot(self) -> *const usize {
+        self.0.wrapping_add(Self::REGISTERS)
+    }
+
+    /// Calls `function` with the first `count` arguments. If the thread unwinds through the call, its state is closed.
+    ///
+    /// # Safety
+    /// The function takes these arguments.
+    #[inline(always)]
+    pub unsafe fn forward(self, function: usize, count: usize) -> c_int {
+        // SAFETY: as the caller promises.
+        unsafe { forward(self.0, function, count.saturating_sub(Self::REGISTERS)) }
+    }
+}
+
+/// As [`Arguments::forward`], for a function of at most four arguments.
+///
+/// # Safety
+/// The function takes these arguments.
+#[inline(always)]
+pub unsafe fn call_guarded(function: usize, [a, b, c, d]: [usize; 4]) -> c_int {
+    // SAFETY: six words are read, and none is passed in the stack.
+    unsafe { forward([a, b, c, d, 0, 0].as_ptr(), function, 0) }
+}
+
+/// What the dispatcher tells [`entry`].
+#[repr(C)]
+pub struct Verdict {
+    pub status: c_int,
+    /// If not 0, the call has not been made: jump to this function as if we were not there.
+    pub pass_to: usize,
+}
+
+/// Exports `$name`, which hands its arguments and `$index` to the MPI dispatcher.
+macro_rules! trampoline {
+    ($name:expr, $index:expr) => {
+        const _: () = {
+            #[unsafe(naked)]
+            #[unsafe(export_name = $name)]
+            unsafe extern "C" fn trampoline() {
+                std::arch::naked_asm!(
+                    ".cfi_startproc",
+                    "mov r11d, {index}",
+                    "jmp {entry}",
+                    ".cfi_endproc",
+                    index = const $index,
+                    entry = sym $crate::arch::entry,
+                )
+            }
+        };
+    };
+}
+pub(crate) use trampoline;
+
+/// Where all trampolines lead.
+#[unsafe(naked)]
+pub unsafe extern "C" fn entry() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, 56",
+        ".cfi_adjust_cfa_offset 56",
+        "mov [rsp + 8], rdi",
+        "mov [rsp + 16], rsi",
+        "mov [rsp + 24], rdx",
+        "mov [rsp + 32], rcx",
+        "mov [rsp + 40], r8",
+        "mov [rsp + 48], r9",
+        "lea rdi, [rsp + 8]",
+        "mov esi, r11d",
+        "call {dispatch}",
+        "test rdx, rdx",
+        "jnz 2f",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_adjust_cfa_offset 56",
+        "2:",
+        "mov r11, rdx",
+        "mov rdi, [rsp + 8]",
+        "mov rsi, [rsp + 16]",
+        "mov rdx, [rsp + 24]",
+        "mov rcx, [rsp + 32]",
+        "mov r8, [rsp + 40]",
+        "mov r9, [rsp + 48]",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "jmp r11",
+        ".cfi_endproc",
+        dispatch = sym crate::mpi::dispatch,
+    )
+}
+
+/// The frame has a personality routine of its own, because a Rust destructor may not run in a cancelled thread.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_stack: usize) -> c_int {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_personality 0x1b, {personality}",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov r11, rsi",
+        "test rdx, rdx",
+        "jz 3f",
+        "test dl, 1",
+        "jz 2f",
+        "push rax",
+        "2:",
+        "push qword ptr [rdi + 8 * rdx + 48]",
+        "dec rdx",
+        "jnz 2b",
+        "3:",
+        "mov rsi, [rdi + 8]",
+        "mov rdx, [rdi + 16]",
+        "mov rcx, [rdi + 24]",
+        "mov r8, [rdi + 32]",
+        "mov r9, [rdi + 40]",
+        "mov rdi, [rdi]",
+        "call r11",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// Called by the unwinder, as the Itanium C++ ABI lays down, when an exception or a cancellation passes [`forward`].
+extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+    const CLEANUP_PHASE: c_int = 2;
+    const CONTINUE_UNWIND: c_int = 8;
+    if actions & CLEANUP_PHASE != 0 {
+        crate::thread::unwound();
+    }
+    CONTINUE_UNWIND
+}

@@ -1,0 +1,296 @@
+//! The objects that the dynamic linker has loaded, read in place.
+//!
+//! `dlsym` will not do inside a hook: it may call `malloc`, it clears the program's pending `dlerror`, it does not see
+//! libraries loaded with `RTLD_LOCAL`, and before glibc 2.36 it picks the oldest version of a symbol. Nothing here
+//! allocates. The caller owes that an [`Object`] stays loaded while it is used.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, Elf64_Sym};
+use rustix::mm::MprotectFlags;
+
+use crate::arch::{self, PAGE};
+
+mod tag {
+    pub const PLTRELSZ: u64 = 2;
+    pub const HASH: u64 = 4;
+    pub const STRTAB: u64 = 5;
+    pub const SYMTAB: u64 = 6;
+    pub const RELA: u64 = 7;
+    pub const RELASZ: u64 = 8;
+    pub const JMPREL: u64 = 23;
+    pub const GNU_HASH: u64 = 0x6fff_fef5;
+    pub const VERSYM: u64 = 0x6fff_fff0;
+    pub const RELACOUNT: u64 = 0x6fff_fff9;
+}
+
+const WEAK: u8 = 2;
+const HIDDEN_VERSION: u16 = 0x8000;
+const BUILD_ID_NOTE: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Object {
+    /// What is added to the file's addresses.
+    pub bias: usize,
+    /// As the dynamic linker found it; empty for the program.
+    pub name: &'static CStr,
+    headers: &'static [Elf64_Phdr],
+}
+
+/// Element `index` of the array at `address`.
+///
+/// # Safety
+/// There is one.
+unsafe fn element<T>(address: usize, index: usize) -> &'static T {
+    // SAFETY: as the caller promises.
+    unsafe { &*(address as *const T).add(index) }
+}
+
+/// Visits the objects in the order of loading, until `visit` gives an answer.
+pub fn find<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
+    unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: glibc describes a loaded object, and `visit` is the closure below.
+        unsafe {
+            let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+            let object = Object { bias: (*info).dlpi_addr as usize, name: CStr::from_ptr((*info).dlpi_name), headers };
+            (*visit.cast::<&mut dyn FnMut(Object) -> bool>())(object).into()
+        }
+    }
+    let mut answer = None;
+    let mut visit: &mut dyn FnMut(Object) -> bool = &mut |object| {
+        answer = visit(object);
+        answer.is_some()
+    };
+    // SAFETY: `step` is given the closure that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
+    answer
+}
+
+/// The first definition of a symbol in the objects after this library.
+pub fn next_definition(name: &str) -> Option<(Object, usize)> {
+    let mut passed = false;
+    find(|object| {
+        let found = if passed { object.address_of(name) } else { None };
+        passed |= object.is_ours();
+        Some((object, found?))
+    })
+}
+
+/// A function of the C library, or of a later preload, that is looked up when first needed.
+pub struct Next {
+    name: &'static str,
+    /// 0 until looked up.
+    address: AtomicUsize,
+}
+
+impl Next {
+    const ABSENT: usize = 1;
+
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<usize> {
+        let address = match self.address.load(Ordering::Relaxed) {
+            0 => self.look_up(),
+            address => address,
+        };
+        (address != Self::ABSENT).then_some(address)
+    }
+
+    /// Calls a function of at most four arguments, or gives `ENOSYS` if there is none.
+    ///
+    /// # Safety
+    /// It takes these arguments, or the first of them.
+    #[inline(always)]
+    pub unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> c_int {
+        type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> c_int;
+        // SAFETY: as the caller promises.
+        self.get()
+            .map_or(libc::ENOSYS, |address| unsafe { std::mem::transmute::<usize, Function>(address)(a, b, c, d) })
+    }
+
+    #[cold]
+    fn look_up(&self) -> usize {
+        let address = next_definition(self.name).map_or(Self::ABSENT, |(_, address)| address);
+        self.address.store(address, Ordering::Relaxed);
+        address
+    }
+}
+
+pub static FIND_OBJECT: Next = Next::new("_dl_find_object");
+
+/// The object that an address lies in. From glibc 2.35 on this takes no lock, so it is safe wherever a hook may run.
+pub fn containing(address: usize) -> Option<Object> {
+    /// The public start of `struct link_map`.
+    #[repr(C)]
+    struct LinkMap {
+        bias: usize,
+        name: *const c_char,
+    }
+    let Some(function) = FIND_OBJECT.get() else {
+        return find(|object| object.contains(address).then_some(object));
+    };
+    // `struct dl_find_object`: flags, start, end, link map and reserved words.
+    let mut found = [0usize; 16];
+    // SAFETY: this is its signature. It describes a loaded object, whose first page holds the ELF and program
+    // headers. Only the program may be mapped in several pieces, and the kernel says where its headers are.
+    unsafe {
+        let function = std::mem::transmute::<usize, unsafe extern "C" fn(usize, *mut usize) -> c_int>(function);
+        if function(address, found.as_mut_ptr()) != 0 {
+            return None;
+        }
+        let map = element::<LinkMap>(found[3], 0);
+        let name = CStr::from_ptr(map.name);
+        let (headers, count) = if name.is_empty() {
+            (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
+        } else {
+            let header = element::<Elf64_Ehdr>(found[1], 0);
+            let end = header.e_phoff as usize + usize::from(header.e_phnum) * size_of::<Elf64_Phdr>();
+            if !header.e_ident.starts_with(b"\x7fELF") || end > PAGE {
+                return find(|object| object.contains(address).then_some(object));
+            }
+            (found[1] + header.e_phoff as usize, header.e_phnum.into())
+        };
+        Some(Object { bias: map.bias, name, headers: std::slice::from_raw_parts(headers as *const _, count) })
+    }
+}
+
+impl Object {
+    fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, &'static Elf64_Phdr)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.bias.wrapping_add(header.p_vaddr as usize);
+            (start..start + header.p_memsz as usize, header)
+        })
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.segments(libc::PT_LOAD).any(|(range, _)| range.contains(&address))
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.contains(&raw const FIND_OBJECT as usize)
+    }
+
+    fn dynamic(&self, wanted: u64) -> Option<usize> {
+        let (range, _) = self.segments(libc::PT_DYNAMIC).next()?;
+        // SAFETY: the segment is an array of tags and values.
+        let entries = unsafe { std::slice::from_raw_parts(range.start as *const [u64; 2], range.len() / 16) };
+        entries
+            .iter()
+            .take_while(|[tag, _]| *tag != 0)
+            .find(|[tag, _]| *tag == wanted)
+            .map(|[_, value]| *value as usize)
+    }
+
+    /// glibc adds the bias to these in place, unless the segment is read-only, as the vDSO's is.
+    fn table(&self, tag: u64) -> Option<usize> {
+        self.dynamic(tag).map(|address| if self.contains(address) { address } else { self.bias.wrapping_add(address) })
+    }
+
+    /// The default version of a symbol that the object defines.
+    pub fn symbol(&self, name: &str) -> Option<&'static Elf64_Sym> {
+        let (symbols, strings, versions) =
+            (self.table(tag::SYMTAB)?, self.table(tag::STRTAB)?, self.table(tag::VERSYM));
+        // SAFETY: the dynamic linker relies on the same tables being well formed.
+        unsafe {
+            let matching = |index: usize| {
+                let symbol = element::<Elf64_Sym>(symbols, index);
+                let hidden = versions.is_some_and(|versions| element::<u16>(versions, index) & HIDDEN_VERSION != 0);
+                let named = CStr::from_ptr((strings + symbol.st_name as usize) as _).to_bytes() == name.as_bytes();
+                (named && !hidden && symbol.st_shndx != 0 && symbol.st_value != 0).then_some(symbol)
+            };
+            let gnu = self.table(tag::GNU_HASH);
+            let table = gnu.or_else(|| self.table(tag::HASH))?;
+            let word = |index: usize| *element::<u32>(table, index) as usize;
+            let buckets = word(0);
+            if gnu.is_some() {
+                let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let first_bucket = 4 + 2 * word(2);
+                let first =
+                    Some(word(first_bucket + (hash as usize).checked_rem(buckets)?)).filter(|&first| first != 0);
+                let goes_on = |index: usize| word(first_bucket + buckets + index - word(1)) & 1 == 0;
+                std::iter::successors(first, |&index| goes_on(index).then_some(index + 1)).find_map(matching)
+            } else {
+                let hash = name.bytes().fold(0u32, |hash, byte| {
+                    let hash = (hash << 4).wrapping_add(byte.into());
+                    (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+                });
+                let first = word(2 + (hash as usize).checked_rem(buckets)?);
+                let chain = std::iter::successors(Some(first), |&index| Some(word(2 + buckets + index)));
+                chain.take_while(|&index| index != 0).find_map(matching)
+            }
+        }
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<usize> {
+        self.symbol(name).map(|symbol| self.bias.wrapping_add(symbol.st_value as usize))
+    }
+
+    /// The places that hold the address of a weak, undefined symbol, each with the symbol's name.
+    pub fn weak_references(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
+        let relocations = |table, size, skip| {
+            let count = self.dynamic(size)? / size_of::<Elf64_Rela>();
+            // SAFETY: the dynamic section gives the table's place and size.
+            unsafe { std::slice::from_raw_parts(self.table(table)? as *const Elf64_Rela, count) }.get(skip..)
+        };
+        let relative = self.dynamic(tag::RELACOUNT).unwrap_or(0);
+        let tables = [relocations(tag::RELA, tag::RELASZ, relative), relocations(tag::JMPREL, tag::PLTRELSZ, 0)];
+        let (symbols, strings) = (self.table(tag::SYMTAB), self.table(tag::STRTAB));
+        let addresses = |relocation: &&Elf64_Rela| arch::ADDRESS_RELOCATIONS.contains(&(relocation.r_info as u32));
+        tables.into_iter().flatten().flatten().filter(addresses).filter_map(move |relocation| {
+            // SAFETY: a relocation names a symbol of the table, and a symbol a string.
+            let symbol = unsafe { element::<Elf64_Sym>(symbols?, (relocation.r_info >> 32) as usize) };
+            if symbol.st_info >> 4 != WEAK || symbol.st_shndx != 0 {
+                return None;
+            }
+            // SAFETY: as above.
+            let name = unsafe { CStr::from_ptr((strings? + symbol.st_name as usize) as _) };
+            Some((self.bias.wrapping_add(relocation.r_offset as usize), name))
+        })
+    }
+
+    /// Stores a word in the object, even in a read-only page. Does nothing if the system forbids that.
+    ///
+    /// # Safety
+    /// Whoever reads the word can cope with either value.
+    pub unsafe fn patch(&self, address: usize, word: usize) {
+        let Some((_, segment)) = self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&address)) else {
+            return;
+        };
+        let page = address / PAGE * PAGE;
+        let sealed = self
+            .segments(libc::PT_GNU_RELRO)
+            .any(|(range, _)| (range.start / PAGE..range.end / PAGE).contains(&(page / PAGE)));
+        let mut access = MprotectFlags::READ;
+        access.set(MprotectFlags::EXEC, segment.p_flags & libc::PF_X != 0);
+        access.set(MprotectFlags::WRITE, segment.p_flags & libc::PF_W != 0 && !sealed);
+        // SAFETY: the page is the object's, and ends up with the access that it had.
+        unsafe {
+            if address.is_multiple_of(8) && rustix::mm::mprotect(page as _, PAGE, access | MprotectFlags::WRITE).is_ok()
+            {
+                AtomicUsize::from_ptr(address as *mut usize).store(word, Ordering::Relaxed);
+                let _ = rustix::mm::mprotect(page as _, PAGE, access);
+            }
+        }
+    }
+
+    pub fn build_id(&self) -> Option<&'static [u8]> {
+        self.segments(libc::PT_NOTE).filter(|(range, _)| self.contains(range.start)).find_map(|(range, header)| {
+            // SAFETY: the notes lie in a loaded segment.
+            let mut notes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+            let align = (header.p_align as usize).max(4);
+            loop {
+                let word = |at: usize| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?));
+                let (start, length) = ((12 + word(0)? as usize).next_multiple_of(align), word(4)? as usize);
+                if word(8)? == BUILD_ID_NOTE && notes.get(12..16)? == b"GNU\0" {
+                    return notes.get(start..start + length);
+                }
+                notes = notes.get((start + length).next_multiple_of(align)..)?;
+            }
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! What goes into the file: the timeline up to its size limit, checkpoints of the totals, and the header.
+
+use std::io;
+
+use clog2::Body;
+use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, State, Totals, World, spelling};
+use rustc_hash::FxHashMap;
+
+use super::file::TraceFile;
+use super::header::Header;
+use crate::recorder::Recorder;
+use crate::settings;
+
+/// How often an idle process shows that it is alive, and totals past the limit are renewed.
+const HEARTBEAT_NS: i64 = 1_000_000_000;
+/// The timeline between two checkpoints is at least so many times a checkpoint's size.
+const CHECKPOINT_SPACING: u64 = 200;
+
+pub struct Trace {
+    pub totals: Totals,
+    file: TraceFile,
+    header: Header,
+    /// The call that `thread` is in. Those of the other threads are `parked`, so that a run of one thread's events
+    /// needs no lookup.
+    open: OpenCall,
+    thread: u32,
+    parked: FxHashMap<u32, OpenCall>,
+    /// By call: whether its state has been defined.
+    defined: [bool; Call::ALL.len()],
+    /// The time of the last record.
+    latest: i64,
+    /// Whether the timeline is still being written.
+    timeline: bool,
+    /// When the last checkpoint was written, and the file's length at which the next is worth its size.
+    checkpoint: (i64, u64),
+    heartbeat: i64,
+}
+
+impl Trace {
+    pub fn create(recorder: &Recorder) -> io::Result<Self> {
+        let header = Header::new(recorder);
+        let mut trace = Self {
+            totals: Totals::default(),
+            file: TraceFile::create(&header)?,
+            header,
+            open: OpenCall::default(),
+            thread: 0,
+            parked: FxHashMap::default(),
+            defined: [false; Call::ALL.len()],
+            latest: 0,
+            timeline: true,
+            checkpoint: (0, 0),
+            heartbeat: 0,
+        };
+        trace.keep_up()?;
+        Ok(trace)
+    }
+
+    /// Brings the header up to date with what the coming records need of it.
+    pub fn introduce(&mut self, threads: u32, world: Option<&World>) -> io::Result<()> {
+        let joins = world.filter(|_| self.header.rank().is_none());
+        if let Some(world) = joins {
+            self.header.join(world);
+            self.file.become_rank(&self.header)?;
+        }
+        if self.header.make_room_for(threads) || joins.is_some() {
+            self.file.write_header(&self.header)?;
+        }
+        Ok(())
+    }
+
+    pub fn forget_thread(&mut self, thread: u32) {
+        self.parked.remove(&thread);
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, thread: u32) {
+        let former = std::mem::replace(&mut self.open, self.parked.remove(&thread).unwrap_or_default());
+        if former.entered.is_some() {
+            self.parked.insert(self.thread, former);
+        }
+        self.thread = thread;
+    }
+
+    #[inline(always)]
+    pub fn event(&mut self, thread: u32, ns: i64, event: &Event) {
+        if thread != self.thread {
+            self.switch_to(thread);
+        }
+        self.totals.count(&mut self.open, ns, event);
+        if self.timeline {
+            self.write(thread, ns, event);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, thread: u32, ns: i64, event: &Event) {
+        self.latest = self.latest.max(ns);
+        let time = spelling::seconds(self.latest);
+        if let Event::Enter { call, .. } = *event
+            && !std::mem::replace(&mut self.defined[call as usize], true)
+        {
+            self.append_rarely(thread, spelling::define_state(call));
+        }
+        if ns < self.latest {
+            self.append_rarely(thread, spelling::earlier((self.latest - ns) as u64));
+        }
+        spelling::spell(
+            event,
+            #[inline(always)]
+            |body| self.file.append(time, thread, body),
+        );
+    }
+
+    #[inline(never)]
+    fn append_rarely(&mut self, thread: u32, body: Body) {
+        self.file.append(spelling::seconds(self.latest), thread, body);
+    }
+
+    pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
+        self.totals.count_note(note);
+        if self.timeline || matches!(note, Note::Site(_) | Note::Module(_)) {
+            self.latest = self.latest.max(ns);
+            self.write_note(thread, note);
+        }
+    }
+
+    fn write_note(&mut self, thread: u32, note: &Note) {
+        spelling::spell_note(&note.to_bytes()).for_each(|body| self.append_rarely(thread, body));
+    }
+
+    /// Writes out a full buffer, and ends the timeline at its limit.
+    pub fn keep_up(&mut self) -> io::Result<()> {
+        if self.timeline && self.file.timeline_bytes() >= settings::get().max_size {
+            self.end_timeline();
+        }
+        if self.timeline { self.file.write_if_full() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn end_timeline(&mut self) {
+        let calls = self.parked.iter().chain([(&self.thread, &self.open)]);
+        let open: Vec<_> = calls.filter_map(|(&thread, open)| Some((thread, open.entered?.0))).collect();
+        for (thread, call) in open {
+            self.write(thread, self.latest, &Event::Leave { call, outcome: Outcome::Open, request: None });
+        }
+        self.write_note(0, &Note::Gap(Gap::Limit));
+        self.timeline = false;
+    }
+
+    /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too.
+    pub fn publish(&mut self, now: i64, state: State, settle: bool) -> io::Result<()> {
+        let heartbeat_due = settle || now - self.heartbeat >= HEARTBEAT_NS;
+        if !heartbeat_due && !self.file.has_news() {
+            return Ok(());
+        }
+        let checkpoint = |totals: &Totals| Note::Totals(Box::new(totals.clone()));
+        if self.timeline {
+            let (last, worthwhile_at) = self.checkpoint;
+            let start = self.file.timeline_bytes();
+            if settle || (now - last >= HEARTBEAT_NS && start >= worthwhile_at) {
+                self.write_note(0, &checkpoint(&self.totals));
+                self.checkpoint = (now, start + CHECKPOINT_SPACING * (self.file.timeline_bytes() - start));
+            }
+            self.file.write_all()?;
+        } else {
+            // The totals end the file, and the next ones take their place.
+            let mark = self.file.mark();
+            self.write_note(0, &checkpoint(&self.totals));
+            self.file.write_all_and_rewind(mark)?;
+        }
+        self.heartbeat = now;
+        self.header.beat(now, state);
+        self.file.write_header(&self.header)
+    }
+}

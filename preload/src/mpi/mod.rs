@@ -1,0 +1,224 @@
+//! The MPI hooks. Every row of the call table becomes two trampolines, `MPI_X` and `PMPI_X`, and all lead to
+//! [`dispatch`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
+
+mod invocation;
+mod library;
+mod operations;
+mod queries;
+mod registry;
+mod requests;
+mod retract;
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ranktrace_schema::call::{Role, Shape};
+use ranktrace_schema::slot::{Exit, Slot};
+use ranktrace_schema::{Call, State as Stage, with_call_table};
+
+use crate::arch::{Arguments, Verdict, trampoline};
+use crate::paths::Anchor;
+use crate::thread::{self, State};
+use crate::{clock, recorder};
+use invocation::Invocation;
+pub use library::forget_if_unloaded;
+use queries::WorldSource;
+pub use registry::Registry;
+pub use retract::retract_missing_names;
+
+macro_rules! hooks {
+    ($($group:ident $shape:ident $(($detail:expr))?, $roles:tt $($name:ident)+;)*) => {
+        $($(hooks!(@ $group $name);)+)*
+    };
+    (@ Lock $name:ident) => {};
+    (@ Thread $name:ident) => {};
+    (@ Request MPI_polling) => {};
+    (@ $group:ident $name:ident) => {
+        trampoline!(stringify!($name), 2 * Call::$name as u32);
+        trampoline!(concat!("P", stringify!($name)), 2 * Call::$name as u32 + 1);
+    };
+}
+
+with_call_table!(hooks);
+
+/// `MPI_ERR_OTHER` or a near neighbour, in every ABI.
+const NO_SUCH_FUNCTION: c_int = 16;
+
+static DISOWNED: AtomicBool = AtomicBool::new(false);
+
+/// Stops recording MPI calls in this process and its forks.
+pub fn disown_if(disown: bool) {
+    DISOWNED.fetch_or(disown, Ordering::Relaxed);
+}
+
+/// What a thread keeps for its MPI calls.
+#[derive(Default)]
+pub struct Local {
+    cache: registry::Cache,
+    scratch: requests::Scratch,
+    /// The object that the current call is freeing.
+    retired: Option<registry::Entry>,
+}
+
+/// # Safety
+/// Only for `arch::entry`: `index` names a trampoline, and `arguments` are those of a call to it.
+pub unsafe extern "C-unwind" fn dispatch(arguments: Arguments, index: u32) -> Verdict {
+    let Some((call, real)) = Call::from_id(index / 2).zip(library::real(index)) else {
+        return Verdict { status: NO_SUCH_FUNCTION, pass_to: 0 };
+    };
+    let pass = Verdict { status: 0, pass_to: real };
+    let Some(library) = library::bound().filter(|_| !DISOWNED.load(Ordering::Relaxed)) else { return pass };
+    // SAFETY: these are the call's arguments, and it lasts until we return.
+    let invocation = unsafe { Invocation::new(call, arguments, library) };
+    let slot = arguments.return_slot();
+    // SAFETY: the slot holds our return address.
+    let anchor = Anchor { stack_pointer: slot as usize, caller: unsafe { *slot } };
+    recorder::start();
+    let Some(entered) = thread::current_or_adopted().and_then(|thread| thread.enter(anchor.stack_pointer)) else {
+        unrecorded(invocation);
+        return pass;
+    };
+    let progress = entered.with(
+        #[inline(always)]
+        |state| before(invocation, anchor, state),
+    );
+    // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
+    let status = unsafe { arguments.forward(real, call.spec().roles.len()) };
+    if let Some(progress) = progress {
+        entered.finish(
+            #[inline(always)]
+            |state| after(invocation, progress, status, state),
+        );
+    }
+    Verdict { status, pass_to: 0 }
+}
+
+/// A callback may free a handle that a recorded call has used, and MPI may then give the handle out again.
+#[cold]
+fn unrecorded(invocation: Invocation) {
+    recorder::report_failure();
+    if let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) {
+        thread::unobserved(|| match invocation.spec.shape {
+            Shape::Free(kind) => drop(recorder.registry.take(kind, invocation.subject(kind))),
+            Shape::FreeType => recorder.registry.forget_type(invocation.handle_at(Role::Handle, 0)),
+            _ => {}
+        });
+    }
+}
+
+/// What `before` leaves for `after`.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    site: u32,
+    start: u64,
+    /// Whether the call's operations are in the ring already.
+    described: bool,
+    /// The message, object or session that the call is about to use up.
+    handle: u64,
+}
+
+#[inline(always)]
+fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress {
+    let Invocation { call, spec, .. } = invocation;
+    let mut progress = Progress::default();
+    match spec.shape {
+        Shape::CommitType => return progress,
+        Shape::FreeType => {
+            state.recorder.registry.forget_type(invocation.handle_at(Role::Handle, 0));
+            return progress;
+        }
+        Shape::MatchedReceive => progress.handle = invocation.handle_at(Role::Message, 0),
+        Shape::Finalize => progress.handle = invocation.handle_at(Role::Handle, 0),
+        _ => {}
+    }
+    requests::prepare(invocation, &mut state.mpi.scratch);
+    if spec.poll {
+        state.outbox.before_poll();
+        progress.site = state.paths.site(call, anchor, &mut state.outbox);
+        progress.start = clock::ticks();
+        return progress;
+    }
+    let site = state.paths.site(call, anchor, &mut state.outbox);
+    state.outbox.enter(site, 0);
+    progress.described = operations::describe(invocation, state, false);
+    match spec.shape {
+        // Before the call, or another thread could be given the same handle first.
+        Shape::Free(kind) => {
+            progress.handle = invocation.subject(kind);
+            state.mpi.retired = state.recorder.registry.take(kind, progress.handle);
+        }
+        Shape::Abort => state.recorder.flush(Stage::Aborted),
+        _ => {}
+    }
+    progress
+}
+
+#[inline(always)]
+fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut State) {
+    let end = clock::ticks();
+    let Invocation { spec, library, .. } = invocation;
+    match spec.shape {
+        Shape::CommitType if status == 0 => {
+            let datatype = invocation.handle_at(Role::Handle, 0);
+            state.recorder.registry.type_size(library, datatype, true, &mut state.mpi.cache);
+            return;
+        }
+        Shape::CommitType | Shape::FreeType => return,
+        _ => {}
+    }
+    if spec.poll {
+        if status == 0 && !requests::poll_succeeded(invocation, &state.mpi.scratch) {
+            return state.outbox.failed_poll(progress.site, progress.start, end);
+        }
+        state.outbox.begin();
+        state.outbox.push(Slot::Enter { site: progress.site, ticks: progress.start, lock: 0 });
+    }
+    // A truncated receive has taken its message, and the call's other half has been done.
+    let happened = status == 0 || library.error_class(status) == library.abi.err_truncate;
+    if happened && !progress.described {
+        operations::describe(invocation, state, true);
+    }
+    let mut handle = if status == 0 { invocation.handle_at(Role::NewRequest, 0) } else { 0 };
+    match spec.shape {
+        Shape::Complete => requests::report_completions(invocation, status, end, state),
+        Shape::Transfer if happened => requests::report_receive(invocation, 0, status, end, state),
+        Shape::MatchedReceive if handle != 0 => {
+            state.outbox.push(Slot::Renamed { old: progress.handle, new: std::mem::take(&mut handle) });
+        }
+        Shape::MatchedReceive if happened => requests::report_receive(invocation, progress.handle, status, end, state),
+        Shape::Probe if status == 0 => handle = operations::post_matched(invocation, state),
+        Shape::Start if status == 0 => requests::report_starts(invocation, state),
+        Shape::FreeRequest if status == 0 => requests::report_free(end, state),
+        Shape::Create(origin) if status == 0 => state.recorder.registry.created(invocation, origin, &mut state.outbox),
+        _ => {}
+    }
+    state.outbox.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
+    if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize) {
+        after_milestone(invocation, progress.handle, status, end, state);
+    }
+}
+
+#[cold]
+fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
+    let (recorder, library) = (state.recorder, invocation.library);
+    let source = |session| {
+        invocation.spec.position(Role::Handle).map_or(WorldSource::CommWorld, |_| WorldSource::Session(session))
+    };
+    match invocation.spec.shape {
+        Shape::Free(kind) => match state.mpi.retired.take() {
+            Some(entry) if status == 0 => state.outbox.push(Slot::Freed { object: entry.view.id, ticks: end }),
+            Some(entry) => recorder.registry.restore(kind, handle, entry),
+            None => {}
+        },
+        Shape::Init | Shape::SessionInit if status == 0 => {
+            let source = source(invocation.handle_at(Role::Handle, 0));
+            if let Some(world) = library.world(source) {
+                recorder.registry.open(library, source, &world, &mut state.outbox);
+                recorder.world.get_or_init(|| Box::new(world));
+                recorder.announce(Stage::Running);
+            }
+        }
+        Shape::Finalize if status == 0 && recorder.registry.close(source(handle)) => recorder.flush(Stage::Finalized),
+        _ => {}
+    }
+}

@@ -1,0 +1,200 @@
+//! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
+
+use ranktrace_schema::call::{Origin, Pattern, Role, Shape};
+use ranktrace_schema::slot::{Operation, Slot};
+use ranktrace_schema::{ANY_TAG, Peer};
+
+use super::invocation::Invocation;
+use super::registry::View;
+use crate::thread::State;
+
+/// Records the call's operations, and returns whether it could. Before the call it cannot if a handle is new to us and
+/// may be bad; after one that succeeded, the handles are `vouched` for.
+#[inline(always)]
+pub fn describe(invocation: Invocation, state: &mut State, vouched: bool) -> bool {
+    let object = match invocation.spec.shape {
+        Shape::Transfer | Shape::Probe | Shape::Collective(_) | Shape::Access => invocation.object(),
+        Shape::Create(origin) if origin != Origin::Subgroup => invocation.object(),
+        Shape::Free(kind) if !vouched => Some((kind, invocation.subject(kind))),
+        _ => None,
+    };
+    let Some(object) = object else { return true };
+    let view =
+        state.recorder.registry.view(invocation.library, object, vouched, &mut state.mpi.cache, &mut state.outbox);
+    view.and_then(
+        #[inline(always)]
+        |view| Describer { invocation, state, vouched, view }.describe(),
+    )
+    .is_some()
+}
+
+/// A matched probe has taken a message: posts its receive, and returns the message's handle, or 0.
+pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
+    if !invocation.has(Role::Message) || invocation.int(Role::Source) == invocation.library.abi.proc_null {
+        return 0;
+    }
+    let (registry, status) = (&state.recorder.registry, invocation.status(0));
+    let view = invocation
+        .object()
+        .and_then(|object| registry.view(invocation.library, object, true, &mut state.mpi.cache, &mut state.outbox));
+    let Some(view) = view else { return 0 };
+    Describer { invocation, state, vouched: true, view }.push(Operation::Post, status.source(), status.tag(), 0);
+    invocation.handle_at(Role::Message, 0)
+}
+
+/// The roles that describe the data going one way.
+#[derive(Clone, Copy)]
+struct Side {
+    count: Role,
+    counts: Role,
+    datatype: Role,
+    datatypes: Role,
+}
+
+const SENT: Side = Side { count: Role::Count, counts: Role::Counts, datatype: Role::Type, datatypes: Role::Types };
+const RECEIVED: Side =
+    Side { count: Role::RCount, counts: Role::RCounts, datatype: Role::RType, datatypes: Role::RTypes };
+
+struct Describer<'a> {
+    invocation: Invocation,
+    state: &'a mut State,
+    vouched: bool,
+    view: View,
+}
+
+impl Describer<'_> {
+    /// Pushes nothing unless it can push everything.
+    #[inline(always)]
+    fn describe(&mut self) -> Option<()> {
+        let invocation = self.invocation;
+        match invocation.spec.shape {
+            Shape::Transfer => {
+                if let Some(dest) = self.peer(Role::Dest) {
+                    let partitions = if invocation.has(Role::Parts) { invocation.count(Role::Parts) } else { 1 };
+                    let bytes = self.block(SENT)?.saturating_mul(partitions);
+                    self.push(Operation::Send, dest, invocation.int(Role::Tag), bytes);
+                }
+                self.listen(Operation::Post);
+            }
+            Shape::Probe => self.listen(Operation::Probe),
+            Shape::Collective(pattern) => self.collective(pattern)?,
+            Shape::Access => self.access()?,
+            _ => self.push(Operation::Collective, Peer::NONE.0, 0, 0),
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, operation: Operation, peer: i32, tag: i32, bytes: u64) {
+        self.state.outbox.push(Slot::Op { operation, object: self.view.id, peer, tag, bytes });
+    }
+
+    /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn peer(&self, role: Role) -> Option<i32> {
+        Some(self.invocation.int(role))
+            .filter(|&rank| self.invocation.has(role) && rank != self.invocation.library.abi.proc_null)
+    }
+
+    #[inline(always)]
+    fn listen(&mut self, operation: Operation) {
+        if let Some(source) = self.peer(Role::Source) {
+            let (abi, tag) = (self.invocation.library.abi, self.invocation.int(Role::RTag));
+            let source = if source == abi.any_source { Peer::ANY.0 } else { source };
+            self.push(operation, source, if tag == abi.any_tag { ANY_TAG } else { tag }, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, count: u64, datatype: u64) -> Option<u64> {
+        if count == 0 {
+            return Some(0);
+        }
+        let size = self.state.recorder.registry.type_size(
+            self.invocation.library,
+            datatype,
+            self.vouched,
+            &mut self.state.mpi.cache,
+        );
+        size.or(self.vouched.then_some(0)).map(|size| size.saturating_mul(count))
+    }
+
+    #[inline(always)]
+    fn block(&mut self, side: Side) -> Option<u64> {
+        self.bytes(self.invocation.count(side.count), self.invocation.handle(side.datatype))
+    }
+
+    /// The blocks for, or from, these ranks.
+    fn blocks(&mut self, side: Side, ranks: std::ops::Range<u32>) -> Option<u64> {
+        let invocation = self.invocation;
+        if !invocation.has(side.counts) {
+            return if ranks.is_empty() { Some(0) } else { Some(self.block(side)?.saturating_mul(ranks.len() as u64)) };
+        }
+        let counts = ranks.map(|rank| (rank as usize, invocation.count_at(side.counts, rank as usize)));
+        if !invocation.has(side.datatypes) {
+            return self
+                .bytes(counts.fold(0, |sum, (_, count)| sum.saturating_add(count)), invocation.handle(side.datatype));
+        }
+        counts.filter(|&(_, count)| count != 0).try_fold(0u64, |sum, (rank, count)| {
+            Some(sum.saturating_add(self.bytes(count, invocation.handle_at(side.datatypes, rank))?))
+        })
+    }
+
+    #[inline(always)]
+    fn collective(&mut self, pattern: Pattern) -> Option<()> {
+        let (root, bytes) = if pattern == Pattern::Barrier { (Peer::NONE.0, 0) } else { self.contribution(pattern)? };
+        self.push(Operation::Collective, root, 0, bytes);
+        Some(())
+    }
+
+    /// The root, and the bytes that this rank puts in.
+    fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
+        let (invocation, View { rank, size, remote_size, out_degree, .. }) = (self.invocation, self.view);
+        let (abi, inter) = (invocation.library.abi, remote_size != 0);
+        let root = invocation.int(Role::Root);
+        let is_root = if inter { root == abi.root } else { root == rank as i32 };
+        // On an intercommunicator, the root's group gives nothing to a gather or a reduction.
+        let in_roots_group = inter && root < 0;
+        let in_place = invocation.has(Role::Buf) && invocation.word(Role::Buf) == abi.in_place;
+        let peers = 0..if inter { remote_size } else { size };
+        let bytes = match pattern {
+            Pattern::Bcast | Pattern::Scatter if !is_root => 0,
+            Pattern::Gather | Pattern::Reduce if in_roots_group => 0,
+            // Only the root may gather in place; MPI will refuse the call.
+            Pattern::Gather if in_place && !is_root => 0,
+            Pattern::Gather | Pattern::Allgather if in_place => self.blocks(RECEIVED, rank..rank + 1)?,
+            Pattern::Alltoall if in_place => self.blocks(RECEIVED, peers)?,
+            Pattern::Scatter | Pattern::Alltoall => self.blocks(SENT, peers)?,
+            Pattern::ReduceScatter => self.blocks(SENT, 0..size)?,
+            Pattern::NeighborAlltoall => self.blocks(SENT, 0..out_degree)?,
+            Pattern::NeighborGather if out_degree == 0 => 0,
+            _ => self.block(SENT)?,
+        };
+        Some((if invocation.has(Role::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
+    }
+
+    fn access(&mut self) -> Option<()> {
+        let invocation = self.invocation;
+        let target = match self.peer(Role::Dest) {
+            Some(target) => target,
+            None if invocation.has(Role::Dest) => return Some(()),
+            None => Peer::NONE.0,
+        };
+        let puts = invocation.has(Role::Type)
+            && !(invocation.has(Role::Op) && invocation.handle(Role::Op) == invocation.library.no_op);
+        let (put, get) = if invocation.has(Role::Type) && !invocation.has(Role::Count) {
+            // An atomic operation on one element.
+            let bytes = self.bytes(1, invocation.handle(Role::Type))?;
+            (puts.then_some(bytes), Some(bytes))
+        } else {
+            let put = if puts { Some(self.block(SENT)?) } else { None };
+            (put, if invocation.has(Role::RType) { Some(self.block(RECEIVED)?) } else { None })
+        };
+        put.inspect(|&bytes| self.push(Operation::Put, target, 0, bytes));
+        get.inspect(|&bytes| self.push(Operation::Get, target, 0, bytes));
+        if put.or(get).is_none() {
+            self.push(Operation::Sync, target, 0, 0);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,194 @@
+//! What we ask of MPI ourselves. Every query is local: it sends nothing and waits for no other process.
+//!
+//! A bad handle would fire the program's error handler, so the caller owes handles that are known to be good.
+
+use std::ffi::{CStr, c_int};
+
+use ranktrace_schema::call::Kind;
+use ranktrace_schema::{Members, Peer, World};
+
+use super::library::Library;
+use crate::elf;
+
+macro_rules! queries {
+    ($($field:ident $name:literal,)*) => {
+        pub struct Queries {
+            $($field: Option<usize>,)*
+        }
+
+        impl Queries {
+            pub fn new(mpi: &elf::Object) -> Self {
+                Self { $($field: mpi.address_of(concat!("PMPI_", $name)),)* }
+            }
+        }
+    };
+}
+
+queries! {
+    cartdim_get "Cartdim_get",
+    comm_group "Comm_group",
+    comm_remote_group "Comm_remote_group",
+    comm_test_inter "Comm_test_inter",
+    dist_graph_neighbors_count "Dist_graph_neighbors_count",
+    error_class "Error_class",
+    file_get_group "File_get_group",
+    get_count_c "Get_count_c",
+    get_library_version "Get_library_version",
+    graph_neighbors_count "Graph_neighbors_count",
+    group_free "Group_free",
+    group_from_session_pset "Group_from_session_pset",
+    group_rank "Group_rank",
+    group_size "Group_size",
+    group_translate_ranks "Group_translate_ranks",
+    test_cancelled "Test_cancelled",
+    topo_test "Topo_test",
+    type_size_c "Type_size_c",
+    type_size_x "Type_size_x",
+    win_get_group "Win_get_group",
+}
+
+/// Calls a query with these inputs and then a pointer to one output, which it returns on success.
+fn ask<T: Default>(query: Option<usize>, inputs: &[u64]) -> Option<T> {
+    let mut output = T::default();
+    let mut words = [0; 5];
+    words[..inputs.len()].copy_from_slice(inputs);
+    words[inputs.len()] = &raw mut output as u64;
+    call(query, words).map(|()| output)
+}
+
+fn call(query: Option<usize>, [a, b, c, d, e]: [u64; 5]) -> Option<()> {
+    // SAFETY: each use in this module gives the query its own arguments, and spare registers do no harm.
+    let status =
+        unsafe { std::mem::transmute::<usize, extern "C" fn(u64, u64, u64, u64, u64) -> c_int>(query?)(a, b, c, d, e) };
+    (status == 0).then_some(())
+}
+
+/// Where the group of all ranks is to be had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WorldSource {
+    CommWorld,
+    Session(u64),
+}
+
+/// Freed at once: MPICH complains at its end of any that are left.
+struct Group<'a>(u64, &'a Queries);
+
+impl Drop for Group<'_> {
+    fn drop(&mut self) {
+        call(self.1.group_free, [&raw mut self.0 as u64, 0, 0, 0, 0]);
+    }
+}
+
+impl Group<'_> {
+    fn size(&self) -> Option<u32> {
+        ask(self.1.group_size, &[self.0])
+    }
+
+    fn rank(&self) -> Option<u32> {
+        ask(self.1.group_rank, &[self.0])
+    }
+
+    fn members(&self, world: &Self) -> Option<Members> {
+        let ranks: Vec<u32> = (0..self.size()?).collect();
+        let mut translated = vec![0i32; ranks.len()];
+        let words = [self.0, ranks.len() as u64, ranks.as_ptr() as u64, world.0, translated.as_mut_ptr() as u64];
+        call(self.1.group_translate_ranks, words)?;
+        Some(translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) }).collect())
+    }
+}
+
+/// Who belongs to a communicator, window or file.
+#[derive(Clone)]
+pub struct Membership {
+    pub rank: u32,
+    pub members: Members,
+    pub remote: Option<Members>,
+    /// How many neighbours this rank sends to in the communicator's topology.
+    pub out_degree: u32,
+}
+
+impl Library {
+    fn group(&self, query: Option<usize>, inputs: &[u64]) -> Option<Group<'_>> {
+        ask(query, inputs).map(|group| Group(group, &self.queries))
+    }
+
+    fn world_group(&self, source: WorldSource) -> Option<Group<'_>> {
+        match source {
+            WorldSource::CommWorld => self.group(self.queries.comm_group, &[self.comm_world]),
+            WorldSource::Session(session) => {
+                self.group(self.queries.group_from_session_pset, &[session, c"mpi://WORLD".as_ptr() as u64])
+            }
+        }
+    }
+
+    pub fn world(&self, source: WorldSource) -> Option<World> {
+        let group = self.world_group(source)?;
+        let variable = |name| std::env::var(name).ok();
+        let slurm_step = || Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?));
+        // Hydra starts its proxies as a Slurm step, which may outlast this world.
+        let job = variable("PMIX_NAMESPACE").or_else(|| slurm_step().filter(|_| variable("MPI_LOCALRANKID").is_none()));
+        Some(World { rank: group.rank()?, size: group.size()?, library: self.version().unwrap_or_default(), job })
+    }
+
+    /// `Open MPI 4.1.4` or `MPICH 4.0.2`.
+    fn version(&self) -> Option<String> {
+        // The largest `MPI_MAX_LIBRARY_VERSION_STRING` is 8192.
+        let mut text = vec![0u8; 8193];
+        ask::<i32>(self.queries.get_library_version, &[text.as_mut_ptr() as u64])?;
+        let text =
+            CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().replace("Version:", "").replace("MPI v", "MPI ");
+        Some(text.split([',', '\n']).next()?.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+
+    pub fn membership(&self, kind: Kind, handle: u64, source: WorldSource) -> Option<Membership> {
+        let queries = &self.queries;
+        let query = match kind {
+            Kind::Communicator => queries.comm_group,
+            Kind::Window => queries.win_get_group,
+            Kind::File => queries.file_get_group,
+        };
+        let (group, world) = (self.group(query, &[handle])?, self.world_group(source)?);
+        let mut membership =
+            Membership { rank: group.rank()?, members: group.members(&world)?, remote: None, out_degree: 0 };
+        if kind == Kind::Communicator {
+            if ask::<i32>(queries.comm_test_inter, &[handle])? != 0 {
+                membership.remote = Some(self.group(queries.comm_remote_group, &[handle])?.members(&world)?);
+            } else {
+                membership.out_degree = self.out_degree(handle, membership.rank).unwrap_or(0);
+            }
+        }
+        Some(membership)
+    }
+
+    fn out_degree(&self, comm: u64, rank: u32) -> Option<u32> {
+        let queries = &self.queries;
+        let topology = ask::<i32>(queries.topo_test, &[comm])?;
+        match self.abi.topologies.iter().position(|&known| known == topology)? {
+            0 => ask::<u32>(queries.cartdim_get, &[comm]).map(|dimensions| 2 * dimensions),
+            1 => ask(queries.graph_neighbors_count, &[comm, rank.into()]),
+            _ => {
+                let (mut sources, mut destinations) = (0u32, 0u32);
+                let inputs = [comm, &raw mut sources as u64, &raw mut destinations as u64];
+                ask::<i32>(queries.dist_graph_neighbors_count, &inputs).map(|_| destinations)
+            }
+        }
+    }
+
+    pub fn type_size(&self, datatype: u64) -> Option<u64> {
+        u64::try_from(ask::<i64>(self.queries.type_size_c.or(self.queries.type_size_x), &[datatype])?).ok()
+    }
+
+    #[cold]
+    pub fn error_class(&self, code: c_int) -> c_int {
+        // Open MPI lets negative codes of its own slip out, which it would then refuse.
+        if code <= 0 { code } else { ask(self.queries.error_class, &[code as u64]).unwrap_or(code) }
+    }
+
+    pub fn status_bytes(&self, status: usize) -> u64 {
+        ask::<i64>(self.queries.get_count_c, &[status as u64, self.byte]).unwrap_or(0).max(0) as u64
+    }
+
+    pub fn status_is_cancelled(&self, status: usize) -> bool {
+        ask::<i32>(self.queries.test_cancelled, &[status as u64]).is_some_and(|flag| flag != 0)
+    }
+}

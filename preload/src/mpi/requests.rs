@@ -1,0 +1,175 @@
+//! Reports which requests a call started, completed or freed. The flusher knows what each handle stands for.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ranktrace_schema::Call;
+use ranktrace_schema::call::{Role, Shape};
+use ranktrace_schema::slot::{Completion, Slot};
+
+use super::invocation::{Invocation, Status};
+use crate::arena;
+use crate::outbox::Outbox;
+use crate::thread::State;
+
+/// The words of the largest status.
+const STATUS_WORDS: usize = 4;
+
+/// Until the program cancels something, no status need be asked whether it was cancelled.
+static CANCELS: AtomicBool = AtomicBool::new(false);
+
+/// The handles as they were before the call, which sets completed ones to null, and then room for ignored statuses.
+#[derive(Default)]
+pub struct Scratch {
+    words: Vec<u64>,
+    handles: usize,
+}
+
+impl Scratch {
+    #[inline(always)]
+    fn handles(&self) -> &[u64] {
+        &self.words[..self.handles]
+    }
+
+    #[cold]
+    fn grow(&mut self, words: usize) {
+        self.words = vec![0; words.max(2 * self.words.len()).max(arena::sizes().scratch / 8)];
+    }
+}
+
+/// Saves the call's requests, and gives MPI statuses of ours where the program ignores them and we need them.
+#[inline(always)]
+pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
+    let handles = match invocation.spec.shape {
+        Shape::Complete | Shape::Start | Shape::FreeRequest if invocation.word(Role::Requests) != 0 => {
+            if invocation.has(Role::N) { invocation.int(Role::N).max(0) as usize } else { 1 }
+        }
+        Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
+        Shape::Transfer | Shape::MatchedReceive if invocation.has(Role::Status) => 0,
+        Shape::Probe if invocation.has(Role::Message) => 0,
+        _ if invocation.call == Call::MPI_Cancel => return CANCELS.store(true, Ordering::Relaxed),
+        _ => return,
+    };
+    let (role, statuses) = if invocation.has(Role::Statuses) { (Role::Statuses, handles) } else { (Role::Status, 1) };
+    if scratch.words.len() <= handles + statuses * STATUS_WORDS {
+        scratch.grow(handles + statuses * STATUS_WORDS + 1);
+    }
+    scratch.handles = handles;
+    let (saved, room) = scratch.words.split_at_mut(handles);
+    saved.iter_mut().enumerate().for_each(|(index, saved)| *saved = invocation.handle_at(Role::Requests, index));
+    if invocation.word(role) == invocation.library.abi.status_ignore {
+        invocation.replace(role, room.as_mut_ptr() as usize);
+    }
+}
+
+/// The requests that a call says it has completed: each handle with the index of its status. Null ones are left out.
+#[inline(always)]
+fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = (u64, usize)> {
+    let handles = scratch.handles();
+    let indices = if invocation.has(Role::Index) { Role::Index } else { Role::Indices };
+    let count = match indices {
+        Role::Index => 1,
+        // `MPI_UNDEFINED` is negative.
+        _ if invocation.has(Role::Done) => (invocation.int_at(Role::Done, 0).max(0) as usize).min(handles.len()),
+        _ => handles.len(),
+    };
+    (0..count).filter_map(
+        #[inline(always)]
+        move |status| {
+            let index = if invocation.has(indices) { invocation.int_at(indices, status) as usize } else { status };
+            handles
+                .get(index)
+                .filter(|&&handle| handle != invocation.library.request_null)
+                .map(|&handle| (handle, status))
+        },
+    )
+}
+
+/// Whether a poll that returned no error found something. Testing null requests finds nothing.
+#[inline(always)]
+pub fn poll_succeeded(invocation: Invocation, scratch: &Scratch) -> bool {
+    let answer = if invocation.has(Role::Flag) {
+        invocation.int_at(Role::Flag, 0) != 0
+    } else {
+        invocation.int_at(Role::Done, 0) > 0
+    };
+    answer && (invocation.spec.shape != Shape::Complete || completed(invocation, scratch).next().is_some())
+}
+
+#[inline(always)]
+fn report(handle: u64, status: Status, failed: bool, outbox: &mut Outbox) {
+    let completion = match failed {
+        true => Completion::Failed,
+        false if CANCELS.load(Ordering::Relaxed) && status.is_cancelled() => Completion::Cancelled,
+        false => Completion::Done,
+    };
+    outbox.push(Slot::Completed {
+        completion,
+        source: status.source(),
+        tag: status.tag(),
+        handle,
+        bytes: status.bytes(),
+    });
+}
+
+/// After a wait or a test.
+#[inline(always)]
+pub fn report_completions(invocation: Invocation, status: c_int, end: u64, state: &mut State) {
+    state.outbox.push(Slot::Completing { ticks: end });
+    if status != 0 {
+        return report_after_error(invocation, status, state);
+    }
+    for (handle, index) in completed(invocation, &state.mpi.scratch) {
+        report(handle, invocation.status(index), false, &mut state.outbox);
+    }
+}
+
+#[cold]
+fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) {
+    let (library, scratch) = (invocation.library, &state.mpi.scratch);
+    let class = library.error_class(status);
+    if class == library.abi.err_in_status && invocation.has(Role::Statuses) {
+        for (handle, index) in completed(invocation, scratch) {
+            let status = invocation.status(index);
+            if status.error() != library.abi.err_pending {
+                report(handle, status, status.error() != 0, &mut state.outbox);
+            }
+        }
+        return;
+    }
+    // The outputs may not have been written. A request that MPI is done with has changed, unless it is persistent.
+    for (index, &handle) in scratch.handles().iter().enumerate() {
+        let truncated = class == library.abi.err_truncate && scratch.handles == 1;
+        if truncated || invocation.handle_at(Role::Requests, index) != handle {
+            state.outbox.push(Slot::Completed {
+                completion: Completion::Failed,
+                source: -1,
+                tag: -1,
+                handle,
+                bytes: 0,
+            });
+        }
+    }
+}
+
+/// After a call that may have received a message itself: that of `handle`, or with 0 the one that it posted.
+#[inline(always)]
+pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
+    if invocation.has(Role::Status) {
+        state.outbox.push(Slot::Completing { ticks: end });
+        report(handle, invocation.status(0), status != 0, &mut state.outbox);
+    }
+}
+
+pub fn report_starts(invocation: Invocation, state: &mut State) {
+    for (index, &old) in state.mpi.scratch.handles().iter().enumerate() {
+        state.outbox.push(Slot::Started { old, new: invocation.handle_at(Role::Requests, index) });
+    }
+}
+
+pub fn report_free(end: u64, state: &mut State) {
+    state.outbox.push(Slot::Completing { ticks: end });
+    for &handle in state.mpi.scratch.handles() {
+        state.outbox.push(Slot::Completed { completion: Completion::Freed, source: -1, tag: -1, handle, bytes: 0 });
+    }
+}

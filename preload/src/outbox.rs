@@ -1,0 +1,184 @@
+//! A thread's end of its ring: what happens when it is full, and how failed polls are folded into runs.
+//!
+//! A full ring makes the thread wait for the flusher. After a second it drops events instead, and counts them, until
+//! the flusher is back at the start of some later call.
+
+use std::time::Duration;
+
+use ranktrace_schema::Note;
+use ranktrace_schema::ring::Producer;
+use ranktrace_schema::slot::{Exit, Slot};
+
+use crate::channel::Channel;
+use crate::clock;
+use crate::recorder::{self, Recorder};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Room for most calls, so that waiting for the flusher falls between calls and is not charged to one.
+const CALL_SLOTS: u64 = 7;
+/// About a millisecond. A longer pause between two polls is computation, and ends the run.
+const POLL_GAP: u64 = 1 << 21;
+/// About a second. A longer run is split, so that the trace shows that the thread is still polling.
+const POLL_RUN: u64 = 1 << 31;
+
+pub struct Outbox {
+    producer: Producer<'static>,
+    channel: &'static Channel,
+    recorder: &'static Recorder,
+    dropping: bool,
+    /// Ticks spent waiting for room that no slot has told of yet.
+    stalled: u64,
+    polling_since: u64,
+}
+
+impl Outbox {
+    pub fn new(channel: &'static Channel, recorder: &'static Recorder) -> Self {
+        Self {
+            producer: Producer::new(channel.ring()),
+            channel,
+            recorder,
+            dropping: false,
+            stalled: 0,
+            polling_since: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, slot: Slot) {
+        if !self.dropping && (self.producer.has_room(1) || self.make_room(1)) {
+            self.producer.push(slot.to_words());
+        } else {
+            self.channel.lost.add(1);
+        }
+    }
+
+    /// Readies the ring for a call. Returns false if its events will be dropped.
+    #[inline(always)]
+    pub fn reserve(&mut self) -> bool {
+        (self.producer.has_room(CALL_SLOTS) && !self.dropping && self.stalled == 0) || self.recover()
+    }
+
+    #[cold]
+    fn recover(&mut self) -> bool {
+        if !self.make_room(CALL_SLOTS) {
+            return false;
+        }
+        if std::mem::take(&mut self.dropping) {
+            self.push(Slot::Lost { ticks: clock::ticks(), events: self.channel.lost.get() });
+            self.channel.lost.set(0);
+        }
+        if self.stalled != 0 {
+            self.end_polls();
+            let ticks = clock::ticks();
+            let since = ticks.wrapping_sub(std::mem::take(&mut self.stalled));
+            self.push(Slot::Stalled { ticks, since });
+        }
+        true
+    }
+
+    #[cold]
+    fn make_room(&mut self, slots: u64) -> bool {
+        let used = self.producer.renew();
+        if self.dropping {
+            return self.producer.has_room(slots);
+        }
+        if 2 * (used + slots) > self.channel.capacity() {
+            self.recorder.wake.ring();
+        }
+        if !self.producer.has_room(slots) {
+            let start = clock::ticks();
+            self.recorder.progress.wait_until(PATIENCE, || {
+                self.producer.renew();
+                self.producer.has_room(slots) || !recorder::is_recording()
+            });
+            self.stalled += clock::ticks().saturating_sub(start);
+            self.dropping = !self.producer.has_room(slots);
+        }
+        recorder::report_failure();
+        !self.dropping
+    }
+
+    /// Returns whether the whole note got through.
+    pub fn note(&mut self, note: &Note) -> bool {
+        let bytes = note.to_bytes();
+        for (index, chunk) in bytes.chunks(24).enumerate() {
+            let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
+            let left = (bytes.len() - 24 * index) as u32;
+            self.push(Slot::Chunk { left, first: word(0), second: word(8), third: word(16) });
+        }
+        !self.dropping
+    }
+
+    /// Readies the ring for something that is not a failed poll.
+    #[inline(always)]
+    pub fn begin(&mut self) {
+        self.end_polls();
+        self.reserve();
+    }
+
+    /// Starts a call that is about to be made, and returns the time.
+    #[inline(always)]
+    pub fn enter(&mut self, site: u32, lock: usize) -> u64 {
+        self.begin();
+        let ticks = clock::ticks();
+        self.push(Slot::Enter { site, ticks, lock: lock as u64 });
+        ticks
+    }
+
+    #[inline(always)]
+    pub fn leave(&mut self, exit: Exit, ticks: u64, handle: u64) {
+        self.push(Slot::Leave { exit, ticks, handle });
+    }
+
+    #[inline(always)]
+    pub fn failed_poll(&mut self, site: u32, start: u64, end: u64) {
+        let channel = self.channel;
+        let goes_on = start.wrapping_sub(channel.polled_until.get()) < POLL_GAP
+            && end.wrapping_sub(self.polling_since) < POLL_RUN;
+        let mut counts = channel.polls.iter().take(channel.poll_sites.get() as usize);
+        match counts.find(|count| count.site.get() == site.into()) {
+            Some(count) if goes_on => {
+                count.count.add(1);
+                count.inside.add(end.saturating_sub(start));
+            }
+            _ => self.first_poll(site, start, end, goes_on),
+        }
+        channel.polled_until.set(end);
+    }
+
+    fn first_poll(&mut self, site: u32, start: u64, end: u64, goes_on: bool) {
+        let channel = self.channel;
+        if !goes_on || !(1..channel.polls.len() as u64).contains(&channel.poll_sites.get()) {
+            self.end_polls();
+            self.push(Slot::Polling { site, ticks: start });
+            self.polling_since = start;
+        }
+        if let Some(count) = channel.polls.get(channel.poll_sites.get() as usize) {
+            count.site.set(site.into());
+            count.count.set(1);
+            count.inside.set(end.saturating_sub(start));
+            channel.poll_sites.add(1);
+        }
+    }
+
+    /// Readies the ring for a poll, which is recorded only once it has returned.
+    #[inline(always)]
+    pub fn before_poll(&mut self) {
+        if self.dropping {
+            self.begin();
+        }
+    }
+
+    #[inline(always)]
+    pub fn end_polls(&mut self) {
+        if self.channel.poll_sites.get() != 0 {
+            self.write_polls();
+        }
+    }
+
+    fn write_polls(&mut self) {
+        let channel = self.channel;
+        channel.end_of_polls().for_each(|slot| self.push(slot));
+        channel.poll_sites.set(0);
+    }
+}

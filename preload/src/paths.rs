@@ -1,0 +1,204 @@
+//! Call paths, at the cost of a few comparisons.
+//!
+//! A path is unwound once. After that it is recognised by its stack pointer and by the words in the stack that held
+//! its return addresses. Those words are read only within the thread's own stack: on a fiber or a signal stack, a path
+//! is just the innermost frame.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+
+use ranktrace_schema::{Call, Frame, Note, Site, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::outbox::Outbox;
+use crate::{arch, elf, modules};
+
+/// Recursion makes new stack pointers without end, so the cache starts again at this size.
+const MAX_PATHS: usize = 16 << 10;
+/// The frames of MPI's bindings come on top of the path's own.
+const MAX_FRAMES: usize = Site::DEPTH + 12;
+/// What unwinding and describing a path may take of the stack.
+const STACK_NEEDED: usize = 8 << 10;
+const NONE: u32 = u32::MAX;
+
+/// Where a hook is in the stack.
+#[derive(Clone, Copy)]
+pub struct Anchor {
+    /// Frames from here up are the same whenever the same path is taken.
+    pub stack_pointer: usize,
+    /// The hook's return address, or 0 if it is not at hand.
+    pub caller: usize,
+}
+
+impl Anchor {
+    #[inline(always)]
+    pub fn here() -> Self {
+        Self { stack_pointer: arch::stack_pointer(), caller: 0 }
+    }
+}
+
+/// An address in the stack, and the return address that it holds.
+type ReturnSlot = [usize; 2];
+
+struct Path {
+    stack_pointer: usize,
+    caller: usize,
+    call: Call,
+    /// The next path in the same bucket.
+    next: u32,
+    /// Innermost first.
+    slots: Box<[ReturnSlot]>,
+}
+
+/// One thread's paths. Their indexes are its site ids.
+pub struct Paths {
+    stack: Range<usize>,
+    /// A power of two of them, and at least twice as many as paths.
+    buckets: Vec<u32>,
+    paths: Vec<Path>,
+    /// By load bias: the thread's id for the module, and whether it is plumbing.
+    modules: FxHashMap<usize, (u32, bool)>,
+    unloads: u32,
+}
+
+impl Paths {
+    pub fn new(stack: Range<usize>) -> Self {
+        Self { stack, buckets: vec![NONE; 16], paths: Vec::new(), modules: FxHashMap::default(), unloads: 0 }
+    }
+
+    #[inline(always)]
+    fn key(&self, anchor: Anchor) -> usize {
+        if self.stack.contains(&anchor.stack_pointer) { anchor.stack_pointer } else { 0 }
+    }
+
+    #[inline(always)]
+    fn bucket(&self, call: Call, stack_pointer: usize, caller: usize) -> usize {
+        let hash = (stack_pointer ^ caller.rotate_left(20) ^ call as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (hash >> 40) & (self.buckets.len() - 1)
+    }
+
+    /// The site, if the thread has been this way before.
+    #[inline(always)]
+    pub fn known(&self, call: Call, anchor: Anchor) -> Option<u32> {
+        if self.unloads != modules::unloads() {
+            return None;
+        }
+        let stack_pointer = self.key(anchor);
+        let mut index = *self.buckets.get(self.bucket(call, stack_pointer, anchor.caller))?;
+        loop {
+            let path = self.paths.get(index as usize)?;
+            // SAFETY: the slots lie in the thread's own stack, above this same stack pointer.
+            let unchanged =
+                |&[slot, address]: &ReturnSlot| unsafe { (slot as *const usize).read_volatile() } == address;
+            if (path.stack_pointer, path.caller, path.call) == (stack_pointer, anchor.caller, call)
+                && path.slots.iter().all(unchanged)
+            {
+                return Some(index);
+            }
+            index = path.next;
+        }
+    }
+
+    #[inline(always)]
+    pub fn site(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+        self.known(call, anchor).unwrap_or_else(|| self.learn(call, anchor, outbox))
+    }
+
+    #[cold]
+    fn learn(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+        if self.unloads != modules::unloads() || self.paths.len() >= MAX_PATHS {
+            // The run's counts go by ids that are about to be given out again.
+            outbox.end_polls();
+            *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
+        }
+        if !outbox.reserve() {
+            return NONE;
+        }
+        let stack_pointer = self.key(anchor);
+        let can_unwind = stack_pointer >= self.stack.start + STACK_NEEDED;
+        let mut slots = if can_unwind { unwind(stack_pointer..self.stack.end) } else { Vec::new() };
+        let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
+        let (mut frames, mut used) = (Vec::new(), 0);
+        for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
+            if frames.len() == Site::DEPTH {
+                break;
+            }
+            used += 1;
+            let Some(object) = elf::containing(address - 1) else {
+                frames.push(Frame { module: None, address: address as u64 });
+                continue;
+            };
+            let (module, plumbing) = self.module(&object, outbox);
+            if !(plumbing && (frames.is_empty() || object.is_ours())) {
+                frames.push(Frame { module: Some(module), address: address.wrapping_sub(object.bias) as u64 });
+            }
+        }
+        slots.truncate(used);
+        let id = self.paths.len() as u32;
+        if !outbox.note(&Note::Site(Site { id: SiteId(id), call, frames })) {
+            // Its modules may have been dropped too.
+            self.modules.clear();
+            return NONE;
+        }
+        self.paths.push(Path { stack_pointer, caller: anchor.caller, call, next: NONE, slots: slots.into() });
+        let relink_from = if 2 * self.paths.len() > self.buckets.len() {
+            self.buckets = vec![NONE; 2 * self.buckets.len()];
+            0
+        } else {
+            id as usize
+        };
+        for index in relink_from..self.paths.len() {
+            let Path { call, stack_pointer, caller, .. } = self.paths[index];
+            let bucket = self.bucket(call, stack_pointer, caller);
+            self.paths[index].next = std::mem::replace(&mut self.buckets[bucket], index as u32);
+        }
+        id
+    }
+
+    fn module(&mut self, object: &elf::Object, outbox: &mut Outbox) -> (u32, bool) {
+        let id = self.modules.len() as u32;
+        *self.modules.entry(object.bias).or_insert_with(|| {
+            outbox.note(&Note::Module(ranktrace_schema::Module { id, ..modules::describe(object) }));
+            (id, modules::is_plumbing(object))
+        })
+    }
+}
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(step: extern "C" fn(*mut c_void, &mut Walk) -> c_int, walk: &mut Walk) -> c_int;
+    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+}
+
+#[repr(C)]
+struct Walk {
+    low: usize,
+    high: usize,
+    count: usize,
+    slots: [ReturnSlot; MAX_FRAMES],
+}
+
+/// The return addresses in this part of the stack. Ends at a signal's frame.
+fn unwind(stack: Range<usize>) -> Vec<ReturnSlot> {
+    extern "C" fn step(context: *mut c_void, walk: &mut Walk) -> c_int {
+        const GO_ON: c_int = 0;
+        const STOP: c_int = 5;
+        // SAFETY: the context is the unwinder's.
+        let (address, slot) = unsafe { (_Unwind_GetIP(context), arch::return_slot(_Unwind_GetCFA(context))) };
+        if slot < walk.low && walk.count == 0 {
+            return GO_ON;
+        }
+        let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
+        // SAFETY: the slot is in the live part of this thread's stack.
+        if address == 0 || !inside || walk.count == MAX_FRAMES || unsafe { *(slot as *const usize) } != address {
+            return STOP;
+        }
+        walk.slots[walk.count] = [slot, address];
+        walk.count += 1;
+        GO_ON
+    }
+    let mut walk = Walk { low: stack.start, high: stack.end, count: 0, slots: [[0; 2]; MAX_FRAMES] };
+    // SAFETY: `step` is given the `Walk` that it expects.
+    unsafe { _Unwind_Backtrace(step, &mut walk) };
+    walk.slots[..walk.count].to_vec()
+}

@@ -1,0 +1,287 @@
+//! The life of a process's recording: dormant, starting, recording, over. A forked child is dormant again.
+//!
+//! It starts at the first MPI call or `pthread_create`, so a process that makes neither gets no thread and no file.
+
+use std::borrow::Cow;
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use crossbeam_queue::SegQueue;
+use once_cell::race::OnceBox;
+use ranktrace_schema::settings::{Clock, is_launcher};
+use ranktrace_schema::{State, World};
+
+use crate::channel::{Bell, Channel};
+use crate::clock::{self, Pair};
+use crate::warning::warn;
+use crate::{arch, arena, flusher, locks, mpi, pthread, settings, thread, warning};
+
+/// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const DORMANT: u8 = 0;
+const STARTING: u8 = 1;
+const RECORDING: u8 = 2;
+const OVER: u8 = 3;
+
+static LIFE: AtomicU8 = AtomicU8::new(DORMANT);
+/// Stored before `LIFE` becomes `RECORDING`, and never freed.
+static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
+
+pub struct Recorder {
+    pub key: libc::pthread_key_t,
+    pub clock: Clock,
+    pub origin: Pair,
+    pub wall_origin_ns: i64,
+    pid: u32,
+    /// The channels of threads that the flusher has not met yet.
+    pub new_channels: SegQueue<&'static Channel>,
+    /// Rung for the flusher.
+    pub wake: Bell,
+    /// Rung by the flusher, when it has made room in the rings or served a request.
+    pub progress: Bell,
+    pub world: OnceBox<World>,
+    pub registry: mpi::Registry,
+    /// What the header should say once all that is in the rings has been written.
+    state: Mutex<State>,
+    /// The number of such flushes asked for, and of those done: `u32::MAX` once the flusher has ended.
+    requested: AtomicU32,
+    pub served: AtomicU32,
+    /// The program's threads that are running or about to.
+    threads: AtomicUsize,
+    flusher: AtomicUsize,
+    /// Why recording ended early, until a thread with a standard error has said so.
+    failure: Mutex<Option<Cow<'static, str>>>,
+    failed: AtomicBool,
+}
+
+#[inline(always)]
+pub fn is_recording() -> bool {
+    LIFE.load(Ordering::Relaxed) == RECORDING
+}
+
+pub fn current() -> Option<&'static Recorder> {
+    // Acquire: pairs with the Release in `launch`.
+    // SAFETY: a recorder is never freed.
+    unsafe { RECORDER.load(Ordering::Acquire).as_ref() }
+}
+
+/// Does what must happen before the program changes its environment, and what must happen only once.
+pub fn prepare() {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, object: *mut c_void) -> c_int;
+    }
+    static PREPARED: AtomicBool = AtomicBool::new(false);
+    if !PREPARED.swap(true, Ordering::Relaxed) {
+        settings::get();
+        warning::original_stderr();
+        // Registered so early, and for no object, it runs after the program's handlers and all libraries' destructors.
+        // SAFETY: a preloaded library is never unloaded.
+        unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
+        // SAFETY: as above.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}
+
+/// Starts recording, unless that has been tried.
+#[inline(always)]
+pub fn start() {
+    if LIFE.load(Ordering::Relaxed) == DORMANT {
+        start_once();
+    }
+}
+
+#[cold]
+fn start_once() {
+    if LIFE.compare_exchange(DORMANT, STARTING, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+        let life = if thread::unobserved(launch) { RECORDING } else { OVER };
+        // The flusher may have failed already.
+        let _ = LIFE.compare_exchange(STARTING, life, Ordering::Relaxed, Ordering::Relaxed);
+    }
+}
+
+fn launch() -> bool {
+    let program = std::fs::read_link("/proc/thread-self/exe").unwrap_or_default();
+    if program.file_name().is_some_and(|name| is_launcher(&name.to_string_lossy())) {
+        return false;
+    }
+    prepare();
+    let settings = settings::get();
+    let clock = clock::choose(settings.clock);
+    if !settings::is_later_rank() {
+        settings.complaints.iter().for_each(|complaint| warn(complaint));
+        if settings.clock.is_some_and(|wanted| wanted != clock) {
+            warn("RANKTRACE_CLOCK=tsc is ignored, because the kernel does not use the TSC as its own clock");
+        }
+    }
+    let mut key = 0;
+    // SAFETY: `farewell` takes what `thread::adopt` stores.
+    if unsafe { libc::pthread_key_create(&mut key, Some(thread::farewell)) } != 0 {
+        warn("no thread-specific key is left; the program runs untraced");
+        return false;
+    }
+    let recorder = Box::leak(Box::new(Recorder {
+        key,
+        clock,
+        origin: Pair::now(),
+        wall_origin_ns: clock::wall_ns(),
+        pid: std::process::id(),
+        new_channels: SegQueue::new(),
+        wake: Bell::default(),
+        progress: Bell::default(),
+        world: OnceBox::new(),
+        registry: mpi::Registry::default(),
+        state: Mutex::new(State::Running),
+        requested: AtomicU32::new(0),
+        served: AtomicU32::new(0),
+        threads: AtomicUsize::new(0),
+        flusher: AtomicUsize::new(0),
+        failure: Mutex::new(None),
+        failed: AtomicBool::new(false),
+    }));
+    // Release: pairs with the Acquire in `current`.
+    RECORDER.store(recorder, Ordering::Release);
+    match pthread::spawn_unseen(run_flusher) {
+        Ok(flusher) => recorder.flusher.store(flusher as usize, Ordering::Relaxed),
+        Err(error) => {
+            RECORDER.store(null_mut(), Ordering::Relaxed);
+            warn(&format!("cannot start a thread ({error}); the program runs untraced"));
+            return false;
+        }
+    }
+    true
+}
+
+extern "C-unwind" fn run_flusher(_: *mut c_void) -> *mut c_void {
+    thread::ignore();
+    arch::mask_float_traps();
+    if let Some(recorder) = current() {
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| flusher::run(recorder))) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => fail(error),
+            Err(_) => fail("the flusher met an internal error"),
+        }
+        // Release: pairs with the Acquire in `Recorder::await_request`.
+        recorder.served.store(u32::MAX, Ordering::Release);
+        recorder.progress.ring();
+    }
+    null_mut()
+}
+
+/// Ends the recording. Safe anywhere, in the allocator too; the warning comes later.
+pub fn fail(reason: impl Into<Cow<'static, str>>) {
+    LIFE.store(OVER, Ordering::Relaxed);
+    if let Some(recorder) = current()
+        && !recorder.failed.swap(true, Ordering::Relaxed)
+    {
+        *recorder.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.into());
+    }
+}
+
+/// Gives the warning that is due, if one is. For the program's threads only.
+#[inline(always)]
+pub fn report_failure() {
+    if let Some(recorder) = current().filter(|recorder| recorder.failed.load(Ordering::Relaxed)) {
+        recorder.report_failure();
+    }
+}
+
+extern "C" fn at_exit(_: *mut c_void) {
+    // A child made by `vfork` or a raw `clone` runs no fork handler.
+    if let Some(recorder) = current().filter(|recorder| recorder.pid == std::process::id()) {
+        thread::keeping_errno(|| recorder.finish());
+    }
+}
+
+unsafe extern "C" fn in_child() {
+    // SAFETY: a child has one thread, and `fork` is not called from our allocator.
+    unsafe { arena::reset_after_fork() };
+    // A child of a rank may use its parent's MPI, but is no rank.
+    mpi::disown_if(current().is_some_and(|recorder| recorder.world.get().is_some()));
+    locks::forget_waiters();
+    thread::forget();
+    RECORDER.store(null_mut(), Ordering::Relaxed);
+    LIFE.store(DORMANT, Ordering::Relaxed);
+}
+
+impl Recorder {
+    #[cold]
+    fn report_failure(&self) {
+        let reason = self.failure.try_lock().ok().and_then(|mut failure| failure.take());
+        if let Some(reason) = reason {
+            thread::keeping_errno(|| warn(&format!("{reason}; recording has stopped, and the program runs on")));
+        }
+    }
+
+    pub fn expect_thread(&self) {
+        self.threads.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// An expected thread has ended, or never began. The last takes the flusher with it: the process ends only when
+    /// all threads have, and its `exit` must run on a thread that has the program's descriptors.
+    pub fn thread_gone(&self) {
+        if self.threads.fetch_sub(1, Ordering::AcqRel) == 1 && self.finish() {
+            pthread::join_unseen(self.flusher.swap(0, Ordering::Relaxed) as libc::pthread_t);
+        }
+    }
+
+    /// The state that the header should show, and the number of the request that this answers.
+    pub fn request(&self) -> (State, u32) {
+        // Acquire: pairs with the Release in `announce`, so the flusher sees the asker's events.
+        let requested = self.requested.load(Ordering::Acquire);
+        (*self.state.lock().unwrap_or_else(PoisonError::into_inner), requested)
+    }
+
+    /// Asks for all events so far to be written, and the header changed to `state`. Returns the request's number.
+    pub fn announce(&self, state: State) -> u32 {
+        *self.state.lock().unwrap_or_else(PoisonError::into_inner) = state;
+        // Release: pairs with the Acquire in `request`.
+        let request = self.requested.fetch_add(1, Ordering::Release) + 1;
+        self.wake.ring();
+        request
+    }
+
+    /// As [`Recorder::announce`], and waits for it.
+    pub fn flush(&self, state: State) {
+        self.await_request(self.announce(state), PATIENCE);
+    }
+
+    /// Returns whether it was served in time.
+    fn await_request(&self, request: u32, patience: Duration) -> bool {
+        // Acquire: pairs with the flusher's Release stores.
+        let served = self.progress.wait_until(patience, || self.served.load(Ordering::Acquire) >= request);
+        if !served {
+            fail(format!("writing to {} has stalled", settings::get().dir.display()));
+        }
+        report_failure();
+        served
+    }
+
+    /// Whether the flusher should write its last.
+    pub fn is_over(&self) -> bool {
+        // Acquire: pairs with the Release in `finish`.
+        LIFE.load(Ordering::Acquire) == OVER
+    }
+
+    fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Relaxed)
+    }
+
+    /// Ends the recording in good order. Returns whether the flusher has ended.
+    fn finish(&self) -> bool {
+        if !self.has_failed() {
+            let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            let unfinished = *state == State::Aborted || (*state == State::Running && self.world.get().is_some());
+            *state = if unfinished { State::Aborted } else { State::Exited };
+        }
+        // A flusher that has kept us waiting once does not get a second chance.
+        let patience = if self.has_failed() { PATIENCE / 10 } else { PATIENCE };
+        // Release: pairs with the Acquire in `is_over`.
+        LIFE.store(OVER, Ordering::Release);
+        self.wake.ring();
+        self.await_request(u32::MAX, patience)
+    }
+}

@@ -1,0 +1,62 @@
+//! The settings, read once: before the program can change its environment or its directory.
+
+use std::ffi::CStr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use once_cell::race::OnceBox;
+use ranktrace_schema::settings::{self as names, Clock, Expected, Memory, Size};
+
+pub struct Settings {
+    /// Absolute, unless the working directory is gone.
+    pub dir: PathBuf,
+    pub max_size: u64,
+    pub clock: Option<Clock>,
+    /// What is wrong with them. Only a process that records says so.
+    pub complaints: Vec<String>,
+}
+
+pub fn get() -> &'static Settings {
+    static SETTINGS: OnceBox<Settings> = OnceBox::new();
+    SETTINGS.get_or_init(|| Box::new(read()))
+}
+
+/// Read apart from the rest, without allocating, because the allocator asks for it.
+pub fn memory() -> Memory {
+    // SAFETY: the name ends in a NUL.
+    let value = unsafe { libc::getenv(c"RANKTRACE_MEMORY".as_ptr()) };
+    // SAFETY: `getenv` returns null or a C string.
+    let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) });
+    value.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(Memory::Normal)
+}
+
+fn read() -> Settings {
+    let mut complaints = Vec::new();
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with(names::PREFIX) && !names::ALL.contains(&&*name) {
+            complaints.push(format!("{name:?} is not a setting; the settings are {}", names::ALL.join(", ")));
+        }
+    }
+    parse::<Memory>(names::MEMORY, &mut complaints);
+    let Size(max_size) = parse(names::MAX_SIZE, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
+    let clock = parse(names::CLOCK, &mut complaints);
+    let dir = PathBuf::from(value(names::DIR).unwrap_or_else(|| names::DEFAULT_DIR.into()));
+    Settings { dir: std::path::absolute(&dir).unwrap_or(dir), max_size, clock, complaints }
+}
+
+/// An empty variable counts as unset.
+fn value(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parse<T: FromStr<Err = Expected>>(name: &str, complaints: &mut Vec<String>) -> Option<T> {
+    let text = value(name)?.to_string_lossy().into_owned();
+    text.parse().map_err(|expected| complaints.push(format!("{name}={text:?} is ignored: {expected}"))).ok()
+}
+
+/// Whether a launcher started this process as a rank other than 0. All ranks have the same settings, and one warning
+/// is enough for a job.
+pub fn is_later_rank() -> bool {
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"].into_iter().find_map(value).is_some_and(|rank| rank != "0")
+}

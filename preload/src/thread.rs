@@ -1,0 +1,246 @@
+//! What the library keeps for each thread, and the guard that lets only the outermost hook record.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use ranktrace_schema::slot::{Exit, Slot};
+
+use crate::channel::Channel;
+use crate::outbox::Outbox;
+use crate::paths::Paths;
+use crate::recorder::{self, Recorder};
+use crate::{arch, clock, locks, mpi};
+
+/// The thread word of a thread not met yet. Any other but `IGNORED` is the address of its [`Thread`].
+const UNSEEN: usize = 0;
+/// The thread word of the flusher, of MPI's own threads, and of one that is being set up or has ended.
+const IGNORED: usize = 1;
+
+pub struct Thread {
+    /// The stack pointer of the hook that the thread is in, or 0.
+    inside: Cell<usize>,
+    stack: Range<usize>,
+    errno: *mut c_int,
+    /// How often the key's destructor has run.
+    farewells: Cell<u8>,
+    pub tid: i32,
+    pub channel: &'static Channel,
+    /// Belongs to the outermost hook.
+    state: UnsafeCell<State>,
+}
+
+pub struct State {
+    pub outbox: Outbox,
+    pub paths: Paths,
+    pub mpi: mpi::Local,
+    /// The lock that the thread has marked as waited for, or 0.
+    pub awaited_lock: usize,
+    pub recorder: &'static Recorder,
+}
+
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: returns the thread's `errno`.
+    keeping(unsafe { libc::__errno_location() }, work)
+}
+
+#[inline(always)]
+fn keeping<T>(errno: *mut c_int, work: impl FnOnce() -> T) -> T {
+    // SAFETY: it is this thread's `errno`.
+    let saved = unsafe { errno.read() };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { errno.write(saved) };
+    result
+}
+
+/// This thread, if it is being recorded.
+#[inline(always)]
+pub fn current() -> Option<&'static Thread> {
+    match arch::thread_word() {
+        UNSEEN | IGNORED => None,
+        // SAFETY: the word is reset before the `Thread` is freed.
+        word => Some(unsafe { &*(word as *const Thread) }),
+    }
+}
+
+/// As [`current`], but takes on a thread whose creation was not seen.
+#[inline(always)]
+pub fn current_or_adopted() -> Option<&'static Thread> {
+    if arch::thread_word() == UNSEEN && recorder::is_recording() {
+        adopt_stranger();
+    }
+    current()
+}
+
+#[cold]
+fn adopt_stranger() {
+    if let Some(recorder) = recorder::current() {
+        recorder.expect_thread();
+        adopt(recorder, None);
+    }
+}
+
+pub fn ignore() {
+    arch::set_thread_word(IGNORED);
+}
+
+/// In the child of a `fork`: the thread's ring is its parent's. A hook that was under way finds itself displaced.
+pub fn forget() {
+    arch::set_thread_word(UNSEEN);
+}
+
+/// Runs `work` with this thread's hooks passing through, and keeps `errno`.
+pub fn unobserved<T>(work: impl FnOnce() -> T) -> T {
+    let word = arch::thread_word();
+    ignore();
+    let result = keeping_errno(work);
+    arch::set_thread_word(word);
+    result
+}
+
+/// The size of a stack, by a thread's attributes or else by default.
+pub fn stack_size(attributes: Option<&libc::pthread_attr_t>) -> usize {
+    let mut size = 0;
+    // SAFETY: zeros are attributes with nothing set, for which glibc gives its default.
+    unsafe { libc::pthread_attr_getstacksize(attributes.unwrap_or(&std::mem::zeroed()), &mut size) };
+    size
+}
+
+/// Not from `pthread_getattr_np`, which calls `malloc`.
+fn own_stack(tid: i32, size: Option<usize>) -> Range<usize> {
+    unsafe extern "C" {
+        static __libc_stack_end: usize;
+    }
+    // glibc puts a thread's descriptor at the top of its stack. A child forked by such a thread keeps that stack.
+    // SAFETY: has no preconditions.
+    let descriptor = unsafe { libc::pthread_self() } as usize;
+    let (top, size) = if tid == rustix::process::getpid().as_raw_pid() && descriptor < arch::stack_pointer() {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
+        // SAFETY: the dynamic linker sets it before any of our code runs.
+        (unsafe { __libc_stack_end }, limit.unwrap_or(u64::MAX).min(1 << 38) as usize)
+    } else {
+        (descriptor, size.unwrap_or_else(|| stack_size(None)))
+    };
+    top.saturating_sub(size)..top
+}
+
+/// Starts to record this thread, which `recorder` expects.
+pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
+    ignore();
+    keeping_errno(|| {
+        let Some(channel) = Channel::new() else {
+            recorder::fail("the process is out of memory");
+            return recorder.thread_gone();
+        };
+        let tid = rustix::thread::gettid().as_raw_pid();
+        let stack = own_stack(tid, stack_size);
+        let mut outbox = Outbox::new(channel, recorder);
+        outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks() });
+        recorder.new_channels.push(channel);
+        let state =
+            State { outbox, paths: Paths::new(stack.clone()), mpi: mpi::Local::default(), awaited_lock: 0, recorder };
+        // SAFETY: returns the thread's `errno`.
+        let errno = unsafe { libc::__errno_location() };
+        let (inside, farewells, state) = (Cell::new(0), Cell::new(0), UnsafeCell::new(state));
+        let thread = Box::into_raw(Box::new(Thread { inside, stack, errno, farewells, tid, channel, state }));
+        // SAFETY: the key is the recorder's, whose destructor is `farewell`.
+        unsafe { libc::pthread_setspecific(recorder.key, thread.cast()) };
+        arch::set_thread_word(thread as usize);
+    });
+}
+
+/// The destructor of the recorder's thread-specific key.
+pub unsafe extern "C" fn farewell(value: *mut c_void) {
+    /// glibc runs four rounds of destructors. The last is left to tools that insist on it, as the sanitizers do.
+    const ROUNDS: u8 = 3;
+    // A forked child's thread still holds its parent's value.
+    let Some(thread) = current().filter(|&thread| std::ptr::eq(thread, value.cast())) else { return };
+    // SAFETY: no hook is running, or ever will again, below a thread's destructors.
+    let recorder = unsafe { &*thread.state.get() }.recorder;
+    thread.farewells.set(thread.farewells.get() + 1);
+    if thread.farewells.get() < ROUNDS {
+        // Come back after the program's own destructors, which may call hooks.
+        // SAFETY: the key is the recorder's.
+        unsafe { libc::pthread_setspecific(recorder.key, value) };
+        return;
+    }
+    ignore();
+    // SAFETY: it came from `Box::into_raw`, and the thread word has just been reset.
+    let mut thread = unsafe { Box::from_raw(value.cast::<Thread>()) };
+    let outbox = &mut thread.state.get_mut().outbox;
+    outbox.begin();
+    outbox.push(Slot::ThreadEnd { ticks: clock::ticks() });
+    // Release: pairs with the flusher's Acquire load, so that it sees the last slot before it frees the ring.
+    thread.channel.closed.store(true, Ordering::Release);
+    drop(thread);
+    recorder.thread_gone();
+}
+
+/// The thread is leaving its hook without returning.
+pub fn unwound() {
+    if let Some(thread) = current().filter(|thread| thread.inside.get() != 0) {
+        Entered(thread).finish(|state| {
+            locks::stop_waiting(state);
+            state.outbox.leave(Exit::Unwound, clock::ticks(), 0);
+        });
+    }
+}
+
+impl Thread {
+    /// Whether the thread is outside all hooks.
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.inside.get() == 0
+    }
+
+    /// Claims the thread for a hook at this place in the stack. `None` in a nested hook, or once recording is over.
+    #[inline(always)]
+    pub fn enter(&'static self, stack_pointer: usize) -> Option<Entered> {
+        let outer = self.inside.get();
+        if outer != 0 {
+            // A nested hook is deeper in the stack. If this one is not, the program left the other by `longjmp`.
+            if stack_pointer < outer || !self.stack.contains(&outer) || !self.stack.contains(&stack_pointer) {
+                return None;
+            }
+            unwound();
+        }
+        if !recorder::is_recording() {
+            return None;
+        }
+        self.inside.set(stack_pointer);
+        // A signal handler must see the claim before the state changes.
+        compiler_fence(Ordering::SeqCst);
+        Some(Entered(self))
+    }
+}
+
+/// The right to record on this thread. It has no destructor, so it may be held across the real call.
+#[derive(Clone, Copy)]
+pub struct Entered(&'static Thread);
+
+impl Entered {
+    /// Does some of the hook's work, keeping `errno`. `None` after a panic, which ends the recording, and in a hook
+    /// that came back in another thread or process than it started in.
+    #[inline(always)]
+    pub fn with<T>(self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
+        if arch::thread_word() != &raw const *self.0 as usize {
+            return None;
+        }
+        // SAFETY: `inside` keeps all other hooks of this thread away from the state, and `work` cannot get at `self`.
+        let state = unsafe { &mut *self.0.state.get() };
+        let result = keeping(self.0.errno, || catch_unwind(AssertUnwindSafe(|| work(state))));
+        result.map_err(|_| recorder::fail("a hook met an internal error")).ok()
+    }
+
+    /// Does the last of the hook's work, and gives the thread back.
+    #[inline(always)]
+    pub fn finish(self, work: impl FnOnce(&mut State)) {
+        if self.with(work).is_some() {
+            compiler_fence(Ordering::SeqCst);
+            self.0.inside.set(0);
+        }
+    }
+}
