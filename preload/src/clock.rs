@@ -81,6 +81,8 @@ pub struct Scale {
     from: Pair,
     to: Pair,
     rate: u64,
+    /// Ticks after `from` that can be scaled in 64 bits.
+    quick_ticks: u64,
     /// Since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
     steady_rate: u64,
 }
@@ -92,13 +94,14 @@ fn scaled(ticks: u64, rate: u64) -> u64 {
 
 impl Scale {
     pub fn new(origin: Pair) -> Self {
-        Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0 }
+        Self { origin, from: origin, to: origin, rate: 0, quick_ticks: 0, steady_rate: 0 }
     }
 
     /// Moves on to the present, and returns it.
     pub fn advance(&mut self) -> Pair {
         (self.from, self.to) = (self.to, Pair::now());
         self.rate = self.from.rate_to(self.to);
+        self.quick_ticks = self.to.ticks.saturating_sub(self.from.ticks).min(u64::MAX / self.rate.max(1));
         // The wall clock may be set, but between settings it runs with the monotonic one.
         self.steady_rate =
             if SOURCE.load(Ordering::Relaxed) == CYCLES { self.origin.rate_to(self.to) } else { 1 << 32 };
@@ -108,6 +111,14 @@ impl Scale {
     /// Nanoseconds since the origin, and never beyond the present.
     #[inline(always)]
     pub fn ns(&self, ticks: u64) -> i64 {
+        match ticks.wrapping_sub(self.from.ticks) {
+            since if since < self.quick_ticks => self.from.ns - self.origin.ns + ((since * self.rate) >> 32) as i64,
+            _ => self.ns_of_outlier(ticks),
+        }
+    }
+
+    #[cold]
+    fn ns_of_outlier(&self, ticks: u64) -> i64 {
         let ns = match ticks.checked_sub(self.from.ticks) {
             Some(since) => self.from.ns.saturating_add_unsigned(scaled(since, self.rate)).min(self.to.ns),
             None => self.from.ns.saturating_sub_unsigned(scaled(self.from.ticks - ticks, self.steady_rate)),

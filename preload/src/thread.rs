@@ -231,7 +231,16 @@ impl Entered {
         }
         // SAFETY: `inside` keeps all other hooks of this thread away from the state, and `work` cannot get at `self`.
         let state = unsafe { &mut *self.0.state.get() };
-        let result = keeping(self.0.errno, || catch_unwind(AssertUnwindSafe(|| work(state))));
+        let result = keeping(
+            self.0.errno,
+            #[inline(always)]
+            || {
+                catch_unwind(AssertUnwindSafe(
+                    #[inline(always)]
+                    || work(state),
+                ))
+            },
+        );
         result.map_err(|_| recorder::fail("a hook met an internal error")).ok()
     }
 

@@ -222,23 +222,14 @@ macro_rules! bodies {
                 Self { time: header.time, icomm: header.icomm, rank: header.rank, thread: header.thread, body }
             }
 
+            /// The caller owes room for the record.
             #[inline(always)]
-            pub(crate) fn encode(&self, order: ByteOrder, out: &mut Vec<u8>) {
+            pub(crate) fn encode(&self, order: ByteOrder, out: &mut [u8]) {
                 let Self { time, icomm, rank, thread, .. } = *self;
-                let header = Header { time, icomm, rank, thread, kind: self.body.kind() };
+                Header { time, icomm, rank, thread, kind: self.body.kind() }.put(out, order);
                 match &self.body {
-                    Body::EndLog | Body::EndBlock => {
-                        let mut bytes = [0; Header::SIZE];
-                        header.put(&mut bytes, order);
-                        out.extend_from_slice(&bytes);
-                    }
-                    $(Body::$variant(fields) => {
-                        let start = out.len();
-                        out.extend_from_slice(&[0; $size]);
-                        let bytes = &mut out[start..start + $size];
-                        header.put(bytes, order);
-                        fields.put(&mut bytes[Header::SIZE..], order);
-                    })*
+                    Body::EndLog | Body::EndBlock => {}
+                    $(Body::$variant(fields) => fields.put(&mut out[Header::SIZE..$size], order),)*
                 }
             }
         }

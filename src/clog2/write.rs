@@ -28,22 +28,38 @@ impl Packer {
     /// Appends a record to `out`, after closing the block if it would not fit. An end marker closes the block.
     #[inline(always)]
     pub fn pack(&mut self, record: &Record, out: &mut Vec<u8>) {
-        if matches!(record.body, Body::EndLog | Body::EndBlock) {
-            return self.close(record, out);
+        let ends = matches!(record.body, Body::EndLog | Body::EndBlock);
+        if ends || !self.fits(record) {
+            self.close(&Record { body: if ends { record.body } else { Body::EndBlock }, ..*record }, out);
         }
-        if record.size() + Header::SIZE > self.left {
-            let Record { time, icomm, rank, thread, .. } = *record;
-            self.close(&Record { time, icomm, rank, thread, body: Body::EndBlock }, out);
+        if !ends {
+            let start = out.len();
+            out.resize(start + record.size(), 0);
+            self.pack_in_place(record, &mut out[start..]);
         }
+    }
+
+    /// The quick case of [`Packer::pack`]: writes the record at the start of `out`, and returns its size. Does nothing
+    /// for an end marker, or if the block or `out` is too full.
+    #[inline(always)]
+    pub fn pack_in_place(&mut self, record: &Record, out: &mut [u8]) -> Option<usize> {
+        let is_plain = !matches!(record.body, Body::EndLog | Body::EndBlock) && self.fits(record);
+        let out = out.get_mut(..record.size()).filter(|_| is_plain)?;
+        self.left -= out.len();
         record.encode(self.order, out);
-        self.left -= record.size();
+        Some(out.len())
+    }
+
+    #[inline(always)]
+    fn fits(&self, record: &Record) -> bool {
+        record.size() + Header::SIZE <= self.left
     }
 
     #[cold]
     fn close(&mut self, marker: &Record, out: &mut Vec<u8>) {
-        let end = out.len() + self.left;
-        marker.encode(self.order, out);
-        out.resize(end, 0);
+        let start = out.len();
+        out.resize(start + self.left, 0);
+        marker.encode(self.order, &mut out[start..]);
         self.left = self.block_size;
     }
 }

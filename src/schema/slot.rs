@@ -124,14 +124,20 @@ macro_rules! slots {
                 }
             }
 
-            #[inline(always)]
             pub fn from_words(words: Words) -> Option<Self> {
+                Self::visit(words, |slot| slot)
+            }
+
+            /// Decodes a slot for `visitor`. Inlined, the visitor is compiled once for each kind of slot, so the kind
+            /// is tested only once.
+            #[inline(always)]
+            pub fn visit<T>(words: Words, visitor: impl FnOnce(Self) -> T) -> Option<T> {
                 let mut cursor = Cursor(8);
                 match words[0] as u8 {
-                    $($tag => Some(Self::$variant { $($field: {
+                    $($tag => Some(visitor(Self::$variant { $($field: {
                         let (word, shift) = cursor.take(<$type as Bits>::BITS);
                         Bits::from_bits(words[word] >> shift)?
-                    }),* }),)*
+                    }),* })),)*
                     _ => None,
                 }
             }
@@ -169,6 +175,19 @@ slots! {
 }
 
 impl Slot {
+    /// Whether the words are an `Op`, without decoding them.
+    #[inline(always)]
+    pub fn is_op(words: &Words) -> bool {
+        words[0] as u8
+            == Self::Op { operation: Operation::Send, object: 0, peer: 0, tag: 0, bytes: 0 }.to_words()[0] as u8
+    }
+
+    /// Whether the words are the `Leave` of a call that failed, without decoding them.
+    #[inline(always)]
+    pub fn is_failure(words: &Words) -> bool {
+        words[0] == Self::Leave { exit: Exit::Failed, ticks: 0, handle: 0 }.to_words()[0]
+    }
+
     /// When it happened, if it has a time of its own.
     #[inline(always)]
     pub fn ticks(&self) -> Option<u64> {

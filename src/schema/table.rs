@@ -289,7 +289,7 @@ macro_rules! define {
             pub const ALL: &[Self] = &[$($(Self::$name,)+)*];
         }
 
-        pub(crate) static SPECS: [Spec; Call::ALL.len()] = {
+        pub(crate) const SPECS: &[Spec; Call::ALL.len()] = &{
             let mut specs = [const { Spec::new("", Group::Setup, Shape::Timed, &[]) }; Call::ALL.len()];
             $(
                 let shape = Shape::$shape $(($detail))?;

@@ -28,8 +28,9 @@ pub struct TraceFile {
     direct: Option<File>,
     rank: i32,
     packer: Packer,
-    /// The file's bytes from `base` on. So large a buffer starts on a page, and so does `base`.
+    /// The first `used` are the file's bytes from `base` on. So large a buffer starts on a page, and so does `base`.
     buffer: Vec<u8>,
+    used: usize,
     base: u64,
     /// Up to here the file has all that is in the buffer.
     synced: u64,
@@ -69,7 +70,8 @@ impl TraceFile {
         let base = TIMELINE_START / PAGE as u64 * PAGE as u64;
         let mut buffer = Vec::new();
         buffer.try_reserve_exact(PIECE + PIECE / 4)?;
-        buffer.resize((TIMELINE_START - base) as usize, 0);
+        let used = (TIMELINE_START - base) as usize;
+        buffer.resize(used, 0);
         let packer = Packer::new(&header.preamble()).map_err(io::Error::other)?;
         let mut file = Self {
             path,
@@ -78,6 +80,7 @@ impl TraceFile {
             rank: 0,
             packer,
             buffer,
+            used,
             base,
             synced: TIMELINE_START,
             high_water: 0,
@@ -104,7 +107,7 @@ impl TraceFile {
                 self.file.write_all_at(&self.rank.to_be_bytes(), offset + RANK_OFFSET)?;
                 offset = reader.offset();
             }
-            self.file.read_exact_at(&mut self.buffer, self.base)?;
+            self.file.read_exact_at(&mut self.buffer[..self.used], self.base)?;
         }
         // NFS has no rename that refuses to replace. Where there are no links either, the file keeps its name.
         let rename = |path: &PathBuf| match rustix::fs::renameat_with(
@@ -127,11 +130,34 @@ impl TraceFile {
 
     #[inline(always)]
     pub fn append(&mut self, time: f64, thread: u32, body: Body) {
-        self.packer.pack(&Record { time, icomm: 0, rank: self.rank, thread: thread as i32, body }, &mut self.buffer);
+        let rank = self.rank;
+        let record = || Record { time, icomm: 0, rank, thread: thread as i32, body };
+        match self.buffer.get_mut(self.used..).and_then(
+            #[inline(always)]
+            |out| self.packer.pack_in_place(&record(), out),
+        ) {
+            Some(size) => self.used += size,
+            None => self.append_slowly(&record()),
+        }
+    }
+
+    /// At the end of a block, and while the buffer is growing.
+    #[cold]
+    fn append_slowly(&mut self, record: &Record) {
+        let mut bytes = Vec::new();
+        self.packer.pack(record, &mut bytes);
+        self.zero_until(self.used + bytes.len());
+        self.buffer[self.used..][..bytes.len()].copy_from_slice(&bytes);
+        self.used += bytes.len();
+    }
+
+    fn zero_until(&mut self, end: usize) {
+        self.buffer.resize(self.buffer.len().max(end.next_multiple_of(4 * PAGE)), 0);
+        self.buffer[self.used..end].fill(0);
     }
 
     fn end(&self) -> u64 {
-        self.base + self.buffer.len() as u64
+        self.base + self.used as u64
     }
 
     pub fn timeline_bytes(&self) -> u64 {
@@ -154,15 +180,14 @@ impl TraceFile {
     }
 
     pub fn write_if_full(&mut self) -> io::Result<()> {
-        if self.buffer.len() < PIECE {
+        if self.used < PIECE {
             return Ok(());
         }
         self.lengthen()?;
         // The last page is written with zeros after its last record, and again with the next piece.
-        let length = self.buffer.len();
-        self.buffer.resize(length.next_multiple_of(PAGE), 0);
-        self.direct.take_if(|direct| direct.write_all_at(&self.buffer, self.base).is_err());
-        self.buffer.truncate(length);
+        let length = self.used.next_multiple_of(PAGE);
+        self.zero_until(length);
+        self.direct.take_if(|direct| direct.write_all_at(&self.buffer[..length], self.base).is_err());
         if self.direct.is_some() {
             self.synced = self.end();
         }
@@ -174,25 +199,24 @@ impl TraceFile {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark(self.packer, self.buffer.len())
+        Mark(self.packer, self.used)
     }
 
     /// Writes all, but lets the next records replace those appended since the mark.
     pub fn write_all_and_rewind(&mut self, Mark(packer, length): Mark) -> io::Result<()> {
         self.lengthen()?;
         self.high_water = self.high_water.max(self.end());
-        self.buffer.resize((self.high_water - self.base) as usize, 0);
-        if let Err(error) = self.file.write_all_at(&self.buffer[(self.synced - self.base) as usize..], self.synced) {
+        let news = (self.synced - self.base) as usize..(self.high_water - self.base) as usize;
+        self.zero_until(news.end);
+        if let Err(error) = self.file.write_all_at(&self.buffer[news], self.synced) {
             // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
             let _ = self.file.write_all_at(&[0; 24], self.synced);
             return Err(error);
         }
-        self.packer = packer;
-        self.buffer.truncate(length);
-        self.synced = self.end();
         let whole_pages = length / PAGE * PAGE;
-        self.buffer.drain(..whole_pages);
-        self.base += whole_pages as u64;
+        self.buffer.copy_within(whole_pages..length, 0);
+        (self.packer, self.used, self.base) = (packer, length - whole_pages, self.base + whole_pages as u64);
+        self.synced = self.end();
         Ok(())
     }
 }

@@ -70,8 +70,8 @@ pub struct Lane {
     open: Option<Open>,
     /// What the open call's own operations have begun.
     own: Pending,
-    /// The operations of an open call that makes a persistent request.
-    template: Vec<Op>,
+    /// The operation of an open call that makes a persistent request.
+    template: Option<Op>,
     /// The persistent requests that the open call has started.
     started: Vec<(u64, Pending)>,
     /// A note that is coming in, and how many of its bytes are still to come.
@@ -89,7 +89,7 @@ impl Lane {
             aliases: Aliases::default(),
             open: None,
             own: Pending::default(),
-            template: Vec::new(),
+            template: None,
             started: Vec::new(),
             note: (Vec::new(), 0),
         }
@@ -112,11 +112,16 @@ impl Lane {
     }
 
     /// Takes a turn's slots, up to the first with a time after `bound`.
+    #[inline(never)]
     pub fn digest(&mut self, ledger: &mut Ledger, bound: u64, present: u64) {
         for _ in 0..TURN {
             let Some(words) = self.consumer.peek(0) else { break };
-            if let Some(slot) = Slot::from_words(words)
-                && !self.take(slot, ledger, |ticks| ticks <= bound || ticks > present)
+            let is_due = |ticks| ticks <= bound || ticks > present;
+            if Slot::visit(
+                words,
+                #[inline(always)]
+                |slot| self.take(slot, ledger, is_due),
+            ) == Some(false)
             {
                 break;
             }
@@ -250,13 +255,13 @@ impl Lane {
     /// Whether the ring shows already that the open call fails, so that its operations need not be written.
     #[inline(always)]
     fn is_doomed(&self) -> bool {
-        let mut ahead = 1;
-        loop {
-            match self.consumer.peek(ahead).and_then(Slot::from_words) {
-                Some(Slot::Op { .. }) => ahead += 1,
-                next => return matches!(next, Some(Slot::Leave { exit: Exit::Failed, .. })),
-            }
-        }
+        (1..)
+            .map_while(
+                #[inline(always)]
+                |ahead| self.consumer.peek(ahead),
+            )
+            .find(|words| !Slot::is_op(words))
+            .is_some_and(|words| Slot::is_failure(&words))
     }
 
     #[inline(always)]
@@ -266,24 +271,41 @@ impl Lane {
         let Some(object) = ledger.requests.object(object) else {
             return self.note(ledger, Note::Gap(Gap::Lost { events: 1 }));
         };
-        let op = Op { operation, peer: object.world_rank(peer), object, tag, bytes };
+        let op = Op { operation, object: object.id, peer: object.world_rank(peer), tag, bytes };
         if open.call.spec().persistent {
-            return self.template.push(op);
+            self.template = Some(op);
+            return;
         }
-        Self::begin(op, open.site, &mut self.own, &mut ledger.requests, |event| {
-            ledger.trace.event(self.thread, self.now, event)
-        });
+        let comm = (op.peer == Peer::ANY).then(
+            #[inline(always)]
+            || object.clone(),
+        );
+        Self::begin(
+            op,
+            comm,
+            open.site,
+            &mut self.own,
+            &mut ledger.requests,
+            #[inline(always)]
+            |event| ledger.trace.event(self.thread, self.now, event),
+        );
     }
 
     #[inline(always)]
-    fn begin(op: Op, site: SiteId, pending: &mut Pending, requests: &mut Requests, mut emit: impl FnMut(&Event)) {
-        let Op { operation, object: known, peer, tag, bytes } = op;
-        let object = known.id;
+    fn begin(
+        op: Op,
+        comm: Option<Rc<Known>>,
+        site: SiteId,
+        pending: &mut Pending,
+        requests: &mut Requests,
+        mut emit: impl FnMut(&Event),
+    ) {
+        let Op { operation, object, peer, tag, bytes } = op;
         match operation {
             Operation::Post => {
                 let posting = requests.next_posting();
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
-                pending.posted = Some(Posted { posting, comm: known, from: peer, tag });
+                pending.posted = Some(Posted { posting, comm, from: peer, tag });
                 return;
             }
             Operation::Probe => return emit(&Event::Probe { comm: object, from: peer, tag }),
@@ -302,11 +324,10 @@ impl Lane {
     fn start(&mut self, ledger: &mut Ledger, old: u64, new: u64) {
         let Some((open, template)) = self.open.zip(ledger.requests.template(old, new)) else { return };
         let mut pending = Pending::default();
-        for op in template.iter().cloned() {
-            Self::begin(op, open.site, &mut pending, &mut ledger.requests, |event| {
-                ledger.trace.event(self.thread, self.now, event)
-            });
-        }
+        let comm = (template.op.peer == Peer::ANY).then(|| template.object.clone());
+        Self::begin(template.op, comm, open.site, &mut pending, &mut ledger.requests, |event| {
+            ledger.trace.event(self.thread, self.now, event)
+        });
         self.started.push((new, pending));
     }
 
@@ -329,7 +350,11 @@ impl Lane {
         if let Some(Pending { posted, sent, others, mut request, .. }) = pending {
             if let Some(Posted { posting, comm, from, tag: posted_tag }) = posted {
                 // The status of a combined request may be its send's, so it is asked only about wildcards.
-                let from = if from == Peer::ANY { Known::world_rank(&comm, source) } else { from };
+                let from = comm.map_or(
+                    from,
+                    #[inline(always)]
+                    |comm| comm.world_rank(source),
+                );
                 let tag = if posted_tag == ranktrace_schema::ANY_TAG { tag } else { posted_tag };
                 match completion {
                     Completion::Done => self.emit(ledger, Event::Receive { posting, from, tag, bytes }),
@@ -358,11 +383,10 @@ impl Lane {
         let Some(open) = self.open.take() else { return };
         let mut request = None;
         if handle != 0 && open.call.spec().persistent {
-            ledger.requests.define_template(handle, Rc::from(std::mem::take(&mut self.template)));
+            self.template.take().inspect(|&op| ledger.requests.define_template(handle, op));
         } else if handle != 0 {
             request = ledger.requests.begin(handle, std::mem::take(&mut self.own), self.now);
-        } else if open.awaits_lock || self.own.posted.is_some() || !self.started.is_empty() || !self.template.is_empty()
-        {
+        } else if open.awaits_lock || self.own.posted.is_some() || !self.started.is_empty() || self.template.is_some() {
             request = self.settle(ledger, outcome);
         }
         (self.own.sent, self.own.others) = (None, 0);
@@ -377,7 +401,7 @@ impl Lane {
     /// Deals with what few calls leave behind. Returns the first request that the call has started.
     #[inline(never)]
     fn settle(&mut self, ledger: &mut Ledger, outcome: Outcome) -> Option<ranktrace_schema::RequestId> {
-        self.template.clear();
+        self.template = None;
         if let Some((_, site)) = ledger.lock_waits.remove(&self.thread).and_then(|wait| wait.longest) {
             self.emit(ledger, Event::Held { site });
         }

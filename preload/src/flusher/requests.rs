@@ -10,6 +10,8 @@ use ranktrace_schema::slot::Operation;
 use ranktrace_schema::{Members, Object, ObjectId, Peer, PostingId, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 
+const RECENT: usize = 8;
+
 /// A communicator, window or file. Requests keep it alive after it is freed.
 pub struct Known {
     pub id: ObjectId,
@@ -28,18 +30,25 @@ impl Known {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Op {
     pub operation: Operation,
-    pub object: Rc<Known>,
+    pub object: ObjectId,
     pub peer: Peer,
     pub tag: i32,
     pub bytes: u64,
 }
 
+/// A persistent request.
+pub struct Template {
+    pub op: Op,
+    pub object: Rc<Known>,
+}
+
 pub struct Posted {
     pub posting: PostingId,
-    pub comm: Rc<Known>,
+    /// Kept only if `from` is a wildcard.
+    pub comm: Option<Rc<Known>>,
     pub from: Peer,
     pub tag: i32,
 }
@@ -70,11 +79,15 @@ impl Default for Pending {
 #[derive(Default)]
 pub struct Requests {
     objects: FxHashMap<u32, Rc<Known>>,
-    /// Oldest first. Empty lists stay for a while, since handles come back.
+    /// The one used last.
+    favourite: Option<Rc<Known>>,
+    /// The newest requests, oldest first: most are completed soon, and never need be hashed.
+    recent: Vec<(u64, Pending)>,
+    /// The others, oldest first. Empty lists stay for a while, since handles come back.
     pending: FxHashMap<u64, Vec<Pending>>,
     /// The size of `pending` at which its empty lists are dropped.
     prune_at: usize,
-    templates: FxHashMap<u64, Rc<[Op]>>,
+    templates: FxHashMap<u64, Rc<Template>>,
     last_posting: u32,
     last_request: u32,
 }
@@ -89,8 +102,19 @@ impl Requests {
     }
 
     #[inline(always)]
-    pub fn object(&self, id: u32) -> Option<Rc<Known>> {
-        self.objects.get(&id).cloned()
+    pub fn object(&mut self, id: u32) -> Option<&Rc<Known>> {
+        if self.favourite.as_ref().is_none_or(
+            #[inline(always)]
+            |object| object.id.0 != id,
+        ) {
+            self.choose_favourite(id);
+        }
+        self.favourite.as_ref()
+    }
+
+    #[inline(never)]
+    fn choose_favourite(&mut self, id: u32) {
+        self.favourite = self.objects.get(&id).cloned();
     }
 
     /// Returns whether readers may forget the object now.
@@ -121,43 +145,67 @@ impl Requests {
 
     #[inline(always)]
     pub fn put(&mut self, handle: u64, pending: Pending) {
+        if self.recent.len() == RECENT {
+            self.spill();
+        }
+        self.recent.push((handle, pending));
+    }
+
+    #[inline(never)]
+    fn spill(&mut self) {
         if self.pending.len() >= self.prune_at {
             self.pending.retain(|_, requests| !requests.is_empty());
             self.prune_at = 2 * self.pending.len() + 1024;
         }
-        self.pending.entry(handle).or_default().push(pending);
+        self.recent.drain(..).for_each(|(handle, pending)| self.pending.entry(handle).or_default().push(pending));
     }
 
     /// The request that a call which began at `entered` means by this handle: the latest one from before then. If a
     /// completion went unseen, its request thus stays behind and spoils no later one.
     #[inline(always)]
     pub fn take(&mut self, handle: u64, entered: i64) -> Option<Pending> {
-        let requests = self.pending.get_mut(&handle)?;
-        match requests.iter().rposition(|request| request.since <= entered) {
-            Some(index) if index + 1 < requests.len() => Some(requests.remove(index)),
-            Some(_) => requests.pop(),
-            None => (!requests.is_empty()).then(|| requests.remove(0)),
+        match self.recent.last() {
+            Some((last, request)) if *last == handle && request.since <= entered => {
+                self.recent.pop().map(|last| last.1)
+            }
+            _ => self.search(handle, entered),
         }
     }
 
-    pub fn define_template(&mut self, handle: u64, ops: Rc<[Op]>) {
-        ops.first().inspect(|op| op.object.templates.update(|count| count + 1));
-        self.templates.insert(handle, ops);
+    #[inline(never)]
+    fn search(&mut self, handle: u64, entered: i64) -> Option<Pending> {
+        if let Some(index) =
+            self.recent.iter().rposition(|(recent, request)| *recent == handle && request.since <= entered)
+        {
+            return Some(self.recent.remove(index).1);
+        }
+        if self.recent.iter().any(|(recent, _)| *recent == handle) {
+            self.spill();
+        }
+        let requests = self.pending.get_mut(&handle).filter(|requests| !requests.is_empty())?;
+        // Two cores' clocks may differ by enough that none seems to be from before.
+        Some(requests.remove(requests.iter().rposition(|request| request.since <= entered).unwrap_or(0)))
     }
 
-    /// The operations of a persistent request, whose handle has gone from `old` to `new`.
-    pub fn template(&mut self, old: u64, new: u64) -> Option<Rc<[Op]>> {
+    pub fn define_template(&mut self, handle: u64, op: Op) {
+        if let Some(object) = self.object(op.object.0).cloned() {
+            object.templates.update(|count| count + 1);
+            self.templates.insert(handle, Rc::new(Template { op, object }));
+        }
+    }
+
+    /// The persistent request whose handle has gone from `old` to `new`.
+    pub fn template(&mut self, old: u64, new: u64) -> Option<Rc<Template>> {
         if old != new {
-            let ops = self.templates.remove(&old)?;
-            self.templates.insert(new, ops);
+            let template = self.templates.remove(&old)?;
+            self.templates.insert(new, template);
         }
         self.templates.get(&new).cloned()
     }
 
     /// Returns the object that readers may forget now, if any.
     pub fn free_template(&mut self, handle: u64) -> Option<ObjectId> {
-        let ops = self.templates.remove(&handle)?;
-        let object = &ops.first()?.object;
+        let object = &self.templates.remove(&handle)?.object;
         object.templates.update(|count| count - 1);
         (object.freed.get() && object.templates.get() == 0).then_some(object.id)
     }

@@ -19,10 +19,11 @@ pub struct Invocation {
 
 impl Invocation {
     /// # Safety
-    /// `arguments` are those of a call to this function of this library, which outlasts the invocation.
+    /// `spec` is the call's, and `arguments` are those of a call to this function of
+    /// this library, which outlasts the invocation.
     #[inline(always)]
-    pub unsafe fn new(call: Call, arguments: Arguments, library: &'static Library) -> Self {
-        Self { call, spec: call.spec(), library, arguments }
+    pub unsafe fn new(call: Call, spec: &'static Spec, arguments: Arguments, library: &'static Library) -> Self {
+        Self { call, spec, library, arguments }
     }
 
     #[inline(always)]

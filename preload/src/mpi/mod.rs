@@ -12,7 +12,7 @@ mod retract;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_schema::call::{Role, Shape};
+use ranktrace_schema::call::{Role, Shape, Spec};
 use ranktrace_schema::slot::{Exit, Slot};
 use ranktrace_schema::{Call, State as Stage, with_call_table};
 
@@ -41,8 +41,8 @@ macro_rules! hooks {
 
 with_call_table!(hooks);
 
-/// `MPI_ERR_OTHER` or a near neighbour, in every ABI.
-const NO_SUCH_FUNCTION: c_int = 16;
+/// For a function that no library defines: `MPI_ERR_OTHER` or a near neighbour, in every ABI.
+const MISSING: Verdict = Verdict { status: 16, pass_to: 0 };
 
 static DISOWNED: AtomicBool = AtomicBool::new(false);
 
@@ -63,13 +63,45 @@ pub struct Local {
 /// # Safety
 /// Only for `arch::entry`: `index` names a trampoline, and `arguments` are those of a call to it.
 pub unsafe extern "C-unwind" fn dispatch(arguments: Arguments, index: u32) -> Verdict {
-    let Some((call, real)) = Call::from_id(index / 2).zip(library::real(index)) else {
-        return Verdict { status: NO_SUCH_FUNCTION, pass_to: 0 };
-    };
+    // SAFETY: as the caller promises.
+    unsafe { HOOKS.get(index as usize / 2).map_or(MISSING, |hook| hook(arguments, index)) }
+}
+
+type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
+
+/// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
+/// its instructions. The rest share one that reads the row.
+static HOOKS: [Hook; Call::ALL.len()] = {
+    unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
+        // SAFETY: as for `dispatch`.
+        Call::from_id(index / 2)
+            .map_or(MISSING, |call| unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) })
+    }
+    unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
+        // SAFETY: as for `dispatch`.
+        unsafe { hook::<CALL>(const { Call::ALL[CALL] }, const { Call::ALL[CALL].spec() }, arguments, index) }
+    }
+    let mut hooks = [general as Hook; Call::ALL.len()];
+    macro_rules! specialise {
+        ($($name:ident)*) => { $(hooks[Call::$name as usize] = special::<{ Call::$name as usize }>;)* };
+    }
+    specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
+    specialise!(MPI_Wait MPI_Waitall MPI_Waitany MPI_Test MPI_Testall MPI_Testany MPI_Testsome);
+    specialise!(MPI_Barrier MPI_Bcast MPI_Allreduce);
+    hooks
+};
+
+/// Each `COPY` has closures of its own types, without which they would not be inlined through `catch_unwind`.
+///
+/// # Safety
+/// As for [`dispatch`].
+#[inline(always)]
+unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
+    let Some(real) = library::real(index) else { return MISSING };
     let pass = Verdict { status: 0, pass_to: real };
     let Some(library) = library::bound().filter(|_| !DISOWNED.load(Ordering::Relaxed)) else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
-    let invocation = unsafe { Invocation::new(call, arguments, library) };
+    let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
     let slot = arguments.return_slot();
     // SAFETY: the slot holds our return address.
     let anchor = Anchor { stack_pointer: slot as usize, caller: unsafe { *slot } };
@@ -83,7 +115,7 @@ pub unsafe extern "C-unwind" fn dispatch(arguments: Arguments, index: u32) -> Ve
         |state| before(invocation, anchor, state),
     );
     // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
-    let status = unsafe { arguments.forward(real, call.spec().roles.len()) };
+    let status = unsafe { arguments.forward(real, spec.roles.len()) };
     if let Some(progress) = progress {
         entered.finish(
             #[inline(always)]
