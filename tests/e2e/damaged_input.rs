@@ -107,19 +107,20 @@ fn a_file_damaged_in_the_middle_gets_a_message_with_the_offset() {
 }
 
 #[test]
-fn stray_files_in_the_directory_do_not_change_the_report() {
+fn a_stray_file_in_the_directory_is_named_and_does_not_change_the_report() {
     let trace = good_trace();
-    let stray = |name| trace.scratch.path("ranktrace.out").join(name);
-    fs::write(stray("notes.txt"), "hello").unwrap();
-    fs::create_dir(stray("old")).unwrap();
-    let quiet = trace.scratch.ranktrace(&["report", "ranktrace.out", "--json"]).success();
-    assert_eq!(quiet.stderr, "");
-
-    fs::write(stray("foreign.clog2"), "%PDF-1.7\n".repeat(1000)).unwrap();
-    let warned = trace.scratch.ranktrace(&["report", "ranktrace.out", "--json"]).success();
-    assert_one_message(&warned, "foreign.clog2", &["not a clog2"]);
-    for output in [quiet, warned] {
+    let strays = [
+        ("notes.txt", "hello", "not a clog2"),
+        ("foreign.clog2", "%PDF-1.7", "not a clog2"),
+        ("new.clog2", "", "empty"),
+    ];
+    for (name, text, cause) in strays {
+        let stray = trace.scratch.path("ranktrace.out").join(name);
+        fs::write(&stray, text).unwrap();
+        let output = trace.scratch.ranktrace(&["report", "ranktrace.out", "--json"]).success();
+        assert_one_message(&output, name, &[cause]);
         let report: Value = serde_json::from_str(&output.stdout).unwrap();
         assert_eq!((&report["calls"], &report["messages"]), (&trace.report["calls"], &trace.report["messages"]));
+        fs::remove_file(stray).unwrap();
     }
 }

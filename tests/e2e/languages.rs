@@ -1,6 +1,7 @@
 //! One library traces the same program in every language and binding, on every MPI, however that MPI is loaded.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use ranktrace_schema::call::Call;
@@ -69,13 +70,13 @@ on_each_mpi! {
         assert_eq!(exceptions, [""; 0], "these go untraced from Fortran: list them here and in docs/testing.md");
     }
 
-    fn mpi4py_4_is_traced_although_it_probes_for_newer_calls(mpi) {
-        let library = match mpi {
-            Mpi::OpenMpi => "libmpi.so.40".into(),
-            Mpi::Mpich => "libmpich.so.12".into(),
-            Mpi::Abi => venv("lib/libmpi_abi.so.1"),
-        };
-        ring::assert_traced(python(mpi, &venv("bin/python")).env("MPI4PY_LIBMPI", library).trace(), 2);
+    fn mpi4py_4_is_traced_although_it_probes_for_newer_calls(mpi in OpenMpi, Mpich) {
+        // The wheel asks for MPICH by its upstream name, which Debian does not use.
+        let links = Scratch::new();
+        symlink("/usr/lib/x86_64-linux-gnu/libmpich.so.12", links.path("libmpi.so.12")).unwrap();
+        let library = if mpi == Mpi::OpenMpi { "libmpi.so.40" } else { "libmpi.so.12" };
+        let job = python(mpi, &venv("bin/python")).env("MPI4PY_LIBMPI", library).env("LD_LIBRARY_PATH", links.path(""));
+        ring::assert_traced(job.trace(), 2);
     }
 
     fn the_distributions_mpi4py_is_traced(mpi in OpenMpi) {
@@ -105,4 +106,11 @@ fn a_program_without_mpi_finds_no_mpi_function_by_weak_symbol() {
     let traced = scratch.run(&mut job.preloaded(&scratch)).success();
     assert_eq!(traced.stdout, job.untraced().stdout);
     assert!(traced.stdout.contains("MPI_Barrier: weak 0"));
+}
+
+/// The wheel has no build for the standard ABI, so this is MPICH 5 with MPICH's own.
+#[test]
+fn mpi4py_4_is_traced_on_mpich_5() {
+    let job = python(Mpi::Abi, &venv("bin/python")).env("MPI4PY_LIBMPI", venv("lib/libmpi.so.12"));
+    ring::assert_traced(job.trace(), 2);
 }

@@ -16,7 +16,8 @@ fn every_clock_gives_the_same_counts_and_no_receive_before_its_send() {
         let source = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
         if clock != "tsc" || source.is_ok_and(|source| source == "tsc\n") {
             assert_eq!(trace.output.stderr, "");
-            assert!(trace.table("processes").iter().all(|process| process["clock"] == clock));
+            let records = trace.scratch.ranktrace(&["print", "merged.clog2"]).success().stdout;
+            assert_eq!(records.matches(&format!("clock: {clock:?}")).count(), 2, "both ranks name their clock");
         }
     }
 }
