@@ -1,0 +1,114 @@
+//! Slots, events, notes and settings come back as they went in.
+
+#![cfg(not(loom))]
+
+use clog2::{Body, Record};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use ranktrace_schema::settings::{Size, is_launcher};
+use ranktrace_schema::slot::Slot;
+use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
+use ranktrace_schema::{Call, Event, Members, Module, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+
+fn decode(ns: i64, bodies: impl IntoIterator<Item = Body>) -> Result<Vec<Item>, SpellingError> {
+    let mut decoder = Decoder::default();
+    let record = |body| Record { time: spelling::seconds(ns), icomm: 0, rank: 0, thread: 0, body };
+    bodies.into_iter().filter_map(|body| decoder.decode(&record(body)).transpose()).collect()
+}
+
+fn events() -> impl Strategy<Value = Vec<Event>> {
+    let bytes = prop_oneof![0..1u64 << 32, any::<u64>()];
+    let ids = (0..Call::ALL.len(), 0..=ObjectId::MAX, 1..=RequestId::MAX, any::<u32>());
+    (ids, any::<(i32, i32, bool)>(), bytes).prop_map(|((call, id, request, count), (peer, tag, flag), bytes)| {
+        let (call, site, object, peer) = (Call::ALL[call], SiteId(id), ObjectId(id), Peer(peer));
+        let (request, posting) = (RequestId(request), PostingId(count));
+        let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][count as usize % 4];
+        vec![
+            Event::Enter { call, site },
+            Event::Leave { call, outcome, request: flag.then_some(request) },
+            Event::Send { comm: object, to: peer, tag, bytes },
+            Event::Post { comm: object, from: peer, tag, posting },
+            Event::Receive { posting, from: peer, tag, bytes },
+            Event::Withdrawn { posting, cancelled: flag },
+            Event::Probe { comm: object, from: peer, tag },
+            Event::Collective { object, root: peer, bytes },
+            Event::Put { object, target: peer, bytes },
+            Event::Get { object, target: peer, bytes },
+            Event::Sync { object, target: peer },
+            Event::Completed { request, freed: flag },
+            Event::Polled { site, count, ns: bytes },
+            Event::Held { site },
+            Event::Freed { object },
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn events_keep_their_values_and_true_times(events in events(), ns in 0..13 * 86_400_000_000_000i64, late in 0..1000i64) {
+        for event in events {
+            let mut bodies = Vec::from_iter((late != 0).then(|| spelling::earlier(late as u64)));
+            spelling::spell(&event, |body| bodies.push(body));
+            prop_assert_eq!(decode(ns, bodies), Ok(vec![Item::Event(ns - late, event)]));
+        }
+    }
+
+    #[test]
+    fn notes_of_any_length_come_back(path: Vec<u8>, padding in 0..80usize) {
+        let note = Note::Module(Module { path, ..Module::default() });
+        let bytes = [note.to_bytes(), vec![0; padding]].concat();
+        prop_assert_eq!(decode(7, spelling::spell_note(&bytes)), Ok(vec![Item::Note(7, Box::new(note))]));
+    }
+
+    #[test]
+    fn slots_keep_their_fields(tag in 1..=16u64, choice in 0..3u64, words: [u64; 4]) {
+        let slot = Slot::from_words([words[0] << 32 | choice << 8 | tag, words[1], words[2], words[3]]).unwrap();
+        prop_assert_eq!(Slot::from_words(slot.to_words()), Some(slot));
+        prop_assert_eq!(Slot::is_op(&slot.to_words()), matches!(slot, Slot::Op { .. }));
+        prop_assert_eq!(Slot::is_failure(&slot.to_words()), matches!(slot, Slot::Leave { .. }) && choice == 1);
+    }
+
+    #[test]
+    fn groups_keep_their_members(ranks in prop::collection::vec(-3..6i32, 0..40)) {
+        let members: Members = ranks.iter().copied().map(Peer).collect();
+        let back: Vec<_> = (0..).map_while(|rank| members.get(rank)).map(|peer| peer.0).collect();
+        prop_assert_eq!(members.size() as usize, ranks.len());
+        prop_assert_eq!(back, ranks);
+    }
+}
+
+#[test]
+fn a_trace_of_a_later_format_is_refused_by_name() {
+    let Some(Body::ConstDef(mut piece)) = spelling::spell_note(&Note::ThreadEnd.to_bytes()).next() else { panic!() };
+    piece.event += 1 << 8;
+    assert_eq!(
+        decode(0, [Body::ConstDef(piece)]),
+        Err(SpellingError::NewerFormat { found: spelling::FORMAT_VERSION + 1 })
+    );
+}
+
+/// Traces hold ids, not names. When functions are appended to the table, the figures here stay as they are.
+#[test]
+fn calls_keep_their_ids() {
+    let names = Call::ALL[..381].iter().flat_map(|call| call.name().bytes());
+    assert_eq!(names.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())), 171_471_956);
+}
+
+#[test]
+fn sizes_are_read_as_people_type_them() {
+    let sizes = [("0", 0), ("512", 512), ("64k", 64 << 10), (" 256 MB ", 256 << 20), ("1.5GiB", 3 << 29)];
+    for (text, bytes) in sizes {
+        assert_eq!(text.parse(), Ok(Size(bytes)), "{text}");
+    }
+    for text in ["", "M", "-1", "1,5G", "12 parsecs", "1.2.3K", "99999999999T"] {
+        assert!(text.parse::<Size>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn launchers_are_known_by_the_start_of_their_names() {
+    assert!(is_launcher("mpirun.openmpi") && is_launcher("srun"));
+    assert!(!is_launcher("mpirunner") && !is_launcher("lmp"));
+}
