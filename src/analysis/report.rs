@@ -191,14 +191,17 @@ impl Sends {
     }
 }
 
-/// One process's waits for a lock at one place, while another place held it.
+/// One process's waits for a lock by one path, while another path held it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LockRow {
     pub function: &'static str,
     pub rank: u32,
     pub pid: u32,
     pub site: Option<Frame>,
+    pub path: CallPath,
+    /// Where the holder released the lock.
     pub holder_site: Option<Frame>,
+    pub holder_path: CallPath,
     pub count: u64,
     pub seconds: f64,
 }

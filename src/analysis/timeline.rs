@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use clog2::{Body, Reader};
 use itertools::Itertools;
 use ranktrace_schema::spelling::{self, Decoder, Item};
-use ranktrace_schema::{Call, Event, Gap, Note, Outcome};
+use ranktrace_schema::{Call, Event, Gap, Note, Outcome, State};
 use rustc_hash::FxHashMap;
 
 use crate::error::{Fault, FileFault};
@@ -101,30 +101,36 @@ impl Lane<'_> {
         loop {
             let offset = reader.offset();
             let Some(record) = reader.next_record()? else { return Ok(None) };
-            if matches!(record.body, Body::EndBlock | Body::EndLog) {
-                continue;
+            match record.body {
+                Body::EndLog if ends_early(self.file, &self.rows, offset) => {
+                    return Err(Fault::Record { offset, what: "ends the log, but whole blocks follow" });
+                }
+                Body::EndLog | Body::EndBlock => continue,
+                _ => {}
             }
             // A local file's first records were written before its process knew its rank.
             let place = if self.file.preamble.finalized { self.places.get(&record.rank) } else { Some(&0) };
             let Some(row) = place.and_then(|&place| self.rows.get_mut(place)) else { continue };
             let decoded = row.decoder.decode(&record).map_err(|cause| Fault::Spelling { offset, cause })?;
             let Some(mut item) = decoded else { continue };
-            match &item {
-                Item::Event(_, Event::Enter { call, .. }) => drop(row.open.insert(record.thread, *call)),
-                Item::Event(_, Event::Leave { .. }) => drop(row.open.remove(&record.thread)),
-                Item::Event(..) => {}
-                Item::Note(_, note) => match &**note {
-                    Note::Process(_) => continue,
-                    Note::Site(site) if site.id.0 == row.sites => row.sites += 1,
-                    Note::Site(_) => return Err(Fault::Record { offset, what: "defines a call site out of turn" }),
-                    _ => {}
-                },
+            if matches!(&item, Item::Note(_, note) if matches!(**note, Note::Process(_))) {
+                continue;
             }
             let (Item::Event(ns, _) | Item::Note(ns, _)) = &mut item;
             *ns = ns.saturating_add(row.member.offset_ns);
             let at = spelling::nanoseconds(record.time).saturating_add(row.member.offset_ns);
             if record.time.is_nan() || !row.plausible.contains(ns) || !row.plausible.contains(&at) {
                 return Err(Fault::Time { offset, found: record.time });
+            }
+            match &item {
+                Item::Event(_, Event::Enter { call, .. }) => drop(row.open.insert(record.thread, *call)),
+                Item::Event(_, Event::Leave { .. }) => drop(row.open.remove(&record.thread)),
+                Item::Event(..) => {}
+                Item::Note(_, note) => match &**note {
+                    Note::Site(site) if site.id.0 == row.sites => row.sites += 1,
+                    Note::Site(_) => return Err(Fault::Record { offset, what: "defines a call site out of turn" }),
+                    _ => {}
+                },
             }
             self.latest = self.latest.max(at);
             return Ok(Some(Step { at: self.latest, process: row.process, thread: record.thread, item }));
@@ -152,6 +158,13 @@ impl Lane<'_> {
         self.ending = ending.into();
         self.faults.borrow_mut().extend(fault.map(|fault| self.file.blame(fault)));
     }
+}
+
+/// Zeros read as ENDLOG, and a crashed file system leaves them in the middle of files. But a process that is still
+/// writing lengthens its file first, and a checkpoint that shrank may leave one block of them.
+fn ends_early(file: &TraceFile, rows: &[Row], offset: u64) -> bool {
+    let settled = file.preamble.finalized || rows.iter().all(|row| row.member.header.state != State::Running);
+    settled && file.bytes.saturating_sub(offset) > 3 * u64::from(file.preamble.block_size)
 }
 
 impl Iterator for Lane<'_> {

@@ -1,10 +1,11 @@
-//! Lists a CLOG2 file as it is stored, one record a line, with cargo and our own events and notes decoded.
+//! Lists a CLOG2 file as it is stored, one record a line, with cargo and our own events decoded. A note of ours
+//! takes many records, and one line.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 
 use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
-use ranktrace_schema::spelling::{self, Decoder, Item};
+use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::{ANY_TAG, Event, Note, Peer};
 
 use crate::terminal::escape;
@@ -56,26 +57,25 @@ impl Listing {
 
     pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         let Record { time, icomm, rank, thread, ref body } = *record;
-        let text = self.ours(record).unwrap_or_else(|| self.standard(body));
+        let text = match self.decode(record) {
+            Ok(Some(Item::Event(ns, what))) => match spelling::nanoseconds(time).abs_diff(ns) {
+                0 => event(what),
+                late => format!("{} ({late} ns earlier)", event(what)),
+            },
+            Ok(Some(Item::Note(_, what))) => note(&what),
+            Ok(None) if spelling::is_note(body) => return Ok(()),
+            Ok(None) => self.standard(body),
+            Err(error) => format!("{} ({error})", self.standard(body)),
+        };
         let line = format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {:9} {}", body.type_name(), escape(&text));
         writeln!(out, "{}", line.trim_end())
     }
 
-    fn ours(&mut self, record: &Record) -> Option<String> {
-        let is_note = spelling::is_note(&record.body);
-        if !is_note && self.decoders.is_empty() {
-            return None;
+    fn decode(&mut self, record: &Record) -> Result<Option<Item>, SpellingError> {
+        if self.decoders.is_empty() && !spelling::is_note(&record.body) {
+            return Ok(None);
         }
-        let decoder = self.decoders.entry(if self.finalized { record.rank } else { 0 }).or_default();
-        match decoder.decode(record) {
-            Ok(Some(Item::Event(ns, what))) => Some(match spelling::nanoseconds(record.time).abs_diff(ns) {
-                0 => event(what),
-                late => format!("{} ({late} ns earlier)", event(what)),
-            }),
-            Ok(Some(Item::Note(_, what))) => Some(note(&what)),
-            Ok(None) => is_note.then(|| "(note continues)".to_owned()),
-            Err(error) => Some(format!("{} ({error})", self.standard(&record.body))),
-        }
+        self.decoders.entry(if self.finalized { record.rank } else { 0 }).or_default().decode(record)
     }
 
     fn standard(&self, body: &Body) -> String {

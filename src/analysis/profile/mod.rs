@@ -128,20 +128,22 @@ impl<'a> Account<'a> {
     }
 
     fn lock_rows(&self, paths: &[CallPath]) -> Vec<LockRow> {
-        let frame = |site: SiteId| paths.get(site.0 as usize)?.first();
+        let path = |site: Option<SiteId>| site.and_then(|site| paths.get(site.0 as usize)).cloned().unwrap_or_default();
         let mut sums = BTreeMap::<_, [u64; 2]>::new();
         for (&(waiter, holder), total) in &self.totals.locks {
             if let Some(site) = self.sites.get(waiter.0 as usize) {
-                let key = (site.call, frame(waiter), holder.and_then(frame));
+                let key = (site.call, path(Some(waiter)), path(holder));
                 accumulate(sums.entry(key).or_default(), [total.count, total.ns]);
             }
         }
-        let rows = sums.into_iter().map(|((call, site, holder), [count, ns])| LockRow {
+        let rows = sums.into_iter().map(|((call, path, holder_path), [count, ns])| LockRow {
             function: call.name(),
             rank: self.member.rank,
             pid: self.member.header.id.pid,
-            site: site.cloned(),
-            holder_site: holder.cloned(),
+            site: path.first().cloned(),
+            path,
+            holder_site: holder_path.first().cloned(),
+            holder_path,
             count,
             seconds: seconds(ns),
         });

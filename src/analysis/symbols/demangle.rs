@@ -44,7 +44,7 @@ mod tests {
             ("pdgemm_", "pdgemm"),
             ("MAIN__", "MAIN"),
             ("solve.constprop.0", "solve"),
-            ("_Zdamaged", "_Zdamaged"),
+            ("_ZN9cut", "_ZN9cut"),
         ] {
             assert_eq!(demangle(symbol, true), name);
         }

@@ -10,6 +10,9 @@ use super::environment::{Variables, joined};
 
 const ENV_LIST: &str = "mca_base_env_list";
 const ENV_LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
+/// Where Open MPI 4 keeps the `-x` lines of `--tune` files. It reaches an `mpirun` inside a script, whose arguments we
+/// cannot change, and unlike the public list it does not clash with that script's own `-x`.
+const TUNED_LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list_internal";
 
 /// Whether a launcher started us as one of its ranks, given a way to read the environment.
 pub fn started_per_rank(variable: impl Fn(&str) -> Option<String>) -> bool {
@@ -46,8 +49,13 @@ pub fn forward(program: &OsStr, arguments: &[OsString], variables: &mut Variable
         true => is_open_mpi(program).then_some(0),
         false => arguments.iter().position(|word| is_open_mpi(word)).map(|at| at + 1),
     };
-    let Some(start) = start else { return arguments.to_vec() };
     let names: Vec<_> = variables.keys().copied().collect();
+    let Some(start) = start else {
+        if !is_launcher(program) && env::var_os(TUNED_LIST_VARIABLE).is_none() {
+            variables.insert(TUNED_LIST_VARIABLE, names.join(";").into());
+        }
+        return arguments.to_vec();
+    };
     let delimiter = env::var("OMPI_MCA_mca_base_env_list_delimiter").unwrap_or_else(|_| ";".to_owned());
     let extend = |list: OsString| joined(list, &delimiter, names.join(&delimiter).into());
     let mut arguments = arguments.to_vec();

@@ -8,7 +8,7 @@ use ranktrace_analysis::spread::{self, Spread};
 use ranktrace_analysis::symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{WIDTH, fit, table};
+use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{bytes, count, counted, time};
 
 const MAX_FUNCTIONS: usize = 12;
@@ -23,8 +23,10 @@ pub(super) fn by_function(report: &Report) -> Vec<String> {
         return vec!["No calls were recorded.".to_owned()];
     }
     let mut lines = vec![title("function", report)];
-    lines.extend(spread_table(report, &spreads[..spreads.len().min(MAX_FUNCTIONS)]));
-    lines.extend(rest(spreads.iter().skip(MAX_FUNCTIONS).map(|spread| spread.seconds), "more function"));
+    // One more row is as short as the line that would stand for it.
+    let shown = if spreads.len() <= MAX_FUNCTIONS + 1 { spreads.len() } else { MAX_FUNCTIONS };
+    lines.extend(spread_table(report, &spreads[..shown]));
+    lines.extend(rest(spreads.iter().skip(shown).map(|spread| spread.seconds), "more function"));
     lines
 }
 
@@ -38,7 +40,7 @@ pub(super) fn by_path(report: &Report) -> Vec<String> {
     let mut lines: Vec<_> = [title("call path", report)].into_iter().chain(rows.next()).collect();
     for (row, spread) in rows.zip(shown) {
         lines.push(row);
-        lines.extend(path_lines(spread.path));
+        lines.extend(path_lines("", spread.path));
     }
     lines.extend(rest(spreads.iter().skip(MAX_PATHS).map(|spread| spread.seconds), "more path"));
     lines
@@ -77,16 +79,19 @@ fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> Option<Strin
         .then(|| format!("  {}, with {} in all; --json has every row.", counted(number, noun), time(seconds.sum())))
 }
 
-/// At most two lines: `at solve at grid.c:12` would stutter, so the site stands bare and `<` leads to its callers.
-fn path_lines(path: &[Frame]) -> Vec<String> {
+/// At most two lines, in which `<` leads from the site to its callers.
+fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
     const MORE: &str = " < ...";
+    if path.is_empty() {
+        return vec![format!("{INDENT}{label}unknown")];
+    }
     let mut lines: Vec<String> = Vec::new();
     for frame in path {
-        let frame = short(frame, WIDTH - INDENT.len() - MORE.len() - 4);
+        let frame = short(frame, WIDTH - INDENT.len() - label.len() - MORE.len() - 4);
         match &mut lines[..] {
-            [] => lines.push(format!("{INDENT}{frame}")),
+            [] => lines.push(format!("{INDENT}{label}{frame}")),
             [.., last] if last.width() + 3 + frame.width() + MORE.len() <= WIDTH => *last += &format!(" < {frame}"),
-            [_] => lines.push(format!("{INDENT}  < {frame}")),
+            [_] => lines.push(format!("{INDENT}{}  < {frame}", " ".repeat(label.len()))),
             [.., last] => {
                 *last += MORE;
                 break;
@@ -118,7 +123,7 @@ fn short(frame: &Frame, width: usize) -> String {
 pub(super) fn locks(report: &Report) -> Vec<String> {
     let mut groups = BTreeMap::<_, (u64, f64, Vec<u32>)>::new();
     for row in &report.locks {
-        let (count, seconds, ranks) = groups.entry((row.function, &row.site, &row.holder_site)).or_default();
+        let (count, seconds, ranks) = groups.entry((row.function, &row.path, &row.holder_path)).or_default();
         (*count, *seconds) = (count.saturating_add(row.count), *seconds + row.seconds);
         ranks.push(row.rank);
     }
@@ -140,13 +145,15 @@ pub(super) fn locks(report: &Report) -> Vec<String> {
     });
     let header = ["function", "waits", "time", "per wait", "on"];
     let mut rows = table(&header[..4 + usize::from(several)], &[0, 4], rows).into_iter();
-    let mut lines = vec![format!("Contended locks: {} of {all} had to wait", count(waited))];
+    let mut lines = vec![paragraph(
+        "",
+        &format!("Contended locks: {} of {all} waited; a holder is shown where it unlocked", count(waited)),
+    )];
     lines.extend(rows.next());
-    let place = |frame: &Option<Frame>| frame.as_ref().map_or("unknown".to_owned(), |frame| short(frame, WIDTH - 26));
-    for (row, ((_, site, holder), _)) in rows.zip(&groups) {
+    for (row, ((_, waiter, holder), _)) in rows.zip(&groups) {
         lines.push(row);
-        lines.push(format!("{INDENT}waiter:             {}", place(site)));
-        lines.push(format!("{INDENT}holder released in: {}", place(holder)));
+        lines.extend(path_lines("waiter: ", waiter));
+        lines.extend(path_lines("holder: ", holder));
     }
     lines.extend(rest(groups.iter().skip(MAX_LOCKS).map(|(_, group)| group.1), "more place"));
     lines

@@ -1,0 +1,183 @@
+//! Writes traces as the recorder does. Times are in microseconds.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clog2::{Body, Preamble, Record, Writer};
+use ranktrace_analysis::{Catalog, Report, Run, Silent};
+use ranktrace_schema::call::Kind;
+use ranktrace_schema::spelling;
+use ranktrace_schema::*;
+use tempfile::TempDir;
+
+pub const WORLD: ObjectId = ObjectId(0);
+
+#[derive(Clone)]
+pub struct Recorded {
+    pub header: Process,
+    pub thread: i32,
+    pub records: Vec<Record>,
+    sites: Vec<(Call, Vec<Frame>)>,
+    postings: u32,
+}
+
+pub fn id(pid: u32) -> ProcessId {
+    ProcessId { pid, started: 7 }
+}
+
+/// A process without MPI that lives for a millisecond and exits.
+pub fn process(pid: u32) -> Recorded {
+    let header = Process {
+        id: id(pid),
+        parent: id(1),
+        host: "node".into(),
+        boot_id: "boot".into(),
+        command: vec!["app".into()],
+        origin_ns: 5_000_000_000,
+        wall_origin_ns: 1_700_000_000_000_000_000,
+        started_ns: 5_000_000_000,
+        heartbeat_ns: 5_001_000_000,
+        state: State::Exited,
+        ..Process::default()
+    };
+    Recorded { header, thread: 0, records: Vec::new(), sites: Vec::new(), postings: 0 }
+}
+
+/// Its pid is 100 plus its rank.
+pub fn rank(rank: u32, size: u32) -> Recorded {
+    let mut recorded = process(100 + rank);
+    recorded.header.world = Some(World { rank, size, library: "Test MPI".into(), job: None });
+    recorded.communicator(0, WORLD, Object::WORLD);
+    recorded
+}
+
+pub fn world<const N: usize>() -> [Recorded; N] {
+    std::array::from_fn(|number| rank(number as u32, N as u32))
+}
+
+impl Recorded {
+    /// Moves its whole life later.
+    pub fn delayed(mut self, us: i64) -> Self {
+        let Process { origin_ns, wall_origin_ns, started_ns, heartbeat_ns, .. } = &mut self.header;
+        [origin_ns, wall_origin_ns, started_ns, heartbeat_ns].into_iter().for_each(|ns| *ns += us * 1000);
+        self
+    }
+
+    pub fn body(&mut self, us: i64, body: Body) {
+        self.records.push(Record { time: spelling::seconds(us * 1000), icomm: 0, rank: 0, thread: self.thread, body });
+    }
+
+    pub fn event(&mut self, us: i64, event: Event) {
+        spelling::spell(&event, |body| self.body(us, body));
+    }
+
+    pub fn note(&mut self, us: i64, note: Note) {
+        spelling::spell_note(&note.to_bytes()).for_each(|body| self.body(us, body));
+    }
+
+    pub fn communicator(&mut self, us: i64, id: ObjectId, identity: u64) {
+        let members = Members::default();
+        self.note(
+            us,
+            Note::Object(Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote: None }),
+        );
+    }
+
+    pub fn site(&mut self, us: i64, call: Call, frames: &[Frame]) -> SiteId {
+        let known = self.sites.iter().position(|site| site.0 == call && site.1 == frames);
+        let id = SiteId(known.unwrap_or(self.sites.len()) as u32);
+        if known.is_none() {
+            self.sites.push((call, frames.to_vec()));
+            self.body(us, spelling::define_state(call));
+            self.note(us, Note::Site(Site { id, call, frames: frames.to_vec() }));
+        }
+        id
+    }
+
+    pub fn enter(&mut self, us: i64, call: Call) {
+        let site = self.site(us, call, &[]);
+        self.event(us, Event::Enter { call, site });
+    }
+
+    pub fn leave(&mut self, us: i64, call: Call, outcome: Outcome) {
+        self.event(us, Event::Leave { call, outcome, request: None });
+    }
+
+    /// A call that takes a microsecond.
+    pub fn call(&mut self, us: i64, call: Call, events: &[Event]) {
+        self.enter(us, call);
+        events.iter().for_each(|&event| self.event(us, event));
+        self.leave(us + 1, call, Outcome::Returned);
+    }
+
+    pub fn send(&mut self, us: i64, to: i32, tag: i32, bytes: u64) {
+        self.call(us, Call::MPI_Send, &[Event::Send { comm: WORLD, to: Peer(to), tag, bytes }]);
+    }
+
+    pub fn post_on(&mut self, us: i64, comm: ObjectId, from: i32, tag: i32) -> PostingId {
+        self.postings += 1;
+        let posting = PostingId(self.postings);
+        self.call(us, Call::MPI_Irecv, &[Event::Post { comm, from: Peer(from), tag, posting }]);
+        posting
+    }
+
+    pub fn post(&mut self, us: i64, from: i32, tag: i32) -> PostingId {
+        self.post_on(us, WORLD, from, tag)
+    }
+
+    pub fn wait(&mut self, us: i64, posting: PostingId, from: i32, tag: i32) {
+        self.call(us, Call::MPI_Wait, &[Event::Receive { posting, from: Peer(from), tag, bytes: 8 }]);
+    }
+
+    pub fn receive(&mut self, us: i64, from: i32, tag: i32) {
+        let posting = self.post(us, from, tag);
+        self.wait(us + 1, posting, from, tag);
+    }
+
+    pub fn write(&self, path: &Path) {
+        let preamble = Preamble { block_size: 1024, max_thread_count: 4, ..Preamble::default() };
+        let mut writer = Writer::new(File::create(path).unwrap(), preamble).unwrap();
+        let header = Note::Process(Box::new(self.header.clone())).to_bytes();
+        let head = [spelling::declare_row(0)].into_iter().chain(spelling::spell_note(&header));
+        let head = head.map(|body| Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
+        head.chain(self.records.iter().copied()).for_each(|record| writer.write(&record).unwrap());
+        writer.finish(&[spelling::world_entry()]).unwrap();
+    }
+}
+
+/// A directory whose files are `0.clog2`, `1.clog2`, ...
+pub fn trace(processes: &[Recorded]) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    for (at, process) in processes.iter().enumerate() {
+        process.write(&directory.path().join(format!("{at}.clog2")));
+    }
+    directory
+}
+
+pub fn only_run(path: impl AsRef<Path>) -> Run {
+    let mut runs = Catalog::open(&[path]).unwrap().runs;
+    assert_eq!(runs.len(), 1);
+    runs.remove(0)
+}
+
+pub fn report_of(path: impl AsRef<Path>) -> Report {
+    Report::of(&only_run(&path), &Silent)
+}
+
+/// Also holds every trace of every test to the rule that its merged file gives the same report.
+pub fn report(processes: &[Recorded]) -> Report {
+    let directory = trace(processes);
+    let report = report_of(&directory);
+    assert_eq!(report_of(merged(&only_run(&directory), &directory, "merged")), report);
+    report
+}
+
+pub fn merged(run: &Run, directory: impl AsRef<Path>, name: &str) -> PathBuf {
+    let path = directory.as_ref().join(name);
+    ranktrace_analysis::merge(run, File::create(&path).unwrap(), &Silent).unwrap();
+    path
+}
+
+pub fn warns(report: &Report, words: &str) -> bool {
+    report.run.warnings.iter().any(|warning| warning.text().contains(words))
+}

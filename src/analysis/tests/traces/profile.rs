@@ -1,0 +1,119 @@
+use ranktrace_analysis::report::RunState;
+use ranktrace_analysis::spread;
+use ranktrace_schema::*;
+use serde_json::json;
+
+use crate::build::*;
+
+#[test]
+fn json_has_the_promised_keys() {
+    let [mut a, mut b] = world();
+    a.send(10, 1, 0, 3 << 30);
+    b.receive(20, 0, 0);
+    let row = |function, rank: u32, bytes: u64, received| {
+        json!({"function": function, "rank": rank, "pid": 100 + rank, "site": null, "path": [], "count": 1,
+               "seconds": 1e-6, "bytes": bytes, "bytes_received": received})
+    };
+    let expected = json!({
+        "schema": 1,
+        "run": {"state": "finished", "ranks": 2, "ranks_missing": [], "complete": true, "seconds": 0.001,
+                "lost_events": 0, "timeline_share": 1.0, "uncontended_locks": 0, "unpaired_starts": 0,
+                "unpaired_ends": 0, "warnings": []},
+        "calls": [row("MPI_Send", 0, 3 << 30, 0), row("MPI_Irecv", 1, 0, 0), row("MPI_Wait", 1, 0, 8)],
+        "messages": {"matched": 1, "unmatched_sends": 0, "unmatched_receives": 0, "sends_not_covered": 0,
+                     "receives_not_covered": 0, "backwards": 0,
+                     "pairs": [{"from": 0, "to": 1, "count": 1, "bytes": 3u64 << 30}],
+                     "sizes": [{"min_bytes": 1u64 << 31, "max_bytes": u32::MAX, "count": 1, "bytes": 3u64 << 30}]},
+        "locks": [],
+    });
+    assert_eq!(serde_json::to_value(report(&[a, b])).unwrap(), expected);
+}
+
+#[test]
+fn a_rank_without_the_call_counts_as_zero() {
+    let mut ranks = world::<3>();
+    for (rank, us) in [(1, 100), (2, 500)] {
+        ranks[rank].enter(0, Call::MPI_Barrier);
+        ranks[rank].leave(us, Call::MPI_Barrier, Outcome::Returned);
+    }
+    let report = report(&ranks);
+    let [barrier] = &spread::by_function(&report)[..] else { panic!("one function was called") };
+    let micros =
+        [barrier.min_seconds, barrier.mean_seconds, barrier.max_seconds].map(|seconds| (seconds * 1e6).round());
+    assert_eq!((micros, barrier.max_rank, barrier.count), ([0.0, 200.0, 500.0], 2, 2));
+    assert_eq!(report.ranks[2].outside_seconds(), 500e-6);
+}
+
+#[test]
+fn a_killed_call_lasts_until_the_heartbeat() {
+    let [mut a, mut b] = world();
+    a.header.state = State::Running;
+    a.enter(400, Call::MPI_Recv);
+    b.call(2000, Call::MPI_Barrier, &[]);
+    let report = report(&[a, b]);
+    assert_eq!((report.run.state, report.run.complete), (RunState::Dead, false));
+    assert_eq!((report.calls[0].count, report.calls[0].seconds), (1, 600e-6));
+}
+
+#[test]
+fn a_fresh_heartbeat_means_running() {
+    let [mut a] = world();
+    a.header.state = State::Running;
+    a.header.wall_origin_ns = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64;
+    assert_eq!(report_of(trace(&[a])).run.state, RunState::Running);
+}
+
+#[test]
+fn a_checkpoint_replaces_what_the_timeline_counted() {
+    let [mut a] = world();
+    a.call(10, Call::MPI_Barrier, &[]);
+    a.note(250, Note::Gap(Gap::Limit));
+    let calls = vec![CallTotal { count: 70, ns: 9000, ..CallTotal::default() }];
+    a.note(1000, Note::Totals(Box::new(Totals { calls, uncontended_locks: 4, ..Totals::default() })));
+    let report = report(&[a]);
+    assert_eq!((report.calls[0].count, report.calls[0].seconds), (70, 9e-6));
+    assert_eq!((report.run.timeline_share, report.run.complete, report.run.uncontended_locks), (0.25, true, Some(4)));
+}
+
+#[test]
+fn dropped_events_make_a_run_incomplete() {
+    let [mut a] = world();
+    a.call(99, Call::MPI_Barrier, &[]);
+    a.note(600, Note::Gap(Gap::Lost { events: 12 }));
+    let run = report(&[a]).run;
+    assert_eq!((run.lost_events, run.complete, run.timeline_share), (12, false, 0.5));
+}
+
+#[test]
+fn a_late_event_keeps_its_true_time() {
+    let [mut a] = world();
+    a.enter(10, Call::MPI_Barrier);
+    a.body(90, spelling::earlier(60_000));
+    a.leave(90, Call::MPI_Barrier, Outcome::Returned);
+    assert_eq!(report(&[a]).calls[0].seconds, 20e-6);
+}
+
+#[test]
+fn a_lock_row_names_its_holder_which_is_no_call() {
+    let (mut app, call) = (process(50), Call::pthread_mutex_lock);
+    let [waiter, holder] = [0x10, 0x20].map(|address| app.site(0, call, &[Frame { module: None, address }]));
+    app.event(10, Event::Enter { call, site: waiter });
+    app.event(40, Event::Held { site: holder });
+    app.leave(40, call, Outcome::Returned);
+    let report = report(&[app]);
+    let expected = json!([{"function": "pthread_mutex_lock", "rank": 0, "pid": 50, "site": "unknown+0x10",
+                           "path": ["unknown+0x10"], "holder_site": "unknown+0x20", "holder_path": ["unknown+0x20"],
+                           "count": 1, "seconds": 30e-6}]);
+    assert_eq!(serde_json::to_value(&report.locks).unwrap(), expected);
+    assert_eq!((report.calls.len(), report.run.ranks), (1, 1));
+}
+
+#[test]
+fn no_events_and_no_time_give_a_plain_report() {
+    let mut app = process(50);
+    app.header.heartbeat_ns = app.header.started_ns;
+    let report = report(&[app]);
+    assert_eq!((report.run.seconds, report.run.timeline_share, report.run.complete), (0.0, 1.0, true));
+    let text = ranktrace_render::text_report(&report);
+    assert_eq!(text, "app    1 thread, no MPI    0    complete, no events lost\n\nNo calls were recorded.\n");
+}

@@ -1,0 +1,93 @@
+use ranktrace_analysis::{Catalog, Report, Silent};
+use ranktrace_schema::Call;
+
+use crate::build::*;
+
+fn pids(processes: &[Recorded]) -> Vec<Vec<u32>> {
+    let runs = Catalog::open(&[trace(processes)]).unwrap().runs;
+    runs.iter().map(|run| run.members.iter().map(|member| member.header.id.pid).collect()).collect()
+}
+
+/// A rank of two, whose ancestors are nearest first.
+fn started(number: u32, pid: u32, ancestors: &[u32], us: i64) -> Recorded {
+    let mut recorded = rank(number, 2).delayed(us);
+    (recorded.header.id, recorded.header.parent) = (id(pid), id(ancestors[0]));
+    recorded.header.ancestors = ancestors.iter().copied().map(id).collect();
+    recorded
+}
+
+#[test]
+fn a_job_id_separates_simultaneous_jobs() {
+    let mut ranks =
+        [started(0, 10, &[1], 0), started(1, 21, &[1], 1), started(0, 20, &[1], 2), started(1, 11, &[1], 3)];
+    for rank in &mut ranks {
+        rank.header.world.as_mut().unwrap().job = Some(format!("job {}", rank.header.id.pid / 10));
+    }
+    assert_eq!(pids(&ranks), [[10, 11], [20, 21]]);
+}
+
+#[test]
+fn descent_separates_simultaneous_jobs_that_have_no_id() {
+    let direct = [started(0, 10, &[1], 0), started(1, 21, &[2], 1), started(0, 20, &[2], 2), started(1, 11, &[1], 3)];
+    assert_eq!(pids(&direct), [[10, 11], [20, 21]]);
+    let wrapped = [
+        started(0, 10, &[3, 1], 0),
+        started(1, 21, &[4, 2], 1),
+        started(0, 20, &[5, 2], 2),
+        started(1, 11, &[6, 1], 3),
+    ];
+    assert_eq!(pids(&wrapped), [[10, 11], [20, 21]]);
+}
+
+#[test]
+fn a_repeated_rank_or_a_later_life_is_another_run() {
+    assert_eq!(pids(&[started(0, 10, &[1], 0), started(0, 20, &[1], 1)]), [[10], [20]]);
+    assert_eq!(pids(&[started(0, 10, &[1], 0), started(1, 21, &[1], 5000)]), [[10], [21]]);
+}
+
+#[test]
+fn a_child_keeps_its_ranks_number_and_is_no_rank() {
+    let [a, b] = world();
+    let mut child = process(500).delayed(10);
+    (child.header.parent, child.header.ancestors) = (id(400), vec![id(400), id(101)]);
+    child.call(5, Call::pthread_join, &[]);
+    let report = report(&[child, b, a]);
+    assert_eq!((report.run.ranks, report.ranks.len()), (2, 2));
+    assert_eq!((report.calls[0].rank, report.calls[0].pid), (1, Some(500)));
+}
+
+#[test]
+fn processes_without_mpi_group_by_their_root() {
+    let mut processes = [process(10), process(11).delayed(1), process(20).delayed(2)];
+    processes[1].header.ancestors = vec![id(9), id(10)];
+    assert_eq!(pids(&processes), [vec![10, 11], vec![20]]);
+}
+
+#[test]
+fn a_tool_that_ran_beside_a_job_does_not_hide_it() {
+    let latest = |us| Catalog::open(&[trace(&[rank(0, 1), process(7).delayed(us)])]).unwrap().latest();
+    assert_eq!([latest(500), latest(5000)], [0, 1]);
+}
+
+#[test]
+fn one_rank_jobs_that_ran_together_are_pointed_out() {
+    let jobs = [(1, 0), (2, 10), (3, 9000)].map(|(pid, us)| {
+        let mut job = rank(0, 1).delayed(us);
+        job.header.id = id(pid);
+        job
+    });
+    let directory = trace(&jobs);
+    let runs = Catalog::open(&[&directory]).unwrap().runs;
+    let warned: Vec<_> = runs.iter().map(|run| warns(&Report::of(run, &Silent), "2 one-rank jobs")).collect();
+    assert_eq!(warned, [true, true, false]);
+}
+
+#[test]
+fn a_merged_file_beside_its_inputs_counts_once() {
+    let [mut a, b] = world();
+    a.send(10, 1, 0, 8);
+    let directory = trace(&[a, b]);
+    let before = report_of(&directory);
+    merged(&only_run(&directory), &directory, "all.clog2");
+    assert_eq!(report_of(&directory), before);
+}

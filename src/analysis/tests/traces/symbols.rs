@@ -1,0 +1,94 @@
+//! Names from real binaries. The program prints a return address of its own, which stands in for the recorder's.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use object::Object;
+use ranktrace_analysis::Report;
+use ranktrace_schema::{Call, Event, Frame, Module, Note};
+use tempfile::TempDir;
+
+use crate::build::*;
+
+const SOURCE: &str = r#"#include <stdio.h>
+__attribute__((noinline)) void probe(void) { printf("%lu", (unsigned long)__builtin_return_address(0)); }
+static inline __attribute__((always_inline)) void exchange(void) {
+    probe();
+}
+static void solve(void) {
+    exchange();
+}
+int main(void) { solve(); }
+"#;
+
+fn shell(directory: &TempDir, script: &str) -> String {
+    let output = Command::new("sh").args(["-ec", script]).current_dir(directory).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn describe(path: &Path) -> Module {
+    let (bytes, metadata) = (fs::read(path).unwrap(), path.metadata().unwrap());
+    let build_id = object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap_or_default().to_vec();
+    let modified_ns = metadata.mtime() * 1_000_000_000 + metadata.mtime_nsec();
+    Module { id: 3, path: path.as_os_str().as_encoded_bytes().to_vec(), build_id, size: metadata.len(), modified_ns }
+}
+
+/// Compiles with `flags`, and runs the script `before` the traced run and the script `after` it.
+fn path_of(flags: &str, before: &str, after: &str) -> (Vec<String>, Report) {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("app.c"), SOURCE).unwrap();
+    let address = shell(&directory, &format!("cc -no-pie {flags} -o app app.c\n{before}\n./app")).parse().unwrap();
+    let (mut app, call) = (process(50), Call::pthread_join);
+    let site = app.site(0, call, &[Frame { module: Some(3), address }]);
+    app.event(0, Event::Enter { call, site });
+    app.note(0, Note::Module(describe(&directory.path().join("app"))));
+    shell(&directory, after);
+    let report = report(&[app]);
+    (report.calls[0].path.iter().map(ToString::to_string).collect(), report)
+}
+
+const LINES: [&str; 2] = ["exchange at app.c:4", "solve at app.c:7"];
+
+#[test]
+fn debug_information_gives_lines_and_inlined_frames() {
+    let (path, report) = path_of("-g", "", "");
+    assert_eq!(path, LINES);
+    assert!(report.run.warnings.is_empty());
+}
+
+#[test]
+fn a_linked_debug_file_is_followed() {
+    let split = "objcopy --only-keep-debug app app.debug; strip app; objcopy --add-gnu-debuglink=app.debug app";
+    for flags in ["-g -Wl,--build-id", "-g -Wl,--build-id=none"] {
+        assert_eq!(path_of(flags, split, "").0, LINES);
+        let stale = format!("echo | cat - app.c > new.c; cc -no-pie {flags} -o app.debug new.c");
+        assert!(path_of(flags, split, &stale).0[0].starts_with("app+0x"));
+    }
+}
+
+#[test]
+fn symbols_alone_give_the_function() {
+    let (path, report) = path_of("", "", "");
+    assert_eq!(path, ["solve"]);
+    assert!(warns(&report, "No line numbers in app: no debug information"));
+}
+
+#[test]
+fn a_stripped_function_does_not_take_its_neighbours_name() {
+    let (path, report) = path_of("-rdynamic -s", "", "");
+    assert!(path[0].starts_with("app+0x") && warns(&report, "app: stripped"), "{path:?}");
+}
+
+#[test]
+fn a_rebuilt_or_missing_program_gives_no_names_and_says_why() {
+    for flags in ["-g -Wl,--build-id", "-g -Wl,--build-id=none"] {
+        let rebuild = format!("echo | cat - app.c > other.c; cc -no-pie {flags} -o app other.c");
+        for (after, reason) in [(&*rebuild, "rebuilt"), ("rm app", "not found")] {
+            let (path, report) = path_of(flags, "", after);
+            assert!(path[0].starts_with("app+0x") && warns(&report, reason), "{flags}, {after}: {path:?}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The text report, on figures made up for it.
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::*;
+use ranktrace_analysis::symbols::Frame;
+use ranktrace_render::text_report;
+use unicode_width::UnicodeWidthStr;
+
+fn frame(name: &str, line: u32) -> Frame {
+    Frame { name: name.into(), line: (line > 0).then(|| ("grid.cpp".into(), line)) }
+}
+
+fn call(function: &str, rank: u32, path: &[Frame], seconds: f64, bytes: u64) -> CallRow {
+    let (function, site, path) = (function.to_owned().into(), path.first().cloned(), path.into());
+    CallRow { function, rank, pid: Some(1), site, path, count: 1200, seconds, bytes, bytes_received: 0 }
+}
+
+/// A ring in which rank 0 computes for longest.
+fn job(size: u32) -> Report {
+    let halo = [frame("app::mesh::Grid<double, 3>::exchange", 88), frame("app::step", 140), frame("main", 12)];
+    let waited = |rank| if rank == 0 { 0.12 } else { 1.2 + f64::from(rank) / f64::from(size) / 10.0 };
+    let calls = (0..size).flat_map(|rank| {
+        [
+            call("MPI_Sendrecv", rank, &halo, waited(rank), 9_830_400),
+            call("MPI_Init", rank, &[frame("main", 7)], 0.2, 0),
+        ]
+    });
+    let sent = 1200 * u64::from(size);
+    let messages = Messages {
+        matched: sent,
+        pairs: (0..size).map(|from| Pair { from, to: (from + 1) % size, count: 1200, bytes: 9_830_400 }).collect(),
+        sizes: vec![SizeClass { min_bytes: 8192, max_bytes: 16383, count: sent, bytes: 8192 * sent }],
+        ..Messages::default()
+    };
+    let command = vec!["/opt/bin/app".into(), "--steps".into(), "1200".into()];
+    let setting = Setting { command, library: Some("Open MPI 4.1.4".into()), hosts: 1, processes: 4, threads: 4 };
+    let run =
+        Summary { ranks: size, complete: true, seconds: 2.24, timeline_share: 1.0, setting, ..Summary::default() };
+    let ranks = (0..size).map(|rank| RankTime { rank, seconds: 2.24, setup_seconds: 0.2, mpi_seconds: waited(rank) });
+    Report { schema: 1, run, calls: calls.collect(), messages, locks: Vec::new(), ranks: ranks.collect() }
+}
+
+fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {
+    let ([site, holder_site], [path, holder_path]) =
+        ([waiter, holder].map(|path| path.first().cloned()), [waiter, holder].map(Into::into));
+    LockRow {
+        function: "pthread_mutex_lock",
+        rank: 0,
+        pid: 1,
+        site,
+        path,
+        holder_site,
+        holder_path,
+        count: 1200,
+        seconds: 0.9,
+    }
+}
+
+#[test]
+fn four_ranks() {
+    insta::assert_snapshot!(text_report(&job(4)));
+}
+
+#[test]
+fn many_ranks_take_hardly_more_lines_than_four() {
+    let text = text_report(&job(512));
+    assert!(text.lines().count() <= text_report(&job(4)).lines().count() + 5);
+    insta::assert_snapshot!(text);
+}
+
+#[test]
+fn killed_threads_with_a_contended_lock() {
+    let mut report = Report { ranks: Vec::new(), messages: Messages::default(), ..job(1) };
+    report.calls = vec![call("pthread_mutex_lock", 0, &[frame("take", 0), frame("worker", 0)], 0.9, 0)];
+    report.locks = vec![lock(&report.calls[0].path, &[frame("refill", 0), frame("main", 0)])];
+    let run = &mut report.run;
+    (run.setting.library, run.setting.processes, run.uncontended_locks) = (None, 1, Some(50_000));
+    (run.state, run.complete) = (RunState::Dead, false);
+    run.warnings = vec![Warning::Run("It was killed.".into()), Warning::Symbols("No line numbers in app.".into())];
+    insta::assert_snapshot!(text_report(&report));
+}
+
+#[test]
+fn hostile_names_and_huge_numbers_stay_text_within_the_page() {
+    let hostile = "\x1b[2J\u{9b}<b>\"=1+1\r\n\u{202e}漢字".repeat(30);
+    for size in [1, 4, 8, 9] {
+        let mut report = job(size);
+        let path = vec![frame(&hostile, u32::MAX); 8];
+        report.calls.push(CallRow { count: 99_999_999_999, ..call(&hostile, 0, &path, 1e10, u64::MAX) });
+        report.locks = vec![lock(&path, &path)];
+        let pairs =
+            (0..size * size).map(|at| Pair { from: at / size, to: at % size, count: 9_999_999, bytes: 9_990_000 });
+        report.messages.pairs = pairs.collect();
+        let sizes = (0..64).map(|bits| SizeClass {
+            min_bytes: 1 << bits,
+            max_bytes: u64::MAX >> (63 - bits),
+            count: 1,
+            bytes: 1,
+        });
+        report.messages.sizes = sizes.collect();
+        report.run.setting.command = vec![hostile.clone()];
+        report.run.setting.library = Some(hostile.clone());
+        report.run.warnings = vec![Warning::Damage(hostile.clone()), Warning::Symbols(hostile.clone())];
+        let text = text_report(&report);
+        assert!(text.contains(r#"\u{1b}[2J\u{9b}<b>"=1+1\r\n\u{202e}"#));
+        for line in text.split('\n') {
+            assert!(line.width() <= 100 && !line.contains(char::is_control), "{line}");
+        }
+    }
+}
