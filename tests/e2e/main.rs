@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod abi;
 mod call_paths;
 mod collectives;
 mod commands;

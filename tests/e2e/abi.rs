@@ -1,0 +1,152 @@
+//! The library is built without any `mpi.h`. These tests hold what it assumes against the real ones.
+
+use std::collections::BTreeMap;
+
+use ranktrace_schema::Call;
+use ranktrace_schema::abi::{self, Constant, Hidden};
+use ranktrace_schema::call::{Role, Spec};
+
+use crate::harness::{Job, Mpi, Scratch};
+
+/// Each function's parameters, as the preprocessor leaves them.
+fn prototypes(mpi: Mpi) -> BTreeMap<String, Vec<String>> {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("header.c"), "#include <mpi.h>\n").unwrap();
+    let header = scratch.run(scratch.command(mpi.compiler("mpicc")).args(["-E", "-P", "header.c"])).success().stdout;
+    let header = header.split_whitespace().collect::<Vec<_>>().join(" ");
+    let prototype = |declaration: &str| {
+        let (name, rest) = declaration.split_once("int PMPI_")?.1.split_once('(')?;
+        let parameters = rest.split_once(')')?.0.split(',').map(str::trim).filter(|&parameter| parameter != "void");
+        Some((format!("MPI_{}", name.trim()), parameters.map(str::to_owned).collect()))
+    };
+    header.split(';').filter_map(prototype).collect()
+}
+
+/// Whether a parameter, such as `const int sendcounts[]`, can have this role.
+fn fits(spec: &Spec, role: Role, parameter: &str) -> bool {
+    let is_pointer = parameter.contains(['*', '[']);
+    let mut words = parameter.split([' ', '*', '[', ']']).filter(|word| !["", "const"].contains(word));
+    let (kind, name) = (words.next().unwrap(), words.next().unwrap_or_default());
+    let value = |wanted: &str| kind == wanted && !is_pointer;
+    let pointer = |wanted: &str| kind == wanted && is_pointer;
+    let named = |parts: &[&str]| name.is_empty() || parts.iter().any(|part| name.contains(part));
+    let count = if spec.large { "MPI_Count" } else { "int" };
+    let sends =
+        !["recv", "result", "target"].iter().any(|part| name.contains(part)) || spec.name.contains("educe_scatter");
+    let receives = !name.contains("send") && !name.contains("target");
+    match role {
+        Role::X => true,
+        Role::Buf => pointer("void") && named(&["sendbuf"]),
+        Role::Count => value(count) && named(&["count"]) && sends,
+        Role::RCount => value(count) && named(&["count"]) && receives,
+        Role::Counts => pointer(count) && named(&["count"]) && sends,
+        Role::RCounts => pointer(count) && named(&["recvcount"]),
+        Role::Type => value("MPI_Datatype") && sends,
+        Role::RType => value("MPI_Datatype") && receives,
+        Role::Types => pointer("MPI_Datatype") && sends,
+        Role::RTypes => pointer("MPI_Datatype") && receives,
+        Role::Parts => value("int") && named(&["partitions"]),
+        Role::Op => value("MPI_Op"),
+        Role::Dest => value("int") && named(&["dest", "rank"]),
+        // MPICH's `MPI_Precv_init` calls its source `dest`.
+        Role::Source => value("int") && (named(&["source"]) || spec.name == "MPI_Precv_init"),
+        Role::Tag => value("int") && named(&["tag"]) && sends,
+        Role::RTag => value("int") && named(&["tag"]) && receives,
+        Role::Root => value("int") && named(&["root"]),
+        Role::N => value("int") && named(&["count"]),
+        Role::Comm => value("MPI_Comm"),
+        Role::Win => value("MPI_Win"),
+        Role::File => value("MPI_File"),
+        Role::Handle => ["MPI_Comm", "MPI_Win", "MPI_File", "MPI_Datatype", "MPI_Session"].into_iter().any(pointer),
+        Role::NewRequest | Role::Requests => pointer("MPI_Request"),
+        Role::Message => pointer("MPI_Message"),
+        Role::Status | Role::Statuses => pointer("MPI_Status"),
+        Role::Flag => pointer("int") && named(&["flag"]),
+        Role::Index => pointer("int") && named(&["index", "indx"]),
+        Role::Done => pointer("int") && named(&["outcount"]),
+        Role::Indices => pointer("int") && named(&["indices"]),
+    }
+}
+
+on_each_mpi! {
+    fn the_description_of_the_abi_equals_the_header(mpi) {
+        let abi = match mpi {
+            Mpi::OpenMpi => abi::OPEN_MPI,
+            Mpi::Mpich => abi::MPICH,
+            Mpi::Abi => abi::STANDARD,
+        };
+        let output = Job::mpi(mpi, 1, "abi_probe.c").untraced();
+        let mut seen: BTreeMap<_, _> = output.stdout.lines().map(|line| line.split_once(' ').unwrap()).collect();
+        assert!(abi.safe_types.contains(&seen.remove("double").unwrap().parse().unwrap()));
+        let size = seen.remove("size").unwrap();
+        match abi.hidden {
+            Hidden::OpenMpi => assert_eq!(size, "0 0 0 0 5 3"),
+            Hidden::Mpich => assert_eq!(size, "5 6 0 0 0 0"),
+            Hidden::Opaque => assert_eq!(mpi, Mpi::Abi),
+        }
+
+        let constant = |constant| match constant {
+            Constant::Value(value) => value.to_string(),
+            Constant::Symbol(name) => name.to_owned(),
+        };
+        let source = abi.source_offset;
+        let expected = [
+            ("handles", vec![abi.handle_bytes.to_string(); 6].join(" ")),
+            ("wide", "8 8".to_owned()),
+            ("status", format!("{} {source} {} {}", abi.status_bytes, source + 4, source + 8)),
+            ("MPI_ANY_SOURCE", abi.any_source.to_string()),
+            ("MPI_ANY_TAG", abi.any_tag.to_string()),
+            ("MPI_PROC_NULL", abi.proc_null.to_string()),
+            ("MPI_ROOT", abi.root.to_string()),
+            ("MPI_UNDEFINED", "-32766".to_owned()),
+            ("MPI_STATUS_IGNORE", abi.status_ignore.to_string()),
+            ("MPI_STATUSES_IGNORE", abi.status_ignore.to_string()),
+            ("MPI_IN_PLACE", (abi.in_place as isize).to_string()),
+            ("MPI_SUCCESS", "0".to_owned()),
+            ("MPI_ERR_TRUNCATE", abi.err_truncate.to_string()),
+            ("MPI_ERR_IN_STATUS", abi.err_in_status.to_string()),
+            ("MPI_ERR_PENDING", abi.err_pending.to_string()),
+            ("MPI_CART", abi.topologies[0].to_string()),
+            ("MPI_GRAPH", abi.topologies[1].to_string()),
+            ("MPI_DIST_GRAPH", abi.topologies[2].to_string()),
+            ("MPI_COMM_WORLD", constant(abi.comm_world)),
+            ("MPI_COMM_SELF", constant(abi.comm_self)),
+            ("MPI_COMM_NULL", constant(abi.comm_null)),
+            ("MPI_REQUEST_NULL", constant(abi.request_null)),
+            ("MPI_DATATYPE_NULL", constant(abi.datatype_null)),
+            ("MPI_BYTE", constant(abi.byte)),
+            ("MPI_NO_OP", constant(abi.no_op)),
+        ];
+        assert_eq!(seen, expected.iter().map(|(name, value)| (*name, value.as_str())).collect());
+    }
+
+    fn the_call_table_agrees_with_the_prototypes(mpi) {
+        let prototypes = prototypes(mpi);
+        let mut faults = Vec::new();
+        for spec in Call::ALL.iter().filter(|call| call.is_mpi() && **call != Call::MPI_polling).map(|call| call.spec()) {
+            match prototypes.get(spec.name) {
+                Some(parameters) => {
+                    let roles_fit = spec.roles.iter().zip(parameters).all(|(&role, parameter)| fits(spec, role, parameter));
+                    if parameters.len() != spec.roles.len() || !roles_fit {
+                        faults.push(format!("{}{parameters:?} has the roles {:?}", spec.name, spec.roles));
+                    }
+                }
+                None if mpi == Mpi::Abi => faults.push(format!("{} is not in MPI 5", spec.name)),
+                None => {}
+            }
+        }
+        assert!(prototypes.len() > 300 && faults.is_empty(), "{faults:#?}");
+    }
+
+    fn every_function_that_moves_data_or_takes_a_request_is_hooked(mpi) {
+        // These are local, whatever they take.
+        let local = ["MPI_Grequest_", "MPI_Pack", "MPI_Unpack", "_toint", "_c2f", "_get_view", "_get_type_extent"];
+        let missing: Vec<_> = prototypes(mpi).into_iter().filter(|(name, parameters)| {
+            let takes = |kind: &str| parameters.iter().any(|parameter| parameter.contains(kind));
+            let moves_data = takes("MPI_Datatype") && (takes("MPI_Comm ") || takes("MPI_Win ") || takes("MPI_File "));
+            let is_hooked = Call::ALL.iter().any(|call| call.name() == name);
+            (moves_data || takes("MPI_Request")) && !is_hooked && !local.iter().any(|part| name.contains(part))
+        }).collect();
+        assert!(missing.is_empty(), "{missing:#?}");
+    }
+}
