@@ -27,10 +27,11 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let run = arguments.selection.open()?;
     let cannot_write = || format!("{}: cannot write it", output.display());
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    folder.metadata().with_context(cannot_write)?;
     // Readers skip hidden files, so half a merge is never taken for a trace. The umask narrows the mode.
     let mut builder = tempfile::Builder::new();
     let draft = builder.prefix(".ranktrace-merge-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let mut draft = draft.map_err(|error| std::io::Error::from(error.kind())).with_context(cannot_write)?;
+    let mut draft = draft.with_context(cannot_write)?;
     let faults =
         ranktrace_analysis::merge(&run, draft.as_file_mut(), &Bar::new("Merging")).with_context(cannot_write)?;
     draft.persist_noclobber(output).map_err(|failure| failure.error).with_context(cannot_write)?;

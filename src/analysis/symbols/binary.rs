@@ -128,11 +128,13 @@ pub(super) struct Binary {
 impl Binary {
     pub fn open(module: &Module) -> Self {
         let path = path_of(&module.path);
+        let name = path.file_name().map_or("unknown".into(), |name| name.to_string_lossy().into_owned());
         let found = Elf::read(path);
         let mut lack = if found.is_some() { Lack::SameFile } else { Lack::File };
         let main = found.filter(|elf| elf.is(module));
         let debug = match &main {
-            Some(main) if main.has_dwarf => None,
+            // The runtime's frames are nearly always trimmed, and inflating its DWARF outlasts a small report.
+            Some(main) if main.has_dwarf || super::is_runtime(&name) => None,
             _ => installed_debug_file(&module.build_id).or_else(|| main.as_ref()?.linked_debug_file()),
         };
         let (mut functions, mut dwarf) = (Vec::new(), None);
@@ -145,7 +147,6 @@ impl Binary {
         }
         // Of a function's aliases, lookup takes the last: the shortest is most often the public one.
         functions.sort_by_key(|function| (function.start, std::cmp::Reverse(function.name.len())));
-        let name = path.file_name().map_or("unknown".into(), |name| name.to_string_lossy().into_owned());
         Self { name, functions, dwarf, lack }
     }
 

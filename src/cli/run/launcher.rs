@@ -1,8 +1,8 @@
 //! What `run` has to know of MPI launchers.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use ranktrace_schema::settings;
 
@@ -10,9 +10,6 @@ use super::environment::{Variables, joined};
 
 const ENV_LIST: &str = "mca_base_env_list";
 const ENV_LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
-/// Where Open MPI 4 keeps the `-x` lines of `--tune` files. It reaches an `mpirun` inside a script, whose arguments we
-/// cannot change, and unlike the public list it does not clash with that script's own `-x`.
-const TUNED_LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list_internal";
 
 /// Whether a launcher started us as one of its ranks, given a way to read the environment.
 pub fn started_per_rank(variable: impl Fn(&str) -> Option<String>) -> bool {
@@ -49,26 +46,36 @@ pub fn forward(program: &OsStr, arguments: &[OsString], variables: &mut Variable
         true => is_open_mpi(program).then_some(0),
         false => arguments.iter().position(|word| is_open_mpi(word)).map(|at| at + 1),
     };
+    // For an `mpirun` inside a script, each MCA parameter that would serve makes some command lines fail.
+    let Some(start) = start else { return arguments.to_vec() };
+    let launcher = if start == 0 { program } else { &arguments[start - 1] };
     let names: Vec<_> = variables.keys().copied().collect();
-    let Some(start) = start else {
-        if !is_launcher(program) && env::var_os(TUNED_LIST_VARIABLE).is_none() {
-            variables.insert(TUNED_LIST_VARIABLE, names.join(";").into());
-        }
-        return arguments.to_vec();
-    };
     let delimiter = env::var("OMPI_MCA_mca_base_env_list_delimiter").unwrap_or_else(|_| ";".to_owned());
     let extend = |list: OsString| joined(list, &delimiter, names.join(&delimiter).into());
     let mut arguments = arguments.to_vec();
     // Open MPI refuses `-x` once this list is in use.
     if let Some(at) = arguments.windows(2).position(|pair| pair[0] == ENV_LIST) {
         arguments[at + 1] = extend(arguments[at + 1].clone());
-    } else if let Some(list) = env::var_os(ENV_LIST_VARIABLE) {
+    } else if let Some(list) = env::var_os(ENV_LIST_VARIABLE).or_else(|| configured_list(launcher)) {
         variables.insert(ENV_LIST_VARIABLE, extend(list));
     } else {
         let exported = export(&arguments.split_off(start), &names);
         arguments.extend(exported);
     }
     arguments
+}
+
+/// The list that the user's or the site's parameter file sets.
+fn configured_list(launcher: &OsStr) -> Option<OsString> {
+    let prefix = resolve(launcher)?.parent()?.parent()?.to_owned();
+    let own = env::home_dir().map(|home| home.join(".openmpi/mca-params.conf"));
+    let packaged = (prefix == Path::new("/usr")).then(|| "/etc/openmpi/openmpi-mca-params.conf".into());
+    let files = own.into_iter().chain([prefix.join("etc/openmpi-mca-params.conf")]).chain(packaged);
+    files.filter_map(|file| fs::read_to_string(file).ok()).find_map(|text| {
+        let (_, list) =
+            text.lines().filter_map(|line| line.split_once('=')).rfind(|(key, _)| key.trim() == ENV_LIST)?;
+        Some(list.trim().into())
+    })
 }
 
 /// Puts `-x NAME` before each program of an MPMD line: it holds only for the one that it precedes.

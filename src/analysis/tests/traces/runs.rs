@@ -1,4 +1,4 @@
-use ranktrace_analysis::{Catalog, Report, Silent};
+use ranktrace_analysis::{Catalog, Report, Silent, timeline};
 use ranktrace_schema::Call;
 
 use crate::build::*;
@@ -90,4 +90,20 @@ fn a_merged_file_beside_its_inputs_counts_once() {
     let before = report_of(&directory);
     merged(&only_run(&directory), &directory, "all.clog2");
     assert_eq!(report_of(&directory), before);
+}
+
+#[test]
+fn thousands_of_ranks_are_read_with_no_file_held_open() {
+    const SIZE: i32 = 3000;
+    let ring = (0..SIZE).map(|number| {
+        let mut recorded = rank(number as u32, SIZE as u32);
+        recorded.send(10, (number + 1) % SIZE, 0, 8);
+        recorded.receive(20, (number + SIZE - 1) % SIZE, 0);
+        recorded
+    });
+    let directory = trace(&ring.collect::<Vec<_>>());
+    let run = only_run(&directory);
+    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
+    assert!(timeline::walk(&run, &Silent, |_| Err(descriptors())).unwrap_err() < 1000);
+    assert_eq!(Report::of(&run, &Silent).messages.matched, SIZE as u64);
 }
