@@ -135,7 +135,7 @@ pub unsafe fn call_guarded(function: usize, [a, b, c, d]: [usize; 4]) -> c_int {
     unsafe { forward([a, b, c, d, 0, 0].as_ptr(), function, 0) }
 }
 
-/// What the dispatcher tells [`entry`].
+/// What a hook tells [`entry`].
 #[repr(C)]
 pub struct Verdict {
     pub status: c_int,
@@ -143,7 +143,7 @@ pub struct Verdict {
     pub pass_to: usize,
 }
 
-/// Exports `$name`, which hands its arguments and `$index` to the MPI dispatcher.
+/// Exports `$name`, which hands its arguments and `$index` to the MPI hook at half that index.
 macro_rules! trampoline {
     ($name:expr, $index:expr) => {
         const _: () = {
@@ -179,7 +179,9 @@ pub unsafe extern "C" fn entry() {
         "mov [rsp + 48], r9",
         "lea rdi, [rsp + 8]",
         "mov esi, r11d",
-        "call {dispatch}",
+        "shr r11d, 1",
+    "lea rax, [rip + {hooks}]",
+    "call [rax + 8 * r11]",
         "test rdx, rdx",
         "jnz 2f",
         "add rsp, 56",
@@ -198,7 +200,7 @@ pub unsafe extern "C" fn entry() {
         ".cfi_adjust_cfa_offset -56",
         "jmp r11",
         ".cfi_endproc",
-        dispatch = sym crate::mpi::dispatch,
+        hooks = sym crate::mpi::HOOKS,
     )
 }
 

@@ -108,17 +108,18 @@ impl Scale {
         self.to
     }
 
-    /// Nanoseconds since the origin, and never beyond the present.
+    /// As [`Scale::ns`], for most ticks between the last two pairs.
     #[inline(always)]
-    pub fn ns(&self, ticks: u64) -> i64 {
-        match ticks.wrapping_sub(self.from.ticks) {
-            since if since < self.quick_ticks => self.from.ns - self.origin.ns + ((since * self.rate) >> 32) as i64,
-            _ => self.ns_of_outlier(ticks),
-        }
+    pub fn quick_ns(&self, ticks: u64) -> Option<i64> {
+        let since = ticks.wrapping_sub(self.from.ticks);
+        (since < self.quick_ticks).then(
+            #[inline(always)]
+            || self.from.ns - self.origin.ns + ((since * self.rate) >> 32) as i64,
+        )
     }
 
-    #[cold]
-    fn ns_of_outlier(&self, ticks: u64) -> i64 {
+    /// Nanoseconds since the origin, and never beyond the present.
+    pub fn ns(&self, ticks: u64) -> i64 {
         let ns = match ticks.checked_sub(self.from.ticks) {
             Some(since) => self.from.ns.saturating_add_unsigned(scaled(since, self.rate)).min(self.to.ns),
             None => self.from.ns.saturating_sub_unsigned(scaled(self.from.ticks - ticks, self.steady_rate)),

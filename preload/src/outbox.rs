@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use ranktrace_schema::Note;
-use ranktrace_schema::ring::Producer;
+use ranktrace_schema::ring::{Producer, Words};
 use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::channel::Channel;
@@ -45,20 +45,36 @@ impl Outbox {
 
     #[inline(always)]
     pub fn push(&mut self, slot: Slot) {
-        if !self.dropping && (self.producer.has_room(1) || self.make_room(1)) {
-            self.producer.push(slot.to_words());
-        } else {
-            self.channel.lost.add(1);
-        }
-    }
-
-    /// Readies the ring for a call. Returns false if its events will be dropped.
-    #[inline(always)]
-    pub fn reserve(&mut self) -> bool {
-        (self.producer.has_room(CALL_SLOTS) && !self.dropping && self.stalled == 0) || self.recover()
+        if self.producer.has_room(1) { self.producer.push(slot.to_words()) } else { self.push_slowly(slot.to_words()) }
     }
 
     #[cold]
+    #[inline(never)]
+    fn push_slowly(&mut self, words: Words) {
+        if !self.dropping && self.make_room(1) {
+            self.producer.push(words)
+        } else {
+            self.channel.lost.add(1)
+        }
+        self.keep_attention();
+    }
+
+    /// While there is something to report or end, the producer has no room. One test then serves the common case.
+    fn keep_attention(&mut self) {
+        if self.dropping || self.stalled != 0 || self.channel.poll_sites.get() != 0 {
+            self.producer.forfeit();
+        }
+    }
+
+    /// Readies the ring for a few slots. Returns false if they will be dropped.
+    #[cold]
+    #[inline(never)]
+    pub fn reserve(&mut self) -> bool {
+        let ready = self.recover();
+        self.keep_attention();
+        ready
+    }
+
     fn recover(&mut self) -> bool {
         if !self.make_room(CALL_SLOTS) {
             return false;
@@ -112,17 +128,17 @@ impl Outbox {
     /// Readies the ring for something that is not a failed poll.
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.end_polls();
-        self.reserve();
+        if !self.producer.has_room(CALL_SLOTS) {
+            self.end_polls();
+            self.reserve();
+        }
     }
 
-    /// Starts a call that is about to be made, and returns the time.
+    /// Starts a call that is about to be made.
     #[inline(always)]
-    pub fn enter(&mut self, site: u32, lock: usize) -> u64 {
+    pub fn enter(&mut self, site: u32) {
         self.begin();
-        let ticks = clock::ticks();
-        self.push(Slot::Enter { site, ticks, lock: lock as u64 });
-        ticks
+        self.push(Slot::Enter { site, ticks: clock::ticks(), lock: 0 });
     }
 
     #[inline(always)]
@@ -159,6 +175,7 @@ impl Outbox {
             count.inside.set(end.saturating_sub(start));
             channel.poll_sites.add(1);
         }
+        self.keep_attention();
     }
 
     /// Readies the ring for a poll, which is recorded only once it has returned.
@@ -169,16 +186,12 @@ impl Outbox {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn end_polls(&mut self) {
-        if self.channel.poll_sites.get() != 0 {
-            self.write_polls();
-        }
-    }
-
-    fn write_polls(&mut self) {
         let channel = self.channel;
-        channel.end_of_polls().for_each(|slot| self.push(slot));
-        channel.poll_sites.set(0);
+        if channel.poll_sites.get() != 0 {
+            channel.end_of_polls().for_each(|slot| self.push(slot));
+            channel.poll_sites.set(0);
+        }
     }
 }

@@ -42,7 +42,7 @@ unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) 
         if released != 0 && locks::is_awaited(released) {
             locks::record_release(state, site, released, clock::ticks());
         }
-        state.outbox.enter(site, 0);
+        state.outbox.enter(site);
     });
     // SAFETY: the caller's arguments are forwarded unchanged.
     let status = unsafe { arch::call_guarded(function, arguments) };
@@ -138,7 +138,7 @@ unsafe fn create_recorded(
     entered.and_then(|entered| {
         entered.with(|state| {
             let site = state.paths.site(Call::pthread_create, anchor, &mut state.outbox);
-            state.outbox.enter(site, 0)
+            state.outbox.enter(site)
         })
     });
     // SAFETY: `begin` takes the box, and runs the caller's routine.

@@ -200,7 +200,9 @@ unsafe extern "C" fn in_child() {
     // SAFETY: a child has one thread, and `fork` is not called from our allocator.
     unsafe { arena::reset_after_fork() };
     // A child of a rank may use its parent's MPI, but is no rank.
-    mpi::disown_if(current().is_some_and(|recorder| recorder.world.get().is_some()));
+    if current().is_some_and(|recorder| recorder.world.get().is_some()) {
+        mpi::disown();
+    }
     locks::forget_waiters();
     thread::forget();
     RECORDER.store(null_mut(), Ordering::Relaxed);

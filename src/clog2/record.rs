@@ -222,9 +222,12 @@ macro_rules! bodies {
                 Self { time: header.time, icomm: header.icomm, rank: header.rank, thread: header.thread, body }
             }
 
-            /// The caller owes room for the record.
+            /// Writes the record at the start of `out`.
+            ///
+            /// # Panics
+            /// If `out` is shorter than [`Record::size`].
             #[inline(always)]
-            pub(crate) fn encode(&self, order: ByteOrder, out: &mut [u8]) {
+            pub fn encode(&self, order: ByteOrder, out: &mut [u8]) {
                 let Self { time, icomm, rank, thread, .. } = *self;
                 Header { time, icomm, rank, thread, kind: self.body.kind() }.put(out, order);
                 match &self.body {

@@ -29,30 +29,31 @@ impl Packer {
     #[inline(always)]
     pub fn pack(&mut self, record: &Record, out: &mut Vec<u8>) {
         let ends = matches!(record.body, Body::EndLog | Body::EndBlock);
-        if ends || !self.fits(record) {
+        if ends || record.size() > self.room() {
             self.close(&Record { body: if ends { record.body } else { Body::EndBlock }, ..*record }, out);
         }
         if !ends {
             let start = out.len();
             out.resize(start + record.size(), 0);
-            self.pack_in_place(record, &mut out[start..]);
+            record.encode(self.order, &mut out[start..]);
+            self.advance(record.size());
         }
     }
 
-    /// The quick case of [`Packer::pack`]: writes the record at the start of `out`, and returns its size. Does nothing
-    /// for an end marker, or if the block or `out` is too full.
+    /// How many bytes of records the current block can still take.
     #[inline(always)]
-    pub fn pack_in_place(&mut self, record: &Record, out: &mut [u8]) -> Option<usize> {
-        let is_plain = !matches!(record.body, Body::EndLog | Body::EndBlock) && self.fits(record);
-        let out = out.get_mut(..record.size()).filter(|_| is_plain)?;
-        self.left -= out.len();
-        record.encode(self.order, out);
-        Some(out.len())
+    pub fn room(&self) -> usize {
+        self.left - Header::SIZE
     }
 
+    /// Accounts for records that the caller has [encoded](Record::encode) itself.
+    ///
+    /// # Panics
+    /// If they take more than [`Packer::room`].
     #[inline(always)]
-    fn fits(&self, record: &Record) -> bool {
-        record.size() + Header::SIZE <= self.left
+    pub fn advance(&mut self, bytes: usize) {
+        assert!(bytes <= self.room());
+        self.left -= bytes;
     }
 
     #[cold]

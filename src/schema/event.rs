@@ -153,7 +153,7 @@ pub enum Event {
     Held {
         site: SiteId,
     },
-    /// Receives that were posted on the object may still complete.
+    /// The object is not named again. Receives that were posted on it may still complete.
     Freed {
         object: ObjectId,
     },

@@ -19,4 +19,4 @@ mod totals;
 pub use call::Call;
 pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
 pub use note::{Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, World};
-pub use totals::{CallTotal, LockTotal, OpenCall, Totals, Traffic};
+pub use totals::{CallTotal, LockTotal, Moved, OpenCall, Totals, Traffic};

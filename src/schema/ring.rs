@@ -68,6 +68,11 @@ impl<'a> Producer<'a> {
         self.next - read
     }
 
+    /// Gives up the room that was claimed.
+    pub fn forfeit(&mut self) {
+        self.limit = self.next;
+    }
+
     #[inline(always)]
     pub fn push(&mut self, words: Words) {
         for (cell, word) in self.ring.cell(self.next).iter().zip(words) {

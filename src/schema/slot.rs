@@ -83,6 +83,17 @@ choices! {
     }
 }
 
+impl From<Exit> for crate::Outcome {
+    #[inline(always)]
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Returned => Self::Returned,
+            Exit::Failed => Self::Failed,
+            Exit::Unwound => Self::Unwound,
+        }
+    }
+}
+
 /// Places fields one after another, each aligned to its own size. All of it folds away at compile time.
 struct Cursor(usize);
 
@@ -124,20 +135,14 @@ macro_rules! slots {
                 }
             }
 
-            pub fn from_words(words: Words) -> Option<Self> {
-                Self::visit(words, |slot| slot)
-            }
-
-            /// Decodes a slot for `visitor`. Inlined, the visitor is compiled once for each kind of slot, so the kind
-            /// is tested only once.
             #[inline(always)]
-            pub fn visit<T>(words: Words, visitor: impl FnOnce(Self) -> T) -> Option<T> {
+            pub fn from_words(words: Words) -> Option<Self> {
                 let mut cursor = Cursor(8);
                 match words[0] as u8 {
-                    $($tag => Some(visitor(Self::$variant { $($field: {
+                    $($tag => Some(Self::$variant { $($field: {
                         let (word, shift) = cursor.take(<$type as Bits>::BITS);
                         Bits::from_bits(words[word] >> shift)?
-                    }),* })),)*
+                    }),* }),)*
                     _ => None,
                 }
             }
@@ -172,6 +177,10 @@ slots! {
     14 Lost { ticks: u64, events: u64 }
     15 ThreadStart { tid: u32, ticks: u64 }
     16 ThreadEnd { ticks: u64 }
+    /// An `Enter` and its first `Op` in one.
+    17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: i32, tag: i32, bytes: u32 }
+    /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
+    18 Finish { source: i32, ticks: u64, handle: u64, tag: i32, bytes: u32 }
 }
 
 impl Slot {
@@ -193,6 +202,8 @@ impl Slot {
     pub fn ticks(&self) -> Option<u64> {
         match *self {
             Self::Enter { ticks, .. }
+            | Self::Begin { ticks, .. }
+            | Self::Finish { ticks, .. }
             | Self::Leave { ticks, .. }
             | Self::Completing { ticks }
             | Self::Polling { ticks, .. }

@@ -59,11 +59,35 @@ pub struct Totals {
 pub struct OpenCall {
     /// The call, its site and the time of its entry.
     pub entered: Option<(Call, SiteId, i64)>,
-    sends: Vec<(Peer, u64)>,
-    sent: u64,
-    received: u64,
+    moved: Moved,
+    /// Those before the one in `moved`.
+    earlier_sends: Vec<(Peer, u64)>,
     polled_ns: u64,
     holder: Option<SiteId>,
+}
+
+/// The data that one call has moved.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moved {
+    /// Its last message.
+    send: Option<(Peer, u64)>,
+    sent: u64,
+    received: u64,
+}
+
+impl Moved {
+    #[inline(always)]
+    pub fn count(&mut self, event: &Event) {
+        match *event {
+            Event::Send { to, bytes, .. } => {
+                self.send = Some((to, bytes));
+                add(&mut self.sent, bytes);
+            }
+            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut self.sent, bytes),
+            Event::Receive { bytes, .. } | Event::Get { bytes, .. } => add(&mut self.received, bytes),
+            _ => {}
+        }
+    }
 }
 
 #[inline(always)]
@@ -82,17 +106,15 @@ impl Totals {
     pub fn count(&mut self, open: &mut OpenCall, ns: i64, event: &Event) {
         match *event {
             Event::Enter { call, site } => {
-                open.sends.clear();
-                (open.sent, open.received, open.polled_ns, open.holder) = (0, 0, 0, None);
+                open.earlier_sends.clear();
+                (open.moved, open.polled_ns, open.holder) = (Moved::default(), 0, None);
                 open.entered = Some((call, site, ns));
             }
             Event::Leave { outcome, .. } => self.close(open, ns, outcome),
-            Event::Send { to, bytes, .. } => {
-                open.sends.push((to, bytes));
-                add(&mut open.sent, bytes);
+            Event::Send { .. } => {
+                open.earlier_sends.extend(open.moved.send);
+                open.moved.count(event);
             }
-            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut open.sent, bytes),
-            Event::Receive { bytes, .. } | Event::Get { bytes, .. } => add(&mut open.received, bytes),
             Event::Polled { site, count, ns } => {
                 add(&mut open.polled_ns, ns);
                 if let Some(total) = self.calls.get_mut(site.0 as usize) {
@@ -101,7 +123,7 @@ impl Totals {
                 }
             }
             Event::Held { site } => open.holder = Some(site),
-            _ => {}
+            _ => open.moved.count(event),
         }
     }
 
@@ -130,15 +152,11 @@ impl Totals {
         if call == Call::MPI_polling {
             return add(&mut self.between_polls_ns, ns.saturating_sub(open.polled_ns));
         }
-        let Some(total) = self.calls.get_mut(site.0 as usize) else { return };
-        add(&mut total.count, 1);
-        add(&mut total.ns, ns);
-        if outcome != Outcome::Failed {
-            add(&mut total.sent, open.sent);
-            add(&mut total.received, open.received);
-            for &(to, bytes) in &open.sends {
-                self.count_send(site, to, bytes, 1);
-            }
+        if outcome == Outcome::Failed {
+            self.count_call(site, ns, Moved::default());
+        } else {
+            self.count_call(site, ns, open.moved);
+            open.earlier_sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
         }
         if call.spec().group == Group::Lock {
             let lock = self.locks.entry((site, open.holder)).or_default();
@@ -147,8 +165,21 @@ impl Totals {
         }
     }
 
-    /// Adds `times` messages, or takes one back if `times` is all ones.
+    /// Counts a whole call that sent at most one message, and waited for no lock.
     #[inline(always)]
+    pub fn count_call(&mut self, site: SiteId, ns: u64, moved: Moved) {
+        let Some(total) = self.calls.get_mut(site.0 as usize) else { return };
+        add(&mut total.count, 1);
+        add(&mut total.ns, ns);
+        add(&mut total.sent, moved.sent);
+        add(&mut total.received, moved.received);
+        if let Some((to, bytes)) = moved.send {
+            self.count_send(site, to, bytes, 1);
+        }
+    }
+
+    /// Adds `times` messages, or takes one back if `times` is all ones.
+    #[inline(never)]
     fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
         let class = (u64::BITS - bytes.leading_zeros()) as usize;
         if class >= self.sizes.len() {

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use clog2::{Body, Packer, Preamble, Reader, Record};
+use clog2::{Body, ByteOrder, Packer, Preamble, Reader, Record};
 
 use super::header::{BLOCK_SIZE, Header};
 use crate::arch::PAGE;
@@ -18,6 +18,8 @@ use crate::settings;
 const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
 /// So much is written at once, past the page cache: copying it there would cost more than all else that we do.
 const PIECE: usize = 1 << 20;
+/// Holds any record at any offset that fits in a `u8`.
+pub type Window = [u8; 512];
 /// Where a record's header has its rank.
 const RANK_OFFSET: u64 = 12;
 
@@ -130,19 +132,36 @@ impl TraceFile {
 
     #[inline(always)]
     pub fn append(&mut self, time: f64, thread: u32, body: Body) {
-        let rank = self.rank;
-        let record = || Record { time, icomm: 0, rank, thread: thread as i32, body };
-        match self.buffer.get_mut(self.used..).and_then(
-            #[inline(always)]
-            |out| self.packer.pack_in_place(&record(), out),
-        ) {
-            Some(size) => self.used += size,
-            None => self.append_slowly(&record()),
+        let record = Record { time, icomm: 0, rank: self.rank, thread: thread as i32, body };
+        match self.buffer.get_mut(self.used..self.used + record.size()) {
+            Some(out) if out.len() <= self.packer.room() => {
+                record.encode(ByteOrder::Big, out);
+                self.advance(record.size());
+            }
+            _ => self.append_slowly(&{ record }),
         }
+    }
+
+    /// Where the next records go, if 255 bytes of them fit. They count once [`TraceFile::advance`] has been called.
+    #[inline(always)]
+    pub fn window(&mut self) -> Option<&mut Window> {
+        self.buffer.get_mut(self.used..)?.first_chunk_mut().filter(|_| self.packer.room() >= u8::MAX.into())
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> i32 {
+        self.rank
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        self.packer.advance(bytes);
+        self.used += bytes;
     }
 
     /// At the end of a block, and while the buffer is growing.
     #[cold]
+    #[inline(never)]
     fn append_slowly(&mut self, record: &Record) {
         let mut bytes = Vec::new();
         self.packer.pack(record, &mut bytes);

@@ -8,6 +8,7 @@ mod file;
 mod header;
 mod lane;
 mod names;
+mod objects;
 mod requests;
 mod trace;
 

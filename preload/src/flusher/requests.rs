@@ -2,34 +2,18 @@
 //!
 //! A handle may stand for several requests at once: MPIs return one shared handle for all sends that finish at once,
 //! and a handle may be given out again before the call that completed it has returned.
+//!
+//! The small types here are `Copy` so that the inner loop can keep them in registers.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
-use ranktrace_schema::slot::Operation;
-use ranktrace_schema::{Members, Object, ObjectId, Peer, PostingId, RequestId, SiteId};
+use ranktrace_schema::slot::{Completion, Operation};
+use ranktrace_schema::{ANY_TAG, Event, ObjectId, Peer, PostingId, RequestId, SiteId};
 use rustc_hash::FxHashMap;
+
+use super::objects::Objects;
 
 const RECENT: usize = 8;
 
-/// A communicator, window or file. Requests keep it alive after it is freed.
-pub struct Known {
-    pub id: ObjectId,
-    /// Whom ranks in calls refer to: the remote group, if there is one.
-    peers: Members,
-    /// Persistent requests on it. Readers are told that it is freed only once the last is.
-    templates: Cell<u32>,
-    freed: Cell<bool>,
-}
-
-impl Known {
-    /// Negative ranks are [`Peer`]'s constants already.
-    #[inline(always)]
-    pub fn world_rank(&self, rank: i32) -> Peer {
-        u32::try_from(rank).map_or(Peer(rank), |rank| self.peers.get(rank).unwrap_or(Peer::OUTSIDE))
-    }
-}
-
+/// An operation, in world ranks.
 #[derive(Clone, Copy)]
 pub struct Op {
     pub operation: Operation,
@@ -39,18 +23,12 @@ pub struct Op {
     pub bytes: u64,
 }
 
-/// A persistent request.
-pub struct Template {
-    pub op: Op,
-    pub object: Rc<Known>,
-}
-
+#[derive(Clone, Copy)]
 pub struct Posted {
-    pub posting: PostingId,
-    /// Kept only if `from` is a wildcard.
-    pub comm: Option<Rc<Known>>,
-    pub from: Peer,
-    pub tag: i32,
+    posting: PostingId,
+    comm: ObjectId,
+    from: Peer,
+    tag: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -61,74 +39,107 @@ pub struct Sent {
 }
 
 /// The operations behind one request.
+#[derive(Clone, Copy)]
 pub struct Pending {
     pub posted: Option<Posted>,
     pub sent: Option<Sent>,
     /// How many there are beside the receive. Their ids count up from `request`.
-    pub others: u32,
+    others: u32,
     pub request: RequestId,
-    pub since: i64,
+    since: i64,
 }
 
-impl Default for Pending {
-    fn default() -> Self {
-        Self { posted: None, sent: None, others: 0, request: RequestId(0), since: 0 }
+impl Pending {
+    pub const NONE: Self = Self { posted: None, sent: None, others: 0, request: RequestId(0), since: 0 };
+
+    /// Takes out the receive: all that a blocking call has to complete.
+    #[inline(always)]
+    pub fn take_receive(&mut self) -> Self {
+        Self { posted: self.posted.take(), ..Self::NONE }
     }
+}
+
+/// How a request ended, and what its status said.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub completion: Completion,
+    pub source: i32,
+    pub tag: i32,
+    pub bytes: u64,
 }
 
 #[derive(Default)]
 pub struct Requests {
-    objects: FxHashMap<u32, Rc<Known>>,
-    /// The one used last.
-    favourite: Option<Rc<Known>>,
-    /// The newest requests, oldest first: most are completed soon, and never need be hashed.
+    pub objects: Objects,
+    /// The newest requests, oldest first: most are completed soon, and need never be hashed.
     recent: Vec<(u64, Pending)>,
     /// The others, oldest first. Empty lists stay for a while, since handles come back.
     pending: FxHashMap<u64, Vec<Pending>>,
     /// The size of `pending` at which its empty lists are dropped.
     prune_at: usize,
-    templates: FxHashMap<u64, Rc<Template>>,
+    /// The persistent requests.
+    templates: FxHashMap<u64, Op>,
     last_posting: u32,
     last_request: u32,
 }
 
 impl Requests {
-    pub fn define_object(&mut self, object: &Object) {
-        let peers = object.remote.as_ref().unwrap_or(&object.members).clone();
-        self.objects.insert(
-            object.id.0,
-            Rc::new(Known { id: object.id, peers, templates: Cell::new(0), freed: Cell::new(false) }),
-        );
+    /// `None` if the object's definition was dropped.
+    #[inline(always)]
+    pub fn resolve(&mut self, operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64) -> Option<Op> {
+        let object = ObjectId(object);
+        Some(Op { operation, object, peer: self.objects.world_rank(object, peer)?, tag, bytes })
     }
 
+    /// Adds an operation to what a call has begun.
     #[inline(always)]
-    pub fn object(&mut self, id: u32) -> Option<&Rc<Known>> {
-        if self.favourite.as_ref().is_none_or(
-            #[inline(always)]
-            |object| object.id.0 != id,
-        ) {
-            self.choose_favourite(id);
+    pub fn add(&mut self, op: Op, site: SiteId, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
+        let Op { operation, object, peer, tag, bytes } = op;
+        match operation {
+            Operation::Post => {
+                self.last_posting = self.last_posting.wrapping_add(1);
+                let posting = PostingId(self.last_posting);
+                emit(&Event::Post { comm: object, from: peer, tag, posting });
+                pending.posted = Some(Posted { posting, comm: object, from: peer, tag });
+                if peer == Peer::ANY {
+                    self.objects.hold(object);
+                }
+                return;
+            }
+            Operation::Probe => return emit(&Event::Probe { comm: object, from: peer, tag }),
+            Operation::Send => {
+                emit(&Event::Send { comm: object, to: peer, tag, bytes });
+                pending.sent = Some(Sent { site, to: peer, bytes });
+            }
+            Operation::Collective => emit(&Event::Collective { object, root: peer, bytes }),
+            Operation::Put => emit(&Event::Put { object, target: peer, bytes }),
+            Operation::Get => emit(&Event::Get { object, target: peer, bytes }),
+            Operation::Sync => emit(&Event::Sync { object, target: peer }),
         }
-        self.favourite.as_ref()
+        pending.others += 1;
     }
 
-    #[inline(never)]
-    fn choose_favourite(&mut self, id: u32) {
-        self.favourite = self.objects.get(&id).cloned();
-    }
-
-    /// Returns whether readers may forget the object now.
-    pub fn free_object(&mut self, id: u32) -> bool {
-        self.objects.remove(&id).is_some_and(|object| {
-            object.freed.set(true);
-            object.templates.get() == 0
-        })
-    }
-
+    /// Ends a request's operations.
     #[inline(always)]
-    pub fn next_posting(&mut self) -> PostingId {
-        self.last_posting = self.last_posting.wrapping_add(1);
-        PostingId(self.last_posting)
+    pub fn end(&mut self, pending: Pending, ending: Ending, mut emit: impl FnMut(&Event)) {
+        let Ending { completion, source, tag, bytes } = ending;
+        if let Some(Posted { posting, comm, mut from, tag: posted_tag }) = pending.posted {
+            // The status of a combined request may be its send's, so it is asked only about wildcards.
+            let tag = if posted_tag == ANY_TAG { tag } else { posted_tag };
+            if from == Peer::ANY {
+                from = self.objects.world_rank(comm, source).unwrap_or(Peer::OUTSIDE);
+                self.objects.release(comm);
+            }
+            match completion {
+                Completion::Done => emit(&Event::Receive { posting, from, tag, bytes }),
+                _ => emit(&Event::Withdrawn { posting, cancelled: completion == Completion::Cancelled }),
+            }
+        }
+        let mut request = pending.request;
+        for _ in 0..pending.others {
+            emit(&Event::Completed { request, freed: completion == Completion::Freed });
+            request = request.next();
+        }
     }
 
     /// Files a request under its handle. Returns the id of its first operation beside a receive.
@@ -138,9 +149,8 @@ impl Requests {
         for _ in 0..pending.others {
             self.last_request = RequestId(self.last_request).next().0;
         }
-        let first = (pending.others != 0).then_some(request);
         self.put(handle, Pending { request, since: now, ..pending });
-        first
+        (pending.others != 0).then_some(request)
     }
 
     #[inline(always)]
@@ -164,49 +174,46 @@ impl Requests {
     /// completion went unseen, its request thus stays behind and spoils no later one.
     #[inline(always)]
     pub fn take(&mut self, handle: u64, entered: i64) -> Option<Pending> {
-        match self.recent.last() {
-            Some((last, request)) if *last == handle && request.since <= entered => {
-                self.recent.pop().map(|last| last.1)
-            }
-            _ => self.search(handle, entered),
-        }
+        let is_last =
+            matches!(self.recent.last(), Some((last, request)) if *last == handle && request.since <= entered);
+        if is_last || self.move_to_end(handle, entered).is_some() { Some(self.recent.pop()?.1) } else { None }
     }
 
     #[inline(never)]
-    fn search(&mut self, handle: u64, entered: i64) -> Option<Pending> {
+    fn move_to_end(&mut self, handle: u64, entered: i64) -> Option<()> {
         if let Some(index) =
             self.recent.iter().rposition(|(recent, request)| *recent == handle && request.since <= entered)
         {
-            return Some(self.recent.remove(index).1);
+            self.recent[index..].rotate_left(1);
+            return Some(());
         }
         if self.recent.iter().any(|(recent, _)| *recent == handle) {
             self.spill();
         }
         let requests = self.pending.get_mut(&handle).filter(|requests| !requests.is_empty())?;
         // Two cores' clocks may differ by enough that none seems to be from before.
-        Some(requests.remove(requests.iter().rposition(|request| request.since <= entered).unwrap_or(0)))
+        let index = requests.iter().rposition(|request| request.since <= entered).unwrap_or(0);
+        self.recent.push((handle, requests.remove(index)));
+        Some(())
     }
 
     pub fn define_template(&mut self, handle: u64, op: Op) {
-        if let Some(object) = self.object(op.object.0).cloned() {
-            object.templates.update(|count| count + 1);
-            self.templates.insert(handle, Rc::new(Template { op, object }));
-        }
+        self.objects.hold(op.object);
+        self.templates.insert(handle, op);
     }
 
     /// The persistent request whose handle has gone from `old` to `new`.
-    pub fn template(&mut self, old: u64, new: u64) -> Option<Rc<Template>> {
+    pub fn template(&mut self, old: u64, new: u64) -> Option<Op> {
         if old != new {
-            let template = self.templates.remove(&old)?;
-            self.templates.insert(new, template);
+            let op = self.templates.remove(&old)?;
+            self.templates.insert(new, op);
         }
-        self.templates.get(&new).cloned()
+        self.templates.get(&new).copied()
     }
 
-    /// Returns the object that readers may forget now, if any.
-    pub fn free_template(&mut self, handle: u64) -> Option<ObjectId> {
-        let object = &self.templates.remove(&handle)?.object;
-        object.templates.update(|count| count - 1);
-        (object.freed.get() && object.templates.get() == 0).then_some(object.id)
+    pub fn free_template(&mut self, handle: u64) {
+        if let Some(op) = self.templates.remove(&handle) {
+            self.objects.release(op.object);
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::io;
 
-use clog2::Body;
-use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, State, Totals, World, spelling};
+use clog2::{Body, ByteOrder, Record};
+use ranktrace_schema::{Call, Event, Gap, Moved, Note, OpenCall, Outcome, SiteId, State, Totals, World, spelling};
 use rustc_hash::FxHashMap;
 
-use super::file::TraceFile;
+use super::file::{TraceFile, Window};
 use super::header::Header;
 use crate::recorder::Recorder;
 use crate::settings;
@@ -34,6 +34,38 @@ pub struct Trace {
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
     heartbeat: i64,
+}
+
+/// Takes the events of one whole call: at most 255 bytes of records, and one message. The result is that of
+/// [`Trace::event`] for each, with the checks made once.
+pub struct Stroke<'a> {
+    window: &'a mut Window,
+    rank: i32,
+    thread: i32,
+    pub written: Written,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Written {
+    bytes: u8,
+    moved: Moved,
+}
+
+impl Stroke<'_> {
+    #[inline(always)]
+    pub fn event(&mut self, ns: i64, event: &Event) {
+        self.written.moved.count(event);
+        spelling::spell(
+            event,
+            #[inline(always)]
+            |body| {
+                let record =
+                    Record { time: spelling::seconds(ns), icomm: 0, rank: self.rank, thread: self.thread, body };
+                record.encode(ByteOrder::Big, &mut self.window[self.written.bytes.into()..][..256]);
+                self.written.bytes += record.size() as u8;
+            },
+        );
+    }
 }
 
 impl Trace {
@@ -73,7 +105,6 @@ impl Trace {
         self.parked.remove(&thread);
     }
 
-    #[inline(never)]
     fn switch_to(&mut self, thread: u32) {
         let former = std::mem::replace(&mut self.open, self.parked.remove(&thread).unwrap_or_default());
         if former.entered.is_some() {
@@ -82,7 +113,7 @@ impl Trace {
         self.thread = thread;
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn event(&mut self, thread: u32, ns: i64, event: &Event) {
         if thread != self.thread {
             self.switch_to(thread);
@@ -93,7 +124,6 @@ impl Trace {
         }
     }
 
-    #[inline(always)]
     fn write(&mut self, thread: u32, ns: i64, event: &Event) {
         self.latest = self.latest.max(ns);
         let time = spelling::seconds(self.latest);
@@ -110,6 +140,24 @@ impl Trace {
             #[inline(always)]
             |body| self.file.append(time, thread, body),
         );
+    }
+
+    /// A stroke for a call that began at `ns`, if nothing else has to be written for it.
+    #[inline(always)]
+    pub fn stroke(&mut self, thread: u32, call: Call, ns: i64) -> Option<Stroke<'_>> {
+        let (rank, is_plain) = (self.file.rank(), !self.timeline || (ns >= self.latest && self.defined[call as usize]));
+        let window = self.file.window().filter(|_| is_plain)?;
+        Some(Stroke { window, rank, thread: thread as i32, written: Written::default() })
+    }
+
+    /// Makes a stroke count.
+    #[inline(always)]
+    pub fn keep(&mut self, written: Written, site: SiteId, start: i64, end: i64) {
+        if self.timeline {
+            self.latest = end;
+            self.file.advance(written.bytes.into());
+        }
+        self.totals.count_call(site, (end - start) as u64, written.moved);
     }
 
     #[inline(never)]

@@ -125,6 +125,11 @@ impl Library {
     }
 }
 
+/// From now on calls pass through, as for an MPI that we do not know.
+pub fn disown() {
+    LIBRARY.store(null_mut(), Ordering::Relaxed);
+}
+
 /// After a `dlclose`: if the MPI has gone, the next call finds it, or another, afresh.
 pub fn forget_if_unloaded() {
     let landmark = EXAMINED.load(Ordering::Relaxed);

@@ -1,5 +1,5 @@
 //! The MPI hooks. Every row of the call table becomes two trampolines, `MPI_X` and `PMPI_X`, and all lead to
-//! [`dispatch`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
+//! one of the [`HOOKS`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
 
 mod invocation;
 mod library;
@@ -10,7 +10,6 @@ mod requests;
 mod retract;
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use ranktrace_schema::call::{Role, Shape, Spec};
 use ranktrace_schema::slot::{Exit, Slot};
@@ -21,7 +20,7 @@ use crate::paths::Anchor;
 use crate::thread::{self, State};
 use crate::{clock, recorder};
 use invocation::Invocation;
-pub use library::forget_if_unloaded;
+pub use library::{disown, forget_if_unloaded};
 use queries::WorldSource;
 pub use registry::Registry;
 pub use retract::retract_missing_names;
@@ -44,13 +43,6 @@ with_call_table!(hooks);
 /// For a function that no library defines: `MPI_ERR_OTHER` or a near neighbour, in every ABI.
 const MISSING: Verdict = Verdict { status: 16, pass_to: 0 };
 
-static DISOWNED: AtomicBool = AtomicBool::new(false);
-
-/// Stops recording MPI calls in this process and its forks.
-pub fn disown_if(disown: bool) {
-    DISOWNED.fetch_or(disown, Ordering::Relaxed);
-}
-
 /// What a thread keeps for its MPI calls.
 #[derive(Default)]
 pub struct Local {
@@ -60,25 +52,19 @@ pub struct Local {
     retired: Option<registry::Entry>,
 }
 
-/// # Safety
-/// Only for `arch::entry`: `index` names a trampoline, and `arguments` are those of a call to it.
-pub unsafe extern "C-unwind" fn dispatch(arguments: Arguments, index: u32) -> Verdict {
-    // SAFETY: as the caller promises.
-    unsafe { HOOKS.get(index as usize / 2).map_or(MISSING, |hook| hook(arguments, index)) }
-}
-
+/// Only for `arch::entry`, which owes the arguments of a call to the trampoline with this index.
 type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
 
 /// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
 /// its instructions. The rest share one that reads the row.
-static HOOKS: [Hook; Call::ALL.len()] = {
+pub static HOOKS: [Hook; Call::ALL.len()] = {
     unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
-        // SAFETY: as for `dispatch`.
+        // SAFETY: as for a `Hook`.
         Call::from_id(index / 2)
             .map_or(MISSING, |call| unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) })
     }
     unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
-        // SAFETY: as for `dispatch`.
+        // SAFETY: as for a `Hook`.
         unsafe { hook::<CALL>(const { Call::ALL[CALL] }, const { Call::ALL[CALL].spec() }, arguments, index) }
     }
     let mut hooks = [general as Hook; Call::ALL.len()];
@@ -86,27 +72,27 @@ static HOOKS: [Hook; Call::ALL.len()] = {
         ($($name:ident)*) => { $(hooks[Call::$name as usize] = special::<{ Call::$name as usize }>;)* };
     }
     specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
-    specialise!(MPI_Wait MPI_Waitall MPI_Waitany MPI_Test MPI_Testall MPI_Testany MPI_Testsome);
-    specialise!(MPI_Barrier MPI_Bcast MPI_Allreduce);
+    specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany);
+    specialise!(MPI_Barrier MPI_Allreduce);
     hooks
 };
 
 /// Each `COPY` has closures of its own types, without which they would not be inlined through `catch_unwind`.
 ///
 /// # Safety
-/// As for [`dispatch`].
+/// As for a [`Hook`].
 #[inline(always)]
 unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
     let Some(real) = library::real(index) else { return MISSING };
     let pass = Verdict { status: 0, pass_to: real };
-    let Some(library) = library::bound().filter(|_| !DISOWNED.load(Ordering::Relaxed)) else { return pass };
+    let Some(library) = library::bound() else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
     let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
     let slot = arguments.return_slot();
     // SAFETY: the slot holds our return address.
     let anchor = Anchor { stack_pointer: slot as usize, caller: unsafe { *slot } };
-    recorder::start();
-    let Some(entered) = thread::current_or_adopted().and_then(|thread| thread.enter(anchor.stack_pointer)) else {
+    let Some(entered) = thread::current().or_else(first_call).and_then(|thread| thread.enter(anchor.stack_pointer))
+    else {
         unrecorded(invocation);
         return pass;
     };
@@ -123,6 +109,12 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
         );
     }
     Verdict { status, pass_to: 0 }
+}
+
+#[cold]
+fn first_call() -> Option<&'static thread::Thread> {
+    recorder::start();
+    thread::current_or_adopted()
 }
 
 /// A callback may free a handle that a recorded call has used, and MPI may then give the handle out again.
@@ -170,9 +162,11 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress
         progress.start = clock::ticks();
         return progress;
     }
-    let site = state.paths.site(call, anchor, &mut state.outbox);
-    state.outbox.enter(site, 0);
-    progress.described = operations::describe(invocation, state, false);
+    let mut entering = Some(state.paths.site(call, anchor, &mut state.outbox));
+    progress.described = operations::describe(invocation, state, false, &mut entering);
+    if let Some(site) = entering {
+        state.outbox.enter(site);
+    }
     match spec.shape {
         // Before the call, or another thread could be given the same handle first.
         Shape::Free(kind) => {
@@ -208,7 +202,12 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
     // A truncated receive has taken its message, and the call's other half has been done.
     let happened = status == 0 || library.error_class(status) == library.abi.err_truncate;
     if happened && !progress.described {
-        operations::describe(invocation, state, true);
+        operations::describe_afterwards(invocation, state);
+    }
+    if status == 0
+        && let Some(finish) = requests::finish(invocation, progress.handle, end, &state.mpi.scratch)
+    {
+        return state.outbox.push(finish);
     }
     let mut handle = if status == 0 { invocation.handle_at(Role::NewRequest, 0) } else { 0 };
     match spec.shape {
@@ -231,6 +230,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
 }
 
 #[cold]
+#[inline(never)]
 fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
     let (recorder, library) = (state.recorder, invocation.library);
     let source = |session| {

@@ -6,12 +6,14 @@ use ranktrace_schema::{ANY_TAG, Peer};
 
 use super::invocation::Invocation;
 use super::registry::View;
+use crate::clock;
 use crate::thread::State;
 
 /// Records the call's operations, and returns whether it could. Before the call it cannot if a handle is new to us and
-/// may be bad; after one that succeeded, the handles are `vouched` for.
+/// may be bad; after one that succeeded, the handles are `vouched` for. If the call is `entering` at a site,
+/// its first operation takes that along.
 #[inline(always)]
-pub fn describe(invocation: Invocation, state: &mut State, vouched: bool) -> bool {
+pub fn describe(invocation: Invocation, state: &mut State, vouched: bool, entering: &mut Option<u32>) -> bool {
     let object = match invocation.spec.shape {
         Shape::Transfer | Shape::Probe | Shape::Collective(_) | Shape::Access => invocation.object(),
         Shape::Create(origin) if origin != Origin::Subgroup => invocation.object(),
@@ -23,9 +25,14 @@ pub fn describe(invocation: Invocation, state: &mut State, vouched: bool) -> boo
         state.recorder.registry.view(invocation.library, object, vouched, &mut state.mpi.cache, &mut state.outbox);
     view.and_then(
         #[inline(always)]
-        |view| Describer { invocation, state, vouched, view }.describe(),
+        |view| Describer { invocation, state, vouched, view, entering }.describe(),
     )
     .is_some()
+}
+
+#[inline(never)]
+pub fn describe_afterwards(invocation: Invocation, state: &mut State) {
+    describe(invocation, state, true, &mut None);
 }
 
 /// A matched probe has taken a message: posts its receive, and returns the message's handle, or 0.
@@ -38,7 +45,12 @@ pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
         .object()
         .and_then(|object| registry.view(invocation.library, object, true, &mut state.mpi.cache, &mut state.outbox));
     let Some(view) = view else { return 0 };
-    Describer { invocation, state, vouched: true, view }.push(Operation::Post, status.source(), status.tag(), 0);
+    Describer { invocation, state, vouched: true, view, entering: &mut None }.push(
+        Operation::Post,
+        status.source(),
+        status.tag(),
+        0,
+    );
     invocation.handle_at(Role::Message, 0)
 }
 
@@ -60,6 +72,7 @@ struct Describer<'a> {
     state: &'a mut State,
     vouched: bool,
     view: View,
+    entering: &'a mut Option<u32>,
 }
 
 impl Describer<'_> {
@@ -86,7 +99,15 @@ impl Describer<'_> {
 
     #[inline(always)]
     fn push(&mut self, operation: Operation, peer: i32, tag: i32, bytes: u64) {
-        self.state.outbox.push(Slot::Op { operation, object: self.view.id, peer, tag, bytes });
+        let (outbox, object) = (&mut self.state.outbox, self.view.id);
+        if let Some(site) = self.entering.take() {
+            if let Ok(bytes) = u32::try_from(bytes) {
+                outbox.begin();
+                return outbox.push(Slot::Begin { operation, site, ticks: clock::ticks(), object, peer, tag, bytes });
+            }
+            outbox.enter(site);
+        }
+        outbox.push(Slot::Op { operation, object, peer, tag, bytes });
     }
 
     /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.

@@ -112,6 +112,29 @@ fn report(handle: u64, status: Status, failed: bool, outbox: &mut Outbox) {
     });
 }
 
+/// The one slot that ends a successful call with a single status, if that says all there is to say. `message` is the
+/// handle of the message that it received, or 0.
+#[inline(always)]
+pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch) -> Option<Slot> {
+    if !invocation.has(Role::Status) || CANCELS.load(Ordering::Relaxed) {
+        return None;
+    }
+    let handle = match invocation.spec.shape {
+        Shape::Complete if invocation.has(Role::Index) => completed(invocation, scratch).next()?.0,
+        Shape::Complete => *scratch.handles().first().filter(|&&handle| handle != invocation.library.request_null)?,
+        Shape::Transfer | Shape::MatchedReceive => message,
+        _ => return None,
+    };
+    let status = invocation.status(0);
+    Some(Slot::Finish {
+        source: status.source(),
+        ticks: end,
+        handle,
+        tag: status.tag(),
+        bytes: status.bytes().try_into().ok()?,
+    })
+}
+
 /// After a wait or a test.
 #[inline(always)]
 pub fn report_completions(invocation: Invocation, status: c_int, end: u64, state: &mut State) {

@@ -63,7 +63,7 @@ proptest! {
     }
 
     #[test]
-    fn slots_keep_their_fields(tag in 1..=16u64, choice in 0..3u64, words: [u64; 4]) {
+    fn slots_keep_their_fields(tag in 1..=18u64, choice in 0..3u64, words: [u64; 4]) {
         let slot = Slot::from_words([words[0] << 32 | choice << 8 | tag, words[1], words[2], words[3]]).unwrap();
         prop_assert_eq!(Slot::from_words(slot.to_words()), Some(slot));
         prop_assert_eq!(Slot::is_op(&slot.to_words()), matches!(slot, Slot::Op { .. }));

@@ -1,20 +1,21 @@
 //! Turns one thread's slots into events: ticks into time, handles into requests, and ranks into world ranks.
 
-use std::rc::Rc;
+mod stride;
+
 use std::sync::atomic::Ordering;
 
 use ranktrace_schema::ring::Consumer;
-use ranktrace_schema::slot::{Completion, Exit, Operation, Slot};
-use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, SiteId};
+use ranktrace_schema::slot::{Completion, Operation, Slot};
+use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, SiteId};
 use rustc_hash::FxHashMap;
 
 use super::names::{Aliases, Names};
-use super::requests::{Known, Op, Pending, Posted, Requests, Sent};
+use super::requests::{Ending, Op, Pending, Requests, Sent};
 use super::trace::Trace;
 use crate::channel::Channel;
 use crate::clock::Scale;
 
-/// Slots per turn, so that the file's buffer and size limit are looked at often enough.
+/// Slots or whole calls per turn, so that the file's buffer and size limit are looked at often enough.
 const TURN: usize = 512;
 
 /// What all lanes share.
@@ -72,7 +73,7 @@ pub struct Lane {
     own: Pending,
     /// The operation of an open call that makes a persistent request.
     template: Option<Op>,
-    /// The persistent requests that the open call has started.
+    /// The requests that the open call has started, by handle.
     started: Vec<(u64, Pending)>,
     /// A note that is coming in, and how many of its bytes are still to come.
     note: (Vec<u8>, u32),
@@ -88,7 +89,7 @@ impl Lane {
             now: 0,
             aliases: Aliases::default(),
             open: None,
-            own: Pending::default(),
+            own: Pending::NONE,
             template: None,
             started: Vec::new(),
             note: (Vec::new(), 0),
@@ -112,56 +113,47 @@ impl Lane {
     }
 
     /// Takes a turn's slots, up to the first with a time after `bound`.
-    #[inline(never)]
     pub fn digest(&mut self, ledger: &mut Ledger, bound: u64, present: u64) {
-        for _ in 0..TURN {
-            let Some(words) = self.consumer.peek(0) else { break };
-            let is_due = |ticks| ticks <= bound || ticks > present;
-            if Slot::visit(
-                words,
-                #[inline(always)]
-                |slot| self.take(slot, ledger, is_due),
-            ) == Some(false)
-            {
-                break;
+        let mut turn = TURN;
+        loop {
+            turn -= self.stride(ledger, bound, turn);
+            let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
+            if let Some(slot) = Slot::from_words(words) {
+                if slot.ticks().is_some_and(|ticks| ticks > bound && ticks <= present) {
+                    break;
+                }
+                self.take(slot, ledger);
             }
             self.consumer.advance();
+            turn -= 1;
         }
         self.consumer.release();
     }
 
-    /// Returns false, and does nothing, if the slot is not due.
-    #[inline(always)]
-    fn take(&mut self, slot: Slot, ledger: &mut Ledger, is_due: impl Fn(u64) -> bool) -> bool {
+    fn take(&mut self, slot: Slot, ledger: &mut Ledger) {
         if let Some(ticks) = slot.ticks() {
-            if !is_due(ticks) {
-                return false;
-            }
             self.now = self.now.max(ledger.scale.ns(ticks));
         }
         match slot {
             Slot::Enter { site, lock, .. } => self.enter(ledger, site, None, lock),
             Slot::Op { operation, object, peer, tag, bytes } => self.op(ledger, operation, object, peer, tag, bytes),
-            Slot::Leave { exit, handle, .. } => {
-                let outcome = match exit {
-                    Exit::Returned => Outcome::Returned,
-                    Exit::Failed => Outcome::Failed,
-                    Exit::Unwound => Outcome::Unwound,
-                };
-                self.leave(ledger, outcome, handle);
+            Slot::Begin { operation, site, object, peer, tag, bytes, .. } => {
+                self.enter(ledger, site, None, 0);
+                self.op(ledger, operation, object, peer, tag, bytes.into());
             }
             Slot::Completing { .. } => {}
             Slot::Completed { completion, source, tag, handle, bytes } => {
-                self.complete(ledger, completion, handle, source, tag, bytes)
+                self.complete(ledger, handle, Ending { completion, source, tag, bytes })
             }
-            _ => self.take_rare(slot, ledger),
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn take_rare(&mut self, slot: Slot, ledger: &mut Ledger) {
-        match slot {
+            Slot::Leave { exit, handle, .. } => self.leave(ledger, exit.into(), handle),
+            Slot::Finish { source, handle, tag, bytes, .. } => {
+                self.complete(
+                    ledger,
+                    handle,
+                    Ending { completion: Completion::Done, source, tag, bytes: bytes.into() },
+                );
+                self.leave(ledger, Outcome::Returned, 0);
+            }
             Slot::Started { old, new } => self.start(ledger, old, new),
             Slot::Renamed { old, new } => {
                 if let Some(pending) = ledger.requests.take(old, self.now) {
@@ -181,30 +173,24 @@ impl Lane {
                     wait.since = wait.since.max(self.now);
                 }
             }
-            Slot::Freed { object, .. } => {
-                if ledger.requests.free_object(object) {
-                    self.emit(ledger, Event::Freed { object: ObjectId(object) });
-                }
-            }
+            Slot::Freed { object, .. } => ledger.requests.objects.release(ObjectId(object)),
             Slot::Chunk { left, first, second, third } => self.chunk(ledger, left, [first, second, third]),
             Slot::Stalled { ticks, since } => {
                 self.note(ledger, Note::Stalled { ns: ledger.scale.duration_ns(ticks.wrapping_sub(since)) })
             }
+
             Slot::Lost { events, .. } => self.lose(ledger, events),
             Slot::ThreadStart { tid, .. } => self.note(ledger, Note::ThreadStart { tid }),
             Slot::ThreadEnd { .. } => {
-                self.leave_rarely(ledger, Outcome::Unwound);
+                self.leave(ledger, Outcome::Unwound, 0);
                 self.note(ledger, Note::ThreadEnd);
             }
-            Slot::Enter { .. }
-            | Slot::Op { .. }
-            | Slot::Leave { .. }
-            | Slot::Completing { .. }
-            | Slot::Completed { .. } => {}
+        }
+        while let Some(object) = ledger.requests.objects.gone.pop() {
+            self.emit(ledger, Event::Freed { object });
         }
     }
 
-    #[inline(always)]
     fn emit(&self, ledger: &mut Ledger, event: Event) {
         ledger.trace.event(self.thread, self.now, &event);
     }
@@ -214,7 +200,7 @@ impl Lane {
     }
 
     fn lose(&mut self, ledger: &mut Ledger, events: u64) {
-        self.leave_rarely(ledger, Outcome::Open);
+        self.leave(ledger, Outcome::Open, 0);
         self.note = (Vec::new(), 0);
         self.note(ledger, Note::Gap(Gap::Lost { events }));
     }
@@ -230,7 +216,7 @@ impl Lane {
             Some(Note::Module(module)) => ledger.names.module(&mut self.aliases, module),
             Some(Note::Site(site)) => ledger.names.site(&mut self.aliases, site),
             Some(Note::Object(object)) => {
-                ledger.requests.define_object(&object);
+                ledger.requests.objects.define(&object);
                 Some(Note::Object(object))
             }
             _ => None,
@@ -238,10 +224,9 @@ impl Lane {
         note.into_iter().for_each(|note| self.note(ledger, note));
     }
 
-    #[inline(always)]
     fn enter(&mut self, ledger: &mut Ledger, site: u32, state: Option<Call>, lock: u64) {
         if self.open.is_some() {
-            self.leave_rarely(ledger, Outcome::Unwound);
+            self.leave(ledger, Outcome::Unwound, 0);
         }
         let Some((call, site)) = self.aliases.site(site) else { return self.lose(ledger, 1) };
         let call = state.unwrap_or(call);
@@ -253,175 +238,84 @@ impl Lane {
     }
 
     /// Whether the ring shows already that the open call fails, so that its operations need not be written.
-    #[inline(always)]
     fn is_doomed(&self) -> bool {
         (1..)
-            .map_while(
-                #[inline(always)]
-                |ahead| self.consumer.peek(ahead),
-            )
+            .map_while(|ahead| self.consumer.peek(ahead))
             .find(|words| !Slot::is_op(words))
             .is_some_and(|words| Slot::is_failure(&words))
     }
 
-    #[inline(always)]
     fn op(&mut self, ledger: &mut Ledger, operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64) {
         let Some(open) = self.open.filter(|_| !self.is_doomed()) else { return };
-        // Its definition was dropped.
-        let Some(object) = ledger.requests.object(object) else {
-            return self.note(ledger, Note::Gap(Gap::Lost { events: 1 }));
-        };
-        let op = Op { operation, object: object.id, peer: object.world_rank(peer), tag, bytes };
-        if open.call.spec().persistent {
-            self.template = Some(op);
-            return;
+        let Ledger { requests, trace, .. } = ledger;
+        match requests.resolve(operation, object, peer, tag, bytes) {
+            Some(op) if open.call.spec().persistent => self.template = Some(op),
+            Some(op) => requests.add(op, open.site, &mut self.own, |event| trace.event(self.thread, self.now, event)),
+            None => self.note(ledger, Note::Gap(Gap::Lost { events: 1 })),
         }
-        let comm = (op.peer == Peer::ANY).then(
-            #[inline(always)]
-            || object.clone(),
-        );
-        Self::begin(
-            op,
-            comm,
-            open.site,
-            &mut self.own,
-            &mut ledger.requests,
-            #[inline(always)]
-            |event| ledger.trace.event(self.thread, self.now, event),
-        );
-    }
-
-    #[inline(always)]
-    fn begin(
-        op: Op,
-        comm: Option<Rc<Known>>,
-        site: SiteId,
-        pending: &mut Pending,
-        requests: &mut Requests,
-        mut emit: impl FnMut(&Event),
-    ) {
-        let Op { operation, object, peer, tag, bytes } = op;
-        match operation {
-            Operation::Post => {
-                let posting = requests.next_posting();
-                emit(&Event::Post { comm: object, from: peer, tag, posting });
-                pending.posted = Some(Posted { posting, comm, from: peer, tag });
-                return;
-            }
-            Operation::Probe => return emit(&Event::Probe { comm: object, from: peer, tag }),
-            Operation::Send => {
-                emit(&Event::Send { comm: object, to: peer, tag, bytes });
-                pending.sent = Some(Sent { site, to: peer, bytes });
-            }
-            Operation::Collective => emit(&Event::Collective { object, root: peer, bytes }),
-            Operation::Put => emit(&Event::Put { object, target: peer, bytes }),
-            Operation::Get => emit(&Event::Get { object, target: peer, bytes }),
-            Operation::Sync => emit(&Event::Sync { object, target: peer }),
-        }
-        pending.others += 1;
     }
 
     fn start(&mut self, ledger: &mut Ledger, old: u64, new: u64) {
-        let Some((open, template)) = self.open.zip(ledger.requests.template(old, new)) else { return };
-        let mut pending = Pending::default();
-        let comm = (template.op.peer == Peer::ANY).then(|| template.object.clone());
-        Self::begin(template.op, comm, open.site, &mut pending, &mut ledger.requests, |event| {
-            ledger.trace.event(self.thread, self.now, event)
-        });
+        let Ledger { requests, trace, .. } = ledger;
+        let Some((open, op)) = self.open.zip(requests.template(old, new)) else { return };
+        let mut pending = Pending::NONE;
+        requests.add(op, open.site, &mut pending, |event| trace.event(self.thread, self.now, event));
         self.started.push((new, pending));
     }
 
-    #[inline(always)]
-    fn complete(
-        &mut self,
-        ledger: &mut Ledger,
-        completion: Completion,
-        handle: u64,
-        source: i32,
-        tag: i32,
-        bytes: u64,
-    ) {
+    fn complete(&mut self, ledger: &mut Ledger, handle: u64, ending: Ending) {
         let Some(open) = self.open else { return };
-        let pending = if handle == 0 {
-            Some(Pending { posted: self.own.posted.take(), ..Pending::default() })
-        } else {
-            ledger.requests.take(handle, open.since)
+        let pending = match handle {
+            0 => Some(self.own.take_receive()),
+            _ => ledger.requests.take(handle, open.since),
         };
-        if let Some(Pending { posted, sent, others, mut request, .. }) = pending {
-            if let Some(Posted { posting, comm, from, tag: posted_tag }) = posted {
-                // The status of a combined request may be its send's, so it is asked only about wildcards.
-                let from = comm.map_or(
-                    from,
-                    #[inline(always)]
-                    |comm| comm.world_rank(source),
-                );
-                let tag = if posted_tag == ranktrace_schema::ANY_TAG { tag } else { posted_tag };
-                match completion {
-                    Completion::Done => self.emit(ledger, Event::Receive { posting, from, tag, bytes }),
-                    _ => {
-                        self.emit(ledger, Event::Withdrawn { posting, cancelled: completion == Completion::Cancelled })
-                    }
-                }
+        if let Some(pending) = pending {
+            if let Some(Sent { site, to, bytes }) = pending.sent.filter(|_| ending.completion == Completion::Cancelled)
+            {
+                self.note(ledger, Note::Unsent { request: pending.request, site, to, bytes });
             }
-            if let Some(Sent { site, to, bytes }) = sent.filter(|_| completion == Completion::Cancelled) {
-                self.note(ledger, Note::Unsent { request, site, to, bytes });
-            }
-            for _ in 0..others {
-                self.emit(ledger, Event::Completed { request, freed: completion == Completion::Freed });
-                request = request.next();
-            }
+            ledger.requests.end(pending, ending, |event| ledger.trace.event(self.thread, self.now, event));
         }
-        if completion == Completion::Freed
-            && let Some(object) = ledger.requests.free_template(handle)
-        {
-            self.emit(ledger, Event::Freed { object });
+        if ending.completion == Completion::Freed {
+            ledger.requests.free_template(handle);
         }
     }
 
-    #[inline(always)]
     fn leave(&mut self, ledger: &mut Ledger, outcome: Outcome, handle: u64) {
         let Some(open) = self.open.take() else { return };
-        let mut request = None;
+        let (mut own, template) = (std::mem::replace(&mut self.own, Pending::NONE), self.template.take());
         if handle != 0 && open.call.spec().persistent {
-            self.template.take().inspect(|&op| ledger.requests.define_template(handle, op));
+            template.inspect(|&op| ledger.requests.define_template(handle, op));
         } else if handle != 0 {
-            request = ledger.requests.begin(handle, std::mem::take(&mut self.own), self.now);
-        } else if open.awaits_lock || self.own.posted.is_some() || !self.started.is_empty() || self.template.is_some() {
-            request = self.settle(ledger, outcome);
+            self.started.push((handle, own));
+        } else {
+            // Readers take back the receive of a call that failed, and keep that of one that is still open.
+            let ending = Ending { completion: Completion::Failed, source: -1, tag: -1, bytes: 0 };
+            ledger.requests.end(own.take_receive(), ending, |event| {
+                if outcome == Outcome::Unwound {
+                    ledger.trace.event(self.thread, self.now, event);
+                }
+            });
         }
-        (self.own.sent, self.own.others) = (None, 0);
-        self.emit(ledger, Event::Leave { call: open.call, outcome, request });
-    }
-
-    #[cold]
-    fn leave_rarely(&mut self, ledger: &mut Ledger, outcome: Outcome) {
-        self.leave(ledger, outcome, 0);
-    }
-
-    /// Deals with what few calls leave behind. Returns the first request that the call has started.
-    #[inline(never)]
-    fn settle(&mut self, ledger: &mut Ledger, outcome: Outcome) -> Option<ranktrace_schema::RequestId> {
-        self.template = None;
-        if let Some((_, site)) = ledger.lock_waits.remove(&self.thread).and_then(|wait| wait.longest) {
+        if open.awaits_lock
+            && let Some((_, site)) = ledger.lock_waits.remove(&self.thread).and_then(|wait| wait.longest)
+        {
             self.emit(ledger, Event::Held { site });
         }
-        if let Some(Posted { posting, .. }) = self.own.posted.take().filter(|_| outcome == Outcome::Unwound) {
-            self.emit(ledger, Event::Withdrawn { posting, cancelled: false });
-        }
-        self.started
-            .drain(..)
-            .fold(None, |first, (handle, pending)| first.or(ledger.requests.begin(handle, pending, self.now)))
+        let begun = self.started.drain(..).map(|(handle, pending)| ledger.requests.begin(handle, pending, self.now));
+        let request = begun.fold(None, Option::or);
+        self.emit(ledger, Event::Leave { call: open.call, outcome, request });
     }
 
     /// Ends what the thread has left open, since nothing more will be read from it.
     pub fn abandon(&mut self, ledger: &mut Ledger) {
         let channel = self.channel;
         if self.open.is_some_and(|open| open.call == Call::MPI_polling) {
-            channel.end_of_polls().for_each(|slot| _ = self.take(slot, ledger, |_| true));
+            channel.end_of_polls().for_each(|slot| self.take(slot, ledger));
         }
         self.now = self.now.max(ledger.scale.now());
         match channel.lost.get() {
-            0 => self.leave_rarely(ledger, Outcome::Open),
+            0 => self.leave(ledger, Outcome::Open, 0),
             events => self.lose(ledger, events),
         }
     }
