@@ -26,8 +26,8 @@ pub fn main(Arguments { file }: &Arguments) -> Result<()> {
         .map_while(Result::ok)
         .take_while(|record| !is_note(&record.body))
         .for_each(|record| listing.define(&record));
-    let faults = list(open()?, listing).context("cannot write the listing")?;
-    console::warn_each(faults.iter().map(|fault| format!("{}: {fault}", file.display())));
+    let fault = list(open()?, listing).context("cannot write the listing")?;
+    console::warn_each(fault.iter().map(|fault| format!("{}: {fault}", file.display())));
     Ok(())
 }
 
@@ -39,18 +39,18 @@ fn open(path: &Path) -> Result<Reader<File>> {
     }
 }
 
-/// Returns what is wrong with the file.
-fn list(mut reader: Reader<File>, mut listing: Listing) -> io::Result<Vec<clog2::Error>> {
+/// Returns what is wrong with the file. A cut takes the table with it, so a fault in the records is the one to tell.
+fn list(mut reader: Reader<File>, mut listing: Listing) -> io::Result<Option<clog2::Error>> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let mut faults = Vec::new();
-    let table = reader.table().map_err(|fault| faults.push(fault)).unwrap_or_default();
+    let mut fault = None;
+    let table = reader.table().map_err(|error| fault = Some(error)).unwrap_or_default();
     listing.head(reader.preamble(), &table, &mut out)?;
     for record in reader {
         match record {
             Ok(record) => listing.record(&record, &mut out)?,
-            Err(fault) => faults.push(fault),
+            Err(error) => fault = Some(error),
         }
     }
     out.flush()?;
-    Ok(faults)
+    Ok(fault)
 }
