@@ -6,6 +6,7 @@ use std::ffi::c_int;
 /// The name that the kernel gives the clock source behind [`cycles`].
 pub const CYCLE_SOURCE: &str = "tsc";
 pub const PAGE: usize = 4096;
+pub const HUGE_PAGE: usize = 2 << 20;
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 
@@ -57,6 +58,20 @@ pub fn set_thread_word(word: usize) {
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Starts to fetch the cache line at an address, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: only a hint.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
+}
+
+/// As [`prefetch`], for a line that is about to be written.
+#[inline(always)]
+pub fn prefetch_to_write(address: usize) {
+    // SAFETY: only a hint, which processors without it pass over.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use ranktrace_schema::settings::Memory;
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::arch::PAGE;
+use crate::arch::{HUGE_PAGE, PAGE};
 use crate::{recorder, settings};
 
 const CAP: usize = 512 << 20;
@@ -42,6 +42,17 @@ pub fn map(length: usize) -> Option<*mut u8> {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: the kernel chooses the address.
     unsafe { rustix::mm::mmap_anonymous(null_mut(), length, access, flags) }.ok().map(|pages| pages.cast())
+}
+
+/// Zeroed memory for good, in huge pages where the system gives them: each page of a direct write has to be pinned.
+pub fn huge_buffer(length: usize) -> Option<&'static mut [u8]> {
+    let start = (map(length + HUGE_PAGE)? as usize).next_multiple_of(HUGE_PAGE) as *mut u8;
+    // SAFETY: the range lies in the new mapping, which is never unmapped. A fork would have to copy it.
+    unsafe {
+        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage);
+        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
+        Some(std::slice::from_raw_parts_mut(start, length))
+    }
 }
 
 /// # Safety

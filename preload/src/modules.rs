@@ -53,6 +53,12 @@ pub fn is_plumbing(object: &Object) -> bool {
     object.is_ours() || MPI_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) || wraps_mpi()
 }
 
+/// Whether a return address lies in the C library or in ours, whose frames are the outermost of every thread.
+pub fn starts_threads(address: usize) -> bool {
+    crate::elf::containing(address)
+        .is_some_and(|object| object.is_ours() || object.name.to_bytes().ends_with(b"/libc.so.6"))
+}
+
 /// Describes an object. Its `id` is the caller's to give.
 pub fn describe(object: &Object) -> Module {
     let name = if object.name.is_empty() { c"/proc/thread-self/exe" } else { object.name };

@@ -10,8 +10,8 @@ use ranktrace_schema::ring::{Producer, Words};
 use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::channel::Channel;
-use crate::clock;
 use crate::recorder::{self, Recorder};
+use crate::{arch, clock};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Room for most calls, so that waiting for the flusher falls between calls and is not charged to one.
@@ -45,16 +45,21 @@ impl Outbox {
 
     #[inline(always)]
     pub fn push(&mut self, slot: Slot) {
-        if self.producer.has_room(1) { self.producer.push(slot.to_words()) } else { self.push_slowly(slot.to_words()) }
+        if self.producer.has_room(1) {
+            // The flusher's core has these lines, from the ring's last round.
+            arch::prefetch_to_write(self.producer.push(slot.to_words()).as_ptr() as usize + 512)
+        } else {
+            self.push_slowly(slot.to_words())
+        }
     }
 
     #[cold]
     #[inline(never)]
     fn push_slowly(&mut self, words: Words) {
         if !self.dropping && self.make_room(1) {
-            self.producer.push(words)
+            self.producer.push(words);
         } else {
-            self.channel.lost.add(1)
+            self.channel.lost.add(1);
         }
         self.keep_attention();
     }

@@ -116,7 +116,8 @@ impl Paths {
         }
         let stack_pointer = self.key(anchor);
         let can_unwind = stack_pointer >= self.stack.start + STACK_NEEDED;
-        let mut slots = if can_unwind { unwind(stack_pointer..self.stack.end) } else { Vec::new() };
+        let (mut slots, complete) =
+            if can_unwind { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
         let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
         let (mut frames, mut used) = (Vec::new(), 0);
         for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
@@ -133,7 +134,14 @@ impl Paths {
                 frames.push(Frame { module: Some(module), address: address.wrapping_sub(object.bias) as u64 });
             }
         }
-        slots.truncate(used);
+        // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
+        let starting = if complete {
+            slots.iter().rev().skip(1).take_while(|&&[_, address]| modules::starts_threads(address)).count()
+        } else {
+            0
+        };
+        slots.truncate(used.min(slots.len() - starting - usize::from(starting != 0)));
+        slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
         let id = self.paths.len() as u32;
         if !outbox.note(&Note::Site(Site { id: SiteId(id), call, frames })) {
             // Its modules may have been dropped too.
@@ -175,11 +183,13 @@ struct Walk {
     low: usize,
     high: usize,
     count: usize,
+    complete: bool,
     slots: [ReturnSlot; MAX_FRAMES],
 }
 
-/// The return addresses in this part of the stack. Ends at a signal's frame.
-fn unwind(stack: Range<usize>) -> Vec<ReturnSlot> {
+/// The return addresses in this part of the stack. Ends at a signal's frame. Also tells whether it came
+/// to the thread's first frame.
+fn unwind(stack: Range<usize>) -> (Vec<ReturnSlot>, bool) {
     extern "C" fn step(context: *mut c_void, walk: &mut Walk) -> c_int {
         const GO_ON: c_int = 0;
         const STOP: c_int = 5;
@@ -188,6 +198,7 @@ fn unwind(stack: Range<usize>) -> Vec<ReturnSlot> {
         if slot < walk.low && walk.count == 0 {
             return GO_ON;
         }
+        walk.complete = address == 0;
         let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
         // SAFETY: the slot is in the live part of this thread's stack.
         if address == 0 || !inside || walk.count == MAX_FRAMES || unsafe { *(slot as *const usize) } != address {
@@ -197,8 +208,8 @@ fn unwind(stack: Range<usize>) -> Vec<ReturnSlot> {
         walk.count += 1;
         GO_ON
     }
-    let mut walk = Walk { low: stack.start, high: stack.end, count: 0, slots: [[0; 2]; MAX_FRAMES] };
+    let mut walk = Walk { low: stack.start, high: stack.end, count: 0, complete: false, slots: [[0; 2]; MAX_FRAMES] };
     // SAFETY: `step` is given the `Walk` that it expects.
     unsafe { _Unwind_Backtrace(step, &mut walk) };
-    walk.slots[..walk.count].to_vec()
+    (walk.slots[..walk.count].to_vec(), walk.complete)
 }

@@ -73,14 +73,17 @@ impl<'a> Producer<'a> {
         self.limit = self.next;
     }
 
+    /// Returns the cell, whose successors the caller may want to prefetch.
     #[inline(always)]
-    pub fn push(&mut self, words: Words) {
-        for (cell, word) in self.ring.cell(self.next).iter().zip(words) {
+    pub fn push(&mut self, words: Words) -> &Cell {
+        let cell = self.ring.cell(self.next);
+        for (cell, word) in cell.iter().zip(words) {
             cell.store(word, Ordering::Relaxed);
         }
         self.next += 1;
         // Release: pairs with the Acquire in `Consumer::refresh`, so it sees the whole slot.
         self.ring.positions.written.0.store(self.next, Ordering::Release);
+        cell
     }
 }
 
@@ -108,6 +111,12 @@ impl<'a> Consumer<'a> {
     pub fn peek(&self, ahead: u64) -> Option<Words> {
         let position = self.next + ahead;
         (position < self.limit).then(|| self.ring.cell(position).each_ref().map(|word| word.load(Ordering::Relaxed)))
+    }
+
+    /// The cell of the next slot, whose successors the caller may want to prefetch.
+    #[inline(always)]
+    pub fn next_cell(&self) -> &Cell {
+        self.ring.cell(self.next)
     }
 
     /// Moves past the next slot, which the caller has peeked.

@@ -12,12 +12,12 @@ use std::path::PathBuf;
 use clog2::{Body, ByteOrder, Packer, Preamble, Reader, Record};
 
 use super::header::{BLOCK_SIZE, Header};
-use crate::arch::PAGE;
-use crate::settings;
+use crate::arch::{self, HUGE_PAGE, PAGE};
+use crate::{arena, settings};
 
 const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
 /// So much is written at once, past the page cache: copying it there would cost more than all else that we do.
-const PIECE: usize = 1 << 20;
+const PIECE: usize = HUGE_PAGE - (256 << 10);
 /// Holds any record at any offset that fits in a `u8`.
 pub type Window = [u8; 512];
 /// Where a record's header has its rank.
@@ -30,8 +30,10 @@ pub struct TraceFile {
     direct: Option<File>,
     rank: i32,
     packer: Packer,
-    /// The first `used` are the file's bytes from `base` on. So large a buffer starts on a page, and so does `base`.
-    buffer: Vec<u8>,
+    /// The first `used` are the file's bytes from `base` on. Both start on a page.
+    buffer: &'static mut [u8],
+    /// The records that did not fit in the buffer, and follow it.
+    overflow: Vec<u8>,
     used: usize,
     base: u64,
     /// Up to here the file has all that is in the buffer.
@@ -70,10 +72,8 @@ impl TraceFile {
         let again = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
         let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(again).ok();
         let base = TIMELINE_START / PAGE as u64 * PAGE as u64;
-        let mut buffer = Vec::new();
-        buffer.try_reserve_exact(PIECE + PIECE / 4)?;
+        let buffer = arena::huge_buffer(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
         let used = (TIMELINE_START - base) as usize;
-        buffer.resize(used, 0);
         let packer = Packer::new(&header.preamble()).map_err(io::Error::other)?;
         let mut file = Self {
             path,
@@ -82,6 +82,7 @@ impl TraceFile {
             rank: 0,
             packer,
             buffer,
+            overflow: Vec::new(),
             used,
             base,
             synced: TIMELINE_START,
@@ -145,6 +146,9 @@ impl TraceFile {
     /// Where the next records go, if 255 bytes of them fit. They count once [`TraceFile::advance`] has been called.
     #[inline(always)]
     pub fn window(&mut self) -> Option<&mut Window> {
+        // The device has had these lines since the last write.
+        let ahead = self.buffer.as_ptr() as usize + self.used + 1024;
+        [ahead, ahead + 64].into_iter().for_each(arch::prefetch_to_write);
         self.buffer.get_mut(self.used..)?.first_chunk_mut().filter(|_| self.packer.room() >= u8::MAX.into())
     }
 
@@ -159,20 +163,27 @@ impl TraceFile {
         self.used += bytes;
     }
 
-    /// At the end of a block, and while the buffer is growing.
+    /// At the end of a block or of the buffer. With an overflow, `used` is past the buffer's end.
     #[cold]
     #[inline(never)]
     fn append_slowly(&mut self, record: &Record) {
-        let mut bytes = Vec::new();
-        self.packer.pack(record, &mut bytes);
-        self.zero_until(self.used + bytes.len());
-        self.buffer[self.used..][..bytes.len()].copy_from_slice(&bytes);
-        self.used += bytes.len();
+        let before = self.overflow.len();
+        self.packer.pack(record, &mut self.overflow);
+        let start = self.used;
+        self.used += self.overflow.len() - before;
+        if let Some(room) = self.buffer.get_mut(start..).filter(|room| !room.is_empty()) {
+            let fitting = room.len().min(self.overflow.len());
+            room[..fitting].copy_from_slice(&self.overflow[..fitting]);
+            self.overflow.drain(..fitting);
+        }
     }
 
-    fn zero_until(&mut self, end: usize) {
-        self.buffer.resize(self.buffer.len().max(end.next_multiple_of(4 * PAGE)), 0);
-        self.buffer[self.used..end].fill(0);
+    /// The bytes in this range of the buffer and its overflow, and zeros after them.
+    fn bytes(&self, range: std::ops::Range<usize>) -> Vec<u8> {
+        let mut bytes = self.buffer[range.start..self.used.min(self.buffer.len())].to_vec();
+        bytes.extend(&self.overflow);
+        bytes.resize(range.len(), 0);
+        bytes
     }
 
     fn end(&self) -> u64 {
@@ -201,11 +212,13 @@ impl TraceFile {
     pub fn write_if_full(&mut self) -> io::Result<()> {
         if self.used < PIECE {
             return Ok(());
+        } else if !self.overflow.is_empty() {
+            return self.write_all();
         }
         self.lengthen()?;
         // The last page is written with zeros after its last record, and again with the next piece.
         let length = self.used.next_multiple_of(PAGE);
-        self.zero_until(length);
+        self.buffer[self.used..length].fill(0);
         self.direct.take_if(|direct| direct.write_all_at(&self.buffer[..length], self.base).is_err());
         if self.direct.is_some() {
             self.synced = self.end();
@@ -225,15 +238,18 @@ impl TraceFile {
     pub fn write_all_and_rewind(&mut self, Mark(packer, length): Mark) -> io::Result<()> {
         self.lengthen()?;
         self.high_water = self.high_water.max(self.end());
-        let news = (self.synced - self.base) as usize..(self.high_water - self.base) as usize;
-        self.zero_until(news.end);
-        if let Err(error) = self.file.write_all_at(&self.buffer[news], self.synced) {
+        let news = self.bytes((self.synced - self.base) as usize..(self.high_water - self.base) as usize);
+        if let Err(error) = self.file.write_all_at(&news, self.synced) {
             // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
             let _ = self.file.write_all_at(&[0; 24], self.synced);
             return Err(error);
         }
         let whole_pages = length / PAGE * PAGE;
-        self.buffer.copy_within(whole_pages..length, 0);
+        for at in whole_pages..length {
+            self.buffer[at - whole_pages] =
+                self.buffer.get(at).copied().unwrap_or_else(|| self.overflow[at - self.buffer.len()]);
+        }
+        self.overflow = Vec::new();
         (self.packer, self.used, self.base) = (packer, length - whole_pages, self.base + whole_pages as u64);
         self.synced = self.end();
         Ok(())

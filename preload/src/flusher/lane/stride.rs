@@ -5,6 +5,7 @@ use ranktrace_schema::slot::{Completion, Exit, Slot};
 use ranktrace_schema::{Event, Outcome};
 
 use super::{Lane, Ledger};
+use crate::arch;
 use crate::flusher::requests::{Ending, Pending};
 
 impl Lane {
@@ -24,6 +25,7 @@ impl Lane {
     #[inline(always)]
     fn take_call(&mut self, ledger: &mut Ledger, bound: u64) -> Option<()> {
         let Ledger { trace, scale, requests, .. } = ledger;
+        arch::prefetch(self.consumer.next_cell().as_ptr() as usize + 1024);
         let (last, first) = (self.consumer.peek(1)?, self.consumer.peek(0)?);
         let (end, handle, ending) = match Slot::from_words(last)? {
             Slot::Leave { exit: Exit::Returned, ticks, handle } => (ticks, handle, None),
