@@ -81,10 +81,26 @@ pub struct Scale {
     from: Pair,
     to: Pair,
     rate: u64,
-    /// Ticks after `from` that can be scaled in 64 bits.
-    quick_ticks: u64,
     /// Since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
     steady_rate: u64,
+}
+
+/// A stretch of a [`Scale`] that is short enough for 64-bit arithmetic.
+#[derive(Clone, Copy)]
+pub struct Line {
+    start: Pair,
+    ticks: u64,
+    rate: u64,
+}
+
+impl Line {
+    /// The times of a span, if it lies on the line.
+    #[inline(always)]
+    pub fn span(&self, start: u64, end: u64) -> Option<(i64, i64)> {
+        let [start, end] = [start.wrapping_sub(self.start.ticks), end.wrapping_sub(self.start.ticks)];
+        let ns = |since: u64| self.start.ns + ((since * self.rate) >> 32) as i64;
+        if start <= end && end < self.ticks { Some((ns(start), ns(end))) } else { None }
+    }
 }
 
 #[inline(always)]
@@ -94,28 +110,23 @@ fn scaled(ticks: u64, rate: u64) -> u64 {
 
 impl Scale {
     pub fn new(origin: Pair) -> Self {
-        Self { origin, from: origin, to: origin, rate: 0, quick_ticks: 0, steady_rate: 0 }
+        Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0 }
     }
 
     /// Moves on to the present, and returns it.
     pub fn advance(&mut self) -> Pair {
         (self.from, self.to) = (self.to, Pair::now());
         self.rate = self.from.rate_to(self.to);
-        self.quick_ticks = self.to.ticks.saturating_sub(self.from.ticks).min(u64::MAX / self.rate.max(1));
         // The wall clock may be set, but between settings it runs with the monotonic one.
         self.steady_rate =
             if SOURCE.load(Ordering::Relaxed) == CYCLES { self.origin.rate_to(self.to) } else { 1 << 32 };
         self.to
     }
 
-    /// As [`Scale::ns`], for most ticks between the last two pairs.
-    #[inline(always)]
-    pub fn quick_ns(&self, ticks: u64) -> Option<i64> {
-        let since = ticks.wrapping_sub(self.from.ticks);
-        (since < self.quick_ticks).then(
-            #[inline(always)]
-            || self.from.ns - self.origin.ns + ((since * self.rate) >> 32) as i64,
-        )
+    /// As [`Scale::ns`], for ticks from the last pair but one, and up to `bound`.
+    pub fn line(&self, bound: u64) -> Line {
+        let ticks = bound.min(self.to.ticks).saturating_sub(self.from.ticks).min(u64::MAX / self.rate.max(1));
+        Line { start: Pair { ns: self.from.ns - self.origin.ns, ..self.from }, ticks, rate: self.rate }
     }
 
     /// Nanoseconds since the origin, and never beyond the present.

@@ -19,10 +19,12 @@ const MAX_PATHS: usize = 16 << 10;
 const MAX_FRAMES: usize = Site::DEPTH + 12;
 /// What unwinding and describing a path may take of the stack.
 const STACK_NEEDED: usize = 8 << 10;
+const BUCKETS: usize = 1024;
+/// No site: the flusher counts its call as lost.
 const NONE: u32 = u32::MAX;
 
 /// Where a hook is in the stack.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Anchor {
     /// Frames from here up are the same whenever the same path is taken.
     pub stack_pointer: usize,
@@ -41,11 +43,10 @@ impl Anchor {
 type ReturnSlot = [usize; 2];
 
 struct Path {
-    stack_pointer: usize,
-    caller: usize,
+    key: Anchor,
     call: Call,
     /// The next path in the same bucket.
-    next: u32,
+    next: u16,
     /// Innermost first.
     slots: Box<[ReturnSlot]>,
 }
@@ -53,8 +54,8 @@ struct Path {
 /// One thread's paths. Their indexes are its site ids.
 pub struct Paths {
     stack: Range<usize>,
-    /// A power of two of them, and at least twice as many as paths.
-    buckets: Vec<u32>,
+    /// The newest path with each hash.
+    buckets: Box<[u16; BUCKETS]>,
     paths: Vec<Path>,
     /// By load bias: the thread's id for the module, and whether it is plumbing.
     modules: FxHashMap<usize, (u32, bool)>,
@@ -63,37 +64,43 @@ pub struct Paths {
 
 impl Paths {
     pub fn new(stack: Range<usize>) -> Self {
-        Self { stack, buckets: vec![NONE; 16], paths: Vec::new(), modules: FxHashMap::default(), unloads: 0 }
+        Self {
+            stack,
+            buckets: Box::new([u16::MAX; BUCKETS]),
+            paths: Vec::new(),
+            modules: FxHashMap::default(),
+            unloads: 0,
+        }
+    }
+
+    /// Off the thread's own stack, all stack pointers count as 0.
+    fn key(&self, anchor: Anchor) -> Anchor {
+        if self.stack.contains(&anchor.stack_pointer) { anchor } else { Anchor { stack_pointer: 0, ..anchor } }
     }
 
     #[inline(always)]
-    fn key(&self, anchor: Anchor) -> usize {
-        if self.stack.contains(&anchor.stack_pointer) { anchor.stack_pointer } else { 0 }
-    }
-
-    #[inline(always)]
-    fn bucket(&self, call: Call, stack_pointer: usize, caller: usize) -> usize {
-        let hash = (stack_pointer ^ caller.rotate_left(20) ^ call as usize).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (hash >> 40) & (self.buckets.len() - 1)
+    fn bucket(anchor: Anchor) -> usize {
+        (anchor.stack_pointer ^ anchor.caller).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKETS.ilog2())
     }
 
     /// The site, if the thread has been this way before.
-    #[inline(always)]
     pub fn known(&self, call: Call, anchor: Anchor) -> Option<u32> {
+        self.find(call, self.key(anchor))
+    }
+
+    #[inline(always)]
+    fn find(&self, call: Call, key: Anchor) -> Option<u32> {
         if self.unloads != modules::unloads() {
             return None;
         }
-        let stack_pointer = self.key(anchor);
-        let mut index = *self.buckets.get(self.bucket(call, stack_pointer, anchor.caller))?;
+        let mut index = self.buckets[Self::bucket(key)];
         loop {
-            let path = self.paths.get(index as usize)?;
+            let path = self.paths.get(usize::from(index))?;
             // SAFETY: the slots lie in the thread's own stack, above this same stack pointer.
             let unchanged =
                 |&[slot, address]: &ReturnSlot| unsafe { (slot as *const usize).read_volatile() } == address;
-            if (path.stack_pointer, path.caller, path.call) == (stack_pointer, anchor.caller, call)
-                && path.slots.iter().all(unchanged)
-            {
-                return Some(index);
+            if path.key == key && path.call == call && path.slots.iter().all(unchanged) {
+                return Some(index.into());
             }
             index = path.next;
         }
@@ -101,11 +108,14 @@ impl Paths {
 
     #[inline(always)]
     pub fn site(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
-        self.known(call, anchor).unwrap_or_else(|| self.learn(call, anchor, outbox))
+        self.find(call, anchor).unwrap_or_else(|| self.learn(call, anchor, outbox))
     }
 
     #[cold]
     fn learn(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+        if let Some(site) = self.known(call, anchor) {
+            return site;
+        }
         if self.unloads != modules::unloads() || self.paths.len() >= MAX_PATHS {
             // The run's counts go by ids that are about to be given out again.
             outbox.end_polls();
@@ -114,7 +124,7 @@ impl Paths {
         if !outbox.reserve() {
             return NONE;
         }
-        let stack_pointer = self.key(anchor);
+        let key @ Anchor { stack_pointer, .. } = self.key(anchor);
         let can_unwind = stack_pointer >= self.stack.start + STACK_NEEDED;
         let (mut slots, complete) =
             if can_unwind { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
@@ -148,18 +158,8 @@ impl Paths {
             self.modules.clear();
             return NONE;
         }
-        self.paths.push(Path { stack_pointer, caller: anchor.caller, call, next: NONE, slots: slots.into() });
-        let relink_from = if 2 * self.paths.len() > self.buckets.len() {
-            self.buckets = vec![NONE; 2 * self.buckets.len()];
-            0
-        } else {
-            id as usize
-        };
-        for index in relink_from..self.paths.len() {
-            let Path { call, stack_pointer, caller, .. } = self.paths[index];
-            let bucket = self.bucket(call, stack_pointer, caller);
-            self.paths[index].next = std::mem::replace(&mut self.buckets[bucket], index as u32);
-        }
+        let next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16);
+        self.paths.push(Path { key, call, next, slots: slots.into() });
         id
     }
 

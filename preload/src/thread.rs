@@ -229,6 +229,12 @@ impl Entered {
         if arch::thread_word() != &raw const *self.0 as usize {
             return None;
         }
+        self.at_once(work)
+    }
+
+    /// As [`Entered::with`], before the hook has called anything of the program's.
+    #[inline(always)]
+    pub fn at_once<T>(self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
         // SAFETY: `inside` keeps all other hooks of this thread away from the state, and `work` cannot get at `self`.
         let state = unsafe { &mut *self.0.state.get() };
         let result = keeping(

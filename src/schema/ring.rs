@@ -11,6 +11,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub type Words = [u64; 4];
 pub type Cell = [AtomicU64; 4];
 
+/// For a cell that a [`Consumer`] has given.
+#[inline(always)]
+pub fn read(cell: &Cell) -> Words {
+    cell.each_ref().map(|word| word.load(Ordering::Relaxed))
+}
+
 /// A count of slots since the ring was made, on a cache line of its own.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
@@ -110,19 +116,20 @@ impl<'a> Consumer<'a> {
     #[inline(always)]
     pub fn peek(&self, ahead: u64) -> Option<Words> {
         let position = self.next + ahead;
-        (position < self.limit).then(|| self.ring.cell(position).each_ref().map(|word| word.load(Ordering::Relaxed)))
+        (position < self.limit).then(|| read(self.ring.cell(position)))
     }
 
-    /// The cell of the next slot, whose successors the caller may want to prefetch.
+    /// The cells of the next slots, as far as they lie side by side.
     #[inline(always)]
-    pub fn next_cell(&self) -> &Cell {
-        self.ring.cell(self.next)
+    pub fn run(&self) -> &'a [Cell] {
+        let rest = &self.ring.cells[self.next as usize & self.ring.cells.len().wrapping_sub(1)..];
+        &rest[..rest.len().min((self.limit - self.next) as usize)]
     }
 
-    /// Moves past the next slot, which the caller has peeked.
+    /// Moves past slots that the caller has seen.
     #[inline(always)]
-    pub fn advance(&mut self) {
-        self.next += 1;
+    pub fn advance(&mut self, slots: usize) {
+        self.next += slots as u64;
     }
 
     /// Gives the slots moved past back to the producer.

@@ -113,8 +113,13 @@ macro_rules! slots {
             $($(#[$doc])* $variant { $($field: $type),* },)*
         }
 
-        $(const _: () = {
-            let mut cursor = Cursor(8);
+        /// The low byte of each slot's [`Slot::kind`].
+        #[allow(non_upper_case_globals)] // The variants' own names.
+        pub mod tag {
+            $(pub const $variant: u16 = $tag;)*
+        }
+
+        $(const _: () = { let mut cursor = Cursor(8);
             $(cursor.take(<$type as Bits>::BITS);)*
             assert!(cursor.0 <= 8 * size_of::<Words>());
         };)*
@@ -184,17 +189,28 @@ slots! {
 }
 
 impl Slot {
+    /// The bits of the words that say which slot they are, and which operation, exit or completion.
+    #[inline(always)]
+    pub const fn kind(words: &Words) -> u16 {
+        words[0] as u16
+    }
+
+    /// Decodes words whose [`Slot::kind`] the caller knows. With a constant, the tests for it fold away.
+    #[inline(always)]
+    pub fn of_kind(kind: u16, [first, b, c, d]: Words) -> Option<Self> {
+        Self::from_words([first & !0xffff | u64::from(kind), b, c, d])
+    }
+
     /// Whether the words are an `Op`, without decoding them.
     #[inline(always)]
     pub fn is_op(words: &Words) -> bool {
-        words[0] as u8
-            == Self::Op { operation: Operation::Send, object: 0, peer: 0, tag: 0, bytes: 0 }.to_words()[0] as u8
+        words[0] as u8 == tag::Op as u8
     }
 
     /// Whether the words are the `Leave` of a call that failed, without decoding them.
     #[inline(always)]
     pub fn is_failure(words: &Words) -> bool {
-        words[0] == Self::Leave { exit: Exit::Failed, ticks: 0, handle: 0 }.to_words()[0]
+        Self::kind(words) == tag::Leave | (Exit::Failed as u16) << 8
     }
 
     /// When it happened, if it has a time of its own.

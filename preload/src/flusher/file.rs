@@ -12,14 +12,12 @@ use std::path::PathBuf;
 use clog2::{Body, ByteOrder, Packer, Preamble, Reader, Record};
 
 use super::header::{BLOCK_SIZE, Header};
-use crate::arch::{self, HUGE_PAGE, PAGE};
+use crate::arch::{HUGE_PAGE, PAGE};
 use crate::{arena, settings};
 
 const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
 /// So much is written at once, past the page cache: copying it there would cost more than all else that we do.
 const PIECE: usize = HUGE_PAGE - (256 << 10);
-/// Holds any record at any offset that fits in a `u8`.
-pub type Window = [u8; 512];
 /// Where a record's header has its rank.
 const RANK_OFFSET: u64 = 12;
 
@@ -143,18 +141,11 @@ impl TraceFile {
         }
     }
 
-    /// Where the next records go, if 255 bytes of them fit. They count once [`TraceFile::advance`] has been called.
-    #[inline(always)]
-    pub fn window(&mut self) -> Option<&mut Window> {
-        // The device has had these lines since the last write.
-        let ahead = self.buffer.as_ptr() as usize + self.used + 1024;
-        [ahead, ahead + 64].into_iter().for_each(arch::prefetch_to_write);
-        self.buffer.get_mut(self.used..)?.first_chunk_mut().filter(|_| self.packer.room() >= u8::MAX.into())
-    }
-
-    #[inline(always)]
-    pub fn rank(&self) -> i32 {
-        self.rank
+    /// Room for records, and their rank. What is put there counts once [`TraceFile::advance`] is called. Only records
+    /// that will be `kept` have to fit in the block.
+    pub fn window(&mut self, kept: bool) -> (&mut [u8], i32) {
+        let length = if kept { self.packer.room() } else { BLOCK_SIZE as usize };
+        (self.buffer.get_mut(self.used..self.used + length).unwrap_or_default(), self.rank)
     }
 
     #[inline(always)]

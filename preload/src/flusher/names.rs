@@ -8,9 +8,23 @@ use rustc_hash::FxHashMap;
 pub struct Aliases {
     modules: FxHashMap<u32, u32>,
     sites: Vec<(Call, SiteId)>,
+    /// The same, for those whose state has been defined and whose call is not persistent.
+    plain: Vec<Option<(Call, SiteId)>>,
 }
 
 impl Aliases {
+    #[inline(always)]
+    pub fn plain_site(&self, alias: u32) -> Option<(Call, SiteId)> {
+        *self.plain.get(alias as usize)?
+    }
+
+    /// A call from the site has been written.
+    pub fn mark_used(&mut self, alias: u32) {
+        if let Some(plain) = self.plain.get_mut(alias as usize) {
+            *plain = self.sites.get(alias as usize).copied().filter(|(call, _)| !call.spec().persistent);
+        }
+    }
+
     #[inline(always)]
     pub fn site(&self, alias: u32) -> Option<(Call, SiteId)> {
         self.sites.get(alias as usize).copied()
@@ -42,6 +56,8 @@ impl Names {
         // A thread counts up from 0, and starts again when it empties its cache.
         aliases.sites.truncate(site.id.0 as usize);
         aliases.sites.push((site.call, id));
+        aliases.plain.truncate(site.id.0 as usize);
+        aliases.plain.push(None);
         (id == next).then_some(Note::Site(Site { id, ..site }))
     }
 }

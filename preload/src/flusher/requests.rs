@@ -136,7 +136,8 @@ impl Requests {
             }
         }
         let mut request = pending.request;
-        for _ in 0..pending.others {
+        // A call has at most two operations. Saying so lets the inner loop know how much it writes.
+        for _ in 0..pending.others.min(2) {
             emit(&Event::Completed { request, freed: completion == Completion::Freed });
             request = request.next();
         }

@@ -2,11 +2,11 @@
 
 use std::io;
 
-use clog2::{Body, ByteOrder, Record};
-use ranktrace_schema::{Call, Event, Gap, Moved, Note, OpenCall, Outcome, SiteId, State, Totals, World, spelling};
+use clog2::Body;
+use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, State, Totals, World, spelling};
 use rustc_hash::FxHashMap;
 
-use super::file::{TraceFile, Window};
+use super::file::TraceFile;
 use super::header::Header;
 use crate::recorder::Recorder;
 use crate::settings;
@@ -36,36 +36,14 @@ pub struct Trace {
     heartbeat: i64,
 }
 
-/// Takes the events of one whole call: at most 255 bytes of records, and one message. The result is that of
-/// [`Trace::event`] for each, with the checks made once.
-pub struct Stroke<'a> {
-    window: &'a mut Window,
-    rank: i32,
-    thread: i32,
-    pub written: Written,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Written {
-    bytes: u8,
-    moved: Moved,
-}
-
-impl Stroke<'_> {
-    #[inline(always)]
-    pub fn event(&mut self, ns: i64, event: &Event) {
-        self.written.moved.count(event);
-        spelling::spell(
-            event,
-            #[inline(always)]
-            |body| {
-                let record =
-                    Record { time: spelling::seconds(ns), icomm: 0, rank: self.rank, thread: self.thread, body };
-                record.encode(ByteOrder::Big, &mut self.window[self.written.bytes.into()..][..256]);
-                self.written.bytes += record.size() as u8;
-            },
-        );
-    }
+/// Direct access for the inner loop, which makes the checks of [`Trace::event`] once for each call.
+pub struct Sheet<'a> {
+    /// Records go here.
+    pub room: &'a mut [u8],
+    pub rank: i32,
+    /// No record may be earlier.
+    pub latest: i64,
+    pub totals: &'a mut Totals,
 }
 
 impl Trace {
@@ -142,22 +120,17 @@ impl Trace {
         );
     }
 
-    /// A stroke for a call that began at `ns`, if nothing else has to be written for it.
-    #[inline(always)]
-    pub fn stroke(&mut self, thread: u32, call: Call, ns: i64) -> Option<Stroke<'_>> {
-        let (rank, is_plain) = (self.file.rank(), !self.timeline || (ns >= self.latest && self.defined[call as usize]));
-        let window = self.file.window().filter(|_| is_plain)?;
-        Some(Stroke { window, rank, thread: thread as i32, written: Written::default() })
+    pub fn sheet(&mut self) -> Sheet<'_> {
+        let (room, rank) = self.file.window(self.timeline);
+        Sheet { room, rank, latest: self.latest, totals: &mut self.totals }
     }
 
-    /// Makes a stroke count.
-    #[inline(always)]
-    pub fn keep(&mut self, written: Written, site: SiteId, start: i64, end: i64) {
+    /// Keeps what was written on a [`Sheet`], unless the timeline has ended.
+    pub fn keep(&mut self, bytes: usize, latest: i64) {
         if self.timeline {
-            self.latest = end;
-            self.file.advance(written.bytes.into());
+            self.latest = latest;
+            self.file.advance(bytes);
         }
-        self.totals.count_call(site, (end - start) as u64, written.moved);
     }
 
     #[inline(never)]

@@ -83,7 +83,8 @@ pub static HOOKS: [Hook; Call::ALL.len()] = {
 /// As for a [`Hook`].
 #[inline(always)]
 unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
-    let Some(real) = library::real(index) else { return MISSING };
+    // Spelled so, the index is known to be in range.
+    let Some(real) = library::real(2 * call as u32 + index % 2) else { return MISSING };
     let pass = Verdict { status: 0, pass_to: real };
     let Some(library) = library::bound() else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
@@ -96,7 +97,7 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
         unrecorded(invocation);
         return pass;
     };
-    let progress = entered.with(
+    let progress = entered.at_once(
         #[inline(always)]
         |state| before(invocation, anchor, state),
     );

@@ -43,7 +43,8 @@ fn slots_arrive_whole_in_order_and_once() {
                 }
             };
             assert_eq!(words, [slot; 4]);
-            consumer.advance();
+            assert_eq!(ranktrace_schema::ring::read(&consumer.run()[0]), words);
+            consumer.advance(1);
             consumer.release();
         }
         writer.join().unwrap();

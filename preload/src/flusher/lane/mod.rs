@@ -116,7 +116,9 @@ impl Lane {
     pub fn digest(&mut self, ledger: &mut Ledger, bound: u64, present: u64) {
         let mut turn = TURN;
         loop {
-            turn -= self.stride(ledger, bound, turn);
+            if self.open.is_none() {
+                turn -= self.stride(ledger, bound, turn);
+            }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
             if let Some(slot) = Slot::from_words(words) {
                 if slot.ticks().is_some_and(|ticks| ticks > bound && ticks <= present) {
@@ -124,7 +126,7 @@ impl Lane {
                 }
                 self.take(slot, ledger);
             }
-            self.consumer.advance();
+            self.consumer.advance(1);
             turn -= 1;
         }
         self.consumer.release();
@@ -227,6 +229,9 @@ impl Lane {
     fn enter(&mut self, ledger: &mut Ledger, site: u32, state: Option<Call>, lock: u64) {
         if self.open.is_some() {
             self.leave(ledger, Outcome::Unwound, 0);
+        }
+        if state.is_none() {
+            self.aliases.mark_used(site);
         }
         let Some((call, site)) = self.aliases.site(site) else { return self.lose(ledger, 1) };
         let call = state.unwrap_or(call);

@@ -1,83 +1,152 @@
 //! The flusher's inner loop. Most calls are two slots, of which the second is there already: such a call is digested
-//! in one go, with its state in registers. The result is the same as slot by slot, which all other calls go by.
+//! in one go, by straight code for its kind. The result is the same as slot by slot, which all other calls go by.
 
-use ranktrace_schema::slot::{Completion, Exit, Slot};
-use ranktrace_schema::{Event, Outcome};
+use clog2::{ByteOrder, Record};
+use ranktrace_schema::ring::{self, Words};
+use ranktrace_schema::slot::{Completion, Operation, Slot, tag};
+use ranktrace_schema::{Event, Moved, Outcome, spelling};
 
 use super::{Lane, Ledger};
 use crate::arch;
-use crate::flusher::requests::{Ending, Pending};
+use crate::clock::Line;
+use crate::flusher::names::Aliases;
+use crate::flusher::requests::{Ending, Pending, Requests};
+use crate::flusher::trace::Sheet;
+
+const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
+const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
+const COLLECTIVE: u16 = tag::Begin | (Operation::Collective as u16) << 8;
+
+/// The records of the longest call: its two events, a posting or a receive, and two completions.
+const CALL_BYTES: usize = 32 + 48 + 2 * 40 + 32;
 
 impl Lane {
-    /// Takes at most `most` plain calls that end by `bound`, and returns how many.
+    /// Takes at most `most` plain calls that end by `bound`, and returns how many. No call may be open.
     #[inline(never)]
     pub(super) fn stride(&mut self, ledger: &mut Ledger, bound: u64, most: usize) -> usize {
+        let mut sheet = ledger.trace.sheet();
+        sheet.latest = sheet.latest.max(self.now);
+        let (line, requests) = (ledger.scale.line(bound), &mut ledger.requests);
+        let mut stride = Stride { sheet, used: 0, thread: self.thread as i32, line, aliases: &self.aliases, requests };
         let mut taken = 0;
-        while self.open.is_none() && taken < most && self.take_call(ledger, bound).is_some() {
-            self.consumer.advance();
-            self.consumer.advance();
+        for [first, last] in self.consumer.run().as_chunks().0.iter().take(most) {
+            // These lines were last written by the thread's core.
+            arch::prefetch(first.as_ptr() as usize + 1024);
+            let slots = [ring::read(first), ring::read(last)];
+            let done = match (Slot::kind(&slots[0]), Slot::kind(&slots[1])) {
+                (SEND, tag::Leave) => stride.call([SEND, tag::Leave], slots),
+                (POST, tag::Leave) => stride.call([POST, tag::Leave], slots),
+                (POST, tag::Finish) => stride.call([POST, tag::Finish], slots),
+                (COLLECTIVE, tag::Leave) => stride.call([COLLECTIVE, tag::Leave], slots),
+                (tag::Enter, tag::Finish) => stride.call([tag::Enter, tag::Finish], slots),
+                _ => None,
+            };
+            if done.is_none() {
+                break;
+            }
             taken += 1;
+        }
+        if taken != 0 {
+            self.now = stride.sheet.latest;
+            let used = stride.used;
+            ledger.trace.keep(used, self.now);
+            self.consumer.advance(2 * taken);
         }
         taken
     }
+}
 
+struct Stride<'a> {
+    sheet: Sheet<'a>,
+    used: usize,
+    thread: i32,
+    line: Line,
+    aliases: &'a Aliases,
+    requests: &'a mut Requests,
+}
+
+/// Takes the events of one call.
+struct Pen<'a> {
+    room: &'a mut [u8; CALL_BYTES],
+    used: usize,
+    rank: i32,
+    thread: i32,
+    moved: Moved,
+}
+
+impl Pen<'_> {
+    #[inline(always)]
+    fn write(&mut self, time: f64, event: &Event) {
+        self.moved.count(event);
+        spelling::spell(
+            event,
+            #[inline(always)]
+            |body| {
+                let record = Record { time, icomm: 0, rank: self.rank, thread: self.thread, body };
+                record.encode(ByteOrder::Big, &mut self.room[self.used..][..record.size()]);
+                self.used += record.size();
+            },
+        );
+    }
+}
+
+impl Stride<'_> {
     /// Changes nothing if it returns `None`.
     #[inline(always)]
-    fn take_call(&mut self, ledger: &mut Ledger, bound: u64) -> Option<()> {
-        let Ledger { trace, scale, requests, .. } = ledger;
-        arch::prefetch(self.consumer.next_cell().as_ptr() as usize + 1024);
-        let (last, first) = (self.consumer.peek(1)?, self.consumer.peek(0)?);
-        let (end, handle, ending) = match Slot::from_words(last)? {
-            Slot::Leave { exit: Exit::Returned, ticks, handle } => (ticks, handle, None),
+    fn call(&mut self, kinds: [u16; 2], slots: [Words; 2]) -> Option<()> {
+        let small = |bytes: u32| i32::try_from(bytes).is_ok().then_some(u64::from(bytes));
+        let (end, handle, ending) = match Slot::of_kind(kinds[1], slots[1])? {
+            Slot::Leave { ticks, handle, .. } => (ticks, handle, None),
             Slot::Finish { source, ticks, handle, tag, bytes } => {
-                (ticks, handle, Some(Ending { completion: Completion::Done, source, tag, bytes: bytes.into() }))
+                (ticks, handle, Some(Ending { completion: Completion::Done, source, tag, bytes: small(bytes)? }))
             }
             _ => return None,
         };
-        let (alias, start, op) = match Slot::from_words(first)? {
-            Slot::Enter { site, ticks, lock: 0 } => (site, ticks, None),
+        let (alias, start, op) = match Slot::of_kind(kinds[0], slots[0])? {
+            Slot::Enter { site, ticks, .. } => (site, ticks, None),
             Slot::Begin { operation, site, ticks, object, peer, tag, bytes } => {
-                (site, ticks, Some(requests.resolve(operation, object, peer, tag, bytes.into())?))
+                (site, ticks, Some(self.requests.resolve(operation, object, peer, tag, small(bytes)?)?))
             }
             _ => return None,
         };
-        let (call, site) = self.aliases.site(alias).filter(|_| end <= bound)?;
-        let (start, end) = (scale.quick_ns(start)?, scale.quick_ns(end)?);
-        if start < self.now || end < start || call.spec().persistent {
-            return None;
-        }
-        // The longest is a 3 GiB send that completes a receive of as much: 32 + 88 + 88 + 32 bytes.
-        let mut stroke = trace.stroke(self.thread, call, start)?;
-        stroke.event(start, &Event::Enter { call, site });
+        let (call, site) = self.aliases.plain_site(alias)?;
+        let (start, end) = self.line.span(start, end).filter(|&(start, _)| start >= self.sheet.latest)?;
+        let room = self.sheet.room.get_mut(self.used..)?.first_chunk_mut()?;
+        // These lines were last read by the device.
+        arch::prefetch_to_write(room.as_ptr() as usize + 1024);
+        arch::prefetch_to_write(room.as_ptr() as usize + 1088);
+        let mut pen = Pen { room, used: 0, rank: self.sheet.rank, thread: self.thread, moved: Moved::default() };
+        let (entered, left) = (spelling::seconds(start), spelling::seconds(end));
+        pen.write(entered, &Event::Enter { call, site });
         let (mut own, mut request) = (Pending::NONE, None);
         if let Some(op) = op {
-            requests.add(
+            self.requests.add(
                 op,
                 site,
                 &mut own,
                 #[inline(always)]
-                |event| stroke.event(start, event),
+                |event| pen.write(entered, event),
             );
         }
         match ending {
             Some(ending) => {
-                if let Some(pending) = if handle == 0 { Some(own.take_receive()) } else { requests.take(handle, start) }
-                {
-                    requests.end(
+                // A call that posts a receive completes no other.
+                if let Some(pending) = if op.is_some() { Some(own) } else { self.requests.take(handle, start) } {
+                    self.requests.end(
                         pending,
                         ending,
                         #[inline(always)]
-                        |event| stroke.event(end, event),
+                        |event| pen.write(left, event),
                     );
                 }
             }
-            None if handle != 0 => request = requests.begin(handle, own, end),
+            None if handle != 0 => request = self.requests.begin(handle, own, end),
             None => {}
         }
-        stroke.event(end, &Event::Leave { call, outcome: Outcome::Returned, request });
-        let written = stroke.written;
-        trace.keep(written, site, start, end);
-        self.now = end;
+        pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request });
+        self.used += pen.used;
+        self.sheet.latest = end;
+        self.sheet.totals.count_call(site, (end - start) as u64, pen.moved);
         Some(())
     }
 }
