@@ -10,6 +10,7 @@ use crate::grouping;
 use crate::head::{self, Head};
 use crate::run::{Member, Run};
 use crate::source::TraceFile;
+use crate::spawning;
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -52,11 +53,14 @@ impl Catalog {
         Self { runs: runs(heads), skipped }
     }
 
-    /// The index of the run that started last. Threads that a job's scripts start beside it do not hide the job.
+    /// The index of the run that started last. Threads that a job's scripts start beside it do not hide the job,
+    /// and nor do the worlds that it spawns.
     pub fn latest(&self) -> usize {
         let Some(last) = self.runs.last() else { return 0 };
         let job = self.runs.iter().rposition(|run| run.world_size().is_some());
-        job.filter(|&at| self.runs[at].ended_ns > last.started_ns).unwrap_or(self.runs.len() - 1)
+        let latest = job.filter(|&at| self.runs[at].ended_ns > last.started_ns).unwrap_or(self.runs.len() - 1);
+        let spawner = |world, job| if spawning::started(&self.runs[job], &self.runs[world]) { job } else { world };
+        (0..latest).rev().fold(latest, spawner)
     }
 }
 

@@ -18,6 +18,7 @@ mod profile;
 pub mod report;
 mod run;
 mod source;
+mod spawning;
 pub mod spread;
 pub mod symbols;
 pub mod timeline;

@@ -67,12 +67,32 @@ pub struct Summary {
 pub struct Setting {
     /// Empty in MPE's files.
     pub command: Vec<String>,
+    /// As [`Run::commands`].
+    pub commands: usize,
     /// `None` without MPI, and in MPE's files.
     pub library: Option<String>,
     /// 0 in MPE's files.
     pub hosts: usize,
     pub processes: usize,
     pub threads: u64,
+    /// Whether any rank's own process had more than one thread.
+    pub threaded_ranks: bool,
+    pub children: Children,
+}
+
+/// The processes that descend from ranks and left a trace. Without MPI there are none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Children {
+    /// Each program's name and number of processes, the most frequent first.
+    pub programs: Vec<(String, u64)>,
+    /// Their part of [`Summary::uncontended_locks`].
+    pub uncontended_locks: u64,
+}
+
+impl Children {
+    pub fn processes(&self) -> u64 {
+        self.programs.iter().map(|(_, processes)| processes).sum()
+    }
 }
 
 /// A sentence or two that qualifies the figures.
@@ -116,6 +136,9 @@ pub struct CallRow {
     pub seconds: f64,
     pub bytes: u64,
     pub bytes_received: u64,
+    /// The process is a child of the rank, so this is not the rank's time.
+    #[serde(skip)]
+    pub of_child: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -130,6 +153,9 @@ pub struct Messages {
     pub pairs: Vec<Pair>,
     /// By size. Empty classes are left out.
     pub sizes: Vec<SizeClass>,
+    /// These are in `sizes`, but not in `pairs`.
+    #[serde(skip)]
+    pub sends_to_other_worlds: u64,
 }
 
 impl Messages {
@@ -204,6 +230,9 @@ pub struct LockRow {
     pub holder_path: CallPath,
     pub count: u64,
     pub seconds: f64,
+    /// As in [`CallRow`].
+    #[serde(skip)]
+    pub of_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,5 +1,6 @@
 //! One MPI world, or one process tree without MPI, on a common clock.
 
+use itertools::Itertools;
 use ranktrace_schema::{Process, State};
 use rustc_hash::FxHashMap;
 
@@ -112,6 +113,13 @@ impl Run {
     /// That of the lowest rank, or of the first process.
     pub fn command(&self) -> &[String] {
         self.members.first().map_or(&[], |member| &member.header.command)
+    }
+
+    /// How many different command lines the ranks have, or without MPI the processes.
+    pub fn commands(&self) -> usize {
+        let has_mpi = self.world_size().is_some();
+        let principals = self.members.iter().filter(|member| member.is_rank() == has_mpi);
+        principals.map(|member| &member.header.command).unique().count()
     }
 
     pub(crate) fn bytes(&self) -> u64 {

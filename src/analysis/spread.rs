@@ -1,4 +1,4 @@
-//! Sums a report's calls over ranks, keeping how unevenly they fall.
+//! Sums a report's calls over ranks, keeping how unevenly they fall. The ranks' children are summed apart.
 
 use std::collections::BTreeMap;
 
@@ -23,17 +23,22 @@ pub struct Spread<'a> {
 
 /// By falling time.
 pub fn by_function(report: &Report) -> Vec<Spread<'_>> {
-    spread(report, false)
+    spread(report, false, false)
 }
 
 /// By falling time.
 pub fn by_path(report: &Report) -> Vec<Spread<'_>> {
-    spread(report, true)
+    spread(report, true, false)
 }
 
-fn spread(report: &Report, keep_paths: bool) -> Vec<Spread<'_>> {
+/// The calls of the ranks' children, by falling time.
+pub fn children_by_function(report: &Report) -> Vec<Spread<'_>> {
+    spread(report, false, true)
+}
+
+fn spread(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_>> {
     let mut groups = BTreeMap::<(&str, &[Frame]), ([u64; 2], BTreeMap<u32, f64>)>::new();
-    for row in &report.calls {
+    for row in report.calls.iter().filter(|row| row.of_child == of_children) {
         let (sums, times) = groups.entry((&row.function, if keep_paths { &row.path } else { &[] })).or_default();
         accumulate(sums, [row.count, row.bytes]);
         *times.entry(row.rank).or_default() += row.seconds;

@@ -16,8 +16,15 @@ pub fn run_list(runs: &[Run], chosen: usize, now_ns: i64) -> String {
             Some(file) => (String::new(), format!("MPE: {}", file.path.file_name().unwrap_or_default().display())),
             None => (time(run.ended_ns.abs_diff(run.started_ns) as f64 / 1e9), run.command().join(" ")),
         };
+        let more = if run.commands() > 1 { format!(" and {} more", run.commands() - 1) } else { String::new() };
         let number = format!("{}{}", if at == chosen { "* " } else { "" }, at + 1);
-        vec![number, ago(now_ns.saturating_sub(run.started_ns) / 1_000_000_000), size, took, fit(&what, 46)]
+        vec![
+            number,
+            ago(now_ns.saturating_sub(run.started_ns) / 1_000_000_000),
+            size,
+            took,
+            fit(&what, 46 - more.len()) + &more,
+        ]
     });
     table(&["run", "started", "size", "took", "command"], &[4], rows).join("\n")
 }

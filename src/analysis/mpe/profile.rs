@@ -75,6 +75,7 @@ fn call_rows(tally: &Tally) -> (Vec<CallRow>, bool) {
         seconds: seconds(ns),
         bytes,
         bytes_received,
+        of_child: false,
     });
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by(|a, b| a.rank.cmp(&b.rank).then(b.seconds.total_cmp(&a.seconds)));

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use ranktrace_schema::call::Shape;
 use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{Call, Gap, Module, Note, OpenCall, Site, SiteId, Totals};
+use ranktrace_schema::{Call, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::matching::Matcher;
@@ -26,6 +26,8 @@ struct Thread {
 /// What one process's steps add up to.
 struct Account<'a> {
     member: &'a Member,
+    /// Of a rank.
+    is_child: bool,
     totals: Totals,
     sites: Vec<Site>,
     modules: FxHashMap<u32, Module>,
@@ -42,9 +44,10 @@ struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    fn new(member: &'a Member) -> Self {
+    fn new(member: &'a Member, has_mpi: bool) -> Self {
         Self {
             member,
+            is_child: has_mpi && !member.is_rank(),
             totals: Totals::default(),
             sites: Vec::new(),
             modules: FxHashMap::default(),
@@ -102,6 +105,16 @@ impl<'a> Account<'a> {
         self.elapsed_ns().saturating_sub(after_stop).saturating_sub(self.dropping_ns)
     }
 
+    /// By its sites, since totals past the size limit leave out a call that never returned.
+    fn called(&self, test: impl Fn(Call) -> bool) -> bool {
+        self.sites.iter().any(|site| test(site.call))
+    }
+
+    fn sends_to_other_worlds(&self) -> u64 {
+        let sends = self.totals.pairs.iter().filter(|((_, to), _)| *to == Peer::OUTSIDE);
+        sends.map(|(_, traffic)| traffic.count).fold(0, u64::saturating_add)
+    }
+
     /// Sites differ by address, but those on one line of one path are one to the reader.
     fn call_rows(&self, paths: &[CallPath]) -> Vec<CallRow> {
         let mut sums = BTreeMap::<(Call, &CallPath), [u64; 4]>::new();
@@ -121,6 +134,7 @@ impl<'a> Account<'a> {
             seconds: seconds(ns),
             bytes,
             bytes_received,
+            of_child: self.is_child,
         });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
@@ -146,6 +160,7 @@ impl<'a> Account<'a> {
             holder_path,
             count,
             seconds: seconds(ns),
+            of_child: self.is_child,
         });
         rows.collect()
     }
@@ -174,7 +189,8 @@ impl<'a> Account<'a> {
 }
 
 pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
-    let mut accounts: Vec<_> = run.members.iter().map(Account::new).collect();
+    let has_mpi = run.world_size().is_some();
+    let mut accounts: Vec<_> = run.members.iter().map(|member| Account::new(member, has_mpi)).collect();
     let mut matcher = Matcher::new(run, drop);
     let Ok(faults) = timeline::walk(run, progress, |step| {
         accounts[step.process].count(step);
@@ -199,6 +215,7 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
         unmatched_receives: counts.unmatched_receives,
         receives_not_covered: counts.receives_not_covered,
         backwards: counts.backwards,
+        sends_to_other_worlds: accounts.iter().map(Account::sends_to_other_worlds).fold(0, u64::saturating_add),
         ..Messages::default()
     });
     let ranks: Vec<_> = accounts.iter().filter(|account| account.member.is_rank()).map(Account::rank_time).collect();

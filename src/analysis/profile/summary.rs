@@ -1,13 +1,13 @@
 //! Says how a run of ours ended, and how much of it the figures cover.
 
 use itertools::Itertools;
-use ranktrace_schema::{Gap, Peer, State};
+use ranktrace_schema::{Call, Gap, State};
 
 use super::Account;
 use crate::error::FileFault;
-use crate::liveness;
-use crate::report::{RankTime, RunState, Setting, Summary, Warning, missing_ranks, name_ranks, seconds};
+use crate::report::{Children, RankTime, RunState, Setting, Summary, Warning, missing_ranks, name_ranks, seconds};
 use crate::run::Run;
+use crate::{liveness, spawning};
 
 pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], faults: &[FileFault]) -> Summary {
     let sum = |amount: fn(&Account) -> u64| accounts.iter().map(amount).fold(0, u64::saturating_add);
@@ -25,7 +25,9 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     };
 
     let mut warn = |text: String| warnings.push(Warning::Run(text));
-    if run.one_rank_jobs > 1 {
+    let outside = sum(|account| account.sends_to_other_worlds());
+    let knows_other_worlds = outside > 0 || accounts.iter().any(|account| account.called(spawning::spawns));
+    if run.one_rank_jobs > 1 && !knows_other_worlds {
         warn(format!(
             "{} one-rank jobs ran side by side, and this is one of them. If one job was meant, the launcher belongs \
              to another MPI than the program's, or the program has a stub MPI.",
@@ -35,8 +37,18 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     let who = |test: &dyn Fn(usize, &Account) -> bool| {
         name(accounts.iter().enumerate().filter(|(at, account)| test(*at, account)).map(|(_, account)| account))
     };
-    if let Some(who) = who(&|_, account| account.member.header.state == State::Aborted) {
-        warn(format!("The job was aborted: {who} called MPI_Abort, or exited without MPI_Finalize."));
+    if let Some((first, who)) = running.iter().position(|&running| running).zip(who(&|at, _| running[at])) {
+        let first = &run.members[first].header;
+        warn(format!(
+            "Still running: {who}, starting with pid {} on {}. The figures end at the last flush; report again later \
+             for more.",
+            first.id.pid, first.host
+        ));
+    }
+    for how in [CALLED_ABORT, NEVER_FINALIZED, EITHER] {
+        if let Some(who) = who(&|_, account| how_aborted(account) == Some(how)) {
+            warn(format!("The job did not end normally: {who} {how}."));
+        }
     }
     if let Some(who) = who(&|at, account| account.member.header.state == State::Running && !running[at]) {
         warn(format!(
@@ -65,12 +77,14 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     if stalled > 0.01 && stalled > 0.01 * elapsed {
         warn(format!("Threads waited {stalled:.2} s in all for the trace to be written. The times include that."));
     }
-    let outside = sum(|account| {
-        let sends = account.totals.pairs.iter().filter(|((_, to), _)| *to == Peer::OUTSIDE);
-        sends.map(|(_, traffic)| traffic.count).fold(0, u64::saturating_add)
-    });
     if outside > 0 {
         warn(format!("Sends to other MPI worlds ({outside}) count as calls and sizes, but not as messages."));
+    }
+    if let Some(runtime) = accounts.iter().find_map(openmp_runtime) {
+        warn(format!(
+            "OpenMP is in use ({runtime}). Its barriers and critical sections spin or wait on futexes, which are not \
+             recorded, so that waiting is missing here."
+        ));
     }
 
     let size = run.world_size().unwrap_or(1);
@@ -93,11 +107,51 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
         warnings,
         setting: Setting {
             command: run.command().to_vec(),
+            commands: run.commands(),
             library: principals[0].header.world.as_ref().map(|world| world.library.clone()),
             hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
             processes: accounts.len(),
             threads: sum(|account| account.threads_started),
+            threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.threads_started > 1),
+            children: children(accounts),
         },
+    }
+}
+
+const CALLED_ABORT: &str = "called MPI_Abort";
+const NEVER_FINALIZED: &str = "exited without MPI_Finalize";
+const EITHER: &str = "called MPI_Abort, or exited without MPI_Finalize";
+
+/// The header has one state for both ways. Only a whole trace shows that there was no `MPI_Abort`.
+fn how_aborted(account: &Account) -> Option<&'static str> {
+    let how = match account.called(|call| call == Call::MPI_Abort) {
+        true => CALLED_ABORT,
+        false if account.cut || account.totals.lost_events > 0 => EITHER,
+        false => NEVER_FINALIZED,
+    };
+    (account.member.header.state == State::Aborted).then_some(how)
+}
+
+/// A trace has only the modules that a call path went through.
+fn openmp_runtime(account: &Account) -> Option<&'static str> {
+    ["libgomp", "libomp", "libiomp5"].into_iter().find(|runtime| {
+        account.modules.values().any(|module| {
+            let file = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            // Python wheels carry copies such as `libgomp-a34b3233.so.1`.
+            file.split(|byte| b".-".contains(byte)).next() == Some(runtime.as_bytes())
+        })
+    })
+}
+
+fn children(accounts: &[Account]) -> Children {
+    let children = || accounts.iter().filter(|account| account.is_child);
+    let counts = children().counts_by(|account| {
+        account.member.header.command.first().and_then(|program| program.rsplit('/').next()).unwrap_or("unknown")
+    });
+    let programs = counts.into_iter().map(|(name, processes)| (name.to_owned(), processes as u64));
+    Children {
+        programs: programs.sorted_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0))).collect(),
+        uncontended_locks: children().map(|account| account.totals.uncontended_locks).fold(0, u64::saturating_add),
     }
 }
 

@@ -12,7 +12,18 @@ fn frame(name: &str, line: u32) -> Frame {
 
 fn call(function: &str, rank: u32, path: &[Frame], seconds: f64, bytes: u64) -> CallRow {
     let (function, site, path) = (function.to_owned().into(), path.first().cloned(), path.into());
-    CallRow { function, rank, pid: Some(1), site, path, count: 1200, seconds, bytes, bytes_received: 0 }
+    CallRow {
+        function,
+        rank,
+        pid: Some(1),
+        site,
+        path,
+        count: 1200,
+        seconds,
+        bytes,
+        bytes_received: 0,
+        of_child: false,
+    }
 }
 
 /// A ring in which rank 0 computes for longest.
@@ -33,7 +44,8 @@ fn job(size: u32) -> Report {
         ..Messages::default()
     };
     let command = vec!["/opt/bin/app".into(), "--steps".into(), "1200".into()];
-    let setting = Setting { command, library: Some("Open MPI 4.1.4".into()), hosts: 1, processes: 4, threads: 4 };
+    let library = Some("Open MPI 4.1.4".into());
+    let setting = Setting { command, library, hosts: 1, processes: 4, threads: 4, ..Setting::default() };
     let run =
         Summary { ranks: size, complete: true, seconds: 2.24, timeline_share: 1.0, setting, ..Summary::default() };
     let ranks = (0..size).map(|rank| RankTime { rank, seconds: 2.24, setup_seconds: 0.2, mpi_seconds: waited(rank) });
@@ -53,6 +65,7 @@ fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {
         holder_path,
         count: 1200,
         seconds: 0.9,
+        of_child: false,
     }
 }
 
@@ -81,6 +94,18 @@ fn killed_threads_with_a_contended_lock() {
 }
 
 #[test]
+fn threaded_ranks_with_children() {
+    let (mut report, path) = (job(2), [frame("compress", 0)]);
+    let calls = [0, 1].map(|rank| CallRow { of_child: true, ..call("pthread_cond_wait", rank, &path, 3.0, 0) });
+    report.calls.extend(calls);
+    report.locks = vec![LockRow { of_child: true, ..lock(&path, &path) }];
+    report.run.uncontended_locks = Some(530);
+    report.run.setting.threaded_ranks = true;
+    report.run.setting.children = Children { programs: vec![("pigz".into(), 2)], uncontended_locks: 500 };
+    insta::assert_snapshot!(text_report(&report));
+}
+
+#[test]
 fn hostile_names_and_huge_numbers_stay_text_within_the_page() {
     let hostile = "\x1b[2J\u{9b}<b>\"=1+1\r\n\u{202e}漢字".repeat(30);
     for size in [1, 4, 8, 9] {
@@ -99,6 +124,9 @@ fn hostile_names_and_huge_numbers_stay_text_within_the_page() {
         });
         report.messages.sizes = sizes.collect();
         report.run.setting.command = vec![hostile.clone()];
+        report.run.setting.commands = 1000;
+        report.run.setting.children.programs = vec![(hostile.clone(), 1000); 5];
+        report.calls.push(CallRow { of_child: true, ..call(&hostile, 0, &path, 1e10, 0) });
         report.run.setting.library = Some(hostile.clone());
         report.run.warnings = vec![Warning::Damage(hostile.clone()), Warning::Symbols(hostile.clone())];
         let text = text_report(&report);

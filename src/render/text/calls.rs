@@ -1,4 +1,4 @@
-//! The tables of calls by function and by path, and of contended locks.
+//! The tables of calls by function and by path, of contended locks, and of the ranks' children.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ use crate::units::{bytes, count, counted, time};
 const MAX_FUNCTIONS: usize = 12;
 const MAX_PATHS: usize = 8;
 const MAX_LOCKS: usize = 5;
+const MAX_CHILD_ROWS: usize = 3;
 /// What stands under a row is indented so far.
 const INDENT: &str = "      ";
 
@@ -46,9 +47,32 @@ pub(super) fn by_path(report: &Report) -> Vec<String> {
     lines
 }
 
+pub(super) fn children(report: &Report) -> Vec<String> {
+    let programs = &report.run.setting.children.programs;
+    if programs.is_empty() {
+        return Vec::new();
+    }
+    let named = programs.iter().take(MAX_CHILD_ROWS);
+    let mut list: Vec<_> = named.map(|(name, processes)| format!("{} {}", count(*processes), fit(name, 30))).collect();
+    let unnamed: u64 = programs.iter().skip(MAX_CHILD_ROWS).map(|(_, processes)| processes).sum();
+    list.extend((unnamed > 0).then(|| format!("{} more", count(unnamed))));
+    let mut lines = vec![paragraph("", &format!("Children of the ranks, not counted above: {}", list.join(", ")))];
+    let spreads = spread::children_by_function(report);
+    if !spreads.is_empty() {
+        let shown = spreads.iter().take(MAX_CHILD_ROWS);
+        let rows = shown.map(|spread| vec![fit(spread.function, 31), count(spread.count), time(spread.seconds)]);
+        lines.extend(table(&["function", "calls", "time of all threads"], &[0], rows));
+        lines.extend(rest(spreads.iter().skip(MAX_CHILD_ROWS).map(|spread| spread.seconds), "more function"));
+    }
+    lines
+}
+
 fn title(what: &str, report: &Report) -> String {
     match report.ranks.len() {
         0 | 1 => format!("Calls by {what}: time is summed over threads"),
+        _ if report.run.setting.threaded_ranks => {
+            format!("Calls by {what}: min, mean and max are a rank's time, summed over its threads")
+        }
         _ => format!("Calls by {what}: min, mean and max are a rank's time"),
     }
 }
@@ -122,12 +146,12 @@ fn short(frame: &Frame, width: usize) -> String {
 
 pub(super) fn locks(report: &Report) -> Vec<String> {
     let mut groups = BTreeMap::<_, (u64, f64, Vec<u32>)>::new();
-    for row in &report.locks {
+    for row in report.locks.iter().filter(|row| !row.of_child) {
         let (count, seconds, ranks) = groups.entry((row.function, &row.path, &row.holder_path)).or_default();
         (*count, *seconds) = (count.saturating_add(row.count), *seconds + row.seconds);
         ranks.push(row.rank);
     }
-    let free = report.run.uncontended_locks.unwrap_or(0);
+    let free = report.run.uncontended_locks.unwrap_or(0).saturating_sub(report.run.setting.children.uncontended_locks);
     let waited = groups.values().map(|group| group.0).fold(0, u64::saturating_add);
     let all = counted(free.saturating_add(waited), "acquisition");
     if groups.is_empty() {

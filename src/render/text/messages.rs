@@ -16,7 +16,9 @@ const BAR: f64 = 30.0;
 
 pub(super) fn pairs(report: &Report) -> Vec<String> {
     let Some(verdict) = verdict(&report.messages) else {
-        return Vec::from_iter((report.ranks.len() > 1).then(|| "No point-to-point messages.".to_owned()));
+        return Vec::from_iter(
+            (report.ranks.len() > 1).then(|| "No point-to-point messages between the ranks.".to_owned()),
+        );
     };
     let mut lines = vec![paragraph("", &verdict)];
     let pairs = &report.messages.pairs;
@@ -39,8 +41,12 @@ fn verdict(messages: &Messages) -> Option<String> {
     let exceptions = exceptions.into_iter().filter(|&(number, ..)| number > 0);
     let exceptions: Vec<_> =
         exceptions.map(|(number, noun, what)| format!("{} {what}", counted(number, noun))).collect();
+    let outside = (messages.sends_to_other_worlds > 0).then(|| {
+        let sends = counted(messages.sends_to_other_worlds, "send");
+        format!("{sends} went to another MPI world, as after MPI_Comm_spawn.")
+    });
     let matched = match exceptions.is_empty() {
-        true if sent == 0 => return None,
+        true if sent == 0 => return outside.map(|outside| format!("Messages: none within this world. {outside}")),
         true => "all matched".to_owned(),
         false => format!("{} matched; {}", count(messages.matched), exceptions.join("; ")),
     };
@@ -48,6 +54,7 @@ fn verdict(messages: &Messages) -> Option<String> {
     if messages.backwards > 0 {
         text += &format!(" The clocks disagree: {} seemed to arrive before being sent.", count(messages.backwards));
     }
+    text.extend(outside.map(|outside| format!(" Besides, {outside}")));
     Some(text)
 }
 

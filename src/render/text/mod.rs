@@ -26,6 +26,7 @@ pub fn text_report(report: &Report) -> String {
         messages::pairs(report),
         messages::sizes(report),
         calls::locks(report),
+        calls::children(report),
         notes.map(|note| paragraph("", note.text())).collect(),
     ];
     let sections = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
@@ -37,6 +38,8 @@ fn headline(run: &Summary) -> Vec<String> {
     let mut what = Vec::new();
     if setting.library.is_some() || setting.hosts == 0 {
         what.push(counted(run.ranks.into(), "rank"));
+        let children = setting.children.processes();
+        what.extend((children > 0).then(|| counted(children, "child process")));
         what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
         what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
     } else {
@@ -65,9 +68,14 @@ fn headline(run: &Summary) -> Vec<String> {
         None if setting.hosts == 0 => "MPE trace".to_owned(),
         None => "unknown command".to_owned(),
     };
+    let among = match setting.commands {
+        0 | 1 => String::new(),
+        commands => format!(" (first of {} commands)", count(commands as u64)),
+    };
+    let command = fit(&command, WIDTH - among.len()) + &among;
     let facts = [what.join(", "), time(run.seconds), verdict].join("    ");
-    let line = format!("{}    {facts}", fit(&command, WIDTH));
-    if line.width() <= WIDTH { vec![line] } else { vec![fit(&command, WIDTH), paragraph("", &facts)] }
+    let line = format!("{command}    {facts}");
+    if line.width() <= WIDTH { vec![line] } else { vec![command, paragraph("", &facts)] }
 }
 
 fn cautions(warnings: &[Warning]) -> Vec<String> {

@@ -60,7 +60,9 @@ fn a_fresh_heartbeat_means_running() {
     let [mut a] = world();
     a.header.state = State::Running;
     a.header.wall_origin_ns = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64;
-    assert_eq!(report_of(trace(&[a])).run.state, RunState::Running);
+    let report = report_of(trace(&[a]));
+    assert_eq!(report.run.state, RunState::Running);
+    assert!(warns(&report, "Still running: rank 0, starting with pid 100 on node") && warns(&report, "again later"));
 }
 
 #[test]
@@ -116,4 +118,46 @@ fn no_events_and_no_time_give_a_plain_report() {
     assert_eq!((report.run.seconds, report.run.timeline_share, report.run.complete), (0.0, 1.0, true));
     let text = ranktrace_render::text_report(&report);
     assert_eq!(text, "app    1 thread, no MPI    0    complete, no events lost\n\nNo calls were recorded.\n");
+}
+
+#[test]
+fn a_childs_time_is_not_its_ranks() {
+    let [mut a, b] = world();
+    a.call(10, Call::MPI_Barrier, &[]);
+    (1..=2).for_each(|tid| a.note(20, Note::ThreadStart { tid }));
+    let mut child = process(500);
+    (child.header.parent, child.header.command) = (id(100), vec!["/usr/bin/pigz".into()]);
+    child.call(5, Call::pthread_mutex_lock, &[]);
+    let report = report(&[a, b, child]);
+    let functions = [spread::by_function(&report), spread::by_path(&report), spread::children_by_function(&report)]
+        .map(|spreads| spreads.iter().map(|spread| spread.function).collect::<Vec<_>>());
+    assert_eq!(functions, [["MPI_Barrier"], ["MPI_Barrier"], ["pthread_mutex_lock"]]);
+    assert_eq!(report.run.setting.children.programs, [("pigz".to_owned(), 1)]);
+    assert!(report.run.setting.threaded_ranks && report.locks[0].of_child);
+}
+
+#[test]
+fn an_abort_is_told_from_an_exit_where_the_trace_is_whole() {
+    let mut ranks = world::<3>();
+    ranks.iter_mut().for_each(|rank| rank.header.state = State::Aborted);
+    ranks[0].enter(10, Call::MPI_Abort);
+    ranks[2].note(10, Note::Gap(Gap::Lost { events: 1 }));
+    let report = report(&ranks);
+    for words in ["rank 0 called MPI_Abort.", "rank 1 exited without MPI_Finalize.", "rank 2 called MPI_Abort, or"] {
+        assert!(warns(&report, words), "{words}");
+    }
+}
+
+#[test]
+fn a_path_through_an_openmp_runtime_is_pointed_out_once() {
+    let warnings = |path: &str| {
+        let mut ranks = world::<2>();
+        for rank in &mut ranks {
+            rank.site(0, Call::pthread_create, &[Frame { module: Some(1), address: 0x10 }]);
+            rank.note(0, Note::Module(Module { id: 1, path: path.into(), ..Module::default() }));
+        }
+        report(&ranks).run.warnings.iter().filter(|warning| warning.text().contains("OpenMP")).count()
+    };
+    assert_eq!(["/x/libgomp.so.1", "/x/libgomp-a34b.so.1", "/x/libomp.so.5", "/x/libiomp5.so"].map(warnings), [1; 4]);
+    assert_eq!(["/x/libompitrace.so", "/libgomp.d/app"].map(warnings), [0; 2]);
 }

@@ -107,3 +107,38 @@ fn thousands_of_ranks_are_read_with_no_file_held_open() {
     assert!(timeline::walk(&run, &Silent, |_| Err(descriptors())).unwrap_err() < 1000);
     assert_eq!(Report::of(&run, &Silent).messages.matched, SIZE as u64);
 }
+
+#[test]
+fn a_job_is_preferred_to_the_worlds_it_spawned_but_not_to_a_neighbour() {
+    let latest = |call, us| {
+        let mut job = rank(0, 1);
+        job.call(100, call, &[]);
+        let [first, second] = [(20, us), (30, us + 10)].map(|(pid, us)| started(0, pid, &[1], us));
+        Catalog::open(&[trace(&[job, first, second])]).unwrap().latest()
+    };
+    assert_eq!(latest(Call::MPI_Comm_spawn, 200), 0);
+    assert_eq!([latest(Call::MPI_Barrier, 200), latest(Call::MPI_Comm_spawn, 5000)], [2, 2]);
+}
+
+#[test]
+fn sends_to_another_world_are_not_called_no_messages() {
+    let [mut a, b] = world();
+    a.send(10, ranktrace_schema::Peer::OUTSIDE.0, 0, 8);
+    let text = ranktrace_render::text_report(&report(&[a, b]));
+    assert!(text.contains("Messages: none within this world. 1 send went to another MPI world"), "{text}");
+}
+
+#[test]
+fn the_first_of_several_commands_is_headlined_as_such() {
+    let headline = |files: [&str; 3]| {
+        let processes = [0, 1, 2].map(|at| {
+            let mut tool = process(10 + at).delayed(at.into());
+            (tool.header.ancestors, tool.header.command) =
+                (vec![id(9)], vec!["pigz".into(), files[at as usize].into()]);
+            tool
+        });
+        ranktrace_render::text_report(&report(&processes))
+    };
+    assert!(headline(["a", "b", "c"]).starts_with("pigz a (first of 3 commands)    3 processes"));
+    assert!(headline(["a", "a", "a"]).starts_with("pigz a    3 processes"));
+}
