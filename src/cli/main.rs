@@ -1,12 +1,14 @@
 //! The `ranktrace` command. Only this crate prints or exits.
 
 mod console;
+mod draft;
 mod lib_path;
 mod merge;
 mod print;
 mod report;
 mod run;
 mod selection;
+mod signals;
 
 use std::io;
 use std::process::ExitCode;

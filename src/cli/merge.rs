@@ -1,13 +1,12 @@
 //! `ranktrace merge`
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ranktrace_analysis::report::Warning;
 
 use crate::console::{self, Bar};
+use crate::draft::Draft;
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -28,13 +27,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let cannot_write = || format!("{}: cannot write it", output.display());
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     folder.metadata().with_context(cannot_write)?;
-    // Readers skip hidden files, so half a merge is never taken for a trace. The umask narrows the mode.
-    let mut builder = tempfile::Builder::new();
-    let draft = builder.prefix(".ranktrace-merge-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let mut draft = draft.with_context(cannot_write)?;
-    let faults =
-        ranktrace_analysis::merge(&run, draft.as_file_mut(), &Bar::new("Merging")).with_context(cannot_write)?;
-    draft.persist_noclobber(output).map_err(|failure| failure.error).with_context(cannot_write)?;
+    let mut draft = Draft::new(folder).with_context(cannot_write)?;
+    let faults = ranktrace_analysis::merge(&run, draft.file(), &Bar::new("Merging")).with_context(cannot_write)?;
+    draft.publish(output).with_context(cannot_write)?;
     console::warn_each(faults.iter().map(|fault| Warning::from(fault).text().to_owned()));
     Ok(())
 }

@@ -44,6 +44,23 @@ fn run_refuses_a_bad_size_before_it_starts_the_command() {
 }
 
 #[test]
+fn run_names_a_file_size_limit_that_left_no_trace() {
+    let (scratch, program) = (Scratch::new(), compile(None, "threads.c", &[]));
+    let mut command = scratch.command("sh");
+    command.args(["-c", r#"ulimit -f 8 && exec "$0" run -- "$1" team"#]).arg(ranktrace()).arg(program);
+    let stderr = scratch.run(&mut command).success().stderr;
+    assert!(stderr.contains("The file-size limit of") && !stderr.contains("statically"), "{stderr}");
+}
+
+#[test]
+fn run_names_a_directory_that_takes_no_file_and_otherwise_only_guesses() {
+    let stderr = |script| Scratch::new().ranktrace(&["run", "-o", "out", "--", "sh", "-c", script]).success().stderr;
+    let (blocked, idle) = (stderr("rmdir out && touch out"), stderr("true"));
+    assert!(blocked.contains("nothing was recorded. No file can be written in"), "{blocked}");
+    assert!(idle.contains("nothing was recorded. Unless a warning above says why, likely causes"), "{idle}");
+}
+
+#[test]
 fn the_text_report_and_print_show_calls_from_a_directory_or_a_merged_file() {
     let trace = ring_trace();
     let file = trace.files[0].to_str().unwrap();

@@ -2,40 +2,58 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, ReadCache, elf};
 use ranktrace_analysis::Run;
+use rustix::process::{Resource, getrlimit};
 
 use super::launcher;
 
-/// `None` if `runs` are what one would expect of `command`.
-pub fn explain(command: &[OsString], runs: &[Run]) -> Option<String> {
+/// The preamble and first block of a process's file.
+const SMALLEST_TRACE: usize = 33 << 10;
+
+/// `None` if `runs` are what one would expect of `command`. Only what was checked is stated as fact.
+pub fn explain(command: &[OsString], directory: &Path, runs: &[Run]) -> Option<String> {
     let launched = command.iter().any(|word| launcher::is_launcher(word));
     if runs.iter().any(|run| run.world_size().is_some()) || (!launched && !runs.is_empty()) {
         return None;
     }
-    let what = match (launched, runs.is_empty()) {
-        (true, true) => "nothing was recorded: no MPI call was seen",
-        (true, false) => "no MPI call was seen to complete",
-        (false, _) => "nothing was recorded: no MPI call was seen, and no thread was started",
-    };
+    let what = if runs.is_empty() { "nothing was recorded" } else { "no MPI rank was recorded" };
     let evident =
         command.iter().find_map(|word| Some(format!("{} {}", word.display(), obstacle(&launcher::resolve(word)?)?)));
-    Some(match evident {
+    Some(match evident.or_else(|| unwritable(directory)) {
         Some(cause) => format!("{what}. {cause}."),
         None if launched => format!(
-            "{what}. Likely causes: the job ended before MPI_Init returned; the program links MPI statically, or calls \
-             it through dlsym on the library's handle; a wrapper or container dropped LD_PRELOAD; or the ranks' hosts \
-             do not share the library or the trace directory with this one."
+            "{what}. Unless a warning above says why, likely causes are: the job ended before MPI_Init returned; the \
+             program links MPI statically, or calls it through dlsym on the library's handle; a wrapper or container \
+             dropped LD_PRELOAD; or the ranks' hosts do not share the library or the trace directory with this one."
         ),
         None => format!(
-            "{what}. If the program does use MPI, it links it statically or calls it through dlsym on the library's \
-             handle, or a wrapper dropped LD_PRELOAD."
+            "{what}. Unless a warning above says why, likely causes are: the program made no MPI call and started no \
+             thread; it links MPI statically, or calls it through dlsym on the library's handle; or a wrapper dropped \
+             LD_PRELOAD."
         ),
     })
+}
+
+/// Why not even the smallest trace can be written.
+fn unwritable(directory: &Path) -> Option<String> {
+    // First, because writing past the limit would end us by SIGXFSZ.
+    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < SMALLEST_TRACE as u64) {
+        let limit = ranktrace_render::bytes(limit);
+        return Some(format!("The file-size limit of {limit} is too small for a trace; raise it with ulimit -f"));
+    }
+    let written = tempfile::tempfile_in(directory).and_then(|mut file| {
+        file.write_all(&[0; SMALLEST_TRACE])?;
+        // A network file system reports a full disk or quota only now.
+        file.sync_data()
+    });
+    let error = written.err()?;
+    Some(format!("No file can be written in {}: {error}; choose another directory with -o", directory.display()))
 }
 
 /// Why the dynamic loader would not preload into this program.

@@ -65,9 +65,9 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     if let Ok((pid, _)) = ended {
         let catalog = Catalog::of_readable(traces(&directory).difference(&older).cloned().collect());
         console::warn_skipped(&catalog.skipped);
-        let runs = started_by(pid, catalog.runs);
-        report(&runs, &named, !older.is_empty());
-        diagnosis::explain(&arguments.command, &runs).into_iter().for_each(console::say);
+        let ours = Catalog { runs: started_by(pid, catalog.runs), ..catalog };
+        report(&ours, &named, !older.is_empty());
+        diagnosis::explain(&arguments.command, &directory, &ours.runs).into_iter().for_each(console::say);
     }
     if is_new {
         // This fails, as it should, unless the directory is still empty.
@@ -97,7 +97,8 @@ fn started_by(pid: u32, mut runs: Vec<Run>) -> Vec<Run> {
     runs
 }
 
-fn report(runs: &[Run], directory: &Path, has_older: bool) {
+fn report(catalog: &Catalog, directory: &Path, has_older: bool) {
+    let runs = &catalog.runs;
     if runs.is_empty() {
         return;
     }
@@ -105,7 +106,13 @@ fn report(runs: &[Run], directory: &Path, has_older: bool) {
     let has_mpi = runs.iter().any(|run| run.world_size().is_some());
     let mut shown: Vec<_> = runs.iter().filter(|run| run.world_size().is_some() == has_mpi).collect();
     shown.dedup_by(|a, b| a.one_rank_jobs > 1 && b.one_rank_jobs > 1);
-    shown.drain(..shown.len().saturating_sub(MAX_REPORTS));
+    if shown.len() > MAX_REPORTS {
+        // The worlds that a job spawns must not crowd it out.
+        let (job, excess) = (&runs[catalog.latest()], shown.len() - MAX_REPORTS);
+        if shown.drain(..excess).any(|run| std::ptr::eq(run, job)) {
+            shown[0] = job;
+        }
+    }
     for run in &shown {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));

@@ -1,10 +1,10 @@
 //! Runs the command, and outlives the signals that end it, so that a job that was interrupted still gets its report.
 
 use std::ffi::c_int;
+use std::io;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -17,9 +17,7 @@ const SI_KERNEL: c_int = 0x80;
 
 /// Returns the command's pid and how it ended. From then on, signals end us as usual.
 pub fn run(command: &mut Command) -> io::Result<(u32, ExitStatus)> {
-    // A handler would undo `nohup`: the command inherits an ignored signal, but not a handled one.
-    let ignored = ignored_signals().unwrap_or(0);
-    let handled = FORWARDED.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
+    let handled = crate::signals::not_ignored(&FORWARDED).into_iter();
     let ended = Arc::new(AtomicBool::new(false));
     for signal in handled.clone() {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&ended))?;
@@ -40,10 +38,4 @@ pub fn run(command: &mut Command) -> io::Result<(u32, ExitStatus)> {
             }
         }
     }
-}
-
-/// Bit n - 1 stands for signal n.
-fn ignored_signals() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
 }

@@ -1,0 +1,106 @@
+//! An output file that appears only when it is whole, overwrites nothing, and leaves nothing behind if we are interrupted.
+
+use std::fs::{self, File, Permissions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{io, thread};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tempfile::NamedTempFile;
+
+/// The umask narrows it.
+const MODE: u32 = 0o666;
+
+pub enum Draft {
+    /// The kernel removes it however we end.
+    Unnamed(File),
+    /// For file systems without `O_TMPFILE`, such as NFS. Readers skip hidden files, so it is never taken for a trace.
+    Hidden(NamedTempFile),
+}
+
+impl Draft {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        match rustix::fs::open(folder, flags, Mode::from_raw_mode(MODE)).map(File::from) {
+            Ok(file) if proc_link(&file).exists() => Ok(Self::Unnamed(file)),
+            _ => Self::hidden(folder),
+        }
+    }
+
+    fn hidden(folder: &Path) -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        let file = builder.prefix(".ranktrace-merge-").permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
+        let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
+        let path = file.path().to_owned();
+        thread::Builder::new().spawn(move || {
+            for signal in signals.forever() {
+                let _ = fs::remove_file(&path);
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        })?;
+        Ok(Self::Hidden(file))
+    }
+
+    pub fn file(&mut self) -> &mut File {
+        match self {
+            Self::Unnamed(file) => file,
+            Self::Hidden(file) => file.as_file_mut(),
+        }
+    }
+
+    /// `path` must be in the draft's folder.
+    pub fn publish(self, path: &Path) -> io::Result<()> {
+        match self {
+            Self::Unnamed(file) => Ok(rustix::fs::linkat(CWD, proc_link(&file), CWD, path, AtFlags::SYMLINK_FOLLOW)?),
+            Self::Hidden(file) => file.persist_noclobber(path).map(drop).map_err(|failure| failure.error),
+        }
+    }
+}
+
+/// Linking the descriptor itself, with `AT_EMPTY_PATH`, takes a capability.
+fn proc_link(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn either_kind_appears_whole_and_overwrites_nothing() {
+        for make in [Draft::new, Draft::hidden] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("out");
+            let published = ["first", "second"].map(|text| {
+                let mut draft = make(folder.path()).unwrap();
+                draft.file().write_all(text.as_bytes()).unwrap();
+                draft.publish(&path).is_ok()
+            });
+            assert_eq!((published, fs::read_to_string(&path).unwrap()), ([true, false], "first".to_owned()));
+            assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+        }
+    }
+
+    /// Runs itself again, to have a process to interrupt.
+    #[test]
+    fn a_signal_leaves_neither_kind_behind() {
+        const FOLDER: &str = "DRAFT_TEST_FOLDER";
+        if let Some(folder) = std::env::var_os(FOLDER) {
+            let _drafts = [Draft::new, Draft::hidden].map(|make| make(Path::new(&folder)).unwrap());
+            signal_hook::low_level::raise(SIGTERM).unwrap();
+            return thread::sleep(Duration::from_secs(60));
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("a_signal_leaves_neither_kind_behind").env(FOLDER, folder.path()).output().unwrap();
+        assert_eq!((output.status.signal(), folder.path().read_dir().unwrap().count()), (Some(SIGTERM), 0));
+    }
+}
