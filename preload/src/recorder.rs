@@ -17,7 +17,7 @@ use ranktrace_schema::{State, World};
 use crate::channel::{Bell, Channel};
 use crate::clock::{self, Pair};
 use crate::warning::warn;
-use crate::{arch, arena, flusher, locks, mpi, pthread, settings, thread, warning};
+use crate::{arch, arena, elf, flusher, locks, mpi, pthread, settings, thread, warning};
 
 /// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ pub struct Recorder {
     pub world: OnceBox<World>,
     pub registry: mpi::Registry,
     /// What the header should say once all that is in the rings has been written.
-    state: Mutex<State>,
+    state: AtomicU8,
     /// The number of such flushes asked for, and of those done: `u32::MAX` once the flusher has ended.
     requested: AtomicU32,
     pub served: AtomicU32,
@@ -78,6 +78,7 @@ pub fn prepare() {
     if !PREPARED.swap(true, Ordering::Relaxed) {
         settings::get();
         warning::original_stderr();
+        EXIT.get();
         // Registered so early, and for no object, it runs after the program's handlers and all libraries' destructors.
         // SAFETY: a preloaded library is never unloaded.
         unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
@@ -108,6 +109,11 @@ fn launch() -> bool {
     if program.file_name().is_some_and(|name| is_launcher(&name.to_string_lossy())) {
         return false;
     }
+    // It would see our memory accesses but not our synchronisation, and fail the program for the races it inferred.
+    if elf::find(|object| object.symbol("__tsan_init")).is_some() {
+        warn("the program is built with ThreadSanitizer, which tracing would mislead; it runs untraced");
+        return false;
+    }
     prepare();
     let settings = settings::get();
     let clock = clock::choose(settings.clock);
@@ -134,7 +140,7 @@ fn launch() -> bool {
         progress: Bell::default(),
         world: OnceBox::new(),
         registry: mpi::Registry::default(),
-        state: Mutex::new(State::Running),
+        state: AtomicU8::new(State::Running as u8),
         requested: AtomicU32::new(0),
         served: AtomicU32::new(0),
         threads: AtomicUsize::new(0),
@@ -196,6 +202,21 @@ extern "C" fn at_exit(_: *mut c_void) {
     }
 }
 
+/// The usual end of a forked child, as of Python's workers. It may be called in a signal handler, so this only rings a
+/// bell and waits, and not for long: the handler may have interrupted a hook that holds what the flusher needs.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _exit(status: c_int) -> ! {
+    if let Some(recorder) = current().filter(|recorder| recorder.pid == std::process::id()) {
+        recorder.ask_to_finish();
+        recorder.progress.wait_until(PATIENCE / 5, || recorder.served.load(Ordering::Relaxed) == u32::MAX);
+    }
+    // SAFETY: the caller's argument is forwarded unchanged.
+    unsafe { EXIT.call([status as usize, 0, 0, 0]) };
+    std::process::abort()
+}
+
+static EXIT: elf::Next = elf::Next::new("_exit");
+
 unsafe extern "C" fn in_child() {
     // SAFETY: a child has one thread, and `fork` is not called from our allocator.
     unsafe { arena::reset_after_fork() };
@@ -230,16 +251,24 @@ impl Recorder {
         }
     }
 
+    fn state(&self) -> State {
+        let stored = self.state.load(Ordering::Relaxed);
+        [State::Finalized, State::Exited, State::Aborted]
+            .into_iter()
+            .find(|&state| state as u8 == stored)
+            .unwrap_or_default()
+    }
+
     /// The state that the header should show, and the number of the request that this answers.
     pub fn request(&self) -> (State, u32) {
         // Acquire: pairs with the Release in `announce`, so the flusher sees the asker's events.
         let requested = self.requested.load(Ordering::Acquire);
-        (*self.state.lock().unwrap_or_else(PoisonError::into_inner), requested)
+        (self.state(), requested)
     }
 
     /// Asks for all events so far to be written, and the header changed to `state`. Returns the request's number.
     pub fn announce(&self, state: State) -> u32 {
-        *self.state.lock().unwrap_or_else(PoisonError::into_inner) = state;
+        self.state.store(state as u8, Ordering::Relaxed);
         // Release: pairs with the Acquire in `request`.
         let request = self.requested.fetch_add(1, Ordering::Release) + 1;
         self.wake.ring();
@@ -274,16 +303,21 @@ impl Recorder {
 
     /// Ends the recording in good order. Returns whether the flusher has ended.
     fn finish(&self) -> bool {
-        if !self.has_failed() {
-            let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-            let unfinished = *state == State::Aborted || (*state == State::Running && self.world.get().is_some());
-            *state = if unfinished { State::Aborted } else { State::Exited };
-        }
         // A flusher that has kept us waiting once does not get a second chance.
         let patience = if self.has_failed() { PATIENCE / 10 } else { PATIENCE };
+        self.ask_to_finish();
+        self.await_request(u32::MAX, patience)
+    }
+
+    /// Takes no lock and allocates nothing.
+    fn ask_to_finish(&self) {
+        if !self.has_failed() {
+            let state = self.state();
+            let unfinished = state == State::Aborted || (state == State::Running && self.world.get().is_some());
+            self.state.store(if unfinished { State::Aborted } else { State::Exited } as u8, Ordering::Relaxed);
+        }
         // Release: pairs with the Acquire in `is_over`.
         LIFE.store(OVER, Ordering::Release);
         self.wake.ring();
-        self.await_request(u32::MAX, patience)
     }
 }

@@ -9,6 +9,7 @@ mod collectives;
 mod commands;
 mod communicators;
 mod damaged_input;
+mod endings;
 mod languages;
 mod launchers;
 mod locks;

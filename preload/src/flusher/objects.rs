@@ -28,14 +28,15 @@ impl Objects {
         self.known.insert(object.id, Known { peers, holders: 1 });
     }
 
-    /// Negative ranks are [`Peer`]'s constants already. `None` if the object's definition was dropped.
+    /// Negative ranks are [`Peer`]'s constants already, and one too large is [`Peer::NONE`]. `None`
+    /// if the object's definition was dropped.
     #[inline(always)]
     pub fn world_rank(&mut self, object: ObjectId, rank: i32) -> Option<Peer> {
         let peers = match &self.favourite {
             Some((favourite, peers)) if *favourite == object => peers,
             _ => self.favour(object)?,
         };
-        Some(if rank < 0 { Peer(rank) } else { peers.get(rank as u32).unwrap_or(Peer::OUTSIDE) })
+        Some(if rank < 0 { Peer(rank) } else { peers.get(rank as u32).unwrap_or(Peer::NONE) })
     }
 
     #[inline(never)]

@@ -23,6 +23,18 @@ pub struct Op {
     pub bytes: u64,
 }
 
+impl Op {
+    /// Whether it is a transfer with a rank that the communicator does not have.
+    pub fn names_nobody(&self) -> bool {
+        let exists = self.peer.rank().is_some() || self.peer == Peer::OUTSIDE;
+        match self.operation {
+            Operation::Send => !exists,
+            Operation::Post => !exists && self.peer != Peer::ANY,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Posted {
     posting: PostingId,

@@ -11,8 +11,8 @@ use super::header::Header;
 use crate::recorder::Recorder;
 use crate::settings;
 
-/// How often an idle process shows that it is alive, and totals past the limit are renewed.
-const HEARTBEAT_NS: i64 = 1_000_000_000;
+/// The least time between two checkpoints.
+const CHECKPOINT_NS: i64 = 1_000_000_000;
 /// The timeline between two checkpoints is at least so many times a checkpoint's size.
 const CHECKPOINT_SPACING: u64 = 200;
 
@@ -33,7 +33,6 @@ pub struct Trace {
     timeline: bool,
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
-    heartbeat: i64,
 }
 
 /// Direct access for the inner loop, which makes the checks of [`Trace::event`] once for each call.
@@ -60,7 +59,6 @@ impl Trace {
             latest: 0,
             timeline: true,
             checkpoint: (0, 0),
-            heartbeat: 0,
         };
         trace.keep_up()?;
         Ok(trace)
@@ -171,26 +169,23 @@ impl Trace {
 
     /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too.
     pub fn publish(&mut self, now: i64, state: State, settle: bool) -> io::Result<()> {
-        let heartbeat_due = settle || now - self.heartbeat >= HEARTBEAT_NS;
-        if !heartbeat_due && !self.file.has_news() {
-            return Ok(());
-        }
         let checkpoint = |totals: &Totals| Note::Totals(Box::new(totals.clone()));
         if self.timeline {
             let (last, worthwhile_at) = self.checkpoint;
             let start = self.file.timeline_bytes();
-            if settle || (now - last >= HEARTBEAT_NS && start >= worthwhile_at) {
+            if settle || (now - last >= CHECKPOINT_NS && start >= worthwhile_at) {
                 self.write_note(0, &checkpoint(&self.totals));
                 self.checkpoint = (now, start + CHECKPOINT_SPACING * (self.file.timeline_bytes() - start));
             }
             self.file.write_all()?;
-        } else {
+        } else if settle || self.file.has_news() || now - self.checkpoint.0 >= CHECKPOINT_NS {
             // The totals end the file, and the next ones take their place.
+            self.checkpoint.0 = now;
             let mark = self.file.mark();
             self.write_note(0, &checkpoint(&self.totals));
             self.file.write_all_and_rewind(mark)?;
         }
-        self.heartbeat = now;
+
         self.header.beat(now, state);
         self.file.write_header(&self.header)
     }

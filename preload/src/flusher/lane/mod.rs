@@ -254,6 +254,8 @@ impl Lane {
         let Some(open) = self.open.filter(|_| !self.is_doomed()) else { return };
         let Ledger { requests, trace, .. } = ledger;
         match requests.resolve(operation, object, peer, tag, bytes) {
+            // MPI will refuse it, perhaps by ending the job before the call can return.
+            Some(op) if op.names_nobody() => {}
             Some(op) if open.call.spec().persistent => self.template = Some(op),
             Some(op) => requests.add(op, open.site, &mut self.own, |event| trace.event(self.thread, self.now, event)),
             None => self.note(ledger, Note::Gap(Gap::Lost { events: 1 })),
