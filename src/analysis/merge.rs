@@ -39,17 +39,23 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
         spelling::spell_note(&Note::Process(Box::new(header)).to_bytes())
             .try_for_each(|body| write(0.0, row, 0, body))?;
     }
+    let mut format = String::new();
     let mut defined = vec![false; Call::ALL.len()];
     let faults = timeline::walk(run, progress, |step| {
         let (time, row) = (spelling::seconds(step.at), rows[step.process]);
         let mut write = |body| write(time, row, step.thread, body);
         match &step.item {
-            Item::Note(_, note) => spelling::spell_note(&note.to_bytes()).try_for_each(write),
+            Item::Note(_, note) => {
+                if let Note::CargoFormat(theirs) = &**note {
+                    format.clone_from(theirs);
+                }
+                spelling::spell_note(&note.to_bytes()).try_for_each(write)
+            }
             Item::Event(ns, event) => {
                 if let Event::Enter { call, .. } | Event::Leave { call, .. } = *event
                     && !std::mem::replace(&mut defined[call as usize], true)
                 {
-                    write(spelling::define_state(call))?;
+                    write(spelling::define_state(call, &format))?;
                 }
                 if *ns < step.at {
                     write(spelling::earlier(step.at.abs_diff(*ns)))?;

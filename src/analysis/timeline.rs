@@ -146,7 +146,7 @@ impl Lane<'_> {
             let last = if fault.is_some() { row.member.started_ns() } else { row.member.heartbeat_ns() };
             let at = last.max(self.latest);
             for (&thread, &call) in row.open.iter().sorted() {
-                let item = Item::Event(at, Event::Leave { call, outcome: Outcome::Open, request: None });
+                let item = Item::Event(at, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
                 ending.push(Step { at, process: row.process, thread, item });
             }
             if fault.is_some() {

@@ -135,7 +135,7 @@ fn event(event: Event) -> String {
         |from, tag| format!("from={} tag={}", peer(from), if tag == ANY_TAG { "any".into() } else { format!("{tag}") });
     match event {
         Event::Enter { call, site } => format!("enter {} site={}", call.name(), site.0),
-        Event::Leave { call, outcome, request } => {
+        Event::Leave { call, outcome, request, .. } => {
             let request = request.map(|request| format!(" request={}", request.0)).unwrap_or_default();
             format!("leave {} {}{request}", call.name(), format!("{outcome:?}").to_lowercase())
         }

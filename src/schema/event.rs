@@ -83,6 +83,8 @@ pub enum Event {
         call: Call,
         outcome: Outcome,
         request: Option<RequestId>,
+        /// What the first four counters counted in the call, if they are read at calls. For Jumpshot to show.
+        counts: Option<[u64; 4]>,
     },
     Send {
         comm: ObjectId,

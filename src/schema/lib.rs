@@ -15,6 +15,7 @@ pub mod slot;
 pub mod spelling;
 mod table;
 mod totals;
+pub mod usage;
 
 pub use call::Call;
 pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::call::{Call, Kind};
 use crate::event::{ObjectId, Peer, RequestId, SiteId};
 use crate::totals::Totals;
+use crate::usage::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
@@ -37,6 +38,10 @@ pub enum Note {
         to: Peer,
         bytes: u64,
     },
+    /// Everything up to here. Replaces the one before. Its sites precede it.
+    Usage(Box<Usage>),
+    /// From here on, states are defined with this format for the counts in their `Leave`s.
+    CargoFormat(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +124,7 @@ pub struct Module {
 }
 
 /// A return address. The call is the instruction before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// `None` for code that belongs to no file.
     pub module: Option<u32>,

@@ -8,7 +8,9 @@ pub const MAX_SIZE: &str = "RANKTRACE_MAX_SIZE";
 pub const CLOCK: &str = "RANKTRACE_CLOCK";
 pub const MEMORY: &str = "RANKTRACE_MEMORY";
 pub const MPIRUN: &str = "RANKTRACE_MPIRUN";
-pub const ALL: [&str; 5] = [DIR, MAX_SIZE, CLOCK, MEMORY, MPIRUN];
+pub const COUNTERS: &str = "RANKTRACE_COUNTERS";
+pub const COUNTERS_AT: &str = "RANKTRACE_COUNTERS_AT";
+pub const ALL: [&str; 7] = [DIR, MAX_SIZE, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
 
 pub const DEFAULT_DIR: &str = "ranktrace.out";
 pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
@@ -101,6 +103,26 @@ impl FromStr for Clock {
         clocks
             .find(|clock| text.trim().eq_ignore_ascii_case(clock.name()))
             .ok_or(Expected("tsc, monotonic or realtime"))
+    }
+}
+
+/// When counters are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CountersAt {
+    Flush,
+    /// At every call's entry and exit.
+    Calls,
+}
+
+impl FromStr for CountersAt {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        match text.trim() {
+            text if text.eq_ignore_ascii_case("flush") => Ok(Self::Flush),
+            text if text.eq_ignore_ascii_case("calls") => Ok(Self::Calls),
+            _ => Err(Expected("flush or calls")),
+        }
     }
 }
 

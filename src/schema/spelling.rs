@@ -5,7 +5,8 @@
 //! big-endian. A process's records start with its [`Note::Process`], before anything that is drawn.
 
 use clog2::{
-    BareEvent, Body, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Record, StateDef, Text, Uuid,
+    BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Record, StateDef, Text,
+    Uuid,
 };
 
 use crate::call::{Call, Group};
@@ -82,8 +83,9 @@ pub fn declare_row(row: i32) -> Body {
     Body::Comm(CommEvent { action: CommEvent::WORLD, icomm: 0, rank: row, world_rank: row, uuid: world_entry().uuid })
 }
 
-/// Names a call's state. It must precede the call's first event.
-pub fn define_state(call: Call) -> Body {
+/// Names a call's state. It must precede the call's first event. `format` is that of the last
+/// [`Note::CargoFormat`], or empty.
+pub fn define_state(call: Call, format: &str) -> Body {
     let color = match call.spec().group {
         Group::Setup => "gray",
         Group::Point => "blue",
@@ -103,7 +105,7 @@ pub fn define_state(call: Call) -> Body {
         pad: [0; 4],
         color: Text::new(color),
         name: Text::new(call.name()),
-        format: Text::new(""),
+        format: Text::new(format),
     })
 }
 
@@ -115,8 +117,9 @@ pub fn earlier(ns: u64) -> Body {
 /// Hands `write` the records of an event.
 #[inline(always)]
 pub fn spell(event: &Event, mut write: impl FnMut(Body)) {
-    let bare = |call: Call, end: i32, pad: u32| {
-        Body::Bare(BareEvent { event: FIRST_EVENT + 2 * call as i32 + end, pad: pad.to_be_bytes() })
+    let bare = |call: Call, end: i32, pad: u32| BareEvent {
+        event: FIRST_EVENT + 2 * call as i32 + end,
+        pad: pad.to_be_bytes(),
     };
     let message = |event, peer: Peer, tag, bytes: u64, pad: u32| {
         let bytes = i32::try_from(bytes).unwrap_or(i32::MAX);
@@ -128,8 +131,18 @@ pub fn spell(event: &Event, mut write: impl FnMut(Body)) {
         write(carry(carrier::SIZE, 0, 0, bytes));
     }
     write(match *event {
-        Event::Enter { call, site } => bare(call, 0, site.0),
-        Event::Leave { call, outcome, request } => bare(call, 1, (outcome as u32) << 30 | request.map_or(0, |id| id.0)),
+        Event::Enter { call, site } => Body::Bare(bare(call, 0, site.0)),
+        Event::Leave { call, outcome, request, counts } => {
+            let BareEvent { event, pad } = bare(call, 1, (outcome as u32) << 30 | request.map_or(0, |id| id.0));
+            match counts {
+                None => Body::Bare(BareEvent { event, pad }),
+                Some(counts) => Body::Cargo(CargoEvent {
+                    event,
+                    pad,
+                    cargo: std::array::from_fn(|at| counts[at / 8].to_be_bytes()[at % 8]),
+                }),
+            }
+        }
         Event::Send { comm, to, tag, bytes } => message(MessageEvent::SEND, to, tag, bytes, comm.0),
         Event::Receive { posting, from, tag, bytes } => message(MessageEvent::RECEIVE, from, tag, bytes, posting.0),
         Event::Post { comm, from, tag, posting } => carry(carrier::POST, comm.0, from.0, pair(tag, posting.0)),
@@ -212,7 +225,11 @@ impl Decoder {
     pub fn decode(&mut self, record: &Record) -> Result<Option<Item>, SpellingError> {
         let ns = nanoseconds(record.time);
         let event = match record.body {
-            Body::Bare(bare) => Self::state(bare)?,
+            Body::Bare(bare) => Self::state(bare, None)?,
+            Body::Cargo(CargoEvent { event, pad, cargo }) => {
+                let counts = std::array::from_fn(|at| u64::from_be_bytes(cargo.as_chunks().0[at]));
+                Self::state(BareEvent { event, pad }, Some(counts))?
+            }
             Body::Message(message) => self.message(message)?,
             Body::Collective(carried) => match self.carried(carried)? {
                 Some(event) => event,
@@ -226,7 +243,7 @@ impl Decoder {
         Ok(Some(Item::Event(ns.saturating_sub_unsigned(std::mem::take(&mut self.earlier)), event)))
     }
 
-    fn state(BareEvent { event, pad }: BareEvent) -> Result<Event, SpellingError> {
+    fn state(BareEvent { event, pad }: BareEvent, counts: Option<[u64; 4]>) -> Result<Event, SpellingError> {
         let id = event.wrapping_sub(FIRST_EVENT) as u32;
         let call = Call::from_id(id / 2).ok_or(SpellingError::UnknownEvent { found: event })?;
         let pad = u32::from_be_bytes(pad);
@@ -234,7 +251,12 @@ impl Decoder {
             return Ok(Event::Enter { call, site: SiteId(pad) });
         }
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][(pad >> 30) as usize];
-        Ok(Event::Leave { call, outcome, request: Some(RequestId(pad & RequestId::MAX)).filter(|id| id.0 != 0) })
+        Ok(Event::Leave {
+            call,
+            outcome,
+            request: Some(RequestId(pad & RequestId::MAX)).filter(|id| id.0 != 0),
+            counts,
+        })
     }
 
     fn message(&mut self, message: MessageEvent) -> Result<Event, SpellingError> {

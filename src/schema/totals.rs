@@ -22,7 +22,7 @@ pub struct CallTotal {
     pub received: u64,
 }
 
-/// Point-to-point sends.
+/// Point-to-point messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     pub count: u64,
@@ -43,6 +43,8 @@ pub struct Totals {
     pub pairs: FxHashMap<(SiteId, Peer), Traffic>,
     /// Indexed by the number of bits in the message's size: 0, 1, 2 to 3, 4 to 7, ...
     pub sizes: Vec<Traffic>,
+    /// Point-to-point receives.
+    pub receives: Traffic,
     /// By the waiter's site and the holder's.
     pub locks: BTreeMap<(SiteId, Option<SiteId>), LockTotal>,
     /// Acquisitions that did not wait. Only checkpoints have them.
@@ -72,7 +74,9 @@ pub struct Moved {
     /// Its last message.
     send: Option<(Peer, u64)>,
     sent: u64,
+    /// From windows and files.
     received: u64,
+    receives: Traffic,
 }
 
 impl Moved {
@@ -84,7 +88,11 @@ impl Moved {
                 add(&mut self.sent, bytes);
             }
             Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut self.sent, bytes),
-            Event::Receive { bytes, .. } | Event::Get { bytes, .. } => add(&mut self.received, bytes),
+            Event::Receive { bytes, .. } => {
+                add(&mut self.receives.count, 1);
+                add(&mut self.receives.bytes, bytes);
+            }
+            Event::Get { bytes, .. } => add(&mut self.received, bytes),
             _ => {}
         }
     }
@@ -172,7 +180,9 @@ impl Totals {
         add(&mut total.count, 1);
         add(&mut total.ns, ns);
         add(&mut total.sent, moved.sent);
-        add(&mut total.received, moved.received);
+        add(&mut total.received, moved.received.wrapping_add(moved.receives.bytes));
+        add(&mut self.receives.count, moved.receives.count);
+        add(&mut self.receives.bytes, moved.receives.bytes);
         if let Some((to, bytes)) = moved.send {
             self.count_send(site, to, bytes, 1);
         }

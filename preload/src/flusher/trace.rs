@@ -106,7 +106,7 @@ impl Trace {
         if let Event::Enter { call, .. } = *event
             && !std::mem::replace(&mut self.defined[call as usize], true)
         {
-            self.append_rarely(thread, spelling::define_state(call));
+            self.append_rarely(thread, spelling::define_state(call, ""));
         }
         if ns < self.latest {
             self.append_rarely(thread, spelling::earlier((self.latest - ns) as u64));
@@ -161,7 +161,11 @@ impl Trace {
         let calls = self.parked.iter().chain([(&self.thread, &self.open)]);
         let open: Vec<_> = calls.filter_map(|(&thread, open)| Some((thread, open.entered?.0))).collect();
         for (thread, call) in open {
-            self.write(thread, self.latest, &Event::Leave { call, outcome: Outcome::Open, request: None });
+            self.write(
+                thread,
+                self.latest,
+                &Event::Leave { call, outcome: Outcome::Open, request: None, counts: None },
+            );
         }
         self.write_note(0, &Note::Gap(Gap::Limit));
         self.timeline = false;

@@ -14,7 +14,7 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     let mut warnings: Vec<Warning> = faults.iter().map(Warning::from).collect();
     let ranks_missing = missing_ranks(run.world_size().unwrap_or(0), ranks, &mut warnings);
     let running: Vec<bool> = run.members.iter().map(liveness::is_running).collect();
-    // A child that ends by `_exit` or `exec` leaves no last word, and the job is none the worse for it.
+    // A child that ends by `exec` leaves no last word, and the job is none the worse for it.
     let principals = &run.members[..ranks.len().max(1)];
     let state = if running.contains(&true) {
         RunState::Running
@@ -52,7 +52,7 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     }
     if let Some(who) = who(&|at, account| account.member.header.state == State::Running && !running[at]) {
         warn(format!(
-            "No normal end was recorded for {who}: killed, crashed, or left by _exit or exec. Calls that were open \
+            "No normal end was recorded for {who}: killed, crashed, or replaced by exec. Calls that were open \
              count up to the last sign of life."
         ));
     }

@@ -25,7 +25,12 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][count as usize % 4];
         vec![
             Event::Enter { call, site },
-            Event::Leave { call, outcome, request: flag.then_some(request) },
+            Event::Leave {
+                call,
+                outcome,
+                request: flag.then_some(request),
+                counts: (tag > 0).then_some([bytes, 1, 2, !bytes]),
+            },
             Event::Send { comm: object, to: peer, tag, bytes },
             Event::Post { comm: object, from: peer, tag, posting },
             Event::Receive { posting, from: peer, tag, bytes },
@@ -63,7 +68,7 @@ proptest! {
     }
 
     #[test]
-    fn slots_keep_their_fields(tag in 1..=18u64, choice in 0..3u64, words: [u64; 4]) {
+    fn slots_keep_their_fields(tag in 1..=19u64, choice in 0..3u64, words: [u64; 4]) {
         let slot = Slot::from_words([words[0] << 32 | choice << 8 | tag, words[1], words[2], words[3]]).unwrap();
         prop_assert_eq!(Slot::from_words(slot.to_words()), Some(slot));
         prop_assert_eq!(Slot::is_op(&slot.to_words()), matches!(slot, Slot::Op { .. }));

@@ -311,7 +311,7 @@ impl Lane {
         }
         let begun = self.started.drain(..).map(|(handle, pending)| ledger.requests.begin(handle, pending, self.now));
         let request = begun.fold(None, Option::or);
-        self.emit(ledger, Event::Leave { call: open.call, outcome, request });
+        self.emit(ledger, Event::Leave { call: open.call, outcome, request, counts: None });
     }
 
     /// Ends what the thread has left open, since nothing more will be read from it.

@@ -143,7 +143,7 @@ impl Stride<'_> {
             None if handle != 0 => request = self.requests.begin(handle, own, end),
             None => {}
         }
-        pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request });
+        pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
         self.used += pen.used;
         self.sheet.latest = end;
         self.sheet.totals.count_call(site, (end - start) as u64, pen.moved);

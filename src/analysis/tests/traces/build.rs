@@ -88,7 +88,7 @@ impl Recorded {
         let id = SiteId(known.unwrap_or(self.sites.len()) as u32);
         if known.is_none() {
             self.sites.push((call, frames.to_vec()));
-            self.body(us, spelling::define_state(call));
+            self.body(us, spelling::define_state(call, ""));
             self.note(us, Note::Site(Site { id, call, frames: frames.to_vec() }));
         }
         id
@@ -100,7 +100,7 @@ impl Recorded {
     }
 
     pub fn leave(&mut self, us: i64, call: Call, outcome: Outcome) {
-        self.event(us, Event::Leave { call, outcome, request: None });
+        self.event(us, Event::Leave { call, outcome, request: None, counts: None });
     }
 
     /// A call that takes a microsecond.

@@ -85,7 +85,10 @@ fn failed_and_cancelled_operations_are_no_messages() {
     a.leave(11, Call::MPI_Sendrecv, Outcome::Failed);
     a.enter(20, Call::MPI_Isend);
     a.event(20, send(2));
-    a.event(21, Event::Leave { call: Call::MPI_Isend, outcome: Outcome::Returned, request: Some(RequestId(1)) });
+    a.event(
+        21,
+        Event::Leave { call: Call::MPI_Isend, outcome: Outcome::Returned, request: Some(RequestId(1)), counts: None },
+    );
     a.send(30, 1, 5, 3);
     a.note(40, Note::Unsent { request: RequestId(1), site: SiteId(1), to: Peer(1), bytes: 2 });
     let posting = b.post(5, 0, 5);

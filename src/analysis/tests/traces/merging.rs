@@ -48,7 +48,7 @@ fn event() -> impl Strategy<Value = Event> {
         let call = [Call::MPI_Send, Call::pthread_mutex_lock, Call::MPI_polling][number as usize % 3];
         match kind {
             0 => Event::Enter { call, site },
-            1 => Event::Leave { call, outcome, request: Some(RequestId(RequestId::MAX)) },
+            1 => Event::Leave { call, outcome, request: Some(RequestId(RequestId::MAX)), counts: None },
             2 => Event::Send { comm, to: peer, tag, bytes },
             3 => Event::Post { comm, from: peer, tag, posting },
             4 => Event::Receive { posting, from: peer, tag, bytes },

@@ -1,0 +1,124 @@
+//! Turns a sampler's records into what the thread did, and when.
+//!
+//! Without privilege the sampling timer still runs while the thread is in the kernel, but its samples are withheld.
+//! The switch records say when the thread was running, so the samples that are missing from that time are the kernel's.
+
+use std::collections::VecDeque;
+
+use ranktrace_schema::usage::SAMPLE_NS;
+
+use crate::sampler::Record;
+
+const PERIOD: i64 = SAMPLE_NS as i64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fact {
+    /// One sample's worth of time at this instruction.
+    User(u64),
+    /// One sample's worth in the kernel. The chain of calls is empty if it is not known.
+    Kernel(Vec<u64>),
+    /// One sample's worth of page faults.
+    Faults,
+    /// Time off the core. A long stretch comes in pieces, of which the first `starts` it.
+    Off { ns: u64, preempted: bool, starts: bool },
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// `unsampled` is the time that it has run since its last sample.
+    Running {
+        unsampled: i64,
+    },
+    Off {
+        preempted: bool,
+        starts: bool,
+        unsampled: i64,
+    },
+    /// Running or waiting for a core: the next record will tell.
+    Runnable,
+    /// Records were lost.
+    Unknown,
+}
+
+pub struct Activity {
+    state: State,
+    /// The state has been accounted for up to here.
+    until: i64,
+    sees_kernel: bool,
+    /// In order of time.
+    pub facts: VecDeque<(i64, Fact)>,
+    pub lost_records: u64,
+}
+
+impl Activity {
+    /// For a sampler opened at `now`, on a thread that was `runnable` or asleep.
+    pub fn new(now: i64, runnable: bool, sees_kernel: bool) -> Self {
+        let state =
+            if runnable { State::Runnable } else { State::Off { preempted: false, starts: true, unsampled: 0 } };
+        Self { state, until: now, sees_kernel, facts: VecDeque::new(), lost_records: 0 }
+    }
+
+    pub fn take(&mut self, record: Record) {
+        match record {
+            Record::User(ns, address) => self.sample(ns, Fact::User(address)),
+            Record::Kernel(ns, chain) => self.sample(ns, Fact::Kernel(chain)),
+            Record::Faults(ns) => {
+                self.state = State::Running { unsampled: self.ran_until(ns) };
+                self.facts.push_back((ns, Fact::Faults));
+            }
+            Record::SwitchedOut { ns, preempted } => {
+                self.state = State::Off { preempted, starts: true, unsampled: self.ran_until(ns) }
+            }
+            Record::SwitchedIn(ns) => {
+                self.state = match self.state {
+                    State::Runnable => State::Off { preempted: true, starts: true, unsampled: 0 },
+                    State::Running { .. } => State::Unknown,
+                    state => state,
+                };
+                self.advance(ns);
+                self.until = ns;
+                self.state = State::Running {
+                    unsampled: if let State::Off { unsampled, .. } = self.state { unsampled } else { 0 },
+                };
+            }
+            Record::Lost(records) => (self.state, self.lost_records) = (State::Unknown, self.lost_records + records),
+        }
+    }
+
+    fn sample(&mut self, ns: i64, fact: Fact) {
+        self.ran_until(ns);
+        self.state = State::Running { unsampled: 0 };
+        self.facts.push_back((ns, fact));
+    }
+
+    /// A record shows that the thread was running at `ns`. Returns its time since the last sample.
+    fn ran_until(&mut self, ns: i64) -> i64 {
+        if !matches!(self.state, State::Running { .. }) {
+            (self.state, self.until) = (State::Running { unsampled: 0 }, ns);
+        }
+        self.advance(ns);
+        if let State::Running { unsampled } = self.state { unsampled } else { 0 }
+    }
+
+    /// Accounts for the time up to `now`, all of whose records have been taken.
+    pub fn advance(&mut self, now: i64) {
+        let elapsed = now.saturating_sub(self.until).max(0);
+        match &mut self.state {
+            State::Running { unsampled } if !self.sees_kernel => {
+                *unsampled += elapsed;
+                // A sample may come a little late.
+                while *unsampled >= PERIOD + PERIOD / 2 {
+                    *unsampled -= PERIOD;
+                    self.facts.push_back(((now - *unsampled).max(self.until), Fact::Kernel(Vec::new())));
+                }
+            }
+            State::Off { preempted, starts, .. } if elapsed > 0 => {
+                let fact = Fact::Off { ns: elapsed as u64, preempted: *preempted, starts: std::mem::take(starts) };
+                self.facts.push_back((self.until, fact));
+            }
+            State::Runnable => return,
+            _ => {}
+        }
+        self.until += elapsed;
+    }
+}

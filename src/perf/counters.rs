@@ -1,0 +1,239 @@
+//! One thread's counters.
+//!
+//! Hardware events form one group, so that their ratios are of the same instructions; those that do not fit start
+//! another, and the kernel then lets the groups take turns. Software events form a group of their own, which never has
+//! to. On a hybrid processor each kind of core has its own groups, whose counts are added.
+
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use perf_event_open_sys::bindings::{
+    PERF_FORMAT_GROUP, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
+};
+use ranktrace_schema::usage::Refusal;
+
+use crate::event;
+use crate::mapping::Mapping;
+use crate::names::{Config, Selection};
+use crate::page::Processor;
+
+/// What an event has counted, how long its thread has run, and for how much of that the event was counting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub raw: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
+impl Reading {
+    /// The estimate for the whole time. `None` if the thread has run and the event never has.
+    pub fn scaled(self) -> Option<u64> {
+        if self.running_ns >= self.enabled_ns {
+            return Some(self.raw);
+        }
+        let scaled = (u128::from(self.raw) * u128::from(self.enabled_ns)).checked_div(self.running_ns.into())?;
+        Some(u64::try_from(scaled).unwrap_or(u64::MAX))
+    }
+
+    /// Adds the same event on another kind of core. Each is enabled all the time, and runs only on its own kind.
+    pub fn with_other_core(self, other: Self) -> Self {
+        Self {
+            raw: self.raw.wrapping_add(other.raw),
+            enabled_ns: self.enabled_ns.max(other.enabled_ns),
+            running_ns: self.running_ns.saturating_add(other.running_ns),
+        }
+    }
+}
+
+/// By counter, in the order of the [`Plan`]. `None` for one that is not open.
+pub type Readings = [Option<Reading>; Selection::MAX];
+
+/// A counter, and whether this process may have it.
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub name: String,
+    pub config: Config,
+    /// Whether what happens in the kernel is left out, or why nothing can be counted.
+    pub user_only: Result<bool, Refusal>,
+}
+
+/// Found out once for a process, so that all its threads count alike.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub counters: Vec<Planned>,
+    /// The types of a hybrid processor's PMUs. Empty for any other.
+    pmus: Vec<u32>,
+}
+
+impl Plan {
+    pub fn probe(selection: &Selection) -> Self {
+        let pmu = |name| {
+            std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type")).ok()?.trim().parse().ok()
+        };
+        let mut plan = Self {
+            counters: Vec::new(),
+            pmus: ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(pmu).collect(),
+        };
+        for (name, config) in selection.events.iter().cloned() {
+            let opened = event::with_or_without_kernel(|user_only| {
+                let mut attempts = plan
+                    .variants(config)
+                    .map(|(_, config)| event::open(&mut event::attributes(config, user_only), 0, None));
+                let first = attempts.next().unwrap_or(Err(Refusal::NoSuchEvent));
+                attempts.fold(first, Result::or)
+            });
+            let user_only = match opened {
+                Ok((_, true)) if config.needs_kernel() => Err(Refusal::KernelOnly),
+                opened => opened.map(|(_, user_only)| user_only),
+            };
+            plan.counters.push(Planned { name, config, user_only });
+        }
+        plan
+    }
+
+    /// The events that make up a counter, each with a key that it shares with those that it may be grouped with.
+    fn variants(&self, config: Config) -> impl Iterator<Item = (Option<u32>, Config)> {
+        let pmus = if config.is_software() { &[][..] } else { &self.pmus };
+        let plain = pmus.is_empty().then_some(((!config.is_software()).then_some(0), config));
+        pmus.iter().map(move |&pmu| (Some(pmu), config.on_pmu(pmu))).chain(plain)
+    }
+}
+
+impl Planned {
+    /// Whether its figure really lacks the kernel's share.
+    pub fn lacks_kernel(&self) -> bool {
+        self.user_only == Ok(true) && !self.config.is_clock()
+    }
+}
+
+struct Member {
+    counter: usize,
+    /// Closed only if it is still ours.
+    descriptor: ManuallyDrop<OwnedFd>,
+    /// The kernel's id for the event, if the descriptor is in the program's table.
+    id: Option<u64>,
+    page: Option<Mapping>,
+}
+
+fn id_of(descriptor: &OwnedFd) -> Option<u64> {
+    let mut id = 0;
+    // SAFETY: only perf knows this request, and writes one word for it.
+    (unsafe { perf_event_open_sys::ioctls::ID(descriptor.as_raw_fd(), &mut id) } == 0).then_some(id)
+}
+
+impl Member {
+    /// The program may have closed the descriptor, and got the number back for a file of its own.
+    fn is_ours(&self) -> bool {
+        self.id.is_none_or(|id| id_of(&self.descriptor) == Some(id))
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if self.is_ours() {
+            // SAFETY: this is the descriptor's last use.
+            unsafe { ManuallyDrop::drop(&mut self.descriptor) };
+        }
+    }
+}
+
+/// The first member leads.
+struct Group {
+    key: Option<u32>,
+    members: Vec<Member>,
+}
+
+/// Who is going to read the counters.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    /// A thread with a descriptor table of its own, which counts this other one.
+    Observer { tid: i32 },
+    /// The counted thread, which shares its descriptors with the program.
+    Itself,
+}
+
+pub struct Counters {
+    groups: Vec<Group>,
+}
+
+/// Moves a descriptor out of the program's way, into the last eighth of those that it may have.
+fn move_high(descriptor: OwnedFd) -> Result<OwnedFd, Refusal> {
+    // The kernel's table grows to the highest number in use, and some systems allow a billion.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 15);
+    rustix::io::fcntl_dupfd_cloexec(descriptor, (limit - limit / 8) as i32).map_err(|_| Refusal::Descriptors)
+}
+
+impl Counters {
+    /// Opens all that the plan allows, or nothing.
+    pub fn open(plan: &Plan, reader: Reader) -> Result<Self, Refusal> {
+        let mut groups: Vec<Group> = Vec::new();
+        let tid = if let Reader::Observer { tid } = reader { tid } else { 0 };
+        for (counter, planned) in plan.counters.iter().enumerate() {
+            let Ok(user_only) = planned.user_only else { continue };
+            for (key, config) in plan.variants(planned.config) {
+                let mut attributes = event::attributes(config, user_only);
+                attributes.read_format =
+                    (PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+                // The kernel checks a group against an idle PMU, but its watchdog may hold a counter, and then a
+                // group that needs them all never runs. Four always fit beside it, with cycles and instructions.
+                let last = groups
+                    .iter()
+                    .rposition(|group| group.key == key)
+                    .filter(|&at| key.is_none() || groups[at].members.len() < 4);
+                let joined = last.and_then(|at| {
+                    Some((at, event::open(&mut attributes, tid, Some(groups[at].members[0].descriptor.as_fd())).ok()?))
+                });
+                let (at, mut descriptor) = match joined
+                    .map_or_else(|| event::open(&mut attributes, tid, None).map(|leader| (groups.len(), leader)), Ok)
+                {
+                    // One kind of core may lack an event.
+                    Err(Refusal::NoSuchEvent) => continue,
+                    opened => opened?,
+                };
+                let (mut id, mut page) = (None, None);
+                if let Reader::Itself = reader {
+                    descriptor = move_high(descriptor)?;
+                    id = id_of(&descriptor);
+                    page = key.and_then(|_| Mapping::new(descriptor.as_fd(), 0).ok());
+                }
+                if at == groups.len() {
+                    groups.push(Group { key, members: Vec::new() });
+                }
+                groups[at].members.push(Member { counter, descriptor: ManuallyDrop::new(descriptor), id, page });
+            }
+        }
+        Ok(Self { groups })
+    }
+
+    /// Allocates nothing. `None` once the program has closed our descriptors.
+    pub fn read(&self, processor: &impl Processor) -> Option<Readings> {
+        let mut readings: Readings = Default::default();
+        for group in &self.groups {
+            let mut own = [Reading::default(); Selection::MAX];
+            let by_page = |(member, reading): (&Member, &mut Reading)| {
+                *reading = member.page.as_ref()?.page().read(processor)?;
+                Some(())
+            };
+            group.members.iter().zip(&mut own).try_for_each(by_page).or_else(|| group.read_into(&mut own))?;
+            for (member, reading) in group.members.iter().zip(own) {
+                let sum = readings.get_mut(member.counter)?;
+                *sum = Some(sum.map_or(reading, |sum| sum.with_other_core(reading)));
+            }
+        }
+        Some(readings)
+    }
+}
+
+impl Group {
+    fn read_into(&self, readings: &mut [Reading]) -> Option<()> {
+        let leader = self.members.first().filter(|leader| leader.is_ours())?;
+        let mut bytes = [0; 8 * (3 + Selection::MAX)];
+        let length = rustix::io::read(leader.descriptor.as_fd(), &mut bytes).ok()?;
+        let mut words = bytes[..length].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        // A group that has lost a member can no longer say which count is whose.
+        words.next().filter(|&count| count == self.members.len() as u64)?;
+        let (enabled_ns, running_ns) = (words.next()?, words.next()?);
+        readings.iter_mut().zip(words).for_each(|(reading, raw)| *reading = Reading { raw, enabled_ns, running_ns });
+        Some(())
+    }
+}

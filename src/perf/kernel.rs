@@ -1,0 +1,94 @@
+//! Sorts the kernel's call chains into groups, by the names of its functions.
+
+use std::io::BufRead;
+
+use ranktrace_schema::usage::KernelGroup::{self, *};
+
+/// Parts of the names of the functions through which each kind of work passes. A `^` ties one to the name's start. The
+/// first row that fits counts.
+const MARKS: [(KernelGroup, &[&str]); 10] = [
+    (PageFault, &["exc_page_fault", "do_page_fault", "^do_user_addr_fault", "^handle_mm_fault", "^page_fault"]),
+    (Softirq, &["do_softirq", "^handle_softirqs"]),
+    (Irq, &["common_interrupt", "sysvec_", "^do_IRQ", "apic_timer_interrupt", "^handle_irq_event"]),
+    (Exception, &["^asm_exc_", "^exc_", "^do_trap", "^do_error_trap"]),
+    (
+        Signal,
+        &[
+            "do_signal",
+            "^get_signal",
+            "^handle_signal",
+            "send_signal",
+            "send_sig_info",
+            "sys_rt_sigreturn",
+            "sys_kill",
+            "sys_tgkill",
+        ],
+    ),
+    (Syscall, &["^do_syscall_", "^entry_SYSCALL", "^x64_sys_call", "^syscall_"]),
+    (Scheduler, &["^schedule", "^__schedule", "^finish_task_switch", "^try_to_wake_up", "^do_sched_yield"]),
+    (Icmp, &["^icmp_", "^__icmp_", "^icmpv6_", "^ping_v4_", "^ping_v6_", "^ping_rcv", "^ping_recvmsg"]),
+    (Tcp, &["^tcp_", "^__tcp_"]),
+    (
+        Socket,
+        &[
+            "^sock_",
+            "^__sock_",
+            "^__sys_send",
+            "^__sys_recv",
+            "^__sys_connect",
+            "^__sys_accept",
+            "^__sys_socket",
+            "^unix_",
+            "^inet_sendmsg",
+            "^inet_recvmsg",
+        ],
+    ),
+];
+
+fn group_of(name: &str) -> Option<KernelGroup> {
+    let fits =
+        |mark: &&str| mark.strip_prefix('^').map_or_else(|| name.contains(mark), |start| name.starts_with(start));
+    MARKS.iter().find(|(_, marks)| marks.iter().any(fits)).map(|&(group, _)| group)
+}
+
+/// The kernel's text, in stretches that each belong to one group or none.
+pub struct Map(Vec<(u64, Option<KernelGroup>)>);
+
+impl Map {
+    /// From `/proc/kallsyms`. `None` if it hides its addresses. Modules are left out: their work counts for the
+    /// function that called them, and the kernel takes about a microsecond to print each line.
+    pub fn read(listing: impl BufRead) -> Option<Self> {
+        let mut stretches = Vec::new();
+        for line in listing.lines().map_while(Result::ok) {
+            let mut fields = line.split_ascii_whitespace();
+            let (address, kind, name) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);
+            // Each function has a padding symbol just before it.
+            if !kind.eq_ignore_ascii_case("t") || name.starts_with("__pfx_") {
+                continue;
+            }
+            let group = group_of(name);
+            match stretches.last() {
+                _ if address == 0 => return None,
+                // Of two names for one address, that with a group counts.
+                Some(&(start, last)) if last == group || (start == address && group.is_none()) => {}
+                _ => stretches.push((address, group)),
+            }
+            if name == "_etext" {
+                break;
+            }
+        }
+        stretches.is_sorted_by_key(|stretch| stretch.0).then_some(Self(stretches)).filter(|map| !map.0.is_empty())
+    }
+
+    /// The groups that a chain is in, each once, innermost first. The time is the first one's own.
+    pub fn groups(&self, chain: &[u64]) -> Vec<KernelGroup> {
+        let mut groups = Vec::new();
+        for (depth, &address) in chain.iter().enumerate() {
+            // A return address may be just past the end of its function.
+            let address = address.saturating_sub(u64::from(depth != 0));
+            let stretch = self.0.partition_point(|&(start, _)| start <= address).checked_sub(1);
+            groups.extend(stretch.and_then(|at| self.0[at].1).filter(|group| !groups.contains(group)));
+        }
+        groups
+    }
+}

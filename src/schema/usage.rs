@@ -1,0 +1,180 @@
+//! What the hardware and the kernel did for a process, by thread and region. The flusher keeps it for the whole run,
+//! past the timeline's end too, and writes checkpoints; each replaces the one before.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::SiteId;
+use crate::note::Frame;
+
+/// A thread is sampled each time that it has run so long. No multiple of the scheduler's tick, to stay out of step.
+pub const SAMPLE_NS: u64 = 3_001_000;
+/// One page fault in so many is recorded with its time.
+pub const FAULTS_PER_SAMPLE: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Region {
+    /// Inside a call. A run of failed polls counts for the site of its first.
+    Call(SiteId),
+    /// The computation between two calls. `None` is the thread's start, or its end or the time of the checkpoint.
+    Between(Option<SiteId>, Option<SiteId>),
+    /// Counted, but it is not known where: before the thread was watched, or with no samples to go by.
+    Unknown,
+}
+
+/// Why a figure is unavailable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Refusal {
+    /// `RANKTRACE_COUNTERS=none`.
+    Off,
+    /// `EACCES`: `perf_event_paranoid` is above 2, or a security module forbids it.
+    Paranoid,
+    /// `EPERM`: a seccomp filter, as a container's.
+    Filtered,
+    /// `ENOSYS`: the kernel has no perf events, or a sandbox says so.
+    NoPerf,
+    /// `ENOENT` and its kin: the processor, or the virtual machine, has no such counter.
+    NoSuchEvent,
+    /// The event happens only in the kernel, which takes `perf_event_paranoid` 1 or privilege to see.
+    KernelOnly,
+    /// The locked memory for the buffer would have come out of the program's.
+    LockedMemory,
+    Descriptors,
+    /// The thread, or the process, ended within its first few milliseconds, before it was watched.
+    Ended,
+    /// The counter was opened, but others held the hardware all the time.
+    NeverRan,
+    Other {
+        errno: i32,
+    },
+}
+
+/// From `getrusage`, for the whole process: the flusher and MPI's own threads too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// From the process's start, which is before that of the recording, to the checkpoint. Good to 10 ms.
+    pub real_ns: u64,
+    pub user_ns: u64,
+    pub system_ns: u64,
+    pub max_rss_bytes: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub voluntary_switches: u64,
+    pub involuntary_switches: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counter {
+    /// As `perf list` has it. The two clocks count nanoseconds.
+    pub name: String,
+    /// If set, the counter has no figure at all: its counts are not zeros.
+    pub refusal: Option<Refusal>,
+    /// Whether what happened in the kernel is left out.
+    pub user_only: bool,
+    /// Whether the event had to share the hardware, so that its counts are scaled up from part of the time.
+    pub scaled: bool,
+    /// As the kernel gave them, summed over the threads that the flusher read.
+    pub raw: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum KernelGroup {
+    /// Off the core, waiting for something, and then for a core.
+    Blocked,
+    /// Off the core, though it could have run.
+    Preempted,
+    PageFault,
+    Syscall,
+    Irq,
+    Softirq,
+    Scheduler,
+    Exception,
+    Signal,
+    Socket,
+    Tcp,
+    Icmp,
+    /// In the kernel, in none of the groups or with no way to tell.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelTime {
+    /// Stretches off the core, or page faults; 0 for the other groups, which are only sampled.
+    pub count: u64,
+    /// Those of different groups do not overlap.
+    pub own_ns: u64,
+    /// With the groups that ran inside it.
+    pub inclusive_ns: u64,
+}
+
+/// What one thread did in one region.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Indexed as [`Usage::counters`]; it may be shorter.
+    pub counts: Vec<u64>,
+    pub kernel: BTreeMap<KernelGroup, KernelTime>,
+    /// How often a sample found the thread at each instruction outside the kernel. These addresses are the
+    /// instructions' own, not return addresses.
+    pub samples: BTreeMap<Frame, u64>,
+}
+
+impl Tally {
+    pub fn count(&mut self, counter: usize, amount: u64) {
+        if self.counts.len() <= counter {
+            self.counts.resize(counter + 1, 0);
+        }
+        self.counts[counter] = self.counts[counter].saturating_add(amount);
+    }
+
+    pub fn add_kernel(&mut self, group: KernelGroup, time: KernelTime) {
+        let sum = self.kernel.entry(group).or_default();
+        sum.count = sum.count.saturating_add(time.count);
+        sum.own_ns = sum.own_ns.saturating_add(time.own_ns);
+        sum.inclusive_ns = sum.inclusive_ns.saturating_add(time.inclusive_ns);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.counts.iter().enumerate().for_each(|(counter, &amount)| self.count(counter, amount));
+        other.kernel.iter().for_each(|(&group, &time)| self.add_kernel(group, time));
+        for (&frame, &samples) in &other.samples {
+            let sum = self.samples.entry(frame).or_default();
+            *sum = sum.saturating_add(samples);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub resources: Resources,
+    /// The cores that the process's watched threads were allowed on, at any time. In order.
+    pub cpus: Vec<u32>,
+    /// Of the clock that the hooks read.
+    pub clock_resolution_ps: u64,
+    pub counters: Vec<Counter>,
+    /// Whether any count was read at a flush and shared out by samples, rather than read at the calls.
+    pub apportioned: bool,
+    /// The time that one sample stands for.
+    pub sample_ns: u64,
+    /// Whether time in the kernel was sorted into groups. If not, it is all [`KernelGroup::Other`], and page faults have
+    /// a count but no time. It takes privilege, and enough kernel time to be worth reading the kernel's symbols.
+    pub kernel_sorted: bool,
+    /// Whether samples were taken in the kernel, so that privilege is not what keeps it unsorted.
+    pub kernel_visible: bool,
+    /// How many threads were sampled. With none, there are no kernel times and no hot spots, rather than zeros.
+    pub sampled_threads: u64,
+    /// How many were not, by cause.
+    pub unsampled_threads: BTreeMap<Refusal, u64>,
+    /// How many had no counters, by cause. Their `task-clock` and `page-faults` are known all the same.
+    pub uncounted_threads: BTreeMap<Refusal, u64>,
+    /// Samples and switches that found the buffer full.
+    pub lost_records: u64,
+    /// By the thread's number in the trace; `None` stands for all threads after the first [`Usage::MAX_THREADS`].
+    pub tallies: BTreeMap<(Option<u32>, Region), Tally>,
+}
+
+impl Usage {
+    pub const MAX_THREADS: u32 = 256;
+}
