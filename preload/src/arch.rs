@@ -60,6 +60,21 @@ pub fn cycles() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+pub struct ThisCore;
+
+impl ranktrace_perf::page::Processor for ThisCore {
+    fn counter(&self, number: u32) -> u64 {
+        let (low, high): (u32, u32);
+        // SAFETY: the kernel has said that this thread may read this counter.
+        unsafe { asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    fn cycles(&self) -> u64 {
+        cycles()
+    }
+}
+
 /// Starts to fetch the cache line at an address, which need not be valid.
 #[inline(always)]
 pub fn prefetch(address: usize) {

@@ -8,6 +8,7 @@ use ranktrace_schema::slot::Slot;
 use rustix::thread::futex;
 
 use crate::arena;
+use crate::resources::Spent;
 
 /// A counter that can be waited on. Raw futex calls: they leave `errno` alone and are no cancellation points.
 #[derive(Default)]
@@ -88,8 +89,14 @@ pub struct Channel {
     pub poll_sites: Gauge,
     /// When the run's last poll returned.
     pub polled_until: Gauge,
+    tid: Gauge,
+    /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
+    /// then, and its minor and major faults.
+    spent: [Gauge; 3],
+    /// Not 0 once the thread can no longer read its own counters.
+    pub meter_failed: Gauge,
     /// Set by the thread as its last use of the channel.
-    pub closed: AtomicBool,
+    closed: AtomicBool,
 }
 
 impl Channel {
@@ -97,12 +104,44 @@ impl Channel {
         size_of::<Self>() + slots * size_of::<Cell>()
     }
 
-    pub fn new() -> Option<&'static Self> {
+    pub fn new(tid: i32) -> Option<&'static Self> {
         let slots = arena::sizes().ring_slots;
         // SAFETY: the pages are aligned and zeroed, and stay until `destroy`.
         let channel = unsafe { &*arena::map(Self::length(slots))?.cast::<Self>() };
         channel.slots.set(slots as u64);
+        channel.tid.set(tid as u64);
         Some(channel)
+    }
+
+    pub fn tid(&self) -> i32 {
+        self.tid.get() as i32
+    }
+
+    pub fn close(&self) {
+        // Release: pairs with the Acquire in `is_closed`, so that the flusher sees the last slot before it frees the ring.
+        self.closed.store(true, Ordering::Release);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        // Acquire: pairs with the Release in `close`.
+        self.closed.load(Ordering::Acquire)
+    }
+
+    /// For the thread itself. Only the first time counts.
+    pub fn tell_spent(&self) {
+        if self.spent().is_none() {
+            let Spent { cpu_ns, minor_faults, major_faults } = Spent::by_this_thread();
+            self.spent[1].set(minor_faults);
+            self.spent[2].set(major_faults);
+            // Release: pairs with the Acquire in `spent`.
+            self.spent[0].0.store(cpu_ns.max(1), Ordering::Release);
+        }
+    }
+
+    pub fn spent(&self) -> Option<Spent> {
+        // Acquire: pairs with the Release in `tell_spent`.
+        let cpu_ns = Some(self.spent[0].0.load(Ordering::Acquire)).filter(|&ns| ns != 0)?;
+        Some(Spent { cpu_ns, minor_faults: self.spent[1].get(), major_faults: self.spent[2].get() })
     }
 
     pub fn capacity(&self) -> u64 {

@@ -43,7 +43,7 @@ pub fn wall_ns() -> i64 {
 }
 
 #[inline(never)]
-fn read(clock: libc::clockid_t) -> i64 {
+pub fn read(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
     unsafe { libc::clock_gettime(clock, &mut time) };
@@ -123,9 +123,10 @@ impl Scale {
         self.to
     }
 
-    /// As [`Scale::ns`], for ticks from the last pair but one, and up to `bound`.
-    pub fn line(&self, bound: u64) -> Line {
-        let ticks = bound.min(self.to.ticks).saturating_sub(self.from.ticks).min(u64::MAX / self.rate.max(1));
+    /// As [`Scale::ns`], for ticks from the last pair but one, and up to `bound` and the monotonic time `until`.
+    pub fn line(&self, bound: u64, until: i64) -> Line {
+        let ns = until.saturating_sub(self.from.ns).clamp(0, u32::MAX.into()) as u64;
+        let ticks = bound.min(self.to.ticks).saturating_sub(self.from.ticks).min((ns << 32) / self.rate.max(1));
         Line { start: Pair { ns: self.from.ns - self.origin.ns, ..self.from }, ticks, rate: self.rate }
     }
 
@@ -141,6 +142,22 @@ impl Scale {
     /// The present, in nanoseconds since the origin.
     pub fn now(&self) -> i64 {
         self.to.ns - self.origin.ns
+    }
+
+    /// The monotonic clock at time 0.
+    pub fn origin_ns(&self) -> i64 {
+        self.origin.ns
+    }
+
+    /// The smallest step of the clock that the hooks read.
+    pub fn resolution_ps(&self) -> u64 {
+        let mut step = libc::timespec { tv_sec: 0, tv_nsec: 1 };
+        match SOURCE.load(Ordering::Relaxed) {
+            CYCLES => return self.duration_ns(1000).max(1),
+            // SAFETY: `step` is writable.
+            clock => unsafe { libc::clock_getres(clock, &mut step) },
+        };
+        step.tv_nsec as u64 * 1000
     }
 
     pub fn duration_ns(&self, ticks: u64) -> u64 {

@@ -167,8 +167,12 @@ impl Object {
         })
     }
 
+    pub fn segment_of(&self, address: usize) -> Option<Range<usize>> {
+        self.segments(libc::PT_LOAD).map(|(range, _)| range).find(|range| range.contains(&address))
+    }
+
     pub fn contains(&self, address: usize) -> bool {
-        self.segments(libc::PT_LOAD).any(|(range, _)| range.contains(&address))
+        self.segment_of(address).is_some()
     }
 
     pub fn is_ours(&self) -> bool {

@@ -1,14 +1,15 @@
 //! The programs and libraries that call paths go through, recorded when first met.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use ranktrace_schema::Module;
 
-use crate::elf::{Next, Object};
+use crate::elf::{self, Next, Object};
 
 /// How the file names of MPI's libraries and language bindings start.
 const MPI_LIBRARIES: [&str; 12] = [
@@ -55,22 +56,83 @@ pub fn is_plumbing(object: &Object) -> bool {
 
 /// Whether a return address lies in the C library or in ours, whose frames are the outermost of every thread.
 pub fn starts_threads(address: usize) -> bool {
-    crate::elf::containing(address)
-        .is_some_and(|object| object.is_ours() || object.name.to_bytes().ends_with(b"/libc.so.6"))
+    elf::containing(address).is_some_and(|object| object.is_ours() || object.name.to_bytes().ends_with(b"/libc.so.6"))
 }
 
 /// Describes an object. Its `id` is the caller's to give.
 pub fn describe(object: &Object) -> Module {
-    let name = if object.name.is_empty() { c"/proc/thread-self/exe" } else { object.name };
-    let name = PathBuf::from(OsStr::from_bytes(name.to_bytes()));
-    let status = std::fs::metadata(&name).ok();
-    // Not `canonicalize`, whose `realpath` calls `malloc`.
-    let path = if object.name.is_empty() { std::fs::read_link(&name) } else { std::path::absolute(&name) };
+    with_file(as_loaded(object))
+}
+
+fn as_loaded(object: &Object) -> Module {
     Module {
-        id: 0,
-        path: path.unwrap_or(name).into_os_string().into_vec(),
+        path: object.name.to_bytes().to_vec(),
         build_id: object.build_id().unwrap_or_default().to_vec(),
+        ..Module::default()
+    }
+}
+
+/// Adds what the file system knows.
+fn with_file(module: Module) -> Module {
+    let name =
+        Path::new(OsStr::from_bytes(if module.path.is_empty() { b"/proc/thread-self/exe" } else { &module.path }));
+    let status = std::fs::metadata(name).ok();
+    // Not `canonicalize`, whose `realpath` calls `malloc`. The vDSO has a name and no file.
+    let path = if module.path.is_empty() {
+        std::fs::read_link(name).ok()
+    } else {
+        status.as_ref().and_then(|_| std::path::absolute(name).ok())
+    };
+    Module {
+        path: path.as_deref().unwrap_or(name).as_os_str().as_bytes().to_vec(),
         size: status.as_ref().map_or(0, |status| status.size()),
         modified_ns: status.map_or(0, |status| status.mtime().saturating_mul(1_000_000_000) + status.mtime_nsec()),
+        ..module
     }
+}
+
+/// Whether the flusher is in the dynamic linker's list, and how many threads are in `fork`. glibc does not reset the
+/// list's lock in a child, whose next `dlopen` would hang. SeqCst: each side sets its own and then reads the other's.
+static LOCATING: AtomicBool = AtomicBool::new(false);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Waits a tenth of a second at most.
+fn wait_for(mut condition: impl FnMut() -> bool) -> bool {
+    let pause = rustix::time::Timespec { tv_sec: 0, tv_nsec: 200_000 };
+    (0..500).any(|_| {
+        condition() || {
+            let _ = rustix::thread::nanosleep(&pause);
+            false
+        }
+    })
+}
+
+pub extern "C" fn before_fork() {
+    FORKS.fetch_add(1, Ordering::SeqCst);
+    wait_for(|| !LOCATING.load(Ordering::SeqCst));
+}
+
+pub extern "C" fn after_fork() {
+    FORKS.fetch_sub(1, Ordering::SeqCst);
+}
+
+pub fn in_child() {
+    FORKS.store(0, Ordering::SeqCst);
+    LOCATING.store(false, Ordering::SeqCst);
+}
+
+/// For the flusher: the segment that an address lies in, with its object's load bias and description. No frame of the
+/// flusher's keeps that object loaded, so it is read under the dynamic linker's lock.
+pub fn locate(address: usize) -> Option<(Range<usize>, usize, Module)> {
+    let mut found = None;
+    wait_for(|| {
+        LOCATING.store(true, Ordering::SeqCst);
+        let is_safe = FORKS.load(Ordering::SeqCst) == 0;
+        if is_safe {
+            found = elf::find(|object| Some((object.segment_of(address)?, object.bias, as_loaded(&object))));
+        }
+        LOCATING.store(false, Ordering::SeqCst);
+        is_safe
+    });
+    found.map(|(segment, bias, module)| (segment, bias, with_file(module)))
 }

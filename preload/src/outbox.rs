@@ -10,6 +10,7 @@ use ranktrace_schema::ring::{Producer, Words};
 use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::channel::Channel;
+use crate::meter::Meter;
 use crate::recorder::{self, Recorder};
 use crate::{arch, clock};
 
@@ -29,11 +30,14 @@ pub struct Outbox {
     /// Ticks spent waiting for room that no slot has told of yet.
     stalled: u64,
     polling_since: u64,
+    meter: Option<Box<Meter>>,
 }
 
 impl Outbox {
     pub fn new(channel: &'static Channel, recorder: &'static Recorder) -> Self {
+        let meter = Meter::open(recorder).inspect(|_| channel.tell_spent());
         Self {
+            meter,
             producer: Producer::new(channel.ring()),
             channel,
             recorder,
@@ -56,6 +60,19 @@ impl Outbox {
     #[cold]
     #[inline(never)]
     fn push_slowly(&mut self, words: Words) {
+        if let Some((meter, slot)) = self.meter.as_mut().zip(Slot::from_words(words)) {
+            match meter.before(slot) {
+                Some(slots) => slots.for_each(|slot| self.push_or_drop(slot.to_words())),
+                None => {
+                    self.meter = None;
+                    self.channel.meter_failed.set(1);
+                }
+            }
+        }
+        self.push_or_drop(words);
+    }
+
+    fn push_or_drop(&mut self, words: Words) {
         if !self.dropping && self.make_room(1) {
             self.producer.push(words);
         } else {
@@ -64,9 +81,16 @@ impl Outbox {
         self.keep_attention();
     }
 
-    /// While there is something to report or end, the producer has no room. One test then serves the common case.
+    /// Records the counters as they are now, if the thread reads its own.
+    pub fn push_reading(&mut self) {
+        self.begin();
+        let slots = self.meter.as_ref().map(|meter| meter.slots(meter.read()));
+        slots.into_iter().flatten().for_each(|slot| self.push_or_drop(slot.to_words()));
+    }
+
+    /// While there is something to report, end or read, the producer has no room. One test then serves the common case.
     fn keep_attention(&mut self) {
-        if self.dropping || self.stalled != 0 || self.channel.poll_sites.get() != 0 {
+        if self.dropping || self.meter.is_some() || self.stalled != 0 || self.channel.poll_sites.get() != 0 {
             self.producer.forfeit();
         }
     }
@@ -165,6 +189,19 @@ impl Outbox {
             _ => self.first_poll(site, start, end, goes_on),
         }
         channel.polled_until.set(end);
+        if self.meter.is_some() {
+            self.read_at_poll(false);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_at_poll(&mut self, entering: bool) {
+        match &mut self.meter {
+            Some(meter) if entering => meter.poll_entry = meter.read(),
+            Some(meter) => (meter.poll_entry, meter.poll_exit) = (None, meter.read()),
+            None => {}
+        }
     }
 
     fn first_poll(&mut self, site: u32, start: u64, end: u64, goes_on: bool) {
@@ -188,6 +225,9 @@ impl Outbox {
     pub fn before_poll(&mut self) {
         if self.dropping {
             self.begin();
+        }
+        if self.meter.is_some() {
+            self.read_at_poll(true);
         }
     }
 

@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
+use ranktrace_perf::counters::Plan;
 use ranktrace_schema::settings::{Clock, is_launcher};
 use ranktrace_schema::{State, World};
 
 use crate::channel::{Bell, Channel};
 use crate::clock::{self, Pair};
 use crate::warning::warn;
-use crate::{arch, arena, elf, flusher, locks, mpi, pthread, settings, thread, warning};
+use crate::{arch, arena, elf, flusher, locks, modules, mpi, pthread, settings, thread, warning};
 
 /// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -44,6 +45,7 @@ pub struct Recorder {
     /// Rung by the flusher, when it has made room in the rings or served a request.
     pub progress: Bell,
     pub world: OnceBox<World>,
+    plan: OnceBox<Plan>,
     pub registry: mpi::Registry,
     /// What the header should say once all that is in the rings has been written.
     state: AtomicU8,
@@ -83,7 +85,7 @@ pub fn prepare() {
         // SAFETY: a preloaded library is never unloaded.
         unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
         // SAFETY: as above.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        unsafe { libc::pthread_atfork(Some(modules::before_fork), Some(modules::after_fork), Some(in_child)) };
     }
 }
 
@@ -139,6 +141,7 @@ fn launch() -> bool {
         wake: Bell::default(),
         progress: Bell::default(),
         world: OnceBox::new(),
+        plan: OnceBox::new(),
         registry: mpi::Registry::default(),
         state: AtomicU8::new(State::Running as u8),
         requested: AtomicU32::new(0),
@@ -198,6 +201,7 @@ pub fn report_failure() {
 extern "C" fn at_exit(_: *mut c_void) {
     // A child made by `vfork` or a raw `clone` runs no fork handler.
     if let Some(recorder) = current().filter(|recorder| recorder.pid == std::process::id()) {
+        thread::last_words();
         thread::keeping_errno(|| recorder.finish());
     }
 }
@@ -225,6 +229,7 @@ unsafe extern "C" fn in_child() {
         mpi::disown();
     }
     locks::forget_waiters();
+    modules::in_child();
     thread::forget();
     RECORDER.store(null_mut(), Ordering::Relaxed);
     LIFE.store(DORMANT, Ordering::Relaxed);
@@ -237,6 +242,11 @@ impl Recorder {
         if let Some(reason) = reason {
             thread::keeping_errno(|| warn(&format!("{reason}; recording has stopped, and the program runs on")));
         }
+    }
+
+    /// Which counters this process can have.
+    pub fn plan(&self) -> &Plan {
+        self.plan.get_or_init(|| Box::new(Plan::probe(&settings::get().counters)))
     }
 
     pub fn expect_thread(&self) {

@@ -5,13 +5,16 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use once_cell::race::OnceBox;
-use ranktrace_schema::settings::{self as names, Clock, Expected, Memory, Size};
+use ranktrace_perf::names::Selection;
+use ranktrace_schema::settings::{self as names, Clock, CountersAt, Expected, Memory, Size};
 
 pub struct Settings {
     /// Absolute, unless the working directory is gone.
     pub dir: PathBuf,
     pub max_size: u64,
     pub clock: Option<Clock>,
+    pub counters: Selection,
+    pub counters_at: CountersAt,
     /// What is wrong with them. Only a process that records says so.
     pub complaints: Vec<String>,
 }
@@ -41,8 +44,12 @@ fn read() -> Settings {
     parse::<Memory>(names::MEMORY, &mut complaints);
     let Size(max_size) = parse(names::MAX_SIZE, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
     let clock = parse(names::CLOCK, &mut complaints);
+    let list = value(names::COUNTERS).map(|list| list.to_string_lossy().into_owned());
+    let counters = Selection::parse(list.as_deref().unwrap_or(Selection::DEFAULT));
+    complaints.extend(counters.complaints.iter().map(|complaint| format!("{}: {complaint}", names::COUNTERS)));
+    let counters_at = parse(names::COUNTERS_AT, &mut complaints).unwrap_or(CountersAt::Flush);
     let dir = PathBuf::from(value(names::DIR).unwrap_or_else(|| names::DEFAULT_DIR.into()));
-    Settings { dir: std::path::absolute(&dir).unwrap_or(dir), max_size, clock, complaints }
+    Settings { dir: std::path::absolute(&dir).unwrap_or(dir), max_size, clock, counters, counters_at, complaints }
 }
 
 /// An empty variable counts as unset.

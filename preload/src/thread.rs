@@ -131,15 +131,17 @@ fn own_stack(tid: i32, size: Option<usize>) -> Range<usize> {
 pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
     ignore();
     keeping_errno(|| {
-        let Some(channel) = Channel::new() else {
+        let tid = rustix::thread::gettid().as_raw_pid();
+        let Some(channel) = Channel::new(tid) else {
             recorder::fail("the process is out of memory");
             return recorder.thread_gone();
         };
-        let tid = rustix::thread::gettid().as_raw_pid();
         let stack = own_stack(tid, stack_size);
         let mut outbox = Outbox::new(channel, recorder);
         outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks() });
         recorder.new_channels.push(channel);
+        // For the flusher to open the thread's perf events.
+        recorder.wake.ring();
         let state =
             State { outbox, paths: Paths::new(stack.clone()), mpi: mpi::Local::default(), awaited_lock: 0, recorder };
         // SAFETY: returns the thread's `errno`.
@@ -173,10 +175,18 @@ pub unsafe extern "C" fn farewell(value: *mut c_void) {
     let outbox = &mut thread.state.get_mut().outbox;
     outbox.begin();
     outbox.push(Slot::ThreadEnd { ticks: clock::ticks() });
-    // Release: pairs with the flusher's Acquire load, so that it sees the last slot before it frees the ring.
-    thread.channel.closed.store(true, Ordering::Release);
+    let channel = thread.channel;
     drop(thread);
+    channel.tell_spent();
+    channel.close();
     recorder.thread_gone();
+}
+
+/// The process is about to exit, on this thread.
+pub fn last_words() {
+    if let Some(entered) = current().and_then(|thread| thread.enter(arch::stack_pointer())) {
+        entered.finish(|state| state.outbox.push_reading());
+    }
 }
 
 /// The thread is leaving its hook without returning.

@@ -187,7 +187,7 @@ slots! {
     /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
     18 Finish { source: i32, ticks: u64, handle: u64, tag: i32, bytes: u32 }
     /// The thread's own reading of three counters, from number `first` on, for the slot that follows. Each is the
-    /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each counter.
+    /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each of the three.
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
 }
 

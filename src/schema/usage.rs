@@ -171,7 +171,8 @@ pub struct Usage {
     pub uncounted_threads: BTreeMap<Refusal, u64>,
     /// Samples and switches that found the buffer full.
     pub lost_records: u64,
-    /// By the thread's number in the trace; `None` stands for all threads after the first [`Usage::MAX_THREADS`].
+    /// By the thread's number in the trace; `None` stands for the ended threads after the first
+    /// [`Usage::MAX_THREADS`].
     pub tallies: BTreeMap<(Option<u32>, Region), Tally>,
 }
 

@@ -9,6 +9,7 @@ use ranktrace_schema::{Note, Process, ProcessId, State, World, spelling};
 use crate::arch::PAGE;
 use crate::elf;
 use crate::recorder::Recorder;
+use crate::resources::Stat;
 
 pub const BLOCK_SIZE: u32 = 16 << 10;
 /// The process's note always takes so many bytes, so that nothing after it moves.
@@ -33,12 +34,8 @@ fn cut(text: &str, bytes: usize) -> String {
 
 /// A process, and its parent's pid.
 fn identify(pid: u32) -> Option<(ProcessId, u32)> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // proc(5): the state follows the name, which may hold anything. Then come ppid and, as field 22, starttime.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let parent = fields.nth(1)?.parse().ok()?;
-    Some((ProcessId { pid, started: fields.nth(17)?.parse().ok()? }, parent))
+    let stat = Stat::read(&pid.to_string())?;
+    Some((ProcessId { pid, started: stat.number(22)? }, stat.number(4)? as u32))
 }
 
 /// Whether a process was started with a library of our file's name preloaded.
@@ -83,6 +80,10 @@ impl Header {
             state: State::Running,
         };
         Self { process, threads: 1 }
+    }
+
+    pub fn id(&self) -> ProcessId {
+        self.process.id
     }
 
     pub fn rank(&self) -> Option<u32> {

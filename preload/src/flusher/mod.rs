@@ -11,19 +11,23 @@ mod names;
 mod objects;
 mod requests;
 mod trace;
+mod usage;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ranktrace_schema::settings::CountersAt;
+
 use crate::clock::{self, Scale};
 use crate::recorder::Recorder;
 use crate::settings;
 use lane::{Lane, Ledger};
 use trace::Trace;
+use usage::Observer;
 
-const PERIOD: Duration = Duration::from_millis(100);
+const PERIOD_NS: i64 = 100_000_000;
 
 /// Runs until recording is over. An error is the text of the warning.
 pub fn run(recorder: &'static Recorder) -> Result<(), String> {
@@ -59,7 +63,10 @@ fn leave_descriptors() -> std::io::Result<()> {
 }
 
 fn flush_rounds(recorder: &'static Recorder) -> std::io::Result<()> {
-    let mut ledger = Ledger::new(Trace::create(recorder)?, Scale::new(recorder.origin));
+    let mut ledger = Ledger::new(Trace::create(recorder)?, Scale::new(recorder.origin), Observer::new(recorder));
+    if settings::get().counters_at == CountersAt::Calls {
+        ledger.trace.set_cargo_format(ledger.observer.cargo_format());
+    }
     let mut lanes: Vec<Lane> = Vec::new();
     let (mut threads, mut served, mut published) = (0, 0, 0);
     loop {
@@ -68,21 +75,29 @@ fn flush_rounds(recorder: &'static Recorder) -> std::io::Result<()> {
         let is_last = recorder.is_over();
         let (state, request) = recorder.request();
         let horizon = ledger.scale.advance().ticks;
+        let (now, is_asked) = (ledger.scale.now(), is_last || request != served);
+        let publishes = is_asked || now - published >= PERIOD_NS;
         while let Some(channel) = recorder.new_channels.pop() {
-            lanes.push(Lane::new(threads, channel));
+            lanes.push(Lane::new(threads, channel, now));
             threads += 1;
         }
         ledger.trace.introduce(threads, recorder.world.get())?;
+        let look = |lane: &mut Lane| lane.watch.look(&mut ledger.observer, ledger.scale.origin_ns(), now, publishes);
+        let next_look = lanes.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
         drain(&mut lanes, &mut ledger, horizon)?;
         recorder.progress.ring();
         lanes.retain_mut(|lane| !lane.retire_if_done(&mut ledger));
-        if is_last {
-            lanes.iter_mut().for_each(|lane| lane.abandon(&mut ledger));
+        let settles = is_asked || (publishes && ledger.observer.is_due(now));
+        for lane in &mut lanes {
+            let call = lane.reach_horizon(&mut ledger);
+            if is_last {
+                lane.abandon(&mut ledger);
+            } else if publishes {
+                lane.watch.share_counts(&mut ledger.observer, settles, call);
+            }
         }
-        let (now, is_asked) = (ledger.scale.now(), is_last || request != served);
-        if is_asked || now - published >= PERIOD.as_nanos() as i64 {
-            ledger.trace.totals.uncontended_locks =
-                ledger.retired_locks + lanes.iter().map(Lane::uncontended_locks).sum::<u64>();
+        if publishes {
+            sum_up(&mut lanes, &mut ledger, settles);
             ledger.trace.publish(now, state, is_asked)?;
             (served, published) = (request, now);
             // Release: pairs with the Acquire in `Recorder::await_request`.
@@ -92,7 +107,19 @@ fn flush_rounds(recorder: &'static Recorder) -> std::io::Result<()> {
         if is_last {
             return Ok(());
         }
-        recorder.wake.wait(rings, PERIOD.saturating_sub(Duration::from_nanos((now - published) as u64)));
+        recorder.wake.wait(rings, Duration::from_nanos(next_look.min(published + PERIOD_NS - now) as u64));
+    }
+}
+
+/// Hands the trace what the threads have counted on their own, and if `checkpoint`, what the kernel has.
+fn sum_up(lanes: &mut [Lane], ledger: &mut Ledger, checkpoint: bool) {
+    let Ledger { trace, scale, observer, retired_locks, .. } = ledger;
+    trace.totals.uncontended_locks = *retired_locks + lanes.iter().map(Lane::uncontended_locks).sum::<u64>();
+    observer.sort_kernel(lanes.iter_mut().map(|lane| &mut lane.watch));
+    // At time 0, they take the time of the last record.
+    observer.code.new_modules.drain(..).for_each(|note| trace.note(0, 0, &note));
+    if checkpoint {
+        trace.set_usage(observer.checkpoint(scale, trace.process().started));
     }
 }
 

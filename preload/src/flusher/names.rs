@@ -32,27 +32,36 @@ impl Aliases {
 }
 
 #[derive(Default)]
-pub struct Names {
-    modules: FxHashMap<Module, u32>,
-    sites: FxHashMap<(Call, Vec<Frame>), SiteId>,
-}
+pub struct Modules(FxHashMap<Module, u32>);
 
-impl Names {
-    /// Returns the note to write, if the module is new to the process.
-    pub fn module(&mut self, aliases: &mut Aliases, module: Module) -> Option<Note> {
-        let next = self.modules.len() as u32;
-        let id = *self.modules.entry(Module { id: 0, ..module.clone() }).or_insert(next);
-        aliases.modules.insert(module.id, id);
-        (id == next).then_some(Note::Module(Module { id, ..module }))
+impl Modules {
+    /// The module's id, and the note to write if it is new to the process.
+    pub fn intern(&mut self, module: Module) -> (u32, Option<Note>) {
+        let next = self.0.len() as u32;
+        let id = *self.0.entry(Module { id: 0, ..module.clone() }).or_insert(next);
+        (id, (id == next).then_some(Note::Module(Module { id, ..module })))
     }
 
+    /// As [`Modules::intern`], for a module that a thread has numbered.
+    pub fn alias(&mut self, aliases: &mut Aliases, module: Module) -> Option<Note> {
+        let alias = module.id;
+        let (id, note) = self.intern(module);
+        aliases.modules.insert(alias, id);
+        note
+    }
+}
+
+#[derive(Default)]
+pub struct Sites(FxHashMap<(Call, Vec<Frame>), SiteId>);
+
+impl Sites {
     /// Returns the note to write, if the site is new to the process.
-    pub fn site(&mut self, aliases: &mut Aliases, mut site: Site) -> Option<Note> {
+    pub fn alias(&mut self, aliases: &mut Aliases, mut site: Site) -> Option<Note> {
         for frame in &mut site.frames {
             frame.module = frame.module.and_then(|alias| aliases.modules.get(&alias).copied());
         }
-        let next = SiteId(self.sites.len() as u32);
-        let id = *self.sites.entry((site.call, site.frames.clone())).or_insert(next);
+        let next = SiteId(self.0.len() as u32);
+        let id = *self.0.entry((site.call, site.frames.clone())).or_insert(next);
         // A thread counts up from 0, and starts again when it empties its cache.
         aliases.sites.truncate(site.id.0 as usize);
         aliases.sites.push((site.call, id));

@@ -3,7 +3,7 @@
 use std::io;
 
 use clog2::Body;
-use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, State, Totals, World, spelling};
+use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, ProcessId, State, Totals, World, spelling};
 use rustc_hash::FxHashMap;
 
 use super::file::TraceFile;
@@ -13,6 +13,8 @@ use crate::settings;
 
 /// The least time between two checkpoints.
 const CHECKPOINT_NS: i64 = 1_000_000_000;
+/// Past the limit, a large end of the file is rewritten less often.
+const TAIL_NS_PER_BYTE: i64 = 20_000;
 /// The timeline between two checkpoints is at least so many times a checkpoint's size.
 const CHECKPOINT_SPACING: u64 = 200;
 
@@ -33,6 +35,10 @@ pub struct Trace {
     timeline: bool,
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
+    /// The format of the counts that go with each call, if any do.
+    cargo_format: String,
+    /// The latest [`Note::Usage`], as stored.
+    usage: Vec<u8>,
 }
 
 /// Direct access for the inner loop, which makes the checks of [`Trace::event`] once for each call.
@@ -59,6 +65,8 @@ impl Trace {
             latest: 0,
             timeline: true,
             checkpoint: (0, 0),
+            cargo_format: String::new(),
+            usage: Vec::new(),
         };
         trace.keep_up()?;
         Ok(trace)
@@ -75,6 +83,23 @@ impl Trace {
             self.file.write_header(&self.header)?;
         }
         Ok(())
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.header.id()
+    }
+
+    /// Before the first event.
+    pub fn set_cargo_format(&mut self, format: String) {
+        self.note(0, 0, &Note::CargoFormat(format.clone()));
+        self.cargo_format = format;
+    }
+
+    pub fn set_usage(&mut self, note: Vec<u8>) {
+        if self.timeline {
+            self.write_stored(0, &note);
+        }
+        self.usage = note;
     }
 
     pub fn forget_thread(&mut self, thread: u32) {
@@ -106,7 +131,7 @@ impl Trace {
         if let Event::Enter { call, .. } = *event
             && !std::mem::replace(&mut self.defined[call as usize], true)
         {
-            self.append_rarely(thread, spelling::define_state(call, ""));
+            self.append_rarely(thread, spelling::define_state(call, &self.cargo_format));
         }
         if ns < self.latest {
             self.append_rarely(thread, spelling::earlier((self.latest - ns) as u64));
@@ -145,7 +170,11 @@ impl Trace {
     }
 
     fn write_note(&mut self, thread: u32, note: &Note) {
-        spelling::spell_note(&note.to_bytes()).for_each(|body| self.append_rarely(thread, body));
+        self.write_stored(thread, &note.to_bytes());
+    }
+
+    fn write_stored(&mut self, thread: u32, note: &[u8]) {
+        spelling::spell_note(note).for_each(|body| self.append_rarely(thread, body));
     }
 
     /// Writes out a full buffer, and ends the timeline at its limit.
@@ -182,11 +211,15 @@ impl Trace {
                 self.checkpoint = (now, start + CHECKPOINT_SPACING * (self.file.timeline_bytes() - start));
             }
             self.file.write_all()?;
-        } else if settle || self.file.has_news() || now - self.checkpoint.0 >= CHECKPOINT_NS {
+        } else if settle
+            || self.file.has_news()
+            || now - self.checkpoint.0 >= CHECKPOINT_NS.max(self.usage.len() as i64 * TAIL_NS_PER_BYTE)
+        {
             // The totals end the file, and the next ones take their place.
             self.checkpoint.0 = now;
             let mark = self.file.mark();
             self.write_note(0, &checkpoint(&self.totals));
+            self.write_stored(0, &self.usage.clone());
             self.file.write_all_and_rewind(mark)?;
         }
 

@@ -2,21 +2,23 @@
 
 mod stride;
 
-use std::sync::atomic::Ordering;
-
 use ranktrace_schema::ring::Consumer;
 use ranktrace_schema::slot::{Completion, Operation, Slot};
 use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, SiteId};
 use rustc_hash::FxHashMap;
 
-use super::names::{Aliases, Names};
+use super::names::{Aliases, Sites};
 use super::requests::{Ending, Op, Pending, Requests, Sent};
 use super::trace::Trace;
+use super::usage::{Observer, Watch};
 use crate::channel::Channel;
 use crate::clock::Scale;
 
 /// Slots or whole calls per turn, so that the file's buffer and size limit are looked at often enough.
 const TURN: usize = 512;
+
+/// After so long without a poll, a thread counts as computing.
+const POLL_PAUSE_NS: i64 = 50_000_000;
 
 /// What all lanes share.
 pub struct Ledger {
@@ -24,19 +26,21 @@ pub struct Ledger {
     pub scale: Scale,
     /// The uncontended locks of threads that have ended.
     pub retired_locks: u64,
-    names: Names,
+    pub observer: Observer,
+    sites: Sites,
     requests: Requests,
     /// By thread.
     lock_waits: FxHashMap<u32, LockWait>,
 }
 
 impl Ledger {
-    pub fn new(trace: Trace, scale: Scale) -> Self {
+    pub fn new(trace: Trace, scale: Scale, observer: Observer) -> Self {
         Self {
             trace,
             scale,
             retired_locks: 0,
-            names: Names::default(),
+            observer,
+            sites: Sites::default(),
             requests: Requests::default(),
             lock_waits: FxHashMap::default(),
         }
@@ -67,6 +71,7 @@ pub struct Lane {
     closed: bool,
     /// The time of the last slot that had one. It never goes back.
     now: i64,
+    pub watch: Watch,
     aliases: Aliases,
     open: Option<Open>,
     /// What the open call's own operations have begun.
@@ -80,8 +85,9 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(thread: u32, channel: &'static Channel) -> Self {
+    pub fn new(thread: u32, channel: &'static Channel, now: i64) -> Self {
         Self {
+            watch: Watch::new(thread, channel, now),
             thread,
             channel,
             consumer: Consumer::new(channel.ring()),
@@ -97,8 +103,7 @@ impl Lane {
     }
 
     pub fn refresh(&mut self) {
-        // Acquire: pairs with the Release in `thread::farewell`.
-        self.closed = self.channel.closed.load(Ordering::Acquire);
+        self.closed = self.channel.is_closed();
         self.consumer.refresh();
     }
 
@@ -135,6 +140,7 @@ impl Lane {
     fn take(&mut self, slot: Slot, ledger: &mut Ledger) {
         if let Some(ticks) = slot.ticks() {
             self.now = self.now.max(ledger.scale.ns(ticks));
+            self.catch_up(ledger, self.now, self.site());
         }
         match slot {
             Slot::Enter { site, lock, .. } => self.enter(ledger, site, None, lock),
@@ -181,6 +187,13 @@ impl Lane {
                 self.note(ledger, Note::Stalled { ns: ledger.scale.duration_ns(ticks.wrapping_sub(since)) })
             }
 
+            Slot::Counted { first, scaled, a, b, c } => self.watch.take_reading(
+                &mut ledger.observer,
+                self.open.map(|open| open.site),
+                first.into(),
+                scaled,
+                [a, b, c],
+            ),
             Slot::Lost { events, .. } => self.lose(ledger, events),
             Slot::ThreadStart { tid, .. } => self.note(ledger, Note::ThreadStart { tid }),
             Slot::ThreadEnd { .. } => {
@@ -191,6 +204,32 @@ impl Lane {
         while let Some(object) = ledger.requests.objects.gone.pop() {
             self.emit(ledger, Event::Freed { object });
         }
+    }
+
+    /// That of the open call.
+    fn site(&self) -> Option<SiteId> {
+        self.open.map(|open| open.site)
+    }
+
+    fn catch_up(&mut self, ledger: &mut Ledger, until: i64, call: Option<SiteId>) {
+        self.watch.catch_up(&mut ledger.observer, ledger.scale.origin_ns() + until, call);
+    }
+
+    /// Places the kernel's records up to the horizon, to which the lane has been digested. Returns the site of the call
+    /// that the thread is in.
+    pub fn reach_horizon(&mut self, ledger: &mut Ledger) -> Option<SiteId> {
+        let (now, mut call) = (ledger.scale.now(), self.site());
+        if self.open.is_some_and(|open| open.call == Call::MPI_polling) {
+            // A run's end is told only with the thread's next call, and it may compute for long before that.
+            let last_poll = ledger.scale.ns(self.channel.polled_until.get());
+            self.catch_up(ledger, last_poll, call);
+            if now - last_poll < POLL_PAUSE_NS {
+                return call;
+            }
+            call = None;
+        }
+        self.catch_up(ledger, now, call);
+        call
     }
 
     fn emit(&self, ledger: &mut Ledger, event: Event) {
@@ -215,8 +254,8 @@ impl Lane {
         bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()).take(left as usize));
         *expected = left.saturating_sub(24);
         let note = match (*expected == 0).then(|| Note::from_bytes(bytes)).flatten() {
-            Some(Note::Module(module)) => ledger.names.module(&mut self.aliases, module),
-            Some(Note::Site(site)) => ledger.names.site(&mut self.aliases, site),
+            Some(Note::Module(module)) => ledger.observer.code.modules.alias(&mut self.aliases, module),
+            Some(Note::Site(site)) => ledger.sites.alias(&mut self.aliases, site),
             Some(Note::Object(object)) => {
                 ledger.requests.objects.define(&object);
                 Some(Note::Object(object))
@@ -235,6 +274,7 @@ impl Lane {
         }
         let Some((call, site)) = self.aliases.site(site) else { return self.lose(ledger, 1) };
         let call = state.unwrap_or(call);
+        self.watch.enter(&mut ledger.observer, site);
         self.open = Some(Open { call, site, since: self.now, awaits_lock: lock != 0 });
         if lock != 0 {
             ledger.lock_waits.insert(self.thread, LockWait { lock, since: self.now, longest: None });
@@ -311,7 +351,8 @@ impl Lane {
         }
         let begun = self.started.drain(..).map(|(handle, pending)| ledger.requests.begin(handle, pending, self.now));
         let request = begun.fold(None, Option::or);
-        self.emit(ledger, Event::Leave { call: open.call, outcome, request, counts: None });
+        let counts = self.watch.shown_counts(&ledger.observer);
+        self.emit(ledger, Event::Leave { call: open.call, outcome, request, counts });
     }
 
     /// Ends what the thread has left open, since nothing more will be read from it.
@@ -321,6 +362,8 @@ impl Lane {
             channel.end_of_polls().for_each(|slot| self.take(slot, ledger));
         }
         self.now = self.now.max(ledger.scale.now());
+        self.catch_up(ledger, self.now, self.site());
+        self.watch.finish(&mut ledger.observer, self.open.map(|open| open.site));
         match channel.lost.get() {
             0 => self.leave(ledger, Outcome::Open, 0),
             events => self.lose(ledger, events),

@@ -4,7 +4,7 @@
 use clog2::{ByteOrder, Record};
 use ranktrace_schema::ring::{self, Words};
 use ranktrace_schema::slot::{Completion, Operation, Slot, tag};
-use ranktrace_schema::{Event, Moved, Outcome, spelling};
+use ranktrace_schema::{Event, Moved, Outcome, SiteId, spelling};
 
 use super::{Lane, Ledger};
 use crate::arch;
@@ -26,8 +26,16 @@ impl Lane {
     pub(super) fn stride(&mut self, ledger: &mut Ledger, bound: u64, most: usize) -> usize {
         let mut sheet = ledger.trace.sheet();
         sheet.latest = sheet.latest.max(self.now);
-        let (line, requests) = (ledger.scale.line(bound), &mut ledger.requests);
-        let mut stride = Stride { sheet, used: 0, thread: self.thread as i32, line, aliases: &self.aliases, requests };
+        let (line, requests) = (ledger.scale.line(bound, self.watch.quiet_until()), &mut ledger.requests);
+        let mut stride = Stride {
+            sheet,
+            used: 0,
+            thread: self.thread as i32,
+            line,
+            aliases: &self.aliases,
+            requests,
+            site: SiteId(0),
+        };
         let mut taken = 0;
         for [first, last] in self.consumer.run().as_chunks().0.iter().take(most) {
             // These lines were last written by the thread's core.
@@ -47,7 +55,7 @@ impl Lane {
             taken += 1;
         }
         if taken != 0 {
-            self.now = stride.sheet.latest;
+            (self.now, self.watch.previous) = (stride.sheet.latest, Some(stride.site));
             let used = stride.used;
             ledger.trace.keep(used, self.now);
             self.consumer.advance(2 * taken);
@@ -63,6 +71,8 @@ struct Stride<'a> {
     line: Line,
     aliases: &'a Aliases,
     requests: &'a mut Requests,
+    /// Of the last call.
+    site: SiteId,
 }
 
 /// Takes the events of one call.
@@ -145,7 +155,7 @@ impl Stride<'_> {
         }
         pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
         self.used += pen.used;
-        self.sheet.latest = end;
+        (self.sheet.latest, self.site) = (end, site);
         self.sheet.totals.count_call(site, (end - start) as u64, pen.moved);
         Some(())
     }

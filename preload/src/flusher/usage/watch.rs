@@ -1,0 +1,335 @@
+//! One thread's perf events, and the regions that their records fall in.
+
+use ranktrace_perf::activity::{Activity, Fact};
+use ranktrace_perf::counters::{Counters, Reader, Reading};
+use ranktrace_perf::names::Selection;
+use ranktrace_perf::sampler::Sampler;
+use ranktrace_schema::SiteId;
+use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage};
+
+use super::{Key, Observer, Sorting};
+use crate::arch::ThisCore;
+use crate::channel::Channel;
+use crate::resources::{self, Spent};
+use crate::{clock, settings};
+
+/// Opening a thread's events costs more than a thread that ends within this time is worth.
+const INFANCY_NS: i64 = 5_000_000;
+/// The first thread is usually the rank's, and gets the largest buffer.
+const BUFFER_PAGES: [usize; 2] = [32, 8];
+
+type Counts = [u64; Selection::MAX];
+
+/// The samples that fell in a region since counts were last shared out.
+struct Weight {
+    region: Region,
+    /// Of time on the core, and of page faults.
+    samples: [u64; 2],
+}
+
+/// The thread's own readings of its counters.
+#[derive(Default)]
+struct Metered {
+    counts: Counts,
+    /// What the last reading added.
+    step: Counts,
+}
+
+/// The flusher's.
+struct Polled {
+    counters: Counters,
+    readings: [Reading; Selection::MAX],
+    /// The scaled counts that have been shared out, and those that are to be.
+    shared: Counts,
+    counts: Counts,
+}
+
+pub struct Watch {
+    thread: u32,
+    channel: &'static Channel,
+    /// When the flusher met the thread, and once its events are open, when it last looked at them.
+    looked: i64,
+    is_open: bool,
+    sampler: Option<(Sampler, Activity)>,
+    /// `Err` once it is clear that the flusher cannot count this thread.
+    polled: Option<Result<Box<Polled>, Refusal>>,
+    metered: Option<Box<Metered>>,
+    /// The site of the thread's latest call.
+    pub previous: Option<SiteId>,
+    /// Whether the computation since then has a tally, which has yet to learn the call that ends it.
+    is_between: bool,
+    weights: Vec<Weight>,
+    chains: Vec<(Region, Vec<u64>)>,
+}
+
+impl Watch {
+    pub fn new(thread: u32, channel: &'static Channel, now: i64) -> Self {
+        Self {
+            thread,
+            channel,
+            looked: now,
+            is_open: false,
+            sampler: None,
+            polled: None,
+            metered: None,
+            previous: None,
+            is_between: false,
+            weights: Vec::new(),
+            chains: Vec::new(),
+        }
+    }
+
+    fn key(&self, region: Region) -> Key {
+        (Some(self.thread), region)
+    }
+
+    /// The region of the call that the thread is in, or else that of its computation.
+    fn region(&mut self, call: Option<SiteId>) -> Region {
+        self.is_between |= call.is_none();
+        call.map_or(Region::Between(self.previous, None), Region::Call)
+    }
+
+    /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
+    /// soon to come back, if that is sooner than usual.
+    pub fn look(&mut self, observer: &mut Observer, origin_ns: i64, now: i64, counting: bool) -> Option<i64> {
+        if !self.is_open {
+            if now - self.looked < INFANCY_NS {
+                return Some(self.looked + INFANCY_NS - now);
+            }
+            self.open(observer);
+        }
+        if counting {
+            self.read_counters(observer);
+        }
+        let (sampler, activity) = self.sampler.as_mut()?;
+        let percent = sampler.drain(|record| activity.take(record));
+        activity.advance(origin_ns + now);
+        observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
+        let since = now - std::mem::replace(&mut self.looked, now);
+        // Aim for a buffer that is a quarter full.
+        (percent > 0).then(|| (since * 25 / percent as i64).max(1_000_000))
+    }
+
+    fn open(&mut self, observer: &mut Observer) {
+        self.is_open = true;
+        let tid = self.channel.tid();
+        observer.cpus.extend(resources::cpus(tid));
+        observer.plan();
+        let runnable = self.start_counting(observer, !settings::get().counters.is_off);
+        let pages = BUFFER_PAGES[usize::from(self.thread != 0)];
+        let sampler = match runnable {
+            _ if settings::get().counters.is_off => Err(Refusal::Off),
+            None => Err(Refusal::Ended),
+            Some(_) => Sampler::open(tid, pages)
+                .or_else(|refusal| if refusal == Refusal::LockedMemory { Sampler::open(tid, 2) } else { Err(refusal) }),
+        };
+        match sampler {
+            Ok(sampler) => {
+                observer.usage.sampled_threads += 1;
+                observer.usage.kernel_visible |= sampler.sees_kernel;
+                let activity = Activity::new(clock::monotonic_ns(), runnable == Some(true), sampler.sees_kernel);
+                self.sampler = Some((sampler, activity));
+            }
+            Err(refusal) => *observer.usage.unsampled_threads.entry(refusal).or_default() += 1,
+        }
+    }
+
+    /// Counts what the thread has spent so far, and if `going_on`, opens its counters unless it reads its own.
+    /// Returns whether it is runnable, or `None` if it has ended.
+    fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> Option<bool> {
+        let plan = observer.plan();
+        let told = self.channel.spent();
+        if told.is_none() && going_on {
+            self.open_counters(observer);
+        }
+        // A thread that has told its end may have passed its id on.
+        let seen = Spent::by_thread(self.channel.tid()).filter(|_| !self.channel.is_closed());
+        let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
+        for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
+            if spent.of(counter.config) != 0 {
+                observer.tally(self.key(Region::Unknown)).count(index, spent.of(counter.config));
+            }
+        }
+        seen.map(|(_, runnable)| runnable)
+    }
+
+    fn open_counters(&mut self, observer: &mut Observer) {
+        let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid() });
+        let polled = |counters| {
+            Box::new(Polled {
+                counters,
+                readings: Default::default(),
+                shared: Counts::default(),
+                counts: Counts::default(),
+            })
+        };
+        self.polled = Some(counters.map(polled));
+    }
+
+    fn read_counters(&mut self, observer: &mut Observer) {
+        if self.polled.is_none() && self.channel.meter_failed.get() != 0 {
+            self.open_counters(observer);
+        }
+        let Some(Ok(polled)) = &mut self.polled else { return };
+        let readings = polled.counters.read(&ThisCore).into_iter().flatten().enumerate();
+        for (index, reading) in readings.filter_map(|(index, reading)| Some((index, reading?))) {
+            let (counter, last) =
+                (&mut observer.usage.counters[index], std::mem::replace(&mut polled.readings[index], reading));
+            counter.raw += reading.raw.saturating_sub(last.raw);
+            counter.enabled_ns += reading.enabled_ns.saturating_sub(last.enabled_ns);
+            counter.running_ns += reading.running_ns.saturating_sub(last.running_ns);
+            // The kinds of core of a hybrid processor are read a moment apart.
+            counter.scaled |= reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
+            observer.ran[index][usize::from(reading.running_ns == 0)] |= reading.enabled_ns != 0;
+            polled.counts[index] = polled.counts[index].max(reading.scaled().unwrap_or(0));
+        }
+    }
+
+    /// The time of the next record that has not been placed, as on the monotonic clock. Until then calls may pass
+    /// unseen, but for [`Watch::previous`].
+    pub fn quiet_until(&self) -> i64 {
+        let next = self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
+        if self.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
+    }
+
+    /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
+    pub fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
+        while let Some((_, activity)) = &mut self.sampler
+            && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
+            && let Some((_, fact)) = activity.facts.pop_front()
+        {
+            let region = self.region(call);
+            let key = self.key(region);
+            let samples = match fact {
+                Fact::User(address) => {
+                    observer.user_sample(key, address);
+                    [1, 0]
+                }
+                Fact::Kernel(chain) => {
+                    self.chains.extend(observer.kernel_sample(key, chain).map(|chain| (region, chain)));
+                    [1, 0]
+                }
+                Fact::Faults => {
+                    observer.tally(key).add_kernel(
+                        KernelGroup::PageFault,
+                        KernelTime { count: FAULTS_PER_SAMPLE, ..KernelTime::default() },
+                    );
+                    [0, 1]
+                }
+                Fact::Off { ns, preempted, starts } => {
+                    let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
+                    observer
+                        .tally(key)
+                        .add_kernel(group, KernelTime { count: starts.into(), own_ns: ns, inclusive_ns: ns });
+                    continue;
+                }
+            };
+            match self.weights.last_mut() {
+                Some(last) if last.region == region => {
+                    last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
+                }
+                _ => self.weights.push(Weight { region, samples }),
+            }
+        }
+    }
+
+    /// The thread enters a call, which ends its computation.
+    pub fn enter(&mut self, observer: &mut Observer, site: SiteId) {
+        let previous = self.previous.replace(site);
+        if std::mem::take(&mut self.is_between) {
+            let (open, closed) = (Region::Between(previous, None), Region::Between(previous, Some(site)));
+            observer.relabel(self.key(open), self.key(closed));
+            let weights =
+                self.weights.iter_mut().rev().map(|weight| &mut weight.region).take_while(|region| **region == open);
+            let chains = self.chains.iter_mut().rev().map(|(region, _)| region).take_while(|region| **region == open);
+            weights.chain(chains).for_each(|region| *region = closed);
+        }
+    }
+
+    /// Takes the thread's own reading of the counters from `first` on.
+    pub fn take_reading(
+        &mut self,
+        observer: &mut Observer,
+        call: Option<SiteId>,
+        first: usize,
+        scaled: u32,
+        counts: [u64; 3],
+    ) {
+        let region = self.region(call);
+        let (key, known) = (self.key(region), observer.plan().counters.len());
+        let metered = self.metered.get_or_insert_default();
+        for (index, count) in (first..known).zip(counts) {
+            let is_scaled = scaled >> (index - first) & 1 != 0;
+            observer.usage.counters[index].scaled |= is_scaled;
+            observer.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
+            if count != u64::MAX {
+                metered.step[index] = count.saturating_sub(metered.counts[index]);
+                metered.counts[index] += metered.step[index];
+                observer.tally(key).count(index, metered.step[index]);
+            }
+        }
+    }
+
+    /// The figures for the call that the thread is leaving, if it reads its own counters.
+    pub fn shown_counts(&mut self, observer: &Observer) -> Option<[u64; 4]> {
+        let step = std::mem::take(&mut self.metered.as_mut().filter(|_| self.polled.is_none())?.step);
+        let mut shown = observer.shown().map(|index| step[index]);
+        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
+    }
+
+    /// Shares what the flusher has counted among the regions, by their samples. A count with none waits for some,
+    /// unless it must `settle`: then it goes to the `call` that the thread is in, or else to its computation.
+    pub fn share_counts(&mut self, observer: &mut Observer, settle: bool, call: Option<SiteId>) {
+        let weights = std::mem::take(&mut self.weights);
+        let Some(Ok(mut polled)) = self.polled.take_if(|polled| polled.is_ok()) else { return };
+        for (index, counter) in observer.plan().counters.iter().enumerate() {
+            let kind = usize::from(counter.config.is_faults());
+            let mut left = polled.counts[index] - polled.shared[index];
+            let mut samples: u64 = weights.iter().map(|weight| weight.samples[kind]).sum();
+            observer.usage.apportioned |= left != 0;
+            for weight in weights.iter().filter(|weight| weight.samples[kind] != 0) {
+                let share = (u128::from(left) * u128::from(weight.samples[kind]) / u128::from(samples)) as u64;
+                observer.tally(self.key(weight.region)).count(index, share);
+                (left, samples) = (left - share, samples - weight.samples[kind]);
+            }
+            if left != 0 && (settle || self.sampler.is_none()) {
+                let region = if self.sampler.is_some() { self.region(call) } else { Region::Unknown };
+                observer.tally(self.key(region)).count(index, std::mem::take(&mut left));
+            }
+            polled.shared[index] = polled.counts[index] - left;
+        }
+        self.polled = Some(Ok(polled));
+    }
+
+    pub(super) fn take_chains(&mut self) -> Vec<(Key, Vec<u64>)> {
+        self.chains.drain(..).map(|(region, chain)| ((Some(self.thread), region), chain)).collect()
+    }
+
+    /// Takes the last figures, and closes the events.
+    pub fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
+        if self.is_open {
+            self.read_counters(observer);
+        } else {
+            observer.cpus.extend(resources::cpus(self.channel.tid()));
+            self.start_counting(observer, false);
+            let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
+            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
+        }
+        self.share_counts(observer, true, call);
+        let refusal = self.polled.take().map_or(self.metered.is_none().then_some(Refusal::Ended), Result::err);
+        if let Some(refusal) = refusal.filter(|_| !settings::get().counters.is_off) {
+            *observer.usage.uncounted_threads.entry(refusal).or_default() += 1;
+        }
+        self.sampler = None;
+        let thread = Some(self.thread).filter(|&thread| thread < Usage::MAX_THREADS);
+        if let Sorting::Waiting(waiting) = &mut observer.sorting {
+            waiting.extend(self.chains.drain(..).map(|(region, chain)| ((thread, region), chain)));
+        }
+        if thread.is_none() {
+            let own = observer.usage.tallies.range(self.key(Region::Call(SiteId(0)))..=self.key(Region::Unknown));
+            for key in own.map(|(&key, _)| key).collect::<Vec<_>>() {
+                observer.relabel(key, (None, key.1));
+            }
+        }
+    }
+}
