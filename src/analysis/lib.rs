@@ -22,6 +22,7 @@ mod spawning;
 pub mod spread;
 pub mod symbols;
 pub mod timeline;
+pub mod usage;
 
 pub use catalog::Catalog;
 pub use error::{Error, Fault, FileFault};

@@ -9,6 +9,7 @@ use crate::error::FileFault;
 use crate::run::Run;
 use crate::source::Progress;
 use crate::symbols::{CallPath, Frame};
+use crate::usage::Tables;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
@@ -19,6 +20,8 @@ pub struct Report {
     pub messages: Messages,
     /// By falling time.
     pub locks: Vec<LockRow>,
+    #[serde(flatten)]
+    pub usage: Tables,
     /// The ranks that have a trace, in order. Empty without MPI.
     #[serde(skip)]
     pub ranks: Vec<RankTime>,
@@ -51,6 +54,10 @@ pub struct Summary {
     pub seconds: f64,
     pub lost_events: u64,
     pub timeline_share: f64,
+    /// What the hooks read the time from; several names if processes differ. `None` in MPE's files.
+    pub clock: Option<String>,
+    /// The coarsest of any process.
+    pub clock_resolution_seconds: Option<f64>,
     /// `None` in MPE's files, which know nothing of locks.
     pub uncontended_locks: Option<u64>,
     /// In MPE's files: states that never end.
@@ -98,16 +105,20 @@ impl Children {
 /// A sentence or two that qualifies the figures.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Warning {
+    /// Ranks shared cores. It spoils every time in the report, so it comes first.
+    Cores(String),
     /// A file was read only in part.
     Damage(String),
     Run(String),
+    /// Counters or samples leave something out.
+    Usage(String),
     /// Names or line numbers are missing.
     Symbols(String),
 }
 
 impl Warning {
     pub fn text(&self) -> &str {
-        let (Self::Damage(text) | Self::Run(text) | Self::Symbols(text)) = self;
+        let (Self::Cores(text) | Self::Damage(text) | Self::Run(text) | Self::Usage(text) | Self::Symbols(text)) = self;
         text
     }
 }

@@ -9,6 +9,7 @@ use crate::report::{
 use crate::run::Run;
 use crate::source::Progress;
 use crate::symbols::CallPath;
+use crate::usage::Tables;
 
 pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     let tally = Tally::of(run, progress, drop);
@@ -46,6 +47,8 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
         seconds: span.map_or(0.0, |(first, last)| seconds(last.abs_diff(first))),
         lost_events: 0,
         timeline_share: 1.0 - ranks_missing.len() as f64 / f64::from(size),
+        clock: None,
+        clock_resolution_seconds: None,
         ranks_missing,
         uncontended_locks: None,
         unpaired_starts,
@@ -53,7 +56,15 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
         warnings,
         setting: Setting { processes: ranks.len(), ..Setting::default() },
     };
-    Report { schema: Report::SCHEMA, run, calls, messages: tally.messages, locks: Vec::new(), ranks }
+    Report {
+        schema: Report::SCHEMA,
+        run,
+        calls,
+        messages: tally.messages,
+        locks: Vec::new(),
+        usage: Tables::default(),
+        ranks,
+    }
 }
 
 /// Also returns whether any state has no name.

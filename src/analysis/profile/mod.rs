@@ -5,8 +5,10 @@ mod summary;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
+use itertools::Itertools;
 use ranktrace_schema::call::Shape;
 use ranktrace_schema::spelling::Item;
+use ranktrace_schema::usage::Usage;
 use ranktrace_schema::{Call, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +18,8 @@ use crate::run::{Member, Run};
 use crate::source::Progress;
 use crate::symbols::{CallPath, Symbols};
 use crate::timeline::{self, CUT, Step};
+use crate::usage::rows::Input;
+use crate::usage::{Tables, warnings};
 
 #[derive(Default)]
 struct Thread {
@@ -29,6 +33,8 @@ struct Account<'a> {
     /// Of a rank.
     is_child: bool,
     totals: Totals,
+    /// The last checkpoint.
+    usage: Option<Box<Usage>>,
     sites: Vec<Site>,
     modules: FxHashMap<u32, Module>,
     threads: FxHashMap<i32, Thread>,
@@ -49,6 +55,7 @@ impl<'a> Account<'a> {
             member,
             is_child: has_mpi && !member.is_rank(),
             totals: Totals::default(),
+            usage: None,
             sites: Vec::new(),
             modules: FxHashMap::default(),
             threads: FxHashMap::default(),
@@ -79,6 +86,7 @@ impl<'a> Account<'a> {
         match note {
             Note::Site(site) => self.sites.push(site.clone()),
             Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
+            Note::Usage(usage) => self.usage = Some(usage.clone()),
             Note::ThreadStart { .. } => self.threads_started += 1,
             Note::ThreadEnd if self.threads.get(&step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
                 self.threads.remove(&step.thread);
@@ -176,6 +184,11 @@ impl<'a> Account<'a> {
         time
     }
 
+    fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
+        let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
+        Input { member, is_child, usage: self.usage.as_deref(), totals, sites, paths, modules }
+    }
+
     fn add_sends(&self, sends: &mut Sends) {
         for (&(_, to), traffic) in &self.totals.pairs {
             if let Some(to) = to.rank() {
@@ -200,14 +213,14 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     let counts = matcher.finish();
 
     let (mut calls, mut locks, mut sends) = (Vec::new(), Vec::new(), Sends::default());
-    let mut symbols = Symbols::default();
-    for account in &accounts {
+    let (mut symbols, mut usage) = (Symbols::default(), Tables::default());
+    for account in accounts.iter().sorted_by_key(|account| account.member.rank) {
         let paths = symbols.paths(&account.sites, &account.modules);
         calls.extend(account.call_rows(&paths));
         locks.extend(account.lock_rows(&paths));
         account.add_sends(&mut sends);
+        usage.add(&account.usage_input(&paths), &mut symbols);
     }
-    calls.sort_by_key(|row| row.rank);
     locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let messages = sends.complete(Messages {
         matched: counts.matched,
@@ -220,6 +233,10 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     });
     let ranks: Vec<_> = accounts.iter().filter(|account| account.member.is_rank()).map(Account::rank_time).collect();
     let mut run = summary::summarize(run, &accounts, &ranks, &faults);
+    let checkpoints = accounts.iter().filter_map(|account| Some((account.member, account.usage.as_deref()?)));
+    let checkpoints: Vec<_> = checkpoints.collect();
+    run.warnings.splice(..0, warnings::shared_cores(&checkpoints, &usage));
+    run.warnings.extend(warnings::omissions(&checkpoints));
     run.warnings.extend(symbols.explanations().into_iter().map(Warning::Symbols));
-    Report { schema: Report::SCHEMA, run, calls, messages, locks, ranks }
+    Report { schema: Report::SCHEMA, run, calls, messages, locks, usage, ranks }
 }

@@ -93,6 +93,8 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
         false => f64::from(accounts.iter().all(|account| account.stop.is_none())),
     };
     let intact = accounts.iter().all(|account| account.member.ended_normally() && !account.cut);
+    let clocks = run.members.iter().map(|member| &member.header.clock).filter(|name| !name.is_empty());
+    let resolutions = accounts.iter().filter_map(|account| Some(account.usage.as_ref()?.clock_resolution_ps));
     Summary {
         state,
         ranks: size,
@@ -100,6 +102,8 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
         seconds: seconds(accounts.iter().map(|account| account.end_ns).max().unwrap_or(0).max(0) as u64),
         lost_events,
         timeline_share: covered * (1.0 - ranks_missing.len() as f64 / f64::from(size)),
+        clock: Some(clocks.unique().join(", ")).filter(|names| !names.is_empty()),
+        clock_resolution_seconds: resolutions.max().filter(|&ps| ps > 0).map(|ps| ps as f64 / 1e12),
         ranks_missing,
         uncontended_locks: Some(sum(|account| account.totals.uncontended_locks)),
         unpaired_starts: 0,

@@ -14,6 +14,7 @@ use super::Frame;
 use super::demangle::demangle;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
+const SYSTEM_HEADERS: [&str; 4] = ["/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/"];
 
 /// Why a frame has no line, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,8 @@ pub(super) struct Located {
     pub frame: Frame,
     /// Templates made for a lambda have no qualified name, so their header has to tell.
     pub in_standard_library: bool,
+    /// That, or an intrinsic, or one of the C library's inline functions.
+    pub in_system_header: bool,
 }
 
 impl Located {
@@ -37,7 +40,7 @@ impl Located {
     }
 
     fn named(name: String) -> Self {
-        Self { frame: Frame { name: name.into(), line: None }, in_standard_library: false }
+        Self { frame: Frame { name: name.into(), line: None }, in_standard_library: false, in_system_header: false }
     }
 }
 
@@ -162,12 +165,15 @@ impl Binary {
 
     /// The frames of a return address, innermost first: several where calls were inlined, and never none.
     pub fn locate(&self, return_address: u64) -> Vec<Located> {
-        let call = return_address.saturating_sub(1);
-        let symbol = self.symbol(call);
-        let fallback =
-            || symbol.map_or_else(|| format!("{}+{return_address:#x}", self.name), |name| demangle(name, true));
+        self.frames(return_address.saturating_sub(1), &format!("{}+{return_address:#x}", self.name))
+    }
+
+    /// As [`Binary::locate`], for an instruction's own address, and with the name to use if it has none.
+    pub fn frames(&self, address: u64, nameless: &str) -> Vec<Located> {
+        let symbol = self.symbol(address);
+        let fallback = || symbol.map_or_else(|| nameless.to_owned(), |name| demangle(name, true));
         let mut frames = Vec::new();
-        if let Some(mut found) = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(call).ok()) {
+        if let Some(mut found) = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(address).ok()) {
             frames.extend(std::iter::from_fn(|| found.next().ok().flatten()));
         }
         let located = frames.iter().enumerate().map(|(depth, frame)| {
@@ -179,10 +185,12 @@ impl Binary {
             });
             let place = frame.location.as_ref().and_then(|place| Some((place.file?, place.line?)));
             let line = place.map(|(file, line)| (file.rsplit('/').next().unwrap_or(file).into(), line));
+            let file = place.map_or("", |(file, _)| file);
+            let in_standard_library = file.contains("/c++/") && file.contains("/include/");
             Located {
                 frame: Frame { name: name.unwrap_or_else(fallback).into(), line },
-                in_standard_library: place
-                    .is_some_and(|(file, _)| file.contains("/c++/") && file.contains("/include/")),
+                in_standard_library,
+                in_system_header: in_standard_library || SYSTEM_HEADERS.iter().any(|folder| file.contains(folder)),
             }
         });
         let located: Vec<_> = located.collect();

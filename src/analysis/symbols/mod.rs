@@ -49,20 +49,48 @@ pub(crate) struct Symbols {
     binaries: Vec<Binary>,
     places: FxHashMap<Module, usize>,
     paths: FxHashMap<Vec<Address>, CallPath>,
+    instructions: FxHashMap<Address, Frame>,
     /// The modules that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
 
 impl Symbols {
-    /// The paths of one process's sites.
-    pub fn paths(&mut self, sites: &[Site], modules: &FxHashMap<u32, Module>) -> Vec<CallPath> {
+    /// From the ids of one process's modules to their binaries.
+    pub fn places(&mut self, modules: &FxHashMap<u32, Module>) -> FxHashMap<u32, usize> {
         let mut place = |module: &Module| {
             *self.places.entry(Module { id: 0, ..module.clone() }).or_insert_with(|| {
                 self.binaries.push(Binary::open(module));
                 self.binaries.len() - 1
             })
         };
-        let places: FxHashMap<u32, usize> = modules.iter().map(|(&id, module)| (id, place(module))).collect();
+        modules.iter().map(|(&id, module)| (id, place(module))).collect()
+    }
+
+    /// The line of a sampled instruction. What was inlined from a system header counts for the line that used it.
+    /// With no symbol it is the module's name, since the addresses of one function could not be told apart.
+    pub fn instruction(&mut self, place: Option<usize>, address: u64) -> Frame {
+        let name = || {
+            let Some(binary) = place.map(|place| &self.binaries[place]) else {
+                return Frame { name: "unknown".into(), line: None };
+            };
+            let frames = binary.frames(address, &binary.name);
+            let own = frames.iter().find(|located| !located.in_system_header && !is_wrapper(&located.frame.name));
+            own.unwrap_or(&frames[frames.len() - 1]).frame.clone()
+        };
+        self.instructions.entry((place, address)).or_insert_with(name).clone()
+    }
+
+    /// Has [`Symbols::explanations`] say why a binary gave no lines, unless it is the system's.
+    pub fn miss_lines(&mut self, place: usize) {
+        let binary = &self.binaries[place];
+        if !is_runtime(&binary.name) && !binary.name.starts_with("libm.so") && !binary.name.contains("vdso") {
+            self.lacks.entry(binary.lack()).or_default().insert(binary.name.clone());
+        }
+    }
+
+    /// The paths of one process's sites.
+    pub fn paths(&mut self, sites: &[Site], modules: &FxHashMap<u32, Module>) -> Vec<CallPath> {
+        let places = self.places(modules);
         let path = |site: &Site| {
             let frames = site.frames.iter().take(Site::DEPTH);
             let addresses: Vec<Address> =

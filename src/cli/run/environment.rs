@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use ranktrace_schema::settings;
+use ranktrace_schema::settings::{self, CountersAt};
 
 use super::Arguments;
 
@@ -28,6 +28,11 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Res
     let mut variables: Variables = inherited.filter_map(|name| Some((name, env::var_os(name)?))).collect();
     variables.insert(settings::DIR, directory.into());
     variables.extend(arguments.max_size.map(|size| (settings::MAX_SIZE, size.0.to_string().into())));
+    variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
+    variables.extend(arguments.counters_at.map(|at| match at {
+        CountersAt::Flush => (settings::COUNTERS_AT, "flush".into()),
+        CountersAt::Calls => (settings::COUNTERS_AT, "calls".into()),
+    }));
     variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.name().into())));
 
     // Ours goes last: sanitizers and allocators insist on being first.

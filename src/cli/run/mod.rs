@@ -14,7 +14,7 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use ranktrace_analysis::{Catalog, Member, Report, Run};
-use ranktrace_schema::settings::{self, Clock, Size};
+use ranktrace_schema::settings::{self, Clock, CountersAt, Size};
 use rustix::fs::Access;
 
 use crate::console::{self, Bar};
@@ -31,6 +31,13 @@ pub struct Arguments {
     /// Timeline bytes per process, such as 64M or 2G; 0 keeps totals only [default: 256M]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
+    /// Events by the names of `perf list` or as raw codes, with commas, or none [default: cycles, instructions, cache
+    /// and branch references and misses, task-clock, page-faults]
+    #[arg(long, value_name = "LIST")]
+    counters: Option<String>,
+    /// When counters are read: flush, or calls for exact figures per region, which slows every call [default: flush]
+    #[arg(long, value_name = "WHEN")]
+    counters_at: Option<CountersAt>,
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long)]
     clock: Option<Clock>,

@@ -49,7 +49,15 @@ fn job(size: u32) -> Report {
     let run =
         Summary { ranks: size, complete: true, seconds: 2.24, timeline_share: 1.0, setting, ..Summary::default() };
     let ranks = (0..size).map(|rank| RankTime { rank, seconds: 2.24, setup_seconds: 0.2, mpi_seconds: waited(rank) });
-    Report { schema: 1, run, calls: calls.collect(), messages, locks: Vec::new(), ranks: ranks.collect() }
+    Report {
+        schema: 1,
+        run,
+        calls: calls.collect(),
+        messages,
+        locks: Vec::new(),
+        usage: Default::default(),
+        ranks: ranks.collect(),
+    }
 }
 
 fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {

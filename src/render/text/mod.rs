@@ -80,7 +80,9 @@ fn headline(run: &Summary) -> Vec<String> {
 
 fn cautions(warnings: &[Warning]) -> Vec<String> {
     let damage: Vec<_> = warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).collect();
-    let mut lines: Vec<_> = damage.iter().take(MAX_DAMAGE_WARNINGS).map(|one| paragraph("! ", one.text())).collect();
+    let cores = warnings.iter().filter(|warning| matches!(warning, Warning::Cores(_)));
+    let first = cores.chain(damage.iter().copied().take(MAX_DAMAGE_WARNINGS));
+    let mut lines: Vec<_> = first.map(|one| paragraph("! ", one.text())).collect();
     if damage.len() > MAX_DAMAGE_WARNINGS {
         lines.push(format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64)));
     }

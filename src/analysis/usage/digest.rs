@@ -1,0 +1,112 @@
+//! Sums the rows by process, keeping computation apart from MPI. The ranks' children are left out.
+
+use std::collections::BTreeMap;
+
+use ranktrace_schema::usage::KernelGroup;
+
+use super::{Owner, Phase, Tables};
+
+/// An amount for each [`Phase`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ByPhase([f64; Phase::Unknown as usize + 1]);
+
+impl ByPhase {
+    pub fn of(&self, phase: Phase) -> f64 {
+        self.0[phase as usize]
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    /// Starting MPI sleeps and faults a great deal, which says nothing of the program.
+    pub fn without_setup(&self) -> f64 {
+        let phases = self.0.iter().enumerate().filter(|&(phase, _)| phase != Phase::Setup as usize);
+        phases.map(|(_, amount)| amount).sum()
+    }
+
+    fn add(&mut self, phase: Phase, amount: f64) {
+        self.0[phase as usize] += amount;
+    }
+}
+
+/// One process, summed over its threads. Times are in seconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Digest<'a> {
+    pub owner: Owner,
+    /// The counters that counted, by name.
+    pub counts: BTreeMap<&'a str, ByPhase>,
+    /// `None` if no thread was sampled.
+    pub sampled: Option<Sampled>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sampled {
+    pub user: ByPhase,
+    pub kernel: ByPhase,
+    pub blocked: ByPhase,
+    pub preempted: ByPhase,
+    pub faults: ByPhase,
+    /// The own and the inclusive time of the groups that run on the core, without [`Phase::Setup`].
+    pub groups: BTreeMap<KernelGroup, [f64; 2]>,
+}
+
+impl Digest<'_> {
+    /// Time on a core, the kernel's included: as counted, or else as sampled.
+    pub fn cpu(&self) -> Option<ByPhase> {
+        let counted = self.counts.get("task-clock").map(|ns| ByPhase(ns.0.map(|ns| ns / 1e9)));
+        let sum = |of: &Sampled| ByPhase(std::array::from_fn(|phase| of.user.0[phase] + of.kernel.0[phase]));
+        counted.or_else(|| self.sampled.as_ref().map(sum))
+    }
+
+    pub fn faults(&self) -> Option<ByPhase> {
+        self.counts.get("page-faults").copied().or_else(|| self.sampled.as_ref().map(|sampled| sampled.faults))
+    }
+
+    /// One counter over another. `None` unless both counted, and the second counted something.
+    pub fn ratio(&self, phase: Phase, counter: &str, per: &str) -> Option<f64> {
+        let (count, per) = (self.counts.get(counter)?.of(phase), self.counts.get(per)?.of(phase));
+        (per > 0.0).then(|| count / per)
+    }
+}
+
+/// The ranks, or without MPI the processes, of which anything was counted or sampled.
+pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
+    let digests = tables.processes.iter().map(|row| Digest {
+        owner: row.owner,
+        counts: BTreeMap::new(),
+        sampled: row.sampling.map(|_| Sampled::default()),
+    });
+    let mut digests: Vec<_> = digests.collect();
+    for row in &tables.counters {
+        if let Some(value) = row.value {
+            digests[row.owner.process].counts.entry(&row.name).or_default().add(row.region.phase, value as f64);
+        }
+    }
+    for row in &tables.hotspots {
+        if let Some(sampled) = &mut digests[row.owner.process].sampled {
+            sampled.user.add(row.region.phase, row.seconds);
+        }
+    }
+    for row in &tables.kernel {
+        let Some(sampled) = &mut digests[row.owner.process].sampled else { continue };
+        let phase = row.region.phase;
+        if row.group == KernelGroup::PageFault {
+            sampled.faults.add(phase, row.count.unwrap_or(0) as f64);
+        }
+        let Some((own, inclusive)) = row.seconds.zip(row.inclusive_seconds) else { continue };
+        match row.group {
+            KernelGroup::Blocked => sampled.blocked.add(phase, own),
+            KernelGroup::Preempted => sampled.preempted.add(phase, own),
+            group => {
+                sampled.kernel.add(phase, own);
+                if phase != Phase::Setup {
+                    let sums = sampled.groups.entry(group).or_default();
+                    *sums = [sums[0] + own, sums[1] + inclusive];
+                }
+            }
+        }
+    }
+    digests.retain(|digest| !digest.owner.of_child && (digest.sampled.is_some() || !digest.counts.is_empty()));
+    digests
+}

@@ -1,0 +1,139 @@
+//! What the hardware and the kernel did: the rows that each process's last checkpoint gives, and their digests.
+//!
+//! A figure that was not measured is `None`, never 0.
+
+pub mod digest;
+pub mod functions;
+pub mod refusal;
+mod region;
+pub(crate) mod rows;
+pub(crate) mod warnings;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use ranktrace_schema::usage::{KernelGroup, Refusal};
+pub use region::{Phase, Region};
+
+use crate::symbols::Frame;
+
+/// Each table is by rank, then process. All are empty for MPE's files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Tables {
+    pub processes: Vec<ProcessRow>,
+    pub counters: Vec<CounterRow>,
+    pub kernel: Vec<KernelRow>,
+    /// Within a process, by falling time.
+    pub hotspots: Vec<HotspotRow>,
+}
+
+/// Whose row it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Owner {
+    pub rank: u32,
+    pub pid: u32,
+    /// An index into [`Tables::processes`], since a pid may come twice.
+    #[serde(skip)]
+    pub process: usize,
+    /// The process is a child of the rank, so this is not the rank's time.
+    #[serde(skip)]
+    pub of_child: bool,
+}
+
+/// All but the messages come from `getrusage`, and are `None` if the process wrote no checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ProcessRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub host: String,
+    pub real_seconds: Option<f64>,
+    pub user_seconds: Option<f64>,
+    pub system_seconds: Option<f64>,
+    /// User and system time over real time. Threads can take it above 1.
+    pub cpu_ratio: Option<f64>,
+    pub max_rss_bytes: Option<u64>,
+    pub minor_faults: Option<u64>,
+    pub major_faults: Option<u64>,
+    pub voluntary_switches: Option<u64>,
+    pub involuntary_switches: Option<u64>,
+    pub messages_sent: u64,
+    pub bytes_sent: u64,
+    pub messages_received: u64,
+    pub bytes_received: u64,
+    /// `None` if no thread was sampled, so that the lack of kernel rows and hot spots means nothing.
+    #[serde(skip)]
+    pub sampling: Option<Sampling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    /// The time that one sample stands for.
+    pub seconds: f64,
+    pub kernel_sorted: bool,
+    pub kernel_visible: bool,
+}
+
+/// One counter of one process in one region, summed over threads.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CounterRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub region: Region,
+    pub name: Arc<str>,
+    pub value: Option<u64>,
+    pub scaled: bool,
+    pub user_only: bool,
+    pub apportioned: bool,
+    /// Set exactly if there is no value.
+    #[serde(serialize_with = "refusal::serialize")]
+    pub unavailable: Option<Refusal>,
+}
+
+/// One thread's time in one region, off the core or in one part of the kernel.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct KernelRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    /// `None` for the sum of the threads that came too late to get rows of their own.
+    pub thread: Option<u32>,
+    pub region: Region,
+    #[serde(serialize_with = "serialize_group")]
+    pub group: KernelGroup,
+    pub count: Option<u64>,
+    pub seconds: Option<f64>,
+    pub inclusive_seconds: Option<f64>,
+}
+
+/// One process's samples on one line, in one region.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HotspotRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub region: Region,
+    pub function: Arc<str>,
+    pub site: Frame,
+    pub seconds: f64,
+}
+
+pub fn group_name(group: KernelGroup) -> &'static str {
+    match group {
+        KernelGroup::Blocked => "blocked",
+        KernelGroup::Preempted => "preempted",
+        KernelGroup::PageFault => "page_fault",
+        KernelGroup::Syscall => "syscall",
+        KernelGroup::Irq => "irq",
+        KernelGroup::Softirq => "softirq",
+        KernelGroup::Scheduler => "scheduler",
+        KernelGroup::Exception => "exception",
+        KernelGroup::Signal => "signal",
+        KernelGroup::Socket => "socket",
+        KernelGroup::Tcp => "tcp",
+        KernelGroup::Icmp => "icmp",
+        KernelGroup::Other => "other",
+    }
+}
+
+fn serialize_group<S: serde::Serializer>(group: &KernelGroup, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(group_name(*group))
+}

@@ -1,0 +1,53 @@
+//! Why a figure is unavailable, and what to do about it. The report and `doctor` say the same.
+
+use ranktrace_schema::usage::Refusal;
+use serde::{Serialize, Serializer};
+
+/// What shows the kernel's share of counters, and sorts its time into groups.
+pub const TO_SEE_THE_KERNEL: &str = "Set kernel.perf_event_paranoid=1 with sysctl, or run with CAP_PERFMON.";
+/// What names the functions of a kernel call chain.
+pub const TO_NAME_THE_KERNEL: &str =
+    "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 with sysctl, or run with CAP_SYSLOG.";
+
+/// The cause, as a clause to follow a colon, and then the remedy as a sentence.
+pub fn explain(refusal: Refusal) -> String {
+    match refusal {
+        Refusal::Off => "RANKTRACE_COUNTERS is none. Unset it, or name some counters.",
+        Refusal::Paranoid => {
+            "perf_event_paranoid is above 2, or a security module forbids perf events. Set \
+             kernel.perf_event_paranoid=2 with sysctl, or run with CAP_PERFMON."
+        }
+        Refusal::Filtered => {
+            "a seccomp filter forbids perf_event_open. Allow it in the container's profile; with Docker, add \
+             --cap-add PERFMON."
+        }
+        Refusal::NoPerf => {
+            "the kernel, or its sandbox, has no perf_event_open. Run outside the sandbox, on a kernel with \
+             CONFIG_PERF_EVENTS."
+        }
+        Refusal::NoSuchEvent => {
+            "the processor or virtual machine has no such counter. Enable the virtual machine's PMU, or choose from \
+             `perf list`."
+        }
+        Refusal::KernelOnly => return format!("the event happens in the kernel, which is hidden. {TO_SEE_THE_KERNEL}"),
+        Refusal::LockedMemory => {
+            "there was not enough locked memory for perf's buffers. Raise `ulimit -l`, or kernel.perf_event_mlock_kb \
+             with sysctl."
+        }
+        Refusal::Descriptors => "there were not enough file descriptors. Raise `ulimit -n`, or name fewer counters.",
+        Refusal::Ended => "the threads ended within milliseconds, before they were watched. Trace a longer run.",
+        Refusal::NeverRan => {
+            "others held the hardware counters all the time. Stop other profilers, set kernel.nmi_watchdog=0 with \
+             sysctl, or name fewer counters."
+        }
+        Refusal::Other { errno } => {
+            let error = std::io::Error::from_raw_os_error(errno);
+            return format!("perf_event_open failed: {error}. See whether `perf stat true` works there.");
+        }
+    }
+    .to_owned()
+}
+
+pub(super) fn serialize<S: Serializer>(refusal: &Option<Refusal>, serializer: S) -> Result<S::Ok, S::Error> {
+    refusal.map(explain).serialize(serializer)
+}

@@ -1,0 +1,75 @@
+//! Names the stretches of a thread's life: its calls, and the computation between them.
+
+use std::sync::Arc;
+
+use ranktrace_schema::call::Shape;
+use ranktrace_schema::{Site, SiteId, usage};
+use serde::{Serialize, Serializer};
+
+use crate::symbols::CallPath;
+
+/// What a thread is doing in a region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Compute,
+    /// In an MPI call other than those of `Setup`.
+    Mpi,
+    /// In a lock, a barrier or another pthread call.
+    Pthread,
+    /// In `MPI_Init`, `MPI_Finalize` or their kin.
+    Setup,
+    #[default]
+    Unknown,
+}
+
+/// Sites differ by their whole paths, but regions with one name are one to the reader.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Region {
+    pub phase: Phase,
+    /// `None` if the phase is unknown.
+    pub name: Option<Arc<str>>,
+}
+
+impl Serialize for Region {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl Region {
+    /// A region with a site that the trace never defined is unknown.
+    pub(super) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath]) -> Self {
+        let call = |SiteId(id)| {
+            let (site, path) = sites.get(id as usize).zip(paths.get(id as usize))?;
+            let name = site.call.name();
+            Some(path.first().map_or_else(|| name.to_owned(), |frame| format!("{name} in {frame}")))
+        };
+        let named = || {
+            let (phase, name) = match region {
+                usage::Region::Call(site) => (phase_of(sites.get(site.0 as usize)?), call(site)?),
+                usage::Region::Between(after, before) => {
+                    let name = match (after, before) {
+                        (Some(after), Some(before)) => {
+                            format!("compute after {}, before {}", call(after)?, call(before)?)
+                        }
+                        (Some(after), None) => format!("compute after {}", call(after)?),
+                        (None, Some(before)) => format!("compute before {}", call(before)?),
+                        (None, None) => "compute".to_owned(),
+                    };
+                    (Phase::Compute, name)
+                }
+                usage::Region::Unknown => return None,
+            };
+            Some(Self { phase, name: Some(name.into()) })
+        };
+        named().unwrap_or_default()
+    }
+}
+
+fn phase_of(site: &Site) -> Phase {
+    match site.call.spec().shape {
+        _ if !site.call.is_mpi() => Phase::Pthread,
+        Shape::Init | Shape::SessionInit | Shape::Finalize => Phase::Setup,
+        _ => Phase::Mpi,
+    }
+}

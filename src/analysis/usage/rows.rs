@@ -1,0 +1,166 @@
+//! Turns one process's last checkpoint into rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ranktrace_schema::usage::{KernelGroup, Tally, Usage};
+use ranktrace_schema::{Module, Site, Totals};
+use rustc_hash::FxHashMap;
+
+use super::{CounterRow, HotspotRow, KernelRow, Owner, Phase, ProcessRow, Region, Sampling, Tables};
+use crate::report::{accumulate, seconds};
+use crate::run::Member;
+use crate::symbols::{CallPath, Frame, Symbols};
+
+/// What a process's trace holds.
+pub(crate) struct Input<'a> {
+    pub member: &'a Member,
+    pub is_child: bool,
+    pub usage: Option<&'a Usage>,
+    pub totals: &'a Totals,
+    pub sites: &'a [Site],
+    pub paths: &'a [CallPath],
+    pub modules: &'a FxHashMap<u32, Module>,
+}
+
+type Tallies<'a> = [(Option<u32>, Region, &'a Tally)];
+
+impl Tables {
+    /// The caller owes every process of the run, in the order of their ranks.
+    pub(crate) fn add(&mut self, input: &Input, symbols: &mut Symbols) {
+        let (rank, pid) = (input.member.rank, input.member.header.id.pid);
+        let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
+        self.processes.push(process_row(owner, input));
+        let Some(usage) = input.usage else { return };
+        let mut regions = BTreeMap::new();
+        let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
+            let named = regions.entry(region).or_insert_with(|| Region::of(region, input.sites, input.paths));
+            (thread, named.clone(), tally)
+        });
+        let tallies: Vec<_> = tallies.collect();
+        self.counters.extend(counter_rows(owner, usage, &tallies));
+        self.kernel.extend(kernel_rows(owner, usage, &tallies));
+        self.hotspots.extend(hotspot_rows(owner, usage, &tallies, input.modules, symbols));
+    }
+}
+
+fn process_row(owner: Owner, input: &Input) -> ProcessRow {
+    let mut sent = [0; 2];
+    input.totals.pairs.values().for_each(|traffic| accumulate(&mut sent, [traffic.count, traffic.bytes]));
+    // All zeros is a checkpoint for which the resources could not be read: every process has a resident size.
+    let used = input.usage.map(|usage| usage.resources).filter(|used| *used != Default::default());
+    let real_seconds = used.filter(|used| used.real_ns > 0).map(|used| seconds(used.real_ns));
+    ProcessRow {
+        owner,
+        host: input.member.header.host.clone(),
+        real_seconds,
+        user_seconds: used.map(|used| seconds(used.user_ns)),
+        system_seconds: used.map(|used| seconds(used.system_ns)),
+        cpu_ratio: used.zip(real_seconds).map(|(used, real)| (seconds(used.user_ns) + seconds(used.system_ns)) / real),
+        max_rss_bytes: used.map(|used| used.max_rss_bytes),
+        minor_faults: used.map(|used| used.minor_faults),
+        major_faults: used.map(|used| used.major_faults),
+        voluntary_switches: used.map(|used| used.voluntary_switches),
+        involuntary_switches: used.map(|used| used.involuntary_switches),
+        messages_sent: sent[0],
+        bytes_sent: sent[1],
+        messages_received: input.totals.receives.count,
+        bytes_received: input.totals.receives.bytes,
+        sampling: input.usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
+            seconds: seconds(usage.sample_ns),
+            kernel_sorted: usage.kernel_sorted,
+            kernel_visible: usage.kernel_visible,
+        }),
+    }
+}
+
+fn counter_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<CounterRow> {
+    let mut sums = vec![BTreeMap::<&Region, u64>::new(); usage.counters.len()];
+    for (_, region, tally) in tallies {
+        for (sums, &count) in sums.iter_mut().zip(&tally.counts).filter(|(_, count)| **count > 0) {
+            let sum = sums.entry(region).or_default();
+            *sum = sum.saturating_add(count);
+        }
+    }
+    let mut rows = Vec::new();
+    for (counter, sums) in usage.counters.iter().zip(sums) {
+        let (name, counted) = (Arc::<str>::from(counter.name.as_str()), counter.refusal.is_none());
+        let row = |region, value| CounterRow {
+            owner,
+            region,
+            name: name.clone(),
+            value,
+            scaled: counted && counter.scaled,
+            user_only: counted && counter.user_only,
+            apportioned: counted && usage.apportioned,
+            unavailable: counter.refusal,
+        };
+        if counted && !sums.is_empty() {
+            rows.extend(sums.into_iter().map(|(region, sum)| row(region.clone(), Some(sum))));
+        } else {
+            rows.push(row(Region::default(), counted.then_some(0)));
+        }
+    }
+    rows
+}
+
+fn kernel_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<KernelRow> {
+    let mut sums = BTreeMap::<_, [u64; 3]>::new();
+    for (thread, region, tally) in tallies {
+        for (&group, time) in &tally.kernel {
+            accumulate(sums.entry((*thread, region, group)).or_default(), [time.count, time.own_ns, time.inclusive_ns]);
+        }
+    }
+    let rows = sums.into_iter().map(|((thread, region, group), [count, own_ns, inclusive_ns])| {
+        let counted = matches!(group, KernelGroup::Blocked | KernelGroup::Preempted | KernelGroup::PageFault);
+        let timed = group != KernelGroup::PageFault || usage.kernel_sorted;
+        KernelRow {
+            owner,
+            thread,
+            region: region.clone(),
+            group,
+            count: counted.then_some(count),
+            seconds: timed.then(|| seconds(own_ns)),
+            inclusive_seconds: timed.then(|| seconds(inclusive_ns)),
+        }
+    });
+    rows.collect()
+}
+
+fn hotspot_rows(
+    owner: Owner,
+    usage: &Usage,
+    tallies: &Tallies,
+    modules: &FxHashMap<u32, Module>,
+    symbols: &mut Symbols,
+) -> Vec<HotspotRow> {
+    let places = symbols.places(modules);
+    let mut sums = BTreeMap::<(&Region, Frame), u64>::new();
+    let mut computing = BTreeMap::<Option<usize>, f64>::new();
+    for (_, region, tally) in tallies {
+        for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
+            let place = frame.module.and_then(|id| places.get(&id).copied());
+            let site = symbols.instruction(place, frame.address);
+            if region.phase == Phase::Compute {
+                *computing.entry(place.filter(|_| site.line.is_none())).or_default() += samples as f64;
+            }
+            let sum = sums.entry((region, site)).or_default();
+            *sum = sum.saturating_add(samples);
+        }
+    }
+    // Samples fall in every library, but lines are missed only where a real part of the computation is.
+    let least = (computing.values().sum::<f64>() / 5.0).max(30.0);
+    let missed = computing.into_iter().filter(|&(_, samples)| samples >= least).filter_map(|(place, _)| place);
+    missed.for_each(|place| symbols.miss_lines(place));
+
+    let rows = sums.into_iter().map(|((region, site), samples)| HotspotRow {
+        owner,
+        region: region.clone(),
+        function: site.name.clone(),
+        site,
+        seconds: seconds(samples.saturating_mul(usage.sample_ns)),
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    rows
+}
