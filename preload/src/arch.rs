@@ -173,9 +173,9 @@ pub struct Verdict {
     pub pass_to: usize,
 }
 
-/// Exports `$name`, which hands its arguments and `$index` to the MPI hook at half that index.
+/// Exports `$name`, which hands its arguments and `$index` to the hook at `$place` in the static table `$hooks`.
 macro_rules! trampoline {
-    ($name:expr, $index:expr) => {
+    ($name:expr, $index:expr, $hooks:path, $place:expr) => {
         const _: () = {
             #[unsafe(naked)]
             #[unsafe(export_name = $name)]
@@ -183,9 +183,12 @@ macro_rules! trampoline {
                 std::arch::naked_asm!(
                     ".cfi_startproc",
                     "mov r11d, {index}",
+                    "mov r10, [rip + {hooks} + 8 * {place}]",
                     "jmp {entry}",
                     ".cfi_endproc",
                     index = const $index,
+                    hooks = sym $hooks,
+                    place = const $place,
                     entry = sym $crate::arch::entry,
                 )
             }
@@ -209,9 +212,7 @@ pub unsafe extern "C" fn entry() {
         "mov [rsp + 48], r9",
         "lea rdi, [rsp + 8]",
         "mov esi, r11d",
-        "shr r11d, 1",
-    "lea rax, [rip + {hooks}]",
-    "call [rax + 8 * r11]",
+        "call r10",
         "test rdx, rdx",
         "jnz 2f",
         "add rsp, 56",
@@ -230,7 +231,6 @@ pub unsafe extern "C" fn entry() {
         ".cfi_adjust_cfa_offset -56",
         "jmp r11",
         ".cfi_endproc",
-        hooks = sym crate::mpi::HOOKS,
     )
 }
 

@@ -14,6 +14,7 @@ mod arena;
 mod channel;
 mod clock;
 mod elf;
+mod exits;
 mod flusher;
 mod locks;
 mod meter;
@@ -33,6 +34,7 @@ extern "C" fn construct() {
     thread::keeping_errno(|| {
         recorder::prepare();
         pthread::prepare();
+        exits::prepare();
         mpi::retract_missing_names();
     });
 }

@@ -9,7 +9,7 @@ use ranktrace_schema::Call;
 use ranktrace_schema::slot::Exit;
 
 use crate::elf::{self, Next};
-use crate::paths::Anchor;
+use crate::paths::Mark;
 use crate::recorder::{self, Recorder};
 use crate::{arch, clock, locks, thread};
 
@@ -29,10 +29,10 @@ pub fn prepare() {
 /// `real` takes these arguments.
 #[inline(always)]
 unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) -> c_int {
-    let anchor = Anchor::here();
+    let mark = Mark::new();
+    let anchor = mark.anchor();
     let entered = real.get().zip(thread::current_or_adopted());
-    let Some((function, entered)) =
-        entered.and_then(|(function, thread)| Some((function, thread.enter(anchor.stack_pointer)?)))
+    let Some((function, entered)) = entered.and_then(|(function, thread)| Some((function, thread.enter(anchor)?)))
     else {
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { real.call(arguments) };
@@ -128,8 +128,9 @@ unsafe fn create_recorded(
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { create::real()(id, attributes, routine, argument) };
     };
-    let anchor = Anchor::here();
-    let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor.stack_pointer));
+    let mark = Mark::new();
+    let anchor = mark.anchor();
+    let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor));
     let recorder = entered.map(|_| recorder);
     // SAFETY: the attributes are null or valid.
     let stack_size = thread::stack_size(unsafe { attributes.as_ref() });

@@ -71,6 +71,11 @@ pub fn current() -> Option<&'static Recorder> {
     unsafe { RECORDER.load(Ordering::Acquire).as_ref() }
 }
 
+/// As [`current`], but not in a child made by `vfork` or a raw `clone`, which runs no fork handler.
+pub fn of_this_process() -> Option<&'static Recorder> {
+    current().filter(|recorder| recorder.pid == std::process::id())
+}
+
 /// Does what must happen before the program changes its environment, and what must happen only once.
 pub fn prepare() {
     unsafe extern "C" {
@@ -80,7 +85,7 @@ pub fn prepare() {
     if !PREPARED.swap(true, Ordering::Relaxed) {
         settings::get();
         warning::original_stderr();
-        EXIT.get();
+
         // Registered so early, and for no object, it runs after the program's handlers and all libraries' destructors.
         // SAFETY: a preloaded library is never unloaded.
         unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
@@ -199,27 +204,11 @@ pub fn report_failure() {
 }
 
 extern "C" fn at_exit(_: *mut c_void) {
-    // A child made by `vfork` or a raw `clone` runs no fork handler.
-    if let Some(recorder) = current().filter(|recorder| recorder.pid == std::process::id()) {
+    if let Some(recorder) = of_this_process() {
         thread::last_words();
         thread::keeping_errno(|| recorder.finish());
     }
 }
-
-/// The usual end of a forked child, as of Python's workers. It may be called in a signal handler, so this only rings a
-/// bell and waits, and not for long: the handler may have interrupted a hook that holds what the flusher needs.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn _exit(status: c_int) -> ! {
-    if let Some(recorder) = current().filter(|recorder| recorder.pid == std::process::id()) {
-        recorder.ask_to_finish();
-        recorder.progress.wait_until(PATIENCE / 5, || recorder.served.load(Ordering::Relaxed) == u32::MAX);
-    }
-    // SAFETY: the caller's argument is forwarded unchanged.
-    unsafe { EXIT.call([status as usize, 0, 0, 0]) };
-    std::process::abort()
-}
-
-static EXIT: elf::Next = elf::Next::new("_exit");
 
 unsafe extern "C" fn in_child() {
     // SAFETY: a child has one thread, and `fork` is not called from our allocator.
@@ -319,13 +308,33 @@ impl Recorder {
         self.await_request(u32::MAX, patience)
     }
 
-    /// Takes no lock and allocates nothing.
-    fn ask_to_finish(&self) {
-        if !self.has_failed() {
-            let state = self.state();
-            let unfinished = state == State::Aborted || (state == State::Running && self.world.get().is_some());
-            self.state.store(if unfinished { State::Aborted } else { State::Exited } as u8, Ordering::Relaxed);
+    /// Has all written as at the process's end, with no lock and no allocation. Unless the end is `certain`, recording
+    /// goes on, and the next flush shows the process as it was.
+    pub fn leave_quietly(&self, certain: bool) {
+        let state = self.state();
+        let request = if certain {
+            self.ask_to_finish();
+            u32::MAX
+        } else {
+            self.announce(self.final_state())
+        };
+        self.progress.wait_until(PATIENCE / 5, || self.served.load(Ordering::Relaxed) >= request);
+        if !certain {
+            self.state.store(state as u8, Ordering::Relaxed);
         }
+    }
+
+    fn final_state(&self) -> State {
+        match self.state() {
+            state if self.has_failed() => state,
+            State::Running if self.world.get().is_some() => State::Aborted,
+            State::Aborted => State::Aborted,
+            _ => State::Exited,
+        }
+    }
+
+    fn ask_to_finish(&self) {
+        self.state.store(self.final_state() as u8, Ordering::Relaxed);
         // Release: pairs with the Acquire in `is_over`.
         LIFE.store(OVER, Ordering::Release);
         self.wake.ring();

@@ -10,7 +10,7 @@ use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::channel::Channel;
 use crate::outbox::Outbox;
-use crate::paths::Paths;
+use crate::paths::{Anchor, Mark, Paths};
 use crate::recorder::{self, Recorder};
 use crate::{arch, clock, locks, mpi};
 
@@ -22,6 +22,8 @@ const IGNORED: usize = 1;
 pub struct Thread {
     /// The stack pointer of the hook that the thread is in, or 0.
     inside: Cell<usize>,
+    /// What that hook has at that place in the stack.
+    witness: Cell<usize>,
     stack: Range<usize>,
     errno: *mut c_int,
     /// How often the key's destructor has run.
@@ -147,7 +149,16 @@ pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
         // SAFETY: returns the thread's `errno`.
         let errno = unsafe { libc::__errno_location() };
         let (inside, farewells, state) = (Cell::new(0), Cell::new(0), UnsafeCell::new(state));
-        let thread = Box::into_raw(Box::new(Thread { inside, stack, errno, farewells, tid, channel, state }));
+        let thread = Box::into_raw(Box::new(Thread {
+            inside,
+            witness: Cell::new(0),
+            stack,
+            errno,
+            farewells,
+            tid,
+            channel,
+            state,
+        }));
         // SAFETY: the key is the recorder's, whose destructor is `farewell`.
         unsafe { libc::pthread_setspecific(recorder.key, thread.cast()) };
         arch::set_thread_word(thread as usize);
@@ -184,7 +195,8 @@ pub unsafe extern "C" fn farewell(value: *mut c_void) {
 
 /// The process is about to exit, on this thread.
 pub fn last_words() {
-    if let Some(entered) = current().and_then(|thread| thread.enter(arch::stack_pointer())) {
+    let mark = Mark::new();
+    if let Some(entered) = current().and_then(|thread| thread.enter(mark.anchor())) {
         entered.finish(|state| state.outbox.push_reading());
     }
 }
@@ -206,20 +218,29 @@ impl Thread {
         self.inside.get() == 0
     }
 
+    /// Frees the thread if the program has left the other hook by `longjmp`: the stack has then shrunk past that hook's
+    /// frame, or grown over it again.
+    #[inline(never)]
+    fn take_back(&self, stack_pointer: usize) -> Option<()> {
+        let outer = self.inside.get();
+        // SAFETY: it is read only if it lies in the live part of the thread's stack.
+        let is_gone =
+            || stack_pointer >= outer || unsafe { (outer as *const usize).read_volatile() } != self.witness.get();
+        (self.stack.contains(&outer) && self.stack.contains(&stack_pointer) && is_gone()).then(unwound)
+    }
+
     /// Claims the thread for a hook at this place in the stack. `None` in a nested hook, or once recording is over.
     #[inline(always)]
-    pub fn enter(&'static self, stack_pointer: usize) -> Option<Entered> {
-        let outer = self.inside.get();
-        if outer != 0 {
-            // A nested hook is deeper in the stack. If this one is not, the program left the other by `longjmp`.
-            if stack_pointer < outer || !self.stack.contains(&outer) || !self.stack.contains(&stack_pointer) {
-                return None;
-            }
-            unwound();
+    pub fn enter(&'static self, Anchor { stack_pointer, .. }: Anchor) -> Option<Entered> {
+        if !self.is_free() {
+            self.take_back(stack_pointer)?;
         }
         if !recorder::is_recording() {
             return None;
         }
+        // SAFETY: an anchor is a word in the hook's own frame.
+        self.witness.set(unsafe { *(stack_pointer as *const usize) });
+        compiler_fence(Ordering::SeqCst);
         self.inside.set(stack_pointer);
         // A signal handler must see the claim before the state changes.
         compiler_fence(Ordering::SeqCst);

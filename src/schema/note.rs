@@ -67,7 +67,7 @@ pub enum State {
     Running,
     /// `MPI_Finalize` has returned, and all up to then is written.
     Finalized,
-    /// The process called `exit` or `_exit`, or returned from `main`, with MPI finalized or never started.
+    /// The process called `exit`, `_exit` or `exec`, or returned from `main`, with MPI finalized or never started.
     Exited,
     /// It called `MPI_Abort`, or exited without `MPI_Finalize`.
     Aborted,

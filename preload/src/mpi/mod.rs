@@ -33,8 +33,8 @@ macro_rules! hooks {
     (@ Thread $name:ident) => {};
     (@ Request MPI_polling) => {};
     (@ $group:ident $name:ident) => {
-        trampoline!(stringify!($name), 2 * Call::$name as u32);
-        trampoline!(concat!("P", stringify!($name)), 2 * Call::$name as u32 + 1);
+        trampoline!(stringify!($name), 2 * Call::$name as u32, HOOKS, Call::$name as usize);
+        trampoline!(concat!("P", stringify!($name)), 2 * Call::$name as u32 + 1, HOOKS, Call::$name as usize);
     };
 }
 
@@ -57,7 +57,7 @@ type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
 
 /// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
 /// its instructions. The rest share one that reads the row.
-pub static HOOKS: [Hook; Call::ALL.len()] = {
+static HOOKS: [Hook; Call::ALL.len()] = {
     unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
         // SAFETY: as for a `Hook`.
         Call::from_id(index / 2)
@@ -92,8 +92,7 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
     let slot = arguments.return_slot();
     // SAFETY: the slot holds our return address.
     let anchor = Anchor { stack_pointer: slot as usize, caller: unsafe { *slot } };
-    let Some(entered) = thread::current().or_else(first_call).and_then(|thread| thread.enter(anchor.stack_pointer))
-    else {
+    let Some(entered) = thread::current().or_else(first_call).and_then(|thread| thread.enter(anchor)) else {
         unrecorded(invocation);
         return pass;
     };

@@ -1,0 +1,50 @@
+//! The ways out of a program that run no exit handler: `_exit` and the `exec` family.
+//!
+//! They may be called in a signal handler or after `vfork`, so these hooks take no lock and allocate nothing. They ring
+//! the flusher's bell and wait, and not for long: a handler may have interrupted a hook that holds what it needs.
+
+use std::ffi::c_int;
+
+use crate::arch::{Arguments, Verdict, trampoline};
+use crate::elf::Next;
+use crate::recorder;
+
+macro_rules! exits {
+    ($($index:literal $name:literal,)*) => {
+        static REAL: [Next; [$($index),*].len()] = [$(Next::new($name)),*];
+        $(trampoline!($name, $index, HOOK, 0);)*
+    };
+}
+
+// glibc's own calls from one of these to another pass no hook, so each needs its own.
+exits! {
+    0 "_exit",
+    1 "_Exit",
+    2 "execve",
+    3 "execv",
+    4 "execvp",
+    5 "execvpe",
+    6 "execl",
+    7 "execlp",
+    8 "execle",
+    9 "fexecve",
+}
+
+static HOOK: extern "C" fn(Arguments, u32) -> Verdict = hook;
+
+/// Passes the call on with its stack untouched, so it may have any number of arguments.
+extern "C" fn hook(_: Arguments, index: u32) -> Verdict {
+    if let Some(recorder) = recorder::of_this_process() {
+        recorder.leave_quietly(index < 2);
+    }
+    // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
+    let pass_to = REAL.get(index as usize).and_then(Next::get).unwrap_or(0);
+    Verdict { status: -c_int::from(pass_to == 0), pass_to }
+}
+
+/// Looks the real functions up.
+pub fn prepare() {
+    for function in &REAL {
+        function.get();
+    }
+}
