@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 
-use clog2::{Body, Preamble, Record, Writer};
+use clog2::{Body, Preamble, Record, Text, Writer};
 use ranktrace_schema::spelling::{self, Item};
 use ranktrace_schema::{Call, Event, Note, Process};
 
@@ -47,7 +47,7 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
         match &step.item {
             Item::Note(_, note) => {
                 if let Note::CargoFormat(theirs) = &**note {
-                    format.clone_from(theirs);
+                    format = drawable(theirs).to_owned();
                 }
                 spelling::spell_note(&note.to_bytes()).try_for_each(write)
             }
@@ -72,4 +72,12 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
     })?;
     writer.finish(&[spelling::world_entry()])?;
     Ok(faults)
+}
+
+/// Jumpshot reads a cargo by its format. One that asks for more than four counts, or that a state's definition would
+/// cut short, is left out.
+fn drawable(format: &str) -> &str {
+    let mut specifiers = format.split('%').skip(1);
+    let are_counts = specifiers.clone().count() <= 4 && specifiers.all(|piece| piece.starts_with('l'));
+    if are_counts && Text::<40>::new(format).to_str() == format { format } else { "" }
 }

@@ -1,6 +1,7 @@
 //! The `ranktrace` command. Only this crate prints or exits.
 
 mod console;
+mod doctor;
 mod draft;
 mod lib_path;
 mod merge;
@@ -30,12 +31,14 @@ struct Cli {
 enum Command {
     /// Trace a program or a launcher line, and print the report to stderr
     Run(run::Arguments),
-    /// Show time, calls, messages and locks of a trace
+    /// Show time, hot spots, calls, messages and locks of a trace
     Report(report::Arguments),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
     Merge(merge::Arguments),
     /// List the preamble, communicators and records of a CLOG2 file
     Print(print::Arguments),
+    /// Check what works on this machine, and say how to mend the rest
+    Doctor,
     /// Print the path of libtrace.so, for LD_PRELOAD
     LibPath,
 }
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),
         Command::Print(arguments) => print::main(&arguments).map(done),
+        Command::Doctor => doctor::main().map(done),
         Command::LibPath => lib_path::main().map(done),
     };
     result.unwrap_or_else(|error| {

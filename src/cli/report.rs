@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use anyhow::{Context, Result};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::Warning;
+use ranktrace_render::Stat;
 
 use crate::console::{self, Bar};
 use crate::selection::Selection;
@@ -16,6 +17,26 @@ pub struct Arguments {
     /// Print every row, as JSON
     #[arg(long)]
     json: bool,
+    /// Print these process tables instead, with a row for every rank
+    #[arg(long, value_name = "TABLES", value_delimiter = ',', conflicts_with = "json")]
+    stat: Vec<Table>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Table {
+    /// Real, user and system time
+    Cpu,
+    /// Peak resident size, page faults and context switches
+    Mem,
+    /// Messages sent and received
+    Msg,
+    /// All three
+    All,
+}
+
+fn stats(asked: &[Table]) -> Vec<Stat> {
+    let all = [(Table::Cpu, Stat::Cpu), (Table::Mem, Stat::Memory), (Table::Msg, Stat::Messages)].into_iter();
+    all.filter(|(table, _)| asked.contains(table) || asked.contains(&Table::All)).map(|(_, stat)| stat).collect()
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
@@ -26,9 +47,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         console::warn_each(damage.map(Warning::text));
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    let written = match arguments.json {
-        true => ranktrace_render::json_report(&report, &mut out),
-        false => out.write_all(ranktrace_render::text_report(&report).as_bytes()),
+    let written = match &stats(&arguments.stat)[..] {
+        [] if arguments.json => ranktrace_render::json_report(&report, &mut out),
+        [] => out.write_all(ranktrace_render::text_report(&report).as_bytes()),
+        stats => out.write_all(ranktrace_render::stat_report(&report, stats).as_bytes()),
     };
     written.and_then(|()| out.flush()).context("cannot write the report")
 }

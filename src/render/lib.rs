@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod checklist;
 mod records;
 mod runs;
 mod terminal;
@@ -14,10 +15,11 @@ use std::io::{self, Write};
 
 use ranktrace_analysis::Report;
 
+pub use checklist::{Check, checklist};
 pub use records::Listing;
 pub use runs::run_list;
 pub use terminal::escape;
-pub use text::text_report;
+pub use text::{Stat, stat_report, text_report};
 pub use units::bytes;
 
 pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {

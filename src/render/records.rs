@@ -6,9 +6,13 @@ use std::io::{self, Write};
 
 use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
+use ranktrace_schema::usage::Usage;
 use ranktrace_schema::{ANY_TAG, Event, Note, Peer};
 
 use crate::terminal::escape;
+
+/// More than the recorder ever has.
+const MAX_COUNTERS: usize = 32;
 
 struct Definition {
     label: String,
@@ -135,9 +139,10 @@ fn event(event: Event) -> String {
         |from, tag| format!("from={} tag={}", peer(from), if tag == ANY_TAG { "any".into() } else { format!("{tag}") });
     match event {
         Event::Enter { call, site } => format!("enter {} site={}", call.name(), site.0),
-        Event::Leave { call, outcome, request, .. } => {
+        Event::Leave { call, outcome, request, counts } => {
             let request = request.map(|request| format!(" request={}", request.0)).unwrap_or_default();
-            format!("leave {} {}{request}", call.name(), format!("{outcome:?}").to_lowercase())
+            let counts = counts.map(|[a, b, c, d]| format!(" counts={a},{b},{c},{d}")).unwrap_or_default();
+            format!("leave {} {}{request}{counts}", call.name(), format!("{outcome:?}").to_lowercase())
         }
         Event::Send { comm, to, tag, bytes } => format!("send to={} tag={tag} bytes={bytes} comm={}", peer(to), comm.0),
         Event::Post { comm, from, tag, posting } => {
@@ -185,6 +190,30 @@ fn note(note: &Note) -> String {
         }
         Note::Object(object) => format!("{object:?}"),
         Note::Totals(totals) => format!("{totals:?}"),
+        Note::Usage(checkpoint) => usage(checkpoint),
+        Note::CargoFormat(format) => format!("cargo format {format:?}"),
         other => format!("{other:?}"),
     }
+}
+
+/// Only its sums: the tallies of a long run would fill many screens.
+fn usage(usage: &Usage) -> String {
+    let tallies = || usage.tallies.values();
+    let counters = usage.counters.iter().enumerate().map(|(at, counter)| {
+        let counts = tallies().filter_map(|tally| tally.counts.get(at).copied());
+        match counter.refusal {
+            Some(refusal) => format!(" {}={refusal:?}", counter.name),
+            None => format!(" {}={}", counter.name, counts.fold(0, u64::saturating_add)),
+        }
+    });
+    let samples = tallies().flat_map(|tally| tally.samples.values().copied()).fold(0, u64::saturating_add);
+    format!(
+        "usage user_ns={} system_ns={} sampled_threads={} tallies={} samples={samples} lost={}{}",
+        usage.resources.user_ns,
+        usage.resources.system_ns,
+        usage.sampled_threads,
+        usage.tallies.len(),
+        usage.lost_records,
+        counters.take(MAX_COUNTERS).collect::<String>()
+    )
 }

@@ -8,6 +8,7 @@ pub const TO_SEE_THE_KERNEL: &str = "Set kernel.perf_event_paranoid=1 with sysct
 /// What names the functions of a kernel call chain.
 pub const TO_NAME_THE_KERNEL: &str =
     "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 with sysctl, or run with CAP_SYSLOG.";
+pub const TO_LOCK_MORE: &str = "Raise `ulimit -l`, or kernel.perf_event_mlock_kb with sysctl.";
 
 /// The cause, as a clause to follow a colon, and then the remedy as a sentence.
 pub fn explain(refusal: Refusal) -> String {
@@ -31,8 +32,7 @@ pub fn explain(refusal: Refusal) -> String {
         }
         Refusal::KernelOnly => return format!("the event happens in the kernel, which is hidden. {TO_SEE_THE_KERNEL}"),
         Refusal::LockedMemory => {
-            "there was not enough locked memory for perf's buffers. Raise `ulimit -l`, or kernel.perf_event_mlock_kb \
-             with sysctl."
+            return format!("there was not enough locked memory for perf's buffers. {TO_LOCK_MORE}");
         }
         Refusal::Descriptors => "there were not enough file descriptors. Raise `ulimit -n`, or name fewer counters.",
         Refusal::Ended => "the threads ended within milliseconds, before they were watched. Trace a longer run.",

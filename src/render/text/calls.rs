@@ -97,7 +97,7 @@ fn spread_table(report: &Report, spreads: &[Spread]) -> Vec<String> {
 }
 
 /// The line for rows that were left out, if any were.
-fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> Option<String> {
+pub(super) fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> Option<String> {
     let number = seconds.len() as u64;
     (number > 0)
         .then(|| format!("  {}, with {} in all; --json has every row.", counted(number, noun), time(seconds.sum())))
@@ -126,7 +126,7 @@ fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
 }
 
 /// A frame without template arguments and outer namespaces, which fill a line and tell little.
-fn short(frame: &Frame, width: usize) -> String {
+pub(super) fn short(frame: &Frame, width: usize) -> String {
     let mut name = String::new();
     let mut depth = 0usize;
     // In `operator<` and in Rust's `<T as Trait>::f` the brackets enclose no arguments.

@@ -1,15 +1,23 @@
 //! The report for people. No line is wider than 100 columns, and no table grows with the number of ranks.
 
+mod by_rank;
 mod calls;
+mod counters;
+mod cpu;
+mod hotspots;
 mod messages;
 mod ranks;
+mod stat;
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{RunState, Summary, Warning};
+use ranktrace_analysis::usage::{digest, functions};
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{WIDTH, fit, paragraph};
 use crate::units::{count, counted, percent, time};
+
+pub use stat::Stat;
 
 /// More would bury the figures, and come only from many damaged files at once.
 const MAX_DAMAGE_WARNINGS: usize = 3;
@@ -17,19 +25,37 @@ const MAX_DAMAGE_WARNINGS: usize = 3;
 pub fn text_report(report: &Report) -> String {
     let warnings = &report.run.warnings;
     let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
-    let sections = [
+    let (digests, functions) = (digest::by_process(&report.usage), functions::in_computation(&report.usage));
+    joined([
         headline(&report.run),
         cautions(warnings),
+        hotspots::imbalance(report, &digests, &functions),
         ranks::section(report),
+        cpu::section(report, &digests),
+        hotspots::section(report, &digests, &functions),
         calls::by_function(report),
         calls::by_path(report),
         messages::pairs(report),
         messages::sizes(report),
         calls::locks(report),
+        counters::rates(report, &digests),
+        counters::others(report, &digests),
+        cpu::kernel(report, &digests),
         calls::children(report),
-        notes.map(|note| paragraph("", note.text())).collect(),
-    ];
-    let sections = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
+        counters::notes(report).into_iter().chain(notes.map(|note| paragraph("", note.text()))).collect(),
+    ])
+}
+
+/// The process tables alone. These do have a row for every rank.
+pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
+    let tables = stats.iter().filter(|_| !report.usage.processes.is_empty()).map(|&stat| stat::section(report, stat));
+    joined(
+        [headline(&report.run), cautions(&report.run.warnings)].into_iter().chain(tables).chain([stat::notes(report)]),
+    )
+}
+
+fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
+    let sections = sections.into_iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
     sections.collect::<Vec<_>>().join("\n")
 }
 

@@ -1,0 +1,177 @@
+//! Opens the counters and the sampler, does some work, and sees what they made of it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::io::BufReader;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use ranktrace_analysis::usage::refusal::{TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL, explain};
+use ranktrace_perf::counters::{Counters, Plan, Reader, Reading};
+use ranktrace_perf::kernel::Map;
+use ranktrace_perf::names::Selection;
+use ranktrace_perf::page::Processor;
+use ranktrace_perf::sampler::{Record, Sampler};
+use ranktrace_render::Check;
+use ranktrace_schema::settings;
+use ranktrace_schema::usage::Refusal;
+
+use super::setting;
+
+/// Long enough for groups that take turns on the hardware to have one each.
+const WORK: Duration = Duration::from_millis(60);
+/// On a crowded machine, samples take longer to come.
+const MAX_ROUNDS: usize = 15;
+/// Any work makes these count, so a 0 shows a virtual machine that only pretends to have them.
+const NEVER_ZERO: [&str; 5] = ["cycles", "instructions", "branches", "task-clock", "page-faults"];
+
+/// An observer's counters have no page, and are read by a system call.
+struct NoPages;
+
+impl Processor for NoPages {
+    fn counter(&self, _: u32) -> u64 {
+        0
+    }
+
+    fn cycles(&self) -> u64 {
+        0
+    }
+}
+
+pub fn checks() -> Vec<Check> {
+    let mut checks = vec![paranoid()];
+    let defaults = Selection::parse(Selection::DEFAULT);
+    checks.extend(counters(&defaults));
+    if let Ok(list) = env::var(settings::COUNTERS) {
+        let mut chosen = Selection::parse(&list);
+        let complaints = chosen.complaints.iter();
+        checks.extend(complaints.map(|text| Check::failed(settings::COUNTERS, format!("{text}. Take it out."))));
+        checks.extend(chosen.is_off.then(|| Check::failed("counters", explain(Refusal::Off))));
+        chosen.events.retain(|event| !defaults.events.contains(event));
+        checks.extend(counters(&chosen));
+    }
+    checks.extend(sampling());
+    checks
+}
+
+fn paranoid() -> Check {
+    const NAME: &str = "perf_event_paranoid";
+    match setting("/proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse::<i32>().ok()) {
+        Some(level @ ..=1) => Check::passed(NAME, format!("{level}: any user may count and sample, in the kernel too")),
+        Some(2) => Check::passed(NAME, "2: any user may count and sample, outside the kernel".to_owned()),
+        Some(level) if Sampler::open(0, 1).is_ok() => Check::passed(NAME, format!("{level}, which lets this user in")),
+        Some(level) => Check::failed(NAME, format!("{level}: {}", explain(Refusal::Paranoid))),
+        None => Check::failed(NAME, format!("not found: {}", explain(Refusal::NoPerf))),
+    }
+}
+
+/// Computes, faults, calls the kernel and sleeps, so that most events have something to count.
+fn work() {
+    let started = Instant::now();
+    thread::sleep(Duration::from_millis(1));
+    while started.elapsed() < WORK {
+        // Above the allocator's largest threshold, so that the pages are always new.
+        let mut memory = black_box(vec![0u8; 33 << 20]);
+        memory.iter_mut().step_by(4096).take(64).for_each(|byte| *byte = 1);
+        black_box((0..200_000u64).fold(0, |sum, number| black_box(sum ^ number)));
+        black_box((memory, fs::read("/proc/self/stat").ok()));
+    }
+}
+
+/// One check for each way that counters fared.
+fn counters(selection: &Selection) -> Vec<Check> {
+    if selection.events.is_empty() {
+        return Vec::new();
+    }
+    let plan = Plan::probe(selection);
+    let readings = Counters::open(&plan, Reader::Observer { tid: 0 }).map(|counters| {
+        work();
+        counters.read(&NoPages).unwrap_or_default()
+    });
+    let mut verdicts = BTreeMap::<_, Vec<&str>>::new();
+    for (at, planned) in plan.counters.iter().enumerate() {
+        let reading = planned.user_only.and(readings).and_then(|readings| readings[at].ok_or(Refusal::NoSuchEvent));
+        verdicts.entry(verdict(&planned.name, reading, planned.lacks_kernel())).or_default().push(&planned.name);
+    }
+    let check = |(verdict, names): (Result<String, String>, Vec<&str>)| match verdict {
+        Ok(how) => Check::passed("counters", format!("{}: {how}", names.join(", "))),
+        Err(why) => Check::failed("counters", format!("{}: unavailable: {why}", names.join(", "))),
+    };
+    verdicts.into_iter().map(check).collect()
+}
+
+fn verdict(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Result<String, String> {
+    let reading = reading.map_err(explain)?;
+    let how = match reading.scaled().ok_or_else(|| explain(Refusal::NeverRan))? {
+        0 if NEVER_ZERO.contains(&name) => {
+            return Err(format!("it opens but stays at 0, so {}", explain(Refusal::NoSuchEvent)));
+        }
+        0 => "open, but the test made none",
+        _ if reading.running_ns < reading.enabled_ns => "counting in turns, so scaled",
+        _ => "counting",
+    };
+    Ok(format!("{how}{}", if user_only { ", in user mode only" } else { "" }))
+}
+
+fn sampling() -> Vec<Check> {
+    const SAMPLING: &str = "sampling";
+    const CHAINS: &str = "kernel call chains";
+    let symbols = File::open("/proc/kallsyms").ok().and_then(|file| Map::read(BufReader::new(file)));
+    let symbols = match symbols {
+        Some(_) => Check::passed("/proc/kallsyms", "shows addresses".to_owned()),
+        None => Check::failed(
+            "/proc/kallsyms",
+            format!("shows no addresses, so kernel time is not sorted into groups. {TO_NAME_THE_KERNEL}"),
+        ),
+    };
+    let sampler = match Sampler::open(0, 8) {
+        Ok(sampler) => sampler,
+        Err(refusal) => {
+            let text = format!("kernel times and hot spots are unavailable: {}", explain(refusal));
+            return vec![Check::failed(SAMPLING, text), Check::failed(CHAINS, "they need sampling.".into()), symbols];
+        }
+    };
+    let (mut samples, mut switches, mut chains) = (false, false, false);
+    for _ in 0..MAX_ROUNDS {
+        work();
+        sampler.drain(|record| match record {
+            Record::User(..) => samples = true,
+            Record::Kernel(_, chain) => chains |= !chain.is_empty(),
+            Record::SwitchedOut { .. } => switches = true,
+            _ => {}
+        });
+        if samples && switches && (chains || !sampler.sees_kernel) {
+            break;
+        }
+    }
+    let silent = |name, what| Check::failed(name, format!("opens, but gives no {what}. Run outside any sandbox."));
+    let sampling = match (samples, switches) {
+        (true, true) => Check::passed(SAMPLING, "samples and context switches arrive".to_owned()),
+        (true, false) => silent(SAMPLING, "context switches"),
+        (false, _) => silent(SAMPLING, "samples"),
+    };
+    let chains = match (chains, sampler.sees_kernel) {
+        (true, _) => Check::passed(CHAINS, "arrive with the samples".to_owned()),
+        (false, true) => silent(CHAINS, "call chains"),
+        (false, false) => {
+            Check::failed(CHAINS, format!("hidden, so kernel time is not sorted into groups. {TO_SEE_THE_KERNEL}"))
+        }
+    };
+    vec![sampling, chains, symbols]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_that_opens_may_still_not_count() {
+        let of = |name, raw, running_ns| verdict(name, Ok(Reading { raw, enabled_ns: 10, running_ns }), false);
+        assert_eq!(of("cycles", 5, 10).unwrap(), "counting");
+        assert!(of("cycles", 5, 4).unwrap().contains("scaled"));
+        assert!(of("cycles", 0, 10).unwrap_err().contains("stays at 0"));
+        assert_eq!(of("cycles", 0, 0), Err(explain(Refusal::NeverRan)));
+        assert!(of("major-faults", 0, 10).is_ok());
+    }
+}

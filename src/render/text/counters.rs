@@ -1,0 +1,131 @@
+//! The rates that hardware counters give, the totals of any other counters, and what qualifies them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::{Summary, Warning};
+use ranktrace_analysis::usage::digest::Digest;
+use ranktrace_analysis::usage::{CounterRow, Phase, refusal};
+use ranktrace_schema::usage::Refusal;
+
+use super::by_rank::{self, Column};
+use crate::terminal::{fit, paragraph, table};
+use crate::units::{count, time};
+
+struct Rate {
+    name: &'static str,
+    counter: &'static str,
+    per: &'static str,
+    show: fn(f64) -> String,
+}
+
+const RATES: [Rate; 4] = [
+    Rate { name: "IPC", counter: "instructions", per: "cycles", show: |rate| format!("{rate:.2}") },
+    Rate { name: "cache misses", counter: "cache-misses", per: "cache-references", show: share },
+    Rate { name: "branch misses", counter: "branch-misses", per: "branches", show: share },
+    Rate { name: "clock", counter: "cycles", per: "task-clock", show: |per_ns| format!("{per_ns:.2} GHz") },
+];
+const MAX_OTHERS: usize = 8;
+const MAX_NAMES: usize = 6;
+
+fn share(rate: f64) -> String {
+    format!("{:.1}%", 100.0 * rate)
+}
+
+pub(super) fn rates(report: &Report, digests: &[Digest]) -> Vec<String> {
+    let known =
+        |rate: &&Rate| digests.iter().any(|digest| digest.ratio(Phase::Compute, rate.counter, rate.per).is_some());
+    let rates: Vec<_> = RATES.iter().filter(known).collect();
+    if rates.is_empty() {
+        return Vec::new();
+    }
+    let side = |phase| {
+        let column = |rate: &&Rate| {
+            Column::new(rate.name, rate.show, digests, |digest| digest.ratio(phase, rate.counter, rate.per))
+        };
+        rates.iter().map(column).collect::<Vec<_>>()
+    };
+    let mut sides = vec![("computing", side(Phase::Compute))];
+    sides.extend((!report.ranks.is_empty()).then(|| ("in MPI", side(Phase::Mpi))));
+    let shown = by_rank::shown(digests);
+    let rows = sides.iter().flat_map(|(name, columns)| {
+        shown.iter().enumerate().map(move |(line, &at)| {
+            let name = if line == 0 { *name } else { "" };
+            [name.to_owned()].into_iter().chain(by_rank::row(report, digests, columns, at)).collect()
+        })
+    });
+    let header: Vec<_> = ["", by_rank::heading(report)].into_iter().chain(rates.iter().map(|rate| rate.name)).collect();
+    [by_rank::title("Hardware rates", report, digests)].into_iter().chain(table(&header, &[0], rows)).collect()
+}
+
+/// The counters that no other table shows.
+pub(super) fn others(report: &Report, digests: &[Digest]) -> Vec<String> {
+    let mut sums = BTreeMap::<&str, [f64; 3]>::new();
+    for digest in digests {
+        let in_rate = |name: &str| {
+            let mut rates = RATES.iter().filter(|rate| [rate.counter, rate.per].contains(&name));
+            rates.any(|rate| digest.ratio(Phase::Compute, rate.counter, rate.per).is_some())
+        };
+        let in_cpu_table = |name: &str| ["task-clock", "page-faults"].contains(&name) && digest.cpu().is_some();
+        for (name, counts) in digest.counts.iter().filter(|(name, _)| !in_rate(name) && !in_cpu_table(name)) {
+            let sums = sums.entry(name).or_default();
+            *sums = [sums[0] + counts.total(), sums[1] + counts.of(Phase::Compute), sums[2] + counts.of(Phase::Mpi)];
+        }
+    }
+    if sums.is_empty() {
+        return Vec::new();
+    }
+    let columns = if report.ranks.is_empty() { 2 } else { 3 };
+    let rows = sums.iter().take(MAX_OTHERS).map(|(&name, sums)| {
+        let show = |&sum: &f64| if name == "cpu-clock" { time(sum / 1e9) } else { count(sum as u64) };
+        [fit(name, 31)].into_iter().chain(sums[..columns].iter().map(show)).collect()
+    });
+    let mut lines =
+        vec![format!("Counters, summed over {}", if report.ranks.is_empty() { "threads" } else { "ranks" })];
+    lines.extend(table(&["counter", "total", "computing", "in MPI"][..=columns], &[0], rows));
+    if sums.len() > MAX_OTHERS {
+        lines.push(format!("  {} more; --json has every row.", count((sums.len() - MAX_OTHERS) as u64)));
+    }
+    lines
+}
+
+/// How the figures were measured, and which could not be.
+pub(super) fn notes(report: &Report) -> Vec<String> {
+    let rows = || report.usage.counters.iter().filter(|row| !row.owner.of_child);
+    let names = |test: &dyn Fn(&CounterRow) -> bool| {
+        let names: BTreeSet<&str> = rows().filter(|row| test(row)).map(|row| &*row.name).collect();
+        let mut list: Vec<_> = names.iter().take(MAX_NAMES).map(|name| fit(name, 31)).collect();
+        list.extend((names.len() > MAX_NAMES).then(|| format!("{} more", names.len() - MAX_NAMES)));
+        (!list.is_empty()).then(|| list.join(", "))
+    };
+    let mut notes = Vec::new();
+    let causes: BTreeSet<Refusal> = rows().filter_map(|row| row.unavailable).collect();
+    for cause in causes.into_iter().filter(|&cause| cause != Refusal::Off).take(MAX_NAMES) {
+        let refused = |name: &str| rows().any(|row| &*row.name == name && row.unavailable == Some(cause));
+        let what = match rows().all(|row| row.unavailable == Some(cause)) {
+            true => "Counters".to_owned(),
+            false if RATES.iter().all(|rate| refused(rate.counter)) => "Hardware counters".to_owned(),
+            false => format!("Counts of {}", names(&|row| row.unavailable == Some(cause)).unwrap_or_default()),
+        };
+        notes.push(format!("{what} are unavailable: {}", refusal::explain(cause)));
+    }
+    let omissions = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Usage(_)));
+    notes.extend(omissions.map(|warning| warning.text().to_owned()));
+    if rows().any(|row| row.apportioned && row.region.phase != Phase::Unknown) {
+        notes
+            .push("Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.".into());
+    }
+    notes.extend(names(&|row| row.scaled).map(|names| format!("Scaled up from part of the time: {names}.")));
+    notes.extend(names(&|row| row.user_only).map(|names| format!("User mode only, without the kernel: {names}.")));
+    notes.extend(clock(&report.run));
+    notes.iter().map(|note| paragraph("", note)).collect()
+}
+
+fn clock(run: &Summary) -> Option<String> {
+    let resolution = match run.clock_resolution_seconds {
+        Some(seconds @ ..1e-9) => format!("resolution {:.0} ps", seconds * 1e12),
+        Some(seconds) => format!("resolution {}", time(seconds)),
+        None => "resolution unknown".to_owned(),
+    };
+    Some(format!("Clock: {}, {resolution}.", fit(run.clock.as_ref()?, 40)))
+}

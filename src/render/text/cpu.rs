@@ -1,0 +1,95 @@
+//! What each rank's threads did on a core and off it, and what the kernel did for them.
+
+use std::collections::BTreeMap;
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::usage::digest::{ByPhase, Digest, Sampled};
+use ranktrace_analysis::usage::{Phase, group_name, refusal};
+
+use super::by_rank::{self, Column};
+use crate::terminal::{paragraph, table};
+use crate::units::{count, percent, time};
+
+/// A column or a remark must be worth so much of the CPU time.
+const NOTICEABLE: f64 = 0.02;
+/// With less time in the kernel, nobody needs to know what it was.
+const MUCH_KERNEL: f64 = 0.1;
+const MAX_GROUPS: usize = 5;
+
+fn cpu_seconds(digests: &[Digest], part: impl Fn(&ByPhase) -> f64) -> f64 {
+    digests.iter().filter_map(Digest::cpu).map(|cpu| part(&cpu)).sum()
+}
+
+pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
+    if digests.iter().all(|digest| digest.cpu().is_none()) {
+        return Vec::new();
+    }
+    let has_mpi = !report.ranks.is_empty();
+    let all = cpu_seconds(digests, ByPhase::without_setup);
+    let matters = |phase| cpu_seconds(digests, |cpu| cpu.of(phase)) > NOTICEABLE * all;
+    let on_core = |name, phase| Column::new(name, time, digests, |digest| Some(digest.cpu()?.of(phase)));
+    let sampled = |name, part: fn(&Sampled) -> ByPhase| {
+        Column::new(name, time, digests, |digest| Some(part(digest.sampled.as_ref()?).without_setup()))
+    };
+    let mut columns = vec![on_core("computing", Phase::Compute)];
+    columns.extend(has_mpi.then(|| on_core("in MPI", Phase::Mpi)));
+    columns.extend(matters(Phase::Pthread).then(|| on_core("in pthread", Phase::Pthread)));
+    columns.extend(matters(Phase::Unknown).then(|| on_core("unplaced", Phase::Unknown)));
+    columns.extend([
+        sampled("kernel", |sampled| sampled.kernel),
+        sampled("blocked", |sampled| sampled.blocked),
+        sampled("preempted", |sampled| sampled.preempted),
+        Column::new(
+            "page faults",
+            |faults| count(faults.round() as u64),
+            digests,
+            |digest| Some(digest.faults()?.without_setup()),
+        ),
+    ]);
+    let mut lines = by_rank::section("CPU time", report, digests, columns);
+    let mut legend = Vec::new();
+    legend.extend(has_mpi.then_some("In MPI is mostly spinning; init and finalize are left out."));
+    if digests.iter().any(|digest| digest.sampled.is_some()) {
+        legend.push("Kernel time is part of the columns before it; blocked and preempted are off the core.");
+    }
+    if report.run.setting.threaded_ranks || (!has_mpi && report.run.setting.threads > 1) {
+        legend.push("Threads are added.");
+    }
+    legend.extend(matters(Phase::Unknown).then_some("Unplaced was counted with no samples to tell where."));
+    lines.extend((!legend.is_empty()).then(|| paragraph("  ", &legend.join(" "))));
+    lines
+}
+
+pub(super) fn kernel(report: &Report, digests: &[Digest]) -> Vec<String> {
+    let sampling = |digest: &Digest| report.usage.processes[digest.owner.process].sampling;
+    let mut groups = BTreeMap::<_, [f64; 2]>::new();
+    for (&group, [own, inclusive]) in digests.iter().flat_map(|digest| &digest.sampled).flat_map(|of| &of.groups) {
+        let sums = groups.entry(group).or_default();
+        *sums = [sums[0] + own, sums[1] + inclusive];
+    }
+    let kernel: f64 = groups.values().map(|[own, _]| own).sum();
+    let all = cpu_seconds(digests, ByPhase::without_setup).max(kernel);
+    let title = format!("Kernel time: {} in all, {} of the CPU time", time(kernel), percent(kernel, all));
+    if !digests.iter().filter_map(sampling).any(|sampling| sampling.kernel_sorted) {
+        let visible = digests.iter().filter_map(sampling).all(|sampling| sampling.kernel_visible);
+        let remedy = if visible { refusal::TO_NAME_THE_KERNEL } else { refusal::TO_SEE_THE_KERNEL };
+        // The recorder also leaves a little kernel time unsorted, for which no setting is to blame.
+        let much = digests.iter().flat_map(|digest| &digest.sampled).any(|of| of.kernel.total() >= 0.5);
+        let worth_it = kernel > MUCH_KERNEL * all && (much || !visible);
+        return Vec::from_iter(
+            worth_it.then(|| paragraph("", &format!("{title}. Its groups are unavailable. {remedy}"))),
+        );
+    }
+    if kernel == 0.0 {
+        return Vec::new();
+    }
+    let mut groups: Vec<_> = groups.into_iter().filter(|(_, [_, inclusive])| *inclusive > 0.0).collect();
+    groups.sort_by(|(_, a), (_, b)| b[0].total_cmp(&a[0]).then(b[1].total_cmp(&a[1])));
+    let rows = groups.iter().take(MAX_GROUPS).map(|&(group, [own, inclusive])| {
+        vec![group_name(group).to_owned(), time(own), percent(own, kernel), time(inclusive)]
+    });
+    let mut lines = vec![title];
+    lines.extend(table(&["group", "own", "share", "with nested"], &[0], rows));
+    lines.extend(super::calls::rest(groups.iter().skip(MAX_GROUPS).map(|(_, [own, _])| *own), "more group"));
+    lines
+}

@@ -1,0 +1,74 @@
+//! The functions that computation goes to, and those that make one rank's longer.
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::symbols::Frame;
+use ranktrace_analysis::usage::digest::Digest;
+use ranktrace_analysis::usage::functions::{self, Function};
+
+use super::by_rank;
+use super::calls::{rest, short};
+use crate::terminal::{fit, paragraph, table};
+use crate::units::{percent, time};
+
+const MAX_FUNCTIONS: usize = 6;
+const MAX_PARTS: usize = 4;
+
+fn name(function: &str, width: usize) -> String {
+    short(&Frame { name: function.into(), line: None }, width)
+}
+
+pub(super) fn imbalance(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
+    let Some(found) = functions::imbalance(&report.usage, digests, functions, report.run.seconds) else {
+        return Vec::new();
+    };
+    let how = match found.seconds / found.others_seconds {
+        ratio @ ..100.0 => format!("{ratio:.1}x as long as"),
+        _ => "far longer than".to_owned(),
+    };
+    let (own, others) = (time(found.seconds), time(found.others_seconds));
+    let text = format!("Rank {} computes {how} the others ({own} of CPU time against {others}).", found.rank);
+    let mut lines = vec![paragraph("", &text)];
+    if !found.parts.is_empty() {
+        let rows = found.parts.iter().take(MAX_PARTS).map(|part| {
+            let name = part.function.map_or("(in the kernel)".to_owned(), |function| name(function, 60));
+            vec![name, time(part.seconds), time(part.others_seconds)]
+        });
+        lines.extend(table(&["the difference is in", &format!("rank {}", found.rank), "others"], &[0], rows));
+    }
+    lines
+}
+
+pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
+    let all: f64 = functions.iter().map(|function| function.seconds).sum();
+    if all == 0.0 {
+        return Vec::new();
+    }
+    let several = digests.len() > 1;
+    let shown = functions.iter().take(MAX_FUNCTIONS).take_while(|function| function.seconds >= all / 100.0);
+    let shown = &functions[..shown.count().max(1)];
+    let has_lines = shown.iter().any(|function| function.hottest.line.is_some());
+    let mut header = vec!["function", "share"];
+    header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time"] });
+    header.extend(has_lines.then_some("hottest line"));
+    let rows = shown.iter().map(|function| {
+        let room = if has_lines { 31 } else { 50 } + if several { 0 } else { 20 };
+        let mut row = vec![name(function.name, room), percent(function.seconds, all)];
+        if several {
+            row.extend([function.min_seconds, function.mean_seconds, function.max_seconds].map(time));
+            row.push(by_rank::label(report, function.max_on));
+        } else {
+            row.push(time(function.seconds));
+        }
+        let line = function.hottest.line.as_ref().map(|(file, line)| fit(&format!("{file}:{line}"), 18));
+        row.extend(has_lines.then(|| line.unwrap_or("-".to_owned())));
+        row
+    });
+    let mut lines = vec![match (several, report.ranks.is_empty()) {
+        (false, _) => "Hot spots in computation, sampled".to_owned(),
+        (true, false) => "Hot spots in computation, sampled: min, mean and max are a rank's time".to_owned(),
+        (true, true) => "Hot spots in computation, sampled: min, mean and max are a process's time".to_owned(),
+    }];
+    lines.extend(table(&header, &[0, if several { 6 } else { 3 }], rows));
+    lines.extend(rest(functions[shown.len()..].iter().map(|function| function.seconds), "more function"));
+    lines
+}
