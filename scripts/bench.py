@@ -1,6 +1,7 @@
-"""Runs callcost's kernels untraced, traced and under EZTrace, in turns, and judges the medians.
+"""Runs callcost's kernels untraced, traced and under EZTrace, and compute with and without perf events.
 
-Exits 1 if a limit is exceeded, and 2 if a run failed or a trace lacks calls. scripts/bench builds what this needs.
+The runs take turns, and their medians are judged. Exits 1 if a limit is exceeded, and 2 if a run failed or a trace
+lacks calls or samples. scripts/bench builds what this needs.
 """
 
 import argparse
@@ -16,6 +17,11 @@ from statistics import median
 MAX_SHARE_OF_EZTRACE = 0.25
 MAX_ADDED_MIB = 16
 TOOLS = ("untraced", "ranktrace", "eztrace")
+
+MAX_ADDED_PERCENT = 1.0
+MAX_KB_PER_SECOND = 50.0
+COMPUTE = "compute"
+SETUPS = ("untraced", "none", "defaults")
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,19 @@ class Cost:
     trace_bytes: float
     """Per call."""
     peak_mib: float
+
+
+@dataclass(frozen=True)
+class Load:
+    """On a rank that only computes, for each second that it does."""
+
+    interrupted_percent: float
+    other_threads_percent: float
+    trace_kb: float
+
+    @property
+    def percent(self) -> float:
+        return self.interrupted_percent + self.other_threads_percent
 
 
 class BenchError(Exception):
@@ -122,27 +141,95 @@ def judge(kernel: Kernel, untraced: Cost, ours: Cost, theirs: Cost) -> list[str]
     return exceeded
 
 
-def main() -> int:
-    names = [kernel.name for kernel in KERNELS]
-    parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures what tracing adds to one call.")
-    parser.add_argument("ranktrace", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("callcost", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each kernel with each tool (default: 5)")
-    parser.add_argument("--kernel", action="append", choices=names, help="only this one; may be repeated")
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+def check_samples(ranktrace: Path, directory: Path, seconds: float) -> None:
+    """Perf events that were refused would look cheap."""
+    report = json.loads(output_of([str(ranktrace), "report", "ranktrace.out", "--json"], directory))
+    sampled = sum(row["seconds"] for row in report["hotspots"])
+    counted = sum(row["value"] or 0 for row in report["counters"] if row["name"] == "task-clock") / 1e9
+    if min(sampled, counted) < 0.8 * seconds:
+        raise BenchError(
+            f"of {seconds:.1f} s, {sampled:.1f} were sampled and {counted:.1f} counted: see `ranktrace doctor`"
+        )
 
-    print(f"Medians of {options.rounds} runs, per call. Load average at the start: {os.getloadavg()[0]:.2f}")
+
+def measure_load(ranktrace: Path, compute: Path, seconds: float, setup: str) -> Load:
+    with tempfile.TemporaryDirectory(dir=compute.parent) as name:
+        directory = Path(name)
+        preload = "LD_PRELOAD=" + output_of([str(ranktrace), "lib-path"], directory).strip()
+        settings = {"untraced": [], "none": [preload, "RANKTRACE_COUNTERS=none"], "defaults": [preload]}[setup]
+        printed = output_of(["mpirun.mpich", "-n", "1", "env", *settings, str(compute), str(seconds)], directory)
+        result = json.loads(next(line for line in printed.splitlines() if line.startswith('{"seconds"')))
+        if setup == "defaults":
+            check_samples(ranktrace, directory, seconds)
+        written = sum(file.stat().st_size for file in directory.glob("ranktrace.out/*.clog2"))
+        figures = (100 * result["interrupted"], 100 * result["other_threads"], written / 1000)
+        return Load(*(figure / result["seconds"] for figure in figures))
+
+
+def bench_compute(ranktrace: Path, compute: Path, rounds: int, seconds: float) -> list[str]:
+    """Prints the table, and returns the limits that are exceeded."""
+    loads: dict[str, list[Load]] = {setup: [] for setup in SETUPS}
+    print(f"Medians of {rounds} runs of {seconds:g} s of computation, in percent of its CPU time.")
+    print_row("", "lost to", "other", "added", "", "", "trace")
+    print_row("counters", "gaps", "threads", "median", "least", "most", "kB/s")
+    for setup in SETUPS * rounds:
+        loads[setup].append(measure_load(ranktrace, compute, seconds, setup))
+    # Each run is set against the untraced one of its own round, when the machine was most nearly the same.
+    added = {
+        setup: [load.percent - base.percent for load, base in zip(runs, loads["untraced"], strict=True)]
+        for setup, runs in loads.items()
+    }
+    sizes = {setup: median(load.trace_kb for load in runs) for setup, runs in loads.items()}
+    for setup, runs in loads.items():
+        parts = (median(load.interrupted_percent for load in runs), median(load.other_threads_percent for load in runs))
+        spread = (median(added[setup]), min(added[setup]), max(added[setup]))
+        print_row(setup, *(f"{percent:.2f}" for percent in (*parts, *spread)), f"{sizes[setup]:.1f}")
+
+    exceeded = []
+    if (percent := median(added["defaults"])) >= MAX_ADDED_PERCENT:
+        exceeded.append(f"{COMPUTE}: adds {percent:.2f}% of CPU time, and the limit is {MAX_ADDED_PERCENT:g}%")
+    if (size := sizes["defaults"]) >= MAX_KB_PER_SECOND:
+        exceeded.append(f"{COMPUTE}: writes {size:.1f} kB a second, and the limit is {MAX_KB_PER_SECOND:g} kB")
+    return exceeded
+
+
+def bench_calls(ranktrace: Path, callcost: Path, rounds: int, kernels: list[Kernel]) -> list[str]:
+    """Prints the table, and returns the limits that are exceeded."""
+    print(f"Medians of {rounds} runs, per call.")
     print_row("", "CPU ns", "", "", "added ns", "", "ours over", "bytes", "", "added MiB")
     print_row("kernel", *TOOLS, *TOOLS[1:], "eztrace", *TOOLS[1:], "ranktrace")
     exceeded = []
-    for kernel in KERNELS:
-        if kernel.name in (options.kernel or names):
-            costs: dict[str, list[Cost]] = {tool: [] for tool in TOOLS}
-            for tool in TOOLS * options.rounds:
-                costs[tool].append(measure(options.ranktrace, options.callcost, kernel, tool))
-            exceeded += judge(kernel, *(medians(costs[tool]) for tool in TOOLS))
+    for kernel in kernels:
+        costs: dict[str, list[Cost]] = {tool: [] for tool in TOOLS}
+        for tool in TOOLS * rounds:
+            costs[tool].append(measure(ranktrace, callcost, kernel, tool))
+        exceeded += judge(kernel, *(medians(costs[tool]) for tool in TOOLS))
+    return exceeded
+
+
+def main() -> int:
+    names = [*(kernel.name for kernel in KERNELS), COMPUTE]
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description="Measures what tracing adds to a call and to computation."
+    )
+    parser.add_argument("ranktrace", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each kernel with each tool (default: 5)")
+    parser.add_argument("--kernel", action="append", choices=names, help="only this one; may be repeated")
+    parser.add_argument("--seconds", type=float, default=10, help="length of a run of compute (default: 10)")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not 1 <= options.seconds <= 3600:
+        parser.error("--seconds must be from 1 to 3600")
+
+    print(f"Load average at the start: {os.getloadavg()[0]:.2f}")
+    chosen = options.kernel or names
+    exceeded = []
+    if kernels := [kernel for kernel in KERNELS if kernel.name in chosen]:
+        exceeded += bench_calls(options.ranktrace, options.programs / "callcost", options.rounds, kernels)
+    if COMPUTE in chosen:
+        exceeded += bench_compute(options.ranktrace, options.programs / COMPUTE, options.rounds, options.seconds)
     for line in exceeded:
         print(f"too costly: {line}", file=sys.stderr)
     return 1 if exceeded else 0
