@@ -112,7 +112,7 @@ pub(crate) fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
     texts.extend((lost > 0).then(|| {
         format!(
             "Samples and context switches were lost ({lost}) because perf's buffers were full, so kernel times and \
-             hot spots are too low. A higher `ulimit -l` allows larger buffers."
+             hot spots are too low. Threads switched or faulted faster than the recorder could read."
         )
     }));
     texts.into_iter().map(Warning::Usage).collect()

@@ -50,7 +50,8 @@ pub fn clock() -> Check {
         Some(source @ ("hpet" | "acpi_pm" | "jiffies")) => Check::failed(
             NAME,
             format!(
-                "{source}, which makes every call slow to time. Choose a faster one from {FOLDER}/available_clocksource."
+                "{source}, which makes every call slow to time. Choose a faster one from \
+                 {FOLDER}/available_clocksource."
             ),
         ),
         source => {

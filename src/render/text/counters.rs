@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{Summary, Warning};
+use ranktrace_analysis::report::{RunState, Summary, Warning, name_ranks};
 use ranktrace_analysis::usage::digest::Digest;
 use ranktrace_analysis::usage::{CounterRow, Phase, refusal};
 use ranktrace_schema::usage::Refusal;
@@ -107,10 +107,19 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
             false if RATES.iter().all(|rate| refused(rate.counter)) => "Hardware counters".to_owned(),
             false => format!("Counts of {}", names(&|row| row.unavailable == Some(cause)).unwrap_or_default()),
         };
-        notes.push(format!("{what} are unavailable: {}", refusal::explain(cause)));
+        let ranks: BTreeSet<u32> =
+            rows().filter(|row| row.unavailable == Some(cause)).map(|row| row.owner.rank).collect();
+        let whose = match rows().all(|row| ranks.contains(&row.owner.rank)) {
+            true => String::new(),
+            false => format!(" on {}", name_ranks(ranks)),
+        };
+        notes.push(format!("{what} are unavailable{whose}: {}", refusal::explain(cause)));
     }
     let omissions = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Usage(_)));
     notes.extend(omissions.map(|warning| warning.text().to_owned()));
+    if report.run.state != RunState::Finished && rows().any(|row| row.value.is_some()) {
+        notes.push("CPU times, hot spots and counts end at each process's last checkpoint.".into());
+    }
     if rows().any(|row| row.apportioned && row.region.phase != Phase::Unknown) {
         notes
             .push("Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.".into());

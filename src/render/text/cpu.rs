@@ -8,12 +8,13 @@ use ranktrace_analysis::usage::{Phase, group_name, refusal};
 
 use super::by_rank::{self, Column};
 use crate::terminal::{paragraph, table};
-use crate::units::{count, percent, time};
+use crate::units::{count, counted, percent, time};
 
 /// A column or a remark must be worth so much of the CPU time.
 const NOTICEABLE: f64 = 0.02;
 /// With less time in the kernel, nobody needs to know what it was.
 const MUCH_KERNEL: f64 = 0.1;
+const MUCH_KERNEL_SECONDS: f64 = 0.1;
 const MAX_GROUPS: usize = 5;
 
 fn cpu_seconds(digests: &[Digest], part: impl Fn(&ByPhase) -> f64) -> f64 {
@@ -48,14 +49,14 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
     ]);
     let mut lines = by_rank::section("CPU time", report, digests, columns);
     let mut legend = Vec::new();
-    legend.extend(has_mpi.then_some("In MPI is mostly spinning; init and finalize are left out."));
+    legend.extend(has_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
     if digests.iter().any(|digest| digest.sampled.is_some()) {
-        legend.push("Kernel time is part of the columns before it; blocked and preempted are off the core.");
+        legend.push("Kernel is part of the times before it.");
     }
     if report.run.setting.threaded_ranks || (!has_mpi && report.run.setting.threads > 1) {
         legend.push("Threads are added.");
     }
-    legend.extend(matters(Phase::Unknown).then_some("Unplaced was counted with no samples to tell where."));
+    legend.extend(matters(Phase::Unknown).then_some("Unplaced is start-up, and what no sample fell in."));
     lines.extend((!legend.is_empty()).then(|| paragraph("  ", &legend.join(" "))));
     lines
 }
@@ -75,7 +76,7 @@ pub(super) fn kernel(report: &Report, digests: &[Digest]) -> Vec<String> {
         let remedy = if visible { refusal::TO_NAME_THE_KERNEL } else { refusal::TO_SEE_THE_KERNEL };
         // The recorder also leaves a little kernel time unsorted, for which no setting is to blame.
         let much = digests.iter().flat_map(|digest| &digest.sampled).any(|of| of.kernel.total() >= 0.5);
-        let worth_it = kernel > MUCH_KERNEL * all && (much || !visible);
+        let worth_it = kernel > (MUCH_KERNEL * all).max(MUCH_KERNEL_SECONDS) && (much || !visible);
         return Vec::from_iter(
             worth_it.then(|| paragraph("", &format!("{title}. Its groups are unavailable. {remedy}"))),
         );
@@ -91,5 +92,9 @@ pub(super) fn kernel(report: &Report, digests: &[Digest]) -> Vec<String> {
     let mut lines = vec![title];
     lines.extend(table(&["group", "own", "share", "with nested"], &[0], rows));
     lines.extend(super::calls::rest(groups.iter().skip(MAX_GROUPS).map(|(_, [own, _])| *own), "more group"));
+    let unsorted = digests.iter().filter_map(sampling).filter(|sampling| !sampling.kernel_sorted).count() as u64;
+    lines.extend(
+        (unsorted > 0).then(|| format!("  That of {} is unsorted, and all in other.", counted(unsorted, "process"))),
+    );
     lines
 }

@@ -1,6 +1,7 @@
 //! The functions that computation goes to, and those that make one rank's longer.
 
 use ranktrace_analysis::Report;
+use ranktrace_analysis::report::RunState;
 use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::digest::Digest;
 use ranktrace_analysis::usage::functions::{self, Function};
@@ -11,6 +12,8 @@ use crate::terminal::{fit, paragraph, table};
 use crate::units::{percent, time};
 
 const MAX_FUNCTIONS: usize = 6;
+/// Fewer samples in a function may be chance.
+const MIN_SAMPLES: f64 = 5.0;
 const MAX_PARTS: usize = 4;
 
 fn name(function: &str, width: usize) -> String {
@@ -18,7 +21,9 @@ fn name(function: &str, width: usize) -> String {
 }
 
 pub(super) fn imbalance(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
-    let Some(found) = functions::imbalance(&report.usage, digests, functions, report.run.seconds) else {
+    // Until the ranks end, their last checkpoints are of different times.
+    let found = functions::imbalance(&report.usage, digests, functions, report.run.seconds);
+    let Some(found) = found.filter(|_| report.run.state == RunState::Finished) else {
         return Vec::new();
     };
     let how = match found.seconds / found.others_seconds {
@@ -40,12 +45,14 @@ pub(super) fn imbalance(report: &Report, digests: &[Digest], functions: &[Functi
 
 pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
     let all: f64 = functions.iter().map(|function| function.seconds).sum();
-    if all == 0.0 {
+    let periods = report.usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds));
+    let least = (all / 100.0).max((MIN_SAMPLES - 0.5) * periods.fold(0.0, f64::max));
+    let shown = functions.iter().take(MAX_FUNCTIONS).take_while(|function| function.seconds > least);
+    let shown = &functions[..shown.count()];
+    if shown.is_empty() {
         return Vec::new();
     }
     let several = digests.len() > 1;
-    let shown = functions.iter().take(MAX_FUNCTIONS).take_while(|function| function.seconds >= all / 100.0);
-    let shown = &functions[..shown.count().max(1)];
     let has_lines = shown.iter().any(|function| function.hottest.line.is_some());
     let mut header = vec!["function", "share"];
     header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time"] });

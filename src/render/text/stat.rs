@@ -1,4 +1,4 @@
-//! The process tables. They come from `getrusage` and the totals, so they need no perf events, and they list every rank.
+//! The process tables. They come from `getrusage` and the totals, so they need no perf events.
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::usage::ProcessRow;

@@ -3,7 +3,7 @@ use std::io::{self, Cursor};
 
 use proptest::prelude::*;
 use ranktrace_analysis::{Catalog, Report, Silent};
-use ranktrace_render::Listing;
+use ranktrace_render::{Listing, Stat, stat_report};
 use ranktrace_schema::*;
 
 use crate::build::*;
@@ -90,6 +90,8 @@ proptest! {
         let [mut a, b] = ping_pong();
         let calls = vec![CallTotal { count: 20, ns: 20_000, sent: 160, received: 0 }];
         a.note(300, Note::Totals(Box::new(Totals { calls, sizes: vec![Traffic::default(); 5], ..Totals::default() })));
+        a.note(300, Note::CargoFormat("cycles=%l".into()));
+        a.note(300, Note::Usage(Box::new(crate::usage::busy(0, 40))));
         let directory = trace(&[a, b]);
         let path = match kind {
             0 => directory.path().join("0.clog2"),
@@ -108,7 +110,8 @@ proptest! {
         for run in Catalog::open(&[input]).map(|catalog| catalog.runs).unwrap_or_default() {
             let report = Report::of(&run, &Silent);
             prop_assert!(report.run.seconds.is_finite() && (0.0..=1.0).contains(&report.run.timeline_share));
-            let text = ranktrace_render::text_report(&report);
+            let text = ranktrace_render::text_report(&report)
+                + &stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]);
             prop_assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
             prop_assert!(ranktrace_analysis::merge(&run, Cursor::new(Vec::new()), &Silent).is_ok());
         }

@@ -10,3 +10,4 @@ mod profile;
 mod runs;
 mod samples;
 mod symbols;
+mod usage;

@@ -14,17 +14,25 @@ fn json_has_the_promised_keys() {
         json!({"function": function, "rank": rank, "pid": 100 + rank, "site": null, "path": [], "count": 1,
                "seconds": 1e-6, "bytes": bytes, "bytes_received": received})
     };
+    let process = |rank: u32, traffic: [u64; 4]| {
+        json!({"rank": rank, "pid": 100 + rank, "host": "node", "real_seconds": null, "user_seconds": null,
+               "system_seconds": null, "cpu_ratio": null, "max_rss_bytes": null, "minor_faults": null,
+               "major_faults": null, "voluntary_switches": null, "involuntary_switches": null,
+               "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],
+               "bytes_received": traffic[3]})
+    };
     let expected = json!({
         "schema": 1,
         "run": {"state": "finished", "ranks": 2, "ranks_missing": [], "complete": true, "seconds": 0.001,
                 "lost_events": 0, "timeline_share": 1.0, "uncontended_locks": 0, "unpaired_starts": 0,
-                "unpaired_ends": 0, "warnings": []},
+                "unpaired_ends": 0, "warnings": [], "clock": null, "clock_resolution_seconds": null},
         "calls": [row("MPI_Send", 0, 3 << 30, 0), row("MPI_Irecv", 1, 0, 0), row("MPI_Wait", 1, 0, 8)],
         "messages": {"matched": 1, "unmatched_sends": 0, "unmatched_receives": 0, "sends_not_covered": 0,
                      "receives_not_covered": 0, "backwards": 0,
                      "pairs": [{"from": 0, "to": 1, "count": 1, "bytes": 3u64 << 30}],
                      "sizes": [{"min_bytes": 1u64 << 31, "max_bytes": u32::MAX, "count": 1, "bytes": 3u64 << 30}]},
-        "locks": [],
+        "locks": [], "counters": [], "kernel": [], "hotspots": [],
+        "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
     assert_eq!(serde_json::to_value(report(&[a, b])).unwrap(), expected);
 }

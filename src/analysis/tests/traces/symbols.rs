@@ -7,6 +7,7 @@ use std::process::Command;
 
 use object::Object;
 use ranktrace_analysis::Report;
+use ranktrace_schema::usage::{Region, Tally};
 use ranktrace_schema::{Call, Event, Frame, Module, Note};
 use tempfile::TempDir;
 
@@ -91,4 +92,30 @@ fn a_rebuilt_or_missing_program_gives_no_names_and_says_why() {
             assert!(path[0].starts_with("app+0x") && warns(&report, reason), "{flags}, {after}: {path:?}");
         }
     }
+}
+
+/// The hot spots of samples at these offsets from the start of `second`, which follows `first` with no padding.
+fn hot_spots(flags: &str, offsets: [i64; 2]) -> Vec<String> {
+    const SOURCE: &str = r#"#include <stdio.h>
+void first(void) {}
+void second(void) {}
+int main(void) { printf("%lu", (unsigned long)second); }
+"#;
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("app.c"), SOURCE).unwrap();
+    let start: u64 = shell(&directory, &format!("cc -no-pie {flags} -o app app.c\n./app")).parse().unwrap();
+    let samples = offsets.map(|offset| (Frame { module: Some(3), address: start.wrapping_add_signed(offset) }, 1));
+    let (mut app, mut usage) = (process(50), crate::usage::sampled());
+    usage.tallies.insert((Some(0), Region::Between(None, None)), Tally { samples: samples.into(), ..Tally::default() });
+    app.note(0, Note::Module(describe(&directory.path().join("app"))));
+    app.note(0, Note::Usage(Box::new(usage)));
+    let rows = report(&[app]).usage.hotspots.into_iter();
+    rows.map(|row| format!("{}, {}, {}", row.function, row.site, row.seconds)).collect()
+}
+
+#[test]
+fn a_sample_is_named_by_its_own_address() {
+    assert_eq!(hot_spots("-g", [-1, 0]), ["first, first at app.c:2, 0.01", "second, second at app.c:3, 0.01"]);
+    assert_eq!(hot_spots("-g", [0, 1]), ["second, second at app.c:3, 0.02"]);
+    assert_eq!(hot_spots("-s", [-1, 0]), ["app, app, 0.02"]);
 }
