@@ -8,7 +8,9 @@ use crate::{ring, threads};
 /// The program prints `errno` around its calls, so the comparison with the untraced run is the test.
 fn assert_errno_is_kept(job: impl Fn() -> Job) {
     // The smallest ring is full again and again.
-    for job in [job(), job().env("RANKTRACE_MEMORY", "tiny"), job().arg("refuse perf")] {
+    let tiny = job().env("RANKTRACE_MEMORY", "tiny");
+    let at_calls = || job().env("RANKTRACE_COUNTERS_AT", "calls");
+    for job in [job(), tiny, job().arg("refuse perf"), at_calls(), at_calls().arg("refuse perf")] {
         let trace = job.trace();
         assert!(trace.output.stdout.contains("errno 4242 after sem_wait"), "{}", trace.output.stdout);
         assert_eq!(trace.counts("sem_wait"), [5000]);

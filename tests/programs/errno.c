@@ -5,12 +5,8 @@
 #include "world.h"
 #endif
 #include "contend.h"
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+#include "refuse_perf.h"
 #include <semaphore.h>
-#include <stddef.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 enum { MARK = 4242, ROUNDS = 5000 };
 
@@ -23,18 +19,6 @@ enum { MARK = 4242, ROUNDS = 5000 };
     int found = errno;                                             \
     if (found != last) SAY("errno %d after %s", last = found, #call); \
   } while (0)
-
-/* As a container's filter does, for this process alone. */
-static void refuse_perf(void) {
-  struct sock_filter rules[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  struct sock_fprog filter = {LENGTH(rules), rules};
-  CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
-}
 
 static void *contend(void *mutex) {
   int at_start = errno;
@@ -92,7 +76,7 @@ static void use_mpi(void) {
 int main(int argc, char **argv) {
   int at_main = errno;
   SAY("errno %d at main", at_main);
-  if (argc > 1) refuse_perf();
+  if (argc > 1) filter_perf(SECCOMP_RET_ERRNO | EPERM);
 #ifndef NO_MPI
   use_mpi();
 #endif

@@ -136,6 +136,16 @@ fn software_counters_count_this_threads_faults_and_cpu_time() {
 }
 
 #[test]
+fn every_member_of_a_group_counts_from_its_opening() {
+    let Some(plan) = plan("task-clock,page-faults") else { return };
+    // Several times, as a context switch would start a member that was left waiting.
+    for reader in readers().repeat(5) {
+        let counts = count(&Counters::open(&plan, reader).unwrap(), &Hardware::default(), || touch_new_pages(20));
+        assert!(counts[0] > Some(0) && counts[1] >= Some(20), "{counts:?}");
+    }
+}
+
+#[test]
 fn a_refused_counter_has_no_reading_and_the_others_keep_their_places() {
     let Some(mut plan) = plan("task-clock,page-faults") else { return };
     plan.counters[0].user_only = Err(Refusal::NoSuchEvent);

@@ -1,10 +1,11 @@
 //! A program to run, untraced and traced.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Mpi, Output, Scratch, Trace, compile, library};
+use super::user::{NOBODY, confine};
+use super::{Mpi, Output, Scratch, Trace, User, compile, library, target};
 
 #[derive(Default)]
 pub struct Job {
@@ -14,6 +15,9 @@ pub struct Job {
     env: Vec<(String, OsString)>,
     preloaded_before: Vec<PathBuf>,
     preloaded_after: Vec<PathBuf>,
+    /// For `confine.c`.
+    limits: Vec<String>,
+    as_nobody: bool,
 }
 
 impl Job {
@@ -57,14 +61,40 @@ impl Job {
         self
     }
 
+    pub fn by(mut self, user: User) -> Self {
+        self.limits.splice(..0, user.limit());
+        Self { as_nobody: user.is_nobody(), ..self }
+    }
+
+    /// Under one of the limits that `confine.c` lists.
+    pub fn confined(mut self, limit: impl Into<String>) -> Self {
+        self.limits.push(limit.into());
+        self
+    }
+
+    /// A directory that the job's user can write to.
+    pub fn scratch(&self) -> Scratch {
+        if self.as_nobody { Scratch::owned_by(NOBODY) } else { Scratch::new() }
+    }
+
+    /// The word, or a copy of the built file that it names, if the job's user needs one.
+    fn within_reach(&self, scratch: &Scratch, word: impl AsRef<Path>) -> PathBuf {
+        let word = word.as_ref();
+        if self.as_nobody && word.starts_with(target()) { scratch.install(word) } else { word.into() }
+    }
+
     pub fn line(&self) -> &[OsString] {
         &self.line
     }
 
     /// The command, untraced.
     pub fn command(&self, scratch: &Scratch) -> Command {
-        let mut command = scratch.command(&self.line[0]);
-        command.args(&self.line[1..]).envs(self.env.iter().cloned()).env("LD_PRELOAD", self.preloads(&[]));
+        let mut line: Vec<_> = self.line.iter().map(|word| self.within_reach(scratch, word)).collect();
+        if !self.limits.is_empty() {
+            line.splice(..0, [confine()].into_iter().chain(self.limits.iter().map(Into::into)).chain(["--".into()]));
+        }
+        let mut command = scratch.command(&line[0]);
+        command.args(&line[1..]).envs(self.env.iter().cloned()).env("LD_PRELOAD", self.preloads(&[]));
         command
     }
 
@@ -75,13 +105,13 @@ impl Job {
     /// The command under a bare `LD_PRELOAD`, which the launcher inherits too.
     pub fn preloaded(&self, scratch: &Scratch) -> Command {
         let mut command = self.command(scratch);
-        command.env("LD_PRELOAD", self.preloads(&[library()]));
+        command.env("LD_PRELOAD", self.preloads(&[self.within_reach(scratch, library())]));
         command
     }
 
     #[track_caller]
     pub fn untraced(&self) -> Output {
-        let scratch = Scratch::new();
+        let scratch = self.scratch();
         scratch.run(&mut self.command(&scratch)).success()
     }
 
@@ -98,7 +128,7 @@ impl Job {
     /// As [`Self::trace`], for a run whose output is expected to differ.
     #[track_caller]
     pub fn trace_only(&self) -> Trace {
-        let scratch = Scratch::new();
+        let scratch = self.scratch();
         let output = scratch.run(&mut self.preloaded(&scratch)).success();
         Trace::read(scratch, "ranktrace.out", output).whole(self.ranks)
     }

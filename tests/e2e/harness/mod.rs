@@ -5,11 +5,15 @@ mod job;
 mod process;
 mod second_opinion;
 mod trace;
+mod usage;
+mod user;
 
 pub use build::{Mpi, compile, frame, library, program_source, ranktrace, root, target, venv};
 pub use job::Job;
 pub use process::{Output, Scratch};
 pub use trace::{Trace, clog2_files};
+pub use usage::Tolerance;
+pub use user::{Sight, User, skip};
 
 /// Makes one test of each function for each MPI, or for those named: `name::open_mpi`, `name::mpich`, `name::abi`.
 macro_rules! on_each_mpi {
@@ -29,6 +33,26 @@ macro_rules! on_each_mpi {
         #[test]
         fn $test() {
             super::$name($crate::harness::Mpi::$mpi);
+        }
+    };
+}
+
+/// Makes two tests of each function: `name::privileged` and `name::unprivileged`. Each needs perf events.
+macro_rules! as_each_user {
+    ($(fn $name:ident($user:ident) $body:block)*) => {$(
+        fn $name($user: $crate::harness::User) $body
+
+        mod $name {
+            as_each_user!(@test $name privileged Privileged);
+            as_each_user!(@test $name unprivileged Unprivileged);
+        }
+    )*};
+    (@test $name:ident $test:ident $user:ident) => {
+        #[test]
+        fn $test() {
+            if $crate::harness::User::$user.sees($crate::harness::Sight::UserCode) {
+                super::$name($crate::harness::User::$user);
+            }
         }
     };
 }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -30,12 +31,28 @@ const MPI_SETTINGS: [(&str, &str); 13] = [
     ("FI_TCP_IFACE", "lo"),
 ];
 
+/// Held by every command while it runs.
+static RUNNING: RwLock<()> = RwLock::new(());
+
 /// A temporary directory, which a failing test leaves behind.
 pub struct Scratch(TempDir);
 
 impl Scratch {
     pub fn new() -> Self {
         Self(tempfile::Builder::new().prefix("run").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    /// For another user, who may not be able to reach the build directory.
+    pub fn owned_by(user: u32) -> Self {
+        let directory = tempfile::Builder::new().prefix("ranktrace-test").tempdir().unwrap();
+        std::os::unix::fs::chown(directory.path(), Some(user), Some(user)).unwrap();
+        Self(directory)
+    }
+
+    /// Makes a copy here that anyone can run. Not by this process: a file that a fork holds open cannot be executed.
+    pub fn install(&self, file: &Path) -> PathBuf {
+        self.run(self.command("install").arg(file).arg(".")).success();
+        self.path(file.file_name().unwrap())
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -53,6 +70,17 @@ impl Scratch {
     }
 
     pub fn run(&self, command: &mut Command) -> Output {
+        let _with_others = RUNNING.read().unwrap_or_else(PoisonError::into_inner);
+        Self::wait_for(command)
+    }
+
+    /// While no other test of this process runs a command.
+    pub fn run_alone(&self, command: &mut Command) -> Output {
+        let _alone = RUNNING.write().unwrap_or_else(PoisonError::into_inner);
+        Self::wait_for(command)
+    }
+
+    fn wait_for(command: &mut Command) -> Output {
         // Two of Open MPI's launchers race for one session directory. Its sockets need a short path.
         let session = tempfile::tempdir().unwrap();
         // Files, not pipes: a process that outlives the command cannot keep us waiting.

@@ -1,13 +1,12 @@
 //! Has files judged by `clog2/check.py`, a reader that shares no code with ours and holds them to MPE's rules.
 
-use std::io::Write;
+use std::env;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::{env, io};
 
 use serde_json::Value;
 
-use super::{Scratch, root, venv};
+use super::{Scratch, root, skip, venv};
 
 fn checker() -> Option<&'static PathBuf> {
     static CHECKER: OnceLock<Option<PathBuf>> = OnceLock::new();
@@ -18,8 +17,7 @@ fn checker() -> Option<&'static PathBuf> {
             return Some(path);
         }
         assert!(env::var_os("CI").is_none(), "{} is missing: set SHARED_DIR", path.display());
-        // Not `eprintln!`, which a passing test would swallow.
-        writeln!(io::stderr(), "skipped: the independent check of CLOG2 files, as {} is missing", path.display()).ok();
+        skip(&format!("the independent check of CLOG2 files, as {} is missing", path.display()));
         None
     };
     CHECKER.get_or_init(find).as_ref()

@@ -42,8 +42,10 @@ impl Trace {
             serde_json::from_str::<Value>(&scratch.ranktrace(&["report", trace, "--json"]).success().stdout).unwrap()
         });
         let run = ["state", "ranks", "ranks_missing", "complete", "seconds", "lost_events", "timeline_share"];
-        let tables = ["calls", "messages", "locks", "run/uncontended_locks"].map(|key| format!("/{key}"));
-        for key in run.map(|key| format!("/run/{key}")).iter().chain(&tables) {
+        let run = run.iter().chain(&["uncontended_locks", "clock", "clock_resolution_seconds"]);
+        let tables = ["calls", "messages", "locks", "counters", "kernel", "hotspots", "processes"];
+        for key in &run.map(|key| format!("/run/{key}")).chain(tables.map(|key| format!("/{key}"))).collect::<Vec<_>>()
+        {
             let part = |report: &Value| report.pointer(key).unwrap_or_else(|| panic!("no {key} in {report}")).clone();
             assert_same(&part(&report), &part(&merged), key);
         }

@@ -1,0 +1,236 @@
+//! Programs that do a known amount of something get that figure back, with privilege and without.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Job, Mpi, Sight, Tolerance, Trace, User, compile, frame};
+
+const SAMPLED: Tolerance = Tolerance::SAMPLED;
+
+pub fn job(user: User, scenario: &str) -> Job {
+    Job::threads("usage.c").arg(scenario).by(user)
+}
+
+/// The run must give no warning.
+#[track_caller]
+pub fn quietly(job: Job) -> Trace {
+    let trace = job.trace_only();
+    assert_eq!(trace.output.stderr, "");
+    trace
+}
+
+/// Against the program's own `getrusage` at the end of `main`. The flusher's last work comes after that.
+#[track_caller]
+pub fn assert_process_table(trace: &Trace) {
+    let [process] = trace.table("processes") else { panic!("{:?}", trace.table("processes")) };
+    let figure = |name: &str| process[name].as_f64().unwrap_or_else(|| panic!("no {name} in {process}"));
+    let assert_from = |name, least: f64, more: f64| {
+        assert!((least..=least + more).contains(&figure(name)), "{name} is not {least} + 0..{more} in {process}");
+    };
+    assert_from("user_seconds", trace.saved_seconds("user_us") - 1e-6, 0.15);
+    assert_from("system_seconds", trace.saved_seconds("system_us") - 1e-6, 0.15);
+    assert_from("real_seconds", trace.saved_seconds("real_us") - 0.02, 2.0);
+    for count in ["minor_faults", "voluntary_switches", "involuntary_switches"] {
+        assert_from(count, trace.scratch.figure(count) as f64, 1000.0);
+    }
+    // The kernel's count of resident pages is approximate.
+    assert!(figure("max_rss_bytes") >= 512.0 * trace.scratch.figure("peak_kib") as f64, "{process}");
+    let busy = figure("user_seconds") + figure("system_seconds");
+    Tolerance(0.001, 0.0).assert(figure("cpu_ratio"), busy / figure("real_seconds"));
+    assert_eq!(process["host"], fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim());
+}
+
+#[track_caller]
+pub fn assert_fault_counter(trace: &Trace, tolerance: Tolerance) {
+    for (function, faults) in [("many_faults", 20_000.0), ("no_faults", 0.0), ("few_faults", 3000.0)] {
+        tolerance.assert(trace.counter("page-faults").inside(function).sum("value"), faults);
+    }
+}
+
+#[track_caller]
+fn assert_hot_spots(trace: &Trace) {
+    let expected = [("both_functions", 0.4, 0.2), ("light_alone", 0.0, 0.1)];
+    for (region, heavy, light) in expected {
+        for (function, burn, seconds) in [("heavy", "BURN_MS(400)", heavy), ("light", "BURN_MS(ms)", light)] {
+            let spots = trace.rows("hotspots").inside(region).with("function", function);
+            SAMPLED.assert(spots.with("site", frame(function, "usage.c", burn)).sum("seconds"), seconds);
+        }
+        SAMPLED.assert(trace.counter("task-clock").inside(region).sum("value") / 1e9, heavy + light);
+    }
+}
+
+/// The thread's time on the core and in the kernel.
+fn in_kernel(trace: &Trace, function: &str) -> f64 {
+    let timed = |row: &Value| row["group"] != "blocked" && row["group"] != "preempted" && !row["seconds"].is_null();
+    trace.rows("kernel").inside(function).only(timed).sum("seconds")
+}
+
+/// A rank that computes, and one that spins in MPI meanwhile.
+fn late_rank(user: User) -> Job {
+    Job::mpi(Mpi::Mpich, 2, "late_rank.c").by(user)
+}
+
+as_each_user! {
+    fn cpu_time_is_found_by_function_line_and_region(user) {
+        let trace = quietly(job(user, "compute"));
+        assert_hot_spots(&trace);
+        let [after, before] = ["before both", "after both"].map(|mark| frame("both_functions", "usage.c", mark));
+        let region = format!("compute after pthread_barrier_wait in {after}, before pthread_barrier_wait in {before}");
+        trace.rows("hotspots").with("function", "heavy").assert_all("region", region);
+        trace.counter("task-clock").inside("both_functions").assert_all("apportioned", true);
+        trace.counter("task-clock").assert_all("scaled", false);
+        assert_process_table(&trace);
+        let text = trace.text(&[]);
+        assert!(text.contains("heavy") && text.contains("apportioned"), "{text}");
+    }
+
+    fn sleep_is_blocked_time(user) {
+        let trace = quietly(job(user, "sleeps"));
+        let [blocked, preempted] = ["blocked", "preempted"].map(|group| trace.kernel(group).inside("sleeps"));
+        Tolerance(0.02, 0.005).assert(blocked.sum("seconds") + preempted.sum("seconds"), trace.saved_seconds("slept_us"));
+        assert!(blocked.sum("seconds") > 0.38, "{:?}", blocked.0);
+        assert_eq!(blocked.sum("count"), 3.0);
+        SAMPLED.assert(trace.counter("task-clock").inside("sleeps").sum("value") / 1e9, 0.0);
+    }
+
+    fn page_faults_are_counted_by_region(user) {
+        let trace = quietly(job(user, "faults"));
+        assert_fault_counter(&trace, Tolerance::FAULTS);
+        for (function, faults) in [("many_faults", 20_000.0), ("no_faults", 0.0), ("few_faults", 3000.0)] {
+            Tolerance::FAULTS.assert(trace.kernel("page_fault").inside(function).sum("count"), faults);
+        }
+        trace.counter("page-faults").assert_all("user_only", user.sight() < Sight::Kernel);
+        if user.sight() < Sight::KernelSymbols {
+            trace.kernel("page_fault").assert_all("seconds", Value::Null);
+        }
+        assert_process_table(&trace);
+    }
+
+    fn time_in_system_calls_is_kernel_time(user) {
+        let trace = quietly(job(user, "system_calls"));
+        let group = if user.sight() == Sight::KernelSymbols { "syscall" } else { "other" };
+        SAMPLED.assert(trace.kernel(group).inside("system_calls").sum("inclusive_seconds"), 0.5);
+        SAMPLED.assert(in_kernel(&trace, "system_calls"), 0.5);
+        SAMPLED.assert(in_kernel(&trace, "no_faults"), 0.0);
+        SAMPLED.assert(trace.rows("hotspots").inside("system_calls").sum("seconds"), 0.0);
+        // The kernel splits user from system time by its own ticks, and the flusher's share is in it.
+        Tolerance(0.4, 0.0).assert(trace.rows("processes").sum("system_seconds"), 0.5);
+        assert_process_table(&trace);
+    }
+
+    fn two_threads_on_one_core_preempt_each_other(user) {
+        let trace = quietly(job(user, "rivals").confined("one_core"));
+        let preempted = trace.kernel("preempted").inside("rival");
+        let mut threads: Vec<_> = preempted.0.iter().map(|row| row["thread"].as_u64().unwrap()).collect();
+        threads.sort_unstable();
+        threads.dedup();
+        assert_eq!(threads.len(), 2, "{:?}", preempted.0);
+        let mut found: Vec<_> = threads.iter().map(|&thread| preempted.with("thread", thread).sum("seconds")).collect();
+        let mut lost = ["first_lost_us", "second_lost_us"].map(|name| trace.saved_seconds(name));
+        found.sort_by(f64::total_cmp);
+        lost.sort_by(f64::total_cmp);
+        found.iter().zip(lost).for_each(|(&found, lost)| SAMPLED.assert(found, lost));
+        assert!(preempted.sum("seconds") > 0.25 && preempted.sum("count") >= 2.0, "{:?}", preempted.0);
+    }
+
+    fn task_clock_and_page_faults_agree_with_perf_stat(user) {
+        // One run for both, as two differ on a busy machine. perf's figures include the flusher, and ours do not.
+        let perf = ["stat", "-x,", "-o", "stat.csv", "-e", "task-clock,page-faults", "--"];
+        let job = perf.iter().fold(Job::plain("perf"), Job::arg).arg(compile(None, "usage.c", &[]));
+        let trace = job.arg("two_busy_threads").env("LC_ALL", "C").by(user).trace_only();
+        let stat = fs::read_to_string(trace.scratch.path("stat.csv")).unwrap();
+        for (name, least) in [("task-clock", 2e9), ("page-faults", 60_000.0)] {
+            let line: Vec<_> = stat.lines().find(|line| line.contains(name)).unwrap().split(',').collect();
+            let theirs = line[0].parse::<f64>().unwrap() * if line[1] == "msec" { 1e6 } else { 1.0 };
+            assert!(theirs >= least, "{stat}");
+            Tolerance(0.05, 0.0).assert(trace.counter(name).sum("value"), theirs);
+        }
+    }
+
+    fn computation_is_kept_apart_from_spinning_in_mpi(user) {
+        let trace = quietly(late_rank(user));
+        let seconds = |rank: u32, region| {
+            trace.counter("task-clock").with("rank", rank).region_starts(region).sum("value") / 1e9
+        };
+        let spun = trace.saved_seconds("spun_us");
+        assert!(spun > 0.05, "MPICH did not spin");
+        SAMPLED.assert(seconds(0, "compute after MPI_Barrier"), 0.4);
+        SAMPLED.assert(seconds(0, "MPI_Send"), 0.0);
+        SAMPLED.assert(seconds(1, "compute after MPI_Barrier") + seconds(1, "compute after MPI_Recv"), 0.0);
+        SAMPLED.assert(seconds(1, "MPI_Recv in spin at"), spun);
+        let solve = trace.rows("hotspots").with("function", "solve");
+        solve.assert_all("rank", 0);
+        SAMPLED.assert(solve.region_starts("compute after MPI_Barrier").sum("seconds"), 0.4);
+    }
+
+    fn ranks_that_shared_a_core_are_warned_of_first(user) {
+        let text = quietly(late_rank(user).confined("one_core")).text(&[]);
+        let warning = text.find("2 ranks shared 1 core").unwrap_or_else(|| panic!("{text}"));
+        assert!(warning < text.find("MPI_").unwrap(), "{text}");
+    }
+
+    fn the_figures_go_on_without_a_timeline(user) {
+        assert_hot_spots(&quietly(job(user, "compute").env("RANKTRACE_MAX_SIZE", "0")));
+    }
+}
+
+#[test]
+fn with_privilege_kernel_time_is_sorted_into_nested_groups() {
+    if !User::Privileged.sees(Sight::KernelSymbols) {
+        return;
+    }
+    let trace = quietly(job(User::Privileged, "kernel_groups"));
+    let time = |function, group, column| trace.kernel(group).inside(function).sum(column);
+    let inclusive = |function, group| time(function, group, "inclusive_seconds");
+    // Each region is 0.4 s. How that divides depends on the kernel and the processor, so these are lower bounds.
+    for (function, group, least) in
+        [("loopback", "tcp", 0.15), ("signals", "signal", 0.06), ("faulting", "page_fault", 0.06)]
+    {
+        assert!(inclusive(function, group) >= least, "{:#?}", trace.rows("kernel").inside(function).0);
+        assert!(time(function, group, "seconds") > 0.0, "{group}");
+        let user = trace.rows("hotspots").inside(function).sum("seconds");
+        SAMPLED.assert(in_kernel(&trace, function) + user, 0.4);
+    }
+    let [syscall, socket, tcp, softirq] =
+        ["syscall", "socket", "tcp", "softirq"].map(|group| inclusive("loopback", group));
+    assert!(syscall >= socket && socket >= 0.9 * tcp && softirq > 0.0, "{syscall}, {socket}, {tcp}, {softirq}");
+    assert!(time("loopback", "syscall", "seconds") < syscall / 2.0, "nested groups are not the outer one's own time");
+    SAMPLED.assert(inclusive("signals", "tcp") + inclusive("faulting", "signal"), 0.0);
+    for row in trace.table("kernel") {
+        assert!(row["inclusive_seconds"].as_f64().unwrap() >= row["seconds"].as_f64().unwrap(), "{row}");
+    }
+}
+
+#[test]
+fn stat_prints_the_tables_that_are_asked_for_even_without_perf() {
+    let trace = quietly(late_rank(User::Unprivileged).env("RANKTRACE_COUNTERS", "none"));
+    let columns = ["messages_sent", "bytes_sent", "messages_received", "bytes_received"];
+    let messages = |rank: u32| columns.map(|column| trace.rows("processes").with("rank", rank).sum(column));
+    assert_eq!([messages(0), messages(1)], [[3.0, 3000.0, 0.0, 0.0], [0.0, 0.0, 3.0, 3000.0]]);
+
+    let tables = [("cpu", "system"), ("mem", "minor"), ("msg", "received")];
+    for asked in ["cpu", "mem", "msg", "cpu,mem,msg"] {
+        let text = trace.text(&["--stat", asked]).to_lowercase();
+        for (table, heading) in tables {
+            assert_eq!(text.contains(heading), asked.contains(table), "{heading} in --stat {asked}: {text}");
+        }
+        for summary in ["min", "mean", "max", "total"] {
+            assert!(text.contains(&format!(" {summary} ")), "{summary} in --stat {asked}: {text}");
+        }
+    }
+    let refused = trace.scratch.ranktrace(&["report", "merged.clog2", "--stat", "disk"]).exits_with(2);
+    assert!(refused.stderr.contains("disk"), "{}", refused.stderr);
+}
+
+#[test]
+fn the_report_names_the_clock_and_its_resolution() {
+    let trace = quietly(Job::threads("usage.c").env("RANKTRACE_CLOCK", "monotonic"));
+    let mut resolution = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a `timespec`.
+    assert_eq!(unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC, &mut resolution) }, 0);
+    let run = &trace.report["run"];
+    assert_eq!(run["clock"], "monotonic");
+    Tolerance(0.01, 0.0).assert(run["clock_resolution_seconds"].as_f64().unwrap(), resolution.tv_nsec as f64 / 1e9);
+    assert!(trace.text(&[]).contains("monotonic"));
+}

@@ -1,0 +1,158 @@
+/* Known amounts of CPU time, sleep, faults and kernel time, each in a region of its own. */
+#include "check.h"
+#include "work.h"
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+static char buffer[1 << 20];
+
+static void heavy(void) { BURN_MS(400); }
+static void light(int ms) { BURN_MS(ms); }
+
+static void both_functions(void) {
+  MARK(); /* before both */
+  heavy();
+  light(200);
+  MARK(); /* after both */
+}
+
+static void light_alone(void) {
+  MARK();
+  light(100);
+  MARK();
+}
+
+static void compute(void) { both_functions(), light_alone(); }
+
+static void sleeps(void) {
+  MARK();
+  long start = WALL_US();
+  for (int nap = 0; nap < 3; nap++) usleep(130000);
+  long slept = WALL_US() - start;
+  MARK();
+  save_figure("slept_us", slept);
+}
+
+static void many_faults(void) {
+  MARK();
+  touch_pages(20000);
+  MARK();
+}
+
+static void few_faults(void) {
+  MARK();
+  touch_pages(3000);
+  MARK();
+}
+
+static void no_faults(void) {
+  MARK();
+  BURN_MS(100);
+  MARK();
+}
+
+static void faults(void) { many_faults(), no_faults(), few_faults(); }
+
+static void system_calls(void) {
+  int zeros = open("/dev/zero", O_RDONLY);
+  memset(buffer, 1, sizeof buffer);
+  MARK();
+  FOR_CPU_MS(500) CHECK(read(zeros, buffer, sizeof buffer) > 0);
+  MARK();
+  no_faults();
+}
+
+static void loopback(void) {
+  struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  socklen_t length = sizeof address;
+  int listener = socket(AF_INET, SOCK_STREAM, 0), near = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+  CHECK(!bind(listener, (void *)&address, length) && !listen(listener, 1));
+  CHECK(!getsockname(listener, (void *)&address, &length) && !connect(near, (void *)&address, length));
+  CHECK(!setsockopt(near, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on));
+  int far = accept(listener, NULL, NULL);
+  MARK();
+  FOR_CPU_MS(400) for (int turn = 0; turn < 50; turn++) {
+    CHECK(send(near, buffer, 8192, 0) == 8192 && recv(far, buffer, 8192, MSG_WAITALL) == 8192);
+  }
+  MARK();
+}
+
+static void ignore(int number) {}
+
+static void signals(void) {
+  pid_t process = getpid(), thread = gettid();
+  signal(SIGUSR1, ignore);
+  MARK();
+  FOR_CPU_MS(400) for (int turn = 0; turn < 100; turn++) tgkill(process, thread, SIGUSR1);
+  MARK();
+}
+
+static void faulting(void) {
+  MARK();
+  FOR_CPU_MS(400) touch_pages(500);
+  MARK();
+}
+
+static void kernel_groups(void) { loopback(), signals(), faulting(); }
+
+static pthread_barrier_t start_line;
+
+static void *rival(void *name) {
+  wait_to_be_watched();
+  pthread_barrier_wait(&start_line);
+  MARK();
+  long lost = CPU_US() - WALL_US();
+  BURN_MS(300);
+  lost += WALL_US() - CPU_US();
+  MARK();
+  save_figure(name, lost);
+  return NULL;
+}
+
+/* To be run on one core. */
+static void rivals(void) {
+  pthread_barrier_init(&start_line, NULL, 2);
+  pthread_t first = start_thread(rival, "first_lost_us"), second = start_thread(rival, "second_lost_us");
+  pthread_join(first, NULL), pthread_join(second, NULL);
+}
+
+static void *mixed_work(void *unused) {
+  touch_pages(30000);
+  BURN_MS(1000);
+  return NULL;
+}
+
+static void two_busy_threads(void) {
+  pthread_t other = start_thread(mixed_work, NULL);
+  mixed_work(NULL);
+  pthread_join(other, NULL);
+}
+
+static void save_resources(void) {
+  struct rusage used;
+  CHECK(!getrusage(RUSAGE_SELF, &used));
+  save_figure("user_us", used.ru_utime.tv_sec * 1000000 + used.ru_utime.tv_usec);
+  save_figure("system_us", used.ru_stime.tv_sec * 1000000 + used.ru_stime.tv_usec);
+  save_figure("minor_faults", used.ru_minflt);
+  save_figure("voluntary_switches", used.ru_nvcsw);
+  save_figure("involuntary_switches", used.ru_nivcsw);
+  save_figure("peak_kib", peak_memory_kib());
+}
+
+int main(int argc, char **argv) {
+  long start = WALL_US();
+  start_recording();
+  SCENARIO(compute);
+  SCENARIO(sleeps);
+  SCENARIO(faults);
+  SCENARIO(system_calls);
+  SCENARIO(kernel_groups);
+  SCENARIO(rivals);
+  SCENARIO(two_busy_threads);
+  save_resources();
+  save_figure("real_us", WALL_US() - start);
+}
