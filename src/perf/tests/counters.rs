@@ -48,7 +48,7 @@ fn the_kinds_of_core_are_added_before_scaling() {
 
 /// Not `eprintln!`, which a passing test would swallow.
 fn skip(what: &str) {
-    writeln!(std::io::stderr(), "skipped: {what}").unwrap();
+    writeln!(std::io::stderr(), "skipped: {what}").ok();
 }
 
 /// The real instructions, and how often `rdpmc` was run.
