@@ -10,7 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -152,12 +153,13 @@ def check_samples(ranktrace: Path, directory: Path, seconds: float) -> None:
         )
 
 
-def measure_load(ranktrace: Path, compute: Path, seconds: float, setup: str) -> Load:
+def measure_load(ranktrace: Path, compute: Path, seconds: float, setup: str, core: int | None = None) -> Load:
     with tempfile.TemporaryDirectory(dir=compute.parent) as name:
         directory = Path(name)
         preload = "LD_PRELOAD=" + output_of([str(ranktrace), "lib-path"], directory).strip()
         settings = {"untraced": [], "none": [preload, "RANKTRACE_COUNTERS=none"], "defaults": [preload]}[setup]
-        printed = output_of(["mpirun.mpich", "-n", "1", "env", *settings, str(compute), str(seconds)], directory)
+        pin = [] if core is None else ["taskset", "-c", str(core)]
+        printed = output_of(["mpirun.mpich", "-n", "1", *pin, "env", *settings, str(compute), str(seconds)], directory)
         result = json.loads(next(line for line in printed.splitlines() if line.startswith('{"seconds"')))
         if setup == "defaults":
             check_samples(ranktrace, directory, seconds)
@@ -166,15 +168,31 @@ def measure_load(ranktrace: Path, compute: Path, seconds: float, setup: str) -> 
         return Load(*(figure / result["seconds"] for figure in figures))
 
 
+def measure_round(ranktrace: Path, compute: Path, seconds: float) -> list[Load]:
+    """One for each setup.
+
+    What the machine's own interrupts cost drifts by 1% from second to second. So the gaps are taken from runs that
+    share a core in slices of milliseconds, and meet the same noise. The flusher works by the wall clock, so its time
+    and the trace's size are taken from runs that are alone.
+    """
+    core = max(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(len(SETUPS)) as pool:
+        together = list(pool.map(lambda setup: measure_load(ranktrace, compute, seconds, setup, core), SETUPS))
+    return [
+        replace(measure_load(ranktrace, compute, seconds, setup), interrupted_percent=load.interrupted_percent)
+        for setup, load in zip(SETUPS, together, strict=True)
+    ]
+
+
 def bench_compute(ranktrace: Path, compute: Path, rounds: int, seconds: float) -> list[str]:
     """Prints the table, and returns the limits that are exceeded."""
     loads: dict[str, list[Load]] = {setup: [] for setup in SETUPS}
     print(f"Medians of {rounds} runs of {seconds:g} s of computation, in percent of its CPU time.")
     print_row("", "lost to", "other", "added", "", "", "trace")
     print_row("counters", "gaps", "threads", "median", "least", "most", "kB/s")
-    for setup in SETUPS * rounds:
-        loads[setup].append(measure_load(ranktrace, compute, seconds, setup))
-    # Each run is set against the untraced one of its own round, when the machine was most nearly the same.
+    for _ in range(rounds):
+        for setup, load in zip(SETUPS, measure_round(ranktrace, compute, seconds), strict=True):
+            loads[setup].append(load)
     added = {
         setup: [load.percent - base.percent for load, base in zip(runs, loads["untraced"], strict=True)]
         for setup, runs in loads.items()
@@ -216,7 +234,7 @@ def main() -> int:
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=5, help="runs of each kernel with each tool (default: 5)")
     parser.add_argument("--kernel", action="append", choices=names, help="only this one; may be repeated")
-    parser.add_argument("--seconds", type=float, default=10, help="length of a run of compute (default: 10)")
+    parser.add_argument("--seconds", type=float, default=5, help="length of a run of compute (default: 5)")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
