@@ -6,15 +6,21 @@ use ranktrace_schema::slot::Slot;
 
 use crate::arch::ThisCore;
 use crate::recorder::Recorder;
-use crate::settings;
+use crate::{clock, settings};
+
+/// About a quarter of a millisecond. A reading costs as much as a hundred failed polls, so within a run of them the
+/// counters are read only so often.
+const POLL_TICKS: u64 = 1 << 19;
 
 pub struct Meter {
     counters: Counters,
     /// How many the plan has.
     count: usize,
     /// A poll is recorded only afterwards, if at all, so its readings wait here.
-    pub poll_entry: Option<Readings>,
-    pub poll_exit: Option<Readings>,
+    poll_entry: Option<Readings>,
+    poll_exit: Option<Readings>,
+    /// When `poll_exit` was read.
+    polled: u64,
 }
 
 impl Meter {
@@ -23,12 +29,28 @@ impl Meter {
         let plan = (settings::get().counters_at == CountersAt::Calls).then(|| recorder.plan())?;
         plan.counters.iter().find(|counter| counter.user_only.is_ok())?;
         let counters = Counters::open(plan, Reader::Itself).ok()?;
-        Some(Box::new(Self { counters, count: plan.counters.len(), poll_entry: None, poll_exit: None }))
+        Some(Box::new(Self { counters, count: plan.counters.len(), poll_entry: None, poll_exit: None, polled: 0 }))
     }
 
     /// `None` once the program has closed the counters.
     pub fn read(&self) -> Option<Readings> {
         self.counters.read(&ThisCore)
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.poll_exit.is_some() && clock::ticks().wrapping_sub(self.polled) < POLL_TICKS
+    }
+
+    pub fn before_poll(&mut self, in_run: bool) {
+        if !in_run || !self.is_fresh() {
+            self.poll_entry = self.read();
+        }
+    }
+
+    pub fn after_failed_poll(&mut self) {
+        if self.poll_entry.take().is_some() || !self.is_fresh() {
+            (self.poll_exit, self.polled) = (self.read(), clock::ticks());
+        }
     }
 
     /// The slots that go before `slot`: none, unless it starts or ends a call or the thread. `None` as for `read`.

@@ -197,11 +197,10 @@ impl Outbox {
     #[cold]
     #[inline(never)]
     fn read_at_poll(&mut self, entering: bool) {
-        match &mut self.meter {
-            Some(meter) if entering => meter.poll_entry = meter.read(),
-            Some(meter) => (meter.poll_entry, meter.poll_exit) = (None, meter.read()),
-            None => {}
-        }
+        let is_polling = self.channel.poll_sites.get() != 0;
+        self.meter
+            .iter_mut()
+            .for_each(|meter| if entering { meter.before_poll(is_polling) } else { meter.after_failed_poll() });
     }
 
     fn first_poll(&mut self, site: u32, start: u64, end: u64, goes_on: bool) {

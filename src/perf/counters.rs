@@ -183,6 +183,8 @@ impl Counters {
                 let joined = last.and_then(|at| {
                     Some((at, event::open(&mut attributes, tid, Some(groups[at].members[0].descriptor.as_fd())).ok()?))
                 });
+                // A member that joins a running leader may not count until the thread is next switched in.
+                attributes.set_disabled(1);
                 let (at, mut descriptor) = match joined
                     .map_or_else(|| event::open(&mut attributes, tid, None).map(|leader| (groups.len(), leader)), Ok)
                 {
@@ -201,6 +203,10 @@ impl Counters {
                 }
                 groups[at].members.push(Member { counter, descriptor: ManuallyDrop::new(descriptor), id, page });
             }
+        }
+        for leader in groups.iter().filter_map(|group| group.members.first()) {
+            // SAFETY: the request takes no pointer.
+            unsafe { perf_event_open_sys::ioctls::ENABLE(leader.descriptor.as_raw_fd(), 0) };
         }
         Ok(Self { groups })
     }

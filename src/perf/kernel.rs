@@ -4,51 +4,30 @@ use std::io::BufRead;
 
 use ranktrace_schema::usage::KernelGroup::{self, *};
 
-/// Parts of the names of the functions through which each kind of work passes. A `^` ties one to the name's start. The
-/// first row that fits counts.
-const MARKS: [(KernelGroup, &[&str]); 10] = [
-    (PageFault, &["exc_page_fault", "do_page_fault", "^do_user_addr_fault", "^handle_mm_fault", "^page_fault"]),
-    (Softirq, &["do_softirq", "^handle_softirqs"]),
-    (Irq, &["common_interrupt", "sysvec_", "^do_IRQ", "apic_timer_interrupt", "^handle_irq_event"]),
-    (Exception, &["^asm_exc_", "^exc_", "^do_trap", "^do_error_trap"]),
-    (
-        Signal,
-        &[
-            "do_signal",
-            "^get_signal",
-            "^handle_signal",
-            "send_signal",
-            "send_sig_info",
-            "sys_rt_sigreturn",
-            "sys_kill",
-            "sys_tgkill",
-        ],
-    ),
-    (Syscall, &["^do_syscall_", "^entry_SYSCALL", "^x64_sys_call", "^syscall_"]),
-    (Scheduler, &["^schedule", "^__schedule", "^finish_task_switch", "^try_to_wake_up", "^do_sched_yield"]),
-    (Icmp, &["^icmp_", "^__icmp_", "^icmpv6_", "^ping_v4_", "^ping_v6_", "^ping_rcv", "^ping_recvmsg"]),
-    (Tcp, &["^tcp_", "^__tcp_"]),
-    (
-        Socket,
-        &[
-            "^sock_",
-            "^__sock_",
-            "^__sys_send",
-            "^__sys_recv",
-            "^__sys_connect",
-            "^__sys_accept",
-            "^__sys_socket",
-            "^unix_",
-            "^inet_sendmsg",
-            "^inet_recvmsg",
-        ],
-    ),
+/// How the names start of the functions through which each kind of work passes, less any `asm_` and underscores in
+/// front. The first row that fits counts.
+const MARKS: [(KernelGroup, &str); 10] = [
+    (PageFault, "exc_page_fault do_page_fault do_user_addr_fault handle_mm_fault page_fault"),
+    (Softirq, "do_softirq handle_softirqs"),
+    (Irq, "common_interrupt sysvec_ do_IRQ apic_timer_interrupt smp_apic_timer_interrupt handle_irq_event"),
+    (Exception, "exc_ do_trap do_error_trap"),
+    (Signal, "arch_do_signal do_signal get_signal handle_signal send_signal do_send_sig_info group_send_sig_info"),
+    (Syscall, "do_syscall_ entry_SYSCALL x64_sys_call syscall_"),
+    (Scheduler, "schedule finish_task_switch try_to_wake_up do_sched_yield"),
+    (Icmp, "icmp_ icmpv6_ ping_v4_ ping_v6_ ping_rcv ping_recvmsg"),
+    (Tcp, "tcp_"),
+    (Socket, "sock_ sys_send sys_recv sys_connect sys_accept sys_socket unix_ inet_sendmsg inet_recvmsg"),
 ];
+const SIGNAL_CALLS: &str = "x64_sys_rt_sigreturn do_sys_rt_sigreturn x64_sys_kill x64_sys_tgkill";
 
-fn group_of(name: &str) -> Option<KernelGroup> {
-    let fits =
-        |mark: &&str| mark.strip_prefix('^').map_or_else(|| name.contains(mark), |start| name.starts_with(start));
-    MARKS.iter().find(|(_, marks)| marks.iter().any(fits)).map(|&(group, _)| group)
+/// The marks, each after its first two bytes, which are quicker to compare:
+/// some 60,000 names have to be looked up.
+fn index() -> Vec<([u8; 2], &'static str, KernelGroup)> {
+    let rows = MARKS.into_iter().chain([(Signal, SIGNAL_CALLS)]);
+    let marks = rows.flat_map(|(group, marks)| {
+        marks.split(' ').filter_map(move |mark| Some((*mark.as_bytes().first_chunk()?, mark, group)))
+    });
+    marks.collect()
 }
 
 /// The kernel's text, in stretches that each belong to one group or none.
@@ -58,7 +37,12 @@ impl Map {
     /// From `/proc/kallsyms`. `None` if it hides its addresses. Modules are left out: their work counts for the
     /// function that called them, and the kernel takes about a microsecond to print each line.
     pub fn read(listing: impl BufRead) -> Option<Self> {
-        let mut stretches = Vec::new();
+        let (marks, mut stretches) = (index(), Vec::new());
+        let group_of = |name: &str| {
+            let name = name.trim_start_matches("asm_").trim_start_matches('_');
+            let start = name.as_bytes().first_chunk()?;
+            marks.iter().find(|(first, mark, _)| first == start && name.starts_with(mark)).map(|&(.., group)| group)
+        };
         for line in listing.lines().map_while(Result::ok) {
             let mut fields = line.split_ascii_whitespace();
             let (address, kind, name) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);

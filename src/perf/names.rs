@@ -116,6 +116,9 @@ impl Selection {
                 Some(event) if selection.events.iter().any(|known| known.1 == event.1) => {}
                 Some(event) if selection.events.len() < Self::MAX => selection.events.push(event),
                 Some(_) => selection.complaints.push(format!("{word:?} is past the limit of {} counters", Self::MAX)),
+                None if word.contains(':') => {
+                    selection.complaints.push(format!("{word:?} has a modifier; leave that out"))
+                }
                 None => selection.complaints.push(format!(
                     "{word:?} is not a hardware, cache or software event of `perf list`, nor a raw code such as r01c2"
                 )),

@@ -54,6 +54,7 @@ pub struct Totals {
     /// How long threads waited for the flusher.
     pub stalled_ns: u64,
     pub lost_events: u64,
+    pub threads: u64,
 }
 
 /// The call that a thread is in. It is counted when it ends, so that a failed one adds no message.
@@ -141,6 +142,7 @@ impl Totals {
             Note::Site(_) => self.define_site(),
             Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
             Note::Gap(Gap::Lost { events }) => add(&mut self.lost_events, events),
+            Note::ThreadStart { .. } => add(&mut self.threads, 1),
             Note::Stalled { ns } => add(&mut self.stalled_ns, ns),
             Note::Unsent { site, to, bytes, .. } => {
                 self.count_send(site, to, bytes, u64::MAX);

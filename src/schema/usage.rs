@@ -9,7 +9,8 @@ use crate::event::SiteId;
 use crate::note::Frame;
 
 /// A thread is sampled each time that it has run so long. No multiple of the scheduler's tick, to stay out of step.
-pub const SAMPLE_NS: u64 = 3_001_000;
+/// A sample takes up to 16 us in a virtual machine, which is 0.3% of this.
+pub const SAMPLE_NS: u64 = 5_003_000;
 /// One page fault in so many is recorded with its time.
 pub const FAULTS_PER_SAMPLE: u64 = 16;
 
@@ -149,7 +150,7 @@ impl Tally {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub resources: Resources,
-    /// The cores that the process's watched threads were allowed on, at any time. In order.
+    /// The cores that the process's threads may run on, or last could. In order.
     pub cpus: Vec<u32>,
     /// Of the clock that the hooks read.
     pub clock_resolution_ps: u64,

@@ -38,6 +38,13 @@ fn calls_with_cargo(trace: &Trace) -> [u64; 2] {
     [trace.files.iter().map(count).sum(), count(&trace.scratch.path("merged.clog2"))]
 }
 
+#[test]
+fn counters_are_not_read_at_every_failed_poll() {
+    let trace = quietly(at_calls(Job::mpi(Mpi::Mpich, 1, "worlds.c").arg("many_polls")));
+    assert_eq!(trace.counts("MPI_Iprobe"), [200_000]);
+    assert!(trace.scratch.figure("reads") < 20_000);
+}
+
 as_each_user! {
     fn counters_read_at_calls_are_exact_for_each_region(user) {
         let trace = quietly(at_calls(job(user, "faults")));

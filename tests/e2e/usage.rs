@@ -71,7 +71,23 @@ fn late_rank(user: User) -> Job {
     Job::mpi(Mpi::Mpich, 2, "late_rank.c").by(user)
 }
 
+#[test]
+fn threads_are_counted_with_no_timeline() {
+    let trace = quietly(Job::threads("usage.c").arg("sleepers").env("RANKTRACE_MAX_SIZE", "0"));
+    assert!(trace.text(&[]).contains("17 threads"), "{}", trace.text(&[]));
+}
+
 as_each_user! {
+    fn a_thread_that_has_ended_spends_no_time_in_the_kernel(user) {
+        SAMPLED.assert(quietly(job(user, "sleepers")).kernel("other").sum("seconds"), 0.0);
+    }
+
+    fn sampled_faults_add_up_to_all_of_them(user) {
+        let trace = quietly(job(user, "faults"));
+        Tolerance(0.0, 48.0).assert(trace.kernel("page_fault").sum("count"), trace.counter("page-faults").sum("value"));
+    }
+
+
     fn cpu_time_is_found_by_function_line_and_region(user) {
         let trace = quietly(job(user, "compute"));
         assert_hot_spots(&trace);

@@ -132,6 +132,15 @@ static void two_busy_threads(void) {
   pthread_join(other, NULL);
 }
 
+static void *sleep_and_end(void *turn) { return usleep(50000 + 7000 * (long)turn), NULL; }
+
+static void sleepers(void) {
+  pthread_t team[16];
+  for (long turn = 0; turn < LENGTH(team); turn++) team[turn] = start_thread(sleep_and_end, (void *)turn);
+  usleep(400000);
+  for (int turn = 0; turn < LENGTH(team); turn++) pthread_join(team[turn], NULL);
+}
+
 static void save_resources(void) {
   struct rusage used;
   CHECK(!getrusage(RUSAGE_SELF, &used));
@@ -152,6 +161,7 @@ int main(int argc, char **argv) {
   SCENARIO(system_calls);
   SCENARIO(kernel_groups);
   SCENARIO(rivals);
+  SCENARIO(sleepers);
   SCENARIO(two_busy_threads);
   save_resources();
   save_figure("real_us", WALL_US() - start);

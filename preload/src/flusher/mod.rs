@@ -119,7 +119,11 @@ fn sum_up(lanes: &mut [Lane], ledger: &mut Ledger, checkpoint: bool) {
     // At time 0, they take the time of the last record.
     observer.code.new_modules.drain(..).for_each(|note| trace.note(0, 0, &note));
     if checkpoint {
-        trace.set_usage(observer.checkpoint(scale, trace.process().started));
+        trace.set_usage(observer.checkpoint(
+            scale,
+            trace.process().started,
+            lanes.iter_mut().map(|lane| &mut lane.watch),
+        ));
     }
 }
 

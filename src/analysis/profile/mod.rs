@@ -38,7 +38,7 @@ struct Account<'a> {
     sites: Vec<Site>,
     modules: FxHashMap<u32, Module>,
     threads: FxHashMap<i32, Thread>,
-    threads_started: u64,
+
     has_events: bool,
     /// The later of the heartbeat and the last step.
     end_ns: i64,
@@ -59,7 +59,7 @@ impl<'a> Account<'a> {
             sites: Vec::new(),
             modules: FxHashMap::default(),
             threads: FxHashMap::default(),
-            threads_started: 0,
+
             has_events: false,
             end_ns: member.heartbeat_ns().max(member.started_ns()),
             stop: None,
@@ -87,7 +87,7 @@ impl<'a> Account<'a> {
             Note::Site(site) => self.sites.push(site.clone()),
             Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
-            Note::ThreadStart { .. } => self.threads_started += 1,
+
             Note::ThreadEnd if self.threads.get(&step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
                 self.threads.remove(&step.thread);
             }

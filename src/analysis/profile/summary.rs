@@ -115,8 +115,8 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
             library: principals[0].header.world.as_ref().map(|world| world.library.clone()),
             hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
             processes: accounts.len(),
-            threads: sum(|account| account.threads_started),
-            threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.threads_started > 1),
+            threads: sum(|account| account.totals.threads),
+            threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.totals.threads > 1),
             children: children(accounts),
         },
     }

@@ -71,8 +71,12 @@ impl Symbols {
     pub fn instruction(&mut self, place: Option<usize>, address: u64) -> Frame {
         let name = || {
             let Some(binary) = place.map(|place| &self.binaries[place]) else {
-                return Frame { name: "unknown".into(), line: None };
+                return Frame { name: "(code with no file)".into(), line: None };
             };
+            // What tracing costs is worth one row, and our functions' names would mean nothing to the user.
+            if &*binary.name == "libtrace.so" {
+                return Frame { name: "(ranktrace's hooks)".into(), line: None };
+            }
             let frames = binary.frames(address, &binary.name);
             let own = frames.iter().find(|located| !located.in_system_header && !is_wrapper(&located.frame.name));
             own.unwrap_or(&frames[frames.len() - 1]).frame.clone()

@@ -86,9 +86,14 @@ pub fn locked_memory() -> Check {
         allowance.as_deref().unwrap_or("unknown")
     );
     // The allowance is per core, and its default serves a thread or more on each.
-    let allowed = allowance.and_then(|kib| kib.parse::<u64>().ok()).is_some_and(|kib| kib >= 512);
+    let allowance = allowance.and_then(|kib| kib.parse::<u64>().ok());
+    let allowed = allowance.is_some_and(|kib| kib >= 512);
     if allowed || limit.is_none_or(|limit| limit >= ENOUGH_LOCKED_BYTES) {
-        return Check::passed(NAME, found);
+        // As in the recorder: the allowance and an eighth of the limit, at 36 KiB a thread.
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+        let kib = limit.map(|limit| (limit >> 10) / 8 + cores * allowance.unwrap_or(0));
+        let room = kib.map(|kib| format!(", enough to sample about {} threads", kib / 36)).unwrap_or_default();
+        return Check::passed(NAME, found + &room);
     }
     let remedy = ranktrace_analysis::usage::refusal::TO_LOCK_MORE;
     Check::failed(NAME, format!("{found}, so some threads may go unsampled. {remedy}"))

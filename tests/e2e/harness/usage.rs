@@ -74,7 +74,7 @@ impl Rows<'_> {
 pub struct Tolerance(pub f64, pub f64);
 
 impl Tolerance {
-    /// Sampled seconds. The fixed part is five samples.
+    /// Sampled seconds. The fixed part is three samples.
     pub const SAMPLED: Self = Self(0.10, 0.015);
     /// Page faults, placed by one sample in 16.
     pub const FAULTS: Self = Self(0.02, 48.0);

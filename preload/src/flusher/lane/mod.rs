@@ -198,6 +198,7 @@ impl Lane {
             Slot::ThreadStart { tid, .. } => self.note(ledger, Note::ThreadStart { tid }),
             Slot::ThreadEnd { .. } => {
                 self.leave(ledger, Outcome::Unwound, 0);
+                self.watch.end(&mut ledger.observer, ledger.scale.origin_ns() + self.now);
                 self.note(ledger, Note::ThreadEnd);
             }
         }

@@ -20,7 +20,7 @@ use crate::resources;
 use code::Code;
 pub use watch::Watch;
 
-/// Reading the kernel's symbols takes some 50 ms of CPU time. That is spent only to explain 0.2 s that are 3% of all
+/// Reading the kernel's symbols takes about 0.1 s of CPU time. That is spent only to explain 0.2 s that are 3% of all
 /// samples, or else when so many chains are waiting.
 const SORT_FROM: u64 = 200_000_000 / SAMPLE_NS;
 const SORT_AT_LATEST: u64 = 2000;
@@ -41,6 +41,7 @@ pub struct Observer {
     recorder: &'static Recorder,
     usage: Usage,
     pub code: Code,
+    /// Those of the threads that have ended.
     cpus: BTreeSet<u32>,
     /// By counter: whether it has been seen counting, and whether it has been seen kept from it.
     ran: Vec<[bool; 2]>,
@@ -174,11 +175,17 @@ impl Observer {
 
     /// The stored note. Checkpoints take at most 20 kB a second, and thin out as the run gets longer: a process that is
     /// killed loses at most the last sixteenth of these figures.
-    pub fn checkpoint(&mut self, scale: &Scale, started: u64) -> Vec<u8> {
+    pub fn checkpoint<'a>(
+        &mut self,
+        scale: &Scale,
+        started: u64,
+        watches: impl Iterator<Item = &'a mut Watch>,
+    ) -> Vec<u8> {
         let now = scale.now();
         let mut usage = Box::new(self.usage.clone());
         usage.resources = resources::of_process(started, now);
-        usage.cpus = self.cpus.iter().copied().collect();
+        let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();
+        usage.cpus = cpus.union(&self.cpus).copied().collect();
         usage.clock_resolution_ps = scale.resolution_ps();
         for (counter, _) in usage.counters.iter_mut().zip(&self.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);

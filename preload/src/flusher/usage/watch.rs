@@ -58,6 +58,7 @@ pub struct Watch {
     pub previous: Option<SiteId>,
     /// Whether the computation since then has a tally, which has yet to learn the call that ends it.
     is_between: bool,
+    cpus: Vec<u32>,
     weights: Vec<Weight>,
     chains: Vec<(Region, Vec<u64>)>,
 }
@@ -74,9 +75,19 @@ impl Watch {
             metered: None,
             previous: None,
             is_between: false,
+            cpus: Vec::new(),
             weights: Vec::new(),
             chains: Vec::new(),
         }
+    }
+
+    /// The cores that the thread may run on now, or could when last asked. MPI visits them all while it starts, so
+    /// earlier answers do not count.
+    pub(super) fn cpus(&mut self) -> &[u32] {
+        if !self.channel.is_closed() {
+            self.cpus = resources::cpus(self.channel.tid()).collect();
+        }
+        &self.cpus
     }
 
     fn key(&self, region: Region) -> Key {
@@ -103,7 +114,10 @@ impl Watch {
         }
         let (sampler, activity) = self.sampler.as_mut()?;
         let percent = sampler.drain(|record| activity.take(record));
-        activity.advance(origin_ns + now);
+        // No record tells of a thread's end, so one that has ended would seem to run on.
+        if !self.channel.is_closed() {
+            activity.advance(origin_ns + now);
+        }
         observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
         let since = now - std::mem::replace(&mut self.looked, now);
         // Aim for a buffer that is a quarter full.
@@ -113,9 +127,9 @@ impl Watch {
     fn open(&mut self, observer: &mut Observer) {
         self.is_open = true;
         let tid = self.channel.tid();
-        observer.cpus.extend(resources::cpus(tid));
+        self.cpus();
         observer.plan();
-        let runnable = self.start_counting(observer, !settings::get().counters.is_off);
+        let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
         let pages = BUFFER_PAGES[usize::from(self.thread != 0)];
         let sampler = match runnable {
             _ if settings::get().counters.is_off => Err(Refusal::Off),
@@ -126,6 +140,7 @@ impl Watch {
         match sampler {
             Ok(sampler) => {
                 observer.usage.sampled_threads += 1;
+                self.add_early_faults(observer, spent);
                 observer.usage.kernel_visible |= sampler.sees_kernel;
                 let activity = Activity::new(clock::monotonic_ns(), runnable == Some(true), sampler.sees_kernel);
                 self.sampler = Some((sampler, activity));
@@ -135,8 +150,8 @@ impl Watch {
     }
 
     /// Counts what the thread has spent so far, and if `going_on`, opens its counters unless it reads its own.
-    /// Returns whether it is runnable, or `None` if it has ended.
-    fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> Option<bool> {
+    /// Returns that, and whether the thread is runnable, or `None` if it has ended.
+    fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> (Spent, Option<bool>) {
         let plan = observer.plan();
         let told = self.channel.spent();
         if told.is_none() && going_on {
@@ -150,7 +165,17 @@ impl Watch {
                 observer.tally(self.key(Region::Unknown)).count(index, spent.of(counter.config));
             }
         }
-        seen.map(|(_, runnable)| runnable)
+        (spent, seen.map(|(_, runnable)| runnable))
+    }
+
+    /// Those from before the first could be sampled.
+    fn add_early_faults(&self, observer: &mut Observer, spent: Spent) {
+        let count = spent.minor_faults + spent.major_faults;
+        if count != 0 && observer.usage.sampled_threads != 0 {
+            observer
+                .tally(self.key(Region::Unknown))
+                .add_kernel(KernelGroup::PageFault, KernelTime { count, ..KernelTime::default() });
+        }
     }
 
     fn open_counters(&mut self, observer: &mut Observer) {
@@ -233,6 +258,12 @@ impl Watch {
         }
     }
 
+    /// The thread has ended at this time of the monotonic clock.
+    pub fn end(&mut self, observer: &mut Observer, ns: i64) {
+        self.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
+        self.catch_up(observer, ns, None);
+    }
+
     /// The thread enters a call, which ends its computation.
     pub fn enter(&mut self, observer: &mut Observer, site: SiteId) {
         let previous = self.previous.replace(site);
@@ -307,11 +338,12 @@ impl Watch {
 
     /// Takes the last figures, and closes the events.
     pub fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
+        observer.cpus.extend(self.cpus());
         if self.is_open {
             self.read_counters(observer);
         } else {
-            observer.cpus.extend(resources::cpus(self.channel.tid()));
-            self.start_counting(observer, false);
+            let (spent, _) = self.start_counting(observer, false);
+            self.add_early_faults(observer, spent);
             let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
             *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
         }

@@ -173,7 +173,7 @@ fn kernel_rows_have_only_what_was_measured() {
 #[test]
 fn addresses_without_a_symbol_share_their_modules_row() {
     let expected = json!([
-        ["MPI_Send", "unknown", "unknown", 0.5],
+        ["MPI_Send", "(code with no file)", "(code with no file)", 0.5],
         ["compute after MPI_Send", "libsolve.so", "libsolve.so", 0.4],
         ["compute after MPI_Send", "libpack.so", "libpack.so", 0.1],
     ]);
