@@ -97,6 +97,19 @@ pub fn stack_pointer() -> usize {
     pointer
 }
 
+/// The stack pointer that a `longjmp` to this buffer restores. glibc hides it with a key in the thread's descriptor.
+///
+/// # Safety
+/// It is a `jmp_buf` of this process.
+pub unsafe fn jump_target(buffer: usize) -> usize {
+    let key: usize;
+    // SAFETY: the seventh word of the buffer, and the key, are where glibc has had them since 2.5.
+    unsafe {
+        asm!("mov {}, qword ptr fs:[0x30]", out(reg) key, options(nostack, readonly, preserves_flags));
+        (*(buffer as *const usize).add(6)).rotate_right(17) ^ key
+    }
+}
+
 /// Where a frame's return address lies, given its canonical frame address.
 pub fn return_slot(frame_address: usize) -> usize {
     frame_address.wrapping_sub(8)

@@ -10,7 +10,7 @@ use ranktrace_schema::Call;
 use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::elf::Next;
-use crate::paths::Mark;
+use crate::paths::Anchor;
 use crate::thread::{self, State, Thread};
 use crate::{arch, clock};
 
@@ -141,8 +141,7 @@ unsafe fn acquire(call: Call, kind: Kind, real: &Next, arguments: [usize; 4]) ->
 #[cold]
 #[inline(never)]
 unsafe fn contend(call: Call, kind: Kind, real: &Next, arguments: &[usize; 4], thread: &'static Thread) -> c_int {
-    let mark = Mark::new();
-    let (anchor, lock) = (mark.anchor(), arguments[0]);
+    let (anchor, lock) = (Anchor::here(), arguments[0]);
     let Some((function, entered)) = real.get().and_then(|function| Some((function, thread.enter(anchor)?))) else {
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { real.call(*arguments) };
@@ -182,8 +181,7 @@ unsafe fn contend(call: Call, kind: Kind, real: &Next, arguments: &[usize; 4], t
 #[cold]
 #[inline(never)]
 unsafe fn release_awaited(call: Call, real: &Next, lock: usize) -> c_int {
-    let mark = Mark::new();
-    let anchor = mark.anchor();
+    let anchor = Anchor::here();
     let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor));
     let ticks = clock::ticks();
     // Told before the unlock, the flusher is sure to have it when the waiter returns. But a new path is unwound only

@@ -49,8 +49,7 @@ unsafe extern "C-unwind" fn dlclose(handle: usize) -> libc::c_int {
 /// Whether the object's frames come between the program's call and our hook: ours, the MPI's, or another MPI tool's.
 pub fn is_plumbing(object: &Object) -> bool {
     let name = object.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let wraps_mpi =
-        || !name.is_empty() && ["MPI_Send", "MPI_Finalize"].iter().all(|name| object.symbol(name).is_some());
+    let wraps_mpi = || !name.is_empty() && object.symbol("MPI_Finalize").is_some();
     object.is_ours() || MPI_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) || wraps_mpi()
 }
 

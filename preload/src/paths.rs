@@ -4,7 +4,6 @@
 //! its return addresses. Those words are read only within the thread's own stack: on a fiber or a signal stack, a path
 //! is just the innermost frame.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
@@ -27,25 +26,16 @@ const NONE: u32 = u32::MAX;
 /// Where a hook is in the stack.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Anchor {
-    /// Frames from here up are the same whenever the same path is taken. The word here stays as it is during the hook.
+    /// Frames from here up are the same whenever the same path is taken.
     pub stack_pointer: usize,
     /// The hook's return address, or 0 if it is not at hand.
     pub caller: usize,
 }
 
-/// A word in the frame of a hook that does not know where its return address is.
-pub struct Mark(Cell<usize>);
-
-impl Mark {
+impl Anchor {
     #[inline(always)]
-    pub fn new() -> Self {
-        Self(Cell::new(0x6b72_616d_6b6e_6172))
-    }
-
-    /// The mark must outlast the hook's work.
-    #[inline(always)]
-    pub fn anchor(&self) -> Anchor {
-        Anchor { stack_pointer: std::hint::black_box(self.0.as_ptr()) as usize, caller: 0 }
+    pub fn here() -> Self {
+        Self { stack_pointer: arch::stack_pointer(), caller: 0 }
     }
 }
 

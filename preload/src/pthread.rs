@@ -9,7 +9,7 @@ use ranktrace_schema::Call;
 use ranktrace_schema::slot::Exit;
 
 use crate::elf::{self, Next};
-use crate::paths::Mark;
+use crate::paths::Anchor;
 use crate::recorder::{self, Recorder};
 use crate::{arch, clock, locks, thread};
 
@@ -29,8 +29,7 @@ pub fn prepare() {
 /// `real` takes these arguments.
 #[inline(always)]
 unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) -> c_int {
-    let mark = Mark::new();
-    let anchor = mark.anchor();
+    let anchor = Anchor::here();
     let entered = real.get().zip(thread::current_or_adopted());
     let Some((function, entered)) = entered.and_then(|(function, thread)| Some((function, thread.enter(anchor)?)))
     else {
@@ -128,8 +127,8 @@ unsafe fn create_recorded(
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { create::real()(id, attributes, routine, argument) };
     };
-    let mark = Mark::new();
-    let anchor = mark.anchor();
+
+    let anchor = Anchor::here();
     let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor));
     let recorder = entered.map(|_| recorder);
     // SAFETY: the attributes are null or valid.

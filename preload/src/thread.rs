@@ -10,7 +10,7 @@ use ranktrace_schema::slot::{Exit, Slot};
 
 use crate::channel::Channel;
 use crate::outbox::Outbox;
-use crate::paths::{Anchor, Mark, Paths};
+use crate::paths::{Anchor, Paths};
 use crate::recorder::{self, Recorder};
 use crate::{arch, clock, locks, mpi};
 
@@ -22,8 +22,6 @@ const IGNORED: usize = 1;
 pub struct Thread {
     /// The stack pointer of the hook that the thread is in, or 0.
     inside: Cell<usize>,
-    /// What that hook has at that place in the stack.
-    witness: Cell<usize>,
     stack: Range<usize>,
     errno: *mut c_int,
     /// How often the key's destructor has run.
@@ -149,16 +147,7 @@ pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
         // SAFETY: returns the thread's `errno`.
         let errno = unsafe { libc::__errno_location() };
         let (inside, farewells, state) = (Cell::new(0), Cell::new(0), UnsafeCell::new(state));
-        let thread = Box::into_raw(Box::new(Thread {
-            inside,
-            witness: Cell::new(0),
-            stack,
-            errno,
-            farewells,
-            tid,
-            channel,
-            state,
-        }));
+        let thread = Box::into_raw(Box::new(Thread { inside, stack, errno, farewells, tid, channel, state }));
         // SAFETY: the key is the recorder's, whose destructor is `farewell`.
         unsafe { libc::pthread_setspecific(recorder.key, thread.cast()) };
         arch::set_thread_word(thread as usize);
@@ -195,8 +184,7 @@ pub unsafe extern "C" fn farewell(value: *mut c_void) {
 
 /// The process is about to exit, on this thread.
 pub fn last_words() {
-    let mark = Mark::new();
-    if let Some(entered) = current().and_then(|thread| thread.enter(mark.anchor())) {
+    if let Some(entered) = current().and_then(|thread| thread.enter(Anchor::here())) {
         entered.finish(|state| state.outbox.push_reading());
     }
 }
@@ -218,15 +206,11 @@ impl Thread {
         self.inside.get() == 0
     }
 
-    /// Frees the thread if the program has left the other hook by `longjmp`: the stack has then shrunk past that hook's
-    /// frame, or grown over it again.
+    /// Frees the thread if its stack has shrunk to here without the hook returning, as by `longjmp`.
     #[inline(never)]
-    fn take_back(&self, stack_pointer: usize) -> Option<()> {
+    pub fn take_back(&self, stack_pointer: usize) -> Option<()> {
         let outer = self.inside.get();
-        // SAFETY: it is read only if it lies in the live part of the thread's stack.
-        let is_gone =
-            || stack_pointer >= outer || unsafe { (outer as *const usize).read_volatile() } != self.witness.get();
-        (self.stack.contains(&outer) && self.stack.contains(&stack_pointer) && is_gone()).then(unwound)
+        (stack_pointer >= outer && self.stack.contains(&outer) && self.stack.contains(&stack_pointer)).then(unwound)
     }
 
     /// Claims the thread for a hook at this place in the stack. `None` in a nested hook, or once recording is over.
@@ -238,9 +222,6 @@ impl Thread {
         if !recorder::is_recording() {
             return None;
         }
-        // SAFETY: an anchor is a word in the hook's own frame.
-        self.witness.set(unsafe { *(stack_pointer as *const usize) });
-        compiler_fence(Ordering::SeqCst);
         self.inside.set(stack_pointer);
         // A signal handler must see the claim before the state changes.
         compiler_fence(Ordering::SeqCst);

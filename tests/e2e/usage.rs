@@ -74,7 +74,7 @@ fn late_rank(user: User) -> Job {
 #[test]
 fn threads_are_counted_with_no_timeline() {
     let trace = quietly(Job::threads("usage.c").arg("sleepers").env("RANKTRACE_MAX_SIZE", "0"));
-    assert!(trace.text(&[]).contains("17 threads"), "{}", trace.text(&[]));
+    assert!(trace.text(&[]).contains("18 threads"), "{}", trace.text(&[]));
 }
 
 as_each_user! {

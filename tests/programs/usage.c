@@ -59,9 +59,11 @@ static void faults(void) { many_faults(), no_faults(), few_faults(); }
 
 static void system_calls(void) {
   int zeros = open("/dev/zero", O_RDONLY);
-  memset(buffer, 1, sizeof buffer);
+  /* So large that the way in and out of the kernel takes no time to speak of. */
+  static char large[16 << 20];
+  memset(large, 1, sizeof large);
   MARK();
-  FOR_CPU_MS(500) CHECK(read(zeros, buffer, sizeof buffer) > 0);
+  FOR_CPU_MS(500) CHECK(read(zeros, large, sizeof large) > 0);
   MARK();
   no_faults();
 }

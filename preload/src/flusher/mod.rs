@@ -18,6 +18,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ranktrace_schema::State;
 use ranktrace_schema::settings::CountersAt;
 
 use crate::clock::{self, Scale};
@@ -97,6 +98,7 @@ fn flush_rounds(recorder: &'static Recorder) -> std::io::Result<()> {
             }
         }
         if publishes {
+            ledger.observer.sort_kernel(state != State::Running, lanes.iter_mut().map(|lane| &mut lane.watch));
             sum_up(&mut lanes, &mut ledger, settles);
             ledger.trace.publish(now, state, is_asked)?;
             (served, published) = (request, now);
@@ -115,7 +117,7 @@ fn flush_rounds(recorder: &'static Recorder) -> std::io::Result<()> {
 fn sum_up(lanes: &mut [Lane], ledger: &mut Ledger, checkpoint: bool) {
     let Ledger { trace, scale, observer, retired_locks, .. } = ledger;
     trace.totals.uncontended_locks = *retired_locks + lanes.iter().map(Lane::uncontended_locks).sum::<u64>();
-    observer.sort_kernel(lanes.iter_mut().map(|lane| &mut lane.watch));
+
     // At time 0, they take the time of the last record.
     observer.code.new_modules.drain(..).for_each(|note| trace.note(0, 0, &note));
     if checkpoint {

@@ -20,9 +20,10 @@ use crate::resources;
 use code::Code;
 pub use watch::Watch;
 
-/// Reading the kernel's symbols takes about 0.1 s of CPU time. That is spent only to explain 0.2 s that are 3% of all
-/// samples, or else when so many chains are waiting.
+/// Reading the kernel's symbols takes about 0.1 s of CPU time, which is spent only to explain at least 0.2 s: 3% of a
+/// run of 5 s or more, or a quarter of a shorter one. Or else when so many chains are waiting.
 const SORT_FROM: u64 = 200_000_000 / SAMPLE_NS;
+const LONG_RUN: u64 = 5_000_000_000 / SAMPLE_NS;
 const SORT_AT_LATEST: u64 = 2000;
 /// Past so many sampled instructions, new ones are not told apart by region; past twice as many, only by module.
 const MAX_SPOTS: u64 = 50_000;
@@ -149,8 +150,13 @@ impl Observer {
     }
 
     /// Reads the kernel's symbols if that has become worth it, and sorts the samples so far.
-    pub fn sort_kernel<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) {
-        let worthwhile = self.kernel_samples >= SORT_FROM && 33 * self.kernel_samples >= self.samples;
+    pub fn sort_kernel<'a>(&mut self, is_ending: bool, watches: impl Iterator<Item = &'a mut Watch>) {
+        let worthwhile = self.kernel_samples >= SORT_FROM
+            && if self.samples >= LONG_RUN {
+                33 * self.kernel_samples >= self.samples
+            } else {
+                is_ending && 4 * self.kernel_samples >= self.samples
+            };
         let Sorting::Waiting(waiting) = &mut self.sorting else { return };
         if !worthwhile && self.kernel_samples < SORT_AT_LATEST {
             return;
