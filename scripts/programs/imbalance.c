@@ -1,13 +1,21 @@
 /* A stencil code in outline. Rank 2 has three times the cells, so the others wait for it in every step. */
 #include <mpi.h>
 #include <stdio.h>
-#include <unistd.h>
+#include <time.h>
 
 enum { STEPS = 40, HALO = 512, SLOW_RANK = 2 };
 
-/* Sleeps instead of computing, so that the imbalance is the same on any number of cores. */
+static long cpu_microseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Works for a fixed CPU time, so that the imbalance is the same on any machine. */
 static double relax(int rank) {
-  usleep(rank == SLOW_RANK ? 30000 : 10000);
+  long end = cpu_microseconds() + (rank == SLOW_RANK ? 30000 : 10000);
+  while (cpu_microseconds() < end)
+    for (volatile int cell = 0; cell < 100000; cell++) {}
   return 1.0 / (1 + rank);
 }
 
