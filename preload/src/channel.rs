@@ -93,6 +93,9 @@ pub struct Channel {
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
     spent: [Gauge; 3],
+    /// When the thread's last two waits for a flush began and ended, on the monotonic clock, the latest first. That
+    /// time off the core is the tracer's. The wait at exit may begin before that of `MPI_Finalize` has been digested.
+    pub excused: [[Gauge; 2]; 2],
     /// Not 0 once the thread can no longer read its own counters.
     pub meter_failed: Gauge,
     /// Set by the thread as its last use of the channel.

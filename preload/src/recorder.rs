@@ -281,8 +281,15 @@ impl Recorder {
 
     /// Returns whether it was served in time.
     fn await_request(&self, request: u32, patience: Duration) -> bool {
+        let excused = thread::current().map(|thread| &thread.channel.excused);
+        if let Some([latest, earlier]) = excused {
+            earlier.iter().zip(latest).for_each(|(earlier, latest)| earlier.set(latest.get()));
+            latest[0].set(clock::monotonic_ns() as u64);
+            latest[1].set(u64::MAX);
+        }
         // Acquire: pairs with the flusher's Release stores.
         let served = self.progress.wait_until(patience, || self.served.load(Ordering::Acquire) >= request);
+        excused.inspect(|[latest, _]| latest[1].set(clock::monotonic_ns() as u64));
         if !served {
             fail(format!("writing to {} has stalled", settings::get().dir.display()));
         }

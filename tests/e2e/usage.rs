@@ -77,6 +77,13 @@ fn threads_are_counted_with_no_timeline() {
     assert!(trace.text(&[]).contains("18 threads"), "{}", trace.text(&[]));
 }
 
+#[test]
+fn waiting_for_the_last_flush_is_not_the_programs_blocked_time() {
+    let trace = quietly(Job::mpi(Mpi::Mpich, 1, "worlds.c").arg("mostly_in_the_kernel"));
+    Tolerance(0.0, 0.05)
+        .assert(trace.kernel("blocked").region_starts("compute after MPI_Finalize").sum("seconds"), 0.0);
+}
+
 as_each_user! {
     fn a_thread_that_has_ended_spends_no_time_in_the_kernel(user) {
         SAMPLED.assert(quietly(job(user, "sleepers")).kernel("other").sum("seconds"), 0.0);

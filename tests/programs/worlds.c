@@ -1,5 +1,6 @@
 /* Unusual ways to start, end and use MPI, on two ranks. */
 #include "check.h"
+#include "work.h"
 #include <mpi.h>
 
 static void exchange(MPI_Comm comm) {
@@ -59,10 +60,18 @@ static void many_polls(void) {
   MPI_Finalize();
 }
 
+/* Enough kernel time that, with privilege, MPI_Finalize has to wait for it to be sorted. */
+static void mostly_in_the_kernel(void) {
+  MPI_Init(NULL, NULL);
+  FOR_CPU_MS(600) touch_pages(1000);
+  MPI_Finalize();
+}
+
 int main(int argc, char **argv) {
   SCENARIO(session_only);
   SCENARIO(finalize_at_exit);
   SCENARIO(plain);
+  SCENARIO(mostly_in_the_kernel);
   SCENARIO(many_polls);
   SCENARIO(many_objects);
 }

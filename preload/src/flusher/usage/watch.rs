@@ -90,6 +90,10 @@ impl Watch {
         &self.cpus
     }
 
+    fn is_excused(&self, ns: i64) -> bool {
+        self.channel.excused.iter().any(|[from, until]| (from.get()..until.get()).contains(&(ns as u64)))
+    }
+
     fn key(&self, region: Region) -> Key {
         (Some(self.thread), region)
     }
@@ -221,7 +225,7 @@ impl Watch {
     pub fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
         while let Some((_, activity)) = &mut self.sampler
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
-            && let Some((_, fact)) = activity.facts.pop_front()
+            && let Some((time, fact)) = activity.facts.pop_front()
         {
             let region = self.region(call);
             let key = self.key(region);
@@ -241,6 +245,7 @@ impl Watch {
                     );
                     [0, 1]
                 }
+                Fact::Off { .. } if self.is_excused(time) => continue,
                 Fact::Off { ns, preempted, starts } => {
                     let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
                     observer
