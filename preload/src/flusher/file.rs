@@ -169,12 +169,13 @@ impl TraceFile {
         }
     }
 
-    /// The bytes in this range of the buffer and its overflow, and zeros after them.
-    fn bytes(&self, range: std::ops::Range<usize>) -> Vec<u8> {
-        let mut bytes = self.buffer[range.start..self.used.min(self.buffer.len())].to_vec();
-        bytes.extend(&self.overflow);
-        bytes.resize(range.len(), 0);
-        bytes
+    /// Writes this range of the buffer and its overflow, with zeros after the records.
+    fn write_range(&mut self, range: std::ops::Range<usize>) -> io::Result<()> {
+        let inside = range.end.min(self.buffer.len());
+        self.buffer[self.used.min(inside)..inside].fill(0);
+        self.file.write_all_at(&self.buffer[range.start..inside], self.base + range.start as u64)?;
+        self.overflow.resize(range.end - inside, 0);
+        self.file.write_all_at(&self.overflow, self.base + inside as u64)
     }
 
     fn end(&self) -> u64 {
@@ -229,8 +230,8 @@ impl TraceFile {
     pub fn write_all_and_rewind(&mut self, Mark(packer, length): Mark) -> io::Result<()> {
         self.lengthen()?;
         self.high_water = self.high_water.max(self.end());
-        let news = self.bytes((self.synced - self.base) as usize..(self.high_water - self.base) as usize);
-        if let Err(error) = self.file.write_all_at(&news, self.synced) {
+        let news = (self.synced - self.base) as usize..(self.high_water - self.base) as usize;
+        if let Err(error) = self.write_range(news) {
             // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
             let _ = self.file.write_all_at(&[0; 24], self.synced);
             return Err(error);
