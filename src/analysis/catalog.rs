@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::error::{Error, FileFault};
 use crate::grouping;
-use crate::head::{self, Head};
+use crate::head::{self, Head, Heading};
 use crate::run::{Member, Run};
 use crate::source::TraceFile;
 use crate::spawning;
@@ -84,8 +84,8 @@ fn runs(mut heads: Vec<(TraceFile, Head)>) -> Vec<Run> {
     for (file, head) in heads {
         match head {
             Head::Ours(processes) => {
-                for (row, header) in processes {
-                    let member = Member::new(header, files.len(), row);
+                for Heading { row, process, snapshot } in processes {
+                    let member = Member::new(process, snapshot, files.len(), row);
                     if seen.insert((member.machine().to_owned(), member.header.id, member.header.started_ns)) {
                         members.push(member);
                     }

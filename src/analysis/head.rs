@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use clog2::{Body, CommEvent, Reader, Uuid};
+use ranktrace_schema::snapshot::Snapshot;
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::{Note, Process};
 use rustc_hash::FxHashMap;
@@ -14,11 +15,21 @@ use crate::source::{Silent, Source, TraceFile};
 /// Far above any job, and low enough that a list of missing ranks fits in memory.
 pub(crate) const MAX_RANKS: u32 = 1 << 22;
 
+/// What a file says of one process before its timeline.
+pub(crate) struct Heading {
+    /// The `rank` that its records carry.
+    pub row: i32,
+    pub process: Process,
+    pub snapshot: Option<Snapshot>,
+}
+
 pub(crate) enum Head {
-    /// The headers of its processes, each with the `rank` that its records carry.
-    Ours(Vec<(i32, Process)>),
+    Ours(Vec<Heading>),
     /// MPE's files hold no date, so the file's own orders them.
-    Mpe { world: Option<(Uuid, i32)>, modified_ns: i64 },
+    Mpe {
+        world: Option<(Uuid, i32)>,
+        modified_ns: i64,
+    },
 }
 
 pub(crate) fn read(path: &Path) -> Result<(TraceFile, Head), Fault> {
@@ -40,7 +51,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
         return Err(Fault::Record { offset: 0, what: "(the preamble) claims more than 4,194,304 processes" });
     }
     let finalized = file.preamble.finalized;
-    let mut processes = Vec::new();
+    let mut processes = Vec::<Heading>::new();
     let mut decoders = FxHashMap::<i32, Decoder>::default();
     // Only `clog2_join` leaves shifts in a finalized file of ours, and it scatters the headers by their times.
     let mut shifts = FxHashMap::<i32, i64>::default();
@@ -68,7 +79,12 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
                     Ok(Some(Item::Note(_, note))) => match *note {
                         Note::Process(process) => {
                             check(&process).map_err(|what| Fault::Record { offset, what })?;
-                            processes.push((record.rank, *process));
+                            processes.push(Heading { row: record.rank, process: *process, snapshot: None });
+                        }
+                        Note::Snapshot(sealed) => {
+                            if let Some(heading) = processes.iter_mut().rfind(|heading| heading.row == record.rank) {
+                                heading.snapshot = sealed.open();
+                            }
                             if !finalized {
                                 break offset;
                             }
@@ -92,7 +108,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
     if processes.is_empty() {
         return Err(Fault::Record { offset, what: "stands where the header of a process should" });
     }
-    for (row, process) in &mut processes {
+    for Heading { row, process, .. } in &mut processes {
         let shift = shifts.get(row).copied().unwrap_or(0);
         process.origin_ns = process.origin_ns.saturating_add(shift);
         process.wall_origin_ns = process.wall_origin_ns.saturating_add(shift);

@@ -8,6 +8,7 @@
 
 mod catalog;
 mod error;
+pub mod gate;
 mod grouping;
 mod head;
 mod liveness;
@@ -15,11 +16,14 @@ pub mod matching;
 mod merge;
 pub mod mpe;
 mod profile;
+pub mod recovery;
+pub mod repair;
 pub mod report;
 mod run;
 mod source;
 mod spawning;
 pub mod spread;
+pub mod status;
 pub mod symbols;
 pub mod timeline;
 pub mod usage;

@@ -3,6 +3,7 @@
 use std::io::{Seek, Write};
 
 use clog2::{Body, Preamble, Record, Text, Writer};
+use ranktrace_schema::snapshot::Sealed;
 use ranktrace_schema::spelling::{self, Item};
 use ranktrace_schema::{Call, Event, Note, Process};
 
@@ -38,6 +39,10 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
         let header = Process { origin_ns, wall_origin_ns: run.started_ns, ..member.header.clone() };
         spelling::spell_note(&Note::Process(Box::new(header)).to_bytes())
             .try_for_each(|body| write(0.0, row, 0, body))?;
+        if let Some(snapshot) = &member.snapshot {
+            spelling::spell_note(&Note::Snapshot(Sealed::new(snapshot)).to_bytes())
+                .try_for_each(|body| write(0.0, row, 0, body))?;
+        }
     }
     let mut format = String::new();
     let mut defined = vec![false; Call::ALL.len()];

@@ -1,6 +1,9 @@
 //! One MPI world, or one process tree without MPI, on a common clock.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
+use ranktrace_schema::snapshot::Snapshot;
 use ranktrace_schema::{Process, State};
 use rustc_hash::FxHashMap;
 
@@ -10,6 +13,8 @@ use crate::source::TraceFile;
 #[derive(Clone, Debug)]
 pub struct Member {
     pub header: Process,
+    /// Where it stood at its heartbeat. `None` if that cannot be read.
+    pub snapshot: Option<Arc<Snapshot>>,
     /// Its world rank, that of the rank it descends from, or 0.
     pub rank: u32,
     /// Added to its records' times, this gives nanoseconds since the run's first process started.
@@ -21,8 +26,9 @@ pub struct Member {
 }
 
 impl Member {
-    pub(crate) fn new(header: Process, file: usize, row: i32) -> Self {
-        Self { rank: header.world.as_ref().map_or(0, |world| world.rank), header, offset_ns: 0, file, row }
+    pub(crate) fn new(header: Process, snapshot: Option<Snapshot>, file: usize, row: i32) -> Self {
+        let rank = header.world.as_ref().map_or(0, |world| world.rank);
+        Self { rank, header, snapshot: snapshot.map(Arc::new), offset_ns: 0, file, row }
     }
 
     /// False for a rank's children, and without MPI.
@@ -34,14 +40,19 @@ impl Member {
         matches!(self.header.state, State::Finalized | State::Exited)
     }
 
+    /// A time of its header or its snapshot, on the run's clock.
+    pub fn on_run_clock(&self, monotonic_ns: i64) -> i64 {
+        monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+    }
+
     /// On the run's clock.
     pub fn started_ns(&self) -> i64 {
-        self.header.started_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+        self.on_run_clock(self.header.started_ns)
     }
 
     /// On the run's clock.
     pub fn heartbeat_ns(&self) -> i64 {
-        self.header.heartbeat_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+        self.on_run_clock(self.header.heartbeat_ns)
     }
 
     /// When it started and was last heard of, by its host's wall clock.

@@ -7,10 +7,10 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use clog2::{Body, Reader};
+use clog2::{Body, Preamble, Reader};
 use itertools::Itertools;
-use ranktrace_schema::spelling::{self, Decoder, Item};
-use ranktrace_schema::{Call, Event, Gap, Note, Outcome, State};
+use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
+use ranktrace_schema::{Call, Event, Gap, Note, Outcome, Process, State};
 use rustc_hash::FxHashMap;
 
 use crate::error::{Fault, FileFault};
@@ -111,9 +111,13 @@ impl Lane<'_> {
             // A local file's first records were written before its process knew its rank.
             let place = if self.file.preamble.finalized { self.places.get(&record.rank) } else { Some(&0) };
             let Some(row) = place.and_then(|&place| self.rows.get_mut(place)) else { continue };
-            let decoded = row.decoder.decode(&record).map_err(|cause| Fault::Spelling { offset, cause })?;
+            let decoded = match row.decoder.decode(&record) {
+                // The first block's notes are rewritten in place, perhaps under this read. They are no steps.
+                Err(SpellingError::DamagedNote) if is_rewritten(self.file, &row.member.header, offset) => continue,
+                decoded => decoded.map_err(|cause| Fault::Spelling { offset, cause })?,
+            };
             let Some(mut item) = decoded else { continue };
-            if matches!(&item, Item::Note(_, note) if matches!(**note, Note::Process(_))) {
+            if matches!(&item, Item::Note(_, note) if matches!(**note, Note::Process(_) | Note::Snapshot(_))) {
                 continue;
             }
             let (Item::Event(ns, _) | Item::Note(ns, _)) = &mut item;
@@ -158,6 +162,11 @@ impl Lane<'_> {
         self.ending = ending.into();
         self.faults.borrow_mut().extend(fault.map(|fault| self.file.blame(fault)));
     }
+}
+
+fn is_rewritten(file: &TraceFile, header: &Process, offset: u64) -> bool {
+    let first_block_end = Preamble::SIZE as u64 + u64::from(file.preamble.block_size);
+    !file.preamble.finalized && header.state == State::Running && offset < first_block_end
 }
 
 /// Zeros read as ENDLOG, and a crashed file system leaves them in the middle of files. But a process that is still

@@ -3,13 +3,16 @@
 mod console;
 mod doctor;
 mod draft;
+mod gate;
 mod lib_path;
 mod merge;
 mod print;
+mod repair;
 mod report;
 mod run;
 mod selection;
 mod signals;
+mod status;
 
 use std::io;
 use std::process::ExitCode;
@@ -33,8 +36,14 @@ enum Command {
     Run(run::Arguments),
     /// Show time, hot spots, calls, messages and locks of a trace
     Report(report::Arguments),
+    /// Show where each rank of a running or dead job is, and who waits for whom
+    Status(status::Arguments),
+    #[command(flatten)]
+    Gate(gate::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
     Merge(merge::Arguments),
+    /// Mend the files of a job that died, so that MPE's tools take them
+    Repair(repair::Arguments),
     /// List the preamble, communicators and records of a CLOG2 file
     Print(print::Arguments),
     /// Check what works on this machine, and say how to mend the rest
@@ -48,6 +57,9 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments).map(done),
+        Command::Status(arguments) => status::main(&arguments),
+        Command::Gate(command) => gate::main(&command),
+        Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),
         Command::Print(arguments) => print::main(&arguments).map(done),
         Command::Doctor => doctor::main().map(done),

@@ -5,8 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
+pub mod gate;
 mod records;
 mod runs;
+pub mod status;
 mod terminal;
 mod text;
 mod units;

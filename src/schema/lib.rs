@@ -12,6 +12,7 @@ mod note;
 pub mod ring;
 pub mod settings;
 pub mod slot;
+pub mod snapshot;
 pub mod spelling;
 mod table;
 mod totals;
@@ -19,5 +20,5 @@ pub mod usage;
 
 pub use call::Call;
 pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
-pub use note::{Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, World};
+pub use note::{Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, Unseen, UnseenMail, World};
 pub use totals::{CallTotal, LockTotal, Moved, OpenCall, Totals, Traffic};

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::call::{Call, Kind};
 use crate::event::{ObjectId, Peer, RequestId, SiteId};
+use crate::snapshot::Sealed;
 use crate::totals::Totals;
 use crate::usage::Usage;
 
@@ -42,6 +43,34 @@ pub enum Note {
     Usage(Box<Usage>),
     /// From here on, states are defined with this format for the counts in their `Leave`s.
     CargoFormat(String),
+    /// The one that counts follows the process's header. It is no part of the timeline.
+    Snapshot(Sealed),
+    /// The timeline goes on after [`Gap::Paused`]. `Post`s follow, outside any call, for the receives that were posted
+    /// in the pause and are still pending.
+    Resumed(Box<Unseen>),
+    /// Calls of this function are in the totals alone, so in the timeline they look like computation. It precedes the
+    /// first of them. What they complete is still written, outside any call, if its beginning was.
+    Excluded(Call),
+}
+
+/// What began in a pause, and so is missing from the timeline's numbering of messages and collectives.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unseen {
+    /// `None` if there were too many kinds to count.
+    pub mail: Option<Vec<UnseenMail>>,
+    /// How many [`Event::Collective`](crate::Event::Collective)s are missing, by the object's identity.
+    pub collectives: Vec<(u64, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnseenMail {
+    /// The communicator's identity.
+    pub comm: u64,
+    pub peer: Peer,
+    pub tag: i32,
+    pub sent: u64,
+    /// Both posted and completed in the pause.
+    pub received: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +79,13 @@ pub enum Gap {
     Limit,
     /// So many of the thread's events were dropped, up to now. They are missing from the totals too.
     Lost { events: u64 },
+    /// `MPI_Pcontrol(0)`: until [`Note::Resumed`], calls are in the totals alone. Open calls have just been ended with
+    /// [`Outcome::Open`](crate::Outcome::Open). What began before and completes now is written, outside any call.
+    Paused,
+    /// The rank is not among those that write a timeline, so it ends. Totals go on.
+    Unselected,
+    /// An [excluded](Note::Excluded) function sends or receives. The timeline goes on, but lacks some messages.
+    Messages,
 }
 
 /// Tells a process from a later one with the same pid.
@@ -71,6 +107,8 @@ pub enum State {
     Exited,
     /// It called `MPI_Abort`, or exited without `MPI_Finalize`.
     Aborted,
+    /// It died without a word. All that it had recorded since its last flush has been taken from its rings.
+    Killed,
 }
 
 /// A process's place in an MPI job.
@@ -108,6 +146,8 @@ pub struct Process {
     /// The host's monotonic clock at the last flush.
     pub heartbeat_ns: i64,
     pub state: State,
+    /// Names the file in shared memory that holds its rings, if there is one.
+    pub rings: Option<u64>,
 }
 
 /// A program or shared library, as it was when a call path first went through it.

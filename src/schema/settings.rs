@@ -1,16 +1,23 @@
 //! The `RANKTRACE_` environment variables, which the library reads and `ranktrace run` sets.
 
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+
+use crate::call::Call;
 
 pub const PREFIX: &str = "RANKTRACE_";
 pub const DIR: &str = "RANKTRACE_DIR";
 pub const MAX_SIZE: &str = "RANKTRACE_MAX_SIZE";
+pub const RANKS: &str = "RANKTRACE_RANKS";
+pub const EXCLUDE: &str = "RANKTRACE_EXCLUDE";
 pub const CLOCK: &str = "RANKTRACE_CLOCK";
 pub const MEMORY: &str = "RANKTRACE_MEMORY";
 pub const MPIRUN: &str = "RANKTRACE_MPIRUN";
 pub const COUNTERS: &str = "RANKTRACE_COUNTERS";
 pub const COUNTERS_AT: &str = "RANKTRACE_COUNTERS_AT";
-pub const ALL: [&str; 7] = [DIR, MAX_SIZE, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
+pub const ALL: [&str; 9] = [DIR, MAX_SIZE, RANKS, EXCLUDE, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
 
 pub const DEFAULT_DIR: &str = "ranktrace.out";
 pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
@@ -47,7 +54,13 @@ pub fn is_launcher(file_name: &str) -> bool {
 /// What a setting's value should have been.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
-pub struct Expected(&'static str);
+pub struct Expected(Cow<'static, str>);
+
+impl Expected {
+    fn new(what: impl Into<Cow<'static, str>>) -> Self {
+        Self(what.into())
+    }
+}
 
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +86,86 @@ impl FromStr for Size {
             let digits = u128::from([whole, fraction].concat().parse::<u64>().ok()?);
             u64::try_from((digits << shift?) / 10u128.checked_pow(fraction.len() as u32)?).ok()
         };
-        bytes().map(Self).ok_or(Expected("a size such as 0, 512K, 256M or 1.5G"))
+        bytes().map(Self).ok_or(Expected::new("a size such as 0, 512K, 256M or 1.5G"))
     }
+}
+
+/// The items of a list, which commas or spaces part.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+/// Some world ranks, as in `0-3,8`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranks(Vec<RangeInclusive<u32>>);
+
+impl Ranks {
+    pub fn contains(&self, rank: u32) -> bool {
+        self.0.iter().any(|range| range.contains(&rank))
+    }
+}
+
+impl FromStr for Ranks {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+        };
+        // A dash may have spaces round it, and a word processor lengthens it.
+        let text = text.split(['-', '\u{2013}']).map(str::trim).collect::<Vec<_>>().join("-");
+        let ranges: Option<Vec<_>> = items(&text).map(range).collect();
+        ranges.filter(|ranges| !ranges.is_empty()).map(Self).ok_or(Expected::new("ranks such as 0 or 0-3,8"))
+    }
+}
+
+impl fmt::Display for Ranks {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let name = |range: &RangeInclusive<u32>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        out.write_str(&self.0.iter().map(name).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// Some functions, as in `MPI_Test*,pthread_*`. Case does not matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Functions(Vec<String>);
+
+impl Functions {
+    pub fn contains(&self, call: Call) -> bool {
+        self.0.iter().any(|pattern| Self::fits(pattern, call))
+    }
+
+    fn fits(pattern: &str, call: Call) -> bool {
+        wildmatch::WildMatch::new_case_insensitive(pattern).matches(call.name())
+    }
+}
+
+impl FromStr for Functions {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        match items(text).find(|pattern| !Call::ALL.iter().any(|&call| Self::fits(pattern, call))) {
+            Some(stray) => Err(Expected::new(format!(
+                "functions such as MPI_Iprobe,MPI_Test*,pthread_*, but {stray:?} fits none that is recorded"
+            ))),
+            None => Ok(Self(items(text).map(str::to_owned).collect())),
+        }
+    }
+}
+
+impl fmt::Display for Functions {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0.join(","))
+    }
+}
+
+/// The one of `choices` that the text names.
+fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
+    choices.iter().find(|(name, _)| text.trim().eq_ignore_ascii_case(name)).map(|&(_, choice)| choice)
 }
 
 /// What the hooks read the time from.
@@ -99,10 +190,8 @@ impl FromStr for Clock {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
-        let mut clocks = [Self::Tsc, Self::Monotonic, Self::Realtime].into_iter();
-        clocks
-            .find(|clock| text.trim().eq_ignore_ascii_case(clock.name()))
-            .ok_or(Expected("tsc, monotonic or realtime"))
+        keyword(text, &[Self::Tsc, Self::Monotonic, Self::Realtime].map(|clock| (clock.name(), clock)))
+            .ok_or(Expected::new("tsc, monotonic or realtime"))
     }
 }
 
@@ -118,11 +207,7 @@ impl FromStr for CountersAt {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
-        match text.trim() {
-            text if text.eq_ignore_ascii_case("flush") => Ok(Self::Flush),
-            text if text.eq_ignore_ascii_case("calls") => Ok(Self::Calls),
-            _ => Err(Expected("flush or calls")),
-        }
+        keyword(text, &[("flush", Self::Flush), ("calls", Self::Calls)]).ok_or(Expected::new("flush or calls"))
     }
 }
 
@@ -138,10 +223,6 @@ impl FromStr for Memory {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
-        match text.trim() {
-            text if text.eq_ignore_ascii_case("normal") => Ok(Self::Normal),
-            text if text.eq_ignore_ascii_case("tiny") => Ok(Self::Tiny),
-            _ => Err(Expected("normal or tiny")),
-        }
+        keyword(text, &[("normal", Self::Normal), ("tiny", Self::Tiny)]).ok_or(Expected::new("normal or tiny"))
     }
 }

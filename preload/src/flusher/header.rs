@@ -78,6 +78,7 @@ impl Header {
             started_ns: recorder.origin.ns,
             heartbeat_ns: recorder.origin.ns,
             state: State::Running,
+            rings: None,
         };
         Self { process, threads: 1 }
     }

@@ -50,7 +50,9 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
             warn(format!("The job did not end normally: {who} {how}."));
         }
     }
-    if let Some(who) = who(&|at, account| account.member.header.state == State::Running && !running[at]) {
+    if let Some(who) =
+        who(&|at, account| matches!(account.member.header.state, State::Running | State::Killed) && !running[at])
+    {
         warn(format!(
             "No normal end was recorded for {who}: killed, crashed, or replaced by exec. Calls that were open \
              count up to the last sign of life."

@@ -2,12 +2,15 @@
 
 mod build;
 mod damage;
+mod gate;
 mod matching;
 mod memory;
 mod merging;
 mod mpe;
 mod profile;
+mod repair;
 mod runs;
 mod samples;
+mod status;
 mod symbols;
 mod usage;

@@ -1,0 +1,1 @@
+//! Takes what a dead process had not flushed from the rings that it left.

@@ -1,0 +1,1 @@
+//! Mends files in place.

@@ -1,0 +1,1 @@
+//! Where the ranks of a run stand, and who waits for whom.

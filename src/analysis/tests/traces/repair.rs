@@ -1,0 +1,1 @@
+//! Cut files are mended.

@@ -1,0 +1,1 @@
+//! Hangs, and what only looks like one.

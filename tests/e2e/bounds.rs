@@ -1,0 +1,1 @@
+//! What is kept out of the timeline stays in the totals.

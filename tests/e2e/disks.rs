@@ -1,0 +1,1 @@
+//! A file system that is full, closed or stalled harms no program.

@@ -1,0 +1,1 @@
+//! The regression gate on real runs.

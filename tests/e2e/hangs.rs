@@ -1,0 +1,1 @@
+//! Jobs that hang, and jobs that only seem to.

@@ -1,0 +1,1 @@
+//! How the library gets into a program, and what the program loads.

@@ -1,0 +1,1 @@
+//! Waits, causes and findings on real runs.
