@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{Job, Mpi, Scratch, Trace, compile, ranktrace, root, target};
+use crate::harness::{Job, Mpi, Output, Scratch, Trace, compile, ranktrace, root, target};
 use crate::ring;
 
 /// Runs two ranks of the ring, of which only the program may write to standard output.
@@ -111,4 +111,68 @@ fn mpirun_trace_says_how_to_get_a_missing_ranktrace() {
     symlink("/usr/bin/readlink", scratch.path("elsewhere/readlink")).unwrap();
     let message = scratch.run(&mut command).exits_with(2).stderr;
     assert!(message.lines().count() == 1 && message.contains("cargo build --release"), "{message}");
+}
+
+/// `ranktrace run FLAGS -- sh -c SCRIPT`, with the threaded program as `$0`.
+fn run_script(scratch: &Scratch, flags: &[&str], script: &str) -> Output {
+    let mut command = scratch.command(ranktrace());
+    scratch.run(command.arg("run").args(flags).args(["--", "sh", "-c", script]).arg(compile(None, "threads.c", &[])))
+}
+
+#[test]
+fn run_passes_on_the_ranks_and_functions_to_leave_out_and_refuses_bad_ones() {
+    let (scratch, script) = (Scratch::new(), r#"echo "$RANKTRACE_RANKS $RANKTRACE_EXCLUDE""#);
+    let output = run_script(&scratch, &["--ranks", "0 - 3, 8", "--exclude", "MPI_Test* pthread_*"], script).success();
+    assert_eq!(output.stdout, "0-3,8 MPI_Test*,pthread_*\n");
+    for flags in [["--ranks", "3-1"], ["--exclude", "MPI_Sned"], ["--repeat", "0"]] {
+        let output = run_script(&scratch, &flags, script).exits_with(2);
+        assert!(output.stdout.is_empty() && output.stderr.contains(flags[1]), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn repeat_makes_one_run_each_time_and_reports_once() {
+    let scratch = Scratch::new();
+    let output = run_script(&scratch, &["--repeat", "3"], r#"exec "$0" team"#).success();
+    assert_eq!(output.stdout, "team done\n".repeat(3));
+    let times = |text| output.stderr.matches(text).count();
+    assert_eq!((times(" of 3 took "), times("Calls by function")), (3, 1), "{}", output.stderr);
+    assert!(scratch.ranktrace(&["report", "ranktrace.out"]).success().stderr.contains("holds 3 runs"));
+}
+
+#[test]
+fn repeat_stops_at_a_failure_and_at_a_signal_that_the_command_survives() {
+    let second_fails = "echo ran; test ! -e ran || exit 7; touch ran";
+    let output = run_script(&Scratch::new(), &["--repeat", "5"], second_fails).exits_with(7);
+    assert_eq!(output.stdout, "ran\nran\n");
+    assert!(output.stderr.contains("run 2 of 5") && output.stderr.contains("status 7"), "{}", output.stderr);
+
+    let survives = "trap 'echo caught; exit 0' TERM; kill -TERM $PPID; while :; do sleep 0.01; done";
+    let output = run_script(&Scratch::new(), &["--repeat", "5"], survives).exits_with(128 + libc::SIGTERM);
+    assert_eq!(output.stdout, "caught\n");
+}
+
+#[test]
+fn what_needs_the_whole_job_is_refused_once_per_rank() {
+    for flags in [["--repeat", "2"]] {
+        let scratch = Scratch::new();
+        let mut command = scratch.command(ranktrace());
+        command.env("PMI_RANK", "0").arg("run").args(flags).args(["--", "echo", "ran"]);
+        let output = scratch.run(&mut command).exits_with(2);
+        assert!(output.stdout.is_empty() && output.stderr.contains("before the launcher"), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn run_passes_each_signal_on_and_still_reports() {
+    for signal in ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2"] {
+        let script =
+            format!(r#""$0" team; trap 'exit 9' {signal}; kill -{signal} $PPID; while :; do sleep 0.01; done"#);
+        // Whoever started the tests may ignore some signals, and a shell cannot trap those.
+        let scratch = Scratch::new();
+        let mut command = scratch.command("env");
+        command.arg("--default-signal").arg(ranktrace()).args(["run", "--", "sh", "-c", &script]);
+        let report = scratch.run(command.arg(compile(None, "threads.c", &[]))).exits_with(9).stderr;
+        assert!(report.contains("pthread_barrier_wait"), "{signal}: {report}");
+    }
 }

@@ -28,6 +28,8 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Res
     let mut variables: Variables = inherited.filter_map(|name| Some((name, env::var_os(name)?))).collect();
     variables.insert(settings::DIR, directory.into());
     variables.extend(arguments.max_size.map(|size| (settings::MAX_SIZE, size.0.to_string().into())));
+    variables.extend(arguments.ranks.as_ref().map(|ranks| (settings::RANKS, ranks.to_string().into())));
+    variables.extend(arguments.exclude.as_ref().map(|functions| (settings::EXCLUDE, functions.to_string().into())));
     variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
     variables.extend(arguments.counters_at.map(|at| match at {
         CountersAt::Flush => (settings::COUNTERS_AT, "flush".into()),

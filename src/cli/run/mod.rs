@@ -7,18 +7,21 @@ mod supervise;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::num::NonZeroU32;
+use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Instant;
 use std::{env, fs, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use ranktrace_analysis::{Catalog, Member, Report, Run};
-use ranktrace_schema::settings::{self, Clock, CountersAt, Size};
+use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
 use rustix::fs::Access;
 
 use crate::console::{self, Bar};
 use crate::lib_path;
+use supervise::Supervisor;
 
 /// A script may start hundreds of programs.
 const MAX_REPORTS: usize = 3;
@@ -31,6 +34,12 @@ pub struct Arguments {
     /// Timeline bytes per process, such as 64M or 2G; 0 keeps totals only [default: 256M]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
+    /// The ranks that write a timeline, such as 0-3,8; the others keep exact totals [default: all]
+    #[arg(long, value_name = "LIST")]
+    ranks: Option<Ranks>,
+    /// Functions to keep out of the timeline, such as 'MPI_Test*,pthread_*'; their totals stay exact [default: none]
+    #[arg(long, value_name = "PATTERNS")]
+    exclude: Option<Functions>,
     /// Events by the names of `perf list` or as raw codes, with commas, or none [default: cycles, instructions, cache
     /// and branch references and misses, task-clock, page-faults]
     #[arg(long, value_name = "LIST")]
@@ -41,6 +50,9 @@ pub struct Arguments {
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long)]
     clock: Option<Clock>,
+    /// Run the command N times in a row, until one fails, and report on the last
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroU32,
     /// The program or launcher, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -61,27 +73,59 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         _ => anyhow!("{}: cannot start it: {error}", program.display()),
     };
     if launcher::started_per_rank(|name| env::var(name).ok()) && !launcher::is_launcher(program) {
+        if arguments.repeat.get() > 1 {
+            bail!("--repeat needs the whole job: put `ranktrace run` before the launcher, not after it");
+        }
         return Err(cannot_start(command.exec()));
     }
 
     let is_new = !directory.exists();
     fs::create_dir_all(&directory).with_context(unusable)?;
     rustix::fs::access(&directory, Access::WRITE_OK).map_err(io::Error::from).with_context(unusable)?;
-    let older = traces(&directory);
-    let ended = supervise::run(&mut command).map_err(cannot_start);
-    if let Ok((pid, _)) = ended {
-        let catalog = Catalog::of_readable(traces(&directory).difference(&older).cloned().collect());
-        console::warn_skipped(&catalog.skipped);
-        let ours = Catalog { runs: started_by(pid, catalog.runs), ..catalog };
-        report(&ours, &named, !older.is_empty());
-        diagnosis::explain(&arguments.command, &directory, &ours.runs).into_iter().for_each(console::say);
-    }
+    let status = repeat(arguments, &mut command, &directory, &named).map_err(cannot_start);
     if is_new {
         // This fails, as it should, unless the directory is still empty.
         let _ = fs::remove_dir(&directory);
     }
-    let (_, status) = ended?;
-    Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    Ok(ExitCode::from(status?))
+}
+
+/// Runs the command as often as was asked, reports on the last time, and returns the exit status.
+fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named: &Path) -> io::Result<u8> {
+    let mut supervisor = Supervisor::new()?;
+    let (times, has_older) = (arguments.repeat.get(), !traces(directory).is_empty());
+    let mut number = 0;
+    let (status, ours) = loop {
+        number += 1;
+        let (older, started) = (traces(directory), Instant::now());
+        let pid = supervisor.start(command)?;
+        let status = supervisor.wait(pid)?;
+        if times > 1 {
+            let failure = if status == 0 { String::new() } else { format!(", and failed with status {status}") };
+            console::say(format_args!(
+                "run {number} of {times} took {:.2} s{failure}",
+                started.elapsed().as_secs_f64()
+            ));
+        }
+        let ours = written_by(pid, directory, &older);
+        console::warn_skipped(&ours.skipped);
+        if status != 0 || number == times {
+            break (status, ours);
+        }
+        if let Some(status) = supervisor.interruption() {
+            break (status, ours);
+        }
+    };
+    supervisor.finish();
+    report(&ours, named, has_older || number > 1);
+    diagnosis::explain(&arguments.command, directory, &ours.runs).into_iter().for_each(console::say);
+    Ok(status)
+}
+
+/// What the command with this pid has added to the `older` files.
+fn written_by(pid: u32, directory: &Path, older: &HashSet<PathBuf>) -> Catalog {
+    let catalog = Catalog::of_readable(traces(directory).difference(older).cloned().collect());
+    Catalog { runs: started_by(pid, catalog.runs), ..catalog }
 }
 
 fn traces(directory: &Path) -> HashSet<PathBuf> {
