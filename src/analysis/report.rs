@@ -11,7 +11,7 @@ use crate::source::Progress;
 use crate::symbols::{CallPath, Frame};
 use crate::usage::Tables;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
     pub schema: u32,
     pub run: Summary,
@@ -32,7 +32,13 @@ impl Report {
 
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
     pub fn of(run: &Run, progress: &dyn Progress) -> Self {
-        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress) }
+        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress, true) }
+    }
+
+    /// What the totals alone give, in one pass. Messages are not matched, so of `messages` only `pairs` and `sizes`
+    /// mean anything, and there are no waits or findings.
+    pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
+        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress, false) }
     }
 }
 
@@ -43,6 +49,8 @@ pub enum RunState {
     #[default]
     Finished,
     Dead,
+    /// Its processes wait for each other, and none can go on.
+    Deadlocked,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -254,6 +262,8 @@ pub struct RankTime {
     pub setup_seconds: f64,
     /// In the other MPI calls, summed over threads.
     pub mpi_seconds: f64,
+    /// Between the calls of runs of failed polls. It is part of the time outside MPI.
+    pub polling_seconds: f64,
 }
 
 impl RankTime {

@@ -17,7 +17,7 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     let times = tally.spans.iter().map(|(&rank, &(first, last))| {
         let own = &calls[calls.partition_point(|row| row.rank < rank)..calls.partition_point(|row| row.rank <= rank)];
         let mpi_seconds = own.iter().filter(|row| row.function.starts_with("MPI_")).map(|row| row.seconds).sum();
-        RankTime { rank, seconds: seconds(last.abs_diff(first)), setup_seconds: 0.0, mpi_seconds }
+        RankTime { rank, seconds: seconds(last.abs_diff(first)), mpi_seconds, ..RankTime::default() }
     });
     let ranks: Vec<_> = times.collect();
     let size = run.world_size().unwrap_or(1);

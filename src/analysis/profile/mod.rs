@@ -175,6 +175,7 @@ impl<'a> Account<'a> {
 
     fn rank_time(&self) -> RankTime {
         let mut time = RankTime { rank: self.member.rank, seconds: seconds(self.elapsed_ns()), ..RankTime::default() };
+        time.polling_seconds = seconds(self.totals.between_polls_ns);
         for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
             match site.call.spec().shape {
                 Shape::Init | Shape::SessionInit | Shape::Finalize => time.setup_seconds += seconds(total.ns),
@@ -201,13 +202,15 @@ impl<'a> Account<'a> {
     }
 }
 
-pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
+pub(crate) fn report(run: &Run, progress: &dyn Progress, matching: bool) -> Report {
     let has_mpi = run.world_size().is_some();
     let mut accounts: Vec<_> = run.members.iter().map(|member| Account::new(member, has_mpi)).collect();
     let mut matcher = Matcher::new(run, drop);
     let Ok(faults) = timeline::walk(run, progress, |step| {
         accounts[step.process].count(step);
-        matcher.step(step);
+        if matching {
+            matcher.step(step);
+        }
         Ok::<_, Infallible>(())
     });
     let counts = matcher.finish();

@@ -59,7 +59,7 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
         ));
     }
     if let Some(who) = who(&|_, account| account.cut).filter(|_| faults.is_empty()) {
-        warn(format!("The trace of {who} was damaged before it was merged, and its end is missing."));
+        warn(format!("The trace of {who} was damaged before it was merged or repaired, and its end is missing."));
     }
     if let Some(who) = who(&|_, account| matches!(account.stop, Some((_, Gap::Limit)))) {
         warn(format!(

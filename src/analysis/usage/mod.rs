@@ -61,6 +61,9 @@ pub struct ProcessRow {
     pub bytes_sent: u64,
     pub messages_received: u64,
     pub bytes_received: u64,
+    /// The cores that it may run on. Empty if it wrote no checkpoint.
+    #[serde(skip)]
+    pub cpus: Vec<u32>,
     /// `None` if no thread was sampled, so that the lack of kernel rows and hot spots means nothing.
     #[serde(skip)]
     pub sampling: Option<Sampling>,

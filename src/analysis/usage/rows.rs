@@ -66,6 +66,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
         bytes_sent: sent[1],
         messages_received: input.totals.receives.count,
         bytes_received: input.totals.receives.bytes,
+        cpus: input.usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         sampling: input.usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
             seconds: seconds(usage.sample_ns),
             kernel_sorted: usage.kernel_sorted,

@@ -48,7 +48,13 @@ fn job(size: u32) -> Report {
     let setting = Setting { command, library, hosts: 1, processes: 4, threads: 4, ..Setting::default() };
     let run =
         Summary { ranks: size, complete: true, seconds: 2.24, timeline_share: 1.0, setting, ..Summary::default() };
-    let ranks = (0..size).map(|rank| RankTime { rank, seconds: 2.24, setup_seconds: 0.2, mpi_seconds: waited(rank) });
+    let ranks = (0..size).map(|rank| RankTime {
+        rank,
+        seconds: 2.24,
+        setup_seconds: 0.2,
+        mpi_seconds: waited(rank),
+        ..RankTime::default()
+    });
     Report {
         schema: 1,
         run,

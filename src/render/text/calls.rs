@@ -126,7 +126,7 @@ fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
 }
 
 /// A frame without template arguments and outer namespaces, which fill a line and tell little.
-pub(super) fn short(frame: &Frame, width: usize) -> String {
+pub(crate) fn short(frame: &Frame, width: usize) -> String {
     let mut name = String::new();
     let mut depth = 0usize;
     // In `operator<` and in Rust's `<T as Trait>::f` the brackets enclose no arguments.

@@ -6,8 +6,8 @@ use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::digest::Digest;
 use ranktrace_analysis::usage::functions::{self, Function};
 
-use super::by_rank;
-use super::calls::{rest, short};
+use super::calls::rest;
+use super::{by_rank, short};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{percent, time};
 

@@ -17,6 +17,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::terminal::{WIDTH, fit, paragraph};
 use crate::units::{count, counted, percent, time};
 
+pub(crate) use calls::short;
 pub use stat::Stat;
 
 /// More would bury the figures, and come only from many damaged files at once.
@@ -75,6 +76,7 @@ fn headline(run: &Summary) -> Vec<String> {
     let mut verdict = match run.state {
         RunState::Running => "still running",
         RunState::Dead => "dead, incomplete",
+        RunState::Deadlocked => "deadlocked",
         RunState::Finished if run.complete => "complete",
         RunState::Finished => "incomplete",
     }

@@ -33,10 +33,10 @@ pub(super) fn section(report: &Report) -> Vec<String> {
         sorted.sort_by(|a, b| b.outside_seconds().total_cmp(&a.outside_seconds()));
         let mean = |part: fn(&RankTime) -> f64| ranks.iter().map(part).sum::<f64>() / ranks.len() as f64;
         let mean = RankTime {
-            rank: 0,
             seconds: mean(|rank| rank.seconds),
             setup_seconds: mean(|rank| rank.setup_seconds),
             mpi_seconds: mean(|rank| rank.mpi_seconds),
+            ..RankTime::default()
         };
         let (most, least) = (sorted[..3].iter().copied(), sorted[sorted.len() - 2..].iter().copied());
         let title =

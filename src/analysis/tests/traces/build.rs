@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clog2::{Body, Preamble, Record, Writer};
 use ranktrace_analysis::{Catalog, Report, Run, Silent};
 use ranktrace_schema::call::Kind;
+use ranktrace_schema::snapshot::{Sealed, Snapshot};
 use ranktrace_schema::spelling;
 use ranktrace_schema::*;
 use tempfile::TempDir;
@@ -15,6 +16,8 @@ pub const WORLD: ObjectId = ObjectId(0);
 #[derive(Clone)]
 pub struct Recorded {
     pub header: Process,
+    /// Written right after the header.
+    pub snapshot: Option<Snapshot>,
     pub thread: i32,
     pub records: Vec<Record>,
     sites: Vec<(Call, Vec<Frame>)>,
@@ -40,7 +43,7 @@ pub fn process(pid: u32) -> Recorded {
         state: State::Exited,
         ..Process::default()
     };
-    Recorded { header, thread: 0, records: Vec::new(), sites: Vec::new(), postings: 0 }
+    Recorded { header, snapshot: None, thread: 0, records: Vec::new(), sites: Vec::new(), postings: 0 }
 }
 
 /// Its pid is 100 plus its rank.
@@ -139,6 +142,8 @@ impl Recorded {
         let mut writer = Writer::new(File::create(path).unwrap(), preamble).unwrap();
         let header = Note::Process(Box::new(self.header.clone())).to_bytes();
         let head = [spelling::declare_row(0)].into_iter().chain(spelling::spell_note(&header));
+        let snapshot = self.snapshot.as_ref().map(|snapshot| Note::Snapshot(Sealed::new(snapshot)).to_bytes());
+        let head = head.chain(snapshot.iter().flat_map(|bytes| spelling::spell_note(bytes)));
         let head = head.map(|body| Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
         head.chain(self.records.iter().copied()).for_each(|record| writer.write(&record).unwrap());
         writer.finish(&[spelling::world_entry()]).unwrap();
