@@ -19,6 +19,23 @@ pub enum Fault {
     NotAFile,
 }
 
+impl Fault {
+    /// Where a file's records stop making sense. `None` if the file may be sound, as when reading it fails.
+    pub(crate) fn damage_offset(&self) -> Option<u64> {
+        use clog2::Error::{CrossesBlock, NoEndLog, Truncated, UnknownRecord};
+        match *self {
+            Self::Spelling { cause: SpellingError::NewerFormat { .. }, .. } => None,
+            Self::Format(
+                Truncated { offset, .. } | NoEndLog { offset } | UnknownRecord { offset, .. } | CrossesBlock { offset },
+            )
+            | Self::Spelling { offset, .. }
+            | Self::Time { offset, .. }
+            | Self::Record { offset, .. } => Some(offset),
+            Self::Format(_) | Self::NotAFile => None,
+        }
+    }
+}
+
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {
         Self::Format(error.into())

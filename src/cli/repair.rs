@@ -1,8 +1,151 @@
 //! `ranktrace repair`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
-pub fn main(_: &Arguments) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, Result, bail};
+use ranktrace_analysis::repair::{self, Mended, Refusal};
+use ranktrace_analysis::{Error, Fault, Progress};
+use ranktrace_render::escape;
+use rustix::fs::{FlockOperation, flock};
+
+use crate::console::{self, Bar};
+
+/// Each file waits for its disk once, which on a network file system takes far longer than the work.
+const AT_ONCE: usize = 8;
+/// So many files get a line of their own.
+const SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Trace directories or single files, ours or MPE's. They are changed in place
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
+}
+
+pub fn main(Arguments { traces }: &Arguments) -> Result<()> {
+    let mut paths = Vec::new();
+    for trace in traces {
+        paths.extend(files(trace)?);
+    }
+    let (mut mended, mut refused, mut strays, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for (path, outcome) in mend_all(&paths) {
+        match outcome {
+            Ok(done) if done == Mended::default() => whole += 1,
+            Ok(done) => mended.push((path, done)),
+            Err(why) if is_stray(path, &why) && !traces.contains(path) => strays.push((path, why)),
+            Err(why) => refused.push(format!("{}: {why}", path.display())),
+        }
+    }
+    let total = whole + mended.len() + refused.len();
+    if total == 0 {
+        bail!(Error::NoTrace(traces[0].clone()));
+    }
+    console::warn_each(strays.iter().map(|(path, why)| format!("skipped {}: {why}", path.display())));
+    // A closed pipe must not hide a refusal.
+    let printed = if refused.len() < total { print(&mut mended, whole) } else { Ok(()) };
+    match &refused[..] {
+        [] => Ok(printed?),
+        [only] => bail!("{only}"),
+        _ => {
+            refused.iter().take(SHOWN).for_each(console::say);
+            bail!("{} of {total} files were not repaired", refused.len())
+        }
+    }
+}
+
+/// The file, or those in the directory that are not hidden.
+fn files(trace: &Path) -> Result<Vec<PathBuf>> {
+    let name = || trace.display().to_string();
+    if !trace.metadata().with_context(name)?.is_dir() {
+        return Ok(vec![trace.to_owned()]);
+    }
+    let entries: Vec<_> = trace.read_dir().and_then(Iterator::collect).with_context(name)?;
+    let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    Ok(visible.map(|entry| entry.path()).collect())
+}
+
+/// Whether it is no trace, and is not named like one.
+fn is_stray(path: &Path, why: &Refusal) -> bool {
+    use clog2::Error::{Empty, Foreign};
+    matches!(why, Refusal::Unreadable(Fault::NotAFile | Fault::Format(Empty | Foreign { .. })))
+        && path.extension().is_none_or(|ending| ending != "clog2")
+}
+
+/// The outcomes, by name.
+fn mend_all(paths: &[PathBuf]) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
+    let sizes: Vec<_> = paths.iter().map(|path| path.metadata().map_or(0, |metadata| metadata.len())).collect();
+    let bar = Bar::new("Repairing");
+    bar.start(sizes.iter().sum());
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < paths.len());
+        let mend = |at: usize| {
+            let outcome = mend_alone(&paths[at]);
+            bar.advance(sizes[at]);
+            (&paths[at], outcome)
+        };
+        places.map(mend).collect::<Vec<_>>()
+    };
+    let mut outcomes = thread::scope(|scope| {
+        // Where no thread can be had, this one does it all.
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..AT_ONCE.min(paths.len())).filter_map(spawn).collect();
+        let mut outcomes = work();
+        for helper in helpers {
+            outcomes.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        outcomes
+    });
+    outcomes.sort_by_key(|(path, _)| *path);
+    outcomes
+}
+
+/// Waits for any other repair of the file, as when one is started on each host. Not all file systems have locks.
+fn mend_alone(path: &Path) -> Result<Mended, Refusal> {
+    // NFS locks only what is open for writing.
+    let lock = path.is_file().then(|| File::options().write(true).open(path).ok()).flatten();
+    let _ = lock.as_ref().map(|file| flock(file, FlockOperation::LockExclusive));
+    repair::mend(path)
+}
+
+/// The worst cases come first, and the rest are summed up.
+fn print(mended: &mut [(&PathBuf, Mended)], whole: usize) -> io::Result<()> {
+    mended.sort_by_key(|(_, done)| (done.original.is_none(), done.cut_at.is_none(), !done.table));
+    let (shown, rest) = mended.split_at(SHOWN.min(mended.len()));
+    let mut out = io::stdout().lock();
+    for (path, done) in shown {
+        writeln!(out, "{}", escape(&format!("{}: {}", path.display(), describe(done))))?;
+    }
+    if !rest.is_empty() {
+        let sum = |amount: fn(&Mended) -> usize| rest.iter().map(|(_, done)| amount(done)).sum::<usize>();
+        let sums = [
+            ("cut", sum(|done| done.cut_at.is_some().into())),
+            ("open calls closed", sum(|done| done.closed)),
+            ("last blocks filled", sum(|done| done.padded.into())),
+            ("tables rebuilt", sum(|done| done.table.into())),
+            ("originals kept as .*.damaged", sum(|done| done.original.is_some().into())),
+        ];
+        let sums: Vec<_> =
+            sums.iter().filter(|(_, sum)| *sum > 0).map(|(what, sum)| format!("{what}: {sum}")).collect();
+        writeln!(out, "and {} more ({})", rest.len(), sums.join(", "))?;
+    }
+    writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", mended.len())
+}
+
+fn describe(done: &Mended) -> String {
+    let deeds = [
+        done.cut_at.map(|offset| format!("ended at byte {offset} and marked incomplete")),
+        (done.closed > 0)
+            .then(|| format!("closed {} open call{}", done.closed, if done.closed > 1 { "s" } else { "" })),
+        done.padded.then(|| "filled the last block".to_owned()),
+        done.table.then(|| "rebuilt the communicator table".to_owned()),
+        done.original
+            .as_ref()
+            .map(|copy| format!("data follows the damage, so the original is kept as {}", copy.display())),
+    ];
+    deeds.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

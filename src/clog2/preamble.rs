@@ -69,9 +69,15 @@ impl Preamble {
     /// The preamble's size in a file.
     pub const SIZE: usize = 1024;
     /// From the largest record with an end marker to far above any block in use.
-    pub const BLOCK_SIZES: RangeInclusive<u32> = 160..=1 << 28;
+    pub const BLOCK_SIZES: RangeInclusive<u32> = 160..=1 << 26;
     /// The most processes, and the most threads in each, that a file may claim.
     pub const MAX_COUNT: u32 = 1 << 24;
+
+    /// The offset at which the block ends that holds the byte at `offset`.
+    pub fn block_end(&self, offset: u64) -> u64 {
+        let (start, size) = (Self::SIZE as u64, u64::from(self.block_size).max(1));
+        start + (offset.saturating_sub(start) / size + 1) * size
+    }
 
     /// The preamble as stored.
     pub fn encode(&self) -> [u8; Self::SIZE] {

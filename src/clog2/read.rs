@@ -68,8 +68,8 @@ impl<R: Read + Seek> Reader<R> {
             Err(Error::BadTable { offset })
         };
         read(0, i32::SIZE, &mut bytes)?;
-        let count = u32::try_from(i32::get(&bytes, order)).ok().filter(|&count| count <= Preamble::MAX_COUNT);
-        read(i32::SIZE, count.ok_or(Error::BadTable { offset })? as usize * CommEntry::SIZE, &mut bytes)?;
+        let count = usize::try_from(i32::get(&bytes, order)).ok().filter(|&count| count <= CommEntry::MAX_ROWS);
+        read(i32::SIZE, count.ok_or(Error::BadTable { offset })? * CommEntry::SIZE, &mut bytes)?;
         Ok(bytes.chunks_exact(CommEntry::SIZE).map(|row| CommEntry::get(row, order)).collect())
     }
 
@@ -119,7 +119,9 @@ impl<R: Read + Seek> Iterator for Reader<R> {
 /// Replaces `buffer` by `length` bytes from `offset`, or fewer at the end of the file.
 fn read_at(source: &mut (impl Read + Seek), offset: u64, length: usize, buffer: &mut Vec<u8>) -> Result<(), Error> {
     source.seek(SeekFrom::Start(offset))?;
-    buffer.resize(length, 0);
+    if buffer.len() != length {
+        *buffer = vec![0; length];
+    }
     let mut filled = 0;
     // Not `read_to_end`, which starts with small reads: a source may pay an `open` for each.
     while filled < length {

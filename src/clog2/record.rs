@@ -94,7 +94,7 @@ layouts! {
 
     /// COMMEVT: the writing process joins or frees a communicator. The record's header names the parent.
     CommEvent {
-        /// [`CommEvent::WORLD`], [`CommEvent::FREE`], or 1 self, 100 intra, 1000 inter, 101 local and 102 remote group.
+        /// One of [`CommEvent`]'s constants, or 1 for `MPI_COMM_SELF`, or 100 for a new intracommunicator.
         action: i32,
         /// The new communicator.
         icomm: i32,
@@ -148,6 +148,12 @@ impl MessageEvent {
 impl CommEvent {
     /// The `action` that declares `MPI_COMM_WORLD`.
     pub const WORLD: i32 = 0;
+    /// The `action` that makes an intercommunicator. Those of its two groups follow.
+    pub const INTER: i32 = 1000;
+    /// The `action` that names an intercommunicator's local group.
+    pub const LOCAL_GROUP: i32 = 101;
+    /// The `action` that names an intercommunicator's remote group.
+    pub const REMOTE_GROUP: i32 = 102;
     /// The `action` that frees the communicator named in the record's header.
     pub const FREE: i32 = 10;
 }
@@ -253,6 +259,8 @@ bodies! {
 }
 
 impl Record {
+    /// The size of what all records start with, and of an end marker.
+    pub const HEADER_SIZE: usize = Header::SIZE;
     /// The size of a STATEDEF, the largest record.
     pub(crate) const MAX_SIZE: usize = Header::SIZE + StateDef::SIZE;
 

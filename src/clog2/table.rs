@@ -22,7 +22,7 @@ layouts! {
         uuid: Uuid,
         /// Its id in this file.
         id: i32,
-        /// [`CommEntry::INTRA`], [`CommEntry::INTER`], [`CommEntry::UNKNOWN`], or 2 local and 3 remote group.
+        /// One of [`CommEntry`]'s constants.
         kind: i32,
     }
 }
@@ -38,8 +38,15 @@ impl CommEntry {
     pub const INTER: i32 = 0;
     /// The `kind` of an intracommunicator.
     pub const INTRA: i32 = 1;
+    /// The `kind` of the row after an intercommunicator's.
+    pub const LOCAL_GROUP: i32 = 2;
+    /// The `kind` of the row after that.
+    pub const REMOTE_GROUP: i32 = 3;
     /// The `kind` that a merge gives.
     pub const UNKNOWN: i32 = -1;
+
+    /// The most rows that a table may claim.
+    pub const MAX_ROWS: usize = 1 << 20;
 
     /// A whole table as stored: the count, then the rows.
     pub fn encode_table(table: &[Self], order: ByteOrder) -> Vec<u8> {

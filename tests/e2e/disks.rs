@@ -1,1 +1,138 @@
-//! A file system that is full, closed or stalled harms no program.
+//! Whatever becomes of the place that a trace goes to, it costs one warning: the program finishes with its own output
+//! and exit status, and what was written opens.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, skip};
+
+/// The library that makes writes stall, or kills the writer.
+pub fn bad_disk() -> std::path::PathBuf {
+    compile(None, "bad_disk.c", &["-shared", "-fPIC"])
+}
+
+/// A shell that runs `script` with mounts of its own, and the job's further arguments as `"$@"`.
+pub fn with_own_mounts(script: &str) -> Option<Job> {
+    let scratch = Scratch::new();
+    let probe = scratch.run(scratch.command("unshare").args(["--mount", "mount", "-t", "tmpfs", "none", "."]));
+    if !probe.status.success() {
+        assert!(std::env::var_os("CI").is_none(), "mounting needs root: {}", probe.stderr);
+        skip(&format!("{}, which needs root to mount", std::thread::current().name().unwrap_or("a test")));
+        return None;
+    }
+    Some(Job::plain("unshare").arg("--mount").arg("sh").arg("-c").arg(script).arg("sh"))
+}
+
+fn program(starter: Job, scenario: &str) -> Job {
+    starter.arg(compile(None, "disks.c", &[])).arg(scenario).env("RANKTRACE_DIR", "disk")
+}
+
+fn after(script: &str, scenario: &str) -> Job {
+    program(Job::plain("sh").arg("-c").arg(format!("{script} && exec \"$@\"")).arg("sh"), scenario)
+}
+
+/// Runs it untraced and traced. The only difference must be one warning, which names the cause.
+#[track_caller]
+fn warns_once(job: &Job, cause: &str) -> (Scratch, Output) {
+    let (plain, scratch) = (job.scratch(), job.scratch());
+    let untraced = plain.run(&mut job.command(&plain)).exits_with(7);
+    let traced = scratch.run(&mut job.preloaded(&scratch)).exits_with(7);
+    assert!(untraced.stdout.ends_with(" done\nbuffered until the end\n") && untraced.stderr.is_empty());
+    assert_eq!(traced.stdout, untraced.stdout);
+    let warning = &traced.stderr;
+    assert!(warning.lines().count() == 1 && warning.starts_with("ranktrace: ") && warning.contains(cause), "{warning}");
+    (scratch, traced)
+}
+
+#[track_caller]
+fn assert_the_start_opens((scratch, output): (Scratch, Output), directory: &str) {
+    let trace = Trace::read(scratch, directory, output);
+    assert!((1..200_010).contains(&trace.counts("sem_wait")[0]), "{:?}", trace.counts("sem_wait"));
+    assert_eq!(trace.report["run"]["complete"], false);
+}
+
+#[track_caller]
+fn assert_no_file((scratch, _): (Scratch, Output), directory: &str) {
+    assert_eq!(fs::read_dir(scratch.path(directory)).map_or(0, Iterator::count), 0);
+}
+
+/// The disk goes with its mount, so what is on it is copied to `saved`.
+fn small_disk(size: &str, prepare: &str) -> Option<Job> {
+    with_own_mounts(&format!(
+        r#"mkdir disk saved && mount -t tmpfs -o size={size} none disk && {prepare} || exit
+        "$@"; status=$?; find disk -name '*.clog2' -exec cp -t saved {{}} +; exit $status"#
+    ))
+}
+
+#[test]
+fn a_disk_that_fills_up() {
+    // Before and after the first large write.
+    for size in ["300k", "3m"] {
+        let Some(shell) = small_disk(size, "true") else { return };
+        assert_the_start_opens(warns_once(&program(shell, "after_a_flush"), "No space left"), "saved");
+    }
+}
+
+#[test]
+fn a_disk_that_is_full_from_the_start() {
+    let Some(shell) = small_disk("4k", "head -c 4096 /dev/zero > disk/other") else { return };
+    assert_no_file(warns_once(&program(shell, "at_once"), "No space left"), "saved");
+}
+
+#[test]
+fn a_read_only_disk() {
+    let Some(shell) = small_disk("1m,ro", "true") else { return };
+    assert_no_file(warns_once(&program(shell, "at_once"), "Read-only file system"), "saved");
+}
+
+#[test]
+fn a_directory_that_the_user_may_not_write_to() {
+    let job = after("mkdir -m 555 disk", "at_once").by(User::Unprivileged);
+    let (scratch, output) = warns_once(&job, "Permission denied");
+    assert_eq!(scratch.path("disk").metadata().unwrap().permissions().mode() & 0o777, 0o555);
+    assert_no_file((scratch, output), "disk");
+}
+
+#[test]
+fn a_file_size_limit() {
+    // In blocks of 512 bytes. Passing the limit raises SIGXFSZ, which would end the program.
+    assert_the_start_opens(warns_once(&after("ulimit -f 600", "after_a_flush"), "File too large"), "disk");
+    assert_no_file(warns_once(&after("ulimit -f 1", "at_once"), "File too large"), "disk");
+}
+
+#[test]
+fn few_descriptors_give_a_whole_trace_or_one_warning() {
+    let mut outcomes = Vec::new();
+    // The loader itself needs a fourth.
+    for limit in [4, 5, 6, 8, 12] {
+        let (scratch, job) = (Scratch::new(), after(&format!("ulimit -n {limit}"), "at_once"));
+        let output = scratch.run(&mut job.preloaded(&scratch)).exits_with(7);
+        assert_eq!(output.stdout, "at_once done\nbuffered until the end\n");
+        assert!(output.stderr.lines().count() <= 1, "{limit}: {}", output.stderr);
+        let has_stopped = output.stderr.contains("recording has stopped");
+        assert!(output.stderr.is_empty() || output.stderr.contains("open files"), "{limit}: {}", output.stderr);
+        if !has_stopped {
+            assert_eq!(Trace::read(scratch, "disk", output).whole(1).counts("sem_wait"), [100_000], "{limit}");
+        }
+        outcomes.push(has_stopped);
+    }
+    assert_eq!(outcomes.last(), Some(&false));
+}
+
+#[test]
+fn a_write_that_never_returns() {
+    assert_the_start_opens(warns_once(&after("true", "stall").preload_after(bad_disk()), "stalled"), "disk");
+}
+
+#[test]
+fn ranks_on_a_disk_that_fills_up_finish_their_job() {
+    let Some(shell) = small_disk("400k", "true") else { return };
+    let ranks = Job::mpi(Mpi::OpenMpi, 2, "ring.c").arg("20000");
+    let job = ranks.line().iter().fold(shell, Job::arg).env("RANKTRACE_DIR", "disk");
+    let scratch = Scratch::new();
+    let output = scratch.run(&mut job.preloaded(&scratch)).success();
+    assert_eq!(output.lines(), ranks.untraced().lines());
+    let warnings = output.stderr.lines().filter(|line| line.contains("No space left")).count();
+    assert!((1..=2).contains(&warnings) && output.stderr.lines().count() == warnings, "{}", output.stderr);
+    assert_eq!(Trace::read(scratch, "saved", output).report["run"]["complete"], false);
+}

@@ -22,6 +22,9 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     let ranks: Vec<_> = times.collect();
     let size = run.world_size().unwrap_or(1);
     let mut warnings: Vec<_> = tally.faults.iter().map(Warning::from).collect();
+    if tally.cut.is_some() {
+        warnings.push(Warning::Run("A file was cut or damaged before it was repaired, and its end is missing.".into()));
+    }
     let ranks_missing = missing_ranks(size, &ranks, &mut warnings);
 
     let unpaired_starts = tally.states.values().map(|total| total.open).sum();
@@ -40,10 +43,11 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
     let span = tally.spans.values().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     // MPE gives a local file its table at the very end.
     let killed = run.files.iter().any(|file| !file.preamble.finalized && file.preamble.table_offset == 0);
+    let died = (killed && !tally.faults.is_empty()) || tally.cut == Some(true);
     let run = Summary {
-        state: if killed && !tally.faults.is_empty() { RunState::Dead } else { RunState::Finished },
+        state: if died { RunState::Dead } else { RunState::Finished },
         ranks: size,
-        complete: ranks_missing.is_empty() && tally.faults.is_empty(),
+        complete: ranks_missing.is_empty() && tally.faults.is_empty() && tally.cut.is_none(),
         seconds: span.map_or(0.0, |(first, last)| seconds(last.abs_diff(first))),
         lost_events: 0,
         timeline_share: 1.0 - ranks_missing.len() as f64 / f64::from(size),

@@ -56,6 +56,8 @@ pub struct Tally {
     pub spans: BTreeMap<u32, (i64, i64)>,
     pub messages: Messages,
     pub faults: Vec<FileFault>,
+    /// A file was cut, and has been repaired: `Some(true)` if that is because its process died.
+    pub cut: Option<bool>,
 }
 
 impl Tally {
@@ -159,6 +161,10 @@ struct Counter<F> {
 
 impl<F: FnMut(Arrow)> Counter<F> {
     fn take(&mut self, record: &Record) {
+        if let Body::ConstDef(_) = record.body {
+            let mark = [false, true].into_iter().find(|&died| record.body == crate::repair::mpe_cut(died));
+            self.tally.cut = self.tally.cut.max(mark);
+        }
         let drawn = matches!(record.body, Body::Bare(_) | Body::Cargo(_) | Body::Message(_));
         let Some(rank) = self.survey.world_rank((record.icomm, record.rank)) else {
             self.tally.unknown_events += u64::from(drawn);
@@ -249,7 +255,8 @@ impl<F: FnMut(Arrow)> Counter<F> {
         }
         for ((from, to, _), waiting) in self.in_flight {
             let partner = self.survey.world_rank(if waiting.sends { to } else { from });
-            let covered = faults.is_empty() && partner.is_some_and(|rank| tally.spans.contains_key(&rank));
+            let covered =
+                faults.is_empty() && tally.cut.is_none() && partner.is_some_and(|rank| tally.spans.contains_key(&rank));
             let count = waiting.ends.len() as u64;
             match (waiting.sends, covered) {
                 (true, true) => tally.messages.unmatched_sends += count,
