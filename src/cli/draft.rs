@@ -1,6 +1,7 @@
-//! An output file that appears only when it is whole, overwrites nothing, and leaves nothing behind if we are interrupted.
+//! An output file that appears only when it is whole, and leaves nothing behind if we are interrupted.
 
 use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -26,22 +27,8 @@ impl Draft {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(folder, flags, Mode::from_raw_mode(MODE)).map(File::from) {
             Ok(file) if proc_link(&file).exists() => Ok(Self::Unnamed(file)),
-            _ => Self::hidden(folder),
+            _ => hidden_file(folder).map(Self::Hidden),
         }
-    }
-
-    fn hidden(folder: &Path) -> io::Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        let file = builder.prefix(".ranktrace-merge-").permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
-        let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
-        let path = file.path().to_owned();
-        thread::Builder::new().spawn(move || {
-            for signal in signals.forever() {
-                let _ = fs::remove_file(&path);
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
-            }
-        })?;
-        Ok(Self::Hidden(file))
     }
 
     pub fn file(&mut self) -> &mut File {
@@ -51,13 +38,43 @@ impl Draft {
         }
     }
 
-    /// `path` must be in the draft's folder.
+    /// `path` must be in the draft's folder. It overwrites nothing.
     pub fn publish(self, path: &Path) -> io::Result<()> {
         match self {
             Self::Unnamed(file) => Ok(rustix::fs::linkat(CWD, proc_link(&file), CWD, path, AtFlags::SYMLINK_FOLLOW)?),
             Self::Hidden(file) => file.persist_noclobber(path).map(drop).map_err(|failure| failure.error),
         }
     }
+}
+
+/// Writes a file in one step, so that it is either as it was or whole. One that exists keeps its permissions, and a link
+/// to it stays a link.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    // The error of a missing folder would otherwise name the hidden file.
+    folder.metadata()?;
+    let mut file = hidden_file(folder)?;
+    if let Ok(old) = path.metadata() {
+        file.as_file().set_permissions(old.permissions())?;
+    }
+    file.as_file_mut().write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(&path).map(drop).map_err(|failure| failure.error)
+}
+
+fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    let file = builder.prefix(".ranktrace-draft-").permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
+    let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
+    let path = file.path().to_owned();
+    thread::Builder::new().spawn(move || {
+        for signal in signals.forever() {
+            let _ = fs::remove_file(&path);
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    })?;
+    Ok(file)
 }
 
 /// Linking the descriptor itself, with `AT_EMPTY_PATH`, takes a capability.
@@ -67,16 +84,32 @@ fn proc_link(file: &File) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
     use std::os::unix::process::ExitStatusExt;
     use std::process::Command;
     use std::time::Duration;
 
     use super::*;
 
+    fn hidden(folder: &Path) -> io::Result<Draft> {
+        hidden_file(folder).map(Draft::Hidden)
+    }
+
+    #[test]
+    fn replacing_keeps_links_and_permissions() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link] = ["file", "link"].map(|name| folder.path().join(name));
+        replace(&file, b"old").unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        replace(&link, b"new").unwrap();
+        assert_eq!(fs::read(&file).unwrap(), b"new");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+        assert!(link.is_symlink() && folder.path().read_dir().unwrap().count() == 2);
+    }
+
     #[test]
     fn either_kind_appears_whole_and_overwrites_nothing() {
-        for make in [Draft::new, Draft::hidden] {
+        for make in [Draft::new, hidden] {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("out");
             let published = ["first", "second"].map(|text| {
@@ -94,7 +127,7 @@ mod tests {
     fn a_signal_leaves_neither_kind_behind() {
         const FOLDER: &str = "DRAFT_TEST_FOLDER";
         if let Some(folder) = std::env::var_os(FOLDER) {
-            let _drafts = [Draft::new, Draft::hidden].map(|make| make(Path::new(&folder)).unwrap());
+            let _drafts = [Draft::new, hidden].map(|make| make(Path::new(&folder)).unwrap());
             signal_hook::low_level::raise(SIGTERM).unwrap();
             return thread::sleep(Duration::from_secs(60));
         }

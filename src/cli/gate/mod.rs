@@ -1,8 +1,39 @@
 //! `ranktrace baseline`, `check` and `diff`
 
-#[derive(clap::Subcommand)]
-pub enum Command {}
+mod baseline;
+mod check;
+mod diff;
+mod files;
 
-pub fn main(command: &Command) -> anyhow::Result<std::process::ExitCode> {
-    match *command {}
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ranktrace_analysis::Catalog;
+use ranktrace_analysis::gate::{self, Gathered};
+
+use crate::console::{self, Bar};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Learn from some runs what is normal, and write it to a file to commit
+    Baseline(baseline::Arguments),
+    /// Compare runs with a baseline; exit with 1 if they have regressed
+    Check(check::Arguments),
+    /// Show what changed between two runs, or what did not scale
+    Diff(diff::Arguments),
+}
+
+pub fn main(command: &Command) -> Result<ExitCode> {
+    match command {
+        Command::Baseline(arguments) => baseline::main(arguments).map(|()| ExitCode::SUCCESS),
+        Command::Check(arguments) => check::main(arguments),
+        Command::Diff(arguments) => diff::main(arguments).map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn all_runs(traces: &[PathBuf]) -> Result<Gathered> {
+    let catalog = Catalog::open(traces)?;
+    console::warn_skipped(&catalog.skipped);
+    Ok(gate::gather(&catalog, &Bar::new("Reading")))
 }

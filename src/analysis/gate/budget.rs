@@ -1,0 +1,43 @@
+//! Holds runs to the absolute limits of the rules. No noise is allowed for: the mean of the runs must keep them.
+
+use super::check::{Comparison, Verdict};
+use super::program::Program;
+use super::rules::Budget;
+
+impl Budget {
+    pub fn applies_to(&self, program: &str) -> bool {
+        self.program.as_ref().is_none_or(|pattern| pattern.matches(program))
+    }
+
+    /// `None` if the figure was not measured.
+    fn spent(&self, program: &Program) -> Option<f64> {
+        if !self.figure.is_of_path() {
+            return program.figures.get(&self.figure).map(|value| value.mean);
+        }
+        let rows = program.calls.iter().filter(|row| {
+            self.function.as_ref().is_none_or(|function| function.0.matches(&row.function))
+                && self.path.as_ref().is_none_or(|pattern| pattern.is_on(&row.path))
+        });
+        Some(rows.fold(0.0, |sum, row| sum + row.get(self.figure).mean))
+    }
+
+    pub fn compare(&self, before: Option<&Program>, after: &Program) -> Comparison {
+        let (spent, min, max) = (self.spent(after), self.min.map(|min| min.0), self.max.map(|max| max.0));
+        let broken = spent.and_then(|spent| min.filter(|&min| spent < min).or(max.filter(|&max| spent > max)));
+        let verdict = match (spent, broken) {
+            (None, _) => Verdict::Inconclusive,
+            (_, Some(_)) => Verdict::Regressed,
+            _ => Verdict::Pass,
+        };
+        Comparison {
+            function: self.function.as_ref().map(|function| function.0.text()),
+            path: self.path.as_ref().map(|pattern| vec![pattern.text()]),
+            budget: true,
+            before: before.and_then(|before| self.spent(before)),
+            after: spent,
+            limit: broken.or(max).or(min),
+            reason: spent.is_none().then_some("It has a budget, but was not measured in these runs."),
+            ..Comparison::new(self.figure, verdict, 0.0, 0.0)
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What changed between two runs, with no verdict. What serializes is `diff --json`.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::calls::depends_on_timing;
+use super::figure::Figure;
+use super::measure::{Calls, Measured};
+use crate::report::Report;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Diff {
+    pub schema: u32,
+    pub before: Side,
+    pub after: Side,
+    /// `None` for equal numbers of ranks.
+    pub scaling: Option<Scaling>,
+    pub figures: Vec<FigureChange>,
+    /// By falling size of the change, or with `scaling` by falling excess.
+    pub times: Vec<TimeChange>,
+    /// The paths whose calls or bytes differ, by falling share of the change in all calls or all bytes.
+    pub counts: Vec<CountChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Side {
+    pub program: String,
+    /// `None` without MPI.
+    pub ranks: Option<u32>,
+    pub complete: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Scaling {
+    /// The run time before over that after. `None` if the latter is 0.
+    pub speedup: Option<f64>,
+    /// What it would be if the same work were shared perfectly.
+    pub ideal_speedup: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct FigureChange {
+    pub figure: Figure,
+    pub before: Option<f64>,
+    pub after: Option<f64>,
+}
+
+/// The mean rank's seconds in a call path or, with no `path`, in a function that computes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TimeChange {
+    pub function: String,
+    pub path: Option<Vec<String>>,
+    pub before: f64,
+    pub after: f64,
+    /// How far `after` lies above `before` divided by the ideal speed-up.
+    pub excess: f64,
+}
+
+/// Summed over ranks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CountChange {
+    pub function: String,
+    pub path: Vec<String>,
+    pub count_before: u64,
+    pub count_after: u64,
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+    /// As for polls and locks. These come last.
+    pub depends_on_timing: bool,
+}
+
+pub fn diff(before: &Report, after: &Report) -> Diff {
+    let (old, new) = (Measured::of(before), Measured::of(after));
+    let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
+    let [old_seconds, new_seconds] = [&old, &new].map(|run| run.figures[&Figure::RunSeconds]);
+    let speedup = (new_seconds > 0.0).then(|| old_seconds / new_seconds);
+    let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup });
+    let figures: BTreeSet<_> = old.figures.keys().chain(new.figures.keys()).collect();
+    let figures = figures.into_iter().map(|figure| FigureChange {
+        figure: *figure,
+        before: old.figures.get(figure).copied(),
+        after: new.figures.get(figure).copied(),
+    });
+
+    let mut times = times(&old, &new, ideal_speedup);
+    let size = |time: &TimeChange| if scaling.is_some() { time.excess } else { time.excess.abs() };
+    times.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    let side = |run: &Measured, report: &Report| Side {
+        program: run.program.clone(),
+        ranks: run.ranks,
+        complete: report.run.complete,
+    };
+    let (before, after) = (side(&old, before), side(&new, after));
+    Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new) }
+}
+
+fn paths<'a>(old: &'a Measured, new: &'a Measured) -> impl Iterator<Item = (&'a String, &'a Vec<String>, [Calls; 2])> {
+    let keys: BTreeSet<_> = old.calls.keys().chain(new.calls.keys()).collect();
+    keys.into_iter()
+        .map(move |key| (&key.0, &key.1, [old, new].map(|run| run.calls.get(key).copied().unwrap_or_default())))
+}
+
+fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> {
+    let change = |function: &str, path: Option<&Vec<String>>, [before, after]: [f64; 2]| TimeChange {
+        function: function.to_owned(),
+        path: path.cloned(),
+        before,
+        after,
+        excess: after - before / ideal_speedup,
+    };
+    let calls = paths(old, new).map(|(function, path, both)| change(function, Some(path), both.map(|one| one.seconds)));
+    let mut times: Vec<_> = calls.collect();
+    if old.hotspots.is_empty() || new.hotspots.is_empty() {
+        // Samples on one side only would look like computation that came or went.
+        let outside = |run: &Measured| {
+            let get = |figure| run.figures.get(&figure).copied();
+            let mean = get(Figure::OutsideMpiSeconds).map(|most| most * get(Figure::WallBalance).unwrap_or(1.0));
+            mean.or(get(Figure::ComputeSeconds)).unwrap_or(0.0)
+        };
+        times.push(change("(all computation)", None, [old, new].map(outside)));
+    } else {
+        let names: BTreeSet<_> = old.hotspots.keys().chain(new.hotspots.keys()).collect();
+        let spent = |name| [old, new].map(|run| run.hotspots.get(name).map_or(0.0, |spent| spent.mean));
+        times.extend(names.into_iter().map(|name| change(name, None, spent(name))));
+        let asleep = [old, new].map(|run| run.figures.get(&Figure::BlockedSeconds).copied().unwrap_or(0.0));
+        times.push(change("(sleep and I/O, on the rank with the most)", None, asleep));
+    }
+    times.retain(|time| time.before > 0.0 || time.after > 0.0);
+    times
+}
+
+fn counts(old: &Measured, new: &Measured) -> Vec<CountChange> {
+    let changes = paths(old, new).map(|(function, path, [before, after])| CountChange {
+        function: function.clone(),
+        path: path.clone(),
+        count_before: before.count as u64,
+        count_after: after.count as u64,
+        bytes_before: before.bytes as u64,
+        bytes_after: after.bytes as u64,
+        depends_on_timing: depends_on_timing(function),
+    });
+    let mut changes: Vec<_> = changes.collect();
+    let steady = || changes.iter().filter(|change| !change.depends_on_timing);
+    let all_calls: f64 = steady().map(|one| one.count_before.max(one.count_after) as f64).sum();
+    let all_bytes: f64 = steady().map(|one| one.bytes_before.max(one.bytes_after) as f64).sum();
+    let size = |one: &CountChange| {
+        let calls = one.count_before.abs_diff(one.count_after) as f64 / all_calls.max(1.0);
+        calls.max(one.bytes_before.abs_diff(one.bytes_after) as f64 / all_bytes.max(1.0))
+    };
+    changes.retain(|change| size(change) > 0.0);
+    changes.sort_by(|a, b| a.depends_on_timing.cmp(&b.depends_on_timing).then(size(b).total_cmp(&size(a))));
+    changes
+}

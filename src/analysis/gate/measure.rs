@@ -1,0 +1,318 @@
+//! Takes the gate's figures from one run's report, under names that survive a rebuild. The ranks' children are left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use ranktrace_schema::Call;
+use ranktrace_schema::call::{Group, Spec};
+use ranktrace_schema::usage::KernelGroup;
+
+use super::figure::Figure;
+use crate::report::{RankTime, Report};
+use crate::usage::digest::{self, Digest};
+use crate::usage::{Owner, Phase, ProcessRow};
+
+/// About how long a thread waits each time that it loses its core.
+const TIME_SLICE: f64 = 0.004;
+
+/// A function, and the functions that led to it, innermost first.
+pub(super) type Key = (String, Vec<String>);
+
+/// Summed over ranks, but for `seconds`, which is the mean rank's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Calls {
+    pub count: f64,
+    pub bytes: f64,
+    pub seconds: f64,
+}
+
+/// The time of a function or region: that of the mean rank, and of the rank with the most.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spent {
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub(super) program: String,
+    /// `None` without MPI.
+    pub(super) ranks: Option<u32>,
+    /// What could not be measured is absent.
+    pub(super) figures: BTreeMap<Figure, f64>,
+    pub(super) calls: BTreeMap<Key, Calls>,
+    pub(super) hotspots: BTreeMap<String, Spent>,
+    pub(super) regions: BTreeMap<String, Spent>,
+    /// The rank that has the most, for the figures that are one rank's.
+    pub(super) leaders: BTreeMap<Figure, u32>,
+    /// Whether instructions were shared out by samples between computation and spinning, or scaled.
+    pub(super) instructions_estimated: bool,
+}
+
+impl Measured {
+    pub fn of(report: &Report) -> Self {
+        let ranks = (!report.ranks.is_empty()).then_some(report.run.ranks);
+        let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase == Phase::Compute);
+        let mut measured = Self {
+            program: program_name(&report.run.setting.command),
+            ranks,
+            figures: BTreeMap::new(),
+            calls: calls(report),
+            hotspots: spent(report, hotspots.map(|row| (row.owner, &*row.function, row.seconds)), stable_name),
+            regions: spent(report, regions(report), stable_region),
+            leaders: BTreeMap::new(),
+            instructions_estimated: false,
+        };
+        let digests = digest::by_process(&report.usage);
+        match ranks {
+            Some(_) => measured.add_ranks(report, &digests),
+            None => measured.add_process_tree(report),
+        }
+        measured.add_machine(report, &digests);
+        measured.add_instructions(report, &digests);
+        let waits = measured.calls.iter().filter(|((function, _), _)| is_lock(function));
+        let waited = waits.fold(0.0, |sum, (_, calls)| sum + calls.seconds);
+        if report.run.uncontended_locks.is_some() {
+            measured.figures.insert(Figure::LockShare, share(waited, measured.figures[&Figure::RunSeconds]));
+        }
+        measured
+    }
+
+    fn add_ranks(&mut self, report: &Report, digests: &[Digest]) {
+        let each = |amount: fn(&RankTime) -> f64| report.ranks.iter().map(move |time| (time.rank, amount(time)));
+        let working = |time: &RankTime| (time.seconds - time.setup_seconds).max(0.0);
+        let in_mpi = |time: &RankTime| time.mpi_seconds + time.polling_seconds;
+        let sum = |amount| each(amount).map(|(_, seconds)| seconds).sum();
+        self.add_most(Figure::RunSeconds, each(working));
+        self.leaders.remove(&Figure::RunSeconds);
+        self.figures.insert(Figure::MpiShare, share(sum(in_mpi), sum(working)));
+
+        let outside = |time: &RankTime| time.seconds - time.setup_seconds - time.mpi_seconds - time.polling_seconds;
+        let outside: Vec<_> = each(outside).map(|(rank, seconds)| (rank, seconds.max(0.0))).collect();
+        self.add_most(Figure::OutsideMpiSeconds, outside.iter().copied());
+        self.add_balance(Figure::WallBalance, &outside);
+        let computed = report.ranks.iter().zip(digests).map(|(time, digest)| {
+            let sample = report.usage.processes[digest.owner.process].sampling?.seconds;
+            Some((time.rank, computation(time, digest, sample)?))
+        });
+        if let Some(computed) = computed.collect::<Option<Vec<_>>>().filter(|all| all.len() == report.ranks.len()) {
+            self.add_most(Figure::ComputeSeconds, computed.iter().copied());
+            let asleep = blocked(report);
+            let busy = computed.iter().map(|&(rank, cpu)| (rank, cpu + asleep.get(&rank).map_or(0.0, |s| s.max(0.0))));
+            self.add_balance(Figure::LoadBalance, &busy.collect_vec());
+        }
+
+        let (pairs, (messages, bytes)) = (&report.messages.pairs, report.messages.sent());
+        self.figures.extend([
+            (Figure::Messages, messages as f64),
+            (Figure::MessageBytes, bytes as f64),
+            (Figure::MessagePairs, pairs.len() as f64),
+            (Figure::BusiestSenderBytes, 0.0),
+        ]);
+        self.add_most(Figure::BusiestSenderBytes, by_rank(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))));
+    }
+
+    /// Threads that wait mostly sleep, so the CPU time is the work, and it is known without perf events.
+    fn add_process_tree(&mut self, report: &Report) {
+        self.figures.insert(Figure::RunSeconds, report.run.seconds);
+        let used = report.usage.processes.iter().filter_map(cpu_seconds).reduce(|a, b| a + b);
+        self.figures.extend(used.map(|seconds| (Figure::ComputeSeconds, seconds)));
+    }
+
+    fn add_machine(&mut self, report: &Report, digests: &[Digest]) {
+        let processes = || report.usage.processes.iter().filter(|row| !row.owner.of_child);
+        let peaks = processes().filter_map(|row| Some((row.owner.rank, row.max_rss_bytes? as f64)));
+        self.add_most(Figure::MaxRssBytes, peaks);
+        let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
+        self.figures.extend((!cores.is_empty()).then_some((Figure::Cores, cores.len() as f64)));
+
+        let sampled = digests.iter().filter_map(|digest| Some((digest.owner, digest.sampled.as_ref()?)));
+        let preempted = by_rank(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
+        if preempted.is_empty() {
+            let has_threads = self.ranks.is_none() || report.run.setting.threaded_ranks;
+            let guesses = processes().filter_map(|row| Some((row.owner.rank, guess_preempted(row, has_threads)?)));
+            self.add_most(Figure::PreemptedSeconds, by_rank(guesses));
+        } else {
+            self.add_most(Figure::PreemptedSeconds, preempted);
+            self.figures.insert(Figure::BlockedSeconds, 0.0);
+            self.add_most(Figure::BlockedSeconds, blocked(report));
+        }
+    }
+
+    fn add_instructions(&mut self, report: &Report, digests: &[Digest]) {
+        let counted = digests
+            .iter()
+            .map(|digest| Some((digest.owner.rank, digest.counts.get("instructions")?.of(Phase::Compute))));
+        let Some(counted) = counted.collect::<Option<Vec<_>>>().map(by_rank) else { return };
+        let total: f64 = counted.values().sum();
+        if total == 0.0 || counted.len() < report.ranks.len() {
+            return;
+        }
+        let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions");
+        self.instructions_estimated = rows().any(|row| row.scaled || (row.apportioned && self.ranks.is_some()));
+        // Counts with the kernel's part and without it must never be compared.
+        let figure = if rows().any(|row| row.user_only) { Figure::UserInstructions } else { Figure::Instructions };
+        self.figures.insert(figure, total);
+        self.add_balance(Figure::InstructionBalance, &Vec::from_iter(counted));
+    }
+
+    fn add_most(&mut self, figure: Figure, ranks: impl IntoIterator<Item = (u32, f64)>) {
+        let Some((rank, most)) = ranks.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)) else { return };
+        self.figures.insert(figure, most.max(0.0));
+        self.leaders.extend((self.ranks > Some(1)).then_some((figure, rank)));
+    }
+
+    /// The mean over the most.
+    fn add_balance(&mut self, figure: Figure, ranks: &[(u32, f64)]) {
+        if ranks.len() > 1 {
+            self.add_most(figure, ranks.iter().copied());
+            let mean = ranks.iter().map(|(_, amount)| amount).sum::<f64>() / ranks.len() as f64;
+            self.figures.entry(figure).and_modify(|most| *most = if *most > 0.0 { mean / *most } else { 1.0 });
+        }
+    }
+}
+
+fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
+    let mut sums = BTreeMap::new();
+    amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
+    sums
+}
+
+fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
+    Some(row.user_seconds? + row.system_seconds?)
+}
+
+/// A rank's time on a core between its calls.
+///
+/// Samples split its CPU time between computing and spinning only to one part in the root of their number, which is
+/// 10% in a short run. But the time in MPI is exact, and so is the part of it that was spent off the core. The samples
+/// only bound the result, in case context switches were lost.
+fn computation(time: &RankTime, digest: &Digest, sample: f64) -> Option<f64> {
+    let (cpu, off) = (digest.cpu()?, digest.sampled.as_ref()?);
+    let (sampled, both) = (cpu.of(Phase::Compute), cpu.of(Phase::Compute) + cpu.of(Phase::Mpi));
+    let in_mpi = time.mpi_seconds + time.polling_seconds - off.blocked.of(Phase::Mpi) - off.preempted.of(Phase::Mpi);
+    let doubt = 2.0 * (both * sample).sqrt();
+    Some((both - in_mpi).min(sampled + doubt).max(sampled - doubt).max(0.0))
+}
+
+/// How long each rank's first thread slept outside calls. It may have waited for its other threads or processes, so
+/// the time for which those lacked a core is taken off. Other threads' sleep is mostly idling.
+fn blocked(report: &Report) -> BTreeMap<u32, f64> {
+    let is_first = |owner: Owner| if report.ranks.is_empty() { owner.process == 0 } else { !owner.of_child };
+    by_rank(report.usage.kernel.iter().filter_map(|row| {
+        let sign = match (row.group, is_first(row.owner) && row.thread == Some(0)) {
+            (KernelGroup::Blocked, true) if row.region.phase == Phase::Compute => 1.0,
+            (KernelGroup::Preempted, false) => -1.0,
+            _ => return None,
+        };
+        Some((row.owner.rank, sign * row.seconds?))
+    }))
+}
+
+/// For want of perf events. A single thread cannot have waited for longer than it was off its core.
+fn guess_preempted(row: &ProcessRow, has_threads: bool) -> Option<f64> {
+    let most = row.real_seconds? - if has_threads { 0.0 } else { cpu_seconds(row)? };
+    Some((row.involuntary_switches? as f64 * TIME_SLICE).min(most))
+}
+
+/// Time on a core in computation, and the first thread's sleep there.
+fn regions(report: &Report) -> impl Iterator<Item = (Owner, &str, f64)> {
+    let clocks = report.usage.counters.iter().filter(|row| &*row.name == "task-clock");
+    let clocks = clocks.map(|row| (row.owner, &row.region, row.value.map(|ns| ns as f64 / 1e9)));
+    let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked && row.thread == Some(0));
+    let rows = clocks.chain(sleeps.map(|row| (row.owner, &row.region, row.seconds)));
+    let rows = rows.filter(|(_, region, _)| region.phase == Phase::Compute);
+    rows.filter_map(|(owner, region, seconds)| Some((owner, region.name.as_deref()?, seconds?)))
+}
+
+fn spent<'a>(
+    report: &Report,
+    rows: impl Iterator<Item = (Owner, &'a str, f64)>,
+    rename: fn(&str) -> String,
+) -> BTreeMap<String, Spent> {
+    let rows = rows.filter(|(owner, ..)| !owner.of_child);
+    let places = rows.map(|(owner, name, seconds)| (rename(name), (owner.rank, seconds))).into_group_map();
+    let spent = places.into_iter().map(|(name, times)| {
+        let times = by_rank(times);
+        let mean = times.values().sum::<f64>() / report.ranks.len().max(1) as f64;
+        (name, Spent { mean, max: times.into_values().fold(0.0, f64::max) })
+    });
+    spent.collect()
+}
+
+fn calls(report: &Report) -> BTreeMap<Key, Calls> {
+    let mut sums = BTreeMap::<Key, Calls>::new();
+    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (&row.function, &row.path));
+    for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
+        // Recursion, and a stripped binary's frames, count once however deep they go.
+        let path = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
+        let sum = sums.entry((function.to_string(), path)).or_default();
+        // A message counts at its sender. Which call completes its receive may be a matter of timing.
+        let fetches = spec(function).is_some_and(|spec| matches!(spec.group, Group::OneSided | Group::Io));
+        for row in rows {
+            sum.count += row.count as f64;
+            sum.bytes += row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 };
+            sum.seconds += row.seconds / report.ranks.len().max(1) as f64;
+        }
+    }
+    sums
+}
+
+pub(super) fn spec(function: &str) -> Option<&'static Spec> {
+    Call::ALL.iter().map(|call| call.spec()).find(|spec| spec.name == function)
+}
+
+pub(super) fn is_lock(function: &str) -> bool {
+    function.starts_with("pthread_") && spec(function).is_some_and(|spec| spec.group == Group::Lock)
+}
+
+/// A frame with no symbol is known by its binary alone, without the offset or a library's version.
+fn stable_name(name: &str) -> String {
+    let module = name.rsplit_once("+0x").map_or(name, |(module, _)| module);
+    module.find(".so.").map_or(module, |at| &module[..at + ".so".len()]).to_owned()
+}
+
+/// A region's name without its lines and offsets.
+fn stable_region(name: &str) -> String {
+    let call = |call: &str| match call.rsplit_once(" at ") {
+        Some((frame, line)) if line.ends_with(|last: char| last.is_ascii_digit()) => frame.to_owned(),
+        _ => stable_name(call),
+    };
+    name.split(", before ").map(call).join(", before ")
+}
+
+/// The program's file name, and for Python its script's or module's too. Other arguments may be secrets.
+pub(super) fn program_name(command: &[String]) -> String {
+    let file = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
+    let Some((program, arguments)) = command.split_first() else { return "unknown".to_owned() };
+    let program = file(program);
+    if program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.') != "python" {
+        return program;
+    }
+    let mut arguments = arguments.iter().map(String::as_str);
+    let mut script = None;
+    while let Some(argument) = arguments.next() {
+        match argument {
+            "-W" | "-X" => drop(arguments.next()),
+            // `-m mpi4py` only starts the script that follows it.
+            "-m" => match arguments.next() {
+                Some("mpi4py" | "mpi4py.futures") => {}
+                module => {
+                    script = module;
+                    break;
+                }
+            },
+            _ if argument == "-" || (argument.starts_with('-') && argument.contains('c')) => break,
+            _ if argument.starts_with('-') => {}
+            _ => {
+                script = Some(argument);
+                break;
+            }
+        }
+    }
+    script.map_or("python".to_owned(), |script| format!("python {}", file(script)))
+}

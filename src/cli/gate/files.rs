@@ -1,0 +1,66 @@
+//! Reads the gate's small files, and writes its outputs without ever replacing an input or somebody else's file.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ranktrace_analysis::gate::Refused;
+
+use crate::draft;
+
+/// Far above any baseline, so that a trace given in its place is not read whole.
+const MAX_BYTES: u64 = 64 << 20;
+
+fn head(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, Refused>) -> Result<T> {
+    let bytes = head(path).with_context(|| format!("{}: cannot read the {what}", path.display()))?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        anyhow!("{}: line {line}: it is not UTF-8 text; if it is the {what}, save it as UTF-8", path.display())
+    })?;
+    parse(text).with_context(|| path.display().to_string())
+}
+
+/// A file that may be written: it is new, empty, or an earlier output of the same kind.
+pub struct Output<'a>(&'a Path);
+
+impl<'a> Output<'a> {
+    pub fn claim(path: &'a Path, inputs: &[&PathBuf], what: &str, is_ours: fn(&str) -> bool) -> Result<Self> {
+        let Ok(existing) = fs::metadata(path) else { return Ok(Self(path)) };
+        let is_same = |input: &&PathBuf| {
+            fs::metadata(input).is_ok_and(|input| (input.dev(), input.ino()) == (existing.dev(), existing.ino()))
+        };
+        let why = match () {
+            () if inputs.iter().any(is_same) => "it is also an input".to_owned(),
+            () if !existing.is_file() => "it is not a regular file".to_owned(),
+            () => {
+                let bytes = head(path).with_context(|| format!("{}: cannot read it", path.display()))?;
+                if bytes.is_empty() || is_ours(&String::from_utf8_lossy(&bytes)) {
+                    return Ok(Self(path));
+                }
+                format!("it exists and is not {what}")
+            }
+        };
+        bail!("{}: {why}, so it is left as it is; choose another name", path.display())
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        draft::replace(self.0, bytes).with_context(|| format!("{}: cannot write it", self.0.display()))
+    }
+}
+
+/// A reader that has had enough, as with `| head`, must not turn a regression into exit status 0.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
