@@ -124,7 +124,7 @@ fn run_passes_on_the_ranks_and_functions_to_leave_out_and_refuses_bad_ones() {
     let (scratch, script) = (Scratch::new(), r#"echo "$RANKTRACE_RANKS $RANKTRACE_EXCLUDE""#);
     let output = run_script(&scratch, &["--ranks", "0 - 3, 8", "--exclude", "MPI_Test* pthread_*"], script).success();
     assert_eq!(output.stdout, "0-3,8 MPI_Test*,pthread_*\n");
-    for flags in [["--ranks", "3-1"], ["--exclude", "MPI_Sned"], ["--repeat", "0"]] {
+    for flags in [["--ranks", "3-1"], ["--exclude", "MPI_Sned"], ["--repeat", "0"], ["--hang-timeout", "soon"]] {
         let output = run_script(&scratch, &flags, script).exits_with(2);
         assert!(output.stdout.is_empty() && output.stderr.contains(flags[1]), "{}", output.stderr);
     }
@@ -154,7 +154,7 @@ fn repeat_stops_at_a_failure_and_at_a_signal_that_the_command_survives() {
 
 #[test]
 fn what_needs_the_whole_job_is_refused_once_per_rank() {
-    for flags in [["--repeat", "2"]] {
+    for flags in [["--repeat", "2"], ["--hang-timeout", "1m"]] {
         let scratch = Scratch::new();
         let mut command = scratch.command(ranktrace());
         command.env("PMI_RANK", "0").arg("run").args(flags).args(["--", "echo", "ran"]);

@@ -1,1 +1,377 @@
-//! Where the ranks of a run stand, and who waits for whom.
+//! Where every thread of a run is, who waits for whom, and whether that is a deadlock. It reads nothing but the
+//! processes' headers and snapshots, so its cost does not grow with the length of the run.
+//!
+//! A deadlock is claimed only where it is proved. What serializes is `status --json`: its keys are a promise.
+
+mod clues;
+mod graph;
+mod mail;
+mod meeting;
+mod model;
+mod rows;
+mod scene;
+mod verdict;
+
+use std::fmt;
+
+use itertools::Itertools;
+use ranktrace_schema::call::Kind;
+use ranktrace_schema::{Call, Object};
+use serde::{Serialize, Serializer};
+
+use crate::report::{Report, RunState, seconds};
+use crate::run::Run;
+use crate::source::Silent;
+use crate::symbols::{CallPath, Frame, Symbols};
+use mail::Post;
+use model::{Model, Rigour};
+use rows::Rows;
+use scene::Scene;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Status {
+    pub schema: u32,
+    pub run: Overview,
+    /// By rank, process and thread. A process that ended normally has none.
+    pub stuck: Vec<Stuck>,
+    #[serde(skip)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Overview {
+    pub state: RunState,
+    pub ranks: u32,
+    pub ranks_missing: Vec<u32>,
+    pub complete: bool,
+    pub seconds: f64,
+    /// `None` if there were some: only the timeline has their number.
+    pub lost_events: Option<u64>,
+    /// Only the timeline tells, so this is known only of MPE's files.
+    pub timeline_share: Option<f64>,
+    pub warnings: Vec<String>,
+}
+
+/// A call that is open, or a run of failed polls.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Stuck {
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub thread: u32,
+    pub function: &'static str,
+    pub site: Option<Frame>,
+    pub path: CallPath,
+    /// With `tag`, of the first operation that holds it up.
+    pub communicator: Option<Communicator>,
+    /// `None` for any tag, too.
+    pub tag: Option<i32>,
+    pub seconds: f64,
+    /// Cut short in jobs of over a thousand threads.
+    pub waits_for: Vec<u32>,
+    pub waits_for_count: usize,
+    /// The one that holds the lock, or is to be joined.
+    pub waits_for_thread: Option<u32>,
+    /// It is in a deadlock, or waits for one.
+    pub deadlocked: bool,
+}
+
+/// What the text tells beside the JSON's values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Finding {
+    /// Empty in MPE's files.
+    pub command: Vec<String>,
+    pub has_mpi: bool,
+    /// 0 in MPE's files.
+    pub hosts: usize,
+    /// The ranks that neither live nor ended normally. Without MPI, 0 stands for the first process.
+    pub dead: Vec<u32>,
+    pub finalized: usize,
+    /// How long no call had begun or ended: of MPI, if the run has that.
+    pub idle_seconds: Option<f64>,
+    /// If the run is not deadlocked, these are only suspected.
+    pub causes: Vec<Cause>,
+    pub near_misses: Vec<NearMiss>,
+    pub awaited: Vec<Awaited>,
+    /// The most telling first.
+    pub rows: Vec<Row>,
+    /// Why paths lack names or lines.
+    pub symbol_notes: Vec<String>,
+}
+
+/// A process, or one of its threads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Who {
+    /// `None` for a process that is no rank.
+    pub rank: Option<u32>,
+    pub host: String,
+    /// 0 if it has no trace.
+    pub pid: u32,
+    /// Its number and tid, where the process alone would not tell.
+    pub thread: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Doing {
+    In(Call),
+    Polling(Call),
+    Outside { last: Option<Call> },
+    Finalized,
+    Unknown,
+    Untraced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Life {
+    /// Or ended normally.
+    Alive,
+    Killed,
+    /// By `MPI_Abort`, or without `MPI_Finalize`.
+    Exited,
+}
+
+/// Threads in the same state. The lists are of all of them together.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    /// Never empty.
+    pub who: Vec<Who>,
+    pub doing: Doing,
+    pub life: Life,
+    /// Of the call, or outside one, of the last.
+    pub path: CallPath,
+    /// Since the last of them came there.
+    pub seconds: Option<f64>,
+    pub waits_for: Vec<u32>,
+    /// Any one of them would do.
+    pub waits_for_any: bool,
+    /// Each rank and the one that it waits for, if each waits for just one.
+    pub pairs: Vec<(u32, u32)>,
+    pub holders: Vec<Who>,
+    pub communicators: Vec<Communicator>,
+    pub tags: Vec<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Mismatch(Mismatch),
+    Finalized {
+        ranks: Vec<u32>,
+        waiters: Vec<u32>,
+    },
+    /// Each step waits for the next, and the last for the first. So many `others` go through the same functions.
+    Cycle {
+        steps: Vec<Step>,
+        others: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub who: Who,
+    pub call: Call,
+}
+
+/// A collective call on which the members disagree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mismatch {
+    pub communicator: Communicator,
+    /// From 1.
+    pub number: u64,
+    /// As the first member has it.
+    pub call: &'static str,
+    /// The one before, if all have completed it.
+    pub previous: Option<&'static str>,
+    /// Two or more.
+    pub camps: Vec<(Choice, Vec<u32>)>,
+    /// Those of the camps that have left the call.
+    pub gone_on: Vec<u32>,
+    pub absent: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Choice {
+    Call(&'static str),
+    /// A world rank.
+    Root(u32),
+    Bytes(u32),
+}
+
+/// A message that no receive takes, and a receive that waits for one much like it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NearMiss {
+    /// The rest is of the first of them. The others have the same tags.
+    pub receivers: Vec<u32>,
+    pub sender: u32,
+    pub from_any: bool,
+    /// Where, and with what tag.
+    pub wanted: (Communicator, i32),
+    pub sent: (Communicator, i32),
+}
+
+/// Ranks that others wait for, and that do not wait in MPI themselves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Awaited {
+    pub reason: Reason,
+    pub ranks: Vec<u32>,
+    pub waiters: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    Dead,
+    Outside,
+    Polling,
+    Untraced,
+}
+
+/// Or a window, or a file. Shown as `MPI_COMM_WORLD`, or as `communicator 3f2a (MPI_Comm_split, 4 ranks)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Communicator {
+    pub identity: u64,
+    pub kind: Kind,
+    pub made_by: Option<Call>,
+    /// Of both sides together.
+    pub size: u32,
+    pub is_inter: bool,
+}
+
+impl Communicator {
+    fn of(object: &Object) -> Self {
+        let size = object.members.size().saturating_add(object.remote.as_ref().map_or(0, |remote| remote.size()));
+        let Object { identity, kind, made_by, .. } = *object;
+        Self { identity, kind, made_by, size, is_inter: object.remote.is_some() }
+    }
+
+    pub fn is_world(&self) -> bool {
+        self.identity == Object::WORLD
+    }
+}
+
+impl fmt::Display for Communicator {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let noun = match self.kind {
+            _ if self.is_world() => return out.write_str("MPI_COMM_WORLD"),
+            Kind::Communicator if self.made_by.is_none() && self.size == 1 => return out.write_str("MPI_COMM_SELF"),
+            Kind::Communicator if self.is_inter => "intercommunicator",
+            Kind::Communicator => "communicator",
+            Kind::Window => "window",
+            Kind::File => "file",
+        };
+        write!(out, "{noun} {:04x} (", self.identity as u16)?;
+        self.made_by.iter().try_for_each(|call| write!(out, "{}, ", call.name()))?;
+        write!(out, "{} rank{})", self.size, if self.size == 1 { "" } else { "s" })
+    }
+}
+
+impl Serialize for Communicator {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Status {
+    pub fn of(run: &Run) -> Self {
+        if run.is_mpe() {
+            return Self::of_mpe(run);
+        }
+        let scene = Scene::of(run);
+        let post = Post::of(&scene);
+        let model = Model::of(&scene, &post, Rigour::Proof);
+        let proved = verdict::of(&scene, &model);
+        let awaited = clues::awaited(&scene, &model.waits);
+        let principals = scene.principals();
+        let is_running = scene.parties.iter().any(|party| party.is_running);
+        // A child that ends by `exec` leaves no last word, and the job is none the worse for it.
+        let state = if !is_running && principals.iter().all(|party| party.member.ended_normally()) {
+            RunState::Finished
+        } else if !proved.causes.is_empty() {
+            RunState::Deadlocked
+        } else if is_running && awaited.iter().all(|awaited| awaited.reason != Reason::Dead) {
+            RunState::Running
+        } else {
+            RunState::Dead
+        };
+        let is_deadlocked: Vec<_> =
+            proved.is_blocked.iter().map(|&blocked| blocked && state == RunState::Deadlocked).collect();
+        let verdict = match state {
+            RunState::Running | RunState::Dead => verdict::of(&scene, &Model::of(&scene, &post, Rigour::Suspicion)),
+            RunState::Finished | RunState::Deadlocked => proved,
+        };
+
+        let ranks_missing: Vec<_> = (0..scene.size).filter(|&rank| scene.rank(rank).is_none()).collect();
+        let is_lossy = scene.parties.iter().any(|party| party.snapshot.is_some_and(|snapshot| snapshot.lossy));
+        let mut symbols = Symbols::default();
+        let rows = Rows::of(&scene, &model.waits, &mut symbols);
+        let awaited_ranks: Vec<_> = awaited.iter().flat_map(|awaited| &awaited.ranks).copied().sorted().collect();
+        let counted = if scene.size > 0 { principals } else { &scene.parties };
+        let idle = counted
+            .iter()
+            .filter(|party| party.is_running == is_running && !party.member.ended_normally())
+            .filter_map(|party| {
+                let snapshot = party.snapshot?;
+                Some(party.ns_since(snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns)))
+            });
+        Self {
+            schema: Report::SCHEMA,
+            stuck: rows.stuck(&is_deadlocked),
+            finding: Finding {
+                command: run.command().to_vec(),
+                has_mpi: scene.size > 0,
+                hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
+                dead: principals.iter().filter(|party| party.is_dead()).map(|party| party.member.rank).collect(),
+                finalized: principals.iter().filter(|party| party.member.ended_normally()).count(),
+                idle_seconds: idle.min().map(|ns| seconds(ns as u64)),
+                near_misses: clues::near_misses(&scene, &post, &model.waits),
+                rows: rows.grouped(&verdict, &awaited_ranks, &ranks_missing),
+                causes: verdict.causes,
+                awaited,
+                symbol_notes: symbols.explanations(),
+            },
+            run: Overview {
+                state,
+                ranks: scene.size.max(1),
+                complete: run.members.iter().all(|member| member.ended_normally())
+                    && ranks_missing.is_empty()
+                    && !is_lossy,
+                ranks_missing,
+                seconds: seconds(run.ended_ns.abs_diff(run.started_ns)),
+                lost_events: (!is_lossy).then_some(0),
+                timeline_share: None,
+                warnings: clues::warnings(&scene),
+            },
+        }
+    }
+
+    fn of_mpe(run: &Run) -> Self {
+        let summary = Report::of(run, &Silent).run;
+        let limit = "MPE wrote this trace. It keeps its last events in memory and has no heartbeat, so its files show \
+                     whether the job ended, but not where a rank is. Trace the job with `ranktrace run` for that.";
+        let run = Overview {
+            state: summary.state,
+            ranks: summary.ranks,
+            ranks_missing: summary.ranks_missing,
+            complete: summary.complete,
+            seconds: summary.seconds,
+            lost_events: Some(summary.lost_events),
+            timeline_share: Some(summary.timeline_share),
+            warnings: [limit]
+                .into_iter()
+                .chain(summary.warnings.iter().map(|warning| warning.text()))
+                .map(str::to_owned)
+                .collect(),
+        };
+        Self {
+            schema: Report::SCHEMA,
+            run,
+            stuck: Vec::new(),
+            finding: Finding { has_mpi: true, ..Finding::default() },
+        }
+    }
+}
+
+impl crate::run::Member {
+    /// Whether it is still recording.
+    pub fn is_running(&self) -> bool {
+        crate::liveness::is_running(self)
+    }
+}

@@ -1,9 +1,11 @@
 //! `ranktrace run`
 
 mod diagnosis;
+mod ending;
 mod environment;
 mod launcher;
 mod supervise;
+mod watchdog;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -11,7 +13,7 @@ use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -21,10 +23,14 @@ use rustix::fs::Access;
 
 use crate::console::{self, Bar};
 use crate::lib_path;
+use ending::Job;
 use supervise::Supervisor;
+use watchdog::Watchdog;
 
 /// A script may start hundreds of programs.
 const MAX_REPORTS: usize = 3;
+/// As from `timeout`.
+const HUNG: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,6 +56,10 @@ pub struct Arguments {
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long)]
     clock: Option<Clock>,
+    /// When no rank has entered or left an MPI call for so long, such as 90s or 10m: print the status, end the job and
+    /// exit with 124. Choose more than the longest computation between two calls
+    #[arg(long, value_name = "DURATION", value_parser = watchdog::duration)]
+    hang_timeout: Option<Duration>,
     /// Run the command N times in a row, until one fails, and report on the last
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
@@ -73,8 +83,9 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         _ => anyhow!("{}: cannot start it: {error}", program.display()),
     };
     if launcher::started_per_rank(|name| env::var(name).ok()) && !launcher::is_launcher(program) {
-        if arguments.repeat.get() > 1 {
-            bail!("--repeat needs the whole job: put `ranktrace run` before the launcher, not after it");
+        let flag = arguments.hang_timeout.map(|_| "--hang-timeout");
+        if let Some(flag) = flag.or((arguments.repeat.get() > 1).then_some("--repeat")) {
+            bail!("{flag} needs the whole job: put `ranktrace run` before the launcher, not after it");
         }
         return Err(cannot_start(command.exec()));
     }
@@ -98,8 +109,17 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
     let (status, ours) = loop {
         number += 1;
         let (older, started) = (traces(directory), Instant::now());
-        let pid = supervisor.start(command)?;
-        let status = supervisor.wait(pid)?;
+        let job = arguments.hang_timeout.map(|_| Job::from_now_on()).transpose()?;
+        let pid = command.spawn()?.id();
+        let look = || written_by(pid, directory, &older);
+        let (status, hung) = match job.zip(arguments.hang_timeout) {
+            Some((job, limit)) => {
+                let has_mpi = arguments.command.iter().any(|word| launcher::is_launcher(word));
+                Watchdog::new(limit, has_mpi).guard(&job, look, || supervisor.wait(pid))
+            }
+            None => (supervisor.wait(pid), false),
+        };
+        let status = if hung { HUNG } else { status? };
         if times > 1 {
             let failure = if status == 0 { String::new() } else { format!(", and failed with status {status}") };
             console::say(format_args!(
@@ -107,7 +127,11 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
                 started.elapsed().as_secs_f64()
             ));
         }
-        let ours = written_by(pid, directory, &older);
+        let ours = look();
+        if hung {
+            console::say(format_args!("the job was ended. Its trace is in {}", named.display()));
+            return Ok(status);
+        }
         console::warn_skipped(&ours.skipped);
         if status != 0 || number == times {
             break (status, ours);

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -30,11 +29,6 @@ impl Supervisor {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&finished))?;
         }
         Ok(Self { signals: SignalsInfo::new(handled.chain([SIGCHLD]))?, finished, interrupted_by: None })
-    }
-
-    /// Returns the command's pid, which the caller owes to [`Self::wait`].
-    pub fn start(&self, command: &mut Command) -> io::Result<u32> {
-        Ok(command.spawn()?.id())
     }
 
     /// Passes signals on until the command ends, and returns its exit status as a shell would.

@@ -1,1 +1,8 @@
-//! Hangs, and what only looks like one.
+//! `status` on built snapshots. Every process was last heard of at 10 s, and waits since 5 s unless a test says not.
+
+mod collectives;
+mod endings;
+mod messages;
+mod simulation;
+mod stage;
+mod threads;

@@ -1,0 +1,88 @@
+//! Ends the processes that the command has started on this host, and no others. Launchers put their ranks in groups
+//! and sessions of their own, so they are found by descent. The launcher ends those on other hosts.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
+
+use crate::console;
+
+/// Open MPI takes up to two seconds to end its ranks and clear its files away.
+const GRACE: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// A pid, and the time of its start, which tells it from a later process with the same.
+type Process = (i32, u64);
+
+pub struct Job {
+    /// Our descendants from before: a shell that ended in `exec` hands its children down.
+    strangers: HashSet<Process>,
+}
+
+/// A living process and its parent's pid.
+fn inspect(pid: i32) -> Option<(i32, Process)> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // From field 3 of proc(5) on. A zombie with several threads is a main thread that called `pthread_exit`.
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let &[state, parent, .., threads, _, started] = fields.get(..20)? else { return None };
+    (state != "Z" || threads != "1").then_some((parent.parse().ok()?, (pid, started.parse().ok()?)))
+}
+
+impl Job {
+    /// All that we start after this. Its orphans become our children, so that none is lost from sight.
+    pub fn from_now_on() -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        Ok(Self { strangers: Self { strangers: HashSet::new() }.processes().into_iter().collect() })
+    }
+
+    /// Parents first.
+    fn processes(&self) -> Vec<Process> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for (parent, process) in entries.filter_map(|entry| inspect(entry.file_name().to_str()?.parse().ok()?)) {
+            children.entry(parent).or_default().extend(Some(process).filter(|one| !self.strangers.contains(one)));
+        }
+        let mut found = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
+        let mut next = 0;
+        while let Some(&(pid, _)) = found.get(next) {
+            found.extend(children.remove(&pid).unwrap_or_default());
+            next += 1;
+        }
+        found
+    }
+
+    /// Returns whether anything was left to signal.
+    fn signal(&self, signals: &[Signal]) -> bool {
+        let processes = self.processes();
+        for pid in processes.iter().filter_map(|&(pid, _)| Pid::from_raw(pid)) {
+            // It may have just ended, or be setuid.
+            signals.iter().for_each(|&signal| _ = kill_process(pid, signal));
+        }
+        !processes.is_empty()
+    }
+
+    /// Returns whether all have ended within the time of grace.
+    fn insist(&self, signals: &[Signal]) -> bool {
+        let started = Instant::now();
+        while self.signal(signals) {
+            if started.elapsed() > GRACE {
+                return false;
+            }
+            thread::sleep(PAUSE);
+        }
+        true
+    }
+
+    pub fn end(&self) {
+        // Once: mpirun takes a second signal as "abort with no cleanup". A stopped process acts on none.
+        self.signal(&[Signal::TERM, Signal::CONT]);
+        if !self.insist(&[]) && !self.insist(&[Signal::KILL]) {
+            console::warn_each(
+                self.processes().iter().map(|(pid, _)| format!("process {pid} has not ended on SIGKILL")),
+            );
+        }
+    }
+}

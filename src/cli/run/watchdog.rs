@@ -1,0 +1,126 @@
+//! `run --hang-timeout`: watches the trace for progress, and ends a job that makes none.
+//!
+//! The time runs only while a traced process lives and has not finalized MPI. So a job may take as long as it likes to
+//! be scheduled, built and started, and to work after `MPI_Finalize`.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ranktrace_analysis::status::Status;
+use ranktrace_analysis::{Catalog, Member, Run};
+use ranktrace_schema::ProcessId;
+
+use super::ending::Job;
+use crate::console;
+
+/// The recorder flushes no more often.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// `MPI_Init` may always take so long: it waits for the launch of all ranks, however quick the program is.
+const START_UP: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Seconds, or an amount with its unit.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a time above 0, such as 90s, 10m or 1h30m")
+}
+
+pub struct Watchdog {
+    limit: Duration,
+    /// Once there is a sign of MPI, the threads of the job's scripts and tools no longer count.
+    has_mpi: bool,
+    /// Each process's latest progress, by its own clock.
+    progress: HashMap<(String, ProcessId), i64>,
+    /// How long we have watched and seen none.
+    quiet: Duration,
+}
+
+fn calls_mpi(member: &Member) -> bool {
+    member.is_rank() || member.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
+}
+
+impl Watchdog {
+    pub fn new(limit: Duration, has_mpi: bool) -> Self {
+        Self { limit, has_mpi, progress: HashMap::new(), quiet: Duration::ZERO }
+    }
+
+    /// Calls `wait`, and meanwhile `look`s at the trace. Also returns whether it ended the job.
+    pub fn guard<T>(self, job: &Job, look: impl Fn() -> Catalog + Send, wait: impl FnOnce() -> T) -> (T, bool) {
+        let (running, ended) = mpsc::channel();
+        thread::scope(|scope| {
+            let watcher = scope.spawn(move || self.watch(job, look, &ended));
+            let result = wait();
+            drop(running);
+            (result, watcher.join().unwrap_or(false))
+        })
+    }
+
+    fn watch(mut self, job: &Job, look: impl Fn() -> Catalog, ended: &mpsc::Receiver<()>) -> bool {
+        let usual_pause = (self.limit / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let mut pause = usual_pause;
+        while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let started = Instant::now();
+            let runs = look().runs;
+            // By pauses and not by the clock, which goes on while the job and we are suspended.
+            let hung = self.hung(&runs, pause);
+            if !hung.is_empty() {
+                let limit = humantime::format_duration(self.limit);
+                console::say(format_args!(
+                    "the job has made no progress for {limit} (--hang-timeout), so it is ended."
+                ));
+                for run in hung.into_iter().take(super::MAX_REPORTS) {
+                    console::show(&format!("\n{}\n", ranktrace_render::status::text(&Status::of(run))));
+                }
+                job.end();
+                return true;
+            }
+            // Thousands of files take a while, and the file system is the job's too.
+            pause = usual_pause.max(10 * started.elapsed().min(LONGEST_PAUSE));
+        }
+        false
+    }
+
+    /// The runs that have stood still for the limit, if all have.
+    fn hung<'a>(&mut self, runs: &'a [Run], pause: Duration) -> Vec<&'a Run> {
+        self.has_mpi |= runs.iter().flat_map(|run| &run.members).any(calls_mpi);
+        let is_starting = |member: &Member| calls_mpi(member) && !member.is_rank() && member.is_running();
+        let is_starting = runs.iter().flat_map(|run| &run.members).any(is_starting);
+        let limit = if is_starting { self.limit.max(START_UP) } else { self.limit };
+        let (mut has_moved, mut is_watched, mut hung) = (false, false, Vec::new());
+        for run in runs {
+            let mut has_stood = false;
+            for member in run.members.iter().filter(|member| !self.has_mpi || calls_mpi(member)) {
+                let is_running = member.is_running();
+                is_watched |= is_running;
+                let Some(snapshot) = &member.snapshot else { continue };
+                let ns = snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns);
+                has_moved |= self.progress.insert((member.header.host.clone(), member.header.id), ns) != Some(ns);
+                // A trace that can no longer be written shows no progress either, but nor does its heartbeat go on.
+                let idle = Duration::from_nanos(member.header.heartbeat_ns.saturating_sub(ns).max(0) as u64);
+                has_stood |= is_running && idle >= limit;
+            }
+            hung.extend(has_stood.then_some(run));
+        }
+        self.quiet = if has_moved || !is_watched { Duration::ZERO } else { self.quiet + pause };
+        if self.quiet >= limit { hung } else { Vec::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_is_seconds_or_has_a_unit() {
+        let seconds = ["90", "1.5", "1.5s", "500ms", "10m", "10M", " 10 min", "1h30m"]
+            .map(|text| duration(text).unwrap().as_secs_f64());
+        assert_eq!(seconds, [90.0, 1.5, 1.5, 0.5, 600.0, 600.0, 600.0, 5400.0]);
+        // Slurm would read the last as minutes and seconds, and PBS as hours and minutes.
+        for text in ["", "0", "0s", "-1", "inf", "nan", "1e99", "soon", "1,5s", "10:00"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Causes and clues in words.
+
+use ranktrace_analysis::report::name_ranks;
+use ranktrace_analysis::status::{Awaited, Cause, Choice, Finding, Mismatch, NearMiss, Reason, Status, Step, Who};
+use ranktrace_schema::call::Group;
+use ranktrace_schema::{ANY_TAG, Call};
+
+use crate::units::{count, counted};
+
+const MAX_STEPS: usize = 4;
+const MAX_CAMPS: usize = 3;
+
+pub(super) fn ranks(ranks: &[u32]) -> String {
+    name_ranks(ranks.iter().copied())
+}
+
+/// The form of a word that goes with so many ranks.
+fn agreeing<'a>(ranks: &[u32], one: &'a str, several: &'a str) -> &'a str {
+    if ranks.len() == 1 { one } else { several }
+}
+
+fn capitalized(mut sentence: String) -> String {
+    sentence[..1].make_ascii_uppercase();
+    sentence
+}
+
+pub(super) fn has_several_processes(finding: &Finding) -> bool {
+    let mut pids = finding.rows.iter().flat_map(|row| &row.who).map(|who| who.pid);
+    pids.next().is_some_and(|first| pids.any(|pid| pid != first))
+}
+
+pub(super) fn name(who: &Who, finding: &Finding) -> String {
+    let process = who.rank.map_or_else(|| format!("process {}", who.pid), |rank| format!("rank {rank}"));
+    match who.thread {
+        None => process,
+        Some((thread, _)) if !finding.has_mpi && !has_several_processes(finding) => format!("thread {thread}"),
+        Some((thread, _)) => format!("thread {thread} of {process}"),
+    }
+}
+
+pub(super) fn cause(cause: &Cause, finding: &Finding) -> String {
+    match cause {
+        Cause::Mismatch(mismatch) => disagreement(mismatch),
+        Cause::Finalized { ranks: gone, waiters } => format!(
+            "{} {} called MPI_Finalize while {} still {} for {}.",
+            ranks(gone),
+            agreeing(gone, "has", "have"),
+            ranks(waiters),
+            agreeing(waiters, "waits", "wait"),
+            agreeing(gone, "it", "them"),
+        ),
+        Cause::Cycle { steps, others: 0 } => cycle(steps, finding),
+        Cause::Cycle { steps, others } => {
+            format!("{} The same calls form {}.", cycle(steps, finding), counted(*others as u64, "more cycle"))
+        }
+    }
+}
+
+/// The words that lead from a waiter to the one that it waits for.
+fn waits(call: Call) -> String {
+    match call.spec().group {
+        Group::Lock => "waits for a lock held by".to_owned(),
+        _ => format!("waits in {} for", call.name()),
+    }
+}
+
+fn cycle(steps: &[Step], finding: &Finding) -> String {
+    let name = |step: &Step| name(&step.who, finding);
+    match steps {
+        [] => "a cycle.".to_owned(),
+        [only] if only.call.spec().group == Group::Lock => {
+            format!("{} waits for a lock that it holds itself.", name(only))
+        }
+        [only] => format!("{} {} itself.", name(only), waits(only.call)),
+        [first, ..] => {
+            let links = steps.iter().zip(steps[1..].iter().chain([first]));
+            let links: Vec<_> =
+                links.take(MAX_STEPS).map(|(step, next)| format!("{} {}", waits(step.call), name(next))).collect();
+            match steps.len() {
+                ..=MAX_STEPS => format!("a cycle: {} {}.", name(first), links.join(", which ")),
+                length => format!(
+                    "a cycle of {}: {} {}, and so on to {}, which {} {}.",
+                    count(length as u64),
+                    name(first),
+                    links[..2].join(", which "),
+                    name(&steps[length - 1]),
+                    waits(steps[length - 1].call),
+                    name(first),
+                ),
+            }
+        }
+    }
+}
+
+fn disagreement(mismatch: &Mismatch) -> String {
+    let Mismatch { communicator, number, call, previous, camps, gone_on, .. } = mismatch;
+    let subject = match camps[0].0 {
+        Choice::Call(_) => format!("collective {number} of {communicator}"),
+        Choice::Root(_) => format!("the root of {call}, collective {number} of {communicator}"),
+        Choice::Bytes(_) => format!("the size of {call}, collective {number} of {communicator}"),
+    };
+    let before = previous.map(|call| format!(" ({}, {call}, completed on all)", number - 1)).unwrap_or_default();
+    let camp = |(choice, members): &(Choice, Vec<u32>)| match *choice {
+        Choice::Call(call) => format!("{} called {call}", ranks(members)),
+        Choice::Root(root) => format!("{} named rank {root}", ranks(members)),
+        Choice::Bytes(bytes) => format!("{} gave {}", ranks(members), counted(bytes.into(), "byte")),
+    };
+    let mut parts: Vec<_> = camps.iter().take(MAX_CAMPS).map(camp).collect();
+    parts.extend(
+        (camps.len() > MAX_CAMPS).then(|| format!("there are {} in all", counted(camps.len() as u64, "choice"))),
+    );
+    let mut text = format!("ranks disagree on {subject}{before}: {}.", parts.join("; "));
+    if !gone_on.is_empty() {
+        text += &format!(" {} {} gone on past it.", capitalized(ranks(gone_on)), agreeing(gone_on, "has", "have"));
+    }
+    text
+}
+
+pub(super) fn advice(cause: &Cause) -> Option<String> {
+    match cause {
+        Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
+            Some(capitalized(format!("{} cannot free the others by arriving.", ranks(absent))))
+        }
+        Cause::Cycle { steps, .. } if steps.iter().all(|step| matches!(step.call, Call::MPI_Send | Call::MPI_Send_c)) => Some(
+            "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives first."
+                .to_owned(),
+        ),
+        Cause::Cycle { steps, .. } if steps.len() > 1 && steps.iter().all(|step| step.call.spec().group == Group::Lock) => {
+            Some("Take these locks in the same order everywhere.".to_owned())
+        }
+        _ => None,
+    }
+}
+
+/// Why the causes are only suspected.
+pub(super) fn doubt(causes: &[Cause]) -> &'static str {
+    let is_in_threads = |cause: &Cause| matches!(cause, Cause::Cycle { steps, .. } if steps.iter().any(|step| step.call.spec().group == Group::Thread));
+    if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
+        "That is an error, but MPI may put up with it, and not every member is blocked."
+    } else if causes.iter().any(is_in_threads) {
+        "This is not certain: another process or a signal handler may yet end one of these waits."
+    } else {
+        "This is not certain: these ranks have other threads, which may yet call MPI."
+    }
+}
+
+pub(super) fn tag(tag: i32) -> String {
+    if tag == ANY_TAG { "any tag".to_owned() } else { format!("tag {tag}") }
+}
+
+pub(super) fn near_miss(miss: &NearMiss) -> String {
+    let NearMiss { receivers, sender, from_any, wanted, sent } = miss;
+    let source = if *from_any { "any rank".to_owned() } else { format!("rank {sender}") };
+    let (place, difference) = match wanted.0 == sent.0 {
+        true => (String::new(), format!("has {}", tag(sent.1))),
+        false => (format!(" on {}", wanted.0), format!("is on {}", sent.0)),
+    };
+    let mut text = format!(
+        "rank {} waits for {} from {source}{place}, but what rank {sender} sent {difference}.",
+        receivers[0],
+        tag(wanted.1)
+    );
+    if receivers.len() > 1 {
+        text += &format!(" So it is for {}.", ranks(&receivers[1..]));
+    }
+    text
+}
+
+pub(super) fn awaited(Awaited { reason, ranks: awaited, waiters }: &Awaited, status: &Status) -> String {
+    let (one, several) = match reason {
+        Reason::Dead => ("has died", "have died"),
+        Reason::Outside => ("is not in MPI", "are not in MPI"),
+        Reason::Polling => ("is polling", "are polling"),
+        Reason::Untraced => ("has no trace", "have no trace"),
+    };
+    let (who, whom) = (ranks(waiters), ranks(awaited));
+    capitalized(match status.finding.dead.binary_search(&waiters[0]) {
+        Ok(_) if *reason == Reason::Dead => {
+            format!("{who} {} waiting for {whom}, which died outside any wait.", agreeing(waiters, "was", "were"))
+        }
+        _ => format!(
+            "{who} {} for {whom}, which {}.",
+            agreeing(waiters, "waits", "wait"),
+            agreeing(awaited, one, several)
+        ),
+    })
+}
