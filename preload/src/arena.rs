@@ -27,12 +27,12 @@ const RESERVE: usize = 512 << 10;
 pub struct Sizes {
     arena: usize,
     pub scratch: usize,
-    pub ring_slots: usize,
+    pub ring_slots: u32,
 }
 
 pub fn sizes() -> Sizes {
     match settings::memory() {
-        Memory::Normal => Sizes { arena: 2 << 20, scratch: 128 << 10, ring_slots: 32 << 10 },
+        Memory::Normal => Sizes { arena: 2 << 20, scratch: 128 << 10, ring_slots: ranktrace_digest::rings::MAX_SLOTS },
         Memory::Tiny => Sizes { arena: 5 << 10, scratch: 128, ring_slots: 32 },
     }
 }

@@ -1,95 +1,28 @@
-//! The memory that one thread shares with the flusher, and the bell by which threads wake one another.
+//! The memory that one thread shares with the flusher.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::time::Duration;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_schema::ring::{Cell, Positions, Ring};
-use ranktrace_schema::slot::Slot;
-use rustix::thread::futex;
+use ranktrace_digest::rings::{AWAITED_AT, AWAITED_WORDS, CELLS_AT, Front, Gauge, Geometry};
+use ranktrace_schema::ring::{Cell, Ring};
 
-use crate::arena;
+use crate::arch::PAGE;
+use crate::recorder::Recorder;
 use crate::resources::Spent;
+use crate::{arena, shared_memory};
 
-/// A counter that can be waited on. Raw futex calls: they leave `errno` alone and are no cancellation points.
-#[derive(Default)]
-pub struct Bell(AtomicU32);
-
-impl Bell {
-    pub fn rings(&self) -> u32 {
-        // Acquire: pairs with the Release in `ring`, so the waiter sees what was done before.
-        self.0.load(Ordering::Acquire)
-    }
-
-    pub fn ring(&self) {
-        // Release: pairs with the Acquire in `rings`.
-        self.0.fetch_add(1, Ordering::Release);
-        let _ = futex::wake(&self.0, futex::Flags::PRIVATE, i32::MAX as u32);
-    }
-
-    /// Returns once the bell has rung more than `rings` times, after `limit`, or early for a signal.
-    pub fn wait(&self, rings: u32, limit: Duration) {
-        let limit = futex::Timespec { tv_sec: limit.as_secs() as i64, tv_nsec: limit.subsec_nanos().into() };
-        let _ = futex::wait(&self.0, futex::Flags::PRIVATE, rings, Some(&limit));
-    }
-
-    /// Waits until `done`, which is worth asking again whenever the bell rings, for at most `limit`.
-    pub fn wait_until(&self, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
-        let deadline = crate::clock::monotonic_ns() + limit.as_nanos() as i64;
-        loop {
-            let rings = self.rings();
-            if done() {
-                return true;
-            }
-            let Ok(left) = u64::try_from(deadline - crate::clock::monotonic_ns()) else { return false };
-            self.wait(rings, Duration::from_nanos(left));
-        }
-    }
-}
-
-/// A number that one thread writes and the flusher may read at any time.
-#[derive(Default)]
-pub struct Gauge(AtomicU64);
-
-impl Gauge {
-    #[inline(always)]
-    pub fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Ordering::Relaxed);
-    }
-
-    /// Not an atomic addition, which would cost more than the lock that is being counted.
-    #[inline(always)]
-    pub fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
-    }
-}
-
-/// The failed polls of one site in the current run.
-pub struct PollCount {
-    pub site: Gauge,
-    pub count: Gauge,
-    pub inside: Gauge,
-}
-
-/// The start of a mapping whose rest is the ring's cells. All zeros is its first state.
-#[repr(C)]
+/// On cache lines of its own: the thread counts in it.
+#[repr(align(64))]
 pub struct Channel {
-    positions: Positions,
-    slots: Gauge,
+    /// The start of a mapping that is laid out as a place in the file of rings.
+    pub front: &'static Front,
+    geometry: Geometry,
+    /// Which place of that file it is, if any.
+    pub place: Option<u32>,
+    /// How many bytes may be touched, from the mapping's start and from its first cell. Only the thread uses them.
+    allocated: [Gauge; 2],
+    pub tid: i32,
     pub uncontended_locks: Gauge,
-    /// Events dropped since the last `Lost` slot.
-    pub lost: Gauge,
-    /// The run of failed polls is kept here so that the flusher can end it if the thread never does.
-    pub polls: [PollCount; 16],
-    /// How many of `polls` are in use; 0 outside a run.
-    pub poll_sites: Gauge,
-    /// When the run's last poll returned.
-    pub polled_until: Gauge,
-    tid: Gauge,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
     spent: [Gauge; 3],
@@ -103,21 +36,85 @@ pub struct Channel {
 }
 
 impl Channel {
-    fn length(slots: usize) -> usize {
-        size_of::<Self>() + slots * size_of::<Cell>()
+    pub fn new(tid: i32, recorder: &Recorder) -> Option<&'static Self> {
+        let geometry = Geometry { places: 1, slots: arena::sizes().ring_slots };
+        let claimed = recorder.ring_file.as_ref().and_then(|file| file.claim());
+        let address =
+            claimed.map(|(_, address)| address).or_else(|| Some(arena::map(geometry.place_bytes())? as usize))?;
+        let is_shared = claimed.is_some() && shared_memory::allocate(address..address + PAGE);
+        if claimed.is_some() && !is_shared {
+            shared_memory::warn_once(rustix::io::Errno::NOSPC);
+            // SAFETY: the place is new.
+            unsafe { shared_memory::make_private(address..address + geometry.place_bytes()) }.then_some(())?;
+        }
+        // SAFETY: the page is aligned, zeroed and allocated, and stays until `destroy`.
+        let front = unsafe { &*(address as *const Front) };
+        let allocated = if is_shared { [PAGE as u64, 0] } else { [u64::MAX; 2] };
+        front.serial.set(if is_shared { recorder.next_serial() } else { 0 });
+        Some(Box::leak(Box::new(Self {
+            front,
+            geometry,
+            place: claimed.map(|(place, _)| place),
+            allocated: allocated.map(|bytes| Gauge(bytes.into())),
+            tid,
+            uncontended_locks: Gauge::default(),
+            spent: Default::default(),
+            excused: Default::default(),
+            meter_failed: Gauge::default(),
+            closed: AtomicBool::new(false),
+        })))
     }
 
-    pub fn new(tid: i32) -> Option<&'static Self> {
-        let slots = arena::sizes().ring_slots;
-        // SAFETY: the pages are aligned and zeroed, and stay until `destroy`.
-        let channel = unsafe { &*arena::map(Self::length(slots))?.cast::<Self>() };
-        channel.slots.set(slots as u64);
-        channel.tid.set(tid as u64);
-        Some(channel)
+    fn mapping(&self) -> Range<usize> {
+        let start = &raw const *self.front as usize;
+        start..start + self.geometry.place_bytes()
     }
 
-    pub fn tid(&self) -> i32 {
-        self.tid.get() as i32
+    /// Readies so many bytes of the front's part (0) or the cells' (1). If shared memory is full, the rest of the
+    /// mapping becomes private. Returns whether they may be touched.
+    #[cold]
+    fn allocate(&self, part: usize, bytes: usize) -> bool {
+        let Range { start, end } = self.mapping();
+        let parts = [start..start + CELLS_AT, start + CELLS_AT..end];
+        let rest = |part: usize| parts[part].start + self.allocated[part].get() as usize..parts[part].end;
+        let bytes = bytes.next_multiple_of(PAGE);
+        if shared_memory::allocate(rest(part).start..parts[part].start + bytes) {
+            self.allocated[part].set(bytes as u64);
+            return true;
+        }
+        shared_memory::warn_once(rustix::io::Errno::NOSPC);
+        self.front.serial.set(0);
+        // SAFETY: these pages have never been touched.
+        let is_private = [0, 1].into_iter().all(|part| unsafe { shared_memory::make_private(rest(part)) });
+        self.allocated.iter().filter(|_| is_private).for_each(|allocated| allocated.set(u64::MAX));
+        is_private
+    }
+
+    /// For the thread, before it has pushed so many slots in all. Returns whether it may.
+    pub fn allocate_cells(&self, slots: u64) -> bool {
+        let bytes = slots.min(self.capacity()) * size_of::<Cell>() as u64;
+        bytes <= self.allocated[1].get() || self.allocate(1, bytes as usize)
+    }
+
+    /// For the thread, before it enters a wait for these requests.
+    #[inline(always)]
+    pub fn tell_awaited(&self, handles: &[u64], null: u64) {
+        let (bytes, awaited) = (AWAITED_AT + 8 * (1 + handles.len()), self.awaited());
+        if bytes <= CELLS_AT && (bytes as u64 <= self.allocated[0].get() || self.allocate(0, bytes)) {
+            for (word, &handle) in awaited[1..].iter().zip(handles) {
+                word.set(if handle == null { 0 } else { handle });
+            }
+            awaited[0].set(handles.len() as u64);
+        } else {
+            awaited[0].set(u64::MAX);
+        }
+    }
+
+    /// Only the first, and as many more as that says, may be touched.
+    #[inline(always)]
+    pub fn awaited(&self) -> &'static [Gauge] {
+        // SAFETY: the mapping has them.
+        unsafe { std::slice::from_raw_parts((self.mapping().start + AWAITED_AT) as *const Gauge, AWAITED_WORDS) }
     }
 
     pub fn close(&self) {
@@ -148,31 +145,28 @@ impl Channel {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.slots.get()
+        self.geometry.slots.into()
     }
 
-    pub fn ring(&'static self) -> Ring<'static> {
-        let first = (&raw const *self as usize + size_of::<Self>()) as *const Cell;
-        // SAFETY: `new` mapped so many cells after the channel.
+    pub fn ring(&self) -> Ring<'static> {
+        let first = (self.mapping().start + CELLS_AT) as *const Cell;
+        // SAFETY: the mapping has so many cells.
         let cells = unsafe { std::slice::from_raw_parts(first, self.capacity() as usize) };
-        Ring { positions: &self.positions, cells }
+        Ring { positions: &self.front.positions, cells }
     }
 
-    /// The slots that end the run of failed polls.
-    pub fn end_of_polls(&self) -> impl Iterator<Item = Slot> {
-        let counts = self.polls.iter().take(self.poll_sites.get() as usize).map(|poll| Slot::Polled {
-            site: poll.site.get() as u32,
-            count: poll.count.get() as u32,
-            inside: poll.inside.get(),
-        });
-        let exit = ranktrace_schema::slot::Exit::Returned;
-        counts.chain([Slot::Leave { exit, ticks: self.polled_until.get(), handle: 0 }])
+    /// In the child of a `fork`, where a hook that a signal interrupted may yet write to its parent's ring.
+    pub fn leave_to_parent(&self) {
+        // SAFETY: the child records nothing more in it.
+        unsafe { shared_memory::make_private(self.mapping()) };
     }
 
     /// # Safety
     /// Neither side uses the channel again.
     pub unsafe fn destroy(&'static self) {
         // SAFETY: this is the mapping that `new` made.
-        unsafe { arena::unmap(&raw const *self as *mut u8, Self::length(self.capacity() as usize)) };
+        unsafe { arena::unmap(self.mapping().start as *mut u8, self.mapping().len()) };
+        // SAFETY: and this is its box.
+        drop(unsafe { Box::from_raw(&raw const *self as *mut Self) });
     }
 }

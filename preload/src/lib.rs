@@ -11,6 +11,7 @@ compile_error!("libtrace.so supports x86-64 Linux with glibc");
 
 mod arch;
 mod arena;
+mod bell;
 mod channel;
 mod clock;
 mod elf;
@@ -26,6 +27,7 @@ mod pthread;
 mod recorder;
 mod resources;
 mod settings;
+mod shared_memory;
 mod thread;
 mod warning;
 

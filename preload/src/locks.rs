@@ -158,7 +158,7 @@ unsafe fn contend(call: Call, kind: Kind, real: &Next, arguments: &[usize; 4], t
         if let Attempt::Settled(status) = unsafe { attempt(kind, lock, thread) } {
             return Some(status);
         }
-        state.outbox.push(Slot::Enter { site, ticks, lock: lock as u64 });
+        state.outbox.push(Slot::Enter { site, ticks, subject: lock as u64 });
         None
     });
     if let Some(status) = settled.flatten() {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use ranktrace_digest::rings::Front;
 use ranktrace_schema::Note;
 use ranktrace_schema::ring::{Producer, Words};
 use ranktrace_schema::slot::{Exit, Slot};
@@ -24,7 +25,8 @@ const POLL_RUN: u64 = 1 << 31;
 
 pub struct Outbox {
     producer: Producer<'static>,
-    channel: &'static Channel,
+    front: &'static Front,
+    pub channel: &'static Channel,
     recorder: &'static Recorder,
     dropping: bool,
     /// Ticks spent waiting for room that no slot has told of yet.
@@ -39,6 +41,7 @@ impl Outbox {
         Self {
             meter,
             producer: Producer::new(channel.ring()),
+            front: channel.front,
             channel,
             recorder,
             dropping: false,
@@ -76,7 +79,7 @@ impl Outbox {
         if !self.dropping && self.make_room(1) {
             self.producer.push(words);
         } else {
-            self.channel.lost.add(1);
+            self.front.lost.add(1);
         }
         self.keep_attention();
     }
@@ -90,7 +93,7 @@ impl Outbox {
 
     /// While there is something to report, end or read, the producer has no room. One test then serves the common case.
     fn keep_attention(&mut self) {
-        if self.dropping || self.meter.is_some() || self.stalled != 0 || self.channel.poll_sites.get() != 0 {
+        if self.dropping || self.meter.is_some() || self.stalled != 0 || self.front.poll_sites.get() != 0 {
             self.producer.forfeit();
         }
     }
@@ -109,8 +112,8 @@ impl Outbox {
             return false;
         }
         if std::mem::take(&mut self.dropping) {
-            self.push(Slot::Lost { ticks: clock::ticks(), events: self.channel.lost.get() });
-            self.channel.lost.set(0);
+            self.push(Slot::Lost { ticks: clock::ticks(), events: self.front.lost.get() });
+            self.front.lost.set(0);
         }
         if self.stalled != 0 {
             self.end_polls();
@@ -121,9 +124,19 @@ impl Outbox {
         true
     }
 
+    /// As [`Producer::renew`], with memory behind the room.
+    fn renew(&mut self) -> u64 {
+        let used = self.producer.renew();
+        if !self.channel.allocate_cells(self.producer.claimed()) {
+            self.producer.forfeit();
+            recorder::fail("the process is out of memory");
+        }
+        used
+    }
+
     #[cold]
     fn make_room(&mut self, slots: u64) -> bool {
-        let used = self.producer.renew();
+        let used = self.renew();
         if self.dropping {
             return self.producer.has_room(slots);
         }
@@ -132,12 +145,15 @@ impl Outbox {
         }
         if !self.producer.has_room(slots) {
             let start = clock::ticks();
-            self.recorder.progress.wait_until(PATIENCE, || {
-                self.producer.renew();
+            { self.recorder }.progress.wait_until(PATIENCE, || {
+                self.renew();
                 self.producer.has_room(slots) || !recorder::is_recording()
             });
             self.stalled += clock::ticks().saturating_sub(start);
             self.dropping = !self.producer.has_room(slots);
+            if self.dropping && recorder::is_recording() {
+                self.recorder.warn_of_stall();
+            }
         }
         recorder::report_failure();
         !self.dropping
@@ -163,11 +179,11 @@ impl Outbox {
         }
     }
 
-    /// Starts a call that is about to be made.
+    /// Starts a call that is about to be made. `subject` is as in [`Slot::Enter`].
     #[inline(always)]
-    pub fn enter(&mut self, site: u32) {
+    pub fn enter(&mut self, site: u32, subject: u64) {
         self.begin();
-        self.push(Slot::Enter { site, ticks: clock::ticks(), lock: 0 });
+        self.push(Slot::Enter { site, ticks: clock::ticks(), subject });
     }
 
     #[inline(always)]
@@ -177,10 +193,10 @@ impl Outbox {
 
     #[inline(always)]
     pub fn failed_poll(&mut self, site: u32, start: u64, end: u64) {
-        let channel = self.channel;
-        let goes_on = start.wrapping_sub(channel.polled_until.get()) < POLL_GAP
-            && end.wrapping_sub(self.polling_since) < POLL_RUN;
-        let mut counts = channel.polls.iter().take(channel.poll_sites.get() as usize);
+        let front = self.front;
+        let goes_on =
+            start.wrapping_sub(front.polled_until.get()) < POLL_GAP && end.wrapping_sub(self.polling_since) < POLL_RUN;
+        let mut counts = front.polls.iter().take(front.poll_sites.get() as usize);
         match counts.find(|count| count.site.get() == site.into()) {
             Some(count) if goes_on => {
                 count.count.add(1);
@@ -188,7 +204,7 @@ impl Outbox {
             }
             _ => self.first_poll(site, start, end, goes_on),
         }
-        channel.polled_until.set(end);
+        front.polled_until.set(end);
         if self.meter.is_some() {
             self.read_at_poll(false);
         }
@@ -197,24 +213,24 @@ impl Outbox {
     #[cold]
     #[inline(never)]
     fn read_at_poll(&mut self, entering: bool) {
-        let is_polling = self.channel.poll_sites.get() != 0;
+        let is_polling = self.front.poll_sites.get() != 0;
         self.meter
             .iter_mut()
             .for_each(|meter| if entering { meter.before_poll(is_polling) } else { meter.after_failed_poll() });
     }
 
     fn first_poll(&mut self, site: u32, start: u64, end: u64, goes_on: bool) {
-        let channel = self.channel;
-        if !goes_on || !(1..channel.polls.len() as u64).contains(&channel.poll_sites.get()) {
+        let front = self.front;
+        if !goes_on || !(1..front.polls.len() as u64).contains(&front.poll_sites.get()) {
             self.end_polls();
             self.push(Slot::Polling { site, ticks: start });
             self.polling_since = start;
         }
-        if let Some(count) = channel.polls.get(channel.poll_sites.get() as usize) {
+        if let Some(count) = front.polls.get(front.poll_sites.get() as usize) {
             count.site.set(site.into());
             count.count.set(1);
             count.inside.set(end.saturating_sub(start));
-            channel.poll_sites.add(1);
+            front.poll_sites.add(1);
         }
         self.keep_attention();
     }
@@ -232,10 +248,10 @@ impl Outbox {
 
     #[inline(never)]
     pub fn end_polls(&mut self) {
-        let channel = self.channel;
-        if channel.poll_sites.get() != 0 {
-            channel.end_of_polls().for_each(|slot| self.push(slot));
-            channel.poll_sites.set(0);
+        let front = self.front;
+        if front.poll_sites.get() != 0 {
+            front.end_of_polls(0).for_each(|slot| self.push(slot));
+            front.poll_sites.set(0);
         }
     }
 }

@@ -41,7 +41,8 @@ unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) 
         if released != 0 && locks::is_awaited(released) {
             locks::record_release(state, site, released, clock::ticks());
         }
-        state.outbox.enter(site);
+        let joins = matches!(call, Call::pthread_join | Call::pthread_timedjoin_np | Call::pthread_clockjoin_np);
+        state.outbox.enter(site, if joins { arguments[0] as u64 } else { 0 });
     });
     // SAFETY: the caller's arguments are forwarded unchanged.
     let status = unsafe { arch::call_guarded(function, arguments) };
@@ -138,7 +139,7 @@ unsafe fn create_recorded(
     entered.and_then(|entered| {
         entered.with(|state| {
             let site = state.paths.site(Call::pthread_create, anchor, &mut state.outbox);
-            state.outbox.enter(site)
+            state.outbox.enter(site, 0)
         })
     });
     // SAFETY: `begin` takes the box, and runs the caller's routine.

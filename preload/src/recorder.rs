@@ -5,20 +5,22 @@
 use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
+use ranktrace_digest::Pair;
 use ranktrace_perf::counters::Plan;
 use ranktrace_schema::settings::{Clock, is_launcher};
 use ranktrace_schema::{State, World};
 
-use crate::channel::{Bell, Channel};
-use crate::clock::{self, Pair};
+use crate::bell::Bell;
+use crate::channel::Channel;
+use crate::shared_memory::RingFile;
 use crate::warning::warn;
-use crate::{arch, arena, elf, flusher, locks, modules, mpi, pthread, settings, thread, warning};
+use crate::{arch, arena, clock, elf, flusher, locks, modules, mpi, pthread, settings, thread, warning};
 
 /// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -28,7 +30,12 @@ const STARTING: u8 = 1;
 const RECORDING: u8 = 2;
 const OVER: u8 = 3;
 
-static LIFE: AtomicU8 = AtomicU8::new(DORMANT);
+/// A page that the kernel zeroes in a child. One made by `_Fork` or a raw `clone` runs no fork handler, and would write
+/// to its parent's rings.
+#[repr(align(4096))]
+struct Life(AtomicU8);
+
+static LIFE: Life = Life(AtomicU8::new(DORMANT));
 /// Stored before `LIFE` becomes `RECORDING`, and never freed.
 static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
 
@@ -38,6 +45,9 @@ pub struct Recorder {
     pub origin: Pair,
     pub wall_origin_ns: i64,
     pid: u32,
+    pub ring_file: Option<RingFile>,
+    /// How many rings have been placed in it.
+    serials: AtomicU64,
     /// The channels of threads that the flusher has not met yet.
     pub new_channels: SegQueue<&'static Channel>,
     /// Rung for the flusher.
@@ -45,6 +55,7 @@ pub struct Recorder {
     /// Rung by the flusher, when it has made room in the rings or served a request.
     pub progress: Bell,
     pub world: OnceBox<World>,
+    pub thread_multiple: AtomicBool,
     plan: OnceBox<Plan>,
     pub registry: mpi::Registry,
     /// What the header should say once all that is in the rings has been written.
@@ -58,11 +69,13 @@ pub struct Recorder {
     /// Why recording ended early, until a thread with a standard error has said so.
     failure: Mutex<Option<Cow<'static, str>>>,
     failed: AtomicBool,
+    /// Trouble with the trace gets one warning in all.
+    warned: AtomicBool,
 }
 
 #[inline(always)]
 pub fn is_recording() -> bool {
-    LIFE.load(Ordering::Relaxed) == RECORDING
+    LIFE.0.load(Ordering::Relaxed) == RECORDING
 }
 
 pub fn current() -> Option<&'static Recorder> {
@@ -97,17 +110,21 @@ pub fn prepare() {
 /// Starts recording, unless that has been tried.
 #[inline(always)]
 pub fn start() {
-    if LIFE.load(Ordering::Relaxed) == DORMANT {
+    if LIFE.0.load(Ordering::Relaxed) == DORMANT {
         start_once();
     }
 }
 
 #[cold]
 fn start_once() {
-    if LIFE.compare_exchange(DORMANT, STARTING, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+    if LIFE.0.compare_exchange(DORMANT, STARTING, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+        if current().is_some() {
+            // The child has run no fork handler.
+            disinherit();
+        }
         let life = if thread::unobserved(launch) { RECORDING } else { OVER };
         // The flusher may have failed already.
-        let _ = LIFE.compare_exchange(STARTING, life, Ordering::Relaxed, Ordering::Relaxed);
+        let _ = LIFE.0.compare_exchange(STARTING, life, Ordering::Relaxed, Ordering::Relaxed);
     }
 }
 
@@ -136,16 +153,24 @@ fn launch() -> bool {
         warn("no thread-specific key is left; the program runs untraced");
         return false;
     }
+    // SAFETY: the page holds nothing else, and zero is a state of life.
+    let is_wiped_in_children = unsafe {
+        rustix::mm::madvise(&raw const LIFE as *mut _, size_of::<Life>(), rustix::mm::Advice::LinuxWipeOnFork)
+    }
+    .is_ok();
     let recorder = Box::leak(Box::new(Recorder {
         key,
         clock,
-        origin: Pair::now(),
+        origin: clock::pair(),
         wall_origin_ns: clock::wall_ns(),
         pid: std::process::id(),
+        ring_file: is_wiped_in_children.then(RingFile::create).flatten(),
+        serials: AtomicU64::new(0),
         new_channels: SegQueue::new(),
         wake: Bell::default(),
         progress: Bell::default(),
         world: OnceBox::new(),
+        thread_multiple: AtomicBool::new(false),
         plan: OnceBox::new(),
         registry: mpi::Registry::default(),
         state: AtomicU8::new(State::Running as u8),
@@ -155,6 +180,7 @@ fn launch() -> bool {
         flusher: AtomicUsize::new(0),
         failure: Mutex::new(None),
         failed: AtomicBool::new(false),
+        warned: AtomicBool::new(false),
     }));
     // Release: pairs with the Acquire in `current`.
     RECORDER.store(recorder, Ordering::Release);
@@ -162,6 +188,7 @@ fn launch() -> bool {
         Ok(flusher) => recorder.flusher.store(flusher as usize, Ordering::Relaxed),
         Err(error) => {
             RECORDER.store(null_mut(), Ordering::Relaxed);
+            recorder.ring_file.iter().for_each(RingFile::remove);
             warn(&format!("cannot start a thread ({error}); the program runs untraced"));
             return false;
         }
@@ -178,6 +205,7 @@ extern "C-unwind" fn run_flusher(_: *mut c_void) -> *mut c_void {
             Ok(Err(error)) => fail(error),
             Err(_) => fail("the flusher met an internal error"),
         }
+        recorder.ring_file.iter().for_each(RingFile::remove);
         // Release: pairs with the Acquire in `Recorder::await_request`.
         recorder.served.store(u32::MAX, Ordering::Release);
         recorder.progress.ring();
@@ -187,7 +215,7 @@ extern "C-unwind" fn run_flusher(_: *mut c_void) -> *mut c_void {
 
 /// Ends the recording. Safe anywhere, in the allocator too; the warning comes later.
 pub fn fail(reason: impl Into<Cow<'static, str>>) {
-    LIFE.store(OVER, Ordering::Relaxed);
+    LIFE.0.store(OVER, Ordering::Relaxed);
     if let Some(recorder) = current()
         && !recorder.failed.swap(true, Ordering::Relaxed)
     {
@@ -211,6 +239,12 @@ extern "C" fn at_exit(_: *mut c_void) {
 }
 
 unsafe extern "C" fn in_child() {
+    disinherit();
+    LIFE.0.store(DORMANT, Ordering::Relaxed);
+}
+
+/// For the only thread of a child.
+fn disinherit() {
     // SAFETY: a child has one thread, and `fork` is not called from our allocator.
     unsafe { arena::reset_after_fork() };
     // A child of a rank may use its parent's MPI, but is no rank.
@@ -221,7 +255,6 @@ unsafe extern "C" fn in_child() {
     modules::in_child();
     thread::forget();
     RECORDER.store(null_mut(), Ordering::Relaxed);
-    LIFE.store(DORMANT, Ordering::Relaxed);
 }
 
 impl Recorder {
@@ -229,8 +262,26 @@ impl Recorder {
     fn report_failure(&self) {
         let reason = self.failure.try_lock().ok().and_then(|mut failure| failure.take());
         if let Some(reason) = reason {
-            thread::keeping_errno(|| warn(&format!("{reason}; recording has stopped, and the program runs on")));
+            self.warn(&format!("{reason}; recording has stopped, and the program runs on"));
         }
+    }
+
+    fn warn(&self, message: &str) {
+        if !self.warned.swap(true, Ordering::Relaxed) {
+            thread::keeping_errno(|| warn(message));
+        }
+    }
+
+    /// A thread has begun to drop events.
+    pub fn warn_of_stall(&self) {
+        let dir = settings::get().dir.display();
+        self.warn(&format!(
+            "writing to {dir} has stalled; the program runs on, and events are dropped and counted while that lasts"
+        ));
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Which counters this process can have.
@@ -266,7 +317,7 @@ impl Recorder {
     }
 
     /// Asks for all events so far to be written, and the header changed to `state`. Returns the request's number.
-    pub fn announce(&self, state: State) -> u32 {
+    fn announce(&self, state: State) -> u32 {
         self.state.store(state as u8, Ordering::Relaxed);
         // Release: pairs with the Acquire in `request`.
         let request = self.requested.fetch_add(1, Ordering::Release) + 1;
@@ -276,7 +327,23 @@ impl Recorder {
 
     /// As [`Recorder::announce`], and waits for it.
     pub fn flush(&self, state: State) {
-        self.await_request(self.announce(state), PATIENCE);
+        self.insist_on(self.announce(state), PATIENCE);
+    }
+
+    /// Has the header name the rank before it goes on: if it were killed first, nothing would say which it was.
+    pub fn join(&self, world: World) {
+        self.world.get_or_init(|| Box::new(world));
+        self.await_request(self.announce(State::Running), PATIENCE / 5);
+    }
+
+    /// As [`Recorder::await_request`], but gives up the recording if the request is not served.
+    fn insist_on(&self, request: u32, patience: Duration) -> bool {
+        let served = self.await_request(request, patience);
+        if !served {
+            fail(format!("writing to {} has stalled", settings::get().dir.display()));
+        }
+        report_failure();
+        served
     }
 
     /// Returns whether it was served in time.
@@ -290,17 +357,13 @@ impl Recorder {
         // Acquire: pairs with the flusher's Release stores.
         let served = self.progress.wait_until(patience, || self.served.load(Ordering::Acquire) >= request);
         excused.inspect(|[latest, _]| latest[1].set(clock::monotonic_ns() as u64));
-        if !served {
-            fail(format!("writing to {} has stalled", settings::get().dir.display()));
-        }
-        report_failure();
         served
     }
 
     /// Whether the flusher should write its last.
     pub fn is_over(&self) -> bool {
         // Acquire: pairs with the Release in `finish`.
-        LIFE.load(Ordering::Acquire) == OVER
+        LIFE.0.load(Ordering::Acquire) == OVER
     }
 
     fn has_failed(&self) -> bool {
@@ -312,7 +375,7 @@ impl Recorder {
         // A flusher that has kept us waiting once does not get a second chance.
         let patience = if self.has_failed() { PATIENCE / 10 } else { PATIENCE };
         self.ask_to_finish();
-        self.await_request(u32::MAX, patience)
+        self.insist_on(u32::MAX, patience)
     }
 
     /// Has all written as at the process's end, with no lock and no allocation. Unless the end is `certain`, recording
@@ -343,7 +406,7 @@ impl Recorder {
     fn ask_to_finish(&self) {
         self.state.store(self.final_state() as u8, Ordering::Relaxed);
         // Release: pairs with the Acquire in `is_over`.
-        LIFE.store(OVER, Ordering::Release);
+        LIFE.0.store(OVER, Ordering::Release);
         self.wake.ring();
     }
 }

@@ -1,6 +1,7 @@
 //! What the kernel knows of the process and its threads without any perf event.
 
 use ranktrace_perf::names::Config;
+use ranktrace_schema::stat::Stat;
 use ranktrace_schema::usage::Resources;
 
 use crate::clock;
@@ -47,25 +48,6 @@ impl Spent {
             6 => self.major_faults,
             _ => 0,
         }
-    }
-}
-
-/// A process's or thread's `stat` file, from the end of its name on. The name may hold anything.
-pub struct Stat(String);
-
-impl Stat {
-    pub fn read(directory: &str) -> Option<Self> {
-        let stat = std::fs::read(format!("/proc/{directory}/stat")).ok()?;
-        Some(Self(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.to_owned()))
-    }
-
-    /// Numbered as in proc(5), from 3.
-    fn field(&self, number: usize) -> Option<&str> {
-        self.0.split_whitespace().nth(number - 3)
-    }
-
-    pub fn number(&self, number: usize) -> Option<u64> {
-        self.field(number)?.parse().ok()
     }
 }
 

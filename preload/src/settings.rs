@@ -6,12 +6,14 @@ use std::str::FromStr;
 
 use once_cell::race::OnceBox;
 use ranktrace_perf::names::Selection;
-use ranktrace_schema::settings::{self as names, Clock, CountersAt, Expected, Memory, Size};
+use ranktrace_schema::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
 
 pub struct Settings {
     /// Absolute, unless the working directory is gone.
     pub dir: PathBuf,
     pub max_size: u64,
+    pub ranks: Option<Ranks>,
+    pub exclude: Functions,
     pub clock: Option<Clock>,
     pub counters: Selection,
     pub counters_at: CountersAt,
@@ -43,13 +45,24 @@ fn read() -> Settings {
     }
     parse::<Memory>(names::MEMORY, &mut complaints);
     let Size(max_size) = parse(names::MAX_SIZE, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
+    let ranks = parse(names::RANKS, &mut complaints);
+    let exclude = parse(names::EXCLUDE, &mut complaints).unwrap_or_default();
     let clock = parse(names::CLOCK, &mut complaints);
     let list = value(names::COUNTERS).map(|list| list.to_string_lossy().into_owned());
     let counters = Selection::parse(list.as_deref().unwrap_or(Selection::DEFAULT));
     complaints.extend(counters.complaints.iter().map(|complaint| format!("{}: {complaint}", names::COUNTERS)));
     let counters_at = parse(names::COUNTERS_AT, &mut complaints).unwrap_or(CountersAt::Flush);
     let dir = PathBuf::from(value(names::DIR).unwrap_or_else(|| names::DEFAULT_DIR.into()));
-    Settings { dir: std::path::absolute(&dir).unwrap_or(dir), max_size, clock, counters, counters_at, complaints }
+    Settings {
+        dir: std::path::absolute(&dir).unwrap_or(dir),
+        max_size,
+        ranks,
+        exclude,
+        clock,
+        counters,
+        counters_at,
+        complaints,
+    }
 }
 
 /// An empty variable counts as unset.

@@ -89,6 +89,7 @@ pub fn ignore() {
 
 /// In the child of a `fork`: the thread's ring is its parent's. A hook that was under way finds itself displaced.
 pub fn forget() {
+    current().inspect(|thread| thread.channel.leave_to_parent());
     arch::set_thread_word(UNSEEN);
 }
 
@@ -132,13 +133,15 @@ pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
     ignore();
     keeping_errno(|| {
         let tid = rustix::thread::gettid().as_raw_pid();
-        let Some(channel) = Channel::new(tid) else {
+        let Some(channel) = Channel::new(tid, recorder) else {
             recorder::fail("the process is out of memory");
             return recorder.thread_gone();
         };
         let stack = own_stack(tid, stack_size);
         let mut outbox = Outbox::new(channel, recorder);
-        outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks() });
+        // SAFETY: has no preconditions.
+        let pthread = unsafe { libc::pthread_self() };
+        outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread });
         recorder.new_channels.push(channel);
         // For the flusher to open the thread's perf events.
         recorder.wake.ring();
@@ -159,7 +162,10 @@ pub unsafe extern "C" fn farewell(value: *mut c_void) {
     /// glibc runs four rounds of destructors. The last is left to tools that insist on it, as the sanitizers do.
     const ROUNDS: u8 = 3;
     // A forked child's thread still holds its parent's value.
-    let Some(thread) = current().filter(|&thread| std::ptr::eq(thread, value.cast())) else { return };
+    let Some(thread) = recorder::of_this_process().and(current()).filter(|&thread| std::ptr::eq(thread, value.cast()))
+    else {
+        return;
+    };
     // SAFETY: no hook is running, or ever will again, below a thread's destructors.
     let recorder = unsafe { &*thread.state.get() }.recorder;
     thread.farewells.set(thread.farewells.get() + 1);

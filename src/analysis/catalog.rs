@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 
 use crate::error::{Error, FileFault};
 use crate::grouping;
-use crate::head::{self, Head, Heading};
+use crate::head::{Head, Heading};
+use crate::recovery::{self, Completed};
 use crate::run::{Member, Run};
 use crate::source::TraceFile;
 use crate::spawning;
@@ -16,7 +17,7 @@ use crate::spawning;
 pub struct Catalog {
     /// Oldest first. Never empty, unless no path was given.
     pub runs: Vec<Run>,
-    /// The entries of directories that could not be read as traces.
+    /// The entries of directories that could not be read as traces, and leftover rings that could not be used.
     pub skipped: Vec<FileFault>,
 }
 
@@ -28,7 +29,9 @@ impl Catalog {
         for path in paths.iter().map(AsRef::as_ref) {
             let blame = |fault| FileFault { path: path.to_owned(), fault };
             if !path.is_dir() {
-                heads.push(head::read(path).map_err(blame)?);
+                let Completed { file, head, fault } = recovery::open(path).map_err(blame)?;
+                heads.push((file, head));
+                skipped.extend(fault);
                 continue;
             }
             let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -65,8 +68,17 @@ impl Catalog {
 }
 
 fn read_all(files: Vec<PathBuf>) -> (Vec<(TraceFile, Head)>, Vec<FileFault>) {
-    use itertools::Itertools;
-    files.into_iter().map(|path| head::read(&path).map_err(|fault| FileFault { path, fault })).partition_result()
+    let (mut heads, mut faults) = (Vec::new(), Vec::new());
+    for path in files {
+        match recovery::open(&path) {
+            Ok(Completed { file, head, fault }) => {
+                heads.push((file, head));
+                faults.extend(fault);
+            }
+            Err(fault) => faults.push(FileFault { path, fault }),
+        }
+    }
+    (heads, faults)
 }
 
 /// MPE's local files of one run.

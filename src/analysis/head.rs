@@ -46,7 +46,8 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
         return Err(Fault::NotAFile);
     }
     let mut reader = Reader::with_capacity(Source::new(path, &Silent), 16 << 10)?;
-    let file = TraceFile { path: path.to_owned(), bytes: metadata.len(), preamble: reader.preamble().clone() };
+    let file =
+        TraceFile { path: path.to_owned(), bytes: metadata.len(), preamble: reader.preamble().clone(), patch: None };
     if file.preamble.max_comm_world_size > MAX_RANKS {
         return Err(Fault::Record { offset: 0, what: "(the preamble) claims more than 4,194,304 processes" });
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use ranktrace_schema::stat::Stat;
 use ranktrace_schema::{ProcessId, State};
 
 use crate::run::Member;
@@ -30,11 +31,7 @@ pub(crate) fn is_running(member: &Member) -> bool {
 }
 
 fn exists(id: ProcessId) -> Option<bool> {
-    let stat = fs::read(format!("/proc/{}/stat", id.pid)).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // proc(5) counts from 1, and the name, which may hold anything, is field 2.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let [state, threads, started] = [3, 20, 22].map(|number| fields.get(number - 3).copied());
+    let stat = Stat::read(&id.pid.to_string())?;
     // A main thread that called `pthread_exit` shows as a zombie while the others run.
-    Some((state? != "Z" || threads? != "1") && started?.parse() == Ok(id.started))
+    Some((stat.field(3)? != "Z" || stat.number(20)? != 1) && stat.number(22)? == id.started)
 }

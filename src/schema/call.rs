@@ -126,6 +126,8 @@ pub enum Role {
     Status,
     Statuses,
     Flag,
+    /// Of `MPI_Pcontrol`.
+    Level,
     Index,
     Done,
     Indices,
@@ -192,6 +194,26 @@ impl Call {
 
     pub const fn name(self) -> &'static str {
         self.spec().name
+    }
+
+    /// Whether it gives up waiting at a time that the caller sets.
+    pub const fn has_deadline(self) -> bool {
+        use Call::*;
+        matches!(
+            self,
+            pthread_mutex_timedlock
+                | pthread_rwlock_timedrdlock
+                | pthread_rwlock_timedwrlock
+                | pthread_mutex_clocklock
+                | pthread_rwlock_clockrdlock
+                | pthread_rwlock_clockwrlock
+                | sem_timedwait
+                | sem_clockwait
+                | pthread_timedjoin_np
+                | pthread_clockjoin_np
+                | pthread_cond_timedwait
+                | pthread_cond_clockwait
+        )
     }
 
     pub const fn is_mpi(self) -> bool {

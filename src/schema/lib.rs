@@ -14,11 +14,14 @@ pub mod settings;
 pub mod slot;
 pub mod snapshot;
 pub mod spelling;
+pub mod stat;
 mod table;
 mod totals;
 pub mod usage;
 
 pub use call::Call;
 pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
-pub use note::{Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, Unseen, UnseenMail, World};
+pub use note::{
+    Alignment, Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, Unseen, UnseenMail, World,
+};
 pub use totals::{CallTotal, LockTotal, Moved, OpenCall, Totals, Traffic};

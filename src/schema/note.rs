@@ -51,6 +51,17 @@ pub enum Note {
     /// Calls of this function are in the totals alone, so in the timeline they look like computation. It precedes the
     /// first of them. What they complete is still written, outside any call, if its beginning was.
     Excluded(Call),
+    /// Only in a merged file, before the timeline: the process's records were moved by this, to the run's common clock.
+    Aligned(Alignment),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Alignment {
+    pub shift_ns: i64,
+    /// Seconds per second.
+    pub drift: f64,
+    /// `None` if nothing bounds it.
+    pub error_ns: Option<u64>,
 }
 
 /// What began in a pause, and so is missing from the timeline's numbering of messages and collectives.

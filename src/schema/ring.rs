@@ -31,6 +31,19 @@ pub struct Positions {
     read: Position,
 }
 
+impl Positions {
+    /// For making a copy.
+    pub fn words(&self) -> [&AtomicU64; 2] {
+        [&self.written.0, &self.read.0]
+    }
+
+    /// Whether a ring of so many cells, whose producer has stopped, has every slot from this one on.
+    pub fn has_all_from(&self, position: u64, cells: usize) -> bool {
+        let [written, read] = self.words().map(|word| word.load(Ordering::Relaxed));
+        (read..=written).contains(&position) && written - position <= cells as u64 && written < 1 << 63
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Ring<'a> {
     pub positions: &'a Positions,
@@ -64,14 +77,19 @@ impl<'a> Producer<'a> {
         self.next + slots <= self.limit
     }
 
-    /// Claims up to a quarter of the ring, so that the producer comes back in time to wake the consumer. Returns the
-    /// number of slots that the consumer has yet to release.
+    /// Claims up to a quarter of the ring, so that the producer comes back in time to wake the consumer, and less at
+    /// first, so that a short life touches few pages. Returns the number of slots that the consumer has yet to release.
     pub fn renew(&mut self) -> u64 {
         // Acquire: pairs with the Release in `Consumer::release`, so its reads are over before we overwrite.
         let read = self.ring.positions.read.0.load(Ordering::Acquire);
         let capacity = self.ring.cells.len() as u64;
-        self.limit = (read + capacity).min(self.next + capacity.div_ceil(4));
+        self.limit = (read + capacity).min(self.next + capacity.div_ceil(4).min(self.next.max(64)));
         self.next - read
+    }
+
+    /// How many slots will have been pushed once the room that is claimed is used up.
+    pub fn claimed(&self) -> u64 {
+        self.limit
     }
 
     /// Gives up the room that was claimed.
@@ -102,8 +120,23 @@ pub struct Consumer<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub fn new(ring: Ring<'a>) -> Self {
-        Self { ring, next: 0, limit: 0 }
+    /// Goes on from the slot at this position.
+    pub fn at(ring: Ring<'a>, position: u64) -> Self {
+        Self { ring, next: position, limit: position }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.next
+    }
+
+    /// How many slots have been moved past and not released.
+    pub fn held(&self) -> u64 {
+        self.next - self.ring.positions.read.0.load(Ordering::Relaxed)
+    }
+
+    /// Whether it has moved past all that is written by now.
+    pub fn has_caught_up(&self) -> bool {
+        self.ring.positions.written.0.load(Ordering::Relaxed) == self.next
     }
 
     /// Takes note of the slots written since the last time.

@@ -33,7 +33,7 @@ numbers!(u8 as u8, u32 as u32, i32 as u32, u64 as u64);
 macro_rules! choices {
     ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         pub enum $name {
             $($(#[$variant_doc])* $variant,)*
         }
@@ -156,9 +156,10 @@ macro_rules! slots {
 }
 
 slots! {
-    /// `site` counts from 0 in each thread. `lock` is the address of the lock that is waited for, or 0.
-    1 Enter { site: u32, ticks: u64, lock: u64 }
-    /// `peer` is a rank in the object, or the value of a [`Peer`](crate::Peer) constant.
+    /// `site` counts from 0 in each thread. `subject` is the lock or the thread that is waited for, or 0.
+    1 Enter { site: u32, ticks: u64, subject: u64 }
+    /// `peer` is a rank in the object, or the value of a [`Peer`](crate::Peer) constant. A collective's `tag` is
+    /// the size that its members must agree on, or -1.
     2 Op { operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Exit, ticks: u64, handle: u64 }
@@ -180,7 +181,7 @@ slots! {
     12 Chunk { left: u32, first: u64, second: u64, third: u64 }
     13 Stalled { ticks: u64, since: u64 }
     14 Lost { ticks: u64, events: u64 }
-    15 ThreadStart { tid: u32, ticks: u64 }
+    15 ThreadStart { tid: u32, ticks: u64, pthread: u64 }
     16 ThreadEnd { ticks: u64 }
     /// An `Enter` and its first `Op` in one.
     17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: i32, tag: i32, bytes: u32 }
@@ -189,6 +190,8 @@ slots! {
     /// The thread's own reading of three counters, from number `first` on, for the slot that follows. Each is the
     /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each of the three.
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
+    /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
+    20 Control { on: u8, ticks: u64 }
 }
 
 impl Slot {
@@ -230,6 +233,7 @@ impl Slot {
             | Self::Freed { ticks, .. }
             | Self::Stalled { ticks, .. }
             | Self::Lost { ticks, .. }
+            | Self::Control { ticks, .. }
             | Self::ThreadStart { ticks, .. }
             | Self::ThreadEnd { ticks } => Some(ticks),
             _ => None,

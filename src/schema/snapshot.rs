@@ -25,7 +25,7 @@ pub struct Snapshot {
     /// Begun and not seen to complete, in the order of their beginning. MPI may have finished some: that shows only
     /// when the program waits or tests.
     pub operations: Vec<Operation>,
-    /// Those that have been used and are not freed.
+    /// Those that are not freed, and the last few that are.
     pub objects: Vec<ObjectState>,
     /// Those that are named here, by rising id.
     pub sites: Vec<Site>,
@@ -69,6 +69,16 @@ pub enum Place {
         site: SiteId,
         awaits: Awaits,
     },
+}
+
+impl Place {
+    /// Of the call that the thread is in, or last left.
+    pub fn site(&self) -> Option<SiteId> {
+        match *self {
+            Self::Outside { last } => last,
+            Self::Polling { site } | Self::In { site, .. } => Some(site),
+        }
+    }
 }
 
 /// What an open call waits for.
@@ -139,7 +149,7 @@ pub struct Collective {
     pub site: SiteId,
     /// [`Peer::NONE`] if it has none, and within the root's group of an intercommunicator.
     pub root: Peer,
-    /// The bytes of one block, where the standard has all members agree on that.
+    /// The bytes of one member's block, where the standard has all members agree on that.
     pub size: Option<u32>,
 }
 

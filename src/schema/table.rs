@@ -97,9 +97,10 @@ macro_rules! with_call_table {
                 MPI_Igatherv MPI_Igatherv_c;
             Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm X NewRequest]
                 MPI_Gatherv_init MPI_Gatherv_init_c;
-            Collective Collective(Scatter), [X Count Type X X X Root Comm] MPI_Scatter MPI_Scatter_c;
-            Collective Collective(Scatter), [X Count Type X X X Root Comm NewRequest] MPI_Iscatter MPI_Iscatter_c;
-            Collective Collective(Scatter), [X Count Type X X X Root Comm X NewRequest]
+            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm] MPI_Scatter MPI_Scatter_c;
+            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm NewRequest]
+                MPI_Iscatter MPI_Iscatter_c;
+            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm X NewRequest]
                 MPI_Scatter_init MPI_Scatter_init_c;
             Collective Collective(Scatter), [X Counts X Type X X X Root Comm] MPI_Scatterv MPI_Scatterv_c;
             Collective Collective(Scatter), [X Counts X Type X X X Root Comm NewRequest] MPI_Iscatterv MPI_Iscatterv_c;
@@ -270,6 +271,8 @@ macro_rules! with_call_table {
                 MPI_File_write_ordered_begin_c;
             Io Access, [File X X Count Type] MPI_File_write_at_all_begin MPI_File_write_at_all_begin_c;
             Io Access, [File X X] MPI_File_write_all_end MPI_File_write_at_all_end MPI_File_write_ordered_end;
+
+            Setup Timed, [Level X] MPI_Pcontrol;
         }
     };
 }

@@ -58,7 +58,7 @@ pub struct Totals {
 }
 
 /// The call that a thread is in. It is counted when it ends, so that a failed one adds no message.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OpenCall {
     /// The call, its site and the time of its entry.
     pub entered: Option<(Call, SiteId, i64)>,
@@ -70,7 +70,7 @@ pub struct OpenCall {
 }
 
 /// The data that one call has moved.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Moved {
     /// Its last message.
     send: Option<(Peer, u64)>,

@@ -29,6 +29,7 @@ mod repair;
 mod requests;
 mod ring;
 mod settings;
+mod soak;
 mod survival;
 mod threads;
 mod usage;

@@ -1,27 +1,21 @@
-//! The file's first page, which is rewritten in place: the preamble, the process's note and the communicator table.
+//! What the process says of itself at the start of its file. Its texts are cut so that it fits there.
 
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use clog2::{Body, CommEntry, Packer, Preamble, Record, TimeShift};
-use ranktrace_schema::{Note, Process, ProcessId, State, World, spelling};
+use ranktrace_digest::first_block;
+use ranktrace_schema::snapshot::Sealed;
+use ranktrace_schema::stat::Stat;
+use ranktrace_schema::{Process, ProcessId, State, World};
 
-use crate::arch::PAGE;
 use crate::elf;
 use crate::recorder::Recorder;
-use crate::resources::Stat;
 
-pub const BLOCK_SIZE: u32 = 16 << 10;
-/// The process's note always takes so many bytes, so that nothing after it moves.
-const NOTE_BYTES: usize = 42 * spelling::PIECE_BYTES;
-/// The table lies in the unused rest of the first block, so that it is there from the start.
-const TABLE_OFFSET: usize = PAGE - 64;
 const MAX_ANCESTORS: usize = 16;
 const MAX_COMMAND_BYTES: usize = 640;
 const MAX_NAME_BYTES: usize = 128;
 
 pub struct Header {
-    process: Process,
+    pub process: Process,
     threads: u32,
 }
 
@@ -54,7 +48,7 @@ fn command() -> Vec<String> {
 }
 
 impl Header {
-    pub fn new(recorder: &Recorder) -> Self {
+    pub fn new(recorder: &Recorder, rings: Option<u64>) -> Self {
         let pid = std::process::id();
         let (id, parent) = identify(pid).unwrap_or((ProcessId { pid, started: 0 }, 0));
         let line = || std::iter::successors(identify(parent), |&(_, parent)| identify(parent)).map(|(id, _)| id);
@@ -78,17 +72,9 @@ impl Header {
             started_ns: recorder.origin.ns,
             heartbeat_ns: recorder.origin.ns,
             state: State::Running,
-            rings: None,
+            rings,
         };
         Self { process, threads: 1 }
-    }
-
-    pub fn id(&self) -> ProcessId {
-        self.process.id
-    }
-
-    pub fn rank(&self) -> Option<u32> {
-        self.process.world.as_ref().map(|world| world.rank)
     }
 
     pub fn join(&mut self, world: &World) {
@@ -98,7 +84,7 @@ impl Header {
 
     /// Returns whether the header has changed.
     pub fn make_room_for(&mut self, threads: u32) -> bool {
-        let threads = threads.clamp(self.threads, Preamble::MAX_COUNT);
+        let threads = threads.max(self.threads);
         std::mem::replace(&mut self.threads, threads) != threads
     }
 
@@ -110,35 +96,14 @@ impl Header {
     pub fn file_stem(&self) -> String {
         let program = std::fs::read_link("/proc/thread-self/exe").unwrap_or_default();
         let program = String::from_utf8_lossy(program.file_name().unwrap_or_default().as_bytes()).into_owned();
-        let owner = self.rank().map_or_else(|| cut(program.trim_start_matches('.'), 32), |rank| format!("rank{rank}"));
+        let rank = self.process.world.as_ref().map(|world| world.rank);
+        let owner = rank.map_or_else(|| cut(program.trim_start_matches('.'), 32), |rank| format!("rank{rank}"));
         let stem = format!("{owner}.{}.{}", self.process.host, self.process.id.pid);
         stem.replace(|character: char| !character.is_ascii_alphanumeric() && !".-_+".contains(character), "_")
     }
 
-    pub fn preamble(&self) -> Preamble {
-        Preamble {
-            block_size: BLOCK_SIZE,
-            max_comm_world_size: self.process.world.as_ref().map_or(1, |world| world.size),
-            max_thread_count: self.threads,
-            table_offset: TABLE_OFFSET as u64,
-            ..Preamble::default()
-        }
-    }
-
-    pub fn page(&self) -> io::Result<Vec<u8>> {
-        let (preamble, rank) = (self.preamble(), self.rank().unwrap_or(0) as i32);
-        let mut note = Note::Process(Box::new(self.process.clone())).to_bytes();
-        note.resize(NOTE_BYTES, 0);
-        // For MPE's merge, which knows no other way to line files up. Whole wall-clock seconds would leave an `f64`
-        // too few digits for short calls.
-        let shift = spelling::seconds(self.process.wall_origin_ns % (1_000_000_000 << 24));
-        let bodies = [Body::TimeShift(TimeShift { shift }), spelling::declare_row(rank)];
-        let (mut packer, mut page) = (Packer::new(&preamble).map_err(io::Error::other)?, preamble.encode().to_vec());
-        for body in bodies.into_iter().chain(spelling::spell_note(&note)).chain([Body::EndBlock]) {
-            packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut page);
-        }
-        page.truncate(TABLE_OFFSET);
-        page.extend(CommEntry::encode_table(&[spelling::world_entry()], preamble.byte_order));
-        Ok(page)
+    /// As [`first_block::encode`].
+    pub fn encode(&self, snapshot: Sealed) -> (Vec<u8>, usize) {
+        first_block::encode(&self.process, self.threads, snapshot)
     }
 }

@@ -10,6 +10,7 @@ mod requests;
 mod retract;
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering;
 
 use ranktrace_schema::call::{Role, Shape, Spec};
 use ranktrace_schema::slot::{Exit, Slot};
@@ -162,10 +163,16 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress
         progress.start = clock::ticks();
         return progress;
     }
+    if spec.shape == Shape::Complete {
+        state.outbox.channel.tell_awaited(state.mpi.scratch.handles(), invocation.library.request_null);
+    } else if call == Call::MPI_Pcontrol && invocation.int(Role::Level) == 1 {
+        state.outbox.begin();
+        state.outbox.push(Slot::Control { on: 1, ticks: clock::ticks() });
+    }
     let mut entering = Some(state.paths.site(call, anchor, &mut state.outbox));
     progress.described = operations::describe(invocation, state, false, &mut entering);
     if let Some(site) = entering {
-        state.outbox.enter(site);
+        state.outbox.enter(site, 0);
     }
     match spec.shape {
         // Before the call, or another thread could be given the same handle first.
@@ -197,7 +204,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
             return state.outbox.failed_poll(progress.site, progress.start, end);
         }
         state.outbox.begin();
-        state.outbox.push(Slot::Enter { site: progress.site, ticks: progress.start, lock: 0 });
+        state.outbox.push(Slot::Enter { site: progress.site, ticks: progress.start, subject: 0 });
     }
     // A truncated receive has taken its message, and the call's other half has been done.
     let happened = status == 0 || library.error_class(status) == library.abi.err_truncate;
@@ -224,7 +231,9 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
         _ => {}
     }
     state.outbox.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
-    if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize) {
+    if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize)
+        || invocation.has(Role::Level)
+    {
         after_milestone(invocation, progress.handle, status, end, state);
     }
 }
@@ -246,11 +255,12 @@ fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64,
             let source = source(invocation.handle_at(Role::Handle, 0));
             if let Some(world) = library.world(source) {
                 recorder.registry.open(library, source, &world, &mut state.outbox);
-                recorder.world.get_or_init(|| Box::new(world));
-                recorder.announce(Stage::Running);
+                recorder.thread_multiple.fetch_or(library.is_thread_multiple(source), Ordering::Relaxed);
+                recorder.join(world);
             }
         }
         Shape::Finalize if status == 0 && recorder.registry.close(source(handle)) => recorder.flush(Stage::Finalized),
+        Shape::Timed if invocation.int(Role::Level) == 0 => state.outbox.push(Slot::Control { on: 0, ticks: end }),
         _ => {}
     }
 }

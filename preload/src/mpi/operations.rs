@@ -54,6 +54,9 @@ pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
     invocation.handle_at(Role::Message, 0)
 }
 
+/// For a collective whose members need not agree on a size.
+const ANY_SIZE: i32 = -1;
+
 /// The roles that describe the data going one way.
 #[derive(Clone, Copy)]
 struct Side {
@@ -92,7 +95,7 @@ impl Describer<'_> {
             Shape::Probe => self.listen(Operation::Probe),
             Shape::Collective(pattern) => self.collective(pattern)?,
             Shape::Access => self.access()?,
-            _ => self.push(Operation::Collective, Peer::NONE.0, 0, 0),
+            _ => self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0),
         }
         Some(())
     }
@@ -105,7 +108,7 @@ impl Describer<'_> {
                 outbox.begin();
                 return outbox.push(Slot::Begin { operation, site, ticks: clock::ticks(), object, peer, tag, bytes });
             }
-            outbox.enter(site);
+            outbox.enter(site, 0);
         }
         outbox.push(Slot::Op { operation, object, peer, tag, bytes });
     }
@@ -163,9 +166,31 @@ impl Describer<'_> {
 
     #[inline(always)]
     fn collective(&mut self, pattern: Pattern) -> Option<()> {
-        let (root, bytes) = if pattern == Pattern::Barrier { (Peer::NONE.0, 0) } else { self.contribution(pattern)? };
-        self.push(Operation::Collective, root, 0, bytes);
+        if pattern == Pattern::Barrier {
+            self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0);
+        } else {
+            let (root, bytes) = self.contribution(pattern)?;
+            let size = self.agreed_size(pattern, root, bytes).and_then(|size| i32::try_from(size).ok());
+            self.push(Operation::Collective, root, size.unwrap_or(ANY_SIZE), bytes);
+        }
         Some(())
+    }
+
+    /// The size of one member's block, if all members must give the same. This rank puts in `bytes`.
+    fn agreed_size(&mut self, pattern: Pattern, root: i32, bytes: u64) -> Option<u64> {
+        let is_root = root == self.view.rank as i32;
+        match pattern {
+            _ if self.view.remote_size != 0 => None,
+            Pattern::Reduce | Pattern::Allreduce | Pattern::Scan | Pattern::ReduceScatter => Some(bytes),
+            Pattern::Bcast => self.block(SENT),
+            // These are the forms with a count for each member, and those among neighbours.
+            _ if !self.invocation.has(Role::RCount) => None,
+            Pattern::Scatter if is_root => self.block(SENT),
+            Pattern::Scatter => self.block(RECEIVED),
+            Pattern::Gather if is_root => self.block(RECEIVED),
+            Pattern::Alltoall => bytes.checked_div(self.view.size.into()),
+            _ => Some(bytes),
+        }
     }
 
     /// The root, and the bytes that this rank puts in.

@@ -40,6 +40,7 @@ queries! {
     group_rank "Group_rank",
     group_size "Group_size",
     group_translate_ranks "Group_translate_ranks",
+    query_thread "Query_thread",
     test_cancelled "Test_cancelled",
     topo_test "Topo_test",
     type_size_c "Type_size_c",
@@ -128,6 +129,11 @@ impl Library {
         // Hydra starts its proxies as a Slurm step, which may outlast this world.
         let job = variable("PMIX_NAMESPACE").or_else(|| slurm_step().filter(|_| variable("MPI_LOCALRANKID").is_none()));
         Some(World { rank: group.rank()?, size: group.size()?, library: self.version().unwrap_or_default(), job })
+    }
+
+    /// A session's level is not asked, and may be any.
+    pub fn is_thread_multiple(&self, source: WorldSource) -> bool {
+        source != WorldSource::CommWorld || ask(self.queries.query_thread, &[]) == Some(self.abi.thread_multiple)
     }
 
     /// `Open MPI 4.1.4` or `MPICH 4.0.2`.

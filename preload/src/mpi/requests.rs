@@ -27,7 +27,7 @@ pub struct Scratch {
 
 impl Scratch {
     #[inline(always)]
-    fn handles(&self) -> &[u64] {
+    pub fn handles(&self) -> &[u64] {
         &self.words[..self.handles]
     }
 

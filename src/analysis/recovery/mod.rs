@@ -1,1 +1,104 @@
-//! Takes what a dead process had not flushed from the rings that it left.
+//! Takes what a dead process had not flushed from the rings that it left, on the host where it ran.
+//!
+//! Readers lay it over the file and change nothing. [`fold`] writes it into the file, and removes the rings.
+
+mod snapshots;
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ranktrace_digest::{Leftover, Recovered, Unusable, rings};
+use ranktrace_schema::Note;
+use rustix::fs::{FlockOperation, Mode, OFlags};
+
+use crate::error::{Fault, FileFault};
+use crate::head::{self, Head, Heading};
+use crate::source::{Patch, TraceFile};
+
+/// A file, as it would be with all that its process recorded.
+pub(crate) struct Completed {
+    pub file: TraceFile,
+    pub head: Head,
+    /// Why its rings could not be used.
+    pub fault: Option<FileFault>,
+}
+
+pub(crate) fn open(path: &Path) -> Result<Completed, Fault> {
+    let (mut file, mut head) = head::read(path)?;
+    let mut fault = None;
+    if let Some((rings, rings_path)) = only_process(&file, &mut head).and_then(|heading| leftover(path, heading)) {
+        // The process may have written more between that read and its death.
+        (file, head) = head::read(path)?;
+        if let Some(heading) = only_process(&file, &mut head) {
+            match recover(&file, heading, &rings) {
+                Ok(Recovered { process, snapshot, head, cut, tail }) => {
+                    (heading.process, heading.snapshot) = (process, Some(snapshot));
+                    file.preamble = clog2::Reader::new(io::Cursor::new(&head))?.preamble().clone();
+                    file.bytes = cut + tail.len() as u64;
+                    file.patch = Some(Arc::new(Patch { head, cut, tail, source: rings_path }));
+                }
+                Err(why) => {
+                    let text = format!("it holds the last events of {}, but {why}", path.display());
+                    fault = Some(FileFault { path: rings_path, fault: io::Error::other(text).into() });
+                }
+            }
+        }
+    }
+    if let Some(snapshot) = only_process(&file, &mut head).and_then(|heading| heading.snapshot.as_mut()) {
+        snapshots::make_whole(&file, snapshot);
+    }
+    Ok(Completed { file, head, fault })
+}
+
+/// That of a file which a recorder wrote.
+fn only_process<'a>(file: &TraceFile, head: &'a mut Head) -> Option<&'a mut Heading> {
+    match head {
+        Head::Ours(processes) if !file.preamble.finalized => processes.first_mut(),
+        _ => None,
+    }
+}
+
+/// The process's file of rings, if it is on this host, is private to the trace's owner, and has no live writer.
+fn leftover(trace: &Path, heading: &Heading) -> Option<(File, PathBuf)> {
+    let path = rings::path(heading.process.rings?);
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(&path, flags, Mode::empty()).ok()?);
+    let status = file.metadata().ok()?;
+    let is_private = status.is_file() && status.nlink() == 1 && status.mode() & 0o077 == 0;
+    let is_owned = status.uid() == trace.metadata().ok()?.uid();
+    (is_private && is_owned && rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared).is_ok())
+        .then_some((file, path))
+}
+
+fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
+    let last_usage = |offset| {
+        let notes = snapshots::notes_from(file, offset);
+        notes.filter(|note| matches!(note, Note::Usage(_))).last().map(|note| note.to_bytes())
+    };
+    let recovered = ranktrace_digest::recover(&Leftover::read(rings)?, &heading.process, last_usage)?;
+    if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
+}
+
+/// Writes into a process's file what its rings hold, if it has died on this host and left any, and removes them.
+/// Returns whether it did. If it is interrupted, the rings are still there and the next attempt gives the same file.
+pub fn fold(path: &Path) -> Result<bool, FileFault> {
+    let blame = |fault| FileFault { path: path.to_owned(), fault };
+    let Completed { file, fault, .. } = open(path).map_err(blame)?;
+    let Some(patch) = file.patch else { return fault.map_or(Ok(false), Err) };
+    let write = || {
+        let trace = OpenOptions::new().write(true).open(path)?;
+        trace.write_all_at(&patch.tail, patch.cut)?;
+        trace.set_len(file.bytes)?;
+        // The new header names no rings, so it must not reach the disk first.
+        trace.sync_data()?;
+        trace.write_all_at(&patch.head, 0)?;
+        trace.sync_data()
+    };
+    write().map_err(|error| blame(error.into()))?;
+    // Another command may have been quicker, and a recorder clears what is left.
+    let _ = fs::remove_file(&patch.source);
+    Ok(true)
+}

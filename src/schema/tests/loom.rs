@@ -33,7 +33,7 @@ fn slots_arrive_whole_in_order_and_once() {
                 producer.push([slot; 4]);
             }
         });
-        let mut consumer = Consumer::new(memory.ring());
+        let mut consumer = Consumer::at(memory.ring(), 0);
         for slot in 1..=SLOTS {
             let words = loop {
                 consumer.refresh();

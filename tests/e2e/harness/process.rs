@@ -15,7 +15,7 @@ use tempfile::TempDir;
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Lets the MPIs run as root and on few cores, and keeps them to shared memory and loopback.
-const MPI_SETTINGS: [(&str, &str); 13] = [
+const MPI_SETTINGS: [(&str, &str); 14] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
@@ -25,6 +25,7 @@ const MPI_SETTINGS: [(&str, &str); 13] = [
     ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
     ("OMPI_MCA_mtl", "^ofi,psm,psm2"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
     ("UCX_TLS", "self,sm"),
     ("UCX_LOG_LEVEL", "error"),
     ("FI_PROVIDER", "tcp"),
@@ -35,18 +36,24 @@ const MPI_SETTINGS: [(&str, &str); 13] = [
 static RUNNING: RwLock<()> = RwLock::new(());
 
 /// A temporary directory, which a failing test leaves behind.
-pub struct Scratch(TempDir);
+pub struct Scratch(TempDir, Duration);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("run").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+        Self(tempfile::Builder::new().prefix("run").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), TIME_LIMIT)
+    }
+
+    /// Gives its commands so many seconds more.
+    pub fn allowing(mut self, seconds: u64) -> Self {
+        self.1 += Duration::from_secs(seconds);
+        self
     }
 
     /// For another user, who may not be able to reach the build directory.
     pub fn owned_by(user: u32) -> Self {
         let directory = tempfile::Builder::new().prefix("ranktrace-test").tempdir().unwrap();
         std::os::unix::fs::chown(directory.path(), Some(user), Some(user)).unwrap();
-        Self(directory)
+        Self(directory, TIME_LIMIT)
     }
 
     /// Makes a copy here that anyone can run. Not by this process: a file that a fork holds open cannot be executed.
@@ -71,16 +78,16 @@ impl Scratch {
 
     pub fn run(&self, command: &mut Command) -> Output {
         let _with_others = RUNNING.read().unwrap_or_else(PoisonError::into_inner);
-        Self::wait_for(command)
+        self.wait_for(command)
     }
 
     /// While no other test of this process runs a command.
     pub fn run_alone(&self, command: &mut Command) -> Output {
         let _alone = RUNNING.write().unwrap_or_else(PoisonError::into_inner);
-        Self::wait_for(command)
+        self.wait_for(command)
     }
 
-    fn wait_for(command: &mut Command) -> Output {
+    fn wait_for(&self, command: &mut Command) -> Output {
         // Two of Open MPI's launchers race for one session directory. Its sockets need a short path.
         let session = tempfile::tempdir().unwrap();
         // Files, not pipes: a process that outlives the command cannot keep us waiting.
@@ -95,10 +102,10 @@ impl Scratch {
             if let Some(status) = child.try_wait().unwrap() {
                 return Output { command: line, status, stdout: text(stdout), stderr: text(stderr) };
             }
-            if started.elapsed() > TIME_LIMIT {
+            if started.elapsed() > self.1 {
                 kill_tree(child.id());
                 child.wait().unwrap();
-                panic!("{line} still ran after {TIME_LIMIT:?}\n{}\n{}", text(stdout), text(stderr));
+                panic!("{line} still ran after {:?}\n{}\n{}", self.1, text(stdout), text(stderr));
             }
             thread::sleep(Duration::from_millis(3));
         }
@@ -119,6 +126,10 @@ impl Drop for Scratch {
         if thread::panicking() {
             self.0.disable_cleanup(true);
             eprintln!("kept {}", self.0.path().display());
+        } else if self.path("ranktrace.out").is_dir() {
+            // Or what killed processes left in shared memory would stay for a day.
+            let files = fs::read_dir(self.path("ranktrace.out")).into_iter().flatten().flatten();
+            files.for_each(|file| drop(ranktrace_analysis::recovery::fold(&file.path())));
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use ranktrace_digest::{Log, Modules};
 use ranktrace_schema::{Frame, Note};
 use rustc_hash::FxHashSet;
 
 use crate::arch::PAGE;
-use crate::flusher::names::Modules;
+
 use crate::modules;
 
 #[derive(Default)]
@@ -14,7 +15,7 @@ pub struct Code {
     /// The process's ids, which call paths use too.
     pub modules: Modules,
     /// The notes of modules that samples have met first, until they are written.
-    pub new_modules: Vec<Note>,
+    new_modules: Vec<Note>,
     /// Segments, each with its module's load bias and id.
     segments: Vec<(Range<usize>, usize, u32)>,
     /// Pages that belong to no file, as a JIT compiler's.
@@ -34,6 +35,11 @@ impl Code {
             Some(&(_, bias, id)) => Frame { module: Some(id), address: address.wrapping_sub(bias) as u64 },
             None => Frame { module: None, address: 0 },
         }
+    }
+
+    pub fn write_modules(&mut self, log: &mut Log) {
+        // At time 0, they take the time of the last record.
+        self.new_modules.drain(..).for_each(|note| log.note(0, 0, &note));
     }
 
     fn discover(&mut self, address: usize) -> Option<usize> {

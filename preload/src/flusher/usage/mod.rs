@@ -9,16 +9,16 @@ mod watch;
 use std::collections::BTreeSet;
 use std::io::BufReader;
 
+use ranktrace_digest::Scale;
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
 use ranktrace_schema::Note;
 use ranktrace_schema::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
 
-use crate::clock::Scale;
 use crate::recorder::Recorder;
-use crate::resources;
+use crate::{clock, resources};
 use code::Code;
-pub use watch::Watch;
+pub use watch::{Watch, Watching};
 
 /// Reading the kernel's symbols takes about 0.1 s of CPU time, which is spent only to explain at least 0.2 s: 3% of a
 /// run of 5 s or more, or a quarter of a shorter one. Or else when so many chains are waiting.
@@ -192,7 +192,7 @@ impl Observer {
         usage.resources = resources::of_process(started, now);
         let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();
         usage.cpus = cpus.union(&self.cpus).copied().collect();
-        usage.clock_resolution_ps = scale.resolution_ps();
+        usage.clock_resolution_ps = clock::resolution_ps(scale);
         for (counter, _) in usage.counters.iter_mut().zip(&self.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);
         }

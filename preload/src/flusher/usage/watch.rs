@@ -1,5 +1,6 @@
 //! One thread's perf events, and the regions that their records fall in.
 
+use ranktrace_digest::{Bystander, Modules};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader, Reading};
 use ranktrace_perf::names::Selection;
@@ -55,7 +56,7 @@ pub struct Watch {
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
     /// The site of the thread's latest call.
-    pub previous: Option<SiteId>,
+    previous: Option<SiteId>,
     /// Whether the computation since then has a tally, which has yet to learn the call that ends it.
     is_between: bool,
     cpus: Vec<u32>,
@@ -85,7 +86,7 @@ impl Watch {
     /// earlier answers do not count.
     pub(super) fn cpus(&mut self) -> &[u32] {
         if !self.channel.is_closed() {
-            self.cpus = resources::cpus(self.channel.tid()).collect();
+            self.cpus = resources::cpus(self.channel.tid).collect();
         }
         &self.cpus
     }
@@ -130,7 +131,7 @@ impl Watch {
 
     fn open(&mut self, observer: &mut Observer) {
         self.is_open = true;
-        let tid = self.channel.tid();
+        let tid = self.channel.tid;
         self.cpus();
         observer.plan();
         let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
@@ -162,7 +163,7 @@ impl Watch {
             self.open_counters(observer);
         }
         // A thread that has told its end may have passed its id on.
-        let seen = Spent::by_thread(self.channel.tid()).filter(|_| !self.channel.is_closed());
+        let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
         let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
         for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
             if spent.of(counter.config) != 0 {
@@ -183,7 +184,7 @@ impl Watch {
     }
 
     fn open_counters(&mut self, observer: &mut Observer) {
-        let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid() });
+        let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid });
         let polled = |counters| {
             Box::new(Polled {
                 counters,
@@ -216,13 +217,13 @@ impl Watch {
 
     /// The time of the next record that has not been placed, as on the monotonic clock. Until then calls may pass
     /// unseen, but for [`Watch::previous`].
-    pub fn quiet_until(&self) -> i64 {
+    fn quiet_until(&self) -> i64 {
         let next = self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
         if self.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
     }
 
     /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
-    pub fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
+    fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
         while let Some((_, activity)) = &mut self.sampler
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
             && let Some((time, fact)) = activity.facts.pop_front()
@@ -264,13 +265,13 @@ impl Watch {
     }
 
     /// The thread has ended at this time of the monotonic clock.
-    pub fn end(&mut self, observer: &mut Observer, ns: i64) {
+    fn end(&mut self, observer: &mut Observer, ns: i64) {
         self.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
         self.catch_up(observer, ns, None);
     }
 
     /// The thread enters a call, which ends its computation.
-    pub fn enter(&mut self, observer: &mut Observer, site: SiteId) {
+    fn enter(&mut self, observer: &mut Observer, site: SiteId) {
         let previous = self.previous.replace(site);
         if std::mem::take(&mut self.is_between) {
             let (open, closed) = (Region::Between(previous, None), Region::Between(previous, Some(site)));
@@ -283,7 +284,7 @@ impl Watch {
     }
 
     /// Takes the thread's own reading of the counters from `first` on.
-    pub fn take_reading(
+    fn take_reading(
         &mut self,
         observer: &mut Observer,
         call: Option<SiteId>,
@@ -307,7 +308,7 @@ impl Watch {
     }
 
     /// The figures for the call that the thread is leaving, if it reads its own counters.
-    pub fn shown_counts(&mut self, observer: &Observer) -> Option<[u64; 4]> {
+    fn shown_counts(&mut self, observer: &Observer) -> Option<[u64; 4]> {
         let step = std::mem::take(&mut self.metered.as_mut().filter(|_| self.polled.is_none())?.step);
         let mut shown = observer.shown().map(|index| step[index]);
         Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
@@ -342,7 +343,7 @@ impl Watch {
     }
 
     /// Takes the last figures, and closes the events.
-    pub fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
+    fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
         observer.cpus.extend(self.cpus());
         if self.is_open {
             self.read_counters(observer);
@@ -368,5 +369,46 @@ impl Watch {
                 observer.relabel(key, (None, key.1));
             }
         }
+    }
+}
+
+/// A watch, as its thread's lane sees it.
+pub struct Watching<'a>(pub &'a mut Watch, pub &'a mut Observer);
+
+impl Bystander for Watching<'_> {
+    fn modules(&mut self) -> &mut Modules {
+        &mut self.1.code.modules
+    }
+
+    fn quiet_until(&self) -> i64 {
+        self.0.quiet_until()
+    }
+
+    fn passed(&mut self, site: SiteId) {
+        self.0.previous = Some(site);
+    }
+
+    fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
+        self.0.catch_up(self.1, until, call);
+    }
+
+    fn enter(&mut self, site: SiteId) {
+        self.0.enter(self.1, site);
+    }
+
+    fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {
+        self.0.take_reading(self.1, call, first, scaled, counts);
+    }
+
+    fn shown_counts(&mut self) -> Option<[u64; 4]> {
+        self.0.shown_counts(self.1)
+    }
+
+    fn end(&mut self, ns: i64) {
+        self.0.end(self.1, ns);
+    }
+
+    fn finish(&mut self, call: Option<SiteId>) {
+        self.0.finish(self.1, call);
     }
 }

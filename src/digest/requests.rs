@@ -6,19 +6,25 @@
 //! The small types here are `Copy` so that the inner loop can keep them in registers.
 
 use ranktrace_schema::slot::{Completion, Operation};
+use ranktrace_schema::snapshot::Action;
 use ranktrace_schema::{ANY_TAG, Event, ObjectId, Peer, PostingId, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 
-use super::objects::Objects;
+use serde::{Deserialize, Serialize};
+
+use crate::mail::Way;
+use crate::objects::Objects;
 
 const RECENT: usize = 8;
 
 /// An operation, in world ranks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Op {
     pub operation: Operation,
+    pub site: SiteId,
     pub object: ObjectId,
     pub peer: Peer,
+    /// Of a collective: the size that its members must agree on, or -1.
     pub tag: i32,
     pub bytes: u64,
 }
@@ -35,39 +41,61 @@ impl Op {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Posted {
     posting: PostingId,
-    comm: ObjectId,
     from: Peer,
     tag: i32,
 }
 
-#[derive(Clone, Copy)]
-pub struct Sent {
+/// The operations behind one request.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pending {
+    pub object: ObjectId,
+    /// Of the call that began it.
     pub site: SiteId,
-    pub to: Peer,
-    pub bytes: u64,
+    /// The same, or of the call that made the persistent request.
+    pub made_at: SiteId,
+    posted: Option<Posted>,
+    /// The last beside the receive.
+    pub action: Option<Action>,
+    /// How many there are beside the receive. Their ids count up from `request`.
+    others: u8,
+    pub request: RequestId,
+    pub since: i64,
 }
 
-/// The operations behind one request.
-#[derive(Clone, Copy)]
-pub struct Pending {
-    pub posted: Option<Posted>,
-    pub sent: Option<Sent>,
-    /// How many there are beside the receive. Their ids count up from `request`.
-    others: u32,
-    pub request: RequestId,
-    since: i64,
+impl Default for Pending {
+    fn default() -> Self {
+        Self::NONE
+    }
 }
 
 impl Pending {
-    pub const NONE: Self = Self { posted: None, sent: None, others: 0, request: RequestId(0), since: 0 };
+    pub const NONE: Self = Self {
+        object: ObjectId(0),
+        site: SiteId(0),
+        made_at: SiteId(0),
+        posted: None,
+        action: None,
+        others: 0,
+        request: RequestId(0),
+        since: 0,
+    };
 
     /// Takes out the receive: all that a blocking call has to complete.
     #[inline(always)]
     pub fn take_receive(&mut self) -> Self {
-        Self { posted: self.posted.take(), ..Self::NONE }
+        Self { object: self.object, posted: self.posted.take(), ..Self::NONE }
+    }
+
+    /// Rises in the order of beginning.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.since, self.posted.map(|posted| posted.posting), self.request)
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = Action> + use<> {
+        self.action.into_iter().chain(self.posted.map(|Posted { from, tag, .. }| Action::Receive { from, tag }))
     }
 }
 
@@ -80,7 +108,7 @@ pub struct Ending {
     pub bytes: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Requests {
     pub objects: Objects,
     /// The newest requests, oldest first: most are completed soon, and need never be hashed.
@@ -98,44 +126,76 @@ pub struct Requests {
 impl Requests {
     /// `None` if the object's definition was dropped.
     #[inline(always)]
-    pub fn resolve(&mut self, operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64) -> Option<Op> {
+    pub fn resolve(
+        &mut self,
+        operation: Operation,
+        site: SiteId,
+        object: u32,
+        peer: i32,
+        tag: i32,
+        bytes: u64,
+    ) -> Option<Op> {
         let object = ObjectId(object);
-        Some(Op { operation, object, peer: self.objects.world_rank(object, peer)?, tag, bytes })
+        Some(Op { operation, site, object, peer: self.objects.world_rank(object, peer)?, tag, bytes })
     }
 
-    /// Adds an operation to what a call has begun.
+    /// Adds an operation to what a call has begun. That of a persistent request is `started` at a site.
     #[inline(always)]
-    pub fn add(&mut self, op: Op, site: SiteId, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
-        let Op { operation, object, peer, tag, bytes } = op;
+    pub fn add(&mut self, op: Op, started: Option<SiteId>, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
+        let Op { operation, site, object, peer, tag, bytes } = op;
+        (pending.object, pending.site, pending.made_at) = (object, started.unwrap_or(site), site);
         match operation {
             Operation::Post => {
                 self.last_posting = self.last_posting.wrapping_add(1);
                 let posting = PostingId(self.last_posting);
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
-                pending.posted = Some(Posted { posting, comm: object, from: peer, tag });
+                pending.posted = Some(Posted { posting, from: peer, tag });
                 if peer == Peer::ANY {
                     self.objects.hold(object);
                 }
                 return;
             }
-            Operation::Probe => return emit(&Event::Probe { comm: object, from: peer, tag }),
+            Operation::Probe => {
+                pending.action = Some(Action::Probe { from: peer, tag });
+                return emit(&Event::Probe { comm: object, from: peer, tag });
+            }
             Operation::Send => {
                 emit(&Event::Send { comm: object, to: peer, tag, bytes });
-                pending.sent = Some(Sent { site, to: peer, bytes });
+                pending.action = Some(Action::Send { to: peer, tag, bytes });
+                self.objects.count_mail(Way::Sent, object, peer, tag, 1);
             }
-            Operation::Collective => emit(&Event::Collective { object, root: peer, bytes }),
-            Operation::Put => emit(&Event::Put { object, target: peer, bytes }),
-            Operation::Get => emit(&Event::Get { object, target: peer, bytes }),
-            Operation::Sync => emit(&Event::Sync { object, target: peer }),
+            Operation::Collective => {
+                emit(&Event::Collective { object, root: peer, bytes });
+                let number = if started.is_some() { 0 } else { self.objects.enter_collective(object, site, peer, tag) };
+                pending.action = Some(Action::Collective { number });
+            }
+            Operation::Put | Operation::Get | Operation::Sync => {
+                emit(&match operation {
+                    Operation::Put => Event::Put { object, target: peer, bytes },
+                    Operation::Get => Event::Get { object, target: peer, bytes },
+                    _ => Event::Sync { object, target: peer },
+                });
+                pending.action = Some(Action::Access { target: peer });
+            }
         }
-        pending.others += 1;
+        pending.others = pending.others.wrapping_add(1);
+    }
+
+    /// The request's send or collective did not happen after all.
+    pub fn undo(&mut self, pending: &Pending) {
+        match pending.action {
+            Some(Action::Send { to, tag, .. }) => self.objects.count_mail(Way::Sent, pending.object, to, tag, u32::MAX),
+            Some(Action::Collective { number: 1.. }) => self.objects.undo_collective(pending.object),
+            _ => {}
+        }
     }
 
     /// Ends a request's operations.
     #[inline(always)]
     pub fn end(&mut self, pending: Pending, ending: Ending, mut emit: impl FnMut(&Event)) {
         let Ending { completion, source, tag, bytes } = ending;
-        if let Some(Posted { posting, comm, mut from, tag: posted_tag }) = pending.posted {
+        if let Some(Posted { posting, mut from, tag: posted_tag }) = pending.posted {
+            let comm = pending.object;
             // The status of a combined request may be its send's, so it is asked only about wildcards.
             let tag = if posted_tag == ANY_TAG { tag } else { posted_tag };
             if from == Peer::ANY {
@@ -143,7 +203,10 @@ impl Requests {
                 self.objects.release(comm);
             }
             match completion {
-                Completion::Done => emit(&Event::Receive { posting, from, tag, bytes }),
+                Completion::Done => {
+                    self.objects.count_mail(Way::Received, comm, from, tag, 1);
+                    emit(&Event::Receive { posting, from, tag, bytes });
+                }
                 _ => emit(&Event::Withdrawn { posting, cancelled: completion == Completion::Cancelled }),
             }
         }
@@ -168,7 +231,7 @@ impl Requests {
 
     #[inline(always)]
     pub fn put(&mut self, handle: u64, pending: Pending) {
-        if self.recent.len() == RECENT {
+        if self.recent.len() >= RECENT {
             self.spill();
         }
         self.recent.push((handle, pending));
@@ -208,6 +271,29 @@ impl Requests {
         let index = requests.iter().rposition(|request| request.since <= entered).unwrap_or(0);
         self.recent.push((handle, requests.remove(index)));
         Some(())
+    }
+
+    /// Those that have begun, with their handles.
+    pub fn all(&self) -> impl Iterator<Item = (u64, Pending)> {
+        let older = self.pending.iter().flat_map(|(&handle, requests)| requests.iter().map(move |&one| (handle, one)));
+        older.chain(self.recent.iter().copied())
+    }
+
+    /// How many operations and counts a snapshot would have, counting to about `most`.
+    pub fn rows(&self, most: usize) -> usize {
+        self.all().take(most).count() + self.objects.rows(most)
+    }
+
+    /// Making a persistent collective takes a place in the order of collectives.
+    pub fn prepare_template(&mut self, op: Op) -> Op {
+        if op.operation == Operation::Collective {
+            self.objects.enter_collective(op.object, op.site, op.peer, op.tag);
+        }
+        op
+    }
+
+    pub fn has_template(&self, handle: u64) -> bool {
+        self.templates.contains_key(&handle)
     }
 
     pub fn define_template(&mut self, handle: u64, op: Op) {

@@ -2,16 +2,15 @@
 //! in one go, by straight code for its kind. The result is the same as slot by slot, which all other calls go by.
 
 use clog2::{ByteOrder, Record};
-use ranktrace_schema::ring::{self, Words};
+use ranktrace_schema::ring::{self, Consumer, Words};
 use ranktrace_schema::slot::{Completion, Operation, Slot, tag};
 use ranktrace_schema::{Event, Moved, Outcome, SiteId, spelling};
 
-use super::{Lane, Ledger};
-use crate::arch;
-use crate::clock::Line;
-use crate::flusher::names::Aliases;
-use crate::flusher::requests::{Ending, Pending, Requests};
-use crate::flusher::trace::Sheet;
+use super::{Bystander, Lane, Ledger};
+use crate::log::Sheet;
+use crate::names::Aliases;
+use crate::requests::{Ending, Pending, Requests};
+use crate::scale::Line;
 
 const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
 const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
@@ -20,13 +19,26 @@ const COLLECTIVE: u16 = tag::Begin | (Operation::Collective as u16) << 8;
 /// The records of the longest call: its two events, a posting or a receive, and two completions.
 const CALL_BYTES: usize = 32 + 48 + 2 * 40 + 32;
 
+/// Hints to the processor. Addresses need not be valid.
+pub trait Prefetch {
+    fn to_read(_address: usize) {}
+    fn to_write(_address: usize) {}
+}
+
 impl Lane {
-    /// Takes at most `most` plain calls that end by `bound`, and returns how many. No call may be open.
+    /// Takes at most `most` plain calls that end by `bound`, and returns how many.
     #[inline(never)]
-    pub(super) fn stride(&mut self, ledger: &mut Ledger, bound: u64, most: usize) -> usize {
-        let mut sheet = ledger.trace.sheet();
+    pub(crate) fn stride<P: Prefetch>(
+        &mut self,
+        consumer: &mut Consumer,
+        ledger: &mut Ledger,
+        bystander: &mut dyn Bystander,
+        bound: u64,
+        most: usize,
+    ) -> usize {
+        let Some(mut sheet) = self.open.is_none().then(|| ledger.log.sheet()).flatten() else { return 0 };
         sheet.latest = sheet.latest.max(self.now);
-        let (line, requests) = (ledger.scale.line(bound, self.watch.quiet_until()), &mut ledger.requests);
+        let (line, requests) = (ledger.scale.line(bound, bystander.quiet_until()), &mut ledger.requests);
         let mut stride = Stride {
             sheet,
             used: 0,
@@ -37,16 +49,16 @@ impl Lane {
             site: SiteId(0),
         };
         let mut taken = 0;
-        for [first, last] in self.consumer.run().as_chunks().0.iter().take(most) {
+        for [first, last] in consumer.run().as_chunks().0.iter().take(most) {
             // These lines were last written by the thread's core.
-            arch::prefetch(first.as_ptr() as usize + 1024);
+            P::to_read(first.as_ptr() as usize + 1024);
             let slots = [ring::read(first), ring::read(last)];
             let done = match (Slot::kind(&slots[0]), Slot::kind(&slots[1])) {
-                (SEND, tag::Leave) => stride.call([SEND, tag::Leave], slots),
-                (POST, tag::Leave) => stride.call([POST, tag::Leave], slots),
-                (POST, tag::Finish) => stride.call([POST, tag::Finish], slots),
-                (COLLECTIVE, tag::Leave) => stride.call([COLLECTIVE, tag::Leave], slots),
-                (tag::Enter, tag::Finish) => stride.call([tag::Enter, tag::Finish], slots),
+                (SEND, tag::Leave) => stride.call::<P>([SEND, tag::Leave], slots),
+                (POST, tag::Leave) => stride.call::<P>([POST, tag::Leave], slots),
+                (POST, tag::Finish) => stride.call::<P>([POST, tag::Finish], slots),
+                (COLLECTIVE, tag::Leave) => stride.call::<P>([COLLECTIVE, tag::Leave], slots),
+                (tag::Enter, tag::Finish) => stride.call::<P>([tag::Enter, tag::Finish], slots),
                 _ => None,
             };
             if done.is_none() {
@@ -55,10 +67,12 @@ impl Lane {
             taken += 1;
         }
         if taken != 0 {
-            (self.now, self.watch.previous) = (stride.sheet.latest, Some(stride.site));
-            let used = stride.used;
-            ledger.trace.keep(used, self.now);
-            self.consumer.advance(2 * taken);
+            let Stride { sheet: Sheet { latest, .. }, site, used, .. } = stride;
+            (self.now, self.since, self.last, self.is_polling) = (latest, latest, Some(site), false);
+            bystander.passed(site);
+            ledger.log.keep(used, latest);
+            ledger.note_progress(true, latest);
+            consumer.advance(2 * taken);
         }
         taken
     }
@@ -103,7 +117,7 @@ impl Pen<'_> {
 impl Stride<'_> {
     /// Changes nothing if it returns `None`.
     #[inline(always)]
-    fn call(&mut self, kinds: [u16; 2], slots: [Words; 2]) -> Option<()> {
+    fn call<P: Prefetch>(&mut self, kinds: [u16; 2], slots: [Words; 2]) -> Option<()> {
         let small = |bytes: u32| i32::try_from(bytes).is_ok().then_some(u64::from(bytes));
         let (end, handle, ending) = match Slot::of_kind(kinds[1], slots[1])? {
             Slot::Leave { ticks, handle, .. } => (ticks, handle, None),
@@ -112,19 +126,19 @@ impl Stride<'_> {
             }
             _ => return None,
         };
-        let (alias, start, op) = match Slot::of_kind(kinds[0], slots[0])? {
-            Slot::Enter { site, ticks, .. } => (site, ticks, None),
+        let ((call, site), start, op) = match Slot::of_kind(kinds[0], slots[0])? {
+            Slot::Enter { site, ticks, .. } => (self.aliases.plain_site(site)?, ticks, None),
             Slot::Begin { operation, site, ticks, object, peer, tag, bytes } => {
-                (site, ticks, Some(self.requests.resolve(operation, object, peer, tag, small(bytes)?)?))
+                let (call, site) = self.aliases.plain_site(site)?;
+                ((call, site), ticks, Some(self.requests.resolve(operation, site, object, peer, tag, small(bytes)?)?))
             }
             _ => return None,
         };
-        let (call, site) = self.aliases.plain_site(alias)?;
         let (start, end) = self.line.span(start, end).filter(|&(start, _)| start >= self.sheet.latest)?;
         let room = self.sheet.room.get_mut(self.used..)?.first_chunk_mut()?;
         // These lines were last read by the device.
-        arch::prefetch_to_write(room.as_ptr() as usize + 1024);
-        arch::prefetch_to_write(room.as_ptr() as usize + 1088);
+        P::to_write(room.as_ptr() as usize + 1024);
+        P::to_write(room.as_ptr() as usize + 1088);
         let mut pen = Pen { room, used: 0, rank: self.sheet.rank, thread: self.thread, moved: Moved::default() };
         let (entered, left) = (spelling::seconds(start), spelling::seconds(end));
         pen.write(entered, &Event::Enter { call, site });
@@ -132,7 +146,7 @@ impl Stride<'_> {
         if let Some(op) = op {
             self.requests.add(
                 op,
-                site,
+                None,
                 &mut own,
                 #[inline(always)]
                 |event| pen.write(entered, event),

@@ -1,0 +1,107 @@
+//! Turns the ticks that hooks read into nanoseconds of the monotonic clock.
+
+use serde::{Deserialize, Serialize};
+
+/// Both clocks at one moment.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pair {
+    pub ticks: u64,
+    pub ns: i64,
+}
+
+impl Pair {
+    /// Nanoseconds per tick up to `later`, times 2^32.
+    fn rate_to(self, later: Self) -> u64 {
+        let ns = u128::from(later.ns.saturating_sub(self.ns).max(0) as u64);
+        (ns << 32).checked_div(later.ticks.saturating_sub(self.ticks).into()).map_or(1 << 32, |rate| rate as u64)
+    }
+}
+
+/// Interpolates between the last two pairs. Times already given out are never revised.
+#[derive(Serialize, Deserialize)]
+pub struct Scale {
+    origin: Pair,
+    from: Pair,
+    to: Pair,
+    rate: u64,
+    /// Since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
+    steady_rate: u64,
+    /// Otherwise ticks are nanoseconds of some clock.
+    counts_cycles: bool,
+}
+
+/// A stretch of a [`Scale`] that is short enough for 64-bit arithmetic.
+#[derive(Clone, Copy)]
+pub struct Line {
+    start: Pair,
+    ticks: u64,
+    rate: u64,
+}
+
+impl Line {
+    /// The times of a span, if it lies on the line.
+    #[inline(always)]
+    pub fn span(&self, start: u64, end: u64) -> Option<(i64, i64)> {
+        let [start, end] = [start.wrapping_sub(self.start.ticks), end.wrapping_sub(self.start.ticks)];
+        let ns = |since: u64| self.start.ns + ((since * self.rate) >> 32) as i64;
+        if start <= end && end < self.ticks { Some((ns(start), ns(end))) } else { None }
+    }
+}
+
+#[inline(always)]
+fn scaled(ticks: u64, rate: u64) -> u64 {
+    ((u128::from(ticks) * u128::from(rate)) >> 32) as u64
+}
+
+impl Scale {
+    pub fn new(origin: Pair, counts_cycles: bool) -> Self {
+        Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0, counts_cycles }
+    }
+
+    /// Moves on to the present.
+    pub fn advance(&mut self, present: Pair) {
+        (self.from, self.to) = (self.to, present);
+        self.rate = self.from.rate_to(self.to);
+        // The wall clock may be set, but between settings it runs with the monotonic one.
+        self.steady_rate = if self.counts_cycles { self.origin.rate_to(self.to) } else { 1 << 32 };
+    }
+
+    /// Moves on to these ticks at the steady rate, if they are later: a dead process has no more readings.
+    pub(crate) fn extrapolate(&mut self, ticks: u64) {
+        /// A flusher that has not come back for so long tells of a clock that was set, or of damage.
+        const MOST_NS: u64 = 30 * 86_400_000_000_000;
+        let ticks = ticks.max(self.to.ticks);
+        let ns = self.to.ns.saturating_add_unsigned(self.duration_ns(ticks - self.to.ticks).min(MOST_NS));
+        self.advance(Pair { ticks, ns });
+    }
+
+    /// As [`Scale::ns`], for ticks from the last pair but one, and up to `bound` and the monotonic time `until`.
+    pub(crate) fn line(&self, bound: u64, until: i64) -> Line {
+        let ns = until.saturating_sub(self.from.ns).clamp(0, u32::MAX.into()) as u64;
+        let ticks = bound.min(self.to.ticks).saturating_sub(self.from.ticks).min((ns << 32) / self.rate.max(1));
+        Line { start: Pair { ns: self.from.ns - self.origin.ns, ..self.from }, ticks, rate: self.rate }
+    }
+
+    /// Nanoseconds since the origin, and never beyond the present.
+    pub fn ns(&self, ticks: u64) -> i64 {
+        let ns = match ticks.checked_sub(self.from.ticks) {
+            Some(since) => self.from.ns.saturating_add_unsigned(scaled(since, self.rate)).min(self.to.ns),
+            None => self.from.ns.saturating_sub_unsigned(scaled(self.from.ticks - ticks, self.steady_rate)),
+        };
+        ns.saturating_sub(self.origin.ns)
+    }
+
+    /// The present, in nanoseconds since the origin.
+    pub fn now(&self) -> i64 {
+        self.to.ns.saturating_sub(self.origin.ns)
+    }
+
+    /// A time since the origin, on the monotonic clock.
+    pub fn monotonic(&self, ns: i64) -> i64 {
+        self.origin.ns.saturating_add(ns)
+    }
+
+    pub fn duration_ns(&self, ticks: u64) -> u64 {
+        scaled(ticks, self.steady_rate)
+    }
+}
