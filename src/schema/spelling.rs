@@ -25,6 +25,8 @@ const FIRST_PIECE: u8 = 0x80;
 const LAST_PIECE: u8 = 0x40;
 /// The bytes of a note that one CONSTDEF carries.
 pub const PIECE_BYTES: usize = 36;
+/// Readers take a longer note for a damaged one.
+pub const MAX_NOTE_BYTES: usize = 64 << 20;
 
 /// A COLLEVT's event has one of these in its top four bits, and an object or site in the rest.
 mod carrier {
@@ -307,7 +309,10 @@ impl Decoder {
         }
         let length = usize::from(flags & !(FIRST_PIECE | LAST_PIECE));
         self.note.extend(piece.value.to_be_bytes().into_iter().chain(piece.name.0).take(length));
-        if flags & LAST_PIECE == 0 {
+        if self.note.len() > MAX_NOTE_BYTES {
+            self.note = Vec::new();
+            return Err(SpellingError::DamagedNote);
+        } else if flags & LAST_PIECE == 0 {
             return Ok(None);
         }
         let note = Note::from_bytes(&self.note);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 use ranktrace_schema::Call;
 use ranktrace_schema::abi::{self, Abi, Constant};
+use ranktrace_schema::call::Shape;
 
 use super::queries::Queries;
 use crate::warning::warn;
@@ -64,6 +65,12 @@ fn look_up(index: u32) -> Option<usize> {
         }
         return None;
     };
+    let starts_mpi = Call::from_id(index / 2)?.spec().shape == Shape::Init;
+    if starts_mpi && EXAMINED.load(Ordering::Relaxed) == 0 && !crate::settings::is_later_rank() {
+        warn(&format!(
+            "the program's {name} is a stub's, or another MPI's with no PMPI_ names, so its calls are not traced"
+        ));
+    }
     // Release: pairs with the Acquire in `real`.
     REAL.get(index as usize)?.store(address, Ordering::Release);
     Some(address)
@@ -80,7 +87,9 @@ fn examine() {
     // Release: pairs with the Acquire in `look_up`.
     if EXAMINED.swap(landmark, Ordering::Release) == 0 && !known && !crate::settings::is_later_rank() {
         let name = object.name.to_string_lossy();
-        warn(&format!("{name} has the ABI of neither Open MPI, MPICH nor MPI 5, so its calls are not traced"));
+        warn(&format!(
+            "{name} has the ABI of neither Open MPI, MPICH nor MPI 5, or is a stub, so its calls are not traced"
+        ));
     }
 }
 
