@@ -120,7 +120,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
 fn check(process: &Process) -> Result<(), &'static str> {
     const THIRTY_YEARS: u64 = 1_000_000_000_000_000_000;
     if process.world.as_ref().is_some_and(|world| world.rank >= world.size || world.size > MAX_RANKS) {
-        return Err("ends a header whose rank or world size is impossible");
+        return Err("ends a header whose rank or world size is impossible (the limit is 4,194,304 ranks)");
     }
     if [process.started_ns, process.heartbeat_ns].iter().any(|ns| ns.abs_diff(process.origin_ns) > THIRTY_YEARS) {
         return Err("ends a header whose times are impossible");

@@ -1,5 +1,7 @@
 //! Bad input gets one message that names the file and the cause, or else the readable part and a warning.
 
+mod limits;
+
 use std::fs;
 
 use serde_json::Value;
@@ -11,13 +13,16 @@ fn good_trace() -> Trace {
     Job::mpi(Mpi::OpenMpi, 2, "ring.c").arg("1000").trace_only()
 }
 
-/// Each command that reads `input`, with too little memory to allocate any size that a damaged file claims.
+/// A command with too little memory to allocate any size that a damaged file claims.
+fn capped(scratch: &Scratch, args: &[&str]) -> Output {
+    let mut command = scratch.command("sh");
+    command.args(["-c", "ulimit -v 524288 && exec \"$@\"", "sh"]).arg(ranktrace()).args(args);
+    scratch.run(command.env("RAYON_NUM_THREADS", "2"))
+}
+
 fn read_with_each_command(scratch: &Scratch, input: &str) -> [Output; 3] {
-    [&["report", input, "--json"][..], &["print", input], &["merge", input, "-o", "result.clog2"]].map(|args| {
-        let mut command = scratch.command("sh");
-        command.args(["-c", "ulimit -d 524288 && exec \"$@\"", "sh"]).arg(ranktrace()).args(args);
-        scratch.run(command.env("RAYON_NUM_THREADS", "2"))
-    })
+    [&["report", input, "--json"][..], &["print", input], &["merge", input, "-o", "result.clog2"]]
+        .map(|args| capped(scratch, args))
 }
 
 #[track_caller]

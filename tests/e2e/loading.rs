@@ -1,6 +1,7 @@
 //! However a program is built, started and put together, it runs as it does untraced. Where it cannot be traced, `run`
 //! names the cause.
 
+mod outputs;
 mod surroundings;
 
 use std::fs;
