@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
+use itertools::Itertools;
 use ranktrace_schema::ProcessId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -61,6 +62,31 @@ fn join<K: Hash + Eq>(parts: Vec<Part>, key: impl Fn(&Member) -> K) -> Vec<Part>
     joined
 }
 
+/// With no job id, hosts whose wall clocks are far apart leave a world in parts that never seem to overlap. They are
+/// joined if there is no doubt: they alone are incomplete, they make up the world exactly, and no two share a machine.
+fn join_across_clocks(parts: Vec<Part>) -> Vec<Part> {
+    let size = |part: &Part| part.members[0].header.world.as_ref().map_or(0, |world| world.size) as usize;
+    let is_unnamed = |part: &Part| part.members[0].header.world.as_ref().is_some_and(|world| world.job.is_none());
+    let (pieces, mut parts): (Vec<_>, Vec<_>) =
+        parts.into_iter().partition(|part| is_unnamed(part) && part.ranks.len() < size(part));
+    for (size, pieces) in pieces.into_iter().into_group_map_by(size).into_iter().sorted_by_key(|&(size, _)| size) {
+        let ranks: FxHashSet<u32> = pieces.iter().flat_map(|piece| &piece.ranks).copied().collect();
+        let is_exact = ranks.len() == size && pieces.iter().map(|piece| piece.ranks.len()).sum::<usize>() == size;
+        if is_exact && pieces.iter().flat_map(|piece| piece.members.iter().map(Member::machine).unique()).all_unique() {
+            let (start, end) = (pieces[0].start, pieces[0].end);
+            parts.push(Part {
+                members: pieces.into_iter().flat_map(|piece| piece.members).collect(),
+                ranks,
+                start,
+                end,
+            });
+        } else {
+            parts.extend(pieces);
+        }
+    }
+    parts
+}
+
 /// The process itself, for it may have called `exec`, and then its ancestors, nearest first.
 fn lineage(member: &Member) -> impl Iterator<Item = ProcessId> {
     [member.header.id, member.header.parent].into_iter().chain(member.header.ancestors.iter().copied())
@@ -77,6 +103,7 @@ pub(crate) fn group(members: Vec<Member>) -> Vec<Vec<Member>> {
     let parts = join(ranks.into_iter().map(Part::of).collect(), |rank| (rank.machine().to_owned(), rank.header.parent));
     let parts = join(parts, |rank| (rank.machine().to_owned(), rank.header.ancestors.get(1).copied()));
     let parts = join(join(parts, root), |_| ());
+    let parts = join_across_clocks(parts);
     let mut runs: Vec<_> = parts.into_iter().map(|part| part.members).collect();
 
     let mut places = FxHashMap::default();

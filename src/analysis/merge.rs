@@ -7,18 +7,41 @@ use ranktrace_schema::snapshot::Sealed;
 use ranktrace_schema::spelling::{self, Item};
 use ranktrace_schema::{Call, Event, Note, Process};
 
+use crate::crop::Crop;
 use crate::error::{Error, FileFault};
+use crate::focus::Focus;
 use crate::run::{Member, Run};
 use crate::source::Progress;
-use crate::timeline;
+use crate::timeline::{self, Step};
 
 /// Writes to an empty `sink`, and returns what kept input files from being read to their ends.
 pub fn merge(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, Error> {
-    if run.is_mpe() { crate::mpe::join(run, sink, progress) } else { merge_ours(run, sink, progress) }
-        .map_err(Error::Write)
+    merge_part(run, &Focus::default(), sink, progress)
 }
 
-fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, clog2::Error> {
+/// As [`merge`]. Other ranks are missing from the file, and outside the range of time it is as if paused. MPE's files
+/// cannot say that, and are written whole.
+pub fn merge_part(
+    run: &Run,
+    focus: &Focus,
+    sink: impl Write + Seek,
+    progress: &dyn Progress,
+) -> Result<Vec<FileFault>, Error> {
+    if run.is_mpe() {
+        return crate::mpe::join(run, sink, progress).map_err(Error::Write);
+    }
+    let run = run.aligned(progress);
+    let part = run.only(run.members.iter().filter(|member| focus.has_rank(member.rank)));
+    merge_ours(&part, run.clocks() > 1, focus, sink, progress).map_err(Error::Write)
+}
+
+fn merge_ours(
+    run: &Run,
+    is_aligned: bool,
+    focus: &Focus,
+    sink: impl Write + Seek,
+    progress: &dyn Progress,
+) -> Result<Vec<FileFault>, clog2::Error> {
     // Messages name their peers by rank, so ranks keep their rows and other processes come after the whole world.
     let mut spare_rows = run.world_size().unwrap_or(0)..;
     let row = |member: &Member| if member.is_rank() { member.rank } else { spare_rows.next().unwrap_or(0) } as i32;
@@ -44,12 +67,17 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
                 .try_for_each(|body| write(0.0, row, 0, body))?;
         }
     }
+    for (&row, member) in rows.iter().zip(&run.members).filter(|_| is_aligned) {
+        spelling::spell_note(&Note::Aligned(member.alignment).to_bytes())
+            .try_for_each(|body| write(0.0, row, 0, body))?;
+    }
     let mut format = String::new();
     let mut defined = vec![false; Call::ALL.len()];
-    let faults = timeline::walk(run, progress, |step| {
+    let mut write_step = |step: &Step| {
         let (time, row) = (spelling::seconds(step.at), rows[step.process]);
         let mut write = |body| write(time, row, step.thread, body);
         match &step.item {
+            Item::Note(_, note) if matches!(**note, Note::Aligned(_)) => Ok(()),
             Item::Note(_, note) => {
                 if let Note::CargoFormat(theirs) = &**note {
                     format = drawable(theirs).to_owned();
@@ -74,6 +102,11 @@ fn merge_ours(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Re
                 result
             }
         }
+    };
+    let mut crop = focus.limits_time().then(|| Crop::new(focus, run.members.len()));
+    let faults = timeline::walk(run, progress, |step| match &mut crop {
+        Some(crop) => crop.step(step, &mut write_step),
+        None => write_step(step),
     })?;
     writer.finish(&[spelling::world_entry()])?;
     Ok(faults)

@@ -2,19 +2,33 @@
 //! needs are skipped.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use ranktrace_schema::Call;
+use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
 use crate::error::FileFault;
+use crate::findings::Finding;
+use crate::focus::Focus;
 use crate::run::Run;
 use crate::source::Progress;
+use crate::status::Status;
 use crate::symbols::{CallPath, Frame};
 use crate::usage::Tables;
+use crate::waits::{self, Observer};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
     pub schema: u32,
     pub run: Summary,
+    /// At most five, by falling time at stake.
+    pub findings: Vec<Finding>,
+    /// Where each thread was at the end. Empty for MPE's files.
+    #[serde(rename = "stuck", serialize_with = "serialize_stuck")]
+    pub status: Status,
+    #[serde(flatten)]
+    pub waiting: waits::Tables,
     /// By rank, then process, then falling time.
     pub calls: Vec<CallRow>,
     pub messages: Messages,
@@ -32,14 +46,27 @@ impl Report {
 
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
     pub fn of(run: &Run, progress: &dyn Progress) -> Self {
-        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress, true) }
+        Self::of_part(run, &Focus::default(), progress, &mut ())
+    }
+
+    /// All ranks are read whatever the focus, since the causes of its waits may lie outside it.
+    pub fn of_part(run: &Run, focus: &Focus, progress: &dyn Progress, observer: &mut dyn Observer) -> Self {
+        match run.is_mpe() {
+            true => crate::mpe::report(run, focus, progress, Some(observer)),
+            false => crate::profile::report(&run.aligned(progress), focus, progress, Some(observer)),
+        }
     }
 
     /// What the totals alone give, in one pass. Messages are not matched, so of `messages` only `pairs` and `sizes`
     /// mean anything, and there are no waits or findings.
     pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
-        if run.is_mpe() { crate::mpe::report(run, progress) } else { crate::profile::report(run, progress, false) }
+        let read = if run.is_mpe() { crate::mpe::report } else { crate::profile::report };
+        read(run, &Focus::default(), progress, None)
     }
+}
+
+fn serialize_stuck<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
+    status.stuck.serialize(serializer)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -66,6 +93,8 @@ pub struct Summary {
     pub clock: Option<String>,
     /// The coarsest of any process.
     pub clock_resolution_seconds: Option<f64>,
+    /// The most by which two ranks' times can disagree. `None` if nothing limits that.
+    pub clock_error_seconds: Option<f64>,
     /// `None` in MPE's files, which know nothing of locks.
     pub uncontended_locks: Option<u64>,
     /// In MPE's files: states that never end.
@@ -93,6 +122,8 @@ pub struct Setting {
     /// Whether any rank's own process had more than one thread.
     pub threaded_ranks: bool,
     pub children: Children,
+    /// What the report was asked to cover.
+    pub focus: Focus,
 }
 
 /// The processes that descend from ranks and left a trace. Without MPI there are none.
@@ -270,6 +301,13 @@ impl RankTime {
     pub fn outside_seconds(&self) -> f64 {
         (self.seconds - self.setup_seconds - self.mpi_seconds).max(0.0)
     }
+}
+
+/// The function that a row, or a state of MPE's, names.
+pub(crate) fn call_named(name: &str) -> Option<Call> {
+    static CALLS: LazyLock<FxHashMap<&str, Call>> =
+        LazyLock::new(|| Call::ALL.iter().map(|&call| (call.name(), call)).collect());
+    CALLS.get(name).copied()
 }
 
 /// Adds without overflow: the amounts may come from a damaged file.

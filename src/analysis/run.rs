@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_schema::snapshot::Snapshot;
-use ranktrace_schema::{Process, State};
+use ranktrace_schema::{Alignment, Process, State};
 use rustc_hash::FxHashMap;
 
+use crate::clocks;
 use crate::source::TraceFile;
+
+/// Between two processes of one host, the wall clock's lead over the monotonic one differs by less than this, unless
+/// they are in different time namespaces or the wall clock was set in between.
+const SAME_CLOCK_NS: u64 = 100_000_000;
 
 /// A process of a run.
 #[derive(Clone, Debug)]
@@ -17,8 +22,12 @@ pub struct Member {
     pub snapshot: Option<Arc<Snapshot>>,
     /// Its world rank, that of the rank it descends from, or 0.
     pub rank: u32,
-    /// Added to its records' times, this gives nanoseconds since the run's first process started.
+    /// Added to its records' times, this gives nanoseconds since the run's first process started, by the wall clocks.
     pub offset_ns: i64,
+    /// From there to the run's clock. It moves nothing until [`Run::aligned`] has found it.
+    pub alignment: Alignment,
+    /// The same for processes that read the same clock. They are numbered in the order of the members.
+    pub(crate) clock: u32,
     /// An index into the run's files.
     pub(crate) file: usize,
     /// The `rank` of its records in that file.
@@ -28,7 +37,16 @@ pub struct Member {
 impl Member {
     pub(crate) fn new(header: Process, snapshot: Option<Snapshot>, file: usize, row: i32) -> Self {
         let rank = header.world.as_ref().map_or(0, |world| world.rank);
-        Self { rank, header, snapshot: snapshot.map(Arc::new), offset_ns: 0, file, row }
+        Self {
+            rank,
+            header,
+            snapshot: snapshot.map(Arc::new),
+            offset_ns: 0,
+            alignment: Alignment::default(),
+            clock: 0,
+            file,
+            row,
+        }
     }
 
     /// False for a rank's children, and without MPI.
@@ -42,7 +60,10 @@ impl Member {
 
     /// A time of its header or its snapshot, on the run's clock.
     pub fn on_run_clock(&self, monotonic_ns: i64) -> i64 {
-        monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns)
+        clocks::apply(
+            &self.alignment,
+            monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns),
+        )
     }
 
     /// On the run's clock.
@@ -61,7 +82,7 @@ impl Member {
         (wall(self.header.started_ns), wall(self.header.heartbeat_ns))
     }
 
-    /// Equal for processes that share a monotonic clock.
+    /// Equal for processes that share a kernel.
     pub(crate) fn machine(&self) -> &str {
         if self.header.boot_id.is_empty() { &self.header.host } else { &self.header.boot_id }
     }
@@ -87,14 +108,20 @@ impl Run {
         members.sort_by_key(|member| (!member.is_rank(), member.rank, member.header.started_ns, member.header.id));
         let (mut files, mut places) = (Vec::new(), FxHashMap::default());
         // One reading of the wall clock serves a whole host, or its adjustments would come between that host's ranks.
-        let mut wall_offsets = FxHashMap::default();
+        let (mut wall_offsets, mut clocks) = (FxHashMap::<_, Vec<(i64, u32)>>::default(), 0..);
         for member in &mut members {
             member.file = *places.entry(member.file).or_insert_with(|| {
                 files.push(all_files[member.file].clone());
                 files.len() - 1
             });
             let own = member.header.wall_origin_ns.saturating_sub(member.header.origin_ns);
-            let shared = *wall_offsets.entry(member.machine().to_owned()).or_insert(own);
+            let known = wall_offsets.entry((member.machine().to_owned(), member.header.host.clone())).or_default();
+            let (shared, clock) =
+                known.iter().copied().find(|(lead, _)| lead.abs_diff(own) < SAME_CLOCK_NS).unwrap_or_else(|| {
+                    known.push((own, clocks.next().unwrap_or(0)));
+                    known[known.len() - 1]
+                });
+            (member.clock, member.alignment.error_ns) = (clock, (clock == 0).then_some(0));
             member.offset_ns = member.header.origin_ns.saturating_add(shared);
         }
         let started_ns = members.iter().map(Member::started_ns).min().unwrap_or(0);
@@ -107,6 +134,19 @@ impl Run {
 
     pub(crate) fn of_mpe(files: Vec<TraceFile>, modified_ns: i64) -> Self {
         Self { files, members: Vec::new(), started_ns: modified_ns, ended_ns: modified_ns, one_rank_jobs: 0 }
+    }
+
+    /// The run with only these of its members. Its clock stays as it is.
+    pub(crate) fn only<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Self {
+        let (mut files, mut places) = (Vec::new(), FxHashMap::default());
+        let members = members.into_iter().map(|member| {
+            let file = *places.entry(member.file).or_insert_with(|| {
+                files.push(self.files[member.file].clone());
+                files.len() - 1
+            });
+            Member { file, ..member.clone() }
+        });
+        Self { members: members.collect(), files, ..*self }
     }
 
     pub fn is_mpe(&self) -> bool {

@@ -10,9 +10,10 @@ use std::collections::VecDeque;
 use clog2::{Body, Preamble, Reader};
 use itertools::Itertools;
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
-use ranktrace_schema::{Call, Event, Gap, Note, Outcome, Process, State};
+use ranktrace_schema::{Alignment, Call, Event, Gap, Note, Outcome, Process, State};
 use rustc_hash::FxHashMap;
 
+use crate::clocks;
 use crate::error::{Fault, FileFault};
 use crate::run::{Member, Run};
 use crate::source::{Progress, Source, TraceFile};
@@ -68,6 +69,8 @@ struct Row<'a> {
     process: usize,
     member: &'a Member,
     plausible: std::ops::RangeInclusive<i64>,
+    /// What a merged file has done to its records' times.
+    stored: Option<Alignment>,
     decoder: Decoder,
     sites: u32,
     /// By thread.
@@ -77,7 +80,25 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn new(process: usize, member: &'a Member) -> Self {
         let plausible = member.started_ns().saturating_sub(DAY_NS)..=member.heartbeat_ns().saturating_add(DAY_NS);
-        Self { process, member, plausible, decoder: Decoder::default(), sites: 0, open: FxHashMap::default() }
+        Self {
+            process,
+            member,
+            plausible,
+            stored: None,
+            decoder: Decoder::default(),
+            sites: 0,
+            open: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    fn on_run_clock(&self, ns: i64) -> i64 {
+        let Member { alignment, offset_ns, .. } = self.member;
+        match &self.stored {
+            None => clocks::apply(alignment, ns.saturating_add(*offset_ns)),
+            Some(stored) if stored == alignment && *offset_ns == 0 => ns,
+            Some(stored) => clocks::apply(alignment, clocks::undo(stored, ns).saturating_add(*offset_ns)),
+        }
     }
 }
 
@@ -117,12 +138,23 @@ impl Lane<'_> {
                 decoded => decoded.map_err(|cause| Fault::Spelling { offset, cause })?,
             };
             let Some(mut item) = decoded else { continue };
-            if matches!(&item, Item::Note(_, note) if matches!(**note, Note::Process(_) | Note::Snapshot(_))) {
-                continue;
+            if let Item::Note(_, note) = &item {
+                match **note {
+                    Note::Process(_) | Note::Snapshot(_) => continue,
+                    Note::Aligned(alignment) if alignment.drift.abs() <= 0.5 => {
+                        row.stored = Some(alignment);
+                        self.latest = self.latest.max(0);
+                        return Ok(Some(Step { at: self.latest, process: row.process, thread: 0, item }));
+                    }
+                    Note::Aligned(_) => {
+                        return Err(Fault::Record { offset, what: "gives a clock an impossible drift" });
+                    }
+                    _ => {}
+                }
             }
             let (Item::Event(ns, _) | Item::Note(ns, _)) = &mut item;
-            *ns = ns.saturating_add(row.member.offset_ns);
-            let at = spelling::nanoseconds(record.time).saturating_add(row.member.offset_ns);
+            *ns = row.on_run_clock(*ns);
+            let at = row.on_run_clock(spelling::nanoseconds(record.time));
             if record.time.is_nan() || !row.plausible.contains(ns) || !row.plausible.contains(&at) {
                 return Err(Fault::Time { offset, found: record.time });
             }

@@ -5,20 +5,25 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clog2::Reader;
+use clog2::{Reader, Record};
+use ranktrace_analysis::Focus;
 use ranktrace_render::Listing;
-use ranktrace_schema::spelling::is_note;
+use ranktrace_schema::spelling::{is_note, nanoseconds};
 
 use crate::console;
+use crate::selection::Part;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// One CLOG2 file, ours or MPE's
     #[arg(value_name = "FILE.clog2")]
     file: PathBuf,
+    #[command(flatten)]
+    part: Part,
 }
 
-pub fn main(Arguments { file }: &Arguments) -> Result<()> {
+pub fn main(Arguments { file, part }: &Arguments) -> Result<()> {
+    let focus = part.focus()?;
     let open = || open(file).with_context(|| file.display().to_string());
     let mut listing = Listing::default();
     // Our files need no survey: their events name themselves.
@@ -26,7 +31,7 @@ pub fn main(Arguments { file }: &Arguments) -> Result<()> {
         .map_while(Result::ok)
         .take_while(|record| !is_note(&record.body))
         .for_each(|record| listing.define(&record));
-    let fault = list(open()?, listing).context("cannot write the listing")?;
+    let fault = list(open()?, listing, &focus).context("cannot write the listing")?;
     console::warn_each(fault.iter().map(|fault| format!("{}: {fault}", file.display())));
     Ok(())
 }
@@ -39,15 +44,22 @@ fn open(path: &Path) -> Result<Reader<File>> {
     }
 }
 
+/// By the rank and time that the listing shows.
+fn is_shown(record: &Record, focus: &Focus) -> bool {
+    focus.has_rank(record.rank as u32) && focus.has_time(nanoseconds(record.time))
+}
+
 /// Returns what is wrong with the file. A cut takes the table with it, so a fault in the records is the one to tell.
-fn list(mut reader: Reader<File>, mut listing: Listing) -> io::Result<Option<clog2::Error>> {
+fn list(mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Result<Option<clog2::Error>> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut fault = None;
     let table = reader.table().map_err(|error| fault = Some(error)).unwrap_or_default();
     listing.head(reader.preamble(), &table, &mut out)?;
     for record in reader {
         match record {
-            Ok(record) => listing.record(&record, &mut out)?,
+            Ok(record) if is_shown(&record, focus) => listing.record(&record, &mut out)?,
+            // It may define what later records use.
+            Ok(record) => listing.record(&record, &mut io::sink())?,
             Err(error) => fault = Some(error),
         }
     }

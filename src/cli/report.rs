@@ -8,12 +8,14 @@ use ranktrace_analysis::report::Warning;
 use ranktrace_render::Stat;
 
 use crate::console::{self, Bar};
-use crate::selection::Selection;
+use crate::selection::{Part, Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    part: Part,
     /// Print every row, as JSON
     #[arg(long)]
     json: bool,
@@ -40,7 +42,9 @@ fn stats(asked: &[Table]) -> Vec<Stat> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
-    let report = Report::of(&arguments.selection.open()?, &Bar::new("Reading"));
+    let run = arguments.selection.open()?;
+    let report = Report::of_part(&run, &arguments.part.focus_on(&run)?, &Bar::new("Reading"), &mut ());
+    arguments.part.check_start(report.run.seconds)?;
     // The report names damaged files too, but where it goes to a program, nobody may see that.
     if arguments.json || !io::stdout().is_terminal() {
         let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));

@@ -1,11 +1,12 @@
-//! The arguments that name one run, shared by the commands that read traces.
+//! The arguments that name one run and a part of it, shared by the commands that read traces.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
-use ranktrace_analysis::{Catalog, Run};
+use ranktrace_analysis::{Catalog, Focus, Run};
+use ranktrace_schema::settings::Ranks;
 
 use crate::console;
 
@@ -20,6 +21,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn of(trace: &Path, run: Option<NonZeroUsize>) -> Self {
+        Self { traces: vec![trace.to_owned()], run }
+    }
+
     /// Tells the user of the files and runs that are left aside.
     pub fn open(&self) -> Result<Run> {
         let mut catalog = Catalog::open(&self.traces)?;
@@ -38,5 +43,57 @@ impl Selection {
             console::show(&(ranktrace_render::run_list(&catalog.runs, chosen, now.as_nanos() as i64) + "\n\n"));
         }
         Ok(catalog.runs.swap_remove(chosen))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Part {
+    /// Only these ranks, as in 0-3,8
+    #[arg(long, value_name = "RANKS")]
+    ranks: Option<Ranks>,
+    /// Only from this time on: seconds since the run began, or with a unit, as in 250ms or 1h 30m
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<i64>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    to: Option<i64>,
+}
+
+/// In nanoseconds.
+fn moment(text: &str) -> Result<i64, &'static str> {
+    let plain = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = plain.or_else(|| humantime::parse_duration(text).ok());
+    duration.and_then(|duration| duration.as_nanos().try_into().ok()).ok_or("expected a time such as 1.5, 250ms or 2m")
+}
+
+impl Part {
+    pub fn focus(&self) -> Result<Focus> {
+        if self.from.unwrap_or(0) >= self.to.unwrap_or(i64::MAX) {
+            bail!("the range of time is empty: --to must be later than --from, or than 0");
+        }
+        Ok(Focus { ranks: self.ranks.clone(), from_ns: self.from, to_ns: self.to })
+    }
+
+    /// Refuses ranks of which the run has none.
+    pub fn focus_on(&self, run: &Run) -> Result<Focus> {
+        let (focus, size) = (self.focus()?, run.world_size().unwrap_or(1));
+        let has_any = match run.is_mpe() {
+            true => (0..size).any(|rank| focus.has_rank(rank)),
+            false => run.members.iter().any(|member| focus.has_rank(member.rank)),
+        };
+        match &self.ranks {
+            Some(ranks) if !has_any => {
+                bail!("--ranks {ranks}: the trace has none of these; the run's last rank is {}", size - 1)
+            }
+            _ => Ok(focus),
+        }
+    }
+
+    /// Refuses a range that begins after a run of so many `seconds` has ended.
+    pub fn check_start(&self, seconds: f64) -> Result<()> {
+        match self.from.map(|ns| ns as f64 / 1e9) {
+            Some(from) if from > seconds => bail!("--from {from}: the run ends at {seconds:.6} s"),
+            _ => Ok(()),
+        }
     }
 }

@@ -5,10 +5,17 @@ use std::collections::hash_map::Entry;
 
 use itertools::Itertools;
 use ranktrace_schema::{ANY_TAG, Peer, RequestId, SiteId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::dependencies::{Dependencies, Ending, Need, Sink, WaitKind};
 use super::postings::Pattern;
 use super::{Counts, End, Message};
+use crate::focus::Focus;
+
+/// How many ends are kept for partners that are paused. Of older ones only the number is.
+const HELD: usize = 1 << 15;
+/// A paused rank is given up once it is owed on so many envelopes, beside its share of [`HELD`].
+const ENVELOPES_PER_RANK: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Envelope {
@@ -32,62 +39,201 @@ impl Envelope {
     }
 }
 
+/// Whether a rank's messages are in the timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sight {
+    Clear,
+    /// Not now, but their number may be told later.
+    Paused,
+    Lost,
+}
+
+#[derive(Clone, Copy)]
 struct Send {
     end: End,
     bytes: u64,
     serial: u64,
     /// It takes its place at its call's entry, but is paired only once that call is known not to have failed.
-    settled: bool,
-    request: Option<RequestId>,
+    ending: Option<Ending>,
 }
 
-/// The time of posting and the completion; `None` for a receive whose outcome was not seen.
-type Receive = Option<(i64, End)>;
+#[derive(Clone, Copy)]
+pub(super) struct Receive {
+    pub posted: End,
+    /// The return of a probe that had waited for the message.
+    pub probe: Option<End>,
+    pub end: End,
+}
+
+/// One kind of end of an envelope's messages, oldest first.
+struct Queue<T> {
+    /// Each follows so many of which only the number is known.
+    ends: VecDeque<(u64, T)>,
+    /// And so many follow the last.
+    unseen: u64,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { ends: VecDeque::new(), unseen: 0 }
+    }
+}
+
+impl<T> Queue<T> {
+    fn push(&mut self, end: T) {
+        self.ends.push_back((std::mem::take(&mut self.unseen), end));
+    }
+
+    fn unseen_first(&mut self) -> &mut u64 {
+        self.ends.front_mut().map_or(&mut self.unseen, |(unseen, _)| unseen)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ends.is_empty() && self.unseen == 0
+    }
+
+    fn seen(&self) -> impl Iterator<Item = &T> {
+        self.ends.iter().map(|(_, end)| end)
+    }
+
+    /// Takes out an end, and leaves `instead` unseen ones in its place.
+    fn remove(&mut self, at: usize, instead: u64) -> Option<T> {
+        let (before, end) = self.ends.remove(at)?;
+        let after = self.ends.get_mut(at).map_or(&mut self.unseen, |(unseen, _)| unseen);
+        *after = after.saturating_add(before).saturating_add(instead);
+        Some(end)
+    }
+}
 
 #[derive(Default)]
 struct Channel {
-    sends: VecDeque<Send>,
-    receives: VecDeque<Receive>,
+    sends: Queue<Send>,
+    /// `None` for one that was posted, but whose outcome was not seen.
+    receives: Queue<Option<Receive>>,
 }
 
-pub(super) struct Channels<F> {
+/// What becomes of the ends that leave a channel.
+pub(super) struct Outlet<S> {
+    /// By world rank.
+    sights: Vec<Sight>,
+    focus: Focus,
+    counts: Counts,
+    pub dependencies: Dependencies<S>,
+}
+
+impl<S: Sink> Outlet<S> {
+    #[inline]
+    pub fn sight(&self, rank: u32) -> Sight {
+        self.sights.get(rank as usize).copied().unwrap_or(Sight::Lost)
+    }
+
+    fn weigh(&self, end: &End) -> u64 {
+        self.focus.holds(end.rank, end.ns).into()
+    }
+
+    pub fn miss_send(&mut self, receive: &End) {
+        self.counts.receives_not_covered += self.weigh(receive);
+    }
+
+    #[inline]
+    fn pair(&mut self, Envelope { comm, tag, .. }: Envelope, send: Option<Send>, receive: Option<Option<Receive>>) {
+        let Some(Send { end: send, bytes, ending, .. }) = send else {
+            return receive.flatten().iter().for_each(|receive| self.miss_send(&receive.end));
+        };
+        let (weight, mut posting) = (self.weigh(&send), None);
+        self.counts.matched += weight * u64::from(receive.is_some());
+        if let Some(Receive { posted, probe, end }) = receive.flatten() {
+            self.counts.backwards += weight * u64::from(end.ns < send.ns);
+            self.dependencies.sink.message(&Message { comm, tag, bytes, send, posted_ns: posted.ns, receive: end });
+            let need = Need { kind: WaitKind::LateSender, cause: send, certain: true, meeting: None };
+            self.dependencies.depend(&need, &end);
+            probe.inspect(|probe| self.dependencies.depend(&Need { certain: false, ..need }, probe));
+            posting = Some(Need { kind: WaitKind::LateReceiver, cause: posted, certain: false, meeting: None });
+        }
+        self.dependencies.resolve(send.rank, ending.unwrap_or(Ending::Unseen), posting);
+    }
+
+    /// Pairs what can be paired, and drops what never will be. Returns whether anything is left.
+    #[inline]
+    fn drain(&mut self, envelope: Envelope, Channel { sends, receives }: &mut Channel) -> bool {
+        loop {
+            let both = (*sends.unseen_first()).min(*receives.unseen_first());
+            *sends.unseen_first() -= both;
+            *receives.unseen_first() -= both;
+            let unsettled = matches!(sends.ends.front(), Some((0, Send { ending: None, .. })));
+            let stuck = match (sends.is_empty(), receives.is_empty()) {
+                (true, true) => return false,
+                (true, false) => self.sight(envelope.from) != Sight::Lost,
+                (false, true) => self.sight(envelope.to) != Sight::Lost,
+                (false, false) => false,
+            };
+            if stuck || unsettled {
+                return true;
+            }
+            // With nothing to be paired with, a whole run of unseen ends goes at once.
+            let step = if sends.is_empty() || receives.is_empty() { u64::MAX } else { 1 };
+            let (send, receive) = (take(sends, step), take(receives, step));
+            self.pair(envelope, send, receive);
+        }
+    }
+}
+
+/// The oldest end if it was seen. Otherwise up to `step` unseen ones go.
+#[inline]
+fn take<T>(queue: &mut Queue<T>, step: u64) -> Option<T> {
+    match queue.unseen_first() {
+        0 => queue.ends.pop_front().map(|(_, end)| end),
+        unseen => {
+            *unseen = unseen.saturating_sub(step);
+            None
+        }
+    }
+}
+
+pub(super) struct Channels<S> {
     channels: FxHashMap<Envelope, Channel>,
-    /// The ranks that have a trace, and no gap so far.
-    visible: FxHashSet<u32>,
+    /// Empty ones, for their memory.
+    spare: Vec<Channel>,
     /// Wildcard receives whose outcome was not seen. Each excuses one send that is left at the end.
     unseen: FxHashMap<Pattern, u64>,
     serial: u64,
-    deliver: F,
-    pub counts: Counts,
+    /// How many changes since the last [`Channels::thin`] have left something for a paused rank.
+    held: usize,
+    pub outlet: Outlet<S>,
 }
 
-impl<F: FnMut(Message)> Channels<F> {
-    pub fn new(ranks: impl Iterator<Item = u32>, deliver: F) -> Self {
-        let (channels, unseen, counts) = Default::default();
-        Self { channels, visible: ranks.collect(), unseen, serial: 0, deliver, counts }
+impl<S: Sink> Channels<S> {
+    pub fn new(sights: Vec<Sight>, focus: &Focus, dependencies: Dependencies<S>) -> Self {
+        let outlet = Outlet { sights, focus: focus.clone(), counts: Counts::default(), dependencies };
+        let (channels, spare, unseen) = Default::default();
+        Self { channels, spare, unseen, serial: 0, held: 0, outlet }
     }
 
-    pub fn sees(&self, rank: u32) -> bool {
-        self.visible.contains(&rank)
-    }
-
-    pub fn lose_sight_of(&mut self, rank: u32) {
-        self.visible.remove(&rank);
+    /// A rank that is lost stays so.
+    pub fn set_sight(&mut self, rank: u32, sight: Sight) {
+        if let Some(known) = self.outlet.sights.get_mut(rank as usize).filter(|known| **known != Sight::Lost) {
+            *known = sight;
+        }
     }
 
     /// Returns the serial number that [`Channels::settle_send`] needs.
+    #[inline]
     pub fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
         self.serial += 1;
-        let send = Send { end, bytes, serial: self.serial, settled: false, request: None };
-        self.channels.entry(envelope).or_default().sends.push_back(send);
+        let channel = self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default());
+        channel.sends.push(Send { end, bytes, serial: self.serial, ending: None });
         self.serial
     }
 
-    pub fn settle_send(&mut self, envelope: Envelope, serial: u64, request: Option<RequestId>, failed: bool) {
-        self.update(envelope, |Channel { sends, .. }| match sends.binary_search_by_key(&serial, |send| send.serial) {
-            Ok(at) if failed => drop(sends.remove(at)),
-            Ok(at) => (sends[at].settled, sends[at].request) = (true, request),
-            Err(_) => {}
+    /// With no `ending`, the send never happened.
+    #[inline]
+    pub fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>) {
+        self.update(envelope, |Channel { sends, .. }| {
+            match sends.ends.binary_search_by_key(&serial, |(_, send)| send.serial) {
+                Ok(at) if ending.is_none() => drop(sends.remove(at, 0)),
+                Ok(at) => sends.ends[at].1.ending = ending,
+                Err(_) => {}
+            }
         });
     }
 
@@ -95,15 +241,17 @@ impl<F: FnMut(Message)> Channels<F> {
     /// took goes in its place.
     pub fn unsend(&mut self, from: u32, to: Peer, request: RequestId, site: SiteId, bytes: u64) {
         let between = self.channels.iter().filter(|(key, _)| key.from == from && Some(key.to) == to.rank());
-        let sends = between.flat_map(|(&envelope, channel)| channel.sends.iter().map(move |send| (envelope, send)));
-        let likeness = |send: &Send| (send.request == Some(request), send.end.site == site, send.bytes == bytes);
+        let sends = between.flat_map(|(&envelope, channel)| channel.sends.seen().map(move |send| (envelope, send)));
+        let is_it = |send: &Send| matches!(send.ending, Some(Ending::Later(own)) if own == request);
+        let likeness = |send: &Send| (is_it(send), send.end.site == site, send.bytes == bytes);
         if let Some((envelope, send)) = sends.max_by_key(|(_, send)| (likeness(send), send.serial)) {
-            self.settle_send(envelope, send.serial, None, true);
+            self.settle_send(envelope, send.serial, None);
         }
     }
 
-    pub fn receive(&mut self, envelope: Envelope, receive: Receive) {
-        self.update(envelope, |channel| channel.receives.push_back(receive));
+    #[inline]
+    pub fn receive(&mut self, envelope: Envelope, receive: Option<Receive>) {
+        self.update(envelope, |channel| channel.receives.push(receive));
     }
 
     pub fn receive_unseen(&mut self, pattern: Pattern) {
@@ -114,68 +262,111 @@ impl<F: FnMut(Message)> Channels<F> {
         }
     }
 
-    /// Changes a channel, pairs what then can be paired, and drops what never will be.
+    /// Gives their places to so many sends and receives that a pause hid.
+    pub fn skip(&mut self, envelope: Envelope, sent: u64, received: u64) {
+        self.update(envelope, |Channel { sends, receives }| {
+            sends.unseen = sends.unseen.saturating_add(sent);
+            receives.unseen = receives.unseen.saturating_add(received);
+        });
+    }
+
     #[inline]
     fn update(&mut self, envelope: Envelope, change: impl FnOnce(&mut Channel)) {
         let mut entry = match self.channels.entry(envelope) {
             Entry::Occupied(entry) => entry,
-            vacant => vacant.insert_entry(Channel::default()),
+            vacant => vacant.insert_entry(self.spare.pop().unwrap_or_default()),
         };
-        let channel = entry.get_mut();
-        change(channel);
-        while let Some(&Send { end: send, bytes, settled: true, .. }) = channel.sends.front() {
-            match channel.receives.pop_front() {
-                Some(seen) => {
-                    self.counts.matched += 1;
-                    if let Some((posted_ns, receive)) = seen {
-                        self.counts.backwards += u64::from(receive.ns < send.ns);
-                        let Envelope { comm, tag, .. } = envelope;
-                        (self.deliver)(Message { comm, tag, bytes, send, posted_ns, receive });
-                    }
-                }
-                None if self.visible.contains(&envelope.to) => break,
-                None => {}
+        change(entry.get_mut());
+        if !self.outlet.drain(envelope, entry.get_mut()) {
+            let channel = entry.remove();
+            if channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16 {
+                self.spare.push(channel);
             }
-            channel.sends.pop_front();
-        }
-        if channel.sends.is_empty() && (channel.receives.is_empty() || !self.visible.contains(&envelope.from)) {
-            self.counts.receives_not_covered += entry.remove().receives.iter().flatten().count() as u64;
+        } else if [envelope.from, envelope.to].iter().any(|&rank| self.outlet.sight(rank) == Sight::Paused) {
+            self.held += 1;
+            if self.held > HELD + self.channels.len() / 2 {
+                self.thin();
+            }
         }
     }
 
-    /// Counts what is left. `pending` are the receives that never completed, and `world` is the number of ranks.
-    pub fn finish(mut self, pending: &[Pattern], world: usize) -> Counts {
-        let mut pending: FxHashMap<Pattern, u64> = pending.iter().fold(FxHashMap::default(), |mut counts, &pattern| {
-            *counts.entry(pattern).or_default() += 1;
-            counts
-        });
-        for (envelope, channel) in self.channels.into_iter().sorted_by_key(|&(envelope, _)| envelope) {
-            let receives = channel.receives.iter().flatten().count() as u64;
-            match self.visible.contains(&envelope.from) {
-                true => self.counts.unmatched_receives += receives,
-                false => self.counts.receives_not_covered += receives,
+    /// Bounds what is kept for paused ranks. The newest ends stay, since the rank may yet be seen to take them.
+    #[cold]
+    fn thin(&mut self) {
+        self.held = 0;
+        let debtor = |envelope: &Envelope, channel: &Channel| match channel.sends.is_empty() {
+            true => envelope.from,
+            false => envelope.to,
+        };
+        let debtors = self.channels.iter().map(|(envelope, channel)| debtor(envelope, channel));
+        let envelopes = debtors.filter(|&rank| self.outlet.sight(rank) == Sight::Paused).counts();
+        let kept = HELD / envelopes.values().sum::<usize>().max(1);
+        for (&rank, &count) in &envelopes {
+            if count > ENVELOPES_PER_RANK + HELD / envelopes.len() {
+                self.set_sight(rank, Sight::Lost);
             }
-            let mut sends = channel.sends.len() as u64;
-            for takers in [&mut self.unseen, &mut pending] {
-                for pattern in envelope.patterns() {
-                    if let Some(count) = takers.get_mut(&pattern) {
-                        let taken = sends.min(*count);
-                        (sends, *count) = (sends - taken, *count - taken);
-                        self.counts.matched += taken;
+        }
+        let outlet = &mut self.outlet;
+        self.channels.retain(|envelope, channel| {
+            if outlet.sight(debtor(envelope, channel)) == Sight::Paused {
+                let Channel { sends, receives } = channel;
+                while sends.ends.len() > kept && sends.ends[0].1.ending.is_some() {
+                    outlet.pair(*envelope, sends.remove(0, 1), None);
+                }
+                while receives.ends.len() > kept {
+                    outlet.pair(*envelope, None, receives.remove(0, 1));
+                }
+                sends.ends.shrink_to_fit();
+                receives.ends.shrink_to_fit();
+            }
+            outlet.drain(*envelope, channel)
+        });
+    }
+
+    /// Counts what is left. `pending` are the receives that never completed, with their postings.
+    pub fn finish(self, pending: &[(Pattern, End)]) -> (Counts, S) {
+        let Self { channels, mut unseen, mut outlet, .. } = self;
+        let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
+        pending.iter().for_each(|&(pattern, _)| *open.entry(pattern).or_default() += 1);
+        for (envelope, Channel { sends, receives }) in channels.into_iter().sorted_by_key(|&(envelope, _)| envelope) {
+            let left: u64 = receives.seen().flatten().map(|receive| outlet.weigh(&receive.end)).sum();
+            match outlet.sight(envelope.from) {
+                Sight::Clear => outlet.counts.unmatched_receives += left,
+                _ => outlet.counts.receives_not_covered += left,
+            }
+            let mut take = |count: u64| {
+                let mut left = count;
+                for takers in [&mut unseen, &mut open] {
+                    for pattern in envelope.patterns() {
+                        if let Some(takers) = takers.get_mut(&pattern) {
+                            let taken = left.min(*takers);
+                            (left, *takers) = (left - taken, *takers - taken);
+                        }
                     }
                 }
-            }
-            if self.visible.contains(&envelope.to) {
-                self.counts.unmatched_sends += sends;
-            }
-        }
-        for (pattern, count) in pending {
-            let covered = match pattern.from.rank() {
-                Some(from) => self.visible.contains(&from),
-                None => pattern.from == Peer::ANY && self.visible.len() == world,
+                left < count
             };
-            self.counts.unmatched_receives += if covered { count } else { 0 };
+            for (before, send) in &sends.ends {
+                take(*before);
+                if take(1) {
+                    outlet.counts.matched += outlet.weigh(&send.end);
+                } else if outlet.sight(envelope.to) == Sight::Clear {
+                    outlet.counts.unmatched_sends += outlet.weigh(&send.end);
+                }
+            }
+            take(sends.unseen);
         }
-        self.counts
+        let sees_all = outlet.sights.iter().all(|&sight| sight == Sight::Clear);
+        for (pattern, posted) in pending.iter().sorted_by_key(|(_, posted)| -posted.ns) {
+            let covered = match pattern.from.rank() {
+                Some(from) => outlet.sight(from) == Sight::Clear,
+                None => pattern.from == Peer::ANY && sees_all,
+            };
+            if let Some(count) = open.get_mut(pattern).filter(|count| covered && **count > 0) {
+                *count -= 1;
+                outlet.counts.unmatched_receives += outlet.weigh(posted);
+            }
+        }
+        (outlet.counts, outlet.dependencies.sink)
     }
 }

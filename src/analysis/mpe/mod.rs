@@ -2,6 +2,7 @@
 
 mod profile;
 mod records;
+mod steps;
 mod tally;
 
 pub(crate) use profile::report;

@@ -3,23 +3,29 @@
 use std::collections::BTreeMap;
 
 use super::Tally;
+use crate::findings;
+use crate::focus::Focus;
 use crate::report::{
     CallRow, RankTime, Report, RunState, Setting, Summary, Warning, accumulate, missing_ranks, seconds,
 };
 use crate::run::Run;
 use crate::source::Progress;
 use crate::symbols::CallPath;
-use crate::usage::Tables;
+use crate::waits::{Analysis, Observer};
 
-pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
-    let tally = Tally::of(run, progress, drop);
-    let (calls, nameless) = call_rows(&tally);
+/// With no observer, only the totals are counted.
+pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
+    let (tally, reteller) = Tally::of_part(run, focus, progress, observer, drop);
+    let (mut calls, nameless) = call_rows(&tally);
+    let span = tally.spans.values().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let origin_ns = span.map_or(0, |(first, _)| first);
     let times = tally.spans.iter().map(|(&rank, &(first, last))| {
         let own = &calls[calls.partition_point(|row| row.rank < rank)..calls.partition_point(|row| row.rank <= rank)];
         let mpi_seconds = own.iter().filter(|row| row.function.starts_with("MPI_")).map(|row| row.seconds).sum();
-        RankTime { rank, seconds: seconds(last.abs_diff(first)), mpi_seconds, ..RankTime::default() }
+        let life = focus.overlap(first - origin_ns, last - origin_ns) as u64;
+        RankTime { rank, seconds: seconds(life), mpi_seconds, ..RankTime::default() }
     });
-    let ranks: Vec<_> = times.collect();
+    let mut ranks: Vec<_> = times.collect();
     let size = run.world_size().unwrap_or(1);
     let mut warnings: Vec<_> = tally.faults.iter().map(Warning::from).collect();
     if tally.cut.is_some() {
@@ -40,7 +46,7 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
         warnings.push(Warning::Symbols(text.to_owned()));
     }
 
-    let span = tally.spans.values().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let (analysis, error_ns) = reteller.map(|reteller| reteller.finish(focus, &mut warnings)).unzip();
     // MPE gives a local file its table at the very end.
     let killed = run.files.iter().any(|file| !file.preamble.finalized && file.preamble.table_offset == 0);
     let died = (killed && !tally.faults.is_empty()) || tally.cut == Some(true);
@@ -53,22 +59,23 @@ pub(crate) fn report(run: &Run, progress: &dyn Progress) -> Report {
         timeline_share: 1.0 - ranks_missing.len() as f64 / f64::from(size),
         clock: None,
         clock_resolution_seconds: None,
+        clock_error_seconds: error_ns.map(seconds),
         ranks_missing,
         uncontended_locks: None,
         unpaired_starts,
         unpaired_ends: tally.unpaired_ends,
         warnings,
-        setting: Setting { processes: ranks.len(), ..Setting::default() },
+        setting: Setting { processes: ranks.len(), focus: focus.clone(), ..Setting::default() },
     };
-    Report {
-        schema: Report::SCHEMA,
-        run,
-        calls,
-        messages: tally.messages,
-        locks: Vec::new(),
-        usage: Tables::default(),
-        ranks,
+    calls.retain(|row| focus.has_rank(row.rank));
+    ranks.retain(|time| focus.has_rank(time.rank));
+    let mut report =
+        Report { schema: Report::SCHEMA, run, calls, messages: tally.messages, ranks, ..Report::default() };
+    if let Some(Analysis { tables, basis }) = analysis {
+        report.waiting = tables;
+        report.findings = findings::of(&report, &basis);
     }
+    report
 }
 
 /// Also returns whether any state has no name.

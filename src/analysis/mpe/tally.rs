@@ -10,10 +10,13 @@ use ranktrace_schema::spelling::nanoseconds;
 use rustc_hash::FxHashMap;
 
 use super::records::walk;
+use super::steps::{Moment, Outline, Reteller};
 use crate::error::FileFault;
+use crate::focus::Focus;
 use crate::report::{Messages, Sends};
 use crate::run::Run;
 use crate::source::Progress;
+use crate::waits::Observer;
 
 /// A state, by its start event, or a solo event, on one thread of a world rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,19 +65,47 @@ pub struct Tally {
 
 impl Tally {
     pub fn of(run: &Run, progress: &dyn Progress, deliver: impl FnMut(Arrow)) -> Self {
+        Self::of_part(run, &Focus::default(), progress, None, deliver).0
+    }
+
+    /// States are cut to the range of time, and messages count by their sends. With an observer, the records are also
+    /// retold as steps.
+    pub(super) fn of_part<'a>(
+        run: &Run,
+        focus: &Focus,
+        progress: &dyn Progress,
+        observer: Option<&'a mut dyn Observer>,
+        deliver: impl FnMut(Arrow),
+    ) -> (Self, Option<Reteller<'a>>) {
         let mut survey = Survey::default();
-        let Ok(_) = walk(run, progress, |record| {
+        let Ok((_, faults)) = walk(run, progress, |record| {
             survey.take(record);
             Ok::<_, Infallible>(())
         });
+        let tally = Tally { spans: survey.spans(), cut: survey.cut, ..Tally::default() };
+        let origin_ns = tally.spans.values().map(|span| span.0).min().unwrap_or(0);
+        let [from_ns, to_ns] = [focus.from_ns, focus.to_ns].map(|ns| ns.map(|ns| ns.saturating_add(origin_ns)));
+        let focus = Focus { from_ns, to_ns, ..focus.clone() };
+        let reteller = observer.map(|observer| {
+            let outline = Outline {
+                world: run.world_size().unwrap_or(1),
+                spans: tally.spans.iter().map(|(&rank, &span)| (rank, span)).collect(),
+                names: &survey.names,
+                sizes: survey.sizes(run.world_size().unwrap_or(1), tally.spans.len()),
+                is_whole: faults.is_empty() && survey.cut.is_none(),
+            };
+            Reteller::new(outline, observer)
+        });
         let preamble = run.files.first().map(|file| file.preamble.clone()).unwrap_or_default();
-        let (tally, open, innermost, in_flight, sends) = Default::default();
-        let mut counter = Counter { survey, preamble, tally, open, innermost, in_flight, sends, deliver };
+        let (open, innermost, in_flight, sends) = Default::default();
+        let mut counter =
+            Counter { survey, preamble, focus, tally, open, innermost, in_flight, sends, reteller, deliver };
         let Ok((_, faults)) = walk(run, progress, |record| {
             counter.take(record);
             Ok::<_, Infallible>(())
         });
-        counter.finish(faults)
+        let reteller = counter.reteller.take();
+        (counter.finish(faults), reteller)
     }
 }
 
@@ -94,11 +125,22 @@ struct Survey {
     names: FxHashMap<i32, String>,
     world: Option<i32>,
     world_ranks: FxHashMap<Address, i32>,
+    /// The first and last nanosecond at which each has records.
+    spans: FxHashMap<Address, (i64, i64)>,
+    cut: Option<bool>,
 }
 
 impl Survey {
     fn take(&mut self, record: &Record) {
+        if matches!(record.body, Body::Bare(_) | Body::Cargo(_) | Body::Message(_) | Body::Comm(_)) {
+            let ns = nanoseconds(record.time);
+            widen(self.spans.entry((record.icomm, record.rank)).or_insert((ns, ns)), (ns, ns));
+        }
         match record.body {
+            Body::ConstDef(_) => {
+                let mark = [false, true].into_iter().find(|&died| record.body == crate::repair::mpe_cut(died));
+                self.cut = self.cut.max(mark);
+            }
             Body::StateDef(state) => {
                 self.roles.insert(state.start_event, Role::Start);
                 self.roles.insert(state.end_event, Role::End { start: state.start_event });
@@ -114,6 +156,26 @@ impl Survey {
             }
             _ => {}
         }
+    }
+
+    /// By world rank.
+    fn spans(&self) -> BTreeMap<u32, (i64, i64)> {
+        let mut spans = BTreeMap::new();
+        for (rank, &span) in self.spans.iter().filter_map(|(&address, span)| Some((self.world_rank(address)?, span))) {
+            widen(spans.entry(rank).or_insert(span), span);
+        }
+        spans
+    }
+
+    /// How many members each communicator has. Each member declares itself, so with ranks missing only the world's
+    /// size is known.
+    fn sizes(&self, world: u32, present: usize) -> FxHashMap<i32, u32> {
+        let mut sizes = FxHashMap::default();
+        for &(icomm, _) in self.world_ranks.keys().filter(|_| present >= world as usize) {
+            *sizes.entry(icomm).or_default() += 1;
+        }
+        sizes.insert(self.world.unwrap_or(0), world);
+        sizes
     }
 
     fn world_rank(&self, address: Address) -> Option<u32> {
@@ -139,6 +201,10 @@ impl Survey {
     }
 }
 
+fn widen(span: &mut (i64, i64), other: (i64, i64)) {
+    *span = (span.0.min(other.0), span.1.max(other.1));
+}
+
 /// The ends that wait for their partners, oldest first: all sends, or all receives.
 struct InFlight {
     sends: bool,
@@ -146,9 +212,11 @@ struct InFlight {
     ends: VecDeque<(i64, u64)>,
 }
 
-struct Counter<F> {
+struct Counter<'a, F> {
     survey: Survey,
     preamble: Preamble,
+    /// On the records' own clock.
+    focus: Focus,
     tally: Tally,
     /// The starts of open states, oldest first, by communicator too: each has a timeline of its own.
     open: FxHashMap<(i32, Place), VecDeque<i64>>,
@@ -156,25 +224,18 @@ struct Counter<F> {
     innermost: FxHashMap<(u32, i32), Place>,
     in_flight: FxHashMap<(Address, Address, i32), InFlight>,
     sends: Sends,
+    reteller: Option<Reteller<'a>>,
     deliver: F,
 }
 
-impl<F: FnMut(Arrow)> Counter<F> {
+impl<F: FnMut(Arrow)> Counter<'_, F> {
     fn take(&mut self, record: &Record) {
-        if let Body::ConstDef(_) = record.body {
-            let mark = [false, true].into_iter().find(|&died| record.body == crate::repair::mpe_cut(died));
-            self.tally.cut = self.tally.cut.max(mark);
-        }
         let drawn = matches!(record.body, Body::Bare(_) | Body::Cargo(_) | Body::Message(_));
         let Some(rank) = self.survey.world_rank((record.icomm, record.rank)) else {
             self.tally.unknown_events += u64::from(drawn);
             return;
         };
         let ns = nanoseconds(record.time);
-        if drawn || matches!(record.body, Body::Comm(_)) {
-            let span = self.tally.spans.entry(rank).or_insert((ns, ns));
-            *span = (span.0.min(ns), span.1.max(ns));
-        }
         match record.body {
             // The converter skips this id.
             Body::Bare(BareEvent { event: -1, .. })
@@ -192,12 +253,15 @@ impl<F: FnMut(Arrow)> Counter<F> {
     }
 
     fn event(&mut self, icomm: i32, place: Place, ns: i64) {
+        let moment = Moment { rank: place.rank, thread: place.thread, ns };
         match self.survey.role(place.event, &self.preamble) {
             Some(Role::Start) => {
+                self.reteller.iter_mut().for_each(|reteller| reteller.start(moment, place.event, icomm));
                 self.open.entry((icomm, place)).or_default().push_back(ns);
                 self.innermost.insert((place.rank, place.thread), place);
             }
             Some(Role::End { start }) => {
+                self.reteller.iter_mut().for_each(|reteller| reteller.end(moment, start));
                 let place = Place { event: start, ..place };
                 let Entry::Occupied(mut open) = self.open.entry((icomm, place)) else {
                     self.tally.unpaired_ends += 1;
@@ -208,8 +272,8 @@ impl<F: FnMut(Arrow)> Counter<F> {
                     open.remove();
                 }
                 let total = self.tally.states.entry(place).or_default();
-                total.count += 1;
-                total.ns = total.ns.saturating_add(ns.saturating_sub(started).max(0) as u64);
+                total.count += u64::from(self.focus.touches(started, ns));
+                total.ns = total.ns.saturating_add(self.focus.overlap(started, ns) as u64);
                 self.innermost.remove(&(place.rank, place.thread));
             }
             Some(Role::Solo) => *self.tally.solo_events.entry(place).or_default() += 1,
@@ -220,7 +284,7 @@ impl<F: FnMut(Arrow)> Counter<F> {
     fn message(&mut self, record: &Record, message: MessageEvent, rank: u32, ns: i64) {
         let (here, there) = ((record.icomm, record.rank), (message.peer_icomm, message.peer_rank));
         let (sends, bytes) = (message.event == MessageEvent::SEND, message.bytes.max(0) as u64);
-        if let Some(&place) = self.innermost.get(&(rank, record.thread)) {
+        if let Some(&place) = self.innermost.get(&(rank, record.thread)).filter(|_| self.focus.has_time(ns)) {
             let total = self.tally.states.entry(place).or_default();
             *(if sends { &mut total.sent } else { &mut total.received }) += bytes;
         }
@@ -229,7 +293,11 @@ impl<F: FnMut(Arrow)> Counter<F> {
             self.tally.unknown_events += u64::from(message.peer_rank >= 0);
             return;
         };
-        if sends {
+        if let Some(reteller) = &mut self.reteller {
+            let moment = Moment { rank, thread: record.thread, ns };
+            reteller.message(moment, [record.icomm, message.peer_icomm], sends, peer, message.tag, bytes);
+        }
+        if sends && self.focus.holds(rank, ns) {
             self.sends.add_pair(rank, peer, 1, bytes);
             self.sends.add_size(u64::BITS - bytes.leading_zeros(), 1, bytes);
         }
@@ -243,8 +311,9 @@ impl<F: FnMut(Arrow)> Counter<F> {
         }
         let (send, receive, from, to) =
             if sends { ((ns, bytes), other, rank, peer) } else { (other, (ns, bytes), peer, rank) };
-        self.tally.messages.matched += 1;
-        self.tally.messages.backwards += u64::from(receive.0 < send.0);
+        let is_counted = self.focus.holds(from, send.0);
+        self.tally.messages.matched += u64::from(is_counted);
+        self.tally.messages.backwards += u64::from(is_counted && receive.0 < send.0);
         (self.deliver)(Arrow { from, to, tag: message.tag, bytes: send.1 });
     }
 
@@ -257,7 +326,8 @@ impl<F: FnMut(Arrow)> Counter<F> {
             let partner = self.survey.world_rank(if waiting.sends { to } else { from });
             let covered =
                 faults.is_empty() && tally.cut.is_none() && partner.is_some_and(|rank| tally.spans.contains_key(&rank));
-            let count = waiting.ends.len() as u64;
+            let own = self.survey.world_rank(if waiting.sends { from } else { to }).unwrap_or(0);
+            let count = waiting.ends.iter().filter(|&&(ns, _)| self.focus.holds(own, ns)).count() as u64;
             match (waiting.sends, covered) {
                 (true, true) => tally.messages.unmatched_sends += count,
                 (false, true) => tally.messages.unmatched_receives += count,

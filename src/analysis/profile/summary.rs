@@ -5,11 +5,18 @@ use ranktrace_schema::{Call, Gap, State};
 
 use super::Account;
 use crate::error::FileFault;
+use crate::focus::Focus;
 use crate::report::{Children, RankTime, RunState, Setting, Summary, Warning, missing_ranks, name_ranks, seconds};
 use crate::run::Run;
 use crate::{liveness, spawning};
 
-pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], faults: &[FileFault]) -> Summary {
+pub(super) fn summarize(
+    run: &Run,
+    accounts: &[Account],
+    ranks: &[RankTime],
+    faults: &[FileFault],
+    focus: &Focus,
+) -> Summary {
     let sum = |amount: fn(&Account) -> u64| accounts.iter().map(amount).fold(0, u64::saturating_add);
     let mut warnings: Vec<Warning> = faults.iter().map(Warning::from).collect();
     let ranks_missing = missing_ranks(run.world_size().unwrap_or(0), ranks, &mut warnings);
@@ -64,7 +71,41 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
     if let Some(who) = who(&|_, account| matches!(account.stop, Some((_, Gap::Limit)))) {
         warn(format!(
             "The timeline of {who} ended at the size limit. Calls, times and bytes are still exact, but later \
-             messages are not matched. --max-size or RANKTRACE_MAX_SIZE sets the limit."
+             messages and waits are not seen. --max-size or RANKTRACE_MAX_SIZE sets the limit."
+        ));
+    }
+    if let Some(who) = who(&|_, account| matches!(account.stop, Some((_, Gap::Unselected)))) {
+        warn(format!(
+            "No timeline was asked of {who} (--ranks or RANKTRACE_RANKS). Calls, times and bytes are still exact, but \
+             messages and waits that involve them are not seen."
+        ));
+    }
+    if let Some(who) = who(&|_, account| account.was_paused()) {
+        warn(format!(
+            "The timeline of {who} was paused, by MPI_Pcontrol or by a merge of a range of time. Waits are of the rest, \
+             and efficiencies of the time in which no rank was paused."
+        ));
+    }
+    let excluded = accounts.iter().flat_map(|account| &account.excluded).sorted().dedup().collect_vec();
+    if !excluded.is_empty() {
+        let more = if excluded.len() > SHOWN_FUNCTIONS {
+            format!(" and {} more", excluded.len() - SHOWN_FUNCTIONS)
+        } else {
+            String::new()
+        };
+        let names = excluded.iter().take(SHOWN_FUNCTIONS).map(|call| call.name()).join(", ");
+        let effect = match who(&|_, account| account.hides_calls()) {
+            Some(who) => {
+                format!(" They cannot be told from computation there, so that of {who} is blamed for nothing.")
+            }
+            None => String::new(),
+        };
+        warn(format!("Calls of {names}{more} were excluded from the timeline, and their waits are not seen.{effect}"));
+    }
+    if let Some(who) = who(&|_, account| account.lacks_messages) {
+        warn(format!(
+            "Some messages of {who} are not in the timeline, and their number is not known, so later ones are not \
+             matched."
         ));
     }
     let lost_events = sum(|account| account.totals.lost_events);
@@ -106,6 +147,7 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
         timeline_share: covered * (1.0 - ranks_missing.len() as f64 / f64::from(size)),
         clock: Some(clocks.unique().join(", ")).filter(|names| !names.is_empty()),
         clock_resolution_seconds: resolutions.max().filter(|&ps| ps > 0).map(|ps| ps as f64 / 1e12),
+        clock_error_seconds: run.clock_error_ns().map(seconds),
         ranks_missing,
         uncontended_locks: Some(sum(|account| account.totals.uncontended_locks)),
         unpaired_starts: 0,
@@ -120,9 +162,25 @@ pub(super) fn summarize(run: &Run, accounts: &[Account], ranks: &[RankTime], fau
             threads: sum(|account| account.totals.threads),
             threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.totals.threads > 1),
             children: children(accounts),
+            focus: focus.clone(),
         },
     }
 }
+
+pub(super) fn unbounded_clocks(run: &Run) -> Option<Warning> {
+    let adrift = run.members.iter().filter(|member| member.is_rank() && member.alignment.error_ns.is_none());
+    let adrift = adrift.map(|member| member.rank).collect_vec();
+    (!adrift.is_empty()).then(|| {
+        Warning::Run(format!(
+            "Messages do not go both ways between the hosts of rank {} and of {}, so nothing says how far their clocks \
+             differ. No wait between hosts is asserted for the latter.",
+            run.members[0].rank,
+            name_ranks(adrift)
+        ))
+    })
+}
+
+const SHOWN_FUNCTIONS: usize = 4;
 
 const CALLED_ABORT: &str = "called MPI_Abort";
 const NEVER_FINALIZED: &str = "exited without MPI_Finalize";

@@ -40,6 +40,9 @@ impl Serialize for Frame {
 /// Innermost first, from the program's own code. At most [`Site::DEPTH`] frames, inlined ones included.
 pub type CallPath = Arc<[Frame]>;
 
+/// The one name of all samples in the recorder's code.
+pub(crate) const HOOKS: &str = "(ranktrace's hooks)";
+
 /// An index into [`Symbols::binaries`], and an address in that binary.
 type Address = (Option<usize>, u64);
 
@@ -75,7 +78,7 @@ impl Symbols {
             };
             // What tracing costs is worth one row, and our functions' names would mean nothing to the user.
             if &*binary.name == "libtrace.so" {
-                return Frame { name: "(ranktrace's hooks)".into(), line: None };
+                return Frame { name: HOOKS.into(), line: None };
             }
             let frames = binary.frames(address, &binary.name);
             let own = frames.iter().find(|located| !located.in_system_header && !is_wrapper(&located.frame.name));

@@ -1,11 +1,14 @@
 //! Sums the hot spots of computation by function, and finds what makes one rank's computation longer.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
 
 use super::digest::{Digest, Sampled};
-use super::{Owner, Phase, Tables};
+use super::{Owner, Phase, Region, Tables};
 use crate::symbols::Frame;
 
 /// Over the sampled processes. One that never ran the function counts as zero.
@@ -52,30 +55,81 @@ pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
 /// The rank that computes for longest, against the mean of the others. These are times on a core, so neither
 /// preemption nor sleep makes a rank look busier.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Imbalance<'a> {
+pub(crate) struct Imbalance {
     pub rank: u32,
     pub seconds: f64,
     pub others_seconds: f64,
     /// Those that make a twentieth of the difference or more, the largest first.
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<Excess>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Part<'a> {
-    /// `None` for the time in the kernel.
-    pub function: Option<&'a str>,
+/// A function's sampled time on the ranks at fault and on the others: each a mean.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Excess {
+    pub function: Arc<str>,
     pub seconds: f64,
     pub others_seconds: f64,
 }
 
+impl Excess {
+    fn extra(&self) -> f64 {
+        self.seconds - self.others_seconds
+    }
+}
+
+/// The ranks' samples by region and function.
+pub(crate) struct Samples<'a> {
+    ranks: usize,
+    sample_seconds: f64,
+    own: FxHashMap<(u32, &'a Region), Vec<(&'a Arc<str>, f64)>>,
+    all: FxHashMap<(&'a Region, &'a str), f64>,
+}
+
+impl<'a> Samples<'a> {
+    const SHOWN: usize = 4;
+
+    pub fn of(tables: &'a Tables) -> Self {
+        let periods = tables.processes.iter().filter(|row| !row.owner.of_child).filter_map(|row| row.sampling);
+        let (ranks, sample_seconds) = periods.fold((0, 0.0), |(count, most), one| (count + 1, one.seconds.max(most)));
+        let (own, all) = Default::default();
+        let mut samples = Self { ranks, sample_seconds, own, all };
+        for row in tables.hotspots.iter().filter(|row| !row.owner.of_child) {
+            samples.own.entry((row.owner.rank, &row.region)).or_default().push((&row.function, row.seconds));
+            *samples.all.entry((&row.region, &row.function)).or_default() += row.seconds;
+        }
+        samples
+    }
+
+    /// The functions that ran longer in these regions on these ranks than on the others, beyond what sampling makes
+    /// by chance. The largest difference is first.
+    pub fn excess(&self, ranks: &[u32], regions: &[&Region]) -> Vec<Excess> {
+        let mut sums = BTreeMap::<&Arc<str>, f64>::new();
+        for (&rank, &region) in ranks.iter().cartesian_product(regions) {
+            for &(function, seconds) in self.own.get(&(rank, region)).into_iter().flatten() {
+                *sums.entry(function).or_default() += seconds;
+            }
+        }
+        let others = self.ranks.saturating_sub(ranks.len());
+        let parts = sums.into_iter().filter(|_| others > 0).map(|(function, own)| {
+            let all: f64 = regions.iter().filter_map(|&region| self.all.get(&(region, &**function))).sum();
+            let (seconds, others_seconds) = (own / ranks.len() as f64, (all - own).max(0.0) / others as f64);
+            Excess { function: function.clone(), seconds, others_seconds }
+        });
+        // A count of n samples is good to about its root.
+        let parts =
+            parts.filter(|part| part.extra() > 2.0 * (part.seconds * self.sample_seconds / ranks.len() as f64).sqrt());
+        parts.sorted_by(|a, b| b.extra().total_cmp(&a.extra())).take(Self::SHOWN).collect()
+    }
+}
+
 /// `None` unless the difference is a fifth of the others' time, a twentieth of the run's, and beyond what sampling
 /// makes by chance.
-pub fn imbalance<'a>(
+pub(crate) fn imbalance(
     tables: &Tables,
     digests: &[Digest],
-    functions: &[Function<'a>],
+    functions: &[Function],
     run_seconds: f64,
-) -> Option<Imbalance<'a>> {
+) -> Option<Imbalance> {
     let ranks: Vec<_> = digests.iter().filter_map(|digest| Some((digest.owner, digest.sampled.as_ref()?))).collect();
     if ranks.len() < 2 || !ranks.iter().map(|(owner, _)| owner.rank).all_unique() {
         return None;
@@ -83,23 +137,23 @@ pub fn imbalance<'a>(
     let in_kernel = |sampled: &Sampled| sampled.kernel.of(Phase::Compute);
     let computing = |sampled: &Sampled| sampled.user.of(Phase::Compute) + in_kernel(sampled);
     let &(owner, longest) = ranks.iter().rev().max_by(|a, b| computing(a.1).total_cmp(&computing(b.1)))?;
-    let part = |function, seconds: f64, of_all: f64| Part {
-        function,
+    let part = |function: &str, seconds: f64, of_all: f64| Excess {
+        function: function.into(),
         seconds,
         others_seconds: (of_all - seconds).max(0.0) / (ranks.len() - 1) as f64,
     };
-    let excess = |part: &Part| part.seconds - part.others_seconds;
-    let whole = part(None, computing(longest), ranks.iter().map(|(_, sampled)| computing(sampled)).sum());
+    let excess = Excess::extra;
+    let whole = part("", computing(longest), ranks.iter().map(|(_, sampled)| computing(sampled)).sum());
     // A count of n samples is good to about its root.
     let chance = 3.0 * (whole.seconds * tables.processes[owner.process].sampling?.seconds).sqrt();
     if excess(&whole) <= (whole.others_seconds / 5.0).max(run_seconds / 20.0).max(chance) {
         return None;
     }
-    let kernel = part(None, in_kernel(longest), ranks.iter().map(|(_, sampled)| in_kernel(sampled)).sum());
+    let kernel = part("(in the kernel)", in_kernel(longest), ranks.iter().map(|(_, sampled)| in_kernel(sampled)).sum());
     let parts = functions.iter().map(|function| {
-        part(Some(function.name), function.times.get(&owner.process).copied().unwrap_or(0.0), function.seconds)
+        part(function.name, function.times.get(&owner.process).copied().unwrap_or(0.0), function.seconds)
     });
     let parts = parts.chain([kernel]).filter(|part| excess(part) >= excess(&whole) / 20.0);
-    let parts = parts.sorted_by(|a, b| excess(b).total_cmp(&excess(a))).collect();
+    let parts = parts.sorted_by(|a, b| excess(b).total_cmp(&excess(a))).take(Samples::SHOWN).collect();
     Some(Imbalance { rank: owner.rank, seconds: whole.seconds, others_seconds: whole.others_seconds, parts })
 }

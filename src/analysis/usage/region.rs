@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use crate::symbols::CallPath;
 
 /// What a thread is doing in a region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
     Compute,
     /// In an MPI call other than those of `Setup`.
@@ -23,7 +23,7 @@ pub enum Phase {
 }
 
 /// Sites differ by their whole paths, but regions with one name are one to the reader.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
     pub phase: Phase,
     /// `None` if the phase is unknown.
@@ -37,12 +37,15 @@ impl Serialize for Region {
 }
 
 impl Region {
+    pub(crate) fn of_call(phase: Phase, function: &str, path: &CallPath) -> Self {
+        Self { phase, name: Some(name_call(function, path).into()) }
+    }
+
     /// A region with a site that the trace never defined is unknown.
-    pub(super) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath]) -> Self {
+    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath]) -> Self {
         let call = |SiteId(id)| {
             let (site, path) = sites.get(id as usize).zip(paths.get(id as usize))?;
-            let name = site.call.name();
-            Some(path.first().map_or_else(|| name.to_owned(), |frame| format!("{name} in {frame}")))
+            Some(name_call(site.call.name(), path))
         };
         let named = || {
             let (phase, name) = match region {
@@ -64,6 +67,10 @@ impl Region {
         };
         named().unwrap_or_default()
     }
+}
+
+fn name_call(function: &str, path: &CallPath) -> String {
+    path.first().map_or_else(|| function.to_owned(), |frame| format!("{function} in {frame}"))
 }
 
 fn phase_of(site: &Site) -> Phase {

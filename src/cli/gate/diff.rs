@@ -1,11 +1,9 @@
 //! `ranktrace diff`
 
-use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use clap::{Args, FromArgMatches};
 use ranktrace_analysis::report::Warning;
 use ranktrace_analysis::{Report, gate};
 use ranktrace_render::gate as render;
@@ -29,11 +27,7 @@ pub struct Arguments {
 }
 
 fn totals(trace: &Path, run: Option<NonZeroUsize>) -> Result<Report> {
-    let run = run.map(|number| OsString::from(format!("--run={number}")));
-    let line = run.into_iter().chain(["--".into(), trace.into()]);
-    let matches =
-        Selection::augment_args(clap::Command::new("diff").no_binary_name(true)).try_get_matches_from(line)?;
-    let report = Report::totals(&Selection::from_arg_matches(&matches)?.open()?, &Bar::new("Reading"));
+    let report = Report::totals(&Selection::of(trace, run).open()?, &Bar::new("Reading"));
     let matters = |warning: &&Warning| !report.run.complete && matches!(warning, Warning::Damage(_) | Warning::Run(_));
     let warnings = report.run.warnings.iter().filter(matters);
     console::warn_each(warnings.map(|warning| format!("{}: {}", trace.display(), warning.text())));

@@ -1,46 +1,21 @@
-//! The functions that computation goes to, and those that make one rank's longer.
+//! The functions that computation goes to.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::RunState;
 use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::digest::Digest;
-use ranktrace_analysis::usage::functions::{self, Function};
+use ranktrace_analysis::usage::functions::Function;
 
 use super::calls::rest;
 use super::{by_rank, short};
-use crate::terminal::{fit, paragraph, table};
+use crate::terminal::{fit, table};
 use crate::units::{percent, time};
 
 const MAX_FUNCTIONS: usize = 6;
 /// Fewer samples in a function may be chance.
 const MIN_SAMPLES: f64 = 5.0;
-const MAX_PARTS: usize = 4;
 
 fn name(function: &str, width: usize) -> String {
     short(&Frame { name: function.into(), line: None }, width)
-}
-
-pub(super) fn imbalance(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
-    // Until the ranks end, their last checkpoints are of different times.
-    let found = functions::imbalance(&report.usage, digests, functions, report.run.seconds);
-    let Some(found) = found.filter(|_| report.run.state == RunState::Finished) else {
-        return Vec::new();
-    };
-    let how = match found.seconds / found.others_seconds {
-        ratio @ ..100.0 => format!("{ratio:.1}x as long as"),
-        _ => "far longer than".to_owned(),
-    };
-    let (own, others) = (time(found.seconds), time(found.others_seconds));
-    let text = format!("Rank {} computes {how} the others ({own} of CPU time against {others}).", found.rank);
-    let mut lines = vec![paragraph("", &text)];
-    if !found.parts.is_empty() {
-        let rows = found.parts.iter().take(MAX_PARTS).map(|part| {
-            let name = part.function.map_or("(in the kernel)".to_owned(), |function| name(function, 60));
-            vec![name, time(part.seconds), time(part.others_seconds)]
-        });
-        lines.extend(table(&["the difference is in", &format!("rank {}", found.rank), "others"], &[0], rows));
-    }
-    lines
 }
 
 pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {

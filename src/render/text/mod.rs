@@ -4,13 +4,15 @@ mod by_rank;
 mod calls;
 mod counters;
 mod cpu;
+mod findings;
 mod hotspots;
 mod messages;
 mod ranks;
 mod stat;
+mod waits;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{RunState, Summary, Warning};
+use ranktrace_analysis::report::{RunState, Summary, Warning, name_ranks};
 use ranktrace_analysis::usage::{digest, functions};
 use unicode_width::UnicodeWidthStr;
 
@@ -27,11 +29,19 @@ pub fn text_report(report: &Report) -> String {
     let warnings = &report.run.warnings;
     let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
     let (digests, functions) = (digest::by_process(&report.usage), functions::in_computation(&report.usage));
+    let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
+    // The totals go on where the timeline does not.
+    let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
     joined([
-        headline(&report.run),
+        [headline(&report.run), waits::efficiency(report)].concat(),
+        crate::status::finding(&report.status),
         cautions(warnings),
-        hotspots::imbalance(report, &digests, &functions),
-        ranks::section(report),
+        findings::section(report),
+        by_rank,
+        if needs_totals { ranks::section(report) } else { Vec::new() },
+        waits,
+        causes,
+        critical_path,
         cpu::section(report, &digests),
         hotspots::section(report, &digests, &functions),
         calls::by_function(report),
@@ -103,7 +113,20 @@ fn headline(run: &Summary) -> Vec<String> {
     let command = fit(&command, WIDTH - among.len()) + &among;
     let facts = [what.join(", "), time(run.seconds), verdict].join("    ");
     let line = format!("{command}    {facts}");
-    if line.width() <= WIDTH { vec![line] } else { vec![command, paragraph("", &facts)] }
+    let mut lines = if line.width() <= WIDTH { vec![line] } else { vec![command, paragraph("", &facts)] };
+    lines.extend(part(run));
+    lines
+}
+
+/// Says what part of the run was asked for, if not all.
+fn part(run: &Summary) -> Option<String> {
+    let focus = &run.setting.focus;
+    let ranks = focus.ranks.as_ref().map(|ranks| name_ranks((0..run.ranks).filter(|&rank| ranks.contains(rank))));
+    let [from, to] = [(focus.from_ns, "the start"), (focus.to_ns, "the end")]
+        .map(|(ns, open)| ns.map_or(open.to_owned(), |ns| format!("{} s", ns as f64 / 1e9)));
+    let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and samples"));
+    let parts: Vec<_> = ranks.into_iter().chain(range).collect();
+    (!parts.is_empty()).then(|| paragraph("", &format!("Only {}", parts.join(", "))))
 }
 
 fn cautions(warnings: &[Warning]) -> Vec<String> {

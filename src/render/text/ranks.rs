@@ -1,5 +1,6 @@
-//! Each rank's time in and outside MPI.
+//! Each rank's time in and outside MPI, by the totals.
 
+use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::RankTime;
 
@@ -7,7 +8,30 @@ use crate::terminal::table;
 use crate::units::{count, time};
 
 const MAX_ROWS: usize = 8;
-const BAR: f64 = 30.0;
+
+/// The ranks that get a row, each with its times, and `None` for the mean. If those are not all, the text says so.
+pub(super) fn extremes<T, const N: usize>(
+    ranks: &[T],
+    parts: impl Fn(&T) -> [f64; N],
+) -> (String, Vec<(Option<&T>, [f64; N])>) {
+    let mut rows = ranks.iter().map(|rank| (Some(rank), parts(rank))).collect_vec();
+    if rows.len() <= MAX_ROWS {
+        return (String::new(), rows);
+    }
+    let mean = std::array::from_fn(|at| rows.iter().map(|row| row.1[at]).sum::<f64>() / ranks.len() as f64);
+    rows.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
+    rows.splice(3..ranks.len() - 2, [(None, mean)]);
+    (format!(": of {}, the most and least outside MPI", count(ranks.len() as u64)), rows)
+}
+
+pub(super) fn bar(parts: [f64; 3], marks: [&str; 3], longest: f64, width: f64) -> String {
+    let (mut bar, mut sum) = (String::new(), 0.0);
+    for (seconds, mark) in parts.into_iter().zip(marks) {
+        sum += seconds;
+        bar += &mark.repeat(((width * sum / longest).min(width).round() as usize).saturating_sub(bar.len()));
+    }
+    bar
+}
 
 pub(super) fn section(report: &Report) -> Vec<String> {
     let ranks = &report.ranks;
@@ -16,35 +40,18 @@ pub(super) fn section(report: &Report) -> Vec<String> {
     }
     let total = |rank: &RankTime| rank.outside_seconds() + rank.mpi_seconds + rank.setup_seconds;
     let longest = ranks.iter().map(total).fold(f64::MIN_POSITIVE, f64::max);
-    let row = |label: String, rank: &RankTime| {
-        let parts = [rank.outside_seconds(), rank.mpi_seconds, rank.setup_seconds];
-        let (mut bar, mut sum) = (String::new(), 0.0);
-        for (seconds, mark) in parts.into_iter().zip(["#", "~", "."]) {
-            sum += seconds;
-            bar += &mark.repeat(((BAR * sum / longest).round() as usize).saturating_sub(bar.len()));
-        }
-        [label, time(rank.seconds)].into_iter().chain(parts.map(time)).chain([bar]).collect::<Vec<_>>()
-    };
-    let own_row = |rank: &RankTime| row(rank.rank.to_string(), rank);
-    let (title, rows): (_, Vec<_>) = if ranks.len() <= MAX_ROWS {
-        ("Time by rank".to_owned(), ranks.iter().map(own_row).collect())
-    } else {
-        let mut sorted: Vec<_> = ranks.iter().collect();
-        sorted.sort_by(|a, b| b.outside_seconds().total_cmp(&a.outside_seconds()));
-        let mean = |part: fn(&RankTime) -> f64| ranks.iter().map(part).sum::<f64>() / ranks.len() as f64;
-        let mean = RankTime {
-            seconds: mean(|rank| rank.seconds),
-            setup_seconds: mean(|rank| rank.setup_seconds),
-            mpi_seconds: mean(|rank| rank.mpi_seconds),
-            ..RankTime::default()
-        };
-        let (most, least) = (sorted[..3].iter().copied(), sorted[sorted.len() - 2..].iter().copied());
-        let title =
-            format!("Time by rank: of {}, those with the most and the least outside MPI", count(ranks.len() as u64));
-        (title, most.map(own_row).chain([row("mean".to_owned(), &mean)]).chain(least.map(own_row)).collect())
-    };
+    let (which, shown) =
+        extremes(ranks, |rank| [rank.outside_seconds(), rank.mpi_seconds, rank.setup_seconds, rank.seconds]);
+    let rows = shown.into_iter().map(|(rank, [parts @ .., elapsed])| {
+        let label = rank.map_or("mean".to_owned(), |rank| rank.rank.to_string());
+        [label, time(elapsed)]
+            .into_iter()
+            .chain(parts.map(time))
+            .chain([bar(parts, ["#", "~", "."], longest, 30.0)])
+            .collect()
+    });
     let header = ["rank", "elapsed", "outside MPI", "in MPI", "init+finalize", "# outside  ~ in  . init"];
-    let mut lines = vec![title];
+    let mut lines = vec![format!("Time by rank{which}")];
     lines.extend(table(&header, &[5], rows));
     if ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds) {
         lines.push("  Threads were in MPI at the same time, and their times are added.".to_owned());

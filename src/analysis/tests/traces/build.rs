@@ -79,11 +79,15 @@ impl Recorded {
     }
 
     pub fn communicator(&mut self, us: i64, id: ObjectId, identity: u64) {
-        let members = Members::default();
-        self.note(
-            us,
-            Note::Object(Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote: None }),
-        );
+        let size = self.header.world.as_ref().map_or(0, |world| world.size as i32);
+        self.group(us, id, identity, &Vec::from_iter(0..size), &[]);
+    }
+
+    /// With `remote` members it is an intercommunicator.
+    pub fn group(&mut self, us: i64, id: ObjectId, identity: u64, members: &[i32], remote: &[i32]) {
+        let [members, remote] = [members, remote].map(|ranks| ranks.iter().copied().map(Peer).collect::<Members>());
+        let remote = Some(remote).filter(|remote| remote.size() > 0);
+        self.note(us, Note::Object(Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote }));
     }
 
     pub fn site(&mut self, us: i64, call: Call, frames: &[Frame]) -> SiteId {

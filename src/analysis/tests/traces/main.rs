@@ -14,3 +14,4 @@ mod samples;
 mod status;
 mod symbols;
 mod usage;
+mod waits;

@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 
-use ranktrace_analysis::matching::Matcher;
-use ranktrace_analysis::{Report, Silent, timeline};
+use ranktrace_analysis::matching::{Matcher, Message};
+use ranktrace_analysis::{Focus, Report, Silent, timeline};
 use ranktrace_schema::*;
 
 use crate::build::*;
@@ -10,12 +10,13 @@ use crate::build::*;
 fn pairing(processes: &[Recorded]) -> Vec<(u64, i64)> {
     let directory = trace(processes);
     let (run, mut pairs) = (only_run(&directory), Vec::new());
-    let mut matcher = Matcher::new(&run, |message| pairs.push((message.bytes, message.posted_ns / 1000)));
+    let mut matcher =
+        Matcher::new(&run, &Focus::default(), |message: Message| pairs.push((message.bytes, message.posted_ns / 1000)));
     let Ok(_) = timeline::walk(&run, &Silent, |step| {
         matcher.step(step);
         Ok::<_, Infallible>(())
     });
-    matcher.finish();
+    let _ = matcher.finish();
     pairs.sort();
     pairs
 }
@@ -162,7 +163,7 @@ fn a_killed_rank_may_have_received_more_than_it_wrote() {
 }
 
 #[test]
-fn other_hosts_are_aligned_by_wall_clock() {
+fn a_message_corrects_the_wall_clock_of_another_host() {
     let backwards = |wall_error_us: i64| {
         let [mut a, mut b] = world();
         a.send(100, 1, 1, 8);
@@ -173,7 +174,7 @@ fn other_hosts_are_aligned_by_wall_clock() {
         let messages = report(&[a, b]).messages;
         (messages.matched, messages.backwards)
     };
-    assert_eq!([backwards(0), backwards(-50)], [(1, 0), (1, 1)]);
+    assert_eq!([backwards(0), backwards(-50)], [(1, 0), (1, 0)]);
 }
 
 #[test]

@@ -4,8 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clog2::*;
+use ranktrace_analysis::matching::WaitKind;
+use ranktrace_analysis::{Focus, Report, Silent};
 
 use crate::build::*;
+use crate::waits::play::{causes, findings, us, waits};
 
 fn uuid(number: i32) -> Uuid {
     Uuid { number, time: 1.0, host: Text::new("node") }
@@ -72,4 +75,51 @@ fn local_files_meet_on_an_intercommunicator_after_their_time_shifts() {
     let messages = &report.messages;
     assert_eq!((messages.matched, messages.backwards, messages.pairs[0].from, messages.pairs[0].to), (1, 0, 0, 1));
     assert_eq!(report_of(merged(&only_run(&directory), &directory, "merged")), report);
+}
+
+#[test]
+fn waits_and_their_causes_are_found_by_the_states_names() {
+    // Rank 0 sends at 3 s, for which rank 1 has waited since 1 s. Then rank 0 waits at a barrier from 3.1 s to 3.5 s.
+    let directory = tempfile::tempdir().unwrap();
+    let state = |event| Body::Bare(BareEvent { event, pad: [0; 4] });
+    let message = |event, peer_rank| {
+        Body::Message(MessageEvent { event, peer_icomm: 0, peer_rank, tag: 3, bytes: 40, pad: [0; 4] })
+    };
+    let definitions = [(10, "MPI_Send"), (12, "MPI_Recv"), (14, "MPI_Barrier")].map(|(start_event, name)| {
+        let (color, name, format) = (Text::new("red"), Text::new(name), Text::new(""));
+        let state = StateDef {
+            state: start_event / 2,
+            start_event,
+            end_event: start_event + 1,
+            pad: [0; 4],
+            color,
+            name,
+            format,
+        };
+        (3.6, Body::StateDef(state))
+    });
+    let sender = [(3.0, state(10)), (3.0, message(MessageEvent::SEND, 1)), (3.1, state(11)), (3.1, state(14))];
+    let receiver = [(1.0, state(12)), (3.1, message(MessageEvent::RECEIVE, 0)), (3.1, state(13)), (3.5, state(14))];
+    for (rank, records) in (0..).zip([sender, receiver]) {
+        let records =
+            [(0.0, joins(0, 0, rank, rank, 1))].into_iter().chain(records).chain([(3.6, state(15))]).chain(definitions);
+        let table = [CommEntry { uuid: uuid(1), id: 0, kind: CommEntry::INTRA }];
+        write(
+            &directory.path().join(format!("{rank}.clog2")),
+            2,
+            &table,
+            records.map(|(time, body)| (time, 0, rank, body)),
+        );
+    }
+    let report = report_of(&directory);
+    let expected =
+        [(WaitKind::LateSender, 1, "MPI_Recv", 0, 2_000_000), (WaitKind::WaitAtBarrier, 0, "MPI_Barrier", 1, 400_000)];
+    assert_eq!(waits(&report), expected);
+    assert_eq!(causes(&report)[0], (0, "compute before MPI_Send", 2_000_000));
+    assert_eq!(findings(&report), [("imbalance".to_owned(), vec![0])]);
+
+    let focus = Focus { ranks: "1".parse().ok(), from_ns: Some(2_500_000_000), to_ns: Some(3_050_000_000) };
+    let part = Report::of_part(&only_run(&directory), &focus, &Silent, &mut ());
+    assert_eq!(waits(&part), [(WaitKind::LateSender, 1, "MPI_Recv", 0, 500_000)]);
+    assert_eq!(Vec::from_iter(part.calls.iter().map(|row| (&*row.function, us(row.seconds)))), [("MPI_Recv", 550_000)]);
 }

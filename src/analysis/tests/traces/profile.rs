@@ -21,11 +21,20 @@ fn json_has_the_promised_keys() {
                "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],
                "bytes_received": traffic[3]})
     };
+    let stay =
+        |region: &str, seconds| json!({"rank": 0, "region": region, "path": [], "after_path": [], "seconds": seconds});
     let expected = json!({
         "schema": 1,
+        "findings": [], "stuck": [], "waits": [], "causes": [],
+        // Ranks 0 and 1 are outside MPI for 999 and 998 of 1000 us.
+        "efficiency": {"parallel": 0.9985, "load_balance": 0.9994995, "communication": 0.999, "serialisation": 1.0,
+                       "transfer": 0.999, "seconds": 0.001, "mpi_seconds": 3e-6, "unexplained_seconds": 3e-6},
+        "critical_path": [stay("compute after MPI_Send", 989e-6), stay("compute before MPI_Send", 10e-6),
+                          stay("MPI_Send", 1e-6)],
         "run": {"state": "finished", "ranks": 2, "ranks_missing": [], "complete": true, "seconds": 0.001,
                 "lost_events": 0, "timeline_share": 1.0, "uncontended_locks": 0, "unpaired_starts": 0,
-                "unpaired_ends": 0, "warnings": [], "clock": null, "clock_resolution_seconds": null},
+                "unpaired_ends": 0, "warnings": [], "clock": null, "clock_resolution_seconds": null,
+                "clock_error_seconds": 0.0},
         "calls": [row("MPI_Send", 0, 3 << 30, 0), row("MPI_Irecv", 1, 0, 0), row("MPI_Wait", 1, 0, 8)],
         "messages": {"matched": 1, "unmatched_sends": 0, "unmatched_receives": 0, "sends_not_covered": 0,
                      "receives_not_covered": 0, "backwards": 0,
@@ -34,7 +43,11 @@ fn json_has_the_promised_keys() {
         "locks": [], "counters": [], "kernel": [], "hotspots": [],
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
-    assert_eq!(serde_json::to_value(report(&[a, b])).unwrap(), expected);
+    let mut found = serde_json::to_value(report(&[a, b])).unwrap();
+    for figure in found["efficiency"].as_object_mut().unwrap().values_mut() {
+        *figure = json!((figure.as_f64().unwrap() * 1e7).round() / 1e7);
+    }
+    assert_eq!(found, expected);
 }
 
 #[test]

@@ -76,6 +76,12 @@ pub fn busy(rank: u32, solving: u64) -> Usage {
     usage
 }
 
+/// With no timeline, only samples can show who computes longest.
+fn totals_only(mut ranks: Vec<Recorded>) -> Vec<Recorded> {
+    ranks.iter_mut().for_each(|rank| rank.note(20, Note::Gap(Gap::Unselected)));
+    ranks
+}
+
 /// Each rank sends 1,000 bytes to the next, in a run of 2 s.
 fn job(size: u32, usage: impl Fn(u32) -> Usage) -> Vec<Recorded> {
     let one = |number| {
@@ -256,15 +262,17 @@ fn what_is_left_out_is_said_but_brief_threads_are_no_news() {
 #[test]
 fn a_difference_that_sampling_could_make_is_no_finding() {
     // 0.6 s against 0.4 s, in samples of 10 ms, is within three standard deviations.
-    let text = |solving| text_report(&report(&job(2, |rank| busy(rank, if rank == 1 { solving } else { 20 }))));
+    let text =
+        |solving| text_report(&report(&totals_only(job(2, |rank| busy(rank, if rank == 1 { solving } else { 20 })))));
     assert!(!text(40).contains("computes"));
     assert!(text(100).contains("Rank 1 computes 3.0x as long as the others (1.20 s of CPU time against 400 ms)."));
 }
 
 #[test]
 fn one_late_rank_with_hardware_counters() {
-    let report = report(&job(4, |rank| busy(rank, if rank == 2 { 100 } else { 20 })));
-    insta::assert_snapshot!(text_report(&report));
+    let ranks = job(4, |rank| busy(rank, if rank == 2 { 100 } else { 20 }));
+    insta::assert_snapshot!(text_report(&report(&totals_only(ranks.clone()))));
+    let report = report(&ranks);
     insta::assert_snapshot!("process_tables", stat_report(&report, &STATS));
 }
 

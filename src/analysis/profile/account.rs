@@ -1,0 +1,268 @@
+//! What one process's steps add up to, and its rows in the report.
+
+use std::collections::BTreeMap;
+
+use ranktrace_schema::call::Shape;
+use ranktrace_schema::spelling::Item;
+use ranktrace_schema::usage::Usage;
+use ranktrace_schema::{Call, Event, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals};
+use rustc_hash::FxHashMap;
+
+use crate::focus::Focus;
+use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
+use crate::run::Member;
+use crate::symbols::CallPath;
+use crate::timeline::{CUT, Step};
+use crate::usage::rows::Input;
+use crate::waits;
+
+#[derive(Default)]
+struct Thread {
+    open: OpenCall,
+    entered_ns: i64,
+    last_ns: Option<i64>,
+}
+
+pub(super) struct Account<'a> {
+    pub member: &'a Member,
+    /// Of a rank.
+    pub is_child: bool,
+    pub totals: Totals,
+    /// The last checkpoint.
+    pub usage: Option<Box<Usage>>,
+    pub sites: Vec<Site>,
+    pub modules: FxHashMap<u32, Module>,
+    threads: FxHashMap<i32, Thread>,
+    has_events: bool,
+    /// The later of the heartbeat and the last step.
+    pub end_ns: i64,
+    /// When and why the timeline ended early.
+    pub stop: Option<(i64, Gap)>,
+    pub cut: bool,
+    /// How long events were being dropped.
+    dropping_ns: u64,
+    /// Since when it is paused, and how long its earlier pauses took.
+    paused_since: Option<i64>,
+    pub paused_ns: u64,
+    pub excluded: Vec<Call>,
+    /// The time in those of them that are MPI's, by the last checkpoint.
+    excluded_ns: u64,
+    /// An excluded function sent or received, or a pause hid more kinds of messages than could be counted.
+    pub lacks_messages: bool,
+    focus: &'a Focus,
+}
+
+impl<'a> Account<'a> {
+    pub fn new(member: &'a Member, has_mpi: bool, focus: &'a Focus) -> Self {
+        Self {
+            member,
+            is_child: has_mpi && !member.is_rank(),
+            totals: Totals::default(),
+            usage: None,
+            sites: Vec::new(),
+            modules: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            has_events: false,
+            end_ns: member.heartbeat_ns().max(member.started_ns()),
+            stop: None,
+            cut: false,
+            dropping_ns: 0,
+            paused_since: None,
+            paused_ns: 0,
+            excluded: Vec::new(),
+            excluded_ns: 0,
+            lacks_messages: false,
+            focus,
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, step: &Step) {
+        self.end_ns = self.end_ns.max(step.at);
+        match &step.item {
+            Item::Event(ns, event) => {
+                let thread = self.threads.entry(step.thread).or_default();
+                (thread.last_ns, self.has_events) = (Some(*ns), true);
+                match event {
+                    _ if !self.focus.limits_time() => self.totals.count(&mut thread.open, *ns, event),
+                    Event::Enter { .. } => {
+                        thread.entered_ns = *ns;
+                        self.totals.count(&mut thread.open, self.focus.clamp(*ns), event);
+                    }
+                    Event::Leave { .. } if !self.focus.touches(thread.entered_ns, *ns) => thread.open.entered = None,
+                    Event::Leave { .. } | Event::Held { .. } => {
+                        self.totals.count(&mut thread.open, self.focus.clamp(*ns), event);
+                    }
+                    _ if self.focus.has_time(*ns) => self.totals.count(&mut thread.open, *ns, event),
+                    _ => {}
+                }
+            }
+            Item::Note(_, note) => self.count_note(step, note),
+        }
+    }
+
+    fn count_note(&mut self, step: &Step, note: &Note) {
+        let is_counted = match note {
+            Note::Totals(_) => !self.focus.limits_time(),
+            Note::Unsent { .. } | Note::Stalled { .. } => self.focus.has_time(step.at),
+            _ => true,
+        };
+        if is_counted {
+            self.totals.count_note(note);
+        }
+        match note {
+            Note::Totals(totals) if !self.excluded.is_empty() => {
+                let is_hidden = |site: &Site| site.call.is_mpi() && self.excluded.contains(&site.call);
+                let hidden = self.sites.iter().zip(&totals.calls).filter(|(site, _)| is_hidden(site));
+                let polls = self.excluded.iter().any(|call| call.spec().poll).then_some(totals.between_polls_ns);
+                self.excluded_ns = hidden.map(|(_, total)| total.ns).chain(polls).fold(0, u64::saturating_add);
+            }
+            Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
+            Note::Gap(Gap::Messages) => self.lacks_messages = true,
+            Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(step.at.max(self.member.started_ns()))),
+            Note::Resumed(unseen) => {
+                let ns = self.paused_since.take().map_or(0, |since| step.at.saturating_sub(since).max(0) as u64);
+                self.paused_ns = self.paused_ns.saturating_add(ns);
+                self.lacks_messages |= unseen.mail.is_none();
+            }
+            Note::Site(site) => self.sites.push(site.clone()),
+            Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
+            Note::Usage(usage) => self.usage = Some(usage.clone()),
+            Note::ThreadEnd if self.threads.get(&step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
+                self.threads.remove(&step.thread);
+            }
+            &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
+                let own = if self.has_events && gap != Gap::Unselected { step.at } else { self.member.started_ns() };
+                self.stop.get_or_insert((self.paused_since.map_or(own, |since| since.min(own)), gap));
+                self.cut |= gap == CUT;
+            }
+            Note::Gap(Gap::Lost { .. }) => {
+                let since = self.threads.entry(step.thread).or_default().last_ns.replace(step.at);
+                let ns = step.at.abs_diff(since.unwrap_or(self.member.started_ns()));
+                self.dropping_ns = self.dropping_ns.saturating_add(ns);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn elapsed_ns(&self) -> u64 {
+        self.end_ns.abs_diff(self.member.started_ns())
+    }
+
+    pub fn covered_ns(&self) -> u64 {
+        let after_stop = self.stop.map(|(ns, _)| ns).or(self.paused_since).map_or(0, |ns| self.end_ns.abs_diff(ns));
+        [after_stop, self.dropping_ns, self.paused_ns].into_iter().fold(self.elapsed_ns(), u64::saturating_sub)
+    }
+
+    pub fn was_paused(&self) -> bool {
+        self.paused_ns > 0 || self.paused_since.is_some()
+    }
+
+    /// Whether more than a hundredth of its time may be in MPI calls that look like computation.
+    pub fn hides_calls(&self) -> bool {
+        let is_known = self.member.ended_normally() && !self.cut;
+        self.excluded.iter().any(|call| call.is_mpi()) && (!is_known || self.excluded_ns > self.elapsed_ns() / 100)
+    }
+
+    pub fn waits_input(&'a self, paths: &'a [CallPath]) -> waits::Input<'a> {
+        waits::Input {
+            sites: &self.sites,
+            paths,
+            usage: self.usage.as_deref(),
+            ended_ns: self.end_ns,
+            ended_normally: self.member.ended_normally(),
+            hides_calls: self.hides_calls(),
+            clock: self.member.clock,
+            clock_error_ns: self.member.alignment.error_ns,
+        }
+    }
+
+    /// By its sites, since totals past the size limit leave out a call that never returned.
+    pub fn called(&self, test: impl Fn(Call) -> bool) -> bool {
+        self.sites.iter().any(|site| test(site.call))
+    }
+
+    pub fn sends_to_other_worlds(&self) -> u64 {
+        let sends = self.totals.pairs.iter().filter(|((_, to), _)| *to == Peer::OUTSIDE);
+        sends.map(|(_, traffic)| traffic.count).fold(0, u64::saturating_add)
+    }
+
+    /// Sites differ by address, but those on one line of one path are one to the reader.
+    pub fn call_rows(&self, paths: &[CallPath]) -> Vec<CallRow> {
+        let mut sums = BTreeMap::<(Call, &CallPath), [u64; 4]>::new();
+        for ((site, total), path) in self.sites.iter().zip(&self.totals.calls).zip(paths) {
+            if total.count > 0 {
+                let amounts = [total.count, total.ns, total.sent, total.received];
+                accumulate(sums.entry((site.call, path)).or_default(), amounts);
+            }
+        }
+        let rows = sums.into_iter().map(|((call, path), [count, ns, bytes, bytes_received])| CallRow {
+            function: call.name().into(),
+            rank: self.member.rank,
+            pid: Some(self.member.header.id.pid),
+            site: path.first().cloned(),
+            path: path.clone(),
+            count,
+            seconds: seconds(ns),
+            bytes,
+            bytes_received,
+            of_child: self.is_child,
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        rows
+    }
+
+    pub fn lock_rows(&self, paths: &[CallPath]) -> Vec<LockRow> {
+        let path = |site: Option<SiteId>| site.and_then(|site| paths.get(site.0 as usize)).cloned().unwrap_or_default();
+        let mut sums = BTreeMap::<_, [u64; 2]>::new();
+        for (&(waiter, holder), total) in &self.totals.locks {
+            if let Some(site) = self.sites.get(waiter.0 as usize) {
+                let key = (site.call, path(Some(waiter)), path(holder));
+                accumulate(sums.entry(key).or_default(), [total.count, total.ns]);
+            }
+        }
+        let rows = sums.into_iter().map(|((call, path, holder_path), [count, ns])| LockRow {
+            function: call.name(),
+            rank: self.member.rank,
+            pid: self.member.header.id.pid,
+            site: path.first().cloned(),
+            path,
+            holder_site: holder_path.first().cloned(),
+            holder_path,
+            count,
+            seconds: seconds(ns),
+            of_child: self.is_child,
+        });
+        rows.collect()
+    }
+
+    pub fn rank_time(&self) -> RankTime {
+        let life = self.focus.overlap(self.member.started_ns(), self.end_ns) as u64;
+        let mut time = RankTime { rank: self.member.rank, seconds: seconds(life), ..RankTime::default() };
+        time.polling_seconds = seconds(self.totals.between_polls_ns);
+        for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
+            match site.call.spec().shape {
+                Shape::Init | Shape::SessionInit | Shape::Finalize => time.setup_seconds += seconds(total.ns),
+                _ => time.mpi_seconds += seconds(total.ns),
+            }
+        }
+        time
+    }
+
+    pub fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
+        let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
+        Input { member, is_child, usage: self.usage.as_deref(), totals, sites, paths, modules }
+    }
+
+    pub fn add_sends(&self, sends: &mut Sends) {
+        for (&(_, to), traffic) in &self.totals.pairs {
+            if let Some(to) = to.rank() {
+                sends.add_pair(self.member.rank, to, traffic.count, traffic.bytes);
+            }
+        }
+        for (bits, traffic) in (0..).zip(&self.totals.sizes) {
+            sends.add_size(bits, traffic.count, traffic.bytes);
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Each kind of finding, and runs that must give none.
+
+use ranktrace_analysis::Report;
+use ranktrace_schema::usage::{KernelGroup, KernelTime, Region, Usage};
+use ranktrace_schema::*;
+
+use super::play::*;
+use crate::build::*;
+use crate::usage::sampled;
+
+#[track_caller]
+fn assert_finds(report: &Report, kind: &str, ranks: &[u32], words: &str) {
+    assert_eq!(findings(report), [(kind.to_owned(), ranks.to_vec())]);
+    assert!(prose(report).contains(words), "{}", prose(report));
+}
+
+#[test]
+fn a_healthy_run_blames_no_one() {
+    let report = Play::steps(8, 30, |step, rank| 10 * MS + 100 * ((step * 7 + rank * 3) % 9) as i64).report();
+    assert_eq!(findings(&report), []);
+    assert!(prose(&report).contains("Nothing stands out. Time by rank"));
+}
+
+/// With so many samples of 10 ms in `libsolve.so` between its collectives, and so long preempted there.
+fn sample(rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
+    let mut usage = Usage { cpus: vec![cpu], ..sampled() };
+    let tally = usage.tallies.entry((Some(0), Region::Between(Some(SiteId(1)), Some(SiteId(1))))).or_default();
+    tally.samples.insert(Frame { module: Some(0), address: 16 }, samples);
+    let ns = preempted_ms * 1_000_000;
+    tally.add_kernel(KernelGroup::Preempted, KernelTime { count: 1, own_ns: ns, inclusive_ns: ns });
+    let end = (rank.header.heartbeat_ns - rank.header.started_ns) / 1000;
+    rank.note(end, Note::Module(Module { id: 0, path: "/absent/libsolve.so".into(), ..Module::default() }));
+    rank.note(end, Note::Usage(Box::new(usage)));
+}
+
+#[test]
+fn an_overloaded_rank_is_named_with_its_function_and_what_it_costs() {
+    let mut ranks = Play::steps(4, 40, |_, rank| if rank == 2 { 30 * MS } else { 10 * MS }).finish();
+    (0..4).for_each(|at| sample(&mut ranks[at], if at == 2 { 120 } else { 40 }, 0, at as u32));
+    let report = report(&ranks);
+    assert_finds(&report, "imbalance", &[2], "Even work would save up to 600 ms (50%).");
+    assert_eq!(
+        (report.findings[0].example.unwrap().rank, &*report.waiting.causes[0].functions[0].function),
+        (2, "libsolve.so")
+    );
+    let text = ranktrace_render::text_report(&report);
+    insta::assert_snapshot!(text[..text.find("CPU time by rank").unwrap()]);
+}
+
+#[test]
+fn imbalance_shows_even_where_nobody_waits_before_the_end() {
+    let mut play = Play::new(3);
+    (0..3).for_each(|rank| play.work(rank, [100, 400, 100][rank] * MS));
+    assert_finds(&play.report(), "imbalance", &[1], "The extra work lies between MPI_Init and MPI_Finalize.");
+}
+
+#[test]
+fn ranks_that_were_kept_from_a_core_are_not_called_overloaded() {
+    // Ranks 1 and 2 take twice as long because they share one.
+    let mut ranks = Play::steps(3, 40, |_, rank| if rank == 0 { 10 * MS } else { 20 * MS }).finish();
+    (0..3).for_each(|at| sample(&mut ranks[at], 40, if at == 0 { 0 } else { 400 }, at.min(1) as u32));
+    assert_finds(&report(&ranks), "shared_cores", &[], "Ranks wait for a core 33% of the time.");
+}
+
+#[test]
+fn a_host_whose_ranks_are_all_slow_is_named() {
+    let with = |slow: [usize; 2]| {
+        let mut play = Play::new(6);
+        for _ in 0..10 {
+            (0..6).for_each(|rank| play.work(rank, if slow.contains(&rank) { 20 * MS } else { 10 * MS }));
+            (0..2).for_each(|_| play.barrier());
+        }
+        let mut ranks = play.finish();
+        (0..6).for_each(|at| ranks[at].header.host = format!("node{}", at / 2));
+        report(&ranks)
+    };
+    assert_finds(&with([2, 3]), "slow_host", &[2, 3], "Host node1 seems slow. Ranks 2-3 compute 2.0x as long");
+    assert_finds(&with([1, 2]), "imbalance", &[1, 2], "They cause 400 ms of the 400 ms of waiting.");
+}
+
+#[test]
+fn equal_ranks_that_work_in_turn_are_a_serial_chain() {
+    let mut play = Play::new(4);
+    for rank in (0..4).cycle().take(20) {
+        play.work(rank, 10 * MS);
+        play.message(rank, (rank + 1) % 4, false);
+    }
+    assert_finds(
+        &play.report(),
+        "serialisation",
+        &[],
+        "the run would take 200 ms, though no rank computes for more than 50.0 ms.",
+    );
+    let rotating = Play::steps(4, 20, |step, rank| if step % 4 == rank { 20 * MS } else { 10 * MS });
+    assert_finds(&rotating.report(), "serialisation", &[], "Ranks take turns at being late");
+}
+
+/// Two ranks exchange so many messages of this size, each in so long a call.
+fn exchanges(count: i64, bytes: u64, us: i64) -> Report {
+    let mut play = Play::new(2);
+    for (rank, other) in [(0, 1), (1, 0)].into_iter().cycle().take(2 * count as usize) {
+        let ([post, receive], to) = (play.receive(other), Peer(other as i32));
+        let begun = [Event::Send { comm: WORLD, to, tag: 0, bytes }, post];
+        play.call(rank, Call::MPI_Sendrecv, play.now[rank] + us, &begun, &[receive]);
+    }
+    report_of(trace(&play.finish()))
+}
+
+#[test]
+fn time_in_transfers_is_put_down_to_their_number_or_their_size() {
+    assert_finds(&exchanges(1000, 8, 15), "tiny_messages", &[], "2,000 messages are tiny, with 8 B on average.");
+    assert_finds(&exchanges(10, 1 << 24, 5000), "unexplained", &[], "50.0 ms of it is in MPI_Sendrecv.");
+}
+
+#[test]
+fn polls_that_hold_up_work_are_found() {
+    let mut play = Play::new(2);
+    (0..2).for_each(|rank| play.poll(rank, START + 100 * MS, 5000, 30 * MS));
+    assert_finds(&play.report(), "polling", &[], "Polling takes 30% of the time, in 10,000 calls.");
+}
+
+#[test]
+fn a_stalled_recorder_takes_the_blame_itself() {
+    let mut play = Play::new(2);
+    (0..2).for_each(|rank| play.work(rank, [300, 100][rank] * MS));
+    play.ranks[0].note(play.now[0], Note::Stalled { ns: 200_000_000 });
+    play.barrier();
+    let report = play.report();
+    assert_finds(&report, "tracer", &[], "Tracing itself takes up to 200 ms");
+    assert_eq!(causes(&report), [(0, "waiting for the trace to be written", 200 * MS)]);
+}
+
+/// For a second, the main thread joins three others, which each spend so many milliseconds in the call.
+fn team(call: Call, waiting_ms: [i64; 3], cores: u32) -> Report {
+    let mut process = process(7);
+    process.header.heartbeat_ns = process.header.started_ns + 1_000_000_000;
+    process.enter(0, Call::pthread_join);
+    process.site(0, call, &[]);
+    for (thread, ms) in (1..).zip(waiting_ms) {
+        process.thread = thread;
+        process.note(0, Note::ThreadStart { tid: thread as u32 });
+        process.enter(1, call);
+        process.leave(1 + ms * MS, call, Outcome::Returned);
+        process.note(999 * MS, Note::ThreadEnd);
+    }
+    process.thread = 0;
+    process.leave(1000 * MS, Call::pthread_join, Outcome::Returned);
+    process.note(1000 * MS, Note::Usage(Box::new(Usage { cpus: (0..cores).collect(), ..Usage::default() })));
+    process.records.sort_by(|a, b| a.time.total_cmp(&b.time));
+    report(&[process])
+}
+
+#[test]
+fn threads_alone_get_findings_about_locks_and_idleness() {
+    let locked = team(Call::pthread_mutex_lock, [600; 3], 4);
+    assert_finds(&locked, "lock", &[], "A lock is contended: threads waited 1.80 s for it, 3 times.");
+    assert_eq!(us(locked.findings[0].seconds), 600 * MS);
+    let idle = |cores| team(Call::pthread_barrier_wait, [0, 900, 900], cores);
+    assert_finds(&idle(4), "idle_threads", &[], "3 threads are idle for 600 ms each");
+    for healthy in
+        [idle(1), team(Call::pthread_barrier_wait, [10, 20, 30], 4), team(Call::pthread_mutex_lock, [9; 3], 4)]
+    {
+        assert!(prose(&healthy).contains("Nothing stands out."), "{}", prose(&healthy));
+    }
+}

@@ -1,0 +1,229 @@
+//! Goes through the stretches from the last to the first. It carries each wait back to where it began, and follows the
+//! critical path.
+//!
+//! A thread's waits are laid end to end on one scale. What a later wait passes on is spread evenly over a part of that
+//! scale, so each wait is visited once however long the chain, and nothing is lost on the way.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::io;
+
+use super::history::WAITING;
+use super::spill::{Backward, Spill, join, split};
+use super::stretches::{Stretch, mark};
+use super::{Context, Observer, Segment};
+
+/// A call that was held up by another thread.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delay {
+    /// The index of its stretch.
+    pub stretch: u64,
+    pub until: i64,
+    pub partner: u32,
+    /// The length of its wait, and how much of that was asked about.
+    pub ns: i64,
+    pub counted: i64,
+    /// The part of the partner's scale that takes the share of [`WAITING`].
+    pub passed: (i64, i64),
+    /// How many shares stand before it in the spill.
+    pub shares: u32,
+}
+
+impl Delay {
+    #[inline]
+    pub fn share(&mut self, spot: u32, weight: i64, spill: &mut Spill) {
+        spill.push([join(spot, (weight as f32).to_bits())]);
+        self.shares += 1;
+    }
+
+    #[inline]
+    pub fn push(self, spill: &mut Spill) {
+        let [until, ns, counted, low, high] =
+            [self.until, self.ns, self.counted, self.passed.0, self.passed.1].map(|ns| ns as u64);
+        spill.push([self.stretch, join(self.partner, self.shares), until, ns, counted, low, high]);
+    }
+
+    #[inline]
+    fn pop(spill: &mut Backward) -> io::Result<Option<Self>> {
+        Ok(spill.pop::<7>()?.map(|[stretch, pair, times @ ..]| {
+            let ((partner, shares), [until, ns, counted, low, high]) = (split(pair), times.map(|ns| ns as i64));
+            Self { stretch, until, partner, ns, counted, passed: (low, high), shares }
+        }))
+    }
+}
+
+/// Below this place on a thread's scale, each nanosecond of waiting has caused so much more.
+struct Edge(i64, f64);
+
+impl Ord for Edge {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl PartialOrd for Edge {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Edge {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Edge {}
+
+/// What later waits have passed on to one thread's.
+struct Debt {
+    /// The end of the next wait.
+    at: i64,
+    density: f64,
+    edges: BinaryHeap<Edge>,
+}
+
+impl Debt {
+    /// What the next wait, of this length, has caused.
+    #[inline]
+    fn take(&mut self, ns: i64) -> f64 {
+        let (start, mut caused) = (self.at - ns, 0.0);
+        while let Some(&Edge(at, change)) = self.edges.peek().filter(|edge| edge.0 >= start) {
+            caused += self.density * (self.at - at.min(self.at)) as f64;
+            self.edges.pop();
+            // Exactly, so that rounding does not add up over a long run.
+            (self.at, self.density) =
+                (at.min(self.at), if self.edges.is_empty() { 0.0 } else { self.density + change });
+        }
+        caused += self.density * (self.at - start) as f64;
+        self.at = start;
+        caused.max(0.0)
+    }
+}
+
+/// All in nanoseconds.
+pub(super) struct Traced {
+    /// By spot: the waiting that it caused directly, and through other waits.
+    pub caused: Vec<[f64; 2]>,
+    /// By process: the waiting that its own waits passed on.
+    pub relayed: Vec<f64>,
+    /// By spot.
+    pub critical: Vec<i64>,
+}
+
+/// The critical path, as far back as it has been followed.
+struct Path<'a> {
+    context: &'a Context<'a>,
+    observer: &'a mut dyn Observer,
+    lane: u32,
+    now: i64,
+    /// When it came to this lane.
+    came: i64,
+    /// When it leaves this lane, and for which.
+    jump: Option<(i64, u32)>,
+    /// By lane: the earliest stretch so far.
+    earliest: Vec<Option<Stretch>>,
+    critical: Vec<i64>,
+}
+
+impl Path<'_> {
+    fn spend(&mut self, spot: u32, since: i64) {
+        self.critical[spot as usize] += self.context.focus.overlap(since, self.now);
+        self.now = self.now.min(since);
+    }
+
+    fn leave_lane(&mut self) {
+        let Context { stretches, focus, .. } = self.context;
+        let lane = &stretches.lanes[self.lane as usize];
+        if focus.overlap(self.now, self.came) > 0 {
+            let (rank, thread) = (stretches.processes[lane.process as usize].life.rank, lane.thread);
+            self.observer.critical(&Segment {
+                rank,
+                thread,
+                start_ns: focus.clamp(self.now),
+                end_ns: focus.clamp(self.came),
+            });
+        }
+        self.came = self.now;
+    }
+
+    /// Takes a stretch of its own lane.
+    #[inline]
+    fn follow(&mut self, mut stretch: Stretch, delay: Option<&Delay>) {
+        if let Some(delay) = delay.filter(|_| stretch.start < self.now || stretch.end == self.now) {
+            self.jump = self.jump.or(Some((delay.until.min(self.now), delay.partner)));
+        }
+        loop {
+            let process = self.context.stretches.lanes[self.lane as usize].process;
+            // A thread's start leads to the first thread of its process.
+            let starts = (stretch.has(mark::FIRST) && self.lane != process).then_some((stretch.start, process));
+            let Some((until, partner)) = self.jump.take_if(|(until, _)| *until >= stretch.start).or(starts) else {
+                return self.spend(stretch.spot, stretch.start);
+            };
+            self.spend(stretch.spot, until);
+            self.leave_lane();
+            (self.lane, self.jump) = (partner, None);
+            match self.earliest[partner as usize] {
+                Some(earliest) => stretch = earliest,
+                None => return,
+            }
+        }
+    }
+}
+
+/// `waited` is each lane's whole waiting, and the run ends at `end_ns`.
+pub(super) fn trace<'a>(
+    context: &'a Context<'a>,
+    delays: &Spill,
+    waited: impl Iterator<Item = i64>,
+    end_ns: i64,
+    observer: &'a mut dyn Observer,
+) -> io::Result<Traced> {
+    let Context { stretches, focus, .. } = *context;
+    let mut debts: Vec<_> = waited.map(|at| Debt { at, density: 0.0, edges: BinaryHeap::new() }).collect();
+    let (mut caused, mut relayed) = (vec![[0.0; 2]; stretches.spots.len()], vec![0.0; stretches.processes.len()]);
+
+    // Of the lanes that end last, the first. A process whose timeline ended early has nothing to show.
+    let process_of = |lane: u32| &stretches.processes[stretches.lanes[lane as usize].process as usize];
+    let lanes = (0..stretches.lanes.len() as u32).rev().filter(|&lane| focus.has_rank(process_of(lane).life.rank));
+    let lane = lanes.max_by_key(|&lane| (!process_of(lane).absent, stretches.lanes[lane as usize].now)).unwrap_or(0);
+    let (earliest, critical) = (vec![None; stretches.lanes.len()], vec![0; stretches.spots.len()]);
+    let mut path = Path { context, observer, lane, now: end_ns, came: end_ns, jump: None, earliest, critical };
+    let unknown = |path: &Path| stretches.lanes[path.lane as usize].process;
+    path.spend(unknown(&path), stretches.lanes[lane as usize].now);
+
+    let (mut all, mut delays, mut shares) = (stretches.spill.backward(), delays.backward(), Vec::new());
+    let mut next = Delay::pop(&mut delays)?;
+    for index in (0..stretches.count).rev() {
+        let Some(stretch) = all.pop()?.map(Stretch::from_words) else { break };
+        let mut last = None;
+        while let Some(delay) = next.filter(|delay| delay.stretch == index) {
+            shares.clear();
+            for _ in 0..delay.shares {
+                let share = delays.pop()?.map(|[word]| split(word));
+                shares.extend(share.map(|(spot, weight)| (spot, f64::from(f32::from_bits(weight)))));
+            }
+            let (direct, indirect) = (delay.counted as f64, debts[stretch.lane as usize].take(delay.ns));
+            relayed[stretches.lanes[stretch.lane as usize].process as usize] += indirect;
+            let weights: f64 = shares.iter().map(|(_, weight)| weight).sum();
+            for &(spot, weight) in shares.iter().filter(|_| direct + indirect > 0.0) {
+                let (part, (low, high)) = (weight / weights, delay.passed);
+                if spot == WAITING {
+                    let density = part * (direct + indirect) / (high - low) as f64;
+                    debts[delay.partner as usize].edges.extend([Edge(high, density), Edge(low, -density)]);
+                } else {
+                    let sums = &mut caused[spot as usize];
+                    *sums = [sums[0] + part * direct, sums[1] + part * indirect];
+                }
+            }
+            (last, next) = (Some(delay), Delay::pop(&mut delays)?);
+        }
+        path.earliest[stretch.lane as usize] = Some(stretch);
+        if stretch.lane == path.lane {
+            path.follow(stretch, last.as_ref());
+        }
+    }
+    path.spend(unknown(&path), 0);
+    path.leave_lane();
+    Ok(Traced { caused, relayed, critical: path.critical })
+}

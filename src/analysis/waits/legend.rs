@@ -1,0 +1,174 @@
+//! Says what each spot means, and which spots of different processes are the same code.
+
+use std::sync::Arc;
+
+use ranktrace_schema::call::{Group, Shape};
+use ranktrace_schema::usage::{self, KernelGroup};
+use ranktrace_schema::{Call, SiteId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::Input;
+use super::stretches::{Doing, Spot, Stretches};
+use crate::symbols::CallPath;
+use crate::usage::{Phase, Region};
+
+/// A region with the whole call paths that bound it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    pub region: Region,
+    /// The call that it is, or that follows the computation.
+    #[serde(skip)]
+    pub call: Option<Call>,
+    pub path: CallPath,
+    /// The call that the computation follows.
+    #[serde(skip)]
+    pub after: Option<Call>,
+    pub after_path: CallPath,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Activity {
+    Compute,
+    Mpi,
+    /// Failed polls with nothing done between them.
+    Spinning,
+    /// Failed polls with work between them. So much of the time is inside the calls, and the rest is that spot's.
+    Polls {
+        inside: f64,
+        between: u32,
+    },
+    Init,
+    Finalize,
+    Join,
+    /// Any other pthread call.
+    Pthread,
+    Stalled,
+    Unknown,
+}
+
+pub(super) struct Legend {
+    /// These two are by spot.
+    pub activities: Vec<Activity>,
+    pub codes: Vec<u32>,
+    /// By code.
+    pub places: Vec<Arc<Place>>,
+}
+
+impl Legend {
+    pub fn new(stretches: &Stretches, inputs: &[Input]) -> Self {
+        let mut calls = FxHashMap::default();
+        let call_codes = inputs.iter().map(|input| {
+            let code = |(site, path): (&ranktrace_schema::Site, _)| {
+                let next = calls.len() as u32;
+                SiteId(*calls.entry((site.call, path)).or_insert(next))
+            };
+            input.sites.iter().zip(input.paths).map(code).collect::<Vec<_>>()
+        });
+        let call_codes: Vec<_> = call_codes.collect();
+        let asleep: Vec<_> = inputs.iter().map(time_asleep).collect();
+        let (mut known, mut legend) =
+            (FxHashMap::default(), Self { activities: Vec::new(), codes: Vec::new(), places: Vec::new() });
+        for spot in &stretches.spots {
+            let process = spot.process as usize;
+            let activity = activity(spot, stretches, &inputs[process], &asleep[process]);
+            let region = match spot.doing {
+                _ if activity == Activity::Unknown => Some(usage::Region::Unknown),
+                Doing::In(usage::Region::Between(_, Some(site))) if activity == Activity::Spinning => {
+                    Some(usage::Region::Call(site))
+                }
+                Doing::In(region) => Some(region),
+                Doing::Polls { site, .. } => Some(usage::Region::Call(site)),
+                Doing::Stalled => None,
+            };
+            let common = |SiteId(site)| call_codes[process][site as usize];
+            let key = region.map(|region| match region {
+                usage::Region::Call(site) => usage::Region::Call(common(site)),
+                usage::Region::Between(after, before) => usage::Region::Between(after.map(common), before.map(common)),
+                usage::Region::Unknown => region,
+            });
+            legend.activities.push(activity);
+            legend.codes.push(*known.entry(key).or_insert_with(|| {
+                legend.places.push(Arc::new(place(region, &inputs[process])));
+                legend.places.len() as u32 - 1
+            }));
+        }
+        legend
+    }
+
+    pub fn place(&self, spot: u32) -> &Arc<Place> {
+        &self.places[self.codes[spot as usize] as usize]
+    }
+}
+
+/// For each region, the time off the core by the thread's own choice, and the time on it.
+fn time_asleep(input: &Input) -> FxHashMap<usage::Region, [u64; 2]> {
+    let mut times = FxHashMap::default();
+    let Some(usage) = input.usage else { return times };
+    for (&(_, region), tally) in &usage.tallies {
+        let blocked = tally.kernel.get(&KernelGroup::Blocked).map_or(0, |time| time.own_ns);
+        let samples = tally.samples.values().copied().fold(0, u64::saturating_add);
+        crate::report::accumulate(times.entry(region).or_default(), [blocked, samples.saturating_mul(usage.sample_ns)]);
+    }
+    times
+}
+
+/// Anything but [`Activity::Unknown`] means that the spot's sites are defined.
+fn activity(spot: &Spot, all: &Stretches, input: &Input, asleep: &FxHashMap<usage::Region, [u64; 2]>) -> Activity {
+    let call = |SiteId(site)| input.sites.get(site as usize).map(|site| site.call);
+    let sleeps = |region| asleep.get(&region).is_some_and(|&[blocked, running]| blocked > running);
+    let known = || {
+        Some(match spot.doing {
+            Doing::In(usage::Region::Unknown) => return None,
+            Doing::In(usage::Region::Between(..)) if input.hides_calls => return None,
+            Doing::In(region @ usage::Region::Between(after, before)) => {
+                let mut between_polls = after == before;
+                for site in [after, before] {
+                    between_polls &= site.map_or(Some(false), |site| Some(call(site)?.spec().poll))?;
+                }
+                if between_polls && sleeps(region) { Activity::Spinning } else { Activity::Compute }
+            }
+            Doing::In(usage::Region::Call(site)) => match call(site)? {
+                Call::pthread_join | Call::pthread_timedjoin_np | Call::pthread_clockjoin_np => Activity::Join,
+                call => match (call.spec().group, call.spec().shape) {
+                    (Group::Lock | Group::Thread, _) => Activity::Pthread,
+                    (_, Shape::Init | Shape::SessionInit) => Activity::Init,
+                    (_, Shape::Finalize) => Activity::Finalize,
+                    _ => Activity::Mpi,
+                },
+            },
+            Doing::Polls { site, loose } => {
+                call(site)?;
+                if !loose || sleeps(usage::Region::Call(site)) {
+                    return Some(Activity::Spinning);
+                }
+                let between = Doing::In(usage::Region::Between(Some(site), Some(site)));
+                let between = *all.processes[spot.process as usize].spots.get(&between)?;
+                Activity::Polls {
+                    inside: (spot.polled_ns[0] as f64 / spot.polled_ns[1].max(1) as f64).min(1.0),
+                    between,
+                }
+            }
+            Doing::Stalled => Activity::Stalled,
+        })
+    };
+    known().unwrap_or(Activity::Unknown)
+}
+
+/// With no region, the time that the tracer took.
+fn place(region: Option<usage::Region>, input: &Input) -> Place {
+    let Some(region) = region else {
+        let region = Region { phase: Phase::Setup, name: Some("waiting for the trace to be written".into()) };
+        return Place { region, ..Place::default() };
+    };
+    let (after, site) = match region {
+        usage::Region::Call(site) => (None, Some(site)),
+        usage::Region::Between(after, before) => (after, before),
+        usage::Region::Unknown => (None, None),
+    };
+    let [(after, after_path), (call, path)] = [after, site].map(|site| {
+        let site = site.map(|SiteId(site)| site as usize);
+        (site.map(|site| input.sites[site].call), site.map(|site| input.paths[site].clone()).unwrap_or_default())
+    });
+    Place { region: Region::of(region, input.sites, input.paths), call, path, after, after_path }
+}

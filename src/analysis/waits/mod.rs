@@ -1,0 +1,186 @@
+//! Wait states, their root causes, the critical path and the efficiencies.
+//!
+//! While the trace is read, [`Stretches`] spills what each thread did, and [`Links`] what depends on what. [`analyse`]
+//! then goes through the spills once forward and once backward. Memory follows threads, regions and operations in
+//! flight; the spills follow the number of calls.
+
+mod backward;
+mod forward;
+mod history;
+mod legend;
+mod links;
+mod partners;
+mod rows;
+mod spill;
+mod stretches;
+mod window;
+
+use std::io;
+
+use ranktrace_schema::Site;
+use ranktrace_schema::usage::Usage;
+
+use crate::focus::Focus;
+use crate::matching::{Message, WaitKind};
+use crate::report::Warning;
+use crate::symbols::CallPath;
+use forward::Forward;
+pub(crate) use legend::Activity;
+use legend::Legend;
+pub use legend::Place;
+pub(crate) use links::Links;
+pub(crate) use rows::Visit;
+pub use rows::{CauseRow, Efficiency, PathRow, Share, Tables, WaitRow};
+pub(crate) use stretches::{Life, Stretches};
+
+/// One wait. Times are nanoseconds on the run's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub kind: WaitKind,
+    pub rank: u32,
+    pub thread: i32,
+    pub caused_by: u32,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// Less than the time from start to end if the thread worked between polls.
+    pub ns: u64,
+}
+
+/// The critical path's stay on one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub rank: u32,
+    pub thread: i32,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+/// Hears, one by one, what a report only sums: first the messages, then the waits in the order of their calls'
+/// returns, then the critical path from its end to its start.
+pub trait Observer {
+    fn message(&mut self, _: &Message) {}
+    fn wait(&mut self, _: &Wait) {}
+    fn critical(&mut self, _: &Segment) {}
+}
+
+impl Observer for () {}
+
+/// What is known of a process once its steps are read.
+pub(crate) struct Input<'a> {
+    pub sites: &'a [Site],
+    pub paths: &'a [CallPath],
+    pub usage: Option<&'a Usage>,
+    pub ended_ns: i64,
+    pub ended_normally: bool,
+    /// A real part of what looks like computation may be MPI calls that were excluded.
+    pub hides_calls: bool,
+    /// Processes with the same clock agree exactly.
+    pub clock: u32,
+    /// `None` if nothing bounds it.
+    pub clock_error_ns: Option<u64>,
+}
+
+/// What is known of the whole run.
+pub(crate) struct Extent {
+    /// 0 without MPI.
+    pub world: u32,
+    pub end_ns: i64,
+    /// Some messages of ranks that have a timeline could not be matched.
+    pub lacks_messages: bool,
+}
+
+pub(crate) struct Analysis {
+    pub tables: Tables,
+    pub basis: Basis,
+}
+
+/// What findings need beside the tables.
+#[derive(Default)]
+pub(crate) struct Basis {
+    pub visits: Vec<Visit>,
+    /// The length of the run, or of the range asked for.
+    pub seconds: f64,
+    /// The length of the time over which all processes can be compared.
+    pub window_seconds: f64,
+    pub is_cut_short: bool,
+    /// Every rank has a timeline, with all its calls and messages, and on a clock whose error is bounded.
+    pub is_whole: bool,
+}
+
+impl Analysis {
+    pub fn without_timeline(focus: &Focus, end_ns: i64) -> Self {
+        let basis = Basis { seconds: focus.overlap(0, end_ns) as f64 / 1e9, ..Basis::default() };
+        Self { tables: Tables::default(), basis }
+    }
+}
+
+struct Context<'a> {
+    stretches: &'a Stretches,
+    legend: &'a Legend,
+    inputs: &'a [Input<'a>],
+    focus: &'a Focus,
+}
+
+impl Context<'_> {
+    fn lane_of(&self, rank: u32, thread: i32) -> Option<u32> {
+        let processes = &self.stretches.processes;
+        let process = processes.binary_search_by_key(&rank, |process| process.life.rank).ok()?;
+        processes[process].lanes.get(&thread).copied()
+    }
+
+    /// Whether a wait of one lane for another is longer than their clocks' errors could make it.
+    #[inline]
+    fn is_certain(&self, waiter: u32, partner: u32, ns: i64) -> bool {
+        let [a, b] = [waiter, partner].map(|lane| &self.inputs[self.stretches.lanes[lane as usize].process as usize]);
+        a.clock == b.clock
+            || a.clock_error_ns.zip(b.clock_error_ns).is_some_and(|(a, b)| ns as u64 > a.saturating_add(b))
+    }
+}
+
+/// `inputs` go with the processes of `stretches`. If the spills fail, there is a warning and nothing else.
+pub(crate) fn analyse(
+    mut stretches: Stretches,
+    mut links: Links,
+    inputs: &[Input],
+    extent: &Extent,
+    focus: &Focus,
+    warnings: &mut Vec<Warning>,
+) -> Analysis {
+    stretches.finish(inputs.iter().map(|input| input.ended_ns));
+    if stretches.processes.iter().all(|process| process.absent) {
+        return Analysis::without_timeline(focus, extent.end_ns);
+    }
+    let legend = Legend::new(&stretches, inputs);
+    let context = Context { stretches: &stretches, legend: &legend, inputs, focus };
+    sweep(&context, &mut links, extent).unwrap_or_else(|error| {
+        warnings.push(Warning::Run(format!(
+            "Waits could not be analysed: a temporary file in {} failed ({error}). Set TMPDIR to a directory with \
+             about as much room as the trace takes.",
+            std::env::temp_dir().display()
+        )));
+        Analysis::without_timeline(focus, extent.end_ns)
+    })
+}
+
+fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<Analysis> {
+    let forward = Forward::run(context, links)?;
+    let waited = forward.runners.iter().map(|runner| runner.history.waited);
+    let traced = backward::trace(context, &forward.delays, waited, extent.end_ns, &mut *links.observer)?;
+
+    let with_timelines = context.stretches.processes.iter().filter(|process| !process.absent).count();
+    let is_sound = |input: &Input| !input.hides_calls && input.clock_error_ns.is_some();
+    let is_whole =
+        with_timelines >= extent.world as usize && !extent.lacks_messages && context.inputs.iter().all(is_sound);
+    let (shares, replayed) = context.shares(&forward, &traced);
+    let has_all = shares.len() == (0..extent.world).filter(|&rank| context.focus.has_rank(rank)).count();
+    let (window_seconds, visits) = (forward.window.length() as f64 / 1e9, context.visits(&forward));
+    let (is_cut_short, seconds) = (forward.window.is_cut_short, context.focus.overlap(0, extent.end_ns) as f64 / 1e9);
+    let tables = Tables {
+        efficiency: Efficiency::of(&shares, window_seconds, has_all, is_whole.then_some(replayed)),
+        waits: context.wait_rows(forward.partners),
+        causes: context.cause_rows(&traced),
+        critical_path: context.path_rows(&traced),
+        shares: if window_seconds > 0.0 { shares } else { Vec::new() },
+    };
+    Ok(Analysis { tables, basis: Basis { visits, seconds, window_seconds, is_cut_short, is_whole } })
+}

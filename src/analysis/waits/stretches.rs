@@ -1,0 +1,339 @@
+//! Cuts each thread's life into stretches, each a call or the computation between two, and spills them in the order of
+//! their ends. Time that the timeline does not cover becomes a stretch too, so a thread's stretches have no holes.
+
+use ranktrace_schema::call::Shape;
+use ranktrace_schema::spelling::Item;
+use ranktrace_schema::usage::Region;
+use ranktrace_schema::{Call, Event, Gap, Note, Outcome, SiteId};
+use rustc_hash::FxHashMap;
+
+use super::spill::{Spill, join, split};
+use crate::timeline::Step;
+
+/// Polls that follow each other so closely leave no room for work: the gap is the loop and our own hooks.
+pub(super) const SPIN_GAP_NS: u64 = 2000;
+
+/// What a thread is doing, in its process's own terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Doing {
+    In(Region),
+    /// A run of failed polls, by the site of its first. Between `loose` ones the thread works or sleeps.
+    Polls {
+        site: SiteId,
+        loose: bool,
+    },
+    /// Waiting for the trace to be written.
+    Stalled,
+}
+
+/// One thing that one process does.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    pub process: u32,
+    pub doing: Doing,
+    /// How many threads wait here in a pthread call.
+    pub threads: u32,
+    /// For loose polls: the time inside the calls, and in the whole runs.
+    pub polled_ns: [u64; 2],
+}
+
+/// What else happens at a stretch's end.
+pub(super) mod mark {
+    /// A rank's call is entered, and gets the next number.
+    pub const ENTERS: u32 = 1 << 31;
+    pub const ENTERS_MPI: u32 = 1 << 30;
+    /// The thread starts, and this stretch has no length.
+    pub const FIRST: u32 = 1 << 29;
+    pub const LAST: u32 = 1 << 28;
+    /// The process's timeline pauses, or resumes.
+    pub const PAUSES: u32 = 1 << 27;
+    pub const RESUMES: u32 = 1 << 26;
+    pub const ALL: u32 = !(RESUMES - 1);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stretch {
+    pub start: i64,
+    pub end: i64,
+    pub lane: u32,
+    pub spot: u32,
+    pub marks: u32,
+}
+
+impl Stretch {
+    #[inline]
+    pub fn from_words([start, end, rest]: [u64; 3]) -> Self {
+        let (lane, spot) = split(rest);
+        Self { start: start as i64, end: end as i64, lane: lane & !mark::ALL, spot, marks: lane & mark::ALL }
+    }
+
+    #[inline]
+    pub fn has(&self, mark: u32) -> bool {
+        self.marks & mark != 0
+    }
+}
+
+/// One thread.
+#[derive(Default)]
+pub(super) struct Lane {
+    pub process: u32,
+    pub thread: i32,
+    pub uses_mpi: bool,
+    /// Where its last stretch ended.
+    pub now: i64,
+    open: Option<(Call, SiteId)>,
+    last_site: Option<SiteId>,
+    /// The number of the open run's polls, and the time inside them.
+    polled: [u64; 2],
+    stalled_ns: u64,
+    /// It may be inside a call that began in a pause.
+    adrift: bool,
+    ended: bool,
+    /// The spots of its pthread calls.
+    waits_at: Vec<u32>,
+}
+
+/// What is known of a process before its steps.
+#[derive(Clone, Copy)]
+pub(crate) struct Life {
+    pub rank: u32,
+    pub is_rank: bool,
+    pub started_ns: i64,
+}
+
+pub(super) struct Process {
+    pub life: Life,
+    pub ended_ns: i64,
+    /// By thread. The lane of thread 0 has the process's own index.
+    pub lanes: FxHashMap<i32, u32>,
+    pub spots: FxHashMap<Doing, u32>,
+    /// When `MPI_Init` returned.
+    pub initialized: Option<i64>,
+    /// When `MPI_Finalize` was entered, and on which lane.
+    pub finalizing: Option<(i64, u32)>,
+    /// When its timeline ended for good.
+    pub stop: Option<i64>,
+    /// The entry of the first MPI call that was never seen to return.
+    pub stuck_since: Option<i64>,
+    /// It was not asked for a timeline.
+    pub absent: bool,
+    paused: bool,
+    has_calls: bool,
+}
+
+pub(crate) struct Stretches {
+    pub(super) spill: Spill,
+    pub(super) count: u64,
+    pub(super) processes: Vec<Process>,
+    pub(super) lanes: Vec<Lane>,
+    pub(super) spots: Vec<Spot>,
+}
+
+impl Stretches {
+    /// Steps of processes beyond these are ignored.
+    pub fn new(lives: impl Iterator<Item = Life>) -> Self {
+        let processes = lives.map(|life| Process {
+            life,
+            ended_ns: life.started_ns,
+            lanes: FxHashMap::default(),
+            spots: FxHashMap::default(),
+            initialized: None,
+            finalizing: None,
+            stop: None,
+            stuck_since: None,
+            absent: false,
+            paused: false,
+            has_calls: false,
+        });
+        let processes = processes.collect();
+        let mut stretches = Self { spill: Spill::new(), count: 0, processes, lanes: Vec::new(), spots: Vec::new() };
+        // So a process's first lane, and its spot for the unknown, have its own index.
+        for process in 0..stretches.processes.len() {
+            stretches.lane(process, 0, stretches.processes[process].life.started_ns);
+        }
+        stretches
+    }
+
+    #[inline]
+    fn spot(&mut self, process: u32, doing: Doing) -> u32 {
+        *self.processes[process as usize].spots.entry(doing).or_insert_with(|| {
+            self.spots.push(Spot { process, doing, threads: 0, polled_ns: [0; 2] });
+            self.spots.len() as u32 - 1
+        })
+    }
+
+    #[inline]
+    fn lane(&mut self, process: usize, thread: i32, ns: i64) -> u32 {
+        if thread == 0 && process < self.lanes.len() {
+            return process as u32;
+        }
+        if let Some(&lane) = self.processes[process].lanes.get(&thread) {
+            return lane;
+        }
+        let lane = self.lanes.len() as u32;
+        self.processes[process].lanes.insert(thread, lane);
+        self.lanes.push(Lane { process: process as u32, thread, now: ns, ..Lane::default() });
+        self.cut(lane, ns, Doing::In(Region::Unknown), mark::FIRST);
+        lane
+    }
+
+    /// Ends a lane's stretch, and returns its spot.
+    #[inline]
+    fn cut(&mut self, lane: u32, ns: i64, doing: Doing, marks: u32) -> u32 {
+        let Lane { process, now, adrift, .. } = &mut self.lanes[lane as usize];
+        let (process, start, end) = (*process, *now, ns.max(*now));
+        let Process { paused, stop, .. } = self.processes[process as usize];
+        let is_known = !std::mem::take(adrift) && !paused && stop.is_none();
+        *now = end;
+        let spot = self.spot(process, if is_known { doing } else { Doing::In(Region::Unknown) });
+        self.spill.push([start as u64, end as u64, join(lane | marks, spot)]);
+        self.count += 1;
+        spot
+    }
+
+    /// Ends whatever a lane is doing, with `next` the site of the call that follows.
+    #[inline]
+    fn close(&mut self, lane: u32, ns: i64, next: Option<SiteId>, marks: u32) {
+        let own = &mut self.lanes[lane as usize];
+        let (process, length) = (own.process, ns.saturating_sub(own.now).max(0) as u64);
+        let stalled = std::mem::take(&mut own.stalled_ns).min(length);
+        let Some((call, site)) = own.open.take() else {
+            let (last, until) = (own.last_site, own.now.saturating_add_unsigned(stalled));
+            if stalled > 0 {
+                self.cut(lane, until, Doing::Stalled, 0);
+            }
+            self.cut(lane, ns, Doing::In(Region::Between(last, next)), marks);
+            return;
+        };
+        own.last_site = Some(site);
+        if call == Call::MPI_polling {
+            let [count, inside] = std::mem::take(&mut own.polled);
+            let loose = length.saturating_sub(inside) > inside.max(count.saturating_mul(SPIN_GAP_NS));
+            let spot = self.cut(lane, ns, Doing::Polls { site, loose }, marks);
+            if loose {
+                crate::report::accumulate(&mut self.spots[spot as usize].polled_ns, [inside, length]);
+                self.spot(process, Doing::In(Region::Between(Some(site), Some(site))));
+            }
+        } else {
+            let spot = self.cut(lane, ns, Doing::In(Region::Call(site)), marks);
+            let waits_at = &mut self.lanes[lane as usize].waits_at;
+            if !call.is_mpi() && !waits_at.contains(&spot) {
+                waits_at.push(spot);
+                self.spots[spot as usize].threads += 1;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self, step: &Step) {
+        if step.process >= self.processes.len() {
+            return;
+        }
+        match step.item {
+            Item::Event(ns, Event::Enter { call, site }) => self.enter(step, ns, call, site),
+            Item::Event(ns, Event::Leave { outcome, .. }) => self.leave(step, ns, outcome),
+            Item::Event(ns, Event::Polled { count, ns: inside, .. }) => {
+                let lane = self.lane(step.process, step.thread, ns);
+                crate::report::accumulate(&mut self.lanes[lane as usize].polled, [count.into(), inside]);
+            }
+            Item::Event(..) => {}
+            Item::Note(_, ref note) => self.note(step, note),
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, step: &Step, ns: i64, call: Call, site: SiteId) {
+        let lane = self.lane(step.process, step.thread, ns);
+        let process = &mut self.processes[step.process];
+        process.has_calls = true;
+        if call.spec().shape == Shape::Finalize {
+            process.finalizing = Some((ns, lane));
+        }
+        let marks = match (process.life.is_rank, call.is_mpi()) {
+            (true, true) => mark::ENTERS | mark::ENTERS_MPI,
+            (true, false) => mark::ENTERS,
+            (false, _) => 0,
+        };
+        self.close(lane, ns, Some(site), marks);
+        let lane = &mut self.lanes[lane as usize];
+        (lane.open, lane.ended) = (Some((call, site)), false);
+        lane.uses_mpi |= marks & mark::ENTERS_MPI != 0;
+    }
+
+    #[inline]
+    fn leave(&mut self, step: &Step, ns: i64, outcome: Outcome) {
+        let lane = self.lane(step.process, step.thread, ns);
+        let Lane { open: Some((call, _)), now, .. } = self.lanes[lane as usize] else { return };
+        let process = &mut self.processes[step.process];
+        if outcome == Outcome::Open && call.is_mpi() {
+            process.stuck_since = Some(process.stuck_since.map_or(now, |since| since.min(now)));
+        } else if matches!(call.spec().shape, Shape::Init | Shape::SessionInit) {
+            process.initialized.get_or_insert(ns);
+        }
+        self.close(lane, ns, None, 0);
+    }
+
+    /// Ends the stretches of all of a process's threads. The first has the marks.
+    fn close_all(&mut self, process: usize, ns: i64, marks: u32) {
+        let mut lanes: Vec<u32> = self.processes[process].lanes.values().copied().collect();
+        lanes.retain(|&lane| !self.lanes[lane as usize].ended);
+        lanes.sort_unstable();
+        lanes.iter().for_each(|&lane| self.close(lane, ns, None, 0));
+        if marks != 0 {
+            let lane = lanes.first().copied().unwrap_or(process as u32);
+            self.cut(lane, ns, Doing::In(Region::Unknown), marks);
+        }
+    }
+
+    fn note(&mut self, step: &Step, note: &Note) {
+        let (at, ns) = (step.process, step.at);
+        let Process { paused, stop, has_calls, .. } = self.processes[at];
+        match *note {
+            Note::ThreadStart { .. } => drop(self.lane(at, step.thread, ns)),
+            Note::ThreadEnd => {
+                let lane = self.lane(at, step.thread, ns);
+                self.close(lane, ns, None, mark::LAST);
+                let lane = &mut self.lanes[lane as usize];
+                (lane.ended, lane.waits_at) = (true, Vec::new());
+            }
+            Note::Stalled { ns: length } => {
+                let lane = self.lane(at, step.thread, ns);
+                let stalled = &mut self.lanes[lane as usize].stalled_ns;
+                *stalled = stalled.saturating_add(length);
+            }
+            Note::Gap(Gap::Paused) if !paused => {
+                self.close_all(at, ns, mark::PAUSES);
+                (self.processes[at].paused, self.processes[at].stuck_since) = (true, None);
+            }
+            Note::Resumed(_) if paused => {
+                self.close_all(at, ns, mark::RESUMES);
+                self.processes[at].paused = false;
+                for &lane in self.processes[at].lanes.values() {
+                    let lane = &mut self.lanes[lane as usize];
+                    (lane.last_site, lane.adrift) = (None, lane.thread != step.thread);
+                }
+            }
+            Note::Gap(Gap::Paused | Gap::Messages) => {}
+            Note::Gap(gap) if stop.is_none() => {
+                let mut since = ns;
+                if let Gap::Lost { .. } = gap {
+                    let lane = self.lane(at, step.thread, ns);
+                    let lane = &mut self.lanes[lane as usize];
+                    (since, lane.adrift) = (lane.now, true);
+                }
+                self.close_all(at, ns, 0);
+                let process = &mut self.processes[at];
+                (process.stop, process.absent) = (Some(since), gap == Gap::Unselected || !has_calls);
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends all lanes, each process's at the time given.
+    pub(super) fn finish(&mut self, ends: impl Iterator<Item = i64>) {
+        for (process, end) in (0..self.processes.len()).zip(ends) {
+            self.processes[process].ended_ns = end;
+            self.close_all(process, end, 0);
+        }
+    }
+}

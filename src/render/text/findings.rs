@@ -1,0 +1,288 @@
+//! The findings, in sentences: what is wrong, where, how much could be gained and what to try.
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance};
+use ranktrace_analysis::matching::WaitKind;
+use ranktrace_analysis::report::{RunState, name_ranks};
+use ranktrace_analysis::symbols::Frame;
+use ranktrace_analysis::waits::Place;
+use ranktrace_schema::call::Group;
+
+use super::short;
+use crate::terminal::{fit, paragraph, table};
+use crate::units::{bytes, count, counted, percent, time};
+
+const INDENT: &str = "   ";
+const MAX_FRAMES: usize = 3;
+const MAX_HOSTS: usize = 3;
+
+pub(super) fn section(report: &Report) -> Vec<String> {
+    if report.findings.is_empty() {
+        return Vec::from_iter(all_clear(report).map(str::to_owned));
+    }
+    let findings = (1..).zip(&report.findings).map(|(number, finding)| {
+        let (first, rest) = sentences(finding, report);
+        [paragraph(&format!("{number}. "), &first)].into_iter().chain(rest).join("\n")
+    });
+    vec![findings.collect_vec().join("\n\n")]
+}
+
+fn all_clear(report: &Report) -> Option<&'static str> {
+    let run = &report.run;
+    match run.state {
+        RunState::Deadlocked => None,
+        _ if report.waiting.critical_path.is_empty() => {
+            (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
+        }
+        _ if run.complete
+            && run.timeline_share >= 1.0
+            && report.waiting.efficiency.parallel.is_some() != report.ranks.is_empty() =>
+        {
+            Some("Nothing stands out.")
+        }
+        _ => Some("Nothing stands out in what the trace covers."),
+    }
+}
+
+fn line(text: &str) -> String {
+    paragraph(INDENT, text)
+}
+
+fn capitalized(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
+
+/// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
+fn call_path(function: &str, path: &[Frame]) -> String {
+    [function.to_owned()].into_iter().chain(path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60))).join(" < ")
+}
+
+fn at_call(place: &Place) -> String {
+    place.call.map_or("an unknown call".to_owned(), |call| call_path(call.name(), &place.path))
+}
+
+/// Where a computation lies, by the innermost function that makes both of the calls around it.
+fn at_computation(place: &Place) -> String {
+    let (after, before) = (&*place.after_path, &*place.path);
+    let shared = after
+        .iter()
+        .enumerate()
+        .find_map(|(depth, frame)| Some((depth, before.iter().position(|other| other.name == frame.name)?)));
+    let side = |call: &str, path: &[Frame], depth: Option<usize>| match (depth, path.first()) {
+        (_, None) => call.to_owned(),
+        (Some(0), Some(Frame { line: Some((file, line)), .. })) => format!("{call} at {}:{line}", fit(file, 40)),
+        (Some(0), _) => call.to_owned(),
+        (None, Some(site)) => format!("{call} in {}", short(site, 60)),
+        (Some(depth), _) => match (&path[depth].line, short(&Frame { line: None, ..path[depth - 1].clone() }, 60)) {
+            (Some((file, line)), callee) => format!("{callee} at {}:{line}", fit(file, 40)),
+            (None, callee) => callee,
+        },
+    };
+    let first = place.after.map(|call| side(call.name(), after, shared.map(|(depth, _)| depth)));
+    let second = place.call.map(|call| side(call.name(), before, shared.map(|(_, depth)| depth)));
+    let within = shared.map(|(depth, _)| format!(", in {}", short(&Frame { line: None, ..after[depth].clone() }, 60)));
+    match (first, second) {
+        (Some(first), Some(second)) if first == second => {
+            format!("between calls of {first}{}", within.unwrap_or_default())
+        }
+        (Some(first), Some(second)) => format!("between {first} and {second}{}", within.unwrap_or_default()),
+        (Some(first), None) => format!("after {first}"),
+        (None, Some(second)) => format!("before {second}"),
+        (None, None) => "in a thread that makes no call".to_owned(),
+    }
+}
+
+/// In a few words, for tables.
+pub(super) fn describe(place: &Place) -> String {
+    use ranktrace_analysis::usage::Phase;
+    match (&place.region.name, place.region.phase, place.call) {
+        (None, ..) => "not in the timeline".to_owned(),
+        (_, Phase::Compute, _) => format!("computing {}", at_computation(place)),
+        (_, _, Some(call)) => call_path(call.name(), &place.path[..place.path.len().min(2)]),
+        (Some(name), _, None) => name.to_string(),
+    }
+}
+
+pub(super) fn reason(kind: WaitKind) -> &'static str {
+    match kind {
+        WaitKind::LateSender => "late sender",
+        WaitKind::LateReceiver => "late receiver",
+        WaitKind::WaitAtBarrier => "wait at barrier",
+        WaitKind::WaitAtNxn => "wait at N x N",
+        WaitKind::LateBroadcast => "late broadcast",
+        WaitKind::EarlyReduce => "early reduce",
+    }
+}
+
+fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
+    let gain = format!("up to {} ({})", time(finding.seconds), percent(finding.share, 1.0));
+    let (place, ranks) = (&*finding.place, name_ranks(finding.ranks.iter().copied()));
+    let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
+    let (first, rest) = match &finding.evidence {
+        Evidence::Imbalance(found) => {
+            let advice = match found.others.len() < finding.ranks.len() {
+                true => format!(
+                    "Even work would save {gain}. Try giving {} a share of it.",
+                    name_ranks(found.others.iter().copied())
+                ),
+                false => format!("Even work would save {gain}. Try dividing that work by its cost, or speeding it up."),
+            };
+            return (imbalance(finding, found), details(finding, found, &advice));
+        }
+        Evidence::SlowHost(found, hosts) => {
+            let more = hosts.len().saturating_sub(MAX_HOSTS);
+            let names = hosts.iter().take(MAX_HOSTS).map(|host| fit(host, 40));
+            let names = names.chain((more > 0).then(|| format!("{more} more"))).join(", ");
+            let subject = if hosts.len() == 1 { format!("Host {names} seems") } else { format!("Hosts {names} seem") };
+            let advice = format!(
+                "Equal speed would save {gain}. Try the job on other hosts: if the same ranks lag there, they have more work."
+            );
+            return (format!("{subject} slow. {}", imbalance(finding, found)), details(finding, found, &advice));
+        }
+        &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
+            let (what, advice) = match kind {
+                WaitKind::LateSender | WaitKind::LateReceiver => (
+                    "Ranks work one after another",
+                    "Try posting receives and sends before the work, or passing results on in smaller pieces.",
+                ),
+                _ => ("Ranks take turns at being late", "Try evening out the work of each step, or fewer collectives."),
+            };
+            let first = format!(
+                "{what}: even on an instant network the run would take {}, though no rank computes for more than {}.",
+                time(replayed_seconds),
+                time(busiest_seconds)
+            );
+            let most = format!("They wait most in {} ({}).", at_call(place), reason(kind));
+            (first, vec![most, format!("Working side by side would save {gain}. {advice}")])
+        }
+        &Evidence::TinyMessages { count: messages, mean_bytes } => {
+            let first = format!("{} messages are tiny, with {} on average.", count(messages), bytes(mean_bytes));
+            let most = place.call.map(|_| format!("The most are sent by {}.", at_call(place)));
+            let advice = format!("Fewer would save {gain}. Try packing those for one rank into one message.");
+            (first, most.into_iter().chain([advice]).collect())
+        }
+        &Evidence::Polling { count: polls } => {
+            let first = format!(
+                "Polling takes {} of the time{on}, in {}.",
+                percent(finding.share, 1.0),
+                counted(polls, "call")
+            );
+            let advice =
+                format!("Less of it would save {gain}. Try polling after more work, or MPI_Wait when there is none.");
+            (first, vec![format!("The most goes to {}.", at_call(place)), advice])
+        }
+        &Evidence::Unexplained { there_seconds } => {
+            let first = format!(
+                "{} a rank ({}) goes to MPI with no late partner to explain it.",
+                time(finding.seconds),
+                percent(finding.share, 1.0)
+            );
+            let advice = match place.call.map(|call| call.spec().group) {
+                Some(Group::Io) => "That is the file system's time. Try fewer and larger accesses, made collectively.",
+                Some(Group::OneSided) => "Try fewer epochs, with more accesses in each.",
+                Some(Group::Communicator) => "Try making communicators once, and keeping them.",
+                Some(Group::Collective) => "Try fewer collectives, less data in them, or their nonblocking forms.",
+                _ => "That is the time to move the data. Try sending less, or computing while it is under way.",
+            };
+            (first, vec![format!("{} of it is in {}.", time(there_seconds), at_call(place)), advice.to_owned()])
+        }
+        Evidence::Lock { count: waits, waited_seconds, holder } => {
+            let first = format!(
+                "A lock is contended{on}: threads waited {} for it, {}.",
+                time(*waited_seconds),
+                counted(*waits, "time")
+            );
+            let holder = holder.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).join(" < ");
+            let holder = (!holder.is_empty()).then(|| format!("The holder mostly unlocks it in {holder}."));
+            let advice = format!(
+                "Without that the run would save {gain}. Try doing less under the lock, or a lock for each part of the data."
+            );
+            (first, [format!("They wait in {}.", at_call(place))].into_iter().chain(holder).chain([advice]).collect())
+        }
+        Evidence::IdleThreads { threads, idle_seconds, busy } => {
+            let first = format!(
+                "{} are idle for {} each, on average.",
+                counted((*threads).into(), "thread"),
+                time(*idle_seconds)
+            );
+            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", describe(busy)));
+            let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
+            (first, [format!("They wait in {}.", at_call(place))].into_iter().chain(busy).chain([advice]).collect())
+        }
+        Evidence::SharedCores => {
+            let first = format!("Ranks wait for a core {} of the time.", percent(finding.share, 1.0));
+            let unexplained =
+                report.waiting.efficiency.unexplained_seconds.filter(|&seconds| seconds > finding.seconds);
+            let unexplained = unexplained.map(|seconds| {
+                format!("That is the likely cause of the {} in MPI that no late partner explains.", time(seconds))
+            });
+            (first, unexplained.into_iter().chain([format!("A core for each thread would save {gain}.")]).collect())
+        }
+        &Evidence::Tracer { stalled_seconds, hook_seconds } => {
+            let first = format!("Tracing itself takes {gain}.");
+            let parts = [
+                (hook_seconds, "go to recording calls. Try leaving the commonest out with --exclude."),
+                (stalled_seconds, "go to waiting for the trace to be written. Try a faster disk, or --max-size 0."),
+            ];
+            let parts = parts.iter().filter(|(seconds, _)| *seconds > finding.seconds / 10.0);
+            (first, parts.map(|(seconds, what)| format!("{} {what}", time(*seconds))).collect())
+        }
+    };
+    (first, rest.iter().map(|text| line(text)).collect())
+}
+
+fn imbalance(finding: &Finding, found: &Imbalance) -> String {
+    let how = match found.seconds / found.others_seconds {
+        ratio @ ..100.0 => format!("{ratio:.1}x as long as"),
+        _ => "far longer than".to_owned(),
+    };
+    let others = match found.others.len() < finding.ranks.len() {
+        true => name_ranks(found.others.iter().copied()),
+        false => "the others".to_owned(),
+    };
+    format!(
+        "{} compute{} {how} {others} ({}{} against {}).",
+        capitalized(&name_ranks(finding.ranks.iter().copied())),
+        if finding.ranks.len() == 1 { "s" } else { "" },
+        time(found.seconds),
+        if found.is_sampled { " of CPU time" } else { "" },
+        time(found.others_seconds)
+    )
+}
+
+fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<String> {
+    let is_one = finding.ranks.len() == 1;
+    let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| line(&waiting(caused, is_one))));
+    let end = if finding.functions.is_empty() { "." } else { ":" };
+    if finding.place.region.name.is_some() {
+        let text = describe(&finding.place);
+        let place = text.strip_prefix("computing ").map_or_else(|| format!("in {text}"), str::to_owned);
+        lines.push(line(&format!("The extra work lies {place}{end}")));
+    }
+    if !finding.functions.is_empty() {
+        let rows = finding.functions.iter().map(|part| {
+            let name = short(&Frame { name: part.function.clone(), line: None }, 60);
+            vec![name, time(part.seconds), time(part.others_seconds)]
+        });
+        let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };
+        lines.extend(table(&["sampled in", &own, "others"], &[0], rows).iter().map(|row| format!("{INDENT}{row}")));
+    }
+    lines.push(line(advice));
+    if let Some((kind, function, path)) = found.caused.as_ref().and_then(|caused| caused.victims.as_ref()) {
+        lines.push(line(&format!("The others wait in {} ({}).", call_path(function, path), reason(*kind))));
+    }
+    lines
+}
+
+fn waiting(caused: &Caused, is_one: bool) -> String {
+    let sum = caused.direct_seconds + caused.indirect_seconds;
+    let subject = if is_one { "It causes" } else { "They cause" };
+    let mut text = format!("{subject} {} of the {} of waiting", time(sum), time(caused.all_seconds));
+    if caused.indirect_seconds > sum / 20.0 && !caused.through.is_empty() {
+        let [direct, indirect] = [caused.direct_seconds, caused.indirect_seconds].map(time);
+        text += &format!(": {direct} directly, {indirect} through {}", name_ranks(caused.through.iter().copied()));
+    }
+    text + "."
+}

@@ -1,0 +1,185 @@
+//! The efficiencies, how each rank's time divides into computing and waiting, and the tables behind the findings.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::name_ranks;
+use ranktrace_analysis::waits::{Place, Share};
+
+use super::calls::rest;
+use super::findings::{describe, reason};
+use super::{ranks, short};
+use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::units::{count, percent, time};
+
+const MAX_ROWS: usize = 4;
+/// A row with less of its table's time is left to the JSON, and so are the tables if ranks wait for less of theirs.
+const MIN_SHARE: f64 = 0.02;
+
+pub(super) fn efficiency(report: &Report) -> Vec<String> {
+    let (figures, share) = (&report.waiting.efficiency, |share| percent(share, 1.0));
+    let (Some(parallel), Some(balance), Some(communication)) =
+        (figures.parallel, figures.load_balance, figures.communication)
+    else {
+        return Vec::new();
+    };
+    let [parallel, balance, communication] = [parallel, balance, communication].map(share);
+    let mut lines =
+        vec![format!("Parallel efficiency {parallel} = load balance {balance} x communication {communication}")];
+    if let Some((serialisation, transfer)) = figures.serialisation.zip(figures.transfer) {
+        let [serialisation, transfer] = [serialisation, transfer].map(share);
+        lines.push(format!("Communication {communication} = serialisation {serialisation} x transfer {transfer}"));
+    }
+    if report.waiting.shares.len() > 1 { lines } else { Vec::new() }
+}
+
+pub(super) fn by_rank(report: &Report) -> Vec<String> {
+    let (shares, figures) = (&report.waiting.shares, &report.waiting.efficiency);
+    let Some(window) = figures.seconds else { return Vec::new() };
+    let parts = |share: &Share| [share.useful_seconds, share.waiting_seconds, share.other_mpi_seconds];
+    let (which, shown) = ranks::extremes(shares, parts);
+    let rows = shown.into_iter().map(|(share, parts)| {
+        let label = share.map_or("mean".to_owned(), |share| share.rank.to_string());
+        let awaited = share.map_or(String::new(), |share| awaited(report, share, window));
+        [label]
+            .into_iter()
+            .chain(parts.map(time))
+            .chain([ranks::bar(parts, ["#", ".", "~"], window, 24.0), awaited])
+            .collect()
+    });
+    let mut lines = vec![paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)))];
+    let header = ["rank", "# compute", ". waiting", "~ other MPI", "", "waits mostly for"];
+    lines.extend(table(&header, &[4, 5], rows));
+    if let Some((all, unexplained)) = figures.mpi_seconds.zip(figures.unexplained_seconds).filter(|(all, _)| *all > 0.0)
+    {
+        let mut text = format!(
+            "Of {} in MPI, no wait explains {} ({}). The timeline covers {} of the run.",
+            time(all),
+            time(unexplained),
+            percent(unexplained, all),
+            percent(report.run.timeline_share, 1.0)
+        );
+        if let Some(error) = report.run.clock_error_seconds.filter(|&error| error > 0.0) {
+            text += &match report.run.setting.hosts {
+                0 => format!(" Ranks' clocks differ by at least {}, so shorter waits are left out.", time(error)),
+                _ => format!(" Hosts' clocks agree to within {}; waits within their error are left out.", time(error)),
+            };
+        }
+        lines.push(paragraph("  ", &text));
+    }
+    lines
+}
+
+fn scope(report: &Report) -> &'static str {
+    match report.run.setting.focus.limits_time() {
+        true => "of that range",
+        false if report.run.timeline_share < 1.0 || !report.run.complete => "that all timelines cover",
+        false => "from MPI_Init to MPI_Finalize",
+    }
+}
+
+/// The partners that make most of a rank's waiting.
+fn awaited(report: &Report, share: &Share, window: f64) -> String {
+    let main = |rank: u32| {
+        let rows = report.waiting.waits.iter().filter(|row| row.rank == rank);
+        let sums = rows.map(|row| (row.caused_by, row.seconds)).into_grouping_map().sum();
+        let all: f64 = sums.values().sum();
+        let large = sums.into_iter().filter_map(|(partner, seconds)| partner.filter(|_| seconds > all / 3.0));
+        large.sorted().collect_vec()
+    };
+    let waits_much = |share: &Share| share.waiting_seconds > window / 20.0;
+    if !waits_much(share) {
+        return "-".to_owned();
+    }
+    let partners = main(share.rank);
+    let is_victim = |rank: &u32| {
+        report
+            .waiting
+            .shares
+            .iter()
+            .any(|other| other.rank == *rank && other.waiting_seconds > share.waiting_seconds / 2.0)
+    };
+    let mut onward = partners.iter().map(|partner| if is_victim(partner) { main(*partner) } else { Vec::new() });
+    let text = match (partners.len(), onward.all_equal_value().as_deref()) {
+        (0, _) => "many".to_owned(),
+        (several, Ok(&[next])) if next != share.rank => {
+            format!("{}, which wait{} for {next}", partners.iter().join(" and "), if several > 1 { "" } else { "s" })
+        }
+        _ => partners.iter().join(" and "),
+    };
+    fit(&text, 30)
+}
+
+/// The largest few of `rows`, each a time, its cells, and a text that takes the rest of the line.
+fn largest(
+    title: &str,
+    header: &[&str],
+    left: &[usize],
+    noun: &str,
+    rows: Vec<(f64, Vec<String>, String)>,
+) -> Vec<String> {
+    let rows = rows.into_iter().sorted_by(|a, b| b.0.total_cmp(&a.0)).collect_vec();
+    let all: f64 = rows.iter().map(|row| row.0).sum();
+    let shown = rows.iter().take(MAX_ROWS).take_while(|row| row.0 >= MIN_SHARE * all).count().max(1).min(rows.len());
+    let cells = rows[..shown].iter().map(|(seconds, cells, _)| {
+        [time(*seconds), percent(*seconds, all)]
+            .into_iter()
+            .chain(cells.iter().cloned())
+            .chain(["|".to_owned()])
+            .collect()
+    });
+    let header = [&["time", "share"], header, &["|"]].concat();
+    let texts = ["where"].into_iter().chain(rows.iter().map(|row| &*row.2));
+    let lines = table(&header, left, cells).into_iter().zip(texts).map(|(line, text)| {
+        let line = line.trim_end_matches('|');
+        format!("{line}{}", fit(text, WIDTH.saturating_sub(line.len())))
+    });
+    [title.to_owned()].into_iter().chain(lines).chain(rest(rows[shown..].iter().map(|row| row.0), noun)).collect()
+}
+
+/// Sums the ranks that are at one place, and names those that have most of it.
+fn by_place<'a>(rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<(f64, Vec<String>, String)> {
+    let mut places = BTreeMap::<&Place, Vec<(u32, f64)>>::new();
+    rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
+    let row = |(place, ranks): (&Place, Vec<(u32, f64)>)| {
+        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], describe(place))
+    };
+    places.into_iter().map(row).collect()
+}
+
+fn foremost(ranks: &[(u32, f64)]) -> String {
+    let sums = ranks.iter().copied().into_grouping_map().sum();
+    let most = sums.values().copied().fold(0.0, f64::max);
+    let ranks =
+        sums.into_iter().filter(|&(_, seconds)| seconds >= most / 4.0).map(|(rank, _)| rank).sorted().collect_vec();
+    let named = name_ranks(ranks.iter().copied());
+    match named.split_once(' ') {
+        Some((_, list)) if list.len() <= 12 => list.to_owned(),
+        _ => format!("({})", count(ranks.len() as u64)),
+    }
+}
+
+pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
+    let waiting = &report.waiting;
+    let waited: f64 = waiting.waits.iter().map(|row| row.seconds).sum();
+    if waited <= MIN_SHARE * waiting.efficiency.seconds.unwrap_or(0.0) * waiting.shares.len() as f64 {
+        return Default::default();
+    }
+    let mut waits = BTreeMap::<_, Vec<(u32, f64)>>::new();
+    for row in &waiting.waits {
+        waits.entry((row.kind, row.function, &row.path)).or_default().push((row.rank, row.seconds));
+    }
+    let waits = waits.into_iter().map(|((kind, function, path), ranks)| {
+        let place =
+            [function.to_owned()].into_iter().chain(path.iter().take(2).map(|frame| short(frame, 60))).join(" < ");
+        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], place)
+    });
+    let causes = by_place(waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    let path = by_place(waiting.critical_path.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    [
+        largest("Waits, summed over ranks", &["ranks", "kind"], &[2, 3], "more call", waits.collect()),
+        largest("Where the waiting began", &["ranks"], &[2], "more place", causes),
+        largest("Critical path: the work that sets the run's length", &["ranks"], &[2], "more place", path),
+    ]
+}
