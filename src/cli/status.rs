@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use ranktrace_analysis::report::RunState;
 use ranktrace_analysis::status::Status;
+use ranktrace_analysis::{Catalog, Run};
 
 use crate::selection::Selection;
 
@@ -21,8 +23,23 @@ pub struct Arguments {
     json: bool,
 }
 
+/// A process that ends between the reading of its file and the look at its pid seems to have died, so a run that seems
+/// to have just died is read again.
+fn look(run: &Run) -> Status {
+    const RECENT_NS: u64 = 30_000_000_000;
+    let status = Status::of(run);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+    if status.run.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
+        return status;
+    }
+    match &Catalog::of_readable(run.files.iter().map(|file| file.path.clone()).collect()).runs[..] {
+        [again] if again.members.len() == run.members.len() => Status::of(again),
+        _ => status,
+    }
+}
+
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let status = Status::of(&arguments.selection.open()?);
+    let status = look(&arguments.selection.open()?);
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match arguments.json {
         true => ranktrace_render::status::json(&status, &mut out),

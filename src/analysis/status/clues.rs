@@ -112,7 +112,8 @@ pub(super) fn near_misses(scene: &Scene, post: &Post, waits: &[Wait]) -> Vec<Nea
 /// What limits the answer.
 pub(super) fn warnings(scene: &Scene) -> Vec<String> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-    let tests: [(&dyn Fn(&Party) -> bool, &str); 4] = [
+    type Test<'a> = &'a dyn Fn(&Party) -> bool;
+    let tests: [(Test, &str); 4] = [
         (&|party| party.snapshot.is_none(), "The trace does not say where {} stood."),
         (
             &|party| party.snapshot.is_some_and(|snapshot| snapshot.lossy),
@@ -128,7 +129,7 @@ pub(super) fn warnings(scene: &Scene) -> Vec<String> {
              It is shown as it was then.",
         ),
     ];
-    let warning = |(test, text): (&dyn Fn(&Party) -> bool, &str)| {
+    let warning = |(test, text): (Test, &str)| {
         let parties = scene.principals().iter().filter(|party| !party.member.ended_normally() && test(party));
         let members: Vec<_> = parties.map(|party| party.member).collect();
         let who = match members.first()? {

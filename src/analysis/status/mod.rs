@@ -82,6 +82,8 @@ pub struct Finding {
     /// Empty in MPE's files.
     pub command: Vec<String>,
     pub has_mpi: bool,
+    /// The processes that have called MPI, in a run in which none has become a rank yet.
+    pub starting: usize,
     /// 0 in MPE's files.
     pub hosts: usize,
     /// The ranks that neither live nor ended normally. Without MPI, 0 stands for the first process.
@@ -317,6 +319,7 @@ impl Status {
             finding: Finding {
                 command: run.command().to_vec(),
                 has_mpi: scene.size > 0,
+                starting: run.members.iter().filter(|member| scene.size == 0 && member.calls_mpi()).count(),
                 hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
                 dead: principals.iter().filter(|party| party.is_dead()).map(|party| party.member.rank).collect(),
                 finalized: principals.iter().filter(|party| party.member.ended_normally()).count(),
@@ -370,6 +373,11 @@ impl Status {
 }
 
 impl crate::run::Member {
+    /// Unlike [`Self::is_rank`], this holds from the entry of `MPI_Init`.
+    pub fn calls_mpi(&self) -> bool {
+        self.is_rank() || self.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
+    }
+
     /// Whether it is still recording.
     pub fn is_running(&self) -> bool {
         crate::liveness::is_running(self)

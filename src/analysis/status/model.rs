@@ -15,7 +15,7 @@ use super::Mismatch;
 use super::graph::{Graph, Node};
 use super::mail::{Post, Standing};
 use super::meeting::{self, Meeting, Needs, Pending};
-use super::scene::{self, Party, STOOD_NS, Scene, Strand};
+use super::scene::{self, Party, STOOD_NS, Scene, Side, Strand};
 use super::verdict::Span;
 
 /// Transfers of fewer bytes in all do not explain a wait of a second.
@@ -91,7 +91,7 @@ impl Hold {
 struct Gathering {
     meeting: Meeting,
     /// Free once all of a side's absent partners can come.
-    arrivals: FxHashMap<(u64, Option<Peer>), Option<Node>>,
+    arrivals: FxHashMap<Side, Option<Node>>,
     /// Free if anybody that it may be waiting for can move.
     anybody: Node,
     /// For each rank that has taken a side in a disagreement: what blocks it, and whom it waits for.
@@ -107,7 +107,7 @@ pub(super) struct Model<'a> {
     pub waits: Vec<Wait>,
     pub leaves: FxHashMap<Node, (Leaf, Span)>,
     pending: Pending,
-    senders: FxHashMap<(u64, Option<Peer>), (Node, Arc<[u32]>)>,
+    senders: FxHashMap<Side, (Node, Arc<[u32]>)>,
     gatherings: FxHashMap<u64, FxHashMap<u64, Gathering>>,
     neighbours: FxHashMap<&'a str, Node>,
     siblings: FxHashMap<usize, Node>,

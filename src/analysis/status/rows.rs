@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ranktrace_schema::call::Group;
 use ranktrace_schema::snapshot::{Action, Place};
-use ranktrace_schema::{ANY_TAG, SiteId, State};
+use ranktrace_schema::{ANY_TAG, State};
 
 use super::model::{Wait, Whom};
 use super::scene::{Party, Scene, Strand};
@@ -55,15 +55,8 @@ struct Spot {
     tags: Vec<i32>,
 }
 
-fn site(place: &Place) -> Option<SiteId> {
-    match *place {
-        Place::Outside { last } => last,
-        Place::Polling { site } | Place::In { site, .. } => Some(site),
-    }
-}
-
 fn spot(party: &Party, strand: &Strand, wait: &Wait, path: CallPath) -> Spot {
-    let call = site(&strand.thread.place).and_then(|site| party.call(site));
+    let call = strand.thread.place.site().and_then(|site| party.call(site));
     let doing = match (&strand.thread.place, call) {
         (Place::Outside { .. }, last) => Doing::Outside { last },
         (Place::Polling { .. }, Some(call)) => Doing::Polling(call),
@@ -99,7 +92,7 @@ impl<'a> Rows<'a> {
         let mut spots = Vec::new();
         for party in scene.parties.iter().filter(|party| !party.strands.is_empty()) {
             let strands = &scene.strands[party.strands.clone()];
-            let used = |strand: &Strand| party.site(site(&strand.thread.place)?);
+            let used = |strand: &Strand| party.site(strand.thread.place.site()?);
             let sites: Vec<_> = strands.iter().filter_map(used).cloned().collect();
             let modules = party.snapshot.iter().flat_map(|snapshot| &snapshot.modules);
             let mut paths =

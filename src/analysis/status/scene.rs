@@ -172,6 +172,8 @@ pub(super) fn partners(object: &Object) -> &Members {
 }
 
 /// The same for all members on one side of a communicator.
-pub(super) fn side(object: &Object) -> (u64, Option<Peer>) {
+pub(super) type Side = (u64, Option<Peer>);
+
+pub(super) fn side(object: &Object) -> Side {
     (object.identity, object.members.get(0))
 }

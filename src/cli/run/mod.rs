@@ -14,10 +14,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ranktrace_analysis::{Catalog, Member, Report, Run};
+use ranktrace_analysis::{Catalog, Member, Report, Run, recovery};
 use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
 use rustix::fs::Access;
 
@@ -127,6 +127,12 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
                 started.elapsed().as_secs_f64()
             ));
         }
+        if status != 0 {
+            await_deaths(look);
+        }
+        // The rings of a killed process are in this host's memory, where later readers may not be.
+        let new = traces(directory);
+        console::warn_each(new.difference(&older).filter_map(|file| recovery::fold(file).err()));
         let ours = look();
         if hung {
             console::say(format_args!("the job was ended. Its trace is in {}", named.display()));
@@ -144,6 +150,18 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
     report(&ours, named, has_older || number > 1);
     diagnosis::explain(&arguments.command, directory, &ours.runs).into_iter().for_each(console::say);
     Ok(status)
+}
+
+/// A launcher that kills its ranks need not wait for them, and they would be reported as running.
+fn await_deaths(look: impl Fn() -> Catalog) {
+    /// A rank on another host counts as dead after five seconds of silence.
+    const PATIENCE: Duration = Duration::from_secs(6);
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
+    let is_alive = |member: &Member| member.is_rank() && member.is_running();
+    while started.elapsed() < PATIENCE && look().runs.iter().flat_map(|run| &run.members).any(is_alive) {
+        thread::sleep(pause);
+        pause = (2 * pause).min(Duration::from_millis(500));
+    }
 }
 
 /// What the command with this pid has added to the `older` files.

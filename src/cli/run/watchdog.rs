@@ -38,10 +38,6 @@ pub struct Watchdog {
     quiet: Duration,
 }
 
-fn calls_mpi(member: &Member) -> bool {
-    member.is_rank() || member.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
-}
-
 impl Watchdog {
     pub fn new(limit: Duration, has_mpi: bool) -> Self {
         Self { limit, has_mpi, progress: HashMap::new(), quiet: Duration::ZERO }
@@ -85,14 +81,14 @@ impl Watchdog {
 
     /// The runs that have stood still for the limit, if all have.
     fn hung<'a>(&mut self, runs: &'a [Run], pause: Duration) -> Vec<&'a Run> {
-        self.has_mpi |= runs.iter().flat_map(|run| &run.members).any(calls_mpi);
-        let is_starting = |member: &Member| calls_mpi(member) && !member.is_rank() && member.is_running();
+        self.has_mpi |= runs.iter().flat_map(|run| &run.members).any(Member::calls_mpi);
+        let is_starting = |member: &Member| member.calls_mpi() && !member.is_rank() && member.is_running();
         let is_starting = runs.iter().flat_map(|run| &run.members).any(is_starting);
         let limit = if is_starting { self.limit.max(START_UP) } else { self.limit };
         let (mut has_moved, mut is_watched, mut hung) = (false, false, Vec::new());
         for run in runs {
             let mut has_stood = false;
-            for member in run.members.iter().filter(|member| !self.has_mpi || calls_mpi(member)) {
+            for member in run.members.iter().filter(|member| !self.has_mpi || member.calls_mpi()) {
                 let is_running = member.is_running();
                 is_watched |= is_running;
                 let Some(snapshot) = &member.snapshot else { continue };

@@ -69,6 +69,7 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
     let program =
         program.unwrap_or_else(|| if finding.hosts == 0 { "MPE trace" } else { "unknown command" }.to_owned());
     let mut facts = match (finding.has_mpi, finding.hosts) {
+        _ if finding.starting > 0 => format!("{program}, {} in MPI_Init", counted(finding.starting as u64, "process")),
         (false, _) => format!("{program}, no MPI"),
         (true, 0) => format!("{program}, {}", counted(run.ranks.into(), "rank")),
         (true, hosts) => {
@@ -77,15 +78,18 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
     };
     let traced = run.ranks as usize - run.ranks_missing.len();
     let alive = traced.saturating_sub(finding.dead.len() + finding.finalized);
-    let has_ended = alive == 0 && run.state != RunState::Running;
+    let has_ended = finding.hosts == 0 || (alive == 0 && run.state != RunState::Running);
     if has_ended {
-        let how = if run.state == RunState::Finished { "ended" } else { "ended abnormally" };
+        let how = if run.state == RunState::Finished { "ended" } else { "dead" };
         facts += &format!(", {how} after {}.", span(run.seconds));
     } else {
         facts += &life(finding, alive, run.ranks_missing.len());
     }
     if let Some(idle) = finding.idle_seconds.filter(|&idle| idle >= 1.0) {
-        let (kind, has) = (if finding.has_mpi { "MPI" } else { "pthread" }, if has_ended { "had" } else { "has" });
+        let (kind, has) = (
+            if finding.has_mpi || finding.starting > 0 { "MPI" } else { "pthread" },
+            if has_ended { "had" } else { "has" },
+        );
         facts += &format!(" No {kind} call {has} completed for {}.", span(idle));
     }
     paragraph(&format!("{verdict}  "), &facts)

@@ -38,7 +38,7 @@ fn a_killed_job_was_deadlocked_if_the_cycle_stood_a_second_while_all_in_it_lived
     let with = |since, end| {
         job(&[&|r| r.at(1000).recv(1, 0).ends(Killed, end), &|r| r.at(since).recv(0, 0).ends(Killed, 10_000)])
     };
-    status(&with(5000, 6000)).is(Deadlocked).says("ended abnormally after 10.0 s");
+    status(&with(5000, 6000)).is(Deadlocked).says("dead after 10.0 s");
     status(&with(5000, 5900)).is(Dead);
     status(&with(7000, 4000)).is(Dead);
     // Rank 1 finalized only after rank 0 was gone.
@@ -101,4 +101,11 @@ fn names_stay_text() {
     let header = &mut ranks[0].recorded.header;
     (header.host, header.command) = ("\x1b[2J".repeat(30), vec!["a\nb".repeat(90)]);
     assert!(!status(&ranks).says("a\\nb").text.contains('\x1b'));
+}
+
+#[test]
+fn a_process_in_mpi_init_is_not_taken_for_one_without_mpi() {
+    let mut process = Actor::of(crate::build::process(100));
+    process.enters(ranktrace_schema::Call::MPI_Init);
+    status(&[process]).is(Running).says("1 process in MPI_Init, alive. No MPI call has completed for 5.00 s");
 }

@@ -62,8 +62,8 @@ impl Machine {
     }
 
     fn awaited(&self, rank: usize, call: Call) -> Vec<usize> {
-        let open = (0..self.requests[rank].len()).filter(|&at| !self.requests[rank][at].is_seen);
-        if call == MPI_Wait { open.last().into_iter().collect() } else { open.collect() }
+        let mut open = (0..self.requests[rank].len()).filter(|&at| !self.requests[rank][at].is_seen);
+        if call == MPI_Wait { open.next_back().into_iter().collect() } else { open.collect() }
     }
 
     fn deliver(&mut self) {
