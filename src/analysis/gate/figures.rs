@@ -21,7 +21,7 @@ const SPEED_NOISE: [f64; 2] = [0.08, 0.02];
 /// A core's speed changes for about so long at a time, so longer runs average it out.
 const SPELL_SECONDS: f64 = 0.5;
 /// A baseline whose runs agree closely shows a steady machine, but its few runs may have missed the slow spells.
-const STEADY_FACTOR: f64 = 5.0;
+const STEADY_FACTOR: f64 = 8.0;
 /// A rank that loses its core delays the others, and theirs add up, but on many ranks they also overlap.
 const MOST_DELAYS_ADDED: u32 = 4;
 

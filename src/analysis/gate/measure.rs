@@ -91,9 +91,17 @@ impl Measured {
         let outside: Vec<_> = each(outside).map(|(rank, seconds)| (rank, seconds.max(0.0))).collect();
         self.add_most(Figure::OutsideMpiSeconds, outside.iter().copied());
         self.add_balance(Figure::WallBalance, &outside);
-        let computed = report.ranks.iter().zip(digests).map(|(time, digest)| {
+        let off_core = by_rank(report.usage.kernel.iter().filter_map(|row| {
+            let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
+            let is_outside = matches!(row.region.phase, Phase::Compute | Phase::Pthread);
+            (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
+                .then_some((row.owner.rank, row.seconds?))
+        }));
+        let computed = report.ranks.iter().zip(digests).zip(&outside).map(|((time, digest), (rank, outside))| {
             let sample = report.usage.processes[digest.owner.process].sampling?.seconds;
-            Some((time.rank, computation(time, digest, sample)?))
+            let (all, first) = (computation(time, digest, sample)?, outside - off_core.get(rank).unwrap_or(&0.0));
+            // Where the first thread does all the work, its time is known with no samples at all.
+            Some((*rank, if (all - first).abs() <= 3.0 * sample { first.max(0.0) } else { all }))
         });
         if let Some(computed) = computed.collect::<Option<Vec<_>>>().filter(|all| all.len() == report.ranks.len()) {
             self.add_most(Figure::ComputeSeconds, computed.iter().copied());
