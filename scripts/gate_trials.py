@@ -1,6 +1,6 @@
 """Runs regressions.c unchanged and with each regression built in, and counts the verdicts of `ranktrace check`.
 
-Every other run has a busy loop beside it. Exits 1 if over 1% of the unchanged runs fail or under 95% of any regression's
+Every other run has a busy loop beside it. Exits 1 if over 1% of the unchanged runs fail or under 95% of a regression's
 runs do, and 2 if a run or a check went wrong. scripts/gate-trials builds what this needs.
 """
 

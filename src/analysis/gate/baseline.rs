@@ -51,7 +51,10 @@ impl Baseline {
         let refuse = |error: serde_json::Error| {
             let (line, cause) = (error.line(), error.to_string());
             let cause = cause.strip_suffix(&format!(" at line {line} column {}", error.column())).unwrap_or(&cause);
-            Refused::Line { line, cause: cause.to_owned() }
+            Refused::at(
+                line,
+                &if error.is_data() { cause.to_owned() } else { format!("it is not valid JSON: {cause}") },
+            )
         };
         match serde_json::from_str::<Head>(text).map_err(refuse)?.ranktrace_baseline {
             Some(found) if found > Self::VERSION => Err(Refused::Newer { found }),

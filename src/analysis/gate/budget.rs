@@ -9,10 +9,14 @@ impl Budget {
         self.program.as_ref().is_none_or(|pattern| pattern.matches(program))
     }
 
-    /// `None` if the figure was not measured.
+    /// `None` if the figure was not measured, or if calls are allowed on a path that does not exist.
     fn spent(&self, program: &Program) -> Option<f64> {
         if !self.figure.is_of_path() {
             return program.figures.get(&self.figure).map(|value| value.mean);
+        }
+        let is_absent = self.path.as_ref().is_some_and(|path| !program.calls.iter().any(|row| path.is_on(&row.path)));
+        if is_absent && self.min.is_none() && self.max.is_some_and(|max| max.0 > 0.0) {
+            return None;
         }
         let rows = program.calls.iter().filter(|row| {
             self.function.as_ref().is_none_or(|function| function.0.matches(&row.function))
@@ -36,7 +40,10 @@ impl Budget {
             before: before.and_then(|before| self.spent(before)),
             after: spent,
             limit: broken.or(max).or(min),
-            reason: spent.is_none().then_some("It has a budget, but was not measured in these runs."),
+            reason: spent.is_none().then_some(match self.path {
+                Some(_) => "No call path of these runs has a function of that name.",
+                None => "It has a budget, but was not measured in these runs.",
+            }),
             ..Comparison::new(self.figure, verdict, 0.0, 0.0)
         }
     }

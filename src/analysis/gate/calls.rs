@@ -11,7 +11,7 @@ use ranktrace_schema::call::{Group, Shape};
 use super::check::{Comparison, Verdict};
 use super::figure::Figure;
 use super::figures::Pair;
-use super::judge::Judge;
+use super::judge::{Judge, Yardstick};
 use super::measure::{is_lock, spec};
 use super::program::{Program, Row};
 use super::value::Value;
@@ -145,22 +145,20 @@ fn times(pair: &Pair, judge: &Judge, rows: &[&(Row, Row)], all: &[(Row, Row)]) -
     let compare = |(old, new): &(Row, Row)| {
         let (before, rise) = (old.seconds.mean, new.seconds.mean - old.seconds.mean);
         let is_lock = is_lock(&new.function);
-        // Waiting moves between calls as ranks drift. It matters as far as the whole run shows it.
-        let (mut yardstick, of_run) =
-            (pair.wall_time(before.max(pair.seconds() / 2.0)), 2.0 * pair.rise(Figure::RunSeconds));
-        let (mut most, mut least) = (of_function.min(of_run), of_function.max(of_run));
-        if is_lock {
+        let yardstick = if is_lock {
             // Waiting that only keeps its share of a longer run is no news.
-            let seconds = pair.seconds().max(pair.after.mean(Figure::RunSeconds));
-            yardstick = pair.lock_waiting(before / pair.seconds());
-            for amount in [&mut yardstick.threshold, &mut yardstick.noise, &mut yardstick.excused] {
-                *amount *= seconds;
-            }
-            yardstick.excused += before * (seconds / pair.seconds() - 1.0);
-            (most, least) = (of_function, of_function);
-        }
-        yardstick.excused += (rise - most).clamp(0.0, rise.max(0.0));
-        yardstick.unearned += (least - rise).max(0.0);
+            let (share, seconds) = (before / pair.seconds(), pair.seconds().max(pair.after.mean(Figure::RunSeconds)));
+            let of_share = pair.lock_waiting(share);
+            let yardstick = Yardstick {
+                threshold: of_share.threshold * seconds,
+                noise: of_share.noise * seconds,
+                excused: (of_share.excused + share) * seconds - before,
+                unearned: 0.0,
+            };
+            yardstick.borne_out(rise, &[of_function])
+        } else {
+            pair.wall_time(before.max(pair.seconds() / 2.0)).borne_out(rise, &[of_function, pair.borne_by_run()])
+        };
         let mut comparison = judge.compare(Figure::Seconds, old.seconds, new.seconds, yardstick);
         match is_lock {
             true => pair.doubt_few_waits(&mut comparison, new.count.mean - old.count.mean),

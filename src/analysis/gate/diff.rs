@@ -19,7 +19,7 @@ pub struct Diff {
     pub figures: Vec<FigureChange>,
     /// By falling size of the change, or with `scaling` by falling excess.
     pub times: Vec<TimeChange>,
-    /// The paths whose calls or bytes differ, by falling share of the change in all calls or all bytes.
+    /// The paths whose calls or bytes per rank differ, by falling share of the change in all calls or all bytes.
     pub counts: Vec<CountChange>,
 }
 
@@ -141,12 +141,18 @@ fn counts(old: &Measured, new: &Measured) -> Vec<CountChange> {
         depends_on_timing: depends_on_timing(function),
     });
     let mut changes: Vec<_> = changes.collect();
-    let steady = || changes.iter().filter(|change| !change.depends_on_timing);
-    let all_calls: f64 = steady().map(|one| one.count_before.max(one.count_after) as f64).sum();
-    let all_bytes: f64 = steady().map(|one| one.bytes_before.max(one.bytes_after) as f64).sum();
+    let [old_ranks, new_ranks] = [old, new].map(|run| f64::from(run.ranks.unwrap_or(1)));
+    let per_rank = |one: &CountChange| {
+        let both = [(one.count_before, one.count_after), (one.bytes_before, one.bytes_after)];
+        both.map(|(before, after)| (before as f64 / old_ranks, after as f64 / new_ranks))
+    };
+    let all = [0, 1].map(|kind| {
+        let steady = changes.iter().filter(|change| !change.depends_on_timing).map(|one| per_rank(one)[kind]);
+        steady.map(|(before, after)| before.max(after)).sum::<f64>().max(1.0)
+    });
     let size = |one: &CountChange| {
-        let calls = one.count_before.abs_diff(one.count_after) as f64 / all_calls.max(1.0);
-        calls.max(one.bytes_before.abs_diff(one.bytes_after) as f64 / all_bytes.max(1.0))
+        let shares = per_rank(one).into_iter().zip(all).map(|((before, after), all)| (after - before).abs() / all);
+        shares.fold(0.0, f64::max)
     };
     changes.retain(|change| size(change) > 0.0);
     changes.sort_by(|a, b| a.depends_on_timing.cmp(&b.depends_on_timing).then(size(b).total_cmp(&size(a))));

@@ -44,13 +44,24 @@ impl Pair<'_> {
         [self.rules.thresholds.exact_counts.0, self.rules.thresholds.varying_counts.0]
     }
 
-    pub fn rise(&self, figure: Figure) -> f64 {
+    /// Waiting moves between calls and ranks. It matters only as far as a good part of it shows in the run time.
+    pub fn borne_by_run(&self) -> f64 {
+        2.0 * self.rise(Figure::RunSeconds)
+    }
+
+    fn rise(&self, figure: Figure) -> f64 {
         self.after.mean(figure) - self.before.mean(figure)
     }
 
     /// The baseline's run time. Never 0.
     pub fn seconds(&self) -> f64 {
         self.before.mean(Figure::RunSeconds).max(1e-6)
+    }
+
+    /// What that would have been on idle cores, so that a baseline from a busy machine is no blunter for it.
+    fn idle_seconds(&self) -> f64 {
+        let idle = self.seconds() - self.delay_factor() * self.before.mean(Figure::PreemptedSeconds);
+        idle.max(self.before.busy_seconds().mean).clamp(1e-6, self.seconds())
     }
 
     fn ranks(&self) -> u32 {
@@ -64,8 +75,12 @@ impl Pair<'_> {
     /// How much longer the runs may have taken for want of cores. Negative if the baseline's lacked them more.
     fn delay(&self) -> f64 {
         let rise = if self.both_have(Figure::PreemptedSeconds) { self.rise(Figure::PreemptedSeconds) } else { 0.0 };
+        rise * self.delay_factor()
+    }
+
+    fn delay_factor(&self) -> f64 {
         // A thread that wakes also waits for a core, and that is not counted as preemption.
-        rise * if self.is_on_one_core() { 1.25 } else { f64::from(self.ranks().clamp(2, MOST_DELAYS_ADDED)) }
+        if self.is_on_one_core() { 1.25 } else { f64::from(self.ranks().clamp(2, MOST_DELAYS_ADDED)) }
     }
 
     fn is_on_one_core(&self) -> bool {
@@ -73,11 +88,15 @@ impl Pair<'_> {
     }
 
     pub fn is_busier(&self) -> bool {
-        self.delay() > LEAST_SECONDS.max(0.2 * self.seconds())
+        self.delay() > self.notable_delay()
+    }
+
+    fn notable_delay(&self) -> f64 {
+        LEAST_SECONDS.max(0.2 * self.seconds())
     }
 
     fn speed_noise(&self) -> f64 {
-        let averaged = SPEED_NOISE[0] * (SPELL_SECONDS / self.seconds()).sqrt();
+        let averaged = SPEED_NOISE[0] * (SPELL_SECONDS / self.idle_seconds()).sqrt();
         self.rules.noise.core_speed.map_or(averaged.clamp(SPEED_NOISE[1], SPEED_NOISE[0]), |set| set.0)
     }
 
@@ -119,7 +138,7 @@ impl Pair<'_> {
 
     fn instruction_noise(&self) -> f64 {
         // A thread's first milliseconds are not counted.
-        let unwatched = LEAST_SECONDS / 8.0 / self.seconds();
+        let unwatched = LEAST_SECONDS / 8.0 / self.idle_seconds();
         unwatched + if self.latest.instructions_estimated { self.speed_noise() } else { 0.003 }
     }
 
@@ -127,7 +146,7 @@ impl Pair<'_> {
         let (seconds, noise, delay) = match figure {
             Figure::LoadBalance => (self.before.busy_seconds().mean, self.rank_noise(), 0.0),
             Figure::WallBalance => (self.before.mean(Figure::OutsideMpiSeconds), self.speed_noise(), self.delay()),
-            _ => (self.seconds(), self.instruction_noise(), 0.0),
+            _ => (self.idle_seconds(), self.instruction_noise(), 0.0),
         };
         let seconds = seconds.max(1e-6);
         // By how much the balance falls when the slowest rank's work grows by this share.
@@ -144,28 +163,24 @@ impl Pair<'_> {
     fn yardstick(&self, figure: Figure, before: f64, after: f64) -> Yardstick {
         let thresholds = &self.rules.thresholds;
         // What is small beside the run may double without harm.
-        let much = before.max(self.seconds() / 2.0);
+        let part = |share: f64| before.max(share * self.idle_seconds());
+        // A share also rises when the rest gets faster. This is its rise in the baseline's run time.
+        let in_time = after * self.after.mean(Figure::RunSeconds) / self.seconds() - before;
         match figure {
-            Figure::ComputeSeconds => self.own_time(before.max(self.seconds() / 4.0)),
-            Figure::BlockedSeconds => {
-                self.own_time(before.max(self.before.mean(Figure::ComputeSeconds)).max(much / 2.0))
-            }
+            Figure::ComputeSeconds => self.own_time(part(0.25)),
+            Figure::BlockedSeconds => self.own_time(part(0.25).max(self.before.mean(Figure::ComputeSeconds))),
             Figure::LoadBalance | Figure::WallBalance | Figure::InstructionBalance => self.balance(figure, before),
-            Figure::MpiShare | Figure::LockShare => {
-                let mut yardstick = self.lock_waiting(before);
-                if figure == Figure::MpiShare {
-                    let wall = self.wall_time(0.0);
-                    let [threshold, noise, excused, unearned] =
-                        [wall.threshold, wall.noise, wall.excused, wall.unearned].map(|time| time / self.seconds());
-                    yardstick =
-                        Yardstick { threshold: threshold.max(thresholds.mpi_share.0), noise, excused, unearned };
-                }
-                // A share also rises when the rest gets faster, and falls when the rest gets slower.
-                let in_time = after * self.after.mean(Figure::RunSeconds) / self.seconds();
-                yardstick.excused += (after - in_time).max(0.0);
-                yardstick.unearned += (in_time - after).max(0.0);
-                yardstick
+            Figure::MpiShare => {
+                let (wall, seconds) = (self.wall_time(0.0), self.seconds());
+                let yardstick = Yardstick {
+                    threshold: thresholds.mpi_share.0.max(wall.threshold / seconds),
+                    noise: wall.noise / seconds,
+                    excused: wall.excused / seconds,
+                    unearned: wall.unearned / seconds,
+                };
+                yardstick.borne_out(after - before, &[in_time, self.borne_by_run() / seconds])
             }
+            Figure::LockShare => self.lock_waiting(before).borne_out(after - before, &[in_time]),
             Figure::Instructions | Figure::UserInstructions => Yardstick {
                 threshold: thresholds.instructions.0 * before,
                 noise: self.instruction_noise() * before,
@@ -175,7 +190,7 @@ impl Pair<'_> {
                 let threshold = (thresholds.memory.0 * before).max(LEAST_BYTES);
                 Yardstick { threshold, noise: 0.015 * before, ..Yardstick::default() }
             }
-            _ => self.wall_time(much),
+            _ => self.wall_time(part(0.5)),
         }
     }
 
@@ -202,12 +217,11 @@ impl Pair<'_> {
             figures.retain(|figure| !figure.is_of_messages());
             notes.push("The totals of messages are not compared, since ignored calls changed them.".to_owned());
         }
-        if self.is_busier() {
-            notes.push(
-                "These runs waited longer for cores than the baseline's. The limits of times by the clock allow for \
-                 that, so a slowdown inside MPI may pass."
-                    .to_owned(),
-            );
+        if self.delay().abs() > self.notable_delay() {
+            notes.push(format!(
+                "These runs waited {} for cores than the baseline's, so a slowdown that shows only by the clock may pass.",
+                if self.is_busier() { "longer" } else { "less" }
+            ));
         }
         let is_exact = |figure: Figure| figure.is_of_messages() && self.before.figures[&figure].is_exact();
         let judge = self.judge(figures.iter().filter(|&&figure| !is_exact(figure)).count());
@@ -229,7 +243,12 @@ impl Pair<'_> {
         if figure == Figure::MpiShare {
             comparison.limit = comparison.limit.map(|limit| limit.min(1.0));
         }
-        if figure.is_balance() && !self.slowest_rank_slowed(figure) {
+        let slowest = figure.is_balance().then(|| self.slowest_rank_factor(figure));
+        if comparison.verdict == Verdict::Improved && slowest.is_some_and(|factor| factor > 0.97) {
+            comparison.verdict = Verdict::Pass;
+            comparison.reason = Some("The slowest rank is no faster than before.");
+        }
+        if slowest.is_some_and(|factor| factor < 1.03) {
             comparison.doubt(
                 "The slowest rank is no slower than before. Either other ranks have less to do, or this machine is \
                  faster than the baseline's.",
@@ -255,16 +274,16 @@ impl Pair<'_> {
         }
     }
 
-    fn slowest_rank_slowed(&self, balance: Figure) -> bool {
-        let of = |figure| self.before.figures.get(&figure).zip(self.after.figures.get(&figure));
-        match balance {
-            Figure::LoadBalance => self.after.busy_seconds().mean > 1.03 * self.before.busy_seconds().min,
-            Figure::WallBalance => of(Figure::OutsideMpiSeconds).is_none_or(|(old, new)| new.mean > 1.03 * old.min),
-            _ => {
-                let total = |side: &Program| side.mean(Figure::Instructions) + side.mean(Figure::UserInstructions);
-                total(self.after) / self.after.mean(balance) > 1.03 * total(self.before) / self.before.mean(balance)
-            }
-        }
+    /// The slowest rank's work over what it was in the baseline's best run.
+    fn slowest_rank_factor(&self, balance: Figure) -> f64 {
+        let slowest = |side: &Program| match balance {
+            Figure::LoadBalance => side.busy_seconds(),
+            Figure::WallBalance => side.figures.get(&Figure::OutsideMpiSeconds).copied().unwrap_or_default(),
+            _ => Value::exactly(
+                (side.mean(Figure::Instructions) + side.mean(Figure::UserInstructions)) / side.mean(balance),
+            ),
+        };
+        slowest(self.after).mean / slowest(self.before).min
     }
 
     /// What grew most, of the things that add up to the figure.

@@ -25,6 +25,15 @@ pub(super) struct Yardstick {
     pub unearned: f64,
 }
 
+impl Yardstick {
+    /// Lets a `rise`, or a fall, count only as far as each of the `others` shows it too.
+    pub fn borne_out(mut self, rise: f64, others: &[f64]) -> Self {
+        self.excused += (rise - others.iter().copied().fold(rise, f64::min)).min(rise.max(0.0));
+        self.unearned += others.iter().copied().fold(rise, f64::max) - rise;
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Judge {
     /// In the baseline, and in the trace.

@@ -41,3 +41,12 @@ pub enum Refused {
     )]
     Newer { found: u64 },
 }
+
+impl Refused {
+    /// The parsers name Rust's types.
+    fn at(line: usize, cause: &str) -> Self {
+        let cause =
+            cause.replace("expected f64", "expected a number").replace("expected u64", "expected a whole number");
+        Self::Line { line, cause }
+    }
+}

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::num::NonZeroU32;
 
 use itertools::Itertools;
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::figure::Figure;
@@ -148,6 +148,7 @@ impl Entry for Program {
 /// Checks while it reads, so that an error has the entry's line.
 pub(super) fn unique<'de, D: Deserializer<'de>, T: Entry + Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     struct List<T>(PhantomData<T>);
+    struct Next<'a, T>(&'a mut BTreeMap<String, T>);
 
     impl<'de, T: Entry + Deserialize<'de>> Visitor<'de> for List<T> {
         type Value = Vec<T>;
@@ -158,12 +159,30 @@ pub(super) fn unique<'de, D: Deserializer<'de>, T: Entry + Deserialize<'de>>(fro
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
             let mut entries = BTreeMap::new();
-            while let Some(entry) = list.next_element::<T>()? {
-                if let Some(twin) = entries.insert(entry.identity(), entry) {
-                    return Err(de::Error::custom(format!("{} is listed twice", twin.identity())));
-                }
-            }
+            while list.next_element_seed(Next(&mut entries))?.is_some() {}
             Ok(entries.into_values().collect())
+        }
+    }
+
+    impl<'de, T: Entry + Deserialize<'de>> DeserializeSeed<'de> for Next<'_, T> {
+        type Value = ();
+
+        fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+            from.deserialize_map(self)
+        }
+    }
+
+    impl<'de, T: Entry + Deserialize<'de>> Visitor<'de> for Next<'_, T> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<(), A::Error> {
+            let entry = T::deserialize(de::value::MapAccessDeserializer::new(map))?;
+            let twin = self.0.insert(entry.identity(), entry);
+            twin.map_or(Ok(()), |twin| Err(de::Error::custom(format!("{} is listed twice", twin.identity()))))
         }
     }
 

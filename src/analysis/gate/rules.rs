@@ -195,7 +195,7 @@ impl Rules {
     pub fn parse(text: &str) -> Result<Self, Refused> {
         let refuse = |offset: usize, cause: &str| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            Refused::Line { line, cause: cause.to_owned() }
+            Refused::at(line, cause)
         };
         let rules: Self =
             toml::from_str(text).map_err(|error| refuse(error.span().map_or(0, |span| span.start), error.message()))?;

@@ -3,7 +3,7 @@
 use ranktrace_analysis::gate::{CountChange, Diff, Figure, Side, TimeChange};
 
 use super::words::{self, amount, change};
-use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::terminal::{WIDTH, fit, table};
 use crate::units::{counted, percent, time};
 
 const MAX_ROWS: usize = 10;
@@ -39,14 +39,9 @@ fn headline(diff: &Diff) -> Vec<String> {
             .into(),
     ];
     if let Some((speedup, ideal)) = diff.scaling.and_then(|one| Some((one.speedup?, one.ideal_speedup))) {
-        lines.push(paragraph(
-            "",
-            &format!(
-                "Speed-up {speedup:.2} of an ideal {ideal:.2}: an efficiency of {:.0}% for the same problem, or {:.0}% \
-                 for one that grew with the ranks.",
-                100.0 * speedup / ideal,
-                100.0 * speedup
-            ),
+        let efficiency = 100.0 * speedup / ideal;
+        lines.push(format!(
+            "Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency:.0}% efficiency, if the problem is the same."
         ));
     }
     lines
@@ -94,13 +89,15 @@ fn times(diff: &Diff) -> Vec<String> {
 
 fn counts(diff: &Diff) -> Vec<String> {
     let steady: Vec<_> = diff.counts.iter().filter(|one| !one.depends_on_timing).collect();
+    let whose = if diff.scaling.is_some() { "per rank" } else { "summed over ranks" };
     if steady.is_empty() {
         let but = if diff.counts.is_empty() { "" } else { ", but for polls and waits that depend on timing" };
-        return vec![format!("Calls and bytes are the same on every path{but}.")];
+        return vec![format!("Calls and bytes, {whose}, are the same{but}.")];
     }
     let rows = steady.iter().take(MAX_ROWS).map(|one: &&CountChange| {
         let cells = |figure, before: u64, after: u64| {
-            let [before, after] = [before, after].map(|number| Some(number as f64));
+            let ranks = |side: &Side| side.ranks.filter(|_| diff.scaling.is_some()).map_or(1.0, f64::from);
+            let [before, after] = [before as f64 / ranks(&diff.before), after as f64 / ranks(&diff.after)].map(Some);
             [amount(figure, before), amount(figure, after), change(figure, before, after)]
         };
         let calls = cells(Figure::Count, one.count_before, one.count_after);
@@ -108,8 +105,8 @@ fn counts(diff: &Diff) -> Vec<String> {
         [fit(&one.function, 22)].into_iter().chain(calls).chain(bytes).collect()
     });
     let rows = table(&["function", "calls", "after", "change", "bytes", "after", "change"], &[0], rows);
-    let title = "Changes in calls and bytes, summed over ranks, largest first";
-    let mut lines = with_paths(title, rows, steady.iter().map(|one| &one.path[..]));
+    let title = format!("Changes in calls and bytes, {whose}, largest first");
+    let mut lines = with_paths(&title, rows, steady.iter().map(|one| &one.path[..]));
     let more = steady.len().saturating_sub(MAX_ROWS) as u64;
     lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more path"))));
     lines

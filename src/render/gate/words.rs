@@ -36,6 +36,7 @@ pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) ->
     };
     let percent = 100.0 * (after - before) / before;
     match figure.unit() {
+        Unit::Share if (after - before).abs() < 0.0005 => String::new(),
         Unit::Share => format!("{:+.1} points", 100.0 * (after - before)),
 
         _ if percent >= 99_900.0 => "new".to_owned(),

@@ -1,1 +1,7 @@
-//! The gate's decisions.
+//! The regression gate's decisions, on traces whose every time is given.
+
+mod decisions;
+mod files;
+mod job;
+mod outputs;
+mod wholeness;

@@ -1,0 +1,90 @@
+//! Verdicts and differences in each format.
+
+use ranktrace_analysis::gate::*;
+use ranktrace_render::gate as render;
+
+use super::job::*;
+use crate::build::report;
+
+fn regressed() -> Outcome {
+    let worse = job().with(|job| (job.bytes, job.work[1], job.megabytes) = (2000, 540, 50));
+    ruled(&baseline(&five(&job(), 3)), &[worse], "budget = [{ figure = 'count', function = 'MPI_All*', max = 10 }]")
+}
+
+fn between(before: &Job, after: &Job) -> Diff {
+    diff(&report(&before.processes()), &report(&after.processes()))
+}
+
+#[test]
+fn a_regression_for_people() {
+    insta::assert_snapshot!(render::check_text(&regressed(), false));
+}
+
+#[test]
+fn a_regression_for_a_pull_request() {
+    insta::assert_snapshot!(render::markdown(&regressed(), false));
+}
+
+#[test]
+fn a_regression_for_programs() {
+    let mut outcome = regressed();
+    outcome.programs[0].comparisons.retain(|one| one.figure == Figure::MessageBytes);
+    insta::assert_snapshot!(render::check_json(&outcome).unwrap());
+}
+
+#[test]
+fn junit_fails_what_the_exit_status_fails() {
+    let counts = |outcome: &Outcome, strict| {
+        let xml = render::junit(outcome, strict).unwrap();
+        assert!(render::is_junit(&xml));
+        ["<failure", "<skipped", "<error"].map(|element| xml.matches(element).count())
+    };
+    assert_eq!(counts(&regressed(), false), [6, 2, 0]);
+    assert_eq!(counts(&regressed(), true), [8, 0, 0]);
+    assert_eq!(counts(&ruled(&baseline(&[job()]), &[job().with(|job| job.work.push(400))], ""), false), [0, 0, 1]);
+}
+
+#[test]
+fn a_diff_puts_the_largest_change_first() {
+    let after =
+        job().with(|job| (job.work, job.in_mpi, job.sends) = (vec![300, 300], 70, vec![("halo", 1), ("dump", 3)]));
+    let diff = between(&job(), &after);
+    assert_eq!(Vec::from_iter(diff.times[..2].iter().map(|one| &one.function)), ["solve", "MPI_Allreduce"]);
+    insta::assert_snapshot!(render::diff_text(&diff));
+}
+
+#[test]
+fn a_diff_of_sizes_shows_what_did_not_scale() {
+    // The work scales perfectly. The 20 ms in MPI should have become 5, and became 45.
+    let diff = between(&job(), &job().with(|job| (job.work, job.in_mpi, job.bytes) = (vec![100; 8], 45, 500)));
+    assert_eq!((&*diff.times[0].function, diff.scaling.unwrap().ideal_speedup), ("MPI_Allreduce", 4.0));
+    assert!((diff.times[0].excess - 0.04).abs() < 1e-9);
+    insta::assert_snapshot!(render::diff_text(&diff));
+}
+
+#[test]
+fn names_stay_text_and_secrets_stay_out() {
+    const NAME: &str = "=a``|<b>&\"@all\u{1b}[2J\n# x\u{ffff}";
+    let plain = job().with(|job| job.command = vec![NAME, "--password=hunter2"]);
+    let worse = plain.with(|job| job.sends.push((NAME, 1)));
+    let (learned, diff) = (baseline(std::slice::from_ref(&plain)), between(&plain, &worse));
+    let outcome = ruled(&learned, std::slice::from_ref(&worse), "");
+    let (markdown, junit) = (render::markdown(&outcome, false), render::junit(&outcome, false).unwrap());
+    assert!(markdown.contains("### ``` =a``|<b>&\"@all\\u{1b}[2J\\n# x\u{ffff} ```, 2 ranks"), "{markdown}");
+    assert!(markdown.split("```").step_by(2).all(|outside| !outside.contains("@all")), "{markdown}");
+    assert!(junit.contains("&lt;b&gt;&amp;&quot;") && !junit.contains("<b>") && !junit.contains('\u{ffff}'), "{junit}");
+    for output in [
+        render::check_text(&outcome, false),
+        render::check_json(&outcome).unwrap(),
+        markdown,
+        junit,
+        render::diff_text(&diff),
+        render::diff_json(&diff).unwrap(),
+        render::baseline_text(&learned),
+        baseline_json(&[worse]),
+    ] {
+        assert!(output.contains("@all"), "{output}");
+        let leaks = ["hunter2", "secret-host", "/home", "\u{1b}", "\n# x"];
+        assert!(!leaks.iter().any(|leak| output.contains(leak)), "{output}");
+    }
+}
