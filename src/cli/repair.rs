@@ -31,12 +31,15 @@ pub fn main(Arguments { traces }: &Arguments) -> Result<()> {
     for trace in traces {
         paths.extend(files(trace)?);
     }
-    let (mut mended, mut refused, mut strays, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for (path, outcome) in mend_all(&paths) {
+    let (mut mended, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for (path, mut outcome) in mend_all(&paths) {
+        warnings.extend(outcome.as_mut().ok().and_then(|done| done.unused_rings.take()));
         match outcome {
             Ok(done) if done == Mended::default() => whole += 1,
             Ok(done) => mended.push((path, done)),
-            Err(why) if is_stray(path, &why) && !traces.contains(path) => strays.push((path, why)),
+            Err(why) if is_stray(path, &why) && !traces.contains(path) => {
+                warnings.push(format!("{}: {why}", path.display()))
+            }
             Err(why) => refused.push(format!("{}: {why}", path.display())),
         }
     }
@@ -44,7 +47,7 @@ pub fn main(Arguments { traces }: &Arguments) -> Result<()> {
     if total == 0 {
         bail!(Error::NoTrace(traces[0].clone()));
     }
-    console::warn_each(strays.iter().map(|(path, why)| format!("skipped {}: {why}", path.display())));
+    console::warn_each(warnings.iter().map(|warning| format!("skipped {warning}")));
     // A closed pipe must not hide a refusal.
     let printed = if refused.len() < total { print(&mut mended, whole) } else { Ok(()) };
     match &refused[..] {
@@ -123,6 +126,7 @@ fn print(mended: &mut [(&PathBuf, Mended)], whole: usize) -> io::Result<()> {
     if !rest.is_empty() {
         let sum = |amount: fn(&Mended) -> usize| rest.iter().map(|(_, done)| amount(done)).sum::<usize>();
         let sums = [
+            ("completed from their rings", sum(|done| done.recovered.into())),
             ("cut", sum(|done| done.cut_at.is_some().into())),
             ("open calls closed", sum(|done| done.closed)),
             ("last blocks filled", sum(|done| done.padded.into())),
@@ -138,6 +142,7 @@ fn print(mended: &mut [(&PathBuf, Mended)], whole: usize) -> io::Result<()> {
 
 fn describe(done: &Mended) -> String {
     let deeds = [
+        done.recovered.then(|| "completed from the rings that its process left".to_owned()),
         done.cut_at.map(|offset| format!("ended at byte {offset} and marked incomplete")),
         (done.closed > 0)
             .then(|| format!("closed {} open call{}", done.closed, if done.closed > 1 { "s" } else { "" })),

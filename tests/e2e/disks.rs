@@ -112,7 +112,7 @@ fn few_descriptors_give_a_whole_trace_or_one_warning() {
         let has_stopped = output.stderr.contains("recording has stopped");
         assert!(output.stderr.is_empty() || output.stderr.contains("open files"), "{limit}: {}", output.stderr);
         if !has_stopped {
-            assert_eq!(Trace::read(scratch, "disk", output).whole(1).counts("sem_wait"), [100_000], "{limit}");
+            assert_eq!(Trace::read(scratch, "disk", output).whole(1).counts("sem_wait"), [20_000], "{limit}");
         }
         outcomes.push(has_stopped);
     }
@@ -135,4 +135,29 @@ fn ranks_on_a_disk_that_fills_up_finish_their_job() {
     let warnings = output.stderr.lines().filter(|line| line.contains("No space left")).count();
     assert!((1..=2).contains(&warnings) && output.stderr.lines().count() == warnings, "{}", output.stderr);
     assert_eq!(Trace::read(scratch, "saved", output).report["run"]["complete"], false);
+}
+
+#[test]
+fn after_a_stall_the_dropped_events_are_counted_and_recording_goes_on() {
+    let job = after("true", "outlast_a_stall").preload_after(bad_disk()).env("STALL_SECONDS", "2");
+    let (scratch, output) = warns_once(&job, "dropped");
+    let trace = Trace::read(scratch, "disk", output);
+    let run = &trace.report["run"];
+    assert_eq!((&run["state"], &run["complete"]), (&"finished".into(), &false.into()));
+    // A call is two events, and the one in which the ring filled up may be half there.
+    let (lost, missing) =
+        (run["lost_events"].as_u64().unwrap(), trace.scratch.figure("calls") - trace.counts("sem_wait")[0]);
+    assert!(lost > 0 && lost.abs_diff(2 * missing) <= 2, "{lost} events were counted for {missing} calls");
+    assert_eq!(trace.counts("pthread_join"), [21]);
+}
+
+#[test]
+fn full_or_missing_shared_memory_loses_nothing() {
+    let full = "mount -t tmpfs -o size=4k none /dev/shm && head -c 4096 /dev/zero > /dev/shm/other";
+    let too_small = "mount -t tmpfs -o size=256k none /dev/shm";
+    for trouble in [full, too_small, "mount -t tmpfs none /dev"] {
+        let Some(shell) = with_own_mounts(&format!("{trouble} && exec \"$@\"")) else { return };
+        let (scratch, output) = warns_once(&program(shell, "at_once"), "/dev/shm");
+        assert_eq!(Trace::read(scratch, "disk", output).whole(1).counts("sem_wait"), [20_000], "{trouble}");
+    }
 }

@@ -120,3 +120,10 @@ fn another_mpis_launcher_is_pointed_out() {
     let job = Job::launched(Mpi::OpenMpi, 2, compile(Some(Mpi::Mpich), "ring.c", &[]));
     assert_says(&run(&Scratch::new(), &job), "2 one-rank jobs");
 }
+
+#[test]
+fn a_stub_mpi_is_pointed_out() {
+    let stub = compile(None, "stub_mpi.c", &["-DLIBRARY", "-shared", "-fPIC"]);
+    let job = Job::launched(Mpi::Mpich, 2, compile(None, "stub_mpi.c", &[stub.to_str().unwrap()]));
+    assert_says(&run(&Scratch::new(), &job), "stub");
+}

@@ -70,7 +70,13 @@ on_each_mpi! {
         let (scratch, job) = (Scratch::new(), Job::mpi(mpi, 2, "killed_in_a_call.c").arg("500"));
         let output = scratch.run(&mut job.preloaded(&scratch));
         assert!(!output.status.success());
+        // The first repair takes the rings, so the copy is as if seen from another host.
+        let elsewhere = Scratch::new();
+        scratch.run(scratch.command("cp").args(["-r", DIR]).arg(elsewhere.path(""))).success();
         let said = repair(&scratch);
+        assert_eq!(said.matches("completed from the rings").count(), 2, "{said}");
+        assert!(repair(&elsewhere).contains(": closed "));
+        assert!(open_states(&elsewhere, &clog2_files(&elsewhere.path(DIR))).is_none_or(|open| open == 0));
         assert!(said.ends_with("Files repaired: 2. Whole, and left as they were: 0.\n"), "{said}");
         assert!(open_states(&scratch, &clog2_files(&scratch.path(DIR))).is_none_or(|open| open == 0));
         let trace = Trace::read(scratch, DIR, output);

@@ -34,7 +34,7 @@ static void begin(void) {
   while (strstr(getenv("LD_PRELOAD"), "libtrace") && !is_written()) usleep(10000);
 }
 
-static void at_once(void) { use_a_thread(), record(100000); }
+static void at_once(void) { use_a_thread(), record(20000); }
 
 static void after_a_flush(void) { begin(), record(100000); }
 

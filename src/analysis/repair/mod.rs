@@ -21,13 +21,17 @@ use crate::catalog::Catalog;
 use crate::error::Fault;
 use crate::run::{Member, Run};
 use crate::source::{Silent, TraceFile};
-use crate::{liveness, mpe, timeline};
+use crate::{liveness, mpe, recovery, timeline};
 use patch::Patch;
 use survey::Survey;
 
 /// What was done to a file. The default is nothing: it was whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mended {
+    /// The process's last events have been taken from the rings that it left.
+    pub recovered: bool,
+    /// Why rings that it left could not be used. This alone is no change to the file.
+    pub unused_rings: Option<String>,
     /// The byte at which the file was cut or damaged, and where it is marked as incomplete.
     pub cut_at: Option<u64>,
     /// The calls that were open, and have been ended.
@@ -63,24 +67,30 @@ pub(crate) fn mpe_cut(died: bool) -> Body {
 /// Mends one file, ours or MPE's, local or finalized. If that is interrupted, the file still reads as it did, and
 /// another call finishes the work.
 pub fn mend(path: &Path) -> Result<Mended, Refusal> {
-    let (file, runs) = open(path)?;
-    let members: Vec<&Member> = runs.iter().flat_map(|run| &run.members).collect();
+    let (mut file, mut runs, unused_rings) = open(path)?;
     if !file.preamble.finalized
-        && let Some(member) = members.iter().find(|member| is_writing(member))
+        && let Some(member) = runs.iter().flat_map(|run| &run.members).find(|member| is_writing(member))
     {
         return Err(Refusal::Running { pid: member.header.id.pid, host: member.header.host.clone() });
     }
+    let recovered = file.patch.is_some();
+    if recovered {
+        recovery::fold(path).map_err(|failure| Refusal::Write(io::Error::other(failure.fault)))?;
+        (file, runs, _) = open(path)?;
+    }
+    let members: Vec<&Member> = runs.iter().flat_map(|run| &run.members).collect();
     let survey = Survey::of(&file, &members, first_damage(&runs)?)?;
-    let ending = ending::records(&file, &members, &survey);
-    let patch = Patch::plan(&file, &survey, &ending)?;
+    let patch = Patch::plan(&file, &survey, &ending::records(&file, &members, &survey))?;
     let mut mended = Mended {
+        recovered,
+        unused_rings,
         cut_at: survey.cut.then_some(survey.end),
         closed: survey.open.len(),
         padded: patch.only_pads(),
         table: survey.table_is_lost,
         original: None,
     };
-    if mended == Mended::default() {
+    if patch.is_empty() {
         return Ok(mended);
     }
     if members.is_empty()
@@ -88,10 +98,9 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
     {
         return Err(Refusal::Open { pid });
     }
-    let target = file.path.as_path();
-    let writable = std::fs::OpenOptions::new().write(true).open(target).map_err(Refusal::Write)?;
+    let writable = std::fs::OpenOptions::new().write(true).open(path).map_err(Refusal::Write)?;
     if patch.destroys_data().map_err(Fault::from)? {
-        let copy = patch::keep_original(target).map_err(|cause| Refusal::NoCopy { offset: survey.end, cause })?;
+        let copy = patch::keep_original(path).map_err(|cause| Refusal::NoCopy { offset: survey.end, cause })?;
         mended.original = Some(copy);
     }
     let modified = writable.metadata().and_then(|metadata| metadata.modified());
@@ -103,11 +112,11 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
     Ok(mended)
 }
 
-/// A file that `clog2_join` made may hold several runs.
-fn open(path: &Path) -> Result<(TraceFile, Vec<Run>), Fault> {
+/// A file that `clog2_join` made may hold several runs. Also returns why the file's rings are of no use.
+fn open(path: &Path) -> Result<(TraceFile, Vec<Run>, Option<String>), Fault> {
     let Catalog { runs, mut skipped } = Catalog::of_readable(vec![path.to_owned()]);
     match runs.first().and_then(|run| run.files.first()) {
-        Some(file) => Ok((file.clone(), runs)),
+        Some(file) => Ok((file.clone(), runs, skipped.pop().map(|rings| rings.to_string()))),
         None => Err(skipped.pop().map_or(Fault::NotAFile, |skipped| skipped.fault)),
     }
 }

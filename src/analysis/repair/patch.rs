@@ -52,6 +52,10 @@ impl<'a> Patch<'a> {
         Ok(Self { file, survey, tail, blocks_end, table, table_offset })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tail.is_empty() && self.table_offset.is_none() && !self.only_pads()
+    }
+
     pub fn only_pads(&self) -> bool {
         self.tail.is_empty() && self.file.bytes < self.blocks_end
     }

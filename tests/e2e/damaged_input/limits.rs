@@ -78,3 +78,15 @@ fn a_table_with_too_many_rows_is_damage() {
     }
     assert_one_message(&capped(&scratch, &["print", FILE]).success(), FILE, &["table at byte 1048576"]);
 }
+
+#[test]
+fn a_note_that_never_ends_is_damage() {
+    let middle = spelling::spell_note(&[1; 3 * spelling::PIECE_BYTES]).nth(1).unwrap();
+    let (mut packer, mut block) = (Packer::new(&Preamble::default()).unwrap(), Vec::new());
+    [middle; 1023].into_iter().chain([Body::EndBlock]).for_each(|body| packer.pack(&record(0, body), &mut block));
+    let scratch = Scratch::new();
+    let mut file = File::create(scratch.path(FILE)).unwrap();
+    file.write_all(&start_of_file(&Preamble::default(), 1, true)).unwrap();
+    (0..=spelling::MAX_NOTE_BYTES / (1023 * spelling::PIECE_BYTES)).for_each(|_| file.write_all(&block).unwrap());
+    assert_one_message(&capped(&scratch, &["report", FILE, "--json"]).success(), FILE, &["a note is damaged"]);
+}
