@@ -141,13 +141,15 @@ impl Lane<'_> {
             if let Item::Note(_, note) = &item {
                 match **note {
                     Note::Process(_) | Note::Snapshot(_) => continue,
-                    Note::Aligned(alignment) if alignment.drift.abs() <= 0.5 => {
+                    Note::Aligned(alignment)
+                        if alignment.drift.abs() <= 0.5 && alignment.shift_ns.unsigned_abs() < 1 << 62 =>
+                    {
                         row.stored = Some(alignment);
                         self.latest = self.latest.max(0);
                         return Ok(Some(Step { at: self.latest, process: row.process, thread: 0, item }));
                     }
                     Note::Aligned(_) => {
-                        return Err(Fault::Record { offset, what: "gives a clock an impossible drift" });
+                        return Err(Fault::Record { offset, what: "gives a clock an impossible shift or drift" });
                     }
                     _ => {}
                 }

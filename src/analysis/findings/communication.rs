@@ -74,7 +74,7 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
     };
     let spent: f64 = case.basis.visits.iter().filter(moves_messages).map(not_waiting).sum();
     let share = count * TINY_SECONDS / ((count + large_count) * TINY_SECONDS + large_bytes * BYTE_SECONDS);
-    let seconds = per_rank(case, (share * spent).min(count * MAX_TINY_SECONDS));
+    let seconds = per_rank(case, (share * (spent - case.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
     let evidence = Evidence::TinyMessages { count: count as u64, mean_bytes: (bytes / count).round() as u64 };
     let finding = case.finding(evidence, seconds, case.basis.window_seconds, OVERHEAD_SHARE)?;
 
@@ -117,7 +117,8 @@ fn polling(case: &Case) -> Option<Finding> {
 fn unexplained(case: &Case, explained: f64) -> Option<Finding> {
     let (visit, there) =
         case.foremost(|visit| if visit.activity == Activity::Mpi { not_waiting(visit) } else { 0.0 })?;
-    let seconds = per_rank(case, case.report.waiting.efficiency.unexplained_seconds?) - explained;
+    let seconds =
+        per_rank(case, case.report.waiting.efficiency.unexplained_seconds? - case.basis.doubtful_seconds) - explained;
     let evidence = Evidence::Unexplained { there_seconds: per_rank(case, there).min(seconds) };
     Some(case.finding(evidence, seconds, case.basis.window_seconds, UNEXPLAINED_SHARE)?.at(visit))
 }

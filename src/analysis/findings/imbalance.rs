@@ -24,13 +24,21 @@ const BULK: f64 = 0.9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Imbalance {
-    /// The mean time outside MPI of the ranks at fault, and of the others, less what was spent waiting for a core.
+    /// The mean time outside MPI of the ranks at fault, and of the others.
     pub seconds: f64,
     pub others_seconds: f64,
     pub others: Vec<u32>,
-    /// The times are CPU time by samples, for want of a timeline.
-    pub is_sampled: bool,
+    pub measure: Measure,
     pub caused: Option<Caused>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Elapsed,
+    /// Cores were shared, and the waits for one are left out.
+    Unhindered,
+    /// CPU time by samples, for want of a timeline.
+    Sampled,
 }
 
 /// Summed over ranks.
@@ -89,21 +97,24 @@ fn by_timeline(case: &Case) -> Option<Finding> {
     let [ranks, others] = [&heavy, &light].map(|shares| shares.iter().map(|share| share.rank).collect::<Vec<_>>());
     let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
     let for_them = tables.waits.iter().filter(|row| row.caused_by.is_some_and(is_heavy));
-    if seconds < ratio * others_seconds || !case.is_typical(for_them.map(|row| row.count)) {
+    if seconds <= ratio * others_seconds || !case.is_typical(for_them.map(|row| row.count)) {
         return None;
     }
 
     let is_work =
         |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.region.phase, Phase::Compute | Phase::Pthread);
     let causes: Vec<_> = tables.causes.iter().filter(is_work).collect();
-    let (caused, gain) = (causes.iter().map(|row| row.seconds).sum::<f64>(), most - even);
+    // Less work would also mean less waiting for a core.
+    let slowdown = mean(heavy.iter().map(|share| share.useful_seconds - share.stalled_seconds)) / seconds;
+    let (caused, gain) = (causes.iter().map(|row| row.seconds).sum::<f64>(), (most - even) * slowdown);
     // What the trace lacks may be slower still. Then these ranks would be waiting too.
     let in_mpi = mean(heavy.iter().map(|share| share.waiting_seconds + share.other_mpi_seconds));
     if !case.basis.is_whole && (caused < gain / 2.0 || in_mpi > gain / 2.0) {
         return None;
     }
     let caused = (caused >= gain / 10.0).then(|| caused_by(case, &causes, &light));
-    let imbalance = Imbalance { seconds, others_seconds, others, is_sampled: false, caused };
+    let measure = if case.shares_cores && is_corrected { Measure::Unhindered } else { Measure::Elapsed };
+    let imbalance = Imbalance { seconds, others_seconds, others, measure, caused };
     let finding = case.finding(Evidence::Imbalance(imbalance), gain, case.basis.window_seconds, MIN_SHARE)?;
     Some(locate(case, Finding { ranks: ranks.clone(), ..finding }, &causes))
 }
@@ -188,7 +199,7 @@ fn by_samples(case: &Case) -> Option<Finding> {
         seconds: found.seconds,
         others_seconds: found.others_seconds,
         others,
-        is_sampled: true,
+        measure: Measure::Sampled,
         caused: None,
     };
     let finding = case.finding(Evidence::Imbalance(imbalance), gain, report.run.seconds, MIN_SHARE)?;

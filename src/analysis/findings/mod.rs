@@ -15,7 +15,7 @@ use crate::symbols::CallPath;
 use crate::usage::digest::{self, Digest};
 use crate::usage::functions::Excess;
 use crate::waits::{Basis, Place, Visit};
-pub use imbalance::{Caused, Imbalance};
+pub use imbalance::{Caused, Imbalance, Measure};
 
 const MAX_FINDINGS: usize = 5;
 /// Less than this is noise on any machine.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::digest::{Digest, Sampled};
-use super::{Owner, Phase, Region, Tables};
+use super::{HotspotRow, Owner, Phase, Region, Tables};
 use crate::symbols::Frame;
 
 /// Over the sampled processes. One that never ran the function counts as zero.
@@ -81,7 +81,7 @@ impl Excess {
 pub(crate) struct Samples<'a> {
     ranks: usize,
     sample_seconds: f64,
-    own: FxHashMap<(u32, &'a Region), Vec<(&'a Arc<str>, f64)>>,
+    own: FxHashMap<(u32, &'a Region), Vec<&'a HotspotRow>>,
     all: FxHashMap<(&'a Region, &'a str), f64>,
 }
 
@@ -94,7 +94,7 @@ impl<'a> Samples<'a> {
         let (own, all) = Default::default();
         let mut samples = Self { ranks, sample_seconds, own, all };
         for row in tables.hotspots.iter().filter(|row| !row.owner.of_child) {
-            samples.own.entry((row.owner.rank, &row.region)).or_default().push((&row.function, row.seconds));
+            samples.own.entry((row.owner.rank, &row.region)).or_default().push(row);
             *samples.all.entry((&row.region, &row.function)).or_default() += row.seconds;
         }
         samples
@@ -105,8 +105,8 @@ impl<'a> Samples<'a> {
     pub fn excess(&self, ranks: &[u32], regions: &[&Region]) -> Vec<Excess> {
         let mut sums = BTreeMap::<&Arc<str>, f64>::new();
         for (&rank, &region) in ranks.iter().cartesian_product(regions) {
-            for &(function, seconds) in self.own.get(&(rank, region)).into_iter().flatten() {
-                *sums.entry(function).or_default() += seconds;
+            for row in self.own.get(&(rank, region)).into_iter().flatten() {
+                *sums.entry(&row.function).or_default() += row.seconds;
             }
         }
         let others = self.ranks.saturating_sub(ranks.len());

@@ -89,6 +89,8 @@ pub(super) struct Forward<'a> {
     pub teams: Vec<Team>,
     pub stays: Vec<Stay>,
     pub partners: Partners,
+    /// The waits that the clocks' errors could have made, on the window's clock.
+    pub doubtful: i64,
     /// Each is the shares of its causes and then a [`Delay`].
     pub delays: Spill,
     /// By call. Under a collective's last entry, until it comes, also the entries gathered to it.
@@ -117,6 +119,7 @@ impl<'a> Forward<'a> {
             stays: vec![Stay::default(); stretches.spots.len()],
             partners: Partners::new(teams.len()),
             teams,
+            doubtful: 0,
             delays: Spill::new(),
             pending: FxHashMap::default(),
             gathered: FxHashMap::default(),
@@ -325,8 +328,12 @@ impl<'a> Forward<'a> {
 
         let (begun, begun_reading) = polled.unwrap_or((stretch.start, reading - length));
         let is_known = self.context.legend.activities[stretch.spot as usize] != Activity::Unknown;
-        if until > begun && is_known && self.context.is_certain(stretch.lane, partner.lane, until - begun) {
-            self.wait(stretch, partner, (begun, until), reading - begun_reading, links);
+        if until > begun && is_known {
+            let room = reading - begun_reading;
+            match self.context.is_certain(stretch.lane, partner.lane, until - begun) {
+                true => self.wait(stretch, partner, (begun, until), room, links),
+                false => self.doubtful = self.doubtful.saturating_add(room.min(until - begun)),
+            }
         }
         if pending.meeting != 0 {
             self.runners[stretch.lane as usize].history.meet_on(pending.meeting, until);

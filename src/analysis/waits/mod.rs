@@ -102,6 +102,8 @@ pub(crate) struct Basis {
     pub seconds: f64,
     /// The length of the time over which all processes can be compared.
     pub window_seconds: f64,
+    /// Summed over ranks: the waits that were too short for the clocks to be sure of.
+    pub doubtful_seconds: f64,
     pub is_cut_short: bool,
     /// Every rank has a timeline, with all its calls and messages, and on a clock whose error is bounded.
     pub is_whole: bool,
@@ -155,7 +157,7 @@ pub(crate) fn analyse(
     sweep(&context, &mut links, extent).unwrap_or_else(|error| {
         warnings.push(Warning::Run(format!(
             "Waits could not be analysed: a temporary file in {} failed ({error}). Set TMPDIR to a directory with \
-             about as much room as the trace takes.",
+             about as much room as the trace takes, and see that `ulimit -f` allows as much.",
             std::env::temp_dir().display()
         )));
         Analysis::without_timeline(focus, extent.end_ns)
@@ -175,6 +177,7 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
     let has_all = shares.len() == (0..extent.world).filter(|&rank| context.focus.has_rank(rank)).count();
     let (window_seconds, visits) = (forward.window.length() as f64 / 1e9, context.visits(&forward));
     let (is_cut_short, seconds) = (forward.window.is_cut_short, context.focus.overlap(0, extent.end_ns) as f64 / 1e9);
+    let doubtful_seconds = forward.doubtful as f64 / 1e9;
     let tables = Tables {
         efficiency: Efficiency::of(&shares, window_seconds, has_all, is_whole.then_some(replayed)),
         waits: context.wait_rows(forward.partners),
@@ -182,5 +185,5 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
         critical_path: context.path_rows(&traced),
         shares: if window_seconds > 0.0 { shares } else { Vec::new() },
     };
-    Ok(Analysis { tables, basis: Basis { visits, seconds, window_seconds, is_cut_short, is_whole } })
+    Ok(Analysis { tables, basis: Basis { visits, seconds, window_seconds, doubtful_seconds, is_cut_short, is_whole } })
 }

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use rustix::process::{Resource, getrlimit};
+
 /// How many words are written or read at a time.
 const PIECE: usize = 1 << 15;
 /// How many rows of a [`Shuffled`] are sorted at a time, and how many keys make a bucket.
@@ -41,6 +43,10 @@ impl Spill {
 
     #[cold]
     fn flush(&mut self) {
+        // Writing past it would end the process with SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| 8 * self.len() > limit) {
+            self.error.get_or_insert(io::ErrorKind::FileTooLarge.into());
+        }
         if self.error.is_none() {
             let file = self.file.take().map_or_else(tempfile::tempfile, Ok);
             let write = |file| self.file.insert(file).write_all_at(self.tail.as_flattened(), 8 * self.written);
@@ -194,7 +200,11 @@ mod tests {
         let mut spill = Spill::new();
         (0..ROWS).for_each(|row| spill.push([row, 1, 2 * row]));
         let mut rows = Vec::new();
-        spill.forward(|row: [u64; 3]| Ok(rows.push(row))).unwrap();
+        let keep = |row: [u64; 3]| {
+            rows.push(row);
+            Ok(())
+        };
+        spill.forward(keep).unwrap();
         assert!(rows.iter().copied().eq((0..ROWS).map(|row| [row, 1, 2 * row])));
         let mut backward = spill.backward();
         assert!(std::iter::from_fn(|| backward.pop::<3>().unwrap()).eq(rows.into_iter().rev()));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance};
+use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure};
 use ranktrace_analysis::matching::WaitKind;
 use ranktrace_analysis::report::{RunState, name_ranks};
 use ranktrace_analysis::symbols::Frame;
@@ -15,6 +15,8 @@ use crate::units::{bytes, count, counted, percent, time};
 
 const INDENT: &str = "   ";
 const MAX_FRAMES: usize = 3;
+/// The last of them is left out of a path that would be wider.
+const PATH_WIDTH: usize = 55;
 const MAX_HOSTS: usize = 3;
 
 pub(super) fn section(report: &Report) -> Vec<String> {
@@ -56,7 +58,13 @@ fn capitalized(text: &str) -> String {
 
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
 fn call_path(function: &str, path: &[Frame]) -> String {
-    [function.to_owned()].into_iter().chain(path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60))).join(" < ")
+    let mut text = function.to_owned();
+    for (depth, frame) in path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
+        if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
+            text += &format!(" < {frame}");
+        }
+    }
+    text
 }
 
 fn at_call(place: &Place) -> String {
@@ -87,7 +95,11 @@ fn at_computation(place: &Place) -> String {
         (Some(first), Some(second)) if first == second => {
             format!("between calls of {first}{}", within.unwrap_or_default())
         }
-        (Some(first), Some(second)) => format!("between {first} and {second}{}", within.unwrap_or_default()),
+        (Some(first), Some(second)) => {
+            let class = first.rfind("::").map_or("", |at| &first[..at + 2]);
+            let second = second.strip_prefix(class).unwrap_or(&second);
+            format!("between {first} and {second}{}", within.unwrap_or_default())
+        }
         (Some(first), None) => format!("after {first}"),
         (None, Some(second)) => format!("before {second}"),
         (None, None) => "in a thread that makes no call".to_owned(),
@@ -184,7 +196,7 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
                 Some(Group::OneSided) => "Try fewer epochs, with more accesses in each.",
                 Some(Group::Communicator) => "Try making communicators once, and keeping them.",
                 Some(Group::Collective) => "Try fewer collectives, less data in them, or their nonblocking forms.",
-                _ => "That is the time to move the data. Try sending less, or computing while it is under way.",
+                _ => "That is usually the time to move the data. Try sending less, or computing meanwhile.",
             };
             (first, vec![format!("{} of it is in {}.", time(there_seconds), at_call(place)), advice.to_owned()])
         }
@@ -243,12 +255,13 @@ fn imbalance(finding: &Finding, found: &Imbalance) -> String {
         false => "the others".to_owned(),
     };
     format!(
-        "{} compute{} {how} {others} ({}{} against {}).",
+        "{} compute{} {how} {others} ({}{} against {}{}).",
         capitalized(&name_ranks(finding.ranks.iter().copied())),
         if finding.ranks.len() == 1 { "s" } else { "" },
         time(found.seconds),
-        if found.is_sampled { " of CPU time" } else { "" },
-        time(found.others_seconds)
+        if found.measure == Measure::Sampled { " of CPU time" } else { "" },
+        time(found.others_seconds),
+        if found.measure == Measure::Unhindered { ", without waits for a core" } else { "" }
     )
 }
 

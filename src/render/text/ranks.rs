@@ -9,11 +9,11 @@ use crate::units::{count, time};
 
 const MAX_ROWS: usize = 8;
 
-/// The ranks that get a row, each with its times, and `None` for the mean. If those are not all, the text says so.
-pub(super) fn extremes<T, const N: usize>(
-    ranks: &[T],
-    parts: impl Fn(&T) -> [f64; N],
-) -> (String, Vec<(Option<&T>, [f64; N])>) {
+/// A rank and its times, or `None` and the mean of all.
+type Row<'a, T, const N: usize> = (Option<&'a T>, [f64; N]);
+
+/// The ranks that get a row. If those are not all, the text says so.
+pub(super) fn extremes<T, const N: usize>(ranks: &[T], parts: impl Fn(&T) -> [f64; N]) -> (String, Vec<Row<'_, T, N>>) {
     let mut rows = ranks.iter().map(|rank| (Some(rank), parts(rank))).collect_vec();
     if rows.len() <= MAX_ROWS {
         return (String::new(), rows);

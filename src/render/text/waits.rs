@@ -133,7 +133,9 @@ fn largest(
     let texts = ["where"].into_iter().chain(rows.iter().map(|row| &*row.2));
     let lines = table(&header, left, cells).into_iter().zip(texts).map(|(line, text)| {
         let line = line.trim_end_matches('|');
-        format!("{line}{}", fit(text, WIDTH.saturating_sub(line.len())))
+        let room = WIDTH.saturating_sub(line.len());
+        let brief = text.rsplit_once(", in ").filter(|_| text.len() > room).map_or(text, |(brief, _)| brief);
+        format!("{line}{}", fit(brief, room))
     });
     [title.to_owned()].into_iter().chain(lines).chain(rest(rows[shown..].iter().map(|row| row.0), noun)).collect()
 }

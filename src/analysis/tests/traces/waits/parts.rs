@@ -13,7 +13,7 @@ use crate::build::*;
 use crate::merging::quick;
 
 fn part(play: Play, focus: &Focus) -> Report {
-    Report::of_part(&only_run(&trace(&play.finish())), focus, &Silent, &mut ())
+    Report::of_part(&only_run(trace(&play.finish()).path()), focus, &Silent, &mut ())
 }
 
 fn range(from_us: i64, to_us: i64) -> Focus {
