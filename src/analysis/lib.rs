@@ -16,6 +16,7 @@ mod focus;
 pub mod gate;
 mod grouping;
 mod head;
+pub mod instances;
 mod liveness;
 pub mod matching;
 mod merge;

@@ -8,6 +8,7 @@ use ranktrace_schema::{Alignment, Process, State};
 use rustc_hash::FxHashMap;
 
 use crate::clocks;
+use crate::instances::Participant;
 use crate::source::TraceFile;
 
 /// Between two processes of one host, the wall clock's lead over the monotonic one differs by less than this, unless
@@ -74,6 +75,20 @@ impl Member {
     /// On the run's clock.
     pub fn heartbeat_ns(&self) -> i64 {
         self.on_run_clock(self.header.heartbeat_ns)
+    }
+
+    pub(crate) fn participant(&self) -> Participant {
+        let program = self.header.command.first().and_then(|path| path.rsplit('/').next());
+        Participant {
+            rank: self.rank,
+            is_rank: self.is_rank(),
+            pid: Some(self.header.id.pid),
+            host: self.header.host.clone(),
+            program: program.unwrap_or_default().to_owned(),
+            started_ns: self.started_ns(),
+            ended_ns: self.heartbeat_ns(),
+            ended_normally: self.ended_normally(),
+        }
     }
 
     /// When it started and was last heard of, by its host's wall clock.

@@ -107,6 +107,10 @@ impl<S: Sink> Matcher<S> {
         }
     }
 
+    pub(crate) fn sink(&mut self) -> &mut S {
+        &mut self.shared.channels.outlet.dependencies.sink
+    }
+
     /// Whether the messages of some rank that has a trace can be numbered no longer.
     pub(crate) fn has_lost_count(&self) -> bool {
         self.ranks.iter().any(|rank| rank.lacks_messages(&self.shared))

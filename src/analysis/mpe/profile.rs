@@ -84,7 +84,7 @@ fn call_rows(tally: &Tally) -> (Vec<CallRow>, bool) {
     for (place, total) in tally.states.iter().filter(|(_, total)| total.count > 0) {
         let name = tally.names.get(&place.event).filter(|name| !name.is_empty()).cloned();
         nameless |= name.is_none();
-        let name = name.unwrap_or_else(|| format!("UnknownType-{}", place.event));
+        let name = name.unwrap_or_else(|| super::steps::nameless(place.event));
         accumulate(sums.entry((place.rank, name)).or_default(), [total.count, total.ns, total.sent, total.received]);
     }
     let rows = sums.into_iter().map(|((rank, name), [count, ns, bytes, bytes_received])| CallRow {

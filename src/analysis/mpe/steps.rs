@@ -2,12 +2,15 @@
 //!
 //! MPE does not say where a nonblocking receive was posted, which call completed a send, or who a collective's root is.
 
+use std::borrow::Cow;
+
 use ranktrace_schema::call::{Group, Kind, Role};
 use ranktrace_schema::spelling::Item;
 use ranktrace_schema::{Call, Event, Members, Note, Object, ObjectId, Outcome, Peer, PostingId, Site, SiteId};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
+use crate::instances::{Edge, Mark, Participant};
 use crate::matching::Matcher;
 use crate::report::{Warning, call_named};
 use crate::symbols::CallPath;
@@ -16,6 +19,11 @@ use crate::waits::{self, Analysis, Extent, Input, Life, Links, Observer, Stretch
 
 /// The state in which MPE writes its own buffer.
 const FLUSH: &str = "CLOG_Buffer_write2disk";
+
+/// What MPE's converter calls a state or an event that has no name.
+pub(super) fn nameless(event: i32) -> String {
+    format!("UnknownType-{event}")
+}
 
 /// Where and when a record stands.
 #[derive(Clone, Copy)]
@@ -68,6 +76,17 @@ impl<'a> Reteller<'a> {
             Some(call) if call.is_mpi() && call != Call::MPI_polling => Some((event, Some(call))),
             _ => (name == FLUSH).then_some((event, None)),
         });
+        let participants = spans.iter().map(|&(rank, (first, last))| Participant {
+            rank,
+            is_rank: true,
+            pid: None,
+            host: String::new(),
+            program: String::new(),
+            started_ns: first - origin_ns,
+            ended_ns: last - origin_ns,
+            ended_normally: is_whole,
+        });
+        observer.processes(&participants.collect::<Vec<_>>());
         let ranks = spans.iter().map(|&(rank, _)| (rank, is_whole));
         Self {
             matcher: Matcher::of_ranks(ranks, world, &Focus::default(), Links::new(observer)),
@@ -89,6 +108,7 @@ impl<'a> Reteller<'a> {
     fn tell(&mut self, process: usize, at: Moment, item: impl FnOnce(i64) -> Item) {
         let ns = at.ns - self.origin_ns;
         let step = Step { at: ns, process, thread: at.thread, item: item(ns) };
+        self.matcher.sink().observer.step(&step);
         self.stretches.step(&step);
         self.matcher.step(&step);
     }
@@ -111,6 +131,14 @@ impl<'a> Reteller<'a> {
         let object = Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote: None };
         self.tell(process, at, |ns| Item::Note(ns, Box::new(Note::Object(object))));
         id
+    }
+
+    /// Passes on what is not retold. `event` is a state's start event, or a solo event.
+    pub fn mark(&mut self, at: Moment, event: i32, edge: Edge, name: Option<&str>, text: &str) {
+        let Some(process) = self.process(at).filter(|_| !self.calls.contains_key(&event)) else { return };
+        let name = &name.filter(|name| !name.is_empty()).map_or_else(|| nameless(event).into(), Cow::from);
+        let (thread, ns) = (at.thread, at.ns - self.origin_ns);
+        self.matcher.sink().observer.mark(&Mark { process, thread, ns, edge, name, text });
     }
 
     pub fn start(&mut self, at: Moment, state: i32, icomm: i32) {
@@ -178,6 +206,9 @@ impl<'a> Reteller<'a> {
         }
         let (_, links) = self.matcher.finish();
         let paths = vec![CallPath::default(); Call::ALL.len()];
+        for (process, rank) in self.ranks.iter().enumerate() {
+            links.observer.named(process, &rank.sites, &paths[..rank.sites.len()]);
+        }
         let inputs = (0..).zip(&self.ranks).zip(&self.spans).map(|((clock, rank), (_, span))| Input {
             sites: &rank.sites,
             paths: &paths,

@@ -13,6 +13,7 @@ use super::records::walk;
 use super::steps::{Moment, Outline, Reteller};
 use crate::error::FileFault;
 use crate::focus::Focus;
+use crate::instances::Edge;
 use crate::report::{Messages, Sends};
 use crate::run::Run;
 use crate::source::Progress;
@@ -123,6 +124,8 @@ enum Role {
 struct Survey {
     roles: FxHashMap<i32, Role>,
     names: FxHashMap<i32, String>,
+    /// Of the cargo, by the events of `names`.
+    formats: FxHashMap<i32, String>,
     world: Option<i32>,
     world_ranks: FxHashMap<Address, i32>,
     /// The first and last nanosecond at which each has records.
@@ -145,10 +148,12 @@ impl Survey {
                 self.roles.insert(state.start_event, Role::Start);
                 self.roles.insert(state.end_event, Role::End { start: state.start_event });
                 self.names.insert(state.start_event, state.name.to_str().into_owned());
+                self.formats.insert(state.start_event, state.format.to_str().into_owned());
             }
             Body::EventDef(solo) => {
                 self.roles.insert(solo.event, Role::Solo);
                 self.names.insert(solo.event, solo.name.to_str().into_owned());
+                self.formats.insert(solo.event, solo.format.to_str().into_owned());
             }
             Body::Comm(event) if event.action != CommEvent::FREE && event.rank >= 0 => {
                 self.world_ranks.entry((event.icomm, event.rank)).or_insert(event.world_rank);
@@ -241,8 +246,11 @@ impl<F: FnMut(Arrow)> Counter<'_, F> {
             Body::Bare(BareEvent { event: -1, .. })
             | Body::Cargo(CargoEvent { event: -1, .. })
             | Body::Message(MessageEvent { event: -1, .. }) => {}
-            Body::Bare(BareEvent { event, .. }) | Body::Cargo(CargoEvent { event, .. }) => {
-                self.event(record.icomm, Place { event, rank, thread: record.thread }, ns);
+            Body::Bare(BareEvent { event, .. }) => {
+                self.event(record.icomm, Place { event, rank, thread: record.thread }, ns, None);
+            }
+            Body::Cargo(CargoEvent { event, ref cargo, .. }) => {
+                self.event(record.icomm, Place { event, rank, thread: record.thread }, ns, Some(cargo));
             }
             Body::Message(message @ MessageEvent { event: MessageEvent::SEND | MessageEvent::RECEIVE, .. }) => {
                 self.message(record, message, rank, ns);
@@ -252,9 +260,20 @@ impl<F: FnMut(Arrow)> Counter<'_, F> {
         }
     }
 
-    fn event(&mut self, icomm: i32, place: Place, ns: i64) {
+    fn event(&mut self, icomm: i32, place: Place, ns: i64, cargo: Option<&[u8; 32]>) {
         let moment = Moment { rank: place.rank, thread: place.thread, ns };
-        match self.survey.role(place.event, &self.preamble) {
+        let role = self.survey.role(place.event, &self.preamble);
+        if let Some((reteller, role)) = self.reteller.as_mut().zip(role) {
+            let (event, edge) = match role {
+                Role::Start => (place.event, Edge::Start),
+                Role::End { start } => (start, Edge::End),
+                Role::Solo => (place.event, Edge::Solo),
+            };
+            let text = cargo.and_then(|cargo| clog2::cargo::display(self.survey.formats.get(&event)?, cargo).ok());
+            let name = self.survey.names.get(&event).map(String::as_str);
+            reteller.mark(moment, event, edge, name, &text.unwrap_or_default());
+        }
+        match role {
             Some(Role::Start) => {
                 self.reteller.iter_mut().for_each(|reteller| reteller.start(moment, place.event, icomm));
                 self.open.entry((icomm, place)).or_default().push_back(ns);

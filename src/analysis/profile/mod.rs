@@ -11,7 +11,7 @@ use crate::findings;
 use crate::focus::Focus;
 use crate::matching::{Counts, Matcher};
 use crate::report::{Messages, Report, Sends, Warning};
-use crate::run::Run;
+use crate::run::{Member, Run};
 use crate::source::Progress;
 use crate::status::Status;
 use crate::symbols::{CallPath, Symbols};
@@ -28,11 +28,14 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     // The ranks' children have no part in their waits.
     let principals = run.members.iter().take_while(|member| member.is_rank() == has_mpi);
     let lives = principals.clone().map(|one| Life { rank: one.rank, is_rank: has_mpi, started_ns: one.started_ns() });
-    let mut followers =
-        observer.map(|observer| (Matcher::new(run, focus, Links::new(observer)), Stretches::new(lives)));
+    let mut followers = observer.map(|observer| {
+        observer.processes(&run.members.iter().map(Member::participant).collect_vec());
+        (Matcher::new(run, focus, Links::new(observer)), Stretches::new(lives))
+    });
     let Ok(faults) = timeline::walk(run, progress, |step| {
         accounts[step.process].count(step);
         if let Some((matcher, stretches)) = &mut followers {
+            matcher.sink().observer.step(step);
             matcher.step(step);
             stretches.step(step);
         }
@@ -67,6 +70,9 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         let inputs: Vec<_> = inputs.map(|(account, paths)| account.waits_input(paths)).collect();
         let links;
         (counts, links) = matcher.finish();
+        for (process, (account, paths)) in accounts.iter().zip(&paths).enumerate() {
+            links.observer.named(process, &account.sites, paths);
+        }
         let analysis = waits::analyse(stretches, links, &inputs, &extent, focus, &mut report.run.warnings);
         (report.waiting, basis) = (analysis.tables, Some(analysis.basis));
         report.run.warnings.extend(summary::unbounded_clocks(run));

@@ -43,7 +43,7 @@ impl Link {
 
 pub(crate) struct Links<'a> {
     pub(super) rows: Shuffled<4>,
-    pub(super) observer: &'a mut dyn Observer,
+    pub observer: &'a mut dyn Observer,
     /// The most by which a message seemed to arrive before it was sent.
     pub backwards_ns: u64,
 }

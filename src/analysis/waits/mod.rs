@@ -21,7 +21,8 @@ use ranktrace_schema::Site;
 use ranktrace_schema::usage::Usage;
 
 use crate::focus::Focus;
-use crate::matching::{Message, WaitKind};
+pub use crate::instances::Observer;
+use crate::matching::WaitKind;
 use crate::report::Warning;
 use crate::symbols::CallPath;
 use forward::Forward;
@@ -54,16 +55,6 @@ pub struct Segment {
     pub start_ns: i64,
     pub end_ns: i64,
 }
-
-/// Hears, one by one, what a report only sums: first the messages, then the waits in the order of their calls'
-/// returns, then the critical path from its end to its start.
-pub trait Observer {
-    fn message(&mut self, _: &Message) {}
-    fn wait(&mut self, _: &Wait) {}
-    fn critical(&mut self, _: &Segment) {}
-}
-
-impl Observer for () {}
 
 /// What is known of a process once its steps are read.
 pub(crate) struct Input<'a> {

@@ -1,0 +1,197 @@
+//! What a report only sums, one by one: an [`Observer`] hears it while the report is made, and [`Calls`] puts the steps
+//! that it hears together into whole calls.
+
+use ranktrace_schema::spelling::Item;
+use ranktrace_schema::{ANY_TAG, Call, Event, Note, ObjectId, Outcome, Peer, Site, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::matching::Message;
+use crate::symbols::CallPath;
+use crate::timeline::Step;
+use crate::waits::{Segment, Wait};
+
+/// Hears the processes; then all steps, with the messages among them; then each process's sites; then the waits in the
+/// order of their calls' returns; and last the critical path, from its end to its start. Only the waits and the path
+/// keep to the report's focus. The MPI calls in MPE's files are retold as steps.
+pub trait Observer {
+    /// A step's `process` is an index into them.
+    fn processes(&mut self, _: &[Participant]) {}
+    fn step(&mut self, _: &Step) {}
+    fn message(&mut self, _: &Message) {}
+    /// Only in MPE's files.
+    fn mark(&mut self, _: &Mark) {}
+    /// The paths go with the sites.
+    fn named(&mut self, _process: usize, _: &[Site], _: &[CallPath]) {}
+    fn wait(&mut self, _: &Wait) {}
+    fn critical(&mut self, _: &Segment) {}
+}
+
+impl Observer for () {}
+
+/// A process of the run. Times are nanoseconds on the run's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Participant {
+    pub rank: u32,
+    /// False for a rank's children, and without MPI.
+    pub is_rank: bool,
+    /// `None` in MPE's files.
+    pub pid: Option<u32>,
+    /// These two are empty in MPE's files.
+    pub host: String,
+    pub program: String,
+    pub started_ns: i64,
+    /// When it was last heard of. Steps may come later, if it runs on while they are read.
+    pub ended_ns: i64,
+    pub ended_normally: bool,
+}
+
+/// An edge of one of MPE's states that is no call of ours, or a solo event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark<'a> {
+    pub process: usize,
+    pub thread: i32,
+    pub ns: i64,
+    pub edge: Edge,
+    pub name: &'a str,
+    /// Its cargo, as Jumpshot shows it.
+    pub text: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    Start,
+    End,
+    Solo,
+}
+
+/// One call, or with [`Call::MPI_polling`] one run of failed polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub process: usize,
+    pub thread: i32,
+    pub call: Call,
+    pub site: SiteId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub outcome: Outcome,
+    /// The identity of its first operation's communicator, window or file.
+    pub comm: Option<u64>,
+    /// Of its first send; or a collective's root, or an access's target.
+    pub to: Peer,
+    /// Of the first message that it received, else of the first that it posted or probed for.
+    pub from: Peer,
+    /// Of its first send, else as `from`.
+    pub tag: Option<i32>,
+    pub sent: u64,
+    pub received: u64,
+    /// How many messages it sent, and how many it received.
+    pub sends: u32,
+    pub receives: u32,
+    pub polls: u64,
+    /// The time inside those polls.
+    pub polled_ns: u64,
+    /// Where the lock that it waited for was released.
+    pub holder: Option<SiteId>,
+}
+
+impl Instance {
+    fn take(&mut self, event: &Event) {
+        match *event {
+            Event::Send { to, tag, bytes, .. } => {
+                if self.sends == 0 {
+                    (self.to, self.tag) = (to, Some(tag));
+                }
+                (self.sends, self.sent) = (self.sends.saturating_add(1), self.sent.saturating_add(bytes));
+            }
+            Event::Post { from, tag, .. } | Event::Probe { from, tag, .. } if self.from == Peer::NONE => {
+                (self.from, self.tag) = (from, self.tag.or((tag != ANY_TAG).then_some(tag)));
+            }
+            Event::Receive { from, tag, bytes, .. } => {
+                if self.receives == 0 {
+                    (self.from, self.tag) = (from, if self.sends == 0 { Some(tag) } else { self.tag });
+                }
+                (self.receives, self.received) = (self.receives.saturating_add(1), self.received.saturating_add(bytes));
+            }
+            Event::Collective { root: to, bytes, .. } | Event::Put { target: to, bytes, .. } => {
+                (self.to, self.sent) = (to, self.sent.saturating_add(bytes));
+            }
+            Event::Get { target, bytes, .. } => {
+                (self.to, self.received) = (target, self.received.saturating_add(bytes))
+            }
+            Event::Sync { target, .. } => self.to = target,
+            Event::Polled { count, ns, .. } => {
+                self.polls = self.polls.saturating_add(count.into());
+                self.polled_ns = self.polled_ns.saturating_add(ns);
+            }
+            Event::Held { site } => self.holder = Some(site),
+            _ => {}
+        }
+    }
+}
+
+/// Takes a run's steps in order. Memory follows the open calls and the live communicators.
+#[derive(Default)]
+pub struct Calls {
+    /// By process and thread.
+    open: FxHashMap<(usize, i32), Instance>,
+    identities: FxHashMap<(usize, ObjectId), u64>,
+}
+
+impl Calls {
+    /// The call that this step ends, if any.
+    #[inline]
+    pub fn step(&mut self, &Step { process, thread, ref item, .. }: &Step) -> Option<Instance> {
+        match *item {
+            Item::Event(ns, Event::Enter { call, site }) => {
+                let instance = Instance {
+                    process,
+                    thread,
+                    call,
+                    site,
+                    start_ns: ns,
+                    end_ns: ns,
+                    outcome: Outcome::Open,
+                    comm: None,
+                    to: Peer::NONE,
+                    from: Peer::NONE,
+                    tag: None,
+                    sent: 0,
+                    received: 0,
+                    sends: 0,
+                    receives: 0,
+                    polls: 0,
+                    polled_ns: 0,
+                    holder: None,
+                };
+                self.open.insert((process, thread), instance);
+            }
+            Item::Event(ns, Event::Leave { outcome, .. }) => {
+                let open = self.open.remove(&(process, thread))?;
+                return Some(Instance { end_ns: ns.max(open.start_ns), outcome, ..open });
+            }
+            Item::Event(_, Event::Freed { object }) => drop(self.identities.remove(&(process, object))),
+            Item::Event(_, ref event) => {
+                let open = self.open.get_mut(&(process, thread))?;
+                open.comm = open.comm.or_else(|| self.identities.get(&(process, object_of(event)?)).copied());
+                open.take(event);
+            }
+            Item::Note(_, ref note) => {
+                if let Note::Object(object) = &**note {
+                    self.identities.insert((process, object.id), object.identity);
+                }
+            }
+        }
+        None
+    }
+}
+
+fn object_of(event: &Event) -> Option<ObjectId> {
+    match *event {
+        Event::Send { comm, .. } | Event::Post { comm, .. } | Event::Probe { comm, .. } => Some(comm),
+        Event::Collective { object, .. }
+        | Event::Put { object, .. }
+        | Event::Get { object, .. }
+        | Event::Sync { object, .. } => Some(object),
+        _ => None,
+    }
+}
