@@ -95,6 +95,31 @@ pub struct Instance {
 }
 
 impl Instance {
+    /// A call that has done nothing yet.
+    #[inline]
+    pub fn entered(process: usize, thread: i32, call: Call, site: SiteId, ns: i64) -> Self {
+        Self {
+            process,
+            thread,
+            call,
+            site,
+            start_ns: ns,
+            end_ns: ns,
+            outcome: Outcome::Open,
+            comm: None,
+            to: Peer::NONE,
+            from: Peer::NONE,
+            tag: None,
+            sent: 0,
+            received: 0,
+            sends: 0,
+            receives: 0,
+            polls: 0,
+            polled_ns: 0,
+            holder: None,
+        }
+    }
+
     fn take(&mut self, event: &Event) {
         match *event {
             Event::Send { to, tag, bytes, .. } => {
@@ -143,27 +168,7 @@ impl Calls {
     pub fn step(&mut self, &Step { process, thread, ref item, .. }: &Step) -> Option<Instance> {
         match *item {
             Item::Event(ns, Event::Enter { call, site }) => {
-                let instance = Instance {
-                    process,
-                    thread,
-                    call,
-                    site,
-                    start_ns: ns,
-                    end_ns: ns,
-                    outcome: Outcome::Open,
-                    comm: None,
-                    to: Peer::NONE,
-                    from: Peer::NONE,
-                    tag: None,
-                    sent: 0,
-                    received: 0,
-                    sends: 0,
-                    receives: 0,
-                    polls: 0,
-                    polled_ns: 0,
-                    holder: None,
-                };
-                self.open.insert((process, thread), instance);
+                self.open.insert((process, thread), Instance::entered(process, thread, call, site, ns));
             }
             Item::Event(ns, Event::Leave { outcome, .. }) => {
                 let open = self.open.remove(&(process, thread))?;
