@@ -18,6 +18,7 @@ mod elf;
 mod exits;
 mod flusher;
 mod locks;
+mod marks;
 mod meter;
 mod modules;
 mod mpi;

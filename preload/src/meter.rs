@@ -2,7 +2,7 @@
 
 use ranktrace_perf::counters::{Counters, Reader, Readings};
 use ranktrace_schema::settings::CountersAt;
-use ranktrace_schema::slot::Slot;
+use ranktrace_schema::slot::{Marking, Slot};
 
 use crate::arch::ThisCore;
 use crate::recorder::Recorder;
@@ -53,14 +53,17 @@ impl Meter {
         }
     }
 
-    /// The slots that go before `slot`: none, unless it starts or ends a call or the thread. `None` as for `read`.
+    /// The slots that go before `slot`: none, unless it starts or ends a call, a region or the thread. `None` as
+    /// for `read`.
     pub fn before(&mut self, slot: Slot) -> Option<impl Iterator<Item = Slot> + use<>> {
         let readings = match slot {
             Slot::Enter { .. } | Slot::Begin { .. } | Slot::Polling { .. } => {
                 Some(self.poll_entry.take().or_else(|| self.read())?)
             }
             Slot::Leave { .. } | Slot::Finish { .. } => Some(self.poll_exit.take().or_else(|| self.read())?),
-            Slot::ThreadEnd { .. } => Some(self.read()?),
+            Slot::ThreadEnd { .. } | Slot::Mark { marking: Marking::Begin | Marking::End | Marking::Event, .. } => {
+                Some(self.read()?)
+            }
             _ => None,
         };
         Some(self.slots(readings))

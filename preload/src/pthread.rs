@@ -83,6 +83,14 @@ mod create {
     pub type Create = unsafe extern "C" fn(*mut pthread_t, *const pthread_attr_t, Routine, *mut c_void) -> c_int;
 
     pub fn real() -> Create {
+        // `redhook` looks only after this library, which comes after the C library if just a library links to it.
+        static NEXT: Next = Next::new("pthread_create");
+        if NEXT.get().is_none()
+            && let Some(address) = elf::find(|object| object.address_of("pthread_create").filter(|_| !object.is_ours()))
+        {
+            // SAFETY: this is its signature.
+            return unsafe { std::mem::transmute::<usize, Create>(address) };
+        }
         redhook::real!(pthread_create)
     }
 

@@ -1,6 +1,6 @@
 //! The life of a process's recording: dormant, starting, recording, over. A forked child is dormant again.
 //!
-//! It starts at the first MPI call or `pthread_create`, so a process that makes neither gets no thread and no file.
+//! It starts at the first MPI call, `pthread_create` or mark, so a process that makes none gets no thread and no file.
 
 use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
@@ -58,6 +58,10 @@ pub struct Recorder {
     pub thread_multiple: AtomicBool,
     plan: OnceBox<Plan>,
     pub registry: mpi::Registry,
+    /// How many marks came while their thread could not record.
+    pub skipped_marks: AtomicU64,
+    /// What was wrong with the program's marks, from the flusher's last round.
+    pub complaint: OnceBox<String>,
     /// What the header should say once all that is in the rings has been written.
     state: AtomicU8,
     /// The number of such flushes asked for, and of those done: `u32::MAX` once the flusher has ended.
@@ -173,6 +177,8 @@ fn launch() -> bool {
         thread_multiple: AtomicBool::new(false),
         plan: OnceBox::new(),
         registry: mpi::Registry::default(),
+        skipped_marks: AtomicU64::new(0),
+        complaint: OnceBox::new(),
         state: AtomicU8::new(State::Running as u8),
         requested: AtomicU32::new(0),
         served: AtomicU32::new(0),
@@ -235,6 +241,11 @@ extern "C" fn at_exit(_: *mut c_void) {
     if let Some(recorder) = of_this_process() {
         thread::last_words();
         thread::keeping_errno(|| recorder.finish());
+        // The report has those of all ranks.
+        let is_first = recorder.world.get().is_none_or(|world| world.rank == 0);
+        if let Some(complaint) = recorder.complaint.get().filter(|_| is_first) {
+            thread::keeping_errno(|| warn(complaint));
+        }
     }
 }
 

@@ -98,12 +98,16 @@ impl RingFile {
 
 /// Has the kernel allocate these pages of a place, which nobody has written to. Returns whether it could.
 pub fn allocate(pages: Range<usize>) -> bool {
-    pages.step_by(PAGE).all(|page| {
-        // SAFETY: the page is mapped, and only the kernel reads it.
-        let word = unsafe { AtomicU32::from_ptr(page as *mut u32) };
-        // The word is 0, so this does not wait. `MADV_POPULATE_WRITE` would need Linux 5.14.
-        futex::wait(word, futex::Flags::PRIVATE, 1, Some(&futex::Timespec::default())) != Err(Errno::FAULT)
-    })
+    // `MADV_POPULATE_WRITE` would need Linux 5.14.
+    pages.step_by(PAGE).all(touch)
+}
+
+/// Has the kernel read the page at this address. Returns false where a read of our own would raise a signal.
+pub fn touch(page: usize) -> bool {
+    // SAFETY: only the kernel reads it.
+    let word = unsafe { AtomicU32::from_ptr(page as *mut u32) };
+    // Whatever the word is, the time is up at once.
+    futex::wait(word, futex::Flags::PRIVATE, 1, Some(&futex::Timespec::default())) != Err(Errno::FAULT)
 }
 
 /// Puts zeroed memory of the process's own in the place of these pages. Returns whether it could.

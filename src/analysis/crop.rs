@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::spelling::Item;
 use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingId, SiteId, Unseen, UnseenMail};
 use rustc_hash::FxHashMap;
@@ -16,6 +17,7 @@ const MAX_ENVELOPES: usize = 1 << 16;
 #[derive(Default)]
 struct Past {
     open: BTreeMap<i32, (Call, SiteId)>,
+    phases: Phases,
     paused: bool,
     /// Whether the reader has been told what went before.
     has_resumed: bool,
@@ -98,8 +100,16 @@ impl Past {
         [(thread, Item::Note(ns, Box::new(Note::Resumed(Box::new(unseen)))))]
             .into_iter()
             .chain(posts)
+            .chain(self.regions(ns, Act::Resume))
             .chain(entries)
             .collect()
+    }
+
+    fn regions(&self, ns: i64, act: Act) -> impl Iterator<Item = (i32, Item)> {
+        self.phases
+            .for_all_open(act)
+            .into_iter()
+            .map(move |(thread, mark)| (thread, Item::Event(ns, Event::Mark(mark))))
     }
 }
 
@@ -138,17 +148,18 @@ impl Crop {
                 |call| Item::Event(ns, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
             for_all(&mut self.pasts, ns, &|past| {
                 let leaves = past.open.iter().map(|(&thread, &(call, _))| (thread, leave(call)));
-                leaves.chain((!past.paused).then(|| pause(ns))).collect()
+                leaves.chain(past.regions(ns, Act::Suspend)).chain((!past.paused).then(|| pause(ns))).collect()
             })?;
         }
 
         let (past, is_early) = (&mut self.pasts[step.process], self.from_ns.is_some());
         let is_inside = !is_early && !self.is_over;
         let keep = match &step.item {
-            Item::Event(_, event) => {
+            Item::Event(ns, event) => {
                 match *event {
                     Event::Enter { call, site } => drop(past.open.insert(step.thread, (call, site))),
                     Event::Leave { .. } => drop(past.open.remove(&step.thread)),
+                    Event::Mark(ref mark) => drop(past.phases.mark(step.thread, *ns, mark)),
                     _ => {}
                 }
                 if !past.has_resumed {
@@ -158,7 +169,8 @@ impl Crop {
             }
             Item::Note(_, note) => match &**note {
                 // These are sums over the whole run.
-                Note::Totals(_) | Note::Usage(_) => false,
+                Note::Totals(_) | Note::Usage(_) | Note::MarkTotals(_) => false,
+                Note::Label(label) => past.phases.define(label),
                 Note::Object(object) => {
                     past.identities.extend((!past.has_resumed).then_some((object.id, object.identity)));
                     !self.is_over

@@ -10,7 +10,7 @@ use crate::symbols::CallPath;
 use crate::timeline::Step;
 use crate::waits::{Segment, Wait};
 
-/// Hears the processes; then all steps, with the messages among them; then each process's sites; then the waits in the
+/// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the waits in the
 /// order of their calls' returns; and last the critical path, from its end to its start. Only the waits and the path
 /// keep to the report's focus. The MPI calls in MPE's files are retold as steps.
 pub trait Observer {
@@ -18,15 +18,22 @@ pub trait Observer {
     fn processes(&mut self, _: &[Participant]) {}
     fn step(&mut self, _: &Step) {}
     fn message(&mut self, _: &Message) {}
-    /// Only in MPE's files.
     fn mark(&mut self, _: &Mark) {}
+    /// Naming them may take a pass over the run.
+    fn hears_marks(&self) -> bool {
+        true
+    }
     /// The paths go with the sites.
     fn named(&mut self, _process: usize, _: &[Site], _: &[CallPath]) {}
     fn wait(&mut self, _: &Wait) {}
     fn critical(&mut self, _: &Segment) {}
 }
 
-impl Observer for () {}
+impl Observer for () {
+    fn hears_marks(&self) -> bool {
+        false
+    }
+}
 
 /// A process of the run. Times are nanoseconds on the run's clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,8 +52,9 @@ pub struct Participant {
     pub ended_normally: bool,
 }
 
-/// An edge of one of MPE's states that is no call of ours, or a solo event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An edge of one of the program's regions, a marker or a counter's value. In MPE's files, an edge of a state that is no
+/// call of ours, or a solo event.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark<'a> {
     pub process: usize,
     pub thread: i32,
@@ -55,6 +63,11 @@ pub struct Mark<'a> {
     pub name: &'a str,
     /// Its cargo, as Jumpshot shows it.
     pub text: &'a str,
+    /// A counter's. It need not be finite.
+    pub value: Option<f64>,
+    /// In our traces each region has its end, and an end is for the thread's innermost. MPE's converter gives it to the
+    /// oldest of that state.
+    pub nests: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

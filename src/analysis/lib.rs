@@ -18,6 +18,7 @@ mod grouping;
 mod head;
 pub mod instances;
 mod liveness;
+pub mod marks;
 pub mod matching;
 mod merge;
 pub mod mpe;

@@ -1,5 +1,7 @@
 //! Writes a run as one finalized file, which MPE's converter takes and which gives the same report.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{Seek, Write};
 
 use clog2::{Body, Preamble, Record, Text, Writer};
@@ -10,6 +12,7 @@ use ranktrace_schema::{Call, Event, Note, Process};
 use crate::crop::Crop;
 use crate::error::{Error, FileFault};
 use crate::focus::Focus;
+use crate::marks::Marks;
 use crate::run::{Member, Run};
 use crate::source::Progress;
 use crate::timeline::{self, Step};
@@ -73,7 +76,10 @@ fn merge_ours(
     }
     let mut format = String::new();
     let mut defined = vec![false; Call::ALL.len()];
+    // By event: a label that has it, and how the file defines it so far.
+    let (mut marks, mut labels, mut latest) = (Marks::default(), BTreeMap::new(), 0);
     let mut write_step = |step: &Step| {
+        latest = step.at;
         let (time, row) = (spelling::seconds(step.at), rows[step.process]);
         let mut write = |body| write(time, row, step.thread, body);
         match &step.item {
@@ -81,6 +87,12 @@ fn merge_ours(
             Item::Note(_, note) => {
                 if let Note::CargoFormat(theirs) = &**note {
                     format = drawable(theirs).to_owned();
+                }
+                marks.note(step.process, note);
+                if let Note::Label(label) = &**note
+                    && let Entry::Vacant(entry) = labels.entry(label.events)
+                {
+                    write(entry.insert((label.clone(), marks.definition(label))).1)?;
                 }
                 spelling::spell_note(&note.to_bytes()).try_for_each(write)
             }
@@ -108,6 +120,10 @@ fn merge_ours(
         Some(crop) => crop.step(step, &mut write_step),
         None => write_step(step),
     })?;
+    // A state of MPE's may be described after its use. The last definition counts.
+    for (label, _) in labels.values().filter(|(label, written)| marks.definition(label) != *written) {
+        write(spelling::seconds(latest), rows.first().copied().unwrap_or(0), 0, marks.definition(label))?;
+    }
     writer.finish(&[spelling::world_entry()])?;
     Ok(faults)
 }

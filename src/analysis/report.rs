@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::error::FileFault;
 use crate::findings::Finding;
 use crate::focus::Focus;
+use crate::marks;
 use crate::run::Run;
 use crate::source::Progress;
 use crate::status::Status;
@@ -31,6 +32,8 @@ pub struct Report {
     pub waiting: waits::Tables,
     /// By rank, then process, then falling time.
     pub calls: Vec<CallRow>,
+    #[serde(flatten)]
+    pub marks: marks::Tables,
     pub messages: Messages,
     /// By falling time.
     pub locks: Vec<LockRow>,

@@ -1,6 +1,9 @@
-//! Sums a report's calls over ranks, keeping how unevenly they fall. The ranks' children are summed apart.
+//! Sums a report's calls and regions over ranks, keeping how unevenly they fall. The ranks' children are summed apart.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+use itertools::Itertools;
 
 use crate::report::{Report, accumulate};
 use crate::symbols::Frame;
@@ -19,6 +22,54 @@ pub struct Spread<'a> {
     pub max_seconds: f64,
     /// The lowest rank with `max_seconds`.
     pub max_rank: u32,
+}
+
+impl<'a> Spread<'a> {
+    /// From each rank's time.
+    fn of(function: &'a str, times: &BTreeMap<u32, f64>, report: &Report) -> Self {
+        let ranks = report.ranks.len().max(times.len());
+        let seconds = times.values().sum();
+        let longest = times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1));
+        let (max_rank, max_seconds) = longest.map_or((0, 0.0), |(&rank, &seconds)| (rank, seconds));
+        let min_seconds = if times.len() < ranks { 0.0 } else { times.values().copied().fold(max_seconds, f64::min) };
+        let mean_seconds = seconds / ranks as f64;
+        Self { function, path: &[], count: 0, bytes: 0, seconds, min_seconds, mean_seconds, max_seconds, max_rank }
+    }
+}
+
+/// One of the program's regions, within the same others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegionSpread<'a> {
+    /// Those around it, outermost first.
+    pub within: Vec<&'a str>,
+    /// Its `function` is the region's name.
+    pub all: Spread<'a>,
+    /// Of all ranks, as in a [`RegionRow`](crate::marks::RegionRow).
+    pub own_seconds: f64,
+    pub mpi_seconds: f64,
+    pub pthread_seconds: f64,
+}
+
+/// A region comes right before those inside it, and those by falling time.
+pub fn by_region(report: &Report) -> Vec<RegionSpread<'_>> {
+    let mut groups = BTreeMap::<Vec<&str>, ([u64; 1], [f64; 3], BTreeMap<u32, f64>)>::new();
+    for row in report.marks.regions.iter().filter(|row| !row.of_child) {
+        let names = row.within.iter().rev().chain([&row.name]).map(|name| &**name);
+        let (count, parts, times) = groups.entry(names.collect()).or_default();
+        accumulate(count, [row.count]);
+        *parts = [parts[0] + row.own_seconds, parts[1] + row.mpi_seconds, parts[2] + row.pthread_seconds];
+        *times.entry(row.rank).or_default() += row.seconds;
+    }
+    let nanoseconds =
+        |names: &[&str]| groups.get(names).map_or(0, |group| (group.2.values().sum::<f64>() * 1e9) as u64);
+    let spreads =
+        groups.iter().filter_map(|(names, &([count], [own_seconds, mpi_seconds, pthread_seconds], ref times))| {
+            let order: Vec<_> = (0..names.len()).map(|at| (Reverse(nanoseconds(&names[..=at])), names[at])).collect();
+            let (name, within) = names.split_last()?;
+            let all = Spread { count, ..Spread::of(name, times, report) };
+            Some((order, RegionSpread { within: within.to_vec(), all, own_seconds, mpi_seconds, pthread_seconds }))
+        });
+    spreads.sorted_by(|a, b| a.0.cmp(&b.0)).map(|(_, spread)| spread).collect()
 }
 
 /// By falling time.
@@ -43,14 +94,11 @@ fn spread(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_
         accumulate(sums, [row.count, row.bytes]);
         *times.entry(row.rank).or_default() += row.seconds;
     }
-    let spreads = groups.into_iter().map(|((function, path), ([count, bytes], times))| {
-        let ranks = report.ranks.len().max(times.len());
-        let seconds = times.values().sum();
-        let longest = times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1));
-        let (max_rank, max_seconds) = longest.map_or((0, 0.0), |(&rank, &seconds)| (rank, seconds));
-        let min_seconds = if times.len() < ranks { 0.0 } else { times.values().copied().fold(max_seconds, f64::min) };
-        let mean_seconds = seconds / ranks as f64;
-        Spread { function, path, count, bytes, seconds, min_seconds, mean_seconds, max_seconds, max_rank }
+    let spreads = groups.into_iter().map(|((function, path), ([count, bytes], times))| Spread {
+        path,
+        count,
+        bytes,
+        ..Spread::of(function, &times, report)
     });
     let mut spreads: Vec<_> = spreads.collect();
     spreads.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));

@@ -1,14 +1,15 @@
 //! Streams the events and notes of all of a run's processes, in the order of the run's clock.
 //!
-//! Whatever became of the processes and their files, every call that is entered is left, and a file that cannot be
-//! read to its end says so with [`CUT`]. So a consumer needs no special case for a killed run, and a file written from
-//! this stream reads back as the same stream.
+//! Whatever became of the processes and their files, every call and region that is entered is left, and a file that
+//! cannot be read to its end says so with [`CUT`]. So a consumer needs no special case for a killed run, and a file
+//! written from this stream reads back as the same stream.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use clog2::{Body, Preamble, Reader};
 use itertools::Itertools;
+use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::{Alignment, Call, Event, Gap, Note, Outcome, Process, State};
 use rustc_hash::FxHashMap;
@@ -75,6 +76,7 @@ struct Row<'a> {
     sites: u32,
     /// By thread.
     open: FxHashMap<i32, Call>,
+    phases: Phases,
 }
 
 impl<'a> Row<'a> {
@@ -88,6 +90,7 @@ impl<'a> Row<'a> {
             decoder: Decoder::default(),
             sites: 0,
             open: FxHashMap::default(),
+            phases: Phases::default(),
         }
     }
 
@@ -163,10 +166,19 @@ impl Lane<'_> {
             match &item {
                 Item::Event(_, Event::Enter { call, .. }) => drop(row.open.insert(record.thread, *call)),
                 Item::Event(_, Event::Leave { .. }) => drop(row.open.remove(&record.thread)),
+                Item::Event(ns, Event::Mark(mark)) if !row.phases.mark(record.thread, *ns, mark) => {
+                    return Err(Fault::Record {
+                        offset,
+                        what: "has a mark that fits neither its label nor its thread",
+                    });
+                }
                 Item::Event(..) => {}
                 Item::Note(_, note) => match &**note {
                     Note::Site(site) if site.id.0 == row.sites => row.sites += 1,
                     Note::Site(_) => return Err(Fault::Record { offset, what: "defines a call site out of turn" }),
+                    Note::Label(label) if !row.phases.define(label) => {
+                        return Err(Fault::Record { offset, what: "defines a label out of turn, or past the limits" });
+                    }
                     _ => {}
                 },
             }
@@ -186,6 +198,9 @@ impl Lane<'_> {
             for (&thread, &call) in row.open.iter().sorted() {
                 let item = Item::Event(at, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
                 ending.push(Step { at, process: row.process, thread, item });
+            }
+            for (thread, mark) in row.phases.for_all_open(Act::Abandon) {
+                ending.push(Step { at, process: row.process, thread, item: Item::Event(at, Event::Mark(mark)) });
             }
             if fault.is_some() {
                 let item = Item::Note(at, Box::new(Note::Gap(CUT)));

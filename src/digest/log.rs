@@ -1,12 +1,17 @@
 //! Where events and notes go: into the totals always, and into the timeline while that lasts and wants them.
 
+mod marks;
+
 use clog2::Body;
+use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, Totals, spelling};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::pages::Pages;
 use crate::sieve::{CallSet, Sieve};
+use marks::Lexicon;
+pub(crate) use marks::Title;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Log {
@@ -26,6 +31,9 @@ pub struct Log {
     /// The format of the counts that go with each call, if any do.
     cargo_format: String,
     sieve: Sieve,
+    pub phases: Phases,
+    #[serde(skip)]
+    pub(crate) lexicon: Lexicon,
 }
 
 /// Direct access for the inner loop, which makes the checks of [`Log::event`] once for each call.
@@ -82,6 +90,9 @@ impl Log {
             self.switch_to(thread);
         }
         self.totals.count(&mut self.open, ns, event);
+        if !self.phases.is_idle() {
+            self.phases.count(thread as i32, ns, event);
+        }
         if !self.has_ended && self.sieve.passes(thread, event) {
             self.write(thread, ns, event);
         }
@@ -155,6 +166,7 @@ impl Log {
 
     pub fn write_totals(&mut self) {
         self.write_stored(&Note::Totals(Box::new(self.totals.clone())).to_bytes());
+        self.write_mark_totals();
     }
 
     /// Ends the states that are open in the timeline, and returns the threads that are in a call.
@@ -165,6 +177,9 @@ impl Log {
             if !self.sieve.hides(thread) {
                 self.write(thread, ns, &Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
             }
+        }
+        if !self.sieve.is_paused() {
+            self.write_open_regions(ns, Act::Suspend);
         }
         open.into_iter().map(|(thread, _)| thread).collect()
     }
@@ -187,6 +202,7 @@ impl Log {
             let (unseen, postings) = self.sieve.resume();
             self.write_note(thread, ns, &Note::Resumed(Box::new(unseen)));
             postings.iter().for_each(|post| self.write(thread, ns, post));
+            self.write_open_regions(ns.max(self.latest), Act::Resume);
         } else {
             let threads = self.close_states(ns.max(self.latest));
             self.sieve.pause(threads);

@@ -202,7 +202,7 @@ pub fn recover(
     Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.pages.into_tail() })
 }
 
-/// Gives the ledger back its sites, and returns the modules.
+/// Gives the ledger back its sites and labels, and returns the modules.
 fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Modules> {
     let mut modules = Modules::default();
     while !definitions.is_empty() {
@@ -211,7 +211,7 @@ fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Modules> {
         match note {
             Note::Module(module) => modules.intern(module).1?,
             Note::Site(site) => ledger.sites.intern(site).1?,
-            _ => return None,
+            _ => ledger.log.learn(&note).then_some(note)?,
         };
     }
     Some(modules)

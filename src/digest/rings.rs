@@ -16,7 +16,7 @@ use crate::lane::{Lane, Ledger};
 use crate::names::Modules;
 
 /// Changes with anything here, any slot, and any type that a checkpoint holds.
-pub(crate) const LAYOUT: u32 = 1;
+pub(crate) const LAYOUT: u32 = 2;
 
 pub const DIRECTORY: &str = "/dev/shm";
 pub const PREFIX: &str = "ranktrace-";
@@ -204,11 +204,12 @@ impl Label {
     }
 }
 
-/// Hands out each site and module once, for the area of definitions.
+/// Hands out each site, module and label once, for the area of definitions.
 #[derive(Default)]
 pub struct Definitions {
     sites: usize,
     modules: usize,
+    labels: usize,
 }
 
 impl Definitions {
@@ -217,6 +218,8 @@ impl Definitions {
         let modules = &modules.all[std::mem::replace(&mut self.modules, modules.all.len())..];
         let sites = &ledger.sites.all[std::mem::replace(&mut self.sites, ledger.sites.all.len())..];
         let notes = modules.iter().cloned().map(Note::Module).chain(sites.iter().cloned().map(Note::Site));
+        let labels = &ledger.log.lexicon.notes;
+        let notes = notes.chain(labels[std::mem::replace(&mut self.labels, labels.len())..].iter().cloned());
         notes.flat_map(|note| note.to_bytes()).collect()
     }
 }

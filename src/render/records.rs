@@ -62,6 +62,7 @@ impl Listing {
     pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         let Record { time, icomm, rank, thread, ref body } = *record;
         let text = match self.decode(record) {
+            Ok(Some(Item::Event(_, mark @ Event::Mark(_)))) => format!("{} ({})", self.standard(body), event(mark)),
             Ok(Some(Item::Event(ns, what))) => match spelling::nanoseconds(time).abs_diff(ns) {
                 0 => event(what),
                 late => format!("{} ({late} ns earlier)", event(what)),
@@ -167,6 +168,7 @@ fn event(event: Event) -> String {
         Event::Polled { site, count, ns } => format!("polled site={} count={count} ns={ns}", site.0),
         Event::Held { site } => format!("held site={}", site.0),
         Event::Freed { object } => format!("freed object={}", object.0),
+        Event::Mark(mark) => format!("{} label={}", format!("{:?}", mark.act).to_lowercase(), mark.label.0),
     }
 }
 

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
+use crate::marks::Mark;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -159,4 +160,6 @@ pub enum Event {
     Freed {
         object: ObjectId,
     },
+    /// The program's own. It stands outside any call.
+    Mark(Mark),
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::call::{Call, Kind};
 use crate::event::{ObjectId, Peer, RequestId, SiteId};
+use crate::marks::{Description, Label, MarkTotals};
 use crate::snapshot::Sealed;
 use crate::totals::Totals;
 use crate::usage::Usage;
@@ -53,6 +54,12 @@ pub enum Note {
     Excluded(Call),
     /// Only in a merged file, before the timeline: the process's records were moved by this, to the run's common clock.
     Aligned(Alignment),
+    /// Precedes its use.
+    Label(Label),
+    /// May follow the labels that it names, and come from another process.
+    Described(Description),
+    /// As [`Note::Totals`], which it follows. An open region has its time up to its thread's last boundary or gap.
+    MarkTotals(Box<MarkTotals>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

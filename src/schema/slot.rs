@@ -74,6 +74,21 @@ choices! {
         Unwound,
     }
 
+    /// What the program says, and what the payload is. Numbers in it are big-endian.
+    Marking {
+        /// A name, as for the next two. An end with none is for the innermost region.
+        Begin,
+        End,
+        Marker,
+        /// An `f64` and a name.
+        Counter,
+        /// One of MPE's events, and perhaps its cargo.
+        Event,
+        /// The peer, the tag and the size, as for the next.
+        Send,
+        Receive,
+    }
+
     /// How a request ended.
     Completion {
         Done,
@@ -192,6 +207,10 @@ slots! {
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
     /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
     20 Control { on: u8, ticks: u64 }
+    /// The program marks something, with a payload of `length` bytes in little-endian words. What does not fit here
+    /// has come before, in `Payload`s.
+    40 Mark { marking: Marking, length: u32, ticks: u64, first: u64, second: u64 }
+    41 Payload { first: u64, second: u64, third: u64 }
 }
 
 impl Slot {
@@ -234,6 +253,7 @@ impl Slot {
             | Self::Stalled { ticks, .. }
             | Self::Lost { ticks, .. }
             | Self::Control { ticks, .. }
+            | Self::Mark { ticks, .. }
             | Self::ThreadStart { ticks, .. }
             | Self::ThreadEnd { ticks } => Some(ticks),
             _ => None,

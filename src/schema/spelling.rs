@@ -11,13 +11,14 @@ use clog2::{
 
 use crate::call::{Call, Group};
 use crate::event::{Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+use crate::marks;
 use crate::note::Note;
 
 /// The version of this spelling. Every CONSTDEF of ours carries it.
 pub const FORMAT_VERSION: u8 = 1;
 
 /// A call's state starts with this event plus twice its id: far above the ids that MPE hands out.
-const FIRST_EVENT: i32 = 100_000;
+pub(crate) const FIRST_EVENT: i32 = 100_000;
 
 /// A note's CONSTDEFs have the event `RT`, the format version, two flags and the number of bytes carried.
 const NOTE_MARK: [u8; 2] = *b"RT";
@@ -158,6 +159,7 @@ pub fn spell(event: &Event, mut write: impl FnMut(Body)) {
         Event::Polled { site, count, ns } => carry(carrier::POLLED, site.0, count as i32, ns),
         Event::Held { site } => carry(carrier::HELD, site.0, 0, 0),
         Event::Freed { object } => carry(carrier::FREED, object.0, 0, 0),
+        Event::Mark(ref mark) => return marks::spelling::spell(mark).for_each(write),
     });
 }
 
@@ -219,6 +221,8 @@ pub struct Decoder {
     note: Vec<u8>,
     size: Option<u64>,
     earlier: u64,
+    /// The next message is only the arrow of the last mark.
+    expects_arrow: bool,
 }
 
 impl Decoder {
@@ -227,11 +231,9 @@ impl Decoder {
     pub fn decode(&mut self, record: &Record) -> Result<Option<Item>, SpellingError> {
         let ns = nanoseconds(record.time);
         let event = match record.body {
-            Body::Bare(bare) => Self::state(bare, None)?,
-            Body::Cargo(CargoEvent { event, pad, cargo }) => {
-                let counts = std::array::from_fn(|at| u64::from_be_bytes(cargo.as_chunks().0[at]));
-                Self::state(BareEvent { event, pad }, Some(counts))?
-            }
+            Body::Bare(bare) => self.state(bare, None)?,
+            Body::Cargo(CargoEvent { event, pad, cargo }) => self.state(BareEvent { event, pad }, Some(cargo))?,
+            Body::Message(_) if std::mem::take(&mut self.expects_arrow) => return Ok(None),
             Body::Message(message) => self.message(message)?,
             Body::Collective(carried) => match self.carried(carried)? {
                 Some(event) => event,
@@ -245,9 +247,13 @@ impl Decoder {
         Ok(Some(Item::Event(ns.saturating_sub_unsigned(std::mem::take(&mut self.earlier)), event)))
     }
 
-    fn state(BareEvent { event, pad }: BareEvent, counts: Option<[u64; 4]>) -> Result<Event, SpellingError> {
+    fn state(&mut self, BareEvent { event, pad }: BareEvent, cargo: Option<[u8; 32]>) -> Result<Event, SpellingError> {
         let id = event.wrapping_sub(FIRST_EVENT) as u32;
-        let call = Call::from_id(id / 2).ok_or(SpellingError::UnknownEvent { found: event })?;
+        let Some(call) = Call::from_id(id / 2) else {
+            let mark = marks::spelling::read(BareEvent { event, pad }, cargo);
+            self.expects_arrow = mark.is_some_and(|mark| marks::spelling::arrow(mark.act, cargo).is_some());
+            return mark.map(Event::Mark).ok_or(SpellingError::UnknownEvent { found: event });
+        };
         let pad = u32::from_be_bytes(pad);
         if id & 1 == 0 {
             return Ok(Event::Enter { call, site: SiteId(pad) });
@@ -257,7 +263,7 @@ impl Decoder {
             call,
             outcome,
             request: Some(RequestId(pad & RequestId::MAX)).filter(|id| id.0 != 0),
-            counts,
+            counts: cargo.map(|cargo| std::array::from_fn(|at| u64::from_be_bytes(cargo.as_chunks().0[at]))),
         })
     }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::event::SiteId;
+use crate::marks::LabelId;
 use crate::note::Frame;
 
 /// A thread is sampled each time that it has run so long. No multiple of the scheduler's tick, to stay out of step.
@@ -22,6 +23,55 @@ pub enum Region {
     Between(Option<SiteId>, Option<SiteId>),
     /// Counted, but it is not known where: before the thread was watched, or with no samples to go by.
     Unknown,
+    /// As `Between`, but in one of the program's regions and outside those inside it. `None` is also its boundary.
+    Within(LabelId, Option<SiteId>, Option<SiteId>),
+    /// The computation from a call, or the thread's start, to one of the program's outermost regions.
+    Before(Option<SiteId>, LabelId),
+}
+
+impl Region {
+    /// The computation between two calls, in the program's region if there is one.
+    pub fn between(within: Option<LabelId>, after: Option<SiteId>, before: Option<SiteId>) -> Self {
+        within.map_or(Self::Between(after, before), |label| Self::Within(label, after, before))
+    }
+
+    /// The calls before and after it, if it is computation.
+    pub fn bounds(self) -> Option<[Option<SiteId>; 2]> {
+        match self {
+            Self::Between(after, before) | Self::Within(_, after, before) => Some([after, before]),
+            Self::Before(after, _) => Some([after, None]),
+            Self::Call(_) | Self::Unknown => None,
+        }
+    }
+}
+
+/// Where a thread's computation lies. The flusher and the readers follow it alike, and so name the same regions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Whereabouts {
+    /// The thread's last call, unless it has since crossed a boundary and is in a region.
+    pub after: Option<SiteId>,
+    pub within: Option<LabelId>,
+    /// Its last call before it crossed one.
+    earlier: Option<SiteId>,
+}
+
+impl Whereabouts {
+    /// The computation so far, if it ends in a call from this site.
+    #[inline]
+    pub fn until(&self, before: Option<SiteId>) -> Region {
+        Region::between(self.within, self.after, before)
+    }
+
+    /// The thread comes to be in another of the program's regions, or in none. Returns the computation that ends.
+    pub fn cross(&mut self, into: Option<LabelId>) -> Region {
+        let ended = match (self.within, into) {
+            (None, Some(label)) => Region::Before(self.after, label),
+            _ => self.until(None),
+        };
+        let earlier = self.after.or(self.earlier);
+        *self = Self { after: earlier.filter(|_| into.is_none()), within: into, earlier };
+        ended
+    }
 }
 
 /// Why a figure is unavailable.

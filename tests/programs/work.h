@@ -31,7 +31,7 @@ static inline long microseconds(clockid_t clock) {
 static inline void touch_pages(int count) {
   enum { PAGES = 250 };
   size_t page = getpagesize();
-  char *memory = mmap(NULL, PAGES * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *memory = (char *)mmap(NULL, PAGES * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   CHECK(memory != MAP_FAILED);
   madvise(memory, PAGES * page, MADV_NOHUGEPAGE);
   for (int touched = 0; touched < count; touched++) {

@@ -225,6 +225,10 @@ impl Flusher {
         if is_last {
             threads.iter_mut().for_each(|thread| thread.abandon(ledger, observer));
         }
+        ledger.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
+        if let Some(complaint) = is_last.then(|| ledger.log.phases.totals.complaint()).flatten() {
+            let _ = self.recorder.complaint.set(Box::new(format!("the program's marks have {complaint}")));
+        }
         observer.sort_kernel(state != State::Running, threads.iter_mut().map(|thread| &mut thread.watch));
         let locks = threads.iter().map(|thread| thread.channel.uncontended_locks.get());
         ledger.log.totals.uncontended_locks = self.retired_locks + locks.sum::<u64>();

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Case, Evidence, Finding, MIN_SHARE};
 use crate::report::call_named;
 use crate::symbols::HOOKS;
-use crate::usage::HotspotRow;
+use crate::usage::{HotspotRow, Phase};
 use crate::waits::Activity;
 
 pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
@@ -25,7 +25,7 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
     // In a run of failed polls, the hooks only take the place of more polls.
     let polls = |row: &HotspotRow| {
         let function = row.region.name.as_deref().and_then(|name| name.split(' ').next());
-        function.and_then(call_named).is_some_and(|call| call.spec().poll)
+        row.region.phase == Phase::Mpi && function.and_then(call_named).is_some_and(|call| call.spec().poll)
     };
     let in_hooks =
         case.report.usage.hotspots.iter().filter(|row| &*row.function == HOOKS && !row.owner.of_child && !polls(row));

@@ -138,7 +138,7 @@ impl<'a> Reteller<'a> {
         let Some(process) = self.process(at).filter(|_| !self.calls.contains_key(&event)) else { return };
         let name = &name.filter(|name| !name.is_empty()).map_or_else(|| nameless(event).into(), Cow::from);
         let (thread, ns) = (at.thread, at.ns - self.origin_ns);
-        self.matcher.sink().observer.mark(&Mark { process, thread, ns, edge, name, text });
+        self.matcher.sink().observer.mark(&Mark { process, thread, ns, edge, name, text, value: None, nests: false });
     }
 
     pub fn start(&mut self, at: Moment, state: i32, icomm: i32) {
@@ -211,6 +211,7 @@ impl<'a> Reteller<'a> {
         }
         let inputs = (0..).zip(&self.ranks).zip(&self.spans).map(|((clock, rank), (_, span))| Input {
             sites: &rank.sites,
+            labels: &[],
             paths: &paths,
             usage: None,
             ended_ns: span.1 - self.origin_ns,

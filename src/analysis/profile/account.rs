@@ -1,6 +1,7 @@
 //! What one process's steps add up to, and its rows in the report.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ranktrace_schema::call::Shape;
 use ranktrace_schema::spelling::Item;
@@ -9,6 +10,7 @@ use ranktrace_schema::{Call, Event, Gap, Module, Note, OpenCall, Peer, Site, Sit
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
+use crate::marks;
 use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
 use crate::run::Member;
 use crate::symbols::CallPath;
@@ -31,6 +33,9 @@ pub(super) struct Account<'a> {
     /// The last checkpoint.
     pub usage: Option<Box<Usage>>,
     pub sites: Vec<Site>,
+    pub marks: marks::Account,
+    /// Those of its labels, once all steps are read.
+    pub names: Vec<Arc<str>>,
     pub modules: FxHashMap<u32, Module>,
     threads: FxHashMap<i32, Thread>,
     has_events: bool,
@@ -60,6 +65,8 @@ impl<'a> Account<'a> {
             totals: Totals::default(),
             usage: None,
             sites: Vec::new(),
+            marks: marks::Account::default(),
+            names: Vec::new(),
             modules: FxHashMap::default(),
             threads: FxHashMap::default(),
             has_events: false,
@@ -83,6 +90,7 @@ impl<'a> Account<'a> {
             Item::Event(ns, event) => {
                 let thread = self.threads.entry(step.thread).or_default();
                 (thread.last_ns, self.has_events) = (Some(*ns), true);
+                self.marks.count(step.thread, *ns, event, self.focus);
                 match event {
                     _ if !self.focus.limits_time() => self.totals.count(&mut thread.open, *ns, event),
                     Event::Enter { .. } => {
@@ -102,6 +110,7 @@ impl<'a> Account<'a> {
     }
 
     fn count_note(&mut self, step: &Step, note: &Note) {
+        self.marks.count_note(note, self.focus);
         let is_counted = match note {
             Note::Totals(_) => !self.focus.limits_time(),
             Note::Unsent { .. } | Note::Stalled { .. } => self.focus.has_time(step.at),
@@ -167,6 +176,7 @@ impl<'a> Account<'a> {
     pub fn waits_input(&'a self, paths: &'a [CallPath]) -> waits::Input<'a> {
         waits::Input {
             sites: &self.sites,
+            labels: &self.names,
             paths,
             usage: self.usage.as_deref(),
             ended_ns: self.end_ns,
@@ -252,7 +262,11 @@ impl<'a> Account<'a> {
 
     pub fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
         let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
-        Input { member, is_child, usage: self.usage.as_deref(), totals, sites, paths, modules }
+        Input { member, is_child, usage: self.usage.as_deref(), totals, sites, paths, labels: &self.names, modules }
+    }
+
+    pub fn add_marks(&self, tables: &mut marks::Tables) {
+        self.marks.add_rows(tables, &self.names, self.member.rank, self.member.header.id.pid, self.is_child);
     }
 
     pub fn add_sends(&self, sends: &mut Sends) {

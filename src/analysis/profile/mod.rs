@@ -6,9 +6,12 @@ mod summary;
 use std::convert::Infallible;
 
 use itertools::Itertools;
+use ranktrace_schema::Event;
+use ranktrace_schema::spelling::Item;
 
 use crate::findings;
 use crate::focus::Focus;
+use crate::marks::Marks;
 use crate::matching::{Counts, Matcher};
 use crate::report::{Messages, Report, Sends, Warning};
 use crate::run::{Member, Run};
@@ -32,15 +35,27 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         observer.processes(&run.members.iter().map(Member::participant).collect_vec());
         (Matcher::new(run, focus, Links::new(observer)), Stretches::new(lives))
     });
+    let mut marks = Marks::default();
     let Ok(faults) = timeline::walk(run, progress, |step| {
         accounts[step.process].count(step);
+        if let Item::Note(_, note) = &step.item {
+            marks.note(step.process, note);
+        }
         if let Some((matcher, stretches)) = &mut followers {
-            matcher.sink().observer.step(step);
+            let observer = &mut *matcher.sink().observer;
+            observer.step(step);
+            if let Item::Event(ns, Event::Mark(mark)) = &step.item
+                && observer.hears_marks()
+            {
+                marks.tell(run, step, *ns, mark, observer);
+            }
             matcher.step(step);
             stretches.step(step);
         }
         Ok::<_, Infallible>(())
     });
+
+    accounts.iter_mut().enumerate().for_each(|(process, account)| account.names = marks.names(process));
 
     let mut symbols = Symbols::default();
     let paths: Vec<_> = accounts.iter().map(|account| symbols.paths(&account.sites, &account.modules)).collect();
@@ -56,6 +71,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         ranks: ranks.into_iter().filter(|time| focus.has_rank(time.rank)).collect(),
         ..Report::default()
     };
+    chosen.iter().for_each(|(account, _)| account.add_marks(&mut report.marks));
     report.locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let checkpoints = accounts.iter().filter_map(|account| Some((account.member, account.usage.as_deref()?)));
     let checkpoints: Vec<_> = checkpoints.collect();

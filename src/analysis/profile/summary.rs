@@ -1,6 +1,7 @@
 //! Says how a run of ours ended, and how much of it the figures cover.
 
 use itertools::Itertools;
+use ranktrace_schema::marks::MarkTotals;
 use ranktrace_schema::{Call, Gap, State};
 
 use super::Account;
@@ -82,8 +83,8 @@ pub(super) fn summarize(
     }
     if let Some(who) = who(&|_, account| account.was_paused()) {
         warn(format!(
-            "The timeline of {who} was paused, by MPI_Pcontrol or by a merge of a range of time. Waits are of the rest, \
-             and efficiencies of the time in which no rank was paused."
+            "The timeline of {who} was paused, by MPI_Pcontrol, MPE_Stop_log or a merge of a range of time. Waits are of \
+             the rest, and efficiencies of the time in which no rank was paused."
         ));
     }
     let excluded = accounts.iter().flat_map(|account| &account.excluded).sorted().dedup().collect_vec();
@@ -107,6 +108,13 @@ pub(super) fn summarize(
             "Some messages of {who} are not in the timeline, and their number is not known, so later ones are not \
              matched."
         ));
+    }
+    let mut marks = MarkTotals::default();
+    for (&flaw, (count, first)) in accounts.iter().flat_map(|account| &account.marks.totals().flaws) {
+        marks.add_flaw(flaw, *count, first);
+    }
+    if let Some((who, complaint)) = who(&|_, account| !account.marks.totals().flaws.is_empty()).zip(marks.complaint()) {
+        warn(format!("The marks of {who} have {complaint}."));
     }
     let lost_events = sum(|account| account.totals.lost_events);
     if let Some(who) = who(&|_, account| account.totals.lost_events > 0) {

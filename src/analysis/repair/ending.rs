@@ -1,6 +1,7 @@
 //! The records that a file lacks before its ENDLOG.
 
 use clog2::{Body, Record};
+use ranktrace_schema::marks::Act;
 use ranktrace_schema::{Event, Note, Outcome, spelling};
 
 use super::survey::Survey;
@@ -28,13 +29,16 @@ fn of_process(member: &Member, survey: &Survey) -> Vec<Record> {
     let time = spelling::seconds(last_sign.saturating_sub(header.origin_ns).max(survey.latest_ns));
     let mut records = Vec::new();
     let mut write = |thread, body: Body| records.push(Record { time, icomm: 0, rank, thread, body });
-    for (at, (&(_, thread), &call)) in survey.open.range((rank, i32::MIN)..=(rank, i32::MAX)).enumerate() {
+    let calls = survey.open.range((rank, i32::MIN)..=(rank, i32::MAX)).map(|(&(_, thread), &call)| {
+        (thread, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None })
+    });
+    let regions = survey.phases.get(&rank).into_iter().flat_map(|phases| phases.for_all_open(Act::Abandon));
+    for (at, (thread, event)) in calls.chain(regions.map(|(thread, mark)| (thread, Event::Mark(mark)))).enumerate() {
         if at == 0 {
             // The last good record may be the first half of a late event, and would put ours back in time.
             write(thread, spelling::earlier(0));
         }
-        let leave = Event::Leave { call, outcome: Outcome::Open, request: None, counts: None };
-        spelling::spell(&leave, |body| write(thread, body));
+        spelling::spell(&event, |body| write(thread, body));
     }
     if survey.cut {
         spelling::spell_note(&Note::Gap(CUT).to_bytes()).for_each(|body| write(0, body));

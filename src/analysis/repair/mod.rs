@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use clog2::{Body, ConstDef, Text};
 use ranktrace_schema::State;
+use ranktrace_schema::marks::Act;
 
 use crate::catalog::Catalog;
 use crate::error::Fault;
@@ -34,7 +35,7 @@ pub struct Mended {
     pub unused_rings: Option<String>,
     /// The byte at which the file was cut or damaged, and where it is marked as incomplete.
     pub cut_at: Option<u64>,
-    /// The calls that were open, and have been ended.
+    /// The calls and regions that were open, and have been ended.
     pub closed: usize,
     /// The last block was short, but lacked no record.
     pub padded: bool,
@@ -85,7 +86,8 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
         recovered,
         unused_rings,
         cut_at: survey.cut.then_some(survey.end),
-        closed: survey.open.len(),
+        closed: survey.open.len()
+            + survey.phases.values().map(|one| one.for_all_open(Act::Abandon).len()).sum::<usize>(),
         padded: patch.only_pads(),
         table: survey.table_is_lost,
         original: None,

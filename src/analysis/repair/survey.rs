@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use clog2::{Body, CommEntry, Error, Record};
+use ranktrace_schema::marks::Phases;
 use ranktrace_schema::spelling::{self, Decoder, Item};
-use ranktrace_schema::{Call, Event};
+use ranktrace_schema::{Call, Event, Note};
 use rustc_hash::FxHashMap;
 
 use super::table::Communicators;
@@ -25,6 +26,8 @@ pub(super) struct Survey {
     pub latest_ns: i64,
     /// In files of ours: the open calls, by row and thread.
     pub open: BTreeMap<(i32, i32), Call>,
+    /// In files of ours: the open regions, by row.
+    pub phases: FxHashMap<i32, Phases>,
     /// The file's own, unless that is lost.
     pub table: Vec<CommEntry>,
     pub table_is_lost: bool,
@@ -38,6 +41,7 @@ impl Survey {
         let only_row = members.first().filter(|_| !file.preamble.finalized).map(|member| member.row);
         let mut communicators = Communicators::new(file.preamble.finalized);
         let (mut last, mut latest_ns, mut open) = (None, i64::MIN, BTreeMap::new());
+        let mut phases = FxHashMap::<i32, Phases>::default();
         let (end, cut, beyond) = loop {
             let offset = reader.offset();
             let after_header = offset + Record::HEADER_SIZE as u64;
@@ -61,6 +65,14 @@ impl Survey {
                     match item {
                         Item::Event(_, Event::Enter { call, .. }) => drop(open.insert((row, record.thread), call)),
                         Item::Event(_, Event::Leave { .. }) => drop(open.remove(&(row, record.thread))),
+                        Item::Event(ns, Event::Mark(mark)) => {
+                            phases.entry(row).or_default().mark(record.thread, ns, &mark);
+                        }
+                        Item::Note(_, note) => {
+                            if let Note::Label(label) = *note {
+                                phases.entry(row).or_default().define(&label);
+                            }
+                        }
                         _ => {}
                     }
                 }
@@ -77,6 +89,6 @@ impl Survey {
             [] => (true, communicators.table()),
             _ => (stored.first().is_none_or(|entry| entry.id != 0), vec![spelling::world_entry()]),
         };
-        Ok(Self { end, cut, beyond, last, latest_ns, open, table, table_is_lost })
+        Ok(Self { end, cut, beyond, last, latest_ns, open, phases, table, table_is_lost })
     }
 }

@@ -1,8 +1,9 @@
-//! Names the stretches of a thread's life: its calls, and the computation between them.
+//! Names the stretches of a thread's life: its calls, and the computation between them or in the program's regions.
 
 use std::sync::Arc;
 
 use ranktrace_schema::call::Shape;
+use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::{Site, SiteId, usage};
 use serde::{Serialize, Serializer};
 
@@ -41,8 +42,9 @@ impl Region {
         Self { phase, name: Some(name_call(function, path).into()) }
     }
 
-    /// A region with a site that the trace never defined is unknown.
-    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath]) -> Self {
+    /// A region with a site or label that the trace never defined is unknown.
+    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+        let label = |LabelId(id)| labels.get(id as usize);
         let call = |SiteId(id)| {
             let (site, path) = sites.get(id as usize).zip(paths.get(id as usize))?;
             Some(name_call(site.call.name(), path))
@@ -60,6 +62,13 @@ impl Region {
                         (None, None) => "compute".to_owned(),
                     };
                     (Phase::Compute, name)
+                }
+                usage::Region::Within(id, ..) => {
+                    return Some(Self { phase: Phase::Compute, name: Some(label(id)?.clone()) });
+                }
+                usage::Region::Before(None, id) => (Phase::Compute, format!("compute before region {}", label(id)?)),
+                usage::Region::Before(Some(after), id) => {
+                    (Phase::Compute, format!("compute after {}, before region {}", call(after)?, label(id)?))
                 }
                 usage::Region::Unknown => return None,
             };

@@ -20,6 +20,8 @@ pub(crate) struct Input<'a> {
     pub totals: &'a Totals,
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
+    /// The names of its labels.
+    pub labels: &'a [Arc<str>],
     pub modules: &'a FxHashMap<u32, Module>,
 }
 
@@ -34,7 +36,8 @@ impl Tables {
         let Some(usage) = input.usage else { return };
         let mut regions = BTreeMap::new();
         let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
-            let named = regions.entry(region).or_insert_with(|| Region::of(region, input.sites, input.paths));
+            let named =
+                regions.entry(region).or_insert_with(|| Region::of(region, input.sites, input.paths, input.labels));
             (thread, named.clone(), tally)
         });
         let tallies: Vec<_> = tallies.collect();

@@ -4,6 +4,7 @@
 use std::io;
 
 use ranktrace_schema::SiteId;
+use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::usage::Region;
 use rustc_hash::FxHashMap;
 
@@ -52,7 +53,9 @@ pub(super) struct Runner {
     now: i64,
     call: u64,
     in_mpi: bool,
-    last_site: Option<SiteId>,
+    /// As of the end of its last stretch.
+    after: Option<SiteId>,
+    within: Option<LabelId>,
     /// Since when it has made no call but failed polls, and the reading then.
     polling: Option<(i64, i64)>,
 }
@@ -143,6 +146,12 @@ impl<'a> Forward<'a> {
         self.account(&stretch, process, uses_mpi, activity, length);
 
         let runner = &mut self.runners[stretch.lane as usize];
+        match self.context.stretches.spots[stretch.spot as usize].doing {
+            Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => runner.after = Some(site),
+            Doing::In(Region::Between(after, _)) => (runner.within, runner.after) = (None, after),
+            Doing::In(Region::Within(label, after, _)) => (runner.within, runner.after) = (Some(label), after),
+            _ => {}
+        }
         if let Some(pending) = Some(std::mem::take(&mut runner.call)).filter(|&call| call != 0) {
             let polled = self.follow_polls(&stretch, activity, length);
             if let Some(pending) = self.pending.remove(&pending) {
@@ -243,11 +252,6 @@ impl<'a> Forward<'a> {
     #[inline]
     fn follow_polls(&mut self, stretch: &Stretch, activity: Activity, length: i64) -> Option<(i64, i64)> {
         let runner = &mut self.runners[stretch.lane as usize];
-        if let Doing::In(Region::Call(site)) | Doing::Polls { site, .. } =
-            self.context.stretches.spots[stretch.spot as usize].doing
-        {
-            runner.last_site = Some(site);
-        }
         if matches!(activity, Activity::Spinning | Activity::Polls { .. }) {
             runner.polling.get_or_insert((stretch.start, runner.reading - length));
             return None;
@@ -394,7 +398,7 @@ impl<'a> Forward<'a> {
         // A process's spot for the unknown has its own index.
         let mut last_spot = late_process;
         if let Some(site) = partner.site.filter(|_| late.now < delay.until) {
-            let doing = Doing::In(Region::Between(late.last_site, Some(SiteId(site))));
+            let doing = Doing::In(Region::between(late.within, late.after, Some(SiteId(site))));
             last_spot = stretches.processes[late_process as usize].spots.get(&doing).copied().unwrap_or(last_spot);
             add(last_spot, delay.until - late.now.max(since));
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ranktrace_schema::call::{Group, Shape};
+use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::usage::{self, KernelGroup};
 use ranktrace_schema::{Call, SiteId};
 use rustc_hash::FxHashMap;
@@ -25,6 +26,11 @@ pub struct Place {
     #[serde(skip)]
     pub after: Option<Call>,
     pub after_path: CallPath,
+    /// The program's own region that the computation lies in, or else the one that it leads to.
+    #[serde(skip)]
+    pub within: Option<Arc<str>>,
+    #[serde(skip)]
+    pub leads_to: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +72,15 @@ impl Legend {
             input.sites.iter().zip(input.paths).map(code).collect::<Vec<_>>()
         });
         let call_codes: Vec<_> = call_codes.collect();
+        let mut names = FxHashMap::default();
+        let label_codes = inputs.iter().map(|input| {
+            let code = |name| {
+                let next = names.len() as u32;
+                LabelId(*names.entry(name).or_insert(next))
+            };
+            input.labels.iter().map(code).collect::<Vec<_>>()
+        });
+        let label_codes: Vec<_> = label_codes.collect();
         let asleep: Vec<_> = inputs.iter().map(time_asleep).collect();
         let (mut known, mut legend) =
             (FxHashMap::default(), Self { activities: Vec::new(), codes: Vec::new(), places: Vec::new() });
@@ -74,7 +89,9 @@ impl Legend {
             let activity = activity(spot, stretches, &inputs[process], &asleep[process]);
             let region = match spot.doing {
                 _ if activity == Activity::Unknown => Some(usage::Region::Unknown),
-                Doing::In(usage::Region::Between(_, Some(site))) if activity == Activity::Spinning => {
+                Doing::In(usage::Region::Between(_, Some(site)) | usage::Region::Within(_, _, Some(site)))
+                    if activity == Activity::Spinning =>
+                {
                     Some(usage::Region::Call(site))
                 }
                 Doing::In(region) => Some(region),
@@ -82,9 +99,14 @@ impl Legend {
                 Doing::Stalled => None,
             };
             let common = |SiteId(site)| call_codes[process][site as usize];
+            let named = |LabelId(label)| label_codes[process][label as usize];
             let key = region.map(|region| match region {
                 usage::Region::Call(site) => usage::Region::Call(common(site)),
                 usage::Region::Between(after, before) => usage::Region::Between(after.map(common), before.map(common)),
+                usage::Region::Within(label, after, before) => {
+                    usage::Region::Within(named(label), after.map(common), before.map(common))
+                }
+                usage::Region::Before(after, label) => usage::Region::Before(after.map(common), named(label)),
                 usage::Region::Unknown => region,
             });
             legend.activities.push(activity);
@@ -120,8 +142,10 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, asleep: &FxHashMap<usag
     let known = || {
         Some(match spot.doing {
             Doing::In(usage::Region::Unknown) => return None,
-            Doing::In(usage::Region::Between(..)) if input.hides_calls => return None,
-            Doing::In(region @ usage::Region::Between(after, before)) => {
+            Doing::In(
+                region @ (usage::Region::Between(..) | usage::Region::Within(..) | usage::Region::Before(..)),
+            ) => {
+                let [after, before] = region.bounds().filter(|_| !input.hides_calls)?;
                 let mut between_polls = after == before;
                 for site in [after, before] {
                     between_polls &= site.map_or(Some(false), |site| Some(call(site)?.spec().poll))?;
@@ -137,12 +161,12 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, asleep: &FxHashMap<usag
                     _ => Activity::Mpi,
                 },
             },
-            Doing::Polls { site, loose } => {
+            Doing::Polls { site, loose, within } => {
                 call(site)?;
                 if !loose || sleeps(usage::Region::Call(site)) {
                     return Some(Activity::Spinning);
                 }
-                let between = Doing::In(usage::Region::Between(Some(site), Some(site)));
+                let between = Doing::In(usage::Region::between(within, Some(site), Some(site)));
                 let between = *all.processes[spot.process as usize].spots.get(&between)?;
                 Activity::Polls {
                     inside: (spot.polled_ns[0] as f64 / spot.polled_ns[1].max(1) as f64).min(1.0),
@@ -161,14 +185,20 @@ fn place(region: Option<usage::Region>, input: &Input) -> Place {
         let region = Region { phase: Phase::Setup, name: Some("waiting for the trace to be written".into()) };
         return Place { region, ..Place::default() };
     };
-    let (after, site) = match region {
-        usage::Region::Call(site) => (None, Some(site)),
-        usage::Region::Between(after, before) => (after, before),
-        usage::Region::Unknown => (None, None),
+    let [after, site] = match region {
+        usage::Region::Call(site) => [None, Some(site)],
+        _ => region.bounds().unwrap_or_default(),
+    };
+    let name = |LabelId(label)| Some(input.labels[label as usize].clone());
+    let (within, leads_to) = match region {
+        usage::Region::Within(label, ..) => (name(label), None),
+        usage::Region::Before(_, label) => (None, name(label)),
+        _ => (None, None),
     };
     let [(after, after_path), (call, path)] = [after, site].map(|site| {
         let site = site.map(|SiteId(site)| site as usize);
         (site.map(|site| input.sites[site].call), site.map(|site| input.paths[site].clone()).unwrap_or_default())
     });
-    Place { region: Region::of(region, input.sites, input.paths), call, path, after, after_path }
+    let region = Region::of(region, input.sites, input.paths, input.labels);
+    Place { region, call, path, after, after_path, within, leads_to }
 }

@@ -16,6 +16,7 @@ mod stretches;
 mod window;
 
 use std::io;
+use std::sync::Arc;
 
 use ranktrace_schema::Site;
 use ranktrace_schema::usage::Usage;
@@ -60,6 +61,8 @@ pub struct Segment {
 pub(crate) struct Input<'a> {
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
+    /// The names of its labels.
+    pub labels: &'a [Arc<str>],
     pub usage: Option<&'a Usage>,
     pub ended_ns: i64,
     pub ended_normally: bool,

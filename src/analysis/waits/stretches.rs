@@ -2,8 +2,9 @@
 //! their ends. Time that the timeline does not cover becomes a stretch too, so a thread's stretches have no holes.
 
 use ranktrace_schema::call::Shape;
+use ranktrace_schema::marks::{Act, LabelId, Mark};
 use ranktrace_schema::spelling::Item;
-use ranktrace_schema::usage::Region;
+use ranktrace_schema::usage::{Region, Whereabouts};
 use ranktrace_schema::{Call, Event, Gap, Note, Outcome, SiteId};
 use rustc_hash::FxHashMap;
 
@@ -21,6 +22,7 @@ pub(super) enum Doing {
     Polls {
         site: SiteId,
         loose: bool,
+        within: Option<LabelId>,
     },
     /// Waiting for the trace to be written.
     Stalled,
@@ -82,7 +84,7 @@ pub(super) struct Lane {
     /// Where its last stretch ended.
     pub now: i64,
     open: Option<(Call, SiteId)>,
-    last_site: Option<SiteId>,
+    whereabouts: Whereabouts,
     /// The number of the open run's polls, and the time inside them.
     polled: [u64; 2],
     stalled_ns: u64,
@@ -107,6 +109,8 @@ pub(super) struct Process {
     /// By thread. The lane of thread 0 has the process's own index.
     pub lanes: FxHashMap<i32, u32>,
     pub spots: FxHashMap<Doing, u32>,
+    /// By label.
+    parents: Vec<Option<LabelId>>,
     /// When `MPI_Init` returned.
     pub initialized: Option<i64>,
     /// When `MPI_Finalize` was entered, and on which lane.
@@ -137,6 +141,7 @@ impl Stretches {
             ended_ns: life.started_ns,
             lanes: FxHashMap::default(),
             spots: FxHashMap::default(),
+            parents: Vec::new(),
             initialized: None,
             finalizing: None,
             stop: None,
@@ -194,25 +199,32 @@ impl Stretches {
     /// Ends whatever a lane is doing, with `next` the site of the call that follows.
     #[inline]
     fn close(&mut self, lane: u32, ns: i64, next: Option<SiteId>, marks: u32) {
+        self.close_as(lane, ns, self.lanes[lane as usize].whereabouts.until(next), marks);
+    }
+
+    /// As [`Stretches::close`], with the region that it was in if that is computation.
+    #[inline]
+    fn close_as(&mut self, lane: u32, ns: i64, computation: Region, marks: u32) {
         let own = &mut self.lanes[lane as usize];
         let (process, length) = (own.process, ns.saturating_sub(own.now).max(0) as u64);
         let stalled = std::mem::take(&mut own.stalled_ns).min(length);
         let Some((call, site)) = own.open.take() else {
-            let (last, until) = (own.last_site, own.now.saturating_add_unsigned(stalled));
+            let until = own.now.saturating_add_unsigned(stalled);
             if stalled > 0 {
                 self.cut(lane, until, Doing::Stalled, 0);
             }
-            self.cut(lane, ns, Doing::In(Region::Between(last, next)), marks);
+            self.cut(lane, ns, Doing::In(computation), marks);
             return;
         };
-        own.last_site = Some(site);
+        own.whereabouts.after = Some(site);
+        let within = own.whereabouts.within;
         if call == Call::MPI_polling {
             let [count, inside] = std::mem::take(&mut own.polled);
             let loose = length.saturating_sub(inside) > inside.max(count.saturating_mul(SPIN_GAP_NS));
-            let spot = self.cut(lane, ns, Doing::Polls { site, loose }, marks);
+            let spot = self.cut(lane, ns, Doing::Polls { site, loose, within }, marks);
             if loose {
                 crate::report::accumulate(&mut self.spots[spot as usize].polled_ns, [inside, length]);
-                self.spot(process, Doing::In(Region::Between(Some(site), Some(site))));
+                self.spot(process, Doing::In(Region::between(within, Some(site), Some(site))));
             }
         } else {
             let spot = self.cut(lane, ns, Doing::In(Region::Call(site)), marks);
@@ -235,6 +247,9 @@ impl Stretches {
             Item::Event(ns, Event::Polled { count, ns: inside, .. }) => {
                 let lane = self.lane(step.process, step.thread, ns);
                 crate::report::accumulate(&mut self.lanes[lane as usize].polled, [count.into(), inside]);
+            }
+            Item::Event(ns, Event::Mark(ref mark)) if mark.act.opens() || mark.act.closes() => {
+                self.cross(step, ns, mark)
             }
             Item::Event(..) => {}
             Item::Note(_, ref note) => self.note(step, note),
@@ -273,6 +288,20 @@ impl Stretches {
         self.close(lane, ns, None, 0);
     }
 
+    fn cross(&mut self, step: &Step, ns: i64, mark: &Mark) {
+        let (lane, process) = (self.lane(step.process, step.thread, ns), &mut self.processes[step.process]);
+        process.has_calls = true;
+        let parent = process.parents.get(mark.label.0 as usize).copied().flatten();
+        let mut whereabouts = self.lanes[lane as usize].whereabouts;
+        let adrift = self.lanes[lane as usize].adrift;
+        self.close_as(lane, ns, whereabouts.cross(if mark.act.opens() { Some(mark.label) } else { parent }), 0);
+        self.lanes[lane as usize].whereabouts = whereabouts;
+        // It has no length, and tells where the thread is until its next stretch ends.
+        self.cut(lane, ns, Doing::In(whereabouts.until(None)), 0);
+        // The recorder resumes a thread's regions without knowing what it is doing.
+        self.lanes[lane as usize].adrift = adrift && mark.act == Act::Resume;
+    }
+
     /// Ends the stretches of all of a process's threads. The first has the marks.
     fn close_all(&mut self, process: usize, ns: i64, marks: u32) {
         let mut lanes: Vec<u32> = self.processes[process].lanes.values().copied().collect();
@@ -290,6 +319,7 @@ impl Stretches {
         let Process { paused, stop, has_calls, .. } = self.processes[at];
         match *note {
             Note::ThreadStart { .. } => drop(self.lane(at, step.thread, ns)),
+            Note::Label(ref label) => self.processes[at].parents.push(label.parent),
             Note::ThreadEnd => {
                 let lane = self.lane(at, step.thread, ns);
                 self.close(lane, ns, None, mark::LAST);
@@ -310,7 +340,7 @@ impl Stretches {
                 self.processes[at].paused = false;
                 for &lane in self.processes[at].lanes.values() {
                     let lane = &mut self.lanes[lane as usize];
-                    (lane.last_site, lane.adrift) = (None, lane.thread != step.thread);
+                    (lane.whereabouts, lane.adrift) = (Whereabouts::default(), lane.thread != step.thread);
                 }
             }
             Note::Gap(Gap::Paused | Gap::Messages) => {}

@@ -1,8 +1,10 @@
 //! Turns one thread's slots into events: ticks into time, handles into requests, and ranks into world ranks.
 
+mod marks;
 mod stride;
 
 use ranktrace_schema::call::Group;
+use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::slot::{Completion, Operation, Slot};
 use ranktrace_schema::snapshot::Action;
 use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, SiteId};
@@ -36,6 +38,9 @@ pub trait Bystander {
     fn catch_up(&mut self, _until: i64, _call: Option<SiteId>) {}
 
     fn enter(&mut self, _: SiteId) {}
+
+    /// The thread comes to be in another of the program's regions, or in none.
+    fn cross(&mut self, _into: Option<LabelId>) {}
 
     /// As in [`Slot::Counted`].
     fn take_reading(&mut self, _call: Option<SiteId>, _first: usize, _scaled: u32, _counts: [u64; 3]) {}
@@ -149,6 +154,7 @@ pub struct Lane {
     started: Vec<(u64, Pending)>,
     /// A note that is coming in, and how many of its bytes are still to come.
     note: (Vec<u8>, u32),
+    nest: marks::Nest,
 }
 
 impl Lane {
@@ -216,6 +222,10 @@ impl Lane {
                 bystander.take_reading(self.site(), first.into(), scaled, [a, b, c])
             }
             Slot::Control { on, .. } => ledger.log.control(self.thread, self.now, on != 0),
+            Slot::Payload { first, second, third } => self.nest.extend(&[first, second, third]),
+            Slot::Mark { marking, length, first, second, .. } => {
+                self.mark(ledger, bystander, marking, length, [first, second])
+            }
             Slot::Lost { events, .. } => self.lose(ledger, bystander, events),
             Slot::ThreadStart { tid, pthread, .. } => {
                 (self.tid, self.pthread, self.since) = (tid, pthread, self.now);
@@ -224,6 +234,7 @@ impl Lane {
             Slot::ThreadEnd { .. } => {
                 self.leave(ledger, bystander, Outcome::Unwound, 0);
                 bystander.end(ledger.scale.monotonic(self.now));
+                self.close_regions(ledger, false);
                 self.note(ledger, Note::ThreadEnd);
                 ledger.note_progress(self.uses_mpi, self.now);
                 self.has_ended = true;
@@ -271,6 +282,8 @@ impl Lane {
     fn lose(&mut self, ledger: &mut Ledger, bystander: &mut dyn Bystander, events: u64) {
         self.leave(ledger, bystander, Outcome::Open, 0);
         self.note = (Vec::new(), 0);
+        self.close_regions(ledger, true);
+        bystander.cross(None);
         // With no events it would read as the mark of a damaged file.
         self.note(ledger, Note::Gap(Gap::Lost { events: events.max(1) }));
     }
@@ -289,6 +302,7 @@ impl Lane {
                 ledger.requests.objects.define(&object);
                 Some(Note::Object(object))
             }
+            Some(Note::Described(description)) => return ledger.log.describe(self.thread, self.now, description),
             _ => None,
         };
         note.into_iter().for_each(|note| self.note(ledger, note));
@@ -410,6 +424,7 @@ impl Lane {
             0 => self.leave(ledger, bystander, Outcome::Open, 0),
             events => self.lose(ledger, bystander, events),
         }
+        self.close_regions(ledger, false);
         ledger.log.forget_thread(self.thread);
     }
 }

@@ -47,6 +47,7 @@ impl Lane {
             aliases: &self.aliases,
             requests,
             site: SiteId(0),
+            inside_ns: 0,
         };
         let mut taken = 0;
         for [first, last] in consumer.run().as_chunks().0.iter().take(most) {
@@ -67,10 +68,11 @@ impl Lane {
             taken += 1;
         }
         if taken != 0 {
-            let Stride { sheet: Sheet { latest, .. }, site, used, .. } = stride;
+            let Stride { sheet: Sheet { latest, .. }, site, used, inside_ns, .. } = stride;
             (self.now, self.since, self.last, self.is_polling) = (latest, latest, Some(site), false);
             bystander.passed(site);
             ledger.log.keep(used, latest);
+            ledger.log.phases.count_calls(self.thread as i32, true, inside_ns);
             ledger.note_progress(true, latest);
             consumer.advance(2 * taken);
         }
@@ -87,6 +89,8 @@ struct Stride<'a> {
     requests: &'a mut Requests,
     /// Of the last call.
     site: SiteId,
+    /// The time in all of them.
+    inside_ns: u64,
 }
 
 /// Takes the events of one call.
@@ -170,6 +174,7 @@ impl Stride<'_> {
         pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
         self.used += pen.used;
         (self.sheet.latest, self.site) = (end, site);
+        self.inside_ns += (end - start) as u64;
         self.sheet.totals.count_call(site, (end - start) as u64, pen.moved);
         Some(())
     }

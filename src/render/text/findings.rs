@@ -71,8 +71,20 @@ fn at_call(place: &Place) -> String {
     place.call.map_or("an unknown call".to_owned(), |call| call_path(call.name(), &place.path))
 }
 
-/// Where a computation lies, by the innermost function that makes both of the calls around it.
+/// Where a computation lies, by the program's own region if it has named one.
 fn at_computation(place: &Place) -> String {
+    let (calls, quoted) = (between_calls(place), |name: &str| format!("region \"{}\"", fit(name, 40)));
+    match (place.within.as_deref().map(quoted), place.leads_to.as_deref().map(quoted), calls) {
+        (Some(within), _, Some(calls)) => format!("in {within}, {calls}"),
+        (Some(within), _, None) => format!("in {within}"),
+        (_, Some(next), Some(calls)) => format!("{calls}, before {next}"),
+        (_, Some(next), None) => format!("before {next}"),
+        (None, None, calls) => calls.unwrap_or_else(|| "in a thread that makes no call".to_owned()),
+    }
+}
+
+/// By the innermost function that makes both of the calls around it.
+fn between_calls(place: &Place) -> Option<String> {
     let (after, before) = (&*place.after_path, &*place.path);
     let shared = after
         .iter()
@@ -91,7 +103,7 @@ fn at_computation(place: &Place) -> String {
     let first = place.after.map(|call| side(call.name(), after, shared.map(|(depth, _)| depth)));
     let second = place.call.map(|call| side(call.name(), before, shared.map(|(_, depth)| depth)));
     let within = shared.map(|(depth, _)| format!(", in {}", short(&Frame { line: None, ..after[depth].clone() }, 60)));
-    match (first, second) {
+    Some(match (first, second) {
         (Some(first), Some(second)) if first == second => {
             format!("between calls of {first}{}", within.unwrap_or_default())
         }
@@ -102,8 +114,8 @@ fn at_computation(place: &Place) -> String {
         }
         (Some(first), None) => format!("after {first}"),
         (None, Some(second)) => format!("before {second}"),
-        (None, None) => "in a thread that makes no call".to_owned(),
-    }
+        (None, None) => return None,
+    })
 }
 
 /// In a few words, for tables.

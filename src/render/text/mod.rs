@@ -6,6 +6,7 @@ mod counters;
 mod cpu;
 mod findings;
 mod hotspots;
+mod marks;
 mod messages;
 mod ranks;
 mod stat;
@@ -39,6 +40,7 @@ pub fn text_report(report: &Report) -> String {
         findings::section(report),
         by_rank,
         if needs_totals { ranks::section(report) } else { Vec::new() },
+        marks::regions(report),
         waits,
         causes,
         critical_path,
@@ -49,6 +51,8 @@ pub fn text_report(report: &Report) -> String {
         messages::pairs(report),
         messages::sizes(report),
         calls::locks(report),
+        marks::markers(report),
+        marks::counters(report),
         counters::rates(report, &digests),
         counters::others(report, &digests),
         cpu::kernel(report, &digests),

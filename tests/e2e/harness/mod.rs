@@ -2,6 +2,7 @@
 
 mod build;
 mod job;
+mod marks;
 mod process;
 mod second_opinion;
 mod trace;
@@ -10,7 +11,9 @@ mod user;
 
 pub use build::{Mpi, compile, frame, library, program_source, ranktrace, root, target, venv};
 pub use job::Job;
+pub use marks::include;
 pub use process::{Output, Scratch};
+pub use second_opinion::shared;
 pub use trace::{Trace, clog2_files};
 pub use usage::Tolerance;
 pub use user::{Sight, User, skip};

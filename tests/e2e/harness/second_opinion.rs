@@ -8,19 +8,20 @@ use serde_json::Value;
 
 use super::{Scratch, root, skip, venv};
 
+/// A file from outside the project. Without it a check is skipped, but not in CI.
+pub fn shared(file: &str) -> Option<PathBuf> {
+    let path = root().join(env::var_os("SHARED_DIR").unwrap_or("../shared".into())).join(file);
+    if path.exists() {
+        return Some(path);
+    }
+    assert!(env::var_os("CI").is_none(), "{} is missing: set SHARED_DIR", path.display());
+    skip(&format!("what needs {}, as that is missing", path.display()));
+    None
+}
+
 fn checker() -> Option<&'static PathBuf> {
     static CHECKER: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let find = || {
-        let shared = root().join(env::var_os("SHARED_DIR").unwrap_or("../shared".into()));
-        let path = shared.join("clog2/check.py");
-        if path.exists() {
-            return Some(path);
-        }
-        assert!(env::var_os("CI").is_none(), "{} is missing: set SHARED_DIR", path.display());
-        skip(&format!("the independent check of CLOG2 files, as {} is missing", path.display()));
-        None
-    };
-    CHECKER.get_or_init(find).as_ref()
+    CHECKER.get_or_init(|| shared("clog2/check.py")).as_ref()
 }
 
 /// One verdict per file, none of them with a fault. Empty if the checker is not there.

@@ -6,7 +6,8 @@ use ranktrace_perf::counters::{Counters, Reader, Reading};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::sampler::Sampler;
 use ranktrace_schema::SiteId;
-use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage};
+use ranktrace_schema::marks::LabelId;
+use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
 
 use super::{Key, Observer, Sorting};
 use crate::arch::ThisCore;
@@ -55,9 +56,8 @@ pub struct Watch {
     /// `Err` once it is clear that the flusher cannot count this thread.
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
-    /// The site of the thread's latest call.
-    previous: Option<SiteId>,
-    /// Whether the computation since then has a tally, which has yet to learn the call that ends it.
+    whereabouts: Whereabouts,
+    /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
     is_between: bool,
     cpus: Vec<u32>,
     weights: Vec<Weight>,
@@ -74,7 +74,7 @@ impl Watch {
             sampler: None,
             polled: None,
             metered: None,
-            previous: None,
+            whereabouts: Whereabouts::default(),
             is_between: false,
             cpus: Vec::new(),
             weights: Vec::new(),
@@ -102,7 +102,7 @@ impl Watch {
     /// The region of the call that the thread is in, or else that of its computation.
     fn region(&mut self, call: Option<SiteId>) -> Region {
         self.is_between |= call.is_none();
-        call.map_or(Region::Between(self.previous, None), Region::Call)
+        call.map_or(self.whereabouts.until(None), Region::Call)
     }
 
     /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
@@ -216,7 +216,7 @@ impl Watch {
     }
 
     /// The time of the next record that has not been placed, as on the monotonic clock. Until then calls may pass
-    /// unseen, but for [`Watch::previous`].
+    /// unseen, but for the site of the last.
     fn quiet_until(&self) -> i64 {
         let next = self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
         if self.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
@@ -272,9 +272,19 @@ impl Watch {
 
     /// The thread enters a call, which ends its computation.
     fn enter(&mut self, observer: &mut Observer, site: SiteId) {
-        let previous = self.previous.replace(site);
-        if std::mem::take(&mut self.is_between) {
-            let (open, closed) = (Region::Between(previous, None), Region::Between(previous, Some(site)));
+        self.close(observer, self.whereabouts.until(None), self.whereabouts.until(Some(site)));
+        self.whereabouts.after = Some(site);
+    }
+
+    /// The thread crosses the boundary of one of the program's regions, which ends its computation too.
+    fn cross(&mut self, observer: &mut Observer, into: Option<LabelId>) {
+        let (open, closed) = (self.whereabouts.until(None), self.whereabouts.cross(into));
+        self.close(observer, open, closed);
+    }
+
+    /// Gives the computation that has just ended its final region.
+    fn close(&mut self, observer: &mut Observer, open: Region, closed: Region) {
+        if std::mem::take(&mut self.is_between) && open != closed {
             observer.relabel(self.key(open), self.key(closed));
             let weights =
                 self.weights.iter_mut().rev().map(|weight| &mut weight.region).take_while(|region| **region == open);
@@ -364,8 +374,8 @@ impl Watch {
             waiting.extend(self.chains.drain(..).map(|(region, chain)| ((thread, region), chain)));
         }
         if thread.is_none() {
-            let own = observer.usage.tallies.range(self.key(Region::Call(SiteId(0)))..=self.key(Region::Unknown));
-            for key in own.map(|(&key, _)| key).collect::<Vec<_>>() {
+            let own = observer.usage.tallies.range(self.key(Region::Call(SiteId(0)))..).map(|(&key, _)| key);
+            for key in own.take_while(|key| key.0 == Some(self.thread)).collect::<Vec<_>>() {
                 observer.relabel(key, (None, key.1));
             }
         }
@@ -385,7 +395,7 @@ impl Bystander for Watching<'_> {
     }
 
     fn passed(&mut self, site: SiteId) {
-        self.0.previous = Some(site);
+        self.0.whereabouts.after = Some(site);
     }
 
     fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
@@ -394,6 +404,10 @@ impl Bystander for Watching<'_> {
 
     fn enter(&mut self, site: SiteId) {
         self.0.enter(self.1, site);
+    }
+
+    fn cross(&mut self, into: Option<LabelId>) {
+        self.0.cross(self.1, into);
     }
 
     fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clog2::{Body, Preamble, Record, Writer};
 use ranktrace_analysis::{Catalog, Report, Run, Silent};
 use ranktrace_schema::call::Kind;
+use ranktrace_schema::marks::{self, Act, Label, LabelId, LabelKind};
 use ranktrace_schema::snapshot::{Sealed, Snapshot};
 use ranktrace_schema::spelling;
 use ranktrace_schema::*;
@@ -22,6 +23,7 @@ pub struct Recorded {
     pub records: Vec<Record>,
     sites: Vec<(Call, Vec<Frame>)>,
     postings: u32,
+    labels: Vec<Label>,
 }
 
 pub fn id(pid: u32) -> ProcessId {
@@ -43,7 +45,15 @@ pub fn process(pid: u32) -> Recorded {
         state: State::Exited,
         ..Process::default()
     };
-    Recorded { header, snapshot: None, thread: 0, records: Vec::new(), sites: Vec::new(), postings: 0 }
+    Recorded {
+        header,
+        snapshot: None,
+        thread: 0,
+        records: Vec::new(),
+        sites: Vec::new(),
+        postings: 0,
+        labels: Vec::new(),
+    }
 }
 
 /// Its pid is 100 plus its rank.
@@ -108,6 +118,24 @@ impl Recorded {
 
     pub fn leave(&mut self, us: i64, call: Call, outcome: Outcome) {
         self.event(us, Event::Leave { call, outcome, request: None, counts: None });
+    }
+
+    pub fn begin(&mut self, us: i64, within: Option<&Label>, name: &str) -> Label {
+        let (parent, kind) = (within.map(|outer| outer.id), LabelKind::Region);
+        let known = self.labels.iter().find(|label| label.parent == parent && label.name == name).cloned();
+        let label = known.unwrap_or_else(|| {
+            let (id, events) = (LabelId(self.labels.len() as u32), marks::events(kind, name, None, 0));
+            let label = Label { id, kind, parent, name: name.into(), format: String::new(), numbers: None, events };
+            self.note(us, Note::Label(label.clone()));
+            self.labels.push(label.clone());
+            label
+        });
+        self.event(us, Event::Mark(label.mark(Act::Begin, None)));
+        label
+    }
+
+    pub fn end(&mut self, us: i64, region: &Label) {
+        self.event(us, Event::Mark(region.mark(Act::End, None)));
     }
 
     /// A call that takes a microsecond.

@@ -3,6 +3,7 @@
 mod build;
 mod damage;
 mod gate;
+mod marks;
 mod matching;
 mod memory;
 mod merging;

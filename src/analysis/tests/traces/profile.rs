@@ -41,6 +41,7 @@ fn json_has_the_promised_keys() {
                      "pairs": [{"from": 0, "to": 1, "count": 1, "bytes": 3u64 << 30}],
                      "sizes": [{"min_bytes": 1u64 << 31, "max_bytes": u32::MAX, "count": 1, "bytes": 3u64 << 30}]},
         "locks": [], "counters": [], "kernel": [], "hotspots": [],
+        "regions": [], "markers": [], "user_counters": [],
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
     let mut found = serde_json::to_value(report(&[a, b])).unwrap();

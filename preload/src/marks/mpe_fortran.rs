@@ -1,0 +1,86 @@
+//! MPE's logging API for Fortran, as `include/mpe_logf.h` declares it. Names and arguments are those of gfortran, flang
+//! and Intel's compilers: all come by address, and the lengths of the strings follow.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use ranktrace_schema::marks::Cargo;
+
+use super::{mpe, text};
+
+/// gfortran before version 8 passes an `int`, and this is the lower half of a `size_t` too.
+type Length = u32;
+
+/// # Safety
+/// It is a Fortran string of this length.
+unsafe fn trimmed<'a>(start: *const c_char, length: Length) -> &'a [u8] {
+    // SAFETY: as the caller promises.
+    unsafe { text(start, length as usize) }.trim_ascii()
+}
+
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            // SAFETY: the arguments are as MPE's manual has them.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! describers {
+    ($($function:ident($($comm:ident)?; $($number:ident),+; $($format:ident $length:ident)?) $numbers:expr;)*) => {
+        functions! {$(
+            fn $function(
+                $($comm: &c_int,)? $($number: &c_int,)+ name: *const c_char, color: *const c_char,
+                $($format: *const c_char,)? name_length: Length, color_length: Length $(, $length: Length)?
+            ) {
+                let given = [trimmed(name, name_length), trimmed(color, color_length), $(trimmed($format, $length),)? &[]];
+                mpe::describe($numbers, std::array::from_fn(|at| given[at]))
+            }
+        )*}
+    };
+}
+
+describers! {
+    mpe_describe_state_(; start, end;) [*start, *end];
+    mpe_describe_info_state_(; start, end; format length) [*start, *end];
+    mpe_describe_comm_state_(_comm; start, end; format length) [*start, *end];
+    mpe_describe_event_(; event;) [*event; 2];
+    mpe_describe_info_event_(; event; format length) [*event; 2];
+    mpe_describe_comm_event_(_comm; event; format length) [*event; 2];
+}
+
+functions! {
+    fn mpe_init_log_() { mpe::MPE_Init_log() }
+    fn mpe_initialized_logging_() { mpe::MPE_Initialized_logging() }
+    fn mpe_start_log_() { mpe::MPE_Start_log() }
+    fn mpe_stop_log_() { mpe::MPE_Stop_log() }
+    fn mpe_log_sync_clocks_() { mpe::MPE_Log_sync_clocks() }
+    fn mpe_finish_log_(name: *const c_char, length: Length) { mpe::finish(trimmed(name, length)) }
+
+    fn mpe_log_get_event_number_() { mpe::MPE_Log_get_event_number() }
+    fn mpe_log_get_state_eventids_(start: *mut c_int, end: *mut c_int) { mpe::MPE_Log_get_state_eventIDs(start, end) }
+    fn mpe_log_get_solo_eventid_(event: *mut c_int) { mpe::MPE_Log_get_solo_eventID(event) }
+
+    fn mpe_log_bare_event_(number: &c_int) { mpe::event(*number, &[]) }
+    fn mpe_log_info_event_(number: &c_int, bytes: *const u8, length: Length) {
+        // An empty string, or a single blank, stands for none.
+        match (length as usize).min(size_of::<Cargo>()) {
+            length if length == 0 || (length == 1 && *bytes == b' ') => mpe::event(*number, &[]),
+            length => mpe::event(*number, std::slice::from_raw_parts(bytes, length)),
+        }
+    }
+    fn mpe_log_event_(number: &c_int, _data: &c_int, bytes: *const u8, length: Length) {
+        mpe_log_info_event_(number, bytes, length)
+    }
+    fn mpe_log_comm_event_(_comm: &c_int, number: &c_int, bytes: *const u8, length: Length) {
+        mpe_log_info_event_(number, bytes, length)
+    }
+    fn mpe_log_pack_(cargo: *mut Cargo, position: *mut c_int, kind: &c_char, count: &c_int, data: *const c_void) {
+        mpe::MPE_Log_pack(cargo, position, *kind, *count, data)
+    }
+
+    fn mpe_log_send_(to: &c_int, tag: &c_int, bytes: &c_int) { mpe::MPE_Log_send(*to, *tag, *bytes) }
+    fn mpe_log_receive_(from: &c_int, tag: &c_int, bytes: &c_int) { mpe::MPE_Log_receive(*from, *tag, *bytes) }
+}

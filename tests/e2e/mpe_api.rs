@@ -1,0 +1,130 @@
+//! Programs that were written for MPE link against `libtrace.so`, and are traced with no preload.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+
+use clog2::cargo::{self, Value as Cargo};
+use clog2::{Body, Reader};
+use serde_json::{Value, json};
+
+use crate::harness::{Job, Mpi, Scratch, Trace, compile, include, library, shared};
+
+fn linked(mpi: Option<Mpi>, source: &str, flags: &[&str]) -> std::path::PathBuf {
+    let folder = library().parent().unwrap().display().to_string();
+    let ours = [&include(), &format!("-L{folder}"), &format!("-Wl,-rpath,{folder}"), "-ltrace"];
+    compile(mpi, source, &[flags, &ours].concat())
+}
+
+fn run(job: &Job, ranks: u64) -> Trace {
+    let scratch = Scratch::new();
+    let output = scratch.run(&mut job.command(&scratch)).success();
+    Trace::read(scratch, "ranktrace.out", output).whole(ranks)
+}
+
+/// The merged file's records, as any reader of CLOG2 sees them.
+fn records(trace: &Trace) -> Vec<clog2::Record> {
+    let mut reader = Reader::new(File::open(trace.scratch.path("merged.clog2")).unwrap()).unwrap();
+    reader.by_ref().map(Result::unwrap).collect()
+}
+
+/// The program's own part of a file, under the keys of the samples' `expected.json`.
+fn facts(trace: &Trace) -> BTreeMap<&'static str, BTreeSet<String>> {
+    let (records, mut facts) = (records(trace), BTreeMap::<_, BTreeSet<_>>::new());
+    let mut add = |key, fact: Value| facts.entry(key).or_default().insert(fact.to_string());
+    // As for MPE's converter, the last definition counts.
+    let mut definitions = BTreeMap::new();
+    for record in &records {
+        match record.body {
+            Body::StateDef(def) if def.start_event < 10_000 => {
+                let fact = json!({"state_id": def.state, "start_event": def.start_event, "end_event": def.end_event,
+                    "color": def.color.to_str(), "name": def.name.to_str(), "format": def.format.to_str()});
+                definitions.extend([def.start_event, def.end_event].map(|event| (event, ("state_defs", fact.clone()))));
+            }
+            Body::EventDef(def) => {
+                let fact = json!({"event": def.event, "color": def.color.to_str(), "name": def.name.to_str(),
+                    "format": def.format.to_str()});
+                definitions.insert(def.event, ("event_defs", fact));
+            }
+            _ => {}
+        }
+    }
+    let mut counts = BTreeMap::<_, u64>::new();
+    for &clog2::Record { rank, thread, body, .. } in &records {
+        let (event, bytes) = match body {
+            Body::Bare(bare) => (bare.event, None),
+            Body::Cargo(cargo) => (cargo.event, Some(cargo.cargo)),
+            _ => continue,
+        };
+        let Some((key, definition)) = definitions.get(&event) else { continue };
+        add(*key, definition.clone());
+        *counts.entry((event, rank, thread)).or_default() += 1;
+        let Some(bytes) = bytes else { continue };
+        let values = cargo::decode(definition["format"].as_str().unwrap(), &bytes).unwrap();
+        let values = values.iter().map(|value| match value {
+            Cargo::Hex32(_) | Cargo::Hex64(_) | Cargo::Text(_) => json!(value.to_string()),
+            number => number.to_string().parse().unwrap(),
+        });
+        let (name, values) = (&definition["name"], Vec::from_iter(values));
+        add("cargo", json!({"name": name, "event": event, "rank": rank, "thread": thread, "values": values}));
+    }
+    for ((event, rank, thread), count) in counts {
+        let (key, definition) = &definitions[&event];
+        let mut fact = json!({"name": definition["name"], "rank": rank, "thread": thread, "count": count});
+        let (table, id) = if *key == "state_defs" { ("states", "start_event") } else { ("solo_events", "event") };
+        fact[id] = definition[id].clone();
+        add(table, fact);
+    }
+    facts
+}
+
+on_each_mpi! {
+    fn mpes_sample_builds_unchanged_and_logs_what_it_does_with_mpe(mpi) {
+        let Some(source) = shared("clog2/samples/cargo.c") else { return };
+        let trace = run(&Job::launched(mpi, 2, linked(Some(mpi), source.to_str().unwrap(), &["-Werror"])), 2);
+        let expected: Value = serde_json::from_slice(&fs::read(source.with_extension("expected.json")).unwrap()).unwrap();
+        let is_users = |fact: &&Value| ["step", "kernel", "note", "tick"].iter().any(|name| fact["name"] == *name);
+        let keys = ["state_defs", "event_defs", "states", "solo_events", "cargo"];
+        let of = |key| expected[key].as_array().unwrap().iter().filter(is_users).map(Value::to_string).collect();
+        assert_eq!(facts(&trace), BTreeMap::from(keys.map(|key| (key, of(key)))));
+        assert_eq!((trace.counts("MPI_Barrier"), &*trace.output.stderr), (vec![3, 3], ""));
+        assert_eq!(trace.tally("regions", 1), ["step 3", "step/kernel 3"]);
+        let kernel = "+kernel: h=-1 x=cafe0000 X=123456789abcdef e=0.0";
+        assert_eq!(trace.marks(1)[..5], ["+step", kernel, "-kernel", "!tick", "-step: i=0 big=10000000000 err=0.25"]);
+    }
+
+    fn states_may_overlap_and_be_described_anywhere(mpi in OpenMpi, Mpich) {
+        // A second copy, as where the program was linked with one installation and is traced by another.
+        let elsewhere = Scratch::new();
+        let copy = elsewhere.install(&library());
+        let trace = run(&Job::launched(mpi, 2, linked(Some(mpi), "mpe_api.c", &[])).preload_before(copy), 2);
+        assert_eq!(trace.files.len(), 2);
+        let overlap = ["+described late", "+overlapping", "-overlapping", "-described late", "+overlapping", "-overlapping"];
+        let own = ["+own numbers", "-own numbers"].repeat(2);
+        for (rank, end) in [(0, "!MPE_Log_send: peer=1 tag=7 bytes=100"), (1, "!MPE_Log_receive: peer=0 tag=7 bytes=100")] {
+            assert_eq!(trace.marks(rank), [&overlap[..], &own, &["!tick", end]].concat());
+            assert!(trace.tally("markers", rank).contains(&"tick 2".to_owned()));
+        }
+        let arrows = records(&trace).into_iter().filter_map(|record| match record.body {
+            Body::Message(end) => Some((record.rank, end.peer_rank, end.tag, end.bytes)),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(arrows), [(0, 1, 7, 100), (1, 0, 7, 100)]);
+        let advice = Vec::from_iter(trace.output.stderr.lines());
+        assert!(advice.len() == 1 && advice[0].ends_with("ranktrace.out\" -o \"mine.clog2\""), "{advice:?}");
+    }
+
+    fn fortran_has_the_api_too(mpi in OpenMpi, Mpich) {
+        let trace = run(&Job::launched(mpi, 1, linked(Some(mpi), "mpe_api.F90", &[])), 1);
+        assert_eq!(trace.marks(0), ["+solve", "!note", "-solve: steps=42"]);
+        assert_eq!(trace.counts("MPI_Init"), [1]);
+        assert!(trace.output.stderr.ends_with("-o \"mine.clog2\"\n"), "{}", trace.output.stderr);
+    }
+}
+
+/// `libtrace.so` then comes after the C library.
+#[test]
+fn a_library_may_log_for_a_program_that_knows_nothing_of_it() {
+    let library = linked(None, "mpe_library.c", &["-DLIBRARY", "-shared", "-fPIC"]);
+    let trace = run(&Job::plain(compile(None, "mpe_library.c", &[library.to_str().unwrap()])), 1);
+    assert_eq!(trace.marks(0), ["!from a library"]);
+}
