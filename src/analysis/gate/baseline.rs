@@ -28,12 +28,15 @@ fn some_programs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Program>, D::
 }
 
 impl Baseline {
-    pub const VERSION: u64 = 1;
+    /// The second adds `user_regions`. A baseline without them keeps the first, which older builds read.
+    pub const VERSION: u64 = 2;
 
     /// From the runs that are whole. The caller owes a look at the others.
     pub fn learn(gathered: &Gathered) -> Self {
         let programs = gathered.programs.iter().filter_map(|runs| Program::learn(&runs.whole));
-        Self { ranktrace_baseline: NonZeroU64::MIN, programs: programs.map(Program::abridged).collect() }
+        let programs: Vec<_> = programs.map(Program::abridged).collect();
+        let has_regions = programs.iter().any(|program| !program.user_regions.is_empty());
+        Self { ranktrace_baseline: NonZeroU64::MIN.saturating_add(has_regions.into()), programs }
     }
 
     pub fn parse(text: &str) -> Result<Self, Refused> {

@@ -9,13 +9,18 @@ impl Budget {
         self.program.as_ref().is_none_or(|pattern| pattern.matches(program))
     }
 
-    /// `None` if the figure was not measured, or if calls are allowed on a path that does not exist.
+    /// `None` if the figure was not measured, or if something is allowed on a path or in a region that does not exist.
     fn spent(&self, program: &Program) -> Option<f64> {
         if !self.figure.is_of_path() {
             return program.figures.get(&self.figure).map(|value| value.mean);
         }
+        let allows = self.min.is_none() && self.max.is_some_and(|max| max.0 > 0.0);
+        if let Some(region) = &self.region {
+            let rows = program.user_regions.iter().filter(|row| region.matches(&row.name));
+            return rows.map(|row| row.get(self.figure).mean).reduce(|a, b| a + b).or((!allows).then_some(0.0));
+        }
         let is_absent = self.path.as_ref().is_some_and(|path| !program.calls.iter().any(|row| path.is_on(&row.path)));
-        if is_absent && self.min.is_none() && self.max.is_some_and(|max| max.0 > 0.0) {
+        if is_absent && allows {
             return None;
         }
         let rows = program.calls.iter().filter(|row| {
@@ -36,12 +41,14 @@ impl Budget {
         Comparison {
             function: self.function.as_ref().map(|function| function.0.text()),
             path: self.path.as_ref().map(|pattern| vec![pattern.text()]),
+            region: self.region.as_ref().map(|pattern| pattern.text()),
             budget: true,
             before: before.and_then(|before| self.spent(before)),
             after: spent,
             limit: broken.or(max).or(min),
             reason: spent.is_none().then_some(match self.path {
                 Some(_) => "No call path of these runs has a function of that name.",
+                None if self.region.is_some() => "These runs have no region of that name.",
                 None => "It has a budget, but was not measured in these runs.",
             }),
             ..Comparison::new(self.figure, verdict, 0.0, 0.0)

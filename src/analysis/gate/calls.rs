@@ -75,23 +75,32 @@ fn figures(pair: &Pair, (old, new): &(Row, Row)) -> Vec<Figure> {
     judged.filter(|&figure| !ignored.contains(&figure) && !ignores_locks(figure)).collect()
 }
 
-pub(super) fn compare(pair: &Pair, notes: &mut Vec<String>) -> Vec<Comparison> {
+fn heeded(pair: &Pair) -> Vec<(Row, Row)> {
     let mut rows = paired(pair.before, pair.after);
     rows.retain(|(_, new)| !pair.rules.ignore.has_calls(&new.function, &new.path));
+    rows
+}
+
+/// How many of the comparisons could raise a false alarm.
+pub(super) fn varying(pair: &Pair) -> usize {
     let varying = |row: &(Row, Row)| {
         figures(pair, row)
             .into_iter()
             .filter(|&figure| figure == Figure::Seconds || !row.0.get(figure).is_exact())
             .count()
     };
-    let judge = pair.judge(rows.iter().map(varying).sum());
+    heeded(pair).iter().map(varying).sum()
+}
+
+pub(super) fn compare(pair: &Pair, judge: &Judge, notes: &mut Vec<String>) -> Vec<Comparison> {
+    let rows = heeded(pair);
     let (mut comparisons, mut moved) = (Vec::new(), 0);
     for rows in rows.chunk_by(|a, b| a.0.function == b.0.function) {
         for figure in [Figure::Count, Figure::Bytes, Figure::Seconds] {
             let judged: Vec<_> = rows.iter().filter(|row| figures(pair, row).contains(&figure)).collect();
             let compared = match figure {
-                Figure::Seconds => times(pair, &judge, &judged, rows),
-                _ => counts(pair, &judge, figure, &judged),
+                Figure::Seconds => times(pair, judge, &judged, rows),
+                _ => counts(pair, judge, figure, &judged),
             };
             moved += compared.iter().filter(|one| figure == Figure::Count && one.reason == Some(MOVED)).count();
             comparisons.extend(compared.into_iter().zip(judged).map(|(comparison, (_, row))| Comparison {

@@ -11,6 +11,7 @@ use super::figure::Figure;
 use super::figures::Pair;
 use super::gather::{Gathered, Runs};
 use super::program::Program;
+use super::regions;
 use super::rules::Rules;
 
 /// The verdict of a whole is the last, in this order, that any of its parts has.
@@ -57,6 +58,8 @@ pub struct Comparison {
     /// `None` for a figure of the whole run. A budget has its patterns here and in `path`.
     pub function: Option<String>,
     pub path: Option<Vec<String>>,
+    /// One of the program's own, or a budget's pattern.
+    pub region: Option<String>,
     pub verdict: Verdict,
     /// Means over the runs. Only a budget can lack one.
     pub before: Option<f64>,
@@ -97,6 +100,7 @@ impl Comparison {
             figure,
             function: None,
             path: None,
+            region: None,
             verdict,
             before: Some(before),
             after: Some(after),
@@ -206,7 +210,9 @@ fn check_program(before: Option<&Program>, runs: &Runs, rules: &Rules) -> Progra
         if let Some(before) = before {
             let pair = Pair { before, after, latest, rules };
             notes.extend((before.program != after.program).then(|| "The baseline has it under another name.".into()));
-            comparisons.extend(calls::compare(&pair, &mut notes));
+            let judge = pair.judge(calls::varying(&pair) + regions::varying(&pair));
+            comparisons.extend(calls::compare(&pair, &judge, &mut notes));
+            comparisons.extend(regions::compare(&pair, &judge, &mut notes));
             comparisons.extend(pair.compare_figures(&mut notes));
             notes.extend(hint(before, &comparisons));
         }

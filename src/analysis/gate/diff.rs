@@ -21,6 +21,8 @@ pub struct Diff {
     pub times: Vec<TimeChange>,
     /// The paths whose calls or bytes per rank differ, by falling share of the change in all calls or all bytes.
     pub counts: Vec<CountChange>,
+    /// The program's own, in the order of `times`.
+    pub regions: Vec<RegionChange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -70,6 +72,18 @@ pub struct CountChange {
     pub depends_on_timing: bool,
 }
 
+/// The mean rank's seconds in a region, and how often all ranks entered it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RegionChange {
+    pub name: String,
+    pub before: f64,
+    pub after: f64,
+    /// As in a [`TimeChange`].
+    pub excess: f64,
+    pub count_before: u64,
+    pub count_after: u64,
+}
+
 pub fn diff(before: &Report, after: &Report) -> Diff {
     let (old, new) = (Measured::of(before), Measured::of(after));
     let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
@@ -84,15 +98,29 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     });
 
     let mut times = times(&old, &new, ideal_speedup);
-    let size = |time: &TimeChange| if scaling.is_some() { time.excess } else { time.excess.abs() };
-    times.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    let size = |excess: f64| if scaling.is_some() { excess } else { excess.abs() };
+    times.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
+    let mut regions = regions(&old, &new, ideal_speedup);
+    regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
     let side = |run: &Measured, report: &Report| Side {
         program: run.program.clone(),
         ranks: run.ranks,
         complete: report.run.complete,
     };
     let (before, after) = (side(&old, before), side(&new, after));
-    Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new) }
+    Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new), regions }
+}
+
+fn regions(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<RegionChange> {
+    let names: BTreeSet<_> = old.user_regions.keys().chain(new.user_regions.keys()).collect();
+    let changes = names.into_iter().map(|name| {
+        let [old, new] = [old, new].map(|run| run.user_regions.get(name).copied().unwrap_or_default());
+        let (before, after) = (old.mean_seconds, new.mean_seconds);
+        let (count_before, count_after) = (old.count as u64, new.count as u64);
+        let excess = after - before / ideal_speedup;
+        RegionChange { name: name.clone(), before, after, excess, count_before, count_after }
+    });
+    changes.collect()
 }
 
 fn paths<'a>(old: &'a Measured, new: &'a Measured) -> impl Iterator<Item = (&'a String, &'a Vec<String>, [Calls; 2])> {

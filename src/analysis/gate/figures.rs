@@ -112,6 +112,12 @@ impl Pair<'_> {
         Yardstick { noise, excused: delay.max(0.0), unearned: (-delay).max(0.0), ..self.own_time(seconds) }
     }
 
+    /// For one of the program's regions. The share of it that is in calls takes up the noise of all the rest.
+    pub fn region_time(&self, seconds: f64, in_calls: f64) -> Yardstick {
+        let wall = self.wall_time(seconds.max(self.seconds() / 10.0));
+        Yardstick { noise: self.own_time(seconds).noise.max(in_calls.min(1.0) * wall.noise), ..wall }
+    }
+
     /// For waiting that was this share of the run time. Holders that lose their cores multiply it.
     pub fn lock_waiting(&self, share: f64) -> Yardstick {
         let least = LEAST_SECONDS / self.seconds();

@@ -8,6 +8,7 @@ use ranktrace_schema::call::{Group, Spec};
 use ranktrace_schema::usage::KernelGroup;
 
 use super::figure::Figure;
+use super::regions;
 use crate::report::{RankTime, Report};
 use crate::usage::digest::{self, Digest};
 use crate::usage::{Owner, Phase, ProcessRow};
@@ -43,6 +44,7 @@ pub struct Measured {
     pub(super) calls: BTreeMap<Key, Calls>,
     pub(super) hotspots: BTreeMap<String, Spent>,
     pub(super) regions: BTreeMap<String, Spent>,
+    pub(super) user_regions: BTreeMap<String, regions::Phase>,
     /// The rank that has the most, for the figures that are one rank's.
     pub(super) leaders: BTreeMap<Figure, u32>,
     /// Whether instructions were shared out by samples between computation and spinning, or scaled.
@@ -60,6 +62,7 @@ impl Measured {
             calls: calls(report),
             hotspots: spent(report, hotspots.map(|row| (row.owner, &*row.function, row.seconds)), stable_name),
             regions: spent(report, regions(report), stable_region),
+            user_regions: regions::measure(report),
             leaders: BTreeMap::new(),
             instructions_estimated: false,
         };
@@ -180,11 +183,11 @@ impl Measured {
     }
 }
 
-fn share(part: f64, whole: f64) -> f64 {
+pub(super) fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
+pub(super) fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
     let mut sums = BTreeMap::new();
     amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
     sums

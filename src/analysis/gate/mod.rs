@@ -15,12 +15,13 @@ mod gather;
 mod judge;
 mod measure;
 mod program;
+mod regions;
 mod rules;
 mod value;
 
 pub use baseline::Baseline;
 pub use check::{Cause, Comparison, Outcome, ProgramOutcome, Verdict, check};
-pub use diff::{CountChange, Diff, FigureChange, Scaling, Side, TimeChange, diff};
+pub use diff::{CountChange, Diff, FigureChange, RegionChange, Scaling, Side, TimeChange, diff};
 pub use figure::{Figure, Unit};
 pub use gather::{Gathered, Runs, gather};
 pub use measure::Measured;

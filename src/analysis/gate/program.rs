@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::figure::Figure;
 use super::measure::{Calls, Measured, Spent};
+use super::regions;
 use super::value::{Amount, Value, rounded};
 
 /// A time is kept in a baseline if it is this share of the run's. Smaller ones would only fill its diffs.
@@ -29,6 +30,8 @@ pub struct Program {
     pub(super) figures: BTreeMap<Figure, Value>,
     #[serde(deserialize_with = "unique")]
     pub(super) calls: Vec<Row>,
+    #[serde(default, deserialize_with = "unique", skip_serializing_if = "Vec::is_empty")]
+    pub(super) user_regions: Vec<regions::Row>,
     /// Seconds on the rank with the most. These and `regions` are not judged: they tell where computation grew.
     #[serde(default)]
     pub(super) hotspots: BTreeMap<String, Amount>,
@@ -90,6 +93,7 @@ impl Program {
             runs: NonZeroU32::new(runs.len() as u32)?,
             figures: figures.collect(),
             calls: calls.collect(),
+            user_regions: regions::learn(runs),
             hotspots: places(|run| &run.hotspots),
             regions: places(|run| &run.regions),
         })
@@ -99,9 +103,12 @@ impl Program {
     pub(super) fn abridged(mut self) -> Self {
         let least = KEPT_SHARE * self.mean(Figure::RunSeconds);
         self.figures.values_mut().for_each(|value| *value = value.map(rounded));
+        let kept = |seconds: Value| if seconds.mean >= least { seconds } else { Value::default() };
         for row in &mut self.calls {
-            let seconds = if row.seconds.mean >= least { row.seconds } else { Value::default() };
-            [row.count, row.bytes, row.seconds] = [row.count, row.bytes, seconds].map(|value| value.map(rounded));
+            [row.count, row.bytes, row.seconds] = [row.count, row.bytes, kept(row.seconds)].map(|one| one.map(rounded));
+        }
+        for row in &mut self.user_regions {
+            [row.count, row.seconds] = [row.count, kept(row.seconds)].map(|value| value.map(rounded));
         }
         for places in [&mut self.hotspots, &mut self.regions] {
             let largest = std::mem::take(places).into_iter().sorted_by(|a, b| b.1.0.total_cmp(&a.1.0));

@@ -70,12 +70,17 @@ pub(super) struct Ignore {
     pub programs: Vec<Pattern>,
     pub functions: Vec<Function>,
     pub paths: Vec<Pattern>,
+    pub regions: Vec<Pattern>,
     pub figures: Vec<Figure>,
 }
 
 impl Ignore {
     pub fn has_program(&self, name: &str) -> bool {
         self.programs.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub fn has_region(&self, name: &str) -> bool {
+        self.regions.iter().any(|pattern| pattern.matches(name))
     }
 
     pub fn has_calls(&self, function: &str, path: &[String]) -> bool {
@@ -91,6 +96,7 @@ pub(super) struct Budget {
     pub program: Option<Pattern>,
     pub function: Option<Function>,
     pub path: Option<Pattern>,
+    pub region: Option<Pattern>,
     pub min: Option<Amount>,
     pub max: Option<Amount>,
 }
@@ -106,11 +112,16 @@ impl Budget {
             (min, max) if is_share && (is_above_one(min) || is_above_one(max)) => {
                 "this budget's figure lies between 0 and 1: write 0.9 for 90%"
             }
+            _ if self.region.is_some() => match self.figure {
+                Figure::Count | Figure::Seconds if !selects_calls => return None,
+                _ => "with `region`, a budget's figure is \"count\" or \"seconds\", and it has no `function` or `path`",
+            },
             _ if selects_calls && !self.figure.is_of_path() => {
                 "with `function` or `path`, a budget's figure is \"count\", \"bytes\" or \"seconds\""
             }
             _ if !selects_calls && self.figure.is_of_path() => {
-                "this budget's figure is one of calls, so it needs `function` or `path`; a run's time is \"run_seconds\""
+                "this budget's figure is one of calls, so it needs `function`, `path` or `region`; a run's time is \
+                 \"run_seconds\""
             }
             _ => return None,
         })

@@ -4,14 +4,14 @@ use ranktrace_analysis::gate::{CountChange, Diff, Figure, Side, TimeChange};
 
 use super::words::{self, amount, change};
 use crate::terminal::{WIDTH, fit, table};
-use crate::units::{counted, percent, time};
+use crate::units::{count, counted, percent, time};
 
 const MAX_ROWS: usize = 10;
 /// Of the longer run's time. Smaller changes are left to the JSON.
 const LEAST_SHARE: f64 = 0.005;
 
 pub fn diff_text(diff: &Diff) -> String {
-    let sections = [headline(diff), times(diff), counts(diff), figures(diff)];
+    let sections = [headline(diff), times(diff), regions(diff), counts(diff), figures(diff)];
     let sections = sections.into_iter().filter(|lines| !lines.is_empty());
     sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
@@ -85,6 +85,28 @@ fn times(diff: &Diff) -> Vec<String> {
         None => ("Changes in the mean rank's time, largest first", &["function", "before", "after", "change", ""]),
     };
     with_paths(title, table(header, &[0], rows), shown.iter().map(|one| one.path.as_deref().unwrap_or_default()))
+}
+
+fn regions(diff: &Diff) -> Vec<String> {
+    if diff.regions.is_empty() {
+        return Vec::new();
+    }
+    let rows = diff.regions.iter().take(MAX_ROWS).map(|one| {
+        let change = change(Figure::Seconds, Some(one.before), Some(one.after));
+        vec![
+            fit(&one.name, 30),
+            time(one.before),
+            time(one.after),
+            change,
+            count(one.count_before),
+            count(one.count_after),
+        ]
+    });
+    let mut lines = vec!["Your regions: the mean rank's time, and how often all ranks entered them".to_owned()];
+    lines.extend(table(&["region", "before", "after", "change", "times", "after"], &[0], rows));
+    let more = diff.regions.len().saturating_sub(MAX_ROWS) as u64;
+    lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more region"))));
+    lines
 }
 
 fn counts(diff: &Diff) -> Vec<String> {

@@ -70,7 +70,12 @@ pub(super) fn heading(program: &ProgramOutcome, quote: Quote) -> String {
 pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
     let label = comparison.figure.label();
     let of = if comparison.figure == Figure::Seconds { "in" } else { "of" };
-    let subject = comparison.function.as_ref().map_or(label.to_owned(), |name| format!("{label} {of} {}", quote(name)));
+    let subject = match (&comparison.region, &comparison.function) {
+        (Some(name), _) if comparison.figure == Figure::Count => format!("entries into region {}", quote(name)),
+        (Some(name), _) => format!("{label} {of} region {}", quote(name)),
+        (None, Some(name)) => format!("{label} {of} {}", quote(name)),
+        (None, None) => label.to_owned(),
+    };
     if comparison.budget { format!("budget for {subject}") } else { subject }
 }
 
@@ -141,8 +146,11 @@ pub(super) fn tally(program: &ProgramOutcome) -> Option<String> {
         let passed = all.iter().filter(|one| one.verdict <= Verdict::Improved).count();
         (!all.is_empty()).then(|| format!("{} of {} {what}", count(passed as u64), count(all.len() as u64)))
     };
-    let parts =
-        [passed(|one| !one.budget && one.figure.is_of_path(), "on call paths"), passed(|one| one.budget, "budgets")];
+    let parts = [
+        passed(|one| !one.budget && one.figure.is_of_path() && one.region.is_none(), "on call paths"),
+        passed(|one| !one.budget && one.region.is_some(), "on regions"),
+        passed(|one| one.budget, "budgets"),
+    ];
     let list = parts.into_iter().flatten().join(", and ");
     (!list.is_empty()).then(|| format!("Checks passed: {list}."))
 }

@@ -75,8 +75,8 @@ fn a_wrong_baseline_is_refused_with_its_line() {
 
 #[test]
 fn a_newer_baseline_says_so_whatever_else_it_holds() {
-    let newer = "{\"novelty\": [1], \"ranktrace_baseline\": 2}";
-    assert_eq!(Baseline::parse(newer), Err(Refused::Newer { found: 2 }));
+    let newer = "{\"novelty\": [1], \"ranktrace_baseline\": 3}";
+    assert_eq!(Baseline::parse(newer), Err(Refused::Newer { found: 3 }));
 }
 
 /// The manual's example.

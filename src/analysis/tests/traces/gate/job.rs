@@ -36,6 +36,8 @@ pub struct Job {
     pub per_millisecond: u64,
     pub has_perf: bool,
     pub on_one_core: bool,
+    /// What each step's computation begins with: regions, each with its time.
+    pub regions: Vec<(&'static str, u64)>,
     /// Of every frame.
     pub address: u64,
 }
@@ -57,6 +59,7 @@ pub fn job() -> Job {
         per_millisecond: 1_000_000,
         has_perf: true,
         on_one_core: false,
+        regions: Vec::new(),
         address: 0x1230,
     }
 }
@@ -126,6 +129,11 @@ impl Job {
         out.site(Call::pthread_mutex_lock, "logger");
         let (start, mut reduce) = (out.us, None);
         for _ in 0..STEPS {
+            self.regions.iter().fold(out.us, |start, &(name, ms)| {
+                let (region, end) = (out.recorded.begin(start, None, name), start + 1000 * ms as i64);
+                out.recorded.end(end, &region);
+                end
+            });
             out.us += (1000 * (work + self.asleep + self.preempted) / STEPS) as i64;
             if !self.has_mpi {
                 out.call(Call::pthread_barrier_wait, "step", 0, &[]);
@@ -222,7 +230,7 @@ pub fn findings(baseline: &Baseline, jobs: &[Job], rules: &str) -> Vec<String> {
     assert_ne!(outcome.verdict, Verdict::Error, "{outcome:?}");
     let found = outcome.programs.iter().flat_map(|one| &one.comparisons).filter(|one| one.verdict != Verdict::Pass);
     let words = |one: &Comparison| {
-        let place = one.function.iter().chain(one.path.iter().flat_map(|path| path.first()));
+        let place = one.function.iter().chain(&one.region).chain(one.path.iter().flat_map(|path| path.first()));
         place.fold(format!("{:?} {:?}", one.verdict, one.figure), |line, word| line + " " + word)
     };
     found.map(words).collect()

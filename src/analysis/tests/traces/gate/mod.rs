@@ -4,4 +4,5 @@ mod decisions;
 mod files;
 mod job;
 mod outputs;
+mod regions;
 mod wholeness;
