@@ -40,6 +40,7 @@ KERNELS = (
     Kernel("barrier", 1, 3_000_000, ("MPI_Barrier",), judged=True),
     Kernel("poll", 1, 3_000_000, ("MPI_Iprobe",)),
     Kernel("mutex", 1, 10_000_000, ()),
+    Kernel("region", 1, 2_000_000, ()),
     Kernel("pingpong", 2, 300_000, ("MPI_Send", "MPI_Recv")),
 )
 
@@ -88,6 +89,7 @@ def check_trace(ranktrace: Path, directory: Path, kernel: Kernel) -> None:
     counts = {
         name: sum(row["count"] for row in report["calls"] if row["function"] == name) for name in kernel.functions
     }
+    counts |= {row["name"]: row["count"] for row in report["regions"]}
     for name, count in (counts or {"uncontended locks": run["uncontended_locks"]}).items():
         if count < kernel.ranks * kernel.iterations:
             raise BenchError(f"the trace of {kernel.name} holds only {count} {name}")
@@ -128,7 +130,7 @@ def judge(kernel: Kernel, untraced: Cost, ours: Cost, theirs: Cost) -> list[str]
     """Prints the kernel's row, and returns the limits that it exceeds."""
     added, their_added = ours.cpu_ns - untraced.cpu_ns, theirs.cpu_ns - untraced.cpu_ns
     added_mib = ours.peak_mib - untraced.peak_mib
-    # EZTrace's MPI module leaves locks alone, so there the divisor would be noise.
+    # EZTrace's MPI module leaves locks and our regions alone, so there the divisor would be noise.
     ratio = f"{added / their_added:.2f}" if kernel.functions and their_added > 0 else "-"
     times = (untraced.cpu_ns, ours.cpu_ns, theirs.cpu_ns, added, their_added)
     sizes = (ours.trace_bytes, theirs.trace_bytes, added_mib)
