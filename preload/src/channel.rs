@@ -37,7 +37,8 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(tid: i32, recorder: &Recorder) -> Option<&'static Self> {
-        let geometry = Geometry { places: 1, slots: arena::sizes().ring_slots };
+        let private = Geometry { places: 1, slots: arena::sizes().ring_slots };
+        let geometry = recorder.ring_file.as_ref().map_or(private, |file| file.geometry);
         let claimed = recorder.ring_file.as_ref().and_then(|file| file.claim());
         let address =
             claimed.map(|(_, address)| address).or_else(|| Some(arena::map(geometry.place_bytes())? as usize))?;

@@ -43,6 +43,7 @@ pub fn wall_ns() -> i64 {
     read(libc::CLOCK_REALTIME)
 }
 
+#[cold] // So that the hooks' straight path is the one with the cycle counter.
 #[inline(never)]
 pub fn read(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -324,7 +324,11 @@ impl Recorder {
     pub fn request(&self) -> (State, u32) {
         // Acquire: pairs with the Release in `announce`, so the flusher sees the asker's events.
         let requested = self.requested.load(Ordering::Acquire);
-        (self.state(), requested)
+        let state = match self.state() {
+            State::Running | State::Finalized if self.has_failed() => State::Stopped,
+            state => state,
+        };
+        (state, requested)
     }
 
     /// Asks for all events so far to be written, and the header changed to `state`. Returns the request's number.

@@ -20,6 +20,9 @@ use crate::{arena, settings, warning};
 
 /// A process's rings take at most this part of what is free: MPI needs shared memory too, and containers have little.
 const SHARE: u64 = 16;
+/// Where there is no room for so many rings of full size, they are made smaller, down to `LEAST_SLOTS`.
+const ENOUGH_PLACES: u64 = 16;
+const LEAST_SLOTS: u32 = 8 << 10;
 
 pub struct RingFile {
     pub name: u64,
@@ -46,16 +49,21 @@ impl RingFile {
         let mut geometry = Geometry { places: MAX_PLACES, slots: arena::sizes().ring_slots };
         // A tmpfs with no limit has no blocks.
         if space.f_blocks != 0 {
-            let fitting = space.f_bavail.saturating_mul(space.f_frsize) / SHARE / geometry.place_bytes() as u64;
-            geometry.places = fitting.min(MAX_PLACES.into()) as u32;
+            let room = space.f_bavail.saturating_mul(space.f_frsize) / SHARE;
+            let fitting = |geometry: Geometry| room / geometry.place_bytes() as u64;
+            while fitting(geometry) < ENOUGH_PLACES && geometry.slots > LEAST_SLOTS {
+                geometry.slots /= 2;
+            }
+            geometry.places = fitting(geometry).min(MAX_PLACES.into()) as u32;
         }
-        let length = geometry.place_at(geometry.places);
         if geometry.places == 0 {
             return Err(Errno::NOSPC);
-        } else if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < length) {
-            // Trying would raise SIGXFSZ.
-            return Err(Errno::FBIG);
         }
+        // A longer file would raise SIGXFSZ.
+        let longest = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        geometry.places =
+            (1..=geometry.places).rfind(|&places| geometry.place_at(places) <= longest).ok_or(Errno::FBIG)?;
+        let length = geometry.place_at(geometry.places);
         // Nobody can plant a file under a name that cannot be guessed.
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::NONBLOCK)?;

@@ -50,8 +50,16 @@ pub fn walk<E>(
     }
     let lanes = run.files.iter().zip(rows).map(|(file, rows)| {
         let places = rows.iter().enumerate().map(|(at, row)| (row.member.row, at)).collect();
-        let mut lane =
-            Lane { file, reader: None, rows, places, latest: i64::MIN, ending: VecDeque::new(), faults: &faults };
+        let mut lane = Lane {
+            file,
+            reader: None,
+            rows,
+            places,
+            latest: i64::MIN,
+            joined: None,
+            ending: VecDeque::new(),
+            faults: &faults,
+        };
         match file.reader(run.files.len(), progress) {
             Ok(reader) => lane.reader = Some(reader),
             Err(fault) => lane.end(Some(fault)),
@@ -114,6 +122,8 @@ struct Lane<'a> {
     /// From a record's `rank` to its place in `rows`.
     places: FxHashMap<i32, usize>,
     latest: i64,
+    /// The second event of the last record.
+    joined: Option<Step>,
     ending: VecDeque<Step>,
     faults: &'a RefCell<Vec<FileFault>>,
 }
@@ -183,7 +193,11 @@ impl Lane<'_> {
                 },
             }
             self.latest = self.latest.max(at);
-            return Ok(Some(Step { at: self.latest, process: row.process, thread: record.thread, item }));
+            let step = |item| Step { at: self.latest, process: row.process, thread: record.thread, item };
+            if let (Some(event), &Item::Event(ns, _)) = (row.decoder.take_joined(), &item) {
+                self.joined = Some(step(Item::Event(ns, event)));
+            }
+            return Ok(Some(step(item)));
         }
     }
 
@@ -230,7 +244,9 @@ impl Iterator for Lane<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Step> {
-        if self.reader.is_some() {
+        if self.joined.is_some() {
+            return self.joined.take();
+        } else if self.reader.is_some() {
             match self.read() {
                 Ok(Some(step)) => return Some(step),
                 Ok(None) => self.end(None),

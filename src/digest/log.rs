@@ -77,9 +77,10 @@ impl Log {
     }
 
     fn switch_to(&mut self, thread: u32) {
-        let former = std::mem::replace(&mut self.open, self.parked.remove(&thread).unwrap_or_default());
+        let next = self.parked.get_mut(&thread).map(std::mem::take).unwrap_or_default();
+        let former = std::mem::replace(&mut self.open, next);
         if former.entered.is_some() {
-            self.parked.insert(self.thread, former);
+            *self.parked.entry(self.thread).or_default() = former;
         }
         self.thread = thread;
     }

@@ -1,6 +1,6 @@
 //! Threads number their modules and sites on their own, to need no lock. Here those numbers become the process's.
 
-use ranktrace_schema::{Call, Frame, Module, Note, Site, SiteId};
+use ranktrace_schema::{Call, Frame, Module, Note, Peer, Site, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -11,18 +11,28 @@ pub(crate) struct Aliases {
     sites: Vec<(Call, SiteId)>,
     /// The same, for those that the inner loop may take.
     #[serde(skip)]
-    plain: Vec<Option<(Call, SiteId)>>,
+    plain: Vec<Option<Plain>>,
+}
+
+pub(crate) struct Plain {
+    pub call: Call,
+    pub site: SiteId,
+    /// The object and the rank in it that the site last named, as a slot has them, and that rank in the world. An
+    /// object's members never change.
+    pub route: (u64, Peer),
 }
 
 impl Aliases {
     #[inline(always)]
-    pub fn plain_site(&self, alias: u32) -> Option<(Call, SiteId)> {
-        *self.plain.get(alias as usize)?
+    pub fn plain_site(&mut self, alias: u32) -> Option<&mut Plain> {
+        self.plain.get_mut(alias as usize)?.as_mut()
     }
 
     pub fn mark_plain(&mut self, alias: u32) {
-        if let Some(plain) = self.plain.get_mut(alias as usize) {
-            *plain = self.sites.get(alias as usize).copied();
+        if let Some(plain @ None) = self.plain.get_mut(alias as usize) {
+            // No object has this id.
+            let route = (u64::MAX, Peer::NONE);
+            *plain = self.sites.get(alias as usize).map(|&(call, site)| Plain { call, site, route });
         }
     }
 

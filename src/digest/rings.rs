@@ -24,7 +24,7 @@ pub const AREA_BYTES: u64 = 8 << 20;
 pub const DEFINITIONS_AT: u64 = 2 * AREA_BYTES;
 pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
 pub const MAX_PLACES: u32 = 256;
-pub const MAX_SLOTS: u32 = 32 << 10;
+pub const MAX_SLOTS: u32 = 64 << 10;
 
 /// A place starts with a [`Front`]. At this offset follow the number of requests that the thread last began to wait
 /// for, and their handles, with 0 for null ones.

@@ -72,6 +72,8 @@ impl Listing {
             Ok(None) => self.standard(body),
             Err(error) => format!("{} ({error})", self.standard(body)),
         };
+        let joined = self.decoders.get_mut(&self.row(record)).and_then(Decoder::take_joined);
+        let text = joined.into_iter().fold(text, |text, what| format!("{text}; {}", event(what)));
         let line = format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {:9} {}", body.type_name(), escape(&text));
         writeln!(out, "{}", line.trim_end())
     }
@@ -80,7 +82,11 @@ impl Listing {
         if self.decoders.is_empty() && !spelling::is_note(&record.body) {
             return Ok(None);
         }
-        self.decoders.entry(if self.finalized { record.rank } else { 0 }).or_default().decode(record)
+        self.decoders.entry(self.row(record)).or_default().decode(record)
+    }
+
+    fn row(&self, record: &Record) -> i32 {
+        if self.finalized { record.rank } else { 0 }
     }
 
     fn standard(&self, body: &Body) -> String {

@@ -119,7 +119,7 @@ pub enum State {
     /// As of the heartbeat: the process may have died since.
     #[default]
     Running,
-    /// `MPI_Finalize` has returned, and all up to then is written.
+    /// `MPI_Finalize` has returned, and all up to then is written. The process may go on, or have died since.
     Finalized,
     /// The process called `exit`, `_exit` or `exec`, or returned from `main`, with MPI finalized or never started.
     Exited,
@@ -127,6 +127,8 @@ pub enum State {
     Aborted,
     /// It died without a word. All that it had recorded since its last flush has been taken from its rings.
     Killed,
+    /// Recording failed, as on a full disk, and the process went on without it.
+    Stopped,
 }
 
 /// A process's place in an MPI job.

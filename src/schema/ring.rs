@@ -17,6 +17,12 @@ pub fn read(cell: &Cell) -> Words {
     cell.each_ref().map(|word| word.load(Ordering::Relaxed))
 }
 
+/// As [`read`], for the first word alone.
+#[inline(always)]
+pub fn read_first(cell: &Cell) -> u64 {
+    cell[0].load(Ordering::Relaxed)
+}
+
 /// A count of slots since the ring was made, on a cache line of its own.
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
@@ -74,7 +80,7 @@ impl<'a> Producer<'a> {
     /// Whether [`Producer::push`] may be called so many times. If not, [`Producer::renew`] may find more room.
     #[inline(always)]
     pub fn has_room(&self, slots: u64) -> bool {
-        self.next + slots <= self.limit
+        self.limit - self.next >= slots
     }
 
     /// Claims up to a quarter of the ring, so that the producer comes back in time to wake the consumer, and less at
@@ -83,7 +89,7 @@ impl<'a> Producer<'a> {
         // Acquire: pairs with the Release in `Consumer::release`, so its reads are over before we overwrite.
         let read = self.ring.positions.read.0.load(Ordering::Acquire);
         let capacity = self.ring.cells.len() as u64;
-        self.limit = (read + capacity).min(self.next + capacity.div_ceil(4).min(self.next.max(64)));
+        self.limit = (read + capacity).max(self.next).min(self.next + capacity.div_ceil(4).min(self.next.max(64)));
         self.next - read
     }
 

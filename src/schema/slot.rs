@@ -3,7 +3,7 @@
 //! A call is an `Enter`, its `Op`s and `Started`s, perhaps a `Completing` with its `Completed`s, and a `Leave`. A slot
 //! without ticks has the time of the last one with them.
 
-use crate::ring::Words;
+use crate::ring::{self, Cell, Words};
 
 /// A value that takes `BITS` bits of a slot.
 trait Bits: Sized {
@@ -218,6 +218,12 @@ impl Slot {
     #[inline(always)]
     pub const fn kind(words: &Words) -> u16 {
         words[0] as u16
+    }
+
+    /// The same, without reading the rest of the cell.
+    #[inline(always)]
+    pub fn kind_in(cell: &Cell) -> u16 {
+        ring::read_first(cell) as u16
     }
 
     /// Decodes words whose [`Slot::kind`] the caller knows. With a constant, the tests for it fold away.

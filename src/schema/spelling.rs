@@ -48,6 +48,11 @@ mod carrier {
     pub const EARLIER: u32 = 13;
 }
 
+/// An entry's pad with this bit holds a site, and the object and the bytes of a collective with no root.
+const JOINED: u32 = 1 << 31;
+/// The widths of those three, from the lowest bit up.
+const JOINED_BITS: [u32; 3] = [14, 7, 10];
+
 #[inline(always)]
 fn carry(kind: u32, id: u32, small: i32, large: u64) -> Body {
     let event = (kind << 28 | id & ObjectId::MAX) as i32;
@@ -117,13 +122,25 @@ pub fn earlier(ns: u64) -> Body {
     carry(carrier::EARLIER, 0, 0, ns)
 }
 
+/// One record for a call's entry and the collective that follows it, if they are small enough, as most barriers and
+/// reductions in loops are. That saves 40 of the call's 104 bytes.
+#[inline(always)]
+pub fn join(call: Call, site: SiteId, event: &Event) -> Option<Body> {
+    let Event::Collective { object, root: Peer::NONE, bytes } = *event else { return None };
+    let [site_bits, object_bits, bytes_bits] = JOINED_BITS;
+    let fits = site.0 >> site_bits == 0 && object.0 >> object_bits == 0 && bytes >> bytes_bits == 0;
+    let pad = JOINED | ((bytes as u32) << object_bits | object.0) << site_bits | site.0;
+    fits.then_some(Body::Bare(bare(call, 0, pad)))
+}
+
+#[inline(always)]
+fn bare(call: Call, end: i32, pad: u32) -> BareEvent {
+    BareEvent { event: FIRST_EVENT + 2 * call as i32 + end, pad: pad.to_be_bytes() }
+}
+
 /// Hands `write` the records of an event.
 #[inline(always)]
 pub fn spell(event: &Event, mut write: impl FnMut(Body)) {
-    let bare = |call: Call, end: i32, pad: u32| BareEvent {
-        event: FIRST_EVENT + 2 * call as i32 + end,
-        pad: pad.to_be_bytes(),
-    };
     let message = |event, peer: Peer, tag, bytes: u64, pad: u32| {
         let bytes = i32::try_from(bytes).unwrap_or(i32::MAX);
         Body::Message(MessageEvent { event, peer_icomm: 0, peer_rank: peer.0, tag, bytes, pad: pad.to_be_bytes() })
@@ -223,6 +240,7 @@ pub struct Decoder {
     earlier: u64,
     /// The next message is only the arrow of the last mark.
     expects_arrow: bool,
+    joined: Option<Event>,
 }
 
 impl Decoder {
@@ -247,6 +265,13 @@ impl Decoder {
         Ok(Some(Item::Event(ns.saturating_sub_unsigned(std::mem::take(&mut self.earlier)), event)))
     }
 
+    /// The event that the last entry's record held besides, at the same time. See [`join`].
+    #[inline]
+    pub fn take_joined(&mut self) -> Option<Event> {
+        self.joined.take()
+    }
+
+    #[inline]
     fn state(&mut self, BareEvent { event, pad }: BareEvent, cargo: Option<[u8; 32]>) -> Result<Event, SpellingError> {
         let id = event.wrapping_sub(FIRST_EVENT) as u32;
         let Some(call) = Call::from_id(id / 2) else {
@@ -256,7 +281,15 @@ impl Decoder {
         };
         let pad = u32::from_be_bytes(pad);
         if id & 1 == 0 {
-            return Ok(Event::Enter { call, site: SiteId(pad) });
+            let mut rest = pad;
+            let [site, object, bytes] = JOINED_BITS.map(|bits| {
+                let field = rest & ((1 << bits) - 1);
+                rest >>= bits;
+                field
+            });
+            let collective = Event::Collective { object: ObjectId(object), root: Peer::NONE, bytes: bytes.into() };
+            self.joined = (pad & JOINED != 0).then_some(collective);
+            return Ok(Event::Enter { call, site: SiteId(if pad & JOINED != 0 { site } else { pad }) });
         }
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][(pad >> 30) as usize];
         Ok(Event::Leave {

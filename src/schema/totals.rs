@@ -191,15 +191,23 @@ impl Totals {
     }
 
     /// Adds `times` messages, or takes one back if `times` is all ones.
-    #[inline(never)]
+    #[inline(always)]
     fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
         let class = (u64::BITS - bytes.leading_zeros()) as usize;
-        if class >= self.sizes.len() {
-            self.sizes.resize(class + 1, Traffic::default());
-        }
-        for traffic in [self.pairs.entry((site, to)).or_default(), &mut self.sizes[class]] {
+        let rows = match (self.pairs.get_mut(&(site, to)), self.sizes.get_mut(class)) {
+            (Some(pair), Some(size)) => [pair, size],
+            _ => self.new_rows(site, to, class),
+        };
+        for traffic in rows {
             add(&mut traffic.count, times);
             add(&mut traffic.bytes, bytes.wrapping_mul(times));
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn new_rows(&mut self, site: SiteId, to: Peer, class: usize) -> [&mut Traffic; 2] {
+        self.sizes.resize(self.sizes.len().max(class + 1), Traffic::default());
+        [self.pairs.entry((site, to)).or_default(), &mut self.sizes[class]]
     }
 }

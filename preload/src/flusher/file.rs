@@ -18,8 +18,11 @@ use crate::{arena, settings};
 
 /// So much is written past the page cache: copying it there would cost more than all else that we do.
 const DIRECT_FROM: u64 = 128 << 10;
+/// Room for the records of a whole ring, since a write costs as much as digesting 5,000 calls. Only a burst reaches
+/// the second page.
+const BUFFER: usize = 2 * HUGE_PAGE;
 /// With more in the buffer, a turn's records might not fit.
-const FULL: u64 = HUGE_PAGE as u64 - (256 << 10);
+const FULL: u64 = BUFFER as u64 - (256 << 10);
 /// NFS keeps writes from other hosts for half a minute, and the process would seem dead to them.
 const NFS_SYNC_NS: i64 = 2_000_000_000;
 /// Where a record's header has its rank.
@@ -41,7 +44,7 @@ pub struct TraceFile {
 
 /// The buffer for a new file.
 pub fn pages() -> io::Result<Pages> {
-    let buffer = arena::huge_buffer(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
+    let buffer = arena::huge_buffer(BUFFER).ok_or(io::ErrorKind::OutOfMemory)?;
     Ok(Pages::new(buffer, TIMELINE_START / PAGE as u64 * PAGE as u64))
 }
 
@@ -142,7 +145,7 @@ impl TraceFile {
     pub fn write(&mut self, pages: &mut Pages) -> io::Result<()> {
         // The last page is written with zeros after its last record, and again with the next piece.
         let whole = pages.base()..pages.end().next_multiple_of(PAGE as u64);
-        if self.direct.is_some() && (DIRECT_FROM..=HUGE_PAGE as u64).contains(&(whole.end - whole.start)) {
+        if self.direct.is_some() && (DIRECT_FROM..=BUFFER as u64).contains(&(whole.end - whole.start)) {
             self.lengthen(pages.file_length() + u64::from(BLOCK_SIZE) * u64::from(whole.end > pages.file_length()))?;
             let [bytes, _] = pages.contents(whole.clone());
             self.direct.take_if(|direct| direct.write_all_at(bytes, whole.start).is_err());

@@ -40,7 +40,7 @@ pub fn run(recorder: &'static Recorder) -> Result<(), String> {
     let _ = rustix::thread::set_name(c"ranktrace");
     leave_descriptors().map_err(|error| format!("cannot get a descriptor table of our own ({error})"))?;
     Flusher::start(recorder)
-        .and_then(Flusher::flush_rounds)
+        .and_then(|mut flusher| flusher.flush_rounds().inspect_err(|_| flusher.trace.give_up()))
         .map_err(|error| format!("cannot write to {}: {error}", settings::get().dir.display()))
 }
 
@@ -124,7 +124,7 @@ impl Flusher {
         Ok(flusher)
     }
 
-    fn flush_rounds(mut self) -> io::Result<()> {
+    fn flush_rounds(&mut self) -> io::Result<()> {
         let recorder = self.recorder;
         let (mut served, mut published) = (0, 0);
         loop {
@@ -146,7 +146,7 @@ impl Flusher {
             } else {
                 self.reach_horizon(|_, _, _| {});
             }
-            let is_crowded = |thread: &Thread| 4 * thread.feed.held() >= thread.channel.capacity();
+            let is_crowded = |thread: &Thread| 2 * thread.feed.held() >= thread.channel.capacity();
             let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
             if must_commit || publishes {
                 self.commit(must_commit)?;

@@ -62,6 +62,14 @@ impl Trace {
         self.file.write_head(if whole { &bytes } else { &bytes[..telling] })
     }
 
+    /// Tells readers that the process outlives its trace. The header's page is there already, so even a full disk
+    /// usually takes it.
+    pub fn give_up(&mut self) {
+        self.header.process.state = State::Stopped;
+        let (bytes, telling) = self.header.encode(self.standing.sealed(0));
+        let _ = self.file.write_head(&bytes[..telling]);
+    }
+
     pub fn set_usage(&mut self, log: &mut Log, note: Vec<u8>) {
         if !log.has_ended() {
             log.write_stored(&note);

@@ -1,15 +1,15 @@
 //! The flusher's inner loop. Most calls are two slots, of which the second is there already: such a call is digested
 //! in one go, by straight code for its kind. The result is the same as slot by slot, which all other calls go by.
 
-use clog2::{ByteOrder, Record};
-use ranktrace_schema::ring::{self, Consumer, Words};
+use clog2::{Body, ByteOrder, Record};
+use ranktrace_schema::ring::{self, Cell, Consumer};
 use ranktrace_schema::slot::{Completion, Operation, Slot, tag};
-use ranktrace_schema::{Event, Moved, Outcome, SiteId, spelling};
+use ranktrace_schema::{Call, Event, Moved, ObjectId, Outcome, SiteId, spelling};
 
 use super::{Bystander, Lane, Ledger};
 use crate::log::Sheet;
-use crate::names::Aliases;
-use crate::requests::{Ending, Pending, Requests};
+use crate::names::{Aliases, Plain};
+use crate::requests::{Ending, Op, Pending, Requests};
 use crate::scale::Line;
 
 const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
@@ -36,39 +36,41 @@ impl Lane {
         bound: u64,
         most: usize,
     ) -> usize {
-        let Some(mut sheet) = self.open.is_none().then(|| ledger.log.sheet()).flatten() else { return 0 };
+        let calls = consumer.run().as_chunks().0;
+        // Where threads' calls overlap, none ends in time, and the set-up would cost more than the slow way.
+        let may_fit = self.open.is_none() && calls.first().is_some_and(|[_, last]| ends_by(last, bound));
+        let Some(mut sheet) = may_fit.then(|| ledger.log.sheet()).flatten() else { return 0 };
         sheet.latest = sheet.latest.max(self.now);
         let (line, requests) = (ledger.scale.line(bound, bystander.quiet_until()), &mut ledger.requests);
-        let mut stride = Stride {
-            sheet,
-            used: 0,
-            thread: self.thread as i32,
-            line,
-            aliases: &self.aliases,
-            requests,
-            site: SiteId(0),
-            inside_ns: 0,
-        };
-        let mut taken = 0;
-        for [first, last] in consumer.run().as_chunks().0.iter().take(most) {
+        let (room, aliases) = (sheet.room.len(), &mut self.aliases);
+        let mut stride =
+            Stride { sheet, thread: self.thread as i32, line, aliases, requests, site: SiteId(0), inside_ns: 0 };
+        let calls = &calls[..calls.len().min(most)];
+        let mut rest = calls;
+        while let [[first, last], later @ ..] = rest {
             // These lines were last written by the thread's core.
             P::to_read(first.as_ptr() as usize + 1024);
-            let slots = [ring::read(first), ring::read(last)];
-            let done = match (Slot::kind(&slots[0]), Slot::kind(&slots[1])) {
-                (SEND, tag::Leave) => stride.call::<P>([SEND, tag::Leave], slots),
-                (POST, tag::Leave) => stride.call::<P>([POST, tag::Leave], slots),
-                (POST, tag::Finish) => stride.call::<P>([POST, tag::Finish], slots),
-                (COLLECTIVE, tag::Leave) => stride.call::<P>([COLLECTIVE, tag::Leave], slots),
-                (tag::Enter, tag::Finish) => stride.call::<P>([tag::Enter, tag::Finish], slots),
+            // And these were last read by the disk.
+            P::to_write(stride.sheet.room.as_ptr() as usize + 1024);
+            P::to_write(stride.sheet.room.as_ptr() as usize + 1088);
+            let slots = [first, last];
+            let done = match (Slot::kind_in(first), Slot::kind_in(last)) {
+                (SEND, tag::Leave) => stride.call([SEND, tag::Leave], slots),
+                (POST, tag::Leave) => stride.call([POST, tag::Leave], slots),
+                (POST, tag::Finish) => stride.call([POST, tag::Finish], slots),
+                (COLLECTIVE, tag::Leave) => stride.call([COLLECTIVE, tag::Leave], slots),
+                (tag::Enter, tag::Finish) => stride.call([tag::Enter, tag::Finish], slots),
                 _ => None,
             };
             if done.is_none() {
                 break;
             }
-            taken += 1;
+            rest = later;
         }
+        let taken = calls.len() - rest.len();
         if taken != 0 {
-            let Stride { sheet: Sheet { latest, .. }, site, used, inside_ns, .. } = stride;
+            let Stride { sheet: Sheet { latest, room: left, .. }, site, inside_ns, .. } = stride;
+            let used = room - left.len();
             (self.now, self.since, self.last, self.is_polling) = (latest, latest, Some(site), false);
             bystander.passed(site);
             ledger.log.keep(used, latest);
@@ -80,12 +82,16 @@ impl Lane {
     }
 }
 
+fn ends_by(cell: &Cell, bound: u64) -> bool {
+    let slot = Slot::from_words(ring::read(cell));
+    matches!(slot, Some(Slot::Leave { ticks, .. } | Slot::Finish { ticks, .. }) if ticks <= bound)
+}
+
 struct Stride<'a> {
     sheet: Sheet<'a>,
-    used: usize,
     thread: i32,
     line: Line,
-    aliases: &'a Aliases,
+    aliases: &'a mut Aliases,
     requests: &'a mut Requests,
     /// Of the last call.
     site: SiteId,
@@ -109,52 +115,70 @@ impl Pen<'_> {
         spelling::spell(
             event,
             #[inline(always)]
-            |body| {
-                let record = Record { time, icomm: 0, rank: self.rank, thread: self.thread, body };
-                record.encode(ByteOrder::Big, &mut self.room[self.used..][..record.size()]);
-                self.used += record.size();
-            },
+            |body| self.put(time, body),
         );
+    }
+
+    #[inline(always)]
+    fn put(&mut self, time: f64, body: Body) {
+        let record = Record { time, icomm: 0, rank: self.rank, thread: self.thread, body };
+        record.encode(ByteOrder::Big, &mut self.room[self.used..][..record.size()]);
+        self.used += record.size();
+    }
+
+    /// Writes a call's entry, and the event of its operation.
+    #[inline(always)]
+    fn enter(&mut self, time: f64, call: Call, site: SiteId, event: &Event) {
+        if let Some(body) = spelling::join(call, site, event) {
+            self.moved.count(event);
+            return self.put(time, body);
+        }
+        self.write(time, &Event::Enter { call, site });
+        self.write(time, event);
     }
 }
 
 impl Stride<'_> {
-    /// Changes nothing if it returns `None`.
+    /// Counts and writes nothing if it returns `None`.
     #[inline(always)]
-    fn call<P: Prefetch>(&mut self, kinds: [u16; 2], slots: [Words; 2]) -> Option<()> {
+    fn call(&mut self, kinds: [u16; 2], slots: [&Cell; 2]) -> Option<()> {
         let small = |bytes: u32| i32::try_from(bytes).is_ok().then_some(u64::from(bytes));
-        let (end, handle, ending) = match Slot::of_kind(kinds[1], slots[1])? {
+        let (end, handle, ending) = match Slot::of_kind(kinds[1], ring::read(slots[1]))? {
             Slot::Leave { ticks, handle, .. } => (ticks, handle, None),
             Slot::Finish { source, ticks, handle, tag, bytes } => {
                 (ticks, handle, Some(Ending { completion: Completion::Done, source, tag, bytes: small(bytes)? }))
             }
             _ => return None,
         };
-        let ((call, site), start, op) = match Slot::of_kind(kinds[0], slots[0])? {
-            Slot::Enter { site, ticks, .. } => (self.aliases.plain_site(site)?, ticks, None),
+        let (call, site, start, op) = match Slot::of_kind(kinds[0], ring::read(slots[0]))? {
+            Slot::Enter { site, ticks, .. } => {
+                let &mut Plain { call, site, .. } = self.aliases.plain_site(site)?;
+                (call, site, ticks, None)
+            }
             Slot::Begin { operation, site, ticks, object, peer, tag, bytes } => {
-                let (call, site) = self.aliases.plain_site(site)?;
-                ((call, site), ticks, Some(self.requests.resolve(operation, site, object, peer, tag, small(bytes)?)?))
+                let &mut Plain { call, site, ref mut route } = self.aliases.plain_site(site)?;
+                let (named, object) = (u64::from(peer as u32) << 32 | u64::from(object), ObjectId(object));
+                if route.0 != named {
+                    *route = (named, self.requests.objects.world_rank(object, peer)?);
+                }
+                (call, site, ticks, Some(Op { operation, site, object, peer: route.1, tag, bytes: small(bytes)? }))
             }
             _ => return None,
         };
         let (start, end) = self.line.span(start, end).filter(|&(start, _)| start >= self.sheet.latest)?;
-        let room = self.sheet.room.get_mut(self.used..)?.first_chunk_mut()?;
-        // These lines were last read by the device.
-        P::to_write(room.as_ptr() as usize + 1024);
-        P::to_write(room.as_ptr() as usize + 1088);
+        let room = self.sheet.room.first_chunk_mut()?;
         let mut pen = Pen { room, used: 0, rank: self.sheet.rank, thread: self.thread, moved: Moved::default() };
         let (entered, left) = (spelling::seconds(start), spelling::seconds(end));
-        pen.write(entered, &Event::Enter { call, site });
         let (mut own, mut request) = (Pending::NONE, None);
-        if let Some(op) = op {
-            self.requests.add(
+        match op {
+            Some(op) => self.requests.add(
                 op,
                 None,
                 &mut own,
                 #[inline(always)]
-                |event| pen.write(entered, event),
-            );
+                |event| pen.enter(entered, call, site, event),
+            ),
+            None => pen.write(entered, &Event::Enter { call, site }),
         }
         match ending {
             Some(ending) => {
@@ -172,10 +196,11 @@ impl Stride<'_> {
             None => {}
         }
         pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
-        self.used += pen.used;
+        let Pen { used, moved, .. } = pen;
+        self.sheet.room = &mut std::mem::take(&mut self.sheet.room)[used..];
         (self.sheet.latest, self.site) = (end, site);
         self.inside_ns += (end - start) as u64;
-        self.sheet.totals.count_call(site, (end - start) as u64, pen.moved);
+        self.sheet.totals.count_call(site, (end - start) as u64, moved);
         Some(())
     }
 }

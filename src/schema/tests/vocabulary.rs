@@ -52,6 +52,20 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
+    fn a_small_collective_shares_the_record_of_its_entry(site in 0..1u32 << 15, object in 0..256u32, bytes in 0..2048u64, root in -2..0) {
+        let (call, site) = (Call::MPI_Allreduce, SiteId(site));
+        let collective = Event::Collective { object: ObjectId(object), root: Peer(root), bytes };
+        let body = spelling::join(call, site, &collective);
+        prop_assert_eq!(body.is_some(), site.0 < 16_384 && object < 128 && bytes < 1024 && Peer(root) == Peer::NONE);
+        if let Some(body) = body {
+            let mut decoder = Decoder::default();
+            let entry = decoder.decode(&Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
+            prop_assert_eq!(entry, Ok(Some(Item::Event(0, Event::Enter { call, site }))));
+            prop_assert_eq!([decoder.take_joined(), decoder.take_joined()], [Some(collective), None]);
+        }
+    }
+
+    #[test]
     fn events_keep_their_values_and_true_times(events in events(), ns in 0..13 * 86_400_000_000_000i64, late in 0..1000i64) {
         for event in events {
             let mut bodies = Vec::from_iter((late != 0).then(|| spelling::earlier(late as u64)));
