@@ -15,6 +15,7 @@ mod endings;
 mod gate;
 mod habits;
 mod hangs;
+mod instructions;
 mod languages;
 mod launchers;
 mod loading;
