@@ -176,3 +176,13 @@ fn run_passes_each_signal_on_and_still_reports() {
         assert!(report.contains("pthread_barrier_wait"), "{signal}: {report}");
     }
 }
+
+/// `timeout` signals `run` and then the whole group. mpirun would take a second signal as "abort with no cleanup".
+#[test]
+fn a_signal_to_the_whole_group_is_not_passed_on_again() {
+    let script = "trap 'echo caught' TERM; kill -TERM $PPID 0; for _ in 1 2 3 4 5 6; do sleep 0.1; done";
+    let scratch = Scratch::new();
+    let mut command = scratch.command("setsid");
+    command.arg("--wait").arg(ranktrace()).args(["run", "--", "sh", "-c", script]);
+    assert_eq!(scratch.run(&mut command).success().stdout, "caught\n");
+}

@@ -1,11 +1,13 @@
 //! Runs the command, and outlives the signals that end it, so that a job that was interrupted still gets its report.
 
 use std::ffi::c_int;
-use std::io;
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, thread};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpgrp, kill_process, wait};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -14,7 +16,33 @@ const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR
 /// The `si_code` of a signal from the terminal.
 const SI_KERNEL: c_int = 0x80;
 
+/// How long a sender has to signal the others too, and the witness to die of it.
+const ECHO: Duration = Duration::from_millis(200);
+
+/// A process in our group that any of the forwarded signals ends. A signal does not say to whom else it went, and
+/// `timeout`, shells and batch systems signal whole groups. If the witness got it, so did the command.
+struct Witness(Option<Child>);
+
+impl Witness {
+    /// It ends with us, when its input closes.
+    fn start() -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "trap exit QUIT; read line"]).env_clear();
+        Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok())
+    }
+
+    /// Whether it has ended since the last time. Another then takes its place.
+    fn has_ended(&mut self) -> bool {
+        let has_ended = self.0.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
+        if has_ended {
+            *self = Self::start();
+        }
+        has_ended
+    }
+}
+
 pub struct Supervisor {
+    witness: Witness,
     signals: SignalsInfo<WithRawSiginfo>,
     finished: Arc<AtomicBool>,
     /// The last signal that asked for an end. The command may have caught it and exited with 0.
@@ -28,7 +56,8 @@ impl Supervisor {
         for signal in handled.clone() {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&finished))?;
         }
-        Ok(Self { signals: SignalsInfo::new(handled.chain([SIGCHLD]))?, finished, interrupted_by: None })
+        let signals = SignalsInfo::new(handled.chain([SIGCHLD]))?;
+        Ok(Self { witness: Witness::start(), signals, finished, interrupted_by: None })
     }
 
     /// Passes signals on until the command ends, and returns its exit status as a shell would.
@@ -43,11 +72,18 @@ impl Supervisor {
                         .map_or_else(|| killed_by(status.terminating_signal()), |code| code as u8));
                 }
             }
-            for info in self.signals.wait().filter(|info| info.si_signo != SIGCHLD) {
-                self.interrupted_by = asks_for_end(info.si_signo).or(self.interrupted_by);
-                // The terminal's keys reach the command too, and mpirun takes a second Ctrl-C as "abort with no cleanup".
-                let typed = info.si_code == SI_KERNEL && matches!(info.si_signo, SIGINT | SIGQUIT);
-                if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| !typed) {
+            let mut received: Vec<_> = self.signals.wait().collect();
+            if received.iter().any(|info| info.si_signo != SIGCHLD) {
+                thread::sleep(ECHO);
+                received.extend(self.signals.pending());
+            }
+            let went_to_all = self.witness.has_ended() && getpgid(Some(pid)) == Ok(getpgrp());
+            for number in FORWARDED {
+                let Some(info) = received.iter().find(|info| info.si_signo == number) else { continue };
+                self.interrupted_by = asks_for_end(number).or(self.interrupted_by);
+                // The terminal's keys reach the command too, and mpirun takes a second signal as "abort with no cleanup".
+                let typed = info.si_code == SI_KERNEL && matches!(number, SIGINT | SIGQUIT);
+                if let Some(signal) = Signal::from_named_raw(number).filter(|_| !typed && !went_to_all) {
                     // The pid is still the command's, since only this loop reaps it. A setuid command may refuse.
                     let _ = kill_process(pid, signal);
                 }
