@@ -11,42 +11,52 @@ use crate::elf::Next;
 use crate::{recorder, thread};
 
 macro_rules! exits {
-    ($($index:literal $name:literal,)*) => {
+    ($($index:literal $name:literal $hook:ident,)*) => {
         static REAL: [Next; [$($index),*].len()] = [$(Next::new($name)),*];
-        $(trampoline!($name, $index, HOOK, 0);)*
+        static HOOKS: [extern "C" fn(Arguments, u32) -> Verdict; REAL.len()] = [$($hook),*];
+        $(trampoline!($name, $index, HOOKS, $index);)*
     };
 }
 
 // glibc's own calls from one of these to another pass no hook, so each needs its own.
 exits! {
-    0 "_exit",
-    1 "_Exit",
-    2 "execve",
-    3 "execv",
-    4 "execvp",
-    5 "execvpe",
-    6 "execl",
-    7 "execlp",
-    8 "execle",
-    9 "fexecve",
-    10 "longjmp",
-    11 "_longjmp",
-    12 "siglongjmp",
-    13 "__longjmp_chk",
+    0 "_exit" exit,
+    1 "_Exit" exit,
+    2 "execve" exec,
+    3 "execv" exec,
+    4 "execvp" exec,
+    5 "execvpe" exec,
+    6 "execl" exec,
+    7 "execlp" exec,
+    8 "execle" exec,
+    9 "fexecve" exec,
+    10 "longjmp" jump,
+    11 "_longjmp" jump,
+    12 "siglongjmp" jump,
+    13 "__longjmp_chk" jump,
 }
 
-static HOOK: extern "C" fn(Arguments, u32) -> Verdict = hook;
+extern "C" fn exit(_: Arguments, index: u32) -> Verdict {
+    recorder::of_this_process().inspect(|recorder| recorder.leave_quietly(true));
+    pass_on(index)
+}
 
-/// Passes the call on with its stack untouched, so it may have any number of arguments.
-extern "C" fn hook(arguments: Arguments, index: u32) -> Verdict {
-    if index >= 10 {
-        if let Some(thread) = thread::current().filter(|thread| !thread.is_free()) {
-            // SAFETY: the first argument is the buffer.
-            thread.take_back(unsafe { arch::jump_target(arguments.get(0)) });
-        }
-    } else if let Some(recorder) = recorder::of_this_process() {
-        recorder.leave_quietly(index < 2);
+/// It may fail, and return.
+extern "C" fn exec(_: Arguments, index: u32) -> Verdict {
+    recorder::of_this_process().inspect(|recorder| recorder.leave_quietly(false));
+    pass_on(index)
+}
+
+extern "C" fn jump(arguments: Arguments, index: u32) -> Verdict {
+    if let Some(thread) = thread::current().filter(|thread| !thread.is_free()) {
+        // SAFETY: the first argument is the buffer.
+        thread.take_back(unsafe { arch::jump_target(arguments.get(0)) });
     }
+    pass_on(index)
+}
+
+/// The call's stack stays untouched, so it may have any number of arguments.
+fn pass_on(index: u32) -> Verdict {
     // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
     let pass_to = REAL.get(index as usize).and_then(Next::get).unwrap_or(0);
     Verdict { status: -c_int::from(pass_to == 0), pass_to }
