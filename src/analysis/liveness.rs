@@ -18,20 +18,20 @@ static HERE: LazyLock<[String; 2]> = LazyLock::new(|| {
         .map(|name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned())
 });
 
-pub(crate) fn is_running(member: &Member) -> bool {
-    let header = &member.header;
-    if header.state != State::Running {
-        return false;
+impl Member {
+    /// Whether it lives, as far as can be told from here, and has neither exited nor aborted.
+    pub fn is_running(&self) -> bool {
+        matches!(self.header.state, State::Running | State::Finalized | State::Stopped) && self.is_alive()
     }
-    if header.boot_id == HERE[0] && header.host == HERE[1] {
-        return exists(header.id).unwrap_or(false);
-    }
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-    now.abs_diff(member.lifetime().1) < FRESH_NS
-}
 
-fn exists(id: ProcessId) -> Option<bool> {
-    let stat = Stat::read(&id.pid.to_string())?;
-    // A main thread that called `pthread_exit` shows as a zombie while the others run.
-    Some((stat.field(3)? != "Z" || stat.number(20)? != 1) && stat.number(22)? == id.started)
+    /// By its pid on this host, and by its heartbeat on another.
+    pub(crate) fn is_alive(&self) -> bool {
+        if self.header.boot_id == HERE[0] && self.header.host == HERE[1] {
+            let ProcessId { pid, started } = self.header.id;
+            return Stat::read(&pid.to_string())
+                .is_some_and(|stat| stat.is_alive() && stat.number(22) == Some(started));
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+        now.abs_diff(self.lifetime().1) < FRESH_NS
+    }
 }

@@ -124,6 +124,8 @@ pub struct Setting {
     pub threads: u64,
     /// Whether any rank's own process had more than one thread.
     pub threaded_ranks: bool,
+    /// Whether the recording of some process failed, so that how it ended is not known.
+    pub outlived_its_trace: bool,
     pub children: Children,
     /// What the report was asked to cover.
     pub focus: Focus,

@@ -56,7 +56,22 @@ impl Member {
     }
 
     pub fn ended_normally(&self) -> bool {
+        self.header.state == State::Exited
+    }
+
+    /// Whether its trace has all its MPI calls. It may still work, hang or crash after them.
+    pub fn is_done_with_mpi(&self) -> bool {
         matches!(self.header.state, State::Finalized | State::Exited)
+    }
+
+    /// Whether recording failed. Nothing is known of the process after that.
+    pub fn outlived_its_trace(&self) -> bool {
+        self.header.state == State::Stopped
+    }
+
+    /// Unlike [`Self::is_rank`], this holds from the entry of `MPI_Init`.
+    pub fn calls_mpi(&self) -> bool {
+        self.is_rank() || self.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
     }
 
     /// A time of its header or its snapshot, on the run's clock.

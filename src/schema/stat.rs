@@ -14,6 +14,11 @@ impl Stat {
         self.0.split_whitespace().nth(number - 3)
     }
 
+    /// A main thread that called `pthread_exit` shows as a zombie while the others run.
+    pub fn is_alive(&self) -> bool {
+        self.field(3) != Some("Z") || self.number(20) != Some(1)
+    }
+
     pub fn number(&self, number: usize) -> Option<u64> {
         self.field(number)?.parse().ok()
     }

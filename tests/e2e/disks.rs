@@ -45,10 +45,18 @@ fn warns_once(job: &Job, cause: &str) -> (Scratch, Output) {
 }
 
 #[track_caller]
-fn assert_the_start_opens((scratch, output): (Scratch, Output), directory: &str) {
+fn assert_the_start_opens((scratch, output): (Scratch, Output), directory: &str) -> Trace {
     let trace = Trace::read(scratch, directory, output);
     assert!((1..200_010).contains(&trace.counts("sem_wait")[0]), "{:?}", trace.counts("sem_wait"));
     assert_eq!(trace.report["run"]["complete"], false);
+    trace
+}
+
+/// The program must not be taken for killed.
+#[track_caller]
+fn assert_it_ran_on(trace: &Trace) {
+    let warnings = trace.report["run"]["warnings"].to_string();
+    assert!(warnings.contains("the program ran on") && !warnings.contains("killed"), "{warnings}");
 }
 
 #[track_caller]
@@ -69,7 +77,10 @@ fn a_disk_that_fills_up() {
     // Before and after the first large write.
     for size in ["300k", "3m"] {
         let Some(shell) = small_disk(size, "true") else { return };
-        assert_the_start_opens(warns_once(&program(shell, "after_a_flush"), "No space left"), "saved");
+        assert_it_ran_on(&assert_the_start_opens(
+            warns_once(&program(shell, "after_a_flush"), "No space left"),
+            "saved",
+        ));
     }
 }
 
@@ -96,7 +107,10 @@ fn a_directory_that_the_user_may_not_write_to() {
 #[test]
 fn a_file_size_limit() {
     // In blocks of 512 bytes. Passing the limit raises SIGXFSZ, which would end the program.
-    assert_the_start_opens(warns_once(&after("ulimit -f 600", "after_a_flush"), "File too large"), "disk");
+    assert_it_ran_on(&assert_the_start_opens(
+        warns_once(&after("ulimit -f 600", "after_a_flush"), "File too large"),
+        "disk",
+    ));
     assert_no_file(warns_once(&after("ulimit -f 1", "at_once"), "File too large"), "disk");
 }
 

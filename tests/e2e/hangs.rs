@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Mpi, Output, Scratch, Trace, clog2_files, compile, frame, ranktrace, venv};
+use crate::harness::{Job, Mpi, Output, Scratch, Trace, clog2_files, compile, frame, kill_tree, ranktrace, venv};
 
 const DIRECTORY: &str = "ranktrace.out";
 
@@ -61,6 +61,11 @@ fn kill(pid: i32) {
     unsafe { libc::kill(pid, libc::SIGKILL) };
 }
 
+fn parent(pid: u32) -> u32 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap().parse().unwrap()
+}
+
 /// Runs the command, watches its status until that `is_ripe`, and then has it `end`.
 #[track_caller]
 fn watch(
@@ -90,10 +95,9 @@ fn killed_in_deadlock(job: Job) -> (Status, Trace) {
     let scratch = Scratch::new();
     let is_ripe = |status: &Status| status.state() == "deadlocked" && status.has_stood(1);
     let (living, output) = watch(&scratch, job.preloaded(&scratch), is_ripe, |status| {
-        let alive = status.text.matches("finalized").count() == 0;
-        // A rank that has ended no longer owns its pid.
-        let stuck = status.column("pid").as_array().unwrap().iter().map(|pid| pid.as_i64().unwrap() as i32).collect();
-        if alive { pids(&scratch) } else { stuck }.into_iter().for_each(kill);
+        // The launcher goes too: Open MPI's may hang when ranks die while one is in `MPI_Finalize`.
+        let stuck = status.column("pid")[0].as_u64().unwrap() as u32;
+        kill_tree(Some(parent(stuck)).filter(|&parent| parent != std::process::id()).unwrap_or(stuck));
     });
     let trace = Trace::read(scratch, DIRECTORY, output);
     for name in [DIRECTORY, "merged.clog2"] {
@@ -182,6 +186,13 @@ on_each_mpi! {
     fn a_message_on_another_communicator_is_a_near_miss(mpi in OpenMpi, Mpich) {
         deadlock(scenario(mpi, "wrong_communicator"))
             .says("(MPI_Comm_dup, 2 ranks), but what rank 0 sent is on MPI_COMM_WORLD");
+    }
+
+    fn the_hang_timeout_ends_a_deadlock_after_mpi_finalize(mpi in Mpich) {
+        let (scratch, job) = (Scratch::new(), scenario(mpi, "locks_after_finalize"));
+        let text = scratch.run(run_with_timeout(&scratch, "1.5s").args(job.line())).exits_with(124).stderr;
+        assert!(text.contains("DEADLOCK") && text.contains("waits for a lock that it holds itself"), "{text}");
+        assert_eq!(Status::of(&scratch, DIRECTORY).unwrap().state(), "deadlocked");
     }
 
     fn waiting_for_a_late_rank_is_no_deadlock(mpi in Mpich) {

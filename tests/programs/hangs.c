@@ -116,4 +116,6 @@ int main(int argc, char **argv) {
   SCENARIO(steady);
   MPI_Finalize();
   if (!strcmp(argv[1], "steady")) usleep(1500000);
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  while (!strcmp(argv[1], "locks_after_finalize") && rank == 0) pthread_mutex_lock(&lock);
 }

@@ -97,6 +97,7 @@ fn flaw(run: &Run, report: &Report) -> Option<String> {
         RunState::Finished if summary.lost_events > 0 => format!("events were dropped ({})", summary.lost_events),
         RunState::Finished if summary.complete || (has_silent_child && run.world_size().is_some()) => return None,
         RunState::Finished => "the end of a process is missing".into(),
+        _ if summary.setting.outlived_its_trace => "its recording failed".into(),
         _ => "it was killed, crashed or aborted".into(),
     })
 }

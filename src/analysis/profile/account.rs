@@ -169,7 +169,7 @@ impl<'a> Account<'a> {
 
     /// Whether more than a hundredth of its time may be in MPI calls that look like computation.
     pub fn hides_calls(&self) -> bool {
-        let is_known = self.member.ended_normally() && !self.cut;
+        let is_known = self.member.is_done_with_mpi() && !self.cut;
         self.excluded.iter().any(|call| call.is_mpi()) && (!is_known || self.excluded_ns > self.elapsed_ns() / 100)
     }
 
@@ -180,7 +180,7 @@ impl<'a> Account<'a> {
             paths,
             usage: self.usage.as_deref(),
             ended_ns: self.end_ns,
-            ended_normally: self.member.ended_normally(),
+            ended_normally: self.member.is_done_with_mpi(),
             hides_calls: self.hides_calls(),
             clock: self.member.clock,
             clock_error_ns: self.member.alignment.error_ns,

@@ -8,8 +8,8 @@ use super::Account;
 use crate::error::FileFault;
 use crate::focus::Focus;
 use crate::report::{Children, RankTime, RunState, Setting, Summary, Warning, missing_ranks, name_ranks, seconds};
-use crate::run::Run;
-use crate::{liveness, spawning};
+use crate::run::{Member, Run};
+use crate::spawning;
 
 pub(super) fn summarize(
     run: &Run,
@@ -21,7 +21,7 @@ pub(super) fn summarize(
     let sum = |amount: fn(&Account) -> u64| accounts.iter().map(amount).fold(0, u64::saturating_add);
     let mut warnings: Vec<Warning> = faults.iter().map(Warning::from).collect();
     let ranks_missing = missing_ranks(run.world_size().unwrap_or(0), ranks, &mut warnings);
-    let running: Vec<bool> = run.members.iter().map(liveness::is_running).collect();
+    let running: Vec<bool> = run.members.iter().map(Member::is_running).collect();
     // A child that ends by `exec` leaves no last word, and the job is none the worse for it.
     let principals = &run.members[..ranks.len().max(1)];
     let state = if running.contains(&true) {
@@ -64,6 +64,14 @@ pub(super) fn summarize(
         warn(format!(
             "No normal end was recorded for {who}: killed, crashed, or replaced by exec. Calls that were open \
              count up to the last sign of life."
+        ));
+    }
+    if let Some(who) = who(&|at, account| account.member.header.state == State::Finalized && !running[at]) {
+        warn(format!("The job did not end normally: {who} crashed or was killed after MPI_Finalize."));
+    }
+    if let Some(who) = who(&|_, account| account.member.outlived_its_trace()) {
+        warn(format!(
+            "The recording of {who} failed, as on a full disk, and the program ran on. The figures end there."
         ));
     }
     if let Some(who) = who(&|_, account| account.cut).filter(|_| faults.is_empty()) {
@@ -169,6 +177,7 @@ pub(super) fn summarize(
             processes: accounts.len(),
             threads: sum(|account| account.totals.threads),
             threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.totals.threads > 1),
+            outlived_its_trace: run.members.iter().any(Member::outlived_its_trace),
             children: children(accounts),
             focus: focus.clone(),
         },

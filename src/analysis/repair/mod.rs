@@ -22,7 +22,7 @@ use crate::catalog::Catalog;
 use crate::error::Fault;
 use crate::run::{Member, Run};
 use crate::source::{Silent, TraceFile};
-use crate::{liveness, mpe, recovery, timeline};
+use crate::{mpe, recovery, timeline};
 use patch::Patch;
 use survey::Survey;
 
@@ -123,13 +123,9 @@ fn open(path: &Path) -> Result<(TraceFile, Vec<Run>, Option<String>), Fault> {
     }
 }
 
-/// A process goes on writing after `MPI_Finalize`, and for a moment after `MPI_Abort`.
+/// A process goes on writing for a moment after `MPI_Abort`.
 fn is_writing(member: &Member) -> bool {
-    let mut member = member.clone();
-    if matches!(member.header.state, State::Finalized | State::Aborted) {
-        member.header.state = State::Running;
-    }
-    liveness::is_running(&member)
+    matches!(member.header.state, State::Running | State::Finalized | State::Aborted) && member.is_alive()
 }
 
 /// The byte at which every reader gives up. A fault that is no damage, such as a newer format, is an error.

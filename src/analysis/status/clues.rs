@@ -12,14 +12,33 @@ use super::mail::{Pattern, Post, Standing};
 use super::model::{Wait, Whom};
 use super::scene::{Party, Scene};
 use super::{Awaited, Communicator, NearMiss, Reason};
-use crate::report::name_ranks;
+use crate::report::{name_ranks, seconds};
 
 /// A heartbeat that is older than this has stopped.
 const SILENT_NS: i64 = 5_000_000_000;
 
+/// A dead process's last sign of life may be a flush older than its death.
+const HEAD_START_NS: i64 = 250_000_000;
+
+/// A launcher kills the others once one rank has died, so the first to die is the one to look at.
+pub(super) fn first_dead(scene: &Scene) -> Option<(u32, f64)> {
+    let ranks = Some(scene.principals()).filter(|ranks| ranks.iter().all(Party::is_dead))?;
+    // Hosts' clocks differ, so it must also be first if they all started together.
+    let [by_wall, by_start] = [|_: &Party| 0, |party: &Party| party.host_start_ns].map(|origin| {
+        let deaths =
+            ranks.iter().map(|party| (party.member.heartbeat_ns().saturating_sub(origin(party)), party.member.rank));
+        let ((first, rank), (second, _)) = deaths.k_smallest(2).collect_tuple()?;
+        Some((rank, second.saturating_sub(first))).filter(|&(_, lead)| lead >= HEAD_START_NS)
+    });
+    let (rank, lead) = by_wall.filter(|&(rank, _)| by_start.is_some_and(|(same, _)| same == rank))?;
+    Some((rank, seconds(lead as u64)))
+}
+
 /// Why a rank does not answer, unless that is because it waits in MPI itself.
 fn reason(scene: &Scene, rank: u32) -> Option<Reason> {
-    let Some(party) = scene.rank(rank) else { return Some(Reason::Untraced) };
+    let Some(party) = scene.rank(rank).filter(|party| !party.member.outlived_its_trace()) else {
+        return Some(Reason::Untraced);
+    };
     let strands = &scene.strands[party.strands.clone()];
     if party.is_dead() {
         Some(Reason::Dead)
@@ -113,7 +132,11 @@ pub(super) fn near_misses(scene: &Scene, post: &Post, waits: &[Wait]) -> Vec<Nea
 pub(super) fn warnings(scene: &Scene) -> Vec<String> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
     type Test<'a> = &'a dyn Fn(&Party) -> bool;
-    let tests: [(Test, &str); 4] = [
+    let tests: [(Test, &str); 5] = [
+        (
+            &|party| party.member.outlived_its_trace(),
+            "The recording of {} failed, as on a full disk, and the program ran on. It is shown as it was then.",
+        ),
         (&|party| party.snapshot.is_none(), "The trace does not say where {} stood."),
         (
             &|party| party.snapshot.is_some_and(|snapshot| snapshot.lossy),
@@ -124,7 +147,11 @@ pub(super) fn warnings(scene: &Scene) -> Vec<String> {
             "There is too much pending in {} to note at every flush. It is noted once the process stands still.",
         ),
         (
-            &|party| party.is_running && now.saturating_sub(party.member.lifetime().1) > SILENT_NS,
+            &|party| {
+                party.is_running
+                    && !party.member.outlived_its_trace()
+                    && now.saturating_sub(party.member.lifetime().1) > SILENT_NS
+            },
             "The trace of {} has not been written to for a while: the process is stopped, or its disk is full or slow. \
              It is shown as it was then.",
         ),

@@ -88,7 +88,12 @@ pub struct Finding {
     pub hosts: usize,
     /// The ranks that neither live nor ended normally. Without MPI, 0 stands for the first process.
     pub dead: Vec<u32>,
+    /// How many ended normally.
     pub finalized: usize,
+    /// How many went on after their recording had failed.
+    pub unrecorded: usize,
+    /// If all are dead, and one died well before the others: that rank, and the seconds in between.
+    pub first_dead: Option<(u32, f64)>,
     /// How long no call had begun or ended: of MPI, if the run has that.
     pub idle_seconds: Option<f64>,
     /// If the run is not deadlocked, these are only suspected.
@@ -128,6 +133,8 @@ pub enum Life {
     /// Or ended normally.
     Alive,
     Killed,
+    /// Its recording failed.
+    Unrecorded,
     /// By `MPI_Abort`, or without `MPI_Finalize`.
     Exited,
 }
@@ -323,6 +330,8 @@ impl Status {
                 hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
                 dead: principals.iter().filter(|party| party.is_dead()).map(|party| party.member.rank).collect(),
                 finalized: principals.iter().filter(|party| party.member.ended_normally()).count(),
+                unrecorded: principals.iter().filter(|party| party.member.outlived_its_trace()).count(),
+                first_dead: clues::first_dead(&scene).filter(|_| state == RunState::Dead),
                 idle_seconds: idle.min().map(|ns| seconds(ns as u64)),
                 near_misses: clues::near_misses(&scene, &post, &model.waits),
                 rows: rows.grouped(&verdict, &awaited_ranks, &ranks_missing),
@@ -369,17 +378,5 @@ impl Status {
             stuck: Vec::new(),
             finding: Finding { has_mpi: true, ..Finding::default() },
         }
-    }
-}
-
-impl crate::run::Member {
-    /// Unlike [`Self::is_rank`], this holds from the entry of `MPI_Init`.
-    pub fn calls_mpi(&self) -> bool {
-        self.is_rank() || self.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
-    }
-
-    /// Whether it is still recording.
-    pub fn is_running(&self) -> bool {
-        crate::liveness::is_running(self)
     }
 }

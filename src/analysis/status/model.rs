@@ -27,7 +27,7 @@ const MAX_MEETINGS: usize = 64;
 pub(super) enum Rigour {
     Proof,
     /// Threads that have never called MPI are taken to stay out of it, conditions and semaphores to be signalled only
-    /// from within their process, and any disagreement to be final.
+    /// from within their process, a mutex to be unlocked only by its holder, and any disagreement to be final.
     Suspicion,
 }
 
@@ -229,6 +229,12 @@ impl<'a> Model<'a> {
         self.neighbours[machine]
     }
 
+    /// Free if any of the party's threads is.
+    fn siblings(&mut self, party: usize) -> Node {
+        let threads = || self.scene.parties[party].strands.clone().map(strand_node).collect();
+        *self.siblings.entry(party).or_insert_with(|| self.graph.any(threads()))
+    }
+
     fn strand(&mut self, strand: &Strand) -> (Node, Wait) {
         let party = &self.scene.parties[strand.party];
         let Some((call, awaits)) = strand.open else {
@@ -241,19 +247,25 @@ impl<'a> Model<'a> {
             Awaits::Lock { holder: Some(tid), .. } | Awaits::Join { tid } => {
                 let holder = self.scene.strand_of(strand.party, tid);
                 let is_untimed = is_untimed_lock(call) || call == Call::pthread_join;
-                (holder.filter(|_| is_untimed).map_or(Node::FREE, strand_node), Wait { holder, ..Wait::default() })
+                let mut ways = vec![holder.filter(|_| is_untimed).map_or(Node::FREE, strand_node)];
+                // glibc lets any thread unlock a plain mutex, and some programs use one as a semaphore.
+                let own = holder.filter(|&holder| self.scene.strands[holder].thread.tid == strand.thread.tid);
+                if own.is_some() && call == Call::pthread_mutex_lock && self.rigour == Rigour::Proof {
+                    let sibling = self.siblings(strand.party);
+                    ways.push(self.graph.aside(sibling));
+                }
+                (self.graph.any(ways), Wait { holder, ..Wait::default() })
             }
             _ if call == Call::MPI_Finalize => {
                 (Node::FREE, Wait { whom: vec![Whom::All(self.unfinalized.clone())], ..Wait::default() })
             }
             _ if awaits_a_signal(call) && self.rigour == Rigour::Suspicion && party.sure().is_some() => {
-                let threads = || party.strands.clone().map(strand_node).collect();
-                (*self.siblings.entry(strand.party).or_insert_with(|| self.graph.any(threads())), Wait::default())
+                (self.siblings(strand.party), Wait::default())
             }
             _ => (Node::FREE, Wait::default()),
         };
         // A brief snapshot is still right about the threads that it has.
-        let is_sure = party.snapshot.is_some_and(|snapshot| !snapshot.lossy) && !call.spec().poll;
+        let is_sure = party.current().is_some() && !call.spec().poll;
         (if is_sure { node } else { Node::FREE }, wait)
     }
 
@@ -384,6 +396,7 @@ impl<'a> Model<'a> {
         let is_among_neighbours = own.is_none_or(|own| {
             matches!(own.call.spec().shape, Shape::Collective(Exchange::NeighborGather | Exchange::NeighborAlltoall))
                 && meeting.inside.len() > 1
+                && self.rigour == Rigour::Proof
         });
         let judged = match (disputes.get(&rank), needs, arrival) {
             (Some((node, whom)), Needs::Everybody, _) => (Hold::Certain(*node), Some(whom.clone())),

@@ -237,6 +237,7 @@ impl<'a> Rows<'a> {
 
 fn life(party: &Party) -> Life {
     match party.member.header.state {
+        State::Stopped => Life::Unrecorded,
         _ if !party.is_dead() => Life::Alive,
         State::Aborted => Life::Exited,
         _ => Life::Killed,

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use ranktrace_schema::snapshot::{Awaits, Extent, ObjectState, Operation, Place, Snapshot, Thread};
-use ranktrace_schema::{Call, Members, Object, ObjectId, Peer, Site, SiteId, State};
+use ranktrace_schema::{Call, Members, Object, ObjectId, Peer, Site, SiteId};
 use rustc_hash::FxHashMap;
 
-use crate::liveness;
 use crate::run::{Member, Run};
 
 /// How long a wait must have stood to count.
@@ -25,13 +24,18 @@ pub(super) struct Party<'a> {
 }
 
 impl<'a> Party<'a> {
-    /// Its snapshot, if that is whole and its counts are exact.
+    /// Its snapshot, if that is whole and current, and its counts are exact.
     pub fn sure(&self) -> Option<&'a Snapshot> {
-        self.snapshot.filter(|snapshot| snapshot.extent == Extent::Whole && !snapshot.lossy)
+        self.current().filter(|snapshot| snapshot.extent == Extent::Whole)
+    }
+
+    /// Its snapshot, if that has missed no event.
+    pub fn current(&self) -> Option<&'a Snapshot> {
+        self.snapshot.filter(|snapshot| !snapshot.lossy && !self.member.outlived_its_trace())
     }
 
     pub fn is_dead(&self) -> bool {
-        !self.is_running && !self.member.ended_normally()
+        !self.is_running && !self.member.ended_normally() && !self.member.outlived_its_trace()
     }
 
     pub fn site(&self, id: SiteId) -> Option<&'a Site> {
@@ -109,7 +113,7 @@ impl<'a> Scene<'a> {
         let mut party = Party {
             member,
             snapshot,
-            is_running: liveness::is_running(member),
+            is_running: member.is_running(),
             strands: self.strands.len()..self.strands.len(),
             host_start_ns,
             by_id: objects().map(|state| (state.object.id, state)).collect(),
@@ -155,7 +159,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn has_finalized(&self, party: &Party) -> bool {
-        matches!(party.member.header.state, State::Finalized | State::Exited) || self.finalizing(party).is_some()
+        party.member.is_done_with_mpi() || self.finalizing(party).is_some()
     }
 
     /// A group's members. Any that are no ranks of this world are [`Peer::OUTSIDE`].

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use ranktrace_schema::stat::Stat;
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
 use crate::console;
@@ -23,12 +24,8 @@ pub struct Job {
 
 /// A living process and its parent's pid.
 fn inspect(pid: i32) -> Option<(i32, Process)> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // From field 3 of proc(5) on. A zombie with several threads is a main thread that called `pthread_exit`.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let &[state, parent, .., threads, _, started] = fields.get(..20)? else { return None };
-    (state != "Z" || threads != "1").then_some((parent.parse().ok()?, (pid, started.parse().ok()?)))
+    let stat = Stat::read(&pid.to_string()).filter(Stat::is_alive)?;
+    Some((stat.number(4)? as i32, (pid, stat.number(22)?)))
 }
 
 impl Job {

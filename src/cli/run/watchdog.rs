@@ -1,13 +1,14 @@
 //! `run --hang-timeout`: watches the trace for progress, and ends a job that makes none.
 //!
 //! The time runs only while a traced process lives and has not finalized MPI. So a job may take as long as it likes to
-//! be scheduled, built and started, and to work after `MPI_Finalize`.
+//! be scheduled, built and started, and to work after `MPI_Finalize`, where only a proved deadlock ends it.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ranktrace_analysis::report::RunState;
 use ranktrace_analysis::status::Status;
 use ranktrace_analysis::{Catalog, Member, Run};
 use ranktrace_schema::ProcessId;
@@ -60,6 +61,12 @@ impl Watchdog {
         while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let started = Instant::now();
             let runs = look().runs;
+            if runs.iter().flat_map(|run| &run.members).any(Member::outlived_its_trace) {
+                console::say(
+                    "--hang-timeout is off from here on: a process's recording has failed, so its progress is not seen.",
+                );
+                return false;
+            }
             // By pauses and not by the clock, which goes on while the job and we are suspended.
             let hung = self.hung(&runs, pause);
             if !hung.is_empty() {
@@ -88,8 +95,11 @@ impl Watchdog {
         let (mut has_moved, mut is_watched, mut hung) = (false, false, Vec::new());
         for run in runs {
             let mut has_stood = false;
+            let is_past_mpi = |member: &Member| member.is_done_with_mpi() && member.is_running();
+            let is_deadlocked =
+                run.members.iter().any(is_past_mpi) && Status::of(run).run.state == RunState::Deadlocked;
             for member in run.members.iter().filter(|member| !self.has_mpi || member.calls_mpi()) {
-                let is_running = member.is_running();
+                let is_running = member.is_running() && (is_deadlocked || !member.is_done_with_mpi());
                 is_watched |= is_running;
                 let Some(snapshot) = &member.snapshot else { continue };
                 let ns = snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns);

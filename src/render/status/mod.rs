@@ -48,6 +48,9 @@ pub fn finding(status: &Status) -> Vec<String> {
     }
     let near_misses = finding.near_misses.iter().take(MAX_NEAR_MISSES);
     lines.extend(near_misses.map(|miss| paragraph("Near miss: ", &sentences::near_miss(miss))));
+    lines.extend(
+        finding.first_dead.map(|(rank, lead)| format!("Rank {rank} died first, {} before any other.", span(lead))),
+    );
     // Beside a cause, those that it does not name are a distraction.
     let awaited = finding.awaited.iter().filter(|_| state != RunState::Deadlocked);
     lines.extend(awaited.map(|awaited| paragraph("", &sentences::awaited(awaited, status))));
@@ -62,6 +65,7 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
     let verdict = match run.state {
         RunState::Running => "RUNNING",
         RunState::Finished => "FINISHED",
+        RunState::Dead if finding.dead.is_empty() && finding.unrecorded > 0 => "UNKNOWN",
         RunState::Dead => "DEAD",
         RunState::Deadlocked => "DEADLOCK",
     };
@@ -77,13 +81,17 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
         }
     };
     let traced = run.ranks as usize - run.ranks_missing.len();
-    let alive = traced.saturating_sub(finding.dead.len() + finding.finalized);
+    let alive = traced.saturating_sub(finding.dead.len() + finding.finalized + finding.unrecorded);
     let has_ended = finding.hosts == 0 || (alive == 0 && run.state != RunState::Running);
     if has_ended {
-        let how = if run.state == RunState::Finished { "ended" } else { "dead" };
+        let how = match run.state {
+            RunState::Finished => "ended",
+            _ if finding.dead.is_empty() && finding.unrecorded > 0 => "unrecorded",
+            _ => "dead",
+        };
         facts += &format!(", {how} after {}.", span(run.seconds));
     } else {
-        facts += &life(finding, alive, run.ranks_missing.len());
+        facts += &life(finding, alive, run.ranks_missing.len() + finding.unrecorded);
     }
     if let Some(idle) = finding.idle_seconds.filter(|&idle| idle >= 1.0) {
         let (kind, has) = (

@@ -137,6 +137,8 @@ pub(super) fn doubt(causes: &[Cause]) -> &'static str {
     let is_in_threads = |cause: &Cause| matches!(cause, Cause::Cycle { steps, .. } if steps.iter().any(|step| step.call.spec().group == Group::Thread));
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
+    } else if causes.iter().any(|cause| matches!(cause, Cause::Cycle { steps, .. } if matches!(steps[..], [Step { call: Call::pthread_mutex_lock, .. }]))) {
+        "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
     } else if causes.iter().any(is_in_threads) {
         "This is not certain: another process or a signal handler may yet end one of these waits."
     } else {

@@ -118,6 +118,7 @@ pub(super) fn lines(finding: &Finding) -> Vec<String> {
         let fate = match row.life {
             Life::Killed if has_fates => Some("was killed, or crashed".to_owned()),
             Life::Exited => Some("aborted, or exited without MPI_Finalize".to_owned()),
+            Life::Unrecorded => Some("when its recording failed".to_owned()),
             _ => None,
         };
         let room = WIDTH.saturating_sub(head.len()).max(MORE.len());

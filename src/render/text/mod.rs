@@ -33,8 +33,10 @@ pub fn text_report(report: &Report) -> String {
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
+    // That of the moments before a deadlock would only distract from it.
+    let efficiency = if report.run.state == RunState::Deadlocked { Vec::new() } else { waits::efficiency(report) };
     joined([
-        [headline(&report.run), waits::efficiency(report)].concat(),
+        [headline(&report.run), efficiency].concat(),
         crate::status::finding(&report.status),
         cautions(warnings),
         findings::section(report),
@@ -89,6 +91,7 @@ fn headline(run: &Summary) -> Vec<String> {
     }
     let mut verdict = match run.state {
         RunState::Running => "still running",
+        RunState::Dead if run.setting.outlived_its_trace => "incomplete",
         RunState::Dead => "dead, incomplete",
         RunState::Deadlocked => "deadlocked",
         RunState::Finished if run.complete => "complete",

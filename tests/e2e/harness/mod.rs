@@ -12,7 +12,7 @@ mod user;
 pub use build::{Mpi, compile, frame, library, program_source, ranktrace, root, target, venv};
 pub use job::Job;
 pub use marks::include;
-pub use process::{Output, Scratch};
+pub use process::{Output, Scratch, kill_tree};
 pub use second_opinion::shared;
 pub use trace::{Trace, clog2_files};
 pub use usage::Tolerance;

@@ -142,7 +142,7 @@ fn text(mut file: File) -> String {
 }
 
 /// By descent, as launchers put their ranks in process groups and sessions of their own.
-fn kill_tree(pid: u32) {
+pub fn kill_tree(pid: u32) {
     // SAFETY: `kill` takes no pointers.
     let signal = |signal| unsafe { libc::kill(pid as i32, signal) };
     // Stopped, it neither starts nor reaps children, so their ids stay theirs.

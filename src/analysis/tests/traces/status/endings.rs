@@ -1,7 +1,8 @@
 //! Ranks that finalized or died, and snapshots that cannot be trusted.
 
 use ranktrace_analysis::report::RunState::{Dead, Deadlocked, Finished, Running};
-use ranktrace_schema::State::{Aborted, Exited, Finalized, Killed};
+use ranktrace_schema::Call::{MPI_Finalize, pthread_mutex_lock};
+use ranktrace_schema::State::{Aborted, Exited, Finalized, Killed, Stopped};
 use ranktrace_schema::snapshot::{Extent, Snapshot};
 
 use super::stage::*;
@@ -13,15 +14,39 @@ fn waiting_for_a_rank_that_has_finalized_is_a_deadlock() {
     deadlocked(&[&|r| r.barrier(), &|r| r.ends(Exited, 5000)]).says(words).says("1 alive, 1 finalized");
     running(&[&|r| r.recv(ANY, 0), &finalizes, &computes]);
     running(&[&|r| r.recv(1, 0), &|r| finalizes(r.at(9500))]);
-    running(&[&|r| r.recv(1, 0), &|r| r.sent(0, 0).ends(Finalized, 5000)]);
+    running(&[&|r| r.recv(1, 0), &|r| r.sent(0, 0).ends(Exited, 5000)]);
     running(&[&finalizes, &computes]).says("Rank 0 waits for rank 1, which is not in MPI");
 }
 
 #[test]
 fn a_finished_job_has_nothing_stuck() {
-    let outcome = status(&many(2, |_, r| r.ends(Finalized, 10_000))).is(Finished).waits_for(&[]);
+    let outcome = status(&many(2, |_, r| r.ends(Exited, 10_000))).is(Finished).waits_for(&[]);
     assert_eq!(outcome.text, "FINISHED  app, 2 ranks on 1 host, ended after 10.0 s.\n");
     assert!(outcome.status.run.complete);
+}
+
+#[test]
+fn a_rank_may_work_hang_or_die_after_mpi_finalize() {
+    let with = |script: Script| job(&[&|r| r.ends(Exited, 5000), script]);
+    status(&with(&|r| r.leave(MPI_Finalize).ends(Finalized, 10_000))).is(Running).says("last left MPI_Finalize");
+    status(&with(&|r| r.locks(pthread_mutex_lock, 0).ends(Finalized, 10_000))).is(Deadlocked);
+    let mut crashed = with(&|r| r.leave(MPI_Finalize).ends(Finalized, 10_000));
+    crashed.iter_mut().for_each(|rank| rank.recorded.header.wall_origin_ns -= 60_000_000_000);
+    assert!(!status(&crashed).is(Dead).status.run.complete);
+}
+
+#[test]
+fn a_process_that_outlived_its_trace_is_neither_dead_nor_deadlocked() {
+    let mut ranks = many(2, |rank, r| r.recv(1 - rank, 0).ends(Stopped, 10_000));
+    ranks.iter_mut().for_each(|rank| rank.recorded.header.wall_origin_ns -= 60_000_000_000);
+    status(&ranks).is(Dead).says("UNKNOWN").says("The recording of ranks 0-1 failed").omits("dead");
+}
+
+#[test]
+fn the_rank_that_died_first_is_named() {
+    let with = |end| many(3, |rank, r| r.at(8500).barrier().ends(Killed, if rank == 1 { end } else { 10_000 }));
+    status(&with(9000)).is(Dead).says("Rank 1 died first, 1.00 s before any other.");
+    status(&with(9900)).omits("died first");
 }
 
 #[test]

@@ -34,6 +34,12 @@ fn a_thread_may_wait_for_its_own_lock_or_join_one_that_waits_for_it() {
 }
 
 #[test]
+fn a_mutex_may_serve_as_a_semaphore() {
+    program(Running, &|p| p.locks(pthread_mutex_lock, 0).thread(1)).says("another thread may unlock it");
+    program(Deadlocked, &|p| p.locks(pthread_mutex_lock, 0).thread(1).joins(pthread_join, 0));
+}
+
+#[test]
 fn a_wait_with_a_time_limit_or_an_unknown_holder_may_end() {
     program(Running, &|p| p.locks(pthread_mutex_timedlock, 1).thread(1).locks(pthread_mutex_lock, 0));
     program(Running, &|p| p.joins(pthread_timedjoin_np, 1).thread(1).locks(pthread_mutex_lock, 0));
