@@ -298,7 +298,7 @@ pub struct RankTime {
     pub setup_seconds: f64,
     /// In the other MPI calls, summed over threads.
     pub mpi_seconds: f64,
-    /// Between the calls of runs of failed polls. It is part of the time outside MPI.
+    /// Between the calls of runs of failed polls, and asleep between two such runs. It is part of the time outside MPI.
     pub polling_seconds: f64,
 }
 

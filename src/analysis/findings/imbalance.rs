@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_schema::usage::KernelGroup;
 
-use super::{Case, Evidence, Finding, MIN_SHARE};
+use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
 use crate::matching::WaitKind;
-use crate::report::RunState;
+use crate::report::{RankTime, RunState};
 use crate::symbols::CallPath;
-use crate::usage::digest::Digest;
 use crate::usage::functions::{self, Samples};
 use crate::usage::{Phase, ProcessRow};
-use crate::waits::{CauseRow, Share};
+use crate::waits::{CauseRow, Place, Share};
 
 /// How many times as long as the others a rank must compute. Sharing cores blurs that, the more so if nothing says how
 /// long each rank was kept from one.
@@ -29,14 +29,18 @@ pub struct Imbalance {
     pub others_seconds: f64,
     pub others: Vec<u32>,
     pub measure: Measure,
+    /// The part of the difference in which they were asleep or doing I/O, if that is half of it or more.
+    pub blocked_seconds: Option<f64>,
     pub caused: Option<Caused>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
     Elapsed,
-    /// Cores were shared, and the waits for one are left out.
-    Unhindered,
+    /// Cores were shared, and the waits for one are left out. With them, the ranks at fault took so long.
+    Unhindered {
+        elapsed_seconds: f64,
+    },
     /// CPU time by samples, for want of a timeline.
     Sampled,
 }
@@ -54,7 +58,7 @@ pub struct Caused {
 }
 
 pub(super) fn finding(case: &Case) -> Option<Finding> {
-    let finding = by_timeline(case).or_else(|| by_samples(case))?;
+    let finding = by_timeline(case).or_else(|| without_timeline(case))?;
     let Evidence::Imbalance(imbalance) = &finding.evidence else { return Some(finding) };
     Some(match slow_hosts(case, &finding.ranks) {
         Some(hosts) => Finding { evidence: Evidence::SlowHost(imbalance.clone(), hosts), ..finding },
@@ -62,61 +66,72 @@ pub(super) fn finding(case: &Case) -> Option<Finding> {
     })
 }
 
-fn mean(values: impl Iterator<Item = f64>) -> f64 {
-    let (sum, count) = values.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
-    sum / f64::from(count.max(1))
-}
-
-/// The share of a rank's time outside MPI in which it was not waiting for a core.
-fn unhindered(digest: &Digest) -> Option<f64> {
-    let sampled = digest.sampled.as_ref()?;
-    let own = digest.cpu()?.of(Phase::Compute) + sampled.blocked.of(Phase::Compute);
-    Some(if own > 0.0 { own / (own + sampled.preempted.of(Phase::Compute)) } else { 1.0 })
-}
-
-fn by_timeline(case: &Case) -> Option<Finding> {
-    let tables = &case.report.waiting;
-    if tables.shares.len() < 2 || tables.shares.iter().any(|share| share.hides_calls) {
-        return None;
-    }
-    let factors: BTreeMap<u32, f64> =
-        case.digests.iter().filter_map(|digest| Some((digest.owner.rank, unhindered(digest)?))).collect();
-    let is_corrected = tables.shares.iter().all(|share| factors.contains_key(&share.rank));
-    let work = |share: &Share| {
-        (share.useful_seconds - share.stalled_seconds).max(0.0) * if is_corrected { factors[&share.rank] } else { 1.0 }
-    };
-    let (most, even) = (tables.shares.iter().map(work).fold(0.0, f64::max), mean(tables.shares.iter().map(work)));
-    let (heavy, light): (Vec<&Share>, Vec<&Share>) =
-        tables.shares.iter().partition(|share| work(share) > (most + even) / 2.0);
-    let [seconds, others_seconds] = [&heavy, &light].map(|shares| mean(shares.iter().copied().map(work)));
+/// `is_corrected` says that the waits for a core were taken out of the times.
+fn is_uneven(case: &Case, split: &Split, is_corrected: bool) -> bool {
     let ratio = match (case.shares_cores, is_corrected) {
         (false, _) => RATIO,
         (true, true) => RATIO_ON_SHARED_CORES,
         (true, false) => RATIO_IF_UNSAMPLED,
     };
-    let [ranks, others] = [&heavy, &light].map(|shares| shares.iter().map(|share| share.rank).collect::<Vec<_>>());
-    let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
+    !split.light.is_empty() && split.seconds > ratio * split.others_seconds
+}
+
+/// As [`Imbalance::blocked_seconds`]. It is known only for the whole run.
+fn blocked(case: &Case, split: &Split) -> Option<f64> {
+    let [heavy, light] = [&split.heavy, &split.light].map(|ranks| {
+        let each = ranks.iter().map(|&rank| Some(case.digest(rank)?.sampled.as_ref()?.first_blocked));
+        each.collect::<Option<Vec<_>>>().map(|each| mean(each.into_iter()))
+    });
+    let (blocked, difference) = (heavy? - light?, split.seconds - split.others_seconds);
+    let is_all = !case.basis.is_cut_short && !case.report.run.setting.focus.limits_time();
+    (is_all && blocked >= difference / 2.0).then_some(blocked.min(difference))
+}
+
+fn by_timeline(case: &Case) -> Option<Finding> {
+    let (tables, shares) = (&case.report.waiting, &case.basis.shares);
+    if shares.len() < 2 || shares.iter().any(|share| share.hides_calls) {
+        return None;
+    }
+    let factors: Option<Vec<f64>> = shares.iter().map(|share| case.digest(share.rank)?.unhindered()).collect();
+    let elapsed = |share: &Share| (share.useful_seconds - share.stalled_seconds).max(0.0);
+    let factor = |at: usize| factors.as_ref().map_or(1.0, |factors| factors[at]);
+    let work = shares.iter().enumerate().map(|(at, share)| (share.rank, elapsed(share) * factor(at)));
+    let split = Split::of(&work.collect_vec());
+    let is_heavy = |rank: u32| split.heavy.binary_search(&rank).is_ok();
     let for_them = tables.waits.iter().filter(|row| row.caused_by.is_some_and(is_heavy));
-    if seconds <= ratio * others_seconds || !case.is_typical(for_them.map(|row| row.count)) {
+    if !is_uneven(case, &split, factors.is_some()) || !case.is_typical(for_them.map(|row| row.count)) {
         return None;
     }
 
+    let (heavy, light): (Vec<&Share>, Vec<&Share>) = shares.iter().partition(|share| is_heavy(share.rank));
+    // Less work would also mean less waiting for a core.
+    let elapsed_seconds = mean(heavy.iter().copied().map(elapsed));
+    let gain = split.excess * elapsed_seconds / split.seconds;
+    // What the trace lacks may be slower still. Then these ranks would be waiting too.
+    let in_mpi = |side: &[&Share]| mean(side.iter().map(|share| share.waiting_seconds + share.other_mpi_seconds));
+    if !tables.is_whole && (in_mpi(&light) < gain / 2.0 || in_mpi(&heavy) > gain / 2.0) {
+        return None;
+    }
     let is_work =
         |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.region.phase, Phase::Compute | Phase::Pthread);
     let causes: Vec<_> = tables.causes.iter().filter(is_work).collect();
-    // Less work would also mean less waiting for a core.
-    let slowdown = mean(heavy.iter().map(|share| share.useful_seconds - share.stalled_seconds)) / seconds;
-    let (caused, gain) = (causes.iter().map(|row| row.seconds).sum::<f64>(), (most - even) * slowdown);
-    // What the trace lacks may be slower still. Then these ranks would be waiting too.
-    let in_mpi = mean(heavy.iter().map(|share| share.waiting_seconds + share.other_mpi_seconds));
-    if !case.basis.is_whole && (caused < gain / 2.0 || in_mpi > gain / 2.0) {
-        return None;
-    }
-    let caused = (caused >= gain / 10.0).then(|| caused_by(case, &causes, &light));
-    let measure = if case.shares_cores && is_corrected { Measure::Unhindered } else { Measure::Elapsed };
-    let imbalance = Imbalance { seconds, others_seconds, others, measure, caused };
+    let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= gain / 10.0;
+    let is_corrected = case.shares_cores && factors.is_some();
+    let imbalance = Imbalance {
+        measure: if is_corrected { Measure::Unhindered { elapsed_seconds } } else { Measure::Elapsed },
+        caused: has_victims.then(|| caused_by(case, &causes, &light)),
+        ..Imbalance::of(case, &split)
+    };
     let finding = case.finding(Evidence::Imbalance(imbalance), gain, case.basis.window_seconds, MIN_SHARE)?;
-    Some(locate(case, Finding { ranks: ranks.clone(), ..finding }, &causes))
+    Some(locate(case, Finding { ranks: split.heavy, ..finding }, &causes))
+}
+
+impl Imbalance {
+    fn of(case: &Case, split: &Split) -> Self {
+        let (&Split { seconds, others_seconds, .. }, others) = (split, split.light.clone());
+        let blocked_seconds = blocked(case, split);
+        Self { seconds, others_seconds, others, measure: Measure::Elapsed, blocked_seconds, caused: None }
+    }
 }
 
 fn caused_by(case: &Case, causes: &[&CauseRow], light: &[&Share]) -> Caused {
@@ -143,7 +158,7 @@ fn caused_by(case: &Case, causes: &[&CauseRow], light: &[&Share]) -> Caused {
 /// Finds the extra work: where the waiting began, or else where these ranks spend the most beyond the others.
 fn locate(case: &Case, finding: Finding, causes: &[&CauseRow]) -> Finding {
     let is_heavy = |rank: u32| finding.ranks.binary_search(&rank).is_ok();
-    let (heavy, all) = (finding.ranks.len() as f64, case.report.waiting.shares.len() as f64);
+    let (heavy, all) = (finding.ranks.len() as f64, case.basis.shares.len() as f64);
     let has_victims = matches!(&finding.evidence, Evidence::Imbalance(imbalance) if imbalance.caused.is_some());
     let mut extra = BTreeMap::new();
     if has_victims {
@@ -173,11 +188,12 @@ fn locate(case: &Case, finding: Finding, causes: &[&CauseRow]) -> Finding {
     }
 }
 
-/// Samples go on where the timeline does not. Until the ranks end, their last checkpoints are of different times.
-fn by_samples(case: &Case) -> Option<Finding> {
+/// Samples and totals go on where the timeline does not. Until the ranks end, their last checkpoints are of different
+/// times.
+fn without_timeline(case: &Case) -> Option<Finding> {
     let (report, basis) = (case.report, case.basis);
-    let has_timeline = basis.is_whole && !basis.is_cut_short && !report.waiting.shares.is_empty();
-    let hides_calls = report.waiting.shares.iter().any(|share| share.hides_calls);
+    let has_timeline = report.waiting.is_whole && !basis.is_cut_short && !basis.shares.is_empty();
+    let hides_calls = basis.shares.iter().any(|share| share.hides_calls);
     if has_timeline
         || hides_calls
         || report.run.setting.focus.limits_time()
@@ -186,6 +202,53 @@ fn by_samples(case: &Case) -> Option<Finding> {
     {
         return None;
     }
+    by_samples(case).or_else(|| by_sleep(case)).or_else(|| by_clock(case))
+}
+
+fn of_totals(case: &Case, split: Split, imbalance: Imbalance) -> Option<Finding> {
+    let finding = case.finding(Evidence::Imbalance(imbalance), split.excess, case.report.run.seconds, MIN_SHARE)?;
+    Some(Finding { ranks: split.heavy, ..finding })
+}
+
+/// No sample falls in sleep or I/O, but every context switch is timed.
+fn by_sleep(case: &Case) -> Option<Finding> {
+    let work = case.report.ranks.iter().map(|time| {
+        let digest = case.digest(time.rank)?;
+        Some((time.rank, digest.cpu()?.of(Phase::Compute) + digest.sampled.as_ref()?.first_blocked))
+    });
+    let split = Some(Split::of(&work.collect::<Option<Vec<_>>>()?)).filter(|split| is_uneven(case, split, true))?;
+    let imbalance = Some(Imbalance::of(case, &split)).filter(|found| found.blocked_seconds.is_some())?;
+    let mut extra = BTreeMap::new();
+    for row in case.report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked && !row.owner.of_child) {
+        if row.thread == Some(0) && row.region.phase == Phase::Compute {
+            let is_heavy = split.heavy.binary_search(&row.owner.rank).is_ok();
+            let weight = if is_heavy { 1.0 / split.heavy.len() as f64 } else { -1.0 / split.light.len() as f64 };
+            *extra.entry(&row.region).or_insert(0.0) += weight * row.seconds.unwrap_or(0.0);
+        }
+    }
+    let region = extra.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?.0.clone();
+    Some(Finding { place: Arc::new(Place { region, ..Place::default() }), ..of_totals(case, split, imbalance)? })
+}
+
+/// For want of samples. The totals do not say what a rank did between polls, or which of its threads was in MPI.
+fn by_clock(case: &Case) -> Option<Finding> {
+    let (ranks, setting) = (&case.report.ranks, &case.report.run.setting);
+    let polls = |time: &RankTime| time.polling_seconds > MIN_SHARE * time.outside_seconds();
+    if case.digests.iter().any(|digest| digest.sampled.is_some())
+        || setting.threaded_ranks
+        || setting.library.is_none()
+        || ranks.iter().any(polls)
+    {
+        return None;
+    }
+    let work = ranks.iter().map(|time| (time.rank, time.outside_seconds())).collect_vec();
+    let split = Some(Split::of(&work)).filter(|split| is_uneven(case, split, false))?;
+    let imbalance = Imbalance::of(case, &split);
+    of_totals(case, split, imbalance)
+}
+
+fn by_samples(case: &Case) -> Option<Finding> {
+    let report = case.report;
     let found = functions::imbalance(
         &report.usage,
         &case.digests,
@@ -200,6 +263,7 @@ fn by_samples(case: &Case) -> Option<Finding> {
         others_seconds: found.others_seconds,
         others,
         measure: Measure::Sampled,
+        blocked_seconds: None,
         caused: None,
     };
     let finding = case.finding(Evidence::Imbalance(imbalance), gain, report.run.seconds, MIN_SHARE)?;

@@ -1,24 +1,80 @@
 //! Time that the program did not lose by its own doing.
 
 use itertools::Itertools;
+use ranktrace_schema::usage::KernelGroup;
 
-use super::{Case, Evidence, Finding, MIN_SHARE};
+use super::{Case, Evidence, Finding, MIN_SHARE, mean};
 use crate::report::call_named;
 use crate::symbols::HOOKS;
 use crate::usage::{HotspotRow, Phase};
 use crate::waits::Activity;
 
-pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
-    let sampled = case.digests.iter().filter_map(|digest| Some((digest.sampled.as_ref()?, digest.cpu()?)));
-    // Threads' times are added, so the share is what tells.
-    let shares = sampled.map(|(sampled, cpu)| {
-        let preempted = sampled.preempted.without_setup();
-        preempted / (preempted + cpu.without_setup() + sampled.blocked.without_setup()).max(f64::MIN_POSITIVE)
+/// Each rank's time outside MPI, and the part of it that was spent waiting for a core. `None` if one was not sampled.
+fn hindrance(case: &Case) -> Option<Vec<(f64, f64)>> {
+    let basis = case.basis;
+    if basis.shares.is_empty() {
+        let each = case.digests.iter().map(|digest| {
+            let sampled = digest.sampled.as_ref()?;
+            let own = digest.cpu()?.of(Phase::Compute) + sampled.first_blocked;
+            Some((own + sampled.first_preempted, sampled.first_preempted))
+        });
+        return each.collect();
+    }
+    let is_all = !basis.is_cut_short && !case.report.run.setting.focus.limits_time();
+    let each = basis.shares.iter().map(|share| {
+        let (digest, useful) = (case.digest(share.rank)?, share.useful_seconds);
+        // Threads that idle beside the first make the share too small.
+        let first = if is_all { digest.sampled.as_ref()?.first_preempted.min(useful) } else { 0.0 };
+        Some((useful, first.max(useful * (1.0 - digest.unhindered()?))))
     });
-    let share = shares.collect_vec();
-    let share = share.iter().sum::<f64>() / share.len().max(1) as f64;
-    let whole = if case.basis.window_seconds > 0.0 { case.basis.window_seconds } else { case.basis.seconds };
-    case.finding(Evidence::SharedCores, share * whole, whole, MIN_SHARE).filter(|_| case.shares_cores)
+    each.collect()
+}
+
+fn longest_own(ranks: &[(f64, f64)]) -> f64 {
+    ranks.iter().map(|(all, hindered)| all - hindered).fold(0.0, f64::max)
+}
+
+/// With a core for each thread: the least that the replay would take, which is if all ranks' waits for one lay on its
+/// critical path, and the longest time outside MPI.
+pub(super) fn on_free_cores(case: &Case) -> Option<(f64, f64)> {
+    let ranks = hindrance(case)?;
+    let (hindered, busiest) = (ranks.iter().map(|(_, hindered)| hindered).sum::<f64>(), longest_own(&ranks));
+    Some(((case.basis.replayed_seconds - hindered).max(busiest), busiest))
+}
+
+/// A rank that loses its core while it waits for another holds nobody up. So the time at stake is only what the run
+/// takes beyond its work.
+pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
+    let (report, basis) = (case.report, case.basis);
+    let sampled = case.digests.iter().filter(|_| case.shares_cores);
+    let sampled = sampled.filter_map(|digest| Some((digest.sampled.as_ref()?, digest.cpu()?))).collect_vec();
+    // Threads' times are added, so the share is what tells. One that waits in a pthread call wants no core.
+    let shares = sampled.iter().map(|(sampled, cpu)| {
+        let (preempted, asleep) = (sampled.preempted.without_setup(), &sampled.blocked);
+        let all = preempted + cpu.without_setup() + asleep.without_setup() - asleep.of(Phase::Pthread);
+        preempted / all.max(f64::MIN_POSITIVE)
+    });
+    let shares = shares.collect_vec();
+    let whole = if basis.window_seconds > 0.0 { basis.window_seconds } else { basis.seconds };
+    let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && case.unanalysed_seconds().is_none();
+    let beyond_work = if report.ranks.is_empty() {
+        let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked);
+        let sleeps = sleeps.filter(|row| row.region.phase == Phase::Compute);
+        let sleeps = sleeps.filter_map(|row| Some(((row.owner.process, row.thread?), row.seconds?)));
+        whole * (1.0 - sleeps.into_grouping_map().sum().into_values().fold(0.0, f64::max) / report.run.seconds)
+    } else if sees_waits {
+        whole - on_free_cores(case)?.0
+    } else {
+        // Time in MPI may be waiting that is not seen.
+        let ranks = hindrance(case)?;
+        ranks.iter().map(|&(all, _)| all).fold(0.0, f64::max) - longest_own(&ranks)
+    };
+    let in_mpi: f64 = sampled.iter().map(|(sampled, _)| sampled.preempted.of(Phase::Mpi)).sum();
+    let unexplained = report.waiting.efficiency.unexplained_seconds.filter(|_| sees_waits);
+    let in_mpi_seconds = unexplained.filter(|&seconds| seconds > MIN_SHARE * whole && in_mpi > seconds / 2.0);
+    let most = whole * shares.iter().copied().fold(0.0, f64::max);
+    let evidence = Evidence::SharedCores { share: mean(shares.into_iter()), in_mpi_seconds };
+    case.finding(evidence, beyond_work.min(most), whole, MIN_SHARE)
 }
 
 pub(super) fn tracer(case: &Case) -> Option<Finding> {
@@ -29,9 +85,10 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
     };
     let in_hooks =
         case.report.usage.hotspots.iter().filter(|row| &*row.function == HOOKS && !row.owner.of_child && !polls(row));
+    let in_hooks = in_hooks.filter(|row| case.report.run.setting.focus.has_rank(row.owner.rank));
     let hooks = in_hooks.map(|row| (row.owner.process, row.seconds)).into_grouping_map().sum();
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);
-    let stalls = case.basis.visits.iter().filter(|visit| visit.activity == Activity::Stalled);
+    let stalls = case.visits().filter(|visit| visit.activity == Activity::Stalled);
     let stall = stalls.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let stalled_seconds = stall.map_or(0.0, |visit| visit.seconds);
     let evidence = Evidence::Tracer { stalled_seconds, hook_seconds };

@@ -6,13 +6,29 @@ use std::sync::Arc;
 use itertools::Itertools;
 use ranktrace_schema::call::Group;
 
-use super::{Case, Evidence, Finding, MIN_SHARE};
+use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
 use crate::report::{LockRow, call_named};
+use crate::usage::digest::Digest;
 use crate::usage::{Phase, Region};
-use crate::waits::{Activity, Place, Visit};
+use crate::waits::{Activity, Place, Visit, Worker};
 
 /// Threads are seldom all busy all the time.
 const IDLE_SHARE: f64 = 0.2;
+/// How many times as long as its fellows a straggler works.
+const RATIO: f64 = 1.5;
+const RATIO_ON_SHARED_CORES: f64 = 2.5;
+/// Stands for "nearly all".
+const BULK: f64 = 0.9;
+
+/// Threads that work longer than those which started with them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stragglers {
+    /// By their numbers in the trace, in order.
+    pub threads: Vec<u32>,
+    /// Their mean time outside pthread calls, and the others'.
+    pub seconds: f64,
+    pub others_seconds: f64,
+}
 
 pub(super) fn lock(case: &Case) -> Option<Finding> {
     let mut places = BTreeMap::<_, Vec<&LockRow>>::new();
@@ -24,7 +40,7 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     let (worst, call) = (rows[0], call_named(function));
     let is_there =
         |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.call == call && visit.place.path == *path;
-    let visit = case.basis.visits.iter().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let visit = case.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
     // The threads wait side by side, so the run gains only one's share.
     let setting = &case.report.run.setting;
@@ -33,7 +49,10 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     let most = by_process.values().copied().fold(0.0, f64::max);
     let count = rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
     let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder: worst.holder_path.clone() };
-    let mut finding = case.finding(evidence, most / threads.max(1.0), case.basis.seconds, MIN_SHARE)?;
+    // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
+    let unhindered = case.digests.iter().filter(|digest| case.shares_cores && digest.owner.pid == worst.pid);
+    let unhindered = unhindered.filter_map(Digest::unhindered).fold(1.0, f64::min);
+    let mut finding = case.finding(evidence, unhindered * most / threads.max(1.0), case.basis.seconds, MIN_SHARE)?;
     if case.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
         finding.ranks = waiters.map(|((rank, _), _)| *rank).sorted().dedup().collect();
@@ -47,24 +66,66 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     })
 }
 
-/// Several threads that wait at one place are a team. One alone may just have the job of waiting.
+/// The busiest thread, and those that its process started beside it, if together they do nearly all the work. The first
+/// thread mostly has another job, so it is one of them only if it is the busiest.
+fn crew<'a>(case: &Case<'a>) -> Option<Vec<&'a Worker>> {
+    let workers = &case.basis.workers;
+    let busiest = workers.iter().max_by(|a, b| a.busy_seconds.total_cmp(&b.busy_seconds))?;
+    let is_fellow = |other: &&Worker| {
+        let is_together = (other.started_seconds - busiest.started_seconds).abs() <= busiest.busy_seconds / 10.0;
+        other.process == busiest.process && (other.thread != 0 || busiest.thread == 0) && is_together
+    };
+    let crew = workers.iter().filter(is_fellow).sorted_by_key(|worker| worker.thread).collect_vec();
+    let started = workers.iter().filter(|worker| worker.thread != 0 || busiest.thread == 0);
+    let all: f64 = started.map(|worker| worker.busy_seconds).sum();
+    (crew.iter().map(|worker| worker.busy_seconds).sum::<f64>() >= BULK * all).then_some(crew)
+}
+
+/// Several threads that wait at one place are a team. One alone may just have the job of waiting. Threads that end
+/// early wait nowhere, but leave the one that joins them waiting for the last.
 pub(super) fn idle(case: &Case) -> Option<Finding> {
     let (visits, window) = (&case.basis.visits, case.basis.window_seconds);
+    if !case.report.ranks.is_empty() || case.basis.is_cut_short {
+        return None;
+    }
     let is_team = |visit: &&Visit| {
         let group = visit.place.call.map(|call| call.spec().group);
         visit.activity == Activity::Pthread && group == Some(Group::Thread) && visit.threads > 1
     };
-    let each = |visit: &Visit| visit.seconds / f64::from(visit.threads);
+    let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
     let team = visits.iter().filter(is_team).max_by(|a, b| each(a).total_cmp(&each(b)));
-    let team = team.filter(|_| case.report.ranks.is_empty() && !case.basis.is_cut_short)?;
+    let team = team.filter(|team| each(team) >= IDLE_SHARE * window);
+
+    let crew = crew(case).unwrap_or_default();
+    let split = Split::of(&crew.iter().map(|worker| (worker.thread, worker.busy_seconds)).collect_vec());
+    let ratio = if case.shares_cores { RATIO_ON_SHARED_CORES } else { RATIO };
+    let is_uneven = !split.light.is_empty() && split.seconds > ratio * split.others_seconds;
+    let (visit, size, seconds) = match team {
+        Some(team) => (team, team.threads, each(team)),
+        None => {
+            let joins = visits.iter().filter(|visit| visit.activity == Activity::Join);
+            let join = joins.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
+            let idles = mean(crew.iter().map(|worker| worker.idle_seconds)) > split.excess / 2.0;
+            if !is_uneven || idles || split.heavy.contains(&0) {
+                return None;
+            }
+            (join, crew.len() as u32, split.excess.min(join.seconds))
+        }
+    };
 
     // With no core to spare, idle threads cost nothing.
     let cpus = case.report.usage.processes.iter().map(|row| row.cpus.len()).max().filter(|&cpus| cpus > 0);
-    let cores = cpus.map_or(team.threads, |cpus| team.threads.min(cpus as u32));
+    let cores = cpus.map_or(size, |cpus| size.min(cpus as u32));
     let work: f64 = visits.iter().filter(|visit| visit.activity == Activity::Compute).map(|visit| visit.seconds).sum();
-    let seconds = each(team).min(window - work / f64::from(cores));
     let busy = case.report.waiting.critical_path.iter().find(|row| row.place.region.phase == Phase::Compute);
     let busy = busy.map(|row| row.place.clone());
-    let evidence = Evidence::IdleThreads { threads: team.threads, idle_seconds: each(team), busy };
-    Some(case.finding(evidence, seconds, window, IDLE_SHARE)?.at(team))
+    let others = split.light.len() as u32;
+    let evidence = if is_uneven && (size == others || size == crew.len() as u32) {
+        let Split { heavy: threads, seconds, others_seconds, .. } = split;
+        let stragglers = Some(Stragglers { threads, seconds, others_seconds });
+        Evidence::IdleThreads { threads: others, idle_seconds: seconds - others_seconds, busy, stragglers }
+    } else {
+        Evidence::IdleThreads { threads: size, idle_seconds: seconds, busy, stragglers: None }
+    };
+    Some(case.finding(evidence, seconds.min(window - work / f64::from(cores)), window, IDLE_SHARE)?.at(visit))
 }

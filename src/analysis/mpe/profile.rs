@@ -42,8 +42,9 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     let strays = strays.into_iter().filter(|&(count, _)| count > 0);
     warnings.extend(strays.map(|(count, what)| Warning::Run(format!("{what}: {count}. They are left out."))));
     if nameless {
-        let text = "Some states have no names: MPE writes those last, and only to the file of rank 0.";
-        warnings.push(Warning::Symbols(text.to_owned()));
+        let text = "Some states have no names: MPE writes those last, and only to the file of rank 0. So they cannot \
+                    be known for MPI calls: they count as time outside MPI, and have no waits.";
+        warnings.push(Warning::Run(text.to_owned()));
     }
 
     let (analysis, error_ns) = reteller.map(|reteller| reteller.finish(focus, &mut warnings)).unzip();
@@ -73,7 +74,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         Report { schema: Report::SCHEMA, run, calls, messages: tally.messages, ranks, ..Report::default() };
     if let Some(Analysis { tables, basis }) = analysis {
         report.waiting = tables;
-        report.findings = findings::of(&report, &basis);
+        findings::add(&mut report, &basis);
     }
     report
 }

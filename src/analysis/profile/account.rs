@@ -15,6 +15,7 @@ use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
 use crate::run::Member;
 use crate::symbols::CallPath;
 use crate::timeline::{CUT, Step};
+use crate::usage::naps::Naps;
 use crate::usage::rows::Input;
 use crate::waits;
 
@@ -250,7 +251,8 @@ impl<'a> Account<'a> {
     pub fn rank_time(&self) -> RankTime {
         let life = self.focus.overlap(self.member.started_ns(), self.end_ns) as u64;
         let mut time = RankTime { rank: self.member.rank, seconds: seconds(life), ..RankTime::default() };
-        time.polling_seconds = seconds(self.totals.between_polls_ns);
+        let naps = Naps::of(self.usage.as_deref().filter(|_| !self.focus.limits_time()));
+        time.polling_seconds = seconds(self.totals.between_polls_ns) + seconds(naps.between_polls_ns(&self.sites));
         for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
             match site.call.spec().shape {
                 Shape::Init | Shape::SessionInit | Shape::Finalize => time.setup_seconds += seconds(total.ns),
@@ -262,7 +264,17 @@ impl<'a> Account<'a> {
 
     pub fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
         let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
-        Input { member, is_child, usage: self.usage.as_deref(), totals, sites, paths, labels: &self.names, modules }
+        Input {
+            member,
+            is_child,
+            usage: self.usage.as_deref(),
+            recorded_ns: self.elapsed_ns(),
+            totals,
+            sites,
+            paths,
+            labels: &self.names,
+            modules,
+        }
     }
 
     pub fn add_marks(&self, tables: &mut marks::Tables) {

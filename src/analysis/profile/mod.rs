@@ -68,14 +68,15 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         calls: chosen.iter().flat_map(|(account, paths)| account.call_rows(paths)).collect(),
         locks: chosen.iter().flat_map(|(account, paths)| account.lock_rows(paths)).collect(),
         usage: usage_tables(&by_rank, &mut symbols),
-        ranks: ranks.into_iter().filter(|time| focus.has_rank(time.rank)).collect(),
+        ranks,
         ..Report::default()
     };
     chosen.iter().for_each(|(account, _)| account.add_marks(&mut report.marks));
     report.locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let checkpoints = accounts.iter().filter_map(|account| Some((account.member, account.usage.as_deref()?)));
     let checkpoints: Vec<_> = checkpoints.collect();
-    report.run.warnings.splice(..0, warnings::shared_cores(&checkpoints, &report.usage));
+    report.run.warnings.splice(..0, warnings::shared_cores(&checkpoints, &report.usage, focus.limits_time()));
+    report.run.warnings.extend(warnings::startup(&report.usage, report.run.seconds));
     report.run.warnings.extend(warnings::omissions(&checkpoints));
 
     let (mut counts, mut basis) = (Counts::default(), None);
@@ -104,13 +105,16 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
             row.functions = samples.excess(&[row.rank], &[&row.place.region]);
         }
     }
-    if chosen.len() < by_rank.len() {
-        report.usage = usage_tables(&chosen, &mut symbols);
-    }
     if focus.limits_time() {
         report.usage.hotspots.clear();
     }
-    report.findings = basis.map(|basis| findings::of(&report, &basis)).unwrap_or_default();
+    if let Some(basis) = basis {
+        findings::add(&mut report, &basis);
+    }
+    report.ranks.retain(|time| focus.has_rank(time.rank));
+    if chosen.len() < by_rank.len() {
+        report.usage = usage_tables(&chosen, &mut symbols);
+    }
     if focus.limits_time() {
         report.usage = Tables { processes: report.usage.processes, ..Tables::default() };
         report.usage.processes.iter_mut().for_each(|row| row.sampling = None);

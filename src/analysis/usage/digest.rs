@@ -46,6 +46,9 @@ pub struct Sampled {
     pub kernel: ByPhase,
     pub blocked: ByPhase,
     pub preempted: ByPhase,
+    /// The first thread's part of those two in computation. Other threads' sleep is mostly idling.
+    pub first_blocked: f64,
+    pub first_preempted: f64,
     pub faults: ByPhase,
     /// The own and the inclusive time of the groups that run on the core, without [`Phase::Setup`].
     pub groups: BTreeMap<KernelGroup, [f64; 2]>,
@@ -57,6 +60,13 @@ impl Digest<'_> {
         let counted = self.counts.get("task-clock").map(|ns| ByPhase(ns.0.map(|ns| ns / 1e9)));
         let sum = |of: &Sampled| ByPhase(std::array::from_fn(|phase| of.user.0[phase] + of.kernel.0[phase]));
         counted.or_else(|| self.sampled.as_ref().map(sum))
+    }
+
+    /// The share of its computation, sleep included, in which it was not waiting for a core.
+    pub(crate) fn unhindered(&self) -> Option<f64> {
+        let sampled = self.sampled.as_ref()?;
+        let own = self.cpu()?.of(Phase::Compute) + sampled.blocked.of(Phase::Compute);
+        Some(if own > 0.0 { own / (own + sampled.preempted.of(Phase::Compute)) } else { 1.0 })
     }
 
     pub fn faults(&self) -> Option<ByPhase> {
@@ -95,9 +105,16 @@ pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
             sampled.faults.add(phase, row.count.unwrap_or(0) as f64);
         }
         let Some((own, inclusive)) = row.seconds.zip(row.inclusive_seconds) else { continue };
+        let first = if row.thread == Some(0) && phase == Phase::Compute { own } else { 0.0 };
         match row.group {
-            KernelGroup::Blocked => sampled.blocked.add(phase, own),
-            KernelGroup::Preempted => sampled.preempted.add(phase, own),
+            KernelGroup::Blocked => {
+                sampled.blocked.add(phase, own);
+                sampled.first_blocked += first;
+            }
+            KernelGroup::Preempted => {
+                sampled.preempted.add(phase, own);
+                sampled.first_preempted += first;
+            }
             group => {
                 sampled.kernel.add(phase, own);
                 if phase != Phase::Setup {

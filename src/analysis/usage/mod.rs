@@ -4,6 +4,7 @@
 
 pub mod digest;
 pub mod functions;
+pub(crate) mod naps;
 pub mod refusal;
 mod region;
 pub(crate) mod rows;
@@ -28,6 +29,17 @@ pub struct Tables {
     pub hotspots: Vec<HotspotRow>,
 }
 
+impl Tables {
+    /// How long the run went on unrecorded: until the first of its processes made an MPI call or a thread. A later one's
+    /// start-up is part of the run.
+    pub fn startup_seconds(&self) -> Option<f64> {
+        let first = self.processes.first()?;
+        // Without MPI, the processes are in the order in which they were recorded, and all have the same rank.
+        let others = self.processes.iter().filter(|row| !row.owner.of_child && row.owner.rank != first.owner.rank);
+        others.chain([first]).filter_map(|row| row.startup_seconds).reduce(f64::min)
+    }
+}
+
 /// Whose row it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Owner {
@@ -48,6 +60,8 @@ pub struct ProcessRow {
     pub owner: Owner,
     pub host: String,
     pub real_seconds: Option<f64>,
+    /// The part of it before the recording, which starts with the first MPI call or thread.
+    pub startup_seconds: Option<f64>,
     pub user_seconds: Option<f64>,
     pub system_seconds: Option<f64>,
     /// User and system time over real time. Threads can take it above 1.

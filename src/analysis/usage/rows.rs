@@ -7,6 +7,7 @@ use ranktrace_schema::usage::{KernelGroup, Tally, Usage};
 use ranktrace_schema::{Module, Site, Totals};
 use rustc_hash::FxHashMap;
 
+use super::naps::Naps;
 use super::{CounterRow, HotspotRow, KernelRow, Owner, Phase, ProcessRow, Region, Sampling, Tables};
 use crate::report::{accumulate, seconds};
 use crate::run::Member;
@@ -17,6 +18,8 @@ pub(crate) struct Input<'a> {
     pub member: &'a Member,
     pub is_child: bool,
     pub usage: Option<&'a Usage>,
+    /// How long it was recorded for. The last checkpoint is no later than the end of that.
+    pub recorded_ns: u64,
     pub totals: &'a Totals,
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
@@ -34,8 +37,9 @@ impl Tables {
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
         self.processes.push(process_row(owner, input));
         let Some(usage) = input.usage else { return };
-        let mut regions = BTreeMap::new();
+        let (mut regions, naps) = (BTreeMap::new(), Naps::of(input.usage));
         let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
+            let region = naps.poll(region, input.sites).map_or(region, ranktrace_schema::usage::Region::Call);
             let named =
                 regions.entry(region).or_insert_with(|| Region::of(region, input.sites, input.paths, input.labels));
             (thread, named.clone(), tally)
@@ -57,6 +61,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
         owner,
         host: input.member.header.host.clone(),
         real_seconds,
+        startup_seconds: real_seconds.map(|real| (real - seconds(input.recorded_ns)).max(0.0)),
         user_seconds: used.map(|used| seconds(used.user_ns)),
         system_seconds: used.map(|used| seconds(used.system_ns)),
         cpu_ratio: used.zip(real_seconds).map(|(used, real)| (seconds(used.user_ns) + seconds(used.system_ns)) / real),

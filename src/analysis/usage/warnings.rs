@@ -1,4 +1,4 @@
-//! Says when ranks shared cores, and what the counters and samples leave out.
+//! Says when cores were shared, and what the counters and samples leave out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +13,9 @@ use crate::run::Member;
 /// A rank has lost a real part of its time once it was preempted for so long, and for such a share of it.
 const PREEMPTED_SECONDS: f64 = 0.1;
 const PREEMPTED_SHARE: f64 = 0.1;
+/// Loading any program takes a while.
+const STARTUP_SECONDS: f64 = 0.5;
+const STARTUP_SHARE: f64 = 0.1;
 
 /// Ranks of one host that outnumber the cores which they may run on.
 struct Crowd<'a> {
@@ -21,7 +24,7 @@ struct Crowd<'a> {
     cores: usize,
 }
 
-pub(crate) fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables) -> Option<Warning> {
+pub(crate) fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables, is_range: bool) -> Option<Warning> {
     let mut hosts = BTreeMap::<&str, Vec<(&Member, BTreeSet<u32>)>>::new();
     for &(member, usage) in processes.iter().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty()) {
         hosts.entry(member.machine()).or_default().push((member, usage.cpus.iter().copied().collect()));
@@ -29,8 +32,7 @@ pub(crate) fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables) -> 
     let crowds = hosts.values().filter_map(|ranks| crowd(ranks));
     let crowds: Vec<_> = crowds.sorted_by_key(|crowd| crowd.ranks[0]).collect();
     let has_mpi = processes.iter().any(|(member, _)| member.is_rank());
-    let digests = if has_mpi { digest::by_process(tables) } else { Vec::new() };
-    let Some(first) = crowds.first() else { return preempted(&digests) };
+    let Some(first) = crowds.first() else { return preempted(&digest::by_process(tables), has_mpi, is_range) };
 
     let cores = if first.cores == 1 { "1 core".to_owned() } else { format!("{} cores", first.cores) };
     let mut text = format!("{} ranks shared {cores}", first.ranks.len());
@@ -59,7 +61,7 @@ fn crowd<'a>(ranks: &[(&'a Member, BTreeSet<u32>)]) -> Option<Crowd<'a>> {
 }
 
 /// Cores are also shared with other jobs, and among a rank's own threads.
-fn preempted(ranks: &[Digest]) -> Option<Warning> {
+fn preempted(ranks: &[Digest], has_mpi: bool, is_range: bool) -> Option<Warning> {
     let times = ranks.iter().filter_map(|rank| {
         let preempted = rank.sampled.as_ref()?.preempted.without_setup();
         let runnable = preempted + rank.cpu()?.without_setup();
@@ -71,12 +73,26 @@ fn preempted(ranks: &[Digest]) -> Option<Warning> {
     });
     let times: Vec<_> = times.collect();
     let (preempted, runnable) = times.iter().map(|&(_, a, b)| (a, b)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
+    let (who, what) = match has_mpi {
+        true => (name_ranks(times.iter().map(|&(rank, ..)| rank)), "MPI times"),
+        false => ("threads".to_owned(), "waits for locks and for each other"),
+    };
     Some(Warning::Cores(format!(
-        "Cores were shared: {} waited {preempted:.2} s for one, {:.0}% of the time in which {} could have run, so \
-         MPI times are inflated. Rerun on idle hosts, with one core per thread.",
-        name_ranks(times.iter().map(|&(rank, ..)| rank)),
+        "Cores were shared: {}{who} waited {preempted:.2} s for one, {:.0}% of the time in which {} could have run, so \
+         {what} are inflated. Rerun on idle hosts, with one core per thread.",
+        if is_range { "over the whole run, " } else { "" },
         100.0 * preempted / runnable,
-        if times.len() == 1 { "it" } else { "they" }
+        if has_mpi && times.len() == 1 { "it" } else { "they" }
+    )))
+}
+
+/// No other time in the report includes it.
+pub(crate) fn startup(tables: &Tables, run_seconds: f64) -> Option<Warning> {
+    let seconds =
+        tables.startup_seconds().filter(|&seconds| seconds >= STARTUP_SECONDS.max(STARTUP_SHARE * run_seconds))?;
+    Some(Warning::Run(format!(
+        "The program ran for {seconds:.2} s before its first MPI call or thread. Recording starts there, so the times \
+         here leave that out."
     )))
 }
 

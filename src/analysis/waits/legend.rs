@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ranktrace_schema::call::{Group, Shape};
 use ranktrace_schema::marks::LabelId;
-use ranktrace_schema::usage::{self, KernelGroup};
+use ranktrace_schema::usage;
 use ranktrace_schema::{Call, SiteId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::Input;
 use super::stretches::{Doing, Spot, Stretches};
 use crate::symbols::CallPath;
+use crate::usage::naps::Naps;
 use crate::usage::{Phase, Region};
 
 /// A region with the whole call paths that bound it.
@@ -81,7 +82,7 @@ impl Legend {
             input.labels.iter().map(code).collect::<Vec<_>>()
         });
         let label_codes: Vec<_> = label_codes.collect();
-        let asleep: Vec<_> = inputs.iter().map(time_asleep).collect();
+        let asleep: Vec<_> = inputs.iter().map(|input| Naps::of(input.usage)).collect();
         let (mut known, mut legend) =
             (FxHashMap::default(), Self { activities: Vec::new(), codes: Vec::new(), places: Vec::new() });
         for spot in &stretches.spots {
@@ -123,34 +124,18 @@ impl Legend {
     }
 }
 
-/// For each region, the time off the core by the thread's own choice, and the time on it.
-fn time_asleep(input: &Input) -> FxHashMap<usage::Region, [u64; 2]> {
-    let mut times = FxHashMap::default();
-    let Some(usage) = input.usage else { return times };
-    for (&(_, region), tally) in &usage.tallies {
-        let blocked = tally.kernel.get(&KernelGroup::Blocked).map_or(0, |time| time.own_ns);
-        let samples = tally.samples.values().copied().fold(0, u64::saturating_add);
-        crate::report::accumulate(times.entry(region).or_default(), [blocked, samples.saturating_mul(usage.sample_ns)]);
-    }
-    times
-}
-
 /// Anything but [`Activity::Unknown`] means that the spot's sites are defined.
-fn activity(spot: &Spot, all: &Stretches, input: &Input, asleep: &FxHashMap<usage::Region, [u64; 2]>) -> Activity {
+fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &Naps) -> Activity {
     let call = |SiteId(site)| input.sites.get(site as usize).map(|site| site.call);
-    let sleeps = |region| asleep.get(&region).is_some_and(|&[blocked, running]| blocked > running);
     let known = || {
         Some(match spot.doing {
             Doing::In(usage::Region::Unknown) => return None,
             Doing::In(
                 region @ (usage::Region::Between(..) | usage::Region::Within(..) | usage::Region::Before(..)),
             ) => {
-                let [after, before] = region.bounds().filter(|_| !input.hides_calls)?;
-                let mut between_polls = after == before;
-                for site in [after, before] {
-                    between_polls &= site.map_or(Some(false), |site| Some(call(site)?.spec().poll))?;
-                }
-                if between_polls && sleeps(region) { Activity::Spinning } else { Activity::Compute }
+                let bounds = region.bounds().filter(|_| !input.hides_calls)?;
+                bounds.into_iter().flatten().try_for_each(|site| call(site).map(drop))?;
+                if naps.poll(region, input.sites).is_some() { Activity::Spinning } else { Activity::Compute }
             }
             Doing::In(usage::Region::Call(site)) => match call(site)? {
                 Call::pthread_join | Call::pthread_timedjoin_np | Call::pthread_clockjoin_np => Activity::Join,
@@ -163,7 +148,7 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, asleep: &FxHashMap<usag
             },
             Doing::Polls { site, loose, within } => {
                 call(site)?;
-                if !loose || sleeps(usage::Region::Call(site)) {
+                if !loose || naps.has(usage::Region::Call(site)) {
                     return Some(Activity::Spinning);
                 }
                 let between = Doing::In(usage::Region::between(within, Some(site), Some(site)));

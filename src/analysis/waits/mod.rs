@@ -31,8 +31,8 @@ pub(crate) use legend::Activity;
 use legend::Legend;
 pub use legend::Place;
 pub(crate) use links::Links;
-pub(crate) use rows::Visit;
 pub use rows::{CauseRow, Efficiency, PathRow, Share, Tables, WaitRow};
+pub(crate) use rows::{Visit, Worker};
 pub(crate) use stretches::{Life, Stretches};
 
 /// One wait. Times are nanoseconds on the run's clock.
@@ -88,10 +88,15 @@ pub(crate) struct Analysis {
     pub basis: Basis,
 }
 
-/// What findings need beside the tables.
+/// What findings need beside the tables. It is of all ranks, whichever were asked about.
 #[derive(Default)]
 pub(crate) struct Basis {
     pub visits: Vec<Visit>,
+    pub shares: Vec<Share>,
+    /// Empty with MPI.
+    pub workers: Vec<Worker>,
+    /// The length of the window on an instant network.
+    pub replayed_seconds: f64,
     /// The length of the run, or of the range asked for.
     pub seconds: f64,
     /// The length of the time over which all processes can be compared.
@@ -99,8 +104,6 @@ pub(crate) struct Basis {
     /// Summed over ranks: the waits that were too short for the clocks to be sure of.
     pub doubtful_seconds: f64,
     pub is_cut_short: bool,
-    /// Every rank has a timeline, with all its calls and messages, and on a clock whose error is bounded.
-    pub is_whole: bool,
 }
 
 impl Analysis {
@@ -167,17 +170,29 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
     let is_sound = |input: &Input| !input.hides_calls && input.clock_error_ns.is_some();
     let is_whole =
         with_timelines >= extent.world as usize && !extent.lacks_messages && context.inputs.iter().all(is_sound);
-    let (shares, replayed) = context.shares(&forward, &traced);
+    let window_seconds = forward.window.length() as f64 / 1e9;
+    let all = if window_seconds > 0.0 { context.shares(&forward, &traced) } else { Vec::new() };
+    let chosen = all.iter().filter(|(share, _)| context.focus.has_rank(share.rank));
+    let (shares, replays): (Vec<Share>, Vec<f64>) = chosen.copied().unzip();
+    let replayed = is_whole.then(|| replays.into_iter().fold(0.0, f64::max));
     let has_all = shares.len() == (0..extent.world).filter(|&rank| context.focus.has_rank(rank)).count();
-    let (window_seconds, visits) = (forward.window.length() as f64 / 1e9, context.visits(&forward));
-    let (is_cut_short, seconds) = (forward.window.is_cut_short, context.focus.overlap(0, extent.end_ns) as f64 / 1e9);
-    let doubtful_seconds = forward.doubtful as f64 / 1e9;
+    let basis = Basis {
+        visits: context.visits(&forward),
+        workers: if extent.world == 0 { context.workers(&forward) } else { Vec::new() },
+        replayed_seconds: all.iter().map(|&(_, replayed)| replayed).fold(0.0, f64::max).min(window_seconds),
+        shares: all.into_iter().map(|(share, _)| share).collect(),
+        seconds: context.focus.overlap(0, extent.end_ns) as f64 / 1e9,
+        window_seconds,
+        doubtful_seconds: forward.doubtful as f64 / 1e9,
+        is_cut_short: forward.window.is_cut_short,
+    };
     let tables = Tables {
-        efficiency: Efficiency::of(&shares, window_seconds, has_all, is_whole.then_some(replayed)),
+        efficiency: Efficiency::of(&shares, window_seconds, has_all, replayed),
         waits: context.wait_rows(forward.partners),
         causes: context.cause_rows(&traced),
         critical_path: context.path_rows(&traced),
-        shares: if window_seconds > 0.0 { shares } else { Vec::new() },
+        shares,
+        is_whole,
     };
-    Ok(Analysis { tables, basis: Basis { visits, seconds, window_seconds, doubtful_seconds, is_cut_short, is_whole } })
+    Ok(Analysis { tables, basis })
 }

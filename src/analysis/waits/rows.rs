@@ -26,6 +26,9 @@ pub struct Tables {
     /// The ranks that have a timeline, in order.
     #[serde(skip)]
     pub shares: Vec<Share>,
+    /// Every rank has a timeline, with all its calls and messages, and on a clock whose error is bounded.
+    #[serde(skip)]
+    pub is_whole: bool,
 }
 
 /// One rank's waits of one kind, by one path, for one partner.
@@ -109,6 +112,23 @@ pub(crate) struct Visit {
     pub at_seconds: f64,
 }
 
+impl Visit {
+    pub fn unwaited_seconds(&self) -> f64 {
+        self.seconds - self.waited_seconds
+    }
+}
+
+/// How one thread spent the window.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Worker {
+    pub process: u32,
+    pub thread: u32,
+    pub started_seconds: f64,
+    /// Outside pthread calls, and inside them.
+    pub busy_seconds: f64,
+    pub idle_seconds: f64,
+}
+
 fn signed(ns: i64) -> f64 {
     ns as f64 / 1e9
 }
@@ -166,8 +186,7 @@ impl Context<'_> {
 
     pub(super) fn visits(&self, forward: &Forward) -> Vec<Visit> {
         let stays = forward.stays.iter().zip(&self.stretches.spots).enumerate();
-        let stays = stays.filter(|&(at, (stay, _))| stay.ns > 0 && self.focus.has_rank(self.rank_of(at)));
-        let visits = stays.map(|(at, (stay, spot))| Visit {
+        let visits = stays.filter(|(_, (stay, _))| stay.ns > 0).map(|(at, (stay, spot))| Visit {
             rank: self.rank_of(at),
             code: self.legend.codes[at],
             place: self.legend.place(at as u32).clone(),
@@ -180,11 +199,22 @@ impl Context<'_> {
         visits.collect()
     }
 
-    /// Also returns the length of the replay.
-    pub(super) fn shares(&self, forward: &Forward, traced: &Traced) -> (Vec<Share>, f64) {
-        let (mut shares, mut replayed) = (Vec::new(), 0);
+    pub(super) fn workers(&self, forward: &Forward) -> Vec<Worker> {
+        let workers = self.stretches.lanes.iter().zip(&forward.runners).map(|(lane, runner)| Worker {
+            process: lane.process,
+            thread: lane.thread as u32,
+            started_seconds: signed(lane.started),
+            busy_seconds: signed(runner.useful - runner.idle),
+            idle_seconds: signed(runner.idle),
+        });
+        workers.collect()
+    }
+
+    /// Of all ranks, each with the length of its replay.
+    pub(super) fn shares(&self, forward: &Forward, traced: &Traced) -> Vec<(Share, f64)> {
+        let mut shares = Vec::new();
         for (at, (process, team)) in self.stretches.processes.iter().zip(&forward.teams).enumerate() {
-            if !process.life.is_rank || process.absent || !self.focus.has_rank(process.life.rank) {
+            if !process.life.is_rank || process.absent {
                 continue;
             }
             let uses_mpi = |lane: &&u32| self.stretches.lanes[**lane as usize].uses_mpi || team.mpi_threads == 0;
@@ -195,11 +225,11 @@ impl Context<'_> {
             };
             let useful = useful.unwrap_or(0).min(team.span);
             let waiting = runners().map(|runner| runner.waiting).sum::<i64>().min(team.span - useful);
-            replayed = runners().map(|runner| runner.replayed).fold(replayed, i64::max);
+            let replayed = runners().map(|runner| runner.replayed).fold(0, i64::max);
             let hides_calls = self.inputs[at].hides_calls;
             // Its computation has no region, and so was not counted.
             let useful = if hides_calls { (team.span - team.in_mpi).max(0) } else { useful };
-            shares.push(Share {
+            let share = Share {
                 rank: process.life.rank,
                 useful_seconds: signed(useful),
                 waiting_seconds: signed(waiting),
@@ -207,9 +237,10 @@ impl Context<'_> {
                 stalled_seconds: signed(runners().map(|runner| runner.stalled).max().unwrap_or(0)),
                 relayed_seconds: traced.relayed[at] / 1e9,
                 hides_calls,
-            });
+            };
+            shares.push((share, signed(replayed)));
         }
-        (shares, signed(replayed))
+        shares
     }
 }
 

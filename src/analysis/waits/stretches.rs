@@ -81,6 +81,7 @@ pub(super) struct Lane {
     pub process: u32,
     pub thread: i32,
     pub uses_mpi: bool,
+    pub started: i64,
     /// Where its last stretch ended.
     pub now: i64,
     open: Option<(Call, SiteId)>,
@@ -177,7 +178,7 @@ impl Stretches {
         }
         let lane = self.lanes.len() as u32;
         self.processes[process].lanes.insert(thread, lane);
-        self.lanes.push(Lane { process: process as u32, thread, now: ns, ..Lane::default() });
+        self.lanes.push(Lane { process: process as u32, thread, started: ns, now: ns, ..Lane::default() });
         self.cut(lane, ns, Doing::In(Region::Unknown), mark::FIRST);
         lane
     }

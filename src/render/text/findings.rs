@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure};
+use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Stragglers};
 use ranktrace_analysis::matching::WaitKind;
-use ranktrace_analysis::report::{RunState, name_ranks};
+use ranktrace_analysis::report::{RunState, Warning, name_ranks};
 use ranktrace_analysis::symbols::Frame;
+use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::Place;
 use ranktrace_schema::call::Group;
 
@@ -18,6 +19,7 @@ const MAX_FRAMES: usize = 3;
 /// The last of them is left out of a path that would be wider.
 const PATH_WIDTH: usize = 55;
 const MAX_HOSTS: usize = 3;
+const LOW_EFFICIENCY: f64 = 0.7;
 
 pub(super) fn section(report: &Report) -> Vec<String> {
     if report.findings.is_empty() {
@@ -34,8 +36,13 @@ fn all_clear(report: &Report) -> Option<&'static str> {
     let run = &report.run;
     match run.state {
         RunState::Deadlocked => None,
+        _ if report.waiting.critical_path.is_empty() && run.setting.hosts == 0 => None,
         _ if report.waiting.critical_path.is_empty() => {
             (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
+        }
+        _ if shares_cores(report) => Some("Nothing else stands out, but shared cores can hide a fault."),
+        _ if report.waiting.efficiency.parallel.is_some_and(|parallel| parallel < LOW_EFFICIENCY) => {
+            Some("No one cause stands out, though the efficiency is low. The tables show where the time goes.")
         }
         _ if run.complete
             && run.timeline_share >= 1.0
@@ -51,6 +58,10 @@ fn line(text: &str) -> String {
     paragraph(INDENT, text)
 }
 
+fn shares_cores(report: &Report) -> bool {
+    report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)))
+}
+
 fn capitalized(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
@@ -59,12 +70,31 @@ fn capitalized(text: &str) -> String {
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
 fn call_path(function: &str, path: &[Frame]) -> String {
     let mut text = function.to_owned();
-    for (depth, frame) in path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
+    for (depth, frame) in telling(path).iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
         if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
             text += &format!(" < {frame}");
         }
     }
     text
+}
+
+/// A path through mpi4py goes on into the interpreter, and says nothing of the script.
+pub(super) fn telling(path: &[Frame]) -> &[Frame] {
+    let is_binding = |name: &str| name.contains("mpi4py") || (name.starts_with("MPI.") && name.contains(".so+0x"));
+    if path.first().is_some_and(|frame| is_binding(&frame.name)) { &[] } else { path }
+}
+
+/// The depths in each path of the function that leads from one call to the other. Where one function makes both calls
+/// but its callers differ, it only wraps them.
+fn parting(after: &[Frame], before: &[Frame]) -> Option<(usize, usize)> {
+    let shared = |(depth, frame): (_, &Frame)| Some((depth, before.iter().position(|other| other.name == frame.name)?));
+    let (first, second) = after.iter().enumerate().find_map(shared)?;
+    let callers = after[first..].iter().zip(&before[second..]).take_while(|(a, b)| a.name == b.name);
+    let outward = callers.positions(|(a, b)| a != b).last().unwrap_or(0);
+    let (first, second) = (first + outward, second + outward);
+    // An offset in a binary names no function.
+    let names = after[first.saturating_sub(1)..=first].iter().chain(&before[second.saturating_sub(1)..second]);
+    names.into_iter().all(|frame| !frame.name.contains("+0x")).then_some((first, second))
 }
 
 fn at_call(place: &Place) -> String {
@@ -83,13 +113,10 @@ fn at_computation(place: &Place) -> String {
     }
 }
 
-/// By the innermost function that makes both of the calls around it.
+/// By the function that leads from the call before it to the one after it.
 fn between_calls(place: &Place) -> Option<String> {
-    let (after, before) = (&*place.after_path, &*place.path);
-    let shared = after
-        .iter()
-        .enumerate()
-        .find_map(|(depth, frame)| Some((depth, before.iter().position(|other| other.name == frame.name)?)));
+    let (after, before) = (telling(&place.after_path), telling(&place.path));
+    let shared = parting(after, before);
     let side = |call: &str, path: &[Frame], depth: Option<usize>| match (depth, path.first()) {
         (_, None) => call.to_owned(),
         (Some(0), Some(Frame { line: Some((file, line)), .. })) => format!("{call} at {}:{line}", fit(file, 40)),
@@ -102,8 +129,19 @@ fn between_calls(place: &Place) -> Option<String> {
     };
     let first = place.after.map(|call| side(call.name(), after, shared.map(|(depth, _)| depth)));
     let second = place.call.map(|call| side(call.name(), before, shared.map(|(_, depth)| depth)));
-    let within = shared.map(|(depth, _)| format!(", in {}", short(&Frame { line: None, ..after[depth].clone() }, 60)));
+    let within = shared.map(|(depth, other)| {
+        let name = |frame: &Frame| short(&Frame { line: None, ..frame.clone() }, 60);
+        // To get back to an earlier line, the function may have returned and been called again.
+        let goes_back = after[depth].line.is_some() && before[other].line <= after[depth].line;
+        let caller =
+            after.get(depth + 1).filter(|_| goes_back).map(|caller| format!(" or its caller {}", name(caller)));
+        format!(", in {}{}", name(&after[depth]), caller.unwrap_or_default())
+    });
     Some(match (first, second) {
+        // The loop may be in any of the callers.
+        (Some(_), Some(_)) if place.after == place.call && after == before => {
+            format!("between calls of {}", at_call(place))
+        }
         (Some(first), Some(second)) if first == second => {
             format!("between calls of {first}{}", within.unwrap_or_default())
         }
@@ -120,7 +158,6 @@ fn between_calls(place: &Place) -> Option<String> {
 
 /// In a few words, for tables.
 pub(super) fn describe(place: &Place) -> String {
-    use ranktrace_analysis::usage::Phase;
     match (&place.region.name, place.region.phase, place.call) {
         (None, ..) => "not in the timeline".to_owned(),
         (_, Phase::Compute, _) => format!("computing {}", at_computation(place)),
@@ -147,13 +184,16 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
     let (first, rest) = match &finding.evidence {
         Evidence::Imbalance(found) => {
             let advice = match found.others.len() < finding.ranks.len() {
+                _ if found.blocked_seconds.is_some() => {
+                    format!("Evening it out would save {gain}. Try sharing that I/O, or overlapping it with work.")
+                }
                 true => format!(
                     "Even work would save {gain}. Try giving {} a share of it.",
                     name_ranks(found.others.iter().copied())
                 ),
                 false => format!("Even work would save {gain}. Try dividing that work by its cost, or speeding it up."),
             };
-            return (imbalance(finding, found), details(finding, found, &advice));
+            return (imbalance(finding, found, report), details(finding, found, &advice));
         }
         Evidence::SlowHost(found, hosts) => {
             let more = hosts.len().saturating_sub(MAX_HOSTS);
@@ -163,7 +203,10 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
             let advice = format!(
                 "Equal speed would save {gain}. Try the job on other hosts: if the same ranks lag there, they have more work."
             );
-            return (format!("{subject} slow. {}", imbalance(finding, found)), details(finding, found, &advice));
+            return (
+                format!("{subject} slow. {}", imbalance(finding, found, report)),
+                details(finding, found, &advice),
+            );
         }
         &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
             let (what, advice) = match kind {
@@ -174,12 +217,14 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
                 _ => ("Ranks take turns at being late", "Try evening out the work of each step, or fewer collectives."),
             };
             let first = format!(
-                "{what}: even on an instant network the run would take {}, though no rank computes for more than {}.",
+                "{what}: even on an instant network{} the run would take {}, though no rank works for more than {}.",
+                if shares_cores(report) { " and idle cores" } else { "" },
                 time(replayed_seconds),
                 time(busiest_seconds)
             );
-            let most = format!("They wait most in {} ({}).", at_call(place), reason(kind));
-            (first, vec![most, format!("Working side by side would save {gain}. {advice}")])
+            let most = format!("They wait in {} ({}).", at_call(place), reason(kind));
+            let advice = format!("Working side by side would save {gain}. {advice}");
+            (first, [most].into_iter().chain(turns(report)).chain([advice]).collect())
         }
         &Evidence::TinyMessages { count: messages, mean_bytes } => {
             let first = format!("{} messages are tiny, with {} on average.", count(messages), bytes(mean_bytes));
@@ -197,13 +242,19 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
                 format!("Less of it would save {gain}. Try polling after more work, or MPI_Wait when there is none.");
             (first, vec![format!("The most goes to {}.", at_call(place)), advice])
         }
-        &Evidence::Unexplained { there_seconds } => {
+        &Evidence::Unexplained { there_seconds, is_analysed } => {
             let first = format!(
-                "{} a rank ({}) goes to MPI with no late partner to explain it.",
+                "{} a rank ({}) goes to MPI{}.",
                 time(finding.seconds),
-                percent(finding.share, 1.0)
+                percent(finding.share, 1.0),
+                if is_analysed {
+                    " with no late partner to explain it"
+                } else {
+                    ", perhaps waiting for a late partner"
+                }
             );
             let advice = match place.call.map(|call| call.spec().group) {
+                _ if !is_analysed => "Its waits are not analysed. Try a barrier before it, which would show them.",
                 Some(Group::Io) => "That is the file system's time. Try fewer and larger accesses, made collectively.",
                 Some(Group::OneSided) => "Try fewer epochs, with more accesses in each.",
                 Some(Group::Communicator) => "Try making communicators once, and keeping them.",
@@ -225,21 +276,27 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
             );
             (first, [format!("They wait in {}.", at_call(place))].into_iter().chain(holder).chain([advice]).collect())
         }
-        Evidence::IdleThreads { threads, idle_seconds, busy } => {
-            let first = format!(
-                "{} are idle for {} each, on average.",
-                counted((*threads).into(), "thread"),
-                time(*idle_seconds)
-            );
-            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", describe(busy)));
+        Evidence::IdleThreads { threads, idle_seconds, busy, stragglers } => {
+            let idle = match threads {
+                1 => format!("1 thread is idle for {}", time(*idle_seconds)),
+                _ => format!("{} threads are idle for {} each", count((*threads).into()), time(*idle_seconds)),
+            };
+            let first = stragglers.as_ref().map_or(format!("{idle}, on average."), |found| straggling(found, &idle));
+            let joins = place.call.is_some_and(|call| call.name().contains("join"));
+            let most = match joins {
+                true => format!("They end early, and the run goes on waiting in {}.", at_call(place)),
+                false => format!("They wait in {}.", at_call(place)),
+            };
+            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", lying(busy)));
             let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
-            (first, [format!("They wait in {}.", at_call(place))].into_iter().chain(busy).chain([advice]).collect())
+            (first, [most].into_iter().chain(busy).chain([advice]).collect())
         }
-        Evidence::SharedCores => {
-            let first = format!("Ranks wait for a core {} of the time.", percent(finding.share, 1.0));
-            let unexplained =
-                report.waiting.efficiency.unexplained_seconds.filter(|&seconds| seconds > finding.seconds);
-            let unexplained = unexplained.map(|seconds| {
+        &Evidence::SharedCores { share, in_mpi_seconds } => {
+            let who = if report.ranks.is_empty() { "Threads" } else { "Ranks" };
+            let when = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
+            let mean = if finding.share > share + 0.005 { ", on average" } else { "" };
+            let first = format!("{who} wait for a core {} of the {when}{mean}.", percent(share, 1.0));
+            let unexplained = in_mpi_seconds.map(|seconds| {
                 format!("That is the likely cause of the {} in MPI that no late partner explains.", time(seconds))
             });
             (first, unexplained.into_iter().chain([format!("A core for each thread would save {gain}.")]).collect())
@@ -257,34 +314,99 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
     (first, rest.iter().map(|text| line(text)).collect())
 }
 
-fn imbalance(finding: &Finding, found: &Imbalance) -> String {
-    let how = match found.seconds / found.others_seconds {
+/// Who works while the others wait, and where: the two largest places of the critical path.
+fn turns(report: &Report) -> Vec<String> {
+    let rows = report.waiting.critical_path.iter().filter(|row| row.place.region.phase == Phase::Compute);
+    let rows = rows.sorted_by_key(|row| &row.place).collect_vec();
+    let places = rows.chunk_by(|a, b| a.place == b.place).map(|rows| {
+        let ranks = name_ranks(rows.iter().map(|row| row.rank).sorted());
+        (rows.iter().map(|row| row.seconds).sum::<f64>(), &*rows[0].place, ranks)
+    });
+    let places = places.sorted_by(|a, b| b.0.total_cmp(&a.0)).take(2).collect_vec();
+    let large = places.iter().filter(|(seconds, ..)| *seconds > places[0].0 / 4.0);
+    let sentence = |(seconds, place, ranks): &(f64, &Place, String)| {
+        format!("{} of the critical path is on {ranks}, {}.", time(*seconds), lying(place))
+    };
+    large.map(sentence).collect()
+}
+
+/// Where a place lies, without saying what is done there.
+fn lying(place: &Place) -> String {
+    // The totals know a region by its name alone.
+    let is_bare = place.call.or(place.after).is_none() && place.within.is_none() && place.leads_to.is_none();
+    let name = place.region.name.as_deref().filter(|&name| is_bare && name != "compute");
+    if let Some(name) = name.filter(|_| place.region.phase == Phase::Compute) {
+        return name
+            .strip_prefix("compute ")
+            .map_or_else(|| format!("in region \"{}\"", fit(name, 40)), |rest| fit(rest, 160));
+    }
+    let text = describe(place);
+    text.strip_prefix("computing ").map_or_else(|| format!("in {text}"), str::to_owned)
+}
+
+fn times_as_long(seconds: f64, others_seconds: f64) -> String {
+    match seconds / others_seconds {
         ratio @ ..100.0 => format!("{ratio:.1}x as long as"),
         _ => "far longer than".to_owned(),
+    }
+}
+
+fn straggling(found: &Stragglers, idle: &str) -> String {
+    format!(
+        "{} work{} {} the others ({} against {}), so {idle}.",
+        name_ranks(found.threads.iter().copied()).replacen("rank", "Thread", 1),
+        if found.threads.len() == 1 { "s" } else { "" },
+        times_as_long(found.seconds, found.others_seconds),
+        time(found.seconds),
+        time(found.others_seconds)
+    )
+}
+
+fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
+    let how = times_as_long(found.seconds, found.others_seconds);
+    // Nothing says how much of a range was sleep.
+    let may_sleep = found.blocked_seconds.is_some() || report.run.setting.focus.limits_time();
+    let verb = match (may_sleep, finding.ranks.len() == 1) {
+        (true, true) => "is outside MPI",
+        (true, false) => "are outside MPI",
+        (false, true) => "computes",
+        (false, false) => "compute",
     };
     let others = match found.others.len() < finding.ranks.len() {
         true => name_ranks(found.others.iter().copied()),
         false => "the others".to_owned(),
     };
     format!(
-        "{} compute{} {how} {others} ({}{} against {}{}).",
+        "{} {verb} {how} {others} ({}{} against {}{}).",
         capitalized(&name_ranks(finding.ranks.iter().copied())),
-        if finding.ranks.len() == 1 { "s" } else { "" },
         time(found.seconds),
         if found.measure == Measure::Sampled { " of CPU time" } else { "" },
         time(found.others_seconds),
-        if found.measure == Measure::Unhindered { ", without waits for a core" } else { "" }
+        if matches!(found.measure, Measure::Unhindered { .. }) { ", without waits for a core" } else { "" }
     )
+}
+
+/// What the times of the first sentence are made of.
+fn caveats(found: &Imbalance) -> Vec<String> {
+    let blocked = found.blocked_seconds.map(|seconds| format!("{} of the difference is sleep or I/O.", time(seconds)));
+    let hindered = match found.measure {
+        Measure::Unhindered { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => Some(format!(
+            "With those waits it takes {}. The saving and the tables below include them.",
+            time(elapsed_seconds)
+        )),
+        _ => None,
+    };
+    hindered.into_iter().chain(blocked).collect()
 }
 
 fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<String> {
     let is_one = finding.ranks.len() == 1;
     let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| line(&waiting(caused, is_one))));
+    lines.splice(..0, caveats(found).iter().map(|text| line(text)));
     let end = if finding.functions.is_empty() { "." } else { ":" };
     if finding.place.region.name.is_some() {
-        let text = describe(&finding.place);
-        let place = text.strip_prefix("computing ").map_or_else(|| format!("in {text}"), str::to_owned);
-        lines.push(line(&format!("The extra work lies {place}{end}")));
+        let (what, place) = (if found.blocked_seconds.is_some() { "time" } else { "work" }, lying(&finding.place));
+        lines.push(line(&format!("The extra {what} lies {place}{end}")));
     }
     if !finding.functions.is_empty() {
         let rows = finding.functions.iter().map(|part| {

@@ -56,5 +56,13 @@ pub(super) fn section(report: &Report) -> Vec<String> {
     if ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds) {
         lines.push("  Threads were in MPI at the same time, and their times are added.".to_owned());
     }
+    let polling = ranks.iter().filter(|rank| rank.polling_seconds > rank.outside_seconds() / 10.0);
+    if let Some(rank) = polling.max_by(|a, b| a.polling_seconds.total_cmp(&b.polling_seconds)) {
+        let seconds = time(rank.polling_seconds.min(rank.outside_seconds()));
+        lines.push(format!(
+            "  Outside MPI includes the time between failed polls: up to {seconds}, on rank {}.",
+            rank.rank
+        ));
+    }
     lines
 }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::name_ranks;
+use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::{Place, Share};
+use ranktrace_schema::usage::KernelGroup;
 
 use super::calls::rest;
-use super::findings::{describe, reason};
+use super::findings::{describe, reason, telling};
 use super::{ranks, short};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};
@@ -30,6 +32,11 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
     if let Some((serialisation, transfer)) = figures.serialisation.zip(figures.transfer) {
         let [serialisation, transfer] = [serialisation, transfer].map(share);
         lines.push(format!("Communication {communication} = serialisation {serialisation} x transfer {transfer}"));
+    }
+    if report.waiting.shares.len() < report.run.ranks as usize {
+        lines.push(
+            "These are of the chosen ranks alone, so their waiting for others counts as serialisation.".to_owned(),
+        );
     }
     if report.waiting.shares.len() > 1 { lines } else { Vec::new() }
 }
@@ -60,6 +67,9 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
             percent(unexplained, all),
             percent(report.run.timeline_share, 1.0)
         );
+        if !report.waiting.is_whole {
+            text += " Waiting for what the trace lacks counts as other MPI.";
+        }
         if let Some(error) = report.run.clock_error_seconds.filter(|&error| error > 0.0) {
             text += &match report.run.setting.hosts {
                 0 => format!(" Ranks' clocks differ by at least {}, so shorter waits are left out.", time(error)),
@@ -141,13 +151,35 @@ fn largest(
 }
 
 /// Sums the ranks that are at one place, and names those that have most of it.
-fn by_place<'a>(rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<(f64, Vec<String>, String)> {
+fn by_place<'a>(report: &Report, rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<(f64, Vec<String>, String)> {
     let mut places = BTreeMap::<&Place, Vec<(u32, f64)>>::new();
     rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
     let row = |(place, ranks): (&Place, Vec<(u32, f64)>)| {
-        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], describe(place))
+        let most = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let text = match most.is_some_and(|&(rank, _)| sleeps(report, rank, place)) {
+            true => describe(place).replacen("computing", "blocked", 1),
+            false => describe(place),
+        };
+        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], text)
     };
     places.into_iter().map(row).collect()
+}
+
+/// Whether a rank's time between those calls is mostly sleep or I/O.
+fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
+    /// The rows are in the order of their ranks.
+    fn of_rank<T>(rows: &[T], rank: u32, owner: fn(&T) -> u32) -> &[T] {
+        &rows[rows.partition_point(|row| owner(row) < rank)..rows.partition_point(|row| owner(row) <= rank)]
+    }
+    let kernel = of_rank(&report.usage.kernel, rank, |row| row.owner.rank).iter();
+    let kernel = kernel.filter(|row| row.region == place.region).map(|row| match row.group {
+        KernelGroup::Blocked => row.seconds.unwrap_or(0.0),
+        KernelGroup::Preempted => 0.0,
+        _ => -row.seconds.unwrap_or(0.0),
+    });
+    let samples = of_rank(&report.usage.hotspots, rank, |row| row.owner.rank).iter();
+    let running: f64 = samples.filter(|row| row.region == place.region).map(|row| row.seconds).sum();
+    place.region.phase == Phase::Compute && kernel.sum::<f64>() > running
 }
 
 fn foremost(ranks: &[(u32, f64)]) -> String {
@@ -173,12 +205,14 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
         waits.entry((row.kind, row.function, &row.path)).or_default().push((row.rank, row.seconds));
     }
     let waits = waits.into_iter().map(|((kind, function, path), ranks)| {
-        let place =
-            [function.to_owned()].into_iter().chain(path.iter().take(2).map(|frame| short(frame, 60))).join(" < ");
+        let place = [function.to_owned()]
+            .into_iter()
+            .chain(telling(path).iter().take(2).map(|frame| short(frame, 60)))
+            .join(" < ");
         (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], place)
     });
-    let causes = by_place(waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds)));
-    let path = by_place(waiting.critical_path.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    let causes = by_place(report, waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    let path = by_place(report, waiting.critical_path.iter().map(|row| (row.rank, &*row.place, row.seconds)));
     [
         largest("Waits, summed over ranks", &["ranks", "kind"], &[2, 3], "more call", waits.collect()),
         largest("Where the waiting began", &["ranks"], &[2], "more place", causes),

@@ -15,7 +15,7 @@ fn json_has_the_promised_keys() {
                "seconds": 1e-6, "bytes": bytes, "bytes_received": received})
     };
     let process = |rank: u32, traffic: [u64; 4]| {
-        json!({"rank": rank, "pid": 100 + rank, "host": "node", "real_seconds": null, "user_seconds": null,
+        json!({"rank": rank, "pid": 100 + rank, "host": "node", "real_seconds": null, "startup_seconds": null, "user_seconds": null,
                "system_seconds": null, "cpu_ratio": null, "max_rss_bytes": null, "minor_faults": null,
                "major_faults": null, "voluntary_switches": null, "involuntary_switches": null,
                "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],

@@ -1,6 +1,6 @@
 //! Each kind of finding, and runs that must give none.
 
-use ranktrace_analysis::Report;
+use ranktrace_analysis::{Report, symbols};
 use ranktrace_schema::usage::{KernelGroup, KernelTime, Region, Usage};
 use ranktrace_schema::*;
 
@@ -9,7 +9,7 @@ use crate::build::*;
 use crate::usage::sampled;
 
 #[track_caller]
-fn assert_finds(report: &Report, kind: &str, ranks: &[u32], words: &str) {
+pub fn assert_finds(report: &Report, kind: &str, ranks: &[u32], words: &str) {
     assert_eq!(findings(report), [(kind.to_owned(), ranks.to_vec())]);
     assert!(prose(report).contains(words), "{}", prose(report));
 }
@@ -59,7 +59,7 @@ fn ranks_that_were_kept_from_a_core_are_not_called_overloaded() {
     // Ranks 1 and 2 take twice as long because they share one.
     let mut ranks = Play::steps(3, 40, |_, rank| if rank == 0 { 10 * MS } else { 20 * MS }).finish();
     (0..3).for_each(|at| sample(&mut ranks[at], 40, if at == 0 { 0 } else { 400 }, at.min(1) as u32));
-    assert_finds(&report(&ranks), "shared_cores", &[], "Ranks wait for a core 33% of the time.");
+    assert_finds(&report(&ranks), "shared_cores", &[], "Ranks wait for a core 33% of the time, on average.");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn equal_ranks_that_work_in_turn_are_a_serial_chain() {
         &play.report(),
         "serialisation",
         &[],
-        "the run would take 200 ms, though no rank computes for more than 50.0 ms.",
+        "the run would take 200 ms, though no rank works for more than 50.0 ms.",
     );
     let rotating = Play::steps(4, 20, |step, rank| if step % 4 == rank { 20 * MS } else { 10 * MS });
     assert_finds(&rotating.report(), "serialisation", &[], "Ranks take turns at being late");
@@ -132,20 +132,25 @@ fn a_stalled_recorder_takes_the_blame_itself() {
 
 /// For a second, the main thread joins three others, which each spend so many milliseconds in the call.
 fn team(call: Call, waiting_ms: [i64; 3], cores: u32) -> Report {
+    threads(call, &waiting_ms.map(|ms| [0, ms, 999]), Usage { cpus: (0..cores).collect(), ..Usage::default() })
+}
+
+/// Each thread starts, leaves the call, and ends at so many milliseconds.
+pub fn threads(call: Call, lives: &[[i64; 3]], usage: Usage) -> Report {
     let mut process = process(7);
     process.header.heartbeat_ns = process.header.started_ns + 1_000_000_000;
     process.enter(0, Call::pthread_join);
     process.site(0, call, &[]);
-    for (thread, ms) in (1..).zip(waiting_ms) {
+    for (thread, [start, ms, end]) in (1..).zip(lives) {
         process.thread = thread;
-        process.note(0, Note::ThreadStart { tid: thread as u32 });
-        process.enter(1, call);
+        process.note(start * MS, Note::ThreadStart { tid: thread as u32 });
+        process.enter(1 + start * MS, call);
         process.leave(1 + ms * MS, call, Outcome::Returned);
-        process.note(999 * MS, Note::ThreadEnd);
+        process.note(end * MS, Note::ThreadEnd);
     }
     process.thread = 0;
     process.leave(1000 * MS, Call::pthread_join, Outcome::Returned);
-    process.note(1000 * MS, Note::Usage(Box::new(Usage { cpus: (0..cores).collect(), ..Usage::default() })));
+    process.note(1000 * MS, Note::Usage(Box::new(usage)));
     process.records.sort_by(|a, b| a.time.total_cmp(&b.time));
     report(&[process])
 }
@@ -156,10 +161,64 @@ fn threads_alone_get_findings_about_locks_and_idleness() {
     assert_finds(&locked, "lock", &[], "A lock is contended: threads waited 1.80 s for it, 3 times.");
     assert_eq!(us(locked.findings[0].seconds), 600 * MS);
     let idle = |cores| team(Call::pthread_barrier_wait, [0, 900, 900], cores);
-    assert_finds(&idle(4), "idle_threads", &[], "3 threads are idle for 600 ms each");
+    let straggler =
+        "Thread 1 works 10.1x as long as the others (999 ms against 99.0 ms), so 2 threads are idle for 900 ms";
+    assert_finds(&idle(4), "idle_threads", &[], straggler);
+    let even = team(Call::pthread_cond_wait, [600; 3], 4);
+    assert_finds(&even, "idle_threads", &[], "3 threads are idle for 600 ms each, on average.");
     for healthy in
         [idle(1), team(Call::pthread_barrier_wait, [10, 20, 30], 4), team(Call::pthread_mutex_lock, [9; 3], 4)]
     {
         assert!(prose(&healthy).contains("Nothing stands out."), "{}", prose(&healthy));
     }
+}
+
+#[test]
+fn a_thread_that_outlasts_its_fellows_is_named() {
+    let with = |lives: &[[i64; 3]]| threads(Call::pthread_mutex_lock, lives, Usage::default());
+    let report = with(&[[0, 0, 100], [0, 0, 999], [0, 0, 100], [0, 0, 100]]);
+    assert_finds(&report, "idle_threads", &[], "Thread 2 works 10.0x as long as the others (999 ms against 100 ms)");
+    assert!(prose(&report).contains("They end early, and the run goes on waiting in pthread_join."));
+    // One that only watches, beside two shifts of workers.
+    assert_eq!(findings(&with(&[[0, 0, 999], [0, 0, 300], [0, 0, 300], [300, 300, 999], [300, 300, 999]])), []);
+}
+
+#[test]
+fn work_is_placed_in_the_caller_of_a_wrapper() {
+    let described = |after: &[(&str, u32)], before: &[(&str, u32)]| {
+        let path = |frames: &[(&str, u32)]| {
+            let line = |line| (line > 0).then(|| ("p.c".into(), line));
+            frames.iter().map(|&(name, at)| symbols::Frame { name: name.into(), line: line(at) }).collect()
+        };
+        let mut report = Play::steps(2, 10, |_, rank| [10, 30][rank] * MS).report();
+        let place = std::sync::Arc::make_mut(&mut report.findings[0].place);
+        (place.after_path, place.path) = (path(after), path(before));
+        prose(&report).split("The extra work lies ").nth(1).unwrap().split(". Even").next().unwrap().to_owned()
+    };
+    let [first, second] = [15, 16].map(|line| [("sum", 10), ("main", line)]);
+    assert_eq!(described(&first, &first), "between calls of MPI_Allreduce < sum at p.c:10 < main at p.c:15");
+    let earlier = [("sum", 9), ("main", 15)];
+    assert!(described(&first, &earlier).ends_with("at p.c:9, in sum or its caller main"));
+    assert_eq!(described(&first, &second), "between sum at p.c:15 and sum at p.c:16, in main");
+    let [first, second] = ["MPI.cpython-311.so+0x10", "MPI.cpython-311.so+0x20"].map(|it| [(it, 0), ("python+0x5", 0)]);
+    assert_eq!(described(&first, &second), "between calls of MPI_Allreduce");
+    let [first, second] = ["app+0x10", "app+0x20"].map(|name| [(name, 0), ("app+0x5", 0)]);
+    assert_eq!(described(&first, &second), "between MPI_Allreduce in app+0x10 and MPI_Allreduce in app+0x20");
+}
+
+#[test]
+fn time_in_calls_without_waits_is_not_put_down_to_the_network() {
+    let scans = |late: fn(usize) -> usize| {
+        let mut play = Play::new(2);
+        for step in 0..10 {
+            (0..2).for_each(|rank| play.work(rank, if rank == late(step) { 100 * MS } else { 30 * MS }));
+            let end = play.now[late(step)] + 1;
+            (0..2)
+                .for_each(|rank| play.call(rank, Call::MPI_Neighbor_alltoall, end, &[collective(WORLD, None, 8)], &[]));
+        }
+        play.report()
+    };
+    let warning = "Waits for MPI_Neighbor_alltoall are not analysed, and may take up to 35% of the time.";
+    assert_finds(&scans(|_| 1), "imbalance", &[1], warning);
+    assert_finds(&scans(|step| step % 2), "unexplained", &[], "goes to MPI, perhaps waiting for a late partner.");
 }

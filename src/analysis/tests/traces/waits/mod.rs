@@ -5,6 +5,7 @@ mod clocks;
 mod findings;
 mod gaps;
 mod kinds;
+mod off_core;
 mod parts;
 pub mod play;
 mod properties;

@@ -35,6 +35,17 @@ fn the_causes_of_chosen_ranks_waits_may_lie_on_other_ranks() {
 }
 
 #[test]
+fn the_culprit_is_named_whichever_ranks_are_chosen() {
+    for chosen in ["0-1", "3", "2"] {
+        let play = Play::steps(4, 10, |_, rank| if rank == 3 { 100 * MS } else { 30 * MS });
+        let report = part(play, &Focus { ranks: Some(chosen.parse().unwrap()), ..Focus::default() });
+        assert_eq!(findings(&report), [("imbalance".to_owned(), vec![3])], "{chosen}");
+        assert!(prose(&report).contains("The extra work lies between calls of MPI_Allreduce."));
+        assert_eq!(prose(&report).contains("their waiting for others counts as serialisation"), chosen == "0-1");
+    }
+}
+
+#[test]
 fn a_range_shows_its_own_culprit_and_cuts_calls_at_its_ends() {
     // Each step takes 30,001 us. Rank 0 is late in the first 10, and rank 1 in the others.
     let play = Play::steps(2, 20, |step, rank| if rank == step / 10 { 30 * MS } else { 10 * MS });

@@ -1,0 +1,45 @@
+//! Finds where a thread sleeps between polls. That is a way to wait for MPI, and no work.
+//!
+//! The recorder ends a run of failed polls at any gap of a millisecond, so such sleep may lie inside a poll's region or
+//! between two of them.
+
+use ranktrace_schema::usage::{KernelGroup, Region, Tally, Usage};
+use ranktrace_schema::{Site, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::report::accumulate;
+
+/// The regions of one process in which it is asleep for longer than it runs, each with its whole time.
+#[derive(Default)]
+pub(crate) struct Naps(FxHashMap<Region, u64>);
+
+impl Naps {
+    pub fn of(usage: Option<&Usage>) -> Self {
+        let Some(usage) = usage else { return Self::default() };
+        let own = |tally: &Tally, group| tally.kernel.get(&group).map_or(0, |time| time.own_ns);
+        let mut times = FxHashMap::<_, [u64; 3]>::default();
+        for (&(_, region), tally) in &usage.tallies {
+            let running = tally.samples.values().copied().fold(0, u64::saturating_add).saturating_mul(usage.sample_ns);
+            let all = tally.kernel.values().map(|time| time.own_ns).fold(running, u64::saturating_add);
+            accumulate(times.entry(region).or_default(), [own(tally, KernelGroup::Blocked), running, all]);
+        }
+        let naps = times.into_iter().filter(|(_, [blocked, running, _])| blocked > running);
+        Self(naps.map(|(region, [.., all])| (region, all)).collect())
+    }
+
+    pub fn has(&self, region: Region) -> bool {
+        self.0.contains_key(&region)
+    }
+
+    /// The poll that the region belongs to, if it is sleep between two from one site.
+    pub fn poll(&self, region: Region, sites: &[Site]) -> Option<SiteId> {
+        let [Some(site), Some(next)] = region.bounds()? else { return None };
+        (site == next && sites.get(site.0 as usize)?.call.spec().poll && self.has(region)).then_some(site)
+    }
+
+    /// The time in all such regions.
+    pub fn between_polls_ns(&self, sites: &[Site]) -> u64 {
+        let between = self.0.iter().filter(|&(&region, _)| self.poll(region, sites).is_some());
+        between.map(|(_, &ns)| ns).fold(0, u64::saturating_add)
+    }
+}
