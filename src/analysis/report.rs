@@ -127,6 +127,8 @@ pub struct Setting {
     /// Whether the recording of some process failed, so that how it ended is not known.
     pub outlived_its_trace: bool,
     pub children: Children,
+    /// The build of each binary that the first process was seen in, by path.
+    pub binaries: BTreeMap<Vec<u8>, Vec<u8>>,
     /// What the report was asked to cover.
     pub focus: Focus,
 }

@@ -15,7 +15,7 @@ lock_share = '1e8%'
 instructions = '1e8%'
 memory = '1e8%'
 [ignore]
-figures = ['load_balance', 'wall_balance', 'instruction_balance']
+figures = ['load_balance', 'wall_balance', 'instruction_balance', 'startup_seconds']
 ";
 
 /// Totals only, with a secret in the environment.
@@ -84,8 +84,10 @@ fn a_regression_fails_the_job_until_it_is_accepted() {
     assert!(read(&scratch, "gate.md").contains("ranktrace: pass"));
     assert_eq!(check(&scratch, &["old"]).success().stdout.lines().next().unwrap().split(' ').next(), Some("IMPROVED"));
 
-    // Only one of these has more calls than the baseline.
+    // An older run in the directory hides nothing, and a newer one as in the baseline leaves a doubt.
     ring(&scratch, "new", &program, "2", "7");
+    assert!(check(&scratch, &["new"]).exits_with(1).stdout.contains("latest run alone"));
+    ring(&scratch, "new", &program, "2", "6");
     assert!(check(&scratch, &["new"]).success().stdout.contains("Verdict: inconclusive"));
     check(&scratch, &["new", "--strict"]).exits_with(1);
     let picked = scratch.ranktrace(&["diff", "new", "new", "--run", "1,2", "--json"]).success().stdout;

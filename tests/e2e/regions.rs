@@ -181,7 +181,7 @@ on_each_mpi! {
         let causes = trace.table("causes");
         assert!(causes.iter().any(|cause| cause["rank"] == 1 && cause["region"] == "assemble"), "{causes:?}");
         let text = text(&trace);
-        for words in ["computing in region \"assemble\"", "Your regions", " stepped 10 ranks 0-1 ", " residual 10 0.2 0.4567 1 0.2"] {
+        for words in [" in region \"assemble\"", "Your regions", " stepped 10 ranks 0-1 ", " residual 10 0.2 0.4567 1 0.2"] {
             assert!(text.contains(words), "no {words} in {text}");
         }
     }

@@ -28,15 +28,14 @@ fn some_programs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Program>, D::
 }
 
 impl Baseline {
-    /// The second adds `user_regions`. A baseline without them keeps the first, which older builds read.
+    /// The second adds `user_regions` and `startup_seconds`.
     pub const VERSION: u64 = 2;
 
     /// From the runs that are whole. The caller owes a look at the others.
     pub fn learn(gathered: &Gathered) -> Self {
         let programs = gathered.programs.iter().filter_map(|runs| Program::learn(&runs.whole));
-        let programs: Vec<_> = programs.map(Program::abridged).collect();
-        let has_regions = programs.iter().any(|program| !program.user_regions.is_empty());
-        Self { ranktrace_baseline: NonZeroU64::MIN.saturating_add(has_regions.into()), programs }
+        let ranktrace_baseline = NonZeroU64::MIN.saturating_add(Self::VERSION - 1);
+        Self { ranktrace_baseline, programs: programs.map(Program::abridged).collect() }
     }
 
     pub fn parse(text: &str) -> Result<Self, Refused> {

@@ -30,6 +30,25 @@ impl Budget {
         Some(rows.fold(0.0, |sum, row| sum + row.get(self.figure).mean))
     }
 
+    /// For a budget whose `program` is none of the trace's.
+    pub fn unused(&self) -> Comparison {
+        let reason = "Its `program` fits no program of this trace. If that is meant, name it under `ignore.programs`.";
+        Comparison { reason: Some(reason), ..self.comparison(Verdict::Inconclusive) }
+    }
+
+    fn comparison(&self, verdict: Verdict) -> Comparison {
+        Comparison {
+            function: self.function.as_ref().map(|function| function.0.text()),
+            path: self.path.as_ref().map(|pattern| vec![pattern.text()]),
+            region: self.region.as_ref().map(|pattern| pattern.text()),
+            budget: true,
+            before: None,
+            after: None,
+            limit: self.max.or(self.min).map(|bound| bound.0),
+            ..Comparison::new(self.figure, verdict, 0.0, 0.0)
+        }
+    }
+
     pub fn compare(&self, before: Option<&Program>, after: &Program) -> Comparison {
         let (spent, min, max) = (self.spent(after), self.min.map(|min| min.0), self.max.map(|max| max.0));
         let broken = spent.and_then(|spent| min.filter(|&min| spent < min).or(max.filter(|&max| spent > max)));
@@ -39,10 +58,6 @@ impl Budget {
             _ => Verdict::Pass,
         };
         Comparison {
-            function: self.function.as_ref().map(|function| function.0.text()),
-            path: self.path.as_ref().map(|pattern| vec![pattern.text()]),
-            region: self.region.as_ref().map(|pattern| pattern.text()),
-            budget: true,
             before: before.and_then(|before| self.spent(before)),
             after: spent,
             limit: broken.or(max).or(min),
@@ -51,7 +66,7 @@ impl Budget {
                 None if self.region.is_some() => "These runs have no region of that name.",
                 None => "It has a budget, but was not measured in these runs.",
             }),
-            ..Comparison::new(self.figure, verdict, 0.0, 0.0)
+            ..self.comparison(verdict)
         }
     }
 }

@@ -10,9 +10,11 @@ use super::calls;
 use super::figure::Figure;
 use super::figures::Pair;
 use super::gather::{Gathered, Runs};
+use super::measure::Measured;
 use super::program::Program;
 use super::regions;
-use super::rules::Rules;
+use super::reuse;
+use super::rules::{Budget, Rules};
 
 /// The verdict of a whole is the last, in this order, that any of its parts has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -148,18 +150,21 @@ pub fn check(baseline: &Baseline, gathered: &Gathered, rules: &Rules) -> Outcome
             *entry = expected.iter().position(fits).map(|at| expected.remove(at));
         }
     }
-    let compared = found.iter().zip(entries).map(|(runs, entry)| check_program(entry, runs, rules));
+    // A mistyped name must not switch a budget off. Such budgets are listed with the first program.
+    let budgets = rules.budget.iter().map(|budget| budget.get_ref());
+    let is_unused = |budget: &&Budget| {
+        let is_ignored = budget.program.as_ref().is_some_and(|pattern| rules.ignore.has_program(&pattern.text()));
+        !is_ignored && !gathered.programs.iter().any(|runs| budget.applies_to(&runs.program))
+    };
+    let mut unused: Vec<_> = budgets.filter(is_unused).map(Budget::unused).collect();
+    let compared = found.iter().zip(entries);
+    let compared = compared.map(|(runs, entry)| check_program(entry, runs, rules, std::mem::take(&mut unused)));
     let mut programs: Vec<_> = compared.chain(expected.into_iter().map(missing)).collect();
     programs.sort_by(|a, b| (b.verdict, &a.program, a.ranks).cmp(&(a.verdict, &b.program, b.ranks)));
 
     let mut errors = gathered.errors.clone();
     errors.extend(programs.is_empty().then(|| "The rules ignore every program, so nothing was compared.".to_owned()));
-    let mut notes = gathered.notes.clone();
-    for (number, budget) in (1..).zip(&rules.budget) {
-        if !found.iter().any(|runs| budget.get_ref().applies_to(&runs.program)) {
-            notes.push(format!("Budget {number} of the rules fits no program here."));
-        }
-    }
+    let notes = gathered.notes.clone();
     let worst = programs.iter().map(|program| program.verdict).max();
     let verdict = worst.filter(|_| errors.is_empty()).unwrap_or(Verdict::Error);
     Outcome { schema: 1, verdict, errors, notes, programs }
@@ -199,24 +204,32 @@ fn mismatch(before: &Program, runs: &Runs, after: Option<&Program>) -> Option<St
     })
 }
 
-fn check_program(before: Option<&Program>, runs: &Runs, rules: &Rules) -> ProgramOutcome {
-    let (mut errors, mut notes, mut comparisons) = (runs.errors.clone(), runs.notes.clone(), Vec::new());
-    let after = Program::learn(&runs.whole);
-    let mismatch = before.and_then(|before| mismatch(before, runs, after.as_ref()));
-    if let Some((after, latest)) = after.as_ref().zip(runs.whole.last()).filter(|_| mismatch.is_none()) {
-        let budgets = rules.budget.iter().map(|budget| budget.get_ref());
-        let budgets = budgets.filter(|budget| budget.applies_to(&runs.program));
-        comparisons.extend(budgets.map(|budget| budget.compare(before, after)));
-        if let Some(before) = before {
-            let pair = Pair { before, after, latest, rules };
-            notes.extend((before.program != after.program).then(|| "The baseline has it under another name.".into()));
-            let judge = pair.judge(calls::varying(&pair) + regions::varying(&pair));
-            comparisons.extend(calls::compare(&pair, &judge, &mut notes));
-            comparisons.extend(regions::compare(&pair, &judge, &mut notes));
-            comparisons.extend(pair.compare_figures(&mut notes));
-            notes.extend(hint(before, &comparisons));
-        }
+fn compare(before: Option<&Program>, runs: &[Measured], rules: &Rules, notes: &mut Vec<String>) -> Vec<Comparison> {
+    let mut comparisons = Vec::new();
+    let (Some(after), Some(latest)) = (&Program::learn(runs), runs.last()) else { return comparisons };
+    let budgets = rules.budget.iter().map(|budget| budget.get_ref());
+    let budgets = budgets.filter(|budget| budget.applies_to(&after.program));
+    comparisons.extend(budgets.map(|budget| budget.compare(before, after)));
+    if let Some(before) = before {
+        let pair = Pair { before, after, latest, rules };
+        notes.extend((before.program != after.program).then(|| "The baseline has it under another name.".into()));
+        let judge = pair.judge(calls::varying(&pair) + regions::varying(&pair));
+        comparisons.extend(calls::compare(&pair, &judge, notes));
+        comparisons.extend(regions::compare(&pair, &judge, notes));
+        comparisons.extend(pair.compare_figures(notes));
     }
+    comparisons
+}
+
+fn check_program(before: Option<&Program>, runs: &Runs, rules: &Rules, unused: Vec<Comparison>) -> ProgramOutcome {
+    let (mut errors, mut notes, mut comparisons) = (runs.errors.clone(), runs.notes.clone(), Vec::new());
+    let mismatch = before.and_then(|before| mismatch(before, runs, Program::learn(&runs.whole).as_ref()));
+    if mismatch.is_none() {
+        comparisons = compare(before, &runs.whole, rules, &mut notes);
+        reuse::unmask(&mut comparisons, &runs.whole, |latest| compare(before, latest, rules, &mut Vec::new()));
+        notes.extend(before.and_then(|before| hint(before, &comparisons)));
+    }
+    comparisons.extend(unused);
     errors.extend(mismatch);
     notes.extend(before.is_none().then(|| "It is not in the baseline. Make a new one to include it.".to_owned()));
     comparisons.sort_by(|a, b| {

@@ -43,6 +43,7 @@ figures! {
     Seconds Seconds "time";
     // Of a whole run.
     RunSeconds Seconds "run time";
+    StartupSeconds Seconds "start-up";
     ComputeSeconds Seconds "computation";
     BlockedSeconds Seconds "sleep and I/O";
     OutsideMpiSeconds Seconds "time outside MPI";

@@ -9,12 +9,14 @@ use super::check::{Cause, Comparison, Verdict};
 use super::figure::Figure;
 use super::judge::{Judge, Yardstick};
 use super::measure::{Measured, is_lock};
-use super::program::Program;
+use super::program::{KEPT_SHARE, Program};
 use super::rules::Rules;
 use super::value::{Amount, Value};
 
 /// No time is worth an alarm below this: a few time slices.
 pub(super) const LEAST_SECONDS: f64 = 0.02;
+/// Loading libraries from a cold disk can take so long.
+const LEAST_STARTUP_SECONDS: f64 = 0.25;
 const LEAST_BYTES: f64 = 8e6;
 /// The standard deviation of the time for the same work: in a short run on a shared host, and at best.
 const SPEED_NOISE: [f64; 2] = [0.08, 0.02];
@@ -175,7 +177,25 @@ impl Pair<'_> {
         match figure {
             Figure::ComputeSeconds => self.own_time(part(0.25)),
             Figure::BlockedSeconds => self.own_time(part(0.25).max(self.before.mean(Figure::ComputeSeconds))),
-            Figure::LoadBalance | Figure::WallBalance | Figure::InstructionBalance => self.balance(figure, before),
+            Figure::StartupSeconds => {
+                // No wait for a core is timed there. It is taken to have suffered as the rest did.
+                let (wall, scale) = (self.wall_time(part(0.5)), (before / self.seconds()).max(1.0));
+                Yardstick {
+                    threshold: wall.threshold.max(LEAST_STARTUP_SECONDS),
+                    noise: wall.noise.max(self.own_time(before).noise),
+                    excused: wall.excused * scale,
+                    unearned: wall.unearned * scale,
+                }
+            }
+            Figure::LoadBalance | Figure::WallBalance | Figure::InstructionBalance => {
+                // The same few milliseconds of imbalance are a larger share of less work.
+                let [old, new] = [self.before, self.after].map(|side| slowest_rank(side, figure).mean);
+                let shrunk = if new < old { new / old } else { 1.0 };
+                let in_old_work = (1.0 - after) * shrunk - (1.0 - before);
+                let mut yardstick = self.balance(figure, before);
+                yardstick.excused += (before - after - in_old_work).min(before - after).max(0.0);
+                yardstick
+            }
             Figure::MpiShare => {
                 let (wall, seconds) = (self.wall_time(0.0), self.seconds());
                 let yardstick = Yardstick {
@@ -243,6 +263,9 @@ impl Pair<'_> {
         match figure {
             Figure::RunSeconds | Figure::OutsideMpiSeconds | Figure::MpiShare => self.doubt_if_busier(&mut comparison),
             Figure::WallBalance => self.doubt_if_busier(&mut comparison),
+            Figure::StartupSeconds if after.mean < 2.0 * before.mean + self.seconds() => {
+                self.doubt_if_busier(&mut comparison);
+            }
             Figure::LockShare => self.doubt_few_waits(&mut comparison, calls::new_lock_waits(self)),
             _ => {}
         }
@@ -282,14 +305,7 @@ impl Pair<'_> {
 
     /// The slowest rank's work over what it was in the baseline's best run.
     fn slowest_rank_factor(&self, balance: Figure) -> f64 {
-        let slowest = |side: &Program| match balance {
-            Figure::LoadBalance => side.busy_seconds(),
-            Figure::WallBalance => side.figures.get(&Figure::OutsideMpiSeconds).copied().unwrap_or_default(),
-            _ => Value::exactly(
-                (side.mean(Figure::Instructions) + side.mean(Figure::UserInstructions)) / side.mean(balance),
-            ),
-        };
-        slowest(self.after).mean / slowest(self.before).min
+        slowest_rank(self.after, balance).mean / slowest_rank(self.before, balance).min
     }
 
     /// What grew most, of the things that add up to the figure.
@@ -322,12 +338,25 @@ impl Pair<'_> {
             Figure::MpiShare => [in_mpi(), None],
             Figure::LockShare => [call(Figure::Seconds, &|function, _| is_lock(function)), None],
             Figure::BlockedSeconds => [region(), None],
-            Figure::MaxRssBytes => [None, None],
+            Figure::MaxRssBytes | Figure::StartupSeconds => [None, None],
             Figure::Messages | Figure::MessagePairs => [sends(Figure::Count), None],
             Figure::MessageBytes | Figure::BusiestSenderBytes => [sends(Figure::Bytes), None],
             _ => [function(), region()],
         };
-        causes.into_iter().flatten().collect()
+        // A baseline leaves out smaller times, so their growth is not known.
+        let is_real = |cause: &Cause| cause.figure != Figure::Seconds || cause.after >= KEPT_SHARE * self.seconds();
+        causes.into_iter().flatten().filter(is_real).collect()
+    }
+}
+
+/// The slowest rank's work, in the measure of a figure of balance.
+fn slowest_rank(side: &Program, balance: Figure) -> Value {
+    match balance {
+        Figure::LoadBalance => side.busy_seconds(),
+        Figure::WallBalance => side.figures.get(&Figure::OutsideMpiSeconds).copied().unwrap_or_default(),
+        _ => {
+            Value::exactly((side.mean(Figure::Instructions) + side.mean(Figure::UserInstructions)) / side.mean(balance))
+        }
     }
 }
 

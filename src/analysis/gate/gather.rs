@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::measure::Measured;
+use super::reuse;
 use crate::catalog::Catalog;
 use crate::report::{Report, RunState, Warning, name_ranks};
 use crate::run::Run;
@@ -57,6 +58,7 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> Gathered {
     }
     let programs = programs.into_values().map(|(mut runs, arguments)| {
         runs.notes.extend((!arguments.iter().all_equal()).then(|| MIXED.to_owned()));
+        runs.notes.extend((reuse::builds(&runs.whole).len() > 1).then(|| REBUILT.to_owned()));
         runs
     });
     let unread = catalog.skipped.iter().filter(|fault| fault.path.extension().is_some_and(|end| end == "clog2"));
@@ -68,6 +70,8 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> Gathered {
 
 const NAMELESS: &str = "A binary is missing or was rebuilt after the run, so paths through it have no function names. \
                         Read the trace while the binaries are in place.";
+const REBUILT: &str = "A binary was rebuilt between these runs. `run` adds to its directory, and every run there counts, \
+                       so give each build a fresh one.";
 const MIXED: &str = "These runs had different arguments, and are taken as repeats all the same. Give each case a trace \
                      directory and a baseline of its own.";
 

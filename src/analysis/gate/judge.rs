@@ -101,8 +101,9 @@ impl Judge {
             () if after.max < low => Verdict::Improved,
             () => Verdict::Pass,
         };
-        let reason = "It never varied in the baseline, but it varies between these runs. A baseline of more runs would \
-                      learn by how much.";
+        let reason = "It never varied in the baseline, but it varies between these runs. If the earlier ones are of other \
+                      code or input, trace into a fresh directory. If not, a baseline of more runs would learn by how \
+                      much.";
         Comparison {
             exact: true,
             limit: Some(high),

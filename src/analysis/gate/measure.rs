@@ -39,6 +39,8 @@ pub struct Measured {
     pub(super) program: String,
     /// `None` without MPI.
     pub(super) ranks: Option<u32>,
+    /// They tell one build from another, and go into no output.
+    pub(super) binaries: BTreeMap<Vec<u8>, Vec<u8>>,
     /// What could not be measured is absent.
     pub(super) figures: BTreeMap<Figure, f64>,
     pub(super) calls: BTreeMap<Key, Calls>,
@@ -58,6 +60,7 @@ impl Measured {
         let mut measured = Self {
             program: program_name(&report.run.setting.command),
             ranks,
+            binaries: report.run.setting.binaries.clone(),
             figures: BTreeMap::new(),
             calls: calls(report),
             hotspots: spent(report, hotspots.map(|row| (row.owner, &*row.function, row.seconds)), stable_name),
@@ -134,6 +137,9 @@ impl Measured {
         let processes = || report.usage.processes.iter().filter(|row| !row.owner.of_child);
         let peaks = processes().filter_map(|row| Some((row.owner.rank, row.max_rss_bytes? as f64)));
         self.add_most(Figure::MaxRssBytes, peaks);
+        // The other ranks wait for the latest in `MPI_Init`, which is in no figure either.
+        let firsts = processes().dedup_by(|a, b| a.owner.rank == b.owner.rank);
+        self.add_most(Figure::StartupSeconds, firsts.filter_map(|row| Some((row.owner.rank, row.startup_seconds?))));
         let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
         self.figures.extend((!cores.is_empty()).then_some((Figure::Cores, cores.len() as f64)));
 

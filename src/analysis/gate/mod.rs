@@ -16,6 +16,7 @@ mod judge;
 mod measure;
 mod program;
 mod regions;
+mod reuse;
 mod rules;
 mod value;
 
@@ -26,6 +27,7 @@ pub use figure::{Figure, Unit};
 pub use gather::{Gathered, Runs, gather};
 pub use measure::Measured;
 pub use program::Program;
+pub use reuse::Mixture;
 pub use rules::Rules;
 
 /// Why a baseline or a rules file is refused.

@@ -15,7 +15,7 @@ use super::regions;
 use super::value::{Amount, Value, rounded};
 
 /// A time is kept in a baseline if it is this share of the run's. Smaller ones would only fill its diffs.
-const KEPT_SHARE: f64 = 0.01;
+pub(super) const KEPT_SHARE: f64 = 0.01;
 const KEPT_PLACES: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ranktrace_schema::marks::MarkTotals;
-use ranktrace_schema::{Call, Gap, State};
+use ranktrace_schema::{Call, Gap, Module, State};
 
 use super::Account;
 use crate::error::FileFault;
@@ -179,6 +179,7 @@ pub(super) fn summarize(
             threaded_ranks: accounts[..ranks.len()].iter().any(|account| account.totals.threads > 1),
             outlived_its_trace: run.members.iter().any(Member::outlived_its_trace),
             children: children(accounts),
+            binaries: accounts.iter().take(1).flat_map(|first| first.modules.values()).map(build).collect(),
             focus: focus.clone(),
         },
     }
@@ -222,6 +223,11 @@ fn openmp_runtime(account: &Account) -> Option<&'static str> {
             file.split(|byte| b".-".contains(byte)).next() == Some(runtime.as_bytes())
         })
     })
+}
+
+fn build(module: &Module) -> (Vec<u8>, Vec<u8>) {
+    let stamp = || [module.size.to_le_bytes(), module.modified_ns.to_le_bytes()].concat();
+    (module.path.clone(), if module.build_id.is_empty() { stamp() } else { module.build_id.clone() })
 }
 
 fn children(accounts: &[Account]) -> Children {

@@ -30,6 +30,10 @@ pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
     if let Some(error) = gathered.errors.iter().cloned().chain(of_runs).next() {
         bail!("{}: {error} A baseline takes whole runs only, so none was written.", traces[0].display());
     }
+    let mixtures: Vec<_> = gathered.programs.iter().filter_map(|runs| Some((&runs.program, runs.mixture()?))).collect();
+    if let Some((program, mixture)) = mixtures.iter().find(|(_, mixture)| mixture.is_certain) {
+        bail!("{}: {} No baseline was written.", traces[0].display(), named(program, &mixture.text));
+    }
     let baseline = Baseline::learn(&gathered);
     file.write(&baseline.to_json()?)?;
 
@@ -44,6 +48,7 @@ pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
         let size = old.ranks.map_or("without MPI".to_owned(), |ranks| format!("at size {ranks}"));
         format!("{} {size} was in the earlier baseline, and is not in this one", old.program)
     });
-    console::warn_each(notes.chain(dropped));
+    let mixtures = mixtures.iter().map(|(program, mixture)| named(program, &mixture.text));
+    console::warn_each(mixtures.chain(notes).chain(dropped));
     Ok(())
 }

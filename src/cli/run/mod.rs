@@ -215,7 +215,9 @@ fn report(catalog: &Catalog, directory: &Path, has_older: bool) {
     console::show("\n");
     console::say(match (others, has_older) {
         (0, false) => format!("the trace is in {directory} ({size})"),
-        (0, true) => format!("the trace is in {directory} ({size}), beside older ones"),
+        (0, true) => {
+            format!("the trace is in {directory} ({size}), beside older ones, which `baseline` and `check` use too")
+        }
         _ => format!("{} runs were traced ({size}); `ranktrace report {directory}` lists them", runs.len()),
     });
 }

@@ -60,9 +60,44 @@ fn counts_that_vary_are_held_to_their_spread_and_hide_no_other_path() {
 }
 
 #[test]
-fn an_exact_count_that_differs_in_only_some_runs_is_inconclusive() {
-    let found = findings(&baseline(&[job()]), &[job(), job().with(|job| job.sends[0].1 = 2)], "");
-    assert_eq!(found[0], "Inconclusive Count MPI_Send halo");
+fn older_runs_in_the_directory_do_not_hide_a_regression() {
+    let (learned, more) = (baseline(&five(&job(), 3)), job().with(|job| job.sends[0].1 = 2));
+    let after_five = |latest: Job| findings(&learned, &[vec![job(); 5], vec![latest]].concat(), "");
+    let outcome = ruled(&learned, &[job(), more.clone()], "");
+    assert_eq!((outcome.verdict, first(&outcome).after), (Verdict::Regressed, Some(40.0)));
+    assert_eq!(findings(&learned, &[more, job()], "")[0], "Inconclusive Count MPI_Send halo");
+    assert_eq!(after_five(job()), NOTHING);
+    assert_eq!(after_five(job().with(|job| job.work = vec![900, 900]))[0], "Regressed ComputeSeconds");
+
+    // Among repeats one slow run may be chance. The only run of a new build stands for itself.
+    let slower = job().with(|job| job.work = vec![600, 600]);
+    assert_eq!(after_five(slower.clone())[0], "Inconclusive ComputeSeconds");
+    assert_eq!(after_five(slower.with(|job| job.build = 2))[0], "Regressed ComputeSeconds");
+}
+
+#[test]
+fn runs_of_two_versions_are_told_from_runs_that_vary() {
+    let mixture = |runs_of: &[(u8, u64)]| {
+        let jobs = runs_of.iter().map(|&(build, sends)| job().with(|job| (job.build, job.sends[0].1) = (build, sends)));
+        runs(&Vec::from_iter(jobs)).programs[0].mixture()
+    };
+    let rebuilt = mixture(&[(1, 1), (1, 1), (2, 2)]).unwrap();
+    assert!(rebuilt.is_certain && rebuilt.text.contains("calls of MPI_Send go from 20 to 40 at its run 3"));
+    assert!(mixture(&[(1, 1), (1, 2)]).unwrap().is_certain);
+    assert!(!mixture(&[(1, 5), (1, 6)]).unwrap().is_certain);
+    assert_eq!(mixture(&[(1, 1), (2, 1)]), None);
+    assert_eq!(mixture(&[(1, 1), (1, 2), (2, 1), (2, 3)]), None);
+}
+
+#[test]
+fn time_before_the_first_call_counts() {
+    assert_eq!(changed(|job| job.startup = 200), NOTHING);
+    assert_eq!(changed(|job| (job.startup, job.preempted) = (1500, 200)), ["Regressed StartupSeconds"]);
+    let outcome = ruled(&baseline(&[job()]), &[job().with(|job| job.startup = 1500)], "");
+    assert_eq!((first(&outcome).figure, first(&outcome).rank), (Figure::StartupSeconds, Some(1)));
+    let threads = job().with(|job| (job.has_mpi, job.work) = (false, vec![400]));
+    let late = threads.with(|job| job.startup = 1500);
+    assert_eq!(findings(&baseline(&[threads]), &[late], ""), ["Regressed StartupSeconds"]);
 }
 
 #[test]
@@ -108,6 +143,10 @@ fn making_one_rank_or_all_computation_faster_is_no_regression() {
     let waiting = job().with(|job| job.in_mpi = 100);
     let found = findings(&baseline(&five(&waiting, 3)), &[waiting.with(|job| job.work = vec![40, 40])], "");
     assert_eq!(found, ["Improved ComputeSeconds", "Improved RunSeconds"]);
+    // A few milliseconds of imbalance are a large share of what is left.
+    for work in [[30, 40], [145, 175]] {
+        assert_eq!(changed(|job| job.work = work.into()), ["Improved ComputeSeconds", "Improved RunSeconds"]);
+    }
 }
 
 #[test]
@@ -146,7 +185,7 @@ fn more_comparisons_widen_each_limit() {
         outcome.programs[0].comparisons.iter().find(|one| one.figure == Figure::RunSeconds).unwrap().limit.unwrap()
     };
     let fewer = "ignore.figures = ['compute_seconds', 'blocked_seconds', 'load_balance', 'mpi_share', 'lock_share', \
-                 'max_rss_bytes']";
+                 'max_rss_bytes', 'startup_seconds']";
     // A run of 0.42 s has a noise of 8% + 7.5 ms. Student's quantile for 0.5% and 8 degrees of freedom is 3.355.
     assert!((limit(fewer) - (0.42 + 3.355 * 0.0411 * 2f64.sqrt())).abs() < 1e-3, "{}", limit(fewer));
     assert!(limit("") > limit(fewer) + 0.05);
@@ -222,6 +261,8 @@ fn budgets_hold_whatever_the_baseline_says() {
     assert_eq!(found("figure = 'count', path = 'gone', max = 0"), NOTHING);
     assert_eq!(found("figure = 'messages', min = 21"), ["Regressed Messages"]);
     assert_eq!(found("figure = 'max_rss_bytes', max = 9e7, program = 'app'"), ["Regressed MaxRssBytes"]);
-    assert_eq!(found("figure = 'max_rss_bytes', max = 9e7, program = 'other'"), NOTHING);
+    assert_eq!(found("figure = 'max_rss_bytes', max = 9e7, program = 'ap'"), ["Inconclusive MaxRssBytes"]);
+    let elsewhere = "budget = [{ figure = 'messages', max = 1, program = 'other' }]\nignore.programs = ['other']";
+    assert_eq!(findings(&learned, &[job()], elsewhere), NOTHING);
     assert_eq!(found("figure = 'instructions', max = 1e12"), ["Inconclusive Instructions"]);
 }

@@ -27,9 +27,11 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refused>, expected: usiz
 #[test]
 fn a_baseline_does_not_depend_on_the_order_of_its_runs() {
     let mut jobs = varied();
-    assert_eq!(baseline_json(&jobs), VERSION_1);
+    let second = VERSION_1.replace("_baseline\": 1", "_baseline\": 2");
+    let second = second.replace("\"compute_seconds\"", "\"startup_seconds\": 0,\n        \"compute_seconds\"");
+    assert_eq!(baseline_json(&jobs), second);
     jobs.reverse();
-    assert_eq!(baseline_json(&jobs), VERSION_1);
+    assert_eq!(baseline_json(&jobs), second);
 }
 
 #[test]

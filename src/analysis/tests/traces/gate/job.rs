@@ -40,6 +40,9 @@ pub struct Job {
     pub regions: Vec<(&'static str, u64)>,
     /// Of every frame.
     pub address: u64,
+    pub build: u8,
+    /// The last rank's time before `MPI_Init`.
+    pub startup: u64,
 }
 
 pub fn job() -> Job {
@@ -61,6 +64,8 @@ pub fn job() -> Job {
         on_one_core: false,
         regions: Vec::new(),
         address: 0x1230,
+        build: 1,
+        startup: 0,
     }
 }
 
@@ -75,7 +80,8 @@ impl Writer<'_> {
     fn frame(&mut self, name: &'static str) -> Frame {
         let id = self.modules.iter().position(|known| *known == name).unwrap_or_else(|| {
             let (id, path) = (self.modules.len() as u32, format!("/home/ada/absent/{name}").into());
-            self.recorded.note(self.us, Note::Module(Module { id, path, ..Module::default() }));
+            self.recorded
+                .note(self.us, Note::Module(Module { id, path, build_id: vec![self.job.build], ..Module::default() }));
             self.modules.push(name);
             id as usize
         });
@@ -160,7 +166,8 @@ impl Job {
         }
         out.recorded.records.sort_by(|a, b| a.time.total_cmp(&b.time));
         (out.us, out.recorded.thread) = (end, 0);
-        let usage = self.usage(number, out.frame("solve"), reduce, spinning);
+        let mut usage = self.usage(number, out.frame("solve"), reduce, spinning);
+        usage.resources.real_ns = 1000 * end as u64 + if number + 1 == size { self.startup * MS } else { 0 };
         out.recorded.note(end, Note::Usage(Box::new(usage)));
         let header = &mut out.recorded.header;
         header.command = self.command.iter().map(ToString::to_string).collect();

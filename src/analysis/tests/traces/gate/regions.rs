@@ -61,7 +61,7 @@ fn a_budget_may_be_for_a_region() {
 }
 
 #[test]
-fn only_a_baseline_with_regions_needs_the_second_version() {
+fn a_baseline_has_a_line_for_each_region() {
     let json = baseline_json(&[marked(&[("solve", 20)])]);
     let line = "{\"name\": \"solve\", \"count\": 20, \"seconds\": 0.2}";
     assert!(json.contains("\"ranktrace_baseline\": 2") && json.contains(line), "{json}");
