@@ -116,6 +116,13 @@ impl Comparison {
         }
     }
 
+    pub(super) const EXCUSED: &'static str = "It is past its threshold, but these runs waited longer for cores.";
+
+    /// Whether it passed only because the cores were busier than the baseline's.
+    pub fn is_excused(&self) -> bool {
+        self.reason == Some(Self::EXCUSED)
+    }
+
     /// Takes a regression back to inconclusive, for a reason that more runs would not remove.
     pub(super) fn doubt(&mut self, reason: &'static str) {
         if self.verdict > Verdict::Improved {

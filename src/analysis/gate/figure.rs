@@ -77,6 +77,14 @@ impl Figure {
         self >= Self::PreemptedSeconds
     }
 
+    /// Those of a run that waiting for a core makes worse.
+    pub(super) fn is_by_clock(self) -> bool {
+        matches!(
+            self,
+            Self::RunSeconds | Self::StartupSeconds | Self::OutsideMpiSeconds | Self::WallBalance | Self::MpiShare
+        )
+    }
+
     /// The only figures of which more is better.
     pub fn is_balance(self) -> bool {
         (Self::LoadBalance..=Self::InstructionBalance).contains(&self)

@@ -269,6 +269,11 @@ impl Pair<'_> {
             Figure::LockShare => self.doubt_few_waits(&mut comparison, calls::new_lock_waits(self)),
             _ => {}
         }
+        if comparison.verdict == Verdict::Pass && self.is_busier() && figure.is_by_clock() {
+            let worse = if figure.is_balance() { before.mean - after.mean } else { after.mean - before.mean };
+            let is_past = worse > self.yardstick(figure, before.mean, after.mean).threshold;
+            comparison.reason = is_past.then_some(Comparison::EXCUSED);
+        }
         if figure == Figure::MpiShare {
             comparison.limit = comparison.limit.map(|limit| limit.min(1.0));
         }

@@ -134,7 +134,8 @@ pub(super) fn figure_rows(program: &ProgramOutcome) -> Vec<Vec<String>> {
         let &Comparison { figure, before, after, limit, .. } = one;
         let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(figure, limit) };
         let [old, new] = [before, after].map(|value| amount(figure, value));
-        vec![figure.label().into(), old, new, change(figure, before, after), limit, verdict(one.verdict).into()]
+        let verdict = if one.is_excused() { "pass: busy cores" } else { verdict(one.verdict) };
+        vec![figure.label().into(), old, new, change(figure, before, after), limit, verdict.into()]
     });
     rows.collect()
 }

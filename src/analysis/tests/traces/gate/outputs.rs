@@ -45,6 +45,14 @@ fn junit_fails_what_the_exit_status_fails() {
 }
 
 #[test]
+fn a_pass_that_is_owed_to_busy_cores_says_so() {
+    let text = |busy: Job| render::check_text(&ruled(&baseline(&five(&job(), 3)), &[busy], ""), false);
+    let slower = text(job().with(|job| job.preempted = 400));
+    assert!(slower.lines().any(|line| line.contains("run time") && line.ends_with("pass: busy cores")), "{slower}");
+    assert!(!text(job().with(|job| job.preempted = 60)).contains("busy cores"));
+}
+
+#[test]
 fn a_diff_puts_the_largest_change_first() {
     let after =
         job().with(|job| (job.work, job.in_mpi, job.sends) = (vec![300, 300], 70, vec![("halo", 1), ("dump", 3)]));
