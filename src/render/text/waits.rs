@@ -154,13 +154,16 @@ fn largest(
 fn by_place<'a>(report: &Report, rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<(f64, Vec<String>, String)> {
     let mut places = BTreeMap::<&Place, Vec<(u32, f64)>>::new();
     rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
+    // Only a few places are shown, and the rest are not worth a search.
+    let sum = |ranks: &Vec<(u32, f64)>| ranks.iter().map(|rank| rank.1).sum::<f64>();
+    let least = places.values().map(sum).k_largest_by(MAX_ROWS, f64::total_cmp).next_back().unwrap_or(0.0);
     let row = |(place, ranks): (&Place, Vec<(u32, f64)>)| {
-        let most = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let most = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| sum(&ranks) >= least);
         let text = match most.is_some_and(|&(rank, _)| sleeps(report, rank, place)) {
             true => describe(place).replacen("computing", "blocked", 1),
             false => describe(place),
         };
-        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], text)
+        (sum(&ranks), vec![foremost(&ranks)], text)
     };
     places.into_iter().map(row).collect()
 }

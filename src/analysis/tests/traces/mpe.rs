@@ -8,7 +8,7 @@ use ranktrace_analysis::matching::WaitKind;
 use ranktrace_analysis::{Focus, Report, Silent};
 
 use crate::build::*;
-use crate::waits::play::{causes, findings, us, waits};
+use crate::waits::play::{causes, findings, prose, us, waits};
 
 fn uuid(number: i32) -> Uuid {
     Uuid { number, time: 1.0, host: Text::new("node") }
@@ -50,6 +50,17 @@ fn an_end_closes_the_oldest_start_and_strays_are_counted() {
     assert_eq!((&*step.function, step.count, step.seconds, &step.site), ("step", 2, 5.0, &None));
     assert_eq!((report.run.unpaired_starts, report.run.unpaired_ends), (2, 1));
     assert!(warns(&report, "never end: 2") && warns(&report, "never started: 1"));
+}
+
+#[test]
+fn a_file_without_names_says_why_it_shows_no_time_in_mpi() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let state = |event| Body::Bare(BareEvent { event, pad: [0; 4] });
+    let records = [(0.0, joins(0, 0, 1, 1, 1)), (1.0, state(600)), (2.0, state(601))];
+    let table = [CommEntry { uuid: uuid(1), id: 0, kind: CommEntry::INTRA }];
+    write(file.path(), 2, &table, records.map(|(time, body)| (time, 0, 1, body)));
+    let text = prose(&report_of(file.path()));
+    assert!(text.contains("! Some states have no names") && !text.contains("no timeline"), "{text}");
 }
 
 #[test]
