@@ -18,12 +18,6 @@ use rustix::thread::futex;
 use crate::arch::PAGE;
 use crate::{arena, settings, warning};
 
-/// A process's rings take at most this part of what is free: MPI needs shared memory too, and containers have little.
-const SHARE: u64 = 16;
-/// Where there is no room for so many rings of full size, they are made smaller, down to `LEAST_SLOTS`.
-const ENOUGH_PLACES: u64 = 16;
-const LEAST_SLOTS: u32 = 8 << 10;
-
 pub struct RingFile {
     pub name: u64,
     pub geometry: Geometry,
@@ -46,16 +40,9 @@ impl RingFile {
 
     fn try_create() -> Result<Self, Errno> {
         let space = rustix::fs::statvfs(rings::DIRECTORY)?;
-        let mut geometry = Geometry { places: MAX_PLACES, slots: arena::sizes().ring_slots };
         // A tmpfs with no limit has no blocks.
-        if space.f_blocks != 0 {
-            let room = space.f_bavail.saturating_mul(space.f_frsize) / SHARE;
-            let fitting = |geometry: Geometry| room / geometry.place_bytes() as u64;
-            while fitting(geometry) < ENOUGH_PLACES && geometry.slots > LEAST_SLOTS {
-                geometry.slots /= 2;
-            }
-            geometry.places = fitting(geometry).min(MAX_PLACES.into()) as u32;
-        }
+        let free = if space.f_blocks == 0 { u64::MAX } else { space.f_bavail.saturating_mul(space.f_frsize) };
+        let mut geometry = Geometry::within(free, arena::sizes().ring_slots);
         if geometry.places == 0 {
             return Err(Errno::NOSPC);
         }

@@ -5,26 +5,28 @@ mod doctor;
 mod draft;
 mod gate;
 mod lib_path;
+mod library;
 mod merge;
 mod print;
 mod repair;
 mod report;
 mod run;
 mod selection;
+mod share;
 mod signals;
 mod status;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Bad usage or input; clap uses the same.
 const BAD_INPUT: u8 = 2;
 
 /// Tells why an MPI or pthread program is slow, without rebuilding it.
 #[derive(Parser)]
-#[command(version, after_help = "Example: ranktrace run -- mpirun -n 4 ./app")]
+#[command(version, after_help = "Example:\n  ranktrace run -- mpirun -n 4 ./app")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -33,23 +35,40 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Trace a program or a launcher line, and print the report to stderr
+    #[command(
+        after_help = "Examples:\n  ranktrace run -- mpirun -n 4 ./app\n  ranktrace run -o threads.out --max-size 64M -- ./threads"
+    )]
     Run(run::Arguments),
     /// Show time, hot spots, calls, messages and locks of a trace
+    #[command(
+        after_help = "Examples:\n  ranktrace report ranktrace.out\n  ranktrace report ranktrace.out --ranks 0-3 --from 10s --json"
+    )]
     Report(report::Arguments),
     /// Show where each rank of a running or dead job is, and who waits for whom
+    ///
+    /// The exit status is 1 for a deadlock, and 0 for a job that is running, finished or dead.
+    #[command(after_help = "Example:\n  ranktrace status ranktrace.out")]
     Status(status::Arguments),
     #[command(flatten)]
     Gate(gate::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
+    #[command(after_help = "Example:\n  ranktrace merge ranktrace.out -o job.clog2")]
     Merge(merge::Arguments),
     /// Mend the files of a job that died, so that MPE's tools take them
+    #[command(after_help = "Example:\n  ranktrace repair ranktrace.out")]
     Repair(repair::Arguments),
     /// List the preamble, communicators and records of a CLOG2 file
+    #[command(after_help = "Example:\n  ranktrace print job.clog2 --ranks 0 --to 250ms")]
     Print(print::Arguments),
     /// Check what works on this machine, and say how to mend the rest
+    #[command(after_help = "Examples:\n  ranktrace doctor\n  srun -n 1 ranktrace doctor")]
     Doctor,
     /// Print the path of libtrace.so, for LD_PRELOAD
+    #[command(after_help = "Example:\n  LD_PRELOAD=$(ranktrace lib-path) ./app")]
     LibPath,
+    /// For scripts/install: write the man pages and shell completions. It may change in any release
+    #[command(hide = true, after_help = "Example:\n  ranktrace internal-share stage/share")]
+    InternalShare(share::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +83,7 @@ fn main() -> ExitCode {
         Command::Print(arguments) => print::main(&arguments).map(done),
         Command::Doctor => doctor::main().map(done),
         Command::LibPath => lib_path::main().map(done),
+        Command::InternalShare(arguments) => share::main(&arguments, &Cli::command()).map(done),
     };
     result.unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
@@ -73,4 +93,24 @@ fn main() -> ExitCode {
         console::say(format_args!("{error:#}"));
         ExitCode::from(BAD_INPUT)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        let cli = Cli::command();
+        for command in cli.get_subcommands().chain([&cli]) {
+            let (name, help) = (command.get_name(), command.clone().render_long_help().to_string());
+            let (_, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("`{name}` has no example"));
+            let lines = examples.lines().filter_map(|line| line[line.find("ranktrace ")?..].split([')', '|']).next());
+            let lines: Vec<Vec<_>> = lines.map(|line| line.split_whitespace().collect()).collect();
+            assert!(lines.iter().any(|words| words[..2].contains(&name)), "no example runs `{name}`");
+            for words in lines {
+                cli.clone().try_get_matches_from(&words).unwrap_or_else(|error| panic!("{words:?}: {error}"));
+            }
+        }
+    }
 }

@@ -14,7 +14,6 @@ use crate::selection::Selection;
 const DEADLOCK: u8 = 1;
 
 #[derive(clap::Args)]
-#[command(after_help = "The exit status is 1 for a deadlock, and 0 for a job that is running, finished or dead.")]
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,

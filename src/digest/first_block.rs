@@ -8,6 +8,8 @@ use ranktrace_schema::{Note, Process};
 
 pub const BLOCK_SIZE: u32 = 16 << 10;
 pub const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
+/// The length of a file whose timeline has just begun.
+pub const SMALLEST_FILE: u64 = TIMELINE_START + BLOCK_SIZE as u64;
 
 const HEADER_PIECES: usize = 42;
 const SNAPSHOT_PIECES: usize = 194;

@@ -45,6 +45,20 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// What a process may take when so many bytes are free, with rings of at most so many slots.
+    pub fn within(free: u64, mut slots: u32) -> Self {
+        /// A process's rings take at most this part: MPI needs shared memory too, and containers have little.
+        const SHARE: u64 = 16;
+        /// Where there is no room for so many rings of full size, they are made smaller, down to `LEAST_SLOTS`.
+        const ENOUGH_PLACES: u64 = 16;
+        const LEAST_SLOTS: u32 = 8 << 10;
+        let fitting = |slots| free / SHARE / Self { places: 0, slots }.place_bytes() as u64;
+        while fitting(slots) < ENOUGH_PLACES && slots > LEAST_SLOTS {
+            slots /= 2;
+        }
+        Self { places: fitting(slots).min(MAX_PLACES.into()) as u32, slots }
+    }
+
     pub fn place_bytes(self) -> usize {
         CELLS_AT + (self.slots as usize * size_of::<Cell>()).next_multiple_of(CELLS_AT)
     }

@@ -28,9 +28,18 @@ fn pinned_bytes() -> Option<u64> {
 }
 
 impl Mapping {
+    /// What we may take of an `RLIMIT_MEMLOCK`.
+    pub fn share_of(limit: u64) -> u64 {
+        limit / 8
+    }
+
+    pub fn length(data_pages: usize) -> usize {
+        (1 + data_pages) * rustix::param::page_size()
+    }
+
     /// The control page, and `data_pages` after it: none, or a power of two.
     pub fn new(event: BorrowedFd, data_pages: usize) -> Result<Self, Refusal> {
-        let length = (1 + data_pages) * rustix::param::page_size();
+        let length = Self::length(data_pages);
         let limit = rustix::process::getrlimit(Resource::Memlock).current;
         let before = limit.and_then(|_| pinned_bytes());
         // SAFETY: the kernel chooses the address.
@@ -49,7 +58,7 @@ impl Mapping {
             let growth = before.zip(pinned_bytes()).map(|(before, after)| after.saturating_sub(before));
             mapping.charged = growth.unwrap_or(u64::MAX).min(length as u64);
             if mapping.charged != 0
-                && CHARGED.fetch_add(mapping.charged, Ordering::Relaxed) + mapping.charged > limit / 8
+                && CHARGED.fetch_add(mapping.charged, Ordering::Relaxed) + mapping.charged > Self::share_of(limit)
             {
                 return Err(Refusal::LockedMemory);
             }

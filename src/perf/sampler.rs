@@ -39,6 +39,16 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// The data pages of a thread's buffer.
+    pub const PAGES: usize = 8;
+    /// The first thread is usually the rank's, and gets more.
+    pub const FIRST_PAGES: usize = 32;
+
+    /// About how many threads can be sampled under this `RLIMIT_MEMLOCK` and perf's own allowance, both in bytes.
+    pub fn threads_within(limit: u64, allowance: u64) -> u64 {
+        (Mapping::share_of(limit) + allowance) / Mapping::length(Self::PAGES) as u64
+    }
+
     /// `data_pages` is a power of two.
     pub fn open(tid: i32, data_pages: usize) -> Result<Self, Refusal> {
         let attributes = |config, user_only, period: u64| {

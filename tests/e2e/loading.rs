@@ -10,7 +10,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::harness::{Job, Mpi, Output, Scratch, Trace, clog2_files, compile, library, ranktrace, skip};
+use crate::harness::{Job, Mpi, Output, Scratch, Trace, clog2_files, compile, ranktrace, skip};
 use crate::threads;
 
 /// Runs a job untraced and under `ranktrace run`. Both must succeed and print the same.
@@ -75,18 +75,10 @@ fn a_setuid_program_runs_and_is_named_as_such() {
 }
 
 #[test]
-fn a_program_may_have_spaces_in_its_path_but_the_library_is_refused_one() {
+fn a_program_may_have_spaces_in_its_path() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("my files")).unwrap();
-    for (file, name) in
-        [(compile(None, "threads.c", &[]), "my app"), (ranktrace(), "ranktrace"), (library(), "libtrace.so")]
-    {
-        fs::rename(scratch.install(&file), scratch.path("my files").join(name)).unwrap();
-    }
-    let refusal =
-        scratch.run(scratch.command(scratch.path("my files/ranktrace")).args(["run", "--", "touch", "started"]));
-    assert_says(&refusal.exits_with(2), "my files/libtrace.so: LD_PRELOAD cannot hold a path with a space");
-    assert!(!scratch.path("started").exists());
+    fs::rename(scratch.install(&compile(None, "threads.c", &[])), scratch.path("my files/my app")).unwrap();
     let job = team(scratch.path("my files/my app"));
     assert_team_is_traced(scratch, &job);
 }

@@ -1,45 +1,14 @@
-//! The library, the clock, and the memory that rings and perf's buffers take.
+//! The clock, and the memory that rings and perf's buffers take.
 
-use std::env;
-use std::process::Command;
-
+use ranktrace_digest::rings::{self, Geometry};
+use ranktrace_perf::sampler::Sampler;
 use ranktrace_render::{Check, bytes};
 use rustix::process::{Resource, getrlimit};
 
-use super::{probe, setting};
-use crate::lib_path;
+use super::setting;
 
-/// Room for the rings of a full node's threads. It is also the size of a container's `/dev/shm` by default, less a
-/// little for what is there already.
-const ENOUGH_SHARED_BYTES: u64 = 60 << 20;
-/// The recorder takes at most an eighth of the limit, and then this leaves it a megabyte.
-const ENOUGH_LOCKED_BYTES: u64 = 8 << 20;
-
-pub fn library() -> Check {
-    const NAME: &str = "library";
-    let path = match lib_path::find() {
-        Ok(path) => path,
-        Err(error) => return Check::failed(NAME, format!("{error:#}.")),
-    };
-    let shown = path.display();
-    if path.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte)) {
-        let remedy = "Move ranktrace and its library elsewhere.";
-        return Check::failed(NAME, format!("{shown}: LD_PRELOAD cannot hold a space or a colon. {remedy}"));
-    }
-    // The loader only warns of a library that it cannot preload. In ranktrace itself, the library records nothing.
-    let mut command = Command::new(env::current_exe().unwrap_or_default());
-    let loaded = probe::output(command.arg("--version").env("LD_PRELOAD", &path), probe::LIMIT);
-    let complaint = match &loaded {
-        Ok(text) => text.lines().find(|line| line.contains("LD_PRELOAD")),
-        Err(how) => Some(&**how),
-    };
-    match complaint {
-        None => Check::passed(NAME, format!("{shown} loads")),
-        Some(complaint) => {
-            Check::failed(NAME, format!("{shown} does not load: {complaint} Build it again, on this system."))
-        }
-    }
-}
+/// A rank, and two threads of its own. A container's default `/dev/shm` has room for that.
+const ENOUGH_RINGS: u32 = 3;
 
 pub fn clock() -> Check {
     const NAME: &str = "clock source";
@@ -61,19 +30,22 @@ pub fn clock() -> Check {
 }
 
 pub fn shared_memory() -> Check {
-    const NAME: &str = "/dev/shm";
+    const NAME: &str = rings::DIRECTORY;
     const COST: &str = "Rings that do not fit there use private memory, which a kill loses.";
-    let usable = tempfile::tempfile_in(NAME).and_then(|file| Ok(rustix::fs::fstatvfs(file)?));
-    match usable.map(|space| space.f_bavail.saturating_mul(space.f_frsize)) {
-        Ok(free @ ENOUGH_SHARED_BYTES..) => Check::passed(NAME, format!("{} free", bytes(free))),
-        Ok(free) => Check::failed(
-            NAME,
-            format!("only {} free. {COST} Clear it, or enlarge it; with Docker, by --shm-size.", bytes(free)),
-        ),
+    let space = match tempfile::tempfile_in(NAME).and_then(|file| Ok(rustix::fs::fstatvfs(file)?)) {
+        Ok(space) if space.f_blocks == 0 => return Check::passed(NAME, "no limit".to_owned()),
+        Ok(space) => space,
         Err(error) => {
-            Check::failed(NAME, format!("no file can be made: {error}. {COST} Mount a writable tmpfs there."))
+            return Check::failed(NAME, format!("no file can be made: {error}. {COST} Mount a writable tmpfs there."));
         }
+    };
+    let free = space.f_bavail.saturating_mul(space.f_frsize);
+    let places = Geometry::within(free, rings::MAX_SLOTS).places;
+    let found = format!("{} free, for the rings of {places} threads a process", bytes(free));
+    if places >= ENOUGH_RINGS {
+        return Check::passed(NAME, found);
     }
+    Check::failed(NAME, format!("only {found}. {COST} Clear it, or enlarge it; with Docker, by --shm-size."))
 }
 
 pub fn locked_memory() -> Check {
@@ -85,15 +57,13 @@ pub fn locked_memory() -> Check {
         limit.map_or("unlimited".to_owned(), |limit| format!("{} KiB", limit >> 10)),
         allowance.as_deref().unwrap_or("unknown")
     );
-    // The allowance is per core, and its default serves a thread or more on each.
-    let allowance = allowance.and_then(|kib| kib.parse::<u64>().ok());
-    let allowed = allowance.is_some_and(|kib| kib >= 512);
-    if allowed || limit.is_none_or(|limit| limit >= ENOUGH_LOCKED_BYTES) {
-        // As in the recorder: the allowance and an eighth of the limit, at 36 KiB a thread.
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-        let kib = limit.map(|limit| (limit >> 10) / 8 + cores * allowance.unwrap_or(0));
-        let room = kib.map(|kib| format!(", enough to sample about {} threads", kib / 36)).unwrap_or_default();
-        return Check::passed(NAME, found + &room);
+    let Some(limit) = limit else { return Check::passed(NAME, found) };
+    // The allowance is per core.
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let allowance = allowance.and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0) << 10;
+    let threads = Sampler::threads_within(limit, cores * allowance);
+    if threads >= cores {
+        return Check::passed(NAME, format!("{found}, enough to sample about {threads} threads"));
     }
     let remedy = ranktrace_analysis::usage::refusal::TO_LOCK_MORE;
     Check::failed(NAME, format!("{found}, so some threads may go unsampled. {remedy}"))

@@ -1,5 +1,6 @@
 //! `ranktrace doctor`: tries what the recorder will try, as this user on this machine.
 
+mod library;
 mod machine;
 mod mpi;
 mod perf;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result};
 
 /// Whatever it finds, it succeeds: tracing works without most of these things.
 pub fn main() -> Result<()> {
-    let mut checks = vec![machine::library()];
+    let mut checks = library::checks();
     checks.extend(mpi::checks());
     checks.push(machine::clock());
     checks.extend(perf::checks());

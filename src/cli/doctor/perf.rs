@@ -125,7 +125,7 @@ fn sampling() -> Vec<Check> {
             format!("shows no addresses, so kernel time is not sorted into groups. {TO_NAME_THE_KERNEL}"),
         ),
     };
-    let sampler = match Sampler::open(0, 8) {
+    let sampler = match Sampler::open(0, Sampler::PAGES) {
         Ok(sampler) => sampler,
         Err(refusal) => {
             let text = format!("kernel times and hot spots are unavailable: {}", explain(refusal));

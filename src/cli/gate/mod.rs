@@ -17,10 +17,15 @@ use crate::console::{self, Bar};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Learn from some runs what is normal, and write it to a file to commit
+    #[command(
+        after_help = "Examples:\n  ranktrace run --repeat 5 -o good -- mpirun -n 4 ./app\n  ranktrace baseline good -o base.json"
+    )]
     Baseline(baseline::Arguments),
     /// Compare runs with a baseline; exit with 1 if they have regressed
+    #[command(after_help = "Example:\n  ranktrace check --baseline base.json ranktrace.out")]
     Check(check::Arguments),
     /// Show what changed between two runs, or what did not scale
+    #[command(after_help = "Example:\n  ranktrace diff before.out after.out")]
     Diff(diff::Arguments),
 }
 

@@ -9,12 +9,10 @@ use std::path::Path;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, ReadCache, elf};
 use ranktrace_analysis::Run;
+use ranktrace_digest::first_block::SMALLEST_FILE;
 use rustix::process::{Resource, getrlimit};
 
 use super::launcher;
-
-/// The preamble and first block of a process's file.
-const SMALLEST_TRACE: usize = 33 << 10;
 
 /// `None` if `runs` are what one would expect of `command`. Only what was checked is stated as fact.
 pub fn explain(command: &[OsString], directory: &Path, runs: &[Run]) -> Option<String> {
@@ -43,12 +41,12 @@ pub fn explain(command: &[OsString], directory: &Path, runs: &[Run]) -> Option<S
 /// Why not even the smallest trace can be written.
 fn unwritable(directory: &Path) -> Option<String> {
     // First, because writing past the limit would end us by SIGXFSZ.
-    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < SMALLEST_TRACE as u64) {
+    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < SMALLEST_FILE) {
         let limit = ranktrace_render::bytes(limit);
         return Some(format!("The file-size limit of {limit} is too small for a trace; raise it with ulimit -f"));
     }
     let written = tempfile::tempfile_in(directory).and_then(|mut file| {
-        file.write_all(&[0; SMALLEST_TRACE])?;
+        file.write_all(&[0; SMALLEST_FILE as usize])?;
         // A network file system reports a full disk or quota only now.
         file.sync_data()
     });

@@ -5,25 +5,19 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Result, bail};
 use ranktrace_schema::settings::{self, CountersAt};
 
 use super::Arguments;
+use crate::library::separates;
 
 pub type Variables = BTreeMap<&'static str, OsString>;
 
 const PRELOAD: &str = "LD_PRELOAD";
-const ASAN: &str = "ASAN_OPTIONS";
+/// The variables that hold something of the user's beside ours.
+pub const JOINT: [&str; 2] = [PRELOAD, "ASAN_OPTIONS"];
 
 /// Includes the settings that are only inherited, because ranks on other hosts need those too.
-pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Result<Variables> {
-    let ours = library.as_os_str().as_encoded_bytes();
-    if ours.iter().any(separates) {
-        bail!(
-            "{}: LD_PRELOAD cannot hold a path with a space or a colon; move ranktrace and its library elsewhere",
-            library.display()
-        );
-    }
+pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Variables {
     let inherited = settings::ALL.into_iter().filter(|&name| name != settings::MPIRUN);
     let mut variables: Variables = inherited.filter_map(|name| Some((name, env::var_os(name)?))).collect();
     variables.insert(settings::DIR, directory.into());
@@ -37,23 +31,27 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Res
     }));
     variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.name().into())));
 
-    // Ours goes last: sanitizers and allocators insist on being first.
-    let preload = env::var_os(PRELOAD).unwrap_or_default();
-    let present = preload.as_encoded_bytes().split(separates).any(|entry| entry == ours);
-    variables.insert(PRELOAD, if present { preload } else { joined(preload, ":", library.into()) });
-    // AddressSanitizer otherwise refuses to start behind any preloaded library. Later options win, so the user's do.
-    variables.insert(ASAN, joined("verify_asan_link_order=0".into(), ":", env::var_os(ASAN).unwrap_or_default()));
-    Ok(variables)
+    variables.extend(JOINT.map(|name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library))));
+    variables
 }
 
-fn separates(byte: &u8) -> bool {
-    matches!(byte, b' ' | b':')
+/// The user's value for one of [`JOINT`], with what we need added to it.
+pub fn with_ours(name: &str, theirs: OsString, library: &Path) -> OsString {
+    // AddressSanitizer otherwise refuses to start behind any preloaded library.
+    let ours = if name == PRELOAD { library.as_os_str() } else { "verify_asan_link_order=0".as_ref() };
+    match name {
+        _ if theirs.as_encoded_bytes().split(separates).any(|entry| entry == ours.as_encoded_bytes()) => theirs,
+        // Sanitizers and allocators insist on being first.
+        PRELOAD => joined(theirs, ours.into()),
+        // Later options win.
+        _ => joined(ours.into(), theirs),
+    }
 }
 
 /// Leaves out the separator if either side is empty.
-pub fn joined(mut first: OsString, separator: &str, second: OsString) -> OsString {
+fn joined(mut first: OsString, second: OsString) -> OsString {
     if !first.is_empty() && !second.is_empty() {
-        first.push(separator);
+        first.push(":");
     }
     first.push(second);
     first

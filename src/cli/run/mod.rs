@@ -3,7 +3,9 @@
 mod diagnosis;
 mod ending;
 mod environment;
+mod forwarding;
 mod launcher;
+mod line;
 mod supervise;
 mod watchdog;
 
@@ -22,7 +24,7 @@ use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size
 use rustix::fs::Access;
 
 use crate::console::{self, Bar};
-use crate::lib_path;
+use crate::library;
 use ending::Job;
 use supervise::Supervisor;
 use watchdog::Watchdog;
@@ -73,11 +75,13 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let named = arguments.output.clone().or(from_environment).unwrap_or_else(|| settings::DEFAULT_DIR.into());
     let unusable = || format!("{}: cannot use it as the trace directory", named.display());
     let directory = path::absolute(&named).with_context(unusable)?;
-    let mut variables = environment::variables(arguments, &lib_path::find()?, &directory)?;
+    let library = library::find()?;
+    let mut variables = environment::variables(arguments, &library.path, &directory);
 
-    let (program, rest) = arguments.command.split_first().context("no command was given")?;
+    let line = forwarding::forward(&arguments.command, &mut variables, &library.path);
+    let (program, rest) = line.split_first().context("no command was given")?;
     let mut command = Command::new(program);
-    command.args(launcher::forward(program, rest, &mut variables)).envs(variables);
+    command.args(rest).envs(variables);
     let cannot_start = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => anyhow!("{}: command not found", program.display()),
         _ => anyhow!("{}: cannot start it: {error}", program.display()),
@@ -90,6 +94,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         return Err(cannot_start(command.exec()));
     }
 
+    console::warn_each(library.warning.filter(|_| arguments.command.iter().any(|word| launcher::is_launcher(word))));
     let is_new = !directory.exists();
     fs::create_dir_all(&directory).with_context(unusable)?;
     rustix::fs::access(&directory, Access::WRITE_OK).map_err(io::Error::from).with_context(unusable)?;

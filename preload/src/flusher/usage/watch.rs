@@ -17,8 +17,6 @@ use crate::{clock, settings};
 
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
-/// The first thread is usually the rank's, and gets the largest buffer.
-const BUFFER_PAGES: [usize; 2] = [32, 8];
 
 type Counts = [u64; Selection::MAX];
 
@@ -135,7 +133,7 @@ impl Watch {
         self.cpus();
         observer.plan();
         let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
-        let pages = BUFFER_PAGES[usize::from(self.thread != 0)];
+        let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES };
         let sampler = match runnable {
             _ if settings::get().counters.is_off => Err(Refusal::Off),
             None => Err(Refusal::Ended),

@@ -1,0 +1,38 @@
+//! Writes the man pages and shell completions for `scripts/install`, from the definition of the commands.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Command;
+use clap_complete::Shell;
+
+/// Where each shell looks, below a prefix's `share`.
+const COMPLETIONS: [(Shell, &str, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions", "ranktrace"),
+    (Shell::Fish, "fish/vendor_completions.d", "ranktrace.fish"),
+    (Shell::Zsh, "zsh/site-functions", "_ranktrace"),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The `share` directory to make, which must not exist
+    directory: PathBuf,
+}
+
+pub fn main(Arguments { directory }: &Arguments, cli: &Command) -> Result<()> {
+    let write = || {
+        fs::create_dir(directory)?;
+        let folder = |name| fs::create_dir_all(directory.join(name)).map(|()| directory.join(name));
+        clap_mangen::generate_to(cli.clone(), folder("man/man1")?)?;
+        // Completions would offer hidden commands too.
+        let public = cli.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+        let mut cli = Command::new("ranktrace").version(env!("CARGO_PKG_VERSION")).subcommands(public);
+        COMPLETIONS.into_iter().try_for_each(|(shell, place, name)| {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut cli, "ranktrace", &mut script);
+            fs::write(folder(place)?.join(name), script)
+        })
+    };
+    write().with_context(|| format!("{}: cannot make it", directory.display()))
+}
