@@ -18,7 +18,9 @@ from bench_runs import Bench, BenchError
 def main() -> int:
     names = [*(part.name for part in KERNELS), "threads", "start", *(part.name for part in PROGRAMS), "compute"]
     parser = argparse.ArgumentParser(
-        prog="scripts/bench", description="Measures what tracing adds to calls, to programs and to computation."
+        prog="scripts/bench",
+        description="Measures what tracing adds to calls, to programs and to computation.",
+        epilog="Example: scripts/bench --kernel barrier --rounds 9",
     )
     parser.add_argument("ranktrace", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)

@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# What demo, test and bench share. They source it.
+# What the scripts share. They source it.
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 target=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
 export CARGO_TARGET_DIR=$target
+script=$(readlink -f "$0") started_in=$PWD
 cd "$root" || exit 2
 
 say() {
@@ -13,6 +14,20 @@ say() {
 die() {
   say "$@"
   exit 2
+}
+
+# Prints the comment at the top of the script and exits: with 0 if the argument asks for that, else as for bad usage.
+usage() {
+  local text
+  text=$(sed -n '1d; /^#/!q; s/^# \?//p' "$script")
+  [[ ${1:-} != @(-h|--help) ]] || { echo "$text" && exit; }
+  echo "$text" >&2
+  exit 2
+}
+
+# The absolute form of a path that the user gave.
+given() {
+  (cd "$started_in" && realpath -ms -- "$1")
 }
 
 have() {
@@ -40,9 +55,22 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-build_release() {
+# make_venv DIR REQUIREMENTS. With the system's Python, for which Debian's mpi4py is built, not the first on the PATH.
+make_venv() {
+  ! cmp -s "$2" "$1/requirements.txt" || return 0
+  say "installing $2 into $1"
+  /usr/bin/python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: -r "$2" >&2
+  cp "$2" "$1/requirements.txt"
+}
+
+need_rust() {
   have cargo || die "cargo is not on the PATH: install Rust from https://rustup.rs"
   have cc || install_packages gcc libc6-dev || die "Rust needs a C compiler to link with"
+}
+
+build_release() {
+  need_rust
   cargo build --release --locked
 }
 

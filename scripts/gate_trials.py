@@ -152,7 +152,9 @@ def judge(ranktrace: Path, folder: Path, placement: str) -> list[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/gate-trials", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="scripts/gate-trials", description=__doc__, epilog="Example: scripts/gate-trials --unchanged 20 --trials 5"
+    )
     parser.add_argument("ranktrace", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--placement", choices=PLACEMENTS, help="both ranks on one core, or on two (default: both)")

@@ -31,7 +31,12 @@ pub fn target() -> &'static Path {
 
 /// A file of the virtual environment that holds PyPI's MPICH and mpi4py.
 pub fn venv(file: &str) -> PathBuf {
-    let path = target().join("venv").join(file);
+    installed(&format!("venv/{file}"))
+}
+
+/// Something that `scripts/test` puts in the target directory.
+pub fn installed(file: &str) -> PathBuf {
+    let path = target().join(file);
     assert!(path.exists(), "{} is missing: run scripts/test once to install it", path.display());
     path
 }

@@ -9,7 +9,7 @@ mod trace;
 mod usage;
 mod user;
 
-pub use build::{Mpi, compile, frame, library, program_source, ranktrace, root, target, venv};
+pub use build::{Mpi, compile, frame, installed, library, program_source, ranktrace, root, target, venv};
 pub use job::Job;
 pub use marks::include;
 pub use process::{Output, Scratch, kill_tree};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -18,7 +19,8 @@ pub fn samples() -> Option<PathBuf> {
     let folder = env::var_os("SHARED_DIR").map_or_else(beside, PathBuf::from).join("clog2/samples");
     if !folder.is_dir() {
         assert!(env::var_os("CI").is_none(), "MPE's samples are not in {}; set SHARED_DIR", folder.display());
-        println!("skipped: MPE's samples are not in {}; set SHARED_DIR", folder.display());
+        // Not `println!`, which a passing test would swallow.
+        writeln!(io::stderr(), "skipped: MPE's samples are not in {}; set SHARED_DIR", folder.display()).ok();
         return None;
     }
     Some(folder)

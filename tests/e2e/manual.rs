@@ -1,0 +1,39 @@
+//! The commands in the README and the walk-through, as they stand there.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::harness::{Mpi, Scratch, compile, ranktrace, root, target};
+
+/// The lines of a page's `sh` blocks.
+fn commands(page: &str) -> Vec<String> {
+    let text = fs::read_to_string(root().join(page)).unwrap();
+    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    blocks.flat_map(str::lines).map(Into::into).collect()
+}
+
+/// Runs them in one shell, which any failure ends, in a home of its own. Returns all that they print, on one line.
+fn run(scratch: &Scratch, lines: &[String]) -> String {
+    let mut bash = scratch.command("bash");
+    bash.args(["-euo", "pipefail", "-c", &format!("exec 2>&1\n{}", lines.join("\n"))]);
+    bash.env("HOME", scratch.path("home")).env("CARGO_TARGET_DIR", target()).env("OMP_NUM_THREADS", "1");
+    scratch.run_alone(&mut bash).success().stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_readmes_commands_work() {
+    let mut lines = commands("README.md");
+    // That is what runs this test. scripts/check-minimal runs it as a new user does.
+    lines.remove(lines.iter().position(|line| line.starts_with("scripts/test")).unwrap());
+    let scratch = Scratch::new();
+    assert!(ranktrace().exists());
+    symlink(root().join("scripts"), scratch.path("scripts")).unwrap();
+    symlink(compile(Some(Mpi::OpenMpi), "ring.c", &[]), scratch.path("app")).unwrap();
+    let threads = root().join("scripts/programs/imbalance_threads.c");
+    symlink(compile(None, threads.to_str().unwrap(), &[]), scratch.path("threads")).unwrap();
+
+    let text = run(&scratch, &lines);
+    for seen in ["1. Rank 2 computes", "installed ranktrace", "ring.c:", "imbalance_threads.c:", r#""schema": 1"#] {
+        assert!(text.contains(seen), "no {seen} in {text}");
+    }
+}
