@@ -37,3 +37,16 @@ fn the_readmes_commands_work() {
         assert!(text.contains(seen), "no {seen} in {text}");
     }
 }
+
+#[test]
+fn the_walk_through_finds_the_overloaded_rank_and_its_remedy_works() {
+    let scratch = Scratch::new();
+    let mut lines = commands("docs/walkthrough.md");
+    lines.insert(0, format!("PATH='{}':$PATH", ranktrace().parent().unwrap().display()));
+    let text = run(&scratch, &lines);
+    for seen in ["Rank 0 computes", "in Verlet::run", "Changes in the mean rank's time"] {
+        assert!(text.contains(seen), "no {seen} in {text}");
+    }
+    let after = scratch.ranktrace(&["report", "after"]).success().stdout;
+    assert!(after.contains("even.lmp") && !after.contains("Rank 0 computes"), "{after}");
+}
