@@ -79,6 +79,9 @@ int MPE_Log_send(int to, int tag, int size);
 int MPE_Log_receive(int from, int tag, int size);
 
 #ifndef CLOG_NOMPI
+/* libtrace.so defines most of MPI's names, so without this a linker might leave the MPI library out. */
+static int (*const ranktrace_needs_mpi_)(int *, int *) __attribute__((__used__)) = MPI_Get_version;
+
 /* The same with a peer's rank in `comm`. */
 #define MPE_Log_comm_send(comm, to, tag, size) MPE_Log_send(ranktrace_world_rank_(comm, to), tag, size)
 #define MPE_Log_comm_receive(comm, from, tag, size) MPE_Log_receive(ranktrace_world_rank_(comm, from), tag, size)

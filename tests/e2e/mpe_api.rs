@@ -113,6 +113,11 @@ on_each_mpi! {
         assert!(advice.len() == 1 && advice[0].ends_with("ranktrace.out\" -o \"mine.clog2\""), "{advice:?}");
     }
 
+    fn a_linker_that_drops_needless_libraries_keeps_the_mpi(mpi in Mpich) {
+        let program = linked(Some(mpi), "mpe_minimal.c", &["-O2", "-Wl,--as-needed"]);
+        assert_eq!(run(&Job::launched(mpi, 2, program), 2).marks(1), ["!MPE event 5000"]);
+    }
+
     fn fortran_has_the_api_too(mpi in OpenMpi, Mpich) {
         let trace = run(&Job::launched(mpi, 1, linked(Some(mpi), "mpe_api.F90", &[])), 1);
         assert_eq!(trace.marks(0), ["+solve", "!note", "-solve: steps=42"]);
@@ -127,4 +132,24 @@ fn a_library_may_log_for_a_program_that_knows_nothing_of_it() {
     let library = linked(None, "mpe_library.c", &["-DLIBRARY", "-shared", "-fPIC"]);
     let trace = run(&Job::plain(compile(None, "mpe_library.c", &[library.to_str().unwrap()])), 1);
     assert_eq!(trace.marks(0), ["!from a library"]);
+}
+
+#[test]
+fn marks_in_any_order_leave_a_sound_trace_with_exact_counts() {
+    let program = linked(None, "mark_chaos.c", &[]);
+    let settings = [("MEMORY", "normal"), ("MEMORY", "tiny"), ("MAX_SIZE", "60K"), ("EXCLUDE", "pthread_barrier_wait")];
+    for (seed, (setting, value)) in (0..8).zip(settings.into_iter().cycle()) {
+        let job = Job::plain(&program).arg(seed.to_string()).arg("600").env(&format!("RANKTRACE_{setting}"), value);
+        let (scratch, is_killed) = (Scratch::new(), seed >= 4);
+        let output = scratch.run(job.command(&scratch).args(is_killed.then_some("kill")));
+        assert_eq!(output.status.success(), !is_killed, "seed {seed}: {}", output.stderr);
+        let trace = Trace::read(scratch, "ranktrace.out", output);
+        let warnings = trace.report["run"]["warnings"].to_string();
+        assert!(trace.report["run"]["complete"] == !is_killed && !warnings.contains(".clog2"), "seed {seed}: {warnings}");
+        let made: u64 = trace.output.stdout.lines().map(|line| line.parse::<u64>().unwrap()).sum();
+        assert!(trace.tally("markers", 0).contains(&format!("counted {made}")), "seed {seed}");
+        let marks = trace.marks(0);
+        let [starts, ends] = ['+', '-'].map(|sign| marks.iter().filter(|mark| mark.starts_with(sign)).count());
+        assert!(starts == ends && starts > 0, "seed {seed}: {starts} and {ends}");
+    }
 }

@@ -49,7 +49,7 @@ pub struct MarkerRow {
     pub count: u64,
 }
 
-/// All but `count` are of the finite values, and `None` if there was none.
+/// All but `count` are of the finite values, and `None` if there was none or their sum overflows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CounterRow {
     pub name: Arc<str>,
@@ -150,16 +150,17 @@ impl Account {
             pid,
             count,
         }));
+        let finite = |figure: f64| Some(figure).filter(|figure| figure.is_finite());
         tables.user_counters.extend(counters.into_iter().map(|(name, (count, values))| CounterRow {
             name: name.clone(),
             rank,
             pid,
             count,
-            min: values.map(|values| values.min),
-            mean: values.map(|values| values.sum / values.count as f64),
-            max: values.map(|values| values.max),
-            sum: values.map(|values| values.sum),
-            last: values.map(|values| values.last),
+            min: values.and_then(|values| finite(values.min)),
+            mean: values.and_then(|values| finite(values.sum / values.count as f64)),
+            max: values.and_then(|values| finite(values.max)),
+            sum: values.and_then(|values| finite(values.sum)),
+            last: values.and_then(|values| finite(values.last)),
             finite: values.map_or(0, |values| values.count),
         }));
     }
