@@ -71,7 +71,9 @@ impl<'a> Feed<'a> {
     ) {
         let mut turn = TURN;
         loop {
-            turn -= self.lane.stride::<P>(&mut self.consumer, ledger, bystander, bound, turn);
+            if !self.consumer.peek(0).is_some_and(|words| Slot::is_of_mark(&words)) {
+                turn -= self.lane.stride::<P>(&mut self.consumer, ledger, bystander, bound, turn);
+            }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
             if let Some(slot) = Slot::from_words(words) {
                 if slot.ticks().is_some_and(|ticks| ticks > bound && ticks <= present) {

@@ -238,6 +238,12 @@ impl Slot {
         words[0] as u8 == tag::Op as u8
     }
 
+    /// Whether the words are a `Mark` or its `Payload`, without decoding them.
+    #[inline(always)]
+    pub fn is_of_mark(words: &Words) -> bool {
+        matches!(u16::from(words[0] as u8), tag::Mark | tag::Payload)
+    }
+
     /// Whether the words are the `Leave` of a call that failed, without decoding them.
     #[inline(always)]
     pub fn is_failure(words: &Words) -> bool {

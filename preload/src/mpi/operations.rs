@@ -23,11 +23,9 @@ pub fn describe(invocation: Invocation, state: &mut State, vouched: bool, enteri
     let Some(object) = object else { return true };
     let view =
         state.recorder.registry.view(invocation.library, object, vouched, &mut state.mpi.cache, &mut state.outbox);
-    view.and_then(
-        #[inline(always)]
-        |view| Describer { invocation, state, vouched, view, entering }.describe(),
-    )
-    .is_some()
+    // Not by `and_then`: where the compiler keeps that apart, the row of the call table is not folded in.
+    let Some(view) = view else { return false };
+    Describer { invocation, state, vouched, view, entering }.describe().is_some()
 }
 
 #[inline(never)]

@@ -124,7 +124,7 @@ impl Marker<'_> {
 
     /// Hands `work` a title whose name is text, within the limit and not empty.
     fn named(&mut self, kind: LabelKind, bytes: &[u8], work: impl FnOnce(&mut Self, Title)) {
-        let whole = String::from_utf8_lossy(bytes);
+        let whole = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let name = if whole.is_empty() { "(unnamed)" } else { cut(&whole) };
         let title = Title { kind, name, format: "", numbers: None };
         if name.len() < whole.len() {

@@ -26,7 +26,10 @@ pub const FIRST_SOLO_NUMBER: i32 = 5000;
 
 /// As much of a text as [`MAX_NAME_BYTES`] allows.
 pub fn cut(text: &str) -> &str {
-    &text[..(0..=MAX_NAME_BYTES.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)]
+    if text.len() <= MAX_NAME_BYTES {
+        return text;
+    }
+    &text[..(0..=MAX_NAME_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)]
 }
 
 pub type Cargo = [u8; 32];
