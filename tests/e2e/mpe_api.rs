@@ -145,7 +145,10 @@ fn marks_in_any_order_leave_a_sound_trace_with_exact_counts() {
         assert_eq!(output.status.success(), !is_killed, "seed {seed}: {}", output.stderr);
         let trace = Trace::read(scratch, "ranktrace.out", output);
         let warnings = trace.report["run"]["warnings"].to_string();
-        assert!(trace.report["run"]["complete"] == !is_killed && !warnings.contains(".clog2"), "seed {seed}: {warnings}");
+        assert!(
+            trace.report["run"]["complete"] == !is_killed && !warnings.contains(".clog2"),
+            "seed {seed}: {warnings}"
+        );
         let made: u64 = trace.output.stdout.lines().map(|line| line.parse::<u64>().unwrap()).sum();
         assert!(trace.tally("markers", 0).contains(&format!("counted {made}")), "seed {seed}");
         let marks = trace.marks(0);
