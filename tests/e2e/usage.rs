@@ -232,6 +232,8 @@ fn stat_prints_the_tables_that_are_asked_for_even_without_perf() {
     let messages = |rank: u32| columns.map(|column| trace.rows("processes").with("rank", rank).sum(column));
     assert_eq!([messages(0), messages(1)], [[3.0, 3000.0, 0.0, 0.0], [0.0, 0.0, 3.0, 3000.0]]);
 
+    assert!(trace.text(&[]).contains("The run had `--counters none`"));
+
     let tables = [("cpu", "system"), ("mem", "minor"), ("msg", "received")];
     for asked in ["cpu", "mem", "msg", "cpu,mem,msg"] {
         let text = trace.text(&["--stat", asked]).to_lowercase();

@@ -30,8 +30,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// How long the run went on unrecorded: until the first of its processes made an MPI call or a thread. A later one's
-    /// start-up is part of the run.
+    /// How long the run went on unrecorded: until the first of its processes made an MPI call or a thread. A later
+    /// one's start-up is part of the run.
     pub fn startup_seconds(&self) -> Option<f64> {
         let first = self.processes.first()?;
         // Without MPI, the processes are in the order in which they were recorded, and all have the same rank.
@@ -81,6 +81,9 @@ pub struct ProcessRow {
     /// `None` if no thread was sampled, so that the lack of kernel rows and hot spots means nothing.
     #[serde(skip)]
     pub sampling: Option<Sampling>,
+    /// It was asked to open no perf event.
+    #[serde(skip)]
+    pub is_perf_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_schema::usage::{KernelGroup, Tally, Usage};
+use ranktrace_schema::usage::{KernelGroup, Refusal, Tally, Usage};
 use ranktrace_schema::{Module, Site, Totals};
 use rustc_hash::FxHashMap;
 
@@ -80,6 +80,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
             kernel_sorted: usage.kernel_sorted,
             kernel_visible: usage.kernel_visible,
         }),
+        is_perf_off: input.usage.is_some_and(|usage| usage.unsampled_threads.contains_key(&Refusal::Off)),
     }
 }
 

@@ -27,6 +27,8 @@ const RATES: [Rate; 4] = [
 ];
 const MAX_OTHERS: usize = 8;
 const MAX_NAMES: usize = 6;
+const PERF_OFF: &str = "The run had `--counters none`, so there are no CPU times by rank, hot spots or kernel times. \
+                        `report --stat cpu` has each process's CPU time.";
 
 fn share(rate: f64) -> String {
     format!("{:.1}%", 100.0 * rate)
@@ -99,6 +101,9 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
         (!list.is_empty()).then(|| list.join(", "))
     };
     let mut notes = Vec::new();
+    if report.usage.processes.iter().any(|row| row.is_perf_off && !row.owner.of_child) {
+        notes.push(PERF_OFF.to_owned());
+    }
     let causes: BTreeSet<Refusal> = rows().filter_map(|row| row.unavailable).collect();
     for cause in causes.into_iter().filter(|&cause| cause != Refusal::Off).take(MAX_NAMES) {
         let refused = |name: &str| rows().any(|row| &*row.name == name && row.unavailable == Some(cause));

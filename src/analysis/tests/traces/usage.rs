@@ -296,6 +296,13 @@ fn perf_refused() {
     insta::assert_snapshot!(text_report(&report(&job(2, usage))));
 }
 
+#[test]
+fn perf_switched_off_is_said() {
+    let off = |_| Usage { unsampled_threads: [(Refusal::Off, 1)].into(), ..Usage::default() };
+    assert!(text_report(&report(&job(2, off))).contains("`--counters none`"));
+    assert!(!text_report(&report(&job(2, |rank| busy(rank, 20)))).contains("`--counters none`"));
+}
+
 /// As `print` lists it.
 fn listed(path: &std::path::Path) -> String {
     let (mut listing, mut out) = (Listing::default(), Vec::new());
