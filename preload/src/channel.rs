@@ -119,7 +119,8 @@ impl Channel {
     }
 
     pub fn close(&self) {
-        // Release: pairs with the Acquire in `is_closed`, so that the flusher sees the last slot before it frees the ring.
+        // Release: pairs with the Acquire in `is_closed`, so that the flusher sees the last slot before it frees the
+        // ring.
         self.closed.store(true, Ordering::Release);
     }
 

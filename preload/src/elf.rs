@@ -175,6 +175,11 @@ impl Object {
         self.segment_of(address).is_some()
     }
 
+    /// Without its directory.
+    pub fn file_name(&self) -> &'static [u8] {
+        self.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
     pub fn is_ours(&self) -> bool {
         self.contains(&raw const FIND_OBJECT as usize)
     }

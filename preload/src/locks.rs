@@ -38,6 +38,12 @@ pub fn forget_waiters() {
     WAITERS.iter().for_each(|waiters| waiters.store(0, Ordering::Relaxed));
 }
 
+/// Whether a lock's owner field names one. glibc marks a robust mutex whose state is lost with a number above any id.
+#[inline(always)]
+pub fn is_thread(owner: i32) -> bool {
+    (1..i32::MAX - 1).contains(&owner)
+}
+
 pub fn record_release(state: &mut State, site: u32, lock: usize, ticks: u64) {
     state.outbox.begin();
     state.outbox.push(Slot::Released { site, ticks, lock: lock as u64 });
@@ -78,13 +84,8 @@ unsafe fn attempt(kind: Kind, lock: usize, thread: &Thread) -> Attempt {
     // SAFETY: glibc's lock types have an `int` at these offsets.
     let field = |offset: usize| unsafe { AtomicI32::from_ptr((lock + offset) as *mut i32) }.load(Ordering::Relaxed);
     if kind == Kind::Mutex && field(arch::MUTEX_KIND) & SPECIAL != 0 {
-        // glibc marks a robust mutex whose state is lost with an owner above any thread id.
         let owner = field(arch::MUTEX_OWNER);
-        return if (1..i32::MAX - 1).contains(&owner) && owner != thread.tid {
-            Attempt::Busy
-        } else {
-            Attempt::Undecided
-        };
+        return if is_thread(owner) && owner != thread.tid { Attempt::Busy } else { Attempt::Undecided };
     }
     // SAFETY: as the caller promises.
     match (unsafe { TRY[kind as usize].call([lock, 0, 0, 0]) }, kind) {

@@ -41,8 +41,7 @@ unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) 
         if released != 0 && locks::is_awaited(released) {
             locks::record_release(state, site, released, clock::ticks());
         }
-        let joins = matches!(call, Call::pthread_join | Call::pthread_timedjoin_np | Call::pthread_clockjoin_np);
-        state.outbox.enter(site, if joins { arguments[0] as u64 } else { 0 });
+        state.outbox.enter(site, if call.is_join() { arguments[0] as u64 } else { 0 });
     });
     // SAFETY: the caller's arguments are forwarded unchanged.
     let status = unsafe { arch::call_guarded(function, arguments) };

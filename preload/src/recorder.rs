@@ -242,8 +242,8 @@ extern "C" fn at_exit(_: *mut c_void) {
         thread::last_words();
         thread::keeping_errno(|| recorder.finish());
         // The report has those of all ranks.
-        let is_first = recorder.world.get().is_none_or(|world| world.rank == 0);
-        if let Some(complaint) = recorder.complaint.get().filter(|_| is_first) {
+
+        if let Some(complaint) = recorder.complaint.get().filter(|_| recorder.is_first()) {
             thread::keeping_errno(|| warn(complaint));
         }
     }
@@ -289,6 +289,11 @@ impl Recorder {
         self.warn(&format!(
             "writing to {dir} has stalled; the program runs on, and events are dropped and counted while that lasts"
         ));
+    }
+
+    /// Whether this process speaks for the job, in warnings that every rank could give.
+    pub fn is_first(&self) -> bool {
+        self.world.get().is_none_or(|world| world.rank == 0)
     }
 
     pub fn next_serial(&self) -> u64 {

@@ -78,5 +78,5 @@ fn parse<T: FromStr<Err = Expected>>(name: &str, complaints: &mut Vec<String>) -
 /// Whether a launcher started this process as a rank other than 0. All ranks have the same settings, and one warning
 /// is enough for a job.
 pub fn is_later_rank() -> bool {
-    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"].into_iter().find_map(value).is_some_and(|rank| rank != "0")
+    names::RANK_VARIABLES.into_iter().find_map(value).is_some_and(|rank| rank != "0")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingId, SiteId, Unseen, UnseenMail};
+use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Peer, PostingId, SiteId, Unseen, UnseenMail};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
@@ -144,8 +144,7 @@ impl Crop {
         }
         if let Some(ns) = self.to_ns.take_if(|ns| step.at > *ns) {
             self.is_over = true;
-            let leave =
-                |call| Item::Event(ns, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
+            let leave = |call| Item::Event(ns, Event::left_open(call));
             for_all(&mut self.pasts, ns, &|past| {
                 let leaves = past.open.iter().map(|(&thread, &(call, _))| (thread, leave(call)));
                 leaves.chain(past.regions(ns, Act::Suspend)).chain((!past.paused).then(|| pause(ns))).collect()

@@ -92,17 +92,13 @@ fn lineage(member: &Member) -> impl Iterator<Item = ProcessId> {
     [member.header.id, member.header.parent].into_iter().chain(member.header.ancestors.iter().copied())
 }
 
-fn root(member: &Member) -> (String, ProcessId) {
-    (member.machine().to_owned(), member.header.ancestors.last().copied().unwrap_or(member.header.id))
-}
-
 pub(crate) fn group(members: Vec<Member>) -> Vec<Vec<Member>> {
     let (mut ranks, mut others): (Vec<_>, Vec<_>) = members.into_iter().partition(Member::is_rank);
     ranks.sort_by_key(Member::lifetime);
     // Closest kin first, which keeps two simultaneous jobs of one size apart.
     let parts = join(ranks.into_iter().map(Part::of).collect(), |rank| (rank.machine().to_owned(), rank.header.parent));
     let parts = join(parts, |rank| (rank.machine().to_owned(), rank.header.ancestors.get(1).copied()));
-    let parts = join(join(parts, root), |_| ());
+    let parts = join(join(parts, Member::root), |_| ());
     let parts = join_across_clocks(parts);
     let mut runs: Vec<_> = parts.into_iter().map(|part| part.members).collect();
 
@@ -120,7 +116,7 @@ pub(crate) fn group(members: Vec<Member>) -> Vec<Vec<Member>> {
                 places.insert((member.machine().to_owned(), member.header.id), (at, rank));
                 runs[at].push(member);
             }
-            None => trees.entry(root(&member)).or_default().push(member),
+            None => trees.entry(member.root()).or_default().push(member),
         }
     }
     runs.extend(trees.into_values());

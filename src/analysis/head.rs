@@ -1,7 +1,6 @@
 //! Reads just enough of a file to tell who wrote it, and for which processes.
 
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
 use clog2::{Body, CommEvent, Reader, Uuid};
 use ranktrace_schema::snapshot::Snapshot;
@@ -10,6 +9,7 @@ use ranktrace_schema::{Note, Process};
 use rustc_hash::FxHashMap;
 
 use crate::error::Fault;
+use crate::run::since_1970;
 use crate::source::{Silent, Source, TraceFile};
 
 /// Far above any job, and low enough that a list of missing ranks fits in memory.
@@ -103,8 +103,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
         }
     };
     if !ours {
-        let age = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-        return Ok((file, Head::Mpe { world, modified_ns: age.as_nanos() as i64 }));
+        return Ok((file, Head::Mpe { world, modified_ns: since_1970(metadata.modified()?) }));
     }
     if processes.is_empty() {
         return Err(Fault::Record { offset, what: "stands where the header of a process should" });

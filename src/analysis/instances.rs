@@ -10,9 +10,9 @@ use crate::symbols::CallPath;
 use crate::timeline::Step;
 use crate::waits::{Segment, Wait};
 
-/// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the waits in the
-/// order of their calls' returns; and last the critical path, from its end to its start. Only the waits and the path
-/// keep to the report's focus. The MPI calls in MPE's files are retold as steps.
+/// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the
+/// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
+/// and the path keep to the report's focus. The MPI calls in MPE's files are retold as steps.
 pub trait Observer {
     /// A step's `process` is an index into them.
     fn processes(&mut self, _: &[Participant]) {}
@@ -52,8 +52,8 @@ pub struct Participant {
     pub ended_normally: bool,
 }
 
-/// An edge of one of the program's regions, a marker or a counter's value. In MPE's files, an edge of a state that is no
-/// call of ours, or a solo event.
+/// An edge of one of the program's regions, a marker or a counter's value. In MPE's files, an edge of a state that is
+/// no call of ours, or a solo event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark<'a> {
     pub process: usize,

@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use ranktrace_schema::stat::Stat;
 use ranktrace_schema::{ProcessId, State};
 
-use crate::run::Member;
+use crate::run::{Member, since_1970};
 
 /// Many flushes, with room for a network file system's caching.
-const FRESH_NS: u64 = 5_000_000_000;
+const FRESH_NS: i128 = 5_000_000_000;
 
 /// This machine's boot id and name. A container shares the first, but not our pids.
 static HERE: LazyLock<[String; 2]> = LazyLock::new(|| {
@@ -28,10 +28,18 @@ impl Member {
     pub(crate) fn is_alive(&self) -> bool {
         if self.header.boot_id == HERE[0] && self.header.host == HERE[1] {
             let ProcessId { pid, started } = self.header.id;
-            return Stat::read(&pid.to_string())
-                .is_some_and(|stat| stat.is_alive() && stat.number(22) == Some(started));
+            return Stat::read(&pid.to_string()).is_some_and(|stat| stat.is_alive() && stat.started() == Some(started));
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-        now.abs_diff(self.lifetime().1) < FRESH_NS
+        self.silence_ns().abs() < FRESH_NS
+    }
+
+    /// Whether its heartbeat has stopped.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.silence_ns() > FRESH_NS
+    }
+
+    /// Negative if its host's clock is ahead of ours.
+    fn silence_ns(&self) -> i128 {
+        i128::from(since_1970(SystemTime::now())) - i128::from(self.lifetime().1)
     }
 }

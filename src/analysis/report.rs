@@ -1,6 +1,8 @@
 //! The figures of a run. What serializes is `report --json`: its keys are a promise, so fields that only the text
 //! needs are skipped.
 
+mod lists;
+
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -18,6 +20,8 @@ use crate::status::Status;
 use crate::symbols::{CallPath, Frame};
 use crate::usage::Tables;
 use crate::waits::{self, Observer};
+pub use lists::name_ranks;
+pub(crate) use lists::name_some;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
@@ -326,25 +330,6 @@ pub(crate) fn accumulate<const N: usize>(sums: &mut [u64; N], amounts: [u64; N])
 
 pub(crate) fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
-}
-
-/// `rank 3`, or `ranks 0-3, 8`, cut short after a few ranges. The ranks are in order.
-pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
-    const SHOWN: usize = 6;
-    let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for rank in ranks {
-        match ranges.last_mut() {
-            Some((_, last)) if rank <= last.saturating_add(1) => *last = rank,
-            _ => ranges.push((rank, rank)),
-        }
-    }
-    let name = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    let list = ranges.iter().take(SHOWN).map(name).collect::<Vec<_>>().join(", ");
-    match ranges.iter().skip(SHOWN).map(|(first, last)| u64::from(last - first) + 1).sum() {
-        0 if matches!(ranges[..], [(first, last)] if first == last) => format!("rank {list}"),
-        0 => format!("ranks {list}"),
-        more => format!("ranks {list} and {more} more"),
-    }
 }
 
 /// The ranks below `size` that are not among `present`, which is in order, and a warning if there are any.

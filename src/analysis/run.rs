@@ -1,10 +1,11 @@
 //! One MPI world, or one process tree without MPI, on a common clock.
 
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
 use ranktrace_schema::snapshot::Snapshot;
-use ranktrace_schema::{Alignment, Process, State};
+use ranktrace_schema::{Alignment, Process, ProcessId, State};
 use rustc_hash::FxHashMap;
 
 use crate::clocks;
@@ -92,14 +93,23 @@ impl Member {
         self.on_run_clock(self.header.heartbeat_ns)
     }
 
+    /// Its file's name.
+    pub(crate) fn program(&self) -> Option<&str> {
+        self.header.command.first()?.rsplit('/').next()
+    }
+
+    /// The oldest of its line that has the library preloaded.
+    pub(crate) fn root(&self) -> (String, ProcessId) {
+        (self.machine().to_owned(), self.header.ancestors.last().copied().unwrap_or(self.header.id))
+    }
+
     pub(crate) fn participant(&self) -> Participant {
-        let program = self.header.command.first().and_then(|path| path.rsplit('/').next());
         Participant {
             rank: self.rank,
             is_rank: self.is_rank(),
             pid: Some(self.header.id.pid),
             host: self.header.host.clone(),
-            program: program.unwrap_or_default().to_owned(),
+            program: self.program().unwrap_or_default().to_owned(),
             started_ns: self.started_ns(),
             ended_ns: self.heartbeat_ns(),
             ended_normally: self.ended_normally(),
@@ -136,14 +146,10 @@ impl Run {
     /// file gives the same run.
     pub(crate) fn new(mut members: Vec<Member>, all_files: &[TraceFile]) -> Self {
         members.sort_by_key(|member| (!member.is_rank(), member.rank, member.header.started_ns, member.header.id));
-        let (mut files, mut places) = (Vec::new(), FxHashMap::default());
+        let files = own_files(&mut members, all_files);
         // One reading of the wall clock serves a whole host, or its adjustments would come between that host's ranks.
         let (mut wall_offsets, mut clocks) = (FxHashMap::<_, Vec<(i64, u32)>>::default(), 0..);
         for member in &mut members {
-            member.file = *places.entry(member.file).or_insert_with(|| {
-                files.push(all_files[member.file].clone());
-                files.len() - 1
-            });
             let own = member.header.wall_origin_ns.saturating_sub(member.header.origin_ns);
             let known = wall_offsets.entry((member.machine().to_owned(), member.header.host.clone())).or_default();
             let (shared, clock) =
@@ -168,15 +174,8 @@ impl Run {
 
     /// The run with only these of its members. Its clock stays as it is.
     pub(crate) fn only<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Self {
-        let (mut files, mut places) = (Vec::new(), FxHashMap::default());
-        let members = members.into_iter().map(|member| {
-            let file = *places.entry(member.file).or_insert_with(|| {
-                files.push(self.files[member.file].clone());
-                files.len() - 1
-            });
-            Member { file, ..member.clone() }
-        });
-        Self { members: members.collect(), files, ..*self }
+        let mut members: Vec<_> = members.into_iter().cloned().collect();
+        Self { files: own_files(&mut members, &self.files), members, ..*self }
     }
 
     pub fn is_mpe(&self) -> bool {
@@ -206,4 +205,21 @@ impl Run {
     pub(crate) fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
     }
+}
+
+/// Those of `all_files` that the members are in, in the order of the members, whose `file`s then index these.
+fn own_files(members: &mut [Member], all_files: &[TraceFile]) -> Vec<TraceFile> {
+    let (mut files, mut places) = (Vec::new(), FxHashMap::default());
+    for Member { file, .. } in members {
+        *file = *places.entry(*file).or_insert_with(|| {
+            files.push(all_files[*file].clone());
+            files.len() - 1
+        });
+    }
+    files
+}
+
+/// A time of this host's wall clock in nanoseconds, as a run's `started_ns` is.
+pub fn since_1970(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
 }

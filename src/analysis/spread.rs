@@ -27,14 +27,22 @@ pub struct Spread<'a> {
 impl<'a> Spread<'a> {
     /// From each rank's time.
     fn of(function: &'a str, times: &BTreeMap<u32, f64>, report: &Report) -> Self {
-        let ranks = report.ranks.len().max(times.len());
-        let seconds = times.values().sum();
-        let longest = times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1));
-        let (max_rank, max_seconds) = longest.map_or((0, 0.0), |(&rank, &seconds)| (rank, seconds));
-        let min_seconds = if times.len() < ranks { 0.0 } else { times.values().copied().fold(max_seconds, f64::min) };
-        let mean_seconds = seconds / ranks as f64;
+        let (max_rank, _) = largest(times).unwrap_or_default();
+        let [seconds, min_seconds, mean_seconds, max_seconds] = sum_min_mean_max(times, report.ranks.len());
         Self { function, path: &[], count: 0, bytes: 0, seconds, min_seconds, mean_seconds, max_seconds, max_rank }
     }
+}
+
+/// The key with the largest value; of equals, the first.
+pub(crate) fn largest<K: Copy>(times: &BTreeMap<K, f64>) -> Option<(K, f64)> {
+    times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1)).map(|(&key, &seconds)| (key, seconds))
+}
+
+/// Over so many `owners`, of whom those that are not in `times` count as zero.
+pub(crate) fn sum_min_mean_max<K: Copy>(times: &BTreeMap<K, f64>, owners: usize) -> [f64; 4] {
+    let (sum, max) = (times.values().sum::<f64>(), largest(times).map_or(0.0, |(_, seconds)| seconds));
+    let min = if times.len() < owners { 0.0 } else { times.values().copied().fold(max, f64::min) };
+    [sum, min, sum / owners.max(times.len()) as f64, max]
 }
 
 /// One of the program's regions, within the same others.

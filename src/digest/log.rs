@@ -4,7 +4,7 @@ mod marks;
 
 use clog2::Body;
 use ranktrace_schema::marks::{Act, Phases};
-use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Outcome, Totals, spelling};
+use ranktrace_schema::{Call, Event, Gap, Note, OpenCall, Totals, spelling};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -176,7 +176,7 @@ impl Log {
         let open: Vec<_> = calls.filter_map(|(&thread, open)| Some((thread, open.entered?.0))).collect();
         for &(thread, call) in &open {
             if !self.sieve.hides(thread) {
-                self.write(thread, ns, &Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
+                self.write(thread, ns, &Event::left_open(call));
             }
         }
         if !self.sieve.is_paused() {

@@ -7,6 +7,8 @@ use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingI
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::mail::Way;
+
 /// A pause counts so many kinds of message: by communicator, peer and tag.
 const MAX_KINDS: usize = 1 << 16;
 
@@ -175,7 +177,7 @@ impl Sieve {
             Event::Receive { posting, from, tag, .. } => {
                 let Some(hidden) = self.postings.remove(&posting) else { return true };
                 if hidden.serial.is_some() {
-                    self.count((hidden.identity, from, tag), 1);
+                    self.count((hidden.identity, from, tag), Way::Received);
                 }
             }
             Event::Withdrawn { posting, cancelled } => {
@@ -217,7 +219,7 @@ impl Sieve {
                 };
             }
             Event::Send { .. } if call.excluded => self.lack_messages(),
-            Event::Send { comm, to, tag, .. } => self.count((identity(comm), to, tag), 0),
+            Event::Send { comm, to, tag, .. } => self.count((identity(comm), to, tag), Way::Sent),
             Event::Collective { object, .. } => {
                 let identity = identity(object);
                 if let Some(pause) = self.pause.as_mut().filter(|_| !call.excluded) {
@@ -232,12 +234,11 @@ impl Sieve {
         self.calls.insert(thread, call);
     }
 
-    /// Counts a message that was sent (0) or received (1).
-    fn count(&mut self, kind: (u64, Peer, i32), way: usize) {
+    fn count(&mut self, kind: (u64, Peer, i32), way: Way) {
         match &mut self.pause {
             Some(pause) if pause.is_miscounted => {}
             Some(pause) if pause.mail.len() < MAX_KINDS => {
-                let count = &mut pause.mail.entry(kind).or_default()[way];
+                let count = &mut pause.mail.entry(kind).or_default()[way as usize];
                 *count = count.wrapping_add(1);
             }
             _ => self.miscount(),

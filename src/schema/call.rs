@@ -216,6 +216,16 @@ impl Call {
         )
     }
 
+    /// Whether it waits for a thread to end.
+    pub const fn is_join(self) -> bool {
+        matches!(self, Self::pthread_join | Self::pthread_timedjoin_np | Self::pthread_clockjoin_np)
+    }
+
+    /// Whether it starts or ends MPI, or a session.
+    pub const fn is_setup(self) -> bool {
+        matches!(self.spec().shape, Shape::Init | Shape::SessionInit | Shape::Finalize)
+    }
+
     pub const fn is_mpi(self) -> bool {
         !matches!(self.spec().group, Group::Lock | Group::Thread)
     }

@@ -163,3 +163,10 @@ pub enum Event {
     /// The program's own. It stands outside any call.
     Mark(Mark),
 }
+
+impl Event {
+    /// Ends a call in the timeline that was not seen to return.
+    pub const fn left_open(call: Call) -> Self {
+        Self::Leave { call, outcome: Outcome::Open, request: None, counts: None }
+    }
+}

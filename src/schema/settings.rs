@@ -22,8 +22,11 @@ pub const ALL: [&str; 9] = [DIR, MAX_SIZE, RANKS, EXCLUDE, COUNTERS, COUNTERS_AT
 pub const DEFAULT_DIR: &str = "ranktrace.out";
 pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
 
+/// Launchers tell a process its rank in one of these.
+pub const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+
 /// Programs that start ranks. They inherit the library, and record nothing.
-pub const LAUNCHERS: [&str; 20] = [
+const LAUNCHERS: [&str; 20] = [
     "mpirun",
     "mpiexec",
     "orterun",
@@ -163,66 +166,54 @@ impl fmt::Display for Functions {
     }
 }
 
-/// The one of `choices` that the text names.
-fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
-    choices.iter().find(|(name, _)| text.trim().eq_ignore_ascii_case(name)).map(|&(_, choice)| choice)
-}
-
-/// What the hooks read the time from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clock {
-    Tsc,
-    Monotonic,
-    Realtime,
-}
-
-impl Clock {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tsc => "tsc",
-            Self::Monotonic => "monotonic",
-            Self::Realtime => "realtime",
+/// Declares settings whose value is one of a few words, in any case. Parsing one allocates nothing, even to refuse it:
+/// the library's allocator reads [`Memory`].
+macro_rules! keywords {
+    ($($(#[$doc:meta])* $name:ident $expected:literal { $($(#[$word_doc:meta])* $variant:ident $word:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$word_doc])* $variant,)*
         }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Expected;
+
+            fn from_str(text: &str) -> Result<Self, Expected> {
+                let is_named = |choice: &Self| text.trim().eq_ignore_ascii_case(choice.name());
+                [$(Self::$variant),*].into_iter().find(is_named).ok_or(Expected::new($expected))
+            }
+        }
+    )*};
+}
+
+keywords! {
+    /// What the hooks read the time from.
+    Clock "tsc, monotonic or realtime" {
+        Tsc "tsc",
+        Monotonic "monotonic",
+        Realtime "realtime",
     }
-}
 
-impl FromStr for Clock {
-    type Err = Expected;
-
-    fn from_str(text: &str) -> Result<Self, Expected> {
-        keyword(text, &[Self::Tsc, Self::Monotonic, Self::Realtime].map(|clock| (clock.name(), clock)))
-            .ok_or(Expected::new("tsc, monotonic or realtime"))
+    /// When counters are read.
+    CountersAt "flush or calls" {
+        Flush "flush",
+        /// At every call's entry and exit.
+        Calls "calls",
     }
-}
 
-/// When counters are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CountersAt {
-    Flush,
-    /// At every call's entry and exit.
-    Calls,
-}
-
-impl FromStr for CountersAt {
-    type Err = Expected;
-
-    fn from_str(text: &str) -> Result<Self, Expected> {
-        keyword(text, &[("flush", Self::Flush), ("calls", Self::Calls)]).ok_or(Expected::new("flush or calls"))
-    }
-}
-
-/// How much memory the library starts with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Memory {
-    Normal,
-    /// So little that every growth and overflow path is taken. For tests.
-    Tiny,
-}
-
-impl FromStr for Memory {
-    type Err = Expected;
-
-    fn from_str(text: &str) -> Result<Self, Expected> {
-        keyword(text, &[("normal", Self::Normal), ("tiny", Self::Tiny)]).ok_or(Expected::new("normal or tiny"))
+    /// How much memory the library starts with.
+    Memory "normal or tiny" {
+        Normal "normal",
+        /// So little that every growth and overflow path is taken. For tests.
+        Tiny "tiny",
     }
 }

@@ -19,6 +19,15 @@ impl Stat {
         self.field(3) != Some("Z") || self.number(20) != Some(1)
     }
 
+    pub fn parent(&self) -> Option<u32> {
+        self.field(4)?.parse().ok()
+    }
+
+    /// As in a [`ProcessId`](crate::ProcessId).
+    pub fn started(&self) -> Option<u64> {
+        self.number(22)
+    }
+
     pub fn number(&self, number: usize) -> Option<u64> {
         self.field(number)?.parse().ok()
     }

@@ -38,7 +38,7 @@ pub struct LockTotal {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
-    /// Indexed by [`SiteId`]. [`Totals::define_site`] makes room; events of other sites are not counted.
+    /// Indexed by [`SiteId`]. A site's note makes room; events of other sites are not counted.
     pub calls: Vec<CallTotal>,
     pub pairs: FxHashMap<(SiteId, Peer), Traffic>,
     /// Indexed by the number of bits in the message's size: 0, 1, 2 to 3, 4 to 7, ...
@@ -105,11 +105,6 @@ fn add(total: &mut u64, amount: u64) {
 }
 
 impl Totals {
-    /// Makes room for one more site.
-    pub fn define_site(&mut self) {
-        self.calls.push(CallTotal::default());
-    }
-
     /// Counts an event of the thread whose call is `open`.
     #[inline(always)]
     pub fn count(&mut self, open: &mut OpenCall, ns: i64, event: &Event) {
@@ -136,10 +131,9 @@ impl Totals {
         }
     }
 
-    /// Counts a note.
     pub fn count_note(&mut self, note: &Note) {
         match *note {
-            Note::Site(_) => self.define_site(),
+            Note::Site(_) => self.calls.push(CallTotal::default()),
             Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
             Note::Gap(Gap::Lost { events }) => add(&mut self.lost_events, events),
             Note::ThreadStart { .. } => add(&mut self.threads, 1),
@@ -156,7 +150,7 @@ impl Totals {
 
     /// Ends the `open` call, if there is one.
     #[inline(always)]
-    pub fn close(&mut self, open: &mut OpenCall, ns: i64, outcome: Outcome) {
+    fn close(&mut self, open: &mut OpenCall, ns: i64, outcome: Outcome) {
         let Some((call, site, start)) = open.entered.take() else { return };
         let ns = ns.saturating_sub(start).max(0) as u64;
         if call == Call::MPI_polling {

@@ -209,8 +209,8 @@ pub struct Usage {
     pub apportioned: bool,
     /// The time that one sample stands for.
     pub sample_ns: u64,
-    /// Whether time in the kernel was sorted into groups. If not, it is all [`KernelGroup::Other`], and page faults have
-    /// a count but no time. It takes privilege, and enough kernel time to be worth reading the kernel's symbols.
+    /// Whether time in the kernel was sorted into groups. If not, it is all [`KernelGroup::Other`], and page faults
+    /// have a count but no time. It takes privilege, and enough kernel time to be worth reading the kernel's symbols.
     pub kernel_sorted: bool,
     /// Whether samples were taken in the kernel, so that privilege is not what keeps it unsorted.
     pub kernel_visible: bool,

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use clog2::Reader;
+use clog2::{Reader, Record};
 use ranktrace_digest::first_block::{BLOCK_SIZE, TIMELINE_START};
 use ranktrace_digest::{Mark, Pages};
 
@@ -162,7 +162,7 @@ impl TraceFile {
         let written = self.file.write_all_at(first, self.synced);
         if let Err(error) = written.and_then(|()| self.file.write_all_at(second, self.synced + first.len() as u64)) {
             // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
-            let _ = self.file.write_all_at(&[0; 24], self.synced);
+            let _ = self.file.write_all_at(&[0; Record::HEADER_SIZE], self.synced);
             return Err(error);
         }
         pages.rewind(mark, PAGE);

@@ -29,13 +29,13 @@ fn cut(text: &str, bytes: usize) -> String {
 /// A process, and its parent's pid.
 fn identify(pid: u32) -> Option<(ProcessId, u32)> {
     let stat = Stat::read(&pid.to_string())?;
-    Some((ProcessId { pid, started: stat.number(22)? }, stat.number(4)? as u32))
+    Some((ProcessId { pid, started: stat.started()? }, stat.parent()?))
 }
 
 /// Whether a process was started with a library of our file's name preloaded.
 fn is_preloaded(pid: u32) -> bool {
     let Some(ours) = elf::containing(identify as *const () as usize) else { return false };
-    let name = ours.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let name = ours.file_name();
     let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
     let preloads = environment.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
     preloads.is_some_and(|list| list.split(|byte| b"/: ".contains(byte)).any(|part| part == name))

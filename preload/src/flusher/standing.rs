@@ -8,7 +8,7 @@ use ranktrace_digest::{Feed, Ledger, Modules};
 use ranktrace_schema::snapshot::{Extent, Sealed, Snapshot};
 use ranktrace_schema::{Call, Note};
 
-use crate::arch;
+use crate::{arch, locks};
 
 /// How long the process must have stood still for a large snapshot to be written. Each that proves needless doubles it.
 const PATIENCE_NS: std::ops::RangeInclusive<i64> = 500_000_000..=64_000_000_000;
@@ -86,6 +86,5 @@ pub fn holder(call: Call, lock: u64) -> Option<u32> {
     };
     let mut bytes = [0; 4];
     File::open("/proc/thread-self/mem").ok()?.read_exact_at(&mut bytes, lock + offset as u64).ok()?;
-    // glibc marks a robust mutex whose state is lost with an owner above any thread id.
-    Some(u32::from_ne_bytes(bytes)).filter(|tid| (1..i32::MAX as u32 - 1).contains(tid))
+    Some(u32::from_ne_bytes(bytes)).filter(|&owner| locks::is_thread(owner as i32))
 }

@@ -1,7 +1,7 @@
 //! What a program says of itself, by `include/ranktrace.h` or by MPE's logging API.
 //!
-//! A mark goes into the ring as it came, name and all. So a thread keeps no table and allocates nothing, and the flusher
-//! does all the checking.
+//! A mark goes into the ring as it came, name and all. So a thread keeps no table and allocates nothing, and the
+//! flusher does all the checking.
 
 mod mpe;
 mod mpe_fortran;

@@ -60,8 +60,8 @@ pub extern "C" fn MPE_Log_sync_clocks() -> c_int {
 
 /// To merge the ranks' files would take messages, so the first rank says how to get the file that its user expects.
 pub fn finish(name: &[u8]) -> c_int {
-    let is_first = |recorder: &recorder::Recorder| recorder.world.get().is_none_or(|world| world.rank == 0);
-    if STAGE.swap(2, Ordering::Relaxed) != 2 && recorder::is_recording() && recorder::current().is_some_and(is_first) {
+    let is_first = recorder::current().is_some_and(recorder::Recorder::is_first);
+    if STAGE.swap(2, Ordering::Relaxed) != 2 && recorder::is_recording() && is_first {
         thread::unobserved(|| {
             let file = format!("{}.clog2", String::from_utf8_lossy(if name.is_empty() { b"trace" } else { name }));
             let dir = &settings::get().dir;
@@ -151,7 +151,8 @@ extern "C" fn MPE_Log_bare_event(number: c_int) -> c_int {
     event(number, &[])
 }
 
-/// MPE takes 32 bytes whatever it is given, and older programs give it a short string. That may end where its page does.
+/// MPE takes 32 bytes whatever it is given, and older programs give it a short string. That may end where its page
+/// does.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPE_Log_info_event(number: c_int, bytes: *const c_char) -> c_int {
     if bytes.is_null() {

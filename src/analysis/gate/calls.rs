@@ -6,15 +6,16 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use ranktrace_schema::call::{Group, Shape};
+use ranktrace_schema::call::Group;
 
 use super::check::{Comparison, Verdict};
 use super::figure::Figure;
 use super::figures::Pair;
 use super::judge::{Judge, Yardstick};
-use super::measure::{is_lock, spec};
+use super::measure::is_lock;
 use super::program::{Program, Row};
 use super::value::Value;
+use crate::report::call_named;
 
 /// Each path's row before and after, by function and path. A side that lacks it has zeros.
 pub(super) fn paired(before: &Program, after: &Program) -> Vec<(Row, Row)> {
@@ -32,17 +33,19 @@ pub(super) fn paired(before: &Program, after: &Program) -> Vec<(Row, Row)> {
 /// a few runs happen to agree.
 pub(super) fn depends_on_timing(function: &str) -> bool {
     let waits = function.starts_with("pthread_cond_") || function.starts_with("sem_") || function.ends_with("join_np");
-    waits || function == "MPI_Waitsome" || is_lock(function) || spec(function).is_some_and(|spec| spec.poll)
+    waits
+        || function == "MPI_Waitsome"
+        || is_lock(function)
+        || call_named(function).is_some_and(|call| call.spec().poll)
 }
 
 /// An MPI call other than those that start and end it.
 pub(super) fn is_mpi_work(function: &str) -> bool {
-    let is_setup = |shape| matches!(shape, Shape::Init | Shape::SessionInit | Shape::Finalize);
-    function.starts_with("MPI_") && !spec(function).is_some_and(|spec| is_setup(spec.shape))
+    function.starts_with("MPI_") && !call_named(function).is_some_and(|call| call.is_setup())
 }
 
 pub(super) fn sends(function: &str) -> bool {
-    spec(function).is_some_and(|spec| matches!(spec.group, Group::Point | Group::Request))
+    call_named(function).is_some_and(|call| matches!(call.spec().group, Group::Point | Group::Request))
 }
 
 pub(super) fn ignored_traffic_changed(pair: &Pair) -> bool {

@@ -1,20 +1,18 @@
-//! Holds the figures of whole runs against a baseline's: what each may do by chance, and where it grew.
-
-use std::collections::BTreeMap;
+//! Holds the figures of whole runs against a baseline's, given what each may do by chance.
 
 use itertools::Itertools;
 
 use super::calls;
-use super::check::{Cause, Comparison, Verdict};
+use super::check::{Comparison, Verdict};
 use super::figure::Figure;
 use super::judge::{Judge, Yardstick};
-use super::measure::{Measured, is_lock};
-use super::program::{KEPT_SHARE, Program};
+use super::measure::Measured;
+use super::program::Program;
 use super::rules::Rules;
-use super::value::{Amount, Value};
+use super::value::Value;
 
 /// No time is worth an alarm below this: a few time slices.
-pub(super) const LEAST_SECONDS: f64 = 0.02;
+const LEAST_SECONDS: f64 = 0.02;
 /// Loading libraries from a cold disk can take so long.
 const LEAST_STARTUP_SECONDS: f64 = 0.25;
 const LEAST_BYTES: f64 = 8e6;
@@ -89,7 +87,7 @@ impl Pair<'_> {
         [self.before, self.after].iter().all(|side| side.mean(Figure::Cores) == 1.0)
     }
 
-    pub fn is_busier(&self) -> bool {
+    fn is_busier(&self) -> bool {
         self.delay() > self.notable_delay()
     }
 
@@ -261,8 +259,9 @@ impl Pair<'_> {
             false => judge.compare(figure, before, after, self.yardstick(figure, before.mean, after.mean)),
         };
         match figure {
-            Figure::RunSeconds | Figure::OutsideMpiSeconds | Figure::MpiShare => self.doubt_if_busier(&mut comparison),
-            Figure::WallBalance => self.doubt_if_busier(&mut comparison),
+            Figure::RunSeconds | Figure::OutsideMpiSeconds | Figure::MpiShare | Figure::WallBalance => {
+                self.doubt_if_busier(&mut comparison)
+            }
             Figure::StartupSeconds if after.mean < 2.0 * before.mean + self.seconds() => {
                 self.doubt_if_busier(&mut comparison);
             }
@@ -312,46 +311,6 @@ impl Pair<'_> {
     fn slowest_rank_factor(&self, balance: Figure) -> f64 {
         slowest_rank(self.after, balance).mean / slowest_rank(self.before, balance).min
     }
-
-    /// What grew most, of the things that add up to the figure.
-    fn causes(&self, figure: Figure) -> Vec<Cause> {
-        let place = |table: fn(&Program) -> &BTreeMap<String, Amount>, name: fn(&str) -> Cause| {
-            let before = |key| table(self.before).get(key).map_or(0.0, |seconds| seconds.0);
-            most(table(self.after).iter().map(|(key, after)| Cause {
-                before: before(key),
-                after: after.0,
-                ..name(key)
-            }))
-        };
-        let function = || place(|side| &side.hotspots, |name| Cause { function: Some(name.into()), ..Cause::NONE });
-        let region = || place(|side| &side.regions, |name| Cause { region: Some(name.into()), ..Cause::NONE });
-        let call = |figure: Figure, counts: &dyn Fn(&str, Value) -> bool| {
-            let rows = calls::paired(self.before, self.after);
-            most(rows.iter().filter(|(_, new)| counts(&new.function, new.bytes)).map(|(old, new)| Cause {
-                figure,
-                function: Some(new.function.clone()),
-                path: Some(new.path.clone()),
-                before: old.get(figure).mean,
-                after: new.get(figure).mean,
-                region: None,
-            }))
-        };
-        let in_mpi = || call(Figure::Seconds, &|function, _| calls::is_mpi_work(function));
-        let sends = |figure| call(figure, &|function, bytes| calls::sends(function) && !bytes.is_zero());
-        let causes = match figure {
-            Figure::RunSeconds => [most(region().into_iter().chain(in_mpi())), None],
-            Figure::MpiShare => [in_mpi(), None],
-            Figure::LockShare => [call(Figure::Seconds, &|function, _| is_lock(function)), None],
-            Figure::BlockedSeconds => [region(), None],
-            Figure::MaxRssBytes | Figure::StartupSeconds => [None, None],
-            Figure::Messages | Figure::MessagePairs => [sends(Figure::Count), None],
-            Figure::MessageBytes | Figure::BusiestSenderBytes => [sends(Figure::Bytes), None],
-            _ => [function(), region()],
-        };
-        // A baseline leaves out smaller times, so their growth is not known.
-        let is_real = |cause: &Cause| cause.figure != Figure::Seconds || cause.after >= KEPT_SHARE * self.seconds();
-        causes.into_iter().flatten().filter(is_real).collect()
-    }
 }
 
 /// The slowest rank's work, in the measure of a figure of balance.
@@ -363,9 +322,4 @@ fn slowest_rank(side: &Program, balance: Figure) -> Value {
             Value::exactly((side.mean(Figure::Instructions) + side.mean(Figure::UserInstructions)) / side.mean(balance))
         }
     }
-}
-
-fn most(causes: impl Iterator<Item = Cause>) -> Option<Cause> {
-    let rise = |cause: &Cause| cause.after - cause.before;
-    causes.filter(|cause| rise(cause) > 0.0).max_by(|a, b| rise(a).total_cmp(&rise(b)))
 }

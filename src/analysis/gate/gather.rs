@@ -8,7 +8,7 @@ use super::measure::Measured;
 use super::reuse;
 use crate::catalog::Catalog;
 use crate::report::{Report, RunState, Warning, name_ranks};
-use crate::run::Run;
+use crate::run::{Member, Run};
 use crate::source::Progress;
 
 /// Its sentences quote nothing from the trace, so they can be posted as they are.
@@ -77,10 +77,7 @@ const MIXED: &str = "These runs had different arguments, and are taken as repeat
 
 /// Whether `run` is a tool that ran beside `job`, or that the same script started.
 fn helps(run: &Run, job: &Run) -> bool {
-    let root = |run: &Run| {
-        let first = run.members.first()?;
-        Some((first.machine().to_owned(), *first.header.ancestors.last().unwrap_or(&first.header.id)))
-    };
+    let root = |run: &Run| run.members.first().map(Member::root);
     // A rank that died before `MPI_Init` returned is a run without MPI too, and must be heard of.
     let is_twin = || run.command().first() == job.command().first();
     let overlaps = run.started_ns < job.ended_ns && job.started_ns < run.ended_ns;

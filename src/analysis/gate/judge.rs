@@ -1,7 +1,7 @@
 //! Decides whether one figure has changed: by more than its threshold, and by more than noise explains.
 //!
-//! The test is Student's, one-sided. A few runs say little of their own spread, and one says nothing, so the variance is
-//! pooled with what such a figure is expected to have.
+//! The test is Student's, one-sided. A few runs say little of their own spread, and one says nothing, so the variance
+//! is pooled with what such a figure is expected to have.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 

@@ -1,15 +1,15 @@
-//! Takes the gate's figures from one run's report, under names that survive a rebuild. The ranks' children are left out.
+//! Takes the gate's figures from one run's report. The ranks' children are left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use ranktrace_schema::Call;
-use ranktrace_schema::call::{Group, Spec};
+use ranktrace_schema::call::Group;
 use ranktrace_schema::usage::KernelGroup;
 
 use super::figure::Figure;
+use super::names::{program_name, stable_name, stable_region};
 use super::regions;
-use crate::report::{RankTime, Report};
+use crate::report::{RankTime, Report, call_named};
 use crate::usage::digest::{self, Digest};
 use crate::usage::{Owner, Phase, ProcessRow};
 
@@ -269,7 +269,7 @@ fn calls(report: &Report) -> BTreeMap<Key, Calls> {
         let path = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
         let sum = sums.entry((function.to_string(), path)).or_default();
         // A message counts at its sender. Which call completes its receive may be a matter of timing.
-        let fetches = spec(function).is_some_and(|spec| matches!(spec.group, Group::OneSided | Group::Io));
+        let fetches = call_named(function).is_some_and(|call| matches!(call.spec().group, Group::OneSided | Group::Io));
         for row in rows {
             sum.count += row.count as f64;
             sum.bytes += row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 };
@@ -279,57 +279,6 @@ fn calls(report: &Report) -> BTreeMap<Key, Calls> {
     sums
 }
 
-pub(super) fn spec(function: &str) -> Option<&'static Spec> {
-    Call::ALL.iter().map(|call| call.spec()).find(|spec| spec.name == function)
-}
-
 pub(super) fn is_lock(function: &str) -> bool {
-    function.starts_with("pthread_") && spec(function).is_some_and(|spec| spec.group == Group::Lock)
-}
-
-/// A frame with no symbol is known by its binary alone, without the offset or a library's version.
-fn stable_name(name: &str) -> String {
-    let module = name.rsplit_once("+0x").map_or(name, |(module, _)| module);
-    module.find(".so.").map_or(module, |at| &module[..at + ".so".len()]).to_owned()
-}
-
-/// A region's name without its lines and offsets.
-fn stable_region(name: &str) -> String {
-    let call = |call: &str| match call.rsplit_once(" at ") {
-        Some((frame, line)) if line.ends_with(|last: char| last.is_ascii_digit()) => frame.to_owned(),
-        _ => stable_name(call),
-    };
-    name.split(", before ").map(call).join(", before ")
-}
-
-/// The program's file name, and for Python its script's or module's too. Other arguments may be secrets.
-pub(super) fn program_name(command: &[String]) -> String {
-    let file = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let Some((program, arguments)) = command.split_first() else { return "unknown".to_owned() };
-    let program = file(program);
-    if program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.') != "python" {
-        return program;
-    }
-    let mut arguments = arguments.iter().map(String::as_str);
-    let mut script = None;
-    while let Some(argument) = arguments.next() {
-        match argument {
-            "-W" | "-X" => drop(arguments.next()),
-            // `-m mpi4py` only starts the script that follows it.
-            "-m" => match arguments.next() {
-                Some("mpi4py" | "mpi4py.futures") => {}
-                module => {
-                    script = module;
-                    break;
-                }
-            },
-            _ if argument == "-" || (argument.starts_with('-') && argument.contains('c')) => break,
-            _ if argument.starts_with('-') => {}
-            _ => {
-                script = Some(argument);
-                break;
-            }
-        }
-    }
-    script.map_or("python".to_owned(), |script| format!("python {}", file(script)))
+    call_named(function).is_some_and(|call| call.spec().group == Group::Lock)
 }

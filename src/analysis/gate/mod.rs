@@ -1,12 +1,13 @@
 //! Compares runs with a baseline, or with each other, from their totals alone.
 //!
 //! [`Measured`] is one run's figures, [`Program`] sums up the runs of one program, and a [`Baseline`] is a list of
-//! those as a file. [`check`] holds one list against another. Nothing here keeps a program's arguments, a host's name or
-//! a file's directory, since baselines are committed and verdicts are posted.
+//! those as a file. [`check`] holds one list against another. Nothing here keeps a program's arguments, a host's name
+//! or a file's directory, since baselines are committed and verdicts are posted.
 
 mod baseline;
 mod budget;
 mod calls;
+mod causes;
 mod check;
 mod diff;
 mod figure;
@@ -14,6 +15,7 @@ mod figures;
 mod gather;
 mod judge;
 mod measure;
+mod names;
 mod program;
 mod regions;
 mod reuse;

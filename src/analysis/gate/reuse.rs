@@ -8,7 +8,8 @@ use itertools::Itertools;
 use super::calls::depends_on_timing;
 use super::check::{Comparison, Verdict};
 use super::gather::Runs;
-use super::measure::{Measured, spec};
+use super::measure::Measured;
+use crate::report::call_named;
 
 const OF_LATEST_BUILD: &str = "This is of the latest build's runs alone. The trace also has runs of an earlier build.";
 const OF_LATEST_RUN: &str = "This is of the latest run alone; earlier runs in the trace are better. If those are of \
@@ -76,9 +77,9 @@ impl Runs {
         let mut series = BTreeMap::<_, Vec<f64>>::new();
         for (at, run) in self.whole.iter().enumerate() {
             for ((function, _), calls) in run.calls.iter().filter(|((function, _), _)| !depends_on_timing(function)) {
-                let Some(spec) = spec(function) else { continue };
+                let Some(call) = call_named(function) else { continue };
                 for (is_bytes, amount) in [(false, calls.count), (true, calls.bytes)] {
-                    series.entry((is_bytes, spec.name)).or_insert_with(|| vec![0.0; self.whole.len()])[at] += amount;
+                    series.entry((is_bytes, call.name())).or_insert_with(|| vec![0.0; self.whole.len()])[at] += amount;
                 }
             }
         }

@@ -108,15 +108,12 @@ impl<'a> Lane<'a> {
 
     /// Returns the common id of a new communicator or group.
     fn learn(&mut self, event: &CommEvent) -> i32 {
-        const INTER: i32 = 1000;
-        const LOCAL_GROUP: i32 = 101;
-        const REMOTE_GROUP: i32 = 102;
         let own = self.table.borrow_mut().id(event.uuid);
         self.ids.entry(event.icomm).or_insert(Ids { own, local: own, remote: own });
         match (event.action, self.inter.and_then(|icomm| self.ids.get_mut(&icomm))) {
-            (INTER, _) => self.inter = Some(event.icomm),
-            (LOCAL_GROUP, Some(inter)) => inter.local = own,
-            (REMOTE_GROUP, Some(inter)) => inter.remote = own,
+            (CommEvent::INTER, _) => self.inter = Some(event.icomm),
+            (CommEvent::LOCAL_GROUP, Some(inter)) => inter.local = own,
+            (CommEvent::REMOTE_GROUP, Some(inter)) => inter.remote = own,
             _ => {}
         }
         own

@@ -200,7 +200,7 @@ impl<'a> Reteller<'a> {
         for process in 0..self.ranks.len() {
             let (rank, (_, ns)) = self.spans[process];
             for (thread, call) in itertools::sorted(std::mem::take(&mut self.ranks[process].open)) {
-                let event = Event::Leave { call, outcome: Outcome::Open, request: None, counts: None };
+                let event = Event::left_open(call);
                 self.event(process, Moment { rank, thread, ns }, event);
             }
         }

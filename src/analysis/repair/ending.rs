@@ -2,7 +2,7 @@
 
 use clog2::{Body, Record};
 use ranktrace_schema::marks::Act;
-use ranktrace_schema::{Event, Note, Outcome, spelling};
+use ranktrace_schema::{Event, Note, spelling};
 
 use super::survey::Survey;
 use crate::run::Member;
@@ -29,9 +29,10 @@ fn of_process(member: &Member, survey: &Survey) -> Vec<Record> {
     let time = spelling::seconds(last_sign.saturating_sub(header.origin_ns).max(survey.latest_ns));
     let mut records = Vec::new();
     let mut write = |thread, body: Body| records.push(Record { time, icomm: 0, rank, thread, body });
-    let calls = survey.open.range((rank, i32::MIN)..=(rank, i32::MAX)).map(|(&(_, thread), &call)| {
-        (thread, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None })
-    });
+    let calls = survey
+        .open
+        .range((rank, i32::MIN)..=(rank, i32::MAX))
+        .map(|(&(_, thread), &call)| (thread, Event::left_open(call)));
     let regions = survey.phases.get(&rank).into_iter().flat_map(|phases| phases.for_all_open(Act::Abandon));
     for (at, (thread, event)) in calls.chain(regions.map(|(thread, mark)| (thread, Event::Mark(mark)))).enumerate() {
         if at == 0 {

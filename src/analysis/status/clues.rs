@@ -1,7 +1,6 @@
 //! What is worth telling whether or not there is a deadlock: where the waits end, and messages that nearly fit.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
 use ranktrace_schema::snapshot::{Extent, Place};
@@ -13,9 +12,6 @@ use super::model::{Wait, Whom};
 use super::scene::{Party, Scene};
 use super::{Awaited, Communicator, NearMiss, Reason};
 use crate::report::{name_ranks, seconds};
-
-/// A heartbeat that is older than this has stopped.
-const SILENT_NS: i64 = 5_000_000_000;
 
 /// A dead process's last sign of life may be a flush older than its death.
 const HEAD_START_NS: i64 = 250_000_000;
@@ -130,7 +126,6 @@ pub(super) fn near_misses(scene: &Scene, post: &Post, waits: &[Wait]) -> Vec<Nea
 
 /// What limits the answer.
 pub(super) fn warnings(scene: &Scene) -> Vec<String> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
     type Test<'a> = &'a dyn Fn(&Party) -> bool;
     let tests: [(Test, &str); 5] = [
         (
@@ -147,11 +142,7 @@ pub(super) fn warnings(scene: &Scene) -> Vec<String> {
             "There is too much pending in {} to note at every flush. It is noted once the process stands still.",
         ),
         (
-            &|party| {
-                party.is_running
-                    && !party.member.outlived_its_trace()
-                    && now.saturating_sub(party.member.lifetime().1) > SILENT_NS
-            },
+            &|party| party.is_running && !party.member.outlived_its_trace() && party.member.is_silent(),
             "The trace of {} has not been written to for a while: the process is stopped, or its disk is full or slow. \
              It is shown as it was then.",
         ),

@@ -119,7 +119,7 @@ pub(super) fn strand_node(strand: usize) -> Node {
 }
 
 fn is_untimed_lock(call: Call) -> bool {
-    call.spec().group == Group::Lock && call.spec().roles.len() == 1
+    call.spec().group == Group::Lock && !call.has_deadline()
 }
 
 fn awaits_a_signal(call: Call) -> bool {

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use ranktrace_schema::{Module, Site};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
+use crate::report::name_some;
 use binary::{Binary, Lack, Located};
 
 /// Shown as `solve at grid.c:12`, else as `solve`, else as `libgrid.so+0x1a2b`.
@@ -145,12 +145,8 @@ impl Symbols {
 
     /// Why the paths so far lack names or lines.
     pub fn explanations(&self) -> Vec<String> {
-        const SHOWN: usize = 4;
         let explain = |(lack, names): (&Lack, &BTreeSet<String>)| {
-            let mut list = names.iter().take(SHOWN).join(", ");
-            if names.len() > SHOWN {
-                list += &format!(" and {} more", names.len() - SHOWN);
-            }
+            let list = name_some(names.iter());
             match lack {
                 Lack::File => format!(
                     "Names are unknown in {list}: not found, or not readable, where the run had it. Report on a \

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::digest::{Digest, Sampled};
 use super::{HotspotRow, Owner, Phase, Region, Tables};
+use crate::spread::{largest, sum_min_mean_max};
 use crate::symbols::Frame;
 
 /// Over the sampled processes. One that never ran the function counts as zero.
@@ -27,11 +28,6 @@ pub struct Function<'a> {
     times: BTreeMap<usize, f64>,
 }
 
-/// The key with the largest value; of equals, the first.
-fn largest<K: Copy>(times: &BTreeMap<K, f64>) -> Option<(K, f64)> {
-    times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1)).map(|(&key, &seconds)| (key, seconds))
-}
-
 /// By falling time.
 pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
     let is_sampled = |owner: Owner| !owner.of_child && tables.processes[owner.process].sampling.is_some();
@@ -43,10 +39,9 @@ pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
         *lines.entry(&row.site).or_default() += row.seconds;
     }
     let functions = groups.into_iter().filter_map(|(name, (times, lines))| {
-        let ((process, max_seconds), (hottest, _)) = (largest(&times)?, largest(&lines)?);
-        let seconds = times.values().sum();
-        let min_seconds = if times.len() < sampled { 0.0 } else { times.values().copied().fold(max_seconds, f64::min) };
-        let (mean_seconds, max_on) = (seconds / sampled as f64, tables.processes[process].owner);
+        let ((process, _), (hottest, _)) = (largest(&times)?, largest(&lines)?);
+        let [seconds, min_seconds, mean_seconds, max_seconds] = sum_min_mean_max(&times, sampled);
+        let max_on = tables.processes[process].owner;
         Some(Function { name, hottest, seconds, min_seconds, mean_seconds, max_seconds, max_on, times })
     });
     functions.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ranktrace_schema::call::Shape;
 use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::{Site, SiteId, usage};
 use serde::{Serialize, Serializer};
@@ -83,9 +82,9 @@ fn name_call(function: &str, path: &CallPath) -> String {
 }
 
 fn phase_of(site: &Site) -> Phase {
-    match site.call.spec().shape {
-        _ if !site.call.is_mpi() => Phase::Pthread,
-        Shape::Init | Shape::SessionInit | Shape::Finalize => Phase::Setup,
-        _ => Phase::Mpi,
+    match site.call {
+        call if call.is_setup() => Phase::Setup,
+        call if call.is_mpi() => Phase::Mpi,
+        _ => Phase::Pthread,
     }
 }

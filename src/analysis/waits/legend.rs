@@ -138,7 +138,7 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &Naps) -> Activit
                 if naps.poll(region, input.sites).is_some() { Activity::Spinning } else { Activity::Compute }
             }
             Doing::In(usage::Region::Call(site)) => match call(site)? {
-                Call::pthread_join | Call::pthread_timedjoin_np | Call::pthread_clockjoin_np => Activity::Join,
+                call if call.is_join() => Activity::Join,
                 call => match (call.spec().group, call.spec().shape) {
                     (Group::Lock | Group::Thread, _) => Activity::Pthread,
                     (_, Shape::Init | Shape::SessionInit) => Activity::Init,

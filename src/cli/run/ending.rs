@@ -25,7 +25,7 @@ pub struct Job {
 /// A living process and its parent's pid.
 fn inspect(pid: i32) -> Option<(i32, Process)> {
     let stat = Stat::read(&pid.to_string()).filter(Stat::is_alive)?;
-    Some((stat.number(4)? as i32, (pid, stat.number(22)?)))
+    Some((stat.parent()? as i32, (pid, stat.started()?)))
 }
 
 impl Job {

@@ -81,7 +81,8 @@ impl Supervisor {
             for number in FORWARDED {
                 let Some(info) = received.iter().find(|info| info.si_signo == number) else { continue };
                 self.interrupted_by = asks_for_end(number).or(self.interrupted_by);
-                // The terminal's keys reach the command too, and mpirun takes a second signal as "abort with no cleanup".
+                // The terminal's keys reach the command too, and mpirun takes a second signal as "abort with no
+                // cleanup".
                 let typed = info.si_code == SI_KERNEL && matches!(number, SIGINT | SIGQUIT);
                 if let Some(signal) = Signal::from_named_raw(number).filter(|_| !typed && !went_to_all) {
                     // The pid is still the command's, since only this loop reaps it. A setuid command may refuse.

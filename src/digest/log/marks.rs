@@ -143,8 +143,8 @@ impl Log {
         }
     }
 
-    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. So many more marks have
-    /// been `skipped` by their threads.
+    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. So many more marks
+    /// have been `skipped` by their threads.
     pub fn settle_marks(&mut self, now: i64, skipped: u64) {
         if skipped > 0 {
             self.phases.totals.add_flaw(Flaw::Skipped, skipped, "");

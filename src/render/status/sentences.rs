@@ -116,30 +116,39 @@ fn disagreement(mismatch: &Mismatch) -> String {
     text
 }
 
-pub(super) fn advice(cause: &Cause) -> Option<String> {
+/// Those of a cycle's steps.
+fn calls(cause: &Cause) -> Vec<Call> {
     match cause {
-        Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
-            Some(capitalized(format!("{} cannot free the others by arriving.", ranks(absent))))
-        }
-        Cause::Cycle { steps, .. } if steps.iter().all(|step| matches!(step.call, Call::MPI_Send | Call::MPI_Send_c)) => Some(
-            "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives first."
-                .to_owned(),
-        ),
-        Cause::Cycle { steps, .. } if steps.len() > 1 && steps.iter().all(|step| step.call.spec().group == Group::Lock) => {
-            Some("Take these locks in the same order everywhere.".to_owned())
-        }
-        _ => None,
+        Cause::Cycle { steps, .. } => steps.iter().map(|step| step.call).collect(),
+        _ => Vec::new(),
     }
+}
+
+pub(super) fn advice(cause: &Cause) -> Option<String> {
+    let calls = calls(cause);
+    Some(match cause {
+        Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
+            capitalized(format!("{} cannot free the others by arriving.", ranks(absent)))
+        }
+        Cause::Cycle { .. } if calls.iter().all(|call| matches!(call, Call::MPI_Send | Call::MPI_Send_c)) => {
+            "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives \
+             first."
+                .to_owned()
+        }
+        Cause::Cycle { .. } if calls.len() > 1 && calls.iter().all(|call| call.spec().group == Group::Lock) => {
+            "Take these locks in the same order everywhere.".to_owned()
+        }
+        _ => return None,
+    })
 }
 
 /// Why the causes are only suspected.
 pub(super) fn doubt(causes: &[Cause]) -> &'static str {
-    let is_in_threads = |cause: &Cause| matches!(cause, Cause::Cycle { steps, .. } if steps.iter().any(|step| step.call.spec().group == Group::Thread));
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
-    } else if causes.iter().any(|cause| matches!(cause, Cause::Cycle { steps, .. } if matches!(steps[..], [Step { call: Call::pthread_mutex_lock, .. }]))) {
+    } else if causes.iter().any(|cause| calls(cause) == [Call::pthread_mutex_lock]) {
         "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
-    } else if causes.iter().any(is_in_threads) {
+    } else if causes.iter().flat_map(calls).any(|call| call.spec().group == Group::Thread) {
         "This is not certain: another process or a signal handler may yet end one of these waits."
     } else {
         "This is not certain: these ranks have other threads, which may yet call MPI."
