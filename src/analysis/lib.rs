@@ -22,6 +22,7 @@ pub mod marks;
 pub mod matching;
 mod merge;
 pub mod mpe;
+pub mod picture;
 mod profile;
 pub mod recovery;
 pub mod repair;

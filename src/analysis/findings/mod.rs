@@ -48,6 +48,9 @@ pub struct Finding {
 pub struct Example {
     pub rank: u32,
     pub at_seconds: f64,
+    /// How long it lasts there.
+    #[serde(skip)]
+    pub seconds: f64,
 }
 
 /// Times are means over the ranks, unless they say otherwise.
@@ -201,7 +204,7 @@ impl Finding {
     fn at(self, visit: &Visit) -> Self {
         Self {
             place: visit.place.clone(),
-            example: Some(Example { rank: visit.rank, at_seconds: visit.at_seconds }),
+            example: Some(Example { rank: visit.rank, at_seconds: visit.at_seconds, seconds: visit.longest_seconds }),
             ..self
         }
     }

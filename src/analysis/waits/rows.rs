@@ -108,8 +108,9 @@ pub(crate) struct Visit {
     pub waited_seconds: f64,
     /// How many threads waited here, if it is a pthread call.
     pub threads: u32,
-    /// When its longest stretch began.
+    /// When its longest stretch began, and its length.
     pub at_seconds: f64,
+    pub longest_seconds: f64,
 }
 
 impl Visit {
@@ -195,6 +196,7 @@ impl Context<'_> {
             waited_seconds: signed(stay.waited.min(stay.ns)),
             threads: spot.threads,
             at_seconds: signed(stay.longest.1),
+            longest_seconds: signed(stay.longest.0),
         });
         visits.collect()
     }
