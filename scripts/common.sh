@@ -74,6 +74,11 @@ build_release() {
   cargo build --release --locked
 }
 
+# For the page of `view`. Ubuntu has Chromium only as a snap, so Chrome will do too.
+install_browser() {
+  have chromium || have google-chrome || install_packages chromium
+}
+
 # Open MPI refuses to run as root, or with more ranks than cores, unless told to.
 allow_open_mpi_anywhere() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

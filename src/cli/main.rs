@@ -15,6 +15,7 @@ mod selection;
 mod share;
 mod signals;
 mod status;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -49,6 +50,11 @@ enum Command {
     /// The exit status is 1 for a deadlock, and 0 for a job that is running, finished or dead.
     #[command(after_help = "Example:\n  ranktrace status ranktrace.out")]
     Status(status::Arguments),
+    /// Write the findings, a timeline and the tables as one page for a browser
+    #[command(
+        after_help = "Examples:\n  ranktrace view ranktrace.out -o app.html\n  ranktrace view ranktrace.out --ranks 0-15 --from 2 --to 2.5 -o closer.html"
+    )]
+    View(view::Arguments),
     #[command(flatten)]
     Gate(gate::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
@@ -77,6 +83,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
+        Command::View(arguments) => view::main(&arguments).map(done),
         Command::Gate(command) => gate::main(&command),
         Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),

@@ -53,7 +53,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match &stats(&arguments.stat)[..] {
         [] if arguments.json => ranktrace_render::json_report(&report, &mut out),
-        [] => out.write_all(ranktrace_render::text_report(&report).as_bytes()),
+        [] => write!(out, "{}\n{}", ranktrace_render::text_report(&report), arguments.selection.next_step(&run)),
         stats => out.write_all(ranktrace_render::stat_report(&report, stats).as_bytes()),
     };
     written.and_then(|()| out.flush()).context("cannot write the report")

@@ -25,6 +25,26 @@ impl Selection {
         Self { traces: vec![trace.to_owned()], run }
     }
 
+    pub fn traces(&self) -> &[PathBuf] {
+        &self.traces
+    }
+
+    /// These arguments, as a shell would take them again.
+    pub fn words(&self) -> String {
+        let traces = self.traces.iter().map(|path| shell_word(&path.to_string_lossy()));
+        traces.chain(self.run.map(|run| format!("--run {run}"))).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The last line of a report.
+    pub fn next_step(&self, run: &Run) -> String {
+        let program = run.command().first().and_then(|path| Path::new(path).file_stem()?.to_str());
+        let is_plain = |name: &&str| name.len() <= 40 && !name.starts_with('-') && shell_word(name) == *name;
+        let (page, words) = (program.filter(is_plain).unwrap_or("trace"), self.words());
+        // No line of a report is wider than 100 columns.
+        let trace = if words.len() + page.len() <= 70 { &words } else { "TRACE" };
+        format!("Next: ranktrace view {trace} -o {page}.html\n")
+    }
+
     /// Tells the user of the files and runs that are left aside.
     pub fn open(&self) -> Result<Run> {
         let mut catalog = Catalog::open(&self.traces)?;
@@ -44,6 +64,11 @@ impl Selection {
         }
         Ok(catalog.runs.swap_remove(chosen))
     }
+}
+
+fn shell_word(word: &str) -> String {
+    let word = ranktrace_render::escape(word);
+    shlex::try_quote(&word).map_or_else(|_| word.to_string(), String::from)
 }
 
 #[derive(clap::Args)]

@@ -12,6 +12,7 @@ pub mod status;
 mod terminal;
 mod text;
 mod units;
+pub mod view;
 
 use std::io::{self, Write};
 

@@ -39,5 +39,6 @@ mod soak;
 mod survival;
 mod threads;
 mod usage;
+mod view;
 mod waits;
 mod worlds;

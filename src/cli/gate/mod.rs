@@ -13,6 +13,7 @@ use ranktrace_analysis::Catalog;
 use ranktrace_analysis::gate::{self, Gathered};
 
 use crate::console::{self, Bar};
+pub use files::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

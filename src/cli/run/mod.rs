@@ -215,6 +215,9 @@ fn report(catalog: &Catalog, directory: &Path, has_older: bool) {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
     }
+    if let [run] = &runs[..] {
+        console::show(&format!("\n{}", crate::selection::Selection::of(directory, None).next_step(run)));
+    }
     let size = ranktrace_render::bytes(runs.iter().flat_map(|run| &run.files).map(|file| file.bytes).sum());
     let (directory, others) = (directory.display(), runs.len() - shown.len());
     console::show("\n");

@@ -21,18 +21,31 @@ const PATH_WIDTH: usize = 55;
 const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
 
+/// What follows a finding's first sentence.
+pub(crate) enum Detail {
+    Sentence(String),
+    /// A header and rows, all escaped. The first column is text.
+    Table(Vec<String>, Vec<Vec<String>>),
+}
+
 pub(super) fn section(report: &Report) -> Vec<String> {
     if report.findings.is_empty() {
         return Vec::from_iter(all_clear(report).map(str::to_owned));
     }
     let findings = (1..).zip(&report.findings).map(|(number, finding)| {
         let (first, rest) = sentences(finding, report);
+        let rest = rest.into_iter().map(|detail| match detail {
+            Detail::Sentence(text) => paragraph(INDENT, &text),
+            Detail::Table(header, rows) => {
+                table(&header, &[0], rows).iter().map(|row| format!("{INDENT}{row}")).join("\n")
+            }
+        });
         [paragraph(&format!("{number}. "), &first)].into_iter().chain(rest).join("\n")
     });
     vec![findings.collect_vec().join("\n\n")]
 }
 
-fn all_clear(report: &Report) -> Option<&'static str> {
+pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
     let run = &report.run;
     match run.state {
         RunState::Deadlocked => None,
@@ -52,10 +65,6 @@ fn all_clear(report: &Report) -> Option<&'static str> {
         }
         _ => Some("Nothing stands out in what the trace covers."),
     }
-}
-
-fn line(text: &str) -> String {
-    paragraph(INDENT, text)
 }
 
 fn shares_cores(report: &Report) -> bool {
@@ -157,7 +166,7 @@ fn between_calls(place: &Place) -> Option<String> {
 }
 
 /// In a few words, for tables.
-pub(super) fn describe(place: &Place) -> String {
+pub(crate) fn describe(place: &Place) -> String {
     match (&place.region.name, place.region.phase, place.call) {
         (None, ..) => "not in the timeline".to_owned(),
         (_, Phase::Compute, _) => format!("computing {}", at_computation(place)),
@@ -166,7 +175,7 @@ pub(super) fn describe(place: &Place) -> String {
     }
 }
 
-pub(super) fn reason(kind: WaitKind) -> &'static str {
+pub(crate) fn reason(kind: WaitKind) -> &'static str {
     match kind {
         WaitKind::LateSender => "late sender",
         WaitKind::LateReceiver => "late receiver",
@@ -177,7 +186,7 @@ pub(super) fn reason(kind: WaitKind) -> &'static str {
     }
 }
 
-fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
+pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let gain = format!("up to {} ({})", time(finding.seconds), percent(finding.share, 1.0));
     let (place, ranks) = (&*finding.place, name_ranks(finding.ranks.iter().copied()));
     let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
@@ -311,7 +320,7 @@ fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
             (first, parts.map(|(seconds, what)| format!("{} {what}", time(*seconds))).collect())
         }
     };
-    (first, rest.iter().map(|text| line(text)).collect())
+    (first, rest.into_iter().map(Detail::Sentence).collect())
 }
 
 /// Who works while the others wait, and where: the two largest places of the critical path.
@@ -399,14 +408,14 @@ fn caveats(found: &Imbalance) -> Vec<String> {
     hindered.into_iter().chain(blocked).collect()
 }
 
-fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<String> {
+fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<Detail> {
     let is_one = finding.ranks.len() == 1;
-    let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| line(&waiting(caused, is_one))));
-    lines.splice(..0, caveats(found).iter().map(|text| line(text)));
+    let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| Detail::Sentence(waiting(caused, is_one))));
+    lines.splice(..0, caveats(found).into_iter().map(Detail::Sentence));
     let end = if finding.functions.is_empty() { "." } else { ":" };
     if finding.place.region.name.is_some() {
         let (what, place) = (if found.blocked_seconds.is_some() { "time" } else { "work" }, lying(&finding.place));
-        lines.push(line(&format!("The extra {what} lies {place}{end}")));
+        lines.push(Detail::Sentence(format!("The extra {what} lies {place}{end}")));
     }
     if !finding.functions.is_empty() {
         let rows = finding.functions.iter().map(|part| {
@@ -414,11 +423,11 @@ fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<String> {
             vec![name, time(part.seconds), time(part.others_seconds)]
         });
         let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };
-        lines.extend(table(&["sampled in", &own, "others"], &[0], rows).iter().map(|row| format!("{INDENT}{row}")));
+        lines.push(Detail::Table(vec!["sampled in".to_owned(), own, "others".to_owned()], rows.collect()));
     }
-    lines.push(line(advice));
+    lines.push(Detail::Sentence(advice.to_owned()));
     if let Some((kind, function, path)) = found.caused.as_ref().and_then(|caused| caused.victims.as_ref()) {
-        lines.push(line(&format!("The others wait in {} ({}).", call_path(function, path), reason(*kind))));
+        lines.push(Detail::Sentence(format!("The others wait in {} ({}).", call_path(function, path), reason(*kind))));
     }
     lines
 }

@@ -21,6 +21,7 @@ use crate::terminal::{WIDTH, fit, paragraph};
 use crate::units::{count, counted, percent, time};
 
 pub(crate) use calls::short;
+pub(crate) use findings::{Detail, all_clear, describe, reason, sentences};
 pub use stat::Stat;
 
 /// More would bury the figures, and come only from many damaged files at once.
@@ -76,64 +77,79 @@ fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
     sections.collect::<Vec<_>>().join("\n")
 }
 
-fn headline(run: &Summary) -> Vec<String> {
-    let setting = &run.setting;
-    let mut what = Vec::new();
-    if setting.library.is_some() || setting.hosts == 0 {
-        what.push(counted(run.ranks.into(), "rank"));
-        let children = setting.children.processes();
-        what.extend((children > 0).then(|| counted(children, "child process")));
-        what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
-        what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
-    } else {
-        what.extend((setting.processes > 1).then(|| counted(setting.processes as u64, "process")));
-        what.extend([counted(setting.threads.max(1), "thread"), "no MPI".to_owned()]);
-    }
-    let mut verdict = match run.state {
-        RunState::Running => "still running",
-        RunState::Dead if run.setting.outlived_its_trace => "incomplete",
-        RunState::Dead => "dead, incomplete",
-        RunState::Deadlocked => "deadlocked",
-        RunState::Finished if run.complete => "complete",
-        RunState::Finished => "incomplete",
-    }
-    .to_owned();
-    if run.lost_events > 0 {
-        verdict += &format!(", {} lost", counted(run.lost_events, "event"));
-    } else if run.timeline_share < 1.0 {
-        verdict += &format!(", timeline covers {}", percent(run.timeline_share, 1.0));
-    } else if run.complete {
-        verdict += ", no events lost";
-    }
-    let command = match setting.command.split_first() {
-        Some((program, arguments)) => {
-            let name = program.rsplit('/').next().unwrap_or(program);
-            arguments.iter().fold(name.to_owned(), |line, argument| line + " " + argument)
+/// What ran, on what, and how it ended. All are escaped.
+pub(crate) struct Headline {
+    pub command: String,
+    pub what: String,
+    pub verdict: String,
+}
+
+impl Headline {
+    /// The command is cut to the width.
+    pub fn of(run: &Summary, width: usize) -> Self {
+        let setting = &run.setting;
+        let mut what = Vec::new();
+        if setting.library.is_some() || setting.hosts == 0 {
+            what.push(counted(run.ranks.into(), "rank"));
+            let children = setting.children.processes();
+            what.extend((children > 0).then(|| counted(children, "child process")));
+            what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
+            what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
+        } else {
+            what.extend((setting.processes > 1).then(|| counted(setting.processes as u64, "process")));
+            what.extend([counted(setting.threads.max(1), "thread"), "no MPI".to_owned()]);
         }
-        None if setting.hosts == 0 => "MPE trace".to_owned(),
-        None => "unknown command".to_owned(),
-    };
-    let among = match setting.commands {
-        0 | 1 => String::new(),
-        commands => format!(" (first of {} commands)", count(commands as u64)),
-    };
-    let command = fit(&command, WIDTH - among.len()) + &among;
-    let facts = [what.join(", "), time(run.seconds), verdict].join("    ");
+        let mut verdict = match run.state {
+            RunState::Running => "still running",
+            RunState::Dead if run.setting.outlived_its_trace => "incomplete",
+            RunState::Dead => "dead, incomplete",
+            RunState::Deadlocked => "deadlocked",
+            RunState::Finished if run.complete => "complete",
+            RunState::Finished => "incomplete",
+        }
+        .to_owned();
+        if run.lost_events > 0 {
+            verdict += &format!(", {} lost", counted(run.lost_events, "event"));
+        } else if run.timeline_share < 1.0 {
+            verdict += &format!(", timeline covers {}", percent(run.timeline_share, 1.0));
+        } else if run.complete {
+            verdict += ", no events lost";
+        }
+        let command = match setting.command.split_first() {
+            Some((program, arguments)) => {
+                let name = program.rsplit('/').next().unwrap_or(program);
+                arguments.iter().fold(name.to_owned(), |line, argument| line + " " + argument)
+            }
+            None if setting.hosts == 0 => "MPE trace".to_owned(),
+            None => "unknown command".to_owned(),
+        };
+        let among = match setting.commands {
+            0 | 1 => String::new(),
+            commands => format!(" (first of {} commands)", count(commands as u64)),
+        };
+        let command = fit(&command, width - among.len()) + &among;
+        Self { command, what: what.join(", "), verdict }
+    }
+}
+
+fn headline(run: &Summary) -> Vec<String> {
+    let Headline { command, what, verdict } = Headline::of(run, WIDTH);
+    let facts = [what, time(run.seconds), verdict].join("    ");
     let line = format!("{command}    {facts}");
     let mut lines = if line.width() <= WIDTH { vec![line] } else { vec![command, paragraph("", &facts)] };
-    lines.extend(part(run));
+    lines.extend(part(run).map(|part| paragraph("", &part)));
     lines
 }
 
 /// Says what part of the run was asked for, if not all.
-fn part(run: &Summary) -> Option<String> {
+pub(crate) fn part(run: &Summary) -> Option<String> {
     let focus = &run.setting.focus;
     let ranks = focus.ranks.as_ref().map(|ranks| name_ranks((0..run.ranks).filter(|&rank| ranks.contains(rank))));
     let [from, to] = [(focus.from_ns, "the start"), (focus.to_ns, "the end")]
         .map(|(ns, open)| ns.map_or(open.to_owned(), |ns| format!("{} s", ns as f64 / 1e9)));
     let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and samples"));
     let parts: Vec<_> = ranks.into_iter().chain(range).collect();
-    (!parts.is_empty()).then(|| paragraph("", &format!("Only {}", parts.join(", "))))
+    (!parts.is_empty()).then(|| format!("Only {}", parts.join(", ")))
 }
 
 fn cautions(warnings: &[Warning]) -> Vec<String> {

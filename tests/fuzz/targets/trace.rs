@@ -7,9 +7,10 @@ use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use clog2::Reader;
+use ranktrace_analysis::picture::{Budget, Picture};
 use ranktrace_analysis::repair::{Mended, mend};
 use ranktrace_analysis::status::Status;
-use ranktrace_analysis::{Catalog, Report, Run, Silent};
+use ranktrace_analysis::{Catalog, Focus, Report, Run, Silent};
 use ranktrace_render::{Listing, Stat};
 
 fn assert_harmless(text: &str) {
@@ -17,7 +18,9 @@ fn assert_harmless(text: &str) {
 }
 
 fn analyse(run: &Run) {
-    let report = Report::of(run, &Silent);
+    let budget = Budget { calls: 200, processes: 4 };
+    let (mut picture, report) = Picture::with_report(run, &Focus::default(), budget, &Silent);
+    ranktrace_render::view::page(&mut picture, &report, "trace", usize::MAX).unwrap();
     assert!(report.run.seconds.is_finite() && (0.0..=1.0).contains(&report.run.timeline_share), "{:?}", report.run);
     assert_harmless(&ranktrace_render::text_report(&report));
     assert_harmless(&ranktrace_render::stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]));

@@ -1,0 +1,47 @@
+//! `ranktrace view`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ranktrace_analysis::picture::{Budget, Picture};
+use ranktrace_analysis::report::Warning;
+use ranktrace_render::view;
+
+use crate::console::{self, Bar};
+use crate::gate::Output;
+use crate::selection::{Part, Selection};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    part: Part,
+    /// The page to write. An earlier page is replaced, and any other file is refused
+    #[arg(short, long, value_name = "FILE.html")]
+    output: PathBuf,
+}
+
+pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
+    let file = Output::claim(output, &Vec::from_iter(selection.traces()), "a page of ranktrace's", view::is_page)?;
+    // Reading may take minutes, so a mistyped folder should not wait for it.
+    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
+    folder.map(std::fs::metadata).transpose().with_context(|| format!("{}: cannot write it", output.display()))?;
+
+    let run = selection.open()?;
+    let (mut picture, report) =
+        Picture::with_report(&run, &part.focus_on(&run)?, Budget::default(), &Bar::new("Reading"));
+    part.check_start(report.run.seconds)?;
+    let page = view::page(&mut picture, &report, &selection.words(), view::MAX_BYTES)?;
+    file.write(page.html.as_bytes())?;
+
+    let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));
+    console::warn_each(damage.map(Warning::text));
+    let size = ranktrace_render::bytes(page.html.len() as u64);
+    console::say(format_args!("wrote {} ({size}); open it in a browser", output.display()));
+    if !page.omissions.is_empty() {
+        console::say("not all detail fits. The page gives the command for a closer range:");
+        page.omissions.iter().for_each(|sentence| console::show(&format!("  {sentence}\n")));
+    }
+    Ok(())
+}

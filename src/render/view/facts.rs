@@ -1,0 +1,103 @@
+//! What the page says beside its timeline and tables, in the text report's own words: the verdict, the findings, and
+//! the figures of the charts.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::findings::Finding;
+use ranktrace_analysis::report::{RunState, Warning};
+use serde_json::{Value, json};
+
+use super::text;
+use crate::text::{Detail, Headline, all_clear, part, sentences};
+
+const MAX_WARNINGS: usize = 12;
+const SENTENCE_BYTES: usize = 2000;
+/// With more ranks, a cell of the heat map stands for several.
+const MAX_CELLS: usize = 128;
+
+pub(super) fn summary(report: &Report) -> Value {
+    let (run, figures) = (&report.run, &report.waiting.efficiency);
+    let Headline { command, what, verdict } = Headline::of(run, 300);
+    let is_note = |warning: &&Warning| matches!(warning, Warning::Symbols(_) | Warning::Usage(_));
+    let (notes, cautions): (Vec<_>, Vec<_>) = run.warnings.iter().partition(is_note);
+    let efficiency = [
+        ("Parallel efficiency", figures.parallel, "load balance × communication"),
+        ("Load balance", figures.load_balance, "mean computation over the longest"),
+        ("Communication", figures.communication, "serialisation × transfer"),
+        ("Serialisation", figures.serialisation, "left after waits that an instant network would keep"),
+        ("Transfer", figures.transfer, "left after moving the data"),
+    ];
+    let efficiency = efficiency.into_iter().filter(|_| report.waiting.shares.len() > 1);
+    let efficiency =
+        efficiency.filter_map(|(name, share, what)| Some(json!({ "name": name, "share": share?, "what": what })));
+    let sizes = report.messages.sizes.iter().map(|class| json!([class.min_bytes, class.count, class.bytes]));
+    json!({
+        "command": text(&command, SENTENCE_BYTES),
+        "what": what,
+        "seconds": run.seconds,
+        "verdict": verdict,
+        "isSound": run.complete && run.lost_events == 0 && run.state == RunState::Finished,
+        "isRunning": run.state == RunState::Running,
+        "hasRanks": run.ranks > 1,
+        "part": part(run),
+        "efficiency": efficiency.collect_vec(),
+        "status": text_lines(&crate::status::finding(&report.status)),
+        "findings": report.findings.iter().map(|one| finding(one, report)).collect_vec(),
+        "allClear": all_clear(report),
+        "cautions": warnings(&cautions),
+        "notes": warnings(&notes),
+        "sizes": sizes.collect_vec(),
+        "matrix": matrix(report),
+    })
+}
+
+fn text_lines(paragraphs: &[String]) -> Vec<String> {
+    paragraphs.iter().flat_map(|paragraph| paragraph.lines()).map(|line| text(line, SENTENCE_BYTES)).collect()
+}
+
+fn warnings(all: &[&Warning]) -> Vec<String> {
+    let more = all
+        .len()
+        .checked_sub(MAX_WARNINGS + 1)
+        .map(|more| format!("And {} more, which report --json lists.", more + 1));
+    all.iter().take(MAX_WARNINGS).map(|warning| text(warning.text(), SENTENCE_BYTES)).chain(more).collect()
+}
+
+fn finding(finding: &Finding, report: &Report) -> Value {
+    let (title, details) = sentences(finding, report);
+    let details = details.into_iter().map(|detail| match detail {
+        Detail::Sentence(sentence) => json!(text(&sentence, SENTENCE_BYTES)),
+        Detail::Table(header, rows) => json!([header].into_iter().chain(rows).collect_vec()),
+    });
+    let example = finding.example.map(|example| {
+        json!({ "rank": example.rank, "start": (example.at_seconds * 1e9).round(), "length": (example.seconds * 1e9).round() })
+    });
+    json!({
+        "title": text(&title, SENTENCE_BYTES),
+        "details": details.collect_vec(),
+        "example": example,
+    })
+}
+
+/// Each cell is a row and a column of `groups`, and then the messages, bytes and seconds of waiting from one to the other.
+fn matrix(report: &Report) -> Value {
+    let pairs =
+        report.messages.pairs.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));
+    let waits = report.waiting.waits.iter().filter_map(|row| Some((row.rank, row.caused_by?, [0.0, 0.0, row.seconds])));
+    let all = pairs.chain(waits);
+    let named = all.clone().flat_map(|(from, to, _)| [from, to]).chain(report.ranks.iter().map(|time| time.rank));
+    let ranks = named.unique().sorted().collect_vec();
+    let width = ranks.len().div_ceil(MAX_CELLS).max(1);
+    let group = |rank| ranks.partition_point(|&other| other < rank) / width;
+    let mut cells = BTreeMap::<_, [f64; 3]>::new();
+    for (from, to, amounts) in all {
+        let sums = cells.entry((group(from), group(to))).or_default();
+        *sums = std::array::from_fn(|at| sums[at] + amounts[at]);
+    }
+    let cells =
+        cells.into_iter().map(|((from, to), [count, bytes, seconds])| json!([from, to, count, bytes, seconds as f32]));
+    let groups = ranks.chunks(width).map(|ranks| [ranks[0], ranks[ranks.len() - 1]]);
+    json!({ "groups": groups.collect_vec(), "cells": cells.collect_vec() })
+}

@@ -1,0 +1,112 @@
+//! The page of `ranktrace view`: one file that asks for nothing else, and stays under [`MAX_BYTES`].
+//!
+//! All that comes from the trace travels in one compressed block, which `page/data.js` unpacks. So no name ever stands
+//! in the markup, and the script shows names only as text.
+
+mod facts;
+mod omissions;
+mod pack;
+mod tables;
+
+use std::io::{self, Write};
+
+use base64::Engine;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::picture::Picture;
+use serde_json::json;
+
+use crate::terminal::escape;
+use pack::Packed;
+
+pub const MAX_BYTES: usize = 19_500_000;
+
+const TEMPLATE: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/page.css");
+/// Each after those that it imports.
+const MODULES: &[&str] = &[
+    include_str!("page/dom.js"),
+    include_str!("page/units.js"),
+    include_str!("page/data.js"),
+    include_str!("page/palette.js"),
+    include_str!("page/rows.js"),
+    include_str!("page/scene.js"),
+    include_str!("page/mixing.js"),
+    include_str!("page/messages.js"),
+    include_str!("page/counters.js"),
+    include_str!("page/paint.js"),
+    include_str!("page/hover.js"),
+    include_str!("page/legend.js"),
+    include_str!("page/search.js"),
+    include_str!("page/input.js"),
+    include_str!("page/closer.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/heatmap.js"),
+    include_str!("page/histograms.js"),
+    include_str!("page/tables.js"),
+    include_str!("page/summary.js"),
+    include_str!("page/main.js"),
+];
+
+pub struct Page {
+    pub html: String,
+    /// A sentence for each kind of detail that it lacks.
+    pub omissions: Vec<String>,
+}
+
+/// Whether a file's text is that of a page.
+pub fn is_page(text: &str) -> bool {
+    text.lines().take(2).eq(TEMPLATE.lines().take(2))
+}
+
+/// `trace` is how a shell would name the run again. The picture is shrunk until the page has at most `max_bytes`, or
+/// until it has nothing more to give up.
+pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usize) -> io::Result<Page> {
+    let (start, end) = shell();
+    let (summary, tables) = (facts::summary(report), tables::all(report));
+    let ranks = report.run.setting.focus.ranks.as_ref();
+    let again = ranks.map_or(trace.to_owned(), |ranks| format!("{trace} --ranks {ranks}"));
+    loop {
+        let Packed { timeline, numbers, pathless } = pack::timeline(picture);
+        let omissions = omissions::sentences(picture, pathless);
+        let head = json!({
+            "summary": summary, "tables": tables, "timeline": timeline, "omissions": omissions, "again": again,
+        });
+        let head = serde_json::to_vec(&head)?;
+        let mut block = ZlibEncoder::new(Vec::new(), Compression::new(3));
+        [&(head.len() as u32).to_le_bytes()[..], &head, &numbers]
+            .into_iter()
+            .try_for_each(|part| block.write_all(part))?;
+        let mut html = start.clone();
+        base64::engine::general_purpose::STANDARD.encode_string(block.finish()?, &mut html);
+        html += &end;
+        if html.len() <= max_bytes || !picture.shrink() {
+            return Ok(Page { html, omissions });
+        }
+    }
+}
+
+/// What stands before the data, and after it. The modules become one, so they lose their imports.
+fn shell() -> (String, String) {
+    let lines = MODULES.iter().flat_map(|module| module.lines());
+    let mut in_import = false;
+    let mut lines = lines.filter(|line| {
+        let is_import = in_import || line.starts_with("import ");
+        in_import = is_import && !line.ends_with(';');
+        !is_import
+    });
+    let page = TEMPLATE.replace("/*STYLE*/", STYLE).replace("/*SCRIPT*/", &lines.join("\n"));
+    let (start, end) = page.split_once("/*DATA*/").unwrap_or((&page, ""));
+    (start.to_owned(), end.to_owned())
+}
+
+/// Someone else's text, with control characters spelled out, and cut to about so many bytes.
+fn text(text: &str, bytes: usize) -> String {
+    let text = escape(text);
+    match text.char_indices().find(|&(at, _)| at >= bytes) {
+        Some((at, _)) => format!("{}…", &text[..at]),
+        None => text.into_owned(),
+    }
+}

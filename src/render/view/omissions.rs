@@ -1,0 +1,57 @@
+//! Says what a page lacks of its trace.
+
+use ranktrace_analysis::picture::{MAX_DEPTH, Picture, Sheet, State};
+
+use crate::units::{count, counted, time};
+
+/// `pathless` is the number of call paths for which there was no room.
+pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
+    let Picture { arrows, counters, left_out, .. } = picture;
+    let mut all = [
+        sheet(picture, &picture.calls, "calls"),
+        sheet(picture, &picture.waits, "waits"),
+        sheet(picture, &picture.regions, "regions"),
+        sheet(picture, &picture.markers, "markers"),
+        sheet(picture, &picture.critical, "parts of the critical path"),
+        sheet(picture, &picture.gaps, "gaps in the recording"),
+    ]
+    .concat();
+    if (arrows.kept.len() as u64) < arrows.count {
+        let (kept, messages) = (count(arrows.kept.len() as u64), count(arrows.count));
+        all.push(format!("Arrows are an even sample: {kept} of {messages} messages."));
+    }
+    if counters.grain_ns > 0 {
+        let grain = time(counters.grain_ns as f64 / 1e9);
+        all.push(format!("Counters keep their least, greatest and last value in each {grain}."));
+    }
+    if left_out.processes > 0 {
+        let from = left_out.first_rank.map_or(String::new(), |rank| format!(", from rank {rank} on"));
+        all.push(format!(
+            "There is no row for {}{from}; --ranks picks others.",
+            counted(left_out.processes, "process")
+        ));
+    }
+    let rest = [
+        (left_out.threads, "Threads with no row".to_owned()),
+        (left_out.deep_regions, format!("Regions not drawn, being nested more than {MAX_DEPTH} deep")),
+        (left_out.labels, "Regions and markers without their names or texts".to_owned()),
+        (counters.left_out, "Values of counters with no track".to_owned()),
+        (pathless as u64, "Call sites without their paths".to_owned()),
+    ];
+    all.extend(
+        rest.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{what}: {}.", count(*number))),
+    );
+    all
+}
+
+fn sheet<A>(picture: &Picture, sheet: &Sheet<A>, what: &str) -> Vec<String> {
+    // The tracer's stalls lie among the calls.
+    let (exact, mixed) = sheet.counts(|state| picture.states[state as usize] != State::Stalled);
+    let (some, all, grain) = (count(mixed), count(exact + mixed), time(sheet.grain_ns as f64 / 1e9));
+    let mixes =
+        format!("{some} of {all} {what} are shorter than {grain}, and are only summed, in steps of that length.");
+    let blank = sheet
+        .first_blank
+        .map(|lanes| format!("Only {} show {what}; --ranks picks fewer.", counted(lanes.into(), "thread")));
+    (mixed > 0).then_some(mixes).into_iter().chain(blank).collect()
+}

@@ -1,0 +1,233 @@
+//! Writes a picture as `page/data.js` reads it: a description in JSON, and the bulk as columns of LEB128 numbers, which
+//! compress well and unpack quickly. Times count from the picture's start.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use itertools::Itertools;
+use ranktrace_analysis::picture::{Facts, Picture, Sheet, State, Unit};
+use ranktrace_analysis::symbols::CallPath;
+use ranktrace_schema::call::{Group, Shape};
+use ranktrace_schema::{Call, Outcome, SiteId};
+use serde_json::{Value, json};
+
+use super::text;
+use crate::text::{reason, short};
+
+/// Of the frames' names, and of the paths that list them.
+const PATH_BYTES: usize = 2_000_000;
+/// A mix's time is given in so many parts of the grain.
+const MIX_PARTS: i64 = 4096;
+
+pub(super) struct Packed {
+    pub timeline: Value,
+    pub numbers: Vec<u8>,
+    /// How many call sites lack their paths.
+    pub pathless: usize,
+}
+
+#[derive(Default)]
+struct Numbers(Vec<u8>);
+
+impl Numbers {
+    fn column(&mut self, values: impl IntoIterator<Item = u64>) {
+        for mut value in values {
+            while value >= 0x80 {
+                self.0.push(value as u8 | 0x80);
+                value >>= 7;
+            }
+            self.0.push(value as u8);
+        }
+    }
+
+    fn signed(&mut self, values: impl IntoIterator<Item = i64>) {
+        self.column(values.into_iter().map(|value| (value << 1 ^ value >> 63) as u64));
+    }
+
+    /// Each value less the one before.
+    fn steps(&mut self, values: impl IntoIterator<Item = i64>) {
+        self.signed([0].into_iter().chain(values).tuple_windows().map(|(before, value)| value - before));
+    }
+}
+
+/// Numbers things in the order in which they first come.
+struct Numbering<T> {
+    all: Vec<T>,
+    known: HashMap<T, u64>,
+}
+
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    fn new() -> Self {
+        Self { all: Vec::new(), known: HashMap::new() }
+    }
+
+    fn number(&mut self, thing: T) -> u64 {
+        *self.known.entry(thing).or_insert_with_key(|thing| {
+            self.all.push(thing.clone());
+            self.all.len() as u64 - 1
+        })
+    }
+}
+
+/// The call sites of all processes, each once.
+struct Sites {
+    frames: Numbering<String>,
+    sites: Numbering<(Call, Vec<u64>)>,
+    known: HashMap<(Call, CallPath), u64>,
+    bytes: usize,
+    pathless: usize,
+}
+
+impl Sites {
+    fn number(&mut self, site: &(Call, CallPath)) -> u64 {
+        if let Some(&number) = self.known.get(site) {
+            return number;
+        }
+        let (has_room, known) = (self.bytes < PATH_BYTES, self.frames.all.len());
+        let frames = site.1.iter().filter(|_| has_room).map(|frame| self.frames.number(text(&short(frame, 120), 200)));
+        let frames = frames.collect_vec();
+        self.bytes += 30 + 6 * frames.len() + self.frames.all[known..].iter().map(String::len).sum::<usize>();
+        self.pathless += usize::from(!has_room);
+        let number = self.sites.number((site.0, frames));
+        self.known.insert(site.clone(), number);
+        number
+    }
+}
+
+pub(super) fn timeline(picture: &Picture) -> Packed {
+    let (origin, mut numbers) = (picture.start_ns, Numbers::default());
+    let mut sites =
+        Sites { frames: Numbering::new(), sites: Numbering::new(), known: HashMap::new(), bytes: 0, pathless: 0 };
+    let mut site_numbers: Vec<_> = picture.processes.iter().map(|process| vec![None; process.sites.len()]).collect();
+    let mut facts = Numbering::new();
+    // Here and in the facts, 0 stands for none.
+    let about_call = |lane: u32, about: &Option<Facts>| {
+        let process = picture.lanes[lane as usize].process;
+        let mut site = |SiteId(id): SiteId| {
+            let (site, number) = (picture.processes[process].sites.get(id as usize)?, &mut site_numbers[process]);
+            Some(1 + *number[id as usize].get_or_insert_with(|| sites.number(site)) as i64)
+        };
+        about.map_or(0, |about| {
+            let [own, holder] = [Some(about.site), about.holder].map(|id| id.and_then(&mut site).unwrap_or(0));
+            1 + facts.number(fact_row(&about, own, holder))
+        })
+    };
+    let sheets = json!({
+        "calls": sheet(&picture.calls, origin, &mut numbers, about_call),
+        "regions": sheet(&picture.regions, origin, &mut numbers, |_, &text| text.into()),
+        "markers": sheet(&picture.markers, origin, &mut numbers, |_, &text| text.into()),
+        "waits": sheet(&picture.waits, origin, &mut numbers, |_, &rank| rank.into()),
+        "critical": sheet(&picture.critical, origin, &mut numbers, |_, _| 0),
+        "gaps": sheet(&picture.gaps, origin, &mut numbers, |_, _| 0),
+    });
+    (0..FACT_COLUMNS).for_each(|column| numbers.signed(facts.all.iter().map(|row| row[column])));
+
+    let arrows = &picture.arrows.kept;
+    numbers.steps(arrows.iter().map(|arrow| arrow.sent_ns - origin));
+    numbers.signed(arrows.iter().map(|arrow| arrow.received_ns - arrow.sent_ns));
+    numbers.column(arrows.iter().map(|arrow| arrow.from.into()));
+    numbers.signed(arrows.iter().map(|arrow| i64::from(arrow.to) - i64::from(arrow.from)));
+    numbers.signed(arrows.iter().map(|arrow| arrow.tag.into()));
+    numbers.column(arrows.iter().map(|arrow| arrow.bytes));
+
+    let since = |ns: i64| ns.clamp(origin, picture.end_ns) - origin;
+    let counters = picture.counters.series.iter().map(|(&(process, unit, ref name), series)| {
+        numbers.steps(series.points.iter().map(|&(ns, _)| since(ns)));
+        numbers.0.extend(series.points.iter().flat_map(|(_, value)| value.to_le_bytes()));
+        let unit = match unit {
+            Unit::Plain => "plain",
+            Unit::Cores => "cores",
+            Unit::Bytes => "bytes",
+            Unit::PerSecond => "rate",
+        };
+        let end = since(series.until_ns.unwrap_or(picture.processes[process].who.ended_ns));
+        json!({ "process": process, "name": text(name, 120), "unit": unit, "end": end, "points": series.points.len() })
+    });
+    let counters = counters.collect_vec();
+
+    let processes = picture.processes.iter().map(|process| {
+        let who = &process.who;
+        let died = (!who.ended_normally && (origin..=picture.end_ns).contains(&who.ended_ns)).then(|| who.ended_ns - origin);
+        let [host, program] = [&who.host, &who.program].map(|name| text(name, 64));
+        json!({ "rank": who.rank, "isRank": who.is_rank, "pid": who.pid, "host": host, "program": program, "cut": died })
+    });
+    let lanes = picture.lanes.iter().map(|lane| {
+        let (start, end) = (since(lane.start_ns), since(lane.end_ns));
+        json!({ "process": lane.process, "thread": lane.thread, "tid": lane.tid, "start": start, "end": end, "mpi": lane.uses_mpi })
+    });
+    let states = picture.states.iter().zip(&picture.durations).map(|(state, durations)| {
+        let (kind, name) = describe(state);
+        let used = durations.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
+        let rooted = matches!(state, State::Call(call) if call.spec().group == Group::Collective);
+        json!({ "kind": kind, "name": text(&name, 120), "collective": rooted, "durations": durations[..used] })
+    });
+    let timeline = json!({
+        "origin": origin,
+        "length": (picture.end_ns - origin).max(1),
+        "processes": processes.collect_vec(),
+        "lanes": lanes.collect_vec(),
+        "states": states.collect_vec(),
+        "texts": picture.texts.iter().map(|one| text(one, 120)).collect_vec(),
+        "frames": sites.frames.all,
+        "sites": sites.sites.all.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
+        "sheets": sheets,
+        "facts": facts.all.len(),
+        "arrows": { "kept": arrows.len(), "count": picture.arrows.count, "room": picture.arrows.budget },
+        "counters": counters,
+    });
+    Packed { timeline, numbers: numbers.0, pathless: sites.pathless }
+}
+
+const FACT_COLUMNS: usize = 11;
+
+/// In the order in which `data.js` names them.
+fn fact_row(facts: &Facts, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
+    let outcome = match facts.outcome {
+        Outcome::Returned => 0,
+        Outcome::Failed => 1,
+        Outcome::Unwound => 2,
+        Outcome::Open => 3,
+    };
+    let [sent, received] = [facts.sent, facts.received].map(|bytes| bytes.min(1 << 62) as i64);
+    let [to, from, tag] = [facts.to.0, facts.from.0, facts.tag.unwrap_or(-1)].map(i64::from);
+    let [sends, receives, polls] = [facts.sends, facts.receives, facts.polls].map(i64::from);
+    [site, holder, outcome, to, from, tag, sent, received, sends, receives, polls]
+}
+
+fn sheet<A>(sheet: &Sheet<A>, origin: i64, numbers: &mut Numbers, mut about: impl FnMut(u32, &A) -> u64) -> Value {
+    let (tracks, part_ns) = (sheet.tracks(), (sheet.grain_ns / MIX_PARTS).max(1));
+    let spans = || tracks.iter().flat_map(|&((lane, _), track)| track.spans.iter().map(move |span| (lane, span)));
+    let mixes = || tracks.iter().flat_map(|(_, track)| &track.mixes);
+    // From the end of each span to the start of the next.
+    let edges = spans().scan(origin, |end, (_, span)| Some(span.start_ns - std::mem::replace(end, span.end_ns)));
+    numbers.signed(edges);
+    numbers.column(spans().map(|(_, span)| (span.end_ns - span.start_ns) as u64));
+    numbers.column(spans().map(|(_, span)| span.state.into()));
+    numbers.column(spans().map(|(lane, span)| about(lane, &span.about)));
+    numbers.steps(mixes().map(|mix| mix.bin));
+    numbers.column(mixes().map(|mix| mix.state.into()));
+    numbers.column(mixes().map(|mix| mix.count.into()));
+    numbers.column(mixes().map(|mix| (mix.ns as f64 / part_ns as f64).round() as u64));
+    let tracks =
+        tracks.iter().map(|&((lane, depth), track)| json!([lane, depth, track.spans.len(), track.mixes.len()]));
+    json!({ "grain": sheet.grain_ns, "part": part_ns, "room": sheet.room(), "tracks": tracks.collect_vec() })
+}
+
+/// Its kind, as the script knows it, and its name.
+fn describe(state: &State) -> (&'static str, String) {
+    let (kind, name) = match state {
+        State::Call(Call::MPI_polling) => ("call", "failed polls"),
+        State::Call(call) if matches!(call.spec().shape, Shape::Init | Shape::SessionInit | Shape::Finalize) => {
+            ("setup", call.name())
+        }
+        State::Call(call) => ("call", call.name()),
+        State::OtherCall(name) => ("call", name.as_str()),
+        State::Region(name) => ("region", name.as_str()),
+        State::Marker(name) => ("marker", name.as_str()),
+        State::Wait(kind) => ("wait", reason(*kind)),
+        State::Critical => ("critical", "critical path"),
+        State::Stalled => ("setup", "writing the trace"),
+        State::Gap(why) => ("gap", *why),
+    };
+    (kind, name.to_owned())
+}

@@ -1,0 +1,161 @@
+// What the page knows of a run. `Head` is the JSON that the Rust files beside this folder write, and `Trace` is that
+// together with the columns of numbers. Times are nanoseconds since `origin`, unless they are called seconds.
+
+export interface Finding {
+  title: string;
+  /** Sentences, and tables whose first row is the header. */
+  details: (string | string[][])[];
+  /** On the run's clock. */
+  example: { rank: number; start: number; length: number } | null;
+}
+
+export interface Matrix {
+  /** The first and last rank of each row and column. */
+  groups: [number, number][];
+  cells: [from: number, to: number, messages: number, bytes: number, waitedSeconds: number][];
+}
+
+export interface Summary {
+  command: string;
+  what: string;
+  seconds: number;
+  verdict: string;
+  isSound: boolean;
+  isRunning: boolean;
+  /** More than one. */
+  hasRanks: boolean;
+  part: string | null;
+  efficiency: { name: string; share: number; what: string }[];
+  /** The lines of `ranktrace status`, for a job that did not finish. */
+  status: string[];
+  findings: Finding[];
+  allClear: string | null;
+  cautions: string[];
+  notes: string[];
+  sizes: [leastBytes: number, messages: number, bytes: number][];
+  matrix: Matrix;
+}
+
+export type ColumnKind = "name" | "text" | "rank" | "count" | "time" | "bytes" | "number";
+export type Cell = string | number | null;
+
+export interface Table {
+  title: string;
+  columns: [string, ColumnKind][];
+  rows: Cell[][];
+  /** How many rows the page lacks. */
+  more: number;
+}
+
+export interface Process {
+  rank: number;
+  isRank: boolean;
+  pid: number | null;
+  host: string;
+  program: string;
+  /** When it was last heard of, if it did not end normally. */
+  cut: number | null;
+}
+
+export interface Thread {
+  process: number;
+  thread: number;
+  tid: number | null;
+  start: number;
+  end: number;
+  mpi: boolean;
+}
+
+export interface State {
+  kind: "call" | "setup" | "region" | "marker" | "wait" | "critical" | "gap";
+  name: string;
+  collective: boolean;
+  /** How many took 0 ns, 1, 2 to 3, 4 to 7, and so on. */
+  durations: number[];
+}
+
+export type SheetName = "calls" | "regions" | "markers" | "waits" | "critical" | "gaps";
+
+export interface Sheet {
+  /** The width of the mixes' bins, and the unit of their times. */
+  grain: number;
+  part: number;
+  /** How many spans a page keeps exactly. */
+  room: number;
+  tracks: [lane: number, depth: number, spans: number, mixes: number][];
+}
+
+export interface Counter {
+  process: number;
+  name: string;
+  unit: "plain" | "cores" | "bytes" | "rate";
+  end: number;
+  points: number;
+}
+
+export interface Timeline {
+  origin: number;
+  length: number;
+  processes: Process[];
+  lanes: Thread[];
+  states: State[];
+  texts: string[];
+  frames: string[];
+  sites: { call: string; frames: number[] }[];
+  sheets: Record<SheetName, Sheet>;
+  facts: number;
+  arrows: { kept: number; count: number; room: number };
+  counters: Counter[];
+}
+
+export interface Head {
+  summary: Summary;
+  tables: Table[];
+  timeline: Timeline;
+  omissions: string[];
+  /** The arguments that name this run, and these ranks, again. */
+  again: string;
+}
+
+/** Columns in the order of `start`. `reach` is the latest end so far. */
+export interface Stretches {
+  start: Float64Array;
+  end: Float64Array;
+  reach: Float64Array;
+  state: Float64Array;
+}
+
+export interface Track {
+  lane: number;
+  depth: number;
+  /** `about` is one more than an index of `facts` for a call, a text for a region or marker, and a rank for a wait. */
+  spans: Stretches & { about: Float64Array };
+  /** So many short spans took so long, somewhere between `start` and `end`. */
+  mixes: Stretches & { count: Float64Array; ns: Float64Array };
+}
+
+/** Its tracks are in the order of their depths. */
+export type Lane = Thread & Record<SheetName, Track[]>;
+
+export type Series = Counter & { times: Float64Array; values: Float64Array };
+
+/** `site` and `holder` are one more than an index of `sites`, or 0. */
+export type Facts = Record<
+  "site" | "holder" | "outcome" | "to" | "from" | "tag" | "sent" | "received" | "sends" | "receives" | "polls",
+  Float64Array
+>;
+
+/** In the order of `sent`. `from` and `to` are lanes. */
+export type Arrows = Record<"sent" | "received" | "from" | "to" | "tag" | "bytes", Float64Array>;
+
+export interface Trace {
+  head: Head;
+  timeline: Timeline;
+  lanes: Lane[];
+  tracks: Record<SheetName, Track[]>;
+  facts: Facts;
+  arrows: Arrows;
+  series: Series[];
+  /** By state, over all lanes. */
+  totals: Float64Array;
+}

@@ -1,0 +1,151 @@
+//! The report's tables, with numbers as numbers so that the page can sort them.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::spread::{self, Spread};
+use ranktrace_analysis::symbols::Frame;
+use ranktrace_analysis::usage::functions;
+use ranktrace_analysis::waits::Place;
+use serde_json::{Value, json};
+
+use crate::text::{describe, reason, short};
+
+const MAX_ROWS: usize = 300;
+const MAX_RANKS: usize = 8192;
+
+/// A column's name, and what its values are: `name`, `text`, `rank`, `count`, `time`, `bytes` or `number`.
+type Column = (&'static str, &'static str);
+
+const SPREAD: [Column; 7] = [
+    ("Calls", "count"),
+    ("Time", "time"),
+    ("Least per rank", "time"),
+    ("Mean per rank", "time"),
+    ("Most per rank", "time"),
+    ("Most on rank", "rank"),
+    ("Sent", "bytes"),
+];
+
+fn cell(text: &str) -> Value {
+    super::text(text, 240).into()
+}
+
+fn path(frames: &[Frame]) -> Value {
+    cell(&frames.iter().take(4).map(|frame| short(frame, 80)).join(" < "))
+}
+
+struct Table {
+    title: &'static str,
+    columns: Vec<Column>,
+    rows: Vec<Vec<Value>>,
+    /// How many rows are left out.
+    more: usize,
+}
+
+/// `None` if there are no rows. They come in the order in which they are first shown, and the first `most` are kept.
+fn table(
+    title: &'static str,
+    columns: &[Column],
+    most: usize,
+    mut all: impl Iterator<Item = Vec<Value>>,
+) -> Option<Table> {
+    let rows = all.by_ref().take(most).collect_vec();
+    (!rows.is_empty()).then(|| Table { title, columns: columns.to_vec(), rows, more: all.count() })
+}
+
+impl Table {
+    /// Without the columns that say nothing: the empty ones, and those that compare ranks where there is only one.
+    fn to_json(&self, has_ranks: bool) -> Value {
+        let tells = |&at: &usize| match self.columns[at] {
+            (name, _) if !has_ranks && name.to_lowercase().ends_with("rank") => false,
+            (_, kind) => self.rows.iter().any(|row| !(row[at].is_null() || kind == "bytes" && row[at] == 0)),
+        };
+        let kept = (0..self.columns.len()).filter(tells).collect_vec();
+        let columns = kept.iter().map(|&at| self.columns[at]).collect_vec();
+        let rows = self.rows.iter().map(|row| kept.iter().map(|&at| &row[at]).collect_vec()).collect_vec();
+        json!({ "title": self.title, "columns": columns, "rows": rows, "more": self.more })
+    }
+}
+
+pub(super) fn all(report: &Report) -> Vec<Value> {
+    let waiting = &report.waiting;
+    let figures = |spread: &Spread| {
+        let &Spread { count, seconds, min_seconds, mean_seconds, max_seconds, max_rank, bytes, .. } = spread;
+        let times = [seconds, min_seconds, mean_seconds, max_seconds].map(Value::from);
+        [count.into()].into_iter().chain(times).chain([max_rank.into(), bytes.into()]).collect_vec()
+    };
+    let by_function =
+        spread::by_function(report).into_iter().map(|one| [vec![cell(one.function)], figures(&one)].concat());
+    let by_path = spread::by_path(report).into_iter().filter(|one| !one.path.is_empty());
+    let by_path = by_path.map(|one| [vec![cell(one.function), path(one.path)], figures(&one)].concat());
+    let waits = waiting.waits.iter().map(|row| {
+        let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
+        vec![rank, cell(row.function), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
+    });
+    let place = |place: &Place| cell(&describe(place));
+    let causes = waiting
+        .causes
+        .iter()
+        .map(|row| vec![row.rank.into(), place(&row.place), row.seconds.into(), row.direct_seconds.into()]);
+    let critical = waiting.critical_path.iter().map(|row| vec![row.rank.into(), place(&row.place), row.seconds.into()]);
+    let locks = report.locks.iter().map(|row| {
+        let (waiter, holder) = (path(&row.path), path(&row.holder_path));
+        vec![row.rank.into(), cell(row.function), waiter, holder, row.count.into(), row.seconds.into()]
+    });
+    let hot = functions::in_computation(&report.usage).into_iter().map(|one| {
+        let name = path(&[Frame { name: one.name.into(), line: one.hottest.line.clone() }]);
+        let times = [one.seconds, one.min_seconds, one.mean_seconds, one.max_seconds].map(Value::from);
+        [name].into_iter().chain(times).chain([one.max_on.rank.into()]).collect()
+    });
+    let regions = spread::by_region(report).into_iter().map(|one| {
+        let name = one.within.iter().chain([&one.all.function]).join(" > ");
+        [&[cell(&name)], &figures(&one.all)[..6], &[one.own_seconds.into(), one.mpi_seconds.into()]].concat()
+    });
+    let markers = report.marks.markers.iter().map(|row| vec![cell(&row.name), row.rank.into(), row.count.into()]);
+    let counters = report.marks.user_counters.iter().map(|row| {
+        let values = [row.min, row.mean, row.max, row.last].map(Value::from);
+        [cell(&row.name), row.rank.into(), row.count.into()].into_iter().chain(values).collect()
+    });
+    let (times, values) = (("Times", "count"), ["Least", "Mean", "Most", "Last"].map(|name| (name, "number")));
+    let region = [&[("Region", "text"), times], &SPREAD[1..6], &[("Its own", "time"), ("In MPI", "time")]].concat();
+    let (function, at, rank, time) = (("Function", "name"), ("Call path", "text"), ("Rank", "rank"), ("Time", "time"));
+    let (waited, doing) = (("Waits", "count"), ("Doing", "text"));
+    let tables = [
+        table("Functions", &[&[function], &SPREAD[..]].concat(), MAX_ROWS, by_function),
+        table("Call paths", &[&[function, at], &SPREAD[..]].concat(), MAX_ROWS, by_path),
+        table("Regions", &region, MAX_ROWS, regions),
+        table("Markers", &[("Marker", "name"), rank, times], MAX_ROWS, markers),
+        table("Counters", &[&[("Counter", "name"), rank, times], &values[..]].concat(), MAX_ROWS, counters),
+        processes(report),
+        table("Waits", &[rank, function, at, ("Kind", "text"), ("For rank", "rank"), waited, time], MAX_ROWS, waits),
+        table("Causes of waiting", &[rank, doing, ("Waiting caused", "time"), ("Directly", "time")], MAX_ROWS, causes),
+        table("Critical path", &[rank, doing, time], MAX_ROWS, critical),
+        table("Locks", &[rank, function, at, ("Holder unlocks in", "text"), waited, time], MAX_ROWS, locks),
+        table("Hot spots", &[&[("Function, at its hottest line", "text")], &SPREAD[1..6]].concat(), MAX_ROWS, hot),
+    ];
+    tables.iter().flatten().map(|table| table.to_json(report.run.ranks > 1)).collect()
+}
+
+fn processes(report: &Report) -> Option<Table> {
+    let shares: BTreeMap<_, _> = report.waiting.shares.iter().map(|share| (share.rank, share)).collect();
+    let times = |rank: u32| {
+        let parts =
+            shares.get(&rank).map(|share| [share.useful_seconds, share.waiting_seconds, share.other_mpi_seconds]);
+        parts.map_or([const { Value::Null }; 3], |parts| parts.map(Value::from))
+    };
+    let own = report.usage.processes.iter().filter(|row| !row.owner.of_child).map(|row| {
+        let cpu = row.user_seconds.zip(row.system_seconds).map(|(user, system)| user + system);
+        let who = [row.owner.rank.into(), super::text(&row.host, 64).into()];
+        let used = [cpu.into(), row.max_rss_bytes.into(), row.messages_sent.into(), row.bytes_sent.into()];
+        who.into_iter().chain(times(row.owner.rank)).chain(used).collect()
+    });
+    let (rank, parts) = (("Rank", "rank"), [("Computing", "time"), ("Waiting", "time"), ("Other MPI", "time")]);
+    let used = [("CPU time", "time"), ("Peak memory", "bytes"), ("Messages", "count"), ("Sent", "bytes")];
+    // MPE's files know nothing of processes.
+    let bare = shares.keys().map(|&rank| [rank.into()].into_iter().chain(times(rank)).collect());
+    let title = if report.ranks.is_empty() { "Processes" } else { "Ranks" };
+    table(title, &[&[rank, ("Host", "text")], &parts[..], &used].concat(), MAX_RANKS, own)
+        .or_else(|| table(title, &[&[rank], &parts[..]].concat(), MAX_RANKS, bare))
+}

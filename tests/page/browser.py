@@ -1,0 +1,127 @@
+"""Opens a page of `ranktrace view` in a headless browser, and works it as a user would."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from playwright.sync_api import Browser, FloatRect, Locator, Page, expect, sync_playwright
+
+# The exit status where there is no browser.
+SKIPPED = 77
+# The width of the rows' names.
+GUTTER = 128
+PATIENCE_MS = 60_000
+
+
+@contextmanager
+def launched() -> Iterator[Browser]:
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if program is None:
+        print("neither chromium nor google-chrome is on the PATH", file=sys.stderr)
+        sys.exit(SKIPPED)
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        # The browser can look up no host, for the page or for itself.
+        yield playwright.chromium.launch(executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+
+
+class View:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+
+    def __getitem__(self, selector: str) -> Locator:
+        return self.page.locator(selector)
+
+    def settle(self) -> None:
+        """Waits until all that was asked for is drawn."""
+        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    def box(self, selector: str) -> FloatRect:
+        self[selector].scroll_into_view_if_needed()
+        box = self[selector].bounding_box()
+        assert box, f"{selector} is not shown"
+        return box
+
+    def range(self) -> tuple[float, float]:
+        """The seconds in view."""
+        self.settle()
+        start, end = re.findall(r"[\d.]+", self["#range"].inner_text())[:2]
+        return float(start), float(end)
+
+    def x(self, seconds: float) -> float:
+        box, (start, end) = self.box("#rows"), self.range()
+        return box["x"] + GUTTER + (box["width"] - GUTTER) * (seconds - start) / (end - start)
+
+    def tip(self, x: float, y: float) -> str:
+        self.page.mouse.move(x, y)
+        return " ".join(self["#tip"].inner_text().split())
+
+    def selection(self) -> tuple[str, float]:
+        """The name of the selected thread, and the middle of its selected time."""
+        self.settle()
+        found = re.match(r"Selected: (.*), ([\d.]+) to ([\d.]+) s", self["#selection"].inner_text())
+        assert found, "nothing is selected"
+        return found[1], (float(found[2]) + float(found[3])) / 2
+
+    def top(self, name: str) -> float:
+        """Of the first row whose name has a tip that starts so, or up to three pixels lower."""
+        self.settle()
+        box = self.box("#rows")
+        x, first = box["x"] + 40, int(box["y"]) + 3
+        for y in range(first, int(box["y"] + box["height"]), 12):
+            if self.tip(x, y).startswith(name):
+                return next(near for near in (y - 8, y - 4, y) if near >= first and self.tip(x, near).startswith(name))
+        raise AssertionError(f"no row is called {name}")
+
+    def hover(self, name: str, seconds: float, down: float = 8) -> str:
+        return self.tip(self.x(seconds), self.top(name) + down)
+
+    def colours(self, name: str, seconds: float) -> list[str]:
+        """Of the canvas, in a short line under the labels of a row."""
+        x, y, box = self.x(seconds), self.top(name) + 28, self.box("#rows")
+        read = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 10, 1).data]"
+        data = bytes(self["#rows"].evaluate(read, [x - box["x"], y - box["y"]]))
+        return ["#" + data[at : at + 3].hex() for at in range(0, len(data), 4)]
+
+    def drag(self, start: tuple[float, float], end: tuple[float, float]) -> None:
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=3)
+        self.page.mouse.up()
+
+    def press(self, button: str) -> None:
+        self.page.get_by_role("button", name=button, exact=True).first.click()
+
+    def search(self, query: str) -> str:
+        self["#search"].fill(query)
+        return self["#matches"].inner_text()
+
+
+@contextmanager
+def opened(browser: Browser, file: Path, theme: Literal["light", "dark"] = "light") -> Iterator[View]:
+    """Insists that the page is drawn, writes nothing to the console, opens no dialog and asks for nothing else."""
+    page = browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme=theme)
+    page.set_default_timeout(PATIENCE_MS)
+    address = file.resolve().as_uri()
+    faults: list[str] = []
+    requests: list[str] = []
+    # This one is about the way in which `colours` reads the canvas.
+    page.on("console", lambda message: None if "willReadFrequently" in message.text else faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error.stack)))
+    page.on("dialog", lambda dialog: faults.append(f"a dialog: {dialog.message}"))
+    page.on("request", lambda request: requests.append(request.url))
+    try:
+        page.goto(address)
+        page.locator("#range:not(:empty)").wait_for()
+        view = View(page)
+        view.settle()
+        yield view
+        view.settle()
+    finally:
+        page.close()
+        assert not faults, faults
+    assert requests == [address], requests

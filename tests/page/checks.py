@@ -1,0 +1,223 @@
+"""What the pages of tests/e2e/view.rs must show and do: `checks.py NAME...` runs each function on `NAME.html`."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from browser import View, launched, opened
+from playwright.sync_api import expect
+
+BLUE, GREY, DARK_GREY, DIM = "#0072b2", "#e2e6eb", "#323944", "#cfd4db"
+CHECKS: dict[str, Callable[[View], None]] = {}
+
+
+def check(function: Callable[[View], None]) -> Callable[[View], None]:
+    CHECKS[function.__name__] = function
+    return function
+
+
+def says(text: str, *phrases: str) -> None:
+    for phrase in phrases:
+        assert phrase in text, f"no {phrase!r} in {text!r}"
+
+
+def shows(view: View, start: float, end: float) -> None:
+    seen, slack = view.range(), (end - start) / 50
+    assert abs(seen[0] - start) < slack and abs(seen[1] - end) < slack, f"{seen}, not {start} to {end}"
+
+
+def zooms_and_pans(view: View) -> None:
+    keyboard, mouse = view.page.keyboard, view.page.mouse
+    shows(view, 0, 1)
+    keyboard.press("w")
+    shows(view, 0.1875, 0.8125)
+    keyboard.press("ArrowRight")
+    shows(view, 0.2656, 0.8906)
+    keyboard.press("0")
+    axis = view.box("#axis")["y"] + 10
+    view.drag((view.x(0.2), axis), (view.x(0.4), axis))
+    shows(view, 0.2, 0.4)
+    row = view.top("rank 1") + 8
+    view.drag((view.x(0.35), row), (view.x(0.25), row))
+    shows(view, 0.3, 0.5)
+    mouse.move(view.x(0.38), row)
+    keyboard.down("Control")
+    mouse.wheel(0, -100)
+    keyboard.up("Control")
+    expect(view["#range"]).to_contain_text("(125 ms)")
+    shows(view, 0.33, 0.455)
+    view.press("All")
+    shows(view, 0, 1)
+
+
+def hovers(view: View) -> None:
+    receive = view.hover("rank 1", 0.25)
+    says(receive, "MPI_Recv · 62.0 ms", "On rank 1, at 0.2200 s", "Received 4.10 kB from rank 0, tag 7")
+    says(receive, "Waited 60.0 ms for rank 0 late sender")
+    says(view.hover("rank 0", 0.2805), "MPI_Send · 1.00 ms", "Sent 4.10 kB to rank 1, tag 7")
+    says(view.hover("rank 0", 0.25), "Computing · 99.0 ms", "After MPI_Send", "On the critical path")
+    says(view.hover("rank 0", 0.281, 34), "Message of 4.10 kB", "From rank 0, main thread to rank 1", "2.00 ms later")
+
+
+def filters(view: View) -> None:
+    waiting = view.colours("rank 1", 0.24)
+    assert waiting.count(BLUE) == 8 and len(set(waiting)) == 2, waiting
+    view.press("waiting")
+    assert set(view.colours("rank 1", 0.24)) == {BLUE}
+    view.press("MPI_Recv")
+    assert set(view.colours("rank 1", 0.24)) == {GREY}
+    view.press("MPI_Recv")
+    view.press("messages")
+    assert "Message" not in view.hover("rank 0", 0.281, 34)
+
+
+def searches(view: View) -> None:
+    assert view.search("nothing like it") == "0 matches"
+    assert view.search("mpi_send") == "10 matches"
+    assert set(view.colours("rank 1", 0.24)) == {DIM}
+    for _ in range(3):
+        view.page.keyboard.press("Enter")
+    expect(view["#matches"]).to_have_text("Match 3 of 10")
+    shows(view, 0.2785, 0.2825)
+    # This one is on a thread that the folded row does not show.
+    assert view.search("sem_") == "1 match"
+    view.page.keyboard.press("Enter")
+    says(view.hover("rank 0, thread 1", 0.45), "sem_wait · 100 ms")
+    view.search("")
+    view.press("Fold")
+
+
+def charts_and_tables(view: View) -> None:
+    heat = view.box("#heat")
+    says(view.tip(heat["x"] + 240, heat["y"] + 100), "From rank 0 to rank 1 10 messages, 41.0 kB")
+    expect(view["#sizes [aria-label='4 KiB to 8 KiB: 10 messages']"]).to_be_visible()
+    view.page.get_by_label("Durations").select_option("MPI_Recv")
+    expect(view["#durations [aria-label='33.6 ms to 67.1 ms: 9']"]).to_be_visible()
+    names = view["#tables tbody td:first-child"]
+    view.press("Time")
+    expect(names.first).to_have_text("MPI_Recv")
+    view.press("Time")
+    expect(names.last).to_have_text("MPI_Recv")
+    view.press("Function")
+    expect(names).to_have_text(["MPI_Finalize", "MPI_Init", "MPI_Recv", "MPI_Send", "sem_wait"])
+
+
+@check
+def scripted(view: View) -> None:
+    """All times are those that view.rs wrote."""
+    expect(view["#omissions"]).to_be_hidden()
+    for part in (zooms_and_pans, hovers, filters, searches, charts_and_tables):
+        part(view)
+    view["#findings h3"].get_by_text("1. Rank 0 computes").click()
+    # Its longest computation, with one and a half times as much on each side.
+    shows(view, 0.581 - 0.1635, 0.690 + 0.1635)
+    expect(view["#rows"]).to_be_in_viewport()
+    view["#theme"].click()
+    assert set(view.colours("rank 0", 0.62)) == {DARK_GREY}
+
+
+@check
+def lammps(view: View) -> None:
+    whole = view.range()
+    view.page.get_by_role("article").filter(has_text="Rank 0 computes").get_by_role("button").click()
+    start, end = view.range()
+    assert end - start < (whole[1] - whole[0]) / 2
+    name, middle = view.selection()
+    assert name.startswith("rank 0") and start < middle < end
+    says(view.hover("rank 0", middle), "Computing", "CommBrick::", "< Verlet::run")
+    report = json.loads(Path("lammps.json").read_text())
+    calls = sum(row["count"] for row in report["calls"] if "reverse_comm" in " ".join(row["path"]))
+    assert view.search("reverse_comm") == f"{calls:,} matches"
+    view["#counter"].select_option("Peak memory")
+    assert re.match(r"Peak memory: [\d.]+ MB", view.hover("rank 1, Peak memory", middle))
+
+
+@check
+def threads(view: View) -> None:
+    view.page.get_by_role("article").filter(has_text="A lock is contended").get_by_role("button").click()
+    says(
+        view.hover(*view.selection()),
+        "pthread_mutex_lock",
+        "add_result at imbalance_threads.c:",
+        "The holder unlocked in:",
+    )
+
+
+@check
+def killed(view: View) -> None:
+    says(view["#findings pre"].inner_text(), "DEADLOCK", "rank 0 waits in MPI_Recv for rank 1")
+    view.press("Show the end")
+    tip = view.hover("rank 1", sum(view.range()) / 2)
+    says(tip, "For a message from rank 0, tag 7", "It never returned.", "receives_first at hangs.c:")
+
+
+@check
+def regions(view: View) -> None:
+    assert view.search("stepped") == "8 matches"
+    for _ in range(8):
+        view.page.keyboard.press("Enter")
+    says(view.hover(*view.selection()), "stepped")
+    assert view.search("assemble") == "8 matches"
+    view.press("All")
+    view.press("Previous match")
+    name, last = view.selection()
+    says(view.hover(name, last, 42), "all · ")
+    says(view.hover(name, last, 58), "assemble · ")
+    says(view.hover(f"{name}, residual", last), "residual: 0.3333")
+    says(view["#legend"].inner_text(), "not recorded")
+    view.page.get_by_role("tab", name="Regions").click()
+    says(view["#tables tbody"].inner_text(), "all > assemble\t8\t")
+
+
+@check
+def mpe(view: View) -> None:
+    assert view.search("x=cafe0001") == "2 matches"
+    assert view.search("all done") == "2 matches"
+    view.search("kernel")
+    view.page.keyboard.press("Enter")
+    says(view.hover(*view.selection(), 58), "kernel", "h=-1")
+
+
+@check
+def hostile(view: View) -> None:
+    name = Path("name.txt").read_text()
+    shown = name.replace("\x1b", "\\u{1b}").replace("\u202e", "\\u{202e}")
+    says(view["#command"].inner_text(), shown)
+    says(view.page.title(), shown)
+    box = view.box("#rows")
+    says(view.tip(box["x"] + 40, box["y"] + 10), shown[:40])
+    view.page.get_by_role("tab", name="Ranks").click()
+    says(view["#tables tbody"].inner_text(), shown[:40])
+    view.page.get_by_role("tab", name="Regions").click()
+    says(view["#tables tbody"].inner_text(), shown)
+    says(view["#legend"].inner_text(), shown)
+    says(view.hover("rank 0", 1.25, 42), shown)
+    assert view["img, svg, script"].count() == 2
+
+
+@check
+def crowded(view: View) -> None:
+    """Saves the command that it offers."""
+    says(view["#omitted"].inner_text(), "calls are shorter than", "Arrows are an even sample", "of 330,000 messages")
+    numbers = re.findall(r"[\d,]*\d", view.search("MPI_Wait"))
+    assert len(numbers) == 2 and sum(int(number.replace(",", "")) for number in numbers) == 330_000, numbers
+    view.search("")
+    expect(view["#closer"]).not_to_be_empty()
+    Path("closer.sh").write_text(view["#closer"].inner_text())
+    y = view.top("rank 0") + 8
+    assert any(re.search(r"MPI_Send: <?\d+%, about [\d,]+ calls", view.tip(x, y)) for x in range(1300, 200, -7))
+
+
+@check
+def closer(view: View) -> None:
+    expect(view["#omissions"]).to_be_hidden()
+    assert re.fullmatch(r"\d{2,3},\d{3} matches", view.search("MPI_Wait"))
+
+
+if __name__ == "__main__":
+    with launched() as browser:
+        for name in sys.argv[1:]:
+            with opened(browser, Path(f"{name}.html")) as view:
+                CHECKS[name](view)
