@@ -8,7 +8,7 @@ use ranktrace_schema::{ANY_TAG, Peer, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 
 use super::dependencies::{Dependencies, Ending, Need, Sink, WaitKind};
-use super::postings::Pattern;
+use super::postings::{Fate, Outfall, Pattern};
 use super::{Counts, End, Message};
 use crate::focus::Focus;
 
@@ -58,11 +58,16 @@ struct Send {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Receive {
+pub(super) struct Posting {
     pub posted: End,
     /// The return of a probe that had waited for the message.
     pub probe: Option<End>,
-    pub end: End,
+}
+
+#[derive(Clone, Copy)]
+struct Receive {
+    posting: Posting,
+    end: End,
 }
 
 /// One kind of end of an envelope's messages, oldest first.
@@ -142,7 +147,7 @@ impl<S: Sink> Outlet<S> {
         };
         let (weight, mut posting) = (self.weigh(&send), None);
         self.counts.matched += weight * u64::from(receive.is_some());
-        if let Some(Receive { posted, probe, end }) = receive.flatten() {
+        if let Some(Receive { posting: Posting { posted, probe }, end }) = receive.flatten() {
             self.counts.backwards += weight * u64::from(end.ns < send.ns);
             self.dependencies.sink.message(&Message { comm, tag, bytes, send, posted_ns: posted.ns, receive: end });
             let need = Need { kind: WaitKind::LateSender, cause: send, certain: true, meeting: None };
@@ -250,11 +255,11 @@ impl<S: Sink> Channels<S> {
     }
 
     #[inline]
-    pub fn receive(&mut self, envelope: Envelope, receive: Option<Receive>) {
+    fn receive(&mut self, envelope: Envelope, receive: Option<Receive>) {
         self.update(envelope, |channel| channel.receives.push(receive));
     }
 
-    pub fn receive_unseen(&mut self, pattern: Pattern) {
+    fn receive_unseen(&mut self, pattern: Pattern) {
         let Pattern { comm, from, to, tag } = pattern;
         match from.rank() {
             Some(from) if tag != ANY_TAG => self.receive(Envelope { comm, from, to, tag }, None),
@@ -323,8 +328,8 @@ impl<S: Sink> Channels<S> {
         });
     }
 
-    /// Counts what is left. `pending` are the receives that never completed, with their postings.
-    pub fn finish(self, pending: &[(Pattern, End)]) -> (Counts, S) {
+    /// Counts what is left. `pending` are the receives that never completed.
+    pub fn finish(self, pending: &[(Pattern, Posting)]) -> (Counts, S) {
         let Self { channels, mut unseen, mut outlet, .. } = self;
         let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
         pending.iter().for_each(|&(pattern, _)| *open.entry(pattern).or_default() += 1);
@@ -357,7 +362,7 @@ impl<S: Sink> Channels<S> {
             take(sends.unseen);
         }
         let sees_all = outlet.sights.iter().all(|&sight| sight == Sight::Clear);
-        for (pattern, posted) in pending.iter().sorted_by_key(|(_, posted)| -posted.ns) {
+        for (pattern, Posting { posted, .. }) in pending.iter().sorted_by_key(|(_, posting)| -posting.posted.ns) {
             let covered = match pattern.from.rank() {
                 Some(from) => outlet.sight(from) == Sight::Clear,
                 None => pattern.from == Peer::ANY && sees_all,
@@ -368,5 +373,21 @@ impl<S: Sink> Channels<S> {
             }
         }
         (outlet.counts, outlet.dependencies.sink)
+    }
+}
+
+impl<S: Sink> Outfall<Posting, End> for Channels<S> {
+    #[inline]
+    fn release(&mut self, pattern @ Pattern { comm, to, .. }: Pattern, posting: Posting, fate: Fate<End>) {
+        match fate {
+            Fate::Received { from, tag, end } => {
+                self.receive(Envelope { comm, from, to, tag }, Some(Receive { posting, end }))
+            }
+            Fate::Unseen => self.receive_unseen(pattern),
+            Fate::Skipped(count) => {
+                self.skip(Envelope { comm, from: pattern.from.0 as u32, to, tag: pattern.tag }, 0, count)
+            }
+            Fate::Cancelled => {}
+        }
     }
 }

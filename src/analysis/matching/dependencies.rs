@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use ranktrace_schema::RequestId;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{End, Message};
 
@@ -13,8 +13,7 @@ const HALVES_PER_RANK: usize = 64;
 const HALVES: usize = 1 << 16;
 
 /// Of two waits that end together, the one that is first here names the call's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum WaitKind {
     LateSender,
     WaitAtBarrier,
@@ -35,8 +34,26 @@ impl WaitKind {
         Self::LateReceiver,
     ];
 
+    /// As in the report's JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LateSender => "late_sender",
+            Self::WaitAtBarrier => "wait_at_barrier",
+            Self::WaitAtNxn => "wait_at_nxn",
+            Self::LateBroadcast => "late_broadcast",
+            Self::EarlyReduce => "early_reduce",
+            Self::LateReceiver => "late_receiver",
+        }
+    }
+
     pub fn is_collective(self) -> bool {
         !matches!(self, Self::LateSender | Self::LateReceiver)
+    }
+}
+
+impl Serialize for WaitKind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 

@@ -3,12 +3,8 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use ranktrace_schema::{Peer, PostingId};
+use ranktrace_schema::{ANY_TAG, Peer, PostingId};
 use rustc_hash::FxHashMap;
-
-use super::End;
-use super::channels::{Channels, Envelope, Receive};
-use super::dependencies::Sink;
 
 /// How many finished receives, beyond the most that were ever pending at once, wait behind a pending one. Programs
 /// leave a receive posted for a whole run; it then loses its place, which at worst swaps messages of one envelope.
@@ -23,12 +19,22 @@ pub(super) struct Pattern {
     pub tag: i32,
 }
 
+impl Pattern {
+    /// Whether a receive with this pattern may be for the message that the probe found.
+    pub fn follows(self, probe: Self) -> bool {
+        let same_source = probe.from == self.from || probe.from == Peer::ANY || self.from == Peer::ANY;
+        let same_tag = probe.tag == self.tag || probe.tag == ANY_TAG || self.tag == ANY_TAG;
+        probe.comm == self.comm && same_source && same_tag
+    }
+}
+
+/// `R` is what is known of a message that was received.
 #[derive(Clone, Copy)]
-pub(super) enum Fate {
+pub(super) enum Fate<R> {
     Received {
         from: u32,
         tag: i32,
-        end: End,
+        end: R,
     },
     /// It took no message of this world.
     Cancelled,
@@ -38,41 +44,46 @@ pub(super) enum Fate {
     Skipped(u64),
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Posting {
-    pub pattern: Pattern,
-    pub posted: End,
-    /// As in [`Receive`].
-    pub probe: Option<End>,
+/// Takes receives in the order of their posting.
+pub(super) trait Outfall<P, R> {
+    fn release(&mut self, pattern: Pattern, posting: P, fate: Fate<R>);
 }
 
+type Slots<P, R> = VecDeque<Option<(Pattern, P, Fate<R>)>>;
+
 /// A communicator's receives, from the oldest that is pending.
-#[derive(Default)]
-struct Line {
+struct Line<P, R> {
     first_turn: u64,
-    slots: VecDeque<Option<(Posting, Fate)>>,
+    slots: Slots<P, R>,
     pending: usize,
     most_pending: usize,
 }
 
-#[derive(Default)]
-pub(super) struct Postings {
+/// `P` is what is known of a receive when it is posted.
+pub(super) struct Postings<P, R> {
     /// Each with its turn: its place among those of its communicator.
-    pending: FxHashMap<PostingId, (Posting, u64)>,
-    lines: FxHashMap<u64, Line>,
+    pending: FxHashMap<PostingId, (Pattern, P, u64)>,
+    lines: FxHashMap<u64, Line<P, R>>,
     /// The slots of a line that has gone, for their memory.
-    spare: VecDeque<Option<(Posting, Fate)>>,
+    spare: Slots<P, R>,
     /// The turn at which a new line starts: above all that were handed out.
     posted: u64,
 }
 
-impl Postings {
-    pub fn post<S: Sink>(&mut self, id: PostingId, posting: Posting, channels: &mut Channels<S>) {
+impl<P, R> Default for Postings<P, R> {
+    fn default() -> Self {
+        Self { pending: FxHashMap::default(), lines: FxHashMap::default(), spare: Slots::new(), posted: 0 }
+    }
+}
+
+impl<P: Copy, R: Copy> Postings<P, R> {
+    pub fn post(&mut self, id: PostingId, pattern: Pattern, posting: P, out: &mut impl Outfall<P, R>) {
         // Ids wrap round, and may come back to one that never completed.
-        self.resolve(id, Fate::Unseen, channels);
-        let new = || Line { first_turn: self.posted, slots: std::mem::take(&mut self.spare), ..Line::default() };
-        let line = self.lines.entry(posting.pattern.comm).or_insert_with(new);
-        self.pending.insert(id, (posting, line.first_turn + line.slots.len() as u64));
+        self.resolve(id, Fate::Unseen, out);
+        let new =
+            || Line { first_turn: self.posted, slots: std::mem::take(&mut self.spare), pending: 0, most_pending: 0 };
+        let line = self.lines.entry(pattern.comm).or_insert_with(new);
+        self.pending.insert(id, (pattern, posting, line.first_turn + line.slots.len() as u64));
         self.posted += 1;
         line.slots.push_back(None);
         line.pending += 1;
@@ -80,43 +91,42 @@ impl Postings {
     }
 
     /// Puts so many receives that a pause hid behind those that were posted before it.
-    pub fn skip<S: Sink>(&mut self, posting: Posting, count: u64, channels: &mut Channels<S>) {
+    pub fn skip(&mut self, pattern: Pattern, posting: P, count: u64, out: &mut impl Outfall<P, R>) {
         self.posted += 1;
-        match self.lines.get_mut(&posting.pattern.comm) {
+        match self.lines.get_mut(&pattern.comm) {
             Some(line) => {
-                line.slots.push_back(Some((posting, Fate::Skipped(count))));
-                self.advance(posting.pattern.comm, channels);
+                line.slots.push_back(Some((pattern, posting, Fate::Skipped(count))));
+                self.advance(pattern.comm, out);
             }
-            None => release(posting, Fate::Skipped(count), channels),
+            None => out.release(pattern, posting, Fate::Skipped(count)),
         }
     }
 
-    /// Notes that a matched probe, which posts its message's receive, has returned.
-    pub fn probed(&mut self, id: PostingId, end: End) {
-        self.pending.entry(id).and_modify(|(posting, _)| posting.probe = Some(end));
+    pub fn pending(&mut self, id: PostingId) -> Option<&mut P> {
+        self.pending.get_mut(&id).map(|(_, posting, _)| posting)
     }
 
     /// Returns whether the receive was pending.
-    pub fn resolve<S: Sink>(&mut self, id: PostingId, fate: Fate, channels: &mut Channels<S>) -> bool {
-        let Some((posting, turn)) = self.pending.remove(&id) else { return false };
-        let line = self.lines.get_mut(&posting.pattern.comm).filter(|line| line.first_turn <= turn);
+    pub fn resolve(&mut self, id: PostingId, fate: Fate<R>, out: &mut impl Outfall<P, R>) -> bool {
+        let Some((pattern, posting, turn)) = self.pending.remove(&id) else { return false };
+        let line = self.lines.get_mut(&pattern.comm).filter(|line| line.first_turn <= turn);
         let Some(line) = line else {
-            release(posting, fate, channels);
+            out.release(pattern, posting, fate);
             return true;
         };
-        line.slots[(turn - line.first_turn) as usize] = Some((posting, fate));
+        line.slots[(turn - line.first_turn) as usize] = Some((pattern, posting, fate));
         line.pending -= 1;
-        self.advance(posting.pattern.comm, channels);
+        self.advance(pattern.comm, out);
         true
     }
 
     /// Releases the receives at the front of a line that have finished.
-    fn advance<S: Sink>(&mut self, comm: u64, channels: &mut Channels<S>) {
+    fn advance(&mut self, comm: u64, out: &mut impl Outfall<P, R>) {
         let Entry::Occupied(mut entry) = self.lines.entry(comm) else { return };
         let line = entry.get_mut();
         while let Some(&slot) = line.slots.front() {
             match slot {
-                Some((posting, fate)) => release(posting, fate, channels),
+                Some((pattern, posting, fate)) => out.release(pattern, posting, fate),
                 None if line.slots.len() - line.pending > PATIENCE + line.most_pending => line.pending -= 1,
                 None => return,
             }
@@ -127,24 +137,10 @@ impl Postings {
     }
 
     /// Releases all finished receives, and gives up the pending ones.
-    pub fn drain<S: Sink>(&mut self, channels: &mut Channels<S>) -> Vec<(Pattern, End)> {
-        for (posting, fate) in self.lines.drain().flat_map(|(_, line)| line.slots).flatten() {
-            release(posting, fate, channels);
+    pub fn drain(&mut self, out: &mut impl Outfall<P, R>) -> Vec<(Pattern, P)> {
+        for (pattern, posting, fate) in self.lines.drain().flat_map(|(_, line)| line.slots).flatten() {
+            out.release(pattern, posting, fate);
         }
-        self.pending.drain().map(|(_, (posting, _))| (posting.pattern, posting.posted)).collect()
-    }
-}
-
-fn release<S: Sink>(posting: Posting, fate: Fate, channels: &mut Channels<S>) {
-    let Posting { pattern: pattern @ Pattern { comm, to, .. }, posted, probe } = posting;
-    match fate {
-        Fate::Received { from, tag, end } => {
-            channels.receive(Envelope { comm, from, to, tag }, Some(Receive { posted, probe, end }))
-        }
-        Fate::Unseen => channels.receive_unseen(pattern),
-        Fate::Skipped(count) => {
-            channels.skip(Envelope { comm, from: pattern.from.0 as u32, to, tag: pattern.tag }, 0, count)
-        }
-        Fate::Cancelled => {}
+        self.pending.drain().map(|(_, (pattern, posting, _))| (pattern, posting)).collect()
     }
 }

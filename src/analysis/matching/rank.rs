@@ -1,15 +1,13 @@
 //! Follows one rank's calls, and hands their operations to the channels and the collectives.
 
 use ranktrace_schema::call::{Pattern as Flow, Role, Shape};
-use ranktrace_schema::{
-    ANY_TAG, Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId, Unseen,
-};
+use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId, Unseen};
 use rustc_hash::FxHashMap;
 
-use super::channels::{Envelope, Sight};
+use super::channels::{Envelope, Posting, Sight};
 use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Ending, Sink};
-use super::postings::{Fate, Pattern, Posting, Postings};
+use super::postings::{Fate, Pattern, Postings};
 use super::{End, Shared};
 
 /// What a thread's open call has begun, and takes back if it fails.
@@ -36,7 +34,7 @@ pub(super) struct Rank {
     pub rank: u32,
     /// Whether its file holds all that it did. A killed process loses what it had not flushed.
     pub whole: bool,
-    pub postings: Postings,
+    pub postings: Postings<Posting, End>,
     objects: FxHashMap<ObjectId, Membership>,
     /// How many collectives it has entered, by the object's identity. `None` once that is not known.
     collectives: Option<FxHashMap<u64, u64>>,
@@ -45,15 +43,13 @@ pub(super) struct Rank {
     attempts: FxHashMap<i32, Attempt>,
 }
 
-fn is_blocking(call: Call) -> bool {
+pub(super) fn is_blocking(call: Call) -> bool {
     call.spec().position(Role::NewRequest).is_none() && call.spec().shape != Shape::Start
 }
 
-/// Whether a receive with this pattern may be for the message that the probe found.
-fn follows(probe: Pattern, receive: Pattern) -> bool {
-    let same_source = probe.from == receive.from || probe.from == Peer::ANY || receive.from == Peer::ANY;
-    let same_tag = probe.tag == receive.tag || probe.tag == ANY_TAG || receive.tag == ANY_TAG;
-    probe.comm == receive.comm && same_source && same_tag
+/// The request of the operation at this place among a call's. Ids run from 1 to MAX and then start again.
+pub(super) fn nth_request(first: RequestId, place: u32) -> RequestId {
+    RequestId((first.0 - 1 + place % RequestId::MAX) % RequestId::MAX + 1)
 }
 
 impl Rank {
@@ -97,10 +93,7 @@ impl Rank {
                 let returned = attempt.open.take().is_some() && outcome == Outcome::Returned && !attempt.blinkered;
                 let completion = returned.then_some(Completion { end, begun });
                 let ending = |place: u32| match request {
-                    // Ids run from 1 to MAX and then start again.
-                    Some(first) => {
-                        Ending::Later(RequestId((first.0 - 1 + place % RequestId::MAX) % RequestId::MAX + 1))
-                    }
+                    Some(first) => Ending::Later(nth_request(first, place)),
                     None => completion.filter(|_| is_blocking(call)).map_or(Ending::Unseen, Ending::In),
                 };
                 for (envelope, serial, place) in attempt.sends.drain(..) {
@@ -110,7 +103,8 @@ impl Rank {
                     if failed {
                         self.postings.resolve(posting, Fate::Cancelled, channels);
                     } else if call.spec().shape == Shape::Probe {
-                        self.postings.probed(posting, end);
+                        // A matched probe posts its message's receive.
+                        self.postings.pending(posting).into_iter().for_each(|posting| posting.probe = Some(end));
                     }
                 }
                 let out = &mut channels.outlet.dependencies;
@@ -162,12 +156,12 @@ impl Rank {
             Event::Post { comm, from, tag, posting } => {
                 let Some(comm) = self.objects.get(&comm).filter(|_| is_seen) else { return };
                 let pattern = Pattern { comm: comm.identity, from, to: rank, tag };
-                let probe = attempt.probe.take().filter(|&(probe, _)| follows(probe, pattern)).and_then(|(_, end)| end);
+                let probe = attempt.probe.take().filter(|&(probe, _)| pattern.follows(probe)).and_then(|(_, end)| end);
                 // MPE tells of a nonblocking receive only when it completes.
                 let is_posting = |call: Call| call.spec().shape != Shape::Complete;
                 let entry = attempt.open.filter(|&(call, _)| is_posting(call)).map(|(_, entry)| entry);
                 let posted = entry.unwrap_or(End { call: 0, ..end });
-                self.postings.post(posting, Posting { pattern, posted, probe }, channels);
+                self.postings.post(posting, pattern, Posting { posted, probe }, channels);
                 attempt.postings.extend(attempt.open.map(|_| posting));
             }
             Event::Receive { posting, from, tag, .. } => {
@@ -242,7 +236,7 @@ impl Rank {
             shared.channels.skip(Envelope { comm, from: self.rank, to: peer, tag }, mail.sent, 0);
             if mail.received > 0 {
                 let pattern = Pattern { comm, from: mail.peer, to: self.rank, tag };
-                self.postings.skip(Posting { pattern, posted: now, probe: None }, mail.received, &mut shared.channels);
+                self.postings.skip(pattern, Posting { posted: now, probe: None }, mail.received, &mut shared.channels);
             }
         }
     }
