@@ -5,8 +5,10 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{io, thread};
 
+use anyhow::{Context, Result, bail};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -31,6 +33,16 @@ impl Draft {
         }
     }
 
+    /// For an output that must not exist yet.
+    pub fn for_new(path: &Path) -> Result<Self> {
+        if path.symlink_metadata().is_ok() {
+            bail!("{}: it already exists, and ranktrace overwrites nothing; choose another name", path.display());
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // The error of a missing folder would otherwise name the hidden file.
+        folder.metadata().and_then(|_| Self::new(folder)).with_context(|| cannot_write(path))
+    }
+
     pub fn file(&mut self) -> &mut File {
         match self {
             Self::Unnamed(file) => file,
@@ -38,13 +50,27 @@ impl Draft {
         }
     }
 
-    /// `path` must be in the draft's folder. It overwrites nothing.
+    /// `path` must be on the draft's file system. It overwrites nothing.
     pub fn publish(self, path: &Path) -> io::Result<()> {
         match self {
             Self::Unnamed(file) => Ok(rustix::fs::linkat(CWD, proc_link(&file), CWD, path, AtFlags::SYMLINK_FOLLOW)?),
             Self::Hidden(file) => file.persist_noclobber(path).map(drop).map_err(|failure| failure.error),
         }
     }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file().flush()
+    }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("{}: cannot write it", path.display())
 }
 
 /// Writes a file in one step, so that it is either as it was or whole. One that exists keeps its permissions, and a link
@@ -64,16 +90,24 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
+    /// Those that may still be there. `None` until a thread waits for signals.
+    static HIDDEN: Mutex<Option<Vec<PathBuf>>> = Mutex::new(None);
+    let lock = || HIDDEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut hidden = lock();
+    if hidden.is_none() {
+        let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
+        thread::Builder::new().spawn(move || {
+            for signal in signals.forever() {
+                // Held to the end, so that no new one is made.
+                let hidden = lock();
+                hidden.iter().flatten().for_each(|path| drop(fs::remove_file(path)));
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        })?;
+    }
     let mut builder = tempfile::Builder::new();
     let file = builder.prefix(".ranktrace-draft-").permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
-    let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
-    let path = file.path().to_owned();
-    thread::Builder::new().spawn(move || {
-        for signal in signals.forever() {
-            let _ = fs::remove_file(&path);
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
-    })?;
+    hidden.get_or_insert_default().push(file.path().to_owned());
     Ok(file)
 }
 
@@ -127,7 +161,7 @@ mod tests {
     fn a_signal_leaves_neither_kind_behind() {
         const FOLDER: &str = "DRAFT_TEST_FOLDER";
         if let Some(folder) = std::env::var_os(FOLDER) {
-            let _drafts = [Draft::new, hidden].map(|make| make(Path::new(&folder)).unwrap());
+            let _drafts = [Draft::new, hidden, hidden].map(|make| make(Path::new(&folder)).unwrap());
             signal_hook::low_level::raise(SIGTERM).unwrap();
             return thread::sleep(Duration::from_secs(60));
         }

@@ -1,13 +1,13 @@
 //! `ranktrace merge`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use ranktrace_analysis::Focus;
 use ranktrace_analysis::report::Warning;
 
 use crate::console::{self, Bar};
-use crate::draft::Draft;
+use crate::draft::{self, Draft};
 use crate::selection::{Part, Selection};
 
 #[derive(clap::Args)]
@@ -23,9 +23,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let output = &arguments.output;
-    if output.symlink_metadata().is_ok() {
-        bail!("{}: it already exists, and ranktrace overwrites nothing; choose another name", output.display());
-    }
+    let mut draft = Draft::for_new(output)?;
     let run = arguments.selection.open()?;
     let focus = arguments.part.focus_on(&run)?;
     if run.is_mpe() && focus != Focus::default() {
@@ -36,10 +34,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     if !run.is_mpe() {
         arguments.part.check_start(run.ended_ns.abs_diff(run.started_ns) as f64 / 1e9)?;
     }
-    let cannot_write = || format!("{}: cannot write it", output.display());
-    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    folder.metadata().with_context(cannot_write)?;
-    let mut draft = Draft::new(folder).with_context(cannot_write)?;
+    let cannot_write = || draft::cannot_write(output);
     let faults =
         ranktrace_analysis::merge_part(&run, &focus, draft.file(), &Bar::new("Merging")).with_context(cannot_write)?;
     draft.publish(output).with_context(cannot_write)?;
