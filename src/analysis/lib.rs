@@ -11,6 +11,7 @@ mod catalog;
 mod clocks;
 mod crop;
 mod error;
+pub mod export;
 pub mod findings;
 mod focus;
 pub mod gate;

@@ -3,6 +3,7 @@
 mod console;
 mod doctor;
 mod draft;
+mod export;
 mod gate;
 mod lib_path;
 mod library;
@@ -55,6 +56,8 @@ enum Command {
         after_help = "Examples:\n  ranktrace view ranktrace.out -o app.html\n  ranktrace view ranktrace.out --ranks 0-15 --from 2 --to 2.5 -o closer.html"
     )]
     View(view::Arguments),
+    /// Write a trace for Perfetto, as Parquet tables, or as folded stacks for flame graphs
+    Export(export::Arguments),
     #[command(flatten)]
     Gate(gate::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Command::Status(arguments) => status::main(&arguments),
         Command::View(arguments) => view::main(&arguments).map(done),
         Command::Gate(command) => gate::main(&command),
+        Command::Export(arguments) => export::main(&arguments).map(done),
         Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),
         Command::Print(arguments) => print::main(&arguments).map(done),

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
+pub mod export;
 pub mod gate;
 mod records;
 mod runs;

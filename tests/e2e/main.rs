@@ -13,6 +13,7 @@ mod communicators;
 mod damaged_input;
 mod disks;
 mod endings;
+mod export;
 mod gate;
 mod habits;
 mod hangs;

@@ -98,6 +98,8 @@ on_each_mpi! {
         let copy = elsewhere.install(&library());
         let trace = run(&Job::launched(mpi, 2, linked(Some(mpi), "mpe_api.c", &[])).preload_before(copy), 2);
         assert_eq!(trace.files.len(), 2);
+        let names = crate::export::tables::region_names(&trace, "0");
+        assert_eq!(names, ["described late", "overlapping", "own numbers"], "rank 1 names one of them");
         let overlap = ["+described late", "+overlapping", "-overlapping", "-described late", "+overlapping", "-overlapping"];
         let own = ["+own numbers", "-own numbers"].repeat(2);
         for (rank, end) in [(0, "!MPE_Log_send: peer=1 tag=7 bytes=100"), (1, "!MPE_Log_receive: peer=0 tag=7 bytes=100")] {

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Job, Mpi, Scratch, Trace, compile, include, program_source, root, venv};
 
-fn scenario(name: &str) -> Job {
+pub fn scenario(name: &str) -> Job {
     Job::plain(compile(None, "regions.c", &[&include()])).arg(name)
 }
 
-fn phases(mpi: Mpi, steps: u32) -> Job {
+pub fn phases(mpi: Mpi, steps: u32) -> Job {
     Job::launched(mpi, 2, compile(Some(mpi), "phases.c", &[&include()])).arg(steps.to_string())
 }
 

@@ -7,23 +7,15 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::disks::bad_disk;
-use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace, root, skip, venv};
+use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace, shared, venv};
 
 const DIR: &str = "ranktrace.out";
-
-fn shared(name: &str) -> Option<PathBuf> {
-    let path = root().join(std::env::var_os("SHARED_DIR").unwrap_or("../shared".into())).join("clog2").join(name);
-    if !path.exists() {
-        assert!(std::env::var_os("CI").is_none(), "{} is missing: set SHARED_DIR", path.display());
-        skip(&format!("a check of repaired files, as {} is missing", path.display()));
-    }
-    path.exists().then_some(path)
-}
 
 /// The independent checker must find no fault. Returns how many states it finds open.
 #[track_caller]
 fn open_states(scratch: &Scratch, files: &[PathBuf]) -> Option<u64> {
-    let verdicts = scratch.run(scratch.command(venv("bin/python")).arg(shared("check.py")?).args(files)).success();
+    let verdicts =
+        scratch.run(scratch.command(venv("bin/python")).arg(shared("clog2/check.py")?).args(files)).success();
     Some(
         verdicts
             .stdout
@@ -117,7 +109,7 @@ fn a_repair_that_is_killed_at_any_write_loses_nothing_and_the_next_finishes_it()
     fs::remove_file(&files[1]).unwrap();
     let [local, merged] = [&files[0], &scratch.path("merged.clog2")].map(|file| fs::read(file).unwrap());
     let mut inputs = vec![local[..local.len() / 2 + 3].to_vec(), merged[..merged.len() / 2].to_vec()];
-    inputs.extend(shared("samples/killed.rank0.clog2").map(|sample| fs::read(sample).unwrap()));
+    inputs.extend(shared("clog2/samples/killed.rank0.clog2").map(|sample| fs::read(sample).unwrap()));
     for input in inputs {
         fs::write(&files[0], &input).unwrap();
         let before = figures(&scratch, DIR);
@@ -139,7 +131,7 @@ fn a_repair_that_is_killed_at_any_write_loses_nothing_and_the_next_finishes_it()
 
 #[test]
 fn mpes_own_files_are_mended() {
-    let Some(samples) = shared("samples") else { return };
+    let Some(samples) = shared("clog2/samples") else { return };
     let copy_of = |name: &str| {
         let scratch = Scratch::new();
         let file = scratch.path(DIR).join(format!("{name}.clog2"));

@@ -87,6 +87,7 @@ fn ranks_whose_monotonic_clocks_are_hours_apart_are_brought_together() {
     assert!(run["clock"] == "monotonic" && run["seconds"].as_f64().unwrap() < 60.0, "{run}");
     assert!((1e-9..0.02).contains(&run["clock_error_seconds"].as_f64().unwrap()), "{run}");
     assert_all_planted_waits(&trace);
+    assert!(crate::export::tables::assert_sql_gives_the_reports_figures(&trace.scratch, "ranktrace.out") >= 3);
 }
 
 #[test]

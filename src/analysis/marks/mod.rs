@@ -38,6 +38,18 @@ impl Marks {
         }
     }
 
+    /// Makes room for other processes of the same run.
+    pub fn forget_labels(&mut self) {
+        self.labels.clear();
+    }
+
+    /// Makes the names final, where it has had the notes of only some of the run's processes.
+    pub fn complete(&mut self, run: &Run) {
+        if !self.has_read_ahead && self.labels.iter().flatten().any(|label| label.numbers.is_some()) {
+            (self.descriptions, self.has_read_ahead) = (all_descriptions(run), true);
+        }
+    }
+
     /// Hands a mark on under its final name. For a program that uses MPE's API, that takes one more pass over the run.
     pub fn tell(&mut self, run: &Run, step: &Step, ns: i64, mark: &marks::Mark, observer: &mut dyn Observer) {
         let &Step { process, thread, .. } = step;

@@ -6,6 +6,7 @@
 mod channels;
 mod collectives;
 mod dependencies;
+pub mod ends;
 mod postings;
 mod rank;
 

@@ -26,7 +26,7 @@ struct Thread {
     last_ns: Option<i64>,
 }
 
-pub(super) struct Account<'a> {
+pub(crate) struct Account<'a> {
     pub member: &'a Member,
     /// Of a rank.
     pub is_child: bool,

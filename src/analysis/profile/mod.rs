@@ -22,7 +22,7 @@ use crate::timeline;
 use crate::usage::functions::Samples;
 use crate::usage::{Tables, warnings};
 use crate::waits::{self, Extent, Life, Links, Observer, Stretches};
-use account::Account;
+pub(crate) use account::Account;
 
 /// With no observer, only the totals are counted.
 pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {

@@ -1,0 +1,150 @@
+//! Writes rows to one Parquet file, a row group at a time.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use parquet::basic::{Compression, Encoding};
+use parquet::column::writer::ColumnWriter;
+use parquet::data_type::ByteArray;
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Type {
+    Flag,
+    Int,
+    /// Of values that seldom repeat, such as times. They are stored as differences.
+    Series,
+    Real,
+    Text,
+    Texts,
+}
+
+/// A row has one for each column, of the kind that its type calls for. All but lists may be null.
+pub enum Value<'a> {
+    Null,
+    Flag(bool),
+    Int(i64),
+    Real(f64),
+    Text(Option<&'a ByteArray>),
+    Texts(&'a [ByteArray]),
+}
+
+pub type Columns = &'static [(&'static str, Type)];
+
+/// One of the first four holds the values that are not null.
+#[derive(Default)]
+struct Column {
+    flags: Vec<bool>,
+    ints: Vec<i64>,
+    reals: Vec<f64>,
+    texts: Vec<ByteArray>,
+    /// For each value or null: 1 if it is a value; and in lists, 1 if it is not its list's first.
+    defined: Vec<i16>,
+    repeated: Vec<i16>,
+}
+
+pub struct Table<W: Write + Send> {
+    writer: SerializedFileWriter<W>,
+    columns: Vec<Column>,
+    rows: usize,
+    group_rows: usize,
+}
+
+/// The library wraps the file's own errors.
+fn unwrapped(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),
+        other => io::Error::other(other),
+    }
+}
+
+impl<W: Write + Send> Table<W> {
+    pub fn new(out: W, columns: Columns, group_rows: usize) -> io::Result<Self> {
+        let field = |&(name, kind): &(&str, Type)| match kind {
+            Type::Flag => format!("optional boolean {name};"),
+            Type::Int | Type::Series => format!("optional int64 {name};"),
+            Type::Real => format!("optional double {name};"),
+            Type::Text => format!("optional binary {name} (STRING);"),
+            Type::Texts => {
+                format!(
+                    "required group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}"
+                )
+            }
+        };
+        let schema = format!("message row {{ {} }}", columns.iter().map(field).collect::<String>());
+        // Indexes of pages would stay in memory until the file ends.
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true);
+        for &(name, _) in columns.iter().filter(|(_, kind)| *kind == Type::Series) {
+            properties = properties
+                .set_column_dictionary_enabled(name.into(), false)
+                .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+        }
+        let schema = Arc::new(parse_message_type(&schema).map_err(unwrapped)?);
+        let writer = SerializedFileWriter::new(out, schema, Arc::new(properties.build())).map_err(unwrapped)?;
+        Ok(Self { writer, columns: columns.iter().map(|_| Column::default()).collect(), rows: 0, group_rows })
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: &[Value]) -> io::Result<()> {
+        debug_assert_eq!(row.len(), self.columns.len());
+        for (column, value) in self.columns.iter_mut().zip(row) {
+            match *value {
+                Value::Flag(flag) => column.flags.push(flag),
+                Value::Int(number) => column.ints.push(number),
+                Value::Real(number) => column.reals.push(number),
+                Value::Text(Some(text)) => column.texts.push(text.clone()),
+                Value::Null | Value::Text(None) => {
+                    column.defined.push(0);
+                    continue;
+                }
+                Value::Texts(texts) => {
+                    column.texts.extend_from_slice(texts);
+                    let places = 0..texts.len().max(1);
+                    column.defined.extend(places.clone().map(|_| i16::from(!texts.is_empty())));
+                    column.repeated.extend(places.map(|place| i16::from(place > 0)));
+                    continue;
+                }
+            }
+            column.defined.push(1);
+        }
+        self.rows += 1;
+        if self.rows == self.group_rows { self.flush().map_err(unwrapped) } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<(), ParquetError> {
+        let mut group = self.writer.next_row_group()?;
+        for Column { flags, ints, reals, texts, defined, repeated } in &mut self.columns {
+            let Some(mut column) = group.next_column()? else { break };
+            let (levels, repeats) = (Some(&defined[..]), (!repeated.is_empty()).then_some(&repeated[..]));
+            match column.untyped() {
+                ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(flags, levels, None)?,
+                ColumnWriter::Int64ColumnWriter(writer) => writer.write_batch(ints, levels, None)?,
+                ColumnWriter::DoubleColumnWriter(writer) => writer.write_batch(reals, levels, None)?,
+                ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(texts, levels, repeats)?,
+                _ => unreachable!("our schemas have no other type"),
+            };
+            column.close()?;
+            flags.clear();
+            ints.clear();
+            reals.clear();
+            texts.clear();
+            defined.clear();
+            repeated.clear();
+        }
+        self.rows = 0;
+        group.close().map(drop)
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        if self.rows > 0 {
+            self.flush().map_err(unwrapped)?;
+        }
+        self.writer.into_inner().map_err(unwrapped)
+    }
+}

@@ -1,0 +1,47 @@
+//! Folded stacks, read by inferno.
+
+use inferno::flamegraph::{self, Options};
+use serde_json::Value;
+
+use super::{DIR, export};
+use crate::harness::{Job, Mpi, Trace};
+
+/// The width of each box of the flame graph whose name starts so, in nanoseconds.
+fn widths(trace: &Trace, flags: &[&str], name: &str) -> Vec<u64> {
+    let (folded, mut svg) = (export(&trace.scratch, DIR, "folded", "-", flags).success().stdout, Vec::new());
+    let mut options = Options::default();
+    options.min_width = 0.0;
+    flamegraph::from_lines(&mut options, folded.lines(), &mut svg).unwrap();
+    let svg = String::from_utf8(svg).unwrap();
+    let titles = svg.split("<title>").filter_map(|rest| rest.strip_prefix(name)?.split_once(" samples, "));
+    titles.map(|(title, _)| title.rsplit_once('(').unwrap().1.replace(',', "").parse().unwrap()).collect()
+}
+
+fn ns<'a>(rows: impl IntoIterator<Item = &'a Value>) -> u64 {
+    rows.into_iter().map(|row| (row["seconds"].as_f64().unwrap() * 1e9).round() as u64).sum()
+}
+
+#[test]
+fn boxes_are_as_wide_as_the_reports_time_or_waiting() {
+    let trace = Job::mpi(Mpi::OpenMpi, 2, "waits.c").trace_only();
+    let (calls, waits) = (trace.table("calls"), trace.table("waits"));
+    assert_eq!(widths(&trace, &[], "all "), [ns(calls)]);
+    assert_eq!(widths(&trace, &["--ranks", "1"], "all "), [ns(calls.iter().filter(|row| row["rank"] == 1))]);
+    assert_eq!(widths(&trace, &[], "MPI_Recv (waits.c:"), [ns(trace.calls("MPI_Recv"))]);
+    let is_below = |row: &&Value| row["path"].to_string().contains("collectives at ");
+    assert_eq!(widths(&trace, &[], "collectives "), [ns(calls.iter().filter(is_below))]);
+
+    let waiting = ["--weight", "waiting"];
+    assert_eq!(widths(&trace, &waiting, "all "), [ns(waits)]);
+    assert_eq!(
+        widths(&trace, &waiting, "early_reduce "),
+        [ns(waits.iter().filter(|row| row["kind"] == "early_reduce"))]
+    );
+}
+
+#[test]
+fn a_contended_lock_is_waiting() {
+    let trace = Job::threads("contention.c").arg("0").trace_only();
+    assert_eq!(widths(&trace, &["--weight", "waiting"], "lock ").iter().sum::<u64>(), ns(trace.table("locks")));
+    assert!(ns(trace.table("locks")) > 0);
+}
