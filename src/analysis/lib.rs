@@ -7,8 +7,10 @@
 
 #![forbid(unsafe_code)]
 
+mod by_thread;
 mod catalog;
 mod clocks;
+mod conveyor;
 mod crop;
 mod error;
 pub mod export;

@@ -17,6 +17,8 @@ use crate::run::{Member, Run};
 use crate::source::Progress;
 use crate::timeline::{self, Step};
 
+type Written = Result<(), clog2::Error>;
+
 /// Writes to an empty `sink`, and returns what kept input files from being read to their ends.
 pub fn merge(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, Error> {
     merge_part(run, &Focus::default(), sink, progress)
@@ -56,23 +58,22 @@ fn merge_ours(
         ..Preamble::default()
     };
     let mut writer = Writer::new(sink, preamble)?;
-    let mut write = |time, rank, thread, body: Body| writer.write(&Record { time, icomm: 0, rank, thread, body });
     for &row in &rows {
-        write(0.0, row, 0, spelling::declare_row(row))?;
+        write(&mut writer, 0.0, row, 0, spelling::declare_row(row))?;
     }
     for (&row, member) in rows.iter().zip(&run.members) {
         let origin_ns = member.header.origin_ns.saturating_sub(member.offset_ns);
         let header = Process { origin_ns, wall_origin_ns: run.started_ns, ..member.header.clone() };
         spelling::spell_note(&Note::Process(Box::new(header)).to_bytes())
-            .try_for_each(|body| write(0.0, row, 0, body))?;
+            .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
         if let Some(snapshot) = &member.snapshot {
             spelling::spell_note(&Note::Snapshot(Sealed::new(snapshot)).to_bytes())
-                .try_for_each(|body| write(0.0, row, 0, body))?;
+                .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
         }
     }
     for (&row, member) in rows.iter().zip(&run.members).filter(|_| is_aligned) {
         spelling::spell_note(&Note::Aligned(member.alignment).to_bytes())
-            .try_for_each(|body| write(0.0, row, 0, body))?;
+            .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
     }
     let mut format = String::new();
     let mut defined = vec![false; Call::ALL.len()];
@@ -81,7 +82,7 @@ fn merge_ours(
     let mut write_step = |step: &Step| {
         latest = step.at;
         let (time, row) = (spelling::seconds(step.at), rows[step.process]);
-        let mut write = |body| write(time, row, step.thread, body);
+        let mut write = |body| write(&mut writer, time, row, step.thread, body);
         match &step.item {
             Item::Note(_, note) if matches!(**note, Note::Aligned(_)) => Ok(()),
             Item::Note(_, note) => {
@@ -105,13 +106,7 @@ fn merge_ours(
                 if *ns < step.at {
                     write(spelling::earlier(step.at.abs_diff(*ns)))?;
                 }
-                let mut result = Ok(());
-                spelling::spell(event, |body| {
-                    if result.is_ok() {
-                        result = write(body);
-                    }
-                });
-                result
+                write_event(&mut writer, time, row, step.thread, event)
             }
         }
     };
@@ -122,10 +117,29 @@ fn merge_ours(
     })?;
     // A state of MPE's may be described after its use. The last definition counts.
     for (label, _) in labels.values().filter(|(label, written)| marks.definition(label) != *written) {
-        write(spelling::seconds(latest), rows.first().copied().unwrap_or(0), 0, marks.definition(label))?;
+        write(&mut writer, spelling::seconds(latest), rows.first().copied().unwrap_or(0), 0, marks.definition(label))?;
     }
     writer.finish(&[spelling::world_entry()])?;
     Ok(faults)
+}
+
+fn write(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: i32, body: Body) -> Written {
+    writer.write(&Record { time, icomm: 0, rank, thread, body })
+}
+
+/// With the writer inlined, a record goes from registers to the buffer.
+fn write_event(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: i32, event: &Event) -> Written {
+    let mut result = Ok(());
+    spelling::spell(
+        event,
+        #[inline(always)]
+        |body| {
+            if let Err(error) = writer.write(&Record { time, icomm: 0, rank, thread, body }) {
+                result = Err(error);
+            }
+        },
+    );
+    result
 }
 
 /// Jumpshot reads a cargo by its format. One that asks for more than four counts, or that a state's definition would

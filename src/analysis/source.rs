@@ -11,7 +11,7 @@ use clog2::{Preamble, Reader};
 use crate::error::{Fault, FileFault};
 
 /// Hears how far a pass over a trace has come.
-pub trait Progress {
+pub trait Progress: Sync {
     /// A pass over so many bytes starts.
     fn start(&self, bytes: u64);
     fn advance(&self, bytes: u64);

@@ -4,26 +4,34 @@
 //! cannot be read to its end says so with [`CUT`]. So a consumer needs no special case for a killed run, and a file
 //! written from this stream reads back as the same stream.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
 
-use clog2::{Body, Preamble, Reader};
+use clog2::{Body, Preamble, Reader, Record};
 use itertools::Itertools;
 use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::{Alignment, Call, Event, Gap, Note, Outcome, Process, State};
 use rustc_hash::FxHashMap;
 
-use crate::clocks;
+use crate::by_thread::ByThread;
 use crate::error::{Fault, FileFault};
 use crate::run::{Member, Run};
 use crate::source::{Progress, Source, TraceFile};
+use crate::{clocks, conveyor};
 
 /// The rest of the process's events, however many, were in the unreadable part of a file.
 pub const CUT: Gap = Gap::Lost { events: 0 };
 
 /// No record lies further than this outside its process's life, even if the process ran on while we read.
 const DAY_NS: i64 = 86_400_000_000_000;
+
+/// A batch ends with so many steps, or once so many bytes were read for it: notes may be large.
+const BATCH_STEPS: usize = 4096;
+const BATCH_BYTES: u64 = 128 << 10;
+/// A smaller run is not worth a second thread.
+const PARALLEL_BYTES: u64 = 16 << 20;
 
 /// An event or note. All times are nanoseconds on the run's clock.
 #[derive(Clone, Debug)]
@@ -40,37 +48,96 @@ pub struct Step {
 pub fn walk<E>(
     run: &Run,
     progress: &dyn Progress,
+    visit: impl FnMut(&Step) -> Result<(), E>,
+) -> Result<Vec<FileFault>, E> {
+    walk_in_stages(run, progress, |_| {}, visit)
+}
+
+/// As [`walk`]. Each step goes to `first` before it goes to `visit`, perhaps on another thread.
+pub(crate) fn walk_in_stages<E>(
+    run: &Run,
+    progress: &dyn Progress,
+    mut first: impl FnMut(&Step) + Send,
     mut visit: impl FnMut(&Step) -> Result<(), E>,
 ) -> Result<Vec<FileFault>, E> {
-    progress.start(run.bytes());
-    let faults = RefCell::new(Vec::new());
-    let mut rows: Vec<Vec<Row>> = run.files.iter().map(|_| Vec::new()).collect();
-    for (process, member) in run.members.iter().enumerate() {
-        rows[member.file].push(Row::new(process, member));
-    }
-    let lanes = run.files.iter().zip(rows).map(|(file, rows)| {
-        let places = rows.iter().enumerate().map(|(at, row)| (row.member.row, at)).collect();
-        let mut lane = Lane {
-            file,
-            reader: None,
-            rows,
-            places,
-            latest: i64::MIN,
-            joined: None,
-            ending: VecDeque::new(),
-            faults: &faults,
-        };
-        match file.reader(run.files.len(), progress) {
-            Ok(reader) => lane.reader = Some(reader),
-            Err(fault) => lane.end(Some(fault)),
-        }
-        // The heap moves its lanes about.
-        Box::new(lane)
+    let (mut merger, mut result) = (Merger::new(run, progress), Ok(()));
+    let mut fill = |batch: &mut Vec<Step>| {
+        merger.fill(batch);
+        batch.iter().for_each(&mut first);
+    };
+    conveyor::run(run.bytes() >= PARALLEL_BYTES, &mut fill, &mut |batch| {
+        result = batch.iter().try_for_each(&mut visit);
+        result.is_ok()
     });
-    for step in lanes.kmerge_by(|a: &Step, b: &Step| (a.at, a.process) < (b.at, b.process)) {
-        visit(&step)?;
+    result.map(|()| merger.lanes.into_iter().filter_map(|lane| lane.fault).collect())
+}
+
+/// Brings the files' steps into the order of their times, and then of their processes.
+struct Merger<'a> {
+    lanes: Vec<Lane<'a>>,
+    /// By lane: the steps that have been read ahead. With thousands of files, that saves most of the cache misses.
+    ready: Vec<VecDeque<Step>>,
+    ahead_bytes: u64,
+    /// For each lane that has a step ready: its time, its process and the lane, in one number.
+    heads: BinaryHeap<Reverse<u128>>,
+}
+
+impl<'a> Merger<'a> {
+    fn new(run: &'a Run, progress: &'a dyn Progress) -> Self {
+        progress.start(run.bytes());
+        let mut rows: Vec<Vec<Row>> = run.files.iter().map(|_| Vec::new()).collect();
+        for (process, member) in run.members.iter().enumerate() {
+            rows[member.file].push(Row::new(process, member));
+        }
+        let count = run.files.len();
+        let ahead_bytes = ((16 << 20) / count.max(1) as u64).clamp(1 << 10, 8 << 10);
+        let mut merger = Self { lanes: Vec::new(), ready: Vec::new(), ahead_bytes, heads: BinaryHeap::new() };
+        for (at, (file, rows)) in run.files.iter().zip(rows).enumerate() {
+            let places = rows.iter().enumerate().map(|(at, row)| (row.member.row, at)).collect();
+            let mut lane = Lane { reader: None, rows: Rows { file, rows, places, latest: i64::MIN }, fault: None };
+            let mut steps = Vec::new();
+            match file.reader(count, progress) {
+                Ok(reader) => lane.reader = Some(reader),
+                Err(fault) => lane.end(Some(fault), &mut steps),
+            }
+            lane.read(0, &mut steps);
+            merger.heads.extend(steps.first().map(|step| head(step, at)));
+            merger.ready.push(steps.into());
+            merger.lanes.push(lane);
+        }
+        merger
     }
-    Ok(faults.into_inner())
+
+    /// Adds nothing only at the end.
+    fn fill(&mut self, batch: &mut Vec<Step>) {
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES && batch.len() < BATCH_STEPS {
+            let is_alone = self.heads.len() == 1;
+            let Some(mut first) = self.heads.peek_mut() else { return };
+            let at = first.0 as u32 as usize;
+            let ready = &mut self.ready[at];
+            if let Some(step) = ready.pop_front() {
+                batch.push(step);
+            }
+            if ready.is_empty() {
+                if is_alone {
+                    bytes += self.lanes[at].read(BATCH_BYTES, batch);
+                }
+                let mut steps = Vec::from(std::mem::take(ready));
+                bytes += self.lanes[at].read(if is_alone { 0 } else { self.ahead_bytes }, &mut steps);
+                *ready = steps.into();
+            }
+            match ready.front() {
+                Some(step) => *first = head(step, at),
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+    }
+}
+
+#[inline]
+fn head(step: &Step, lane: usize) -> Reverse<u128> {
+    Reverse(u128::from(step.at.abs_diff(i64::MIN)) << 64 | (step.process as u128) << 32 | lane as u128)
 }
 
 /// One process of a file.
@@ -83,7 +150,7 @@ struct Row<'a> {
     decoder: Decoder,
     sites: u32,
     /// By thread.
-    open: FxHashMap<i32, Call>,
+    open: ByThread<Call>,
     phases: Phases,
 }
 
@@ -97,12 +164,12 @@ impl<'a> Row<'a> {
             stored: None,
             decoder: Decoder::default(),
             sites: 0,
-            open: FxHashMap::default(),
+            open: ByThread::default(),
             phases: Phases::default(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_run_clock(&self, ns: i64) -> i64 {
         let Member { alignment, offset_ns, .. } = self.member;
         match &self.stored {
@@ -111,105 +178,156 @@ impl<'a> Row<'a> {
             Some(stored) => clocks::apply(alignment, clocks::undo(stored, ns).saturating_add(*offset_ns)),
         }
     }
+
+    /// An item's time and its record's, on the run's clock.
+    #[inline(always)]
+    fn times(&self, offset: u64, ns: i64, record_time: f64) -> Result<(i64, i64), Fault> {
+        let (ns, at) = (self.on_run_clock(ns), self.on_run_clock(spelling::nanoseconds(record_time)));
+        if record_time.is_nan() || !self.plausible.contains(&ns) || !self.plausible.contains(&at) {
+            return Err(Fault::Time { offset, found: record_time });
+        }
+        Ok((ns, at))
+    }
+
+    /// A note's step, unless it is none. It comes with its record's time and thread, and its file's `latest` time.
+    fn note(
+        &mut self,
+        offset: u64,
+        (time, thread): (f64, i32),
+        ns: i64,
+        note: Box<Note>,
+        latest: &mut i64,
+    ) -> Result<Option<Step>, Fault> {
+        let refuse = |what| Err(Fault::Record { offset, what });
+        let (ns, at, thread) = match *note {
+            Note::Process(_) | Note::Snapshot(_) => return Ok(None),
+            Note::Aligned(alignment) if alignment.drift.abs() <= 0.5 && alignment.shift_ns.unsigned_abs() < 1 << 62 => {
+                self.stored = Some(alignment);
+                (ns, 0, 0)
+            }
+            Note::Aligned(_) => return refuse("gives a clock an impossible shift or drift"),
+            _ => self.times(offset, ns, time).map(|(ns, at)| (ns, at, thread))?,
+        };
+        match &*note {
+            Note::Site(site) if site.id.0 == self.sites => self.sites += 1,
+            Note::Site(_) => return refuse("defines a call site out of turn"),
+            Note::Label(label) if !self.phases.define(label) => {
+                return refuse("defines a label out of turn, or past the limits");
+            }
+            _ => {}
+        }
+        *latest = at.max(*latest);
+        Ok(Some(Step { at: *latest, process: self.process, thread, item: Item::Note(ns, note) }))
+    }
 }
 
-/// One file's steps.
-struct Lane<'a> {
+/// The processes of one file.
+struct Rows<'a> {
     file: &'a TraceFile,
-    /// `None` once only `ending` is left.
-    reader: Option<Reader<Source<'a>>>,
     rows: Vec<Row<'a>>,
     /// From a record's `rank` to its place in `rows`.
     places: FxHashMap<i32, usize>,
     latest: i64,
-    /// The second event of the last record.
-    joined: Option<Step>,
-    ending: VecDeque<Step>,
-    faults: &'a RefCell<Vec<FileFault>>,
+}
+
+impl Rows<'_> {
+    /// Adds the steps that a record completes.
+    #[inline(always)]
+    fn take(&mut self, offset: u64, record: &Record, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        // A local file's first records were written before its process knew its rank.
+        let place = if self.file.preamble.finalized { self.places.get(&record.rank) } else { Some(&0) };
+        let Some(row) = place.and_then(|&place| self.rows.get_mut(place)) else { return Ok(()) };
+        let &Record { time, thread, .. } = record;
+        let (ns, event) = match row.decoder.decode(record) {
+            Ok(Some(Item::Event(ns, event))) => (ns, event),
+            Ok(Some(Item::Note(ns, note))) => {
+                steps.extend(row.note(offset, (time, thread), ns, note, &mut self.latest)?);
+                return Ok(());
+            }
+            Ok(None) => return Ok(()),
+            // The first block's notes are rewritten in place, perhaps under this read. They are no steps.
+            Err(SpellingError::DamagedNote) if is_rewritten(self.file, &row.member.header, offset) => return Ok(()),
+            Err(cause) => return Err(Fault::Spelling { offset, cause }),
+        };
+        let (ns, at) = row.times(offset, ns, time)?;
+        let mut joined = None;
+        match event {
+            Event::Enter { call, .. } => {
+                row.open.insert(thread, call);
+                joined = row.decoder.take_joined();
+            }
+            Event::Leave { .. } => row.open.remove(thread),
+            Event::Mark(mark) if !row.phases.mark(thread, ns, &{ mark }) => {
+                return Err(Fault::Record { offset, what: "has a mark that fits neither its label nor its thread" });
+            }
+            _ => {}
+        }
+        self.latest = self.latest.max(at);
+        let (at, process) = (self.latest, row.process);
+        let step = move |event| Step { at, process, thread, item: Item::Event(ns, event) };
+        // Unlike `push`, this makes room first, and so builds the step where it will lie.
+        steps.extend(std::iter::once(event).map(step));
+        if let Some(event) = joined {
+            steps.push(step(event));
+        }
+        Ok(())
+    }
+}
+
+/// One file's steps.
+struct Lane<'a> {
+    /// `None` after the last.
+    reader: Option<Reader<Source<'a>>>,
+    rows: Rows<'a>,
+    fault: Option<FileFault>,
 }
 
 impl Lane<'_> {
-    #[inline]
-    fn read(&mut self) -> Result<Option<Step>, Fault> {
-        let Some(reader) = &mut self.reader else { return Ok(None) };
-        loop {
-            let offset = reader.offset();
-            let Some(record) = reader.next_record()? else { return Ok(None) };
-            match record.body {
-                Body::EndLog if ends_early(self.file, &self.rows, offset) => {
-                    return Err(Fault::Record { offset, what: "ends the log, but whole blocks follow" });
-                }
-                Body::EndLog | Body::EndBlock => continue,
-                _ => {}
-            }
-            // A local file's first records were written before its process knew its rank.
-            let place = if self.file.preamble.finalized { self.places.get(&record.rank) } else { Some(&0) };
-            let Some(row) = place.and_then(|&place| self.rows.get_mut(place)) else { continue };
-            let decoded = match row.decoder.decode(&record) {
-                // The first block's notes are rewritten in place, perhaps under this read. They are no steps.
-                Err(SpellingError::DamagedNote) if is_rewritten(self.file, &row.member.header, offset) => continue,
-                decoded => decoded.map_err(|cause| Fault::Spelling { offset, cause })?,
-            };
-            let Some(mut item) = decoded else { continue };
-            if let Item::Note(_, note) = &item {
-                match **note {
-                    Note::Process(_) | Note::Snapshot(_) => continue,
-                    Note::Aligned(alignment)
-                        if alignment.drift.abs() <= 0.5 && alignment.shift_ns.unsigned_abs() < 1 << 62 =>
-                    {
-                        row.stored = Some(alignment);
-                        self.latest = self.latest.max(0);
-                        return Ok(Some(Step { at: self.latest, process: row.process, thread: 0, item }));
-                    }
-                    Note::Aligned(_) => {
-                        return Err(Fault::Record { offset, what: "gives a clock an impossible shift or drift" });
-                    }
-                    _ => {}
-                }
-            }
-            let (Item::Event(ns, _) | Item::Note(ns, _)) = &mut item;
-            *ns = row.on_run_clock(*ns);
-            let at = row.on_run_clock(spelling::nanoseconds(record.time));
-            if record.time.is_nan() || !row.plausible.contains(ns) || !row.plausible.contains(&at) {
-                return Err(Fault::Time { offset, found: record.time });
-            }
-            match &item {
-                Item::Event(_, Event::Enter { call, .. }) => drop(row.open.insert(record.thread, *call)),
-                Item::Event(_, Event::Leave { .. }) => drop(row.open.remove(&record.thread)),
-                Item::Event(ns, Event::Mark(mark)) if !row.phases.mark(record.thread, *ns, mark) => {
-                    return Err(Fault::Record {
-                        offset,
-                        what: "has a mark that fits neither its label nor its thread",
-                    });
-                }
-                Item::Event(..) => {}
-                Item::Note(_, note) => match &**note {
-                    Note::Site(site) if site.id.0 == row.sites => row.sites += 1,
-                    Note::Site(_) => return Err(Fault::Record { offset, what: "defines a call site out of turn" }),
-                    Note::Label(label) if !row.phases.define(label) => {
-                        return Err(Fault::Record { offset, what: "defines a label out of turn, or past the limits" });
-                    }
-                    _ => {}
+    /// Adds the steps of about so many bytes, and at least one if any is left. Returns how many bytes it read.
+    fn read(&mut self, bytes: u64, steps: &mut Vec<Step>) -> u64 {
+        let (Some(reader), rows) = (&mut self.reader, &mut self.rows) else { return 0 };
+        let (start, known) = (reader.offset(), steps.len());
+        let fault = loop {
+            let mut fault = None;
+            reader.visit_events(
+                #[inline(always)]
+                |offset, record| {
+                    rows.take(offset, record, steps).map_err(|found| fault = Some(found)).is_ok()
+                        && offset < start + bytes
                 },
+            );
+            let offset = reader.offset();
+            if fault.is_some() {
+                break fault;
+            } else if offset - start >= bytes && steps.len() > known {
+                return offset - start;
             }
-            self.latest = self.latest.max(at);
-            let step = |item| Step { at: self.latest, process: row.process, thread: record.thread, item };
-            if let (Some(event), &Item::Event(ns, _)) = (row.decoder.take_joined(), &item) {
-                self.joined = Some(step(Item::Event(ns, event)));
+            let taken = match reader.next_record() {
+                Ok(None) => break None,
+                Ok(Some(Record { body: Body::EndLog, .. })) if ends_early(rows.file, &rows.rows, offset) => {
+                    Err(Fault::Record { offset, what: "ends the log, but whole blocks follow" })
+                }
+                Ok(Some(record)) => rows.take(offset, &record, steps),
+                Err(error) => Err(error.into()),
+            };
+            if let Err(fault) = taken {
+                break Some(fault);
             }
-            return Ok(Some(step(item)));
-        }
+        };
+        let read = reader.offset() - start;
+        self.end(fault, steps);
+        read
     }
 
     #[cold]
-    fn end(&mut self, fault: Option<Fault>) {
+    fn end(&mut self, fault: Option<Fault>, steps: &mut Vec<Step>) {
         self.reader = None;
         let mut ending = Vec::new();
-        for row in &self.rows {
+        for row in &self.rows.rows {
             // Past damage, nothing says how long a call went on.
             let last = if fault.is_some() { row.member.started_ns() } else { row.member.heartbeat_ns() };
-            let at = last.max(self.latest);
-            for (&thread, &call) in row.open.iter().sorted() {
+            let at = last.max(self.rows.latest);
+            for (thread, &call) in row.open.iter().sorted() {
                 let item = Item::Event(at, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
                 ending.push(Step { at, process: row.process, thread, item });
             }
@@ -222,8 +340,8 @@ impl Lane<'_> {
             }
         }
         ending.sort_by_key(|step| step.at);
-        self.ending = ending.into();
-        self.faults.borrow_mut().extend(fault.map(|fault| self.file.blame(fault)));
+        steps.extend(ending);
+        self.fault = fault.map(|fault| self.rows.file.blame(fault));
     }
 }
 
@@ -237,22 +355,4 @@ fn is_rewritten(file: &TraceFile, header: &Process, offset: u64) -> bool {
 fn ends_early(file: &TraceFile, rows: &[Row], offset: u64) -> bool {
     let settled = file.preamble.finalized || rows.iter().all(|row| row.member.header.state != State::Running);
     settled && file.bytes.saturating_sub(offset) > 3 * u64::from(file.preamble.block_size)
-}
-
-impl Iterator for Lane<'_> {
-    type Item = Step;
-
-    #[inline]
-    fn next(&mut self) -> Option<Step> {
-        if self.joined.is_some() {
-            return self.joined.take();
-        } else if self.reader.is_some() {
-            match self.read() {
-                Ok(Some(step)) => return Some(step),
-                Ok(None) => self.end(None),
-                Err(fault) => self.end(Some(fault)),
-            }
-        }
-        self.ending.pop_front()
-    }
 }

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use crate::error::Error;
 use crate::field::Field;
 use crate::preamble::Preamble;
-use crate::record::{Body, Header, Record};
+use crate::record::{Body, Header, MessageEvent, Record};
 use crate::table::CommEntry;
 
 /// Reads one file from start to end. It buffers, so the source need not.
@@ -105,6 +105,35 @@ impl<R: Read + Seek> Reader<R> {
         }
         self.ended = matches!(record.body, Body::EndLog);
         Ok(Some(record))
+    }
+
+    /// The quick way through the bulk of a file. Hands `visit` the BAREEVTs, MSGEVTs and COLLEVTs that come next, each
+    /// with its offset, until it returns false. It may stop sooner, even at once; [`Reader::next_record`] goes on.
+    #[inline(always)]
+    pub fn visit_events(&mut self, mut visit: impl FnMut(u64, &Record) -> bool) {
+        let order = self.preamble.byte_order;
+        let [start, end] = [self.offset, self.block_end].map(|offset| (offset - self.buffer_offset) as usize);
+        let Some(mut rest) = self.buffer.get(start..end.min(self.buffer.len())).filter(|_| !self.ended) else { return };
+        let (mut offset, mut goes_on) = (self.offset, true);
+        while let Some(bytes) = rest.first_chunk::<{ Header::SIZE + MessageEvent::SIZE }>().filter(|_| goes_on) {
+            let header = Header::get(bytes, order);
+            // A copy of `visit` for each kind, which knows its record's type, and so never builds the record.
+            macro_rules! kinds {
+                ($($kind:literal)*) => {
+                    match header.kind {
+                        $($kind => {
+                            let record = Record::decode(Header { kind: $kind, ..header }, bytes, order);
+                            goes_on = visit(offset, &record);
+                            record.size()
+                        })*
+                        _ => break,
+                    }
+                };
+            }
+            let size = kinds!(5 7 8);
+            (rest, offset) = (&rest[size..], offset + size as u64);
+        }
+        self.offset = offset;
     }
 }
 

@@ -71,35 +71,54 @@ pub struct Writer<W> {
     sink: W,
     preamble: Preamble,
     packer: Packer,
+    /// It has room for the rest of the block after its first `filled` bytes.
     buffer: Vec<u8>,
+    filled: usize,
 }
 
 impl<W: Write + Seek> Writer<W> {
     /// Starts a file in an empty sink. The preamble's `table_offset` is filled in by [`Writer::finish`].
     pub fn new(sink: W, preamble: Preamble) -> Result<Self, Error> {
         let preamble = Preamble { table_offset: 0, ..preamble };
-        Ok(Self { sink, packer: Packer::new(&preamble)?, buffer: preamble.encode().to_vec(), preamble })
+        let (packer, mut buffer) = (Packer::new(&preamble)?, preamble.encode().to_vec());
+        buffer.resize(Preamble::SIZE + packer.room(), 0);
+        Ok(Self { sink, packer, buffer, filled: Preamble::SIZE, preamble })
     }
 
     /// Adds a record. End markers are left out: the writer places its own.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, record: &Record) -> Result<(), Error> {
-        if !matches!(record.body, Body::EndLog | Body::EndBlock) {
-            self.packer.pack(record, &mut self.buffer);
+        if matches!(record.body, Body::EndLog | Body::EndBlock) {
+            return Ok(());
         }
-        if self.buffer.len() >= 1 << 18 {
-            self.sink.write_all(&self.buffer)?;
-            self.buffer.clear();
+        let size = record.size();
+        if size > self.packer.room() {
+            let Record { time, icomm, rank, thread, .. } = *record;
+            self.close(&Record { time, icomm, rank, thread, body: Body::EndBlock }, 1 << 18)?;
         }
+        record.encode(self.packer.order, &mut self.buffer[self.filled..]);
+        self.packer.advance(size);
+        self.filled += size;
         Ok(())
+    }
+
+    /// Ends the block, and empties the buffer if it then has so many bytes.
+    #[cold]
+    fn close(&mut self, marker: &Record, bytes: usize) -> Result<(), Error> {
+        self.buffer.truncate(self.filled);
+        self.packer.pack(marker, &mut self.buffer);
+        let is_due = self.buffer.len() >= bytes;
+        let written = if is_due { self.sink.write_all(&self.buffer) } else { Ok(()) };
+        self.filled = if is_due { 0 } else { self.buffer.len() };
+        self.buffer.resize(self.filled + self.packer.room(), 0);
+        Ok(written?)
     }
 
     /// Ends the log, adds the communicator table and returns the sink.
     pub fn finish(mut self, table: &[CommEntry]) -> Result<W, Error> {
         // MPE's merge gives ENDLOG this time.
         let end = Record { time: 1e8, icomm: 0, rank: 0, thread: 0, body: Body::EndLog };
-        self.packer.pack(&end, &mut self.buffer);
-        self.sink.write_all(&self.buffer)?;
+        self.close(&end, 0)?;
         self.preamble.table_offset = self.sink.stream_position()?;
         self.sink.write_all(&CommEntry::encode_table(table, self.preamble.byte_order))?;
         self.sink.rewind()?;

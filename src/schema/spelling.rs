@@ -245,7 +245,7 @@ pub struct Decoder {
 
 impl Decoder {
     /// Takes the next record. After an error it may be given the following ones.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, record: &Record) -> Result<Option<Item>, SpellingError> {
         let ns = nanoseconds(record.time);
         let event = match record.body {
@@ -271,7 +271,7 @@ impl Decoder {
         self.joined.take()
     }
 
-    #[inline]
+    #[inline(always)]
     fn state(&mut self, BareEvent { event, pad }: BareEvent, cargo: Option<[u8; 32]>) -> Result<Event, SpellingError> {
         let id = event.wrapping_sub(FIRST_EVENT) as u32;
         let Some(call) = Call::from_id(id / 2) else {
@@ -300,6 +300,7 @@ impl Decoder {
         })
     }
 
+    #[inline(always)]
     fn message(&mut self, message: MessageEvent) -> Result<Event, SpellingError> {
         let bytes = self.size.take().unwrap_or(message.bytes.max(0) as u64);
         let (peer, tag, pad) = (Peer(message.peer_rank), message.tag, u32::from_be_bytes(message.pad));
@@ -310,6 +311,7 @@ impl Decoder {
         }
     }
 
+    #[inline(always)]
     fn carried(&mut self, carried: CollectiveEvent) -> Result<Option<Event>, SpellingError> {
         let id = carried.event as u32 & ObjectId::MAX;
         let (small, low, high) = (carried.root, carried.bytes, u32::from_be_bytes(carried.pad));

@@ -1,7 +1,6 @@
 //! The messages in flight: for each envelope, the sends and receives that wait for their other end.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
 use itertools::Itertools;
 use ranktrace_schema::{ANY_TAG, Peer, RequestId, SiteId};
@@ -16,6 +15,8 @@ use crate::focus::Focus;
 const HELD: usize = 1 << 15;
 /// A paused rank is given up once it is owed on so many envelopes, beside its share of [`HELD`].
 const ENVELOPES_PER_RANK: usize = 4096;
+/// While there are no more channels than this, an empty one stays for its next message.
+const FEW: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Envelope {
@@ -225,8 +226,11 @@ impl<S: Sink> Channels<S> {
     #[inline]
     pub fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
         self.serial += 1;
-        let channel = self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default());
-        channel.sends.push(Send { end, bytes, serial: self.serial, ending: None });
+        let send = Send { end, bytes, serial: self.serial, ending: None };
+        match self.channels.get_mut(&envelope) {
+            Some(channel) => channel.sends.push(send),
+            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()).sends.push(send),
+        }
         self.serial
     }
 
@@ -277,15 +281,16 @@ impl<S: Sink> Channels<S> {
 
     #[inline]
     fn update(&mut self, envelope: Envelope, change: impl FnOnce(&mut Channel)) {
-        let mut entry = match self.channels.entry(envelope) {
-            Entry::Occupied(entry) => entry,
-            vacant => vacant.insert_entry(self.spare.pop().unwrap_or_default()),
+        let is_crowded = self.channels.len() > FEW;
+        let channel = match self.channels.get_mut(&envelope) {
+            Some(channel) => channel,
+            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()),
         };
-        change(entry.get_mut());
-        if !self.outlet.drain(envelope, entry.get_mut()) {
-            let channel = entry.remove();
-            if channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16 {
-                self.spare.push(channel);
+        change(channel);
+        if !self.outlet.drain(envelope, channel) {
+            let is_small = channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16;
+            if is_crowded || !is_small {
+                self.spare.extend(self.channels.remove(&envelope).filter(|_| is_small));
             }
         } else if [envelope.from, envelope.to].iter().any(|&rank| self.outlet.sight(rank) == Sight::Paused) {
             self.held += 1;
@@ -299,6 +304,7 @@ impl<S: Sink> Channels<S> {
     #[cold]
     fn thin(&mut self) {
         self.held = 0;
+        self.channels.retain(|_, channel| !channel.sends.is_empty() || !channel.receives.is_empty());
         let debtor = |envelope: &Envelope, channel: &Channel| match channel.sends.is_empty() {
             true => envelope.from,
             false => envelope.to,

@@ -61,6 +61,8 @@ struct Line<P, R> {
 
 /// `P` is what is known of a receive when it is posted.
 pub(super) struct Postings<P, R> {
+    /// A receive that has had no other beside it, as most blocking ones. It is in neither table.
+    lone: Option<(PostingId, Pattern, P)>,
     /// Each with its turn: its place among those of its communicator.
     pending: FxHashMap<PostingId, (Pattern, P, u64)>,
     lines: FxHashMap<u64, Line<P, R>>,
@@ -72,14 +74,29 @@ pub(super) struct Postings<P, R> {
 
 impl<P, R> Default for Postings<P, R> {
     fn default() -> Self {
-        Self { pending: FxHashMap::default(), lines: FxHashMap::default(), spare: Slots::new(), posted: 0 }
+        Self { lone: None, pending: FxHashMap::default(), lines: FxHashMap::default(), spare: Slots::new(), posted: 0 }
     }
 }
 
 impl<P: Copy, R: Copy> Postings<P, R> {
+    #[inline]
     pub fn post(&mut self, id: PostingId, pattern: Pattern, posting: P, out: &mut impl Outfall<P, R>) {
+        if self.lone.is_none() && self.pending.is_empty() {
+            return self.lone = Some((id, pattern, posting));
+        }
+        self.line_up_lone();
         // Ids wrap round, and may come back to one that never completed.
         self.resolve(id, Fate::Unseen, out);
+        self.line_up(id, pattern, posting);
+    }
+
+    fn line_up_lone(&mut self) {
+        if let Some((id, pattern, posting)) = self.lone.take() {
+            self.line_up(id, pattern, posting);
+        }
+    }
+
+    fn line_up(&mut self, id: PostingId, pattern: Pattern, posting: P) {
         let new =
             || Line { first_turn: self.posted, slots: std::mem::take(&mut self.spare), pending: 0, most_pending: 0 };
         let line = self.lines.entry(pattern.comm).or_insert_with(new);
@@ -92,6 +109,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
 
     /// Puts so many receives that a pause hid behind those that were posted before it.
     pub fn skip(&mut self, pattern: Pattern, posting: P, count: u64, out: &mut impl Outfall<P, R>) {
+        self.line_up_lone();
         self.posted += 1;
         match self.lines.get_mut(&pattern.comm) {
             Some(line) => {
@@ -103,11 +121,17 @@ impl<P: Copy, R: Copy> Postings<P, R> {
     }
 
     pub fn pending(&mut self, id: PostingId) -> Option<&mut P> {
+        self.line_up_lone();
         self.pending.get_mut(&id).map(|(_, posting, _)| posting)
     }
 
     /// Returns whether the receive was pending.
+    #[inline]
     pub fn resolve(&mut self, id: PostingId, fate: Fate<R>, out: &mut impl Outfall<P, R>) -> bool {
+        if let Some((_, pattern, posting)) = self.lone.take_if(|(lone, ..)| *lone == id) {
+            out.release(pattern, posting, fate);
+            return true;
+        }
         let Some((pattern, posting, turn)) = self.pending.remove(&id) else { return false };
         let line = self.lines.get_mut(&pattern.comm).filter(|line| line.first_turn <= turn);
         let Some(line) = line else {
@@ -138,6 +162,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
 
     /// Releases all finished receives, and gives up the pending ones.
     pub fn drain(&mut self, out: &mut impl Outfall<P, R>) -> Vec<(Pattern, P)> {
+        self.line_up_lone();
         for (pattern, posting, fate) in self.lines.drain().flat_map(|(_, line)| line.slots).flatten() {
             out.release(pattern, posting, fate);
         }

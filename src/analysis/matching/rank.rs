@@ -9,6 +9,7 @@ use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Ending, Sink};
 use super::postings::{Fate, Pattern, Postings};
 use super::{End, Shared};
+use crate::by_thread::ByThread;
 
 /// What a thread's open call has begun, and takes back if it fails.
 #[derive(Default)]
@@ -40,7 +41,7 @@ pub(super) struct Rank {
     collectives: Option<FxHashMap<u64, u64>>,
     /// It has made a persistent scan or neighbourhood collective.
     has_obscure_starts: bool,
-    attempts: FxHashMap<i32, Attempt>,
+    attempts: ByThread<Attempt>,
 }
 
 pub(super) fn is_blocking(call: Call) -> bool {
@@ -74,7 +75,7 @@ impl Rank {
     #[inline]
     pub fn event<S: Sink>(&mut self, thread: i32, ns: i64, event: &Event, shared: &mut Shared<S>) {
         let (rank, channels) = (self.rank, &mut shared.channels);
-        let attempt = self.attempts.entry(thread).or_default();
+        let attempt = self.attempts.or_default(thread);
         let (site, call) = attempt.open.map_or((SiteId(u32::MAX), 0), |(_, entry)| (entry.site, entry.call));
         let end = End { rank, thread, site, ns, call, calls: shared.calls };
         let is_seen = channels.outlet.sight(rank) != Sight::Lost;
@@ -208,8 +209,8 @@ impl Rank {
                 self.lose_messages(shared);
                 self.collectives = None;
             }
-            Note::ThreadEnd if self.attempts.get(&thread).is_some_and(|attempt| attempt.sends.is_empty()) => {
-                self.attempts.remove(&thread);
+            Note::ThreadEnd if self.attempts.get(thread).is_some_and(|attempt| attempt.sends.is_empty()) => {
+                self.attempts.remove(thread);
             }
             _ => {}
         }

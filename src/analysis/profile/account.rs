@@ -9,6 +9,7 @@ use ranktrace_schema::usage::Usage;
 use ranktrace_schema::{Call, Event, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals};
 use rustc_hash::FxHashMap;
 
+use crate::by_thread::ByThread;
 use crate::focus::Focus;
 use crate::marks;
 use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
@@ -38,7 +39,7 @@ pub(crate) struct Account<'a> {
     /// Those of its labels, once all steps are read.
     pub names: Vec<Arc<str>>,
     pub modules: FxHashMap<u32, Module>,
-    threads: FxHashMap<i32, Thread>,
+    threads: ByThread<Thread>,
     has_events: bool,
     /// The later of the heartbeat and the last step.
     pub end_ns: i64,
@@ -69,7 +70,7 @@ impl<'a> Account<'a> {
             marks: marks::Account::default(),
             names: Vec::new(),
             modules: FxHashMap::default(),
-            threads: FxHashMap::default(),
+            threads: ByThread::default(),
             has_events: false,
             end_ns: member.heartbeat_ns().max(member.started_ns()),
             stop: None,
@@ -89,7 +90,7 @@ impl<'a> Account<'a> {
         self.end_ns = self.end_ns.max(step.at);
         match &step.item {
             Item::Event(ns, event) => {
-                let thread = self.threads.entry(step.thread).or_default();
+                let thread = self.threads.or_default(step.thread);
                 (thread.last_ns, self.has_events) = (Some(*ns), true);
                 self.marks.count(step.thread, *ns, event, self.focus);
                 match event {
@@ -138,8 +139,8 @@ impl<'a> Account<'a> {
             Note::Site(site) => self.sites.push(site.clone()),
             Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
-            Note::ThreadEnd if self.threads.get(&step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
-                self.threads.remove(&step.thread);
+            Note::ThreadEnd if self.threads.get(step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
+                self.threads.remove(step.thread);
             }
             &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
                 let own = if self.has_events && gap != Gap::Unselected { step.at } else { self.member.started_ns() };
@@ -147,7 +148,7 @@ impl<'a> Account<'a> {
                 self.cut |= gap == CUT;
             }
             Note::Gap(Gap::Lost { .. }) => {
-                let since = self.threads.entry(step.thread).or_default().last_ns.replace(step.at);
+                let since = self.threads.or_default(step.thread).last_ns.replace(step.at);
                 let ns = step.at.abs_diff(since.unwrap_or(self.member.started_ns()));
                 self.dropping_ns = self.dropping_ns.saturating_add(ns);
             }

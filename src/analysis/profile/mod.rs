@@ -18,7 +18,7 @@ use crate::run::{Member, Run};
 use crate::source::Progress;
 use crate::status::Status;
 use crate::symbols::{CallPath, Symbols};
-use crate::timeline;
+use crate::timeline::{self, Step};
 use crate::usage::functions::Samples;
 use crate::usage::{Tables, warnings};
 use crate::waits::{self, Extent, Life, Links, Observer, Stretches};
@@ -36,8 +36,8 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         (Matcher::new(run, focus, Links::new(observer)), Stretches::new(lives))
     });
     let mut marks = Marks::default();
-    let Ok(faults) = timeline::walk(run, progress, |step| {
-        accounts[step.process].count(step);
+    let count = |step: &Step| accounts[step.process].count(step);
+    let Ok(faults) = timeline::walk_in_stages(run, progress, count, |step| {
         if let Item::Note(_, note) = &step.item {
             marks.note(step.process, note);
         }

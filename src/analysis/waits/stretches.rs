@@ -162,17 +162,24 @@ impl Stretches {
 
     #[inline]
     fn spot(&mut self, process: u32, doing: Doing) -> u32 {
-        *self.processes[process as usize].spots.entry(doing).or_insert_with(|| {
-            self.spots.push(Spot { process, doing, threads: 0, polled_ns: [0; 2] });
-            self.spots.len() as u32 - 1
-        })
+        let known = self.processes[process as usize].spots.get(&doing).copied();
+        known.unwrap_or_else(|| self.new_spot(process, doing))
     }
 
-    #[inline]
+    #[cold]
+    fn new_spot(&mut self, process: u32, doing: Doing) -> u32 {
+        let spot = self.spots.len() as u32;
+        self.processes[process as usize].spots.insert(doing, spot);
+        self.spots.push(Spot { process, doing, threads: 0, polled_ns: [0; 2] });
+        spot
+    }
+
+    #[inline(always)]
     fn lane(&mut self, process: usize, thread: i32, ns: i64) -> u32 {
-        if thread == 0 && process < self.lanes.len() {
-            return process as u32;
-        }
+        if thread == 0 && process < self.lanes.len() { process as u32 } else { self.later_lane(process, thread, ns) }
+    }
+
+    fn later_lane(&mut self, process: usize, thread: i32, ns: i64) -> u32 {
         if let Some(&lane) = self.processes[process].lanes.get(&thread) {
             return lane;
         }

@@ -14,10 +14,37 @@ fn file(preamble: &Preamble, records: &[Record], table: &[CommEntry]) -> Vec<u8>
 }
 
 /// The records before the end or the first error, without end markers.
+/// `visit_events` and `next_record` in turns, where the former is asked for a few records at most.
+fn read_quickly(bytes: &[u8], capacity: usize, records: &mut Vec<Record>) -> Result<(), Error> {
+    let mut reader = Reader::with_capacity(Cursor::new(bytes), capacity)?;
+    loop {
+        let mut next = reader.offset();
+        reader.visit_events(|offset, record| {
+            assert_eq!(offset, next);
+            next += record.size() as u64;
+            records.push(*record);
+            !records.len().is_multiple_of(3)
+        });
+        assert_eq!(reader.offset(), next);
+        let Some(record) = reader.next_record()? else { return Ok(()) };
+        records.push(record);
+    }
+}
+
+/// Both ways of reading must give the same.
 fn read(bytes: &[u8], capacity: usize) -> (Vec<Record>, Option<Error>) {
-    let mut records = Vec::new();
+    let (mut records, mut others) = (Vec::new(), Vec::new());
     let result = Reader::with_capacity(Cursor::new(bytes), capacity)
         .and_then(|mut reader| reader.try_for_each(|record| record.map(|record| records.push(record))));
+    let other = read_quickly(bytes, capacity, &mut others);
+    // As bytes, since a time may be NaN.
+    let encoded = |record: &Record| {
+        let mut bytes = vec![0; record.size()];
+        record.encode(ByteOrder::Big, &mut bytes);
+        bytes
+    };
+    assert!(records.iter().map(encoded).eq(others.iter().map(encoded)));
+    assert_eq!(format!("{result:?}"), format!("{other:?}"));
     records.retain(|record| !matches!(record.body, Body::EndBlock | Body::EndLog));
     (records, result.err())
 }
