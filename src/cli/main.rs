@@ -4,6 +4,7 @@ mod console;
 mod doctor;
 mod draft;
 mod export;
+mod files;
 mod gate;
 mod lib_path;
 mod library;

@@ -8,7 +8,8 @@ use ranktrace_analysis::report::Warning;
 use ranktrace_render::view;
 
 use crate::console::{self, Bar};
-use crate::gate::Output;
+use crate::draft;
+use crate::files::Output;
 use crate::selection::{Part, Selection};
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     let file = Output::claim(output, &Vec::from_iter(selection.traces()), "a page of ranktrace's", view::is_page)?;
     // Reading may take minutes, so a mistyped folder should not wait for it.
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
-    folder.map(std::fs::metadata).transpose().with_context(|| format!("{}: cannot write it", output.display()))?;
+    folder.map(std::fs::metadata).transpose().with_context(|| draft::cannot_write(output))?;
 
     let run = selection.open()?;
     let (mut picture, report) =

@@ -7,6 +7,7 @@
 mod checklist;
 pub mod export;
 pub mod gate;
+mod places;
 mod records;
 mod runs;
 pub mod status;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use ranktrace_analysis::gate::{Baseline, Refused};
 
-use super::files::{self, Output};
 use crate::console;
+use crate::files::{self, Output};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use ranktrace_analysis::gate::{self, Baseline, Rules, Verdict};
 use ranktrace_render::gate as render;
 
-use super::files::{self, Output};
 use crate::console;
+use crate::files::{self, Output};
 
 #[derive(clap::Args)]
 pub struct Arguments {

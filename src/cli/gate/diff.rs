@@ -8,8 +8,8 @@ use ranktrace_analysis::report::Warning;
 use ranktrace_analysis::{Report, gate};
 use ranktrace_render::gate as render;
 
-use super::files;
 use crate::console::{self, Bar};
+use crate::files;
 use crate::selection::Selection;
 
 #[derive(clap::Args)]

@@ -3,7 +3,6 @@
 mod baseline;
 mod check;
 mod diff;
-mod files;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,7 +12,6 @@ use ranktrace_analysis::Catalog;
 use ranktrace_analysis::gate::{self, Gathered};
 
 use crate::console::{self, Bar};
-pub use files::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

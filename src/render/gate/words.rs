@@ -2,9 +2,8 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::gate::{Cause, Comparison, Figure, Outcome, ProgramOutcome, Unit, Verdict};
-use ranktrace_analysis::symbols::Frame;
 
-use crate::text::short;
+use crate::places::short_name;
 use crate::units::{bytes, count, counted, time};
 
 pub(super) type Quote = fn(&str) -> String;
@@ -51,7 +50,7 @@ pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) ->
 
 /// `<` leads from the site to its callers.
 pub(super) fn path(frames: &[String]) -> String {
-    frames.iter().map(|name| short(&Frame { name: name.as_str().into(), line: None }, 80)).join(" < ")
+    frames.iter().map(|name| short_name(name, 80)).join(" < ")
 }
 
 pub(super) fn size(ranks: Option<u32>) -> String {

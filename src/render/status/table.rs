@@ -5,8 +5,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::sentences::{self, name, ranks, tag};
 use super::span;
+use crate::places::short;
 use crate::terminal::{WIDTH, fit, table};
-use crate::text::short;
 use crate::units::{count, counted};
 
 const MAX_ROWS: usize = 10;

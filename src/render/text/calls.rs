@@ -8,6 +8,7 @@ use ranktrace_analysis::spread::{self, Spread};
 use ranktrace_analysis::symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
+use crate::places::short;
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{bytes, count, counted, time};
 
@@ -123,25 +124,6 @@ fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
         }
     }
     lines
-}
-
-/// A frame without template arguments and outer namespaces, which fill a line and tell little.
-pub(crate) fn short(frame: &Frame, width: usize) -> String {
-    let mut name = String::new();
-    let mut depth = 0usize;
-    // In `operator<` and in Rust's `<T as Trait>::f` the brackets enclose no arguments.
-    let plain = frame.name.contains("operator<") || frame.name.contains("operator>") || frame.name.starts_with('<');
-    for character in frame.name.chars() {
-        match character {
-            '<' if !plain => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            _ if depth == 0 => name.push(character),
-            _ => {}
-        }
-    }
-    let outer = name.rmatch_indices("::").nth(1).filter(|_| !plain && !name.contains(['(', '{']));
-    let name = outer.map_or(&name[..], |(at, _)| &name[at + 2..]);
-    fit(&Frame { name: name.into(), line: frame.line.clone() }.to_string(), width)
 }
 
 pub(super) fn locks(report: &Report) -> Vec<String> {

@@ -5,19 +5,15 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Stragglers};
 use ranktrace_analysis::matching::WaitKind;
 use ranktrace_analysis::report::{RunState, Warning, name_ranks};
-use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::Place;
 use ranktrace_schema::call::Group;
 
-use super::short;
+use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
 const INDENT: &str = "   ";
-const MAX_FRAMES: usize = 3;
-/// The last of them is left out of a path that would be wider.
-const PATH_WIDTH: usize = 55;
 const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
 
@@ -74,116 +70,6 @@ fn shares_cores(report: &Report) -> bool {
 fn capitalized(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
-}
-
-/// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
-fn call_path(function: &str, path: &[Frame]) -> String {
-    let mut text = function.to_owned();
-    for (depth, frame) in telling(path).iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
-        if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
-            text += &format!(" < {frame}");
-        }
-    }
-    text
-}
-
-/// A path through mpi4py goes on into the interpreter, and says nothing of the script.
-pub(super) fn telling(path: &[Frame]) -> &[Frame] {
-    let is_binding = |name: &str| name.contains("mpi4py") || (name.starts_with("MPI.") && name.contains(".so+0x"));
-    if path.first().is_some_and(|frame| is_binding(&frame.name)) { &[] } else { path }
-}
-
-/// The depths in each path of the function that leads from one call to the other. Where one function makes both calls
-/// but its callers differ, it only wraps them.
-fn parting(after: &[Frame], before: &[Frame]) -> Option<(usize, usize)> {
-    let shared = |(depth, frame): (_, &Frame)| Some((depth, before.iter().position(|other| other.name == frame.name)?));
-    let (first, second) = after.iter().enumerate().find_map(shared)?;
-    let callers = after[first..].iter().zip(&before[second..]).take_while(|(a, b)| a.name == b.name);
-    let outward = callers.positions(|(a, b)| a != b).last().unwrap_or(0);
-    let (first, second) = (first + outward, second + outward);
-    // An offset in a binary names no function.
-    let names = after[first.saturating_sub(1)..=first].iter().chain(&before[second.saturating_sub(1)..second]);
-    names.into_iter().all(|frame| !frame.name.contains("+0x")).then_some((first, second))
-}
-
-fn at_call(place: &Place) -> String {
-    place.call.map_or("an unknown call".to_owned(), |call| call_path(call.name(), &place.path))
-}
-
-/// Where a computation lies, by the program's own region if it has named one.
-fn at_computation(place: &Place) -> String {
-    let (calls, quoted) = (between_calls(place), |name: &str| format!("region \"{}\"", fit(name, 40)));
-    match (place.within.as_deref().map(quoted), place.leads_to.as_deref().map(quoted), calls) {
-        (Some(within), _, Some(calls)) => format!("in {within}, {calls}"),
-        (Some(within), _, None) => format!("in {within}"),
-        (_, Some(next), Some(calls)) => format!("{calls}, before {next}"),
-        (_, Some(next), None) => format!("before {next}"),
-        (None, None, calls) => calls.unwrap_or_else(|| "in a thread that makes no call".to_owned()),
-    }
-}
-
-/// By the function that leads from the call before it to the one after it.
-fn between_calls(place: &Place) -> Option<String> {
-    let (after, before) = (telling(&place.after_path), telling(&place.path));
-    let shared = parting(after, before);
-    let side = |call: &str, path: &[Frame], depth: Option<usize>| match (depth, path.first()) {
-        (_, None) => call.to_owned(),
-        (Some(0), Some(Frame { line: Some((file, line)), .. })) => format!("{call} at {}:{line}", fit(file, 40)),
-        (Some(0), _) => call.to_owned(),
-        (None, Some(site)) => format!("{call} in {}", short(site, 60)),
-        (Some(depth), _) => match (&path[depth].line, short(&Frame { line: None, ..path[depth - 1].clone() }, 60)) {
-            (Some((file, line)), callee) => format!("{callee} at {}:{line}", fit(file, 40)),
-            (None, callee) => callee,
-        },
-    };
-    let first = place.after.map(|call| side(call.name(), after, shared.map(|(depth, _)| depth)));
-    let second = place.call.map(|call| side(call.name(), before, shared.map(|(_, depth)| depth)));
-    let within = shared.map(|(depth, other)| {
-        let name = |frame: &Frame| short(&Frame { line: None, ..frame.clone() }, 60);
-        // To get back to an earlier line, the function may have returned and been called again.
-        let goes_back = after[depth].line.is_some() && before[other].line <= after[depth].line;
-        let caller =
-            after.get(depth + 1).filter(|_| goes_back).map(|caller| format!(" or its caller {}", name(caller)));
-        format!(", in {}{}", name(&after[depth]), caller.unwrap_or_default())
-    });
-    Some(match (first, second) {
-        // The loop may be in any of the callers.
-        (Some(_), Some(_)) if place.after == place.call && after == before => {
-            format!("between calls of {}", at_call(place))
-        }
-        (Some(first), Some(second)) if first == second => {
-            format!("between calls of {first}{}", within.unwrap_or_default())
-        }
-        (Some(first), Some(second)) => {
-            let class = first.rfind("::").map_or("", |at| &first[..at + 2]);
-            let second = second.strip_prefix(class).unwrap_or(&second);
-            format!("between {first} and {second}{}", within.unwrap_or_default())
-        }
-        (Some(first), None) => format!("after {first}"),
-        (None, Some(second)) => format!("before {second}"),
-        (None, None) => return None,
-    })
-}
-
-/// In a few words, for tables.
-pub(crate) fn describe(place: &Place) -> String {
-    match (&place.region.name, place.region.phase, place.call) {
-        (None, ..) => "not in the timeline".to_owned(),
-        (_, Phase::Compute, _) => format!("computing {}", at_computation(place)),
-        (_, _, Some(call)) => call_path(call.name(), &place.path[..place.path.len().min(2)]),
-        (Some(name), _, None) => name.to_string(),
-    }
-}
-
-pub(crate) fn reason(kind: WaitKind) -> &'static str {
-    match kind {
-        WaitKind::LateSender => "late sender",
-        WaitKind::LateReceiver => "late receiver",
-        WaitKind::WaitAtBarrier => "wait at barrier",
-        WaitKind::WaitAtNxn => "wait at N x N",
-        WaitKind::LateBroadcast => "late broadcast",
-        WaitKind::EarlyReduce => "early reduce",
-    }
 }
 
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
@@ -419,7 +305,7 @@ fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<Detail> {
     }
     if !finding.functions.is_empty() {
         let rows = finding.functions.iter().map(|part| {
-            let name = short(&Frame { name: part.function.clone(), line: None }, 60);
+            let name = short_name(&part.function, 60);
             vec![name, time(part.seconds), time(part.others_seconds)]
         });
         let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };

@@ -1,22 +1,18 @@
 //! The functions that computation goes to.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::digest::Digest;
 use ranktrace_analysis::usage::functions::Function;
 
+use super::by_rank;
 use super::calls::rest;
-use super::{by_rank, short};
+use crate::places::short_name;
 use crate::terminal::{fit, table};
 use crate::units::{percent, time};
 
 const MAX_FUNCTIONS: usize = 6;
 /// Fewer samples in a function may be chance.
 const MIN_SAMPLES: f64 = 5.0;
-
-fn name(function: &str, width: usize) -> String {
-    short(&Frame { name: function.into(), line: None }, width)
-}
 
 pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
     let all: f64 = functions.iter().map(|function| function.seconds).sum();
@@ -34,7 +30,7 @@ pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function
     header.extend(has_lines.then_some("hottest line"));
     let rows = shown.iter().map(|function| {
         let room = if has_lines { 31 } else { 50 } + if several { 0 } else { 20 };
-        let mut row = vec![name(function.name, room), percent(function.seconds, all)];
+        let mut row = vec![short_name(function.name, room), percent(function.seconds, all)];
         if several {
             row.extend([function.min_seconds, function.mean_seconds, function.max_seconds].map(time));
             row.push(by_rank::label(report, function.max_on));

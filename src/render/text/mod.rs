@@ -20,8 +20,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::terminal::{WIDTH, fit, paragraph};
 use crate::units::{count, counted, percent, time};
 
-pub(crate) use calls::short;
-pub(crate) use findings::{Detail, all_clear, describe, reason, sentences};
+pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
 
 /// More would bury the figures, and come only from many damaged files at once.

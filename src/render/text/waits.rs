@@ -10,8 +10,8 @@ use ranktrace_analysis::waits::{Place, Share};
 use ranktrace_schema::usage::KernelGroup;
 
 use super::calls::rest;
-use super::findings::{describe, reason, telling};
-use super::{ranks, short};
+use super::ranks;
+use crate::places::{describe, reason, short, telling};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};
 

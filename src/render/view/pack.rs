@@ -12,7 +12,7 @@ use ranktrace_schema::{Call, Outcome, SiteId};
 use serde_json::{Value, json};
 
 use super::text;
-use crate::text::{reason, short};
+use crate::places::{reason, short};
 
 /// Of the frames' names, and of the paths that list them.
 const PATH_BYTES: usize = 2_000_000;

@@ -10,7 +10,7 @@ use ranktrace_analysis::usage::functions;
 use ranktrace_analysis::waits::Place;
 use serde_json::{Value, json};
 
-use crate::text::{describe, reason, short};
+use crate::places::{describe, reason, short};
 
 const MAX_ROWS: usize = 300;
 const MAX_RANKS: usize = 8192;

@@ -1,4 +1,4 @@
-//! Reads the gate's small files, and writes its outputs without ever replacing an input or somebody else's file.
+//! Reads small files, and writes outputs that may be made again, without ever replacing an input or a stranger's file.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -52,7 +52,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        draft::replace(self.0, bytes).with_context(|| format!("{}: cannot write it", self.0.display()))
+        draft::replace(self.0, bytes).with_context(|| draft::cannot_write(self.0))
     }
 }
 
