@@ -54,6 +54,8 @@ pub struct Recorder {
     pub wake: Bell,
     /// Rung by the flusher, when it has made room in the rings or served a request.
     pub progress: Bell,
+    /// Whether the file exists, with a checkpoint from which the rings can be read.
+    pub has_file: AtomicBool,
     pub world: OnceBox<World>,
     pub thread_multiple: AtomicBool,
     plan: OnceBox<Plan>,
@@ -111,11 +113,28 @@ pub fn prepare() {
     }
 }
 
-/// Starts recording, unless that has been tried.
+/// Starts recording, unless that has been tried, and waits for the file: a kill before then would leave nothing.
 #[inline(always)]
 pub fn start() {
     if LIFE.0.load(Ordering::Relaxed) == DORMANT {
         start_once();
+        await_file();
+    }
+}
+
+/// As [`start`], but the file is made while MPI starts. [`Recorder::join`] waits for it.
+pub fn start_with_mpi() {
+    if LIFE.0.load(Ordering::Relaxed) == DORMANT {
+        start_once();
+    }
+}
+
+#[cold]
+fn await_file() {
+    if let Some(recorder) = current() {
+        // Acquire: pairs with the flusher's Release stores.
+        let is_settled = || recorder.has_file.load(Ordering::Acquire) || recorder.served.load(Ordering::Acquire) > 0;
+        thread::keeping_errno(|| recorder.progress.wait_until(PATIENCE / 5, is_settled));
     }
 }
 
@@ -173,6 +192,7 @@ fn launch() -> bool {
         new_channels: SegQueue::new(),
         wake: Bell::default(),
         progress: Bell::default(),
+        has_file: AtomicBool::new(false),
         world: OnceBox::new(),
         thread_multiple: AtomicBool::new(false),
         plan: OnceBox::new(),

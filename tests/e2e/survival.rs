@@ -10,7 +10,7 @@ use ranktrace_digest::rings;
 use ranktrace_schema::snapshot::{Action, Awaits, Place};
 use ranktrace_schema::{Call, Peer};
 
-use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, frame, skip};
+use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, frame, include, skip};
 
 fn die(mpi: Mpi, how: &str, limit: &str) -> Trace {
     let (scratch, job) = (Scratch::new(), Job::mpi(mpi, 2, "deaths.c").arg(how).env("RANKTRACE_MAX_SIZE", limit));
@@ -63,6 +63,21 @@ on_each_mpi! {
             let trace = die(mpi, how, "256M");
             assert_last_moments(&trace, how);
             assert_eq!(trace.report["messages"]["matched"], 1000, "{how}");
+        }
+    }
+}
+
+#[test]
+fn a_process_that_is_killed_straight_after_its_first_event_leaves_that_event() {
+    let job = Job::plain(compile(None, "killed_at_once.c", &[&include()]));
+    for starts_thread in [false, true].repeat(5) {
+        let scratch = Scratch::new();
+        let output = scratch.run(job.preloaded(&scratch).args(starts_thread.then_some("thread")));
+        let trace = Trace::read(scratch, "ranktrace.out", output);
+        if starts_thread {
+            assert_eq!(trace.counts("pthread_create"), [1]);
+        } else {
+            assert_eq!(trace.marks(0), ["!first"]);
         }
     }
 }

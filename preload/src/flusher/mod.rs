@@ -117,6 +117,9 @@ impl Flusher {
         let mut flusher = Self { recorder, ledger, trace, keeper, observer, threads, retired, retired_locks: 0 };
         flusher.ledger.scale.advance(clock::pair());
         flusher.commit(true)?;
+        // Release: pairs with the Acquire in `recorder::await_file`.
+        recorder.has_file.store(true, Ordering::Release);
+        recorder.progress.ring();
         keeper::sweep();
         if settings::get().counters_at == CountersAt::Calls {
             flusher.ledger.log.set_cargo_format(flusher.observer.cargo_format());

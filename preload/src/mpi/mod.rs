@@ -114,7 +114,7 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
 
 #[cold]
 fn first_call() -> Option<&'static thread::Thread> {
-    recorder::start();
+    recorder::start_with_mpi();
     thread::current_or_adopted()
 }
 
