@@ -116,19 +116,25 @@ impl Counters {
     /// Gives up a quarter of the values, or as many as can go.
     pub(super) fn shrink(&mut self) {
         let target = (self.points * 3 / 4).max(3 * self.series.len());
+        // The values since the last thinning may be enough.
+        self.thin(self.grain_ns.max(1024));
         while self.points > target && self.grain_ns < 1 << 61 {
-            self.grain_ns = (2 * self.grain_ns).max(1024);
-            for series in self.series.values_mut() {
-                let bins = series.points.chunk_by(|a, b| a.0 / self.grain_ns == b.0 / self.grain_ns);
-                let thinned = bins.flat_map(|bin| {
-                    let extremes = bin.iter().position_minmax_by(|a, b| a.1.total_cmp(&b.1)).into_option();
-                    let (least, greatest) = extremes.unwrap_or_default();
-                    [least.min(greatest), least.max(greatest), bin.len() - 1].into_iter().dedup().map(|at| bin[at])
-                });
-                series.points = thinned.collect();
-            }
-            self.points = self.series.values().map(|series| series.points.len()).sum();
+            self.thin(2 * self.grain_ns);
         }
+    }
+
+    fn thin(&mut self, grain_ns: i64) {
+        self.grain_ns = grain_ns;
+        for series in self.series.values_mut() {
+            let bins = series.points.chunk_by(|a, b| a.0 / grain_ns == b.0 / grain_ns);
+            let thinned = bins.flat_map(|bin| {
+                let extremes = bin.iter().position_minmax_by(|a, b| a.1.total_cmp(&b.1)).into_option();
+                let (least, greatest) = extremes.unwrap_or_default();
+                [least.min(greatest), least.max(greatest), bin.len() - 1].into_iter().dedup().map(|at| bin[at])
+            });
+            series.points = thinned.collect();
+        }
+        self.points = self.series.values().map(|series| series.points.len()).sum();
     }
 
     pub(super) fn is_large(&self) -> bool {
@@ -150,6 +156,7 @@ mod tests {
         let points = &counters.series[&key].points;
         assert!(points.len() <= 100 && points.is_sorted_by_key(|point| point.0) && points.contains(&(4_321_000, 1e6)));
         assert_eq!(points.last(), Some(&(9_999_000, 3.0)));
+        assert!(counters.grain_ns < 1_000_000, "{} ns is coarser than the budget asks", counters.grain_ns);
     }
 
     #[test]
