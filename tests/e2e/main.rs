@@ -32,6 +32,7 @@ mod process;
 mod real_programs;
 mod reentry;
 mod regions;
+mod released;
 mod repair;
 mod requests;
 mod ring;
