@@ -77,7 +77,9 @@ pub(crate) struct Samples<'a> {
     ranks: usize,
     sample_seconds: f64,
     own: FxHashMap<(u32, &'a Region), Vec<&'a HotspotRow>>,
+    own_by_function: FxHashMap<(u32, &'a str), Vec<&'a HotspotRow>>,
     all: FxHashMap<(&'a Region, &'a str), f64>,
+    all_by_phase: FxHashMap<(Phase, &'a str), f64>,
 }
 
 impl<'a> Samples<'a> {
@@ -86,13 +88,30 @@ impl<'a> Samples<'a> {
     pub fn of(tables: &'a Tables) -> Self {
         let periods = tables.processes.iter().filter(|row| !row.owner.of_child).filter_map(|row| row.sampling);
         let (ranks, sample_seconds) = periods.fold((0, 0.0), |(count, most), one| (count + 1, one.seconds.max(most)));
-        let (own, all) = Default::default();
-        let mut samples = Self { ranks, sample_seconds, own, all };
+        let (own, own_by_function, all, all_by_phase) = Default::default();
+        let mut samples = Self { ranks, sample_seconds, own, own_by_function, all, all_by_phase };
         for row in tables.hotspots.iter().filter(|row| !row.owner.of_child) {
             samples.own.entry((row.owner.rank, &row.region)).or_default().push(row);
+            samples.own_by_function.entry((row.owner.rank, &row.function)).or_default().push(row);
             *samples.all.entry((&row.region, &row.function)).or_default() += row.seconds;
+            *samples.all_by_phase.entry((row.region.phase, &row.function)).or_default() += row.seconds;
         }
         samples
+    }
+
+    /// All ranks' time in a function in these regions.
+    fn within(&self, regions: &[&Region], function: &str) -> f64 {
+        regions.iter().filter_map(|&region| self.all.get(&(region, function))).sum()
+    }
+
+    /// The others' time in a function in regions where these ranks never ran it, for each second that these ran it.
+    /// A rank that sends first and one that receives first do the same work between different calls.
+    fn elsewhere(&self, ranks: &[u32], phases: &[Phase], function: &str) -> f64 {
+        let rows = ranks.iter().filter_map(|&rank| self.own_by_function.get(&(rank, function))).flatten();
+        let rows = rows.filter(|row| phases.contains(&row.region.phase));
+        let visited: Vec<_> = rows.clone().map(|row| &row.region).unique().collect();
+        let all: f64 = phases.iter().filter_map(|&phase| self.all_by_phase.get(&(phase, function))).sum();
+        (all - self.within(&visited, function)) / rows.map(|row| row.seconds).sum::<f64>()
     }
 
     /// The functions that ran longer in these regions on these ranks than on the others, beyond what sampling makes
@@ -105,8 +124,9 @@ impl<'a> Samples<'a> {
             }
         }
         let others = self.ranks.saturating_sub(ranks.len());
+        let phases: Vec<_> = regions.iter().map(|region| region.phase).unique().collect();
         let parts = sums.into_iter().filter(|_| others > 0).map(|(function, own)| {
-            let all: f64 = regions.iter().filter_map(|&region| self.all.get(&(region, &**function))).sum();
+            let all = self.within(regions, function) + own * self.elsewhere(ranks, &phases, function);
             let (seconds, others_seconds) = (own / ranks.len() as f64, (all - own).max(0.0) / others as f64);
             Excess { function: function.clone(), seconds, others_seconds }
         });

@@ -23,8 +23,12 @@ fn a_healthy_run_blames_no_one() {
 
 /// With so many samples of 10 ms in `libsolve.so` between its collectives, and so long preempted there.
 fn sample(rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
+    sample_after(SiteId(1), rank, samples, preempted_ms, cpu);
+}
+
+fn sample_after(site: SiteId, rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
     let mut usage = Usage { cpus: vec![cpu], ..sampled() };
-    let tally = usage.tallies.entry((Some(0), Region::Between(Some(SiteId(1)), Some(SiteId(1))))).or_default();
+    let tally = usage.tallies.entry((Some(0), Region::Between(Some(site), Some(SiteId(1))))).or_default();
     tally.samples.insert(Frame { module: Some(0), address: 16 }, samples);
     let ns = preempted_ms * 1_000_000;
     tally.add_kernel(KernelGroup::Preempted, KernelTime { count: 1, own_ns: ns, inclusive_ns: ns });
@@ -45,6 +49,17 @@ fn an_overloaded_rank_is_named_with_its_function_and_what_it_costs() {
     );
     let text = ranktrace_render::text_report(&report);
     insta::assert_snapshot!(text[..text.find("CPU time by rank").unwrap()]);
+}
+
+#[test]
+fn the_others_time_in_a_function_counts_though_they_run_it_between_other_calls() {
+    let mut ranks = Play::steps(2, 40, |_, rank| [30 * MS, 10 * MS][rank]).finish();
+    sample_after(SiteId(1), &mut ranks[0], 120, 0, 0);
+    sample_after(SiteId(0), &mut ranks[1], 40, 0, 1);
+    let report = report(&ranks);
+    for part in [&report.findings[0].functions[0], &report.waiting.causes[0].functions[0]] {
+        assert!((part.seconds - 1.2).abs() < 1e-9 && (part.others_seconds - 0.4).abs() < 1e-9, "{part:?}");
+    }
 }
 
 #[test]
