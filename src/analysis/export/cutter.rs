@@ -14,6 +14,7 @@ use crate::instances::{Calls, Edge, Instance, Mark, Observer};
 use crate::matching::Message;
 use crate::matching::ends::{Ends, Register};
 use crate::timeline::{CUT, Step};
+use crate::usage::meter::Meter;
 use crate::waits::{Segment, Wait};
 
 /// How many of MPE's states a thread may have open. Real files have states that never end, so the oldest then goes.
@@ -24,14 +25,6 @@ struct Open {
     name: String,
     text: String,
     start_ns: i64,
-}
-
-/// What the last checkpoint of a process's counters said.
-struct Checkpoint {
-    at: i64,
-    real_ns: u64,
-    /// Each counter's name, with its count so far.
-    counts: Vec<(String, u64)>,
 }
 
 struct Out<'a> {
@@ -61,8 +54,8 @@ pub(super) struct Cutter<'a> {
     polling: FxHashMap<(usize, i32), i64>,
     /// By sheet and thread, and then by depth.
     states: FxHashMap<(usize, i32), Vec<Option<Open>>>,
-    /// By sheet.
-    checkpoints: Vec<Checkpoint>,
+    /// By sheet: the last checkpoint, and the names of its rates.
+    checkpoints: Vec<(Meter, Vec<String>)>,
     /// By sheet. Empty if messages are matched instead.
     ends: Vec<Ends<'a>>,
     register: Register,
@@ -77,7 +70,7 @@ impl<'a> Cutter<'a> {
         is_apart: bool,
         listener: &'a mut dyn FnMut(&Sheet, Piece) -> io::Result<()>,
     ) -> Self {
-        let start = |sheet: &Sheet| Checkpoint { at: sheet.who.started_ns, real_ns: 0, counts: Vec::new() };
+        let start = |sheet: &Sheet| (Meter::new(sheet.who.started_ns), Vec::new());
         let ends = sheets.iter().filter(|_| is_apart).map(|sheet| Ends::new(sheet.who.rank, &sheet.cancelled));
         Self {
             out: Out { sheets, listener, error: None },
@@ -104,9 +97,9 @@ impl<'a> Cutter<'a> {
             ends.finish(&mut self.register);
             self.release(sheet);
         }
-        for (sheet, Checkpoint { at, counts, .. }) in self.checkpoints.iter().enumerate() {
-            for (name, _) in counts.iter().filter(|_| self.focus.has_time(*at)) {
-                self.out.tell(sheet, Piece::Reading(Reading { thread: None, name, ns: *at, value: 0.0 }));
+        for (sheet, (last, names)) in self.checkpoints.iter().enumerate() {
+            for name in names.iter().filter(|_| self.focus.has_time(last.ns)) {
+                self.out.tell(sheet, Piece::Reading(Reading { thread: None, name, ns: last.ns, value: 0.0 }));
             }
         }
         self.check().map(|()| self.register.is_full)
@@ -153,28 +146,18 @@ impl<'a> Cutter<'a> {
 
     /// Gives each counter's rate since the checkpoint before.
     fn checkpoint(&mut self, sheet: usize, at: i64, usage: &Usage) {
-        let last = &mut self.checkpoints[sheet];
-        // One reading is written again with each checkpoint of the totals.
-        if usage.resources.real_ns <= last.real_ns || at <= last.at {
-            return;
-        }
-        let counted = usage.counters.iter().enumerate().filter(|(_, counter)| counter.refusal.is_none());
-        let counts = counted.map(|(index, counter)| {
-            let counts = usage.tallies.values().filter_map(|tally| tally.counts.get(index).copied());
-            (format!("{} per second", counter.name), counts.fold(0, u64::saturating_add))
-        });
-        let counts: Vec<_> = counts.collect();
-        if self.focus.touches(last.at, at) {
-            let (ns, seconds) = (self.focus.clamp(last.at), at.abs_diff(last.at) as f64 / 1e9);
-            for (name, count) in &counts {
-                let before = last.counts.iter().find(|(known, _)| known == name).map_or(0, |&(_, count)| count);
-                let value = count.saturating_sub(before) as f64 / seconds;
+        let (old, _) = &self.checkpoints[sheet];
+        let Some(new) = old.next(at, usage) else { return };
+        let rates = new.counter_rates(old, usage).map(|(name, rate)| (format!("{name} per second"), rate));
+        let (names, rates): (Vec<_>, Vec<_>) = rates.unzip();
+        if self.focus.touches(old.ns, at) {
+            let peak = ("peak resident bytes", usage.resources.max_rss_bytes as f64);
+            for (name, value) in names.iter().map(String::as_str).zip(rates).chain([peak]) {
+                let ns = self.focus.clamp(old.ns);
                 self.out.tell(sheet, Piece::Reading(Reading { thread: None, name, ns, value }));
             }
-            let (name, value) = ("peak resident bytes", usage.resources.max_rss_bytes as f64);
-            self.out.tell(sheet, Piece::Reading(Reading { thread: None, name, ns, value }));
         }
-        *last = Checkpoint { at, real_ns: usage.resources.real_ns, counts };
+        self.checkpoints[sheet] = (new, names);
     }
 
     fn span(&mut self, sheet: usize, span: Span) {

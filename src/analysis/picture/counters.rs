@@ -8,9 +8,7 @@ use ranktrace_schema::usage::{Resources, Usage};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
-
-/// A shorter time between checkpoints gives a rate that is mostly the kernel's rounding.
-const MIN_INTERVAL_NS: u64 = 20_000_000;
+use crate::usage::meter::Meter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unit {
@@ -29,14 +27,6 @@ pub struct Series {
     pub until_ns: Option<i64>,
 }
 
-/// A process's previous checkpoint.
-#[derive(Clone, Debug, Default)]
-struct Reading {
-    ns: i64,
-    resources: Resources,
-    counts: Vec<u64>,
-}
-
 #[derive(Clone, Debug)]
 pub struct Counters {
     /// By process, unit and name.
@@ -45,14 +35,15 @@ pub struct Counters {
     pub grain_ns: i64,
     /// How many values belong to series for which there was no room.
     pub left_out: u64,
-    readings: FxHashMap<usize, Reading>,
+    /// Each process's previous checkpoint.
+    meters: FxHashMap<usize, Meter>,
     points: usize,
     budget: usize,
 }
 
 impl Counters {
     pub(super) fn new(budget: usize) -> Self {
-        Self { series: BTreeMap::new(), grain_ns: 0, left_out: 0, readings: FxHashMap::default(), points: 0, budget }
+        Self { series: BTreeMap::new(), grain_ns: 0, left_out: 0, meters: FxHashMap::default(), points: 0, budget }
     }
 
     pub(super) fn add(
@@ -84,33 +75,27 @@ impl Counters {
 
     /// The rates since the process's previous checkpoint, or since its start.
     pub(super) fn checkpoint(&mut self, process: usize, started_ns: i64, ns: i64, usage: &Usage, focus: &Focus) {
-        let old = self.readings.get(&process).cloned().unwrap_or(Reading { ns: started_ns, ..Reading::default() });
-        let (now, then) = (usage.resources, old.resources);
-        let real_ns = now.real_ns.saturating_sub(then.real_ns);
-        if real_ns < MIN_INTERVAL_NS {
-            return;
-        }
-        let total =
-            |at| usage.tallies.values().filter_map(|tally| tally.counts.get(at).copied()).fold(0, u64::saturating_add);
-        let counts: Vec<u64> = (0..usage.counters.len()).map(total).collect();
-        let rate =
-            |count: fn(&Resources) -> u64| count(&now).saturating_sub(count(&then)) as f64 * 1e9 / real_ns as f64;
-        let mut values = vec![
+        let old = self.meters.get(&process).cloned().unwrap_or(Meter::new(started_ns));
+        let Some(new) = old.next(ns, usage) else { return };
+        let rate = |count: fn(&Resources) -> u64| new.rate(&old, count);
+        let values = [
             (Unit::Cores, "CPU use", rate(|used| used.user_ns.saturating_add(used.system_ns)) / 1e9),
-            (Unit::Bytes, "Peak memory", now.max_rss_bytes as f64),
+            (Unit::Bytes, "Peak memory", usage.resources.max_rss_bytes as f64),
             (Unit::PerSecond, "Page faults", rate(|used| used.minor_faults.saturating_add(used.major_faults))),
             (Unit::PerSecond, "Preemptions", rate(|used| used.involuntary_switches)),
         ];
-        for (at, counter) in usage.counters.iter().enumerate() {
-            if counter.refusal.is_none() && !matches!(&*counter.name, "task-clock" | "cpu-clock" | "page-faults") {
-                let count = counts[at].saturating_sub(old.counts.get(at).copied().unwrap_or(0));
-                values.push((Unit::PerSecond, &counter.name, count as f64 * 1e9 / ns.abs_diff(old.ns) as f64));
-            }
-        }
-        for (unit, name, value) in values {
+        let counted = new.counter_rates(&old, usage);
+        let counted = counted.filter(|(name, _)| !matches!(*name, "task-clock" | "cpu-clock" | "page-faults"));
+        for (unit, name, value) in values.into_iter().chain(counted.map(|(name, rate)| (Unit::PerSecond, name, rate))) {
             self.add((process, unit, super::cut(name)), old.ns, value, Some(ns), focus);
         }
-        self.readings.insert(process, Reading { ns, resources: now, counts });
+        self.meters.insert(process, new);
+    }
+
+    /// The program's own values are not known past the end of its timeline.
+    pub(super) fn interrupt(&mut self, process: usize, ns: i64) {
+        let own = (process, Unit::Plain, String::new())..(process, Unit::Cores, String::new());
+        self.series.range_mut(own).for_each(|(_, series)| _ = series.until_ns.get_or_insert(ns));
     }
 
     /// Gives up a quarter of the values, or as many as can go.
@@ -157,6 +142,14 @@ mod tests {
         assert!(points.len() <= 100 && points.is_sorted_by_key(|point| point.0) && points.contains(&(4_321_000, 1e6)));
         assert_eq!(points.last(), Some(&(9_999_000, 3.0)));
         assert!(counters.grain_ns < 1_000_000, "{} ns is coarser than the budget asks", counters.grain_ns);
+    }
+
+    #[test]
+    fn a_value_holds_no_longer_than_its_own_timeline() {
+        let (mut counters, key) = (Counters::new(100), |process| (process, Unit::Plain, "step".to_owned()));
+        (0..2).for_each(|process| counters.add(key(process), 5, 1.0, None, &Focus::default()));
+        counters.interrupt(0, 9);
+        assert_eq!([0, 1].map(|process| counters.series[&key(process)].until_ns), [Some(9), None]);
     }
 
     #[test]

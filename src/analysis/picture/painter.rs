@@ -249,7 +249,10 @@ impl<'a> Painter<'a> {
 
     fn note(&mut self, process: usize, thread: i32, ns: i64, note: &Note) {
         let started_ns = self.picture.processes[process].who.started_ns;
-        let mut stop = |since, why| _ = self.seats[process].gap.get_or_insert((since, why));
+        let mut stop = |since, why| {
+            self.seats[process].gap.get_or_insert((since, why));
+            self.picture.counters.interrupt(process, self.focus.clamp(since));
+        };
         match *note {
             Note::Gap(Gap::Paused) => stop(ns, "paused by MPI_Pcontrol"),
             Note::Gap(Gap::Limit) => stop(ns, "the timeline reached its size limit (RANKTRACE_MAX_SIZE)"),

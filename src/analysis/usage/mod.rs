@@ -4,6 +4,7 @@
 
 pub mod digest;
 pub mod functions;
+pub(crate) mod meter;
 pub(crate) mod naps;
 pub mod refusal;
 mod region;
