@@ -4,10 +4,13 @@ do nothing, so you may copy this file into your project."""
 
 import contextlib
 import ctypes
+import inspect
 import sys
-from typing import Iterator  # noqa: UP035 (clusters still run Python 3.6)
+from typing import Any, Callable, TypeVar  # noqa: UP035 (clusters still run Python 3.6)
 
 __all__ = ["begin", "counter", "end", "marker", "region"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # PyDLL keeps the interpreter's lock: the call is far shorter than handing that over.
 _recorder = getattr(ctypes.PyDLL(None), "ranktrace_record", None) if sys.platform == "linux" else None
@@ -43,11 +46,22 @@ def counter(name: str, value: float) -> None:
     _record(3, name, value)
 
 
-@contextlib.contextmanager
-def region(name: str) -> Iterator[None]:
+class region(contextlib.ContextDecorator):
     """A region around a `with` block or, as a decorator, around each call of a function."""
-    begin(name)
-    try:
-        yield
-    finally:
-        end(name)
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError('a region needs a name, as in ranktrace.region("solve")')
+        self._name = name
+
+    def __enter__(self) -> None:
+        begin(self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        end(self._name)
+
+    def __call__(self, function: _Function) -> _Function:
+        deferring = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        if any(defers(function) for defers in deferring):
+            raise TypeError("a generator or coroutine runs after its call has returned: use `with` inside it")
+        return super().__call__(function)

@@ -18,4 +18,11 @@ for step in (1, 2, 3):
     ranktrace.counter("cells", 10 * step)
     ranktrace.marker("stepped")
     ranktrace.end()
+
+refused = False
+try:
+    ranktrace.region("lazy")(lambda: (yield))
+except TypeError:
+    refused = True
+assert refused, "the decorator would time the making of a generator, not its work"
 print("done")
