@@ -11,6 +11,8 @@ use super::value::Value;
 
 /// The expected noise weighs as much as so many runs.
 const PRIOR_RUNS: f64 = 8.0;
+/// The least and the most by which a count is taken to vary by a factor.
+const FACTORS: [f64; 2] = [1.5, 3.0];
 const RUNS_TO_SUGGEST: [u32; 14] = [2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300, 1000];
 
 /// All in the figure's own unit.
@@ -86,7 +88,10 @@ impl Judge {
     /// For calls, messages and bytes. `thresholds` are shares: for a count that never varied, and for one that did.
     pub fn compare_counts(&self, figure: Figure, before: Value, after: Value, thresholds: [f64; 2]) -> Comparison {
         if !before.is_exact() {
-            let threshold = (thresholds[1] * before.mean).max(before.max - before.mean);
+            // One that varies by a factor has a long tail, so it may pass its greatest value by that factor again.
+            let factor =
+                Some(before.max / before.min).filter(|&wide| wide >= FACTORS[0]).unwrap_or(1.0).min(FACTORS[1]);
+            let threshold = (thresholds[1] * before.mean).max(factor * before.max - before.mean);
             return self.compare(
                 figure,
                 before,

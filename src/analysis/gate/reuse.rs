@@ -17,6 +17,8 @@ const OF_LATEST_RUN: &str = "This is of the latest run alone; earlier runs in th
 
 /// A count that is steady on both sides of a jump by this factor does not vary by chance, unless the calls are few.
 const JUMP: f64 = 1.5;
+/// A smaller one is not worth a warning.
+const LEAST_STEP: f64 = 1.001;
 const MANY_CALLS: f64 = 20.0;
 
 /// A sign that the runs are no repeats.
@@ -101,7 +103,8 @@ impl Runs {
                  the earlier runs are of other code or input, trace into a fresh one.",
                 at + 1
             );
-            (is_rebuilt || steps.len() == 1).then_some(Mixture { is_certain, text })
+            let is_step = steps.len() == 1 && before.max(after) >= LEAST_STEP * before.min(after);
+            (is_rebuilt || is_step).then_some(Mixture { is_certain, text })
         });
         mixtures.min_by_key(|mixture| !mixture.is_certain)
     }

@@ -53,7 +53,7 @@ fn with_paths<'a>(title: &str, rows: Vec<String>, paths: impl Iterator<Item = &'
     let mut lines: Vec<_> = [title.to_owned()].into_iter().chain(rows.next()).collect();
     for (row, path) in rows.zip(paths) {
         lines.push(row);
-        lines.extend((!path.is_empty()).then(|| format!("      {}", fit(&words::path(path), WIDTH - 6))));
+        lines.extend((!path.is_empty()).then(|| format!("      {}", words::path_within(path, WIDTH - 6))));
     }
     lines
 }

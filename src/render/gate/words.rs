@@ -2,8 +2,10 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::gate::{Cause, Comparison, Figure, Outcome, ProgramOutcome, Unit, Verdict};
+use unicode_width::UnicodeWidthStr;
 
 use crate::places::short_name;
+use crate::terminal::fit;
 use crate::units::{bytes, count, counted, time};
 
 pub(super) type Quote = fn(&str) -> String;
@@ -50,7 +52,20 @@ pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) ->
 
 /// `<` leads from the site to its callers.
 pub(super) fn path(frames: &[String]) -> String {
-    frames.iter().map(|name| short_name(name, 80)).join(" < ")
+    /// Template arguments tell two rows apart, and so stay in a name of at most this length.
+    const BRIEF: usize = 40;
+    let name = |name: &String| match name.ends_with('>') && name.len() <= BRIEF {
+        true => fit(name, BRIEF),
+        false => short_name(name, 80),
+    };
+    frames.iter().map(name).join(" < ")
+}
+
+/// As many whole frames as fit, the innermost first.
+pub(super) fn path_within(frames: &[String], width: usize) -> String {
+    let cut = |kept: usize| path(&frames[..kept]) + if kept < frames.len() { " < ..." } else { "" };
+    let fitting = (1..=frames.len()).rev().map(cut).find(|text| text.width() <= width);
+    fitting.unwrap_or_else(|| fit(&path(frames), width))
 }
 
 pub(super) fn size(ranks: Option<u32>) -> String {
@@ -173,4 +188,16 @@ pub(super) fn advice(outcome: &Outcome, strict: bool) -> Option<String> {
         Verdict::Regressed => "If the change is meant, accept it with `ranktrace baseline`.".to_owned(),
         Verdict::Error => "The trace cannot be compared with the baseline.".to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::path_within;
+
+    #[test]
+    fn a_long_path_loses_whole_outer_frames_and_brief_templates_stay() {
+        let frames = ["swap<int>", "md::Grid::exchange", "Simulator::run", "main"].map(String::from);
+        assert_eq!(path_within(&frames, 40), "swap<int> < Grid::exchange < ...");
+        assert_eq!(path_within(&frames, 60), "swap<int> < Grid::exchange < Simulator::run < main");
+    }
 }

@@ -60,6 +60,14 @@ fn counts_that_vary_are_held_to_their_spread_and_hide_no_other_path() {
 }
 
 #[test]
+fn a_count_that_varies_by_a_factor_may_do_so_again() {
+    let sending = |stolen| job().with(|job| job.sends = vec![("steal", stolen), ("halo", 1000)]);
+    let learned = baseline(&[3, 8, 5, 7, 6].map(sending));
+    assert_eq!(findings(&learned, &[sending(19)], ""), NOTHING);
+    assert_eq!(findings(&learned, &[sending(30)], "")[0], "Regressed Count MPI_Send steal");
+}
+
+#[test]
 fn older_runs_in_the_directory_do_not_hide_a_regression() {
     let (learned, more) = (baseline(&five(&job(), 3)), job().with(|job| job.sends[0].1 = 2));
     let after_five = |latest: Job| findings(&learned, &[vec![job(); 5], vec![latest]].concat(), "");
