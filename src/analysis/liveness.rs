@@ -26,11 +26,25 @@ impl Member {
 
     /// By its pid on this host, and by its heartbeat on another.
     pub(crate) fn is_alive(&self) -> bool {
-        if self.header.boot_id == HERE[0] && self.header.host == HERE[1] {
-            let ProcessId { pid, started } = self.header.id;
-            return Stat::read(&pid.to_string()).is_some_and(|stat| stat.is_alive() && stat.started() == Some(started));
+        if self.is_here() {
+            self.stat().is_some_and(|stat| stat.is_alive())
+        } else {
+            self.silence_ns().abs() < FRESH_NS
         }
-        self.silence_ns().abs() < FRESH_NS
+    }
+
+    /// By a signal or a debugger. That can be told only on its own host.
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.is_here() && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
+    }
+
+    fn is_here(&self) -> bool {
+        self.header.boot_id == HERE[0] && self.header.host == HERE[1]
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        let ProcessId { pid, started } = self.header.id;
+        Stat::read(&pid.to_string()).filter(|stat| stat.started() == Some(started))
     }
 
     /// Whether its heartbeat has stopped.

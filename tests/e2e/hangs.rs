@@ -262,6 +262,20 @@ fn the_hang_timeout_kills_orphans_that_ignore_sigterm_and_spares_what_it_did_not
 
 /// As from a terminal, the signal goes to `run` and the launcher alike.
 #[test]
+fn a_stopped_rank_is_named_at_once() {
+    let scratch = Scratch::new();
+    let stop = |_: &Status| {
+        // SAFETY: `kill` takes no pointers.
+        unsafe { libc::kill(pids(&scratch)[1], libc::SIGSTOP) };
+        let status = Status::of(&scratch, DIRECTORY).unwrap();
+        pids(&scratch).into_iter().for_each(kill);
+        status.says("A signal or a debugger has stopped rank 1,");
+    };
+    let command = scenario(Mpi::OpenMpi, "slow").preloaded(&scratch);
+    watch(&scratch, command, |status| status.has_stood(1), stop);
+}
+
+#[test]
 fn after_ctrl_c_the_report_names_the_deadlock() {
     let scratch = Scratch::new();
     let mut command = scratch.command("setsid");
@@ -276,7 +290,7 @@ fn after_ctrl_c_the_report_names_the_deadlock() {
         !output.status.success() && report.contains("disagree on the root") && report.contains("Calls by"),
         "{report}"
     );
-    assert!(!report.contains("till running"), "{report}");
+    assert!(!report.contains("till running") && report.contains("the job was interrupted"), "{report}");
     let json: Value =
         serde_json::from_str(&scratch.ranktrace(&["report", DIRECTORY, "--json"]).success().stdout).unwrap();
     assert_eq!(json["run"]["state"], "deadlocked");

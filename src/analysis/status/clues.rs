@@ -127,7 +127,7 @@ pub(super) fn near_misses(scene: &Scene, post: &Post, waits: &[Wait]) -> Vec<Nea
 /// What limits the answer.
 pub(super) fn warnings(scene: &Scene) -> Vec<String> {
     type Test<'a> = &'a dyn Fn(&Party) -> bool;
-    let tests: [(Test, &str); 5] = [
+    let tests: [(Test, &str); 6] = [
         (
             &|party| party.member.outlived_its_trace(),
             "The recording of {} failed, as on a full disk, and the program ran on. It is shown as it was then.",
@@ -142,7 +142,13 @@ pub(super) fn warnings(scene: &Scene) -> Vec<String> {
             "There is too much pending in {} to note at every flush. It is noted once the process stands still.",
         ),
         (
-            &|party| party.is_running && !party.member.outlived_its_trace() && party.member.is_silent(),
+            &|party| party.is_running && party.member.is_suspended(),
+            "A signal or a debugger has stopped {}, which may be why others wait. It is shown as it was then.",
+        ),
+        (
+            &|Party { is_running, member, .. }| {
+                *is_running && !member.outlived_its_trace() && member.is_silent() && !member.is_suspended()
+            },
             "The trace of {} has not been written to for a while: the process is stopped, or its disk is full or slow. \
              It is shown as it was then.",
         ),

@@ -151,8 +151,12 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
             break (status, ours);
         }
     };
+    let was_interrupted = supervisor.interruption().is_some();
     supervisor.finish();
     report(&ours, named, has_older || number > 1);
+    if was_interrupted && !ours.runs.is_empty() {
+        console::say("the job was interrupted, so a rank that the report shows as dead may have been healthy");
+    }
     diagnosis::explain(&arguments.command, directory, &ours.runs).into_iter().for_each(console::say);
     Ok(status)
 }

@@ -134,6 +134,8 @@ fn pointers(status: &Status) -> Option<String> {
 /// As a clock shows it, from a minute on.
 fn span(seconds: f64) -> String {
     match seconds as u64 {
+        // A killed thread's last event is often its last sign of life.
+        0 if seconds < 1e-6 => "<1 us".to_owned(),
         ..60 => time(seconds),
         whole @ ..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
         whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
