@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Command;
+use clap::{Arg, Command};
 use clap_complete::Shell;
 
 /// Where each shell looks, below a prefix's `share`.
@@ -20,11 +20,23 @@ pub struct Arguments {
     directory: PathBuf,
 }
 
+/// `scripts/mpirun-trace`, which has no options of its own.
+fn wrapper() -> Command {
+    let arguments = Arg::new("ARGUMENT").num_args(1..).required(true).help("The arguments of mpirun");
+    let notes = "It is short for: ranktrace run -- mpirun ARGUMENT... See ranktrace-run(1).\n\n\
+                 RANKTRACE_MPIRUN names another launcher, and RANKTRACE_DIR the trace directory.";
+    Command::new("mpirun-trace")
+        .about("Trace an MPI job, and print the report to stderr")
+        .arg(arguments)
+        .after_help(notes)
+}
+
 pub fn main(Arguments { directory }: &Arguments, cli: &Command) -> Result<()> {
     let write = || {
         fs::create_dir(directory)?;
         let folder = |name| fs::create_dir_all(directory.join(name)).map(|()| directory.join(name));
         clap_mangen::generate_to(cli.clone(), folder("man/man1")?)?;
+        clap_mangen::generate_to(wrapper(), folder("man/man1")?)?;
         // Completions would offer hidden commands too.
         let public = cli.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
         let mut cli = Command::new("ranktrace").version(env!("CARGO_PKG_VERSION")).subcommands(public);

@@ -64,6 +64,8 @@ fn a_prefix_has_its_library_pages_completions_and_module() {
     assert_eq!(shell(&scratch, complete).success().stdout, "report repair\n");
     let page = fs::read_to_string(scratch.path("prefix/share/man/man1/ranktrace-run.1")).unwrap();
     assert!(page.contains(r"\-\-hang\-timeout") && page.contains("Examples:"), "{page}");
+    let page = fs::read_to_string(scratch.path("prefix/share/man/man1/mpirun-trace.1")).unwrap();
+    assert!(page.contains("RANKTRACE_MPIRUN"), "{page}");
 }
 
 #[test]
