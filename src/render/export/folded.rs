@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::report::CallRow;
 use ranktrace_analysis::symbols::CallPath;
 
 use crate::escape;
@@ -22,7 +23,11 @@ pub fn folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Resul
     let mut sums = BTreeMap::<(&CallPath, &str, Option<&str>), f64>::new();
     let mut add = |path, function, kind, seconds| *sums.entry((path, function, kind)).or_default() += seconds;
     match weight {
-        Weight::Time => report.calls.iter().for_each(|row| add(&row.path, &row.function, None, row.seconds)),
+        Weight::Time => {
+            // In MPE's files the program's own states are rows too, and hold the time of the calls within them.
+            let is_call = |row: &&CallRow| row.pid.is_some() || row.function.starts_with("MPI_");
+            report.calls.iter().filter(is_call).for_each(|row| add(&row.path, &row.function, None, row.seconds));
+        }
         Weight::Waiting => {
             let waits = report.waiting.waits.iter();
             waits.for_each(|row| add(&row.path, row.function, Some(row.kind.name()), row.seconds));

@@ -4,7 +4,7 @@ use inferno::flamegraph::{self, Options};
 use serde_json::Value;
 
 use super::{DIR, export};
-use crate::harness::{Job, Mpi, Trace};
+use crate::harness::{Job, Mpi, Scratch, Trace, shared};
 
 /// The width of each box of the flame graph whose name starts so, in nanoseconds.
 fn widths(trace: &Trace, flags: &[&str], name: &str) -> Vec<u64> {
@@ -37,6 +37,13 @@ fn boxes_are_as_wide_as_the_reports_time_or_waiting() {
         widths(&trace, &waiting, "early_reduce "),
         [ns(waits.iter().filter(|row| row["kind"] == "early_reduce"))]
     );
+}
+
+#[test]
+fn mpes_user_states_do_not_count_the_calls_within_them_again() {
+    let (scratch, Some(sample)) = (Scratch::new(), shared("clog2/samples/cargo.clog2")) else { return };
+    let folded = export(&scratch, sample.to_str().unwrap(), "folded", "-", &[]).success().stdout;
+    assert!(folded.contains("MPI_Barrier ") && folded.lines().all(|line| line.starts_with("MPI_")), "{folded}");
 }
 
 #[test]
