@@ -41,7 +41,8 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     let size = ranktrace_render::bytes(page.html.len() as u64);
     console::say(format_args!("wrote {} ({size}); open it in a browser", output.display()));
     if !page.omissions.is_empty() {
-        console::say("not all detail fits. The page gives the command for a closer range:");
+        let offer = if page.offers_closer { ". The page gives the command for a closer range" } else { "" };
+        console::say(format_args!("not all detail fits{offer}:"));
         page.omissions.iter().for_each(|sentence| console::show(&format!("  {sentence}\n")));
     }
     Ok(())

@@ -1,10 +1,12 @@
 //! Words for places in the traced program: frames, call paths, and the computation between two calls.
 
 use itertools::Itertools;
+use ranktrace_analysis::Report;
 use ranktrace_analysis::matching::WaitKind;
 use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::Place;
+use ranktrace_schema::usage::KernelGroup;
 
 use crate::terminal::fit;
 
@@ -55,11 +57,16 @@ pub(crate) fn telling(path: &[Frame]) -> &[Frame] {
 /// The depths in each path of the function that leads from one call to the other. Where one function makes both calls
 /// but its callers differ, it only wraps them.
 fn parting(after: &[Frame], before: &[Frame]) -> Option<(usize, usize)> {
-    let shared = |(depth, frame): (_, &Frame)| Some((depth, before.iter().position(|other| other.name == frame.name)?));
-    let (first, second) = after.iter().enumerate().find_map(shared)?;
-    let callers = after[first..].iter().zip(&before[second..]).take_while(|(a, b)| a.name == b.name);
-    let outward = callers.positions(|(a, b)| a != b).last().unwrap_or(0);
-    let (first, second) = (first + outward, second + outward);
+    let (mut found, mut passed) = (None, (0, 0));
+    // The paths may join at a wrapper, part in its callers, and join again.
+    while let Some((first, second)) = (passed.0..after.len()).find_map(|depth| {
+        Some((depth, passed.1 + before[passed.1..].iter().position(|other| other.name == after[depth].name)?))
+    }) {
+        let callers = after[first..].iter().zip(&before[second..]).take_while(|(a, b)| a.name == b.name);
+        let (length, outward) = (callers.clone().count(), callers.positions(|(a, b)| a != b).last().unwrap_or(0));
+        (found, passed) = (Some((first + outward, second + outward)), (first + length, second + length));
+    }
+    let (first, second) = found?;
     // An offset in a binary names no function.
     let names = after[first.saturating_sub(1)..=first].iter().chain(&before[second.saturating_sub(1)..second]);
     names.into_iter().all(|frame| !frame.name.contains("+0x")).then_some((first, second))
@@ -143,4 +150,29 @@ pub(crate) fn reason(kind: WaitKind) -> &'static str {
         WaitKind::LateBroadcast => "late broadcast",
         WaitKind::EarlyReduce => "early reduce",
     }
+}
+
+/// As [`describe`], but it tells a rank's sleep from its computing.
+pub(crate) fn describe_on(report: &Report, rank: u32, place: &Place) -> String {
+    match sleeps(report, rank, place) {
+        true => describe(place).replacen("computing", "blocked", 1),
+        false => describe(place),
+    }
+}
+
+/// Whether a rank's time between those calls is mostly sleep or I/O.
+pub(crate) fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
+    /// The rows are in the order of their ranks.
+    fn of_rank<T>(rows: &[T], rank: u32, owner: fn(&T) -> u32) -> &[T] {
+        &rows[rows.partition_point(|row| owner(row) < rank)..rows.partition_point(|row| owner(row) <= rank)]
+    }
+    let kernel = of_rank(&report.usage.kernel, rank, |row| row.owner.rank).iter();
+    let kernel = kernel.filter(|row| row.region == place.region).map(|row| match row.group {
+        KernelGroup::Blocked => row.seconds.unwrap_or(0.0),
+        KernelGroup::Preempted => 0.0,
+        _ => -row.seconds.unwrap_or(0.0),
+    });
+    let samples = of_rank(&report.usage.hotspots, rank, |row| row.owner.rank).iter();
+    let running: f64 = samples.filter(|row| row.region == place.region).map(|row| row.seconds).sum();
+    place.region.phase == Phase::Compute && kernel.sum::<f64>() > running
 }

@@ -9,7 +9,7 @@ use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::Place;
 use ranktrace_schema::call::Group;
 
-use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name};
+use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -63,7 +63,7 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
     }
 }
 
-fn shares_cores(report: &Report) -> bool {
+pub(super) fn shares_cores(report: &Report) -> bool {
     report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)))
 }
 
@@ -72,14 +72,27 @@ fn capitalized(text: &str) -> String {
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
+/// Names the time of which a saving is a share, where the timeline ended before the run did.
+fn of_what(finding: &Finding, report: &Report) -> String {
+    let is_base = |window: &f64| (finding.share * window - finding.seconds).abs() <= 1e-6 * finding.seconds;
+    let window = report.waiting.efficiency.seconds.filter(|_| report.run.timeline_share < 1.0).filter(is_base);
+    window.map_or(String::new(), |window| format!(" of the {} analysed", time(window)))
+}
+
+/// Whether the extra time is mostly sleep or I/O. How much of it is, is known only for a whole run.
+fn is_sleep(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
+    let sleeps_there = || finding.ranks.first().is_some_and(|&rank| sleeps(report, rank, &finding.place));
+    found.blocked_seconds.is_some() || finding.functions.is_empty() && sleeps_there()
+}
+
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
-    let gain = format!("up to {} ({})", time(finding.seconds), percent(finding.share, 1.0));
+    let gain = format!("up to {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
     let (place, ranks) = (&*finding.place, name_ranks(finding.ranks.iter().copied()));
     let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
     let (first, rest) = match &finding.evidence {
         Evidence::Imbalance(found) => {
             let advice = match found.others.len() < finding.ranks.len() {
-                _ if found.blocked_seconds.is_some() => {
+                _ if is_sleep(finding, found, report) => {
                     format!("Evening it out would save {gain}. Try sharing that I/O, or overlapping it with work.")
                 }
                 true => format!(
@@ -88,7 +101,7 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
                 ),
                 false => format!("Even work would save {gain}. Try dividing that work by its cost, or speeding it up."),
             };
-            return (imbalance(finding, found, report), details(finding, found, &advice));
+            return (imbalance(finding, found, report), details(finding, found, report, &advice));
         }
         Evidence::SlowHost(found, hosts) => {
             let more = hosts.len().saturating_sub(MAX_HOSTS);
@@ -100,7 +113,7 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
             );
             return (
                 format!("{subject} slow. {}", imbalance(finding, found, report)),
-                details(finding, found, &advice),
+                details(finding, found, report, &advice),
             );
         }
         &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
@@ -260,7 +273,7 @@ fn straggling(found: &Stragglers, idle: &str) -> String {
 fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
     let how = times_as_long(found.seconds, found.others_seconds);
     // Nothing says how much of a range was sleep.
-    let may_sleep = found.blocked_seconds.is_some() || report.run.setting.focus.limits_time();
+    let may_sleep = is_sleep(finding, found, report) || report.run.setting.focus.limits_time();
     let verb = match (may_sleep, finding.ranks.len() == 1) {
         (true, true) => "is outside MPI",
         (true, false) => "are outside MPI",
@@ -294,13 +307,13 @@ fn caveats(found: &Imbalance) -> Vec<String> {
     hindered.into_iter().chain(blocked).collect()
 }
 
-fn details(finding: &Finding, found: &Imbalance, advice: &str) -> Vec<Detail> {
+fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) -> Vec<Detail> {
     let is_one = finding.ranks.len() == 1;
     let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| Detail::Sentence(waiting(caused, is_one))));
     lines.splice(..0, caveats(found).into_iter().map(Detail::Sentence));
     let end = if finding.functions.is_empty() { "." } else { ":" };
     if finding.place.region.name.is_some() {
-        let (what, place) = (if found.blocked_seconds.is_some() { "time" } else { "work" }, lying(&finding.place));
+        let (what, place) = (if is_sleep(finding, found, report) { "time" } else { "work" }, lying(&finding.place));
         lines.push(Detail::Sentence(format!("The extra {what} lies {place}{end}")));
     }
     if !finding.functions.is_empty() {

@@ -40,7 +40,9 @@ pub(super) fn regions(report: &Report) -> Vec<String> {
             row.extend([all.min_seconds, all.mean_seconds, all.max_seconds].map(time));
             row.push(all.max_rank.to_string());
         } else {
-            row.extend([all.seconds, all.seconds / all.count.max(1) as f64].map(time));
+            // The later piece of a state that outlasted the one around it has time, but no count.
+            let each = if all.count > 0 { time(all.seconds / all.count as f64) } else { "-".to_owned() };
+            row.extend([time(all.seconds), each]);
         }
         let in_calls = if has_mpi { mpi_seconds } else { pthread_seconds };
         row.extend([own_seconds, in_calls].map(|part| percent(part, all.seconds)));

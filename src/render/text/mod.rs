@@ -22,6 +22,7 @@ use crate::units::{count, counted, percent, time};
 
 pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
+pub(crate) use waits::{efficiency_caveat, shows_efficiency};
 
 /// More would bury the figures, and come only from many damaged files at once.
 const MAX_DAMAGE_WARNINGS: usize = 3;
@@ -33,10 +34,8 @@ pub fn text_report(report: &Report) -> String {
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
-    // That of the moments before a deadlock would only distract from it.
-    let efficiency = if report.run.state == RunState::Deadlocked { Vec::new() } else { waits::efficiency(report) };
     joined([
-        [headline(&report.run), efficiency].concat(),
+        [headline(&report.run), waits::efficiency(report)].concat(),
         crate::status::finding(&report.status),
         cautions(warnings),
         findings::section(report),

@@ -51,7 +51,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
             .collect()
     });
     let header = ["rank", "elapsed", "outside MPI", "in MPI", "init+finalize", "# outside  ~ in  . init"];
-    let mut lines = vec![format!("Time by rank{which}")];
+    let mut lines = vec![format!("Time by rank, from start to end{which}")];
     lines.extend(table(&header, &[5], rows));
     if ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds) {
         lines.push("  Threads were in MPI at the same time, and their times are added.".to_owned());

@@ -4,20 +4,31 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::name_ranks;
-use ranktrace_analysis::usage::Phase;
+use ranktrace_analysis::report::{RunState, name_ranks};
 use ranktrace_analysis::waits::{Place, Share};
-use ranktrace_schema::usage::KernelGroup;
 
 use super::calls::rest;
+use super::findings::shares_cores;
 use super::ranks;
-use crate::places::{describe, reason, short, telling};
+use crate::places::{describe, describe_on, reason, short, telling};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};
 
 const MAX_ROWS: usize = 4;
 /// A row with less of its table's time is left to the JSON, and so are the tables if ranks wait for less of theirs.
 const MIN_SHARE: f64 = 0.02;
+
+/// Those of the moments before a deadlock would only distract from it.
+pub(crate) fn shows_efficiency(report: &Report) -> bool {
+    report.waiting.shares.len() > 1 && report.run.state != RunState::Deadlocked
+}
+
+pub(crate) fn efficiency_caveat(report: &Report) -> Option<&'static str> {
+    if report.waiting.shares.len() < report.run.ranks as usize {
+        return Some("These are of the chosen ranks alone, so their waiting for others counts as serialisation.");
+    }
+    shares_cores(report).then_some("These go by the clock, so they include the waits for a core.")
+}
 
 pub(super) fn efficiency(report: &Report) -> Vec<String> {
     let (figures, share) = (&report.waiting.efficiency, |share| percent(share, 1.0));
@@ -33,12 +44,8 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
         let [serialisation, transfer] = [serialisation, transfer].map(share);
         lines.push(format!("Communication {communication} = serialisation {serialisation} x transfer {transfer}"));
     }
-    if report.waiting.shares.len() < report.run.ranks as usize {
-        lines.push(
-            "These are of the chosen ranks alone, so their waiting for others counts as serialisation.".to_owned(),
-        );
-    }
-    if report.waiting.shares.len() > 1 { lines } else { Vec::new() }
+    lines.extend(efficiency_caveat(report).map(str::to_owned));
+    if shows_efficiency(report) { lines } else { Vec::new() }
 }
 
 pub(super) fn by_rank(report: &Report) -> Vec<String> {
@@ -159,30 +166,10 @@ fn by_place<'a>(report: &Report, rows: impl Iterator<Item = (u32, &'a Place, f64
     let least = places.values().map(sum).k_largest_by(MAX_ROWS, f64::total_cmp).next_back().unwrap_or(0.0);
     let row = |(place, ranks): (&Place, Vec<(u32, f64)>)| {
         let most = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| sum(&ranks) >= least);
-        let text = match most.is_some_and(|&(rank, _)| sleeps(report, rank, place)) {
-            true => describe(place).replacen("computing", "blocked", 1),
-            false => describe(place),
-        };
+        let text = most.map_or_else(|| describe(place), |&(rank, _)| describe_on(report, rank, place));
         (sum(&ranks), vec![foremost(&ranks)], text)
     };
     places.into_iter().map(row).collect()
-}
-
-/// Whether a rank's time between those calls is mostly sleep or I/O.
-fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
-    /// The rows are in the order of their ranks.
-    fn of_rank<T>(rows: &[T], rank: u32, owner: fn(&T) -> u32) -> &[T] {
-        &rows[rows.partition_point(|row| owner(row) < rank)..rows.partition_point(|row| owner(row) <= rank)]
-    }
-    let kernel = of_rank(&report.usage.kernel, rank, |row| row.owner.rank).iter();
-    let kernel = kernel.filter(|row| row.region == place.region).map(|row| match row.group {
-        KernelGroup::Blocked => row.seconds.unwrap_or(0.0),
-        KernelGroup::Preempted => 0.0,
-        _ => -row.seconds.unwrap_or(0.0),
-    });
-    let samples = of_rank(&report.usage.hotspots, rank, |row| row.owner.rank).iter();
-    let running: f64 = samples.filter(|row| row.region == place.region).map(|row| row.seconds).sum();
-    place.region.phase == Phase::Compute && kernel.sum::<f64>() > running
 }
 
 fn foremost(ranks: &[(u32, f64)]) -> String {

@@ -10,7 +10,7 @@ use ranktrace_analysis::report::{RunState, Warning};
 use serde_json::{Value, json};
 
 use super::text;
-use crate::text::{Detail, Headline, all_clear, part, sentences};
+use crate::text::{Detail, Headline, all_clear, efficiency_caveat, part, sentences, shows_efficiency};
 
 const MAX_WARNINGS: usize = 12;
 const SENTENCE_BYTES: usize = 2000;
@@ -29,7 +29,7 @@ pub(super) fn summary(report: &Report) -> Value {
         ("Serialisation", figures.serialisation, "left after waits that an instant network would keep"),
         ("Transfer", figures.transfer, "left after moving the data"),
     ];
-    let efficiency = efficiency.into_iter().filter(|_| report.waiting.shares.len() > 1);
+    let efficiency = efficiency.into_iter().filter(|_| shows_efficiency(report));
     let efficiency =
         efficiency.filter_map(|(name, share, what)| Some(json!({ "name": name, "share": share?, "what": what })));
     let sizes = report.messages.sizes.iter().map(|class| json!([class.min_bytes, class.count, class.bytes]));
@@ -43,6 +43,7 @@ pub(super) fn summary(report: &Report) -> Value {
         "hasRanks": run.ranks > 1,
         "part": part(run),
         "efficiency": efficiency.collect_vec(),
+        "efficiencyCaveat": efficiency_caveat(report).filter(|_| shows_efficiency(report) && figures.parallel.is_some()),
         "status": text_lines(&crate::status::finding(&report.status)),
         "findings": report.findings.iter().map(|one| finding(one, report)).collect_vec(),
         "allClear": all_clear(report),

@@ -54,6 +54,8 @@ pub struct Page {
     pub html: String,
     /// A sentence for each kind of detail that it lacks.
     pub omissions: Vec<String>,
+    /// Whether it gives the command for a closer range.
+    pub offers_closer: bool,
 }
 
 /// Whether a file's text is that of a page.
@@ -71,6 +73,7 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
     loop {
         let Packed { timeline, numbers, pathless } = pack::timeline(picture);
         let omissions = omissions::sentences(picture, pathless);
+        let again = omissions::is_coarse(picture).then_some(&again);
         let head = json!({
             "summary": summary, "tables": tables, "timeline": timeline, "omissions": omissions, "again": again,
         });
@@ -83,7 +86,7 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
         base64::engine::general_purpose::STANDARD.encode_string(block.finish()?, &mut html);
         html += &end;
         if html.len() <= max_bytes || !picture.shrink() {
-            return Ok(Page { html, omissions });
+            return Ok(Page { html, omissions, offers_closer: again.is_some() });
         }
     }
 }

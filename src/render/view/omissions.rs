@@ -4,6 +4,13 @@ use ranktrace_analysis::picture::{MAX_DEPTH, Picture, Sheet, State};
 
 use crate::units::{count, counted, time};
 
+/// Whether a page of a shorter range would show more.
+pub(super) fn is_coarse(picture: &Picture) -> bool {
+    let Picture { calls, waits, regions, markers, critical, gaps, arrows, counters, .. } = picture;
+    let grains = [calls.grain_ns, waits.grain_ns, regions.grain_ns, markers.grain_ns, critical.grain_ns, gaps.grain_ns];
+    grains.into_iter().chain([counters.grain_ns]).any(|grain| grain > 0) || (arrows.kept.len() as u64) < arrows.count
+}
+
 /// `pathless` is the number of call paths for which there was no room.
 pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
     let Picture { arrows, counters, left_out, .. } = picture;

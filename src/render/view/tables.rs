@@ -10,7 +10,7 @@ use ranktrace_analysis::usage::functions;
 use ranktrace_analysis::waits::Place;
 use serde_json::{Value, json};
 
-use crate::places::{describe, reason, short};
+use crate::places::{describe_on, reason, short};
 
 const MAX_ROWS: usize = 300;
 const MAX_RANKS: usize = 8192;
@@ -84,12 +84,14 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
         let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
         vec![rank, cell(row.function), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
     });
-    let place = |place: &Place| cell(&describe(place));
+    let place = |rank: u32, place: &Place| cell(&describe_on(report, rank, place));
     let causes = waiting
         .causes
         .iter()
-        .map(|row| vec![row.rank.into(), place(&row.place), row.seconds.into(), row.direct_seconds.into()]);
-    let critical = waiting.critical_path.iter().map(|row| vec![row.rank.into(), place(&row.place), row.seconds.into()]);
+        .map(|row| vec![row.rank.into(), place(row.rank, &row.place), row.seconds.into(), row.direct_seconds.into()]);
+    // It does not follow locks, so within one process it says nothing.
+    let critical = waiting.critical_path.iter().filter(|_| report.run.ranks > 1);
+    let critical = critical.map(|row| vec![row.rank.into(), place(row.rank, &row.place), row.seconds.into()]);
     let locks = report.locks.iter().map(|row| {
         let (waiter, holder) = (path(&row.path), path(&row.holder_path));
         vec![row.rank.into(), cell(row.function), waiter, holder, row.count.into(), row.seconds.into()]

@@ -45,13 +45,14 @@ function offer({ trace, from, to }) {
 
 /** @param {Scene} scene */
 export function showOmissions(scene) {
-  const { omissions } = scene.trace.head;
+  const { omissions, again } = scene.trace.head;
   if (omissions.length === 0) return;
   byId("omissions").hidden = false;
   fill(
     byId("omitted"),
     omissions.map((sentence) => make("li", {}, sentence)),
   );
+  if (again === null) return;
   let timer = 0;
   scene.addEventListener("change", () => {
     clearTimeout(timer);

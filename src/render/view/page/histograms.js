@@ -1,4 +1,4 @@
-// How long calls take and how large messages are, by powers of two. These count everything, whatever the timeline left out.
+// How long calls take and how large messages are, by powers of two. These count all that the page only sums or samples.
 
 import { explainOnHover, fill, make, menu, tipPart } from "./dom.js";
 import { statesByTime } from "./palette.js";
@@ -62,7 +62,11 @@ export function durationHistogram(trace) {
     const { kind, name, durations } = states[at];
     return { name: kind === "call" ? name : `${kind}: ${name}`, amounts: durations, format: count };
   });
-  const all = { name: "All calls", amounts, format: (/** @type {number} */ number) => counted(number, "call") };
+  const all = {
+    name: "Calls, less set-up",
+    amounts,
+    format: (/** @type {number} */ number) => counted(number, "call"),
+  };
   return histogram("durations", "Durations", [all, ...each], (power) => duration(2 ** power));
 }
 

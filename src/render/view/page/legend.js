@@ -18,7 +18,8 @@ export function showLegend(scene) {
 
   /** @param {Node} mark @param {string} name @param {string} title @param {() => boolean} isOn @param {(alone: boolean) => void} toggle */
   function key(mark, name, title, isOn, toggle) {
-    const button = make("button", { type: "button", class: "key", title, "aria-pressed": String(isOn()) }, mark, name);
+    const label = make("span", { class: "label" }, name);
+    const button = make("button", { type: "button", class: "key", title, "aria-pressed": String(isOn()) }, mark, label);
     updates.push(() => button.setAttribute("aria-pressed", String(isOn())));
     button.addEventListener("click", (event) => {
       toggle(event.shiftKey);

@@ -68,7 +68,10 @@ export function showSummary(scene) {
   const figures = summary.efficiency.map(({ name, share, what }) =>
     make("div", { title: what }, make("dt", {}, name), make("dd", {}, percent(share))),
   );
-  fill(byId("efficiency"), figures);
+  fill(byId("efficiency"), [
+    ...figures,
+    summary.efficiencyCaveat && make("div", { class: "caveat" }, summary.efficiencyCaveat),
+  ]);
 
   const findings = summary.findings.map((finding, at) => {
     const example = exampleOf(scene, finding);

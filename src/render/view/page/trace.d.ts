@@ -27,6 +27,7 @@ export interface Summary {
   part: string | null;
   efficiency: { name: string; share: number; what: string }[];
   /** The lines of `ranktrace status`, for a job that did not finish. */
+  efficiencyCaveat: string | null;
   status: string[];
   findings: Finding[];
   allClear: string | null;
@@ -113,8 +114,8 @@ export interface Head {
   tables: Table[];
   timeline: Timeline;
   omissions: string[];
-  /** The arguments that name this run, and these ranks, again. */
-  again: string;
+  /** The arguments that name this run, and these ranks, again; null if a closer range would show no more. */
+  again: string | null;
 }
 
 /** Columns in the order of `start`. `reach` is the latest end so far. */

@@ -36,7 +36,7 @@ export const count = (number) => GROUPED.format(number);
 
 /** A value of the program's own, which may be of any size. @param {number} value */
 export function plain(value) {
-  if (Number.isSafeInteger(value)) return count(value);
+  if (Number.isSafeInteger(value) || (Math.abs(value) >= 1e3 && Math.abs(value) < 1e15)) return count(value);
   const rounded = Number(value.toPrecision(4));
   return Math.abs(value) < 1e-3 || Math.abs(value) >= 1e6 ? rounded.toExponential() : String(rounded);
 }

@@ -215,6 +215,8 @@ fn work_is_placed_in_the_caller_of_a_wrapper() {
     let earlier = [("sum", 9), ("main", 15)];
     assert!(described(&first, &earlier).ends_with("at p.c:9, in sum or its caller main"));
     assert_eq!(described(&first, &second), "between sum at p.c:15 and sum at p.c:16, in main");
+    let [first, second] = ["move_x", "move_f"].map(|caller| [("sum", 0), (caller, 0), ("force", 0), ("main", 0)]);
+    assert_eq!(described(&first, &second), "between move_x and move_f, in force");
     let [first, second] = ["MPI.cpython-311.so+0x10", "MPI.cpython-311.so+0x20"].map(|it| [(it, 0), ("python+0x5", 0)]);
     assert_eq!(described(&first, &second), "between calls of MPI_Allreduce");
     let [first, second] = ["app+0x10", "app+0x20"].map(|name| [(name, 0), ("app+0x5", 0)]);
