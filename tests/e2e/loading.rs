@@ -5,7 +5,7 @@ mod outputs;
 mod surroundings;
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
 use serde_json::Value;
@@ -67,7 +67,8 @@ fn a_static_program_runs_and_is_named_as_such() {
 fn a_setuid_program_runs_and_is_named_as_such() {
     let scratch = Scratch::new();
     let program = scratch.install(&compile(None, "threads.c", &[]));
-    if chown(&program, Some(65534), None).is_err() {
+    let another = fs::metadata(&program).unwrap().uid() ^ 1;
+    if chown(&program, Some(another), None).is_err() {
         return skip("the test of a setuid program, which needs root to give a file away");
     }
     fs::set_permissions(&program, fs::Permissions::from_mode(0o4755)).unwrap();

@@ -1,7 +1,7 @@
 //! The commands in the README and the walk-through, as they stand there.
 
-use std::fs;
 use std::os::unix::fs::symlink;
+use std::{env, fs};
 
 use crate::harness::{Mpi, Scratch, compile, ranktrace, root, target};
 
@@ -16,6 +16,9 @@ fn commands(page: &str) -> Vec<String> {
 fn run(scratch: &Scratch, lines: &[String]) -> String {
     let mut bash = scratch.command("bash");
     bash.args(["-euo", "pipefail", "-c", &format!("exec 2>&1\n{}", lines.join("\n"))]);
+    // Or Cargo would look for its crates in the new home, and build everything again.
+    let cargo_home = env::var_os("CARGO_HOME").map_or_else(|| env::home_dir().unwrap().join(".cargo"), Into::into);
+    bash.env("CARGO_HOME", cargo_home);
     bash.env("HOME", scratch.path("home")).env("CARGO_TARGET_DIR", target()).env("OMP_NUM_THREADS", "1");
     scratch.run_alone(&mut bash).success().stdout.split_whitespace().collect::<Vec<_>>().join(" ")
 }
