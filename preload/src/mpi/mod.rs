@@ -73,8 +73,10 @@ static HOOKS: [Hook; Call::ALL.len()] = {
         ($($name:ident)*) => { $(hooks[Call::$name as usize] = special::<{ Call::$name as usize }>;)* };
     }
     specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
-    specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany);
-    specialise!(MPI_Barrier MPI_Allreduce);
+    specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany MPI_Testall);
+    specialise!(MPI_Barrier MPI_Bcast MPI_Allreduce);
+    // ScaLAPACK makes and frees a datatype for each message.
+    specialise!(MPI_Type_commit MPI_Type_free);
     hooks
 };
 

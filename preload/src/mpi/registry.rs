@@ -73,14 +73,17 @@ struct Tables {
 #[derive(Default)]
 pub struct Registry {
     tables: Mutex<Tables>,
-    /// Changes whenever a handle loses its meaning. The program itself orders that before the handle's next use.
+    /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
     epoch: AtomicU32,
+    /// The same for datatypes, which some programs free after every message.
+    type_epoch: AtomicU32,
 }
 
 /// Direct-mapped.
 #[derive(Default)]
 pub struct Cache {
     epoch: u32,
+    type_epoch: u32,
     objects: [Option<(Kind, u64, View)>; 16],
     type_sizes: [Option<(u64, u64)>; 16],
 }
@@ -88,6 +91,15 @@ pub struct Cache {
 #[inline(always)]
 fn line(handle: u64) -> usize {
     (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize
+}
+
+/// Empties the lines if the epoch has changed since it was `seen`.
+#[inline(always)]
+fn refresh<Lines: Default>(epoch: &AtomicU32, seen: &mut u32, lines: &mut Lines) {
+    let epoch = epoch.load(Ordering::Relaxed);
+    if *seen != epoch {
+        (*seen, *lines) = (epoch, Lines::default());
+    }
 }
 
 impl Registry {
@@ -100,16 +112,8 @@ impl Registry {
     }
 
     #[inline(always)]
-    fn refresh(&self, cache: &mut Cache) {
-        let epoch = self.epoch.load(Ordering::Relaxed);
-        if cache.epoch != epoch {
-            (cache.epoch, cache.objects, cache.type_sizes) = (epoch, Default::default(), Default::default());
-        }
-    }
-
-    #[inline(always)]
     pub fn type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
-        self.refresh(cache);
+        refresh(&self.type_epoch, &mut cache.type_epoch, &mut cache.type_sizes);
         match cache.type_sizes[line(datatype)] {
             Some((cached, size)) if cached == datatype => Some(size),
             _ => self.find_type_size(library, datatype, vouched, cache),
@@ -131,7 +135,7 @@ impl Registry {
 
     pub fn forget_type(&self, datatype: u64) {
         self.tables().type_sizes.remove(&datatype);
-        self.invalidate();
+        self.type_epoch.fetch_add(1, Ordering::Relaxed);
     }
 
     #[inline(always)]
@@ -143,7 +147,7 @@ impl Registry {
         cache: &mut Cache,
         outbox: &mut Outbox,
     ) -> Option<View> {
-        self.refresh(cache);
+        refresh(&self.epoch, &mut cache.epoch, &mut cache.objects);
         let cached = &mut cache.objects[line(key.1)];
         if cached.is_none_or(|(kind, handle, _)| (kind, handle) != key) {
             *cached = Some((key.0, key.1, self.find(library, key, vouched, outbox)?));
@@ -230,6 +234,7 @@ impl Registry {
         if tables.sources.is_empty() {
             tables.objects.clear();
             tables.type_sizes.clear();
+            self.type_epoch.fetch_add(1, Ordering::Relaxed);
             self.invalidate();
         }
         tables.sources.is_empty()
