@@ -59,12 +59,12 @@ def call(line: Sequence[str | Path], allowed: Sequence[int] = (0,)) -> str:
     return done.stdout
 
 
-def build(change: Change, folder: Path) -> Path:
+def build(change: Change, folder: Path, steps: int) -> Path:
     """All but the baseline have their lines moved, as by a later commit."""
     source, program = folder / change.name / SOURCE.name, folder / change.name / "app"
     source.parent.mkdir(parents=True)
     source.write_text(("" if change == BASELINE else "\n" * 7) + SOURCE.read_text())
-    call(["mpicc.mpich", "-O2", "-g", "-pthread", *change.flags, "-o", program, source])
+    call(["mpicc.mpich", "-O2", "-g", "-pthread", f"-DSTEPS={steps}", *change.flags, "-o", program, source])
     return program
 
 
@@ -79,15 +79,14 @@ def busy_loop(confine: Sequence[str], wanted: bool) -> Iterator[None]:
             loop.wait()
 
 
-def record(ranktrace: Path, folder: Path, placement: str, unchanged: int, trials: int) -> None:
+def record(ranktrace: Path, folder: Path, placement: str, counts: dict[Change, int], steps: int) -> None:
     """The kinds of run are interleaved, so that all meet the same moods of the machine."""
     cores = sorted(os.sched_getaffinity(0))[-1 if placement == "one-core" else -2 :]
     confine = ["taskset", "-c", ",".join(map(str, cores))]
-    counts = {UNCHANGED: unchanged} | dict.fromkeys(REGRESSIONS, trials)
     runs = [(change, number) for change, count in counts.items() for number in range(count)]
     runs.sort(key=lambda run: run[1] / counts[run[0]])
     shutil.rmtree(folder, ignore_errors=True)
-    programs = {change: build(change, folder) for change in (BASELINE, *counts)}
+    programs = {change: build(change, folder, steps) for change in (BASELINE, *counts)}
     for change, number in [(BASELINE, number) for number in range(BASELINE_RUNS)] + runs:
         trace = folder / change.name / f"{number:03}.trace"
         with busy_loop(confine, change != BASELINE and number % 2 == 1):
@@ -122,8 +121,9 @@ def verdicts(ranktrace: Path, folder: Path, learned: Sequence[Path], together: i
         checks = groups([trace for trace in traces(folder, change) if trace not in learned], together)
         return Counter(verdict(ranktrace, baseline, change, runs) for runs in checks)
 
+    changes = [UNCHANGED, *(change for change in REGRESSIONS if (folder / change.name).is_dir())]
     with ThreadPoolExecutor(2) as pool:
-        return dict(zip((UNCHANGED, *REGRESSIONS), pool.map(count, (UNCHANGED, *REGRESSIONS)), strict=True))
+        return dict(zip(changes, pool.map(count, changes), strict=True))
 
 
 def show(title: str, counted: dict[Change, Counter[str]]) -> None:
@@ -147,7 +147,7 @@ def judge(ranktrace: Path, folder: Path, placement: str) -> list[str]:
 
     failed = {change: of["regressed"] / of.total() for change, of in single.items()}
     missed = ["false alarms"] if failed[UNCHANGED] > MAX_FALSE_ALARMS else []
-    missed += [change.name for change in REGRESSIONS if failed[change] < MIN_CAUGHT]
+    missed += [change.name for change, share in failed.items() if change != UNCHANGED and share < MIN_CAUGHT]
     return [f"{placement}: {target}" for target in missed]
 
 
@@ -160,13 +160,18 @@ def main() -> int:
     parser.add_argument("--placement", choices=PLACEMENTS, help="both ranks on one core, or on two (default: both)")
     parser.add_argument("--unchanged", type=int, default=100, metavar="N", help="unchanged runs (default: 100)")
     parser.add_argument("--trials", type=int, default=20, metavar="N", help="runs of each regression (default: 20)")
+    parser.add_argument("--steps", type=int, default=25, metavar="N", help="in a run, of 4 to 8 ms each (default: 25)")
+    names = [change.name for change in REGRESSIONS]
+    parser.add_argument("--regression", action="append", choices=names, metavar="NAME", help="only this one")
     parser.add_argument("--again", action="store_true", help="judge the traces of the last trials, and run nothing")
     options = parser.parse_args()
     placements = [options.placement] if options.placement else PLACEMENTS
+    chosen = [change for change in REGRESSIONS if change.name in (options.regression or names)]
+    counts = {UNCHANGED: options.unchanged} | dict.fromkeys(chosen, options.trials)
     try:
         for placement in [] if options.again else placements:
             print(f"recording {placement}; the load average is {os.getloadavg()[0]:.2f}", flush=True)
-            record(options.ranktrace, options.folder / placement, placement, options.unchanged, options.trials)
+            record(options.ranktrace, options.folder / placement, placement, counts, options.steps)
         print("judging; the machine need no longer be idle", flush=True)
         missed = [miss for one in placements for miss in judge(options.ranktrace, options.folder / one, one)]
     except TrialError as error:

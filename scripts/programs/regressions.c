@@ -1,9 +1,12 @@
-/* A stencil code in outline, with a thread that keeps a log. Each macro below builds in one regression. */
+/* A stencil code in outline, with a thread that keeps a log. Each macro after STEPS builds in one regression. */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>
 
+#ifndef STEPS
+#define STEPS 25
+#endif
 #ifndef EXTRA_COLLECTIVE
 #define EXTRA_COLLECTIVE 0
 #endif
@@ -25,7 +28,7 @@
 #define SLEEPS 0
 #endif
 
-enum { STEPS = 25, CELLS = 4096 };
+enum { CELLS = 4096 };
 
 static double grid[CELLS], halo[HALO];
 static pthread_mutex_t grid_lock = PTHREAD_MUTEX_INITIALIZER, log_lock = PTHREAD_MUTEX_INITIALIZER;
