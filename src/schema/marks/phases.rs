@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::spelling::is_of_mark;
 use super::{Act, Label, LabelId, LabelKind, MAX_DEPTH, MAX_LABELS, MAX_NAME_BYTES, Mark, value};
 use crate::{Call, Event};
 
@@ -142,12 +143,14 @@ impl Phases {
         self.threads.is_empty()
     }
 
-    /// Returns false, and changes nothing, if the label is out of turn or beyond the limits.
+    /// Returns false, and changes nothing, if the label is out of turn, beyond the limits or has events that are no marks'.
     pub fn define(&mut self, label: &Label) -> bool {
         let fits = |parent| self.label(parent).is_some_and(|parent| parent.kind == LabelKind::Region);
         let is_sound = label.id.0 as usize == self.labels.len()
             && self.labels.len() < MAX_LABELS
             && (1..=MAX_NAME_BYTES).contains(&label.name.len())
+            // Or the ends that `repair` and `merge` write for its open regions could not be read.
+            && label.events.into_iter().all(is_of_mark)
             && label.parent.is_none_or(|parent| fits(parent) && label.kind == LabelKind::Region)
             && self.chain(label.parent).count() < MAX_DEPTH;
         if is_sound {

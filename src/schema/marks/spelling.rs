@@ -81,5 +81,9 @@ pub(crate) fn read(BareEvent { event, pad }: BareEvent, cargo: Option<Cargo>) ->
     let pad = u32::from_be_bytes(pad);
     let act = [Begin, Resume, End, Suspend, Abandon, Instant, Send, Receive][(pad >> ACT_SHIFT) as usize];
     let label = LabelId(pad & ((1 << ACT_SHIFT) - 1));
-    matches!(event, FIRST_STATE_NUMBER..FIRST_EVENT | FIRST_HASHED..).then_some(Mark { event, label, act, cargo })
+    is_of_mark(event).then_some(Mark { event, label, act, cargo })
+}
+
+pub(super) fn is_of_mark(event: i32) -> bool {
+    matches!(event, FIRST_STATE_NUMBER..FIRST_EVENT | FIRST_HASHED..)
 }

@@ -8,7 +8,8 @@ use clog2::*;
 use proptest::prelude::*;
 use ranktrace_analysis::repair::{Mended, Refusal, mend};
 use ranktrace_analysis::{Catalog, Report, Silent};
-use ranktrace_schema::{Call, State, spelling};
+use ranktrace_schema::marks::{Act, Label, LabelId};
+use ranktrace_schema::{Call, Event, Note, State, spelling};
 
 use crate::build::*;
 use crate::merging::quick;
@@ -114,6 +115,18 @@ fn a_cut_after_the_first_half_of_a_late_event_does_not_move_the_calls_end() {
     b.body(400, spelling::earlier(150_000));
     let directory = trace(&[a, b]);
     assert_eq!(repaired(directory.path(), &directory.path().join("1.clog2")).closed, 2);
+}
+
+#[test]
+fn a_region_whose_end_could_not_be_read_back_is_damage() {
+    let [a, mut b] = killed();
+    b.thread = 3;
+    let outer = b.begin(400, None, "outer");
+    let inner = Label { id: LabelId(1), parent: Some(outer.id), events: [outer.events[0], -7], ..outer };
+    b.note(410, Note::Label(inner.clone()));
+    b.event(410, Event::Mark(inner.mark(Act::Begin, None)));
+    let directory = trace(&[a, b]);
+    assert!(repaired(directory.path(), &directory.path().join("1.clog2")).cut_at.is_some());
 }
 
 #[test]
