@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
-use clog2::{Body, Preamble, Reader, Record};
+use clog2::{Body, CommEntry, Preamble, Reader, Record};
 use itertools::Itertools;
 use ranktrace_schema::marks::{Act, Phases};
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
@@ -354,5 +354,8 @@ fn is_rewritten(file: &TraceFile, header: &Process, offset: u64) -> bool {
 /// writing lengthens its file first, and a checkpoint that shrank may leave one block of them.
 fn ends_early(file: &TraceFile, rows: &[Row], offset: u64) -> bool {
     let settled = file.preamble.finalized || rows.iter().all(|row| row.member.header.state != State::Running);
-    settled && file.bytes.saturating_sub(offset) > 3 * u64::from(file.preamble.block_size)
+    // The table is no block, and `repair` may add one at the end.
+    let table = CommEntry::encode_table(&[spelling::world_entry()], file.preamble.byte_order).len() as u64;
+    let end = Some(file.preamble.table_offset).filter(|start| start.saturating_add(table) == file.bytes);
+    settled && end.unwrap_or(file.bytes).saturating_sub(offset) > 3 * u64::from(file.preamble.block_size)
 }

@@ -130,6 +130,20 @@ fn a_region_whose_end_could_not_be_read_back_is_damage() {
 }
 
 #[test]
+fn a_new_table_behind_spare_blocks_does_not_make_them_a_hole() {
+    for spare in (2048..3072).step_by(40) {
+        let directory = trace(&killed());
+        let path = directory.path().join("0.clog2");
+        let blocks = Reader::new(File::open(&path).unwrap()).unwrap().preamble().table_offset as usize;
+        change(&path, |bytes| {
+            bytes.truncate(blocks);
+            bytes.resize(blocks + spare, 0);
+        });
+        assert!(repaired(directory.path(), &path).table, "{spare}");
+    }
+}
+
+#[test]
 fn a_torn_last_record_needs_no_copy() {
     let [a, mut b] = killed();
     b.body(400, Body::Bare(BareEvent { event: 0, pad: [0; 4] }));
