@@ -144,6 +144,16 @@ fn a_new_table_behind_spare_blocks_does_not_make_them_a_hole() {
 }
 
 #[test]
+fn the_ending_does_not_take_an_absurd_time_from_a_header() {
+    let [a, mut b] = killed();
+    let header = Note::Process(Box::new(b.header.clone())).to_bytes();
+    let absurd = |body| Record { time: 1e77, icomm: 0, rank: 0, thread: 0, body };
+    b.records.extend(spelling::spell_note(&header).map(absurd));
+    let directory = trace(&[a, b]);
+    assert_eq!(repaired(directory.path(), &directory.path().join("1.clog2")).closed, 2);
+}
+
+#[test]
 fn a_torn_last_record_needs_no_copy() {
     let [a, mut b] = killed();
     b.body(400, Body::Bare(BareEvent { event: 0, pad: [0; 4] }));
