@@ -26,8 +26,8 @@ export interface Summary {
   hasRanks: boolean;
   part: string | null;
   efficiency: { name: string; share: number; what: string }[];
-  /** The lines of `ranktrace status`, for a job that did not finish. */
   efficiencyCaveat: string | null;
+  /** The lines of `ranktrace status`, for a job that did not finish. */
   status: string[];
   findings: Finding[];
   allClear: string | null;
