@@ -24,7 +24,8 @@ RUNS_TOGETHER = 3
 MAX_FALSE_ALARMS = 0.01
 MIN_CAUGHT = 0.95
 TIME_LIMIT = 60
-PLACEMENTS = ("one-core", "own-cores")
+PLACEMENTS = {"one-core": 25, "own-cores": 1000}
+"""With the steps of a run: separate cores change speed each by itself, and only a longer run averages that out."""
 
 
 @dataclass(frozen=True)
@@ -160,18 +161,19 @@ def main() -> int:
     parser.add_argument("--placement", choices=PLACEMENTS, help="both ranks on one core, or on two (default: both)")
     parser.add_argument("--unchanged", type=int, default=100, metavar="N", help="unchanged runs (default: 100)")
     parser.add_argument("--trials", type=int, default=20, metavar="N", help="runs of each regression (default: 20)")
-    parser.add_argument("--steps", type=int, default=25, metavar="N", help="in a run, of 4 to 8 ms each (default: 25)")
+    parser.add_argument("--steps", type=int, metavar="N", help="of 4 ms each (default: 25 on one core, 1000 on two)")
     names = [change.name for change in REGRESSIONS]
     parser.add_argument("--regression", action="append", choices=names, metavar="NAME", help="only this one")
     parser.add_argument("--again", action="store_true", help="judge the traces of the last trials, and run nothing")
     options = parser.parse_args()
-    placements = [options.placement] if options.placement else PLACEMENTS
+    placements = [options.placement] if options.placement else list(PLACEMENTS)
     chosen = [change for change in REGRESSIONS if change.name in (options.regression or names)]
     counts = {UNCHANGED: options.unchanged} | dict.fromkeys(chosen, options.trials)
     try:
         for placement in [] if options.again else placements:
             print(f"recording {placement}; the load average is {os.getloadavg()[0]:.2f}", flush=True)
-            record(options.ranktrace, options.folder / placement, placement, counts, options.steps)
+            steps = options.steps or PLACEMENTS[placement]
+            record(options.ranktrace, options.folder / placement, placement, counts, steps)
         print("judging; the machine need no longer be idle", flush=True)
         missed = [miss for one in placements for miss in judge(options.ranktrace, options.folder / one, one)]
     except TrialError as error:
