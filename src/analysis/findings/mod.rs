@@ -34,6 +34,8 @@ pub struct Finding {
     pub seconds: f64,
     /// That, as a share of the time looked at.
     pub share: f64,
+    #[serde(skip)]
+    pub looked_at_seconds: f64,
     /// Those at fault, in order. Empty if none is more than the others.
     pub ranks: Vec<u32>,
     #[serde(flatten)]
@@ -147,6 +149,7 @@ impl Case<'_> {
             evidence,
             seconds,
             share: seconds / whole,
+            looked_at_seconds: whole,
             ranks: Vec::new(),
             place: Arc::default(),
             functions: Vec::new(),

@@ -74,8 +74,8 @@ fn capitalized(text: &str) -> String {
 
 /// Names the time of which a saving is a share, where the timeline ended before the run did.
 fn of_what(finding: &Finding, report: &Report) -> String {
-    let is_base = |window: &f64| (finding.share * window - finding.seconds).abs() <= 1e-6 * finding.seconds;
-    let window = report.waiting.efficiency.seconds.filter(|_| report.run.timeline_share < 1.0).filter(is_base);
+    let window = report.waiting.efficiency.seconds;
+    let window = window.filter(|&window| report.run.timeline_share < 1.0 && window == finding.looked_at_seconds);
     window.map_or(String::new(), |window| format!(" of the {} analysed", time(window)))
 }
 

@@ -50,6 +50,16 @@ fn a_timeline_that_ends_early_does_not_make_the_others_look_busy() {
 }
 
 #[test]
+fn a_saving_names_the_time_analysed_only_if_that_is_not_the_whole_run() {
+    let mut ranks = Play::steps(3, 40, |_, rank| [10, 10, 30][rank] * MS).finish();
+    assert!(!prose(&report(&ranks)).contains("analysed)"));
+    ranks[1].records.retain(|record| record.time < 0.6);
+    ranks[1].note(600 * MS, Note::Gap(Gap::Limit));
+    let prose = prose(&report(&ranks));
+    assert!(prose.contains(" ms analysed)"), "{prose}");
+}
+
+#[test]
 fn a_cut_blames_nobody_for_one_late_step_but_still_sees_a_lasting_fault() {
     let cut = |play: Play| {
         let directory = trace(&play.finish());
