@@ -37,6 +37,7 @@ pub mod spread;
 pub mod status;
 pub mod symbols;
 pub mod timeline;
+mod tournament;
 pub mod usage;
 pub mod waits;
 

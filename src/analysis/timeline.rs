@@ -4,9 +4,7 @@
 //! cannot be read to its end says so with [`CUT`]. So a consumer needs no special case for a killed run, and a file
 //! written from this stream reads back as the same stream.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
 use clog2::{Body, CommEntry, Preamble, Reader, Record};
 use itertools::Itertools;
@@ -19,6 +17,7 @@ use crate::by_thread::ByThread;
 use crate::error::{Fault, FileFault};
 use crate::run::{Member, Run};
 use crate::source::{Progress, Source, TraceFile};
+use crate::tournament::Tournament;
 use crate::{clocks, conveyor};
 
 /// The rest of the process's events, however many, were in the unreadable part of a file.
@@ -78,8 +77,10 @@ struct Merger<'a> {
     /// By lane: the steps that have been read ahead. With thousands of files, that saves most of the cache misses.
     ready: Vec<VecDeque<Step>>,
     ahead_bytes: u64,
-    /// For each lane that has a step ready: its time, its process and the lane, in one number.
-    heads: BinaryHeap<Reverse<u128>>,
+    /// By lane: the [`head`] of its steps.
+    heads: Tournament,
+    /// How many lanes have any left.
+    live: usize,
 }
 
 impl<'a> Merger<'a> {
@@ -91,8 +92,8 @@ impl<'a> Merger<'a> {
         }
         let count = run.files.len();
         let ahead_bytes = ((16 << 20) / count.max(1) as u64).clamp(1 << 10, 8 << 10);
-        let mut merger = Self { lanes: Vec::new(), ready: Vec::new(), ahead_bytes, heads: BinaryHeap::new() };
-        for (at, (file, rows)) in run.files.iter().zip(rows).enumerate() {
+        let (mut lanes, mut ready) = (Vec::new(), Vec::new());
+        for (file, rows) in run.files.iter().zip(rows) {
             let places = rows.iter().enumerate().map(|(at, row)| (row.member.row, at)).collect();
             let mut lane = Lane { reader: None, rows: Rows { file, rows, places, latest: i64::MIN }, fault: None };
             let mut steps = Vec::new();
@@ -101,43 +102,46 @@ impl<'a> Merger<'a> {
                 Err(fault) => lane.end(Some(fault), &mut steps),
             }
             lane.read(0, &mut steps);
-            merger.heads.extend(steps.first().map(|step| head(step, at)));
-            merger.ready.push(steps.into());
-            merger.lanes.push(lane);
+            ready.push(VecDeque::from(steps));
+            lanes.push(lane);
         }
-        merger
+        let heads: Vec<_> = ready.iter().enumerate().map(|(lane, steps)| head(steps, lane)).collect();
+        let live = heads.iter().filter(|&&head| head != NO_STEP).count();
+        Self { lanes, ready, ahead_bytes, heads: Tournament::new(&heads), live }
     }
 
     /// Adds nothing only at the end.
     fn fill(&mut self, batch: &mut Vec<Step>) {
         let mut bytes = 0;
         while bytes < BATCH_BYTES && batch.len() < BATCH_STEPS {
-            let is_alone = self.heads.len() == 1;
-            let Some(mut first) = self.heads.peek_mut() else { return };
-            let at = first.0 as u32 as usize;
+            let Some(first) = self.heads.least().filter(|&head| head != NO_STEP) else { return };
+            let at = first as u32 as usize;
             let ready = &mut self.ready[at];
             if let Some(step) = ready.pop_front() {
                 batch.push(step);
             }
             if ready.is_empty() {
+                let is_alone = self.live == 1;
                 if is_alone {
                     bytes += self.lanes[at].read(BATCH_BYTES, batch);
                 }
                 let mut steps = Vec::from(std::mem::take(ready));
                 bytes += self.lanes[at].read(if is_alone { 0 } else { self.ahead_bytes }, &mut steps);
                 *ready = steps.into();
+                self.live -= usize::from(ready.is_empty());
             }
-            match ready.front() {
-                Some(step) => *first = head(step, at),
-                None => drop(PeekMut::pop(first)),
-            }
+            self.heads.replace_least(at, head(ready, at));
         }
     }
 }
 
+const NO_STEP: u128 = u128::MAX;
+
+/// The first step's time, its process and the lane, in one number.
 #[inline]
-fn head(step: &Step, lane: usize) -> Reverse<u128> {
-    Reverse(u128::from(step.at.abs_diff(i64::MIN)) << 64 | (step.process as u128) << 32 | lane as u128)
+fn head(steps: &VecDeque<Step>, lane: usize) -> u128 {
+    let number = |step: &Step| u128::from(step.at.abs_diff(i64::MIN)) << 64 | (step.process as u128) << 32;
+    steps.front().map_or(NO_STEP, |step| number(step) | lane as u128)
 }
 
 /// One process of a file.
@@ -200,13 +204,13 @@ impl<'a> Row<'a> {
     ) -> Result<Option<Step>, Fault> {
         let refuse = |what| Err(Fault::Record { offset, what });
         let (ns, at, thread) = match *note {
-            Note::Process(_) | Note::Snapshot(_) => return Ok(None),
+            _ if note.is_timed() => self.times(offset, ns, time).map(|(ns, at)| (ns, at, thread))?,
             Note::Aligned(alignment) if alignment.drift.abs() <= 0.5 && alignment.shift_ns.unsigned_abs() < 1 << 62 => {
                 self.stored = Some(alignment);
                 (ns, 0, 0)
             }
             Note::Aligned(_) => return refuse("gives a clock an impossible shift or drift"),
-            _ => self.times(offset, ns, time).map(|(ns, at)| (ns, at, thread))?,
+            _ => return Ok(None),
         };
         match &*note {
             Note::Site(site) if site.id.0 == self.sites => self.sites += 1,

@@ -62,6 +62,13 @@ pub enum Note {
     MarkTotals(Box<MarkTotals>),
 }
 
+impl Note {
+    /// Whether its record's time means anything. Readers neither use nor check those of the others.
+    pub fn is_timed(&self) -> bool {
+        !matches!(self, Self::Process(_) | Self::Snapshot(_) | Self::Aligned(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alignment {
     pub shift_ns: i64,

@@ -60,9 +60,7 @@ impl Survey {
             last = Some(record);
             let row = only_row.unwrap_or(record.rank);
             match decoders.get_mut(&row).map(|decoder| decoder.decode(&record)) {
-                // Readers neither use nor check these records' times.
-                Some(Ok(Some(Item::Note(_, note))))
-                    if matches!(*note, Note::Process(_) | Note::Snapshot(_) | Note::Aligned(_)) => {}
+                Some(Ok(Some(Item::Note(_, note)))) if !note.is_timed() => {}
                 Some(Ok(Some(item))) => {
                     latest_ns = latest_ns.max(spelling::nanoseconds(record.time));
                     match item {
