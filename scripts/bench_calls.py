@@ -27,6 +27,7 @@ class Kernel:
 
 KERNELS = (
     Kernel("self", 1_000_000, ("MPI_Irecv", "MPI_Send", "MPI_Wait"), 1 / 6, 1.1 * 118),
+    Kernel("varied", 1_000_000, ("MPI_Irecv", "MPI_Send", "MPI_Wait"), 1 / 6, 1.1 * 118),
     Kernel("barrier", 3_000_000, ("MPI_Barrier",), 1 / 6, 1.1 * 64),
     Kernel("pingpong", 300_000, ("MPI_Send", "MPI_Recv"), 1 / 6, launcher=("mpirun.mpich", "-n", "2")),
     Kernel("poll", 3_000_000, ("MPI_Iprobe",), 1 / 8),

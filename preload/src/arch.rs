@@ -75,18 +75,18 @@ impl ranktrace_perf::page::Processor for ThisCore {
     }
 }
 
-/// Starts to fetch the cache line at an address, which need not be valid.
+/// Starts to fetch the cache line that lies so many bytes after an address. It need not be valid.
 #[inline(always)]
-pub fn prefetch(address: usize) {
+pub fn prefetch<const AHEAD: usize>(address: usize) {
     // SAFETY: only a hint.
-    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
+    unsafe { asm!("prefetcht0 [{} + {}]", in(reg) address, const AHEAD, options(nomem, nostack, preserves_flags)) };
 }
 
 /// As [`prefetch`], for a line that is about to be written.
 #[inline(always)]
-pub fn prefetch_to_write(address: usize) {
+pub fn prefetch_to_write<const AHEAD: usize>(address: usize) {
     // SAFETY: only a hint, which processors without it pass over.
-    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) };
+    unsafe { asm!("prefetchw [{} + {}]", in(reg) address, const AHEAD, options(nomem, nostack, preserves_flags)) };
 }
 
 #[inline(always)]

@@ -54,7 +54,7 @@ impl Outbox {
     pub fn push(&mut self, slot: Slot) {
         if self.producer.has_room(1) {
             // The flusher's core has these lines, from the ring's last round.
-            arch::prefetch_to_write(self.producer.push(slot.to_words()).as_ptr() as usize + 512)
+            arch::prefetch_to_write::<512>(self.producer.push(slot.to_words()).as_ptr() as usize)
         } else {
             self.push_slowly(slot.to_words())
         }

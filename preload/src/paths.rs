@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use ranktrace_schema::{Call, Frame, Note, Site, SiteId};
+use ranktrace_schema::{Call, Frame, Note, Site, SiteId, rarely};
 use rustc_hash::FxHashMap;
 
 use crate::outbox::Outbox;
@@ -102,6 +102,7 @@ impl Paths {
             if path.key == key && path.call == call && path.slots.iter().all(unchanged) {
                 return Some(index.into());
             }
+            rarely();
             index = path.next;
         }
     }

@@ -116,17 +116,15 @@ pub fn prepare() {
 /// Starts recording, unless that has been tried, and waits for the file: a kill before then would leave nothing.
 #[inline(always)]
 pub fn start() {
-    if LIFE.0.load(Ordering::Relaxed) == DORMANT {
-        start_once();
+    if start_without_waiting() {
         await_file();
     }
 }
 
-/// As [`start`], but the file is made while MPI starts. [`Recorder::join`] waits for it.
-pub fn start_with_mpi() {
-    if LIFE.0.load(Ordering::Relaxed) == DORMANT {
-        start_once();
-    }
+/// Returns whether it had not been tried. The file can be made while MPI starts: [`Recorder::join`] waits for it.
+#[inline(always)]
+pub fn start_without_waiting() -> bool {
+    (LIFE.0.load(Ordering::Relaxed) == DORMANT).then(start_once).is_some()
 }
 
 #[cold]

@@ -213,6 +213,7 @@ impl Thread {
     }
 
     /// Frees the thread if its stack has shrunk to here without the hook returning, as by `longjmp`.
+    #[cold]
     #[inline(never)]
     pub fn take_back(&self, stack_pointer: usize) -> Option<()> {
         let outer = self.inside.get();

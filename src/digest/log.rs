@@ -135,6 +135,13 @@ impl Log {
         }
     }
 
+    /// Starts a new block, for a [`Sheet`] with more room.
+    pub(crate) fn turn_sheet(&mut self, thread: u32) {
+        if !self.has_ended {
+            self.pages.close_block(spelling::seconds(self.latest), thread);
+        }
+    }
+
     #[inline(never)]
     fn append_rarely(&mut self, thread: u32, body: Body) {
         self.pages.append(spelling::seconds(self.latest), thread, body);

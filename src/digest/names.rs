@@ -4,6 +4,8 @@ use ranktrace_schema::{Call, Frame, Module, Note, Peer, Site, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::lane::Ruts;
+
 /// One thread's numbers. It may give a number a new meaning at any time.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Aliases {
@@ -12,6 +14,8 @@ pub(crate) struct Aliases {
     /// The same, for those that the inner loop may take.
     #[serde(skip)]
     plain: Vec<Option<Plain>>,
+    #[serde(skip)]
+    pub ruts: Option<Ruts>,
 }
 
 pub(crate) struct Plain {
@@ -97,6 +101,7 @@ impl Sites {
         let (alias, call) = (site.id.0 as usize, site.call);
         let (id, note) = self.intern(site);
         // A thread counts up from 0, and starts again when it empties its cache.
+        aliases.ruts.take_if(|_| alias < aliases.sites.len());
         aliases.sites.truncate(alias);
         aliases.sites.push((call, id));
         aliases.plain.truncate(alias);

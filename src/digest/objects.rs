@@ -82,7 +82,6 @@ impl Objects {
         match self.get(object) {
             Some(known) if known.holders > 1 => known.holders -= 1,
             Some(_) => {
-                self.settle();
                 self.former.drain(..self.former.len().saturating_sub(FORMER - 1));
                 let known = self.remove(object);
                 self.former.extend(known);
@@ -127,8 +126,13 @@ impl Objects {
 
     #[inline(never)]
     fn file(&mut self, batch: Batch) {
-        let place = self.places.get(&batch.object()).filter(|_| !batch.is_empty());
-        let Some(known) = place.and_then(|&place| self.known.get_mut(place)) else { return };
+        if batch.is_empty() {
+            return;
+        }
+        let known = self.places.get(&batch.object()).and_then(|&place| self.known.get_mut(place));
+        // The receive that was its last holder is counted afterwards.
+        let known = known.or_else(|| self.former.iter_mut().rfind(|known| known.object.id == batch.object()));
+        let Some(known) = known else { return };
         for (sum, letters) in known.mail.entry(batch.kind()).or_default().iter_mut().zip(batch.letters) {
             sum.count = sum.count.wrapping_add(letters.count);
             sum.tag_sum = sum.tag_sum.wrapping_add(letters.tag_sum);

@@ -71,6 +71,10 @@ impl Pages {
         self.used += bytes;
     }
 
+    pub(crate) fn close_block(&mut self, time: f64, thread: u32) {
+        self.append_slowly(&Record { time, icomm: 0, rank: self.rank, thread: thread as i32, body: Body::EndBlock });
+    }
+
     /// At the end of a block or of the buffer. With an overflow, `used` is past the buffer's end.
     #[cold]
     #[inline(never)]

@@ -7,7 +7,7 @@
 
 use ranktrace_schema::slot::{Completion, Operation};
 use ranktrace_schema::snapshot::Action;
-use ranktrace_schema::{ANY_TAG, Event, ObjectId, Peer, PostingId, RequestId, SiteId};
+use ranktrace_schema::{ANY_TAG, Event, ObjectId, Peer, PostingId, RequestId, SiteId, rarely};
 use rustc_hash::FxHashMap;
 
 use serde::{Deserialize, Serialize};
@@ -43,9 +43,9 @@ impl Op {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Posted {
-    posting: PostingId,
-    from: Peer,
-    tag: i32,
+    pub posting: PostingId,
+    pub from: Peer,
+    pub tag: i32,
 }
 
 /// The operations behind one request.
@@ -56,11 +56,11 @@ pub struct Pending {
     pub site: SiteId,
     /// The same, or of the call that made the persistent request.
     pub made_at: SiteId,
-    posted: Option<Posted>,
+    pub posted: Option<Posted>,
     /// The last beside the receive.
     pub action: Option<Action>,
     /// How many there are beside the receive. Their ids count up from `request`.
-    others: u8,
+    pub others: u8,
     pub request: RequestId,
     pub since: i64,
 }
@@ -139,6 +139,12 @@ impl Requests {
         Some(Op { operation, site, object, peer: self.objects.world_rank(object, peer)?, tag, bytes })
     }
 
+    #[inline(always)]
+    pub fn next_posting(&mut self) -> PostingId {
+        self.last_posting = self.last_posting.wrapping_add(1);
+        PostingId(self.last_posting)
+    }
+
     /// Adds an operation to what a call has begun. That of a persistent request is `started` at a site.
     #[inline(always)]
     pub fn add(&mut self, op: Op, started: Option<SiteId>, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
@@ -146,8 +152,7 @@ impl Requests {
         (pending.object, pending.site, pending.made_at) = (object, started.unwrap_or(site), site);
         match operation {
             Operation::Post => {
-                self.last_posting = self.last_posting.wrapping_add(1);
-                let posting = PostingId(self.last_posting);
+                let posting = self.next_posting();
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
                 pending.posted = Some(Posted { posting, from: peer, tag });
                 if peer == Peer::ANY {
@@ -221,12 +226,36 @@ impl Requests {
     /// Files a request under its handle. Returns the id of its first operation beside a receive.
     #[inline(always)]
     pub fn begin(&mut self, handle: u64, pending: Pending, now: i64) -> Option<RequestId> {
-        let request = RequestId(self.last_request).next();
-        for _ in 0..pending.others {
-            self.last_request = RequestId(self.last_request).next().0;
-        }
+        let request = self.number(pending.others);
         self.put(handle, Pending { request, since: now, ..pending });
         (pending.others != 0).then_some(request)
+    }
+
+    /// The first of so many new ids.
+    #[inline(always)]
+    fn number(&mut self, operations: u8) -> RequestId {
+        let first = RequestId(self.last_request).next();
+        for _ in 0..operations {
+            self.last_request = RequestId(self.last_request).next().0;
+        }
+        first
+    }
+
+    /// Whether a request can be filed with no other work.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.recent.len() < RECENT && self.recent.len() != self.recent.capacity()
+    }
+
+    /// As [`Requests::begin`], for a copy of a request with so many `others`. `None` unless there is room.
+    #[inline(always)]
+    pub fn begin_again(&mut self, handle: u64, model: &Pending, others: u8, now: i64) -> Option<&mut Pending> {
+        let request = self.number(others);
+        // Unlike `push`, this copies the model straight to where it will lie.
+        self.has_room().then(|| self.recent.extend(std::iter::once(model).map(|model| (handle, *model))))?;
+        let (_, pending) = self.recent.last_mut()?;
+        (pending.request, pending.since) = (request, now);
+        Some(pending)
     }
 
     #[inline(always)]
@@ -250,19 +279,33 @@ impl Requests {
     /// completion went unseen, its request thus stays behind and spoils no later one.
     #[inline(always)]
     pub fn take(&mut self, handle: u64, entered: i64) -> Option<Pending> {
-        let is_last =
-            matches!(self.recent.last(), Some((last, request)) if *last == handle && request.since <= entered);
-        if is_last || self.move_to_end(handle, entered).is_some() { Some(self.recent.pop()?.1) } else { None }
+        if self.find_recent(handle, entered).is_none() {
+            self.fetch_older(handle, entered)?;
+        }
+        Some(self.recent.pop()?.1)
+    }
+
+    /// What [`Requests::take`] would give, if that is a recent one.
+    #[inline(always)]
+    pub fn find_recent(&mut self, handle: u64, entered: i64) -> Option<&Pending> {
+        let is_meant = |(recent, request): &(u64, Pending)| *recent == handle && request.since <= entered;
+        if !is_meant(self.recent.last()?) {
+            rarely();
+            for at in self.recent.iter().rposition(is_meant)? + 1..self.recent.len() {
+                self.recent.swap(at - 1, at);
+            }
+        }
+        Some(&self.recent.last()?.1)
+    }
+
+    /// Takes the request that has just been found.
+    #[inline(always)]
+    pub fn forget_found(&mut self) {
+        self.recent.pop();
     }
 
     #[inline(never)]
-    fn move_to_end(&mut self, handle: u64, entered: i64) -> Option<()> {
-        if let Some(index) =
-            self.recent.iter().rposition(|(recent, request)| *recent == handle && request.since <= entered)
-        {
-            self.recent[index..].rotate_left(1);
-            return Some(());
-        }
+    fn fetch_older(&mut self, handle: u64, entered: i64) -> Option<()> {
         if self.recent.iter().any(|(recent, _)| *recent == handle) {
             self.spill();
         }

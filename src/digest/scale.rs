@@ -41,10 +41,10 @@ pub struct Line {
 impl Line {
     /// The times of a span, if it lies on the line.
     #[inline(always)]
-    pub fn span(&self, start: u64, end: u64) -> Option<(i64, i64)> {
-        let [start, end] = [start.wrapping_sub(self.start.ticks), end.wrapping_sub(self.start.ticks)];
+    pub fn span(&self, ticks: [u64; 2]) -> Option<[i64; 2]> {
+        let [start, end] = ticks.map(|ticks| ticks.wrapping_sub(self.start.ticks));
         let ns = |since: u64| self.start.ns + ((since * self.rate) >> 32) as i64;
-        if start <= end && end < self.ticks { Some((ns(start), ns(end))) } else { None }
+        if start <= end && end < self.ticks { Some([ns(start), ns(end)]) } else { None }
     }
 }
 

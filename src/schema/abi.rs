@@ -19,7 +19,7 @@ pub enum Hidden {
     Opaque,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Abi {
     /// Files are pointers everywhere; all other handles have this size.
     pub handle_bytes: usize,

@@ -26,3 +26,8 @@ pub use note::{
     Alignment, Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, Unseen, UnseenMail, World,
 };
 pub use totals::{CallTotal, LockTotal, Moved, OpenCall, Totals, Traffic};
+
+/// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}

@@ -17,10 +17,10 @@ pub fn read(cell: &Cell) -> Words {
     cell.each_ref().map(|word| word.load(Ordering::Relaxed))
 }
 
-/// As [`read`], for the first word alone.
+/// As [`read`], for one word alone.
 #[inline(always)]
-pub fn read_first(cell: &Cell) -> u64 {
-    cell[0].load(Ordering::Relaxed)
+pub fn read_word(cell: &Cell, at: usize) -> u64 {
+    cell[at].load(Ordering::Relaxed)
 }
 
 /// A count of slots since the ring was made, on a cache line of its own.

@@ -213,6 +213,18 @@ slots! {
     41 Payload { first: u64, second: u64, third: u64 }
 }
 
+/// Where the slots of plain calls have their fields, for those who compare them without decoding.
+pub mod word {
+    /// In `Enter`, `Begin`, `Leave` and `Finish`.
+    pub const TICKS: usize = 1;
+    /// The object and the peer of a `Begin`.
+    pub const ROUTE: usize = 2;
+    /// In `Leave` and `Finish`.
+    pub const HANDLE: usize = 2;
+    /// The tag and the bytes of a `Begin` or a `Finish`.
+    pub const MESSAGE: usize = 3;
+}
+
 impl Slot {
     /// The bits of the words that say which slot they are, and which operation, exit or completion.
     #[inline(always)]
@@ -223,7 +235,7 @@ impl Slot {
     /// The same, without reading the rest of the cell.
     #[inline(always)]
     pub fn kind_in(cell: &Cell) -> u16 {
-        ring::read_first(cell) as u16
+        ring::read_word(cell, 0) as u16
     }
 
     /// Decodes words whose [`Slot::kind`] the caller knows. With a constant, the tests for it fold away.

@@ -157,9 +157,9 @@ impl Totals {
             return add(&mut self.between_polls_ns, ns.saturating_sub(open.polled_ns));
         }
         if outcome == Outcome::Failed {
-            self.count_call(site, ns, Moved::default());
+            self.count_calls(site, 1, ns, Moved::default());
         } else {
-            self.count_call(site, ns, open.moved);
+            self.count_calls(site, 1, ns, open.moved);
             open.earlier_sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
         }
         if call.spec().group == Group::Lock {
@@ -169,18 +169,18 @@ impl Totals {
         }
     }
 
-    /// Counts a whole call that sent at most one message, and waited for no lock.
+    /// Counts whole calls that took `ns` in all. Each `moved` the same, sent at most one message, and waited for no lock.
     #[inline(always)]
-    pub fn count_call(&mut self, site: SiteId, ns: u64, moved: Moved) {
+    pub fn count_calls(&mut self, site: SiteId, times: u64, ns: u64, moved: Moved) {
         let Some(total) = self.calls.get_mut(site.0 as usize) else { return };
-        add(&mut total.count, 1);
+        add(&mut total.count, times);
         add(&mut total.ns, ns);
-        add(&mut total.sent, moved.sent);
-        add(&mut total.received, moved.received.wrapping_add(moved.receives.bytes));
-        add(&mut self.receives.count, moved.receives.count);
-        add(&mut self.receives.bytes, moved.receives.bytes);
+        add(&mut total.sent, moved.sent.wrapping_mul(times));
+        add(&mut total.received, moved.received.wrapping_add(moved.receives.bytes).wrapping_mul(times));
+        add(&mut self.receives.count, moved.receives.count.wrapping_mul(times));
+        add(&mut self.receives.bytes, moved.receives.bytes.wrapping_mul(times));
         if let Some((to, bytes)) = moved.send {
-            self.count_send(site, to, bytes, 1);
+            self.count_send(site, to, bytes, times);
         }
     }
 

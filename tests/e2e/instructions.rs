@@ -44,12 +44,17 @@ fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
 
 #[test]
 fn a_message_stays_cheap() {
-    within_budget("callcost.c", "self", 3, [320, 265]);
+    within_budget("callcost.c", "self", 3, [295, 165]);
+}
+
+#[test]
+fn a_message_that_is_like_no_other_stays_cheap() {
+    within_budget("callcost.c", "varied", 3, [295, 265]);
 }
 
 #[test]
 fn a_barrier_stays_cheap() {
-    within_budget("callcost.c", "barrier", 1, [270, 230]);
+    within_budget("callcost.c", "barrier", 1, [260, 160]);
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use ranktrace_digest::rings::Checkpoint;
 use ranktrace_digest::{Feed, Ledger, Log, Prefetch, Scale, snapshot};
+use ranktrace_schema::ring::Cell;
 use ranktrace_schema::settings::{Clock, CountersAt};
 use ranktrace_schema::{Call, SiteId, State};
 
@@ -74,13 +75,10 @@ struct Processor;
 
 impl Prefetch for Processor {
     #[inline(always)]
-    fn to_read(address: usize) {
-        arch::prefetch(address);
-    }
-
-    #[inline(always)]
-    fn to_write(address: usize) {
-        arch::prefetch_to_write(address);
+    fn ahead_of(slots: &[Cell], records: &[u8]) {
+        arch::prefetch::<4096>(slots.as_ptr() as usize);
+        arch::prefetch_to_write::<4096>(records.as_ptr() as usize);
+        arch::prefetch_to_write::<4160>(records.as_ptr() as usize);
     }
 }
 

@@ -22,7 +22,8 @@ static LIBRARY: AtomicPtr<Library> = AtomicPtr::new(null_mut());
 static EXAMINED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Library {
-    pub abi: &'static Abi,
+    /// A copy, which saves the hooks a load.
+    pub abi: Abi,
     /// The bits of a word that a handle takes.
     pub handle_mask: u64,
     pub comm_world: u64,
@@ -120,7 +121,7 @@ impl Library {
             Constant::Symbol(name) => elf::find(|object| object.address_of(name)).map(|address| address as u64),
         };
         Some(Self {
-            abi,
+            abi: abi.clone(),
             handle_mask: u64::MAX >> (64 - 8 * abi.handle_bytes),
             comm_world: value(abi.comm_world)?,
             comm_self: value(abi.comm_self)?,

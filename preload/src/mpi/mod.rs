@@ -116,7 +116,7 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
 
 #[cold]
 fn first_call() -> Option<&'static thread::Thread> {
-    recorder::start_with_mpi();
+    recorder::start_without_waiting();
     thread::current_or_adopted()
 }
 
@@ -166,7 +166,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress
         return progress;
     }
     if spec.shape == Shape::Complete {
-        state.outbox.channel.tell_awaited(state.mpi.scratch.handles(), invocation.library.request_null);
+        state.outbox.channel.tell_awaited(state.mpi.scratch.handles(invocation), invocation.library.request_null);
     } else if call == Call::MPI_Pcontrol && invocation.int(Role::Level) == 1 {
         state.outbox.begin();
         state.outbox.push(Slot::Control { on: 1, ticks: clock::ticks() });
@@ -228,7 +228,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
         Shape::MatchedReceive if happened => requests::report_receive(invocation, progress.handle, status, end, state),
         Shape::Probe if status == 0 => handle = operations::post_matched(invocation, state),
         Shape::Start if status == 0 => requests::report_starts(invocation, state),
-        Shape::FreeRequest if status == 0 => requests::report_free(end, state),
+        Shape::FreeRequest if status == 0 => requests::report_free(invocation, end, state),
         Shape::Create(origin) if status == 0 => state.recorder.registry.created(invocation, origin, &mut state.outbox),
         _ => {}
     }

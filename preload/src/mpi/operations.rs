@@ -2,7 +2,7 @@
 
 use ranktrace_schema::call::{Origin, Pattern, Role, Shape};
 use ranktrace_schema::slot::{Operation, Slot};
-use ranktrace_schema::{ANY_TAG, Peer};
+use ranktrace_schema::{ANY_TAG, Peer, rarely};
 
 use super::invocation::Invocation;
 use super::registry::View;
@@ -106,6 +106,7 @@ impl Describer<'_> {
                 outbox.begin();
                 return outbox.push(Slot::Begin { operation, site, ticks: clock::ticks(), object, peer, tag, bytes });
             }
+            rarely();
             outbox.enter(site, 0);
         }
         outbox.push(Slot::Op { operation, object, peer, tag, bytes });
@@ -114,14 +115,18 @@ impl Describer<'_> {
     /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
     #[inline(always)]
     fn peer(&self, role: Role) -> Option<i32> {
-        Some(self.invocation.int(role))
-            .filter(|&rank| self.invocation.has(role) && rank != self.invocation.library.abi.proc_null)
+        let rank = self.invocation.has(role).then(|| self.invocation.int(role))?;
+        if rank == self.invocation.library.abi.proc_null {
+            rarely();
+            return None;
+        }
+        Some(rank)
     }
 
     #[inline(always)]
     fn listen(&mut self, operation: Operation) {
         if let Some(source) = self.peer(Role::Source) {
-            let (abi, tag) = (self.invocation.library.abi, self.invocation.int(Role::RTag));
+            let (abi, tag) = (&self.invocation.library.abi, self.invocation.int(Role::RTag));
             let source = if source == abi.any_source { Peer::ANY.0 } else { source };
             self.push(operation, source, if tag == abi.any_tag { ANY_TAG } else { tag }, 0);
         }
@@ -194,7 +199,7 @@ impl Describer<'_> {
     /// The root, and the bytes that this rank puts in.
     fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
         let (invocation, View { rank, size, remote_size, out_degree, .. }) = (self.invocation, self.view);
-        let (abi, inter) = (invocation.library.abi, remote_size != 0);
+        let (abi, inter) = (&invocation.library.abi, remote_size != 0);
         let root = invocation.int(Role::Root);
         let is_root = if inter { root == abi.root } else { root == rank as i32 };
         // On an intercommunicator, the root's group gives nothing to a gather or a reduction.

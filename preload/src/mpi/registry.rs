@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ranktrace_schema::call::{Kind, Origin, Role};
-use ranktrace_schema::{Call, Note, Object, ObjectId, Peer, World};
+use ranktrace_schema::{Call, Note, Object, ObjectId, Peer, World, rarely};
 use rustc_hash::FxHashMap;
 
 use super::invocation::Invocation;
@@ -98,6 +98,7 @@ fn line(handle: u64) -> usize {
 fn refresh<Lines: Default>(epoch: &AtomicU32, seen: &mut u32, lines: &mut Lines) {
     let epoch = epoch.load(Ordering::Relaxed);
     if *seen != epoch {
+        rarely();
         (*seen, *lines) = (epoch, Lines::default());
     }
 }

@@ -27,8 +27,9 @@ pub struct Scratch {
 
 impl Scratch {
     #[inline(always)]
-    pub fn handles(&self) -> &[u64] {
-        &self.words[..self.handles]
+    pub fn handles(&self, invocation: Invocation) -> &[u64] {
+        // Where it is a constant, the loops over it fold away.
+        &self.words[..if invocation.has(Role::N) { self.handles } else { 1 }]
     }
 
     #[cold]
@@ -41,8 +42,9 @@ impl Scratch {
 #[inline(always)]
 pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
     let handles = match invocation.spec.shape {
+        Shape::Complete | Shape::Start | Shape::FreeRequest if !invocation.has(Role::N) => 1,
         Shape::Complete | Shape::Start | Shape::FreeRequest if invocation.word(Role::Requests) != 0 => {
-            if invocation.has(Role::N) { invocation.int(Role::N).max(0) as usize } else { 1 }
+            invocation.int(Role::N).max(0) as usize
         }
         Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
         Shape::Transfer | Shape::MatchedReceive if invocation.has(Role::Status) => 0,
@@ -65,7 +67,7 @@ pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
 /// The requests that a call says it has completed: each handle with the index of its status. Null ones are left out.
 #[inline(always)]
 fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = (u64, usize)> {
-    let handles = scratch.handles();
+    let handles = scratch.handles(invocation);
     let indices = if invocation.has(Role::Index) { Role::Index } else { Role::Indices };
     let count = match indices {
         Role::Index => 1,
@@ -121,7 +123,9 @@ pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch)
     }
     let handle = match invocation.spec.shape {
         Shape::Complete if invocation.has(Role::Index) => completed(invocation, scratch).next()?.0,
-        Shape::Complete => *scratch.handles().first().filter(|&&handle| handle != invocation.library.request_null)?,
+        Shape::Complete => {
+            *scratch.handles(invocation).first().filter(|&&handle| handle != invocation.library.request_null)?
+        }
         Shape::Transfer | Shape::MatchedReceive => message,
         _ => return None,
     };
@@ -161,7 +165,7 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) 
         return;
     }
     // The outputs may not have been written. A request that MPI is done with has changed, unless it is persistent.
-    for (index, &handle) in scratch.handles().iter().enumerate() {
+    for (index, &handle) in scratch.handles(invocation).iter().enumerate() {
         let truncated = class == library.abi.err_truncate && scratch.handles == 1;
         if truncated || invocation.handle_at(Role::Requests, index) != handle {
             state.outbox.push(Slot::Completed {
@@ -185,14 +189,14 @@ pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u
 }
 
 pub fn report_starts(invocation: Invocation, state: &mut State) {
-    for (index, &old) in state.mpi.scratch.handles().iter().enumerate() {
+    for (index, &old) in state.mpi.scratch.handles(invocation).iter().enumerate() {
         state.outbox.push(Slot::Started { old, new: invocation.handle_at(Role::Requests, index) });
     }
 }
 
-pub fn report_free(end: u64, state: &mut State) {
+pub fn report_free(invocation: Invocation, end: u64, state: &mut State) {
     state.outbox.push(Slot::Completing { ticks: end });
-    for &handle in state.mpi.scratch.handles() {
+    for &handle in state.mpi.scratch.handles(invocation) {
         state.outbox.push(Slot::Completed { completion: Completion::Freed, source: -1, tag: -1, handle, bytes: 0 });
     }
 }

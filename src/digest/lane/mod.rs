@@ -1,7 +1,9 @@
 //! Turns one thread's slots into events: ticks into time, handles into requests, and ranks into world ranks.
 
 mod marks;
+mod ruts;
 mod stride;
+mod whole;
 
 use ranktrace_schema::call::Group;
 use ranktrace_schema::marks::LabelId;
@@ -16,6 +18,7 @@ use crate::names::{Aliases, Modules, Sites};
 use crate::requests::{Ending, Op, Pending, Requests};
 use crate::rings::Front;
 use crate::scale::Scale;
+pub(crate) use ruts::Ruts;
 pub use stride::Prefetch;
 
 /// After so long without a poll, a thread counts as computing.

@@ -106,7 +106,8 @@ pub struct Phases {
     /// By id. A checkpoint of the flusher's keeps them elsewhere.
     #[serde(skip)]
     labels: Vec<Label>,
-    threads: BTreeMap<i32, Stay>,
+    /// In the order of the threads.
+    threads: Vec<(i32, Stay)>,
     pub totals: MarkTotals,
 }
 
@@ -123,6 +124,7 @@ impl Phases {
         &self.labels
     }
 
+    #[inline]
     pub fn label(&self, id: LabelId) -> Option<&Label> {
         self.labels.get(id.0 as usize)
     }
@@ -132,9 +134,16 @@ impl Phases {
         std::iter::successors(id.and_then(|id| self.label(id)), |label| self.label(label.parent?))
     }
 
+    /// Where the thread is in `threads`, or would be.
+    #[inline]
+    fn place(&self, thread: i32) -> Result<usize, usize> {
+        self.threads.binary_search_by_key(&thread, |&(thread, _)| thread)
+    }
+
     /// The thread's innermost region.
+    #[inline]
     pub fn within(&self, thread: i32) -> Option<LabelId> {
-        self.threads.get(&thread).map(|stay| stay.label)
+        self.place(thread).ok().map(|place| self.threads[place].1.label)
     }
 
     /// Whether no thread is in a region.
@@ -191,12 +200,14 @@ impl Phases {
     }
 
     fn cross(&mut self, thread: i32, ns: i64, into: Option<LabelId>) {
-        let former = match into {
-            Some(label) => self.threads.insert(thread, Stay { label, since: ns, entered: None }),
-            None => self.threads.remove(&thread),
+        let former = match (self.place(thread), into.map(|label| Stay { label, since: ns, entered: None })) {
+            (Ok(place), Some(stay)) => std::mem::replace(&mut self.threads[place].1, stay),
+            (Ok(place), None) => self.threads.remove(place).1,
+            (Err(place), Some(stay)) => return self.threads.insert(place, (thread, stay)),
+            (Err(_), None) => return,
         };
-        if let Some((stay, total)) = former.and_then(|stay| Some((stay, self.total(stay.label)?))) {
-            add(&mut total.ns, span(stay.since, ns));
+        if let Some(total) = self.total(former.label) {
+            add(&mut total.ns, span(former.since, ns));
         }
     }
 
@@ -206,7 +217,7 @@ impl Phases {
 
     /// Counts the time of a call towards the region that it is made in.
     pub fn count(&mut self, thread: i32, ns: i64, event: &Event) {
-        let Some(stay) = self.threads.get_mut(&thread) else { return };
+        let Ok((_, stay)) = self.place(thread).map(|place| &mut self.threads[place]) else { return };
         let (is_mpi, length) = match *event {
             Event::Enter { call, .. } => return stay.entered = (call != Call::MPI_polling).then_some(ns),
             Event::Leave { call, .. } => (call.is_mpi(), stay.entered.take().map_or(0, |entered| span(entered, ns))),
@@ -217,6 +228,7 @@ impl Phases {
     }
 
     /// As [`Phases::count`], for whole calls that took so long in all.
+    #[inline]
     pub fn count_calls(&mut self, thread: i32, are_mpi: bool, ns: u64) {
         if let Some(total) = self.within(thread).and_then(|label| self.total(label)) {
             add(if are_mpi { &mut total.mpi_ns } else { &mut total.pthread_ns }, ns);
@@ -225,7 +237,7 @@ impl Phases {
 
     /// Counts all threads' time up to now.
     pub fn settle(&mut self, ns: i64) {
-        for stay in self.threads.values_mut() {
+        for (_, stay) in &mut self.threads {
             if let Some(total) = self.totals.labels.get_mut(stay.label.0 as usize) {
                 add(&mut total.ns, span(stay.since, ns));
             }
@@ -236,7 +248,7 @@ impl Phases {
     /// The marks, each with its thread, that would close all open regions by this act, or open them again.
     pub fn for_all_open(&self, act: Act) -> Vec<(i32, Mark)> {
         let mut marks = Vec::new();
-        for (&thread, stay) in &self.threads {
+        for &(thread, stay) in &self.threads {
             marks.extend(self.chain(Some(stay.label)).map(|label| (thread, label.mark(act, None))));
         }
         if act.opens() {
