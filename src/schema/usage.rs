@@ -31,6 +31,7 @@ pub enum Region {
 
 impl Region {
     /// The computation between two calls, in the program's region if there is one.
+    #[inline]
     pub fn between(within: Option<LabelId>, after: Option<SiteId>, before: Option<SiteId>) -> Self {
         within.map_or(Self::Between(after, before), |label| Self::Within(label, after, before))
     }

@@ -28,6 +28,21 @@ pub(super) enum Doing {
     Stalled,
 }
 
+impl Doing {
+    /// A number for the commonest, which is never 0.
+    #[inline(always)]
+    fn shorthand(self) -> Option<u32> {
+        const BITS: u32 = 15;
+        match self {
+            Self::In(Region::Call(SiteId(site))) if site >> BITS == 0 => Some(1 << 31 | site),
+            Self::In(Region::Between(Some(SiteId(after)), Some(SiteId(before)))) if (after | before) >> BITS == 0 => {
+                Some(1 << 30 | after << BITS | before)
+            }
+            _ => None,
+        }
+    }
+}
+
 /// One thing that one process does.
 #[derive(Clone, Copy)]
 pub(super) struct Spot {
@@ -94,6 +109,9 @@ pub(super) struct Lane {
     ended: bool,
     /// The spots of its pthread calls.
     waits_at: Vec<u32>,
+    /// Recent spots with their [shorthands](Doing::shorthand), direct-mapped. With thousands of ranks, the process's
+    /// table has left the cache.
+    recent: [[u32; 2]; 32],
 }
 
 /// What is known of a process before its steps.
@@ -160,10 +178,20 @@ impl Stretches {
         stretches
     }
 
-    #[inline]
-    fn spot(&mut self, process: u32, doing: Doing) -> u32 {
-        let known = self.processes[process as usize].spots.get(&doing).copied();
-        known.unwrap_or_else(|| self.new_spot(process, doing))
+    #[inline(always)]
+    fn spot(&mut self, lane: u32, doing: Doing) -> u32 {
+        let (key, own) = (doing.shorthand(), &self.lanes[lane as usize]);
+        let line = (key.unwrap_or(0).wrapping_mul(0x9e37_79b9) >> (u32::BITS - own.recent.len().ilog2())) as usize;
+        let [known, spot] = own.recent[line];
+        if key == Some(known) {
+            return spot;
+        }
+        let (process, known) = (own.process, self.processes[own.process as usize].spots.get(&doing).copied());
+        let spot = known.unwrap_or_else(|| self.new_spot(process, doing));
+        if let Some(key) = key {
+            self.lanes[lane as usize].recent[line] = [key, spot];
+        }
+        spot
     }
 
     #[cold]
@@ -198,7 +226,7 @@ impl Stretches {
         let Process { paused, stop, .. } = self.processes[process as usize];
         let is_known = !std::mem::take(adrift) && !paused && stop.is_none();
         *now = end;
-        let spot = self.spot(process, if is_known { doing } else { Doing::In(Region::Unknown) });
+        let spot = self.spot(lane, if is_known { doing } else { Doing::In(Region::Unknown) });
         self.spill.push([start as u64, end as u64, join(lane | marks, spot)]);
         self.count += 1;
         spot
@@ -214,7 +242,7 @@ impl Stretches {
     #[inline]
     fn close_as(&mut self, lane: u32, ns: i64, computation: Region, marks: u32) {
         let own = &mut self.lanes[lane as usize];
-        let (process, length) = (own.process, ns.saturating_sub(own.now).max(0) as u64);
+        let length = ns.saturating_sub(own.now).max(0) as u64;
         let stalled = std::mem::take(&mut own.stalled_ns).min(length);
         let Some((call, site)) = own.open.take() else {
             let until = own.now.saturating_add_unsigned(stalled);
@@ -232,7 +260,7 @@ impl Stretches {
             let spot = self.cut(lane, ns, Doing::Polls { site, loose, within }, marks);
             if loose {
                 crate::report::accumulate(&mut self.spots[spot as usize].polled_ns, [inside, length]);
-                self.spot(process, Doing::In(Region::between(within, Some(site), Some(site))));
+                self.spot(lane, Doing::In(Region::between(within, Some(site), Some(site))));
             }
         } else {
             let spot = self.cut(lane, ns, Doing::In(Region::Call(site)), marks);
