@@ -164,7 +164,12 @@ impl Arguments {
     #[inline(always)]
     pub unsafe fn forward(self, function: usize, count: usize) -> c_int {
         // SAFETY: as the caller promises.
-        unsafe { forward(self.0, function, count.saturating_sub(Self::REGISTERS)) }
+        unsafe {
+            match count.saturating_sub(Self::REGISTERS) {
+                0 => forward_registers(self.0, function),
+                in_stack => forward(self.0, function, in_stack),
+            }
+        }
     }
 }
 
@@ -175,7 +180,7 @@ impl Arguments {
 #[inline(always)]
 pub unsafe fn call_guarded(function: usize, [a, b, c, d]: [usize; 4]) -> c_int {
     // SAFETY: six words are read, and none is passed in the stack.
-    unsafe { forward([a, b, c, d, 0, 0].as_ptr(), function, 0) }
+    unsafe { forward_registers([a, b, c, d, 0, 0].as_ptr(), function) }
 }
 
 /// What a hook tells [`entry`].
@@ -259,16 +264,13 @@ unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_sta
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
         "mov r11, rsi",
-        "test rdx, rdx",
-        "jz 3f",
-        "test dl, 1",
-        "jz 2f",
-        "push rax",
+        "lea rax, [8 * rdx]",
+        "and eax, 8",
+        "sub rsp, rax",
         "2:",
         "push qword ptr [rdi + 8 * rdx + 48]",
         "dec rdx",
         "jnz 2b",
-        "3:",
         "mov rsi, [rdi + 8]",
         "mov rdx, [rdi + 16]",
         "mov rcx, [rdi + 24]",
@@ -278,6 +280,29 @@ unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_sta
         "call r11",
         "leave",
         ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// As [`forward`], with no argument in the stack.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usize) -> c_int {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_personality 0x1b, {personality}",
+        "push rsi",
+        ".cfi_adjust_cfa_offset 8",
+        "mov rsi, [rdi + 8]",
+        "mov rdx, [rdi + 16]",
+        "mov rcx, [rdi + 24]",
+        "mov r8, [rdi + 32]",
+        "mov r9, [rdi + 40]",
+        "mov rdi, [rdi]",
+        "call [rsp]",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
         "ret",
         ".cfi_endproc",
         personality = sym personality,

@@ -111,6 +111,14 @@ impl Channel {
         }
     }
 
+    /// The same for one, with 0 for a null one. The first page has room for it.
+    #[inline(always)]
+    pub fn tell_one_awaited(&self, handle: u64) {
+        const { assert!(AWAITED_AT + 16 <= PAGE) };
+        self.awaited()[1].set(handle);
+        self.awaited()[0].set(1);
+    }
+
     /// Only the first, and as many more as that says, may be touched.
     #[inline(always)]
     pub fn awaited(&self) -> &'static [Gauge] {

@@ -35,6 +35,12 @@ pub fn ticks() -> u64 {
     }
 }
 
+/// Whether [`ticks`] are [`arch::cycles`].
+#[inline(always)]
+pub fn counts_cycles() -> bool {
+    SOURCE.load(Ordering::Relaxed) == CYCLES
+}
+
 pub fn monotonic_ns() -> i64 {
     read(libc::CLOCK_MONOTONIC)
 }

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use ranktrace_digest::rings::Front;
-use ranktrace_schema::Note;
 use ranktrace_schema::ring::{Producer, Words};
 use ranktrace_schema::slot::{Exit, Slot};
+use ranktrace_schema::{Note, rarely};
 
 use crate::channel::Channel;
 use crate::meter::Meter;
@@ -52,12 +52,19 @@ impl Outbox {
 
     #[inline(always)]
     pub fn push(&mut self, slot: Slot) {
-        if self.producer.has_room(1) {
-            // The flusher's core has these lines, from the ring's last round.
-            arch::prefetch_to_write::<512>(self.producer.push(slot.to_words()).as_ptr() as usize)
-        } else {
+        if !self.try_push(slot) {
             self.push_slowly(slot.to_words())
         }
+    }
+
+    #[inline(always)]
+    pub fn try_push(&mut self, slot: Slot) -> bool {
+        let has_room = self.producer.has_room(1);
+        if has_room {
+            // The flusher's core has these lines, from the ring's last round.
+            arch::prefetch_to_write::<512>(self.producer.push(slot.to_words()).as_ptr() as usize)
+        }
+        has_room
     }
 
     #[cold]
@@ -170,10 +177,16 @@ impl Outbox {
         !self.dropping
     }
 
+    /// Whether [`Outbox::begin`] has nothing to do.
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.producer.has_room(CALL_SLOTS)
+    }
+
     /// Readies the ring for something that is not a failed poll.
     #[inline(always)]
     pub fn begin(&mut self) {
-        if !self.producer.has_room(CALL_SLOTS) {
+        if !self.is_ready() {
             self.end_polls();
             self.reserve();
         }
@@ -193,21 +206,37 @@ impl Outbox {
 
     #[inline(always)]
     pub fn failed_poll(&mut self, site: u32, start: u64, end: u64) {
-        let front = self.front;
-        let goes_on =
-            start.wrapping_sub(front.polled_until.get()) < POLL_GAP && end.wrapping_sub(self.polling_since) < POLL_RUN;
-        let mut counts = front.polls.iter().take(front.poll_sites.get() as usize);
-        match counts.find(|count| count.site.get() == site.into()) {
-            Some(count) if goes_on => {
-                count.count.add(1);
-                count.inside.add(end.saturating_sub(start));
-            }
-            _ => self.first_poll(site, start, end, goes_on),
+        if !self.try_failed_poll(site, start, end) {
+            self.first_poll(site, start, end);
         }
-        front.polled_until.set(end);
         if self.meter.is_some() {
             self.read_at_poll(false);
         }
+    }
+
+    /// Counts the poll if it belongs to the run, and its site has been in that.
+    #[inline(always)]
+    pub fn try_failed_poll(&mut self, site: u32, start: u64, end: u64) -> bool {
+        let front = self.front;
+        if !self.run_goes_on(start, end) {
+            rarely();
+            return false;
+        }
+        for count in front.polls.iter().take(front.poll_sites.get() as usize) {
+            if count.site.get() == site.into() {
+                count.count.add(1);
+                count.inside.add(end.saturating_sub(start));
+                front.polled_until.set(end);
+                return true;
+            }
+            rarely();
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn run_goes_on(&self, start: u64, end: u64) -> bool {
+        start.wrapping_sub(self.front.polled_until.get()) < POLL_GAP && end.wrapping_sub(self.polling_since) < POLL_RUN
     }
 
     #[cold]
@@ -219,9 +248,9 @@ impl Outbox {
             .for_each(|meter| if entering { meter.before_poll(is_polling) } else { meter.after_failed_poll() });
     }
 
-    fn first_poll(&mut self, site: u32, start: u64, end: u64, goes_on: bool) {
+    fn first_poll(&mut self, site: u32, start: u64, end: u64) {
         let front = self.front;
-        if !goes_on || !(1..front.polls.len() as u64).contains(&front.poll_sites.get()) {
+        if !self.run_goes_on(start, end) || !(1..front.polls.len() as u64).contains(&front.poll_sites.get()) {
             self.end_polls();
             self.push(Slot::Polling { site, ticks: start });
             self.polling_since = start;
@@ -232,7 +261,14 @@ impl Outbox {
             count.inside.set(end.saturating_sub(start));
             front.poll_sites.add(1);
         }
+        front.polled_until.set(end);
         self.keep_attention();
+    }
+
+    /// Whether [`Outbox::before_poll`] has nothing to do.
+    #[inline(always)]
+    pub fn is_ready_for_poll(&self) -> bool {
+        !self.dropping && self.meter.is_none()
     }
 
     /// Readies the ring for a poll, which is recorded only once it has returned.

@@ -33,6 +33,15 @@ pub struct Anchor {
 }
 
 impl Anchor {
+    /// # Safety
+    /// The call is in progress.
+    #[inline(always)]
+    pub unsafe fn of_call(arguments: arch::Arguments) -> Self {
+        let slot = arguments.return_slot();
+        // SAFETY: the slot holds its return address.
+        Self { stack_pointer: slot as usize, caller: unsafe { *slot } }
+    }
+
     #[inline(always)]
     pub fn here() -> Self {
         Self { stack_pointer: arch::stack_pointer(), caller: 0 }
@@ -88,8 +97,9 @@ impl Paths {
         self.find(call, self.key(anchor))
     }
 
+    /// As [`Paths::known`], on the thread's own stack.
     #[inline(always)]
-    fn find(&self, call: Call, key: Anchor) -> Option<u32> {
+    pub fn find(&self, call: Call, key: Anchor) -> Option<u32> {
         if self.unloads != modules::unloads() {
             return None;
         }

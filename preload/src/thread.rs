@@ -245,36 +245,52 @@ impl Entered {
     /// that came back in another thread or process than it started in.
     #[inline(always)]
     pub fn with<T>(self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
-        if arch::thread_word() != &raw const *self.0 as usize {
-            return None;
-        }
-        self.at_once(work)
+        if self.is_still_ours() { self.at_once(work) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn is_still_ours(self) -> bool {
+        arch::thread_word() == &raw const *self.0 as usize
     }
 
     /// As [`Entered::with`], before the hook has called anything of the program's.
     #[inline(always)]
     pub fn at_once<T>(self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
-        // SAFETY: `inside` keeps all other hooks of this thread away from the state, and `work` cannot get at `self`.
-        let state = unsafe { &mut *self.0.state.get() };
-        let result = keeping(
+        keeping(
             self.0.errno,
             #[inline(always)]
             || {
-                catch_unwind(AssertUnwindSafe(
+                self.calling_nothing(
                     #[inline(always)]
-                    || work(state),
-                ))
+                    |state| Some(work(state)),
+                )
             },
-        );
-        result.map_err(|_| recorder::fail("a hook met an internal error")).ok()
+        )
+    }
+
+    /// As [`Entered::at_once`], for work that cannot change `errno`.
+    #[inline(always)]
+    pub fn calling_nothing<T>(self, work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
+        // SAFETY: `inside` keeps all other hooks of this thread away from the state, and `work` cannot get at `self`.
+        let state = unsafe { &mut *self.0.state.get() };
+        let result = catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || work(state),
+        ));
+        result.map_err(|_| recorder::fail("a hook met an internal error")).ok()?
     }
 
     /// Does the last of the hook's work, and gives the thread back.
     #[inline(always)]
     pub fn finish(self, work: impl FnOnce(&mut State)) {
         if self.with(work).is_some() {
-            compiler_fence(Ordering::SeqCst);
-            self.0.inside.set(0);
+            self.release();
         }
+    }
+
+    #[inline(always)]
+    pub fn release(self) {
+        compiler_fence(Ordering::SeqCst);
+        self.0.inside.set(0);
     }
 }

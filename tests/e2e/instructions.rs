@@ -44,22 +44,22 @@ fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
 
 #[test]
 fn a_message_stays_cheap() {
-    within_budget("callcost.c", "self", 3, [295, 165]);
+    within_budget("callcost.c", "self", 3, [250, 165]);
 }
 
 #[test]
 fn a_message_that_is_like_no_other_stays_cheap() {
-    within_budget("callcost.c", "varied", 3, [295, 265]);
+    within_budget("callcost.c", "varied", 3, [250, 265]);
 }
 
 #[test]
 fn a_barrier_stays_cheap() {
-    within_budget("callcost.c", "barrier", 1, [260, 160]);
+    within_budget("callcost.c", "barrier", 1, [225, 160]);
 }
 
 #[test]
 fn a_failed_poll_stays_cheap() {
-    within_budget("callcost.c", "poll", 1, [235, 20]);
+    within_budget("callcost.c", "poll", 1, [185, 20]);
 }
 
 #[test]

@@ -46,11 +46,13 @@ pub fn bound() -> Option<&'static Library> {
 /// What trampoline `index` forwards to.
 #[inline(always)]
 pub fn real(index: u32) -> Option<usize> {
+    known_real(index).or_else(|| thread::unobserved(|| look_up(index)))
+}
+
+#[inline(always)]
+pub fn known_real(index: u32) -> Option<usize> {
     // Acquire: pairs with the Release in `look_up`, so that the library is seen bound.
-    match REAL.get(index as usize)?.load(Ordering::Acquire) {
-        0 => thread::unobserved(|| look_up(index)),
-        address => Some(address),
-    }
+    Some(REAL.get(index as usize)?.load(Ordering::Acquire)).filter(|&address| address != 0)
 }
 
 #[cold]
@@ -72,7 +74,7 @@ fn look_up(index: u32) -> Option<usize> {
             "the program's {name} is a stub's, or another MPI's with no PMPI_ names, so its calls are not traced"
         ));
     }
-    // Release: pairs with the Acquire in `real`.
+    // Release: pairs with the Acquire in `known_real`.
     REAL.get(index as usize)?.store(address, Ordering::Release);
     Some(address)
 }

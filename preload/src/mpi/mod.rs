@@ -5,6 +5,7 @@ mod invocation;
 mod library;
 mod operations;
 mod queries;
+mod quick;
 mod registry;
 mod requests;
 mod retract;
@@ -14,13 +15,14 @@ use std::sync::atomic::Ordering;
 
 use ranktrace_schema::call::{Role, Shape, Spec};
 use ranktrace_schema::slot::{Exit, Slot};
-use ranktrace_schema::{Call, State as Stage, with_call_table};
+use ranktrace_schema::{Call, State as Stage, rarely, with_call_table};
 
-use crate::arch::{Arguments, Verdict, trampoline};
+use crate::arch::{self, Arguments, Verdict, trampoline};
 use crate::paths::Anchor;
-use crate::thread::{self, State};
+use crate::thread::{self, Entered, State};
 use crate::{clock, recorder};
 use invocation::Invocation;
+use library::Library;
 pub use library::{disown, forget_if_unloaded};
 use queries::WorldSource;
 pub use registry::Registry;
@@ -64,13 +66,23 @@ static HOOKS: [Hook; Call::ALL.len()] = {
         Call::from_id(index / 2)
             .map_or(MISSING, |call| unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) })
     }
+    #[inline(never)]
     unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
         // SAFETY: as for a `Hook`.
         unsafe { hook::<CALL>(const { Call::ALL[CALL] }, const { Call::ALL[CALL].spec() }, arguments, index) }
     }
+    unsafe extern "C-unwind" fn usual<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
+        // SAFETY: as for a `Hook`.
+        unsafe { quick_hook::<CALL>(arguments, index).unwrap_or_else(|| special::<CALL>(arguments, index)) }
+    }
     let mut hooks = [general as Hook; Call::ALL.len()];
     macro_rules! specialise {
-        ($($name:ident)*) => { $(hooks[Call::$name as usize] = special::<{ Call::$name as usize }>;)* };
+        ($($name:ident)*) => { $(
+            hooks[Call::$name as usize] = match quick::knows(Call::$name.spec()) {
+                true => usual::<{ Call::$name as usize }>,
+                false => special::<{ Call::$name as usize }>,
+            };
+        )* };
     }
     specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
     specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany MPI_Testall);
@@ -92,9 +104,8 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
     let Some(library) = library::bound() else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
     let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
-    let slot = arguments.return_slot();
-    // SAFETY: the slot holds our return address.
-    let anchor = Anchor { stack_pointer: slot as usize, caller: unsafe { *slot } };
+    // SAFETY: the call is in progress.
+    let anchor = unsafe { Anchor::of_call(arguments) };
     let Some(entered) = thread::current().or_else(first_call).and_then(|thread| thread.enter(anchor)) else {
         unrecorded(invocation);
         return pass;
@@ -112,6 +123,68 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
         );
     }
     Verdict { status, pass_to: 0 }
+}
+
+/// As [`hook`], by way of [`quick`]. `None` if the call has not been made, and nothing recorded.
+///
+/// # Safety
+/// As for a [`Hook`].
+#[inline(always)]
+unsafe fn quick_hook<const CALL: usize>(arguments: Arguments, index: u32) -> Option<Verdict> {
+    let (call, spec) = const { (Call::ALL[CALL], Call::ALL[CALL].spec()) };
+    let real = library::known_real(2 * call as u32 + index % 2).filter(|_| clock::counts_cycles())?;
+    // SAFETY: these are the call's arguments, and it lasts until we return.
+    let invocation = unsafe { Invocation::new(call, spec, arguments, library::bound()?) };
+    // SAFETY: the call is in progress.
+    let anchor = unsafe { Anchor::of_call(arguments) };
+    let entered = thread::current().filter(|thread| thread.is_free())?.enter(anchor)?;
+    let Some(progress) = entered.calling_nothing(
+        #[inline(always)]
+        |state| quick::before(invocation, anchor, state),
+    ) else {
+        rarely();
+        entered.release();
+        return None;
+    };
+    // SAFETY: as in `hook`.
+    let status = unsafe { arguments.forward(real, spec.roles.len()) };
+    let end = arch::cycles();
+    let is_done = status == 0
+        && entered.is_still_ours()
+        && entered
+            .calling_nothing(
+                #[inline(always)]
+                |state| quick::after(invocation, progress, end, state).then_some(()),
+            )
+            .is_some();
+    if is_done {
+        entered.release();
+    } else {
+        // SAFETY: as above.
+        unsafe { finish_fully::<CALL>(entered, arguments, invocation.library, progress.site, progress.start, status) };
+    }
+    Some(Verdict { status, pass_to: 0 })
+}
+
+/// # Safety
+/// As for [`Invocation::new`].
+#[cold]
+#[inline(never)]
+unsafe fn finish_fully<const CALL: usize>(
+    entered: Entered,
+    arguments: Arguments,
+    library: &'static Library,
+    site: u32,
+    start: u64,
+    status: c_int,
+) {
+    let (call, spec) = const { (Call::ALL[CALL], Call::ALL[CALL].spec()) };
+    // SAFETY: as the caller promises.
+    let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
+    entered.finish(
+        #[inline(always)]
+        |state| after(invocation, Progress { site, start, described: !spec.poll, handle: 0 }, status, state),
+    );
 }
 
 #[cold]

@@ -52,8 +52,26 @@ pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
     invocation.handle_at(Role::Message, 0)
 }
 
+/// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
+#[inline(always)]
+pub fn peer(invocation: Invocation, role: Role) -> Option<i32> {
+    let rank = invocation.has(role).then(|| invocation.int(role))?;
+    if rank == invocation.library.abi.proc_null {
+        rarely();
+        return None;
+    }
+    Some(rank)
+}
+
+/// The source and the tag of a receive or a probe, with our own wildcards.
+#[inline(always)]
+pub fn asked_source(invocation: Invocation) -> Option<(i32, i32)> {
+    let (abi, source, tag) = (&invocation.library.abi, peer(invocation, Role::Source)?, invocation.int(Role::RTag));
+    Some((if source == abi.any_source { Peer::ANY.0 } else { source }, if tag == abi.any_tag { ANY_TAG } else { tag }))
+}
+
 /// For a collective whose members need not agree on a size.
-const ANY_SIZE: i32 = -1;
+pub const ANY_SIZE: i32 = -1;
 
 /// The roles that describe the data going one way.
 #[derive(Clone, Copy)]
@@ -83,7 +101,7 @@ impl Describer<'_> {
         let invocation = self.invocation;
         match invocation.spec.shape {
             Shape::Transfer => {
-                if let Some(dest) = self.peer(Role::Dest) {
+                if let Some(dest) = peer(invocation, Role::Dest) {
                     let partitions = if invocation.has(Role::Parts) { invocation.count(Role::Parts) } else { 1 };
                     let bytes = self.block(SENT)?.saturating_mul(partitions);
                     self.push(Operation::Send, dest, invocation.int(Role::Tag), bytes);
@@ -112,23 +130,10 @@ impl Describer<'_> {
         outbox.push(Slot::Op { operation, object, peer, tag, bytes });
     }
 
-    /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
-    #[inline(always)]
-    fn peer(&self, role: Role) -> Option<i32> {
-        let rank = self.invocation.has(role).then(|| self.invocation.int(role))?;
-        if rank == self.invocation.library.abi.proc_null {
-            rarely();
-            return None;
-        }
-        Some(rank)
-    }
-
     #[inline(always)]
     fn listen(&mut self, operation: Operation) {
-        if let Some(source) = self.peer(Role::Source) {
-            let (abi, tag) = (&self.invocation.library.abi, self.invocation.int(Role::RTag));
-            let source = if source == abi.any_source { Peer::ANY.0 } else { source };
-            self.push(operation, source, if tag == abi.any_tag { ANY_TAG } else { tag }, 0);
+        if let Some((source, tag)) = asked_source(self.invocation) {
+            self.push(operation, source, tag, 0);
         }
     }
 
@@ -224,7 +229,7 @@ impl Describer<'_> {
 
     fn access(&mut self) -> Option<()> {
         let invocation = self.invocation;
-        let target = match self.peer(Role::Dest) {
+        let target = match peer(invocation, Role::Dest) {
             Some(target) => target,
             None if invocation.has(Role::Dest) => return Some(()),
             None => Peer::NONE.0,

@@ -94,11 +94,9 @@ fn line(handle: u64) -> usize {
 }
 
 /// Empties the lines if the epoch has changed since it was `seen`.
-#[inline(always)]
 fn refresh<Lines: Default>(epoch: &AtomicU32, seen: &mut u32, lines: &mut Lines) {
     let epoch = epoch.load(Ordering::Relaxed);
     if *seen != epoch {
-        rarely();
         (*seen, *lines) = (epoch, Lines::default());
     }
 }
@@ -113,16 +111,26 @@ impl Registry {
     }
 
     #[inline(always)]
-    pub fn type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
-        refresh(&self.type_epoch, &mut cache.type_epoch, &mut cache.type_sizes);
+    pub fn cached_type_size(&self, datatype: u64, cache: &Cache) -> Option<u64> {
         match cache.type_sizes[line(datatype)] {
-            Some((cached, size)) if cached == datatype => Some(size),
-            _ => self.find_type_size(library, datatype, vouched, cache),
+            Some((known, size)) if known == datatype && cache.type_epoch == self.type_epoch.load(Ordering::Relaxed) => {
+                Some(size)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
+        match self.cached_type_size(datatype, cache) {
+            None => self.find_type_size(library, datatype, vouched, cache),
+            size => size,
         }
     }
 
     #[cold]
     fn find_type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
+        refresh(&self.type_epoch, &mut cache.type_epoch, &mut cache.type_sizes);
         let known = self.tables().type_sizes.get(&datatype).copied();
         let size = known.or_else(|| {
             let safe = datatype != library.datatype_null && (vouched || library.abi.safe_types.contains(&datatype));
@@ -140,6 +148,12 @@ impl Registry {
     }
 
     #[inline(always)]
+    pub fn cached_view(&self, (kind, handle): (Kind, u64), cache: &Cache) -> Option<View> {
+        let (known_kind, known, view) = cache.objects[line(handle)]?;
+        (known == handle && known_kind == kind && cache.epoch == self.epoch.load(Ordering::Relaxed)).then_some(view)
+    }
+
+    #[inline(always)]
     pub fn view(
         &self,
         library: &Library,
@@ -148,12 +162,14 @@ impl Registry {
         cache: &mut Cache,
         outbox: &mut Outbox,
     ) -> Option<View> {
-        refresh(&self.epoch, &mut cache.epoch, &mut cache.objects);
-        let cached = &mut cache.objects[line(key.1)];
-        if cached.is_none_or(|(kind, handle, _)| (kind, handle) != key) {
-            *cached = Some((key.0, key.1, self.find(library, key, vouched, outbox)?));
+        if let Some(view) = self.cached_view(key, cache) {
+            return Some(view);
         }
-        cached.map(|(_, _, view)| view)
+        rarely();
+        refresh(&self.epoch, &mut cache.epoch, &mut cache.objects);
+        let view = self.find(library, key, vouched, outbox)?;
+        cache.objects[line(key.1)] = Some((key.0, key.1, view));
+        Some(view)
     }
 
     /// An object whose creation was not seen is known by its members alone.

@@ -41,6 +41,14 @@ impl Scratch {
 /// Saves the call's requests, and gives MPI statuses of ours where the program ignores them and we need them.
 #[inline(always)]
 pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
+    while let Err(words) = try_prepare(invocation, scratch) {
+        scratch.grow(words);
+    }
+}
+
+/// Fails with the number of words that the scratch needs. It may be done twice.
+#[inline(always)]
+pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), usize> {
     let handles = match invocation.spec.shape {
         Shape::Complete | Shape::Start | Shape::FreeRequest if !invocation.has(Role::N) => 1,
         Shape::Complete | Shape::Start | Shape::FreeRequest if invocation.word(Role::Requests) != 0 => {
@@ -49,12 +57,15 @@ pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
         Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
         Shape::Transfer | Shape::MatchedReceive if invocation.has(Role::Status) => 0,
         Shape::Probe if invocation.has(Role::Message) => 0,
-        _ if invocation.call == Call::MPI_Cancel => return CANCELS.store(true, Ordering::Relaxed),
-        _ => return,
+        _ if invocation.call == Call::MPI_Cancel => {
+            CANCELS.store(true, Ordering::Relaxed);
+            return Ok(());
+        }
+        _ => return Ok(()),
     };
     let (role, statuses) = if invocation.has(Role::Statuses) { (Role::Statuses, handles) } else { (Role::Status, 1) };
     if scratch.words.len() <= handles + statuses * STATUS_WORDS {
-        scratch.grow(handles + statuses * STATUS_WORDS + 1);
+        return Err(handles + statuses * STATUS_WORDS + 1);
     }
     scratch.handles = handles;
     let (saved, room) = scratch.words.split_at_mut(handles);
@@ -62,6 +73,7 @@ pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
     if invocation.word(role) == invocation.library.abi.status_ignore {
         invocation.replace(role, room.as_mut_ptr() as usize);
     }
+    Ok(())
 }
 
 /// The requests that a call says it has completed: each handle with the index of its status. Null ones are left out.
