@@ -165,7 +165,11 @@ pub fn check(baseline: &Baseline, gathered: &Gathered, rules: &Rules) -> Outcome
     };
     let mut unused: Vec<_> = budgets.filter(is_unused).map(Budget::unused).collect();
     let compared = found.iter().zip(entries);
-    let compared = compared.map(|(runs, entry)| check_program(entry, runs, rules, std::mem::take(&mut unused)));
+    let compared = compared.map(|(runs, entry)| {
+        let mut outcome = check_program(entry, runs, rules, std::mem::take(&mut unused));
+        outcome.notes.extend(entry.is_none().then(|| why_unknown(baseline, runs).to_owned()));
+        outcome
+    });
     let mut programs: Vec<_> = compared.chain(expected.into_iter().map(missing)).collect();
     programs.sort_by(|a, b| (b.verdict, &a.program, a.ranks).cmp(&(a.verdict, &b.program, b.ranks)));
 
@@ -175,6 +179,17 @@ pub fn check(baseline: &Baseline, gathered: &Gathered, rules: &Rules) -> Outcome
     let worst = programs.iter().map(|program| program.verdict).max();
     let verdict = worst.filter(|_| errors.is_empty()).unwrap_or(Verdict::Error);
     Outcome { schema: 1, verdict, errors, notes, programs }
+}
+
+fn why_unknown(baseline: &Baseline, runs: &Runs) -> &'static str {
+    if baseline.programs.iter().all(|entry| entry.program != runs.program) {
+        "It is not in the baseline. Make a new one to include it."
+    } else if runs.ranks.is_none() {
+        "The baseline has it only with MPI calls, and these runs have none. The program may have failed early."
+    } else {
+        "The baseline does not have it with this number of ranks. If these runs are left over, trace into a fresh \
+         directory; if they are meant, make a new baseline."
+    }
 }
 
 fn missing(entry: &Program) -> ProgramOutcome {
@@ -238,7 +253,6 @@ fn check_program(before: Option<&Program>, runs: &Runs, rules: &Rules, unused: V
     }
     comparisons.extend(unused);
     errors.extend(mismatch);
-    notes.extend(before.is_none().then(|| "It is not in the baseline. Make a new one to include it.".to_owned()));
     comparisons.sort_by(|a, b| {
         let order = |one: &Comparison| (Reverse(one.verdict), !one.budget, weight(one.figure));
         let change = |one: &Comparison| (one.after.unwrap_or(0.0) - one.before.unwrap_or(0.0)).abs();

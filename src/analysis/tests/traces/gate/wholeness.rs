@@ -54,6 +54,13 @@ fn another_size_or_no_mpi_calls_are_errors() {
 }
 
 #[test]
+fn another_size_beside_the_right_one_is_inconclusive_and_named() {
+    let outcome = outcome(&[job().processes(), job().with(|job| job.work = vec![200; 4]).processes()].concat());
+    assert_eq!(outcome.verdict, Verdict::Inconclusive);
+    assert!(outcome.programs[0].notes.iter().any(|note| note.contains("this number of ranks")), "{outcome:?}");
+}
+
+#[test]
 fn each_program_and_size_has_an_entry_of_its_own() {
     let (other, wide) = (job().with(|job| job.command = vec!["other"]), job().with(|job| job.work = vec![200; 4]));
     let learned = baseline(&[wide.clone(), job(), other.clone(), job()]);
