@@ -252,7 +252,20 @@ pub unsafe extern "C" fn entry() {
     )
 }
 
+/// Fills the six registers that take arguments from the words at `rdi`.
+macro_rules! load_arguments {
+    () => {
+        "mov rsi, [rdi + 8]
+         mov rdx, [rdi + 16]
+         mov rcx, [rdi + 24]
+         mov r8, [rdi + 32]
+         mov r9, [rdi + 40]
+         mov rdi, [rdi]"
+    };
+}
+
 /// The frame has a personality routine of its own, because a Rust destructor may not run in a cancelled thread.
+/// The caller owes that `in_stack` is not 0.
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_stack: usize) -> c_int {
     naked_asm!(
@@ -271,12 +284,7 @@ unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_sta
         "push qword ptr [rdi + 8 * rdx + 48]",
         "dec rdx",
         "jnz 2b",
-        "mov rsi, [rdi + 8]",
-        "mov rdx, [rdi + 16]",
-        "mov rcx, [rdi + 24]",
-        "mov r8, [rdi + 32]",
-        "mov r9, [rdi + 40]",
-        "mov rdi, [rdi]",
+        load_arguments!(),
         "call r11",
         "leave",
         ".cfi_def_cfa rsp, 8",
@@ -294,12 +302,7 @@ unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usi
         ".cfi_personality 0x1b, {personality}",
         "push rsi",
         ".cfi_adjust_cfa_offset 8",
-        "mov rsi, [rdi + 8]",
-        "mov rdx, [rdi + 16]",
-        "mov rcx, [rdi + 24]",
-        "mov r8, [rdi + 32]",
-        "mov r9, [rdi + 40]",
-        "mov rdi, [rdi]",
+        load_arguments!(),
         "call [rsp]",
         "pop rcx",
         ".cfi_adjust_cfa_offset -8",
@@ -309,7 +312,7 @@ unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usi
     )
 }
 
-/// Called by the unwinder, as the Itanium C++ ABI lays down, when an exception or a cancellation passes [`forward`].
+/// Called by the unwinder, as the Itanium C++ ABI lays down, when an exception or a cancellation passes either frame.
 extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const CONTINUE_UNWIND: c_int = 8;

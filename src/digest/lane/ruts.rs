@@ -7,7 +7,7 @@ use ranktrace_schema::snapshot::Action;
 use ranktrace_schema::{Peer, Totals, rarely, spelling};
 
 use super::Prefetch;
-use super::whole::{CALL_BYTES, COLLECTIVE, Deed, ENTER, FINISH, LEAVE, POST, SEND, times_of};
+use super::whole::{BARE, CALL_BYTES, COLLECTIVE, Deed, ENTER, FINISH, LEAVE, MESSAGE, OTHER, POST, SEND, times_of};
 use crate::log::Sheet;
 use crate::requests::{Posted, Requests};
 use crate::scale::Line;
@@ -15,11 +15,6 @@ use crate::scale::Line;
 const PLACES: usize = u128::BITS as usize;
 /// Where no call repeats, ruts are looked for only once in so many.
 const MAX_PAUSE: usize = 63;
-
-/// The sizes of the records for an entry or an exit, for a message, and for any other event.
-const BARE: usize = 32;
-const MESSAGE: usize = 48;
-const OTHER: usize = 40;
 
 /// All that decides a call's records and counts. The first word says how many of the others matter.
 type Key = [u64; 5];

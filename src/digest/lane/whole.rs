@@ -17,8 +17,13 @@ pub(super) const COLLECTIVE: u16 = tag::Begin | (Operation::Collective as u16) <
 pub(super) const LEAVE: u16 = tag::Leave;
 pub(super) const FINISH: u16 = tag::Finish;
 
+/// The sizes of the records for an entry or an exit, for a message, and for any other event.
+pub(super) const BARE: usize = 32;
+pub(super) const MESSAGE: usize = 48;
+pub(super) const OTHER: usize = 40;
+
 /// The records of the longest call: its two events, a posting or a receive, and two completions.
-pub(super) const CALL_BYTES: usize = 32 + 48 + 2 * 40 + 32;
+pub(super) const CALL_BYTES: usize = BARE + MESSAGE + 2 * OTHER + BARE;
 
 /// What a call has done.
 #[derive(Clone, Copy)]
