@@ -1,0 +1,1 @@
+//! Calls reach the hooks by whichever way they are made, and all hooks record alike.
