@@ -11,6 +11,7 @@ mod event;
 pub mod marks;
 mod note;
 pub mod ring;
+pub mod secrets;
 pub mod settings;
 pub mod slot;
 pub mod snapshot;
