@@ -96,6 +96,13 @@ class View:
     def press(self, button: str) -> None:
         self.page.get_by_role("button", name=button, exact=True).first.click()
 
+    def table(self, title: str) -> list[dict[str, str]]:
+        """Each row has its cells by their columns' headings."""
+        self.page.get_by_role("tab", name=title, exact=True).click()
+        headings = self["#tables th"].all_inner_texts()
+        rows = self["#tables tbody tr"].all_inner_texts()
+        return [dict(zip(headings, row.split("\t"), strict=True)) for row in rows]
+
     def search(self, query: str) -> str:
         self["#search"].fill(query)
         return self["#matches"].inner_text()

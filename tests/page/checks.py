@@ -28,6 +28,19 @@ def shows(view: View, start: float, end: float) -> None:
     assert abs(seen[0] - start) < slack and abs(seen[1] - end) < slack, f"{seen}, not {start} to {end}"
 
 
+def seconds(text: str) -> float:
+    number, _, unit = text.partition(" ")
+    return float(number) * {"s": 1, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}[unit or "s"]
+
+
+def all_matches(view: View, query: str) -> int:
+    """Those that are exact and those that are only summed. There must be some of the second kind."""
+    said = view.search(query)
+    found = re.fullmatch(r"([\d,]+) match(?:es)?, and ([\d,]+) that are only summed", said)
+    assert found, said
+    return sum(int(number.replace(",", "")) for number in found.groups())
+
+
 def zooms_and_pans(view: View) -> None:
     keyboard, mouse = view.page.keyboard, view.page.mouse
     shows(view, 0, 1)
@@ -68,7 +81,13 @@ def filters(view: View) -> None:
     assert set(view.colours("rank 1", 0.24)) == {BLUE}
     view.press("MPI_Recv")
     assert set(view.colours("rank 1", 0.24)) == {GREY}
+    tip = view.hover("rank 1", 0.25)
+    assert tip.startswith("MPI_Recv (hidden) · 62.0 ms") and "omputing" not in tip, tip
+    assert view.search("mpi_recv") == "0 matches, and 10 hidden"
     view.press("MPI_Recv")
+    expect(view["#matches"]).to_have_text("10 matches")
+    view.search("")
+    assert view.hover("rank 1", 0.25).startswith("MPI_Recv · 62.0 ms")
     view.press("messages")
     assert "Message" not in view.hover("rank 0", 0.281, 34)
 
@@ -154,6 +173,50 @@ def killed(view: View) -> None:
 
 
 @check
+def hung(view: View) -> None:
+    """Rank 0 waits for rank 1, ranks 1 and 3 for rank 2, and rank 2, alone in MPI_Allreduce, for all the others."""
+    report = json.loads(Path("hung.json").read_text())
+    stuck = {row["rank"]: row["seconds"] for row in report["stuck"]}
+    assert len(stuck) == 4, stuck
+
+    def before(rank: int, partner: int | None = None) -> float:
+        rows = [row for row in report["waits"] if row["rank"] == rank and partner in (None, row["caused_by"])]
+        return float(sum(row["seconds"] for row in rows))
+
+    def is_open_wait(text: str, ranks: list[int], more: float = 0) -> bool:
+        """The page rounds to three digits, and leaves out the start of an open call if the report's waits have that."""
+        most = sum(stuck[rank] for rank in ranks) + more
+        return bool(0.99 * (most - sum(before(rank) for rank in ranks)) <= seconds(text) <= 1.01 * most)
+
+    says(view["#findings h3"].first.inner_text(), "The odd one out is rank 2, which is in MPI_Allreduce < summarize")
+    waits = {row["Rank"]: row for row in view.table("Waits") if row["Kind"].startswith("open at the end")}
+    assert {rank: row["For rank"] for rank, row in waits.items()} == {"0": "1", "1": "2", "2": "\u2013", "3": "2"}, waits
+    says(waits["2"]["Kind"], "for ranks 0-1, 3")
+    assert all(is_open_wait(row["Time"], [int(rank)]) for rank, row in waits.items()), (waits, stuck)
+    for row in view.table("Ranks"):
+        assert is_open_wait(row["Waiting"], [int(row["Rank"])], before(int(row["Rank"]))), (row, stuck)
+    [cause] = [row for row in view.table("Causes of waiting") if row["Doing"].startswith("at the end")]
+    assert cause["Rank"] == "2" and is_open_wait(cause["Waiting caused"], [0, 1, 3]), (cause, stuck)
+    assert is_open_wait(cause["Directly"], [1, 3]), (cause, stuck)
+    on_path = sum(seconds(row["Time"]) for row in view.table("Critical path"))
+    assert on_path < report["run"]["seconds"] - 0.9 * min(stuck.values()), (on_path, stuck)
+
+    view.page.get_by_label("What the heat map shows").select_option("Waiting")
+    heat = view.box("#heat")
+    cell = view.tip(heat["x"] + 50 + 64 * 2.5, heat["y"] + 36 + 64 * 3.5)
+    found = re.match(r"From rank 3 to rank 2 .* The first waited (.*) for the second", cell)
+    assert found and is_open_wait(found[1], [3], before(3, 2)), (cell, stuck)
+
+    late = report["run"]["seconds"] - min(stuck.values()) / 2
+    tip = view.hover("rank 3", late)
+    says(tip, "It never returned.", "for rank 2 open at the end")
+    assert "critical path" not in tip, tip
+    hatched = set(view.colours("rank 3", late))
+    view.press("waiting")
+    assert len(hatched) == 2 and set(view.colours("rank 3", late)) < hatched, hatched
+
+
+@check
 def regions(view: View) -> None:
     assert view.search("stepped") == "8 matches"
     for _ in range(8):
@@ -181,6 +244,24 @@ def mpe(view: View) -> None:
 
 
 @check
+def unended(view: View) -> None:
+    says(view["#findings"].inner_text(), "States that never end: 201. They are left out.")
+    expect(view["#omissions"]).to_be_hidden()
+    counts = {row["Function"]: row["Calls"] for row in view.table("Functions")}
+    assert counts == dict.fromkeys(["lopsided", "solve", "MPI_Barrier", "MPI_Wait", "MPI_Test"], "100"), counts
+    for name in counts:
+        assert view.search(name) == "100 matches", name
+    assert view.search("leaked") == view.search("MPI_Probe") == "0 matches"
+
+
+@check
+def summed(view: View) -> None:
+    assert all_matches(view, "solve") == 3000
+    assert all_matches(view, "n=1;") == 1000
+    assert view.search("n=4;") == "0 matches"
+
+
+@check
 def hostile(view: View) -> None:
     name = Path("name.txt").read_text()
     shown = name.replace("\x1b", "\\u{1b}").replace("\u202e", "\\u{202e}")
@@ -201,13 +282,19 @@ def hostile(view: View) -> None:
 def crowded(view: View) -> None:
     """Saves the command that it offers."""
     says(view["#omitted"].inner_text(), "calls are shorter than", "Arrows are an even sample", "of 330,000 messages")
-    numbers = re.findall(r"[\d,]*\d", view.search("MPI_Wait"))
-    assert len(numbers) == 2 and sum(int(number.replace(",", "")) for number in numbers) == 330_000, numbers
+    assert all_matches(view, "MPI_Wait") == 330_000
+    # Every call has this file in its path.
+    assert all_matches(view, "callcost.c") == 990_003
+    says(view["#sample"].inner_text(), "the page has only", "of the 330,000 messages")
+    assert "zoom in" not in view["#sample"].inner_text()
     view.search("")
     expect(view["#closer"]).not_to_be_empty()
     Path("closer.sh").write_text(view["#closer"].inner_text())
     y = view.top("rank 0") + 8
     assert any(re.search(r"MPI_Send: <?\d+%, about [\d,]+ calls", view.tip(x, y)) for x in range(1300, 200, -7))
+    view.press("MPI_Send")
+    y = view.top("rank 0") + 8
+    assert any(re.search(r"MPI_Send \(hidden\): <?\d+%", view.tip(x, y)) for x in range(1300, 200, -7))
 
 
 @check

@@ -133,23 +133,24 @@ impl<'a> Reteller<'a> {
         id
     }
 
-    /// Passes on what is not retold. `event` is a state's start event, or a solo event.
+    /// Passes on what is not retold, other than a flush. `event` is a state's start event, or a solo event.
     pub fn mark(&mut self, at: Moment, event: i32, edge: Edge, name: Option<&str>, text: &str) {
-        let Some(process) = self.process(at).filter(|_| !self.calls.contains_key(&event)) else { return };
+        let Some(process) = self.process(at).filter(|_| self.calls.get(&event) != Some(&None)) else { return };
         let name = &name.filter(|name| !name.is_empty()).map_or_else(|| nameless(event).into(), Cow::from);
         let (thread, ns) = (at.thread, at.ns - self.origin_ns);
         self.matcher.sink().observer.mark(&Mark { process, thread, ns, edge, name, text, value: None, nests: false });
     }
 
-    pub fn start(&mut self, at: Moment, state: i32, icomm: i32) {
-        let Some((process, &call)) = self.process(at).zip(self.calls.get(&state)) else { return };
+    /// Returns whether the state is retold. Only a flush or an MPI call is, and only outside any other call.
+    pub fn start(&mut self, at: Moment, state: i32, icomm: i32) -> bool {
+        let Some((process, &call)) = self.process(at).zip(self.calls.get(&state)) else { return false };
         let rank = &mut self.ranks[process];
         if rank.open.contains_key(&at.thread) {
-            return;
+            return false;
         }
         let Some(call) = call else {
             rank.flushing.insert(at.thread, at.ns);
-            return;
+            return true;
         };
         rank.open.insert(at.thread, call);
         let site = *rank.site_ids.entry(call).or_insert_with(|| {
@@ -164,8 +165,10 @@ impl<'a> Reteller<'a> {
             let object = self.object(process, at, [icomm; 2]);
             self.event(process, at, Event::Collective { object, root: Peer::NONE, bytes });
         }
+        true
     }
 
+    /// Ends a state that `start` has retold.
     pub fn end(&mut self, at: Moment, state: i32) {
         let Some((process, &call)) = self.process(at).zip(self.calls.get(&state)) else { return };
         let rank = &mut self.ranks[process];

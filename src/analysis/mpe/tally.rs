@@ -99,8 +99,9 @@ impl Tally {
         });
         let preamble = run.files.first().map(|file| file.preamble.clone()).unwrap_or_default();
         let (open, innermost, in_flight, sends) = Default::default();
+        let ends_left = survey.ends(&preamble);
         let mut counter =
-            Counter { survey, preamble, focus, tally, open, innermost, in_flight, sends, reteller, deliver };
+            Counter { survey, preamble, focus, tally, open, ends_left, innermost, in_flight, sends, reteller, deliver };
         let Ok((_, faults)) = walk(run, progress, |record| {
             counter.take(record);
             Ok::<_, Infallible>(())
@@ -130,6 +131,8 @@ struct Survey {
     world_ranks: FxHashMap<Address, i32>,
     /// The first and last nanosecond at which each has records.
     spans: FxHashMap<Address, (i64, i64)>,
+    /// How often each thread logs each event. Which of them are ends is known only after the last definition.
+    events: FxHashMap<(Address, i32, i32), usize>,
     cut: Option<bool>,
 }
 
@@ -140,6 +143,9 @@ impl Survey {
             widen(self.spans.entry((record.icomm, record.rank)).or_insert((ns, ns)), (ns, ns));
         }
         match record.body {
+            Body::Bare(BareEvent { event, .. }) | Body::Cargo(CargoEvent { event, .. }) if event != -1 => {
+                *self.events.entry(((record.icomm, record.rank), record.thread, event)).or_default() += 1;
+            }
             Body::ConstDef(_) => {
                 let mark = [false, true].into_iter().find(|&died| record.body == crate::repair::mpe_cut(died));
                 self.cut = self.cut.max(mark);
@@ -170,6 +176,17 @@ impl Survey {
             widen(spans.entry(rank).or_insert(span), span);
         }
         spans
+    }
+
+    /// How many ends each state has, by communicator and place.
+    fn ends(&self, preamble: &Preamble) -> FxHashMap<(i32, Place), usize> {
+        let mut ends = FxHashMap::default();
+        for (&(address, thread, event), count) in &self.events {
+            if let Some((rank, Role::End { start })) = self.world_rank(address).zip(self.role(event, preamble)) {
+                *ends.entry((address.0, Place { event: start, rank, thread })).or_default() += count;
+            }
+        }
+        ends
     }
 
     /// How many members each communicator has. Each member declares itself, so with ranks missing only the world's
@@ -217,6 +234,13 @@ struct InFlight {
     ends: VecDeque<(i64, u64)>,
 }
 
+/// The start of a state.
+struct Start {
+    ns: i64,
+    /// Whether it was retold as a call, and not as a mark.
+    is_call: bool,
+}
+
 struct Counter<'a, F> {
     survey: Survey,
     preamble: Preamble,
@@ -224,7 +248,9 @@ struct Counter<'a, F> {
     focus: Focus,
     tally: Tally,
     /// The starts of open states, oldest first, by communicator too: each has a timeline of its own.
-    open: FxHashMap<(i32, Place), VecDeque<i64>>,
+    open: FxHashMap<(i32, Place), VecDeque<Start>>,
+    /// How many ends are still to come for each of those.
+    ends_left: FxHashMap<(i32, Place), usize>,
     /// By rank and thread: the state that a message belongs to.
     innermost: FxHashMap<(u32, i32), Place>,
     in_flight: FxHashMap<(Address, Address, i32), InFlight>,
@@ -262,42 +288,54 @@ impl<F: FnMut(Arrow)> Counter<'_, F> {
 
     fn event(&mut self, icomm: i32, place: Place, ns: i64, cargo: Option<&[u8; 32]>) {
         let moment = Moment { rank: place.rank, thread: place.thread, ns };
-        let role = self.survey.role(place.event, &self.preamble);
-        if let Some((reteller, role)) = self.reteller.as_mut().zip(role) {
-            let (event, edge) = match role {
-                Role::Start => (place.event, Edge::Start),
-                Role::End { start } => (start, Edge::End),
-                Role::Solo => (place.event, Edge::Solo),
-            };
-            let text = cargo.and_then(|cargo| clog2::cargo::display(self.survey.formats.get(&event)?, cargo).ok());
-            let name = self.survey.names.get(&event).map(String::as_str);
-            reteller.mark(moment, event, edge, name, &text.unwrap_or_default());
-        }
-        match role {
+        match self.survey.role(place.event, &self.preamble) {
             Some(Role::Start) => {
-                self.reteller.iter_mut().for_each(|reteller| reteller.start(moment, place.event, icomm));
-                self.open.entry((icomm, place)).or_default().push_back(ns);
+                // Ends go to the oldest starts, so this one gets an end only if there are more ends than earlier starts.
+                // The totals leave out a state that never ends, so the observer does not hear of it either.
+                let earlier = self.open.get(&(icomm, place)).map_or(0, VecDeque::len);
+                let will_end = self.ends_left.get(&(icomm, place)).is_some_and(|&ends| ends > earlier);
+                let is_call = will_end
+                    && self.reteller.as_mut().is_some_and(|reteller| reteller.start(moment, place.event, icomm));
+                if will_end && !is_call {
+                    self.mark(moment, place.event, Edge::Start, cargo);
+                }
+                self.open.entry((icomm, place)).or_default().push_back(Start { ns, is_call });
                 self.innermost.insert((place.rank, place.thread), place);
             }
             Some(Role::End { start }) => {
-                self.reteller.iter_mut().for_each(|reteller| reteller.end(moment, start));
                 let place = Place { event: start, ..place };
+                self.ends_left.entry((icomm, place)).and_modify(|ends| *ends = ends.saturating_sub(1));
                 let Entry::Occupied(mut open) = self.open.entry((icomm, place)) else {
                     self.tally.unpaired_ends += 1;
                     return;
                 };
-                let started = open.get_mut().pop_front().unwrap_or(ns);
+                let Some(Start { ns: started, is_call }) = open.get_mut().pop_front() else { return };
                 if open.get().is_empty() {
                     open.remove();
+                }
+                match &mut self.reteller {
+                    Some(reteller) if is_call => reteller.end(moment, start),
+                    _ => self.mark(moment, start, Edge::End, cargo),
                 }
                 let total = self.tally.states.entry(place).or_default();
                 total.count += u64::from(self.focus.touches(started, ns));
                 total.ns = total.ns.saturating_add(self.focus.overlap(started, ns) as u64);
                 self.innermost.remove(&(place.rank, place.thread));
             }
-            Some(Role::Solo) => *self.tally.solo_events.entry(place).or_default() += 1,
+            Some(Role::Solo) => {
+                self.mark(moment, place.event, Edge::Solo, cargo);
+                *self.tally.solo_events.entry(place).or_default() += 1;
+            }
             None => self.tally.unknown_events += 1,
         }
+    }
+
+    /// `event` is a state's start event, or a solo event.
+    fn mark(&mut self, moment: Moment, event: i32, edge: Edge, cargo: Option<&[u8; 32]>) {
+        let Some(reteller) = &mut self.reteller else { return };
+        let text = cargo.and_then(|cargo| clog2::cargo::display(self.survey.formats.get(&event)?, cargo).ok());
+        let name = self.survey.names.get(&event).map(String::as_str);
+        reteller.mark(moment, event, edge, name, &text.unwrap_or_default());
     }
 
     fn message(&mut self, record: &Record, message: MessageEvent, rank: u32, ns: i64) {

@@ -5,10 +5,13 @@
 
 mod arrows;
 mod counters;
+mod hang;
+mod levels;
 mod painter;
 mod sheet;
 
 use ranktrace_schema::{Call, Outcome, Peer, SiteId};
+use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
 use crate::instances::Participant;
@@ -19,6 +22,7 @@ use crate::source::Progress;
 use crate::symbols::CallPath;
 pub use arrows::{Arrow, Arrows};
 pub use counters::{Counters, Series, Unit};
+pub use hang::{Culprit, Hang, OpenCall};
 use painter::Painter;
 pub use sheet::{Mix, Sheet, Span, Track};
 
@@ -47,6 +51,10 @@ pub enum State {
     Region(String),
     Marker(String),
     Wait(WaitKind),
+    /// A wait in a call that was open at the end, for one rank or for more.
+    OpenWait {
+        for_several: bool,
+    },
     Critical,
     /// The thread waited for the trace to be written.
     Stalled,
@@ -75,6 +83,8 @@ pub struct Facts {
 pub struct Process {
     pub who: Participant,
     pub sites: Vec<(Call, CallPath)>,
+    /// How many calls there are of each state and site, be they exact or summed.
+    pub call_counts: FxHashMap<(u32, SiteId), u64>,
 }
 
 /// A thread that is drawn.
@@ -113,6 +123,8 @@ pub struct Picture {
     pub durations: Vec<[u64; 64]>,
     /// What regions and markers say. The first is empty.
     pub texts: Vec<String>,
+    /// How many regions and markers there are of each state and text, be they exact or summed. Empty texts are left out.
+    pub text_counts: FxHashMap<(u32, u32), u64>,
     pub calls: Sheet<Option<Facts>>,
     /// These two are about one of the `texts`.
     pub regions: Sheet<u32>,
@@ -123,6 +135,7 @@ pub struct Picture {
     pub gaps: Sheet<()>,
     pub arrows: Arrows,
     pub counters: Counters,
+    pub hang: Hang,
     pub left_out: LeftOut,
 }
 
@@ -131,7 +144,7 @@ impl Picture {
     pub fn with_report(run: &Run, focus: &Focus, budget: Budget, progress: &dyn Progress) -> (Self, Report) {
         let mut painter = Painter::new(focus, budget);
         let report = Report::of_part(run, focus, progress, &mut painter);
-        (painter.finish(), report)
+        (painter.finish(&report.status), report)
     }
 
     /// Gives up some detail of all its larger parts. Returns whether there were any.

@@ -2,15 +2,17 @@
 
 use itertools::Itertools;
 use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{Gap, Note, Site};
+use ranktrace_schema::{Gap, Note, Outcome, Site};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, MAX_DEPTH, Picture, Process, Sheet, Span, State, Unit, cut,
-};
+use super::hang::{Hang, OpenCall, is_communication};
+use super::levels::{Levels, Open};
+use super::{Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, Picture, Process, Sheet, Span, State, Unit, cut};
 use crate::focus::Focus;
 use crate::instances::{Calls, Edge, Instance, Mark, Observer, Participant};
 use crate::matching::Message;
+use crate::report::{call_named, seconds};
+use crate::status::{Status, Stuck};
 use crate::symbols::CallPath;
 use crate::timeline::{CUT, Step};
 use crate::waits::{Segment, Wait};
@@ -18,8 +20,8 @@ use crate::waits::{Segment, Wait};
 /// Of regions and markers.
 const MAX_NAMES: usize = 2000;
 const MAX_TEXTS: usize = 10_000;
-/// With more regions open on a thread, the program has lost track of them.
-const MAX_OPEN: usize = 64;
+/// Of the pairs of a name and a text.
+const MAX_NAMED_TEXTS: usize = 50_000;
 const LATEST_NS: i64 = 1 << 60;
 
 /// A thread that lives, or that has a lane.
@@ -33,8 +35,13 @@ struct Thread {
     ended_ns: Option<i64>,
     /// The end of its last call.
     last_ns: Option<i64>,
-    /// Each with its depth. Their ends are not known yet.
-    regions: Vec<(u32, Span<u32>)>,
+    regions: Levels,
+    /// The start of its last call, if that was still open when the trace ended.
+    open_since: Option<i64>,
+    /// The end of its last wait.
+    waited_until: i64,
+    /// The part of the critical path that lies in its open call.
+    open_critical: Option<Span<()>>,
 }
 
 /// What is kept beside a process of the picture.
@@ -44,6 +51,8 @@ struct Seat {
     lanes: usize,
     /// Since when its timeline is missing, and why.
     gap: Option<(i64, &'static str)>,
+    /// Then a call that its timeline leaves open is not the one that was open at the end.
+    ends_in_a_gap: bool,
 }
 
 pub(super) struct Painter<'a> {
@@ -70,6 +79,7 @@ impl<'a> Painter<'a> {
             states: Vec::new(),
             durations: Vec::new(),
             texts: vec![String::new()],
+            text_counts: FxHashMap::default(),
             calls: Sheet::new(budget.calls),
             regions: Sheet::new(budget.calls / 4),
             markers: Sheet::new(budget.calls / 8),
@@ -78,6 +88,7 @@ impl<'a> Painter<'a> {
             gaps: Sheet::new(budget.calls / 8),
             arrows: Arrows::new(budget.calls * 3 / 8),
             counters: Counters::new(budget.calls / 2),
+            hang: Hang::default(),
             left_out: LeftOut::default(),
         };
         let (calls, places, principals, seats, states) = Default::default();
@@ -111,8 +122,10 @@ impl<'a> Painter<'a> {
         known.lane
     }
 
-    fn lane_of_rank(&self, rank: u32, thread: i32) -> Option<u32> {
-        self.seats[*self.principals.get(&rank)?].threads.get(&thread)?.lane
+    /// A thread that has a lane, and that lane.
+    fn thread_of_rank(&mut self, rank: u32, thread: i32) -> Option<(u32, &mut Thread)> {
+        let known = self.seats[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
+        Some((known.lane?, known))
     }
 
     #[inline]
@@ -148,6 +161,20 @@ impl<'a> Painter<'a> {
         })
     }
 
+    /// Counts a region or marker by its text. If there is no room for that count, the span loses its text.
+    fn count_text(&mut self, span: Span<u32>) -> Span<u32> {
+        let (counts, key) = (&mut self.picture.text_counts, (span.state, span.about));
+        if span.about == 0 {
+            return span;
+        }
+        if counts.len() >= MAX_NAMED_TEXTS && !counts.contains_key(&key) {
+            self.picture.left_out.labels += 1;
+            return Span { about: 0, ..span };
+        }
+        *counts.entry(key).or_default() += 1;
+        span
+    }
+
     /// The span's lane and its part within the focus, if it is to be drawn. It counts among the durations.
     #[inline]
     fn place<A>(&mut self, process: usize, thread: i32, span: Span<A>) -> Option<(u32, Span<A>)> {
@@ -167,9 +194,11 @@ impl<'a> Painter<'a> {
         let polls = polls.try_into().unwrap_or(u32::MAX);
         let about = Some(Facts { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
         let state = self.state(State::Call(call));
-        self.thread(process, thread).last_ns = Some(end_ns);
+        let known = self.thread(process, thread);
+        (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
         if let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about }) {
             self.picture.lanes[lane as usize].uses_mpi |= call.is_mpi();
+            *self.picture.processes[process].call_counts.entry((state, site)).or_default() += 1;
             self.picture.calls.add((lane, 0), span);
         }
     }
@@ -188,32 +217,28 @@ impl<'a> Painter<'a> {
         }
     }
 
-    fn begin_region(&mut self, process: usize, thread: i32, ns: i64, state: u32, text: &str) {
-        let about = self.text(text);
-        let open = &mut self.thread(process, thread).regions;
-        if open.len() >= MAX_OPEN {
-            self.picture.left_out.deep_regions += 1;
-            return;
-        }
-        // MPE's states need not nest, so a level may be free below one that is taken.
-        let taken = open.iter().fold(0u64, |taken, (depth, _)| taken | 1 << depth);
-        let depth = taken.trailing_ones();
-        open.push((depth, Span { start_ns: ns, end_ns: ns, state, about }));
+    fn is_call(&self, state: u32) -> bool {
+        matches!(self.picture.states[state as usize], State::Call(_) | State::OtherCall(_))
     }
 
-    /// `at` is its place among the thread's open ones.
-    fn end_region(&mut self, process: usize, thread: i32, ns: i64, at: usize, text: &str) {
-        let (depth, mut span) = self.thread(process, thread).regions.remove(at);
+    fn begin_region(&mut self, process: usize, thread: i32, ns: i64, state: u32, text: &str, nests: bool) {
+        let (about, is_call) = (self.text(text), self.is_call(state));
+        let regions = &mut self.thread(process, thread).regions;
+        regions.begin(regions.free(state, nests).filter(|_| !is_call), Span { start_ns: ns, end_ns: ns, state, about });
+    }
+
+    fn end_region(&mut self, process: usize, thread: i32, ns: i64, (level, mut span): Open, text: &str) {
         if !text.is_empty() {
             let both = [&self.picture.texts[span.about as usize], text].into_iter().filter(|text| !text.is_empty());
             span.about = self.text(&both.collect_vec().join(" → "));
         }
         let Some((lane, span)) = self.place(process, thread, Span { end_ns: ns, ..span }) else { return };
-        if matches!(self.picture.states[span.state as usize], State::OtherCall(_)) {
+        if self.is_call(span.state) {
             let Span { start_ns, end_ns, state, .. } = span;
             self.picture.calls.add((lane, 0), Span { start_ns, end_ns, state, about: None });
-        } else if depth < MAX_DEPTH {
-            self.picture.regions.add((lane, depth), span);
+        } else if let Some(level) = level {
+            let span = self.count_text(span);
+            self.picture.regions.add((lane, level), span);
         } else {
             self.picture.left_out.deep_regions += 1;
         }
@@ -223,6 +248,7 @@ impl<'a> Painter<'a> {
         if self.focus.has_time(ns) {
             let (state, about) = (self.named_state(State::Marker, name), self.text(text));
             if let Some((lane, span)) = self.place(process, thread, Span { start_ns: ns, end_ns: ns, state, about }) {
+                let span = self.count_text(span);
                 self.picture.markers.add((lane, 0), span);
             }
         }
@@ -230,8 +256,8 @@ impl<'a> Painter<'a> {
 
     /// Ends its regions, and gives it a lane even if it made no call.
     fn end_thread(&mut self, process: usize, thread: i32, ns: i64) {
-        for at in (0..self.thread(process, thread).regions.len()).rev() {
-            self.end_region(process, thread, ns, at, "never ended");
+        for open in std::mem::take(&mut self.thread(process, thread).regions).into_open() {
+            self.end_region(process, thread, ns, open, "never ended");
         }
         let first_ns = self.picture.processes[process].who.started_ns;
         let known = self.thread(process, thread);
@@ -283,6 +309,7 @@ impl<'a> Painter<'a> {
 
     fn end_process(&mut self, process: usize) {
         let ended_ns = self.picture.processes[process].who.ended_ns;
+        self.seats[process].ends_in_a_gap = self.seats[process].gap.is_some();
         self.end_gap(process, ended_ns);
         self.thread(process, 0);
         let threads = self.seats[process].threads.iter().filter(|(_, thread)| thread.ended_ns.is_none());
@@ -291,10 +318,50 @@ impl<'a> Painter<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Picture {
+    /// Draws the wait of a call that the status shows as open. Returns the call's figures, if it is within the focus.
+    fn open_call(&mut self, at: usize, stuck: &Stuck) -> Option<OpenCall> {
+        let process = self.principals.get(&stuck.rank).map(|&process| &self.picture.processes[process].who);
+        if !is_communication(stuck) || process.is_some_and(|who| who.pid != Some(stuck.pid)) {
+            return None;
+        }
+        let end_ns = process.map_or(self.picture.end_ns, |who| who.ended_ns);
+        let mut start_ns = end_ns.saturating_sub((stuck.seconds * 1e9) as i64);
+        let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.seats[process].ends_in_a_gap);
+        let (mut lane, mut critical) = (None, None);
+        if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread as i32).filter(|_| !has_gap)
+            && let Some(since) = known.open_since
+        {
+            // One part of the call, such as the send of an MPI_Sendrecv, may have had a wait that ended.
+            (start_ns, lane) = (since.max(known.waited_until), Some(own));
+            critical = known.open_critical.take_if(|_| !stuck.waits_for.is_empty());
+        }
+        let (start_ns, end_ns) = (self.clamp(start_ns), self.clamp(end_ns));
+        if end_ns <= start_ns || !self.focus.has_rank(stuck.rank) {
+            return None;
+        }
+        if let Some((lane, &rank)) = lane.zip(stuck.waits_for.first()) {
+            self.add_wait(lane, State::OpenWait { for_several: stuck.waits_for_count > 1 }, start_ns, end_ns, rank);
+        }
+        let critical_seconds = critical.map_or(0.0, |span| seconds(span.end_ns.abs_diff(span.start_ns)));
+        Some(OpenCall { stuck: at, seconds: seconds(end_ns.abs_diff(start_ns)), critical_seconds })
+    }
+
+    fn add_wait(&mut self, lane: u32, state: State, start_ns: i64, end_ns: i64, caused_by: u32) {
+        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(state));
+        self.picture.durations[state as usize][(u64::BITS - (end_ns - start_ns).leading_zeros()) as usize] += 1;
+        self.picture.waits.add((lane, 0), Span { start_ns, end_ns, state, about: caused_by });
+    }
+
+    pub fn finish(mut self, status: &Status) -> Picture {
         let ends = self.picture.processes.iter().map(|process| process.who.ended_ns);
         (self.picture.start_ns, self.picture.end_ns) = (self.clamp(0), self.clamp(ends.max().unwrap_or(0)));
+        let open = status.stuck.iter().enumerate().filter_map(|(at, stuck)| self.open_call(at, stuck)).collect();
+        self.picture.hang = Hang::of(status, open);
         let Picture { calls, regions, markers, waits, critical, gaps, arrows, .. } = &mut self.picture;
+        // An open call that waits for nobody may well be what holds the run up.
+        for thread in self.seats.iter().flat_map(|seat| seat.threads.values()) {
+            thread.lane.zip(thread.open_critical).into_iter().for_each(|(lane, span)| critical.add((lane, 0), span));
+        }
         calls.finish();
         [regions, markers, waits].into_iter().for_each(Sheet::finish);
         [critical, gaps].into_iter().for_each(Sheet::finish);
@@ -315,7 +382,11 @@ impl Observer for Painter<'_> {
         for (place, (process, who)) in chosen.into_iter().sorted_by_key(|(_, who)| who.rank).enumerate() {
             self.places[process] = Some(place);
             self.principals.entry(who.rank).or_insert(place);
-            self.picture.processes.push(Process { who: who.clone(), sites: Vec::new() });
+            self.picture.processes.push(Process {
+                who: who.clone(),
+                sites: Vec::new(),
+                call_counts: FxHashMap::default(),
+            });
             self.seats.push(Seat::default());
         }
     }
@@ -354,16 +425,16 @@ impl Observer for Painter<'_> {
         if edge == Edge::Solo {
             return self.marker(process, thread, ns, name, text);
         }
-        let kind = if !nests && name.starts_with("MPI_") { State::OtherCall } else { State::Region };
-        let state = self.named_state(kind, name);
-        match edge {
-            Edge::Start => self.begin_region(process, thread, ns, state, text),
-            _ => {
-                let mut open = self.thread(process, thread).regions.iter().positions(|(_, span)| span.state == state);
-                if let Some(at) = if nests { open.next_back() } else { open.next() } {
-                    self.end_region(process, thread, ns, at, text);
-                }
-            }
+        // MPE may log one MPI call inside another.
+        let is_call = !nests && name.starts_with("MPI_");
+        let state = match is_call.then(|| call_named(name)).flatten() {
+            Some(call) => self.state(State::Call(call)),
+            None => self.named_state(if is_call { State::OtherCall } else { State::Region }, name),
+        };
+        if edge == Edge::Start {
+            self.begin_region(process, thread, ns, state, text, nests);
+        } else if let Some(open) = self.thread(process, thread).regions.end(state, nests) {
+            self.end_region(process, thread, ns, open, text);
         }
     }
 
@@ -376,15 +447,24 @@ impl Observer for Painter<'_> {
     }
 
     fn wait(&mut self, &Wait { kind, rank, thread, caused_by, start_ns, end_ns, .. }: &Wait) {
-        let Some(lane) = self.lane_of_rank(rank, thread) else { return };
-        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(State::Wait(kind)));
-        self.picture.durations[state as usize][(u64::BITS - (end_ns - start_ns).leading_zeros()) as usize] += 1;
-        self.picture.waits.add((lane, 0), Span { start_ns, end_ns, state, about: caused_by });
+        let Some((lane, known)) = self.thread_of_rank(rank, thread) else { return };
+        known.waited_until = end_ns;
+        self.add_wait(lane, State::Wait(kind), start_ns, end_ns, caused_by);
     }
 
     fn critical(&mut self, &Segment { rank, thread, start_ns, end_ns }: &Segment) {
-        let Some(lane) = self.lane_of_rank(rank, thread) else { return };
+        let Some((lane, &mut Thread { open_since, .. })) = self.thread_of_rank(rank, thread) else { return };
         let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(State::Critical));
-        self.picture.critical.add((lane, 0), Span { start_ns, end_ns, state, about: () });
+        let mut span = Span { start_ns, end_ns, state, about: () };
+        // Only the status, which comes later, tells whether an open call is waiting.
+        if let Some(since) = open_since.map(|since| self.clamp(since).max(start_ns)).filter(|&since| since < end_ns)
+            && let Some((_, known @ Thread { open_critical: None, .. })) = self.thread_of_rank(rank, thread)
+        {
+            (known.open_critical, span.end_ns) = (Some(Span { start_ns: since, ..span }), since);
+            if since == start_ns {
+                return;
+            }
+        }
+        self.picture.critical.add((lane, 0), span);
     }
 }

@@ -9,6 +9,7 @@ use ranktrace_analysis::findings::Finding;
 use ranktrace_analysis::report::{RunState, Warning};
 use serde_json::{Value, json};
 
+use super::hang::OpenCalls;
 use super::text;
 use crate::text::{Detail, Headline, all_clear, efficiency_caveat, part, sentences, shows_efficiency};
 
@@ -17,7 +18,7 @@ const SENTENCE_BYTES: usize = 2000;
 /// With more ranks, a cell of the heat map stands for several.
 const MAX_CELLS: usize = 128;
 
-pub(super) fn summary(report: &Report) -> Value {
+pub(super) fn summary(report: &Report, open: &OpenCalls) -> Value {
     let (run, figures) = (&report.run, &report.waiting.efficiency);
     let Headline { command, what, verdict } = Headline::of(run, 300);
     let is_note = |warning: &&Warning| matches!(warning, Warning::Symbols(_) | Warning::Usage(_));
@@ -45,12 +46,14 @@ pub(super) fn summary(report: &Report) -> Value {
         "efficiency": efficiency.collect_vec(),
         "efficiencyCaveat": efficiency_caveat(report).filter(|_| shows_efficiency(report) && figures.parallel.is_some()),
         "status": text_lines(&crate::status::finding(&report.status)),
+        "oddOnesOut": open.odd_ones_out().map(|sentence| text(&sentence, SENTENCE_BYTES)),
+        "hangs": !open.hang.culprits.is_empty(),
         "findings": report.findings.iter().map(|one| finding(one, report)).collect_vec(),
         "allClear": all_clear(report),
         "cautions": warnings(&cautions),
         "notes": warnings(&notes),
         "sizes": sizes.collect_vec(),
-        "matrix": matrix(report),
+        "matrix": matrix(report, open),
     })
 }
 
@@ -83,12 +86,13 @@ fn finding(finding: &Finding, report: &Report) -> Value {
 }
 
 /// Each cell is a row and a column of `groups`, and then the messages, bytes and seconds of waiting from one to the other.
-fn matrix(report: &Report) -> Value {
+fn matrix(report: &Report, open: &OpenCalls) -> Value {
     let pairs =
         report.messages.pairs.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));
     let waits = report.waiting.waits.iter().filter_map(|row| Some((row.rank, row.caused_by?, [0.0, 0.0, row.seconds])));
     let all = pairs.chain(waits);
     let named = all.clone().flat_map(|(from, to, _)| [from, to]).chain(report.ranks.iter().map(|time| time.rank));
+    let named = named.chain(open.waits().flat_map(|(stuck, _)| stuck.waits_for.iter().copied()));
     let ranks = named.unique().sorted().collect_vec();
     let width = ranks.len().div_ceil(MAX_CELLS).max(1);
     let group = |rank| ranks.partition_point(|&other| other < rank) / width;
@@ -96,6 +100,11 @@ fn matrix(report: &Report) -> Value {
     for (from, to, amounts) in all {
         let sums = cells.entry((group(from), group(to))).or_default();
         *sums = std::array::from_fn(|at| sums[at] + amounts[at]);
+    }
+    for (stuck, call) in open.waits() {
+        for to in stuck.waits_for.iter().map(|&rank| group(rank)).dedup() {
+            cells.entry((group(stuck.rank), to)).or_default()[2] += call.seconds;
+        }
     }
     let cells =
         cells.into_iter().map(|((from, to), [count, bytes, seconds])| json!([from, to, count, bytes, seconds as f32]));

@@ -4,6 +4,7 @@
 //! in the markup, and the script shows names only as text.
 
 mod facts;
+mod hang;
 mod omissions;
 mod pack;
 mod tables;
@@ -67,7 +68,8 @@ pub fn is_page(text: &str) -> bool {
 /// until it has nothing more to give up.
 pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usize) -> io::Result<Page> {
     let (start, end) = shell();
-    let (summary, tables) = (facts::summary(report), tables::all(report));
+    let open = hang::OpenCalls::of(&picture.hang, report);
+    let (summary, tables) = (facts::summary(report, &open), tables::all(report, &open));
     let ranks = report.run.setting.focus.ranks.as_ref();
     let again = ranks.map_or(trace.to_owned(), |ranks| format!("{trace} --ranks {ranks}"));
     loop {

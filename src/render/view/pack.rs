@@ -1,11 +1,11 @@
 //! Writes a picture as `page/data.js` reads it: a description in JSON, and the bulk as columns of LEB128 numbers, which
 //! compress well and unpack quickly. Times count from the picture's start.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use itertools::Itertools;
-use ranktrace_analysis::picture::{Facts, Picture, Sheet, State, Unit};
+use ranktrace_analysis::picture::{Facts, LeftOut, Picture, Sheet, State, Unit};
 use ranktrace_analysis::symbols::CallPath;
 use ranktrace_schema::call::{Group, Shape};
 use ranktrace_schema::{Call, Outcome, SiteId};
@@ -120,6 +120,20 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         "critical": sheet(&picture.critical, origin, &mut numbers, |_, _| 0),
         "gaps": sheet(&picture.gaps, origin, &mut numbers, |_, _| 0),
     });
+    // A summed call or region keeps only its state. These counts let the search find them by path and text too.
+    let mut site_counts = BTreeMap::<_, u64>::new();
+    for process in picture.processes.iter().filter(|_| picture.calls.grain_ns > 0) {
+        for (&(state, SiteId(id)), count) in process.call_counts.iter().sorted_by_key(|((state, id), _)| (*state, id.0))
+        {
+            if let Some(site) = process.sites.get(id as usize) {
+                *site_counts.entry((state, sites.number(site))).or_default() += count;
+            }
+        }
+    }
+    let site_counts = site_counts.into_iter().map(|((state, site), count)| [state.into(), site, count]);
+    let sums_texts = picture.regions.grain_ns > 0 || picture.markers.grain_ns > 0;
+    let text_counts = picture.text_counts.iter().filter(|_| sums_texts);
+    let text_counts = text_counts.map(|(&(state, text), &count)| [state.into(), text.into(), count]).sorted();
     (0..FACT_COLUMNS).for_each(|column| numbers.signed(facts.all.iter().map(|row| row[column])));
 
     let arrows = &picture.arrows.kept;
@@ -171,11 +185,19 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         "frames": sites.frames.all,
         "sites": sites.sites.all.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
         "sheets": sheets,
+        "siteCounts": site_counts.collect_vec(),
+        "textCounts": text_counts.collect_vec(),
+        "lacksSome": sites.pathless > 0 || lacks_some(picture),
         "facts": facts.all.len(),
         "arrows": { "kept": arrows.len(), "count": picture.arrows.count, "room": picture.arrows.budget },
         "counters": counters,
     });
     Packed { timeline, numbers: numbers.0, pathless: sites.pathless }
+}
+
+/// Whether some calls, regions or markers are neither drawn nor summed, or have lost their names or texts.
+fn lacks_some(Picture { left_out, calls, regions, markers, .. }: &Picture) -> bool {
+    *left_out != LeftOut::default() || calls.first_blank.or(regions.first_blank).or(markers.first_blank).is_some()
 }
 
 const FACT_COLUMNS: usize = 11;
@@ -225,6 +247,8 @@ fn describe(state: &State) -> (&'static str, String) {
         State::Region(name) => ("region", name.as_str()),
         State::Marker(name) => ("marker", name.as_str()),
         State::Wait(kind) => ("wait", reason(*kind)),
+        State::OpenWait { for_several: false } => ("wait", "open at the end"),
+        State::OpenWait { for_several: true } => ("wait", "open at the end, and for other ranks too"),
         State::Critical => ("critical", "critical path"),
         State::Stalled => ("setup", "writing the trace"),
         State::Gap(why) => ("gap", *why),

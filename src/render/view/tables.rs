@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::report::name_ranks;
 use ranktrace_analysis::spread::{self, Spread};
 use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::functions;
 use ranktrace_analysis::waits::Place;
 use serde_json::{Value, json};
 
+use super::hang::OpenCalls;
 use crate::places::{describe_on, reason, short};
+use crate::units::counted;
 
 const MAX_ROWS: usize = 300;
 const MAX_RANKS: usize = 8192;
@@ -32,8 +35,18 @@ fn cell(text: &str) -> Value {
     super::text(text, 240).into()
 }
 
+pub(super) fn path_text(frames: &[Frame]) -> String {
+    frames.iter().take(4).map(|frame| short(frame, 80)).join(" < ")
+}
+
 fn path(frames: &[Frame]) -> Value {
-    cell(&frames.iter().take(4).map(|frame| short(frame, 80)).join(" < "))
+    cell(&path_text(frames))
+}
+
+/// Sorts rows by the time in one of their columns, longest first, and drops those that have none.
+fn by_time(rows: impl Iterator<Item = Vec<Value>>, column: usize) -> impl Iterator<Item = Vec<Value>> {
+    let seconds = move |row: &Vec<Value>| row[column].as_f64().unwrap_or(0.0);
+    rows.filter(|row| seconds(row) > 0.0).sorted_by(|a, b| seconds(b).total_cmp(&seconds(a)))
 }
 
 struct Table {
@@ -69,7 +82,7 @@ impl Table {
     }
 }
 
-pub(super) fn all(report: &Report) -> Vec<Value> {
+pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let waiting = &report.waiting;
     let figures = |spread: &Spread| {
         let &Spread { count, seconds, min_seconds, mean_seconds, max_seconds, max_rank, bytes, .. } = spread;
@@ -84,14 +97,41 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
         let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
         vec![rank, cell(row.function), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
     });
+    let open_waits = open.waits().map(|(stuck, call)| {
+        let (kind, late) = match stuck.waits_for[..] {
+            [rank] if stuck.waits_for_count == 1 => ("open at the end".to_owned(), Some(rank)),
+            _ if stuck.waits_for.len() < stuck.waits_for_count => {
+                (format!("open at the end, for {}", counted(stuck.waits_for_count as u64, "rank")), None)
+            }
+            _ => (format!("open at the end, for {}", name_ranks(stuck.waits_for.iter().copied())), None),
+        };
+        let (function, at) = (cell(stuck.function), path(&stuck.path));
+        vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), call.seconds.into()]
+    });
+    let waits = by_time(waits.chain(open_waits), 6);
     let place = |rank: u32, place: &Place| cell(&describe_on(report, rank, place));
     let causes = waiting
         .causes
         .iter()
         .map(|row| vec![row.rank.into(), place(row.rank, &row.place), row.seconds.into(), row.direct_seconds.into()]);
+    let culprits = open.hang.culprits.iter().map(|culprit| {
+        let place = cell(&format!("at the end, {}", open.place(culprit.rank)));
+        vec![culprit.rank.into(), place, culprit.seconds.into(), culprit.direct_seconds.into()]
+    });
+    let causes = by_time(causes.chain(culprits), 2);
     // It does not follow locks, so within one process it says nothing.
     let critical = waiting.critical_path.iter().filter(|_| report.run.ranks > 1);
-    let critical = critical.map(|row| vec![row.rank.into(), place(row.rank, &row.place), row.seconds.into()]);
+    // The path starts from whichever rank was heard of last. If that one was waiting, its open call is no work.
+    let waiting_on_path = open.waits().filter(|(_, call)| call.critical_seconds > 0.0).collect_vec();
+    let critical = critical.map(|row| {
+        let function = row.place.call.map(|call| call.name());
+        let own = waiting_on_path.iter().filter(|(stuck, _)| {
+            stuck.rank == row.rank && Some(stuck.function) == function && stuck.path == row.place.path
+        });
+        let ns = (1e9 * (row.seconds - own.map(|(_, call)| call.critical_seconds).sum::<f64>())).round();
+        vec![row.rank.into(), place(row.rank, &row.place), (ns / 1e9).into()]
+    });
+    let critical = by_time(critical, 2);
     let locks = report.locks.iter().map(|row| {
         let (waiter, holder) = (path(&row.path), path(&row.holder_path));
         vec![row.rank.into(), cell(row.function), waiter, holder, row.count.into(), row.seconds.into()]
@@ -120,7 +160,7 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
         table("Regions", &region, MAX_ROWS, regions),
         table("Markers", &[("Marker", "name"), rank, times], MAX_ROWS, markers),
         table("Counters", &[&[("Counter", "name"), rank, times], &values[..]].concat(), MAX_ROWS, counters),
-        processes(report),
+        processes(report, open),
         table("Waits", &[rank, function, at, ("Kind", "text"), ("For rank", "rank"), waited, time], MAX_ROWS, waits),
         table("Causes of waiting", &[rank, doing, ("Waiting caused", "time"), ("Directly", "time")], MAX_ROWS, causes),
         table("Critical path", &[rank, doing, time], MAX_ROWS, critical),
@@ -130,12 +170,14 @@ pub(super) fn all(report: &Report) -> Vec<Value> {
     tables.iter().flatten().map(|table| table.to_json(report.run.ranks > 1)).collect()
 }
 
-fn processes(report: &Report) -> Option<Table> {
+fn processes(report: &Report, open: &OpenCalls) -> Option<Table> {
+    let at_the_end = open.shares();
     let shares: BTreeMap<_, _> = report.waiting.shares.iter().map(|share| (share.rank, share)).collect();
     let times = |rank: u32| {
         let parts =
             shares.get(&rank).map(|share| [share.useful_seconds, share.waiting_seconds, share.other_mpi_seconds]);
-        parts.map_or([const { Value::Null }; 3], |parts| parts.map(Value::from))
+        let more = at_the_end.get(&rank).copied().unwrap_or_default();
+        parts.map_or([const { Value::Null }; 3], |parts| [0, 1, 2].map(|at| Value::from(parts[at] + more[at])))
     };
     let own = report.usage.processes.iter().filter(|row| !row.owner.of_child).map(|row| {
         let cpu = row.user_seconds.zip(row.system_seconds).map(|(user, system)| user + system);

@@ -41,14 +41,17 @@ export function laneName({ groups }, lane) {
 const when = (scene, ns, length) => `${moment(scene.trace.timeline.origin + ns, Math.max(1, length / 100))} s`;
 
 /** @param {Scene} scene @param {number} state */
-const named = ({ trace, slots }, state) => [stateSwatch(trace, slots, state), trace.timeline.states[state].name];
+const named = ({ trace, slots, hidden }, state) => [
+  stateSwatch(trace, slots, state),
+  `${trace.timeline.states[state].name}${hidden.has(state) ? " (hidden)" : ""}`,
+];
 
-/** The indices of the spans that show within some pixels of a time. @param {Scene} scene @param {Track} track @param {number} ns @param {number} pixels */
+/** The indices of the spans within some pixels of a time, hidden ones too. @param {Scene} scene @param {Track} track @param {number} ns @param {number} pixels */
 function spansNear(scene, { spans }, ns, pixels) {
   const [from, to] = [ns - pixels * scene.nsPerPixel, ns + pixels * scene.nsPerPixel];
   const near = [];
   for (let [at, last] = within(spans, from, to); at < last; at++) {
-    if (spans.end[at] >= from && !scene.hidden.has(spans.state[at])) near.push(at);
+    if (spans.end[at] >= from) near.push(at);
   }
   return near;
 }
@@ -61,10 +64,13 @@ function isMixedNear(scene, { mixes }, ns) {
 
 /** The one span that a time points at, or -1 if there is none or a crowd. @param {Scene} scene @param {Track} track @param {number} ns */
 function spanAt(scene, track, ns) {
-  const { start, end } = track.spans;
+  const { start, end, state } = track.spans;
   const under = spansNear(scene, track, ns, 0).at(-1);
   if (under !== undefined && end[under] - start[under] >= REACH * scene.nsPerPixel) return under;
-  const near = spansNear(scene, track, ns, REACH);
+  // Among hidden spans, the pointer is meant for the one that shows.
+  const all = spansNear(scene, track, ns, REACH);
+  const shown = all.filter((at) => !scene.hidden.has(state[at]));
+  const near = shown.length > 0 ? shown : all;
   return near.length === 1 && !isMixedNear(scene, track, ns) ? near[0] : -1;
 }
 
@@ -73,7 +79,7 @@ export function pick(scene, x, y) {
   const row = scene.rowAt(y);
   const track = row?.regions ?? (row?.lanes.length === 1 ? row.lanes[0].calls[0] : undefined);
   const at = track ? spanAt(scene, track, scene.time(x)) : -1;
-  if (!track || at < 0) return null;
+  if (!track || at < 0 || scene.hidden.has(track.spans.state[at])) return null;
   return { lane: track.lane, start: track.spans.start[at], end: track.spans.end[at], regions: row?.regions?.depth };
 }
 
@@ -165,7 +171,7 @@ function mixPart(scene, row, tracks, ns) {
   for (const track of tracks) {
     measure(track, from, to, (state, time, number) => {
       const [before, counting] = sums.get(state) ?? [0, 0];
-      if (!scene.hidden.has(state)) sums.set(state, [before + time, counting + number]);
+      sums.set(state, [before + time, counting + number]);
     });
   }
   if (sums.size === 0 && row.regions) return null;
@@ -190,8 +196,11 @@ function threadParts(scene, row, ns) {
   /** @param {Track[]} tracks @param {number} pixels */
   const near = (tracks, pixels) =>
     tracks.flatMap((track) => spansNear(scene, track, ns, pixels).map((one) => ({ track, one })));
+  /** @param {Track[]} tracks @param {number} pixels */
+  const shown = (tracks, pixels) =>
+    near(tracks, pixels).filter(({ track, one }) => !scene.hidden.has(track.spans.state[one]));
   const [gap] = near(gapsOf(lane, scene.trace.lanes[scene.groups[lane.process].lanes[0]]), 0);
-  const markers = near(
+  const markers = shown(
     lanes.flatMap((one) => one.markers),
     5,
   );
@@ -205,7 +214,7 @@ function threadParts(scene, row, ns) {
     if (part) parts.push(part);
   }
   const isCritical =
-    near(
+    shown(
       lanes.flatMap((one) => one.critical),
       0,
     ).length > 0;

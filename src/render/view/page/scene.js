@@ -8,7 +8,8 @@ import { clamp } from "./units.js";
 /** @import { SheetName, Trace } from "./trace.d.ts" */
 /** @import { Row } from "./rows.js" */
 /** @typedef {{ lane: number, start: number, end: number, regions?: number }} Selected `regions` is a depth. */
-/** @typedef {{ states: Uint8Array, facts: Uint8Array, texts: Uint8Array }} Matches By index, 1 for a match. */
+/** @typedef {Record<"states" | "facts" | "texts", Uint8Array> & { summed: Float64Array }} Matches By index, 1 for a match.
+ * `summed` is by state: how many matches are only in its mixes. */
 
 /** The width of the rows' names. */
 export const GUTTER = 128;
@@ -109,17 +110,18 @@ export class Scene extends EventTarget {
 
   /**
    * The slot of a span's colour, or -1 if it is hidden. A mix has no `about`.
-   * @param {SheetName} sheet @param {number} state @param {number} about
+   * @param {SheetName} sheet @param {number} state @param {number} [about]
    */
-  slot(sheet, state, about = 0) {
+  slot(sheet, state, about) {
     if (this.hidden.size > 0 && this.hidden.has(state)) return -1;
     return this.matches && !this.isMatch(sheet, state, about) ? DIM_SLOT : this.slots[state];
   }
 
-  /** @param {SheetName} sheet @param {number} state @param {number} about */
-  isMatch(sheet, state, about = 0) {
+  /** A mix matches if it may hold a match. @param {SheetName} sheet @param {number} state @param {number} [about] */
+  isMatch(sheet, state, about) {
     const { matches } = this;
     if (!matches || matches.states[state]) return true;
+    if (about === undefined) return matches.summed[state] > 0;
     if (sheet === "calls") return about > 0 && matches.facts[about - 1] === 1;
     return (sheet === "regions" || sheet === "markers") && matches.texts[about] === 1;
   }

@@ -11,34 +11,60 @@ const SEARCHED = ["calls", "regions", "markers"];
 const RANK_QUERY = /^rank\s+(\d+)$/;
 
 /** @param {Trace} trace @param {string} query In lower case. @returns {Matches} */
-function matching({ timeline, facts }, query) {
+function matching({ timeline, facts, tracks }, query) {
   /** @param {string} text */
   const has = (text) => Number(text.toLowerCase().includes(query));
   const frames = timeline.frames.map(has);
   const sites = timeline.sites.map((site) => has(site.call) || Number(site.frames.some((frame) => frames[frame])));
-  return {
-    states: Uint8Array.from(timeline.states, (state) => has(state.name)),
-    facts: new Uint8Array(facts.site.map((site) => (site > 0 ? sites[site - 1] : 0))),
-    texts: Uint8Array.from(timeline.texts, has),
-  };
-}
+  const states = Uint8Array.from(timeline.states, (state) => has(state.name));
+  const inFacts = new Uint8Array(facts.site.map((site) => (site > 0 ? sites[site - 1] : 0)));
+  const texts = Uint8Array.from(timeline.texts, has);
 
-/** @param {Scene} scene @param {(selected: Selected) => void} take @returns {number} How many more are only in mixes. */
-function eachMatch(scene, take) {
-  let summed = 0;
+  // A mix knows only its state. Its matches by path or text are all such matches less the exact ones.
+  const summed = new Float64Array(states.length);
+  for (const [state, site, number] of timeline.siteCounts) if (!states[state] && sites[site]) summed[state] += number;
+  for (const [state, text, number] of timeline.textCounts) if (!states[state] && texts[text]) summed[state] += number;
   for (const sheet of SEARCHED) {
-    /** @param {number} state @param {number} [about] */
-    const isFound = (state, about) => scene.isMatch(sheet, state, about) && !scene.hidden.has(state);
-    for (const { lane, depth, spans, mixes } of scene.trace.tracks[sheet]) {
-      const regions = sheet === "regions" ? depth : undefined;
+    for (const { spans, mixes } of tracks[sheet]) {
       for (let at = 0; at < spans.state.length; at++) {
-        if (isFound(spans.state[at], spans.about[at]))
-          take({ lane, start: spans.start[at], end: spans.end[at], regions });
+        const [state, about] = [spans.state[at], spans.about[at]];
+        const isMatch = sheet === "calls" ? inFacts[about - 1] : texts[about];
+        if (isMatch && !states[state] && summed[state] > 0) summed[state]--;
       }
-      for (let at = 0; at < mixes.state.length; at++) if (isFound(mixes.state[at])) summed += mixes.count[at];
+      for (let at = 0; at < mixes.state.length; at++) {
+        if (states[mixes.state[at]]) summed[mixes.state[at]] += mixes.count[at];
+      }
     }
   }
-  return summed;
+  return { states, facts: inFacts, texts, summed };
+}
+
+/**
+ * Calls `take` for each match that can be shown. Returns what there is to say of the others.
+ * @param {Scene} scene @param {Matches} matches @param {(selected: Selected) => void} take
+ */
+function eachMatch(scene, matches, take) {
+  let [summed, hidden] = [0, 0];
+  for (const sheet of SEARCHED) {
+    for (const { lane, depth, spans } of scene.trace.tracks[sheet]) {
+      const regions = sheet === "regions" ? depth : undefined;
+      for (let at = 0; at < spans.state.length; at++) {
+        if (!scene.isMatch(sheet, spans.state[at], spans.about[at])) continue;
+        if (scene.hidden.has(spans.state[at])) hidden++;
+        else take({ lane, start: spans.start[at], end: spans.end[at], regions });
+      }
+    }
+  }
+  for (const [state, number] of matches.summed.entries()) {
+    if (scene.hidden.has(state)) hidden += number;
+    else summed += number;
+  }
+  const others = [
+    summed > 0 && `, and ${count(summed)} that are only summed`,
+    hidden > 0 && `, and ${count(hidden)} hidden`,
+    scene.trace.timeline.lacksSome && "; what the page leaves out is not searched",
+  ];
+  return others.filter(Boolean).join("");
 }
 
 /** @param {Scene} scene */
@@ -52,9 +78,12 @@ export function listenToSearch(scene) {
   function search() {
     scene.matches = query() && !RANK_QUERY.test(query()) ? matching(scene.trace, query()) : null;
     scene.restyle();
+    recount();
+  }
+
+  function recount() {
     let number = 0;
-    const summed = scene.matches ? eachMatch(scene, () => number++) : 0;
-    rest = summed > 0 ? `, and ${count(summed)} that are only summed` : "";
+    rest = scene.matches ? eachMatch(scene, scene.matches, () => number++) : "";
     output.textContent = scene.matches ? `${count(number)} ${number === 1 ? "match" : "matches"}${rest}` : "";
   }
 
@@ -66,7 +95,7 @@ export function listenToSearch(scene) {
     if (!scene.matches) return;
     if (look !== scene.look) {
       [found, look] = [[], scene.look];
-      eachMatch(scene, (one) => found.push(one));
+      rest = eachMatch(scene, scene.matches, (one) => found.push(one));
       found.sort((a, b) => a.start - b.start);
       current =
         Math.max(
@@ -81,6 +110,8 @@ export function listenToSearch(scene) {
   }
 
   input.addEventListener("input", search);
+  // This runs after the key's own listener, which has hidden or shown its state.
+  byId("legend").addEventListener("click", () => scene.matches && recount());
   input.addEventListener("keydown", (event) => {
     if (event.key === "Enter") step(event.shiftKey ? -1 : 1);
   });

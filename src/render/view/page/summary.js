@@ -78,12 +78,18 @@ export function showSummary(scene) {
     const content = [make("h3", {}, `${at + 1}. ${finding.title}`), ...finding.details.map(findingDetail)];
     return findingCard(content, "Show in the timeline", example && (() => scene.reveal(example)));
   });
-  const status = [make("pre", {}, summary.status.join("\n"))];
+  const heading = summary.oddOnesOut === null ? [] : [make("h3", {}, summary.oddOnesOut)];
+  const status = [...heading, make("pre", {}, summary.status.join("\n"))];
+  const beforeHang = "The findings and efficiencies are about the time before the hang, and do not explain it.";
   fill(byId("findings"), [
     summary.status.length > 0 && findingCard(status, "Show the end", () => showEnd(scene)),
     ...summary.cautions.map((caution) => make("p", { class: "caution" }, caution)),
+    summary.hangs && findings.length + figures.length > 0 && make("p", { class: "caution" }, beforeHang),
     ...findings,
-    findings.length === 0 && summary.allClear !== null && make("p", { class: "card" }, summary.allClear),
+    findings.length === 0 &&
+      !summary.hangs &&
+      summary.allClear !== null &&
+      make("p", { class: "card" }, summary.allClear),
   ]);
   fill(
     byId("notes"),

@@ -8,7 +8,7 @@ import { showLegend } from "./legend.js";
 import { Painter } from "./paint.js";
 import { GUTTER, Scene } from "./scene.js";
 import { listenToSearch } from "./search.js";
-import { clamp, count, duration, moment } from "./units.js";
+import { clamp, count, counted, duration, moment } from "./units.js";
 
 /** @import { Trace } from "./trace.d.ts" */
 
@@ -26,6 +26,15 @@ function offerCounters(scene) {
     scene.counter = select.value;
     scene.rearrange();
   });
+}
+
+/** @param {Trace} trace @param {number} drawn @param {number} inView Of the arrows that the page has. */
+function arrowsNote({ timeline: { arrows } }, drawn, inView) {
+  if (arrows.kept === arrows.count) {
+    return drawn < inView && `${count(drawn)} of ${count(inView)} arrows drawn: zoom in for all`;
+  }
+  const sample = `the page has only ${count(arrows.kept)} of the ${count(arrows.count)} messages`;
+  return `${counted(drawn, "arrow")} drawn: ${sample}`;
 }
 
 /** @param {Scene} scene @param {Painter} painter */
@@ -55,7 +64,7 @@ function refresh(scene, painter) {
   const lacks = [
     heads < scene.groups.length &&
       `${count(heads)} of ${count(scene.groups.length)} processes in view: scroll for more`,
-    lines.length < messages && `${count(lines.length)} of ${count(messages)} arrows drawn: zoom in for all`,
+    scene.showsMessages && arrowsNote(scene.trace, lines.length, messages),
   ];
   byId("sample").textContent = lacks.filter(Boolean).join(" · ");
 }

@@ -29,6 +29,9 @@ export interface Summary {
   efficiencyCaveat: string | null;
   /** The lines of `ranktrace status`, for a job that did not finish. */
   status: string[];
+  /** A sentence that names the ranks of a hung job that do something other than the rest. */
+  oddOnesOut: string | null;
+  hangs: boolean;
   findings: Finding[];
   allClear: string | null;
   cautions: string[];
@@ -104,6 +107,11 @@ export interface Timeline {
   frames: string[];
   sites: { call: string; frames: number[] }[];
   sheets: Record<SheetName, Sheet>;
+  /** How many there are in all, exact or summed. Each list is empty if none of its kind is summed. */
+  siteCounts: [state: number, site: number, count: number][];
+  textCounts: [state: number, text: number, count: number][];
+  /** Some calls, regions or markers are not even summed, or have lost their names, texts or paths. */
+  lacksSome: boolean;
   facts: number;
   arrows: { kept: number; count: number; room: number };
   counters: Counter[];

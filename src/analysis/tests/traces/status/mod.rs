@@ -3,6 +3,7 @@
 mod collectives;
 mod endings;
 mod messages;
+mod page;
 mod simulation;
 mod stage;
 mod threads;
