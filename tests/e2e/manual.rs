@@ -3,7 +3,11 @@
 use std::os::unix::fs::symlink;
 use std::{env, fs};
 
-use crate::harness::{Mpi, Scratch, compile, ranktrace, root, target};
+use serde_json::Value;
+
+use crate::harness::{
+    Mpi, Scratch, Sight, User, compile, fewest_samples, most_samples, ranktrace, root, samples_in, target,
+};
 
 /// The lines of a page's `sh` blocks.
 fn commands(page: &str) -> Vec<String> {
@@ -50,6 +54,30 @@ fn the_walk_through_finds_the_overloaded_rank_and_its_remedy_works() {
     for seen in ["Rank 0 computes", "in Verlet::run", "Changes in the mean rank's time"] {
         assert!(text.contains(seen), "no {seen} in {text}");
     }
-    let after = scratch.ranktrace(&["report", "after"]).success().stdout;
-    assert!(after.contains("even.lmp") && !after.contains("Rank 0 computes"), "{after}");
+    if !User::Unprivileged.sees(Sight::UserCode) {
+        return;
+    }
+    // By CPU samples, since on busy cores either rank may take longer. Rank 0 has five sixths of the atoms, and then half.
+    let [before, after] = ["before", "after"].map(|trace| pair_samples(&scratch, trace));
+    assert!(before.own >= fewest_samples(before.all, 0.75), "{before:?}");
+    assert!((fewest_samples(after.all, 0.45)..=most_samples(after.all, 0.55)).contains(&after.own), "{after:?}");
+}
+
+/// The samples in LAMMPS's functions for pairs of atoms: rank 0's, and those of both ranks.
+#[derive(Debug)]
+struct Samples {
+    own: u64,
+    all: u64,
+}
+
+fn pair_samples(scratch: &Scratch, trace: &str) -> Samples {
+    let report: Value =
+        serde_json::from_str(&scratch.ranktrace(&["report", trace, "--json"]).success().stdout).unwrap();
+    let is_work = |row: &&Value| row["function"].as_str().unwrap().contains("Pair");
+    let rows = report["hotspots"].as_array().unwrap().iter().filter(is_work);
+    let [own, other] = [0, 1].map(|rank| {
+        samples_in(rows.clone().filter(|row| row["rank"] == rank).map(|row| row["seconds"].as_f64().unwrap()).sum())
+    });
+    assert!(own > 0 && other > 0, "{trace} has {own} and {other} samples");
+    Samples { own, all: own + other }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::harness::{Job, Sight, Tolerance, Trace, User, library, ranktrace, skip};
-use crate::usage::{assert_fault_counter, assert_process_table, job, quietly};
+use crate::harness::{Job, Sight, Tolerance, Trace, User, assert_within, library, ranktrace, skip};
+use crate::usage::{assert_fault_counter, assert_process_table, job, quietly, task_clock};
 
 const REFUSALS: [(i32, &str); 4] = [
     (libc::EPERM, "seccomp"),
@@ -60,7 +60,7 @@ fn without_locked_memory_there_are_no_samples_but_the_counters_still_count() {
     let trace = Trace::read(scratch, "ranktrace.out", output).whole(1);
     assert_eq!(trace.output.stderr, "");
     assert_traced_without_samples(&trace);
-    Tolerance(0.05, 0.0).assert(trace.counter("page-faults").sum("value"), 23_000.0);
+    assert_within(trace.counter("page-faults").sum("value"), 23_000.0..=trace.rows("processes").sum("minor_faults"));
     assert!(trace.counter("task-clock").sum("value") > 1e8);
     assert_eq!(trace.rows("counters").with("value", 0).0, [&Value::Null; 0]);
     let text = trace.text(&[]);
@@ -110,7 +110,7 @@ as_each_user! {
         let warning = &trace.output.stderr;
         assert!(warning.lines().count() == 1 && warning.contains("flops"), "{warning}");
         assert_fault_counter(&trace, Tolerance::FAULTS);
-        Tolerance::SAMPLED.assert(trace.counter("task-clock").inside("no_faults").sum("value") / 1e9, 0.1);
+        trace.assert_sampled(task_clock(&trace, "no_faults"), 0.1);
         let others = trace.rows("counters").only(|row| row["name"] != "task-clock" && row["name"] != "page-faults");
         assert_eq!(others.0, [&Value::Null; 0]);
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::harness::{Job, Mpi, Tolerance, Trace, User};
 use crate::ring;
-use crate::usage::{assert_fault_counter, job, quietly};
+use crate::usage::{assert_fault_counter, job, quietly, task_clock};
 
 /// The program's first use of a page of its code or stack is a fault too.
 const EXACT: Tolerance = Tolerance(0.0, 4.0);
@@ -50,7 +50,7 @@ as_each_user! {
         let trace = quietly(at_calls(job(user, "faults")));
         assert_fault_counter(&trace, EXACT);
         trace.counter("page-faults").assert_all("apportioned", false);
-        Tolerance::SAMPLED.assert(trace.counter("task-clock").inside("no_faults").sum("value") / 1e9, 0.1);
+        trace.assert_sampled(task_clock(&trace, "no_faults"), 0.1);
     }
 
     fn counters_read_at_calls_go_with_each_call_for_jumpshot(user) {

@@ -7,22 +7,14 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::disks::bad_disk;
-use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace, shared, venv};
+use crate::harness::{Job, Mpi, Scratch, Trace, check_clog2, clog2_files, compile, library, ranktrace, shared};
 
 const DIR: &str = "ranktrace.out";
 
 /// The independent checker must find no fault. Returns how many states it finds open.
 #[track_caller]
 fn open_states(scratch: &Scratch, files: &[PathBuf]) -> Option<u64> {
-    let verdicts =
-        scratch.run(scratch.command(venv("bin/python")).arg(shared("clog2/check.py")?).args(files)).success();
-    Some(
-        verdicts
-            .stdout
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()["open_states"].as_u64().unwrap())
-            .sum(),
-    )
+    check_clog2(scratch, files).iter().map(|verdict| verdict["open_states"].as_u64()).sum()
 }
 
 /// Without the warnings, which name a fault before the repair and its mark after it.

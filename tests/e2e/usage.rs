@@ -4,9 +4,14 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Job, Mpi, Sight, Tolerance, Trace, User, compile, frame};
+use crate::harness::{
+    Job, Mpi, SAMPLE_SECONDS, Sight, TICK_SECONDS, Tolerance, Trace, User, assert_within, compile, fewest_samples,
+    frame, most_samples, samples_in,
+};
 
-const SAMPLED: Tolerance = Tolerance::SAMPLED;
+/// perf's clock and the scheduler's are read at different points of a context switch, so each switch may put this
+/// much between them.
+const SWITCH_SECONDS: f64 = 100e-6;
 
 pub fn job(user: User, scenario: &str) -> Job {
     Job::threads("usage.c").arg(scenario).by(user)
@@ -20,19 +25,23 @@ pub fn quietly(job: Job) -> Trace {
     trace
 }
 
-/// Against the program's own `getrusage` at the end of `main`. The flusher's last work comes after that.
+/// Each figure lies between the program's own at the end of `main`, and what its parent was told at its exit.
 #[track_caller]
 pub fn assert_process_table(trace: &Trace) {
     let [process] = trace.table("processes") else { panic!("{:?}", trace.table("processes")) };
     let figure = |name: &str| process[name].as_f64().unwrap_or_else(|| panic!("no {name} in {process}"));
-    let assert_from = |name, least: f64, more: f64| {
-        assert!((least..=least + more).contains(&figure(name)), "{name} is not {least} + 0..{more} in {process}");
-    };
-    assert_from("user_seconds", trace.saved_seconds("user_us") - 1e-6, 0.15);
-    assert_from("system_seconds", trace.saved_seconds("system_us") - 1e-6, 0.15);
-    assert_from("real_seconds", trace.saved_seconds("real_us") - 0.02, 2.0);
-    for count in ["minor_faults", "voluntary_switches", "involuntary_switches"] {
-        assert_from(count, trace.scratch.figure(count) as f64, 1000.0);
+    let (at_exit, seconds) =
+        (&trace.output.resources, |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+    // The start of a process is known only to a tick.
+    assert_within(figure("real_seconds"), trace.saved_seconds("real_us")..=trace.output.seconds + TICK_SECONDS);
+    assert_within(figure("user_seconds"), trace.saved_seconds("user_us") - 1e-6..=seconds(at_exit.ru_utime) + 1e-6);
+    assert_within(figure("system_seconds"), trace.saved_seconds("system_us") - 1e-6..=seconds(at_exit.ru_stime) + 1e-6);
+    for (count, most) in [
+        ("minor_faults", at_exit.ru_minflt),
+        ("voluntary_switches", at_exit.ru_nvcsw),
+        ("involuntary_switches", at_exit.ru_nivcsw),
+    ] {
+        assert_within(figure(count), trace.scratch.figure(count) as f64..=most as f64);
     }
     // The kernel's count of resident pages is approximate.
     assert!(figure("max_rss_bytes") >= 512.0 * trace.scratch.figure("peak_kib") as f64, "{process}");
@@ -50,14 +59,21 @@ pub fn assert_fault_counter(trace: &Trace, tolerance: Tolerance) {
 
 #[track_caller]
 fn assert_hot_spots(trace: &Trace) {
-    let expected = [("both_functions", 0.4, 0.2), ("light_alone", 0.0, 0.1)];
-    for (region, heavy, light) in expected {
-        for (function, burn, seconds) in [("heavy", "BURN_MS(400)", heavy), ("light", "BURN_MS(ms)", light)] {
-            let spots = trace.rows("hotspots").inside(region).with("function", function);
-            SAMPLED.assert(spots.with("site", frame(function, "usage.c", burn)).sum("seconds"), seconds);
-        }
-        SAMPLED.assert(trace.counter("task-clock").inside(region).sum("value") / 1e9, heavy + light);
-    }
+    let spots = |region, function, burn| {
+        let rows = trace.rows("hotspots").inside(region).with("function", function);
+        rows.with("site", frame(function, "usage.c", burn)).sum("seconds")
+    };
+    trace.assert_sampled(spots("both_functions", "heavy", "BURN_MS(400)"), 0.4);
+    trace.assert_sampled(spots("both_functions", "light", "BURN_MS(ms)"), 0.2);
+    trace.assert_sampled(spots("light_alone", "light", "BURN_MS(ms)"), 0.1);
+    assert_eq!(spots("light_alone", "heavy", "BURN_MS(400)"), 0.0);
+    trace.assert_sampled(task_clock(trace, "both_functions"), 0.6);
+    trace.assert_sampled(task_clock(trace, "light_alone"), 0.1);
+}
+
+/// In seconds, between the two marks of a function.
+pub fn task_clock(trace: &Trace, function: &str) -> f64 {
+    trace.counter("task-clock").inside(function).sum("value") / 1e9
 }
 
 /// The thread's time on the core and in the kernel.
@@ -79,21 +95,31 @@ fn threads_are_counted_with_no_timeline() {
 
 #[test]
 fn waiting_for_the_last_flush_is_not_the_programs_blocked_time() {
+    if !User::Privileged.sees(Sight::KernelSymbols) {
+        return;
+    }
+    // With this much time in the kernel, the last flush reads the kernel's symbols, and the program waits for that.
     let trace = quietly(Job::mpi(Mpi::Mpich, 1, "worlds.c").arg("mostly_in_the_kernel"));
-    Tolerance(0.0, 0.05)
-        .assert(trace.kernel("blocked").region_starts("compute after MPI_Finalize").sum("seconds"), 0.0);
+    assert!(trace.kernel("page_fault").region_starts("compute after MPI_Init").sum("seconds") > 0.0);
+    let blocked = trace.kernel("blocked").region_starts("compute after MPI_Finalize").sum("seconds");
+    assert_eq!(blocked, 0.0);
 }
 
 as_each_user! {
     fn a_thread_that_has_ended_spends_no_time_in_the_kernel(user) {
-        SAMPLED.assert(quietly(job(user, "sleepers")).kernel("other").sum("seconds"), 0.0);
+        let trace = quietly(job(user, "sleepers"));
+        assert!(trace.kernel("blocked").only(|row| row["thread"] != 0).sum("seconds") > 0.0, "no thread was watched");
+        let used = trace.rows("processes").sum("user_seconds") + trace.rows("processes").sum("system_seconds");
+        // A sample stands for as much running time, and the threads have run for no longer than the process has.
+        assert_within(trace.kernel("other").sum("seconds"), 0.0..=used + trace.output.stolen_seconds);
     }
 
     fn sampled_faults_add_up_to_all_of_them(user) {
         let trace = quietly(job(user, "faults"));
-        Tolerance(0.0, 48.0).assert(trace.kernel("page_fault").sum("count"), trace.counter("page-faults").sum("value"));
+        let counted = trace.counter("page-faults").sum("value");
+        assert_within(counted, 23_000.0..=trace.rows("processes").sum("minor_faults"));
+        Tolerance::FAULTS.assert(trace.kernel("page_fault").sum("count"), counted);
     }
-
 
     fn cpu_time_is_found_by_function_line_and_region(user) {
         let trace = quietly(job(user, "compute"));
@@ -111,10 +137,14 @@ as_each_user! {
     fn sleep_is_blocked_time(user) {
         let trace = quietly(job(user, "sleeps"));
         let [blocked, preempted] = ["blocked", "preempted"].map(|group| trace.kernel(group).inside("sleeps"));
-        Tolerance(0.02, 0.005).assert(blocked.sum("seconds") + preempted.sum("seconds"), trace.saved_seconds("slept_us"));
-        assert!(blocked.sum("seconds") > 0.38, "{:?}", blocked.0);
+        let [least, most, queued] = ["least_off_us", "most_off_us", "queued_us"].map(|name| trace.saved_seconds(name));
+        let error = SWITCH_SECONDS * (blocked.sum("count") + preempted.sum("count"));
+        let least = least - error - trace.output.stolen_seconds;
+        assert_within(blocked.sum("seconds") + preempted.sum("seconds"), least..=most + error);
+        assert_within(preempted.sum("seconds"), 0.0..=queued + error + trace.output.stolen_seconds);
         assert_eq!(blocked.sum("count"), 3.0);
-        SAMPLED.assert(trace.counter("task-clock").inside("sleeps").sum("value") / 1e9, 0.0);
+        assert!(trace.counter("task-clock").sum("value") > 0.0);
+        trace.assert_only_strays(task_clock(&trace, "sleeps"), 0.0);
     }
 
     fn page_faults_are_counted_by_region(user) {
@@ -133,12 +163,11 @@ as_each_user! {
     fn time_in_system_calls_is_kernel_time(user) {
         let trace = quietly(job(user, "system_calls"));
         let group = if user.sight() == Sight::KernelSymbols { "syscall" } else { "other" };
-        SAMPLED.assert(trace.kernel(group).inside("system_calls").sum("inclusive_seconds"), 0.5);
-        SAMPLED.assert(in_kernel(&trace, "system_calls"), 0.5);
-        SAMPLED.assert(in_kernel(&trace, "no_faults"), 0.0);
-        SAMPLED.assert(trace.rows("hotspots").inside("system_calls").sum("seconds"), 0.0);
-        // The kernel splits user from system time by its own ticks, and the flusher's share is in it.
-        Tolerance(0.4, 0.0).assert(trace.rows("processes").sum("system_seconds"), 0.5);
+        trace.assert_sampled(trace.kernel(group).inside("system_calls").sum("inclusive_seconds"), 0.5);
+        trace.assert_sampled(in_kernel(&trace, "system_calls"), 0.5);
+        trace.assert_only_strays(trace.rows("hotspots").inside("system_calls").sum("seconds"), 0.5);
+        trace.assert_sampled(trace.rows("hotspots").inside("no_faults").sum("seconds"), 0.1);
+        trace.assert_only_strays(in_kernel(&trace, "no_faults"), 0.1);
         assert_process_table(&trace);
     }
 
@@ -149,12 +178,13 @@ as_each_user! {
         threads.sort_unstable();
         threads.dedup();
         assert_eq!(threads.len(), 2, "{:?}", preempted.0);
-        let mut found: Vec<_> = threads.iter().map(|&thread| preempted.with("thread", thread).sum("seconds")).collect();
-        let mut lost = ["first_lost_us", "second_lost_us"].map(|name| trace.saved_seconds(name));
-        found.sort_by(f64::total_cmp);
-        lost.sort_by(f64::total_cmp);
-        found.iter().zip(lost).for_each(|(&found, lost)| SAMPLED.assert(found, lost));
-        assert!(preempted.sum("seconds") > 0.25 && preempted.sum("count") >= 2.0, "{:?}", preempted.0);
+        for (thread, name) in threads.into_iter().zip(["first", "second"]) {
+            let own = preempted.with("thread", thread);
+            let [least, most] = ["least", "most"].map(|bound| trace.saved_seconds(&format!("{name}_{bound}_us")));
+            let error = SWITCH_SECONDS * own.sum("count");
+            assert_within(own.sum("seconds"), least - error - trace.output.stolen_seconds..=most + error);
+        }
+        assert!(preempted.sum("count") >= 2.0, "{:?}", preempted.0);
     }
 
     fn task_clock_and_page_faults_agree_with_perf_stat(user) {
@@ -163,11 +193,12 @@ as_each_user! {
         let job = perf.iter().fold(Job::plain("perf"), Job::arg).arg(compile(None, "usage.c", &[]));
         let trace = job.arg("two_busy_threads").env("LC_ALL", "C").by(user).trace_only();
         let stat = fs::read_to_string(trace.scratch.path("stat.csv")).unwrap();
-        for (name, least) in [("task-clock", 2e9), ("page-faults", 60_000.0)] {
+        let switches = trace.rows("processes").sum("involuntary_switches");
+        let threads_ns = 1e9 * (trace.saved_seconds("threads_us") - SWITCH_SECONDS * switches);
+        for (name, least) in [("task-clock", threads_ns), ("page-faults", 60_000.0)] {
             let line: Vec<_> = stat.lines().find(|line| line.contains(name)).unwrap().split(',').collect();
             let theirs = line[0].parse::<f64>().unwrap() * if line[1] == "msec" { 1e6 } else { 1.0 };
-            assert!(theirs >= least, "{stat}");
-            Tolerance(0.05, 0.0).assert(trace.counter(name).sum("value"), theirs);
+            assert_within(trace.counter(name).sum("value"), least..=theirs);
         }
     }
 
@@ -177,14 +208,13 @@ as_each_user! {
             trace.counter("task-clock").with("rank", rank).region_starts(region).sum("value") / 1e9
         };
         let spun = trace.saved_seconds("spun_us");
-        assert!(spun > 0.05, "MPICH did not spin");
-        SAMPLED.assert(seconds(0, "compute after MPI_Barrier"), 0.4);
-        SAMPLED.assert(seconds(0, "MPI_Send"), 0.0);
-        SAMPLED.assert(seconds(1, "compute after MPI_Barrier") + seconds(1, "compute after MPI_Recv"), 0.0);
-        SAMPLED.assert(seconds(1, "MPI_Recv in spin at"), spun);
+        trace.assert_sampled(seconds(0, "compute after MPI_Barrier"), 0.4);
+        trace.assert_only_strays(seconds(0, "MPI_Send"), 0.4);
+        trace.assert_sampled(seconds(1, "MPI_Recv in spin at"), spun);
+        trace.assert_only_strays(seconds(1, "compute after MPI_Barrier") + seconds(1, "compute after MPI_Recv"), spun);
         let solve = trace.rows("hotspots").with("function", "solve");
         solve.assert_all("rank", 0);
-        SAMPLED.assert(solve.region_starts("compute after MPI_Barrier").sum("seconds"), 0.4);
+        trace.assert_sampled(solve.region_starts("compute after MPI_Barrier").sum("seconds"), 0.4);
     }
 
     fn ranks_that_shared_a_core_are_warned_of_first(user) {
@@ -206,20 +236,25 @@ fn with_privilege_kernel_time_is_sorted_into_nested_groups() {
     let trace = quietly(job(User::Privileged, "kernel_groups"));
     let time = |function, group, column| trace.kernel(group).inside(function).sum(column);
     let inclusive = |function, group| time(function, group, "inclusive_seconds");
-    // Each region is 0.4 s. How that divides depends on the kernel and the processor, so these are lower bounds.
-    for (function, group, least) in
-        [("loopback", "tcp", 0.15), ("signals", "signal", 0.06), ("faulting", "page_fault", 0.06)]
+    // Each region is 0.4 s. How that divides depends on the kernel and the processor, so these are the least shares.
+    let samples = samples_in(0.4);
+    for (function, group, share) in
+        [("loopback", "tcp", 0.6), ("signals", "signal", 0.4), ("faulting", "page_fault", 0.4)]
     {
-        assert!(inclusive(function, group) >= least, "{:#?}", trace.rows("kernel").inside(function).0);
+        let least = fewest_samples(samples, share);
+        assert!(samples_in(inclusive(function, group)) >= least, "{:#?}", trace.rows("kernel").inside(function).0);
         assert!(time(function, group, "seconds") > 0.0, "{group}");
         let user = trace.rows("hotspots").inside(function).sum("seconds");
-        SAMPLED.assert(in_kernel(&trace, function) + user, 0.4);
+        trace.assert_sampled(in_kernel(&trace, function) + user, 0.4);
     }
     let [syscall, socket, tcp, softirq] =
         ["syscall", "socket", "tcp", "softirq"].map(|group| inclusive("loopback", group));
-    assert!(syscall >= socket && socket >= 0.9 * tcp && softirq > 0.0, "{syscall}, {socket}, {tcp}, {softirq}");
-    assert!(time("loopback", "syscall", "seconds") < syscall / 2.0, "nested groups are not the outer one's own time");
-    SAMPLED.assert(inclusive("signals", "tcp") + inclusive("faulting", "signal"), 0.0);
+    assert!(syscall >= socket && samples_in(softirq) >= fewest_samples(samples, 0.2), "{syscall}, {socket}, {softirq}");
+    // TCP's timers run outside any call on a socket.
+    trace.assert_only_strays((tcp - socket).max(0.0), 0.4);
+    // The groups that are nested in a system call are not its own time, which is at most a fifth of the region.
+    assert_within(time("loopback", "syscall", "seconds"), 0.0..=most_samples(samples, 0.2) as f64 * SAMPLE_SECONDS);
+    trace.assert_only_strays(inclusive("signals", "tcp") + inclusive("faulting", "signal"), 0.8);
     for row in trace.table("kernel") {
         assert!(row["inclusive_seconds"].as_f64().unwrap() >= row["seconds"].as_f64().unwrap(), "{row}");
     }

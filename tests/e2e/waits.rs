@@ -1,11 +1,13 @@
 //! Waits, causes and findings in real runs. Effects are planted large, so that a busy machine does not hide them.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Mpi, Scratch, Trace, compile, frame, library, program_source, skip};
+use crate::harness::{Job, Mpi, Scratch, Trace, assert_within, compile, frame, library, program_source, skip};
 
-/// `waits.c` makes rank 1 late by 0.1 s each time. A rank that loses its core meanwhile waits less, or longer.
-const PLANTED: std::ops::Range<f64> = 0.06..0.3;
+/// How far the recorder's clock and the time of day may drift apart in one wait: NTP changes a rate by up to 0.05%.
+const DRIFT: f64 = 0.001;
 
 fn alone(job: &Job, ranks: u64) -> Trace {
     let scratch = job.scratch();
@@ -22,12 +24,19 @@ fn report(trace: &Trace, arguments: &[&str]) -> Value {
         .unwrap()
 }
 
+/// Against the times that `waits.c` saved, so the bounds hold however the ranks were scheduled. Rank 0 cannot wait for
+/// longer than its call took. And all of its call was waiting, except what came after rank 1 was about to make its own.
 #[track_caller]
 fn assert_waited(trace: &Trace, kind: &str, function: &str) {
     let is_it =
         |row: &&Value| row["kind"] == kind && row["function"] == function && row["rank"] == 0 && row["caused_by"] == 1;
     let waited = seconds(trace.table("waits").iter().filter(is_it));
-    assert!(PLANTED.contains(&waited), "{kind} in {function}: {waited} s of {}", trace.report["waits"]);
+    assert!(waited > 0.0, "no {kind} in {function}: {}", trace.report["waits"]);
+    let [began, partner_came, ended] =
+        ["before_0", "before_1", "after_0"].map(|moment| trace.saved_seconds(&format!("{function}_{moment}")));
+    let in_call = seconds(trace.calls(function).into_iter().filter(|row| row["rank"] == 0));
+    let error = DRIFT * (ended - began) + 2.0 * trace.report["run"]["clock_error_seconds"].as_f64().unwrap();
+    assert_within(waited, in_call - (ended - partner_came) - error..=ended - began + error);
 }
 
 #[track_caller]
@@ -84,8 +93,9 @@ fn ranks_whose_monotonic_clocks_are_hours_apart_are_brought_together() {
     let trace = Trace::read(scratch, "ranktrace.out", output).whole(2).all_matched();
     let (run, hosts) = (&trace.report["run"], Vec::from_iter(trace.table("processes").iter().map(|row| &row["host"])));
     assert_eq!(hosts, ["node0", "node1"]);
-    assert!(run["clock"] == "monotonic" && run["seconds"].as_f64().unwrap() < 60.0, "{run}");
-    assert!((1e-9..0.02).contains(&run["clock_error_seconds"].as_f64().unwrap()), "{run}");
+    assert!(run["clock"] == "monotonic" && run["seconds"].as_f64().unwrap() < trace.output.seconds, "{run}");
+    // Each barrier ties the two clocks together to within its own length.
+    assert_within(run["clock_error_seconds"].as_f64().unwrap(), 1e-9..=seconds(trace.calls("MPI_Barrier")));
     assert_all_planted_waits(&trace);
     assert!(crate::export::tables::assert_sql_gives_the_reports_figures(&trace.scratch, "ranktrace.out") >= 3);
 }
@@ -110,18 +120,25 @@ fn readers_take_some_ranks_and_a_range_of_time() {
     let trace = Job::mpi(Mpi::Mpich, 2, "ring.c").trace_only();
     let run = |arguments: &[&str]| trace.scratch.ranktrace(arguments);
     let only_one = report(&trace, &["ranktrace.out", "--ranks", "1"]);
-    assert!(only_one["calls"].as_array().unwrap().iter().all(|row| row["rank"] == 1));
-    // No MPI starts within a millisecond.
-    let early = report(&trace, &["ranktrace.out", "--to", "1ms"]);
-    assert!(early["calls"].as_array().unwrap().iter().all(|row| row["function"] == "MPI_Init"), "{early}");
-    assert!((seconds(early["critical_path"].as_array().unwrap()) - 0.001).abs() < 1e-9);
+    let distinct = |report: &Value, column: &str| {
+        BTreeSet::from_iter(report["calls"].as_array().unwrap().iter().map(|row| row[column].to_string()))
+    };
+    assert_eq!(distinct(&only_one, "rank"), ["1".to_owned()].into());
+    // This range ends after the first rank has entered MPI_Init, and before any has left it.
+    let records = run(&["print", "merged.clog2"]).success().stdout;
+    let first = |text| records.lines().find(|line| line.contains(text)).unwrap().split_whitespace().next().unwrap();
+    let [entered, left] = ["enter MPI_Init", "leave MPI_Init"].map(|text| first(text).parse::<f64>().unwrap());
+    let in_init = format!("{:.6}", (entered + left) / 2.0);
+    let early = report(&trace, &["ranktrace.out", "--to", &in_init]);
+    assert_eq!(distinct(&early, "function"), [r#""MPI_Init""#.to_owned()].into());
+    assert!((seconds(early["critical_path"].as_array().unwrap()) - in_init.parse::<f64>().unwrap()).abs() < 2e-9);
 
     run(&["merge", "ranktrace.out", "--ranks", "1", "--from", "0.001", "-o", "part.clog2"]).success();
     assert_eq!(report(&trace, &["part.clog2"])["run"]["ranks_missing"], json!([0]));
     let lines = |arguments: &[&str]| {
         run(&[&["print", "merged.clog2"], arguments].concat()).success().stdout.matches("MPI_Sendrecv").count()
     };
-    assert!(lines(&["--to", "1ms"]) == 0 && (1..lines(&[])).contains(&lines(&["--ranks", "1"])));
+    assert!(lines(&["--to", &in_init]) == 0 && (1..lines(&[])).contains(&lines(&["--ranks", "1"])));
 
     for (flag, value, words) in [
         ("--ranks", "2-5", "last rank is 1"),

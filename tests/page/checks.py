@@ -190,7 +190,9 @@ def hung(view: View) -> None:
 
     says(view["#findings h3"].first.inner_text(), "The odd one out is rank 2, which is in MPI_Allreduce < summarize")
     waits = {row["Rank"]: row for row in view.table("Waits") if row["Kind"].startswith("open at the end")}
-    assert {rank: row["For rank"] for rank, row in waits.items()} == {"0": "1", "1": "2", "2": "\u2013", "3": "2"}, waits
+    assert {rank: row["For rank"] for rank, row in waits.items()} == {"0": "1", "1": "2", "2": "\u2013", "3": "2"}, (
+        waits
+    )
     says(waits["2"]["Kind"], "for ranks 0-1, 3")
     assert all(is_open_wait(row["Time"], [int(rank)]) for rank, row in waits.items()), (waits, stuck)
     for row in view.table("Ranks"):

@@ -28,13 +28,21 @@ static void light_alone(void) {
 
 static void compute(void) { both_functions(), light_alone(); }
 
+/* The region's time off the core is at least that of the code inside the marks, and at most that of the code around them. */
 static void sleeps(void) {
+  long around = -WALL_US(), queued = -queued_us();
   MARK();
-  long start = WALL_US();
+  long inside = CPU_US();
+  inside -= WALL_US();
   for (int nap = 0; nap < 3; nap++) usleep(130000);
-  long slept = WALL_US() - start;
+  inside += WALL_US();
+  inside -= CPU_US();
   MARK();
-  save_figure("slept_us", slept);
+  queued += queued_us();
+  around += WALL_US();
+  save_figure("least_off_us", inside);
+  save_figure("most_off_us", around);
+  save_figure("queued_us", queued);
 }
 
 static void many_faults(void) {
@@ -103,35 +111,43 @@ static void kernel_groups(void) { loopback(), signals(), faulting(); }
 
 static pthread_barrier_t start_line;
 
+/* Saves the least and the most time that its region can have been off the core. */
 static void *rival(void *name) {
+  char figure[32];
   wait_to_be_watched();
   pthread_barrier_wait(&start_line);
+  long around = -WALL_US();
   MARK();
-  long lost = CPU_US() - WALL_US();
+  long inside = -WALL_US(), burnt = -CPU_US();
   BURN_MS(300);
-  lost += WALL_US() - CPU_US();
+  burnt += CPU_US();
+  inside += WALL_US();
   MARK();
-  save_figure(name, lost);
+  around += WALL_US();
+  sprintf(figure, "%s_least_us", (char *)name), save_figure(figure, inside - burnt);
+  sprintf(figure, "%s_most_us", (char *)name), save_figure(figure, around - burnt);
   return NULL;
 }
 
 /* To be run on one core. */
 static void rivals(void) {
   pthread_barrier_init(&start_line, NULL, 2);
-  pthread_t first = start_thread(rival, "first_lost_us"), second = start_thread(rival, "second_lost_us");
+  pthread_t first = start_thread(rival, "first"), second = start_thread(rival, "second");
   pthread_join(first, NULL), pthread_join(second, NULL);
 }
 
+/* Returns the CPU time of its thread so far. */
 static void *mixed_work(void *unused) {
   touch_pages(30000);
   BURN_MS(1000);
-  return NULL;
+  return (void *)CPU_US();
 }
 
 static void two_busy_threads(void) {
   pthread_t other = start_thread(mixed_work, NULL);
-  mixed_work(NULL);
-  pthread_join(other, NULL);
+  void *own_us = mixed_work(NULL), *others_us;
+  pthread_join(other, &others_us);
+  save_figure("threads_us", (long)own_us + (long)others_us);
 }
 
 static void *sleep_and_end(void *turn) { return usleep(50000 + 7000 * (long)turn), NULL; }

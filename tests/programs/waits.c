@@ -1,6 +1,7 @@
-/* Two ranks, of which one is late by LATE_MS for each kind of wait in turn. It sleeps, so a busy machine adds little.
- * Between the kinds, quick exchanges give the clocks something to be compared by. */
+/* Two ranks, of which rank 1 is late by LATE_MS for each kind of wait in turn. Between the kinds, quick exchanges give
+ * the clocks something to be compared by. Each rank saves the time of day before each of these calls and after it. */
 #include "world.h"
+#include <time.h>
 
 enum { LATE_MS = 100 };
 static int value;
@@ -9,52 +10,80 @@ static void meet(void) {
   for (int turn = 0; turn < 3; turn++) MPI_Barrier(WORLD);
 }
 
-static void dawdle(int late) {
+/* Named for the function in which rank 0 waits. */
+static const char *kind;
+
+static const char *figure(const char *moment, int whose) {
+  static char name[64];
+  sprintf(name, "%s_%s_%d", kind, moment, whose);
+  return name;
+}
+
+static void save_time(const char *moment) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  save_figure(figure(moment, rank), now.tv_sec * 1000000 + now.tv_nsec / 1000);
+}
+
+/* Rank 1's delay starts only when rank 0 is about to make its call. */
+static void dawdle(const char *function) {
+  kind = function;
   meet();
-  if (rank == late) usleep(1000 * LATE_MS);
+  if (rank == 1) {
+    while (access(figure("before", 0), F_OK)) usleep(1000);
+    usleep(1000 * LATE_MS);
+  }
+  save_time("before");
 }
 
 static void late_sender(void) {
-  dawdle(1);
+  dawdle("MPI_Recv");
   if (rank == 1) MPI_Send(&value, 1, MPI_INT, 0, 0, WORLD);
   else MPI_Recv(&value, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+  save_time("after");
 }
 
 static void late_receiver(void) {
   MPI_Request request;
   if (rank == 0) MPI_Ssend_init(&value, 1, MPI_INT, 1, 0, WORLD, &request);
   else MPI_Recv_init(&value, 1, MPI_INT, 0, 0, WORLD, &request);
-  dawdle(1);
+  dawdle("MPI_Wait");
   MPI_Start(&request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
+  save_time("after");
   MPI_Request_free(&request);
 }
 
 static void probed(void) {
   MPI_Message message;
-  dawdle(1);
+  dawdle("MPI_Mprobe");
   if (rank == 1) return (void)MPI_Send(&value, 1, MPI_INT, 0, 0, WORLD);
   MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &message, MPI_STATUS_IGNORE);
+  save_time("after");
   MPI_Mrecv(&value, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
 }
 
 static void polled(void) {
   MPI_Request request;
-  dawdle(1);
+  dawdle("MPI_Test");
   MPI_Ibarrier(WORLD, &request);
   for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  save_time("after");
 }
 
 static void collectives(void) {
   int sum;
   MPI_Comm reversed;
   MPI_Comm_split(WORLD, 0, -rank, &reversed);
-  dawdle(1);
+  dawdle("MPI_Allreduce");
   MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, reversed);
-  dawdle(1);
+  save_time("after");
+  dawdle("MPI_Bcast");
   MPI_Bcast(&value, 1, MPI_INT, 0, reversed);
-  dawdle(1);
+  save_time("after");
+  dawdle("MPI_Reduce");
   MPI_Reduce(&value, &sum, 1, MPI_INT, MPI_SUM, 1, reversed);
+  save_time("after");
   meet();
   MPI_Comm_free(&reversed);
 }
@@ -70,9 +99,10 @@ static void paused(void) {
   }
   MPI_Irecv(&value, 1, MPI_INT, 1 - rank, 0, WORLD, &request);
   if (rank == 1) MPI_Pcontrol(1);
-  dawdle(1);
+  dawdle("MPI_Wait");
   MPI_Send(&rank, 1, MPI_INT, 1 - rank, 0, WORLD);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
+  save_time("after");
 }
 
 int main(int count, char **words) {

@@ -13,6 +13,14 @@ static inline long microseconds(clockid_t clock) {
 #define CPU_US() microseconds(CLOCK_THREAD_CPUTIME_ID)
 #define WALL_US() microseconds(CLOCK_MONOTONIC)
 
+/* How long this thread has waited for a core, by the scheduler's own count. */
+static inline long queued_us(void) {
+  long ns = 0;
+  FILE *file = fopen("/proc/thread-self/schedstat", "r");
+  CHECK(file && fscanf(file, "%*d %ld", &ns) == 1 && !fclose(file));
+  return ns / 1000;
+}
+
 /* Repeats the statement that follows. */
 #define FOR_CPU_MS(ms) for (long end = CPU_US() + 1000L * (ms); CPU_US() < end;)
 

@@ -46,8 +46,10 @@ fn the_kinds_of_core_are_added_before_scaling() {
     assert_eq!(both(reading(0, 400, 0), reading(0, 400, 0)), None, "it ran on neither");
 }
 
-/// Not `eprintln!`, which a passing test would swallow.
-fn skip(what: &str) {
+/// In CI a test may be skipped only for lack of hardware.
+fn skip(what: &str, lacks_hardware: bool) {
+    assert!(lacks_hardware || std::env::var_os("CI").is_none(), "CI may not skip {what}");
+    // Not `eprintln!`, which a passing test would swallow.
     writeln!(std::io::stderr(), "skipped: {what}").ok();
 }
 
@@ -74,7 +76,11 @@ impl Processor for Hardware {
 fn plan(events: &str) -> Option<Plan> {
     let plan = Plan::probe(&Selection::parse(events));
     let last = plan.counters.last().unwrap();
-    last.user_only.map_err(|refusal| skip(&format!("counting {}, which is refused: {refusal:?}", last.name))).ok()?;
+    if let Err(refusal) = last.user_only {
+        let lacks_hardware = refusal == Refusal::NoSuchEvent && events == "instructions";
+        skip(&format!("counting {}, which is refused: {refusal:?}", last.name), lacks_hardware);
+        return None;
+    }
     Some(plan)
 }
 
@@ -124,13 +130,16 @@ fn software_counters_count_this_threads_faults_and_cpu_time() {
         assert!((1000..1050).contains(&faults[1].unwrap()), "{faults:?}");
         assert_eq!(faults[2], None);
 
+        let started = std::time::Instant::now();
         let clock = count(&counters, &hardware, || {
             std::thread::sleep(std::time::Duration::from_millis(100));
             let end = thread_cpu_ns() + 200_000_000;
             while thread_cpu_ns() < end {}
         });
-        // The event also counts time that a hypervisor or an interrupt takes from the thread.
-        assert!((190_000_000..250_000_000).contains(&clock[0].unwrap()), "{clock:?}");
+        // The event also counts time that a hypervisor takes from the thread, so only the sleep is sure to be left out.
+        // Each context switch may cost it a few microseconds.
+        let most = started.elapsed().as_nanos() as u64 - 99_000_000;
+        assert!((190_000_000..most).contains(&clock[0].unwrap()), "{clock:?} is not below {most}");
         assert_eq!(hardware.0.get(), 0, "a software event has no hardware counter");
     }
 }
@@ -181,9 +190,9 @@ fn a_loop_of_two_instructions_is_counted_by_read_and_by_rdpmc() {
     });
     assert_eq!(by_read, 0, "an observer may be on another core");
     let allowed = std::fs::read_to_string("/sys/bus/event_source/devices/cpu/rdpmc");
-    if allowed.is_ok_and(|setting| setting.trim() != "0") {
+    if allowed.as_ref().is_ok_and(|setting| setting.trim() != "0") {
         assert!(by_page >= 2, "rdpmc is allowed, and ran {by_page} times");
     } else if by_page == 0 {
-        skip("counting instructions by rdpmc, which this kernel does not offer");
+        skip("counting instructions by rdpmc, which this kernel does not offer", allowed.is_err());
     }
 }

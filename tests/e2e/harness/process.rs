@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -13,6 +14,9 @@ use tempfile::TempDir;
 
 /// Far above what any run needs: it is there to end hangs, not to measure.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// The unit of the times in `/proc`.
+pub const TICK_SECONDS: f64 = 0.01;
 
 /// Lets the MPIs run as root and on few cores, and keeps them to shared memory and loopback.
 const MPI_SETTINGS: [(&str, &str); 14] = [
@@ -87,6 +91,7 @@ impl Scratch {
         self.wait_for(command)
     }
 
+    #[allow(clippy::zombie_processes)] // `try_reap` waits for it.
     fn wait_for(&self, command: &mut Command) -> Output {
         // Two of Open MPI's launchers race for one session directory. Its sockets need a short path.
         let session = tempfile::tempdir().unwrap();
@@ -95,12 +100,15 @@ impl Scratch {
         command.env("TMPDIR", session.path()).stdin(Stdio::null());
         command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
+        let (started, stolen_before) = (Instant::now(), stolen_ticks());
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{line}: {error} (scripts/test installs it)"));
 
-        let started = Instant::now();
         loop {
-            if let Some(status) = child.try_wait().unwrap() {
-                return Output { command: line, status, stdout: text(stdout), stderr: text(stderr) };
+            if let Some((status, resources)) = try_reap(&child) {
+                let (stdout, stderr, seconds) = (text(stdout), text(stderr), started.elapsed().as_secs_f64());
+                // The kernel rounds the count down.
+                let stolen_seconds = (stolen_ticks() - stolen_before + 1) as f64 * TICK_SECONDS;
+                return Output { command: line, status, stdout, stderr, seconds, stolen_seconds, resources };
             }
             if started.elapsed() > self.1 {
                 kill_tree(child.id());
@@ -134,6 +142,21 @@ impl Drop for Scratch {
     }
 }
 
+/// As `Child::try_wait`, and with the resources that the child used.
+fn try_reap(child: &Child) -> Option<(ExitStatus, libc::rusage)> {
+    // SAFETY: an `rusage` is all integers.
+    let (mut status, mut resources) = (0, unsafe { std::mem::zeroed() });
+    // SAFETY: the pointers are to an `int` and an `rusage`.
+    let reaped = unsafe { libc::wait4(child.id() as i32, &mut status, libc::WNOHANG, &mut resources) };
+    assert!(reaped >= 0, "{}", std::io::Error::last_os_error());
+    (reaped > 0).then(|| (ExitStatus::from_raw(status), resources))
+}
+
+/// The time that a hypervisor has taken from all cores together: the eighth figure in `/proc/stat`.
+fn stolen_ticks() -> u64 {
+    fs::read_to_string("/proc/stat").unwrap().split_whitespace().nth(8).unwrap().parse().unwrap()
+}
+
 fn text(mut file: File) -> String {
     let mut bytes = Vec::new();
     file.rewind().unwrap();
@@ -163,6 +186,11 @@ pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+    /// Wall time, from before the command started until after it ended.
+    pub seconds: f64,
+    /// The most that a hypervisor took from it. perf's clocks count that time, and a thread's CPU clock does not.
+    pub stolen_seconds: f64,
+    pub resources: libc::rusage,
 }
 
 impl Output {
@@ -173,7 +201,7 @@ impl Output {
 
     #[track_caller]
     pub fn exits_with(self, code: i32) -> Self {
-        let Self { command, status, stdout, stderr } = &self;
+        let Self { command, status, stdout, stderr, .. } = &self;
         assert_eq!(status.code(), Some(code), "{command} ended with {status}\n{stdout}\n{stderr}");
         self
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Output, Scratch, second_opinion};
+use super::{Output, Scratch, check_clog2};
 
 pub struct Trace {
     /// Where the program ran. `merged.clog2` is here too.
@@ -36,7 +36,7 @@ impl Trace {
         assert!(scratch.path(directory).is_dir(), "no trace was written\n{}", output.stderr);
         let files = clog2_files(&scratch.path(directory));
         scratch.ranktrace(&["merge", directory, "-o", "merged.clog2"]).success();
-        let verdicts = second_opinion::check(&scratch, &[&files[..], &[scratch.path("merged.clog2")]].concat());
+        let verdicts = check_clog2(&scratch, &[&files[..], &[scratch.path("merged.clog2")]].concat());
 
         let [report, merged] = [directory, "merged.clog2"].map(|trace| {
             serde_json::from_str::<Value>(&scratch.ranktrace(&["report", trace, "--json"]).success().stdout).unwrap()
@@ -82,10 +82,9 @@ impl Trace {
     pub fn all_matched(self) -> Self {
         assert_eq!(self.report["run"]["timeline_share"], 1.0);
         assert_eq!(self.report["messages"]["matched"], self.pairs().values().map(|(count, _)| count).sum::<u64>());
-        if let Some(merged) = self.verdicts.last() {
-            assert_eq!(merged["unmatched"], 0, "{merged}");
-            assert_eq!(merged["arrows"], self.report["messages"]["matched"], "{merged}");
-        }
+        let merged = self.verdicts.last().unwrap();
+        assert_eq!(merged["unmatched"], 0, "{merged}");
+        assert_eq!(merged["arrows"], self.report["messages"]["matched"], "{merged}");
         self
     }
 

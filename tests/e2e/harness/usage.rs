@@ -1,5 +1,6 @@
 //! Sums over the report's counters, kernel times and hot spots.
 
+use ranktrace_schema::usage::FAULTS_PER_SAMPLE;
 use serde_json::Value;
 
 use super::Trace;
@@ -74,10 +75,9 @@ impl Rows<'_> {
 pub struct Tolerance(pub f64, pub f64);
 
 impl Tolerance {
-    /// Sampled seconds. The fixed part is three samples.
-    pub const SAMPLED: Self = Self(0.10, 0.015);
-    /// Page faults, placed by one sample in 16.
-    pub const FAULTS: Self = Self(0.02, 48.0);
+    /// Page faults, of which one in 16 is a sample. A region may gain or lose a sample at its start, another at its end,
+    /// and as much again where a count is shared out by samples.
+    pub const FAULTS: Self = Self(0.0, 3.0 * FAULTS_PER_SAMPLE as f64);
 
     #[track_caller]
     pub fn assert(self, found: f64, expected: f64) {

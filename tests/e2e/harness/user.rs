@@ -25,8 +25,11 @@ pub enum Sight {
     KernelSymbols,
 }
 
-/// Not `eprintln!`, which a passing test would swallow.
+/// Says that a test, or a part of one, cannot run here. In CI that fails the test.
+#[track_caller]
 pub fn skip(what: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI may not skip {what}");
+    // Not `eprintln!`, which a passing test would swallow.
     writeln!(std::io::stderr(), "skipped: {what}").ok();
 }
 
