@@ -373,9 +373,13 @@ impl<S: Sink> Channels<S> {
                 Some(from) => outlet.sight(from) == Sight::Clear,
                 None => pattern.from == Peer::ANY && sees_all,
             };
-            if let Some(count) = open.get_mut(pattern).filter(|count| covered && **count > 0) {
+            if let Some(count) = open.get_mut(pattern).filter(|count| **count > 0) {
                 *count -= 1;
-                outlet.counts.unmatched_receives += outlet.weigh(posted);
+                if covered {
+                    outlet.counts.unmatched_receives += outlet.weigh(posted);
+                } else if pattern.from != Peer::OUTSIDE {
+                    outlet.miss_send(posted);
+                }
             }
         }
         (outlet.counts, outlet.dependencies.sink)

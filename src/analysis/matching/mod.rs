@@ -1,7 +1,8 @@
 //! Pairs sends with receives, by MPI's rule: on one communicator, between two ranks and with one tag, the nth message
 //! sent goes to the nth receive that was *posted*. Brings collectives together too, and says what depends on what.
 //!
-//! A message whose other end may lie in a gap or on a rank with no trace is "not covered", never "unmatched".
+//! A message whose other end may lie in a gap, on a rank with no trace, or in what a killed rank had still to do, is
+//! "not covered", never "unmatched".
 
 mod channels;
 mod collectives;
@@ -10,11 +11,16 @@ pub mod ends;
 mod postings;
 mod rank;
 
+use std::cell::LazyCell;
+
 use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{SiteId, State};
+use ranktrace_schema::{Call, SiteId, State};
+use rustc_hash::FxHashSet;
 
 use crate::focus::Focus;
+use crate::report::RunState;
 use crate::run::Run;
+use crate::status::Status;
 use crate::timeline::Step;
 use channels::{Channels, Sight};
 use collectives::Collectives;
@@ -65,6 +71,23 @@ pub struct Counts {
     pub receives_not_covered: u64,
 }
 
+/// How much of a rank's part in the job its file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    Whole,
+    /// All that it did, but it was killed before it had done the rest.
+    UntilKilled,
+    /// It may have done more: it still runs, its recording failed, or its last events were lost.
+    Partial,
+}
+
+/// The ranks that a proved deadlock holds, with those that it keeps in `MPI_Finalize`.
+fn deadlocked_ranks(run: &Run) -> FxHashSet<u32> {
+    let status = Status::of(run);
+    let stuck = status.stuck.iter().filter(|_| status.run.state == RunState::Deadlocked);
+    stuck.filter(|call| call.deadlocked || call.function == Call::MPI_Finalize.name()).map(|call| call.rank).collect()
+}
+
 /// What all ranks' steps feed.
 struct Shared<S> {
     channels: Channels<S>,
@@ -84,13 +107,19 @@ impl<S: Sink> Matcher<S> {
     /// The focus limits what is counted, not what the sink hears.
     pub fn new(run: &Run, focus: &Focus, sink: S) -> Self {
         let ranks = run.members.iter().take_while(|member| member.is_rank());
-        let ranks = ranks.map(|member| (member.rank, member.header.state != State::Running));
+        let deadlocked = LazyCell::new(|| deadlocked_ranks(run));
+        let ranks = ranks.map(|member| match member.header.state {
+            State::Running | State::Stopped => (member.rank, Coverage::Partial),
+            // A rank in a deadlock would have done nothing more if it had lived.
+            State::Killed if !deadlocked.contains(&member.rank) => (member.rank, Coverage::UntilKilled),
+            _ => (member.rank, Coverage::Whole),
+        });
         Self::of_ranks(ranks, run.world_size().unwrap_or(0), focus, sink)
     }
 
-    /// With each rank, whether its file holds all that it did. A step's process is an index into them.
-    pub(crate) fn of_ranks(ranks: impl Iterator<Item = (u32, bool)>, world: u32, focus: &Focus, sink: S) -> Self {
-        let ranks: Vec<_> = ranks.map(|(rank, whole)| Rank::new(rank, whole)).collect();
+    /// A step's process is an index into the ranks.
+    pub(crate) fn of_ranks(ranks: impl Iterator<Item = (u32, Coverage)>, world: u32, focus: &Focus, sink: S) -> Self {
+        let ranks: Vec<_> = ranks.map(|(rank, coverage)| Rank::new(rank, coverage)).collect();
         let mut sights = vec![Sight::Lost; world as usize];
         for rank in &ranks {
             sights.get_mut(rank.rank as usize).into_iter().for_each(|sight| *sight = Sight::Clear);
@@ -121,11 +150,11 @@ impl<S: Sink> Matcher<S> {
         let (channels, mut pending) = (&mut self.shared.channels, Vec::new());
         for rank in &mut self.ranks {
             let left = rank.postings.drain(channels);
-            if rank.whole {
+            if rank.coverage != Coverage::Partial {
                 pending.extend(left);
             }
         }
-        for rank in self.ranks.iter().filter(|rank| !rank.whole) {
+        for rank in self.ranks.iter().filter(|rank| rank.coverage != Coverage::Whole) {
             channels.set_sight(rank.rank, Sight::Lost);
         }
         self.shared.channels.finish(&pending)

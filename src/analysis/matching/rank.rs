@@ -8,7 +8,7 @@ use super::channels::{Envelope, Posting, Sight};
 use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Ending, Sink};
 use super::postings::{Fate, Pattern, Postings};
-use super::{End, Shared};
+use super::{Coverage, End, Shared};
 use crate::by_thread::ByThread;
 
 /// What a thread's open call has begun, and takes back if it fails.
@@ -33,8 +33,7 @@ struct Attempt {
 
 pub(super) struct Rank {
     pub rank: u32,
-    /// Whether its file holds all that it did. A killed process loses what it had not flushed.
-    pub whole: bool,
+    pub coverage: Coverage,
     pub postings: Postings<Posting, End>,
     objects: FxHashMap<ObjectId, Membership>,
     /// How many collectives it has entered, by the object's identity. `None` once that is not known.
@@ -54,11 +53,11 @@ pub(super) fn nth_request(first: RequestId, place: u32) -> RequestId {
 }
 
 impl Rank {
-    pub fn new(rank: u32, whole: bool) -> Self {
+    pub fn new(rank: u32, coverage: Coverage) -> Self {
         let (postings, objects, attempts) = Default::default();
         Self {
             rank,
-            whole,
+            coverage,
             postings,
             objects,
             collectives: Some(FxHashMap::default()),

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
 use crate::instances::{Edge, Mark, Participant};
-use crate::matching::Matcher;
+use crate::matching::{Coverage, Matcher};
 use crate::report::{Warning, call_named};
 use crate::symbols::CallPath;
 use crate::timeline::Step;
@@ -87,7 +87,7 @@ impl<'a> Reteller<'a> {
             ended_normally: is_whole,
         });
         observer.processes(&participants.collect::<Vec<_>>());
-        let ranks = spans.iter().map(|&(rank, _)| (rank, is_whole));
+        let ranks = spans.iter().map(|&(rank, _)| (rank, if is_whole { Coverage::Whole } else { Coverage::Partial }));
         Self {
             matcher: Matcher::of_ranks(ranks, world, &Focus::default(), Links::new(observer)),
             stretches: Stretches::new(lives),

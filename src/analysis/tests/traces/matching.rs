@@ -155,11 +155,39 @@ fn nothing_is_matched_across_a_gap() {
 }
 
 #[test]
-fn a_killed_rank_may_have_received_more_than_it_wrote() {
+fn a_rank_that_was_killed_or_went_on_unrecorded_might_have_received_and_sent_more() {
+    for state in [State::Running, State::Killed, State::Stopped] {
+        let [mut a, mut b] = world();
+        a.send(10, 1, 1, 8);
+        a.post(20, 1, 2);
+        a.post(30, Peer::ANY.0, 3);
+        b.header.state = state;
+        assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [1, 2]), "{state:?}");
+    }
+}
+
+#[test]
+fn a_rank_whose_recorder_stopped_may_have_sent_what_was_received() {
     let [mut a, mut b] = world();
-    a.send(10, 1, 1, 8);
-    b.header.state = State::Running;
-    assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [1, 0]));
+    a.receive(10, 1, 1);
+    b.header.state = State::Stopped;
+    assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [0, 1]));
+}
+
+#[test]
+fn what_a_killed_rank_wanted_of_a_rank_that_finished_is_unmatched() {
+    let [a, mut b] = world();
+    b.send(10, 0, 1, 8);
+    b.post(20, 0, 2);
+    b.header.state = State::Killed;
+    assert_eq!(counts(&report(&[a, b])), (0, [1, 1], [0, 0]));
+}
+
+#[test]
+fn a_receive_that_waits_for_a_missing_rank_is_not_covered() {
+    let [mut a, _] = world();
+    a.post(10, 1, 1);
+    assert_eq!(counts(&report(&[a])), (0, [0, 0], [0, 1]));
 }
 
 #[test]
