@@ -71,8 +71,12 @@ impl Elf {
         let symbols = file.symbols().chain(file.dynamic_symbols());
         let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
         let functions = functions.filter(|symbol| !symbol.is_undefined()).filter_map(|symbol| {
-            Some(Function { start: symbol.address(), size: symbol.size(), name: symbol.name().ok()?.into() })
+            // A symbol table spells a versioned function as `memcpy@@GLIBC_2.14`.
+            let name = symbol.name().ok()?.split('@').next()?;
+            Some(Function { start: symbol.address(), size: symbol.size(), name: name.into() })
         });
+        // A file that is found by its build id is often a link, and names the shared DWARF from its real place.
+        let beside = |name: &[u8]| Some(path.canonicalize().ok()?.with_file_name(path_of(name)));
         Some(Self {
             path: path.to_owned(),
             build_id: file.build_id().ok().flatten().unwrap_or_default().to_vec(),
@@ -80,7 +84,7 @@ impl Elf {
             has_symbol_table: file.symbol_table().is_some(),
             has_dwarf: file.has_debug_symbols(),
             debug_link: file.gnu_debuglink().ok().flatten().map(|(name, sum)| (path_of(name).to_owned(), sum)),
-            shared_dwarf: file.gnu_debugaltlink().ok().flatten().map(|(name, _)| path.with_file_name(path_of(name))),
+            shared_dwarf: file.gnu_debugaltlink().ok().flatten().and_then(|(name, _)| beside(name)),
         })
     }
 
@@ -96,14 +100,18 @@ impl Elf {
 
     /// The places are those that GDB documents.
     fn linked_debug_file(&self) -> Option<Self> {
-        let ((name, sum), folder) = (self.debug_link.as_ref()?, self.path.parent()?);
-        let folders =
-            [folder.to_owned(), folder.join(".debug"), Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?)];
-        folders.iter().filter_map(|folder| Self::read(&folder.join(name))).find(|debug| {
-            match self.build_id.is_empty() {
-                true => fs::read(&debug.path).is_ok_and(|bytes| crc32fast::hash(&bytes) == *sum),
-                false => debug.has_dwarf && debug.build_id == self.build_id,
-            }
+        let (name, sum) = self.debug_link.as_ref()?;
+        // The loader may have reached the file through a link, as from `/lib` to `/usr/lib`.
+        let paths = [self.path.clone(), self.path.canonicalize().ok()?];
+        let folders = paths.iter().filter_map(|path| path.parent()).flat_map(|folder| {
+            let mirror = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
+            [folder.to_owned(), folder.join(".debug"), mirror]
+        });
+        // The debug file may have the name of the file itself.
+        let others = folders.map(|folder| folder.join(name)).filter(|path| !paths.contains(path));
+        others.filter_map(|path| Self::read(&path)).find(|debug| match self.build_id.is_empty() {
+            true => fs::read(&debug.path).is_ok_and(|bytes| crc32fast::hash(&bytes) == *sum),
+            false => debug.build_id == self.build_id,
         })
     }
 }
@@ -136,10 +144,11 @@ impl Binary {
         let mut lack = if found.is_some() { Lack::SameFile } else { Lack::File };
         let main = found.filter(|elf| elf.is(module));
         let debug = match &main {
-            // The runtime's frames are nearly always trimmed, and inflating its DWARF outlasts a small report.
-            Some(main) if main.has_dwarf || super::is_runtime(&name) => None,
+            Some(main) if main.has_dwarf => None,
             _ => installed_debug_file(&module.build_id).or_else(|| main.as_ref()?.linked_debug_file()),
         };
+        // The runtime's functions are named from the symbol table alone: inflating its DWARF outlasts a small report.
+        let debug = debug.map(|debug| Elf { has_dwarf: debug.has_dwarf && !super::is_runtime(&name), ..debug });
         let (mut functions, mut dwarf) = (Vec::new(), None);
         for elf in main.into_iter().chain(debug) {
             lack = if elf.has_symbol_table { Lack::Lines } else { Lack::Symbols };

@@ -119,3 +119,50 @@ fn a_sample_is_named_by_its_own_address() {
     assert_eq!(hot_spots("-g", [0, 1]), ["second, second at app.c:3, 0.02"]);
     assert_eq!(hot_spots("-s", [-1, 0]), ["app, app, 0.02"]);
 }
+
+/// The hot spot of a sample at this address of a library, and the path of a call that came back to the next address
+/// between two frames of another file.
+fn names_in(library: &Path, address: u64) -> [String; 2] {
+    let (mut app, mut usage, call) = (process(50), crate::usage::sampled(), Call::pthread_join);
+    let (inside, outside) = (Frame { module: Some(3), address }, Frame { module: None, address: 1 });
+    let site = app.site(0, call, &[outside, Frame { address: address + 1, ..inside }, outside]);
+    app.event(0, Event::Enter { call, site });
+    let tally = Tally { samples: [(inside, 1)].into(), ..Tally::default() };
+    usage.tallies.insert((Some(0), Region::Between(None, None)), tally);
+    app.note(0, Note::Module(describe(library)));
+    app.note(0, Note::Usage(Box::new(usage)));
+    let report = report(&[app]);
+    [report.usage.hotspots[0].function.to_string(), report.calls[0].path[1].name.to_string()]
+}
+
+fn address_of(directory: &TempDir, file: &str, function: &str) -> u64 {
+    let address = shell(directory, &format!("nm {file} | sed -n 's/ [tT] {function}$//p'"));
+    u64::from_str_radix(address.trim(), 16).unwrap_or_else(|_| panic!("no {function} in {file}"))
+}
+
+#[test]
+fn a_runtime_library_is_named_from_its_linked_debug_file_even_with_symbols_alone() {
+    for flags in ["-g", ""] {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("lib.c"), "static void inner(void) {}\nvoid outer(void) { inner(); }").unwrap();
+        let script = format!(
+            "mkdir -p real/.debug; cd real; cc {flags} -shared -Wl,--build-id -o libstdc++.so.6.0 ../lib.c
+            objcopy --only-keep-debug libstdc++.so.6.0 .debug/libstdc++.so.6.0; strip libstdc++.so.6.0
+            objcopy --add-gnu-debuglink=.debug/libstdc++.so.6.0 libstdc++.so.6.0
+            ln -s real/libstdc++.so.6.0 ../libstdc++.so.6"
+        );
+        shell(&directory, &script);
+        let address = address_of(&directory, "real/.debug/libstdc++.so.6.0", "inner");
+        assert_eq!(names_in(&directory.path().join("libstdc++.so.6"), address), ["inner", "inner"], "{flags}");
+    }
+}
+
+/// It needs `libc6-dbg`, which `scripts/test` installs with Valgrind.
+#[test]
+fn the_c_library_is_named_from_the_debug_file_with_its_build_id() {
+    let directory = tempfile::tempdir().unwrap();
+    let libc = Path::new(shell(&directory, "cc -print-file-name=libc.so.6").trim()).canonicalize().unwrap();
+    let id: String = describe(&libc).build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let debug = format!("/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
+    assert_eq!(names_in(&libc, address_of(&directory, &debug, "_int_malloc")), ["_int_malloc", "_int_malloc"]);
+}
