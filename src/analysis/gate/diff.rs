@@ -2,12 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use ranktrace_schema::Call;
 use serde::Serialize;
 
 use super::calls::depends_on_timing;
 use super::figure::Figure;
 use super::measure::{Calls, Measured};
-use crate::report::Report;
+use crate::report::{Report, Warning, call_named};
+use crate::usage::digest;
+
+/// The row that stands for the functions that compute, unless both runs were sampled.
+const ALL_COMPUTATION: &str = "(all computation)";
+/// The row that stands for all the times which the sharing of cores may have changed.
+const SHARED_CORES: &str = "(shared cores: calls, and waits for a core)";
+/// A rank that waits for a core delays the others, and their delays add up. On many ranks they also overlap.
+const DELAYS_ADDED: f64 = 4.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diff {
@@ -31,6 +40,23 @@ pub struct Side {
     /// `None` without MPI.
     pub ranks: Option<u32>,
     pub complete: bool,
+    /// How many the run could use. `None` if that is not known.
+    pub cores: Option<u32>,
+    /// Whether its ranks or threads had to wait for cores, as the report warns.
+    pub shared_cores: bool,
+}
+
+impl Side {
+    /// How many ranks can run at the same time.
+    fn parallelism(&self) -> f64 {
+        let ranks = self.ranks.unwrap_or(1);
+        f64::from(self.cores.map_or(ranks, |cores| cores.min(ranks)).max(1))
+    }
+
+    /// Ranks per core, or 1 if each has its own.
+    fn crowding(&self) -> f64 {
+        f64::from(self.ranks.unwrap_or(1)) / self.parallelism()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -39,6 +65,8 @@ pub struct Scaling {
     pub speedup: Option<f64>,
     /// What it would be if the same work were shared perfectly.
     pub ideal_speedup: f64,
+    /// What the cores allow. It differs from the ideal if a run had more ranks than cores.
+    pub possible_speedup: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -86,10 +114,19 @@ pub struct RegionChange {
 
 pub fn diff(before: &Report, after: &Report) -> Diff {
     let (old, new) = (Measured::of(before), Measured::of(after));
+    let side = |run: &Measured, report: &Report| Side {
+        program: run.program.clone(),
+        ranks: run.ranks,
+        complete: report.run.complete,
+        cores: run.figures.get(&Figure::Cores).map(|&cores| cores as u32),
+        shared_cores: report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_))),
+    };
+    let sides = [side(&old, before), side(&new, after)];
+    let possible_speedup = sides[1].parallelism() / sides[0].parallelism();
     let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
     let [old_seconds, new_seconds] = [&old, &new].map(|run| run.figures[&Figure::RunSeconds]);
     let speedup = (new_seconds > 0.0).then(|| old_seconds / new_seconds);
-    let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup });
+    let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup, possible_speedup });
     let figures: BTreeSet<_> = old.figures.keys().chain(new.figures.keys()).collect();
     let figures = figures.into_iter().map(|figure| FigureChange {
         figure: *figure,
@@ -98,17 +135,45 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     });
 
     let mut times = times(&old, &new, ideal_speedup);
+    if sides.iter().any(|side| side.shared_cores) {
+        let waited = [before, after].map(waited_in_computation);
+        let (least, most) = effect_of_sharing([&old, &new], &sides, ideal_speedup);
+        let is_explained = |time: &TimeChange| {
+            (time.path.is_some() || time.function == ALL_COMPUTATION) && (least..=most).contains(&time.excess)
+        };
+        // Without samples, the row of all computation is a wall-clock time and has the waits in it.
+        let has_waits = times.iter().any(|time| time.function == ALL_COMPUTATION);
+        let [before, after] = times
+            .extract_if(.., |time| is_explained(time))
+            .fold(if has_waits { [0.0; 2] } else { waited }, |sum, time| [sum[0] + time.before, sum[1] + time.after]);
+        let excess = after - before / ideal_speedup;
+        times.push(TimeChange { function: SHARED_CORES.to_owned(), path: None, before, after, excess });
+    }
+    times.retain(|time| time.before > 0.0 || time.after > 0.0);
     let size = |excess: f64| if scaling.is_some() { excess } else { excess.abs() };
     times.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
     let mut regions = regions(&old, &new, ideal_speedup);
     regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
-    let side = |run: &Measured, report: &Report| Side {
-        program: run.program.clone(),
-        ranks: run.ranks,
-        complete: report.run.complete,
-    };
-    let (before, after) = (side(&old, before), side(&new, after));
+    let [before, after] = sides;
     Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new), regions }
+}
+
+/// How long the mean rank's first thread waited for a core outside calls.
+fn waited_in_computation(report: &Report) -> f64 {
+    let digests = digest::by_process(&report.usage);
+    let waits = digests.iter().filter_map(|digest| Some(digest.sampled.as_ref()?.first_preempted));
+    waits.fold(0.0, |sum, seconds| sum + seconds) / report.ranks.len().max(1) as f64
+}
+
+/// The least and the most excess that the change in the sharing of cores may give to a wall-clock time. A call takes
+/// longer both while its own rank has no core and while its partner has none, so no call can be told apart as the cause.
+fn effect_of_sharing(runs: [&Measured; 2], [before, after]: &[Side; 2], ideal_speedup: f64) -> (f64, f64) {
+    let [old, new] = runs.map(|run| run.figures.get(&Figure::PreemptedSeconds).copied().unwrap_or(0.0));
+    let effect = match after.crowding() - before.crowding() {
+        0.0 => DELAYS_ADDED * (new - old / ideal_speedup),
+        more => more * f64::INFINITY,
+    };
+    (effect.min(0.0), effect.max(0.0))
 }
 
 fn regions(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<RegionChange> {
@@ -137,7 +202,9 @@ fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> 
         after,
         excess: after - before / ideal_speedup,
     };
-    let calls = paths(old, new).map(|(function, path, both)| change(function, Some(path), both.map(|one| one.seconds)));
+    // The run time leaves out the start and the end of MPI.
+    let calls = paths(old, new).filter(|(function, ..)| !call_named(function).is_some_and(Call::is_setup));
+    let calls = calls.map(|(function, path, both)| change(function, Some(path), both.map(|one| one.seconds)));
     let mut times: Vec<_> = calls.collect();
     if old.hotspots.is_empty() || new.hotspots.is_empty() {
         // Samples on one side only would look like computation that came or went.
@@ -146,7 +213,7 @@ fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> 
             let mean = get(Figure::OutsideMpiSeconds).map(|most| most * get(Figure::WallBalance).unwrap_or(1.0));
             mean.or(get(Figure::ComputeSeconds)).unwrap_or(0.0)
         };
-        times.push(change("(all computation)", None, [old, new].map(outside)));
+        times.push(change(ALL_COMPUTATION, None, [old, new].map(outside)));
     } else {
         let names: BTreeSet<_> = old.hotspots.keys().chain(new.hotspots.keys()).collect();
         let spent = |name| [old, new].map(|run| run.hotspots.get(name).map_or(0.0, |spent| spent.mean));
@@ -154,7 +221,6 @@ fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> 
         let asleep = [old, new].map(|run| run.figures.get(&Figure::BlockedSeconds).copied().unwrap_or(0.0));
         times.push(change("(sleep and I/O, on the rank with the most)", None, asleep));
     }
-    times.retain(|time| time.before > 0.0 || time.after > 0.0);
     times
 }
 

@@ -3,7 +3,7 @@
 use ranktrace_analysis::gate::{CountChange, Diff, Figure, Side, TimeChange};
 
 use super::words::{self, amount, change};
-use crate::terminal::{WIDTH, fit, table};
+use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, counted, percent, time};
 
 const MAX_ROWS: usize = 10;
@@ -38,13 +38,32 @@ fn headline(diff: &Diff) -> Vec<String> {
             .trim_end()
             .into(),
     ];
-    if let Some((speedup, ideal)) = diff.scaling.and_then(|one| Some((one.speedup?, one.ideal_speedup))) {
-        let efficiency = 100.0 * speedup / ideal;
-        lines.push(format!(
-            "Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency:.0}% efficiency, if the problem is the same."
-        ));
+    if let Some((speedup, scaling)) = diff.scaling.and_then(|one| Some((one.speedup?, one))) {
+        let (ideal, possible) = (scaling.ideal_speedup, scaling.possible_speedup);
+        lines.push(if possible == ideal {
+            let efficiency = 100.0 * speedup / ideal;
+            format!(
+                "Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency:.0}% efficiency, if the problem is the same."
+            )
+        } else {
+            format!("Speed-up {speedup:.2}. The ranks would allow {ideal:.2}, but the cores allow {possible:.2}.")
+        });
     }
+    lines.extend(shared_cores(diff).map(|text| paragraph("! ", &text)));
     lines
+}
+
+fn shared_cores(diff: &Diff) -> Option<String> {
+    let sides = [("before", &diff.before), ("after", &diff.after)].into_iter().filter(|(_, side)| side.shared_cores);
+    let facts = sides.map(|(name, side)| match side.ranks.zip(side.cores).filter(|(ranks, cores)| ranks > cores) {
+        Some((ranks, cores)) => format!("In the run {name}, {ranks} ranks shared {}.", counted(cores.into(), "core")),
+        None => format!("The run {name} had to wait for cores."),
+    });
+    let facts = facts.reduce(|first, second| format!("{first} {second}"))?;
+    Some(format!(
+        "{facts} That makes calls take longer, so the changes that it may explain are summed in one row. To compare \
+         the calls, give each rank or thread an idle core."
+    ))
 }
 
 /// Puts each row's path under it.

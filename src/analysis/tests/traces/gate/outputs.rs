@@ -71,6 +71,41 @@ fn a_diff_of_sizes_shows_what_did_not_scale() {
 }
 
 #[test]
+fn a_diff_leaves_out_the_start_of_mpi_as_the_run_time_does() {
+    // MPI_Init takes a millisecond on any number of ranks, and all else scales perfectly.
+    let small = job().with(|job| (job.work, job.in_mpi) = (vec![40; 2], 0));
+    let diff = between(&small, &small.with(|job| job.work = vec![10; 8]));
+    assert_eq!(Vec::from_iter(diff.times.iter().map(|one| &one.function)), ["solve"]);
+    assert!(render::diff_text(&diff).contains("No time fell short of scaling"));
+}
+
+#[test]
+fn a_diff_blames_shared_cores_and_not_the_calls_that_they_slow() {
+    for has_perf in [true, false] {
+        // Each of four ranks on one core computes for 200 ms, waits 300 ms for the core, and spends 300 ms in MPI.
+        let alone = job().with(|job| job.has_perf = has_perf);
+        let crowded =
+            alone.with(|job| (job.work, job.preempted, job.in_mpi, job.on_one_core) = (vec![200; 4], 300, 300, true));
+        let diff = between(&alone, &crowded);
+        let text = render::diff_text(&diff);
+        assert!(
+            diff.times[0].function.starts_with("(shared cores") && (diff.times[0].excess - 0.59).abs() < 1e-9,
+            "{text}"
+        );
+        assert!(text.contains("4 ranks shared 1 core") && text.contains("the cores allow 0.50"), "{text}");
+        assert!(!text.contains("MPI_Allreduce") && !text.contains("efficiency"), "{text}");
+    }
+}
+
+#[test]
+fn a_diff_still_names_a_call_that_shared_cores_do_not_explain() {
+    let crowded = job().with(|job| (job.preempted, job.on_one_core) = (400, true));
+    let diff = between(&crowded, &crowded.with(|job| (job.preempted, job.in_mpi) = (410, 220)));
+    assert_eq!(diff.times[0].function, "MPI_Allreduce");
+    assert!(diff.before.shared_cores && diff.after.shared_cores);
+}
+
+#[test]
 fn names_stay_text_and_secrets_stay_out() {
     const NAME: &str = "=a``|<b>&\"@all\u{1b}[2J\n# x\u{ffff}";
     let plain = job().with(|job| job.command = vec![NAME, "--password=hunter2"]);
