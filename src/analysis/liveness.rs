@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use ranktrace_schema::stat::Stat;
-use ranktrace_schema::{ProcessId, State};
+use ranktrace_schema::{Process, ProcessId, State};
 
 use crate::run::{Member, since_1970};
 
@@ -17,6 +17,11 @@ static HERE: LazyLock<[String; 2]> = LazyLock::new(|| {
     ["random/boot_id", "hostname"]
         .map(|name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned())
 });
+
+/// Whether the process ran on this host, since its last boot.
+pub(crate) fn is_here(process: &Process) -> bool {
+    process.boot_id == HERE[0] && process.host == HERE[1]
+}
 
 impl Member {
     /// Whether it lives, as far as can be told from here, and has neither exited nor aborted.
@@ -39,7 +44,7 @@ impl Member {
     }
 
     fn is_here(&self) -> bool {
-        self.header.boot_id == HERE[0] && self.header.host == HERE[1]
+        is_here(&self.header)
     }
 
     fn stat(&self) -> Option<Stat> {

@@ -1,6 +1,5 @@
 //! `ranktrace repair`
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use ranktrace_analysis::repair::{self, Mended, Refusal};
 use ranktrace_analysis::{Error, Fault, Progress};
 use ranktrace_render::escape;
-use rustix::fs::{FlockOperation, flock};
 
 use crate::console::{self, Bar};
+use crate::lock;
 
 /// Each file waits for its disk once, which on a network file system takes far longer than the work.
 const AT_ONCE: usize = 8;
@@ -24,15 +23,24 @@ pub struct Arguments {
     /// Trace directories or single files, ours or MPE's. They are changed in place
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
+    /// Also change the files that other hosts wrote. Only for a job that has ended, since a suspended process on
+    /// another host looks dead, and only on one host at a time
+    #[arg(long)]
+    any_host: bool,
 }
 
-pub fn main(Arguments { traces }: &Arguments) -> Result<()> {
+pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
     let mut paths = Vec::new();
     for trace in traces {
         paths.extend(files(trace)?);
     }
     let (mut mended, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for (path, mut outcome) in mend_all(&paths) {
+    let mut elsewhere = 0;
+    for (path, outcome) in mend_all(&paths, *any_host) {
+        let Some(mut outcome) = outcome else {
+            elsewhere += 1;
+            continue;
+        };
         warnings.extend(outcome.as_mut().ok().and_then(|done| done.unused_rings.take()));
         match outcome {
             Ok(done) if done == Mended::default() => whole += 1,
@@ -43,13 +51,13 @@ pub fn main(Arguments { traces }: &Arguments) -> Result<()> {
             Err(why) => refused.push(format!("{}: {why}", path.display())),
         }
     }
-    let total = whole + mended.len() + refused.len();
+    let total = whole + elsewhere + mended.len() + refused.len();
     if total == 0 {
         bail!(Error::NoTrace(traces[0].clone()));
     }
     console::warn_each(warnings.iter().map(|warning| format!("skipped {warning}")));
     // A closed pipe must not hide a refusal.
-    let printed = if refused.len() < total { print(&mut mended, whole) } else { Ok(()) };
+    let printed = if refused.len() < total { print(&mut mended, whole, elsewhere) } else { Ok(()) };
     match &refused[..] {
         [] => Ok(printed?),
         [only] => bail!("{only}"),
@@ -78,8 +86,8 @@ fn is_stray(path: &Path, why: &Refusal) -> bool {
         && path.extension().is_none_or(|ending| ending != "clog2")
 }
 
-/// The outcomes, by name.
-fn mend_all(paths: &[PathBuf]) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
+/// The outcomes, by name. `None` for a file that is left to its own host.
+fn mend_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<Mended, Refusal>>)> {
     let sizes: Vec<_> = paths.iter().map(|path| path.metadata().map_or(0, |metadata| metadata.len())).collect();
     let bar = Bar::new("Repairing");
     bar.start(sizes.iter().sum());
@@ -87,7 +95,7 @@ fn mend_all(paths: &[PathBuf]) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
     let work = || {
         let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < paths.len());
         let mend = |at: usize| {
-            let outcome = mend_alone(&paths[at]);
+            let outcome = (any_host || !repair::is_of_another_host(&paths[at])).then(|| mend_alone(&paths[at]));
             bar.advance(sizes[at]);
             (&paths[at], outcome)
         };
@@ -107,16 +115,14 @@ fn mend_all(paths: &[PathBuf]) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
     outcomes
 }
 
-/// Waits for any other repair of the file, as when one is started on each host. Not all file systems have locks.
+/// Waits for any other repair of the file.
 fn mend_alone(path: &Path) -> Result<Mended, Refusal> {
-    // NFS locks only what is open for writing.
-    let lock = path.is_file().then(|| File::options().write(true).open(path).ok()).flatten();
-    let _ = lock.as_ref().map(|file| flock(file, FlockOperation::LockExclusive));
+    let _lock = lock::exclusive(path);
     repair::mend(path)
 }
 
 /// The worst cases come first, and the rest are summed up.
-fn print(mended: &mut [(&PathBuf, Mended)], whole: usize) -> io::Result<()> {
+fn print(mended: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) -> io::Result<()> {
     mended.sort_by_key(|(_, done)| (done.original.is_none(), done.cut_at.is_none(), !done.table));
     let (shown, rest) = mended.split_at(SHOWN.min(mended.len()));
     let mut out = io::stdout().lock();
@@ -137,7 +143,15 @@ fn print(mended: &mut [(&PathBuf, Mended)], whole: usize) -> io::Result<()> {
             sums.iter().filter(|(_, sum)| *sum > 0).map(|(what, sum)| format!("{what}: {sum}")).collect();
         writeln!(out, "and {} more ({})", rest.len(), sums.join(", "))?;
     }
-    writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", mended.len())
+    writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", mended.len())?;
+    if elsewhere > 0 {
+        writeln!(
+            out,
+            "Left to the hosts that wrote them: {elsewhere}. Run repair there, which also saves their last events.\n\
+             If the job has ended and its hosts are out of reach, add --any-host."
+        )?;
+    }
+    Ok(())
 }
 
 fn describe(done: &Mended) -> String {

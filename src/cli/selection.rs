@@ -29,6 +29,11 @@ impl Selection {
         &self.traces
     }
 
+    /// The latest run of several traces.
+    pub fn of_all(traces: &[PathBuf]) -> Self {
+        Self { traces: traces.to_vec(), run: None }
+    }
+
     /// These arguments, as a shell would take them again.
     pub fn words(&self) -> String {
         let traces = self.traces.iter().map(|path| shell_word(&path.to_string_lossy()));

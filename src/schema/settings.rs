@@ -23,7 +23,16 @@ pub const DEFAULT_DIR: &str = "ranktrace.out";
 pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
 
 /// Launchers tell a process its rank in one of these.
-pub const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"];
+pub const RANK_VARIABLES: [&str; 8] = [
+    "OMPI_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "FLUX_TASK_RANK",
+    "JSM_NAMESPACE_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+];
 
 /// Programs that start ranks. They inherit the library, and record nothing.
 const LAUNCHERS: [&str; 20] = [

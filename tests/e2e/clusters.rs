@@ -3,6 +3,7 @@
 //! `tests/programs/two_hosts` makes the hosts. Ranks on `beta` start from a bare environment, as they do through ssh.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -143,6 +144,127 @@ fn open_mpi_passes_ours_beside_the_users_variables() {
     );
 }
 
+/// Writes a program for the scratch directory's `bin`.
+fn install_script(scratch: &Scratch, name: &str, text: &str) {
+    fs::write(scratch.path("draft"), format!("#!/bin/bash\n{text}\n")).unwrap();
+    scratch.run(scratch.command("install").args(["-D", "draft"]).arg(format!("bin/{name}"))).success();
+}
+
+/// Each command ends in Open MPI's launcher or its options, and must get both `OWN=a:b` and ours to a rank on `beta`.
+fn assert_reaches_beta(scratch: &Scratch, commands: &[&str]) {
+    fs::write(scratch.path("show"), SHOW).unwrap();
+    let expected = format!("beta {} 300000 a:b", library().canonicalize().unwrap().display());
+    let run = format!("{} run --max-size 300000 --", ranktrace().display());
+    for line in commands {
+        let script = format!("{} -H beta sh show", line.replace("RUN", &run));
+        let output = scratch.run(Launcher::OpenMpi.on_alpha(scratch).args(["sh", "-c", &script])).success();
+        assert_eq!(output.lines(), [&expected], "{line}");
+        assert!(!output.stderr.contains("WARNING"), "{line}: {}", output.stderr);
+    }
+}
+
+#[test]
+fn open_mpis_list_is_extended_in_whichever_file_it_is_set() {
+    if !has_two_hosts() {
+        return;
+    }
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.path("etc")).unwrap();
+    for name in ["own.conf", "etc/openmpi-mca-params-override.conf"] {
+        fs::write(scratch.path(name), "mca_base_env_list = A=1,OWN=a:b\nmca_base_env_list_delimiter = ,\n").unwrap();
+    }
+    fs::write(scratch.path("tuned.conf"), "--mca mca_base_env_list OWN=a:b\n").unwrap();
+    assert_reaches_beta(
+        &scratch,
+        &[
+            "OMPI_MCA_mca_base_param_files=$PWD/own.conf RUN mpirun.openmpi",
+            "RUN mpirun.openmpi --mca mca_base_param_files $PWD/own.conf",
+            "RUN mpirun.openmpi --tune $PWD/tuned.conf",
+            "RUN env OMPI_MCA_mca_base_env_list=OWN=a:b mpirun.openmpi",
+            "OPAL_SYSCONFDIR=$PWD/etc RUN mpirun.openmpi",
+        ],
+    );
+}
+
+#[test]
+fn open_mpi_is_known_behind_a_wrapper_script() {
+    if !has_two_hosts() {
+        return;
+    }
+    let scratch = Scratch::new();
+    install_script(&scratch, "mpirun", r#"exec mpirun.openmpi -x OWN=a:b "$@""#);
+    install_script(&scratch, "launch", r#"mpirun.openmpi --bind-to none "$@""#);
+    install_script(&scratch, "mpiexec", "export OMPI_MCA_mca_base_env_list=OWN=a:b\nexec mpirun.openmpi \"$@\"");
+    assert_reaches_beta(&scratch, &["RUN bin/mpirun", "RUN bin/launch -x OWN=a:b", "RUN bin/mpiexec"]);
+}
+
+#[test]
+fn a_job_script_runs_once_and_keeps_its_arguments() {
+    let scratch = Scratch::new();
+    install_script(&scratch, "mpirun.sh", "echo ran >> log\nmpirun.openmpi -n 1 echo \"$@\"");
+    assert_eq!(scratch.ranktrace(&["run", "--", "bin/mpirun.sh", "-v", "word"]).success().stdout, "-v word\n");
+    assert_eq!(fs::read_to_string(scratch.path("log")).unwrap(), "ran\n");
+}
+
+/// Runs its tasks on both hosts. If they are the job, it does what Slurm does near the time limit: with `--signal` it
+/// signals them and lets the script go on, and without that it ends the script too.
+const SRUN: &str = r#"
+while [[ $1 == -* ]]; do shift; [[ $1 == [0-9]* ]] && shift; done
+for host in alpha beta; do
+  ssh $host "cd $PWD && echo \$\$ > $host.pid && SLURM_STEP_ID=0 SLURM_PROCID=0 exec $*" & tasks+=($!)
+done
+if [[ $* == *./app* ]]; then
+  until [[ $(grep -ls pthread_mutex_lock trace.7/* | wc -l) == 2 ]]; do sleep 0.05; done
+  signal=$(sed -n 's/^#SBATCH --signal[= ]\([A-Z]*\)@[0-9]*$/\1/p' job)
+  kill -"${signal:-TERM}" $(cat alpha.pid beta.pid) && [[ $signal ]] || kill $PPID
+fi
+for task in "${tasks[@]}"; do wait "$task" || status=$?; done
+exit "${status:-0}""#;
+
+#[test]
+fn the_manuals_batch_script_saves_each_hosts_last_events_at_the_time_limit() {
+    if !has_two_hosts() {
+        return;
+    }
+    let (scratch, manual) = (Scratch::new(), fs::read_to_string(root().join("docs/clusters.md")).unwrap());
+    fs::write(
+        scratch.path("job"),
+        manual.split("```").find_map(|block| block.strip_prefix("sh\n#!")).map(|rest| format!("#!{rest}")).unwrap(),
+    )
+    .unwrap();
+    install_script(&scratch, "srun", SRUN);
+    install_script(&scratch, "module", "");
+    symlink(ranktrace(), scratch.path("bin/ranktrace")).unwrap();
+    symlink(compile(None, "lock_cycle.c", &[]), scratch.path("app")).unwrap();
+    let mut command = scratch.command(program_source("two_hosts"));
+    command.env("SLURM_JOB_ID", "7").env("SLURM_JOB_NUM_NODES", "2");
+    let output = scratch.run(command.args(["sh", "-c", "PATH=$PWD/bin:$PATH bash job"])).success();
+    assert_eq!(output.stdout.matches("completed from the rings").count(), 2, "{}{}", output.stdout, output.stderr);
+    assert_eq!(output.stdout.matches("Left to the hosts that wrote them: 1.").count(), 2, "{}", output.stdout);
+}
+
+#[test]
+fn repair_leaves_a_suspended_process_of_another_host_alone() {
+    if !has_two_hosts() {
+        return;
+    }
+    // Its heartbeat counts as stopped after five seconds.
+    let script = r#"ssh beta "cd $PWD && echo \$\$ > pid && LD_PRELOAD=$1 exec $2" &
+        until grep -qs pthread_mutex_lock ranktrace.out/*; do sleep 0.02; done
+        kill -STOP $(cat pid); sleep 5.5; cp ranktrace.out/* before
+        "$0" repair ranktrace.out && cmp before ranktrace.out/* || exit
+        ! ssh beta unshare --pid --fork --mount-proc "$0" repair "$PWD/ranktrace.out" && cmp before ranktrace.out/*"#;
+    let scratch = Scratch::new();
+    let mut command = scratch.command(program_source("two_hosts"));
+    command.args(["sh", "-c", script]).args([ranktrace(), library(), compile(None, "lock_cycle.c", &[])]);
+    let output = scratch.run(&mut command).success();
+    assert!(output.stdout.contains("Left to the hosts that wrote them: 1."), "{}", output.stdout);
+    assert!(output.stderr.contains("still running"), "{}", output.stderr);
+
+    let said = scratch.ranktrace(&["repair", "--any-host", "ranktrace.out"]).success().stdout;
+    assert!(said.contains("open call") && said.contains("Files repaired: 1."), "{said}");
+}
+
 const HYDRA_CASES: [Case; 5] = [
     ("LD_PRELOAD=libm.so.6", "-hosts beta -n 1 sh show -envnone : -n 1 sh show", &["kept", "kept -envnone"]),
     ("", "-genv LD_PRELOAD libm.so.6 -hosts beta -n 1 sh show", &["kept"]),
@@ -173,8 +295,7 @@ fn intel_mpi_passes_ours_beside_the_users_variables() {
 #[test]
 fn srun_is_told_to_export_ours_and_its_program_keeps_its_arguments() {
     let scratch = Scratch::new();
-    fs::write(scratch.path("srun"), "#!/bin/sh\necho \"$* [$SLURM_EXPORT_ENV] [$LD_PRELOAD]\"\n").unwrap();
-    scratch.run(scratch.command("install").args(["-D", "srun", "bin/srun"])).success();
+    install_script(&scratch, "srun", r#"echo "$* [$SLURM_EXPORT_ENV] [$LD_PRELOAD]""#);
     let ours = library().canonicalize().unwrap().display().to_string();
     for (inherited, arguments, expected) in [
         ("", "-n 2 app --export out.csv", "-n 2 app --export out.csv [] [OURS]"),

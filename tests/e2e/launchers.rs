@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::harness::{Job, Mpi, Output, Scratch, Trace, compile, ranktrace, root, target};
+use crate::harness::{Job, Mpi, Output, Scratch, Sight, Trace, User, compile, library, ranktrace, root, target};
 use crate::ring;
 
 /// Runs two ranks of the ring, of which only the program may write to standard output.
@@ -161,6 +161,71 @@ fn what_needs_the_whole_job_is_refused_once_per_rank() {
         let output = scratch.run(&mut command).exits_with(2);
         assert!(output.stdout.is_empty() && output.stderr.contains("before the launcher"), "{}", output.stderr);
     }
+}
+
+/// Slurm 22.05 sets these in the shell of `srun --mpi=pmi2 --pty bash`.
+const PTY_SHELL: [(&str, &str); 4] =
+    [("SLURM_PTY_PORT", "33501"), ("SLURM_STEP_ID", "0"), ("SLURM_PROCID", "0"), ("PMI_RANK", "0")];
+
+#[test]
+fn in_sruns_shell_run_reports_unless_a_further_launcher_starts_it() {
+    let scratch = Scratch::new();
+    let mut command = scratch.command(ranktrace());
+    command.envs(PTY_SHELL).args(["run", "--"]).arg(compile(None, "threads.c", &[])).arg("team");
+    assert!(scratch.run(&mut command).success().stderr.contains("pthread_barrier_wait"));
+
+    for mpi in [Mpi::OpenMpi, Mpi::Mpich] {
+        let job = Job::launched(mpi, 2, ranktrace()).arg("run").arg("--").arg("true");
+        assert_eq!(scratch.run(job.command(&scratch).envs(PTY_SHELL)).success().stderr, "");
+    }
+}
+
+#[test]
+fn under_crays_launchers_run_is_a_rank() {
+    for variable in ["PALS_RANKID", "ALPS_APP_PE"] {
+        let scratch = Scratch::new();
+        let output = scratch.run(scratch.command(ranktrace()).env(variable, "1").args(["run", "--", "true"]));
+        assert_eq!(output.success().stderr, "", "{variable}");
+    }
+}
+
+#[test]
+fn a_trace_directory_that_is_moved_is_reported_from_its_new_place() {
+    let scratch = Scratch::new();
+    let report = run_script(&scratch, &[], r#""$0" team; mv ranktrace.out moved"#).success().stderr;
+    let place = scratch.path("moved").canonicalize().unwrap();
+    assert!(report.contains("pthread_barrier_wait") && !report.contains("nothing was"), "{report}");
+    assert!(report.contains(&format!("the trace is in {} (", place.display())), "{report}");
+
+    // A process that starts after the move makes the directory anew.
+    let report = run_script(&scratch, &[], r#""$0" team; mv ranktrace.out again; "$0" team"#).success().stderr;
+    assert!(report.contains("/again and ranktrace.out"), "{report}");
+}
+
+#[test]
+fn a_trace_that_is_deleted_is_said_to_be() {
+    for (removal, message) in
+        [("rm -r ranktrace.out", "ranktrace.out was deleted during"), ("rm ranktrace.out/*", "files were deleted from")]
+    {
+        let said = run_script(&Scratch::new(), &[], &format!(r#""$0" team; {removal}"#)).success().stderr;
+        assert!(said.contains(message) && !said.contains("nothing was"), "{said}");
+    }
+}
+
+#[test]
+fn a_program_with_capabilities_is_named_as_the_reason_for_no_trace() {
+    if !User::Privileged.sees(Sight::Nothing) {
+        return;
+    }
+    let job = Job::plain(ranktrace()).arg("run").arg("--").arg("./threads").arg("team").by(User::Unprivileged);
+    let scratch = job.scratch();
+    scratch.install(&library());
+    // What `setcap cap_net_raw+ep` writes: revision 2 with the effective flag, then the permitted set.
+    let capabilities = [0x0200_0001u32, 1 << 13, 0, 0, 0].map(u32::to_le_bytes).concat();
+    let program = scratch.install(&compile(None, "threads.c", &[]));
+    rustix::fs::setxattr(program, "security.capability", &capabilities, rustix::fs::XattrFlags::empty()).unwrap();
+    let said = scratch.run(&mut job.command(&scratch)).success().stderr;
+    assert!(said.contains("nothing was recorded. ./threads has capabilities from setcap"), "{said}");
 }
 
 #[test]

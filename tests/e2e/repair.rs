@@ -1,6 +1,8 @@
 //! `ranktrace repair` on the files of real jobs, ours and MPE's, judged by the independent checker.
 
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
@@ -182,4 +184,27 @@ fn many_files_take_few_lines_and_few_descriptors_and_one_bad_file_stops_no_other
     let messages: Vec<_> = output.stderr.lines().collect();
     assert!(matches!(messages[..], [stray, bad] if stray.contains("notes.txt") && bad.ends_with("the file is empty")));
     assert!(!output.stderr.contains('\x1b'));
+}
+
+/// `flock` holds only within one host on GPFS, so it must be a record lock that `repair` waits for.
+#[test]
+fn repair_waits_for_a_record_lock_on_the_file() {
+    let Trace { scratch, files, .. } = ring();
+    shorten(&files[0], |length| length / 2);
+    let (before, holder) = (contents(&scratch), File::options().write(true).open(&files[0]).unwrap());
+    let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: the descriptor is open, and this command takes a pointer to an `flock`.
+    assert_eq!(unsafe { libc::fcntl(holder.as_raw_fd(), libc::F_OFD_SETLK, &whole) }, 0);
+    let inode = format!(":{} ", holder.metadata().unwrap().ino());
+    let is_waiter = |line: &str| line.contains("-> OFDLCK") && line.contains(&inode);
+    std::thread::scope(|scope| {
+        let repair = scope.spawn(|| scratch.ranktrace(&["repair", DIR]));
+        while !fs::read_to_string("/proc/locks").unwrap().lines().any(is_waiter) {
+            assert!(!repair.is_finished(), "repair did not wait for the lock");
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        assert!(contents(&scratch) == before);
+        drop(holder);
+        assert!(repair.join().unwrap().success().stdout.contains("Files repaired: 1."));
+    });
 }

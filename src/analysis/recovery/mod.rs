@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ranktrace_digest::{Leftover, Recovered, Unusable, rings};
-use ranktrace_schema::Note;
+use ranktrace_schema::{Note, Process};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 
 use crate::error::{Fault, FileFault};
@@ -61,16 +61,35 @@ fn only_process<'a>(file: &TraceFile, head: &'a mut Head) -> Option<&'a mut Head
     }
 }
 
-/// The process's file of rings, if it is on this host, is private to the trace's owner, and has no live writer.
-fn leftover(trace: &Path, heading: &Heading) -> Option<(File, PathBuf)> {
-    let path = rings::path(heading.process.rings?);
+/// The process's file of rings, if it is on this host and is private to the trace's owner.
+pub(crate) fn rings(trace: &Path, process: &Process) -> Option<(File, PathBuf)> {
+    let path = rings::path(process.rings?);
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(&path, flags, Mode::empty()).ok()?);
     let status = file.metadata().ok()?;
     let is_private = status.is_file() && status.nlink() == 1 && status.mode() & 0o077 == 0;
     let is_owned = status.uid() == trace.metadata().ok()?.uid();
-    (is_private && is_owned && rustix::fs::flock(&file, FlockOperation::NonBlockingLockShared).is_ok())
-        .then_some((file, path))
+    (is_private && is_owned).then_some((file, path))
+}
+
+/// The flusher holds a lock on its rings for as long as it lives, suspended or not.
+fn is_unlocked(rings: &File) -> bool {
+    rustix::fs::flock(rings, FlockOperation::NonBlockingLockShared).is_ok()
+}
+
+pub(crate) fn has_live_rings(trace: &Path, process: &Process) -> bool {
+    rings(trace, process).is_some_and(|(file, _)| !is_unlocked(&file))
+}
+
+/// Its rings, if the process has died.
+fn leftover(trace: &Path, heading: &Heading) -> Option<(File, PathBuf)> {
+    rings(trace, &heading.process).filter(|(file, _)| is_unlocked(file))
+}
+
+/// Whether [`fold`] has anything to do.
+pub fn has_rings_left(path: &Path) -> bool {
+    let Ok((file, mut head)) = head::read(path) else { return false };
+    only_process(&file, &mut head).is_some_and(|heading| leftover(path, heading).is_some())
 }
 
 fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
@@ -84,6 +103,7 @@ fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovere
 
 /// Writes into a process's file what its rings hold, if it has died on this host and left any, and removes them.
 /// Returns whether it did. If it is interrupted, the rings are still there and the next attempt gives the same file.
+/// The caller owes that nobody else changes the file meanwhile.
 pub fn fold(path: &Path) -> Result<bool, FileFault> {
     let blame = |fault| FileFault { path: path.to_owned(), fault };
     let Completed { file, fault, .. } = open(path).map_err(blame)?;

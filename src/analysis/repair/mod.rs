@@ -15,14 +15,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clog2::{Body, ConstDef, Text};
-use ranktrace_schema::State;
 use ranktrace_schema::marks::Act;
+use ranktrace_schema::{Process, State};
 
 use crate::catalog::Catalog;
 use crate::error::Fault;
+use crate::head::{self, Head};
 use crate::run::{Member, Run};
 use crate::source::{Silent, TraceFile};
-use crate::{mpe, recovery, timeline};
+use crate::{liveness, mpe, recovery, timeline};
 use patch::Patch;
 use survey::Survey;
 
@@ -65,12 +66,21 @@ pub(crate) fn mpe_cut(died: bool) -> Body {
     Body::ConstDef(ConstDef { event: -201, value: died.into(), name: Text::new("RANKTRACE_CUT") })
 }
 
+/// Whether a process on another host wrote the file. Only there can its last events be recovered, and only there can a
+/// suspended process be told from a dead one. Merged files and MPE's belong to no host.
+pub fn is_of_another_host(path: &Path) -> bool {
+    let Ok((file, Head::Ours(processes))) = head::read(path) else { return false };
+    // A container may have a name of its own and still share the host's `/dev/shm`.
+    let is_foreign = |process: &Process| !liveness::is_here(process) && recovery::rings(path, process).is_none();
+    !file.preamble.finalized && processes.iter().any(|heading| is_foreign(&heading.process))
+}
+
 /// Mends one file, ours or MPE's, local or finalized. If that is interrupted, the file still reads as it did, and
 /// another call finishes the work.
 pub fn mend(path: &Path) -> Result<Mended, Refusal> {
     let (mut file, mut runs, unused_rings) = open(path)?;
     if !file.preamble.finalized
-        && let Some(member) = runs.iter().flat_map(|run| &run.members).find(|member| is_writing(member))
+        && let Some(member) = runs.iter().flat_map(|run| &run.members).find(|member| is_writing(path, member))
     {
         return Err(Refusal::Running { pid: member.header.id.pid, host: member.header.host.clone() });
     }
@@ -123,9 +133,10 @@ fn open(path: &Path) -> Result<(TraceFile, Vec<Run>, Option<String>), Fault> {
     }
 }
 
-/// A process goes on writing for a moment after `MPI_Abort`.
-fn is_writing(member: &Member) -> bool {
-    matches!(member.header.state, State::Running | State::Finalized | State::Aborted) && member.is_alive()
+/// A process goes on writing for a moment after `MPI_Abort`. One in another pid namespace shows only by its rings.
+fn is_writing(path: &Path, member: &Member) -> bool {
+    matches!(member.header.state, State::Running | State::Finalized | State::Aborted)
+        && (member.is_alive() || recovery::has_live_rings(path, &member.header))
 }
 
 /// The byte at which every reader gives up. A fault that is no damage, such as a newer format, is an error.

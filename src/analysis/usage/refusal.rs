@@ -3,11 +3,14 @@
 use ranktrace_schema::usage::Refusal;
 use serde::{Serialize, Serializer};
 
-/// What shows the kernel's share of counters, and sorts its time into groups.
-pub const TO_SEE_THE_KERNEL: &str = "Set kernel.perf_event_paranoid=1 with sysctl, or run with CAP_PERFMON.";
-/// What names the functions of a kernel call chain.
-pub const TO_NAME_THE_KERNEL: &str =
-    "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 with sysctl, or run with CAP_SYSLOG.";
+/// What shows the kernel's share of counters, and sorts its time into groups. A capability would too, but the usual way
+/// to give one, `setcap` on the program, makes the loader ignore `LD_PRELOAD`.
+pub const TO_SEE_THE_KERNEL: &str = "Set kernel.perf_event_paranoid=1 with sysctl, or run as root.";
+/// What names the functions of a kernel call chain. With `kptr_restrict` 2, not even root sees their addresses.
+pub const TO_NAME_THE_KERNEL: &str = "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 with sysctl.";
+/// What opens perf events at levels 3 and 4, which distributions have added. Debian's asks for `CAP_SYS_ADMIN`.
+pub const TO_ALLOW_PERF: &str = "Set kernel.perf_event_paranoid=2 with sysctl, or run as root. At 3 and 4, CAP_PERFMON \
+                                 may not be enough, and setcap on the program would turn tracing off.";
 pub const TO_LOCK_MORE: &str = "Raise `ulimit -l`, or kernel.perf_event_mlock_kb with sysctl.";
 
 /// The cause, as a clause to follow a colon, and then the remedy as a sentence.
@@ -15,8 +18,9 @@ pub fn explain(refusal: Refusal) -> String {
     match refusal {
         Refusal::Off => "RANKTRACE_COUNTERS is none. Unset it, or name some counters.",
         Refusal::Paranoid => {
-            "perf_event_paranoid is above 2, or a security module forbids perf events. Set \
-             kernel.perf_event_paranoid=2 with sysctl, or run with CAP_PERFMON."
+            return format!(
+                "perf_event_paranoid is above 2, or a security module forbids perf events. {TO_ALLOW_PERF}"
+            );
         }
         Refusal::Filtered => {
             "a seccomp filter forbids perf_event_open. Allow it in the container's profile; with Docker, add \

@@ -7,8 +7,8 @@ use std::{env, fs};
 use object::{Object, ObjectSection};
 use ranktrace_render::Check;
 
-use super::probe;
 use crate::library::{self, Library};
+use crate::probe;
 
 const NAME: &str = "library";
 

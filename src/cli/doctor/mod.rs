@@ -4,7 +4,6 @@ mod library;
 mod machine;
 mod mpi;
 mod perf;
-mod probe;
 
 use std::io::{self, Write};
 

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use ranktrace_render::Check;
 use ranktrace_schema::settings;
 
-use super::probe;
+use crate::probe;
 
 const LAUNCHERS: [&str; 7] =
     ["mpirun", "mpiexec", "mpirun.openmpi", "mpirun.mpich", "mpiexec.hydra", "prterun", "srun"];

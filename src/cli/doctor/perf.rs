@@ -7,7 +7,7 @@ use std::io::BufReader;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use ranktrace_analysis::usage::refusal::{TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL, explain};
+use ranktrace_analysis::usage::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL};
 use ranktrace_perf::counters::{Counters, Plan, Reader, Reading};
 use ranktrace_perf::kernel::Map;
 use ranktrace_perf::names::Selection;
@@ -26,6 +26,9 @@ const MAX_ROUNDS: usize = 15;
 /// Any work makes these count, so a 0 shows a virtual machine that only pretends to have them.
 const NEVER_ZERO: [&str; 5] = ["cycles", "instructions", "branches", "task-clock", "page-faults"];
 
+/// Up to level 2, any user may watch their own threads, so a lower level would not help.
+const FORBIDDEN: &str = "a security module such as SELinux forbids perf events. Allow them in its policy.";
+
 /// An observer's counters have no page, and are read by a system call.
 struct NoPages;
 
@@ -40,7 +43,7 @@ impl Processor for NoPages {
 }
 
 pub fn checks() -> Vec<Check> {
-    let mut checks = vec![paranoid()];
+    let mut checks = vec![paranoid(level(), Sampler::open(0, 1).map(drop))];
     let defaults = Selection::parse(Selection::DEFAULT);
     checks.extend(counters(&defaults));
     if let Ok(list) = env::var(settings::COUNTERS) {
@@ -55,14 +58,29 @@ pub fn checks() -> Vec<Check> {
     checks
 }
 
-fn paranoid() -> Check {
+fn paranoid(level: Option<i32>, sampling: Result<(), Refusal>) -> Check {
     const NAME: &str = "perf_event_paranoid";
-    match setting("/proc/sys/kernel/perf_event_paranoid").and_then(|level| level.parse::<i32>().ok()) {
-        Some(level @ ..=1) => Check::passed(NAME, format!("{level}: any user may count and sample, in the kernel too")),
-        Some(2) => Check::passed(NAME, "2: any user may count and sample, outside the kernel".to_owned()),
-        Some(level) if Sampler::open(0, 1).is_ok() => Check::passed(NAME, format!("{level}, which lets this user in")),
-        Some(level) => Check::failed(NAME, format!("{level}: {}", explain(Refusal::Paranoid))),
-        None => Check::failed(NAME, format!("not found: {}", explain(Refusal::NoPerf))),
+    let Some(level) = level else { return Check::failed(NAME, format!("not found: {}", explain(Refusal::NoPerf))) };
+    match (level, sampling) {
+        (..=2, Err(Refusal::Paranoid)) => Check::failed(NAME, format!("{level}, but {FORBIDDEN}")),
+        (..=1, _) => Check::passed(NAME, format!("{level}: any user may count and sample, in the kernel too")),
+        (2, _) => Check::passed(NAME, "2: any user may count and sample, outside the kernel".to_owned()),
+        (_, Ok(())) => Check::passed(NAME, format!("{level}, which lets this user in")),
+        (_, Err(Refusal::Paranoid)) => Check::failed(NAME, format!("{level} forbids all perf events. {TO_ALLOW_PERF}")),
+        // A filter refuses the call before the kernel looks at the level.
+        (_, Err(_)) => Check::failed(NAME, format!("{level} may forbid all perf events. {TO_ALLOW_PERF}")),
+    }
+}
+
+fn level() -> Option<i32> {
+    setting("/proc/sys/kernel/perf_event_paranoid")?.parse().ok()
+}
+
+/// As the report words it, but the report does not know the level.
+fn explain(cause: Refusal) -> String {
+    match cause {
+        Refusal::Paranoid if level().is_some_and(|level| level <= 2) => FORBIDDEN.to_owned(),
+        _ => refusal::explain(cause),
     }
 }
 
@@ -164,6 +182,23 @@ fn sampling() -> Vec<Check> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_level_gets_the_advice_that_helps_there() {
+        let text = |level, sampling| {
+            let lines = ranktrace_render::checklist(&[paranoid(Some(level), sampling)]);
+            lines.split_whitespace().collect::<Vec<_>>().join(" ")
+        };
+        for level in [3, 4] {
+            let refused = text(level, Err(Refusal::Paranoid));
+            assert!(refused.contains("perf_event_paranoid=2") && refused.contains("may not be enough"), "{refused}");
+            assert!(text(level, Ok(())).starts_with("ok"));
+        }
+        for level in [-1, 1, 2] {
+            let refused = text(level, Err(Refusal::Paranoid));
+            assert!(refused.starts_with('!') && refused.contains("security module") && !refused.contains("sysctl"));
+        }
+    }
 
     #[test]
     fn a_counter_that_opens_may_still_not_count() {

@@ -12,10 +12,17 @@ use ranktrace_analysis::Run;
 use ranktrace_digest::first_block::SMALLEST_FILE;
 use rustix::process::{Resource, getrlimit};
 
+use super::directory::{Directory, Fate};
 use super::launcher;
 
 /// `None` if `runs` are what one would expect of `command`. Only what was checked is stated as fact.
-pub fn explain(command: &[OsString], directory: &Path, runs: &[Run]) -> Option<String> {
+pub fn explain(command: &[OsString], directory: &Directory, named: &Path, runs: &[Run]) -> Option<String> {
+    let path = match directory.fate() {
+        Fate::InPlace => named.to_owned(),
+        Fate::Moved(place) => place,
+        // Nobody knows what it held.
+        Fate::Deleted => return None,
+    };
     let launched = command.iter().any(|word| launcher::is_launcher(word));
     if runs.iter().any(|run| run.world_size().is_some()) || (!launched && !runs.is_empty()) {
         return None;
@@ -23,8 +30,11 @@ pub fn explain(command: &[OsString], directory: &Path, runs: &[Run]) -> Option<S
     let what = if runs.is_empty() { "nothing was recorded" } else { "no MPI rank was recorded" };
     let evident =
         command.iter().find_map(|word| Some(format!("{} {}", word.display(), obstacle(&launcher::resolve(word)?)?)));
-    Some(match evident.or_else(|| unwritable(directory)) {
+    Some(match evident.or_else(|| unwritable(&path)) {
         Some(cause) => format!("{what}. {cause}."),
+        None if directory.has_lost_a_trace() => {
+            format!("the trace files were deleted from {} during the run, or moved out of it.", path.display())
+        }
         None if launched => format!(
             "{what}. Unless a warning above says why, likely causes are: the job ended before MPI_Init returned; the \
              program links MPI statically, or calls it through dlsym on the library's handle; a wrapper or container \
@@ -62,6 +72,11 @@ fn obstacle(program: &Path) -> Option<&'static str> {
     let sets_group = metadata.mode() & 0o2000 != 0 && metadata.gid() != rustix::process::getgid().as_raw();
     if sets_user || sets_group {
         return Some("is setuid or setgid, so the loader ignores LD_PRELOAD; trace a plain copy of it");
+    }
+    // Root has all capabilities already, so the file's give it nothing new.
+    let has_capabilities = rustix::fs::fgetxattr(&file, "security.capability", &mut [0; 64]).is_ok();
+    if has_capabilities && !rustix::process::getuid().is_root() {
+        return Some("has capabilities from setcap, so the loader ignores LD_PRELOAD; trace a plain copy of it");
     }
     let cache = ReadCache::new(file);
     let elf = ElfFile64::<Endianness, _>::parse(&cache).ok()?;

@@ -5,12 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{env, fs};
 
+use super::env_list::{self, EnvList};
 use super::environment::{JOINT, Variables, with_ours};
 use super::launcher::{self, Family};
 use super::line::{Line, assignment, option, split};
-
-const ENV_LIST: &str = "mca_base_env_list";
-const ENV_LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
 
 /// Returns the new command, and may change the variables. The launcher may stand behind a prefix such as `timeout 60`.
 pub fn forward(command: &[OsString], variables: &mut Variables, library: &Path) -> Vec<OsString> {
@@ -26,7 +24,7 @@ pub fn forward(command: &[OsString], variables: &mut Variables, library: &Path) 
     if let Some((at, family)) = command.iter().enumerate().find_map(|(at, word)| Some((at, launcher::family(word)?))) {
         let mut line = Line::parse(&command.split_off(at + 1));
         match family {
-            Family::OpenMpi => ours.open_mpi(&command[at], &mut line, variables),
+            Family::OpenMpi => ours.open_mpi(&mut command, &mut line, variables),
             Family::Hydra => ours.hydra(&mut line),
             Family::Slurm => line.edit("export", |list| ours.slurm_list(list, variables)),
         }
@@ -113,23 +111,54 @@ impl Ours<'_> {
         }
     }
 
-    /// Open MPI passes only what it is told to, by `-x` or by a list. Version 4 refuses the two together.
-    fn open_mpi(&self, launcher: &OsStr, line: &mut Line, variables: &mut Variables) {
-        let delimiter = line.parameter(&format!("{ENV_LIST}_delimiter")).map(|value| value.clone());
-        let delimiter = delimiter.or_else(|| env::var_os(format!("{ENV_LIST_VARIABLE}_delimiter")));
-        let delimiter = delimiter.and_then(|text| text.as_bytes().first().copied()).unwrap_or(b';');
-        if let Some(list) = line.parameter(ENV_LIST) {
-            *list = self.list(list, delimiter);
-        } else if let Some(list) = env::var_os(ENV_LIST_VARIABLE).or_else(|| configured_list(launcher)) {
-            variables.insert(ENV_LIST_VARIABLE, self.list(&list, delimiter));
-        } else if takes_programs_from_a_file(line) {
-            variables.insert(ENV_LIST_VARIABLE, self.list(OsStr::new(""), delimiter));
-        } else {
-            // `-x` holds only for the program that it precedes.
-            for program in &mut line.programs {
-                let missing = self.not_among(&program.values("x"));
-                program.options.splice(..0, missing.into_iter().map(|name| vec!["-x".into(), name]));
+    /// Open MPI passes only what it is told to, by `-x` or by a list. Version 4 refuses the two together. `start` is the
+    /// command up to the launcher's name.
+    fn open_mpi(&self, start: &mut [OsString], line: &mut Line, variables: &mut Variables) {
+        let Some((launcher, prefix)) = start.split_last_mut() else { return };
+        let (theirs, delimiter) = match env_list::find(prefix, launcher, line) {
+            EnvList::Set { list, delimiter } => (list, delimiter),
+            EnvList::Unset { delimiter, files_use_x: false } if takes_programs_from_a_file(line) => {
+                (OsString::new(), delimiter)
             }
+            EnvList::Unset { .. } => {
+                // `-x` holds only for the program that it precedes.
+                for program in &mut line.programs {
+                    let missing = self.not_among(&program.values("x"));
+                    program.options.splice(..0, missing.into_iter().map(|name| vec!["-x".into(), name]));
+                }
+                return;
+            }
+            EnvList::Fixed { list, delimiter } => return self.through_env(&entries(&list, delimiter), line, variables),
+            EnvList::Unknown => return self.through_env(&[], line, variables),
+        };
+        // The command line overrules the environment, and that overrules the files.
+        let list = self.list(&theirs, delimiter);
+        if let Some(value) = line.parameter(env_list::NAME) {
+            *value = list;
+        } else if let Some(word) = prefix.iter_mut().rfind(|word| split(word).0 == env_list::VARIABLE) {
+            *word = assignment(env_list::VARIABLE.as_ref(), &list);
+        } else {
+            variables.insert(env_list::VARIABLE, list);
+        }
+    }
+
+    /// Puts `env NAME=VALUE...` in front of each program, which no setting of the launcher can conflict with. `passed`
+    /// are the entries that the launcher passes itself, and that `env` would override.
+    fn through_env(&self, passed: &[&OsStr], line: &mut Line, variables: &Variables) {
+        for program in &mut line.programs {
+            let Some(first) = program.command.first().filter(|word| split(word).1.is_none()) else { continue };
+            // Open MPI also looks in the working directory. A word that names no program may be some option's value.
+            let places = [first.clone(), Path::new(".").join(first).into()];
+            let Some(found) = places.into_iter().find(|word| launcher::resolve(word).is_some()) else { continue };
+            let theirs = [passed, &program.values("x")].concat();
+            let assign =
+                |&name: &&str| match theirs.iter().rfind(|entry| matches!(split(entry), (n, Some(_)) if n == name)) {
+                    Some(entry) => Some(self.entry(entry)),
+                    None => Some(assignment(name.as_ref(), variables.get(name)?)),
+                };
+            let words = ["env".into()].into_iter().chain(self.names.iter().filter_map(assign)).chain([found]);
+            let words: Vec<_> = words.collect();
+            program.command.splice(..1, words);
         }
     }
 }
@@ -147,19 +176,6 @@ fn entries(list: &OsStr, delimiter: u8) -> Vec<&OsStr> {
 fn takes_programs_from_a_file(line: &Line) -> bool {
     let mut files = line.programs[0].values("app").into_iter().filter_map(|file| fs::read_to_string(file).ok());
     !line.has("x") && files.any(|text| !text.split_whitespace().any(|word| word == "-x"))
-}
-
-/// The list that the user's or the site's parameter file sets.
-fn configured_list(launcher: &OsStr) -> Option<OsString> {
-    let prefix = launcher::resolve(launcher)?.parent()?.parent()?.to_owned();
-    let own = env::home_dir().map(|home| home.join(".openmpi/mca-params.conf"));
-    let packaged = (prefix == Path::new("/usr")).then(|| "/etc/openmpi/openmpi-mca-params.conf".into());
-    let files = own.into_iter().chain([prefix.join("etc/openmpi-mca-params.conf")]).chain(packaged);
-    files.filter_map(|file| fs::read_to_string(file).ok()).find_map(|text| {
-        let (_, list) =
-            text.lines().filter_map(|line| line.split_once('=')).rfind(|(key, _)| key.trim() == ENV_LIST)?;
-        Some(list.trim().into())
-    })
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ const FLAGS: [&str; 9] =
     ["genvall", "genvnone", "envall", "envnone", "oversubscribe", "l", "label", "overlap", "exclusive"];
 /// The values of these may name a program, or happen to be the name of one.
 #[rustfmt::skip]
-const WITH_A_NAME: [&str; 29] = [
-    "x", "H", "host", "hosts", "launcher", "launcher-exec", "bootstrap", "bootstrap-exec", "launch-agent",
+const WITH_A_NAME: [&str; 30] = [
+    "tune", "x", "H", "host", "hosts", "launcher", "launcher-exec", "bootstrap", "bootstrap-exec", "launch-agent",
     "A", "account", "J", "job-name", "p", "partition", "q", "qos", "w", "nodelist", "comment", "prolog", "epilog",
     "task-prolog", "task-epilog", "m", "distribution", "map-by", "rank-by", "bind-to",
 ];
@@ -28,7 +28,7 @@ pub struct Line {
 pub struct Program {
     /// Each with its values.
     pub options: Vec<Vec<OsString>>,
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 impl Line {
@@ -48,6 +48,14 @@ impl Line {
     /// The value in `--mca NAME VALUE`.
     pub fn parameter(&mut self, name: &str) -> Option<&mut OsString> {
         self.options().find(|words| words.len() == 3 && words[1] == name)?.last_mut()
+    }
+
+    /// The name and the value of each `--mca NAME VALUE`.
+    pub fn parameters(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.programs.iter().flat_map(|program| &program.options).filter_map(|words| match &words[..] {
+            [flag, name, value] if option(flag)?.ends_with("mca") => Some((&**name, &**value)),
+            _ => None,
+        })
     }
 
     /// Changes each value of an option, whether it follows an `=` or is the next word.

@@ -1,16 +1,19 @@
 //! `ranktrace run`
 
 mod diagnosis;
+mod directory;
 mod ending;
+mod env_list;
 mod environment;
 mod forwarding;
 mod launcher;
 mod line;
+mod rank;
 mod supervise;
 mod watchdog;
 
-use std::collections::HashSet;
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
@@ -21,10 +24,11 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result, anyhow, bail};
 use ranktrace_analysis::{Catalog, Member, Report, Run, recovery};
 use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
-use rustix::fs::Access;
 
 use crate::console::{self, Bar};
-use crate::library;
+use crate::selection::Selection;
+use crate::{library, lock};
+use directory::{Directory, Fate};
 use ending::Job;
 use supervise::Supervisor;
 use watchdog::Watchdog;
@@ -73,32 +77,27 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let from_environment = env::var_os(settings::DIR).filter(|value| !value.is_empty()).map(PathBuf::from);
     let named = arguments.output.clone().or(from_environment).unwrap_or_else(|| settings::DEFAULT_DIR.into());
-    let unusable = || format!("{}: cannot use it as the trace directory", named.display());
-    let directory = path::absolute(&named).with_context(unusable)?;
+    let directory = path::absolute(&named).with_context(|| unusable(&named))?;
     let library = library::find()?;
     let mut variables = environment::variables(arguments, &library.path, &directory);
 
+    let is_rank =
+        rank::started_per_rank() && !arguments.command.first().is_some_and(|word| launcher::is_launcher(word));
     let line = forwarding::forward(&arguments.command, &mut variables, &library.path);
     let (program, rest) = line.split_first().context("no command was given")?;
     let mut command = Command::new(program);
     command.args(rest).envs(variables);
-    let cannot_start = |error: io::Error| match error.kind() {
-        io::ErrorKind::NotFound => anyhow!("{}: command not found", program.display()),
-        _ => anyhow!("{}: cannot start it: {error}", program.display()),
-    };
-    if launcher::started_per_rank(|name| env::var(name).ok()) && !launcher::is_launcher(program) {
+    if is_rank {
         let flag = arguments.hang_timeout.map(|_| "--hang-timeout");
         if let Some(flag) = flag.or((arguments.repeat.get() > 1).then_some("--repeat")) {
             bail!("{flag} needs the whole job: put `ranktrace run` before the launcher, not after it");
         }
-        return Err(cannot_start(command.exec()));
+        return Err(cannot_start(program, command.exec()));
     }
 
     console::warn_each(library.warning.filter(|_| arguments.command.iter().any(|word| launcher::is_launcher(word))));
     let is_new = !directory.exists();
-    fs::create_dir_all(&directory).with_context(unusable)?;
-    rustix::fs::access(&directory, Access::WRITE_OK).map_err(io::Error::from).with_context(unusable)?;
-    let status = repeat(arguments, &mut command, &directory, &named).map_err(cannot_start);
+    let status = repeat(arguments, &mut command, &directory, &named);
     if is_new {
         // This fails, as it should, unless the directory is still empty.
         let _ = fs::remove_dir(&directory);
@@ -106,17 +105,29 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::from(status?))
 }
 
+fn unusable(directory: &Path) -> String {
+    format!("{}: cannot use it as the trace directory", directory.display())
+}
+
+fn cannot_start(program: &OsStr, error: io::Error) -> anyhow::Error {
+    let program = program.display();
+    match error.kind() {
+        io::ErrorKind::NotFound => anyhow!("{program}: command not found"),
+        _ => anyhow!("{program}: cannot start it: {error}"),
+    }
+}
+
 /// Runs the command as often as was asked, reports on the last time, and returns the exit status.
-fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named: &Path) -> io::Result<u8> {
+fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Path) -> Result<u8> {
     let mut supervisor = Supervisor::new()?;
-    let (times, has_older) = (arguments.repeat.get(), !traces(directory).is_empty());
+    let times = arguments.repeat.get();
     let mut number = 0;
-    let (status, ours) = loop {
+    let (status, ours, directory, places) = loop {
         number += 1;
-        let (older, started) = (traces(directory), Instant::now());
+        let (directory, started) = (Directory::open(path).with_context(|| unusable(named))?, Instant::now());
         let job = arguments.hang_timeout.map(|_| Job::from_now_on()).transpose()?;
-        let pid = command.spawn()?.id();
-        let look = || written_by(pid, directory, &older);
+        let pid = command.spawn().map_err(|error| cannot_start(command.get_program(), error))?.id();
+        let look = || written_by(pid, &directory);
         let (status, hung) = match job.zip(arguments.hang_timeout) {
             Some((job, limit)) => {
                 let has_mpi = arguments.command.iter().any(|word| launcher::is_launcher(word));
@@ -136,29 +147,54 @@ fn repeat(arguments: &Arguments, command: &mut Command, directory: &Path, named:
             await_deaths(look);
         }
         // The rings of a killed process are in this host's memory, where later readers may not be.
-        let new = traces(directory);
-        console::warn_each(new.difference(&older).filter_map(|file| recovery::fold(file).err()));
+        let left = directory.new_traces().into_iter().filter(|file| recovery::has_rings_left(file));
+        console::warn_each(left.filter_map(|file| {
+            let _lock = lock::exclusive(&file);
+            recovery::fold(&file).err()
+        }));
         let ours = look();
+        let places = places(&directory, &ours, path, named);
         if hung {
-            console::say(format_args!("the job was ended. Its trace is in {}", named.display()));
+            let place = if places.is_empty() { String::new() } else { format!(". Its trace is in {}", list(&places)) };
+            console::say(format_args!("the job was ended{place}"));
             return Ok(status);
         }
         console::warn_skipped(&ours.skipped);
         if status != 0 || number == times {
-            break (status, ours);
+            break (status, ours, directory, places);
         }
         if let Some(status) = supervisor.interruption() {
-            break (status, ours);
+            break (status, ours, directory, places);
         }
     };
     let was_interrupted = supervisor.interruption().is_some();
     supervisor.finish();
-    report(&ours, named, has_older || number > 1);
+    report(&ours, &places, directory.has_older() && directory.fate() != Fate::Deleted);
     if was_interrupted && !ours.runs.is_empty() {
         console::say("the job was interrupted, so a rank that the report shows as dead may have been healthy");
     }
-    diagnosis::explain(&arguments.command, directory, &ours.runs).into_iter().for_each(console::say);
+    diagnosis::explain(&arguments.command, &directory, named, &ours.runs).into_iter().for_each(console::say);
     Ok(status)
+}
+
+/// The directories that hold these traces, as the user would name them. Says so if the one at `path` has gone.
+fn places(directory: &Directory, ours: &Catalog, path: &Path, named: &Path) -> Vec<PathBuf> {
+    let shown = named.display();
+    match directory.fate() {
+        Fate::InPlace => {}
+        Fate::Moved(place) => console::say(format_args!("{shown} was moved to {} during the run", place.display())),
+        Fate::Deleted => console::say(format_args!(
+            "{shown} was deleted during the run, or moved to where it cannot be followed. What processes had recorded \
+             in it, or went on to record, is not in any report below"
+        )),
+    }
+    let folders = ours.runs.iter().flat_map(|run| &run.files).filter_map(|file| file.path.parent());
+    let folders: BTreeSet<_> = folders.map(|folder| if folder == path { named } else { folder }).collect();
+    folders.into_iter().map(Path::to_owned).collect()
+}
+
+fn list(places: &[PathBuf]) -> String {
+    places.iter().map(|place| place.to_string_lossy()).collect::<Vec<_>>().join(" and ")
 }
 
 /// A launcher that kills its ranks need not wait for them, and they would be reported as running.
@@ -173,15 +209,10 @@ fn await_deaths(look: impl Fn() -> Catalog) {
     }
 }
 
-/// What the command with this pid has added to the `older` files.
-fn written_by(pid: u32, directory: &Path, older: &HashSet<PathBuf>) -> Catalog {
-    let catalog = Catalog::of_readable(traces(directory).difference(older).cloned().collect());
+/// What the command with this pid has added to the directory.
+fn written_by(pid: u32, directory: &Directory) -> Catalog {
+    let catalog = Catalog::of_readable(directory.new_traces());
     Catalog { runs: started_by(pid, catalog.runs), ..catalog }
-}
-
-fn traces(directory: &Path) -> HashSet<PathBuf> {
-    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "clog2")).collect()
 }
 
 /// Another job may have written to the directory meanwhile. Descent tells ours from it, unless all our ranks were
@@ -199,7 +230,7 @@ fn started_by(pid: u32, mut runs: Vec<Run>) -> Vec<Run> {
     runs
 }
 
-fn report(catalog: &Catalog, directory: &Path, has_older: bool) {
+fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
     let runs = &catalog.runs;
     if runs.is_empty() {
         return;
@@ -219,17 +250,18 @@ fn report(catalog: &Catalog, directory: &Path, has_older: bool) {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
     }
+    let selection = Selection::of_all(places);
     if let [run] = &runs[..] {
-        console::show(&format!("\n{}", crate::selection::Selection::of(directory, None).next_step(run)));
+        console::show(&format!("\n{}", selection.next_step(run)));
     }
     let size = ranktrace_render::bytes(runs.iter().flat_map(|run| &run.files).map(|file| file.bytes).sum());
-    let (directory, others) = (directory.display(), runs.len() - shown.len());
+    let (directory, others) = (list(places), runs.len() - shown.len());
     console::show("\n");
     console::say(match (others, has_older) {
         (0, false) => format!("the trace is in {directory} ({size})"),
         (0, true) => {
             format!("the trace is in {directory} ({size}), beside older ones, which `baseline` and `check` use too")
         }
-        _ => format!("{} runs were traced ({size}); `ranktrace report {directory}` lists them", runs.len()),
+        _ => format!("{} runs were traced ({size}); `ranktrace report {}` lists them", runs.len(), selection.words()),
     });
 }
