@@ -31,6 +31,15 @@ pub fn watch_locks<'a, 'b: 'a>(
     }
 }
 
+/// Looks at the threads that poll a window, to see whether they compute in between. `cpu_ns` reads a tid's CPU time.
+pub fn watch_window_polls<'a, 'b: 'a>(
+    feeds: impl Iterator<Item = &'a mut Feed<'b>>,
+    ledger: &mut Ledger,
+    cpu_ns: impl Fn(u32) -> Option<i64>,
+) {
+    feeds.for_each(|feed| feed.lane.weigh_window_polls(ledger, &cpu_ns));
+}
+
 /// All there is to say.
 pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Snapshot {
     ledger.requests.objects.settle();
@@ -131,7 +140,8 @@ impl<'a> Builder<'a> {
 
     fn thread(&mut self, feed: &Feed) -> Thread {
         let (lane, scale) = (&feed.lane, &self.ledger.scale);
-        let (since, place) = match lane.open {
+        let polling = lane.window_polling(scale.now() - POLL_SILENCE_NS);
+        let (since, place) = polling.unwrap_or_else(|| match lane.open {
             None => (lane.since, Place::Outside { last: lane.last }),
             Some(Open { call: Call::MPI_polling, site, .. }) => match scale.ns(feed.front.polled_until.get()) {
                 last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (lane.since, Place::Polling { site }),
@@ -140,7 +150,7 @@ impl<'a> Builder<'a> {
             Some(open) => {
                 (open.since, Place::In { site: open.site, awaits: self.awaits(feed, open).unwrap_or(Awaits::Unknown) })
             }
-        };
+        });
         let Lane { thread, tid, uses_mpi, .. } = *lane;
         Thread { thread, tid, uses_mpi, since_ns: self.ledger.scale.monotonic(since), place }
     }

@@ -108,6 +108,8 @@ pub enum Role {
     Parts,
     Op,
     Dest,
+    /// Where in the target's window a call reads.
+    Disp,
     Tag,
     Source,
     RTag,

@@ -174,7 +174,7 @@ slots! {
     /// `site` counts from 0 in each thread. `subject` is the lock or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
     /// `peer` is a rank in the object, or the value of a [`Peer`](crate::Peer) constant. A collective's `tag` is
-    /// the size that its members must agree on, or -1.
+    /// the size that its members must agree on, or -1. That of a `Get` is the low half of its displacement.
     2 Op { operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Exit, ticks: u64, handle: u64 }

@@ -16,7 +16,7 @@ pub struct Snapshot {
     pub lossy: bool,
     /// MPI provides `MPI_THREAD_MULTIPLE`, so another thread may call it while one waits.
     pub thread_multiple: bool,
-    /// When any thread last entered or left an MPI call, or ended. Failed polls do not count.
+    /// When any thread last entered or left an MPI call, or ended. Failed polls and polls of a window do not count.
     pub mpi_progress_ns: Option<i64>,
     /// The same for calls of any kind, but for waits with a time limit.
     pub progress_ns: i64,
@@ -61,7 +61,7 @@ pub enum Place {
     Outside {
         last: Option<SiteId>,
     },
-    /// It has made nothing but failed polls, and the last of them within a second.
+    /// It has made nothing but failed polls or polls of a window, and the last of them within a second.
     Polling {
         site: SiteId,
     },

@@ -213,14 +213,14 @@ macro_rules! with_call_table {
             OneSided Free(Window), [Handle] MPI_Win_free;
             OneSided Access, [X Count Type Dest X X X Win] MPI_Put MPI_Put_c;
             OneSided Access, [X Count Type Dest X X X Win NewRequest] MPI_Rput MPI_Rput_c;
-            OneSided Access, [X RCount RType Dest X X X Win] MPI_Get MPI_Get_c;
-            OneSided Access, [X RCount RType Dest X X X Win NewRequest] MPI_Rget MPI_Rget_c;
+            OneSided Access, [X RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c;
+            OneSided Access, [X RCount RType Dest Disp X X Win NewRequest] MPI_Rget MPI_Rget_c;
             OneSided Access, [X Count Type Dest X X X X Win] MPI_Accumulate MPI_Accumulate_c;
             OneSided Access, [X Count Type Dest X X X X Win NewRequest] MPI_Raccumulate MPI_Raccumulate_c;
-            OneSided Access, [X Count Type X RCount RType Dest X X X Op Win] MPI_Get_accumulate MPI_Get_accumulate_c;
-            OneSided Access, [X Count Type X RCount RType Dest X X X Op Win NewRequest]
+            OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win] MPI_Get_accumulate MPI_Get_accumulate_c;
+            OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win NewRequest]
                 MPI_Rget_accumulate MPI_Rget_accumulate_c;
-            OneSided Access, [X X Type Dest X Op Win] MPI_Fetch_and_op;
+            OneSided Access, [X X Type Dest Disp Op Win] MPI_Fetch_and_op;
             OneSided Access, [X X X Type Dest X Win] MPI_Compare_and_swap;
             OneSided Collective(Barrier), [X Win] MPI_Win_fence;
             OneSided Collective(Barrier), [Win X] MPI_Win_set_info;

@@ -50,6 +50,7 @@ fn fits(spec: &Spec, role: Role, parameter: &str) -> bool {
         Role::Dest => value("int") && named(&["dest", "rank"]),
         // MPICH's `MPI_Precv_init` calls its source `dest`.
         Role::Source => value("int") && (named(&["source"]) || spec.name == "MPI_Precv_init"),
+        Role::Disp => value("MPI_Aint") && named(&["disp"]),
         Role::Tag => value("int") && named(&["tag"]) && sends,
         Role::RTag => value("int") && named(&["tag"]) && receives,
         Role::Root => value("int") && named(&["root"]),

@@ -222,6 +222,25 @@ on_each_mpi! {
         assert_eq!(pids(&scratch).into_iter().map(is_alive).collect::<Vec<_>>(), [false, false]);
     }
 
+    fn the_hang_timeout_ends_a_job_that_polls_a_flag_in_a_window(mpi in OpenMpi, Mpich) {
+        let (scratch, job) = (Scratch::new(), Job::mpi(mpi, 2, "window_polls.c").arg("fetch"));
+        let text = scratch.run(run_with_timeout(&scratch, "1.5s").args(job.line())).exits_with(124).stderr;
+        assert!(text.contains("no progress for 1s 500ms") && text.contains("MPI_Win_free"), "{text}");
+        assert!(text.contains("polling") && text.contains(&frame("step", "window_polls.c", "/* flag */")), "{text}");
+    }
+
+    fn the_hang_timeout_ends_polls_of_a_window_by_request_or_by_sync(mpi in OpenMpi) {
+        for mode in ["request", "sync"] {
+            let (scratch, job) = (Scratch::new(), Job::mpi(mpi, 2, "window_polls.c").arg(mode));
+            scratch.run(run_with_timeout(&scratch, "1s").args(job.line())).exits_with(124);
+        }
+    }
+
+    fn the_hang_timeout_spares_one_sided_work_while_the_others_wait(mpi in OpenMpi) {
+        let (scratch, job) = (Scratch::new(), Job::mpi(mpi, 2, "window_polls.c"));
+        scratch.run(run_with_timeout(&scratch, "1.2s").args(job.line()).args(["count", "scan", "bulk", "compute"])).success();
+    }
+
     fn the_hang_timeout_spares_work_before_during_and_after_mpi(mpi in OpenMpi) {
         let (scratch, job) = (Scratch::new(), scenario(mpi, "steady"));
         let mut command = run_with_timeout(&scratch, "1.2s");

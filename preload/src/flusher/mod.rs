@@ -221,6 +221,7 @@ impl Flusher {
         });
         let Self { ledger, trace, observer, threads, .. } = self;
         snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), standing::holder);
+        snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.feed), ledger, standing::cpu_ns);
         let feeds: Vec<_> = threads.iter().map(|thread| &thread.feed).collect();
         let has_new_tail = trace.standing.update(ledger, &feeds, &observer.code.modules, is_asked);
         if is_last {

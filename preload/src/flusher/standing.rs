@@ -88,3 +88,12 @@ pub fn holder(call: Call, lock: u64) -> Option<u32> {
     File::open("/proc/thread-self/mem").ok()?.read_exact_at(&mut bytes, lock + offset as u64).ok()?;
     Some(u32::from_ne_bytes(bytes)).filter(|&owner| locks::is_thread(owner as i32))
 }
+
+/// The CPU time of one of this process's threads. `None` if it has ended.
+pub fn cpu_ns(tid: u32) -> Option<i64> {
+    // The kernel's name for a thread's scheduler clock, as `pthread_getcpuclockid` makes it.
+    let (clock, mut time) = (!(tid as libc::clockid_t) << 3 | 6, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the call writes one `timespec`. It is made directly, since another library may hook libc's function.
+    let status = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, &raw mut time) };
+    (status == 0).then_some(time.tv_sec * 1_000_000_000 + time.tv_nsec)
+}

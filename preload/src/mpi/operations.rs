@@ -245,7 +245,7 @@ impl Describer<'_> {
             (put, if invocation.has(Role::RType) { Some(self.block(RECEIVED)?) } else { None })
         };
         put.inspect(|&bytes| self.push(Operation::Put, target, 0, bytes));
-        get.inspect(|&bytes| self.push(Operation::Get, target, 0, bytes));
+        get.inspect(|&bytes| self.push(Operation::Get, target, invocation.int(Role::Disp), bytes));
         if put.or(get).is_none() {
             self.push(Operation::Sync, target, 0, 0);
         }

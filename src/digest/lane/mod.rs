@@ -4,6 +4,7 @@ mod marks;
 mod ruts;
 mod stride;
 mod whole;
+mod window_polls;
 
 use ranktrace_schema::call::Group;
 use ranktrace_schema::marks::LabelId;
@@ -147,6 +148,7 @@ pub struct Lane {
     pub(crate) since: i64,
     pub(crate) last: Option<SiteId>,
     is_polling: bool,
+    window_polls: window_polls::WindowPolls,
     aliases: Aliases,
     pub(crate) open: Option<Open>,
     /// What the open call's own operations have begun.
@@ -327,6 +329,7 @@ impl Lane {
         if call.spec().group == Group::Lock {
             ledger.lock_waits.insert(self.thread, LockWait { lock: subject, since: self.now, longest: None });
         }
+        self.window_polls.enter(call);
         self.pass(ledger, call);
         self.emit(ledger, Event::Enter { call, site });
         if function.is_mpi() && !function.spec().persistent && ledger.log.is_plain(function) {
@@ -336,7 +339,7 @@ impl Lane {
 
     /// The thread enters or leaves a call.
     fn pass(&mut self, ledger: &mut Ledger, call: Call) {
-        let polls = call == Call::MPI_polling;
+        let polls = call == Call::MPI_polling || self.window_polls.is_in_poll;
         if !(std::mem::replace(&mut self.is_polling, polls) && polls) {
             self.since = self.now;
         }
@@ -348,6 +351,10 @@ impl Lane {
 
     fn op(&mut self, ledger: &mut Ledger, operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64) {
         let Some(open) = self.open else { return };
+        if self.window_polls.is_in_poll {
+            self.window_polls.access(open.call, operation, (open.site, object, peer), tag, bytes);
+            self.pass(ledger, open.call);
+        }
         let Ledger { requests, log, .. } = ledger;
         match requests.resolve(operation, open.site, object, peer, tag, bytes) {
             // MPI will refuse it, perhaps by ending the job before the call can return.
@@ -412,6 +419,7 @@ impl Lane {
         let request = begun.fold(None, Option::or);
         self.last = Some(open.site);
         self.pass(ledger, open.call);
+        self.window_polls.leave(open.call, self.now - open.since);
         self.emit(ledger, Event::Leave { call: open.call, outcome, request, counts: bystander.shown_counts() });
     }
 

@@ -33,7 +33,11 @@ impl Lane {
     ) -> usize {
         let calls = consumer.run().as_chunks().0;
         // Where threads' calls overlap, none ends in time, and the set-up would cost more than the slow way.
-        if self.open.is_some() || !calls.first().is_some_and(|[_, last]| ends_by(last, bound)) {
+        // The wait for a read from a window may be part of a poll, which only the slow way tells.
+        if self.open.is_some()
+            || self.window_polls.request.is_some()
+            || !calls.first().is_some_and(|[_, last]| ends_by(last, bound))
+        {
             return 0;
         }
         let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], ledger, bystander, bound);
