@@ -5,7 +5,7 @@ use std::path::Path;
 use clog2::{Body, CommEvent, Reader, Uuid};
 use ranktrace_schema::snapshot::Snapshot;
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
-use ranktrace_schema::{Note, Process};
+use ranktrace_schema::{Note, Process, secrets};
 use rustc_hash::FxHashMap;
 
 use crate::error::Fault;
@@ -109,6 +109,8 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
         return Err(Fault::Record { offset, what: "stands where the header of a process should" });
     }
     for Heading { row, process, .. } in &mut processes {
+        // Release 0.1.0 recorded the arguments as they were.
+        process.command = secrets::mask(process.command.iter().map(String::as_str));
         let shift = shifts.get(row).copied().unwrap_or(0);
         process.origin_ns = process.origin_ns.saturating_add(shift);
         process.wall_origin_ns = process.wall_origin_ns.saturating_add(shift);

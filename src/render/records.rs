@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::usage::Usage;
-use ranktrace_schema::{ANY_TAG, Event, Note, Peer};
+use ranktrace_schema::{ANY_TAG, Event, Note, Peer, Process, secrets};
 
 use crate::terminal::escape;
 
@@ -180,7 +180,11 @@ fn event(event: Event) -> String {
 
 fn note(note: &Note) -> String {
     match note {
-        Note::Process(process) => format!("{process:?}"),
+        Note::Process(process) => {
+            // Release 0.1.0 recorded the arguments as they were.
+            let command = secrets::mask(process.command.iter().map(String::as_str));
+            format!("{:?}", Process { command, ..(**process).clone() })
+        }
         Note::Module(module) => format!(
             "module {} path={:?} build_id={} size={} modified_ns={}",
             module.id,

@@ -4,6 +4,9 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
+use ranktrace_schema::Note;
+use ranktrace_schema::spelling::{self, Decoder, Item};
+
 use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace};
 use crate::{ring, threads};
 
@@ -116,4 +119,56 @@ fn secrets_in_the_environment_reach_no_trace_and_no_report() {
     }
     // Repeated, the secret would show even in a text that is stored in pieces.
     assert!(texts.iter().all(|text| !text.is_empty() && !text.contains(SECRET)));
+}
+
+#[test]
+fn runs_own_messages_repeat_no_secret() {
+    for line in
+        [&["--", "PGPASSWORD=hunter2", "app"][..], &["--", "app --password hunter2"], &["--password=hunter2", "app"]]
+    {
+        let said = Scratch::new().ranktrace(&[&["run"], line].concat()).exits_with(2).stderr;
+        assert!(said.to_lowercase().contains("password") && !said.contains("hunter2"), "{said}");
+    }
+}
+
+/// Release 0.1.0 recorded the arguments as they were. The test adds a secret to the header of a new trace.
+#[test]
+fn a_secret_in_an_older_trace_reaches_no_output() {
+    let scratch = Scratch::new();
+    let job = Job::threads("threads.c").arg("team");
+    scratch.run(&mut job.preloaded(&scratch)).success();
+    let file = &clog2_files(&scratch.path("ranktrace.out"))[0];
+    let mut reader = clog2::Reader::new(fs::File::open(file).unwrap()).unwrap();
+    let mut writer =
+        clog2::Writer::new(fs::File::create(scratch.path("old.clog2")).unwrap(), reader.preamble().clone()).unwrap();
+    let (mut decoder, mut pieces) = (Decoder::default(), Vec::new());
+    while let Some(record) = reader.next_record().unwrap() {
+        if matches!(record.body, clog2::Body::EndBlock | clog2::Body::EndLog) {
+            continue;
+        }
+        pieces.push(record);
+        if let Some(Item::Note(_, note)) = decoder.decode(&record).unwrap()
+            && let Note::Process(mut process) = *note
+        {
+            process.command.push("--password=hunter2".into());
+            pieces.retain(|piece| !spelling::is_note(&piece.body));
+            let stored = Note::Process(process).to_bytes();
+            pieces.extend(spelling::spell_note(&stored).map(|body| clog2::Record { body, ..record }));
+        }
+    }
+    pieces.iter().for_each(|record| writer.write(record).unwrap());
+    writer.finish(&[spelling::world_entry()]).unwrap();
+
+    scratch.ranktrace(&["merge", "old.clog2", "-o", "merged.clog2"]).success();
+    for line in [["report", "old.clog2"], ["print", "old.clog2"]] {
+        let text = scratch.ranktrace(&line).success().stdout;
+        assert!(text.contains("--password=***") && !text.contains("hunter2"), "{line:?}: {text}");
+    }
+    let mut merged = clog2::Reader::new(fs::File::open(scratch.path("merged.clog2")).unwrap()).unwrap();
+    let mut decoder = Decoder::default();
+    let header = merged.find_map(|record| match decoder.decode(&record.unwrap()).unwrap()? {
+        Item::Note(_, note) => Some(format!("{note:?}")).filter(|text| text.contains("--password")),
+        Item::Event(..) => None,
+    });
+    assert!(header.unwrap().contains("--password=***"));
 }

@@ -23,6 +23,7 @@ use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ranktrace_analysis::{Catalog, Member, Report, Run, recovery};
+use ranktrace_schema::secrets;
 use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
 
 use crate::console::{self, Bar};
@@ -110,7 +111,8 @@ fn unusable(directory: &Path) -> String {
 }
 
 fn cannot_start(program: &OsStr, error: io::Error) -> anyhow::Error {
-    let program = program.display();
+    // It may be a whole line in quotes, or an assignment that was meant for the shell.
+    let program = secrets::mask([&*program.to_string_lossy()]).concat();
     match error.kind() {
         io::ErrorKind::NotFound => anyhow!("{program}: command not found"),
         _ => anyhow!("{program}: cannot start it: {error}"),
