@@ -59,7 +59,7 @@ fn run_names_a_file_size_limit_that_left_no_trace() {
 fn run_names_a_directory_that_takes_no_file_and_otherwise_only_guesses() {
     let stderr = |script| Scratch::new().ranktrace(&["run", "-o", "out", "--", "sh", "-c", script]).success().stderr;
     let (blocked, idle) = (stderr("rmdir out && touch out"), stderr("true"));
-    assert!(blocked.contains("nothing was recorded. No file can be written in"), "{blocked}");
+    assert!(blocked.contains("out was deleted") && blocked.contains("No file can be written in out"), "{blocked}");
     assert!(idle.contains("nothing was recorded. Unless a warning above says why, likely causes"), "{idle}");
 }
 

@@ -20,8 +20,8 @@ pub fn explain(command: &[OsString], directory: &Directory, named: &Path, runs: 
     let path = match directory.fate() {
         Fate::InPlace => named.to_owned(),
         Fate::Moved(place) => place,
-        // Nobody knows what it held.
-        Fate::Deleted => return None,
+        // Nobody knows what it held, but something else may have taken its place.
+        Fate::Deleted => return named.exists().then(|| unwritable(named))?.map(|cause| format!("{cause}.")),
     };
     let launched = command.iter().any(|word| launcher::is_launcher(word));
     if runs.iter().any(|run| run.world_size().is_some()) || (!launched && !runs.is_empty()) {
