@@ -27,7 +27,7 @@ pub(crate) use lists::name_some;
 pub struct Report {
     pub schema: u32,
     pub run: Summary,
-    /// At most five, by falling time at stake.
+    /// At most five. Faults come by falling time at stake.
     pub findings: Vec<Finding>,
     /// Where each thread was at the end. Empty for MPE's files.
     #[serde(rename = "stuck", serialize_with = "serialize_stuck")]
@@ -102,7 +102,7 @@ pub struct Summary {
     pub clock_resolution_seconds: Option<f64>,
     /// The most by which two ranks' times can disagree. `None` if nothing limits that.
     pub clock_error_seconds: Option<f64>,
-    /// `None` in MPE's files, which know nothing of locks.
+    /// `None` in MPE's files, which know nothing of locks, and for a range of time, since only the totals have them.
     pub uncontended_locks: Option<u64>,
     /// In MPE's files: states that never end.
     pub unpaired_starts: u64,
@@ -130,6 +130,8 @@ pub struct Setting {
     pub threaded_ranks: bool,
     /// Whether the recording of some process failed, so that how it ended is not known.
     pub outlived_its_trace: bool,
+    /// Whether samples show MPI calls that went around the hooks.
+    pub missed_calls: bool,
     pub children: Children,
     /// The build of each binary that the first process was seen in, by path.
     pub binaries: BTreeMap<Vec<u8>, Vec<u8>>,
@@ -306,11 +308,18 @@ pub struct RankTime {
     pub mpi_seconds: f64,
     /// Between the calls of runs of failed polls, and asleep between two such runs. It is part of the time outside MPI.
     pub polling_seconds: f64,
+    /// The part of a range of time in which the rank has no timeline, so that nothing says what it did.
+    pub unknown_seconds: f64,
 }
 
 impl RankTime {
     pub fn outside_seconds(&self) -> f64 {
-        (self.seconds - self.setup_seconds - self.mpi_seconds).max(0.0)
+        (self.seconds - self.setup_seconds - self.mpi_seconds - self.unknown_seconds).max(0.0)
+    }
+
+    /// False for a range of time that lies wholly outside the rank's timeline.
+    pub fn is_known(&self) -> bool {
+        self.unknown_seconds == 0.0 || self.unknown_seconds < self.seconds
     }
 }
 

@@ -1,1 +1,121 @@
 //! Jobs whose cause of slowness is known, and what the report's first screen says of them.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Job, Mpi, Sight, Trace, User, compile, program_source};
+
+fn has_samples() -> bool {
+    User::Unprivileged.sees(Sight::UserCode)
+}
+
+/// The text report, on one line.
+fn prose(trace: &Trace, arguments: &[&str]) -> String {
+    let output = trace.scratch.ranktrace(&[&["report", "ranktrace.out"], arguments].concat()).success();
+    output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn finding<'a>(trace: &'a Trace, kind: &str) -> Option<&'a Value> {
+    trace.table("findings").iter().find(|finding| finding["kind"] == kind)
+}
+
+/// The main reason for which time cannot be judged.
+fn reason(trace: &Trace) -> Option<&str> {
+    finding(trace, "unseen").and_then(|finding| finding["reasons"][0]["reason"].as_str())
+}
+
+fn unjudged(mpi: Mpi, scenario: &str) -> Job {
+    Job::mpi(mpi, 2, "unjudged.c").arg(scenario)
+}
+
+on_each_mpi! {
+    fn calls_that_go_around_the_hooks_are_noticed(mpi) {
+        if !has_samples() {
+            return;
+        }
+        let trace = unjudged(mpi, "bypassing").trace_only();
+        let (text, first) = (prose(&trace, &[]), &trace.report["findings"][0]);
+        assert!(trace.calls("MPI_Barrier").is_empty(), "the program no longer goes around the hooks");
+        assert!(text.contains("1. Cannot judge this run: MPI calls went around the hooks"), "{text}");
+        assert_eq!((reason(&trace), &first["ranks"]), (Some("mpi"), &json!([1])), "{text}");
+        assert!(trace.report["efficiency"].as_object().unwrap().values().all(Value::is_null), "{text}");
+    }
+
+    fn local_functions_and_progress_threads_are_not_taken_for_missed_calls(mpi) {
+        if !has_samples() {
+            return;
+        }
+        let trace = unjudged(mpi, "packing").env("MPICH_ASYNC_PROGRESS", "1").trace_only();
+        let text = prose(&trace, &[]);
+        assert!(text.contains("Hot spots") && !text.contains("around the hooks"), "{text}");
+        assert!(trace.report["efficiency"]["load_balance"].is_number(), "{text}");
+    }
+}
+
+#[test]
+fn sleep_and_time_in_the_kernel_cannot_be_judged() {
+    for (scenario, expected) in [("sleeping", "asleep"), ("reading", "kernel")].into_iter().filter(|_| has_samples()) {
+        let trace = unjudged(Mpi::OpenMpi, scenario).trace_only();
+        let text = prose(&trace, &[]);
+        assert_eq!(reason(&trace), Some(expected), "{text}");
+        assert!(trace.report["efficiency"]["parallel"].as_f64().is_none_or(|parallel| parallel < 0.8), "{text}");
+    }
+}
+
+#[test]
+fn spinning_in_the_openmp_runtime_cannot_be_judged() {
+    if !has_samples() {
+        return;
+    }
+    let job = Job::plain(compile(None, "spinning_team.c", &["-fopenmp"]));
+    let trace = job.env("GOMP_SPINCOUNT", "infinite").env("OMP_WAIT_POLICY", "active").trace_only();
+    let text = prose(&trace, &[]);
+    // With one core, libgomp sleeps where it would spin.
+    let spins = std::thread::available_parallelism().unwrap().get() > 1;
+    assert!(!spins || (reason(&trace) == Some("openmp") && text.contains("OpenMP runtime (libgomp.so")), "{text}");
+    assert!(!text.contains("Nothing stands out"), "{text}");
+}
+
+#[test]
+fn a_serial_phase_is_named_however_the_other_threads_wait() {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    for scenario in ["join", "latch", "pool"].into_iter().filter(|_| has_samples()) {
+        let trace =
+            Job::plain(compile(None, "serial_phase.cpp", &["-std=c++20", "-Wno-volatile"])).arg(scenario).trace_only();
+        let text = prose(&trace, &[]);
+        // With one core, serial work costs nothing.
+        assert_eq!(finding(&trace, "serial").is_some(), cores > 1, "{text}");
+        assert_eq!(text.contains("function there is serial_phase."), cores > 1, "{text}");
+        assert_eq!(finding(&trace, "idle_threads"), None, "{text}");
+    }
+}
+
+#[test]
+fn an_idle_pool_is_not_on_the_critical_path() {
+    let trace = Job::mpi(Mpi::OpenMpi, 2, "idle_pool.c").trace_only();
+    let seconds = |start: &str| -> f64 {
+        let rows = trace.table("critical_path").iter();
+        let rows =
+            rows.filter(|row| row["rank"] == 0 && row["region"].as_str().is_some_and(|it| it.starts_with(start)));
+        rows.map(|row| row["seconds"].as_f64().unwrap()).sum()
+    };
+    // Rank 0 burns 0.4 s of CPU time between barriers. On a busy machine, rank 1 may be the later one in some steps.
+    assert!(seconds("compute after MPI_Barrier") > 0.2, "{}", trace.report["critical_path"]);
+    assert!(
+        seconds("pthread_cond_wait") < seconds("compute after MPI_Barrier") / 2.0,
+        "{}",
+        trace.report["critical_path"]
+    );
+}
+
+#[test]
+fn a_job_that_changes_after_the_size_limit_is_judged_by_its_totals() {
+    let job = Job::launched(Mpi::OpenMpi, 2, "lmp").arg("-in").arg(program_source("flip.lammps"));
+    let trace = job.env("OMP_NUM_THREADS", "1").env("RANKTRACE_MAX_SIZE", "150K").trace_only();
+    let (text, found) = (prose(&trace, &[]), finding(&trace, "imbalance"));
+    assert_eq!(found.map(|found| &found["ranks"]), Some(&json!([1])), "{text}");
+    assert!(text.contains("This covers the time from"), "{text}");
+
+    let [from, to] = ["from_seconds", "to_seconds"].map(|key| found.unwrap()[key].as_f64().unwrap());
+    let late = prose(&trace, &["--from", &format!("{:.3}", (from + to) / 2.0)]);
+    assert!(late.contains("There is no timeline of this range") && !late.contains("Time by rank"), "{late}");
+}

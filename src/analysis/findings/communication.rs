@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ranktrace_schema::call::Group;
 
-use super::{Case, Evidence, Finding, machine};
+use super::{Case, Evidence, Finding, machine, totals};
 use crate::matching::WaitKind;
 use crate::report::{CallRow, call_named};
 use crate::waits::{Activity, Visit};
@@ -37,6 +37,7 @@ pub(super) fn findings(case: &Case, imbalance: Option<&Finding>) -> Vec<Finding>
         findings.extend(unexplained(case, explained));
     }
     findings.extend(serialisation(case));
+    findings.retain(|finding| totals::allow_time_in_mpi(case, finding));
     findings
 }
 
@@ -65,7 +66,7 @@ fn serialisation(case: &Case) -> Option<Finding> {
         .foremost(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
         .or_else(|| case.foremost(|visit| visit.waited_seconds))?;
     let evidence = Evidence::Serialisation { kind, replayed_seconds, busiest_seconds };
-    Some(case.finding(evidence, replayed_seconds - busiest_seconds, basis.window_seconds, SERIAL_SHARE)?.at(visit))
+    Some(case.finding(evidence, replayed_seconds - busiest_seconds, case.window(), SERIAL_SHARE)?.at(visit))
 }
 
 fn tiny_messages(case: &Case) -> Option<Finding> {
@@ -88,7 +89,7 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
     let share = count * TINY_SECONDS / ((count + large_count) * TINY_SECONDS + large_bytes * BYTE_SECONDS);
     let seconds = per_rank(case, (share * (spent - case.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
     let evidence = Evidence::TinyMessages { count: count as u64, mean_bytes: (bytes / count).round() as u64 };
-    let finding = case.finding(evidence, seconds, case.basis.window_seconds, OVERHEAD_SHARE)?;
+    let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;
 
     let sends_tiny = |row: &&CallRow| {
         let is_point =
@@ -117,9 +118,9 @@ fn polling(case: &Case) -> Option<Finding> {
     };
     let (visit, _) = case.foremost(lost)?;
     let polls = case.report.calls.iter().filter(|row| call_named(&row.function).is_some_and(|call| call.spec().poll));
-    let evidence = Evidence::Polling { count: polls.map(|row| row.count).fold(0, u64::saturating_add) };
     let seconds = per_rank(case, case.visits().map(lost).sum());
-    let finding = case.finding(evidence, seconds, case.basis.window_seconds, OVERHEAD_SHARE)?;
+    let evidence = Evidence::Polling { count: polls.map(|row| row.count).fold(0, u64::saturating_add), seconds };
+    let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;
     let by_rank = case.visits().map(|visit| (visit.rank, lost(visit))).into_grouping_map().sum();
     let ranks = by_rank.iter().filter(|&(_, &own)| own > seconds / 2.0).map(|(&rank, _)| rank).sorted().collect_vec();
     let is_all = ranks.len() == case.report.waiting.shares.len();
@@ -132,8 +133,9 @@ fn unexplained(case: &Case, explained: f64) -> Option<Finding> {
     let seconds =
         per_rank(case, case.report.waiting.efficiency.unexplained_seconds? - case.basis.doubtful_seconds) - explained;
     let evidence = Evidence::Unexplained {
+        seconds,
         there_seconds: per_rank(case, there).min(seconds),
         is_analysed: !case.unanalysed.has(visit),
     };
-    Some(case.finding(evidence, seconds, case.basis.window_seconds, UNEXPLAINED_SHARE)?.at(visit))
+    Some(case.finding(evidence, seconds, case.window(), UNEXPLAINED_SHARE)?.at(visit))
 }

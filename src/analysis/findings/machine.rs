@@ -55,7 +55,8 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
         preempted / all.max(f64::MIN_POSITIVE)
     });
     let shares = shares.collect_vec();
-    let whole = if basis.window_seconds > 0.0 { basis.window_seconds } else { basis.seconds };
+    let span = if basis.window_seconds > 0.0 { case.window() } else { case.run() };
+    let whole = span.seconds;
     let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && case.unanalysed_seconds().is_none();
     let beyond_work = if report.ranks.is_empty() {
         let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked);
@@ -74,7 +75,7 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
     let in_mpi_seconds = unexplained.filter(|&seconds| seconds > MIN_SHARE * whole && in_mpi > seconds / 2.0);
     let most = whole * shares.iter().copied().fold(0.0, f64::max);
     let evidence = Evidence::SharedCores { share: mean(shares.into_iter()), in_mpi_seconds };
-    case.finding(evidence, beyond_work.min(most), whole, MIN_SHARE)
+    case.finding(evidence, beyond_work.min(most), span, MIN_SHARE)
 }
 
 pub(super) fn tracer(case: &Case) -> Option<Finding> {
@@ -92,7 +93,7 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
     let stall = stalls.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let stalled_seconds = stall.map_or(0.0, |visit| visit.seconds);
     let evidence = Evidence::Tracer { stalled_seconds, hook_seconds };
-    let finding = case.finding(evidence, stalled_seconds + hook_seconds, case.basis.seconds, MIN_SHARE)?;
+    let finding = case.finding(evidence, stalled_seconds + hook_seconds, case.run(), MIN_SHARE)?;
     Some(match stall {
         Some(visit) => finding.at(visit),
         None => finding,

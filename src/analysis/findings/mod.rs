@@ -1,10 +1,15 @@
 //! Picks out what is worth acting on. Each finding needs its own evidence, so a trace that shows less gives fewer.
 
+mod activity;
+mod bound;
 mod communication;
 mod imbalance;
 mod machine;
+mod serial;
 mod threads;
+mod totals;
 mod unanalysed;
+mod unseen;
 
 use std::sync::Arc;
 
@@ -15,10 +20,13 @@ use crate::report::{Report, Warning};
 use crate::symbols::CallPath;
 use crate::usage::digest::{self, Digest};
 use crate::usage::functions::Excess;
-use crate::waits::{Basis, Place, Visit};
+use crate::waits::{Basis, Efficiency, Part, Place, Visit};
+use activity::Group;
+pub use activity::Reason;
 pub use imbalance::{Caused, Imbalance, Measure};
 pub use threads::Stragglers;
 use unanalysed::Unanalysed;
+pub use unseen::UnseenTime;
 
 const MAX_FINDINGS: usize = 5;
 /// Less than this is noise on any machine.
@@ -30,18 +38,22 @@ const MIN_SHARE: f64 = 0.05;
 pub struct Finding {
     #[serde(rename = "kind")]
     pub evidence: Evidence,
-    /// How much shorter the run could be, at most.
+    /// How much shorter the run could be, at most. For `unseen`, the time that cannot be judged.
     pub seconds: f64,
     /// That, as a share of the time looked at.
     pub share: f64,
     #[serde(skip)]
     pub looked_at_seconds: f64,
+    #[serde(flatten)]
+    pub part: Part,
     /// Those at fault, in order. Empty if none is more than the others.
     pub ranks: Vec<u32>,
     #[serde(flatten)]
     pub place: Arc<Place>,
     /// Those that ran longer there than on the other ranks.
     pub functions: Vec<Excess>,
+    /// Only for `unseen`, by falling share.
+    pub reasons: Vec<UnseenTime>,
     /// Where in the timeline it is seen best.
     pub example: Option<Example>,
 }
@@ -71,11 +83,14 @@ pub enum Evidence {
         count: u64,
         mean_bytes: u64,
     },
+    /// With the time that polls take, which may be more than the run can gain.
     Polling {
         count: u64,
+        seconds: f64,
     },
-    /// With the part of it that is at the finding's place.
+    /// With that time, and the part of it that is at the finding's place.
     Unexplained {
+        seconds: f64,
         there_seconds: f64,
         /// Whether waits are looked for in that call.
         is_analysed: bool,
@@ -94,6 +109,13 @@ pub enum Evidence {
         /// If there are some, `threads` and `idle_seconds` are of the others.
         stragglers: Option<Stragglers>,
     },
+    /// Only one thread works for so long, though so many could.
+    Serial {
+        serial_seconds: f64,
+        cores: u32,
+        /// The one with the most samples at the finding's place.
+        function: Option<Arc<str>>,
+    },
     SharedCores {
         /// Of the time, in which threads waited for a core.
         share: f64,
@@ -104,6 +126,19 @@ pub enum Evidence {
         stalled_seconds: f64,
         hook_seconds: f64,
     },
+    /// Time between calls that may be work, waiting or waste. The finding has the reasons.
+    Unseen,
+    /// The same, where the time lies in MPI calls that went around the hooks.
+    MissedCalls,
+}
+
+impl Evidence {
+    fn imbalance(&self) -> Option<&Imbalance> {
+        match self {
+            Self::Imbalance(imbalance) | Self::SlowHost(imbalance, _) => Some(imbalance),
+            _ => None,
+        }
+    }
 }
 
 impl Serialize for Evidence {
@@ -119,7 +154,24 @@ impl Serialize for Evidence {
             Self::IdleThreads { .. } => "idle_threads",
             Self::SharedCores { .. } => "shared_cores",
             Self::Tracer { .. } => "tracer",
+            Self::Serial { .. } => "serial",
+            Self::Unseen | Self::MissedCalls => "unseen",
         })
+    }
+}
+
+/// The time that a finding looks at.
+#[derive(Clone, Copy)]
+struct Span {
+    seconds: f64,
+    part: Part,
+    /// How much of it a fault can lie in. `MPI_Init` and `MPI_Finalize` take as long whatever is mended.
+    open_seconds: f64,
+}
+
+impl Span {
+    fn of(seconds: f64, part: Part) -> Self {
+        Self { seconds, part, open_seconds: seconds }
     }
 }
 
@@ -128,6 +180,7 @@ struct Case<'a> {
     report: &'a Report,
     basis: &'a Basis,
     digests: Vec<Digest<'a>>,
+    groups: Vec<Group<'a>>,
     shares_cores: bool,
     unanalysed: Unanalysed,
 }
@@ -142,19 +195,46 @@ impl Case<'_> {
         self.digests.binary_search_by_key(&rank, |digest| digest.owner.rank).ok().map(|at| &self.digests[at])
     }
 
-    /// `None` unless so many `seconds` are a `least` share of the time looked at, which is `whole`.
-    fn finding(&self, evidence: Evidence, seconds: f64, whole: f64, least: f64) -> Option<Finding> {
-        let seconds = seconds.min(whole);
-        (seconds >= MIN_SECONDS.max(least * whole)).then(|| Finding {
-            evidence,
-            seconds,
-            share: seconds / whole,
-            looked_at_seconds: whole,
-            ranks: Vec::new(),
-            place: Arc::default(),
-            functions: Vec::new(),
-            example: None,
-        })
+    fn group(&self, rank: u32) -> Option<&Group<'_>> {
+        self.groups.binary_search_by_key(&rank, |group| group.rank).ok().map(|at| &self.groups[at])
+    }
+
+    /// The most cores that any process may run on, if that is known.
+    fn cores(&self) -> Option<u32> {
+        self.report.usage.processes.iter().map(|row| row.cpus.len() as u32).max().filter(|&cores| cores > 0)
+    }
+
+    /// The time over which the timelines can be compared.
+    fn window(&self) -> Span {
+        let is_part = self.basis.is_cut_short || self.report.run.setting.focus.limits_time();
+        Span::of(self.basis.window_seconds, if is_part { Part::between(self.basis.bounds) } else { Part::default() })
+    }
+
+    /// The run, or the range of it that was asked for.
+    fn run(&self) -> Span {
+        let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, &self.report.run.setting.focus);
+        let from = focus.clamp(0) as f64 / 1e9;
+        let part = if focus.limits_time() { Part::between([from, from + seconds]) } else { Part::default() };
+        let knows_setup = end > start && !self.basis.is_cut_short && self.report.waiting.is_whole;
+        Span { seconds, part, open_seconds: if knows_setup { seconds.min(end - start) } else { seconds } }
+    }
+
+    /// A fault that costs so many `seconds`. The saving is cut to what the remaining work allows, and must then be a
+    /// `least` share of the span.
+    fn finding(&self, evidence: Evidence, seconds: f64, span: Span, least: f64) -> Option<Finding> {
+        let most = span.open_seconds - bound::remaining_work(self, &evidence, span);
+        Finding::new(evidence, seconds.min(most), span, least)
+    }
+
+    /// Gives a finding its place, with an example from its own ranks if their timelines show that place.
+    fn placed(&self, finding: Finding, place: &Arc<Place>) -> Finding {
+        let is_own = |visit: &&Visit| finding.ranks.is_empty() || finding.ranks.binary_search(&visit.rank).is_ok();
+        let is_within = |visit: &&Visit| finding.part.from_seconds.is_none_or(|from| visit.at_seconds >= from - 1e-9);
+        let visits = self.basis.visits.iter().filter(is_own).filter(is_within).filter(|visit| visit.place == *place);
+        match visits.max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
+            Some(visit) => finding.at(visit),
+            None => Finding { place: place.clone(), ..finding },
+        }
     }
 
     /// The place where `seconds` sum highest over all processes: its largest visit, and that sum.
@@ -204,6 +284,23 @@ impl Split {
 }
 
 impl Finding {
+    /// `None` unless so many `seconds` are a `least` share of the span.
+    fn new(evidence: Evidence, seconds: f64, span: Span, least: f64) -> Option<Self> {
+        let seconds = seconds.min(span.seconds);
+        (seconds >= MIN_SECONDS.max(least * span.seconds)).then(|| Self {
+            evidence,
+            seconds,
+            share: seconds / span.seconds,
+            looked_at_seconds: span.seconds,
+            part: span.part,
+            ranks: Vec::new(),
+            place: Arc::default(),
+            functions: Vec::new(),
+            reasons: Vec::new(),
+            example: None,
+        })
+    }
+
     fn at(self, visit: &Visit) -> Self {
         Self {
             place: visit.place.clone(),
@@ -213,19 +310,42 @@ impl Finding {
     }
 }
 
-/// By falling time at stake. Shared cores come last: they are the machine's fault, and a warning has said so already.
+/// Also takes out the efficiencies that the findings show to be false.
 pub(crate) fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)));
-    let unanalysed = Unanalysed::of(report);
-    let case = Case { report, basis, digests: digest::by_process(&report.usage), shares_cores, unanalysed };
-    let imbalance = imbalance::finding(&case);
-    let mut findings = communication::findings(&case, imbalance.as_ref());
-    findings.extend(imbalance);
-    findings.extend([threads::lock(&case), threads::idle(&case), machine::tracer(&case)].into_iter().flatten());
-    findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    findings.extend(machine::shared_cores(&case));
-    findings.truncate(MAX_FINDINGS);
+    let (digests, groups) = (digest::by_process(&report.usage), Group::all(report, shares_cores));
+    let case = Case { report, basis, digests, groups, shares_cores, unanalysed: Unanalysed::of(report) };
+    if let Some(missed) = unseen::missed_calls(&case) {
+        // Waiting in MPI passes for computation, so nothing that compares the two can be trusted.
+        report.findings = [missed].into_iter().chain(threads::lock(&case)).collect();
+        report.run.setting.missed_calls = true;
+        report.waiting.efficiency = Efficiency::default();
+        report.waiting.shares.clear();
+        return;
+    }
+    let findings = ranked(&case);
+    let mut efficiency = totals::efficiency(&case);
+    if let Some(unseen) = findings.iter().find(|finding| finding.evidence == Evidence::Unseen) {
+        efficiency = unseen::qualify(efficiency, unseen, case.report.waiting.shares.len());
+    }
     let warning = unanalysed::warning(&case);
-    report.findings = findings;
+    (report.findings, report.waiting.efficiency) = (findings, efficiency);
     report.run.warnings.extend(warning);
+}
+
+/// Faults come by falling time at stake, and then what cannot be judged. Shared cores come last: they are the machine's
+/// fault, and a warning has said so already.
+fn ranked(case: &Case) -> Vec<Finding> {
+    let imbalance = imbalance::finding(case);
+    let unseen = unseen::other_time(case, imbalance.as_ref());
+    let mut findings = communication::findings(case, imbalance.as_ref());
+    let waits = [threads::lock(case), threads::idle(case)];
+    // Threads that wait for a lock or a straggler also leave one to work alone.
+    let serial = waits.iter().all(Option::is_none).then(|| serial::finding(case)).flatten();
+    findings.extend(waits.into_iter().chain([imbalance, serial, machine::tracer(case)]).flatten());
+    findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    findings.truncate(MAX_FINDINGS - usize::from(unseen.is_some()));
+    findings.extend(unseen.into_iter().chain(machine::shared_cores(case)));
+    findings.truncate(MAX_FINDINGS);
+    findings
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use ranktrace_schema::call::Group;
 
+use super::activity::Reason;
 use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
 use crate::report::{LockRow, call_named};
 use crate::usage::digest::Digest;
@@ -19,6 +20,9 @@ const RATIO: f64 = 1.5;
 const RATIO_ON_SHARED_CORES: f64 = 2.5;
 /// Stands for "nearly all".
 const BULK: f64 = 0.9;
+/// Threads take part in the work if together they do this share of it, and that lasts this share of the window.
+const TEAM_WORK_SHARE: f64 = 0.25;
+const TEAM_TIME_SHARE: f64 = 0.1;
 
 /// Threads that work longer than those which started with them.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +56,7 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
     let unhindered = case.digests.iter().filter(|digest| case.shares_cores && digest.owner.pid == worst.pid);
     let unhindered = unhindered.filter_map(Digest::unhindered).fold(1.0, f64::min);
-    let mut finding = case.finding(evidence, unhindered * most / threads.max(1.0), case.basis.seconds, MIN_SHARE)?;
+    let mut finding = case.finding(evidence, unhindered * most / threads.max(1.0), case.run(), MIN_SHARE)?;
     if case.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
         finding.ranks = waiters.map(|((rank, _), _)| *rank).sorted().dedup().collect();
@@ -69,20 +73,39 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
 /// The busiest thread, and those that its process started beside it, if together they do nearly all the work. The first
 /// thread mostly has another job, so it is one of them only if it is the busiest.
 fn crew<'a>(case: &Case<'a>) -> Option<Vec<&'a Worker>> {
-    let workers = &case.basis.workers;
-    let busiest = workers.iter().max_by(|a, b| a.busy_seconds.total_cmp(&b.busy_seconds))?;
+    // A helper that meets no other thread, and that nobody waits for, is no part of any crew.
+    let takes_part = |worker: &&Worker| worker.thread == 0 || worker.is_awaited || !worker.waits_at.is_empty();
+    let workers = case.basis.workers.iter().filter(takes_part);
+    let busiest = workers.clone().max_by(|a, b| a.busy_seconds.total_cmp(&b.busy_seconds))?;
     let is_fellow = |other: &&Worker| {
         let is_together = (other.started_seconds - busiest.started_seconds).abs() <= busiest.busy_seconds / 10.0;
         other.process == busiest.process && (other.thread != 0 || busiest.thread == 0) && is_together
     };
-    let crew = workers.iter().filter(is_fellow).sorted_by_key(|worker| worker.thread).collect_vec();
-    let started = workers.iter().filter(|worker| worker.thread != 0 || busiest.thread == 0);
+    let crew = workers.clone().filter(is_fellow).sorted_by_key(|worker| worker.thread).collect_vec();
+    let started = workers.filter(|worker| worker.thread != 0 || busiest.thread == 0);
     let all: f64 = started.map(|worker| worker.busy_seconds).sum();
     (crew.iter().map(|worker| worker.busy_seconds).sum::<f64>() >= BULK * all).then_some(crew)
 }
 
-/// Several threads that wait at one place are a team. One alone may just have the job of waiting. Threads that end
-/// early wait nowhere, but leave the one that joins them waiting for the last.
+/// Whether the threads that wait at a place do a real part of the work. Those that do not are helpers, such as a
+/// garbage collector's or an unused pool, and nobody waits for them.
+fn share_the_work(case: &Case, visit: &Visit) -> bool {
+    let threads = case.groups.iter().flat_map(|group| &group.threads);
+    let asleep: BTreeMap<_, _> = threads.map(|it| ((it.process, it.number), it.unseen.of(Reason::Asleep))).collect();
+    let (mut theirs, mut others) = (0.0, 0.0);
+    for worker in &case.basis.workers {
+        if worker.waits_at.contains(&visit.code) {
+            theirs += worker.busy_seconds;
+        } else {
+            let asleep = asleep.get(&(worker.process as usize, Some(worker.thread))).unwrap_or(&0.0);
+            others += (worker.busy_seconds - asleep).max(0.0);
+        }
+    }
+    theirs >= (TEAM_WORK_SHARE * (theirs + others)).max(TEAM_TIME_SHARE * case.basis.window_seconds)
+}
+
+/// Several working threads that wait at one place are a team. One alone may just have the job of waiting. Threads that
+/// end early wait nowhere, but leave the one that joins them waiting for the last.
 pub(super) fn idle(case: &Case) -> Option<Finding> {
     let (visits, window) = (&case.basis.visits, case.basis.window_seconds);
     if !case.report.ranks.is_empty() || case.basis.is_cut_short {
@@ -93,8 +116,8 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
         visit.activity == Activity::Pthread && group == Some(Group::Thread) && visit.threads > 1
     };
     let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
-    let team = visits.iter().filter(is_team).max_by(|a, b| each(a).total_cmp(&each(b)));
-    let team = team.filter(|team| each(team) >= IDLE_SHARE * window);
+    let teams = visits.iter().filter(is_team).filter(|team| each(team) >= IDLE_SHARE * window);
+    let team = teams.sorted_by(|a, b| each(b).total_cmp(&each(a))).find(|team| share_the_work(case, team));
 
     let crew = crew(case).unwrap_or_default();
     let split = Split::of(&crew.iter().map(|worker| (worker.thread, worker.busy_seconds)).collect_vec());
@@ -106,7 +129,8 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
             let joins = visits.iter().filter(|visit| visit.activity == Activity::Join);
             let join = joins.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
             let idles = mean(crew.iter().map(|worker| worker.idle_seconds)) > split.excess / 2.0;
-            if !is_uneven || idles || split.heavy.contains(&0) {
+            let is_awaited = crew.iter().any(|worker| worker.is_awaited && split.heavy.contains(&worker.thread));
+            if !is_uneven || idles || !is_awaited || split.heavy.contains(&0) {
                 return None;
             }
             (join, crew.len() as u32, split.excess.min(join.seconds))
@@ -114,8 +138,7 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
     };
 
     // With no core to spare, idle threads cost nothing.
-    let cpus = case.report.usage.processes.iter().map(|row| row.cpus.len()).max().filter(|&cpus| cpus > 0);
-    let cores = cpus.map_or(size, |cpus| size.min(cpus as u32));
+    let cores = case.cores().map_or(size, |cores| size.min(cores));
     let work: f64 = visits.iter().filter(|visit| visit.activity == Activity::Compute).map(|visit| visit.seconds).sum();
     let busy = case.report.waiting.critical_path.iter().find(|row| row.place.region.phase == Phase::Compute);
     let busy = busy.map(|row| row.place.clone());
@@ -127,5 +150,5 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
     } else {
         Evidence::IdleThreads { threads: size, idle_seconds: seconds, busy, stragglers: None }
     };
-    Some(case.finding(evidence, seconds.min(window - work / f64::from(cores)), window, IDLE_SHARE)?.at(visit))
+    Some(case.finding(evidence, seconds.min(window - work / f64::from(cores)), case.window(), IDLE_SHARE)?.at(visit))
 }

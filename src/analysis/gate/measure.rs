@@ -49,7 +49,7 @@ pub struct Measured {
     pub(super) user_regions: BTreeMap<String, regions::Phase>,
     /// The rank that has the most, for the figures that are one rank's.
     pub(super) leaders: BTreeMap<Figure, u32>,
-    /// Whether instructions were shared out by samples between computation and spinning, or scaled.
+    /// Whether instructions were scaled up from part of the time.
     pub(super) instructions_estimated: bool,
 }
 
@@ -156,17 +156,24 @@ impl Measured {
         }
     }
 
+    /// Samples of time cannot split instructions between computing and spinning in MPI. So counts that were apportioned
+    /// are taken only without MPI, and then as their sum.
     fn add_instructions(&mut self, report: &Report, digests: &[Digest]) {
-        let counted = digests
-            .iter()
-            .map(|digest| Some((digest.owner.rank, digest.counts.get("instructions")?.of(Phase::Compute))));
+        let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions" && !row.owner.of_child);
+        let is_apportioned = rows().any(|row| row.apportioned);
+        if is_apportioned && self.ranks.is_some() {
+            return;
+        }
+        let counted = digests.iter().map(|digest| {
+            let counts = digest.counts.get("instructions")?;
+            Some((digest.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
+        });
         let Some(counted) = counted.collect::<Option<Vec<_>>>().map(by_rank) else { return };
         let total: f64 = counted.values().sum();
         if total == 0.0 || counted.len() < report.ranks.len() {
             return;
         }
-        let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions");
-        self.instructions_estimated = rows().any(|row| row.scaled || (row.apportioned && self.ranks.is_some()));
+        self.instructions_estimated = rows().any(|row| row.scaled);
         // Counts with the kernel's part and without it must never be compared.
         let figure = if rows().any(|row| row.user_only) { Figure::UserInstructions } else { Figure::Instructions };
         self.figures.insert(figure, total);

@@ -51,6 +51,8 @@ pub(crate) struct Account<'a> {
     /// Since when it is paused, and how long its earlier pauses took.
     paused_since: Option<i64>,
     pub paused_ns: u64,
+    /// The part of those pauses that lies in the focus.
+    paused_in_focus_ns: i64,
     pub excluded: Vec<Call>,
     /// The time in those of them that are MPI's, by the last checkpoint.
     excluded_ns: u64,
@@ -78,6 +80,7 @@ impl<'a> Account<'a> {
             dropping_ns: 0,
             paused_since: None,
             paused_ns: 0,
+            paused_in_focus_ns: 0,
             excluded: Vec::new(),
             excluded_ns: 0,
             lacks_messages: false,
@@ -132,6 +135,8 @@ impl<'a> Account<'a> {
             Note::Gap(Gap::Messages) => self.lacks_messages = true,
             Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(step.at.max(self.member.started_ns()))),
             Note::Resumed(unseen) => {
+                let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, step.at));
+                self.paused_in_focus_ns = self.paused_in_focus_ns.saturating_add(in_focus);
                 let ns = self.paused_since.take().map_or(0, |since| step.at.saturating_sub(since).max(0) as u64);
                 self.paused_ns = self.paused_ns.saturating_add(ns);
                 self.lacks_messages |= unseen.mail.is_none();
@@ -163,6 +168,19 @@ impl<'a> Account<'a> {
     pub fn covered_ns(&self) -> u64 {
         let after_stop = self.stop.map(|(ns, _)| ns).or(self.paused_since).map_or(0, |ns| self.end_ns.abs_diff(ns));
         [after_stop, self.dropping_ns, self.paused_ns].into_iter().fold(self.elapsed_ns(), u64::saturating_sub)
+    }
+
+    pub fn is_range(&self) -> bool {
+        self.focus.limits_time()
+    }
+
+    /// How much of its life lies in the focus, and how much of that is in no figure. The totals cover a whole life, but
+    /// a range of time is counted from the timeline.
+    fn focused_ns(&self) -> (u64, u64) {
+        let life = self.focus.overlap(self.member.started_ns(), self.end_ns);
+        let ends = self.stop.map(|(ns, _)| ns).or(self.paused_since).unwrap_or(self.end_ns);
+        let unknown = self.focus.overlap(ends, self.end_ns).saturating_add(self.paused_in_focus_ns);
+        (life as u64, if self.is_range() { unknown.min(life) as u64 } else { 0 })
     }
 
     pub fn was_paused(&self) -> bool {
@@ -250,8 +268,9 @@ impl<'a> Account<'a> {
     }
 
     pub fn rank_time(&self) -> RankTime {
-        let life = self.focus.overlap(self.member.started_ns(), self.end_ns) as u64;
-        let mut time = RankTime { rank: self.member.rank, seconds: seconds(life), ..RankTime::default() };
+        let (rank, (life, unknown)) = (self.member.rank, self.focused_ns());
+        let mut time =
+            RankTime { rank, seconds: seconds(life), unknown_seconds: seconds(unknown), ..RankTime::default() };
         let naps = Naps::of(self.usage.as_deref().filter(|_| !self.focus.limits_time()));
         time.polling_seconds = seconds(self.totals.between_polls_ns) + seconds(naps.between_polls_ns(&self.sites));
         for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
@@ -265,12 +284,14 @@ impl<'a> Account<'a> {
 
     pub fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
         let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
+        let (life, unknown) = self.focused_ns();
         Input {
             member,
             is_child,
             usage: self.usage.as_deref(),
             recorded_ns: self.elapsed_ns(),
             totals,
+            has_totals: unknown == 0 || unknown < life,
             sites,
             paths,
             labels: &self.names,

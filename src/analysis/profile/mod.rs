@@ -102,7 +102,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     if !focus.limits_time() {
         let samples = Samples::of(&report.usage);
         for row in &mut report.waiting.causes {
-            row.functions = samples.excess(&[row.rank], &[&row.place.region]);
+            row.functions = samples.excess(&[row.rank], &row.place);
         }
     }
     if focus.limits_time() {

@@ -53,6 +53,7 @@ pub(crate) struct Symbols {
     places: FxHashMap<Module, usize>,
     paths: FxHashMap<Vec<Address>, CallPath>,
     instructions: FxHashMap<Address, Frame>,
+    hosts: FxHashMap<Address, Option<Arc<str>>>,
     /// The modules that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
@@ -85,6 +86,17 @@ impl Symbols {
             own.unwrap_or(&frames[frames.len() - 1]).frame.clone()
         };
         self.instructions.entry((place, address)).or_insert_with(name).clone()
+    }
+
+    /// The outermost of the program's own functions into which the function of a sampled instruction was inlined.
+    pub fn inlined_into(&mut self, place: Option<usize>, address: u64) -> Option<Arc<str>> {
+        let name = || {
+            let frames = self.binaries[place?].frames(address, "");
+            let own =
+                frames.into_iter().filter(|located| !located.in_system_header && !is_wrapper(&located.frame.name));
+            own.skip(1).last().map(|located| located.frame.name)
+        };
+        self.hosts.entry((place, address)).or_insert_with(name).clone()
     }
 
     /// Has [`Symbols::explanations`] say why a binary gave no lines, unless it is the system's.

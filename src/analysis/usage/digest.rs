@@ -36,6 +36,9 @@ pub struct Digest<'a> {
     pub owner: Owner,
     /// The counters that counted, by name.
     pub counts: BTreeMap<&'a str, ByPhase>,
+    /// Whether the counts were read at each call and never scaled, so that their split among phases is exact. Counts
+    /// that samples of time shared out give every phase the same rates, and only their sums are true.
+    pub is_split_exactly: bool,
     /// `None` if no thread was sampled.
     pub sampled: Option<Sampled>,
 }
@@ -73,9 +76,26 @@ impl Digest<'_> {
         self.counts.get("page-faults").copied().or_else(|| self.sampled.as_ref().map(|sampled| sampled.faults))
     }
 
-    /// One counter over another. `None` unless both counted, and the second counted something.
-    pub fn ratio(&self, phase: Phase, counter: &str, per: &str) -> Option<f64> {
-        let (count, per) = (self.counts.get(counter)?.of(phase), self.counts.get(per)?.of(phase));
+    /// Whether anything says in which phase its CPU time was spent.
+    pub fn knows_phases(&self) -> bool {
+        self.sampled.is_some() || self.is_split_exactly
+    }
+
+    /// A counter's part in one phase, if that is known exactly.
+    pub fn exact_count(&self, phase: Phase, counter: &str) -> Option<f64> {
+        self.counts.get(counter).filter(|_| self.is_split_exactly).map(|counts| counts.of(phase))
+    }
+
+    /// One counter over another, in one phase or else in all. `None` unless both counted, and the second counted
+    /// something.
+    pub fn ratio(&self, phase: Option<Phase>, counter: &str, per: &str) -> Option<f64> {
+        let amount = |name| match phase {
+            Some(phase) => self.exact_count(phase, name),
+            // Only the clocks and faults include the time before a thread was watched, which has no phase.
+            None if self.knows_phases() => self.counts.get(name).map(|all| all.total() - all.of(Phase::Unknown)),
+            None => self.counts.get(name).map(ByPhase::total),
+        };
+        let (count, per) = (amount(counter)?, amount(per)?);
         (per > 0.0).then(|| count / per)
     }
 }
@@ -85,12 +105,15 @@ pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
     let digests = tables.processes.iter().map(|row| Digest {
         owner: row.owner,
         counts: BTreeMap::new(),
+        is_split_exactly: true,
         sampled: row.sampling.map(|_| Sampled::default()),
     });
     let mut digests: Vec<_> = digests.collect();
     for row in &tables.counters {
         if let Some(value) = row.value {
-            digests[row.owner.process].counts.entry(&row.name).or_default().add(row.region.phase, value as f64);
+            let digest = &mut digests[row.owner.process];
+            digest.counts.entry(&row.name).or_default().add(row.region.phase, value as f64);
+            digest.is_split_exactly &= !row.apportioned && !row.scaled;
         }
     }
     for row in &tables.hotspots {
@@ -123,6 +146,9 @@ pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
                 }
             }
         }
+    }
+    for digest in &mut digests {
+        digest.is_split_exactly &= digest.counts.values().any(|counts| counts.total() > counts.of(Phase::Unknown));
     }
     digests.retain(|digest| !digest.owner.of_child && (digest.sampled.is_some() || !digest.counts.is_empty()));
     digests

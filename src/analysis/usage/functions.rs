@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::digest::{Digest, Sampled};
-use super::{HotspotRow, Owner, Phase, Region, Tables};
+use super::{Owner, Phase, Tables};
 use crate::spread::{largest, sum_min_mean_max};
 use crate::symbols::Frame;
+use crate::waits::Place;
 
 /// Over the sampled processes. One that never ran the function counts as zero.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,13 +73,16 @@ impl Excess {
     }
 }
 
-/// The ranks' samples by region and function.
+/// The ranks' samples by place and function.
 pub(crate) struct Samples<'a> {
     ranks: usize,
     sample_seconds: f64,
-    own: FxHashMap<(u32, &'a Region), Vec<&'a HotspotRow>>,
-    own_by_function: FxHashMap<(u32, &'a str), Vec<&'a HotspotRow>>,
-    all: FxHashMap<(&'a Region, &'a str), f64>,
+    /// A number for each place, since places are long to compare.
+    codes: FxHashMap<&'a Place, usize>,
+    own: FxHashMap<(u32, usize), BTreeMap<&'a Arc<str>, f64>>,
+    /// By rank, phase and function: the time at each place.
+    own_by_function: FxHashMap<(u32, Phase, &'a str), Vec<(usize, f64)>>,
+    all: FxHashMap<(usize, &'a str), f64>,
     all_by_phase: FxHashMap<(Phase, &'a str), f64>,
 }
 
@@ -88,45 +92,46 @@ impl<'a> Samples<'a> {
     pub fn of(tables: &'a Tables) -> Self {
         let periods = tables.processes.iter().filter(|row| !row.owner.of_child).filter_map(|row| row.sampling);
         let (ranks, sample_seconds) = periods.fold((0, 0.0), |(count, most), one| (count + 1, one.seconds.max(most)));
-        let (own, own_by_function, all, all_by_phase) = Default::default();
-        let mut samples = Self { ranks, sample_seconds, own, own_by_function, all, all_by_phase };
-        for row in tables.hotspots.iter().filter(|row| !row.owner.of_child) {
-            samples.own.entry((row.owner.rank, &row.region)).or_default().push(row);
-            samples.own_by_function.entry((row.owner.rank, &row.function)).or_default().push(row);
-            *samples.all.entry((&row.region, &row.function)).or_default() += row.seconds;
-            *samples.all_by_phase.entry((row.region.phase, &row.function)).or_default() += row.seconds;
+        let (codes, own, own_by_function, all, all_by_phase) = Default::default();
+        let mut samples = Self { ranks, sample_seconds, codes, own, own_by_function, all, all_by_phase };
+        for row in tables.places.iter().filter(|row| !row.functions.is_empty()) {
+            let (rank, phase, next) = (row.owner.rank, row.place.region.phase, samples.codes.len());
+            let code = *samples.codes.entry(&row.place).or_insert(next);
+            for time in &row.functions {
+                *samples.own.entry((rank, code)).or_default().entry(&time.function).or_default() += time.seconds;
+                samples.own_by_function.entry((rank, phase, &time.function)).or_default().push((code, time.seconds));
+                *samples.all.entry((code, &time.function)).or_default() += time.seconds;
+                *samples.all_by_phase.entry((phase, &time.function)).or_default() += time.seconds;
+            }
         }
         samples
     }
 
-    /// All ranks' time in a function in these regions.
-    fn within(&self, regions: &[&Region], function: &str) -> f64 {
-        regions.iter().filter_map(|&region| self.all.get(&(region, function))).sum()
+    /// All ranks' time in a function at one place.
+    fn within(&self, code: usize, function: &str) -> f64 {
+        self.all.get(&(code, function)).copied().unwrap_or(0.0)
     }
 
-    /// The others' time in a function in regions where these ranks never ran it, for each second that these ran it.
+    /// The others' time in a function at places where these ranks never ran it, for each second that these ran it.
     /// A rank that sends first and one that receives first do the same work between different calls.
-    fn elsewhere(&self, ranks: &[u32], phases: &[Phase], function: &str) -> f64 {
-        let rows = ranks.iter().filter_map(|&rank| self.own_by_function.get(&(rank, function))).flatten();
-        let rows = rows.filter(|row| phases.contains(&row.region.phase));
-        let visited: Vec<_> = rows.clone().map(|row| &row.region).unique().collect();
-        let all: f64 = phases.iter().filter_map(|&phase| self.all_by_phase.get(&(phase, function))).sum();
-        (all - self.within(&visited, function)) / rows.map(|row| row.seconds).sum::<f64>()
+    fn elsewhere(&self, ranks: &[u32], phase: Phase, function: &str) -> f64 {
+        let times = ranks.iter().filter_map(|&rank| self.own_by_function.get(&(rank, phase, function))).flatten();
+        let visited: f64 = times.clone().map(|time| time.0).unique().map(|code| self.within(code, function)).sum();
+        let all = self.all_by_phase.get(&(phase, function)).copied().unwrap_or(0.0);
+        (all - visited) / times.map(|time| time.1).sum::<f64>()
     }
 
-    /// The functions that ran longer in these regions on these ranks than on the others, beyond what sampling makes
-    /// by chance. The largest difference is first.
-    pub fn excess(&self, ranks: &[u32], regions: &[&Region]) -> Vec<Excess> {
+    /// The functions that ran longer at this place on these ranks than on the others, beyond what sampling makes by
+    /// chance. The largest difference is first.
+    pub fn excess(&self, ranks: &[u32], place: &Place) -> Vec<Excess> {
+        let Some(&code) = self.codes.get(place) else { return Vec::new() };
         let mut sums = BTreeMap::<&Arc<str>, f64>::new();
-        for (&rank, &region) in ranks.iter().cartesian_product(regions) {
-            for row in self.own.get(&(rank, region)).into_iter().flatten() {
-                *sums.entry(&row.function).or_default() += row.seconds;
-            }
+        for (function, seconds) in ranks.iter().filter_map(|&rank| self.own.get(&(rank, code))).flatten() {
+            *sums.entry(function).or_default() += seconds;
         }
         let others = self.ranks.saturating_sub(ranks.len());
-        let phases: Vec<_> = regions.iter().map(|region| region.phase).unique().collect();
         let parts = sums.into_iter().filter(|_| others > 0).map(|(function, own)| {
-            let all = self.within(regions, function) + own * self.elsewhere(ranks, &phases, function);
+            let all = self.within(code, function) + own * self.elsewhere(ranks, place.region.phase, function);
             let (seconds, others_seconds) = (own / ranks.len() as f64, (all - own).max(0.0) / others as f64);
             Excess { function: function.clone(), seconds, others_seconds }
         });

@@ -9,6 +9,7 @@ pub(crate) mod naps;
 pub mod refusal;
 mod region;
 pub(crate) mod rows;
+pub(crate) mod runtime;
 pub(crate) mod warnings;
 
 use std::sync::Arc;
@@ -17,8 +18,10 @@ use serde::Serialize;
 
 use ranktrace_schema::usage::{KernelGroup, Refusal};
 pub use region::{Phase, Region};
+pub use runtime::Runtime;
 
 use crate::symbols::Frame;
+use crate::waits::Place;
 
 /// Each table is by rank, then process. All are empty for MPE's files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -28,6 +31,9 @@ pub struct Tables {
     pub kernel: Vec<KernelRow>,
     /// Within a process, by falling time.
     pub hotspots: Vec<HotspotRow>,
+    /// Within a process, by thread. The ranks' children have none.
+    #[serde(skip)]
+    pub places: Vec<PlaceRow>,
 }
 
 impl Tables {
@@ -72,10 +78,14 @@ pub struct ProcessRow {
     pub major_faults: Option<u64>,
     pub voluntary_switches: Option<u64>,
     pub involuntary_switches: Option<u64>,
-    pub messages_sent: u64,
-    pub bytes_sent: u64,
-    pub messages_received: u64,
-    pub bytes_received: u64,
+    /// These four are `None` for a range of time in which the process has no timeline.
+    pub messages_sent: Option<u64>,
+    pub bytes_sent: Option<u64>,
+    pub messages_received: Option<u64>,
+    pub bytes_received: Option<u64>,
+    /// From its first MPI call or thread to its end.
+    #[serde(skip)]
+    pub recorded_seconds: f64,
     /// The cores that it may run on. Empty if it wrote no checkpoint.
     #[serde(skip)]
     pub cpus: Vec<u32>,
@@ -135,6 +145,53 @@ pub struct HotspotRow {
     pub function: Arc<str>,
     pub site: Frame,
     pub seconds: f64,
+}
+
+/// One thread's sampled time at one place. Unlike a region, a place tells whole call paths apart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlaceRow {
+    pub owner: Owner,
+    /// As in [`KernelRow`].
+    pub thread: Option<u32>,
+    pub place: Arc<Place>,
+    /// The samples outside the kernel.
+    pub functions: Vec<FunctionTime>,
+    pub kernel_seconds: f64,
+    pub blocked_seconds: f64,
+    pub preempted_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FunctionTime {
+    pub function: Arc<str>,
+    pub inlined_into: Option<Arc<str>>,
+    /// The runtime that the function is part of, and the name of its file.
+    pub runtime: Option<(Runtime, Arc<str>)>,
+    pub seconds: f64,
+}
+
+impl PlaceRow {
+    pub fn is_computation(&self) -> bool {
+        self.place.region.phase == Phase::Compute
+    }
+
+    pub fn user_seconds(&self) -> f64 {
+        self.functions.iter().map(|time| time.seconds).sum()
+    }
+
+    /// On a core.
+    pub fn running_seconds(&self) -> f64 {
+        self.user_seconds() + self.kernel_seconds
+    }
+
+    /// On a core, or waiting for one.
+    pub fn runnable_seconds(&self) -> f64 {
+        self.running_seconds() + self.preempted_seconds
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.runnable_seconds() + self.blocked_seconds
+    }
 }
 
 pub fn group_name(group: KernelGroup) -> &'static str {

@@ -8,10 +8,14 @@ use ranktrace_schema::{Module, Site, Totals};
 use rustc_hash::FxHashMap;
 
 use super::naps::Naps;
-use super::{CounterRow, HotspotRow, KernelRow, Owner, Phase, ProcessRow, Region, Sampling, Tables};
+use super::runtime::{self, Runtime};
+use super::{
+    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, Phase, PlaceRow, ProcessRow, Region, Sampling, Tables,
+};
 use crate::report::{accumulate, seconds};
 use crate::run::Member;
 use crate::symbols::{CallPath, Frame, Symbols};
+use crate::waits::Place;
 
 /// What a process's trace holds.
 pub(crate) struct Input<'a> {
@@ -21,6 +25,8 @@ pub(crate) struct Input<'a> {
     /// How long it was recorded for. The last checkpoint is no later than the end of that.
     pub recorded_ns: u64,
     pub totals: &'a Totals,
+    /// False for a range of time in which it has no timeline, so that the totals are empty.
+    pub has_totals: bool,
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
     /// The names of its labels.
@@ -28,7 +34,7 @@ pub(crate) struct Input<'a> {
     pub modules: &'a FxHashMap<u32, Module>,
 }
 
-type Tallies<'a> = [(Option<u32>, Region, &'a Tally)];
+type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
 impl Tables {
     /// The caller owes every process of the run, in the order of their ranks.
@@ -37,17 +43,19 @@ impl Tables {
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
         self.processes.push(process_row(owner, input));
         let Some(usage) = input.usage else { return };
-        let (mut regions, naps) = (BTreeMap::new(), Naps::of(input.usage));
+        let (mut places, naps) = (BTreeMap::new(), Naps::of(input.usage));
         let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
             let region = naps.poll(region, input.sites).map_or(region, ranktrace_schema::usage::Region::Call);
-            let named =
-                regions.entry(region).or_insert_with(|| Region::of(region, input.sites, input.paths, input.labels));
-            (thread, named.clone(), tally)
+            let place = || Arc::new(Place::of(region, input.sites, input.paths, input.labels));
+            (thread, places.entry(region).or_insert_with(place).clone(), tally)
         });
         let tallies: Vec<_> = tallies.collect();
         self.counters.extend(counter_rows(owner, usage, &tallies));
         self.kernel.extend(kernel_rows(owner, usage, &tallies));
         self.hotspots.extend(hotspot_rows(owner, usage, &tallies, input.modules, symbols));
+        if !input.is_child {
+            self.places.extend(place_rows(owner, usage, &tallies, input.modules, symbols));
+        }
     }
 }
 
@@ -70,10 +78,11 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
         major_faults: used.map(|used| used.major_faults),
         voluntary_switches: used.map(|used| used.voluntary_switches),
         involuntary_switches: used.map(|used| used.involuntary_switches),
-        messages_sent: sent[0],
-        bytes_sent: sent[1],
-        messages_received: input.totals.receives.count,
-        bytes_received: input.totals.receives.bytes,
+        messages_sent: input.has_totals.then_some(sent[0]),
+        bytes_sent: input.has_totals.then_some(sent[1]),
+        messages_received: input.has_totals.then_some(input.totals.receives.count),
+        bytes_received: input.has_totals.then_some(input.totals.receives.bytes),
+        recorded_seconds: seconds(input.recorded_ns),
         cpus: input.usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         sampling: input.usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
             seconds: seconds(usage.sample_ns),
@@ -86,9 +95,9 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
 
 fn counter_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<CounterRow> {
     let mut sums = vec![BTreeMap::<&Region, u64>::new(); usage.counters.len()];
-    for (_, region, tally) in tallies {
+    for (_, place, tally) in tallies {
         for (sums, &count) in sums.iter_mut().zip(&tally.counts).filter(|(_, count)| **count > 0) {
-            let sum = sums.entry(region).or_default();
+            let sum = sums.entry(&place.region).or_default();
             *sum = sum.saturating_add(count);
         }
     }
@@ -116,7 +125,8 @@ fn counter_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<CounterRo
 
 fn kernel_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<KernelRow> {
     let mut sums = BTreeMap::<_, [u64; 3]>::new();
-    for (thread, region, tally) in tallies {
+    for (thread, place, tally) in tallies {
+        let region = &place.region;
         for (&group, time) in &tally.kernel {
             accumulate(sums.entry((*thread, region, group)).or_default(), [time.count, time.own_ns, time.inclusive_ns]);
         }
@@ -147,7 +157,8 @@ fn hotspot_rows(
     let places = symbols.places(modules);
     let mut sums = BTreeMap::<(&Region, Frame), u64>::new();
     let mut computing = BTreeMap::<Option<usize>, f64>::new();
-    for (_, region, tally) in tallies {
+    for (_, place, tally) in tallies {
+        let region = &place.region;
         for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
             let place = frame.module.and_then(|id| places.get(&id).copied());
             let site = symbols.instruction(place, frame.address);
@@ -173,4 +184,46 @@ fn hotspot_rows(
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     rows
+}
+
+fn place_rows(
+    owner: Owner,
+    usage: &Usage,
+    tallies: &Tallies,
+    modules: &FxHashMap<u32, Module>,
+    symbols: &mut Symbols,
+) -> Vec<PlaceRow> {
+    let binaries = symbols.places(modules);
+    let files = modules.iter().map(|(&id, module)| {
+        let name = runtime::file_name(module);
+        (id, (Runtime::of_file(&name), Arc::<str>::from(name)))
+    });
+    let files: FxHashMap<_, _> = files.collect();
+    let rows = tallies.iter().map(|(thread, place, tally)| {
+        let mut sums = BTreeMap::<_, [u64; 1]>::new();
+        for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
+            let binary = frame.module.and_then(|id| binaries.get(&id).copied());
+            let (site, host) =
+                (symbols.instruction(binary, frame.address), symbols.inlined_into(binary, frame.address));
+            accumulate(sums.entry((site.name, host, frame.module)).or_default(), [samples]);
+        }
+        let functions = sums.into_iter().map(|((function, inlined_into, module), [samples])| {
+            let file = module.and_then(|id| files.get(&id));
+            let runtime = file.and_then(|(kind, name)| Some((Runtime::of_function(*kind, &function)?, name.clone())));
+            FunctionTime { function, inlined_into, runtime, seconds: seconds(samples.saturating_mul(usage.sample_ns)) }
+        });
+        let own = |group| tally.kernel.get(&group).map_or(0.0, |time| seconds(time.own_ns));
+        let on_core =
+            tally.kernel.keys().filter(|group| !matches!(group, KernelGroup::Blocked | KernelGroup::Preempted));
+        PlaceRow {
+            owner,
+            thread: *thread,
+            place: place.clone(),
+            functions: functions.collect(),
+            kernel_seconds: on_core.map(|&group| own(group)).sum(),
+            blocked_seconds: own(KernelGroup::Blocked),
+            preempted_seconds: own(KernelGroup::Preempted),
+        }
+    });
+    rows.filter(|row| row.seconds() > 0.0).collect()
 }

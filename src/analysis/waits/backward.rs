@@ -5,10 +5,11 @@
 //! scale, so each wait is visited once however long the chain, and nothing is lost on the way.
 
 use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io;
 
 use super::history::WAITING;
+use super::legend::Activity;
 use super::spill::{Backward, Spill, join, split};
 use super::stretches::{Stretch, mark};
 use super::{Context, Observer, Segment};
@@ -123,6 +124,8 @@ struct Path<'a> {
     jump: Option<(i64, u32)>,
     /// By lane: the earliest stretch so far.
     earliest: Vec<Option<Stretch>>,
+    /// The threads that exist at the time reached, each as its process and lane.
+    alive: BTreeSet<(u32, u32)>,
     critical: Vec<i64>,
 }
 
@@ -147,12 +150,53 @@ impl Path<'_> {
         self.came = self.now;
     }
 
+    /// Takes a stretch of any lane.
+    #[inline]
+    fn pass(&mut self, stretch: Stretch) {
+        let is_last = self.earliest[stretch.lane as usize].replace(stretch).is_none();
+        if is_last || stretch.has(mark::FIRST) {
+            let thread = (self.context.stretches.lanes[stretch.lane as usize].process, stretch.lane);
+            if stretch.has(mark::FIRST) {
+                self.alive.remove(&thread)
+            } else {
+                self.alive.insert(thread)
+            };
+        }
+    }
+
+    /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Signals are
+    /// not recorded, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last one
+    /// that ended during the wait.
+    #[cold]
+    fn waker(&self, wait: &Stretch, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
+        let Context { stretches, legend, .. } = *self.context;
+        let (process, woken) = (stretches.lanes[wait.lane as usize].process, wait.end.min(self.now));
+        let others = self.alive.range((process, 0)..=(process, u32::MAX)).filter(|&&(_, lane)| lane != wait.lane);
+        let candidates = others.filter_map(|&(_, lane)| {
+            let other = self.earliest[lane as usize].filter(|other| other.start <= woken)?;
+            if matches!(legend.activities[other.spot as usize], Activity::Join | Activity::Pthread) {
+                return (other.start > wait.start).then_some((woken - other.start, other.start, lane));
+            }
+            // The thread that hands out the work may go on for long without a call. Any other that does is a bystander.
+            let distance = other.end.saturating_sub(woken);
+            let leads = lane == process || stretches.lanes[lane as usize].uses_mpi;
+            let is_near = distance <= woken - wait.start && !legend.is_sleep[other.spot as usize];
+            (leads || is_near || other.start > wait.start).then_some((distance, woken, lane))
+        });
+        let ended = ended.filter(|&(ns, _)| ns <= woken).map(|(ns, lane)| (woken - ns, ns, lane));
+        candidates.chain(ended).min().map(|(_, until, lane)| (until, lane))
+    }
+
     /// Takes a stretch of its own lane.
     #[inline]
     fn follow(&mut self, mut stretch: Stretch, delay: Option<&Delay>) {
-        if let Some(delay) = delay.filter(|_| stretch.start < self.now || stretch.end == self.now) {
-            self.jump = self.jump.or(Some((delay.until.min(self.now), delay.partner)));
-        }
+        let cause = delay.map(|delay| (delay.until, delay.partner));
+        let cause = match self.context.legend.awaits_signal(stretch.spot) {
+            true if stretch.start < self.now => self.waker(&stretch, cause),
+            true => None,
+            false => cause.filter(|_| stretch.start < self.now || stretch.end == self.now),
+        };
+        self.jump = self.jump.or(cause.map(|(until, partner)| (until.min(self.now), partner)));
         loop {
             let process = self.context.stretches.lanes[self.lane as usize].process;
             // A thread's start leads to the first thread of its process.
@@ -188,7 +232,8 @@ pub(super) fn trace<'a>(
     let lanes = (0..stretches.lanes.len() as u32).rev().filter(|&lane| focus.has_rank(process_of(lane).life.rank));
     let lane = lanes.max_by_key(|&lane| (!process_of(lane).absent, stretches.lanes[lane as usize].now)).unwrap_or(0);
     let (earliest, critical) = (vec![None; stretches.lanes.len()], vec![0; stretches.spots.len()]);
-    let mut path = Path { context, observer, lane, now: end_ns, came: end_ns, jump: None, earliest, critical };
+    let alive = BTreeSet::new();
+    let mut path = Path { context, observer, lane, now: end_ns, came: end_ns, jump: None, earliest, alive, critical };
     let unknown = |path: &Path| stretches.lanes[path.lane as usize].process;
     path.spend(unknown(&path), stretches.lanes[lane as usize].now);
 
@@ -218,7 +263,7 @@ pub(super) fn trace<'a>(
             }
             (last, next) = (Some(delay), Delay::pop(&mut delays)?);
         }
-        path.earliest[stretch.lane as usize] = Some(stretch);
+        path.pass(stretch);
         if stretch.lane == path.lane {
             path.follow(stretch, last.as_ref());
         }

@@ -9,6 +9,7 @@ use ranktrace_schema::usage::Region;
 use rustc_hash::FxHashMap;
 
 use super::backward::Delay;
+use super::concurrency::Concurrency;
 use super::history::{History, WAITING};
 use super::legend::Activity;
 use super::links::{Link, Links};
@@ -18,6 +19,12 @@ use super::stretches::{Doing, Stretch, mark};
 use super::window::Window;
 use super::{Context, Wait};
 use crate::matching::WaitKind;
+
+/// A join waits for a thread's work only if it lasts for this share of the thread's life. A shorter one is the end of a
+/// helper that was told to stop, and at most this much is lost by keeping the critical path on the joiner. A thread that
+/// ends in sleep may be slow to notice that it should stop, so it needs the larger share.
+const AWAITED_SHARE: f64 = 0.05;
+const AWAITED_SHARE_IF_ASLEEP: f64 = 0.5;
 
 /// What a call that has not yet returned depends on.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +56,10 @@ pub(super) struct Runner {
     pub stalled: i64,
     pub waiting: i64,
     pub replayed: i64,
+    /// Its work kept another thread waiting in a join.
+    pub is_awaited: bool,
+    /// Its last stretch was mostly sleep outside any call.
+    ended_asleep: bool,
     reading: i64,
     now: i64,
     call: u64,
@@ -81,6 +92,8 @@ pub(super) struct Team {
 pub(super) struct Stay {
     pub ns: i64,
     pub waited: i64,
+    /// Without MPI: the part in which all other threads were in pthread calls.
+    pub alone: i64,
     /// The length of its longest stretch, and when that began on the run's clock.
     pub longest: (i64, i64),
 }
@@ -92,6 +105,7 @@ pub(super) struct Forward<'a> {
     pub teams: Vec<Team>,
     pub stays: Vec<Stay>,
     pub partners: Partners,
+    concurrency: Concurrency,
     /// The waits that the clocks' errors could have made, on the window's clock.
     pub doubtful: i64,
     /// Each is the shares of its causes and then a [`Delay`].
@@ -121,6 +135,7 @@ impl<'a> Forward<'a> {
             runners: stretches.lanes.iter().map(|_| Runner::default()).collect(),
             stays: vec![Stay::default(); stretches.spots.len()],
             partners: Partners::new(teams.len()),
+            concurrency: Concurrency::new(stretches.lanes.len()),
             teams,
             doubtful: 0,
             delays: Spill::new(),
@@ -146,6 +161,10 @@ impl<'a> Forward<'a> {
         self.account(&stretch, process, uses_mpi, activity, length);
 
         let runner = &mut self.runners[stretch.lane as usize];
+        if !self.context.stretches.processes[process].life.is_rank {
+            let alone = self.concurrency.take(&stretch, runner.reading).min(length);
+            self.stays[stretch.spot as usize].alone += alone;
+        }
         match self.context.stretches.spots[stretch.spot as usize].doing {
             Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => runner.after = Some(site),
             Doing::In(Region::Between(after, _)) => (runner.within, runner.after) = (None, after),
@@ -158,7 +177,7 @@ impl<'a> Forward<'a> {
                 self.complete(&stretch, pending, polled, length, links);
             }
             self.follow_threads(&stretch, process, activity);
-        } else if activity == Activity::Join {
+        } else if matches!(activity, Activity::Join | Activity::Pthread) {
             self.follow_threads(&stretch, process, activity);
         } else if activity == Activity::Unknown {
             runner.polling = None;
@@ -170,6 +189,7 @@ impl<'a> Forward<'a> {
         }
         if stretch.has(mark::LAST) {
             team.last_ended = Some((stretch.end, stretch.lane));
+            runner.ended_asleep = self.context.legend.is_sleep[stretch.spot as usize];
             runner.history.sum(0);
         }
         if stretch.has(mark::PAUSES | mark::RESUMES) && !self.context.stretches.processes[process].absent {
@@ -260,17 +280,27 @@ impl<'a> Forward<'a> {
         runner.polling.take().filter(|_| is_poll())
     }
 
-    /// A join or `MPI_Finalize` is no wait state, but the critical path must go through it to what held it up.
+    /// A join or `MPI_Finalize` is no wait state, but the critical path must go through it to what held it up. A thread
+    /// that ends during a wait at a condition, barrier or semaphore may be the one that ended that wait.
     #[inline]
     fn follow_threads(&mut self, stretch: &Stretch, process: usize, activity: Activity) {
         let awaited = match activity {
             Activity::Join => self.teams[process].last_ended,
+            Activity::Pthread if self.context.legend.awaits_signal(stretch.spot) => self.teams[process].last_ended,
             Activity::Finalize => self.last_finalizing,
             _ => None,
         };
-        if let Some((until, partner)) = awaited.filter(|&(ns, _)| stretch.start < ns && ns <= stretch.end) {
-            Delay { stretch: self.index, until, partner, ..Delay::default() }.push(&mut self.delays);
+        let Some((until, partner)) = awaited.filter(|&(ns, _)| stretch.start < ns && ns <= stretch.end) else { return };
+        if activity == Activity::Join {
+            let life = until.saturating_sub(self.context.stretches.lanes[partner as usize].started);
+            let joined = &mut self.runners[partner as usize];
+            let least = if joined.ended_asleep { AWAITED_SHARE_IF_ASLEEP } else { AWAITED_SHARE };
+            if ((until - stretch.start) as f64) < least * life as f64 {
+                return;
+            }
+            joined.is_awaited = true;
         }
+        Delay { stretch: self.index, until, partner, ..Delay::default() }.push(&mut self.delays);
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ranktrace_schema::call::{Group, Shape};
 use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::usage;
-use ranktrace_schema::{Call, SiteId};
+use ranktrace_schema::{Call, Site, SiteId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ use crate::usage::naps::Naps;
 use crate::usage::{Phase, Region};
 
 /// A region with the whole call paths that bound it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Place {
     pub region: Region,
     /// The call that it is, or that follows the computation.
@@ -55,9 +55,11 @@ pub(crate) enum Activity {
 }
 
 pub(super) struct Legend {
-    /// These two are by spot.
+    /// These three are by spot.
     pub activities: Vec<Activity>,
     pub codes: Vec<u32>,
+    /// Whether it is time between calls that the samples show to be mostly sleep.
+    pub is_sleep: Vec<bool>,
     /// By code.
     pub places: Vec<Arc<Place>>,
 }
@@ -66,7 +68,7 @@ impl Legend {
     pub fn new(stretches: &Stretches, inputs: &[Input]) -> Self {
         let mut calls = FxHashMap::default();
         let call_codes = inputs.iter().map(|input| {
-            let code = |(site, path): (&ranktrace_schema::Site, _)| {
+            let code = |(site, path): (&Site, _)| {
                 let next = calls.len() as u32;
                 SiteId(*calls.entry((site.call, path)).or_insert(next))
             };
@@ -83,8 +85,10 @@ impl Legend {
         });
         let label_codes: Vec<_> = label_codes.collect();
         let asleep: Vec<_> = inputs.iter().map(|input| Naps::of(input.usage)).collect();
-        let (mut known, mut legend) =
-            (FxHashMap::default(), Self { activities: Vec::new(), codes: Vec::new(), places: Vec::new() });
+        let (mut known, mut legend) = (
+            FxHashMap::default(),
+            Self { activities: Vec::new(), codes: Vec::new(), is_sleep: Vec::new(), places: Vec::new() },
+        );
         for spot in &stretches.spots {
             let process = spot.process as usize;
             let activity = activity(spot, stretches, &inputs[process], &asleep[process]);
@@ -111,12 +115,20 @@ impl Legend {
                 usage::Region::Unknown => region,
             });
             legend.activities.push(activity);
+            legend.is_sleep.push(activity == Activity::Compute && region.is_some_and(|it| asleep[process].has(it)));
             legend.codes.push(*known.entry(key).or_insert_with(|| {
                 legend.places.push(Arc::new(place(region, &inputs[process])));
                 legend.places.len() as u32 - 1
             }));
         }
         legend
+    }
+
+    /// Whether it is a wait at a condition, a barrier or a semaphore, which another thread ends.
+    #[inline]
+    pub fn awaits_signal(&self, spot: u32) -> bool {
+        let waits = |call: Call| call.spec().group == Group::Thread && call != Call::pthread_create;
+        self.activities[spot as usize] == Activity::Pthread && self.place(spot).call.is_some_and(waits)
     }
 
     pub fn place(&self, spot: u32) -> &Arc<Place> {
@@ -170,20 +182,26 @@ fn place(region: Option<usage::Region>, input: &Input) -> Place {
         let region = Region { phase: Phase::Setup, name: Some("waiting for the trace to be written".into()) };
         return Place { region, ..Place::default() };
     };
-    let [after, site] = match region {
-        usage::Region::Call(site) => [None, Some(site)],
-        _ => region.bounds().unwrap_or_default(),
-    };
-    let name = |LabelId(label)| Some(input.labels[label as usize].clone());
-    let (within, leads_to) = match region {
-        usage::Region::Within(label, ..) => (name(label), None),
-        usage::Region::Before(_, label) => (None, name(label)),
-        _ => (None, None),
-    };
-    let [(after, after_path), (call, path)] = [after, site].map(|site| {
-        let site = site.map(|SiteId(site)| site as usize);
-        (site.map(|site| input.sites[site].call), site.map(|site| input.paths[site].clone()).unwrap_or_default())
-    });
-    let region = Region::of(region, input.sites, input.paths, input.labels);
-    Place { region, call, path, after, after_path, within, leads_to }
+    Place::of(region, input.sites, input.paths, input.labels)
+}
+
+impl Place {
+    /// A region with a site or label that the trace never defined is unknown.
+    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+        let [after, site] = match region {
+            usage::Region::Call(site) => [None, Some(site)],
+            _ => region.bounds().unwrap_or_default(),
+        };
+        let name = |LabelId(label)| labels.get(label as usize).cloned();
+        let (within, leads_to) = match region {
+            usage::Region::Within(label, ..) => (name(label), None),
+            usage::Region::Before(_, label) => (None, name(label)),
+            _ => (None, None),
+        };
+        let [(after, after_path), (call, path)] = [after, site].map(|site| {
+            let known = site.and_then(|SiteId(at)| sites.get(at as usize).zip(paths.get(at as usize)));
+            known.map(|(site, path)| (Some(site.call), path.clone())).unwrap_or_default()
+        });
+        Self { region: Region::of(region, sites, paths, labels), call, path, after, after_path, within, leads_to }
+    }
 }

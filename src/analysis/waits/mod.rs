@@ -5,6 +5,7 @@
 //! flight; the spills follow the number of calls.
 
 mod backward;
+mod concurrency;
 mod forward;
 mod history;
 mod legend;
@@ -31,7 +32,7 @@ pub(crate) use legend::Activity;
 use legend::Legend;
 pub use legend::Place;
 pub(crate) use links::Links;
-pub use rows::{CauseRow, Efficiency, PathRow, Share, Tables, WaitRow};
+pub use rows::{CauseRow, Efficiency, Part, PathRow, Share, Tables, WaitRow};
 pub(crate) use rows::{Visit, Worker};
 pub(crate) use stretches::{Life, Stretches};
 
@@ -101,6 +102,8 @@ pub(crate) struct Basis {
     pub seconds: f64,
     /// The length of the time over which all processes can be compared.
     pub window_seconds: f64,
+    /// Its start and end on the run's clock. Pauses may lie between them.
+    pub bounds: [f64; 2],
     /// Summed over ranks: the waits that were too short for the clocks to be sure of.
     pub doubtful_seconds: f64,
     pub is_cut_short: bool,
@@ -183,6 +186,7 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
         shares: all.into_iter().map(|(share, _)| share).collect(),
         seconds: context.focus.overlap(0, extent.end_ns) as f64 / 1e9,
         window_seconds,
+        bounds: forward.window.bounds().map(|ns| ns as f64 / 1e9),
         doubtful_seconds: forward.doubtful as f64 / 1e9,
         is_cut_short: forward.window.is_cut_short,
     };

@@ -78,6 +78,32 @@ pub struct Efficiency {
     /// Within it, summed over ranks: the time in MPI, and the part of that which no wait explains.
     pub mpi_seconds: Option<f64>,
     pub unexplained_seconds: Option<f64>,
+    /// What the five ratios cover.
+    #[serde(flatten)]
+    pub part: Part,
+    /// The timeline ended early and the totals contradict it, so the ratios are those of the totals, or unknown.
+    #[serde(skip)]
+    pub is_from_totals: bool,
+    /// `parallel` is left out because it would look good only by counting time that cannot be judged as computation.
+    #[serde(skip)]
+    pub is_withheld: bool,
+}
+
+/// The part of a run that a figure covers, on the run's clock. Both ends are `None` for the whole run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Part {
+    pub from_seconds: Option<f64>,
+    pub to_seconds: Option<f64>,
+}
+
+impl Part {
+    pub(crate) fn between([from, to]: [f64; 2]) -> Self {
+        Self { from_seconds: Some(from), to_seconds: Some(to) }
+    }
+
+    pub fn bounds(self) -> Option<(f64, f64)> {
+        self.from_seconds.zip(self.to_seconds)
+    }
 }
 
 /// How one rank spent the window.
@@ -94,6 +120,17 @@ pub struct Share {
     pub relayed_seconds: f64,
     /// Excluded MPI calls count as useful time.
     pub hides_calls: bool,
+    /// How many of its threads call MPI.
+    pub mpi_threads: u32,
+    /// How long it was recorded before it entered `MPI_Init`. That is outside the window.
+    pub before_init_seconds: f64,
+}
+
+impl Share {
+    /// The useful time that was the program's own.
+    pub(crate) fn own_seconds(&self) -> f64 {
+        (self.useful_seconds - self.stalled_seconds).max(0.0)
+    }
 }
 
 /// One process's time at one place, within the window.
@@ -106,6 +143,8 @@ pub(crate) struct Visit {
     pub activity: Activity,
     pub seconds: f64,
     pub waited_seconds: f64,
+    /// Without MPI: the part in which all other threads were in pthread calls.
+    pub alone_seconds: f64,
     /// How many threads waited here, if it is a pthread call.
     pub threads: u32,
     /// When its longest stretch began, and its length.
@@ -120,7 +159,7 @@ impl Visit {
 }
 
 /// How one thread spent the window.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Worker {
     pub process: u32,
     pub thread: u32,
@@ -128,6 +167,10 @@ pub(crate) struct Worker {
     /// Outside pthread calls, and inside them.
     pub busy_seconds: f64,
     pub idle_seconds: f64,
+    /// The codes of the places of its pthread calls.
+    pub waits_at: Vec<u32>,
+    /// Its work kept another thread waiting in a join.
+    pub is_awaited: bool,
 }
 
 fn signed(ns: i64) -> f64 {
@@ -194,6 +237,7 @@ impl Context<'_> {
             activity: self.legend.activities[at],
             seconds: signed(stay.ns),
             waited_seconds: signed(stay.waited.min(stay.ns)),
+            alone_seconds: signed(stay.alone),
             threads: spot.threads,
             at_seconds: signed(stay.longest.1),
             longest_seconds: signed(stay.longest.0),
@@ -208,6 +252,8 @@ impl Context<'_> {
             started_seconds: signed(lane.started),
             busy_seconds: signed(runner.useful - runner.idle),
             idle_seconds: signed(runner.idle),
+            waits_at: lane.waits_at.iter().map(|&spot| self.legend.codes[spot as usize]).collect(),
+            is_awaited: runner.is_awaited,
         });
         workers.collect()
     }
@@ -239,6 +285,10 @@ impl Context<'_> {
                 stalled_seconds: signed(runners().map(|runner| runner.stalled).max().unwrap_or(0)),
                 relayed_seconds: traced.relayed[at] / 1e9,
                 hides_calls,
+                mpi_threads: team.mpi_threads,
+                before_init_seconds: signed(
+                    process.initializing.map_or(0, |ns| ns.saturating_sub(process.life.started_ns)),
+                ),
             };
             shares.push((share, signed(replayed)));
         }

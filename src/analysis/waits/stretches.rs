@@ -65,7 +65,9 @@ pub(super) mod mark {
     /// The process's timeline pauses, or resumes.
     pub const PAUSES: u32 = 1 << 27;
     pub const RESUMES: u32 = 1 << 26;
-    pub const ALL: u32 = !(RESUMES - 1);
+    /// A call is entered by a process that is no rank.
+    pub const ENTERS_PTHREAD: u32 = 1 << 25;
+    pub const ALL: u32 = !(ENTERS_PTHREAD - 1);
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +110,7 @@ pub(super) struct Lane {
     adrift: bool,
     ended: bool,
     /// The spots of its pthread calls.
-    waits_at: Vec<u32>,
+    pub waits_at: Vec<u32>,
     /// Recent spots with their [shorthands](Doing::shorthand), direct-mapped. With thousands of ranks, the process's
     /// table has left the cache.
     recent: [[u32; 2]; 32],
@@ -130,7 +132,8 @@ pub(super) struct Process {
     pub spots: FxHashMap<Doing, u32>,
     /// By label.
     parents: Vec<Option<LabelId>>,
-    /// When `MPI_Init` returned.
+    /// When `MPI_Init` was entered, and when it returned.
+    pub initializing: Option<i64>,
     pub initialized: Option<i64>,
     /// When `MPI_Finalize` was entered, and on which lane.
     pub finalizing: Option<(i64, u32)>,
@@ -161,6 +164,7 @@ impl Stretches {
             lanes: FxHashMap::default(),
             spots: FxHashMap::default(),
             parents: Vec::new(),
+            initializing: None,
             initialized: None,
             finalizing: None,
             stop: None,
@@ -297,13 +301,15 @@ impl Stretches {
         let lane = self.lane(step.process, step.thread, ns);
         let process = &mut self.processes[step.process];
         process.has_calls = true;
-        if call.spec().shape == Shape::Finalize {
-            process.finalizing = Some((ns, lane));
+        match call.spec().shape {
+            Shape::Init | Shape::SessionInit => drop(process.initializing.get_or_insert(ns)),
+            Shape::Finalize => process.finalizing = Some((ns, lane)),
+            _ => {}
         }
         let marks = match (process.life.is_rank, call.is_mpi()) {
             (true, true) => mark::ENTERS | mark::ENTERS_MPI,
             (true, false) => mark::ENTERS,
-            (false, _) => 0,
+            (false, _) => mark::ENTERS_PTHREAD,
         };
         self.close(lane, ns, Some(site), marks);
         let lane = &mut self.lanes[lane as usize];
@@ -359,8 +365,7 @@ impl Stretches {
             Note::ThreadEnd => {
                 let lane = self.lane(at, step.thread, ns);
                 self.close(lane, ns, None, mark::LAST);
-                let lane = &mut self.lanes[lane as usize];
-                (lane.ended, lane.waits_at) = (true, Vec::new());
+                self.lanes[lane as usize].ended = true;
             }
             Note::Stalled { ns: length } => {
                 let lane = self.lane(at, step.thread, ns);

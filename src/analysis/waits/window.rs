@@ -72,6 +72,11 @@ impl Window {
         }
     }
 
+    /// On the run's clock.
+    pub fn bounds(&self) -> [i64; 2] {
+        [self.start, self.end]
+    }
+
     pub fn length(&self) -> i64 {
         self.reading(i64::MAX)
     }

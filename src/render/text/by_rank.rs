@@ -9,7 +9,7 @@ use crate::units::count;
 
 const MAX_ROWS: usize = 8;
 /// The cell of a figure that was not measured.
-const UNAVAILABLE: &str = "n/a";
+pub(super) const UNAVAILABLE: &str = "n/a";
 
 pub(super) struct Column {
     pub name: String,

@@ -22,7 +22,7 @@ const INDENT: &str = "      ";
 pub(super) fn by_function(report: &Report) -> Vec<String> {
     let spreads = spread::by_function(report);
     if spreads.is_empty() {
-        return vec!["No calls were recorded.".to_owned()];
+        return Vec::from_iter((!super::lacks_range(report)).then(|| "No calls were recorded.".to_owned()));
     }
     let mut lines = vec![title("function", report)];
     // One more row is as short as the line that would stand for it.
@@ -151,10 +151,12 @@ pub(super) fn locks(report: &Report) -> Vec<String> {
     });
     let header = ["function", "waits", "time", "per wait", "on"];
     let mut rows = table(&header[..4 + usize::from(several)], &[0, 4], rows).into_iter();
-    let mut lines = vec![paragraph(
-        "",
-        &format!("Contended locks: {} of {all} waited; a holder is shown where it unlocked", count(waited)),
-    )];
+    let how_many = match report.run.uncontended_locks {
+        Some(_) => format!("{} of {all}", count(waited)),
+        None => counted(waited, "acquisition"),
+    };
+    let title = format!("Contended locks: {how_many} waited; a holder is shown where it unlocked");
+    let mut lines = vec![paragraph("", &title)];
     lines.extend(rows.next());
     for (row, ((_, waiter, holder), _)) in rows.zip(&groups) {
         lines.push(row);

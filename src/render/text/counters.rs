@@ -34,21 +34,31 @@ fn share(rate: f64) -> String {
     format!("{:.1}%", 100.0 * rate)
 }
 
+/// Computation and MPI get rows of their own only where the counts were split between them exactly.
 pub(super) fn rates(report: &Report, digests: &[Digest]) -> Vec<String> {
-    let known =
-        |rate: &&Rate| digests.iter().any(|digest| digest.ratio(Phase::Compute, rate.counter, rate.per).is_some());
+    let known = |rate: &&Rate| digests.iter().any(|digest| digest.ratio(None, rate.counter, rate.per).is_some());
     let rates: Vec<_> = RATES.iter().filter(known).collect();
     if rates.is_empty() {
         return Vec::new();
     }
-    let side = |phase| {
+    let columns = |phase| {
         let column = |rate: &&Rate| {
             Column::new(rate.name, rate.show, digests, |digest| digest.ratio(phase, rate.counter, rate.per))
         };
         rates.iter().map(column).collect::<Vec<_>>()
     };
-    let mut sides = vec![("computing", side(Phase::Compute))];
-    sides.extend((!report.ranks.is_empty()).then(|| ("in MPI", side(Phase::Mpi))));
+    if !is_split_exactly(digests) {
+        let mut lines = by_rank::section("Hardware rates", report, digests, columns(None));
+        lines.extend((!report.ranks.is_empty()).then(|| {
+            paragraph(
+                "  ",
+                "These include spinning in MPI. `run --counters-at calls` keeps it apart, unless counts are scaled.",
+            )
+        }));
+        return lines;
+    }
+    let mut sides = vec![("computing", columns(Some(Phase::Compute)))];
+    sides.extend((!report.ranks.is_empty()).then(|| ("in MPI", columns(Some(Phase::Mpi)))));
     let shown = by_rank::shown(digests);
     let rows = sides.iter().flat_map(|(name, columns)| {
         shown.iter().enumerate().map(move |(line, &at)| {
@@ -60,13 +70,17 @@ pub(super) fn rates(report: &Report, digests: &[Digest]) -> Vec<String> {
     [by_rank::title("Hardware rates", report, digests)].into_iter().chain(table(&header, &[0], rows)).collect()
 }
 
+fn is_split_exactly(digests: &[Digest]) -> bool {
+    digests.iter().all(|digest| digest.is_split_exactly || digest.counts.is_empty())
+}
+
 /// The counters that no other table shows.
 pub(super) fn others(report: &Report, digests: &[Digest]) -> Vec<String> {
     let mut sums = BTreeMap::<&str, [f64; 3]>::new();
     for digest in digests {
         let in_rate = |name: &str| {
             let mut rates = RATES.iter().filter(|rate| [rate.counter, rate.per].contains(&name));
-            rates.any(|rate| digest.ratio(Phase::Compute, rate.counter, rate.per).is_some())
+            rates.any(|rate| digest.ratio(None, rate.counter, rate.per).is_some())
         };
         let in_cpu_table = |name: &str| ["task-clock", "page-faults"].contains(&name) && digest.cpu().is_some();
         for (name, counts) in digest.counts.iter().filter(|(name, _)| !in_rate(name) && !in_cpu_table(name)) {
@@ -77,7 +91,11 @@ pub(super) fn others(report: &Report, digests: &[Digest]) -> Vec<String> {
     if sums.is_empty() {
         return Vec::new();
     }
-    let columns = if report.ranks.is_empty() { 2 } else { 3 };
+    let columns = match is_split_exactly(digests) {
+        false => 1,
+        true if report.ranks.is_empty() => 2,
+        true => 3,
+    };
     let rows = sums.iter().take(MAX_OTHERS).map(|(&name, sums)| {
         let show = |&sum: &f64| if name == "cpu-clock" { time(sum / 1e9) } else { count(sum as u64) };
         [fit(name, 31)].into_iter().chain(sums[..columns].iter().map(show)).collect()

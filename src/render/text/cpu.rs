@@ -28,7 +28,11 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
     let has_mpi = !report.ranks.is_empty();
     let all = cpu_seconds(digests, ByPhase::without_setup);
     let matters = |phase| cpu_seconds(digests, |cpu| cpu.of(phase)) > NOTICEABLE * all;
-    let on_core = |name, phase| Column::new(name, time, digests, |digest| Some(digest.cpu()?.of(phase)));
+    let on_core = |name, phase| {
+        Column::new(name, time, digests, |digest| {
+            digest.cpu().filter(|_| phase == Phase::Unknown || digest.knows_phases()).map(|cpu| cpu.of(phase))
+        })
+    };
     let sampled = |name, part: fn(&Sampled) -> ByPhase| {
         Column::new(name, time, digests, |digest| Some(part(digest.sampled.as_ref()?).without_setup()))
     };
@@ -49,7 +53,8 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
     ]);
     let mut lines = by_rank::section("CPU time", report, digests, columns);
     let mut legend = Vec::new();
-    legend.extend(has_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
+    let splits_mpi = has_mpi && digests.iter().any(Digest::knows_phases);
+    legend.extend(splits_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
     if digests.iter().any(|digest| digest.sampled.is_some()) {
         legend.push("Kernel is part of the times before it.");
     }

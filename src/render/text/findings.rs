@@ -2,13 +2,14 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Stragglers};
+use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
 use ranktrace_analysis::matching::WaitKind;
 use ranktrace_analysis::report::{RunState, Warning, name_ranks};
 use ranktrace_analysis::usage::Phase;
-use ranktrace_analysis::waits::Place;
+use ranktrace_analysis::waits::{Part, Place};
 use ranktrace_schema::call::Group;
 
+use super::unseen;
 use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
@@ -16,6 +17,8 @@ use crate::units::{bytes, count, counted, percent, time};
 const INDENT: &str = "   ";
 const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
+/// Stands for "nearly all".
+const BULK: f64 = 0.9;
 
 /// What follows a finding's first sentence.
 pub(crate) enum Detail {
@@ -26,7 +29,7 @@ pub(crate) enum Detail {
 
 pub(super) fn section(report: &Report) -> Vec<String> {
     if report.findings.is_empty() {
-        return Vec::from_iter(all_clear(report).map(str::to_owned));
+        return Vec::from_iter(all_clear(report).map(|text| paragraph("", text)));
     }
     let findings = (1..).zip(&report.findings).map(|(number, finding)| {
         let (first, rest) = sentences(finding, report);
@@ -42,9 +45,11 @@ pub(super) fn section(report: &Report) -> Vec<String> {
 }
 
 pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
-    let run = &report.run;
+    let (run, processes) = (&report.run, &report.usage.processes);
+    let is_sampled = !processes.is_empty() && processes.iter().all(|row| row.owner.of_child || row.sampling.is_some());
     match run.state {
         RunState::Deadlocked => None,
+        _ if super::lacks_range(report) => Some("There is no timeline of this range, so it cannot be judged."),
         _ if report.waiting.critical_path.is_empty() && run.setting.hosts == 0 => None,
         _ if report.waiting.critical_path.is_empty() => {
             (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
@@ -53,7 +58,12 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
         _ if report.waiting.efficiency.parallel.is_some_and(|parallel| parallel < LOW_EFFICIENCY) => {
             Some("No one cause stands out, though the efficiency is low. The tables show where the time goes.")
         }
+        _ if !is_sampled => Some(
+            "The recorded calls show no fault. The time between them cannot be judged without samples: it may be work, \
+             sleep, I/O or spinning.",
+        ),
         _ if run.complete
+            && !run.warnings.iter().any(|warning| matches!(warning, Warning::Usage(_)))
             && run.timeline_share >= 1.0
             && report.waiting.efficiency.parallel.is_some() != report.ranks.is_empty() =>
         {
@@ -74,18 +84,50 @@ fn capitalized(text: &str) -> String {
 
 /// Names the time of which a saving is a share, where the timeline ended before the run did.
 fn of_what(finding: &Finding, report: &Report) -> String {
-    let window = report.waiting.efficiency.seconds;
-    let window = window.filter(|&window| report.run.timeline_share < 1.0 && window == finding.looked_at_seconds);
-    window.map_or(String::new(), |window| format!(" of the {} analysed", time(window)))
+    let is_window =
+        report.run.timeline_share < 1.0 && report.waiting.efficiency.seconds == Some(finding.looked_at_seconds);
+    match is_window || cut_part(finding.part, report).is_some() {
+        true => format!(" of the {} analysed", time(finding.looked_at_seconds)),
+        false => String::new(),
+    }
+}
+
+/// The ends of a part of the run, unless it is the range that was asked for, which the headline names.
+pub(super) fn cut_part(part: Part, report: &Report) -> Option<(f64, f64)> {
+    let is_asked_for = report.run.setting.focus.limits_time() && report.run.timeline_share >= 1.0;
+    part.bounds().filter(|_| !is_asked_for)
 }
 
 /// Whether the extra time is mostly sleep or I/O. How much of it is, is known only for a whole run.
 fn is_sleep(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
     let sleeps_there = || finding.ranks.first().is_some_and(|&rank| sleeps(report, rank, &finding.place));
-    found.blocked_seconds.is_some() || finding.functions.is_empty() && sleeps_there()
+    match found.unseen.first() {
+        Some(&(reason, _)) => reason == Reason::Asleep,
+        None => finding.functions.is_empty() && sleeps_there(),
+    }
+}
+
+/// Whether the extra time is known, or taken, to be the program's own code.
+fn is_work(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
+    found.unseen.is_empty() && !is_sleep(finding, found, report)
 }
 
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
+    let (first, mut rest) = statement(finding, report);
+    let covers = cut_part(finding.part, report).map(|(from, to)| match to < report.run.seconds {
+        true => format!(
+            "This covers only the time from {} to {} of the run's {}.",
+            time(from),
+            time(to),
+            time(report.run.seconds)
+        ),
+        false => format!("This covers the time from {} on.", time(from)),
+    });
+    rest.splice(..0, covers.map(Detail::Sentence));
+    (first, rest)
+}
+
+fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let gain = format!("up to {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
     let (place, ranks) = (&*finding.place, name_ranks(finding.ranks.iter().copied()));
     let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
@@ -95,6 +137,7 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
                 _ if is_sleep(finding, found, report) => {
                     format!("Evening it out would save {gain}. Try sharing that I/O, or overlapping it with work.")
                 }
+                _ if !is_work(finding, found, report) => format!("Evening it out would save {gain}."),
                 true => format!(
                     "Even work would save {gain}. Try giving {} a share of it.",
                     name_ranks(found.others.iter().copied())
@@ -140,21 +183,21 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
             let advice = format!("Fewer would save {gain}. Try packing those for one rank into one message.");
             (first, most.into_iter().chain([advice]).collect())
         }
-        &Evidence::Polling { count: polls } => {
+        &Evidence::Polling { count: polls, seconds } => {
             let first = format!(
                 "Polling takes {} of the time{on}, in {}.",
-                percent(finding.share, 1.0),
+                percent(seconds, finding.looked_at_seconds),
                 counted(polls, "call")
             );
             let advice =
                 format!("Less of it would save {gain}. Try polling after more work, or MPI_Wait when there is none.");
             (first, vec![format!("The most goes to {}.", at_call(place)), advice])
         }
-        &Evidence::Unexplained { there_seconds, is_analysed } => {
+        &Evidence::Unexplained { seconds, there_seconds, is_analysed } => {
             let first = format!(
                 "{} a rank ({}) goes to MPI{}.",
-                time(finding.seconds),
-                percent(finding.share, 1.0),
+                time(seconds),
+                percent(seconds, finding.looked_at_seconds),
                 if is_analysed {
                     " with no late partner to explain it"
                 } else {
@@ -169,7 +212,10 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
                 Some(Group::Collective) => "Try fewer collectives, less data in them, or their nonblocking forms.",
                 _ => "That is usually the time to move the data. Try sending less, or computing meanwhile.",
             };
-            (first, vec![format!("{} of it is in {}.", time(there_seconds), at_call(place)), advice.to_owned()])
+            let most = format!("{} of it is in {}.", time(there_seconds), at_call(place));
+            let bound = (finding.seconds < BULK * seconds)
+                .then(|| format!("The ranks' work limits the saving to {}.", time(finding.seconds)));
+            (first, [most].into_iter().chain(bound).chain([advice.to_owned()]).collect())
         }
         Evidence::Lock { count: waits, waited_seconds, holder } => {
             let first = format!(
@@ -199,6 +245,18 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
             let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
             (first, [most].into_iter().chain(busy).chain([advice]).collect())
         }
+        Evidence::Serial { serial_seconds, cores, function } => {
+            let share = percent(*serial_seconds, finding.looked_at_seconds);
+            let first = format!("Only one thread works for {share} of the run ({}).", time(*serial_seconds));
+            let function =
+                function.as_ref().map(|name| format!(" The most sampled function there is {}.", short_name(name, 60)));
+            let most = format!("It spends longest {}.{}", lying(place), function.unwrap_or_default());
+            (
+                first,
+                vec![most, format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"))],
+            )
+        }
+        Evidence::Unseen | Evidence::MissedCalls => unseen::sentences(finding, report),
         &Evidence::SharedCores { share, in_mpi_seconds } => {
             let who = if report.ranks.is_empty() { "Threads" } else { "Ranks" };
             let when = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
@@ -239,15 +297,7 @@ fn turns(report: &Report) -> Vec<String> {
 }
 
 /// Where a place lies, without saying what is done there.
-fn lying(place: &Place) -> String {
-    // The totals know a region by its name alone.
-    let is_bare = place.call.or(place.after).is_none() && place.within.is_none() && place.leads_to.is_none();
-    let name = place.region.name.as_deref().filter(|&name| is_bare && name != "compute");
-    if let Some(name) = name.filter(|_| place.region.phase == Phase::Compute) {
-        return name
-            .strip_prefix("compute ")
-            .map_or_else(|| format!("in region \"{}\"", fit(name, 40)), |rest| fit(rest, 160));
-    }
+pub(super) fn lying(place: &Place) -> String {
     let text = describe(place);
     text.strip_prefix("computing ").map_or_else(|| format!("in {text}"), str::to_owned)
 }
@@ -273,7 +323,7 @@ fn straggling(found: &Stragglers, idle: &str) -> String {
 fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
     let how = times_as_long(found.seconds, found.others_seconds);
     // Nothing says how much of a range was sleep.
-    let may_sleep = is_sleep(finding, found, report) || report.run.setting.focus.limits_time();
+    let may_sleep = !is_work(finding, found, report) || report.run.setting.focus.limits_time();
     let verb = match (may_sleep, finding.ranks.len() == 1) {
         (true, true) => "is outside MPI",
         (true, false) => "are outside MPI",
@@ -296,7 +346,10 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
 
 /// What the times of the first sentence are made of.
 fn caveats(found: &Imbalance) -> Vec<String> {
-    let blocked = found.blocked_seconds.map(|seconds| format!("{} of the difference is sleep or I/O.", time(seconds)));
+    let parts = found
+        .unseen
+        .iter()
+        .map(|&(reason, seconds)| format!("{} of the difference is {}.", time(seconds), unseen::what(reason)));
     let hindered = match found.measure {
         Measure::Unhindered { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => Some(format!(
             "With those waits it takes {}. The saving and the tables below include them.",
@@ -304,7 +357,7 @@ fn caveats(found: &Imbalance) -> Vec<String> {
         )),
         _ => None,
     };
-    hindered.into_iter().chain(blocked).collect()
+    hindered.into_iter().chain(parts).collect()
 }
 
 fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) -> Vec<Detail> {
@@ -313,8 +366,13 @@ fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) 
     lines.splice(..0, caveats(found).into_iter().map(Detail::Sentence));
     let end = if finding.functions.is_empty() { "." } else { ":" };
     if finding.place.region.name.is_some() {
-        let (what, place) = (if is_sleep(finding, found, report) { "time" } else { "work" }, lying(&finding.place));
-        lines.push(Detail::Sentence(format!("The extra {what} lies {place}{end}")));
+        let what = if is_work(finding, found, report) { "work" } else { "time" };
+        let subject = match found.share_there {
+            BULK.. => format!("The extra {what}"),
+            0.5.. => format!("Most of the extra {what}"),
+            share => format!("The largest part of the extra {what}, {},", percent(share, 1.0)),
+        };
+        lines.push(Detail::Sentence(format!("{subject} lies {}{end}", lying(&finding.place))));
     }
     if !finding.functions.is_empty() {
         let rows = finding.functions.iter().map(|part| {
@@ -322,7 +380,8 @@ fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) 
             vec![name, time(part.seconds), time(part.others_seconds)]
         });
         let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };
-        lines.push(Detail::Table(vec!["sampled in".to_owned(), own, "others".to_owned()], rows.collect()));
+        let what = if finding.part.bounds().is_some() { "sampled over the whole run in" } else { "sampled in" };
+        lines.push(Detail::Table(vec![what.to_owned(), own, "others".to_owned()], rows.collect()));
     }
     lines.push(Detail::Sentence(advice.to_owned()));
     if let Some((kind, function, path)) = found.caused.as_ref().and_then(|caused| caused.victims.as_ref()) {

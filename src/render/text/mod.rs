@@ -10,10 +10,11 @@ mod marks;
 mod messages;
 mod ranks;
 mod stat;
+mod unseen;
 mod waits;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{RunState, Summary, Warning, name_ranks};
+use ranktrace_analysis::report::{Messages, RunState, Summary, Warning, name_ranks};
 use ranktrace_analysis::usage::{digest, functions};
 use unicode_width::UnicodeWidthStr;
 
@@ -34,13 +35,17 @@ pub fn text_report(report: &Report) -> String {
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
+    // Where calls were missed or the timeline shows none, "no messages" and "no time in MPI" would be guesses.
+    let misses_calls = report.run.setting.missed_calls;
+    let may_lack_messages = misses_calls || report.ranks.iter().any(|time| time.unknown_seconds > 0.0);
+    let has_messages = report.messages != Messages::default();
     joined([
         [headline(&report.run), waits::efficiency(report)].concat(),
         crate::status::finding(&report.status),
         cautions(warnings),
         findings::section(report),
         by_rank,
-        if needs_totals { ranks::section(report) } else { Vec::new() },
+        if needs_totals && !misses_calls { ranks::section(report) } else { Vec::new() },
         marks::regions(report),
         waits,
         causes,
@@ -49,7 +54,7 @@ pub fn text_report(report: &Report) -> String {
         hotspots::section(report, &digests, &functions),
         calls::by_function(report),
         calls::by_path(report),
-        messages::pairs(report),
+        if has_messages || !may_lack_messages { messages::pairs(report) } else { Vec::new() },
         messages::sizes(report),
         calls::locks(report),
         marks::markers(report),
@@ -60,6 +65,12 @@ pub fn text_report(report: &Report) -> String {
         calls::children(report),
         counters::notes(report).into_iter().chain(notes.map(|note| paragraph("", note.text()))).collect(),
     ])
+}
+
+/// Whether a range of time was asked for in which no process has a timeline.
+fn lacks_range(report: &Report) -> bool {
+    let processes = &report.usage.processes;
+    !processes.is_empty() && processes.iter().all(|row| row.messages_sent.is_none())
 }
 
 /// The process tables alone. These do have a row for every rank.
@@ -102,11 +113,14 @@ impl Headline {
             RunState::Dead if run.setting.outlived_its_trace => "incomplete",
             RunState::Dead => "dead, incomplete",
             RunState::Deadlocked => "deadlocked",
+            RunState::Finished if setting.missed_calls => "finished",
             RunState::Finished if run.complete => "complete",
             RunState::Finished => "incomplete",
         }
         .to_owned();
-        if run.lost_events > 0 {
+        if setting.missed_calls {
+            verdict += ", MPI calls missed";
+        } else if run.lost_events > 0 {
             verdict += &format!(", {} lost", counted(run.lost_events, "event"));
         } else if run.timeline_share < 1.0 {
             verdict += &format!(", timeline covers {}", percent(run.timeline_share, 1.0));

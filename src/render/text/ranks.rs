@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::RankTime;
+use ranktrace_analysis::report::{RankTime, name_ranks};
 
-use crate::terminal::table;
+use super::by_rank::UNAVAILABLE;
+use crate::terminal::{paragraph, table};
 use crate::units::{count, time};
 
 const MAX_ROWS: usize = 8;
@@ -35,24 +36,33 @@ pub(super) fn bar(parts: [f64; 3], marks: [&str; 3], longest: f64, width: f64) -
 
 pub(super) fn section(report: &Report) -> Vec<String> {
     let ranks = &report.ranks;
-    if ranks.is_empty() {
+    if !ranks.iter().any(RankTime::is_known) {
         return Vec::new();
     }
     let total = |rank: &RankTime| rank.outside_seconds() + rank.mpi_seconds + rank.setup_seconds;
     let longest = ranks.iter().map(total).fold(f64::MIN_POSITIVE, f64::max);
-    let (which, shown) =
-        extremes(ranks, |rank| [rank.outside_seconds(), rank.mpi_seconds, rank.setup_seconds, rank.seconds]);
+    let known = ranks.iter().copied().filter(RankTime::is_known).collect_vec();
+    let (which, shown) = extremes(&known, |rank| {
+        [rank.outside_seconds(), rank.mpi_seconds, rank.setup_seconds, rank.seconds - rank.unknown_seconds]
+    });
     let rows = shown.into_iter().map(|(rank, [parts @ .., elapsed])| {
         let label = rank.map_or("mean".to_owned(), |rank| rank.rank.to_string());
-        [label, time(elapsed)]
-            .into_iter()
-            .chain(parts.map(time))
-            .chain([bar(parts, ["#", "~", "."], longest, 30.0)])
-            .collect()
+        let [outside, inside, setup] = parts.map(time);
+        // MPE's files count whatever they hold of those calls as time in MPI.
+        let setup = if report.run.setting.hosts == 0 { UNAVAILABLE.to_owned() } else { setup };
+        vec![label, time(elapsed), outside, inside, setup, bar(parts, ["#", "~", "."], longest, 30.0)]
     });
+    let scope = match report.run.setting.focus.limits_time() {
+        true => "in the part of that range that each timeline covers",
+        false => "from start to end",
+    };
     let header = ["rank", "elapsed", "outside MPI", "in MPI", "init+finalize", "# outside  ~ in  . init"];
-    let mut lines = vec![format!("Time by rank, from start to end{which}")];
+    let mut lines = vec![paragraph("", &format!("Time by rank, {scope}{which}"))];
     lines.extend(table(&header, &[5], rows));
+    if known.len() < ranks.len() {
+        let unknown = ranks.iter().filter(|rank| !rank.is_known()).map(|rank| rank.rank);
+        lines.push(paragraph("  ", &format!("Nothing is known of {} in that range.", name_ranks(unknown))));
+    }
     if ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds) {
         lines.push("  Threads were in MPI at the same time, and their times are added.".to_owned());
     }

@@ -64,8 +64,8 @@ pub(super) fn section(report: &Report, stat: Stat) -> Vec<String> {
             ],
         ),
         Stat::Messages => {
-            let sent = traffic("sent", |row| Some(row.messages_sent), |row| Some(row.bytes_sent));
-            let received = traffic("received", |row| Some(row.messages_received), |row| Some(row.bytes_received));
+            let sent = traffic("sent", |row| row.messages_sent, |row| row.bytes_sent);
+            let received = traffic("received", |row| row.messages_received, |row| row.bytes_received);
             ("Point-to-point messages", sent.into_iter().chain(received).collect())
         }
     };

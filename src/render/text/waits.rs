@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::findings::Evidence;
 use ranktrace_analysis::report::{RunState, name_ranks};
 use ranktrace_analysis::waits::{Place, Share};
 
 use super::calls::rest;
-use super::findings::shares_cores;
+use super::findings::{cut_part, shares_cores};
 use super::ranks;
 use crate::places::{describe, describe_on, reason, short, telling};
 use crate::terminal::{WIDTH, fit, paragraph, table};
@@ -20,14 +21,51 @@ const MIN_SHARE: f64 = 0.02;
 
 /// Those of the moments before a deadlock would only distract from it.
 pub(crate) fn shows_efficiency(report: &Report) -> bool {
-    report.waiting.shares.len() > 1 && report.run.state != RunState::Deadlocked
+    report.waiting.shares.len() > 1
+        && report.run.state != RunState::Deadlocked
+        && !report.waiting.efficiency.is_withheld
 }
 
-pub(crate) fn efficiency_caveat(report: &Report) -> Option<&'static str> {
-    if report.waiting.shares.len() < report.run.ranks as usize {
-        return Some("These are of the chosen ranks alone, so their waiting for others counts as serialisation.");
+fn has_unseen_time(report: &Report) -> bool {
+    report.findings.iter().any(|finding| finding.evidence == Evidence::Unseen)
+}
+
+/// The sentences that qualify the efficiencies, if any do.
+pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
+    let figures = &report.waiting.efficiency;
+    let part = cut_part(figures.part, report).map(|(from, to)| {
+        format!(
+            "These cover only the time from {} to {} of the run's {}.",
+            time(from),
+            time(to),
+            time(report.run.seconds)
+        )
+    });
+    let is_some_ranks = report.waiting.shares.len() < report.run.ranks as usize;
+    let others = [
+        (figures.is_from_totals, "These are from the whole run's totals. The part that has a timeline is not typical."),
+        (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
+        (!is_some_ranks && shares_cores(report), "These go by the clock, so they include the waits for a core."),
+        (has_unseen_time(report), "Time that cannot be judged counts as work, so the true efficiency may be lower."),
+    ];
+    let others = others.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned());
+    part.into_iter().chain(others).reduce(|all, next| all + " " + &next)
+}
+
+/// Why there are no efficiencies, where the trace seems whole enough to have them.
+fn no_efficiency(report: &Report) -> Option<&'static str> {
+    let figures = &report.waiting.efficiency;
+    match () {
+        () if report.run.setting.missed_calls => {
+            Some("No efficiencies: MPI calls went around the hooks, as finding 1 says.")
+        }
+        () if report.waiting.shares.len() < 2 => None,
+        () if figures.is_withheld => Some("No efficiencies: they would count time that cannot be judged as work."),
+        () if figures.is_from_totals => {
+            Some("No efficiencies: the totals show that the part with a timeline is not typical.")
+        }
+        () => None,
     }
-    shares_cores(report).then_some("These go by the clock, so they include the waits for a core.")
 }
 
 pub(super) fn efficiency(report: &Report) -> Vec<String> {
@@ -35,7 +73,7 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
     let (Some(parallel), Some(balance), Some(communication)) =
         (figures.parallel, figures.load_balance, figures.communication)
     else {
-        return Vec::new();
+        return Vec::from_iter(no_efficiency(report).map(str::to_owned));
     };
     let [parallel, balance, communication] = [parallel, balance, communication].map(share);
     let mut lines =
@@ -44,7 +82,7 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
         let [serialisation, transfer] = [serialisation, transfer].map(share);
         lines.push(format!("Communication {communication} = serialisation {serialisation} x transfer {transfer}"));
     }
-    lines.extend(efficiency_caveat(report).map(str::to_owned));
+    lines.extend(efficiency_caveat(report).map(|caveat| paragraph("", &caveat)));
     if shows_efficiency(report) { lines } else { Vec::new() }
 }
 
@@ -63,7 +101,8 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
             .collect()
     });
     let mut lines = vec![paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)))];
-    let header = ["rank", "# compute", ". waiting", "~ other MPI", "", "waits mostly for"];
+    let outside = if has_unseen_time(report) { "# outside" } else { "# compute" };
+    let header = ["rank", outside, ". waiting", "~ other MPI", "", "waits mostly for"];
     lines.extend(table(&header, &[4, 5], rows));
     if let Some((all, unexplained)) = figures.mpi_seconds.zip(figures.unexplained_seconds).filter(|(all, _)| *all > 0.0)
     {

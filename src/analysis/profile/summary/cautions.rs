@@ -9,6 +9,7 @@ use crate::profile::Account;
 use crate::report::{Warning, name_ranks, name_some, seconds};
 use crate::run::Run;
 use crate::spawning;
+use crate::usage::runtime::{self, Runtime};
 
 /// `running` goes with the accounts. If `has_faults`, damaged files have had their own warnings.
 pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: bool) -> Vec<Warning> {
@@ -59,17 +60,23 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     if let Some(who) = who(&|_, account| account.cut).filter(|_| !has_faults) {
         warn(format!("The trace of {who} was damaged before it was merged or repaired, and its end is missing."));
     }
+    // A range of time is counted from the timeline alone.
+    let is_range = accounts.iter().any(Account::is_range);
     if let Some(who) = who(&|_, account| matches!(account.stop, Some((_, Gap::Limit)))) {
+        let effect = match is_range {
+            true => "Later calls, messages and waits are missing from a range of time",
+            false => "Calls, times and bytes are still exact, but later messages and waits are not seen",
+        };
         warn(format!(
-            "The timeline of {who} ended at the size limit. Calls, times and bytes are still exact, but later \
-             messages and waits are not seen. --max-size or RANKTRACE_MAX_SIZE sets the limit."
+            "The timeline of {who} ended at the size limit. {effect}. --max-size or RANKTRACE_MAX_SIZE sets the limit."
         ));
     }
     if let Some(who) = who(&|_, account| matches!(account.stop, Some((_, Gap::Unselected)))) {
-        warn(format!(
-            "No timeline was asked of {who} (--ranks or RANKTRACE_RANKS). Calls, times and bytes are still exact, but \
-             messages and waits that involve them are not seen."
-        ));
+        let effect = match is_range {
+            true => "Their calls, messages and waits are missing from a range of time",
+            false => "Calls, times and bytes are still exact, but messages and waits that involve them are not seen",
+        };
+        warn(format!("No timeline was asked of {who} (--ranks or RANKTRACE_RANKS). {effect}."));
     }
     if let Some(who) = who(&|_, account| account.was_paused()) {
         warn(format!(
@@ -153,14 +160,9 @@ fn how_aborted(account: &Account) -> Option<&'static str> {
 }
 
 /// A trace has only the modules that a call path went through.
-fn openmp_runtime(account: &Account) -> Option<&'static str> {
-    ["libgomp", "libomp", "libiomp5"].into_iter().find(|runtime| {
-        account.modules.values().any(|module| {
-            let file = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-            // Python wheels carry copies such as `libgomp-a34b3233.so.1`.
-            file.split(|byte| b".-".contains(byte)).next() == Some(runtime.as_bytes())
-        })
-    })
+fn openmp_runtime(account: &Account) -> Option<String> {
+    let files = account.modules.values().map(runtime::file_name);
+    files.filter(|file| Runtime::of_file(file) == Some(Runtime::OpenMp)).map(|file| runtime::stem(&file).into()).min()
 }
 
 /// Ranks by number and other processes by pid; `None` if there is nobody.

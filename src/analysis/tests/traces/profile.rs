@@ -28,7 +28,8 @@ fn json_has_the_promised_keys() {
         "findings": [], "stuck": [], "waits": [], "causes": [],
         // Ranks 0 and 1 are outside MPI for 999 and 998 of 1000 us.
         "efficiency": {"parallel": 0.9985, "load_balance": 0.9994995, "communication": 0.999, "serialisation": 1.0,
-                       "transfer": 0.999, "seconds": 0.001, "mpi_seconds": 3e-6, "unexplained_seconds": 3e-6},
+                       "transfer": 0.999, "seconds": 0.001, "mpi_seconds": 3e-6, "unexplained_seconds": 3e-6,
+                       "from_seconds": null, "to_seconds": null},
         "critical_path": [stay("compute after MPI_Send", 989e-6), stay("compute before MPI_Send", 10e-6),
                           stay("MPI_Send", 1e-6)],
         "run": {"state": "finished", "ranks": 2, "ranks_missing": [], "complete": true, "seconds": 0.001,
@@ -45,7 +46,7 @@ fn json_has_the_promised_keys() {
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
     let mut found = serde_json::to_value(report(&[a, b])).unwrap();
-    for figure in found["efficiency"].as_object_mut().unwrap().values_mut() {
+    for figure in found["efficiency"].as_object_mut().unwrap().values_mut().filter(|figure| !figure.is_null()) {
         *figure = json!((figure.as_f64().unwrap() * 1e7).round() / 1e7);
     }
     assert_eq!(found, expected);

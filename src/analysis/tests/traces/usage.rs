@@ -277,6 +277,35 @@ fn one_late_rank_with_hardware_counters() {
 }
 
 #[test]
+fn rates_are_split_between_computing_and_mpi_only_where_counts_were() {
+    let text = |apportioned| {
+        let usage = |rank| {
+            let mut usage = Usage { apportioned, ..busy(rank, 20) };
+            usage.counters.iter_mut().for_each(|counter| counter.scaled = false);
+            usage
+        };
+        crate::waits::play::prose(&report(&job(1, usage)))
+    };
+    assert!(text(false).contains("computing 0 1.50 5.0% 2.0% 3.00 GHz in MPI 0 3.00 0.1% 0.1% 2.00 GHz"));
+    // 4.8 G instructions in 2.2 G cycles and 0.9 s, with 101 misses in 3,000 references and in 6,000 branches.
+    assert!(text(true).contains("clock 0 2.18 3.4% 1.7% 2.44 GHz These include spinning"), "{}", text(true));
+    assert!(text(true).contains("counter total r01c2 9 ") && text(false).contains("computing in MPI r01c2 9 7 2 "));
+}
+
+#[test]
+fn cpu_time_that_no_sample_places_is_not_shown_as_zero() {
+    let usage = |_| Usage {
+        counters: vec![counter("task-clock")],
+        tallies: [((Some(0), Region::Unknown), counts(&[900 * MS]))].into(),
+        unsampled_threads: [(Refusal::LockedMemory, 1)].into(),
+        apportioned: true,
+        ..Usage::default()
+    };
+    let text = crate::waits::play::prose(&report(&job(1, usage)));
+    assert!(text.contains("CPU time by rank rank unplaced 0 900 ms"), "{text}");
+}
+
+#[test]
 fn many_ranks_take_hardly_more_lines_than_four() {
     let lines = |size| text_report(&report(&job(size, |rank| busy(rank, 20 + u64::from(rank % 2))))).lines().count();
     assert!(lines(64) <= lines(4) + 5);

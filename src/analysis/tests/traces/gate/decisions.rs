@@ -228,6 +228,17 @@ fn instructions_show_what_times_cannot_and_spinning_is_not_counted() {
 }
 
 #[test]
+fn apportioned_instructions_are_judged_only_as_a_sum_without_mpi() {
+    let counter = Counter { name: "instructions".into(), ..Counter::default() };
+    let doubled = |job: Job| {
+        let counted = job.with(|job| (job.instructions, job.apportioned) = (Some(counter.clone()), true));
+        findings(&baseline(&five(&counted, 3)), &[counted.with(|job| job.per_millisecond = 2_000_000)], "")
+    };
+    assert_eq!(doubled(job()), NOTHING);
+    assert_eq!(doubled(job().with(|job| (job.has_mpi, job.work) = (false, vec![400]))), ["Regressed Instructions"]);
+}
+
+#[test]
 fn without_perf_events_wall_times_stand_in() {
     let (learned, blind) = (baseline(&five(&job(), 3)), job().with(|job| job.has_perf = false));
     let doubled = findings(&learned, &[blind.with(|job| job.work = vec![800, 800])], "");

@@ -34,6 +34,8 @@ pub struct Job {
     /// For each millisecond of work.
     pub instructions: Option<Counter>,
     pub per_millisecond: u64,
+    /// Whether samples shared the counts out.
+    pub apportioned: bool,
     pub has_perf: bool,
     pub on_one_core: bool,
     /// What each step's computation begins with: regions, each with its time.
@@ -60,6 +62,7 @@ pub fn job() -> Job {
         megabytes: 100,
         instructions: None,
         per_millisecond: 1_000_000,
+        apportioned: false,
         has_perf: true,
         on_one_core: false,
         regions: Vec::new(),
@@ -188,7 +191,7 @@ impl Job {
         if !self.has_perf {
             return usage;
         }
-        (usage.sample_ns, usage.sampled_threads) = (5 * MS, 1);
+        (usage.sample_ns, usage.sampled_threads, usage.apportioned) = (5 * MS, 1, self.apportioned);
         usage.counters.push(Counter { name: "task-clock".into(), ..Counter::default() });
         usage.counters.extend(self.instructions.clone());
         let off = |ms| KernelTime { count: 1, own_ns: ms * MS, inclusive_ns: ms * MS };

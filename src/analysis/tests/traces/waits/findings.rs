@@ -1,10 +1,12 @@
 //! Each kind of finding, and runs that must give none.
 
+use ranktrace_analysis::findings::{Evidence, Finding};
 use ranktrace_analysis::{Report, symbols};
-use ranktrace_schema::usage::{KernelGroup, KernelTime, Region, Usage};
+use ranktrace_schema::usage::{Counter, KernelGroup, KernelTime, Region, Usage};
 use ranktrace_schema::*;
 
 use super::play::*;
+use super::sampling::*;
 use crate::build::*;
 use crate::usage::sampled;
 
@@ -16,7 +18,8 @@ pub fn assert_finds(report: &Report, kind: &str, ranks: &[u32], words: &str) {
 
 #[test]
 fn a_healthy_run_blames_no_one() {
-    let report = Play::steps(8, 30, |step, rank| 10 * MS + 100 * ((step * 7 + rank * 3) % 9) as i64).report();
+    let play = Play::steps(8, 30, |step, rank| 10 * MS + 100 * ((step * 7 + rank * 3) % 9) as i64);
+    let report = report(&sampled_ranks(play, |_| vec![(0, BETWEEN, APP, 310)]));
     assert_eq!(findings(&report), []);
     assert!(prose(&report).contains("Nothing stands out. Time by rank"));
 }
@@ -60,6 +63,88 @@ fn the_others_time_in_a_function_counts_though_they_run_it_between_other_calls()
     for part in [&report.findings[0].functions[0], &report.waiting.causes[0].functions[0]] {
         assert!((part.seconds - 1.2).abs() < 1e-9 && (part.others_seconds - 0.4).abs() < 1e-9, "{part:?}");
     }
+}
+
+#[test]
+fn a_findings_table_is_about_the_place_that_it_names() {
+    // Rank 1 runs one library after the same wrapper from two callers: 300 ms against 100, and 200 ms against 100.
+    let mut play = Play::new(2);
+    let path = |caller| [7, caller].map(|address| Frame { module: None, address });
+    for _ in 0..10 {
+        for (caller, work) in [(1, [10, 30]), (2, [10, 20])] {
+            let end = play.now[0] + work[1] * MS + 1;
+            for (rank, own) in play.ranks.iter_mut().enumerate() {
+                let (call, entered) = (Call::MPI_Barrier, play.now[rank] + work[rank] * MS);
+                let site = own.site(entered, call, &path(caller));
+                own.event(entered, Event::Enter { call, site });
+                own.event(entered, collective(WORLD, None, 0));
+                own.leave(end, call, Outcome::Returned);
+            }
+            play.now = vec![end; 2];
+        }
+    }
+    let between = |after, before| Region::Between(Some(SiteId(after)), Some(SiteId(before)));
+    let times =
+        |rank: usize| vec![(0, between(2, 1), APP, [100, 300][rank]), (0, between(1, 2), APP, [100, 200][rank])];
+    let report = report(&sampled_ranks(play, times));
+    assert!(prose(&report).contains("Most of the extra work lies"), "{}", prose(&report));
+    let Finding { place, functions, .. } = &report.findings[0];
+    assert_eq!((&*place.path[1].name, &*place.after_path[1].name), ("unknown+0x1", "unknown+0x2"));
+    for table in [functions, &report.waiting.causes[0].functions] {
+        assert_eq!((us(table[0].seconds), us(table[0].others_seconds)), (300 * MS, 100 * MS));
+    }
+}
+
+#[test]
+fn no_saving_exceeds_what_the_longest_chain_of_work_leaves() {
+    // Ranks 1 and 2 poll for a whole second, 45% of it inside the calls, while rank 0 works for so long.
+    let beside = |work_ms| {
+        let mut play = Play::new(3);
+        play.work(0, work_ms * MS);
+        (1..3).for_each(|rank| play.poll(rank, START + 1000 * MS, 1000, 450 * MS));
+        play.report()
+    };
+    let polling = |report: &Report| {
+        let found = report.findings.iter().find(|finding| matches!(finding.evidence, Evidence::Polling { .. }));
+        found.map(|finding| us(finding.seconds) / MS)
+    };
+    assert_eq!([500, 850, 950].map(|ms| polling(&beside(ms))), [Some(300), Some(150), None]);
+    assert!(prose(&beside(850)).contains("Polling takes 30% of the time"));
+}
+
+#[test]
+fn a_lock_on_a_rank_with_time_to_spare_saves_nothing() {
+    let beside = |work_ms: i64| {
+        let mut play = Play::new(2);
+        play.work(0, work_ms * MS);
+        play.call(1, Call::pthread_mutex_lock, START + 500 * MS, &[], &[]);
+        play.barrier();
+        findings(&play.report()).iter().any(|(kind, _)| kind == "lock")
+    };
+    assert_eq!([100, 1000].map(beside), [true, false]);
+}
+
+#[test]
+fn apportioned_instructions_do_not_make_more_work_a_slow_host() {
+    // Rank 1, alone on its host, computes twice as long. Its counts equal those of rank 0, which spins meanwhile.
+    let with = |apportioned| {
+        let mut play = Play::new(2);
+        for _ in 0..10 {
+            (0..2).for_each(|rank| play.work(rank, [10, 20][rank] * MS));
+            (0..2).for_each(|_| play.barrier());
+        }
+        let mut ranks = play.finish();
+        for (at, rank) in ranks.iter_mut().enumerate() {
+            rank.header.host = format!("node{at}");
+            let mut usage = usage_of(rank, &[(0, BETWEEN, APP, [100, 200][at])]);
+            (usage.apportioned, usage.counters) =
+                (apportioned, vec![Counter { name: "instructions".into(), ..Counter::default() }]);
+            usage.tallies.values_mut().for_each(|tally| tally.count(0, 1000));
+            checkpoint(rank, usage);
+        }
+        findings(&report(&ranks)).remove(0).0
+    };
+    assert_eq!([true, false].map(with), ["imbalance", "slow_host"]);
 }
 
 #[test]
@@ -184,7 +269,7 @@ fn threads_alone_get_findings_about_locks_and_idleness() {
     for healthy in
         [idle(1), team(Call::pthread_barrier_wait, [10, 20, 30], 4), team(Call::pthread_mutex_lock, [9; 3], 4)]
     {
-        assert!(prose(&healthy).contains("Nothing stands out."), "{}", prose(&healthy));
+        assert_eq!(findings(&healthy), []);
     }
 }
 

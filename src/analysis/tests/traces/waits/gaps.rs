@@ -27,7 +27,7 @@ fn with_the_culprit_missing_its_victim_is_not_blamed() {
     let report = report(&relay().finish()[1..]);
     assert_eq!((findings(&report), report.waiting.efficiency.parallel), (vec![], None));
     assert_eq!((causes(&report)[0].0, causes(&report)[0].1), (1, "MPI_Recv"));
-    assert!(prose(&report).contains("Nothing stands out in what the trace covers."));
+    assert!(prose(&report).contains("The recorded calls show no fault."));
 }
 
 #[test]

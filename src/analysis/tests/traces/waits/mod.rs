@@ -2,10 +2,14 @@
 
 mod causes;
 mod clocks;
+mod cut;
 mod findings;
 mod gaps;
+mod helpers;
 mod kinds;
 mod off_core;
 mod parts;
 pub mod play;
 mod properties;
+mod sampling;
+mod unseen;

@@ -1,37 +1,16 @@
 //! Findings where threads sleep, or wait for a core.
 
 use ranktrace_analysis::{Focus, Report, Silent};
-use ranktrace_schema::usage::KernelGroup::{self, Blocked, Preempted};
-use ranktrace_schema::usage::{KernelTime, Region, Usage};
+use ranktrace_schema::usage::{KernelGroup, Region, Usage};
 use ranktrace_schema::*;
 
 use super::findings::{assert_finds, threads};
 use super::play::*;
+use super::sampling::*;
 use crate::build::*;
-use crate::usage::sampled;
 
-/// Site 0 is `MPI_Init`, and site 1 the call that comes next.
-const IN_MPI: Region = Region::Call(SiteId(1));
-const BETWEEN: Region = Region::Between(Some(SiteId(1)), Some(SiteId(1)));
-const RUNNING: KernelGroup = KernelGroup::Other;
-
-/// So many milliseconds in each.
-fn usage(times: &[(Region, KernelGroup, u64)]) -> Usage {
-    let mut usage = sampled();
-    for &(region, group, ms) in times {
-        let time = KernelTime { count: 1, own_ns: ms * 1_000_000, inclusive_ns: ms * 1_000_000 };
-        usage.tallies.entry((Some(0), region)).or_default().add_kernel(group, time);
-    }
-    usage
-}
-
-fn spending<const N: usize>(play: Play, times: impl Fn(usize) -> [(Region, KernelGroup, u64); N]) -> Vec<Recorded> {
-    let mut ranks = play.finish();
-    for (at, rank) in ranks.iter_mut().enumerate() {
-        let end = (rank.header.heartbeat_ns - rank.header.started_ns) / 1000;
-        rank.note(end, Note::Usage(Box::new(usage(&times(at)))));
-    }
-    ranks
+fn spending<const N: usize>(play: Play, times: impl Fn(usize) -> [(Region, Doing, u64); N]) -> Vec<Recorded> {
+    sampled_ranks(play, |rank| times(rank).map(|(region, doing, ms)| (0, region, doing, ms)).into())
 }
 
 fn totals_only(mut ranks: Vec<Recorded>) -> Report {
@@ -39,6 +18,13 @@ fn totals_only(mut ranks: Vec<Recorded>) -> Report {
         rank.note((rank.header.heartbeat_ns - rank.header.started_ns) / 1000, Note::Gap(Gap::Unselected));
     }
     report(&ranks)
+}
+
+/// The rank's extra sleep is an imbalance, and the sleep that all ranks have cannot be judged.
+#[track_caller]
+fn assert_finds_sleeper(report: &Report, rank: u32, words: &str) {
+    assert_eq!(findings(report), [("imbalance".to_owned(), vec![rank]), ("unseen".to_owned(), vec![])]);
+    assert!(prose(report).contains(words), "{}", prose(report));
 }
 
 fn late_last_rank(size: usize) -> Play {
@@ -49,7 +35,7 @@ fn late_last_rank(size: usize) -> Play {
 fn spinning_for_a_sleeper(size: usize) -> Vec<Recorded> {
     spending(late_last_rank(size), |rank| {
         let (asleep, spinning) = if rank == size - 1 { (1000, 0) } else { (300, 350) };
-        [(BETWEEN, Blocked, asleep), (IN_MPI, RUNNING, spinning), (IN_MPI, Preempted, spinning)]
+        [(BETWEEN, ASLEEP, asleep), (IN_MPI, APP, spinning), (IN_MPI, PREEMPTED, spinning)]
     })
 }
 
@@ -62,7 +48,7 @@ fn a_serial_chain_is_found_on_shared_cores() {
         play.work(1, 70 * MS);
         play.barrier();
     }
-    let report = report(&spending(play, |_| [(IN_MPI, RUNNING, 100), (IN_MPI, Preempted, 200)]));
+    let report = report(&spending(play, |_| [(IN_MPI, APP, 100), (IN_MPI, PREEMPTED, 200)]));
     assert!(warns(&report, "Cores were shared"));
     assert_finds(&report, "serialisation", &[], "Ranks work one after another");
     assert_eq!(us(report.findings[0].seconds), 300 * MS);
@@ -72,7 +58,7 @@ fn a_serial_chain_is_found_on_shared_cores() {
 #[test]
 fn ranks_that_lose_their_cores_in_turn_are_no_serial_chain() {
     let rotating = || Play::steps(4, 20, |step, rank| if step % 4 == rank { 40 * MS } else { 10 * MS });
-    let hindered = report(&spending(rotating(), |_| [(BETWEEN, RUNNING, 200), (BETWEEN, Preempted, 150)]));
+    let hindered = report(&spending(rotating(), |_| [(BETWEEN, APP, 200), (BETWEEN, PREEMPTED, 150)]));
     assert_finds(&hindered, "shared_cores", &[], "Ranks wait for a core 43% of the time.");
 
     let mut unsampled = rotating().finish();
@@ -86,9 +72,9 @@ fn ranks_that_lose_their_cores_in_turn_are_no_serial_chain() {
 fn losing_a_core_while_waiting_costs_nothing() {
     let ranks = spinning_for_a_sleeper(4);
     assert!(warns(&report(&ranks), "Cores were shared: ranks 0-2"));
-    assert_eq!(findings(&report(&ranks)), [("imbalance".to_owned(), vec![3])]);
-    assert_finds(&report(&ranks[1..]), "imbalance", &[3], "Waiting for what the trace lacks counts as other MPI.");
-    assert_eq!(findings(&report(&ranks[..3])), []);
+    assert_finds_sleeper(&report(&ranks), 3, "Rank 3 is outside MPI");
+    assert_finds_sleeper(&report(&ranks[1..]), 3, "Waiting for what the trace lacks counts as other MPI.");
+    assert_eq!(findings(&report(&ranks[..3])), [("unseen".to_owned(), vec![])]);
 }
 
 #[test]
@@ -102,16 +88,11 @@ fn a_range_says_that_the_waits_for_cores_are_the_whole_runs() {
 fn sleep_is_not_called_computing_with_or_without_a_timeline() {
     let (timed, totals) = (report(&spinning_for_a_sleeper(2)), totals_only(spinning_for_a_sleeper(2)));
     for report in [&timed, &totals] {
-        assert_finds(
-            report,
-            "imbalance",
-            &[1],
-            "Rank 1 is outside MPI 3.3x as long as the others (1.00 s against 300 ms",
-        );
+        assert_finds_sleeper(report, 1, "Rank 1 is outside MPI 3.3x as long as the others (1.00 s against 300 ms");
         assert!(prose(report).contains("700 ms of the difference is sleep or I/O."));
     }
     assert!(prose(&timed).contains("1 blocked between calls of MPI_Allreduce"));
-    assert!(prose(&totals).contains("The extra time lies after MPI_Allreduce, before MPI_Allreduce."));
+    assert!(prose(&totals).contains("The extra time lies between calls of MPI_Allreduce."));
 }
 
 #[test]
@@ -122,9 +103,8 @@ fn totals_show_imbalance_with_no_samples_at_all() {
 
 #[test]
 fn the_saving_on_shared_cores_is_explained_where_it_exceeds_the_work() {
-    let ranks = spending(late_last_rank(2), |rank| {
-        [(BETWEEN, RUNNING, [75, 250][rank]), (BETWEEN, Preempted, [225, 750][rank])]
-    });
+    let ranks =
+        spending(late_last_rank(2), |rank| [(BETWEEN, APP, [75, 250][rank]), (BETWEEN, PREEMPTED, [225, 750][rank])]);
     let text = prose(&report(&ranks));
     assert!(
         text.contains("(250 ms against 75.0 ms, without waits for a core). With those waits it takes 1.00 s."),
@@ -146,8 +126,8 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
     play.poll(0, play.now[0] + 1, 1, 0);
     let working = Region::Between(Some(SiteId(2)), Some(SiteId(1)));
     let report =
-        totals_only(spending(play, |rank| [(working, RUNNING, [100, 400][rank]), (BETWEEN, Blocked, [300, 0][rank])]));
-    let asleep = report.usage.kernel.iter().find(|row| row.group == Blocked).unwrap();
+        totals_only(spending(play, |rank| [(working, APP, [100, 400][rank]), (BETWEEN, ASLEEP, [300, 0][rank])]));
+    let asleep = report.usage.kernel.iter().find(|row| row.group == KernelGroup::Blocked).unwrap();
     assert_eq!((asleep.region.name.as_deref(), us(report.ranks[0].polling_seconds) / MS), (Some("MPI_Test"), 300));
 
     let figures = ranktrace_analysis::gate::diff(&report, &report).figures;
@@ -160,7 +140,9 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
 fn a_lock_whose_holders_wait_for_cores_is_not_blamed() {
     let computing = Region::Between(None, None);
     let with = |preempted| {
-        let usage = usage(&[(computing, RUNNING, 120), (computing, Preempted, preempted)]);
+        let times =
+            (1..=3).flat_map(|thread| [(thread, computing, APP, 40), (thread, computing, PREEMPTED, preempted / 3)]);
+        let usage = usage_of(&mut process(7), &Vec::from_iter(times));
         threads(Call::pthread_mutex_lock, &[[0, 300, 999]; 3], usage)
     };
     assert_finds(&with(0), "lock", &[], "A lock is contended");

@@ -1,0 +1,258 @@
+//! Sums the samples by thread and by rank, keeping apart the time between calls that may not be work.
+//!
+//! Helper threads sleep or spin by design, so only the threads that do the work count. Samples cover the whole run.
+
+use std::ops::AddAssign;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::report::{RankTime, Report, RunState};
+use crate::usage::{Phase, PlaceRow, ProcessRow, Runtime};
+
+/// A thread works if it runs for this share of the busiest thread's time, and of its own life.
+const WORKING_SHARE: f64 = 0.1;
+/// MPI communicates if this share of its samples, and so many of them, lie in its progress engine or the network's
+/// libraries. Local functions, such as `MPI_Pack`, never run those. The rest of a stripped MPI cannot be told by name.
+const PROGRESS_SHARE: f64 = 0.05;
+const PROGRESS_SAMPLES: f64 = 2.5;
+/// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
+const PROGRESS_THREAD_SHARE: f64 = 0.5;
+
+/// Why time between calls cannot be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// In MPI calls that went around the hooks.
+    Mpi,
+    #[serde(rename = "openmp")]
+    OpenMp,
+    Gpu,
+    Kernel,
+    Asleep,
+    /// Asleep or waiting for a core, where no samples tell which.
+    OffCore,
+}
+
+impl Reason {
+    pub(super) const ALL: [Self; 6] = [Self::Mpi, Self::OpenMp, Self::Gpu, Self::Kernel, Self::Asleep, Self::OffCore];
+}
+
+impl From<Runtime> for Reason {
+    fn from(runtime: Runtime) -> Self {
+        match runtime {
+            Runtime::OpenMp => Self::OpenMp,
+            Runtime::Gpu => Self::Gpu,
+            Runtime::Mpi | Runtime::MpiProgress | Runtime::Network => Self::Mpi,
+        }
+    }
+}
+
+/// An amount for each [`Reason`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Amounts([f64; Reason::ALL.len()]);
+
+impl Amounts {
+    /// Its seconds. All of MPI's code counts, whether or not it communicates.
+    pub fn of_row(row: &PlaceRow) -> Self {
+        let mut amounts = Self::default();
+        amounts.set(Reason::Kernel, row.kernel_seconds);
+        amounts.set(Reason::Asleep, row.blocked_seconds);
+        for (runtime, seconds) in row.functions.iter().filter_map(|time| Some((time.runtime.as_ref()?.0, time.seconds)))
+        {
+            amounts.0[Reason::from(runtime) as usize] += seconds;
+        }
+        amounts
+    }
+
+    pub fn of(&self, reason: Reason) -> f64 {
+        self.0[reason as usize]
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    pub fn set(&mut self, reason: Reason, amount: f64) {
+        self.0[reason as usize] = amount.max(0.0);
+    }
+
+    fn times(self, factor: f64) -> Self {
+        Self(self.0.map(|amount| amount * factor))
+    }
+}
+
+impl AddAssign for Amounts {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = std::array::from_fn(|at| self.0[at] + other.0[at]);
+    }
+}
+
+/// One sampled thread, in seconds.
+pub(super) struct Thread<'a> {
+    pub process: usize,
+    pub number: Option<u32>,
+    rows: &'a [PlaceRow],
+    calls_mpi: bool,
+    /// Its time between calls: on a core, waiting for one, and by reason.
+    pub running: f64,
+    pub preempted: f64,
+    pub unseen: Amounts,
+}
+
+impl<'a> Thread<'a> {
+    /// `None` for one of MPI's progress threads. `rows` are all of one thread's, and at least one.
+    fn of(rows: &'a [PlaceRow], sample_seconds: f64) -> Option<Self> {
+        let (process, number) = (rows[0].owner.process, rows[0].thread);
+        let calls_mpi = rows.iter().flat_map(|row| [row.place.call, row.place.after]).flatten().any(|it| it.is_mpi());
+        let mut thread =
+            Self { process, number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: Amounts::default() };
+        for row in rows.iter().filter(|row| row.is_computation()) {
+            thread.running += row.running_seconds();
+            thread.preempted += row.preempted_seconds;
+            thread.unseen += Amounts::of_row(row);
+        }
+        let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
+        if in_mpi > PROGRESS_THREAD_SHARE * user && number != Some(0) && !calls_mpi {
+            return None;
+        }
+        let [network, progress] = [Runtime::Network, Runtime::MpiProgress].map(|runtime| thread.seconds_in(runtime));
+        let least = (PROGRESS_SHARE * in_mpi).max(PROGRESS_SAMPLES * sample_seconds);
+        if network + progress >= least && progress + thread.seconds_in(Runtime::Mpi) > 0.0 {
+            // A waiting MPI yields its core or copies by system calls, so it gets its share of the kernel's time.
+            let kernel = thread.unseen.of(Reason::Kernel);
+            let part = kernel * (in_mpi / user).min(1.0);
+            thread.unseen.set(Reason::Mpi, in_mpi + part);
+            thread.unseen.set(Reason::Kernel, kernel - part);
+        } else {
+            thread.unseen.set(Reason::Mpi, 0.0);
+        }
+        Some(thread)
+    }
+
+    pub fn computation(&self) -> impl Iterator<Item = &'a PlaceRow> + use<'a> {
+        self.rows.iter().filter(|row| row.is_computation())
+    }
+
+    fn seconds_in(&self, runtime: Runtime) -> f64 {
+        let times = self.computation().flat_map(|row| &row.functions);
+        times.filter(|time| time.runtime.as_ref().is_some_and(|it| it.0 == runtime)).map(|time| time.seconds).sum()
+    }
+
+    /// Its time on a core between calls, without the runtimes that may only be spinning.
+    pub fn work(&self) -> f64 {
+        let spinning: f64 = [Reason::Mpi, Reason::OpenMp, Reason::Gpu].iter().map(|&it| self.unseen.of(it)).sum();
+        (self.running - spinning).max(0.0)
+    }
+
+    /// Its time between calls, without the waits for a core.
+    pub fn outside(&self) -> f64 {
+        self.running + self.unseen.of(Reason::Asleep)
+    }
+
+    fn sum(&self, phases: &[Phase], seconds: fn(&PlaceRow) -> f64) -> f64 {
+        self.rows.iter().filter(|row| phases.contains(&row.place.region.phase)).map(seconds).sum()
+    }
+}
+
+/// A rank, or without MPI all processes, since they may wait for each other.
+pub(super) struct Group<'a> {
+    pub rank: u32,
+    /// How long it was recorded, without `MPI_Init` and `MPI_Finalize`.
+    pub seconds: f64,
+    /// Of its working threads' time. They add up to 1 at most.
+    pub shares: Amounts,
+    /// Empty if it was not sampled.
+    pub threads: Vec<Thread<'a>>,
+    /// The computation that the shares come from.
+    pub rows: Vec<&'a PlaceRow>,
+}
+
+impl<'a> Group<'a> {
+    /// In the order of their ranks.
+    pub fn all(report: &'a Report, shares_cores: bool) -> Vec<Self> {
+        let usage = &report.usage;
+        let threads = usage.places.chunk_by(|a, b| (a.owner.process, a.thread) == (b.owner.process, b.thread));
+        let threads = threads.filter_map(|rows| {
+            let thread = Thread::of(rows, usage.processes[rows[0].owner.process].sampling?.seconds)?;
+            Some((rows[0].owner.rank, thread))
+        });
+        let mut threads = threads.into_group_map();
+        let processes = usage.processes.iter().filter(|row| !row.owner.of_child).collect_vec();
+        let groups = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
+            let rank = processes[0].owner.rank;
+            let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
+            let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
+            match threads.remove(&rank) {
+                Some(threads) => Self::sampled(rank, life, threads, time.is_some()),
+                None => {
+                    let seconds = life - time.map_or(0.0, |time| time.setup_seconds);
+                    let shares = unsampled(report, processes, time, shares_cores).unwrap_or_default();
+                    Self { rank, seconds, shares, threads: Vec::new(), rows: Vec::new() }
+                }
+            }
+        });
+        groups.collect()
+    }
+
+    fn sampled(rank: u32, life: f64, threads: Vec<Thread<'a>>, is_rank: bool) -> Self {
+        const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
+        let longest = |seconds: &dyn Fn(&Thread) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
+        let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
+        let busiest = longest(&|thread| thread.sum(&ACTIVE, PlaceRow::running_seconds));
+        let (mut unseen, mut whole, mut occupied, mut rows) = (Amounts::default(), 0.0, 0.0, Vec::new());
+        for thread in &threads {
+            let [running, runnable, all] = [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds]
+                .map(|seconds| thread.sum(&ACTIVE, seconds));
+            let works = running >= WORKING_SHARE * busiest && runnable >= WORKING_SHARE * all;
+            // The waits for a core are shared among the things that the thread does on one.
+            let mut own = thread.unseen.times(1.0 + thread.preempted / thread.running.max(1e-9));
+            own.set(Reason::Asleep, if works { thread.unseen.of(Reason::Asleep) } else { 0.0 });
+            unseen += own;
+            whole += if works { all } else { runnable };
+            occupied += runnable + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
+            rows.extend(thread.computation().filter(|_| works));
+        }
+        let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
+
+        // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
+        let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::Pthread] };
+        let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
+        shares.set(Reason::Asleep, shares.of(Reason::Asleep).max(all_asleep / seconds.max(1e-9)));
+        let shares = shares.times(1.0 / shares.total().max(1.0));
+        let mut group = Self { rank, seconds, shares, threads, rows };
+        if group.rows.is_empty() {
+            group.rows = group.main_thread().into_iter().flat_map(Thread::computation).collect();
+        }
+        group
+    }
+
+    /// The first thread that calls MPI, or else the first of all.
+    pub fn main_thread(&self) -> Option<&Thread<'a>> {
+        let first = || self.threads.iter().find(|thread| thread.number == Some(0));
+        self.threads.iter().find(|thread| thread.calls_mpi && thread.number.is_some()).or_else(first)
+    }
+}
+
+/// The least shares that `getrusage` proves: what it counts beyond all the time in MPI and before the recording.
+fn unsampled(
+    report: &Report,
+    processes: &[&ProcessRow],
+    time: Option<&RankTime>,
+    shares_cores: bool,
+) -> Option<Amounts> {
+    if report.run.setting.focus.limits_time() || report.run.state != RunState::Finished {
+        return None;
+    }
+    let sum = |seconds: fn(&ProcessRow) -> Option<f64>| processes.iter().map(|row| seconds(row)).sum::<Option<f64>>();
+    let (user, system) = (sum(|row| row.user_seconds)?, sum(|row| row.system_seconds)?);
+    let seconds = time.map_or(report.run.seconds, |time| time.seconds - time.setup_seconds).max(1e-9);
+    let (setup, in_mpi) = time.map_or((0.0, 0.0), |time| (time.setup_seconds, time.mpi_seconds + time.polling_seconds));
+    let mut shares = Amounts::default();
+    shares
+        .set(Reason::Kernel, (system - sum(|row| row.startup_seconds)? - setup - in_mpi) / seconds.max(user + system));
+    if !shares_cores {
+        shares.set(Reason::OffCore, (seconds - in_mpi - user - system) / seconds);
+    }
+    Some(shares)
+}

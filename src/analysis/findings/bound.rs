@@ -1,0 +1,64 @@
+//! Whatever is mended, a run cannot become shorter than the longest chain of work that remains.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::activity::Thread;
+use super::{Case, Evidence, Span, mean};
+use crate::symbols::HOOKS;
+use crate::usage::digest::Digest;
+use crate::waits::Share;
+
+/// The length of that chain once the fault is gone. It is a lower limit: work that the trace lacks is not in it.
+pub(super) fn remaining_work(case: &Case, evidence: &Evidence, span: Span) -> f64 {
+    let chains = if case.report.ranks.is_empty() { of_threads(case, span) } else { of_ranks(case, evidence) };
+    let longest = chains.iter().copied().fold(0.0, f64::max);
+    match evidence {
+        // Work moves between the ranks or threads, but none of it goes away.
+        Evidence::Imbalance(_) | Evidence::SlowHost(..) => mean(chains.into_iter()),
+        Evidence::IdleThreads { .. } | Evidence::Serial { .. } => {
+            chains.iter().sum::<f64>() / case.cores().map_or(f64::INFINITY, f64::from)
+        }
+        // With no time at all in MPI, each rank still waits for the work that it depends on.
+        Evidence::TinyMessages { .. } | Evidence::Polling { .. } | Evidence::Unexplained { .. } => {
+            case.basis.replayed_seconds
+        }
+        Evidence::Serialisation { .. }
+        | Evidence::Lock { .. }
+        | Evidence::SharedCores { .. }
+        | Evidence::Tracer { .. } => longest,
+        Evidence::Unseen | Evidence::MissedCalls => 0.0,
+    }
+}
+
+/// Each rank's time outside MPI, without its waits for a core and without the time that the fault costs it.
+fn of_ranks(case: &Case, evidence: &Evidence) -> Vec<f64> {
+    let mut locked = BTreeMap::<u32, f64>::new();
+    for row in case.report.locks.iter().filter(|row| !row.of_child) {
+        *locked.entry(row.rank).or_default() += row.seconds;
+    }
+    let work = |share: &Share| {
+        let lost = match evidence {
+            Evidence::Lock { .. } => locked.get(&share.rank).copied(),
+            Evidence::Tracer { .. } => case.group(share.rank).and_then(|group| group.main_thread()).map(in_hooks),
+            _ => None,
+        };
+        // Without samples, any part of the time on shared cores may be waiting for one.
+        let unhindered = case.digest(share.rank).and_then(Digest::unhindered);
+        let unhindered = unhindered.unwrap_or(if case.shares_cores { 0.0 } else { 1.0 });
+        (unhindered * share.own_seconds() - lost.unwrap_or(0.0)).max(0.0)
+    };
+    case.basis.shares.iter().filter(|share| !share.hides_calls).map(work).collect_vec()
+}
+
+/// Each thread's time on a core between calls. Samples say nothing of a part of the run.
+fn of_threads(case: &Case, span: Span) -> Vec<f64> {
+    let threads = case.groups.iter().flat_map(|group| &group.threads).filter(|_| span.part.bounds().is_none());
+    threads.filter(|thread| thread.number.is_some()).map(|thread| thread.work() - in_hooks(thread)).collect()
+}
+
+fn in_hooks(thread: &Thread) -> f64 {
+    let times = thread.computation().flat_map(|row| &row.functions);
+    times.filter(|time| &*time.function == HOOKS).map(|time| time.seconds).sum()
+}

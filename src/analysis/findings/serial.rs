@@ -1,0 +1,67 @@
+//! A threaded program without MPI in which one thread works while the others have nothing to do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::activity::Thread;
+use super::{Case, Evidence, Finding};
+use crate::usage::PlaceRow;
+use crate::waits::{Activity, Place};
+
+/// The least share of the run that using the other cores must be able to save.
+const SERIAL_SHARE: f64 = 0.1;
+
+/// The time in which one thread runs alone, and the place that has the most of it.
+type Alone<'a> = (f64, &'a Arc<Place>);
+
+/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline.
+pub(super) fn finding(case: &Case) -> Option<Finding> {
+    if !case.report.ranks.is_empty() || case.report.run.setting.focus.limits_time() {
+        return None;
+    }
+    let threads = &case.groups.first()?.threads;
+    let candidates = by_timeline(case, threads).into_iter().chain(by_samples(threads));
+    let (serial_seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let span = case.run();
+    let serial_seconds = serial_seconds.min(span.seconds);
+
+    let mut functions = BTreeMap::<_, f64>::new();
+    for time in rows(threads).filter(|row| row.place == *place).flat_map(|row| &row.functions) {
+        *functions.entry(time.inlined_into.as_ref().unwrap_or(&time.function)).or_default() += time.seconds;
+    }
+    let function = functions.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| name.clone());
+    let cores = case.cores().unwrap_or(u32::MAX).min(case.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
+    let saving = serial_seconds * (1.0 - 1.0 / f64::from(cores.max(1)));
+    let finding = case.finding(Evidence::Serial { serial_seconds, cores, function }, saving, span, SERIAL_SHARE)?;
+    Some(case.placed(finding, place))
+}
+
+fn rows<'a>(threads: &[Thread<'a>]) -> impl Iterator<Item = &'a PlaceRow> {
+    threads.iter().flat_map(Thread::computation)
+}
+
+/// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.
+fn by_timeline<'a>(case: &Case<'a>, threads: &[Thread]) -> Option<Alone<'a>> {
+    let mut sampled = BTreeMap::<&Place, [f64; 2]>::new();
+    for row in rows(threads) {
+        let [runnable, all] = sampled.entry(&row.place).or_default();
+        (*runnable, *all) = (*runnable + row.runnable_seconds(), *all + row.seconds());
+    }
+    let visits = case.basis.visits.iter().filter(|visit| visit.activity == Activity::Compute);
+    let times = visits.filter_map(|visit| {
+        let [runnable, all] = sampled.get(&*visit.place)?;
+        Some((visit.alone_seconds * runnable / all, &visit.place))
+    });
+    let (_, place) = times.clone().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some((times.map(|(seconds, _)| seconds).sum(), place))
+}
+
+/// The busiest thread runs alone for at least the time by which it outlasts all others together. That holds however
+/// they wait, as on a futex of their own.
+fn by_samples<'a>(threads: &[Thread<'a>]) -> Option<Alone<'a>> {
+    let runnable = |thread: &Thread| thread.running + thread.preempted;
+    let busiest = threads.iter().filter(|it| it.number.is_some()).max_by(|a, b| runnable(a).total_cmp(&runnable(b)))?;
+    let others = threads.iter().map(runnable).sum::<f64>() - runnable(busiest);
+    let row = busiest.computation().max_by(|a, b| a.runnable_seconds().total_cmp(&b.runnable_seconds()))?;
+    Some((runnable(busiest) - others, &row.place))
+}

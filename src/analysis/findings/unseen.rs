@@ -1,0 +1,104 @@
+//! Time between calls that looks like computation, but that the trace cannot tell from waiting or waste.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::activity::{Amounts, Group, Reason};
+use super::{Case, Evidence, Finding, MIN_SHARE, Span, mean};
+use crate::usage::PlaceRow;
+use crate::waits::{Efficiency, Part};
+
+/// A run is only called healthy if less than this share of each rank's time is unseen.
+const UNSEEN_SHARE: f64 = 0.1;
+/// Ten samples. Starting any program takes a few in the kernel.
+const UNSEEN_SECONDS: f64 = 0.05;
+/// A reason with a smaller share of the unseen time is not listed.
+const LISTED_SHARE: f64 = 0.05;
+/// POP calls an efficiency of this or more acceptable.
+const ACCEPTABLE: f64 = 0.8;
+
+/// One reason's part of an `unseen` finding.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct UnseenTime {
+    pub reason: Reason,
+    pub share: f64,
+    /// The file with the most samples, where the reason is a library.
+    pub library: Option<Arc<str>>,
+}
+
+/// Time in the MPI library outside any recorded call, on any rank. It makes all times in and outside MPI wrong.
+pub(super) fn missed_calls(case: &Case) -> Option<Finding> {
+    // Calls that were dropped have their own warning.
+    if case.report.run.lost_events > 0 {
+        return None;
+    }
+    let share = |group: &Group| group.shares.of(Reason::Mpi);
+    let groups = case.groups.iter().filter(|group| share(group) >= MIN_SHARE).collect_vec();
+    finding(case, &groups, &[Reason::Mpi], Evidence::MissedCalls)
+}
+
+/// Sleep that an imbalance already names as its cause is not reported a second time.
+pub(super) fn other_time(case: &Case, imbalance: Option<&Finding>) -> Option<Finding> {
+    let named = |group: &Group| {
+        let found = imbalance.filter(|found| found.ranks.binary_search(&group.rank).is_ok())?;
+        Some(found.evidence.imbalance()?.unseen_for(Reason::Asleep) / found.looked_at_seconds.min(group.seconds))
+    };
+    let is_large = |group: &&Group| {
+        let share = group.shares.total() - named(group).unwrap_or(0.0).min(group.shares.of(Reason::Asleep));
+        share >= UNSEEN_SHARE && share * group.seconds >= UNSEEN_SECONDS
+    };
+    let chosen = case.groups.iter().filter(|group| case.report.run.setting.focus.has_rank(group.rank));
+    finding(case, &chosen.filter(is_large).collect_vec(), &Reason::ALL, Evidence::Unseen)
+}
+
+/// The figures are means over `groups`, and of the whole run.
+fn finding(case: &Case, groups: &[&Group], reasons: &[Reason], evidence: Evidence) -> Option<Finding> {
+    let shares = reasons.iter().map(|&reason| (reason, mean(groups.iter().map(|group| group.shares.of(reason)))));
+    let shares = shares.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
+    let share: f64 = shares.iter().map(|(_, share)| share).sum();
+    let seconds = mean(groups.iter().map(|group| group.seconds));
+    let finding = Finding::new(evidence, share * seconds, Span::of(seconds, Part::default()), 0.0)?;
+
+    let rows = || groups.iter().flat_map(|group| &group.rows).copied();
+    let listed = shares.iter().filter(|(_, part)| *part >= LISTED_SHARE * share);
+    let listed = listed.map(|&(reason, share)| UnseenTime { reason, share, library: library(rows(), reason) });
+    let is_all = groups.len() >= case.report.ranks.len();
+    let ranks = if is_all { Vec::new() } else { groups.iter().map(|group| group.rank).collect() };
+    let finding = Finding { ranks, reasons: listed.collect(), ..finding };
+
+    let mut places = BTreeMap::<_, f64>::new();
+    for row in rows() {
+        let amounts = Amounts::of_row(row);
+        *places.entry(&row.place).or_default() += reasons.iter().map(|&reason| amounts.of(reason)).sum::<f64>();
+    }
+    let place = places.into_iter().filter(|(_, seconds)| *seconds > 0.0).max_by(|a, b| a.1.total_cmp(&b.1));
+    Some(match place {
+        Some((place, _)) => case.placed(finding, place),
+        None => finding,
+    })
+}
+
+fn library<'a>(rows: impl Iterator<Item = &'a PlaceRow>, reason: Reason) -> Option<Arc<str>> {
+    let mut files = BTreeMap::<_, f64>::new();
+    for time in rows.flat_map(|row| &row.functions) {
+        if let Some((_, file)) = time.runtime.as_ref().filter(|(runtime, _)| Reason::from(*runtime) == reason) {
+            *files.entry(file).or_default() += time.seconds;
+        }
+    }
+    files.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(file, _)| file.clone())
+}
+
+/// Unseen time counts as computation, so the parallel efficiency is an upper limit. A low one still tells the truth.
+/// One that is acceptable only thanks to that time is left out.
+pub(super) fn qualify(efficiency: Efficiency, unseen: &Finding, ranks: usize) -> Efficiency {
+    let affected = if unseen.ranks.is_empty() { 1.0 } else { unseen.ranks.len() as f64 / ranks.max(1) as f64 };
+    match efficiency.parallel {
+        Some(parallel) if parallel >= ACCEPTABLE && parallel - affected * unseen.share < ACCEPTABLE => {
+            Efficiency { parallel: None, is_withheld: true, ..efficiency }
+        }
+        _ => efficiency,
+    }
+}

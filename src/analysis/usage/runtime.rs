@@ -1,0 +1,96 @@
+//! Recognises the libraries whose running time need not be the program's work, because they spin while they wait.
+
+use ranktrace_schema::Module;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Runtime {
+    OpenMp,
+    Gpu,
+    /// MPI's code that is not known to communicate. It may be a local function, such as `MPI_Pack` or `MPI_Wtime`.
+    Mpi,
+    /// MPI's code that moves messages or waits for them.
+    MpiProgress,
+    /// A network library. MPI's progress engine polls it, but so may other software.
+    Network,
+}
+
+/// File names up to the first dot or dash, since Python wheels carry copies such as `libgomp-a34b3233.so.1`.
+const OPENMP: [&str; 5] = ["libgomp", "libomp", "libiomp5", "libnvomp", "libcraymp"];
+const MPI: [&str; 3] = ["libmpi", "libmpich", "libopen_mpi"];
+
+/// How file names start.
+const GPU: [&str; 24] = [
+    // NVIDIA
+    "libcuda",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnvidia-",
+    "libaccdevice",
+    // AMD
+    "libamdhip64",
+    "libamdocl",
+    "libhsa-runtime",
+    "libhsakmt",
+    "librccl",
+    "librocblas",
+    "librocfft",
+    "libMIOpen",
+    // Intel
+    "libze_",
+    "libigdrcl",
+    "libsycl",
+    "libur_adapter_",
+    // Any vendor
+    "libOpenCL",
+    "libomptarget",
+    "libgomp-plugin-",
+];
+const MPI_PARTS: [&str; 3] = ["libmpi_", "libopen-pal", "mca_op_"];
+/// Open MPI's components, other than those that compute reductions.
+const MPI_COMPONENTS: [&str; 2] = ["mca_", "libmca_common_"];
+const NETWORK: [&str; 7] = ["libucp", "libuct", "libfabric", "libpsm", "libibverbs", "libmlx5", "libcxi"];
+
+/// How the functions of a statically linked OpenMP runtime start.
+const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
+/// Parts of the names of MPI's communicating functions, in lower case.
+const PROGRESS_FUNCTIONS: [&str; 8] = ["progress", "poll", "wait", "barrier", "mpidi_", "_btl_", "_pml_", "_coll_"];
+
+pub(crate) fn file_name(module: &Module) -> String {
+    String::from_utf8_lossy(module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()).into_owned()
+}
+
+/// A library's name without its version or a wheel's hash: `libgomp`.
+pub(crate) fn stem(file: &str) -> &str {
+    file.split(['.', '-']).next().unwrap_or(file)
+}
+
+impl Runtime {
+    pub(crate) fn of_file(file: &str) -> Option<Self> {
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));
+        match () {
+            () if starts(&GPU) => Some(Self::Gpu),
+            () if OPENMP.contains(&stem(file)) => Some(Self::OpenMp),
+            () if MPI.contains(&stem(file)) || starts(&MPI_PARTS) => Some(Self::Mpi),
+            () if starts(&MPI_COMPONENTS) => Some(Self::MpiProgress),
+            () if starts(&NETWORK) || file.contains("-fi.so") => Some(Self::Network),
+            () => None,
+        }
+    }
+
+    /// `of_file` is what the function's file gave.
+    pub(crate) fn of_function(of_file: Option<Self>, function: &str) -> Option<Self> {
+        match of_file {
+            Some(Self::Mpi) => {
+                let function = function.to_lowercase();
+                let communicates = PROGRESS_FUNCTIONS.iter().any(|part| function.contains(part));
+                Some(if communicates { Self::MpiProgress } else { Self::Mpi })
+            }
+            None => OPENMP_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix)).then_some(Self::OpenMp),
+            _ => of_file,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Words for time that the trace cannot judge.
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::findings::{Evidence, Finding, Reason, UnseenTime};
+use ranktrace_analysis::report::name_ranks;
+
+use super::findings::lying;
+use crate::terminal::fit;
+use crate::units::{percent, time};
+
+/// Completes "20% is ...".
+pub(super) fn what(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Mpi => "in MPI calls that were not recorded",
+        Reason::OpenMp => "in the OpenMP runtime",
+        Reason::Gpu => "in a GPU library",
+        Reason::Kernel => "in the kernel",
+        Reason::Asleep => "sleep or I/O",
+        Reason::OffCore => "off the cores",
+    }
+}
+
+fn why(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Mpi => "It counts as computation in the tables below.",
+        Reason::OpenMp => "Threads spin there while they wait, and OpenMP's waits are not recorded.",
+        Reason::Gpu => "The GPU's work, and the waits for it, are not recorded.",
+        Reason::Kernel => "File I/O, page faults and other system calls are not recorded.",
+        Reason::Asleep => "The trace does not show what for: a file, a socket, a timer or a lock that is not recorded.",
+        Reason::OffCore => "Without samples, sleep and I/O cannot be told from waiting for a core.",
+    }
+}
+
+fn library(part: &UnseenTime) -> String {
+    part.library.as_ref().map_or(String::new(), |file| format!(" ({})", fit(file, 40)))
+}
+
+pub(super) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
+    let on = match finding.ranks.is_empty() {
+        true => String::new(),
+        false => format!(" on {}", name_ranks(finding.ranks.iter().copied())),
+    };
+    let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
+    let amount = format!("{} of the {whole}{on} ({})", percent(finding.share, 1.0), time(finding.seconds));
+    let place = finding.place.region.name.as_ref().map(|_| format!("The largest part lies {}.", lying(&finding.place)));
+    if finding.evidence == Evidence::MissedCalls {
+        let file = finding.reasons.first().map(library).unwrap_or_default();
+        let first = "Cannot judge this run: MPI calls went around the hooks, and were not recorded.".to_owned();
+        let evidence = format!("{amount} is in MPI's library{file}, outside any recorded call. {}", why(Reason::Mpi));
+        let cause = "That happens to code that is loaded with RTLD_DEEPBIND or dlmopen, or that finds MPI's functions \
+                     with dlsym. Try linking that code to MPI, and loading it without those.";
+        return (first, [evidence].into_iter().chain(place).chain([cause.to_owned()]).collect());
+    }
+    let parts = finding.reasons.iter().map(|part| {
+        format!("{} is {}{}. {}", percent(part.share, 1.0), what(part.reason), library(part), why(part.reason))
+    });
+    (format!("Cannot judge {amount}."), parts.chain(place).collect())
+}
