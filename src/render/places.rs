@@ -155,12 +155,17 @@ pub(crate) fn reason(kind: WaitKind) -> &'static str {
 /// As [`describe`], but it tells a rank's sleep from its computing.
 pub(crate) fn describe_on(report: &Report, rank: u32, place: &Place) -> String {
     match sleeps(report, rank, place) {
+        true if was_suspended(report, rank) => describe(place).replacen("computing", "stopped or blocked", 1),
         true => describe(place).replacen("computing", "blocked", 1),
         false => describe(place),
     }
 }
 
-/// Whether a rank's time between those calls is mostly sleep or I/O.
+pub(crate) fn was_suspended(report: &Report, rank: u32) -> bool {
+    report.usage.processes.iter().any(|row| row.owner.rank == rank && !row.owner.of_child && row.suspension.is_some())
+}
+
+/// Whether a rank's time between those calls is mostly sleep, I/O or a suspension.
 pub(crate) fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
     /// The rows are in the order of their ranks.
     fn of_rank<T>(rows: &[T], rank: u32, owner: fn(&T) -> u32) -> &[T] {

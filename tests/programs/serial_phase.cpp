@@ -5,8 +5,9 @@
 #include <latch>
 #include <thread>
 
-[[gnu::noinline]] void serial_phase(long ms) { BURN_MS(ms); }
-[[gnu::noinline]] void parallel_work(long ms) { BURN_MS(ms); }
+[[gnu::always_inline]] inline void burn(long ms) { BURN_MS(ms); }
+void serial_phase(long ms) { burn(ms); }
+void parallel_work(long ms) { burn(ms); }
 
 static void team(auto work) { std::jthread first(work, 0), second(work, 1); }
 

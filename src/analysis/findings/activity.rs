@@ -90,7 +90,6 @@ impl AddAssign for Amounts {
 
 /// One sampled thread, in seconds.
 pub(super) struct Thread<'a> {
-    pub process: usize,
     pub number: Option<u32>,
     rows: &'a [PlaceRow],
     calls_mpi: bool,
@@ -102,16 +101,19 @@ pub(super) struct Thread<'a> {
 
 impl<'a> Thread<'a> {
     /// `None` for one of MPI's progress threads. `rows` are all of one thread's, and at least one.
-    fn of(rows: &'a [PlaceRow], sample_seconds: f64) -> Option<Self> {
-        let (process, number) = (rows[0].owner.process, rows[0].thread);
+    fn of(rows: &'a [PlaceRow], owner: &ProcessRow) -> Option<Self> {
+        let sample_seconds = owner.sampling?.seconds;
+        let number = rows[0].thread;
         let calls_mpi = rows.iter().flat_map(|row| [row.place.call, row.place.after]).flatten().any(|it| it.is_mpi());
-        let mut thread =
-            Self { process, number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: Amounts::default() };
+        let mut thread = Self { number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: Amounts::default() };
         for row in rows.iter().filter(|row| row.is_computation()) {
             thread.running += row.running_seconds();
             thread.preempted += row.preempted_seconds;
             thread.unseen += Amounts::of_row(row);
         }
+        // A suspension shows as sleep wherever the thread was. MPI seldom sleeps, so sleep there is taken for it first.
+        let suspended = owner.suspended_seconds() - thread.sum(&[Phase::Mpi, Phase::Setup], |row| row.blocked_seconds);
+        thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended.max(0.0));
         let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
         if in_mpi > PROGRESS_THREAD_SHARE * user && number != Some(0) && !calls_mpi {
             return None;
@@ -160,6 +162,8 @@ pub(super) struct Group<'a> {
     pub rank: u32,
     /// How long it was recorded, without `MPI_Init` and `MPI_Finalize`.
     pub seconds: f64,
+    /// The longest that one of its processes stood still.
+    pub suspended: f64,
     /// Of its working threads' time. They add up to 1 at most.
     pub shares: Amounts,
     /// Empty if it was not sampled.
@@ -174,7 +178,7 @@ impl<'a> Group<'a> {
         let usage = &report.usage;
         let threads = usage.places.chunk_by(|a, b| (a.owner.process, a.thread) == (b.owner.process, b.thread));
         let threads = threads.filter_map(|rows| {
-            let thread = Thread::of(rows, usage.processes[rows[0].owner.process].sampling?.seconds)?;
+            let thread = Thread::of(rows, &usage.processes[rows[0].owner.process])?;
             Some((rows[0].owner.rank, thread))
         });
         let mut threads = threads.into_group_map();
@@ -183,19 +187,20 @@ impl<'a> Group<'a> {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
             let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
+            let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
             match threads.remove(&rank) {
-                Some(threads) => Self::sampled(rank, life, threads, time.is_some()),
+                Some(threads) => Self::sampled(rank, life, suspended, threads, time.is_some()),
                 None => {
                     let seconds = life - time.map_or(0.0, |time| time.setup_seconds);
                     let shares = unsampled(report, processes, time, shares_cores).unwrap_or_default();
-                    Self { rank, seconds, shares, threads: Vec::new(), rows: Vec::new() }
+                    Self { rank, seconds, suspended, shares, threads: Vec::new(), rows: Vec::new() }
                 }
             }
         });
         groups.collect()
     }
 
-    fn sampled(rank: u32, life: f64, threads: Vec<Thread<'a>>, is_rank: bool) -> Self {
+    fn sampled(rank: u32, life: f64, suspended: f64, threads: Vec<Thread<'a>>, is_rank: bool) -> Self {
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
         let longest = |seconds: &dyn Fn(&Thread) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
@@ -204,7 +209,7 @@ impl<'a> Group<'a> {
         for thread in &threads {
             let [running, runnable, all] = [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds]
                 .map(|seconds| thread.sum(&ACTIVE, seconds));
-            let works = running >= WORKING_SHARE * busiest && runnable >= WORKING_SHARE * all;
+            let works = running >= WORKING_SHARE * busiest && runnable >= WORKING_SHARE * (all - suspended);
             // The waits for a core are shared among the things that the thread does on one.
             let mut own = thread.unseen.times(1.0 + thread.preempted / thread.running.max(1e-9));
             own.set(Reason::Asleep, if works { thread.unseen.of(Reason::Asleep) } else { 0.0 });
@@ -218,9 +223,9 @@ impl<'a> Group<'a> {
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
         let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::Pthread] };
         let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
-        shares.set(Reason::Asleep, shares.of(Reason::Asleep).max(all_asleep / seconds.max(1e-9)));
+        shares.set(Reason::Asleep, shares.of(Reason::Asleep).max((all_asleep - suspended) / seconds.max(1e-9)));
         let shares = shares.times(1.0 / shares.total().max(1.0));
-        let mut group = Self { rank, seconds, shares, threads, rows };
+        let mut group = Self { rank, seconds, suspended, shares, threads, rows };
         if group.rows.is_empty() {
             group.rows = group.main_thread().into_iter().flat_map(Thread::computation).collect();
         }
@@ -252,7 +257,8 @@ fn unsampled(
     shares
         .set(Reason::Kernel, (system - sum(|row| row.startup_seconds)? - setup - in_mpi) / seconds.max(user + system));
     if !shares_cores {
-        shares.set(Reason::OffCore, (seconds - in_mpi - user - system) / seconds);
+        let suspended = sum(|row| Some(row.suspended_seconds()))?;
+        shares.set(Reason::OffCore, (seconds - in_mpi - suspended - user - system) / seconds);
     }
     Some(shares)
 }

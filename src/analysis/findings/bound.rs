@@ -12,13 +12,14 @@ use crate::waits::Share;
 
 /// The length of that chain once the fault is gone. It is a lower limit: work that the trace lacks is not in it.
 pub(super) fn remaining_work(case: &Case, evidence: &Evidence, span: Span) -> f64 {
-    let chains = if case.report.ranks.is_empty() { of_threads(case, span) } else { of_ranks(case, evidence) };
+    let chains = if case.report.ranks.is_empty() { of_threads(case, evidence, span) } else { of_ranks(case, evidence) };
     let longest = chains.iter().copied().fold(0.0, f64::max);
     match evidence {
         // Work moves between the ranks or threads, but none of it goes away.
         Evidence::Imbalance(_) | Evidence::SlowHost(..) => mean(chains.into_iter()),
         Evidence::IdleThreads { .. } | Evidence::Serial { .. } => {
-            chains.iter().sum::<f64>() / case.cores().map_or(f64::INFINITY, f64::from)
+            // While all threads wait, the run waits for a timer or for something outside it.
+            case.basis.all_waiting_seconds + chains.iter().sum::<f64>() / case.cores().map_or(f64::INFINITY, f64::from)
         }
         // With no time at all in MPI, each rank still waits for the work that it depends on.
         Evidence::TinyMessages { .. } | Evidence::Polling { .. } | Evidence::Unexplained { .. } => {
@@ -27,6 +28,7 @@ pub(super) fn remaining_work(case: &Case, evidence: &Evidence, span: Span) -> f6
         Evidence::Serialisation { .. }
         | Evidence::Lock { .. }
         | Evidence::SharedCores { .. }
+        | Evidence::Suspended { .. }
         | Evidence::Tracer { .. } => longest,
         Evidence::Unseen | Evidence::MissedCalls => 0.0,
     }
@@ -52,10 +54,13 @@ fn of_ranks(case: &Case, evidence: &Evidence) -> Vec<f64> {
     case.basis.shares.iter().filter(|share| !share.hides_calls).map(work).collect_vec()
 }
 
-/// Each thread's time on a core between calls. Samples say nothing of a part of the run.
-fn of_threads(case: &Case, span: Span) -> Vec<f64> {
-    let threads = case.groups.iter().flat_map(|group| &group.threads).filter(|_| span.part.bounds().is_none());
-    threads.filter(|thread| thread.number.is_some()).map(|thread| thread.work() - in_hooks(thread)).collect()
+/// Each thread's time on a core between calls, and the time for which it was stopped unless that is the fault. Samples
+/// say nothing of a part of the run.
+fn of_threads(case: &Case, evidence: &Evidence, span: Span) -> Vec<f64> {
+    let Some(group) = case.groups.first().filter(|_| span.part.bounds().is_none()) else { return Vec::new() };
+    let stopped = if matches!(evidence, Evidence::Suspended { .. }) { 0.0 } else { group.suspended };
+    let threads = group.threads.iter().filter(|thread| thread.number.is_some());
+    threads.map(|thread| thread.work() - in_hooks(thread) + stopped).collect()
 }
 
 fn in_hooks(thread: &Thread) -> f64 {

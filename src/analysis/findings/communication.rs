@@ -53,7 +53,10 @@ fn serialisation(case: &Case) -> Option<Finding> {
     // Ranks that lose their cores in turn look as if they took turns by design.
     let (replayed_seconds, busiest_seconds) = match case.shares_cores {
         true => machine::on_free_cores(case)?,
-        false => (basis.replayed_seconds, basis.shares.iter().map(|share| share.useful_seconds).fold(0.0, f64::max)),
+        false => (
+            basis.replayed_seconds,
+            basis.shares.iter().map(|share| share.useful_seconds - share.suspended_seconds).fold(0.0, f64::max),
+        ),
     };
     let is_message = |kind| matches!(kind, WaitKind::LateSender | WaitKind::LateReceiver);
     let for_messages: f64 = waits.iter().filter(|row| is_message(row.kind)).map(|row| row.seconds).sum();
@@ -130,8 +133,10 @@ fn polling(case: &Case) -> Option<Finding> {
 fn unexplained(case: &Case, explained: f64) -> Option<Finding> {
     let (visit, there) =
         case.foremost(|visit| if visit.activity == Activity::Mpi { visit.unwaited_seconds() } else { 0.0 })?;
-    let seconds =
-        per_rank(case, case.report.waiting.efficiency.unexplained_seconds? - case.basis.doubtful_seconds) - explained;
+    // A rank that stands still inside a call may hold the others up there, with no late entry to show for it.
+    let suspended = case.basis.shares.iter().map(|share| share.suspended_in_mpi_seconds).fold(0.0, f64::max);
+    let all = case.report.waiting.efficiency.unexplained_seconds? - case.basis.doubtful_seconds;
+    let seconds = per_rank(case, all) - explained - suspended;
     let evidence = Evidence::Unexplained {
         seconds,
         there_seconds: per_rank(case, there).min(seconds),

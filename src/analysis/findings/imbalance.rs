@@ -132,7 +132,7 @@ fn totals_agree(case: &Case, ranks: &[u32]) -> bool {
         return true;
     }
     let split = match case.exact_totals() {
-        Some(totals) => Some(unhindered(case, &totals.iter().map(|it| (it.rank, it.outside)).collect_vec()).0),
+        Some(totals) => Some(unhindered(case, &totals.iter().map(|it| (it.rank, it.own())).collect_vec()).0),
         None => sampled_split(case),
     };
     split.is_none_or(|split| {
@@ -155,7 +155,7 @@ fn after_timeline(case: &Case) -> Option<Finding> {
         return None;
     }
     let rest =
-        totals.iter().zip(&basis.shares).map(|(all, share)| (all.rank, (all.outside - share.useful_seconds).max(0.0)));
+        totals.iter().zip(&basis.shares).map(|(all, share)| (all.rank, (all.own() - share.own_seconds()).max(0.0)));
     let (split, imbalance, gain) = uneven(case, &rest.collect_vec())?;
     let (place, share_there) = foremost(sampled_excess(case, &split)).unzip();
     let imbalance = Imbalance { share_there: share_there.unwrap_or(0.0), ..imbalance };
@@ -306,7 +306,10 @@ fn by_clock(case: &Case) -> Option<Finding> {
     {
         return None;
     }
-    let work = ranks.iter().map(|time| (time.rank, time.outside_seconds())).collect_vec();
+    let work = ranks
+        .iter()
+        .map(|time| (time.rank, (time.outside_seconds() - case.suspended_outside(time.rank)).max(0.0)))
+        .collect_vec();
     let split = Some(Split::of(&work)).filter(|split| is_uneven(case, split, false))?;
     let imbalance = Imbalance::of(case, &split, Measure::Elapsed);
     of_totals(case, split, imbalance)

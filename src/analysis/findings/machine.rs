@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ranktrace_schema::usage::KernelGroup;
 
-use super::{Case, Evidence, Finding, MIN_SHARE, mean};
+use super::{Case, Evidence, Example, Finding, MIN_SHARE, Span, mean};
 use crate::report::call_named;
 use crate::symbols::HOOKS;
 use crate::usage::{HotspotRow, Phase};
@@ -22,7 +22,7 @@ fn hindrance(case: &Case) -> Option<Vec<(f64, f64)>> {
     }
     let is_all = !basis.is_cut_short && !case.report.run.setting.focus.limits_time();
     let each = basis.shares.iter().map(|share| {
-        let (digest, useful) = (case.digest(share.rank)?, share.useful_seconds);
+        let (digest, useful) = (case.digest(share.rank)?, share.useful_seconds - share.suspended_seconds);
         // Threads that idle beside the first make the share too small.
         let first = if is_all { digest.sampled.as_ref()?.first_preempted.min(useful) } else { 0.0 };
         Some((useful, first.max(useful * (1.0 - digest.unhindered()?))))
@@ -55,7 +55,9 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
         preempted / all.max(f64::MIN_POSITIVE)
     });
     let shares = shares.collect_vec();
-    let span = if basis.window_seconds > 0.0 { case.window() } else { case.run() };
+    // A range of time is known only by its timeline.
+    let span =
+        if basis.window_seconds > 0.0 || report.run.setting.focus.limits_time() { case.window() } else { case.run() };
     let whole = span.seconds;
     let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && case.unanalysed_seconds().is_none();
     let beyond_work = if report.ranks.is_empty() {
@@ -64,7 +66,7 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
         let sleeps = sleeps.filter_map(|row| Some(((row.owner.process, row.thread?), row.seconds?)));
         whole * (1.0 - sleeps.into_grouping_map().sum().into_values().fold(0.0, f64::max) / report.run.seconds)
     } else if sees_waits {
-        whole - on_free_cores(case)?.0
+        whole - on_free_cores(case)?.0 - case.groups.iter().map(|group| group.suspended).fold(0.0, f64::max)
     } else {
         // Time in MPI may be waiting that is not seen.
         let ranks = hindrance(case)?;
@@ -98,4 +100,17 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
         Some(visit) => finding.at(visit),
         None => finding,
     })
+}
+
+/// Processes that were stopped from outside. Like the culprit of an imbalance, they may be any of the ranks.
+pub(super) fn suspended(case: &Case) -> Option<Finding> {
+    let rows = case.report.usage.processes.iter().filter(|row| !row.owner.of_child);
+    let stopped = rows.filter_map(|row| Some((row.owner.rank, row.suspension?))).collect_vec();
+    let &(rank, most) = stopped.iter().max_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds))?;
+    // It may have stood still in MPI_Init or MPI_Finalize too.
+    let span = Span::of(case.run().seconds, case.run().part);
+    let finding = case.finding(Evidence::Suspended { seconds: most.seconds }, most.seconds, span, MIN_SHARE)?;
+    let ranks = stopped.iter().filter(|(_, one)| one.seconds > most.seconds / 2.0 && !case.report.ranks.is_empty());
+    let example = Some(Example { rank, at_seconds: most.at_seconds, seconds: most.longest_seconds });
+    Some(Finding { ranks: ranks.map(|&(rank, _)| rank).collect(), example, ..finding })
 }

@@ -126,6 +126,10 @@ pub enum Evidence {
         stalled_seconds: f64,
         hook_seconds: f64,
     },
+    /// Processes stood still: the one that did so longest, for so long.
+    Suspended {
+        seconds: f64,
+    },
     /// Time between calls that may be work, waiting or waste. The finding has the reasons.
     Unseen,
     /// The same, where the time lies in MPI calls that went around the hooks.
@@ -155,6 +159,7 @@ impl Serialize for Evidence {
             Self::SharedCores { .. } => "shared_cores",
             Self::Tracer { .. } => "tracer",
             Self::Serial { .. } => "serial",
+            Self::Suspended { .. } => "suspended",
             Self::Unseen | Self::MissedCalls => "unseen",
         })
     }
@@ -199,6 +204,13 @@ impl Case<'_> {
         self.groups.binary_search_by_key(&rank, |group| group.rank).ok().map(|at| &self.groups[at])
     }
 
+    /// For how long a rank stood still, less the part that its timeline shows to lie in MPI calls.
+    fn suspended_outside(&self, rank: u32) -> f64 {
+        let share = self.basis.shares.binary_search_by_key(&rank, |share| share.rank).map(|at| &self.basis.shares[at]);
+        let in_mpi = share.map_or(0.0, |share| share.suspended_in_mpi_seconds);
+        (self.group(rank).map_or(0.0, |group| group.suspended) - in_mpi).max(0.0)
+    }
+
     /// The most cores that any process may run on, if that is known.
     fn cores(&self) -> Option<u32> {
         self.report.usage.processes.iter().map(|row| row.cpus.len() as u32).max().filter(|&cores| cores > 0)
@@ -210,9 +222,12 @@ impl Case<'_> {
         Span::of(self.basis.window_seconds, if is_part { Part::between(self.basis.bounds) } else { Part::default() })
     }
 
-    /// The run, or the range of it that was asked for.
+    /// The run, or as much of the range that was asked for as has a timeline.
     fn run(&self) -> Span {
         let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, &self.report.run.setting.focus);
+        if focus.limits_time() && self.basis.is_cut_short {
+            return self.window();
+        }
         let from = focus.clamp(0) as f64 / 1e9;
         let part = if focus.limits_time() { Part::between([from, from + seconds]) } else { Part::default() };
         let knows_setup = end > start && !self.basis.is_cut_short && self.report.waiting.is_whole;
@@ -342,7 +357,9 @@ fn ranked(case: &Case) -> Vec<Finding> {
     let waits = [threads::lock(case), threads::idle(case)];
     // Threads that wait for a lock or a straggler also leave one to work alone.
     let serial = waits.iter().all(Option::is_none).then(|| serial::finding(case)).flatten();
-    findings.extend(waits.into_iter().chain([imbalance, serial, machine::tracer(case)]).flatten());
+    findings.extend(
+        waits.into_iter().chain([imbalance, serial, machine::tracer(case), machine::suspended(case)]).flatten(),
+    );
     findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     findings.truncate(MAX_FINDINGS - usize::from(unseen.is_some()));
     findings.extend(unseen.into_iter().chain(machine::shared_cores(case)));

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use itertools::Itertools;
 use ranktrace_schema::call::Group;
 
-use super::activity::Reason;
 use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
 use crate::report::{LockRow, call_named};
 use crate::usage::digest::Digest;
@@ -20,9 +19,8 @@ const RATIO: f64 = 1.5;
 const RATIO_ON_SHARED_CORES: f64 = 2.5;
 /// Stands for "nearly all".
 const BULK: f64 = 0.9;
-/// Threads take part in the work if together they do this share of it, and that lasts this share of the window.
-const TEAM_WORK_SHARE: f64 = 0.25;
-const TEAM_TIME_SHARE: f64 = 0.1;
+/// The run waits for some threads if their work on its critical path makes this share of the window.
+const CRITICAL_SHARE: f64 = 0.1;
 
 /// Threads that work longer than those which started with them.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,21 +85,11 @@ fn crew<'a>(case: &Case<'a>) -> Option<Vec<&'a Worker>> {
     (crew.iter().map(|worker| worker.busy_seconds).sum::<f64>() >= BULK * all).then_some(crew)
 }
 
-/// Whether the threads that wait at a place do a real part of the work. Those that do not are helpers, such as a
-/// garbage collector's or an unused pool, and nobody waits for them.
-fn share_the_work(case: &Case, visit: &Visit) -> bool {
-    let threads = case.groups.iter().flat_map(|group| &group.threads);
-    let asleep: BTreeMap<_, _> = threads.map(|it| ((it.process, it.number), it.unseen.of(Reason::Asleep))).collect();
-    let (mut theirs, mut others) = (0.0, 0.0);
-    for worker in &case.basis.workers {
-        if worker.waits_at.contains(&visit.code) {
-            theirs += worker.busy_seconds;
-        } else {
-            let asleep = asleep.get(&(worker.process as usize, Some(worker.thread))).unwrap_or(&0.0);
-            others += (worker.busy_seconds - asleep).max(0.0);
-        }
-    }
-    theirs >= (TEAM_WORK_SHARE * (theirs + others)).max(TEAM_TIME_SHARE * case.basis.window_seconds)
+/// Whether the run waits for the work of the threads that wait at a place. If not, they are helpers, such as a garbage
+/// collector's or an unused pool.
+fn are_needed(case: &Case, visit: &Visit) -> bool {
+    let members = case.basis.workers.iter().filter(|worker| worker.waits_at.contains(&visit.code));
+    members.map(|worker| worker.critical_seconds).sum::<f64>() >= CRITICAL_SHARE * case.basis.window_seconds
 }
 
 /// Several working threads that wait at one place are a team. One alone may just have the job of waiting. Threads that
@@ -117,7 +105,7 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
     };
     let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
     let teams = visits.iter().filter(is_team).filter(|team| each(team) >= IDLE_SHARE * window);
-    let team = teams.sorted_by(|a, b| each(b).total_cmp(&each(a))).find(|team| share_the_work(case, team));
+    let team = teams.sorted_by(|a, b| each(b).total_cmp(&each(a))).find(|team| are_needed(case, team));
 
     let crew = crew(case).unwrap_or_default();
     let split = Split::of(&crew.iter().map(|worker| (worker.thread, worker.busy_seconds)).collect_vec());

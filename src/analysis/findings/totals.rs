@@ -14,7 +14,9 @@ pub(super) struct Total {
     pub rank: u32,
     /// Without `MPI_Finalize`.
     seconds: f64,
-    pub outside: f64,
+    outside: f64,
+    /// The part of `outside` in which the process stood still, at most.
+    suspended: f64,
     /// The part of `outside` between failed polls, which may be work or waiting.
     between_polls: f64,
 }
@@ -38,6 +40,7 @@ impl Case<'_> {
             rank: time.rank,
             seconds: time.seconds - time.setup_seconds - share.before_init_seconds,
             outside: (time.outside_seconds() - share.before_init_seconds).max(0.0),
+            suspended: self.suspended_outside(time.rank),
             between_polls: time.polling_seconds,
         });
         Some(totals.collect())
@@ -50,6 +53,11 @@ impl Case<'_> {
 }
 
 impl Total {
+    /// Its time outside MPI, as far as that was the program's own.
+    pub fn own(&self) -> f64 {
+        (self.outside - self.suspended).max(0.0)
+    }
+
     fn is_exact(&self) -> bool {
         self.between_polls <= MIN_SHARE * self.outside
     }

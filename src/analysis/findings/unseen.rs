@@ -17,6 +17,8 @@ const UNSEEN_SHARE: f64 = 0.1;
 const UNSEEN_SECONDS: f64 = 0.05;
 /// A reason with a smaller share of the unseen time is not listed.
 const LISTED_SHARE: f64 = 0.05;
+/// A place is named only if it has this share of the unseen time.
+const PLACED_SHARE: f64 = 0.2;
 /// POP calls an efficiency of this or more acceptable.
 const ACCEPTABLE: f64 = 0.8;
 
@@ -74,7 +76,8 @@ fn finding(case: &Case, groups: &[&Group], reasons: &[Reason], evidence: Evidenc
         let amounts = Amounts::of_row(row);
         *places.entry(&row.place).or_default() += reasons.iter().map(|&reason| amounts.of(reason)).sum::<f64>();
     }
-    let place = places.into_iter().filter(|(_, seconds)| *seconds > 0.0).max_by(|a, b| a.1.total_cmp(&b.1));
+    let least = PLACED_SHARE * finding.seconds * groups.len() as f64;
+    let place = places.into_iter().filter(|(_, seconds)| *seconds >= least).max_by(|a, b| a.1.total_cmp(&b.1));
     Some(match place {
         Some((place, _)) => case.placed(finding, place),
         None => finding,

@@ -224,17 +224,20 @@ fn computation(time: &RankTime, digest: &Digest, sample: f64) -> Option<f64> {
 }
 
 /// How long each rank's first thread slept outside calls. It may have waited for its other threads or processes, so
-/// the time for which those lacked a core is taken off. Other threads' sleep is mostly idling.
+/// the time for which those lacked a core is taken off, and so is the time for which it was stopped. Other threads'
+/// sleep is mostly idling.
 fn blocked(report: &Report) -> BTreeMap<u32, f64> {
     let is_first = |owner: Owner| if report.ranks.is_empty() { owner.process == 0 } else { !owner.of_child };
-    by_rank(report.usage.kernel.iter().filter_map(|row| {
+    let firsts = report.usage.processes.iter().filter(|row| is_first(row.owner));
+    let suspended = firsts.filter_map(|row| Some((row.owner.rank, -row.suspension?.seconds)));
+    by_rank(suspended.chain(report.usage.kernel.iter().filter_map(|row| {
         let sign = match (row.group, is_first(row.owner) && row.thread == Some(0)) {
             (KernelGroup::Blocked, true) if row.region.phase == Phase::Compute => 1.0,
             (KernelGroup::Preempted, false) => -1.0,
             _ => return None,
         };
         Some((row.owner.rank, sign * row.seconds?))
-    }))
+    })))
 }
 
 /// For want of perf events. A single thread cannot have waited for longer than it was off its core.

@@ -16,6 +16,7 @@ use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
 use crate::run::Member;
 use crate::symbols::CallPath;
 use crate::timeline::{CUT, Step};
+use crate::usage::Suspension;
 use crate::usage::naps::Naps;
 use crate::usage::rows::Input;
 use crate::waits;
@@ -53,6 +54,9 @@ pub(crate) struct Account<'a> {
     pub paused_ns: u64,
     /// The part of those pauses that lies in the focus.
     paused_in_focus_ns: i64,
+    /// How long the whole process stood still, within the focus, and the start and length of the longest time.
+    suspended_ns: i64,
+    longest_suspension: (i64, i64),
     pub excluded: Vec<Call>,
     /// The time in those of them that are MPI's, by the last checkpoint.
     excluded_ns: u64,
@@ -81,6 +85,8 @@ impl<'a> Account<'a> {
             paused_since: None,
             paused_ns: 0,
             paused_in_focus_ns: 0,
+            suspended_ns: 0,
+            longest_suspension: (0, 0),
             excluded: Vec::new(),
             excluded_ns: 0,
             lacks_messages: false,
@@ -140,6 +146,14 @@ impl<'a> Account<'a> {
                 let ns = self.paused_since.take().map_or(0, |since| step.at.saturating_sub(since).max(0) as u64);
                 self.paused_ns = self.paused_ns.saturating_add(ns);
                 self.lacks_messages |= unseen.mail.is_none();
+            }
+            &Note::Suspended { ns } => {
+                let since = step.at.saturating_sub_unsigned(ns).max(self.member.started_ns());
+                let length = self.focus.overlap(since, step.at);
+                self.suspended_ns = self.suspended_ns.saturating_add(length);
+                if length > self.longest_suspension.1 {
+                    self.longest_suspension = (self.focus.clamp(since), length);
+                }
             }
             Note::Site(site) => self.sites.push(site.clone()),
             Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
@@ -291,6 +305,11 @@ impl<'a> Account<'a> {
             usage: self.usage.as_deref(),
             recorded_ns: self.elapsed_ns(),
             totals,
+            suspension: (self.suspended_ns > 0).then(|| Suspension {
+                seconds: self.suspended_ns as f64 / 1e9,
+                at_seconds: self.longest_suspension.0 as f64 / 1e9,
+                longest_seconds: self.longest_suspension.1 as f64 / 1e9,
+            }),
             has_totals: unknown == 0 || unknown < life,
             sites,
             paths,

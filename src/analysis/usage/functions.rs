@@ -73,6 +73,9 @@ impl Excess {
     }
 }
 
+/// A place's number, and the seconds there.
+type TimeAt = (usize, f64);
+
 /// The ranks' samples by place and function.
 pub(crate) struct Samples<'a> {
     ranks: usize,
@@ -81,7 +84,7 @@ pub(crate) struct Samples<'a> {
     codes: FxHashMap<&'a Place, usize>,
     own: FxHashMap<(u32, usize), BTreeMap<&'a Arc<str>, f64>>,
     /// By rank, phase and function: the time at each place.
-    own_by_function: FxHashMap<(u32, Phase, &'a str), Vec<(usize, f64)>>,
+    own_by_function: FxHashMap<(u32, Phase, &'a str), Vec<TimeAt>>,
     all: FxHashMap<(usize, &'a str), f64>,
     all_by_phase: FxHashMap<(Phase, &'a str), f64>,
 }

@@ -86,6 +86,9 @@ pub struct ProcessRow {
     /// From its first MPI call or thread to its end.
     #[serde(skip)]
     pub recorded_seconds: f64,
+    /// `None` if the trace tells of none.
+    #[serde(skip)]
+    pub suspension: Option<Suspension>,
     /// The cores that it may run on. Empty if it wrote no checkpoint.
     #[serde(skip)]
     pub cpus: Vec<u32>,
@@ -95,6 +98,21 @@ pub struct ProcessRow {
     /// It was asked to open no perf event.
     #[serde(skip)]
     pub is_perf_off: bool,
+}
+
+impl ProcessRow {
+    pub fn suspended_seconds(&self) -> f64 {
+        self.suspension.map_or(0.0, |suspension| suspension.seconds)
+    }
+}
+
+/// The time for which a whole process stood still, as after `SIGSTOP`. The kernel counts it as blocked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Suspension {
+    pub seconds: f64,
+    /// When the longest began, on the run's clock, and its length.
+    pub at_seconds: f64,
+    pub longest_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use super::naps::Naps;
 use super::runtime::{self, Runtime};
 use super::{
-    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, Phase, PlaceRow, ProcessRow, Region, Sampling, Tables,
+    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, Phase, PlaceRow, ProcessRow, Region, Sampling, Suspension,
+    Tables,
 };
 use crate::report::{accumulate, seconds};
 use crate::run::Member;
@@ -27,6 +28,7 @@ pub(crate) struct Input<'a> {
     pub totals: &'a Totals,
     /// False for a range of time in which it has no timeline, so that the totals are empty.
     pub has_totals: bool,
+    pub suspension: Option<Suspension>,
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
     /// The names of its labels.
@@ -83,6 +85,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
         messages_received: input.has_totals.then_some(input.totals.receives.count),
         bytes_received: input.has_totals.then_some(input.totals.receives.bytes),
         recorded_seconds: seconds(input.recorded_ns),
+        suspension: input.suspension,
         cpus: input.usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         sampling: input.usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
             seconds: seconds(usage.sample_ns),

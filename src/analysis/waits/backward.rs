@@ -110,6 +110,8 @@ pub(super) struct Traced {
     pub relayed: Vec<f64>,
     /// By spot.
     pub critical: Vec<i64>,
+    /// By lane: its part of the critical path outside calls.
+    pub critical_work: Vec<i64>,
 }
 
 /// The critical path, as far back as it has been followed.
@@ -127,11 +129,16 @@ struct Path<'a> {
     /// The threads that exist at the time reached, each as its process and lane.
     alive: BTreeSet<(u32, u32)>,
     critical: Vec<i64>,
+    critical_work: Vec<i64>,
 }
 
 impl Path<'_> {
     fn spend(&mut self, spot: u32, since: i64) {
-        self.critical[spot as usize] += self.context.focus.overlap(since, self.now);
+        let ns = self.context.focus.overlap(since, self.now);
+        self.critical[spot as usize] += ns;
+        if self.context.legend.activities[spot as usize] == Activity::Compute {
+            self.critical_work[self.lane as usize] += ns;
+        }
         self.now = self.now.min(since);
     }
 
@@ -232,8 +239,19 @@ pub(super) fn trace<'a>(
     let lanes = (0..stretches.lanes.len() as u32).rev().filter(|&lane| focus.has_rank(process_of(lane).life.rank));
     let lane = lanes.max_by_key(|&lane| (!process_of(lane).absent, stretches.lanes[lane as usize].now)).unwrap_or(0);
     let (earliest, critical) = (vec![None; stretches.lanes.len()], vec![0; stretches.spots.len()]);
-    let alive = BTreeSet::new();
-    let mut path = Path { context, observer, lane, now: end_ns, came: end_ns, jump: None, earliest, alive, critical };
+    let (alive, critical_work) = (BTreeSet::new(), vec![0; stretches.lanes.len()]);
+    let mut path = Path {
+        context,
+        observer,
+        lane,
+        now: end_ns,
+        came: end_ns,
+        jump: None,
+        earliest,
+        alive,
+        critical,
+        critical_work,
+    };
     let unknown = |path: &Path| stretches.lanes[path.lane as usize].process;
     path.spend(unknown(&path), stretches.lanes[lane as usize].now);
 
@@ -270,5 +288,5 @@ pub(super) fn trace<'a>(
     }
     path.spend(unknown(&path), 0);
     path.leave_lane();
-    Ok(Traced { caused, relayed, critical: path.critical })
+    Ok(Traced { caused, relayed, critical: path.critical, critical_work: path.critical_work })
 }

@@ -54,6 +54,10 @@ pub(super) struct Runner {
     /// The parts of `useful` that were in pthread calls, and waiting for the trace to be written.
     pub idle: i64,
     pub stalled: i64,
+    /// The time in which its process stood still: within `useful`, and in MPI.
+    pub suspended: [i64; 2],
+    /// In MPI calls, and between polls that leave no room for work.
+    pub in_calls: i64,
     pub waiting: i64,
     pub replayed: i64,
     /// Its work kept another thread waiting in a join.
@@ -105,7 +109,7 @@ pub(super) struct Forward<'a> {
     pub teams: Vec<Team>,
     pub stays: Vec<Stay>,
     pub partners: Partners,
-    concurrency: Concurrency,
+    pub concurrency: Concurrency,
     /// The waits that the clocks' errors could have made, on the window's clock.
     pub doubtful: i64,
     /// Each is the shares of its causes and then a [`Delay`].
@@ -252,15 +256,20 @@ impl<'a> Forward<'a> {
                 length
             }
         };
-        stay.ns += own;
+        // A suspension lengthens whatever it interrupts, and is neither work nor that call's cost.
+        let suspended = self.context.stretches.processes[process].suspended(start, end, self.context.focus).min(length);
+        let outside = suspended.min(useful);
+        runner.suspended = [runner.suspended[0] + outside, runner.suspended[1] + suspended - outside];
+        stay.ns += (own - suspended).max(0);
         runner.useful += useful;
+        runner.in_calls += if matches!(activity, Activity::Mpi | Activity::Spinning) { length } else { 0 };
         let team = &self.teams[process];
         runner.replayed = match activity {
             // Whichever thread it waited for has come at least so far.
             Activity::Join | Activity::Pthread if team.mpi_threads > 1 => {
                 team.front.1.clamp(runner.replayed, runner.replayed + length)
             }
-            _ => runner.replayed + useful,
+            _ => runner.replayed + useful - outside,
         };
         if uses_mpi {
             runner.history.add(start, end, whole, spot);

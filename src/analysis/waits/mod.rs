@@ -96,6 +96,8 @@ pub(crate) struct Basis {
     pub shares: Vec<Share>,
     /// Empty with MPI.
     pub workers: Vec<Worker>,
+    /// Without MPI: the time in which every thread was in a pthread call.
+    pub all_waiting_seconds: f64,
     /// The length of the window on an instant network.
     pub replayed_seconds: f64,
     /// The length of the run, or of the range asked for.
@@ -181,7 +183,8 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
     let has_all = shares.len() == (0..extent.world).filter(|&rank| context.focus.has_rank(rank)).count();
     let basis = Basis {
         visits: context.visits(&forward),
-        workers: if extent.world == 0 { context.workers(&forward) } else { Vec::new() },
+        workers: if extent.world == 0 { context.workers(&forward, &traced) } else { Vec::new() },
+        all_waiting_seconds: forward.concurrency.all_waiting as f64 / 1e9,
         replayed_seconds: all.iter().map(|&(_, replayed)| replayed).fold(0.0, f64::max).min(window_seconds),
         shares: all.into_iter().map(|(share, _)| share).collect(),
         seconds: context.focus.overlap(0, extent.end_ns) as f64 / 1e9,

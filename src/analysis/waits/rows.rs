@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::Serialize;
 
 use super::Context;
@@ -116,6 +116,9 @@ pub struct Share {
     pub other_mpi_seconds: f64,
     /// The part of the useful time that was spent waiting for the trace to be written.
     pub stalled_seconds: f64,
+    /// The parts of the useful time, and of the time in MPI, in which the process stood still.
+    pub suspended_seconds: f64,
+    pub suspended_in_mpi_seconds: f64,
     /// The other ranks' waiting that its own waits passed on.
     pub relayed_seconds: f64,
     /// Excluded MPI calls count as useful time.
@@ -129,7 +132,7 @@ pub struct Share {
 impl Share {
     /// The useful time that was the program's own.
     pub(crate) fn own_seconds(&self) -> f64 {
-        (self.useful_seconds - self.stalled_seconds).max(0.0)
+        (self.useful_seconds - self.stalled_seconds - self.suspended_seconds).max(0.0)
     }
 }
 
@@ -167,6 +170,8 @@ pub(crate) struct Worker {
     /// Outside pthread calls, and inside them.
     pub busy_seconds: f64,
     pub idle_seconds: f64,
+    /// The part of its busy time that lies on the critical path.
+    pub critical_seconds: f64,
     /// The codes of the places of its pthread calls.
     pub waits_at: Vec<u32>,
     /// Its work kept another thread waiting in a join.
@@ -245,16 +250,18 @@ impl Context<'_> {
         visits.collect()
     }
 
-    pub(super) fn workers(&self, forward: &Forward) -> Vec<Worker> {
-        let workers = self.stretches.lanes.iter().zip(&forward.runners).map(|(lane, runner)| Worker {
-            process: lane.process,
-            thread: lane.thread as u32,
-            started_seconds: signed(lane.started),
-            busy_seconds: signed(runner.useful - runner.idle),
-            idle_seconds: signed(runner.idle),
-            waits_at: lane.waits_at.iter().map(|&spot| self.legend.codes[spot as usize]).collect(),
-            is_awaited: runner.is_awaited,
-        });
+    pub(super) fn workers(&self, forward: &Forward, traced: &Traced) -> Vec<Worker> {
+        let workers =
+            izip!(&self.stretches.lanes, &forward.runners, &traced.critical_work).map(|(lane, runner, &ns)| Worker {
+                critical_seconds: signed(ns),
+                process: lane.process,
+                thread: lane.thread as u32,
+                started_seconds: signed(lane.started),
+                busy_seconds: signed(runner.useful - runner.idle),
+                idle_seconds: signed(runner.idle),
+                waits_at: lane.waits_at.iter().map(|&spot| self.legend.codes[spot as usize]).collect(),
+                is_awaited: runner.is_awaited,
+            });
         workers.collect()
     }
 
@@ -267,9 +274,11 @@ impl Context<'_> {
             }
             let uses_mpi = |lane: &&u32| self.stretches.lanes[**lane as usize].uses_mpi || team.mpi_threads == 0;
             let runners = || process.lanes.values().filter(uses_mpi).map(|&lane| &forward.runners[lane as usize]);
+            // A thread that sleeps between polls is waiting in MPI, though it is seldom inside a call.
+            let in_mpi = runners().map(|runner| runner.in_calls).fold(team.in_mpi, i64::max);
             let useful = match team.mpi_threads {
                 0 | 1 => runners().map(|runner| runner.useful).max(),
-                _ => runners().map(|runner| runner.useful - runner.idle).chain([team.span - team.in_mpi]).max(),
+                _ => runners().map(|runner| runner.useful - runner.idle).chain([team.span - in_mpi]).max(),
             };
             let useful = useful.unwrap_or(0).min(team.span);
             let waiting = runners().map(|runner| runner.waiting).sum::<i64>().min(team.span - useful);
@@ -283,6 +292,8 @@ impl Context<'_> {
                 waiting_seconds: signed(waiting),
                 other_mpi_seconds: signed((team.span - useful - waiting).max(0)),
                 stalled_seconds: signed(runners().map(|runner| runner.stalled).max().unwrap_or(0)),
+                suspended_seconds: signed(runners().map(|runner| runner.suspended[0]).max().unwrap_or(0)),
+                suspended_in_mpi_seconds: signed(runners().map(|runner| runner.suspended[1]).max().unwrap_or(0)),
                 relayed_seconds: traced.relayed[at] / 1e9,
                 hides_calls,
                 mpi_threads: team.mpi_threads,

@@ -141,6 +141,8 @@ pub(super) struct Process {
     pub stop: Option<i64>,
     /// The entry of the first MPI call that was never seen to return.
     pub stuck_since: Option<i64>,
+    /// The start and end of each time that it stood still, in order.
+    pub suspensions: Vec<(i64, i64)>,
     /// It was not asked for a timeline.
     pub absent: bool,
     paused: bool,
@@ -169,6 +171,7 @@ impl Stretches {
             finalizing: None,
             stop: None,
             stuck_since: None,
+            suspensions: Vec::new(),
             absent: false,
             paused: false,
             has_calls: false,
@@ -371,6 +374,11 @@ impl Stretches {
                 let lane = self.lane(at, step.thread, ns);
                 let stalled = &mut self.lanes[lane as usize].stalled_ns;
                 *stalled = stalled.saturating_add(length);
+            }
+            Note::Suspended { ns: length } => {
+                let suspensions = &mut self.processes[at].suspensions;
+                let since = ns.saturating_sub_unsigned(length).max(suspensions.last().map_or(i64::MIN, |last| last.1));
+                suspensions.push((since, ns.max(since)));
             }
             Note::Gap(Gap::Paused) if !paused => {
                 self.close_all(at, ns, mark::PAUSES);

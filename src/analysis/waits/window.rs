@@ -23,6 +23,14 @@ impl Process {
         (start, self.finalizing.map_or(self.ended_ns, |(ns, _)| ns).max(start))
     }
 
+    /// For how much of a time, within the focus, it stood still.
+    #[inline]
+    pub fn suspended(&self, start: i64, end: i64, focus: &Focus) -> i64 {
+        let later = &self.suspensions[self.suspensions.partition_point(|&(_, until)| until <= start)..];
+        let within = later.iter().take_while(|&&(since, _)| since < end);
+        within.map(|&(since, until)| focus.overlap(since.max(start), until.min(end))).sum()
+    }
+
     /// When the rest of its span is unknown, or is no longer the program at work.
     fn horizon(&self, ended_normally: bool) -> Option<i64> {
         match self.finalizing {

@@ -37,7 +37,9 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
         Column::new(name, time, digests, |digest| Some(part(digest.sampled.as_ref()?).without_setup()))
     };
     let mut columns = vec![on_core("computing", Phase::Compute)];
-    columns.extend(has_mpi.then(|| on_core("in MPI", Phase::Mpi)));
+    // With calls missed, most of the time in MPI counts as computing, and the rest would mislead.
+    let knows_mpi = has_mpi && !report.run.setting.missed_calls;
+    columns.extend(knows_mpi.then(|| on_core("in MPI", Phase::Mpi)));
     columns.extend(matters(Phase::Pthread).then(|| on_core("in pthread", Phase::Pthread)));
     columns.extend(matters(Phase::Unknown).then(|| on_core("unplaced", Phase::Unknown)));
     columns.extend([
@@ -53,7 +55,7 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
     ]);
     let mut lines = by_rank::section("CPU time", report, digests, columns);
     let mut legend = Vec::new();
-    let splits_mpi = has_mpi && digests.iter().any(Digest::knows_phases);
+    let splits_mpi = knows_mpi && digests.iter().any(Digest::knows_phases);
     legend.extend(splits_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
     if digests.iter().any(|digest| digest.sampled.is_some()) {
         legend.push("Kernel is part of the times before it.");

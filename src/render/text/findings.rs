@@ -10,7 +10,7 @@ use ranktrace_analysis::waits::{Part, Place};
 use ranktrace_schema::call::Group;
 
 use super::unseen;
-use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps};
+use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps, was_suspended};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -19,6 +19,7 @@ const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
 /// Stands for "nearly all".
 const BULK: f64 = 0.9;
+const NO_RANGE: &str = "There is no timeline of this range, so it cannot be judged.";
 
 /// What follows a finding's first sentence.
 pub(crate) enum Detail {
@@ -41,7 +42,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
         });
         [paragraph(&format!("{number}. "), &first)].into_iter().chain(rest).join("\n")
     });
-    vec![findings.collect_vec().join("\n\n")]
+    vec![super::lacks_range(report).then(|| NO_RANGE.to_owned()).into_iter().chain(findings).join("\n\n")]
 }
 
 pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
@@ -49,7 +50,7 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
     let is_sampled = !processes.is_empty() && processes.iter().all(|row| row.owner.of_child || row.sampling.is_some());
     match run.state {
         RunState::Deadlocked => None,
-        _ if super::lacks_range(report) => Some("There is no timeline of this range, so it cannot be judged."),
+        _ if super::lacks_range(report) => Some(NO_RANGE),
         _ if report.waiting.critical_path.is_empty() && run.setting.hosts == 0 => None,
         _ if report.waiting.critical_path.is_empty() => {
             (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
@@ -100,7 +101,9 @@ pub(super) fn cut_part(part: Part, report: &Report) -> Option<(f64, f64)> {
 
 /// Whether the extra time is mostly sleep or I/O. How much of it is, is known only for a whole run.
 fn is_sleep(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
-    let sleeps_there = || finding.ranks.first().is_some_and(|&rank| sleeps(report, rank, &finding.place));
+    let sleeps_there = || {
+        finding.ranks.first().is_some_and(|&rank| sleeps(report, rank, &finding.place) && !was_suspended(report, rank))
+    };
     match found.unseen.first() {
         Some(&(reason, _)) => reason == Reason::Asleep,
         None => finding.functions.is_empty() && sleeps_there(),
@@ -255,6 +258,15 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
                 first,
                 vec![most, format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"))],
             )
+        }
+        &Evidence::Suspended { seconds } => {
+            let who = match finding.ranks.len() {
+                0 => "The program was".to_owned(),
+                1 => format!("{} was", capitalized(&ranks)),
+                _ => format!("{} were", capitalized(&ranks)),
+            };
+            let first = format!("{who} stopped for {}, as by SIGSTOP, a debugger or a frozen cgroup.", time(seconds));
+            (first, vec![format!("The tables below include that time. Without it the run would save {gain}.")])
         }
         Evidence::Unseen | Evidence::MissedCalls => unseen::sentences(finding, report),
         &Evidence::SharedCores { share, in_mpi_seconds } => {

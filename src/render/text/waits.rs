@@ -30,6 +30,10 @@ fn has_unseen_time(report: &Report) -> bool {
     report.findings.iter().any(|finding| finding.evidence == Evidence::Unseen)
 }
 
+fn was_suspended(report: &Report) -> bool {
+    report.findings.iter().any(|finding| matches!(finding.evidence, Evidence::Suspended { .. }))
+}
+
 /// The sentences that qualify the efficiencies, if any do.
 pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
     let figures = &report.waiting.efficiency;
@@ -46,6 +50,7 @@ pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
         (figures.is_from_totals, "These are from the whole run's totals. The part that has a timeline is not typical."),
         (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
         (!is_some_ranks && shares_cores(report), "These go by the clock, so they include the waits for a core."),
+        (was_suspended(report), "The time for which a rank was stopped outside MPI counts as work."),
         (has_unseen_time(report), "Time that cannot be judged counts as work, so the true efficiency may be lower."),
     ];
     let others = others.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned());
@@ -101,7 +106,7 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
             .collect()
     });
     let mut lines = vec![paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)))];
-    let outside = if has_unseen_time(report) { "# outside" } else { "# compute" };
+    let outside = if has_unseen_time(report) || was_suspended(report) { "# outside" } else { "# compute" };
     let header = ["rank", outside, ". waiting", "~ other MPI", "", "waits mostly for"];
     lines.extend(table(&header, &[4, 5], rows));
     if let Some((all, unexplained)) = figures.mpi_seconds.zip(figures.unexplained_seconds).filter(|(all, _)| *all > 0.0)

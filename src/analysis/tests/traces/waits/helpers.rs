@@ -1,6 +1,7 @@
 //! Threads that nobody waits for, and threads that work alone. Times are in milliseconds.
 
 use ranktrace_analysis::Report;
+use ranktrace_analysis::findings::Evidence;
 use ranktrace_schema::usage::{Region, Usage};
 use ranktrace_schema::*;
 
@@ -62,6 +63,18 @@ fn sleeping_helpers_are_no_finding_but_the_serial_work_beside_them_is() {
     );
     assert!(prose(&report).contains("Spreading that work over 3 cores would save up to 665 ms"), "{}", prose(&report));
     assert_eq!(critical_path(&report)[0], (0, "compute before pthread_join", 998 * MS));
+}
+
+#[test]
+fn helpers_that_work_a_little_are_no_finding_while_the_run_does_not_wait_for_them() {
+    // Two compiler threads work for the first 300 ms, beside a first thread that works throughout, or then waits too.
+    let compiler = || Life(0, vec![(WAIT, 300, 999)], 1000);
+    for calls in [vec![(JOIN, 998, 1000)], vec![(Call::pthread_cond_timedwait, 100, 990)]] {
+        let report =
+            program(&[Life(0, calls, 0), compiler(), compiler()], &[(1, NO_CALLS, APP, 300), (2, NO_CALLS, APP, 300)]);
+        let idle = report.findings.iter().find(|it| matches!(it.evidence, Evidence::IdleThreads { .. }));
+        assert_eq!(idle, None);
+    }
 }
 
 #[test]

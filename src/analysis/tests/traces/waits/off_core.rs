@@ -95,6 +95,30 @@ fn sleep_is_not_called_computing_with_or_without_a_timeline() {
     assert!(prose(&totals).contains("The extra time lies between calls of MPI_Allreduce."));
 }
 
+/// Two equal ranks, of which rank 1 stands still for 2 s in the sixth step: in its computation, or in the collective.
+fn stopped(in_mpi: bool) -> Vec<Recorded> {
+    let mut play = Play::steps(2, 5, |_, _| 100 * MS);
+    (0..2).for_each(|rank| play.work(rank, 100 * MS));
+    let end = play.now[1] + 2000 * MS;
+    play.ranks[1].note(end, Note::Suspended { ns: 2_000_000_000 });
+    if in_mpi {
+        (0..2).for_each(|rank| play.call(rank, Call::MPI_Allreduce, end + 1, &[collective(WORLD, None, 8)], &[]));
+    } else {
+        play.work(1, 2000 * MS);
+        play.collective(Call::MPI_Allreduce, 0);
+    }
+    spending(play, |rank| [(BETWEEN, APP, 600), (if in_mpi { IN_MPI } else { BETWEEN }, ASLEEP, [0, 2000][rank])])
+}
+
+#[test]
+fn a_rank_that_was_stopped_is_not_said_to_sleep_or_to_move_data() {
+    for report in [report(&stopped(false)), report(&stopped(true)), totals_only(stopped(false))] {
+        assert_finds(&report, "suspended", &[1], "1. Rank 1 was stopped for 2.00 s, as by SIGSTOP");
+        assert!(!prose(&report).contains("sleep or I/O"), "{}", prose(&report));
+        assert_eq!(us(report.findings[0].seconds), 2000 * MS);
+    }
+}
+
 #[test]
 fn totals_show_imbalance_with_no_samples_at_all() {
     assert_finds(&totals_only(late_last_rank(3).finish()), "imbalance", &[2], "(1.00 s against 300 ms)");
@@ -137,9 +161,24 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
 }
 
 #[test]
+fn a_rank_whose_second_thread_sleeps_between_polls_is_not_overloaded() {
+    // Rank 1 works for a second. Rank 0 waits for it, with one thread at a semaphore and another that polls.
+    let mut play = Play::new(2);
+    play.work(1, 1000 * MS);
+    play.ranks[0].thread = 1;
+    play.poll(0, START + 1, 1, 0);
+    play.work(0, 999 * MS);
+    play.poll(0, play.now[0] + 1, 1, 0);
+    (play.ranks[0].thread, play.now[0]) = (0, START + 1);
+    play.call(0, Call::sem_wait, START + 1000 * MS, &[], &[]);
+    let times = |rank| vec![if rank == 0 { (1, BETWEEN, ASLEEP, 999) } else { (0, BETWEEN, APP, 1000) }];
+    assert_eq!(findings(&report(&sampled_ranks(play, times))), [("imbalance".to_owned(), vec![1])]);
+}
+
+#[test]
 fn a_lock_whose_holders_wait_for_cores_is_not_blamed() {
     let computing = Region::Between(None, None);
-    let with = |preempted| {
+    let with = |preempted: u64| {
         let times =
             (1..=3).flat_map(|thread| [(thread, computing, APP, 40), (thread, computing, PREEMPTED, preempted / 3)]);
         let usage = usage_of(&mut process(7), &Vec::from_iter(times));
