@@ -215,6 +215,44 @@ macro_rules! trampoline {
 }
 pub(crate) use trampoline;
 
+/// The distance from one of the [`trampolines`] to the next.
+pub const TRAMPOLINE_BYTES: usize = 16;
+
+/// Defines `$name` as a row of `$count` trampolines that are not exported. Each hands its arguments to `$hook`, with
+/// an index that counts up from `$first`.
+macro_rules! trampolines {
+    ($name:ident, $first:expr, $count:expr, $hook:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "2:",
+                ".rept {count}",
+                "3:",
+                "lea r11, [rip + 3b]",
+                "jmp 4f",
+                ".org 3b + {bytes}, 0xcc",
+                ".endr",
+                "4:",
+                "lea r10, [rip + 2b]",
+                "sub r11, r10",
+                "shr r11, {shift}",
+                "add r11d, {first}",
+                "lea r10, [rip + {hook}]",
+                "jmp {entry}",
+                ".cfi_endproc",
+                count = const $count,
+                first = const $first,
+                bytes = const $crate::arch::TRAMPOLINE_BYTES,
+                shift = const $crate::arch::TRAMPOLINE_BYTES.ilog2(),
+                hook = sym $hook,
+                entry = sym $crate::arch::entry,
+            )
+        }
+    };
+}
+pub(crate) use trampolines;
+
 /// Where all trampolines lead.
 #[unsafe(naked)]
 pub unsafe extern "C" fn entry() {

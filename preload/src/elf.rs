@@ -14,18 +14,22 @@ use rustix::mm::MprotectFlags;
 use crate::arch::{self, PAGE};
 
 mod tag {
+    pub const NEEDED: u64 = 1;
     pub const PLTRELSZ: u64 = 2;
     pub const HASH: u64 = 4;
     pub const STRTAB: u64 = 5;
     pub const SYMTAB: u64 = 6;
     pub const RELA: u64 = 7;
     pub const RELASZ: u64 = 8;
+    pub const SONAME: u64 = 14;
     pub const JMPREL: u64 = 23;
     pub const GNU_HASH: u64 = 0x6fff_fef5;
     pub const VERSYM: u64 = 0x6fff_fff0;
     pub const RELACOUNT: u64 = 0x6fff_fff9;
 }
 
+/// The type of a symbol, in the low half of its `st_info`.
+pub const FUNCTION: u8 = 2;
 const WEAK: u8 = 2;
 const HIDDEN_VERSION: u16 = 0x8000;
 const BUILD_ID_NOTE: u32 = 3;
@@ -184,15 +188,35 @@ impl Object {
         self.contains(&raw const FIND_OBJECT as usize)
     }
 
-    fn dynamic(&self, wanted: u64) -> Option<usize> {
-        let (range, _) = self.segments(libc::PT_DYNAMIC).next()?;
+    /// The values with this tag in the dynamic section.
+    fn dynamic_values(&self, wanted: u64) -> impl Iterator<Item = usize> {
         // SAFETY: the segment is an array of tags and values.
-        let entries = unsafe { std::slice::from_raw_parts(range.start as *const [u64; 2], range.len() / 16) };
+        let entries = self.segments(libc::PT_DYNAMIC).flat_map(|(range, _)| unsafe {
+            std::slice::from_raw_parts(range.start as *const [u64; 2], range.len() / 16)
+        });
         entries
-            .iter()
             .take_while(|[tag, _]| *tag != 0)
-            .find(|[tag, _]| *tag == wanted)
+            .filter(move |[tag, _]| *tag == wanted)
             .map(|[_, value]| *value as usize)
+    }
+
+    fn dynamic(&self, wanted: u64) -> Option<usize> {
+        self.dynamic_values(wanted).next()
+    }
+
+    fn dynamic_strings(&self, wanted: u64) -> impl Iterator<Item = &'static CStr> {
+        let strings = self.table(tag::STRTAB);
+        // SAFETY: the values of the tags that this is used for are offsets in the table of strings.
+        self.dynamic_values(wanted).filter_map(move |offset| Some(unsafe { CStr::from_ptr((strings? + offset) as _) }))
+    }
+
+    pub fn soname(&self) -> Option<&'static CStr> {
+        self.dynamic_strings(tag::SONAME).next()
+    }
+
+    /// The names of the libraries that the object is linked to.
+    pub fn needed(&self) -> impl Iterator<Item = &'static CStr> {
+        self.dynamic_strings(tag::NEEDED)
     }
 
     /// glibc adds the bias to these in place, unless the segment is read-only, as the vDSO's is.
@@ -200,47 +224,37 @@ impl Object {
         self.dynamic(tag).map(|address| if self.contains(address) { address } else { self.bias.wrapping_add(address) })
     }
 
-    /// The default version of a symbol that the object defines.
+    pub fn symbols(&self) -> Option<Symbols> {
+        let gnu = self.table(tag::GNU_HASH);
+        Some(Symbols {
+            symbols: self.table(tag::SYMTAB)?,
+            strings: self.table(tag::STRTAB)?,
+            versions: self.table(tag::VERSYM),
+            hashes: gnu.or_else(|| self.table(tag::HASH))?,
+            is_gnu: gnu.is_some(),
+        })
+    }
+
+    /// As [`Symbols::get`].
     pub fn symbol(&self, name: &str) -> Option<&'static Elf64_Sym> {
-        let (symbols, strings, versions) =
-            (self.table(tag::SYMTAB)?, self.table(tag::STRTAB)?, self.table(tag::VERSYM));
-        // SAFETY: the dynamic linker relies on the same tables being well formed.
-        unsafe {
-            let matching = |index: usize| {
-                let symbol = element::<Elf64_Sym>(symbols, index);
-                let hidden = versions.is_some_and(|versions| element::<u16>(versions, index) & HIDDEN_VERSION != 0);
-                let named = CStr::from_ptr((strings + symbol.st_name as usize) as _).to_bytes() == name.as_bytes();
-                (named && !hidden && symbol.st_shndx != 0 && symbol.st_value != 0).then_some(symbol)
-            };
-            let gnu = self.table(tag::GNU_HASH);
-            let table = gnu.or_else(|| self.table(tag::HASH))?;
-            let word = |index: usize| *element::<u32>(table, index) as usize;
-            let buckets = word(0);
-            if gnu.is_some() {
-                let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-                let first_bucket = 4 + 2 * word(2);
-                let first =
-                    Some(word(first_bucket + (hash as usize).checked_rem(buckets)?)).filter(|&first| first != 0);
-                let goes_on = |index: usize| word(first_bucket + buckets + index - word(1)) & 1 == 0;
-                std::iter::successors(first, |&index| goes_on(index).then_some(index + 1)).find_map(matching)
-            } else {
-                let hash = name.bytes().fold(0u32, |hash, byte| {
-                    let hash = (hash << 4).wrapping_add(byte.into());
-                    (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
-                });
-                let first = word(2 + (hash as usize).checked_rem(buckets)?);
-                let chain = std::iter::successors(Some(first), |&index| Some(word(2 + buckets + index)));
-                chain.take_while(|&index| index != 0).find_map(matching)
-            }
-        }
+        self.symbols()?.get(name)
     }
 
     pub fn address_of(&self, name: &str) -> Option<usize> {
         self.symbol(name).map(|symbol| self.bias.wrapping_add(symbol.st_value as usize))
     }
 
-    /// The places that hold the address of a weak, undefined symbol, each with the symbol's name.
+    /// The places that hold the address of an undefined symbol, each with the symbol's name.
+    pub fn references(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
+        self.references_to(|_| true)
+    }
+
+    /// As [`Object::references`], for weak symbols alone.
     pub fn weak_references(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
+        self.references_to(|symbol| symbol.st_info >> 4 == WEAK)
+    }
+
+    fn references_to(&self, is_wanted: fn(&Elf64_Sym) -> bool) -> impl Iterator<Item = (usize, &'static CStr)> {
         let relocations = |table, size, skip| {
             let count = self.dynamic(size)? / size_of::<Elf64_Rela>();
             // SAFETY: the dynamic section gives the table's place and size.
@@ -253,7 +267,7 @@ impl Object {
         tables.into_iter().flatten().flatten().filter(addresses).filter_map(move |relocation| {
             // SAFETY: a relocation names a symbol of the table, and a symbol a string.
             let symbol = unsafe { element::<Elf64_Sym>(symbols?, (relocation.r_info >> 32) as usize) };
-            if symbol.st_info >> 4 != WEAK || symbol.st_shndx != 0 {
+            if !is_wanted(symbol) || symbol.st_shndx != 0 {
                 return None;
             }
             // SAFETY: as above.
@@ -262,11 +276,22 @@ impl Object {
         })
     }
 
-    /// Stores a word in the object, even in a read-only page. Does nothing if the system forbids that.
+    /// Stores words at their addresses in the object, even in read-only pages, unless the system forbids that.
     ///
     /// # Safety
-    /// Whoever reads the word can cope with either value.
-    pub unsafe fn patch(&self, address: usize, word: usize) {
+    /// Whoever reads a word can cope with either value.
+    pub unsafe fn patch_all(&self, words: &mut [(usize, usize)]) {
+        words.sort_unstable();
+        for in_page in words.chunk_by(|(one, _), (next, _)| one / PAGE == next / PAGE) {
+            // SAFETY: as the caller promises.
+            unsafe { self.patch_page(in_page) };
+        }
+    }
+
+    /// # Safety
+    /// As for [`Object::patch_all`], and the words lie in one page.
+    unsafe fn patch_page(&self, words: &[(usize, usize)]) {
+        let Some(&(address, _)) = words.first() else { return };
         let Some((_, segment)) = self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&address)) else {
             return;
         };
@@ -279,9 +304,10 @@ impl Object {
         access.set(MprotectFlags::WRITE, segment.p_flags & libc::PF_W != 0 && !sealed);
         // SAFETY: the page is the object's, and ends up with the access that it had.
         unsafe {
-            if address.is_multiple_of(8) && rustix::mm::mprotect(page as _, PAGE, access | MprotectFlags::WRITE).is_ok()
-            {
-                AtomicUsize::from_ptr(address as *mut usize).store(word, Ordering::Relaxed);
+            if rustix::mm::mprotect(page as _, PAGE, access | MprotectFlags::WRITE).is_ok() {
+                for &(address, word) in words.iter().filter(|(address, _)| address.is_multiple_of(8)) {
+                    AtomicUsize::from_ptr(address as *mut usize).store(word, Ordering::Relaxed);
+                }
                 let _ = rustix::mm::mprotect(page as _, PAGE, access);
             }
         }
@@ -301,5 +327,52 @@ impl Object {
                 notes = notes.get((start + length).next_multiple_of(align)..)?;
             }
         })
+    }
+}
+
+/// The addresses of an object's tables of dynamic symbols, found once for many lookups.
+pub struct Symbols {
+    symbols: usize,
+    strings: usize,
+    versions: Option<usize>,
+    hashes: usize,
+    /// The table of hashes is GNU's, and not System V's.
+    is_gnu: bool,
+}
+
+impl Symbols {
+    /// The default version of a symbol that the object defines.
+    pub fn get(&self, name: &str) -> Option<&'static Elf64_Sym> {
+        let &Self { symbols, strings, versions, hashes, is_gnu } = self;
+        // SAFETY: the dynamic linker relies on the same tables being well formed.
+        unsafe {
+            let matching = |index: usize| {
+                let symbol = element::<Elf64_Sym>(symbols, index);
+                let hidden = versions.is_some_and(|versions| element::<u16>(versions, index) & HIDDEN_VERSION != 0);
+                let named = CStr::from_ptr((strings + symbol.st_name as usize) as _).to_bytes() == name.as_bytes();
+                (named && !hidden && symbol.st_shndx != 0 && symbol.st_value != 0).then_some(symbol)
+            };
+            let word = |index: usize| *element::<u32>(hashes, index) as usize;
+            let buckets = word(0);
+            if is_gnu {
+                let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let first_bucket = 4 + 2 * word(2);
+                let first =
+                    Some(word(first_bucket + (hash as usize).checked_rem(buckets)?)).filter(|&first| first != 0);
+                // A symbol's hash, with the lowest bit set at the end of a chain.
+                let link = |index: usize| word(first_bucket + buckets + index - word(1));
+                let goes_on = |index: usize| link(index) & 1 == 0;
+                let chain = std::iter::successors(first, |&index| goes_on(index).then_some(index + 1));
+                chain.filter(|&index| link(index) | 1 == hash as usize | 1).find_map(matching)
+            } else {
+                let hash = name.bytes().fold(0u32, |hash, byte| {
+                    let hash = (hash << 4).wrapping_add(byte.into());
+                    (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+                });
+                let first = word(2 + (hash as usize).checked_rem(buckets)?);
+                let chain = std::iter::successors(Some(first), |&index| Some(word(2 + buckets + index)));
+                chain.take_while(|&index| index != 0).find_map(matching)
+            }
+        }
     }
 }

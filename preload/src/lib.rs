@@ -38,7 +38,7 @@ extern "C" fn construct() {
         recorder::prepare();
         pthread::prepare();
         exits::prepare();
-        mpi::retract_missing_names();
+        mpi::prepare();
     });
 }
 

@@ -49,7 +49,7 @@ unsafe extern "C-unwind" fn dlclose(handle: usize) -> libc::c_int {
 /// Whether the object's frames come between the program's call and our hook: ours, the MPI's, or another MPI tool's.
 pub fn is_plumbing(object: &Object) -> bool {
     let name = object.file_name();
-    let wraps_mpi = || !name.is_empty() && object.symbol("MPI_Finalize").is_some();
+    let wraps_mpi = || !name.is_empty() && (object.symbol("MPI_Finalize").is_some() || crate::mpi::is_part(object));
     object.is_ours() || MPI_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) || wraps_mpi()
 }
 

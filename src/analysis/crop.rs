@@ -188,7 +188,7 @@ impl Crop {
                     past.has_lost_count = true;
                     is_inside
                 }
-                Note::Stalled { .. } => is_inside,
+                Note::Stalled { .. } | Note::Unread { .. } => is_inside,
                 Note::Gap(_) => !self.is_over,
                 _ => true,
             },

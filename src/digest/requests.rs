@@ -35,7 +35,7 @@ impl Op {
         let exists = self.peer.rank().is_some() || self.peer == Peer::OUTSIDE;
         match self.operation {
             Operation::Send => !exists,
-            Operation::Post => !exists && self.peer != Peer::ANY,
+            Operation::Post | Operation::PostWithoutStatus => !exists && self.peer != Peer::ANY,
             _ => false,
         }
     }
@@ -108,6 +108,15 @@ pub struct Ending {
     pub bytes: u64,
 }
 
+/// An operation whose size is settled only when it ends.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Expected {
+    /// Of the call that began it.
+    pub site: SiteId,
+    /// The size of its buffer.
+    pub bytes: u64,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Requests {
     pub objects: Objects,
@@ -119,6 +128,10 @@ pub struct Requests {
     prune_at: usize,
     /// The persistent requests.
     templates: FxHashMap<u64, Op>,
+    /// The reads from files, and the receives without a status, that are under way as requests.
+    pub expected: FxHashMap<RequestId, Expected>,
+    /// By file: the split collective read that has begun. MPI allows only one at a time.
+    pub split_reads: FxHashMap<ObjectId, Expected>,
     last_posting: u32,
     last_request: u32,
 }
@@ -151,7 +164,7 @@ impl Requests {
         let Op { operation, site, object, peer, tag, bytes } = op;
         (pending.object, pending.site, pending.made_at) = (object, started.unwrap_or(site), site);
         match operation {
-            Operation::Post => {
+            Operation::Post | Operation::PostWithoutStatus => {
                 let posting = self.next_posting();
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
                 pending.posted = Some(Posted { posting, from: peer, tag });
@@ -174,10 +187,10 @@ impl Requests {
                 let number = if started.is_some() { 0 } else { self.objects.enter_collective(object, site, peer, tag) };
                 pending.action = Some(Action::Collective { number });
             }
-            Operation::Put | Operation::Get | Operation::Sync => {
+            Operation::Put | Operation::Get | Operation::Read | Operation::Sync => {
                 emit(&match operation {
                     Operation::Put => Event::Put { object, target: peer, bytes },
-                    Operation::Get => Event::Get { object, target: peer, bytes },
+                    Operation::Get | Operation::Read => Event::Get { object, target: peer, bytes },
                     _ => Event::Sync { object, target: peer },
                 });
                 pending.action = Some(Action::Access { target: peer });

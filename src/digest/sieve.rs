@@ -144,7 +144,7 @@ impl Sieve {
                 self.miscount();
                 return false;
             }
-            Note::Stalled { .. } => return !self.is_paused(),
+            Note::Stalled { .. } | Note::Unread { .. } => return !self.is_paused(),
             _ => {}
         }
         true

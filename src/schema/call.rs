@@ -169,7 +169,7 @@ impl Spec {
         );
         let persistent = named_init && positions[Role::NewRequest as usize] != u8::MAX;
         let poll = positions[Role::Flag as usize] != u8::MAX
-            || matches!(name.as_bytes(), b"MPI_Testsome" | b"MPI_Request_get_status_some");
+            || matches!(name.as_bytes(), b"MPI_Testsome" | b"MPI_Request_get_status_some" | b"MPIX_Stream_progress");
         Self { name, group, shape, roles, large, persistent, poll, positions }
     }
 

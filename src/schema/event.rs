@@ -2,7 +2,7 @@
 //!
 //! Calls on one thread never nest. Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`,
 //! `Probe`, `Collective`, `Put`, `Get`, `Sync`), at the time of its entry, and then what it completed (`Receive`,
-//! `Withdrawn`, `Completed`), at the time of its return.
+//! `Withdrawn`, `Completed`), at the time of its return. So does the `Get` of a blocking read from a file.
 
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +100,7 @@ pub enum Event {
         tag: i32,
         posting: PostingId,
     },
-    /// With the true source, tag and size.
+    /// With the true source, tag and size. Where MPI tells none, as for MPICH's `MPI_Isendrecv`, the size is the buffer's.
     Receive {
         posting: PostingId,
         from: Peer,
@@ -130,7 +130,8 @@ pub enum Event {
         target: Peer,
         bytes: u64,
     },
-    /// Data is asked of a window or a file.
+    /// Data comes from a window or a file. If a read goes on after its call, these are the bytes that it asks for, and
+    /// a [`Note::Unread`](crate::Note::Unread) takes back any that it does not get.
     Get {
         object: ObjectId,
         target: Peer,

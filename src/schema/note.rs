@@ -67,6 +67,11 @@ pub enum Note {
     },
     /// Precedes a [`Gap::Paused`] that the recorder made itself, because the file system was not taking its writes.
     WritesStalled,
+    /// A read from a file, which an earlier call began at this site, got so many bytes less than it asked for.
+    Unread {
+        site: SiteId,
+        bytes: u64,
+    },
 }
 
 impl Note {

@@ -56,7 +56,7 @@ macro_rules! choices {
 }
 
 choices! {
-    /// Each stands for the [`Event`](crate::Event) of the same name.
+    /// Unless it says otherwise, each stands for the [`Event`](crate::Event) of the same name.
     Operation {
         Send,
         Post,
@@ -65,6 +65,10 @@ choices! {
         Put,
         Get,
         Sync,
+        /// A `Get` from a file. Its status will say how many of the bytes were read.
+        Read,
+        /// A `Post` whose status will mean nothing. Its bytes are the size of its buffer.
+        PostWithoutStatus,
     }
 
     /// How a call ended.
@@ -180,7 +184,7 @@ slots! {
     3 Leave { exit: Exit, ticks: u64, handle: u64 }
     /// The call has returned.
     4 Completing { ticks: u64 }
-    /// A `handle` of 0 stands for the receive that this call posted.
+    /// A `handle` of 0 stands for the receive that this call posted, or for its read from a file.
     5 Completed { completion: Completion, source: i32, tag: i32, handle: u64, bytes: u64 }
     /// A persistent request was started, and has the `new` handle from now on.
     6 Started { old: u64, new: u64 }

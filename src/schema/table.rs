@@ -49,7 +49,8 @@ macro_rules! with_call_table {
             Point Transfer, [X X X Source RTag Comm Status] MPI_Recv MPI_Recv_c;
             Point Transfer, [X X X Source RTag Comm NewRequest] MPI_Irecv MPI_Irecv_c MPI_Recv_init MPI_Recv_init_c;
             Point Transfer, [X Count Type Dest Tag X X X Source RTag Comm Status] MPI_Sendrecv MPI_Sendrecv_c;
-            Point Transfer, [X Count Type Dest Tag X X X Source RTag Comm NewRequest] MPI_Isendrecv MPI_Isendrecv_c;
+            Point Transfer, [X Count Type Dest Tag X RCount RType Source RTag Comm NewRequest]
+                MPI_Isendrecv MPI_Isendrecv_c;
             Point Transfer, [X Count Type Dest Tag Source RTag Comm Status] MPI_Sendrecv_replace MPI_Sendrecv_replace_c;
             Point Transfer, [X Count Type Dest Tag Source RTag Comm NewRequest]
                 MPI_Isendrecv_replace MPI_Isendrecv_replace_c;
@@ -241,10 +242,10 @@ macro_rules! with_call_table {
                 MPI_File_set_size MPI_File_preallocate MPI_File_set_info MPI_File_set_atomicity;
             Io Collective(Barrier), [File X X] MPI_File_seek_shared;
             Io Collective(Barrier), [File X X X X X] MPI_File_set_view;
-            Io Access, [File X RCount RType X]
+            Io Access, [File X RCount RType Status]
                 MPI_File_read MPI_File_read_c MPI_File_read_all MPI_File_read_all_c MPI_File_read_shared
                 MPI_File_read_shared_c MPI_File_read_ordered MPI_File_read_ordered_c;
-            Io Access, [File X X RCount RType X]
+            Io Access, [File X X RCount RType Status]
                 MPI_File_read_at MPI_File_read_at_c MPI_File_read_at_all MPI_File_read_at_all_c;
             Io Access, [File X RCount RType NewRequest]
                 MPI_File_iread MPI_File_iread_c MPI_File_iread_all MPI_File_iread_all_c MPI_File_iread_shared
@@ -255,7 +256,7 @@ macro_rules! with_call_table {
                 MPI_File_read_all_begin MPI_File_read_all_begin_c MPI_File_read_ordered_begin
                 MPI_File_read_ordered_begin_c;
             Io Access, [File X X RCount RType] MPI_File_read_at_all_begin MPI_File_read_at_all_begin_c;
-            Io Access, [File X X] MPI_File_read_all_end MPI_File_read_at_all_end MPI_File_read_ordered_end;
+            Io Access, [File X Status] MPI_File_read_all_end MPI_File_read_at_all_end MPI_File_read_ordered_end;
             Io Access, [File X Count Type X]
                 MPI_File_write MPI_File_write_c MPI_File_write_all MPI_File_write_all_c MPI_File_write_shared
                 MPI_File_write_shared_c MPI_File_write_ordered MPI_File_write_ordered_c;
@@ -273,6 +274,69 @@ macro_rules! with_call_table {
             Io Access, [File X X] MPI_File_write_all_end MPI_File_write_at_all_end MPI_File_write_ordered_end;
 
             Setup Timed, [Level X] MPI_Pcontrol;
+
+            // These ask the launcher or a name server.
+            Communicator Timed, [X] MPI_Close_port;
+            Communicator Timed, [X X] MPI_Open_port;
+            Communicator Timed, [X X X] MPI_Publish_name MPI_Unpublish_name MPI_Lookup_name;
+
+            // Open MPI 4's persistent collectives.
+            Collective Collective(Barrier), [Comm X NewRequest] MPIX_Barrier_init;
+            Collective Collective(Bcast), [X Count Type Root Comm X NewRequest] MPIX_Bcast_init;
+            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm X NewRequest] MPIX_Gather_init;
+            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm X NewRequest] MPIX_Gatherv_init;
+            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm X NewRequest] MPIX_Scatter_init;
+            Collective Collective(Scatter), [X Counts X Type X X X Root Comm X NewRequest] MPIX_Scatterv_init;
+            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm X NewRequest] MPIX_Allgather_init;
+            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm X NewRequest] MPIX_Allgatherv_init;
+            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm X NewRequest] MPIX_Alltoall_init;
+            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm X NewRequest]
+                MPIX_Alltoallv_init;
+            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm X NewRequest]
+                MPIX_Alltoallw_init;
+            Collective Collective(Reduce), [X X Count Type X Root Comm X NewRequest] MPIX_Reduce_init;
+            Collective Collective(Allreduce), [X X Count Type X Comm X NewRequest] MPIX_Allreduce_init;
+            Collective Collective(ReduceScatter), [X X Counts Type X Comm X NewRequest] MPIX_Reduce_scatter_init;
+            Collective Collective(ReduceScatter), [X X Count Type X Comm X NewRequest] MPIX_Reduce_scatter_block_init;
+            Collective Collective(Scan), [X X Count Type X Comm X NewRequest] MPIX_Scan_init MPIX_Exscan_init;
+            Collective Collective(NeighborGather), [X Count Type X X X Comm X NewRequest] MPIX_Neighbor_allgather_init;
+            Collective Collective(NeighborGather), [X Count Type X X X X Comm X NewRequest]
+                MPIX_Neighbor_allgatherv_init;
+            Collective Collective(NeighborAlltoall), [X Count Type X X X Comm X NewRequest] MPIX_Neighbor_alltoall_init;
+            Collective Collective(NeighborAlltoall), [X Counts X Type X X X X Comm X NewRequest]
+                MPIX_Neighbor_alltoallv_init;
+            Collective Collective(NeighborAlltoall), [X Counts X Types X X X X Comm X NewRequest]
+                MPIX_Neighbor_alltoallw_init;
+
+            // Fault tolerance (ULFM). The communicator of `MPIX_Comm_ishrink` is not ready when the call returns, so
+            // it is taken note of at its first use.
+            Communicator Collective(Barrier), [Comm X] MPIX_Comm_agree;
+            Communicator Collective(Barrier), [Comm X NewRequest] MPIX_Comm_iagree MPIX_Comm_ishrink;
+            Communicator Create(Child), [Comm Handle] MPIX_Comm_shrink;
+            Communicator Timed, [X] MPIX_Comm_revoke MPIX_Comm_failure_ack;
+            Communicator Timed, [X X] MPIX_Comm_failure_get_acked MPIX_Comm_get_failed;
+            Communicator Timed, [X X X] MPIX_Comm_ack_failed;
+
+            // MPICH's streams and thread communicators.
+            Communicator Create(Copy(Communicator)), [Comm X Handle] MPIX_Stream_comm_create;
+            Communicator Create(Copy(Communicator)), [Comm X X Handle] MPIX_Stream_comm_create_multiplex;
+            Point Transfer, [X Count Type Dest Tag Comm X X] MPIX_Stream_send MPIX_Stream_send_c;
+            Point Transfer, [X Count Type Dest Tag Comm X X NewRequest] MPIX_Stream_isend MPIX_Stream_isend_c;
+            Point Transfer, [X X X Source RTag Comm X X Status] MPIX_Stream_recv MPIX_Stream_recv_c;
+            Point Transfer, [X X X Source RTag Comm X X NewRequest] MPIX_Stream_irecv MPIX_Stream_irecv_c;
+            Request Timed, [X] MPIX_Stream_progress;
+            Setup Timed, [X] MPIX_Start_progress_thread MPIX_Stop_progress_thread;
+            Communicator Collective(Barrier), [Comm X X] MPIX_Threadcomm_init;
+            Communicator Timed, [X] MPIX_Threadcomm_start MPIX_Threadcomm_finish;
+            Communicator Free(Communicator), [Handle] MPIX_Threadcomm_free;
+            // A GPU's queue does their work, and fills in their statuses, after they have returned.
+            Point Timed, [X X X X X X] MPIX_Send_enqueue MPIX_Send_enqueue_c;
+            Point Timed, [X X X X X X X]
+                MPIX_Isend_enqueue MPIX_Isend_enqueue_c MPIX_Recv_enqueue MPIX_Recv_enqueue_c MPIX_Irecv_enqueue
+                MPIX_Irecv_enqueue_c;
+            Request Timed, [X X] MPIX_Wait_enqueue;
+            Request Timed, [X X X] MPIX_Waitall_enqueue;
+            Collective Timed, [X X X X X X] MPIX_Allreduce_enqueue MPIX_Allreduce_enqueue_c;
         }
     };
 }

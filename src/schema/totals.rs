@@ -18,7 +18,7 @@ pub struct CallTotal {
     pub ns: u64,
     /// Bytes sent, contributed to collectives, put or written.
     pub sent: u64,
-    /// Bytes received point to point, or asked of windows and files.
+    /// Bytes received point to point, or from windows and files.
     pub received: u64,
 }
 
@@ -142,6 +142,11 @@ impl Totals {
                 self.count_send(site, to, bytes, u64::MAX);
                 if let Some(total) = self.calls.get_mut(site.0 as usize) {
                     add(&mut total.sent, bytes.wrapping_neg());
+                }
+            }
+            Note::Unread { site, bytes } => {
+                if let Some(total) = self.calls.get_mut(site.0 as usize) {
+                    total.received = total.received.saturating_sub(bytes);
                 }
             }
             _ => {}

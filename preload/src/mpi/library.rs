@@ -4,21 +4,24 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 use ranktrace_schema::Call;
-use ranktrace_schema::abi::{self, Abi, Constant};
+use ranktrace_schema::abi::{Abi, Constant};
 use ranktrace_schema::call::Shape;
 
+use super::parts::Parts;
 use super::queries::Queries;
+use super::{redirect, retract};
 use crate::warning::warn;
 use crate::{elf, thread};
 
-/// Every MPI defines it, and neither we nor other tools do.
-pub const LANDMARK: &str = "PMPI_Comm_rank";
+/// Each name has an index: `MPI_X` twice the call's id, and `PMPI_X` the next. That is also the index of its exported
+/// trampoline. The index of its [inner one](redirect) is higher by this number.
+pub const NAMES: usize = 2 * Call::ALL.len();
 
-/// By trampoline: `MPI_X` at twice the call's id, and `PMPI_X` after it. 0 until looked up.
-static REAL: [AtomicUsize; 2 * Call::ALL.len()] = [const { AtomicUsize::new(0) }; 2 * Call::ALL.len()];
+/// By trampoline. 0 until looked up.
+static REAL: [AtomicUsize; 2 * NAMES] = [const { AtomicUsize::new(0) }; 2 * NAMES];
 /// Null for an MPI that we do not know. Never freed.
 static LIBRARY: AtomicPtr<Library> = AtomicPtr::new(null_mut());
-/// The address of `LANDMARK` once an MPI has been examined, or 0.
+/// The address of [`Parts::landmark`] once an MPI has been examined, or 0.
 static EXAMINED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Library {
@@ -33,6 +36,8 @@ pub struct Library {
     pub datatype_null: u64,
     pub byte: u64,
     pub no_op: u64,
+    /// Whether the status of an `MPI_Isendrecv` describes its receive. MPICH 4.0 to 5.0 leave an earlier request's there.
+    pub has_exchange_status: bool,
     pub queries: Queries,
 }
 
@@ -41,6 +46,17 @@ pub fn bound() -> Option<&'static Library> {
     // Acquire: pairs with the Release in `examine`.
     // SAFETY: a library's description is never freed.
     unsafe { LIBRARY.load(Ordering::Acquire).as_ref() }
+}
+
+/// `None` unless we export the name with this index.
+fn name_of(index: usize) -> Option<String> {
+    let call = Call::ALL.get(index / 2).filter(|&&call| call.is_mpi() && call != Call::MPI_polling)?;
+    Some([if index % 2 == 1 { "P" } else { "" }, call.name()].concat())
+}
+
+/// The MPI names that we export, each with its index.
+pub fn names() -> impl Iterator<Item = (usize, String)> {
+    (0..NAMES).filter_map(|index| Some((index, name_of(index)?)))
 }
 
 /// What trampoline `index` forwards to.
@@ -60,15 +76,17 @@ fn look_up(index: u32) -> Option<usize> {
     if EXAMINED.load(Ordering::Acquire) == 0 {
         examine();
     }
-    let name = format!("{}{}", if index & 1 == 1 { "P" } else { "" }, Call::from_id(index / 2)?.name());
-    let Some((_, address)) = elf::next_definition(&name) else {
+    let (is_inner, name_index) = (index as usize >= NAMES, index as usize % NAMES);
+    let name = name_of(name_index)?;
+    let next = || redirect::without_redirection(name_index, elf::next_definition(&name)?.1);
+    let Some(address) = (if is_inner { redirect::original(name_index) } else { next() }) else {
         static WARNED: AtomicBool = AtomicBool::new(false);
         if !WARNED.swap(true, Ordering::Relaxed) {
             warn(&format!("the program called {name}, which none of its libraries defines; the call returns an error"));
         }
         return None;
     };
-    let starts_mpi = Call::from_id(index / 2)?.spec().shape == Shape::Init;
+    let starts_mpi = Call::ALL[name_index / 2].spec().shape == Shape::Init;
     if starts_mpi && EXAMINED.load(Ordering::Relaxed) == 0 && !crate::settings::is_later_rank() {
         warn(&format!(
             "the program's {name} is a stub's, or another MPI's with no PMPI_ names, so its calls are not traced"
@@ -79,44 +97,42 @@ fn look_up(index: u32) -> Option<usize> {
     Some(address)
 }
 
+/// At load time: the program may probe for a function, or load a plug-in, before its first MPI call.
+pub fn prepare() {
+    edit_symbols(Parts::find().as_ref());
+}
+
+fn edit_symbols(mpi: Option<&Parts>) {
+    // Two threads must not change one page's protection at once.
+    static BUSY: AtomicBool = AtomicBool::new(false);
+    // Acquire: pairs with the Release below.
+    if !BUSY.swap(true, Ordering::Acquire) {
+        retract::retract_missing_names(mpi);
+        mpi.filter(|mpi| mpi.is_known()).inspect(|mpi| redirect::redirect(mpi));
+        BUSY.store(false, Ordering::Release);
+    }
+}
+
 /// Threads that race here come to the same result.
 fn examine() {
-    let Some((object, landmark)) = elf::next_definition(LANDMARK) else { return };
-    super::retract_missing_names();
-    let library = abi_of(&object).and_then(|abi| Library::new(abi, &object));
+    let Some(mpi) = Parts::find() else { return };
+    edit_symbols(Some(&mpi));
+    let library = Library::new(&mpi);
     let known = library.is_some();
     // Release: pairs with the Acquire in `bound`.
     LIBRARY.store(library.map_or(null_mut(), |library| Box::into_raw(Box::new(library))), Ordering::Release);
     // Release: pairs with the Acquire in `look_up`.
-    if EXAMINED.swap(landmark, Ordering::Release) == 0 && !known && !crate::settings::is_later_rank() {
-        let name = object.name.to_string_lossy();
+    if EXAMINED.swap(mpi.landmark, Ordering::Release) == 0 && !known && !crate::settings::is_later_rank() {
+        let name = mpi.front.name.to_string_lossy();
         warn(&format!(
             "{name} has the ABI of neither Open MPI, MPICH nor MPI 5, or is a stub, so its calls are not traced"
         ));
     }
 }
 
-fn abi_of(object: &elf::Object) -> Option<&'static Abi> {
-    // MPICH 5 has this function in its own ABI too, where it gives a version of -1.
-    let standard = object.address_of("PMPI_Abi_get_version").is_some_and(|address| {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: this is its signature, and it may be called at any time.
-        let status = unsafe {
-            std::mem::transmute::<usize, extern "C" fn(&mut i32, &mut i32) -> i32>(address)(&mut major, &mut minor)
-        };
-        status == 0 && major == 1
-    });
-    if standard {
-        Some(&abi::STANDARD)
-    } else if object.symbol("ompi_mpi_comm_world").is_some() {
-        Some(&abi::OPEN_MPI)
-    } else {
-        object.symbol("MPIR_Dup_fn").map(|_| &abi::MPICH)
-    }
-}
-
 impl Library {
-    fn new(abi: &'static Abi, object: &elf::Object) -> Option<Self> {
+    fn new(mpi: &Parts) -> Option<Self> {
+        let abi = mpi.abi()?;
         // The first definition counts: a program has copies of the variables that it names.
         let value = |constant| match constant {
             Constant::Value(value) => Some(value),
@@ -132,7 +148,8 @@ impl Library {
             datatype_null: value(abi.datatype_null)?,
             byte: value(abi.byte)?,
             no_op: value(abi.no_op)?,
-            queries: Queries::new(object),
+            has_exchange_status: mpi.is_open_mpi(),
+            queries: Queries::new(mpi),
         })
     }
 }

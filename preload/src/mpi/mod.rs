@@ -1,11 +1,14 @@
 //! The MPI hooks. Every row of the call table becomes two trampolines, `MPI_X` and `PMPI_X`, and all lead to
 //! one of the [`HOOKS`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
+//! Calls that are bound straight to the MPI library come by the inner trampolines of [`redirect`].
 
 mod invocation;
 mod library;
 mod operations;
+mod parts;
 mod queries;
 mod quick;
+mod redirect;
 mod registry;
 mod requests;
 mod retract;
@@ -22,11 +25,11 @@ use crate::paths::Anchor;
 use crate::thread::{self, Entered, State};
 use crate::{clock, recorder};
 use invocation::Invocation;
-use library::Library;
-pub use library::{disown, forget_if_unloaded};
+use library::{Library, NAMES};
+pub use library::{disown, forget_if_unloaded, prepare};
+pub use parts::is_part;
 use queries::WorldSource;
 pub use registry::Registry;
-pub use retract::retract_missing_names;
 
 macro_rules! hooks {
     ($($group:ident $shape:ident $(($detail:expr))?, $roles:tt $($name:ident)+;)*) => {
@@ -58,16 +61,23 @@ pub struct Local {
 /// Only for `arch::entry`, which owes the arguments of a call to the trampoline with this index.
 type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
 
+/// The hook that reads its row of the table, for any trampoline.
+///
+/// # Safety
+/// As for a [`Hook`].
+unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
+    let call = Call::ALL[index as usize % NAMES / 2];
+    // SAFETY: as the caller promises.
+    unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) }
+}
+
 /// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
-/// its instructions. The rest share one that reads the row.
+/// its instructions. The rest share the [`general`] one.
 static HOOKS: [Hook; Call::ALL.len()] = {
-    unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
-        // SAFETY: as for a `Hook`.
-        Call::from_id(index / 2)
-            .map_or(MISSING, |call| unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) })
-    }
     #[inline(never)]
     unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
+        // Spelled so, the index is known to be in range.
+        let index = 2 * CALL as u32 + index % 2;
         // SAFETY: as for a `Hook`.
         unsafe { hook::<CALL>(const { Call::ALL[CALL] }, const { Call::ALL[CALL].spec() }, arguments, index) }
     }
@@ -98,8 +108,7 @@ static HOOKS: [Hook; Call::ALL.len()] = {
 /// As for a [`Hook`].
 #[inline(always)]
 unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
-    // Spelled so, the index is known to be in range.
-    let Some(real) = library::real(2 * call as u32 + index % 2) else { return MISSING };
+    let Some(real) = library::real(index) else { return MISSING };
     let pass = Verdict { status: 0, pass_to: real };
     let Some(library) = library::bound() else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
@@ -295,6 +304,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
     match spec.shape {
         Shape::Complete => requests::report_completions(invocation, status, end, state),
         Shape::Transfer if happened => requests::report_receive(invocation, 0, status, end, state),
+        Shape::Access if status == 0 => requests::report_receive(invocation, 0, status, end, state),
         Shape::MatchedReceive if handle != 0 => {
             state.outbox.push(Slot::Renamed { old: progress.handle, new: std::mem::take(&mut handle) });
         }

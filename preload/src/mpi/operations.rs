@@ -1,10 +1,11 @@
 //! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
 
-use ranktrace_schema::call::{Origin, Pattern, Role, Shape};
+use ranktrace_schema::call::{Group, Origin, Pattern, Role, Shape};
 use ranktrace_schema::slot::{Operation, Slot};
 use ranktrace_schema::{ANY_TAG, Peer, rarely};
 
 use super::invocation::Invocation;
+use super::queries::Neighbors;
 use super::registry::View;
 use crate::clock;
 use crate::thread::State;
@@ -101,14 +102,24 @@ impl Describer<'_> {
         let invocation = self.invocation;
         match invocation.spec.shape {
             Shape::Transfer => {
+                let mut room = None;
                 if let Some(dest) = peer(invocation, Role::Dest) {
                     let partitions = if invocation.has(Role::Parts) { invocation.count(Role::Parts) } else { 1 };
                     let bytes = self.block(SENT)?.saturating_mul(partitions);
+                    if invocation.has(Role::NewRequest)
+                        && peer(invocation, Role::Source).is_some()
+                        && !invocation.library.has_exchange_status
+                    {
+                        room = Some(if invocation.has(Role::RCount) { self.block(RECEIVED)? } else { bytes });
+                    }
                     self.push(Operation::Send, dest, invocation.int(Role::Tag), bytes);
                 }
-                self.listen(Operation::Post);
+                self.listen(
+                    if room.is_some() { Operation::PostWithoutStatus } else { Operation::Post },
+                    room.unwrap_or(0),
+                );
             }
-            Shape::Probe => self.listen(Operation::Probe),
+            Shape::Probe => self.listen(Operation::Probe, 0),
             Shape::Collective(pattern) => self.collective(pattern)?,
             Shape::Access => self.access()?,
             _ => self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0),
@@ -131,9 +142,9 @@ impl Describer<'_> {
     }
 
     #[inline(always)]
-    fn listen(&mut self, operation: Operation) {
+    fn listen(&mut self, operation: Operation, bytes: u64) {
         if let Some((source, tag)) = asked_source(self.invocation) {
-            self.push(operation, source, tag, 0);
+            self.push(operation, source, tag, bytes);
         }
     }
 
@@ -157,10 +168,11 @@ impl Describer<'_> {
     }
 
     /// The blocks for, or from, these ranks.
-    fn blocks(&mut self, side: Side, ranks: std::ops::Range<u32>) -> Option<u64> {
+    fn blocks(&mut self, side: Side, ranks: impl Iterator<Item = u32>) -> Option<u64> {
         let invocation = self.invocation;
         if !invocation.has(side.counts) {
-            return if ranks.is_empty() { Some(0) } else { Some(self.block(side)?.saturating_mul(ranks.len() as u64)) };
+            let blocks = ranks.count() as u64;
+            return if blocks == 0 { Some(0) } else { Some(self.block(side)?.saturating_mul(blocks)) };
         }
         let counts = ranks.map(|rank| (rank as usize, invocation.count_at(side.counts, rank as usize)));
         if !invocation.has(side.datatypes) {
@@ -170,6 +182,20 @@ impl Describer<'_> {
         counts.filter(|&(_, count)| count != 0).try_fold(0u64, |sum, (rank, count)| {
             Some(sum.saturating_add(self.bytes(count, invocation.handle_at(side.datatypes, rank))?))
         })
+    }
+
+    /// The blocks for this rank's neighbours. Nothing is sent to one that is `MPI_PROC_NULL`.
+    fn blocks_for_neighbors(&mut self) -> Option<u64> {
+        let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.view.neighbors);
+        if real == count || !invocation.has(Role::Counts) {
+            self.blocks(SENT, 0..real)
+        } else if count as usize <= Neighbors::FIRST {
+            self.blocks(SENT, (0..count).filter(|at| first_real >> at & 1 != 0))
+        } else {
+            let library = invocation.library;
+            let destinations = library.destinations(invocation.handle(Role::Comm), self.view.rank)?;
+            self.blocks(SENT, (0..).zip(destinations).filter(|&(_, to)| to != library.abi.proc_null).map(|(at, _)| at))
+        }
     }
 
     #[inline(always)]
@@ -203,7 +229,7 @@ impl Describer<'_> {
 
     /// The root, and the bytes that this rank puts in.
     fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
-        let (invocation, View { rank, size, remote_size, out_degree, .. }) = (self.invocation, self.view);
+        let (invocation, View { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.view);
         let (abi, inter) = (&invocation.library.abi, remote_size != 0);
         let root = invocation.int(Role::Root);
         let is_root = if inter { root == abi.root } else { root == rank as i32 };
@@ -220,8 +246,8 @@ impl Describer<'_> {
             Pattern::Alltoall if in_place => self.blocks(RECEIVED, peers)?,
             Pattern::Scatter | Pattern::Alltoall => self.blocks(SENT, peers)?,
             Pattern::ReduceScatter => self.blocks(SENT, 0..size)?,
-            Pattern::NeighborAlltoall => self.blocks(SENT, 0..out_degree)?,
-            Pattern::NeighborGather if out_degree == 0 => 0,
+            Pattern::NeighborAlltoall => self.blocks_for_neighbors()?,
+            Pattern::NeighborGather if neighbors.real == 0 => 0,
             _ => self.block(SENT)?,
         };
         Some((if invocation.has(Role::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
@@ -245,7 +271,8 @@ impl Describer<'_> {
             (put, if invocation.has(Role::RType) { Some(self.block(RECEIVED)?) } else { None })
         };
         put.inspect(|&bytes| self.push(Operation::Put, target, 0, bytes));
-        get.inspect(|&bytes| self.push(Operation::Get, target, invocation.int(Role::Disp), bytes));
+        let fetch = if invocation.spec.group == Group::Io { Operation::Read } else { Operation::Get };
+        get.inspect(|&bytes| self.push(fetch, target, invocation.int(Role::Disp), bytes));
         if put.or(get).is_none() {
             self.push(Operation::Sync, target, 0, 0);
         }

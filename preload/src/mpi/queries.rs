@@ -8,7 +8,7 @@ use ranktrace_schema::call::Kind;
 use ranktrace_schema::{Members, Peer, World};
 
 use super::library::Library;
-use crate::elf;
+use super::parts::Parts;
 
 macro_rules! queries {
     ($($field:ident $name:literal,)*) => {
@@ -17,7 +17,7 @@ macro_rules! queries {
         }
 
         impl Queries {
-            pub fn new(mpi: &elf::Object) -> Self {
+            pub fn new(mpi: &Parts) -> Self {
                 Self { $($field: mpi.address_of(concat!("PMPI_", $name)),)* }
             }
         }
@@ -25,15 +25,18 @@ macro_rules! queries {
 }
 
 queries! {
+    cart_shift "Cart_shift",
     cartdim_get "Cartdim_get",
     comm_group "Comm_group",
     comm_remote_group "Comm_remote_group",
     comm_test_inter "Comm_test_inter",
+    dist_graph_neighbors "Dist_graph_neighbors",
     dist_graph_neighbors_count "Dist_graph_neighbors_count",
     error_class "Error_class",
     file_get_group "File_get_group",
     get_count_c "Get_count_c",
     get_library_version "Get_library_version",
+    graph_neighbors "Graph_neighbors",
     graph_neighbors_count "Graph_neighbors_count",
     group_free "Group_free",
     group_from_session_pset "Group_from_session_pset",
@@ -54,13 +57,15 @@ fn ask<T: Default>(query: Option<usize>, inputs: &[u64]) -> Option<T> {
     let mut words = [0; 5];
     words[..inputs.len()].copy_from_slice(inputs);
     words[inputs.len()] = &raw mut output as u64;
-    call(query, words).map(|()| output)
+    call(query, &words).map(|()| output)
 }
 
-fn call(query: Option<usize>, [a, b, c, d, e]: [u64; 5]) -> Option<()> {
-    // SAFETY: each use in this module gives the query its own arguments, and spare registers do no harm.
-    let status =
-        unsafe { std::mem::transmute::<usize, extern "C" fn(u64, u64, u64, u64, u64) -> c_int>(query?)(a, b, c, d, e) };
+/// Calls a query of at most seven arguments.
+fn call(query: Option<usize>, arguments: &[u64]) -> Option<()> {
+    type Query = extern "C" fn(u64, u64, u64, u64, u64, u64, u64) -> c_int;
+    let [a, b, c, d, e, f, g] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
+    // SAFETY: each use in this module gives the query its own arguments, and spare ones do no harm.
+    let status = unsafe { std::mem::transmute::<usize, Query>(query?)(a, b, c, d, e, f, g) };
     (status == 0).then_some(())
 }
 
@@ -76,7 +81,7 @@ struct Group<'a>(u64, &'a Queries);
 
 impl Drop for Group<'_> {
     fn drop(&mut self) {
-        call(self.1.group_free, [&raw mut self.0 as u64, 0, 0, 0, 0]);
+        call(self.1.group_free, &[&raw mut self.0 as u64]);
     }
 }
 
@@ -93,7 +98,7 @@ impl Group<'_> {
         let ranks: Vec<u32> = (0..self.size()?).collect();
         let mut translated = vec![0i32; ranks.len()];
         let words = [self.0, ranks.len() as u64, ranks.as_ptr() as u64, world.0, translated.as_mut_ptr() as u64];
-        call(self.1.group_translate_ranks, words)?;
+        call(self.1.group_translate_ranks, &words)?;
         Some(translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) }).collect())
     }
 }
@@ -104,8 +109,21 @@ pub struct Membership {
     pub rank: u32,
     pub members: Members,
     pub remote: Option<Members>,
-    /// How many neighbours this rank sends to in the communicator's topology.
-    pub out_degree: u32,
+    pub neighbors: Neighbors,
+}
+
+/// This rank's destinations in a communicator's topology. At the edge of a grid, some are `MPI_PROC_NULL`.
+#[derive(Clone, Copy, Default)]
+pub struct Neighbors {
+    pub count: u32,
+    /// How many are not `MPI_PROC_NULL`.
+    pub real: u32,
+    /// A bit for each of those, among the [first](Neighbors::FIRST).
+    pub first_real: u64,
+}
+
+impl Neighbors {
+    pub const FIRST: usize = u64::BITS as usize;
 }
 
 impl Library {
@@ -154,29 +172,61 @@ impl Library {
             Kind::File => queries.file_get_group,
         };
         let (group, world) = (self.group(query, &[handle])?, self.world_group(source)?);
-        let mut membership =
-            Membership { rank: group.rank()?, members: group.members(&world)?, remote: None, out_degree: 0 };
+        let mut membership = Membership {
+            rank: group.rank()?,
+            members: group.members(&world)?,
+            remote: None,
+            neighbors: Neighbors::default(),
+        };
         if kind == Kind::Communicator {
             if ask::<i32>(queries.comm_test_inter, &[handle])? != 0 {
                 membership.remote = Some(self.group(queries.comm_remote_group, &[handle])?.members(&world)?);
             } else {
-                membership.out_degree = self.out_degree(handle, membership.rank).unwrap_or(0);
+                membership.neighbors = self.neighbors(handle, membership.rank);
             }
         }
         Some(membership)
     }
 
-    fn out_degree(&self, comm: u64, rank: u32) -> Option<u32> {
+    /// Where this rank's blocks go in a neighbourhood collective, in their order. `None` if there is no topology.
+    pub fn destinations(&self, comm: u64, rank: u32) -> Option<Vec<i32>> {
         let queries = &self.queries;
         let topology = ask::<i32>(queries.topo_test, &[comm])?;
+        // With room for one, so that MPI is given a true address even for an empty list.
+        let mut destinations = Vec::with_capacity(1);
         match self.abi.topologies.iter().position(|&known| known == topology)? {
-            0 => ask::<u32>(queries.cartdim_get, &[comm]).map(|dimensions| 2 * dimensions),
-            1 => ask(queries.graph_neighbors_count, &[comm, rank.into()]),
-            _ => {
-                let (mut sources, mut destinations) = (0u32, 0u32);
-                let inputs = [comm, &raw mut sources as u64, &raw mut destinations as u64];
-                ask::<i32>(queries.dist_graph_neighbors_count, &inputs).map(|_| destinations)
+            0 => {
+                for dimension in 0..ask::<u32>(queries.cartdim_get, &[comm])? {
+                    let mut below = 0i32;
+                    let above = ask(queries.cart_shift, &[comm, dimension.into(), 1, &raw mut below as u64])?;
+                    destinations.extend([below, above]);
+                }
             }
+            1 => {
+                let count = ask::<u32>(queries.graph_neighbors_count, &[comm, rank.into()])?;
+                destinations.resize(count as usize, 0);
+                call(queries.graph_neighbors, &[comm, rank.into(), count.into(), destinations.as_mut_ptr() as u64])?;
+            }
+            _ => {
+                let (mut from, mut to) = (0u32, 0u32);
+                ask::<i32>(queries.dist_graph_neighbors_count, &[comm, &raw mut from as u64, &raw mut to as u64])?;
+                destinations.resize(to as usize, 0);
+                // The sources and both lists of weights are not needed, so they overwrite each other.
+                let mut unneeded = vec![0i32; from.max(to) as usize + 1];
+                let (rest, list) = (unneeded.as_mut_ptr() as u64, destinations.as_mut_ptr() as u64);
+                call(queries.dist_graph_neighbors, &[comm, from.into(), rest, rest, to.into(), list, rest])?;
+            }
+        }
+        Some(destinations)
+    }
+
+    fn neighbors(&self, comm: u64, rank: u32) -> Neighbors {
+        let destinations = self.destinations(comm, rank).unwrap_or_default();
+        let is_real = destinations.iter().map(|&rank| rank != self.abi.proc_null);
+        Neighbors {
+            count: destinations.len() as u32,
+            real: is_real.clone().filter(|&is_real| is_real).count() as u32,
+            first_real: is_real.take(Neighbors::FIRST).rfold(0, |bits, is_real| bits << 1 | u64::from(is_real)),
         }
     }
 

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::invocation::Invocation;
 use super::library::Library;
-use super::queries::{Membership, WorldSource};
+use super::queries::{Membership, Neighbors, WorldSource};
 use crate::outbox::Outbox;
 
 /// What hooks need to know of an object.
@@ -27,7 +27,7 @@ pub struct View {
     pub size: u32,
     /// The size of the remote group, or 0 if there is none.
     pub remote_size: u32,
-    pub out_degree: u32,
+    pub neighbors: Neighbors,
 }
 
 pub struct Entry {
@@ -239,7 +239,7 @@ impl Registry {
         ];
         for (handle, identity, rank, ranks) in predefined {
             let members = ranks.map(|rank| Peer(rank as i32)).collect();
-            let membership = Arc::new(Membership { rank, members, remote: None, out_degree: 0 });
+            let membership = Arc::new(Membership { rank, members, remote: None, neighbors: Neighbors::default() });
             self.tables().insert((Kind::Communicator, handle), identity, None, membership, outbox);
         }
     }
@@ -268,7 +268,7 @@ impl Tables {
         membership: Arc<Membership>,
         outbox: &mut Outbox,
     ) -> View {
-        let Membership { rank, members, remote, out_degree } = Membership::clone(&membership);
+        let Membership { rank, members, remote, neighbors } = Membership::clone(&membership);
         let id = self.next_id;
         self.next_id = (id + 1) & ObjectId::MAX;
         let view = View {
@@ -276,7 +276,7 @@ impl Tables {
             rank,
             size: members.size(),
             remote_size: remote.as_ref().map_or(0, |remote| remote.size()),
-            out_degree,
+            neighbors,
         };
         outbox.note(&Note::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
         self.objects.insert(key, Entry { view, identity, membership, children: Lineage::default() });

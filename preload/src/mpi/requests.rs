@@ -55,7 +55,7 @@ pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), 
             invocation.int(Role::N).max(0) as usize
         }
         Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
-        Shape::Transfer | Shape::MatchedReceive if invocation.has(Role::Status) => 0,
+        Shape::Transfer | Shape::MatchedReceive | Shape::Access if invocation.has(Role::Status) => 0,
         Shape::Probe if invocation.has(Role::Message) => 0,
         _ if invocation.call == Call::MPI_Cancel => {
             CANCELS.store(true, Ordering::Relaxed);
@@ -191,7 +191,8 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) 
     }
 }
 
-/// After a call that may have received a message itself: that of `handle`, or with 0 the one that it posted.
+/// After a call that may have received a message itself: that of `handle`, or with 0 the one that it posted. Also after
+/// a read from a file.
 #[inline(always)]
 pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
     if invocation.has(Role::Status) {

@@ -41,7 +41,7 @@ pub(super) fn depends_on_timing(function: &str) -> bool {
 
 /// An MPI call other than those that start and end it.
 pub(super) fn is_mpi_work(function: &str) -> bool {
-    function.starts_with("MPI_") && !call_named(function).is_some_and(|call| call.is_setup())
+    call_named(function).map_or(function.starts_with("MPI_"), |call| call.is_mpi() && !call.is_setup())
 }
 
 pub(super) fn sends(function: &str) -> bool {

@@ -37,7 +37,8 @@ pub fn explain(command: &[OsString], directory: &Directory, named: &Path, runs: 
         }
         None if launched => format!(
             "{what}. Unless a warning above says why, likely causes are: the job ended before MPI_Init returned; the \
-             program links MPI statically, or calls it through dlsym on the library's handle; a wrapper or container \
+             program links MPI statically, or loads it at run time and calls it only through dlsym on the library's \
+             handle or from a plug-in loaded with RTLD_DEEPBIND; a wrapper or container \
              dropped LD_PRELOAD; or the ranks' hosts do not share the library or the trace directory with this one."
         ),
         None => format!(

@@ -2,6 +2,7 @@
 
 mod marks;
 mod ruts;
+mod sizes;
 mod stride;
 mod whole;
 mod window_polls;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::Log;
 use crate::names::{Aliases, Modules, Sites};
-use crate::requests::{Ending, Op, Pending, Requests};
+use crate::requests::{Ending, Expected, Op, Pending, Requests};
 use crate::rings::Front;
 use crate::scale::Scale;
 pub(crate) use ruts::Ruts;
@@ -155,6 +156,8 @@ pub struct Lane {
     pub(crate) own: Pending,
     /// The operation of an open call that makes a persistent request.
     template: Option<Op>,
+    /// The open call's operation whose size is not settled yet.
+    expected: Option<Expected>,
     /// The requests that the open call has started, by handle.
     started: Vec<(u64, Pending)>,
     /// A note that is coming in, and how many of its bytes are still to come.
@@ -360,6 +363,7 @@ impl Lane {
             // MPI will refuse it, perhaps by ending the job before the call can return.
             Some(op) if op.names_nobody() => {}
             Some(op) if open.call.spec().persistent => self.template = Some(requests.prepare_template(op)),
+            Some(op) if matches!(operation, Operation::Read | Operation::PostWithoutStatus) => self.expect(ledger, op),
             Some(op) => requests.add(op, None, &mut self.own, |event| log.event(self.thread, self.now, event)),
             None => self.note(ledger, Note::Gap(Gap::Lost { events: 1 })),
         }
@@ -376,10 +380,12 @@ impl Lane {
     fn complete(&mut self, ledger: &mut Ledger, handle: u64, ending: Ending) {
         let Some(open) = self.open else { return };
         let pending = match handle {
+            0 if open.call.spec().group == Group::Io => return self.finish_read(ledger, ending.bytes),
             0 => Some(self.own.take_receive()),
             _ => ledger.requests.take(handle, open.since),
         };
         if let Some(pending) = pending {
+            let ending = self.settle(ledger, &pending, ending);
             if let (Some(Action::Send { to, bytes, .. }), Completion::Cancelled) = (pending.action, ending.completion) {
                 self.note(ledger, Note::Unsent { request: pending.request, site: pending.site, to, bytes });
                 ledger.requests.undo(&pending);
@@ -417,6 +423,12 @@ impl Lane {
         }
         let begun = self.started.drain(..).map(|(handle, pending)| ledger.requests.begin(handle, pending, self.now));
         let request = begun.fold(None, Option::or);
+        if let Some(expected) = self.expected.take().filter(|_| outcome == Outcome::Returned) {
+            match request {
+                Some(request) => ledger.requests.expected.insert(request, expected),
+                None => ledger.requests.split_reads.insert(own.object, expected),
+            };
+        }
         self.last = Some(open.site);
         self.pass(ledger, open.call);
         self.window_polls.leave(open.call, self.now - open.since);

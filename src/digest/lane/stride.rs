@@ -40,6 +40,10 @@ impl Lane {
         {
             return 0;
         }
+        // Any wait may end a request whose size is still to be settled.
+        if !ledger.requests.expected.is_empty() {
+            return 0;
+        }
         let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], ledger, bystander, bound);
         consumer.advance(2 * taken);
         taken
