@@ -63,6 +63,8 @@ pub(super) struct Posting {
     pub posted: End,
     /// The return of a probe that had waited for the message.
     pub probe: Option<End>,
+    /// The size that its `Receive` gave, if that may be its buffer's and not its message's. Otherwise 0.
+    pub room: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -124,6 +126,8 @@ pub(super) struct Outlet<S> {
     sights: Vec<Sight>,
     focus: Focus,
     counts: Counts,
+    /// As in [`Matcher::unfilled`](super::Matcher::unfilled).
+    pub unfilled: FxHashMap<(u32, SiteId), u64>,
     pub dependencies: Dependencies<S>,
 }
 
@@ -148,7 +152,11 @@ impl<S: Sink> Outlet<S> {
         };
         let (weight, mut posting) = (self.weigh(&send), None);
         self.counts.matched += weight * u64::from(receive.is_some());
-        if let Some(Receive { posting: Posting { posted, probe }, end }) = receive.flatten() {
+        if let Some(Receive { posting: Posting { posted, probe, room }, end }) = receive.flatten() {
+            if room > bytes && self.weigh(&end) != 0 {
+                let unfilled = self.unfilled.entry((end.rank, end.site)).or_default();
+                *unfilled = unfilled.saturating_add(room - bytes);
+            }
             self.counts.backwards += weight * u64::from(end.ns < send.ns);
             self.dependencies.sink.message(&Message { comm, tag, bytes, send, posted_ns: posted.ns, receive: end });
             let need = Need { kind: WaitKind::LateSender, cause: send, certain: true, meeting: None };
@@ -210,7 +218,13 @@ pub(super) struct Channels<S> {
 
 impl<S: Sink> Channels<S> {
     pub fn new(sights: Vec<Sight>, focus: &Focus, dependencies: Dependencies<S>) -> Self {
-        let outlet = Outlet { sights, focus: focus.clone(), counts: Counts::default(), dependencies };
+        let outlet = Outlet {
+            sights,
+            focus: focus.clone(),
+            counts: Counts::default(),
+            unfilled: FxHashMap::default(),
+            dependencies,
+        };
         let (channels, spare, unseen) = Default::default();
         Self { channels, spare, unseen, serial: 0, held: 0, outlet }
     }

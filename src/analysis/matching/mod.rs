@@ -137,6 +137,12 @@ impl<S: Sink> Matcher<S> {
         }
     }
 
+    /// By rank and completing site: the bytes by which receives were counted too high. MPICH does not tell how much an
+    /// `MPI_Isendrecv` has received, so its rank records the size of the buffer, and only the send has the true size.
+    pub(crate) fn unfilled(&self) -> impl Iterator<Item = (u32, SiteId, u64)> {
+        self.shared.channels.outlet.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
+    }
+
     pub(crate) fn sink(&mut self) -> &mut S {
         &mut self.shared.channels.outlet.dependencies.sink
     }

@@ -2,7 +2,7 @@
 
 use ranktrace_schema::call::{Pattern as Flow, Role, Shape};
 use ranktrace_schema::{Call, Event, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId, Unseen};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::channels::{Envelope, Posting, Sight};
 use super::collectives::{Arrival, Membership};
@@ -40,6 +40,8 @@ pub(super) struct Rank {
     collectives: Option<FxHashMap<u64, u64>>,
     /// It has made a persistent scan or neighbourhood collective.
     has_obscure_starts: bool,
+    /// The pending receives of `MPI_Isendrecv`, of which MPICH tells no size.
+    exchanges: FxHashSet<PostingId>,
     attempts: ByThread<Attempt>,
 }
 
@@ -62,6 +64,7 @@ impl Rank {
             objects,
             collectives: Some(FxHashMap::default()),
             has_obscure_starts: false,
+            exchanges: FxHashSet::default(),
             attempts,
         }
     }
@@ -161,10 +164,17 @@ impl Rank {
                 let is_posting = |call: Call| call.spec().shape != Shape::Complete;
                 let entry = attempt.open.filter(|&(call, _)| is_posting(call)).map(|(_, entry)| entry);
                 let posted = entry.unwrap_or(End { call: 0, ..end });
-                self.postings.post(posting, pattern, Posting { posted, probe }, channels);
+                self.postings.post(posting, pattern, Posting { posted, probe, room: 0 }, channels);
                 attempt.postings.extend(attempt.open.map(|_| posting));
+                let is_exchange = |call: Call| call.spec().position(Role::Dest).is_some() && !is_blocking(call);
+                if attempt.open.is_some_and(|(call, _)| is_exchange(call)) {
+                    self.exchanges.insert(posting);
+                }
             }
-            Event::Receive { posting, from, tag, .. } => {
+            Event::Receive { posting, from, tag, bytes } => {
+                if !self.exchanges.is_empty() && self.exchanges.remove(&posting) {
+                    self.postings.pending(posting).into_iter().for_each(|posting| posting.room = bytes);
+                }
                 attempt.blinkered |= from.rank().is_none_or(|from| channels.outlet.sight(from) != Sight::Clear);
                 let fate = from.rank().map_or(Fate::Cancelled, |from| Fate::Received { from, tag, end });
                 if !self.postings.resolve(posting, fate, channels) && from != Peer::OUTSIDE {
@@ -172,6 +182,7 @@ impl Rank {
                 }
             }
             Event::Withdrawn { posting, cancelled } => {
+                self.exchanges.remove(&posting);
                 self.postings.resolve(posting, if cancelled { Fate::Cancelled } else { Fate::Unseen }, channels);
             }
             Event::Completed { request, freed: false } if attempt.open.is_some() => attempt.completed.push(request),
@@ -236,7 +247,12 @@ impl Rank {
             shared.channels.skip(Envelope { comm, from: self.rank, to: peer, tag }, mail.sent, 0);
             if mail.received > 0 {
                 let pattern = Pattern { comm, from: mail.peer, to: self.rank, tag };
-                self.postings.skip(pattern, Posting { posted: now, probe: None }, mail.received, &mut shared.channels);
+                self.postings.skip(
+                    pattern,
+                    Posting { posted: now, probe: None, room: 0 },
+                    mail.received,
+                    &mut shared.channels,
+                );
             }
         }
     }

@@ -124,7 +124,7 @@ impl<'a> Account<'a> {
         self.marks.count_note(note, self.focus);
         let is_counted = match note {
             Note::Totals(_) => !self.focus.limits_time(),
-            Note::Unsent { .. } | Note::Stalled { .. } => self.focus.has_time(step.at),
+            Note::Unsent { .. } | Note::Unread { .. } | Note::Stalled { .. } => self.focus.has_time(step.at),
             _ => true,
         };
         if is_counted {
@@ -224,6 +224,14 @@ impl<'a> Account<'a> {
     /// By its sites, since totals past the size limit leave out a call that never returned.
     pub fn called(&self, test: impl Fn(Call) -> bool) -> bool {
         self.sites.iter().any(|site| test(site.call))
+    }
+
+    /// The receives that completed at this site had so many bytes less than the process recorded.
+    pub fn take_back_received(&mut self, site: SiteId, bytes: u64) {
+        let at_site = self.totals.calls.get_mut(site.0 as usize).map(|total| &mut total.received);
+        for received in at_site.into_iter().chain([&mut self.totals.receives.bytes]) {
+            *received = received.saturating_sub(bytes);
+        }
     }
 
     pub fn sends_to_other_worlds(&self) -> u64 {

@@ -55,6 +55,10 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
         Ok::<_, Infallible>(())
     });
 
+    for (rank, site, bytes) in followers.iter().flat_map(|(matcher, _)| matcher.unfilled()) {
+        let account = accounts.iter_mut().find(|account| account.member.is_rank() && account.member.rank == rank);
+        account.into_iter().for_each(|account| account.take_back_received(site, bytes));
+    }
     accounts.iter_mut().enumerate().for_each(|(process, account)| account.names = marks.names(process));
 
     let mut symbols = Symbols::default();
