@@ -1,23 +1,25 @@
 //! The library is built without any `mpi.h`. These tests hold what it assumes against the real ones.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use ranktrace_schema::Call;
 use ranktrace_schema::abi::{self, Constant, Hidden};
 use ranktrace_schema::call::{Role, Spec};
 
-use crate::harness::{Job, Mpi, Scratch};
+use crate::harness::{Job, Mpi, Scratch, venv};
 
 /// Each function's parameters, as the preprocessor leaves them.
-fn prototypes(mpi: Mpi) -> BTreeMap<String, Vec<String>> {
+fn prototypes(compiler: PathBuf) -> BTreeMap<String, Vec<String>> {
     let scratch = Scratch::new();
-    std::fs::write(scratch.path("header.c"), "#include <mpi.h>\n").unwrap();
-    let header = scratch.run(scratch.command(mpi.compiler("mpicc")).args(["-E", "-P", "header.c"])).success().stdout;
+    std::fs::write(scratch.path("header.c"), "#include <mpi.h>\n#ifdef OPEN_MPI\n#include <mpi-ext.h>\n#endif\n")
+        .unwrap();
+    let header = scratch.run(scratch.command(compiler).args(["-E", "-P", "header.c"])).success().stdout;
     let header = header.split_whitespace().collect::<Vec<_>>().join(" ");
     let prototype = |declaration: &str| {
-        let (name, rest) = declaration.split_once("int PMPI_")?.1.split_once('(')?;
+        let (name, rest) = declaration.split_once("int PMPI")?.1.split_once('(')?;
         let parameters = rest.split_once(')')?.0.split(',').map(str::trim).filter(|&parameter| parameter != "void");
-        Some((format!("MPI_{}", name.trim()), parameters.map(str::to_owned).collect()))
+        Some((format!("MPI{}", name.trim()), parameters.map(str::to_owned).collect()))
     };
     header.split(';').filter_map(prototype).collect()
 }
@@ -68,6 +70,44 @@ fn fits(spec: &Spec, role: Role, parameter: &str) -> bool {
         Role::Done => pointer("int") && named(&["outcount"]),
         Role::Indices => pointer("int") && named(&["indices"]),
     }
+}
+
+#[track_caller]
+fn assert_table_agrees(prototypes: &BTreeMap<String, Vec<String>>, is_mpi_5: bool) {
+    let mut faults = Vec::new();
+    for spec in Call::ALL.iter().filter(|call| call.is_mpi() && **call != Call::MPI_polling).map(|call| call.spec()) {
+        match prototypes.get(spec.name) {
+            Some(parameters) => {
+                let roles_fit = spec.roles.iter().zip(parameters).all(|(&role, parameter)| fits(spec, role, parameter));
+                if parameters.len() != spec.roles.len() || !roles_fit {
+                    faults.push(format!("{}{parameters:?} has the roles {:?}", spec.name, spec.roles));
+                }
+            }
+            None if is_mpi_5 && spec.name.starts_with("MPI_") => faults.push(format!("{} is not in MPI 5", spec.name)),
+            None => {}
+        }
+    }
+    assert!(prototypes.len() > 300 && faults.is_empty(), "{faults:#?}");
+}
+
+#[track_caller]
+fn assert_all_are_hooked(prototypes: BTreeMap<String, Vec<String>>) {
+    // These are local, whatever they take.
+    let local =
+        ["_Grequest_", "MPI_Pack", "MPI_Unpack", "_toint", "_c2f", "_get_view", "_get_type_extent", "_is_complete"];
+    let missing: Vec<_> = prototypes
+        .into_iter()
+        .filter(|(name, parameters)| {
+            let takes = |kind: &str| parameters.iter().any(|parameter| parameter.contains(kind));
+            let moves_data = takes("MPI_Datatype") && (takes("MPI_Comm ") || takes("MPI_Win ") || takes("MPI_File "));
+            let makes_communicator = takes("MPI_Comm *") && name != "MPI_Comm_get_parent";
+            let is_hooked = Call::ALL.iter().any(|call| call.name() == name);
+            (moves_data || makes_communicator || takes("MPI_Request"))
+                && !is_hooked
+                && !local.iter().any(|part| name.contains(part))
+        })
+        .collect();
+    assert!(missing.is_empty(), "{missing:#?}");
 }
 
 on_each_mpi! {
@@ -124,32 +164,19 @@ on_each_mpi! {
     }
 
     fn the_call_table_agrees_with_the_prototypes(mpi) {
-        let prototypes = prototypes(mpi);
-        let mut faults = Vec::new();
-        for spec in Call::ALL.iter().filter(|call| call.is_mpi() && **call != Call::MPI_polling).map(|call| call.spec()) {
-            match prototypes.get(spec.name) {
-                Some(parameters) => {
-                    let roles_fit = spec.roles.iter().zip(parameters).all(|(&role, parameter)| fits(spec, role, parameter));
-                    if parameters.len() != spec.roles.len() || !roles_fit {
-                        faults.push(format!("{}{parameters:?} has the roles {:?}", spec.name, spec.roles));
-                    }
-                }
-                None if mpi == Mpi::Abi => faults.push(format!("{} is not in MPI 5", spec.name)),
-                None => {}
-            }
-        }
-        assert!(prototypes.len() > 300 && faults.is_empty(), "{faults:#?}");
+        assert_table_agrees(&prototypes(mpi.compiler("mpicc")), mpi == Mpi::Abi);
     }
 
     fn every_function_that_moves_data_or_takes_a_request_is_hooked(mpi) {
-        // These are local, whatever they take.
-        let local = ["MPI_Grequest_", "MPI_Pack", "MPI_Unpack", "_toint", "_c2f", "_get_view", "_get_type_extent"];
-        let missing: Vec<_> = prototypes(mpi).into_iter().filter(|(name, parameters)| {
-            let takes = |kind: &str| parameters.iter().any(|parameter| parameter.contains(kind));
-            let moves_data = takes("MPI_Datatype") && (takes("MPI_Comm ") || takes("MPI_Win ") || takes("MPI_File "));
-            let is_hooked = Call::ALL.iter().any(|call| call.name() == name);
-            (moves_data || takes("MPI_Request")) && !is_hooked && !local.iter().any(|part| name.contains(part))
-        }).collect();
-        assert!(missing.is_empty(), "{missing:#?}");
+        assert_all_are_hooked(prototypes(mpi.compiler("mpicc")));
     }
+}
+
+/// It has them only in its own ABI.
+#[test]
+fn the_call_table_has_the_extensions_of_mpich_5() {
+    let prototypes = prototypes(venv("bin/mpicc"));
+    assert!(prototypes.contains_key("MPIX_Stream_send"));
+    assert_table_agrees(&prototypes, true);
+    assert_all_are_hooked(prototypes);
 }

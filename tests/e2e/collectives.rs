@@ -1,4 +1,4 @@
-//! The bytes of collectives, which are what each rank contributes, and of one-sided access.
+//! The bytes of collectives, which are what each rank contributes, of one-sided access, and of reads from files.
 
 use crate::harness::{Job, Mpi, Trace};
 
@@ -54,6 +54,62 @@ on_each_mpi! {
         }
         assert_eq!(trace.counts("MPI_Wait"), [BYTES.len() as u64; 3]);
         assert_eq!(trace.sent("MPI_Wait"), [0; 3]);
+    }
+
+    fn a_persistent_collective_contributes_when_it_is_started(mpi in OpenMpi, Abi) {
+        let trace = scenario(mpi, "persistent");
+        let prefix = if mpi == Mpi::OpenMpi { "MPIX" } else { "MPI" };
+        for (name, _) in BYTES {
+            assert_eq!(trace.counts(&format!("{prefix}_{name}_init")), [1; 3], "{name}");
+        }
+        assert_eq!(trace.sent("MPI_Start"), [0, 1, 2].map(|rank| BYTES.iter().map(|(_, bytes)| bytes[rank]).sum::<u64>()));
+    }
+
+    fn ranks_wait_for_one_that_starts_a_persistent_collective_late(mpi in OpenMpi) {
+        let trace = Job::mpi(mpi, 3, "collectives.c").arg("late_start").trace();
+        let waits = trace.table("waits").iter().filter(|row| row["function"] == "MPI_Wait" && row["kind"] == "wait_at_nxn");
+        let mut ranks: Vec<_> = waits.map(|row| row["rank"].as_u64().unwrap()).collect();
+        ranks.sort();
+        assert_eq!(ranks, [1, 2], "{}", trace.report["waits"]);
+    }
+
+    fn nothing_is_sent_past_the_edge_of_a_grid(mpi) {
+        let trace = scenario(mpi, "open_ends");
+        for prefix in ["Neighbor", "Ineighbor"] {
+            assert_called_once(&trace, &format!("{prefix}_alltoall"), [12, 2 * 12, 12]);
+            assert_called_once(&trace, &format!("{prefix}_alltoallv"), [16, 4 + 16, 4]);
+            assert_called_once(&trace, &format!("{prefix}_alltoallw"), [16, 4 + 16, 4]);
+            assert_called_once(&trace, &format!("{prefix}_allgather"), [0; 3]);
+        }
+    }
+
+    fn null_neighbors_are_left_out_of_a_long_list_too(mpi in OpenMpi) {
+        let trace = scenario(mpi, "long_list");
+        assert_called_once(&trace, "Neighbor_alltoallv", [5, 2 * 5, 5]);
+        assert_called_once(&trace, "Neighbor_alltoall", [1, 2, 1]);
+    }
+
+    fn in_a_graph_a_rank_sends_to_each_of_its_destinations(mpi) {
+        let trace = scenario(mpi, "graphs");
+        assert_called_once(&trace, "Neighbor_alltoall", [2 * 12; 3]);
+        assert_called_once(&trace, "Neighbor_alltoallv", [2 * 8, 8, 8]);
+    }
+
+    fn a_read_counts_the_bytes_that_it_got(mpi) {
+        let job = || Job::mpi(mpi, 1, "short_reads.c");
+        let (told, ignored) = (job().trace(), job().arg("ignore statuses").env("RANKTRACE_MAX_SIZE", "0").trace());
+        // Most MPIs say that a collective read got all that it asked for.
+        let is_exact = |form: &str| !form.contains("_all");
+        let blocking = ["read", "read_at", "read_all", "read_shared", "read_ordered"];
+        for form in blocking.into_iter().chain(["iread", "iread_at", "read_all_begin", "read_ordered_begin"]) {
+            let function = format!("MPI_File_{form}");
+            let bytes = told.scratch.figure(&function);
+            assert!(!is_exact(form) || bytes == if form == "read_at" { 0 } else { 20 * 32 }, "{form} got {bytes}");
+            assert_eq!([told.received(&function), ignored.received(&function)], [[bytes]; 2], "{form}");
+        }
+        for function in ["MPI_File_read_at_all", "MPI_File_read_all_end", "MPI_Wait", "MPI_Test"] {
+            assert_eq!(told.received(function), [0], "{function}");
+        }
     }
 
     fn arguments_that_mpi_ignores_are_never_read(mpi) {

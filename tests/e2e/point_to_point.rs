@@ -81,5 +81,14 @@ on_each_mpi! {
         assert_eq!(trace.sent("MPI_Isendrecv"), [10, 11]);
         assert_eq!(trace.sent("MPI_Isendrecv_replace"), [100, 100]);
         assert_eq!(trace.pairs(), [((0, 1), (2, 110)), ((1, 0), (2, 111))].into());
+        assert_eq!(trace.received("MPI_Wait"), [111, 110]);
+    }
+
+    fn a_nonblocking_exchange_receives_what_was_sent_whatever_its_status_says(mpi in Mpich, Abi) {
+        let trace = Job::mpi(mpi, 2, "point_to_point.c").arg("exchanges_in_long_buffers").trace();
+        assert_eq!(trace.pairs(), [((0, 1), (6, 3 * (77 + 10))), ((1, 0), (6, 3 * (77 + 11)))].into());
+        assert_eq!(trace.received("MPI_Wait"), [2 * 11, 2 * 10]);
+        // Nothing tells which message a wildcard has taken.
+        assert_eq!(trace.received("MPI_Waitany"), [0, 0]);
     }
 }

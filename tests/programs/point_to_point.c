@@ -163,6 +163,21 @@ static void nonblocking_exchanges(void) {
   MPI_Isendrecv_replace(in[0], 100, MPI_BYTE, other, 2, other, 2, WORLD, &request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
+
+/* Each exchange follows a message of 77 bytes, whose status MPICH leaves in the request that it uses again. */
+static void exchanges_in_long_buffers(void) {
+  MPI_Request requests[2];
+  int other = 1 - rank, index;
+  for (int round = 0; round < 3; round++) {
+    MPI_Irecv(in[0], 100, MPI_BYTE, other, 7, WORLD, &requests[0]);
+    MPI_Isend(out, 77, MPI_BYTE, other, 7, WORLD, &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Isendrecv(out, 10 + rank, MPI_BYTE, other, 1, in[0], 100, MPI_BYTE, other, round < 2 ? 1 : MPI_ANY_TAG, WORLD,
+                  &requests[0]);
+    if (round < 2) MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    else MPI_Waitany(1, requests, &index, MPI_STATUS_IGNORE);
+  }
+}
 #endif
 
 int main(int argc, char **argv) {
@@ -175,6 +190,7 @@ int main(int argc, char **argv) {
 #if MPI_VERSION >= 4
   SCENARIO(large_counts);
   SCENARIO(nonblocking_exchanges);
+  SCENARIO(exchanges_in_long_buffers);
 #endif
   MPI_Finalize();
 }

@@ -10,6 +10,9 @@ WEAK(PMPI_Bcast_c);
 WEAK(MPI_Session_init);
 WEAK(MPI_Buffer_flush);
 WEAK(MPI_Abi_get_version);
+WEAK(MPIX_Bcast_init);
+WEAK(MPIX_Comm_agree);
+WEAK(PMPIX_Comm_iagree);
 
 #ifdef NO_MPI
 #define PROBE(name) SAY("%s: weak %d", #name, weak_##name != NULL)
@@ -25,6 +28,9 @@ static void probe(void) {
   PROBE(MPI_Session_init);
   PROBE(MPI_Buffer_flush);
   PROBE(MPI_Abi_get_version);
+  PROBE(MPIX_Bcast_init);
+  PROBE(MPIX_Comm_agree);
+  PROBE(PMPIX_Comm_iagree);
 }
 
 int main(void) {
