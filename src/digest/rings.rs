@@ -16,7 +16,7 @@ use crate::lane::{Lane, Ledger};
 use crate::names::Modules;
 
 /// Changes with anything here, any slot, and any type that a checkpoint holds.
-pub(crate) const LAYOUT: u32 = 3;
+pub(crate) const LAYOUT: u32 = 4;
 
 pub const DIRECTORY: &str = "/dev/shm";
 pub const PREFIX: &str = "ranktrace-";
