@@ -15,8 +15,8 @@ const DIR: &str = "ranktrace.out";
 
 /// The independent checker must find no fault. Returns how many states it finds open.
 #[track_caller]
-fn open_states(scratch: &Scratch, files: &[PathBuf]) -> Option<u64> {
-    check_clog2(scratch, files).iter().map(|verdict| verdict["open_states"].as_u64()).sum()
+fn open_states(scratch: &Scratch, files: &[PathBuf]) -> u64 {
+    check_clog2(scratch, files).iter().map(|verdict| verdict["open_states"].as_u64().unwrap()).sum()
 }
 
 /// Without the warnings, which name a fault before the repair and its mark after it.
@@ -62,9 +62,9 @@ on_each_mpi! {
         let said = repair(&scratch);
         assert_eq!(said.matches("completed from the rings").count(), 2, "{said}");
         assert!(repair(&elsewhere).contains(": closed "));
-        assert!(open_states(&elsewhere, &clog2_files(&elsewhere.path(DIR))).is_none_or(|open| open == 0));
+        assert_eq!(open_states(&elsewhere, &clog2_files(&elsewhere.path(DIR))), 0);
         assert!(said.ends_with("Files repaired: 2. Whole, and left as they were: 0.\n"), "{said}");
-        assert!(open_states(&scratch, &clog2_files(&scratch.path(DIR))).is_none_or(|open| open == 0));
+        assert_eq!(open_states(&scratch, &clog2_files(&scratch.path(DIR))), 0);
         let trace = Trace::read(scratch, DIR, output);
         assert_eq!([trace.counts("MPI_Sendrecv"), trace.counts("MPI_Recv"), trace.counts("sem_wait")], [[500; 2], [1; 2], [1; 2]]);
         assert_eq!((&trace.report["run"]["state"], &trace.report["run"]["complete"]), (&"dead".into(), &false.into()));
@@ -86,7 +86,7 @@ fn whole_files_stay_as_they_are_and_cut_or_damaged_ones_are_mended() {
     let lines: Vec<_> = said.lines().collect();
     assert!(lines.len() == 3 && lines[0].contains("/rank1.") && lines[1].contains("marked incomplete"), "{said}");
     assert!(fs::read(scratch.path(lines[0].split_once("kept as ").unwrap().1)).unwrap() == damaged);
-    assert!(open_states(&scratch, &files).is_none_or(|open| open == 0));
+    assert_eq!(open_states(&scratch, &files), 0);
     assert_eq!(figures(&scratch, DIR)["run"]["complete"], false);
 
     let merged = scratch.path(DIR).join("merged.clog2");
@@ -94,7 +94,7 @@ fn whole_files_stay_as_they_are_and_cut_or_damaged_ones_are_mended() {
     fs::rename(scratch.path("merged.clog2"), &merged).unwrap();
     shorten(&merged, |length| length / 2 + 3);
     assert!(repair(&scratch).contains("rebuilt the communicator table"));
-    assert!(open_states(&scratch, &[merged]).is_none_or(|open| open == 0));
+    assert_eq!(open_states(&scratch, &[merged]), 0);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn mpes_own_files_are_mended() {
     assert!(scratch.ranktrace(&["repair", DIR]).exits_with(2).stderr.contains("open for writing"));
     drop(writer);
     assert!(repair(&scratch).contains("ended at byte 21504 and marked incomplete; rebuilt the communicator table"));
-    assert_eq!((open_states(&scratch, &[file]), &figures(&scratch, DIR)["run"]["state"]), (Some(2), &"dead".into()));
+    assert_eq!((open_states(&scratch, &[file]), &figures(&scratch, DIR)["run"]["state"]), (2, &"dead".into()));
 
     for name in ["comms", "threads", "ring3.rank1"] {
         let (scratch, file) = copy_of(name);
