@@ -113,3 +113,10 @@ fn an_mpi_that_is_unloaded_and_loaded_again_is_traced_through_its_handle() {
     assert_eq!(trace.output.stdout, "level 2\nlevel 3\n".repeat(2));
     assert_eq!(trace.counts("MPI_Pcontrol"), [4]);
 }
+
+#[test]
+fn a_front_library_may_leave_it_to_the_program_to_bring_the_mpi() {
+    let front = shared_library(None, "split_mpi.c", &["-DFRONT"]);
+    let program = compile(Some(Mpi::OpenMpi), "ring.c", &["-Wl,--no-as-needed,--allow-shlib-undefined", &front]);
+    crate::ring::assert_traced(Job::launched(Mpi::OpenMpi, 2, program).trace(), 2);
+}

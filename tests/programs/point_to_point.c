@@ -164,7 +164,7 @@ static void nonblocking_exchanges(void) {
   MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-/* Each exchange follows a message of 77 bytes, whose status MPICH leaves in the request that it uses again. */
+/* Each exchange follows a message of 77 bytes, whose status MPICH may leave in the request that it uses again. */
 static void exchanges_in_long_buffers(void) {
   MPI_Request requests[2];
   int other = 1 - rank, index;
