@@ -39,7 +39,7 @@ static void bypassing(void) {
   int (*barrier)(MPI_Comm) = dlsym(dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD), "PMPI_Barrier");
   CHECK(barrier);
   for (int step = 0; step < STEPS; step++, barrier(WORLD))
-    if (rank == 0) BURN_MS(2 * STEP_MS);
+    if (rank == 0) BURN_MS(3 * STEP_MS);
 }
 
 int main(int argc, char **argv) {

@@ -12,8 +12,9 @@ use crate::usage::{Phase, PlaceRow, ProcessRow, Runtime};
 
 /// A thread works if it runs for this share of the busiest thread's time, and of its own life.
 const WORKING_SHARE: f64 = 0.1;
-/// MPI communicates if this share of its samples, and so many of them, lie in its progress engine or the network's
-/// libraries. Local functions, such as `MPI_Pack`, never run those. The rest of a stripped MPI cannot be told by name.
+/// MPI communicates if this share of its samples, and so many of them, lie in its progress engine, the network's
+/// libraries or `sched_yield`. Local functions, such as `MPI_Pack`, never run those. The rest of a stripped MPI cannot
+/// be told by name.
 const PROGRESS_SHARE: f64 = 0.05;
 const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
@@ -115,14 +116,19 @@ impl<'a> Thread<'a> {
         let suspended = owner.suspended_seconds() - thread.sum(&[Phase::Mpi, Phase::Setup], |row| row.blocked_seconds);
         thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended.max(0.0));
         let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
-        if in_mpi > PROGRESS_THREAD_SHARE * user && number != Some(0) && !calls_mpi {
+        let times = thread.computation().flat_map(|row| &row.functions);
+        let yielding: f64 = times.filter(|time| time.function.ends_with("sched_yield")).map(|time| time.seconds).sum();
+        if in_mpi > 0.0 && in_mpi > PROGRESS_THREAD_SHARE * (user - yielding) && number != Some(0) && !calls_mpi {
             return None;
         }
         let [network, progress] = [Runtime::Network, Runtime::MpiProgress].map(|runtime| thread.seconds_in(runtime));
-        let least = (PROGRESS_SHARE * in_mpi).max(PROGRESS_SAMPLES * sample_seconds);
-        if network + progress >= least && progress + thread.seconds_in(Runtime::Mpi) > 0.0 {
-            // A waiting MPI yields its core or copies by system calls, so it gets its share of the kernel's time.
-            let kernel = thread.unseen.of(Reason::Kernel);
+        let least = |of: f64| (PROGRESS_SHARE * of).max(PROGRESS_SAMPLES * sample_seconds);
+        let in_library = progress + thread.seconds_in(Runtime::Mpi);
+        // A waiting MPI may yield its core after every few polls, and then most of its samples lie in that call.
+        let yielding = if in_library >= least(yielding) { yielding } else { 0.0 };
+        if network + progress + yielding >= least(in_mpi) && in_library > 0.0 {
+            // It also gets its share of the kernel's time, for those yields and for copies by system call.
+            let (in_mpi, kernel) = (in_mpi + yielding, thread.unseen.of(Reason::Kernel));
             let part = kernel * (in_mpi / user).min(1.0);
             thread.unseen.set(Reason::Mpi, in_mpi + part);
             thread.unseen.set(Reason::Kernel, kernel - part);

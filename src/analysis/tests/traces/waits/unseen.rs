@@ -123,6 +123,17 @@ fn calls_that_went_around_the_hooks_come_first_and_leave_no_efficiencies() {
 }
 
 #[test]
+fn a_stripped_mpi_that_yields_while_it_waits_is_noticed_but_a_programs_own_yields_are_not_mpis() {
+    // Samples without a symbol are named after their file, which here stands in for the function.
+    let with = |in_mpi| {
+        let times = [(Doing::In("sched_yield"), 300), (MPICH, in_mpi), (KERNEL, 700 - in_mpi)];
+        reasons(&report(&sampled_ranks(even(), |_| times.map(|(doing, ms)| (0, BETWEEN, doing, ms)).into())))
+    };
+    assert_eq!(with(50), json!([["mpi", 100, "libmpich.so.12.2.2"]]));
+    assert_eq!(with(10), json!([["kernel", 69, null]]));
+}
+
+#[test]
 fn local_functions_progress_threads_and_other_users_of_the_network_are_no_missed_calls() {
     let progress = |_| vec![(0, BETWEEN, APP, 1000), (1, ALONE, MPICH, 600), (1, ALONE, UCX, 400)];
     let recorded = |_| vec![(0, BETWEEN, APP, 1000), (0, IN_MPI, MPICH, 300), (0, IN_MPI, UCX, 300)];
