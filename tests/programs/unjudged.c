@@ -2,6 +2,7 @@
 #include "world.h"
 #include "work.h"
 #include <dlfcn.h>
+#include <elf.h>
 #include <fcntl.h>
 
 enum { STEPS = 3, STEP_MS = 150 };
@@ -32,11 +33,25 @@ static void packing(void) {
   }
 }
 
-/* Rank 1 waits for rank 0 in a barrier that it looks up in the MPI library itself, where no preloaded hook is found. */
-static void bypassing(void) {
+/* A function's address by the symbols in the MPI library's file, which no tool can have redirected. */
+static void *from_the_file(const char *name) {
   Dl_info library;
   CHECK(dladdr(dlsym(RTLD_DEFAULT, "PMPI_Get_version"), &library));
-  int (*barrier)(MPI_Comm) = dlsym(dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD), "PMPI_Barrier");
+  int file = open(library.dli_fname, O_RDONLY);
+  char *image = mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ, MAP_PRIVATE, file, 0);
+  CHECK(image != MAP_FAILED);
+  Elf64_Shdr *sections = (Elf64_Shdr *)(image + ((Elf64_Ehdr *)image)->e_shoff), *table = sections;
+  while (table->sh_type != SHT_DYNSYM) table++;
+  Elf64_Sym *symbols = (Elf64_Sym *)(image + table->sh_offset);
+  for (size_t at = 0; at < table->sh_size / sizeof *symbols; at++)
+    if (!strcmp(image + sections[table->sh_link].sh_offset + symbols[at].st_name, name))
+      return (char *)library.dli_fbase + symbols[at].st_value;
+  return NULL;
+}
+
+/* Rank 1 waits for rank 0 in a barrier that goes around the hooks. */
+static void bypassing(void) {
+  int (*barrier)(MPI_Comm) = from_the_file("PMPI_Barrier");
   CHECK(barrier);
   for (int step = 0; step < STEPS; step++, barrier(WORLD))
     if (rank == 0) BURN_MS(3 * STEP_MS);

@@ -47,8 +47,8 @@ pub(super) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Stri
         let file = finding.reasons.first().map(library).unwrap_or_default();
         let first = "Cannot judge this run: MPI calls went around the hooks, and were not recorded.".to_owned();
         let evidence = format!("{amount} is in MPI's library{file}, outside any recorded call. {}", why(Reason::Mpi));
-        let cause = "That happens to code that is loaded with RTLD_DEEPBIND or dlmopen, or that finds MPI's functions \
-                     with dlsym. Try linking that code to MPI, and loading it without those.";
+        let cause = "That happens to code that loads its own MPI, or that looks MPI's functions up before the program's \
+                     first MPI call. Try linking that code to the program's MPI.";
         return (first, [evidence].into_iter().chain(place).chain([cause.to_owned()]).collect());
     }
     let parts = finding.reasons.iter().map(|part| {
