@@ -13,7 +13,8 @@ declare -A packages
 declare -A starts_no_thread=([shell]=1 [compiler]=1)
 # This one does without its threads when it is short of memory.
 declare -A threads_are_optional=([sort]=1)
-# Go ends a process by a raw system call, which no hook sees. Its trace must open, but does not say "finished".
+# Go ends a process by a raw system call, which no hook sees, and only `ranktrace run` learns its exit status. Its trace
+# must open, but does not say "finished".
 declare -A exits_unseen=([fzf]=1)
 
 # add_case NAME PACKAGE...

@@ -1,7 +1,7 @@
 //! All that is specific to x86-64 and its System V calling convention.
 
 use std::arch::{asm, global_asm, naked_asm};
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 /// The name that the kernel gives the clock source behind [`cycles`].
 pub const CYCLE_SOURCE: &str = "tsc";
@@ -19,39 +19,132 @@ pub const RWLOCK_WRITER: usize = 24;
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
     ".p2align 3",
-    ".globl ranktrace_thread_word",
-    ".hidden ranktrace_thread_word",
-    "ranktrace_thread_word: .zero 8",
+    ".globl ranktrace_thread_words",
+    ".hidden ranktrace_thread_words",
+    "ranktrace_thread_words: .zero 24",
     ".popsection",
 );
 
-/// This thread's one word of storage; 0 at first.
-#[inline(always)]
-pub fn thread_word() -> usize {
-    let word;
-    // SAFETY: reads the variable declared above.
-    unsafe {
-        asm!(
-            "mov {0}, qword ptr [rip + ranktrace_thread_word@GOTTPOFF]",
-            "mov {0}, qword ptr fs:[{0}]",
-            out(reg) word,
-            options(nostack, readonly, preserves_flags),
-        );
-    }
-    word
+/// One of the three words that each thread has for itself. They are 0 at first.
+pub struct ThreadWord<const OFFSET: usize = 0>;
+
+impl ThreadWord {
+    /// Belongs to [`crate::thread`].
+    pub const THREAD: ThreadWord<0> = ThreadWord;
+    /// Belongs to [`crate::signals`].
+    pub const SIGNALS_BLOCKED: ThreadWord<8> = ThreadWord;
+    /// Belongs to [`crate::own_stack`].
+    pub const WAY_BACK: ThreadWord<16> = ThreadWord;
 }
 
-pub fn set_thread_word(word: usize) {
-    // SAFETY: writes the variable declared above.
+impl<const OFFSET: usize> ThreadWord<OFFSET> {
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        let word;
+        // SAFETY: reads the variable declared above.
+        unsafe {
+            asm!(
+                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
+                "mov {0}, qword ptr fs:[{0} + {1}]",
+                out(reg) word,
+                const OFFSET,
+                options(nostack, readonly, preserves_flags),
+            );
+        }
+        word
+    }
+
+    pub fn set(self, word: usize) {
+        // SAFETY: writes the variable declared above.
+        unsafe {
+            asm!(
+                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
+                "mov qword ptr fs:[{0} + {2}], {1}",
+                out(reg) _,
+                in(reg) word,
+                const OFFSET,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+}
+
+/// As `pthread_sigmask`, with the kernel's sets of one word. Returns the former mask.
+pub fn change_signal_mask(how: c_int, mask: u64) -> u64 {
+    let mut former = 0;
+    // SAFETY: the kernel reads one word and writes the other.
     unsafe {
         asm!(
-            "mov {0}, qword ptr [rip + ranktrace_thread_word@GOTTPOFF]",
-            "mov qword ptr fs:[{0}], {1}",
-            out(reg) _,
-            in(reg) word,
-            options(nostack, preserves_flags),
+            "syscall",
+            inout("rax") libc::SYS_rt_sigprocmask => _,
+            in("rdi") how,
+            in("rsi") &raw const mask,
+            in("rdx") &raw mut former,
+            in("r10") size_of::<u64>(),
+            out("rcx") _,
+            out("r11") _,
+            options(nostack),
         );
     }
+    former
+}
+
+/// Calls `function(argument, way_back)` on the stack that ends at `top`. An unwinder finds its way from there to the
+/// caller's frames.
+///
+/// # Safety
+/// The stack is free, large enough and aligned to 16 bytes.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(argument: *mut c_void, function: extern "C" fn(*mut c_void, usize), top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push rbx",
+        "push r12",
+        "push r13",
+        "push r14",
+        "push r15",
+        "mov rax, rsi",
+        "mov rsi, rbp",
+        "mov rsp, rdx",
+        "call rax",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Makes a client request of Valgrind, and returns its answer. On a real processor this does nothing, and returns 0.
+pub fn ask_valgrind(request: usize, first: usize, second: usize) -> usize {
+    let (words, mut answer) = ([request, first, second, 0, 0, 0], 0);
+    // SAFETY: the rotations add up to 128 bits, and Valgrind only reads the words.
+    unsafe {
+        asm!(
+            "rol rdi, 3",
+            "rol rdi, 13",
+            "rol rdi, 61",
+            "rol rdi, 51",
+            "xchg rbx, rbx",
+            in("rax") words.as_ptr(),
+            inout("rdx") answer,
+            options(nostack),
+        );
+    }
+    answer
+}
+
+/// Returns from [`call_on_stack`] at once.
+///
+/// # Safety
+/// `way_back` is what that call gave to the function that this thread is in.
+#[unsafe(naked)]
+pub unsafe extern "C" fn return_from_stack(way_back: usize) -> ! {
+    naked_asm!("lea rsp, [rdi - 40]", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "ret")
 }
 
 #[inline(always)]
@@ -97,16 +190,53 @@ pub fn stack_pointer() -> usize {
     pointer
 }
 
-/// The stack pointer that a `longjmp` to this buffer restores. glibc hides it with a key in the thread's descriptor.
-///
-/// # Safety
-/// It is a `jmp_buf` of this process.
-pub unsafe fn jump_target(buffer: usize) -> usize {
-    let key: usize;
-    // SAFETY: the seventh word of the buffer, and the key, are where glibc has had them since 2.5.
-    unsafe {
-        asm!("mov {}, qword ptr fs:[0x30]", out(reg) key, options(nostack, readonly, preserves_flags));
-        (*(buffer as *const usize).add(6)).rotate_right(17) ^ key
+/// How glibc hides the addresses in a `jmp_buf`: it combines them with a key of the process, and rotates them.
+pub struct JumpKey {
+    key: usize,
+    rotation: u32,
+}
+
+impl JumpKey {
+    /// The words of a `jmp_buf` that hold the stack pointer and the return address.
+    const STACK_POINTER: usize = 6;
+    const RETURN_ADDRESS: usize = 7;
+
+    /// Works it out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc and
+    /// has moved. `None` if no key explains both.
+    pub fn derive() -> Option<Self> {
+        unsafe extern "C" {
+            fn _setjmp(buffer: *mut usize) -> c_int;
+        }
+        let mut buffer = [0usize; 32];
+        let (stack_pointer, return_address): (usize, usize);
+        // SAFETY: the buffer is larger than a `jmp_buf`, and nothing ever jumps to it.
+        unsafe {
+            asm!(
+                "call {setjmp}",
+                "2:",
+                "mov rax, rsp",
+                "lea rdx, [rip + 2b]",
+                setjmp = in(reg) _setjmp as *const (),
+                in("rdi") buffer.as_mut_ptr(),
+                lateout("rax") stack_pointer,
+                lateout("rdx") return_address,
+                clobber_abi("C"),
+            );
+        }
+        (0..usize::BITS).find_map(|rotation| {
+            let key = buffer[Self::STACK_POINTER].rotate_right(rotation) ^ stack_pointer;
+            let fits = buffer[Self::RETURN_ADDRESS].rotate_right(rotation) ^ key == return_address;
+            fits.then_some(Self { key, rotation })
+        })
+    }
+
+    /// The stack pointer that a `longjmp` to this buffer restores.
+    ///
+    /// # Safety
+    /// It is a `jmp_buf` of this process.
+    pub unsafe fn stack_pointer(&self, buffer: usize) -> usize {
+        // SAFETY: as the caller promises.
+        unsafe { *(buffer as *const usize).add(Self::STACK_POINTER) }.rotate_right(self.rotation) ^ self.key
     }
 }
 
@@ -189,6 +319,14 @@ pub struct Verdict {
     pub status: c_int,
     /// If not 0, the call has not been made: jump to this function as if we were not there.
     pub pass_to: usize,
+}
+
+impl Verdict {
+    /// Leaves the call to the real function, with its stack untouched. Without one, the call returns -1.
+    pub fn pass_to(real: Option<usize>) -> Self {
+        // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
+        Self { status: -c_int::from(real.is_none()), pass_to: real.unwrap_or(0) }
+    }
 }
 
 /// Exports `$name`, which hands its arguments and `$index` to the hook at `$place` in the static table `$hooks`.

@@ -1,65 +1,45 @@
 //! The library's own allocator. Hooks run inside the program's `malloc`, so they must never call it.
 //!
 //! Small blocks come from power-of-two free lists over an arena that grows by `mmap`; large ones are mappings of their
-//! own, and so aligned to a page. Rust aborts when an allocation fails, so the cap is soft: passing it stops the
-//! recording, while what is under way is still served.
+//! own, and so aligned to a page.
+//!
+//! Passing a limit stops the recording, while what is under way is still served, up to twice that limit. When memory
+//! is refused, Rust would abort the process. So work on our own stack is [abandoned](own_stack::abandon), and other
+//! allocations, which must be small or fallible, are served from a reserve. A recording that has stopped [gives
+//! back](give_back) what it can, since the program may be about to need it.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ranktrace_schema::settings::Memory;
-use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::arch::{HUGE_PAGE, PAGE};
-use crate::{recorder, settings};
+use crate::arch::PAGE;
+use crate::signals::Lock;
+use crate::{address_space, own_stack, recorder, settings};
 
 const CAP: usize = 512 << 20;
 const SMALLEST: usize = 16;
 const LARGEST: usize = 128 << 10;
 const CLASSES: usize = LARGEST.ilog2() as usize + 1;
 /// Serves the last allocations of a process whose address space is used up.
-const RESERVE: usize = 512 << 10;
+const RESERVE: usize = 256 << 10;
+/// The arena grows by pieces of at most this size. Each is aligned to it, so a block's address tells its piece.
+const PIECE: usize = 256 << 10;
 
 /// The sizes that `RANKTRACE_MEMORY` chooses.
 pub struct Sizes {
-    arena: usize,
+    piece: usize,
     pub scratch: usize,
     pub ring_slots: u32,
 }
 
 pub fn sizes() -> Sizes {
     match settings::memory() {
-        Memory::Normal => Sizes { arena: 2 << 20, scratch: 128 << 10, ring_slots: ranktrace_digest::rings::MAX_SLOTS },
-        Memory::Tiny => Sizes { arena: 5 << 10, scratch: 128, ring_slots: 32 },
+        Memory::Normal => Sizes { piece: PIECE, scratch: 4 << 10, ring_slots: ranktrace_digest::rings::MAX_SLOTS },
+        Memory::Tiny => Sizes { piece: 5 << 10, scratch: 128, ring_slots: 32 },
     }
-}
-
-/// Zeroed pages.
-pub fn map(length: usize) -> Option<*mut u8> {
-    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
-    // SAFETY: the kernel chooses the address.
-    unsafe { rustix::mm::mmap_anonymous(null_mut(), length, access, flags) }.ok().map(|pages| pages.cast())
-}
-
-/// Zeroed memory for good, in huge pages where the system gives them: each page of a direct write has to be pinned.
-pub fn huge_buffer(length: usize) -> Option<&'static mut [u8]> {
-    let start = (map(length + HUGE_PAGE)? as usize).next_multiple_of(HUGE_PAGE) as *mut u8;
-    // SAFETY: the range lies in the new mapping, which is never unmapped. A fork would have to copy it.
-    unsafe {
-        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage);
-        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
-        Some(std::slice::from_raw_parts_mut(start, length))
-    }
-}
-
-/// # Safety
-/// The pages came from [`map`] and are not used again.
-pub unsafe fn unmap(pages: *mut u8, length: usize) {
-    // SAFETY: as the caller promises. A failure only leaks.
-    let _ = unsafe { rustix::mm::munmap(pages.cast(), length) };
 }
 
 struct Lists {
@@ -68,6 +48,27 @@ struct Lists {
     /// The unused rest of the newest piece of the arena.
     next: usize,
     end: usize,
+    /// The address of the newest [`Piece`], or 0.
+    newest: usize,
+}
+
+/// What a piece starts with.
+struct Piece {
+    /// The address of the one before, or 0.
+    older: usize,
+    length: usize,
+    blocks_in_use: usize,
+}
+
+fn is_in_reserve(block: usize) -> bool {
+    block.wrapping_sub(SPARE.0.get() as usize) < RESERVE
+}
+
+/// # Safety
+/// The address lies in a piece, and the caller holds the lock on the lists.
+unsafe fn piece_of<'a>(address: usize) -> &'a mut Piece {
+    // SAFETY: as the caller promises.
+    unsafe { &mut *((address / PIECE * PIECE) as *mut Piece) }
 }
 
 #[repr(align(4096))]
@@ -79,7 +80,7 @@ unsafe impl Sync for Reserve {}
 static SPARE: Reserve = Reserve(UnsafeCell::new([0; RESERVE]));
 
 struct Arena {
-    lists: UnsafeCell<Mutex<Lists>>,
+    lists: UnsafeCell<Lock<Lists>>,
     mapped: AtomicUsize,
     reserve_used: AtomicUsize,
 }
@@ -87,8 +88,8 @@ struct Arena {
 // SAFETY: the cell is written only by `reset_after_fork`, when there is one thread.
 unsafe impl Sync for Arena {}
 
-const fn no_lists() -> Mutex<Lists> {
-    Mutex::new(Lists { free: [0; CLASSES], next: 0, end: 0 })
+const fn no_lists() -> Lock<Lists> {
+    Lock::new(Lists { free: [0; CLASSES], next: 0, end: 0, newest: 0 })
 }
 
 #[global_allocator]
@@ -104,69 +105,131 @@ pub unsafe fn reset_after_fork() {
     unsafe { ARENA.lists.get().write(no_lists()) };
 }
 
+/// How much more may be allocated before the recording stops.
+pub fn room() -> usize {
+    let below_cap = CAP.saturating_sub(ARENA.mapped.load(Ordering::Relaxed));
+    below_cap.min(address_space::share().saturating_sub(address_space::taken()))
+}
+
+/// Unmaps the pieces in which no block is in use. The free blocks of the others are forgotten.
+pub fn give_back() {
+    ARENA.lists().with(|lists| {
+        let mut address = std::mem::take(&mut lists.newest);
+        (lists.free, lists.next, lists.end) = ([0; CLASSES], 0, 0);
+        while address != 0 {
+            // SAFETY: it is in the list of pieces.
+            let &mut Piece { older, length, blocks_in_use } = unsafe { piece_of(address) };
+            if blocks_in_use == 0 {
+                ARENA.mapped.fetch_sub(length, Ordering::Relaxed);
+                // SAFETY: no block and no list leads to it any more.
+                unsafe { address_space::unmap(address..address + length) };
+            }
+            address = older;
+        }
+    });
+}
+
 fn block_size(layout: Layout) -> usize {
     layout.size().max(layout.align()).max(SMALLEST)
 }
 
 impl Arena {
-    fn lists(&self) -> MutexGuard<'_, Lists> {
+    fn lists(&self) -> &Lock<Lists> {
         // SAFETY: see `impl Sync`.
-        unsafe { &*self.lists.get() }.lock().unwrap_or_else(PoisonError::into_inner)
+        unsafe { &*self.lists.get() }
     }
 
-    fn grow(&self, length: usize) -> *mut u8 {
-        if self.mapped.fetch_add(length, Ordering::Relaxed) + length > CAP {
-            recorder::fail("the recorder needs more than 512 MiB of memory");
+    /// The address of new pages.
+    fn grow(&self, length: usize, alignment: usize) -> Option<usize> {
+        let limits = [
+            (self.mapped.load(Ordering::Relaxed), CAP, "the recorder needs more than 512 MiB of memory"),
+            (
+                address_space::taken(),
+                address_space::share(),
+                "the recorder needs more than a sixteenth of the memory that ulimit allows the process",
+            ),
+        ];
+        for (used, limit, reason) in limits {
+            if used.saturating_add(length) > limit {
+                recorder::fail(reason);
+                (used.saturating_add(length) / 2 <= limit).then_some(())?;
+            }
         }
-        map(length).unwrap_or_else(|| {
-            recorder::fail("the process is out of memory");
-            let length = length.next_multiple_of(PAGE);
-            let take = |used: usize| Some(used + length).filter(|&used| used <= RESERVE);
-            let start = self.reserve_used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
-            start.map_or(null_mut(), |start| SPARE.0.get().cast::<u8>().wrapping_add(start))
-        })
+        let Some(start) = address_space::map_aligned(length, alignment) else {
+            recorder::fail(recorder::OUT_OF_MEMORY);
+            return None;
+        };
+        self.mapped.fetch_add(length, Ordering::Relaxed);
+        Some(start)
+    }
+
+    /// `size` is a power of two.
+    fn take_small(&self, lists: &mut Lists, size: usize) -> Option<usize> {
+        let free = &mut lists.free[size.ilog2() as usize];
+        let block = match *free {
+            0 => self.carve(lists, size)?,
+            // SAFETY: a free block starts with the address of the next.
+            block => std::mem::replace(free, unsafe { *(block as *const usize) }),
+        };
+        // SAFETY: the lists have only blocks of pieces.
+        unsafe { piece_of(block) }.blocks_in_use += 1;
+        Some(block)
+    }
+
+    /// Takes a block from the rest of the newest piece, or from a new one.
+    fn carve(&self, lists: &mut Lists, size: usize) -> Option<usize> {
+        if lists.next.next_multiple_of(size.min(PAGE)) + size > lists.end {
+            let length = sizes().piece.max(PAGE + size).next_multiple_of(PAGE);
+            let piece = self.grow(length, PIECE)?;
+            // SAFETY: the piece is new.
+            unsafe { *piece_of(piece) = Piece { older: lists.newest, length, blocks_in_use: 0 } };
+            (lists.newest, lists.next, lists.end) = (piece, piece + size_of::<Piece>(), piece + length);
+        }
+        let block = lists.next.next_multiple_of(size.min(PAGE));
+        lists.next = block + size;
+        Some(block)
+    }
+
+    fn take_from_reserve(&self, layout: Layout) -> Option<usize> {
+        let size = block_size(layout).checked_next_power_of_two().filter(|&size| size <= RESERVE / 4)?;
+        let start = |used: usize| used.next_multiple_of(size.min(PAGE));
+        let take = |used: usize| Some(start(used) + size).filter(|&used| used <= RESERVE);
+        let used = self.reserve_used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
+        Some(SPARE.0.get() as usize + start(used))
     }
 }
 
 // SAFETY: a block is handed out once until it is freed, and is aligned to its size or to a page.
 unsafe impl GlobalAlloc for Arena {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let size = block_size(layout);
-        if size > LARGEST {
-            return self.grow(size);
-        }
-        let size = size.next_power_of_two();
-        let mut lists = self.lists();
-        let free = &mut lists.free[size.ilog2() as usize];
-        if *free != 0 {
-            // SAFETY: a free block starts with the address of the next.
-            return std::mem::replace(free, unsafe { *(*free as *const usize) }) as *mut u8;
-        }
-        let mut start = lists.next.next_multiple_of(size.min(PAGE));
-        if start + size > lists.end {
-            let Some((piece, length)) = [sizes().arena.max(size), size]
-                .into_iter()
-                .map(|length| (self.grow(length), length))
-                .find(|(piece, _)| !piece.is_null())
-            else {
-                return null_mut();
-            };
-            (start, lists.end) = (piece as usize, piece as usize + length);
-        }
-        lists.next = start + size;
-        start as *mut u8
+        let block = match block_size(layout) {
+            _ if layout.align() > PAGE => return null_mut(),
+            size @ ..=LARGEST => self.lists().with(|lists| self.take_small(lists, size.next_power_of_two())),
+            size => self.grow(size, PAGE),
+        };
+        let last_resort = || {
+            own_stack::abandon();
+            self.take_from_reserve(layout)
+        };
+        block.or_else(last_resort).map_or(null_mut(), |block| block as *mut u8)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let size = block_size(layout);
-        if size <= LARGEST {
-            let free = &mut self.lists().free[size.next_power_of_two().ilog2() as usize];
-            // SAFETY: the block is ours again, and holds at least a word.
-            unsafe { block.cast::<usize>().write(std::mem::replace(free, block as usize)) };
-        } else if (block as usize).wrapping_sub(SPARE.0.get() as usize) >= RESERVE {
+        if is_in_reserve(block as usize) {
+            // The reserve is handed out only once.
+        } else if size <= LARGEST {
+            self.lists().with(|lists| {
+                // SAFETY: a small block outside the reserve lies in a piece.
+                unsafe { piece_of(block as usize) }.blocks_in_use -= 1;
+                let free = &mut lists.free[size.next_power_of_two().ilog2() as usize];
+                // SAFETY: the block is ours again, and holds at least a word.
+                unsafe { block.cast::<usize>().write(std::mem::replace(free, block as usize)) };
+            });
+        } else {
             self.mapped.fetch_sub(size, Ordering::Relaxed);
-            // SAFETY: a large block outside the reserve is a mapping of this size.
-            unsafe { unmap(block, size) };
+            // SAFETY: a large block is a mapping of this size.
+            unsafe { address_space::unmap(block as usize..block as usize + size) };
         }
     }
 }

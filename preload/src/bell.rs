@@ -10,6 +10,10 @@ use rustix::thread::futex;
 pub struct Bell(AtomicU32);
 
 impl Bell {
+    pub const fn new() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
     pub fn rings(&self) -> u32 {
         // Acquire: pairs with the Release in `ring`, so the waiter sees what was done before.
         self.0.load(Ordering::Acquire)
@@ -27,16 +31,21 @@ impl Bell {
         let _ = futex::wait(&self.0, futex::Flags::PRIVATE, rings, Some(&limit));
     }
 
-    /// Waits until `done`, which is worth asking again whenever the bell rings, for at most `limit`.
+    /// Waits until `done`, which is worth asking again whenever the bell rings, for at most `limit`. Time in which the
+    /// whole process was stopped does not count, since the thread that is waited for could do nothing then.
     pub fn wait_until(&self, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
-        let deadline = crate::clock::monotonic_ns() + limit.as_nanos() as i64;
+        const STEP: Duration = Duration::from_millis(50);
+        let mut left = limit;
         loop {
             let rings = self.rings();
             if done() {
                 return true;
+            } else if left.is_zero() {
+                return false;
             }
-            let Ok(left) = u64::try_from(deadline - crate::clock::monotonic_ns()) else { return false };
-            self.wait(rings, Duration::from_nanos(left));
+            let (step, start) = (left.min(STEP), crate::clock::monotonic_ns());
+            self.wait(rings, step);
+            left -= step.min(Duration::from_nanos(crate::clock::monotonic_ns().abs_diff(start)));
         }
     }
 }

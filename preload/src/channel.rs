@@ -3,23 +3,51 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_digest::rings::{AWAITED_AT, AWAITED_WORDS, CELLS_AT, Front, Gauge, Geometry};
+use ranktrace_digest::rings::{AWAITED_AT, CELLS_AT, Front, Gauge};
 use ranktrace_schema::ring::{Cell, Ring};
 
 use crate::arch::PAGE;
 use crate::recorder::Recorder;
 use crate::resources::Spent;
-use crate::{arena, shared_memory};
+use crate::{address_space, arena, shared_memory};
+
+/// How much a thread maps of the two parts of a place.
+pub struct Size {
+    front_bytes: usize,
+    /// A power of two.
+    pub slots: u32,
+}
+
+impl Size {
+    /// With at most so many slots, and fewer where address space is short.
+    pub fn affordable(most_slots: u32) -> Self {
+        /// A ring takes at most this part of what is spare.
+        const PART: usize = 16;
+        const LEAST_SLOTS: usize = 256;
+        let bytes = address_space::spare() / PART;
+        let slots = 1 << (bytes / size_of::<Cell>()).clamp(LEAST_SLOTS, u32::MAX as usize).ilog2();
+        Self {
+            front_bytes: (bytes / 4).clamp(PAGE, CELLS_AT) / PAGE * PAGE,
+            slots: most_slots.min(arena::sizes().ring_slots).min(slots),
+        }
+    }
+
+    fn cell_bytes(&self) -> usize {
+        (self.slots as usize * size_of::<Cell>()).next_multiple_of(PAGE)
+    }
+}
 
 /// On cache lines of its own: the thread counts in it.
 #[repr(align(64))]
 pub struct Channel {
-    /// The start of a mapping that is laid out as a place in the file of rings.
+    /// At the start of the first part.
     pub front: &'static Front,
-    geometry: Geometry,
-    /// Which place of that file it is, if any.
+    /// The addresses of the front with the awaited requests, and of the cells.
+    parts: [Range<usize>; 2],
+    slots: u32,
+    /// Which place of the file of rings it is, if any.
     pub place: Option<u32>,
-    /// How many bytes may be touched, from the mapping's start and from its first cell. Only the thread uses them.
+    /// How many bytes of each part may be touched. Only the thread uses them.
     allocated: [Gauge; 2],
     pub tid: i32,
     pub uncontended_locks: Gauge,
@@ -37,24 +65,35 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(tid: i32, recorder: &Recorder) -> Option<&'static Self> {
-        let private = Geometry { places: 1, slots: arena::sizes().ring_slots };
-        let geometry = recorder.ring_file.as_ref().map_or(private, |file| file.geometry);
-        let claimed = recorder.ring_file.as_ref().and_then(|file| file.claim());
-        let address =
-            claimed.map(|(_, address)| address).or_else(|| Some(arena::map(geometry.place_bytes())? as usize))?;
-        let is_shared = claimed.is_some() && shared_memory::allocate(address..address + PAGE);
+        let file = recorder.ring_file.as_ref();
+        let size = Size::affordable(file.map_or(u32::MAX, |file| file.geometry.slots));
+        let claimed = file.and_then(|file| file.claim());
+        let (start, cells) = match &claimed {
+            Some((_, place)) => (place.start, place.start + CELLS_AT),
+            None => address_space::map(size.front_bytes + size.cell_bytes()).map(|at| (at, at + size.front_bytes))?,
+        };
+        let parts = [start..start + size.front_bytes, cells..cells + size.cell_bytes()];
+        if let Some((_, place)) = &claimed {
+            for rest in [parts[0].end..cells, parts[1].end..place.end] {
+                // SAFETY: the place is new, and these are the pages that its parts leave over.
+                unsafe { address_space::unmap(rest) };
+            }
+        }
+        let is_shared = claimed.is_some() && shared_memory::allocate(start..start + PAGE);
         if claimed.is_some() && !is_shared {
             shared_memory::warn_once(rustix::io::Errno::NOSPC);
             // SAFETY: the place is new.
-            unsafe { shared_memory::make_private(address..address + geometry.place_bytes()) }.then_some(())?;
+            parts.iter().all(|part| unsafe { shared_memory::make_private(part.clone()) }).then_some(())?;
         }
         // SAFETY: the page is aligned, zeroed and allocated, and stays until `destroy`.
-        let front = unsafe { &*(address as *const Front) };
+        let front = unsafe { &*(start as *const Front) };
         let allocated = if is_shared { [PAGE as u64, 0] } else { [u64::MAX; 2] };
+        front.slots.set(size.slots.into());
         front.serial.set(if is_shared { recorder.next_serial() } else { 0 });
         Some(Box::leak(Box::new(Self {
             front,
-            geometry,
+            parts,
+            slots: size.slots,
             place: claimed.map(|(place, _)| place),
             allocated: allocated.map(|bytes| Gauge(bytes.into())),
             tid,
@@ -66,17 +105,11 @@ impl Channel {
         })))
     }
 
-    fn mapping(&self) -> Range<usize> {
-        let start = &raw const *self.front as usize;
-        start..start + self.geometry.place_bytes()
-    }
-
     /// Readies so many bytes of the front's part (0) or the cells' (1). If shared memory is full, the rest of the
     /// mapping becomes private. Returns whether they may be touched.
     #[cold]
     fn allocate(&self, part: usize, bytes: usize) -> bool {
-        let Range { start, end } = self.mapping();
-        let parts = [start..start + CELLS_AT, start + CELLS_AT..end];
+        let parts = &self.parts;
         let rest = |part: usize| parts[part].start + self.allocated[part].get() as usize..parts[part].end;
         let bytes = bytes.next_multiple_of(PAGE);
         if shared_memory::allocate(rest(part).start..parts[part].start + bytes) {
@@ -101,7 +134,7 @@ impl Channel {
     #[inline(always)]
     pub fn tell_awaited(&self, handles: &[u64], null: u64) {
         let (bytes, awaited) = (AWAITED_AT + 8 * (1 + handles.len()), self.awaited());
-        if bytes <= CELLS_AT && (bytes as u64 <= self.allocated[0].get() || self.allocate(0, bytes)) {
+        if bytes <= self.parts[0].len() && (bytes as u64 <= self.allocated[0].get() || self.allocate(0, bytes)) {
             for (word, &handle) in awaited[1..].iter().zip(handles) {
                 word.set(if handle == null { 0 } else { handle });
             }
@@ -115,15 +148,20 @@ impl Channel {
     #[inline(always)]
     pub fn tell_one_awaited(&self, handle: u64) {
         const { assert!(AWAITED_AT + 16 <= PAGE) };
-        self.awaited()[1].set(handle);
-        self.awaited()[0].set(1);
+        self.awaited_words(2)[1].set(handle);
+        self.awaited_words(2)[0].set(1);
     }
 
     /// Only the first, and as many more as that says, may be touched.
     #[inline(always)]
     pub fn awaited(&self) -> &'static [Gauge] {
-        // SAFETY: the mapping has them.
-        unsafe { std::slice::from_raw_parts((self.mapping().start + AWAITED_AT) as *const Gauge, AWAITED_WORDS) }
+        self.awaited_words((self.parts[0].end - self.parts[0].start - AWAITED_AT) / 8)
+    }
+
+    #[inline(always)]
+    fn awaited_words(&self, count: usize) -> &'static [Gauge] {
+        // SAFETY: both callers ask for no more than the first part has.
+        unsafe { std::slice::from_raw_parts((self.parts[0].start + AWAITED_AT) as *const Gauge, count) }
     }
 
     pub fn close(&self) {
@@ -155,11 +193,11 @@ impl Channel {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.geometry.slots.into()
+        self.slots.into()
     }
 
     pub fn ring(&self) -> Ring<'static> {
-        let first = (self.mapping().start + CELLS_AT) as *const Cell;
+        let first = self.parts[1].start as *const Cell;
         // SAFETY: the mapping has so many cells.
         let cells = unsafe { std::slice::from_raw_parts(first, self.capacity() as usize) };
         Ring { positions: &self.front.positions, cells }
@@ -167,16 +205,20 @@ impl Channel {
 
     /// In the child of a `fork`, where a hook that a signal interrupted may yet write to its parent's ring.
     pub fn leave_to_parent(&self) {
-        // SAFETY: the child records nothing more in it.
-        unsafe { shared_memory::make_private(self.mapping()) };
+        for part in self.parts.clone() {
+            // SAFETY: the child records nothing more in it.
+            unsafe { shared_memory::make_private(part) };
+        }
     }
 
     /// # Safety
     /// Neither side uses the channel again.
-    pub unsafe fn destroy(&'static self) {
-        // SAFETY: this is the mapping that `new` made.
-        unsafe { arena::unmap(self.mapping().start as *mut u8, self.mapping().len()) };
-        // SAFETY: and this is its box.
-        drop(unsafe { Box::from_raw(&raw const *self as *mut Self) });
+    pub unsafe fn destroy(channel: *const Self) {
+        // SAFETY: `new` made the box.
+        let channel = unsafe { Box::from_raw(channel.cast_mut()) };
+        for part in channel.parts {
+            // SAFETY: and it mapped the parts.
+            unsafe { address_space::unmap(part) };
+        }
     }
 }

@@ -6,6 +6,7 @@ use ranktrace_digest::{Pair, Scale};
 use ranktrace_schema::settings::Clock;
 
 use crate::arch;
+use crate::elf::Next;
 
 const CYCLES: libc::clockid_t = -1;
 
@@ -31,8 +32,18 @@ pub fn choose(wanted: Option<Clock>) -> Clock {
 pub fn ticks() -> u64 {
     match SOURCE.load(Ordering::Relaxed) {
         CYCLES => arch::cycles(),
+        libc::CLOCK_REALTIME => programs_wall_ns() as u64,
         clock => read(clock) as u64,
     }
+}
+
+/// The wall clock as the program sees it. Like any ticks, these are only a means to place events between two readings
+/// of the true monotonic clock.
+#[cold]
+#[inline(never)]
+fn programs_wall_ns() -> i64 {
+    // SAFETY: the time is writable.
+    nanoseconds(|time| unsafe { libc::clock_gettime(libc::CLOCK_REALTIME, time) })
 }
 
 /// Whether [`ticks`] are [`arch::cycles`].
@@ -49,12 +60,19 @@ pub fn wall_ns() -> i64 {
     read(libc::CLOCK_REALTIME)
 }
 
+/// The kernel's clock. A tool such as `faketime` replaces `clock_gettime`, and its times would not fit those of perf's
+/// records, of `/proc` or of other processes.
 #[cold] // So that the hooks' straight path is the one with the cycle counter.
 #[inline(never)]
 pub fn read(clock: libc::clockid_t) -> i64 {
+    static CLOCK_GETTIME: Next = Next::of_glibc("clock_gettime");
+    // SAFETY: it takes a clock and a writable time.
+    nanoseconds(|time| unsafe { CLOCK_GETTIME.call([clock as usize, time as usize, 0, 0]) })
+}
+
+fn nanoseconds(fill_in: impl FnOnce(*mut libc::timespec) -> libc::c_int) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(clock, &mut time) };
+    fill_in(&raw mut time);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 

@@ -85,6 +85,7 @@ pub fn next_definition(name: &str) -> Option<(Object, usize)> {
 /// A function of the C library, or of a later preload, that is looked up when first needed.
 pub struct Next {
     name: &'static str,
+    skips_preloads: bool,
     /// 0 until looked up.
     address: AtomicUsize,
 }
@@ -93,7 +94,12 @@ impl Next {
     const ABSENT: usize = 1;
 
     pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, skips_preloads: false, address: AtomicUsize::new(0) }
+    }
+
+    /// glibc's own function, for our own use, whatever other preloaded libraries put in its place.
+    pub const fn of_glibc(name: &'static str) -> Self {
+        Self { name, skips_preloads: true, address: AtomicUsize::new(0) }
     }
 
     #[inline(always)]
@@ -119,7 +125,16 @@ impl Next {
 
     #[cold]
     fn look_up(&self) -> usize {
-        let address = next_definition(self.name).map_or(Self::ABSENT, |(_, address)| address);
+        // Before glibc 2.34, threads have a library of their own.
+        let is_glibc =
+            |object: &Object| ["gnu_get_libc_version", "__pthread_get_minstack"].map(|name| object.symbol(name));
+        let address = match self.skips_preloads {
+            true => {
+                find(|object| object.address_of(self.name).filter(|_| is_glibc(&object).iter().any(Option::is_some)))
+            }
+            false => next_definition(self.name).map(|(_, address)| address),
+        };
+        let address = address.unwrap_or(Self::ABSENT);
         self.address.store(address, Ordering::Relaxed);
         address
     }
@@ -177,6 +192,11 @@ impl Object {
 
     pub fn contains(&self, address: usize) -> bool {
         self.segment_of(address).is_some()
+    }
+
+    /// An address that is mapped from the object's file.
+    pub fn start(&self) -> usize {
+        self.segments(libc::PT_LOAD).next().map_or(self.bias, |(range, _)| range.start)
     }
 
     /// Without its directory.

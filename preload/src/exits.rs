@@ -1,70 +1,127 @@
-//! The ways out that run no handler: `_exit` and the `exec` family out of the program, and `longjmp` out of a hook.
+//! The ways out of a program that run no `atexit` handler: `_exit`, `quick_exit`, `daemon` and the `exec` family.
 //!
-//! They may be called in a signal handler or after `vfork`, so these hooks take no lock and allocate nothing. The first
-//! two ring the flusher's bell and wait, and not for long: a handler may have interrupted a hook that holds what the
-//! flusher needs.
+//! They may be called in a signal handler or after `vfork`, so these hooks take no lock and allocate nothing. They
+//! wake the flusher and wait for it, but not for long.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-use crate::arch::{self, Arguments, Verdict, trampoline};
+use rustix::fs::Access;
+
+use crate::arch::{Arguments, Verdict, trampoline};
 use crate::elf::Next;
 use crate::{recorder, thread};
 
+/// How a function's first argument names the program that it runs.
+#[derive(Clone, Copy)]
+enum Program {
+    Path,
+    /// A path, or else a name to look for in the `PATH`.
+    Searched,
+    /// By a descriptor, or not at all.
+    Other,
+}
+
+/// How many arguments a function takes.
+#[derive(Clone, Copy)]
+enum Count {
+    Fixed(usize),
+    /// Those up to a null pointer after the first, and so many more.
+    UpToNull(usize),
+}
+
+#[derive(Clone, Copy)]
+enum Way {
+    Exit,
+    /// The function returns if it fails. `daemon` also returns in the child that it makes.
+    MayReturn(Program, Count),
+}
+
 macro_rules! exits {
-    ($($index:literal $name:literal $hook:ident,)*) => {
-        static REAL: [Next; [$($index),*].len()] = [$(Next::new($name)),*];
-        static HOOKS: [extern "C" fn(Arguments, u32) -> Verdict; REAL.len()] = [$($hook),*];
-        $(trampoline!($name, $index, HOOKS, $index);)*
+    ($($index:literal $name:literal $way:expr,)*) => {
+        static EXITS: [(Next, Way); [$($index),*].len()] = [$((Next::new($name), $way)),*];
+        $(trampoline!($name, $index, HOOK, 0);)*
     };
 }
 
 // glibc's own calls from one of these to another pass no hook, so each needs its own.
 exits! {
-    0 "_exit" exit,
-    1 "_Exit" exit,
-    2 "execve" exec,
-    3 "execv" exec,
-    4 "execvp" exec,
-    5 "execvpe" exec,
-    6 "execl" exec,
-    7 "execlp" exec,
-    8 "execle" exec,
-    9 "fexecve" exec,
-    10 "longjmp" jump,
-    11 "_longjmp" jump,
-    12 "siglongjmp" jump,
-    13 "__longjmp_chk" jump,
+    0 "_exit" Way::Exit,
+    1 "_Exit" Way::Exit,
+    2 "execve" Way::MayReturn(Program::Path, Count::Fixed(3)),
+    3 "execv" Way::MayReturn(Program::Path, Count::Fixed(2)),
+    4 "execvp" Way::MayReturn(Program::Searched, Count::Fixed(2)),
+    5 "execvpe" Way::MayReturn(Program::Searched, Count::Fixed(3)),
+    6 "execl" Way::MayReturn(Program::Path, Count::UpToNull(0)),
+    7 "execlp" Way::MayReturn(Program::Searched, Count::UpToNull(0)),
+    8 "execle" Way::MayReturn(Program::Path, Count::UpToNull(1)),
+    9 "fexecve" Way::MayReturn(Program::Other, Count::Fixed(3)),
+    10 "execveat" Way::MayReturn(Program::Other, Count::Fixed(5)),
+    11 "daemon" Way::MayReturn(Program::Other, Count::Fixed(2)),
 }
 
-extern "C" fn exit(_: Arguments, index: u32) -> Verdict {
-    recorder::of_this_process().inspect(|recorder| recorder.leave_quietly(true));
-    pass_on(index)
-}
+static HOOK: extern "C" fn(Arguments, u32) -> Verdict = leave;
 
-/// It may fail, and return.
-extern "C" fn exec(_: Arguments, index: u32) -> Verdict {
-    recorder::of_this_process().inspect(|recorder| recorder.leave_quietly(false));
-    pass_on(index)
-}
-
-extern "C" fn jump(arguments: Arguments, index: u32) -> Verdict {
-    if let Some(thread) = thread::current().filter(|thread| !thread.is_free()) {
-        // SAFETY: the first argument is the buffer.
-        thread.take_back(unsafe { arch::jump_target(arguments.get(0)) });
+extern "C" fn leave(arguments: Arguments, index: u32) -> Verdict {
+    let Some((real, way)) = EXITS.get(index as usize) else { return Verdict::pass_to(None) };
+    let Some((recorder, function)) = recorder::of_this_process().zip(real.get()) else {
+        return Verdict::pass_to(real.get());
+    };
+    let Way::MayReturn(program, count) = *way else {
+        recorder.leave_at_once();
+        return Verdict::pass_to(Some(function));
+    };
+    // SAFETY: these are the arguments of the function that the row describes.
+    unsafe {
+        // Python tries each directory of the `PATH` in turn, and a shell goes on after a mistyped command.
+        if thread::keeping_errno(|| cannot_be_run(program, arguments.get(0) as *const c_char)) {
+            return Verdict::pass_to(Some(function));
+        }
+        let count = match count {
+            Count::Fixed(count) => count,
+            Count::UpToNull(more) => 2 + (1..).take_while(|&index| arguments.get(index) != 0).count() + more,
+        };
+        Verdict { status: recorder.try_to_leave(|| arguments.forward(function, count)), pass_to: 0 }
     }
-    pass_on(index)
 }
 
-/// The call's stack stays untouched, so it may have any number of arguments.
-fn pass_on(index: u32) -> Verdict {
-    // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
-    let pass_to = REAL.get(index as usize).and_then(Next::get).unwrap_or(0);
-    Verdict { status: -c_int::from(pass_to == 0), pass_to }
+/// Whether an `exec` of this program is sure to fail.
+///
+/// # Safety
+/// `name` is null or a C string, unless the program is [`Program::Other`].
+unsafe fn cannot_be_run(program: Program, name: *const c_char) -> bool {
+    let is_missing = |path: &CStr| rustix::fs::access(path, Access::EXEC_OK).is_err();
+    if matches!(program, Program::Other) || name.is_null() {
+        return false;
+    }
+    // SAFETY: as the caller promises.
+    let name = unsafe { CStr::from_ptr(name) };
+    if matches!(program, Program::Path) || name.to_bytes().contains(&b'/') {
+        return is_missing(name);
+    }
+    // SAFETY: the real function is about to make the same call, so this adds no race with `setenv`.
+    let directories = unsafe { libc::getenv(c"PATH".as_ptr()) };
+    // SAFETY: `getenv` returns null or a C string.
+    let directories = if directories.is_null() { c"/bin:/usr/bin" } else { unsafe { CStr::from_ptr(directories) } };
+    directories.to_bytes().split(|&byte| byte == b':').all(|directory| {
+        // Small, as this may be a signal stack. A longer path leaves the question open.
+        let mut path = [0; 384];
+        let parts = [if directory.is_empty() { b"." } else { directory }, b"/", name.to_bytes()];
+        path.iter_mut().zip(parts.into_iter().flatten()).for_each(|(place, &byte)| *place = byte);
+        CStr::from_bytes_until_nul(&path).is_ok_and(is_missing)
+    })
 }
 
-/// Looks the real functions up.
+/// Looks the real functions up, and has `quick_exit` come here after the program's own handlers.
 pub fn prepare() {
-    for function in &REAL {
+    unsafe extern "C" {
+        fn __cxa_at_quick_exit(handler: extern "C" fn(*mut c_void), object: *mut c_void) -> c_int;
+    }
+    extern "C" fn at_quick_exit(_: *mut c_void) {
+        recorder::of_this_process().inspect(|recorder| recorder.leave_at_once());
+    }
+    for (function, _) in &EXITS {
         function.get();
     }
+    // SAFETY: a preloaded library is never unloaded.
+    unsafe { __cxa_at_quick_exit(at_quick_exit, std::ptr::null_mut()) };
 }

@@ -9,6 +9,7 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("libtrace.so supports x86-64 Linux with glibc");
 
+mod address_space;
 mod arch;
 mod arena;
 mod bell;
@@ -17,29 +18,37 @@ mod clock;
 mod elf;
 mod exits;
 mod flusher;
+mod jumps;
+mod launcher;
 mod locks;
 mod marks;
 mod meter;
 mod modules;
 mod mpi;
+mod namespaces;
 mod outbox;
+mod own_stack;
+mod own_thread;
 mod paths;
 mod pthread;
 mod recorder;
 mod resources;
 mod settings;
 mod shared_memory;
+mod signals;
 mod thread;
 mod warning;
 
 /// Nothing may depend on this having run: other libraries' constructors come first, and call hooks.
 extern "C" fn construct() {
-    thread::keeping_errno(|| {
+    let prepare = || {
         recorder::prepare();
+        recorder::await_end_of_this_thread();
         pthread::prepare();
-        exits::prepare();
         mpi::prepare();
-    });
+    };
+    // Or each allocation would block signals for itself.
+    thread::keeping_errno(|| signals::blocked(prepare));
 }
 
 #[used]

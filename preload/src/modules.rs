@@ -1,12 +1,12 @@
 //! The programs and libraries that call paths go through, recorded when first met.
 
-use std::ffi::OsStr;
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use once_cell::race::OnceBox;
 use ranktrace_schema::Module;
 
 use crate::elf::{self, Next, Object};
@@ -60,7 +60,7 @@ pub fn starts_threads(address: usize) -> bool {
 
 /// Describes an object. Its `id` is the caller's to give.
 pub fn describe(object: &Object) -> Module {
-    with_file(as_loaded(object))
+    with_file(as_loaded(object), object.start())
 }
 
 fn as_loaded(object: &Object) -> Module {
@@ -71,21 +71,46 @@ fn as_loaded(object: &Object) -> Module {
     }
 }
 
-/// Adds what the file system knows.
-fn with_file(module: Module) -> Module {
-    let name =
-        Path::new(OsStr::from_bytes(if module.path.is_empty() { b"/proc/thread-self/exe" } else { &module.path }));
-    let status = std::fs::metadata(name).ok();
-    // Not `canonicalize`, whose `realpath` calls `malloc`. The vDSO has a name and no file.
-    let path = if module.path.is_empty() {
-        std::fs::read_link(name).ok()
-    } else {
-        status.as_ref().and_then(|_| std::path::absolute(name).ok())
+/// The path of the file that is mapped at an address, from the kernel's list of mappings.
+fn mapped_file(address: usize) -> Option<Vec<u8>> {
+    let lines = BufReader::new(File::open("/proc/thread-self/maps").ok()?).split(b'\n');
+    lines.map_while(Result::ok).find_map(|line| {
+        let range = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let [start, end] = [range.0, range.1].map(|bound| usize::from_str_radix(bound, 16).ok());
+        (start?..end?).contains(&address).then_some(())?;
+        // The fields before the path have no slash. The vDSO has no path.
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        Some(path.strip_suffix(b" (deleted)").unwrap_or(path).to_vec())
+    })
+}
+
+/// The program's path. `/proc/self/exe` would name Valgrind, or the dynamic linker if that was run to start it.
+fn program() -> &'static [u8] {
+    static PATH: OnceBox<Vec<u8>> = OnceBox::new();
+    // The first object is the program.
+    PATH.get_or_init(|| Box::new(elf::find(|object| Some(object.start())).and_then(mapped_file).unwrap_or_default()))
+}
+
+/// Without its directory.
+pub fn program_name() -> Cow<'static, str> {
+    String::from_utf8_lossy(program().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+}
+
+/// Adds what the system knows of the file that is mapped at `start`.
+fn with_file(module: Module, start: usize) -> Module {
+    let path = match module.path.first() {
+        None => program().to_vec(),
+        Some(b'/') => module.path,
+        // It was relative to a directory that the program may have left since.
+        Some(_) => mapped_file(start).unwrap_or(module.path),
     };
+    // A build id identifies the file without a question to the file system, which may have stalled.
+    let status = module.build_id.is_empty().then(|| rustix::fs::stat(path.as_slice()).ok()).flatten();
     Module {
-        path: path.as_deref().unwrap_or(name).as_os_str().as_bytes().to_vec(),
-        size: status.as_ref().map_or(0, |status| status.size()),
-        modified_ns: status.map_or(0, |status| status.mtime().saturating_mul(1_000_000_000) + status.mtime_nsec()),
+        path,
+        size: status.map_or(0, |status| status.st_size as u64),
+        modified_ns: status
+            .map_or(0, |status| status.st_mtime.saturating_mul(1_000_000_000) + status.st_mtime_nsec as i64),
         ..module
     }
 }
@@ -133,5 +158,5 @@ pub fn locate(address: usize) -> Option<(Range<usize>, usize, Module)> {
         LOCATING.store(false, Ordering::SeqCst);
         is_safe
     });
-    found.map(|(segment, bias, module)| (segment, bias, with_file(module)))
+    found.map(|(segment, bias, module)| (segment.clone(), bias, with_file(module, segment.start)))
 }

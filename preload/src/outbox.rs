@@ -1,7 +1,8 @@
 //! A thread's end of its ring: what happens when it is full, and how failed polls are folded into runs.
 //!
-//! A full ring makes the thread wait for the flusher. After a second it drops events instead, and counts them, until
-//! the flusher is back at the start of some later call.
+//! A full ring makes the thread wait for the flusher. The flusher never waits long for the file system, so only a
+//! fault can keep it for ten seconds. After that the thread drops events instead, and counts them, until the flusher is
+//! back at the start of some later call.
 
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use ranktrace_schema::{Note, rarely};
 use crate::channel::Channel;
 use crate::meter::Meter;
 use crate::recorder::{self, Recorder};
-use crate::{arch, clock};
+use crate::{arch, clock, own_stack};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(10);
 /// Room for most calls, so that waiting for the flusher falls between calls and is not charged to one.
 const CALL_SLOTS: u64 = 7;
 /// About a millisecond. A longer pause between two polls is computation, and ends the run.
@@ -85,7 +86,7 @@ impl Outbox {
     fn push_or_drop(&mut self, words: Words) {
         if !self.dropping && self.make_room(1) {
             self.producer.push(words);
-        } else {
+        } else if recorder::is_recording() {
             self.front.lost.add(1);
         }
         self.keep_attention();
@@ -136,7 +137,7 @@ impl Outbox {
         let used = self.producer.renew();
         if !self.channel.allocate_cells(self.producer.claimed()) {
             self.producer.forfeit();
-            recorder::fail("the process is out of memory");
+            recorder::fail(recorder::OUT_OF_MEMORY);
         }
         used
     }
@@ -168,7 +169,7 @@ impl Outbox {
 
     /// Returns whether the whole note got through.
     pub fn note(&mut self, note: &Note) -> bool {
-        let bytes = note.to_bytes();
+        let Some(bytes) = own_stack::run(|| note.to_bytes()) else { return false };
         for (index, chunk) in bytes.chunks(24).enumerate() {
             let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
             let left = (bytes.len() - 24 * index) as u32;

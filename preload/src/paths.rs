@@ -11,14 +11,12 @@ use ranktrace_schema::{Call, Frame, Note, Site, SiteId, rarely};
 use rustc_hash::FxHashMap;
 
 use crate::outbox::Outbox;
-use crate::{arch, elf, modules};
+use crate::{arch, elf, modules, own_stack};
 
 /// Recursion makes new stack pointers without end, so the cache starts again at this size.
 const MAX_PATHS: usize = 16 << 10;
 /// The frames of MPI's bindings come on top of the path's own.
 const MAX_FRAMES: usize = Site::DEPTH + 12;
-/// What unwinding and describing a path may take of the stack.
-const STACK_NEEDED: usize = 8 << 10;
 const BUCKETS: usize = 1024;
 /// No site: the flusher counts its call as lost.
 const NONE: u32 = u32::MAX;
@@ -127,18 +125,27 @@ impl Paths {
         if let Some(site) = self.known(call, anchor) {
             return site;
         }
-        if self.unloads != modules::unloads() || self.paths.len() >= MAX_PATHS {
+        let starts_again = self.unloads != modules::unloads() || self.paths.len() >= MAX_PATHS;
+        if starts_again {
             // The run's counts go by ids that are about to be given out again.
             outbox.end_polls();
-            *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
         }
         if !outbox.reserve() {
             return NONE;
         }
+        let add = || {
+            if starts_again {
+                *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
+            }
+            self.add(call, anchor, outbox)
+        };
+        own_stack::run(add).unwrap_or(NONE)
+    }
+
+    fn add(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
         let key @ Anchor { stack_pointer, .. } = self.key(anchor);
-        let can_unwind = stack_pointer >= self.stack.start + STACK_NEEDED;
         let (mut slots, complete) =
-            if can_unwind { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
+            if stack_pointer != 0 { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
         let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
         let (mut frames, mut used) = (Vec::new(), 0);
         for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
@@ -206,11 +213,12 @@ fn unwind(stack: Range<usize>) -> (Vec<ReturnSlot>, bool) {
         const STOP: c_int = 5;
         // SAFETY: the context is the unwinder's.
         let (address, slot) = unsafe { (_Unwind_GetIP(context), arch::return_slot(_Unwind_GetCFA(context))) };
-        if slot < walk.low && walk.count == 0 {
+        let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
+        // The hook's own frames come first, on our stack and then on the thread's.
+        if !inside && walk.count == 0 {
             return GO_ON;
         }
         walk.complete = address == 0;
-        let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
         // SAFETY: the slot is in the live part of this thread's stack.
         if address == 0 || !inside || walk.count == MAX_FRAMES || unsafe { *(slot as *const usize) } != address {
             return STOP;

@@ -1,8 +1,6 @@
 //! Hooks for the life of threads, and for the calls that always wait: joins, conditions, barriers and semaphores.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::ptr::{null, null_mut};
 
 use libc::{pthread_attr_t, pthread_t};
 use ranktrace_schema::Call;
@@ -11,7 +9,7 @@ use ranktrace_schema::slot::Exit;
 use crate::elf::{self, Next};
 use crate::paths::Anchor;
 use crate::recorder::{self, Recorder};
-use crate::{arch, clock, locks, thread};
+use crate::{arch, clock, launcher, locks, thread};
 
 /// Threads end by unwinding through their routine when they are cancelled.
 type Routine = extern "C-unwind" fn(*mut c_void) -> *mut c_void;
@@ -110,7 +108,7 @@ struct Birth {
 }
 
 extern "C-unwind" fn begin(birth: *mut c_void) -> *mut c_void {
-    // Freeing the box takes the arena's lock, which a signal handler's hook must not meet.
+    // A signal handler's hook must not take the thread for one whose creation was not seen.
     thread::ignore();
     // SAFETY: `create_recorded` made the box for this thread.
     let Birth { routine, argument, recorder, stack_size } =
@@ -130,7 +128,9 @@ unsafe fn create_recorded(
     routine: Routine,
     argument: *mut c_void,
 ) -> c_int {
-    recorder::start();
+    if !launcher::is_this_process() {
+        recorder::start();
+    }
     let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) else {
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { create::real()(id, attributes, routine, argument) };
@@ -142,7 +142,7 @@ unsafe fn create_recorded(
     // SAFETY: the attributes are null or valid.
     let stack_size = thread::stack_size(unsafe { attributes.as_ref() });
     let birth = thread::keeping_errno(|| Box::into_raw(Box::new(Birth { routine, argument, recorder, stack_size })));
-    recorder.inspect(|recorder| recorder.expect_thread());
+    recorder.inspect(|_| recorder::expect_thread());
     entered.and_then(|entered| {
         entered.with(|state| {
             let site = state.paths.site(Call::pthread_create, anchor, &mut state.outbox);
@@ -154,7 +154,7 @@ unsafe fn create_recorded(
     if status != 0 {
         // SAFETY: no thread was made, so the box is still ours.
         thread::keeping_errno(|| drop(unsafe { Box::from_raw(birth) }));
-        recorder.inspect(|recorder| recorder.thread_gone());
+        recorder.inspect(|_| recorder::thread_gone());
     }
     if let Some(entered) = entered {
         let exit = if status == 0 { Exit::Returned } else { Exit::Failed };
@@ -163,34 +163,14 @@ unsafe fn create_recorded(
     status
 }
 
-/// Starts a thread of our own, with all signals blocked: those sent to the process are the program's.
-pub fn spawn_unseen(routine: Routine) -> std::io::Result<pthread_t> {
-    let (mut all, mut former, mut id) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
-    // SAFETY: each set is written before it is read. The thread inherits the mask, and ours is put back.
-    let status = unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
-        let status = create::real()(&mut id, null(), routine, null_mut());
-        libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), null_mut());
-        status
-    };
-    if status == 0 { Ok(id) } else { Err(std::io::Error::from_raw_os_error(status)) }
-}
-
-/// Joins a thread of our own that is about to end, or nothing if `id` is 0.
-pub fn join_unseen(id: pthread_t) {
-    unsafe extern "C" {
-        fn pthread_setcancelstate(state: c_int, former: *mut c_int) -> c_int;
-    }
-    const CANCEL_DISABLE: c_int = 1;
-    static JOIN: Next = Next::new("pthread_join");
-    let mut former = 0;
-    if id != 0 {
-        // SAFETY: the thread is joinable and joined once. A join is a cancellation point, so cancelling is put off.
-        unsafe {
-            pthread_setcancelstate(CANCEL_DISABLE, &mut former);
-            JOIN.call([id as usize, 0, 0, 0]);
-            pthread_setcancelstate(former, null_mut());
-        }
-    }
+/// # Safety
+/// As for `pthread_create`.
+pub unsafe fn create_unrecorded(
+    id: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { create::real()(id, attributes, routine, argument) }
 }

@@ -1,10 +1,11 @@
-//! The settings, read once: before the program can change its environment or its directory.
+//! All that the library needs of the environment, read once: before the program has threads, or can change its
+//! environment or its directory. A later `getenv` could meet another thread's `setenv`, and crash.
 
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 use ranktrace_perf::names::Selection;
 use ranktrace_schema::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
 
@@ -17,6 +18,9 @@ pub struct Settings {
     pub clock: Option<Clock>,
     pub counters: Selection,
     pub counters_at: CountersAt,
+    /// The launcher's name for the MPI world that this process may join.
+    pub job: Option<String>,
+    is_later_rank: bool,
     /// What is wrong with them. Only a process that records says so.
     pub complaints: Vec<String>,
 }
@@ -26,13 +30,24 @@ pub fn get() -> &'static Settings {
     SETTINGS.get_or_init(|| Box::new(read()))
 }
 
-/// Read apart from the rest, without allocating, because the allocator asks for it.
+/// Read apart from the rest, without allocating, because the allocator asks for it. It does so while the rest is read.
 pub fn memory() -> Memory {
-    // SAFETY: the name ends in a NUL.
-    let value = unsafe { libc::getenv(c"RANKTRACE_MEMORY".as_ptr()) };
-    // SAFETY: `getenv` returns null or a C string.
-    let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) });
-    value.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(Memory::Normal)
+    static IS_TINY: OnceBool = OnceBool::new();
+    let read = || {
+        // SAFETY: the name ends in a NUL.
+        let value = unsafe { libc::getenv(c"RANKTRACE_MEMORY".as_ptr()) };
+        // SAFETY: `getenv` returns null or a C string.
+        let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) });
+        value.and_then(|value| value.to_str().ok()?.parse().ok()) == Some(Memory::Tiny)
+    };
+    if IS_TINY.get_or_init(read) { Memory::Tiny } else { Memory::Normal }
+}
+
+fn job() -> Option<String> {
+    let variable = |name| std::env::var(name).ok();
+    let slurm_step = || Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?));
+    // Hydra starts its proxies as a Slurm step, which may outlast this world.
+    variable("PMIX_NAMESPACE").or_else(|| slurm_step().filter(|_| variable("MPI_LOCALRANKID").is_none()))
 }
 
 fn read() -> Settings {
@@ -61,6 +76,8 @@ fn read() -> Settings {
         clock,
         counters,
         counters_at,
+        job: job(),
+        is_later_rank: names::RANK_VARIABLES.into_iter().find_map(value).is_some_and(|rank| rank != "0"),
         complaints,
     }
 }
@@ -78,5 +95,5 @@ fn parse<T: FromStr<Err = Expected>>(name: &str, complaints: &mut Vec<String>) -
 /// Whether a launcher started this process as a rank other than 0. All ranks have the same settings, and one warning
 /// is enough for a job.
 pub fn is_later_rank() -> bool {
-    names::RANK_VARIABLES.into_iter().find_map(value).is_some_and(|rank| rank != "0")
+    get().is_later_rank
 }

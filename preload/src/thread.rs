@@ -8,11 +8,12 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use ranktrace_schema::slot::{Exit, Slot};
 
+use crate::arch::ThreadWord;
 use crate::channel::Channel;
 use crate::outbox::Outbox;
 use crate::paths::{Anchor, Paths};
 use crate::recorder::{self, Recorder};
-use crate::{arch, clock, locks, mpi};
+use crate::{arch, clock, locks, mpi, own_stack};
 
 /// The thread word of a thread not met yet. Any other but `IGNORED` is the address of its [`Thread`].
 const UNSEEN: usize = 0;
@@ -59,7 +60,7 @@ fn keeping<T>(errno: *mut c_int, work: impl FnOnce() -> T) -> T {
 /// This thread, if it is being recorded.
 #[inline(always)]
 pub fn current() -> Option<&'static Thread> {
-    match arch::thread_word() {
+    match ThreadWord::THREAD.get() {
         UNSEEN | IGNORED => None,
         // SAFETY: the word is reset before the `Thread` is freed.
         word => Some(unsafe { &*(word as *const Thread) }),
@@ -69,7 +70,7 @@ pub fn current() -> Option<&'static Thread> {
 /// As [`current`], but takes on a thread whose creation was not seen.
 #[inline(always)]
 pub fn current_or_adopted() -> Option<&'static Thread> {
-    if arch::thread_word() == UNSEEN && recorder::is_recording() {
+    if ThreadWord::THREAD.get() == UNSEEN && recorder::is_recording() {
         adopt_stranger();
     }
     current()
@@ -77,28 +78,31 @@ pub fn current_or_adopted() -> Option<&'static Thread> {
 
 #[cold]
 fn adopt_stranger() {
-    if let Some(recorder) = recorder::current() {
-        recorder.expect_thread();
+    if let Some(recorder) = recorder::current().filter(|_| recorder::expect_stranger()) {
         adopt(recorder, None);
     }
 }
 
 pub fn ignore() {
-    arch::set_thread_word(IGNORED);
+    ThreadWord::THREAD.set(IGNORED);
+}
+
+pub fn is_ignored() -> bool {
+    ThreadWord::THREAD.get() == IGNORED
 }
 
 /// In the child of a `fork`: the thread's ring is its parent's. A hook that was under way finds itself displaced.
 pub fn forget() {
     current().inspect(|thread| thread.channel.leave_to_parent());
-    arch::set_thread_word(UNSEEN);
+    ThreadWord::THREAD.set(UNSEEN);
 }
 
 /// Runs `work` with this thread's hooks passing through, and keeps `errno`.
 pub fn unobserved<T>(work: impl FnOnce() -> T) -> T {
-    let word = arch::thread_word();
+    let word = ThreadWord::THREAD.get();
     ignore();
     let result = keeping_errno(work);
-    arch::set_thread_word(word);
+    ThreadWord::THREAD.set(word);
     result
 }
 
@@ -111,7 +115,7 @@ pub fn stack_size(attributes: Option<&libc::pthread_attr_t>) -> usize {
 }
 
 /// Not from `pthread_getattr_np`, which calls `malloc`.
-fn own_stack(tid: i32, size: Option<usize>) -> Range<usize> {
+fn stack_range(tid: i32, size: Option<usize>) -> Range<usize> {
     unsafe extern "C" {
         static __libc_stack_end: usize;
     }
@@ -133,28 +137,33 @@ pub fn adopt(recorder: &'static Recorder, stack_size: Option<usize>) {
     ignore();
     keeping_errno(|| {
         let tid = rustix::thread::gettid().as_raw_pid();
-        let Some(channel) = Channel::new(tid, recorder) else {
-            recorder::fail("the process is out of memory");
-            return recorder.thread_gone();
-        };
-        let stack = own_stack(tid, stack_size);
-        let mut outbox = Outbox::new(channel, recorder);
-        // SAFETY: has no preconditions.
-        let pthread = unsafe { libc::pthread_self() };
-        outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread });
-        recorder.new_channels.push(channel);
-        // For the flusher to open the thread's perf events.
-        recorder.wake.ring();
-        let state =
-            State { outbox, paths: Paths::new(stack.clone()), mpi: mpi::Local::default(), awaited_lock: 0, recorder };
-        // SAFETY: returns the thread's `errno`.
-        let errno = unsafe { libc::__errno_location() };
-        let (inside, farewells, state) = (Cell::new(0), Cell::new(0), UnsafeCell::new(state));
-        let thread = Box::into_raw(Box::new(Thread { inside, stack, errno, farewells, tid, channel, state }));
-        // SAFETY: the key is the recorder's, whose destructor is `farewell`.
-        unsafe { libc::pthread_setspecific(recorder.key, thread.cast()) };
-        arch::set_thread_word(thread as usize);
+        let stack = stack_range(tid, stack_size);
+        if own_stack::run(|| set_up(recorder, tid, stack)).flatten().is_none() {
+            recorder::fail(recorder::OUT_OF_MEMORY);
+            recorder::thread_gone();
+        }
     });
+}
+
+fn set_up(recorder: &'static Recorder, tid: i32, stack: Range<usize>) -> Option<()> {
+    let channel = Channel::new(tid, recorder)?;
+    let mut outbox = Outbox::new(channel, recorder);
+    // SAFETY: has no preconditions.
+    let pthread = unsafe { libc::pthread_self() };
+    outbox.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread });
+    recorder.new_channels.push(channel);
+    // For the flusher to open the thread's perf events.
+    recorder.wake.ring();
+    let state =
+        State { outbox, paths: Paths::new(stack.clone()), mpi: mpi::Local::default(), awaited_lock: 0, recorder };
+    // SAFETY: returns the thread's `errno`.
+    let errno = unsafe { libc::__errno_location() };
+    let (inside, farewells, state) = (Cell::new(0), Cell::new(0), UnsafeCell::new(state));
+    let thread = Box::into_raw(Box::new(Thread { inside, stack, errno, farewells, tid, channel, state }));
+    // SAFETY: the key is the recorder's, whose destructor is `farewell`.
+    unsafe { libc::pthread_setspecific(recorder.key, thread.cast()) };
+    ThreadWord::THREAD.set(thread as usize);
+    Some(())
 }
 
 /// The destructor of the recorder's thread-specific key.
@@ -176,16 +185,18 @@ pub unsafe extern "C" fn farewell(value: *mut c_void) {
         return;
     }
     ignore();
-    // SAFETY: it came from `Box::into_raw`, and the thread word has just been reset.
-    let mut thread = unsafe { Box::from_raw(value.cast::<Thread>()) };
-    let outbox = &mut thread.state.get_mut().outbox;
-    outbox.begin();
-    outbox.push(Slot::ThreadEnd { ticks: clock::ticks() });
-    let channel = thread.channel;
-    drop(thread);
-    channel.tell_spent();
-    channel.close();
-    recorder.thread_gone();
+    own_stack::run(|| {
+        // SAFETY: it came from `Box::into_raw`, and the thread word has just been reset.
+        let mut thread = unsafe { Box::from_raw(value.cast::<Thread>()) };
+        let outbox = &mut thread.state.get_mut().outbox;
+        outbox.begin();
+        outbox.push(Slot::ThreadEnd { ticks: clock::ticks() });
+        let channel = thread.channel;
+        drop(thread);
+        channel.tell_spent();
+        channel.close();
+    });
+    recorder::thread_gone();
 }
 
 /// The process is about to exit, on this thread.
@@ -250,7 +261,7 @@ impl Entered {
 
     #[inline(always)]
     pub fn is_still_ours(self) -> bool {
-        arch::thread_word() == &raw const *self.0 as usize
+        ThreadWord::THREAD.get() == &raw const *self.0 as usize
     }
 
     /// As [`Entered::with`], before the hook has called anything of the program's.
@@ -277,7 +288,7 @@ impl Entered {
             #[inline(always)]
             || work(state),
         ));
-        result.map_err(|_| recorder::fail("a hook met an internal error")).ok()?
+        result.ok()?
     }
 
     /// Does the last of the hook's work, and gives the thread back.

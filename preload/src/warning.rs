@@ -1,5 +1,7 @@
 //! The library's only output: warnings on the program's standard error.
 
+use std::ffi::{CStr, c_char, c_int};
+use std::io;
 use std::os::fd::BorrowedFd;
 
 use once_cell::race::OnceBox;
@@ -27,4 +29,18 @@ pub fn warn(message: &str) {
     if ready && poll[0].revents() == rustix::event::PollFlags::OUT && identity() == original_stderr() {
         let _ = rustix::io::write(stderr(), format!("ranktrace: {message}\n").as_bytes());
     }
+}
+
+/// An error in words. Its `Display` would translate them to the program's language, for which glibc reads the
+/// environment and calls `malloc`.
+pub fn describe(error: &io::Error) -> String {
+    unsafe extern "C" {
+        fn strerror_l(code: c_int, locale: libc::locale_t) -> *const c_char;
+    }
+    let Some(code) = error.raw_os_error() else { return error.to_string() };
+    // SAFETY: glibc's "C" locale is a static object, and so are its texts for the codes that the kernel gives.
+    let text = unsafe {
+        CStr::from_ptr(strerror_l(code, libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), std::ptr::null_mut())))
+    };
+    text.to_string_lossy().into_owned()
 }

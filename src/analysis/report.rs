@@ -85,6 +85,8 @@ pub enum RunState {
     Dead,
     /// Its processes wait for each other, and none can go on.
     Deadlocked,
+    /// A process ran on after its recording had stopped, and no other is known to have died.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -354,10 +354,11 @@ fn is_rewritten(file: &TraceFile, header: &Process, offset: u64) -> bool {
     !file.preamble.finalized && header.state == State::Running && offset < first_block_end
 }
 
-/// Zeros read as ENDLOG, and a crashed file system leaves them in the middle of files. But a process that is still
-/// writing lengthens its file first, and a checkpoint that shrank may leave one block of them.
+/// Zeros read as ENDLOG, and a crashed file system leaves them in the middle of files. But a process that was still
+/// writing has lengthened its file ahead, and a checkpoint that shrank may leave one block of them.
 fn ends_early(file: &TraceFile, rows: &[Row], offset: u64) -> bool {
-    let settled = file.preamble.finalized || rows.iter().all(|row| row.member.header.state != State::Running);
+    let settled = file.preamble.finalized
+        || rows.iter().all(|row| !matches!(row.member.header.state, State::Running | State::Stopped));
     // The table is no block, and `repair` may add one at the end.
     let table = CommEntry::encode_table(&[spelling::world_entry()], file.preamble.byte_order).len() as u64;
     let end = Some(file.preamble.table_offset).filter(|start| start.saturating_add(table) == file.bytes);

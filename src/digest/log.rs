@@ -28,6 +28,9 @@ pub struct Log {
     /// The time of the last record.
     latest: i64,
     has_ended: bool,
+    /// The two reasons for a pause: the program has asked for one, and the file system is not taking our writes.
+    is_switched_off: bool,
+    is_stalled: bool,
     /// The format of the counts that go with each call, if any do.
     cargo_format: String,
     sieve: Sieve,
@@ -57,7 +60,7 @@ impl Log {
         self.cargo_format = format;
     }
 
-    /// Whether the timeline has.
+    /// True once the timeline has ended, at its size limit or because none was asked of this rank.
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -149,7 +152,9 @@ impl Log {
 
     pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
         self.totals.count_note(note);
-        if matches!(note, Note::Site(_) | Note::Module(_)) | (!self.has_ended && self.sieve.passes_note(note)) {
+        if matches!(note, Note::Site(_) | Note::Module(_) | Note::Suspended { .. })
+            | (!self.has_ended && self.sieve.passes_note(note))
+        {
             self.write_note(thread, ns, note);
         }
         self.write_news(thread, ns);
@@ -203,6 +208,27 @@ impl Log {
 
     /// Pauses the timeline or lets it go on, as `MPI_Pcontrol` asks.
     pub(crate) fn control(&mut self, thread: u32, ns: i64, on: bool) {
+        self.is_switched_off = !on;
+        self.pause_or_resume(thread, ns);
+    }
+
+    /// Pauses the timeline because too much of it waits to be written. Totals go on.
+    pub fn pause_for_stall(&mut self) {
+        if !std::mem::replace(&mut self.is_stalled, true) && !self.has_ended {
+            self.write_note(0, self.latest, &Note::WritesStalled);
+            self.pause_or_resume(0, self.latest);
+        }
+    }
+
+    /// Does nothing unless the timeline was paused for a stall.
+    pub fn resume_after_stall(&mut self, ns: i64) {
+        if std::mem::take(&mut self.is_stalled) {
+            self.pause_or_resume(0, ns);
+        }
+    }
+
+    fn pause_or_resume(&mut self, thread: u32, ns: i64) {
+        let on = !self.is_switched_off && !self.is_stalled;
         if self.has_ended || on != self.sieve.is_paused() {
             return;
         }

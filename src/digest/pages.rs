@@ -119,6 +119,29 @@ impl Pages {
         [&mut self.buffer[start..inside], &mut self.overflow[..end - inside]]
     }
 
+    /// How many more bytes fit in the buffer.
+    pub fn room(&self) -> usize {
+        self.buffer.len().saturating_sub(self.used)
+    }
+
+    /// Gives the buffer away, which must have room left, and lets go of its whole pages. [`Pages::put_buffer`] must
+    /// come next.
+    pub fn take_buffer(&mut self, page: usize) -> &'static mut [u8] {
+        let whole_pages = self.used / page * page;
+        self.overflow = self.buffer[whole_pages..self.used].to_vec();
+        (self.used, self.base) = (self.used - whole_pages, self.base + whole_pages as u64);
+        std::mem::take(&mut self.buffer)
+    }
+
+    pub fn into_buffer(self) -> &'static mut [u8] {
+        self.buffer
+    }
+
+    pub fn put_buffer(&mut self, buffer: &'static mut [u8]) {
+        buffer[..self.used].copy_from_slice(&std::mem::take(&mut self.overflow));
+        self.buffer = buffer;
+    }
+
     pub fn mark(&self) -> Mark {
         Mark(self.packer, self.used)
     }

@@ -25,7 +25,7 @@ pub enum Unusable {
     OtherVersion,
     #[error("it is damaged")]
     Damaged,
-    #[error("the process had too much under way to keep it up to date")]
+    #[error("the process had too much under way, or too slow a disk, to keep it up to date")]
     Outrun,
     #[error("the trace is a copy from before the process died")]
     OlderCopy,
@@ -36,7 +36,9 @@ pub enum Unusable {
 pub struct Leftover {
     pub checkpoint: Vec<u8>,
     pub definitions: Vec<u8>,
-    /// The slots of each ring.
+    /// What the header was to say.
+    pub state: State,
+    /// The most slots that a ring has.
     pub slots: u32,
     /// The places that are in use. Missing bytes count as zeros.
     pub places: Vec<Vec<u8>>,
@@ -76,7 +78,13 @@ impl Leftover {
                 places.push(read(offset, geometry.place_bytes() as u64)?);
             }
         }
-        Ok(Self { checkpoint, definitions, slots: geometry.slots, places })
+        Ok(Self { checkpoint, definitions, state: Self::state(file)?, slots: geometry.slots, places })
+    }
+
+    /// What the header was to say. This is known even if the events cannot be recovered.
+    pub fn state(file: &impl FileExt) -> io::Result<State> {
+        let mut number = [0];
+        file.read_exact_at(&mut number, rings::STATE_AT).map(|()| State::from_number(number[0]))
     }
 }
 
@@ -96,8 +104,10 @@ impl Place {
         let words = words(bytes);
         let word = |offset: usize| AtomicU64::new(words.get(offset / 8).copied().unwrap_or(0));
         let cell = |slot: usize| std::array::from_fn(|at| word(rings::CELLS_AT + slot * size_of::<Cell>() + 8 * at));
+        let front = Front::copy_of(&words);
+        let slots = Some(front.slots.get()).filter(|own| own.is_power_of_two()).unwrap_or(u64::MAX).min(slots.into());
         Self {
-            front: Front::copy_of(&words),
+            front,
             awaited: (0..rings::AWAITED_WORDS).map(|at| Gauge(word(rings::AWAITED_AT + 8 * at))).collect(),
             cells: (0..slots as usize).map(cell).collect(),
         }
@@ -181,7 +191,12 @@ pub fn recover(
     feeds.retain(|feed| !feed.lane.has_ended());
 
     let heartbeat_ns = process.heartbeat_ns.max(ledger.scale.monotonic(ledger.scale.now()));
-    let state = if process.state == State::Running && is_whole { State::Killed } else { process.state };
+    let state = match leftover.state {
+        State::Running if process.state == State::Running && is_whole => State::Killed,
+        State::Running => process.state,
+        told if is_whole || told == process.state => told,
+        _ => State::Stopped,
+    };
     let process = Process { heartbeat_ns, state, rings: None, ..process.clone() };
     let standing: Vec<_> = feeds.iter().collect();
     let snapshot = snapshot::whole(&mut ledger, &standing, &nobody.0);

@@ -285,7 +285,10 @@ impl Requests {
             self.pending.retain(|_, requests| !requests.is_empty());
             self.prune_at = 2 * self.pending.len() + 1024;
         }
-        self.recent.drain(..).for_each(|(handle, pending)| self.pending.entry(handle).or_default().push(pending));
+        for (handle, pending) in self.recent.drain(..) {
+            // Nearly every handle stands for one request, and a million may be pending.
+            self.pending.entry(handle).or_insert_with(|| Vec::with_capacity(1)).push(pending);
+        }
     }
 
     /// The request that a call which began at `entered` means by this handle: the latest one from before then. If a

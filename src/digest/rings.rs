@@ -16,13 +16,16 @@ use crate::lane::{Lane, Ledger};
 use crate::names::Modules;
 
 /// Changes with anything here, any slot, and any type that a checkpoint holds.
-pub(crate) const LAYOUT: u32 = 4;
+pub(crate) const LAYOUT: u32 = 5;
 
 pub const DIRECTORY: &str = "/dev/shm";
 pub const PREFIX: &str = "ranktrace-";
 pub const AREA_BYTES: u64 = 8 << 20;
 pub const DEFINITIONS_AT: u64 = 2 * AREA_BYTES;
 pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
+/// The page before the places starts with the [`State`](ranktrace_schema::State) that the process last asked to have
+/// in its header. It may have ended before that was written.
+pub const STATE_AT: u64 = PLACES_AT - 4096;
 pub const MAX_PLACES: u32 = 256;
 pub const MAX_SLOTS: u32 = 64 << 10;
 
@@ -40,7 +43,7 @@ pub fn path(name: u64) -> std::path::PathBuf {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Geometry {
     pub places: u32,
-    /// Of each ring. A power of two.
+    /// The most that a ring has. A power of two.
     pub slots: u32,
 }
 
@@ -115,6 +118,8 @@ pub struct Front {
     pub polled_until: Gauge,
     /// The run of failed polls is kept here so that it can be ended if the thread never does.
     pub polls: [PollCount; 16],
+    /// How many of the place's cells the ring has: a power of two.
+    pub slots: Gauge,
 }
 
 const _: () = assert!(size_of::<Front>() <= AWAITED_AT);
@@ -124,7 +129,8 @@ impl Front {
     pub(crate) fn copy_of(words: &[u64]) -> Box<Self> {
         let front = Box::<Self>::default();
         let polls = front.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
-        let gauges = [&front.serial, &front.lost, &front.poll_sites, &front.polled_until].into_iter().chain(polls);
+        let gauges =
+            [&front.serial, &front.lost, &front.poll_sites, &front.polled_until, &front.slots].into_iter().chain(polls);
         for word in gauges.map(|gauge| &gauge.0).chain(front.positions.words()) {
             let offset = &raw const *word as usize - &raw const *front as usize;
             word.store(words.get(offset / 8).copied().unwrap_or(0), Ordering::Relaxed);
@@ -196,7 +202,7 @@ impl Label {
     pub fn add_definitions(&mut self, bytes: usize) -> Option<u64> {
         let offset = DEFINITIONS_AT + self.definition_bytes;
         self.definition_bytes += bytes as u64;
-        (DEFINITIONS_AT + self.definition_bytes <= PLACES_AT).then_some(offset)
+        (DEFINITIONS_AT + self.definition_bytes <= STATE_AT).then_some(offset)
     }
 
     /// Where to write which bytes, to make this the checkpoint. One that is empty or too large leaves none.

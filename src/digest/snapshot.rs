@@ -40,6 +40,13 @@ pub fn watch_window_polls<'a, 'b: 'a>(
     feeds.for_each(|feed| feed.lane.weigh_window_polls(ledger, &cpu_ns));
 }
 
+/// Whether [`whole`] can be built and stored within so many bytes of memory.
+pub fn whole_fits_in(bytes: usize, ledger: &Ledger) -> bool {
+    /// An operation is copied several times on its way, into lists that grow by doubling.
+    const BYTES_PER_ROW: usize = 1024;
+    ledger.requests.rows(bytes / BYTES_PER_ROW) < bytes / BYTES_PER_ROW
+}
+
 /// All there is to say.
 pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Snapshot {
     ledger.requests.objects.settle();

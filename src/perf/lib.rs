@@ -7,6 +7,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used)]
 
 pub mod activity;
+pub mod allowance;
 pub mod counters;
 mod event;
 pub mod kernel;

@@ -21,6 +21,13 @@ pub struct Mapping {
     charged: u64,
 }
 
+/// Not rustix's, which reads the kernel's copy of the auxiliary vector. Under Valgrind that copy is the tool's, and
+/// names a vDSO that is no longer mapped.
+fn page_size() -> usize {
+    // SAFETY: takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 fn pinned_bytes() -> Option<u64> {
     let status = std::fs::read("/proc/thread-self/status").ok()?;
     let status = String::from_utf8_lossy(&status);
@@ -34,7 +41,7 @@ impl Mapping {
     }
 
     pub fn length(data_pages: usize) -> usize {
-        (1 + data_pages) * rustix::param::page_size()
+        (1 + data_pages) * page_size()
     }
 
     /// The control page, and `data_pages` after it: none, or a power of two.
@@ -72,7 +79,7 @@ impl Mapping {
     }
 
     pub fn data(&self) -> &[AtomicU64] {
-        let page = rustix::param::page_size();
+        let page = page_size();
         // SAFETY: the rest of the mapping is the buffer.
         unsafe { std::slice::from_raw_parts(self.start.add(page).cast(), (self.length - page) / 8) }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use perf_event_open_sys::bindings as abi;
 use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, Refusal, SAMPLE_NS};
 
+use crate::allowance::{self, Claim};
 use crate::event;
 use crate::mapping::Mapping;
 use crate::names::{PAGE_FAULTS, TASK_CLOCK};
@@ -34,6 +35,7 @@ pub enum Record {
 pub struct Sampler {
     buffer: Mapping,
     _events: [OwnedFd; 2],
+    claim: Claim,
     /// Without privilege, no sample is taken while the thread is in the kernel.
     pub sees_kernel: bool,
 }
@@ -46,10 +48,17 @@ impl Sampler {
 
     /// About how many threads can be sampled under this `RLIMIT_MEMLOCK` and perf's own allowance, both in bytes.
     pub fn threads_within(limit: u64, allowance: u64) -> u64 {
-        (Mapping::share_of(limit) + allowance) / Mapping::length(Self::PAGES) as u64
+        let of_process = (Mapping::share_of(limit) + allowance) / Mapping::length(Self::PAGES) as u64;
+        // Buffers shrink as the user's share runs out, and most then have two data pages.
+        of_process.min(allowance::user_share().map_or(u64::MAX, |share| share / Mapping::length(2) as u64))
     }
 
-    /// `data_pages` is a power of two.
+    /// The size of the buffer's mapping.
+    pub fn bytes(&self) -> usize {
+        Mapping::length(self.claim.data_pages)
+    }
+
+    /// `data_pages` is a power of two. The buffer has fewer where the user's locked memory is short.
     pub fn open(tid: i32, data_pages: usize) -> Result<Self, Refusal> {
         let attributes = |config, user_only, period: u64| {
             let mut attributes = event::attributes(config, user_only);
@@ -69,13 +78,14 @@ impl Sampler {
             attributes.set_context_switch(1);
             event::open(&mut attributes, tid, None)
         })?;
-        let buffer = Mapping::new(clock.as_fd(), data_pages)?;
+        let claim = allowance::claim(data_pages)?;
+        let buffer = Mapping::new(clock.as_fd(), claim.data_pages)?;
         let faults = event::open(&mut attributes(PAGE_FAULTS, user_only, FAULTS_PER_SAMPLE), tid, None)?;
         // SAFETY: both descriptors are events of one thread, on one clock.
         if unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } != 0 {
             return Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) });
         }
-        Ok(Self { buffer, _events: [clock, faults], sees_kernel: !user_only })
+        Ok(Self { buffer, _events: [clock, faults], claim, sees_kernel: !user_only })
     }
 
     /// Empties the buffer, and returns how full it was, in percent.

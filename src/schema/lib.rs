@@ -8,6 +8,7 @@
 pub mod abi;
 pub mod call;
 mod event;
+pub mod launchers;
 pub mod marks;
 mod note;
 pub mod ring;

@@ -150,6 +150,14 @@ pub enum State {
     Stopped,
 }
 
+impl State {
+    /// The inverse of `state as u8`. Any other number gives [`State::Running`].
+    pub fn from_number(number: u8) -> Self {
+        let others = [Self::Finalized, Self::Exited, Self::Aborted, Self::Killed, Self::Stopped];
+        others.into_iter().find(|&state| state as u8 == number).unwrap_or_default()
+    }
+}
+
 /// A process's place in an MPI job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct World {

@@ -34,35 +34,6 @@ pub const RANK_VARIABLES: [&str; 8] = [
     "ALPS_APP_PE",
 ];
 
-/// Programs that start ranks. They inherit the library, and record nothing.
-const LAUNCHERS: [&str; 20] = [
-    "mpirun",
-    "mpiexec",
-    "orterun",
-    "orted",
-    "oshrun",
-    "prterun",
-    "prted",
-    "prte",
-    "prun",
-    "hydra_pmi_proxy",
-    "hydra_bstrap_proxy",
-    "mpirun_rsh",
-    "mpispawn",
-    "srun",
-    "slurmstepd",
-    "aprun",
-    "jsrun",
-    "palsd",
-    "flux",
-    "ranktrace",
-];
-
-/// Whether a program's file name is a launcher's, with or without a suffix as in `mpirun.openmpi`.
-pub fn is_launcher(file_name: &str) -> bool {
-    file_name.split('.').next().is_some_and(|stem| LAUNCHERS.contains(&stem))
-}
-
 /// What a setting's value should have been.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]

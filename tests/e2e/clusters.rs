@@ -194,7 +194,8 @@ fn open_mpi_is_known_behind_a_wrapper_script() {
     let scratch = Scratch::new();
     install_script(&scratch, "mpirun", r#"exec mpirun.openmpi -x OWN=a:b "$@""#);
     install_script(&scratch, "launch", r#"mpirun.openmpi --bind-to none "$@""#);
-    install_script(&scratch, "mpiexec", "export OMPI_MCA_mca_base_env_list=OWN=a:b\nexec mpirun.openmpi \"$@\"");
+    install_script(&scratch, "settings", "export OMPI_MCA_mca_base_env_list=OWN=a:b");
+    install_script(&scratch, "mpiexec", ". bin/settings\nexec mpirun.openmpi \"$@\"");
     assert_reaches_beta(&scratch, &["RUN bin/mpirun", "RUN bin/launch -x OWN=a:b", "RUN bin/mpiexec"]);
 }
 

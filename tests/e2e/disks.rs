@@ -4,7 +4,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, skip};
+use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, ranktrace, skip};
 
 /// The library that makes writes stall, or kills the writer.
 pub fn bad_disk() -> std::path::PathBuf {
@@ -150,18 +150,41 @@ fn ranks_on_a_disk_that_fills_up_finish_their_job() {
     assert_eq!(Trace::read(scratch, "saved", output).report["run"]["complete"], false);
 }
 
+/// Whatever the disk did, the program's output is as untraced, and no event is lost.
+#[track_caller]
+fn trace_on_a_bad_disk(scenario: &str) -> Trace {
+    let (scratch, job) = (Scratch::new(), after("true", scenario).preload_after(bad_disk()));
+    let output = scratch.run(&mut job.preloaded(&scratch)).exits_with(7);
+    assert_eq!((&*output.stdout, &*output.stderr), (&*format!("{scenario} done\nbuffered until the end\n"), ""));
+    Trace::read(scratch, "disk", output).whole(1)
+}
+
 #[test]
-fn after_a_stall_the_dropped_events_are_counted_and_recording_goes_on() {
-    let job = after("true", "outlast_a_stall").preload_after(bad_disk()).env("STALL_SECONDS", "2");
-    let (scratch, output) = warns_once(&job, "dropped");
-    let trace = Trace::read(scratch, "disk", output);
-    let run = &trace.report["run"];
-    assert_eq!((&run["state"], &run["complete"]), (&"finished".into(), &false.into()));
-    // A call is two events, and the one in which the ring filled up may be half there.
-    let (lost, missing) =
-        (run["lost_events"].as_u64().unwrap(), trace.scratch.figure("calls") - trace.counts("sem_wait")[0]);
-    assert!(lost > 0 && lost.abs_diff(2 * missing) <= 2, "{lost} events were counted for {missing} calls");
-    assert_eq!(trace.counts("pthread_join"), [21]);
+fn a_stall_that_memory_can_bridge_costs_nothing() {
+    let trace = trace_on_a_bad_disk("short_stall");
+    assert_eq!([trace.counts("sem_wait"), trace.counts("pthread_join")], [[300_010], [21]]);
+    assert_eq!(trace.report["run"]["timeline_share"], 1.0);
+}
+
+#[test]
+fn a_longer_stall_pauses_the_timeline_and_the_totals_stay_exact() {
+    let trace = trace_on_a_bad_disk("long_stall");
+    assert_eq!([trace.counts("sem_wait"), trace.counts("pthread_join")], [[1_500_010], [21]]);
+    let warnings = trace.report["run"]["warnings"].to_string();
+    assert!(warnings.contains("file system") && !warnings.contains("MPI_Pcontrol"), "{warnings}");
+    let file = trace.files[0].to_str().unwrap();
+    let script = r#""$0" print "$1" | tail -n 2000 | grep -c 'enter pthread_join'"#;
+    let joins = trace.scratch.run(trace.scratch.command("sh").args(["-c", script]).arg(ranktrace()).arg(file));
+    assert_eq!(joins.stdout, "20\n", "the timeline did not go on");
+}
+
+#[test]
+fn the_files_length_is_changed_only_a_few_times() {
+    let trace = trace_on_a_bad_disk("steady");
+    // It is doubled from 1 MiB to the 4 MB of its 60,000 calls, and cut to size.
+    let changes = trace.scratch.path("lengths").metadata().unwrap().len();
+    assert!((2..=5).contains(&changes), "{changes}");
+    assert!(trace.size_on_disk() < 60_000 * 70, "{} bytes", trace.size_on_disk());
 }
 
 #[test]

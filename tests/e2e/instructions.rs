@@ -33,10 +33,10 @@ fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
     // Valgrind cannot map perf's buffers.
     scratch.run(command.env("LD_PRELOAD", library()).env("RANKTRACE_COUNTERS", "none")).success();
 
-    // The flusher is the first thread to start.
+    // The writer and the flusher are the first threads to start, and share a budget.
     let profiles = (1..).map(|thread| scratch.path(format!("profile-{thread:02}"))).take_while(|path| path.exists());
     let mut threads: Vec<_> = profiles.map(|profile| in_library(&profile)).collect();
-    let flusher = threads.remove(1);
+    let flusher = threads.drain(1..3).sum();
     let counts = [threads.iter().sum(), flusher].map(|count: u64| count / (calls * ITERATIONS));
     assert!(counts[0] > 0, "no hook ran");
     assert!(counts[0] <= budgets[0] && counts[1] <= budgets[1], "{kernel} takes {counts:?}, not {budgets:?}");

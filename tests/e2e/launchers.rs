@@ -69,12 +69,14 @@ on_each_mpi! {
     }
 }
 
-/// Slurm cannot run without its daemons, but launchers are known by name alone.
+/// Slurm cannot run without its daemons, but its launcher is known by its name and its library alone.
 #[test]
-fn the_threads_of_a_program_named_srun_are_not_recorded() {
+fn the_threads_of_srun_are_not_recorded() {
     let scratch = Scratch::new();
     fs::hard_link(compile(None, "threads.c", &[]), scratch.path("srun")).unwrap();
-    let output = scratch.run(&mut Job::plain(scratch.path("srun")).arg("team").preloaded(&scratch)).success();
+    fs::hard_link(compile(None, "clock_steps.c", &["-shared", "-fPIC"]), scratch.path("libslurmfull.so")).unwrap();
+    let job = Job::plain(scratch.path("srun")).arg("team").preload_after(scratch.path("libslurmfull.so"));
+    let output = scratch.run(&mut job.preloaded(&scratch)).success();
     assert_eq!((&*output.stdout, &*output.stderr), ("team done\n", ""));
     assert!(!scratch.path("ranktrace.out").exists());
 }

@@ -1,51 +1,55 @@
-//! The process's CLOG2 file, which is valid at every moment and never replaces another.
+//! The process's CLOG2 file, which is valid at every moment and never replaces another. Only the writer touches it.
 //!
 //! Zeros read as ENDLOG. So the file is first lengthened by whole blocks of zeros, which are then filled in place with
 //! whole records. The first block is rewritten; the timeline starts in the second block.
 
 use std::fs::{File, OpenOptions};
 use std::io;
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use clog2::{Reader, Record};
-use ranktrace_digest::first_block::{BLOCK_SIZE, TIMELINE_START};
-use ranktrace_digest::{Mark, Pages};
+use ranktrace_digest::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, TIMELINE_START};
+use ranktrace_schema::snapshot::Sealed;
+use ranktrace_schema::{Process, State};
 
-use crate::arch::{HUGE_PAGE, PAGE};
-use crate::{arena, settings};
+use crate::arch::PAGE;
+use crate::{clock, settings};
 
-/// So much is written past the page cache: copying it there would cost more than all else that we do.
-const DIRECT_FROM: u64 = 128 << 10;
-/// Room for the records of a whole ring, since a write costs as much as digesting 5,000 calls. Only a burst reaches
-/// the second page.
-const BUFFER: usize = 2 * HUGE_PAGE;
-/// With more in the buffer, a turn's records might not fit.
-const FULL: u64 = BUFFER as u64 - (256 << 10);
+/// While the process runs, a file that is too short is doubled, but by no less or more than this. Each change of its
+/// length is a request to the metadata server of a file system such as Lustre, which all ranks share.
+const GROWTH: RangeInclusive<u64> = 1 << 20..=256 << 20;
 /// NFS keeps writes from other hosts for half a minute, and the process would seem dead to them.
 const NFS_SYNC_NS: i64 = 2_000_000_000;
 /// Where a record's header has its rank.
 const RANK_OFFSET: u64 = 12;
 
-pub struct TraceFile {
-    path: PathBuf,
-    file: File,
-    /// The same file with `O_DIRECT`, while that works.
-    direct: Option<File>,
-    /// On NFS: when to send what has been written.
-    sync_due: Option<i64>,
-    /// Up to here the file has all that is in the buffer.
-    synced: u64,
-    /// Beyond here the file has never been written.
-    high_water: u64,
-    length: u64,
+/// What the first block holds.
+pub struct Head {
+    pub process: Process,
+    pub threads: u32,
+    pub snapshot: Sealed,
 }
 
-/// The buffer for a new file.
-pub fn pages() -> io::Result<Pages> {
-    let buffer = arena::huge_buffer(BUFFER).ok_or(io::ErrorKind::OutOfMemory)?;
-    Ok(Pages::new(buffer, TIMELINE_START / PAGE as u64 * PAGE as u64))
+#[derive(Default)]
+pub struct TraceFile {
+    path: PathBuf,
+    /// Its device and inode, once it exists.
+    identity: Option<(u64, u64)>,
+    file: Option<File>,
+    /// The same file with `O_DIRECT`, while that works. Copying a large write to the page cache would cost more than
+    /// all else that we do.
+    direct: Option<File>,
+    /// Before here the flusher's copy of the records has another rank than the file, and must not be written again.
+    reranked_until: u64,
+    /// On NFS: when to send what has been written.
+    sync_due: Option<i64>,
+    head: Option<Head>,
+    /// The length that the records need, and that which the file has.
+    needed: u64,
+    length: u64,
 }
 
 /// Has `claim` take the first free name with this stem.
@@ -66,46 +70,90 @@ fn claim_name<T>(stem: &str, claim: impl Fn(&PathBuf) -> io::Result<T>) -> io::R
 }
 
 impl TraceFile {
-    pub fn create(stem: &str, head: &[u8], pages: &Pages) -> io::Result<Self> {
+    pub fn create(&mut self, stem: &str, head: Head) -> io::Result<()> {
         std::fs::create_dir_all(&settings::get().dir)?;
         let (path, file) =
             claim_name(stem, |path| OpenOptions::new().read(true).write(true).create_new(true).open(path))?;
-        let again = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
-        let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(again).ok();
-        let is_nfs = rustix::fs::fstatfs(&file).is_ok_and(|status| status.f_type == rustix::fs::NFS_SUPER_MAGIC);
-        let sync_due = is_nfs.then_some(0);
-        let mut file = Self { path, file, direct, sync_due, synced: TIMELINE_START, high_water: 0, length: 0 };
+        self.path = path;
+        // By one write, so that a kill finds it empty or whole.
+        let (mut bytes, _) = first_block::encode(&head.process, head.threads, head.snapshot.clone());
+        bytes.resize(SMALLEST_FILE as usize, 0);
+        (self.head, self.needed, self.length) = (Some(head), SMALLEST_FILE, SMALLEST_FILE);
+        let started = file.write_all_at(&bytes, 0).and_then(|()| self.take_on(file));
         // Better no file than one that does not open.
-        let started = file.write_head(head).and_then(|()| file.lengthen(pages.file_length()));
-        started.inspect_err(|_| _ = std::fs::remove_file(&file.path))?;
-        Ok(file)
+        started.inspect_err(|_| _ = std::fs::remove_file(&self.path))
     }
 
-    pub fn write_head(&self, head: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(head, 0)
+    fn take_on(&mut self, file: File) -> io::Result<()> {
+        let status = rustix::fs::fstat(&file)?;
+        if *self.identity.get_or_insert((status.st_dev, status.st_ino)) != (status.st_dev, status.st_ino) {
+            return Err(io::Error::other("another file has taken the trace's name"));
+        }
+        let again = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        self.direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(again).ok();
+        let is_nfs = rustix::fs::fstatfs(&file).is_ok_and(|status| status.f_type == rustix::fs::NFS_SUPER_MAGIC);
+        (self.file, self.sync_due) = (Some(file), is_nfs.then_some(0));
+        Ok(())
     }
 
-    pub fn show_other_hosts(&mut self, now: i64, at_once: bool) -> io::Result<()> {
+    /// Descriptors end with the writer's thread.
+    pub fn close(&mut self) {
+        (self.file, self.direct) = (None, None);
+    }
+
+    /// Does nothing if the file has not been created.
+    pub fn reopen(&mut self) -> io::Result<()> {
+        match self.identity {
+            Some(_) => self.take_on(OpenOptions::new().read(true).write(true).open(&self.path)?),
+            None => Ok(()),
+        }
+    }
+
+    fn file(&self) -> io::Result<&File> {
+        self.file.as_ref().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// Unless `whole`, leaves out the padding that never changes.
+    pub fn write_head(&mut self, head: Head, whole: bool) -> io::Result<()> {
+        // Once a process has stopped running, readers take blocks of zeros at the end for damage.
+        if head.process.state != State::Running && self.head.as_ref().is_some_and(Head::is_running) {
+            self.set_length(self.needed)?;
+        }
+        let (bytes, telling) = first_block::encode(&head.process, head.threads, head.snapshot.clone());
+        self.head = Some(head);
+        self.file()?.write_all_at(if whole { &bytes } else { &bytes[..telling] }, 0)
+    }
+
+    /// Tells readers that the process outlives its trace. The header's page is there already, so even a full disk
+    /// usually takes it.
+    pub fn give_up(&mut self) {
+        if let Some(mut head) = self.head.take() {
+            head.process.state = State::Stopped;
+            let _ = self.set_length(self.needed);
+            let _ = self.write_head(head, false);
+        }
+    }
+
+    pub fn show_other_hosts(&mut self, at_once: bool) -> io::Result<()> {
+        let now = clock::monotonic_ns();
         let Some(due) = self.sync_due.as_mut().filter(|due| at_once || now >= **due) else { return Ok(()) };
         *due = now + NFS_SYNC_NS;
-        self.file.sync_data()
+        self.file()?.sync_data()
     }
 
-    /// Puts the rank, which is known only once MPI has started, into the file's name and its timeline so far, all of
-    /// which must have been written.
-    pub fn become_rank(&mut self, pages: &mut Pages, rank: i32, stem: &str) -> io::Result<()> {
-        pages.rank = rank;
+    /// Puts the rank, which is known only once MPI has started, into the file's name and its records up to `end`.
+    pub fn become_rank(&mut self, rank: i32, end: u64, stem: &str) -> io::Result<()> {
         if rank != 0 {
-            let mut reader = Reader::new(&self.file).map_err(io::Error::other)?;
+            self.reranked_until = end;
+            let file = self.file()?;
+            let mut reader = Reader::new(file).map_err(io::Error::other)?;
             let mut offset = reader.offset();
-            while offset < pages.end() && reader.next_record().map_err(io::Error::other)?.is_some() {
+            while offset < end && reader.next_record().map_err(io::Error::other)?.is_some() {
                 if offset >= TIMELINE_START {
-                    self.file.write_all_at(&rank.to_be_bytes(), offset + RANK_OFFSET)?;
+                    file.write_all_at(&rank.to_be_bytes(), offset + RANK_OFFSET)?;
                 }
                 offset = reader.offset();
             }
-            let base = pages.base();
-            self.file.read_exact_at(pages.contents(base..pages.end())[0], base)?;
         }
         // NFS has no rename that refuses to replace. Where there are no links either, the file keeps its name.
         let rename = |path: &PathBuf| match rustix::fs::renameat_with(
@@ -126,47 +174,56 @@ impl TraceFile {
         Ok(())
     }
 
-    pub fn has_news(&self, pages: &Pages) -> bool {
-        pages.end() > self.synced
-    }
-
-    pub fn is_full(pages: &Pages) -> bool {
-        pages.end() - pages.base() >= FULL
-    }
-
-    fn lengthen(&mut self, length: u64) -> io::Result<()> {
-        if length > self.length {
-            self.file.set_len(length)?;
+    /// Also the moment to notice that the file has been deleted: asking more often would load the metadata server.
+    fn set_length(&mut self, length: u64) -> io::Result<()> {
+        if rustix::fs::fstat(self.file()?)?.st_nlink == 0 {
+            return Err(io::Error::other("the trace was deleted during the run"));
+        }
+        if length != self.length {
+            self.file()?.set_len(length)?;
             self.length = length;
         }
         Ok(())
     }
 
-    pub fn write(&mut self, pages: &mut Pages) -> io::Result<()> {
-        // The last page is written with zeros after its last record, and again with the next piece.
-        let whole = pages.base()..pages.end().next_multiple_of(PAGE as u64);
-        if self.direct.is_some() && (DIRECT_FROM..=BUFFER as u64).contains(&(whole.end - whole.start)) {
-            self.lengthen(pages.file_length() + u64::from(BLOCK_SIZE) * u64::from(whole.end > pages.file_length()))?;
-            let [bytes, _] = pages.contents(whole.clone());
-            self.direct.take_if(|direct| direct.write_all_at(bytes, whole.start).is_err());
-            self.synced = if self.direct.is_some() { pages.end() } else { self.synced };
+    fn lengthen(&mut self, needed: u64) -> io::Result<()> {
+        if needed > self.length {
+            let growth = needed.clamp(*GROWTH.start(), *GROWTH.end()).next_multiple_of(BLOCK_SIZE.into());
+            // A limit on the file's size may allow less.
+            if !self.head.as_ref().is_some_and(Head::is_running) || self.set_length(needed + growth).is_err() {
+                self.set_length(needed)?;
+            }
         }
-        self.write_and_rewind(pages, pages.mark())
+        self.needed = self.needed.max(needed);
+        Ok(())
     }
 
-    /// Writes all, but lets the next records replace those appended since the mark.
-    pub fn write_and_rewind(&mut self, pages: &mut Pages, mark: Mark) -> io::Result<()> {
-        self.lengthen(pages.file_length())?;
-        self.high_water = self.high_water.max(pages.end());
-        let [first, second] = pages.contents(self.synced..self.high_water);
-        let written = self.file.write_all_at(first, self.synced);
-        if let Err(error) = written.and_then(|()| self.file.write_all_at(second, self.synced + first.len() as u64)) {
-            // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
-            let _ = self.file.write_all_at(&[0; Record::HEADER_SIZE], self.synced);
-            return Err(error);
+    /// Writes records to a file that must have this length.
+    pub fn write(&mut self, records: &[u8], offset: u64, length: u64) -> io::Result<()> {
+        self.lengthen(length)?;
+        let file = self.file()?;
+        // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
+        file.write_all_at(records, offset).inspect_err(|_| _ = file.write_all_at(&[0; Record::HEADER_SIZE], offset))
+    }
+
+    /// As [`TraceFile::write`], from a buffer that is aligned to a page and stands for the file from `base` on.
+    pub fn write_pages(&mut self, buffer: &mut [u8], base: u64, records: Range<u64>, length: u64) -> io::Result<()> {
+        let [start, end] = [records.start, records.end].map(|offset| (offset - base) as usize);
+        if self.direct.is_some() && base >= self.reranked_until {
+            // The last page is written with zeros after its last record, and again with the next piece.
+            let pages = &mut buffer[..end.next_multiple_of(PAGE)];
+            pages[end..].fill(0);
+            self.lengthen(length + u64::from(BLOCK_SIZE) * u64::from(base + pages.len() as u64 > length))?;
+            if self.direct.take_if(|direct| direct.write_all_at(pages, base).is_err()).is_none() {
+                return Ok(());
+            }
         }
-        pages.rewind(mark, PAGE);
-        self.synced = pages.end();
-        Ok(())
+        self.write(&buffer[start..end], records.start, length)
+    }
+}
+
+impl Head {
+    fn is_running(&self) -> bool {
+        self.process.state == State::Running
     }
 }

@@ -1,18 +1,22 @@
 //! What the process says of itself at the start of its file. Its texts are cut so that it fits there.
 
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-use ranktrace_digest::first_block;
 use ranktrace_schema::snapshot::Sealed;
 use ranktrace_schema::stat::Stat;
-use ranktrace_schema::{Process, ProcessId, State, World};
+use ranktrace_schema::{Process, ProcessId, State, World, secrets};
 
-use crate::elf;
+use super::file::Head;
 use crate::recorder::Recorder;
+use crate::{elf, modules};
 
 const MAX_ANCESTORS: usize = 16;
 const MAX_COMMAND_BYTES: usize = 640;
 const MAX_NAME_BYTES: usize = 128;
+
+/// The last process to make a header, and then its ancestors. A forked child finds its parent's here.
+static LINEAGE: AtomicPtr<Vec<ProcessId>> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Header {
     pub process: Process,
@@ -41,10 +45,21 @@ fn is_preloaded(pid: u32) -> bool {
     preloads.is_some_and(|list| list.split(|byte| b"/: ".contains(byte)).any(|part| part == name))
 }
 
+/// The program's command line, with its secrets masked.
 fn command() -> Vec<String> {
+    unsafe extern "C" {
+        static program_invocation_name: *const c_char;
+    }
     let line = std::fs::read("/proc/thread-self/cmdline").unwrap_or_default();
-    let line = cut(&String::from_utf8_lossy(&line), MAX_COMMAND_BYTES);
-    line.split_terminator('\0').map(str::to_owned).collect()
+    // Masked before it is cut, as a cut could hide that something is a secret.
+    let line = String::from_utf8_lossy(&line[..line.len().min(64 * MAX_COMMAND_BYTES)]);
+    let words: Vec<_> = line.split_terminator('\0').collect();
+    // SAFETY: glibc points it at the program's first argument, or at an empty string.
+    let name = unsafe { CStr::from_ptr(program_invocation_name) }.to_string_lossy();
+    // The kernel's line starts with Valgrind or the dynamic linker, if one of them loaded the program.
+    let start = words.iter().position(|word| *word == name).unwrap_or(0);
+    let line = secrets::mask(words[start..].iter().copied()).join("\0") + "\0";
+    cut(&line, MAX_COMMAND_BYTES).split_terminator('\0').map(str::to_owned).collect()
 }
 
 impl Header {
@@ -53,6 +68,18 @@ impl Header {
         let (id, parent) = identify(pid).unwrap_or((ProcessId { pid, started: 0 }, 0));
         let line = || std::iter::successors(identify(parent), |&(_, parent)| identify(parent)).map(|(id, _)| id);
         let mut ancestors: Vec<_> = line().take_while(|id| is_preloaded(id.pid)).collect();
+        let mut parent = line().next().unwrap_or_default();
+        // SAFETY: a lineage is never freed.
+        let inherited = unsafe { LINEAGE.load(Ordering::Acquire).as_ref() };
+        // The process that forked this one may have ended, as in `daemon`, and the kernel then names another parent.
+        if let Some(lineage @ [forker, ..]) = inherited.map(Vec::as_slice)
+            && !ancestors.contains(forker)
+        {
+            (parent, ancestors) = (*forker, lineage.to_vec());
+        }
+        let lineage = Box::new([&[id], &ancestors[..]].concat());
+        // Release: pairs with the Acquire above, in a child.
+        LINEAGE.store(Box::into_raw(lineage), Ordering::Release);
         if ancestors.len() > MAX_ANCESTORS {
             // The last is the root of the process tree.
             ancestors.drain(MAX_ANCESTORS - 1..ancestors.len() - 1);
@@ -60,7 +87,7 @@ impl Header {
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let process = Process {
             id,
-            parent: line().next().unwrap_or_default(),
+            parent,
             ancestors,
             host: cut(&rustix::system::uname().nodename().to_string_lossy(), MAX_NAME_BYTES),
             boot_id: cut(boot_id.trim(), 40),
@@ -94,16 +121,14 @@ impl Header {
 
     /// The file's name, without its ending.
     pub fn file_stem(&self) -> String {
-        let program = std::fs::read_link("/proc/thread-self/exe").unwrap_or_default();
-        let program = String::from_utf8_lossy(program.file_name().unwrap_or_default().as_bytes()).into_owned();
+        let program = modules::program_name();
         let rank = self.process.world.as_ref().map(|world| world.rank);
         let owner = rank.map_or_else(|| cut(program.trim_start_matches('.'), 32), |rank| format!("rank{rank}"));
         let stem = format!("{owner}.{}.{}", self.process.host, self.process.id.pid);
         stem.replace(|character: char| !character.is_ascii_alphanumeric() && !".-_+".contains(character), "_")
     }
 
-    /// As [`first_block::encode`].
-    pub fn encode(&self, snapshot: Sealed) -> (Vec<u8>, usize) {
-        first_block::encode(&self.process, self.threads, snapshot)
+    pub fn with(&self, snapshot: Sealed) -> Head {
+        Head { process: self.process.clone(), threads: self.threads, snapshot }
     }
 }

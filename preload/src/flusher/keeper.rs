@@ -1,26 +1,31 @@
-//! Keeps the file of rings fit to recover from, and removes it when all is written.
+//! Keeps the file of rings fit to recover from.
 
 use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::Duration;
+use std::ptr::null_mut;
 
 use ranktrace_digest::rings::{self, Definitions, Label};
 use ranktrace_digest::{Ledger, Modules};
-use rustix::fs::{FallocateFlags, FlockOperation};
+use rustix::fs::{FallocateFlags, FileType, FlockOperation};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
 
+use crate::arch::PAGE;
 use crate::channel::Channel;
+use crate::clock;
 use crate::shared_memory::RingFile;
 
 /// A larger checkpoint is saved only so often that it takes about 1% of the time.
 const SMALL_BYTES: usize = 64 << 10;
 const NS_PER_BYTE: i64 = 200;
-const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
+const ABANDONED_AFTER_SECONDS: i64 = 86_400;
 
 pub struct Keeper {
     rings: &'static RingFile,
-    /// Its lock tells readers that the process lives.
-    file: File,
+    /// Its lock tells readers that the process lives. `None` while the recording is parked, or if the file has gone.
+    file: Option<File>,
+    /// Whether a mapping holds the lock too.
+    is_pinned: bool,
     label: Label,
     definitions: Definitions,
     /// Whether the file has all definitions.
@@ -30,9 +35,12 @@ pub struct Keeper {
     due: i64,
 }
 
+fn open(path: &Path) -> Option<File> {
+    OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()
+}
+
 fn open_locked(path: &Path) -> Option<File> {
-    let file = OpenOptions::new().write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
-    rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| file)
+    open(path).filter(|file| rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive).is_ok())
 }
 
 impl Keeper {
@@ -40,7 +48,8 @@ impl Keeper {
         let (file, label) = (open_locked(&rings::path(rings.name))?, Label::new(rings.geometry));
         Some(Self {
             rings,
-            file,
+            file: Some(file),
+            is_pinned: false,
             label,
             definitions: Definitions::default(),
             is_defined: true,
@@ -51,6 +60,32 @@ impl Keeper {
 
     pub fn name(&self) -> u64 {
         self.rings.name
+    }
+
+    /// Descriptors end with the flusher's thread. The lock lasts for as long as the file is mapped through its one.
+    pub fn close(&mut self) {
+        if let Some(file) = self.file.take().filter(|_| !std::mem::replace(&mut self.is_pinned, true)) {
+            // SAFETY: the kernel chooses the address, and nothing uses the page. A child must not keep the lock.
+            let _ = unsafe {
+                rustix::mm::mmap(null_mut(), PAGE, ProtFlags::empty(), MapFlags::SHARED, file, 0)
+                    .and_then(|page| rustix::mm::madvise(page, PAGE, Advice::LinuxDontFork))
+            };
+        }
+    }
+
+    pub fn reopen(&mut self) {
+        self.file = open(&rings::path(self.rings.name));
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> bool {
+        self.file.as_ref().is_some_and(|file| file.write_all_at(bytes, offset).is_ok())
+    }
+
+    /// Lets the rings go on without a checkpoint.
+    pub fn withdraw(&mut self) {
+        if self.has_checkpoint {
+            self.write(&[]);
+        }
     }
 
     /// Saves a checkpoint if that can be afforded. Returns whether the rings may go on: if they `must`, the last
@@ -64,14 +99,14 @@ impl Keeper {
     ) -> bool {
         let now = ledger.scale.now();
         if now < self.due {
-            if must && self.has_checkpoint {
-                self.write(&[]);
+            if must {
+                self.withdraw();
             }
             return must;
         }
         let news = self.definitions.news(ledger, modules);
         let offset = self.label.add_definitions(news.len());
-        self.is_defined &= offset.is_some_and(|offset| self.file.write_all_at(&news, offset).is_ok());
+        self.is_defined &= offset.is_some_and(|offset| self.write_at(&news, offset));
         let checkpoint = if self.is_defined { checkpoint(ledger) } else { Vec::new() };
         self.due = now + checkpoint.len().saturating_sub(SMALL_BYTES) as i64 * NS_PER_BYTE;
         self.write(&checkpoint);
@@ -80,7 +115,7 @@ impl Keeper {
 
     fn write(&mut self, checkpoint: &[u8]) {
         let (offset, area) = self.label.next(checkpoint);
-        self.has_checkpoint = self.file.write_all_at(&area, offset).is_ok() && !checkpoint.is_empty();
+        self.has_checkpoint = self.write_at(&area, offset) && !checkpoint.is_empty();
         if !self.has_checkpoint && !checkpoint.is_empty() {
             // Shared memory is full, but the other area's first page is there.
             self.write(&[]);
@@ -89,19 +124,12 @@ impl Keeper {
 
     /// Frees the place of a ring that no checkpoint needs.
     pub fn wipe(&self, channel: &Channel) {
-        let Some(place) = channel.place else { return };
+        let Some((place, file)) = channel.place.zip(self.file.as_ref()) else { return };
         channel.front.serial.set(0);
         let (geometry, flags) = (self.rings.geometry, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
-        if rustix::fs::fallocate(&self.file, flags, geometry.place_at(place), geometry.place_bytes() as u64).is_ok() {
+        if rustix::fs::fallocate(file, flags, geometry.place_at(place), geometry.place_bytes() as u64).is_ok() {
             self.rings.give_back(place);
         }
-    }
-}
-
-impl Drop for Keeper {
-    /// Before the lock goes, or a reader might take the process for dead.
-    fn drop(&mut self) {
-        self.rings.remove();
     }
 }
 
@@ -111,9 +139,11 @@ pub fn sweep() {
     else {
         return;
     };
-    let is_abandoned = |status: fs::Metadata| {
-        let age = status.modified().ok().and_then(|time| time.elapsed().ok());
-        status.is_file() && status.uid() == rustix::process::geteuid().as_raw() && age >= Some(ABANDONED_AFTER)
+    let now = clock::wall_ns() / 1_000_000_000;
+    let is_abandoned = |status: rustix::fs::Stat| {
+        FileType::from_raw_mode(status.st_mode).is_file()
+            && status.st_uid == rustix::process::geteuid().as_raw()
+            && now - status.st_mtime >= ABANDONED_AFTER_SECONDS
     };
     // Not `read_dir`, whose `opendir` calls `malloc`.
     for entry in rustix::fs::Dir::new(listing).into_iter().flatten().flatten() {
@@ -121,7 +151,7 @@ pub fn sweep() {
         let Some(path) = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(rings::path) else {
             continue;
         };
-        if fs::symlink_metadata(&path).is_ok_and(is_abandoned) && open_locked(&path).is_some() {
+        if rustix::fs::lstat(&path).is_ok_and(is_abandoned) && open_locked(&path).is_some() {
             let _ = fs::remove_file(path);
         }
     }

@@ -5,70 +5,86 @@
 //! it is late, and is written at the last written time with its true one beside it.
 //!
 //! A slot is given back to its thread only once its records are in the file and a checkpoint has been saved. So at
-//! any moment, the file up to the checkpoint and the rings from there on hold every event, once.
+//! any moment, the file up to the checkpoint and the rings from there on hold every event, once. If a ring fills up
+//! while the file system has stalled, the checkpoint is withdrawn instead, until the writer has caught up.
 
 mod file;
 mod header;
 mod keeper;
+mod output;
 mod standing;
+mod suspension;
 mod trace;
 mod usage;
+mod writer;
 
-use std::io;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ranktrace_digest::rings::Checkpoint;
-use ranktrace_digest::{Feed, Ledger, Log, Prefetch, Scale, snapshot};
+use ranktrace_digest::{Feed, Ledger, Log, Modules, Prefetch, Scale, snapshot};
 use ranktrace_schema::ring::Cell;
 use ranktrace_schema::settings::{Clock, CountersAt};
-use ranktrace_schema::{Call, SiteId, State};
+use ranktrace_schema::{Call, Note, SiteId, State};
 
 use crate::channel::Channel;
-use crate::recorder::Recorder;
-use crate::{arch, clock, settings};
+use crate::recorder::{self, Recorder, Request};
+use crate::warning::describe;
+use crate::{arch, arena, clock, own_stack, own_thread, settings};
 use header::Header;
 use keeper::Keeper;
+use output::{Failed, Output};
+use suspension::Stopwatch;
 use trace::Trace;
 use usage::{Observer, Watch, Watching};
+pub use writer::Writer;
 
 const PERIOD_NS: i64 = 100_000_000;
 /// So many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;
 
-/// Runs until recording is over. An error is the text of the warning.
-pub fn run(recorder: &'static Recorder) -> Result<(), String> {
+/// Runs until the recording is over or parked, and then calls `ended`.
+pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
     let _ = rustix::thread::set_name(c"ranktrace");
-    leave_descriptors().map_err(|error| format!("cannot get a descriptor table of our own ({error})"))?;
-    Flusher::start(recorder)
-        .and_then(|mut flusher| flusher.flush_rounds().inspect_err(|_| flusher.trace.give_up()))
-        .map_err(|error| format!("cannot write to {}: {error}", settings::get().dir.display()))
+    let mut flusher = ManuallyDrop::new(recorder.parked.with(Option::take));
+    let outcome = own_stack::run_thread(|| {
+        if let Err(error) = own_thread::leave_descriptors() {
+            recorder::fail(format!("cannot get a descriptor table of our own ({})", describe(&error)));
+            return Err(Failed);
+        }
+        let stopwatch = Stopwatch::new();
+        match &mut *flusher {
+            Some(parked) => parked.resume(),
+            None => *flusher = Some(Box::new(Flusher::start(recorder)?)),
+        }
+        flusher.as_mut().ok_or(Failed)?.flush_rounds(stopwatch)
+    });
+    recorder.writer.stop(!matches!(outcome, Some(Ok(_))));
+    let error = recorder.writer.await_end();
+    if let Some(error) = error {
+        recorder::fail(format!("cannot write to {}: {}", settings::get().dir.display(), describe(error)));
+    }
+    // What abandoned work was changing may not even be dropped.
+    let mut flusher = outcome.is_some().then(|| ManuallyDrop::into_inner(flusher)).flatten();
+    if matches!(outcome, Some(Ok(Ending::Parked))) && error.is_none() {
+        recorder.parked.with(|parked| *parked = flusher.take());
+    } else {
+        // Before the file's lock goes, or a reader might take the process for dead.
+        recorder.remove_rings();
+    }
+    if recorder.has_failed() {
+        flusher.take().into_iter().for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.pages));
+        arena::give_back();
+    }
+    ended();
+    // The process is about to end, and need not wait for a million requests to be freed.
+    std::mem::forget(flusher);
 }
 
-/// Gives this thread an empty descriptor table: the program may close or reuse any number, and expects its pipes to
-/// close when it closes them.
-fn leave_descriptors() -> io::Result<()> {
-    // SAFETY: closes descriptors in this thread's new copy of the table only.
-    if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } != 0 {
-        // Before Linux 5.9.
-        // SAFETY: has no preconditions.
-        if unsafe { libc::unshare(libc::CLONE_FILES) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let listing =
-            rustix::fs::open("/proc/thread-self/fd", rustix::fs::OFlags::DIRECTORY, rustix::fs::Mode::empty())?;
-        let entries = rustix::fs::Dir::new(listing)?.flatten();
-        let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect();
-        for descriptor in open {
-            // SAFETY: the table is this thread's copy, and nothing owns its descriptors.
-            unsafe { libc::syscall(libc::SYS_close, descriptor) };
-        }
-    }
-    // Or the trace would become this thread's standard error, where a panic's message goes.
-    for _ in 0..3 {
-        std::mem::forget(rustix::fs::open("/", rustix::fs::OFlags::PATH, rustix::fs::Mode::empty()));
-    }
-    Ok(())
+enum Ending {
+    Over,
+    Parked,
 }
 
 struct Processor;
@@ -91,7 +107,7 @@ struct Thread {
     closed: bool,
 }
 
-struct Flusher {
+pub struct Flusher {
     recorder: &'static Recorder,
     ledger: Ledger,
     trace: Trace,
@@ -105,18 +121,20 @@ struct Flusher {
 }
 
 impl Flusher {
-    fn start(recorder: &'static Recorder) -> io::Result<Self> {
-        let keeper = recorder.ring_file.as_ref().and_then(Keeper::new);
+    fn start(recorder: &'static Recorder) -> Result<Self, Failed> {
+        let mut keeper = recorder.ring_file.as_ref().and_then(Keeper::new);
         let excluded = Call::ALL.iter().copied().filter(|&call| settings::get().exclude.contains(call));
-        let mut log = Log::new(file::pages()?, excluded);
-        let trace = Trace::create(Header::new(recorder, keeper.as_ref().map(Keeper::name)), &mut log)?;
-        let ledger = Ledger::new(log, Scale::new(recorder.origin, recorder.clock == Clock::Tsc));
+        let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
+        let mut ledger = Ledger::new(Log::new(output::pages()?, excluded), scale);
+        ledger.scale.advance(clock::pair());
+        // Before the file names the rings, they must have a checkpoint.
+        let first = |ledger: &mut Ledger| Checkpoint::save(ledger, [].into_iter(), Vec::new(), recorder.origin.ns);
+        keeper.iter_mut().for_each(|keeper| _ = keeper.save(&mut ledger, &Modules::default(), true, first));
+        let header = Header::new(recorder, keeper.as_ref().map(Keeper::name));
+        let trace = Trace::create(Output::new(&recorder.writer), header, &mut ledger.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
         let mut flusher = Self { recorder, ledger, trace, keeper, observer, threads, retired, retired_locks: 0 };
-        flusher.ledger.scale.advance(clock::pair());
         flusher.commit(true)?;
-        // Release: pairs with the Acquire in `recorder::await_file`.
-        recorder.has_file.store(true, Ordering::Release);
         recorder.progress.ring();
         keeper::sweep();
         if settings::get().counters_at == CountersAt::Calls {
@@ -125,25 +143,44 @@ impl Flusher {
         Ok(flusher)
     }
 
-    fn flush_rounds(&mut self) -> io::Result<()> {
+    /// Lets go of all descriptors, which end with this thread.
+    fn park(&mut self) {
+        self.keeper.iter_mut().for_each(Keeper::close);
+        self.threads.iter_mut().for_each(|thread| thread.watch.park());
+    }
+
+    fn resume(&mut self) {
+        self.keeper.iter_mut().for_each(Keeper::reopen);
+        self.threads.iter_mut().for_each(|thread| thread.watch.resume(&mut self.observer));
+    }
+
+    fn flush_rounds(&mut self, mut stopwatch: Stopwatch) -> Result<Ending, Failed> {
         let recorder = self.recorder;
-        let (mut served, mut published) = (0, 0);
+        let (mut answered, mut published) = (recorder.served.load(Ordering::Relaxed), 0);
         loop {
             let rings = recorder.wake.rings();
-            // In this order, so that the round takes in all that happened before the end or the request.
-            let is_last = recorder.is_over();
-            let (state, request) = recorder.request();
+            let request = recorder.request();
+            // Before the horizon is read, so that a suspension has ended by then.
+            let is_due = clock::monotonic_ns() - self.ledger.scale.monotonic(published) >= PERIOD_NS;
+            let suspended = is_due.then(|| stopwatch.look()).flatten();
             let horizon = clock::pair();
             self.ledger.scale.advance(horizon);
-            let (now, is_asked) = (self.ledger.scale.now(), is_last || request != served);
-            let publishes = is_asked || now - published >= PERIOD_NS;
+            let now = self.ledger.scale.now();
+            let is_asked = request.is_last || request.parks || request.number != answered;
+            let publishes = is_asked || is_due;
+            self.trace.output.begin_round()?;
             self.meet_threads()?;
             let origin_ns = self.ledger.scale.monotonic(0);
             let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
             let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
             self.drain(horizon.ticks)?;
+            suspended.inspect(|&ns| self.ledger.log.note(0, now, &Note::Suspended { ns }));
+            if !self.trace.output.is_stalled() {
+                self.ledger.log.resume_after_stall(now);
+            }
             if publishes {
-                self.publish(state, is_asked, is_last)?;
+                self.publish(&request, is_asked)?;
+                (answered, published) = (request.number, now);
             } else {
                 self.reach_horizon(|_, _, _| {});
             }
@@ -152,20 +189,24 @@ impl Flusher {
             if must_commit || publishes {
                 self.commit(must_commit)?;
             }
-            if publishes {
-                (served, published) = (request, now);
-                // Release: pairs with the Acquire in `Recorder::await_request`.
-                recorder.served.store(served, Ordering::Release);
+            if self.trace.output.is_done()? {
+                // Release: pairs with the Acquire in `Recorder::announce`.
+                recorder.served.store(answered, Ordering::Release);
             }
             recorder.progress.ring();
-            if is_last {
-                return Ok(());
+            if request.is_last {
+                return Ok(Ending::Over);
+            } else if request.parks {
+                self.park();
+                return Ok(Ending::Parked);
             }
-            recorder.wake.wait(rings, Duration::from_nanos(next_look.min(published + PERIOD_NS - now) as u64));
+            let (pause, start) = (next_look.min(published + PERIOD_NS - now).max(0), clock::monotonic_ns());
+            recorder.wake.wait(rings, Duration::from_nanos(pause as u64));
+            stopwatch.excuse(pause.min(clock::monotonic_ns() - start) + self.trace.output.take_waited_ns());
         }
     }
 
-    fn meet_threads(&mut self) -> io::Result<()> {
+    fn meet_threads(&mut self) -> Result<(), Failed> {
         while let Some(channel) = self.recorder.new_channels.pop() {
             let lane = self.ledger.new_lane();
             let watch = Watch::new(lane.thread(), channel, self.ledger.scale.now());
@@ -178,7 +219,7 @@ impl Flusher {
     }
 
     /// Digests all rings up to the horizon, and lets go of the threads that have ended.
-    fn drain(&mut self, horizon: u64) -> io::Result<()> {
+    fn drain(&mut self, horizon: u64) -> Result<(), Failed> {
         let Self { ledger, trace, observer, threads, .. } = self;
         for thread in threads.iter_mut() {
             thread.closed = thread.channel.is_closed();
@@ -211,8 +252,8 @@ impl Flusher {
         }
     }
 
-    fn publish(&mut self, state: State, is_asked: bool, is_last: bool) -> io::Result<()> {
-        let now = self.ledger.scale.now();
+    fn publish(&mut self, request: &Request, is_asked: bool) -> Result<(), Failed> {
+        let (now, &Request { state, is_last, .. }) = (self.ledger.scale.now(), request);
         let settles = is_asked || self.observer.is_due(now);
         self.reach_horizon(|watch, observer, call| {
             if !is_last {
@@ -228,7 +269,9 @@ impl Flusher {
             threads.iter_mut().for_each(|thread| thread.abandon(ledger, observer));
         }
         ledger.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
-        if let Some(complaint) = is_last.then(|| ledger.log.phases.totals.complaint()).flatten() {
+        if let Some(complaint) =
+            (is_last || request.parks && state == State::Exited).then(|| ledger.log.phases.totals.complaint()).flatten()
+        {
             let _ = self.recorder.complaint.set(Box::new(format!("the program's marks have {complaint}")));
         }
         observer.sort_kernel(state != State::Running, threads.iter_mut().map(|thread| &mut thread.watch));
@@ -244,20 +287,33 @@ impl Flusher {
     }
 
     /// Writes what has been digested, and gives its slots back if a checkpoint is saved or they `must` be.
-    fn commit(&mut self, must: bool) -> io::Result<()> {
+    fn commit(&mut self, must: bool) -> Result<(), Failed> {
         let Self { ledger, trace, observer, threads, retired, keeper, .. } = self;
         observer.code.write_modules(&mut ledger.log);
-        trace.write_out(&mut ledger.log)?;
+        if !trace.output.is_stalled() {
+            trace.write_out(&mut ledger.log)?;
+        }
+        let heartbeat_ns = trace.process().heartbeat_ns;
         let checkpoint = |ledger: &mut Ledger| {
             let retired = retired.iter().map(|channel| channel.front.serial.get()).collect();
-            Checkpoint::save(ledger, threads.iter().map(|thread| &thread.feed), retired, trace.process().heartbeat_ns)
+            Checkpoint::save(ledger, threads.iter().map(|thread| &thread.feed), retired, heartbeat_ns)
         };
-        if keeper.as_mut().is_none_or(|keeper| keeper.save(ledger, &observer.code.modules, must, checkpoint)) {
+        let may_release = if trace.output.wait()? {
+            let saved =
+                keeper.as_mut().is_none_or(|keeper| keeper.save(ledger, &observer.code.modules, must, checkpoint));
+            // Release: pairs with the Acquire in `Recorder::await_file`.
+            self.recorder.has_file.store(true, Ordering::Release);
+            saved
+        } else {
+            keeper.iter_mut().filter(|_| must).for_each(Keeper::withdraw);
+            must
+        };
+        if may_release {
             threads.iter().for_each(|thread| thread.feed.release());
             for channel in retired.drain(..) {
                 keeper.as_ref().inspect(|keeper| keeper.wipe(channel));
                 // SAFETY: the thread has closed the channel, and its feed and watch are gone.
-                unsafe { channel.destroy() };
+                unsafe { Channel::destroy(channel) };
             }
         }
         Ok(())

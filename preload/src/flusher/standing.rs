@@ -8,7 +8,7 @@ use ranktrace_digest::{Feed, Ledger, Modules};
 use ranktrace_schema::snapshot::{Extent, Sealed, Snapshot};
 use ranktrace_schema::{Call, Note};
 
-use crate::{arch, locks};
+use crate::{arch, arena, locks};
 
 /// How long the process must have stood still for a large snapshot to be written. Each that proves needless doubles it.
 const PATIENCE_NS: std::ops::RangeInclusive<i64> = 500_000_000..=64_000_000_000;
@@ -45,7 +45,9 @@ impl Standing {
         if self.large.take_if(|large| large.progress != progress).is_some() {
             self.patience_ns = (2 * self.patience_ns).min(*PATIENCE_NS.end());
         }
-        let is_due = self.large.is_none() && (settle || ledger.scale.now() - progress >= self.patience_ns);
+        let is_due = self.large.is_none()
+            && (settle || ledger.scale.now() - progress >= self.patience_ns)
+            && snapshot::whole_fits_in(arena::room(), ledger);
         if is_due {
             let note = Note::Snapshot(Sealed::new(&snapshot::whole(ledger, feeds, modules))).to_bytes();
             let place = if ledger.log.has_ended() { Err(note) } else { Ok(append(ledger, &note)) };

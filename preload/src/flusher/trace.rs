@@ -1,12 +1,11 @@
 //! What goes into the file, and when: the timeline up to its size limit, checkpoints of the totals, and the header.
 
-use std::io;
-
 use ranktrace_digest::Log;
+use ranktrace_digest::first_block::BLOCK_SIZE;
 use ranktrace_schema::{Gap, Process, State, World};
 
-use super::file::TraceFile;
 use super::header::Header;
+use super::output::{Failed, Output};
 use super::standing::Standing;
 use crate::settings;
 
@@ -18,8 +17,10 @@ const TAIL_NS_PER_BYTE: i64 = 20_000;
 const CHECKPOINT_SPACING: u64 = 200;
 
 pub struct Trace {
-    file: TraceFile,
+    pub output: Output,
     header: Header,
+    /// Whether the file's header lacks what the next records need of it.
+    is_header_stale: bool,
     pub standing: Standing,
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
@@ -28,10 +29,12 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn create(header: Header, log: &mut Log) -> io::Result<Self> {
+    pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
         let standing = Standing::new();
-        let file = TraceFile::create(&header.file_stem(), &header.encode(standing.sealed(0)).0, &log.pages)?;
-        let mut trace = Self { file, header, standing, checkpoint: (0, 0), usage: Vec::new() };
+        let (stem, head) = (header.file_stem(), header.with(standing.sealed(0)));
+        output.submit(0, move |file| file.create(&stem, head));
+        let mut trace =
+            Self { output, header, is_header_stale: false, standing, checkpoint: (0, 0), usage: Vec::new() };
         trace.keep_up(log)?;
         Ok(trace)
     }
@@ -41,33 +44,26 @@ impl Trace {
     }
 
     /// Brings the header up to date with what the coming records need of it.
-    pub fn introduce(&mut self, log: &mut Log, threads: u32, world: Option<&World>) -> io::Result<()> {
-        let joins = world.filter(|_| self.process().world.is_none());
-        if let Some(world) = joins {
-            self.header.join(world);
+    pub fn introduce(&mut self, log: &mut Log, threads: u32, world: Option<&World>) -> Result<(), Failed> {
+        self.is_header_stale |= self.header.make_room_for(threads);
+        if let Some(world) = world.filter(|_| self.process().world.is_none()) {
             self.write_out(log)?;
-            self.file.become_rank(&mut log.pages, world.rank as i32, &self.header.file_stem())?;
+            self.header.join(world);
+            let (rank, end, stem) = (world.rank as i32, log.pages.end(), self.header.file_stem());
+            self.output.submit(0, move |file| file.become_rank(rank, end, &stem));
+            log.pages.rank = rank;
             if settings::get().ranks.as_ref().is_some_and(|ranks| !ranks.contains(world.rank)) {
                 log.end(Gap::Unselected);
             }
-        }
-        if self.header.make_room_for(threads) || joins.is_some() {
-            self.write_header(log, joins.is_some())?;
+            self.write_header(log, true);
         }
         Ok(())
     }
 
-    fn write_header(&mut self, log: &Log, whole: bool) -> io::Result<()> {
-        let (bytes, telling) = self.header.encode(self.standing.sealed(log.pages.end()));
-        self.file.write_head(if whole { &bytes } else { &bytes[..telling] })
-    }
-
-    /// Tells readers that the process outlives its trace. The header's page is there already, so even a full disk
-    /// usually takes it.
-    pub fn give_up(&mut self) {
-        self.header.process.state = State::Stopped;
-        let (bytes, telling) = self.header.encode(self.standing.sealed(0));
-        let _ = self.file.write_head(&bytes[..telling]);
+    fn write_header(&mut self, log: &Log, whole: bool) {
+        let head = self.header.with(self.standing.sealed(log.pages.end()));
+        self.output.submit(BLOCK_SIZE as usize, move |file| file.write_head(head, whole));
+        self.is_header_stale = false;
     }
 
     pub fn set_usage(&mut self, log: &mut Log, note: Vec<u8>) {
@@ -81,34 +77,51 @@ impl Trace {
         self.usage = note;
     }
 
-    /// Writes out a full buffer, and ends the timeline at its limit.
-    pub fn keep_up(&mut self, log: &mut Log) -> io::Result<()> {
+    /// Writes out a full buffer. Ends the timeline at its limit, and pauses it if too much waits to be written.
+    pub fn keep_up(&mut self, log: &mut Log) -> Result<(), Failed> {
         if log.pages.timeline_bytes() >= settings::get().max_size {
             log.end(Gap::Limit);
         }
-        if TraceFile::is_full(&log.pages) { self.write_out(log) } else { Ok(()) }
+        if Output::is_full(&log.pages) {
+            self.write_out(log)?;
+            if self.output.is_overdue() {
+                log.pause_for_stall();
+            }
+        }
+        Ok(())
     }
 
-    /// Puts all records into the file.
-    pub fn write_out(&mut self, log: &mut Log) -> io::Result<()> {
-        match log.has_ended() {
-            _ if !self.file.has_news(&log.pages) => Ok(()),
-            true => self.write_tail(log),
-            false => self.file.write(&mut log.pages),
+    /// Gives all records to the writer.
+    pub fn write_out(&mut self, log: &mut Log) -> Result<(), Failed> {
+        if self.is_header_stale {
+            self.write_header(log, false);
         }
+        match log.has_ended() {
+            _ if !self.output.has_news(&log.pages) => {}
+            true => self.write_tail(log),
+            false => self.output.write(&mut log.pages)?,
+        }
+        Ok(())
     }
 
     /// After the timeline, these notes end the file, and the next ones take their place.
-    fn write_tail(&mut self, log: &mut Log) -> io::Result<()> {
+    fn write_tail(&mut self, log: &mut Log) {
+        if self.is_header_stale {
+            self.write_header(log, false);
+        }
         let mark = log.pages.mark();
         log.write_stored(self.standing.tail());
         log.write_totals();
         log.write_stored(&self.usage);
-        self.file.write_and_rewind(&mut log.pages, mark)
+        self.output.write_and_rewind(&mut log.pages, mark);
     }
 
-    /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too.
-    pub fn publish(&mut self, log: &mut Log, now: i64, state: State, settle: bool) -> io::Result<()> {
+    /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too. While
+    /// the output is stalled, only such a flush is queued.
+    pub fn publish(&mut self, log: &mut Log, now: i64, state: State, settle: bool) -> Result<(), Failed> {
+        if self.output.is_stalled() && !settle {
+            return Ok(());
+        }
         let (last, worthwhile_at) = self.checkpoint;
         if !log.has_ended() {
             let start = log.pages.timeline_bytes();
@@ -121,11 +134,12 @@ impl Trace {
                 >= CHECKPOINT_NS.max((self.usage.len() + self.standing.tail().len()) as i64 * TAIL_NS_PER_BYTE)
         {
             self.checkpoint.0 = now;
-            self.write_tail(log)?;
+            self.write_tail(log);
         }
         self.write_out(log)?;
         self.header.beat(now, state);
-        self.write_header(log, false)?;
-        self.file.show_other_hosts(now, settle)
+        self.write_header(log, false);
+        self.output.submit(0, move |file| file.show_other_hosts(settle));
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use super::parts::Parts;
 use super::queries::Queries;
 use super::{redirect, retract};
 use crate::warning::warn;
-use crate::{elf, thread};
+use crate::{elf, signals, thread};
 
 /// Each name has an index: `MPI_X` twice the call's id, and `PMPI_X` the next. That is also the index of its exported
 /// trampoline. The index of its [inner one](redirect) is higher by this number.
@@ -62,7 +62,7 @@ pub fn names() -> impl Iterator<Item = (usize, String)> {
 /// What trampoline `index` forwards to.
 #[inline(always)]
 pub fn real(index: u32) -> Option<usize> {
-    known_real(index).or_else(|| thread::unobserved(|| look_up(index)))
+    known_real(index).or_else(|| thread::unobserved(|| signals::blocked(|| look_up(index))))
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ mod redirect;
 mod registry;
 mod requests;
 mod retract;
+mod type_sizes;
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
@@ -198,7 +199,9 @@ unsafe fn finish_fully<const CALL: usize>(
 
 #[cold]
 fn first_call() -> Option<&'static thread::Thread> {
-    recorder::start_without_waiting();
+    if !recorder::is_recording() {
+        recorder::start_without_waiting();
+    }
     thread::current_or_adopted()
 }
 

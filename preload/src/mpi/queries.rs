@@ -9,6 +9,7 @@ use ranktrace_schema::{Members, Peer, World};
 
 use super::library::Library;
 use super::parts::Parts;
+use crate::own_stack;
 
 macro_rules! queries {
     ($($field:ident $name:literal,)*) => {
@@ -95,11 +96,12 @@ impl Group<'_> {
     }
 
     fn members(&self, world: &Self) -> Option<Members> {
-        let ranks: Vec<u32> = (0..self.size()?).collect();
-        let mut translated = vec![0i32; ranks.len()];
+        let size = self.size()?;
+        let (ranks, mut translated) = own_stack::run(|| (Vec::from_iter(0..size), vec![0i32; size as usize]))?;
         let words = [self.0, ranks.len() as u64, ranks.as_ptr() as u64, world.0, translated.as_mut_ptr() as u64];
         call(self.1.group_translate_ranks, &words)?;
-        Some(translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) }).collect())
+        let peers = translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) });
+        own_stack::run(|| peers.collect())
     }
 }
 
@@ -142,10 +144,7 @@ impl Library {
 
     pub fn world(&self, source: WorldSource) -> Option<World> {
         let group = self.world_group(source)?;
-        let variable = |name| std::env::var(name).ok();
-        let slurm_step = || Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?));
-        // Hydra starts its proxies as a Slurm step, which may outlast this world.
-        let job = variable("PMIX_NAMESPACE").or_else(|| slurm_step().filter(|_| variable("MPI_LOCALRANKID").is_none()));
+        let job = crate::settings::get().job.clone();
         Some(World { rank: group.rank()?, size: group.size()?, library: self.version().unwrap_or_default(), job })
     }
 

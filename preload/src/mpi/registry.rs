@@ -1,14 +1,15 @@
 //! The process's live communicators, windows, files and datatypes, by handle.
 //!
 //! Hooks read them through a per-thread [`Cache`]; only a miss takes the lock, which is never held across a call into
-//! MPI. A handle is *vouched for* once MPI has accepted it in a call, and only then is MPI asked about it.
+//! MPI or a wait for the flusher. A handle is *vouched for* once MPI has accepted it in a call, and only then is MPI asked about it.
 //!
 //! Members agree on an object's identity without a message. It is a hash of its parent's identity, its members, and
 //! how many such objects came before it: MPI has all members create them in the same order.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ranktrace_schema::call::{Kind, Origin, Role};
 use ranktrace_schema::{Call, Note, Object, ObjectId, Peer, World, rarely};
@@ -17,7 +18,10 @@ use rustc_hash::FxHashMap;
 use super::invocation::Invocation;
 use super::library::Library;
 use super::queries::{Membership, Neighbors, WorldSource};
+use super::type_sizes::TypeSizes;
 use crate::outbox::Outbox;
+use crate::own_stack;
+use crate::signals::{self, Lock};
 
 /// What hooks need to know of an object.
 #[derive(Clone, Copy, Default)]
@@ -62,21 +66,34 @@ fn hash_members(membership: &Membership) -> u64 {
 #[derive(Default)]
 struct Tables {
     objects: FxHashMap<(Kind, u64), Entry>,
-    type_sizes: FxHashMap<u64, u64>,
     /// Of the objects that have no parent.
     meetings: Lineage,
     /// `MPI_COMM_WORLD` and the sessions, while they are open.
     sources: Vec<WorldSource>,
-    next_id: u32,
 }
 
-#[derive(Default)]
 pub struct Registry {
-    tables: Mutex<Tables>,
+    /// `None` once a change has been abandoned for lack of memory.
+    tables: Lock<Option<Tables>>,
+    type_sizes: TypeSizes,
+    next_id: AtomicU32,
     /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
     epoch: AtomicU32,
     /// The same for datatypes, which some programs free after every message.
     type_epoch: AtomicU32,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let [next_id, epoch, type_epoch] = Default::default();
+        Self {
+            tables: Lock::new(Some(Tables::default())),
+            type_sizes: TypeSizes::default(),
+            next_id,
+            epoch,
+            type_epoch,
+        }
+    }
 }
 
 /// Direct-mapped.
@@ -86,6 +103,8 @@ pub struct Cache {
     type_epoch: u32,
     objects: [Option<(Kind, u64, View)>; 16],
     type_sizes: [Option<(u64, u64)>; 16],
+    /// All objects that the thread has used in this epoch, so that two on one line do not take the lock in turn.
+    all_objects: FxHashMap<(Kind, u64), View>,
 }
 
 #[inline(always)]
@@ -93,17 +112,20 @@ fn line(handle: u64) -> usize {
     (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize
 }
 
-/// Empties the lines if the epoch has changed since it was `seen`.
-fn refresh<Lines: Default>(epoch: &AtomicU32, seen: &mut u32, lines: &mut Lines) {
+/// Whether the epoch has changed since it was `seen`.
+fn has_changed(epoch: &AtomicU32, seen: &mut u32) -> bool {
     let epoch = epoch.load(Ordering::Relaxed);
-    if *seen != epoch {
-        (*seen, *lines) = (epoch, Lines::default());
-    }
+    std::mem::replace(seen, epoch) != epoch
 }
 
 impl Registry {
-    fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with_tables<T>(&self, work: impl FnOnce(&mut Tables) -> Option<T>) -> Option<T> {
+        self.tables.with(|place| {
+            let mut tables = ManuallyDrop::new(place.take()?);
+            let result = own_stack::run(|| work(&mut tables))?;
+            *place = Some(ManuallyDrop::into_inner(tables));
+            result
+        })
     }
 
     fn invalidate(&self) {
@@ -130,12 +152,13 @@ impl Registry {
 
     #[cold]
     fn find_type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
-        refresh(&self.type_epoch, &mut cache.type_epoch, &mut cache.type_sizes);
-        let known = self.tables().type_sizes.get(&datatype).copied();
-        let size = known.or_else(|| {
+        if has_changed(&self.type_epoch, &mut cache.type_epoch) {
+            cache.type_sizes = Default::default();
+        }
+        let size = self.type_sizes.get(datatype).or_else(|| {
             let safe = datatype != library.datatype_null && (vouched || library.abi.safe_types.contains(&datatype));
             let size = safe.then(|| library.type_size(datatype))??;
-            self.tables().type_sizes.insert(datatype, size);
+            self.type_sizes.insert(datatype, size);
             Some(size)
         })?;
         cache.type_sizes[line(datatype)] = Some((datatype, size));
@@ -143,7 +166,7 @@ impl Registry {
     }
 
     pub fn forget_type(&self, datatype: u64) {
-        self.tables().type_sizes.remove(&datatype);
+        self.type_sizes.remove(datatype);
         self.type_epoch.fetch_add(1, Ordering::Relaxed);
     }
 
@@ -166,25 +189,42 @@ impl Registry {
             return Some(view);
         }
         rarely();
-        refresh(&self.epoch, &mut cache.epoch, &mut cache.objects);
-        let view = self.find(library, key, vouched, outbox)?;
+        self.find_for_cache(library, key, vouched, cache, outbox)
+    }
+
+    #[cold]
+    fn find_for_cache(
+        &self,
+        library: &Library,
+        key: (Kind, u64),
+        vouched: bool,
+        cache: &mut Cache,
+        outbox: &mut Outbox,
+    ) -> Option<View> {
+        if has_changed(&self.epoch, &mut cache.epoch) {
+            cache.objects = Default::default();
+            signals::blocked(|| cache.all_objects.clear());
+        }
+        let view = cache.all_objects.get(&key).copied().or_else(|| {
+            let view = self.find(library, key, vouched, outbox)?;
+            own_stack::run(|| cache.all_objects.insert(key, view)).map(|_| view)
+        })?;
         cache.objects[line(key.1)] = Some((key.0, key.1, view));
         Some(view)
     }
 
     /// An object whose creation was not seen is known by its members alone.
-    #[cold]
     fn find(&self, library: &Library, key: (Kind, u64), vouched: bool, outbox: &mut Outbox) -> Option<View> {
-        let known = || self.tables().objects.get(&key).map(|entry| entry.view);
+        let known = || self.with_tables(|tables| tables.objects.get(&key).map(|entry| entry.view));
         known().or_else(|| {
             let membership = vouched.then(|| self.membership(library, key))??;
             let identity = hash((key.0, hash_members(&membership)));
-            known().or_else(|| Some(self.tables().insert(key, identity, None, membership, outbox)))
+            known().or_else(|| self.insert(key, identity, None, membership, outbox))
         })
     }
 
     fn membership(&self, library: &Library, (kind, handle): (Kind, u64)) -> Option<Arc<Membership>> {
-        let source = *self.tables().sources.first()?;
+        let source = self.with_tables(|tables| tables.sources.first().copied())?;
         library.membership(kind, handle, source).map(Arc::new)
     }
 
@@ -200,36 +240,37 @@ impl Registry {
         parent.and_then(|parent| self.find(invocation.library, parent, true, outbox));
         // A copy is not asked: that of `MPI_Comm_idup` is not ready yet.
         let membership = match origin {
-            Origin::Copy(_) => parent.and_then(|parent| Some(self.tables().objects.get(&parent)?.membership.clone())),
+            Origin::Copy(_) => self.with_tables(|tables| Some(tables.objects.get(&parent?)?.membership.clone())),
             _ => self.membership(invocation.library, key),
         };
         let Some(membership) = membership else { return };
         let description = (kind, hash_members(&membership), invocation.int(Role::Tag));
-        let tables = &mut *self.tables();
-        let identity = match parent.and_then(|parent| tables.objects.get_mut(&parent)) {
-            Some(parent) => parent.children.next_identity(hash((parent.identity, description))),
-            None => tables.meetings.next_identity(hash(description)),
-        };
-        if tables.objects.contains_key(&key) {
-            self.invalidate();
-        }
-        tables.insert(key, identity, Some(invocation.call), membership, outbox);
+        let identity = self.with_tables(|tables| {
+            Some(match parent.and_then(|parent| tables.objects.get_mut(&parent)) {
+                Some(parent) => parent.children.next_identity(hash((parent.identity, description))),
+                None => tables.meetings.next_identity(hash(description)),
+            })
+        });
+        identity.and_then(|identity| self.insert(key, identity, Some(invocation.call), membership, outbox));
     }
 
     pub fn take(&self, kind: Kind, handle: u64) -> Option<Entry> {
-        let entry = self.tables().objects.remove(&(kind, handle));
+        let entry = self.with_tables(|tables| tables.objects.remove(&(kind, handle)));
         self.invalidate();
         entry
     }
 
     /// Puts back an object that MPI refused to free.
     pub fn restore(&self, kind: Kind, handle: u64, entry: Entry) {
-        self.tables().objects.insert((kind, handle), entry);
+        self.with_tables(|tables| tables.objects.insert((kind, handle), entry));
     }
 
     /// MPI has been initialised, or a session has.
     pub fn open(&self, library: &Library, source: WorldSource, world: &World, outbox: &mut Outbox) {
-        self.tables().sources.push(source);
+        self.with_tables(|tables| {
+            tables.sources.push(source);
+            Some(())
+        });
         if source != WorldSource::CommWorld {
             return;
         }
@@ -240,37 +281,35 @@ impl Registry {
         for (handle, identity, rank, ranks) in predefined {
             let members = ranks.map(|rank| Peer(rank as i32)).collect();
             let membership = Arc::new(Membership { rank, members, remote: None, neighbors: Neighbors::default() });
-            self.tables().insert((Kind::Communicator, handle), identity, None, membership, outbox);
+            self.insert((Kind::Communicator, handle), identity, None, membership, outbox);
         }
     }
 
     /// Returns whether that was the end of MPI in this process.
     pub fn close(&self, source: WorldSource) -> bool {
-        let mut tables = self.tables();
-        tables.sources.retain(|&open| open != source);
-        if tables.sources.is_empty() {
-            tables.objects.clear();
-            tables.type_sizes.clear();
+        let closed = self.with_tables(|tables| {
+            tables.sources.retain(|&open| open != source);
+            tables.sources.is_empty().then(|| tables.objects.clear())
+        });
+        if closed.is_some() {
+            self.type_sizes.clear();
             self.type_epoch.fetch_add(1, Ordering::Relaxed);
             self.invalidate();
         }
-        tables.sources.is_empty()
+        closed.is_some()
     }
-}
 
-impl Tables {
-    /// The note goes out before the lock is released, and so before any thread's use of the object.
+    /// The note goes out before the object can be found, and so before any thread's use of it.
     fn insert(
-        &mut self,
+        &self,
         key: (Kind, u64),
         identity: u64,
         made_by: Option<Call>,
         membership: Arc<Membership>,
         outbox: &mut Outbox,
-    ) -> View {
-        let Membership { rank, members, remote, neighbors } = Membership::clone(&membership);
-        let id = self.next_id;
-        self.next_id = (id + 1) & ObjectId::MAX;
+    ) -> Option<View> {
+        let Membership { rank, members, remote, neighbors } = own_stack::run(|| Membership::clone(&membership))?;
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed) & ObjectId::MAX;
         let view = View {
             id,
             rank,
@@ -279,7 +318,10 @@ impl Tables {
             neighbors,
         };
         outbox.note(&Note::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
-        self.objects.insert(key, Entry { view, identity, membership, children: Lineage::default() });
-        view
+        let entry = Entry { view, identity, membership, children: Lineage::default() };
+        if self.with_tables(|tables| tables.objects.insert(key, entry)).is_some() {
+            self.invalidate();
+        }
+        Some(view)
     }
 }

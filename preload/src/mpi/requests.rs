@@ -8,9 +8,9 @@ use ranktrace_schema::call::{Role, Shape};
 use ranktrace_schema::slot::{Completion, Slot};
 
 use super::invocation::{Invocation, Status};
-use crate::arena;
 use crate::outbox::Outbox;
 use crate::thread::State;
+use crate::{arena, own_stack};
 
 /// The words of the largest status.
 const STATUS_WORDS: usize = 4;
@@ -34,7 +34,11 @@ impl Scratch {
 
     #[cold]
     fn grow(&mut self, words: usize) {
-        self.words = vec![0; words.max(2 * self.words.len()).max(arena::sizes().scratch / 8)];
+        let words = words.max(2 * self.words.len()).max(arena::sizes().scratch / 8);
+        if own_stack::run(|| self.words = vec![0; words]).is_none() {
+            // The recording has stopped. This ends the hook's work, and the call is made as it came.
+            std::panic::resume_unwind(Box::new(()));
+        }
     }
 }
 

@@ -280,6 +280,7 @@ impl<'a> Painter<'a> {
             self.picture.counters.interrupt(process, self.focus.clamp(since));
         };
         match *note {
+            Note::WritesStalled => stop(ns, "the file system had stalled"),
             Note::Gap(Gap::Paused) => stop(ns, "paused by MPI_Pcontrol"),
             Note::Gap(Gap::Limit) => stop(ns, "the timeline reached its size limit (RANKTRACE_MAX_SIZE)"),
             Note::Gap(Gap::Unselected) => stop(started_ns, "this rank is not among RANKTRACE_RANKS"),

@@ -62,6 +62,8 @@ pub(crate) struct Account<'a> {
     excluded_ns: u64,
     /// An excluded function sent or received, or a pause hid more kinds of messages than could be counted.
     pub lacks_messages: bool,
+    /// The recorder paused the timeline itself, for a file system that had stalled.
+    pub writes_stalled: bool,
     focus: &'a Focus,
 }
 
@@ -90,6 +92,7 @@ impl<'a> Account<'a> {
             excluded: Vec::new(),
             excluded_ns: 0,
             lacks_messages: false,
+            writes_stalled: false,
             focus,
         }
     }
@@ -139,6 +142,7 @@ impl<'a> Account<'a> {
             }
             Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
             Note::Gap(Gap::Messages) => self.lacks_messages = true,
+            Note::WritesStalled => self.writes_stalled = true,
             Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(step.at.max(self.member.started_ns()))),
             Note::Resumed(unseen) => {
                 let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, step.at));

@@ -10,8 +10,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ranktrace_digest::{Leftover, Recovered, Unusable, rings};
-use ranktrace_schema::{Note, Process};
+use ranktrace_digest::{Leftover, Recovered, Unusable, first_block, rings};
+use ranktrace_schema::snapshot::Sealed;
+use ranktrace_schema::{Note, Process, State};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 
 use crate::error::{Fault, FileFault};
@@ -41,6 +42,9 @@ pub(crate) fn open(path: &Path) -> Result<Completed, Fault> {
                     file.patch = Some(Arc::new(Patch { head, cut, tail, source: rings_path }));
                 }
                 Err(why) => {
+                    if matches!(why, Unusable::Outrun) {
+                        file.patch = Some(Arc::new(without_rings(&file, heading, &rings, rings_path.clone())?));
+                    }
                     let text = format!("it holds the last events of {}, but {why}", path.display());
                     fault = Some(FileFault { path: rings_path, fault: io::Error::other(text).into() });
                 }
@@ -51,6 +55,18 @@ pub(crate) fn open(path: &Path) -> Result<Completed, Fault> {
         snapshots::make_whole(&file, snapshot);
     }
     Ok(Completed { file, head, fault })
+}
+
+/// Rings without a checkpoint can never be read. They still tell whether the process outlived its trace.
+fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: PathBuf) -> io::Result<Patch> {
+    let process = &mut heading.process;
+    process.rings = None;
+    if Leftover::state(rings)? != process.state {
+        process.state = State::Stopped;
+    }
+    let snapshot = Sealed::new(&heading.snapshot.clone().unwrap_or_default());
+    let (head, _) = first_block::encode(process, file.preamble.max_thread_count, snapshot);
+    Ok(Patch { head, cut: file.bytes, tail: Vec::new(), source })
 }
 
 /// That of a file which a recorder wrote.
@@ -92,6 +108,18 @@ pub fn has_rings_left(path: &Path) -> bool {
     only_process(&file, &mut head).is_some_and(|heading| leftover(path, heading).is_some())
 }
 
+/// Tells the rings that a process has left that it exited, if it is this child of the caller's and is no rank. A
+/// program that makes the system call itself, as Go's do, passes no hook on its way out.
+pub fn note_exit(path: &Path, child: u32) -> Option<()> {
+    let (file, mut head) = head::read(path).ok()?;
+    let heading = only_process(&file, &mut head)?;
+    let (rings, rings_path) = leftover(path, heading)?;
+    let is_unexplained = Leftover::state(&rings).ok()? == State::Running && heading.process.world.is_none();
+    (is_unexplained && heading.process.id.pid == child).then_some(())?;
+    let writable = File::from(rustix::fs::open(&rings_path, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
+    writable.write_all_at(&[State::Exited as u8], rings::STATE_AT).ok()
+}
+
 fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
     let last_usage = |offset| {
         let notes = snapshots::notes_from(file, offset);
@@ -120,5 +148,5 @@ pub fn fold(path: &Path) -> Result<bool, FileFault> {
     write().map_err(|error| blame(error.into()))?;
     // Another command may have been quicker, and a recorder clears what is left.
     let _ = fs::remove_file(&patch.source);
-    Ok(true)
+    fault.map_or(Ok(true), Err)
 }

@@ -290,20 +290,26 @@ impl Status {
         let awaited = clues::awaited(&scene, &model.waits);
         let principals = scene.principals();
         let is_running = scene.parties.iter().any(|party| party.is_running);
-        // A child that ends by `exec` leaves no last word, and the job is none the worse for it.
+        // A child may be killed, and the job is none the worse for it.
         let state = if !is_running && principals.iter().all(|party| party.member.ended_normally()) {
             RunState::Finished
         } else if !proved.causes.is_empty() {
             RunState::Deadlocked
         } else if is_running && awaited.iter().all(|awaited| awaited.reason != Reason::Dead) {
             RunState::Running
+        } else if !is_running
+            && principals.iter().all(|party| party.member.ended_normally() || party.member.outlived_its_trace())
+        {
+            RunState::Unknown
         } else {
             RunState::Dead
         };
         let is_deadlocked: Vec<_> =
             proved.is_blocked.iter().map(|&blocked| blocked && state == RunState::Deadlocked).collect();
         let verdict = match state {
-            RunState::Running | RunState::Dead => verdict::of(&scene, &Model::of(&scene, &post, Rigour::Suspicion)),
+            RunState::Running | RunState::Dead | RunState::Unknown => {
+                verdict::of(&scene, &Model::of(&scene, &post, Rigour::Suspicion))
+            }
             RunState::Finished | RunState::Deadlocked => proved,
         };
 

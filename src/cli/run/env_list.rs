@@ -13,9 +13,6 @@ pub const NAME: &str = "mca_base_env_list";
 pub const VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
 pub const DEFAULT_DELIMITER: u8 = b';';
 
-/// A wrapper script that has one of these may set the list where `ompi_info` does not see it.
-const SIGNS_IN_A_SCRIPT: [&str; 5] = [NAME, "param_file", "envar_file", "-tune", "OPAL_SYSCONFDIR"];
-
 #[derive(Debug, PartialEq)]
 pub enum EnvList {
     /// `files_use_x` if a parameter file has `-x` entries, which rule a list out.
@@ -37,7 +34,8 @@ pub enum EnvList {
 
 /// `prefix` is what precedes the launcher on the command line, as in `env NAME=VALUE`.
 pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> EnvList {
-    if launcher::script(launcher).is_some_and(|text| SIGNS_IN_A_SCRIPT.iter().any(|sign| text.contains(sign))) {
+    // A wrapper script may set the list where `ompi_info` does not see it, as by loading a module.
+    if launcher::script(launcher).is_some() {
         return EnvList::Unknown;
     }
     let Some(program) = ompi_info(launcher) else { return EnvList::Unknown };
@@ -53,7 +51,7 @@ pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> EnvList {
     probe::output(&mut command, launcher::PROBE_LIMIT).ok().and_then(|text| parse(&text)).unwrap_or(EnvList::Unknown)
 }
 
-/// That of the launcher's own installation, or behind a wrapper the one on the `PATH`.
+/// That of the launcher's own installation, or else the one on the `PATH`.
 fn ompi_info(launcher: &OsStr) -> Option<PathBuf> {
     let beside = launcher::resolve(launcher)?.with_file_name("ompi_info");
     which::which(beside).or_else(|_| which::which("ompi_info")).ok()

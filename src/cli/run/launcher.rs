@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use ranktrace_schema::settings;
+use object::Object;
+use ranktrace_schema::launchers;
 
 use crate::probe;
 
@@ -20,7 +21,18 @@ const ALL_ARGUMENTS: [&str; 4] = ["$@", "${@}", "$*", "${*}"];
 
 pub fn is_launcher(word: &OsStr) -> bool {
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
-    settings::is_launcher(&name) && name != "ranktrace"
+    launchers::is_launcher(&name, |start| links_to(word, start)) && name != "ranktrace"
+}
+
+/// Whether the program that a word starts needs a library whose name starts so. What is no binary, such as a wrapper
+/// script, is taken at its name.
+fn links_to(word: &OsStr, start: &str) -> bool {
+    let of_binary = || {
+        let data = object::ReadCache::new(File::open(resolve(word)?).ok()?);
+        let binary = object::File::parse(&data).ok()?;
+        Some(binary.import_libraries().ok()?.flatten().any(|library| library.name().starts_with(start.as_bytes())))
+    };
+    of_binary().unwrap_or(true)
 }
 
 /// The file that a command word starts.

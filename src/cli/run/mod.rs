@@ -152,6 +152,10 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
         let left = directory.new_traces().into_iter().filter(|file| recovery::has_rings_left(file));
         console::warn_each(left.filter_map(|file| {
             let _lock = lock::exclusive(&file);
+            // Higher numbers stand for signals.
+            if status < 128 && !hung {
+                recovery::note_exit(&file, pid);
+            }
             recovery::fold(&file).err()
         }));
         let ours = look();

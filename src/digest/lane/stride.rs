@@ -31,6 +31,10 @@ impl Lane {
         bound: u64,
         most: usize,
     ) -> usize {
+        // Only MPI calls go this way, and its cache takes 64 KiB for each thread.
+        if !self.uses_mpi {
+            return 0;
+        }
         let calls = consumer.run().as_chunks().0;
         // Where threads' calls overlap, none ends in time, and the set-up would cost more than the slow way.
         // The wait for a read from a window may be part of a poll, which only the slow way tells.

@@ -65,7 +65,7 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
     let verdict = match run.state {
         RunState::Running => "RUNNING",
         RunState::Finished => "FINISHED",
-        RunState::Dead if finding.dead.is_empty() && finding.unrecorded > 0 => "UNKNOWN",
+        RunState::Unknown => "UNKNOWN",
         RunState::Dead => "DEAD",
         RunState::Deadlocked => "DEADLOCK",
     };
@@ -86,7 +86,7 @@ fn headline(Status { run, finding, .. }: &Status) -> String {
     if has_ended {
         let how = match run.state {
             RunState::Finished => "ended",
-            _ if finding.dead.is_empty() && finding.unrecorded > 0 => "unrecorded",
+            RunState::Unknown => "unrecorded",
             _ => "dead",
         };
         facts += &format!(", {how} after {}.", span(run.seconds));

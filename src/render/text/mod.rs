@@ -110,7 +110,7 @@ impl Headline {
         }
         let mut verdict = match run.state {
             RunState::Running => "still running",
-            RunState::Dead if run.setting.outlived_its_trace => "incomplete",
+            RunState::Unknown => "incomplete",
             RunState::Dead => "dead, incomplete",
             RunState::Deadlocked => "deadlocked",
             RunState::Finished if setting.missed_calls => "finished",

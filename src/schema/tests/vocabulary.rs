@@ -5,7 +5,8 @@
 use clog2::{Body, Record};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_schema::settings::{Size, is_launcher};
+use ranktrace_schema::launchers::is_launcher;
+use ranktrace_schema::settings::Size;
 use ranktrace_schema::slot::Slot;
 use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
 use ranktrace_schema::{Call, Event, Members, Module, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
@@ -128,6 +129,8 @@ fn sizes_are_read_as_people_type_them() {
 
 #[test]
 fn launchers_are_known_by_the_start_of_their_names() {
-    assert!(is_launcher("mpirun.openmpi") && is_launcher("srun"));
-    assert!(!is_launcher("mpirunner") && !is_launcher("lmp"));
+    assert!(
+        is_launcher("mpirun.openmpi", |_| false) && is_launcher("srun", |name| "libslurmfull.so".starts_with(name))
+    );
+    assert!(!is_launcher("mpirunner", |_| true) && !is_launcher("lmp", |_| true) && !is_launcher("flux", |_| false));
 }

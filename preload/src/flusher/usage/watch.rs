@@ -10,10 +10,10 @@ use ranktrace_schema::marks::LabelId;
 use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
 
 use super::{Key, Observer, Sorting};
-use crate::arch::ThisCore;
+use crate::arch::{PAGE, ThisCore};
 use crate::channel::Channel;
 use crate::resources::{self, Spent};
-use crate::{clock, settings};
+use crate::{address_space, clock, settings};
 
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
@@ -51,6 +51,8 @@ pub struct Watch {
     looked: i64,
     is_open: bool,
     sampler: Option<(Sampler, Activity)>,
+    /// Whether the flusher had a sampler and counters for the thread when the recording was parked.
+    parked: [bool; 2],
     /// `Err` once it is clear that the flusher cannot count this thread.
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
@@ -70,6 +72,7 @@ impl Watch {
             looked: now,
             is_open: false,
             sampler: None,
+            parked: [false; 2],
             polled: None,
             metered: None,
             whereabouts: Whereabouts::default(),
@@ -129,26 +132,56 @@ impl Watch {
 
     fn open(&mut self, observer: &mut Observer) {
         self.is_open = true;
-        let tid = self.channel.tid;
         self.cpus();
         observer.plan();
         let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
-        let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES };
-        let sampler = match runnable {
+        let sampling = match runnable {
             _ if settings::get().counters.is_off => Err(Refusal::Off),
             None => Err(Refusal::Ended),
-            Some(_) => Sampler::open(tid, pages)
-                .or_else(|refusal| if refusal == Refusal::LockedMemory { Sampler::open(tid, 2) } else { Err(refusal) }),
+            Some(runnable) => self.open_sampler(observer, runnable),
         };
-        match sampler {
-            Ok(sampler) => {
+        match sampling {
+            Ok(()) => {
                 observer.usage.sampled_threads += 1;
                 self.add_early_faults(observer, spent);
-                observer.usage.kernel_visible |= sampler.sees_kernel;
-                let activity = Activity::new(clock::monotonic_ns(), runnable == Some(true), sampler.sees_kernel);
-                self.sampler = Some((sampler, activity));
             }
             Err(refusal) => *observer.usage.unsampled_threads.entry(refusal).or_default() += 1,
+        }
+    }
+
+    fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
+        /// A buffer takes at most this part of the address space that is spare.
+        const PART: usize = 16;
+        let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
+        let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES }.min(1 << affordable);
+        let sampler = match Sampler::open(self.channel.tid, pages) {
+            Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2)),
+            sampler => sampler,
+        }?;
+        address_space::count(sampler.bytes());
+        observer.usage.kernel_visible |= sampler.sees_kernel;
+        let activity = Activity::new(clock::monotonic_ns(), runnable, sampler.sees_kernel);
+        self.sampler = Some((sampler, activity));
+        Ok(())
+    }
+
+    /// Returns whether there was one.
+    fn close_sampler(&mut self) -> bool {
+        self.sampler.take().inspect(|(sampler, _)| address_space::uncount(sampler.bytes())).is_some()
+    }
+
+    /// Closes the thread's events, whose counts must have been shared out.
+    pub fn park(&mut self) {
+        self.parked = [self.close_sampler(), self.polled.take_if(|polled| polled.is_ok()).is_some()];
+    }
+
+    pub fn resume(&mut self, observer: &mut Observer) {
+        let [had_sampler, had_counters] = self.parked;
+        if had_counters {
+            self.open_counters(observer);
+        }
+        if had_sampler && let Err(refusal) = self.open_sampler(observer, true) {
+            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
         }
     }
 
@@ -366,7 +399,7 @@ impl Watch {
         if let Some(refusal) = refusal.filter(|_| !settings::get().counters.is_off) {
             *observer.usage.uncounted_threads.entry(refusal).or_default() += 1;
         }
-        self.sampler = None;
+        self.close_sampler();
         let thread = Some(self.thread).filter(|&thread| thread < Usage::MAX_THREADS);
         if let Sorting::Waiting(waiting) = &mut observer.sorting {
             waiting.extend(self.chains.drain(..).map(|(region, chain)| ((thread, region), chain)));

@@ -45,7 +45,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
         who(&|at, account| matches!(account.member.header.state, State::Running | State::Killed) && !running[at])
     {
         warn(format!(
-            "No normal end was recorded for {who}: killed, crashed, or replaced by exec. Calls that were open \
+            "No normal end was recorded for {who}: killed or crashed. Calls that were open \
              count up to the last sign of life."
         ));
     }
@@ -54,7 +54,8 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     }
     if let Some(who) = who(&|_, account| account.member.outlived_its_trace()) {
         warn(format!(
-            "The recording of {who} failed, as on a full disk, and the program ran on. The figures end there."
+            "The recording of {who} failed, as on a full disk or for lack of memory, and the program ran on. The \
+             figures end there."
         ));
     }
     if let Some(who) = who(&|_, account| account.cut).filter(|_| !has_faults) {
@@ -78,7 +79,13 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
         };
         warn(format!("No timeline was asked of {who} (--ranks or RANKTRACE_RANKS). {effect}."));
     }
-    if let Some(who) = who(&|_, account| account.was_paused()) {
+    if let Some(who) = who(&|_, account| account.writes_stalled) {
+        warn(format!(
+            "The timeline of {who} was paused while the file system took no writes. Calls, times and bytes are still \
+             exact, but the messages and waits of that time are not seen."
+        ));
+    }
+    if let Some(who) = who(&|_, account| account.was_paused() && !account.writes_stalled) {
         warn(format!(
             "The timeline of {who} was paused, by MPI_Pcontrol, MPE_Stop_log or a merge of a range of time. Waits are \
              of the rest, and efficiencies of the time in which no rank was paused."
@@ -111,8 +118,8 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     let lost_events = sum(|account| account.totals.lost_events);
     if let Some(who) = who(&|_, account| account.totals.lost_events > 0) {
         warn(format!(
-            "{lost_events} events of {who} were dropped because the trace could not be written fast enough. They are \
-             missing from all figures. Try a faster disk, or --max-size 0."
+            "{lost_events} events of {who} were dropped because the recorder could not keep up. They are missing from \
+             all figures."
         ));
     }
     let stalled = seconds(sum(|account| account.totals.stalled_ns));

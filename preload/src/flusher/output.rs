@@ -1,0 +1,169 @@
+//! Hands the flusher's records to the [`Writer`], and notices when the file system has stalled.
+//!
+//! The flusher waits for its writes, but in one round only for half a second, since threads may be waiting for it.
+//! After that the output is *stalled*: writes queue up in memory and nothing waits for them, until all are done.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_queue::ArrayQueue;
+use ranktrace_digest::first_block::TIMELINE_START;
+use ranktrace_digest::{Mark, Pages};
+
+use super::file::TraceFile;
+use super::writer::Writer;
+use crate::arch::{HUGE_PAGE, PAGE};
+use crate::{address_space, clock, recorder};
+
+const PATIENCE: Duration = Duration::from_millis(500);
+/// A larger write borrows the buffer. A smaller one gets a copy.
+const LEND_FROM: u64 = 128 << 10;
+/// Room for the records of a whole ring, since a write costs as much as digesting 5,000 calls. Only a burst reaches
+/// the second huge page.
+const BUFFER: usize = 2 * HUGE_PAGE;
+/// Where address space is short.
+const SMALL_BUFFER: usize = 384 << 10;
+/// With less room in the buffer, a turn's records might not fit.
+const TURN_BYTES: usize = 256 << 10;
+/// So much may wait for a stalled file system: about 600,000 calls.
+const MAX_BACKLOG: usize = 64 << 20;
+
+type Buffer = &'static mut [u8];
+
+/// The flusher cannot go on. The writer has the reason, or the recorder has been told it.
+pub struct Failed;
+
+pub struct Output {
+    writer: &'static Writer,
+    /// Where the writer puts a buffer that it has borrowed. A second is made if the first is lent when a stall begins.
+    spare: Arc<ArrayQueue<Buffer>>,
+    /// Up to here the writer has been given all that is in the buffer.
+    submitted: u64,
+    /// Beyond here it has never been given anything.
+    high_water: u64,
+    /// How much longer this round may wait. `None` while the output is stalled.
+    patience: Option<Duration>,
+    /// How long the flusher has waited since it was last asked.
+    waited: Duration,
+    max_backlog: usize,
+}
+
+/// Zeroed memory, in huge pages where the system gives them: each page of a direct write has to be pinned.
+fn new_buffer() -> Result<Buffer, Failed> {
+    let is_huge = address_space::spare() / 8 >= BUFFER;
+    let (length, alignment) = if is_huge { (BUFFER, HUGE_PAGE) } else { (SMALL_BUFFER, PAGE) };
+    let Some(start) = address_space::map_aligned(length, alignment) else {
+        recorder::fail(recorder::OUT_OF_MEMORY);
+        return Err(Failed);
+    };
+    let start = start as *mut u8;
+    // SAFETY: the mapping is new, and stays until the buffer is given to `Output::give_back`. A fork would have to copy it.
+    unsafe {
+        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage);
+        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
+        Ok(std::slice::from_raw_parts_mut(start, length))
+    }
+}
+
+/// The buffer for a new file.
+pub fn pages() -> Result<Pages, Failed> {
+    Ok(Pages::new(new_buffer()?, TIMELINE_START / PAGE as u64 * PAGE as u64))
+}
+
+impl Output {
+    pub fn new(writer: &'static Writer) -> Self {
+        Self {
+            writer,
+            spare: Arc::new(ArrayQueue::new(2)),
+            submitted: TIMELINE_START,
+            high_water: 0,
+            patience: Some(PATIENCE),
+            waited: Duration::ZERO,
+            max_backlog: MAX_BACKLOG.min(address_space::share() / 8),
+        }
+    }
+
+    /// Unmaps the buffers, once the writer has ended.
+    pub fn give_back(self, pages: Pages) {
+        for buffer in std::iter::from_fn(|| self.spare.pop()).chain([pages.into_buffer()]) {
+            let start = buffer.as_ptr() as usize;
+            // SAFETY: `new_buffer` mapped it, and this was the only reference.
+            unsafe { address_space::unmap(start..start + buffer.len()) };
+        }
+    }
+
+    pub fn submit(&self, bytes: usize, work: impl FnOnce(&mut TraceFile) -> io::Result<()> + Send + 'static) {
+        self.writer.submit(bytes, work);
+    }
+
+    pub fn begin_round(&mut self) -> Result<(), Failed> {
+        if !self.is_stalled() || self.is_done()? {
+            self.patience = Some(PATIENCE);
+        }
+        Ok(())
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.patience.is_none()
+    }
+
+    /// Whether no more should be added to what waits for the file system.
+    pub fn is_overdue(&self) -> bool {
+        self.is_stalled() && self.writer.backlog() >= self.max_backlog
+    }
+
+    /// Whether all that has been submitted is in the file.
+    pub fn is_done(&self) -> Result<bool, Failed> {
+        self.writer.wait(Duration::ZERO).map_err(|_| Failed)
+    }
+
+    /// Waits until all that has been submitted is in the file. Returns false if the output is stalled.
+    pub fn wait(&mut self) -> Result<bool, Failed> {
+        let start = clock::monotonic_ns();
+        let is_done = self.writer.wait(self.patience.unwrap_or_default()).map_err(|_| Failed)?;
+        let waited = Duration::from_nanos(clock::monotonic_ns().abs_diff(start));
+        self.waited += waited.min(self.patience.unwrap_or_default());
+        // The process may have been stopped meanwhile, so a little patience is always left.
+        self.patience = self.patience.filter(|_| is_done).map(|left| left.saturating_sub(waited).max(PATIENCE / 10));
+        Ok(!self.is_stalled())
+    }
+
+    pub fn take_waited_ns(&mut self) -> i64 {
+        std::mem::take(&mut self.waited).as_nanos() as i64
+    }
+
+    pub fn has_news(&self, pages: &Pages) -> bool {
+        pages.end() > self.submitted
+    }
+
+    pub fn is_full(pages: &Pages) -> bool {
+        pages.room() < TURN_BYTES
+    }
+
+    pub fn write(&mut self, pages: &mut Pages) -> Result<(), Failed> {
+        let (base, records, length) = (pages.base(), self.submitted..pages.end(), pages.file_length());
+        if self.is_stalled() || records.end - base < LEND_FROM || pages.room() == 0 {
+            self.write_and_rewind(pages, pages.mark());
+            return self.wait().map(drop);
+        }
+        (self.submitted, self.high_water) = (records.end, records.end);
+        let (buffer, spare) = (pages.take_buffer(PAGE), Arc::clone(&self.spare));
+        self.submit((records.end - base) as usize, move |file| {
+            file.write_pages(buffer, base, records, length).map(|()| drop(spare.push(buffer)))
+        });
+        self.wait()?;
+        pages.put_buffer(self.spare.pop().map_or_else(new_buffer, Ok)?);
+        Ok(())
+    }
+
+    /// Submits all, but lets the next records replace those appended since the mark.
+    pub fn write_and_rewind(&mut self, pages: &mut Pages, mark: Mark) {
+        self.high_water = self.high_water.max(pages.end());
+        let (offset, length) = (self.submitted, pages.file_length());
+        let bytes = pages.contents(offset..self.high_water).concat();
+        self.submit(bytes.len(), move |file| file.write(&bytes, offset, length));
+        pages.rewind(mark, PAGE);
+        self.submitted = pages.end();
+    }
+}

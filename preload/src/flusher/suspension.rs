@@ -1,0 +1,50 @@
+//! Notices that the whole process has stood still, as after SIGSTOP, in a debugger or in a frozen control group.
+//!
+//! The flusher is stopped with all other threads. So a suspension is time in which it neither ran, nor waited for a
+//! core, nor meant to sleep.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use crate::clock;
+
+/// A shorter delay may be the flusher's own, such as a page fault that reads from disk.
+const LEAST_NS: i64 = 100_000_000;
+
+pub struct Stopwatch {
+    schedstat: Option<File>,
+    /// At the last look: the time, and how much of it the flusher had spent on a core or in the run queue.
+    last: Option<(i64, i64)>,
+    /// How long it has meant to sleep since then.
+    excused_ns: i64,
+}
+
+impl Stopwatch {
+    /// For the flusher's thread.
+    pub fn new() -> Self {
+        let mut stopwatch =
+            Self { schedstat: File::open("/proc/thread-self/schedstat").ok(), last: None, excused_ns: 0 };
+        stopwatch.look();
+        stopwatch
+    }
+
+    fn runnable_ns(&self) -> Option<i64> {
+        let mut text = [0; 64];
+        let length = self.schedstat.as_ref()?.read_at(&mut text, 0).ok()?;
+        let mut numbers = str::from_utf8(&text[..length]).ok()?.split(' ').map(|number| number.parse::<i64>().ok());
+        Some(numbers.next()?? + numbers.next()??)
+    }
+
+    pub fn excuse(&mut self, ns: i64) {
+        self.excused_ns += ns;
+    }
+
+    /// At least how long the process has stood still since the last look, if it has.
+    pub fn look(&mut self) -> Option<u64> {
+        let now = clock::monotonic_ns();
+        let (runnable, excused) = (self.runnable_ns()?, std::mem::take(&mut self.excused_ns));
+        let (then, runnable_then) = self.last.replace((now, runnable))?;
+        let unexplained = now - then - (runnable - runnable_then) - excused;
+        (unexplained >= LEAST_NS).then_some(unexplained as u64)
+    }
+}

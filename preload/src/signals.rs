@@ -1,0 +1,62 @@
+//! Keeps the program's signal handlers out of our critical sections.
+//!
+//! A handler may leave by `siglongjmp`, call a hook, or wait for ever, as a garbage collector's does. A lock that its
+//! thread held would then stay held. So our locks are taken only with signals blocked. That costs two system calls,
+//! and no hook takes a lock for a call that it has seen before.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::arch::{self, ThreadWord};
+
+/// All signals but two kinds: those that an instruction raises, for which the kernel would kill a thread that blocks
+/// them, and the two by which glibc cancels threads and changes their user id.
+const DEFERRABLE: u64 = {
+    let kept = [libc::SIGILL, libc::SIGTRAP, libc::SIGBUS, libc::SIGFPE, libc::SIGSEGV, libc::SIGSYS, 32, 33];
+    let (mut mask, mut index) = (u64::MAX, 0);
+    while index < kept.len() {
+        mask &= !(1 << (kept[index] - 1));
+        index += 1;
+    }
+    mask
+};
+
+/// Unblocks the signals again, also after a panic.
+struct Blocked {
+    former_mask: u64,
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        ThreadWord::SIGNALS_BLOCKED.set(0);
+        arch::change_signal_mask(libc::SIG_SETMASK, self.former_mask);
+    }
+}
+
+/// Runs `work` with no handler in between. Signals that arrive meanwhile are delivered afterwards.
+pub fn blocked<T>(work: impl FnOnce() -> T) -> T {
+    let _outermost = (ThreadWord::SIGNALS_BLOCKED.get() == 0).then(|| {
+        let former_mask = arch::change_signal_mask(libc::SIG_BLOCK, DEFERRABLE);
+        ThreadWord::SIGNALS_BLOCKED.set(1);
+        Blocked { former_mask }
+    });
+    work()
+}
+
+/// For a thread of our own, which starts with all signals blocked and never unblocks them.
+pub fn are_blocked_for_good() {
+    ThreadWord::SIGNALS_BLOCKED.set(1);
+}
+
+/// A mutex that no signal handler can find held by its own thread, or leave held.
+#[derive(Default)]
+pub struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        blocked(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
