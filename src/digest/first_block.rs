@@ -32,32 +32,37 @@ pub(crate) fn packer() -> Packer {
     Packer::new(&preamble(1, 1)).unwrap_or_else(|error| unreachable!("our own preamble is refused: {error}"))
 }
 
-/// The file's first bytes, and how many of them are not padding that never changes.
-pub fn encode(process: &Process, threads: u32, snapshot: Sealed) -> (Vec<u8>, usize) {
+/// The file's first bytes.
+pub fn encode(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+    encode_part(process, threads, snapshot, true)
+}
+
+/// As [`encode`], but only up to the snapshot's end. What follows is padding that never changes.
+pub fn encode_start(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+    encode_part(process, threads, snapshot, false)
+}
+
+fn encode_part(process: &Process, threads: u32, snapshot: Sealed, whole: bool) -> Vec<u8> {
     let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
     let preamble = preamble(size, threads);
     let (mut packer, mut bytes) = (packer(), preamble.encode().to_vec());
-    let mut pack = |body| {
-        packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut bytes);
-        bytes.len()
-    };
+    let mut pack = |body| packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut bytes);
     // For MPE's merge, which knows no other way to line files up. Whole wall-clock seconds would leave an `f64`
     // too few digits for short calls.
     pack(Body::TimeShift(TimeShift { shift: spelling::seconds(process.wall_origin_ns % (1_000_000_000 << 24)) }));
     pack(spelling::declare_row(rank));
-    let mut telling = 0;
-    let notes =
-        [(Note::Process(Box::new(process.clone())), HEADER_PIECES), (Note::Snapshot(snapshot), SNAPSHOT_PIECES)];
-    for (note, pieces) in notes {
+    let header = Note::Process(Box::new(process.clone()));
+    for (note, pieces, is_padded) in [(header, HEADER_PIECES, true), (Note::Snapshot(snapshot), SNAPSHOT_PIECES, whole)]
+    {
         let mut stored = note.to_bytes();
-        let used = stored.len().div_ceil(PIECE_BYTES);
+        let wanted = if is_padded { pieces } else { stored.len().div_ceil(PIECE_BYTES) };
         stored.resize(pieces * PIECE_BYTES, 0);
-        for (index, end) in spelling::spell_note(&stored).map(&mut pack).enumerate() {
-            telling = if index < used { end } else { telling };
-        }
+        spelling::spell_note(&stored).take(wanted).for_each(&mut pack);
     }
-    pack(Body::EndBlock);
-    bytes.truncate(TABLE_OFFSET);
-    bytes.extend(CommEntry::encode_table(&[spelling::world_entry()], preamble.byte_order));
-    (bytes, telling)
+    if whole {
+        pack(Body::EndBlock);
+        bytes.truncate(TABLE_OFFSET);
+        bytes.extend(CommEntry::encode_table(&[spelling::world_entry()], preamble.byte_order));
+    }
+    bytes
 }

@@ -213,7 +213,7 @@ pub fn recover(
     feeds.iter_mut().for_each(|feed| feed.lane.abandon(feed.front, died, &mut ledger, &mut nobody));
     ledger.log.write_totals();
     last_usage(end).inspect(|usage| ledger.log.write_stored(usage));
-    let (head, _) = first_block::encode(&process, ledger.threads(), sealed);
+    let head = first_block::encode(&process, ledger.threads(), sealed);
     Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.pages.into_tail() })
 }
 

@@ -76,7 +76,7 @@ impl TraceFile {
             claim_name(stem, |path| OpenOptions::new().read(true).write(true).create_new(true).open(path))?;
         self.path = path;
         // By one write, so that a kill finds it empty or whole.
-        let (mut bytes, _) = first_block::encode(&head.process, head.threads, head.snapshot.clone());
+        let mut bytes = first_block::encode(&head.process, head.threads, head.snapshot.clone());
         bytes.resize(SMALLEST_FILE as usize, 0);
         (self.head, self.needed, self.length) = (Some(head), SMALLEST_FILE, SMALLEST_FILE);
         let started = file.write_all_at(&bytes, 0).and_then(|()| self.take_on(file));
@@ -119,9 +119,10 @@ impl TraceFile {
         if head.process.state != State::Running && self.head.as_ref().is_some_and(Head::is_running) {
             self.set_length(self.needed)?;
         }
-        let (bytes, telling) = first_block::encode(&head.process, head.threads, head.snapshot.clone());
+        let encode = if whole { first_block::encode } else { first_block::encode_start };
+        let bytes = encode(&head.process, head.threads, head.snapshot.clone());
         self.head = Some(head);
-        self.file()?.write_all_at(if whole { &bytes } else { &bytes[..telling] }, 0)
+        self.file()?.write_all_at(&bytes, 0)
     }
 
     /// Tells readers that the process outlives its trace. The header's page is there already, so even a full disk

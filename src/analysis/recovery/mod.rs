@@ -65,7 +65,7 @@ fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: 
         process.state = State::Stopped;
     }
     let snapshot = Sealed::new(&heading.snapshot.clone().unwrap_or_default());
-    let (head, _) = first_block::encode(process, file.preamble.max_thread_count, snapshot);
+    let head = first_block::encode(process, file.preamble.max_thread_count, snapshot);
     Ok(Patch { head, cut: file.bytes, tail: Vec::new(), source })
 }
 

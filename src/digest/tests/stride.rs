@@ -161,7 +161,7 @@ impl Prefetch for Onlooker {}
 
 /// With their threads. Not records, since only the inner loop joins two events in one.
 fn items(pages: &mut Pages) -> Vec<(i32, Item)> {
-    let (mut file, _) = first_block::encode(&Process::default(), 2, Sealed::new(&Snapshot::default()));
+    let mut file = first_block::encode(&Process::default(), 2, Sealed::new(&Snapshot::default()));
     file.resize(TIMELINE_START as usize, 0);
     let range = TIMELINE_START..pages.file_length();
     file.extend(pages.contents(range).concat());
