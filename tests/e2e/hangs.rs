@@ -147,6 +147,8 @@ on_each_mpi! {
         assert!(trace.report["run"]["timeline_share"].as_f64().unwrap() < 0.9, "{}", trace.report["run"]);
         let site = frame("receives_first", "hangs.c", "/* first */");
         status.says("Cause: a cycle: rank 0 waits in MPI_Recv for rank 1").says("0-1 2 MPI_Recv").says(&site);
+        let text = trace.scratch.ranktrace(&["report", DIRECTORY]).success().stdout;
+        assert!(text.contains("DEADLOCK") && !text.contains("Critical path"), "{text}");
         assert_eq!(status.column("site"), json!([site, site]));
         assert_eq!(status.column("waits_for"), json!([[1], [0]]));
         assert_eq!(status.column("tag"), json!([7, 7]));

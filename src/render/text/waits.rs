@@ -246,7 +246,9 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
         (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], place)
     });
     let causes = by_place(report, waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds)));
-    let path = by_place(report, waiting.critical_path.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    // No work sets the length of a deadlocked run, and its path would be mostly the call that hangs.
+    let path = waiting.critical_path.iter().filter(|_| report.run.state != RunState::Deadlocked);
+    let path = by_place(report, path.map(|row| (row.rank, &*row.place, row.seconds)));
     [
         largest("Waits, summed over ranks", &["ranks", "kind"], &[2, 3], "more call", waits.collect()),
         largest("Where the waiting began", &["ranks"], &[2], "more place", causes),
