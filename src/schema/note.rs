@@ -60,7 +60,7 @@ pub enum Note {
     Described(Description),
     /// As [`Note::Totals`], which it follows. An open region has its time up to its thread's last boundary or gap.
     MarkTotals(Box<MarkTotals>),
-    /// The whole process stood still for at least `ns` until about now: it was stopped by a signal, a debugger or a
+    /// The whole process stood still for `ns` until about now: it was stopped by a signal, a debugger or a
     /// frozen control group. It is also written after the timeline's end.
     Suspended {
         ns: u64,

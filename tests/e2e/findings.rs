@@ -120,3 +120,11 @@ fn a_job_that_changes_after_the_size_limit_is_judged_by_its_totals() {
     let late = prose(&trace, &["--from", &format!("{:.3}", (from + to) / 2.0)]);
     assert!(late.contains("There is no timeline of this range") && !late.contains("Time by rank"), "{late}");
 }
+
+#[test]
+fn a_rank_that_is_stopped_by_a_signal_is_not_called_asleep() {
+    let trace = Job::mpi(Mpi::OpenMpi, 2, "harm_mpi.c").arg("rank_1_is_stopped").trace_only();
+    let text = prose(&trace, &[]);
+    assert_eq!(finding(&trace, "suspended").map(|found| &found["ranks"]), Some(&json!([1])), "{text}");
+    assert!(!text.contains("sleep or I/O"), "{text}");
+}

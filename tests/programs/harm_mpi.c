@@ -6,7 +6,6 @@
 #include <mpi.h>
 #include <setjmp.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 
@@ -91,12 +90,23 @@ static void loads_by_a_relative_path(void) {
   ((void (*)(void))dlsym(plugin, "solve"))();
 }
 
+/* Rank 1 is stopped in the middle of its computing, until its child wakes it two seconds later. */
+static void rank_1_is_stopped(void) {
+  int rank;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1 && !fork()) usleep(2000000), kill(getppid(), SIGCONT), _exit(0);
+  for (volatile long i = 0; i < 100000000; i++)
+    if (rank == 1 && i == 1000000) raise(SIGSTOP);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 int main(int argc, char **argv) {
   arguments = argv;
   MPI_Init(NULL, NULL);
   SCENARIO(many_pending);
   SCENARIO(jumps_out_of_hooks);
   SCENARIO(many_live_datatypes);
+  SCENARIO(rank_1_is_stopped);
   SCENARIO(loads_by_a_relative_path);
   MPI_Finalize();
 }

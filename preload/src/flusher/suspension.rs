@@ -13,8 +13,9 @@ const LEAST_NS: i64 = 100_000_000;
 
 pub struct Stopwatch {
     schedstat: Option<File>,
-    /// At the last look: the time, and how much of it the flusher had spent on a core or in the run queue.
-    last: Option<(i64, i64)>,
+    /// At the last look: the time, how much of it the flusher had spent on a core or in the run queue, and the
+    /// process's CPU time.
+    last: Option<[i64; 3]>,
     /// How long it has meant to sleep since then.
     excused_ns: i64,
 }
@@ -39,12 +40,13 @@ impl Stopwatch {
         self.excused_ns += ns;
     }
 
-    /// At least how long the process has stood still since the last look, if it has.
+    /// For how long the process has stood still since the last look, if it has.
     pub fn look(&mut self) -> Option<u64> {
-        let now = clock::monotonic_ns();
-        let (runnable, excused) = (self.runnable_ns()?, std::mem::take(&mut self.excused_ns));
-        let (then, runnable_then) = self.last.replace((now, runnable))?;
-        let unexplained = now - then - (runnable - runnable_then) - excused;
-        (unexplained >= LEAST_NS).then_some(unexplained as u64)
+        let present = [clock::monotonic_ns(), self.runnable_ns()?, clock::read(libc::CLOCK_PROCESS_CPUTIME_ID)];
+        let excused = std::mem::take(&mut self.excused_ns);
+        let last = self.last.replace(present)?;
+        let [elapsed, runnable, cpu] = std::array::from_fn(|at| present[at] - last[at]);
+        // The suspension began at some point in the flusher's sleep. The program's CPU time tells how late.
+        (elapsed - runnable - excused >= LEAST_NS).then(|| (elapsed - runnable - excused.min(cpu)) as u64)
     }
 }

@@ -113,8 +113,11 @@ impl<'a> Thread<'a> {
             thread.unseen += Amounts::of_row(row);
         }
         // A suspension shows as sleep wherever the thread was. MPI seldom sleeps, so sleep there is taken for it first.
-        let suspended = owner.suspended_seconds() - thread.sum(&[Phase::Mpi, Phase::Setup], |row| row.blocked_seconds);
-        thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended.max(0.0));
+        // `MPI_Init` and `MPI_Finalize` always sleep a little, so theirs is only if it is long enough.
+        let [in_mpi, in_setup] =
+            [Phase::Mpi, Phase::Setup].map(|phase| thread.sum(&[phase], |row| row.blocked_seconds));
+        let suspended = Some(owner.suspended_seconds() - in_mpi).filter(|&rest| rest > in_setup).unwrap_or(0.0);
+        thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended);
         let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
         let times = thread.computation().flat_map(|row| &row.functions);
         let yielding: f64 = times.filter(|time| time.function.ends_with("sched_yield")).map(|time| time.seconds).sum();
