@@ -28,9 +28,11 @@ const NAME_ENDINGS: [&str; 17] = [
 ];
 /// These count only as a whole last word, so that `--bypass` and `--oauth` stay.
 const LAST_WORDS: [&str; 6] = ["pass", "pw", "pwd", "auth", "sig", "jwt"];
-/// The kinds of key that are secret. A `--sort-key` is not.
-const KEY_KINDS: [&str; 10] =
+/// These are secret even where the name runs on, as in `--apikey`.
+const SECRET_KEYS: [&str; 10] =
     ["api", "access", "account", "auth", "encryption", "license", "master", "private", "secret", "signing"];
+/// Any key that is a word of its own is taken for a secret, as in `--wandb_key`, unless it is of one of these kinds.
+const PLAIN_KEYS: [&str; 8] = ["cache", "foreign", "group", "hash", "partition", "primary", "public", "sort"];
 /// How well-known services begin their tokens.
 const TOKEN_PREFIXES: [&str; 13] =
     ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "hf_", "sk-", "xoxb-", "xoxp-", "AKIA", "ASIA", "eyJ"];
@@ -79,7 +81,9 @@ impl Context {
                 _ => {}
             }
         }
-        self.next_is_secret |= word.starts_with('-') && word.chars().all(is_name_character) && names_a_secret(word);
+        // A name may also stand without a dash, as in LAMMPS's `-var password X`.
+        let is_name = word.starts_with('-') || word.to_ascii_lowercase().ends_with("password");
+        self.next_is_secret |= is_name && word.chars().all(is_name_character) && names_a_secret(word);
         let masked = mask_tokens(&mask_urls(&mask_values(word)));
         if masked.contains(char::is_whitespace) { mask_script(&masked) } else { masked }
     }
@@ -109,12 +113,13 @@ fn is_name_character(character: char) -> bool {
 fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let last_word = name.rsplit(['-', '_', '.']).next().unwrap_or_default();
-    let key_kind = name.strip_suffix("key").map(|kind| kind.trim_end_matches(['-', '_', '.']));
-    let is_negated = name.starts_with("--no-");
-    !is_negated
-        && (NAME_ENDINGS.iter().any(|ending| name.ends_with(ending))
-            || LAST_WORDS.contains(&last_word)
-            || key_kind.is_some_and(|kind| KEY_KINDS.iter().any(|secret| kind.ends_with(secret))))
+    let is_secret_key = name.strip_suffix("key").is_some_and(|before| {
+        let kind = before.trim_end_matches(['-', '_', '.']);
+        let is_among = |kinds: &[&str]| kinds.iter().any(|known| kind.ends_with(known));
+        if last_word == "key" { !is_among(&PLAIN_KEYS) } else { is_among(&SECRET_KEYS) }
+    });
+    let is_secret = NAME_ENDINGS.iter().any(|ending| name.ends_with(ending)) || LAST_WORDS.contains(&last_word);
+    (is_secret || is_secret_key) && !name.starts_with("--no-")
 }
 
 /// The length of the quoted text that this starts with, quotes included. An unclosed quote takes all the rest.
@@ -158,11 +163,25 @@ fn mask_values(word: &str) -> String {
 fn mask_urls(word: &str) -> String {
     let mask_part = |part: &str| {
         let url = &part[..part.find(char::is_whitespace).unwrap_or(part.len())];
+        if let Some((user, _)) = url.split_once('@')
+            && user.len() >= TOKEN_BYTES
+            && user.chars().all(is_name_character)
+        {
+            // A token stands in the place of the user.
+            return Some(format!("{MASK}{}", &part[user.len()..]));
+        }
         // People type `@` and `/` in passwords without escaping them, so the password runs to the last `@`.
         let (user, _) = url.split_once(':').filter(|(user, _)| !user.contains('/'))?;
         let host = url.rfind('@').filter(|&at| at > user.len())?;
         Some(format!("{user}:{MASK}{}", &part[host..]))
     };
+    // Oracle writes `user/password@host`.
+    if let Some((start, login)) = word.split_once("jdbc:oracle:")
+        && let Some((user, rest)) = login.split_once('/').filter(|(user, _)| !user.contains('@'))
+        && let Some(host) = rest.rfind('@')
+    {
+        return format!("{start}jdbc:oracle:{user}/{MASK}{}", &rest[host..]);
+    }
     let mut parts = word.split("://");
     let scheme = parts.next().unwrap_or_default().to_owned();
     parts.fold(scheme, |masked, part| masked + "://" + &mask_part(part).unwrap_or_else(|| part.to_owned()))

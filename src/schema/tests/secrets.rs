@@ -28,6 +28,9 @@ fn each_way_of_passing_a_secret_is_masked() {
         (r#"app|{"user": "me", "password": "hunter 2"}"#, r#"app|{"user": "me", "password": "***"}"#),
         ("sh|-c|app --password 'hunter 2' -n 4; app --token=x", "sh|-c|app --password *** -n 4; app --token=***"),
         ("/usr/bin/mysql|-uroot|-phunter2", "/usr/bin/mysql|-uroot|-p***"),
+        ("app|--wandb_key|hunter2|-var|password|hunter2", "app|--wandb_key|***|-var|password|***"),
+        ("app|https://0123456789abcdef0123456789abcdef@host/a", "app|https://***@host/a"),
+        ("app|jdbc:oracle:thin:me/hunter2@db:1521/x", "app|jdbc:oracle:thin:me/***@db:1521/x"),
         ("sshpass|-p|hunter2|ssh", "sshpass|-p|***|ssh"),
         ("curl|--user=me:hunter2|--user-agent|x", "curl|--user=***|--user-agent|x"),
         ("redis-server|--requirepass|hunter2", "redis-server|--requirepass|***"),
@@ -43,7 +46,7 @@ fn each_way_of_passing_a_secret_is_masked() {
 fn ordinary_arguments_stay() {
     let lines = [
         "lmp|-in|in.lj|-var|steps|400|-p|2x2",
-        "app|--max-tokens|512|--tokenizer=bpe|--passes|3|--bypass|on|--sort-key|x|--password-file|pw.txt",
+        "app|--max-tokens|512|--tokenizer=bpe|--passes|3|--bypass|on|--sort-key|x|--monkey|y|--password-file|pw.txt",
         "app|--no-password|in.dat|--token|--verbose",
         "pw.x|-in|pw.in|hf_energy_of_benzene_dimer|hf_Energy_Of_Benzene.inp",
         "app|https://host:8080/data|ssh://me@host/path|me@host:path",
