@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
+use ranktrace_schema::stat::Stat;
 use rustix::fs::{Mode, OFlags};
 
 use crate::elf::Next;
@@ -87,6 +88,23 @@ extern "C-unwind" fn begin(own: *mut c_void) -> *mut c_void {
     own.tid.store(rustix::thread::gettid().as_raw_pid(), Ordering::Relaxed);
     (own.work)();
     null_mut()
+}
+
+/// The status of the process's first thread, if ours are the only ones left. That happens when the program's last
+/// thread makes the system call to exit itself, or is killed by a seccomp filter, and so passes no destructor.
+pub fn exit_status_if_orphaned() -> Option<u64> {
+    /// The fields of `stat`.
+    const STATE: usize = 3;
+    const THREADS: usize = 20;
+    const WAIT_STATUS: usize = 52;
+    let first = Stat::read(&format!("self/task/{}", first_tid()?))?;
+    // The first thread counts until the process is reaped, beside the flusher and the writer.
+    (first.field(STATE)? == "Z" && first.number(THREADS)? == 3).then(|| first.number(WAIT_STATUS).unwrap_or(0) >> 8)
+}
+
+/// As `/proc` has it, which may belong to another pid namespace than the process.
+fn first_tid() -> Option<String> {
+    rustix::fs::readlink("/proc/self", Vec::new()).ok()?.into_string().ok()
 }
 
 /// Gives this thread an empty descriptor table: the program may close or reuse any number, and expects its pipes to

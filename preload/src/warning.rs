@@ -5,6 +5,9 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use once_cell::race::OnceBox;
+use rustix::fs::FileType;
+
+use crate::signals;
 
 fn stderr() -> BorrowedFd<'static> {
     rustix::stdio::stderr()
@@ -21,13 +24,26 @@ pub fn original_stderr() -> Option<(u64, u64)> {
     *ORIGINAL.get_or_init(|| Box::new(identity()))
 }
 
-/// Not for the flusher, which has no standard error. Says nothing if the program has reused descriptor 2 for a file
-/// of its own, or if writing would block or raise SIGPIPE.
+/// Whether so many more bytes would take standard error past `ulimit -f`. The kernel ends a program that writes there.
+fn would_outgrow_limit(bytes: usize) -> bool {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+    let file = rustix::fs::fstat(stderr()).ok().filter(|status| FileType::from_raw_mode(status.st_mode).is_file());
+    limit.zip(file).is_some_and(|(limit, file)| {
+        let end = rustix::fs::tell(stderr()).unwrap_or(0).max(file.st_size as u64);
+        end + bytes as u64 >= limit
+    })
+}
+
+/// Not for our own threads, which have no standard error. Says nothing if the program has reused descriptor 2 for a
+/// file of its own, or if writing would block or raise SIGPIPE or SIGXFSZ.
 pub fn warn(message: &str) {
+    let line = format!("ranktrace: {message}\n");
     let mut poll = [rustix::event::PollFd::from_borrowed_fd(stderr(), rustix::event::PollFlags::OUT)];
     let ready = rustix::event::poll(&mut poll, Some(&rustix::time::Timespec::default())).is_ok();
-    if ready && poll[0].revents() == rustix::event::PollFlags::OUT && identity() == original_stderr() {
-        let _ = rustix::io::write(stderr(), format!("ranktrace: {message}\n").as_bytes());
+    let is_safe = ready && poll[0].revents() == rustix::event::PollFlags::OUT && !would_outgrow_limit(line.len());
+    if is_safe && identity() == original_stderr() {
+        // With SIGTTOU blocked, a terminal does not stop a background job for writing.
+        let _ = signals::blocked(|| rustix::io::write(stderr(), line.as_bytes()));
     }
 }
 

@@ -168,6 +168,25 @@ fn run_knows_that_a_command_which_made_the_system_call_itself_has_exited() {
 }
 
 #[test]
+fn a_process_ends_when_its_last_thread_makes_the_system_call_itself() {
+    let scratch = Scratch::new();
+    let output = scratch.run(&mut job("last_thread_leaves_by_a_system_call").preloaded(&scratch)).exits_with(3);
+    assert_eq!(Trace::read(scratch, "ranktrace.out", output).whole(1).counts("sem_wait"), [2]);
+}
+
+#[test]
+fn an_exit_handler_that_runs_after_the_last_thread_keeps_its_output() {
+    assert_eq!(job("exit_handler_after_the_last_thread").trace().output.stdout, "late\n");
+}
+
+#[test]
+fn a_warning_does_not_take_standard_error_past_the_limit_on_files() {
+    let shell = Job::plain("sh").arg("-c").arg(r#"(ulimit -f 0 && exec "$@" 2>errors) | cat"#).arg("sh");
+    let (scratch, job) = (Scratch::new(), job("use_a_thread").line().iter().fold(shell, Job::arg));
+    assert_eq!(scratch.run(&mut job.preloaded(&scratch)).success().stdout, "use_a_thread done\n");
+}
+
+#[test]
 fn the_rings_outlive_an_exec_that_fails() {
     let scratch = Scratch::new();
     let output = scratch.run(&mut job("is_killed_after_execs_that_fail").preloaded(&scratch));

@@ -184,6 +184,12 @@ static void leaves_by_execveat(void) {
 
 static void leaves_by_a_system_call(void) { begin_to_leave(), record(), syscall(SYS_exit_group, 3); }
 
+static void last_thread_leaves_by_a_system_call(void) { use_a_thread(), record(), syscall(SYS_exit, 3); }
+
+static void at_the_very_end(void) { ranktrace_marker("late"), usleep(50000), printf("late\n"); }
+
+static void exit_handler_after_the_last_thread(void) { atexit(at_the_very_end), use_a_thread(), pthread_exit(NULL); }
+
 /* The daemon holds the pipe until it has exited. */
 static void leaves_by_daemon(void) {
   int ends[2], status;
@@ -222,6 +228,20 @@ static void is_stopped(void) {
   CHECK(wait(NULL) > 0 && !pthread_join(thread, NULL));
 }
 
+static void *compute(void *unused) {
+  for (volatile long i = 0; i < 30000000; i++) {}
+  return unused;
+}
+
+/* It sleeps for longer than its threads took. */
+static void sleeps_after_its_threads(void) {
+  pthread_t threads[8];
+  time_t started = time(NULL);
+  for (int i = 0; i < LENGTH(threads); i++) threads[i] = start(compute, 256 << 10);
+  for (int i = 0; i < LENGTH(threads); i++) CHECK(!pthread_join(threads[i], NULL));
+  sleep(2 + time(NULL) - started);
+}
+
 static void deletes_its_trace(void) { use_a_thread(), CHECK(!system("rm -rf ranktrace.out")), record(); }
 
 int main(int argc, char **argv) {
@@ -243,9 +263,12 @@ int main(int argc, char **argv) {
   SCENARIO(leaves_by_fexecve);
   SCENARIO(leaves_by_execveat);
   SCENARIO(leaves_by_a_system_call);
+  SCENARIO(last_thread_leaves_by_a_system_call);
+  SCENARIO(exit_handler_after_the_last_thread);
   SCENARIO(leaves_by_daemon);
   SCENARIO(is_killed_after_execs_that_fail);
   SCENARIO(jumps_out_of_a_call);
   SCENARIO(is_stopped);
+  SCENARIO(sleeps_after_its_threads);
   SCENARIO(deletes_its_trace);
 }

@@ -41,6 +41,8 @@ use usage::{Observer, Watch, Watching};
 pub use writer::Writer;
 
 const PERIOD_NS: i64 = 100_000_000;
+/// How often to look whether the program still has a thread.
+const ORPHAN_CHECK_NS: i64 = 500_000_000;
 /// So many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;
 
@@ -78,6 +80,11 @@ pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
         arena::give_back();
     }
     ended();
+    if let Some(Ok(Ending::Orphaned { status })) = outcome {
+        // Or this thread's status would be the process's.
+        // SAFETY: takes no pointers.
+        unsafe { libc::syscall(libc::SYS_exit_group, status) };
+    }
     // The process is about to end, and need not wait for a million requests to be freed.
     std::mem::forget(flusher);
 }
@@ -85,6 +92,10 @@ pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
 enum Ending {
     Over,
     Parked,
+    /// The program has no thread left.
+    Orphaned {
+        status: u64,
+    },
 }
 
 struct Processor;
@@ -156,9 +167,16 @@ impl Flusher {
 
     fn flush_rounds(&mut self, mut stopwatch: Stopwatch) -> Result<Ending, Failed> {
         let recorder = self.recorder;
-        let (mut answered, mut published) = (recorder.served.load(Ordering::Relaxed), 0);
+        let (mut answered, mut published, mut checked) = (recorder.served.load(Ordering::Relaxed), 0, 0);
         loop {
             let rings = recorder.wake.rings();
+            let mut orphaned = None;
+            if self.ledger.scale.now() - checked >= ORPHAN_CHECK_NS {
+                checked = self.ledger.scale.now();
+                // Asked afterwards: if the writer has ended, the third thread was the program's.
+                orphaned = own_thread::exit_status_if_orphaned().filter(|_| !recorder.writer.has_ended());
+                orphaned.inspect(|_| recorder.ask_to_end());
+            }
             let request = recorder.request();
             // Before the horizon is read, so that a suspension has ended by then.
             let is_due = clock::monotonic_ns() - self.ledger.scale.monotonic(published) >= PERIOD_NS;
@@ -195,7 +213,7 @@ impl Flusher {
             }
             recorder.progress.ring();
             if request.is_last {
-                return Ok(Ending::Over);
+                return Ok(orphaned.map_or(Ending::Over, |status| Ending::Orphaned { status }));
             } else if request.parks {
                 self.park();
                 return Ok(Ending::Parked);

@@ -28,9 +28,9 @@ pub struct Standing {
 }
 
 impl Standing {
-    pub fn new() -> Self {
+    pub fn new(started_ns: i64) -> Self {
         Self {
-            latest: Fitted::Whole(Sealed::new(&Snapshot::default())),
+            latest: Fitted::Whole(Sealed::new(&Snapshot { progress_ns: started_ns, ..Snapshot::default() })),
             large: None,
             patience_ns: *PATIENCE_NS.start(),
         }

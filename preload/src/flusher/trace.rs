@@ -30,7 +30,7 @@ pub struct Trace {
 
 impl Trace {
     pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
-        let standing = Standing::new();
+        let standing = Standing::new(header.process.started_ns);
         let (stem, head) = (header.file_stem(), header.with(standing.sealed(0)));
         output.submit(0, move |file| file.create(&stem, head));
         let mut trace =

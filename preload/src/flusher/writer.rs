@@ -101,7 +101,7 @@ impl Writer {
         self.backlog.load(Ordering::Acquire)
     }
 
-    fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         // Acquire: pairs with the Release in `run`.
         self.has_ended.load(Ordering::Acquire)
     }

@@ -206,8 +206,10 @@ impl Registry {
             signals::blocked(|| cache.all_objects.clear());
         }
         let view = cache.all_objects.get(&key).copied().or_else(|| {
-            let view = self.find(library, key, vouched, outbox)?;
-            own_stack::run(|| cache.all_objects.insert(key, view)).map(|_| view)
+            signals::blocked(|| {
+                let view = self.find(library, key, vouched, outbox)?;
+                own_stack::run(|| cache.all_objects.insert(key, view)).map(|_| view)
+            })
         })?;
         cache.objects[line(key.1)] = Some((key.0, key.1, view));
         Some(view)
@@ -231,6 +233,11 @@ impl Registry {
     /// Takes note of the object that a successful call has made.
     #[inline(never)]
     pub fn created(&self, invocation: Invocation, origin: Origin, outbox: &mut Outbox) {
+        // Once for all its allocations and locks.
+        signals::blocked(|| self.describe_created(invocation, origin, outbox));
+    }
+
+    fn describe_created(&self, invocation: Invocation, origin: Origin, outbox: &mut Outbox) {
         let kind = if let Origin::Copy(kind) = origin { kind } else { Kind::Communicator };
         let key = (kind, invocation.subject(kind));
         if key == (Kind::Communicator, invocation.library.comm_null) {

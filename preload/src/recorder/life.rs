@@ -110,7 +110,9 @@ pub fn start() {
 pub fn start_without_waiting() -> bool {
     match LIFE.0.load(Ordering::Relaxed) {
         DORMANT => change(DORMANT, launch),
-        PARKED => change(PARKED, resume),
+        // A thread that has ended may be running the process's exit handlers. If ours then ended, glibc would take
+        // that for the end of the process, and flush the program's streams to descriptors that ours do not have.
+        PARKED if !thread::is_ignored() => change(PARKED, resume),
         // This may be the thread that makes the change, in a hook that the program's allocator has called.
         CHANGING if !thread::is_ignored() => {
             let has_changed = || LIFE.0.load(Ordering::Relaxed) != CHANGING;
@@ -234,6 +236,9 @@ pub fn await_end_of_this_thread() {
     unsafe extern "C" fn ended(pid: *mut c_void) {
         // A child that has run no fork handler still holds its parent's value.
         if pid as usize == std::process::id() as usize {
+            if thread::current().is_none() {
+                thread::ignore();
+            }
             count_out(FIRST_THREAD);
         }
     }
@@ -262,7 +267,7 @@ pub fn without_our_threads<T>(work: impl FnOnce() -> T) -> Option<T> {
         thread::keeping_errno(|| recorder.finish().then(|| recorder.join_threads()));
     }
     let result = work();
-    start_without_waiting();
+    change(PARKED, resume);
     Some(result)
 }
 

@@ -336,10 +336,15 @@ impl Recorder {
         }
     }
 
-    /// Ends the recording, with no lock and no allocation. Returns whether all was written in time.
-    fn end(&self, patience: Duration) -> bool {
+    /// Makes the flusher's next round its last.
+    pub fn ask_to_end(&self) {
         self.set_state(self.final_state());
         life::end();
+    }
+
+    /// Ends the recording, with no lock and no allocation. Returns whether all was written in time.
+    fn end(&self, patience: Duration) -> bool {
+        self.ask_to_end();
         let has_ended = self.await_end_of_flusher(patience);
         if has_ended {
             self.remove_rings();

@@ -180,7 +180,7 @@ impl Observer {
     }
 
     /// The stored note. Checkpoints take at most 20 kB a second, and thin out as the run gets longer: a process that is
-    /// killed loses at most the last sixteenth of these figures.
+    /// killed loses the last second or sixteenth of these figures, and at most a fifth of a short life.
     pub fn checkpoint<'a>(
         &mut self,
         scale: &Scale,
@@ -198,7 +198,7 @@ impl Observer {
         }
         let bytes = Note::Usage(usage).to_bytes();
         // A note's records take 16/9 of its bytes.
-        self.due = now + (now / 16).max(1_000_000_000).max(bytes.len() as i64 * 90_000);
+        self.due = now + (now / 16).max((now / 4).min(1_000_000_000)).max(bytes.len() as i64 * 90_000);
         bytes
     }
 }
