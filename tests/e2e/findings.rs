@@ -128,3 +128,19 @@ fn a_rank_that_is_stopped_by_a_signal_is_not_called_asleep() {
     assert_eq!(finding(&trace, "suspended").map(|found| &found["ranks"]), Some(&json!([1])), "{text}");
     assert!(!text.contains("sleep or I/O"), "{text}");
 }
+
+#[test]
+fn sleep_after_a_parallel_phase_cannot_be_judged_and_is_not_saved_by_more_cores() {
+    if !has_samples() {
+        return;
+    }
+    let program = compile(None, "harm.c", &[&crate::harness::include()]);
+    let trace = Job::plain(program).arg("sleeps_after_its_threads").confined("one_core").trace_only();
+    let text = prose(&trace, &[]);
+    assert_eq!(reason(&trace), Some("asleep"), "{text}");
+    let seconds = |kind| finding(&trace, kind).map_or(0.0, |found| found["seconds"].as_f64().unwrap());
+    assert!(seconds("unseen") > 1.9, "{text}");
+    let waits = trace.table("kernel").iter().filter(|row| row["group"] == "preempted");
+    let waited: f64 = waits.map(|row| row["seconds"].as_f64().unwrap()).sum();
+    assert!(seconds("shared_cores") <= waited + 1e-6, "{text}");
+}

@@ -2,13 +2,16 @@
 //!
 //! Helper threads sleep or spin by design, so only the threads that do the work count. Samples cover the whole run.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::report::{RankTime, Report, RunState};
 use crate::usage::{Phase, PlaceRow, ProcessRow, Runtime};
+use crate::waits::{Activity, Place, Visit};
 
 /// A thread works if it runs for this share of the busiest thread's time, and of its own life.
 const WORKING_SHARE: f64 = 0.1;
@@ -183,7 +186,7 @@ pub(super) struct Group<'a> {
 
 impl<'a> Group<'a> {
     /// In the order of their ranks.
-    pub fn all(report: &'a Report, shares_cores: bool) -> Vec<Self> {
+    pub fn all(report: &'a Report, visits: &[Visit], shares_cores: bool) -> Vec<Self> {
         let usage = &report.usage;
         let threads = usage.places.chunk_by(|a, b| (a.owner.process, a.thread) == (b.owner.process, b.thread));
         let threads = threads.filter_map(|rows| {
@@ -198,7 +201,7 @@ impl<'a> Group<'a> {
             let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
             let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
             match threads.remove(&rank) {
-                Some(threads) => Self::sampled(rank, life, suspended, threads, time.is_some()),
+                Some(threads) => Self::sampled(rank, life, suspended, threads, visits, time.is_some()),
                 None => {
                     let seconds = life - time.map_or(0.0, |time| time.setup_seconds);
                     let shares = unsampled(report, processes, time, shares_cores).unwrap_or_default();
@@ -209,7 +212,14 @@ impl<'a> Group<'a> {
         groups.collect()
     }
 
-    fn sampled(rank: u32, life: f64, suspended: f64, threads: Vec<Thread<'a>>, is_rank: bool) -> Self {
+    fn sampled(
+        rank: u32,
+        life: f64,
+        suspended: f64,
+        threads: Vec<Thread<'a>>,
+        visits: &[Visit],
+        is_rank: bool,
+    ) -> Self {
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
         let longest = |seconds: &dyn Fn(&Thread) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
@@ -232,6 +242,12 @@ impl<'a> Group<'a> {
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
         let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::Pthread] };
         let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
+        // Threads that ran at the same time make that too small.
+        let all_asleep = if is_rank {
+            all_asleep
+        } else {
+            all_asleep.max(alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum())
+        };
         shares.set(Reason::Asleep, shares.of(Reason::Asleep).max((all_asleep - suspended) / seconds.max(1e-9)));
         let shares = shares.times(1.0 / shares.total().max(1.0));
         let mut group = Self { rank, seconds, suspended, shares, threads, rows };
@@ -246,6 +262,25 @@ impl<'a> Group<'a> {
         let first = || self.threads.iter().find(|thread| thread.number == Some(0));
         self.threads.iter().find(|thread| thread.calls_mpi && thread.number.is_some()).or_else(first)
     }
+}
+
+/// For each place, the time in which one thread was there while all others were in pthread calls, and of that the share
+/// that the samples give to `part`.
+pub(super) fn alone<'a>(
+    visits: &'a [Visit],
+    threads: &[Thread],
+    part: fn(&PlaceRow) -> f64,
+) -> impl Iterator<Item = (f64, &'a Arc<Place>)> + Clone + use<'a> {
+    let mut sampled = BTreeMap::<&Place, [f64; 2]>::new();
+    for row in threads.iter().flat_map(Thread::computation) {
+        let [wanted, all] = sampled.entry(&row.place).or_default();
+        (*wanted, *all) = (*wanted + part(row), *all + row.seconds());
+    }
+    let times = visits.iter().filter(|visit| visit.activity == Activity::Compute).filter_map(|visit| {
+        let [wanted, all] = sampled.get(&*visit.place).filter(|[_, all]| *all > 0.0)?;
+        Some((visit.alone_seconds * wanted / all, &visit.place))
+    });
+    times.collect_vec().into_iter()
 }
 
 /// The least shares that `getrusage` proves: what it counts beyond all the time in MPI and before the recording.

@@ -64,7 +64,9 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
         let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked);
         let sleeps = sleeps.filter(|row| row.region.phase == Phase::Compute);
         let sleeps = sleeps.filter_map(|row| Some(((row.owner.process, row.thread?), row.seconds?)));
-        whole * (1.0 - sleeps.into_grouping_map().sum().into_values().fold(0.0, f64::max) / report.run.seconds)
+        let awake = 1.0 - sleeps.into_grouping_map().sum().into_values().fold(0.0, f64::max) / report.run.seconds;
+        // No more can be saved than was waited.
+        (whole * awake).min(sampled.iter().map(|(sampled, _)| sampled.preempted.without_setup()).sum())
     } else if sees_waits {
         whole - on_free_cores(case)?.0 - case.groups.iter().map(|group| group.suspended).fold(0.0, f64::max)
     } else {

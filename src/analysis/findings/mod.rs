@@ -328,7 +328,7 @@ impl Finding {
 /// Also takes out the efficiencies that the findings show to be false.
 pub(crate) fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)));
-    let (digests, groups) = (digest::by_process(&report.usage), Group::all(report, shares_cores));
+    let (digests, groups) = (digest::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
     let case = Case { report, basis, digests, groups, shares_cores, unanalysed: Unanalysed::of(report) };
     if let Some(missed) = unseen::missed_calls(&case) {
         // Waiting in MPI passes for computation, so nothing that compares the two can be trusted.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::activity::Thread;
+use super::activity::{self, Thread};
 use super::{Case, Evidence, Finding};
 use crate::usage::PlaceRow;
-use crate::waits::{Activity, Place};
+use crate::waits::Place;
 
 /// The least share of the run that using the other cores must be able to save.
 const SERIAL_SHARE: f64 = 0.1;
@@ -42,16 +42,7 @@ fn rows<'a>(threads: &[Thread<'a>]) -> impl Iterator<Item = &'a PlaceRow> {
 
 /// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.
 fn by_timeline<'a>(case: &Case<'a>, threads: &[Thread]) -> Option<Alone<'a>> {
-    let mut sampled = BTreeMap::<&Place, [f64; 2]>::new();
-    for row in rows(threads) {
-        let [runnable, all] = sampled.entry(&row.place).or_default();
-        (*runnable, *all) = (*runnable + row.runnable_seconds(), *all + row.seconds());
-    }
-    let visits = case.basis.visits.iter().filter(|visit| visit.activity == Activity::Compute);
-    let times = visits.filter_map(|visit| {
-        let [runnable, all] = sampled.get(&*visit.place)?;
-        Some((visit.alone_seconds * runnable / all, &visit.place))
-    });
+    let times = activity::alone(&case.basis.visits, threads, PlaceRow::runnable_seconds);
     let (_, place) = times.clone().max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some((times.map(|(seconds, _)| seconds).sum(), place))
 }

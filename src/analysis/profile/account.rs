@@ -201,6 +201,12 @@ impl<'a> Account<'a> {
         (life as u64, if self.is_range() { unknown.min(life) as u64 } else { 0 })
     }
 
+    /// `None` if the process was killed so long after its last checkpoint that the figures would mislead.
+    fn usage(&self) -> Option<&Usage> {
+        let is_stale = |usage: &Usage| (1..self.elapsed_ns() / 2).contains(&usage.resources.real_ns);
+        self.usage.as_deref().filter(|usage| self.member.ended_normally() || !is_stale(usage))
+    }
+
     pub fn was_paused(&self) -> bool {
         self.paused_ns > 0 || self.paused_since.is_some()
     }
@@ -216,7 +222,7 @@ impl<'a> Account<'a> {
             sites: &self.sites,
             labels: &self.names,
             paths,
-            usage: self.usage.as_deref(),
+            usage: self.usage(),
             ended_ns: self.end_ns,
             ended_normally: self.member.is_done_with_mpi(),
             hides_calls: self.hides_calls(),
@@ -297,7 +303,7 @@ impl<'a> Account<'a> {
         let (rank, (life, unknown)) = (self.member.rank, self.focused_ns());
         let mut time =
             RankTime { rank, seconds: seconds(life), unknown_seconds: seconds(unknown), ..RankTime::default() };
-        let naps = Naps::of(self.usage.as_deref().filter(|_| !self.focus.limits_time()));
+        let naps = Naps::of(self.usage().filter(|_| !self.focus.limits_time()));
         time.polling_seconds = seconds(self.totals.between_polls_ns) + seconds(naps.between_polls_ns(&self.sites));
         for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
             match site.call.spec().shape {
@@ -314,7 +320,7 @@ impl<'a> Account<'a> {
         Input {
             member,
             is_child,
-            usage: self.usage.as_deref(),
+            usage: self.usage(),
             recorded_ns: self.elapsed_ns(),
             totals,
             suspension: (self.suspended_ns > 0).then(|| Suspension {

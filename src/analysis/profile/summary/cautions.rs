@@ -49,6 +49,12 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
              count up to the last sign of life."
         ));
     }
+    if let Some(who) = who(&|at, account| account.member.header.state == State::Running && !running[at]) {
+        warn(format!(
+            "The last events of {who} are missing, usually a tenth of a second of them, so it may have died further \
+             on than is shown. `ranktrace repair` on its own host adds them, if they are still in /dev/shm there."
+        ));
+    }
     if let Some(who) = who(&|at, account| account.member.header.state == State::Finalized && !running[at]) {
         warn(format!("The job did not end normally: {who} crashed or was killed after MPI_Finalize."));
     }

@@ -1,6 +1,6 @@
 //! Ranks that finalized or died, and snapshots that cannot be trusted.
 
-use ranktrace_analysis::report::RunState::{Dead, Deadlocked, Finished, Running};
+use ranktrace_analysis::report::RunState::{Dead, Deadlocked, Finished, Running, Unknown};
 use ranktrace_schema::Call::{MPI_Finalize, pthread_mutex_lock};
 use ranktrace_schema::State::{Aborted, Exited, Finalized, Killed, Stopped};
 use ranktrace_schema::snapshot::{Extent, Snapshot};
@@ -39,7 +39,7 @@ fn a_rank_may_work_hang_or_die_after_mpi_finalize() {
 fn a_process_that_outlived_its_trace_is_neither_dead_nor_deadlocked() {
     let mut ranks = many(2, |rank, r| r.recv(1 - rank, 0).ends(Stopped, 10_000));
     ranks.iter_mut().for_each(|rank| rank.recorded.header.wall_origin_ns -= 60_000_000_000);
-    status(&ranks).is(Dead).says("UNKNOWN").says("The recording of ranks 0-1 failed").omits("dead");
+    status(&ranks).is(Unknown).says("UNKNOWN").says("The recording of ranks 0-1 failed").omits("dead");
 }
 
 #[test]
