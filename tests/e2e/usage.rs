@@ -32,8 +32,9 @@ pub fn assert_process_table(trace: &Trace) {
     let figure = |name: &str| process[name].as_f64().unwrap_or_else(|| panic!("no {name} in {process}"));
     let (at_exit, seconds) =
         (&trace.output.resources, |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
-    // The start of a process is known only to a tick.
-    assert_within(figure("real_seconds"), trace.saved_seconds("real_us")..=trace.output.seconds + TICK_SECONDS);
+    // The start of a process is known only to a tick, and is taken to lie in its middle.
+    let real = trace.saved_seconds("real_us") - TICK_SECONDS / 2.0..=trace.output.seconds + TICK_SECONDS;
+    assert_within(figure("real_seconds"), real);
     assert_within(figure("user_seconds"), trace.saved_seconds("user_us") - 1e-6..=seconds(at_exit.ru_utime) + 1e-6);
     assert_within(figure("system_seconds"), trace.saved_seconds("system_us") - 1e-6..=seconds(at_exit.ru_stime) + 1e-6);
     for (count, most) in [
@@ -198,7 +199,11 @@ as_each_user! {
         for (name, least) in [("task-clock", threads_ns), ("page-faults", 60_000.0)] {
             let line: Vec<_> = stat.lines().find(|line| line.contains(name)).unwrap().split(',').collect();
             let theirs = line[0].parse::<f64>().unwrap() * if line[1] == "msec" { 1e6 } else { 1.0 };
-            assert_within(trace.counter(name).sum("value"), least..=theirs);
+            // What a thread spent before it was watched comes from the kernel's own account. Unlike perf's, that
+            // includes the time before `exec`, and the faults in the kernel that are hidden from this user.
+            let early = trace.counter(name).with("region", serde_json::Value::Null).sum("value");
+            assert!(early < least / 10.0, "{early} of {name} have no region");
+            assert_within(trace.counter(name).sum("value"), least..=theirs + early);
         }
     }
 

@@ -31,6 +31,14 @@ static void finalize_at_exit(void) { MPI_Init(NULL, NULL), atexit(finalize); }
 static void plain(void) { MPI_Init(NULL, NULL), finalize(); }
 
 /* On one rank. */
+/* Not the resident size, which also grows when a burst first reaches the far end of a buffer. */
+static long mapped_kib(void) {
+  long pages;
+  FILE *file = fopen("/proc/self/statm", "r");
+  CHECK(file && fscanf(file, "%ld", &pages) == 1 && !fclose(file));
+  return pages * (getpagesize() >> 10);
+}
+
 static void many_objects(void) {
   int out[4] = {0}, in[4];
   long early = 0;
@@ -44,9 +52,10 @@ static void many_objects(void) {
     MPI_Sendrecv(out, 1, type, 0, 0, in, 1, type, MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE);
     MPI_Type_free(&type);
     MPI_Comm_free(&comm);
-    if (i == 30000) early = peak_memory_kib();
+    if (i == 30000) early = mapped_kib();
   }
-  save_figure("growth_kib", peak_memory_kib() - early);
+  long late = mapped_kib();
+  save_figure("growth_kib", late > early ? late - early : 0);
   MPI_Finalize();
 }
 

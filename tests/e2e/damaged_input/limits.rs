@@ -12,7 +12,7 @@ use crate::harness::Scratch;
 
 const FILE: &str = "big.clog2";
 const COMMANDS: [&[&str]; 4] =
-    [&["report", FILE], &["status", FILE], &["merge", FILE, "-o", "result.clog2"], &["repair", FILE]];
+    [&["report", FILE], &["status", FILE], &["merge", FILE, "-o", "result.clog2"], &["repair", "--any-host", FILE]];
 
 fn record(thread: i32, body: Body) -> Record {
     Record { time: 0.0, icomm: 0, rank: 0, thread, body }
