@@ -14,6 +14,7 @@ use clog2::{Reader, Record};
 use ranktrace_digest::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, TIMELINE_START};
 use ranktrace_schema::snapshot::Sealed;
 use ranktrace_schema::{Process, State};
+use rustix::fs::{AtFlags, CWD};
 
 use crate::arch::PAGE;
 use crate::{clock, settings};
@@ -69,17 +70,30 @@ fn claim_name<T>(stem: &str, claim: impl Fn(&PathBuf) -> io::Result<T>) -> io::R
     Err(io::ErrorKind::AlreadyExists.into())
 }
 
+/// Gives the file its name only once it has its contents, so that a kill cannot leave it empty.
+fn create_whole(stem: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+    let file = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).open(&settings::get().dir)?;
+    file.write_all_at(bytes, 0)?;
+    let unnamed = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+    let link = |path: &PathBuf| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+    claim_name(stem, link).map(|(path, ())| path)
+}
+
+/// For file systems that have no unnamed files, such as NFS.
+fn create_and_fill(stem: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+    let (path, file) = claim_name(stem, |path| OpenOptions::new().write(true).create_new(true).open(path))?;
+    file.write_all_at(bytes, 0).inspect_err(|_| _ = std::fs::remove_file(&path))?;
+    Ok(path)
+}
+
 impl TraceFile {
     pub fn create(&mut self, stem: &str, head: Head) -> io::Result<()> {
         std::fs::create_dir_all(&settings::get().dir)?;
-        let (path, file) =
-            claim_name(stem, |path| OpenOptions::new().read(true).write(true).create_new(true).open(path))?;
-        self.path = path;
-        // By one write, so that a kill finds it empty or whole.
         let mut bytes = first_block::encode(&head.process, head.threads, head.snapshot.clone());
         bytes.resize(SMALLEST_FILE as usize, 0);
+        self.path = create_whole(stem, &bytes).or_else(|_| create_and_fill(stem, &bytes))?;
         (self.head, self.needed, self.length) = (Some(head), SMALLEST_FILE, SMALLEST_FILE);
-        let started = file.write_all_at(&bytes, 0).and_then(|()| self.take_on(file));
+        let started = OpenOptions::new().read(true).write(true).open(&self.path).and_then(|file| self.take_on(file));
         // Better no file than one that does not open.
         started.inspect_err(|_| _ = std::fs::remove_file(&self.path))
     }
