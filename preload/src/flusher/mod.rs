@@ -67,7 +67,7 @@ pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
     if let Some(error) = error {
         recorder::fail(format!("cannot write to {}: {}", settings::get().dir.display(), describe(error)));
     }
-    // What abandoned work was changing may not even be dropped.
+    // If memory ran out, the flusher's state may be half changed, so it is leaked and not dropped.
     let mut flusher = outcome.is_some().then(|| ManuallyDrop::into_inner(flusher)).flatten();
     if matches!(outcome, Some(Ok(Ending::Parked))) && error.is_none() {
         recorder.parked.with(|parked| *parked = flusher.take());
@@ -81,7 +81,7 @@ pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
     }
     ended();
     if let Some(Ok(Ending::Orphaned { status })) = outcome {
-        // Or this thread's status would be the process's.
+        // If this thread merely returned, the process would exit with its status of 0.
         // SAFETY: takes no pointers.
         unsafe { libc::syscall(libc::SYS_exit_group, status) };
     }
@@ -173,7 +173,7 @@ impl Flusher {
             let mut orphaned = None;
             if self.ledger.scale.now() - checked >= ORPHAN_CHECK_NS {
                 checked = self.ledger.scale.now();
-                // Asked afterwards: if the writer has ended, the third thread was the program's.
+                // The count of threads takes the writer to be alive. If it has ended, one of them was the program's.
                 orphaned = own_thread::exit_status_if_orphaned().filter(|_| !recorder.writer.has_ended());
                 orphaned.inspect(|_| recorder.ask_to_end());
             }

@@ -1,7 +1,8 @@
 //! The process's live communicators, windows, files and datatypes, by handle.
 //!
 //! Hooks read them through a per-thread [`Cache`]; only a miss takes the lock, which is never held across a call into
-//! MPI or a wait for the flusher. A handle is *vouched for* once MPI has accepted it in a call, and only then is MPI asked about it.
+//! MPI or a wait for the flusher. A handle is *vouched for* once MPI has accepted it in a call, and only then is
+//! MPI asked about it.
 //!
 //! Members agree on an object's identity without a message. It is a hash of its parent's identity, its members, and
 //! how many such objects came before it: MPI has all members create them in the same order.
@@ -233,7 +234,7 @@ impl Registry {
     /// Takes note of the object that a successful call has made.
     #[inline(never)]
     pub fn created(&self, invocation: Invocation, origin: Origin, outbox: &mut Outbox) {
-        // Once for all its allocations and locks.
+        // Blocking signals here saves two system calls for each allocation and lock below.
         signals::blocked(|| self.describe_created(invocation, origin, outbox));
     }
 

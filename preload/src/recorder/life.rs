@@ -77,14 +77,14 @@ pub fn prepare() {
     }
     static PREPARED: AtomicBool = AtomicBool::new(false);
     if !PREPARED.swap(true, Ordering::Relaxed) {
-        // Rust's own would read the environment, and write to the program's standard error.
+        // Rust's default hook would read the environment, and write to the program's standard error.
         std::panic::set_hook(Box::new(|panic| {
             let place = panic.location().map_or_else(String::new, |place| format!(" at {place}"));
             fail(format!("the recorder met an internal error{place}"));
         }));
         settings::get();
         warning::original_stderr();
-        // The first reading looks its function up.
+        // The first reading looks up glibc's `clock_gettime`, which takes a lock that a later hook should not.
         clock::monotonic_ns();
         exits::prepare();
         jumps::prepare();
@@ -122,7 +122,8 @@ pub fn start_without_waiting() -> bool {
     }
 }
 
-/// If the recording's life is `from`, `work` says what it becomes. Returns whether it did.
+/// If the recording's life is `from`, runs `work`, which returns the new life. Returns whether this thread made a
+/// change. One that loses the race to start or resume the recording waits for the winner.
 fn change(from: u8, work: fn() -> u8) -> bool {
     signals::blocked(|| {
         let is_ours = LIFE.0.compare_exchange(from, CHANGING, Ordering::SeqCst, Ordering::SeqCst).is_ok();
@@ -223,9 +224,14 @@ fn count_out(thread: usize) {
     }
     if THREADS.fetch_sub(thread, Ordering::SeqCst) == thread
         && let Some(recorder) = of_this_process()
-        && !change(RECORDING, park)
-        && is_over()
     {
+        end_our_threads(recorder, park);
+    }
+}
+
+/// Parks the recording by `park`. If it is over already, waits for its last flush and joins our threads instead.
+fn end_our_threads(recorder: &Recorder, park: fn() -> u8) {
+    if !change(RECORDING, park) && is_over() {
         thread::keeping_errno(|| recorder.finish().then(|| recorder.join_threads()));
     }
 }
@@ -263,9 +269,7 @@ pub fn without_our_threads<T>(work: impl FnOnce() -> T) -> Option<T> {
     if THREADS.load(Ordering::SeqCst) & !FIRST_THREAD != this_thread {
         return None;
     }
-    if !change(RECORDING, park) && is_over() {
-        thread::keeping_errno(|| recorder.finish().then(|| recorder.join_threads()));
-    }
+    end_our_threads(recorder, park);
     let result = work();
     change(PARKED, resume);
     Some(result)
