@@ -13,7 +13,7 @@ use std::cell::UnsafeCell;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ranktrace_schema::settings::Memory;
+use ranktrace_environment::settings::Memory;
 
 use crate::arch::PAGE;
 use crate::signals::Lock;
@@ -37,7 +37,7 @@ pub struct Sizes {
 
 pub fn sizes() -> Sizes {
     match settings::memory() {
-        Memory::Normal => Sizes { piece: PIECE, scratch: 4 << 10, ring_slots: ranktrace_digest::rings::MAX_SLOTS },
+        Memory::Normal => Sizes { piece: PIECE, scratch: 4 << 10, ring_slots: ranktrace_collector::rings::MAX_SLOTS },
         Memory::Tiny => Sizes { piece: 5 << 10, scratch: 128, ring_slots: 32 },
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_digest::rings::{AWAITED_AT, CELLS_AT, Front, Gauge};
-use ranktrace_schema::ring::{Cell, Ring};
+use ranktrace_collector::rings::{AWAITED_AT, CELLS_AT, Front, Gauge};
+use ranktrace_ring::ring::{Cell, Ring};
 
 use crate::arch::PAGE;
 use crate::recorder::Recorder;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use ranktrace_digest::{Pair, Scale};
-use ranktrace_schema::settings::Clock;
+use ranktrace_collector::{Pair, Scale};
+use ranktrace_environment::settings::Clock;
 
 use crate::arch;
 use crate::elf::Next;

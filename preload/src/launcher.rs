@@ -1,7 +1,7 @@
 //! Tells a launcher, which inherits the library and starts threads, from a program that only shares its name.
 
 use once_cell::race::OnceBool;
-use ranktrace_schema::launchers;
+use ranktrace_environment::launchers;
 
 use crate::{elf, modules, own_stack, recorder, thread};
 

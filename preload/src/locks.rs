@@ -6,8 +6,8 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 
-use ranktrace_schema::Call;
-use ranktrace_schema::slot::{Exit, Slot};
+use ranktrace_model::Function;
+use ranktrace_ring::slot::{Exit, Slot};
 
 use crate::elf::Next;
 use crate::paths::Anchor;
@@ -107,8 +107,8 @@ unsafe fn attempt(kind: Kind, lock: usize, thread: &Thread) -> Attempt {
 /// # Safety
 /// These are the call's arguments.
 #[inline(always)]
-unsafe fn is_well_timed(call: Call, arguments: [usize; 4]) -> bool {
-    let (clock, deadline) = match call.spec().roles.len() {
+unsafe fn is_well_timed(call: Function, arguments: [usize; 4]) -> bool {
+    let (clock, deadline) = match call.spec().arguments.len() {
         1 => return true,
         2 => (libc::CLOCK_REALTIME, arguments[1]),
         _ => (arguments[1] as libc::clockid_t, arguments[2]),
@@ -122,7 +122,7 @@ unsafe fn is_well_timed(call: Call, arguments: [usize; 4]) -> bool {
 /// # Safety
 /// `real` takes these arguments, the first of which is a lock of this kind.
 #[inline(always)]
-unsafe fn acquire(call: Call, kind: Kind, real: &Next, arguments: [usize; 4]) -> c_int {
+unsafe fn acquire(call: Function, kind: Kind, real: &Next, arguments: [usize; 4]) -> c_int {
     // SAFETY: throughout, as the caller promises.
     unsafe {
         let recorded = |thread: &&Thread| thread.is_free() && is_well_timed(call, arguments);
@@ -141,7 +141,7 @@ unsafe fn acquire(call: Call, kind: Kind, real: &Next, arguments: [usize; 4]) ->
 /// As for [`acquire`].
 #[cold]
 #[inline(never)]
-unsafe fn contend(call: Call, kind: Kind, real: &Next, arguments: &[usize; 4], thread: &'static Thread) -> c_int {
+unsafe fn contend(call: Function, kind: Kind, real: &Next, arguments: &[usize; 4], thread: &'static Thread) -> c_int {
     let (anchor, lock) = (Anchor::here(), arguments[0]);
     let Some((function, entered)) = real.get().and_then(|function| Some((function, thread.enter(anchor)?))) else {
         // SAFETY: the caller's arguments are forwarded unchanged.
@@ -181,7 +181,7 @@ unsafe fn contend(call: Call, kind: Kind, real: &Next, arguments: &[usize; 4], t
 /// `real` unlocks `lock`.
 #[cold]
 #[inline(never)]
-unsafe fn release_awaited(call: Call, real: &Next, lock: usize) -> c_int {
+unsafe fn release_awaited(call: Function, real: &Next, lock: usize) -> c_int {
     let anchor = Anchor::here();
     let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor));
     let ticks = clock::ticks();
@@ -209,7 +209,7 @@ macro_rules! hooks {
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $acquire(lock: usize, b: usize, c: usize) -> c_int {
                 // SAFETY: none of these takes more than three arguments, and spare registers do no harm.
-                unsafe { acquire(Call::$acquire, Kind::$kind, &REAL.$acquire, [lock, b, c, 0]) }
+                unsafe { acquire(Function::$acquire, Kind::$kind, &REAL.$acquire, [lock, b, c, 0]) }
             }
         )*
 
@@ -219,7 +219,7 @@ macro_rules! hooks {
                 // SAFETY: the caller's argument is forwarded unchanged.
                 unsafe {
                     if is_awaited(lock) {
-                        return release_awaited(Call::$call, &REAL.$release, lock);
+                        return release_awaited(Function::$call, &REAL.$release, lock);
                     }
                     REAL.$release.call([lock, 0, 0, 0])
                 }

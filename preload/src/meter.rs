@@ -1,8 +1,8 @@
 //! A thread's reading of its own counters, at every call's entry and exit: `RANKTRACE_COUNTERS_AT=calls`.
 
+use ranktrace_environment::settings::CountersAt;
 use ranktrace_perf::counters::{Counters, Reader, Readings};
-use ranktrace_schema::settings::CountersAt;
-use ranktrace_schema::slot::{Marking, Slot};
+use ranktrace_ring::slot::{Marking, Slot};
 
 use crate::arch::ThisCore;
 use crate::recorder::Recorder;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use once_cell::race::OnceBox;
-use ranktrace_schema::Module;
+use ranktrace_model::Module;
 
 use crate::elf::{self, Next, Object};
 

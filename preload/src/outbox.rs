@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use ranktrace_digest::rings::Front;
-use ranktrace_schema::ring::{Producer, Words};
-use ranktrace_schema::slot::{Exit, Slot};
-use ranktrace_schema::{Note, rarely};
+use ranktrace_collector::rings::Front;
+use ranktrace_model::{Note, rarely};
+use ranktrace_ring::ring::{Producer, Words};
+use ranktrace_ring::slot::{Exit, Slot};
 
 use crate::channel::Channel;
 use crate::meter::Meter;

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 
-use ranktrace_schema::stat::Stat;
+use ranktrace_environment::stat::Stat;
 use rustix::fs::{Mode, OFlags};
 
 use crate::elf::Next;

@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use ranktrace_schema::{Call, Frame, Note, Site, SiteId, rarely};
+use ranktrace_model::{Frame, Function, Note, Site, SiteId, rarely};
 use rustc_hash::FxHashMap;
 
 use crate::outbox::Outbox;
@@ -51,7 +51,7 @@ type ReturnSlot = [usize; 2];
 
 struct Path {
     key: Anchor,
-    call: Call,
+    call: Function,
     /// The next path in the same bucket.
     next: u16,
     /// Innermost first.
@@ -91,13 +91,13 @@ impl Paths {
     }
 
     /// The site, if the thread has been this way before.
-    pub fn known(&self, call: Call, anchor: Anchor) -> Option<u32> {
+    pub fn known(&self, call: Function, anchor: Anchor) -> Option<u32> {
         self.find(call, self.key(anchor))
     }
 
     /// As [`Paths::known`], on the thread's own stack.
     #[inline(always)]
-    pub fn find(&self, call: Call, key: Anchor) -> Option<u32> {
+    pub fn find(&self, call: Function, key: Anchor) -> Option<u32> {
         if self.unloads != modules::unloads() {
             return None;
         }
@@ -116,12 +116,12 @@ impl Paths {
     }
 
     #[inline(always)]
-    pub fn site(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+    pub fn site(&mut self, call: Function, anchor: Anchor, outbox: &mut Outbox) -> u32 {
         self.find(call, anchor).unwrap_or_else(|| self.learn(call, anchor, outbox))
     }
 
     #[cold]
-    fn learn(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+    fn learn(&mut self, call: Function, anchor: Anchor, outbox: &mut Outbox) -> u32 {
         if let Some(site) = self.known(call, anchor) {
             return site;
         }
@@ -142,7 +142,7 @@ impl Paths {
         own_stack::run(add).unwrap_or(NONE)
     }
 
-    fn add(&mut self, call: Call, anchor: Anchor, outbox: &mut Outbox) -> u32 {
+    fn add(&mut self, call: Function, anchor: Anchor, outbox: &mut Outbox) -> u32 {
         let key @ Anchor { stack_pointer, .. } = self.key(anchor);
         let (mut slots, complete) =
             if stack_pointer != 0 { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
@@ -184,7 +184,7 @@ impl Paths {
     fn module(&mut self, object: &elf::Object, outbox: &mut Outbox) -> (u32, bool) {
         let id = self.modules.len() as u32;
         *self.modules.entry(object.bias).or_insert_with(|| {
-            outbox.note(&Note::Module(ranktrace_schema::Module { id, ..modules::describe(object) }));
+            outbox.note(&Note::Module(ranktrace_model::Module { id, ..modules::describe(object) }));
             (id, modules::is_plumbing(object))
         })
     }

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 use libc::{pthread_attr_t, pthread_t};
-use ranktrace_schema::Call;
-use ranktrace_schema::slot::Exit;
+use ranktrace_model::{Function, Role};
+use ranktrace_ring::slot::Exit;
 
 use crate::elf::{self, Next};
 use crate::paths::Anchor;
@@ -26,7 +26,7 @@ pub fn prepare() {
 /// # Safety
 /// `real` takes these arguments.
 #[inline(always)]
-unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) -> c_int {
+unsafe fn wait(call: Function, real: &Next, arguments: [usize; 4], released: usize) -> c_int {
     let anchor = Anchor::here();
     let entered = real.get().zip(thread::current_or_adopted());
     let Some((function, entered)) = entered.and_then(|(function, thread)| Some((function, thread.enter(anchor)?)))
@@ -39,7 +39,7 @@ unsafe fn wait(call: Call, real: &Next, arguments: [usize; 4], released: usize) 
         if released != 0 && locks::is_awaited(released) {
             locks::record_release(state, site, released, clock::ticks());
         }
-        state.outbox.enter(site, if call.is_join() { arguments[0] as u64 } else { 0 });
+        state.outbox.enter(site, if call.role() == Role::Join { arguments[0] as u64 } else { 0 });
     });
     // SAFETY: the caller's arguments are forwarded unchanged.
     let status = unsafe { arch::call_guarded(function, arguments) };
@@ -54,7 +54,7 @@ macro_rules! waits {
             static REAL: Next = Next::new(stringify!($name));
             let arguments = [a, b, c, d];
             // SAFETY: none of these takes more than four arguments, and spare registers do no harm.
-            unsafe { wait(Call::$name, &REAL, arguments, 0 $(| arguments[$released])?) }
+            unsafe { wait(Function::$name, &REAL, arguments, 0 $(| arguments[$released])?) }
         }
     )*};
 }
@@ -145,7 +145,7 @@ unsafe fn create_recorded(
     recorder.inspect(|_| recorder::expect_thread());
     entered.and_then(|entered| {
         entered.with(|state| {
-            let site = state.paths.site(Call::pthread_create, anchor, &mut state.outbox);
+            let site = state.paths.site(Function::pthread_create, anchor, &mut state.outbox);
             state.outbox.enter(site, 0)
         })
     });

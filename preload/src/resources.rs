@@ -1,8 +1,8 @@
 //! What the kernel knows of the process and its threads without any perf event.
 
+use ranktrace_environment::stat::Stat;
+use ranktrace_model::usage::Resources;
 use ranktrace_perf::names::Config;
-use ranktrace_schema::stat::Stat;
-use ranktrace_schema::usage::Resources;
 
 use crate::clock;
 

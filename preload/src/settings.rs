@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use once_cell::race::{OnceBool, OnceBox};
+use ranktrace_environment::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
 use ranktrace_perf::names::Selection;
-use ranktrace_schema::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
 
 pub struct Settings {
     /// Absolute, unless the working directory is gone.

@@ -10,8 +10,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
-use ranktrace_digest::rings::{self, Geometry};
-use ranktrace_schema::State;
+use ranktrace_collector::rings::{self, Geometry};
+use ranktrace_model::State;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};

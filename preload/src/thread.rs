@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use ranktrace_schema::slot::{Exit, Slot};
+use ranktrace_ring::slot::{Exit, Slot};
 
-use crate::arch::ThreadWord;
+use crate::arch::{self, ThreadWord};
 use crate::channel::Channel;
 use crate::outbox::Outbox;
 use crate::paths::{Anchor, Paths};
 use crate::recorder::{self, Recorder};
-use crate::{arch, clock, locks, mpi, own_stack};
+use crate::{clock, locks, mpi, own_stack};
 
 /// The thread word of a thread not met yet. Any other but `IGNORED` is the address of its [`Thread`].
 const UNSEEN: usize = 0;

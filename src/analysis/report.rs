@@ -1,27 +1,18 @@
 //! The figures of a run. What serializes is `report --json`: its keys are a promise, so fields that only the text
 //! needs are skipped.
 
-mod lists;
-
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use ranktrace_schema::Call;
-use rustc_hash::FxHashMap;
+use ranktrace_hang::{Overview, RunState, SCHEMA, Status};
+use ranktrace_model::accumulate;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_symbols::{CallPath, Frame};
+use ranktrace_trace::{FileFault, Focus, Progress, Run, Silent};
 use serde::{Serialize, Serializer};
 
-use crate::error::FileFault;
 use crate::findings::Finding;
-use crate::focus::Focus;
-use crate::marks;
-use crate::run::Run;
-use crate::source::Progress;
-use crate::status::Status;
-use crate::symbols::{CallPath, Frame};
 use crate::usage::Tables;
-use crate::waits::{self, Observer};
-pub use lists::name_ranks;
-pub(crate) use lists::name_some;
+use crate::{Observer, marks, waits};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
@@ -49,8 +40,6 @@ pub struct Report {
 }
 
 impl Report {
-    pub(crate) const SCHEMA: u32 = 1;
-
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
     pub fn of(run: &Run, progress: &dyn Progress) -> Self {
         Self::of_part(run, &Focus::default(), progress, &mut ())
@@ -74,19 +63,6 @@ impl Report {
 
 fn serialize_stuck<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
     status.stuck.serialize(serializer)
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RunState {
-    Running,
-    #[default]
-    Finished,
-    Dead,
-    /// Its processes wait for each other, and none can go on.
-    Deadlocked,
-    /// A process ran on after its recording had stopped, and no other is known to have died.
-    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -252,7 +228,7 @@ pub struct SizeClass {
 
 /// Sums sends into [`Messages::pairs`] and [`Messages::sizes`].
 #[derive(Debug, Default)]
-pub(crate) struct Sends {
+pub struct Sends {
     pairs: BTreeMap<(u32, u32), [u64; 2]>,
     /// By the number of bits in the size.
     sizes: BTreeMap<u32, [u64; 2]>,
@@ -325,26 +301,8 @@ impl RankTime {
     }
 }
 
-/// The function that a row, or a state of MPE's, names.
-pub(crate) fn call_named(name: &str) -> Option<Call> {
-    static CALLS: LazyLock<FxHashMap<&str, Call>> =
-        LazyLock::new(|| Call::ALL.iter().map(|&call| (call.name(), call)).collect());
-    CALLS.get(name).copied()
-}
-
-/// Adds without overflow: the amounts may come from a damaged file.
-pub(crate) fn accumulate<const N: usize>(sums: &mut [u64; N], amounts: [u64; N]) {
-    for (sum, amount) in sums.iter_mut().zip(amounts) {
-        *sum = sum.saturating_add(amount);
-    }
-}
-
-pub(crate) fn seconds(ns: u64) -> f64 {
-    ns as f64 / 1e9
-}
-
 /// The ranks below `size` that are not among `present`, which is in order, and a warning if there are any.
-pub(crate) fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning>) -> Vec<u32> {
+pub fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning>) -> Vec<u32> {
     let absent = |rank: &u32| present.binary_search_by_key(rank, |time| time.rank).is_err();
     let missing: Vec<u32> = (0..size).filter(absent).collect();
     if !missing.is_empty() {
@@ -355,4 +313,35 @@ pub(crate) fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<
         )));
     }
     missing
+}
+
+/// As [`Status::of`]. MPE's files have no snapshots, so all that is known of them comes from their report.
+pub fn status(run: &Run) -> Status {
+    if !run.is_mpe() {
+        return Status::of(run);
+    }
+
+    let summary = Report::of(run, &Silent).run;
+    let limit = "MPE wrote this trace. It keeps its last events in memory and has no heartbeat, so its files show \
+                     whether the job ended, but not where a rank is. Trace the job with `ranktrace run` for that.";
+    let run = Overview {
+        state: summary.state,
+        ranks: summary.ranks,
+        ranks_missing: summary.ranks_missing,
+        complete: summary.complete,
+        seconds: summary.seconds,
+        lost_events: Some(summary.lost_events),
+        timeline_share: Some(summary.timeline_share),
+        warnings: [limit]
+            .into_iter()
+            .chain(summary.warnings.iter().map(|warning| warning.text()))
+            .map(str::to_owned)
+            .collect(),
+    };
+    Status {
+        schema: SCHEMA,
+        run,
+        stuck: Vec::new(),
+        finding: ranktrace_hang::Finding { has_mpi: true, ..ranktrace_hang::Finding::default() },
+    }
 }

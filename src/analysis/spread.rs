@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use ranktrace_model::accumulate;
+use ranktrace_symbols::Frame;
 
-use crate::report::{Report, accumulate};
-use crate::symbols::Frame;
+use crate::report::Report;
 
 /// The calls of one function, by one path or by all. A rank that made none counts as zero.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,12 +35,12 @@ impl<'a> Spread<'a> {
 }
 
 /// The key with the largest value; of equals, the first.
-pub(crate) fn largest<K: Copy>(times: &BTreeMap<K, f64>) -> Option<(K, f64)> {
+pub fn largest<K: Copy>(times: &BTreeMap<K, f64>) -> Option<(K, f64)> {
     times.iter().rev().max_by(|a, b| a.1.total_cmp(b.1)).map(|(&key, &seconds)| (key, seconds))
 }
 
 /// Over so many `owners`, of whom those that are not in `times` count as zero.
-pub(crate) fn sum_min_mean_max<K: Copy>(times: &BTreeMap<K, f64>, owners: usize) -> [f64; 4] {
+pub fn sum_min_mean_max<K: Copy>(times: &BTreeMap<K, f64>, owners: usize) -> [f64; 4] {
     let (sum, max) = (times.values().sum::<f64>(), largest(times).map_or(0.0, |(_, seconds)| seconds));
     let min = if times.len() < owners { 0.0 } else { times.values().copied().fold(max, f64::min) };
     [sum, min, sum / owners.max(times.len()) as f64, max]

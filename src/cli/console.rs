@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use ranktrace_analysis::{FileFault, Progress};
 use ranktrace_render::escape;
+use ranktrace_trace::{FileFault, Progress};
 
 /// One line, with whatever it quotes made harmless.
 pub fn say(message: impl Display) {

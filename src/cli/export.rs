@@ -6,10 +6,12 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ranktrace_analysis::export::Exporter;
-use ranktrace_analysis::report::{Warning, name_ranks};
-use ranktrace_analysis::{Focus, Report, Run};
-use ranktrace_render::export::{self, Folder, TABLES};
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::Warning;
+use ranktrace_export::stream::Exporter;
+use ranktrace_export::{self, Folder, TABLES};
+use ranktrace_model::lists::name_ranks;
+use ranktrace_trace::{Focus, Run};
 
 use crate::console::{self, Bar};
 use crate::draft::{self, Draft};
@@ -114,12 +116,12 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
     let bar = Bar::new("Reading");
     let (report, weight) = match arguments.weight.unwrap_or(Weight::Time) {
         // Without a range, the clocks do not matter.
-        Weight::Time if *focus == Focus::default() => (Report::totals(run, &bar), export::Weight::Time),
-        Weight::Time => (Report::of_part(run, focus, &bar, &mut ()), export::Weight::Time),
-        Weight::Waiting => (Report::of_part(run, focus, &bar, &mut ()), export::Weight::Waiting),
+        Weight::Time if *focus == Focus::default() => (Report::totals(run, &bar), ranktrace_export::Weight::Time),
+        Weight::Time => (Report::of_part(run, focus, &bar, &mut ()), ranktrace_export::Weight::Time),
+        Weight::Waiting => (Report::of_part(run, focus, &bar, &mut ()), ranktrace_export::Weight::Waiting),
     };
     arguments.part.check_start(report.run.seconds)?;
-    let lines = export::folded(&report, weight, BufWriter::new(out));
+    let lines = ranktrace_export::folded(&report, weight, BufWriter::new(out));
     let mut warnings = report.run.warnings;
     if lines.with_context(|| draft::cannot_write(&arguments.output))? == 0 {
         warnings.insert(0, Warning::Run("The output is empty: no call path has any of that weight.".to_owned()));
@@ -140,10 +142,11 @@ fn streamed(
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {
         let mut tables = Tables::claim(output, &exporter.ranks())?;
-        export::parquet(&mut exporter, &mut tables).with_context(|| draft::cannot_write(output))?;
+        ranktrace_export::parquet(&mut exporter, &mut tables).with_context(|| draft::cannot_write(output))?;
         return Ok(exporter.warnings());
     }
-    let slices = export::perfetto(&mut exporter, left_out, out).with_context(|| draft::cannot_write(output))?;
+    let slices =
+        ranktrace_export::perfetto(&mut exporter, left_out, out).with_context(|| draft::cannot_write(output))?;
     let large = (slices > BROWSER_SLICES).then(|| {
         let from = focus.from_ns.unwrap_or(0) as f64 / 1e9;
         let to = focus.to_ns.map_or(f64::MAX, |ns| ns as f64 / 1e9).min(exporter.seconds());

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ranktrace_analysis::gate::Refused;
+use ranktrace_regression::Refused;
 
 use crate::draft;
 

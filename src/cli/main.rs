@@ -5,13 +5,13 @@ mod doctor;
 mod draft;
 mod export;
 mod files;
-mod gate;
 mod lib_path;
 mod library;
 mod lock;
 mod merge;
 mod print;
 mod probe;
+mod regression;
 mod repair;
 mod report;
 mod run;
@@ -62,7 +62,7 @@ enum Command {
     /// Write a trace for Perfetto, as Parquet tables, or as folded stacks for flame graphs
     Export(export::Arguments),
     #[command(flatten)]
-    Gate(gate::Command),
+    Gate(regression::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
     #[command(after_help = "Example:\n  ranktrace merge ranktrace.out -o job.clog2")]
     Merge(merge::Arguments),
@@ -90,7 +90,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
         Command::View(arguments) => view::main(&arguments).map(done),
-        Command::Gate(command) => gate::main(&command),
+        Command::Gate(command) => regression::main(&command),
         Command::Export(arguments) => export::main(&arguments).map(done),
         Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use ranktrace_analysis::Focus;
 use ranktrace_analysis::report::Warning;
+use ranktrace_trace::Focus;
 
 use crate::console::{self, Bar};
 use crate::draft::{self, Draft};
@@ -36,7 +36,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     }
     let cannot_write = || draft::cannot_write(output);
     let faults =
-        ranktrace_analysis::merge_part(&run, &focus, draft.file(), &Bar::new("Merging")).with_context(cannot_write)?;
+        ranktrace_trace::merge_part(&run, &focus, draft.file(), &Bar::new("Merging")).with_context(cannot_write)?;
     draft.publish(output).with_context(cannot_write)?;
     console::warn_each(faults.iter().map(|fault| Warning::from(fault).text().to_owned()));
     Ok(())

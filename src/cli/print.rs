@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clog2::{Reader, Record};
-use ranktrace_analysis::Focus;
+use ranktrace_formats::plain::{is_note, nanoseconds};
 use ranktrace_render::Listing;
-use ranktrace_schema::spelling::{is_note, nanoseconds};
+use ranktrace_trace::Focus;
 
 use crate::console;
 use crate::selection::Part;

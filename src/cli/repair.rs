@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use ranktrace_analysis::repair::{self, Mended, Refusal};
-use ranktrace_analysis::{Error, Fault, Progress};
 use ranktrace_render::escape;
+use ranktrace_trace::repair::{self, Mended, Refusal};
+use ranktrace_trace::{Error, Fault, Progress};
 
 use crate::console::{self, Bar};
 use crate::lock;

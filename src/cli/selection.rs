@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
-use ranktrace_analysis::{Catalog, Focus, Run};
-use ranktrace_schema::settings::Ranks;
+use ranktrace_environment::settings::Ranks;
+use ranktrace_trace::{Catalog, Focus, Run};
 
 use crate::console;
 

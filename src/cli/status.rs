@@ -5,9 +5,8 @@ use std::process::ExitCode;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use ranktrace_analysis::report::RunState;
-use ranktrace_analysis::status::Status;
-use ranktrace_analysis::{Catalog, Run};
+use ranktrace_hang::{RunState, Status};
+use ranktrace_trace::{Catalog, Run};
 
 use crate::selection::Selection;
 
@@ -26,7 +25,7 @@ pub struct Arguments {
 /// to have just died is read again.
 fn look(run: &Run) -> Status {
     const RECENT_NS: u64 = 30_000_000_000;
-    let status = Status::of(run);
+    let status = ranktrace_analysis::report::status(run);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
     if status.run.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
         return status;

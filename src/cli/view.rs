@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ranktrace_analysis::picture::{Budget, Picture};
 use ranktrace_analysis::report::Warning;
 use ranktrace_render::view;
+use ranktrace_render::view::picture::{Budget, Picture};
 
 use crate::console::{self, Bar};
 use crate::draft;

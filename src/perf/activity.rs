@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use ranktrace_schema::usage::SAMPLE_NS;
+use ranktrace_model::usage::SAMPLE_NS;
 
 use crate::sampler::Record;
 

@@ -10,7 +10,7 @@
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use ranktrace_schema::usage::Refusal;
+use ranktrace_model::usage::Refusal;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;

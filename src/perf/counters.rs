@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use perf_event_open_sys::bindings::{
     PERF_FORMAT_GROUP, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
 };
-use ranktrace_schema::usage::Refusal;
+use ranktrace_model::usage::Refusal;
 
 use crate::event;
 use crate::mapping::Mapping;

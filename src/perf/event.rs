@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
-use ranktrace_schema::usage::Refusal;
+use ranktrace_model::usage::Refusal;
 
 use crate::names::Config;
 

@@ -2,7 +2,8 @@
 
 use std::io::BufRead;
 
-use ranktrace_schema::usage::KernelGroup::{self, *};
+use ranktrace_model::usage::KernelGroup;
+use ranktrace_model::usage::KernelGroup::*;
 
 /// How the names start of the functions through which each kind of work passes, less any `asm_` and underscores in
 /// front. The first row that fits counts.

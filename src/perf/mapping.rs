@@ -6,7 +6,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ranktrace_schema::usage::Refusal;
+use ranktrace_model::usage::Refusal;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::Resource;
 

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings as abi;
-use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, Refusal, SAMPLE_NS};
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, Refusal, SAMPLE_NS};
 
 use crate::allowance::{self, Claim};
 use crate::event;

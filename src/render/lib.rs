@@ -5,10 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
-pub mod export;
-pub mod gate;
+
 mod places;
 mod records;
+pub mod regression;
 mod runs;
 pub mod status;
 mod terminal;

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::matching::WaitKind;
-use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::Place;
-use ranktrace_schema::usage::KernelGroup;
+use ranktrace_model::usage::KernelGroup;
+use ranktrace_symbols::Frame;
+use ranktrace_trace::matching::WaitKind;
 
 use crate::terminal::fit;
 

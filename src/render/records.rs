@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
-use ranktrace_schema::spelling::{self, Decoder, Item, SpellingError};
-use ranktrace_schema::usage::Usage;
-use ranktrace_schema::{ANY_TAG, Event, Note, Peer, Process, secrets};
+use ranktrace_environment::secrets;
+use ranktrace_formats::plain::{self, DecodeError, Decoder, Item};
+use ranktrace_model::usage::Usage;
+use ranktrace_model::{ANY_TAG, Event, Note, Peer, Process};
 
 use crate::terminal::escape;
 
@@ -63,12 +64,12 @@ impl Listing {
         let Record { time, icomm, rank, thread, ref body } = *record;
         let text = match self.decode(record) {
             Ok(Some(Item::Event(_, mark @ Event::Mark(_)))) => format!("{} ({})", self.standard(body), event(mark)),
-            Ok(Some(Item::Event(ns, what))) => match spelling::nanoseconds(time).abs_diff(ns) {
+            Ok(Some(Item::Event(ns, what))) => match plain::nanoseconds(time).abs_diff(ns) {
                 0 => event(what),
                 late => format!("{} ({late} ns earlier)", event(what)),
             },
             Ok(Some(Item::Note(_, what))) => note(&what),
-            Ok(None) if spelling::is_note(body) => return Ok(()),
+            Ok(None) if plain::is_note(body) => return Ok(()),
             Ok(None) => self.standard(body),
             Err(error) => format!("{} ({error})", self.standard(body)),
         };
@@ -78,8 +79,8 @@ impl Listing {
         writeln!(out, "{}", line.trim_end())
     }
 
-    fn decode(&mut self, record: &Record) -> Result<Option<Item>, SpellingError> {
-        if self.decoders.is_empty() && !spelling::is_note(&record.body) {
+    fn decode(&mut self, record: &Record) -> Result<Option<Item>, DecodeError> {
+        if self.decoders.is_empty() && !plain::is_note(&record.body) {
             return Ok(None);
         }
         self.decoders.entry(self.row(record)).or_default().decode(record)

@@ -1,6 +1,6 @@
 //! Lists the runs of a trace, for the user to pick from.
 
-use ranktrace_analysis::Run;
+use ranktrace_trace::Run;
 
 use crate::terminal::{fit, table};
 use crate::units::{counted, time};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ranktrace_schema::Call;
-use ranktrace_schema::abi::{self, Constant, Hidden};
-use ranktrace_schema::call::{Role, Spec};
+use ranktrace_environment::abi::{self, Constant, Hidden};
+use ranktrace_model::Function;
+use ranktrace_model::function::{Argument, Spec};
 
 use crate::harness::{Job, Mpi, Scratch, venv};
 
@@ -25,7 +25,7 @@ fn prototypes(compiler: PathBuf) -> BTreeMap<String, Vec<String>> {
 }
 
 /// Whether a parameter, such as `const int sendcounts[]`, can have this role.
-fn fits(spec: &Spec, role: Role, parameter: &str) -> bool {
+fn fits(spec: &Spec, role: Argument, parameter: &str) -> bool {
     let is_pointer = parameter.contains(['*', '[']);
     let mut words = parameter.split([' ', '*', '[', ']']).filter(|word| !["", "const"].contains(word));
     let (kind, name) = (words.next().unwrap(), words.next().unwrap_or_default());
@@ -37,50 +37,53 @@ fn fits(spec: &Spec, role: Role, parameter: &str) -> bool {
         !["recv", "result", "target"].iter().any(|part| name.contains(part)) || spec.name.contains("educe_scatter");
     let receives = !name.contains("send") && !name.contains("target");
     match role {
-        Role::X => true,
-        Role::Buf => pointer("void") && named(&["sendbuf"]),
-        Role::Count => value(count) && named(&["count"]) && sends,
-        Role::RCount => value(count) && named(&["count"]) && receives,
-        Role::Counts => pointer(count) && named(&["count"]) && sends,
-        Role::RCounts => pointer(count) && named(&["recvcount"]),
-        Role::Type => value("MPI_Datatype") && sends,
-        Role::RType => value("MPI_Datatype") && receives,
-        Role::Types => pointer("MPI_Datatype") && sends,
-        Role::RTypes => pointer("MPI_Datatype") && receives,
-        Role::Parts => value("int") && named(&["partitions"]),
-        Role::Op => value("MPI_Op"),
-        Role::Dest => value("int") && named(&["dest", "rank"]),
+        Argument::X => true,
+        Argument::Buf => pointer("void") && named(&["sendbuf"]),
+        Argument::Count => value(count) && named(&["count"]) && sends,
+        Argument::RCount => value(count) && named(&["count"]) && receives,
+        Argument::Counts => pointer(count) && named(&["count"]) && sends,
+        Argument::RCounts => pointer(count) && named(&["recvcount"]),
+        Argument::Type => value("MPI_Datatype") && sends,
+        Argument::RType => value("MPI_Datatype") && receives,
+        Argument::Types => pointer("MPI_Datatype") && sends,
+        Argument::RTypes => pointer("MPI_Datatype") && receives,
+        Argument::Parts => value("int") && named(&["partitions"]),
+        Argument::Op => value("MPI_Op"),
+        Argument::Dest => value("int") && named(&["dest", "rank"]),
         // MPICH's `MPI_Precv_init` calls its source `dest`.
-        Role::Source => value("int") && (named(&["source"]) || spec.name == "MPI_Precv_init"),
-        Role::Disp => value("MPI_Aint") && named(&["disp"]),
-        Role::Tag => value("int") && named(&["tag"]) && sends,
-        Role::RTag => value("int") && named(&["tag"]) && receives,
-        Role::Root => value("int") && named(&["root"]),
-        Role::N => value("int") && named(&["count"]),
-        Role::Comm => value("MPI_Comm"),
-        Role::Win => value("MPI_Win"),
-        Role::File => value("MPI_File"),
-        Role::Handle => ["MPI_Comm", "MPI_Win", "MPI_File", "MPI_Datatype", "MPI_Session"].into_iter().any(pointer),
-        Role::NewRequest | Role::Requests => pointer("MPI_Request"),
-        Role::Message => pointer("MPI_Message"),
-        Role::Status | Role::Statuses => pointer("MPI_Status"),
-        Role::Flag => pointer("int") && named(&["flag"]),
-        Role::Level => value("int") && named(&["level"]),
-        Role::Index => pointer("int") && named(&["index", "indx"]),
-        Role::Done => pointer("int") && named(&["outcount"]),
-        Role::Indices => pointer("int") && named(&["indices"]),
+        Argument::Source => value("int") && (named(&["source"]) || spec.name == "MPI_Precv_init"),
+        Argument::Disp => value("MPI_Aint") && named(&["disp"]),
+        Argument::Tag => value("int") && named(&["tag"]) && sends,
+        Argument::RTag => value("int") && named(&["tag"]) && receives,
+        Argument::Root => value("int") && named(&["root"]),
+        Argument::N => value("int") && named(&["count"]),
+        Argument::Comm => value("MPI_Comm"),
+        Argument::Win => value("MPI_Win"),
+        Argument::File => value("MPI_File"),
+        Argument::Handle => ["MPI_Comm", "MPI_Win", "MPI_File", "MPI_Datatype", "MPI_Session"].into_iter().any(pointer),
+        Argument::NewRequest | Argument::Requests => pointer("MPI_Request"),
+        Argument::Message => pointer("MPI_Message"),
+        Argument::Status | Argument::Statuses => pointer("MPI_Status"),
+        Argument::Flag => pointer("int") && named(&["flag"]),
+        Argument::Level => value("int") && named(&["level"]),
+        Argument::Index => pointer("int") && named(&["index", "indx"]),
+        Argument::Done => pointer("int") && named(&["outcount"]),
+        Argument::Indices => pointer("int") && named(&["indices"]),
     }
 }
 
 #[track_caller]
 fn assert_table_agrees(prototypes: &BTreeMap<String, Vec<String>>, is_mpi_5: bool) {
     let mut faults = Vec::new();
-    for spec in Call::ALL.iter().filter(|call| call.is_mpi() && **call != Call::MPI_polling).map(|call| call.spec()) {
+    for spec in
+        Function::LISTED.iter().filter(|call| call.is_mpi() && **call != Function::MPI_polling).map(|call| call.spec())
+    {
         match prototypes.get(spec.name) {
             Some(parameters) => {
-                let roles_fit = spec.roles.iter().zip(parameters).all(|(&role, parameter)| fits(spec, role, parameter));
-                if parameters.len() != spec.roles.len() || !roles_fit {
-                    faults.push(format!("{}{parameters:?} has the roles {:?}", spec.name, spec.roles));
+                let roles_fit =
+                    spec.arguments.iter().zip(parameters).all(|(&role, parameter)| fits(spec, role, parameter));
+                if parameters.len() != spec.arguments.len() || !roles_fit {
+                    faults.push(format!("{}{parameters:?} has the roles {:?}", spec.name, spec.arguments));
                 }
             }
             None if is_mpi_5 && spec.name.starts_with("MPI_") => faults.push(format!("{} is not in MPI 5", spec.name)),
@@ -101,7 +104,7 @@ fn assert_all_are_hooked(prototypes: BTreeMap<String, Vec<String>>) {
             let takes = |kind: &str| parameters.iter().any(|parameter| parameter.contains(kind));
             let moves_data = takes("MPI_Datatype") && (takes("MPI_Comm ") || takes("MPI_Win ") || takes("MPI_File "));
             let makes_communicator = takes("MPI_Comm *") && name != "MPI_Comm_get_parent";
-            let is_hooked = Call::ALL.iter().any(|call| call.name() == name);
+            let is_hooked = Function::LISTED.iter().any(|call| call.name() == name);
             (moves_data || makes_communicator || takes("MPI_Request"))
                 && !is_hooked
                 && !local.iter().any(|part| name.contains(part))

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ranktrace_analysis::{Catalog, Silent, timeline};
-use ranktrace_schema::Event;
-use ranktrace_schema::snapshot::{Awaits, Extent, Place, Snapshot};
-use ranktrace_schema::spelling::Item;
+use ranktrace_formats::plain::Item;
+use ranktrace_model::Event;
+use ranktrace_model::snapshot::{Awaits, Extent, Place, Snapshot};
+use ranktrace_trace::{Catalog, Silent, timeline};
 
 use crate::harness::{Job, Mpi, Scratch, Trace};
 use crate::ring;
@@ -114,7 +114,7 @@ fn a_snapshot_too_large_for_the_first_block_is_found_while_the_process_lives_and
         assert_crowded(&alive);
         assert_crowded(&snapshot().unwrap());
         let file = &crate::harness::clog2_files(&scratch.path("ranktrace.out"))[0];
-        assert!(ranktrace_analysis::recovery::fold(file).unwrap());
+        assert!(ranktrace_trace::recovery::fold(file).unwrap());
         assert_crowded(&snapshot().unwrap());
     }
 }

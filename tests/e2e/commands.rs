@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use ranktrace_schema::Note;
-use ranktrace_schema::spelling::{self, Decoder, Item};
+use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_model::Note;
 
 use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace};
 use crate::{ring, threads};
@@ -151,13 +151,13 @@ fn a_secret_in_an_older_trace_reaches_no_output() {
             && let Note::Process(mut process) = *note
         {
             process.command.push("--password=hunter2".into());
-            pieces.retain(|piece| !spelling::is_note(&piece.body));
+            pieces.retain(|piece| !plain::is_note(&piece.body));
             let stored = Note::Process(process).to_bytes();
-            pieces.extend(spelling::spell_note(&stored).map(|body| clog2::Record { body, ..record }));
+            pieces.extend(plain::encode_note(&stored).map(|body| clog2::Record { body, ..record }));
         }
     }
     pieces.iter().for_each(|record| writer.write(record).unwrap());
-    writer.finish(&[spelling::world_entry()]).unwrap();
+    writer.finish(&[plain::world_entry()]).unwrap();
 
     scratch.ranktrace(&["merge", "old.clog2", "-o", "merged.clog2"]).success();
     for line in [["report", "old.clog2"], ["print", "old.clog2"]] {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ranktrace_analysis::{Catalog, Silent, timeline};
-use ranktrace_schema::Note;
-use ranktrace_schema::spelling::Item;
+use ranktrace_formats::plain::Item;
+use ranktrace_model::Note;
+use ranktrace_trace::{Catalog, Silent, timeline};
 
 use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, frame, include};
 
@@ -41,7 +41,7 @@ fn assert_it_ran_on((scratch, output): (Scratch, Output)) -> Trace {
     assert!(warnings.contains("the program ran on") && !warnings.contains("killed"), "{warnings}");
     assert_eq!(trace.report["run"]["state"], "unknown");
     let rings = Catalog::open(&trace.files).unwrap().runs[0].members[0].header.rings;
-    assert!(!ranktrace_digest::rings::path(rings.expect("the rings were recovered")).exists());
+    assert!(!ranktrace_collector::rings::path(rings.expect("the rings were recovered")).exists());
     trace
 }
 

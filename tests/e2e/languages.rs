@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ranktrace_schema::call::Call;
+use ranktrace_model::Function;
 
 use crate::harness::{Job, Mpi, Scratch, compile, frame, program_source, venv};
 use crate::ring;
@@ -62,7 +62,7 @@ on_each_mpi! {
         let library = linked.stdout.split_whitespace().find(|word| word.starts_with('/') && word.contains(binding));
         let (defined, imported) = symbols(library.unwrap());
 
-        let names = Call::ALL.iter().map(|call| call.name());
+        let names = Function::LISTED.iter().map(|call| call.name());
         let in_fortran: Vec<_> = names.filter(|name| defined.contains(&format!("{}_", name.to_lowercase()))).collect();
         assert!(in_fortran.len() > 150, "{in_fortran:?}");
         let reaches_c = |name: &str| imported.contains(name) || imported.contains(&format!("P{name}"));

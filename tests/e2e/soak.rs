@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs;
 
-use ranktrace_analysis::{Catalog, Report, Silent, recovery, timeline};
-use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{Call, Event, Note, SiteId};
+use ranktrace_analysis::Report;
+use ranktrace_formats::plain::Item;
+use ranktrace_model::{Event, Function, Note, SiteId};
+use ranktrace_trace::{Catalog, Silent, recovery, timeline};
 
 use crate::harness::{Job, Scratch, clog2_files, compile};
 
@@ -130,7 +131,7 @@ fn check_torrent(scenario: &str, processes: u64) {
             },
             Item::Event(
                 ns,
-                event @ (Event::Enter { call: Call::sem_wait, .. } | Event::Leave { call: Call::sem_wait, .. }),
+                event @ (Event::Enter { call: Function::sem_wait, .. } | Event::Leave { call: Function::sem_wait, .. }),
             ) => {
                 assert!(std::mem::replace(&mut thread.latest, ns) <= ns);
                 thread.is_open = !thread.is_open;

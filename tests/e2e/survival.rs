@@ -5,10 +5,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ranktrace_analysis::{Catalog, recovery};
-use ranktrace_digest::rings;
-use ranktrace_schema::snapshot::{Action, Awaits, Place};
-use ranktrace_schema::{Call, Peer};
+use ranktrace_collector::rings;
+use ranktrace_model::snapshot::{Action, Awaits, Place};
+use ranktrace_model::{Function, Peer};
+use ranktrace_trace::{Catalog, recovery};
 
 use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, frame, include, skip};
 
@@ -39,15 +39,15 @@ fn assert_last_moments(trace: &Trace, how: &str) {
 
     let catalog = Catalog::open(&[trace.scratch.path("ranktrace.out")]).unwrap();
     let [first, second] = [0, 1].map(|rank| catalog.runs[0].members[rank].snapshot.clone().unwrap());
-    let open_calls = |snapshot: &ranktrace_schema::snapshot::Snapshot| {
+    let open_calls = |snapshot: &ranktrace_model::snapshot::Snapshot| {
         let call = |site| snapshot.sites.iter().find(|known| known.id == site).unwrap().call;
         let open = |place: &Place| matches!(place, Place::In { .. }).then(|| call(place.site().unwrap()));
         snapshot.threads.iter().map(|thread| open(&thread.place)).collect::<Vec<_>>()
     };
-    assert_eq!(open_calls(&first), [Some(Call::MPI_Sendrecv), Some(Call::sem_wait)], "{how}");
+    assert_eq!(open_calls(&first), [Some(Function::MPI_Sendrecv), Some(Function::sem_wait)], "{how}");
     assert_eq!(
         open_calls(&second),
-        [(how == "by_mpi_abort").then_some(Call::MPI_Abort), Some(Call::sem_wait)],
+        [(how == "by_mpi_abort").then_some(Function::MPI_Abort), Some(Function::sem_wait)],
         "{how}"
     );
     let Place::In { awaits: Awaits::Requests { requests, any: false }, .. } = &first.threads[0].place else {

@@ -1,15 +1,15 @@
 //! `ranktrace view`. These tests write the pages, and `tests/page/checks.py` works them in a browser.
 
 #[allow(dead_code)] // The analyses' tests use the rest.
-#[path = "../../src/analysis/tests/traces/build.rs"]
+#[path = "../traces/build.rs"]
 mod build;
 
 use std::fs;
 
 use clog2::{Body, CargoEvent, CommEntry, CommEvent, Preamble, Record, StateDef, Text, Uuid, Writer};
-use ranktrace_analysis::picture::{Budget, Picture};
-use ranktrace_analysis::{Focus, Silent};
-use ranktrace_schema::{Call, Event, Note, Outcome, Peer, PostingId};
+use ranktrace_model::{Event, Function, Note, Outcome, Peer, PostingId};
+use ranktrace_render::view::picture::{Budget, Picture};
+use ranktrace_trace::{Focus, Silent};
 
 use crate::harness::{Job, Mpi, Scratch, compile, include, program_source, ranktrace, root, shared, skip, venv};
 use build::{Recorded, WORLD};
@@ -35,7 +35,7 @@ fn view(scratch: &Scratch, trace: &str, name: &str) -> String {
     scratch.ranktrace(&["view", trace, "-o", &format!("{name}.html")]).success().stderr
 }
 
-fn call(rank: &mut Recorded, call: Call, [start, end]: [i64; 2], begun: &[Event], completed: &[Event]) {
+fn call(rank: &mut Recorded, call: Function, [start, end]: [i64; 2], begun: &[Event], completed: &[Event]) {
     rank.enter(start, call);
     begun.iter().for_each(|&event| rank.event(start, event));
     completed.iter().for_each(|&event| rank.event(end, event));
@@ -48,23 +48,23 @@ fn scripted_ranks() -> [Recorded; 2] {
     let mut ranks = build::world::<2>();
     let [sender, receiver] = &mut ranks;
     // Sites are defined in turn.
-    sender.site(0, Call::sem_wait, &[]);
+    sender.site(0, Function::sem_wait, &[]);
     let (comm, from, tag, bytes) = (WORLD, Peer(0), 7, 4096);
-    [&mut *sender, receiver].into_iter().for_each(|rank| call(rank, Call::MPI_Init, [0, MS], &[], &[]));
+    [&mut *sender, receiver].into_iter().for_each(|rank| call(rank, Function::MPI_Init, [0, MS], &[], &[]));
     for step in 0..10 {
         let (start, posting) = (100 * MS * step, PostingId(step as u32));
         let sent = start + if step == 6 { 90 * MS } else { 80 * MS };
-        call(sender, Call::MPI_Send, [sent, sent + MS], &[Event::Send { comm, to: Peer(1), tag, bytes }], &[]);
+        call(sender, Function::MPI_Send, [sent, sent + MS], &[Event::Send { comm, to: Peer(1), tag, bytes }], &[]);
         let (post, receive) = (Event::Post { comm, from, tag, posting }, Event::Receive { posting, from, tag, bytes });
-        call(receiver, Call::MPI_Recv, [start + 20 * MS, sent + 2 * MS], &[post], &[receive]);
+        call(receiver, Function::MPI_Recv, [start + 20 * MS, sent + 2 * MS], &[post], &[receive]);
     }
     for rank in [&mut *sender, receiver] {
-        call(rank, Call::MPI_Finalize, [998 * MS, 1000 * MS], &[], &[]);
+        call(rank, Function::MPI_Finalize, [998 * MS, 1000 * MS], &[], &[]);
         rank.header.heartbeat_ns = rank.header.started_ns + 1_000_000_000;
     }
     sender.thread = 1;
     sender.note(300 * MS, Note::ThreadStart { tid: 4321 });
-    call(sender, Call::sem_wait, [400 * MS, 500 * MS], &[], &[]);
+    call(sender, Function::sem_wait, [400 * MS, 500 * MS], &[], &[]);
     sender.note(600 * MS, Note::ThreadEnd);
     sender.records.sort_by(|a, b| a.time.total_cmp(&b.time));
     ranks

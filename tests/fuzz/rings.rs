@@ -3,11 +3,14 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use ranktrace_digest::Leftover;
-use ranktrace_digest::rings::{AWAITED_AT, CELLS_AT, Geometry, Label};
-use ranktrace_schema::Process;
+use ranktrace_collector::Leftover;
+use ranktrace_collector::rings::{AWAITED_AT, CELLS_AT, Geometry, Label};
+use ranktrace_model::Process;
 
 use crate::{part, parts};
+
+
+
 
 const HEADER: u8 = b'H';
 /// The number of slots in each ring.

@@ -6,10 +6,14 @@
 use std::io::Cursor;
 
 use clog2::{Body, Preamble, Reader, Record, Writer};
-use ranktrace_schema::spelling::{self, Decoder, Item};
-use ranktrace_schema::{Note, snapshot::Sealed};
+use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_model::Note;
+use ranktrace_model::snapshot::Sealed;
 
 use crate::{MARK, part, parts};
+
+
+
 
 /// A file, byte for byte.
 const FILE: u8 = b'F';
@@ -45,7 +49,7 @@ pub fn files(input: &[u8]) -> Vec<Vec<u8>> {
                 let note = if kind == SNAPSHOT { seal(part) } else { part.to_vec() };
                 let last = records.last().copied();
                 let last = last.unwrap_or(Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body: Body::EndLog });
-                records.extend(spelling::spell_note(&note).map(|body| Record { body, ..last }));
+                records.extend(plain::encode_note(&note).map(|body| Record { body, ..last }));
             }
             _ => {}
         }
@@ -53,7 +57,7 @@ pub fn files(input: &[u8]) -> Vec<Vec<u8>> {
     let write = |records: Vec<Record>| {
         let mut writer = Writer::new(Cursor::new(Vec::new()), preamble(2048)).unwrap();
         records.iter().for_each(|record| writer.write(record).unwrap());
-        writer.finish(&[spelling::world_entry()]).unwrap().into_inner()
+        writer.finish(&[plain::world_entry()]).unwrap().into_inner()
     };
     files.extend(processes.into_iter().map(write));
     files
@@ -87,7 +91,7 @@ pub fn unpacked(records: &[Record]) -> Vec<u8> {
                 _ => {}
             }
             add(NOTE, &note.to_bytes());
-        } else if !spelling::is_note(&record.body)
+        } else if !plain::is_note(&record.body)
             && !matches!(record.body, Body::StateDef(_) | Body::EndBlock | Body::EndLog)
         {
             let mut bytes = vec![0; record.size()];

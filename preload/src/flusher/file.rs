@@ -11,9 +11,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use clog2::{Reader, Record};
-use ranktrace_digest::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, TIMELINE_START};
-use ranktrace_schema::snapshot::Sealed;
-use ranktrace_schema::{Process, State};
+use ranktrace_collector::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, TIMELINE_START};
+use ranktrace_model::snapshot::Sealed;
+use ranktrace_model::{Process, State};
 use rustix::fs::{AtFlags, CWD};
 
 use crate::arch::PAGE;

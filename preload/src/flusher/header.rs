@@ -3,9 +3,10 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use ranktrace_schema::snapshot::Sealed;
-use ranktrace_schema::stat::Stat;
-use ranktrace_schema::{Process, ProcessId, State, World, secrets};
+use ranktrace_environment::secrets;
+use ranktrace_environment::stat::Stat;
+use ranktrace_model::snapshot::Sealed;
+use ranktrace_model::{Process, ProcessId, State, World};
 
 use super::file::Head;
 use crate::recorder::Recorder;

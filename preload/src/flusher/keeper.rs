@@ -5,8 +5,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use ranktrace_digest::rings::{self, Definitions, Label};
-use ranktrace_digest::{Ledger, Modules};
+use ranktrace_collector::rings::{self, Definitions, Label};
+use ranktrace_collector::{Ledger, Modules};
 use rustix::fs::{FallocateFlags, FileType, FlockOperation};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 

@@ -22,11 +22,11 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ranktrace_digest::rings::Checkpoint;
-use ranktrace_digest::{Feed, Ledger, Log, Modules, Prefetch, Scale, snapshot};
-use ranktrace_schema::ring::Cell;
-use ranktrace_schema::settings::{Clock, CountersAt};
-use ranktrace_schema::{Call, Note, SiteId, State};
+use ranktrace_collector::rings::Checkpoint;
+use ranktrace_collector::{Feed, Ledger, Log, Modules, Prefetch, Scale, snapshot};
+use ranktrace_environment::settings::{Clock, CountersAt};
+use ranktrace_model::{Function, Note, SiteId, State};
+use ranktrace_ring::ring::Cell;
 
 use crate::channel::Channel;
 use crate::recorder::{self, Recorder, Request};
@@ -38,6 +38,7 @@ use output::{Failed, Output};
 use suspension::Stopwatch;
 use trace::Trace;
 use usage::{Observer, Watch, Watching};
+
 pub use writer::Writer;
 
 const PERIOD_NS: i64 = 100_000_000;
@@ -134,7 +135,7 @@ pub struct Flusher {
 impl Flusher {
     fn start(recorder: &'static Recorder) -> Result<Self, Failed> {
         let mut keeper = recorder.ring_file.as_ref().and_then(Keeper::new);
-        let excluded = Call::ALL.iter().copied().filter(|&call| settings::get().exclude.contains(call));
+        let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
         let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
         let mut ledger = Ledger::new(Log::new(output::pages()?, excluded), scale);
         ledger.scale.advance(clock::pair());
@@ -244,7 +245,7 @@ impl Flusher {
             thread.feed.refresh();
         }
         let present = clock::ticks();
-        ranktrace_digest::drain(
+        ranktrace_collector::drain(
             threads,
             |thread| &thread.feed,
             [horizon, present],

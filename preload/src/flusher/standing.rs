@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use ranktrace_digest::snapshot::{self, Fitted};
-use ranktrace_digest::{Feed, Ledger, Modules};
-use ranktrace_schema::snapshot::{Extent, Sealed, Snapshot};
-use ranktrace_schema::{Call, Note};
+use ranktrace_collector::snapshot::{self, Fitted};
+use ranktrace_collector::{Feed, Ledger, Modules};
+use ranktrace_model::snapshot::{Extent, Sealed, Snapshot};
+use ranktrace_model::{Function, Note};
 
 use crate::{arch, arena, locks};
 
@@ -80,7 +80,7 @@ fn append(ledger: &mut Ledger, note: &[u8]) -> u64 {
 }
 
 /// The thread that holds the lock which `call` waits for. The lock may be gone by now, so the kernel reads it.
-pub fn holder(call: Call, lock: u64) -> Option<u32> {
+pub fn holder(call: Function, lock: u64) -> Option<u32> {
     let offset = match call.name() {
         name if name.contains("mutex") => arch::MUTEX_OWNER,
         name if name.contains("rwlock") => arch::RWLOCK_WRITER,

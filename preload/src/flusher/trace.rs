@@ -1,8 +1,8 @@
 //! What goes into the file, and when: the timeline up to its size limit, checkpoints of the totals, and the header.
 
-use ranktrace_digest::Log;
-use ranktrace_digest::first_block::BLOCK_SIZE;
-use ranktrace_schema::{Gap, Process, State, World};
+use ranktrace_collector::Log;
+use ranktrace_collector::first_block::BLOCK_SIZE;
+use ranktrace_model::{Gap, Process, State, World};
 
 use super::header::Header;
 use super::output::{Failed, Output};
@@ -24,7 +24,7 @@ pub struct Trace {
     pub standing: Standing,
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
-    /// The latest [`Note::Usage`](ranktrace_schema::Note::Usage), as stored.
+    /// The latest [`Note::Usage`](ranktrace_model::Note::Usage), as stored.
     usage: Vec<u8>,
 }
 

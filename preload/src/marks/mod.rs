@@ -9,8 +9,8 @@ mod mpe_fortran;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering;
 
-use ranktrace_schema::marks::MAX_NAME_BYTES;
-use ranktrace_schema::slot::{Marking, Slot};
+use ranktrace_model::marks::MAX_NAME_BYTES;
+use ranktrace_ring::slot::{Marking, Slot};
 
 use crate::arch::{Arguments, Verdict, trampoline};
 use crate::elf::Next;

@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use once_cell::race::OnceBox;
-use ranktrace_schema::Note;
-use ranktrace_schema::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER};
-use ranktrace_schema::slot::{Marking, Slot};
+use ranktrace_model::Note;
+use ranktrace_model::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER};
+use ranktrace_ring::slot::{Marking, Slot};
 
 use super::{mark, record, text};
 use crate::arch::PAGE;

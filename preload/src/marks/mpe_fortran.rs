@@ -3,7 +3,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use ranktrace_schema::marks::Cargo;
+use ranktrace_model::marks::Cargo;
 
 use super::{mpe, text};
 

@@ -3,9 +3,9 @@
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
-use ranktrace_schema::Call;
-use ranktrace_schema::abi::{Abi, Constant};
-use ranktrace_schema::call::Shape;
+use ranktrace_environment::abi::{Abi, Constant};
+use ranktrace_model::Function;
+use ranktrace_model::function::Shape;
 
 use super::parts::Parts;
 use super::queries::Queries;
@@ -15,7 +15,7 @@ use crate::{elf, signals, thread};
 
 /// Each name has an index: `MPI_X` twice the call's id, and `PMPI_X` the next. That is also the index of its exported
 /// trampoline. The index of its [inner one](redirect) is higher by this number.
-pub const NAMES: usize = 2 * Call::ALL.len();
+pub const NAMES: usize = 2 * Function::LISTED.len();
 
 /// By trampoline. 0 until looked up.
 static REAL: [AtomicUsize; 2 * NAMES] = [const { AtomicUsize::new(0) }; 2 * NAMES];
@@ -50,7 +50,7 @@ pub fn bound() -> Option<&'static Library> {
 
 /// `None` unless we export the name with this index.
 fn name_of(index: usize) -> Option<String> {
-    let call = Call::ALL.get(index / 2).filter(|&&call| call.is_mpi() && call != Call::MPI_polling)?;
+    let call = Function::LISTED.get(index / 2).filter(|&&call| call.is_mpi() && call != Function::MPI_polling)?;
     Some([if index % 2 == 1 { "P" } else { "" }, call.name()].concat())
 }
 
@@ -86,7 +86,7 @@ fn look_up(index: u32) -> Option<usize> {
         }
         return None;
     };
-    let starts_mpi = Call::ALL[name_index / 2].spec().shape == Shape::Init;
+    let starts_mpi = Function::LISTED[name_index / 2].spec().shape == Shape::Init;
     if starts_mpi && EXAMINED.load(Ordering::Relaxed) == 0 && !crate::settings::is_later_rank() {
         warn(&format!(
             "the program's {name} is a stub's, or another MPI's with no PMPI_ names, so its calls are not traced"

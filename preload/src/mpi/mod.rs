@@ -17,9 +17,9 @@ mod type_sizes;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
-use ranktrace_schema::call::{Role, Shape, Spec};
-use ranktrace_schema::slot::{Exit, Slot};
-use ranktrace_schema::{Call, State as Stage, rarely, with_call_table};
+use ranktrace_model::function::{Argument, Shape, Spec};
+use ranktrace_model::{Function, State as Stage, rarely, with_mpi_table};
+use ranktrace_ring::slot::{Exit, Slot};
 
 use crate::arch::{self, Arguments, Verdict, trampoline};
 use crate::paths::Anchor;
@@ -27,25 +27,22 @@ use crate::thread::{self, Entered, State};
 use crate::{clock, recorder};
 use invocation::Invocation;
 use library::{Library, NAMES};
+use queries::WorldSource;
+
 pub use library::{disown, forget_if_unloaded, prepare};
 pub use parts::is_part;
-use queries::WorldSource;
 pub use registry::Registry;
 
 macro_rules! hooks {
     ($($group:ident $shape:ident $(($detail:expr))?, $roles:tt $($name:ident)+;)*) => {
-        $($(hooks!(@ $group $name);)+)*
-    };
-    (@ Lock $name:ident) => {};
-    (@ Thread $name:ident) => {};
-    (@ Request MPI_polling) => {};
-    (@ $group:ident $name:ident) => {
-        trampoline!(stringify!($name), 2 * Call::$name as u32, HOOKS, Call::$name as usize);
-        trampoline!(concat!("P", stringify!($name)), 2 * Call::$name as u32 + 1, HOOKS, Call::$name as usize);
+        $($(
+            trampoline!(stringify!($name), 2 * Function::$name.index() as u32, HOOKS, Function::$name.index());
+            trampoline!(concat!("P", stringify!($name)), 2 * Function::$name.index() as u32 + 1, HOOKS, Function::$name.index());
+        )+)*
     };
 }
 
-with_call_table!(hooks);
+with_mpi_table!(hooks);
 
 /// For a function that no library defines: `MPI_ERR_OTHER` or a near neighbour, in every ABI.
 const MISSING: Verdict = Verdict { status: 16, pass_to: 0 };
@@ -67,31 +64,38 @@ type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
 /// # Safety
 /// As for a [`Hook`].
 unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
-    let call = Call::ALL[index as usize % NAMES / 2];
+    let call = Function::LISTED[index as usize % NAMES / 2];
     // SAFETY: as the caller promises.
     unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) }
 }
 
 /// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
 /// its instructions. The rest share the [`general`] one.
-static HOOKS: [Hook; Call::ALL.len()] = {
+static HOOKS: [Hook; Function::LISTED.len()] = {
     #[inline(never)]
     unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
         // Spelled so, the index is known to be in range.
         let index = 2 * CALL as u32 + index % 2;
         // SAFETY: as for a `Hook`.
-        unsafe { hook::<CALL>(const { Call::ALL[CALL] }, const { Call::ALL[CALL].spec() }, arguments, index) }
+        unsafe {
+            hook::<CALL>(
+                const { Function::LISTED[CALL] },
+                const { Function::LISTED[CALL].listed_spec() },
+                arguments,
+                index,
+            )
+        }
     }
     unsafe extern "C-unwind" fn usual<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
         // SAFETY: as for a `Hook`.
         unsafe { quick_hook::<CALL>(arguments, index).unwrap_or_else(|| special::<CALL>(arguments, index)) }
     }
-    let mut hooks = [general as Hook; Call::ALL.len()];
+    let mut hooks = [general as Hook; Function::LISTED.len()];
     macro_rules! specialise {
         ($($name:ident)*) => { $(
-            hooks[Call::$name as usize] = match quick::knows(Call::$name.spec()) {
-                true => usual::<{ Call::$name as usize }>,
-                false => special::<{ Call::$name as usize }>,
+            hooks[Function::$name.index()] = match quick::knows(Function::$name.listed_spec()) {
+                true => usual::<{ Function::$name.index() }>,
+                false => special::<{ Function::$name.index() }>,
             };
         )* };
     }
@@ -108,7 +112,7 @@ static HOOKS: [Hook; Call::ALL.len()] = {
 /// # Safety
 /// As for a [`Hook`].
 #[inline(always)]
-unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
+unsafe fn hook<const COPY: usize>(call: Function, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
     let Some(real) = library::real(index) else { return MISSING };
     let pass = Verdict { status: 0, pass_to: real };
     let Some(library) = library::bound() else { return pass };
@@ -125,7 +129,7 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
         |state| before(invocation, anchor, state),
     );
     // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
-    let status = unsafe { arguments.forward(real, spec.roles.len()) };
+    let status = unsafe { arguments.forward(real, spec.arguments.len()) };
     if let Some(progress) = progress {
         entered.finish(
             #[inline(always)]
@@ -141,8 +145,8 @@ unsafe fn hook<const COPY: usize>(call: Call, spec: &'static Spec, arguments: Ar
 /// As for a [`Hook`].
 #[inline(always)]
 unsafe fn quick_hook<const CALL: usize>(arguments: Arguments, index: u32) -> Option<Verdict> {
-    let (call, spec) = const { (Call::ALL[CALL], Call::ALL[CALL].spec()) };
-    let real = library::known_real(2 * call as u32 + index % 2).filter(|_| clock::counts_cycles())?;
+    let (call, spec) = const { (Function::LISTED[CALL], Function::LISTED[CALL].listed_spec()) };
+    let real = library::known_real(2 * call.index() as u32 + index % 2).filter(|_| clock::counts_cycles())?;
     // SAFETY: these are the call's arguments, and it lasts until we return.
     let invocation = unsafe { Invocation::new(call, spec, arguments, library::bound()?) };
     // SAFETY: the call is in progress.
@@ -157,7 +161,7 @@ unsafe fn quick_hook<const CALL: usize>(arguments: Arguments, index: u32) -> Opt
         return None;
     };
     // SAFETY: as in `hook`.
-    let status = unsafe { arguments.forward(real, spec.roles.len()) };
+    let status = unsafe { arguments.forward(real, spec.arguments.len()) };
     let end = arch::cycles();
     let is_done = status == 0
         && entered.is_still_ours()
@@ -188,12 +192,12 @@ unsafe fn finish_fully<const CALL: usize>(
     start: u64,
     status: c_int,
 ) {
-    let (call, spec) = const { (Call::ALL[CALL], Call::ALL[CALL].spec()) };
+    let (call, spec) = const { (Function::LISTED[CALL], Function::LISTED[CALL].listed_spec()) };
     // SAFETY: as the caller promises.
     let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
     entered.finish(
         #[inline(always)]
-        |state| after(invocation, Progress { site, start, described: !spec.poll, handle: 0 }, status, state),
+        |state| after(invocation, Progress { site, start, described: !spec.is_poll(), handle: 0 }, status, state),
     );
 }
 
@@ -212,7 +216,7 @@ fn unrecorded(invocation: Invocation) {
     if let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) {
         thread::unobserved(|| match invocation.spec.shape {
             Shape::Free(kind) => drop(recorder.registry.take(kind, invocation.subject(kind))),
-            Shape::FreeType => recorder.registry.forget_type(invocation.handle_at(Role::Handle, 0)),
+            Shape::FreeType => recorder.registry.forget_type(invocation.handle_at(Argument::Handle, 0)),
             _ => {}
         });
     }
@@ -236,15 +240,15 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress
     match spec.shape {
         Shape::CommitType => return progress,
         Shape::FreeType => {
-            state.recorder.registry.forget_type(invocation.handle_at(Role::Handle, 0));
+            state.recorder.registry.forget_type(invocation.handle_at(Argument::Handle, 0));
             return progress;
         }
-        Shape::MatchedReceive => progress.handle = invocation.handle_at(Role::Message, 0),
-        Shape::Finalize => progress.handle = invocation.handle_at(Role::Handle, 0),
+        Shape::MatchedReceive => progress.handle = invocation.handle_at(Argument::Message, 0),
+        Shape::Finalize => progress.handle = invocation.handle_at(Argument::Handle, 0),
         _ => {}
     }
     requests::prepare(invocation, &mut state.mpi.scratch);
-    if spec.poll {
+    if spec.is_poll() {
         state.outbox.before_poll();
         progress.site = state.paths.site(call, anchor, &mut state.outbox);
         progress.start = clock::ticks();
@@ -252,7 +256,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress
     }
     if spec.shape == Shape::Complete {
         state.outbox.channel.tell_awaited(state.mpi.scratch.handles(invocation), invocation.library.request_null);
-    } else if call == Call::MPI_Pcontrol && invocation.int(Role::Level) == 1 {
+    } else if call == Function::MPI_Pcontrol && invocation.int(Argument::Level) == 1 {
         state.outbox.begin();
         state.outbox.push(Slot::Control { on: 1, ticks: clock::ticks() });
     }
@@ -279,14 +283,14 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
     let Invocation { spec, library, .. } = invocation;
     match spec.shape {
         Shape::CommitType if status == 0 => {
-            let datatype = invocation.handle_at(Role::Handle, 0);
+            let datatype = invocation.handle_at(Argument::Handle, 0);
             state.recorder.registry.type_size(library, datatype, true, &mut state.mpi.cache);
             return;
         }
         Shape::CommitType | Shape::FreeType => return,
         _ => {}
     }
-    if spec.poll {
+    if spec.is_poll() {
         if status == 0 && !requests::poll_succeeded(invocation, &state.mpi.scratch) {
             return state.outbox.failed_poll(progress.site, progress.start, end);
         }
@@ -303,7 +307,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
     {
         return state.outbox.push(finish);
     }
-    let mut handle = if status == 0 { invocation.handle_at(Role::NewRequest, 0) } else { 0 };
+    let mut handle = if status == 0 { invocation.handle_at(Argument::NewRequest, 0) } else { 0 };
     match spec.shape {
         Shape::Complete => requests::report_completions(invocation, status, end, state),
         Shape::Transfer if happened => requests::report_receive(invocation, 0, status, end, state),
@@ -320,7 +324,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
     }
     state.outbox.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
     if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize)
-        || invocation.has(Role::Level)
+        || invocation.has(Argument::Level)
     {
         after_milestone(invocation, progress.handle, status, end, state);
     }
@@ -331,7 +335,7 @@ fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut 
 fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
     let (recorder, library) = (state.recorder, invocation.library);
     let source = |session| {
-        invocation.spec.position(Role::Handle).map_or(WorldSource::CommWorld, |_| WorldSource::Session(session))
+        invocation.spec.position(Argument::Handle).map_or(WorldSource::CommWorld, |_| WorldSource::Session(session))
     };
     match invocation.spec.shape {
         Shape::Free(kind) => match state.mpi.retired.take() {
@@ -340,7 +344,7 @@ fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64,
             None => {}
         },
         Shape::Init | Shape::SessionInit if status == 0 => {
-            let source = source(invocation.handle_at(Role::Handle, 0));
+            let source = source(invocation.handle_at(Argument::Handle, 0));
             if let Some(world) = library.world(source) {
                 recorder.registry.open(library, source, &world, &mut state.outbox);
                 recorder.thread_multiple.fetch_or(library.is_thread_multiple(source), Ordering::Relaxed);
@@ -348,7 +352,7 @@ fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64,
             }
         }
         Shape::Finalize if status == 0 && recorder.registry.close(source(handle)) => recorder.flush(Stage::Finalized),
-        Shape::Timed if invocation.int(Role::Level) == 0 => state.outbox.push(Slot::Control { on: 0, ticks: end }),
+        Shape::Timed if invocation.int(Argument::Level) == 0 => state.outbox.push(Slot::Control { on: 0, ticks: end }),
         _ => {}
     }
 }

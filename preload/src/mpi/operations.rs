@@ -1,8 +1,8 @@
 //! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
 
-use ranktrace_schema::call::{Group, Origin, Pattern, Role, Shape};
-use ranktrace_schema::slot::{Operation, Slot};
-use ranktrace_schema::{ANY_TAG, Peer, rarely};
+use ranktrace_model::function::{Argument, Group, Origin, Pattern, Shape};
+use ranktrace_model::{ANY_TAG, Peer, rarely};
+use ranktrace_ring::slot::{Operation, Slot};
 
 use super::invocation::Invocation;
 use super::queries::Neighbors;
@@ -36,7 +36,7 @@ pub fn describe_afterwards(invocation: Invocation, state: &mut State) {
 
 /// A matched probe has taken a message: posts its receive, and returns the message's handle, or 0.
 pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
-    if !invocation.has(Role::Message) || invocation.int(Role::Source) == invocation.library.abi.proc_null {
+    if !invocation.has(Argument::Message) || invocation.int(Argument::Source) == invocation.library.abi.proc_null {
         return 0;
     }
     let (registry, status) = (&state.recorder.registry, invocation.status(0));
@@ -50,12 +50,12 @@ pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
         status.tag(),
         0,
     );
-    invocation.handle_at(Role::Message, 0)
+    invocation.handle_at(Argument::Message, 0)
 }
 
 /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn peer(invocation: Invocation, role: Role) -> Option<i32> {
+pub fn peer(invocation: Invocation, role: Argument) -> Option<i32> {
     let rank = invocation.has(role).then(|| invocation.int(role))?;
     if rank == invocation.library.abi.proc_null {
         rarely();
@@ -67,7 +67,8 @@ pub fn peer(invocation: Invocation, role: Role) -> Option<i32> {
 /// The source and the tag of a receive or a probe, with our own wildcards.
 #[inline(always)]
 pub fn asked_source(invocation: Invocation) -> Option<(i32, i32)> {
-    let (abi, source, tag) = (&invocation.library.abi, peer(invocation, Role::Source)?, invocation.int(Role::RTag));
+    let (abi, source, tag) =
+        (&invocation.library.abi, peer(invocation, Argument::Source)?, invocation.int(Argument::RTag));
     Some((if source == abi.any_source { Peer::ANY.0 } else { source }, if tag == abi.any_tag { ANY_TAG } else { tag }))
 }
 
@@ -77,15 +78,16 @@ pub const ANY_SIZE: i32 = -1;
 /// The roles that describe the data going one way.
 #[derive(Clone, Copy)]
 struct Side {
-    count: Role,
-    counts: Role,
-    datatype: Role,
-    datatypes: Role,
+    count: Argument,
+    counts: Argument,
+    datatype: Argument,
+    datatypes: Argument,
 }
 
-const SENT: Side = Side { count: Role::Count, counts: Role::Counts, datatype: Role::Type, datatypes: Role::Types };
+const SENT: Side =
+    Side { count: Argument::Count, counts: Argument::Counts, datatype: Argument::Type, datatypes: Argument::Types };
 const RECEIVED: Side =
-    Side { count: Role::RCount, counts: Role::RCounts, datatype: Role::RType, datatypes: Role::RTypes };
+    Side { count: Argument::RCount, counts: Argument::RCounts, datatype: Argument::RType, datatypes: Argument::RTypes };
 
 struct Describer<'a> {
     invocation: Invocation,
@@ -103,16 +105,17 @@ impl Describer<'_> {
         match invocation.spec.shape {
             Shape::Transfer => {
                 let mut room = None;
-                if let Some(dest) = peer(invocation, Role::Dest) {
-                    let partitions = if invocation.has(Role::Parts) { invocation.count(Role::Parts) } else { 1 };
+                if let Some(dest) = peer(invocation, Argument::Dest) {
+                    let partitions =
+                        if invocation.has(Argument::Parts) { invocation.count(Argument::Parts) } else { 1 };
                     let bytes = self.block(SENT)?.saturating_mul(partitions);
-                    if invocation.has(Role::NewRequest)
-                        && peer(invocation, Role::Source).is_some()
+                    if invocation.has(Argument::NewRequest)
+                        && peer(invocation, Argument::Source).is_some()
                         && !invocation.library.has_exchange_status
                     {
-                        room = Some(if invocation.has(Role::RCount) { self.block(RECEIVED)? } else { bytes });
+                        room = Some(if invocation.has(Argument::RCount) { self.block(RECEIVED)? } else { bytes });
                     }
-                    self.push(Operation::Send, dest, invocation.int(Role::Tag), bytes);
+                    self.push(Operation::Send, dest, invocation.int(Argument::Tag), bytes);
                 }
                 self.listen(
                     if room.is_some() { Operation::PostWithoutStatus } else { Operation::Post },
@@ -187,13 +190,13 @@ impl Describer<'_> {
     /// The blocks for this rank's neighbours. Nothing is sent to one that is `MPI_PROC_NULL`.
     fn blocks_for_neighbors(&mut self) -> Option<u64> {
         let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.view.neighbors);
-        if real == count || !invocation.has(Role::Counts) {
+        if real == count || !invocation.has(Argument::Counts) {
             self.blocks(SENT, 0..real)
         } else if count as usize <= Neighbors::FIRST {
             self.blocks(SENT, (0..count).filter(|at| first_real >> at & 1 != 0))
         } else {
             let library = invocation.library;
-            let destinations = library.destinations(invocation.handle(Role::Comm), self.view.rank)?;
+            let destinations = library.destinations(invocation.handle(Argument::Comm), self.view.rank)?;
             self.blocks(SENT, (0..).zip(destinations).filter(|&(_, to)| to != library.abi.proc_null).map(|(at, _)| at))
         }
     }
@@ -218,7 +221,7 @@ impl Describer<'_> {
             Pattern::Reduce | Pattern::Allreduce | Pattern::Scan | Pattern::ReduceScatter => Some(bytes),
             Pattern::Bcast => self.block(SENT),
             // These are the forms with a count for each member, and those among neighbours.
-            _ if !self.invocation.has(Role::RCount) => None,
+            _ if !self.invocation.has(Argument::RCount) => None,
             Pattern::Scatter if is_root => self.block(SENT),
             Pattern::Scatter => self.block(RECEIVED),
             Pattern::Gather if is_root => self.block(RECEIVED),
@@ -231,11 +234,11 @@ impl Describer<'_> {
     fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
         let (invocation, View { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.view);
         let (abi, inter) = (&invocation.library.abi, remote_size != 0);
-        let root = invocation.int(Role::Root);
+        let root = invocation.int(Argument::Root);
         let is_root = if inter { root == abi.root } else { root == rank as i32 };
         // On an intercommunicator, the root's group gives nothing to a gather or a reduction.
         let in_roots_group = inter && root < 0;
-        let in_place = invocation.has(Role::Buf) && invocation.word(Role::Buf) == abi.in_place;
+        let in_place = invocation.has(Argument::Buf) && invocation.word(Argument::Buf) == abi.in_place;
         let peers = 0..if inter { remote_size } else { size };
         let bytes = match pattern {
             Pattern::Bcast | Pattern::Scatter if !is_root => 0,
@@ -250,29 +253,29 @@ impl Describer<'_> {
             Pattern::NeighborGather if neighbors.real == 0 => 0,
             _ => self.block(SENT)?,
         };
-        Some((if invocation.has(Role::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
+        Some((if invocation.has(Argument::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
     }
 
     fn access(&mut self) -> Option<()> {
         let invocation = self.invocation;
-        let target = match peer(invocation, Role::Dest) {
+        let target = match peer(invocation, Argument::Dest) {
             Some(target) => target,
-            None if invocation.has(Role::Dest) => return Some(()),
+            None if invocation.has(Argument::Dest) => return Some(()),
             None => Peer::NONE.0,
         };
-        let puts = invocation.has(Role::Type)
-            && !(invocation.has(Role::Op) && invocation.handle(Role::Op) == invocation.library.no_op);
-        let (put, get) = if invocation.has(Role::Type) && !invocation.has(Role::Count) {
+        let puts = invocation.has(Argument::Type)
+            && !(invocation.has(Argument::Op) && invocation.handle(Argument::Op) == invocation.library.no_op);
+        let (put, get) = if invocation.has(Argument::Type) && !invocation.has(Argument::Count) {
             // An atomic operation on one element.
-            let bytes = self.bytes(1, invocation.handle(Role::Type))?;
+            let bytes = self.bytes(1, invocation.handle(Argument::Type))?;
             (puts.then_some(bytes), Some(bytes))
         } else {
             let put = if puts { Some(self.block(SENT)?) } else { None };
-            (put, if invocation.has(Role::RType) { Some(self.block(RECEIVED)?) } else { None })
+            (put, if invocation.has(Argument::RType) { Some(self.block(RECEIVED)?) } else { None })
         };
         put.inspect(|&bytes| self.push(Operation::Put, target, 0, bytes));
         let fetch = if invocation.spec.group == Group::Io { Operation::Read } else { Operation::Get };
-        get.inspect(|&bytes| self.push(fetch, target, invocation.int(Role::Disp), bytes));
+        get.inspect(|&bytes| self.push(fetch, target, invocation.int(Argument::Disp), bytes));
         if put.or(get).is_none() {
             self.push(Operation::Sync, target, 0, 0);
         }

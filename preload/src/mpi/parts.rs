@@ -4,7 +4,7 @@
 //! Only libraries that are linked to it count. One that translates between ABIs opens another MPI at run time, and
 //! that MPI's handles are not the program's.
 
-use ranktrace_schema::abi::{self, Abi};
+use ranktrace_environment::abi::{self, Abi};
 
 use crate::elf::{self, Object};
 

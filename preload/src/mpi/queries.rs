@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, c_int};
 
-use ranktrace_schema::call::Kind;
-use ranktrace_schema::{Members, Peer, World};
+use ranktrace_model::function::Kind;
+use ranktrace_model::{Members, Peer, World};
 
 use super::library::Library;
 use super::parts::Parts;

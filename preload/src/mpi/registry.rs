@@ -12,8 +12,8 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use ranktrace_schema::call::{Kind, Origin, Role};
-use ranktrace_schema::{Call, Note, Object, ObjectId, Peer, World, rarely};
+use ranktrace_model::function::{Argument, Kind, Origin};
+use ranktrace_model::{Function, Note, Object, ObjectId, Peer, World, rarely};
 use rustc_hash::FxHashMap;
 
 use super::invocation::Invocation;
@@ -252,7 +252,7 @@ impl Registry {
             _ => self.membership(invocation.library, key),
         };
         let Some(membership) = membership else { return };
-        let description = (kind, hash_members(&membership), invocation.int(Role::Tag));
+        let description = (kind, hash_members(&membership), invocation.int(Argument::Tag));
         let identity = self.with_tables(|tables| {
             Some(match parent.and_then(|parent| tables.objects.get_mut(&parent)) {
                 Some(parent) => parent.children.next_identity(hash((parent.identity, description))),
@@ -312,7 +312,7 @@ impl Registry {
         &self,
         key: (Kind, u64),
         identity: u64,
-        made_by: Option<Call>,
+        made_by: Option<Function>,
         membership: Arc<Membership>,
         outbox: &mut Outbox,
     ) -> Option<View> {

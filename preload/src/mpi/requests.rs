@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_schema::Call;
-use ranktrace_schema::call::{Role, Shape};
-use ranktrace_schema::slot::{Completion, Slot};
+use ranktrace_model::Function;
+use ranktrace_model::function::{Argument, Shape};
+use ranktrace_ring::slot::{Completion, Slot};
 
 use super::invocation::{Invocation, Status};
 use crate::outbox::Outbox;
@@ -29,7 +29,7 @@ impl Scratch {
     #[inline(always)]
     pub fn handles(&self, invocation: Invocation) -> &[u64] {
         // Where it is a constant, the loops over it fold away.
-        &self.words[..if invocation.has(Role::N) { self.handles } else { 1 }]
+        &self.words[..if invocation.has(Argument::N) { self.handles } else { 1 }]
     }
 
     #[cold]
@@ -54,26 +54,27 @@ pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
 #[inline(always)]
 pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), usize> {
     let handles = match invocation.spec.shape {
-        Shape::Complete | Shape::Start | Shape::FreeRequest if !invocation.has(Role::N) => 1,
-        Shape::Complete | Shape::Start | Shape::FreeRequest if invocation.word(Role::Requests) != 0 => {
-            invocation.int(Role::N).max(0) as usize
+        Shape::Complete | Shape::Start | Shape::FreeRequest if !invocation.has(Argument::N) => 1,
+        Shape::Complete | Shape::Start | Shape::FreeRequest if invocation.word(Argument::Requests) != 0 => {
+            invocation.int(Argument::N).max(0) as usize
         }
         Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
-        Shape::Transfer | Shape::MatchedReceive | Shape::Access if invocation.has(Role::Status) => 0,
-        Shape::Probe if invocation.has(Role::Message) => 0,
-        _ if invocation.call == Call::MPI_Cancel => {
+        Shape::Transfer | Shape::MatchedReceive | Shape::Access if invocation.has(Argument::Status) => 0,
+        Shape::Probe if invocation.has(Argument::Message) => 0,
+        _ if invocation.call == Function::MPI_Cancel => {
             CANCELS.store(true, Ordering::Relaxed);
             return Ok(());
         }
         _ => return Ok(()),
     };
-    let (role, statuses) = if invocation.has(Role::Statuses) { (Role::Statuses, handles) } else { (Role::Status, 1) };
+    let (role, statuses) =
+        if invocation.has(Argument::Statuses) { (Argument::Statuses, handles) } else { (Argument::Status, 1) };
     if scratch.words.len() <= handles + statuses * STATUS_WORDS {
         return Err(handles + statuses * STATUS_WORDS + 1);
     }
     scratch.handles = handles;
     let (saved, room) = scratch.words.split_at_mut(handles);
-    saved.iter_mut().enumerate().for_each(|(index, saved)| *saved = invocation.handle_at(Role::Requests, index));
+    saved.iter_mut().enumerate().for_each(|(index, saved)| *saved = invocation.handle_at(Argument::Requests, index));
     if invocation.word(role) == invocation.library.abi.status_ignore {
         invocation.replace(role, room.as_mut_ptr() as usize);
     }
@@ -84,11 +85,13 @@ pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), 
 #[inline(always)]
 fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = (u64, usize)> {
     let handles = scratch.handles(invocation);
-    let indices = if invocation.has(Role::Index) { Role::Index } else { Role::Indices };
+    let indices = if invocation.has(Argument::Index) { Argument::Index } else { Argument::Indices };
     let count = match indices {
-        Role::Index => 1,
+        Argument::Index => 1,
         // `MPI_UNDEFINED` is negative.
-        _ if invocation.has(Role::Done) => (invocation.int_at(Role::Done, 0).max(0) as usize).min(handles.len()),
+        _ if invocation.has(Argument::Done) => {
+            (invocation.int_at(Argument::Done, 0).max(0) as usize).min(handles.len())
+        }
         _ => handles.len(),
     };
     (0..count).filter_map(
@@ -106,10 +109,10 @@ fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = 
 /// Whether a poll that returned no error found something. Testing null requests finds nothing.
 #[inline(always)]
 pub fn poll_succeeded(invocation: Invocation, scratch: &Scratch) -> bool {
-    let answer = if invocation.has(Role::Flag) {
-        invocation.int_at(Role::Flag, 0) != 0
+    let answer = if invocation.has(Argument::Flag) {
+        invocation.int_at(Argument::Flag, 0) != 0
     } else {
-        invocation.int_at(Role::Done, 0) > 0
+        invocation.int_at(Argument::Done, 0) > 0
     };
     answer && (invocation.spec.shape != Shape::Complete || completed(invocation, scratch).next().is_some())
 }
@@ -134,11 +137,11 @@ fn report(handle: u64, status: Status, failed: bool, outbox: &mut Outbox) {
 /// handle of the message that it received, or 0.
 #[inline(always)]
 pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch) -> Option<Slot> {
-    if !invocation.has(Role::Status) || CANCELS.load(Ordering::Relaxed) {
+    if !invocation.has(Argument::Status) || CANCELS.load(Ordering::Relaxed) {
         return None;
     }
     let handle = match invocation.spec.shape {
-        Shape::Complete if invocation.has(Role::Index) => completed(invocation, scratch).next()?.0,
+        Shape::Complete if invocation.has(Argument::Index) => completed(invocation, scratch).next()?.0,
         Shape::Complete => {
             *scratch.handles(invocation).first().filter(|&&handle| handle != invocation.library.request_null)?
         }
@@ -171,7 +174,7 @@ pub fn report_completions(invocation: Invocation, status: c_int, end: u64, state
 fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) {
     let (library, scratch) = (invocation.library, &state.mpi.scratch);
     let class = library.error_class(status);
-    if class == library.abi.err_in_status && invocation.has(Role::Statuses) {
+    if class == library.abi.err_in_status && invocation.has(Argument::Statuses) {
         for (handle, index) in completed(invocation, scratch) {
             let status = invocation.status(index);
             if status.error() != library.abi.err_pending {
@@ -183,7 +186,7 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) 
     // The outputs may not have been written. A request that MPI is done with has changed, unless it is persistent.
     for (index, &handle) in scratch.handles(invocation).iter().enumerate() {
         let truncated = class == library.abi.err_truncate && scratch.handles == 1;
-        if truncated || invocation.handle_at(Role::Requests, index) != handle {
+        if truncated || invocation.handle_at(Argument::Requests, index) != handle {
             state.outbox.push(Slot::Completed {
                 completion: Completion::Failed,
                 source: -1,
@@ -199,7 +202,7 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) 
 /// a read from a file.
 #[inline(always)]
 pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
-    if invocation.has(Role::Status) {
+    if invocation.has(Argument::Status) {
         state.outbox.push(Slot::Completing { ticks: end });
         report(handle, invocation.status(0), status != 0, &mut state.outbox);
     }
@@ -207,7 +210,7 @@ pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u
 
 pub fn report_starts(invocation: Invocation, state: &mut State) {
     for (index, &old) in state.mpi.scratch.handles(invocation).iter().enumerate() {
-        state.outbox.push(Slot::Started { old, new: invocation.handle_at(Role::Requests, index) });
+        state.outbox.push(Slot::Started { old, new: invocation.handle_at(Argument::Requests, index) });
     }
 }
 

@@ -11,13 +11,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering};
 
 use once_cell::race::OnceBox;
-use ranktrace_schema::State;
+use ranktrace_model::State;
 
 use super::{PATIENCE, Recorder, fail, report_failure};
 use crate::bell::Bell;
 use crate::shared_memory::RingFile;
-use crate::warning::{describe, warn};
-use crate::{arena, clock, elf, exits, jumps, locks, modules, mpi, own_stack, settings, signals, thread, warning};
+use crate::warning::{self, describe, warn};
+use crate::{arena, clock, elf, exits, jumps, locks, modules, mpi, own_stack, settings, signals, thread};
 
 const DORMANT: u8 = 0;
 /// One thread is starting, parking or resuming the recording.

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
-use ranktrace_digest::Pair;
+use ranktrace_collector::Pair;
+use ranktrace_environment::settings::Clock;
+use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
-use ranktrace_schema::settings::Clock;
-use ranktrace_schema::{State, World};
 
 use crate::bell::Bell;
 use crate::channel::Channel;
@@ -24,6 +24,7 @@ use crate::shared_memory::RingFile;
 use crate::signals::Lock;
 use crate::warning::warn;
 use crate::{clock, mpi, settings, thread};
+
 pub use life::{
     await_end_of_this_thread, current, expect_stranger, expect_thread, is_recording, of_this_process, prepare, start,
     start_without_waiting, thread_gone, without_our_threads,

@@ -7,9 +7,10 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_hang::RunState;
 use serde::Serialize;
 
-use crate::report::{RankTime, Report, RunState};
+use crate::report::{RankTime, Report};
 use crate::usage::{Phase, PlaceRow, ProcessRow, Runtime};
 use crate::waits::{Activity, Place, Visit};
 

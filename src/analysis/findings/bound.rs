@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use ranktrace_symbols::HOOKS;
 
 use super::activity::Thread;
 use super::{Case, Evidence, Span, mean};
-use crate::symbols::HOOKS;
 use crate::usage::digest::Digest;
 use crate::waits::Share;
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::matching::WaitKind;
 
 use super::activity::{Amounts, Reason, Thread};
 use super::{Case, Evidence, Finding, MIN_SHARE, Span, Split, mean};
-use crate::matching::WaitKind;
 use crate::report::RankTime;
-use crate::symbols::CallPath;
 use crate::usage::functions::{self, Samples};
 use crate::usage::{Phase, ProcessRow};
 use crate::waits::{CauseRow, Part, Place, Share};

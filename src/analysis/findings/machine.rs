@@ -1,11 +1,11 @@
 //! Time that the program did not lose by its own doing.
 
 use itertools::Itertools;
-use ranktrace_schema::usage::KernelGroup;
+use ranktrace_model::Function;
+use ranktrace_model::usage::KernelGroup;
+use ranktrace_symbols::HOOKS;
 
 use super::{Case, Evidence, Example, Finding, MIN_SHARE, Span, mean};
-use crate::report::call_named;
-use crate::symbols::HOOKS;
 use crate::usage::{HotspotRow, Phase};
 use crate::waits::Activity;
 
@@ -86,7 +86,7 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
     // In a run of failed polls, the hooks only take the place of more polls.
     let polls = |row: &HotspotRow| {
         let function = row.region.name.as_deref().and_then(|name| name.split(' ').next());
-        row.region.phase == Phase::Mpi && function.and_then(call_named).is_some_and(|call| call.spec().poll)
+        row.region.phase == Phase::Mpi && function.and_then(Function::named).is_some_and(|call| call.is_poll())
     };
     let in_hooks =
         case.report.usage.hotspots.iter().filter(|row| &*row.function == HOOKS && !row.owner.of_child && !polls(row));

@@ -13,19 +13,20 @@ mod unseen;
 
 use std::sync::Arc;
 
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::matching::WaitKind;
 use serde::{Serialize, Serializer};
 
-use crate::matching::WaitKind;
 use crate::report::{Report, Warning};
-use crate::symbols::CallPath;
 use crate::usage::digest::{self, Digest};
 use crate::usage::functions::Excess;
 use crate::waits::{Basis, Efficiency, Part, Place, Visit};
 use activity::Group;
+use unanalysed::Unanalysed;
+
 pub use activity::Reason;
 pub use imbalance::{Caused, Imbalance, Measure};
 pub use threads::Stragglers;
-use unanalysed::Unanalysed;
 pub use unseen::UnseenTime;
 
 const MAX_FINDINGS: usize = 5;
@@ -326,7 +327,7 @@ impl Finding {
 }
 
 /// Also takes out the efficiencies that the findings show to be false.
-pub(crate) fn add(report: &mut Report, basis: &Basis) {
+pub fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)));
     let (digests, groups) = (digest::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
     let case = Case { report, basis, digests, groups, shares_cores, unanalysed: Unanalysed::of(report) };

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use ranktrace_schema::call::Group;
+use ranktrace_model::{Function, Role};
 
 use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
-use crate::report::{LockRow, call_named};
+use crate::report::LockRow;
 use crate::usage::digest::Digest;
 use crate::usage::{Phase, Region};
 use crate::waits::{Activity, Place, Visit, Worker};
@@ -39,7 +39,7 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     }
     let waited = |rows: &[&LockRow]| rows.iter().map(|row| row.seconds).sum::<f64>();
     let ((function, path), rows) = places.into_iter().max_by(|a, b| waited(&a.1).total_cmp(&waited(&b.1)))?;
-    let (worst, call) = (rows[0], call_named(function));
+    let (worst, call) = (rows[0], Function::named(function));
     let is_there =
         |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.call == call && visit.place.path == *path;
     let visit = case.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
@@ -100,8 +100,8 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
         return None;
     }
     let is_team = |visit: &&Visit| {
-        let group = visit.place.call.map(|call| call.spec().group);
-        visit.activity == Activity::Pthread && group == Some(Group::Thread) && visit.threads > 1
+        let role = visit.place.call.map(Function::role);
+        visit.activity == Activity::Pthread && role.is_some_and(|role| role != Role::Lock) && visit.threads > 1
     };
     let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
     let teams = visits.iter().filter(is_team).filter(|team| each(team) >= IDLE_SHARE * window);

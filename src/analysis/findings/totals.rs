@@ -1,9 +1,10 @@
 //! Holds what a cut timeline shows against the totals, which go on to the end of the run.
 
 use itertools::Itertools;
+use ranktrace_hang::RunState;
 
 use super::{Case, Finding, MIN_SHARE, mean};
-use crate::report::{RankTime, RunState};
+use crate::report::RankTime;
 use crate::waits::{Efficiency, Part};
 
 /// The timeline's efficiencies stand if they are this close to the whole run's.

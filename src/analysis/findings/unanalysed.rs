@@ -1,21 +1,21 @@
 //! Calls that may wait for another rank, but in which no wait is looked for.
 
 use itertools::Itertools;
-use ranktrace_schema::Call;
-use ranktrace_schema::call::{Group, Pattern, Shape};
+use ranktrace_model::Function;
+use ranktrace_model::function::{Group, Pattern, Shape};
 
 use super::{Case, MIN_SECONDS, MIN_SHARE};
-use crate::report::{Report, Warning, call_named};
+use crate::report::{Report, Warning};
 use crate::waits::{Activity, Visit};
 
 const SHOWN_FUNCTIONS: usize = 3;
 
 pub(super) struct Unanalysed {
     /// The nonblocking and persistent ones that the program makes. Any call that completes a request may wait for them.
-    started: Vec<Call>,
+    started: Vec<Function>,
 }
 
-fn is_unanalysed(call: Call) -> bool {
+fn is_unanalysed(call: Function) -> bool {
     let (spec, name) = (call.spec(), call.name());
     match (spec.group, spec.shape) {
         (_, Shape::Collective(pattern)) => {
@@ -31,12 +31,12 @@ impl Unanalysed {
     pub fn of(report: &Report) -> Self {
         let starts =
             |name: &&str| name.starts_with("MPI_I") || name.starts_with("MPI_File_i") || name.contains("_init");
-        let calls = report.calls.iter().map(|row| &*row.function).filter(starts).filter_map(call_named);
+        let calls = report.calls.iter().map(|row| &*row.function).filter(starts).filter_map(Function::named);
         Self { started: calls.filter(|&call| is_unanalysed(call)).sorted().dedup().collect() }
     }
 
     /// The function whose waits may lie in this visit.
-    fn hidden_in(&self, visit: &Visit) -> Option<Call> {
+    fn hidden_in(&self, visit: &Visit) -> Option<Function> {
         let call = visit.place.call.filter(|_| matches!(visit.activity, Activity::Mpi | Activity::Spinning))?;
         match call.spec().shape {
             Shape::Complete => self.started.first().copied(),

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use ranktrace_hang::RunState;
+use ranktrace_model::{accumulate, seconds};
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::{Focus, Progress, Run};
+
 use super::Tally;
-use crate::findings;
-use crate::focus::Focus;
-use crate::report::{
-    CallRow, RankTime, Report, RunState, Setting, Summary, Warning, accumulate, missing_ranks, seconds,
-};
-use crate::run::Run;
-use crate::source::Progress;
-use crate::symbols::CallPath;
-use crate::waits::{Analysis, Observer};
+use crate::report::{CallRow, RankTime, Report, Setting, Summary, Warning, missing_ranks};
+use crate::waits::Analysis;
+use crate::{Observer, findings};
 
 /// With no observer, only the totals are counted.
-pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
+pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
     let (tally, reteller) = Tally::of_part(run, focus, progress, observer, drop);
     let (mut calls, nameless) = call_rows(&tally);
     let span = tally.spans.values().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
@@ -71,7 +70,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     calls.retain(|row| focus.has_rank(row.rank));
     ranks.retain(|time| focus.has_rank(time.rank));
     let mut report =
-        Report { schema: Report::SCHEMA, run, calls, messages: tally.messages, ranks, ..Report::default() };
+        Report { schema: ranktrace_hang::SCHEMA, run, calls, messages: tally.messages, ranks, ..Report::default() };
     if let Some(Analysis { tables, basis }) = analysis {
         report.waiting = tables;
         findings::add(&mut report, &basis);

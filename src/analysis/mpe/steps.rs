@@ -4,18 +4,19 @@
 
 use std::borrow::Cow;
 
-use ranktrace_schema::call::{Group, Kind, Role};
-use ranktrace_schema::spelling::Item;
-use ranktrace_schema::{Call, Event, Members, Note, Object, ObjectId, Outcome, Peer, PostingId, Site, SiteId};
+use ranktrace_formats::plain::Item;
+use ranktrace_model::function::{Argument, Group, Kind};
+use ranktrace_model::{Event, Function, Members, Note, Object, ObjectId, Outcome, Peer, PostingId, Site, SiteId};
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::Focus;
+use ranktrace_trace::calls::{Edge, Mark, Participant};
+use ranktrace_trace::matching::{Coverage, Matcher};
+use ranktrace_trace::timeline::Step;
 use rustc_hash::FxHashMap;
 
-use crate::focus::Focus;
-use crate::instances::{Edge, Mark, Participant};
-use crate::matching::{Coverage, Matcher};
-use crate::report::{Warning, call_named};
-use crate::symbols::CallPath;
-use crate::timeline::Step;
-use crate::waits::{self, Analysis, Extent, Input, Life, Links, Observer, Stretches};
+use crate::Observer;
+use crate::report::Warning;
+use crate::waits::{self, Analysis, Extent, Input, Life, Links, Stretches};
 
 /// The state in which MPE writes its own buffer.
 const FLUSH: &str = "CLOG_Buffer_write2disk";
@@ -48,10 +49,10 @@ pub(super) struct Outline<'a> {
 #[derive(Default)]
 struct Rank {
     sites: Vec<Site>,
-    site_ids: FxHashMap<Call, SiteId>,
+    site_ids: FxHashMap<Function, SiteId>,
     objects: FxHashMap<u64, ObjectId>,
     /// By thread: the outermost MPI call, and the start of a flush.
-    open: FxHashMap<i32, Call>,
+    open: FxHashMap<i32, Function>,
     flushing: FxHashMap<i32, i64>,
 }
 
@@ -61,7 +62,7 @@ pub(super) struct Reteller<'a> {
     origin_ns: i64,
     is_whole: bool,
     /// By start event; `None` for a flush.
-    calls: FxHashMap<i32, Option<Call>>,
+    calls: FxHashMap<i32, Option<Function>>,
     sizes: FxHashMap<i32, u32>,
     ranks: Vec<Rank>,
     matcher: Matcher<Links<'a>>,
@@ -72,8 +73,8 @@ impl<'a> Reteller<'a> {
     pub fn new(Outline { world, spans, names, sizes, is_whole }: Outline, observer: &'a mut dyn Observer) -> Self {
         let origin_ns = spans.iter().map(|(_, span)| span.0).min().unwrap_or(0);
         let lives = spans.iter().map(|&(rank, (first, _))| Life { rank, is_rank: true, started_ns: first - origin_ns });
-        let calls = names.iter().filter_map(|(&event, name)| match call_named(name) {
-            Some(call) if call.is_mpi() && call != Call::MPI_polling => Some((event, Some(call))),
+        let calls = names.iter().filter_map(|(&event, name)| match Function::named(name) {
+            Some(call) if call.is_mpi() && call != Function::MPI_polling => Some((event, Some(call))),
             _ => (name == FLUSH).then_some((event, None)),
         });
         let participants = spans.iter().map(|&(rank, (first, last))| Participant {
@@ -161,7 +162,7 @@ impl<'a> Reteller<'a> {
         self.event(process, at, Event::Enter { call, site });
         if call.spec().group == Group::Collective {
             // Sizes are not recorded. With one count for all, an empty call is too short to matter.
-            let bytes = call.spec().position(Role::Count).is_some().into();
+            let bytes = call.spec().position(Argument::Count).is_some().into();
             let object = self.object(process, at, [icomm; 2]);
             self.event(process, at, Event::Collective { object, root: Peer::NONE, bytes });
         }
@@ -208,7 +209,7 @@ impl<'a> Reteller<'a> {
             }
         }
         let (_, links) = self.matcher.finish();
-        let paths = vec![CallPath::default(); Call::ALL.len()];
+        let paths = vec![CallPath::default(); Function::LISTED.len()];
         for (process, rank) in self.ranks.iter().enumerate() {
             links.observer.named(process, &rank.sites, &paths[..rank.sites.len()]);
         }

@@ -6,18 +6,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 
 use clog2::{BareEvent, Body, CargoEvent, CommEvent, IdRange, MessageEvent, Preamble, Record};
-use ranktrace_schema::spelling::nanoseconds;
+use ranktrace_formats::plain::nanoseconds;
+use ranktrace_trace::calls::Edge;
+use ranktrace_trace::{FileFault, Focus, Progress, Run};
 use rustc_hash::FxHashMap;
 
-use super::records::walk;
 use super::steps::{Moment, Outline, Reteller};
-use crate::error::FileFault;
-use crate::focus::Focus;
-use crate::instances::Edge;
+use crate::Observer;
 use crate::report::{Messages, Sends};
-use crate::run::Run;
-use crate::source::Progress;
-use crate::waits::Observer;
+use ranktrace_trace::mpe::walk;
 
 /// A state, by its start event, or a solo event, on one thread of a world rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -147,7 +144,8 @@ impl Survey {
                 *self.events.entry(((record.icomm, record.rank), record.thread, event)).or_default() += 1;
             }
             Body::ConstDef(_) => {
-                let mark = [false, true].into_iter().find(|&died| record.body == crate::repair::mpe_cut(died));
+                let mark =
+                    [false, true].into_iter().find(|&died| record.body == ranktrace_trace::repair::mpe_cut(died));
                 self.cut = self.cut.max(mark);
             }
             Body::StateDef(state) => {

@@ -3,23 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_schema::call::Shape;
-use ranktrace_schema::spelling::Item;
-use ranktrace_schema::usage::Usage;
-use ranktrace_schema::{Call, Event, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals};
+use ranktrace_formats::plain::Item;
+use ranktrace_model::function::Shape;
+use ranktrace_model::usage::Usage;
+use ranktrace_model::{Event, Function, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals, accumulate, seconds};
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::by_thread::ByThread;
+use ranktrace_trace::timeline::{CUT, Step};
+use ranktrace_trace::{Focus, Member};
 use rustc_hash::FxHashMap;
 
-use crate::by_thread::ByThread;
-use crate::focus::Focus;
-use crate::marks;
-use crate::report::{CallRow, LockRow, RankTime, Sends, accumulate, seconds};
-use crate::run::Member;
-use crate::symbols::CallPath;
-use crate::timeline::{CUT, Step};
+use crate::report::{CallRow, LockRow, RankTime, Sends};
 use crate::usage::Suspension;
 use crate::usage::naps::Naps;
 use crate::usage::rows::Input;
-use crate::waits;
+use crate::{marks, waits};
 
 #[derive(Default)]
 struct Thread {
@@ -28,7 +26,7 @@ struct Thread {
     last_ns: Option<i64>,
 }
 
-pub(crate) struct Account<'a> {
+pub struct Account<'a> {
     pub member: &'a Member,
     /// Of a rank.
     pub is_child: bool,
@@ -57,7 +55,7 @@ pub(crate) struct Account<'a> {
     /// How long the whole process stood still, within the focus, and the start and length of the longest time.
     suspended_ns: i64,
     longest_suspension: (i64, i64),
-    pub excluded: Vec<Call>,
+    pub excluded: Vec<Function>,
     /// The time in those of them that are MPI's, by the last checkpoint.
     excluded_ns: u64,
     /// An excluded function sent or received, or a pause hid more kinds of messages than could be counted.
@@ -137,7 +135,7 @@ impl<'a> Account<'a> {
             Note::Totals(totals) if !self.excluded.is_empty() => {
                 let is_hidden = |site: &Site| site.call.is_mpi() && self.excluded.contains(&site.call);
                 let hidden = self.sites.iter().zip(&totals.calls).filter(|(site, _)| is_hidden(site));
-                let polls = self.excluded.iter().any(|call| call.spec().poll).then_some(totals.between_polls_ns);
+                let polls = self.excluded.iter().any(|call| call.is_poll()).then_some(totals.between_polls_ns);
                 self.excluded_ns = hidden.map(|(_, total)| total.ns).chain(polls).fold(0, u64::saturating_add);
             }
             Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
@@ -232,7 +230,7 @@ impl<'a> Account<'a> {
     }
 
     /// By its sites, since totals past the size limit leave out a call that never returned.
-    pub fn called(&self, test: impl Fn(Call) -> bool) -> bool {
+    pub fn called(&self, test: impl Fn(Function) -> bool) -> bool {
         self.sites.iter().any(|site| test(site.call))
     }
 
@@ -251,7 +249,7 @@ impl<'a> Account<'a> {
 
     /// Sites differ by address, but those on one line of one path are one to the reader.
     pub fn call_rows(&self, paths: &[CallPath]) -> Vec<CallRow> {
-        let mut sums = BTreeMap::<(Call, &CallPath), [u64; 4]>::new();
+        let mut sums = BTreeMap::<(Function, &CallPath), [u64; 4]>::new();
         for ((site, total), path) in self.sites.iter().zip(&self.totals.calls).zip(paths) {
             if total.count > 0 {
                 let amounts = [total.count, total.ns, total.sent, total.received];

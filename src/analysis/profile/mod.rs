@@ -6,26 +6,25 @@ mod summary;
 use std::convert::Infallible;
 
 use itertools::Itertools;
-use ranktrace_schema::Event;
-use ranktrace_schema::spelling::Item;
+use ranktrace_formats::plain::Item;
+use ranktrace_hang::Status;
+use ranktrace_model::Event;
+use ranktrace_symbols::{CallPath, Symbols};
+use ranktrace_trace::matching::{Counts, Matcher};
+use ranktrace_trace::regions::Marks;
+use ranktrace_trace::timeline::{self, Step};
+use ranktrace_trace::{Focus, Member, Progress, Run};
 
-use crate::findings;
-use crate::focus::Focus;
-use crate::marks::Marks;
-use crate::matching::{Counts, Matcher};
 use crate::report::{Messages, Report, Sends, Warning};
-use crate::run::{Member, Run};
-use crate::source::Progress;
-use crate::status::Status;
-use crate::symbols::{CallPath, Symbols};
-use crate::timeline::{self, Step};
 use crate::usage::functions::Samples;
 use crate::usage::{Tables, warnings};
-use crate::waits::{self, Extent, Life, Links, Observer, Stretches};
-pub(crate) use account::Account;
+use crate::waits::{self, Extent, Life, Links, Stretches};
+use crate::{Observer, findings};
+
+pub use account::Account;
 
 /// With no observer, only the totals are counted.
-pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
+pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
     let has_mpi = run.world_size().is_some();
     let mut accounts: Vec<_> = run.members.iter().map(|member| Account::new(member, has_mpi, focus)).collect();
     // The ranks' children have no part in their waits.
@@ -33,7 +32,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     let lives = principals.clone().map(|one| Life { rank: one.rank, is_rank: has_mpi, started_ns: one.started_ns() });
     let mut followers = observer.map(|observer| {
         observer.processes(&run.members.iter().map(Member::participant).collect_vec());
-        (Matcher::new(run, focus, Links::new(observer)), Stretches::new(lives))
+        (Matcher::new(run, &ranktrace_hang::deadlocked_ranks(run), focus, Links::new(observer)), Stretches::new(lives))
     });
     let mut marks = Marks::default();
     let count = |step: &Step| accounts[step.process].count(step);
@@ -47,7 +46,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
             if let Item::Event(ns, Event::Mark(mark)) = &step.item
                 && observer.hears_marks()
             {
-                marks.tell(run, step, *ns, mark, observer);
+                marks.tell(run, step, *ns, mark, |mark| observer.mark(mark));
             }
             matcher.step(step);
             stretches.step(step);
@@ -67,7 +66,7 @@ pub(crate) fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer
     let chosen = by_rank.iter().copied().filter(|(account, _)| focus.has_rank(account.member.rank)).collect_vec();
     let ranks: Vec<_> = accounts.iter().filter(|account| account.member.is_rank()).map(Account::rank_time).collect();
     let mut report = Report {
-        schema: Report::SCHEMA,
+        schema: ranktrace_hang::SCHEMA,
         run: summary::summarize(run, &accounts, &ranks, &faults, focus),
         calls: chosen.iter().flat_map(|(account, paths)| account.call_rows(paths)).collect(),
         locks: chosen.iter().flat_map(|(account, paths)| account.lock_rows(paths)).collect(),

@@ -3,13 +3,13 @@
 mod cautions;
 
 use itertools::Itertools;
-use ranktrace_schema::Module;
+use ranktrace_hang::RunState;
+use ranktrace_model::{Module, seconds};
+use ranktrace_trace::{FileFault, Focus, Member, Run};
 
 use super::Account;
-use crate::error::FileFault;
-use crate::focus::Focus;
-use crate::report::{Children, RankTime, RunState, Setting, Summary, Warning, missing_ranks, seconds};
-use crate::run::{Member, Run};
+use crate::report::{Children, RankTime, Setting, Summary, Warning, missing_ranks};
+
 pub(super) use cautions::unbounded_clocks;
 
 pub(super) fn summarize(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ranktrace_schema::usage::KernelGroup;
+use ranktrace_model::usage::KernelGroup;
 
 use super::{Owner, Phase, Tables};
 
@@ -66,7 +66,7 @@ impl Digest<'_> {
     }
 
     /// The share of its computation, sleep included, in which it was not waiting for a core.
-    pub(crate) fn unhindered(&self) -> Option<f64> {
+    pub fn unhindered(&self) -> Option<f64> {
         let sampled = self.sampled.as_ref()?;
         let own = self.cpu()?.of(Phase::Compute) + sampled.blocked.of(Phase::Compute);
         Some(if own > 0.0 { own / (own + sampled.preempted.of(Phase::Compute)) } else { 1.0 })

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_symbols::Frame;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::digest::{Digest, Sampled};
 use super::{Owner, Phase, Tables};
 use crate::spread::{largest, sum_min_mean_max};
-use crate::symbols::Frame;
 use crate::waits::Place;
 
 /// Over the sampled processes. One that never ran the function counts as zero.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Function<'a> {
+pub struct FunctionSpread<'a> {
     pub name: &'a str,
     /// The line with the most time.
     pub hottest: &'a Frame,
@@ -30,7 +30,7 @@ pub struct Function<'a> {
 }
 
 /// By falling time.
-pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
+pub fn in_computation(tables: &Tables) -> Vec<FunctionSpread<'_>> {
     let is_sampled = |owner: Owner| !owner.of_child && tables.processes[owner.process].sampling.is_some();
     let sampled = tables.processes.iter().filter(|row| is_sampled(row.owner)).count();
     let mut groups = BTreeMap::<&str, (BTreeMap<usize, f64>, BTreeMap<&Frame, f64>)>::new();
@@ -43,7 +43,7 @@ pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
         let ((process, _), (hottest, _)) = (largest(&times)?, largest(&lines)?);
         let [seconds, min_seconds, mean_seconds, max_seconds] = sum_min_mean_max(&times, sampled);
         let max_on = tables.processes[process].owner;
-        Some(Function { name, hottest, seconds, min_seconds, mean_seconds, max_seconds, max_on, times })
+        Some(FunctionSpread { name, hottest, seconds, min_seconds, mean_seconds, max_seconds, max_on, times })
     });
     functions.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
 }
@@ -51,7 +51,7 @@ pub fn in_computation(tables: &Tables) -> Vec<Function<'_>> {
 /// The rank that computes for longest, against the mean of the others. These are times on a core, so neither
 /// preemption nor sleep makes a rank look busier.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Imbalance {
+pub struct Imbalance {
     pub rank: u32,
     pub seconds: f64,
     pub others_seconds: f64,
@@ -77,7 +77,7 @@ impl Excess {
 type TimeAt = (usize, f64);
 
 /// The ranks' samples by place and function.
-pub(crate) struct Samples<'a> {
+pub struct Samples<'a> {
     ranks: usize,
     sample_seconds: f64,
     /// A number for each place, since places are long to compare.
@@ -147,10 +147,10 @@ impl<'a> Samples<'a> {
 
 /// `None` unless the difference is a fifth of the others' time, a twentieth of the run's, and beyond what sampling
 /// makes by chance.
-pub(crate) fn imbalance(
+pub fn imbalance(
     tables: &Tables,
     digests: &[Digest],
-    functions: &[Function],
+    functions: &[FunctionSpread],
     run_seconds: f64,
 ) -> Option<Imbalance> {
     let ranks: Vec<_> = digests.iter().filter_map(|digest| Some((digest.owner, digest.sampled.as_ref()?))).collect();

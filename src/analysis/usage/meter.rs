@@ -1,13 +1,13 @@
 //! Rates between a process's checkpoints.
 
-use ranktrace_schema::usage::{Resources, Usage};
+use ranktrace_model::usage::{Resources, Usage};
 
 /// A shorter time between checkpoints gives a rate that is mostly the kernel's rounding.
 const MIN_INTERVAL_NS: u64 = 20_000_000;
 
 /// What one checkpoint said.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Meter {
+pub struct Meter {
     pub ns: i64,
     resources: Resources,
     counts: Vec<u64>,
@@ -53,7 +53,7 @@ impl Meter {
 
 #[cfg(test)]
 mod tests {
-    use ranktrace_schema::usage::{Counter, Region};
+    use ranktrace_model::usage::{Counter, Region};
 
     use super::*;
 

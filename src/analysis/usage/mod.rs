@@ -4,24 +4,24 @@
 
 pub mod digest;
 pub mod functions;
-pub(crate) mod meter;
-pub(crate) mod naps;
+pub mod meter;
+pub mod naps;
 pub mod refusal;
 mod region;
-pub(crate) mod rows;
-pub(crate) mod runtime;
-pub(crate) mod warnings;
+pub mod rows;
+pub mod runtime;
+pub mod warnings;
 
 use std::sync::Arc;
 
+use ranktrace_model::usage::{KernelGroup, Refusal};
+use ranktrace_symbols::Frame;
 use serde::Serialize;
 
-use ranktrace_schema::usage::{KernelGroup, Refusal};
+use crate::waits::Place;
+
 pub use region::{Phase, Region};
 pub use runtime::Runtime;
-
-use crate::symbols::Frame;
-use crate::waits::Place;
 
 /// Each table is by rank, then process. All are empty for MPE's files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -3,15 +3,13 @@
 //! The recorder ends a run of failed polls at any gap of a millisecond, so such sleep may lie inside a poll's region or
 //! between two of them.
 
-use ranktrace_schema::usage::{KernelGroup, Region, Tally, Usage};
-use ranktrace_schema::{Site, SiteId};
+use ranktrace_model::usage::{KernelGroup, Region, Tally, Usage};
+use ranktrace_model::{Site, SiteId, accumulate};
 use rustc_hash::FxHashMap;
-
-use crate::report::accumulate;
 
 /// The regions of one process in which it is asleep for longer than it runs, each with its whole time.
 #[derive(Default)]
-pub(crate) struct Naps(FxHashMap<Region, u64>);
+pub struct Naps(FxHashMap<Region, u64>);
 
 impl Naps {
     pub fn of(usage: Option<&Usage>) -> Self {
@@ -34,7 +32,7 @@ impl Naps {
     /// The poll that the region belongs to, if it is sleep between two from one site.
     pub fn poll(&self, region: Region, sites: &[Site]) -> Option<SiteId> {
         let [Some(site), Some(next)] = region.bounds()? else { return None };
-        (site == next && sites.get(site.0 as usize)?.call.spec().poll && self.has(region)).then_some(site)
+        (site == next && sites.get(site.0 as usize)?.call.is_poll() && self.has(region)).then_some(site)
     }
 
     /// The time in all such regions.

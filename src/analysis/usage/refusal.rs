@@ -1,6 +1,6 @@
 //! Why a figure is unavailable, and what to do about it. The report and `doctor` say the same.
 
-use ranktrace_schema::usage::Refusal;
+use ranktrace_model::usage::Refusal;
 use serde::{Serialize, Serializer};
 
 /// What shows the kernel's share of counters, and sorts its time into groups. A capability would too, but the usual way

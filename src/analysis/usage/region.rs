@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ranktrace_schema::marks::LabelId;
-use ranktrace_schema::{Site, SiteId, usage};
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::{Role, Site, SiteId, usage};
+use ranktrace_symbols::CallPath;
 use serde::{Serialize, Serializer};
-
-use crate::symbols::CallPath;
 
 /// What a thread is doing in a region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,12 +36,12 @@ impl Serialize for Region {
 }
 
 impl Region {
-    pub(crate) fn of_call(phase: Phase, function: &str, path: &CallPath) -> Self {
+    pub fn of_call(phase: Phase, function: &str, path: &CallPath) -> Self {
         Self { phase, name: Some(name_call(function, path).into()) }
     }
 
     /// A region with a site or label that the trace never defined is unknown.
-    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+    pub fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
         let label = |LabelId(id)| labels.get(id as usize);
         let call = |SiteId(id)| {
             let (site, path) = sites.get(id as usize).zip(paths.get(id as usize))?;
@@ -83,7 +82,7 @@ fn name_call(function: &str, path: &CallPath) -> String {
 
 fn phase_of(site: &Site) -> Phase {
     match site.call {
-        call if call.is_setup() => Phase::Setup,
+        call if call.role() == Role::Setup => Phase::Setup,
         call if call.is_mpi() => Phase::Mpi,
         _ => Phase::Pthread,
     }

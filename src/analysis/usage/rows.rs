@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_schema::usage::{KernelGroup, Refusal, Tally, Usage};
-use ranktrace_schema::{Module, Site, Totals};
+use ranktrace_model::usage::{KernelGroup, Refusal, Tally, Usage};
+use ranktrace_model::{Module, Site, Totals, accumulate, seconds};
+use ranktrace_symbols::{CallPath, Frame, Symbols};
+use ranktrace_trace::Member;
 use rustc_hash::FxHashMap;
 
 use super::naps::Naps;
@@ -13,13 +15,10 @@ use super::{
     CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, Phase, PlaceRow, ProcessRow, Region, Sampling, Suspension,
     Tables,
 };
-use crate::report::{accumulate, seconds};
-use crate::run::Member;
-use crate::symbols::{CallPath, Frame, Symbols};
 use crate::waits::Place;
 
 /// What a process's trace holds.
-pub(crate) struct Input<'a> {
+pub struct Input<'a> {
     pub member: &'a Member,
     pub is_child: bool,
     pub usage: Option<&'a Usage>,
@@ -40,14 +39,14 @@ type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
 impl Tables {
     /// The caller owes every process of the run, in the order of their ranks.
-    pub(crate) fn add(&mut self, input: &Input, symbols: &mut Symbols) {
+    pub fn add(&mut self, input: &Input, symbols: &mut Symbols) {
         let (rank, pid) = (input.member.rank, input.member.header.id.pid);
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
         self.processes.push(process_row(owner, input));
         let Some(usage) = input.usage else { return };
         let (mut places, naps) = (BTreeMap::new(), Naps::of(input.usage));
         let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
-            let region = naps.poll(region, input.sites).map_or(region, ranktrace_schema::usage::Region::Call);
+            let region = naps.poll(region, input.sites).map_or(region, ranktrace_model::usage::Region::Call);
             let place = || Arc::new(Place::of(region, input.sites, input.paths, input.labels));
             (thread, places.entry(region).or_insert_with(place).clone(), tally)
         });

@@ -1,6 +1,6 @@
 //! Recognises the libraries whose running time need not be the program's work, because they spin while they wait.
 
-use ranktrace_schema::Module;
+use ranktrace_model::Module;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Runtime {
@@ -59,17 +59,17 @@ const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 /// Parts of the names of MPI's communicating functions, in lower case.
 const PROGRESS_FUNCTIONS: [&str; 8] = ["progress", "poll", "wait", "barrier", "mpidi_", "_btl_", "_pml_", "_coll_"];
 
-pub(crate) fn file_name(module: &Module) -> String {
+pub fn file_name(module: &Module) -> String {
     String::from_utf8_lossy(module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()).into_owned()
 }
 
 /// A library's name without its version or a wheel's hash: `libgomp`.
-pub(crate) fn stem(file: &str) -> &str {
+pub fn stem(file: &str) -> &str {
     file.split(['.', '-']).next().unwrap_or(file)
 }
 
 impl Runtime {
-    pub(crate) fn of_file(file: &str) -> Option<Self> {
+    pub fn of_file(file: &str) -> Option<Self> {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));
         match () {
             () if starts(&GPU) => Some(Self::Gpu),
@@ -82,7 +82,7 @@ impl Runtime {
     }
 
     /// `of_file` is what the function's file gave.
-    pub(crate) fn of_function(of_file: Option<Self>, function: &str) -> Option<Self> {
+    pub fn of_function(of_file: Option<Self>, function: &str) -> Option<Self> {
         match of_file {
             Some(Self::Mpi) => {
                 let function = function.to_lowercase();

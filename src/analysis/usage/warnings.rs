@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use ranktrace_schema::usage::{Refusal, Usage};
+use ranktrace_model::lists::name_ranks;
+use ranktrace_model::usage::{Refusal, Usage};
+use ranktrace_trace::Member;
 
 use super::digest::{self, Digest};
 use super::{Tables, refusal};
-use crate::report::{Warning, name_ranks};
-use crate::run::Member;
+use crate::report::Warning;
 
 /// A rank has lost a real part of its time once it was preempted for so long, and for such a share of it.
 const PREEMPTED_SECONDS: f64 = 0.1;
@@ -24,7 +25,7 @@ struct Crowd<'a> {
     cores: usize,
 }
 
-pub(crate) fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables, is_range: bool) -> Option<Warning> {
+pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables, is_range: bool) -> Option<Warning> {
     let mut hosts = BTreeMap::<&str, Vec<(&Member, BTreeSet<u32>)>>::new();
     for &(member, usage) in processes.iter().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty()) {
         hosts.entry(member.machine()).or_default().push((member, usage.cpus.iter().copied().collect()));
@@ -87,7 +88,7 @@ fn preempted(ranks: &[Digest], has_mpi: bool, is_range: bool) -> Option<Warning>
 }
 
 /// No other time in the report includes it.
-pub(crate) fn startup(tables: &Tables, run_seconds: f64) -> Option<Warning> {
+pub fn startup(tables: &Tables, run_seconds: f64) -> Option<Warning> {
     let seconds =
         tables.startup_seconds().filter(|&seconds| seconds >= STARTUP_SECONDS.max(STARTUP_SHARE * run_seconds))?;
     Some(Warning::Run(format!(
@@ -97,7 +98,7 @@ pub(crate) fn startup(tables: &Tables, run_seconds: f64) -> Option<Warning> {
 }
 
 /// Threads that were too brief to watch are no news, and nor is what the user switched off.
-pub(crate) fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
+pub fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
     let sum = |amount: fn(&Usage) -> u64| processes.iter().map(|(_, usage)| amount(usage)).fold(0, u64::saturating_add);
     let by_cause = |threads: fn(&Usage) -> &BTreeMap<Refusal, u64>| {
         let mut sums = BTreeMap::<Refusal, u64>::new();

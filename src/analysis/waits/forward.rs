@@ -3,9 +3,10 @@
 
 use std::io;
 
-use ranktrace_schema::SiteId;
-use ranktrace_schema::marks::LabelId;
-use ranktrace_schema::usage::Region;
+use ranktrace_model::SiteId;
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::usage::Region;
+use ranktrace_trace::matching::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::backward::Delay;
@@ -18,7 +19,6 @@ use super::spill::Spill;
 use super::stretches::{Doing, Stretch, mark};
 use super::window::Window;
 use super::{Context, Wait};
-use crate::matching::WaitKind;
 
 /// A join waits for a thread's work only if it lasts for this share of the thread's life. A shorter one is the end of a
 /// helper that was told to stop, and at most this much is lost by keeping the critical path on the joiner. A thread that
@@ -285,7 +285,7 @@ impl<'a> Forward<'a> {
             runner.polling.get_or_insert((stretch.start, runner.reading - length));
             return None;
         }
-        let is_poll = || self.context.legend.place(stretch.spot).call.is_some_and(|call| call.spec().poll);
+        let is_poll = || self.context.legend.place(stretch.spot).call.is_some_and(|call| call.is_poll());
         runner.polling.take().filter(|_| is_poll())
     }
 

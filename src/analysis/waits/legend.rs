@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use ranktrace_schema::call::{Group, Shape};
-use ranktrace_schema::marks::LabelId;
-use ranktrace_schema::usage;
-use ranktrace_schema::{Call, Site, SiteId};
+use ranktrace_model::function::Shape;
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::{Function, Paradigm, Role, Site, SiteId, usage};
+use ranktrace_symbols::CallPath;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Input;
 use super::stretches::{Doing, Spot, Stretches};
-use crate::symbols::CallPath;
 use crate::usage::naps::Naps;
 use crate::usage::{Phase, Region};
 
@@ -21,11 +20,11 @@ pub struct Place {
     pub region: Region,
     /// The call that it is, or that follows the computation.
     #[serde(skip)]
-    pub call: Option<Call>,
+    pub call: Option<Function>,
     pub path: CallPath,
     /// The call that the computation follows.
     #[serde(skip)]
-    pub after: Option<Call>,
+    pub after: Option<Function>,
     pub after_path: CallPath,
     /// The program's own region that the computation lies in, or else the one that it leads to.
     #[serde(skip)]
@@ -35,7 +34,7 @@ pub struct Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Activity {
+pub enum Activity {
     Compute,
     Mpi,
     /// Failed polls with nothing done between them.
@@ -127,7 +126,7 @@ impl Legend {
     /// Whether it is a wait at a condition, a barrier or a semaphore, which another thread ends.
     #[inline]
     pub fn awaits_signal(&self, spot: u32) -> bool {
-        let waits = |call: Call| call.spec().group == Group::Thread && call != Call::pthread_create;
+        let waits = |call: Function| matches!(call.role(), Role::Condition | Role::Barrier);
         self.activities[spot as usize] == Activity::Pthread && self.place(spot).call.is_some_and(waits)
     }
 
@@ -150,9 +149,9 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &Naps) -> Activit
                 if naps.poll(region, input.sites).is_some() { Activity::Spinning } else { Activity::Compute }
             }
             Doing::In(usage::Region::Call(site)) => match call(site)? {
-                call if call.is_join() => Activity::Join,
-                call => match (call.spec().group, call.spec().shape) {
-                    (Group::Lock | Group::Thread, _) => Activity::Pthread,
+                call if call.role() == Role::Join => Activity::Join,
+                call => match (call.paradigm(), call.spec().shape) {
+                    (Paradigm::Pthread, _) => Activity::Pthread,
                     (_, Shape::Init | Shape::SessionInit) => Activity::Init,
                     (_, Shape::Finalize) => Activity::Finalize,
                     _ => Activity::Mpi,
@@ -187,7 +186,7 @@ fn place(region: Option<usage::Region>, input: &Input) -> Place {
 
 impl Place {
     /// A region with a site or label that the trace never defined is unknown.
-    pub(crate) fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+    pub fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
         let [after, site] = match region {
             usage::Region::Call(site) => [None, Some(site)],
             _ => region.bounds().unwrap_or_default(),

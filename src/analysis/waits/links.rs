@@ -1,8 +1,9 @@
 //! Keeps what matching finds until the calls are gone through again, filed under the call that is waited for.
 
+use ranktrace_trace::matching::{End, Message, Need, Sink, WaitKind};
+
 use super::Observer;
 use super::spill::{Shuffled, join, split};
-use crate::matching::{End, Message, Need, Sink, WaitKind};
 
 /// The call numbered `to` needs the one under which this is filed.
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ impl Link {
     }
 }
 
-pub(crate) struct Links<'a> {
+pub struct Links<'a> {
     pub(super) rows: Shuffled<4>,
     pub observer: &'a mut dyn Observer,
     /// The most by which a message seemed to arrive before it was sent.

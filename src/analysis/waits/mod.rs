@@ -19,22 +19,23 @@ mod window;
 use std::io;
 use std::sync::Arc;
 
-use ranktrace_schema::Site;
-use ranktrace_schema::usage::Usage;
+use ranktrace_model::Site;
+use ranktrace_model::usage::Usage;
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::Focus;
+use ranktrace_trace::matching::WaitKind;
 
-use crate::focus::Focus;
-pub use crate::instances::Observer;
-use crate::matching::WaitKind;
 use crate::report::Warning;
-use crate::symbols::CallPath;
 use forward::Forward;
-pub(crate) use legend::Activity;
 use legend::Legend;
+
+use crate::Observer;
+pub use legend::Activity;
 pub use legend::Place;
-pub(crate) use links::Links;
+pub use links::Links;
 pub use rows::{CauseRow, Efficiency, Part, PathRow, Share, Tables, WaitRow};
-pub(crate) use rows::{Visit, Worker};
-pub(crate) use stretches::{Life, Stretches};
+pub use rows::{Visit, Worker};
+pub use stretches::{Life, Stretches};
 
 /// One wait. Times are nanoseconds on the run's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +60,7 @@ pub struct Segment {
 }
 
 /// What is known of a process once its steps are read.
-pub(crate) struct Input<'a> {
+pub struct Input<'a> {
     pub sites: &'a [Site],
     pub paths: &'a [CallPath],
     /// The names of its labels.
@@ -76,7 +77,7 @@ pub(crate) struct Input<'a> {
 }
 
 /// What is known of the whole run.
-pub(crate) struct Extent {
+pub struct Extent {
     /// 0 without MPI.
     pub world: u32,
     pub end_ns: i64,
@@ -84,14 +85,14 @@ pub(crate) struct Extent {
     pub lacks_messages: bool,
 }
 
-pub(crate) struct Analysis {
+pub struct Analysis {
     pub tables: Tables,
     pub basis: Basis,
 }
 
 /// What findings need beside the tables. It is of all ranks, whichever were asked about.
 #[derive(Default)]
-pub(crate) struct Basis {
+pub struct Basis {
     pub visits: Vec<Visit>,
     pub shares: Vec<Share>,
     /// Empty with MPI.
@@ -142,7 +143,7 @@ impl Context<'_> {
 }
 
 /// `inputs` go with the processes of `stretches`. If the spills fail, there is a warning and nothing else.
-pub(crate) fn analyse(
+pub fn analyse(
     mut stretches: Stretches,
     mut links: Links,
     inputs: &[Input],

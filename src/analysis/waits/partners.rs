@@ -1,9 +1,8 @@
 //! Sums each rank's waits by call, kind and partner, without a table of all ranks by all ranks.
 
+use ranktrace_model::accumulate;
+use ranktrace_trace::matching::WaitKind;
 use rustc_hash::FxHashMap;
-
-use crate::matching::WaitKind;
-use crate::report::accumulate;
 
 /// How many rows with a partner all ranks have together, and how many each has at least.
 const ROWS: usize = 1 << 18;

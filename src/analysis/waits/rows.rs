@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
+use ranktrace_model::{accumulate, seconds};
+use ranktrace_symbols::{CallPath, Frame};
+use ranktrace_trace::matching::WaitKind;
 use serde::Serialize;
 
 use super::Context;
@@ -11,9 +14,6 @@ use super::backward::Traced;
 use super::forward::Forward;
 use super::legend::{Activity, Place};
 use super::partners::Partners;
-use crate::matching::WaitKind;
-use crate::report::{accumulate, seconds};
-use crate::symbols::{CallPath, Frame};
 use crate::usage::functions::Excess;
 
 /// Each table is by falling time.
@@ -97,7 +97,7 @@ pub struct Part {
 }
 
 impl Part {
-    pub(crate) fn between([from, to]: [f64; 2]) -> Self {
+    pub fn between([from, to]: [f64; 2]) -> Self {
         Self { from_seconds: Some(from), to_seconds: Some(to) }
     }
 
@@ -131,14 +131,14 @@ pub struct Share {
 
 impl Share {
     /// The useful time that was the program's own.
-    pub(crate) fn own_seconds(&self) -> f64 {
+    pub fn own_seconds(&self) -> f64 {
         (self.useful_seconds - self.stalled_seconds - self.suspended_seconds).max(0.0)
     }
 }
 
 /// One process's time at one place, within the window.
 #[derive(Clone, Debug)]
-pub(crate) struct Visit {
+pub struct Visit {
     pub rank: u32,
     /// Equal for equal places.
     pub code: u32,
@@ -163,7 +163,7 @@ impl Visit {
 
 /// How one thread spent the window.
 #[derive(Clone, Debug)]
-pub(crate) struct Worker {
+pub struct Worker {
     pub process: u32,
     pub thread: u32,
     pub started_seconds: f64,

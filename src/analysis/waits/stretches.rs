@@ -1,15 +1,15 @@
 //! Cuts each thread's life into stretches, each a call or the computation between two, and spills them in the order of
 //! their ends. Time that the timeline does not cover becomes a stretch too, so a thread's stretches have no holes.
 
-use ranktrace_schema::call::Shape;
-use ranktrace_schema::marks::{Act, LabelId, Mark};
-use ranktrace_schema::spelling::Item;
-use ranktrace_schema::usage::{Region, Whereabouts};
-use ranktrace_schema::{Call, Event, Gap, Note, Outcome, SiteId};
+use ranktrace_formats::plain::Item;
+use ranktrace_model::function::Shape;
+use ranktrace_model::marks::{Act, LabelId, Mark};
+use ranktrace_model::usage::{Region, Whereabouts};
+use ranktrace_model::{Event, Function, Gap, Note, Outcome, SiteId};
+use ranktrace_trace::timeline::Step;
 use rustc_hash::FxHashMap;
 
 use super::spill::{Spill, join, split};
-use crate::timeline::Step;
 
 /// Polls that follow each other so closely leave no room for work: the gap is the loop and our own hooks.
 pub(super) const SPIN_GAP_NS: u64 = 2000;
@@ -101,7 +101,7 @@ pub(super) struct Lane {
     pub started: i64,
     /// Where its last stretch ended.
     pub now: i64,
-    open: Option<(Call, SiteId)>,
+    open: Option<(Function, SiteId)>,
     whereabouts: Whereabouts,
     /// The number of the open run's polls, and the time inside them.
     polled: [u64; 2],
@@ -118,7 +118,7 @@ pub(super) struct Lane {
 
 /// What is known of a process before its steps.
 #[derive(Clone, Copy)]
-pub(crate) struct Life {
+pub struct Life {
     pub rank: u32,
     pub is_rank: bool,
     pub started_ns: i64,
@@ -149,7 +149,7 @@ pub(super) struct Process {
     has_calls: bool,
 }
 
-pub(crate) struct Stretches {
+pub struct Stretches {
     pub(super) spill: Spill,
     pub(super) count: u64,
     pub(super) processes: Vec<Process>,
@@ -261,12 +261,12 @@ impl Stretches {
         };
         own.whereabouts.after = Some(site);
         let within = own.whereabouts.within;
-        if call == Call::MPI_polling {
+        if call == Function::MPI_polling {
             let [count, inside] = std::mem::take(&mut own.polled);
             let loose = length.saturating_sub(inside) > inside.max(count.saturating_mul(SPIN_GAP_NS));
             let spot = self.cut(lane, ns, Doing::Polls { site, loose, within }, marks);
             if loose {
-                crate::report::accumulate(&mut self.spots[spot as usize].polled_ns, [inside, length]);
+                ranktrace_model::accumulate(&mut self.spots[spot as usize].polled_ns, [inside, length]);
                 self.spot(lane, Doing::In(Region::between(within, Some(site), Some(site))));
             }
         } else {
@@ -289,7 +289,7 @@ impl Stretches {
             Item::Event(ns, Event::Leave { outcome, .. }) => self.leave(step, ns, outcome),
             Item::Event(ns, Event::Polled { count, ns: inside, .. }) => {
                 let lane = self.lane(step.process, step.thread, ns);
-                crate::report::accumulate(&mut self.lanes[lane as usize].polled, [count.into(), inside]);
+                ranktrace_model::accumulate(&mut self.lanes[lane as usize].polled, [count.into(), inside]);
             }
             Item::Event(ns, Event::Mark(ref mark)) if mark.act.opens() || mark.act.closes() => {
                 self.cross(step, ns, mark)
@@ -300,7 +300,7 @@ impl Stretches {
     }
 
     #[inline]
-    fn enter(&mut self, step: &Step, ns: i64, call: Call, site: SiteId) {
+    fn enter(&mut self, step: &Step, ns: i64, call: Function, site: SiteId) {
         let lane = self.lane(step.process, step.thread, ns);
         let process = &mut self.processes[step.process];
         process.has_calls = true;

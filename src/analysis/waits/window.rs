@@ -1,8 +1,9 @@
 //! The time over which ranks can be compared: from the end of `MPI_Init` to the start of `MPI_Finalize`, within the
 //! range asked for, and only while the timelines of all ranks that have one are running.
 
+use ranktrace_trace::Focus;
+
 use super::stretches::{Process, Stretch, mark};
-use crate::focus::Focus;
 
 /// A clock that stands still outside the window. It is told the stretches in order.
 pub(super) struct Window {

@@ -1,6 +1,6 @@
 //! The clock, and the memory that rings and perf's buffers take.
 
-use ranktrace_digest::rings::{self, Geometry};
+use ranktrace_collector::rings::{self, Geometry};
 use ranktrace_perf::sampler::Sampler;
 use ranktrace_render::{Check, bytes};
 use rustix::process::{Resource, getrlimit};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
+use ranktrace_environment::settings;
 use ranktrace_render::Check;
-use ranktrace_schema::settings;
 
 use crate::probe;
 

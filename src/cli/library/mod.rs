@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use ranktrace_schema::settings;
+use ranktrace_environment::settings;
 
 const NAME: &str = "libtrace.so";
 

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, ReadCache, elf};
-use ranktrace_analysis::Run;
-use ranktrace_digest::first_block::SMALLEST_FILE;
+use ranktrace_collector::first_block::SMALLEST_FILE;
+use ranktrace_trace::Run;
 use rustix::process::{Resource, getrlimit};
 
 use super::directory::{Directory, Fate};

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use ranktrace_schema::stat::Stat;
+use ranktrace_environment::stat::Stat;
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
 use crate::console;

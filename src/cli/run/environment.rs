@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
-use ranktrace_schema::settings::{self, CountersAt};
+use ranktrace_environment::settings::{self, CountersAt};
 
 use super::Arguments;
 use crate::library::separates;

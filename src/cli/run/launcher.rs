@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use object::Object;
-use ranktrace_schema::launchers;
+use ranktrace_environment::launchers;
 
 use crate::probe;
 

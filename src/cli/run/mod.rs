@@ -22,9 +22,10 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ranktrace_analysis::{Catalog, Member, Report, Run, recovery};
-use ranktrace_schema::secrets;
-use ranktrace_schema::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
+use ranktrace_analysis::Report;
+use ranktrace_environment::secrets;
+use ranktrace_environment::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
+use ranktrace_trace::{Catalog, Member, Run, recovery};
 
 use crate::console::{self, Bar};
 use crate::selection::Selection;

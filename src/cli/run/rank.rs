@@ -1,7 +1,7 @@
 //! Tells whether a launcher started `run` as one of its ranks.
 
-use ranktrace_schema::settings::RANK_VARIABLES;
-use ranktrace_schema::stat::Stat;
+use ranktrace_environment::settings::RANK_VARIABLES;
+use ranktrace_environment::stat::Stat;
 
 /// Slurm sets none of these, so they show another launcher even inside one of its steps. The second is Hydra's.
 const NOT_FROM_SLURM: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK", "FLUX_TASK_RANK"];

@@ -8,10 +8,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ranktrace_analysis::report::RunState;
-use ranktrace_analysis::status::Status;
-use ranktrace_analysis::{Catalog, Member, Run};
-use ranktrace_schema::ProcessId;
+use ranktrace_hang::{RunState, Status};
+use ranktrace_model::ProcessId;
+use ranktrace_trace::{Catalog, Member, Run};
 
 use super::ending::Job;
 use crate::console;

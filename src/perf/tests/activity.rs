@@ -1,8 +1,9 @@
 //! What a thread did, from sequences of records whose answers are worked out here.
 
+use ranktrace_model::usage::SAMPLE_NS;
 use ranktrace_perf::activity::{Activity, Fact};
-use ranktrace_perf::sampler::Record::{self, *};
-use ranktrace_schema::usage::SAMPLE_NS;
+use ranktrace_perf::sampler::Record;
+use ranktrace_perf::sampler::Record::*;
 
 const PERIOD: i64 = SAMPLE_NS as i64;
 

@@ -1,7 +1,8 @@
 //! The kernel's groups, on made-up listings of its symbols.
 
+use ranktrace_model::usage::KernelGroup;
+use ranktrace_model::usage::KernelGroup::*;
 use ranktrace_perf::kernel::Map;
-use ranktrace_schema::usage::KernelGroup::{self, *};
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 

@@ -5,8 +5,8 @@ mod table;
 
 use std::io::{self, Write};
 
-use ranktrace_analysis::report::{RunState, name_ranks};
-use ranktrace_analysis::status::{Cause, Doing, Finding, Status};
+use ranktrace_hang::{Cause, Doing, Finding, RunState, Status};
+use ranktrace_model::lists::name_ranks;
 
 use crate::terminal::{fit, paragraph};
 use crate::units::{counted, time};

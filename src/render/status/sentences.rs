@@ -1,9 +1,8 @@
 //! Causes and clues in words.
 
-use ranktrace_analysis::report::name_ranks;
-use ranktrace_analysis::status::{Awaited, Cause, Choice, Finding, Mismatch, NearMiss, Reason, Status, Step, Who};
-use ranktrace_schema::call::Group;
-use ranktrace_schema::{ANY_TAG, Call};
+use ranktrace_hang::{Awaited, Cause, Choice, Finding, Mismatch, NearMiss, Reason, Status, Step, Who};
+use ranktrace_model::lists::name_ranks;
+use ranktrace_model::{ANY_TAG, Function, Paradigm, Role};
 
 use crate::units::{count, counted};
 
@@ -57,9 +56,9 @@ pub(super) fn cause(cause: &Cause, finding: &Finding) -> String {
 }
 
 /// The words that lead from a waiter to the one that it waits for.
-fn waits(call: Call) -> String {
-    match call.spec().group {
-        Group::Lock => "waits for a lock held by".to_owned(),
+fn waits(call: Function) -> String {
+    match call.role() {
+        Role::Lock => "waits for a lock held by".to_owned(),
         _ => format!("waits in {} for", call.name()),
     }
 }
@@ -68,7 +67,7 @@ fn cycle(steps: &[Step], finding: &Finding) -> String {
     let name = |step: &Step| name(&step.who, finding);
     match steps {
         [] => "a cycle.".to_owned(),
-        [only] if only.call.spec().group == Group::Lock => {
+        [only] if only.call.role() == Role::Lock => {
             format!("{} waits for a lock that it holds itself.", name(only))
         }
         [only] => format!("{} {} itself.", name(only), waits(only.call)),
@@ -117,7 +116,7 @@ fn disagreement(mismatch: &Mismatch) -> String {
 }
 
 /// Those of a cycle's steps.
-fn calls(cause: &Cause) -> Vec<Call> {
+fn calls(cause: &Cause) -> Vec<Function> {
     match cause {
         Cause::Cycle { steps, .. } => steps.iter().map(|step| step.call).collect(),
         _ => Vec::new(),
@@ -130,12 +129,12 @@ pub(super) fn advice(cause: &Cause) -> Option<String> {
         Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
             capitalized(format!("{} cannot free the others by arriving.", ranks(absent)))
         }
-        Cause::Cycle { .. } if calls.iter().all(|call| matches!(call, Call::MPI_Send | Call::MPI_Send_c)) => {
+        Cause::Cycle { .. } if calls.iter().all(|call| matches!(*call, Function::MPI_Send | Function::MPI_Send_c)) => {
             "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives \
              first."
                 .to_owned()
         }
-        Cause::Cycle { .. } if calls.len() > 1 && calls.iter().all(|call| call.spec().group == Group::Lock) => {
+        Cause::Cycle { .. } if calls.len() > 1 && calls.iter().all(|call| call.role() == Role::Lock) => {
             "Take these locks in the same order everywhere.".to_owned()
         }
         _ => return None,
@@ -146,9 +145,13 @@ pub(super) fn advice(cause: &Cause) -> Option<String> {
 pub(super) fn doubt(causes: &[Cause]) -> &'static str {
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
-    } else if causes.iter().any(|cause| calls(cause) == [Call::pthread_mutex_lock]) {
+    } else if causes.iter().any(|cause| calls(cause) == [Function::pthread_mutex_lock]) {
         "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
-    } else if causes.iter().flat_map(calls).any(|call| call.spec().group == Group::Thread) {
+    } else if causes
+        .iter()
+        .flat_map(calls)
+        .any(|call| call.paradigm() == Paradigm::Pthread && call.role() != Role::Lock)
+    {
         "This is not certain: another process or a signal handler may yet end one of these waits."
     } else {
         "This is not certain: these ranks have other threads, which may yet call MPI."

@@ -1,6 +1,6 @@
 //! Where everybody is: a row for those in the same state, and under its path, what they wait for.
 
-use ranktrace_analysis::status::{Doing, Finding, Life, Row};
+use ranktrace_hang::{Doing, Finding, Life, Row};
 use unicode_width::UnicodeWidthStr;
 
 use super::sentences::{self, name, ranks, tag};

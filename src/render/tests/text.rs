@@ -2,8 +2,9 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::*;
-use ranktrace_analysis::symbols::Frame;
+use ranktrace_hang::RunState;
 use ranktrace_render::text_report;
+use ranktrace_symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
 fn frame(name: &str, line: u32) -> Frame {

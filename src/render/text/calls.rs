@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::name_ranks;
 use ranktrace_analysis::spread::{self, Spread};
-use ranktrace_analysis::symbols::Frame;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
 use crate::places::short;

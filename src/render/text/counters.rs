@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{RunState, Summary, Warning, name_ranks};
+use ranktrace_analysis::report::{Summary, Warning};
 use ranktrace_analysis::usage::digest::Digest;
 use ranktrace_analysis::usage::{CounterRow, Phase, refusal};
-use ranktrace_schema::usage::Refusal;
+use ranktrace_hang::RunState;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_model::usage::Refusal;
 
 use super::by_rank::{self, Column};
 use crate::terminal::{fit, paragraph, table};

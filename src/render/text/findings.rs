@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
-use ranktrace_analysis::matching::WaitKind;
-use ranktrace_analysis::report::{RunState, Warning, name_ranks};
+use ranktrace_analysis::report::Warning;
 use ranktrace_analysis::usage::Phase;
 use ranktrace_analysis::waits::{Part, Place};
-use ranktrace_schema::call::Group;
+use ranktrace_hang::RunState;
+use ranktrace_model::function::Group;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_trace::matching::WaitKind;
 
 use super::unseen;
 use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps, was_suspended};

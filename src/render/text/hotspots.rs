@@ -2,7 +2,7 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::usage::digest::Digest;
-use ranktrace_analysis::usage::functions::Function;
+use ranktrace_analysis::usage::functions::FunctionSpread;
 
 use super::by_rank;
 use super::calls::rest;
@@ -14,7 +14,7 @@ const MAX_FUNCTIONS: usize = 6;
 /// Fewer samples in a function may be chance.
 const MIN_SAMPLES: f64 = 5.0;
 
-pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function]) -> Vec<String> {
+pub(super) fn section(report: &Report, digests: &[Digest], functions: &[FunctionSpread]) -> Vec<String> {
     let all: f64 = functions.iter().map(|function| function.seconds).sum();
     let periods = report.usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds));
     let least = (all / 100.0).max((MIN_SAMPLES - 0.5) * periods.fold(0.0, f64::max));

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::marks::CounterRow;
-use ranktrace_analysis::report::name_ranks;
 use ranktrace_analysis::spread::{self, RegionSpread};
+use ranktrace_model::lists::name_ranks;
 
 use crate::terminal::{fit, table};
 use crate::units::{count, counted, percent, time};

@@ -14,8 +14,10 @@ mod unseen;
 mod waits;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{Messages, RunState, Summary, Warning, name_ranks};
+use ranktrace_analysis::report::{Messages, Summary, Warning};
 use ranktrace_analysis::usage::{digest, functions};
+use ranktrace_hang::RunState;
+use ranktrace_model::lists::name_ranks;
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{WIDTH, fit, paragraph};

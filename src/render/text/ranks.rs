@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{RankTime, name_ranks};
+use ranktrace_analysis::report::RankTime;
+use ranktrace_model::lists::name_ranks;
 
 use super::by_rank::UNAVAILABLE;
 use crate::terminal::{paragraph, table};

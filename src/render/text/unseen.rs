@@ -2,7 +2,7 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::findings::{Evidence, Finding, Reason, UnseenTime};
-use ranktrace_analysis::report::name_ranks;
+use ranktrace_model::lists::name_ranks;
 
 use super::findings::lying;
 use crate::terminal::fit;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::findings::Evidence;
-use ranktrace_analysis::report::{RunState, name_ranks};
 use ranktrace_analysis::waits::{Place, Share};
+use ranktrace_hang::RunState;
+use ranktrace_model::lists::name_ranks;
 
 use super::calls::rest;
 use super::findings::{cut_part, shares_cores};

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::findings::Finding;
-use ranktrace_analysis::report::{RunState, Warning};
+use ranktrace_analysis::report::Warning;
+use ranktrace_hang::RunState;
 use serde_json::{Value, json};
 
 use super::hang::OpenCalls;

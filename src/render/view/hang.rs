@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::picture::{Hang, OpenCall};
-use ranktrace_analysis::report::name_ranks;
-use ranktrace_analysis::status::{Doing, Row, Stuck};
+use ranktrace_hang::{Doing, Row, Stuck};
+use ranktrace_model::lists::name_ranks;
 
 use super::tables::path_text;
+use crate::view::picture::{Hang, OpenCall};
 
 pub(super) struct OpenCalls<'a> {
     pub hang: &'a Hang,

@@ -7,6 +7,7 @@ mod facts;
 mod hang;
 mod omissions;
 mod pack;
+pub mod picture;
 mod tables;
 
 use std::io::{self, Write};
@@ -16,10 +17,10 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::picture::Picture;
 use serde_json::json;
 
 use crate::terminal::escape;
+use crate::view::picture::Picture;
 use pack::Packed;
 
 pub const MAX_BYTES: usize = 19_500_000;

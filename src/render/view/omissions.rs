@@ -1,8 +1,7 @@
 //! Says what a page lacks of its trace.
 
-use ranktrace_analysis::picture::{MAX_DEPTH, Picture, Sheet, State};
-
 use crate::units::{count, counted, time};
+use crate::view::picture::{MAX_DEPTH, Picture, Sheet, State};
 
 /// Whether a page of a shorter range would show more.
 pub(super) fn is_coarse(picture: &Picture) -> bool {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use itertools::Itertools;
-use ranktrace_analysis::picture::{Facts, LeftOut, Picture, Sheet, State, Unit};
-use ranktrace_analysis::symbols::CallPath;
-use ranktrace_schema::call::{Group, Shape};
-use ranktrace_schema::{Call, Outcome, SiteId};
+use ranktrace_model::function::{Group, Shape};
+use ranktrace_model::{Function, Outcome, SiteId};
+use ranktrace_symbols::CallPath;
 use serde_json::{Value, json};
 
 use super::text;
 use crate::places::{reason, short};
+use crate::view::picture::{Facts, LeftOut, Picture, Sheet, State, Unit};
 
 /// Of the frames' names, and of the paths that list them.
 const PATH_BYTES: usize = 2_000_000;
@@ -72,14 +72,14 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
 /// The call sites of all processes, each once.
 struct Sites {
     frames: Numbering<String>,
-    sites: Numbering<(Call, Vec<u64>)>,
-    known: HashMap<(Call, CallPath), u64>,
+    sites: Numbering<(Function, Vec<u64>)>,
+    known: HashMap<(Function, CallPath), u64>,
     bytes: usize,
     pathless: usize,
 }
 
 impl Sites {
-    fn number(&mut self, site: &(Call, CallPath)) -> u64 {
+    fn number(&mut self, site: &(Function, CallPath)) -> u64 {
         if let Some(&number) = self.known.get(site) {
             return number;
         }
@@ -238,7 +238,7 @@ fn sheet<A>(sheet: &Sheet<A>, origin: i64, numbers: &mut Numbers, mut about: imp
 /// Its kind, as the script knows it, and its name.
 fn describe(state: &State) -> (&'static str, String) {
     let (kind, name) = match state {
-        State::Call(Call::MPI_polling) => ("call", "failed polls"),
+        State::Call(Function::MPI_polling) => ("call", "failed polls"),
         State::Call(call) if matches!(call.spec().shape, Shape::Init | Shape::SessionInit | Shape::Finalize) => {
             ("setup", call.name())
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::name_ranks;
 use ranktrace_analysis::spread::{self, Spread};
-use ranktrace_analysis::symbols::Frame;
 use ranktrace_analysis::usage::functions;
 use ranktrace_analysis::waits::Place;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_symbols::Frame;
 use serde_json::{Value, json};
 
 use super::hang::OpenCalls;

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use clog2::{Body, CommEntry, Packer, Preamble, Record};
-use ranktrace_schema::{Call, Event, Note, Process, SiteId, State, World, spelling};
+use ranktrace_formats::plain;
+use ranktrace_model::{Event, Function, Note, Process, SiteId, State, World};
 
 use super::{assert_one_message, capped};
 use crate::harness::Scratch;
@@ -22,8 +23,8 @@ fn record(thread: i32, body: Body) -> Record {
 fn start_of_file(preamble: &Preamble, size: u32, ends_block: bool) -> Vec<u8> {
     let world = Some(World { rank: size - 1, size, ..World::default() });
     let header = Note::Process(Box::new(Process { world, state: State::Aborted, ..Process::default() })).to_bytes();
-    let mut bodies: Vec<_> = [spelling::declare_row(0)].into_iter().chain(spelling::spell_note(&header)).collect();
-    spelling::spell(&Event::Enter { call: Call::MPI_Barrier, site: SiteId(0) }, |body| bodies.push(body));
+    let mut bodies: Vec<_> = [plain::declare_row(0)].into_iter().chain(plain::encode_note(&header)).collect();
+    plain::encode(&Event::Enter { call: Function::MPI_Barrier, site: SiteId(0) }, |body| bodies.push(body));
     bodies.extend(ends_block.then_some(Body::EndBlock));
     let (mut packer, mut bytes) = (Packer::new(&Preamble::default()).unwrap(), preamble.encode().to_vec());
     let thread = preamble.max_thread_count as i32 - 1;
@@ -81,12 +82,12 @@ fn a_table_with_too_many_rows_is_damage() {
 
 #[test]
 fn a_note_that_never_ends_is_damage() {
-    let middle = spelling::spell_note(&[1; 3 * spelling::PIECE_BYTES]).nth(1).unwrap();
+    let middle = plain::encode_note(&[1; 3 * plain::PIECE_BYTES]).nth(1).unwrap();
     let (mut packer, mut block) = (Packer::new(&Preamble::default()).unwrap(), Vec::new());
     [middle; 1023].into_iter().chain([Body::EndBlock]).for_each(|body| packer.pack(&record(0, body), &mut block));
     let scratch = Scratch::new();
     let mut file = File::create(scratch.path(FILE)).unwrap();
     file.write_all(&start_of_file(&Preamble::default(), 1, true)).unwrap();
-    (0..=spelling::MAX_NOTE_BYTES / (1023 * spelling::PIECE_BYTES)).for_each(|_| file.write_all(&block).unwrap());
+    (0..=plain::MAX_NOTE_BYTES / (1023 * plain::PIECE_BYTES)).for_each(|_| file.write_all(&block).unwrap());
     assert_one_message(&capped(&scratch, &["report", FILE, "--json"]).success(), FILE, &["a note is damaged"]);
 }

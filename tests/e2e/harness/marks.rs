@@ -1,7 +1,8 @@
 //! What a trace says of a program's own regions, markers and counters.
 
-use ranktrace_analysis::instances::{Edge, Mark, Observer, Participant};
-use ranktrace_analysis::{Catalog, Focus, Report, Silent};
+use ranktrace_analysis::{Observer, Report};
+use ranktrace_trace::calls::{Edge, Mark, Participant};
+use ranktrace_trace::{Catalog, Focus, Silent};
 use serde_json::Value;
 
 use super::{Trace, root};

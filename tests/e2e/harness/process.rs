@@ -137,7 +137,7 @@ impl Drop for Scratch {
         } else if self.path("ranktrace.out").is_dir() {
             // Or what killed processes left in shared memory would stay for a day.
             let files = fs::read_dir(self.path("ranktrace.out")).into_iter().flatten().flatten();
-            files.for_each(|file| drop(ranktrace_analysis::recovery::fold(&file.path())));
+            files.for_each(|file| drop(ranktrace_trace::recovery::fold(&file.path())));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use ranktrace_schema::usage::SAMPLE_NS;
+use ranktrace_model::usage::SAMPLE_NS;
 use statrs::distribution::{Binomial, DiscreteCDF};
 
 use super::Trace;

@@ -1,6 +1,6 @@
 //! Sums over the report's counters, kernel times and hot spots.
 
-use ranktrace_schema::usage::FAULTS_PER_SAMPLE;
+use ranktrace_model::usage::FAULTS_PER_SAMPLE;
 use serde_json::Value;
 
 use super::Trace;

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use clog2::Reader;
 use object::{Object, ObjectSymbol};
-use ranktrace_schema::spelling::{Decoder, Item};
-use ranktrace_schema::{Call, Event, SiteId};
+use ranktrace_formats::plain::{Decoder, Item};
+use ranktrace_model::{Event, Function, SiteId};
 
 use super::shared_library;
 use crate::harness::{Job, Trace, compile, library, skip};
@@ -49,7 +49,7 @@ fn records(file: &Path) -> (Vec<Event>, BTreeMap<SiteId, u32>) {
     while let Some(record) = reader.next_record().unwrap() {
         let Some(Item::Event(_, event)) = decoder.decode(&record).unwrap() else { continue };
         match event {
-            Event::Enter { call: Call::MPI_polling, .. } | Event::Leave { call: Call::MPI_polling, .. } => {}
+            Event::Enter { call: Function::MPI_polling, .. } | Event::Leave { call: Function::MPI_polling, .. } => {}
             Event::Polled { site, count, .. } => *polls.entry(site).or_default() += count,
             _ => events.extend([event].into_iter().chain(decoder.take_joined())),
         }
@@ -61,7 +61,7 @@ fn records(file: &Path) -> (Vec<Event>, BTreeMap<SiteId, u32>) {
 fn without_failed_operations(events: Vec<Event>) -> Vec<Event> {
     let calls = events.split_inclusive(|event| matches!(event, Event::Leave { .. }));
     let is_kept = |call: &[Event], event: &Event| {
-        let has_failed = matches!(call, [.., Event::Leave { outcome: ranktrace_schema::Outcome::Failed, .. }]);
+        let has_failed = matches!(call, [.., Event::Leave { outcome: ranktrace_model::Outcome::Failed, .. }]);
         !(has_failed && matches!(event, Event::Send { .. } | Event::Post { .. }))
     };
     calls.flat_map(|call| call.iter().filter(move |event| is_kept(call, event))).copied().collect()

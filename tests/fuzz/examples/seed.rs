@@ -5,10 +5,12 @@ use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use clog2::{Body, Preamble, Reader, Record, Writer};
-use ranktrace_digest::Leftover;
+use ranktrace_collector::Leftover;
+use ranktrace_formats::plain::{self, Decoder, Item};
 use ranktrace_fuzz::{rings, traces};
-use ranktrace_schema::spelling::{self, Decoder, Item};
-use ranktrace_schema::{Note, Process};
+use ranktrace_model::{Note, Process};
+
+
 
 const MAX_RECORDS: usize = 400;
 
@@ -17,7 +19,7 @@ fn shrink(path: &Path) -> Result<(Vec<Record>, Vec<u8>), clog2::Error> {
     let mut reader = Reader::new(File::open(path)?)?;
     let table = reader.table().unwrap_or_default();
     let mut writer = Writer::new(Cursor::new(Vec::new()), Preamble { block_size: 1024, ..reader.preamble().clone() })?;
-    let zeros = spelling::spell_note(&[0; 3 * spelling::PIECE_BYTES]).nth(1);
+    let zeros = plain::encode_note(&[0; 3 * plain::PIECE_BYTES]).nth(1);
     let is_padding =
         |record: &Record| matches!(record.body, Body::EndBlock | Body::EndLog) || Some(record.body) == zeros;
     let records: Vec<_> = reader.map_while(Result::ok).collect();
@@ -34,7 +36,7 @@ fn leftover(records: &[Record]) -> Option<(Process, Leftover)> {
     let mut decoder = Decoder::default();
     let Item::Note(_, note) = records.iter().find_map(|record| decoder.decode(record).ok()?)? else { return None };
     let Note::Process(process) = *note else { return None };
-    let file = File::open(ranktrace_digest::rings::path(process.rings?)).ok()?;
+    let file = File::open(ranktrace_collector::rings::path(process.rings?)).ok()?;
     Some((*process, Leftover::read(&file).ok()?))
 }
 
@@ -55,7 +57,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let (records, file) = shrink(path)?;
             add("clog2", &file)?;
             verbatim.extend(traces::verbatim(&file));
-            if trace.is_dir() && records.iter().any(|record| spelling::is_note(&record.body)) {
+            if trace.is_dir() && records.iter().any(|record| plain::is_note(&record.body)) {
                 unpacked.extend(traces::unpacked(&records[..records.len().min(4 * MAX_RECORDS)]));
                 leftover(&records).map_or(Ok(()), |(process, left)| add("rings", &rings::unpacked(&process, &left)))?;
             }

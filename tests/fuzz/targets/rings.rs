@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use ranktrace_digest::{Leftover, recover};
+use ranktrace_collector::{Leftover, recover};
+
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((process, file)) = ranktrace_fuzz::rings::file(input)

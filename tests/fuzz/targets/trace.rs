@@ -7,11 +7,14 @@ use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use clog2::Reader;
-use ranktrace_analysis::picture::{Budget, Picture};
-use ranktrace_analysis::repair::{Mended, mend};
-use ranktrace_analysis::status::Status;
-use ranktrace_analysis::{Catalog, Focus, Report, Run, Silent};
+use ranktrace_analysis::Report;
+use ranktrace_hang::Status;
 use ranktrace_render::{Listing, Stat};
+use ranktrace_render::view::picture::{Budget, Picture};
+use ranktrace_trace::{Catalog, Focus, Run, Silent};
+use ranktrace_trace::repair::{Mended, mend};
+
+
 
 fn assert_harmless(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
@@ -25,14 +28,14 @@ fn analyse(run: &Run) {
     assert_harmless(&ranktrace_render::text_report(&report));
     assert_harmless(&ranktrace_render::stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]));
     assert_harmless(&ranktrace_render::text_report(&Report::totals(run, &Silent)));
-    let status = Status::of(run);
+    let status = ranktrace_analysis::report::status(run);
     assert_harmless(&ranktrace_render::status::text(&status));
     // A list of millions of missing ranks is slow to write, and no different from a short one.
     if report.run.ranks_missing.len() < 1000 {
         ranktrace_render::json_report(&report, io::sink()).unwrap();
         ranktrace_render::status::json(&status, io::sink()).unwrap();
     }
-    ranktrace_analysis::merge(run, Cursor::new(Vec::new()), &Silent).unwrap();
+    ranktrace_trace::merge(run, Cursor::new(Vec::new()), &Silent).unwrap();
 }
 
 fn list(file: &[u8]) {

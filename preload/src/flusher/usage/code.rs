@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use ranktrace_digest::{Log, Modules};
-use ranktrace_schema::{Frame, Note};
+use ranktrace_collector::{Log, Modules};
+use ranktrace_model::{Frame, Note};
 use rustc_hash::FxHashSet;
 
 use crate::arch::PAGE;
-
 use crate::modules;
 
 #[derive(Default)]

@@ -9,15 +9,16 @@ mod watch;
 use std::collections::BTreeSet;
 use std::io::BufReader;
 
-use ranktrace_digest::Scale;
+use ranktrace_collector::Scale;
+use ranktrace_model::Note;
+use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
-use ranktrace_schema::Note;
-use ranktrace_schema::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
 
 use crate::recorder::Recorder;
 use crate::{clock, resources};
 use code::Code;
+
 pub use watch::{Watch, Watching};
 
 /// Reading the kernel's symbols takes about 0.1 s of CPU time, which is spent only to explain at least 0.2 s: 3% of a

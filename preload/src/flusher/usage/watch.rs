@@ -1,13 +1,13 @@
 //! One thread's perf events, and the regions that their records fall in.
 
-use ranktrace_digest::{Bystander, Modules};
+use ranktrace_collector::{Bystander, Modules};
+use ranktrace_model::SiteId;
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader, Reading};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::sampler::Sampler;
-use ranktrace_schema::SiteId;
-use ranktrace_schema::marks::LabelId;
-use ranktrace_schema::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
 
 use super::{Key, Observer, Sorting};
 use crate::arch::{PAGE, ThisCore};

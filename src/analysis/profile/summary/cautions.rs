@@ -1,14 +1,14 @@
 //! The warnings that qualify a run's figures: how it ended, and what its trace lacks.
 
 use itertools::Itertools;
-use ranktrace_schema::marks::MarkTotals;
-use ranktrace_schema::{Call, Gap, State};
+use ranktrace_model::lists::{name_ranks, name_some};
+use ranktrace_model::marks::MarkTotals;
+use ranktrace_model::{Function, Gap, State, seconds};
+use ranktrace_trace::{Run, spawning};
 
 use super::total;
 use crate::profile::Account;
-use crate::report::{Warning, name_ranks, name_some, seconds};
-use crate::run::Run;
-use crate::spawning;
+use crate::report::Warning;
 use crate::usage::runtime::{self, Runtime};
 
 /// `running` goes with the accounts. If `has_faults`, damaged files have had their own warnings.
@@ -145,7 +145,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     warnings
 }
 
-pub(crate) fn unbounded_clocks(run: &Run) -> Option<Warning> {
+pub fn unbounded_clocks(run: &Run) -> Option<Warning> {
     let adrift = run.members.iter().filter(|member| member.is_rank() && member.alignment.error_ns.is_none());
     let adrift = adrift.map(|member| member.rank).collect_vec();
     (!adrift.is_empty()).then(|| {
@@ -164,7 +164,7 @@ const EITHER: &str = "called MPI_Abort, or exited without MPI_Finalize";
 
 /// The header has one state for both ways. Only a whole trace shows that there was no `MPI_Abort`.
 fn how_aborted(account: &Account) -> Option<&'static str> {
-    let how = match account.called(|call| call == Call::MPI_Abort) {
+    let how = match account.called(|call| call == Function::MPI_Abort) {
         true => CALLED_ABORT,
         false if account.cut || account.totals.lost_events > 0 => EITHER,
         false => NEVER_FINALIZED,

@@ -1,0 +1,34 @@
+//! Lets the page and the exports see, one by one, the things that a report only sums.
+
+use ranktrace_model::Site;
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::calls::{Mark, Participant};
+use ranktrace_trace::matching::Message;
+use ranktrace_trace::timeline::Step;
+
+use crate::waits::{Segment, Wait};
+
+/// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the
+/// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
+/// and the path keep to the report's focus. The MPI calls in MPE's files are retold as steps.
+pub trait Observer {
+    /// A step's `process` is an index into them.
+    fn processes(&mut self, _: &[Participant]) {}
+    fn step(&mut self, _: &Step) {}
+    fn message(&mut self, _: &Message) {}
+    fn mark(&mut self, _: &Mark) {}
+    /// Naming them may take a pass over the run.
+    fn hears_marks(&self) -> bool {
+        true
+    }
+    /// The paths go with the sites.
+    fn named(&mut self, _process: usize, _: &[Site], _: &[CallPath]) {}
+    fn wait(&mut self, _: &Wait) {}
+    fn critical(&mut self, _: &Segment) {}
+}
+
+impl Observer for () {
+    fn hears_marks(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,72 @@
+//! `ranktrace check`
+
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use ranktrace_regression::{self, Baseline, Rules, Verdict};
+use ranktrace_render::regression as render;
+
+use crate::console;
+use crate::files::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Trace directories or merged files. Every run in them is used
+    #[arg(value_name = "TRACE", required = true)]
+    traces: Vec<PathBuf>,
+    /// The file that `ranktrace baseline` wrote
+    #[arg(long, value_name = "FILE.json")]
+    baseline: PathBuf,
+    /// Thresholds, budgets, and what to ignore
+    #[arg(long, value_name = "FILE.toml")]
+    rules: Option<PathBuf>,
+    /// Exit with 1 also if the verdict is inconclusive
+    #[arg(long)]
+    strict: bool,
+    /// Print every comparison, as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the verdict as Markdown, for a pull request
+    #[arg(long, value_name = "FILE.md")]
+    markdown: Option<PathBuf>,
+    /// Also write the verdict as JUnit XML
+    #[arg(long, value_name = "FILE.xml")]
+    junit: Option<PathBuf>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let Arguments { traces, baseline, rules, strict, json, markdown, junit } = arguments;
+    if let Some((markdown, junit)) = markdown.as_ref().zip(junit.as_ref())
+        && path::absolute(markdown)? == path::absolute(junit)?
+    {
+        bail!("{}: it is named for both --markdown and --junit", junit.display());
+    }
+    let inputs: Vec<_> = traces.iter().chain([baseline]).chain(rules).collect();
+    let markdown =
+        markdown.as_ref().map(|path| Output::claim(path, &inputs, "a check's Markdown", render::is_markdown));
+    let junit = junit.as_ref().map(|path| Output::claim(path, &inputs, "a check's JUnit XML", render::is_junit));
+    let (markdown, junit) = (markdown.transpose()?, junit.transpose()?);
+    let baseline = files::read(baseline, "baseline", Baseline::parse)?;
+    let rules = rules.as_ref().map(|path| files::read(path, "rules file", Rules::parse)).transpose()?;
+
+    let outcome = ranktrace_regression::check(&baseline, &super::all_runs(traces)?, &rules.unwrap_or_default());
+    files::print(&if *json { render::check_json(&outcome)? } else { render::check_text(&outcome, *strict) })?;
+    if let Some(file) = markdown {
+        file.write(render::markdown(&outcome, *strict).as_bytes())?;
+    }
+    if let Some(file) = junit {
+        file.write(render::junit(&outcome, *strict)?.as_bytes())?;
+    }
+    if *json {
+        // The JSON may go to a program, and a bare exit status would tell nobody why.
+        let errors = outcome.programs.iter().flat_map(|program| &program.errors);
+        console::warn_each(outcome.errors.iter().chain(errors));
+    }
+    Ok(ExitCode::from(match outcome.verdict {
+        Verdict::Pass | Verdict::Improved => 0,
+        Verdict::Inconclusive => u8::from(*strict),
+        Verdict::Regressed => 1,
+        Verdict::Error => crate::BAD_INPUT,
+    }))
+}

@@ -1,0 +1,130 @@
+//! The reading end of one thread's ring, and the merging of several by time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::{Ordering, fence};
+
+use ranktrace_ring::ring::{Cell, Consumer, Ring};
+use ranktrace_ring::slot::Slot;
+
+use crate::lane::{Bystander, Lane, Ledger, Prefetch};
+use crate::rings::{Front, Gauge};
+
+/// Slots or whole calls per turn, so that the file's buffer and size limit are looked at often enough.
+const TURN: usize = 512;
+
+pub struct Feed<'a> {
+    pub lane: Lane,
+    pub front: &'a Front,
+    awaited: &'a [Gauge],
+    consumer: Consumer<'a>,
+}
+
+impl<'a> Feed<'a> {
+    /// Goes on from the slot at `position`.
+    pub fn new(lane: Lane, front: &'a Front, awaited: &'a [Gauge], cells: &'a [Cell], position: u64) -> Self {
+        Self { lane, front, awaited, consumer: Consumer::at(Ring { positions: &front.positions, cells }, position) }
+    }
+
+    /// Takes note of the slots written since the last time.
+    pub fn refresh(&mut self) {
+        self.consumer.refresh();
+    }
+
+    /// As of the last refresh.
+    pub fn is_empty(&self) -> bool {
+        self.consumer.peek(0).is_none()
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.consumer.position()
+    }
+
+    /// How many slots have been digested and not released.
+    pub fn held(&self) -> u64 {
+        self.consumer.held()
+    }
+
+    /// Lets the thread overwrite the slots that have been digested.
+    pub fn release(&self) {
+        self.consumer.release();
+    }
+
+    /// The times of the slots that are waiting.
+    pub(crate) fn ticks(&self) -> impl Iterator<Item = u64> {
+        (0..).map_while(|ahead| self.consumer.peek(ahead)).filter_map(|words| Slot::from_words(words)?.ticks())
+    }
+
+    /// When the next slot is due: at once, if it has no time or one after the `present`.
+    fn next_ticks(&self, present: u64) -> Option<u64> {
+        let ticks = Slot::from_words(self.consumer.peek(0)?).and_then(|slot| slot.ticks());
+        Some(ticks.filter(|&ticks| ticks <= present).unwrap_or(0))
+    }
+
+    /// Takes a turn's slots, up to the first with a time after `bound`.
+    pub fn digest<P: Prefetch>(
+        &mut self,
+        ledger: &mut Ledger,
+        bystander: &mut dyn Bystander,
+        bound: u64,
+        present: u64,
+    ) {
+        let mut turn = TURN;
+        loop {
+            if !self.consumer.peek(0).is_some_and(|words| Slot::is_of_mark(&words)) {
+                turn -= self.lane.stride::<P>(&mut self.consumer, ledger, bystander, bound, turn);
+            }
+            let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
+            if let Some(slot) = Slot::from_words(words) {
+                if slot.ticks().is_some_and(|ticks| ticks > bound && ticks <= present) {
+                    break;
+                }
+                let is_doomed = matches!(slot, Slot::Op { .. } | Slot::Begin { .. }) && self.shows_failure();
+                self.lane.take(slot, is_doomed, ledger, bystander);
+            }
+            self.consumer.advance(1);
+            turn -= 1;
+        }
+    }
+
+    /// Whether the ring shows already that the open call fails, so that its operations need not be written. A call
+    /// has at most two.
+    fn shows_failure(&self) -> bool {
+        let mut following = (1..3).map_while(|ahead| self.consumer.peek(ahead));
+        following.find(|words| !Slot::is_op(words)).is_some_and(|words| Slot::is_failure(&words))
+    }
+
+    /// The result of `look`, if the thread has recorded nothing that is not digested by the time it is done.
+    pub(crate) fn while_still<T>(&self, look: impl FnOnce() -> Option<T>) -> Option<T> {
+        let seen = look();
+        // Acquire: what was read is then no newer than the ring's position.
+        fence(Ordering::Acquire);
+        seen.filter(|_| self.consumer.has_caught_up())
+    }
+
+    /// The handles that the open wait was given, unless there were too many or it has returned.
+    pub(crate) fn awaited(&self) -> Option<Vec<u64>> {
+        self.while_still(|| {
+            let (count, handles) = self.awaited.split_first()?;
+            Some(handles.get(..usize::try_from(count.get()).ok()?)?.iter().map(Gauge::get).collect())
+        })
+    }
+}
+
+/// Gives each thread its turns, earliest first, until all are digested up to the `horizon`. A time after the `present`
+/// is in the future, so the clock has been set back, and waiting for it could take for ever.
+pub fn drain<'a, T, E>(
+    threads: &mut [T],
+    feed: impl Fn(&T) -> &Feed<'a>,
+    [horizon, present]: [u64; 2],
+    mut turn: impl FnMut(&mut T, u64) -> Result<(), E>,
+) -> Result<(), E> {
+    let due = |thread: &T| feed(thread).next_ticks(present).filter(|&ticks| ticks <= horizon);
+    let mut queue: BinaryHeap<_> =
+        threads.iter().enumerate().filter_map(|(index, thread)| Some(Reverse((due(thread)?, index)))).collect();
+    while let Some(Reverse((_, index))) = queue.pop() {
+        turn(&mut threads[index], queue.peek().map_or(horizon, |Reverse((ticks, _))| *ticks))?;
+        queue.extend(due(&threads[index]).map(|ticks| Reverse((ticks, index))));
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! The start of a process's file, which is rewritten in place: the preamble, the process's note, its snapshot and the
+//! communicator table. The notes are padded, so no record ever moves and half a rewrite is still valid CLOG2.
+
+use clog2::{Body, CommEntry, Packer, Preamble, Record, TimeShift};
+use ranktrace_formats::plain::{self, PIECE_BYTES};
+use ranktrace_model::snapshot::Sealed;
+use ranktrace_model::{Note, Process};
+
+pub const BLOCK_SIZE: u32 = 16 << 10;
+pub const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
+/// The length of a file whose timeline has just begun.
+pub const SMALLEST_FILE: u64 = TIMELINE_START + BLOCK_SIZE as u64;
+
+const HEADER_PIECES: usize = 42;
+const SNAPSHOT_PIECES: usize = 194;
+/// The most that a stored [`Note::Snapshot`] may take.
+pub(crate) const SNAPSHOT_BYTES: usize = SNAPSHOT_PIECES * PIECE_BYTES;
+/// In the unused rest of the block, so that it is there from the start, and before the page that the timeline starts in.
+const TABLE_OFFSET: usize = BLOCK_SIZE as usize - 64;
+
+fn preamble(world_size: u32, threads: u32) -> Preamble {
+    Preamble {
+        block_size: BLOCK_SIZE,
+        max_comm_world_size: world_size,
+        max_thread_count: threads.clamp(1, Preamble::MAX_COUNT),
+        table_offset: TABLE_OFFSET as u64,
+        ..Preamble::default()
+    }
+}
+
+pub(crate) fn packer() -> Packer {
+    Packer::new(&preamble(1, 1)).unwrap_or_else(|error| unreachable!("our own preamble is refused: {error}"))
+}
+
+/// The file's first bytes.
+pub fn encode(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+    encode_part(process, threads, snapshot, true)
+}
+
+/// As [`encode`], but only up to the snapshot's end. What follows is padding that never changes.
+pub fn encode_start(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+    encode_part(process, threads, snapshot, false)
+}
+
+fn encode_part(process: &Process, threads: u32, snapshot: Sealed, whole: bool) -> Vec<u8> {
+    let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
+    let preamble = preamble(size, threads);
+    let (mut packer, mut bytes) = (packer(), preamble.encode().to_vec());
+    let mut pack = |body| packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut bytes);
+    // For MPE's merge, which knows no other way to line files up. Whole wall-clock seconds would leave an `f64`
+    // too few digits for short calls.
+    pack(Body::TimeShift(TimeShift { shift: plain::seconds(process.wall_origin_ns % (1_000_000_000 << 24)) }));
+    pack(plain::declare_row(rank));
+    let header = Note::Process(Box::new(process.clone()));
+    for (note, pieces, is_padded) in [(header, HEADER_PIECES, true), (Note::Snapshot(snapshot), SNAPSHOT_PIECES, whole)]
+    {
+        let mut stored = note.to_bytes();
+        let wanted = if is_padded { pieces } else { stored.len().div_ceil(PIECE_BYTES) };
+        stored.resize(pieces * PIECE_BYTES, 0);
+        plain::encode_note(&stored).take(wanted).for_each(&mut pack);
+    }
+    if whole {
+        pack(Body::EndBlock);
+        bytes.truncate(TABLE_OFFSET);
+        bytes.extend(CommEntry::encode_table(&[plain::world_entry()], preamble.byte_order));
+    }
+    bytes
+}

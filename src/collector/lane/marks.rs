@@ -1,0 +1,250 @@
+//! Turns one thread's marks, in whatever order the program makes them, into regions that nest.
+//!
+//! A thread sends each name anew, so it keeps no table and allocates nothing, and all checks are made here.
+
+use ranktrace_model::Outcome;
+use ranktrace_model::marks::{
+    Act, Cargo, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER, Flaw, LabelId, LabelKind, MAX_DEPTH, MAX_NAME_BYTES,
+    MESSAGE_FORMAT, VALUE_FORMAT, cut,
+};
+use ranktrace_ring::slot::Marking;
+use serde::{Deserialize, Serialize};
+
+use super::{Bystander, Lane, Ledger};
+use crate::log::{Log, Title};
+
+/// So many open regions are remembered, to be matched with their ends. Further ones are only counted.
+const MAX_OPEN: usize = 4096;
+/// Above the longest that a hook sends.
+const MAX_PAYLOAD: usize = 2 * MAX_NAME_BYTES;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct OpenRegion {
+    key: u64,
+    /// `None` past the limits.
+    label: Option<LabelId>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Nest {
+    /// Outermost first.
+    open: Vec<OpenRegion>,
+    unremembered: u64,
+    /// What the next mark starts with.
+    payload: Vec<u8>,
+    /// Events were dropped, so an end may have lost its beginning.
+    is_lossy: bool,
+}
+
+impl Nest {
+    pub fn extend(&mut self, words: &[u64]) {
+        if self.payload.len() < MAX_PAYLOAD {
+            words.iter().for_each(|word| self.payload.extend_from_slice(&word.to_le_bytes()));
+        }
+    }
+}
+
+/// One thread's marks at one moment.
+struct Marker<'a> {
+    nest: &'a mut Nest,
+    log: &'a mut Log,
+    thread: u32,
+    ns: i64,
+}
+
+impl Lane {
+    fn marker<'a>(&'a mut self, ledger: &'a mut Ledger) -> Marker<'a> {
+        Marker { nest: &mut self.nest, log: &mut ledger.log, thread: self.thread, ns: self.now }
+    }
+
+    /// As in [`Slot::Mark`](ranktrace_ring::slot::Slot::Mark).
+    pub(super) fn mark(
+        &mut self,
+        ledger: &mut Ledger,
+        bystander: &mut dyn Bystander,
+        marking: Marking,
+        length: u32,
+        last: [u64; 2],
+    ) {
+        self.leave(ledger, bystander, Outcome::Unwound, 0);
+        self.nest.extend(&last);
+        let mut payload = std::mem::take(&mut self.nest.payload);
+        let before = ledger.log.phases.within(self.thread as i32);
+        payload.get(..length as usize).and_then(|bytes| self.marker(ledger).take(marking, bytes));
+        let after = ledger.log.phases.within(self.thread as i32);
+        if after != before {
+            bystander.cross(after);
+        }
+        payload.clear();
+        self.nest.payload = payload;
+    }
+
+    /// Closes the thread's regions: it has ended, or else events were lost.
+    pub(super) fn close_regions(&mut self, ledger: &mut Ledger, is_lossy: bool) {
+        self.marker(ledger).close_from(0, if is_lossy { Act::Suspend } else { Act::Abandon });
+        self.nest = Nest { is_lossy: self.nest.is_lossy || is_lossy, ..Nest::default() };
+    }
+}
+
+fn padded(bytes: &[u8]) -> Cargo {
+    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+}
+
+impl Marker<'_> {
+    /// `None` if the payload is too short.
+    fn take(&mut self, marking: Marking, payload: &[u8]) -> Option<()> {
+        match marking {
+            Marking::Begin => self.named(LabelKind::Region, payload, |marker, title| marker.begin(title, None)),
+            Marking::End if payload.is_empty() => self.end_innermost(),
+            Marking::End => self.named(LabelKind::Region, payload, Marker::end),
+            Marking::Marker => {
+                self.named(LabelKind::Marker, payload, |marker, title| marker.instant(title, Act::Instant, None))
+            }
+            Marking::Counter => {
+                let (value, name) = payload.split_at_checked(size_of::<f64>())?;
+                self.named(LabelKind::Counter, name, |marker, title| {
+                    marker.instant(Title { format: VALUE_FORMAT, ..title }, Act::Instant, Some(padded(value)))
+                })
+            }
+            Marking::Event => {
+                let (number, cargo) = payload.split_first_chunk()?;
+                self.event(i32::from_be_bytes(*number), (!cargo.is_empty()).then(|| padded(cargo)))
+            }
+            Marking::Send | Marking::Receive => {
+                let (name, act) = match marking {
+                    Marking::Send => ("MPE_Log_send", Act::Send),
+                    _ => ("MPE_Log_receive", Act::Receive),
+                };
+                let title = Title { kind: LabelKind::Marker, name, format: MESSAGE_FORMAT, numbers: None };
+                self.instant(title, act, Some(padded(payload)))
+            }
+        }
+        Some(())
+    }
+
+    /// Hands `work` a title whose name is text, within the limit and not empty.
+    fn named(&mut self, kind: LabelKind, bytes: &[u8], work: impl FnOnce(&mut Self, Title)) {
+        let whole = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+        let name = if whole.is_empty() { "(unnamed)" } else { cut(&whole) };
+        let title = Title { kind, name, format: "", numbers: None };
+        if name.len() < whole.len() {
+            self.log.flaw(Flaw::LongName, title);
+        }
+        work(self, title)
+    }
+
+    fn write(&mut self, label: Option<LabelId>, act: Act, cargo: Option<Cargo>) {
+        if let Some(mark) = label.and_then(|id| self.log.phases.label(id)).map(|label| label.mark(act, cargo)) {
+            self.log.mark(self.thread, self.ns, mark);
+        }
+    }
+
+    fn instant(&mut self, title: Title, act: Act, cargo: Option<Cargo>) {
+        let label = self.log.label(self.thread, self.ns, title, title.key());
+        self.write(label, act, cargo);
+    }
+
+    fn begin(&mut self, title: Title, cargo: Option<Cargo>) {
+        self.open(title, Act::Begin, cargo);
+    }
+
+    fn open(&mut self, title: Title, act: Act, cargo: Option<Cargo>) {
+        let (key, depth) = (title.key(), self.nest.open.len());
+        let label = if depth < MAX_DEPTH {
+            self.log.label(self.thread, self.ns, title, key)
+        } else {
+            self.log.flaw(Flaw::TooDeep, title);
+            None
+        };
+        self.write(label, act, cargo);
+        if depth < MAX_OPEN {
+            self.nest.open.push(OpenRegion { key, label });
+        } else {
+            self.nest.unremembered = self.nest.unremembered.saturating_add(1);
+        }
+    }
+
+    fn position(&self, title: Title) -> Option<usize> {
+        let key = title.key();
+        self.nest.open.iter().rposition(|region| region.key == key)
+    }
+
+    /// The depth of the region that an end is for, given the one that has its name. `None` if there is none to close.
+    fn ended(&mut self, title: Title, depth: Option<usize>) -> Option<usize> {
+        if self.nest.unremembered > 0 {
+            self.nest.unremembered -= 1;
+            return None;
+        } else if depth.is_none() && !self.nest.is_lossy {
+            self.log.flaw(Flaw::StrayEnd, title);
+        }
+        depth
+    }
+
+    fn close_from(&mut self, depth: usize, act: Act) {
+        while self.nest.open.len() > depth {
+            let label = self.nest.open.pop().and_then(|region| region.label);
+            if let Some(own) = label.filter(|_| act == Act::Abandon).and_then(|id| self.log.phases.label(id)).cloned() {
+                self.log.flaw(Flaw::Unended, Title::of(&own));
+            }
+            self.write(label, act, None);
+        }
+    }
+
+    /// Those inside it were left by a `return`, an exception or a `longjmp`, and end with it.
+    fn end(&mut self, title: Title) {
+        if let Some(depth) = self.ended(title, self.position(title)) {
+            self.close_from(depth + 1, Act::Abandon);
+            self.close_from(depth, Act::End);
+        }
+    }
+
+    fn end_innermost(&mut self) {
+        let title = Title { kind: LabelKind::Region, name: "(innermost)", format: "", numbers: None };
+        if let Some(depth) = self.ended(title, self.nest.open.len().checked_sub(1)) {
+            self.close_from(depth, Act::End);
+        }
+    }
+
+    /// MPE's states may overlap. Those that began inside this one go on after it, as new pieces.
+    fn end_state(&mut self, title: Title, cargo: Option<Cargo>) {
+        let Some(depth) = self.ended(title, self.position(title)) else { return };
+        let inner = self.nest.open.get(depth + 1..).unwrap_or_default().to_vec();
+        self.close_from(depth + 1, Act::Suspend);
+        let label = self.nest.open.pop().and_then(|region| region.label);
+        self.write(label, Act::End, cargo);
+        for region in inner {
+            match region.label.and_then(|id| self.log.phases.label(id)).cloned() {
+                Some(label) => self.open(Title::of(&label), Act::Resume, None),
+                None => self.nest.open.push(region),
+            }
+        }
+    }
+
+    fn event(&mut self, number: i32, cargo: Option<Cargo>) {
+        let numbers @ [start, end] = self.log.lexicon.pairs.get(&number).copied().unwrap_or_else(|| self.guess(number));
+        match number {
+            _ if start == end => self.instant(numbered(numbers), Act::Instant, cargo),
+            _ if number == start => self.begin(numbered(numbers), cargo),
+            _ => self.end_state(numbered(numbers), cargo),
+        }
+    }
+
+    /// The pair of an event that this process has not described. Programs mostly leave that to rank 0.
+    fn guess(&self, number: i32) -> [i32; 2] {
+        let is_open = |numbers| self.position(numbered(numbers)).is_some();
+        let (before, after) = ([number.saturating_sub(1), number], [number, number.saturating_add(1)]);
+        match number {
+            // MPE's converter goes by the same rule.
+            FIRST_STATE_NUMBER..FIRST_SOLO_NUMBER => [number & !1, number | 1],
+            // The program chose it, most likely beside its partner. If it comes twice with no end, it has none.
+            0..FIRST_STATE_NUMBER if is_open(before) || self.log.knows(numbered(before).key()) => before,
+            0..FIRST_STATE_NUMBER if !is_open(after) => after,
+            _ => [number; 2],
+        }
+    }
+}
+
+fn numbered(numbers @ [start, end]: [i32; 2]) -> Title<'static> {
+    let kind = if start == end { LabelKind::Marker } else { LabelKind::Region };
+    Title { kind, name: "", format: "", numbers: Some(numbers) }
+}

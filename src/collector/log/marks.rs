@@ -1,0 +1,162 @@
+//! Where a program's marks go: as with calls, into the totals always, and into the timeline while that wants them.
+
+use std::hash::BuildHasher;
+
+use ranktrace_model::marks::{self, Act, Description, Descriptions, Flaw, Label, LabelId, LabelKind, Mark};
+use ranktrace_model::{Event, Note};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Log;
+
+/// What a label is made from, but for its parent.
+#[derive(Clone, Copy)]
+pub(crate) struct Title<'a> {
+    pub kind: LabelKind,
+    /// Empty if it has `numbers`.
+    pub name: &'a str,
+    pub format: &'a str,
+    pub numbers: Option<[i32; 2]>,
+}
+
+impl Title<'_> {
+    /// Stands for the title, which is then never compared.
+    pub fn key(&self) -> u64 {
+        let name = if self.numbers.is_some() { "" } else { self.name };
+        FxBuildHasher.hash_one((self.kind, self.numbers, self.format.len(), name))
+    }
+
+    pub fn text(&self) -> String {
+        match self.numbers {
+            Some([start, end]) if start != end => format!("MPE state {start}"),
+            Some([solo, _]) => format!("MPE event {solo}"),
+            None => self.name.to_owned(),
+        }
+    }
+
+    pub fn of(label: &Label) -> Title<'_> {
+        Title { kind: label.kind, name: &label.name, format: &label.format, numbers: label.numbers }
+    }
+}
+
+/// All of it follows from its `notes`, which a checkpoint leaves to the area of definitions.
+#[derive(Default)]
+pub(crate) struct Lexicon {
+    /// By the parent and the title's key.
+    ids: FxHashMap<(Option<LabelId>, u64), LabelId>,
+    descriptions: Descriptions,
+    described: usize,
+    /// By MPE's event: the pair that it is known to belong to.
+    pub pairs: FxHashMap<i32, [i32; 2]>,
+    pub notes: Vec<Note>,
+}
+
+impl Log {
+    /// Takes a label or a description. Returns false if it is refused, or says nothing new.
+    pub(crate) fn learn(&mut self, note: &Note) -> bool {
+        let lexicon = &mut self.lexicon;
+        match note {
+            Note::Label(label) if self.phases.define(label) => {
+                lexicon.ids.insert((label.parent, Title::of(label).key()), label.id);
+            }
+            Note::Described(description) if lexicon.descriptions.add(description) => {
+                lexicon.described += 1;
+                lexicon.pairs.extend(description.numbers.map(|number| (number, description.numbers)));
+            }
+            _ => return false,
+        }
+        lexicon.notes.push(note.clone());
+        true
+    }
+
+    pub(crate) fn describe(&mut self, thread: u32, ns: i64, mut description: Description) {
+        if marks::cut(&description.name).len() < description.name.len() {
+            self.phases.totals.add_flaw(Flaw::LongName, 1, &description.name);
+        }
+        for text in [&mut description.name, &mut description.color, &mut description.format] {
+            text.truncate(marks::cut(text).len());
+        }
+        if self.lexicon.described >= marks::MAX_LABELS {
+            return self.phases.totals.add_flaw(Flaw::TooMany, 1, &description.name);
+        }
+        let note = Note::Described(description);
+        if self.learn(&note) {
+            self.write_note(thread, ns, &note);
+        }
+    }
+
+    pub(crate) fn flaw(&mut self, flaw: Flaw, title: Title) {
+        let described = title.numbers.and_then(|numbers| self.lexicon.descriptions.get(numbers));
+        match self.phases.totals.flaws.get_mut(&flaw) {
+            Some((count, _)) => *count = count.saturating_add(1),
+            None => self.phases.totals.add_flaw(flaw, 1, &described.map_or(title.text(), |found| found.name.clone())),
+        }
+    }
+
+    /// Whether a thread has had a region with this key, outside all others.
+    pub(crate) fn knows(&self, key: u64) -> bool {
+        self.lexicon.ids.contains_key(&(None, key))
+    }
+
+    /// The label of a title with this key, in the thread's region if it is one itself. `None` past the limits.
+    pub(crate) fn label(&mut self, thread: u32, ns: i64, title: Title, key: u64) -> Option<LabelId> {
+        let parent = self.phases.within(thread as i32).filter(|_| title.kind == LabelKind::Region);
+        if let Some(&id) = self.lexicon.ids.get(&(parent, key)) {
+            return Some(id);
+        }
+        let id = LabelId(self.phases.labels().len() as u32);
+        if id.0 as usize >= marks::MAX_LABELS {
+            self.flaw(Flaw::TooMany, title);
+            return None;
+        }
+        let Title { kind, numbers, .. } = title;
+        let (name, format) = (title.text(), title.format.to_owned());
+        let level = self.phases.chain(parent).filter(|outer| Title::of(outer).key() == key).count();
+        let events = ranktrace_formats::marks::events(kind, &name, numbers, level);
+        let label = Label { id, kind, parent, name, format, numbers, events };
+        let definition = ranktrace_formats::marks::define(&label, &self.lexicon.descriptions);
+        let note = Note::Label(label);
+        if !self.learn(&note) {
+            return None;
+        }
+        self.write_note(thread, ns, &note);
+        if !self.has_ended {
+            self.append_rarely(thread, definition);
+        }
+        Some(id)
+    }
+
+    fn hides_marks(&self) -> bool {
+        self.has_ended || self.sieve.is_paused()
+    }
+
+    pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
+        if self.phases.mark(thread as i32, ns, &mark) && !self.hides_marks() {
+            self.write(thread, ns, &Event::Mark(mark));
+        }
+    }
+
+    /// Closes all open regions in the timeline at a gap's start, or opens them again at its end.
+    pub(super) fn write_open_regions(&mut self, ns: i64, act: Act) {
+        self.phases.settle(ns);
+        for (thread, mark) in self.phases.for_all_open(act) {
+            self.write(thread as u32, ns, &Event::Mark(mark));
+        }
+    }
+
+    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. So many more marks
+    /// have been `skipped` by their threads.
+    pub fn settle_marks(&mut self, now: i64, skipped: u64) {
+        if skipped > 0 {
+            self.phases.totals.add_flaw(Flaw::Skipped, skipped, "");
+        }
+        if self.hides_marks() {
+            self.phases.settle(now);
+        }
+    }
+
+    pub(super) fn write_mark_totals(&mut self) {
+        if !self.phases.totals.is_empty() {
+            self.write_stored(&Note::MarkTotals(Box::new(self.phases.totals.clone())).to_bytes());
+        }
+    }
+}

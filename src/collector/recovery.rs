@@ -1,0 +1,233 @@
+//! Finishes the trace of a dead process, from the file of rings that it left.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
+
+use ranktrace_model::snapshot::{Extent, Sealed, Snapshot};
+use ranktrace_model::{Note, Process, State};
+use ranktrace_ring::ring::Cell;
+
+use crate::feed::{Feed, drain};
+use crate::first_block;
+use crate::lane::{Bystander, Lane, Ledger, Prefetch};
+use crate::names::Modules;
+use crate::pages::Pages;
+use crate::rings::{self, Checkpoint, Front, Gauge, Label};
+use crate::snapshot::{self, Fitted};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("another version of ranktrace wrote it")]
+    OtherVersion,
+    #[error("it is damaged")]
+    Damaged,
+    #[error("the process had too much under way, or too slow a disk, to keep it up to date")]
+    Outrun,
+    #[error("the trace is a copy from before the process died")]
+    OlderCopy,
+}
+
+/// What a file of rings holds.
+#[derive(Clone, Debug, Default)]
+pub struct Leftover {
+    pub checkpoint: Vec<u8>,
+    pub definitions: Vec<u8>,
+    /// What the header was to say.
+    pub state: State,
+    /// The most slots that a ring has.
+    pub slots: u32,
+    /// The places that are in use. Missing bytes count as zeros.
+    pub places: Vec<Vec<u8>>,
+}
+
+impl Leftover {
+    pub fn read(file: &impl FileExt) -> Result<Self, Unusable> {
+        let read = |offset: u64, length: u64| {
+            let mut bytes = vec![0; length as usize];
+            file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        };
+        let mut newest: Option<(Label, Vec<u8>)> = None;
+        for area in [0, rings::AREA_BYTES] {
+            let start = read(area, Label::BYTES as u64)?;
+            let (start, checksum) = start.split_at(Label::BYTES - 4);
+            if postcard::from_bytes(start).is_ok_and(|layout: u32| layout != 0 && layout != rings::LAYOUT) {
+                return Err(Unusable::OtherVersion);
+            }
+            let Ok(label) = postcard::from_bytes::<Label>(start) else { continue };
+            let checkpoint = read(area + Label::BYTES as u64, label.checkpoint_bytes.min(rings::AREA_BYTES))?;
+            if Label::checksum(start, &checkpoint) == checksum
+                && newest.as_ref().is_none_or(|(other, _)| other.number < label.number)
+            {
+                newest = Some((label, checkpoint));
+            }
+        }
+        let (Label { geometry, definition_bytes, .. }, checkpoint) = newest.ok_or(Unusable::Damaged)?;
+        if checkpoint.is_empty() {
+            return Err(Unusable::Outrun);
+        } else if geometry.places > rings::MAX_PLACES || geometry.slots > rings::MAX_SLOTS {
+            return Err(Unusable::Damaged);
+        }
+        let definitions = read(rings::DEFINITIONS_AT, definition_bytes.min(rings::PLACES_AT - rings::DEFINITIONS_AT))?;
+        let mut places = Vec::new();
+        for offset in (0..geometry.places).map(|place| geometry.place_at(place)) {
+            if Front::copy_of(&words(&read(offset, rings::AWAITED_AT as u64)?)).serial.get() != 0 {
+                places.push(read(offset, geometry.place_bytes() as u64)?);
+            }
+        }
+        Ok(Self { checkpoint, definitions, state: Self::state(file)?, slots: geometry.slots, places })
+    }
+
+    /// What the header was to say. This is known even if the events cannot be recovered.
+    pub fn state(file: &impl FileExt) -> io::Result<State> {
+        let mut number = [0];
+        file.read_exact_at(&mut number, rings::STATE_AT).map(|()| State::from_number(number[0]))
+    }
+}
+
+fn words(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect()
+}
+
+/// A copy of one thread's place.
+struct Place {
+    front: Box<Front>,
+    awaited: Vec<Gauge>,
+    cells: Vec<Cell>,
+}
+
+impl Place {
+    fn new(bytes: &[u8], slots: u32) -> Self {
+        let words = words(bytes);
+        let word = |offset: usize| AtomicU64::new(words.get(offset / 8).copied().unwrap_or(0));
+        let cell = |slot: usize| std::array::from_fn(|at| word(rings::CELLS_AT + slot * size_of::<Cell>() + 8 * at));
+        let front = Front::copy_of(&words);
+        let slots = Some(front.slots.get()).filter(|own| own.is_power_of_two()).unwrap_or(u64::MAX).min(slots.into());
+        Self {
+            front,
+            awaited: (0..rings::AWAITED_WORDS).map(|at| Gauge(word(rings::AWAITED_AT + 8 * at))).collect(),
+            cells: (0..slots as usize).map(cell).collect(),
+        }
+    }
+
+    /// `None` unless the ring still has all slots from `position` on.
+    fn feed(&self, lane: Lane, position: u64) -> Option<Feed<'_>> {
+        let mut feed = Feed::new(lane, &self.front, &self.awaited, &self.cells, position);
+        self.front.positions.has_all_from(position, self.cells.len()).then(|| {
+            feed.refresh();
+            feed
+        })
+    }
+}
+
+/// The process's file as it should be.
+#[derive(Debug)]
+pub struct Recovered {
+    pub process: Process,
+    pub snapshot: Snapshot,
+    /// Replaces the file's first bytes.
+    pub head: Vec<u8>,
+    /// The file is kept up to here, and then ends with `tail`.
+    pub cut: u64,
+    pub tail: Vec<u8>,
+}
+
+/// A dead process has no perf events, and its memory is at hand.
+struct Nobody(Modules);
+
+impl Bystander for Nobody {
+    fn modules(&mut self) -> &mut Modules {
+        &mut self.0
+    }
+}
+
+impl Prefetch for Nobody {}
+
+/// `process` is the header of the file. `last_usage` finds the last [`Note::Usage`] from an offset on, as stored.
+pub fn recover(
+    leftover: &Leftover,
+    process: &Process,
+    last_usage: impl FnOnce(u64) -> Option<Vec<u8>>,
+) -> Result<Recovered, Unusable> {
+    let Checkpoint::<Ledger, Lane> { end, heartbeat_ns, lanes, retired, mut ledger } =
+        postcard::from_bytes(&leftover.checkpoint).map_err(|_| Unusable::Damaged)?;
+    if process.heartbeat_ns < heartbeat_ns {
+        return Err(Unusable::OlderCopy);
+    } else if !leftover.slots.is_power_of_two() || leftover.slots > rings::MAX_SLOTS {
+        return Err(Unusable::Damaged);
+    }
+    let rank = process.world.as_ref().map_or(0, |world| world.rank as i32);
+    ledger.log.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
+    let mut nobody = Nobody(define(&mut ledger, &leftover.definitions).ok_or(Unusable::Damaged)?);
+
+    let mut places: Vec<_> = leftover.places.iter().map(|bytes| Place::new(bytes, leftover.slots)).collect();
+    places.retain(|place| !retired.contains(&place.front.serial.get()));
+    places.sort_by_key(|place| place.front.serial.get());
+    let (mut unmet, nowhere) = (Vec::from_iter(&places), Place::new(&[], 1));
+    let (mut feeds, mut is_whole) = (Vec::new(), true);
+    for (serial, position, lane) in lanes {
+        let place = unmet.iter().position(|place| place.front.serial.get() == serial).map(|at| unmet.remove(at));
+        is_whole &= place.is_some();
+        let (place, position) = place.map_or((&nowhere, 0), |place| (place, position));
+        feeds.push(place.feed(lane, position));
+    }
+    feeds.extend(unmet.into_iter().map(|place| place.feed(ledger.new_lane(), 0)));
+    let mut feeds: Vec<_> = feeds.into_iter().collect::<Option<_>>().ok_or(Unusable::Outrun)?;
+
+    let last = feeds.iter().flat_map(|feed| feed.ticks().chain([feed.front.polled_until.get()])).max().unwrap_or(0);
+    ledger.scale.extrapolate(last);
+    let Ok(()) = drain(
+        &mut feeds,
+        |feed| feed,
+        [u64::MAX; 2],
+        |feed, bound| {
+            feed.digest::<Nobody>(&mut ledger, &mut nobody, bound, u64::MAX);
+            Ok::<_, Infallible>(())
+        },
+    );
+    feeds.retain(|feed| !feed.lane.has_ended());
+
+    let heartbeat_ns = process.heartbeat_ns.max(ledger.scale.monotonic(ledger.scale.now()));
+    let state = match leftover.state {
+        State::Running if process.state == State::Running && is_whole => State::Killed,
+        State::Running => process.state,
+        told if is_whole || told == process.state => told,
+        _ => State::Stopped,
+    };
+    let process = Process { heartbeat_ns, state, rings: None, ..process.clone() };
+    let standing: Vec<_> = feeds.iter().collect();
+    let snapshot = snapshot::whole(&mut ledger, &standing, &nobody.0);
+    let sealed = match snapshot::fitted(&mut ledger, &standing, &nobody.0) {
+        Fitted::Whole(sealed) => sealed,
+        Fitted::Brief(brief) => {
+            let extent = Extent::Brief { whole_at: Some(ledger.log.pages.end()) };
+            ledger.log.write_stored(&Note::Snapshot(Sealed::new(&snapshot)).to_bytes());
+            Sealed::new(&Snapshot { extent, ..brief })
+        }
+    };
+
+    let died = heartbeat_ns.saturating_sub(process.origin_ns);
+    feeds.iter_mut().for_each(|feed| feed.lane.abandon(feed.front, died, &mut ledger, &mut nobody));
+    ledger.log.write_totals();
+    last_usage(end).inspect(|usage| ledger.log.write_stored(usage));
+    let head = first_block::encode(&process, ledger.threads(), sealed);
+    Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.pages.into_tail() })
+}
+
+/// Gives the ledger back its sites and labels, and returns the modules.
+fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Modules> {
+    let mut modules = Modules::default();
+    while !definitions.is_empty() {
+        let note;
+        (note, definitions) = postcard::take_from_bytes(definitions).ok()?;
+        match note {
+            Note::Module(module) => modules.intern(module).1?,
+            Note::Site(site) => ledger.sites.intern(site).1?,
+            _ => ledger.log.learn(&note).then_some(note)?,
+        };
+    }
+    Some(modules)
+}

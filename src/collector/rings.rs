@@ -1,0 +1,245 @@
+//! The layout of the file in shared memory that holds a process's rings.
+//!
+//! It is sparse. Two areas take checkpoints in turn, so that one is always whole; a third takes the definitions of
+//! sites and modules, which only grow; and then come the places for rings. A checkpoint holds all the flusher's state,
+//! so the trace can go on from it as long as the rings still have the slots that came after.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ranktrace_model::Note;
+use ranktrace_ring::ring::{Cell, Positions};
+use ranktrace_ring::slot::{Exit, Slot};
+use serde::{Deserialize, Serialize};
+
+use crate::feed::Feed;
+use crate::lane::{Lane, Ledger};
+use crate::names::Modules;
+
+/// Changes with anything here, any slot, and any type that a checkpoint holds.
+pub(crate) const LAYOUT: u32 = 5;
+
+pub const DIRECTORY: &str = "/dev/shm";
+pub const PREFIX: &str = "ranktrace-";
+pub const AREA_BYTES: u64 = 8 << 20;
+pub const DEFINITIONS_AT: u64 = 2 * AREA_BYTES;
+pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
+/// The page before the places starts with the [`State`](ranktrace_model::State) that the process last asked to have
+/// in its header. It may have ended before that was written.
+pub const STATE_AT: u64 = PLACES_AT - 4096;
+pub const MAX_PLACES: u32 = 256;
+pub const MAX_SLOTS: u32 = 64 << 10;
+
+/// A place starts with a [`Front`]. At this offset follow the number of requests that the thread last began to wait
+/// for, and their handles, with 0 for null ones.
+pub const AWAITED_AT: usize = 1 << 10;
+pub const CELLS_AT: usize = 64 << 10;
+pub const AWAITED_WORDS: usize = (CELLS_AT - AWAITED_AT) / 8;
+
+/// The path of the file that a [header](ranktrace_model::Process::rings) names.
+pub fn path(name: u64) -> std::path::PathBuf {
+    format!("{DIRECTORY}/{PREFIX}{name:016x}").into()
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Geometry {
+    pub places: u32,
+    /// The most that a ring has. A power of two.
+    pub slots: u32,
+}
+
+impl Geometry {
+    /// What a process may take when so many bytes are free, with rings of at most so many slots.
+    pub fn within(free: u64, mut slots: u32) -> Self {
+        /// A process's rings take at most this part: MPI needs shared memory too, and containers have little.
+        const SHARE: u64 = 16;
+        /// Where there is no room for so many rings of full size, they are made smaller, down to `LEAST_SLOTS`.
+        const ENOUGH_PLACES: u64 = 16;
+        const LEAST_SLOTS: u32 = 8 << 10;
+        let fitting = |slots| free / SHARE / Self { places: 0, slots }.place_bytes() as u64;
+        while fitting(slots) < ENOUGH_PLACES && slots > LEAST_SLOTS {
+            slots /= 2;
+        }
+        Self { places: fitting(slots).min(MAX_PLACES.into()) as u32, slots }
+    }
+
+    pub fn place_bytes(self) -> usize {
+        CELLS_AT + (self.slots as usize * size_of::<Cell>()).next_multiple_of(CELLS_AT)
+    }
+
+    pub fn place_at(self, place: u32) -> u64 {
+        PLACES_AT + u64::from(place) * self.place_bytes() as u64
+    }
+}
+
+/// A number that one thread writes and the flusher may read at any time.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Gauge(pub AtomicU64);
+
+impl Gauge {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    /// Not an atomic addition, which would cost more than the lock that is being counted.
+    #[inline(always)]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+}
+
+/// The failed polls of one site in the current run.
+#[derive(Default)]
+#[repr(C)]
+pub struct PollCount {
+    pub site: Gauge,
+    pub count: Gauge,
+    pub inside: Gauge,
+}
+
+/// What a thread keeps beside its ring's cells. All zeros is its first state.
+#[derive(Default)]
+#[repr(C)]
+pub struct Front {
+    pub positions: Positions,
+    /// Numbers the process's threads, from 1. It is 0 in a free place, and in a ring that is not all in the file.
+    pub serial: Gauge,
+    /// Events dropped since the last `Lost` slot.
+    pub lost: Gauge,
+    /// How many of `polls` are in use; 0 outside a run.
+    pub poll_sites: Gauge,
+    /// When the run's last poll returned.
+    pub polled_until: Gauge,
+    /// The run of failed polls is kept here so that it can be ended if the thread never does.
+    pub polls: [PollCount; 16],
+    /// How many of the place's cells the ring has: a power of two.
+    pub slots: Gauge,
+}
+
+const _: () = assert!(size_of::<Front>() <= AWAITED_AT);
+
+impl Front {
+    /// From the words that a place starts with.
+    pub(crate) fn copy_of(words: &[u64]) -> Box<Self> {
+        let front = Box::<Self>::default();
+        let polls = front.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
+        let gauges =
+            [&front.serial, &front.lost, &front.poll_sites, &front.polled_until, &front.slots].into_iter().chain(polls);
+        for word in gauges.map(|gauge| &gauge.0).chain(front.positions.words()) {
+            let offset = &raw const *word as usize - &raw const *front as usize;
+            word.store(words.get(offset / 8).copied().unwrap_or(0), Ordering::Relaxed);
+        }
+        front
+    }
+
+    /// The slots that end the run of failed polls, but for the first few `told` already.
+    pub fn end_of_polls(&self, told: usize) -> impl Iterator<Item = Slot> {
+        let counts = self.polls.iter().take(self.poll_sites.get() as usize).skip(told).map(|poll| Slot::Polled {
+            site: poll.site.get() as u32,
+            count: poll.count.get() as u32,
+            inside: poll.inside.get(),
+        });
+        counts.chain([Slot::Leave { exit: Exit::Returned, ticks: self.polled_until.get(), handle: 0 }])
+    }
+}
+
+/// The flusher's state at a moment when the file had all that it had digested.
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint<L = Ledger, N = Lane> {
+    /// The offset of the next record.
+    pub(crate) end: u64,
+    /// The file's header says this or later, unless the file is an older copy.
+    pub(crate) heartbeat_ns: i64,
+    /// Each with its ring's serial number, and the position of its next slot.
+    pub(crate) lanes: Vec<(u64, u64, N)>,
+    /// The serial numbers of rings that are done with, and may not have been wiped yet.
+    pub(crate) retired: Vec<u64>,
+    pub(crate) ledger: L,
+}
+
+impl Checkpoint {
+    /// As stored. The pages must have been written.
+    pub fn save<'a>(
+        ledger: &mut Ledger,
+        feeds: impl Iterator<Item = &'a Feed<'a>>,
+        retired: Vec<u64>,
+        heartbeat_ns: i64,
+    ) -> Vec<u8> {
+        ledger.requests.objects.settle();
+        let lanes = feeds.map(|feed| (feed.front.serial.get(), feed.position(), &feed.lane)).collect();
+        let checkpoint = Checkpoint { end: ledger.log.pages.end(), heartbeat_ns, lanes, retired, ledger: &*ledger };
+        postcard::to_stdvec(&checkpoint).unwrap_or_default()
+    }
+}
+
+/// What an area starts with. Its checksum and its checkpoint follow.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Label {
+    pub(crate) layout: u32,
+    /// Counts the checkpoints, and chooses the area.
+    pub(crate) number: u64,
+    pub(crate) geometry: Geometry,
+    pub(crate) definition_bytes: u64,
+    /// 0 if the rings have gone on without a checkpoint.
+    pub(crate) checkpoint_bytes: u64,
+}
+
+impl Label {
+    /// With the checksum.
+    pub(crate) const BYTES: usize = 64;
+
+    pub fn new(geometry: Geometry) -> Self {
+        Self { layout: LAYOUT, number: 0, geometry, definition_bytes: 0, checkpoint_bytes: 0 }
+    }
+
+    /// Where to write so many more bytes of definitions. `None` if they do not fit.
+    pub fn add_definitions(&mut self, bytes: usize) -> Option<u64> {
+        let offset = DEFINITIONS_AT + self.definition_bytes;
+        self.definition_bytes += bytes as u64;
+        (DEFINITIONS_AT + self.definition_bytes <= STATE_AT).then_some(offset)
+    }
+
+    /// Where to write which bytes, to make this the checkpoint. One that is empty or too large leaves none.
+    pub fn next(&mut self, checkpoint: &[u8]) -> (u64, Vec<u8>) {
+        let checkpoint = if (Self::BYTES + checkpoint.len()) as u64 <= AREA_BYTES { checkpoint } else { &[] };
+        (self.number, self.checkpoint_bytes) = (self.number + 1, checkpoint.len() as u64);
+        let mut area = postcard::to_stdvec(self).unwrap_or_default();
+        area.resize(Self::BYTES - 4, 0);
+        area.extend(Self::checksum(&area, checkpoint));
+        area.extend(checkpoint);
+        (self.number % 2 * AREA_BYTES, area)
+    }
+
+    pub(crate) fn checksum(label: &[u8], checkpoint: &[u8]) -> [u8; 4] {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(label);
+        hasher.update(checkpoint);
+        hasher.finalize().to_le_bytes()
+    }
+}
+
+/// Hands out each site, module and label once, for the area of definitions.
+#[derive(Default)]
+pub struct Definitions {
+    sites: usize,
+    modules: usize,
+    labels: usize,
+}
+
+impl Definitions {
+    /// The stored notes of those that are new.
+    pub fn news(&mut self, ledger: &Ledger, modules: &Modules) -> Vec<u8> {
+        let modules = &modules.all[std::mem::replace(&mut self.modules, modules.all.len())..];
+        let sites = &ledger.sites.all[std::mem::replace(&mut self.sites, ledger.sites.all.len())..];
+        let notes = modules.iter().cloned().map(Note::Module).chain(sites.iter().cloned().map(Note::Site));
+        let labels = &ledger.log.lexicon.notes;
+        let notes = notes.chain(labels[std::mem::replace(&mut self.labels, labels.len())..].iter().cloned());
+        notes.flat_map(|note| note.to_bytes()).collect()
+    }
+}

@@ -1,0 +1,197 @@
+//! Works out where a process stands, from the flusher's state.
+
+use std::collections::BTreeSet;
+
+use ranktrace_model::function::{Argument, Shape};
+use ranktrace_model::snapshot::{Awaits, Extent, Operation, Place, Sealed, Snapshot, Thread};
+use ranktrace_model::{Function, Note, Role, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::feed::Feed;
+use crate::first_block::SNAPSHOT_BYTES;
+use crate::lane::{Lane, Ledger, Open};
+use crate::names::Modules;
+
+/// So many operations and counts never fit in the first block.
+const TOO_MANY_ROWS: usize = SNAPSHOT_BYTES / 6;
+/// After so long without a poll, a thread has stopped polling.
+const POLL_SILENCE_NS: i64 = 1_000_000_000;
+
+/// Looks at the locks that threads wait for. `holder` reads who holds the one at an address, given the waiting call.
+/// A holder counts once it is seen twice: a waiter that has just got the lock is still in its call.
+pub fn watch_locks<'a, 'b: 'a>(
+    feeds: impl Iterator<Item = &'a mut Feed<'b>>,
+    holder: impl Fn(Function, u64) -> Option<u32>,
+) {
+    for feed in feeds {
+        if let Some(open) = feed.lane.open.filter(|open| open.call.role() == Role::Lock) {
+            let holders = [feed.while_still(|| holder(open.call, open.subject)), open.holders[0]];
+            feed.lane.open = Some(Open { holders, ..open });
+        }
+    }
+}
+
+/// Looks at the threads that poll a window, to see whether they compute in between. `cpu_ns` reads a tid's CPU time.
+pub fn watch_window_polls<'a, 'b: 'a>(
+    feeds: impl Iterator<Item = &'a mut Feed<'b>>,
+    ledger: &mut Ledger,
+    cpu_ns: impl Fn(u32) -> Option<i64>,
+) {
+    feeds.for_each(|feed| feed.lane.weigh_window_polls(ledger, &cpu_ns));
+}
+
+/// Whether [`whole`] can be built and stored within so many bytes of memory.
+pub fn whole_fits_in(bytes: usize, ledger: &Ledger) -> bool {
+    /// An operation is copied several times on its way, into lists that grow by doubling.
+    const BYTES_PER_ROW: usize = 1024;
+    ledger.requests.rows(bytes / BYTES_PER_ROW) < bytes / BYTES_PER_ROW
+}
+
+/// All there is to say.
+pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Snapshot {
+    ledger.requests.objects.settle();
+    let mut builder = Builder::new(ledger, feeds);
+    builder.list_operations();
+    let objects = ledger.requests.objects.states(|site| Some(ledger.sites.get(site)?.call));
+    let threads = feeds.iter().map(|feed| builder.thread(feed)).collect();
+    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, ledger, modules)
+}
+
+/// What goes into the first block.
+pub enum Fitted {
+    Whole(Sealed),
+    /// It has room for `whole_at`.
+    Brief(Snapshot),
+}
+
+pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Fitted {
+    /// What a note's and a seal's own bytes and an offset may add.
+    const SPARE: usize = 16;
+    let fits = |sealed: &Sealed| Note::Snapshot(sealed.clone()).to_bytes().len() + SPARE <= SNAPSHOT_BYTES;
+    if ledger.requests.rows(TOO_MANY_ROWS) < TOO_MANY_ROWS {
+        let sealed = Sealed::new(&whole(ledger, feeds, modules));
+        if fits(&sealed) {
+            return Fitted::Whole(sealed);
+        }
+    }
+    let mut builder = Builder::new(ledger, feeds);
+    let mut threads: Vec<_> = feeds.iter().take(TOO_MANY_ROWS).map(|feed| builder.thread(feed)).collect();
+    loop {
+        let extent = Extent::Brief { whole_at: None };
+        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, ledger, modules);
+        if threads.is_empty() || fits(&Sealed::new(&brief)) {
+            return Fitted::Brief(brief);
+        }
+        threads.truncate(threads.len() / 2);
+    }
+}
+
+/// Adds what holds for the whole process, and the definitions of what the snapshot names.
+fn finish(snapshot: Snapshot, ledger: &Ledger, modules: &Modules) -> Snapshot {
+    let of_threads = snapshot.threads.iter().filter_map(|thread| thread.place.site());
+    let of_objects = snapshot.objects.iter().flat_map(|state| &state.recent).map(|collective| collective.site);
+    let named: BTreeSet<SiteId> =
+        of_threads.chain(of_objects).chain(snapshot.operations.iter().map(|operation| operation.site)).collect();
+    let sites: Vec<_> = named.into_iter().filter_map(|site| ledger.sites.get(site).cloned()).collect();
+    let named: BTreeSet<u32> = sites.iter().flat_map(|site| &site.frames).filter_map(|frame| frame.module).collect();
+    Snapshot {
+        lossy: ledger.log.totals.lost_events != 0,
+        thread_multiple: ledger.thread_multiple,
+        mpi_progress_ns: ledger.mpi_progress.map(|ns| ledger.scale.monotonic(ns)),
+        progress_ns: ledger.scale.monotonic(ledger.progress),
+        modules: named.into_iter().filter_map(|id| modules.all.get(id as usize).cloned()).collect(),
+        sites,
+        ..snapshot
+    }
+}
+
+/// Whose operations they are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    Handle(u64),
+    /// The open call of this thread.
+    Call(u32),
+}
+
+struct Builder<'a> {
+    ledger: &'a Ledger,
+    feeds: &'a [&'a Feed<'a>],
+    operations: Vec<Operation>,
+    /// Each owner's requests, oldest first, as indices of operations. `None` in a brief snapshot.
+    requests: Option<FxHashMap<Owner, Vec<Vec<u32>>>>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(ledger: &'a Ledger, feeds: &'a [&'a Feed<'a>]) -> Self {
+        Self { ledger, feeds, operations: Vec::new(), requests: None }
+    }
+
+    fn list_operations(&mut self) {
+        let of_calls = self.feeds.iter().filter_map(|Feed { lane, .. }| {
+            let mut own = lane.own;
+            own.since = lane.open?.since;
+            Some((Owner::Call(lane.thread), own))
+        });
+        let of_handles = self.ledger.requests.all().map(|(handle, pending)| (Owner::Handle(handle), pending));
+        let mut all: Vec<_> = of_handles.chain(of_calls).collect();
+        all.sort_by_key(|(_, pending)| pending.order());
+        let mut requests = FxHashMap::<_, Vec<_>>::default();
+        for (owner, pending) in all {
+            let (first, since_ns) = (self.operations.len() as u32, self.ledger.scale.monotonic(pending.since));
+            let operation = |action| Operation { site: pending.made_at, object: pending.object, since_ns, action };
+            self.operations.extend(pending.actions().map(operation));
+            requests.entry(owner).or_default().push((first..self.operations.len() as u32).collect());
+        }
+        self.requests = Some(requests);
+    }
+
+    fn thread(&mut self, feed: &Feed) -> Thread {
+        let (lane, scale) = (&feed.lane, &self.ledger.scale);
+        let polling = lane.window_polling(scale.now() - POLL_SILENCE_NS);
+        let (since, place) = polling.unwrap_or_else(|| match lane.open {
+            None => (lane.since, Place::Outside { last: lane.last }),
+            Some(Open { call: Function::MPI_polling, site, .. }) => match scale.ns(feed.front.polled_until.get()) {
+                last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (lane.since, Place::Polling { site }),
+                last => (last, Place::Outside { last: Some(site) }),
+            },
+            Some(open) => {
+                (open.since, Place::In { site: open.site, awaits: self.awaits(feed, open).unwrap_or(Awaits::Unknown) })
+            }
+        });
+        let Lane { thread, tid, uses_mpi, .. } = *lane;
+        Thread { thread, tid, uses_mpi, since_ns: self.ledger.scale.monotonic(since), place }
+    }
+
+    fn awaits(&mut self, feed: &Feed, open: Open) -> Option<Awaits> {
+        let spec = open.call.spec();
+        match (spec.role, spec.shape) {
+            (Role::Lock, _) => {
+                let [holder, before] = open.holders;
+                Some(Awaits::Lock { address: open.subject, holder: holder.filter(|_| holder == before) })
+            }
+            (Role::Join, _) => {
+                let joined = self.feeds.iter().rfind(|feed| open.subject != 0 && feed.lane.pthread == open.subject)?;
+                Some(Awaits::Join { tid: joined.lane.tid })
+            }
+            (_, Shape::Complete) if !spec.is_poll() => {
+                let known = self.requests.as_mut()?;
+                let mut requests = Vec::new();
+                for handle in feed.awaited()?.into_iter().filter(|&handle| handle != 0) {
+                    match known.get_mut(&Owner::Handle(handle)).and_then(Vec::pop) {
+                        Some(request) => requests.push(request),
+                        // A persistent request that has not been started.
+                        None if self.ledger.requests.has_template(handle) => {}
+                        None => return None,
+                    }
+                }
+                let any = [Argument::Index, Argument::Indices].iter().any(|&role| spec.position(role).is_some());
+                Some(Awaits::Requests { requests, any })
+            }
+            _ if !open.call.is_mpi() || spec.is_poll() || spec.position(Argument::NewRequest).is_some() => None,
+            _ => {
+                let requests = self.requests.as_mut()?.remove(&Owner::Call(feed.lane.thread))?;
+                requests.iter().all(|request| !request.is_empty()).then_some(Awaits::Requests { requests, any: false })
+            }
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! The flusher's inner loop gives the same events, totals and snapshot as digesting slot by slot.
+
+use std::convert::Infallible;
+
+use clog2::Reader;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use ranktrace_collector::first_block::{self, TIMELINE_START};
+use ranktrace_collector::rings::Front;
+use ranktrace_collector::{Bystander, Feed, Ledger, Log, Modules, Pages, Pair, Prefetch, Scale, drain, snapshot};
+use ranktrace_formats::plain::{Decoder, Item, nanoseconds};
+use ranktrace_model::function::Kind;
+use ranktrace_model::snapshot::{Sealed, Snapshot};
+use ranktrace_model::{ANY_TAG, Function, Note, Object, ObjectId, Peer, Process, Site, SiteId, Totals};
+use ranktrace_ring::ring::{Cell, Producer, Ring};
+use ranktrace_ring::slot::{Completion, Exit, Operation, Slot};
+
+const CALLS: [Function; 9] = [
+    Function::MPI_Send,
+    Function::MPI_Isend,
+    Function::MPI_Recv,
+    Function::MPI_Irecv,
+    Function::MPI_Wait,
+    Function::MPI_Waitall,
+    Function::MPI_Barrier,
+    Function::MPI_Bcast,
+    Function::MPI_Ibcast,
+];
+const RANKS: i32 = 3;
+
+/// One call of a thread. `site` is a place in [`CALLS`].
+#[derive(Clone, Copy, Debug)]
+struct Act {
+    site: u32,
+    object: u32,
+    peer: i32,
+    tag: i32,
+    bytes: u32,
+    /// The ticks before it, and in it.
+    ticks: [u64; 2],
+    fails: bool,
+    /// The thread first gives all its sites other numbers.
+    renumbers: bool,
+}
+
+/// A loop of a few calls, of which some differ now and then.
+fn acts() -> impl Strategy<Value = Vec<Act>> {
+    let bytes = prop_oneof![12 => Just(8), 2 => 0..5000u32, 1 => any::<u32>()];
+    let act = (0..CALLS.len() as u32, 0..2u32, -1..RANKS, prop_oneof![4 => -1..2, 1 => 0..40], bytes);
+    let turn =
+        (prop::option::weighted(0.1, act.clone()), [0..300u64, 0..300u64], [0.01, 0.003].map(prop::bool::weighted));
+    (prop::collection::vec(act, 1..8), prop::collection::vec(turn, 100..600)).prop_map(|(body, turns)| {
+        let acts = body.iter().cycle().zip(turns).map(|(&usual, (other, ticks, [fails, renumbers]))| {
+            let (site, object, peer, tag, bytes) = other.unwrap_or(usual);
+            Act { site, object, peer, tag, bytes, ticks, fails, renumbers }
+        });
+        acts.collect()
+    })
+}
+
+fn chunks(note: Note) -> Vec<Slot> {
+    let bytes = note.to_bytes();
+    let chunk = |(index, chunk): (usize, &[u8])| {
+        let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        Slot::Chunk { left: (bytes.len() - 24 * index) as u32, first: word(0), second: word(8), third: word(16) }
+    };
+    bytes.chunks(24).enumerate().map(chunk).collect()
+}
+
+fn sites(calls: [Function; CALLS.len()]) -> impl Iterator<Item = Slot> {
+    (0..).zip(calls).flat_map(|(id, call)| chunks(Note::Site(Site { id: SiteId(id), call, frames: Vec::new() })))
+}
+
+/// What the hooks would push.
+fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
+    let mut slots = vec![Slot::ThreadStart { tid: thread, ticks: 1, pthread: 1 }];
+    for id in (0..2).filter(|_| thread == 0) {
+        let members = (0..RANKS).map(|rank| Peer((rank + id) % RANKS)).collect();
+        let (id, kind) = (ObjectId(id as u32), Kind::Communicator);
+        let object = Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None };
+        slots.extend(chunks(Note::Object(object)));
+    }
+    let mut calls = CALLS;
+    slots.extend(sites(calls));
+    let (mut now, mut handles) = (10 + 20_000 * u64::from(thread), Vec::new());
+    for (serial, &Act { site, object, peer, tag, bytes, ticks: [before, inside], fails, renumbers }) in (1..).zip(acts)
+    {
+        if renumbers {
+            calls.rotate_left(1);
+            slots.extend(sites(calls));
+        }
+        // No two threads' times are equal, so there is one right order.
+        let [start, ticks] = [now + before, now + before + inside].map(|ticks| 2 * ticks + u64::from(thread));
+        now += before + inside;
+        let [source, true_tag] = [peer, tag].map(|asked| if asked < 0 { before as i32 % RANKS } else { asked });
+        let handle = u64::from(thread) << 32 | serial;
+        let begin =
+            |operation, peer, tag, bytes| Slot::Begin { operation, site, ticks: start, object, peer, tag, bytes };
+        let (enter, send) =
+            (Slot::Enter { site, ticks: start, subject: 0 }, begin(Operation::Send, source, true_tag, bytes));
+        let post =
+            begin(Operation::Post, if peer < 0 { Peer::ANY.0 } else { peer }, if tag < 0 { ANY_TAG } else { tag }, 0);
+        let leave = |handle| Slot::Leave { exit: Exit::Returned, ticks, handle };
+        let finish = |handle| Slot::Finish { source, ticks, handle, tag: true_tag, bytes };
+        let call = calls[site as usize];
+        slots.extend(match call {
+            Function::MPI_Send if fails => vec![send, Slot::Leave { exit: Exit::Failed, ticks, handle: 0 }],
+            Function::MPI_Send => vec![send, leave(0)],
+            Function::MPI_Recv => vec![post, finish(0)],
+            Function::MPI_Isend | Function::MPI_Irecv => {
+                handles.push(handle);
+                vec![if call == Function::MPI_Isend { send } else { post }, leave(handle)]
+            }
+            Function::MPI_Wait if !handles.is_empty() => {
+                vec![enter, finish(handles.remove(true_tag as usize % handles.len()))]
+            }
+            Function::MPI_Wait | Function::MPI_Waitall => {
+                let (completion, tag, bytes) = (Completion::Done, true_tag, bytes.into());
+                let done = handles.drain(handles.len() / 2..).map(|handle| Slot::Completed {
+                    completion,
+                    source,
+                    tag,
+                    handle,
+                    bytes,
+                });
+                [enter, Slot::Completing { ticks }].into_iter().chain(done).chain([leave(0)]).collect()
+            }
+            Function::MPI_Barrier => vec![begin(Operation::Collective, Peer::NONE.0, -1, 0), leave(0)],
+            Function::MPI_Ibcast => {
+                handles.push(handle);
+                vec![begin(Operation::Collective, source, 8, bytes), leave(handle)]
+            }
+            _ => vec![begin(Operation::Collective, source, 8, bytes), leave(0)],
+        });
+    }
+    slots
+}
+
+/// If it is `watchful`, no call may pass unseen.
+struct Onlooker {
+    modules: Modules,
+    watchful: bool,
+    strides: u32,
+}
+
+impl Bystander for Onlooker {
+    fn modules(&mut self) -> &mut Modules {
+        &mut self.modules
+    }
+
+    fn quiet_until(&self) -> i64 {
+        if self.watchful { i64::MIN } else { i64::MAX }
+    }
+
+    fn passed(&mut self, _: SiteId) {
+        self.strides += 1;
+    }
+}
+
+impl Prefetch for Onlooker {}
+
+/// With their threads. Not records, since only the inner loop joins two events in one.
+fn items(pages: &mut Pages) -> Vec<(i32, Item)> {
+    let mut file = first_block::encode(&Process::default(), 2, Sealed::new(&Snapshot::default()));
+    file.resize(TIMELINE_START as usize, 0);
+    let range = TIMELINE_START..pages.file_length();
+    file.extend(pages.contents(range).concat());
+    let (mut decoder, mut items) = (Decoder::default(), Vec::new());
+    for record in Reader::new(std::io::Cursor::new(file)).unwrap().map(Result::unwrap) {
+        let item = decoder.decode(&record).unwrap();
+        let joined = decoder.take_joined().map(|event| Item::Event(nanoseconds(record.time), event));
+        items.extend(item.into_iter().chain(joined).map(|item| (record.thread, item)));
+    }
+    items
+}
+
+fn digest(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, Snapshot) {
+    let pages = Pages::new(vec![0; 1 << 19].leak(), TIMELINE_START);
+    let mut ledger = Ledger::new(Log::new(pages, [].into_iter()), Scale::new(Pair { ticks: 0, ns: 0 }, true));
+    ledger.scale.advance(Pair { ticks: 3_000_000, ns: 1_000_000 });
+    let rings: Vec<(Front, Vec<Cell>)> =
+        threads.iter().map(|_| (Front::default(), (0..1 << 13).map(|_| Cell::default()).collect())).collect();
+    let mut feeds = Vec::new();
+    for ((front, cells), slots) in rings.iter().zip(threads) {
+        let mut producer = Producer::new(Ring { positions: &front.positions, cells });
+        for slot in slots {
+            producer.renew();
+            producer.push(slot.to_words());
+        }
+        feeds.push(Feed::new(ledger.new_lane(), front, &[], cells, 0));
+    }
+    feeds.iter_mut().for_each(Feed::refresh);
+    let mut onlooker = Onlooker { modules: Modules::default(), watchful, strides: 0 };
+    let turn = |feed: &mut Feed, bound| {
+        feed.digest::<Onlooker>(&mut ledger, &mut onlooker, bound, u64::MAX);
+        Ok::<_, Infallible>(())
+    };
+    let Ok(()) = drain(&mut feeds, |feed| feed, [u64::MAX; 2], turn);
+    assert_eq!(onlooker.strides == 0, watchful);
+    let snapshot = snapshot::whole(&mut ledger, &feeds.iter().collect::<Vec<_>>(), &onlooker.modules);
+    (items(&mut ledger.log.pages), ledger.log.totals, snapshot)
+}
+
+#[test]
+fn a_wildcard_receive_that_outlives_its_communicator_is_counted_on_it() {
+    let act = |site| Act { site, object: 1, peer: -1, tag: 7, bytes: 8, ticks: [9, 9], fails: false, renumbers: false };
+    let mut slots = slots(0, &[3, 4, 3, 4].map(act));
+    let wait = slots.len() - 2;
+    slots.insert(wait, Slot::Freed { object: 1, ticks: slots[wait].ticks().unwrap() });
+    for watchful in [false, true] {
+        let (_, _, snapshot) = digest(&[slots.clone()], watchful);
+        let freed = snapshot.objects.iter().find(|state| state.object.id == ObjectId(1)).unwrap();
+        assert_eq!(freed.mail.iter().map(|mail| mail.received.count).sum::<u32>(), 2);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, max_shrink_iters: 200, ..ProptestConfig::default() })]
+
+    #[test]
+    fn whole_calls_give_what_single_slots_give(threads in prop::collection::vec(acts(), 1..3)) {
+        let slots: Vec<_> = (0..).zip(&threads).map(|(thread, acts)| slots(thread, acts)).collect();
+        let (quick, slow) = (digest(&slots, false), digest(&slots, true));
+        prop_assert_eq!(slow.1.calls.iter().map(|total| total.count).sum::<u64>(), threads.concat().len() as u64);
+        prop_assert_eq!(quick.0.iter().zip(&slow.0).find(|(quick, slow)| quick != slow), None);
+        prop_assert_eq!(quick.0.len(), slow.0.len());
+        prop_assert_eq!(quick.1, slow.1);
+        prop_assert_eq!(quick.2, slow.2);
+    }
+}

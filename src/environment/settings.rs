@@ -1,0 +1,199 @@
+//! The `RANKTRACE_` environment variables, which the library reads and `ranktrace run` sets.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use ranktrace_model::Function;
+
+pub const PREFIX: &str = "RANKTRACE_";
+pub const DIR: &str = "RANKTRACE_DIR";
+pub const MAX_SIZE: &str = "RANKTRACE_MAX_SIZE";
+pub const RANKS: &str = "RANKTRACE_RANKS";
+pub const EXCLUDE: &str = "RANKTRACE_EXCLUDE";
+pub const CLOCK: &str = "RANKTRACE_CLOCK";
+pub const MEMORY: &str = "RANKTRACE_MEMORY";
+pub const MPIRUN: &str = "RANKTRACE_MPIRUN";
+pub const COUNTERS: &str = "RANKTRACE_COUNTERS";
+pub const COUNTERS_AT: &str = "RANKTRACE_COUNTERS_AT";
+pub const ALL: [&str; 9] = [DIR, MAX_SIZE, RANKS, EXCLUDE, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
+
+pub const DEFAULT_DIR: &str = "ranktrace.out";
+pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
+
+/// Launchers tell a process its rank in one of these.
+pub const RANK_VARIABLES: [&str; 8] = [
+    "OMPI_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "FLUX_TASK_RANK",
+    "JSM_NAMESPACE_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+];
+
+/// What a setting's value should have been.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected {0}")]
+pub struct Expected(Cow<'static, str>);
+
+impl Expected {
+    fn new(what: impl Into<Cow<'static, str>>) -> Self {
+        Self(what.into())
+    }
+}
+
+/// A number of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        let text = text.trim().to_ascii_uppercase();
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let shift = match unit.trim_start() {
+            "" | "B" => Some(0),
+            "K" | "KB" | "KIB" => Some(10),
+            "M" | "MB" | "MIB" => Some(20),
+            "G" | "GB" | "GIB" => Some(30),
+            "T" | "TB" | "TIB" => Some(40),
+            _ => None,
+        };
+        // In integers: the program may have unmasked floating-point traps.
+        let bytes = || {
+            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+            let digits = u128::from([whole, fraction].concat().parse::<u64>().ok()?);
+            u64::try_from((digits << shift?) / 10u128.checked_pow(fraction.len() as u32)?).ok()
+        };
+        bytes().map(Self).ok_or(Expected::new("a size such as 0, 512K, 256M or 1.5G"))
+    }
+}
+
+/// The items of a list, which commas or spaces part.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+/// Some world ranks, as in `0-3,8`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranks(Vec<RangeInclusive<u32>>);
+
+impl Ranks {
+    pub fn contains(&self, rank: u32) -> bool {
+        self.0.iter().any(|range| range.contains(&rank))
+    }
+}
+
+impl FromStr for Ranks {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+        };
+        // A dash may have spaces round it, and a word processor lengthens it.
+        let text = text.split(['-', '\u{2013}']).map(str::trim).collect::<Vec<_>>().join("-");
+        let ranges: Option<Vec<_>> = items(&text).map(range).collect();
+        ranges.filter(|ranges| !ranges.is_empty()).map(Self).ok_or(Expected::new("ranks such as 0 or 0-3,8"))
+    }
+}
+
+impl fmt::Display for Ranks {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let name = |range: &RangeInclusive<u32>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        out.write_str(&self.0.iter().map(name).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// Some functions, as in `MPI_Test*,pthread_*`. Case does not matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Functions(Vec<String>);
+
+impl Functions {
+    pub fn contains(&self, call: Function) -> bool {
+        self.0.iter().any(|pattern| Self::fits(pattern, call))
+    }
+
+    fn fits(pattern: &str, call: Function) -> bool {
+        wildmatch::WildMatch::new_case_insensitive(pattern).matches(call.name())
+    }
+}
+
+impl FromStr for Functions {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        match items(text).find(|pattern| !Function::LISTED.iter().any(|&call| Self::fits(pattern, call))) {
+            Some(stray) => Err(Expected::new(format!(
+                "functions such as MPI_Iprobe,MPI_Test*,pthread_*, but {stray:?} fits none that is recorded"
+            ))),
+            None => Ok(Self(items(text).map(str::to_owned).collect())),
+        }
+    }
+}
+
+impl fmt::Display for Functions {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0.join(","))
+    }
+}
+
+/// Declares settings whose value is one of a few words, in any case. Parsing one allocates nothing, even to refuse it:
+/// the library's allocator reads [`Memory`].
+macro_rules! keywords {
+    ($($(#[$doc:meta])* $name:ident $expected:literal { $($(#[$word_doc:meta])* $variant:ident $word:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$word_doc])* $variant,)*
+        }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Expected;
+
+            fn from_str(text: &str) -> Result<Self, Expected> {
+                let is_named = |choice: &Self| text.trim().eq_ignore_ascii_case(choice.name());
+                [$(Self::$variant),*].into_iter().find(is_named).ok_or(Expected::new($expected))
+            }
+        }
+    )*};
+}
+
+keywords! {
+    /// What the hooks read the time from.
+    Clock "tsc, monotonic or realtime" {
+        Tsc "tsc",
+        Monotonic "monotonic",
+        Realtime "realtime",
+    }
+
+    /// When counters are read.
+    CountersAt "flush or calls" {
+        Flush "flush",
+        /// At every call's entry and exit.
+        Calls "calls",
+    }
+
+    /// How much memory the library starts with.
+    Memory "normal or tiny" {
+        Normal "normal",
+        /// So little that every growth and overflow path is taken. For tests.
+        Tiny "tiny",
+    }
+}

@@ -1,0 +1,34 @@
+//! What the kernel says of a process, by which the recorder names it and readers tell if it lives.
+
+/// A process's or thread's `stat` file, from the end of its name on. The name may hold anything.
+pub struct Stat(String);
+
+impl Stat {
+    pub fn read(directory: &str) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{directory}/stat")).ok()?;
+        Some(Self(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.to_owned()))
+    }
+
+    /// Numbered as in proc(5), from 3.
+    pub fn field(&self, number: usize) -> Option<&str> {
+        self.0.split_whitespace().nth(number - 3)
+    }
+
+    /// A main thread that called `pthread_exit` shows as a zombie while the others run.
+    pub fn is_alive(&self) -> bool {
+        self.field(3) != Some("Z") || self.number(20) != Some(1)
+    }
+
+    pub fn parent(&self) -> Option<u32> {
+        self.field(4)?.parse().ok()
+    }
+
+    /// As in a [`ProcessId`](ranktrace_model::ProcessId).
+    pub fn started(&self) -> Option<u64> {
+        self.number(22)
+    }
+
+    pub fn number(&self, number: usize) -> Option<u64> {
+        self.field(number)?.parse().ok()
+    }
+}

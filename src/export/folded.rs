@@ -1,0 +1,71 @@
+//! Folded stacks, which flame graph tools read: a line for each path, outermost frame first, and its nanoseconds.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::CallRow;
+use ranktrace_render::escape;
+use ranktrace_symbols::CallPath;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Weight {
+    /// In the calls.
+    Time,
+    /// In wait states and for locks.
+    Waiting,
+}
+
+/// Sums over the ranks, and returns the number of lines.
+pub fn folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Result<usize> {
+    let mut sums = BTreeMap::<(&CallPath, &str, Option<&str>), f64>::new();
+    let mut add = |path, function, kind, seconds| *sums.entry((path, function, kind)).or_default() += seconds;
+    match weight {
+        Weight::Time => {
+            // In MPE's files the program's own states are rows too, and hold the time of the calls within them.
+            let is_call = |row: &&CallRow| row.pid.is_some() || row.function.starts_with("MPI_");
+            report.calls.iter().filter(is_call).for_each(|row| add(&row.path, &row.function, None, row.seconds));
+        }
+        Weight::Waiting => {
+            let waits = report.waiting.waits.iter();
+            waits.for_each(|row| add(&row.path, row.function, Some(row.kind.name()), row.seconds));
+            report.locks.iter().for_each(|row| add(&row.path, row.function, Some("lock"), row.seconds));
+        }
+    }
+    let mut lines = BTreeMap::<String, u64>::new();
+    for ((path, function, kind), seconds) in sums {
+        // Without their lines, the calls of one function stand on one box.
+        let callers = path.iter().rev().map(|frame| &*frame.name);
+        let leaf = match path.first().and_then(|frame| frame.line.as_ref()) {
+            Some((file, line)) => format!("{function} ({file}:{line})"),
+            None => function.to_owned(),
+        };
+        let sum = lines.entry(callers.chain([&*leaf]).chain(kind).map(frame).join(";")).or_default();
+        *sum = sum.saturating_add((seconds * 1e9).round() as u64);
+    }
+    lines.retain(|_, ns| *ns > 0);
+    lines.iter().try_for_each(|(stack, ns)| writeln!(out, "{stack} {ns}"))?;
+    out.flush().map(|()| lines.len())
+}
+
+/// The format has no quoting. Readers split at semicolons, skip lines that start with `# `, and take a last word that
+/// is a number for a second weight.
+fn frame(name: &str) -> String {
+    let name = escape(name).replace(';', ":");
+    let name = if name.trim().is_empty() { "(no name)" } else { name.trim() };
+    let ends_in_number =
+        name.rsplit(' ').next().is_some_and(|word| word.chars().all(|c| c.is_ascii_digit() || c == '.'));
+    if ends_in_number || name.starts_with('#') { format!("[{name}]") } else { name.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::frame;
+
+    #[test]
+    fn a_name_cannot_split_a_stack_end_a_line_or_pass_for_a_weight() {
+        let names = ["a;b", "a\nb 7", "# note", "step 2.5", " ", "solve<2, 3>"].map(frame);
+        assert_eq!(names, ["a:b", "[a\\nb 7]", "[# note]", "[step 2.5]", "(no name)", "solve<2, 3>"]);
+    }
+}

@@ -1,0 +1,6 @@
+//! The bytes on disk.
+
+#![forbid(unsafe_code)]
+
+pub mod marks;
+pub mod plain;

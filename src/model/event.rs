@@ -1,0 +1,173 @@
+//! The timeline: what a thread did, in world ranks and ids that hold for the whole process.
+//!
+//! Calls on one thread never nest. Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`,
+//! `Probe`, `Collective`, `Put`, `Get`, `Sync`), at the time of its entry, and then what it completed (`Receive`,
+//! `Withdrawn`, `Completed`), at the time of its return. So does the `Get` of a blocking read from a file.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Function;
+use crate::marks::Mark;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+    )*};
+}
+
+ids! {
+    /// A function with the path that called it: a [`Site`](crate::Site). They count from 0 in each process.
+    SiteId,
+    /// A communicator, window or file: an [`Object`](crate::Object). Its process reuses it only after 2^28 others.
+    ObjectId,
+    /// A posted receive. It wraps round, so take the order of posting from the order of the `Post` events.
+    PostingId,
+    /// A send, collective or access that goes on after its call. From 1 to [`RequestId::MAX`], then 1 again.
+    RequestId,
+}
+
+impl ObjectId {
+    pub const MAX: u32 = (1 << 28) - 1;
+}
+
+impl RequestId {
+    pub const MAX: u32 = (1 << 30) - 1;
+
+    pub fn next(self) -> Self {
+        Self(if self.0 >= Self::MAX { 1 } else { self.0 + 1 })
+    }
+}
+
+/// A rank in `MPI_COMM_WORLD`, or one of the constants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Peer(pub i32);
+
+impl Peer {
+    /// `MPI_ANY_SOURCE`.
+    pub const ANY: Self = Self(-1);
+    /// The operation has no root or target. Transfers with `MPI_PROC_NULL` leave no event at all.
+    pub const NONE: Self = Self(-2);
+    /// A process of another world, as after `MPI_Comm_spawn`.
+    pub const OUTSIDE: Self = Self(-3);
+
+    pub fn rank(self) -> Option<u32> {
+        u32::try_from(self.0).ok()
+    }
+}
+
+/// `MPI_ANY_TAG`, whatever the MPI calls it.
+pub const ANY_TAG: i32 = -1;
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Returned,
+    /// It returned an error, so its operations never happened. Usually they were not written either.
+    Failed,
+    /// The thread was cancelled in it, or left it by an exception or `longjmp`.
+    Unwound,
+    /// It was still open when the process or the timeline ended, or when events were lost.
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// With [`Function::MPI_polling`], a run of failed polls starts, and `site` is that of its first.
+    Enter {
+        call: Function,
+        site: SiteId,
+    },
+    /// If there is a `request`, the call's operations other than `Post`s go on as that request and the next ones.
+    Leave {
+        call: Function,
+        outcome: Outcome,
+        request: Option<RequestId>,
+        /// What the first four counters counted in the call, if they are read at calls. For Jumpshot to show.
+        counts: Option<[u64; 4]>,
+    },
+    Send {
+        comm: ObjectId,
+        to: Peer,
+        tag: i32,
+        bytes: u64,
+    },
+    /// Every receive is posted first, a blocking one too. A matched probe posts the receive for its message.
+    Post {
+        comm: ObjectId,
+        from: Peer,
+        tag: i32,
+        posting: PostingId,
+    },
+    /// With the true source, tag and size. Where MPI tells none, as for MPICH's `MPI_Isendrecv`, the size is the buffer's.
+    Receive {
+        posting: PostingId,
+        from: Peer,
+        tag: i32,
+        bytes: u64,
+    },
+    /// A posted receive ends with no `Receive`. Unless it was `cancelled`, it was freed or truncated or failed, and
+    /// may have taken a message unseen.
+    Withdrawn {
+        posting: PostingId,
+        cancelled: bool,
+    },
+    Probe {
+        comm: ObjectId,
+        from: Peer,
+        tag: i32,
+    },
+    /// All the object's members make this call. `bytes` is this rank's contribution.
+    Collective {
+        object: ObjectId,
+        root: Peer,
+        bytes: u64,
+    },
+    /// Data goes to a window or a file.
+    Put {
+        object: ObjectId,
+        target: Peer,
+        bytes: u64,
+    },
+    /// Data comes from a window or a file. If a read goes on after its call, these are the bytes that it asks for, and
+    /// a [`Note::Unread`](crate::Note::Unread) takes back any that it does not get.
+    Get {
+        object: ObjectId,
+        target: Peer,
+        bytes: u64,
+    },
+    /// Some other use of a window or a file: a lock, a flush, the end of an epoch.
+    Sync {
+        object: ObjectId,
+        target: Peer,
+    },
+    /// A request ends: in the open call, unless it was `freed` while still going on.
+    Completed {
+        request: RequestId,
+        freed: bool,
+    },
+    /// Part of a run of failed polls: so many from one site, with so much time inside them.
+    Polled {
+        site: SiteId,
+        count: u32,
+        ns: u64,
+    },
+    /// Of those who held the lock that the open call waited for, the longest released it at this site.
+    Held {
+        site: SiteId,
+    },
+    /// The object is not named again. Receives that were posted on it may still complete.
+    Freed {
+        object: ObjectId,
+    },
+    /// The program's own. It stands outside any call.
+    Mark(Mark),
+}
+
+impl Event {
+    /// Ends a call in the timeline that was not seen to return.
+    pub const fn left_open(call: Function) -> Self {
+        Self::Leave { call, outcome: Outcome::Open, request: None, counts: None }
+    }
+}

@@ -1,0 +1,225 @@
+//! The functions whose calls are recorded. What a call means follows from its function's [`Paradigm`] and [`Role`].
+//!
+//! MPI's and pthread's functions are *listed* in tables. Any other is [defined](Function::define) at run time: by a
+//! probe, or by a reader that meets it in a trace. So a reader understands the functions of a later recorder.
+
+mod mpi;
+mod pthread;
+mod spec;
+
+use std::fmt;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::with_mpi_table;
+use pthread::with_pthread_table;
+pub use spec::{Argument, Group, Kind, Origin, Pattern, Shape, Spec};
+
+/// The programming model that a function belongs to. Traces store it by position, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Paradigm {
+    Mpi,
+    Pthread,
+    OpenMp,
+    Io,
+    User,
+}
+
+/// What a function does. Traces store it by position, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    /// It sends or receives messages, or manages their requests.
+    PointToPoint,
+    Collective,
+    Barrier,
+    /// It waits for a lock that another thread holds.
+    Lock,
+    /// It returns at once, to say whether something has happened.
+    Poll,
+    FileIo,
+    /// It runs the program's own code, as a parallel region does. Its time outside other calls is computation.
+    Scope,
+    Other,
+    OneSided,
+    /// It starts or ends its paradigm's runtime, as `MPI_Init` does.
+    Setup,
+    /// It waits for a thread to end.
+    Join,
+    /// It waits until another thread signals a condition or a semaphore.
+    Condition,
+}
+
+/// A function's number in one process's trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionId(pub u16);
+
+/// What a trace says of a function.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionDef {
+    pub id: FunctionId,
+    pub name: String,
+    pub paradigm: Paradigm,
+    pub role: Role,
+}
+
+/// A function, by a number that holds only within the running program.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Function(u16);
+
+macro_rules! list {
+    (
+        [$($group:ident $shape:ident $(($detail:expr))?, $arguments:tt $($mpi:ident)+;)*]
+        $($role:ident $has_deadline:literal $($pthread:ident)+;)*
+    ) => {
+        #[allow(non_camel_case_types)] // The functions' own names.
+        enum Row {
+            MPI_polling,
+            $($($pthread,)+)*
+            $($($mpi,)+)*
+        }
+
+        #[allow(non_upper_case_globals)] // The functions' own names.
+        impl Function {
+            /// No real function: a call of it stands for a run of failed polls.
+            pub const MPI_polling: Self = Self(Row::MPI_polling as u16);
+            $($(pub const $pthread: Self = Self(Row::$pthread as u16);)+)*
+            $($(pub const $mpi: Self = Self(Row::$mpi as u16);)+)*
+
+            /// The functions of the tables, by index.
+            pub const LISTED: &[Self] = &[Self::MPI_polling, $($(Self::$pthread,)+)* $($(Self::$mpi,)+)*];
+        }
+
+        const SPECS: &[Spec; Function::LISTED.len()] = &{
+            use spec::Kind::{Communicator, File, Window};
+            use spec::{Origin::*, Pattern::*};
+            let mut specs = [const { Spec::mpi("MPI_polling", Group::Request, Shape::Timed, &[]) }; _];
+            $($(
+                specs[Row::$pthread as usize] = Spec::new(stringify!($pthread), Paradigm::Pthread, Role::$role);
+                specs[Row::$pthread as usize].has_deadline = $has_deadline;
+            )+)*
+            $(
+                let shape = Shape::$shape $(($detail))?;
+                $(specs[Row::$mpi as usize] = Spec::mpi(stringify!($mpi), Group::$group, shape, list!(@ $arguments));)+
+            )*
+            specs
+        };
+
+        fn listed(name: &str) -> Option<Function> {
+            match name {
+                "MPI_polling" => Some(Function::MPI_polling),
+                $($(stringify!($pthread) => Some(Function::$pthread),)+)*
+                $($(stringify!($mpi) => Some(Function::$mpi),)+)*
+                _ => None,
+            }
+        }
+    };
+    (@ [$($argument:ident)*]) => {
+        &[$(Argument::$argument),*]
+    };
+}
+
+macro_rules! list_with_pthread {
+    ($($mpi:tt)*) => { with_pthread_table!(list [$($mpi)*]); };
+}
+
+with_mpi_table!(list_with_pthread);
+
+/// The functions that are not listed, by index after the listed ones.
+static DEFINED: boxcar::Vec<Spec> = boxcar::Vec::new();
+/// Stands for the functions past [`Function::LIMIT`].
+static UNKNOWN: Spec = Spec::new("(other functions)", Paradigm::User, Role::Other);
+
+impl Function {
+    /// How many functions a program can tell apart.
+    pub const LIMIT: usize = 1 << 15;
+
+    /// The listed function with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        listed(name)
+    }
+
+    /// The listed function with this name, or else one with this paradigm and role. Equal arguments give equal results.
+    pub fn define(name: &str, paradigm: Paradigm, role: Role) -> Self {
+        type Known = FxHashMap<(String, Paradigm, Role), Function>;
+        static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+        listed(name).unwrap_or_else(|| {
+            let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+            let key = (name.to_owned(), paradigm, role);
+            if SPECS.len() + known.len() + 1 >= Self::LIMIT {
+                return known.get(&key).copied().unwrap_or(Self(Self::LIMIT as u16 - 1));
+            }
+            let add = || Self((SPECS.len() + DEFINED.push(Spec::new(name.to_owned().leak(), paradigm, role))) as u16);
+            *known.entry(key).or_insert_with(add)
+        })
+    }
+
+    /// What a trace that this program writes says of it.
+    pub fn definition(self) -> FunctionDef {
+        let &Spec { name, paradigm, role, .. } = self.spec();
+        FunctionDef { id: FunctionId(self.0), name: name.to_owned(), paradigm, role }
+    }
+
+    /// Below [`Function::LIMIT`]. A listed function's is its place in [`Function::LISTED`].
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline(always)]
+    pub fn spec(self) -> &'static Spec {
+        #[cold]
+        fn defined(index: usize) -> &'static Spec {
+            DEFINED.get(index - SPECS.len()).unwrap_or(&UNKNOWN)
+        }
+        SPECS.get(self.index()).unwrap_or_else(|| defined(self.index()))
+    }
+
+    /// As [`Function::spec`], at compile time. The function must be listed.
+    #[inline(always)]
+    pub const fn listed_spec(self) -> &'static Spec {
+        &SPECS[self.index()]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    #[inline]
+    pub fn paradigm(self) -> Paradigm {
+        self.spec().paradigm
+    }
+
+    #[inline]
+    pub fn role(self) -> Role {
+        self.spec().role
+    }
+
+    #[inline]
+    pub fn is_mpi(self) -> bool {
+        self.paradigm() == Paradigm::Mpi
+    }
+
+    #[inline]
+    pub fn is_poll(self) -> bool {
+        self.role() == Role::Poll
+    }
+
+    /// Whether calls of this paradigm go unrecorded inside a call of this function. That keeps out the locks that MPI
+    /// takes for itself, and lets in the `write` that an `MPI_File_write` makes.
+    #[inline]
+    pub fn hides(self, inner: Paradigm) -> bool {
+        match (self.paradigm(), self.role()) {
+            (_, Role::Scope) => false,
+            (Paradigm::Mpi, Role::FileIo) => inner != Paradigm::Io,
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}

@@ -1,0 +1,25 @@
+//! The table of pthread's functions. A row is a role, whether the functions have a deadline, and their names.
+
+/// Hands the table to the macro `$then`, after the tokens `$first`.
+macro_rules! with_pthread_table {
+    ($then:ident $($first:tt)*) => {
+        $then! {
+            $($first)*
+            Lock false pthread_mutex_lock pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_spin_lock;
+            Lock true pthread_mutex_timedlock pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock;
+            Lock true pthread_mutex_clocklock pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock;
+            Barrier false pthread_barrier_wait;
+            Condition false sem_wait;
+            Join false pthread_join;
+            Condition false pthread_cond_wait;
+            Condition true sem_timedwait;
+            Join true pthread_timedjoin_np;
+            Condition true pthread_cond_timedwait sem_clockwait;
+            Other false pthread_create;
+            Join true pthread_clockjoin_np;
+            Condition true pthread_cond_clockwait;
+        }
+    };
+}
+
+pub(super) use with_pthread_table;

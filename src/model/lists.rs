@@ -1,0 +1,31 @@
+//! Lists in words, cut short so that no sentence grows with the job.
+
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+/// `rank 3`, or `ranks 0-3, 8`, cut short after a few ranges. The ranks are in order.
+pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    const SHOWN: usize = 6;
+    let mut ranges: Vec<(u32, u32)> = Vec::new();
+    for rank in ranks {
+        match ranges.last_mut() {
+            Some((_, last)) if rank <= last.saturating_add(1) => *last = rank,
+            _ => ranges.push((rank, rank)),
+        }
+    }
+    let name = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let list = ranges.iter().take(SHOWN).map(name).join(", ");
+    match ranges.iter().skip(SHOWN).map(|(first, last)| u64::from(last - first) + 1).sum() {
+        0 if matches!(ranges[..], [(first, last)] if first == last) => format!("rank {list}"),
+        0 => format!("ranks {list}"),
+        more => format!("ranks {list} and {more} more"),
+    }
+}
+
+/// `a, b`, or past the first few `a, b and 3 more`.
+pub fn name_some(names: impl ExactSizeIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 4;
+    let (more, list) = (names.len().saturating_sub(SHOWN), names.take(SHOWN).join(", "));
+    if more == 0 { list } else { format!("{list} and {more} more") }
+}

@@ -1,0 +1,199 @@
+//! Where a process stands as of its heartbeat: all that `status` needs, without the timeline.
+//!
+//! The recorder keeps one in the file's first block, and rewrites it at every flush. It goes on past any gap. Times
+//! are the host's monotonic clock, as in [`Process`](crate::Process), and peers are world ranks.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Function;
+use crate::event::{ObjectId, Peer, SiteId};
+use crate::note::{Module, Object, Site};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub extent: Extent,
+    /// Events were dropped, so the operations and all counts may be wrong.
+    pub lossy: bool,
+    /// MPI provides `MPI_THREAD_MULTIPLE`, so another thread may call it while one waits.
+    pub thread_multiple: bool,
+    /// When any thread last entered or left an MPI call, or ended. Failed polls and polls of a window do not count.
+    pub mpi_progress_ns: Option<i64>,
+    /// The same for calls of any kind, but for waits with a time limit.
+    pub progress_ns: i64,
+    /// Those that are alive, in the order in which they were first seen.
+    pub threads: Vec<Thread>,
+    /// Begun and not seen to complete, in the order of their beginning. MPI may have finished some: that shows only
+    /// when the program waits or tests.
+    pub operations: Vec<Operation>,
+    /// Those that are not freed, and the last few that are.
+    pub objects: Vec<ObjectState>,
+    /// Those that are named here, by rising id.
+    pub sites: Vec<Site>,
+    /// Those that the sites go through.
+    pub modules: Vec<Module>,
+}
+
+/// Whether the snapshot fitted in its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Extent {
+    #[default]
+    Whole,
+    /// It has no operations or objects, and perhaps not all threads. Once the process has stood still, the whole one
+    /// is added to the file, in records that start at this byte.
+    Brief { whole_at: Option<u64> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// As in the records.
+    pub thread: u32,
+    pub tid: u32,
+    /// It has made an MPI call.
+    pub uses_mpi: bool,
+    /// When it came to this place.
+    pub since_ns: i64,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// In the program's own code, or in a wait that is not recorded.
+    Outside {
+        last: Option<SiteId>,
+    },
+    /// It has made nothing but failed polls or polls of a window, and the last of them within a second.
+    Polling {
+        site: SiteId,
+    },
+    In {
+        site: SiteId,
+        awaits: Awaits,
+    },
+}
+
+impl Place {
+    /// Of the call that the thread is in, or last left.
+    pub fn site(&self) -> Option<SiteId> {
+        match *self {
+            Self::Outside { last } => last,
+            Self::Polling { site } | Self::In { site, .. } => Some(site),
+        }
+    }
+}
+
+/// What an open call waits for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Awaits {
+    /// Nothing that is recorded: as for a condition, `MPI_Finalize`, or more requests than are noted.
+    Unknown,
+    /// Requests, each as the indices of its operations in [`Snapshot::operations`]. A blocking call is one request.
+    /// An active request with nothing to wait for, such as one with `MPI_PROC_NULL`, has no indices. The call returns
+    /// when all have completed, or with `any`, one.
+    Requests { requests: Vec<Vec<u32>>, any: bool },
+    /// `holder` is a tid, perhaps of another process. Readers and spin locks leave none.
+    Lock { address: u64, holder: Option<u32> },
+    /// The end of the thread with this tid.
+    Join { tid: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    /// Of the call that began it. For a persistent request, of the call that made it.
+    pub site: SiteId,
+    /// It may have been freed since.
+    pub object: ObjectId,
+    pub since_ns: i64,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Send {
+        to: Peer,
+        tag: i32,
+        bytes: u64,
+    },
+    /// With [`Peer::ANY`] and [`ANY_TAG`](crate::ANY_TAG) for wildcards.
+    Receive {
+        from: Peer,
+        tag: i32,
+    },
+    Probe {
+        from: Peer,
+        tag: i32,
+    },
+    /// The object's collective with this number, from 1. It is 0 for the start of a persistent one, which takes no
+    /// place in that order.
+    Collective {
+        number: u64,
+    },
+    /// Any other use of a window or a file.
+    Access {
+        target: Peer,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectState {
+    pub object: Object,
+    /// How many collective calls this rank has entered on it. Making an object from it is one, and so is freeing it.
+    pub collectives: u64,
+    /// The last few, oldest first.
+    pub recent: Vec<Collective>,
+    pub mail: Vec<Mail>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collective {
+    pub call: Function,
+    pub site: SiteId,
+    /// [`Peer::NONE`] if it has none, and within the root's group of an intercommunicator.
+    pub root: Peer,
+    /// The bytes of one member's block, where the standard has all members agree on that.
+    pub size: Option<u32>,
+}
+
+/// All messages so far between this rank and one peer, on one communicator, whose tags are of one class. A sender's
+/// `sent` less its peer's `received` is what is under way. Classes keep this small where tags count up without end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mail {
+    pub peer: Peer,
+    /// From [`Mail::class`].
+    pub class: u8,
+    /// Counted when they begin, less those that failed or were cancelled.
+    pub sent: Letters,
+    /// Counted when they complete.
+    pub received: Letters,
+}
+
+impl Mail {
+    #[inline(always)]
+    pub const fn class(tag: i32) -> u8 {
+        (tag & 15) as u8
+    }
+}
+
+/// Both wrap round. The difference of two gives the tag of a lone message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letters {
+    pub count: u32,
+    pub tag_sum: u32,
+}
+
+/// A stored snapshot with a checksum: a reader may meet it half rewritten.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sealed {
+    checksum: u32,
+    bytes: Vec<u8>,
+}
+
+impl Sealed {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        let bytes = postcard::to_stdvec(snapshot).unwrap_or_default();
+        Self { checksum: crc32fast::hash(&bytes), bytes }
+    }
+
+    pub fn open(&self) -> Option<Snapshot> {
+        postcard::from_bytes(&self.bytes).ok().filter(|_| crc32fast::hash(&self.bytes) == self.checksum)
+    }
+}

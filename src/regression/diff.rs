@@ -1,0 +1,257 @@
+//! What changed between two runs, with no verdict. What serializes is `diff --json`.
+
+use std::collections::BTreeSet;
+
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::usage::digest;
+use ranktrace_model::Function;
+use serde::Serialize;
+
+use super::calls::depends_on_timing;
+use super::figure::Figure;
+use super::measure::{Calls, Measured};
+
+/// The row that stands for the functions that compute, unless both runs were sampled.
+const ALL_COMPUTATION: &str = "(all computation)";
+/// The row that stands for all the times which the sharing of cores may have changed.
+const SHARED_CORES: &str = "(shared cores: calls, and waits for a core)";
+/// A rank that waits for a core delays the others, and their delays add up. On many ranks they also overlap.
+const DELAYS_ADDED: f64 = 4.0;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Diff {
+    pub schema: u32,
+    pub before: Side,
+    pub after: Side,
+    /// `None` for equal numbers of ranks.
+    pub scaling: Option<Scaling>,
+    pub figures: Vec<FigureChange>,
+    /// By falling size of the change, or with `scaling` by falling excess.
+    pub times: Vec<TimeChange>,
+    /// The paths whose calls or bytes per rank differ, by falling share of the change in all calls or all bytes.
+    pub counts: Vec<CountChange>,
+    /// The program's own, in the order of `times`.
+    pub regions: Vec<RegionChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Side {
+    pub program: String,
+    /// `None` without MPI.
+    pub ranks: Option<u32>,
+    pub complete: bool,
+    /// How many the run could use. `None` if that is not known.
+    pub cores: Option<u32>,
+    /// Whether its ranks or threads had to wait for cores, as the report warns.
+    pub shared_cores: bool,
+}
+
+impl Side {
+    /// How many ranks can run at the same time.
+    fn parallelism(&self) -> f64 {
+        let ranks = self.ranks.unwrap_or(1);
+        f64::from(self.cores.map_or(ranks, |cores| cores.min(ranks)).max(1))
+    }
+
+    /// Ranks per core, or 1 if each has its own.
+    fn crowding(&self) -> f64 {
+        f64::from(self.ranks.unwrap_or(1)) / self.parallelism()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Scaling {
+    /// The run time before over that after. `None` if the latter is 0.
+    pub speedup: Option<f64>,
+    /// What it would be if the same work were shared perfectly.
+    pub ideal_speedup: f64,
+    /// What the cores allow. It differs from the ideal if a run had more ranks than cores.
+    pub possible_speedup: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct FigureChange {
+    pub figure: Figure,
+    pub before: Option<f64>,
+    pub after: Option<f64>,
+}
+
+/// The mean rank's seconds in a call path or, with no `path`, in a function that computes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TimeChange {
+    pub function: String,
+    pub path: Option<Vec<String>>,
+    pub before: f64,
+    pub after: f64,
+    /// How far `after` lies above `before` divided by the ideal speed-up.
+    pub excess: f64,
+}
+
+/// Summed over ranks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CountChange {
+    pub function: String,
+    pub path: Vec<String>,
+    pub count_before: u64,
+    pub count_after: u64,
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+    /// As for polls and locks. These come last.
+    pub depends_on_timing: bool,
+}
+
+/// The mean rank's seconds in a region, and how often all ranks entered it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RegionChange {
+    pub name: String,
+    pub before: f64,
+    pub after: f64,
+    /// As in a [`TimeChange`].
+    pub excess: f64,
+    pub count_before: u64,
+    pub count_after: u64,
+}
+
+pub fn diff(before: &Report, after: &Report) -> Diff {
+    let (old, new) = (Measured::of(before), Measured::of(after));
+    let side = |run: &Measured, report: &Report| Side {
+        program: run.program.clone(),
+        ranks: run.ranks,
+        complete: report.run.complete,
+        cores: run.figures.get(&Figure::Cores).map(|&cores| cores as u32),
+        shared_cores: report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_))),
+    };
+    let sides = [side(&old, before), side(&new, after)];
+    let possible_speedup = sides[1].parallelism() / sides[0].parallelism();
+    let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
+    let [old_seconds, new_seconds] = [&old, &new].map(|run| run.figures[&Figure::RunSeconds]);
+    let speedup = (new_seconds > 0.0).then(|| old_seconds / new_seconds);
+    let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup, possible_speedup });
+    let figures: BTreeSet<_> = old.figures.keys().chain(new.figures.keys()).collect();
+    let figures = figures.into_iter().map(|figure| FigureChange {
+        figure: *figure,
+        before: old.figures.get(figure).copied(),
+        after: new.figures.get(figure).copied(),
+    });
+
+    let mut times = times(&old, &new, ideal_speedup);
+    if sides.iter().any(|side| side.shared_cores) {
+        let waited = [before, after].map(waited_in_computation);
+        let (least, most) = effect_of_sharing([&old, &new], &sides, ideal_speedup);
+        let is_explained = |time: &TimeChange| {
+            (time.path.is_some() || time.function == ALL_COMPUTATION) && (least..=most).contains(&time.excess)
+        };
+        // Without samples, the row of all computation is a wall-clock time and has the waits in it.
+        let has_waits = times.iter().any(|time| time.function == ALL_COMPUTATION);
+        let [before, after] = times
+            .extract_if(.., |time| is_explained(time))
+            .fold(if has_waits { [0.0; 2] } else { waited }, |sum, time| [sum[0] + time.before, sum[1] + time.after]);
+        let excess = after - before / ideal_speedup;
+        times.push(TimeChange { function: SHARED_CORES.to_owned(), path: None, before, after, excess });
+    }
+    times.retain(|time| time.before > 0.0 || time.after > 0.0);
+    let size = |excess: f64| if scaling.is_some() { excess } else { excess.abs() };
+    times.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
+    let mut regions = regions(&old, &new, ideal_speedup);
+    regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
+    let [before, after] = sides;
+    Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new), regions }
+}
+
+/// How long the mean rank's first thread waited for a core outside calls.
+fn waited_in_computation(report: &Report) -> f64 {
+    let digests = digest::by_process(&report.usage);
+    let waits = digests.iter().filter_map(|digest| Some(digest.sampled.as_ref()?.first_preempted));
+    waits.fold(0.0, |sum, seconds| sum + seconds) / report.ranks.len().max(1) as f64
+}
+
+/// The least and the most excess that the change in the sharing of cores may give to a wall-clock time. A call takes
+/// longer both while its own rank has no core and while its partner has none, so no call can be told apart as the cause.
+fn effect_of_sharing(runs: [&Measured; 2], [before, after]: &[Side; 2], ideal_speedup: f64) -> (f64, f64) {
+    let [old, new] = runs.map(|run| run.figures.get(&Figure::PreemptedSeconds).copied().unwrap_or(0.0));
+    let effect = match after.crowding() - before.crowding() {
+        0.0 => DELAYS_ADDED * (new - old / ideal_speedup),
+        more => more * f64::INFINITY,
+    };
+    (effect.min(0.0), effect.max(0.0))
+}
+
+fn regions(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<RegionChange> {
+    let names: BTreeSet<_> = old.user_regions.keys().chain(new.user_regions.keys()).collect();
+    let changes = names.into_iter().map(|name| {
+        let [old, new] = [old, new].map(|run| run.user_regions.get(name).copied().unwrap_or_default());
+        let (before, after) = (old.mean_seconds, new.mean_seconds);
+        let (count_before, count_after) = (old.count as u64, new.count as u64);
+        let excess = after - before / ideal_speedup;
+        RegionChange { name: name.clone(), before, after, excess, count_before, count_after }
+    });
+    changes.collect()
+}
+
+fn paths<'a>(old: &'a Measured, new: &'a Measured) -> impl Iterator<Item = (&'a String, &'a Vec<String>, [Calls; 2])> {
+    let keys: BTreeSet<_> = old.calls.keys().chain(new.calls.keys()).collect();
+    keys.into_iter()
+        .map(move |key| (&key.0, &key.1, [old, new].map(|run| run.calls.get(key).copied().unwrap_or_default())))
+}
+
+fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> {
+    let change = |function: &str, path: Option<&Vec<String>>, [before, after]: [f64; 2]| TimeChange {
+        function: function.to_owned(),
+        path: path.cloned(),
+        before,
+        after,
+        excess: after - before / ideal_speedup,
+    };
+    // The run time leaves out the start and the end of MPI.
+    let calls = paths(old, new).filter(|(function, ..)| {
+        !Function::named(function).is_some_and(|call| call.role() == ranktrace_model::Role::Setup)
+    });
+    let calls = calls.map(|(function, path, both)| change(function, Some(path), both.map(|one| one.seconds)));
+    let mut times: Vec<_> = calls.collect();
+    if old.hotspots.is_empty() || new.hotspots.is_empty() {
+        // Samples on one side only would look like computation that came or went.
+        let outside = |run: &Measured| {
+            let get = |figure| run.figures.get(&figure).copied();
+            let mean = get(Figure::OutsideMpiSeconds).map(|most| most * get(Figure::WallBalance).unwrap_or(1.0));
+            mean.or(get(Figure::ComputeSeconds)).unwrap_or(0.0)
+        };
+        times.push(change(ALL_COMPUTATION, None, [old, new].map(outside)));
+    } else {
+        let names: BTreeSet<_> = old.hotspots.keys().chain(new.hotspots.keys()).collect();
+        let spent = |name| [old, new].map(|run| run.hotspots.get(name).map_or(0.0, |spent| spent.mean));
+        times.extend(names.into_iter().map(|name| change(name, None, spent(name))));
+        let asleep = [old, new].map(|run| run.figures.get(&Figure::BlockedSeconds).copied().unwrap_or(0.0));
+        times.push(change("(sleep and I/O, on the rank with the most)", None, asleep));
+    }
+    times
+}
+
+fn counts(old: &Measured, new: &Measured) -> Vec<CountChange> {
+    let changes = paths(old, new).map(|(function, path, [before, after])| CountChange {
+        function: function.clone(),
+        path: path.clone(),
+        count_before: before.count as u64,
+        count_after: after.count as u64,
+        bytes_before: before.bytes as u64,
+        bytes_after: after.bytes as u64,
+        depends_on_timing: depends_on_timing(function),
+    });
+    let mut changes: Vec<_> = changes.collect();
+    let [old_ranks, new_ranks] = [old, new].map(|run| f64::from(run.ranks.unwrap_or(1)));
+    let per_rank = |one: &CountChange| {
+        let both = [(one.count_before, one.count_after), (one.bytes_before, one.bytes_after)];
+        both.map(|(before, after)| (before as f64 / old_ranks, after as f64 / new_ranks))
+    };
+    let all = [0, 1].map(|kind| {
+        let steady = changes.iter().filter(|change| !change.depends_on_timing).map(|one| per_rank(one)[kind]);
+        steady.map(|(before, after)| before.max(after)).sum::<f64>().max(1.0)
+    });
+    let size = |one: &CountChange| {
+        let shares = per_rank(one).into_iter().zip(all).map(|((before, after), all)| (after - before).abs() / all);
+        shares.fold(0.0, f64::max)
+    };
+    changes.retain(|change| size(change) > 0.0);
+    changes.sort_by(|a, b| a.depends_on_timing.cmp(&b.depends_on_timing).then(size(b).total_cmp(&size(a))));
+    changes
+}

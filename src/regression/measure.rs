@@ -1,0 +1,297 @@
+//! Takes the gate's figures from one run's report. The ranks' children are left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use ranktrace_analysis::Report;
+use ranktrace_analysis::report::RankTime;
+use ranktrace_analysis::usage::digest::{self, Digest};
+use ranktrace_analysis::usage::{Owner, Phase, ProcessRow};
+use ranktrace_model::function::Group;
+use ranktrace_model::usage::KernelGroup;
+use ranktrace_model::{Function, Role};
+
+use super::figure::Figure;
+use super::names::{program_name, stable_name, stable_region};
+use super::regions;
+
+/// About how long a thread waits each time that it loses its core.
+const TIME_SLICE: f64 = 0.004;
+
+/// A function, and the functions that led to it, innermost first.
+pub(super) type Key = (String, Vec<String>);
+
+/// Summed over ranks, but for `seconds`, which is the mean rank's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Calls {
+    pub count: f64,
+    pub bytes: f64,
+    pub seconds: f64,
+}
+
+/// The time of a function or region: that of the mean rank, and of the rank with the most.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spent {
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub(super) program: String,
+    /// `None` without MPI.
+    pub(super) ranks: Option<u32>,
+    /// They tell one build from another, and go into no output.
+    pub(super) binaries: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// What could not be measured is absent.
+    pub(super) figures: BTreeMap<Figure, f64>,
+    pub(super) calls: BTreeMap<Key, Calls>,
+    pub(super) hotspots: BTreeMap<String, Spent>,
+    pub(super) regions: BTreeMap<String, Spent>,
+    pub(super) user_regions: BTreeMap<String, regions::Phase>,
+    /// The rank that has the most, for the figures that are one rank's.
+    pub(super) leaders: BTreeMap<Figure, u32>,
+    /// Whether instructions were scaled up from part of the time.
+    pub(super) instructions_estimated: bool,
+}
+
+impl Measured {
+    pub fn of(report: &Report) -> Self {
+        let ranks = (!report.ranks.is_empty()).then_some(report.run.ranks);
+        let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase == Phase::Compute);
+        let mut measured = Self {
+            program: program_name(&report.run.setting.command),
+            ranks,
+            binaries: report.run.setting.binaries.clone(),
+            figures: BTreeMap::new(),
+            calls: calls(report),
+            hotspots: spent(report, hotspots.map(|row| (row.owner, &*row.function, row.seconds)), stable_name),
+            regions: spent(report, regions(report), stable_region),
+            user_regions: regions::measure(report),
+            leaders: BTreeMap::new(),
+            instructions_estimated: false,
+        };
+        let digests = digest::by_process(&report.usage);
+        match ranks {
+            Some(_) => measured.add_ranks(report, &digests),
+            None => measured.add_process_tree(report),
+        }
+        measured.add_machine(report, &digests);
+        measured.add_instructions(report, &digests);
+        let waits = measured.calls.iter().filter(|((function, _), _)| is_lock(function));
+        let waited = waits.fold(0.0, |sum, (_, calls)| sum + calls.seconds);
+        if report.run.uncontended_locks.is_some() {
+            measured.figures.insert(Figure::LockShare, share(waited, measured.figures[&Figure::RunSeconds]));
+        }
+        measured
+    }
+
+    fn add_ranks(&mut self, report: &Report, digests: &[Digest]) {
+        let each = |amount: fn(&RankTime) -> f64| report.ranks.iter().map(move |time| (time.rank, amount(time)));
+        let working = |time: &RankTime| (time.seconds - time.setup_seconds).max(0.0);
+        let in_mpi = |time: &RankTime| time.mpi_seconds + time.polling_seconds;
+        let sum = |amount| each(amount).map(|(_, seconds)| seconds).sum();
+        self.add_most(Figure::RunSeconds, each(working));
+        self.leaders.remove(&Figure::RunSeconds);
+        self.figures.insert(Figure::MpiShare, share(sum(in_mpi), sum(working)));
+
+        let outside = |time: &RankTime| time.seconds - time.setup_seconds - time.mpi_seconds - time.polling_seconds;
+        let outside: Vec<_> = each(outside).map(|(rank, seconds)| (rank, seconds.max(0.0))).collect();
+        self.add_most(Figure::OutsideMpiSeconds, outside.iter().copied());
+        self.add_balance(Figure::WallBalance, &outside);
+        let off_core = by_rank(report.usage.kernel.iter().filter_map(|row| {
+            let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
+            let is_outside = matches!(row.region.phase, Phase::Compute | Phase::Pthread);
+            (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
+                .then_some((row.owner.rank, row.seconds?))
+        }));
+        let computed = report.ranks.iter().zip(digests).zip(&outside).map(|((time, digest), (rank, outside))| {
+            let sample = report.usage.processes[digest.owner.process].sampling?.seconds;
+            let (all, first) = (computation(time, digest, sample)?, outside - off_core.get(rank).unwrap_or(&0.0));
+            // Where the first thread does all the work, its time is known with no samples at all.
+            Some((*rank, if (all - first).abs() <= 3.0 * sample { first.max(0.0) } else { all }))
+        });
+        if let Some(computed) = computed.collect::<Option<Vec<_>>>().filter(|all| all.len() == report.ranks.len()) {
+            self.add_most(Figure::ComputeSeconds, computed.iter().copied());
+            let asleep = blocked(report);
+            let busy = computed.iter().map(|&(rank, cpu)| (rank, cpu + asleep.get(&rank).map_or(0.0, |s| s.max(0.0))));
+            self.add_balance(Figure::LoadBalance, &busy.collect_vec());
+        }
+
+        let (pairs, (messages, bytes)) = (&report.messages.pairs, report.messages.sent());
+        self.figures.extend([
+            (Figure::Messages, messages as f64),
+            (Figure::MessageBytes, bytes as f64),
+            (Figure::MessagePairs, pairs.len() as f64),
+            (Figure::BusiestSenderBytes, 0.0),
+        ]);
+        self.add_most(Figure::BusiestSenderBytes, by_rank(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))));
+    }
+
+    /// Threads that wait mostly sleep, so the CPU time is the work, and it is known without perf events.
+    fn add_process_tree(&mut self, report: &Report) {
+        self.figures.insert(Figure::RunSeconds, report.run.seconds);
+        let used = report.usage.processes.iter().filter_map(cpu_seconds).reduce(|a, b| a + b);
+        self.figures.extend(used.map(|seconds| (Figure::ComputeSeconds, seconds)));
+    }
+
+    fn add_machine(&mut self, report: &Report, digests: &[Digest]) {
+        let processes = || report.usage.processes.iter().filter(|row| !row.owner.of_child);
+        let peaks = processes().filter_map(|row| Some((row.owner.rank, row.max_rss_bytes? as f64)));
+        self.add_most(Figure::MaxRssBytes, peaks);
+        // The other ranks wait for the latest in `MPI_Init`, which is in no figure either.
+        let firsts = processes().dedup_by(|a, b| a.owner.rank == b.owner.rank);
+        self.add_most(Figure::StartupSeconds, firsts.filter_map(|row| Some((row.owner.rank, row.startup_seconds?))));
+        let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
+        self.figures.extend((!cores.is_empty()).then_some((Figure::Cores, cores.len() as f64)));
+
+        let sampled = digests.iter().filter_map(|digest| Some((digest.owner, digest.sampled.as_ref()?)));
+        let preempted = by_rank(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
+        if preempted.is_empty() {
+            let has_threads = self.ranks.is_none() || report.run.setting.threaded_ranks;
+            let guesses = processes().filter_map(|row| Some((row.owner.rank, guess_preempted(row, has_threads)?)));
+            self.add_most(Figure::PreemptedSeconds, by_rank(guesses));
+        } else {
+            self.add_most(Figure::PreemptedSeconds, preempted);
+            self.figures.insert(Figure::BlockedSeconds, 0.0);
+            self.add_most(Figure::BlockedSeconds, blocked(report));
+        }
+    }
+
+    /// Samples of time cannot split instructions between computing and spinning in MPI. So counts that were apportioned
+    /// are taken only without MPI, and then as their sum.
+    fn add_instructions(&mut self, report: &Report, digests: &[Digest]) {
+        let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions" && !row.owner.of_child);
+        let is_apportioned = rows().any(|row| row.apportioned);
+        if is_apportioned && self.ranks.is_some() {
+            return;
+        }
+        let counted = digests.iter().map(|digest| {
+            let counts = digest.counts.get("instructions")?;
+            Some((digest.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
+        });
+        let Some(counted) = counted.collect::<Option<Vec<_>>>().map(by_rank) else { return };
+        let total: f64 = counted.values().sum();
+        if total == 0.0 || counted.len() < report.ranks.len() {
+            return;
+        }
+        self.instructions_estimated = rows().any(|row| row.scaled);
+        // Counts with the kernel's part and without it must never be compared.
+        let figure = if rows().any(|row| row.user_only) { Figure::UserInstructions } else { Figure::Instructions };
+        self.figures.insert(figure, total);
+        self.add_balance(Figure::InstructionBalance, &Vec::from_iter(counted));
+    }
+
+    fn add_most(&mut self, figure: Figure, ranks: impl IntoIterator<Item = (u32, f64)>) {
+        let Some((rank, most)) = ranks.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)) else { return };
+        self.figures.insert(figure, most.max(0.0));
+        self.leaders.extend((self.ranks > Some(1)).then_some((figure, rank)));
+    }
+
+    /// The mean over the most.
+    fn add_balance(&mut self, figure: Figure, ranks: &[(u32, f64)]) {
+        if ranks.len() > 1 {
+            self.add_most(figure, ranks.iter().copied());
+            let mean = ranks.iter().map(|(_, amount)| amount).sum::<f64>() / ranks.len() as f64;
+            self.figures.entry(figure).and_modify(|most| *most = if *most > 0.0 { mean / *most } else { 1.0 });
+        }
+    }
+}
+
+pub(super) fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+pub(super) fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
+    let mut sums = BTreeMap::new();
+    amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
+    sums
+}
+
+fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
+    Some(row.user_seconds? + row.system_seconds?)
+}
+
+/// A rank's time on a core between its calls.
+///
+/// Samples split its CPU time between computing and spinning only to one part in the root of their number, which is
+/// 10% in a short run. But the time in MPI is exact, and so is the part of it that was spent off the core. The samples
+/// only bound the result, in case context switches were lost.
+fn computation(time: &RankTime, digest: &Digest, sample: f64) -> Option<f64> {
+    let (cpu, off) = (digest.cpu()?, digest.sampled.as_ref()?);
+    let (sampled, both) = (cpu.of(Phase::Compute), cpu.of(Phase::Compute) + cpu.of(Phase::Mpi));
+    let in_mpi = time.mpi_seconds + time.polling_seconds - off.blocked.of(Phase::Mpi) - off.preempted.of(Phase::Mpi);
+    let doubt = 2.0 * (both * sample).sqrt();
+    Some((both - in_mpi).min(sampled + doubt).max(sampled - doubt).max(0.0))
+}
+
+/// How long each rank's first thread slept outside calls. It may have waited for its other threads or processes, so
+/// the time for which those lacked a core is taken off, and so is the time for which it was stopped. Other threads'
+/// sleep is mostly idling.
+fn blocked(report: &Report) -> BTreeMap<u32, f64> {
+    let is_first = |owner: Owner| if report.ranks.is_empty() { owner.process == 0 } else { !owner.of_child };
+    let firsts = report.usage.processes.iter().filter(|row| is_first(row.owner));
+    let suspended = firsts.filter_map(|row| Some((row.owner.rank, -row.suspension?.seconds)));
+    by_rank(suspended.chain(report.usage.kernel.iter().filter_map(|row| {
+        let sign = match (row.group, is_first(row.owner) && row.thread == Some(0)) {
+            (KernelGroup::Blocked, true) if row.region.phase == Phase::Compute => 1.0,
+            (KernelGroup::Preempted, false) => -1.0,
+            _ => return None,
+        };
+        Some((row.owner.rank, sign * row.seconds?))
+    })))
+}
+
+/// For want of perf events. A single thread cannot have waited for longer than it was off its core.
+fn guess_preempted(row: &ProcessRow, has_threads: bool) -> Option<f64> {
+    let most = row.real_seconds? - if has_threads { 0.0 } else { cpu_seconds(row)? };
+    Some((row.involuntary_switches? as f64 * TIME_SLICE).min(most))
+}
+
+/// Time on a core in computation, and the first thread's sleep there.
+fn regions(report: &Report) -> impl Iterator<Item = (Owner, &str, f64)> {
+    let clocks = report.usage.counters.iter().filter(|row| &*row.name == "task-clock");
+    let clocks = clocks.map(|row| (row.owner, &row.region, row.value.map(|ns| ns as f64 / 1e9)));
+    let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked && row.thread == Some(0));
+    let rows = clocks.chain(sleeps.map(|row| (row.owner, &row.region, row.seconds)));
+    let rows = rows.filter(|(_, region, _)| region.phase == Phase::Compute);
+    rows.filter_map(|(owner, region, seconds)| Some((owner, region.name.as_deref()?, seconds?)))
+}
+
+fn spent<'a>(
+    report: &Report,
+    rows: impl Iterator<Item = (Owner, &'a str, f64)>,
+    rename: fn(&str) -> String,
+) -> BTreeMap<String, Spent> {
+    let rows = rows.filter(|(owner, ..)| !owner.of_child);
+    let places = rows.map(|(owner, name, seconds)| (rename(name), (owner.rank, seconds))).into_group_map();
+    let spent = places.into_iter().map(|(name, times)| {
+        let times = by_rank(times);
+        let mean = times.values().sum::<f64>() / report.ranks.len().max(1) as f64;
+        (name, Spent { mean, max: times.into_values().fold(0.0, f64::max) })
+    });
+    spent.collect()
+}
+
+fn calls(report: &Report) -> BTreeMap<Key, Calls> {
+    let mut sums = BTreeMap::<Key, Calls>::new();
+    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (&row.function, &row.path));
+    for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
+        // Recursion, and a stripped binary's frames, count once however deep they go.
+        let path = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
+        let sum = sums.entry((function.to_string(), path)).or_default();
+        // A message counts at its sender. Which call completes its receive may be a matter of timing.
+        let fetches =
+            Function::named(function).is_some_and(|call| matches!(call.spec().group, Group::OneSided | Group::Io));
+        for row in rows {
+            sum.count += row.count as f64;
+            sum.bytes += row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 };
+            sum.seconds += row.seconds / report.ranks.len().max(1) as f64;
+        }
+    }
+    sums
+}
+
+pub(super) fn is_lock(function: &str) -> bool {
+    Function::named(function).is_some_and(|call| call.role() == Role::Lock)
+}

@@ -1,0 +1,165 @@
+//! What changed between two runs, for people.
+
+use ranktrace_regression::{CountChange, Diff, Figure, Side, TimeChange};
+
+use super::words::{self, amount, change};
+use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::units::{count, counted, percent, time};
+
+const MAX_ROWS: usize = 10;
+/// Of the longer run's time. Smaller changes are left to the JSON.
+const LEAST_SHARE: f64 = 0.005;
+
+pub fn diff_text(diff: &Diff) -> String {
+    let sections = [headline(diff), times(diff), regions(diff), counts(diff), figures(diff)];
+    let sections = sections.into_iter().filter(|lines| !lines.is_empty());
+    sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn run_seconds(diff: &Diff) -> [Option<f64>; 2] {
+    let found = diff.figures.iter().find(|one| one.figure == Figure::RunSeconds);
+    found.map_or([None; 2], |one| [one.before, one.after])
+}
+
+fn headline(diff: &Diff) -> Vec<String> {
+    let [before, after] = run_seconds(diff);
+    let side = |side: &Side, seconds| {
+        let state = if side.complete { "" } else { ", INCOMPLETE" };
+        format!(
+            "{}, {}, {}{state}",
+            fit(&side.program, 40),
+            words::size(side.ranks),
+            amount(Figure::RunSeconds, seconds)
+        )
+    };
+    let mut lines = vec![
+        format!("before  {}", side(&diff.before, before)),
+        format!("after   {}  {}", side(&diff.after, after), change(Figure::RunSeconds, before, after))
+            .trim_end()
+            .into(),
+    ];
+    if let Some((speedup, scaling)) = diff.scaling.and_then(|one| Some((one.speedup?, one))) {
+        let (ideal, possible) = (scaling.ideal_speedup, scaling.possible_speedup);
+        lines.push(if possible == ideal {
+            let efficiency = 100.0 * speedup / ideal;
+            format!(
+                "Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency:.0}% efficiency, if the problem is the same."
+            )
+        } else {
+            format!("Speed-up {speedup:.2}. The ranks would allow {ideal:.2}, but the cores allow {possible:.2}.")
+        });
+    }
+    lines.extend(shared_cores(diff).map(|text| paragraph("! ", &text)));
+    lines
+}
+
+fn shared_cores(diff: &Diff) -> Option<String> {
+    let sides = [("before", &diff.before), ("after", &diff.after)].into_iter().filter(|(_, side)| side.shared_cores);
+    let facts = sides.map(|(name, side)| match side.ranks.zip(side.cores).filter(|(ranks, cores)| ranks > cores) {
+        Some((ranks, cores)) => format!("In the run {name}, {ranks} ranks shared {}.", counted(cores.into(), "core")),
+        None => format!("The run {name} had to wait for cores."),
+    });
+    let facts = facts.reduce(|first, second| format!("{first} {second}"))?;
+    Some(format!(
+        "{facts} That makes calls take longer, so the changes that it may explain are summed in one row. To compare \
+         the calls, give each rank or thread an idle core."
+    ))
+}
+
+/// Puts each row's path under it.
+fn with_paths<'a>(title: &str, rows: Vec<String>, paths: impl Iterator<Item = &'a [String]>) -> Vec<String> {
+    let mut rows = rows.into_iter();
+    let mut lines: Vec<_> = [title.to_owned()].into_iter().chain(rows.next()).collect();
+    for (row, path) in rows.zip(paths) {
+        lines.push(row);
+        lines.extend((!path.is_empty()).then(|| format!("      {}", words::path_within(path, WIDTH - 6))));
+    }
+    lines
+}
+
+fn times(diff: &Diff) -> Vec<String> {
+    let longer = run_seconds(diff).into_iter().flatten().fold(0.0, f64::max);
+    let matters =
+        |one: &&TimeChange| (if diff.scaling.is_some() { one.excess } else { one.excess.abs() }) > LEAST_SHARE * longer;
+    let shown: Vec<_> = diff.times.iter().filter(matters).take(MAX_ROWS).collect();
+    if shown.is_empty() {
+        let what = if diff.scaling.is_some() { "fell short of scaling" } else { "changed" };
+        return vec![format!("No time {what} by as much as {}% of the run.", 100.0 * LEAST_SHARE)];
+    }
+    let lost: f64 = diff.times.iter().map(|one| one.excess.max(0.0)).sum();
+    let rows = shown.iter().map(|one| {
+        let name = fit(&words::path(std::slice::from_ref(&one.function)), 44);
+        let signed = format!("{}{}", if one.excess < 0.0 { '-' } else { '+' }, time(one.excess.abs()));
+        let last = match diff.scaling {
+            Some(_) => vec![time(one.after - one.excess), signed, percent(one.excess, lost)],
+            None => vec![signed, change(Figure::Seconds, Some(one.before), Some(one.after))],
+        };
+        [name, time(one.before), time(one.after)].into_iter().chain(last).collect()
+    });
+    let (title, header): (_, &[_]) = match diff.scaling {
+        Some(_) => (
+            "What did not scale, in the mean rank's time",
+            &["function", "before", "after", "ideal", "excess", "share"],
+        ),
+        None => ("Changes in the mean rank's time, largest first", &["function", "before", "after", "change", ""]),
+    };
+    with_paths(title, table(header, &[0], rows), shown.iter().map(|one| one.path.as_deref().unwrap_or_default()))
+}
+
+fn regions(diff: &Diff) -> Vec<String> {
+    if diff.regions.is_empty() {
+        return Vec::new();
+    }
+    let rows = diff.regions.iter().take(MAX_ROWS).map(|one| {
+        let change = change(Figure::Seconds, Some(one.before), Some(one.after));
+        vec![
+            fit(&one.name, 30),
+            time(one.before),
+            time(one.after),
+            change,
+            count(one.count_before),
+            count(one.count_after),
+        ]
+    });
+    let mut lines = vec!["Your regions: the mean rank's time, and how often all ranks entered them".to_owned()];
+    lines.extend(table(&["region", "before", "after", "change", "times", "after"], &[0], rows));
+    let more = diff.regions.len().saturating_sub(MAX_ROWS) as u64;
+    lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more region"))));
+    lines
+}
+
+fn counts(diff: &Diff) -> Vec<String> {
+    let steady: Vec<_> = diff.counts.iter().filter(|one| !one.depends_on_timing).collect();
+    let whose = if diff.scaling.is_some() { "per rank" } else { "summed over ranks" };
+    if steady.is_empty() {
+        let but = if diff.counts.is_empty() { "" } else { ", but for polls and waits that depend on timing" };
+        return vec![format!("Calls and bytes, {whose}, are the same{but}.")];
+    }
+    let rows = steady.iter().take(MAX_ROWS).map(|one: &&CountChange| {
+        let cells = |figure, before: u64, after: u64| {
+            let ranks = |side: &Side| side.ranks.filter(|_| diff.scaling.is_some()).map_or(1.0, f64::from);
+            let [before, after] = [before as f64 / ranks(&diff.before), after as f64 / ranks(&diff.after)].map(Some);
+            [amount(figure, before), amount(figure, after), change(figure, before, after)]
+        };
+        let calls = cells(Figure::Count, one.count_before, one.count_after);
+        let bytes = cells(Figure::Bytes, one.bytes_before, one.bytes_after);
+        [fit(&one.function, 22)].into_iter().chain(calls).chain(bytes).collect()
+    });
+    let rows = table(&["function", "calls", "after", "change", "bytes", "after", "change"], &[0], rows);
+    let title = format!("Changes in calls and bytes, {whose}, largest first");
+    let mut lines = with_paths(&title, rows, steady.iter().map(|one| &one.path[..]));
+    let more = steady.len().saturating_sub(MAX_ROWS) as u64;
+    lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more path"))));
+    lines
+}
+
+fn figures(diff: &Diff) -> Vec<String> {
+    let shown = diff.figures.iter().filter(|one| one.before.unwrap_or(0.0) + one.after.unwrap_or(0.0) > 0.0);
+    let rows = shown.map(|one| {
+        let [before, after] = [one.before, one.after].map(|value| amount(one.figure, value));
+        vec![one.figure.label().to_owned(), before, after, change(one.figure, one.before, one.after)]
+    });
+    let mut lines = vec!["The whole run. Times and memory are those of the rank with the most".to_owned()];
+    lines.extend(table(&words::COLUMNS[..4], &[0], rows));
+    lines
+}

@@ -1,0 +1,68 @@
+//! A check's verdict for a pull request. Names stand only in code spans, where markup, links and mentions are inert,
+//! and never in a table, whose cells a bar would split.
+
+use ranktrace_regression::{Outcome, ProgramOutcome, Verdict};
+
+use super::words;
+use crate::terminal::fit;
+
+/// Lets a bot find its own comment, and us our own file.
+const MARK: &str = "<!-- ranktrace check -->";
+const MAX_FINDINGS: usize = 20;
+/// GitHub refuses a comment of more than 65,536 characters.
+const MAX_BYTES: usize = 60_000;
+
+pub fn is_markdown(text: &str) -> bool {
+    text.starts_with(MARK)
+}
+
+fn code(name: &str) -> String {
+    let name = fit(name, 300);
+    let fence = "`".repeat(1 + name.split(|character| character != '`').map(str::len).max().unwrap_or(0));
+    let pad = if name.is_empty() || name.contains('`') { " " } else { "" };
+    format!("{fence}{pad}{name}{pad}{fence}")
+}
+
+pub fn markdown(outcome: &Outcome, strict: bool) -> String {
+    let mut text = format!("{MARK}\n## ranktrace: {}\n", words::verdict(outcome.verdict));
+    text.extend(words::advice(outcome, strict).map(|advice| format!("\n{advice}\n")));
+    text += &remarks(&outcome.errors, &outcome.notes);
+    for (shown, one) in outcome.programs.iter().enumerate() {
+        let section = program(one);
+        if text.len() + section.len() > MAX_BYTES {
+            return text + &format!("\nMore programs ({}) are in the job's log.\n", outcome.programs.len() - shown);
+        }
+        text += &section;
+    }
+    text
+}
+
+fn remarks(errors: &[String], notes: &[String]) -> String {
+    let errors = errors.iter().take(MAX_FINDINGS).map(|error| format!("\n**Error:** {error}\n"));
+    errors.chain(notes.iter().map(|note| format!("\n> {note}\n"))).collect()
+}
+
+fn program(program: &ProgramOutcome) -> String {
+    let mut text = format!("\n### {}: {}\n", words::heading(program, code), words::verdict(program.verdict));
+    text += &remarks(&program.errors, &[]);
+    let findings = words::findings(program);
+    text += if findings.is_empty() { "" } else { "\n" };
+    for finding in findings.iter().take(MAX_FINDINGS) {
+        let (verdict, subject) = (words::verdict(finding.verdict), words::subject(finding, code));
+        text += &format!("- **{verdict}**: {subject}, {}\n", words::movement(finding));
+        text.extend(words::details(finding, program.baseline_runs, code).iter().map(|line| format!("  - {line}\n")));
+    }
+    if findings.len() > MAX_FINDINGS {
+        text += &format!("- And {} more; `--json` lists them.\n", findings.len() - MAX_FINDINGS);
+    }
+    let rows = words::figure_rows(program);
+    if !rows.is_empty() {
+        let open = if program.verdict == Verdict::Pass { "" } else { " open" };
+        text += &format!("\n<details{open}><summary>Figures</summary>\n\n| {} |\n", words::COLUMNS.join(" | "));
+        text += "|---|--:|--:|--:|--:|---|\n";
+        text.extend(rows.iter().map(|row| format!("| {} |\n", row.join(" | "))));
+        text += "\n</details>\n";
+    }
+    text.extend(words::tally(program).map(|tally| format!("\n{tally}\n")));
+    text + &remarks(&[], &program.notes)
+}

@@ -1,0 +1,203 @@
+//! The sentences that every format shares. Each takes a [`Quote`], which makes a name from the trace harmless there.
+
+use itertools::Itertools;
+use ranktrace_regression::{Cause, Comparison, Figure, Outcome, ProgramOutcome, Unit, Verdict};
+use unicode_width::UnicodeWidthStr;
+
+use crate::places::short_name;
+use crate::terminal::fit;
+use crate::units::{bytes, count, counted, time};
+
+pub(super) type Quote = fn(&str) -> String;
+
+pub(super) fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "pass",
+        Verdict::Improved => "improved",
+        Verdict::Inconclusive => "inconclusive",
+        Verdict::Regressed => "regressed",
+        Verdict::Error => "error",
+    }
+}
+
+pub(super) fn amount(figure: Figure, value: Option<f64>) -> String {
+    let Some(value) = value else { return "n/a".to_owned() };
+    match figure.unit() {
+        Unit::Count if value < 100.0 && value.fract() != 0.0 => format!("{value:.1}"),
+        Unit::Count => count(value.round() as u64),
+        Unit::Bytes => bytes(value.round() as u64),
+        Unit::Seconds => time(value),
+        Unit::Share => format!("{:.1}%", 100.0 * value),
+    }
+}
+
+pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) -> String {
+    let Some((before, after)) = before.zip(after).filter(|(before, after)| before != after) else {
+        return String::new();
+    };
+    let percent = 100.0 * (after - before) / before;
+    match figure.unit() {
+        Unit::Share if (after - before).abs() < 0.0005 => String::new(),
+        Unit::Share => format!("{:+.1} points", 100.0 * (after - before)),
+
+        _ if percent >= 99_900.0 => "new".to_owned(),
+        _ if percent >= 900.0 => format!("{:.0}x", after / before),
+        // An exact count may differ by less than three digits show.
+        Unit::Count | Unit::Bytes if percent.abs() < 1.0 => {
+            format!("{}{}", if after > before { '+' } else { '-' }, amount(figure, Some((after - before).abs())))
+        }
+        _ => format!("{percent:+.0}%"),
+    }
+}
+
+/// `<` leads from the site to its callers.
+pub(super) fn path(frames: &[String]) -> String {
+    /// Template arguments tell two rows apart, and so stay in a name of at most this length.
+    const BRIEF: usize = 40;
+    let name = |name: &String| match name.ends_with('>') && name.len() <= BRIEF {
+        true => fit(name, BRIEF),
+        false => short_name(name, 80),
+    };
+    frames.iter().map(name).join(" < ")
+}
+
+/// As many whole frames as fit, the innermost first.
+pub(super) fn path_within(frames: &[String], width: usize) -> String {
+    let cut = |kept: usize| path(&frames[..kept]) + if kept < frames.len() { " < ..." } else { "" };
+    let fitting = (1..=frames.len()).rev().map(cut).find(|text| text.width() <= width);
+    fitting.unwrap_or_else(|| fit(&path(frames), width))
+}
+
+pub(super) fn size(ranks: Option<u32>) -> String {
+    ranks.map_or("no MPI".to_owned(), |ranks| counted(ranks.into(), "rank"))
+}
+
+pub(super) fn heading(program: &ProgramOutcome, quote: Quote) -> String {
+    let against = match program.baseline_runs {
+        0 => "with no baseline".to_owned(),
+        runs => format!("against a baseline of {runs}"),
+    };
+    format!("{}, {}: {} {against}", quote(&program.program), size(program.ranks), counted(program.runs.into(), "run"))
+}
+
+/// What was compared, without its path.
+pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
+    let label = comparison.figure.label();
+    let of = if comparison.figure == Figure::Seconds { "in" } else { "of" };
+    let subject = match (&comparison.region, &comparison.function) {
+        (Some(name), _) if comparison.figure == Figure::Count => format!("entries into region {}", quote(name)),
+        (Some(name), _) => format!("{label} {of} region {}", quote(name)),
+        (None, Some(name)) => format!("{label} {of} {}", quote(name)),
+        (None, None) => label.to_owned(),
+    };
+    if comparison.budget { format!("budget for {subject}") } else { subject }
+}
+
+/// Before, after and the limit.
+pub(super) fn movement(comparison: &Comparison) -> String {
+    let &Comparison { figure, before, after, limit, .. } = comparison;
+    let mut text = format!("{} -> {}", amount(figure, before), amount(figure, after));
+    let change = change(figure, before, after);
+    if !change.is_empty() {
+        text += &format!(" ({change})");
+    }
+    match comparison.verdict {
+        Verdict::Improved => text,
+        _ if comparison.exact && limit == before => text,
+        _ => format!("{text}, limit {}", amount(figure, limit)),
+    }
+}
+
+/// Where it happened, and what would settle it.
+pub(super) fn details(comparison: &Comparison, baseline_runs: u32, quote: Quote) -> Vec<String> {
+    let frames = comparison.path.as_ref().filter(|frames| !frames.is_empty());
+    let mut lines = Vec::from_iter(frames.map(|frames| format!("in {}", quote(&path(frames)))));
+    lines.extend(comparison.rank.map(|rank| format!("Rank {rank} has the most.")));
+    lines.extend(comparison.causes.iter().map(|one| cause(one, quote)));
+    lines.extend(comparison.reason.map(str::to_owned));
+    lines.extend(comparison.runs_needed.map(|runs| format!("Within the noise. {}", settle(runs, baseline_runs))));
+    lines
+}
+
+fn settle(runs: u32, baseline_runs: u32) -> String {
+    format!("About {runs} runs{} would settle it.", if runs > baseline_runs { ", in the baseline too," } else { "" })
+}
+
+fn cause(cause: &Cause, quote: Quote) -> String {
+    let function = cause.function.iter().cloned();
+    let place = match (&cause.region, &cause.path) {
+        (Some(region), _) => region.clone(),
+        (_, frames) => path(&function.chain(frames.iter().flatten().cloned()).collect_vec()),
+    };
+    let [before, after] = [cause.before, cause.after].map(|value| amount(cause.figure, Some(value)));
+    format!("{before} -> {after} in {}", quote(&place))
+}
+
+/// The comparisons that did not simply pass, the worst first.
+pub(super) fn findings(program: &ProgramOutcome) -> Vec<&Comparison> {
+    program.comparisons.iter().filter(|comparison| comparison.verdict != Verdict::Pass).collect()
+}
+
+pub(super) const COLUMNS: [&str; 6] = ["figure", "before", "after", "change", "limit", "verdict"];
+
+/// The figures of the whole run, in our own words alone. Those that are 0 on both sides are left out.
+pub(super) fn figure_rows(program: &ProgramOutcome) -> Vec<Vec<String>> {
+    let figures = program.comparisons.iter().filter(|one| !one.budget && !one.figure.is_of_path());
+    let figures = figures.filter(|one| one.before != Some(0.0) || one.after != Some(0.0));
+    let rows = figures.sorted_by_key(|one| one.figure).map(|one| {
+        let &Comparison { figure, before, after, limit, .. } = one;
+        let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(figure, limit) };
+        let [old, new] = [before, after].map(|value| amount(figure, value));
+        let verdict = if one.is_excused() { "pass: busy cores" } else { verdict(one.verdict) };
+        vec![figure.label().into(), old, new, change(figure, before, after), limit, verdict.into()]
+    });
+    rows.collect()
+}
+
+/// How the comparisons that have no row went.
+pub(super) fn tally(program: &ProgramOutcome) -> Option<String> {
+    let passed = |of: fn(&Comparison) -> bool, what: &str| {
+        let all = program.comparisons.iter().filter(|one| of(one)).collect_vec();
+        let passed = all.iter().filter(|one| one.verdict <= Verdict::Improved).count();
+        (!all.is_empty()).then(|| format!("{} of {} {what}", count(passed as u64), count(all.len() as u64)))
+    };
+    let parts = [
+        passed(|one| !one.budget && one.figure.is_of_path() && one.region.is_none(), "on call paths"),
+        passed(|one| !one.budget && one.region.is_some(), "on regions"),
+        passed(|one| one.budget, "budgets"),
+    ];
+    let list = parts.into_iter().flatten().join(", and ");
+    (!list.is_empty()).then(|| format!("Checks passed: {list}."))
+}
+
+/// What to do next.
+pub(super) fn advice(outcome: &Outcome, strict: bool) -> Option<String> {
+    let needed =
+        outcome.programs.iter().filter_map(|program| Some((program.runs_needed()?, program.baseline_runs))).max();
+    let findings = || outcome.programs.iter().flat_map(|program| &program.comparisons);
+    Some(match outcome.verdict {
+        Verdict::Pass => return None,
+        Verdict::Improved => "To keep the gain, accept it with `ranktrace baseline`.".to_owned(),
+        Verdict::Inconclusive => {
+            let fails = if strict { "It fails because of `--strict`." } else { "It fails only with `--strict`." };
+            needed.map_or(fails.to_owned(), |(runs, has)| format!("{} {fails}", settle(runs, has)))
+        }
+        Verdict::Regressed if findings().all(|one| one.budget || one.verdict != Verdict::Regressed) => {
+            "If the change is meant, raise the budget in the rules.".to_owned()
+        }
+        Verdict::Regressed => "If the change is meant, accept it with `ranktrace baseline`.".to_owned(),
+        Verdict::Error => "The trace cannot be compared with the baseline.".to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::path_within;
+
+    #[test]
+    fn a_long_path_loses_whole_outer_frames_and_brief_templates_stay() {
+        let frames = ["swap<int>", "md::Grid::exchange", "Simulator::run", "main"].map(String::from);
+        assert_eq!(path_within(&frames, 40), "swap<int> < Grid::exchange < ...");
+        assert_eq!(path_within(&frames, 60), "swap<int> < Grid::exchange < Simulator::run < main");
+    }
+}

@@ -1,0 +1,471 @@
+//! Fills a [`Picture`] with what an [`Observer`] hears.
+
+use itertools::Itertools;
+use ranktrace_analysis::Observer;
+use ranktrace_analysis::waits::{Segment, Wait};
+use ranktrace_formats::plain::Item;
+use ranktrace_hang::{Status, Stuck};
+use ranktrace_model::{Function, Gap, Note, Outcome, Site, seconds};
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::Focus;
+use ranktrace_trace::calls::{Calls, Edge, Instance, Mark, Participant};
+use ranktrace_trace::matching::Message;
+use ranktrace_trace::timeline::{CUT, Step};
+use rustc_hash::FxHashMap;
+
+use super::hang::{Hang, OpenCall, is_communication};
+use super::levels::{Levels, Open};
+use super::{Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, Picture, Process, Sheet, Span, State, Unit, cut};
+
+/// Of regions and markers.
+const MAX_NAMES: usize = 2000;
+const MAX_TEXTS: usize = 10_000;
+/// Of the pairs of a name and a text.
+const MAX_NAMED_TEXTS: usize = 50_000;
+const LATEST_NS: i64 = 1 << 60;
+
+/// A thread that lives, or that has a lane.
+#[derive(Default)]
+struct Thread {
+    lane: Option<u32>,
+    /// It would have one, if there were room.
+    is_left_out: bool,
+    tid: Option<u32>,
+    started_ns: Option<i64>,
+    ended_ns: Option<i64>,
+    /// The end of its last call.
+    last_ns: Option<i64>,
+    regions: Levels,
+    /// The start of its last call, if that was still open when the trace ended.
+    open_since: Option<i64>,
+    /// The end of its last wait.
+    waited_until: i64,
+    /// The part of the critical path that lies in its open call.
+    open_critical: Option<Span<()>>,
+}
+
+/// What is kept beside a process of the picture.
+#[derive(Default)]
+struct Seat {
+    threads: FxHashMap<i32, Thread>,
+    lanes: usize,
+    /// Since when its timeline is missing, and why.
+    gap: Option<(i64, &'static str)>,
+    /// Then a call that its timeline leaves open is not the one that was open at the end.
+    ends_in_a_gap: bool,
+}
+
+pub(super) struct Painter<'a> {
+    picture: Picture,
+    focus: &'a Focus,
+    budget: Budget,
+    calls: Calls,
+    /// From the run's processes to the picture's, and from the ranks of those that have messages and waits.
+    places: Vec<Option<usize>>,
+    principals: FxHashMap<u32, usize>,
+    seats: Vec<Seat>,
+    states: FxHashMap<State, u32>,
+    texts: FxHashMap<String, u32>,
+    names: usize,
+}
+
+impl<'a> Painter<'a> {
+    pub fn new(focus: &'a Focus, budget: Budget) -> Self {
+        let picture = Picture {
+            start_ns: 0,
+            end_ns: 0,
+            processes: Vec::new(),
+            lanes: Vec::new(),
+            states: Vec::new(),
+            durations: Vec::new(),
+            texts: vec![String::new()],
+            text_counts: FxHashMap::default(),
+            calls: Sheet::new(budget.calls),
+            regions: Sheet::new(budget.calls / 4),
+            markers: Sheet::new(budget.calls / 8),
+            waits: Sheet::new(budget.calls / 2),
+            critical: Sheet::new(budget.calls / 8),
+            gaps: Sheet::new(budget.calls / 8),
+            arrows: Arrows::new(budget.calls * 3 / 8),
+            counters: Counters::new(budget.calls / 2),
+            hang: Hang::default(),
+            left_out: LeftOut::default(),
+        };
+        let (calls, places, principals, seats, states) = Default::default();
+        let texts = [(String::new(), 0)].into_iter().collect();
+        Self { picture, focus, budget, calls, places, principals, seats, states, texts, names: 0 }
+    }
+
+    fn clamp(&self, ns: i64) -> i64 {
+        self.focus.clamp(ns).clamp(0, LATEST_NS)
+    }
+
+    fn thread(&mut self, process: usize, thread: i32) -> &mut Thread {
+        self.seats[process].threads.entry(thread).or_default()
+    }
+
+    /// Makes it if there is room. Each process has the same share of that.
+    #[inline]
+    fn lane(&mut self, process: usize, thread: i32) -> Option<u32> {
+        let room = 2 * self.budget.processes / self.seats.len();
+        let seat = &mut self.seats[process];
+        let known = seat.threads.entry(thread).or_default();
+        if known.lane.is_none() && !known.is_left_out {
+            // The first thread also bears its process's gaps.
+            known.is_left_out = seat.lanes >= room && thread != 0;
+            self.picture.left_out.threads += u64::from(known.is_left_out);
+            if !known.is_left_out {
+                (known.lane, seat.lanes) = (Some(self.picture.lanes.len() as u32), seat.lanes + 1);
+                self.picture.lanes.push(Lane { process, thread, tid: None, start_ns: 0, end_ns: 0, uses_mpi: false });
+            }
+        }
+        known.lane
+    }
+
+    /// A thread that has a lane, and that lane.
+    fn thread_of_rank(&mut self, rank: u32, thread: i32) -> Option<(u32, &mut Thread)> {
+        let known = self.seats[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
+        Some((known.lane?, known))
+    }
+
+    #[inline]
+    fn state(&mut self, state: State) -> u32 {
+        *self.states.entry(state).or_insert_with_key(|state| {
+            self.picture.states.push(state.clone());
+            self.picture.durations.push([0; 64]);
+            self.picture.states.len() as u32 - 1
+        })
+    }
+
+    fn named_state(&mut self, kind: fn(String) -> State, name: &str) -> u32 {
+        let state = kind(cut(name));
+        if !self.states.contains_key(&state) {
+            if self.names >= MAX_NAMES {
+                self.picture.left_out.labels += 1;
+                return self.state(kind("(other names)".to_owned()));
+            }
+            self.names += 1;
+        }
+        self.state(state)
+    }
+
+    fn text(&mut self, text: &str) -> u32 {
+        let (text, texts) = (cut(text), &mut self.picture.texts);
+        if texts.len() >= MAX_TEXTS && !self.texts.contains_key(&text) {
+            self.picture.left_out.labels += 1;
+            return 0;
+        }
+        *self.texts.entry(text).or_insert_with_key(|text| {
+            texts.push(text.clone());
+            texts.len() as u32 - 1
+        })
+    }
+
+    /// Counts a region or marker by its text. If there is no room for that count, the span loses its text.
+    fn count_text(&mut self, span: Span<u32>) -> Span<u32> {
+        let (counts, key) = (&mut self.picture.text_counts, (span.state, span.about));
+        if span.about == 0 {
+            return span;
+        }
+        if counts.len() >= MAX_NAMED_TEXTS && !counts.contains_key(&key) {
+            self.picture.left_out.labels += 1;
+            return Span { about: 0, ..span };
+        }
+        *counts.entry(key).or_default() += 1;
+        span
+    }
+
+    /// The span's lane and its part within the focus, if it is to be drawn. It counts among the durations.
+    #[inline]
+    fn place<A>(&mut self, process: usize, thread: i32, span: Span<A>) -> Option<(u32, Span<A>)> {
+        if !self.focus.touches(span.start_ns, span.end_ns) {
+            return None;
+        }
+        let bits = u64::BITS - span.end_ns.saturating_sub(span.start_ns).max(0).leading_zeros();
+        self.picture.durations[span.state as usize][bits as usize] += 1;
+        let (start_ns, end_ns) = (self.clamp(span.start_ns), self.clamp(span.end_ns));
+        Some((self.lane(process, thread)?, Span { start_ns, end_ns: end_ns.max(start_ns), ..span }))
+    }
+
+    #[inline]
+    fn call(&mut self, process: usize, instance: &Instance) {
+        let &Instance { thread, call, start_ns, end_ns, site, holder, outcome, to, from, tag, .. } = instance;
+        let &Instance { sent, received, sends, receives, polls, .. } = instance;
+        let polls = polls.try_into().unwrap_or(u32::MAX);
+        let about = Some(Facts { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
+        let state = self.state(State::Call(call));
+        let known = self.thread(process, thread);
+        (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
+        if let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about }) {
+            self.picture.lanes[lane as usize].uses_mpi |= call.is_mpi();
+            *self.picture.processes[process].call_counts.entry((state, site)).or_default() += 1;
+            self.picture.calls.add((lane, 0), span);
+        }
+    }
+
+    /// A gap of depth 0 is the thread's own, and one of depth 1 its whole process's.
+    fn gap(&mut self, process: usize, thread: Option<i32>, (start_ns, why): (i64, &'static str), end_ns: i64) {
+        let span = Span { start_ns, end_ns, state: self.state(State::Gap(why)), about: () };
+        if let Some((lane, span)) = self.place(process, thread.unwrap_or(0), span) {
+            self.picture.gaps.add((lane, thread.is_none().into()), span);
+        }
+    }
+
+    fn end_gap(&mut self, process: usize, ns: i64) {
+        if let Some(gap) = self.seats[process].gap.take() {
+            self.gap(process, None, gap, ns);
+        }
+    }
+
+    fn is_call(&self, state: u32) -> bool {
+        matches!(self.picture.states[state as usize], State::Call(_) | State::OtherCall(_))
+    }
+
+    fn begin_region(&mut self, process: usize, thread: i32, ns: i64, state: u32, text: &str, nests: bool) {
+        let (about, is_call) = (self.text(text), self.is_call(state));
+        let regions = &mut self.thread(process, thread).regions;
+        regions.begin(regions.free(state, nests).filter(|_| !is_call), Span { start_ns: ns, end_ns: ns, state, about });
+    }
+
+    fn end_region(&mut self, process: usize, thread: i32, ns: i64, (level, mut span): Open, text: &str) {
+        if !text.is_empty() {
+            let both = [&self.picture.texts[span.about as usize], text].into_iter().filter(|text| !text.is_empty());
+            span.about = self.text(&both.collect_vec().join(" → "));
+        }
+        let Some((lane, span)) = self.place(process, thread, Span { end_ns: ns, ..span }) else { return };
+        if self.is_call(span.state) {
+            let Span { start_ns, end_ns, state, .. } = span;
+            self.picture.calls.add((lane, 0), Span { start_ns, end_ns, state, about: None });
+        } else if let Some(level) = level {
+            let span = self.count_text(span);
+            self.picture.regions.add((lane, level), span);
+        } else {
+            self.picture.left_out.deep_regions += 1;
+        }
+    }
+
+    fn marker(&mut self, process: usize, thread: i32, ns: i64, name: &str, text: &str) {
+        if self.focus.has_time(ns) {
+            let (state, about) = (self.named_state(State::Marker, name), self.text(text));
+            if let Some((lane, span)) = self.place(process, thread, Span { start_ns: ns, end_ns: ns, state, about }) {
+                let span = self.count_text(span);
+                self.picture.markers.add((lane, 0), span);
+            }
+        }
+    }
+
+    /// Ends its regions, and gives it a lane even if it made no call.
+    fn end_thread(&mut self, process: usize, thread: i32, ns: i64) {
+        for open in std::mem::take(&mut self.thread(process, thread).regions).into_open() {
+            self.end_region(process, thread, ns, open, "never ended");
+        }
+        let first_ns = self.picture.processes[process].who.started_ns;
+        let known = self.thread(process, thread);
+        known.ended_ns = Some(ns);
+        let (tid, started_ns) = (known.tid, known.started_ns.filter(|_| thread != 0).unwrap_or(first_ns));
+        let (start_ns, end_ns) = (self.clamp(started_ns), self.clamp(ns));
+        match (self.focus.touches(started_ns, ns) || thread == 0).then(|| self.lane(process, thread)).flatten() {
+            Some(lane) => {
+                let lane = &mut self.picture.lanes[lane as usize];
+                *lane = Lane { tid, start_ns, end_ns: end_ns.max(start_ns), ..*lane };
+            }
+            None => drop(self.seats[process].threads.remove(&thread)),
+        }
+    }
+
+    fn note(&mut self, process: usize, thread: i32, ns: i64, note: &Note) {
+        let started_ns = self.picture.processes[process].who.started_ns;
+        let mut stop = |since, why| {
+            self.seats[process].gap.get_or_insert((since, why));
+            self.picture.counters.interrupt(process, self.focus.clamp(since));
+        };
+        match *note {
+            Note::WritesStalled => stop(ns, "the file system had stalled"),
+            Note::Gap(Gap::Paused) => stop(ns, "paused by MPI_Pcontrol"),
+            Note::Gap(Gap::Limit) => stop(ns, "the timeline reached its size limit (RANKTRACE_MAX_SIZE)"),
+            Note::Gap(Gap::Unselected) => stop(started_ns, "this rank is not among RANKTRACE_RANKS"),
+            Note::Gap(CUT) => stop(ns, "the file is cut or damaged"),
+            Note::Gap(Gap::Lost { .. }) => {
+                let since = self.thread(process, thread).last_ns.replace(ns).unwrap_or(started_ns);
+                self.gap(process, Some(thread), (since, "events were dropped"), ns);
+            }
+            Note::Resumed(_) => self.end_gap(process, ns),
+            Note::Stalled { ns: length } => {
+                // A stall inside a call is part of that call.
+                let since = self.thread(process, thread).last_ns.unwrap_or(0).max(ns.saturating_sub_unsigned(length));
+                let span = Span { start_ns: since, end_ns: ns, state: self.state(State::Stalled), about: None };
+                if let Some((lane, span)) = self.place(process, thread, span) {
+                    self.picture.calls.add((lane, 0), span);
+                }
+            }
+            Note::ThreadStart { tid } => {
+                let known = self.thread(process, thread);
+                (known.tid, known.started_ns) = (Some(tid), Some(ns));
+            }
+            Note::ThreadEnd => self.end_thread(process, thread, ns),
+            Note::Usage(ref usage) => self.picture.counters.checkpoint(process, started_ns, ns, usage, self.focus),
+            _ => {}
+        }
+    }
+
+    fn end_process(&mut self, process: usize) {
+        let ended_ns = self.picture.processes[process].who.ended_ns;
+        self.seats[process].ends_in_a_gap = self.seats[process].gap.is_some();
+        self.end_gap(process, ended_ns);
+        self.thread(process, 0);
+        let threads = self.seats[process].threads.iter().filter(|(_, thread)| thread.ended_ns.is_none());
+        for thread in threads.map(|(&thread, _)| thread).sorted() {
+            self.end_thread(process, thread, ended_ns);
+        }
+    }
+
+    /// Draws the wait of a call that the status shows as open. Returns the call's figures, if it is within the focus.
+    fn open_call(&mut self, at: usize, stuck: &Stuck) -> Option<OpenCall> {
+        let process = self.principals.get(&stuck.rank).map(|&process| &self.picture.processes[process].who);
+        if !is_communication(stuck) || process.is_some_and(|who| who.pid != Some(stuck.pid)) {
+            return None;
+        }
+        let end_ns = process.map_or(self.picture.end_ns, |who| who.ended_ns);
+        let mut start_ns = end_ns.saturating_sub((stuck.seconds * 1e9) as i64);
+        let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.seats[process].ends_in_a_gap);
+        let (mut lane, mut critical) = (None, None);
+        if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread as i32).filter(|_| !has_gap)
+            && let Some(since) = known.open_since
+        {
+            // One part of the call, such as the send of an MPI_Sendrecv, may have had a wait that ended.
+            (start_ns, lane) = (since.max(known.waited_until), Some(own));
+            critical = known.open_critical.take_if(|_| !stuck.waits_for.is_empty());
+        }
+        let (start_ns, end_ns) = (self.clamp(start_ns), self.clamp(end_ns));
+        if end_ns <= start_ns || !self.focus.has_rank(stuck.rank) {
+            return None;
+        }
+        if let Some((lane, &rank)) = lane.zip(stuck.waits_for.first()) {
+            self.add_wait(lane, State::OpenWait { for_several: stuck.waits_for_count > 1 }, start_ns, end_ns, rank);
+        }
+        let critical_seconds = critical.map_or(0.0, |span| seconds(span.end_ns.abs_diff(span.start_ns)));
+        Some(OpenCall { stuck: at, seconds: seconds(end_ns.abs_diff(start_ns)), critical_seconds })
+    }
+
+    fn add_wait(&mut self, lane: u32, state: State, start_ns: i64, end_ns: i64, caused_by: u32) {
+        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(state));
+        self.picture.durations[state as usize][(u64::BITS - (end_ns - start_ns).leading_zeros()) as usize] += 1;
+        self.picture.waits.add((lane, 0), Span { start_ns, end_ns, state, about: caused_by });
+    }
+
+    pub fn finish(mut self, status: &Status) -> Picture {
+        let ends = self.picture.processes.iter().map(|process| process.who.ended_ns);
+        (self.picture.start_ns, self.picture.end_ns) = (self.clamp(0), self.clamp(ends.max().unwrap_or(0)));
+        let open = status.stuck.iter().enumerate().filter_map(|(at, stuck)| self.open_call(at, stuck)).collect();
+        self.picture.hang = Hang::of(status, open);
+        let Picture { calls, regions, markers, waits, critical, gaps, arrows, .. } = &mut self.picture;
+        // An open call that waits for nobody may well be what holds the run up.
+        for thread in self.seats.iter().flat_map(|seat| seat.threads.values()) {
+            thread.lane.zip(thread.open_critical).into_iter().for_each(|(lane, span)| critical.add((lane, 0), span));
+        }
+        calls.finish();
+        [regions, markers, waits].into_iter().for_each(Sheet::finish);
+        [critical, gaps].into_iter().for_each(Sheet::finish);
+        arrows.kept.sort_by_key(|arrow| arrow.sent_ns);
+        self.picture
+    }
+}
+
+impl Observer for Painter<'_> {
+    fn processes(&mut self, all: &[Participant]) {
+        self.places = vec![None; all.len()];
+        let chosen = all.iter().enumerate().filter(|(_, who)| self.focus.has_rank(who.rank));
+        // If not all fit, ranks go before their children.
+        let mut chosen = chosen.collect_vec();
+        let rest = chosen.split_off(chosen.len().min(self.budget.processes));
+        self.picture.left_out.processes = rest.len() as u64;
+        self.picture.left_out.first_rank = rest.first().filter(|(_, who)| who.is_rank).map(|(_, who)| who.rank);
+        for (place, (process, who)) in chosen.into_iter().sorted_by_key(|(_, who)| who.rank).enumerate() {
+            self.places[process] = Some(place);
+            self.principals.entry(who.rank).or_insert(place);
+            self.picture.processes.push(Process {
+                who: who.clone(),
+                sites: Vec::new(),
+                call_counts: FxHashMap::default(),
+            });
+            self.seats.push(Seat::default());
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, step: &Step) {
+        let Some(process) = self.places[step.process] else { return };
+        let who = &mut self.picture.processes[process].who;
+        who.ended_ns = who.ended_ns.max(step.at);
+        if let Some(instance) = self.calls.step(step) {
+            self.call(process, &instance);
+        } else if let Item::Note(ns, note) = &step.item {
+            self.note(process, step.thread, *ns, note);
+        }
+    }
+
+    #[inline]
+    fn message(&mut self, &Message { send, receive, tag, bytes, .. }: &Message) {
+        let (sent_ns, received_ns) = (send.ns.clamp(0, LATEST_NS), receive.ns.clamp(0, LATEST_NS));
+        if !self.focus.touches(sent_ns.min(received_ns), sent_ns.max(received_ns)) {
+            return;
+        }
+        let Some((&from, &to)) = self.principals.get(&send.rank).zip(self.principals.get(&receive.rank)) else {
+            return;
+        };
+        if let Some((from, to)) = self.lane(from, send.thread).zip(self.lane(to, receive.thread)) {
+            self.picture.arrows.add(Arrow { from, to, sent_ns, received_ns, tag, bytes, luck: 0 });
+        }
+    }
+
+    fn mark(&mut self, &Mark { process, thread, ns, edge, name, text, value, nests }: &Mark) {
+        let Some(process) = self.places[process] else { return };
+        if let Some(value) = value {
+            return self.picture.counters.add((process, Unit::Plain, cut(name)), ns, value, None, self.focus);
+        }
+        if edge == Edge::Solo {
+            return self.marker(process, thread, ns, name, text);
+        }
+        // MPE may log one MPI call inside another.
+        let is_call = !nests && name.starts_with("MPI_");
+        let state = match is_call.then(|| Function::named(name)).flatten() {
+            Some(call) => self.state(State::Call(call)),
+            None => self.named_state(if is_call { State::OtherCall } else { State::Region }, name),
+        };
+        if edge == Edge::Start {
+            self.begin_region(process, thread, ns, state, text, nests);
+        } else if let Some(open) = self.thread(process, thread).regions.end(state, nests) {
+            self.end_region(process, thread, ns, open, text);
+        }
+    }
+
+    /// No step follows.
+    fn named(&mut self, process: usize, sites: &[Site], paths: &[CallPath]) {
+        let Some(process) = self.places[process] else { return };
+        let calls = sites.iter().map(|site| site.call);
+        self.picture.processes[process].sites = calls.zip(paths.iter().cloned()).collect();
+        self.end_process(process);
+    }
+
+    fn wait(&mut self, &Wait { kind, rank, thread, caused_by, start_ns, end_ns, .. }: &Wait) {
+        let Some((lane, known)) = self.thread_of_rank(rank, thread) else { return };
+        known.waited_until = end_ns;
+        self.add_wait(lane, State::Wait(kind), start_ns, end_ns, caused_by);
+    }
+
+    fn critical(&mut self, &Segment { rank, thread, start_ns, end_ns }: &Segment) {
+        let Some((lane, &mut Thread { open_since, .. })) = self.thread_of_rank(rank, thread) else { return };
+        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(State::Critical));
+        let mut span = Span { start_ns, end_ns, state, about: () };
+        // Only the status, which comes later, tells whether an open call is waiting.
+        if let Some(since) = open_since.map(|since| self.clamp(since).max(start_ns)).filter(|&since| since < end_ns)
+            && let Some((_, known @ Thread { open_critical: None, .. })) = self.thread_of_rank(rank, thread)
+        {
+            (known.open_critical, span.end_ns) = (Some(Span { start_ns: since, ..span }), since);
+            if since == start_ns {
+                return;
+            }
+        }
+        self.picture.critical.add((lane, 0), span);
+    }
+}

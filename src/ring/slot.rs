@@ -1,0 +1,290 @@
+//! What hooks write to their rings: raw facts, in clock ticks, MPI's handles and ranks within communicators.
+//!
+//! A call is an `Enter`, its `Op`s and `Started`s, perhaps a `Completing` with its `Completed`s, and a `Leave`. A slot
+//! without ticks has the time of the last one with them.
+
+use crate::ring::{self, Cell, Words};
+
+/// A value that takes `BITS` bits of a slot.
+trait Bits: Sized {
+    const BITS: usize;
+    fn to_bits(self) -> u64;
+    fn from_bits(bits: u64) -> Option<Self>;
+}
+
+macro_rules! numbers {
+    ($($number:ty as $unsigned:ty),*) => {$(
+        impl Bits for $number {
+            const BITS: usize = <$number>::BITS as usize;
+            #[inline(always)]
+            fn to_bits(self) -> u64 {
+                self as $unsigned as u64
+            }
+            #[inline(always)]
+            fn from_bits(bits: u64) -> Option<Self> {
+                Some(bits as $number)
+            }
+        }
+    )*};
+}
+
+numbers!(u8 as u8, u32 as u32, i32 as u32, u64 as u64);
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl Bits for $name {
+            const BITS: usize = 8;
+            #[inline(always)]
+            fn to_bits(self) -> u64 {
+                self as u64
+            }
+            #[inline(always)]
+            fn from_bits(bits: u64) -> Option<Self> {
+                $(if bits as u8 == Self::$variant as u8 {
+                    return Some(Self::$variant);
+                })*
+                None
+            }
+        }
+    )*};
+}
+
+choices! {
+    /// Unless it says otherwise, each stands for the [`Event`](ranktrace_model::Event) of the same name.
+    Operation {
+        Send,
+        Post,
+        Probe,
+        Collective,
+        Put,
+        Get,
+        Sync,
+        /// A `Get` from a file. Its status will say how many of the bytes were read.
+        Read,
+        /// A `Post` whose status will mean nothing. Its bytes are the size of its buffer.
+        PostWithoutStatus,
+    }
+
+    /// How a call ended.
+    Exit {
+        Returned,
+        Failed,
+        Unwound,
+    }
+
+    /// What the program says, and what the payload is. Numbers in it are big-endian.
+    Marking {
+        /// A name, as for the next two. An end with none is for the innermost region.
+        Begin,
+        End,
+        Marker,
+        /// An `f64` and a name.
+        Counter,
+        /// One of MPE's events, and perhaps its cargo.
+        Event,
+        /// The peer, the tag and the size, as for the next.
+        Send,
+        Receive,
+    }
+
+    /// How a request ended.
+    Completion {
+        Done,
+        Cancelled,
+        Failed,
+        Freed,
+    }
+}
+
+impl From<Exit> for ranktrace_model::Outcome {
+    #[inline(always)]
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Returned => Self::Returned,
+            Exit::Failed => Self::Failed,
+            Exit::Unwound => Self::Unwound,
+        }
+    }
+}
+
+/// Places fields one after another, each aligned to its own size. All of it folds away at compile time.
+struct Cursor(usize);
+
+impl Cursor {
+    #[inline(always)]
+    const fn take(&mut self, bits: usize) -> (usize, usize) {
+        let at = self.0.next_multiple_of(bits);
+        self.0 = at + bits;
+        (at / 64, at % 64)
+    }
+}
+
+macro_rules! slots {
+    ($($(#[$doc:meta])* $tag:literal $variant:ident { $($field:ident: $type:ty),* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Slot {
+            $($(#[$doc])* $variant { $($field: $type),* },)*
+        }
+
+        /// The low byte of each slot's [`Slot::kind`].
+        #[allow(non_upper_case_globals)] // The variants' own names.
+        pub mod tag {
+            $(pub const $variant: u16 = $tag;)*
+        }
+
+        $(const _: () = { let mut cursor = Cursor(8);
+            $(cursor.take(<$type as Bits>::BITS);)*
+            assert!(cursor.0 <= 8 * size_of::<Words>());
+        };)*
+
+        impl Slot {
+            #[inline(always)]
+            pub fn to_words(self) -> Words {
+                let mut cursor = Cursor(8);
+                match self {
+                    $(Self::$variant { $($field),* } => {
+                        let mut words = [$tag, 0, 0, 0];
+                        $(
+                            let (word, shift) = cursor.take(<$type as Bits>::BITS);
+                            words[word] |= $field.to_bits() << shift;
+                        )*
+                        words
+                    })*
+                }
+            }
+
+            #[inline(always)]
+            pub fn from_words(words: Words) -> Option<Self> {
+                let mut cursor = Cursor(8);
+                match words[0] as u8 {
+                    $($tag => Some(Self::$variant { $($field: {
+                        let (word, shift) = cursor.take(<$type as Bits>::BITS);
+                        Bits::from_bits(words[word] >> shift)?
+                    }),* }),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+slots! {
+    /// `site` counts from 0 in each thread. `subject` is the lock or the thread that is waited for, or 0.
+    1 Enter { site: u32, ticks: u64, subject: u64 }
+    /// `peer` is a rank in the object, or the value of a [`Peer`](ranktrace_model::Peer) constant. A collective's `tag` is
+    /// the size that its members must agree on, or -1. That of a `Get` is the low half of its displacement.
+    2 Op { operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64 }
+    /// `handle` is the request or message that the call made, or 0.
+    3 Leave { exit: Exit, ticks: u64, handle: u64 }
+    /// The call has returned.
+    4 Completing { ticks: u64 }
+    /// A `handle` of 0 stands for the receive that this call posted, or for its read from a file.
+    5 Completed { completion: Completion, source: i32, tag: i32, handle: u64, bytes: u64 }
+    /// A persistent request was started, and has the `new` handle from now on.
+    6 Started { old: u64, new: u64 }
+    /// A matched message became a request.
+    7 Renamed { old: u64, new: u64 }
+    /// A run of failed polls starts. Its `Polled`s follow when it ends, and then a `Leave`.
+    8 Polling { site: u32, ticks: u64 }
+    9 Polled { site: u32, count: u32, inside: u64 }
+    /// The thread released a lock that others were waiting for.
+    10 Released { site: u32, ticks: u64, lock: u64 }
+    11 Freed { object: u32, ticks: u64 }
+    /// Up to 24 bytes of a stored [`Note`](ranktrace_model::Note), in little-endian words. `left` counts these and the rest.
+    12 Chunk { left: u32, first: u64, second: u64, third: u64 }
+    13 Stalled { ticks: u64, since: u64 }
+    14 Lost { ticks: u64, events: u64 }
+    15 ThreadStart { tid: u32, ticks: u64, pthread: u64 }
+    16 ThreadEnd { ticks: u64 }
+    /// An `Enter` and its first `Op` in one.
+    17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: i32, tag: i32, bytes: u32 }
+    /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
+    18 Finish { source: i32, ticks: u64, handle: u64, tag: i32, bytes: u32 }
+    /// The thread's own reading of three counters, from number `first` on, for the slot that follows. Each is the
+    /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each of the three.
+    19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
+    /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
+    20 Control { on: u8, ticks: u64 }
+    /// The program marks something, with a payload of `length` bytes in little-endian words. What does not fit here
+    /// has come before, in `Payload`s.
+    40 Mark { marking: Marking, length: u32, ticks: u64, first: u64, second: u64 }
+    41 Payload { first: u64, second: u64, third: u64 }
+}
+
+/// Where the slots of plain calls have their fields, for those who compare them without decoding.
+pub mod word {
+    /// In `Enter`, `Begin`, `Leave` and `Finish`.
+    pub const TICKS: usize = 1;
+    /// The object and the peer of a `Begin`.
+    pub const ROUTE: usize = 2;
+    /// In `Leave` and `Finish`.
+    pub const HANDLE: usize = 2;
+    /// The tag and the bytes of a `Begin` or a `Finish`.
+    pub const MESSAGE: usize = 3;
+}
+
+impl Slot {
+    /// The bits of the words that say which slot they are, and which operation, exit or completion.
+    #[inline(always)]
+    pub const fn kind(words: &Words) -> u16 {
+        words[0] as u16
+    }
+
+    /// The same, without reading the rest of the cell.
+    #[inline(always)]
+    pub fn kind_in(cell: &Cell) -> u16 {
+        ring::read_word(cell, 0) as u16
+    }
+
+    /// Decodes words whose [`Slot::kind`] the caller knows. With a constant, the tests for it fold away.
+    #[inline(always)]
+    pub fn of_kind(kind: u16, [first, b, c, d]: Words) -> Option<Self> {
+        Self::from_words([first & !0xffff | u64::from(kind), b, c, d])
+    }
+
+    /// Whether the words are an `Op`, without decoding them.
+    #[inline(always)]
+    pub fn is_op(words: &Words) -> bool {
+        words[0] as u8 == tag::Op as u8
+    }
+
+    /// Whether the words are a `Mark` or its `Payload`, without decoding them.
+    #[inline(always)]
+    pub fn is_of_mark(words: &Words) -> bool {
+        matches!(u16::from(words[0] as u8), tag::Mark | tag::Payload)
+    }
+
+    /// Whether the words are the `Leave` of a call that failed, without decoding them.
+    #[inline(always)]
+    pub fn is_failure(words: &Words) -> bool {
+        Self::kind(words) == tag::Leave | (Exit::Failed as u16) << 8
+    }
+
+    /// When it happened, if it has a time of its own.
+    #[inline(always)]
+    pub fn ticks(&self) -> Option<u64> {
+        match *self {
+            Self::Enter { ticks, .. }
+            | Self::Begin { ticks, .. }
+            | Self::Finish { ticks, .. }
+            | Self::Leave { ticks, .. }
+            | Self::Completing { ticks }
+            | Self::Polling { ticks, .. }
+            | Self::Released { ticks, .. }
+            | Self::Freed { ticks, .. }
+            | Self::Stalled { ticks, .. }
+            | Self::Lost { ticks, .. }
+            | Self::Control { ticks, .. }
+            | Self::Mark { ticks, .. }
+            | Self::ThreadStart { ticks, .. }
+            | Self::ThreadEnd { ticks } => Some(ticks),
+            _ => None,
+        }
+    }
+}

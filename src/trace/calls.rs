@@ -1,0 +1,187 @@
+//! What a report only sums, one by one: an [`Observer`] hears it while the report is made, and [`Calls`] puts the steps
+//! that it hears together into whole calls.
+
+use ranktrace_formats::plain::Item;
+use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, Peer, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::timeline::Step;
+
+/// A process of the run. Times are nanoseconds on the run's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Participant {
+    pub rank: u32,
+    /// False for a rank's children, and without MPI.
+    pub is_rank: bool,
+    /// `None` in MPE's files.
+    pub pid: Option<u32>,
+    /// These two are empty in MPE's files.
+    pub host: String,
+    pub program: String,
+    pub started_ns: i64,
+    /// When it was last heard of. Steps may come later, if it runs on while they are read.
+    pub ended_ns: i64,
+    pub ended_normally: bool,
+}
+
+/// An edge of one of the program's regions, a marker or a counter's value. In MPE's files, an edge of a state that is
+/// no call of ours, or a solo event.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mark<'a> {
+    pub process: usize,
+    pub thread: i32,
+    pub ns: i64,
+    pub edge: Edge,
+    pub name: &'a str,
+    /// Its cargo, as Jumpshot shows it.
+    pub text: &'a str,
+    /// A counter's. It need not be finite.
+    pub value: Option<f64>,
+    /// In our traces each region has its end, and an end is for the thread's innermost. MPE's converter gives it to the
+    /// oldest of that state.
+    pub nests: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    Start,
+    End,
+    Solo,
+}
+
+/// One call, or with [`Function::MPI_polling`] one run of failed polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub process: usize,
+    pub thread: i32,
+    pub call: Function,
+    pub site: SiteId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub outcome: Outcome,
+    /// The identity of its first operation's communicator, window or file.
+    pub comm: Option<u64>,
+    /// Of its first send; or a collective's root, or an access's target.
+    pub to: Peer,
+    /// Of the first message that it received, else of the first that it posted or probed for.
+    pub from: Peer,
+    /// Of its first send, else as `from`.
+    pub tag: Option<i32>,
+    pub sent: u64,
+    pub received: u64,
+    /// How many messages it sent, and how many it received.
+    pub sends: u32,
+    pub receives: u32,
+    pub polls: u64,
+    /// The time inside those polls.
+    pub polled_ns: u64,
+    /// Where the lock that it waited for was released.
+    pub holder: Option<SiteId>,
+}
+
+impl Instance {
+    /// A call that has done nothing yet.
+    #[inline]
+    pub fn entered(process: usize, thread: i32, call: Function, site: SiteId, ns: i64) -> Self {
+        Self {
+            process,
+            thread,
+            call,
+            site,
+            start_ns: ns,
+            end_ns: ns,
+            outcome: Outcome::Open,
+            comm: None,
+            to: Peer::NONE,
+            from: Peer::NONE,
+            tag: None,
+            sent: 0,
+            received: 0,
+            sends: 0,
+            receives: 0,
+            polls: 0,
+            polled_ns: 0,
+            holder: None,
+        }
+    }
+
+    fn take(&mut self, event: &Event) {
+        match *event {
+            Event::Send { to, tag, bytes, .. } => {
+                if self.sends == 0 {
+                    (self.to, self.tag) = (to, Some(tag));
+                }
+                (self.sends, self.sent) = (self.sends.saturating_add(1), self.sent.saturating_add(bytes));
+            }
+            Event::Post { from, tag, .. } | Event::Probe { from, tag, .. } if self.from == Peer::NONE => {
+                (self.from, self.tag) = (from, self.tag.or((tag != ANY_TAG).then_some(tag)));
+            }
+            Event::Receive { from, tag, bytes, .. } => {
+                if self.receives == 0 {
+                    (self.from, self.tag) = (from, if self.sends == 0 { Some(tag) } else { self.tag });
+                }
+                (self.receives, self.received) = (self.receives.saturating_add(1), self.received.saturating_add(bytes));
+            }
+            Event::Collective { root: to, bytes, .. } | Event::Put { target: to, bytes, .. } => {
+                (self.to, self.sent) = (to, self.sent.saturating_add(bytes));
+            }
+            Event::Get { target, bytes, .. } => {
+                (self.to, self.received) = (target, self.received.saturating_add(bytes))
+            }
+            Event::Sync { target, .. } => self.to = target,
+            Event::Polled { count, ns, .. } => {
+                self.polls = self.polls.saturating_add(count.into());
+                self.polled_ns = self.polled_ns.saturating_add(ns);
+            }
+            Event::Held { site } => self.holder = Some(site),
+            _ => {}
+        }
+    }
+}
+
+/// Takes a run's steps in order. Memory follows the open calls and the live communicators.
+#[derive(Default)]
+pub struct Calls {
+    /// By process and thread.
+    open: FxHashMap<(usize, i32), Instance>,
+    identities: FxHashMap<(usize, ObjectId), u64>,
+}
+
+impl Calls {
+    /// The call that this step ends, if any.
+    #[inline]
+    pub fn step(&mut self, &Step { process, thread, ref item, .. }: &Step) -> Option<Instance> {
+        match *item {
+            Item::Event(ns, Event::Enter { call, site }) => {
+                self.open.insert((process, thread), Instance::entered(process, thread, call, site, ns));
+            }
+            Item::Event(ns, Event::Leave { outcome, .. }) => {
+                let open = self.open.remove(&(process, thread))?;
+                return Some(Instance { end_ns: ns.max(open.start_ns), outcome, ..open });
+            }
+            Item::Event(_, Event::Freed { object }) => drop(self.identities.remove(&(process, object))),
+            Item::Event(_, ref event) => {
+                let open = self.open.get_mut(&(process, thread))?;
+                open.comm = open.comm.or_else(|| self.identities.get(&(process, object_of(event)?)).copied());
+                open.take(event);
+            }
+            Item::Note(_, ref note) => {
+                if let Note::Object(object) = &**note {
+                    self.identities.insert((process, object.id), object.identity);
+                }
+            }
+        }
+        None
+    }
+}
+
+fn object_of(event: &Event) -> Option<ObjectId> {
+    match *event {
+        Event::Send { comm, .. } | Event::Post { comm, .. } | Event::Probe { comm, .. } => Some(comm),
+        Event::Collective { object, .. }
+        | Event::Put { object, .. }
+        | Event::Get { object, .. }
+        | Event::Sync { object, .. } => Some(object),
+        _ => None,
+    }
+}

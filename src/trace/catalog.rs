@@ -1,0 +1,121 @@
+//! Finds the runs in files and directories.
+
+use std::path::{Path, PathBuf};
+
+use clog2::Uuid;
+use rustc_hash::FxHashSet;
+
+use crate::error::{Error, FileFault};
+use crate::file::TraceFile;
+use crate::header::{Head, Heading};
+use crate::recovery::{self, Completed};
+use crate::run::{Member, Run};
+use crate::{grouping, spawning};
+
+#[derive(Debug)]
+pub struct Catalog {
+    /// Oldest first. Never empty, unless no path was given.
+    pub runs: Vec<Run>,
+    /// The entries of directories that could not be read as traces, and leftover rings that could not be used.
+    pub skipped: Vec<FileFault>,
+}
+
+impl Catalog {
+    /// Reads the heads of the files, and of those in the directories. A file that is named must be readable, and a
+    /// directory must hold one that is.
+    pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        let (mut heads, mut skipped) = (Vec::new(), Vec::new());
+        for path in paths.iter().map(AsRef::as_ref) {
+            let blame = |fault| FileFault { path: path.to_owned(), fault };
+            if !path.is_dir() {
+                let Completed { file, head, fault } = recovery::open(path).map_err(blame)?;
+                heads.push((file, head));
+                skipped.extend(fault);
+                continue;
+            }
+            let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+            let mut entries: Vec<PathBuf> = entries.map_err(|error| blame(error.into()))?;
+            // Hidden files are the file system's own, or output that is still being written.
+            entries.retain(|entry| !entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+            entries.sort();
+            let (found, faults) = read_all(entries);
+            if found.is_empty() {
+                let damaged = faults.into_iter().find(|fault| fault.path.extension().is_some_and(|end| end == "clog2"));
+                return Err(damaged.map_or_else(|| Error::NoTrace(path.to_owned()), Error::File));
+            }
+            heads.extend(found);
+            skipped.extend(faults);
+        }
+        Ok(Self { runs: runs(heads), skipped })
+    }
+
+    /// As [`Catalog::open`], for files of which any or all may be unreadable. `runs` may be empty.
+    pub fn of_readable(files: Vec<PathBuf>) -> Self {
+        let (heads, skipped) = read_all(files);
+        Self { runs: runs(heads), skipped }
+    }
+
+    /// The index of the run that started last. Threads that a job's scripts start beside it do not hide the job,
+    /// and nor do the worlds that it spawns.
+    pub fn latest(&self) -> usize {
+        let Some(last) = self.runs.last() else { return 0 };
+        let job = self.runs.iter().rposition(|run| run.world_size().is_some());
+        let latest = job.filter(|&at| self.runs[at].ended_ns > last.started_ns).unwrap_or(self.runs.len() - 1);
+        let spawner = |world, job| if spawning::started(&self.runs[job], &self.runs[world]) { job } else { world };
+        (0..latest).rev().fold(latest, spawner)
+    }
+}
+
+fn read_all(files: Vec<PathBuf>) -> (Vec<(TraceFile, Head)>, Vec<FileFault>) {
+    let (mut heads, mut faults) = (Vec::new(), Vec::new());
+    for path in files {
+        match recovery::open(&path) {
+            Ok(Completed { file, head, fault }) => {
+                heads.push((file, head));
+                faults.extend(fault);
+            }
+            Err(fault) => faults.push(FileFault { path, fault }),
+        }
+    }
+    (heads, faults)
+}
+
+/// MPE's local files of one run.
+struct MpeFiles {
+    world: Uuid,
+    by_rank: std::collections::BTreeMap<i32, TraceFile>,
+    modified_ns: i64,
+}
+
+fn runs(mut heads: Vec<(TraceFile, Head)>) -> Vec<Run> {
+    // A merged file often lies beside its inputs. They win, because a running job may have added to them.
+    heads.sort_by_key(|(file, _)| (file.preamble.finalized, std::cmp::Reverse(file.bytes)));
+    let (mut files, mut members, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
+    let (mut runs, mut locals) = (Vec::new(), Vec::<MpeFiles>::new());
+    for (file, head) in heads {
+        match head {
+            Head::Ours(processes) => {
+                for Heading { row, process, snapshot } in processes {
+                    let member = Member::new(process, snapshot, files.len(), row);
+                    if seen.insert((member.machine().to_owned(), member.header.id, member.header.started_ns)) {
+                        members.push(member);
+                    }
+                }
+                files.push(file);
+            }
+            Head::Mpe { world: Some((world, rank)), modified_ns } if !file.preamble.finalized => {
+                let at = locals.iter().position(|run| run.world == world).unwrap_or_else(|| {
+                    locals.push(MpeFiles { world, by_rank: Default::default(), modified_ns });
+                    locals.len() - 1
+                });
+                locals[at].by_rank.entry(rank).or_insert(file);
+            }
+            Head::Mpe { modified_ns, .. } => runs.push(Run::of_mpe(vec![file], modified_ns)),
+        }
+    }
+    runs.extend(locals.into_iter().map(|run| Run::of_mpe(run.by_rank.into_values().collect(), run.modified_ns)));
+    runs.extend(grouping::group(members).into_iter().map(|members| Run::new(members, &files)));
+    runs.sort_by_key(|run| run.started_ns);
+    grouping::mark_one_rank_jobs(&mut runs);
+    runs
+}

@@ -1,0 +1,214 @@
+//! Brings the clocks of a run's hosts together, from the program's own messages and collectives: nothing arrives before
+//! it is sent.
+
+mod fit;
+mod hull;
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+
+use itertools::Itertools;
+use ranktrace_formats::plain::Item;
+use ranktrace_model::function::Shape;
+use ranktrace_model::{Alignment, Event, Function, Note, Outcome};
+use rustc_hash::FxHashMap;
+
+use crate::file::{Progress, Silent};
+use crate::focus::Focus;
+use crate::matching::{End, Matcher, Need, Sink};
+use crate::run::{Member, Run};
+use crate::timeline;
+use fit::{Fit, Messages};
+use hull::Hull;
+
+/// Ranks leave `MPI_Init` together. If by their wall clocks they did so further apart, it is the clocks that differ.
+const INIT_SPREAD_NS: u64 = 100_000_000;
+
+/// A time on the wall clocks' scale, moved to the common clock.
+#[inline]
+pub fn apply(alignment: &Alignment, ns: i64) -> i64 {
+    let drifted = if alignment.drift == 0.0 { 0 } else { (alignment.drift * ns as f64).round() as i64 };
+    ns.saturating_add(alignment.shift_ns).saturating_add(drifted)
+}
+
+/// Undoes [`apply`], to a nanosecond.
+pub fn undo(alignment: &Alignment, ns: i64) -> i64 {
+    let ns = ns.saturating_sub(alignment.shift_ns);
+    ns.saturating_sub((ns as f64 * alignment.drift / (1.0 + alignment.drift)).round() as i64)
+}
+
+impl Run {
+    /// How many clocks the ranks read. Each has a number below that.
+    pub fn clocks(&self) -> usize {
+        self.members.iter().filter(|member| member.is_rank()).map(|rank| rank.clock as usize + 1).max().unwrap_or(0)
+    }
+
+    /// The most by which the times of two ranks can disagree; `None` if nothing limits that.
+    pub fn clock_error_ns(&self) -> Option<u64> {
+        let clocks = self.members.iter().filter(|member| member.is_rank()).unique_by(|rank| rank.clock);
+        let errors: Option<Vec<u64>> = clocks.map(|rank| rank.alignment.error_ns).collect();
+        Some(errors?.into_iter().k_largest(2).fold(0, u64::saturating_add))
+    }
+
+    /// The run with its hosts' clocks brought together. With several, that takes a pass, unless `merge` has made it.
+    pub fn aligned(&self, progress: &dyn Progress) -> Cow<'_, Self> {
+        if self.clocks() < 2 {
+            return Cow::Borrowed(self);
+        }
+        let mut run = self.clone();
+        if let Some(stored) = stored(self) {
+            run.members.iter_mut().zip(stored).for_each(|(member, alignment)| member.alignment = alignment);
+            return Cow::Owned(run);
+        }
+        // Steps must come in nearly their true order, or all messages would be in flight at once.
+        let rough = rough_shifts(self);
+        for member in &mut run.members {
+            member.alignment.shift_ns = rough.get(member.clock as usize).copied().unwrap_or(0);
+        }
+        let fitted = survey(&run, progress).fit();
+        for Member { clock, alignment, .. } in &mut run.members {
+            if let Some(&fit) = fitted.get(*clock as usize) {
+                *alignment = Alignment { shift_ns: apply(&fit, alignment.shift_ns), ..fit };
+            }
+        }
+        let start = run.members.iter().map(Member::started_ns).min().unwrap_or(0);
+        for Member { alignment, .. } in &mut run.members {
+            alignment.shift_ns = alignment.shift_ns.saturating_sub(start);
+        }
+        Cow::Owned(run)
+    }
+}
+
+/// Each member's, if the run is all of one merged file.
+fn stored(run: &Run) -> Option<Vec<Alignment>> {
+    if run.files.len() != 1 || run.members.iter().any(|member| member.offset_ns != 0) {
+        return None;
+    }
+    let mut alignments = vec![None; run.members.len()];
+    let _ = timeline::walk(run, &Silent, |step| {
+        let Item::Note(_, note) = &step.item else { return Err(()) };
+        let Note::Aligned(alignment) = **note else { return Err(()) };
+        alignments[step.process] = Some(alignment);
+        Ok(())
+    });
+    alignments.into_iter().collect()
+}
+
+/// By clock, from the first steps of one of its ranks.
+fn rough_shifts(run: &Run) -> Vec<i64> {
+    let firsts = run.members.iter().filter(|member| member.is_rank()).unique_by(|rank| rank.clock);
+    let anchors = firsts.map(|rank| {
+        let first_return = timeline::walk(&run.only([rank]), &Silent, |step| match step.item {
+            Item::Event(ns, Event::Leave { call, .. }) if call.is_mpi() => Err(starts_mpi(call).then_some(ns)),
+            _ => Ok(()),
+        });
+        (first_return.err().flatten(), rank.started_ns())
+    });
+    let anchors: Vec<_> = anchors.collect();
+    let shift = |&(initialized, started): &(Option<i64>, i64)| {
+        let (own, reference) = initialized.zip(anchors[0].0).unwrap_or((started, anchors[0].1));
+        if own.abs_diff(reference) > INIT_SPREAD_NS { reference.saturating_sub(own) } else { 0 }
+    };
+    anchors.iter().map(shift).collect()
+}
+
+fn starts_mpi(call: Function) -> bool {
+    call.spec().shape == Shape::Init
+}
+
+/// What the messages say about the clocks.
+struct Survey {
+    /// By world rank.
+    clock_of: FxHashMap<u32, u32>,
+    clocks: usize,
+    hulls: FxHashMap<(u32, u32), Hull>,
+    /// For the collective in hand: each clock, its last entry and its first return.
+    meeting: Vec<(u32, i64, i64)>,
+    /// The ranks' calls of `MPI_Init`, and of `MPI_Finalize`: each a rank, its entry and its return.
+    setup: [Vec<(u32, i64, i64)>; 2],
+}
+
+fn survey(run: &Run, progress: &dyn Progress) -> Survey {
+    let ranks = run.members.iter().filter(|member| member.is_rank());
+    let clock_of = ranks.map(|rank| (rank.rank, rank.clock)).collect();
+    let (hulls, meeting, setup) = Default::default();
+    let survey = Survey { clock_of, clocks: run.clocks(), hulls, meeting, setup };
+    let mut matcher = Matcher::new(run, &Default::default(), &Focus::default(), survey);
+    let (mut entered, mut setup) = (vec![None; run.members.len()], [Vec::new(), Vec::new()]);
+    let Ok(_) = timeline::walk(run, progress, |step| {
+        matcher.step(step);
+        let is_setup = |call| starts_mpi(call) || call == Function::MPI_Finalize;
+        match step.item {
+            Item::Event(ns, Event::Enter { call, .. }) if is_setup(call) => entered[step.process] = Some(ns),
+            Item::Event(ns, Event::Leave { call, outcome: Outcome::Returned, .. }) if is_setup(call) => {
+                let member = &run.members[step.process];
+                let entry = entered[step.process].take().filter(|_| member.is_rank());
+                setup[usize::from(!starts_mpi(call))].extend(entry.map(|entry| (member.rank, entry, ns)));
+            }
+            _ => {}
+        }
+        Ok::<_, Infallible>(())
+    });
+    Survey { setup, ..matcher.finish().1 }
+}
+
+impl Survey {
+    fn solve(&mut self) -> Fit {
+        let messages: Messages = self.hulls.iter_mut().map(|(&pair, hull)| (pair, hull.corners().to_vec())).collect();
+        fit::fit(self.clocks, &messages)
+    }
+
+    /// Where messages leave a clock unbounded, `MPI_Init` and `MPI_Finalize` are taken for barriers, as the common
+    /// implementations make them, unless the messages contradict that.
+    fn fit(mut self) -> Vec<Alignment> {
+        let strict = self.solve();
+        let is_bounded = |clock: u32| strict.alignments[clock as usize].error_ns.is_some();
+        if (0..self.clocks as u32).all(is_bounded) {
+            return strict.alignments;
+        }
+        for mut calls in std::mem::take(&mut self.setup) {
+            calls.retain(|(rank, ..)| self.clock_of.get(rank).is_some_and(|&clock| clock == 0 || !is_bounded(clock)));
+            self.synchronise(&mut calls.into_iter());
+        }
+        Some(self.solve()).filter(|lenient| lenient.is_exact).unwrap_or(strict).alignments
+    }
+
+    #[inline]
+    fn order(&mut self, from: u32, sent: i64, to: u32, received: i64) {
+        if from != to {
+            self.hulls.entry((from, to)).or_default().add(sent, received);
+        }
+    }
+}
+
+impl Sink for Survey {
+    #[inline]
+    fn depend(&mut self, need: &Need, effect: &End) {
+        if let (true, None, Some(&from), Some(&to)) =
+            (need.certain, need.meeting, self.clock_of.get(&need.cause.rank), self.clock_of.get(&effect.rank))
+        {
+            self.order(from, need.cause.ns, to, effect.ns);
+        }
+    }
+
+    /// Holds each clock against the lowest alone, since all pairs would be a square.
+    fn synchronise(&mut self, calls: &mut dyn Iterator<Item = (u32, i64, i64)>) {
+        let mut meeting = std::mem::take(&mut self.meeting);
+        meeting.extend(calls.filter_map(|(rank, entry, exit)| Some((*self.clock_of.get(&rank)?, entry, exit))));
+        meeting.sort_unstable_by_key(|&(clock, ..)| clock);
+        meeting.dedup_by(|call, known| {
+            let is_same = call.0 == known.0;
+            if is_same {
+                (known.1, known.2) = (known.1.max(call.1), known.2.min(call.2));
+            }
+            is_same
+        });
+        for &(clock, entry, exit) in &meeting {
+            let (hub, hub_entry, hub_exit) = meeting[0];
+            self.order(hub, hub_entry, clock, exit);
+            self.order(clock, entry, hub, hub_exit);
+        }
+        meeting.clear();
+        self.meeting = meeting;
+    }
+}

@@ -1,0 +1,117 @@
+//! Reads files without holding them open: a run may have more ranks than a process may have descriptors.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clog2::{Preamble, Reader};
+
+use crate::error::{Fault, FileFault};
+
+/// Hears how far a pass over a trace has come.
+pub trait Progress: Sync {
+    /// A pass over so many bytes starts.
+    fn start(&self, bytes: u64);
+    fn advance(&self, bytes: u64);
+}
+
+/// For callers with nobody to tell.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn start(&self, _: u64) {}
+    fn advance(&self, _: u64) {}
+}
+
+/// A file whose preamble is good.
+#[derive(Clone, Debug)]
+pub struct TraceFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub preamble: Preamble,
+    pub patch: Option<Arc<Patch>>,
+}
+
+/// What a file reads as, where that differs from what it holds.
+#[derive(Debug)]
+pub struct Patch {
+    /// Its first bytes.
+    pub head: Vec<u8>,
+    /// From here on it is `tail`.
+    pub cut: u64,
+    pub tail: Vec<u8>,
+    /// The file of rings that this came from.
+    pub source: PathBuf,
+}
+
+impl TraceFile {
+    /// A reader whose buffer leaves room for those of the `among` files that are read side by side.
+    pub fn reader<'a>(&'a self, among: usize, progress: &'a dyn Progress) -> Result<Reader<Source<'a>>, Fault> {
+        let capacity = ((32 << 20) / among.max(1)).clamp(8 << 10, 128 << 10);
+        Ok(Reader::with_capacity(Source::of(self, progress), capacity)?)
+    }
+
+    pub fn blame(&self, fault: Fault) -> FileFault {
+        FileFault { path: self.path.clone(), fault }
+    }
+}
+
+/// Opens its file anew for each read.
+pub struct Source<'a> {
+    path: &'a Path,
+    patch: Option<&'a Patch>,
+    /// So many bytes after the preamble are left out.
+    skipped: u64,
+    offset: u64,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(path: &'a Path, progress: &'a dyn Progress) -> Self {
+        Self { path, patch: None, skipped: 0, offset: 0, progress }
+    }
+
+    pub fn of(file: &'a TraceFile, progress: &'a dyn Progress) -> Self {
+        Self { patch: file.patch.as_deref(), ..Self::new(&file.path, progress) }
+    }
+
+    /// Lets a reader start at a later block.
+    pub fn skipping(self, bytes: u64) -> Self {
+        Self { skipped: bytes, ..self }
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let length = match self.patch {
+            Some(patch) if offset < patch.head.len() as u64 => return (&patch.head[offset as usize..]).read(buffer),
+            Some(Patch { cut, tail, .. }) if offset >= *cut => {
+                return tail.get((offset - cut) as usize..).unwrap_or_default().read(buffer);
+            }
+            Some(patch) => buffer.len().min((patch.cut - offset) as usize),
+            None => buffer.len(),
+        };
+        File::open(self.path)?.read_at(&mut buffer[..length], offset)
+    }
+}
+
+impl Read for Source<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let skipped = if self.offset < Preamble::SIZE as u64 { 0 } else { self.skipped };
+        let count = self.read_at(buffer, self.offset.saturating_add(skipped))?;
+        self.offset += count as u64;
+        self.progress.advance(count as u64);
+        Ok(count)
+    }
+}
+
+impl Seek for Source<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.offset = match to {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::Current(step) => self.offset.saturating_add_signed(step),
+            SeekFrom::End(step) => self.path.metadata()?.len().saturating_add_signed(step),
+        };
+        Ok(self.offset)
+    }
+}

@@ -1,0 +1,50 @@
+//! The part of a run that a reader was asked about.
+
+use ranktrace_environment::settings::Ranks;
+
+/// Times are nanoseconds on the run's clock, which starts with its first process. The default is all of the run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Focus {
+    pub ranks: Option<Ranks>,
+    pub from_ns: Option<i64>,
+    pub to_ns: Option<i64>,
+}
+
+impl Focus {
+    #[inline]
+    pub fn has_rank(&self, rank: u32) -> bool {
+        self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))
+    }
+
+    pub fn limits_time(&self) -> bool {
+        self.from_ns.or(self.to_ns).is_some()
+    }
+
+    #[inline]
+    pub fn has_time(&self, ns: i64) -> bool {
+        self.clamp(ns) == ns
+    }
+
+    #[inline]
+    pub fn holds(&self, rank: u32, ns: i64) -> bool {
+        self.has_time(ns) && self.has_rank(rank)
+    }
+
+    /// The nearest time within the range.
+    #[inline]
+    pub fn clamp(&self, ns: i64) -> i64 {
+        ns.max(self.from_ns.unwrap_or(i64::MIN)).min(self.to_ns.unwrap_or(i64::MAX))
+    }
+
+    /// How much of a stretch of time lies within the range.
+    #[inline]
+    pub fn overlap(&self, start: i64, end: i64) -> i64 {
+        self.clamp(end).saturating_sub(self.clamp(start)).max(0)
+    }
+
+    /// Whether any moment of a stretch of time lies within the range.
+    #[inline]
+    pub fn touches(&self, start: i64, end: i64) -> bool {
+        self.has_time(start) || self.overlap(start, end) > 0
+    }
+}

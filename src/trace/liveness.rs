@@ -1,0 +1,64 @@
+//! Tells a process that is still recording from one that died without a word.
+
+use std::fs;
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use ranktrace_environment::stat::Stat;
+use ranktrace_model::{Process, ProcessId, State};
+
+use crate::run::{Member, since_1970};
+
+/// Many flushes, with room for a network file system's caching.
+const FRESH_NS: i128 = 5_000_000_000;
+
+/// This machine's boot id and name. A container shares the first, but not our pids.
+static HERE: LazyLock<[String; 2]> = LazyLock::new(|| {
+    ["random/boot_id", "hostname"]
+        .map(|name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned())
+});
+
+/// Whether the process ran on this host, since its last boot.
+pub fn is_here(process: &Process) -> bool {
+    process.boot_id == HERE[0] && process.host == HERE[1]
+}
+
+impl Member {
+    /// Whether it lives, as far as can be told from here, and has neither exited nor aborted.
+    pub fn is_running(&self) -> bool {
+        matches!(self.header.state, State::Running | State::Finalized | State::Stopped) && self.is_alive()
+    }
+
+    /// By its pid on this host, and by its heartbeat on another.
+    pub fn is_alive(&self) -> bool {
+        if self.is_here() {
+            self.stat().is_some_and(|stat| stat.is_alive())
+        } else {
+            self.silence_ns().abs() < FRESH_NS
+        }
+    }
+
+    /// By a signal or a debugger. That can be told only on its own host.
+    pub fn is_suspended(&self) -> bool {
+        self.is_here() && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
+    }
+
+    fn is_here(&self) -> bool {
+        is_here(&self.header)
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        let ProcessId { pid, started } = self.header.id;
+        Stat::read(&pid.to_string()).filter(|stat| stat.started() == Some(started))
+    }
+
+    /// Whether its heartbeat has stopped.
+    pub fn is_silent(&self) -> bool {
+        self.silence_ns() > FRESH_NS
+    }
+
+    /// Negative if its host's clock is ahead of ours.
+    fn silence_ns(&self) -> i128 {
+        i128::from(since_1970(SystemTime::now())) - i128::from(self.lifetime().1)
+    }
+}

@@ -1,0 +1,152 @@
+//! Takes what a dead process had not flushed from the rings that it left, on the host where it ran.
+//!
+//! Readers lay it over the file and change nothing. [`fold`] writes it into the file, and removes the rings.
+
+mod snapshots;
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ranktrace_collector::{Leftover, Recovered, Unusable, first_block, rings};
+use ranktrace_model::snapshot::Sealed;
+use ranktrace_model::{Note, Process, State};
+use rustix::fs::{FlockOperation, Mode, OFlags};
+
+use crate::error::{Fault, FileFault};
+use crate::file::{Patch, TraceFile};
+use crate::header::{self, Head, Heading};
+
+/// A file, as it would be with all that its process recorded.
+pub struct Completed {
+    pub file: TraceFile,
+    pub head: Head,
+    /// Why its rings could not be used.
+    pub fault: Option<FileFault>,
+}
+
+pub fn open(path: &Path) -> Result<Completed, Fault> {
+    let (mut file, mut head) = header::read(path)?;
+    let mut fault = None;
+    if let Some((rings, rings_path)) = only_process(&file, &mut head).and_then(|heading| leftover(path, heading)) {
+        // The process may have written more between that read and its death.
+        (file, head) = header::read(path)?;
+        if let Some(heading) = only_process(&file, &mut head) {
+            match recover(&file, heading, &rings) {
+                Ok(Recovered { process, snapshot, head, cut, tail }) => {
+                    (heading.process, heading.snapshot) = (process, Some(snapshot));
+                    file.preamble = clog2::Reader::new(io::Cursor::new(&head))?.preamble().clone();
+                    file.bytes = cut + tail.len() as u64;
+                    file.patch = Some(Arc::new(Patch { head, cut, tail, source: rings_path }));
+                }
+                Err(why) => {
+                    if matches!(why, Unusable::Outrun) {
+                        file.patch = Some(Arc::new(without_rings(&file, heading, &rings, rings_path.clone())?));
+                    }
+                    let text = format!("it holds the last events of {}, but {why}", path.display());
+                    fault = Some(FileFault { path: rings_path, fault: io::Error::other(text).into() });
+                }
+            }
+        }
+    }
+    if let Some(snapshot) = only_process(&file, &mut head).and_then(|heading| heading.snapshot.as_mut()) {
+        snapshots::make_whole(&file, snapshot);
+    }
+    Ok(Completed { file, head, fault })
+}
+
+/// Rings without a checkpoint can never be read. They still tell whether the process outlived its trace.
+fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: PathBuf) -> io::Result<Patch> {
+    let process = &mut heading.process;
+    process.rings = None;
+    if Leftover::state(rings)? != process.state {
+        process.state = State::Stopped;
+    }
+    let snapshot = Sealed::new(&heading.snapshot.clone().unwrap_or_default());
+    let head = first_block::encode(process, file.preamble.max_thread_count, snapshot);
+    Ok(Patch { head, cut: file.bytes, tail: Vec::new(), source })
+}
+
+/// That of a file which a recorder wrote.
+fn only_process<'a>(file: &TraceFile, head: &'a mut Head) -> Option<&'a mut Heading> {
+    match head {
+        Head::Ours(processes) if !file.preamble.finalized => processes.first_mut(),
+        _ => None,
+    }
+}
+
+/// The process's file of rings, if it is on this host and is private to the trace's owner.
+pub fn rings(trace: &Path, process: &Process) -> Option<(File, PathBuf)> {
+    let path = rings::path(process.rings?);
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(&path, flags, Mode::empty()).ok()?);
+    let status = file.metadata().ok()?;
+    let is_private = status.is_file() && status.nlink() == 1 && status.mode() & 0o077 == 0;
+    let is_owned = status.uid() == trace.metadata().ok()?.uid();
+    (is_private && is_owned).then_some((file, path))
+}
+
+/// The flusher holds a lock on its rings for as long as it lives, suspended or not.
+fn is_unlocked(rings: &File) -> bool {
+    rustix::fs::flock(rings, FlockOperation::NonBlockingLockShared).is_ok()
+}
+
+pub fn has_live_rings(trace: &Path, process: &Process) -> bool {
+    rings(trace, process).is_some_and(|(file, _)| !is_unlocked(&file))
+}
+
+/// Its rings, if the process has died.
+fn leftover(trace: &Path, heading: &Heading) -> Option<(File, PathBuf)> {
+    rings(trace, &heading.process).filter(|(file, _)| is_unlocked(file))
+}
+
+/// Whether [`fold`] has anything to do.
+pub fn has_rings_left(path: &Path) -> bool {
+    let Ok((file, mut head)) = header::read(path) else { return false };
+    only_process(&file, &mut head).is_some_and(|heading| leftover(path, heading).is_some())
+}
+
+/// Tells the rings that a process has left that it exited, if it is this child of the caller's and is no rank. A
+/// program that makes the system call itself, as Go's do, passes no hook on its way out.
+pub fn note_exit(path: &Path, child: u32) -> Option<()> {
+    let (file, mut head) = header::read(path).ok()?;
+    let heading = only_process(&file, &mut head)?;
+    let (rings, rings_path) = leftover(path, heading)?;
+    let is_unexplained = Leftover::state(&rings).ok()? == State::Running && heading.process.world.is_none();
+    (is_unexplained && heading.process.id.pid == child).then_some(())?;
+    let writable = File::from(rustix::fs::open(&rings_path, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
+    writable.write_all_at(&[State::Exited as u8], rings::STATE_AT).ok()
+}
+
+fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
+    let last_usage = |offset| {
+        let notes = snapshots::notes_from(file, offset);
+        notes.filter(|note| matches!(note, Note::Usage(_))).last().map(|note| note.to_bytes())
+    };
+    let recovered = ranktrace_collector::recover(&Leftover::read(rings)?, &heading.process, last_usage)?;
+    if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
+}
+
+/// Writes into a process's file what its rings hold, if it has died on this host and left any, and removes them.
+/// Returns whether it did. If it is interrupted, the rings are still there and the next attempt gives the same file.
+/// The caller owes that nobody else changes the file meanwhile.
+pub fn fold(path: &Path) -> Result<bool, FileFault> {
+    let blame = |fault| FileFault { path: path.to_owned(), fault };
+    let Completed { file, fault, .. } = open(path).map_err(blame)?;
+    let Some(patch) = file.patch else { return fault.map_or(Ok(false), Err) };
+    let write = || {
+        let trace = OpenOptions::new().write(true).open(path)?;
+        trace.write_all_at(&patch.tail, patch.cut)?;
+        trace.set_len(file.bytes)?;
+        // The new header names no rings, so it must not reach the disk first.
+        trace.sync_data()?;
+        trace.write_all_at(&patch.head, 0)?;
+        trace.sync_data()
+    };
+    write().map_err(|error| blame(error.into()))?;
+    // Another command may have been quicker, and a recorder clears what is left.
+    let _ = fs::remove_file(&patch.source);
+    fault.map_or(Ok(true), Err)
+}

@@ -1,0 +1,95 @@
+//! One pass over a file's good records: where they end, and what is unfinished there.
+
+use std::collections::BTreeMap;
+
+use clog2::{Body, CommEntry, Error, Record};
+use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_model::marks::Phases;
+use ranktrace_model::{Event, Function, Note};
+use rustc_hash::FxHashMap;
+
+use super::table::Communicators;
+use crate::error::Fault;
+use crate::file::{Silent, TraceFile};
+use crate::run::Member;
+
+pub(super) struct Survey {
+    /// Where the ENDLOG is, or should be. Its block has room for one.
+    pub end: u64,
+    /// Records are missing from `end` on.
+    pub cut: bool,
+    /// Past the ENDLOG or the bad record. Whatever lies from here on may be worth keeping.
+    pub beyond: u64,
+    /// The last good record.
+    pub last: Option<Record>,
+    /// In files of ours: the latest time of any event or note, in nanoseconds.
+    pub latest_ns: i64,
+    /// In files of ours: the open calls, by row and thread.
+    pub open: BTreeMap<(i32, i32), Function>,
+    /// In files of ours: the open regions, by row.
+    pub phases: FxHashMap<i32, Phases>,
+    /// The file's own, unless that is lost.
+    pub table: Vec<CommEntry>,
+    pub table_is_lost: bool,
+}
+
+impl Survey {
+    /// `members` is empty for MPE's files. `damage` is where their reader gave up, if it did.
+    pub fn of(file: &TraceFile, members: &[&Member], damage: Option<u64>) -> Result<Self, Fault> {
+        let mut reader = file.reader(1, &Silent)?;
+        let mut decoders: FxHashMap<_, _> = members.iter().map(|member| (member.row, Decoder::default())).collect();
+        let only_row = members.first().filter(|_| !file.preamble.finalized).map(|member| member.row);
+        let mut communicators = Communicators::new(file.preamble.finalized);
+        let (mut last, mut latest_ns, mut open) = (None, i64::MIN, BTreeMap::new());
+        let mut phases = FxHashMap::<i32, Phases>::default();
+        let (end, cut, beyond) = loop {
+            let offset = reader.offset();
+            let after_header = offset + Record::HEADER_SIZE as u64;
+            let record = match reader.next_record() {
+                Ok(Some(record)) if damage == Some(offset) => break (offset, true, offset + record.size() as u64),
+                Ok(None | Some(Record { body: Body::EndLog, .. })) => break (offset, false, after_header),
+                Ok(Some(Record { body: Body::EndBlock, .. })) => continue,
+                Ok(Some(record)) => record,
+                Err(Error::Io(error)) => return Err(error.into()),
+                Err(Error::Truncated { .. }) => break (offset, true, file.bytes),
+                Err(_) => break (offset, true, after_header),
+            };
+            if reader.offset() + Record::HEADER_SIZE as u64 > file.preamble.block_end(offset) {
+                break (offset, true, offset);
+            }
+            last = Some(record);
+            let row = only_row.unwrap_or(record.rank);
+            match decoders.get_mut(&row).map(|decoder| decoder.decode(&record)) {
+                Some(Ok(Some(Item::Note(_, note)))) if !note.is_timed() => {}
+                Some(Ok(Some(item))) => {
+                    latest_ns = latest_ns.max(plain::nanoseconds(record.time));
+                    match item {
+                        Item::Event(_, Event::Enter { call, .. }) => drop(open.insert((row, record.thread), call)),
+                        Item::Event(_, Event::Leave { .. }) => drop(open.remove(&(row, record.thread))),
+                        Item::Event(ns, Event::Mark(mark)) => {
+                            phases.entry(row).or_default().mark(record.thread, ns, &mark);
+                        }
+                        Item::Note(_, note) => {
+                            if let Note::Label(label) = *note {
+                                phases.entry(row).or_default().define(&label);
+                            }
+                        }
+                        _ => {}
+                    }
+                }
+                Some(_) => {}
+                None => communicators.take(&record),
+            }
+        };
+        let stored = match reader.table() {
+            Err(Error::Io(error)) => return Err(error.into()),
+            stored => stored.unwrap_or_default(),
+        };
+        let (table_is_lost, table) = match members {
+            [] if communicators.are_all_in(&stored) => (false, stored),
+            [] => (true, communicators.table()),
+            _ => (stored.first().is_none_or(|entry| entry.id != 0), vec![plain::world_entry()]),
+        };
+        Ok(Self { end, cut, beyond, last, latest_ns, open, phases, table, table_is_lost })
+    }
+}

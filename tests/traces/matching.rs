@@ -1,0 +1,222 @@
+use std::convert::Infallible;
+
+use ranktrace_analysis::Report;
+use ranktrace_model::*;
+use ranktrace_trace::matching::{Matcher, Message};
+use ranktrace_trace::{Focus, Silent, timeline};
+
+use crate::build::*;
+
+/// The size of each message and the microsecond at which its receive was posted, by size.
+fn pairing(processes: &[Recorded]) -> Vec<(u64, i64)> {
+    let directory = trace(processes);
+    let (run, mut pairs) = (only_run(&directory), Vec::new());
+    let mut matcher = Matcher::new(&run, &Default::default(), &Focus::default(), |message: Message| {
+        pairs.push((message.bytes, message.posted_ns / 1000))
+    });
+    let Ok(_) = timeline::walk(&run, &Silent, |step| {
+        matcher.step(step);
+        Ok::<_, Infallible>(())
+    });
+    let _ = matcher.finish();
+    pairs.sort();
+    pairs
+}
+
+/// Matched; unmatched sends and receives; sends and receives not covered.
+fn counts(Report { messages: all, .. }: &Report) -> (u64, [u64; 2], [u64; 2]) {
+    (all.matched, [all.unmatched_sends, all.unmatched_receives], [all.sends_not_covered, all.receives_not_covered])
+}
+
+#[test]
+fn receives_match_in_posting_order_not_completion_order() {
+    let [mut a, mut b] = world();
+    let (first, second) = (b.post(10, 0, 5), b.post(20, 0, 5));
+    a.send(30, 1, 5, 1);
+    a.send(40, 1, 5, 2);
+    b.wait(50, second, 0, 5);
+    b.wait(60, first, 0, 5);
+    assert_eq!(pairing(&[a, b]), [(1, 10), (2, 20)]);
+}
+
+#[test]
+fn an_earlier_wildcard_takes_the_earlier_message() {
+    let [mut a, mut b] = world();
+    let (wild, exact) = (b.post(10, Peer::ANY.0, ANY_TAG), b.post(20, 0, 5));
+    a.send(30, 1, 5, 1);
+    a.send(40, 1, 5, 2);
+    b.wait(50, exact, 0, 5);
+    b.wait(60, wild, 0, 5);
+    assert_eq!(pairing(&[a, b]), [(1, 10), (2, 20)]);
+}
+
+#[test]
+fn communicators_are_told_apart_by_identity_not_by_id() {
+    let [mut a, mut b] = world();
+    a.communicator(0, ObjectId(1), 77);
+    b.communicator(0, ObjectId(9), 77);
+    a.call(10, Function::MPI_Send, &[Event::Send { comm: ObjectId(1), to: Peer(1), tag: 5, bytes: 1 }]);
+    a.send(20, 1, 5, 2);
+    b.receive(30, 0, 5);
+    let posting = b.post_on(40, ObjectId(9), 0, 5);
+    b.call(45, Function::MPI_Comm_free, &[Event::Freed { object: ObjectId(9) }]);
+    b.wait(50, posting, 0, 5);
+    assert_eq!(pairing(&[a, b]), [(1, 40), (2, 30)]);
+}
+
+#[test]
+fn a_send_keeps_its_place_while_another_thread_overtakes_it() {
+    let [mut a, mut b] = world();
+    a.enter(10, Function::MPI_Send);
+    a.event(10, Event::Send { comm: WORLD, to: Peer(1), tag: 5, bytes: 1 });
+    a.thread = 1;
+    a.send(30, 1, 5, 2);
+    a.thread = 0;
+    a.leave(90, Function::MPI_Send, Outcome::Returned);
+    b.receive(20, 0, 5);
+    b.receive(40, 0, 5);
+    assert_eq!(pairing(&[a, b]), [(1, 20), (2, 40)]);
+}
+
+#[test]
+fn failed_and_cancelled_operations_are_no_messages() {
+    let [mut a, mut b] = world();
+    let send = |bytes| Event::Send { comm: WORLD, to: Peer(1), tag: 5, bytes };
+    a.enter(10, Function::MPI_Sendrecv);
+    a.event(10, send(1));
+    a.event(10, Event::Post { comm: WORLD, from: Peer(1), tag: 5, posting: PostingId(0) });
+    a.leave(11, Function::MPI_Sendrecv, Outcome::Failed);
+    a.enter(20, Function::MPI_Isend);
+    a.event(20, send(2));
+    a.event(
+        21,
+        Event::Leave {
+            call: Function::MPI_Isend,
+            outcome: Outcome::Returned,
+            request: Some(RequestId(1)),
+            counts: None,
+        },
+    );
+    a.send(30, 1, 5, 3);
+    a.note(40, Note::Unsent { request: RequestId(1), site: SiteId(1), to: Peer(1), bytes: 2 });
+    let posting = b.post(5, 0, 5);
+    b.call(7, Function::MPI_Wait, &[Event::Withdrawn { posting, cancelled: true }]);
+    b.receive(50, 0, 5);
+    let ranks = [a, b];
+    assert_eq!(pairing(&ranks), [(3, 50)]);
+    assert_eq!(counts(&report(&ranks)), (1, [0, 0], [0, 0]));
+}
+
+#[test]
+fn a_freed_receive_takes_a_send_if_there_is_one() {
+    let [mut a, mut b] = world();
+    for (us, from, tag) in [(10, 0, 1), (20, Peer::ANY.0, 2), (30, 0, 3)] {
+        let posting = b.post(us, from, tag);
+        b.call(us + 2, Function::MPI_Request_free, &[Event::Withdrawn { posting, cancelled: false }]);
+    }
+    a.send(50, 1, 1, 8);
+    a.send(60, 1, 2, 8);
+    assert_eq!(counts(&report(&[a, b])), (2, [0, 0], [0, 0]));
+}
+
+#[test]
+fn a_wrong_tag_leaves_both_ends_unmatched() {
+    let [mut a, mut b] = world();
+    a.send(10, 1, 1, 8);
+    b.post(10, 0, 2);
+    assert_eq!(counts(&report(&[a, b])), (0, [1, 1], [0, 0]));
+}
+
+#[test]
+fn another_world_is_neither_matched_nor_unmatched() {
+    let [mut a] = world();
+    a.send(10, Peer::OUTSIDE.0, 1, 8);
+    a.receive(20, Peer::OUTSIDE.0, 1);
+    let report = report(&[a]);
+    assert_eq!(counts(&report), (0, [0, 0], [0, 0]));
+    assert!(report.messages.pairs.is_empty() && warns(&report, "other MPI worlds"));
+}
+
+#[test]
+fn a_missing_rank_leaves_its_messages_not_covered() {
+    let [mut a, _] = world();
+    a.send(10, 1, 1, 8);
+    a.receive(20, 1, 1);
+    let report = report(&[a]);
+    assert_eq!(counts(&report), (0, [0, 0], [1, 1]));
+    assert_eq!((report.run.ranks_missing, report.run.complete, report.run.timeline_share), (vec![1], false, 0.5));
+}
+
+#[test]
+fn nothing_is_matched_across_a_gap() {
+    for gap in [Gap::Limit, Gap::Lost { events: 3 }] {
+        let [mut a, mut b] = world();
+        a.send(10, 1, 1, 8);
+        b.receive(20, 0, 1);
+        a.send(30, 1, 1, 8);
+        a.receive(40, 1, 1);
+        b.note(500, Note::Gap(gap));
+        a.send(600, 1, 1, 8);
+        assert_eq!(counts(&report(&[a, b])), (1, [0, 0], [2, 1]), "{gap:?}");
+    }
+}
+
+#[test]
+fn a_rank_that_was_killed_or_went_on_unrecorded_might_have_received_and_sent_more() {
+    for state in [State::Running, State::Killed, State::Stopped] {
+        let [mut a, mut b] = world();
+        a.send(10, 1, 1, 8);
+        a.post(20, 1, 2);
+        a.post(30, Peer::ANY.0, 3);
+        b.header.state = state;
+        assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [1, 2]), "{state:?}");
+    }
+}
+
+#[test]
+fn a_rank_whose_recorder_stopped_may_have_sent_what_was_received() {
+    let [mut a, mut b] = world();
+    a.receive(10, 1, 1);
+    b.header.state = State::Stopped;
+    assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [0, 1]));
+}
+
+#[test]
+fn what_a_killed_rank_wanted_of_a_rank_that_finished_is_unmatched() {
+    let [a, mut b] = world();
+    b.send(10, 0, 1, 8);
+    b.post(20, 0, 2);
+    b.header.state = State::Killed;
+    assert_eq!(counts(&report(&[a, b])), (0, [1, 1], [0, 0]));
+}
+
+#[test]
+fn a_receive_that_waits_for_a_missing_rank_is_not_covered() {
+    let [mut a, _] = world();
+    a.post(10, 1, 1);
+    assert_eq!(counts(&report(&[a])), (0, [0, 0], [0, 1]));
+}
+
+#[test]
+fn a_message_corrects_the_wall_clock_of_another_host() {
+    let backwards = |wall_error_us: i64| {
+        let [mut a, mut b] = world();
+        a.send(100, 1, 1, 8);
+        b.receive(110, 0, 1);
+        b = b.delayed(3_600_000_000);
+        b.header.boot_id = "other".into();
+        b.header.wall_origin_ns = a.header.wall_origin_ns + wall_error_us * 1000;
+        let messages = report(&[a, b]).messages;
+        (messages.matched, messages.backwards)
+    };
+    assert_eq!([backwards(0), backwards(-50)], [(1, 0), (1, 0)]);
+}
+
+#[test]
+fn ranks_of_one_host_ignore_its_wall_clock() {
+    let [mut a, mut b] = world();
+    a.send(100, 1, 1, 8);
+    b.receive(110, 0, 1);
+    b.header.wall_origin_ns -= 50_000;
+    assert_eq!(report(&[a, b]).messages.backwards, 0);
+}
