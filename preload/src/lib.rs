@@ -6,38 +6,14 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)]
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("libtrace.so supports x86-64 Linux with glibc");
-
-mod address_space;
 mod arch;
-mod arena;
-mod bell;
-mod channel;
-mod clock;
-mod elf;
-mod exits;
 mod flusher;
-mod jumps;
-mod launcher;
-mod locks;
-mod marks;
-mod meter;
-mod modules;
-mod mpi;
-mod namespaces;
-mod outbox;
-mod own_stack;
-mod own_thread;
-mod paths;
-mod pthread;
-mod recorder;
-mod resources;
-mod settings;
-mod shared_memory;
-mod signals;
-mod thread;
-mod warning;
+mod probes;
+mod runtime;
+mod sampling;
+
+use probes::{mpi, pthread};
+use runtime::{recorder, signals, thread};
 
 /// Nothing may depend on this having run: other libraries' constructors come first, and call hooks.
 extern "C" fn construct() {

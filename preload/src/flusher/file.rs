@@ -17,7 +17,7 @@ use ranktrace_model::{Process, State};
 use rustix::fs::{AtFlags, CWD};
 
 use crate::arch::PAGE;
-use crate::{clock, settings};
+use crate::runtime::{clock, settings};
 
 /// While the process runs, a file that is too short is doubled, but by no less or more than this. Each change of its
 /// length is a request to the metadata server of a file system such as Lustre, which all ranks share.

@@ -9,8 +9,8 @@ use ranktrace_model::snapshot::Sealed;
 use ranktrace_model::{Process, ProcessId, State, World};
 
 use super::file::Head;
-use crate::recorder::Recorder;
-use crate::{elf, modules};
+use crate::runtime::recorder::Recorder;
+use crate::runtime::{elf, modules};
 
 const MAX_ANCESTORS: usize = 16;
 const MAX_COMMAND_BYTES: usize = 640;

@@ -8,14 +8,14 @@
 //! any moment, the file up to the checkpoint and the rings from there on hold every event, once. If a ring fills up
 //! while the file system has stalled, the checkpoint is withdrawn instead, until the writer has caught up.
 
+mod checkpoint;
 mod file;
 mod header;
-mod keeper;
 mod output;
-mod standing;
+mod snapshot_writer;
 mod suspension;
 mod trace;
-mod usage;
+
 mod writer;
 
 use std::mem::ManuallyDrop;
@@ -28,16 +28,17 @@ use ranktrace_environment::settings::{Clock, CountersAt};
 use ranktrace_model::{Function, Note, SiteId, State};
 use ranktrace_ring::ring::Cell;
 
-use crate::channel::Channel;
-use crate::recorder::{self, Recorder, Request};
-use crate::warning::describe;
-use crate::{arch, arena, clock, own_stack, own_thread, settings};
+use crate::arch;
+use crate::runtime::channel::Channel;
+use crate::runtime::recorder::{self, Recorder, Request};
+use crate::runtime::warning::describe;
+use crate::runtime::{arena, clock, own_stack, own_thread, settings};
+use crate::sampling::{Observer, Watch, Watching};
+use checkpoint::CheckpointWriter;
 use header::Header;
-use keeper::Keeper;
 use output::{Failed, Output};
 use suspension::Stopwatch;
 use trace::Trace;
-use usage::{Observer, Watch, Watching};
 
 pub use writer::Writer;
 
@@ -123,7 +124,7 @@ pub struct Flusher {
     recorder: &'static Recorder,
     ledger: Ledger,
     trace: Trace,
-    keeper: Option<Keeper>,
+    keeper: Option<CheckpointWriter>,
     observer: Observer,
     threads: Vec<Thread>,
     /// The channels of threads that have ended, until a checkpoint does without them.
@@ -134,7 +135,7 @@ pub struct Flusher {
 
 impl Flusher {
     fn start(recorder: &'static Recorder) -> Result<Self, Failed> {
-        let mut keeper = recorder.ring_file.as_ref().and_then(Keeper::new);
+        let mut keeper = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
         let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
         let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
         let mut ledger = Ledger::new(Log::new(output::pages()?, excluded), scale);
@@ -142,13 +143,13 @@ impl Flusher {
         // Before the file names the rings, they must have a checkpoint.
         let first = |ledger: &mut Ledger| Checkpoint::save(ledger, [].into_iter(), Vec::new(), recorder.origin.ns);
         keeper.iter_mut().for_each(|keeper| _ = keeper.save(&mut ledger, &Modules::default(), true, first));
-        let header = Header::new(recorder, keeper.as_ref().map(Keeper::name));
+        let header = Header::new(recorder, keeper.as_ref().map(CheckpointWriter::name));
         let trace = Trace::create(Output::new(&recorder.writer), header, &mut ledger.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
         let mut flusher = Self { recorder, ledger, trace, keeper, observer, threads, retired, retired_locks: 0 };
         flusher.commit(true)?;
         recorder.progress.ring();
-        keeper::sweep();
+        checkpoint::sweep();
         if settings::get().counters_at == CountersAt::Calls {
             flusher.ledger.log.set_cargo_format(flusher.observer.cargo_format());
         }
@@ -157,12 +158,12 @@ impl Flusher {
 
     /// Lets go of all descriptors, which end with this thread.
     fn park(&mut self) {
-        self.keeper.iter_mut().for_each(Keeper::close);
+        self.keeper.iter_mut().for_each(CheckpointWriter::close);
         self.threads.iter_mut().for_each(|thread| thread.watch.park());
     }
 
     fn resume(&mut self) {
-        self.keeper.iter_mut().for_each(Keeper::reopen);
+        self.keeper.iter_mut().for_each(CheckpointWriter::reopen);
         self.threads.iter_mut().for_each(|thread| thread.watch.resume(&mut self.observer));
     }
 
@@ -280,8 +281,12 @@ impl Flusher {
             }
         });
         let Self { ledger, trace, observer, threads, .. } = self;
-        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), standing::holder);
-        snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.feed), ledger, standing::cpu_ns);
+        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), snapshot_writer::holder);
+        snapshot::watch_window_polls(
+            threads.iter_mut().map(|thread| &mut thread.feed),
+            ledger,
+            snapshot_writer::cpu_ns,
+        );
         let feeds: Vec<_> = threads.iter().map(|thread| &thread.feed).collect();
         let has_new_tail = trace.standing.update(ledger, &feeds, &observer.code.modules, is_asked);
         if is_last {
@@ -324,7 +329,7 @@ impl Flusher {
             self.recorder.has_file.store(true, Ordering::Release);
             saved
         } else {
-            keeper.iter_mut().filter(|_| must).for_each(Keeper::withdraw);
+            keeper.iter_mut().filter(|_| must).for_each(CheckpointWriter::withdraw);
             must
         };
         if may_release {

@@ -14,7 +14,7 @@ use ranktrace_collector::{Mark, Pages};
 use super::file::TraceFile;
 use super::writer::Writer;
 use crate::arch::{HUGE_PAGE, PAGE};
-use crate::{address_space, clock, recorder};
+use crate::runtime::{address_space, clock, recorder};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// A larger write borrows the buffer. A smaller one gets a copy.

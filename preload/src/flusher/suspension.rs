@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::clock;
+use crate::runtime::clock;
 
 /// A shorter delay may be the flusher's own, such as a page fault that reads from disk.
 const LEAST_NS: i64 = 100_000_000;

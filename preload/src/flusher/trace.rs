@@ -6,8 +6,8 @@ use ranktrace_model::{Gap, Process, State, World};
 
 use super::header::Header;
 use super::output::{Failed, Output};
-use super::standing::Standing;
-use crate::settings;
+use super::snapshot_writer::SnapshotWriter;
+use crate::runtime::settings;
 
 /// The least time between two checkpoints.
 const CHECKPOINT_NS: i64 = 1_000_000_000;
@@ -21,7 +21,7 @@ pub struct Trace {
     header: Header,
     /// Whether the file's header lacks what the next records need of it.
     is_header_stale: bool,
-    pub standing: Standing,
+    pub standing: SnapshotWriter,
     /// When the last checkpoint was written, and the file's length at which the next is worth its size.
     checkpoint: (i64, u64),
     /// The latest [`Note::Usage`](ranktrace_model::Note::Usage), as stored.
@@ -30,7 +30,7 @@ pub struct Trace {
 
 impl Trace {
     pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
-        let standing = Standing::new(header.process.started_ns);
+        let standing = SnapshotWriter::new(header.process.started_ns);
         let (stem, head) = (header.file_stem(), header.with(standing.sealed(0)));
         output.submit(0, move |file| file.create(&stem, head));
         let mut trace =

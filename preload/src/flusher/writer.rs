@@ -10,9 +10,9 @@ use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
 
 use super::file::TraceFile;
-use crate::bell::Bell;
-use crate::signals::Lock;
-use crate::{own_stack, own_thread};
+use crate::runtime::signals::Lock;
+use crate::runtime::wakeup::Wakeup;
+use crate::runtime::{own_stack, own_thread};
 
 /// No wait here has a limit of its own: the program's threads wait for the flusher, and they have one.
 const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
@@ -31,8 +31,8 @@ pub struct Writer {
     /// The bytes of the jobs that are not done.
     backlog: AtomicUsize,
     /// Rung for the writer, and by it.
-    submitted: Bell,
-    done: Bell,
+    submitted: Wakeup,
+    done: Wakeup,
     error: OnceBox<io::Error>,
     /// Set when no more jobs will come.
     stops: AtomicBool,

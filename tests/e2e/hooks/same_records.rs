@@ -18,7 +18,7 @@ const WITH_QUICK_HOOK: [&str; 10] =
     ["Send", "Isend", "Recv", "Irecv", "Iprobe", "Wait", "Test", "Testany", "Testall", "Barrier"];
 const WITH_SPECIAL_HOOK_ONLY: [&str; 6] = ["Sendrecv", "Waitall", "Bcast", "Allreduce", "Type_commit", "Type_free"];
 
-/// The code of each hook in the library, with the name of its function in `preload/src/mpi/mod.rs`.
+/// The code of each hook in the library, with the name of its function in `preload/src/probes/mpi/mod.rs`.
 fn hooks() -> Vec<(Range<u64>, &'static str)> {
     let bytes = fs::read(library()).unwrap();
     let file = object::File::parse(&*bytes).unwrap();

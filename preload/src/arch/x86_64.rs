@@ -1,0 +1,499 @@
+//! All that is specific to x86-64 and its System V calling convention.
+
+use std::arch::{asm, global_asm, naked_asm};
+use std::ffi::{c_int, c_void};
+
+/// The name that the kernel gives the clock source behind [`cycles`].
+pub const CYCLE_SOURCE: &str = "tsc";
+pub const PAGE: usize = 4096;
+pub const HUGE_PAGE: usize = 2 << 20;
+/// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
+pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
+
+/// Byte offsets in glibc's lock types, which static initialisers and process-shared locks freeze.
+pub const MUTEX_OWNER: usize = 8;
+pub const MUTEX_KIND: usize = 16;
+pub const RWLOCK_WRITER: usize = 24;
+
+// Initial-exec TLS. `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".p2align 3",
+    ".globl ranktrace_thread_words",
+    ".hidden ranktrace_thread_words",
+    "ranktrace_thread_words: .zero 24",
+    ".popsection",
+);
+
+/// One of the three words that each thread has for itself. They are 0 at first.
+pub struct ThreadWord<const OFFSET: usize = 0>;
+
+impl ThreadWord {
+    /// Belongs to [`crate::runtime::thread`].
+    pub const THREAD: ThreadWord<0> = ThreadWord;
+    /// Belongs to [`crate::runtime::signals`].
+    pub const SIGNALS_BLOCKED: ThreadWord<8> = ThreadWord;
+    /// Belongs to [`crate::runtime::own_stack`].
+    pub const WAY_BACK: ThreadWord<16> = ThreadWord;
+}
+
+impl<const OFFSET: usize> ThreadWord<OFFSET> {
+    #[inline(always)]
+    pub fn get(self) -> usize {
+        let word;
+        // SAFETY: reads the variable declared above.
+        unsafe {
+            asm!(
+                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
+                "mov {0}, qword ptr fs:[{0} + {1}]",
+                out(reg) word,
+                const OFFSET,
+                options(nostack, readonly, preserves_flags),
+            );
+        }
+        word
+    }
+
+    pub fn set(self, word: usize) {
+        // SAFETY: writes the variable declared above.
+        unsafe {
+            asm!(
+                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
+                "mov qword ptr fs:[{0} + {2}], {1}",
+                out(reg) _,
+                in(reg) word,
+                const OFFSET,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+}
+
+/// As `pthread_sigmask`, with the kernel's sets of one word. Returns the former mask.
+pub fn change_signal_mask(how: c_int, mask: u64) -> u64 {
+    let mut former = 0;
+    // SAFETY: the kernel reads one word and writes the other.
+    unsafe {
+        asm!(
+            "syscall",
+            inout("rax") libc::SYS_rt_sigprocmask => _,
+            in("rdi") how,
+            in("rsi") &raw const mask,
+            in("rdx") &raw mut former,
+            in("r10") size_of::<u64>(),
+            out("rcx") _,
+            out("r11") _,
+            options(nostack),
+        );
+    }
+    former
+}
+
+/// Calls `function(argument, way_back)` on the stack that ends at `top`. An unwinder finds its way from there to the
+/// caller's frames.
+///
+/// # Safety
+/// The stack is free, large enough and aligned to 16 bytes.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(argument: *mut c_void, function: extern "C" fn(*mut c_void, usize), top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push rbx",
+        "push r12",
+        "push r13",
+        "push r14",
+        "push r15",
+        "mov rax, rsi",
+        "mov rsi, rbp",
+        "mov rsp, rdx",
+        "call rax",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Makes a client request of Valgrind, and returns its answer. On a real processor this does nothing, and returns 0.
+pub fn ask_valgrind(request: usize, first: usize, second: usize) -> usize {
+    let (words, mut answer) = ([request, first, second, 0, 0, 0], 0);
+    // SAFETY: the rotations add up to 128 bits, and Valgrind only reads the words.
+    unsafe {
+        asm!(
+            "rol rdi, 3",
+            "rol rdi, 13",
+            "rol rdi, 61",
+            "rol rdi, 51",
+            "xchg rbx, rbx",
+            in("rax") words.as_ptr(),
+            inout("rdx") answer,
+            options(nostack),
+        );
+    }
+    answer
+}
+
+/// Returns from [`call_on_stack`] at once.
+///
+/// # Safety
+/// `way_back` is what that call gave to the function that this thread is in.
+#[unsafe(naked)]
+pub unsafe extern "C" fn return_from_stack(way_back: usize) -> ! {
+    naked_asm!("lea rsp, [rdi - 40]", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "ret")
+}
+
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+pub struct ThisCore;
+
+impl ranktrace_perf::page::Processor for ThisCore {
+    fn counter(&self, number: u32) -> u64 {
+        let (low, high): (u32, u32);
+        // SAFETY: the kernel has said that this thread may read this counter.
+        unsafe { asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
+        u64::from(high) << 32 | u64::from(low)
+    }
+
+    fn cycles(&self) -> u64 {
+        cycles()
+    }
+}
+
+/// Starts to fetch the cache line that lies so many bytes after an address. It need not be valid.
+#[inline(always)]
+pub fn prefetch<const AHEAD: usize>(address: usize) {
+    // SAFETY: only a hint.
+    unsafe { asm!("prefetcht0 [{} + {}]", in(reg) address, const AHEAD, options(nomem, nostack, preserves_flags)) };
+}
+
+/// As [`prefetch`], for a line that is about to be written.
+#[inline(always)]
+pub fn prefetch_to_write<const AHEAD: usize>(address: usize) {
+    // SAFETY: only a hint, which processors without it pass over.
+    unsafe { asm!("prefetchw [{} + {}]", in(reg) address, const AHEAD, options(nomem, nostack, preserves_flags)) };
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// How glibc hides the addresses in a `jmp_buf`: it combines them with a key of the process, and rotates them.
+pub struct JumpKey {
+    key: usize,
+    rotation: u32,
+}
+
+impl JumpKey {
+    /// The words of a `jmp_buf` that hold the stack pointer and the return address.
+    const STACK_POINTER: usize = 6;
+    const RETURN_ADDRESS: usize = 7;
+
+    /// Works it out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc and
+    /// has moved. `None` if no key explains both.
+    pub fn derive() -> Option<Self> {
+        unsafe extern "C" {
+            fn _setjmp(buffer: *mut usize) -> c_int;
+        }
+        let mut buffer = [0usize; 32];
+        let (stack_pointer, return_address): (usize, usize);
+        // SAFETY: the buffer is larger than a `jmp_buf`, and nothing ever jumps to it.
+        unsafe {
+            asm!(
+                "call {setjmp}",
+                "2:",
+                "mov rax, rsp",
+                "lea rdx, [rip + 2b]",
+                setjmp = in(reg) _setjmp as *const (),
+                in("rdi") buffer.as_mut_ptr(),
+                lateout("rax") stack_pointer,
+                lateout("rdx") return_address,
+                clobber_abi("C"),
+            );
+        }
+        (0..usize::BITS).find_map(|rotation| {
+            let key = buffer[Self::STACK_POINTER].rotate_right(rotation) ^ stack_pointer;
+            let fits = buffer[Self::RETURN_ADDRESS].rotate_right(rotation) ^ key == return_address;
+            fits.then_some(Self { key, rotation })
+        })
+    }
+
+    /// The stack pointer that a `longjmp` to this buffer restores.
+    ///
+    /// # Safety
+    /// It is a `jmp_buf` of this process.
+    pub unsafe fn stack_pointer(&self, buffer: usize) -> usize {
+        // SAFETY: as the caller promises.
+        unsafe { *(buffer as *const usize).add(Self::STACK_POINTER) }.rotate_right(self.rotation) ^ self.key
+    }
+}
+
+/// Where a frame's return address lies, given its canonical frame address.
+pub fn return_slot(frame_address: usize) -> usize {
+    frame_address.wrapping_sub(8)
+}
+
+/// Masks floating-point traps on this thread: a new thread inherits those of its creator.
+pub fn mask_float_traps() {
+    let default: u32 = 0x1f80;
+    // SAFETY: this is the state that Rust code assumes.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &default, options(nostack, readonly)) };
+}
+
+/// The arguments of a call, as machine words in the stack: six saved registers, the return address, and the rest.
+/// An `int`'s upper half is garbage.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Arguments(*mut usize);
+
+impl Arguments {
+    const REGISTERS: usize = 6;
+
+    #[inline(always)]
+    fn at(self, index: usize) -> *mut usize {
+        self.0.wrapping_add(index + usize::from(index >= Self::REGISTERS))
+    }
+
+    /// # Safety
+    /// The call is in progress and has such an argument.
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> usize {
+        // SAFETY: as the caller promises.
+        unsafe { self.at(index).read() }
+    }
+
+    /// # Safety
+    /// As for `get`. Arguments in the stack belong to the callee, so they may be changed too.
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, word: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { self.at(index).write(word) }
+    }
+
+    #[inline(always)]
+    pub fn return_slot(self) -> *const usize {
+        self.0.wrapping_add(Self::REGISTERS)
+    }
+
+    /// Calls `function` with the first `count` arguments. If the thread unwinds through the call, its state is closed.
+    ///
+    /// # Safety
+    /// The function takes these arguments.
+    #[inline(always)]
+    pub unsafe fn forward(self, function: usize, count: usize) -> c_int {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match count.saturating_sub(Self::REGISTERS) {
+                0 => forward_registers(self.0, function),
+                in_stack => forward(self.0, function, in_stack),
+            }
+        }
+    }
+}
+
+/// As [`Arguments::forward`], for a function of at most four arguments.
+///
+/// # Safety
+/// The function takes these arguments.
+#[inline(always)]
+pub unsafe fn call_guarded(function: usize, [a, b, c, d]: [usize; 4]) -> c_int {
+    // SAFETY: six words are read, and none is passed in the stack.
+    unsafe { forward_registers([a, b, c, d, 0, 0].as_ptr(), function) }
+}
+
+/// What a hook tells [`entry`].
+#[repr(C)]
+pub struct Verdict {
+    pub status: c_int,
+    /// If not 0, the call has not been made: jump to this function as if we were not there.
+    pub pass_to: usize,
+}
+
+impl Verdict {
+    /// Leaves the call to the real function, with its stack untouched. Without one, the call returns -1.
+    pub fn pass_to(real: Option<usize>) -> Self {
+        // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
+        Self { status: -c_int::from(real.is_none()), pass_to: real.unwrap_or(0) }
+    }
+}
+
+/// Exports `$name`, which hands its arguments and `$index` to the hook at `$place` in the static table `$hooks`.
+macro_rules! trampoline {
+    ($name:expr, $index:expr, $hooks:path, $place:expr) => {
+        const _: () = {
+            #[unsafe(naked)]
+            #[unsafe(export_name = $name)]
+            unsafe extern "C" fn trampoline() {
+                std::arch::naked_asm!(
+                    ".cfi_startproc",
+                    "mov r11d, {index}",
+                    "mov r10, [rip + {hooks} + 8 * {place}]",
+                    "jmp {entry}",
+                    ".cfi_endproc",
+                    index = const $index,
+                    hooks = sym $hooks,
+                    place = const $place,
+                    entry = sym $crate::arch::entry,
+                )
+            }
+        };
+    };
+}
+pub(crate) use trampoline;
+
+/// The distance from one of the [`trampolines`] to the next.
+pub const TRAMPOLINE_BYTES: usize = 16;
+
+/// Defines `$name` as a row of `$count` trampolines that are not exported. Each hands its arguments to `$hook`, with
+/// an index that counts up from `$first`.
+macro_rules! trampolines {
+    ($name:ident, $first:expr, $count:expr, $hook:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "2:",
+                ".rept {count}",
+                "3:",
+                "lea r11, [rip + 3b]",
+                "jmp 4f",
+                ".org 3b + {bytes}, 0xcc",
+                ".endr",
+                "4:",
+                "lea r10, [rip + 2b]",
+                "sub r11, r10",
+                "shr r11, {shift}",
+                "add r11d, {first}",
+                "lea r10, [rip + {hook}]",
+                "jmp {entry}",
+                ".cfi_endproc",
+                count = const $count,
+                first = const $first,
+                bytes = const $crate::arch::TRAMPOLINE_BYTES,
+                shift = const $crate::arch::TRAMPOLINE_BYTES.ilog2(),
+                hook = sym $hook,
+                entry = sym $crate::arch::entry,
+            )
+        }
+    };
+}
+pub(crate) use trampolines;
+
+/// Where all trampolines lead.
+#[unsafe(naked)]
+pub unsafe extern "C" fn entry() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, 56",
+        ".cfi_adjust_cfa_offset 56",
+        "mov [rsp + 8], rdi",
+        "mov [rsp + 16], rsi",
+        "mov [rsp + 24], rdx",
+        "mov [rsp + 32], rcx",
+        "mov [rsp + 40], r8",
+        "mov [rsp + 48], r9",
+        "lea rdi, [rsp + 8]",
+        "mov esi, r11d",
+        "call r10",
+        "test rdx, rdx",
+        "jnz 2f",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_adjust_cfa_offset 56",
+        "2:",
+        "mov r11, rdx",
+        "mov rdi, [rsp + 8]",
+        "mov rsi, [rsp + 16]",
+        "mov rdx, [rsp + 24]",
+        "mov rcx, [rsp + 32]",
+        "mov r8, [rsp + 40]",
+        "mov r9, [rsp + 48]",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "jmp r11",
+        ".cfi_endproc",
+    )
+}
+
+/// Fills the six registers that take arguments from the words at `rdi`.
+macro_rules! load_arguments {
+    () => {
+        "mov rsi, [rdi + 8]
+         mov rdx, [rdi + 16]
+         mov rcx, [rdi + 24]
+         mov r8, [rdi + 32]
+         mov r9, [rdi + 40]
+         mov rdi, [rdi]"
+    };
+}
+
+/// The frame has a personality routine of its own, because a Rust destructor may not run in a cancelled thread.
+/// The caller owes that `in_stack` is not 0.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_stack: usize) -> c_int {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_personality 0x1b, {personality}",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov r11, rsi",
+        "lea rax, [8 * rdx]",
+        "and eax, 8",
+        "sub rsp, rax",
+        "2:",
+        "push qword ptr [rdi + 8 * rdx + 48]",
+        "dec rdx",
+        "jnz 2b",
+        load_arguments!(),
+        "call r11",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// As [`forward`], with no argument in the stack.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usize) -> c_int {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_personality 0x1b, {personality}",
+        "push rsi",
+        ".cfi_adjust_cfa_offset 8",
+        load_arguments!(),
+        "call [rsp]",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym personality,
+    )
+}
+
+/// Called by the unwinder, as the Itanium C++ ABI lays down, when an exception or a cancellation passes either frame.
+extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+    const CLEANUP_PHASE: c_int = 2;
+    const CONTINUE_UNWIND: c_int = 8;
+    if actions & CLEANUP_PHASE != 0 {
+        crate::runtime::thread::unwound();
+    }
+    CONTINUE_UNWIND
+}

@@ -1,0 +1,283 @@
+//! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
+
+use ranktrace_model::function::{Argument, Group, Origin, Pattern, Shape};
+use ranktrace_model::{ANY_TAG, Peer, rarely};
+use ranktrace_ring::slot::{Operation, Slot};
+
+use super::invocation::Invocation;
+use super::queries::Neighbors;
+use super::registry::View;
+use crate::runtime::clock;
+use crate::runtime::thread::State;
+
+/// Records the call's operations, and returns whether it could. Before the call it cannot if a handle is new to us and
+/// may be bad; after one that succeeded, the handles are `vouched` for. If the call is `entering` at a site,
+/// its first operation takes that along.
+#[inline(always)]
+pub fn describe(invocation: Invocation, state: &mut State, vouched: bool, entering: &mut Option<u32>) -> bool {
+    let object = match invocation.spec.shape {
+        Shape::Transfer | Shape::Probe | Shape::Collective(_) | Shape::Access => invocation.object(),
+        Shape::Create(origin) if origin != Origin::Subgroup => invocation.object(),
+        Shape::Free(kind) if !vouched => Some((kind, invocation.subject(kind))),
+        _ => None,
+    };
+    let Some(object) = object else { return true };
+    let view = state.recorder.registry.view(invocation.library, object, vouched, &mut state.mpi.cache, &mut state.ring);
+    // Not by `and_then`: where the compiler keeps that apart, the row of the call table is not folded in.
+    let Some(view) = view else { return false };
+    Describer { invocation, state, vouched, view, entering }.describe().is_some()
+}
+
+#[inline(never)]
+pub fn describe_afterwards(invocation: Invocation, state: &mut State) {
+    describe(invocation, state, true, &mut None);
+}
+
+/// A matched probe has taken a message: posts its receive, and returns the message's handle, or 0.
+pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
+    if !invocation.has(Argument::Message) || invocation.int(Argument::Source) == invocation.library.abi.proc_null {
+        return 0;
+    }
+    let (registry, status) = (&state.recorder.registry, invocation.status(0));
+    let view = invocation
+        .object()
+        .and_then(|object| registry.view(invocation.library, object, true, &mut state.mpi.cache, &mut state.ring));
+    let Some(view) = view else { return 0 };
+    Describer { invocation, state, vouched: true, view, entering: &mut None }.push(
+        Operation::Post,
+        status.source(),
+        status.tag(),
+        0,
+    );
+    invocation.handle_at(Argument::Message, 0)
+}
+
+/// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
+#[inline(always)]
+pub fn peer(invocation: Invocation, role: Argument) -> Option<i32> {
+    let rank = invocation.has(role).then(|| invocation.int(role))?;
+    if rank == invocation.library.abi.proc_null {
+        rarely();
+        return None;
+    }
+    Some(rank)
+}
+
+/// The source and the tag of a receive or a probe, with our own wildcards.
+#[inline(always)]
+pub fn asked_source(invocation: Invocation) -> Option<(i32, i32)> {
+    let (abi, source, tag) =
+        (&invocation.library.abi, peer(invocation, Argument::Source)?, invocation.int(Argument::RTag));
+    Some((if source == abi.any_source { Peer::ANY.0 } else { source }, if tag == abi.any_tag { ANY_TAG } else { tag }))
+}
+
+/// For a collective whose members need not agree on a size.
+pub const ANY_SIZE: i32 = -1;
+
+/// The roles that describe the data going one way.
+#[derive(Clone, Copy)]
+struct Side {
+    count: Argument,
+    counts: Argument,
+    datatype: Argument,
+    datatypes: Argument,
+}
+
+const SENT: Side =
+    Side { count: Argument::Count, counts: Argument::Counts, datatype: Argument::Type, datatypes: Argument::Types };
+const RECEIVED: Side =
+    Side { count: Argument::RCount, counts: Argument::RCounts, datatype: Argument::RType, datatypes: Argument::RTypes };
+
+struct Describer<'a> {
+    invocation: Invocation,
+    state: &'a mut State,
+    vouched: bool,
+    view: View,
+    entering: &'a mut Option<u32>,
+}
+
+impl Describer<'_> {
+    /// Pushes nothing unless it can push everything.
+    #[inline(always)]
+    fn describe(&mut self) -> Option<()> {
+        let invocation = self.invocation;
+        match invocation.spec.shape {
+            Shape::Transfer => {
+                let mut room = None;
+                if let Some(dest) = peer(invocation, Argument::Dest) {
+                    let partitions =
+                        if invocation.has(Argument::Parts) { invocation.count(Argument::Parts) } else { 1 };
+                    let bytes = self.block(SENT)?.saturating_mul(partitions);
+                    if invocation.has(Argument::NewRequest)
+                        && peer(invocation, Argument::Source).is_some()
+                        && !invocation.library.has_exchange_status
+                    {
+                        room = Some(if invocation.has(Argument::RCount) { self.block(RECEIVED)? } else { bytes });
+                    }
+                    self.push(Operation::Send, dest, invocation.int(Argument::Tag), bytes);
+                }
+                self.listen(
+                    if room.is_some() { Operation::PostWithoutStatus } else { Operation::Post },
+                    room.unwrap_or(0),
+                );
+            }
+            Shape::Probe => self.listen(Operation::Probe, 0),
+            Shape::Collective(pattern) => self.collective(pattern)?,
+            Shape::Access => self.access()?,
+            _ => self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0),
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, operation: Operation, peer: i32, tag: i32, bytes: u64) {
+        let (ring, object) = (&mut self.state.ring, self.view.id);
+        if let Some(site) = self.entering.take() {
+            if let Ok(bytes) = u32::try_from(bytes) {
+                ring.begin();
+                return ring.push(Slot::Begin { operation, site, ticks: clock::ticks(), object, peer, tag, bytes });
+            }
+            rarely();
+            ring.enter(site, 0);
+        }
+        ring.push(Slot::Op { operation, object, peer, tag, bytes });
+    }
+
+    #[inline(always)]
+    fn listen(&mut self, operation: Operation, bytes: u64) {
+        if let Some((source, tag)) = asked_source(self.invocation) {
+            self.push(operation, source, tag, bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, count: u64, datatype: u64) -> Option<u64> {
+        if count == 0 {
+            return Some(0);
+        }
+        let size = self.state.recorder.registry.type_size(
+            self.invocation.library,
+            datatype,
+            self.vouched,
+            &mut self.state.mpi.cache,
+        );
+        size.or(self.vouched.then_some(0)).map(|size| size.saturating_mul(count))
+    }
+
+    #[inline(always)]
+    fn block(&mut self, side: Side) -> Option<u64> {
+        self.bytes(self.invocation.count(side.count), self.invocation.handle(side.datatype))
+    }
+
+    /// The blocks for, or from, these ranks.
+    fn blocks(&mut self, side: Side, ranks: impl Iterator<Item = u32>) -> Option<u64> {
+        let invocation = self.invocation;
+        if !invocation.has(side.counts) {
+            let blocks = ranks.count() as u64;
+            return if blocks == 0 { Some(0) } else { Some(self.block(side)?.saturating_mul(blocks)) };
+        }
+        let counts = ranks.map(|rank| (rank as usize, invocation.count_at(side.counts, rank as usize)));
+        if !invocation.has(side.datatypes) {
+            return self
+                .bytes(counts.fold(0, |sum, (_, count)| sum.saturating_add(count)), invocation.handle(side.datatype));
+        }
+        counts.filter(|&(_, count)| count != 0).try_fold(0u64, |sum, (rank, count)| {
+            Some(sum.saturating_add(self.bytes(count, invocation.handle_at(side.datatypes, rank))?))
+        })
+    }
+
+    /// The blocks for this rank's neighbours. Nothing is sent to one that is `MPI_PROC_NULL`.
+    fn blocks_for_neighbors(&mut self) -> Option<u64> {
+        let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.view.neighbors);
+        if real == count || !invocation.has(Argument::Counts) {
+            self.blocks(SENT, 0..real)
+        } else if count as usize <= Neighbors::FIRST {
+            self.blocks(SENT, (0..count).filter(|at| first_real >> at & 1 != 0))
+        } else {
+            let library = invocation.library;
+            let destinations = library.destinations(invocation.handle(Argument::Comm), self.view.rank)?;
+            self.blocks(SENT, (0..).zip(destinations).filter(|&(_, to)| to != library.abi.proc_null).map(|(at, _)| at))
+        }
+    }
+
+    #[inline(always)]
+    fn collective(&mut self, pattern: Pattern) -> Option<()> {
+        if pattern == Pattern::Barrier {
+            self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0);
+        } else {
+            let (root, bytes) = self.contribution(pattern)?;
+            let size = self.agreed_size(pattern, root, bytes).and_then(|size| i32::try_from(size).ok());
+            self.push(Operation::Collective, root, size.unwrap_or(ANY_SIZE), bytes);
+        }
+        Some(())
+    }
+
+    /// The size of one member's block, if all members must give the same. This rank puts in `bytes`.
+    fn agreed_size(&mut self, pattern: Pattern, root: i32, bytes: u64) -> Option<u64> {
+        let is_root = root == self.view.rank as i32;
+        match pattern {
+            _ if self.view.remote_size != 0 => None,
+            Pattern::Reduce | Pattern::Allreduce | Pattern::Scan | Pattern::ReduceScatter => Some(bytes),
+            Pattern::Bcast => self.block(SENT),
+            // These are the forms with a count for each member, and those among neighbours.
+            _ if !self.invocation.has(Argument::RCount) => None,
+            Pattern::Scatter if is_root => self.block(SENT),
+            Pattern::Scatter => self.block(RECEIVED),
+            Pattern::Gather if is_root => self.block(RECEIVED),
+            Pattern::Alltoall => bytes.checked_div(self.view.size.into()),
+            _ => Some(bytes),
+        }
+    }
+
+    /// The root, and the bytes that this rank puts in.
+    fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
+        let (invocation, View { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.view);
+        let (abi, inter) = (&invocation.library.abi, remote_size != 0);
+        let root = invocation.int(Argument::Root);
+        let is_root = if inter { root == abi.root } else { root == rank as i32 };
+        // On an intercommunicator, the root's group gives nothing to a gather or a reduction.
+        let in_roots_group = inter && root < 0;
+        let in_place = invocation.has(Argument::Buf) && invocation.word(Argument::Buf) == abi.in_place;
+        let peers = 0..if inter { remote_size } else { size };
+        let bytes = match pattern {
+            Pattern::Bcast | Pattern::Scatter if !is_root => 0,
+            Pattern::Gather | Pattern::Reduce if in_roots_group => 0,
+            // Only the root may gather in place; MPI will refuse the call.
+            Pattern::Gather if in_place && !is_root => 0,
+            Pattern::Gather | Pattern::Allgather if in_place => self.blocks(RECEIVED, rank..rank + 1)?,
+            Pattern::Alltoall if in_place => self.blocks(RECEIVED, peers)?,
+            Pattern::Scatter | Pattern::Alltoall => self.blocks(SENT, peers)?,
+            Pattern::ReduceScatter => self.blocks(SENT, 0..size)?,
+            Pattern::NeighborAlltoall => self.blocks_for_neighbors()?,
+            Pattern::NeighborGather if neighbors.real == 0 => 0,
+            _ => self.block(SENT)?,
+        };
+        Some((if invocation.has(Argument::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
+    }
+
+    fn access(&mut self) -> Option<()> {
+        let invocation = self.invocation;
+        let target = match peer(invocation, Argument::Dest) {
+            Some(target) => target,
+            None if invocation.has(Argument::Dest) => return Some(()),
+            None => Peer::NONE.0,
+        };
+        let puts = invocation.has(Argument::Type)
+            && !(invocation.has(Argument::Op) && invocation.handle(Argument::Op) == invocation.library.no_op);
+        let (put, get) = if invocation.has(Argument::Type) && !invocation.has(Argument::Count) {
+            // An atomic operation on one element.
+            let bytes = self.bytes(1, invocation.handle(Argument::Type))?;
+            (puts.then_some(bytes), Some(bytes))
+        } else {
+            let put = if puts { Some(self.block(SENT)?) } else { None };
+            (put, if invocation.has(Argument::RType) { Some(self.block(RECEIVED)?) } else { None })
+        };
+        put.inspect(|&bytes| self.push(Operation::Put, target, 0, bytes));
+        let fetch = if invocation.spec.group == Group::Io { Operation::Read } else { Operation::Get };
+        get.inspect(|&bytes| self.push(fetch, target, invocation.int(Argument::Disp), bytes));
+        if put.or(get).is_none() {
+            self.push(Operation::Sync, target, 0, 0);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,233 @@
+//! MPE's logging API, as `include/mpe_log.h` declares it.
+//!
+//! It works from the first call, as if the program were linked with MPE's `liblmpe`. Nothing here is collective, and a
+//! communicator only said on which of Jumpshot's timelines to draw, so it is ignored.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use once_cell::race::OnceBox;
+use ranktrace_model::Note;
+use ranktrace_model::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER};
+use ranktrace_ring::slot::{Marking, Slot};
+
+use super::{mark, record, text};
+use crate::arch::PAGE;
+use crate::runtime::warning::warn;
+use crate::runtime::{clock, recorder, settings, shared_memory, thread};
+
+const OK: c_int = 0;
+const PACK_FAIL: c_int = 5;
+const CARGO_BYTES: usize = size_of::<Cargo>();
+
+/// What `MPE_Initialized_logging` returns.
+static STAGE: AtomicI32 = AtomicI32::new(0);
+static NEXT_STATE_NUMBER: AtomicI32 = AtomicI32::new(FIRST_STATE_NUMBER);
+static NEXT_SOLO_NUMBER: AtomicI32 = AtomicI32::new(FIRST_SOLO_NUMBER);
+
+fn control(on: bool) -> c_int {
+    record(|ring| ring.push(Slot::Control { on: on.into(), ticks: clock::ticks() }));
+    OK
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Init_log() -> c_int {
+    STAGE.store(1, Ordering::Relaxed);
+    control(true)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Initialized_logging() -> c_int {
+    STAGE.load(Ordering::Relaxed)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Start_log() -> c_int {
+    control(true)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Stop_log() -> c_int {
+    control(false)
+}
+
+/// Readers align the clocks.
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Log_sync_clocks() -> c_int {
+    OK
+}
+
+/// To merge the ranks' files would take messages, so the first rank says how to get the file that its user expects.
+pub fn finish(name: &[u8]) -> c_int {
+    let is_first = recorder::current().is_some_and(recorder::Recorder::is_first);
+    if STAGE.swap(2, Ordering::Relaxed) != 2 && recorder::is_recording() && is_first {
+        thread::unobserved(|| {
+            let file = format!("{}.clog2", String::from_utf8_lossy(if name.is_empty() { b"trace" } else { name }));
+            let dir = &settings::get().dir;
+            warn(&format!("MPE_Finish_log writes no file; after the run, use: ranktrace merge {dir:?} -o {file:?}"));
+        });
+    }
+    OK
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPE_Finish_log(name: *const c_char) -> c_int {
+    // SAFETY: it is null or a C string.
+    finish(unsafe { text(name, usize::MAX) })
+}
+
+/// The trace's directory, which all of our commands take as they would a merged file.
+#[unsafe(no_mangle)]
+extern "C" fn MPE_Log_merged_logfilename() -> *const c_char {
+    static NAME: OnceBox<CString> = OnceBox::new();
+    let name = || Box::new(CString::new(settings::get().dir.as_os_str().as_bytes()).unwrap_or_default());
+    thread::unobserved(|| NAME.get_or_init(name).as_ptr())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Log_get_event_number() -> c_int {
+    NEXT_STATE_NUMBER.fetch_add(1, Ordering::Relaxed)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MPE_Log_get_state_eventIDs(start: *mut c_int, end: *mut c_int) -> c_int {
+    let first = NEXT_STATE_NUMBER.fetch_add(2, Ordering::Relaxed);
+    // SAFETY: both are the caller's to be written.
+    unsafe { (*start, *end) = (first, first.wrapping_add(1)) };
+    OK
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MPE_Log_get_solo_eventID(event: *mut c_int) -> c_int {
+    // SAFETY: it is the caller's to be written.
+    unsafe { *event = NEXT_SOLO_NUMBER.fetch_add(1, Ordering::Relaxed) };
+    OK
+}
+
+/// The texts are the name, the color and the format.
+pub fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
+    record(|ring| {
+        let [name, color, format] = texts.map(|text| String::from_utf8_lossy(text).into_owned());
+        ring.note(&Note::Described(Description { numbers, name, color, format }));
+    });
+    OK
+}
+
+macro_rules! describers {
+    ($($function:ident($($comm:ident)?; $($number:ident),+; $($format:ident)?) $numbers:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $function(
+            $($comm: usize,)?
+            $($number: c_int,)+
+            name: *const c_char,
+            color: *const c_char,
+            $($format: *const c_char,)?
+        ) -> c_int {
+            let given = [name, color, $($format,)? std::ptr::null()];
+            // SAFETY: each is null or a C string.
+            describe($numbers, std::array::from_fn(|at| unsafe { text(given[at], usize::MAX) }))
+        }
+    )*};
+}
+
+describers! {
+    MPE_Describe_state(; start, end;) [start, end];
+    MPE_Describe_info_state(; start, end; format) [start, end];
+    MPE_Describe_comm_state(_comm; start, end; format) [start, end];
+    MPE_Describe_event(; event;) [event; 2];
+    MPE_Describe_info_event(; event; format) [event; 2];
+    MPE_Describe_comm_event(_comm; event; format) [event; 2];
+}
+
+/// The cargo is empty, or has at most 32 bytes.
+pub fn event(number: c_int, cargo: &[u8]) -> c_int {
+    mark(Marking::Event, &number.to_be_bytes(), cargo);
+    OK
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPE_Log_bare_event(number: c_int) -> c_int {
+    event(number, &[])
+}
+
+/// MPE takes 32 bytes whatever it is given, and older programs give it a short string. That may end where its page
+/// does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPE_Log_info_event(number: c_int, bytes: *const c_char) -> c_int {
+    if bytes.is_null() {
+        return event(number, &[]);
+    }
+    let room = PAGE - bytes as usize % PAGE;
+    let length = if room >= CARGO_BYTES || shared_memory::touch(bytes as usize + room) { CARGO_BYTES } else { room };
+    // SAFETY: these bytes can be read.
+    event(number, unsafe { std::slice::from_raw_parts(bytes.cast(), length) })
+}
+
+/// As in MPE 2, the `data` is not kept.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPE_Log_event(number: c_int, _data: c_int, bytes: *const c_char) -> c_int {
+    // SAFETY: the caller owes the same.
+    unsafe { MPE_Log_info_event(number, bytes) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPE_Log_comm_event(_comm: usize, number: c_int, bytes: *const c_char) -> c_int {
+    // SAFETY: the caller owes the same.
+    unsafe { MPE_Log_info_event(number, bytes) }
+}
+
+/// A peer that is no rank, such as `MPI_PROC_NULL`, has no timeline for the arrow to end on.
+fn message(marking: Marking, values @ [peer, ..]: [c_int; 3]) -> c_int {
+    let size = recorder::current().and_then(|recorder| recorder.world.get()).map_or(1, |world| world.size);
+    if (peer as u32) < size {
+        mark(marking, &[], values.map(c_int::to_be_bytes).as_flattened());
+    }
+    OK
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Log_send(to: c_int, tag: c_int, bytes: c_int) -> c_int {
+    message(Marking::Send, [to, tag, bytes])
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn MPE_Log_receive(from: c_int, tag: c_int, bytes: c_int) -> c_int {
+    message(Marking::Receive, [from, tag, bytes])
+}
+
+/// Appends `count` values to a cargo, big-endian. Changes nothing if they do not fit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MPE_Log_pack(
+    cargo: *mut Cargo,
+    position: *mut c_int,
+    kind: c_char,
+    count: c_int,
+    data: *const c_void,
+) -> c_int {
+    let (head, width): (&[u8], usize) = match kind as u8 {
+        b's' => (&(count as u16).to_be_bytes(), 1),
+        b'h' => (&[], 2),
+        b'd' | b'x' | b'e' => (&[], 4),
+        b'l' | b'X' | b'E' => (&[], 8),
+        _ => return PACK_FAIL,
+    };
+    // SAFETY: it is the caller's to be read and written.
+    let (Ok(start), Ok(count)) = (usize::try_from(unsafe { *position }), usize::try_from(count)) else {
+        return PACK_FAIL;
+    };
+    let (length, mut packed) = (head.len() + count * width, [0; CARGO_BYTES]);
+    if start + length > CARGO_BYTES {
+        return PACK_FAIL;
+    }
+    packed[..head.len()].copy_from_slice(head);
+    for (at, byte) in packed[head.len()..length].iter_mut().enumerate() {
+        // SAFETY: `data` has `count` values. The width is a power of two, so this reverses the bytes of each.
+        *byte = unsafe { *data.cast::<u8>().add(at ^ (width - 1)) };
+    }
+    // SAFETY: these bytes lie within the cargo.
+    unsafe { cargo.cast::<u8>().add(start).copy_from(packed.as_ptr(), length) };
+    // SAFETY: as above.
+    unsafe { *position = (start + length) as c_int };
+    OK
+}

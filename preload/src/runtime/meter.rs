@@ -1,0 +1,87 @@
+//! A thread's reading of its own counters, at every call's entry and exit: `RANKTRACE_COUNTERS_AT=calls`.
+
+use ranktrace_environment::settings::CountersAt;
+use ranktrace_perf::counters::{Counters, Reader, Readings};
+use ranktrace_ring::slot::{Marking, Slot};
+
+use crate::arch::ThisCore;
+use crate::runtime::recorder::Recorder;
+use crate::runtime::{clock, settings};
+
+/// About a quarter of a millisecond. A reading costs as much as a hundred failed polls, so within a run of them the
+/// counters are read only so often.
+const POLL_TICKS: u64 = 1 << 19;
+
+pub struct Meter {
+    counters: Counters,
+    /// How many the plan has.
+    count: usize,
+    /// A poll is recorded only afterwards, if at all, so its readings wait here.
+    poll_entry: Option<Readings>,
+    poll_exit: Option<Readings>,
+    /// When `poll_exit` was read.
+    polled: u64,
+}
+
+impl Meter {
+    /// `None` unless asked for and possible. The flusher then reads this thread's counters, as it does by default.
+    pub fn open(recorder: &Recorder) -> Option<Box<Self>> {
+        let plan = (settings::get().counters_at == CountersAt::Calls).then(|| recorder.plan())?;
+        plan.counters.iter().find(|counter| counter.user_only.is_ok())?;
+        let counters = Counters::open(plan, Reader::Itself).ok()?;
+        Some(Box::new(Self { counters, count: plan.counters.len(), poll_entry: None, poll_exit: None, polled: 0 }))
+    }
+
+    /// `None` once the program has closed the counters.
+    pub fn read(&self) -> Option<Readings> {
+        self.counters.read(&ThisCore)
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.poll_exit.is_some() && clock::ticks().wrapping_sub(self.polled) < POLL_TICKS
+    }
+
+    pub fn before_poll(&mut self, in_run: bool) {
+        if !in_run || !self.is_fresh() {
+            self.poll_entry = self.read();
+        }
+    }
+
+    pub fn after_failed_poll(&mut self) {
+        if self.poll_entry.take().is_some() || !self.is_fresh() {
+            (self.poll_exit, self.polled) = (self.read(), clock::ticks());
+        }
+    }
+
+    /// The slots that go before `slot`: none, unless it starts or ends a call, a region or the thread. `None` as
+    /// for `read`.
+    pub fn before(&mut self, slot: Slot) -> Option<impl Iterator<Item = Slot> + use<>> {
+        let readings = match slot {
+            Slot::Enter { .. } | Slot::Begin { .. } | Slot::Polling { .. } => {
+                Some(self.poll_entry.take().or_else(|| self.read())?)
+            }
+            Slot::Leave { .. } | Slot::Finish { .. } => Some(self.poll_exit.take().or_else(|| self.read())?),
+            Slot::ThreadEnd { .. } | Slot::Mark { marking: Marking::Begin | Marking::End | Marking::Event, .. } => {
+                Some(self.read()?)
+            }
+            _ => None,
+        };
+        Some(self.slots(readings))
+    }
+
+    pub fn slots(&self, readings: Option<Readings>) -> impl Iterator<Item = Slot> + use<> {
+        (0..self.count).step_by(3).filter_map(move |first| {
+            let three = [first, first + 1, first + 2].map(|counter| *readings.as_ref()?.get(counter)?);
+            let [a, b, c] = three.map(|reading| reading.and_then(|reading| reading.scaled()).unwrap_or(u64::MAX));
+            let bits =
+                three.map(|reading| u32::from(reading.is_some_and(|reading| reading.running_ns < reading.enabled_ns)));
+            readings.is_some().then_some(Slot::Counted {
+                first: first as u8,
+                scaled: bits[0] | bits[1] << 1 | bits[2] << 2,
+                a,
+                b,
+                c,
+            })
+        })
+    }
+}

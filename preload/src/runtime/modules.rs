@@ -1,0 +1,163 @@
+//! The programs and libraries that call paths go through, recorded when first met.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use once_cell::race::OnceBox;
+use ranktrace_model::Module;
+
+use crate::runtime::elf::{self, Next, Object};
+
+/// How the file names of MPI's libraries and language bindings start.
+const MPI_LIBRARIES: [&str; 12] = [
+    "libmpi.",
+    "libmpich.",
+    "libmpi_abi.",
+    "libmpi_mpifh",
+    "libmpi_usempi",
+    "libmpifort",
+    "libmpichfort",
+    "libmpi_cxx",
+    "libmpicxx",
+    "libmpichcxx",
+    "libmpigf",
+    "libfmpich",
+];
+
+/// Counts `dlclose`s: after one, an address may mean other code.
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+#[inline(always)]
+pub fn unloads() -> u32 {
+    UNLOADS.load(Ordering::Relaxed)
+}
+
+/// Unlike `dlopen`, `dlclose` does not depend on who calls it, so it can be hooked.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn dlclose(handle: usize) -> libc::c_int {
+    static REAL: Next = Next::new("dlclose");
+    // SAFETY: the caller's argument is forwarded unchanged.
+    let status = unsafe { REAL.call([handle, 0, 0, 0]) };
+    UNLOADS.fetch_add(1, Ordering::Relaxed);
+    crate::probes::mpi::forget_if_unloaded();
+    status
+}
+
+/// Whether the object's frames come between the program's call and our hook: ours, the MPI's, or another MPI tool's.
+pub fn is_plumbing(object: &Object) -> bool {
+    let name = object.file_name();
+    let wraps_mpi =
+        || !name.is_empty() && (object.symbol("MPI_Finalize").is_some() || crate::probes::mpi::is_part(object));
+    object.is_ours() || MPI_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) || wraps_mpi()
+}
+
+/// Whether a return address lies in the C library or in ours, whose frames are the outermost of every thread.
+pub fn starts_threads(address: usize) -> bool {
+    elf::containing(address).is_some_and(|object| object.is_ours() || object.name.to_bytes().ends_with(b"/libc.so.6"))
+}
+
+/// Describes an object. Its `id` is the caller's to give.
+pub fn describe(object: &Object) -> Module {
+    with_file(as_loaded(object), object.start())
+}
+
+fn as_loaded(object: &Object) -> Module {
+    Module {
+        path: object.name.to_bytes().to_vec(),
+        build_id: object.build_id().unwrap_or_default().to_vec(),
+        ..Module::default()
+    }
+}
+
+/// The path of the file that is mapped at an address, from the kernel's list of mappings.
+fn mapped_file(address: usize) -> Option<Vec<u8>> {
+    let lines = BufReader::new(File::open("/proc/thread-self/maps").ok()?).split(b'\n');
+    lines.map_while(Result::ok).find_map(|line| {
+        let range = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        let [start, end] = [range.0, range.1].map(|bound| usize::from_str_radix(bound, 16).ok());
+        (start?..end?).contains(&address).then_some(())?;
+        // The fields before the path have no slash. The vDSO has no path.
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        Some(path.strip_suffix(b" (deleted)").unwrap_or(path).to_vec())
+    })
+}
+
+/// The program's path. `/proc/self/exe` would name Valgrind, or the dynamic linker if that was run to start it.
+fn program() -> &'static [u8] {
+    static PATH: OnceBox<Vec<u8>> = OnceBox::new();
+    // The first object is the program.
+    PATH.get_or_init(|| Box::new(elf::find(|object| Some(object.start())).and_then(mapped_file).unwrap_or_default()))
+}
+
+/// Without its directory.
+pub fn program_name() -> Cow<'static, str> {
+    String::from_utf8_lossy(program().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+}
+
+/// Adds what the system knows of the file that is mapped at `start`.
+fn with_file(module: Module, start: usize) -> Module {
+    let path = match module.path.first() {
+        None => program().to_vec(),
+        Some(b'/') => module.path,
+        // It was relative to a directory that the program may have left since.
+        Some(_) => mapped_file(start).unwrap_or(module.path),
+    };
+    // A build id identifies the file without a question to the file system, which may have stalled.
+    let status = module.build_id.is_empty().then(|| rustix::fs::stat(path.as_slice()).ok()).flatten();
+    Module {
+        path,
+        size: status.map_or(0, |status| status.st_size as u64),
+        modified_ns: status
+            .map_or(0, |status| status.st_mtime.saturating_mul(1_000_000_000) + status.st_mtime_nsec as i64),
+        ..module
+    }
+}
+
+/// Whether the flusher is in the dynamic linker's list, and how many threads are in `fork`. glibc does not reset the
+/// list's lock in a child, whose next `dlopen` would hang. SeqCst: each side sets its own and then reads the other's.
+static LOCATING: AtomicBool = AtomicBool::new(false);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Waits a tenth of a second at most.
+fn wait_for(mut condition: impl FnMut() -> bool) -> bool {
+    let pause = rustix::time::Timespec { tv_sec: 0, tv_nsec: 200_000 };
+    (0..500).any(|_| {
+        condition() || {
+            let _ = rustix::thread::nanosleep(&pause);
+            false
+        }
+    })
+}
+
+pub extern "C" fn before_fork() {
+    FORKS.fetch_add(1, Ordering::SeqCst);
+    wait_for(|| !LOCATING.load(Ordering::SeqCst));
+}
+
+pub extern "C" fn after_fork() {
+    FORKS.fetch_sub(1, Ordering::SeqCst);
+}
+
+pub fn in_child() {
+    FORKS.store(0, Ordering::SeqCst);
+    LOCATING.store(false, Ordering::SeqCst);
+}
+
+/// For the flusher: the segment that an address lies in, with its object's load bias and description. No frame of the
+/// flusher's keeps that object loaded, so it is read under the dynamic linker's lock.
+pub fn locate(address: usize) -> Option<(Range<usize>, usize, Module)> {
+    let mut found = None;
+    wait_for(|| {
+        LOCATING.store(true, Ordering::SeqCst);
+        let is_safe = FORKS.load(Ordering::SeqCst) == 0;
+        if is_safe {
+            found = elf::find(|object| Some((object.segment_of(address)?, object.bias, as_loaded(&object))));
+        }
+        LOCATING.store(false, Ordering::SeqCst);
+        is_safe
+    });
+    found.map(|(segment, bias, module)| (segment.clone(), bias, with_file(module, segment.start)))
+}

@@ -1,0 +1,235 @@
+//! Call paths, at the cost of a few comparisons.
+//!
+//! A path is unwound once. After that it is recognised by its stack pointer and by the words in the stack that held
+//! its return addresses. Those words are read only within the thread's own stack: on a fiber or a signal stack, a path
+//! is just the innermost frame.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+
+use ranktrace_model::{Frame, Function, Note, Site, SiteId, rarely};
+use rustc_hash::FxHashMap;
+
+use crate::arch;
+use crate::runtime::ring_writer::RingWriter;
+use crate::runtime::{elf, modules, own_stack};
+
+/// Recursion makes new stack pointers without end, so the cache starts again at this size.
+const MAX_PATHS: usize = 16 << 10;
+/// The frames of MPI's bindings come on top of the path's own.
+const MAX_FRAMES: usize = Site::DEPTH + 12;
+const BUCKETS: usize = 1024;
+/// No site: the flusher counts its call as lost.
+const NONE: u32 = u32::MAX;
+
+/// Where a hook is in the stack.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Anchor {
+    /// Frames from here up are the same whenever the same path is taken.
+    pub stack_pointer: usize,
+    /// The hook's return address, or 0 if it is not at hand.
+    pub caller: usize,
+}
+
+impl Anchor {
+    /// # Safety
+    /// The call is in progress.
+    #[inline(always)]
+    pub unsafe fn of_call(arguments: arch::Arguments) -> Self {
+        let slot = arguments.return_slot();
+        // SAFETY: the slot holds its return address.
+        Self { stack_pointer: slot as usize, caller: unsafe { *slot } }
+    }
+
+    #[inline(always)]
+    pub fn here() -> Self {
+        Self { stack_pointer: arch::stack_pointer(), caller: 0 }
+    }
+}
+
+/// An address in the stack, and the return address that it holds.
+type ReturnSlot = [usize; 2];
+
+struct Path {
+    key: Anchor,
+    call: Function,
+    /// The next path in the same bucket.
+    next: u16,
+    /// Innermost first.
+    slots: Box<[ReturnSlot]>,
+}
+
+/// One thread's paths. Their indexes are its site ids.
+pub struct Paths {
+    stack: Range<usize>,
+    /// The newest path with each hash.
+    buckets: Box<[u16; BUCKETS]>,
+    paths: Vec<Path>,
+    /// By load bias: the thread's id for the module, and whether it is plumbing.
+    modules: FxHashMap<usize, (u32, bool)>,
+    unloads: u32,
+}
+
+impl Paths {
+    pub fn new(stack: Range<usize>) -> Self {
+        Self {
+            stack,
+            buckets: Box::new([u16::MAX; BUCKETS]),
+            paths: Vec::new(),
+            modules: FxHashMap::default(),
+            unloads: 0,
+        }
+    }
+
+    /// Off the thread's own stack, all stack pointers count as 0.
+    fn key(&self, anchor: Anchor) -> Anchor {
+        if self.stack.contains(&anchor.stack_pointer) { anchor } else { Anchor { stack_pointer: 0, ..anchor } }
+    }
+
+    #[inline(always)]
+    fn bucket(anchor: Anchor) -> usize {
+        (anchor.stack_pointer ^ anchor.caller).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKETS.ilog2())
+    }
+
+    /// The site, if the thread has been this way before.
+    pub fn known(&self, call: Function, anchor: Anchor) -> Option<u32> {
+        self.find(call, self.key(anchor))
+    }
+
+    /// As [`Paths::known`], on the thread's own stack.
+    #[inline(always)]
+    pub fn find(&self, call: Function, key: Anchor) -> Option<u32> {
+        if self.unloads != modules::unloads() {
+            return None;
+        }
+        let mut index = self.buckets[Self::bucket(key)];
+        loop {
+            let path = self.paths.get(usize::from(index))?;
+            // SAFETY: the slots lie in the thread's own stack, above this same stack pointer.
+            let unchanged =
+                |&[slot, address]: &ReturnSlot| unsafe { (slot as *const usize).read_volatile() } == address;
+            if path.key == key && path.call == call && path.slots.iter().all(unchanged) {
+                return Some(index.into());
+            }
+            rarely();
+            index = path.next;
+        }
+    }
+
+    #[inline(always)]
+    pub fn site(&mut self, call: Function, anchor: Anchor, ring: &mut RingWriter) -> u32 {
+        self.find(call, anchor).unwrap_or_else(|| self.learn(call, anchor, ring))
+    }
+
+    #[cold]
+    fn learn(&mut self, call: Function, anchor: Anchor, ring: &mut RingWriter) -> u32 {
+        if let Some(site) = self.known(call, anchor) {
+            return site;
+        }
+        let starts_again = self.unloads != modules::unloads() || self.paths.len() >= MAX_PATHS;
+        if starts_again {
+            // The run's counts go by ids that are about to be given out again.
+            ring.end_polls();
+        }
+        if !ring.reserve() {
+            return NONE;
+        }
+        let add = || {
+            if starts_again {
+                *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
+            }
+            self.add(call, anchor, ring)
+        };
+        own_stack::run(add).unwrap_or(NONE)
+    }
+
+    fn add(&mut self, call: Function, anchor: Anchor, ring: &mut RingWriter) -> u32 {
+        let key @ Anchor { stack_pointer, .. } = self.key(anchor);
+        let (mut slots, complete) =
+            if stack_pointer != 0 { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
+        let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
+        let (mut frames, mut used) = (Vec::new(), 0);
+        for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
+            if frames.len() == Site::DEPTH {
+                break;
+            }
+            used += 1;
+            let Some(object) = elf::containing(address - 1) else {
+                frames.push(Frame { module: None, address: address as u64 });
+                continue;
+            };
+            let (module, plumbing) = self.module(&object, ring);
+            if !(plumbing && (frames.is_empty() || object.is_ours())) {
+                frames.push(Frame { module: Some(module), address: address.wrapping_sub(object.bias) as u64 });
+            }
+        }
+        // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
+        let starting = if complete {
+            slots.iter().rev().skip(1).take_while(|&&[_, address]| modules::starts_threads(address)).count()
+        } else {
+            0
+        };
+        slots.truncate(used.min(slots.len() - starting - usize::from(starting != 0)));
+        slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
+        let id = self.paths.len() as u32;
+        if !ring.note(&Note::Site(Site { id: SiteId(id), call, frames })) {
+            // Its modules may have been dropped too.
+            self.modules.clear();
+            return NONE;
+        }
+        let next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16);
+        self.paths.push(Path { key, call, next, slots: slots.into() });
+        id
+    }
+
+    fn module(&mut self, object: &elf::Object, ring: &mut RingWriter) -> (u32, bool) {
+        let id = self.modules.len() as u32;
+        *self.modules.entry(object.bias).or_insert_with(|| {
+            ring.note(&Note::Module(ranktrace_model::Module { id, ..modules::describe(object) }));
+            (id, modules::is_plumbing(object))
+        })
+    }
+}
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(step: extern "C" fn(*mut c_void, &mut Walk) -> c_int, walk: &mut Walk) -> c_int;
+    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+}
+
+#[repr(C)]
+struct Walk {
+    low: usize,
+    high: usize,
+    count: usize,
+    complete: bool,
+    slots: [ReturnSlot; MAX_FRAMES],
+}
+
+/// The return addresses in this part of the stack. Ends at a signal's frame. Also tells whether it came
+/// to the thread's first frame.
+fn unwind(stack: Range<usize>) -> (Vec<ReturnSlot>, bool) {
+    extern "C" fn step(context: *mut c_void, walk: &mut Walk) -> c_int {
+        const GO_ON: c_int = 0;
+        const STOP: c_int = 5;
+        // SAFETY: the context is the unwinder's.
+        let (address, slot) = unsafe { (_Unwind_GetIP(context), arch::return_slot(_Unwind_GetCFA(context))) };
+        let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
+        // The hook's own frames come first, on our stack and then on the thread's.
+        if !inside && walk.count == 0 {
+            return GO_ON;
+        }
+        walk.complete = address == 0;
+        // SAFETY: the slot is in the live part of this thread's stack.
+        if address == 0 || !inside || walk.count == MAX_FRAMES || unsafe { *(slot as *const usize) } != address {
+            return STOP;
+        }
+        walk.slots[walk.count] = [slot, address];
+        walk.count += 1;
+        GO_ON
+    }
+    let mut walk = Walk { low: stack.start, high: stack.end, count: 0, complete: false, slots: [[0; 2]; MAX_FRAMES] };
+    // SAFETY: `step` is given the `Walk` that it expects.
+    unsafe { _Unwind_Backtrace(step, &mut walk) };
+    (walk.slots[..walk.count].to_vec(), walk.complete)
+}

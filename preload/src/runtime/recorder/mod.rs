@@ -1,0 +1,387 @@
+//! What a process's threads share with the flusher, and how they ask it to write, to park or to end.
+//!
+//! No wait of theirs is without a bound. When something fails, the recording stops and gets one warning.
+
+mod life;
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use crossbeam_queue::SegQueue;
+use once_cell::race::OnceBox;
+use ranktrace_collector::Pair;
+use ranktrace_environment::settings::Clock;
+use ranktrace_model::{State, World};
+use ranktrace_perf::counters::Plan;
+
+use crate::flusher::{self, Flusher, Writer};
+use crate::probes::mpi;
+use crate::runtime::channel::Channel;
+use crate::runtime::own_thread::OwnThread;
+use crate::runtime::shared_memory::RingFile;
+use crate::runtime::signals::Lock;
+use crate::runtime::wakeup::Wakeup;
+use crate::runtime::warning::warn;
+use crate::runtime::{clock, settings, thread};
+
+pub use life::{
+    await_end_of_this_thread, current, expect_stranger, expect_thread, is_recording, of_this_process, prepare, start,
+    start_without_waiting, thread_gone, without_our_threads,
+};
+
+/// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub const OUT_OF_MEMORY: &str = "the process is out of memory";
+
+pub struct Recorder {
+    pub key: libc::pthread_key_t,
+    pub clock: Clock,
+    pub origin: Pair,
+    pub wall_origin_ns: i64,
+    pid: u32,
+    pub ring_file: Option<RingFile>,
+    /// How many rings have been placed in it.
+    serials: AtomicU64,
+    /// The channels of threads that the flusher has not met yet.
+    pub new_channels: SegQueue<&'static Channel>,
+    /// Rung for the flusher.
+    pub wake: Wakeup,
+    /// Rung by the flusher, when it has made room in the rings or served a request.
+    pub progress: Wakeup,
+    /// Whether the file exists, with a checkpoint from which the rings can be read.
+    pub has_file: AtomicBool,
+    pub world: OnceBox<World>,
+    pub thread_multiple: AtomicBool,
+    plan: OnceBox<Plan>,
+    pub registry: mpi::Registry,
+    /// How many marks came while their thread could not record.
+    pub skipped_marks: AtomicU64,
+    /// What was wrong with the program's marks, from the flusher's last round.
+    pub complaint: OnceBox<String>,
+    /// What the header should say once all that is in the rings has been written.
+    state: AtomicU8,
+    /// The number of such flushes asked for, and of those done.
+    requested: AtomicU32,
+    pub served: AtomicU32,
+    /// While the flusher is to park, what the header should say meanwhile. Otherwise [`State::Running`].
+    parked_state: AtomicU8,
+    /// All that the flusher knows, while it is parked.
+    pub parked: Lock<Option<Box<Flusher>>>,
+    pub writer: Writer,
+    /// The flusher's and the writer's.
+    threads: [OwnThread; 2],
+    /// Cleared by the flusher once it has ended or parked, which is after the writer has.
+    is_flushing: AtomicBool,
+    /// Whether the flusher has been waited for in vain at the recording's end. It does not get a second chance.
+    is_given_up: AtomicBool,
+    /// Why recording ended early, until a thread with a standard error has said so.
+    failure: Lock<Option<Cow<'static, str>>>,
+    failed: AtomicBool,
+    /// Trouble with the trace gets one warning in all.
+    warned: AtomicBool,
+}
+
+/// What the flusher should do in its next round.
+pub struct Request {
+    /// What the header should show.
+    pub state: State,
+    /// The number of the latest request for a flush.
+    pub number: u32,
+    pub is_last: bool,
+    pub parks: bool,
+}
+
+fn run_flusher() {
+    if let Some(recorder) = current() {
+        flusher::run(recorder, || {
+            // Release: pairs with the Acquire in `has_flusher_ended`.
+            recorder.is_flushing.store(false, Ordering::Release);
+            recorder.progress.ring();
+        });
+    }
+}
+
+fn run_writer() {
+    current().inspect(|recorder| recorder.writer.run());
+}
+
+/// Ends the recording. Safe anywhere, in the allocator too; the warning comes later.
+pub fn fail(reason: impl Into<Cow<'static, str>>) {
+    if let Some(recorder) = current() {
+        let mut reason = Some(reason.into());
+        recorder.failure.with(|failure| {
+            if !recorder.failed.swap(true, Ordering::Relaxed) {
+                *failure = reason.take();
+            }
+        });
+        recorder.tell_rings();
+    }
+    life::end();
+}
+
+/// Gives the warning that is due, if one is. For the program's threads only.
+#[inline(always)]
+pub fn report_failure() {
+    if let Some(recorder) = current().filter(|recorder| recorder.has_failed()) {
+        recorder.report_failure();
+    }
+}
+
+impl Recorder {
+    fn new(key: libc::pthread_key_t, clock: Clock) -> Self {
+        Self {
+            key,
+            clock,
+            origin: clock::pair(),
+            wall_origin_ns: clock::wall_ns(),
+            pid: std::process::id(),
+            ring_file: None,
+            serials: AtomicU64::new(0),
+            new_channels: SegQueue::new(),
+            wake: Wakeup::new(),
+            progress: Wakeup::new(),
+            has_file: AtomicBool::new(false),
+            world: OnceBox::new(),
+            thread_multiple: AtomicBool::new(false),
+            plan: OnceBox::new(),
+            registry: mpi::Registry::default(),
+            skipped_marks: AtomicU64::new(0),
+            complaint: OnceBox::new(),
+            state: AtomicU8::new(State::Running as u8),
+            requested: AtomicU32::new(0),
+            served: AtomicU32::new(0),
+            parked_state: AtomicU8::new(State::Running as u8),
+            parked: Lock::new(None),
+            writer: Writer::default(),
+            threads: [OwnThread::new(run_flusher), OwnThread::new(run_writer)],
+            is_flushing: AtomicBool::new(false),
+            is_given_up: AtomicBool::new(false),
+            failure: Lock::new(None),
+            failed: AtomicBool::new(false),
+            warned: AtomicBool::new(false),
+        }
+    }
+
+    #[cold]
+    fn report_failure(&self) {
+        if !self.warned.load(Ordering::Relaxed)
+            && let Some(reason) = thread::keeping_errno(|| self.failure.with(Option::take))
+        {
+            self.warn(|| format!("{reason}; recording has stopped, and the program runs on"));
+            // The program may be about to need the memory that the flusher gives back as it ends.
+            if !self.is_given_up.load(Ordering::Relaxed) {
+                self.await_flusher(PATIENCE / 5, || false);
+            }
+        }
+    }
+
+    fn warn(&self, message: impl FnOnce() -> String) {
+        if !self.warned.swap(true, Ordering::Relaxed) {
+            thread::keeping_errno(|| warn(&message()));
+        }
+    }
+
+    /// A thread has begun to drop events.
+    pub fn warn_of_stall(&self) {
+        self.warn(|| {
+            "the flusher has stalled; the program runs on, and events are dropped and counted while that lasts".into()
+        });
+    }
+
+    /// Whether this process speaks for the job, in warnings that every rank could give.
+    pub fn is_first(&self) -> bool {
+        self.world.get().is_none_or(|world| world.rank == 0)
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Which counters this process can have.
+    pub fn plan(&self) -> &Plan {
+        self.plan.get_or_init(|| Box::new(Plan::probe(&settings::get().counters)))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Relaxed)
+    }
+
+    pub fn remove_rings(&self) {
+        self.ring_file.iter().for_each(RingFile::remove);
+    }
+
+    fn start_threads(&'static self) -> io::Result<()> {
+        let [flusher, writer] = &self.threads;
+        self.parked_state.store(State::Running as u8, Ordering::Relaxed);
+        self.tell_rings();
+        self.writer.get_ready();
+        writer.start()?;
+        self.is_flushing.store(true, Ordering::Relaxed);
+        flusher.start().inspect_err(|_| {
+            self.is_flushing.store(false, Ordering::Relaxed);
+            self.writer.stop(false);
+        })
+    }
+
+    fn join_threads(&self) {
+        self.threads.iter().for_each(OwnThread::join);
+    }
+
+    fn has_flusher_ended(&self) -> bool {
+        // Acquire: pairs with the Release in `run_flusher`.
+        !self.is_flushing.load(Ordering::Acquire)
+    }
+
+    fn await_file(&self) {
+        // Acquire: pairs with the flusher's Release store.
+        self.progress.wait_until(PATIENCE / 5, || self.has_file.load(Ordering::Acquire) || self.has_flusher_ended());
+    }
+
+    fn state(&self) -> State {
+        State::from_number(self.state.load(Ordering::Relaxed))
+    }
+
+    fn set_state(&self, state: State) {
+        self.state.store(state as u8, Ordering::Relaxed);
+        self.tell_rings();
+    }
+
+    /// What the header should say.
+    fn shown_state(&self) -> State {
+        match (State::from_number(self.parked_state.load(Ordering::Relaxed)), self.state()) {
+            (_, State::Running | State::Finalized) if self.has_failed() => State::Stopped,
+            (State::Running, state) | (state, _) => state,
+        }
+    }
+
+    /// So that a process which ends before its header is written is not taken for killed.
+    fn tell_rings(&self) {
+        self.ring_file.iter().for_each(|file| file.tell_state(self.shown_state()));
+    }
+
+    /// For the flusher, before it looks at the rings: its round then takes in all that happened before the request.
+    pub fn request(&self) -> Request {
+        let is_last = life::is_over();
+        // Acquire: pairs with the Release in `park`.
+        let parks = !is_last && self.parked_state.load(Ordering::Acquire) != State::Running as u8;
+        // Acquire: pairs with the Release in `announce`, so the flusher sees the asker's events.
+        let number = self.requested.load(Ordering::Acquire);
+        Request { state: self.shown_state(), number, is_last, parks }
+    }
+
+    /// Asks for all events so far to be written and the header changed to `state`, and waits for that. Returns whether
+    /// it was done in time. If not, it is still done when the file system takes writes again.
+    fn announce(&self, state: State, patience: Duration) -> bool {
+        self.set_state(state);
+        // Release: pairs with the Acquire in `request`.
+        let request = self.requested.fetch_add(1, Ordering::Release) + 1;
+        // Acquire: pairs with the flusher's Release store.
+        self.await_flusher(patience, || self.served.load(Ordering::Acquire) >= request)
+    }
+
+    pub fn flush(&self, state: State) {
+        self.announce(state, PATIENCE);
+        report_failure();
+    }
+
+    /// Has the header name the rank before it goes on: if it were killed first, nothing would say which it was.
+    pub fn join(&self, world: World) {
+        self.world.get_or_init(|| Box::new(world));
+        self.announce(State::Running, PATIENCE / 5);
+    }
+
+    /// Wakes the flusher. Returns whether it has ended, or `done` has come true, in time.
+    fn await_flusher(&self, patience: Duration, done: impl Fn() -> bool) -> bool {
+        let excused = thread::current().map(|thread| &thread.channel.excused);
+        if let Some([latest, earlier]) = excused {
+            earlier.iter().zip(latest).for_each(|(earlier, latest)| earlier.set(latest.get()));
+            latest[0].set(clock::monotonic_ns() as u64);
+            latest[1].set(u64::MAX);
+        }
+        self.wake.ring();
+        let in_time = self.progress.wait_until(patience, || done() || self.has_flusher_ended());
+        excused.inspect(|[latest, _]| latest[1].set(clock::monotonic_ns() as u64));
+        in_time
+    }
+
+    /// Returns whether the flusher has ended in time. If not, the recording is given up.
+    fn await_end_of_flusher(&self, patience: Duration) -> bool {
+        let patience = if self.is_given_up.load(Ordering::Relaxed) { Duration::ZERO } else { patience };
+        let has_ended = self.await_flusher(patience, || false);
+        self.is_given_up.store(!has_ended, Ordering::Relaxed);
+        has_ended
+    }
+
+    /// Has all written, with this state in the header, and ends our threads. Returns whether that was done in time.
+    fn park(&self, state: State) -> bool {
+        // Release: pairs with the Acquire in `request`.
+        self.parked_state.store(state as u8, Ordering::Release);
+        self.tell_rings();
+        let has_parked = self.await_end_of_flusher(PATIENCE);
+        if has_parked {
+            self.join_threads();
+        } else {
+            fail(format!("writing to {} has stalled", settings::get().dir.display()));
+        }
+        has_parked
+    }
+
+    fn final_state(&self) -> State {
+        match self.state() {
+            State::Aborted => State::Aborted,
+            _ if self.has_failed() => State::Stopped,
+            State::Running if self.world.get().is_some() => State::Aborted,
+            _ => State::Exited,
+        }
+    }
+
+    /// Makes the flusher's next round its last.
+    pub fn ask_to_end(&self) {
+        self.set_state(self.final_state());
+        life::end();
+    }
+
+    /// Ends the recording, with no lock and no allocation. Returns whether all was written in time.
+    fn end(&self, patience: Duration) -> bool {
+        self.ask_to_end();
+        let has_ended = self.await_end_of_flusher(patience);
+        if has_ended {
+            self.remove_rings();
+        }
+        has_ended
+    }
+
+    /// Ends the recording in good order. Returns whether the flusher has ended.
+    fn finish(&self) -> bool {
+        let has_ended = self.end(PATIENCE);
+        report_failure();
+        if !has_ended {
+            let dir = settings::get().dir.display();
+            self.warn(|| format!("writing to {dir} has stalled; the program ends before its trace is all written"));
+        }
+        has_ended
+    }
+
+    /// For a process that is about to end without running its handlers.
+    pub fn leave_at_once(&self) {
+        self.end(PATIENCE / 5);
+    }
+
+    /// Has all written as at the process's end, with no lock and no allocation, and then makes a call that should not
+    /// return. If it does, recording goes on.
+    pub fn try_to_leave<T>(&self, call: impl FnOnce() -> T) -> T {
+        let state = self.state();
+        if self.announce(self.final_state(), PATIENCE / 5) {
+            // Nobody would be left to remove the file.
+            self.remove_rings();
+        }
+        let result = call();
+        if self.pid == std::process::id() {
+            self.set_state(state);
+        }
+        result
+    }
+}

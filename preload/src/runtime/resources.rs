@@ -1,0 +1,79 @@
+//! What the kernel knows of the process and its threads without any perf event.
+
+use ranktrace_environment::stat::Stat;
+use ranktrace_model::usage::Resources;
+use ranktrace_perf::names::Config;
+
+use crate::runtime::clock;
+
+/// A thread's own account, from its start. It covers the time before the thread's counters were opened.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    pub cpu_ns: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+}
+
+fn usage(who: libc::c_int) -> libc::rusage {
+    // SAFETY: zeros are a valid `rusage`, which the call fills in.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(who, &mut usage);
+        usage
+    }
+}
+
+impl Spent {
+    pub fn by_this_thread() -> Self {
+        let usage = usage(libc::RUSAGE_THREAD);
+        let cpu_ns = clock::read(libc::CLOCK_THREAD_CPUTIME_ID) as u64;
+        Self { cpu_ns, minor_faults: usage.ru_minflt as u64, major_faults: usage.ru_majflt as u64 }
+    }
+
+    /// Also says whether the thread is runnable. `None` if it has ended.
+    pub fn by_thread(tid: i32) -> Option<(Self, bool)> {
+        let stat = Stat::read(&format!("self/task/{tid}"))?;
+        // What `pthread_getcpuclockid` gives: the id, inverted, above the bits for a thread's scheduling clock.
+        let cpu_ns = clock::read(!tid << 3 | 6) as u64;
+        Some((Self { cpu_ns, minor_faults: stat.number(10)?, major_faults: stat.number(12)? }, stat.field(3)? == "R"))
+    }
+
+    /// The part that a counter would have counted.
+    pub fn of(self, counter: Config) -> u64 {
+        match counter.config {
+            _ if !counter.is_software() => 0,
+            0 | 1 => self.cpu_ns,
+            2 => self.minor_faults + self.major_faults,
+            5 => self.minor_faults,
+            6 => self.major_faults,
+            _ => 0,
+        }
+    }
+}
+
+/// `recorded_ns` is how long the process has been recorded, and `started` is its start in the kernel's ticks.
+pub fn of_process(started: u64, recorded_ns: i64) -> Resources {
+    /// `USER_HZ` is 100.
+    const TICK_NS: i64 = 10_000_000;
+    let usage = usage(libc::RUSAGE_SELF);
+    let ns = |time: libc::timeval| (time.tv_sec * 1_000_000_000 + time.tv_usec * 1000) as u64;
+    let age = if started == 0 { 0 } else { clock::read(libc::CLOCK_BOOTTIME) - started as i64 * TICK_NS - TICK_NS / 2 };
+    Resources {
+        real_ns: age.max(recorded_ns) as u64,
+        user_ns: ns(usage.ru_utime),
+        system_ns: ns(usage.ru_stime),
+        max_rss_bytes: (usage.ru_maxrss as u64) << 10,
+        minor_faults: usage.ru_minflt as u64,
+        major_faults: usage.ru_majflt as u64,
+        voluntary_switches: usage.ru_nvcsw as u64,
+        involuntary_switches: usage.ru_nivcsw as u64,
+    }
+}
+
+/// The cores that a thread may run on.
+pub fn cpus(tid: i32) -> impl Iterator<Item = u32> {
+    let allowed = rustix::thread::Pid::from_raw(tid).and_then(|tid| rustix::thread::sched_getaffinity(Some(tid)).ok());
+    allowed.into_iter().flat_map(|allowed| {
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(move |&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32)
+    })
+}

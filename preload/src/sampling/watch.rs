@@ -1,0 +1,459 @@
+//! One thread's perf events, and the regions that their records fall in.
+
+use ranktrace_collector::{Bystander, Modules};
+use ranktrace_model::SiteId;
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
+use ranktrace_perf::activity::{Activity, Fact};
+use ranktrace_perf::counters::{Counters, Reader, Reading};
+use ranktrace_perf::names::Selection;
+use ranktrace_perf::sampler::Sampler;
+
+use super::{Key, Observer, Sorting};
+use crate::arch::{PAGE, ThisCore};
+use crate::runtime::channel::Channel;
+use crate::runtime::resources::{self, Spent};
+use crate::runtime::{address_space, clock, settings};
+
+/// Opening a thread's events costs more than a thread that ends within this time is worth.
+const INFANCY_NS: i64 = 5_000_000;
+
+type Counts = [u64; Selection::MAX];
+
+/// The samples that fell in a region since counts were last shared out.
+struct Weight {
+    region: Region,
+    /// Of time on the core, and of page faults.
+    samples: [u64; 2],
+}
+
+/// The thread's own readings of its counters.
+#[derive(Default)]
+struct Metered {
+    counts: Counts,
+    /// What the last reading added.
+    step: Counts,
+}
+
+/// The flusher's.
+struct Polled {
+    counters: Counters,
+    readings: [Reading; Selection::MAX],
+    /// The scaled counts that have been shared out, and those that are to be.
+    shared: Counts,
+    counts: Counts,
+}
+
+pub struct Watch {
+    thread: u32,
+    channel: &'static Channel,
+    /// When the flusher met the thread, and once its events are open, when it last looked at them.
+    looked: i64,
+    is_open: bool,
+    sampler: Option<(Sampler, Activity)>,
+    /// Whether the flusher had a sampler and counters for the thread when the recording was parked.
+    parked: [bool; 2],
+    /// `Err` once it is clear that the flusher cannot count this thread.
+    polled: Option<Result<Box<Polled>, Refusal>>,
+    metered: Option<Box<Metered>>,
+    whereabouts: Whereabouts,
+    /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
+    is_between: bool,
+    cpus: Vec<u32>,
+    weights: Vec<Weight>,
+    chains: Vec<(Region, Vec<u64>)>,
+}
+
+impl Watch {
+    pub fn new(thread: u32, channel: &'static Channel, now: i64) -> Self {
+        Self {
+            thread,
+            channel,
+            looked: now,
+            is_open: false,
+            sampler: None,
+            parked: [false; 2],
+            polled: None,
+            metered: None,
+            whereabouts: Whereabouts::default(),
+            is_between: false,
+            cpus: Vec::new(),
+            weights: Vec::new(),
+            chains: Vec::new(),
+        }
+    }
+
+    /// The cores that the thread may run on now, or could when last asked. MPI visits them all while it starts, so
+    /// earlier answers do not count.
+    pub(super) fn cpus(&mut self) -> &[u32] {
+        if !self.channel.is_closed() {
+            self.cpus = resources::cpus(self.channel.tid).collect();
+        }
+        &self.cpus
+    }
+
+    fn is_excused(&self, ns: i64) -> bool {
+        self.channel.excused.iter().any(|[from, until]| (from.get()..until.get()).contains(&(ns as u64)))
+    }
+
+    fn key(&self, region: Region) -> Key {
+        (Some(self.thread), region)
+    }
+
+    /// The region of the call that the thread is in, or else that of its computation.
+    fn region(&mut self, call: Option<SiteId>) -> Region {
+        self.is_between |= call.is_none();
+        call.map_or(self.whereabouts.until(None), Region::Call)
+    }
+
+    /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
+    /// soon to come back, if that is sooner than usual.
+    pub fn look(&mut self, observer: &mut Observer, origin_ns: i64, now: i64, counting: bool) -> Option<i64> {
+        if !self.is_open {
+            if now - self.looked < INFANCY_NS {
+                return Some(self.looked + INFANCY_NS - now);
+            }
+            self.open(observer);
+        }
+        if counting {
+            self.read_counters(observer);
+        }
+        let (sampler, activity) = self.sampler.as_mut()?;
+        let percent = sampler.drain(|record| activity.take(record));
+        // No record tells of a thread's end, so one that has ended would seem to run on.
+        if !self.channel.is_closed() {
+            activity.advance(origin_ns + now);
+        }
+        observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
+        let since = now - std::mem::replace(&mut self.looked, now);
+        // Aim for a buffer that is a quarter full.
+        (percent > 0).then(|| (since * 25 / percent as i64).max(1_000_000))
+    }
+
+    fn open(&mut self, observer: &mut Observer) {
+        self.is_open = true;
+        self.cpus();
+        observer.plan();
+        let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
+        let sampling = match runnable {
+            _ if settings::get().counters.is_off => Err(Refusal::Off),
+            None => Err(Refusal::Ended),
+            Some(runnable) => self.open_sampler(observer, runnable),
+        };
+        match sampling {
+            Ok(()) => {
+                observer.usage.sampled_threads += 1;
+                self.add_early_faults(observer, spent);
+            }
+            Err(refusal) => *observer.usage.unsampled_threads.entry(refusal).or_default() += 1,
+        }
+    }
+
+    fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
+        /// A buffer takes at most this part of the address space that is spare.
+        const PART: usize = 16;
+        let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
+        let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES }.min(1 << affordable);
+        let sampler = match Sampler::open(self.channel.tid, pages) {
+            Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2)),
+            sampler => sampler,
+        }?;
+        address_space::count(sampler.bytes());
+        observer.usage.kernel_visible |= sampler.sees_kernel;
+        let activity = Activity::new(clock::monotonic_ns(), runnable, sampler.sees_kernel);
+        self.sampler = Some((sampler, activity));
+        Ok(())
+    }
+
+    /// Returns whether there was one.
+    fn close_sampler(&mut self) -> bool {
+        self.sampler.take().inspect(|(sampler, _)| address_space::uncount(sampler.bytes())).is_some()
+    }
+
+    /// Closes the thread's events, whose counts must have been shared out.
+    pub fn park(&mut self) {
+        self.parked = [self.close_sampler(), self.polled.take_if(|polled| polled.is_ok()).is_some()];
+    }
+
+    pub fn resume(&mut self, observer: &mut Observer) {
+        let [had_sampler, had_counters] = self.parked;
+        if had_counters {
+            self.open_counters(observer);
+        }
+        if had_sampler && let Err(refusal) = self.open_sampler(observer, true) {
+            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
+        }
+    }
+
+    /// Counts what the thread has spent so far, and if `going_on`, opens its counters unless it reads its own.
+    /// Returns that, and whether the thread is runnable, or `None` if it has ended.
+    fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> (Spent, Option<bool>) {
+        let plan = observer.plan();
+        let told = self.channel.spent();
+        if told.is_none() && going_on {
+            self.open_counters(observer);
+        }
+        // A thread that has told its end may have passed its id on.
+        let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
+        let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
+        for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
+            if spent.of(counter.config) != 0 {
+                observer.tally(self.key(Region::Unknown)).count(index, spent.of(counter.config));
+            }
+        }
+        (spent, seen.map(|(_, runnable)| runnable))
+    }
+
+    /// Those from before the first could be sampled.
+    fn add_early_faults(&self, observer: &mut Observer, spent: Spent) {
+        let count = spent.minor_faults + spent.major_faults;
+        if count != 0 && observer.usage.sampled_threads != 0 {
+            observer
+                .tally(self.key(Region::Unknown))
+                .add_kernel(KernelGroup::PageFault, KernelTime { count, ..KernelTime::default() });
+        }
+    }
+
+    fn open_counters(&mut self, observer: &mut Observer) {
+        let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid });
+        let polled = |counters| {
+            Box::new(Polled {
+                counters,
+                readings: Default::default(),
+                shared: Counts::default(),
+                counts: Counts::default(),
+            })
+        };
+        self.polled = Some(counters.map(polled));
+    }
+
+    fn read_counters(&mut self, observer: &mut Observer) {
+        if self.polled.is_none() && self.channel.meter_failed.get() != 0 {
+            self.open_counters(observer);
+        }
+        let Some(Ok(polled)) = &mut self.polled else { return };
+        let readings = polled.counters.read(&ThisCore).into_iter().flatten().enumerate();
+        for (index, reading) in readings.filter_map(|(index, reading)| Some((index, reading?))) {
+            let (counter, last) =
+                (&mut observer.usage.counters[index], std::mem::replace(&mut polled.readings[index], reading));
+            counter.raw += reading.raw.saturating_sub(last.raw);
+            counter.enabled_ns += reading.enabled_ns.saturating_sub(last.enabled_ns);
+            counter.running_ns += reading.running_ns.saturating_sub(last.running_ns);
+            // The kinds of core of a hybrid processor are read a moment apart.
+            counter.scaled |= reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
+            observer.ran[index][usize::from(reading.running_ns == 0)] |= reading.enabled_ns != 0;
+            polled.counts[index] = polled.counts[index].max(reading.scaled().unwrap_or(0));
+        }
+    }
+
+    /// The time of the next record that has not been placed, as on the monotonic clock. Until then calls may pass
+    /// unseen, but for the site of the last.
+    fn quiet_until(&self) -> i64 {
+        let next = self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
+        if self.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
+    }
+
+    /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
+    fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
+        while let Some((_, activity)) = &mut self.sampler
+            && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
+            && let Some((time, fact)) = activity.facts.pop_front()
+        {
+            let region = self.region(call);
+            let key = self.key(region);
+            let samples = match fact {
+                Fact::User(address) => {
+                    observer.user_sample(key, address);
+                    [1, 0]
+                }
+                Fact::Kernel(chain) => {
+                    self.chains.extend(observer.kernel_sample(key, chain).map(|chain| (region, chain)));
+                    [1, 0]
+                }
+                Fact::Faults => {
+                    observer.tally(key).add_kernel(
+                        KernelGroup::PageFault,
+                        KernelTime { count: FAULTS_PER_SAMPLE, ..KernelTime::default() },
+                    );
+                    [0, 1]
+                }
+                Fact::Off { .. } if self.is_excused(time) => continue,
+                Fact::Off { ns, preempted, starts } => {
+                    let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
+                    observer
+                        .tally(key)
+                        .add_kernel(group, KernelTime { count: starts.into(), own_ns: ns, inclusive_ns: ns });
+                    continue;
+                }
+            };
+            match self.weights.last_mut() {
+                Some(last) if last.region == region => {
+                    last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
+                }
+                _ => self.weights.push(Weight { region, samples }),
+            }
+        }
+    }
+
+    /// The thread has ended at this time of the monotonic clock.
+    fn end(&mut self, observer: &mut Observer, ns: i64) {
+        self.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
+        self.catch_up(observer, ns, None);
+    }
+
+    /// The thread enters a call, which ends its computation.
+    fn enter(&mut self, observer: &mut Observer, site: SiteId) {
+        self.close(observer, self.whereabouts.until(None), self.whereabouts.until(Some(site)));
+        self.whereabouts.after = Some(site);
+    }
+
+    /// The thread crosses the boundary of one of the program's regions, which ends its computation too.
+    fn cross(&mut self, observer: &mut Observer, into: Option<LabelId>) {
+        let (open, closed) = (self.whereabouts.until(None), self.whereabouts.cross(into));
+        self.close(observer, open, closed);
+    }
+
+    /// Gives the computation that has just ended its final region.
+    fn close(&mut self, observer: &mut Observer, open: Region, closed: Region) {
+        if std::mem::take(&mut self.is_between) && open != closed {
+            observer.relabel(self.key(open), self.key(closed));
+            let weights =
+                self.weights.iter_mut().rev().map(|weight| &mut weight.region).take_while(|region| **region == open);
+            let chains = self.chains.iter_mut().rev().map(|(region, _)| region).take_while(|region| **region == open);
+            weights.chain(chains).for_each(|region| *region = closed);
+        }
+    }
+
+    /// Takes the thread's own reading of the counters from `first` on.
+    fn take_reading(
+        &mut self,
+        observer: &mut Observer,
+        call: Option<SiteId>,
+        first: usize,
+        scaled: u32,
+        counts: [u64; 3],
+    ) {
+        let region = self.region(call);
+        let (key, known) = (self.key(region), observer.plan().counters.len());
+        let metered = self.metered.get_or_insert_default();
+        for (index, count) in (first..known).zip(counts) {
+            let is_scaled = scaled >> (index - first) & 1 != 0;
+            observer.usage.counters[index].scaled |= is_scaled;
+            observer.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
+            if count != u64::MAX {
+                metered.step[index] = count.saturating_sub(metered.counts[index]);
+                metered.counts[index] += metered.step[index];
+                observer.tally(key).count(index, metered.step[index]);
+            }
+        }
+    }
+
+    /// The figures for the call that the thread is leaving, if it reads its own counters.
+    fn shown_counts(&mut self, observer: &Observer) -> Option<[u64; 4]> {
+        let step = std::mem::take(&mut self.metered.as_mut().filter(|_| self.polled.is_none())?.step);
+        let mut shown = observer.shown().map(|index| step[index]);
+        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
+    }
+
+    /// Shares what the flusher has counted among the regions, by their samples. A count with none waits for some,
+    /// unless it must `settle`: then it goes to the `call` that the thread is in, or else to its computation.
+    pub fn share_counts(&mut self, observer: &mut Observer, settle: bool, call: Option<SiteId>) {
+        let weights = std::mem::take(&mut self.weights);
+        let Some(Ok(mut polled)) = self.polled.take_if(|polled| polled.is_ok()) else { return };
+        for (index, counter) in observer.plan().counters.iter().enumerate() {
+            let kind = usize::from(counter.config.is_faults());
+            let mut left = polled.counts[index] - polled.shared[index];
+            let mut samples: u64 = weights.iter().map(|weight| weight.samples[kind]).sum();
+            observer.usage.apportioned |= left != 0;
+            for weight in weights.iter().filter(|weight| weight.samples[kind] != 0) {
+                let share = (u128::from(left) * u128::from(weight.samples[kind]) / u128::from(samples)) as u64;
+                observer.tally(self.key(weight.region)).count(index, share);
+                (left, samples) = (left - share, samples - weight.samples[kind]);
+            }
+            if left != 0 && (settle || self.sampler.is_none()) {
+                let region = if self.sampler.is_some() { self.region(call) } else { Region::Unknown };
+                observer.tally(self.key(region)).count(index, std::mem::take(&mut left));
+            }
+            polled.shared[index] = polled.counts[index] - left;
+        }
+        self.polled = Some(Ok(polled));
+    }
+
+    pub(super) fn take_chains(&mut self) -> Vec<(Key, Vec<u64>)> {
+        self.chains.drain(..).map(|(region, chain)| ((Some(self.thread), region), chain)).collect()
+    }
+
+    /// Takes the last figures, and closes the events.
+    fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
+        observer.cpus.extend(self.cpus());
+        if self.is_open {
+            self.read_counters(observer);
+        } else {
+            let (spent, _) = self.start_counting(observer, false);
+            self.add_early_faults(observer, spent);
+            let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
+            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
+        }
+        self.share_counts(observer, true, call);
+        let refusal = self.polled.take().map_or(self.metered.is_none().then_some(Refusal::Ended), Result::err);
+        if let Some(refusal) = refusal.filter(|_| !settings::get().counters.is_off) {
+            *observer.usage.uncounted_threads.entry(refusal).or_default() += 1;
+        }
+        self.close_sampler();
+        let thread = Some(self.thread).filter(|&thread| thread < Usage::MAX_THREADS);
+        if let Sorting::Waiting(waiting) = &mut observer.sorting {
+            waiting.extend(self.chains.drain(..).map(|(region, chain)| ((thread, region), chain)));
+        }
+        if thread.is_none() {
+            let own = observer.usage.tallies.range(self.key(Region::Call(SiteId(0)))..).map(|(&key, _)| key);
+            for key in own.take_while(|key| key.0 == Some(self.thread)).collect::<Vec<_>>() {
+                observer.relabel(key, (None, key.1));
+            }
+        }
+    }
+}
+
+/// A watch, as its thread's lane sees it.
+pub struct Watching<'a>(pub &'a mut Watch, pub &'a mut Observer);
+
+impl Bystander for Watching<'_> {
+    fn modules(&mut self) -> &mut Modules {
+        &mut self.1.code.modules
+    }
+
+    fn quiet_until(&self) -> i64 {
+        self.0.quiet_until()
+    }
+
+    fn passed(&mut self, site: SiteId) {
+        self.0.whereabouts.after = Some(site);
+    }
+
+    fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
+        self.0.catch_up(self.1, until, call);
+    }
+
+    fn enter(&mut self, site: SiteId) {
+        self.0.enter(self.1, site);
+    }
+
+    fn cross(&mut self, into: Option<LabelId>) {
+        self.0.cross(self.1, into);
+    }
+
+    fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {
+        self.0.take_reading(self.1, call, first, scaled, counts);
+    }
+
+    fn shown_counts(&mut self) -> Option<[u64; 4]> {
+        self.0.shown_counts(self.1)
+    }
+
+    fn end(&mut self, ns: i64) {
+        self.0.end(self.1, ns);
+    }
+
+    fn finish(&mut self, call: Option<SiteId>) {
+        self.0.finish(self.1, call);
+    }
+}
