@@ -6,7 +6,7 @@ use crate::harness::{Output, Scratch, compile, library, root, target};
 
 fn sweep(library: &Path, arguments: &[&str]) -> Output {
     let scratch = Scratch::new().allowing(180);
-    let mut sweep = scratch.command(root().join("scripts/harm-sweep"));
+    let mut sweep = scratch.command(root().join("scripts/checks/harm-sweep"));
     scratch.run(sweep.env("CARGO_TARGET_DIR", target()).arg("--library").arg(library).args(arguments))
 }
 

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-SOURCE = Path(__file__).parent / "programs" / "regressions.c"
+SOURCE = Path(__file__).parents[1] / "programs" / "regressions.c"
 BASELINE_RUNS = 5
 OTHER_BASELINES = 10
 RUNS_TOGETHER = 3

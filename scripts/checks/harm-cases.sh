@@ -1,11 +1,11 @@
-# shellcheck shell=bash disable=SC2016,SC2034,SC2154 # scripts/harm-sweep shares these variables; quoted code is not ours to expand.
-# The programs of scripts/harm-sweep, which sources this file.
+# shellcheck shell=bash disable=SC2016,SC2034,SC2154 # scripts/checks/harm-sweep shares these variables; quoted code is not ours to expand.
+# The programs of scripts/checks/harm-sweep, which sources this file.
 #
 # `case_NAME` runs in an empty directory. It must print a result that is the same in every run, and fail if its program
 # does. It starts the program by `subject`, or else after "${in_time[@]}", which ends a hang, and "${limited[@]}", which
 # sets the limit and preloads the library. `prepare_NAME`, if there is one, runs once and untraced, in $work.
 
-sources=$root/scripts/programs/sweep
+sources=$root/scripts/checks/harm-programs
 all_cases=()
 quick_cases=(fortran numpy redis shell pigz)
 declare -A packages

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from bench_runs import Bench, BenchError, at_most, figures_in, output_of, print_row
+from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
 
 MAX_ADDED_PERCENT = 1.0
 MAX_KB_PER_SECOND = 50.0

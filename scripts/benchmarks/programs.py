@@ -7,9 +7,9 @@ from math import sqrt
 from pathlib import Path
 from statistics import mean, median, stdev
 
-from bench_runs import Bench, at_most, output_of
+from runs import Bench, at_most, output_of
 
-INPUTS = Path(__file__).parent / "programs"
+INPUTS = Path(__file__).parent / "inputs"
 MAX_START_SHARE = 0.25
 # Whole runs vary more than calls do, so they get more rounds.
 MORE_ROUNDS = 8

@@ -9,10 +9,10 @@ import os
 import sys
 from pathlib import Path
 
-from bench_calls import KERNELS, beside_eztrace, two_threads
-from bench_compute import while_computing
-from bench_programs import PROGRAMS, on_two_ranks, start_up
-from bench_runs import Bench, BenchError
+from calls import KERNELS, beside_eztrace, two_threads
+from compute import while_computing
+from programs import PROGRAMS, on_two_ranks, start_up
+from runs import Bench, BenchError
 
 
 def main() -> int:

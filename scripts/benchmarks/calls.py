@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
-from bench_runs import Bench, BenchError, at_most, figures_in, output_of, print_row
+from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
 
 TOOLS = ("untraced", "ranktrace", "eztrace")
 MAX_ADDED_MIB = 16

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What check-install and check-minimal share: a mount namespace, in which a guest who is not root borrows our Rust.
 # shellcheck source=scripts/common.sh
-source "$(dirname "$(readlink -f "$0")")/common.sh"
+source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../common.sh"
 
 guest=65534
 # As a prefix to a command.
