@@ -2,7 +2,7 @@
 
 mod build;
 mod damage;
-mod gate;
+mod hang;
 mod marks;
 mod matching;
 mod memory;
@@ -10,10 +10,10 @@ mod merging;
 mod mpe;
 mod picture;
 mod profile;
+mod regression;
 mod repair;
 mod runs;
 mod samples;
-mod status;
 mod symbols;
 mod usage;
 mod waits;

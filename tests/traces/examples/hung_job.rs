@@ -4,7 +4,7 @@
 #[path = "../build.rs"]
 mod build;
 #[allow(dead_code)]
-#[path = "../status/stage.rs"]
+#[path = "../hang/stage.rs"]
 mod stage;
 
 use std::os::unix::ffi::OsStrExt;
