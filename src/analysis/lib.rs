@@ -9,11 +9,14 @@ pub mod findings;
 pub mod marks;
 pub mod mpe;
 mod observer;
+pub mod place;
 pub mod profile;
+mod read;
 pub mod report;
 pub mod spread;
 pub mod usage;
 pub mod waits;
+pub mod warning;
 
 pub use observer::Observer;
 pub use report::Report;

@@ -9,8 +9,8 @@ use ranktrace_trace::Focus;
 use serde::Serialize;
 
 /// Each table is by rank, then process, then name. All are empty for MPE's files, whose states count as calls.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Tables {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MarkTables {
     /// A region comes right before those inside it.
     pub regions: Vec<RegionRow>,
     pub markers: Vec<MarkerRow>,
@@ -101,7 +101,7 @@ impl Account {
     }
 
     /// The `names` go with its labels. Labels that come to the same names are one to the reader.
-    pub fn add_rows(&self, tables: &mut Tables, names: &[Arc<str>], rank: u32, pid: u32, of_child: bool) {
+    pub fn add_rows(&self, tables: &mut MarkTables, names: &[Arc<str>], rank: u32, pid: u32, of_child: bool) {
         // By the names from the outermost inwards.
         let mut regions = BTreeMap::<Vec<&Arc<str>>, [u64; 6]>::new();
         let (mut markers, mut counters) = (BTreeMap::<_, [u64; 1]>::new(), BTreeMap::new());

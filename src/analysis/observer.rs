@@ -3,10 +3,30 @@
 use ranktrace_model::Site;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::{Mark, Participant};
-use ranktrace_trace::matching::Message;
+use ranktrace_trace::matching::{Message, WaitKind};
 use ranktrace_trace::timeline::Step;
 
-use crate::waits::{Segment, Wait};
+/// One wait. Times are nanoseconds on the run's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub kind: WaitKind,
+    pub rank: u32,
+    pub thread: i32,
+    pub caused_by: u32,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// Less than the time from start to end if the thread worked between polls.
+    pub ns: u64,
+}
+
+/// The critical path's stay on one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub rank: u32,
+    pub thread: i32,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
 
 /// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the
 /// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use ranktrace_model::accumulate;
 use ranktrace_symbols::Frame;
 
+use crate::place::Phase;
 use crate::report::Report;
+use crate::usage::{Owner, UsageTables};
 
 /// The calls of one function, by one path or by all. A rank that made none counts as zero.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,7 +101,7 @@ pub fn children_by_function(report: &Report) -> Vec<Spread<'_>> {
 fn spread(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_>> {
     let mut groups = BTreeMap::<(&str, &[Frame]), ([u64; 2], BTreeMap<u32, f64>)>::new();
     for row in report.calls.iter().filter(|row| row.of_child == of_children) {
-        let (sums, times) = groups.entry((&row.function, if keep_paths { &row.path } else { &[] })).or_default();
+        let (sums, times) = groups.entry((row.function.name(), if keep_paths { &row.path } else { &[] })).or_default();
         accumulate(sums, [row.count, row.bytes]);
         *times.entry(row.rank).or_default() += row.seconds;
     }
@@ -112,4 +114,39 @@ fn spread(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_
     let mut spreads: Vec<_> = spreads.collect();
     spreads.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     spreads
+}
+
+/// Over the sampled processes. One that never ran the function counts as zero.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FunctionSpread<'a> {
+    pub name: &'a str,
+    /// The line with the most time.
+    pub hottest: &'a Frame,
+    pub seconds: f64,
+    pub min_seconds: f64,
+    pub mean_seconds: f64,
+    pub max_seconds: f64,
+    /// The first with `max_seconds`.
+    pub max_on: Owner,
+    /// By [`Owner::process`].
+    times: BTreeMap<usize, f64>,
+}
+
+/// By falling time.
+pub fn in_computation(tables: &UsageTables) -> Vec<FunctionSpread<'_>> {
+    let is_sampled = |owner: Owner| !owner.of_child && tables.processes[owner.process].sampling.is_some();
+    let sampled = tables.processes.iter().filter(|row| is_sampled(row.owner)).count();
+    let mut groups = BTreeMap::<&str, (BTreeMap<usize, f64>, BTreeMap<&Frame, f64>)>::new();
+    for row in tables.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute && is_sampled(row.owner)) {
+        let (times, lines) = groups.entry(&row.function).or_default();
+        *times.entry(row.owner.process).or_default() += row.seconds;
+        *lines.entry(&row.site).or_default() += row.seconds;
+    }
+    let functions = groups.into_iter().filter_map(|(name, (times, lines))| {
+        let ((process, _), (hottest, _)) = (largest(&times)?, largest(&lines)?);
+        let [seconds, min_seconds, mean_seconds, max_seconds] = sum_min_mean_max(&times, sampled);
+        let max_on = tables.processes[process].owner;
+        Some(FunctionSpread { name, hottest, seconds, min_seconds, mean_seconds, max_seconds, max_on, times })
+    });
+    functions.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
 }

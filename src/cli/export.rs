@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
 use ranktrace_export::stream::Exporter;
 use ranktrace_export::{self, Folder, TABLES};
 use ranktrace_model::lists::name_ranks;
+use ranktrace_render::warning_text;
 use ranktrace_trace::{Focus, Run};
 
 use crate::console::{self, Bar};
@@ -95,7 +95,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         _ => streamed(arguments, &run, &focus, &left_out, out)?,
     };
     file.map(|file| file.publish(output)).transpose().with_context(|| draft::cannot_write(output))?;
-    console::warn_each(warnings.iter().map(Warning::text));
+    console::warn_each(warnings);
     if !left_out.is_empty() {
         console::say(left_out);
     }
@@ -112,7 +112,7 @@ fn left_out(run: &Run, focus: &Focus) -> String {
     if parts.is_empty() { String::new() } else { format!("left out, as asked: {}", parts.join("; ")) }
 }
 
-fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<Warning>> {
+fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<String>> {
     let bar = Bar::new("Reading");
     let (report, weight) = match arguments.weight.unwrap_or(Weight::Time) {
         // Without a range, the clocks do not matter.
@@ -122,9 +122,9 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
     };
     arguments.part.check_start(report.run.seconds)?;
     let lines = ranktrace_export::folded(&report, weight, BufWriter::new(out));
-    let mut warnings = report.run.warnings;
+    let mut warnings: Vec<_> = report.run.warnings.iter().map(warning_text).collect();
     if lines.with_context(|| draft::cannot_write(&arguments.output))? == 0 {
-        warnings.insert(0, Warning::Run("The output is empty: no call path has any of that weight.".to_owned()));
+        warnings.insert(0, "The output is empty: no call path has any of that weight.".to_owned());
     }
     Ok(warnings)
 }
@@ -135,7 +135,7 @@ fn streamed(
     focus: &Focus,
     left_out: &str,
     out: &mut dyn Write,
-) -> Result<Vec<Warning>> {
+) -> Result<Vec<String>> {
     let (bar, output) = (Bar::new("Exporting"), &arguments.output);
     let run = if arguments.clocks == Some(Clocks::Wall) { Cow::Borrowed(run) } else { run.aligned(&bar) };
     let mut exporter = Exporter::new(&run, focus, &bar);
@@ -143,20 +143,20 @@ fn streamed(
     if arguments.format == Format::Parquet {
         let mut tables = Tables::claim(output, &exporter.ranks())?;
         ranktrace_export::parquet(&mut exporter, &mut tables).with_context(|| draft::cannot_write(output))?;
-        return Ok(exporter.warnings());
+        return Ok(exporter.warnings().iter().map(warning_text).collect());
     }
     let slices =
         ranktrace_export::perfetto(&mut exporter, left_out, out).with_context(|| draft::cannot_write(output))?;
     let large = (slices > BROWSER_SLICES).then(|| {
         let from = focus.from_ns.unwrap_or(0) as f64 / 1e9;
         let to = focus.to_ns.map_or(f64::MAX, |ns| ns as f64 / 1e9).min(exporter.seconds());
-        Warning::Run(format!(
+        format!(
             "{slices} slices may be more than a browser can hold. Take fewer --ranks, or a range such as --from {from} \
              --to {:.6}.",
             from + (to - from) * BROWSER_SLICES as f64 / slices as f64
-        ))
+        )
     });
-    Ok(large.into_iter().chain(exporter.warnings()).collect())
+    Ok(large.into_iter().chain(exporter.warnings().iter().map(warning_text)).collect())
 }
 
 /// A directory that other tasks may be writing other ranks to.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_trace::Focus;
 
 use crate::console::{self, Bar};
@@ -38,6 +38,6 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let faults =
         ranktrace_trace::merge_part(&run, &focus, draft.file(), &Bar::new("Merging")).with_context(cannot_write)?;
     draft.publish(output).with_context(cannot_write)?;
-    console::warn_each(faults.iter().map(|fault| Warning::from(fault).text().to_owned()));
+    console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::from(fault))));
     Ok(())
 }

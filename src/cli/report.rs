@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_render::Stat;
 
 use crate::console::{self, Bar};
@@ -48,7 +48,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     // The report names damaged files too, but where it goes to a program, nobody may see that.
     if arguments.json || !io::stdout().is_terminal() {
         let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));
-        console::warn_each(damage.map(Warning::text));
+        console::warn_each(damage.map(ranktrace_render::warning_text));
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match &stats(&arguments.stat)[..] {

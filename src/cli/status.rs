@@ -25,7 +25,7 @@ pub struct Arguments {
 /// to have just died is read again.
 fn look(run: &Run) -> Status {
     const RECENT_NS: u64 = 30_000_000_000;
-    let status = ranktrace_analysis::report::status(run);
+    let status = ranktrace_render::status::of(run);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
     if status.run.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
         return status;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_render::view;
 use ranktrace_render::view::picture::{Budget, Picture};
 
@@ -37,7 +37,7 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     file.write(page.html.as_bytes())?;
 
     let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));
-    console::warn_each(damage.map(Warning::text));
+    console::warn_each(damage.map(ranktrace_render::warning_text));
     let size = ranktrace_render::bytes(page.html.len() as u64);
     console::say(format_args!("wrote {} ({size}); open it in a browser", output.display()));
     if !page.omissions.is_empty() {

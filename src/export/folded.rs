@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::CallRow;
+use ranktrace_model::{Function, Role};
 use ranktrace_render::escape;
 use ranktrace_symbols::CallPath;
 
@@ -19,13 +19,13 @@ pub enum Weight {
 
 /// Sums over the ranks, and returns the number of lines.
 pub fn folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Result<usize> {
-    let mut sums = BTreeMap::<(&CallPath, &str, Option<&str>), f64>::new();
+    let mut sums = BTreeMap::<(&CallPath, Function, Option<&str>), f64>::new();
     let mut add = |path, function, kind, seconds| *sums.entry((path, function, kind)).or_default() += seconds;
     match weight {
         Weight::Time => {
-            // In MPE's files the program's own states are rows too, and hold the time of the calls within them.
-            let is_call = |row: &&CallRow| row.pid.is_some() || row.function.starts_with("MPI_");
-            report.calls.iter().filter(is_call).for_each(|row| add(&row.path, &row.function, None, row.seconds));
+            // The time of a scope, such as a program's own state in MPE's files, includes the calls within it.
+            let calls = report.calls.iter().filter(|row| row.function.role() != Role::Scope);
+            calls.for_each(|row| add(&row.path, row.function, None, row.seconds));
         }
         Weight::Waiting => {
             let waits = report.waiting.waits.iter();
@@ -38,8 +38,8 @@ pub fn folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Resul
         // Without their lines, the calls of one function stand on one box.
         let callers = path.iter().rev().map(|frame| &*frame.name);
         let leaf = match path.first().and_then(|frame| frame.line.as_ref()) {
-            Some((file, line)) => format!("{function} ({file}:{line})"),
-            None => function.to_owned(),
+            Some((file, line)) => format!("{} ({file}:{line})", function.name()),
+            None => function.name().to_owned(),
         };
         let sum = lines.entry(callers.chain([&*leaf]).chain(kind).map(frame).join(";")).or_default();
         *sum = sum.saturating_add((seconds * 1e9).round() as u64);

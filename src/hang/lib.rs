@@ -107,7 +107,7 @@ pub struct Finding {
     /// The most telling first.
     pub rows: Vec<Row>,
     /// Why paths lack names or lines.
-    pub symbol_notes: Vec<String>,
+    pub symbol_notes: Vec<ranktrace_symbols::Unresolved>,
 }
 
 /// A process, or one of its threads.
@@ -344,7 +344,7 @@ impl Status {
                 rows: rows.grouped(&verdict, &awaited_ranks, &ranks_missing),
                 causes: verdict.causes,
                 awaited,
-                symbol_notes: symbols.explanations(),
+                symbol_notes: symbols.unresolved().collect(),
             },
             run: Overview {
                 state,

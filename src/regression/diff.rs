@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
-use ranktrace_analysis::usage::digest;
+use ranktrace_analysis::usage::summary;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_model::Function;
 use serde::Serialize;
 
@@ -161,7 +161,7 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
 
 /// How long the mean rank's first thread waited for a core outside calls.
 fn waited_in_computation(report: &Report) -> f64 {
-    let digests = digest::by_process(&report.usage);
+    let digests = summary::by_process(&report.usage);
     let waits = digests.iter().filter_map(|digest| Some(digest.sampled.as_ref()?.first_preempted));
     waits.fold(0.0, |sum, seconds| sum + seconds) / report.ranks.len().max(1) as f64
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use ranktrace_model::lists::name_ranks;
+use ranktrace_symbols::Lack;
 use ranktrace_trace::{Catalog, Member, Progress, Run};
 
 use super::measure::Measured;
@@ -48,7 +49,7 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> Gathered {
             .entry((program.clone(), ranks))
             .or_insert_with(|| (Runs { program, ranks, ..Runs::default() }, Vec::new()));
         arguments.push(run.command().get(1..).unwrap_or_default());
-        let nameless = |warning: &Warning| matches!(warning, Warning::Symbols(text) if text.contains("are unknown"));
+        let nameless = |warning: &Warning| matches!(warning, Warning::Symbols(found) if found.lack <= Lack::SameFile);
         if report.run.warnings.iter().any(nameless) && runs.notes.is_empty() {
             runs.notes.push(NAMELESS.to_owned());
         }

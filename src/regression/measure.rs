@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::RankTime;
-use ranktrace_analysis::usage::digest::{self, Digest};
-use ranktrace_analysis::usage::{Owner, Phase, ProcessRow};
+use ranktrace_analysis::usage::summary::{self, ProcessSummary};
+use ranktrace_analysis::usage::{Owner, ProcessRow};
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::KernelGroup;
 use ranktrace_model::{Function, Role};
@@ -58,20 +59,20 @@ pub struct Measured {
 impl Measured {
     pub fn of(report: &Report) -> Self {
         let ranks = (!report.ranks.is_empty()).then_some(report.run.ranks);
-        let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase == Phase::Compute);
+        let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute);
         let mut measured = Self {
             program: program_name(&report.run.setting.command),
             ranks,
             binaries: report.run.setting.binaries.clone(),
             figures: BTreeMap::new(),
             calls: calls(report),
-            hotspots: spent(report, hotspots.map(|row| (row.owner, &*row.function, row.seconds)), stable_name),
-            regions: spent(report, regions(report), stable_region),
+            hotspots: spent(report, hotspots.map(|row| (row.owner, stable_name(&row.function), row.seconds))),
+            regions: spent(report, regions(report)),
             user_regions: regions::measure(report),
             leaders: BTreeMap::new(),
             instructions_estimated: false,
         };
-        let digests = digest::by_process(&report.usage);
+        let digests = summary::by_process(&report.usage);
         match ranks {
             Some(_) => measured.add_ranks(report, &digests),
             None => measured.add_process_tree(report),
@@ -86,7 +87,7 @@ impl Measured {
         measured
     }
 
-    fn add_ranks(&mut self, report: &Report, digests: &[Digest]) {
+    fn add_ranks(&mut self, report: &Report, digests: &[ProcessSummary]) {
         let each = |amount: fn(&RankTime) -> f64| report.ranks.iter().map(move |time| (time.rank, amount(time)));
         let working = |time: &RankTime| (time.seconds - time.setup_seconds).max(0.0);
         let in_mpi = |time: &RankTime| time.mpi_seconds + time.polling_seconds;
@@ -101,7 +102,7 @@ impl Measured {
         self.add_balance(Figure::WallBalance, &outside);
         let off_core = by_rank(report.usage.kernel.iter().filter_map(|row| {
             let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
-            let is_outside = matches!(row.region.phase, Phase::Compute | Phase::Pthread);
+            let is_outside = matches!(row.region.phase(), Phase::Compute | Phase::Pthread);
             (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
                 .then_some((row.owner.rank, row.seconds?))
         }));
@@ -135,7 +136,7 @@ impl Measured {
         self.figures.extend(used.map(|seconds| (Figure::ComputeSeconds, seconds)));
     }
 
-    fn add_machine(&mut self, report: &Report, digests: &[Digest]) {
+    fn add_machine(&mut self, report: &Report, digests: &[ProcessSummary]) {
         let processes = || report.usage.processes.iter().filter(|row| !row.owner.of_child);
         let peaks = processes().filter_map(|row| Some((row.owner.rank, row.max_rss_bytes? as f64)));
         self.add_most(Figure::MaxRssBytes, peaks);
@@ -160,7 +161,7 @@ impl Measured {
 
     /// Samples of time cannot split instructions between computing and spinning in MPI. So counts that were apportioned
     /// are taken only without MPI, and then as their sum.
-    fn add_instructions(&mut self, report: &Report, digests: &[Digest]) {
+    fn add_instructions(&mut self, report: &Report, digests: &[ProcessSummary]) {
         let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions" && !row.owner.of_child);
         let is_apportioned = rows().any(|row| row.apportioned);
         if is_apportioned && self.ranks.is_some() {
@@ -217,7 +218,7 @@ fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
 /// Samples split its CPU time between computing and spinning only to one part in the root of their number, which is
 /// 10% in a short run. But the time in MPI is exact, and so is the part of it that was spent off the core. The samples
 /// only bound the result, in case context switches were lost.
-fn computation(time: &RankTime, digest: &Digest, sample: f64) -> Option<f64> {
+fn computation(time: &RankTime, digest: &ProcessSummary, sample: f64) -> Option<f64> {
     let (cpu, off) = (digest.cpu()?, digest.sampled.as_ref()?);
     let (sampled, both) = (cpu.of(Phase::Compute), cpu.of(Phase::Compute) + cpu.of(Phase::Mpi));
     let in_mpi = time.mpi_seconds + time.polling_seconds - off.blocked.of(Phase::Mpi) - off.preempted.of(Phase::Mpi);
@@ -234,7 +235,7 @@ fn blocked(report: &Report) -> BTreeMap<u32, f64> {
     let suspended = firsts.filter_map(|row| Some((row.owner.rank, -row.suspension?.seconds)));
     by_rank(suspended.chain(report.usage.kernel.iter().filter_map(|row| {
         let sign = match (row.group, is_first(row.owner) && row.thread == Some(0)) {
-            (KernelGroup::Blocked, true) if row.region.phase == Phase::Compute => 1.0,
+            (KernelGroup::Blocked, true) if row.region.phase() == Phase::Compute => 1.0,
             (KernelGroup::Preempted, false) => -1.0,
             _ => return None,
         };
@@ -249,22 +250,18 @@ fn guess_preempted(row: &ProcessRow, has_threads: bool) -> Option<f64> {
 }
 
 /// Time on a core in computation, and the first thread's sleep there.
-fn regions(report: &Report) -> impl Iterator<Item = (Owner, &str, f64)> {
+fn regions(report: &Report) -> impl Iterator<Item = (Owner, String, f64)> {
     let clocks = report.usage.counters.iter().filter(|row| &*row.name == "task-clock");
     let clocks = clocks.map(|row| (row.owner, &row.region, row.value.map(|ns| ns as f64 / 1e9)));
     let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked && row.thread == Some(0));
     let rows = clocks.chain(sleeps.map(|row| (row.owner, &row.region, row.seconds)));
-    let rows = rows.filter(|(_, region, _)| region.phase == Phase::Compute);
-    rows.filter_map(|(owner, region, seconds)| Some((owner, region.name.as_deref()?, seconds?)))
+
+    rows.filter_map(|(owner, region, seconds)| Some((owner, stable_region(region)?, seconds?)))
 }
 
-fn spent<'a>(
-    report: &Report,
-    rows: impl Iterator<Item = (Owner, &'a str, f64)>,
-    rename: fn(&str) -> String,
-) -> BTreeMap<String, Spent> {
+fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> BTreeMap<String, Spent> {
     let rows = rows.filter(|(owner, ..)| !owner.of_child);
-    let places = rows.map(|(owner, name, seconds)| (rename(name), (owner.rank, seconds))).into_group_map();
+    let places = rows.map(|(owner, name, seconds)| (name, (owner.rank, seconds))).into_group_map();
     let spent = places.into_iter().map(|(name, times)| {
         let times = by_rank(times);
         let mean = times.values().sum::<f64>() / report.ranks.len().max(1) as f64;
@@ -275,14 +272,13 @@ fn spent<'a>(
 
 fn calls(report: &Report) -> BTreeMap<Key, Calls> {
     let mut sums = BTreeMap::<Key, Calls>::new();
-    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (&row.function, &row.path));
+    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (row.function, &row.path));
     for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
         // Recursion, and a stripped binary's frames, count once however deep they go.
         let path = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
-        let sum = sums.entry((function.to_string(), path)).or_default();
+        let sum = sums.entry((function.name().to_owned(), path)).or_default();
         // A message counts at its sender. Which call completes its receive may be a matter of timing.
-        let fetches =
-            Function::named(function).is_some_and(|call| matches!(call.spec().group, Group::OneSided | Group::Io));
+        let fetches = matches!(function.spec().group, Group::OneSided | Group::Io);
         for row in rows {
             sum.count += row.count as f64;
             sum.bytes += row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 };

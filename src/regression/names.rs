@@ -1,6 +1,7 @@
 //! Names for programs, frames and regions that survive a rebuild, and give away nothing of the machine.
 
 use itertools::Itertools;
+use ranktrace_analysis::place::{CallSite, CodeRegion};
 
 /// A frame with no symbol is known by its binary alone, without the offset or a library's version.
 pub(super) fn stable_name(name: &str) -> String {
@@ -8,13 +9,22 @@ pub(super) fn stable_name(name: &str) -> String {
     module.find(".so.").map_or(module, |at| &module[..at + ".so".len()]).to_owned()
 }
 
-/// A region's name without its lines and offsets.
-pub(super) fn stable_region(name: &str) -> String {
-    let call = |call: &str| match call.rsplit_once(" at ") {
-        Some((frame, line)) if line.ends_with(|last: char| last.is_ascii_digit()) => frame.to_owned(),
-        _ => stable_name(call),
+/// The key under which a baseline stores the computation in a code region. It has no lines and no offsets.
+pub(super) fn stable_region(region: &CodeRegion) -> Option<String> {
+    let call = |site: &Option<CallSite>| {
+        site.as_ref().map(|(function, frame)| match frame {
+            Some(frame) => format!("{} in {}", function.name(), stable_name(&frame.name)),
+            None => function.name().to_owned(),
+        })
     };
-    name.split(", before ").map(call).join(", before ")
+    let (after, before) = match region {
+        CodeRegion::Between(after, before) => (call(after), call(before)),
+        CodeRegion::Before(after, name) => (call(after), Some(format!("region {name}"))),
+        CodeRegion::Within(name) => return Some(name.to_string()),
+        _ => return None,
+    };
+    let bounds = [after.map(|it| format!(" after {it}")), before.map(|it| format!(" before {it}"))];
+    Some(format!("compute{}", bounds.iter().flatten().join(",")))
 }
 
 /// The program's file name, and for Python its script's or module's too. Other arguments may be secrets.

@@ -5,9 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
-
+mod json;
 mod places;
 mod records;
+pub mod refusal;
 pub mod regression;
 mod runs;
 pub mod status;
@@ -15,19 +16,14 @@ mod terminal;
 mod text;
 mod units;
 pub mod view;
-
-use std::io::{self, Write};
-
-use ranktrace_analysis::Report;
+mod warnings;
 
 pub use checklist::{Check, checklist};
+pub use json::{JsonReport, json_report};
+pub use places::region_name;
 pub use records::Listing;
 pub use runs::run_list;
 pub use terminal::escape;
 pub use text::{Stat, stat_report, text_report};
 pub use units::bytes;
-
-pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut out, report)?;
-    writeln!(out)
-}
+pub use warnings::warning_text;

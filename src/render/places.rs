@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::usage::Phase;
-use ranktrace_analysis::waits::Place;
+use ranktrace_analysis::place::{CallSite, CodeRegion, Phase, Place};
+use ranktrace_analysis::usage::functions::Excess;
 use ranktrace_model::usage::KernelGroup;
 use ranktrace_symbols::Frame;
 use ranktrace_trace::matching::WaitKind;
@@ -13,6 +13,7 @@ use crate::terminal::fit;
 pub(crate) const MAX_FRAMES: usize = 3;
 /// The last of them is left out of a path that would be wider.
 const PATH_WIDTH: usize = 55;
+const STALL: &str = "waiting for the trace to be written";
 
 /// A frame without template arguments and outer namespaces, which fill a line and tell little.
 pub(crate) fn short(frame: &Frame, width: usize) -> String {
@@ -76,20 +77,34 @@ pub(crate) fn at_call(place: &Place) -> String {
     place.call.map_or("an unknown call".to_owned(), |call| call_path(call.name(), &place.path))
 }
 
-/// Where a computation lies, by the program's own region if it has named one.
-fn at_computation(place: &Place) -> String {
-    let (calls, quoted) = (between_calls(place), |name: &str| format!("region \"{}\"", fit(name, 40)));
-    match (place.within.as_deref().map(quoted), place.leads_to.as_deref().map(quoted), calls) {
-        (Some(within), _, Some(calls)) => format!("in {within}, {calls}"),
-        (Some(within), _, None) => format!("in {within}"),
-        (_, Some(next), Some(calls)) => format!("{calls}, before {next}"),
-        (_, Some(next), None) => format!("before {next}"),
-        (None, None, calls) => calls.unwrap_or_else(|| "in a thread that makes no call".to_owned()),
-    }
+/// The name of a code region in the JSON and the exports. `None` if the region is unknown.
+pub fn region_name(region: &CodeRegion) -> Option<String> {
+    let call = |(function, site): &CallSite| match site {
+        Some(frame) => format!("{} in {frame}", function.name()),
+        None => function.name().to_owned(),
+    };
+    let compute = |after: &Option<CallSite>, before: Option<String>| match (after.as_ref().map(call), before) {
+        (Some(after), Some(before)) => format!("compute after {after}, before {before}"),
+        (Some(after), None) => format!("compute after {after}"),
+        (None, Some(before)) => format!("compute before {before}"),
+        (None, None) => "compute".to_owned(),
+    };
+    Some(match region {
+        CodeRegion::Between(after, before) => compute(after, before.as_ref().map(call)),
+        CodeRegion::Before(after, name) => compute(after, Some(format!("region {name}"))),
+        CodeRegion::Within(name) => name.to_string(),
+        CodeRegion::Call(site) => call(site),
+        CodeRegion::Stall => STALL.to_owned(),
+        CodeRegion::Unknown => return None,
+    })
 }
 
-/// By the function that leads from the call before it to the one after it.
-fn between_calls(place: &Place) -> Option<String> {
+pub(crate) fn function_name(excess: &Excess) -> &str {
+    excess.function.as_deref().unwrap_or("(in the kernel)")
+}
+
+/// The calls around a computation. Unless `is_brief`, it ends with the function that leads from one call to the other.
+fn between_calls(place: &Place, is_brief: bool) -> Option<String> {
     let (after, before) = (telling(&place.after_path), telling(&place.path));
     let shared = parting(after, before);
     let side = |call: &str, path: &[Frame], depth: Option<usize>| match (depth, path.first()) {
@@ -104,7 +119,7 @@ fn between_calls(place: &Place) -> Option<String> {
     };
     let first = place.after.map(|call| side(call.name(), after, shared.map(|(depth, _)| depth)));
     let second = place.call.map(|call| side(call.name(), before, shared.map(|(_, depth)| depth)));
-    let within = shared.map(|(depth, other)| {
+    let within = shared.filter(|_| !is_brief).map(|(depth, other)| {
         let name = |frame: &Frame| short_name(&frame.name, 60);
         // To get back to an earlier line, the function may have returned and been called again.
         let goes_back = after[depth].line.is_some() && before[other].line <= after[depth].line;
@@ -131,13 +146,26 @@ fn between_calls(place: &Place) -> Option<String> {
     })
 }
 
-/// In a few words, for tables.
-pub(crate) fn describe(place: &Place) -> String {
-    match (&place.region.name, place.region.phase, place.call) {
-        (None, ..) => "not in the timeline".to_owned(),
-        (_, Phase::Compute, _) => format!("computing {}", at_computation(place)),
-        (_, _, Some(call)) => call_path(call.name(), &place.path[..place.path.len().min(2)]),
-        (Some(name), _, None) => name.to_string(),
+/// Where a place lies, as in "The extra work lies ...".
+pub(crate) fn location(place: &Place) -> String {
+    describe(place, "", "in ", false)
+}
+
+/// A place in a few words: a computation after `verb`, and anything else after `preposition`.
+fn describe(place: &Place, verb: &str, preposition: &str, is_brief: bool) -> String {
+    let quoted = |name: &str| format!("region \"{}\"", fit(name, 40));
+    match (&*place.region, between_calls(place, is_brief)) {
+        (CodeRegion::Between(..), Some(calls)) => format!("{verb}{calls}"),
+        (CodeRegion::Between(..), None) => format!("{verb}in a thread that makes no call"),
+        (CodeRegion::Before(_, name), Some(calls)) => format!("{verb}{calls}, before {}", quoted(name)),
+        (CodeRegion::Before(_, name), None) => format!("{verb}before {}", quoted(name)),
+        (CodeRegion::Within(name), Some(calls)) => format!("{verb}in {}, {calls}", quoted(name)),
+        (CodeRegion::Within(name), None) => format!("{verb}in {}", quoted(name)),
+        (CodeRegion::Call((function, _)), _) => {
+            preposition.to_owned() + &call_path(function.name(), &place.path[..place.path.len().min(2)])
+        }
+        (CodeRegion::Stall, _) => format!("{preposition}{STALL}"),
+        (CodeRegion::Unknown, _) => format!("{preposition}not in the timeline"),
     }
 }
 
@@ -152,13 +180,14 @@ pub(crate) fn reason(kind: WaitKind) -> &'static str {
     }
 }
 
-/// As [`describe`], but it tells a rank's sleep from its computing.
-pub(crate) fn describe_on(report: &Report, rank: u32, place: &Place) -> String {
-    match sleeps(report, rank, place) {
-        true if was_suspended(report, rank) => describe(place).replacen("computing", "stopped or blocked", 1),
-        true => describe(place).replacen("computing", "blocked", 1),
-        false => describe(place),
-    }
+/// What a rank does at a place, for tables. It tells sleep from computing. `is_brief` is as for [`between_calls`].
+pub(crate) fn activity(report: &Report, rank: u32, place: &Place, is_brief: bool) -> String {
+    let verb = match sleeps(report, rank, place) {
+        true if was_suspended(report, rank) => "stopped or blocked ",
+        true => "blocked ",
+        false => "computing ",
+    };
+    describe(place, verb, "", is_brief)
 }
 
 pub(crate) fn was_suspended(report: &Report, rank: u32) -> bool {
@@ -179,5 +208,5 @@ pub(crate) fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
     });
     let samples = of_rank(&report.usage.hotspots, rank, |row| row.owner.rank).iter();
     let running: f64 = samples.filter(|row| row.region == place.region).map(|row| row.seconds).sum();
-    place.region.phase == Phase::Compute && kernel.sum::<f64>() > running
+    place.phase() == Phase::Compute && kernel.sum::<f64>() > running
 }

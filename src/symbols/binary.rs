@@ -10,18 +10,22 @@ use addr2line::{Loader, gimli};
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use ranktrace_model::Module;
 
-use super::Frame;
 use super::demangle::demangle;
+use super::frame::Frame;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const SYSTEM_HEADERS: [&str; 4] = ["/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/"];
 
 /// Why a frame has no line, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Lack {
+pub enum Lack {
+    /// The binary is missing or unreadable.
     File,
+    /// The binary is not the build that ran.
     SameFile,
+    /// The binary has symbols, but no debug information.
     Lines,
+    /// The binary is stripped.
     Symbols,
 }
 
@@ -148,7 +152,7 @@ impl Binary {
             _ => installed_debug_file(&module.build_id).or_else(|| main.as_ref()?.linked_debug_file()),
         };
         // The runtime's functions are named from the symbol table alone: inflating its DWARF outlasts a small report.
-        let debug = debug.map(|debug| Elf { has_dwarf: debug.has_dwarf && !super::is_runtime(&name), ..debug });
+        let debug = debug.map(|debug| Elf { has_dwarf: debug.has_dwarf && !is_runtime(&name), ..debug });
         let (mut functions, mut dwarf) = (Vec::new(), None);
         for elf in main.into_iter().chain(debug) {
             lack = if elf.has_symbol_table { Lack::Lines } else { Lack::Symbols };
@@ -160,6 +164,10 @@ impl Binary {
         // Of a function's aliases, lookup takes the last: the shortest is most often the public one.
         functions.sort_by_key(|function| (function.start, std::cmp::Reverse(function.name.len())));
         Self { name, functions, dwarf, lack }
+    }
+
+    pub fn is_recorder(&self) -> bool {
+        self.name == "libtrace.so"
     }
 
     pub fn lack(&self) -> Lack {
@@ -209,4 +217,9 @@ impl Binary {
 
 fn is_fortran(language: gimli::DwLang) -> bool {
     language.static_string().is_some_and(|name| name.contains("Fortran"))
+}
+
+/// Whether a file of this name is the C or C++ runtime.
+pub(super) fn is_runtime(module: &str) -> bool {
+    ["libc.so", "libc-2.", "libpthread", "libstdc++.so", "libc++.so"].iter().any(|start| module.starts_with(start))
 }

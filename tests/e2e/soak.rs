@@ -36,14 +36,18 @@ fn check_against_counts(scratch: &Scratch, file: &std::path::Path, context: &str
         let catalog = Catalog::open(&[file]).unwrap();
         assert!(catalog.skipped.is_empty(), "{context}: {:?}", catalog.skipped);
         let report = Report::totals(&catalog.runs[0], &Silent);
-        let warnings = report.run.warnings.iter().filter(|warning| warning.text().contains("Only what comes before"));
+        let warnings = report
+            .run
+            .warnings
+            .iter()
+            .filter(|warning| ranktrace_render::warning_text(warning).contains("Only what comes before"));
         assert!(
             !report.run.complete && report.run.lost_events == 0 && warnings.count() == 0,
             "{context}: {:?}",
             report.run
         );
         let mut traced = BTreeMap::<String, u64>::new();
-        report.calls.iter().for_each(|row| *traced.entry(row.function.to_string()).or_default() += row.count);
+        report.calls.iter().for_each(|row| *traced.entry(row.function.name().to_owned()).or_default() += row.count);
         (catalog.runs[0].members[0].header.id.pid, traced)
     };
     let (pid, mut traced) = read();

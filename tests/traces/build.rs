@@ -218,5 +218,10 @@ pub fn merged(run: &Run, directory: impl AsRef<Path>, name: &str) -> PathBuf {
 }
 
 pub fn warns(report: &Report, words: &str) -> bool {
-    report.run.warnings.iter().any(|warning| warning.text().contains(words))
+    report.run.warnings.iter().any(|warning| ranktrace_render::warning_text(warning).contains(words))
+}
+
+/// As `report --json` prints it.
+pub fn json_of(report: &Report) -> serde_json::Value {
+    serde_json::to_value(ranktrace_render::JsonReport(report)).unwrap()
 }

@@ -61,3 +61,22 @@ fn a_mark_that_fits_nothing_is_damage_and_what_came_before_stays() {
         assert_eq!(figures(&report).len(), 2);
     }
 }
+
+#[test]
+fn a_region_named_like_the_reports_own_words_is_quoted_whole() {
+    for name in ["compute forces", "computing halos", "forces, in pairs"] {
+        let mut ranks: [Recorded; 2] = world();
+        for (one, busy_until) in ranks.iter_mut().zip([100_000, 900_000]) {
+            let region = one.begin(100, None, name);
+            one.end(busy_until, &region);
+            one.enter(busy_until, Function::MPI_Barrier);
+            one.event(busy_until, crate::waits::play::collective(WORLD, None, 0));
+            one.leave(900_010, Function::MPI_Barrier, Outcome::Returned);
+        }
+        let report = report(&ranks);
+        let text = crate::waits::play::prose(&report);
+        assert!(text.contains(&format!("The extra work lies in region \"{name}\".")), "{text}");
+        assert!(text.contains(&format!("computing in region \"{name}\"")), "{text}");
+        assert_eq!(json_of(&report)["findings"][0]["region"], name);
+    }
+}

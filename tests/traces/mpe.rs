@@ -48,7 +48,7 @@ fn an_end_closes_the_oldest_start_and_strays_are_counted() {
     let directory = tempfile::tempdir().unwrap();
     let report = report_of(untidy(directory.path()));
     let [step] = &report.calls[..] else { panic!("only one state ever ends") };
-    assert_eq!((&*step.function, step.count, step.seconds, &step.site), ("step", 2, 5.0, &None));
+    assert_eq!((step.function.name(), step.count, step.seconds, &step.site), ("step", 2, 5.0, &None));
     assert_eq!((report.run.unpaired_starts, report.run.unpaired_ends), (2, 1));
     assert!(warns(&report, "never end: 2") && warns(&report, "never started: 1"));
 }
@@ -133,5 +133,8 @@ fn waits_and_their_causes_are_found_by_the_states_names() {
     let focus = Focus { ranks: "1".parse().ok(), from_ns: Some(2_500_000_000), to_ns: Some(3_050_000_000) };
     let part = Report::of_part(&only_run(&directory), &focus, &Silent, &mut ());
     assert_eq!(waits(&part), [(WaitKind::LateSender, 1, "MPI_Recv", 0, 500_000)]);
-    assert_eq!(Vec::from_iter(part.calls.iter().map(|row| (&*row.function, us(row.seconds)))), [("MPI_Recv", 550_000)]);
+    assert_eq!(
+        Vec::from_iter(part.calls.iter().map(|row| (row.function.name(), us(row.seconds)))),
+        [("MPI_Recv", 550_000)]
+    );
 }

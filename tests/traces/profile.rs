@@ -45,7 +45,7 @@ fn json_has_the_promised_keys() {
         "regions": [], "markers": [], "user_counters": [],
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
-    let mut found = serde_json::to_value(report(&[a, b])).unwrap();
+    let mut found = json_of(&report(&[a, b]));
     for figure in found["efficiency"].as_object_mut().unwrap().values_mut().filter(|figure| !figure.is_null()) {
         *figure = json!((figure.as_f64().unwrap() * 1e7).round() / 1e7);
     }
@@ -179,7 +179,12 @@ fn a_path_through_an_openmp_runtime_is_pointed_out_once() {
             rank.site(0, Function::pthread_create, &[Frame { module: Some(1), address: 0x10 }]);
             rank.note(0, Note::Module(Module { id: 1, path: path.into(), ..Module::default() }));
         }
-        report(&ranks).run.warnings.iter().filter(|warning| warning.text().contains("OpenMP")).count()
+        report(&ranks)
+            .run
+            .warnings
+            .iter()
+            .filter(|warning| ranktrace_render::warning_text(warning).contains("OpenMP"))
+            .count()
     };
     assert_eq!(["/x/libgomp.so.1", "/x/libgomp-a34b.so.1", "/x/libomp.so.5", "/x/libiomp5.so"].map(warnings), [1; 4]);
     assert_eq!(["/x/libompitrace.so", "/libgomp.d/app"].map(warnings), [0; 2]);

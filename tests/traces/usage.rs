@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_model::usage::*;
 use ranktrace_model::*;
 use ranktrace_render::{Listing, Stat, stat_report, text_report};
@@ -102,7 +102,7 @@ fn job(size: u32, usage: impl Fn(u32) -> Usage) -> Vec<Recorded> {
 
 /// Those keys of each row of a table.
 fn rows(report: &Report, table: &str, keys: &str) -> Value {
-    let all = serde_json::to_value(report).unwrap();
+    let all = json_of(report);
     let row = |row: &Value| keys.split(' ').map(|key| row.get(key).expect(key).clone()).collect::<Value>();
     all[table].as_array().unwrap().iter().map(row).collect()
 }
@@ -153,9 +153,9 @@ fn regions_are_named_by_their_calls_and_equal_names_share_a_row() {
     app.note(1, Note::Usage(Box::new(Usage { counters: vec![counter("cycles")], tallies, ..sampled() })));
     let expected = json!([
         ["compute", 1],
-        ["compute after MPI_Recv in unknown+0x2", 1],
-        ["compute after MPI_Send in unknown+0x1, before MPI_Recv in unknown+0x2", 1],
         ["compute before MPI_Send in unknown+0x1", 1],
+        ["compute after MPI_Send in unknown+0x1, before MPI_Recv in unknown+0x2", 1],
+        ["compute after MPI_Recv in unknown+0x2", 1],
         ["MPI_Send in unknown+0x1", 2],
     ]);
     assert_eq!(rows(&report(&[app]), "counters", "region value"), expected);
@@ -216,7 +216,7 @@ fn mpes_files_have_empty_tables() {
 
 fn cores_warning(processes: &[Recorded]) -> Option<String> {
     match report(processes).run.warnings.into_iter().next() {
-        Some(Warning::Cores(text)) => Some(text),
+        Some(warning @ Warning::Cores(_)) => Some(ranktrace_render::warning_text(&warning)),
         _ => None,
     }
 }

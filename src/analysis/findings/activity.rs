@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
-use serde::Serialize;
 
-use crate::report::{RankTime, Report};
-use crate::usage::{Phase, PlaceRow, ProcessRow, Runtime};
-use crate::waits::{Activity, Place, Visit};
+use crate::place::{Phase, Place};
+use crate::report::{RankTime, Reason, Report};
+use crate::usage::{PlaceRow, ProcessRow, Runtime};
+use crate::waits::{Activity, Visit};
 
 /// A thread works if it runs for this share of the busiest thread's time, and of its own life.
 const WORKING_SHARE: f64 = 0.1;
@@ -23,21 +23,6 @@ const PROGRESS_SHARE: f64 = 0.05;
 const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
 const PROGRESS_THREAD_SHARE: f64 = 0.5;
-
-/// Why time between calls cannot be judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    /// In MPI calls that went around the hooks.
-    Mpi,
-    #[serde(rename = "openmp")]
-    OpenMp,
-    Gpu,
-    Kernel,
-    Asleep,
-    /// Asleep or waiting for a core, where no samples tell which.
-    OffCore,
-}
 
 impl Reason {
     pub(super) const ALL: [Self; 6] = [Self::Mpi, Self::OpenMp, Self::Gpu, Self::Kernel, Self::Asleep, Self::OffCore];
@@ -166,7 +151,7 @@ impl<'a> Thread<'a> {
     }
 
     fn sum(&self, phases: &[Phase], seconds: fn(&PlaceRow) -> f64) -> f64 {
-        self.rows.iter().filter(|row| phases.contains(&row.place.region.phase)).map(seconds).sum()
+        self.rows.iter().filter(|row| phases.contains(&row.place.phase())).map(seconds).sum()
     }
 }
 

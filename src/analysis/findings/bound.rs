@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use ranktrace_symbols::HOOKS;
 
 use super::activity::Thread;
-use super::{Case, Evidence, Span, mean};
-use crate::usage::digest::Digest;
+use super::{Case, Span, mean};
+use crate::report::Evidence;
+use crate::usage::PlaceRow;
+use crate::usage::summary::ProcessSummary;
 use crate::waits::Share;
 
 /// The length of that chain once the fault is gone. It is a lower limit: work that the trace lacks is not in it.
@@ -47,7 +48,7 @@ fn of_ranks(case: &Case, evidence: &Evidence) -> Vec<f64> {
             _ => None,
         };
         // Without samples, any part of the time on shared cores may be waiting for one.
-        let unhindered = case.digest(share.rank).and_then(Digest::unhindered);
+        let unhindered = case.summary(share.rank).and_then(ProcessSummary::unhindered);
         let unhindered = unhindered.unwrap_or(if case.shares_cores { 0.0 } else { 1.0 });
         (unhindered * share.own_seconds() - lost.unwrap_or(0.0)).max(0.0)
     };
@@ -64,6 +65,5 @@ fn of_threads(case: &Case, evidence: &Evidence, span: Span) -> Vec<f64> {
 }
 
 fn in_hooks(thread: &Thread) -> f64 {
-    let times = thread.computation().flat_map(|row| &row.functions);
-    times.filter(|time| &*time.function == HOOKS).map(|time| time.seconds).sum()
+    thread.computation().map(PlaceRow::hook_seconds).sum()
 }

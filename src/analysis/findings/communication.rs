@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 use ranktrace_model::Function;
-use ranktrace_model::function::Group;
+use ranktrace_model::function::{Argument, Group};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{Case, Evidence, Finding, machine, totals};
-use crate::report::CallRow;
+use super::{Case, machine, totals};
+use crate::report::{CallRow, Evidence, Finding};
 use crate::waits::{Activity, Visit};
 
 /// The least shares of the window. Any program loses some time in these ways.
@@ -65,7 +65,7 @@ fn serialisation(case: &Case) -> Option<Finding> {
     let rows = waits.iter().filter(|row| is_message(row.kind) == is_chain);
     let sums = rows.map(|row| ((row.kind, row.function, &row.path), row.seconds)).into_grouping_map().sum();
     let ((kind, function, path), _) = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))?;
-    let is_there = |visit: &Visit| visit.place.call == Function::named(function) && visit.place.path == *path;
+    let is_there = |visit: &Visit| visit.place.is_call(function, path);
     let (visit, _) = case
         .foremost(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
         .or_else(|| case.foremost(|visit| visit.waited_seconds))?;
@@ -85,10 +85,9 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
     if count == 0.0 {
         return None;
     }
-    let moves_messages = |visit: &&Visit| {
-        let group = visit.place.call.map(|call| call.spec().group);
-        visit.activity == Activity::Mpi && matches!(group, Some(Group::Point | Group::Request))
-    };
+    let is_point_to_point = |function: Function| matches!(function.spec().group, Group::Point | Group::Request);
+    let moves_messages =
+        |visit: &&Visit| visit.activity == Activity::Mpi && visit.place.call.is_some_and(is_point_to_point);
     let spent: f64 = case.visits().filter(moves_messages).map(Visit::unwaited_seconds).sum();
     let share = count * TINY_SECONDS / ((count + large_count) * TINY_SECONDS + large_bytes * BYTE_SECONDS);
     let seconds = per_rank(case, (share * (spent - case.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
@@ -96,15 +95,12 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
     let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;
 
     let sends_tiny = |row: &&CallRow| {
-        let is_point = Function::named(&row.function)
-            .is_some_and(|call| matches!(call.spec().group, Group::Point | Group::Request));
-        is_point
-            && (row.bytes > 0 || row.function.to_lowercase().contains("send"))
-            && row.bytes / row.count < TINY_BYTES
+        let sends = row.bytes > 0 || row.function.spec().has(Argument::Dest);
+        is_point_to_point(row.function) && sends && row.bytes / row.count < TINY_BYTES
     };
     let sender = case.report.calls.iter().filter(sends_tiny).max_by_key(|row| row.count);
     let visit = sender.and_then(|row| {
-        let is_it = |visit: &&Visit| visit.place.call == Function::named(&row.function) && visit.place.path == row.path;
+        let is_it = |visit: &&Visit| visit.place.is_call(row.function, &row.path);
         case.visits().filter(moves_messages).filter(|visit| visit.rank == row.rank).find(is_it)
     });
     Some(match visit {
@@ -121,8 +117,7 @@ fn polling(case: &Case) -> Option<Finding> {
         _ => 0.0,
     };
     let (visit, _) = case.foremost(lost)?;
-    let polls =
-        case.report.calls.iter().filter(|row| Function::named(&row.function).is_some_and(|call| call.is_poll()));
+    let polls = case.report.calls.iter().filter(|row| row.function.is_poll());
     let seconds = per_rank(case, case.visits().map(lost).sum());
     let evidence = Evidence::Polling { count: polls.map(|row| row.count).fold(0, u64::saturating_add), seconds };
     let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;

@@ -4,58 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use ranktrace_symbols::CallPath;
-use ranktrace_trace::matching::WaitKind;
 
-use super::activity::{Amounts, Reason, Thread};
-use super::{Case, Evidence, Finding, MIN_SHARE, Span, Split, mean};
-use crate::report::RankTime;
-use crate::usage::functions::{self, Samples};
-use crate::usage::{Phase, ProcessRow};
-use crate::waits::{CauseRow, Part, Place, Share};
+use super::activity::{Amounts, Thread};
+use super::{Case, MIN_SHARE, Span, Split, mean};
+use crate::place::{Phase, Place};
+use crate::report::{Caused, Evidence, Finding, Imbalance, Measure, RankTime, Reason};
+use crate::usage::ProcessRow;
+use crate::usage::functions::{Excess, Samples};
+use crate::waits::{CauseRow, Part, Share};
 
 /// How many times as long as the others a rank must compute. Sharing cores blurs that, the more so if nothing says how
 /// long each rank was kept from one.
 const RATIO: f64 = 1.15;
 const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Imbalance {
-    /// The mean time outside MPI of the ranks at fault, and of the others.
-    pub seconds: f64,
-    pub others_seconds: f64,
-    pub others: Vec<u32>,
-    pub measure: Measure,
-    /// The parts of the difference that may not be work, the largest first, if they make half of it or more.
-    pub unseen: Vec<(Reason, f64)>,
-    /// How much of the extra time lies at the finding's place, from 0 to 1.
-    pub share_there: f64,
-    pub caused: Option<Caused>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Measure {
-    Elapsed,
-    /// Cores were shared, and the waits for one are left out. With them, the ranks at fault took so long.
-    Unhindered {
-        elapsed_seconds: f64,
-    },
-    /// CPU time by samples, for want of a timeline.
-    Sampled,
-}
-
-/// Summed over ranks.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Caused {
-    pub all_seconds: f64,
-    pub direct_seconds: f64,
-    pub indirect_seconds: f64,
-    /// The ranks that pass on the most, in order.
-    pub through: Vec<u32>,
-    /// Where the others wait longest.
-    pub victims: Option<(WaitKind, &'static str, CallPath)>,
-}
 
 pub(super) fn finding(case: &Case) -> Option<Finding> {
     let finding = by_timeline(case).filter(|found| totals_agree(case, &found.ranks));
@@ -106,7 +68,7 @@ fn unseen(case: &Case, split: &Split, measure: Measure) -> Option<Vec<(Reason, f
 
 /// Takes the waits for a core out of each rank's time, if all ranks were sampled. Also says whether it did.
 fn unhindered(case: &Case, elapsed: &[(u32, f64)]) -> (Split, bool) {
-    let own = elapsed.iter().map(|&(rank, seconds)| Some((rank, seconds * case.digest(rank)?.unhindered()?)));
+    let own = elapsed.iter().map(|&(rank, seconds)| Some((rank, seconds * case.summary(rank)?.unhindered()?)));
     let own = own.collect::<Option<Vec<_>>>();
     (Split::of(own.as_deref().unwrap_or(elapsed)), own.is_some())
 }
@@ -184,15 +146,14 @@ fn by_timeline(case: &Case) -> Option<Finding> {
     if !tables.is_whole && (in_mpi(&light) < gain / 2.0 || in_mpi(&heavy) > gain / 2.0) {
         return None;
     }
-    let is_work =
-        |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.region.phase, Phase::Compute | Phase::Pthread);
+    let is_work = |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.phase(), Phase::Compute | Phase::Pthread);
     let causes: Vec<_> = tables.causes.iter().filter(is_work).collect();
     let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= gain / 10.0;
     // The extra work is where the waiting began, or else where these ranks spend the most beyond the others.
     let extra = match has_victims {
         true => foremost(causes.iter().map(|row| (&row.place, row.seconds))),
         false => {
-            let visits = case.basis.visits.iter().filter(|visit| visit.place.region.phase == Phase::Compute);
+            let visits = case.basis.visits.iter().filter(|visit| visit.place.phase() == Phase::Compute);
             foremost(visits.map(|visit| (&visit.place, split.weight(visit.rank) * visit.seconds)))
         }
     };
@@ -217,12 +178,13 @@ impl Imbalance {
 }
 
 impl Split {
-    /// A sum over ranks with these weights is the heavy ranks' mean less the others'.
+    fn is_heavy(&self, rank: u32) -> bool {
+        self.heavy.binary_search(&rank).is_ok()
+    }
+
+    /// A sum over ranks with these weights is the mean of the heavy ranks less the mean of the others.
     fn weight(&self, rank: u32) -> f64 {
-        match self.heavy.binary_search(&rank) {
-            Ok(_) => 1.0 / self.heavy.len() as f64,
-            Err(_) => -1.0 / self.light.len() as f64,
-        }
+        if self.is_heavy(rank) { 1.0 / self.heavy.len() as f64 } else { -1.0 / self.light.len() as f64 }
     }
 }
 
@@ -279,56 +241,66 @@ fn without_timeline(case: &Case) -> Option<Finding> {
     if has_timeline || basis.shares.iter().any(|share| share.hides_calls) || !case.has_final_totals() {
         return None;
     }
-    by_samples(case).or_else(|| by_sleep(case)).or_else(|| by_clock(case))
+    by_cpu_samples(case).or_else(|| by_sleep(case)).or_else(|| by_totals(case))
 }
 
-fn of_totals(case: &Case, split: Split, imbalance: Imbalance) -> Option<Finding> {
+/// Applies the rule to times that cover the whole run. `is_corrected` says that they leave out the waits for a core.
+fn over_whole_run(case: &Case, split: &Split, measure: Measure, is_corrected: bool) -> Option<Finding> {
+    let imbalance = is_uneven(case, split, is_corrected).then(|| Imbalance::of(case, split, measure))?;
     let finding = case.finding(Evidence::Imbalance(imbalance), split.excess, case.run(), MIN_SHARE)?;
-    Some(Finding { ranks: split.heavy, ..finding })
+    Some(Finding { ranks: split.heavy.clone(), ..finding })
 }
 
-/// No sample falls in sleep or I/O, but every context switch is timed.
-fn by_sleep(case: &Case) -> Option<Finding> {
-    let split = sampled_split(case).filter(|split| is_uneven(case, split, true))?;
-    let imbalance = Imbalance::of(case, &split, Measure::Elapsed);
-    let (place, share_there) = foremost(sampled_excess(case, &split)).filter(|_| !imbalance.unseen.is_empty())?;
-    Some(located(case, of_totals(case, split, Imbalance { share_there, ..imbalance })?, Some(place)))
-}
-
-/// For want of samples. The totals do not say what a rank did between polls, or which of its threads was in MPI.
-fn by_clock(case: &Case) -> Option<Finding> {
-    let (ranks, setting) = (&case.report.ranks, &case.report.run.setting);
-    let polls = |time: &RankTime| time.polling_seconds > MIN_SHARE * time.outside_seconds();
-    if case.digests.iter().any(|digest| digest.sampled.is_some())
-        || setting.threaded_ranks
-        || setting.library.is_none()
-        || ranks.iter().any(polls)
-    {
+/// Compares the sampled CPU time of computation, so that neither preemption nor sleep makes a rank look busier.
+fn by_cpu_samples(case: &Case) -> Option<Finding> {
+    let usage = &case.report.usage;
+    let sampled = case.summaries.iter().filter_map(|summary| Some((summary.owner.rank, summary.sampled.as_ref()?)));
+    let times = sampled.clone().map(|(rank, it)| (rank, it.user.of(Phase::Compute) + it.kernel.of(Phase::Compute)));
+    let split = Split::of(&times.collect_vec());
+    let difference = split.seconds - split.others_seconds;
+    // The standard error of a count of n samples is the root of n.
+    let period = usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds)).fold(0.0, f64::max);
+    if case.report.ranks.is_empty() || difference <= 3.0 * (split.seconds * period).sqrt() {
         return None;
     }
-    let work = ranks
-        .iter()
-        .map(|time| (time.rank, (time.outside_seconds() - case.suspended_outside(time.rank)).max(0.0)))
-        .collect_vec();
-    let split = Some(Split::of(&work)).filter(|split| is_uneven(case, split, false))?;
-    let imbalance = Imbalance::of(case, &split, Measure::Elapsed);
-    of_totals(case, split, imbalance)
+    let finding = over_whole_run(case, &split, Measure::Sampled, true)?;
+
+    let hotspots = usage.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute && !row.owner.of_child);
+    let in_functions = hotspots.map(|row| (Some(&row.function), row.owner.rank, row.seconds));
+    let in_kernel = sampled.map(|(rank, it)| (None, rank, it.kernel.of(Phase::Compute)));
+    let mut sums = BTreeMap::<_, [f64; 2]>::new();
+    for (function, rank, seconds) in in_functions.chain(in_kernel) {
+        sums.entry(function).or_default()[usize::from(!split.is_heavy(rank))] += seconds;
+    }
+    let parts = sums.into_iter().map(|(function, [heavy, light])| Excess {
+        function: function.cloned(),
+        seconds: heavy / split.heavy.len() as f64,
+        others_seconds: light / split.light.len() as f64,
+    });
+    Some(Finding { functions: Excess::largest(parts.filter(|part| part.extra() >= difference / 20.0)), ..finding })
 }
 
-fn by_samples(case: &Case) -> Option<Finding> {
-    let report = case.report;
-    let found = functions::imbalance(
-        &report.usage,
-        &case.digests,
-        &functions::in_computation(&report.usage),
-        report.run.seconds,
-    )?;
-    let light = case.digests.iter().map(|digest| digest.owner.rank).filter(|&rank| rank != found.rank).collect_vec();
-    let excess = (found.seconds - found.others_seconds) * light.len() as f64 / (light.len() + 1) as f64;
-    let split =
-        Split { heavy: vec![found.rank], light, seconds: found.seconds, others_seconds: found.others_seconds, excess };
-    let imbalance = Imbalance::of(case, &split, Measure::Sampled);
-    Some(Finding { functions: found.parts, ..of_totals(case, split, imbalance)? })
+/// Finds ranks that sleep or do I/O for longer. No sample falls in that time, but every context switch is timed.
+fn by_sleep(case: &Case) -> Option<Finding> {
+    let split = sampled_split(case)?;
+    let mut finding = over_whole_run(case, &split, Measure::Elapsed, true)?;
+    let Evidence::Imbalance(imbalance) = &mut finding.evidence else { return None };
+    let place;
+    (place, imbalance.share_there) = foremost(sampled_excess(case, &split)).filter(|_| !imbalance.unseen.is_empty())?;
+    Some(located(case, finding, Some(place)))
+}
+
+/// Compares the wall time outside MPI, if there are no samples. The totals do not say what a rank did between polls, or
+/// which of its threads was in MPI, so a job with much polling or with threads is not judged.
+fn by_totals(case: &Case) -> Option<Finding> {
+    let (ranks, setting) = (&case.report.ranks, &case.report.run.setting);
+    let polls = ranks.iter().any(|time| time.polling_seconds > MIN_SHARE * time.outside_seconds());
+    let is_sampled = case.summaries.iter().any(|summary| summary.sampled.is_some());
+    if is_sampled || polls || setting.threaded_ranks || setting.library.is_none() {
+        return None;
+    }
+    let own = |time: &RankTime| (time.rank, (time.outside_seconds() - case.suspended_outside(time.rank)).max(0.0));
+    over_whole_run(case, &Split::of(&ranks.iter().map(own).collect_vec()), Measure::Elapsed, false)
 }
 
 /// The hosts of these ranks, if they have no others and the work seems equal. Instructions that were read at each
@@ -341,8 +313,8 @@ fn slow_hosts(case: &Case, ranks: &[u32]) -> Option<Vec<String>> {
     }
     let slow: Vec<_> = hosts.iter().filter(|(_, rows)| rows.iter().all(|row| is_heavy(row.owner.rank))).collect();
     let instructions = |heavy: bool| {
-        let digests = case.digests.iter().filter(|digest| is_heavy(digest.owner.rank) == heavy);
-        mean(digests.filter_map(|digest| digest.exact_count(Phase::Compute, "instructions")))
+        let summaries = case.summaries.iter().filter(|summary| is_heavy(summary.owner.rank) == heavy);
+        mean(summaries.filter_map(|summary| summary.exact_count(Phase::Compute, "instructions")))
     };
     let is_equal_work = match [true, false].map(instructions) {
         [heavy, light] if heavy > 0.0 && light > 0.0 => heavy < 1.05 * light,

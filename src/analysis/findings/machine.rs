@@ -3,29 +3,30 @@
 use itertools::Itertools;
 use ranktrace_model::Function;
 use ranktrace_model::usage::KernelGroup;
-use ranktrace_symbols::HOOKS;
 
-use super::{Case, Evidence, Example, Finding, MIN_SHARE, Span, mean};
-use crate::usage::{HotspotRow, Phase};
+use super::{Case, MIN_SHARE, Span, mean};
+use crate::place::Phase;
+use crate::report::{Evidence, Example, Finding};
+use crate::usage::PlaceRow;
 use crate::waits::Activity;
 
 /// Each rank's time outside MPI, and the part of it that was spent waiting for a core. `None` if one was not sampled.
 fn hindrance(case: &Case) -> Option<Vec<(f64, f64)>> {
     let basis = case.basis;
     if basis.shares.is_empty() {
-        let each = case.digests.iter().map(|digest| {
-            let sampled = digest.sampled.as_ref()?;
-            let own = digest.cpu()?.of(Phase::Compute) + sampled.first_blocked;
+        let each = case.summaries.iter().map(|summary| {
+            let sampled = summary.sampled.as_ref()?;
+            let own = summary.cpu()?.of(Phase::Compute) + sampled.first_blocked;
             Some((own + sampled.first_preempted, sampled.first_preempted))
         });
         return each.collect();
     }
     let is_all = !basis.is_cut_short && !case.report.run.setting.focus.limits_time();
     let each = basis.shares.iter().map(|share| {
-        let (digest, useful) = (case.digest(share.rank)?, share.useful_seconds - share.suspended_seconds);
+        let (summary, useful) = (case.summary(share.rank)?, share.useful_seconds - share.suspended_seconds);
         // Threads that idle beside the first make the share too small.
-        let first = if is_all { digest.sampled.as_ref()?.first_preempted.min(useful) } else { 0.0 };
-        Some((useful, first.max(useful * (1.0 - digest.unhindered()?))))
+        let first = if is_all { summary.sampled.as_ref()?.first_preempted.min(useful) } else { 0.0 };
+        Some((useful, first.max(useful * (1.0 - summary.unhindered()?))))
     });
     each.collect()
 }
@@ -46,8 +47,8 @@ pub(super) fn on_free_cores(case: &Case) -> Option<(f64, f64)> {
 /// takes beyond its work.
 pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
     let (report, basis) = (case.report, case.basis);
-    let sampled = case.digests.iter().filter(|_| case.shares_cores);
-    let sampled = sampled.filter_map(|digest| Some((digest.sampled.as_ref()?, digest.cpu()?))).collect_vec();
+    let sampled = case.summaries.iter().filter(|_| case.shares_cores);
+    let sampled = sampled.filter_map(|summary| Some((summary.sampled.as_ref()?, summary.cpu()?))).collect_vec();
     // Threads' times are added, so the share is what tells. One that waits in a pthread call wants no core.
     let shares = sampled.iter().map(|(sampled, cpu)| {
         let (preempted, asleep) = (sampled.preempted.without_setup(), &sampled.blocked);
@@ -62,7 +63,7 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
     let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && case.unanalysed_seconds().is_none();
     let beyond_work = if report.ranks.is_empty() {
         let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked);
-        let sleeps = sleeps.filter(|row| row.region.phase == Phase::Compute);
+        let sleeps = sleeps.filter(|row| row.region.phase() == Phase::Compute);
         let sleeps = sleeps.filter_map(|row| Some(((row.owner.process, row.thread?), row.seconds?)));
         let awake = 1.0 - sleeps.into_grouping_map().sum().into_values().fold(0.0, f64::max) / report.run.seconds;
         // No more can be saved than was waited.
@@ -84,14 +85,12 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
 
 pub(super) fn tracer(case: &Case) -> Option<Finding> {
     // In a run of failed polls, the hooks only take the place of more polls.
-    let polls = |row: &HotspotRow| {
-        let function = row.region.name.as_deref().and_then(|name| name.split(' ').next());
-        row.region.phase == Phase::Mpi && function.and_then(Function::named).is_some_and(|call| call.is_poll())
-    };
-    let in_hooks =
-        case.report.usage.hotspots.iter().filter(|row| &*row.function == HOOKS && !row.owner.of_child && !polls(row));
-    let in_hooks = in_hooks.filter(|row| case.report.run.setting.focus.has_rank(row.owner.rank));
-    let hooks = in_hooks.map(|row| (row.owner.process, row.seconds)).into_grouping_map().sum();
+    let polls = |row: &PlaceRow| row.place.phase() == Phase::Mpi && row.place.call.is_some_and(Function::is_poll);
+    // Samples are of the whole run, so they say nothing of a range of time.
+    let focus = &case.report.run.setting.focus;
+    let rows = case.report.usage.places.iter().filter(|row| focus.has_rank(row.owner.rank) && !focus.limits_time());
+    let hooks =
+        rows.filter(|row| !polls(row)).map(|row| (row.owner.process, row.hook_seconds())).into_grouping_map().sum();
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);
     let stalls = case.visits().filter(|visit| visit.activity == Activity::Stalled);
     let stall = stalls.max_by(|a, b| a.seconds.total_cmp(&b.seconds));

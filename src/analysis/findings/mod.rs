@@ -13,158 +13,19 @@ mod unseen;
 
 use std::sync::Arc;
 
-use ranktrace_symbols::CallPath;
-use ranktrace_trace::matching::WaitKind;
-use serde::{Serialize, Serializer};
-
-use crate::report::{Report, Warning};
-use crate::usage::digest::{self, Digest};
-use crate::usage::functions::Excess;
-use crate::waits::{Basis, Efficiency, Part, Place, Visit};
+use crate::place::Place;
+use crate::report::{Evidence, Example, Finding, Report};
+use crate::usage::summary::{self, ProcessSummary};
+use crate::waits::{Basis, Efficiency, Part, Visit};
+use crate::warning::Warning;
 use activity::Group;
 use unanalysed::Unanalysed;
-
-pub use activity::Reason;
-pub use imbalance::{Caused, Imbalance, Measure};
-pub use threads::Stragglers;
-pub use unseen::UnseenTime;
 
 const MAX_FINDINGS: usize = 5;
 /// Less than this is noise on any machine.
 const MIN_SECONDS: f64 = 0.01;
 /// The least share of the time that a finding must have at stake, unless it asks for more.
 const MIN_SHARE: f64 = 0.05;
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    #[serde(rename = "kind")]
-    pub evidence: Evidence,
-    /// How much shorter the run could be, at most. For `unseen`, the time that cannot be judged.
-    pub seconds: f64,
-    /// That, as a share of the time looked at.
-    pub share: f64,
-    #[serde(skip)]
-    pub looked_at_seconds: f64,
-    #[serde(flatten)]
-    pub part: Part,
-    /// Those at fault, in order. Empty if none is more than the others.
-    pub ranks: Vec<u32>,
-    #[serde(flatten)]
-    pub place: Arc<Place>,
-    /// Those that ran longer there than on the other ranks.
-    pub functions: Vec<Excess>,
-    /// Only for `unseen`, by falling share.
-    pub reasons: Vec<UnseenTime>,
-    /// Where in the timeline it is seen best.
-    pub example: Option<Example>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Example {
-    pub rank: u32,
-    pub at_seconds: f64,
-    /// How long it lasts there.
-    #[serde(skip)]
-    pub seconds: f64,
-}
-
-/// Times are means over the ranks, unless they say otherwise.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Evidence {
-    Imbalance(Imbalance),
-    /// The ranks that compute longest are all those of these hosts.
-    SlowHost(Imbalance, Vec<String>),
-    /// With the kind of wait that shapes it. On shared cores its times leave out the waits for one.
-    Serialisation {
-        kind: WaitKind,
-        replayed_seconds: f64,
-        busiest_seconds: f64,
-    },
-    TinyMessages {
-        count: u64,
-        mean_bytes: u64,
-    },
-    /// With the time that polls take, which may be more than the run can gain.
-    Polling {
-        count: u64,
-        seconds: f64,
-    },
-    /// With that time, and the part of it that is at the finding's place.
-    Unexplained {
-        seconds: f64,
-        there_seconds: f64,
-        /// Whether waits are looked for in that call.
-        is_analysed: bool,
-    },
-    /// With the waits of all threads.
-    Lock {
-        count: u64,
-        waited_seconds: f64,
-        holder: CallPath,
-    },
-    /// `busy` is the computation that the run spends longest on.
-    IdleThreads {
-        threads: u32,
-        idle_seconds: f64,
-        busy: Option<Arc<Place>>,
-        /// If there are some, `threads` and `idle_seconds` are of the others.
-        stragglers: Option<Stragglers>,
-    },
-    /// Only one thread works for so long, though so many could.
-    Serial {
-        serial_seconds: f64,
-        cores: u32,
-        /// The one with the most samples at the finding's place.
-        function: Option<Arc<str>>,
-    },
-    SharedCores {
-        /// Of the time, in which threads waited for a core.
-        share: f64,
-        /// Summed over ranks: the time in MPI that is no wait, if the lack of cores can account for it.
-        in_mpi_seconds: Option<f64>,
-    },
-    Tracer {
-        stalled_seconds: f64,
-        hook_seconds: f64,
-    },
-    /// Processes stood still: the one that did so longest, for so long.
-    Suspended {
-        seconds: f64,
-    },
-    /// Time between calls that may be work, waiting or waste. The finding has the reasons.
-    Unseen,
-    /// The same, where the time lies in MPI calls that went around the hooks.
-    MissedCalls,
-}
-
-impl Evidence {
-    fn imbalance(&self) -> Option<&Imbalance> {
-        match self {
-            Self::Imbalance(imbalance) | Self::SlowHost(imbalance, _) => Some(imbalance),
-            _ => None,
-        }
-    }
-}
-
-impl Serialize for Evidence {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(match self {
-            Self::Imbalance(_) => "imbalance",
-            Self::SlowHost(..) => "slow_host",
-            Self::Serialisation { .. } => "serialisation",
-            Self::TinyMessages { .. } => "tiny_messages",
-            Self::Polling { .. } => "polling",
-            Self::Unexplained { .. } => "unexplained",
-            Self::Lock { .. } => "lock",
-            Self::IdleThreads { .. } => "idle_threads",
-            Self::SharedCores { .. } => "shared_cores",
-            Self::Tracer { .. } => "tracer",
-            Self::Serial { .. } => "serial",
-            Self::Suspended { .. } => "suspended",
-            Self::Unseen | Self::MissedCalls => "unseen",
-        })
-    }
-}
 
 /// The time that a finding looks at.
 #[derive(Clone, Copy)]
@@ -185,7 +46,7 @@ impl Span {
 struct Case<'a> {
     report: &'a Report,
     basis: &'a Basis,
-    digests: Vec<Digest<'a>>,
+    summaries: Vec<ProcessSummary<'a>>,
     groups: Vec<Group<'a>>,
     shares_cores: bool,
     unanalysed: Unanalysed,
@@ -197,8 +58,8 @@ impl Case<'_> {
         self.basis.visits.iter().filter(|visit| self.report.run.setting.focus.has_rank(visit.rank))
     }
 
-    fn digest(&self, rank: u32) -> Option<&Digest<'_>> {
-        self.digests.binary_search_by_key(&rank, |digest| digest.owner.rank).ok().map(|at| &self.digests[at])
+    fn summary(&self, rank: u32) -> Option<&ProcessSummary<'_>> {
+        self.summaries.binary_search_by_key(&rank, |summary| summary.owner.rank).ok().map(|at| &self.summaries[at])
     }
 
     fn group(&self, rank: u32) -> Option<&Group<'_>> {
@@ -329,8 +190,8 @@ impl Finding {
 /// Also takes out the efficiencies that the findings show to be false.
 pub fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)));
-    let (digests, groups) = (digest::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
-    let case = Case { report, basis, digests, groups, shares_cores, unanalysed: Unanalysed::of(report) };
+    let (summaries, groups) = (summary::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
+    let case = Case { report, basis, summaries, groups, shares_cores, unanalysed: Unanalysed::of(report) };
     if let Some(missed) = unseen::missed_calls(&case) {
         // Waiting in MPI passes for computation, so nothing that compares the two can be trusted.
         report.findings = [missed].into_iter().chain(threads::lock(&case)).collect();

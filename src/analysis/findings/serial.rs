@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Case;
 use super::activity::{self, Thread};
-use super::{Case, Evidence, Finding};
+use crate::place::Place;
+use crate::report::{Evidence, Finding};
 use crate::usage::PlaceRow;
-use crate::waits::Place;
 
 /// The least share of the run that using the other cores must be able to save.
 const SERIAL_SHARE: f64 = 0.1;

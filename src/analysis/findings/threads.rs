@@ -1,16 +1,15 @@
 //! Threads that wait for a lock, or for something to do.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::{Function, Role};
 
-use super::{Case, Evidence, Finding, MIN_SHARE, Split, mean};
-use crate::report::LockRow;
-use crate::usage::digest::Digest;
-use crate::usage::{Phase, Region};
-use crate::waits::{Activity, Place, Visit, Worker};
+use super::{Case, MIN_SHARE, Split, mean};
+use crate::place::{Phase, Place};
+use crate::report::{Evidence, Finding, LockRow, Stragglers};
+use crate::usage::summary::ProcessSummary;
+use crate::waits::{Activity, Visit, Worker};
 
 /// Threads are seldom all busy all the time.
 const IDLE_SHARE: f64 = 0.2;
@@ -22,16 +21,6 @@ const BULK: f64 = 0.9;
 /// The run waits for some threads if their work on its critical path makes this share of the window.
 const CRITICAL_SHARE: f64 = 0.1;
 
-/// Threads that work longer than those which started with them.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stragglers {
-    /// By their numbers in the trace, in order.
-    pub threads: Vec<u32>,
-    /// Their mean time outside pthread calls, and the others'.
-    pub seconds: f64,
-    pub others_seconds: f64,
-}
-
 pub(super) fn lock(case: &Case) -> Option<Finding> {
     let mut places = BTreeMap::<_, Vec<&LockRow>>::new();
     for row in case.report.locks.iter().filter(|row| !row.of_child) {
@@ -39,9 +28,8 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     }
     let waited = |rows: &[&LockRow]| rows.iter().map(|row| row.seconds).sum::<f64>();
     let ((function, path), rows) = places.into_iter().max_by(|a, b| waited(&a.1).total_cmp(&waited(&b.1)))?;
-    let (worst, call) = (rows[0], Function::named(function));
-    let is_there =
-        |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.call == call && visit.place.path == *path;
+    let worst = rows[0];
+    let is_there = |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.is_call(function, path);
     let visit = case.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
     // The threads wait side by side, so the run gains only one's share.
@@ -52,8 +40,8 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     let count = rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
     let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder: worst.holder_path.clone() };
     // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
-    let unhindered = case.digests.iter().filter(|digest| case.shares_cores && digest.owner.pid == worst.pid);
-    let unhindered = unhindered.filter_map(Digest::unhindered).fold(1.0, f64::min);
+    let unhindered = case.summaries.iter().filter(|summary| case.shares_cores && summary.owner.pid == worst.pid);
+    let unhindered = unhindered.filter_map(ProcessSummary::unhindered).fold(1.0, f64::min);
     let mut finding = case.finding(evidence, unhindered * most / threads.max(1.0), case.run(), MIN_SHARE)?;
     if case.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
@@ -61,10 +49,7 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
     }
     Some(match visit {
         Some(visit) => finding.at(visit),
-        None => {
-            let region = Region::of_call(Phase::Pthread, function, path);
-            Finding { place: Arc::new(Place { region, call, path: path.clone(), ..Place::default() }), ..finding }
-        }
+        None => Finding { place: Place::of_call(function, path).into(), ..finding },
     })
 }
 
@@ -128,7 +113,7 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
     // With no core to spare, idle threads cost nothing.
     let cores = case.cores().map_or(size, |cores| size.min(cores));
     let work: f64 = visits.iter().filter(|visit| visit.activity == Activity::Compute).map(|visit| visit.seconds).sum();
-    let busy = case.report.waiting.critical_path.iter().find(|row| row.place.region.phase == Phase::Compute);
+    let busy = case.report.waiting.critical_path.iter().find(|row| row.place.phase() == Phase::Compute);
     let busy = busy.map(|row| row.place.clone());
     let others = split.light.len() as u32;
     let evidence = if is_uneven && (size == others || size == crew.len() as u32) {

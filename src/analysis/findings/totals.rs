@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use ranktrace_hang::RunState;
 
-use super::{Case, Finding, MIN_SHARE, mean};
-use crate::report::RankTime;
+use super::{Case, MIN_SHARE, mean};
+use crate::report::{Finding, RankTime};
 use crate::waits::{Efficiency, Part};
 
 /// The timeline's efficiencies stand if they are this close to the whole run's.

@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 use ranktrace_model::Function;
-use ranktrace_model::function::{Group, Pattern, Shape};
+use ranktrace_model::function::{Argument, Group, Pattern, Shape};
 
 use super::{Case, MIN_SECONDS, MIN_SHARE};
-use crate::report::{Report, Warning};
+use crate::report::Report;
 use crate::waits::{Activity, Visit};
+use crate::warning::Warning;
 
 const SHOWN_FUNCTIONS: usize = 3;
 
@@ -16,22 +17,21 @@ pub(super) struct Unanalysed {
 }
 
 fn is_unanalysed(call: Function) -> bool {
-    let (spec, name) = (call.spec(), call.name());
+    let spec = call.spec();
     match (spec.group, spec.shape) {
         (_, Shape::Collective(pattern)) => {
             matches!(pattern, Pattern::Scan | Pattern::NeighborGather | Pattern::NeighborAlltoall)
         }
-        (Group::OneSided, Shape::Access | Shape::Timed) => name.starts_with("MPI_Win_"),
-        (Group::Io, _) => name.contains("_all") || name.contains("_ordered"),
+        // The one-sided functions that move no data synchronise.
+        (Group::OneSided, Shape::Access | Shape::Timed) => !spec.has(Argument::Type) && !spec.has(Argument::RType),
+        (Group::Io, _) => spec.collective_io,
         _ => false,
     }
 }
 
 impl Unanalysed {
     pub fn of(report: &Report) -> Self {
-        let starts =
-            |name: &&str| name.starts_with("MPI_I") || name.starts_with("MPI_File_i") || name.contains("_init");
-        let calls = report.calls.iter().map(|row| &*row.function).filter(starts).filter_map(Function::named);
+        let calls = report.calls.iter().map(|row| row.function).filter(|it| it.spec().has(Argument::NewRequest));
         Self { started: calls.filter(|&call| is_unanalysed(call)).sorted().dedup().collect() }
     }
 
@@ -64,10 +64,6 @@ pub(super) fn warning(case: &Case) -> Option<Warning> {
     let times = times.into_grouping_map().sum();
     let large = times.into_iter().filter(|&(_, seconds)| seconds >= each / 100.0);
     let largest = large.sorted_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))).take(SHOWN_FUNCTIONS);
-    Some(Warning::Run(format!(
-        "Waits for {} are not analysed, and may take up to {:.0}% of the time. A late partner there shows as other \
-         MPI time and as slow transfer.",
-        largest.map(|(call, _)| call.name()).join(", "),
-        100.0 * each / case.basis.window_seconds
-    )))
+    let functions = largest.map(|(function, _)| function).collect();
+    Some(Warning::Unanalysed { functions, share: each / case.basis.window_seconds })
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use serde::Serialize;
 
-use super::activity::{Amounts, Group, Reason};
-use super::{Case, Evidence, Finding, MIN_SHARE, Span, mean};
+use super::activity::{Amounts, Group};
+use super::{Case, MIN_SHARE, Span, mean};
+use crate::report::{Evidence, Finding, Reason, UnseenTime};
 use crate::usage::PlaceRow;
 use crate::waits::{Efficiency, Part};
 
@@ -21,15 +21,6 @@ const LISTED_SHARE: f64 = 0.05;
 const PLACED_SHARE: f64 = 0.2;
 /// POP calls an efficiency of this or more acceptable.
 const ACCEPTABLE: f64 = 0.8;
-
-/// One reason's part of an `unseen` finding.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct UnseenTime {
-    pub reason: Reason,
-    pub share: f64,
-    /// The file with the most samples, where the reason is a library.
-    pub library: Option<Arc<str>>,
-}
 
 /// Time in the MPI library outside any recorded call, on any rank. It makes all times in and outside MPI wrong.
 pub(super) fn missed_calls(case: &Case) -> Option<Finding> {

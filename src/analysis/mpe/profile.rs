@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use ranktrace_hang::RunState;
-use ranktrace_model::{accumulate, seconds};
+use ranktrace_model::{Function, Paradigm, Role, accumulate, seconds};
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::{Focus, Progress, Run};
 
 use super::Tally;
-use crate::report::{CallRow, RankTime, Report, Setting, Summary, Warning, missing_ranks};
+use crate::findings;
+use crate::observer::Observer;
+use crate::report::{CallRow, RankTime, Report, Setting, Summary, missing_ranks};
 use crate::waits::Analysis;
-use crate::{Observer, findings};
+use crate::warning::Warning;
 
 /// With no observer, only the totals are counted.
 pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
@@ -20,7 +22,7 @@ pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Optio
     let origin_ns = span.map_or(0, |(first, _)| first);
     let times = tally.spans.iter().map(|(&rank, &(first, last))| {
         let own = &calls[calls.partition_point(|row| row.rank < rank)..calls.partition_point(|row| row.rank <= rank)];
-        let mpi_seconds = own.iter().filter(|row| row.function.starts_with("MPI_")).map(|row| row.seconds).sum();
+        let mpi_seconds = own.iter().filter(|row| row.function.is_mpi()).map(|row| row.seconds).sum();
         let life = focus.overlap(first - origin_ns, last - origin_ns) as u64;
         RankTime { rank, seconds: seconds(life), mpi_seconds, ..RankTime::default() }
     });
@@ -28,23 +30,15 @@ pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Optio
     let size = run.world_size().unwrap_or(1);
     let mut warnings: Vec<_> = tally.faults.iter().map(Warning::from).collect();
     if tally.cut.is_some() {
-        warnings.push(Warning::Run("A file was cut or damaged before it was repaired, and its end is missing.".into()));
+        warnings.push(Warning::MpeCut);
     }
     let ranks_missing = missing_ranks(size, &ranks, &mut warnings);
 
     let unpaired_starts = tally.states.values().map(|total| total.open).sum();
-    let strays = [
-        (unpaired_starts, "States that never end"),
-        (tally.unpaired_ends, "Ends of states that never started"),
-        (tally.unknown_events, "Events with no definition, or on an undeclared rank"),
-    ];
-    let strays = strays.into_iter().filter(|&(count, _)| count > 0);
-    warnings.extend(strays.map(|(count, what)| Warning::Run(format!("{what}: {count}. They are left out."))));
-    if nameless {
-        let text = "Some states have no names: MPE writes those last, and only to the file of rank 0. So they cannot \
-                    be known for MPI calls: they count as time outside MPI, and have no waits.";
-        warnings.push(Warning::Run(text.to_owned()));
-    }
+    warnings.extend((unpaired_starts > 0).then_some(Warning::UnpairedStarts(unpaired_starts)));
+    warnings.extend((tally.unpaired_ends > 0).then_some(Warning::UnpairedEnds(tally.unpaired_ends)));
+    warnings.extend((tally.unknown_events > 0).then_some(Warning::UnknownEvents(tally.unknown_events)));
+    warnings.extend(nameless.then_some(Warning::NamelessStates));
 
     let (analysis, error_ns) = reteller.map(|reteller| reteller.finish(focus, &mut warnings)).unzip();
     // MPE gives a local file its table at the very end.
@@ -88,7 +82,10 @@ fn call_rows(tally: &Tally) -> (Vec<CallRow>, bool) {
         accumulate(sums.entry((place.rank, name)).or_default(), [total.count, total.ns, total.sent, total.received]);
     }
     let rows = sums.into_iter().map(|((rank, name), [count, ns, bytes, bytes_received])| CallRow {
-        function: name.into(),
+        function: match name.starts_with("MPI_") {
+            true => Function::define(&name, Paradigm::Mpi, Role::Other),
+            false => Function::define(&name, Paradigm::User, Role::Scope),
+        },
         rank,
         pid: None,
         site: None,

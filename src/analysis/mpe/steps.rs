@@ -14,9 +14,9 @@ use ranktrace_trace::matching::{Coverage, Matcher};
 use ranktrace_trace::timeline::Step;
 use rustc_hash::FxHashMap;
 
-use crate::Observer;
-use crate::report::Warning;
+use crate::observer::Observer;
 use crate::waits::{self, Analysis, Extent, Input, Life, Links, Stretches};
+use crate::warning::Warning;
 
 /// The state in which MPE writes its own buffer.
 const FLUSH: &str = "CLOG_Buffer_write2disk";

@@ -8,13 +8,13 @@ use std::convert::Infallible;
 use clog2::{BareEvent, Body, CargoEvent, CommEvent, IdRange, MessageEvent, Preamble, Record};
 use ranktrace_formats::plain::nanoseconds;
 use ranktrace_trace::calls::Edge;
+use ranktrace_trace::mpe::walk;
 use ranktrace_trace::{FileFault, Focus, Progress, Run};
 use rustc_hash::FxHashMap;
 
 use super::steps::{Moment, Outline, Reteller};
-use crate::Observer;
+use crate::observer::Observer;
 use crate::report::{Messages, Sends};
-use ranktrace_trace::mpe::walk;
 
 /// A state, by its start event, or a solo event, on one thread of a world rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

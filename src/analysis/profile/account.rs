@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::report::{CallRow, LockRow, RankTime, Sends};
 use crate::usage::Suspension;
-use crate::usage::naps::Naps;
+use crate::usage::poll_backoff::PollBackoff;
 use crate::usage::rows::Input;
 use crate::{marks, waits};
 
@@ -257,7 +257,7 @@ impl<'a> Account<'a> {
             }
         }
         let rows = sums.into_iter().map(|((call, path), [count, ns, bytes, bytes_received])| CallRow {
-            function: call.name().into(),
+            function: call,
             rank: self.member.rank,
             pid: Some(self.member.header.id.pid),
             site: path.first().cloned(),
@@ -283,7 +283,7 @@ impl<'a> Account<'a> {
             }
         }
         let rows = sums.into_iter().map(|((call, path, holder_path), [count, ns])| LockRow {
-            function: call.name(),
+            function: call,
             rank: self.member.rank,
             pid: self.member.header.id.pid,
             site: path.first().cloned(),
@@ -301,7 +301,7 @@ impl<'a> Account<'a> {
         let (rank, (life, unknown)) = (self.member.rank, self.focused_ns());
         let mut time =
             RankTime { rank, seconds: seconds(life), unknown_seconds: seconds(unknown), ..RankTime::default() };
-        let naps = Naps::of(self.usage().filter(|_| !self.focus.limits_time()));
+        let naps = PollBackoff::of(self.usage().filter(|_| !self.focus.limits_time()));
         time.polling_seconds = seconds(self.totals.between_polls_ns) + seconds(naps.between_polls_ns(&self.sites));
         for (site, total) in self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi()) {
             match site.call.spec().shape {
@@ -334,7 +334,7 @@ impl<'a> Account<'a> {
         }
     }
 
-    pub fn add_marks(&self, tables: &mut marks::Tables) {
+    pub fn add_marks(&self, tables: &mut marks::MarkTables) {
         self.marks.add_rows(tables, &self.names, self.member.rank, self.member.header.id.pid, self.is_child);
     }
 

@@ -15,11 +15,13 @@ use ranktrace_trace::regions::Marks;
 use ranktrace_trace::timeline::{self, Step};
 use ranktrace_trace::{Focus, Member, Progress, Run};
 
-use crate::report::{Messages, Report, Sends, Warning};
+use crate::findings;
+use crate::observer::Observer;
+use crate::report::{Messages, Report, Sends};
 use crate::usage::functions::Samples;
-use crate::usage::{Tables, warnings};
+use crate::usage::{UsageTables, warnings};
 use crate::waits::{self, Extent, Life, Links, Stretches};
-use crate::{Observer, findings};
+use crate::warning::Warning;
 
 pub use account::Account;
 
@@ -119,15 +121,15 @@ pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Optio
         report.usage = usage_tables(&chosen, &mut symbols);
     }
     if focus.limits_time() {
-        report.usage = Tables { processes: report.usage.processes, ..Tables::default() };
+        report.usage = UsageTables { processes: report.usage.processes, ..UsageTables::default() };
         report.usage.processes.iter_mut().for_each(|row| row.sampling = None);
     }
-    report.run.warnings.extend(symbols.explanations().into_iter().map(Warning::Symbols));
+    report.run.warnings.extend(symbols.unresolved().map(Warning::Symbols));
     report
 }
 
-fn usage_tables(accounts: &[(&Account, &Vec<CallPath>)], symbols: &mut Symbols) -> Tables {
-    let mut tables = Tables::default();
+fn usage_tables(accounts: &[(&Account, &Vec<CallPath>)], symbols: &mut Symbols) -> UsageTables {
+    let mut tables = UsageTables::default();
     accounts.iter().for_each(|(account, paths)| tables.add(&account.usage_input(paths), symbols));
     tables
 }

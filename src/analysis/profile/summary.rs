@@ -8,7 +8,8 @@ use ranktrace_model::{Module, seconds};
 use ranktrace_trace::{FileFault, Focus, Member, Run};
 
 use super::Account;
-use crate::report::{Children, RankTime, Setting, Summary, Warning, missing_ranks};
+use crate::report::{Children, RankTime, Setting, Summary, missing_ranks};
+use crate::warning::Warning;
 
 pub(super) use cautions::unbounded_clocks;
 

@@ -2,12 +2,11 @@
 //!
 //! A figure that was not measured is `None`, never 0.
 
-pub mod digest;
 pub mod functions;
 pub mod meter;
-pub mod naps;
-pub mod refusal;
-mod region;
+pub(crate) mod poll_backoff;
+pub mod summary;
+
 pub mod rows;
 pub mod runtime;
 pub mod warnings;
@@ -18,25 +17,23 @@ use ranktrace_model::usage::{KernelGroup, Refusal};
 use ranktrace_symbols::Frame;
 use serde::Serialize;
 
-use crate::waits::Place;
+use crate::place::{CodeRegion, Phase, Place};
 
-pub use region::{Phase, Region};
 pub use runtime::Runtime;
 
 /// Each table is by rank, then process. All are empty for MPE's files.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Tables {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct UsageTables {
     pub processes: Vec<ProcessRow>,
     pub counters: Vec<CounterRow>,
     pub kernel: Vec<KernelRow>,
     /// Within a process, by falling time.
     pub hotspots: Vec<HotspotRow>,
     /// Within a process, by thread. The ranks' children have none.
-    #[serde(skip)]
     pub places: Vec<PlaceRow>,
 }
 
-impl Tables {
+impl UsageTables {
     /// How long the run went on unrecorded: until the first of its processes made an MPI call or a thread. A later
     /// one's start-up is part of the run.
     pub fn startup_seconds(&self) -> Option<f64> {
@@ -52,7 +49,7 @@ impl Tables {
 pub struct Owner {
     pub rank: u32,
     pub pid: u32,
-    /// An index into [`Tables::processes`], since a pid may come twice.
+    /// An index into [`UsageTables::processes`], since a pid may come twice.
     #[serde(skip)]
     pub process: usize,
     /// The process is a child of the rank, so this is not the rank's time.
@@ -128,14 +125,15 @@ pub struct Sampling {
 pub struct CounterRow {
     #[serde(flatten)]
     pub owner: Owner,
-    pub region: Region,
+    #[serde(skip)]
+    pub region: Arc<CodeRegion>,
     pub name: Arc<str>,
     pub value: Option<u64>,
     pub scaled: bool,
     pub user_only: bool,
     pub apportioned: bool,
     /// Set exactly if there is no value.
-    #[serde(serialize_with = "refusal::serialize")]
+    #[serde(skip)]
     pub unavailable: Option<Refusal>,
 }
 
@@ -146,7 +144,8 @@ pub struct KernelRow {
     pub owner: Owner,
     /// `None` for the sum of the threads that came too late to get rows of their own.
     pub thread: Option<u32>,
-    pub region: Region,
+    #[serde(skip)]
+    pub region: Arc<CodeRegion>,
     #[serde(serialize_with = "serialize_group")]
     pub group: KernelGroup,
     pub count: Option<u64>,
@@ -159,7 +158,8 @@ pub struct KernelRow {
 pub struct HotspotRow {
     #[serde(flatten)]
     pub owner: Owner,
-    pub region: Region,
+    #[serde(skip)]
+    pub region: Arc<CodeRegion>,
     pub function: Arc<str>,
     pub site: Frame,
     pub seconds: f64,
@@ -185,16 +185,22 @@ pub struct FunctionTime {
     pub inlined_into: Option<Arc<str>>,
     /// The runtime that the function is part of, and the name of its file.
     pub runtime: Option<(Runtime, Arc<str>)>,
+    /// True for the samples in ranktrace's own library.
+    pub in_hooks: bool,
     pub seconds: f64,
 }
 
 impl PlaceRow {
     pub fn is_computation(&self) -> bool {
-        self.place.region.phase == Phase::Compute
+        self.place.phase() == Phase::Compute
     }
 
     pub fn user_seconds(&self) -> f64 {
         self.functions.iter().map(|time| time.seconds).sum()
+    }
+
+    pub fn hook_seconds(&self) -> f64 {
+        self.functions.iter().filter(|time| time.in_hooks).map(|time| time.seconds).sum()
     }
 
     /// On a core.

@@ -9,13 +9,12 @@ use ranktrace_symbols::{CallPath, Frame, Symbols};
 use ranktrace_trace::Member;
 use rustc_hash::FxHashMap;
 
-use super::naps::Naps;
+use super::poll_backoff::PollBackoff;
 use super::runtime::{self, Runtime};
 use super::{
-    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, Phase, PlaceRow, ProcessRow, Region, Sampling, Suspension,
-    Tables,
+    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, PlaceRow, ProcessRow, Sampling, Suspension, UsageTables,
 };
-use crate::waits::Place;
+use crate::place::{CodeRegion, Phase, Place};
 
 /// What a process's trace holds.
 pub struct Input<'a> {
@@ -37,16 +36,16 @@ pub struct Input<'a> {
 
 type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
-impl Tables {
+impl UsageTables {
     /// The caller owes every process of the run, in the order of their ranks.
     pub fn add(&mut self, input: &Input, symbols: &mut Symbols) {
         let (rank, pid) = (input.member.rank, input.member.header.id.pid);
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
         self.processes.push(process_row(owner, input));
         let Some(usage) = input.usage else { return };
-        let (mut places, naps) = (BTreeMap::new(), Naps::of(input.usage));
+        let (mut places, backoff) = (BTreeMap::new(), PollBackoff::of(input.usage));
         let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
-            let region = naps.poll(region, input.sites).map_or(region, ranktrace_model::usage::Region::Call);
+            let region = backoff.poll(region, input.sites).map_or(region, ranktrace_model::usage::Region::Call);
             let place = || Arc::new(Place::of(region, input.sites, input.paths, input.labels));
             (thread, places.entry(region).or_insert_with(place).clone(), tally)
         });
@@ -96,7 +95,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
 }
 
 fn counter_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<CounterRow> {
-    let mut sums = vec![BTreeMap::<&Region, u64>::new(); usage.counters.len()];
+    let mut sums = vec![BTreeMap::<&Arc<CodeRegion>, u64>::new(); usage.counters.len()];
     for (_, place, tally) in tallies {
         for (sums, &count) in sums.iter_mut().zip(&tally.counts).filter(|(_, count)| **count > 0) {
             let sum = sums.entry(&place.region).or_default();
@@ -119,7 +118,7 @@ fn counter_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<CounterRo
         if counted && !sums.is_empty() {
             rows.extend(sums.into_iter().map(|(region, sum)| row(region.clone(), Some(sum))));
         } else {
-            rows.push(row(Region::default(), counted.then_some(0)));
+            rows.push(row(Arc::default(), counted.then_some(0)));
         }
     }
     rows
@@ -157,14 +156,14 @@ fn hotspot_rows(
     symbols: &mut Symbols,
 ) -> Vec<HotspotRow> {
     let places = symbols.places(modules);
-    let mut sums = BTreeMap::<(&Region, Frame), u64>::new();
+    let mut sums = BTreeMap::<(&Arc<CodeRegion>, Frame), u64>::new();
     let mut computing = BTreeMap::<Option<usize>, f64>::new();
     for (_, place, tally) in tallies {
         let region = &place.region;
         for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
             let place = frame.module.and_then(|id| places.get(&id).copied());
             let site = symbols.instruction(place, frame.address);
-            if region.phase == Phase::Compute {
+            if region.phase() == Phase::Compute {
                 *computing.entry(place.filter(|_| site.line.is_none())).or_default() += samples as f64;
             }
             let sum = sums.entry((region, site)).or_default();
@@ -212,7 +211,14 @@ fn place_rows(
         let functions = sums.into_iter().map(|((function, inlined_into, module), [samples])| {
             let file = module.and_then(|id| files.get(&id));
             let runtime = file.and_then(|(kind, name)| Some((Runtime::of_function(*kind, &function)?, name.clone())));
-            FunctionTime { function, inlined_into, runtime, seconds: seconds(samples.saturating_mul(usage.sample_ns)) }
+            let in_hooks = module.and_then(|id| binaries.get(&id)).is_some_and(|&binary| symbols.is_recorder(binary));
+            FunctionTime {
+                function,
+                inlined_into,
+                runtime,
+                in_hooks,
+                seconds: seconds(samples.saturating_mul(usage.sample_ns)),
+            }
         });
         let own = |group| tally.kernel.get(&group).map_or(0.0, |time| seconds(time.own_ns));
         let on_core =

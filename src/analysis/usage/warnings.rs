@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use ranktrace_model::lists::name_ranks;
 use ranktrace_model::usage::{Refusal, Usage};
 use ranktrace_trace::Member;
 
-use super::digest::{self, Digest};
-use super::{Tables, refusal};
-use crate::report::Warning;
+use super::UsageTables;
+use super::summary::{self, ProcessSummary};
+use crate::warning::{SharedCores, UsageGap, Warning};
 
 /// A rank has lost a real part of its time once it was preempted for so long, and for such a share of it.
 const PREEMPTED_SECONDS: f64 = 0.1;
@@ -25,7 +24,7 @@ struct Crowd<'a> {
     cores: usize,
 }
 
-pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables, is_range: bool) -> Option<Warning> {
+pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &UsageTables, is_range: bool) -> Option<Warning> {
     let mut hosts = BTreeMap::<&str, Vec<(&Member, BTreeSet<u32>)>>::new();
     for &(member, usage) in processes.iter().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty()) {
         hosts.entry(member.machine()).or_default().push((member, usage.cpus.iter().copied().collect()));
@@ -33,20 +32,15 @@ pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &Tables, is_range: 
     let crowds = hosts.values().filter_map(|ranks| crowd(ranks));
     let crowds: Vec<_> = crowds.sorted_by_key(|crowd| crowd.ranks[0]).collect();
     let has_mpi = processes.iter().any(|(member, _)| member.is_rank());
-    let Some(first) = crowds.first() else { return preempted(&digest::by_process(tables), has_mpi, is_range) };
+    let Some(first) = crowds.first() else { return preempted(&summary::by_process(tables), has_mpi, is_range) };
 
-    let cores = if first.cores == 1 { "1 core".to_owned() } else { format!("{} cores", first.cores) };
-    let mut text = format!("{} ranks shared {cores}", first.ranks.len());
-    if first.ranks.len() < hosts.values().map(Vec::len).sum() {
-        text += &format!(" on {} ({})", first.host, name_ranks(first.ranks.iter().copied()));
-    }
-    match crowds.len() - 1 {
-        0 => {}
-        1 => text += ", and so did ranks on 1 more host",
-        more => text += &format!(", and so did ranks on {more} more hosts"),
-    }
-    text += ", so MPI times are inflated. Rerun with one core per rank.";
-    Some(Warning::Cores(text))
+    let is_part = first.ranks.len() < hosts.values().map(Vec::len).sum();
+    Some(Warning::Cores(SharedCores::Oversubscribed {
+        ranks: first.ranks.clone(),
+        cores: first.cores,
+        host: is_part.then(|| first.host.to_owned()),
+        more_hosts: crowds.len() - 1,
+    }))
 }
 
 /// Tries all the cores that the ranks may use, and then each rank's own, since pinned ranks may crowd some of them.
@@ -62,39 +56,25 @@ fn crowd<'a>(ranks: &[(&'a Member, BTreeSet<u32>)]) -> Option<Crowd<'a>> {
 }
 
 /// Cores are also shared with other jobs, and among a rank's own threads.
-fn preempted(ranks: &[Digest], has_mpi: bool, is_range: bool) -> Option<Warning> {
-    let times = ranks.iter().filter_map(|rank| {
-        let preempted = rank.sampled.as_ref()?.preempted.without_setup();
-        let runnable = preempted + rank.cpu()?.without_setup();
-        (preempted >= PREEMPTED_SECONDS.max(PREEMPTED_SHARE * runnable)).then_some((
-            rank.owner.rank,
-            preempted,
-            runnable,
-        ))
-    });
-    let times: Vec<_> = times.collect();
-    let (preempted, runnable) = times.iter().map(|&(_, a, b)| (a, b)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
-    let (who, what) = match has_mpi {
-        true => (name_ranks(times.iter().map(|&(rank, ..)| rank)), "MPI times"),
-        false => ("threads".to_owned(), "waits for locks and for each other"),
-    };
-    Some(Warning::Cores(format!(
-        "Cores were shared: {}{who} waited {preempted:.2} s for one, {:.0}% of the time in which {} could have run, so \
-         {what} are inflated. Rerun on idle hosts, with one core per thread.",
-        if is_range { "over the whole run, " } else { "" },
-        100.0 * preempted / runnable,
-        if has_mpi && times.len() == 1 { "it" } else { "they" }
-    )))
+fn preempted(summaries: &[ProcessSummary], has_mpi: bool, is_range: bool) -> Option<Warning> {
+    let (mut ranks, mut seconds, mut runnable_seconds) = (Vec::new(), 0.0, 0.0);
+    for summary in summaries {
+        let Some((sampled, cpu)) = summary.sampled.as_ref().zip(summary.cpu()) else { continue };
+        let preempted = sampled.preempted.without_setup();
+        let runnable = preempted + cpu.without_setup();
+        if preempted >= PREEMPTED_SECONDS.max(PREEMPTED_SHARE * runnable) {
+            ranks.push(summary.owner.rank);
+            (seconds, runnable_seconds) = (seconds + preempted, runnable_seconds + runnable);
+        }
+    }
+    let ranks = has_mpi.then_some(ranks);
+    (seconds > 0.0).then_some(Warning::Cores(SharedCores::Preempted { ranks, seconds, runnable_seconds, is_range }))
 }
 
-/// No other time in the report includes it.
-pub fn startup(tables: &Tables, run_seconds: f64) -> Option<Warning> {
-    let seconds =
-        tables.startup_seconds().filter(|&seconds| seconds >= STARTUP_SECONDS.max(STARTUP_SHARE * run_seconds))?;
-    Some(Warning::Run(format!(
-        "The program ran for {seconds:.2} s before its first MPI call or thread. Recording starts there, so the times \
-         here leave that out."
-    )))
+/// Warns of a long time before the recording began, since no other time in the report includes it.
+pub fn startup(tables: &UsageTables, run_seconds: f64) -> Option<Warning> {
+    let least = STARTUP_SECONDS.max(STARTUP_SHARE * run_seconds);
+    tables.startup_seconds().filter(|&seconds| seconds >= least).map(Warning::Startup)
 }
 
 /// Threads that were too brief to watch are no news, and nor is what the user switched off.
@@ -108,29 +88,14 @@ pub fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
         }
         sums.into_iter().filter(|&(cause, count)| count > 0 && !matches!(cause, Refusal::Ended | Refusal::Off))
     };
-    let threads = |count| if count == 1 { "1 thread".to_owned() } else { format!("{count} threads") };
-    let mut texts = Vec::new();
-    for (cause, count) in by_cause(|usage| &usage.unsampled_threads) {
-        let whose =
-            if sum(|usage| usage.sampled_threads) == 0 { String::new() } else { format!(" for {}", threads(count)) };
-        texts.push(format!("Kernel times and hot spots are unavailable{whose}: {}", refusal::explain(cause)));
-    }
-    // A cause for which a counter is refused as a whole is told with that counter.
+    let has_samples = sum(|usage| usage.sampled_threads) > 0;
+    let unsampled = by_cause(|usage| &usage.unsampled_threads)
+        .map(|(cause, threads)| UsageGap::Unsampled { cause, threads: has_samples.then_some(threads) });
+    // A cause for which a counter is refused as a whole is reported with that counter.
     let counters = || processes.iter().flat_map(|(_, usage)| &usage.counters);
-    let is_new = |(cause, _): &(Refusal, u64)| counters().all(|counter| counter.refusal != Some(*cause));
-    for (cause, count) in by_cause(|usage| &usage.uncounted_threads).filter(is_new) {
-        texts.push(format!(
-            "Counters other than task-clock and page-faults leave out {}: {}",
-            threads(count),
-            refusal::explain(cause)
-        ));
-    }
-    let lost = sum(|usage| usage.lost_records);
-    texts.extend((lost > 0).then(|| {
-        format!(
-            "Samples and context switches were lost ({lost}) because perf's buffers were full, so kernel times and \
-             hot spots are too low. Threads switched or faulted faster than the recorder could read."
-        )
-    }));
-    texts.into_iter().map(Warning::Usage).collect()
+    let uncounted = by_cause(|usage| &usage.uncounted_threads)
+        .filter(|&(cause, _)| counters().all(|counter| counter.refusal != Some(cause)))
+        .map(|(cause, threads)| UsageGap::Uncounted { cause, threads });
+    let lost = Some(sum(|usage| usage.lost_records)).filter(|&lost| lost > 0).map(UsageGap::LostRecords);
+    unsampled.chain(uncounted).chain(lost).map(Warning::Usage).collect()
 }

@@ -5,33 +5,12 @@ use std::sync::Arc;
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::{Function, Paradigm, Role, Site, SiteId, usage};
-use ranktrace_symbols::CallPath;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
 use super::Input;
 use super::stretches::{Doing, Spot, Stretches};
-use crate::usage::naps::Naps;
-use crate::usage::{Phase, Region};
-
-/// A region with the whole call paths that bound it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Place {
-    pub region: Region,
-    /// The call that it is, or that follows the computation.
-    #[serde(skip)]
-    pub call: Option<Function>,
-    pub path: CallPath,
-    /// The call that the computation follows.
-    #[serde(skip)]
-    pub after: Option<Function>,
-    pub after_path: CallPath,
-    /// The program's own region that the computation lies in, or else the one that it leads to.
-    #[serde(skip)]
-    pub within: Option<Arc<str>>,
-    #[serde(skip)]
-    pub leads_to: Option<Arc<str>>,
-}
+use crate::place::{CodeRegion, Place};
+use crate::usage::poll_backoff::PollBackoff;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
@@ -83,7 +62,7 @@ impl Legend {
             input.labels.iter().map(code).collect::<Vec<_>>()
         });
         let label_codes: Vec<_> = label_codes.collect();
-        let asleep: Vec<_> = inputs.iter().map(|input| Naps::of(input.usage)).collect();
+        let asleep: Vec<_> = inputs.iter().map(|input| PollBackoff::of(input.usage)).collect();
         let (mut known, mut legend) = (
             FxHashMap::default(),
             Self { activities: Vec::new(), codes: Vec::new(), is_sleep: Vec::new(), places: Vec::new() },
@@ -136,7 +115,7 @@ impl Legend {
 }
 
 /// Anything but [`Activity::Unknown`] means that the spot's sites are defined.
-fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &Naps) -> Activity {
+fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &PollBackoff) -> Activity {
     let call = |SiteId(site)| input.sites.get(site as usize).map(|site| site.call);
     let known = || {
         Some(match spot.doing {
@@ -178,29 +157,7 @@ fn activity(spot: &Spot, all: &Stretches, input: &Input, naps: &Naps) -> Activit
 /// With no region, the time that the tracer took.
 fn place(region: Option<usage::Region>, input: &Input) -> Place {
     let Some(region) = region else {
-        let region = Region { phase: Phase::Setup, name: Some("waiting for the trace to be written".into()) };
-        return Place { region, ..Place::default() };
+        return Place { region: CodeRegion::Stall.into(), ..Place::default() };
     };
     Place::of(region, input.sites, input.paths, input.labels)
-}
-
-impl Place {
-    /// A region with a site or label that the trace never defined is unknown.
-    pub fn of(region: usage::Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
-        let [after, site] = match region {
-            usage::Region::Call(site) => [None, Some(site)],
-            _ => region.bounds().unwrap_or_default(),
-        };
-        let name = |LabelId(label)| labels.get(label as usize).cloned();
-        let (within, leads_to) = match region {
-            usage::Region::Within(label, ..) => (name(label), None),
-            usage::Region::Before(_, label) => (None, name(label)),
-            _ => (None, None),
-        };
-        let [(after, after_path), (call, path)] = [after, site].map(|site| {
-            let known = site.and_then(|SiteId(at)| sites.get(at as usize).zip(paths.get(at as usize)));
-            known.map(|(site, path)| (Some(site.call), path.clone())).unwrap_or_default()
-        });
-        Self { region: Region::of(region, sites, paths, labels), call, path, after, after_path, within, leads_to }
-    }
 }

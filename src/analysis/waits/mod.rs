@@ -23,41 +23,18 @@ use ranktrace_model::Site;
 use ranktrace_model::usage::Usage;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::Focus;
-use ranktrace_trace::matching::WaitKind;
 
-use crate::report::Warning;
+use crate::observer::Observer;
+use crate::warning::Warning;
 use forward::Forward;
 use legend::Legend;
 
-use crate::Observer;
+pub use crate::observer::{Segment, Wait};
 pub use legend::Activity;
-pub use legend::Place;
 pub use links::Links;
-pub use rows::{CauseRow, Efficiency, Part, PathRow, Share, Tables, WaitRow};
+pub use rows::{CauseRow, Efficiency, Part, PathRow, Share, WaitRow, WaitTables};
 pub use rows::{Visit, Worker};
 pub use stretches::{Life, Stretches};
-
-/// One wait. Times are nanoseconds on the run's clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wait {
-    pub kind: WaitKind,
-    pub rank: u32,
-    pub thread: i32,
-    pub caused_by: u32,
-    pub start_ns: i64,
-    pub end_ns: i64,
-    /// Less than the time from start to end if the thread worked between polls.
-    pub ns: u64,
-}
-
-/// The critical path's stay on one thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
-    pub rank: u32,
-    pub thread: i32,
-    pub start_ns: i64,
-    pub end_ns: i64,
-}
 
 /// What is known of a process once its steps are read.
 pub struct Input<'a> {
@@ -86,7 +63,7 @@ pub struct Extent {
 }
 
 pub struct Analysis {
-    pub tables: Tables,
+    pub tables: WaitTables,
     pub basis: Basis,
 }
 
@@ -115,7 +92,7 @@ pub struct Basis {
 impl Analysis {
     pub fn without_timeline(focus: &Focus, end_ns: i64) -> Self {
         let basis = Basis { seconds: focus.overlap(0, end_ns) as f64 / 1e9, ..Basis::default() };
-        Self { tables: Tables::default(), basis }
+        Self { tables: WaitTables::default(), basis }
     }
 }
 
@@ -158,11 +135,7 @@ pub fn analyse(
     let legend = Legend::new(&stretches, inputs);
     let context = Context { stretches: &stretches, legend: &legend, inputs, focus };
     sweep(&context, &mut links, extent).unwrap_or_else(|error| {
-        warnings.push(Warning::Run(format!(
-            "Waits could not be analysed: a temporary file in {} failed ({error}). Set TMPDIR to a directory with \
-             about as much room as the trace takes, and see that `ulimit -f` allows as much.",
-            std::env::temp_dir().display()
-        )));
+        warnings.push(Warning::SpillFailed { directory: std::env::temp_dir(), error: error.to_string() });
         Analysis::without_timeline(focus, extent.end_ns)
     })
 }
@@ -194,7 +167,7 @@ fn sweep(context: &Context, links: &mut Links, extent: &Extent) -> io::Result<An
         doubtful_seconds: forward.doubtful as f64 / 1e9,
         is_cut_short: forward.window.is_cut_short,
     };
-    let tables = Tables {
+    let tables = WaitTables {
         efficiency: Efficiency::of(&shares, window_seconds, has_all, replayed),
         waits: context.wait_rows(forward.partners),
         causes: context.cause_rows(&traced),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
-use ranktrace_model::{accumulate, seconds};
+use ranktrace_model::{Function, Paradigm, Role, accumulate, seconds};
 use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::matching::WaitKind;
 use serde::Serialize;
@@ -12,22 +12,21 @@ use serde::Serialize;
 use super::Context;
 use super::backward::Traced;
 use super::forward::Forward;
-use super::legend::{Activity, Place};
+use super::legend::Activity;
 use super::partners::Partners;
+use crate::place::{Place, serialize_name};
 use crate::usage::functions::Excess;
 
 /// Each table is by falling time.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Tables {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WaitTables {
     pub waits: Vec<WaitRow>,
     pub causes: Vec<CauseRow>,
     pub efficiency: Efficiency,
     pub critical_path: Vec<PathRow>,
     /// The ranks that have a timeline, in order.
-    #[serde(skip)]
     pub shares: Vec<Share>,
     /// Every rank has a timeline, with all its calls and messages, and on a clock whose error is bounded.
-    #[serde(skip)]
     pub is_whole: bool,
 }
 
@@ -36,7 +35,8 @@ pub struct Tables {
 pub struct WaitRow {
     pub kind: WaitKind,
     pub rank: u32,
-    pub function: &'static str,
+    #[serde(serialize_with = "serialize_name")]
+    pub function: Function,
     pub site: Option<Frame>,
     pub path: CallPath,
     pub count: u64,
@@ -55,6 +55,7 @@ pub struct CauseRow {
     /// The part that was waiting for this rank itself, rather than for its victims.
     pub direct_seconds: f64,
     /// Those that ran longer here than on the other ranks.
+    #[serde(skip)]
     pub functions: Vec<Excess>,
 }
 
@@ -212,7 +213,9 @@ impl Context<'_> {
             }
             sums.into_iter().map(|((code, kind, caused_by), [count, ns])| {
                 let Place { call, path, .. } = &*self.legend.places[code as usize];
-                let (function, site) = (call.map_or("", |call| call.name()), path.first().cloned());
+                // Only a damaged trace has a wait at a site that it never defined.
+                let function = call.unwrap_or_else(|| Function::define("", Paradigm::Mpi, Role::Other));
+                let site = path.first().cloned();
                 let (rank, path) = (process.life.rank, path.clone());
                 WaitRow { kind, rank, function, site, path, count, seconds: seconds(ns), caused_by }
             })

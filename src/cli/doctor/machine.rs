@@ -65,6 +65,6 @@ pub fn locked_memory() -> Check {
     if threads >= cores {
         return Check::passed(NAME, format!("{found}, enough to sample about {threads} threads"));
     }
-    let remedy = ranktrace_analysis::usage::refusal::TO_LOCK_MORE;
+    let remedy = ranktrace_render::refusal::TO_LOCK_MORE;
     Check::failed(NAME, format!("{found}, so some threads may go unsampled. {remedy}"))
 }

@@ -7,7 +7,6 @@ use std::io::BufReader;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use ranktrace_analysis::usage::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL};
 use ranktrace_environment::settings;
 use ranktrace_model::usage::Refusal;
 use ranktrace_perf::counters::{Counters, Plan, Reader, Reading};
@@ -16,6 +15,7 @@ use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Processor;
 use ranktrace_perf::sampler::{Record, Sampler};
 use ranktrace_render::Check;
+use ranktrace_render::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL};
 
 use super::setting;
 

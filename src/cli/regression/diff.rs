@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_render::regression as render;
 
 use crate::console::{self, Bar};
@@ -28,9 +28,12 @@ pub struct Arguments {
 
 fn totals(trace: &Path, run: Option<NonZeroUsize>) -> Result<Report> {
     let report = Report::totals(&Selection::of(trace, run).open()?, &Bar::new("Reading"));
-    let matters = |warning: &&Warning| !report.run.complete && matches!(warning, Warning::Damage(_) | Warning::Run(_));
+    let matters =
+        |warning: &&Warning| !report.run.complete && !warning.is_minor() && !matches!(warning, Warning::Cores(_));
     let warnings = report.run.warnings.iter().filter(matters);
-    console::warn_each(warnings.map(|warning| format!("{}: {}", trace.display(), warning.text())));
+    console::warn_each(
+        warnings.map(|warning| format!("{}: {}", trace.display(), ranktrace_render::warning_text(warning))),
+    );
     Ok(report)
 }
 

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 
 use parquet::data_type::ByteArray;
 use ranktrace_model::{Function, Outcome, SiteId};
+use ranktrace_render::region_name;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::ends::{Entered, MessageEnd};
@@ -274,7 +275,7 @@ impl<F: Folder> Writer<'_, F> {
     fn sum_up(&mut self, sheet: &Sheet) -> io::Result<()> {
         let (who, pid) = (&sheet.who, || maybe(sheet.who.pid));
         for total in &sheet.calls {
-            let (function, path) = (ByteArray::from(&*total.function), Named::new(&total.path));
+            let (function, path) = (fixed(total.function.name()), Named::new(&total.path));
             self.table(sheet, TOTALS)?.push(&[
                 pid(),
                 Value::Text(Some(&function)),
@@ -288,7 +289,7 @@ impl<F: Folder> Writer<'_, F> {
             ])?;
         }
         for counter in &sheet.counters {
-            let (region, name) = (counter.region.name.as_deref().and_then(owned), owned(&counter.name));
+            let (region, name) = (region_name(&counter.region).as_deref().and_then(owned), owned(&counter.name));
             self.table(sheet, COUNTERS)?.push(&[
                 pid(),
                 Value::Text(region.as_ref()),

@@ -11,11 +11,11 @@ use std::io;
 
 use itertools::Itertools;
 use ranktrace_analysis::profile::Account;
-use ranktrace_analysis::report::{CallRow, Warning};
-use ranktrace_analysis::usage::{CounterRow, Tables};
+use ranktrace_analysis::report::CallRow;
+use ranktrace_analysis::usage::{CounterRow, UsageTables};
+use ranktrace_analysis::warning::Warning;
 use ranktrace_analysis::{Observer, Report};
 use ranktrace_formats::plain::Item;
-use ranktrace_model::lists::name_ranks;
 use ranktrace_model::{Event, Note, RequestId, Site, SiteId};
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::calls::Participant;
@@ -168,7 +168,7 @@ impl<'a> Exporter<'a> {
     fn sheet(&mut self, index: usize, mut account: Account, cancelled: FxHashSet<(RequestId, SiteId)>) -> Sheet {
         account.names = self.marks.names(index);
         let (member, paths) = (account.member, self.symbols.paths(&account.sites, &account.modules));
-        let mut usage = Tables::default();
+        let mut usage = UsageTables::default();
         // Counts are sums over the whole run, so they say nothing of a range.
         if !self.focus.limits_time() {
             usage.add(&account.usage_input(&paths), &mut self.symbols);
@@ -231,19 +231,12 @@ impl<'a> Exporter<'a> {
     /// What qualifies the export.
     pub fn warnings(mut self) -> Vec<Warning> {
         if !self.incomplete.is_empty() {
-            self.warnings.push(Warning::Run(format!(
-                "The timeline lacks part of what {} did; `ranktrace report` says why. Totals are not affected.",
-                name_ranks(self.incomplete)
-            )));
+            self.warnings.push(Warning::PartialExport(self.incomplete));
         }
         if !self.uncounted.is_empty() {
-            self.warnings.push(Warning::Run(format!(
-                "Some messages of {} have no number: only {MAX_ENVELOPES} combinations of communicator, peer and tag \
-                 are counted.",
-                name_ranks(self.uncounted)
-            )));
+            self.warnings.push(Warning::UnnumberedMessages { ranks: self.uncounted, limit: MAX_ENVELOPES });
         }
-        self.warnings.extend(self.symbols.explanations().into_iter().map(Warning::Symbols));
+        self.warnings.extend(self.symbols.unresolved().map(Warning::Symbols));
         self.warnings
     }
 }

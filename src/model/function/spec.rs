@@ -149,6 +149,8 @@ pub struct Spec {
     pub large: bool,
     /// True if its request does nothing until it is started.
     pub persistent: bool,
+    /// True if it reads or writes a file together with all the ranks that opened it.
+    pub collective_io: bool,
     positions: [u8; ARGUMENTS],
 }
 
@@ -165,6 +167,7 @@ impl Spec {
             arguments: &[],
             large: false,
             persistent: false,
+            collective_io: false,
             positions,
         }
     }
@@ -183,6 +186,12 @@ impl Spec {
             [.., b'_', b'i', b'n', b'i', b't'] | [.., b'_', b'i', b'n', b'i', b't', b'_', b'c']
         );
         spec.persistent = named_init && spec.has(Argument::NewRequest);
+        let mut tail = name.as_bytes();
+        while let [_, rest @ ..] = tail {
+            let is_collective = matches!(rest, [b'_', b'a', b'l', b'l', ..] | [b'_', b'o', b'r', b'd', b'e', b'r', ..]);
+            spec.collective_io |= is_collective && matches!(group, Group::Io);
+            tail = rest;
+        }
         let polls = spec.has(Argument::Flag)
             || matches!(name.as_bytes(), b"MPI_Testsome" | b"MPI_Request_get_status_some" | b"MPIX_Stream_progress");
         spec.role = match (group, shape) {

@@ -1,5 +1,6 @@
 //! `status` for people: the verdict, its cause, and where everybody is. It does not grow with the number of ranks.
 
+mod mpe;
 mod sentences;
 mod table;
 
@@ -10,6 +11,8 @@ use ranktrace_model::lists::name_ranks;
 
 use crate::terminal::{fit, paragraph};
 use crate::units::{counted, time};
+
+pub use mpe::of;
 
 const MAX_NEAR_MISSES: usize = 3;
 const MAX_POINTERS: usize = 3;
@@ -30,7 +33,7 @@ pub fn text(status: &Status) -> String {
         );
     }
     lines.extend(status.run.warnings.iter().take(4).map(|warning| paragraph("! ", warning)));
-    lines.extend(status.finding.symbol_notes.iter().map(|note| paragraph("", note)));
+    lines.extend(status.finding.symbol_notes.iter().map(|note| paragraph("", &crate::warnings::unresolved(note))));
     lines.join("\n") + "\n"
 }
 

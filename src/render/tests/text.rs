@@ -2,9 +2,11 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::*;
+use ranktrace_analysis::warning::{Condition, Processes, Warning};
 use ranktrace_hang::RunState;
+use ranktrace_model::{Function, Paradigm, Role};
 use ranktrace_render::text_report;
-use ranktrace_symbols::Frame;
+use ranktrace_symbols::{Frame, Lack, Unresolved};
 use unicode_width::UnicodeWidthStr;
 
 fn frame(name: &str, line: u32) -> Frame {
@@ -12,7 +14,8 @@ fn frame(name: &str, line: u32) -> Frame {
 }
 
 fn call(function: &str, rank: u32, path: &[Frame], seconds: f64, bytes: u64) -> CallRow {
-    let (function, site, path) = (function.to_owned().into(), path.first().cloned(), path.into());
+    let (function, site, path) =
+        (Function::define(function, Paradigm::Mpi, Role::Other), path.first().cloned(), path.into());
     CallRow {
         function,
         rank,
@@ -63,7 +66,7 @@ fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {
     let ([site, holder_site], [path, holder_path]) =
         ([waiter, holder].map(|path| path.first().cloned()), [waiter, holder].map(Into::into));
     LockRow {
-        function: "pthread_mutex_lock",
+        function: Function::pthread_mutex_lock,
         rank: 0,
         pid: 1,
         site,
@@ -74,6 +77,10 @@ fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {
         seconds: 0.9,
         of_child: false,
     }
+}
+
+fn no_lines(binary: &str) -> Warning {
+    Warning::Symbols(Unresolved { lack: Lack::Lines, binaries: [binary.into()].into() })
 }
 
 #[test]
@@ -96,7 +103,8 @@ fn killed_threads_with_a_contended_lock() {
     let run = &mut report.run;
     (run.setting.library, run.setting.processes, run.uncontended_locks) = (None, 1, Some(50_000));
     (run.state, run.complete) = (RunState::Dead, false);
-    run.warnings = vec![Warning::Run("It was killed.".into()), Warning::Symbols("No line numbers in app.".into())];
+    run.warnings =
+        vec![Warning::Affected(Processes { ranks: Vec::new(), pids: vec![1] }, Condition::Killed), no_lines("app")];
     insta::assert_snapshot!(text_report(&report));
 }
 
@@ -135,7 +143,7 @@ fn hostile_names_and_huge_numbers_stay_text_within_the_page() {
         report.run.setting.children.programs = vec![(hostile.clone(), 1000); 5];
         report.calls.push(CallRow { of_child: true, ..call(&hostile, 0, &path, 1e10, 0) });
         report.run.setting.library = Some(hostile.clone());
-        report.run.warnings = vec![Warning::Damage(hostile.clone()), Warning::Symbols(hostile.clone())];
+        report.run.warnings = vec![Warning::Damage(hostile.clone()), no_lines(&hostile)];
         let text = text_report(&report);
         assert!(text.contains(r#"\u{1b}[2J\u{9b}<b>"=1+1\r\n\u{202e}"#));
         for line in text.split('\n') {

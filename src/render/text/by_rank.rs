@@ -1,8 +1,9 @@
 //! A table with a row per rank, or without MPI per process, that does not grow with their number.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::usage::digest::Digest;
-use ranktrace_analysis::usage::{Owner, Phase};
+use ranktrace_analysis::place::Phase;
+use ranktrace_analysis::usage::Owner;
+use ranktrace_analysis::usage::summary::ProcessSummary;
 
 use crate::terminal::{fit, table};
 use crate::units::count;
@@ -55,36 +56,41 @@ pub(super) fn label(report: &Report, owner: Owner) -> String {
 }
 
 /// Which digests get a row, in order, with `None` for their mean. Of many, those that compute most and least.
-pub(super) fn shown(digests: &[Digest]) -> Vec<Option<usize>> {
-    let mut order: Vec<_> = (0..digests.len()).collect();
+pub(super) fn shown(summaries: &[ProcessSummary]) -> Vec<Option<usize>> {
+    let mut order: Vec<_> = (0..summaries.len()).collect();
     if order.len() <= MAX_ROWS {
         return order.into_iter().map(Some).collect();
     }
-    let computing = |at: usize| digests[at].cpu().map_or(0.0, |cpu| cpu.of(Phase::Compute));
+    let computing = |at: usize| summaries[at].cpu().map_or(0.0, |cpu| cpu.of(Phase::Compute));
     order.sort_by(|&a, &b| computing(b).total_cmp(&computing(a)));
     let (most, least) = (order[..2].iter().copied(), order[order.len() - 1]);
     most.map(Some).chain([None, Some(least)]).collect()
 }
 
-pub(super) fn title(what: &str, report: &Report, digests: &[Digest]) -> String {
+pub(super) fn title(what: &str, report: &Report, summaries: &[ProcessSummary]) -> String {
     let title = format!("{what} by {}", if report.ranks.is_empty() { "process" } else { "rank" });
-    match digests.len() {
+    match summaries.len() {
         ..=MAX_ROWS => title,
         all => format!("{title}: of {}, those that compute the most and the least", count(all as u64)),
     }
 }
 
 /// A digest's label and cells, or those of the mean.
-pub(super) fn row(report: &Report, digests: &[Digest], columns: &[Column], at: Option<usize>) -> Vec<String> {
-    let label = at.map_or("mean".to_owned(), |at| label(report, digests[at].owner));
+pub(super) fn row(report: &Report, summaries: &[ProcessSummary], columns: &[Column], at: Option<usize>) -> Vec<String> {
+    let label = at.map_or("mean".to_owned(), |at| label(report, summaries[at].owner));
     let cells = columns.iter().map(|column| column.cell(at.map_or_else(|| column.mean(), |at| column.values[at])));
     [label].into_iter().chain(cells).collect()
 }
 
 /// Leaves out the columns in which nothing is known.
-pub(super) fn section(what: &str, report: &Report, digests: &[Digest], mut columns: Vec<Column>) -> Vec<String> {
+pub(super) fn section(
+    what: &str,
+    report: &Report,
+    summaries: &[ProcessSummary],
+    mut columns: Vec<Column>,
+) -> Vec<String> {
     columns.retain(|column| column.total().is_some());
     let header: Vec<_> = [heading(report)].into_iter().chain(columns.iter().map(|column| &*column.name)).collect();
-    let rows = shown(digests).into_iter().map(|at| row(report, digests, &columns, at));
-    [title(what, report, digests)].into_iter().chain(table(&header, &[], rows)).collect()
+    let rows = shown(summaries).into_iter().map(|at| row(report, summaries, &columns, at));
+    [title(what, report, summaries)].into_iter().chain(table(&header, &[], rows)).collect()
 }

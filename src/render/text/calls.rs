@@ -129,7 +129,7 @@ fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
 pub(super) fn locks(report: &Report) -> Vec<String> {
     let mut groups = BTreeMap::<_, (u64, f64, Vec<u32>)>::new();
     for row in report.locks.iter().filter(|row| !row.of_child) {
-        let (count, seconds, ranks) = groups.entry((row.function, &row.path, &row.holder_path)).or_default();
+        let (count, seconds, ranks) = groups.entry((row.function.name(), &row.path, &row.holder_path)).or_default();
         (*count, *seconds) = (count.saturating_add(row.count), *seconds + row.seconds);
         ranks.push(row.rank);
     }

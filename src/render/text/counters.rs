@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{Summary, Warning};
-use ranktrace_analysis::usage::digest::Digest;
-use ranktrace_analysis::usage::{CounterRow, Phase, refusal};
+use ranktrace_analysis::place::Phase;
+use ranktrace_analysis::report::Summary;
+use ranktrace_analysis::usage::CounterRow;
+use ranktrace_analysis::usage::summary::ProcessSummary;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use ranktrace_model::lists::name_ranks;
 use ranktrace_model::usage::Refusal;
 
 use super::by_rank::{self, Column};
+use crate::refusal;
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{count, time};
+use crate::warnings::warning_text;
 
 struct Rate {
     name: &'static str,
@@ -37,20 +41,20 @@ fn share(rate: f64) -> String {
 }
 
 /// Computation and MPI get rows of their own only where the counts were split between them exactly.
-pub(super) fn rates(report: &Report, digests: &[Digest]) -> Vec<String> {
-    let known = |rate: &&Rate| digests.iter().any(|digest| digest.ratio(None, rate.counter, rate.per).is_some());
+pub(super) fn rates(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
+    let known = |rate: &&Rate| summaries.iter().any(|summary| summary.ratio(None, rate.counter, rate.per).is_some());
     let rates: Vec<_> = RATES.iter().filter(known).collect();
     if rates.is_empty() {
         return Vec::new();
     }
     let columns = |phase| {
         let column = |rate: &&Rate| {
-            Column::new(rate.name, rate.show, digests, |digest| digest.ratio(phase, rate.counter, rate.per))
+            Column::new(rate.name, rate.show, summaries, |summary| summary.ratio(phase, rate.counter, rate.per))
         };
         rates.iter().map(column).collect::<Vec<_>>()
     };
-    if !is_split_exactly(digests) {
-        let mut lines = by_rank::section("Hardware rates", report, digests, columns(None));
+    if !is_split_exactly(summaries) {
+        let mut lines = by_rank::section("Hardware rates", report, summaries, columns(None));
         lines.extend((!report.ranks.is_empty()).then(|| {
             paragraph(
                 "  ",
@@ -61,31 +65,31 @@ pub(super) fn rates(report: &Report, digests: &[Digest]) -> Vec<String> {
     }
     let mut sides = vec![("computing", columns(Some(Phase::Compute)))];
     sides.extend((!report.ranks.is_empty()).then(|| ("in MPI", columns(Some(Phase::Mpi)))));
-    let shown = by_rank::shown(digests);
+    let shown = by_rank::shown(summaries);
     let rows = sides.iter().flat_map(|(name, columns)| {
         shown.iter().enumerate().map(move |(line, &at)| {
             let name = if line == 0 { *name } else { "" };
-            [name.to_owned()].into_iter().chain(by_rank::row(report, digests, columns, at)).collect()
+            [name.to_owned()].into_iter().chain(by_rank::row(report, summaries, columns, at)).collect()
         })
     });
     let header: Vec<_> = ["", by_rank::heading(report)].into_iter().chain(rates.iter().map(|rate| rate.name)).collect();
-    [by_rank::title("Hardware rates", report, digests)].into_iter().chain(table(&header, &[0], rows)).collect()
+    [by_rank::title("Hardware rates", report, summaries)].into_iter().chain(table(&header, &[0], rows)).collect()
 }
 
-fn is_split_exactly(digests: &[Digest]) -> bool {
-    digests.iter().all(|digest| digest.is_split_exactly || digest.counts.is_empty())
+fn is_split_exactly(summaries: &[ProcessSummary]) -> bool {
+    summaries.iter().all(|summary| summary.is_split_exactly || summary.counts.is_empty())
 }
 
 /// The counters that no other table shows.
-pub(super) fn others(report: &Report, digests: &[Digest]) -> Vec<String> {
+pub(super) fn others(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
     let mut sums = BTreeMap::<&str, [f64; 3]>::new();
-    for digest in digests {
+    for summary in summaries {
         let in_rate = |name: &str| {
             let mut rates = RATES.iter().filter(|rate| [rate.counter, rate.per].contains(&name));
-            rates.any(|rate| digest.ratio(None, rate.counter, rate.per).is_some())
+            rates.any(|rate| summary.ratio(None, rate.counter, rate.per).is_some())
         };
-        let in_cpu_table = |name: &str| ["task-clock", "page-faults"].contains(&name) && digest.cpu().is_some();
-        for (name, counts) in digest.counts.iter().filter(|(name, _)| !in_rate(name) && !in_cpu_table(name)) {
+        let in_cpu_table = |name: &str| ["task-clock", "page-faults"].contains(&name) && summary.cpu().is_some();
+        for (name, counts) in summary.counts.iter().filter(|(name, _)| !in_rate(name) && !in_cpu_table(name)) {
             let sums = sums.entry(name).or_default();
             *sums = [sums[0] + counts.total(), sums[1] + counts.of(Phase::Compute), sums[2] + counts.of(Phase::Mpi)];
         }
@@ -93,7 +97,7 @@ pub(super) fn others(report: &Report, digests: &[Digest]) -> Vec<String> {
     if sums.is_empty() {
         return Vec::new();
     }
-    let columns = match is_split_exactly(digests) {
+    let columns = match is_split_exactly(summaries) {
         false => 1,
         true if report.ranks.is_empty() => 2,
         true => 3,
@@ -141,11 +145,11 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
         notes.push(format!("{what} are unavailable{whose}: {}", refusal::explain(cause)));
     }
     let omissions = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Usage(_)));
-    notes.extend(omissions.map(|warning| warning.text().to_owned()));
+    notes.extend(omissions.map(warning_text));
     if report.run.state != RunState::Finished && rows().any(|row| row.value.is_some()) {
         notes.push("CPU times, hot spots and counts end at each process's last checkpoint.".into());
     }
-    if rows().any(|row| row.apportioned && row.region.phase != Phase::Unknown) {
+    if rows().any(|row| row.apportioned && row.region.phase() != Phase::Unknown) {
         notes
             .push("Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.".into());
     }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::usage::digest::{ByPhase, Digest, Sampled};
-use ranktrace_analysis::usage::{Phase, group_name, refusal};
+use ranktrace_analysis::place::Phase;
+use ranktrace_analysis::usage::group_name;
+use ranktrace_analysis::usage::summary::{ByPhase, ProcessSummary, Sampled};
 
 use super::by_rank::{self, Column};
+use crate::refusal;
 use crate::terminal::{paragraph, table};
 use crate::units::{count, counted, percent, time};
 
@@ -17,24 +19,24 @@ const MUCH_KERNEL: f64 = 0.1;
 const MUCH_KERNEL_SECONDS: f64 = 0.1;
 const MAX_GROUPS: usize = 5;
 
-fn cpu_seconds(digests: &[Digest], part: impl Fn(&ByPhase) -> f64) -> f64 {
-    digests.iter().filter_map(Digest::cpu).map(|cpu| part(&cpu)).sum()
+fn cpu_seconds(summaries: &[ProcessSummary], part: impl Fn(&ByPhase) -> f64) -> f64 {
+    summaries.iter().filter_map(ProcessSummary::cpu).map(|cpu| part(&cpu)).sum()
 }
 
-pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
-    if digests.iter().all(|digest| digest.cpu().is_none()) {
+pub(super) fn section(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
+    if summaries.iter().all(|summary| summary.cpu().is_none()) {
         return Vec::new();
     }
     let has_mpi = !report.ranks.is_empty();
-    let all = cpu_seconds(digests, ByPhase::without_setup);
-    let matters = |phase| cpu_seconds(digests, |cpu| cpu.of(phase)) > NOTICEABLE * all;
+    let all = cpu_seconds(summaries, ByPhase::without_setup);
+    let matters = |phase| cpu_seconds(summaries, |cpu| cpu.of(phase)) > NOTICEABLE * all;
     let on_core = |name, phase| {
-        Column::new(name, time, digests, |digest| {
-            digest.cpu().filter(|_| phase == Phase::Unknown || digest.knows_phases()).map(|cpu| cpu.of(phase))
+        Column::new(name, time, summaries, |summary| {
+            summary.cpu().filter(|_| phase == Phase::Unknown || summary.knows_phases()).map(|cpu| cpu.of(phase))
         })
     };
     let sampled = |name, part: fn(&Sampled) -> ByPhase| {
-        Column::new(name, time, digests, |digest| Some(part(digest.sampled.as_ref()?).without_setup()))
+        Column::new(name, time, summaries, |summary| Some(part(summary.sampled.as_ref()?).without_setup()))
     };
     let mut columns = vec![on_core("computing", Phase::Compute)];
     // With calls missed, most of the time in MPI counts as computing, and the rest would mislead.
@@ -49,15 +51,15 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
         Column::new(
             "page faults",
             |faults| count(faults.round() as u64),
-            digests,
-            |digest| Some(digest.faults()?.without_setup()),
+            summaries,
+            |summary| Some(summary.faults()?.without_setup()),
         ),
     ]);
-    let mut lines = by_rank::section("CPU time", report, digests, columns);
+    let mut lines = by_rank::section("CPU time", report, summaries, columns);
     let mut legend = Vec::new();
-    let splits_mpi = knows_mpi && digests.iter().any(Digest::knows_phases);
+    let splits_mpi = knows_mpi && summaries.iter().any(ProcessSummary::knows_phases);
     legend.extend(splits_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
-    if digests.iter().any(|digest| digest.sampled.is_some()) {
+    if summaries.iter().any(|summary| summary.sampled.is_some()) {
         legend.push("Kernel is part of the times before it.");
     }
     if report.run.setting.threaded_ranks || (!has_mpi && report.run.setting.threads > 1) {
@@ -68,21 +70,21 @@ pub(super) fn section(report: &Report, digests: &[Digest]) -> Vec<String> {
     lines
 }
 
-pub(super) fn kernel(report: &Report, digests: &[Digest]) -> Vec<String> {
-    let sampling = |digest: &Digest| report.usage.processes[digest.owner.process].sampling;
+pub(super) fn kernel(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
+    let sampling = |summary: &ProcessSummary| report.usage.processes[summary.owner.process].sampling;
     let mut groups = BTreeMap::<_, [f64; 2]>::new();
-    for (&group, [own, inclusive]) in digests.iter().flat_map(|digest| &digest.sampled).flat_map(|of| &of.groups) {
+    for (&group, [own, inclusive]) in summaries.iter().flat_map(|summary| &summary.sampled).flat_map(|of| &of.groups) {
         let sums = groups.entry(group).or_default();
         *sums = [sums[0] + own, sums[1] + inclusive];
     }
     let kernel: f64 = groups.values().map(|[own, _]| own).sum();
-    let all = cpu_seconds(digests, ByPhase::without_setup).max(kernel);
+    let all = cpu_seconds(summaries, ByPhase::without_setup).max(kernel);
     let title = format!("Kernel time: {} in all, {} of the CPU time", time(kernel), percent(kernel, all));
-    if !digests.iter().filter_map(sampling).any(|sampling| sampling.kernel_sorted) {
-        let visible = digests.iter().filter_map(sampling).all(|sampling| sampling.kernel_visible);
+    if !summaries.iter().filter_map(sampling).any(|sampling| sampling.kernel_sorted) {
+        let visible = summaries.iter().filter_map(sampling).all(|sampling| sampling.kernel_visible);
         let remedy = if visible { refusal::TO_NAME_THE_KERNEL } else { refusal::TO_SEE_THE_KERNEL };
         // The recorder also leaves a little kernel time unsorted, for which no setting is to blame.
-        let much = digests.iter().flat_map(|digest| &digest.sampled).any(|of| of.kernel.total() >= 0.5);
+        let much = summaries.iter().flat_map(|summary| &summary.sampled).any(|of| of.kernel.total() >= 0.5);
         let worth_it = kernel > (MUCH_KERNEL * all).max(MUCH_KERNEL_SECONDS) && (much || !visible);
         return Vec::from_iter(
             worth_it.then(|| paragraph("", &format!("{title}. Its groups are unavailable. {remedy}"))),
@@ -99,7 +101,7 @@ pub(super) fn kernel(report: &Report, digests: &[Digest]) -> Vec<String> {
     let mut lines = vec![title];
     lines.extend(table(&["group", "own", "share", "with nested"], &[0], rows));
     lines.extend(super::calls::rest(groups.iter().skip(MAX_GROUPS).map(|(_, [own, _])| *own), "more group"));
-    let unsorted = digests.iter().filter_map(sampling).filter(|sampling| !sampling.kernel_sorted).count() as u64;
+    let unsorted = summaries.iter().filter_map(sampling).filter(|sampling| !sampling.kernel_sorted).count() as u64;
     lines.extend(
         (unsorted > 0).then(|| format!("  That of {} is unsorted, and all in other.", counted(unsorted, "process"))),
     );

@@ -2,17 +2,20 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
-use ranktrace_analysis::report::Warning;
-use ranktrace_analysis::usage::Phase;
-use ranktrace_analysis::waits::{Part, Place};
+use ranktrace_analysis::place::{Phase, Place};
+use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
+use ranktrace_analysis::waits::Part;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
+use ranktrace_model::Role;
 use ranktrace_model::function::Group;
 use ranktrace_model::lists::name_ranks;
 use ranktrace_trace::matching::WaitKind;
 
 use super::unseen;
-use crate::places::{MAX_FRAMES, at_call, call_path, describe, reason, short, short_name, sleeps, was_suspended};
+use crate::places::{
+    MAX_FRAMES, at_call, call_path, function_name, location, reason, short, short_name, sleeps, was_suspended,
+};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -241,12 +244,12 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
                 _ => format!("{} threads are idle for {} each", count((*threads).into()), time(*idle_seconds)),
             };
             let first = stragglers.as_ref().map_or(format!("{idle}, on average."), |found| straggling(found, &idle));
-            let joins = place.call.is_some_and(|call| call.name().contains("join"));
+            let joins = place.call.is_some_and(|call| call.role() == Role::Join);
             let most = match joins {
                 true => format!("They end early, and the run goes on waiting in {}.", at_call(place)),
                 false => format!("They wait in {}.", at_call(place)),
             };
-            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", lying(busy)));
+            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", location(busy)));
             let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
             (first, [most].into_iter().chain(busy).chain([advice]).collect())
         }
@@ -255,7 +258,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let first = format!("Only one thread works for {share} of the run ({}).", time(*serial_seconds));
             let function =
                 function.as_ref().map(|name| format!(" The most sampled function there is {}.", short_name(name, 60)));
-            let most = format!("It spends longest {}.{}", lying(place), function.unwrap_or_default());
+            let most = format!("It spends longest {}.{}", location(place), function.unwrap_or_default());
             (
                 first,
                 vec![most, format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"))],
@@ -296,7 +299,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
 
 /// Who works while the others wait, and where: the two largest places of the critical path.
 fn turns(report: &Report) -> Vec<String> {
-    let rows = report.waiting.critical_path.iter().filter(|row| row.place.region.phase == Phase::Compute);
+    let rows = report.waiting.critical_path.iter().filter(|row| row.place.phase() == Phase::Compute);
     let rows = rows.sorted_by_key(|row| &row.place).collect_vec();
     let places = rows.chunk_by(|a, b| a.place == b.place).map(|rows| {
         let ranks = name_ranks(rows.iter().map(|row| row.rank).sorted());
@@ -305,15 +308,9 @@ fn turns(report: &Report) -> Vec<String> {
     let places = places.sorted_by(|a, b| b.0.total_cmp(&a.0)).take(2).collect_vec();
     let large = places.iter().filter(|(seconds, ..)| *seconds > places[0].0 / 4.0);
     let sentence = |(seconds, place, ranks): &(f64, &Place, String)| {
-        format!("{} of the critical path is on {ranks}, {}.", time(*seconds), lying(place))
+        format!("{} of the critical path is on {ranks}, {}.", time(*seconds), location(place))
     };
     large.map(sentence).collect()
-}
-
-/// Where a place lies, without saying what is done there.
-pub(super) fn lying(place: &Place) -> String {
-    let text = describe(place);
-    text.strip_prefix("computing ").map_or_else(|| format!("in {text}"), str::to_owned)
 }
 
 fn times_as_long(seconds: f64, others_seconds: f64) -> String {
@@ -379,18 +376,18 @@ fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) 
     let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| Detail::Sentence(waiting(caused, is_one))));
     lines.splice(..0, caveats(found).into_iter().map(Detail::Sentence));
     let end = if finding.functions.is_empty() { "." } else { ":" };
-    if finding.place.region.name.is_some() {
+    if finding.place.phase() != Phase::Unknown {
         let what = if is_work(finding, found, report) { "work" } else { "time" };
         let subject = match found.share_there {
             BULK.. => format!("The extra {what}"),
             0.5.. => format!("Most of the extra {what}"),
             share => format!("The largest part of the extra {what}, {},", percent(share, 1.0)),
         };
-        lines.push(Detail::Sentence(format!("{subject} lies {}{end}", lying(&finding.place))));
+        lines.push(Detail::Sentence(format!("{subject} lies {}{end}", location(&finding.place))));
     }
     if !finding.functions.is_empty() {
         let rows = finding.functions.iter().map(|part| {
-            let name = short_name(&part.function, 60);
+            let name = short_name(function_name(part), 60);
             vec![name, time(part.seconds), time(part.others_seconds)]
         });
         let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };
@@ -399,7 +396,11 @@ fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) 
     }
     lines.push(Detail::Sentence(advice.to_owned()));
     if let Some((kind, function, path)) = found.caused.as_ref().and_then(|caused| caused.victims.as_ref()) {
-        lines.push(Detail::Sentence(format!("The others wait in {} ({}).", call_path(function, path), reason(*kind))));
+        lines.push(Detail::Sentence(format!(
+            "The others wait in {} ({}).",
+            call_path(function.name(), path),
+            reason(*kind)
+        )));
     }
     lines
 }

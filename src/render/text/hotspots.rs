@@ -1,8 +1,8 @@
 //! The functions that computation goes to.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::usage::digest::Digest;
-use ranktrace_analysis::usage::functions::FunctionSpread;
+use ranktrace_analysis::spread::FunctionSpread;
+use ranktrace_analysis::usage::summary::ProcessSummary;
 
 use super::by_rank;
 use super::calls::rest;
@@ -14,7 +14,7 @@ const MAX_FUNCTIONS: usize = 6;
 /// Fewer samples in a function may be chance.
 const MIN_SAMPLES: f64 = 5.0;
 
-pub(super) fn section(report: &Report, digests: &[Digest], functions: &[FunctionSpread]) -> Vec<String> {
+pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: &[FunctionSpread]) -> Vec<String> {
     let all: f64 = functions.iter().map(|function| function.seconds).sum();
     let periods = report.usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds));
     let least = (all / 100.0).max((MIN_SAMPLES - 0.5) * periods.fold(0.0, f64::max));
@@ -23,7 +23,7 @@ pub(super) fn section(report: &Report, digests: &[Digest], functions: &[Function
     if shown.is_empty() {
         return Vec::new();
     }
-    let several = digests.len() > 1;
+    let several = summaries.len() > 1;
     let has_lines = shown.iter().any(|function| function.hottest.line.is_some());
     let mut header = vec!["function", "share"];
     header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time"] });

@@ -13,15 +13,17 @@ mod stat;
 mod unseen;
 mod waits;
 
-use ranktrace_analysis::Report;
-use ranktrace_analysis::report::{Messages, Summary, Warning};
-use ranktrace_analysis::usage::{digest, functions};
+use ranktrace_analysis::report::{Messages, Summary};
+use ranktrace_analysis::usage::summary;
+use ranktrace_analysis::warning::Warning;
+use ranktrace_analysis::{Report, spread};
 use ranktrace_hang::RunState;
 use ranktrace_model::lists::name_ranks;
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{WIDTH, fit, paragraph};
 use crate::units::{count, counted, percent, time};
+use crate::warnings::warning_text;
 
 pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
@@ -33,7 +35,7 @@ const MAX_DAMAGE_WARNINGS: usize = 3;
 pub fn text_report(report: &Report) -> String {
     let warnings = &report.run.warnings;
     let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
-    let (digests, functions) = (digest::by_process(&report.usage), functions::in_computation(&report.usage));
+    let (summaries, functions) = (summary::by_process(&report.usage), spread::in_computation(&report.usage));
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
@@ -52,8 +54,8 @@ pub fn text_report(report: &Report) -> String {
         waits,
         causes,
         critical_path,
-        cpu::section(report, &digests),
-        hotspots::section(report, &digests, &functions),
+        cpu::section(report, &summaries),
+        hotspots::section(report, &summaries, &functions),
         calls::by_function(report),
         calls::by_path(report),
         if has_messages || !may_lack_messages { messages::pairs(report) } else { Vec::new() },
@@ -61,11 +63,11 @@ pub fn text_report(report: &Report) -> String {
         calls::locks(report),
         marks::markers(report),
         marks::counters(report),
-        counters::rates(report, &digests),
-        counters::others(report, &digests),
-        cpu::kernel(report, &digests),
+        counters::rates(report, &summaries),
+        counters::others(report, &summaries),
+        cpu::kernel(report, &summaries),
         calls::children(report),
-        counters::notes(report).into_iter().chain(notes.map(|note| paragraph("", note.text()))).collect(),
+        counters::notes(report).into_iter().chain(notes.map(|note| paragraph("", &warning_text(note)))).collect(),
     ])
 }
 
@@ -170,11 +172,13 @@ fn cautions(warnings: &[Warning]) -> Vec<String> {
     let damage: Vec<_> = warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).collect();
     let cores = warnings.iter().filter(|warning| matches!(warning, Warning::Cores(_)));
     let first = cores.chain(damage.iter().copied().take(MAX_DAMAGE_WARNINGS));
-    let mut lines: Vec<_> = first.map(|one| paragraph("! ", one.text())).collect();
+    let mut lines: Vec<_> = first.map(|one| paragraph("! ", &warning_text(one))).collect();
     if damage.len() > MAX_DAMAGE_WARNINGS {
         lines.push(format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64)));
     }
-    let others = warnings.iter().filter(|warning| matches!(warning, Warning::Run(_)));
-    lines.extend(others.map(|warning| paragraph("! ", warning.text())));
+    let others = warnings
+        .iter()
+        .filter(|warning| !warning.is_minor() && !matches!(warning, Warning::Cores(_) | Warning::Damage(_)));
+    lines.extend(others.map(|warning| paragraph("! ", &warning_text(warning))));
     lines
 }

@@ -1,10 +1,11 @@
 //! Words for time that the trace cannot judge.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Evidence, Finding, Reason, UnseenTime};
+use ranktrace_analysis::place::Phase;
+use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
 use ranktrace_model::lists::name_ranks;
 
-use super::findings::lying;
+use crate::places::location;
 use crate::terminal::fit;
 use crate::units::{percent, time};
 
@@ -42,7 +43,8 @@ pub(super) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Stri
     };
     let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
     let amount = format!("{} of the {whole}{on} ({})", percent(finding.share, 1.0), time(finding.seconds));
-    let place = finding.place.region.name.as_ref().map(|_| format!("The largest part lies {}.", lying(&finding.place)));
+    let place = (finding.place.phase() != Phase::Unknown)
+        .then(|| format!("The largest part lies {}.", location(&finding.place)));
     if finding.evidence == Evidence::MissedCalls {
         let file = finding.reasons.first().map(library).unwrap_or_default();
         let first = "Cannot judge this run: MPI calls went around the hooks, and were not recorded.".to_owned();

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::Evidence;
-use ranktrace_analysis::waits::{Place, Share};
+use ranktrace_analysis::place::Place;
+use ranktrace_analysis::report::Evidence;
+use ranktrace_analysis::waits::Share;
 use ranktrace_hang::RunState;
 use ranktrace_model::lists::name_ranks;
+use ranktrace_symbols::CallPath;
 
 use super::calls::rest;
 use super::findings::{cut_part, shares_cores};
 use super::ranks;
-use crate::places::{describe, describe_on, reason, short, telling};
+use crate::places::{activity, reason, short, telling};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};
 
@@ -173,48 +175,42 @@ fn awaited(report: &Report, share: &Share, window: f64) -> String {
     fit(&text, 30)
 }
 
-/// The largest few of `rows`, each a time, its cells, and a text that takes the rest of the line.
-fn largest(
-    title: &str,
+/// A table of the largest few of `rows`. Each is a time, its cells, and the `item` that `describe` words for the rest of
+/// the line: in full if that fits, and else briefly.
+fn largest<T>(
+    [title, noun]: [&str; 2],
     header: &[&str],
-    left: &[usize],
-    noun: &str,
-    rows: Vec<(f64, Vec<String>, String)>,
+    rows: impl Iterator<Item = (f64, Vec<String>, T)>,
+    describe: impl Fn(&T, bool) -> String,
 ) -> Vec<String> {
-    let rows = rows.into_iter().sorted_by(|a, b| b.0.total_cmp(&a.0)).collect_vec();
+    let rows = rows.sorted_by(|a, b| b.0.total_cmp(&a.0)).collect_vec();
     let all: f64 = rows.iter().map(|row| row.0).sum();
     let shown = rows.iter().take(MAX_ROWS).take_while(|row| row.0 >= MIN_SHARE * all).count().max(1).min(rows.len());
-    let cells = rows[..shown].iter().map(|(seconds, cells, _)| {
-        [time(*seconds), percent(*seconds, all)]
-            .into_iter()
-            .chain(cells.iter().cloned())
-            .chain(["|".to_owned()])
-            .collect()
-    });
-    let header = [&["time", "share"], header, &["|"]].concat();
-    let texts = ["where"].into_iter().chain(rows.iter().map(|row| &*row.2));
-    let lines = table(&header, left, cells).into_iter().zip(texts).map(|(line, text)| {
+    // The last column only marks where the description starts.
+    let cells = rows[..shown]
+        .iter()
+        .map(|(seconds, cells, _)| [&[time(*seconds), percent(*seconds, all)], &cells[..], &["|".to_owned()]].concat());
+    let left = (2..2 + header.len()).collect_vec();
+    let lines = table(&[&["time", "share"], header, &["|"]].concat(), &left, cells);
+    let items = [None].into_iter().chain(rows.iter().map(|(.., item)| Some(item)));
+    let lines = lines.iter().zip(items).map(|(line, item)| {
         let line = line.trim_end_matches('|');
         let room = WIDTH.saturating_sub(line.len());
-        let brief = text.rsplit_once(", in ").filter(|_| text.len() > room).map_or(text, |(brief, _)| brief);
-        format!("{line}{}", fit(brief, room))
+        let text = item.map_or("where".to_owned(), |item| describe(item, describe(item, false).len() > room));
+        format!("{line}{}", fit(&text, room))
     });
     [title.to_owned()].into_iter().chain(lines).chain(rest(rows[shown..].iter().map(|row| row.0), noun)).collect()
 }
 
-/// Sums the ranks that are at one place, and names those that have most of it.
-fn by_place<'a>(report: &Report, rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<(f64, Vec<String>, String)> {
+/// A table that sums the ranks at each place, and names those with most of its time.
+fn by_place<'a>(report: &Report, title: &str, rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<String> {
     let mut places = BTreeMap::<&Place, Vec<(u32, f64)>>::new();
     rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
-    // Only a few places are shown, and the rest are not worth a search.
-    let sum = |ranks: &Vec<(u32, f64)>| ranks.iter().map(|rank| rank.1).sum::<f64>();
-    let least = places.values().map(sum).k_largest_by(MAX_ROWS, f64::total_cmp).next_back().unwrap_or(0.0);
-    let row = |(place, ranks): (&Place, Vec<(u32, f64)>)| {
-        let most = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| sum(&ranks) >= least);
-        let text = most.map_or_else(|| describe(place), |&(rank, _)| describe_on(report, rank, place));
-        (sum(&ranks), vec![foremost(&ranks)], text)
-    };
-    places.into_iter().map(row).collect()
+    let rows = places.into_iter().map(|(place, ranks)| {
+        let longest = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |&(rank, _)| rank);
+        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], (longest, place))
+    });
+    largest([title, "more place"], &["ranks"], rows, |&(rank, place), is_brief| activity(report, rank, place, is_brief))
 }
 
 fn foremost(ranks: &[(u32, f64)]) -> String {
@@ -237,22 +233,21 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
     }
     let mut waits = BTreeMap::<_, Vec<(u32, f64)>>::new();
     for row in &waiting.waits {
-        waits.entry((row.kind, row.function, &row.path)).or_default().push((row.rank, row.seconds));
+        waits.entry((row.kind, row.function.name(), &row.path)).or_default().push((row.rank, row.seconds));
     }
     let waits = waits.into_iter().map(|((kind, function, path), ranks)| {
-        let place = [function.to_owned()]
-            .into_iter()
-            .chain(telling(path).iter().take(2).map(|frame| short(frame, 60)))
-            .join(" < ");
-        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], place)
+        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], (function, path))
     });
-    let causes = by_place(report, waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds)));
+    let call = |&(function, path): &(&str, &CallPath), _| {
+        [function.to_owned()].into_iter().chain(telling(path).iter().take(2).map(|frame| short(frame, 60))).join(" < ")
+    };
+    let causes = waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds));
     // No work sets the length of a deadlocked run, and its path would be mostly the call that hangs.
     let path = waiting.critical_path.iter().filter(|_| report.run.state != RunState::Deadlocked);
-    let path = by_place(report, path.map(|row| (row.rank, &*row.place, row.seconds)));
+    let path = path.map(|row| (row.rank, &*row.place, row.seconds));
     [
-        largest("Waits, summed over ranks", &["ranks", "kind"], &[2, 3], "more call", waits.collect()),
-        largest("Where the waiting began", &["ranks"], &[2], "more place", causes),
-        largest("Critical path: the work that sets the run's length", &["ranks"], &[2], "more place", path),
+        largest(["Waits, summed over ranks", "more call"], &["ranks", "kind"], waits, call),
+        by_place(report, "Where the waiting began", causes),
+        by_place(report, "Critical path: the work that sets the run's length", path),
     ]
 }

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::Finding;
-use ranktrace_analysis::report::Warning;
+use ranktrace_analysis::report::Finding;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use serde_json::{Value, json};
 
 use super::hang::OpenCalls;
 use super::text;
 use crate::text::{Detail, Headline, all_clear, efficiency_caveat, part, sentences, shows_efficiency};
+use crate::warnings::warning_text;
 
 const MAX_WARNINGS: usize = 12;
 const SENTENCE_BYTES: usize = 2000;
@@ -22,8 +23,7 @@ const MAX_CELLS: usize = 128;
 pub(super) fn summary(report: &Report, open: &OpenCalls) -> Value {
     let (run, figures) = (&report.run, &report.waiting.efficiency);
     let Headline { command, what, verdict } = Headline::of(run, 300);
-    let is_note = |warning: &&Warning| matches!(warning, Warning::Symbols(_) | Warning::Usage(_));
-    let (notes, cautions): (Vec<_>, Vec<_>) = run.warnings.iter().partition(is_note);
+    let (notes, cautions): (Vec<_>, Vec<_>) = run.warnings.iter().partition(|warning| warning.is_minor());
     let efficiency = [
         ("Parallel efficiency", figures.parallel, "load balance × communication"),
         ("Load balance", figures.load_balance, "mean computation over the longest"),
@@ -67,7 +67,7 @@ fn warnings(all: &[&Warning]) -> Vec<String> {
         .len()
         .checked_sub(MAX_WARNINGS + 1)
         .map(|more| format!("And {} more, which report --json lists.", more + 1));
-    all.iter().take(MAX_WARNINGS).map(|warning| text(warning.text(), SENTENCE_BYTES)).chain(more).collect()
+    all.iter().take(MAX_WARNINGS).map(|warning| text(&warning_text(warning), SENTENCE_BYTES)).chain(more).collect()
 }
 
 fn finding(finding: &Finding, report: &Report) -> Value {

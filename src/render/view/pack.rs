@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use itertools::Itertools;
-use ranktrace_model::function::{Group, Shape};
-use ranktrace_model::{Function, Outcome, SiteId};
+use ranktrace_model::function::Group;
+use ranktrace_model::{Function, Outcome, Role, SiteId};
 use ranktrace_symbols::CallPath;
 use serde_json::{Value, json};
 
@@ -239,9 +239,7 @@ fn sheet<A>(sheet: &Sheet<A>, origin: i64, numbers: &mut Numbers, mut about: imp
 fn describe(state: &State) -> (&'static str, String) {
     let (kind, name) = match state {
         State::Call(Function::MPI_polling) => ("call", "failed polls"),
-        State::Call(call) if matches!(call.spec().shape, Shape::Init | Shape::SessionInit | Shape::Finalize) => {
-            ("setup", call.name())
-        }
+        State::Call(call) if call.role() == Role::Setup => ("setup", call.name()),
         State::Call(call) => ("call", call.name()),
         State::OtherCall(name) => ("call", name.as_str()),
         State::Region(name) => ("region", name.as_str()),

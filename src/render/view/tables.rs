@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::place::Place;
 use ranktrace_analysis::spread::{self, Spread};
-use ranktrace_analysis::usage::functions;
-use ranktrace_analysis::waits::Place;
 use ranktrace_model::lists::name_ranks;
 use ranktrace_symbols::Frame;
 use serde_json::{Value, json};
 
 use super::hang::OpenCalls;
-use crate::places::{describe_on, reason, short};
+use crate::places::{activity, reason, short};
 use crate::units::counted;
 
 const MAX_ROWS: usize = 300;
@@ -95,7 +94,7 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let by_path = by_path.map(|one| [vec![cell(one.function), path(one.path)], figures(&one)].concat());
     let waits = waiting.waits.iter().map(|row| {
         let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
-        vec![rank, cell(row.function), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
+        vec![rank, cell(row.function.name()), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
     });
     let open_waits = open.waits().map(|(stuck, call)| {
         let (kind, late) = match stuck.waits_for[..] {
@@ -109,7 +108,7 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
         vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), call.seconds.into()]
     });
     let waits = by_time(waits.chain(open_waits), 6);
-    let place = |rank: u32, place: &Place| cell(&describe_on(report, rank, place));
+    let place = |rank: u32, place: &Place| cell(&activity(report, rank, place, false));
     let causes = waiting
         .causes
         .iter()
@@ -134,9 +133,9 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let critical = by_time(critical, 2);
     let locks = report.locks.iter().map(|row| {
         let (waiter, holder) = (path(&row.path), path(&row.holder_path));
-        vec![row.rank.into(), cell(row.function), waiter, holder, row.count.into(), row.seconds.into()]
+        vec![row.rank.into(), cell(row.function.name()), waiter, holder, row.count.into(), row.seconds.into()]
     });
-    let hot = functions::in_computation(&report.usage).into_iter().map(|one| {
+    let hot = spread::in_computation(&report.usage).into_iter().map(|one| {
         let name = path(&[Frame { name: one.name.into(), line: one.hottest.line.clone() }]);
         let times = [one.seconds, one.min_seconds, one.mean_seconds, one.max_seconds].map(Value::from);
         [name].into_iter().chain(times).chain([one.max_on.rank.into()]).collect()

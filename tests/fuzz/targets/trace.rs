@@ -28,7 +28,7 @@ fn analyse(run: &Run) {
     assert_harmless(&ranktrace_render::text_report(&report));
     assert_harmless(&ranktrace_render::stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]));
     assert_harmless(&ranktrace_render::text_report(&Report::totals(run, &Silent)));
-    let status = ranktrace_analysis::report::status(run);
+    let status = ranktrace_render::status::of(run);
     assert_harmless(&ranktrace_render::status::text(&status));
     // A list of millions of missing ranks is slow to write, and no different from a short one.
     if report.run.ranks_missing.len() < 1000 {

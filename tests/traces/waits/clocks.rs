@@ -47,7 +47,8 @@ fn planted_waits_come_back_within_the_bound() {
     assert!(bound_us(&report) < 20.0, "{}", bound_us(&report));
     assert!((us(report.run.seconds) - play.now[0]).abs() < 50);
     for rank in [0, 1, 3] {
-        let row = report.waiting.waits.iter().find(|row| row.rank == rank && row.function == "MPI_Allreduce").unwrap();
+        let row =
+            report.waiting.waits.iter().find(|row| row.rank == rank && row.function.name() == "MPI_Allreduce").unwrap();
         assert_eq!((row.count, row.caused_by), (50, Some(2)));
         assert!((row.seconds * 1e6 / 50.0 - 3000.0).abs() <= bound_us(&report), "{row:?}");
     }

@@ -17,7 +17,7 @@ fn cut(play: Play, us: i64) -> Vec<Recorded> {
     for (at, rank) in ranks.iter_mut().enumerate() {
         // Sites are numbered in the order of their first calls. MPI_Finalize's, which takes 5 us, comes after the cut.
         let total = |function: &str| {
-            let row = whole.calls.iter().find(|row| row.rank == at as u32 && row.function == function).unwrap();
+            let row = whole.calls.iter().find(|row| row.rank == at as u32 && row.function.name() == function).unwrap();
             CallTotal { count: row.count, ns: (row.seconds * 1e9) as u64, ..CallTotal::default() }
         };
         let totals = Totals { calls: vec![total("MPI_Init"), total("MPI_Allreduce")], ..Totals::default() };
@@ -81,7 +81,7 @@ fn a_range_past_the_cut_is_unknown_rather_than_zero() {
         let focus = Focus { from_ns: Some(ms * 1_000_000), ..Focus::default() };
         Report::of_part(&only_run(trace(&changing(|_| [30, 10], [6, 30])).path()), &focus, &Silent, &mut ())
     };
-    let (text, all) = (prose(&from(2000)), json!(from(2000)));
+    let (text, all) = (prose(&from(2000)), json_of(&from(2000)));
     assert!(text.contains("There is no timeline of this range"), "{text}");
     for claim in ["in MPI", "stands out", "No calls", "No point-to-point", "still exact"] {
         assert!(!text.contains(claim), "{claim}: {text}");

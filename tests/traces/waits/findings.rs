@@ -1,7 +1,7 @@
 //! Each kind of finding, and runs that must give none.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::{Evidence, Finding};
+use ranktrace_analysis::report::{Evidence, Finding};
 use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Region, Usage};
 use ranktrace_model::*;
 
@@ -47,7 +47,7 @@ fn an_overloaded_rank_is_named_with_its_function_and_what_it_costs() {
     let report = report(&ranks);
     assert_finds(&report, "imbalance", &[2], "Even work would save up to 600 ms (50%).");
     assert_eq!(
-        (report.findings[0].example.unwrap().rank, &*report.waiting.causes[0].functions[0].function),
+        (report.findings[0].example.unwrap().rank, report.waiting.causes[0].functions[0].function.as_deref().unwrap()),
         (2, "libsolve.so")
     );
     let text = ranktrace_render::text_report(&report);

@@ -1,7 +1,7 @@
 //! Threads that nobody waits for, and threads that work alone. Times are in milliseconds.
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::findings::Evidence;
+use ranktrace_analysis::report::Evidence;
 use ranktrace_model::usage::{Region, Usage};
 use ranktrace_model::{Role, *};
 

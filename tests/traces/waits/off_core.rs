@@ -153,7 +153,10 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
     let report =
         totals_only(spending(play, |rank| [(working, APP, [100, 400][rank]), (BETWEEN, ASLEEP, [300, 0][rank])]));
     let asleep = report.usage.kernel.iter().find(|row| row.group == KernelGroup::Blocked).unwrap();
-    assert_eq!((asleep.region.name.as_deref(), us(report.ranks[0].polling_seconds) / MS), (Some("MPI_Test"), 300));
+    assert_eq!(
+        (ranktrace_render::region_name(&asleep.region).as_deref(), us(report.ranks[0].polling_seconds) / MS),
+        (Some("MPI_Test"), 300)
+    );
 
     let figures = ranktrace_regression::diff(&report, &report).figures;
     let figure = |wanted| figures.iter().find(|one| one.figure == wanted).unwrap().after.unwrap();

@@ -55,7 +55,8 @@ fn a_range_shows_its_own_culprit_and_cuts_calls_at_its_ends() {
     assert_eq!(findings(&part(play.clone(), &range(half, 2 * half))), [("imbalance".to_owned(), vec![1])]);
     let report = part(play, &range(START + 15 * MS, START + 20 * MS));
     assert_eq!(waits(&report), [(WaitAtNxn, 1, "MPI_Allreduce", 0, 5 * MS)]);
-    let calls: Vec<_> = report.calls.iter().map(|row| (row.rank, &*row.function, row.count, us(row.seconds))).collect();
+    let calls: Vec<_> =
+        report.calls.iter().map(|row| (row.rank, row.function.name(), row.count, us(row.seconds))).collect();
     assert_eq!(calls, [(1, "MPI_Allreduce", 1, 5 * MS)]);
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use ranktrace_analysis::Report;
-use ranktrace_analysis::waits::Place;
+use ranktrace_analysis::place::Place;
 use ranktrace_model::*;
 use ranktrace_trace::matching::WaitKind;
 
@@ -200,11 +200,12 @@ pub fn us(seconds: f64) -> i64 {
 /// Each as its kind, rank, function, partner and length, by falling length.
 pub fn waits(report: &Report) -> Vec<(WaitKind, u32, &str, u32, i64)> {
     let rows = report.waiting.waits.iter();
-    rows.map(|row| (row.kind, row.rank, row.function, row.caused_by.unwrap(), us(row.seconds))).collect()
+    rows.map(|row| (row.kind, row.rank, row.function.name(), row.caused_by.unwrap(), us(row.seconds))).collect()
 }
 
+/// It is leaked, so that tests can compare it with a literal.
 fn name(place: &Place) -> &str {
-    place.region.name.as_deref().unwrap_or("unknown")
+    ranktrace_render::region_name(&place.region).map_or("unknown", |name| name.leak())
 }
 
 /// Each as its rank, region and length, by falling length.

@@ -1,7 +1,6 @@
 //! Why a figure is unavailable, and what to do about it. The report and `doctor` say the same.
 
 use ranktrace_model::usage::Refusal;
-use serde::{Serialize, Serializer};
 
 /// What shows the kernel's share of counters, and sorts its time into groups. A capability would too, but the usual way
 /// to give one, `setcap` on the program, makes the loader ignore `LD_PRELOAD`.
@@ -50,8 +49,4 @@ pub fn explain(refusal: Refusal) -> String {
         }
     }
     .to_owned()
-}
-
-pub(super) fn serialize<S: Serializer>(refusal: &Option<Refusal>, serializer: S) -> Result<S::Ok, S::Error> {
-    refusal.map(explain).serialize(serializer)
 }

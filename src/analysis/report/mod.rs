@@ -1,68 +1,41 @@
-//! The figures of a run. What serializes is `report --json`: its keys are a promise, so fields that only the text
-//! needs are skipped.
+//! The figures of a run. What serializes goes into `report --json`, whose keys are a promise. So a field is skipped if
+//! only the text needs it, or if `render` has to put it into words first.
+
+mod finding;
 
 use std::collections::BTreeMap;
 
-use ranktrace_hang::{Overview, RunState, SCHEMA, Status};
-use ranktrace_model::accumulate;
-use ranktrace_model::lists::name_ranks;
+use ranktrace_hang::{RunState, Status};
+use ranktrace_model::{Function, accumulate};
 use ranktrace_symbols::{CallPath, Frame};
-use ranktrace_trace::{FileFault, Focus, Progress, Run, Silent};
-use serde::{Serialize, Serializer};
+use ranktrace_trace::Focus;
+use serde::Serialize;
 
-use crate::findings::Finding;
-use crate::usage::Tables;
-use crate::{Observer, marks, waits};
+use crate::{marks, waits};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+use crate::place::serialize_name;
+use crate::usage::UsageTables;
+use crate::warning::Warning;
+pub use finding::{Caused, Evidence, Example, Finding, Imbalance, Measure, Reason, Stragglers, UnseenTime};
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub schema: u32,
     pub run: Summary,
     /// At most five. Faults come by falling time at stake.
     pub findings: Vec<Finding>,
     /// Where each thread was at the end. Empty for MPE's files.
-    #[serde(rename = "stuck", serialize_with = "serialize_stuck")]
     pub status: Status,
-    #[serde(flatten)]
-    pub waiting: waits::Tables,
+    pub waiting: waits::WaitTables,
     /// By rank, then process, then falling time.
     pub calls: Vec<CallRow>,
-    #[serde(flatten)]
-    pub marks: marks::Tables,
+    pub marks: marks::MarkTables,
     pub messages: Messages,
     /// By falling time.
     pub locks: Vec<LockRow>,
-    #[serde(flatten)]
-    pub usage: Tables,
+    pub usage: UsageTables,
     /// The ranks that have a trace, in order. Empty without MPI.
-    #[serde(skip)]
     pub ranks: Vec<RankTime>,
-}
-
-impl Report {
-    /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
-    pub fn of(run: &Run, progress: &dyn Progress) -> Self {
-        Self::of_part(run, &Focus::default(), progress, &mut ())
-    }
-
-    /// All ranks are read whatever the focus, since the causes of its waits may lie outside it.
-    pub fn of_part(run: &Run, focus: &Focus, progress: &dyn Progress, observer: &mut dyn Observer) -> Self {
-        match run.is_mpe() {
-            true => crate::mpe::report(run, focus, progress, Some(observer)),
-            false => crate::profile::report(&run.aligned(progress), focus, progress, Some(observer)),
-        }
-    }
-
-    /// What the totals alone give, in one pass. Messages are not matched, so of `messages` only `pairs` and `sizes`
-    /// mean anything, and there are no waits or findings.
-    pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
-        let read = if run.is_mpe() { crate::mpe::report } else { crate::profile::report };
-        read(run, &Focus::default(), progress, None)
-    }
-}
-
-fn serialize_stuck<S: Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
-    status.stuck.serialize(serializer)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -86,6 +59,7 @@ pub struct Summary {
     pub unpaired_starts: u64,
     /// In MPE's files: ends of states that never started.
     pub unpaired_ends: u64,
+    #[serde(skip)]
     pub warnings: Vec<Warning>,
     #[serde(skip)]
     pub setting: Setting,
@@ -132,43 +106,11 @@ impl Children {
     }
 }
 
-/// A sentence or two that qualifies the figures.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Warning {
-    /// Ranks shared cores. It spoils every time in the report, so it comes first.
-    Cores(String),
-    /// A file was read only in part.
-    Damage(String),
-    Run(String),
-    /// Counters or samples leave something out.
-    Usage(String),
-    /// Names or line numbers are missing.
-    Symbols(String),
-}
-
-impl Warning {
-    pub fn text(&self) -> &str {
-        let (Self::Cores(text) | Self::Damage(text) | Self::Run(text) | Self::Usage(text) | Self::Symbols(text)) = self;
-        text
-    }
-}
-
-impl From<&FileFault> for Warning {
-    fn from(fault: &FileFault) -> Self {
-        Self::Damage(format!("{fault}. Only what comes before that was read."))
-    }
-}
-
-impl Serialize for Warning {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.text())
-    }
-}
-
 /// One process's calls of one function by one path.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CallRow {
-    pub function: std::borrow::Cow<'static, str>,
+    #[serde(serialize_with = "serialize_name")]
+    pub function: Function,
     pub rank: u32,
     pub pid: Option<u32>,
     pub site: Option<Frame>,
@@ -261,7 +203,8 @@ impl Sends {
 /// One process's waits for a lock by one path, while another path held it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LockRow {
-    pub function: &'static str,
+    #[serde(serialize_with = "serialize_name")]
+    pub function: Function,
     pub rank: u32,
     pub pid: u32,
     pub site: Option<Frame>,
@@ -306,42 +249,7 @@ pub fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning
     let absent = |rank: &u32| present.binary_search_by_key(rank, |time| time.rank).is_err();
     let missing: Vec<u32> = (0..size).filter(absent).collect();
     if !missing.is_empty() {
-        warnings.push(Warning::Run(format!(
-            "There is no trace of {}. Either the files are elsewhere, such as on another host's own disk, or not \
-             every rank was traced.",
-            name_ranks(missing.iter().copied())
-        )));
+        warnings.push(Warning::MissingRanks(missing.clone()));
     }
     missing
-}
-
-/// As [`Status::of`]. MPE's files have no snapshots, so all that is known of them comes from their report.
-pub fn status(run: &Run) -> Status {
-    if !run.is_mpe() {
-        return Status::of(run);
-    }
-
-    let summary = Report::of(run, &Silent).run;
-    let limit = "MPE wrote this trace. It keeps its last events in memory and has no heartbeat, so its files show \
-                     whether the job ended, but not where a rank is. Trace the job with `ranktrace run` for that.";
-    let run = Overview {
-        state: summary.state,
-        ranks: summary.ranks,
-        ranks_missing: summary.ranks_missing,
-        complete: summary.complete,
-        seconds: summary.seconds,
-        lost_events: Some(summary.lost_events),
-        timeline_share: Some(summary.timeline_share),
-        warnings: [limit]
-            .into_iter()
-            .chain(summary.warnings.iter().map(|warning| warning.text()))
-            .map(str::to_owned)
-            .collect(),
-    };
-    Status {
-        schema: SCHEMA,
-        run,
-        stuck: Vec::new(),
-        finding: ranktrace_hang::Finding { has_mpi: true, ..ranktrace_hang::Finding::default() },
-    }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use ranktrace_model::usage::KernelGroup;
 
-use super::{Owner, Phase, Tables};
+use super::{Owner, UsageTables};
+use crate::place::Phase;
 
 /// An amount for each [`Phase`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,7 +33,7 @@ impl ByPhase {
 
 /// One process, summed over its threads. Times are in seconds.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Digest<'a> {
+pub struct ProcessSummary<'a> {
     pub owner: Owner,
     /// The counters that counted, by name.
     pub counts: BTreeMap<&'a str, ByPhase>,
@@ -57,7 +58,7 @@ pub struct Sampled {
     pub groups: BTreeMap<KernelGroup, [f64; 2]>,
 }
 
-impl Digest<'_> {
+impl ProcessSummary<'_> {
     /// Time on a core, the kernel's included: as counted, or else as sampled.
     pub fn cpu(&self) -> Option<ByPhase> {
         let counted = self.counts.get("task-clock").map(|ns| ByPhase(ns.0.map(|ns| ns / 1e9)));
@@ -101,29 +102,29 @@ impl Digest<'_> {
 }
 
 /// The ranks, or without MPI the processes, of which anything was counted or sampled.
-pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
-    let digests = tables.processes.iter().map(|row| Digest {
+pub fn by_process(tables: &UsageTables) -> Vec<ProcessSummary<'_>> {
+    let summaries = tables.processes.iter().map(|row| ProcessSummary {
         owner: row.owner,
         counts: BTreeMap::new(),
         is_split_exactly: true,
         sampled: row.sampling.map(|_| Sampled::default()),
     });
-    let mut digests: Vec<_> = digests.collect();
+    let mut summaries: Vec<_> = summaries.collect();
     for row in &tables.counters {
         if let Some(value) = row.value {
-            let digest = &mut digests[row.owner.process];
-            digest.counts.entry(&row.name).or_default().add(row.region.phase, value as f64);
-            digest.is_split_exactly &= !row.apportioned && !row.scaled;
+            let summary = &mut summaries[row.owner.process];
+            summary.counts.entry(&row.name).or_default().add(row.region.phase(), value as f64);
+            summary.is_split_exactly &= !row.apportioned && !row.scaled;
         }
     }
     for row in &tables.hotspots {
-        if let Some(sampled) = &mut digests[row.owner.process].sampled {
-            sampled.user.add(row.region.phase, row.seconds);
+        if let Some(sampled) = &mut summaries[row.owner.process].sampled {
+            sampled.user.add(row.region.phase(), row.seconds);
         }
     }
     for row in &tables.kernel {
-        let Some(sampled) = &mut digests[row.owner.process].sampled else { continue };
-        let phase = row.region.phase;
+        let Some(sampled) = &mut summaries[row.owner.process].sampled else { continue };
+        let phase = row.region.phase();
         if row.group == KernelGroup::PageFault {
             sampled.faults.add(phase, row.count.unwrap_or(0) as f64);
         }
@@ -147,9 +148,9 @@ pub fn by_process(tables: &Tables) -> Vec<Digest<'_>> {
             }
         }
     }
-    for digest in &mut digests {
-        digest.is_split_exactly &= digest.counts.values().any(|counts| counts.total() > counts.of(Phase::Unknown));
+    for summary in &mut summaries {
+        summary.is_split_exactly &= summary.counts.values().any(|counts| counts.total() > counts.of(Phase::Unknown));
     }
-    digests.retain(|digest| !digest.owner.of_child && (digest.sampled.is_some() || !digest.counts.is_empty()));
-    digests
+    summaries.retain(|summary| !summary.owner.of_child && (summary.sampled.is_some() || !summary.counts.is_empty()));
+    summaries
 }

@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 
 /// The regions of one process in which it is asleep for longer than it runs, each with its whole time.
 #[derive(Default)]
-pub struct Naps(FxHashMap<Region, u64>);
+pub struct PollBackoff(FxHashMap<Region, u64>);
 
-impl Naps {
+impl PollBackoff {
     pub fn of(usage: Option<&Usage>) -> Self {
         let Some(usage) = usage else { return Self::default() };
         let own = |tally: &Tally, group| tally.kernel.get(&group).map_or(0, |time| time.own_ns);
@@ -21,8 +21,8 @@ impl Naps {
             let all = tally.kernel.values().map(|time| time.own_ns).fold(running, u64::saturating_add);
             accumulate(times.entry(region).or_default(), [own(tally, KernelGroup::Blocked), running, all]);
         }
-        let naps = times.into_iter().filter(|(_, [blocked, running, _])| blocked > running);
-        Self(naps.map(|(region, [.., all])| (region, all)).collect())
+        let sleeps = times.into_iter().filter(|(_, [blocked, running, _])| blocked > running);
+        Self(sleeps.map(|(region, [.., all])| (region, all)).collect())
     }
 
     pub fn has(&self, region: Region) -> bool {

@@ -1,0 +1,111 @@
+//! Where in the program a thread spends its time: in a call, between two calls, or in one of the program's regions.
+
+use std::sync::Arc;
+
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::usage::Region;
+use ranktrace_model::{Function, Paradigm, Role, Site, SiteId};
+use ranktrace_symbols::{CallPath, Frame};
+use serde::{Serialize, Serializer};
+
+/// What a thread is doing in a region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Phase {
+    Compute,
+    /// In an MPI call other than those of `Setup`.
+    Mpi,
+    /// In a lock, a barrier or another pthread call.
+    Pthread,
+    /// In `MPI_Init`, `MPI_Finalize` or their kin.
+    Setup,
+    #[default]
+    Unknown,
+}
+
+/// A function, and the line that calls it if that is known.
+pub type CallSite = (Function, Option<Frame>);
+
+/// A part of the program, as counters and samples are summed. It ignores the callers of a call site.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CodeRegion {
+    /// The computation after one call and before the next. `None` stands for the start or the end of the thread.
+    Between(Option<CallSite>, Option<CallSite>),
+    /// The computation from a call, or the start of the thread, to the program's region of this name.
+    Before(Option<CallSite>, Arc<str>),
+    /// The computation inside the program's region of this name.
+    Within(Arc<str>),
+    Call(CallSite),
+    /// Waiting for the trace to be written.
+    Stall,
+    #[default]
+    Unknown,
+}
+
+impl CodeRegion {
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::Between(..) | Self::Before(..) | Self::Within(_) => Phase::Compute,
+            Self::Call((function, _)) => match (function.paradigm(), function.role()) {
+                (_, Role::Setup) => Phase::Setup,
+                (_, Role::Scope) | (Paradigm::Io | Paradigm::User, _) => Phase::Compute,
+                (Paradigm::Mpi, _) => Phase::Mpi,
+                (Paradigm::Pthread | Paradigm::OpenMp, _) => Phase::Pthread,
+            },
+            Self::Stall => Phase::Setup,
+            Self::Unknown => Phase::Unknown,
+        }
+    }
+}
+
+/// A code region, told apart further by the whole call paths that bound it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Place {
+    #[serde(skip)]
+    pub region: Arc<CodeRegion>,
+    /// The function that is called here, or that is called next after a computation, and the path of that call.
+    #[serde(skip)]
+    pub call: Option<Function>,
+    pub path: CallPath,
+    /// The function that was called last before a computation, and the path of that call.
+    #[serde(skip)]
+    pub after: Option<Function>,
+    pub after_path: CallPath,
+}
+
+impl Place {
+    /// `paths` is indexed like `sites`. A region with a site or label that the trace never defined is unknown.
+    pub(crate) fn of(region: Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+        let known = |SiteId(id)| Some((sites.get(id as usize)?.call, paths.get(id as usize)?));
+        let site = |id| known(id).map(|(function, path)| (function, path.first().cloned()));
+        let bound = |id: Option<SiteId>| id.map_or(Some(None), |id| site(id).map(Some));
+        let label = |LabelId(id)| labels.get(id as usize).cloned();
+        let (code, bounds) = match region {
+            Region::Call(id) => (site(id).map(CodeRegion::Call), [None, Some(id)]),
+            Region::Between(a, b) => (bound(a).zip(bound(b)).map(|(a, b)| CodeRegion::Between(a, b)), [a, b]),
+            Region::Before(a, id) => (bound(a).zip(label(id)).map(|(a, name)| CodeRegion::Before(a, name)), [a, None]),
+            Region::Within(id, a, b) => (label(id).map(CodeRegion::Within), [a, b]),
+            Region::Unknown => (None, [None, None]),
+        };
+        let [(after, after_path), (call, path)] = bounds
+            .map(|id| id.and_then(known).map(|(function, path)| (Some(function), path.clone())).unwrap_or_default());
+        Self { region: code.unwrap_or_default().into(), call, path, after, after_path }
+    }
+
+    pub(crate) fn of_call(function: Function, path: &CallPath) -> Self {
+        let region = CodeRegion::Call((function, path.first().cloned())).into();
+        Self { region, call: Some(function), path: path.clone(), ..Self::default() }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.region.phase()
+    }
+
+    pub(crate) fn is_call(&self, function: Function, path: &CallPath) -> bool {
+        self.call == Some(function) && self.path == *path
+    }
+}
+
+/// A [`Function`] is a number that holds only within the running program, so a report gives its name.
+pub(crate) fn serialize_name<S: Serializer>(function: &Function, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(function.name())
+}

@@ -1,0 +1,215 @@
+//! A finding and its evidence. The rules that make findings are in [`findings`](crate::findings).
+
+use std::sync::Arc;
+
+use ranktrace_model::Function;
+use ranktrace_symbols::CallPath;
+use ranktrace_trace::matching::WaitKind;
+use serde::{Serialize, Serializer};
+
+use crate::place::Place;
+use crate::usage::functions::Excess;
+use crate::waits::Part;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    #[serde(rename = "kind")]
+    pub evidence: Evidence,
+    /// How much shorter the run could be, at most. For `unseen`, the time that cannot be judged.
+    pub seconds: f64,
+    /// That, as a share of the time looked at.
+    pub share: f64,
+    #[serde(skip)]
+    pub looked_at_seconds: f64,
+    #[serde(flatten)]
+    pub part: Part,
+    /// Those at fault, in order. Empty if none is more than the others.
+    pub ranks: Vec<u32>,
+    #[serde(flatten)]
+    pub place: Arc<Place>,
+    /// Those that ran longer there than on the other ranks.
+    #[serde(skip)]
+    pub functions: Vec<Excess>,
+    /// Only for `unseen`, by falling share.
+    pub reasons: Vec<UnseenTime>,
+    /// Where in the timeline it is seen best.
+    pub example: Option<Example>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Example {
+    pub rank: u32,
+    pub at_seconds: f64,
+    /// How long it lasts there.
+    #[serde(skip)]
+    pub seconds: f64,
+}
+
+/// Times are means over the ranks, unless they say otherwise.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    Imbalance(Imbalance),
+    /// The ranks that compute longest are all those of these hosts.
+    SlowHost(Imbalance, Vec<String>),
+    /// With the kind of wait that shapes it. On shared cores its times leave out the waits for one.
+    Serialisation {
+        kind: WaitKind,
+        replayed_seconds: f64,
+        busiest_seconds: f64,
+    },
+    TinyMessages {
+        count: u64,
+        mean_bytes: u64,
+    },
+    /// With the time that polls take, which may be more than the run can gain.
+    Polling {
+        count: u64,
+        seconds: f64,
+    },
+    /// With that time, and the part of it that is at the finding's place.
+    Unexplained {
+        seconds: f64,
+        there_seconds: f64,
+        /// Whether waits are looked for in that call.
+        is_analysed: bool,
+    },
+    /// With the waits of all threads.
+    Lock {
+        count: u64,
+        waited_seconds: f64,
+        holder: CallPath,
+    },
+    /// `busy` is the computation that the run spends longest on.
+    IdleThreads {
+        threads: u32,
+        idle_seconds: f64,
+        busy: Option<Arc<Place>>,
+        /// If there are some, `threads` and `idle_seconds` are of the others.
+        stragglers: Option<Stragglers>,
+    },
+    /// Only one thread works for so long, though so many could.
+    Serial {
+        serial_seconds: f64,
+        cores: u32,
+        /// The one with the most samples at the finding's place.
+        function: Option<Arc<str>>,
+    },
+    SharedCores {
+        /// Of the time, in which threads waited for a core.
+        share: f64,
+        /// Summed over ranks: the time in MPI that is no wait, if the lack of cores can account for it.
+        in_mpi_seconds: Option<f64>,
+    },
+    Tracer {
+        stalled_seconds: f64,
+        hook_seconds: f64,
+    },
+    /// Processes stood still: the one that did so longest, for so long.
+    Suspended {
+        seconds: f64,
+    },
+    /// Time between calls that may be work, waiting or waste. The finding has the reasons.
+    Unseen,
+    /// The same, where the time lies in MPI calls that went around the hooks.
+    MissedCalls,
+}
+
+impl Evidence {
+    pub(crate) fn imbalance(&self) -> Option<&Imbalance> {
+        match self {
+            Self::Imbalance(imbalance) | Self::SlowHost(imbalance, _) => Some(imbalance),
+            _ => None,
+        }
+    }
+}
+
+impl Serialize for Evidence {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(match self {
+            Self::Imbalance(_) => "imbalance",
+            Self::SlowHost(..) => "slow_host",
+            Self::Serialisation { .. } => "serialisation",
+            Self::TinyMessages { .. } => "tiny_messages",
+            Self::Polling { .. } => "polling",
+            Self::Unexplained { .. } => "unexplained",
+            Self::Lock { .. } => "lock",
+            Self::IdleThreads { .. } => "idle_threads",
+            Self::SharedCores { .. } => "shared_cores",
+            Self::Tracer { .. } => "tracer",
+            Self::Serial { .. } => "serial",
+            Self::Suspended { .. } => "suspended",
+            Self::Unseen | Self::MissedCalls => "unseen",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Imbalance {
+    /// The mean time outside MPI of the ranks at fault, and of the others.
+    pub seconds: f64,
+    pub others_seconds: f64,
+    pub others: Vec<u32>,
+    pub measure: Measure,
+    /// The parts of the difference that may not be work, the largest first, if they make half of it or more.
+    pub unseen: Vec<(Reason, f64)>,
+    /// How much of the extra time lies at the finding's place, from 0 to 1.
+    pub share_there: f64,
+    pub caused: Option<Caused>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    Elapsed,
+    /// Cores were shared, and the waits for one are left out. With them, the ranks at fault took so long.
+    Unhindered {
+        elapsed_seconds: f64,
+    },
+    /// CPU time by samples, for want of a timeline.
+    Sampled,
+}
+
+/// Summed over ranks.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caused {
+    pub all_seconds: f64,
+    pub direct_seconds: f64,
+    pub indirect_seconds: f64,
+    /// The ranks that pass on the most, in order.
+    pub through: Vec<u32>,
+    /// Where the others wait longest.
+    pub victims: Option<(WaitKind, Function, CallPath)>,
+}
+
+/// Threads that work longer than those which started with them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stragglers {
+    /// By their numbers in the trace, in order.
+    pub threads: Vec<u32>,
+    /// Their mean time outside pthread calls, and the others'.
+    pub seconds: f64,
+    pub others_seconds: f64,
+}
+
+/// One reason's part of an `unseen` finding.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct UnseenTime {
+    pub reason: Reason,
+    pub share: f64,
+    /// The file with the most samples, where the reason is a library.
+    pub library: Option<Arc<str>>,
+}
+
+/// Why time between calls cannot be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// In MPI calls that went around the hooks.
+    Mpi,
+    #[serde(rename = "openmp")]
+    OpenMp,
+    Gpu,
+    Kernel,
+    Asleep,
+    /// Asleep or waiting for a core, where no samples tell which.
+    OffCore,
+}

@@ -1,0 +1,151 @@
+//! What qualifies a run's figures. Each warning carries its evidence, and `render` puts it into words.
+
+use std::path::PathBuf;
+
+use ranktrace_model::Function;
+use ranktrace_model::marks::MarkTotals;
+use ranktrace_model::usage::Refusal;
+use ranktrace_symbols::Unresolved;
+use ranktrace_trace::FileFault;
+
+/// Lists of ranks are in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    /// Ranks shared cores. That spoils every time in the report, so this warning comes first.
+    Cores(SharedCores),
+    /// A file was read only up to this error.
+    Damage(String),
+    /// Counters or samples leave something out.
+    Usage(UsageGap),
+    Symbols(Unresolved),
+    Affected(Processes, Condition),
+    /// These ranks left no trace.
+    MissingRanks(Vec<u32>),
+    /// The number of one-rank jobs that ran side by side, this one included.
+    OneRankJobs(usize),
+    /// Calls of `functions` were kept out of the timeline. In `hidden_in` they took enough time to distort computation.
+    Excluded {
+        functions: Vec<Function>,
+        hidden_in: Option<Processes>,
+    },
+    /// The seconds, summed over threads, that the program waited for the trace to be written.
+    Stalled(f64),
+    /// The number of sends to ranks of other MPI worlds.
+    OtherWorlds(u64),
+    /// The name of the OpenMP runtime that is in use.
+    OpenMp(String),
+    /// Nothing bounds the difference between the clocks of `ranks` and the clock of rank `first`.
+    UnboundedClocks {
+        first: u32,
+        ranks: Vec<u32>,
+    },
+    /// The seconds that the program ran before the recording began.
+    Startup(f64),
+    /// No waits are looked for in `functions`, which take this `share` of the time.
+    Unanalysed {
+        functions: Vec<Function>,
+        share: f64,
+    },
+    /// Waits were not analysed, because a temporary file in `directory` failed.
+    SpillFailed {
+        directory: PathBuf,
+        error: String,
+    },
+    /// One of MPE's files lost its end before it was repaired.
+    MpeCut,
+    /// The number of MPE's states that never end.
+    UnpairedStarts(u64),
+    /// The number of ends of MPE's states that never started.
+    UnpairedEnds(u64),
+    /// The number of MPE's events that have no definition, or an undeclared rank.
+    UnknownEvents(u64),
+    /// Some of MPE's states have no names.
+    NamelessStates,
+    /// An export lacks part of the timelines of these ranks.
+    PartialExport(Vec<u32>),
+    /// An export could not number all messages of `ranks`: they used more than `limit` envelopes.
+    UnnumberedMessages {
+        ranks: Vec<u32>,
+        limit: usize,
+    },
+}
+
+impl Warning {
+    /// True if it only says that counters, samples or names are missing, so that the report's times stand.
+    pub fn is_minor(&self) -> bool {
+        matches!(self, Self::Usage(_) | Self::Symbols(_))
+    }
+}
+
+impl From<&FileFault> for Warning {
+    fn from(fault: &FileFault) -> Self {
+        Self::Damage(fault.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SharedCores {
+    /// The `ranks` outnumber the `cores` that they may run on, and so do ranks on `more_hosts` other hosts. `host` is
+    /// `None` if these are all the ranks of the job.
+    Oversubscribed { ranks: Vec<u32>, cores: usize, host: Option<String>, more_hosts: usize },
+    /// The `ranks`, or without MPI the threads, waited `seconds` for a core, out of the `runnable_seconds` in which they
+    /// could have run. Both times are of the whole run, even if the report `is_range`.
+    Preempted { ranks: Option<Vec<u32>>, seconds: f64, runnable_seconds: f64, is_range: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum UsageGap {
+    /// Some `threads` were not sampled. Their number is `None` if no thread was.
+    Unsampled {
+        cause: Refusal,
+        threads: Option<u64>,
+    },
+    Uncounted {
+        cause: Refusal,
+        threads: u64,
+    },
+    /// The number of samples and context switches that found perf's buffer full.
+    LostRecords(u64),
+}
+
+/// At least one process: ranks by their numbers, and other processes by their pids.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Processes {
+    pub ranks: Vec<u32>,
+    pub pids: Vec<u32>,
+}
+
+/// What happened to some processes, or to their traces.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// They are still running. The fields identify the first of them.
+    Running {
+        pid: u32,
+        host: String,
+    },
+    CalledAbort,
+    NeverFinalized,
+    /// One of the two above. The trace has gaps, so it cannot tell which.
+    AbortedOrNeverFinalized,
+    Killed,
+    /// They died with events in their rings that were not recovered.
+    UnflushedEvents,
+    DiedAfterFinalize,
+    RecordingFailed,
+    /// Their traces lost their ends before they were merged or repaired.
+    Cut,
+    /// These two take more from a report on a range of time, which is counted from the timeline alone.
+    SizeLimit {
+        is_range: bool,
+    },
+    Unselected {
+        is_range: bool,
+    },
+    WritesStalled,
+    Paused,
+    /// The timeline lacks an unknown number of their messages.
+    UncountedMessages,
+    FlawedMarks(MarkTotals),
+    /// The number of events that they dropped.
+    LostEvents(u64),
+}
