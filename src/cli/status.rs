@@ -1,13 +1,15 @@
 //! `ranktrace status`
 
-use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use ranktrace_analysis::Report;
 use ranktrace_hang::{RunState, Status};
-use ranktrace_trace::{Catalog, Run};
+use ranktrace_render::status as render;
+use ranktrace_trace::{Catalog, Run, Silent};
 
+use crate::files;
 use crate::selection::Selection;
 
 const DEADLOCK: u8 = 1;
@@ -25,9 +27,9 @@ pub struct Arguments {
 /// to have just died is read again.
 fn look(run: &Run) -> Status {
     const RECENT_NS: u64 = 30_000_000_000;
-    let status = ranktrace_render::status::of(run);
+    let status = Status::of(run);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-    if status.run.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
+    if status.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
         return status;
     }
     match &Catalog::of_readable(run.files.iter().map(|file| file.path.clone()).collect()).runs[..] {
@@ -37,16 +39,13 @@ fn look(run: &Run) -> Status {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let status = look(&arguments.selection.open()?);
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = match arguments.json {
-        true => ranktrace_render::status::json(&status, &mut out),
-        false => out.write_all(ranktrace_render::status::text(&status).as_bytes()),
-    };
-    match written.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the status"),
-        // A deadlock is no less one for `| head`.
-        _ if status.run.state == RunState::Deadlocked => Ok(ExitCode::from(DEADLOCK)),
-        _ => Ok(ExitCode::SUCCESS),
+    let run = arguments.selection.open()?;
+    if run.is_mpe() {
+        let summary = Report::of(&run, &Silent).run;
+        files::print(&if arguments.json { render::mpe::json(&summary)? } else { render::mpe::text(&summary) })?;
+        return Ok(ExitCode::SUCCESS);
     }
+    let status = look(&run);
+    files::print(&if arguments.json { render::json(&status)? } else { render::text(&status) })?;
+    Ok(if status.state == RunState::Deadlocked { ExitCode::from(DEADLOCK) } else { ExitCode::SUCCESS })
 }

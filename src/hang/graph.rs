@@ -3,97 +3,96 @@
 
 use std::collections::VecDeque;
 
+use petgraph::Direction::Incoming;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Node(pub usize);
+pub(crate) struct Node(pub usize);
 
 impl Node {
     pub const FREE: Self = Self(0);
+
+    fn index(self) -> NodeIndex {
+        NodeIndex::new(self.0)
+    }
 }
 
-#[derive(Clone, Default)]
-struct Gate {
-    needs: Vec<Node>,
-    needed_by: Vec<Node>,
-    /// How many more of `needs` must be free for it to be.
+#[derive(Clone, Copy)]
+struct NodeState {
+    /// How many more of the node's successors must be free for it to be free.
     lacking: usize,
-    /// It only rules out another way to go on, and is not what anybody waits for.
-    aside: bool,
+    /// True if the node only rules out another way to go on, and is not what anybody waits for.
+    is_indirect: bool,
 }
 
 /// Which edges to follow.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Edges {
+pub(crate) enum Edges {
     All,
-    /// None that leads to an aside.
+    /// None that leads to a node from [`Graph::indirect`].
     Waits,
 }
 
-#[derive(Clone)]
-pub(super) struct Graph {
-    gates: Vec<Gate>,
-}
+/// An edge leads from a node to one that it needs.
+#[derive(Clone, Default)]
+pub(crate) struct Graph(DiGraph<NodeState, ()>);
 
 impl Graph {
-    /// [`Node::FREE`] and `count` nodes after it, which never go on unless they are defined.
+    /// Has [`Node::FREE`] and `count` nodes after it, which stay blocked unless they are defined.
     pub fn new(count: usize) -> Self {
-        let mut graph = Self { gates: vec![Gate::default()] };
-        (0..count).for_each(|_| _ = graph.never());
+        let mut graph = Self::default();
+        (0..=count).for_each(|_| _ = graph.never());
         graph
     }
 
+    /// Adds a node that is blocked for good.
     pub fn never(&mut self) -> Node {
-        self.gates.push(Gate { lacking: 1, ..Gate::default() });
-        Node(self.gates.len() - 1)
+        self.add(Vec::new(), NodeState { lacking: 1, is_indirect: false })
     }
 
     /// Makes a node that has no needs yet as free as another.
     pub fn define(&mut self, node: Node, needs: Node) {
-        self.gates[node.0].needs.push(needs);
-        self.gates[needs.0].needed_by.push(node);
+        self.0.add_edge(node.index(), needs.index(), ());
     }
 
-    fn gate(&mut self, needs: Vec<Node>, lacking: usize) -> Node {
-        if let [only] = needs[..] {
-            return only;
-        }
-        let node = self.never();
-        self.gates[node.0].lacking = lacking;
-        needs.into_iter().for_each(|needed| self.define(node, needed));
+    fn add(&mut self, successors: Vec<Node>, needs: NodeState) -> Node {
+        let node = Node(self.0.add_node(needs).index());
+        // petgraph lists the latest edge first, and the cycle that is reported should go through the lowest ranks.
+        successors.into_iter().rev().for_each(|successor| self.define(node, successor));
         node
+    }
+
+    fn combine(&mut self, needs: Vec<Node>, lacking: usize) -> Node {
+        if let [only] = needs[..] { only } else { self.add(needs, NodeState { lacking, is_indirect: false }) }
     }
 
     pub fn all(&mut self, mut needs: Vec<Node>) -> Node {
         needs.retain(|&node| node != Node::FREE);
         let count = needs.len();
-        if count == 0 { Node::FREE } else { self.gate(needs, count) }
+        if count == 0 { Node::FREE } else { self.combine(needs, count) }
     }
 
     /// A wait for nobody is one that we do not understand, so it is free.
     pub fn any(&mut self, needs: Vec<Node>) -> Node {
-        if needs.is_empty() || needs.contains(&Node::FREE) { Node::FREE } else { self.gate(needs, 1) }
+        if needs.is_empty() || needs.contains(&Node::FREE) { Node::FREE } else { self.combine(needs, 1) }
     }
 
-    pub fn aside(&mut self, needs: Node) -> Node {
-        let node = self.never();
-        self.gates[node.0].aside = true;
-        self.define(node, needs);
-        node
+    /// Adds a node that is as free as `needs`, but is left out of [`Edges::Waits`].
+    pub fn indirect(&mut self, needs: Node) -> Node {
+        self.add(vec![needs], NodeState { lacking: 1, is_indirect: true })
     }
 
-    /// Once all nodes are defined.
-    pub fn solve(&mut self) {
-        self.gates[Node::FREE.0].lacking = 1;
-        self.free(Node::FREE);
-    }
-
-    /// Frees a node, and all that follows from that.
+    /// Frees a node and all that follows from that. Once all nodes are defined, freeing [`Node::FREE`] solves the
+    /// graph.
     pub fn free(&mut self, node: Node) {
-        let mut freed = Vec::from_iter((std::mem::take(&mut self.gates[node.0].lacking) > 0).then_some(node));
+        let mut freed = Vec::from_iter((std::mem::take(&mut self.0[node.index()].lacking) > 0).then_some(node.index()));
         while let Some(node) = freed.pop() {
-            for waiter in std::mem::take(&mut self.gates[node.0].needed_by) {
-                let lacking = &mut self.gates[waiter.0].lacking;
+            let mut waiters = self.0.neighbors_directed(node, Incoming).detach();
+            while let Some(waiter) = waiters.next_node(&self.0) {
+                let lacking = &mut self.0[waiter].lacking;
                 freed.extend((*lacking == 1).then_some(waiter));
                 *lacking = lacking.saturating_sub(1);
             }
@@ -101,53 +100,30 @@ impl Graph {
     }
 
     pub fn len(&self) -> usize {
-        self.gates.len()
+        self.0.node_count()
     }
 
     pub fn is_blocked(&self, node: Node) -> bool {
-        self.gates[node.0].lacking > 0
+        self.0[node.index()].lacking > 0
+    }
+
+    fn blocks(&self, node: NodeIndex, edges: Edges) -> bool {
+        self.0[node].lacking > 0 && (edges == Edges::All || !self.0[node].is_indirect)
     }
 
     pub fn blockers(&self, node: Node, edges: Edges) -> impl Iterator<Item = Node> {
-        let needs = self.gates[node.0].needs.iter().copied();
-        needs.filter(move |&next| self.is_blocked(next) && (edges == Edges::All || !self.gates[next.0].aside))
+        self.0.neighbors(node.index()).filter(move |&next| self.blocks(next, edges)).map(|next| Node(next.index()))
     }
 
-    /// The strongly connected components of what blocks `starts`, each after all those that it waits for. This is
-    /// Tarjan's algorithm, with a stack of its own: a chain may be as long as the job has ranks.
+    /// The strongly connected components of what blocks `starts`, each after all those that it waits for.
     pub fn components(&self, starts: impl Iterator<Item = Node>, edges: Edges) -> Vec<Vec<Node>> {
-        const DONE: usize = usize::MAX;
-        // From 1, a node's place in `open`, or the lowest that it reaches.
-        let mut low = vec![0; self.gates.len()];
-        let (mut open, mut components) = (Vec::new(), Vec::new());
-        for start in starts.filter(|&start| self.is_blocked(start)) {
-            let mut path = Vec::new();
-            let mut entering = Some(start).filter(|start| low[start.0] == 0);
-            loop {
-                if let Some(node) = entering.take() {
-                    open.push(node);
-                    low[node.0] = open.len();
-                    path.push((node, open.len(), self.blockers(node, edges)));
-                }
-                let Some((node, place, rest)) = path.last_mut() else { break };
-                let (node, place) = (*node, *place);
-                match rest.next() {
-                    Some(next) if low[next.0] == 0 => entering = Some(next),
-                    Some(next) => low[node.0] = low[node.0].min(low[next.0]),
-                    None => {
-                        path.pop();
-                        if low[node.0] == place {
-                            let component = open.split_off(place - 1);
-                            component.iter().for_each(|member| low[member.0] = DONE);
-                            components.push(component);
-                        } else if let Some((parent, ..)) = path.last() {
-                            low[parent.0] = low[parent.0].min(low[node.0]);
-                        }
-                    }
-                }
-            }
-        }
-        components
+        let blocking = EdgeFiltered::from_fn(&self.0, |edge| self.blocks(edge.target(), edges));
+        let mut search = Dfs::empty(&blocking);
+        search.stack.extend(starts.filter(|&start| self.is_blocked(start)).map(Node::index));
+        while search.next(&blocking).is_some() {}
+        // `tarjan_scc` is recursive, and a chain of waits may be as long as the job has ranks.
+        let reached = kosaraju_scc(&blocking).into_iter().filter(|nodes| search.discovered[nodes[0].index()]);
+        reached.map(|nodes| nodes.into_iter().map(|node| Node(node.index())).collect()).collect()
     }
 
     /// The shortest chain of waits from one node to a `goal`, without the first node.
@@ -168,5 +144,21 @@ impl Graph {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_ring_is_one_component_and_needs_no_deep_stack() {
+        const RING: usize = 100_000;
+        let (mut graph, waiter) = (Graph::new(RING + 2), Node(RING + 1));
+        (1..=RING).for_each(|at| graph.define(Node(at), Node(at % RING + 1)));
+        graph.define(waiter, Node(1));
+        graph.free(Node::FREE);
+        let components = graph.components([waiter].into_iter(), Edges::All);
+        assert_eq!(components.iter().map(Vec::len).collect::<Vec<_>>(), [RING, 1]);
     }
 }

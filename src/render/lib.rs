@@ -6,6 +6,7 @@
 
 mod checklist;
 mod json;
+mod object;
 mod places;
 mod records;
 pub mod refusal;

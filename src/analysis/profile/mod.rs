@@ -99,7 +99,7 @@ pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Optio
         (report.waiting, basis) = (analysis.tables, Some(analysis.basis));
         report.run.warnings.extend(summary::unbounded_clocks(run));
         report.status = Status::of(run);
-        report.run.state = report.status.run.state;
+        report.run.state = report.status.state;
     }
     report.messages = messages(&chosen, counts);
 

@@ -24,18 +24,8 @@ pub(super) fn summarize(
     let mut warnings: Vec<Warning> = faults.iter().map(Warning::from).collect();
     let ranks_missing = missing_ranks(run.world_size().unwrap_or(0), ranks, &mut warnings);
     let running: Vec<bool> = run.members.iter().map(Member::is_running).collect();
-    // A child may be killed, and the job is none the worse for it.
     let principals = &run.members[..ranks.len().max(1)];
-    let state = if running.contains(&true) {
-        RunState::Running
-    } else if principals.iter().all(|member| member.ended_normally()) {
-        RunState::Finished
-    } else if principals.iter().all(|member| member.ended_normally() || member.outlived_its_trace()) {
-        RunState::Unknown
-    } else {
-        RunState::Dead
-    };
-
+    let state = RunState::from_liveness(principals, running.contains(&true));
     warnings.extend(cautions::of(run, accounts, &running, !faults.is_empty()));
 
     let lost_events = sum(|account| account.totals.lost_events);

@@ -95,8 +95,7 @@ impl Watchdog {
         for run in runs {
             let mut has_stood = false;
             let is_past_mpi = |member: &Member| member.is_done_with_mpi() && member.is_running();
-            let is_deadlocked =
-                run.members.iter().any(is_past_mpi) && Status::of(run).run.state == RunState::Deadlocked;
+            let is_deadlocked = run.members.iter().any(is_past_mpi) && Status::of(run).state == RunState::Deadlocked;
             for member in run.members.iter().filter(|member| !self.has_mpi || member.calls_mpi()) {
                 let is_running = member.is_running() && (is_deadlocked || !member.is_done_with_mpi());
                 is_watched |= is_running;

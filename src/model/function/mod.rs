@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::with_mpi_table;
 use pthread::with_pthread_table;
-pub use spec::{Argument, Group, Kind, Origin, Pattern, Shape, Spec};
+pub use spec::{Argument, Group, Kind, Origin, Pattern, SendMode, Shape, Spec};
 
 /// The programming model that a function belongs to. Traces store it by position, so new ones go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

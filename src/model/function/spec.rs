@@ -134,6 +134,14 @@ pub enum Argument {
 
 const ARGUMENTS: usize = Argument::Indices as usize + 1;
 
+/// When a send may complete. Ready sends, and functions that send nothing, count as standard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    Buffered,
+    Synchronous,
+}
+
 /// All that is known of a function. Only MPI's functions have a group, a shape and arguments that say anything.
 #[derive(Debug)]
 pub struct Spec {
@@ -151,6 +159,7 @@ pub struct Spec {
     pub persistent: bool,
     /// True if it reads or writes a file together with all the ranks that opened it.
     pub collective_io: bool,
+    pub send_mode: SendMode,
     positions: [u8; ARGUMENTS],
 }
 
@@ -168,6 +177,7 @@ impl Spec {
             large: false,
             persistent: false,
             collective_io: false,
+            send_mode: SendMode::Standard,
             positions,
         }
     }
@@ -192,6 +202,11 @@ impl Spec {
             spec.collective_io |= is_collective && matches!(group, Group::Io);
             tail = rest;
         }
+        spec.send_mode = match name.as_bytes().split_at(b"MPI_".len()).1 {
+            [b'B', b's', ..] | [b'I', b'b', b's', ..] => SendMode::Buffered,
+            [b'S', b's', ..] | [b'I', b's', b's', ..] => SendMode::Synchronous,
+            _ => SendMode::Standard,
+        };
         let polls = spec.has(Argument::Flag)
             || matches!(name.as_bytes(), b"MPI_Testsome" | b"MPI_Request_get_status_some" | b"MPIX_Stream_progress");
         spec.role = match (group, shape) {

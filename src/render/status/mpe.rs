@@ -1,29 +1,29 @@
-//! The status of a run that MPE may have written.
+//! `status` of MPE's files. They have no snapshots, so all that is known of them is in the summary of their report.
 
-use ranktrace_analysis::Report;
-use ranktrace_hang::{Finding, Overview, SCHEMA, Status};
-use ranktrace_trace::{Run, Silent};
+use ranktrace_analysis::report::Summary;
+use ranktrace_hang::SCHEMA;
 
+use super::{MAX_WARNINGS, ending, state_mark};
+use crate::object::{object, pretty};
+use crate::terminal::paragraph;
+use crate::units::counted;
 use crate::warnings::warning_text;
 
-const LIMIT: &str = "MPE wrote this trace. It keeps its last events in memory and has no heartbeat, so its files show \
-                     whether the job ended, but not where a rank is. Trace the job with `ranktrace run` for that.";
+fn warnings(run: &Summary) -> Vec<String> {
+    let limit = "MPE wrote this trace. It keeps its last events in memory and has no heartbeat, so its files show whether \
+                 the job ended, but not where a rank is. Trace the job with `ranktrace run` for that.";
+    [limit.to_owned()].into_iter().chain(run.warnings.iter().map(warning_text)).collect()
+}
 
-/// As [`Status::of`]. MPE's files have no snapshots, so all that is known of them comes from their report.
-pub fn of(run: &Run) -> Status {
-    if !run.is_mpe() {
-        return Status::of(run);
-    }
-    let summary = Report::of(run, &Silent).run;
-    let run = Overview {
-        state: summary.state,
-        ranks: summary.ranks,
-        ranks_missing: summary.ranks_missing,
-        complete: summary.complete,
-        seconds: summary.seconds,
-        lost_events: Some(summary.lost_events),
-        timeline_share: Some(summary.timeline_share),
-        warnings: [LIMIT.to_owned()].into_iter().chain(summary.warnings.iter().map(warning_text)).collect(),
-    };
-    Status { schema: SCHEMA, run, stuck: Vec::new(), finding: Finding { has_mpi: true, ..Finding::default() } }
+pub fn json(run: &Summary) -> serde_json::Result<String> {
+    let (Summary { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, .. }, warnings) =
+        (run, warnings(run));
+    let run = object! { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, warnings };
+    pretty(&object! { schema: SCHEMA, run, stuck: [(); 0] })
+}
+
+pub fn text(run: &Summary) -> String {
+    let facts = format!("MPE trace, {}{}", counted(run.ranks.into(), "rank"), ending(run.state, run.seconds));
+    let warnings = warnings(run).into_iter().take(MAX_WARNINGS).map(|warning| paragraph("! ", &warning));
+    warnings.fold(paragraph(state_mark(run.state), &facts), |text, warning| text + "\n" + &warning) + "\n"
 }

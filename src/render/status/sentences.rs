@@ -1,19 +1,19 @@
-//! Causes and clues in words.
+//! Causes, hints and caveats in words.
 
-use ranktrace_hang::{Awaited, Cause, Choice, Finding, Mismatch, NearMiss, Reason, Status, Step, Who};
+use ranktrace_hang::{Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, Status, Who};
 use ranktrace_model::lists::name_ranks;
 use ranktrace_model::{ANY_TAG, Function, Paradigm, Role};
 
 use crate::units::{count, counted};
 
 const MAX_STEPS: usize = 4;
-const MAX_CAMPS: usize = 3;
+const MAX_CHOICES: usize = 3;
 
 pub(super) fn ranks(ranks: &[u32]) -> String {
     name_ranks(ranks.iter().copied())
 }
 
-/// The form of a word that goes with so many ranks.
+/// `one` for a single rank, and else `several`.
 fn agreeing<'a>(ranks: &[u32], one: &'a str, several: &'a str) -> &'a str {
     if ranks.len() == 1 { one } else { several }
 }
@@ -23,21 +23,21 @@ fn capitalized(mut sentence: String) -> String {
     sentence
 }
 
-pub(super) fn has_several_processes(finding: &Finding) -> bool {
-    let mut pids = finding.rows.iter().flat_map(|row| &row.who).map(|who| who.pid);
+pub(super) fn has_several_processes(status: &Status) -> bool {
+    let mut pids = status.groups.iter().flat_map(|row| &row.who).map(|who| who.pid);
     pids.next().is_some_and(|first| pids.any(|pid| pid != first))
 }
 
-pub(super) fn name(who: &Who, finding: &Finding) -> String {
+pub(super) fn name(who: &Who, status: &Status) -> String {
     let process = who.rank.map_or_else(|| format!("process {}", who.pid), |rank| format!("rank {rank}"));
     match who.thread {
         None => process,
-        Some((thread, _)) if !finding.has_mpi && !has_several_processes(finding) => format!("thread {thread}"),
+        Some((thread, _)) if !status.has_mpi && !has_several_processes(status) => format!("thread {thread}"),
         Some((thread, _)) => format!("thread {thread} of {process}"),
     }
 }
 
-pub(super) fn cause(cause: &Cause, finding: &Finding) -> String {
+pub(super) fn cause(cause: &Cause, status: &Status) -> String {
     match cause {
         Cause::Mismatch(mismatch) => disagreement(mismatch),
         Cause::Finalized { ranks: gone, waiters } => format!(
@@ -48,33 +48,33 @@ pub(super) fn cause(cause: &Cause, finding: &Finding) -> String {
             agreeing(waiters, "waits", "wait"),
             agreeing(gone, "it", "them"),
         ),
-        Cause::Cycle { steps, others: 0 } => cycle(steps, finding),
+        Cause::Cycle { steps, others: 0 } => cycle(steps, status),
         Cause::Cycle { steps, others } => {
-            format!("{} The same calls form {}.", cycle(steps, finding), counted(*others as u64, "more cycle"))
+            format!("{} The same calls form {}.", cycle(steps, status), counted(*others as u64, "more cycle"))
         }
     }
 }
 
 /// The words that lead from a waiter to the one that it waits for.
-fn waits(call: Function) -> String {
-    match call.role() {
+fn waits(function: Function) -> String {
+    match function.role() {
         Role::Lock => "waits for a lock held by".to_owned(),
-        _ => format!("waits in {} for", call.name()),
+        _ => format!("waits in {} for", function.name()),
     }
 }
 
-fn cycle(steps: &[Step], finding: &Finding) -> String {
-    let name = |step: &Step| name(&step.who, finding);
+fn cycle(steps: &[CycleStep], status: &Status) -> String {
+    let name = |step: &CycleStep| name(&step.who, status);
     match steps {
         [] => "a cycle.".to_owned(),
-        [only] if only.call.role() == Role::Lock => {
+        [only] if only.function.role() == Role::Lock => {
             format!("{} waits for a lock that it holds itself.", name(only))
         }
-        [only] => format!("{} {} itself.", name(only), waits(only.call)),
+        [only] => format!("{} {} itself.", name(only), waits(only.function)),
         [first, ..] => {
             let links = steps.iter().zip(steps[1..].iter().chain([first]));
             let links: Vec<_> =
-                links.take(MAX_STEPS).map(|(step, next)| format!("{} {}", waits(step.call), name(next))).collect();
+                links.take(MAX_STEPS).map(|(step, next)| format!("{} {}", waits(step.function), name(next))).collect();
             match steps.len() {
                 ..=MAX_STEPS => format!("a cycle: {} {}.", name(first), links.join(", which ")),
                 length => format!(
@@ -83,7 +83,7 @@ fn cycle(steps: &[Step], finding: &Finding) -> String {
                     name(first),
                     links[..2].join(", which "),
                     name(&steps[length - 1]),
-                    waits(steps[length - 1].call),
+                    waits(steps[length - 1].function),
                     name(first),
                 ),
             }
@@ -92,21 +92,24 @@ fn cycle(steps: &[Step], finding: &Finding) -> String {
 }
 
 fn disagreement(mismatch: &Mismatch) -> String {
-    let Mismatch { communicator, number, call, previous, camps, gone_on, .. } = mismatch;
-    let subject = match camps[0].0 {
-        Choice::Call(_) => format!("collective {number} of {communicator}"),
-        Choice::Root(_) => format!("the root of {call}, collective {number} of {communicator}"),
-        Choice::Bytes(_) => format!("the size of {call}, collective {number} of {communicator}"),
+    let Mismatch { communicator, number, previous, choices, gone_on, .. } = mismatch;
+    let function = mismatch.function.name();
+    let subject = match choices[0].0 {
+        Choice::Function(_) => format!("collective {number} of {communicator}"),
+        Choice::Root(_) => format!("the root of {function}, collective {number} of {communicator}"),
+        Choice::Bytes(_) => format!("the size of {function}, collective {number} of {communicator}"),
     };
-    let before = previous.map(|call| format!(" ({}, {call}, completed on all)", number - 1)).unwrap_or_default();
-    let camp = |(choice, members): &(Choice, Vec<u32>)| match *choice {
-        Choice::Call(call) => format!("{} called {call}", ranks(members)),
+    let before = previous
+        .map(|function| format!(" ({}, {}, completed on all)", number - 1, function.name()))
+        .unwrap_or_default();
+    let chosen = |(choice, members): &(Choice, Vec<u32>)| match *choice {
+        Choice::Function(function) => format!("{} called {}", ranks(members), function.name()),
         Choice::Root(root) => format!("{} named rank {root}", ranks(members)),
         Choice::Bytes(bytes) => format!("{} gave {}", ranks(members), counted(bytes.into(), "byte")),
     };
-    let mut parts: Vec<_> = camps.iter().take(MAX_CAMPS).map(camp).collect();
+    let mut parts: Vec<_> = choices.iter().take(MAX_CHOICES).map(chosen).collect();
     parts.extend(
-        (camps.len() > MAX_CAMPS).then(|| format!("there are {} in all", counted(camps.len() as u64, "choice"))),
+        (choices.len() > MAX_CHOICES).then(|| format!("there are {} in all", counted(choices.len() as u64, "choice"))),
     );
     let mut text = format!("ranks disagree on {subject}{before}: {}.", parts.join("; "));
     if !gone_on.is_empty() {
@@ -115,26 +118,30 @@ fn disagreement(mismatch: &Mismatch) -> String {
     text
 }
 
-/// Those of a cycle's steps.
-fn calls(cause: &Cause) -> Vec<Function> {
+/// The functions of a cycle's steps.
+fn functions(cause: &Cause) -> Vec<Function> {
     match cause {
-        Cause::Cycle { steps, .. } => steps.iter().map(|step| step.call).collect(),
+        Cause::Cycle { steps, .. } => steps.iter().map(|step| step.function).collect(),
         _ => Vec::new(),
     }
 }
 
 pub(super) fn advice(cause: &Cause) -> Option<String> {
-    let calls = calls(cause);
+    let functions = functions(cause);
     Some(match cause {
         Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
             capitalized(format!("{} cannot free the others by arriving.", ranks(absent)))
         }
-        Cause::Cycle { .. } if calls.iter().all(|call| matches!(*call, Function::MPI_Send | Function::MPI_Send_c)) => {
+        Cause::Cycle { .. }
+            if functions.iter().all(|function| matches!(*function, Function::MPI_Send | Function::MPI_Send_c)) =>
+        {
             "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives \
              first."
                 .to_owned()
         }
-        Cause::Cycle { .. } if calls.len() > 1 && calls.iter().all(|call| call.role() == Role::Lock) => {
+        Cause::Cycle { .. }
+            if functions.len() > 1 && functions.iter().all(|function| function.role() == Role::Lock) =>
+        {
             "Take these locks in the same order everywhere.".to_owned()
         }
         _ => return None,
@@ -145,12 +152,12 @@ pub(super) fn advice(cause: &Cause) -> Option<String> {
 pub(super) fn doubt(causes: &[Cause]) -> &'static str {
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
-    } else if causes.iter().any(|cause| calls(cause) == [Function::pthread_mutex_lock]) {
+    } else if causes.iter().any(|cause| functions(cause) == [Function::pthread_mutex_lock]) {
         "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
     } else if causes
         .iter()
-        .flat_map(calls)
-        .any(|call| call.paradigm() == Paradigm::Pthread && call.role() != Role::Lock)
+        .flat_map(functions)
+        .any(|function| function.paradigm() == Paradigm::Pthread && function.role() != Role::Lock)
     {
         "This is not certain: another process or a signal handler may yet end one of these waits."
     } else {
@@ -182,14 +189,14 @@ pub(super) fn near_miss(miss: &NearMiss) -> String {
 
 pub(super) fn awaited(Awaited { reason, ranks: awaited, waiters }: &Awaited, status: &Status) -> String {
     let (one, several) = match reason {
-        Reason::Dead => ("has died", "have died"),
-        Reason::Outside => ("is not in MPI", "are not in MPI"),
-        Reason::Polling => ("is polling", "are polling"),
-        Reason::Untraced => ("has no trace", "have no trace"),
+        Absence::Dead => ("has died", "have died"),
+        Absence::Outside => ("is not in MPI", "are not in MPI"),
+        Absence::Polling => ("is polling", "are polling"),
+        Absence::Untraced => ("has no trace", "have no trace"),
     };
     let (who, whom) = (ranks(waiters), ranks(awaited));
-    capitalized(match status.finding.dead.binary_search(&waiters[0]) {
-        Ok(_) if *reason == Reason::Dead => {
+    capitalized(match status.dead.binary_search(&waiters[0]) {
+        Ok(_) if *reason == Absence::Dead => {
             format!("{who} {} waiting for {whom}, which died outside any wait.", agreeing(waiters, "was", "were"))
         }
         _ => format!(
@@ -198,4 +205,31 @@ pub(super) fn awaited(Awaited { reason, ranks: awaited, waiters }: &Awaited, sta
             agreeing(awaited, one, several)
         ),
     })
+}
+
+pub(super) fn caveat((caveat, processes): &(Caveat, Vec<Who>)) -> String {
+    let who = match &processes[..] {
+        [Who { rank: None, pid, .. }, ..] => format!("process {pid}"),
+        _ => name_ranks(processes.iter().filter_map(|who| who.rank)),
+    };
+    let as_it_was = "It is shown as it was then.";
+    match caveat {
+        Caveat::RecordingFailed => {
+            format!("The recording of {who} failed, as on a full disk, and the program ran on. {as_it_was}")
+        }
+        Caveat::NoSnapshot => format!("The trace does not say where {who} stood."),
+        Caveat::LostEvents => format!(
+            "Events of {who} were dropped, so what is shown there may be wrong, and nothing is concluded from it."
+        ),
+        Caveat::BriefSnapshot => format!(
+            "There is too much pending in {who} to note at every flush. It is noted once the process stands still."
+        ),
+        Caveat::Suspended => {
+            format!("A signal or a debugger has stopped {who}, which may be why others wait. {as_it_was}")
+        }
+        Caveat::Silent => format!(
+            "The trace of {who} has not been written to for a while: the process is stopped, or its disk is full or \
+             slow. {as_it_was}"
+        ),
+    }
 }

@@ -1,6 +1,6 @@
 //! Where everybody is: a row for those in the same state, and under its path, what they wait for.
 
-use ranktrace_hang::{Doing, Finding, Life, Row};
+use ranktrace_hang::{Activity, Liveness, Status, ThreadGroup};
 use unicode_width::UnicodeWidthStr;
 
 use super::sentences::{self, name, ranks, tag};
@@ -26,23 +26,23 @@ fn list(numbers: impl Iterator<Item = u32>) -> String {
     cut.filter(|_| list.len() > LIST_WIDTH).map_or(list.clone(), |at| format!("{},...", &list[..at]))
 }
 
-fn doing(row: &Row, has_mpi: bool) -> String {
-    match row.doing {
-        Doing::In(call) => fit(call.name(), 26),
-        Doing::Polling(_) => "polling".to_owned(),
-        Doing::Outside { .. } if has_mpi => "not in MPI".to_owned(),
-        Doing::Outside { .. } => "its own code".to_owned(),
-        Doing::Finalized => "finalized".to_owned(),
-        Doing::Unknown => "unknown".to_owned(),
-        Doing::Untraced => "no trace".to_owned(),
+fn activity(row: &ThreadGroup, has_mpi: bool) -> String {
+    match row.activity {
+        Activity::In(function) => fit(function.name(), 26),
+        Activity::Polling(_) => "polling".to_owned(),
+        Activity::Outside { .. } if has_mpi => "not in MPI".to_owned(),
+        Activity::Outside { .. } => "its own code".to_owned(),
+        Activity::Finalized => "finalized".to_owned(),
+        Activity::Unknown => "unknown".to_owned(),
+        Activity::Untraced => "no trace".to_owned(),
     }
 }
 
 /// `<` leads from the site to its callers.
-fn place(row: &Row, room: usize) -> String {
-    let mut line = match row.doing {
-        Doing::Outside { last: Some(call) } => format!("last left {}", call.name()),
-        Doing::Polling(call) => call.name().to_owned(),
+fn place(row: &ThreadGroup, room: usize) -> String {
+    let mut line = match row.activity {
+        Activity::Outside { last: Some(function) } => format!("last left {}", function.name()),
+        Activity::Polling(function) => function.name().to_owned(),
         _ => String::new(),
     };
     for (depth, frame) in row.path.iter().enumerate() {
@@ -58,10 +58,10 @@ fn place(row: &Row, room: usize) -> String {
     line
 }
 
-fn wait(row: &Row, finding: &Finding) -> Option<String> {
+fn wait(row: &ThreadGroup, status: &Status) -> Option<String> {
     let mut parts = Vec::new();
     if !row.holders.is_empty() {
-        let mut holders: Vec<_> = row.holders.iter().take(MAX_HOLDERS).map(|who| name(who, finding)).collect();
+        let mut holders: Vec<_> = row.holders.iter().take(MAX_HOLDERS).map(|who| name(who, status)).collect();
         holders.extend((row.holders.len() > MAX_HOLDERS).then(|| format!("{} more", row.holders.len() - MAX_HOLDERS)));
         parts.push(format!("for {}", holders.join(", ")));
     } else if row.waits_for.len() > 1 && !row.pairs.is_empty() {
@@ -78,23 +78,23 @@ fn wait(row: &Row, finding: &Finding) -> Option<String> {
         1 => format!("on {first}"),
         all => format!("on {first} and {} like it", count(all as u64 - 1)),
     }));
-    let verb = if row.life == Life::Alive { "waits" } else { "waited" };
+    let verb = if row.liveness == Liveness::Alive { "waits" } else { "waited" };
     (!parts.is_empty()).then(|| format!("{verb} {}", parts.join(", ")))
 }
 
-pub(super) fn lines(finding: &Finding) -> Vec<String> {
-    let rows = &finding.rows[..finding.rows.len().min(MAX_ROWS)];
+pub(super) fn lines(status: &Status) -> Vec<String> {
+    let rows = &status.groups[..status.groups.len().min(MAX_ROWS)];
     let everybody = || rows.iter().flat_map(|row| &row.who);
-    let has_pids = if finding.has_mpi {
+    let has_pids = if status.has_mpi {
         everybody().any(|who| who.rank.is_none())
     } else {
-        sentences::has_several_processes(finding)
+        sentences::has_several_processes(status)
     };
     let has_threads = everybody().any(|who| who.thread.is_some());
     // If all are dead in one way, the headline has said so.
-    let has_fates = rows.iter().any(|row| row.life != rows[0].life);
+    let endings_differ = rows.iter().any(|row| row.liveness != rows[0].liveness);
     let header = ["ranks", "pids", "threads", "n", "in", "for", "at"];
-    let wanted = [finding.has_mpi, has_pids, has_threads, true, true, true, true];
+    let wanted = [status.has_mpi, has_pids, has_threads, true, true, true, true];
     let keep = |cells: [String; 7]| {
         cells.into_iter().zip(wanted).filter_map(|(cell, keep)| keep.then_some(cell)).collect::<Vec<_>>()
     };
@@ -104,7 +104,7 @@ pub(super) fn lines(finding: &Finding) -> Vec<String> {
             list(row.who.iter().filter(|who| who.rank.is_none()).map(|who| who.pid)),
             list(row.who.iter().filter_map(|who| Some(who.thread?.0))),
             count(row.who.len() as u64),
-            doing(row, finding.has_mpi),
+            activity(row, status.has_mpi),
             row.seconds.map_or("-".to_owned(), span),
             "@".to_owned(),
         ])
@@ -115,22 +115,22 @@ pub(super) fn lines(finding: &Finding) -> Vec<String> {
     let mut lines = Vec::from_iter(heads.next());
     for (head, row) in heads.zip(rows) {
         let head = head.trim_end_matches('@');
-        let fate = match row.life {
-            Life::Killed if has_fates => Some("was killed, or crashed".to_owned()),
-            Life::Exited => Some("aborted, or exited without MPI_Finalize".to_owned()),
-            Life::Unrecorded => Some("when its recording failed".to_owned()),
+        let ending = match row.liveness {
+            Liveness::Killed if endings_differ => Some("was killed, or crashed".to_owned()),
+            Liveness::Exited => Some("aborted, or exited without MPI_Finalize".to_owned()),
+            Liveness::Unrecorded => Some("when its recording failed".to_owned()),
             _ => None,
         };
         let room = WIDTH.saturating_sub(head.len()).max(MORE.len());
         let texts =
-            [place(row, room)].into_iter().chain(wait(row, finding)).chain(fate).filter(|text| !text.is_empty());
+            [place(row, room)].into_iter().chain(wait(row, status)).chain(ending).filter(|text| !text.is_empty());
         let pieces: Vec<_> = texts
             .flat_map(|text| textwrap::wrap(&text, room).into_iter().map(String::from).collect::<Vec<_>>())
             .collect();
         lines.push(format!("{head}{}", pieces.first().map_or("", String::as_str)).trim_end().to_owned());
         lines.extend(pieces.iter().skip(1).map(|piece| " ".repeat(head.len()) + piece));
     }
-    let rest = &finding.rows[rows.len()..];
+    let rest = &status.groups[rows.len()..];
     lines.extend((!rest.is_empty()).then(|| {
         let threads = rest.iter().map(|row| row.who.len() as u64).sum();
         format!(

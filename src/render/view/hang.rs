@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ranktrace_analysis::Report;
-use ranktrace_hang::{Doing, Row, Stuck};
+use ranktrace_hang::{Activity, Stuck, ThreadGroup};
 use ranktrace_model::lists::name_ranks;
 
 use super::tables::path_text;
@@ -13,12 +13,12 @@ pub(super) struct OpenCalls<'a> {
     pub hang: &'a Hang,
     report: &'a Report,
     /// Each rank's most telling row of the status.
-    rows: HashMap<u32, &'a Row>,
+    rows: HashMap<u32, &'a ThreadGroup>,
 }
 
 impl<'a> OpenCalls<'a> {
     pub fn of(hang: &'a Hang, report: &'a Report) -> Self {
-        let rows = report.status.finding.rows.iter().rev();
+        let rows = report.status.groups.iter().rev();
         let rows = rows.flat_map(|row| row.who.iter().filter_map(move |who| Some((who.rank?, row))));
         Self { hang, report, rows: rows.collect() }
     }
@@ -41,7 +41,7 @@ impl<'a> OpenCalls<'a> {
             *part = part.max(call.seconds);
         }
         let longest = self.all().map(|(_, call)| call.seconds).fold(0.0, f64::max);
-        for (&rank, row) in self.rows.iter().filter(|(_, row)| matches!(row.doing, Doing::Outside { .. })) {
+        for (&rank, row) in self.rows.iter().filter(|(_, row)| matches!(row.activity, Activity::Outside { .. })) {
             shares.entry(rank).or_insert([row.seconds.unwrap_or(0.0).min(longest), 0.0, 0.0]);
         }
         shares
@@ -51,13 +51,13 @@ impl<'a> OpenCalls<'a> {
     pub fn place(&self, rank: u32) -> String {
         let Some(row) = self.rows.get(&rank) else { return "not traced".to_owned() };
         let path = if row.path.is_empty() { String::new() } else { format!(" < {}", path_text(&row.path)) };
-        match row.doing {
-            Doing::In(call) => format!("in {}{path}", call.name()),
-            Doing::Polling(call) => format!("polling in {}{path}", call.name()),
-            Doing::Outside { last: Some(call) } => format!("outside MPI, after {}{path}", call.name()),
-            Doing::Outside { last: None } => "outside MPI".to_owned(),
-            Doing::Finalized => "past MPI_Finalize".to_owned(),
-            Doing::Unknown | Doing::Untraced => "in a place that the trace does not give".to_owned(),
+        match row.activity {
+            Activity::In(call) => format!("in {}{path}", call.name()),
+            Activity::Polling(call) => format!("polling in {}{path}", call.name()),
+            Activity::Outside { last: Some(call) } => format!("outside MPI, after {}{path}", call.name()),
+            Activity::Outside { last: None } => "outside MPI".to_owned(),
+            Activity::Finalized => "past MPI_Finalize".to_owned(),
+            Activity::Unknown | Activity::Untraced => "in a place that the trace does not give".to_owned(),
         }
     }
 

@@ -104,7 +104,7 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
             }
             _ => (format!("open at the end, for {}", name_ranks(stuck.waits_for.iter().copied())), None),
         };
-        let (function, at) = (cell(stuck.function), path(&stuck.path));
+        let (function, at) = (cell(stuck.function.name()), path(&stuck.path));
         vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), call.seconds.into()]
     });
     let waits = by_time(waits.chain(open_waits), 6);
@@ -125,7 +125,7 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let critical = critical.map(|row| {
         let function = row.place.call.map(|call| call.name());
         let own = waiting_on_path.iter().filter(|(stuck, _)| {
-            stuck.rank == row.rank && Some(stuck.function) == function && stuck.path == row.place.path
+            stuck.rank == row.rank && Some(stuck.function.name()) == function && stuck.path == row.place.path
         });
         let ns = (1e9 * (row.seconds - own.map(|(_, call)| call.critical_seconds).sum::<f64>())).round();
         vec![row.rank.into(), place(row.rank, &row.place), (ns / 1e9).into()]

@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use clog2::Reader;
 use ranktrace_analysis::Report;
 use ranktrace_hang::Status;
-use ranktrace_render::{Listing, Stat};
+use ranktrace_render::{Listing, Stat, status};
 use ranktrace_render::view::picture::{Budget, Picture};
 use ranktrace_trace::{Catalog, Focus, Run, Silent};
 use ranktrace_trace::repair::{Mended, mend};
+
+
 
 
 
@@ -28,12 +30,12 @@ fn analyse(run: &Run) {
     assert_harmless(&ranktrace_render::text_report(&report));
     assert_harmless(&ranktrace_render::stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]));
     assert_harmless(&ranktrace_render::text_report(&Report::totals(run, &Silent)));
-    let status = ranktrace_render::status::of(run);
-    assert_harmless(&ranktrace_render::status::text(&status));
+    let status = (!run.is_mpe()).then(|| Status::of(run));
+    assert_harmless(&status.as_ref().map_or_else(|| status::mpe::text(&report.run), status::text));
     // A list of millions of missing ranks is slow to write, and no different from a short one.
     if report.run.ranks_missing.len() < 1000 {
         ranktrace_render::json_report(&report, io::sink()).unwrap();
-        ranktrace_render::status::json(&status, io::sink()).unwrap();
+        status.as_ref().map_or_else(|| status::mpe::json(&report.run), status::json).unwrap();
     }
     ranktrace_trace::merge(run, Cursor::new(Vec::new()), &Silent).unwrap();
 }

@@ -22,7 +22,7 @@ fn waiting_for_a_rank_that_has_finalized_is_a_deadlock() {
 fn a_finished_job_has_nothing_stuck() {
     let outcome = status(&many(2, |_, r| r.ends(Exited, 10_000))).is(Finished).waits_for(&[]);
     assert_eq!(outcome.text, "FINISHED  app, 2 ranks on 1 host, ended after 10.0 s.\n");
-    assert!(outcome.status.run.complete);
+    assert!(outcome.status.complete);
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_rank_may_work_hang_or_die_after_mpi_finalize() {
     status(&with(&|r| r.locks(Function::pthread_mutex_lock, 0).ends(Finalized, 10_000))).is(Deadlocked);
     let mut crashed = with(&|r| r.leave(Function::MPI_Finalize).ends(Finalized, 10_000));
     crashed.iter_mut().for_each(|rank| rank.recorded.header.wall_origin_ns -= 60_000_000_000);
-    assert!(!status(&crashed).is(Dead).status.run.complete);
+    assert!(!status(&crashed).is(Dead).status.complete);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn two_ranks_that_receive_first_are_deadlocked_and_a_computing_third_changes_not
         "communicator": "MPI_COMM_WORLD", "tag": 7, "seconds": 5.0, "waits_for": [1], "waits_for_count": 1,
         "waits_for_thread": null, "deadlocked": true,
     });
-    let document = serde_json::to_value(&outcome.status).unwrap();
+    let document: serde_json::Value = ranktrace_render::status::json(&outcome.status).unwrap().parse().unwrap();
     assert_eq!((&document["schema"], &document["run"]["state"]), (&json!(1), &json!("deadlocked")));
     assert_eq!(document["stuck"][0], expected);
     insta::assert_snapshot!(outcome.waits_for(&[&[1], &[0], &[0]]).text);

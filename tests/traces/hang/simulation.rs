@@ -137,7 +137,7 @@ impl Machine {
 
     fn state(&self, limits: [usize; RANKS]) -> RunState {
         let actors = many(RANKS, |rank, actor| self.stage(rank as usize, limits[rank as usize], actor));
-        Status::of(&only_run(directory(&actors))).run.state
+        Status::of(&only_run(directory(&actors))).state
     }
 }
 

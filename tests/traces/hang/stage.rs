@@ -260,7 +260,7 @@ pub fn status(actors: &[Actor]) -> Outcome {
 impl Outcome {
     #[track_caller]
     pub fn is(self, state: RunState) -> Self {
-        assert_eq!(self.status.run.state, state, "\n{}", self.text);
+        assert_eq!(self.status.state, state, "\n{}", self.text);
         assert_eq!(self.text.to_lowercase().contains("deadlock"), state == RunState::Deadlocked, "\n{}", self.text);
         assert_eq!(self.status.stuck.iter().any(|row| row.deadlocked), state == RunState::Deadlocked);
         self

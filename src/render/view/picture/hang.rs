@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_hang::{Cause, RunState, Status, Stuck};
-use ranktrace_model::Function;
-use ranktrace_model::function::Shape;
+use ranktrace_model::Role;
 
 /// A job in which no call has completed for this long is taken to hang, even if no deadlock is proved.
 const IDLE_SECONDS: f64 = 1.0;
@@ -41,14 +40,13 @@ pub struct Hang {
 
 /// Whether the call is one of MPI's, other than `MPI_Init`, `MPI_Finalize` and their kin.
 pub(super) fn is_communication(stuck: &Stuck) -> bool {
-    let is_setup = |shape| matches!(shape, Shape::Init | Shape::SessionInit | Shape::Finalize);
-    Function::named(stuck.function).is_some_and(|call| call.is_mpi() && !is_setup(call.spec().shape))
+    stuck.function.is_mpi() && stuck.function.role() != Role::Setup
 }
 
 impl Hang {
     pub(super) fn of(status: &Status, calls: Vec<OpenCall>) -> Self {
-        let is_deadlocked = status.run.state == RunState::Deadlocked;
-        if !is_deadlocked && status.finding.idle_seconds.is_none_or(|idle| idle < IDLE_SECONDS) {
+        let is_deadlocked = status.state == RunState::Deadlocked;
+        if !is_deadlocked && status.idle_seconds.is_none_or(|idle| idle < IDLE_SECONDS) {
             return Self { calls, ..Self::default() };
         }
         let (ranks, are_odd_ones_out) = culprits(status);
@@ -85,25 +83,25 @@ fn culprits(status: &Status) -> (Vec<u32>, bool) {
     let usual = functions.into_iter().find(|&(_, calls)| 2 * calls > stuck_calls).map(|(function, _)| function);
     // Each rank, and whether it differs.
     let mut involved = Vec::new();
-    for cause in &status.finding.causes {
+    for cause in &status.causes {
         match cause {
             Cause::Finalized { ranks, .. } => involved.extend(ranks.iter().map(|&rank| (rank, true))),
             Cause::Mismatch(mismatch) => {
-                let members: usize = mismatch.camps.iter().map(|(_, ranks)| ranks.len()).sum();
-                let has_majority = mismatch.camps.iter().any(|(_, ranks)| 2 * ranks.len() > members);
-                for (_, ranks) in &mismatch.camps {
+                let members: usize = mismatch.choices.iter().map(|(_, ranks)| ranks.len()).sum();
+                let has_majority = mismatch.choices.iter().any(|(_, ranks)| 2 * ranks.len() > members);
+                for (_, ranks) in &mismatch.choices {
                     involved.extend(ranks.iter().map(|&rank| (rank, has_majority && 2 * ranks.len() < members)));
                 }
             }
             Cause::Cycle { steps, .. } => involved.extend(
                 steps
                     .iter()
-                    .filter_map(|step| Some((step.who.rank?, usual.is_some_and(|usual| usual != step.call.name())))),
+                    .filter_map(|step| Some((step.who.rank?, usual.is_some_and(|usual| usual != step.function)))),
             ),
         }
     }
     if involved.is_empty() {
-        for awaited in &status.finding.awaited {
+        for awaited in &status.awaited {
             involved.extend(awaited.ranks.iter().map(|&rank| (rank, awaited.ranks.len() <= awaited.waiters.len())));
         }
     }

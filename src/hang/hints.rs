@@ -1,0 +1,157 @@
+//! Hints that help whether or not there is a deadlock: where the waits end, and messages that nearly fit a receive.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ranktrace_model::snapshot::{Extent, Place};
+use ranktrace_model::{Function, Peer, seconds};
+use rustc_hash::FxHashMap;
+
+use crate::job_state::{JobState, Process};
+use crate::message_queues::{MatchState, MessageQueues, Pattern};
+use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, Who};
+use crate::wait_graph::{OpenWait, Whom};
+
+/// A rank counts as the first to die only with this lead, since its last heartbeat may be one flush older than its
+/// death.
+const MIN_LEAD_NS: i64 = 250_000_000;
+
+/// A launcher kills the others once one rank has died, so the first to die is the one to look at.
+pub(crate) fn first_dead(job: &JobState) -> Option<(u32, f64)> {
+    let ranks = Some(job.main_processes()).filter(|ranks| ranks.iter().all(Process::is_dead))?;
+    // Hosts' clocks differ, so the rank must be first both by the wall clocks and by the time since its host started.
+    let [by_wall, by_start] = [|_: &Process| 0, |process: &Process| process.host_start_ns].map(|origin| {
+        let deaths = ranks
+            .iter()
+            .map(|process| (process.member.heartbeat_ns().saturating_sub(origin(process)), process.member.rank));
+        let ((first, rank), (second, _)) = deaths.k_smallest(2).collect_tuple()?;
+        Some((rank, second.saturating_sub(first))).filter(|&(_, lead)| lead >= MIN_LEAD_NS)
+    });
+    let (rank, lead) = by_wall.filter(|&(rank, _)| by_start.is_some_and(|(same, _)| same == rank))?;
+    Some((rank, seconds(lead as u64)))
+}
+
+/// Why a rank does not answer those that wait for it. `None` if it waits in MPI itself, has finalized, or has no
+/// snapshot.
+fn reason(job: &JobState, rank: u32) -> Option<Absence> {
+    let Some(process) = job.rank(rank).filter(|process| !process.member.outlived_its_trace()) else {
+        return Some(Absence::Untraced);
+    };
+    let threads = job.threads_of(process);
+    if process.is_dead() {
+        Some(Absence::Dead)
+    } else if job.has_finalized(process)
+        || process.snapshot.is_none()
+        || threads.iter().any(|thread| thread.is_in(Function::is_mpi))
+    {
+        None
+    } else if threads.iter().any(|thread| matches!(thread.snapshot.place, Place::Polling { .. })) {
+        Some(Absence::Polling)
+    } else {
+        Some(Absence::Outside)
+    }
+}
+
+/// The ranks at which the waits of living ranks end. If no rank lives, these are the ranks that died outside MPI.
+pub(crate) fn awaited(job: &JobState, waits: &[OpenWait]) -> Vec<Awaited> {
+    let reasons: Vec<_> = (0..job.size).map(|rank| reason(job, rank)).collect();
+    let reason = |rank: u32| reasons.get(rank as usize).copied().flatten();
+    let has_living = job.processes.iter().any(|process| process.is_running);
+    let is_idle = |process: &Process| {
+        !job.threads_of(process)
+            .iter()
+            .any(|thread| thread.is_in(|function| function.is_mpi() && function != Function::MPI_Abort))
+    };
+    let mut found = BTreeMap::<Absence, (Vec<u32>, Vec<u32>)>::new();
+    // Many waiters share one list of ranks, so each list is read once.
+    let mut seen = FxHashMap::<*const u32, Vec<Absence>>::default();
+    for (thread, wait) in job.threads.iter().zip(waits) {
+        let process = &job.processes[thread.process];
+        if thread.open.is_none() || (has_living && !process.is_running) {
+            continue;
+        }
+        for whom in &wait.whom {
+            let hits = seen.entry(whom.ranks().as_ptr()).or_insert_with(|| {
+                let can_send =
+                    |&rank: &u32| job.rank(rank).is_none_or(|process| process.is_running && is_idle(process));
+                // One death does not doom a wait that others can end.
+                let is_open = matches!(whom, Whom::Any(ranks) if ranks.iter().any(can_send));
+                let counts = |&(why, rank): &(Absence, u32)| {
+                    why != Absence::Dead || if has_living { !is_open } else { job.rank(rank).is_some_and(is_idle) }
+                };
+                let hits: Vec<_> =
+                    whom.ranks().iter().filter_map(|&rank| Some((reason(rank)?, rank))).filter(counts).collect();
+                hits.iter().for_each(|&(why, rank)| found.entry(why).or_default().0.push(rank));
+                hits.into_iter().map(|(why, _)| why).unique().collect()
+            });
+            for why in hits.iter().filter(|&&why| why == Absence::Dead || thread.is_stalled) {
+                found.entry(*why).or_default().1.push(process.member.rank);
+            }
+        }
+    }
+    let tidy = |ranks: Vec<u32>| ranks.into_iter().sorted_unstable().dedup().collect();
+    let found = found.into_iter().filter(|(_, (_, waiters))| !waiters.is_empty());
+    found.map(|(reason, (ranks, waiters))| Awaited { reason, ranks: tidy(ranks), waiters: tidy(waiters) }).collect()
+}
+
+/// One near miss for each pair of tags, described by the first rank that it holds up.
+pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenWait]) -> Vec<NearMiss> {
+    let mut found = Vec::<NearMiss>::new();
+    let mut places = FxHashMap::default();
+    for (at, process) in job.processes.iter().enumerate() {
+        let stalled = process.threads.clone().filter(|&thread| job.threads[thread].is_stalled);
+        let operations = stalled.flat_map(|thread| &waits[thread].operations);
+        let unmatched = operations
+            .filter(|&&operation| matches!(queues.state(at, operation), MatchState::Unmatched | MatchState::Doubtful));
+        let wanted = unmatched.filter_map(|&operation| Pattern::of(process, &process.operations()[operation]));
+        let name = |pattern: Pattern| Some(Communicator::of(&process.state_of(pattern.comm)?.object));
+        for (wanted, sent) in queues.near_misses(at, wanted) {
+            let (Some(wanted_on), Some(sent_on), Some(sender)) = (name(wanted), name(sent), sent.from.rank()) else {
+                continue;
+            };
+            let place = *places.entry((wanted.tag, sent.tag, wanted.comm == sent.comm)).or_insert_with(|| {
+                found.push(NearMiss {
+                    receivers: Vec::new(),
+                    sender,
+                    from_any: wanted.from == Peer::ANY,
+                    wanted: (wanted_on, wanted.tag),
+                    sent: (sent_on, sent.tag),
+                });
+                found.len() - 1
+            });
+            if found[place].receivers.last() != Some(&process.member.rank) {
+                found[place].receivers.push(process.member.rank);
+            }
+        }
+    }
+    found
+}
+
+/// The time since any process made progress: any that lives if `any_is_running`, or else any that died.
+pub(crate) fn idle_seconds(job: &JobState, any_is_running: bool) -> Option<f64> {
+    let counted = if job.size > 0 { job.main_processes() } else { &job.processes };
+    let counted =
+        counted.iter().filter(|process| process.is_running == any_is_running && !process.member.ended_normally());
+    let idle_ns = counted.filter_map(|process| {
+        let snapshot = process.snapshot?;
+        Some(process.ns_since(snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns)))
+    });
+    idle_ns.min().map(|ns| seconds(ns as u64))
+}
+
+pub(crate) fn caveats(job: &JobState) -> Vec<(Caveat, Vec<Who>)> {
+    use Caveat::*;
+    let applies = |caveat, &Process { member, snapshot, is_running, .. }: &Process| match caveat {
+        RecordingFailed => member.outlived_its_trace(),
+        NoSnapshot => snapshot.is_none(),
+        LostEvents => snapshot.is_some_and(|snapshot| snapshot.lossy),
+        BriefSnapshot => snapshot.is_some_and(|snapshot| snapshot.extent != Extent::Whole),
+        Suspended => is_running && member.is_suspended(),
+        Silent => is_running && !member.outlived_its_trace() && member.is_silent() && !member.is_suspended(),
+    };
+    let unfinished = job.main_processes().iter().filter(|process| !process.member.ended_normally());
+    let caveats = [RecordingFailed, NoSnapshot, LostEvents, BriefSnapshot, Suspended, Silent].map(|caveat| {
+        (caveat, unfinished.clone().filter(|process| applies(caveat, process)).map(Process::who).collect_vec())
+    });
+    caveats.into_iter().filter(|(_, concerned)| !concerned.is_empty()).collect()
+}

@@ -1,0 +1,291 @@
+//! Rebuilds each rank's queues of posted receives and unexpected messages from the snapshots' counts, to tell which
+//! pending sends and receives have no partner.
+//!
+//! A message is in flight from the start of its send until its receive is seen to complete. Wherever the counts allow a
+//! match, one is assumed.
+
+use std::collections::BTreeMap;
+
+use ranktrace_model::function::SendMode;
+use ranktrace_model::snapshot::{Action, Letters, Mail, Operation};
+use ranktrace_model::{ANY_TAG, Peer};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::job_state::{JobState, Process};
+
+/// The envelope of a message or, with wildcards allowed, the envelopes that a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Pattern {
+    pub comm: u64,
+    pub from: Peer,
+    pub tag: i32,
+}
+
+impl Pattern {
+    /// The pattern of a receive or a probe, if its communicator is known.
+    pub fn of(process: &Process, operation: &Operation) -> Option<Self> {
+        let (Action::Receive { from, tag } | Action::Probe { from, tag }) = operation.action else { return None };
+        Some(Self { comm: process.object(operation.object)?.object.identity, from, tag })
+    }
+
+    fn is_exact(self) -> bool {
+        self.from != Peer::ANY && self.tag != ANY_TAG
+    }
+
+    /// This pattern and each form of it with more wildcards, each once.
+    fn widenings(self) -> impl Iterator<Item = Self> {
+        let sources = [Peer::ANY].into_iter().chain((self.from != Peer::ANY).then_some(self.from));
+        let tags = [ANY_TAG].into_iter().chain((self.tag != ANY_TAG).then_some(self.tag));
+        sources.flat_map(move |from| tags.clone().map(move |tag| Self { from, tag, ..self }))
+    }
+
+    /// This pattern with the tag replaced by its class.
+    fn class(self) -> Self {
+        Self { tag: if self.tag == ANY_TAG { ANY_TAG } else { Mail::class(self.tag).into() }, ..self }
+    }
+}
+
+/// Messages or bytes, by pattern.
+#[derive(Default)]
+struct Counts(FxHashMap<Pattern, u64>);
+
+impl Counts {
+    fn get(&self, pattern: Pattern) -> u64 {
+        self.0.get(&pattern).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, pattern: Pattern, amount: u64) {
+        let sum = self.0.entry(pattern).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+
+    fn add_widely(&mut self, pattern: Pattern, amount: u64) {
+        pattern.widenings().for_each(|wider| self.add(wider, amount));
+    }
+}
+
+/// The messages in flight to one rank, and its posted receives.
+#[derive(Default)]
+struct RankQueues {
+    /// The messages whose tags are known, counted under every pattern that accepts them.
+    known: Counts,
+    /// The other messages, counted in the same way but by the class of their tags.
+    by_class: Counts,
+    /// For each class of those other messages, the tag that they would have if they all had the same.
+    likely_tags: FxHashMap<Pattern, i32>,
+    /// The bytes of the senders' pending sends, counted under every pattern that accepts them.
+    sending: Counts,
+    /// The rank's own pending receives.
+    posted: Counts,
+    /// The messages that no posted receive accepts, in order.
+    unexpected: Vec<Pattern>,
+}
+
+impl RankQueues {
+    /// The most messages in flight that `pattern` may accept.
+    fn possible(&self, pattern: Pattern) -> u64 {
+        self.known.get(pattern) + self.by_class.get(pattern.class())
+    }
+
+    fn receives_for(&self, message: Pattern) -> u64 {
+        message.widenings().map(|pattern| self.posted.get(pattern)).sum()
+    }
+
+    /// Adds the messages of one class. `pending` are the tags of their sender's pending sends in that class.
+    fn add_class(&mut self, class: Pattern, in_flight: Letters, pending: &[i32]) {
+        let pending_sum = pending.iter().fold(0u32, |sum, &tag| sum.wrapping_add(tag as u32));
+        let mean = (in_flight.tag_sum / in_flight.count) as i32;
+        let is_even =
+            in_flight.tag_sum.is_multiple_of(in_flight.count) && mean >= 0 && i32::from(Mail::class(mean)) == class.tag;
+        // No tag is below its class, so a mean that equals the class shows that every tag does.
+        if is_even && (in_flight.count == 1 || mean == class.tag) {
+            self.add_known(Pattern { tag: mean, ..class }, in_flight.count.into());
+        } else if pending.len() == in_flight.count as usize && pending_sum == in_flight.tag_sum {
+            pending.iter().for_each(|&tag| self.add_known(Pattern { tag, ..class }, 1));
+        } else {
+            self.by_class.add_widely(class, in_flight.count.into());
+            if is_even {
+                self.likely_tags.insert(class, mean);
+                self.unexpected.push(Pattern { tag: mean, ..class });
+            }
+        }
+    }
+
+    fn add_known(&mut self, message: Pattern, count: u64) {
+        self.known.add_widely(message, count);
+        self.unexpected.push(message);
+    }
+}
+
+/// Whether a send, a receive or a probe has a partner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MatchState {
+    /// It has no partner, and cannot complete without one.
+    Unmatched,
+    /// It seems to have no partner. But it may be a send that was buffered, or the message in flight may be another.
+    Doubtful,
+    /// It may have a partner, with at most `bytes` still to move.
+    Matched {
+        bytes: u64,
+    },
+    Unknown,
+}
+
+pub(crate) struct MessageQueues {
+    /// Indexed by process.
+    by_process: Vec<RankQueues>,
+    /// Indexed by process, then by operation.
+    states: Vec<Vec<MatchState>>,
+}
+
+/// The process that a send goes to, its envelope and its bytes.
+fn addressed(job: &JobState, process: &Process, operation: &Operation) -> Option<(usize, Pattern, u64)> {
+    let Action::Send { to, tag, bytes } = operation.action else { return None };
+    let comm = process.object(operation.object)?.object.identity;
+    Some((job.index_of(to.rank()?)?, Pattern { comm, from: Peer(process.member.rank as i32), tag }, bytes))
+}
+
+impl MessageQueues {
+    pub fn of(job: &JobState) -> Self {
+        let mut by_process: Vec<RankQueues> = job.processes.iter().map(|_| RankQueues::default()).collect();
+        let ranks = || job.processes.iter().enumerate().filter(|(_, process)| process.member.is_rank());
+        let mut received = FxHashMap::default();
+        let mut pending = FxHashMap::<_, Vec<i32>>::default();
+        for (at, process) in ranks() {
+            for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
+                for channel in &state.mail {
+                    let class = Pattern { comm: state.object.identity, from: channel.peer, tag: channel.class.into() };
+                    received.insert((at, class), channel.received);
+                }
+            }
+            for operation in process.operations() {
+                if let Some((to, message, bytes)) = addressed(job, process, operation) {
+                    pending.entry((to, message.class())).or_default().push(message.tag);
+                    by_process[to].sending.add_widely(message, bytes);
+                } else if let (Some(pattern), Action::Receive { .. }) =
+                    (Pattern::of(process, operation), operation.action)
+                {
+                    by_process[at].posted.add(pattern, 1);
+                }
+            }
+        }
+        for (_, process) in ranks() {
+            for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
+                let (comm, from) = (state.object.identity, Peer(process.member.rank as i32));
+                for channel in &state.mail {
+                    let to = channel.peer.rank().and_then(|rank| job.index_of(rank));
+                    let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
+                    let key = (to, Pattern { comm, from, tag: channel.class.into() });
+                    let taken = received.get(&key).copied().unwrap_or_default();
+                    // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
+                    let count = channel.sent.count.wrapping_sub(taken.count);
+                    let in_flight = Letters { count, tag_sum: channel.sent.tag_sum.wrapping_sub(taken.tag_sum) };
+                    if count > 0 {
+                        by_process[to].add_class(key.1, in_flight, pending.get(&key).map_or(&[], Vec::as_slice));
+                    }
+                }
+            }
+        }
+        for queues in &mut by_process {
+            let mut unexpected = std::mem::take(&mut queues.unexpected);
+            unexpected.retain(|&message| queues.receives_for(message) == 0);
+            queues.unexpected = unexpected;
+        }
+        let used = received.into_iter().filter(|(_, counts)| counts.count > 0).map(|(key, _)| key).collect();
+        let states = job.processes.iter().zip(&by_process).map(|(process, queues)| {
+            let mut states = vec![MatchState::Unknown; process.operations().len()];
+            if process.whole_snapshot().is_some() {
+                match_receives(process, queues, &mut states);
+                match_sends(job, process, &by_process, &used, &mut states);
+            }
+            states
+        });
+        Self { states: states.collect(), by_process }
+    }
+
+    /// The answer for a receive holds only if its senders' counts on the communicator are known.
+    pub fn state(&self, process: usize, operation: usize) -> MatchState {
+        self.states[process][operation]
+    }
+
+    /// For each receive in `wanted`, an unexpected message that differs from it only in the tag, or else only in the
+    /// communicator, or else in both.
+    pub fn near_misses(&self, process: usize, wanted: impl Iterator<Item = Pattern>) -> Vec<(Pattern, Pattern)> {
+        let mut unexpected = BTreeMap::new();
+        for &message in &self.by_process[process].unexpected {
+            for from in [message.from, Peer::ANY] {
+                for (comm, tag) in [(Some(message.comm), None), (None, Some(message.tag)), (None, None)] {
+                    unexpected.entry((from, comm, tag)).or_insert(message);
+                }
+            }
+        }
+        let nearest = |wanted: Pattern| {
+            let keys = [(Some(wanted.comm), None), (None, Some(wanted.tag)), (None, None)];
+            let keys = &keys[..if wanted.tag == ANY_TAG { 3 } else { 2 }];
+            Some((wanted, *keys.iter().find_map(|&(comm, tag)| unexpected.get(&(wanted.from, comm, tag)))?))
+        };
+        wanted.filter_map(nearest).collect()
+    }
+}
+
+/// MPI gives a message to the first posted receive that accepts it.
+fn match_receives(process: &Process, queues: &RankQueues, states: &mut [MatchState]) {
+    // The receives so far, and the messages that they are sure to have used up.
+    let (mut earlier, mut used_up) = (Counts::default(), Counts::default());
+    let is_receive = |&at: &usize| matches!(process.operations()[at].action, Action::Receive { .. });
+    // A probe sees only what all receives have left.
+    let (receives, others): (Vec<_>, Vec<_>) = (0..states.len()).partition(is_receive);
+    for at in receives.into_iter().chain(others) {
+        let Some(pattern) = Pattern::of(process, &process.operations()[at]) else { continue };
+        let possible = queues.possible(pattern);
+        // A wider receive is sure to compete only if it has nothing else to take.
+        let rivals = pattern.widenings().filter(|&wider| queues.possible(wider) == possible);
+        let taken = rivals.map(|wider| earlier.get(wider)).sum::<u64>().max(used_up.get(pattern));
+        let is_other_tag = pattern.is_exact()
+            && queues.likely_tags.get(&pattern.class()).is_some_and(|&tag| tag != pattern.tag)
+            && !queues.sending.0.contains_key(&pattern);
+        states[at] = match possible <= taken {
+            true => MatchState::Unmatched,
+            false if is_other_tag => MatchState::Doubtful,
+            false => MatchState::Matched { bytes: queues.sending.get(pattern) },
+        };
+        if is_receive(&at) {
+            if pattern.is_exact() && earlier.get(pattern) < queues.known.get(pattern) {
+                used_up.add_widely(pattern, 1);
+            }
+            earlier.add(pattern, 1);
+        }
+    }
+}
+
+/// Messages do not overtake each other, so those without a receive are the last ones sent. `used` are the classes in
+/// which anything has been received.
+fn match_sends(
+    job: &JobState,
+    process: &Process,
+    by_process: &[RankQueues],
+    used: &FxHashSet<(usize, Pattern)>,
+    states: &mut [MatchState],
+) {
+    let mut later = FxHashMap::<_, u64>::default();
+    for (operation, state) in process.operations().iter().zip(states).rev() {
+        let Some((to, message, bytes)) = addressed(job, process, operation) else { continue };
+        let Some(mode) = process.function(operation.site).map(|function| function.spec().send_mode) else { continue };
+        if job.processes[to].state_of(message.comm).is_none() || mode == SendMode::Buffered {
+            continue;
+        }
+        let (queues, later) = (&by_process[to], later.entry((to, message)).or_default());
+        let receives = queues.receives_for(message);
+        let spare =
+            if receives == 0 { queues.possible(message) } else { queues.known.get(message).saturating_sub(receives) };
+        // Otherwise this send may have been received, and the message in flight may be from a later send that has
+        // completed.
+        let is_certain = mode == SendMode::Synchronous && receives == 0 && !used.contains(&(to, message.class()));
+        *state = match *later < spare {
+            true if is_certain => MatchState::Unmatched,
+            true => MatchState::Doubtful,
+            false => MatchState::Matched { bytes: if receives == 0 { 0 } else { bytes } },
+        };
+        *later += 1;
+    }
+}
