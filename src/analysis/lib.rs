@@ -14,6 +14,7 @@ pub mod profile;
 mod read;
 pub mod report;
 pub mod spread;
+mod sums;
 pub mod usage;
 pub mod waits;
 pub mod warning;

@@ -17,17 +17,16 @@ pub enum Warning {
     Damage(String),
     /// Counters or samples leave something out.
     Usage(UsageGap),
+    /// Frames lack names or line numbers.
     Symbols(Unresolved),
+    /// Something happened to some processes.
     Affected(Processes, Condition),
     /// These ranks left no trace.
     MissingRanks(Vec<u32>),
     /// The number of one-rank jobs that ran side by side, this one included.
     OneRankJobs(usize),
     /// Calls of `functions` were kept out of the timeline. In `hidden_in` they took enough time to distort computation.
-    Excluded {
-        functions: Vec<Function>,
-        hidden_in: Option<Processes>,
-    },
+    Excluded { functions: Vec<Function>, hidden_in: Option<Processes> },
     /// The seconds, summed over threads, that the program waited for the trace to be written.
     Stalled(f64),
     /// The number of sends to ranks of other MPI worlds.
@@ -35,22 +34,13 @@ pub enum Warning {
     /// The name of the OpenMP runtime that is in use.
     OpenMp(String),
     /// Nothing bounds the difference between the clocks of `ranks` and the clock of rank `first`.
-    UnboundedClocks {
-        first: u32,
-        ranks: Vec<u32>,
-    },
+    UnboundedClocks { first: u32, ranks: Vec<u32> },
     /// The seconds that the program ran before the recording began.
     Startup(f64),
     /// No waits are looked for in `functions`, which take this `share` of the time.
-    Unanalysed {
-        functions: Vec<Function>,
-        share: f64,
-    },
+    Unanalysed { functions: Vec<Function>, share: f64 },
     /// Waits were not analysed, because a temporary file in `directory` failed.
-    SpillFailed {
-        directory: PathBuf,
-        error: String,
-    },
+    SpillFailed { directory: PathBuf, error: String },
     /// One of MPE's files lost its end before it was repaired.
     MpeCut,
     /// The number of MPE's states that never end.
@@ -64,10 +54,7 @@ pub enum Warning {
     /// An export lacks part of the timelines of these ranks.
     PartialExport(Vec<u32>),
     /// An export could not number all messages of `ranks`: they used more than `limit` envelopes.
-    UnnumberedMessages {
-        ranks: Vec<u32>,
-        limit: usize,
-    },
+    UnnumberedMessages { ranks: Vec<u32>, limit: usize },
 }
 
 impl Warning {
@@ -96,14 +83,9 @@ pub enum SharedCores {
 #[derive(Clone, Debug, PartialEq)]
 pub enum UsageGap {
     /// Some `threads` were not sampled. Their number is `None` if no thread was.
-    Unsampled {
-        cause: Refusal,
-        threads: Option<u64>,
-    },
-    Uncounted {
-        cause: Refusal,
-        threads: u64,
-    },
+    Unsampled { cause: Refusal, threads: Option<u64> },
+    /// Some `threads` had no counters.
+    Uncounted { cause: Refusal, threads: u64 },
     /// The number of samples and context switches that found perf's buffer full.
     LostRecords(u64),
 }
@@ -118,11 +100,8 @@ pub struct Processes {
 /// What happened to some processes, or to their traces.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Condition {
-    /// They are still running. The fields identify the first of them.
-    Running {
-        pid: u32,
-        host: String,
-    },
+    /// They are still running. The pid and the host are those of the first of them.
+    Running(u32, String),
     CalledAbort,
     NeverFinalized,
     /// One of the two above. The trace has gaps, so it cannot tell which.

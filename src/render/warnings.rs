@@ -93,7 +93,7 @@ fn processes(Processes { ranks, pids }: &Processes) -> String {
 fn affected(who: &str, condition: &Condition) -> String {
     let abnormal = |how: &str| format!("The job did not end normally: {who} {how}.");
     match condition {
-        Condition::Running { pid, host } => format!(
+        Condition::Running(pid, host) => format!(
             "Still running: {who}, starting with pid {pid} on {host}. The figures end at the last flush; report again \
              later for more."
         ),

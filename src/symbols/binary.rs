@@ -48,7 +48,7 @@ impl Located {
     }
 }
 
-struct Function {
+struct FunctionSymbol {
     start: u64,
     size: u64,
     name: Box<str>,
@@ -58,7 +58,7 @@ struct Function {
 struct Elf {
     path: PathBuf,
     build_id: Vec<u8>,
-    functions: Vec<Function>,
+    functions: Vec<FunctionSymbol>,
     has_symbol_table: bool,
     has_dwarf: bool,
     /// The name and checksum of its separate debug file.
@@ -77,7 +77,7 @@ impl Elf {
         let functions = functions.filter(|symbol| !symbol.is_undefined()).filter_map(|symbol| {
             // A symbol table spells a versioned function as `memcpy@@GLIBC_2.14`.
             let name = symbol.name().ok()?.split('@').next()?;
-            Some(Function { start: symbol.address(), size: symbol.size(), name: name.into() })
+            Some(FunctionSymbol { start: symbol.address(), size: symbol.size(), name: name.into() })
         });
         // A file that is found by its build id is often a link, and names the shared DWARF from its real place.
         let beside = |name: &[u8]| Some(path.canonicalize().ok()?.with_file_name(path_of(name)));
@@ -135,9 +135,9 @@ pub(super) struct Binary {
     /// Without its directory.
     pub name: String,
     /// By address.
-    functions: Vec<Function>,
+    functions: Vec<FunctionSymbol>,
     dwarf: Option<Loader>,
-    lack: Lack,
+    pub lack: Lack,
 }
 
 impl Binary {
@@ -166,14 +166,6 @@ impl Binary {
         Self { name, functions, dwarf, lack }
     }
 
-    pub fn is_recorder(&self) -> bool {
-        self.name == "libtrace.so"
-    }
-
-    pub fn lack(&self) -> Lack {
-        self.lack
-    }
-
     /// Only a symbol that spans the address counts: in a stripped file, the nearest before it is some other function.
     fn symbol(&self, address: u64) -> Option<&str> {
         let before = &self.functions[..self.functions.partition_point(|function| function.start <= address)];
@@ -200,9 +192,9 @@ impl Binary {
                 let qualified = symbol.filter(|symbol| symbol.starts_with("_Z") && depth + 1 == frames.len());
                 Some(demangle(qualified.unwrap_or(&name), function.language.is_none_or(is_fortran)))
             });
-            let place = frame.location.as_ref().and_then(|place| Some((place.file?, place.line?)));
-            let line = place.map(|(file, line)| (file.rsplit('/').next().unwrap_or(file).into(), line));
-            let file = place.map_or("", |(file, _)| file);
+            let location = frame.location.as_ref().and_then(|location| Some((location.file?, location.line?)));
+            let line = location.map(|(file, line)| (file.rsplit('/').next().unwrap_or(file).into(), line));
+            let file = location.map_or("", |(file, _)| file);
             let in_standard_library = file.contains("/c++/") && file.contains("/include/");
             Located {
                 frame: Frame { name: name.unwrap_or_else(fallback).into(), line },

@@ -10,4 +10,4 @@ mod resolver;
 
 pub use binary::Lack;
 pub use frame::{CallPath, Frame};
-pub use resolver::{Symbols, Unresolved};
+pub use resolver::{BinaryId, Instruction, Symbols, Unresolved};

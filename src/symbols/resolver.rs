@@ -16,82 +16,83 @@ pub struct Unresolved {
     pub binaries: BTreeSet<String>,
 }
 
-/// An index into [`Symbols::binaries`], and an address in that binary.
-type Address = (Option<usize>, u64);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instruction {
+    pub frame: Frame,
+    /// The outermost of the program's own functions into which the frame's function was inlined.
+    pub inlined_into: Option<Arc<str>>,
+    /// The name of its binary, without the directory.
+    pub file: Option<Arc<str>>,
+    /// True if it is in ranktrace's own library.
+    pub in_hooks: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BinaryId(usize);
+
+/// An address in a binary, or in code that has no file.
+type Address = (Option<BinaryId>, u64);
 
 /// Ranks mostly run the same code, so each file is opened once and each path is named once.
 #[derive(Default)]
 pub struct Symbols {
     binaries: Vec<Binary>,
-    places: FxHashMap<Module, usize>,
+    ids: FxHashMap<Module, BinaryId>,
     paths: FxHashMap<Vec<Address>, CallPath>,
-    instructions: FxHashMap<Address, Frame>,
-    hosts: FxHashMap<Address, Option<Arc<str>>>,
+    instructions: FxHashMap<Address, Instruction>,
     /// The modules that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
 
 impl Symbols {
-    /// From the ids of one process's modules to their binaries.
-    pub fn places(&mut self, modules: &FxHashMap<u32, Module>) -> FxHashMap<u32, usize> {
-        let mut place = |module: &Module| {
-            *self.places.entry(Module { id: 0, ..module.clone() }).or_insert_with(|| {
+    /// The binaries of one process's modules, by the modules' ids.
+    pub fn binaries(&mut self, modules: &FxHashMap<u32, Module>) -> FxHashMap<u32, BinaryId> {
+        let mut open = |module: &Module| {
+            *self.ids.entry(Module { id: 0, ..module.clone() }).or_insert_with(|| {
                 self.binaries.push(Binary::open(module));
-                self.binaries.len() - 1
+                BinaryId(self.binaries.len() - 1)
             })
         };
-        modules.iter().map(|(&id, module)| (id, place(module))).collect()
+        modules.iter().map(|(&id, module)| (id, open(module))).collect()
     }
 
-    /// The line of a sampled instruction. What was inlined from a system header counts for the line that used it.
-    /// With no symbol it is the module's name, since the addresses of one function could not be told apart.
-    pub fn instruction(&mut self, place: Option<usize>, address: u64) -> Frame {
-        let name = || {
-            let Some(binary) = place.map(|place| &self.binaries[place]) else {
-                return Frame { name: "(code with no file)".into(), line: None };
+    /// Names a sampled instruction. Code that was inlined from a system header counts for the line that used it.
+    /// Without a symbol it gets the binary's name, since the addresses of one function could not be told apart.
+    pub fn instruction(&mut self, id: Option<BinaryId>, address: u64) -> &Instruction {
+        let binary = id.map(|id| &self.binaries[id.0]);
+        self.instructions.entry((id, address)).or_insert_with(|| {
+            let unnamed = |name: &str| (Frame { name: name.into(), line: None }, None);
+            let in_hooks = binary.is_some_and(|binary| binary.name == "libtrace.so");
+            let (frame, inlined_into) = match binary {
+                None => unnamed("(code with no file)"),
+                // The cost of tracing is worth one row, and our functions' names would mean nothing to the user.
+                Some(_) if in_hooks => unnamed("(ranktrace's hooks)"),
+                Some(binary) => {
+                    let frames = binary.frames(address, &binary.name);
+                    let mut own = frames.iter().filter(|it| !it.in_system_header && !is_wrapper(&it.frame.name));
+                    let innermost = own.next().unwrap_or(&frames[frames.len() - 1]);
+                    (innermost.frame.clone(), own.next_back().map(|outermost| outermost.frame.name.clone()))
+                }
             };
-            // What tracing costs is worth one row, and our functions' names would mean nothing to the user.
-            if binary.is_recorder() {
-                return Frame { name: "(ranktrace's hooks)".into(), line: None };
-            }
-            let frames = binary.frames(address, &binary.name);
-            let own = frames.iter().find(|located| !located.in_system_header && !is_wrapper(&located.frame.name));
-            own.unwrap_or(&frames[frames.len() - 1]).frame.clone()
-        };
-        self.instructions.entry((place, address)).or_insert_with(name).clone()
+            Instruction { frame, inlined_into, file: binary.map(|binary| binary.name.as_str().into()), in_hooks }
+        })
     }
 
-    /// Whether the binary is ranktrace's own preloaded library.
-    pub fn is_recorder(&self, place: usize) -> bool {
-        self.binaries[place].is_recorder()
-    }
-
-    /// The outermost of the program's own functions into which the function of a sampled instruction was inlined.
-    pub fn inlined_into(&mut self, place: Option<usize>, address: u64) -> Option<Arc<str>> {
-        let name = || {
-            let frames = self.binaries[place?].frames(address, "");
-            let own =
-                frames.into_iter().filter(|located| !located.in_system_header && !is_wrapper(&located.frame.name));
-            own.skip(1).last().map(|located| located.frame.name)
-        };
-        self.hosts.entry((place, address)).or_insert_with(name).clone()
-    }
-
-    /// Has [`Symbols::unresolved`] say why a binary gave no lines, unless it is the system's.
-    pub fn miss_lines(&mut self, place: usize) {
-        let binary = &self.binaries[place];
+    /// Has [`Symbols::unresolved`] list a binary for its lack of lines, unless it is the system's.
+    pub fn miss_lines(&mut self, id: BinaryId) {
+        let binary = &self.binaries[id.0];
         if !is_runtime(&binary.name) && !binary.name.starts_with("libm.so") && !binary.name.contains("vdso") {
-            self.lacks.entry(binary.lack()).or_default().insert(binary.name.clone());
+            self.lacks.entry(binary.lack).or_default().insert(binary.name.clone());
         }
     }
 
     /// The paths of one process's sites.
     pub fn paths(&mut self, sites: &[Site], modules: &FxHashMap<u32, Module>) -> Vec<CallPath> {
-        let places = self.places(modules);
+        let ids = self.binaries(modules);
         let path = |site: &Site| {
             let frames = site.frames.iter().take(Site::DEPTH);
             let addresses: Vec<Address> =
-                frames.map(|frame| (frame.module.and_then(|id| places.get(&id).copied()), frame.address)).collect();
+                frames.map(|frame| (frame.module.and_then(|id| ids.get(&id).copied()), frame.address)).collect();
             if let Some(path) = self.paths.get(&addresses) {
                 return path.clone();
             }
@@ -103,8 +104,8 @@ impl Symbols {
     }
 
     fn name(&mut self, addresses: &[Address]) -> CallPath {
-        let located = addresses.iter().flat_map(|&(place, address)| {
-            let binary = place.map(|place| &self.binaries[place]);
+        let located = addresses.iter().flat_map(|&(id, address)| {
+            let binary = id.map(|id| &self.binaries[id.0]);
             let frames = binary.map_or_else(|| vec![Located::nowhere(address)], |binary| binary.locate(address));
             frames.into_iter().map(move |located| (binary, located))
         });
@@ -125,9 +126,9 @@ impl Symbols {
         for (depth, (binary, located)) in own.iter().enumerate() {
             // Callers are often system libraries, whose lines nobody misses.
             if let Some(binary) = binary.filter(|_| located.frame.line.is_none())
-                && (depth == 0 || binary.lack() < Lack::Lines)
+                && (depth == 0 || binary.lack < Lack::Lines)
             {
-                self.lacks.entry(binary.lack()).or_default().insert(binary.name.clone());
+                self.lacks.entry(binary.lack).or_default().insert(binary.name.clone());
             }
         }
         own.iter().map(|(_, located)| located.frame.clone()).collect()

@@ -61,8 +61,7 @@ fn a_rank_without_the_call_counts_as_zero() {
     }
     let report = report(&ranks);
     let [barrier] = &spread::by_function(&report)[..] else { panic!("one function was called") };
-    let micros =
-        [barrier.min_seconds, barrier.mean_seconds, barrier.max_seconds].map(|seconds| (seconds * 1e6).round());
+    let micros = barrier.min_mean_max.map(|seconds| (seconds * 1e6).round());
     assert_eq!((micros, barrier.max_rank, barrier.count), ([0.0, 200.0, 500.0], 2, 2));
     assert_eq!(report.ranks[2].outside_seconds(), 500e-6);
 }
@@ -153,7 +152,7 @@ fn a_childs_time_is_not_its_ranks() {
     child.call(5, Function::pthread_mutex_lock, &[]);
     let report = report(&[a, b, child]);
     let functions = [spread::by_function(&report), spread::by_path(&report), spread::children_by_function(&report)]
-        .map(|spreads| spreads.iter().map(|spread| spread.function).collect::<Vec<_>>());
+        .map(|spreads| spreads.iter().map(|spread| spread.name).collect::<Vec<_>>());
     assert_eq!(functions, [["MPI_Barrier"], ["MPI_Barrier"], ["pthread_mutex_lock"]]);
     assert_eq!(report.run.setting.children.programs, [("pigz".to_owned(), 1)]);
     assert!(report.run.setting.threaded_ranks && report.locks[0].of_child);

@@ -59,6 +59,10 @@ impl Amounts {
         self.0[reason as usize]
     }
 
+    pub fn sum(&self, reasons: &[Reason]) -> f64 {
+        reasons.iter().map(|&reason| self.of(reason)).sum()
+    }
+
     pub fn total(&self) -> f64 {
         self.0.iter().sum()
     }
@@ -141,8 +145,7 @@ impl<'a> Thread<'a> {
 
     /// Its time on a core between calls, without the runtimes that may only be spinning.
     pub fn work(&self) -> f64 {
-        let spinning: f64 = [Reason::Mpi, Reason::OpenMp, Reason::Gpu].iter().map(|&it| self.unseen.of(it)).sum();
-        (self.running - spinning).max(0.0)
+        (self.running - self.unseen.sum(&[Reason::Mpi, Reason::OpenMp, Reason::Gpu])).max(0.0)
     }
 
     /// Its time between calls, without the waits for a core.

@@ -1,12 +1,11 @@
 //! Whatever is mended, a run cannot become shorter than the longest chain of work that remains.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 
 use super::activity::Thread;
 use super::{Case, Span, mean};
 use crate::report::Evidence;
+use crate::sums::sum_by_key;
 use crate::usage::PlaceRow;
 use crate::usage::summary::ProcessSummary;
 use crate::waits::Share;
@@ -37,10 +36,7 @@ pub(super) fn remaining_work(case: &Case, evidence: &Evidence, span: Span) -> f6
 
 /// Each rank's time outside MPI, without its waits for a core and without the time that the fault costs it.
 fn of_ranks(case: &Case, evidence: &Evidence) -> Vec<f64> {
-    let mut locked = BTreeMap::<u32, f64>::new();
-    for row in case.report.locks.iter().filter(|row| !row.of_child) {
-        *locked.entry(row.rank).or_default() += row.seconds;
-    }
+    let locked = sum_by_key(case.report.locks.iter().filter(|row| !row.of_child).map(|row| (row.rank, row.seconds)));
     let work = |share: &Share| {
         let lost = match evidence {
             Evidence::Lock { .. } => locked.get(&share.rank).copied(),

@@ -7,6 +7,7 @@ use ranktrace_trace::matching::WaitKind;
 
 use super::{Case, machine, totals};
 use crate::report::{CallRow, Evidence, Finding};
+use crate::sums::largest_sum;
 use crate::waits::{Activity, Visit};
 
 /// The least shares of the window. Any program loses some time in these ways.
@@ -63,8 +64,7 @@ fn serialisation(case: &Case) -> Option<Finding> {
     let for_messages: f64 = waits.iter().filter(|row| is_message(row.kind)).map(|row| row.seconds).sum();
     let is_chain = for_messages >= CHAIN_SHARE * waits.iter().map(|row| row.seconds).sum::<f64>();
     let rows = waits.iter().filter(|row| is_message(row.kind) == is_chain);
-    let sums = rows.map(|row| ((row.kind, row.function, &row.path), row.seconds)).into_grouping_map().sum();
-    let ((kind, function, path), _) = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))?;
+    let ((kind, function, path), _) = largest_sum(rows.map(|row| ((row.kind, row.function, &row.path), row.seconds)))?;
     let is_there = |visit: &Visit| visit.place.is_call(function, path);
     let (visit, _) = case
         .foremost(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
@@ -74,14 +74,11 @@ fn serialisation(case: &Case) -> Option<Finding> {
 }
 
 fn tiny_messages(case: &Case) -> Option<Finding> {
-    let (tiny, large): (Vec<_>, Vec<_>) =
-        case.report.messages.sizes.iter().partition(|class| class.max_bytes < TINY_BYTES);
-    let sum = |classes: &[&crate::report::SizeClass]| {
-        classes
-            .iter()
-            .fold((0.0, 0.0), |(count, bytes), class| (count + class.count as f64, bytes + class.bytes as f64))
+    let sum = |is_tiny: bool| {
+        let classes = case.report.messages.sizes.iter().filter(|class| (class.max_bytes < TINY_BYTES) == is_tiny);
+        classes.fold((0.0, 0.0), |(count, bytes), class| (count + class.count as f64, bytes + class.bytes as f64))
     };
-    let ((count, bytes), (large_count, large_bytes)) = (sum(&tiny), sum(&large));
+    let ((count, bytes), (large_count, large_bytes)) = (sum(true), sum(false));
     if count == 0.0 {
         return None;
     }
@@ -103,10 +100,7 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
         let is_it = |visit: &&Visit| visit.place.is_call(row.function, &row.path);
         case.visits().filter(moves_messages).filter(|visit| visit.rank == row.rank).find(is_it)
     });
-    Some(match visit {
-        Some(visit) => finding.at(visit),
-        None => finding,
-    })
+    Some(finding.at(visit))
 }
 
 /// Spinning for a late partner is that partner's doing. But polls between pieces of work hold that work up.

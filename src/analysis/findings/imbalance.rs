@@ -9,6 +9,7 @@ use super::activity::{Amounts, Thread};
 use super::{Case, MIN_SHARE, Span, Split, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Caused, Evidence, Finding, Imbalance, Measure, RankTime, Reason};
+use crate::sums::{largest, largest_sum, sum_by_key};
 use crate::usage::ProcessRow;
 use crate::usage::functions::{Excess, Samples};
 use crate::waits::{CauseRow, Part, Share};
@@ -79,7 +80,7 @@ fn uneven(case: &Case, elapsed: &[(u32, f64)]) -> Option<(Split, Imbalance, f64)
     if !is_uneven(case, &split, is_corrected) {
         return None;
     }
-    let heavy = elapsed.iter().filter(|(rank, _)| split.heavy.binary_search(rank).is_ok());
+    let heavy = elapsed.iter().filter(|(rank, _)| split.is_heavy(*rank));
     let elapsed_seconds = mean(heavy.map(|&(_, seconds)| seconds));
     let measure =
         if case.shares_cores && is_corrected { Measure::Unhindered { elapsed_seconds } } else { Measure::Elapsed };
@@ -134,7 +135,7 @@ fn by_timeline(case: &Case) -> Option<Finding> {
     }
     let elapsed = shares.iter().map(|share| (share.rank, share.own_seconds())).collect_vec();
     let (split, imbalance, gain) = uneven(case, &elapsed)?;
-    let is_heavy = |rank: u32| split.heavy.binary_search(&rank).is_ok();
+    let is_heavy = |rank| split.is_heavy(rank);
     let for_them = tables.waits.iter().filter(|row| row.caused_by.is_some_and(is_heavy));
     if !case.is_typical(for_them.map(|row| row.count)) {
         return None;
@@ -194,27 +195,18 @@ fn caused_by(case: &Case, causes: &[&CauseRow], light: &[&Share]) -> Caused {
     let indirect_seconds = (causes.iter().map(|row| row.seconds).sum::<f64>() - direct_seconds).max(0.0);
     let most = light.iter().map(|share| share.relayed_seconds).fold(0.0, f64::max);
     let through = light.iter().filter(|share| share.relayed_seconds > most / 4.0).map(|share| share.rank).collect();
-    let mut places = BTreeMap::<_, f64>::new();
-    for row in waits.iter().filter(|row| light.binary_search_by_key(&row.rank, |share| share.rank).is_ok()) {
-        *places.entry((row.kind, row.function, &row.path)).or_default() += row.seconds;
-    }
-    let victims = places.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+    let of_light = waits.iter().filter(|row| light.binary_search_by_key(&row.rank, |share| share.rank).is_ok());
+    let victims = largest_sum(of_light.map(|row| ((row.kind, row.function, &row.path), row.seconds)));
     let victims = victims.map(|((kind, function, path), _)| (kind, function, path.clone()));
-    Caused {
-        all_seconds: waits.iter().map(|row| row.seconds).sum(),
-        direct_seconds,
-        indirect_seconds,
-        through,
-        victims,
-    }
+    let all_seconds = waits.iter().map(|row| row.seconds).sum();
+    Caused { all_seconds, direct_seconds, indirect_seconds, through, victims }
 }
 
 /// The place whose amounts sum highest, and its share of the sums that are positive.
 fn foremost<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
-    let mut sums = BTreeMap::new();
-    amounts.for_each(|(place, seconds)| *sums.entry(place).or_insert(0.0) += seconds);
+    let mut sums = sum_by_key(amounts);
     sums.retain(|_, seconds| *seconds > 0.0);
-    let (&place, most) = sums.iter().rev().max_by(|a, b| a.1.total_cmp(b.1))?;
+    let (place, most) = largest(&sums)?;
     Some((place, most / sums.values().sum::<f64>()))
 }
 
@@ -226,11 +218,9 @@ fn sampled_excess<'a>(case: &Case<'a>, split: &Split) -> impl Iterator<Item = (&
 
 /// Gives the finding its place, and the functions that ran longer at that place alone.
 fn located(case: &Case, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
-    let Some(place) = place else { return finding };
-    let functions = match case.report.run.setting.focus.limits_time() {
-        true => Vec::new(),
-        false => Samples::of(&case.report.usage).excess(&finding.ranks, place),
-    };
+    let sampled_place = place.filter(|_| !case.report.run.setting.focus.limits_time());
+    let functions =
+        sampled_place.map_or(Vec::new(), |place| Samples::of(&case.report.usage).excess(&finding.ranks, place));
     case.placed(Finding { functions, ..finding }, place)
 }
 

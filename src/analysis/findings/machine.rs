@@ -97,10 +97,7 @@ pub(super) fn tracer(case: &Case) -> Option<Finding> {
     let stalled_seconds = stall.map_or(0.0, |visit| visit.seconds);
     let evidence = Evidence::Tracer { stalled_seconds, hook_seconds };
     let finding = case.finding(evidence, stalled_seconds + hook_seconds, case.run(), MIN_SHARE)?;
-    Some(match stall {
-        Some(visit) => finding.at(visit),
-        None => finding,
-    })
+    Some(finding.at(stall))
 }
 
 /// Processes that were stopped from outside. Like the culprit of an imbalance, they may be any of the ranks.

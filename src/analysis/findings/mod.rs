@@ -17,7 +17,6 @@ use crate::place::Place;
 use crate::report::{Evidence, Example, Finding, Report};
 use crate::usage::summary::{self, ProcessSummary};
 use crate::waits::{Basis, Efficiency, Part, Visit};
-use crate::warning::Warning;
 use activity::Group;
 use unanalysed::Unanalysed;
 
@@ -104,14 +103,13 @@ impl Case<'_> {
     }
 
     /// Gives a finding its place, with an example from its own ranks if their timelines show that place.
-    fn placed(&self, finding: Finding, place: &Arc<Place>) -> Finding {
+    fn placed(&self, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
+        let Some(place) = place else { return finding };
         let is_own = |visit: &&Visit| finding.ranks.is_empty() || finding.ranks.binary_search(&visit.rank).is_ok();
         let is_within = |visit: &&Visit| finding.part.from_seconds.is_none_or(|from| visit.at_seconds >= from - 1e-9);
         let visits = self.basis.visits.iter().filter(is_own).filter(is_within).filter(|visit| visit.place == *place);
-        match visits.max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
-            Some(visit) => finding.at(visit),
-            None => Finding { place: place.clone(), ..finding },
-        }
+        let visit = visits.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        Finding { place: place.clone(), ..finding }.at(visit)
     }
 
     /// The place where `seconds` sum highest over all processes: its largest visit, and that sum.
@@ -178,7 +176,9 @@ impl Finding {
         })
     }
 
-    fn at(self, visit: &Visit) -> Self {
+    /// Gives it the place of a visit, and the visit's longest interval as its example.
+    fn at<'a>(self, visit: impl Into<Option<&'a Visit>>) -> Self {
+        let Some(visit) = visit.into() else { return self };
         Self {
             place: visit.place.clone(),
             example: Some(Example { rank: visit.rank, at_seconds: visit.at_seconds, seconds: visit.longest_seconds }),
@@ -189,7 +189,7 @@ impl Finding {
 
 /// Also takes out the efficiencies that the findings show to be false.
 pub fn add(report: &mut Report, basis: &Basis) {
-    let shares_cores = report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)));
+    let shares_cores = report.run.shares_cores();
     let (summaries, groups) = (summary::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
     let case = Case { report, basis, summaries, groups, shares_cores, unanalysed: Unanalysed::of(report) };
     if let Some(missed) = unseen::missed_calls(&case) {

@@ -1,12 +1,12 @@
 //! A threaded program without MPI in which one thread works while the others have nothing to do.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Case;
 use super::activity::{self, Thread};
 use crate::place::Place;
 use crate::report::{Evidence, Finding};
+use crate::sums::largest_sum;
 use crate::usage::PlaceRow;
 
 /// The least share of the run that using the other cores must be able to save.
@@ -26,19 +26,14 @@ pub(super) fn finding(case: &Case) -> Option<Finding> {
     let span = case.run();
     let serial_seconds = serial_seconds.min(span.seconds);
 
-    let mut functions = BTreeMap::<_, f64>::new();
-    for time in rows(threads).filter(|row| row.place == *place).flat_map(|row| &row.functions) {
-        *functions.entry(time.inlined_into.as_ref().unwrap_or(&time.function)).or_default() += time.seconds;
-    }
-    let function = functions.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| name.clone());
+    let times =
+        threads.iter().flat_map(Thread::computation).filter(|row| row.place == *place).flat_map(|row| &row.functions);
+    let times = times.map(|time| (time.inlined_into.as_ref().unwrap_or(&time.function), time.seconds));
+    let function = largest_sum(times).map(|(name, _)| name.clone());
     let cores = case.cores().unwrap_or(u32::MAX).min(case.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
     let saving = serial_seconds * (1.0 - 1.0 / f64::from(cores.max(1)));
     let finding = case.finding(Evidence::Serial { serial_seconds, cores, function }, saving, span, SERIAL_SHARE)?;
-    Some(case.placed(finding, place))
-}
-
-fn rows<'a>(threads: &[Thread<'a>]) -> impl Iterator<Item = &'a PlaceRow> {
-    threads.iter().flat_map(Thread::computation)
+    Some(case.placed(finding, Some(place)))
 }
 
 /// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.

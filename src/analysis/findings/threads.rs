@@ -47,10 +47,7 @@ pub(super) fn lock(case: &Case) -> Option<Finding> {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
         finding.ranks = waiters.map(|((rank, _), _)| *rank).sorted().dedup().collect();
     }
-    Some(match visit {
-        Some(visit) => finding.at(visit),
-        None => Finding { place: Place::of_call(function, path).into(), ..finding },
-    })
+    Some(Finding { place: Place::of_call(function, path).into(), ..finding }.at(visit))
 }
 
 /// The busiest thread, and those that its process started beside it, if together they do nearly all the work. The first

@@ -1,6 +1,5 @@
 //! Time between calls that looks like computation, but that the trace cannot tell from waiting or waste.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -8,6 +7,7 @@ use itertools::Itertools;
 use super::activity::{Amounts, Group};
 use super::{Case, MIN_SHARE, Span, mean};
 use crate::report::{Evidence, Finding, Reason, UnseenTime};
+use crate::sums::largest_sum;
 use crate::usage::PlaceRow;
 use crate::waits::{Efficiency, Part};
 
@@ -62,27 +62,17 @@ fn finding(case: &Case, groups: &[&Group], reasons: &[Reason], evidence: Evidenc
     let ranks = if is_all { Vec::new() } else { groups.iter().map(|group| group.rank).collect() };
     let finding = Finding { ranks, reasons: listed.collect(), ..finding };
 
-    let mut places = BTreeMap::<_, f64>::new();
-    for row in rows() {
-        let amounts = Amounts::of_row(row);
-        *places.entry(&row.place).or_default() += reasons.iter().map(|&reason| amounts.of(reason)).sum::<f64>();
-    }
+    let unseen = |row: &PlaceRow| Amounts::of_row(row).sum(reasons);
     let least = PLACED_SHARE * finding.seconds * groups.len() as f64;
-    let place = places.into_iter().filter(|(_, seconds)| *seconds >= least).max_by(|a, b| a.1.total_cmp(&b.1));
-    Some(match place {
-        Some((place, _)) => case.placed(finding, place),
-        None => finding,
-    })
+    let place = largest_sum(rows().map(|row| (&row.place, unseen(row)))).filter(|(_, seconds)| *seconds >= least);
+    Some(case.placed(finding, place.map(|(place, _)| place)))
 }
 
+/// The file with the most samples that have this reason.
 fn library<'a>(rows: impl Iterator<Item = &'a PlaceRow>, reason: Reason) -> Option<Arc<str>> {
-    let mut files = BTreeMap::<_, f64>::new();
-    for time in rows.flat_map(|row| &row.functions) {
-        if let Some((_, file)) = time.runtime.as_ref().filter(|(runtime, _)| Reason::from(*runtime) == reason) {
-            *files.entry(file).or_default() += time.seconds;
-        }
-    }
-    files.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(file, _)| file.clone())
+    let times = rows.flat_map(|row| &row.functions).filter_map(|time| Some((time.runtime.as_ref()?, time.seconds)));
+    let times = times.filter(|((runtime, _), _)| Reason::from(*runtime) == reason);
+    largest_sum(times.map(|((_, file), seconds)| (file, seconds))).map(|(file, _)| file.clone())
 }
 
 /// Unseen time counts as computation, so the parallel efficiency is an upper limit. A low one still tells the truth.

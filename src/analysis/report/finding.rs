@@ -45,72 +45,40 @@ pub struct Example {
     pub seconds: f64,
 }
 
-/// Times are means over the ranks, unless they say otherwise.
+/// The kind of a finding, and its figures. Times are means over the ranks, unless they say otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
+    /// Some ranks spend longer outside MPI than the others.
     Imbalance(Imbalance),
-    /// The ranks that compute longest are all those of these hosts.
+    /// The ranks that spend longest outside MPI are all the ranks of these hosts.
     SlowHost(Imbalance, Vec<String>),
-    /// With the kind of wait that shapes it. On shared cores its times leave out the waits for one.
-    Serialisation {
-        kind: WaitKind,
-        replayed_seconds: f64,
-        busiest_seconds: f64,
-    },
-    TinyMessages {
-        count: u64,
-        mean_bytes: u64,
-    },
-    /// With the time that polls take, which may be more than the run can gain.
-    Polling {
-        count: u64,
-        seconds: f64,
-    },
-    /// With that time, and the part of it that is at the finding's place.
-    Unexplained {
-        seconds: f64,
-        there_seconds: f64,
-        /// Whether waits are looked for in that call.
-        is_analysed: bool,
-    },
-    /// With the waits of all threads.
-    Lock {
-        count: u64,
-        waited_seconds: f64,
-        holder: CallPath,
-    },
-    /// `busy` is the computation that the run spends longest on.
-    IdleThreads {
-        threads: u32,
-        idle_seconds: f64,
-        busy: Option<Arc<Place>>,
-        /// If there are some, `threads` and `idle_seconds` are of the others.
-        stragglers: Option<Stragglers>,
-    },
-    /// Only one thread works for so long, though so many could.
-    Serial {
-        serial_seconds: f64,
-        cores: u32,
-        /// The one with the most samples at the finding's place.
-        function: Option<Arc<str>>,
-    },
-    SharedCores {
-        /// Of the time, in which threads waited for a core.
-        share: f64,
-        /// Summed over ranks: the time in MPI that is no wait, if the lack of cores can account for it.
-        in_mpi_seconds: Option<f64>,
-    },
-    Tracer {
-        stalled_seconds: f64,
-        hook_seconds: f64,
-    },
-    /// Processes stood still: the one that did so longest, for so long.
-    Suspended {
-        seconds: f64,
-    },
-    /// Time between calls that may be work, waiting or waste. The finding has the reasons.
+    /// Ranks work one after another, mostly with waits of this `kind`. The times leave out the waits for a core.
+    Serialisation { kind: WaitKind, replayed_seconds: f64, busiest_seconds: f64 },
+    /// Many messages are too small to be worth their latency.
+    TinyMessages { count: u64, mean_bytes: u64 },
+    /// Failed polls take `seconds`, which may be more than the run can gain.
+    Polling { count: u64, seconds: f64 },
+    /// `seconds` in MPI are no wait for a late rank, and `there_seconds` of them lie at the finding's place.
+    /// `is_analysed` says whether waits are looked for in that call.
+    Unexplained { seconds: f64, there_seconds: f64, is_analysed: bool },
+    /// Threads wait for a lock. The count and the time are summed over all threads.
+    Lock { count: u64, waited_seconds: f64, holder: CallPath },
+    /// Threads have nothing to do, while the run spends longest on the computation at `busy`. If there are
+    /// `stragglers`, then `threads` and `idle_seconds` are of the other threads.
+    IdleThreads { threads: u32, idle_seconds: f64, busy: Option<Arc<Place>>, stragglers: Option<Stragglers> },
+    /// Only one thread works for `serial_seconds`, though `cores` threads could. `function` has the most samples at the
+    /// finding's place.
+    Serial { serial_seconds: f64, cores: u32, function: Option<Arc<str>> },
+    /// Threads waited for a core for this `share` of the time. `in_mpi_seconds` is the time in MPI that is no wait,
+    /// summed over ranks, if the lack of cores can account for it.
+    SharedCores { share: f64, in_mpi_seconds: Option<f64> },
+    /// Tracing takes time: in waiting for the trace to be written, and in the hooks.
+    Tracer { stalled_seconds: f64, hook_seconds: f64 },
+    /// Processes were stopped from outside, the longest of them for `seconds`.
+    Suspended { seconds: f64 },
+    /// Time between calls may be work, waiting or waste. The finding has the reasons.
     Unseen,
-    /// The same, where the time lies in MPI calls that went around the hooks.
+    /// Time between recorded calls lies in MPI calls that went around the hooks.
     MissedCalls,
 }
 
@@ -159,11 +127,10 @@ pub struct Imbalance {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
+    /// Wall time.
     Elapsed,
     /// Cores were shared, and the waits for one are left out. With them, the ranks at fault took so long.
-    Unhindered {
-        elapsed_seconds: f64,
-    },
+    Unhindered { elapsed_seconds: f64 },
     /// CPU time by samples, for want of a timeline.
     Sampled,
 }

@@ -65,6 +65,12 @@ pub struct Summary {
     pub setting: Setting,
 }
 
+impl Summary {
+    pub fn shares_cores(&self) -> bool {
+        self.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)))
+    }
+}
+
 /// What ran, and where.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Setting {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::UsageTables;
 use crate::place::{Phase, Place};
+use crate::sums::sum_by_key;
 
 /// A function's sampled time on the ranks at fault and on the others: each a mean.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,10 +83,8 @@ impl<'a> Samples<'a> {
     /// chance. The largest difference is first.
     pub fn excess(&self, ranks: &[u32], place: &Place) -> Vec<Excess> {
         let Some(&code) = self.codes.get(place) else { return Vec::new() };
-        let mut sums = BTreeMap::<&Arc<str>, f64>::new();
-        for (function, seconds) in ranks.iter().filter_map(|&rank| self.own.get(&(rank, code))).flatten() {
-            *sums.entry(function).or_default() += seconds;
-        }
+        let own = ranks.iter().filter_map(|&rank| self.own.get(&(rank, code))).flatten();
+        let sums = sum_by_key(own.map(|(&function, &seconds)| (function, seconds)));
         let others = self.ranks.saturating_sub(ranks.len());
         let parts = sums.into_iter().filter(|_| others > 0).map(|(function, own)| {
             let all = self.within(code, function) + own * self.elsewhere(ranks, place.phase(), function);

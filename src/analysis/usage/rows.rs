@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use ranktrace_model::usage::{KernelGroup, Refusal, Tally, Usage};
 use ranktrace_model::{Module, Site, Totals, accumulate, seconds};
-use ranktrace_symbols::{CallPath, Frame, Symbols};
+use ranktrace_symbols::{BinaryId, CallPath, Instruction, Symbols};
 use ranktrace_trace::Member;
 use rustc_hash::FxHashMap;
 
 use super::poll_backoff::PollBackoff;
-use super::runtime::{self, Runtime};
+use super::runtime::Runtime;
 use super::{
     CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, PlaceRow, ProcessRow, Sampling, Suspension, UsageTables,
 };
@@ -34,6 +35,9 @@ pub struct Input<'a> {
     pub modules: &'a FxHashMap<u32, Module>,
 }
 
+/// By the id of a process's module.
+type Binaries = FxHashMap<u32, BinaryId>;
+/// Each tally with its thread and its place.
 type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
 impl UsageTables {
@@ -52,9 +56,10 @@ impl UsageTables {
         let tallies: Vec<_> = tallies.collect();
         self.counters.extend(counter_rows(owner, usage, &tallies));
         self.kernel.extend(kernel_rows(owner, usage, &tallies));
-        self.hotspots.extend(hotspot_rows(owner, usage, &tallies, input.modules, symbols));
+        let binaries = symbols.binaries(input.modules);
+        self.hotspots.extend(hotspot_rows(owner, usage, &tallies, &binaries, symbols));
         if !input.is_child {
-            self.places.extend(place_rows(owner, usage, &tallies, input.modules, symbols));
+            self.places.extend(place_rows(owner, usage, &tallies, &binaries, symbols));
         }
     }
 }
@@ -148,77 +153,59 @@ fn kernel_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<KernelRow>
     rows.collect()
 }
 
+/// A tally's samples: each instruction's binary and address, and its number of samples.
+fn samples(tally: &Tally, binaries: &Binaries) -> impl Iterator<Item = (Option<BinaryId>, u64, u64)> {
+    let samples = tally.samples.iter().filter(|(_, count)| **count > 0);
+    samples.map(|(frame, &count)| (frame.module.and_then(|id| binaries.get(&id).copied()), frame.address, count))
+}
+
 fn hotspot_rows(
     owner: Owner,
     usage: &Usage,
     tallies: &Tallies,
-    modules: &FxHashMap<u32, Module>,
+    binaries: &Binaries,
     symbols: &mut Symbols,
 ) -> Vec<HotspotRow> {
-    let places = symbols.places(modules);
-    let mut sums = BTreeMap::<(&Arc<CodeRegion>, Frame), u64>::new();
-    let mut computing = BTreeMap::<Option<usize>, f64>::new();
+    let mut sums = BTreeMap::<_, [u64; 1]>::new();
+    let mut computing = BTreeMap::<Option<BinaryId>, f64>::new();
     for (_, place, tally) in tallies {
-        let region = &place.region;
-        for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
-            let place = frame.module.and_then(|id| places.get(&id).copied());
-            let site = symbols.instruction(place, frame.address);
-            if region.phase() == Phase::Compute {
-                *computing.entry(place.filter(|_| site.line.is_none())).or_default() += samples as f64;
+        for (binary, address, count) in samples(tally, binaries) {
+            let site = symbols.instruction(binary, address).frame.clone();
+            if place.phase() == Phase::Compute {
+                *computing.entry(binary.filter(|_| site.line.is_none())).or_default() += count as f64;
             }
-            let sum = sums.entry((region, site)).or_default();
-            *sum = sum.saturating_add(samples);
+            accumulate(sums.entry((&place.region, site)).or_default(), [count]);
         }
     }
-    // Samples fall in every library, but lines are missed only where a real part of the computation is.
+    // Samples fall in every library, but the user misses lines only where a real part of the computation is.
     let least = (computing.values().sum::<f64>() / 5.0).max(30.0);
-    let missed = computing.into_iter().filter(|&(_, samples)| samples >= least).filter_map(|(place, _)| place);
-    missed.for_each(|place| symbols.miss_lines(place));
+    let missed = computing.into_iter().filter(|&(_, count)| count >= least).filter_map(|(binary, _)| binary);
+    missed.for_each(|binary| symbols.miss_lines(binary));
 
-    let rows = sums.into_iter().map(|((region, site), samples)| HotspotRow {
-        owner,
-        region: region.clone(),
-        function: site.name.clone(),
-        site,
-        seconds: seconds(samples.saturating_mul(usage.sample_ns)),
+    let rows = sums.into_iter().map(|((region, site), [count])| {
+        let seconds = seconds(count.saturating_mul(usage.sample_ns));
+        HotspotRow { owner, region: region.clone(), function: site.name.clone(), site, seconds }
     });
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    rows
+    rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
 }
 
 fn place_rows(
     owner: Owner,
     usage: &Usage,
     tallies: &Tallies,
-    modules: &FxHashMap<u32, Module>,
+    binaries: &Binaries,
     symbols: &mut Symbols,
 ) -> Vec<PlaceRow> {
-    let binaries = symbols.places(modules);
-    let files = modules.iter().map(|(&id, module)| {
-        let name = runtime::file_name(module);
-        (id, (Runtime::of_file(&name), Arc::<str>::from(name)))
-    });
-    let files: FxHashMap<_, _> = files.collect();
     let rows = tallies.iter().map(|(thread, place, tally)| {
         let mut sums = BTreeMap::<_, [u64; 1]>::new();
-        for (frame, &samples) in tally.samples.iter().filter(|(_, samples)| **samples > 0) {
-            let binary = frame.module.and_then(|id| binaries.get(&id).copied());
-            let (site, host) =
-                (symbols.instruction(binary, frame.address), symbols.inlined_into(binary, frame.address));
-            accumulate(sums.entry((site.name, host, frame.module)).or_default(), [samples]);
+        for (binary, address, count) in samples(tally, binaries) {
+            let Instruction { frame, inlined_into, file, in_hooks } = symbols.instruction(binary, address).clone();
+            accumulate(sums.entry((frame.name, inlined_into, file, in_hooks)).or_default(), [count]);
         }
-        let functions = sums.into_iter().map(|((function, inlined_into, module), [samples])| {
-            let file = module.and_then(|id| files.get(&id));
-            let runtime = file.and_then(|(kind, name)| Some((Runtime::of_function(*kind, &function)?, name.clone())));
-            let in_hooks = module.and_then(|id| binaries.get(&id)).is_some_and(|&binary| symbols.is_recorder(binary));
-            FunctionTime {
-                function,
-                inlined_into,
-                runtime,
-                in_hooks,
-                seconds: seconds(samples.saturating_mul(usage.sample_ns)),
-            }
+        let functions = sums.into_iter().map(|((function, inlined_into, file, in_hooks), [count])| {
+            let runtime = file.and_then(|file| Some((Runtime::of_function(&file, &function)?, file)));
+            let seconds = seconds(count.saturating_mul(usage.sample_ns));
+            FunctionTime { function, inlined_into, runtime, in_hooks, seconds }
         });
         let own = |group| tally.kernel.get(&group).map_or(0.0, |time| seconds(time.own_ns));
         let on_core =

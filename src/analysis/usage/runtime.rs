@@ -81,16 +81,15 @@ impl Runtime {
         }
     }
 
-    /// `of_file` is what the function's file gave.
-    pub fn of_function(of_file: Option<Self>, function: &str) -> Option<Self> {
-        match of_file {
+    pub fn of_function(file: &str, function: &str) -> Option<Self> {
+        match Self::of_file(file) {
             Some(Self::Mpi) => {
                 let function = function.to_lowercase();
                 let communicates = PROGRESS_FUNCTIONS.iter().any(|part| function.contains(part));
                 Some(if communicates { Self::MpiProgress } else { Self::Mpi })
             }
             None => OPENMP_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix)).then_some(Self::OpenMp),
-            _ => of_file,
+            other => other,
         }
     }
 }

@@ -72,36 +72,37 @@ const COLUMNS: [Columns; 7] = [
     ],
 ];
 
-fn int<'a>(number: impl TryInto<i64>) -> Value<'a> {
+fn int(number: impl TryInto<i64>) -> Value {
     Value::Int(number.try_into().unwrap_or(i64::MAX))
 }
 
-fn maybe<'a>(number: Option<impl TryInto<i64>>) -> Value<'a> {
+fn maybe(number: Option<impl TryInto<i64>>) -> Value {
     number.map_or(Value::Null, int)
 }
 
 /// A hash's bits as a signed number, since Spark has no unsigned ones.
-fn bits<'a>(identity: Option<u64>) -> Value<'a> {
+fn bits(identity: Option<u64>) -> Value {
     maybe(identity.map(|identity| identity as i64))
 }
 
-/// Copies of it cost nothing.
-fn fixed(text: &'static str) -> ByteArray {
-    bytes::Bytes::from_static(text.as_bytes()).into()
+/// Unlike [`text`], it copies no bytes.
+fn fixed(text: &'static str) -> Value {
+    Value::Text(bytes::Bytes::from_static(text.as_bytes()).into())
 }
 
-fn owned(text: &str) -> Option<ByteArray> {
-    (!text.is_empty()).then(|| text.into())
+/// An empty text is null.
+fn text(text: &str) -> Value {
+    if text.is_empty() { Value::Null } else { Value::Text(text.into()) }
 }
 
 /// A call path as the tables have it.
 #[derive(Default)]
-struct Named {
+struct EncodedPath {
     frames: Vec<ByteArray>,
     id: Option<u64>,
 }
 
-impl Named {
+impl EncodedPath {
     /// Its id is the FNV-1a hash of its frames, so that it is the same in every share and every release.
     fn new(path: &CallPath) -> Self {
         let frames: Vec<ByteArray> = path.iter().map(|frame| frame.to_string().into_bytes().into()).collect();
@@ -110,17 +111,21 @@ impl Named {
             .fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
         Self { id: (!frames.is_empty()).then_some(id), frames }
     }
+
+    fn site(&self) -> Value {
+        self.frames.first().cloned().map_or(Value::Null, Value::Text)
+    }
 }
 
 /// One rank's, as far as they have been begun.
-type Tables<W> = [Option<Table<W>>; TABLES.len()];
+type RankTables<W> = [Option<Table<W>>; TABLES.len()];
 
 struct Writer<'a, F: Folder> {
     folder: &'a mut F,
     origin_ns: i64,
     group_rows: usize,
     /// In order.
-    ranks: Vec<(u32, Tables<F::File>)>,
+    ranks: Vec<(u32, RankTables<F::File>)>,
 }
 
 /// Writes the ranks in focus, each whole before the next but where ranks share a trace file. A table has no file for a
@@ -136,7 +141,7 @@ pub fn parquet(exporter: &mut Exporter, folder: &mut impl Folder) -> io::Result<
             (0..TABLES.len()).try_for_each(|table| writer.table(&share.sheets[0], table).map(drop))?;
         }
         let paths: Vec<Vec<_>> =
-            share.sheets.iter().map(|sheet| sheet.paths.iter().map(Named::new).collect()).collect();
+            share.sheets.iter().map(|sheet| sheet.paths.iter().map(EncodedPath::new).collect()).collect();
         exporter.apart(&share, &mut |sheet, piece| writer.take(sheet, &paths[sheet.index], piece))?;
         share.sheets.iter().try_for_each(|sheet| writer.sum_up(sheet))?;
         for (rank, tables) in writer.ranks {
@@ -152,18 +157,18 @@ pub fn parquet(exporter: &mut Exporter, folder: &mut impl Folder) -> io::Result<
 
 impl<F: Folder> Writer<'_, F> {
     fn table(&mut self, sheet: &Sheet, table: usize) -> io::Result<&mut Table<F::File>> {
-        let place = self.ranks.partition_point(|(rank, _)| *rank < sheet.who.rank);
-        Ok(match &mut self.ranks[place].1[table] {
+        let at = self.ranks.partition_point(|(rank, _)| *rank < sheet.who.rank);
+        Ok(match &mut self.ranks[at].1[table] {
             Some(open) => open,
             empty => empty.insert(Table::new(self.folder.draft()?, COLUMNS[table], self.group_rows)?),
         })
     }
 
-    fn time<'a>(&self, ns: i64) -> Value<'a> {
+    fn time(&self, ns: i64) -> Value {
         int(ns.saturating_add(self.origin_ns))
     }
 
-    fn take(&mut self, sheet: &Sheet, paths: &[Named], piece: Piece) -> io::Result<()> {
+    fn take(&mut self, sheet: &Sheet, paths: &[EncodedPath], piece: Piece) -> io::Result<()> {
         let pid = || maybe(sheet.who.pid);
         match piece {
             Piece::Call(Instance { call: Function::MPI_polling, .. }, _) => Ok(()),
@@ -176,17 +181,17 @@ impl<F: Folder> Writer<'_, F> {
             }
             Piece::End(end) => self.end(sheet, paths, &end),
             Piece::Region(span) => {
-                let (name, text) = (span.name.into(), owned(span.text));
-                let row = [
+                let (name, [start, end]) =
+                    (Value::Text(span.name.into()), [span.start_ns, span.end_ns].map(|ns| self.time(ns)));
+                self.table(sheet, REGIONS)?.push([
                     pid(),
                     int(span.thread),
-                    Value::Text(Some(&name)),
+                    name,
                     int(span.depth),
-                    self.time(span.start_ns),
-                    self.time(span.end_ns),
-                    Value::Text(text.as_ref()),
-                ];
-                self.table(sheet, REGIONS)?.push(&row)
+                    start,
+                    end,
+                    text(span.text),
+                ])
             }
             Piece::Marker(at) => self.mark(sheet, Some(at.thread), ["marker", at.name, at.text], at.ns, None),
             Piece::Gap(at) => self.mark(sheet, Some(at.thread), ["gap", at.name, at.text], at.ns, None),
@@ -198,12 +203,11 @@ impl<F: Folder> Writer<'_, F> {
         }
     }
 
-    fn call(&mut self, sheet: &Sheet, paths: &[Named], call: &Instance, count: u64, ns: u64) -> io::Result<()> {
-        let (function, outcome) = (fixed(call.call.name()), fixed(super::outcome_name(call.outcome)));
+    fn call(&mut self, sheet: &Sheet, paths: &[EncodedPath], call: &Instance, count: u64, ns: u64) -> io::Result<()> {
         let row = [
             maybe(sheet.who.pid),
             int(call.thread),
-            Value::Text(Some(&function)),
+            fixed(call.call.name()),
             site(paths, Some(call.site)),
             bits(paths.get(call.site.0 as usize).and_then(|path| path.id)),
             self.time(call.start_ns),
@@ -216,20 +220,19 @@ impl<F: Folder> Writer<'_, F> {
             maybe(call.to.rank()),
             maybe(call.from.rank()),
             maybe(call.tag),
-            Value::Text(Some(&outcome)),
+            fixed(super::outcome_name(call.outcome)),
             site(paths, call.holder),
         ];
-        self.table(sheet, CALLS)?.push(&row)
+        self.table(sheet, CALLS)?.push(row)
     }
 
-    fn end(&mut self, sheet: &Sheet, paths: &[Named], end: &MessageEnd) -> io::Result<()> {
-        let side = fixed(if end.is_send { "send" } else { "receive" });
+    fn end(&mut self, sheet: &Sheet, paths: &[EncodedPath], end: &MessageEnd) -> io::Result<()> {
         let (posted, waiter) = (end.posted, end.waiter.map(|waiter| waiter.entered));
-        let functions = [posted, waiter].map(|call| call.map(|call| fixed(call.call.name())));
+        let function = |call: Option<Entered>| call.map_or(Value::Null, |call| fixed(call.call.name()));
         let thread = |call: Option<Entered>| maybe(call.map(|call| call.thread));
         let time = |ns: Option<i64>| ns.map_or(Value::Null, |ns| self.time(ns));
         let row = [
-            Value::Text(Some(&side)),
+            fixed(if end.is_send { "send" } else { "receive" }),
             bits(end.comm),
             int(end.from),
             int(end.to),
@@ -238,16 +241,16 @@ impl<F: Folder> Writer<'_, F> {
             int(end.bytes),
             self.time(end.ns),
             thread(posted),
-            Value::Text(functions[0].as_ref()),
+            function(posted),
             site(paths, posted.map(|call| call.site)),
             time(posted.map(|call| call.ns)),
             thread(waiter),
-            Value::Text(functions[1].as_ref()),
+            function(waiter),
             site(paths, waiter.map(|call| call.site)),
             time(waiter.map(|call| call.ns)),
             time(end.waiter.map(|waiter| waiter.returned_ns)),
         ];
-        self.table(sheet, MESSAGES)?.push(&row)
+        self.table(sheet, MESSAGES)?.push(row)
     }
 
     /// The texts are its kind, its name and its cargo.
@@ -259,29 +262,21 @@ impl<F: Folder> Writer<'_, F> {
         ns: i64,
         value: Option<f64>,
     ) -> io::Result<()> {
-        let [kind, name, text] = texts.map(owned);
-        let row = [
-            maybe(sheet.who.pid),
-            maybe(thread),
-            Value::Text(kind.as_ref()),
-            Value::Text(name.as_ref()),
-            self.time(ns),
-            value.map_or(Value::Null, Value::Real),
-            Value::Text(text.as_ref()),
-        ];
-        self.table(sheet, MARKS)?.push(&row)
+        let [kind, name, cargo] = texts.map(text);
+        let (time, value) = (self.time(ns), value.map_or(Value::Null, Value::Real));
+        self.table(sheet, MARKS)?.push([maybe(sheet.who.pid), maybe(thread), kind, name, time, value, cargo])
     }
 
     fn sum_up(&mut self, sheet: &Sheet) -> io::Result<()> {
         let (who, pid) = (&sheet.who, || maybe(sheet.who.pid));
         for total in &sheet.calls {
-            let (function, path) = (fixed(total.function.name()), Named::new(&total.path));
-            self.table(sheet, TOTALS)?.push(&[
+            let path = EncodedPath::new(&total.path);
+            self.table(sheet, TOTALS)?.push([
                 pid(),
-                Value::Text(Some(&function)),
-                Value::Text(path.frames.first()),
+                fixed(total.function.name()),
+                path.site(),
                 bits(path.id),
-                Value::Texts(&path.frames),
+                Value::Texts(path.frames),
                 int(total.count),
                 int((total.seconds * 1e9).round() as i64),
                 int(total.bytes),
@@ -289,23 +284,18 @@ impl<F: Folder> Writer<'_, F> {
             ])?;
         }
         for counter in &sheet.counters {
-            let (region, name) = (region_name(&counter.region).as_deref().and_then(owned), owned(&counter.name));
-            self.table(sheet, COUNTERS)?.push(&[
-                pid(),
-                Value::Text(region.as_ref()),
-                Value::Text(name.as_ref()),
-                maybe(counter.value),
-                Value::Flag(counter.scaled),
-                Value::Flag(counter.user_only),
-                Value::Flag(counter.apportioned),
-            ])?;
+            let region = text(&region_name(&counter.region).unwrap_or_default());
+            let [scaled, user_only, apportioned] =
+                [counter.scaled, counter.user_only, counter.apportioned].map(Value::Flag);
+            let row = [pid(), region, text(&counter.name), maybe(counter.value), scaled, user_only, apportioned];
+            self.table(sheet, COUNTERS)?.push(row)?;
         }
-        let (host, program) = (owned(&who.host), owned(&who.program));
+
         let row = [
             pid(),
             Value::Flag(who.is_rank),
-            Value::Text(host.as_ref()),
-            Value::Text(program.as_ref()),
+            text(&who.host),
+            text(&who.program),
             self.time(who.started_ns),
             self.time(who.ended_ns),
             Value::Flag(who.ended_normally),
@@ -314,10 +304,10 @@ impl<F: Folder> Writer<'_, F> {
             int(sheet.clock),
             maybe(sheet.clock_error_ns),
         ];
-        self.table(sheet, PROCESSES)?.push(&row)
+        self.table(sheet, PROCESSES)?.push(row)
     }
 }
 
-fn site(paths: &[Named], site: Option<SiteId>) -> Value<'_> {
-    Value::Text(site.and_then(|site| paths.get(site.0 as usize)?.frames.first()))
+fn site(paths: &[EncodedPath], site: Option<SiteId>) -> Value {
+    site.and_then(|site| paths.get(site.0 as usize)).map_or(Value::Null, EncodedPath::site)
 }

@@ -23,13 +23,13 @@ pub enum Type {
 }
 
 /// A row has one for each column, of the kind that its type calls for. All but lists may be null.
-pub enum Value<'a> {
+pub enum Value {
     Null,
     Flag(bool),
     Int(i64),
     Real(f64),
-    Text(Option<&'a ByteArray>),
-    Texts(&'a [ByteArray]),
+    Text(ByteArray),
+    Texts(Vec<ByteArray>),
 }
 
 pub type Columns = &'static [(&'static str, Type)];
@@ -91,23 +91,23 @@ impl<W: Write + Send> Table<W> {
     }
 
     #[inline]
-    pub fn push(&mut self, row: &[Value]) -> io::Result<()> {
+    pub fn push<const N: usize>(&mut self, row: [Value; N]) -> io::Result<()> {
         debug_assert_eq!(row.len(), self.columns.len());
         for (column, value) in self.columns.iter_mut().zip(row) {
-            match *value {
+            match value {
                 Value::Flag(flag) => column.flags.push(flag),
                 Value::Int(number) => column.ints.push(number),
                 Value::Real(number) => column.reals.push(number),
-                Value::Text(Some(text)) => column.texts.push(text.clone()),
-                Value::Null | Value::Text(None) => {
+                Value::Text(text) => column.texts.push(text),
+                Value::Null => {
                     column.defined.push(0);
                     continue;
                 }
                 Value::Texts(texts) => {
-                    column.texts.extend_from_slice(texts);
-                    let places = 0..texts.len().max(1);
-                    column.defined.extend(places.clone().map(|_| i16::from(!texts.is_empty())));
-                    column.repeated.extend(places.map(|place| i16::from(place > 0)));
+                    let slots = 0..texts.len().max(1);
+                    column.defined.extend(slots.clone().map(|_| i16::from(!texts.is_empty())));
+                    column.repeated.extend(slots.map(|slot| i16::from(slot > 0)));
+                    column.texts.extend(texts);
                     continue;
                 }
             }

@@ -13,11 +13,11 @@ use rustc_hash::FxHashMap;
 
 use crate::stream::{Exporter, Moment, Piece, Reading, Sheet};
 use proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
-use sequence::{Kind, Sequence};
+use sequence::{NameKind, Sequence};
 
 /// One of a thread's tracks.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lane {
+enum ThreadTrack {
     Calls,
     Waits,
     /// One for each depth. The viewer draws tracks with one name and parent as one.
@@ -28,7 +28,7 @@ struct Writer<W> {
     out: Sequence<W>,
     /// By sheet.
     processes: Vec<u64>,
-    lanes: FxHashMap<(usize, i32, Lane), u64>,
+    thread_tracks: FxHashMap<(usize, i32, ThreadTrack), u64>,
     counters: FxHashMap<(usize, String), u64>,
     /// The numbers of a site's own frame and of its whole path.
     sites: FxHashMap<(usize, SiteId), Option<(u64, u64)>>,
@@ -41,8 +41,8 @@ pub fn perfetto(exporter: &mut Exporter, left_out: &str, out: impl Write) -> io:
     let share = exporter.share(exporter.processes());
     let mut out = Sequence::new(out)?;
     let processes = share.sheets.iter().map(|sheet| out.track(|uuid| process(uuid, &sheet.who))).try_collect()?;
-    let (lanes, counters, sites) = Default::default();
-    let mut writer = Writer { out, processes, lanes, counters, sites, critical: None, flows: 0 };
+    let (thread_tracks, counters, sites) = Default::default();
+    let mut writer = Writer { out, processes, thread_tracks, counters, sites, critical: None, flows: 0 };
     let mut first_ns = i64::MAX;
     exporter.together(&share, &mut |sheet, piece| {
         if let Piece::Call(call, _) = &piece {
@@ -75,21 +75,21 @@ fn named(name: impl Into<String>, parent_uuid: Option<u64>) -> TrackDescriptor {
 }
 
 impl<W: Write> Writer<W> {
-    fn lane(&mut self, sheet: usize, thread: i32, lane: Lane) -> io::Result<u64> {
-        if let Some(&track) = self.lanes.get(&(sheet, thread, lane)) {
+    fn thread_track(&mut self, sheet: usize, thread: i32, kind: ThreadTrack) -> io::Result<u64> {
+        if let Some(&track) = self.thread_tracks.get(&(sheet, thread, kind)) {
             return Ok(track);
         }
         let process = self.processes[sheet];
-        let track = self.out.track(|uuid| match lane {
-            Lane::Calls => {
+        let track = self.out.track(|uuid| match kind {
+            ThreadTrack::Calls => {
                 let (pid, tid) = (process as i32, if thread == 0 { process } else { uuid } as i64);
                 let thread = Some(ThreadDescriptor { pid, tid, thread_name: format!("thread {thread}") });
                 TrackDescriptor { thread, ..Default::default() }
             }
-            Lane::Waits => named(format!("thread {thread} waits"), Some(process)),
-            Lane::Regions(_) => named(format!("thread {thread} regions"), Some(process)),
+            ThreadTrack::Waits => named(format!("thread {thread} waits"), Some(process)),
+            ThreadTrack::Regions(_) => named(format!("thread {thread} regions"), Some(process)),
         })?;
-        self.lanes.insert((sheet, thread, lane), track);
+        self.thread_tracks.insert((sheet, thread, kind), track);
         Ok(track)
     }
 
@@ -97,12 +97,12 @@ impl<W: Write> Writer<W> {
         match piece {
             Piece::Call(call, counts) => self.call(sheet, &call, counts),
             Piece::Region(span) => {
-                let track = self.lane(sheet.index, span.thread, Lane::Regions(span.depth))?;
+                let track = self.thread_track(sheet.index, span.thread, ThreadTrack::Regions(span.depth))?;
                 self.out.text("text", span.text);
                 self.out.slice(track, span.name, span.start_ns, span.end_ns)
             }
             Piece::Marker(Moment { thread, name, text, ns }) | Piece::Gap(Moment { thread, name, text, ns }) => {
-                let track = self.lane(sheet.index, thread, Lane::Calls)?;
+                let track = self.thread_track(sheet.index, thread, ThreadTrack::Calls)?;
                 self.out.text("text", text);
                 let marker = self.out.instant(track, name);
                 self.out.event(ns, marker)
@@ -110,7 +110,7 @@ impl<W: Write> Writer<W> {
             Piece::Reading(reading) if reading.value.is_finite() => self.reading(sheet.index, &reading),
             Piece::Message(message, receiver) => self.message(message, [sheet.index, receiver]),
             Piece::Wait(wait) => {
-                let track = self.lane(sheet.index, wait.thread, Lane::Waits)?;
+                let track = self.thread_track(sheet.index, wait.thread, ThreadTrack::Waits)?;
                 self.out.number("caused_by", Some(wait.caused_by));
                 self.out.number("waited_ns", Some(wait.ns));
                 self.out.slice(track, wait.kind.name(), wait.start_ns, wait.end_ns)
@@ -131,12 +131,12 @@ impl<W: Write> Writer<W> {
         *self.sites.entry((sheet.index, site)).or_insert_with(|| {
             let path = sheet.paths.get(site.0 as usize)?;
             let names = [path.first()?.to_string(), path.iter().join("\n")];
-            Some(names.map(|name| self.out.intern(Kind::Value, &name)).into())
+            Some(names.map(|name| self.out.intern(NameKind::Value, &name)).into())
         })
     }
 
     fn call(&mut self, sheet: &Sheet, call: &Instance, counts: Option<[u64; 4]>) -> io::Result<()> {
-        let track = self.lane(sheet.index, call.thread, Lane::Calls)?;
+        let track = self.thread_track(sheet.index, call.thread, ThreadTrack::Calls)?;
         let (site, path) = self.site(sheet, call.site).unzip();
         let holder = call.holder.and_then(|site| self.site(sheet, site)).map(|(site, _)| site);
         let (out, positive) = (&mut self.out, |amount: u64| (amount > 0).then_some(amount));
@@ -169,7 +169,7 @@ impl<W: Write> Writer<W> {
         self.flows += 1;
         let ends = [(sender, send, "send", "to", receive.rank), (receiver, receive, "receive", "from", send.rank)];
         for (is_receive, (sheet, end, name, key, peer)) in [false, true].into_iter().zip(ends) {
-            let track = self.lane(sheet, end.thread, Lane::Calls)?;
+            let track = self.thread_track(sheet, end.thread, ThreadTrack::Calls)?;
             self.out.number(key, Some(peer));
             self.out.number("tag", Some(message.tag));
             self.out.number("bytes", Some(message.bytes));

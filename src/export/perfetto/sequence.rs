@@ -8,7 +8,7 @@ use super::proto::{self, DebugAnnotation, Interned, InternedData, TracePacket, T
 
 /// Each kind of name has numbers of its own.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum NameKind {
     Event,
     Key,
     Value,
@@ -48,7 +48,7 @@ impl<W: Write> Sequence<W> {
         self.out.flush()
     }
 
-    pub fn intern(&mut self, kind: Kind, name: &str) -> u64 {
+    pub fn intern(&mut self, kind: NameKind, name: &str) -> u64 {
         let known = &mut self.known[kind as usize];
         if let Some(&iid) = known.get(name) {
             return iid;
@@ -56,9 +56,9 @@ impl<W: Write> Sequence<W> {
         let (iid, fresh) = (known.len() as u64 + 1, self.fresh.get_or_insert_default());
         known.insert(name.into(), iid);
         let names = match kind {
-            Kind::Event => &mut fresh.event_names,
-            Kind::Key => &mut fresh.debug_annotation_names,
-            Kind::Value => &mut fresh.debug_annotation_string_values,
+            NameKind::Event => &mut fresh.event_names,
+            NameKind::Key => &mut fresh.debug_annotation_names,
+            NameKind::Value => &mut fresh.debug_annotation_string_values,
         };
         names.push(Interned { iid, name: name.to_owned() });
         iid
@@ -72,7 +72,7 @@ impl<W: Write> Sequence<W> {
     }
 
     fn annotate(&mut self, key: &str, value: DebugAnnotation) {
-        let name_iid = self.intern(Kind::Key, key);
+        let name_iid = self.intern(NameKind::Key, key);
         self.annotations.push(DebugAnnotation { name_iid, ..value });
     }
 
@@ -112,7 +112,7 @@ impl<W: Write> Sequence<W> {
 
     /// An event that takes no time, for the caller to complete.
     pub fn instant(&mut self, track_uuid: u64, name: &str) -> TrackEvent {
-        let name_iid = Some(self.intern(Kind::Event, name));
+        let name_iid = Some(self.intern(NameKind::Event, name));
         TrackEvent { r#type: proto::INSTANT, track_uuid, name_iid, ..Default::default() }
     }
 

@@ -61,7 +61,7 @@ pub(super) fn children(report: &Report) -> Vec<String> {
     let spreads = spread::children_by_function(report);
     if !spreads.is_empty() {
         let shown = spreads.iter().take(MAX_CHILD_ROWS);
-        let rows = shown.map(|spread| vec![fit(spread.function, 31), count(spread.count), time(spread.seconds)]);
+        let rows = shown.map(|spread| vec![fit(spread.name, 31), count(spread.count), time(spread.seconds)]);
         lines.extend(table(&["function", "calls", "time of all threads"], &[0], rows));
         lines.extend(rest(spreads.iter().skip(MAX_CHILD_ROWS).map(|spread| spread.seconds), "more function"));
     }
@@ -84,17 +84,22 @@ fn spread_table(report: &Report, spreads: &[Spread]) -> Vec<String> {
     header.extend(has_mpi.then_some("sent"));
     header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time", "per call"] });
     let rows = spreads.iter().map(|spread| {
-        let mut row = vec![fit(spread.function, 31), count(spread.count)];
+        let mut row = vec![fit(spread.name, 31), count(spread.count)];
         row.extend(has_mpi.then(|| if spread.bytes == 0 { "-".to_owned() } else { bytes(spread.bytes) }));
-        if several {
-            row.extend([spread.min_seconds, spread.mean_seconds, spread.max_seconds].map(time));
-            row.push(spread.max_rank.to_string());
-        } else {
-            row.extend([spread.seconds, spread.seconds / spread.count.max(1) as f64].map(time));
-        }
+        row.extend(time_cells(spread, several));
         row
     });
     table(&header, &[0], rows)
+}
+
+/// The min, mean and max and the rank with the max, or with only one rank its time and the mean time of each call.
+pub(super) fn time_cells(spread: &Spread, several: bool) -> Vec<String> {
+    match spread.count {
+        _ if several => spread.min_mean_max.map(time).into_iter().chain([spread.max_rank.to_string()]).collect(),
+        // The later piece of a state that outlasted the one around it has time, but no count.
+        0 => vec![time(spread.seconds), "-".to_owned()],
+        count => vec![time(spread.seconds), time(spread.seconds / count as f64)],
+    }
 }
 
 /// The line for rows that were left out, if any were.

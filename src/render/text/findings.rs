@@ -60,7 +60,7 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
         _ if report.waiting.critical_path.is_empty() => {
             (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
         }
-        _ if shares_cores(report) => Some("Nothing else stands out, but shared cores can hide a fault."),
+        _ if report.run.shares_cores() => Some("Nothing else stands out, but shared cores can hide a fault."),
         _ if report.waiting.efficiency.parallel.is_some_and(|parallel| parallel < LOW_EFFICIENCY) => {
             Some("No one cause stands out, though the efficiency is low. The tables show where the time goes.")
         }
@@ -77,10 +77,6 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
         }
         _ => Some("Nothing stands out in what the trace covers."),
     }
-}
-
-pub(super) fn shares_cores(report: &Report) -> bool {
-    report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_)))
 }
 
 fn capitalized(text: &str) -> String {
@@ -177,7 +173,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             };
             let first = format!(
                 "{what}: even on an instant network{} the run would take {}, though no rank works for more than {}.",
-                if shares_cores(report) { " and idle cores" } else { "" },
+                if report.run.shares_cores() { " and idle cores" } else { "" },
                 time(replayed_seconds),
                 time(busiest_seconds)
             );

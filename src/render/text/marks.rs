@@ -8,8 +8,9 @@ use ranktrace_analysis::marks::CounterRow;
 use ranktrace_analysis::spread::{self, RegionSpread};
 use ranktrace_model::lists::name_ranks;
 
+use super::calls::time_cells;
 use crate::terminal::{fit, table};
-use crate::units::{count, counted, percent, time};
+use crate::units::{count, counted, percent};
 
 const MAX_REGIONS: usize = 16;
 const MAX_ROWS: usize = 8;
@@ -35,15 +36,8 @@ pub(super) fn regions(report: &Report) -> Vec<String> {
     header.extend(["own", if has_mpi { "in MPI" } else { "waiting" }]);
     let rows = shown.map(|&RegionSpread { ref within, ref all, own_seconds, mpi_seconds, pthread_seconds }| {
         let indent = "  ".repeat(within.len().min(MAX_INDENT));
-        let mut row = vec![format!("{indent}{}", fit(all.function, NAME_WIDTH - indent.len())), count(all.count)];
-        if several {
-            row.extend([all.min_seconds, all.mean_seconds, all.max_seconds].map(time));
-            row.push(all.max_rank.to_string());
-        } else {
-            // The later piece of a state that outlasted the one around it has time, but no count.
-            let each = if all.count > 0 { time(all.seconds / all.count as f64) } else { "-".to_owned() };
-            row.extend([time(all.seconds), each]);
-        }
+        let mut row = vec![format!("{indent}{}", fit(all.name, NAME_WIDTH - indent.len())), count(all.count)];
+        row.extend(time_cells(all, several));
         let in_calls = if has_mpi { mpi_seconds } else { pthread_seconds };
         row.extend([own_seconds, in_calls].map(|part| percent(part, all.seconds)));
         row

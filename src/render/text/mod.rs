@@ -35,7 +35,7 @@ const MAX_DAMAGE_WARNINGS: usize = 3;
 pub fn text_report(report: &Report) -> String {
     let warnings = &report.run.warnings;
     let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
-    let (summaries, functions) = (summary::by_process(&report.usage), spread::in_computation(&report.usage));
+    let (summaries, functions) = (summary::by_process(&report.usage), spread::hotspots(&report.usage));
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;

@@ -12,7 +12,7 @@ use ranktrace_model::lists::name_ranks;
 use ranktrace_symbols::CallPath;
 
 use super::calls::rest;
-use super::findings::{cut_part, shares_cores};
+use super::findings::cut_part;
 use super::ranks;
 use crate::places::{activity, reason, short, telling};
 use crate::terminal::{WIDTH, fit, paragraph, table};
@@ -52,7 +52,7 @@ pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
     let others = [
         (figures.is_from_totals, "These are from the whole run's totals. The part that has a timeline is not typical."),
         (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
-        (!is_some_ranks && shares_cores(report), "These go by the clock, so they include the waits for a core."),
+        (!is_some_ranks && report.run.shares_cores(), "These go by the clock, so they include the waits for a core."),
         (was_suspended(report), "The time for which a rank was stopped outside MPI counts as work."),
         (has_unseen_time(report), "Time that cannot be judged counts as work, so the true efficiency may be lower."),
     ];

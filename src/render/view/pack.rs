@@ -2,8 +2,8 @@
 //! compress well and unpack quickly. Times count from the picture's start.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use ranktrace_model::function::Group;
 use ranktrace_model::{Function, Outcome, Role, SiteId};
@@ -50,29 +50,11 @@ impl Numbers {
     }
 }
 
-/// Numbers things in the order in which they first come.
-struct Numbering<T> {
-    all: Vec<T>,
-    known: HashMap<T, u64>,
-}
-
-impl<T: Clone + Eq + Hash> Numbering<T> {
-    fn new() -> Self {
-        Self { all: Vec::new(), known: HashMap::new() }
-    }
-
-    fn number(&mut self, thing: T) -> u64 {
-        *self.known.entry(thing).or_insert_with_key(|thing| {
-            self.all.push(thing.clone());
-            self.all.len() as u64 - 1
-        })
-    }
-}
-
 /// The call sites of all processes, each once.
+#[derive(Default)]
 struct Sites {
-    frames: Numbering<String>,
-    sites: Numbering<(Function, Vec<u64>)>,
+    frames: IndexSet<String>,
+    sites: IndexSet<(Function, Vec<u64>)>,
     known: HashMap<(Function, CallPath), u64>,
     bytes: usize,
     pathless: usize,
@@ -83,12 +65,16 @@ impl Sites {
         if let Some(&number) = self.known.get(site) {
             return number;
         }
-        let (has_room, known) = (self.bytes < PATH_BYTES, self.frames.all.len());
-        let frames = site.1.iter().filter(|_| has_room).map(|frame| self.frames.number(text(&short(frame, 120), 200)));
+        let (has_room, known) = (self.bytes < PATH_BYTES, self.frames.len());
+        let frames = site
+            .1
+            .iter()
+            .filter(|_| has_room)
+            .map(|frame| self.frames.insert_full(text(&short(frame, 120), 200)).0 as u64);
         let frames = frames.collect_vec();
-        self.bytes += 30 + 6 * frames.len() + self.frames.all[known..].iter().map(String::len).sum::<usize>();
+        self.bytes += 30 + 6 * frames.len() + self.frames[known..].iter().map(String::len).sum::<usize>();
         self.pathless += usize::from(!has_room);
-        let number = self.sites.number((site.0, frames));
+        let number = self.sites.insert_full((site.0, frames)).0 as u64;
         self.known.insert(site.clone(), number);
         number
     }
@@ -96,10 +82,9 @@ impl Sites {
 
 pub(super) fn timeline(picture: &Picture) -> Packed {
     let (origin, mut numbers) = (picture.start_ns, Numbers::default());
-    let mut sites =
-        Sites { frames: Numbering::new(), sites: Numbering::new(), known: HashMap::new(), bytes: 0, pathless: 0 };
+    let mut sites = Sites::default();
     let mut site_numbers: Vec<_> = picture.processes.iter().map(|process| vec![None; process.sites.len()]).collect();
-    let mut facts = Numbering::new();
+    let mut facts = IndexSet::new();
     // Here and in the facts, 0 stands for none.
     let about_call = |lane: u32, about: &Option<Facts>| {
         let process = picture.lanes[lane as usize].process;
@@ -109,7 +94,7 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         };
         about.map_or(0, |about| {
             let [own, holder] = [Some(about.site), about.holder].map(|id| id.and_then(&mut site).unwrap_or(0));
-            1 + facts.number(fact_row(&about, own, holder))
+            1 + facts.insert_full(fact_row(&about, own, holder)).0 as u64
         })
     };
     let sheets = json!({
@@ -134,7 +119,7 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
     let sums_texts = picture.regions.grain_ns > 0 || picture.markers.grain_ns > 0;
     let text_counts = picture.text_counts.iter().filter(|_| sums_texts);
     let text_counts = text_counts.map(|(&(state, text), &count)| [state.into(), text.into(), count]).sorted();
-    (0..FACT_COLUMNS).for_each(|column| numbers.signed(facts.all.iter().map(|row| row[column])));
+    (0..FACT_COLUMNS).for_each(|column| numbers.signed(facts.iter().map(|row| row[column])));
 
     let arrows = &picture.arrows.kept;
     numbers.steps(arrows.iter().map(|arrow| arrow.sent_ns - origin));
@@ -182,13 +167,13 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         "lanes": lanes.collect_vec(),
         "states": states.collect_vec(),
         "texts": picture.texts.iter().map(|one| text(one, 120)).collect_vec(),
-        "frames": sites.frames.all,
-        "sites": sites.sites.all.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
+        "frames": sites.frames.iter().collect_vec(),
+        "sites": sites.sites.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
         "sheets": sheets,
         "siteCounts": site_counts.collect_vec(),
         "textCounts": text_counts.collect_vec(),
         "lacksSome": sites.pathless > 0 || lacks_some(picture),
-        "facts": facts.all.len(),
+        "facts": facts.len(),
         "arrows": { "kept": arrows.len(), "count": picture.arrows.count, "room": picture.arrows.budget },
         "counters": counters,
     });

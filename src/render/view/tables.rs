@@ -83,15 +83,13 @@ impl Table {
 
 pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let waiting = &report.waiting;
-    let figures = |spread: &Spread| {
-        let &Spread { count, seconds, min_seconds, mean_seconds, max_seconds, max_rank, bytes, .. } = spread;
-        let times = [seconds, min_seconds, mean_seconds, max_seconds].map(Value::from);
-        [count.into()].into_iter().chain(times).chain([max_rank.into(), bytes.into()]).collect_vec()
+    let figures = |spread: &Spread| -> Vec<Value> {
+        let &Spread { count, seconds, min_mean_max: [min, mean, max], max_rank, bytes, .. } = spread;
+        vec![count.into(), seconds.into(), min.into(), mean.into(), max.into(), max_rank.into(), bytes.into()]
     };
-    let by_function =
-        spread::by_function(report).into_iter().map(|one| [vec![cell(one.function)], figures(&one)].concat());
+    let by_function = spread::by_function(report).into_iter().map(|one| [vec![cell(one.name)], figures(&one)].concat());
     let by_path = spread::by_path(report).into_iter().filter(|one| !one.path.is_empty());
-    let by_path = by_path.map(|one| [vec![cell(one.function), path(one.path)], figures(&one)].concat());
+    let by_path = by_path.map(|one| [vec![cell(one.name), path(one.path)], figures(&one)].concat());
     let waits = waiting.waits.iter().map(|row| {
         let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
         vec![rank, cell(row.function.name()), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
@@ -135,13 +133,12 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
         let (waiter, holder) = (path(&row.path), path(&row.holder_path));
         vec![row.rank.into(), cell(row.function.name()), waiter, holder, row.count.into(), row.seconds.into()]
     });
-    let hot = spread::in_computation(&report.usage).into_iter().map(|one| {
-        let name = path(&[Frame { name: one.name.into(), line: one.hottest.line.clone() }]);
-        let times = [one.seconds, one.min_seconds, one.mean_seconds, one.max_seconds].map(Value::from);
-        [name].into_iter().chain(times).chain([one.max_on.rank.into()]).collect()
+    let hot = spread::hotspots(&report.usage).into_iter().map(|one| {
+        let name = path(&[Frame { name: one.all.name.into(), line: one.hottest.line.clone() }]);
+        [&[name], &figures(&one.all)[1..6]].concat()
     });
     let regions = spread::by_region(report).into_iter().map(|one| {
-        let name = one.within.iter().chain([&one.all.function]).join(" > ");
+        let name = one.within.iter().chain([&one.all.name]).join(" > ");
         [&[cell(&name)], &figures(&one.all)[..6], &[one.own_seconds.into(), one.mpi_seconds.into()]].concat()
     });
     let markers = report.marks.markers.iter().map(|row| vec![cell(&row.name), row.rank.into(), row.count.into()]);

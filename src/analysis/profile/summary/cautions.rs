@@ -29,7 +29,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     let mut warnings = Vec::new();
     warnings.extend((run.one_rank_jobs > 1 && !knows_other_worlds).then_some(Warning::OneRankJobs(run.one_rank_jobs)));
     if let Some((first, _)) = by_liveness(true).next() {
-        let condition = Running { pid: first.member.header.id.pid, host: first.member.header.host.clone() };
+        let condition = Running(first.member.header.id.pid, first.member.header.host.clone());
         warnings.extend(affected((processes(by_liveness(true).map(|(account, _)| account)), condition)));
     }
     let is_range = accounts.iter().any(Account::is_range);
