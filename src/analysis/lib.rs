@@ -1,11 +1,11 @@
 //! What a run's steps add up to, as values.
 //!
 //! [`Report::of`] reads a run once. It sums the calls and samples, has [`waits`] find who waited for whom and why, and
-//! picks out the [`findings`].
+//! picks out the findings. No value holds words for a report: those are `render`'s.
 
 #![forbid(unsafe_code)]
 
-pub mod findings;
+mod findings;
 pub mod marks;
 pub mod mpe;
 mod observer;

@@ -14,7 +14,7 @@ pub struct MarkTables {
     /// A region comes right before those inside it.
     pub regions: Vec<RegionRow>,
     pub markers: Vec<MarkerRow>,
-    pub user_counters: Vec<CounterRow>,
+    pub user_counters: Vec<UserCounterRow>,
 }
 
 /// One process's time in one region, within the same others, summed over threads.
@@ -49,7 +49,7 @@ pub struct MarkerRow {
 
 /// All but `count` are of the finite values, and `None` if there was none or their sum overflows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct CounterRow {
+pub struct UserCounterRow {
     pub name: Arc<str>,
     pub rank: u32,
     pub pid: u32,
@@ -149,7 +149,7 @@ impl Account {
             count,
         }));
         let finite = |figure: f64| Some(figure).filter(|figure| figure.is_finite());
-        tables.user_counters.extend(counters.into_iter().map(|(name, (count, values))| CounterRow {
+        tables.user_counters.extend(counters.into_iter().map(|(name, (count, values))| UserCounterRow {
             name: name.clone(),
             rank,
             pid,

@@ -8,15 +8,15 @@ use ranktrace_model::{Function, Paradigm, Role, Site, SiteId};
 use ranktrace_symbols::{CallPath, Frame};
 use serde::{Serialize, Serializer};
 
-/// What a thread is doing in a region.
+/// The kind of thing that a thread does in a code region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
     Compute,
-    /// In an MPI call other than those of `Setup`.
+    /// In an MPI call that neither starts nor ends MPI.
     Mpi,
     /// In a lock, a barrier or another pthread call.
     Pthread,
-    /// In `MPI_Init`, `MPI_Finalize` or their kin.
+    /// In a call that starts or ends MPI, or waiting for the trace to be written.
     Setup,
     #[default]
     Unknown,

@@ -7,7 +7,7 @@ use crate::report::Report;
 use crate::{mpe, profile};
 
 impl Report {
-    /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
+    /// Reads a run. A damaged file is read up to the damage, and a warning says where that is.
     pub fn of(run: &Run, progress: &dyn Progress) -> Self {
         Self::of_part(run, &Focus::default(), progress, &mut ())
     }
@@ -20,8 +20,8 @@ impl Report {
         }
     }
 
-    /// What the totals alone give, in one pass. Messages are not matched, so of `messages` only `pairs` and `sizes`
-    /// mean anything, and there are no waits or findings.
+    /// Reads only the totals, in one pass. Messages are not matched, so only `pairs` and `sizes` of `messages` mean
+    /// anything, and there are no waits or findings.
     pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
         let read = if run.is_mpe() { mpe::report } else { profile::report };
         read(run, &Focus::default(), progress, None)

@@ -11,9 +11,9 @@ use ranktrace_symbols::CallPath;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Weight {
-    /// In the calls.
+    /// The time in calls.
     Time,
-    /// In wait states and for locks.
+    /// The time spent waiting for another rank or for a lock.
     Waiting,
 }
 
@@ -49,8 +49,8 @@ pub fn folded(report: &Report, weight: Weight, mut out: impl Write) -> io::Resul
     out.flush().map(|()| lines.len())
 }
 
-/// The format has no quoting. Readers split at semicolons, skip lines that start with `# `, and take a last word that
-/// is a number for a second weight.
+/// Makes a name safe as a frame, since the format has no quoting. Readers split at semicolons, skip lines that start
+/// with `# `, and take a last word that is a number for a second weight.
 fn frame(name: &str) -> String {
     let name = escape(name).replace(';', ":");
     let name = if name.trim().is_empty() { "(no name)" } else { name.trim() };

@@ -11,7 +11,7 @@ use ranktrace_trace::matching::WaitKind;
 use crate::terminal::fit;
 
 pub(crate) const MAX_FRAMES: usize = 3;
-/// The last of them is left out of a path that would be wider.
+/// A call path that would be wider than this is shown without its last frame.
 const PATH_WIDTH: usize = 55;
 const STALL: &str = "waiting for the trace to be written";
 
@@ -41,7 +41,7 @@ pub(crate) fn short_name(function: &str, width: usize) -> String {
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
 pub(crate) fn call_path(function: &str, path: &[Frame]) -> String {
     let mut text = function.to_owned();
-    for (depth, frame) in telling(path).iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
+    for (depth, frame) in useful_frames(path).iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
         if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
             text += &format!(" < {frame}");
         }
@@ -49,15 +49,16 @@ pub(crate) fn call_path(function: &str, path: &[Frame]) -> String {
     text
 }
 
-/// A path through mpi4py goes on into the interpreter, and says nothing of the script.
-pub(crate) fn telling(path: &[Frame]) -> &[Frame] {
+/// The path, or nothing if it goes through mpi4py: such a path goes on into the interpreter, and says nothing of the
+/// script.
+pub(crate) fn useful_frames(path: &[Frame]) -> &[Frame] {
     let is_binding = |name: &str| name.contains("mpi4py") || (name.starts_with("MPI.") && name.contains(".so+0x"));
     if path.first().is_some_and(|frame| is_binding(&frame.name)) { &[] } else { path }
 }
 
-/// The depths in each path of the function that leads from one call to the other. Where one function makes both calls
-/// but its callers differ, it only wraps them.
-fn parting(after: &[Frame], before: &[Frame]) -> Option<(usize, usize)> {
+/// Finds the function that leads from one call to the other, and returns its depth in each path. A function that makes
+/// both calls but has different callers is only a wrapper, so the search goes on outward.
+fn common_caller(after: &[Frame], before: &[Frame]) -> Option<(usize, usize)> {
     let (mut found, mut passed) = (None, (0, 0));
     // The paths may join at a wrapper, part in its callers, and join again.
     while let Some((first, second)) = (passed.0..after.len()).find_map(|depth| {
@@ -105,8 +106,8 @@ pub(crate) fn function_name(excess: &Excess) -> &str {
 
 /// The calls around a computation. Unless `is_brief`, it ends with the function that leads from one call to the other.
 fn between_calls(place: &Place, is_brief: bool) -> Option<String> {
-    let (after, before) = (telling(&place.after_path), telling(&place.path));
-    let shared = parting(after, before);
+    let (after, before) = (useful_frames(&place.after_path), useful_frames(&place.path));
+    let shared = common_caller(after, before);
     let side = |call: &str, path: &[Frame], depth: Option<usize>| match (depth, path.first()) {
         (_, None) => call.to_owned(),
         (Some(0), Some(Frame { line: Some((file, line)), .. })) => format!("{call} at {}:{line}", fit(file, 40)),
@@ -194,9 +195,9 @@ pub(crate) fn was_suspended(report: &Report, rank: u32) -> bool {
     report.usage.processes.iter().any(|row| row.owner.rank == rank && !row.owner.of_child && row.suspension.is_some())
 }
 
-/// Whether a rank's time between those calls is mostly sleep, I/O or a suspension.
+/// Whether a rank's computation at a place is mostly sleep, I/O or a suspension.
 pub(crate) fn sleeps(report: &Report, rank: u32, place: &Place) -> bool {
-    /// The rows are in the order of their ranks.
+    /// The rows of one rank, out of `rows` that are sorted by rank.
     fn of_rank<T>(rows: &[T], rank: u32, owner: fn(&T) -> u32) -> &[T] {
         &rows[rows.partition_point(|row| owner(row) < rank)..rows.partition_point(|row| owner(row) <= rank)]
     }

@@ -12,7 +12,7 @@ use ranktrace_model::{ANY_TAG, Event, Note, Peer, Process};
 
 use crate::terminal::escape;
 
-/// More than the recorder ever has.
+/// The most counters that are listed, which is more than the recorder ever has.
 const MAX_COUNTERS: usize = 32;
 
 struct Definition {
@@ -20,12 +20,14 @@ struct Definition {
     format: String,
 }
 
-/// Give it every record with [`Listing::define`] first, if the file may be MPE's: that defines its states last.
+/// Lists one file. If the file may be MPE's, which defines its states last, first give every record to
+/// [`Listing::define`].
 #[derive(Default)]
 pub struct Listing {
     finalized: bool,
     definitions: HashMap<i32, Definition>,
-    /// By row. Empty until a note shows that the file is ours.
+    /// A decoder for each rank of a merged file, or one for a local file. Empty until a note shows that the file is
+    /// ours.
     decoders: HashMap<i32, Decoder>,
 }
 
@@ -209,7 +211,7 @@ fn note(note: &Note) -> String {
     }
 }
 
-/// Only its sums: the tallies of a long run would fill many screens.
+/// Lists only the sums of a checkpoint: the tallies of a long run would fill many screens.
 fn usage(usage: &Usage) -> String {
     let tallies = || usage.tallies.values();
     let counters = usage.counters.iter().enumerate().map(|(at, counter)| {

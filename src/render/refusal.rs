@@ -2,12 +2,14 @@
 
 use ranktrace_model::usage::Refusal;
 
-/// What shows the kernel's share of counters, and sorts its time into groups. A capability would too, but the usual way
-/// to give one, `setcap` on the program, makes the loader ignore `LD_PRELOAD`.
+/// The remedy that shows the kernel's share of counters, and sorts its time into groups. A capability would too, but
+/// the usual way to give one, `setcap` on the program, makes the loader ignore `LD_PRELOAD`.
 pub const TO_SEE_THE_KERNEL: &str = "Set kernel.perf_event_paranoid=1 with sysctl, or run as root.";
-/// What names the functions of a kernel call chain. With `kptr_restrict` 2, not even root sees their addresses.
+/// The remedy that names the functions of a kernel call chain. With `kptr_restrict` 2, not even root sees their
+/// addresses.
 pub const TO_NAME_THE_KERNEL: &str = "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1 with sysctl.";
-/// What opens perf events at levels 3 and 4, which distributions have added. Debian's asks for `CAP_SYS_ADMIN`.
+/// The remedy that opens perf events at levels 3 and 4, which distributions have added. Debian's asks for
+/// `CAP_SYS_ADMIN`.
 pub const TO_ALLOW_PERF: &str = "Set kernel.perf_event_paranoid=2 with sysctl, or run as root. At 3 and 4, CAP_PERFMON \
                                  may not be enough, and setcap on the program would turn tracing off.";
 pub const TO_LOCK_MORE: &str = "Raise `ulimit -l`, or kernel.perf_event_mlock_kb with sysctl.";

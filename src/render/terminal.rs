@@ -17,7 +17,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Escaped, and cut in the middle to `width` columns: names differ at both ends.
+/// Escapes a text, and cuts it to `width` columns. The cut is in the middle, since names differ at both ends.
 pub(crate) fn fit(text: &str, width: usize) -> String {
     let text = escape(text);
     if text.width() <= width {
@@ -34,7 +34,7 @@ pub(crate) fn fit(text: &str, width: usize) -> String {
     head.into_iter().chain("...".chars()).chain(tail.into_iter().rev()).collect()
 }
 
-/// Escaped and wrapped, with `mark` before the first line and as much space before the others.
+/// Escapes and wraps a text, with `mark` before the first line and as much space before the others.
 pub(crate) fn paragraph(mark: &str, text: &str) -> String {
     let indent = " ".repeat(mark.len());
     let options = Options::new(WIDTH).initial_indent(mark).subsequent_indent(&indent);

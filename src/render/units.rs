@@ -19,7 +19,7 @@ pub(crate) fn time(seconds: f64) -> String {
     }
 }
 
-/// In powers of 1000.
+/// A size in powers of 1000, as in `104 MB`.
 pub fn bytes(bytes: u64) -> String {
     if bytes < 1000 {
         return format!("{bytes} B");
@@ -31,13 +31,13 @@ pub fn bytes(bytes: u64) -> String {
     format!("{} {}B", three_digits(value), ['k', 'M', 'G', 'T', 'P', 'E'][unit])
 }
 
-/// A power of two, exactly.
+/// A size that is a power of two, exactly, as in `8 KiB`.
 pub(crate) fn binary_bytes(bytes: u128) -> String {
     let unit = (bytes.max(1).ilog2() / 10).min(6);
     format!("{} {}B", bytes >> (10 * unit), ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][unit as usize])
 }
 
-/// Exact up to a hundred billion.
+/// A count with commas between thousands. From a hundred billion on it is rounded.
 pub(crate) fn count(count: u64) -> String {
     if count >= 100_000_000_000 {
         return format!("{:.2e}", count as f64);
@@ -54,7 +54,7 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { ending })
 }
 
-/// Never rounds a part to none, or to all.
+/// A percentage that is 0% or 100% only if the part is none or all of the whole.
 pub(crate) fn percent(part: f64, whole: f64) -> String {
     match if whole > 0.0 { 100.0 * part / whole } else { 0.0 } {
         ..=0.0 => "0%".to_owned(),

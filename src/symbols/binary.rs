@@ -31,9 +31,10 @@ pub enum Lack {
 
 pub(super) struct Located {
     pub frame: Frame,
-    /// Templates made for a lambda have no qualified name, so their header has to tell.
+    /// True if the line is in a header of C++'s library. Templates made for a lambda have no qualified name, so only
+    /// the header tells.
     pub in_standard_library: bool,
-    /// That, or an intrinsic, or one of the C library's inline functions.
+    /// True if the line is in any system header, such as those of intrinsics and of the C library's inline functions.
     pub in_system_header: bool,
 }
 
@@ -102,7 +103,7 @@ impl Elf {
         })
     }
 
-    /// The places are those that GDB documents.
+    /// Looks for the separate debug file in the folders that GDB documents.
     fn linked_debug_file(&self) -> Option<Self> {
         let (name, sum) = self.debug_link.as_ref()?;
         // The loader may have reached the file through a link, as from `/lib` to `/usr/lib`.
@@ -132,9 +133,9 @@ fn installed_debug_file(build_id: &[u8]) -> Option<Elf> {
 }
 
 pub(super) struct Binary {
-    /// Without its directory.
+    /// The file's name, without its directory.
     pub name: String,
-    /// By address.
+    /// Sorted by address.
     functions: Vec<FunctionSymbol>,
     dwarf: Option<Loader>,
     pub lack: Lack,
@@ -177,7 +178,7 @@ impl Binary {
         self.frames(return_address.saturating_sub(1), &format!("{}+{return_address:#x}", self.name))
     }
 
-    /// As [`Binary::locate`], for an instruction's own address, and with the name to use if it has none.
+    /// As [`Binary::locate`], for an instruction's own address. `nameless` is the name to use if no symbol covers it.
     pub fn frames(&self, address: u64, nameless: &str) -> Vec<Located> {
         let symbol = self.symbol(address);
         let fallback = || symbol.map_or_else(|| nameless.to_owned(), |name| demangle(name, true));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-/// Shown as `solve at grid.c:12`, else as `solve`, else as `libgrid.so+0x1a2b`.
+/// A frame is shown as `solve at grid.c:12`, without a line as `solve`, and without a symbol as `libgrid.so+0x1a2b`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
     /// The function, or else the module and the offset in it.
@@ -27,5 +27,6 @@ impl Serialize for Frame {
     }
 }
 
-/// Innermost first, from the program's own code. At most [`Site::DEPTH`](ranktrace_model::Site::DEPTH) frames, inlined ones included.
+/// The frames that led to a call, from the innermost in the program's own code. There are at most
+/// [`Site::DEPTH`](ranktrace_model::Site::DEPTH), inlined ones included.
 pub type CallPath = Arc<[Frame]>;

@@ -40,7 +40,7 @@ pub struct Symbols {
     ids: FxHashMap<Module, BinaryId>,
     paths: FxHashMap<Vec<Address>, CallPath>,
     instructions: FxHashMap<Address, Instruction>,
-    /// The modules that left a frame without a line, by reason.
+    /// The names of the binaries that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
 
@@ -140,7 +140,7 @@ impl Symbols {
     }
 }
 
-/// Whether this frame, and so all beyond it, only started the process or thread.
+/// Whether a function of this name only starts the process or thread, so that a call path ends before it.
 fn starts_up(name: &str) -> bool {
     name.starts_with("__libc_start_") || matches!(name, "_start" | "start_thread" | "__clone" | "__clone3" | "clone3")
 }

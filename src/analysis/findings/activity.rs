@@ -16,9 +16,9 @@ use crate::waits::{Activity, Visit};
 
 /// A thread works if it runs for this share of the busiest thread's time, and of its own life.
 const WORKING_SHARE: f64 = 0.1;
-/// MPI communicates if this share of its samples, and so many of them, lie in its progress engine, the network's
-/// libraries or `sched_yield`. Local functions, such as `MPI_Pack`, never run those. The rest of a stripped MPI cannot
-/// be told by name.
+/// A thread's MPI code counts as communicating if this share of its samples, and at least `PROGRESS_SAMPLES`, lie in
+/// the progress engine, the network's libraries or `sched_yield`. Local functions, such as `MPI_Pack`, never run those.
+/// The other functions of a stripped MPI cannot be told by name.
 const PROGRESS_SHARE: f64 = 0.05;
 const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
@@ -40,10 +40,10 @@ impl From<Runtime> for Reason {
 
 /// An amount for each [`Reason`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Amounts([f64; Reason::ALL.len()]);
+pub(super) struct ByReason([f64; Reason::ALL.len()]);
 
-impl Amounts {
-    /// Its seconds. All of MPI's code counts, whether or not it communicates.
+impl ByReason {
+    /// The row's seconds for each reason. All of MPI's code counts, whether or not it communicates.
     pub fn of_row(row: &PlaceRow) -> Self {
         let mut amounts = Self::default();
         amounts.set(Reason::Kernel, row.kernel_seconds);
@@ -76,37 +76,38 @@ impl Amounts {
     }
 }
 
-impl AddAssign for Amounts {
+impl AddAssign for ByReason {
     fn add_assign(&mut self, other: Self) {
         self.0 = std::array::from_fn(|at| self.0[at] + other.0[at]);
     }
 }
 
 /// One sampled thread, in seconds.
-pub(super) struct Thread<'a> {
+pub(super) struct ThreadSamples<'a> {
     pub number: Option<u32>,
     rows: &'a [PlaceRow],
     calls_mpi: bool,
-    /// Its time between calls: on a core, waiting for one, and by reason.
+    /// The thread's time between calls: on a core, waiting for one, and the part that may not be work.
     pub running: f64,
     pub preempted: f64,
-    pub unseen: Amounts,
+    pub unseen: ByReason,
 }
 
-impl<'a> Thread<'a> {
+impl<'a> ThreadSamples<'a> {
     /// `None` for one of MPI's progress threads. `rows` are all of one thread's, and at least one.
     fn of(rows: &'a [PlaceRow], owner: &ProcessRow) -> Option<Self> {
         let sample_seconds = owner.sampling?.seconds;
         let number = rows[0].thread;
         let calls_mpi = rows.iter().flat_map(|row| [row.place.call, row.place.after]).flatten().any(|it| it.is_mpi());
-        let mut thread = Self { number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: Amounts::default() };
+        let mut thread = Self { number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: ByReason::default() };
         for row in rows.iter().filter(|row| row.is_computation()) {
             thread.running += row.running_seconds();
             thread.preempted += row.preempted_seconds;
-            thread.unseen += Amounts::of_row(row);
+            thread.unseen += ByReason::of_row(row);
         }
-        // A suspension shows as sleep wherever the thread was. MPI seldom sleeps, so sleep there is taken for it first.
-        // `MPI_Init` and `MPI_Finalize` always sleep a little, so theirs is only if it is long enough.
+        // A suspension shows as sleep wherever the thread was. MPI seldom sleeps, so sleep in MPI is put down to the
+        // suspension first. `MPI_Init` and `MPI_Finalize` always sleep a little, so they are taken to hold the rest
+        // only if their sleep is long enough for all of it.
         let [in_mpi, in_setup] =
             [Phase::Mpi, Phase::Setup].map(|phase| thread.sum(&[phase], |row| row.blocked_seconds));
         let suspended = Some(owner.suspended_seconds() - in_mpi).filter(|&rest| rest > in_setup).unwrap_or(0.0);
@@ -123,7 +124,7 @@ impl<'a> Thread<'a> {
         // A waiting MPI may yield its core after every few polls, and then most of its samples lie in that call.
         let yielding = if in_library >= least(yielding) { yielding } else { 0.0 };
         if network + progress + yielding >= least(in_mpi) && in_library > 0.0 {
-            // It also gets its share of the kernel's time, for those yields and for copies by system call.
+            // MPI also gets its share of the kernel's time, for those yields and for copies by system call.
             let (in_mpi, kernel) = (in_mpi + yielding, thread.unseen.of(Reason::Kernel));
             let part = kernel * (in_mpi / user).min(1.0);
             thread.unseen.set(Reason::Mpi, in_mpi + part);
@@ -158,33 +159,33 @@ impl<'a> Thread<'a> {
     }
 }
 
-/// A rank, or without MPI all processes, since they may wait for each other.
-pub(super) struct Group<'a> {
+/// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
+pub(super) struct RankSamples<'a> {
     pub rank: u32,
     /// How long it was recorded, without `MPI_Init` and `MPI_Finalize`.
     pub seconds: f64,
     /// The longest that one of its processes stood still.
     pub suspended: f64,
-    /// Of its working threads' time. They add up to 1 at most.
-    pub shares: Amounts,
+    /// The shares of its working threads' time that may not be work. They add up to 1 at most.
+    pub shares: ByReason,
     /// Empty if it was not sampled.
-    pub threads: Vec<Thread<'a>>,
+    pub threads: Vec<ThreadSamples<'a>>,
     /// The computation that the shares come from.
     pub rows: Vec<&'a PlaceRow>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> RankSamples<'a> {
     /// In the order of their ranks.
     pub fn all(report: &'a Report, visits: &[Visit], shares_cores: bool) -> Vec<Self> {
         let usage = &report.usage;
         let threads = usage.places.chunk_by(|a, b| (a.owner.process, a.thread) == (b.owner.process, b.thread));
         let threads = threads.filter_map(|rows| {
-            let thread = Thread::of(rows, &usage.processes[rows[0].owner.process])?;
+            let thread = ThreadSamples::of(rows, &usage.processes[rows[0].owner.process])?;
             Some((rows[0].owner.rank, thread))
         });
         let mut threads = threads.into_group_map();
         let processes = usage.processes.iter().filter(|row| !row.owner.of_child).collect_vec();
-        let groups = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
+        let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
             let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
@@ -198,22 +199,22 @@ impl<'a> Group<'a> {
                 }
             }
         });
-        groups.collect()
+        by_rank.collect()
     }
 
     fn sampled(
         rank: u32,
         life: f64,
         suspended: f64,
-        threads: Vec<Thread<'a>>,
+        threads: Vec<ThreadSamples<'a>>,
         visits: &[Visit],
         is_rank: bool,
     ) -> Self {
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
-        let longest = |seconds: &dyn Fn(&Thread) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
+        let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
         let busiest = longest(&|thread| thread.sum(&ACTIVE, PlaceRow::running_seconds));
-        let (mut unseen, mut whole, mut occupied, mut rows) = (Amounts::default(), 0.0, 0.0, Vec::new());
+        let (mut unseen, mut whole, mut occupied, mut rows) = (ByReason::default(), 0.0, 0.0, Vec::new());
         for thread in &threads {
             let [running, runnable, all] = [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds]
                 .map(|seconds| thread.sum(&ACTIVE, seconds));
@@ -231,7 +232,8 @@ impl<'a> Group<'a> {
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
         let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::Pthread] };
         let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
-        // Threads that ran at the same time make that too small.
+        // `all_asleep` is too small where threads ran at the same time. Without MPI the timeline gives a second
+        // estimate.
         let all_asleep = if is_rank {
             all_asleep
         } else {
@@ -239,29 +241,29 @@ impl<'a> Group<'a> {
         };
         shares.set(Reason::Asleep, shares.of(Reason::Asleep).max((all_asleep - suspended) / seconds.max(1e-9)));
         let shares = shares.times(1.0 / shares.total().max(1.0));
-        let mut group = Self { rank, seconds, suspended, shares, threads, rows };
-        if group.rows.is_empty() {
-            group.rows = group.main_thread().into_iter().flat_map(Thread::computation).collect();
+        let mut samples = Self { rank, seconds, suspended, shares, threads, rows };
+        if samples.rows.is_empty() {
+            samples.rows = samples.main_thread().into_iter().flat_map(ThreadSamples::computation).collect();
         }
-        group
+        samples
     }
 
     /// The first thread that calls MPI, or else the first of all.
-    pub fn main_thread(&self) -> Option<&Thread<'a>> {
+    pub fn main_thread(&self) -> Option<&ThreadSamples<'a>> {
         let first = || self.threads.iter().find(|thread| thread.number == Some(0));
         self.threads.iter().find(|thread| thread.calls_mpi && thread.number.is_some()).or_else(first)
     }
 }
 
-/// For each place, the time in which one thread was there while all others were in pthread calls, and of that the share
-/// that the samples give to `part`.
+/// For each place, the time in which one thread was there while all others were in pthread calls. It is scaled by the
+/// share that `part` has of the place's samples.
 pub(super) fn alone<'a>(
     visits: &'a [Visit],
-    threads: &[Thread],
+    threads: &[ThreadSamples],
     part: fn(&PlaceRow) -> f64,
 ) -> impl Iterator<Item = (f64, &'a Arc<Place>)> + Clone + use<'a> {
     let mut sampled = BTreeMap::<&Place, [f64; 2]>::new();
-    for row in threads.iter().flat_map(Thread::computation) {
+    for row in threads.iter().flat_map(ThreadSamples::computation) {
         let [wanted, all] = sampled.entry(&row.place).or_default();
         (*wanted, *all) = (*wanted + part(row), *all + row.seconds());
     }
@@ -272,13 +274,14 @@ pub(super) fn alone<'a>(
     times.collect_vec().into_iter()
 }
 
-/// The least shares that `getrusage` proves: what it counts beyond all the time in MPI and before the recording.
+/// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in MPI and
+/// before the recording.
 fn unsampled(
     report: &Report,
     processes: &[&ProcessRow],
     time: Option<&RankTime>,
     shares_cores: bool,
-) -> Option<Amounts> {
+) -> Option<ByReason> {
     if report.run.setting.focus.limits_time() || report.run.state != RunState::Finished {
         return None;
     }
@@ -286,7 +289,7 @@ fn unsampled(
     let (user, system) = (sum(|row| row.user_seconds)?, sum(|row| row.system_seconds)?);
     let seconds = time.map_or(report.run.seconds, |time| time.seconds - time.setup_seconds).max(1e-9);
     let (setup, in_mpi) = time.map_or((0.0, 0.0), |time| (time.setup_seconds, time.mpi_seconds + time.polling_seconds));
-    let mut shares = Amounts::default();
+    let mut shares = ByReason::default();
     shares
         .set(Reason::Kernel, (system - sum(|row| row.startup_seconds)? - setup - in_mpi) / seconds.max(user + system));
     if !shares_cores {

@@ -5,56 +5,59 @@ use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Group};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{Case, machine, totals};
+use super::{RunData, machine, totals};
 use crate::report::{CallRow, Evidence, Finding};
 use crate::sums::largest_sum;
 use crate::waits::{Activity, Visit};
 
-/// The least shares of the window. Any program loses some time in these ways.
+/// The least share of the window for each finding. Any program loses some time in these ways.
 const SERIAL_SHARE: f64 = 0.15;
 const OVERHEAD_SHARE: f64 = 0.1;
 const UNEXPLAINED_SHARE: f64 = 0.2;
 
-/// In a chain, about half of the waiting is for messages. The rest is at the collective that ends it.
+/// Ranks form a chain if this share of their waiting is for messages. In a true chain it is about half, and the rest is
+/// at the collective that ends it.
 const CHAIN_SHARE: f64 = 0.25;
 
 /// A message of fewer bytes costs its latency, whatever its size.
 const TINY_BYTES: u64 = 1024;
-/// To tell what part of the time goes to tiny messages: what one costs usually and at most, and what a byte costs.
+/// Estimates that tell which part of the time goes to tiny messages: the usual and the highest cost of one message, and
+/// the cost of a byte.
 const TINY_SECONDS: f64 = 1e-6;
 const MAX_TINY_SECONDS: f64 = 20e-6;
 const BYTE_SECONDS: f64 = 0.2e-9;
 
-pub(super) fn findings(case: &Case, imbalance: Option<&Finding>) -> Vec<Finding> {
-    // Where a partner is not seen, waiting for it would pass for any of these.
-    if !case.report.waiting.is_whole || case.report.waiting.shares.is_empty() {
+pub(super) fn findings(data: &RunData, imbalance: Option<&Finding>) -> Vec<Finding> {
+    // If the trace lacks a partner, waiting for it would be mistaken for one of these findings.
+    if !data.report.waiting.is_whole || data.report.waiting.shares.is_empty() {
         return Vec::new();
     }
-    let mut findings: Vec<_> = [tiny_messages(case), polling(case)].into_iter().flatten().collect();
+    let mut findings: Vec<_> = [tiny_messages(data), polling(data)].into_iter().flatten().collect();
     // Ranks that take turns on a core look as if messages were slow.
-    if !case.shares_cores {
-        // The others wait for an overloaded rank somewhere, if only where that is not seen.
-        let unseen = imbalance.zip(case.unanalysed_seconds()).map_or(0.0, |(found, most)| found.seconds.min(most));
+    if !data.shares_cores {
+        // The others must wait for an overloaded rank somewhere, so that explains time in calls whose waits are not
+        // analysed.
+        let unseen = imbalance.zip(data.unanalysed_seconds()).map_or(0.0, |(found, most)| found.seconds.min(most));
         let explained = unseen + findings.iter().map(|finding| finding.seconds).sum::<f64>();
-        findings.extend(unexplained(case, explained));
+        findings.extend(unexplained(data, explained));
     }
-    findings.extend(serialisation(case));
-    findings.retain(|finding| totals::allow_time_in_mpi(case, finding));
+    findings.extend(serialisation(data));
+    findings.retain(|finding| totals::allow_time_in_mpi(data, finding));
     findings
 }
 
-fn per_rank(case: &Case, seconds: f64) -> f64 {
-    seconds / case.report.waiting.shares.len() as f64
+fn per_rank(data: &RunData, seconds: f64) -> f64 {
+    seconds / data.report.waiting.shares.len() as f64
 }
 
-fn serialisation(case: &Case) -> Option<Finding> {
-    let (waits, basis) = (&case.report.waiting.waits, case.basis);
-    if !case.is_typical(waits.iter().map(|row| row.count)) {
+fn serialisation(data: &RunData) -> Option<Finding> {
+    let (waits, basis) = (&data.report.waiting.waits, data.basis);
+    if !data.is_typical(waits.iter().map(|row| row.count)) {
         return None;
     }
     // Ranks that lose their cores in turn look as if they took turns by design.
-    let (replayed_seconds, busiest_seconds) = match case.shares_cores {
-        true => machine::on_free_cores(case)?,
+    let (replayed_seconds, busiest_seconds) = match data.shares_cores {
+        true => machine::on_free_cores(data)?,
         false => (
             basis.replayed_seconds,
             basis.shares.iter().map(|share| share.useful_seconds - share.suspended_seconds).fold(0.0, f64::max),
@@ -66,16 +69,16 @@ fn serialisation(case: &Case) -> Option<Finding> {
     let rows = waits.iter().filter(|row| is_message(row.kind) == is_chain);
     let ((kind, function, path), _) = largest_sum(rows.map(|row| ((row.kind, row.function, &row.path), row.seconds)))?;
     let is_there = |visit: &Visit| visit.place.is_call(function, path);
-    let (visit, _) = case
-        .foremost(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
-        .or_else(|| case.foremost(|visit| visit.waited_seconds))?;
+    let (visit, _) = data
+        .top_place(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
+        .or_else(|| data.top_place(|visit| visit.waited_seconds))?;
     let evidence = Evidence::Serialisation { kind, replayed_seconds, busiest_seconds };
-    Some(case.finding(evidence, replayed_seconds - busiest_seconds, case.window(), SERIAL_SHARE)?.at(visit))
+    Some(data.finding(evidence, replayed_seconds - busiest_seconds, data.window(), SERIAL_SHARE)?.at(visit))
 }
 
-fn tiny_messages(case: &Case) -> Option<Finding> {
+fn tiny_messages(data: &RunData) -> Option<Finding> {
     let sum = |is_tiny: bool| {
-        let classes = case.report.messages.sizes.iter().filter(|class| (class.max_bytes < TINY_BYTES) == is_tiny);
+        let classes = data.report.messages.sizes.iter().filter(|class| (class.max_bytes < TINY_BYTES) == is_tiny);
         classes.fold((0.0, 0.0), |(count, bytes), class| (count + class.count as f64, bytes + class.bytes as f64))
     };
     let ((count, bytes), (large_count, large_bytes)) = (sum(true), sum(false));
@@ -85,53 +88,54 @@ fn tiny_messages(case: &Case) -> Option<Finding> {
     let is_point_to_point = |function: Function| matches!(function.spec().group, Group::Point | Group::Request);
     let moves_messages =
         |visit: &&Visit| visit.activity == Activity::Mpi && visit.place.call.is_some_and(is_point_to_point);
-    let spent: f64 = case.visits().filter(moves_messages).map(Visit::unwaited_seconds).sum();
+    let spent: f64 = data.visits().filter(moves_messages).map(Visit::unwaited_seconds).sum();
     let share = count * TINY_SECONDS / ((count + large_count) * TINY_SECONDS + large_bytes * BYTE_SECONDS);
-    let seconds = per_rank(case, (share * (spent - case.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
+    let seconds = per_rank(data, (share * (spent - data.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
     let evidence = Evidence::TinyMessages { count: count as u64, mean_bytes: (bytes / count).round() as u64 };
-    let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;
+    let finding = data.finding(evidence, seconds, data.window(), OVERHEAD_SHARE)?;
 
     let sends_tiny = |row: &&CallRow| {
         let sends = row.bytes > 0 || row.function.spec().has(Argument::Dest);
         is_point_to_point(row.function) && sends && row.bytes / row.count < TINY_BYTES
     };
-    let sender = case.report.calls.iter().filter(sends_tiny).max_by_key(|row| row.count);
+    let sender = data.report.calls.iter().filter(sends_tiny).max_by_key(|row| row.count);
     let visit = sender.and_then(|row| {
         let is_it = |visit: &&Visit| visit.place.is_call(row.function, &row.path);
-        case.visits().filter(moves_messages).filter(|visit| visit.rank == row.rank).find(is_it)
+        data.visits().filter(moves_messages).filter(|visit| visit.rank == row.rank).find(is_it)
     });
     Some(finding.at(visit))
 }
 
-/// Spinning for a late partner is that partner's doing. But polls between pieces of work hold that work up.
-fn polling(case: &Case) -> Option<Finding> {
+/// Spinning for a late partner is the partner's fault, and does not count. Polls between pieces of work count in full,
+/// since they hold that work up.
+fn polling(data: &RunData) -> Option<Finding> {
     let lost = |visit: &Visit| match visit.activity {
         Activity::Spinning => visit.unwaited_seconds(),
         Activity::Polls { .. } => visit.seconds,
         _ => 0.0,
     };
-    let (visit, _) = case.foremost(lost)?;
-    let polls = case.report.calls.iter().filter(|row| row.function.is_poll());
-    let seconds = per_rank(case, case.visits().map(lost).sum());
+    let (visit, _) = data.top_place(lost)?;
+    let polls = data.report.calls.iter().filter(|row| row.function.is_poll());
+    let seconds = per_rank(data, data.visits().map(lost).sum());
     let evidence = Evidence::Polling { count: polls.map(|row| row.count).fold(0, u64::saturating_add), seconds };
-    let finding = case.finding(evidence, seconds, case.window(), OVERHEAD_SHARE)?;
-    let by_rank = case.visits().map(|visit| (visit.rank, lost(visit))).into_grouping_map().sum();
+    let finding = data.finding(evidence, seconds, data.window(), OVERHEAD_SHARE)?;
+    let by_rank = data.visits().map(|visit| (visit.rank, lost(visit))).into_grouping_map().sum();
     let ranks = by_rank.iter().filter(|&(_, &own)| own > seconds / 2.0).map(|(&rank, _)| rank).sorted().collect_vec();
-    let is_all = ranks.len() == case.report.waiting.shares.len();
+    let is_all = ranks.len() == data.report.waiting.shares.len();
     Some(Finding { ranks: if is_all { Vec::new() } else { ranks }, ..finding }.at(visit))
 }
 
-fn unexplained(case: &Case, explained: f64) -> Option<Finding> {
+fn unexplained(data: &RunData, explained: f64) -> Option<Finding> {
     let (visit, there) =
-        case.foremost(|visit| if visit.activity == Activity::Mpi { visit.unwaited_seconds() } else { 0.0 })?;
+        data.top_place(|visit| if visit.activity == Activity::Mpi { visit.unwaited_seconds() } else { 0.0 })?;
     // A rank that stands still inside a call may hold the others up there, with no late entry to show for it.
-    let suspended = case.basis.shares.iter().map(|share| share.suspended_in_mpi_seconds).fold(0.0, f64::max);
-    let all = case.report.waiting.efficiency.unexplained_seconds? - case.basis.doubtful_seconds;
-    let seconds = per_rank(case, all) - explained - suspended;
+    let suspended = data.basis.shares.iter().map(|share| share.suspended_in_mpi_seconds).fold(0.0, f64::max);
+    let all = data.report.waiting.efficiency.unexplained_seconds? - data.basis.doubtful_seconds;
+    let seconds = per_rank(data, all) - explained - suspended;
     let evidence = Evidence::Unexplained {
         seconds,
-        there_seconds: per_rank(case, there).min(seconds),
-        is_analysed: !case.unanalysed.has(visit),
+        there_seconds: per_rank(data, there).min(seconds),
+        is_analysed: !data.unanalysed.has(visit),
     };
-    Some(case.finding(evidence, seconds, case.window(), UNEXPLAINED_SHARE)?.at(visit))
+    Some(data.finding(evidence, seconds, data.window(), UNEXPLAINED_SHARE)?.at(visit))
 }

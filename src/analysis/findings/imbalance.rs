@@ -1,38 +1,39 @@
-//! Ranks that compute longer than the others, and hosts whose ranks all do.
+//! Ranks that compute longer than the others, and hosts whose ranks all do. One rule, [`is_uneven`], judges the ranks'
+//! times, whether they come from the timeline, the totals or the samples.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::activity::{Amounts, Thread};
-use super::{Case, MIN_SHARE, Span, Split, mean};
+use super::activity::{ByReason, ThreadSamples};
+use super::{Coverage, LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Caused, Evidence, Finding, Imbalance, Measure, RankTime, Reason};
 use crate::sums::{largest, largest_sum, sum_by_key};
 use crate::usage::ProcessRow;
-use crate::usage::functions::{Excess, Samples};
+use crate::usage::functions::{Excess, SamplesByPlace};
 use crate::waits::{CauseRow, Part, Share};
 
-/// How many times as long as the others a rank must compute. Sharing cores blurs that, the more so if nothing says how
-/// long each rank was kept from one.
+/// The heavy ranks must compute this many times as long as the others. Shared cores blur the times, and more so if no
+/// samples say how long each rank waited for a core.
 const RATIO: f64 = 1.15;
 const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
 
-pub(super) fn finding(case: &Case) -> Option<Finding> {
-    let finding = by_timeline(case).filter(|found| totals_agree(case, &found.ranks));
-    let finding = finding.or_else(|| after_timeline(case)).or_else(|| without_timeline(case))?;
+pub(super) fn finding(data: &RunData) -> Option<Finding> {
+    let finding = by_timeline(data).filter(|found| totals_agree(data, &found.ranks));
+    let finding = finding.or_else(|| after_timeline(data)).or_else(|| without_timeline(data))?;
     let Evidence::Imbalance(imbalance) = &finding.evidence else { return Some(finding) };
-    Some(match slow_hosts(case, &finding.ranks) {
+    Some(match slow_hosts(data, &finding.ranks) {
         Some(hosts) => Finding { evidence: Evidence::SlowHost(imbalance.clone(), hosts), ..finding },
         None => finding,
     })
 }
 
-/// `is_corrected` says that the waits for a core were taken out of the times.
-fn is_uneven(case: &Case, split: &Split, is_corrected: bool) -> bool {
-    let ratio = match (case.shares_cores, is_corrected) {
+/// The rule for load imbalance. `is_corrected` says that the waits for a core were taken out of the times.
+fn is_uneven(data: &RunData, split: &LoadSplit, is_corrected: bool) -> bool {
+    let ratio = match (data.shares_cores, is_corrected) {
         (false, _) => RATIO,
         (true, true) => RATIO_ON_SHARED_CORES,
         (true, false) => RATIO_IF_UNSAMPLED,
@@ -40,25 +41,25 @@ fn is_uneven(case: &Case, split: &Split, is_corrected: bool) -> bool {
     !split.light.is_empty() && split.seconds > ratio * split.others_seconds
 }
 
-/// As [`Imbalance::unseen`]. Samples are of the whole run, so for the part that a cut timeline covers, or leaves out,
-/// they give only the proportions.
-fn unseen(case: &Case, split: &Split, measure: Measure) -> Option<Vec<(Reason, f64)>> {
+/// Computes [`Imbalance::unseen`]. Samples are of the whole run, so if the timeline is cut they give only the
+/// proportions.
+fn unseen(data: &RunData, split: &LoadSplit, measure: Measure) -> Option<Vec<(Reason, f64)>> {
     let of_rank = |rank: &u32| {
-        let group = case.group(*rank)?;
+        let samples = data.samples(*rank)?;
         if measure != Measure::Sampled {
-            return group.main_thread().map(|thread| (thread.unseen, thread.outside()));
+            return samples.main_thread().map(|thread| (thread.unseen, thread.outside()));
         }
-        let mut amounts = Amounts::default();
-        group.threads.iter().for_each(|thread| amounts += thread.unseen);
+        let mut amounts = ByReason::default();
+        samples.threads.iter().for_each(|thread| amounts += thread.unseen);
         amounts.set(Reason::Asleep, 0.0);
-        Some((amounts, group.threads.iter().map(|thread| thread.running).sum()))
+        Some((amounts, samples.threads.iter().map(|thread| thread.running).sum()))
     };
     let [heavy, light] = [&split.heavy, &split.light].map(|side| side.iter().map(of_rank).collect::<Option<Vec<_>>>());
-    let (heavy, light) = heavy.zip(light).filter(|_| !case.report.run.setting.focus.limits_time())?;
+    let (heavy, light) = heavy.zip(light).filter(|_| !data.report.run.setting.focus.limits_time())?;
     let extra =
-        |amount: &dyn Fn(&(Amounts, f64)) -> f64| mean(heavy.iter().map(amount)) - mean(light.iter().map(amount));
+        |amount: &dyn Fn(&(ByReason, f64)) -> f64| mean(heavy.iter().map(amount)) - mean(light.iter().map(amount));
     let difference = split.seconds - split.others_seconds;
-    let sampled = if case.basis.is_cut_short { extra(&|(_, outside)| *outside) } else { difference };
+    let sampled = if data.basis.is_cut_short { extra(&|(_, outside)| *outside) } else { difference };
     let parts = Reason::ALL.map(|reason| (reason, extra(&|(amounts, _)| amounts.of(reason)) / sampled));
     let parts =
         parts.into_iter().filter(|(_, share)| *share >= 0.1).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
@@ -68,50 +69,51 @@ fn unseen(case: &Case, split: &Split, measure: Measure) -> Option<Vec<(Reason, f
 }
 
 /// Takes the waits for a core out of each rank's time, if all ranks were sampled. Also says whether it did.
-fn unhindered(case: &Case, elapsed: &[(u32, f64)]) -> (Split, bool) {
-    let own = elapsed.iter().map(|&(rank, seconds)| Some((rank, seconds * case.summary(rank)?.unhindered()?)));
+fn unpreempted(data: &RunData, elapsed: &[(u32, f64)]) -> (LoadSplit, bool) {
+    let own = elapsed.iter().map(|&(rank, seconds)| Some((rank, seconds * data.summary(rank)?.unpreempted()?)));
     let own = own.collect::<Option<Vec<_>>>();
-    (Split::of(own.as_deref().unwrap_or(elapsed)), own.is_some())
+    (LoadSplit::of(own.as_deref().unwrap_or(elapsed)), own.is_some())
 }
 
 /// The ranks at fault, their imbalance, and the saving. `None` if the times outside MPI are even.
-fn uneven(case: &Case, elapsed: &[(u32, f64)]) -> Option<(Split, Imbalance, f64)> {
-    let (split, is_corrected) = unhindered(case, elapsed);
-    if !is_uneven(case, &split, is_corrected) {
+fn uneven(data: &RunData, elapsed: &[(u32, f64)]) -> Option<(LoadSplit, Imbalance, f64)> {
+    let (split, is_corrected) = unpreempted(data, elapsed);
+    if !is_uneven(data, &split, is_corrected) {
         return None;
     }
     let heavy = elapsed.iter().filter(|(rank, _)| split.is_heavy(*rank));
     let elapsed_seconds = mean(heavy.map(|&(_, seconds)| seconds));
     let measure =
-        if case.shares_cores && is_corrected { Measure::Unhindered { elapsed_seconds } } else { Measure::Elapsed };
+        if data.shares_cores && is_corrected { Measure::Unpreempted { elapsed_seconds } } else { Measure::Elapsed };
     // Less work would also mean less waiting for a core.
-    let (imbalance, gain) = (Imbalance::of(case, &split, measure), split.excess * elapsed_seconds / split.seconds);
+    let (imbalance, gain) = (Imbalance::of(data, &split, measure), split.excess * elapsed_seconds / split.seconds);
     Some((split, imbalance, gain))
 }
 
 /// Whether some of the ranks that a cut timeline blames are also overloaded over the whole run, as far as that is known.
-fn totals_agree(case: &Case, ranks: &[u32]) -> bool {
-    if !case.basis.is_cut_short || !case.has_final_totals() {
+fn totals_agree(data: &RunData, ranks: &[u32]) -> bool {
+    if !data.basis.is_cut_short || !data.has_final_totals() {
         return true;
     }
-    let split = match case.exact_totals() {
-        Some(totals) => Some(unhindered(case, &totals.iter().map(|it| (it.rank, it.own())).collect_vec()).0),
-        None => sampled_split(case),
+    let split = match data.exact_totals() {
+        Some(totals) => Some(unpreempted(data, &totals.iter().map(|it| (it.rank, it.own())).collect_vec()).0),
+        None => sampled_split(data),
     };
     split.is_none_or(|split| {
         split.seconds > RATIO * split.others_seconds && split.heavy.iter().any(|rank| ranks.binary_search(rank).is_ok())
     })
 }
 
-/// By the time that each rank's main thread ran or slept between calls.
-fn sampled_split(case: &Case) -> Option<Split> {
-    let work = case.report.ranks.iter().map(|time| Some((time.rank, case.group(time.rank)?.main_thread()?.outside())));
-    Some(Split::of(&work.collect::<Option<Vec<_>>>()?))
+/// Splits the ranks by the time that each one's main thread ran or slept between calls.
+fn sampled_split(data: &RunData) -> Option<LoadSplit> {
+    let work =
+        data.report.ranks.iter().map(|time| Some((time.rank, data.samples(time.rank)?.main_thread()?.outside())));
+    Some(LoadSplit::of(&work.collect::<Option<Vec<_>>>()?))
 }
 
-/// The totals less what a cut timeline shows are the rest of the run.
-fn after_timeline(case: &Case) -> Option<Finding> {
-    let (basis, totals) = (case.basis, case.exact_totals()?);
+/// Judges the rest of the run after a cut timeline, whose times are the totals less the timeline's.
+fn after_timeline(data: &RunData) -> Option<Finding> {
+    let (basis, totals) = (data.basis, data.exact_totals()?);
     let [start, end] = basis.bounds;
     // The totals also hold what was done in pauses before the cut.
     if end - start > (1.0 + MIN_SHARE) * basis.window_seconds || basis.shares.iter().any(|share| share.hides_calls) {
@@ -119,30 +121,32 @@ fn after_timeline(case: &Case) -> Option<Finding> {
     }
     let rest =
         totals.iter().zip(&basis.shares).map(|(all, share)| (all.rank, (all.own() - share.own_seconds()).max(0.0)));
-    let (split, imbalance, gain) = uneven(case, &rest.collect_vec())?;
-    let (place, share_there) = foremost(sampled_excess(case, &split)).unzip();
+    let (split, imbalance, gain) = uneven(data, &rest.collect_vec())?;
+    let (place, share_there) = top_place(sampled_excess(data, &split)).unzip();
     let imbalance = Imbalance { share_there: share_there.unwrap_or(0.0), ..imbalance };
-    // The remaining work that the timeline knows is not this part's. The gain leaves the mean rank's work in any case.
-    let span = Span::of(basis.seconds - end, Part::between([end, basis.seconds]));
-    let finding = Finding::new(Evidence::Imbalance(imbalance), gain, span, MIN_SHARE * basis.seconds / span.seconds)?;
-    Some(located(case, Finding { ranks: split.heavy, ..finding }, place))
+    // The limit by remaining work is skipped, since it knows only the timeline's part. The gain leaves the mean rank's
+    // work in any case.
+    let coverage = Coverage::of(basis.seconds - end, Part::between([end, basis.seconds]));
+    let finding =
+        Finding::new(Evidence::Imbalance(imbalance), gain, coverage, MIN_SHARE * basis.seconds / coverage.seconds)?;
+    Some(located(data, Finding { ranks: split.heavy, ..finding }, place))
 }
 
-fn by_timeline(case: &Case) -> Option<Finding> {
-    let (tables, shares) = (&case.report.waiting, &case.basis.shares);
+fn by_timeline(data: &RunData) -> Option<Finding> {
+    let (tables, shares) = (&data.report.waiting, &data.basis.shares);
     if shares.len() < 2 || shares.iter().any(|share| share.hides_calls) {
         return None;
     }
     let elapsed = shares.iter().map(|share| (share.rank, share.own_seconds())).collect_vec();
-    let (split, imbalance, gain) = uneven(case, &elapsed)?;
+    let (split, imbalance, gain) = uneven(data, &elapsed)?;
     let is_heavy = |rank| split.is_heavy(rank);
     let for_them = tables.waits.iter().filter(|row| row.caused_by.is_some_and(is_heavy));
-    if !case.is_typical(for_them.map(|row| row.count)) {
+    if !data.is_typical(for_them.map(|row| row.count)) {
         return None;
     }
 
     let (heavy, light): (Vec<&Share>, Vec<&Share>) = shares.iter().partition(|share| is_heavy(share.rank));
-    // What the trace lacks may be slower still. Then these ranks would be waiting too.
+    // A rank that the trace lacks may be slower still. Then the heavy ranks would be waiting too.
     let in_mpi = |side: &[&Share]| mean(side.iter().map(|share| share.waiting_seconds + share.other_mpi_seconds));
     if !tables.is_whole && (in_mpi(&light) < gain / 2.0 || in_mpi(&heavy) > gain / 2.0) {
         return None;
@@ -152,23 +156,23 @@ fn by_timeline(case: &Case) -> Option<Finding> {
     let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= gain / 10.0;
     // The extra work is where the waiting began, or else where these ranks spend the most beyond the others.
     let extra = match has_victims {
-        true => foremost(causes.iter().map(|row| (&row.place, row.seconds))),
+        true => top_place(causes.iter().map(|row| (&row.place, row.seconds))),
         false => {
-            let visits = case.basis.visits.iter().filter(|visit| visit.place.phase() == Phase::Compute);
-            foremost(visits.map(|visit| (&visit.place, split.weight(visit.rank) * visit.seconds)))
+            let visits = data.basis.visits.iter().filter(|visit| visit.place.phase() == Phase::Compute);
+            top_place(visits.map(|visit| (&visit.place, split.weight(visit.rank) * visit.seconds)))
         }
     };
     let (place, share_there) = extra.unzip();
-    let caused = has_victims.then(|| caused_by(case, &causes, &light));
+    let caused = has_victims.then(|| caused_by(data, &causes, &light));
     let imbalance = Imbalance { caused, share_there: share_there.unwrap_or(0.0), ..imbalance };
-    let finding = case.finding(Evidence::Imbalance(imbalance), gain, case.window(), MIN_SHARE)?;
-    Some(located(case, Finding { ranks: split.heavy, ..finding }, place))
+    let finding = data.finding(Evidence::Imbalance(imbalance), gain, data.window(), MIN_SHARE)?;
+    Some(located(data, Finding { ranks: split.heavy, ..finding }, place))
 }
 
 impl Imbalance {
-    fn of(case: &Case, split: &Split, measure: Measure) -> Self {
-        let (&Split { seconds, others_seconds, .. }, others) = (split, split.light.clone());
-        let unseen = unseen(case, split, measure).unwrap_or_default();
+    fn of(data: &RunData, split: &LoadSplit, measure: Measure) -> Self {
+        let (&LoadSplit { seconds, others_seconds, .. }, others) = (split, split.light.clone());
+        let unseen = unseen(data, split, measure).unwrap_or_default();
         Self { seconds, others_seconds, others, measure, unseen, share_there: 0.0, caused: None }
     }
 
@@ -178,7 +182,7 @@ impl Imbalance {
     }
 }
 
-impl Split {
+impl LoadSplit {
     fn is_heavy(&self, rank: u32) -> bool {
         self.heavy.binary_search(&rank).is_ok()
     }
@@ -189,8 +193,8 @@ impl Split {
     }
 }
 
-fn caused_by(case: &Case, causes: &[&CauseRow], light: &[&Share]) -> Caused {
-    let waits = &case.report.waiting.waits;
+fn caused_by(data: &RunData, causes: &[&CauseRow], light: &[&Share]) -> Caused {
+    let waits = &data.report.waiting.waits;
     let direct_seconds: f64 = causes.iter().map(|row| row.direct_seconds).sum();
     let indirect_seconds = (causes.iter().map(|row| row.seconds).sum::<f64>() - direct_seconds).max(0.0);
     let most = light.iter().map(|share| share.relayed_seconds).fold(0.0, f64::max);
@@ -203,57 +207,58 @@ fn caused_by(case: &Case, causes: &[&CauseRow], light: &[&Share]) -> Caused {
 }
 
 /// The place whose amounts sum highest, and its share of the sums that are positive.
-fn foremost<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
+fn top_place<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
     let mut sums = sum_by_key(amounts);
     sums.retain(|_, seconds| *seconds > 0.0);
     let (place, most) = largest(&sums)?;
     Some((place, most / sums.values().sum::<f64>()))
 }
 
-/// What the main threads of the heavy ranks ran or slept beyond the others', over the whole run.
-fn sampled_excess<'a>(case: &Case<'a>, split: &Split) -> impl Iterator<Item = (&'a Arc<Place>, f64)> {
-    let rows = case.groups.iter().filter_map(|group| group.main_thread()).flat_map(Thread::computation);
+/// Times by place whose sums say how much longer the heavy ranks' main threads ran or slept than the others', over the
+/// whole run.
+fn sampled_excess<'a>(data: &RunData<'a>, split: &LoadSplit) -> impl Iterator<Item = (&'a Arc<Place>, f64)> {
+    let rows = data.by_rank.iter().filter_map(|samples| samples.main_thread()).flat_map(ThreadSamples::computation);
     rows.map(|row| (&row.place, split.weight(row.owner.rank) * (row.running_seconds() + row.blocked_seconds)))
 }
 
 /// Gives the finding its place, and the functions that ran longer at that place alone.
-fn located(case: &Case, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
-    let sampled_place = place.filter(|_| !case.report.run.setting.focus.limits_time());
+fn located(data: &RunData, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
+    let sampled_place = place.filter(|_| !data.report.run.setting.focus.limits_time());
     let functions =
-        sampled_place.map_or(Vec::new(), |place| Samples::of(&case.report.usage).excess(&finding.ranks, place));
-    case.placed(Finding { functions, ..finding }, place)
+        sampled_place.map_or(Vec::new(), |place| SamplesByPlace::of(&data.report.usage).excess(&finding.ranks, place));
+    data.placed(Finding { functions, ..finding }, place)
 }
 
-/// Samples and totals go on where the timeline does not.
-fn without_timeline(case: &Case) -> Option<Finding> {
-    let (report, basis) = (case.report, case.basis);
+/// Judges a run whose timeline is missing or partial, by the first measure that shows an imbalance.
+fn without_timeline(data: &RunData) -> Option<Finding> {
+    let (report, basis) = (data.report, data.basis);
     let has_timeline = report.waiting.is_whole && !basis.is_cut_short && !basis.shares.is_empty();
-    if has_timeline || basis.shares.iter().any(|share| share.hides_calls) || !case.has_final_totals() {
+    if has_timeline || basis.shares.iter().any(|share| share.hides_calls) || !data.has_final_totals() {
         return None;
     }
-    by_cpu_samples(case).or_else(|| by_sleep(case)).or_else(|| by_totals(case))
+    by_cpu_samples(data).or_else(|| by_sleep(data)).or_else(|| by_totals(data))
 }
 
 /// Applies the rule to times that cover the whole run. `is_corrected` says that they leave out the waits for a core.
-fn over_whole_run(case: &Case, split: &Split, measure: Measure, is_corrected: bool) -> Option<Finding> {
-    let imbalance = is_uneven(case, split, is_corrected).then(|| Imbalance::of(case, split, measure))?;
-    let finding = case.finding(Evidence::Imbalance(imbalance), split.excess, case.run(), MIN_SHARE)?;
+fn over_whole_run(data: &RunData, split: &LoadSplit, measure: Measure, is_corrected: bool) -> Option<Finding> {
+    let imbalance = is_uneven(data, split, is_corrected).then(|| Imbalance::of(data, split, measure))?;
+    let finding = data.finding(Evidence::Imbalance(imbalance), split.excess, data.run(), MIN_SHARE)?;
     Some(Finding { ranks: split.heavy.clone(), ..finding })
 }
 
 /// Compares the sampled CPU time of computation, so that neither preemption nor sleep makes a rank look busier.
-fn by_cpu_samples(case: &Case) -> Option<Finding> {
-    let usage = &case.report.usage;
-    let sampled = case.summaries.iter().filter_map(|summary| Some((summary.owner.rank, summary.sampled.as_ref()?)));
+fn by_cpu_samples(data: &RunData) -> Option<Finding> {
+    let usage = &data.report.usage;
+    let sampled = data.summaries.iter().filter_map(|summary| Some((summary.owner.rank, summary.sampled.as_ref()?)));
     let times = sampled.clone().map(|(rank, it)| (rank, it.user.of(Phase::Compute) + it.kernel.of(Phase::Compute)));
-    let split = Split::of(&times.collect_vec());
+    let split = LoadSplit::of(&times.collect_vec());
     let difference = split.seconds - split.others_seconds;
     // The standard error of a count of n samples is the root of n.
     let period = usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds)).fold(0.0, f64::max);
-    if case.report.ranks.is_empty() || difference <= 3.0 * (split.seconds * period).sqrt() {
+    if data.report.ranks.is_empty() || difference <= 3.0 * (split.seconds * period).sqrt() {
         return None;
     }
-    let finding = over_whole_run(case, &split, Measure::Sampled, true)?;
+    let finding = over_whole_run(data, &split, Measure::Sampled, true)?;
 
     let hotspots = usage.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute && !row.owner.of_child);
     let in_functions = hotspots.map(|row| (Some(&row.function), row.owner.rank, row.seconds));
@@ -271,39 +276,41 @@ fn by_cpu_samples(case: &Case) -> Option<Finding> {
 }
 
 /// Finds ranks that sleep or do I/O for longer. No sample falls in that time, but every context switch is timed.
-fn by_sleep(case: &Case) -> Option<Finding> {
-    let split = sampled_split(case)?;
-    let mut finding = over_whole_run(case, &split, Measure::Elapsed, true)?;
+fn by_sleep(data: &RunData) -> Option<Finding> {
+    let split = sampled_split(data)?;
+    let mut finding = over_whole_run(data, &split, Measure::Elapsed, true)?;
     let Evidence::Imbalance(imbalance) = &mut finding.evidence else { return None };
     let place;
-    (place, imbalance.share_there) = foremost(sampled_excess(case, &split)).filter(|_| !imbalance.unseen.is_empty())?;
-    Some(located(case, finding, Some(place)))
+    (place, imbalance.share_there) =
+        top_place(sampled_excess(data, &split)).filter(|_| !imbalance.unseen.is_empty())?;
+    Some(located(data, finding, Some(place)))
 }
 
 /// Compares the wall time outside MPI, if there are no samples. The totals do not say what a rank did between polls, or
 /// which of its threads was in MPI, so a job with much polling or with threads is not judged.
-fn by_totals(case: &Case) -> Option<Finding> {
-    let (ranks, setting) = (&case.report.ranks, &case.report.run.setting);
+fn by_totals(data: &RunData) -> Option<Finding> {
+    let (ranks, setting) = (&data.report.ranks, &data.report.run.setting);
     let polls = ranks.iter().any(|time| time.polling_seconds > MIN_SHARE * time.outside_seconds());
-    let is_sampled = case.summaries.iter().any(|summary| summary.sampled.is_some());
+    let is_sampled = data.summaries.iter().any(|summary| summary.sampled.is_some());
     if is_sampled || polls || setting.threaded_ranks || setting.library.is_none() {
         return None;
     }
-    let own = |time: &RankTime| (time.rank, (time.outside_seconds() - case.suspended_outside(time.rank)).max(0.0));
-    over_whole_run(case, &Split::of(&ranks.iter().map(own).collect_vec()), Measure::Elapsed, false)
+    let own = |time: &RankTime| (time.rank, (time.outside_seconds() - data.suspended_outside(time.rank)).max(0.0));
+    over_whole_run(data, &LoadSplit::of(&ranks.iter().map(own).collect_vec()), Measure::Elapsed, false)
 }
 
-/// The hosts of these ranks, if they have no others and the work seems equal. Instructions that were read at each
-/// call show that. Without them, it takes that several ranks of each of a minority of hosts are slow together.
-fn slow_hosts(case: &Case, ranks: &[u32]) -> Option<Vec<String>> {
+/// The hosts of the heavy `ranks`, if they run no other ranks and all ranks' work seems equal. Instructions that were
+/// read at each call show equal work. Without them, it is assumed if each slow host has several ranks, and at most half
+/// the hosts are slow.
+fn slow_hosts(data: &RunData, ranks: &[u32]) -> Option<Vec<String>> {
     let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
     let mut hosts = BTreeMap::<&str, Vec<&ProcessRow>>::new();
-    for row in case.report.usage.processes.iter().filter(|row| !row.owner.of_child) {
+    for row in data.report.usage.processes.iter().filter(|row| !row.owner.of_child) {
         hosts.entry(&row.host).or_default().push(row);
     }
     let slow: Vec<_> = hosts.iter().filter(|(_, rows)| rows.iter().all(|row| is_heavy(row.owner.rank))).collect();
     let instructions = |heavy: bool| {
-        let summaries = case.summaries.iter().filter(|summary| is_heavy(summary.owner.rank) == heavy);
+        let summaries = data.summaries.iter().filter(|summary| is_heavy(summary.owner.rank) == heavy);
         mean(summaries.filter_map(|summary| summary.exact_count(Phase::Compute, "instructions")))
     };
     let is_equal_work = match [true, false].map(instructions) {

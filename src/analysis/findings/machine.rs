@@ -4,52 +4,53 @@ use itertools::Itertools;
 use ranktrace_model::Function;
 use ranktrace_model::usage::KernelGroup;
 
-use super::{Case, MIN_SHARE, Span, mean};
+use super::{Coverage, MIN_SHARE, RunData, mean};
 use crate::place::Phase;
 use crate::report::{Evidence, Example, Finding};
 use crate::usage::PlaceRow;
 use crate::waits::Activity;
 
-/// Each rank's time outside MPI, and the part of it that was spent waiting for a core. `None` if one was not sampled.
-fn hindrance(case: &Case) -> Option<Vec<(f64, f64)>> {
-    let basis = case.basis;
+/// Each rank's time outside MPI, and the part of it that was spent waiting for a core. `None` if a rank was not
+/// sampled.
+fn preemption(data: &RunData) -> Option<Vec<(f64, f64)>> {
+    let basis = data.basis;
     if basis.shares.is_empty() {
-        let each = case.summaries.iter().map(|summary| {
+        let each = data.summaries.iter().map(|summary| {
             let sampled = summary.sampled.as_ref()?;
             let own = summary.cpu()?.of(Phase::Compute) + sampled.first_blocked;
             Some((own + sampled.first_preempted, sampled.first_preempted))
         });
         return each.collect();
     }
-    let is_all = !basis.is_cut_short && !case.report.run.setting.focus.limits_time();
+    let is_all = !basis.is_cut_short && !data.report.run.setting.focus.limits_time();
     let each = basis.shares.iter().map(|share| {
-        let (summary, useful) = (case.summary(share.rank)?, share.useful_seconds - share.suspended_seconds);
-        // Threads that idle beside the first make the share too small.
+        let (summary, useful) = (data.summary(share.rank)?, share.useful_seconds - share.suspended_seconds);
+        // Idle threads make the process's preempted share too small, so the first thread's own wait is a lower limit.
         let first = if is_all { summary.sampled.as_ref()?.first_preempted.min(useful) } else { 0.0 };
-        Some((useful, first.max(useful * (1.0 - summary.unhindered()?))))
+        Some((useful, first.max(useful * (1.0 - summary.unpreempted()?))))
     });
     each.collect()
 }
 
 fn longest_own(ranks: &[(f64, f64)]) -> f64 {
-    ranks.iter().map(|(all, hindered)| all - hindered).fold(0.0, f64::max)
+    ranks.iter().map(|(all, preempted)| all - preempted).fold(0.0, f64::max)
 }
 
-/// With a core for each thread: the least that the replay would take, which is if all ranks' waits for one lay on its
-/// critical path, and the longest time outside MPI.
-pub(super) fn on_free_cores(case: &Case) -> Option<(f64, f64)> {
-    let ranks = hindrance(case)?;
-    let (hindered, busiest) = (ranks.iter().map(|(_, hindered)| hindered).sum::<f64>(), longest_own(&ranks));
-    Some(((case.basis.replayed_seconds - hindered).max(busiest), busiest))
+/// Estimates two times for a run with a core for each thread: the shortest possible replay, as if all waits for a core
+/// lay on the critical path, and the longest time outside MPI.
+pub(super) fn on_free_cores(data: &RunData) -> Option<(f64, f64)> {
+    let ranks = preemption(data)?;
+    let (preempted, busiest) = (ranks.iter().map(|(_, preempted)| preempted).sum::<f64>(), longest_own(&ranks));
+    Some(((data.basis.replayed_seconds - preempted).max(busiest), busiest))
 }
 
 /// A rank that loses its core while it waits for another holds nobody up. So the time at stake is only what the run
 /// takes beyond its work.
-pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
-    let (report, basis) = (case.report, case.basis);
-    let sampled = case.summaries.iter().filter(|_| case.shares_cores);
+pub(super) fn shared_cores(data: &RunData) -> Option<Finding> {
+    let (report, basis) = (data.report, data.basis);
+    let sampled = data.summaries.iter().filter(|_| data.shares_cores);
     let sampled = sampled.filter_map(|summary| Some((summary.sampled.as_ref()?, summary.cpu()?))).collect_vec();
-    // Threads' times are added, so the share is what tells. One that waits in a pthread call wants no core.
+    // Threads' times are added, so only shares can be compared. A thread that sleeps in a pthread call wants no core.
     let shares = sampled.iter().map(|(sampled, cpu)| {
         let (preempted, asleep) = (sampled.preempted.without_setup(), &sampled.blocked);
         let all = preempted + cpu.without_setup() + asleep.without_setup() - asleep.of(Phase::Pthread);
@@ -57,10 +58,10 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
     });
     let shares = shares.collect_vec();
     // A range of time is known only by its timeline.
-    let span =
-        if basis.window_seconds > 0.0 || report.run.setting.focus.limits_time() { case.window() } else { case.run() };
-    let whole = span.seconds;
-    let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && case.unanalysed_seconds().is_none();
+    let coverage =
+        if basis.window_seconds > 0.0 || report.run.setting.focus.limits_time() { data.window() } else { data.run() };
+    let whole = coverage.seconds;
+    let sees_waits = report.waiting.is_whole && !basis.shares.is_empty() && data.unanalysed_seconds().is_none();
     let beyond_work = if report.ranks.is_empty() {
         let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked);
         let sleeps = sleeps.filter(|row| row.region.phase() == Phase::Compute);
@@ -69,10 +70,10 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
         // No more can be saved than was waited.
         (whole * awake).min(sampled.iter().map(|(sampled, _)| sampled.preempted.without_setup()).sum())
     } else if sees_waits {
-        whole - on_free_cores(case)?.0 - case.groups.iter().map(|group| group.suspended).fold(0.0, f64::max)
+        whole - on_free_cores(data)?.0 - data.by_rank.iter().map(|samples| samples.suspended).fold(0.0, f64::max)
     } else {
         // Time in MPI may be waiting that is not seen.
-        let ranks = hindrance(case)?;
+        let ranks = preemption(data)?;
         ranks.iter().map(|&(all, _)| all).fold(0.0, f64::max) - longest_own(&ranks)
     };
     let in_mpi: f64 = sampled.iter().map(|(sampled, _)| sampled.preempted.of(Phase::Mpi)).sum();
@@ -80,35 +81,35 @@ pub(super) fn shared_cores(case: &Case) -> Option<Finding> {
     let in_mpi_seconds = unexplained.filter(|&seconds| seconds > MIN_SHARE * whole && in_mpi > seconds / 2.0);
     let most = whole * shares.iter().copied().fold(0.0, f64::max);
     let evidence = Evidence::SharedCores { share: mean(shares.into_iter()), in_mpi_seconds };
-    case.finding(evidence, beyond_work.min(most), span, MIN_SHARE)
+    data.finding(evidence, beyond_work.min(most), coverage, MIN_SHARE)
 }
 
-pub(super) fn tracer(case: &Case) -> Option<Finding> {
+pub(super) fn tracer(data: &RunData) -> Option<Finding> {
     // In a run of failed polls, the hooks only take the place of more polls.
     let polls = |row: &PlaceRow| row.place.phase() == Phase::Mpi && row.place.call.is_some_and(Function::is_poll);
     // Samples are of the whole run, so they say nothing of a range of time.
-    let focus = &case.report.run.setting.focus;
-    let rows = case.report.usage.places.iter().filter(|row| focus.has_rank(row.owner.rank) && !focus.limits_time());
+    let focus = &data.report.run.setting.focus;
+    let rows = data.report.usage.places.iter().filter(|row| focus.has_rank(row.owner.rank) && !focus.limits_time());
     let hooks =
         rows.filter(|row| !polls(row)).map(|row| (row.owner.process, row.hook_seconds())).into_grouping_map().sum();
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);
-    let stalls = case.visits().filter(|visit| visit.activity == Activity::Stalled);
+    let stalls = data.visits().filter(|visit| visit.activity == Activity::Stalled);
     let stall = stalls.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let stalled_seconds = stall.map_or(0.0, |visit| visit.seconds);
     let evidence = Evidence::Tracer { stalled_seconds, hook_seconds };
-    let finding = case.finding(evidence, stalled_seconds + hook_seconds, case.run(), MIN_SHARE)?;
+    let finding = data.finding(evidence, stalled_seconds + hook_seconds, data.run(), MIN_SHARE)?;
     Some(finding.at(stall))
 }
 
 /// Processes that were stopped from outside. Like the culprit of an imbalance, they may be any of the ranks.
-pub(super) fn suspended(case: &Case) -> Option<Finding> {
-    let rows = case.report.usage.processes.iter().filter(|row| !row.owner.of_child);
+pub(super) fn suspended(data: &RunData) -> Option<Finding> {
+    let rows = data.report.usage.processes.iter().filter(|row| !row.owner.of_child);
     let stopped = rows.filter_map(|row| Some((row.owner.rank, row.suspension?))).collect_vec();
     let &(rank, most) = stopped.iter().max_by(|a, b| a.1.seconds.total_cmp(&b.1.seconds))?;
     // It may have stood still in MPI_Init or MPI_Finalize too.
-    let span = Span::of(case.run().seconds, case.run().part);
-    let finding = case.finding(Evidence::Suspended { seconds: most.seconds }, most.seconds, span, MIN_SHARE)?;
-    let ranks = stopped.iter().filter(|(_, one)| one.seconds > most.seconds / 2.0 && !case.report.ranks.is_empty());
+    let coverage = Coverage::of(data.run().seconds, data.run().part);
+    let finding = data.finding(Evidence::Suspended { seconds: most.seconds }, most.seconds, coverage, MIN_SHARE)?;
+    let ranks = stopped.iter().filter(|(_, one)| one.seconds > most.seconds / 2.0 && !data.report.ranks.is_empty());
     let example = Some(Example { rank, at_seconds: most.at_seconds, seconds: most.longest_seconds });
     Some(Finding { ranks: ranks.map(|&(rank, _)| rank).collect(), example, ..finding })
 }

@@ -17,7 +17,7 @@ use crate::place::Place;
 use crate::report::{Evidence, Example, Finding, Report};
 use crate::usage::summary::{self, ProcessSummary};
 use crate::waits::{Basis, Efficiency, Part, Visit};
-use activity::Group;
+use activity::RankSamples;
 use unanalysed::Unanalysed;
 
 const MAX_FINDINGS: usize = 5;
@@ -28,31 +28,31 @@ const MIN_SHARE: f64 = 0.05;
 
 /// The time that a finding looks at.
 #[derive(Clone, Copy)]
-struct Span {
+struct Coverage {
     seconds: f64,
     part: Part,
-    /// How much of it a fault can lie in. `MPI_Init` and `MPI_Finalize` take as long whatever is mended.
+    /// The part of `seconds` that a fault can lie in. `MPI_Init` and `MPI_Finalize` take as long whatever is fixed.
     open_seconds: f64,
 }
 
-impl Span {
+impl Coverage {
     fn of(seconds: f64, part: Part) -> Self {
         Self { seconds, part, open_seconds: seconds }
     }
 }
 
 /// What findings are drawn from. The report's `ranks` and `usage` are still those of all ranks.
-struct Case<'a> {
+struct RunData<'a> {
     report: &'a Report,
     basis: &'a Basis,
     summaries: Vec<ProcessSummary<'a>>,
-    groups: Vec<Group<'a>>,
+    by_rank: Vec<RankSamples<'a>>,
     shares_cores: bool,
     unanalysed: Unanalysed,
 }
 
-impl Case<'_> {
-    /// Those of the ranks that were asked about.
+impl RunData<'_> {
+    /// The visits of the ranks that the report was asked about.
     fn visits(&self) -> impl Iterator<Item = &Visit> {
         self.basis.visits.iter().filter(|visit| self.report.run.setting.focus.has_rank(visit.rank))
     }
@@ -61,15 +61,15 @@ impl Case<'_> {
         self.summaries.binary_search_by_key(&rank, |summary| summary.owner.rank).ok().map(|at| &self.summaries[at])
     }
 
-    fn group(&self, rank: u32) -> Option<&Group<'_>> {
-        self.groups.binary_search_by_key(&rank, |group| group.rank).ok().map(|at| &self.groups[at])
+    fn samples(&self, rank: u32) -> Option<&RankSamples<'_>> {
+        self.by_rank.binary_search_by_key(&rank, |samples| samples.rank).ok().map(|at| &self.by_rank[at])
     }
 
     /// For how long a rank stood still, less the part that its timeline shows to lie in MPI calls.
     fn suspended_outside(&self, rank: u32) -> f64 {
         let share = self.basis.shares.binary_search_by_key(&rank, |share| share.rank).map(|at| &self.basis.shares[at]);
         let in_mpi = share.map_or(0.0, |share| share.suspended_in_mpi_seconds);
-        (self.group(rank).map_or(0.0, |group| group.suspended) - in_mpi).max(0.0)
+        (self.samples(rank).map_or(0.0, |samples| samples.suspended) - in_mpi).max(0.0)
     }
 
     /// The most cores that any process may run on, if that is known.
@@ -78,13 +78,16 @@ impl Case<'_> {
     }
 
     /// The time over which the timelines can be compared.
-    fn window(&self) -> Span {
+    fn window(&self) -> Coverage {
         let is_part = self.basis.is_cut_short || self.report.run.setting.focus.limits_time();
-        Span::of(self.basis.window_seconds, if is_part { Part::between(self.basis.bounds) } else { Part::default() })
+        Coverage::of(
+            self.basis.window_seconds,
+            if is_part { Part::between(self.basis.bounds) } else { Part::default() },
+        )
     }
 
     /// The run, or as much of the range that was asked for as has a timeline.
-    fn run(&self) -> Span {
+    fn run(&self) -> Coverage {
         let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, &self.report.run.setting.focus);
         if focus.limits_time() && self.basis.is_cut_short {
             return self.window();
@@ -92,14 +95,14 @@ impl Case<'_> {
         let from = focus.clamp(0) as f64 / 1e9;
         let part = if focus.limits_time() { Part::between([from, from + seconds]) } else { Part::default() };
         let knows_setup = end > start && !self.basis.is_cut_short && self.report.waiting.is_whole;
-        Span { seconds, part, open_seconds: if knows_setup { seconds.min(end - start) } else { seconds } }
+        Coverage { seconds, part, open_seconds: if knows_setup { seconds.min(end - start) } else { seconds } }
     }
 
-    /// A fault that costs so many `seconds`. The saving is cut to what the remaining work allows, and must then be a
-    /// `least` share of the span.
-    fn finding(&self, evidence: Evidence, seconds: f64, span: Span, least: f64) -> Option<Finding> {
-        let most = span.open_seconds - bound::remaining_work(self, &evidence, span);
-        Finding::new(evidence, seconds.min(most), span, least)
+    /// A finding for a fault that costs `seconds`. The saving is cut to what the remaining work allows. `None` if it is
+    /// then under the `least` share of the time covered.
+    fn finding(&self, evidence: Evidence, seconds: f64, coverage: Coverage, least: f64) -> Option<Finding> {
+        let most = coverage.open_seconds - bound::remaining_work(self, &evidence, coverage);
+        Finding::new(evidence, seconds.min(most), coverage, least)
     }
 
     /// Gives a finding its place, with an example from its own ranks if their timelines show that place.
@@ -112,8 +115,8 @@ impl Case<'_> {
         Finding { place: place.clone(), ..finding }.at(visit)
     }
 
-    /// The place where `seconds` sum highest over all processes: its largest visit, and that sum.
-    fn foremost(&self, seconds: impl Fn(&Visit) -> f64) -> Option<(&Visit, f64)> {
+    /// Finds the place where `seconds` sums highest over all processes. Returns its largest visit, and that sum.
+    fn top_place(&self, seconds: impl Fn(&Visit) -> f64) -> Option<(&Visit, f64)> {
         let mut sums = std::collections::BTreeMap::<u32, (&Visit, f64)>::new();
         for visit in self.visits().filter(|visit| seconds(visit) > 0.0) {
             let (largest, sum) = sums.entry(visit.code).or_insert((visit, 0.0));
@@ -123,7 +126,8 @@ impl Case<'_> {
         sums.into_values().max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    /// A window that damage or the size limit cut short may show a passing state. What keeps recurring is no such one.
+    /// A window that damage or the size limit cut short may show only a passing state. So there, one of the `counts`
+    /// must show that the fault keeps recurring.
     fn is_typical(&self, mut counts: impl Iterator<Item = u64>) -> bool {
         !self.basis.is_cut_short || counts.any(|count| count >= 10)
     }
@@ -134,19 +138,19 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
     sum / f64::from(count.max(1))
 }
 
-/// Ranks or threads, and how long each works.
-struct Split {
-    /// Those nearer the longest time than the mean, and the rest.
+/// Ranks or threads, split into those that work long and the others.
+struct LoadSplit {
+    /// Those whose time is nearer the longest time than the mean, and the others.
     heavy: Vec<u32>,
     light: Vec<u32>,
-    /// The mean of each.
+    /// The mean time of the heavy ones, and of the light ones.
     seconds: f64,
     others_seconds: f64,
     /// The longest time less the mean of all.
     excess: f64,
 }
 
-impl Split {
+impl LoadSplit {
     fn of(work: &[(u32, f64)]) -> Self {
         let times = || work.iter().map(|&(_, seconds)| seconds);
         let (most, even) = (times().fold(0.0, f64::max), mean(times()));
@@ -159,15 +163,15 @@ impl Split {
 }
 
 impl Finding {
-    /// `None` unless so many `seconds` are a `least` share of the span.
-    fn new(evidence: Evidence, seconds: f64, span: Span, least: f64) -> Option<Self> {
-        let seconds = seconds.min(span.seconds);
-        (seconds >= MIN_SECONDS.max(least * span.seconds)).then(|| Self {
+    /// `None` if `seconds` is under the `least` share of the time covered.
+    fn new(evidence: Evidence, seconds: f64, coverage: Coverage, least: f64) -> Option<Self> {
+        let seconds = seconds.min(coverage.seconds);
+        (seconds >= MIN_SECONDS.max(least * coverage.seconds)).then(|| Self {
             evidence,
             seconds,
-            share: seconds / span.seconds,
-            looked_at_seconds: span.seconds,
-            part: span.part,
+            share: seconds / coverage.seconds,
+            looked_at_seconds: coverage.seconds,
+            part: coverage.part,
             ranks: Vec::new(),
             place: Arc::default(),
             functions: Vec::new(),
@@ -187,44 +191,45 @@ impl Finding {
     }
 }
 
-/// Also takes out the efficiencies that the findings show to be false.
+/// Adds the findings to a report, and takes out the efficiencies that they show to be false.
 pub fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.shares_cores();
-    let (summaries, groups) = (summary::by_process(&report.usage), Group::all(report, &basis.visits, shares_cores));
-    let case = Case { report, basis, summaries, groups, shares_cores, unanalysed: Unanalysed::of(report) };
-    if let Some(missed) = unseen::missed_calls(&case) {
+    let (summaries, by_rank) =
+        (summary::by_process(&report.usage), RankSamples::all(report, &basis.visits, shares_cores));
+    let data = RunData { report, basis, summaries, by_rank, shares_cores, unanalysed: Unanalysed::of(report) };
+    if let Some(missed) = unseen::missed_calls(&data) {
         // Waiting in MPI passes for computation, so nothing that compares the two can be trusted.
-        report.findings = [missed].into_iter().chain(threads::lock(&case)).collect();
+        report.findings = [missed].into_iter().chain(threads::lock(&data)).collect();
         report.run.setting.missed_calls = true;
         report.waiting.efficiency = Efficiency::default();
         report.waiting.shares.clear();
         return;
     }
-    let findings = ranked(&case);
-    let mut efficiency = totals::efficiency(&case);
+    let findings = ranked(&data);
+    let mut efficiency = totals::efficiency(&data);
     if let Some(unseen) = findings.iter().find(|finding| finding.evidence == Evidence::Unseen) {
-        efficiency = unseen::qualify(efficiency, unseen, case.report.waiting.shares.len());
+        efficiency = unseen::qualify(efficiency, unseen, data.report.waiting.shares.len());
     }
-    let warning = unanalysed::warning(&case);
+    let warning = unanalysed::warning(&data);
     (report.findings, report.waiting.efficiency) = (findings, efficiency);
     report.run.warnings.extend(warning);
 }
 
 /// Faults come by falling time at stake, and then what cannot be judged. Shared cores come last: they are the machine's
 /// fault, and a warning has said so already.
-fn ranked(case: &Case) -> Vec<Finding> {
-    let imbalance = imbalance::finding(case);
-    let unseen = unseen::other_time(case, imbalance.as_ref());
-    let mut findings = communication::findings(case, imbalance.as_ref());
-    let waits = [threads::lock(case), threads::idle(case)];
+fn ranked(data: &RunData) -> Vec<Finding> {
+    let imbalance = imbalance::finding(data);
+    let unseen = unseen::other_time(data, imbalance.as_ref());
+    let mut findings = communication::findings(data, imbalance.as_ref());
+    let waits = [threads::lock(data), threads::idle(data)];
     // Threads that wait for a lock or a straggler also leave one to work alone.
-    let serial = waits.iter().all(Option::is_none).then(|| serial::finding(case)).flatten();
+    let serial = waits.iter().all(Option::is_none).then(|| serial::finding(data)).flatten();
     findings.extend(
-        waits.into_iter().chain([imbalance, serial, machine::tracer(case), machine::suspended(case)]).flatten(),
+        waits.into_iter().chain([imbalance, serial, machine::tracer(data), machine::suspended(data)]).flatten(),
     );
     findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     findings.truncate(MAX_FINDINGS - usize::from(unseen.is_some()));
-    findings.extend(unseen.into_iter().chain(machine::shared_cores(case)));
+    findings.extend(unseen.into_iter().chain(machine::shared_cores(data)));
     findings.truncate(MAX_FINDINGS);
     findings
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Case;
-use super::activity::{self, Thread};
+use super::RunData;
+use super::activity::{self, ThreadSamples};
 use crate::place::Place;
 use crate::report::{Evidence, Finding};
 use crate::sums::largest_sum;
@@ -15,38 +15,41 @@ const SERIAL_SHARE: f64 = 0.1;
 /// The time in which one thread runs alone, and the place that has the most of it.
 type Alone<'a> = (f64, &'a Arc<Place>);
 
-/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline.
-pub(super) fn finding(case: &Case) -> Option<Finding> {
-    if !case.report.ranks.is_empty() || case.report.run.setting.focus.limits_time() {
+/// This finding needs samples, since a thread that sleeps outside any call looks busy in the timeline.
+pub(super) fn finding(data: &RunData) -> Option<Finding> {
+    if !data.report.ranks.is_empty() || data.report.run.setting.focus.limits_time() {
         return None;
     }
-    let threads = &case.groups.first()?.threads;
-    let candidates = by_timeline(case, threads).into_iter().chain(by_samples(threads));
+    let threads = &data.by_rank.first()?.threads;
+    let candidates = by_timeline(data, threads).into_iter().chain(by_samples(threads));
     let (serial_seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let span = case.run();
-    let serial_seconds = serial_seconds.min(span.seconds);
+    let coverage = data.run();
+    let serial_seconds = serial_seconds.min(coverage.seconds);
 
-    let times =
-        threads.iter().flat_map(Thread::computation).filter(|row| row.place == *place).flat_map(|row| &row.functions);
+    let times = threads
+        .iter()
+        .flat_map(ThreadSamples::computation)
+        .filter(|row| row.place == *place)
+        .flat_map(|row| &row.functions);
     let times = times.map(|time| (time.inlined_into.as_ref().unwrap_or(&time.function), time.seconds));
     let function = largest_sum(times).map(|(name, _)| name.clone());
-    let cores = case.cores().unwrap_or(u32::MAX).min(case.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
+    let cores = data.cores().unwrap_or(u32::MAX).min(data.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
     let saving = serial_seconds * (1.0 - 1.0 / f64::from(cores.max(1)));
-    let finding = case.finding(Evidence::Serial { serial_seconds, cores, function }, saving, span, SERIAL_SHARE)?;
-    Some(case.placed(finding, Some(place)))
+    let finding = data.finding(Evidence::Serial { serial_seconds, cores, function }, saving, coverage, SERIAL_SHARE)?;
+    Some(data.placed(finding, Some(place)))
 }
 
 /// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.
-fn by_timeline<'a>(case: &Case<'a>, threads: &[Thread]) -> Option<Alone<'a>> {
-    let times = activity::alone(&case.basis.visits, threads, PlaceRow::runnable_seconds);
+fn by_timeline<'a>(data: &RunData<'a>, threads: &[ThreadSamples]) -> Option<Alone<'a>> {
+    let times = activity::alone(&data.basis.visits, threads, PlaceRow::runnable_seconds);
     let (_, place) = times.clone().max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some((times.map(|(seconds, _)| seconds).sum(), place))
 }
 
 /// The busiest thread runs alone for at least the time by which it outlasts all others together. That holds however
 /// they wait, as on a futex of their own.
-fn by_samples<'a>(threads: &[Thread<'a>]) -> Option<Alone<'a>> {
-    let runnable = |thread: &Thread| thread.running + thread.preempted;
+fn by_samples<'a>(threads: &[ThreadSamples<'a>]) -> Option<Alone<'a>> {
+    let runnable = |thread: &ThreadSamples| thread.running + thread.preempted;
     let busiest = threads.iter().filter(|it| it.number.is_some()).max_by(|a, b| runnable(a).total_cmp(&runnable(b)))?;
     let others = threads.iter().map(runnable).sum::<f64>() - runnable(busiest);
     let row = busiest.computation().max_by(|a, b| a.runnable_seconds().total_cmp(&b.runnable_seconds()))?;

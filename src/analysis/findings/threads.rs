@@ -5,80 +5,80 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_model::{Function, Role};
 
-use super::{Case, MIN_SHARE, Split, mean};
+use super::{LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, LockRow, Stragglers};
 use crate::usage::summary::ProcessSummary;
 use crate::waits::{Activity, Visit, Worker};
 
-/// Threads are seldom all busy all the time.
+/// The least share of the window for which threads must be idle. They are seldom all busy all the time.
 const IDLE_SHARE: f64 = 0.2;
-/// How many times as long as its fellows a straggler works.
+/// A straggler works this many times as long as the threads that started with it.
 const RATIO: f64 = 1.5;
 const RATIO_ON_SHARED_CORES: f64 = 2.5;
-/// Stands for "nearly all".
+/// The share that counts as nearly all.
 const BULK: f64 = 0.9;
 /// The run waits for some threads if their work on its critical path makes this share of the window.
 const CRITICAL_SHARE: f64 = 0.1;
 
-pub(super) fn lock(case: &Case) -> Option<Finding> {
+pub(super) fn lock(data: &RunData) -> Option<Finding> {
     let mut places = BTreeMap::<_, Vec<&LockRow>>::new();
-    for row in case.report.locks.iter().filter(|row| !row.of_child) {
+    for row in data.report.locks.iter().filter(|row| !row.of_child) {
         places.entry((row.function, &row.path)).or_default().push(row);
     }
     let waited = |rows: &[&LockRow]| rows.iter().map(|row| row.seconds).sum::<f64>();
     let ((function, path), rows) = places.into_iter().max_by(|a, b| waited(&a.1).total_cmp(&waited(&b.1)))?;
     let worst = rows[0];
     let is_there = |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.is_call(function, path);
-    let visit = case.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let visit = data.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
-    // The threads wait side by side, so the run gains only one's share.
-    let setting = &case.report.run.setting;
+    // The threads wait at the same time, so the run gains only one thread's share of the waiting.
+    let setting = &data.report.run.setting;
     let threads = visit.map_or(setting.threads as f64 / setting.processes.max(1) as f64, |visit| visit.threads.into());
     let by_process = rows.iter().map(|row| ((row.rank, row.pid), row.seconds)).into_grouping_map().sum();
     let most = by_process.values().copied().fold(0.0, f64::max);
     let count = rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
     let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder: worst.holder_path.clone() };
     // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
-    let unhindered = case.summaries.iter().filter(|summary| case.shares_cores && summary.owner.pid == worst.pid);
-    let unhindered = unhindered.filter_map(ProcessSummary::unhindered).fold(1.0, f64::min);
-    let mut finding = case.finding(evidence, unhindered * most / threads.max(1.0), case.run(), MIN_SHARE)?;
-    if case.report.ranks.len() > 1 {
+    let unpreempted = data.summaries.iter().filter(|summary| data.shares_cores && summary.owner.pid == worst.pid);
+    let unpreempted = unpreempted.filter_map(ProcessSummary::unpreempted).fold(1.0, f64::min);
+    let mut finding = data.finding(evidence, unpreempted * most / threads.max(1.0), data.run(), MIN_SHARE)?;
+    if data.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
         finding.ranks = waiters.map(|((rank, _), _)| *rank).sorted().dedup().collect();
     }
     Some(Finding { place: Place::of_call(function, path).into(), ..finding }.at(visit))
 }
 
-/// The busiest thread, and those that its process started beside it, if together they do nearly all the work. The first
-/// thread mostly has another job, so it is one of them only if it is the busiest.
-fn crew<'a>(case: &Case<'a>) -> Option<Vec<&'a Worker>> {
-    // A helper that meets no other thread, and that nobody waits for, is no part of any crew.
+/// The busiest thread and the threads that its process started with it, if together they do nearly all the work. The
+/// first thread mostly has another job, so it counts only if it is the busiest.
+fn cohort<'a>(data: &RunData<'a>) -> Option<Vec<&'a Worker>> {
+    // A helper thread that meets no other thread, and that nobody waits for, is left out.
     let takes_part = |worker: &&Worker| worker.thread == 0 || worker.is_awaited || !worker.waits_at.is_empty();
-    let workers = case.basis.workers.iter().filter(takes_part);
+    let workers = data.basis.workers.iter().filter(takes_part);
     let busiest = workers.clone().max_by(|a, b| a.busy_seconds.total_cmp(&b.busy_seconds))?;
-    let is_fellow = |other: &&Worker| {
+    let is_peer = |other: &&Worker| {
         let is_together = (other.started_seconds - busiest.started_seconds).abs() <= busiest.busy_seconds / 10.0;
         other.process == busiest.process && (other.thread != 0 || busiest.thread == 0) && is_together
     };
-    let crew = workers.clone().filter(is_fellow).sorted_by_key(|worker| worker.thread).collect_vec();
+    let cohort = workers.clone().filter(is_peer).sorted_by_key(|worker| worker.thread).collect_vec();
     let started = workers.filter(|worker| worker.thread != 0 || busiest.thread == 0);
     let all: f64 = started.map(|worker| worker.busy_seconds).sum();
-    (crew.iter().map(|worker| worker.busy_seconds).sum::<f64>() >= BULK * all).then_some(crew)
+    (cohort.iter().map(|worker| worker.busy_seconds).sum::<f64>() >= BULK * all).then_some(cohort)
 }
 
 /// Whether the run waits for the work of the threads that wait at a place. If not, they are helpers, such as a garbage
 /// collector's or an unused pool.
-fn are_needed(case: &Case, visit: &Visit) -> bool {
-    let members = case.basis.workers.iter().filter(|worker| worker.waits_at.contains(&visit.code));
-    members.map(|worker| worker.critical_seconds).sum::<f64>() >= CRITICAL_SHARE * case.basis.window_seconds
+fn are_needed(data: &RunData, visit: &Visit) -> bool {
+    let members = data.basis.workers.iter().filter(|worker| worker.waits_at.contains(&visit.code));
+    members.map(|worker| worker.critical_seconds).sum::<f64>() >= CRITICAL_SHARE * data.basis.window_seconds
 }
 
-/// Several working threads that wait at one place are a team. One alone may just have the job of waiting. Threads that
-/// end early wait nowhere, but leave the one that joins them waiting for the last.
-pub(super) fn idle(case: &Case) -> Option<Finding> {
-    let (visits, window) = (&case.basis.visits, case.basis.window_seconds);
-    if !case.report.ranks.is_empty() || case.basis.is_cut_short {
+/// Finds several working threads that wait at one place. One thread alone may just have the job of waiting. It also
+/// finds threads that end early: they wait nowhere, but the thread that joins them waits for the last.
+pub(super) fn idle(data: &RunData) -> Option<Finding> {
+    let (visits, window) = (&data.basis.visits, data.basis.window_seconds);
+    if !data.report.ranks.is_empty() || data.basis.is_cut_short {
         return None;
     }
     let is_team = |visit: &&Visit| {
@@ -87,38 +87,38 @@ pub(super) fn idle(case: &Case) -> Option<Finding> {
     };
     let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
     let teams = visits.iter().filter(is_team).filter(|team| each(team) >= IDLE_SHARE * window);
-    let team = teams.sorted_by(|a, b| each(b).total_cmp(&each(a))).find(|team| are_needed(case, team));
+    let team = teams.sorted_by(|a, b| each(b).total_cmp(&each(a))).find(|team| are_needed(data, team));
 
-    let crew = crew(case).unwrap_or_default();
-    let split = Split::of(&crew.iter().map(|worker| (worker.thread, worker.busy_seconds)).collect_vec());
-    let ratio = if case.shares_cores { RATIO_ON_SHARED_CORES } else { RATIO };
+    let cohort = cohort(data).unwrap_or_default();
+    let split = LoadSplit::of(&cohort.iter().map(|worker| (worker.thread, worker.busy_seconds)).collect_vec());
+    let ratio = if data.shares_cores { RATIO_ON_SHARED_CORES } else { RATIO };
     let is_uneven = !split.light.is_empty() && split.seconds > ratio * split.others_seconds;
     let (visit, size, seconds) = match team {
         Some(team) => (team, team.threads, each(team)),
         None => {
             let joins = visits.iter().filter(|visit| visit.activity == Activity::Join);
             let join = joins.max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-            let idles = mean(crew.iter().map(|worker| worker.idle_seconds)) > split.excess / 2.0;
-            let is_awaited = crew.iter().any(|worker| worker.is_awaited && split.heavy.contains(&worker.thread));
+            let idles = mean(cohort.iter().map(|worker| worker.idle_seconds)) > split.excess / 2.0;
+            let is_awaited = cohort.iter().any(|worker| worker.is_awaited && split.heavy.contains(&worker.thread));
             if !is_uneven || idles || !is_awaited || split.heavy.contains(&0) {
                 return None;
             }
-            (join, crew.len() as u32, split.excess.min(join.seconds))
+            (join, cohort.len() as u32, split.excess.min(join.seconds))
         }
     };
 
     // With no core to spare, idle threads cost nothing.
-    let cores = case.cores().map_or(size, |cores| size.min(cores));
+    let cores = data.cores().map_or(size, |cores| size.min(cores));
     let work: f64 = visits.iter().filter(|visit| visit.activity == Activity::Compute).map(|visit| visit.seconds).sum();
-    let busy = case.report.waiting.critical_path.iter().find(|row| row.place.phase() == Phase::Compute);
+    let busy = data.report.waiting.critical_path.iter().find(|row| row.place.phase() == Phase::Compute);
     let busy = busy.map(|row| row.place.clone());
     let others = split.light.len() as u32;
-    let evidence = if is_uneven && (size == others || size == crew.len() as u32) {
-        let Split { heavy: threads, seconds, others_seconds, .. } = split;
+    let evidence = if is_uneven && (size == others || size == cohort.len() as u32) {
+        let LoadSplit { heavy: threads, seconds, others_seconds, .. } = split;
         let stragglers = Some(Stragglers { threads, seconds, others_seconds });
         Evidence::IdleThreads { threads: others, idle_seconds: seconds - others_seconds, busy, stragglers }
     } else {
         Evidence::IdleThreads { threads: size, idle_seconds: seconds, busy, stragglers: None }
     };
-    Some(case.finding(evidence, seconds.min(window - work / f64::from(cores)), case.window(), IDLE_SHARE)?.at(visit))
+    Some(data.finding(evidence, seconds.min(window - work / f64::from(cores)), data.window(), IDLE_SHARE)?.at(visit))
 }

@@ -1,9 +1,9 @@
-//! Holds what a cut timeline shows against the totals, which go on to the end of the run.
+//! Compares what a cut timeline shows with the totals, which go on to the end of the run.
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
 
-use super::{Case, MIN_SHARE, mean};
+use super::{MIN_SHARE, RunData, mean};
 use crate::report::{Finding, RankTime};
 use crate::waits::{Efficiency, Part};
 
@@ -13,7 +13,7 @@ const TOLERANCE: f64 = 0.05;
 /// One rank from the end of `MPI_Init` on, in seconds.
 pub(super) struct Total {
     pub rank: u32,
-    /// Without `MPI_Finalize`.
+    /// The wall time, without `MPI_Finalize`.
     seconds: f64,
     outside: f64,
     /// The part of `outside` in which the process stood still, at most.
@@ -22,15 +22,15 @@ pub(super) struct Total {
     between_polls: f64,
 }
 
-impl Case<'_> {
+impl RunData<'_> {
     /// Until the ranks have ended, their last checkpoints are of different times.
     pub(super) fn has_final_totals(&self) -> bool {
         let run = &self.report.run;
         run.state == RunState::Finished && run.complete && !run.setting.focus.limits_time()
     }
 
-    /// In the order of [`Basis::shares`](crate::waits::Basis::shares). `None` unless the timeline is cut and the
-    /// totals can stand in for it. They add up the time of threads that are in MPI together.
+    /// The ranks' totals, in order. `None` unless the timeline is cut and the totals can stand in for it. They cannot
+    /// if several threads of a rank call MPI, since their times are added.
     fn totals(&self) -> Option<Vec<Total>> {
         let (shares, ranks) = (&self.basis.shares, &self.report.ranks);
         let is_usable = self.basis.is_cut_short && self.has_final_totals() && shares.len() == ranks.len();
@@ -47,14 +47,14 @@ impl Case<'_> {
         Some(totals.collect())
     }
 
-    /// The same, if polls leave no doubt about the time outside MPI.
+    /// The ranks' totals, if polls leave no doubt about the time outside MPI.
     pub(super) fn exact_totals(&self) -> Option<Vec<Total>> {
         self.totals().filter(|totals| totals.iter().all(Total::is_exact))
     }
 }
 
 impl Total {
-    /// Its time outside MPI, as far as that was the program's own.
+    /// The rank's time outside MPI, less the time in which it was suspended.
     pub fn own(&self) -> f64 {
         (self.outside - self.suspended).max(0.0)
     }
@@ -65,22 +65,23 @@ impl Total {
 }
 
 /// Whether the whole run has at least half the share of time in MPI that a finding about such time claims.
-pub(super) fn allow_time_in_mpi(case: &Case, finding: &Finding) -> bool {
+pub(super) fn allow_time_in_mpi(data: &RunData, finding: &Finding) -> bool {
     let share = |time: &RankTime| (time.mpi_seconds + time.polling_seconds) / (time.seconds - time.setup_seconds);
-    let is_checked = case.basis.is_cut_short && case.has_final_totals();
-    !is_checked || mean(case.report.ranks.iter().map(share)) >= finding.share / 2.0
+    let is_checked = data.basis.is_cut_short && data.has_final_totals();
+    !is_checked || mean(data.report.ranks.iter().map(share)) >= finding.share / 2.0
 }
 
-/// The timeline's efficiencies with the part that they cover, or the whole run's where those differ.
-pub(super) fn efficiency(case: &Case) -> Efficiency {
-    let timed = case.report.waiting.efficiency;
+/// The timeline's efficiencies, with the part of the run that they cover. If the totals contradict them, the whole
+/// run's efficiencies.
+pub(super) fn efficiency(data: &RunData) -> Efficiency {
+    let timed = data.report.waiting.efficiency;
     let timed =
-        Efficiency { part: if timed.parallel.is_some() { case.window().part } else { Part::default() }, ..timed };
-    let (Some(parallel), Some(communication), Some(mut totals)) = (timed.parallel, timed.communication, case.totals())
+        Efficiency { part: if timed.parallel.is_some() { data.window().part } else { Part::default() }, ..timed };
+    let (Some(parallel), Some(communication), Some(mut totals)) = (timed.parallel, timed.communication, data.totals())
     else {
         return timed;
     };
-    totals.retain(|total| case.report.run.setting.focus.has_rank(total.rank));
+    totals.retain(|total| data.report.run.setting.focus.has_rank(total.rank));
     let seconds = totals.iter().map(|total| total.seconds).fold(1e-9, f64::max);
     let ratios = |useful: fn(&Total) -> f64| {
         let shares = totals.iter().map(|total| (useful(total) / seconds).clamp(0.0, 1.0)).collect_vec();

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Group, Pattern, Shape};
 
-use super::{Case, MIN_SECONDS, MIN_SHARE};
+use super::{MIN_SECONDS, MIN_SHARE, RunData};
 use crate::report::Report;
 use crate::waits::{Activity, Visit};
 use crate::warning::Warning;
@@ -12,7 +12,8 @@ use crate::warning::Warning;
 const SHOWN_FUNCTIONS: usize = 3;
 
 pub(super) struct Unanalysed {
-    /// The nonblocking and persistent ones that the program makes. Any call that completes a request may wait for them.
+    /// The unanalysed nonblocking and persistent functions that the program calls. Any call that completes a request
+    /// may wait for them.
     started: Vec<Function>,
 }
 
@@ -49,8 +50,8 @@ impl Unanalysed {
     }
 }
 
-impl Case<'_> {
-    /// The mean rank's time in such calls, if that is a real part of the window.
+impl RunData<'_> {
+    /// The mean rank's time in calls whose waits are not analysed, if that is a real part of the window.
     pub(super) fn unanalysed_seconds(&self) -> Option<f64> {
         let all: f64 = self.visits().filter(|visit| self.unanalysed.has(visit)).map(Visit::unwaited_seconds).sum();
         let each = all / self.report.waiting.shares.len().max(1) as f64;
@@ -58,12 +59,12 @@ impl Case<'_> {
     }
 }
 
-pub(super) fn warning(case: &Case) -> Option<Warning> {
-    let each = case.unanalysed_seconds()?;
-    let times = case.visits().filter_map(|visit| Some((case.unanalysed.hidden_in(visit)?, visit.unwaited_seconds())));
+pub(super) fn warning(data: &RunData) -> Option<Warning> {
+    let each = data.unanalysed_seconds()?;
+    let times = data.visits().filter_map(|visit| Some((data.unanalysed.hidden_in(visit)?, visit.unwaited_seconds())));
     let times = times.into_grouping_map().sum();
     let large = times.into_iter().filter(|&(_, seconds)| seconds >= each / 100.0);
     let largest = large.sorted_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))).take(SHOWN_FUNCTIONS);
     let functions = largest.map(|(function, _)| function).collect();
-    Some(Warning::Unanalysed { functions, share: each / case.basis.window_seconds })
+    Some(Warning::Unanalysed { functions, share: each / data.basis.window_seconds })
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::activity::{Amounts, Group};
-use super::{Case, MIN_SHARE, Span, mean};
+use super::activity::{ByReason, RankSamples};
+use super::{Coverage, MIN_SHARE, RunData, mean};
 use crate::report::{Evidence, Finding, Reason, UnseenTime};
 use crate::sums::largest_sum;
 use crate::usage::PlaceRow;
@@ -13,7 +13,7 @@ use crate::waits::{Efficiency, Part};
 
 /// A run is only called healthy if less than this share of each rank's time is unseen.
 const UNSEEN_SHARE: f64 = 0.1;
-/// Ten samples. Starting any program takes a few in the kernel.
+/// The least unseen time, which is ten samples. Starting any program takes a few samples in the kernel.
 const UNSEEN_SECONDS: f64 = 0.05;
 /// A reason with a smaller share of the unseen time is not listed.
 const LISTED_SHARE: f64 = 0.05;
@@ -23,49 +23,49 @@ const PLACED_SHARE: f64 = 0.2;
 const ACCEPTABLE: f64 = 0.8;
 
 /// Time in the MPI library outside any recorded call, on any rank. It makes all times in and outside MPI wrong.
-pub(super) fn missed_calls(case: &Case) -> Option<Finding> {
+pub(super) fn missed_calls(data: &RunData) -> Option<Finding> {
     // Calls that were dropped have their own warning.
-    if case.report.run.lost_events > 0 {
+    if data.report.run.lost_events > 0 {
         return None;
     }
-    let share = |group: &Group| group.shares.of(Reason::Mpi);
-    let groups = case.groups.iter().filter(|group| share(group) >= MIN_SHARE).collect_vec();
-    finding(case, &groups, &[Reason::Mpi], Evidence::MissedCalls)
+    let share = |samples: &RankSamples| samples.shares.of(Reason::Mpi);
+    let by_rank = data.by_rank.iter().filter(|samples| share(samples) >= MIN_SHARE).collect_vec();
+    finding(data, &by_rank, &[Reason::Mpi], Evidence::MissedCalls)
 }
 
 /// Sleep that an imbalance already names as its cause is not reported a second time.
-pub(super) fn other_time(case: &Case, imbalance: Option<&Finding>) -> Option<Finding> {
-    let named = |group: &Group| {
-        let found = imbalance.filter(|found| found.ranks.binary_search(&group.rank).is_ok())?;
-        Some(found.evidence.imbalance()?.unseen_for(Reason::Asleep) / found.looked_at_seconds.min(group.seconds))
+pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<Finding> {
+    let named = |samples: &RankSamples| {
+        let found = imbalance.filter(|found| found.ranks.binary_search(&samples.rank).is_ok())?;
+        Some(found.evidence.imbalance()?.unseen_for(Reason::Asleep) / found.looked_at_seconds.min(samples.seconds))
     };
-    let is_large = |group: &&Group| {
-        let share = group.shares.total() - named(group).unwrap_or(0.0).min(group.shares.of(Reason::Asleep));
-        share >= UNSEEN_SHARE && share * group.seconds >= UNSEEN_SECONDS
+    let is_large = |samples: &&RankSamples| {
+        let share = samples.shares.total() - named(samples).unwrap_or(0.0).min(samples.shares.of(Reason::Asleep));
+        share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS
     };
-    let chosen = case.groups.iter().filter(|group| case.report.run.setting.focus.has_rank(group.rank));
-    finding(case, &chosen.filter(is_large).collect_vec(), &Reason::ALL, Evidence::Unseen)
+    let chosen = data.by_rank.iter().filter(|samples| data.report.run.setting.focus.has_rank(samples.rank));
+    finding(data, &chosen.filter(is_large).collect_vec(), &Reason::ALL, Evidence::Unseen)
 }
 
-/// The figures are means over `groups`, and of the whole run.
-fn finding(case: &Case, groups: &[&Group], reasons: &[Reason], evidence: Evidence) -> Option<Finding> {
-    let shares = reasons.iter().map(|&reason| (reason, mean(groups.iter().map(|group| group.shares.of(reason)))));
+/// The finding's figures are means over the given ranks, and cover the whole run.
+fn finding(data: &RunData, by_rank: &[&RankSamples], reasons: &[Reason], evidence: Evidence) -> Option<Finding> {
+    let shares = reasons.iter().map(|&reason| (reason, mean(by_rank.iter().map(|samples| samples.shares.of(reason)))));
     let shares = shares.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
     let share: f64 = shares.iter().map(|(_, share)| share).sum();
-    let seconds = mean(groups.iter().map(|group| group.seconds));
-    let finding = Finding::new(evidence, share * seconds, Span::of(seconds, Part::default()), 0.0)?;
+    let seconds = mean(by_rank.iter().map(|samples| samples.seconds));
+    let finding = Finding::new(evidence, share * seconds, Coverage::of(seconds, Part::default()), 0.0)?;
 
-    let rows = || groups.iter().flat_map(|group| &group.rows).copied();
+    let rows = || by_rank.iter().flat_map(|samples| &samples.rows).copied();
     let listed = shares.iter().filter(|(_, part)| *part >= LISTED_SHARE * share);
     let listed = listed.map(|&(reason, share)| UnseenTime { reason, share, library: library(rows(), reason) });
-    let is_all = groups.len() >= case.report.ranks.len();
-    let ranks = if is_all { Vec::new() } else { groups.iter().map(|group| group.rank).collect() };
+    let is_all = by_rank.len() >= data.report.ranks.len();
+    let ranks = if is_all { Vec::new() } else { by_rank.iter().map(|samples| samples.rank).collect() };
     let finding = Finding { ranks, reasons: listed.collect(), ..finding };
 
-    let unseen = |row: &PlaceRow| Amounts::of_row(row).sum(reasons);
-    let least = PLACED_SHARE * finding.seconds * groups.len() as f64;
+    let unseen = |row: &PlaceRow| ByReason::of_row(row).sum(reasons);
+    let least = PLACED_SHARE * finding.seconds * by_rank.len() as f64;
     let place = largest_sum(rows().map(|row| (&row.place, unseen(row)))).filter(|(_, seconds)| *seconds >= least);
-    Some(case.placed(finding, place.map(|(place, _)| place)))
+    Some(data.placed(finding, place.map(|(place, _)| place)))
 }
 
 /// The file with the most samples that have this reason.
@@ -75,8 +75,8 @@ fn library<'a>(rows: impl Iterator<Item = &'a PlaceRow>, reason: Reason) -> Opti
     largest_sum(times.map(|((_, file), seconds)| (file, seconds))).map(|(file, _)| file.clone())
 }
 
-/// Unseen time counts as computation, so the parallel efficiency is an upper limit. A low one still tells the truth.
-/// One that is acceptable only thanks to that time is left out.
+/// Unseen time counts as computation, so the parallel efficiency is an upper limit. A low efficiency still tells the
+/// truth, but one that is acceptable only thanks to that time is withheld.
 pub(super) fn qualify(efficiency: Efficiency, unseen: &Finding, ranks: usize) -> Efficiency {
     let affected = if unseen.ranks.is_empty() { 1.0 } else { unseen.ranks.len() as f64 / ranks.max(1) as f64 };
     match efficiency.parallel {

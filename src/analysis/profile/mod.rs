@@ -18,7 +18,7 @@ use ranktrace_trace::{Focus, Member, Progress, Run};
 use crate::findings;
 use crate::observer::Observer;
 use crate::report::{Messages, Report, Sends};
-use crate::usage::functions::Samples;
+use crate::usage::functions::SamplesByPlace;
 use crate::usage::{UsageTables, warnings};
 use crate::waits::{self, Extent, Life, Links, Stretches};
 use crate::warning::Warning;
@@ -105,7 +105,7 @@ pub fn report(run: &Run, focus: &Focus, progress: &dyn Progress, observer: Optio
 
     // Samples are summed over the whole run, so they say nothing of a range.
     if !focus.limits_time() {
-        let samples = Samples::of(&report.usage);
+        let samples = SamplesByPlace::of(&report.usage);
         for row in &mut report.waiting.causes {
             row.functions = samples.excess(&[row.rank], &row.place);
         }

@@ -1,4 +1,4 @@
-//! A finding and its evidence. The rules that make findings are in [`findings`](crate::findings).
+//! A finding and its evidence. The rules that make findings are in the module `findings`.
 
 use std::sync::Arc;
 
@@ -17,22 +17,22 @@ pub struct Finding {
     pub evidence: Evidence,
     /// How much shorter the run could be, at most. For `unseen`, the time that cannot be judged.
     pub seconds: f64,
-    /// That, as a share of the time looked at.
+    /// `seconds` as a share of `looked_at_seconds`.
     pub share: f64,
     #[serde(skip)]
     pub looked_at_seconds: f64,
     #[serde(flatten)]
     pub part: Part,
-    /// Those at fault, in order. Empty if none is more than the others.
+    /// The ranks at fault, in order. Empty if no rank is more at fault than the others.
     pub ranks: Vec<u32>,
     #[serde(flatten)]
     pub place: Arc<Place>,
-    /// Those that ran longer there than on the other ranks.
+    /// The functions that ran longer at the place on these ranks than on the others.
     #[serde(skip)]
     pub functions: Vec<Excess>,
-    /// Only for `unseen`, by falling share.
+    /// Why the time cannot be judged, by falling share. Empty unless the kind is `unseen`.
     pub reasons: Vec<UnseenTime>,
-    /// Where in the timeline it is seen best.
+    /// Where in the timeline the finding is seen best.
     pub example: Option<Example>,
 }
 
@@ -40,7 +40,7 @@ pub struct Finding {
 pub struct Example {
     pub rank: u32,
     pub at_seconds: f64,
-    /// How long it lasts there.
+    /// The length of the example.
     #[serde(skip)]
     pub seconds: f64,
 }
@@ -129,30 +129,30 @@ pub struct Imbalance {
 pub enum Measure {
     /// Wall time.
     Elapsed,
-    /// Cores were shared, and the waits for one are left out. With them, the ranks at fault took so long.
-    Unhindered { elapsed_seconds: f64 },
-    /// CPU time by samples, for want of a timeline.
+    /// Wall time without the waits for a shared core. With those waits, the ranks at fault took `elapsed_seconds`.
+    Unpreempted { elapsed_seconds: f64 },
+    /// Sampled CPU time, which is used if there is no timeline.
     Sampled,
 }
 
-/// Summed over ranks.
+/// The waiting that an imbalance causes, beside all the waiting in the run. The times are summed over ranks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Caused {
     pub all_seconds: f64,
     pub direct_seconds: f64,
     pub indirect_seconds: f64,
-    /// The ranks that pass on the most, in order.
+    /// The ranks that pass most of the delay on to others, in order.
     pub through: Vec<u32>,
-    /// Where the others wait longest.
+    /// The call in which the other ranks wait longest.
     pub victims: Option<(WaitKind, Function, CallPath)>,
 }
 
-/// Threads that work longer than those which started with them.
+/// Threads that work longer than the threads which started with them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stragglers {
-    /// By their numbers in the trace, in order.
+    /// The threads' numbers in the trace, in order.
     pub threads: Vec<u32>,
-    /// Their mean time outside pthread calls, and the others'.
+    /// The mean time outside pthread calls of these threads, and of the others.
     pub seconds: f64,
     pub others_seconds: f64,
 }

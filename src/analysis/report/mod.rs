@@ -22,7 +22,7 @@ pub use finding::{Caused, Evidence, Example, Finding, Imbalance, Measure, Reason
 pub struct Report {
     pub schema: u32,
     pub run: Summary,
-    /// At most five. Faults come by falling time at stake.
+    /// At most five findings. Faults come first, by falling time at stake.
     pub findings: Vec<Finding>,
     /// Where each thread was at the end. Empty for MPE's files.
     pub status: Status,
@@ -47,13 +47,14 @@ pub struct Summary {
     pub seconds: f64,
     pub lost_events: u64,
     pub timeline_share: f64,
-    /// What the hooks read the time from; several names if processes differ. `None` in MPE's files.
+    /// The clock that the hooks read, or several names if processes differ. `None` in MPE's files.
     pub clock: Option<String>,
-    /// The coarsest of any process.
+    /// The coarsest clock resolution of any process.
     pub clock_resolution_seconds: Option<f64>,
     /// The most by which two ranks' times can disagree. `None` if nothing limits that.
     pub clock_error_seconds: Option<f64>,
-    /// `None` in MPE's files, which know nothing of locks, and for a range of time, since only the totals have them.
+    /// The number of locks taken without waiting. `None` in MPE's files, which have no locks, and for a range of time,
+    /// since only the totals count them.
     pub uncontended_locks: Option<u64>,
     /// In MPE's files: states that never end.
     pub unpaired_starts: u64,
@@ -76,9 +77,9 @@ impl Summary {
 pub struct Setting {
     /// Empty in MPE's files.
     pub command: Vec<String>,
-    /// As [`Run::commands`].
+    /// The number of different commands that the ranks ran.
     pub commands: usize,
-    /// `None` without MPI, and in MPE's files.
+    /// The MPI library's name and version. `None` without MPI, and in MPE's files.
     pub library: Option<String>,
     /// 0 in MPE's files.
     pub hosts: usize,
@@ -91,7 +92,7 @@ pub struct Setting {
     /// Whether samples show MPI calls that went around the hooks.
     pub missed_calls: bool,
     pub children: Children,
-    /// The build of each binary that the first process was seen in, by path.
+    /// For each binary of the first process, its path and what identifies its build.
     pub binaries: BTreeMap<Vec<u8>, Vec<u8>>,
     /// What the report was asked to cover.
     pub focus: Focus,
@@ -142,7 +143,7 @@ pub struct Messages {
     pub pairs: Vec<Pair>,
     /// By size. Empty classes are left out.
     pub sizes: Vec<SizeClass>,
-    /// These are in `sizes`, but not in `pairs`.
+    /// Sends to another MPI world are counted in `sizes`, but not in `pairs`.
     #[serde(skip)]
     pub sends_to_other_worlds: u64,
 }
@@ -178,7 +179,7 @@ pub struct SizeClass {
 #[derive(Debug, Default)]
 pub struct Sends {
     pairs: BTreeMap<(u32, u32), [u64; 2]>,
-    /// By the number of bits in the size.
+    /// The count and the bytes, by the number of bits in a message's size.
     sizes: BTreeMap<u32, [u64; 2]>,
 }
 
@@ -220,7 +221,7 @@ pub struct LockRow {
     pub holder_path: CallPath,
     pub count: u64,
     pub seconds: f64,
-    /// As in [`CallRow`].
+    /// The process is a child of the rank, so this is not the rank's time.
     #[serde(skip)]
     pub of_child: bool,
 }
@@ -229,11 +230,11 @@ pub struct LockRow {
 pub struct RankTime {
     pub rank: u32,
     pub seconds: f64,
-    /// In `MPI_Init`, `MPI_Finalize` and their kin.
+    /// The time in `MPI_Init`, `MPI_Finalize` and the other functions that start or end MPI.
     pub setup_seconds: f64,
-    /// In the other MPI calls, summed over threads.
+    /// The time in all other MPI calls, summed over threads.
     pub mpi_seconds: f64,
-    /// Between the calls of runs of failed polls, and asleep between two such runs. It is part of the time outside MPI.
+    /// The time between failed polls, including sleep. It is part of the time outside MPI.
     pub polling_seconds: f64,
     /// The part of a range of time in which the rank has no timeline, so that nothing says what it did.
     pub unknown_seconds: f64,
@@ -250,7 +251,7 @@ impl RankTime {
     }
 }
 
-/// The ranks below `size` that are not among `present`, which is in order, and a warning if there are any.
+/// Returns the ranks below `size` that are not among the sorted `present` ones, and adds a warning if there are any.
 pub fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning>) -> Vec<u32> {
     let absent = |rank: &u32| present.binary_search_by_key(rank, |time| time.rank).is_err();
     let missing: Vec<u32> = (0..size).filter(absent).collect();

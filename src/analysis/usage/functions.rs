@@ -1,4 +1,4 @@
-//! Sums the hot spots of computation by function, and finds what makes one rank's computation longer.
+//! Finds the functions that ran longer at one place on some ranks than on the others.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::UsageTables;
 use crate::place::{Phase, Place};
 use crate::sums::sum_by_key;
 
-/// A function's sampled time on the ranks at fault and on the others: each a mean.
+/// A function's mean sampled time on the ranks at fault, and on the others.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Excess {
     /// `None` stands for all the time in the kernel.
@@ -34,10 +34,10 @@ impl Excess {
 type TimeAt = (usize, f64);
 
 /// The ranks' samples by place and function.
-pub struct Samples<'a> {
+pub(crate) struct SamplesByPlace<'a> {
     ranks: usize,
     sample_seconds: f64,
-    /// A number for each place, since places are long to compare.
+    /// A number for each place, since places are slow to compare.
     codes: FxHashMap<&'a Place, usize>,
     own: FxHashMap<(u32, usize), BTreeMap<&'a Arc<str>, f64>>,
     /// By rank, phase and function: the time at each place.
@@ -46,7 +46,7 @@ pub struct Samples<'a> {
     all_by_phase: FxHashMap<(Phase, &'a str), f64>,
 }
 
-impl<'a> Samples<'a> {
+impl<'a> SamplesByPlace<'a> {
     pub fn of(tables: &'a UsageTables) -> Self {
         let periods = tables.processes.iter().filter(|row| !row.owner.of_child).filter_map(|row| row.sampling);
         let (ranks, sample_seconds) = periods.fold((0, 0.0), |(count, most), one| (count + 1, one.seconds.max(most)));
@@ -70,8 +70,8 @@ impl<'a> Samples<'a> {
         self.all.get(&(code, function)).copied().unwrap_or(0.0)
     }
 
-    /// The others' time in a function at places where these ranks never ran it, for each second that these ran it.
-    /// A rank that sends first and one that receives first do the same work between different calls.
+    /// The other ranks' time in a function at places where `ranks` never ran it, for each second that `ranks` ran it. A
+    /// rank that sends first and one that receives first do the same work between different calls.
     fn elsewhere(&self, ranks: &[u32], phase: Phase, function: &str) -> f64 {
         let times = ranks.iter().filter_map(|&rank| self.own_by_function.get(&(rank, phase, function))).flatten();
         let visited: f64 = times.clone().map(|time| time.0).unique().map(|code| self.within(code, function)).sum();
@@ -79,8 +79,8 @@ impl<'a> Samples<'a> {
         (all - visited) / times.map(|time| time.1).sum::<f64>()
     }
 
-    /// The functions that ran longer at this place on these ranks than on the others, beyond what sampling makes by
-    /// chance. The largest difference is first.
+    /// The functions that ran longer at `place` on `ranks` than on the others, by more than the sampling error. The
+    /// largest difference is first.
     pub fn excess(&self, ranks: &[u32], place: &Place) -> Vec<Excess> {
         let Some(&code) = self.codes.get(place) else { return Vec::new() };
         let own = ranks.iter().filter_map(|&rank| self.own.get(&(rank, code))).flatten();
@@ -91,7 +91,7 @@ impl<'a> Samples<'a> {
             let (seconds, others_seconds) = (own / ranks.len() as f64, (all - own).max(0.0) / others as f64);
             Excess { function: Some(function.clone()), seconds, others_seconds }
         });
-        // A count of n samples is good to about its root.
+        // The standard error of a count of n samples is the root of n.
         let parts =
             parts.filter(|part| part.extra() > 2.0 * (part.seconds * self.sample_seconds / ranks.len() as f64).sqrt());
         Excess::largest(parts)

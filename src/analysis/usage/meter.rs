@@ -14,12 +14,13 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Before the first checkpoint of a recording that began at `ns`.
+    /// The state before the first checkpoint of a recording that began at `ns`.
     pub fn new(ns: i64) -> Self {
         Self { ns, ..Self::default() }
     }
 
-    /// `None` if it comes too soon after this one, as when one reading is written again with the totals.
+    /// The state after the checkpoint `usage`. `None` if that follows this one too soon to give a rate, as when one
+    /// reading is written again with the totals.
     pub fn next(&self, ns: i64, usage: &Usage) -> Option<Self> {
         let total =
             |at| usage.tallies.values().filter_map(|tally| tally.counts.get(at).copied()).fold(0, u64::saturating_add);
@@ -31,17 +32,17 @@ impl Meter {
         })
     }
 
-    /// Per second since `old`.
+    /// How much `count` grew per second since `old`.
     pub fn rate(&self, old: &Self, count: impl Fn(&Resources) -> u64) -> f64 {
         let growth = count(&self.resources).saturating_sub(count(&old.resources));
         growth as f64 * 1e9 / self.resources.real_ns.abs_diff(old.resources.real_ns) as f64
     }
 
-    /// Each counter that was not refused, per second since `old`.
+    /// How much each available counter grew per second since `old`.
     pub fn counter_rates<'a>(&self, old: &Self, usage: &'a Usage) -> impl Iterator<Item = (&'a str, f64)> {
         let counted = usage.counters.iter().zip(&self.counts).enumerate();
         counted.filter(|(_, (counter, _))| counter.refusal.is_none()).map(|(at, (counter, count))| {
-            // These count from the process's start, and the others from the recording's.
+            // The clocks and the faults count from the process's start, and other counters from the recording's.
             let ns = match counter.name.ends_with("-clock") || counter.name.ends_with("-faults") {
                 true => self.resources.real_ns.abs_diff(old.resources.real_ns),
                 false => self.ns.abs_diff(old.ns),

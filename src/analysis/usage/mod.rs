@@ -1,4 +1,4 @@
-//! What the hardware and the kernel did: the rows that each process's last checkpoint gives, and their digests.
+//! What the hardware and the kernel did: the rows that each process's last checkpoint gives, and their sums.
 //!
 //! A figure that was not measured is `None`, never 0.
 
@@ -8,8 +8,8 @@ pub(crate) mod poll_backoff;
 pub mod summary;
 
 pub mod rows;
-pub mod runtime;
-pub mod warnings;
+pub(crate) mod runtime;
+pub(crate) mod warnings;
 
 use std::sync::Arc;
 
@@ -34,8 +34,8 @@ pub struct UsageTables {
 }
 
 impl UsageTables {
-    /// How long the run went on unrecorded: until the first of its processes made an MPI call or a thread. A later
-    /// one's start-up is part of the run.
+    /// How long the program ran before the recording began, which is until its first process made an MPI call or a
+    /// thread. The start-up of a later process is part of the run.
     pub fn startup_seconds(&self) -> Option<f64> {
         let first = self.processes.first()?;
         // Without MPI, the processes are in the order in which they were recorded, and all have the same rank.
@@ -44,7 +44,7 @@ impl UsageTables {
     }
 }
 
-/// Whose row it is.
+/// The process that a row belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Owner {
     pub rank: u32,
@@ -57,14 +57,14 @@ pub struct Owner {
     pub of_child: bool,
 }
 
-/// All but the messages come from `getrusage`, and are `None` if the process wrote no checkpoint.
+/// One process. All figures but the messages come from `getrusage`, and are `None` if it wrote no checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProcessRow {
     #[serde(flatten)]
     pub owner: Owner,
     pub host: String,
     pub real_seconds: Option<f64>,
-    /// The part of it before the recording, which starts with the first MPI call or thread.
+    /// The part of the real time before the recording, which starts with the first MPI call or thread.
     pub startup_seconds: Option<f64>,
     pub user_seconds: Option<f64>,
     pub system_seconds: Option<f64>,
@@ -75,15 +75,15 @@ pub struct ProcessRow {
     pub major_faults: Option<u64>,
     pub voluntary_switches: Option<u64>,
     pub involuntary_switches: Option<u64>,
-    /// These four are `None` for a range of time in which the process has no timeline.
+    /// The four counts of messages are `None` for a range of time in which the process has no timeline.
     pub messages_sent: Option<u64>,
     pub bytes_sent: Option<u64>,
     pub messages_received: Option<u64>,
     pub bytes_received: Option<u64>,
-    /// From its first MPI call or thread to its end.
+    /// The time from the process's first MPI call or thread to its end.
     #[serde(skip)]
     pub recorded_seconds: f64,
-    /// `None` if the trace tells of none.
+    /// `None` if the process was never suspended.
     #[serde(skip)]
     pub suspension: Option<Suspension>,
     /// The cores that it may run on. Empty if it wrote no checkpoint.
@@ -92,7 +92,7 @@ pub struct ProcessRow {
     /// `None` if no thread was sampled, so that the lack of kernel rows and hot spots means nothing.
     #[serde(skip)]
     pub sampling: Option<Sampling>,
-    /// It was asked to open no perf event.
+    /// True if the user switched perf events off.
     #[serde(skip)]
     pub is_perf_off: bool,
 }
@@ -107,7 +107,7 @@ impl ProcessRow {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Suspension {
     pub seconds: f64,
-    /// When the longest began, on the run's clock, and its length.
+    /// When the longest suspension began, on the run's clock, and its length.
     pub at_seconds: f64,
     pub longest_seconds: f64,
 }
@@ -132,7 +132,7 @@ pub struct CounterRow {
     pub scaled: bool,
     pub user_only: bool,
     pub apportioned: bool,
-    /// Set exactly if there is no value.
+    /// Why there is no value. `None` if there is one.
     #[serde(skip)]
     pub unavailable: Option<Refusal>,
 }
@@ -165,11 +165,11 @@ pub struct HotspotRow {
     pub seconds: f64,
 }
 
-/// One thread's sampled time at one place. Unlike a region, a place tells whole call paths apart.
+/// One thread's sampled time at one place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlaceRow {
     pub owner: Owner,
-    /// As in [`KernelRow`].
+    /// `None` for the sum of the threads that came too late to get rows of their own.
     pub thread: Option<u32>,
     pub place: Arc<Place>,
     /// The samples outside the kernel.
@@ -203,12 +203,12 @@ impl PlaceRow {
         self.functions.iter().filter(|time| time.in_hooks).map(|time| time.seconds).sum()
     }
 
-    /// On a core.
+    /// The time on a core.
     pub fn running_seconds(&self) -> f64 {
         self.user_seconds() + self.kernel_seconds
     }
 
-    /// On a core, or waiting for one.
+    /// The time on a core, or waiting for one.
     pub fn runnable_seconds(&self) -> f64 {
         self.running_seconds() + self.preempted_seconds
     }

@@ -7,7 +7,7 @@ use ranktrace_model::usage::{KernelGroup, Region, Tally, Usage};
 use ranktrace_model::{Site, SiteId, accumulate};
 use rustc_hash::FxHashMap;
 
-/// The regions of one process in which it is asleep for longer than it runs, each with its whole time.
+/// The regions in which a process sleeps for longer than it runs, each with its whole time in nanoseconds.
 #[derive(Default)]
 pub struct PollBackoff(FxHashMap<Region, u64>);
 
@@ -29,13 +29,13 @@ impl PollBackoff {
         self.0.contains_key(&region)
     }
 
-    /// The poll that the region belongs to, if it is sleep between two from one site.
+    /// The site of the poll, if the region is sleep between two polls from that one site.
     pub fn poll(&self, region: Region, sites: &[Site]) -> Option<SiteId> {
         let [Some(site), Some(next)] = region.bounds()? else { return None };
         (site == next && sites.get(site.0 as usize)?.call.is_poll() && self.has(region)).then_some(site)
     }
 
-    /// The time in all such regions.
+    /// The time in all regions that are sleep between two polls from one site.
     pub fn between_polls_ns(&self, sites: &[Site]) -> u64 {
         let between = self.0.iter().filter(|&(&region, _)| self.poll(region, sites).is_some());
         between.map(|(_, &ns)| ns).fold(0, u64::saturating_add)

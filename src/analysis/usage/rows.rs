@@ -22,10 +22,10 @@ pub struct Input<'a> {
     pub member: &'a Member,
     pub is_child: bool,
     pub usage: Option<&'a Usage>,
-    /// How long it was recorded for. The last checkpoint is no later than the end of that.
+    /// How long the process was recorded. Its last checkpoint lies within that time.
     pub recorded_ns: u64,
     pub totals: &'a Totals,
-    /// False for a range of time in which it has no timeline, so that the totals are empty.
+    /// False for a range of time in which the process has no timeline, so that the totals are empty.
     pub has_totals: bool,
     pub suspension: Option<Suspension>,
     pub sites: &'a [Site],
@@ -41,7 +41,7 @@ type Binaries = FxHashMap<u32, BinaryId>;
 type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
 impl UsageTables {
-    /// The caller owes every process of the run, in the order of their ranks.
+    /// Adds one process. The caller owes the processes in the order of their ranks.
     pub fn add(&mut self, input: &Input, symbols: &mut Symbols) {
         let (rank, pid) = (input.member.rank, input.member.header.id.pid);
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };

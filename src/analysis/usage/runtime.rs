@@ -14,11 +14,12 @@ pub enum Runtime {
     Network,
 }
 
-/// File names up to the first dot or dash, since Python wheels carry copies such as `libgomp-a34b3233.so.1`.
+/// These two are file names up to the first dot or dash, since Python wheels carry copies such as
+/// `libgomp-a34b3233.so.1`.
 const OPENMP: [&str; 5] = ["libgomp", "libomp", "libiomp5", "libnvomp", "libcraymp"];
 const MPI: [&str; 3] = ["libmpi", "libmpich", "libopen_mpi"];
 
-/// How file names start.
+/// How the file names of GPU libraries start.
 const GPU: [&str; 24] = [
     // NVIDIA
     "libcuda",

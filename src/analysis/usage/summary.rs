@@ -20,7 +20,7 @@ impl ByPhase {
         self.0.iter().sum()
     }
 
-    /// Starting MPI sleeps and faults a great deal, which says nothing of the program.
+    /// The total without [`Phase::Setup`]. Starting MPI sleeps and faults a great deal, whatever the program.
     pub fn without_setup(&self) -> f64 {
         let phases = self.0.iter().enumerate().filter(|&(phase, _)| phase != Phase::Setup as usize);
         phases.map(|(_, amount)| amount).sum()
@@ -35,10 +35,10 @@ impl ByPhase {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProcessSummary<'a> {
     pub owner: Owner,
-    /// The counters that counted, by name.
+    /// The counters that have values, by name.
     pub counts: BTreeMap<&'a str, ByPhase>,
-    /// Whether the counts were read at each call and never scaled, so that their split among phases is exact. Counts
-    /// that samples of time shared out give every phase the same rates, and only their sums are true.
+    /// True if the counts were read at each call and never scaled, so that their split among phases is exact. Otherwise
+    /// they were shared out by samples of time, which gives every phase the same rates, and only their sums are true.
     pub is_split_exactly: bool,
     /// `None` if no thread was sampled.
     pub sampled: Option<Sampled>,
@@ -50,11 +50,11 @@ pub struct Sampled {
     pub kernel: ByPhase,
     pub blocked: ByPhase,
     pub preempted: ByPhase,
-    /// The first thread's part of those two in computation. Other threads' sleep is mostly idling.
+    /// The first thread's blocked and preempted time in computation. Other threads mostly sleep because they are idle.
     pub first_blocked: f64,
     pub first_preempted: f64,
     pub faults: ByPhase,
-    /// The own and the inclusive time of the groups that run on the core, without [`Phase::Setup`].
+    /// For each kernel group that runs on the core, its own and its inclusive time outside [`Phase::Setup`].
     pub groups: BTreeMap<KernelGroup, [f64; 2]>,
 }
 
@@ -66,8 +66,8 @@ impl ProcessSummary<'_> {
         counted.or_else(|| self.sampled.as_ref().map(sum))
     }
 
-    /// The share of its computation, sleep included, in which it was not waiting for a core.
-    pub fn unhindered(&self) -> Option<f64> {
+    /// The share of the process's computation, sleep included, in which it was not waiting for a core.
+    pub fn unpreempted(&self) -> Option<f64> {
         let sampled = self.sampled.as_ref()?;
         let own = self.cpu()?.of(Phase::Compute) + sampled.blocked.of(Phase::Compute);
         Some(if own > 0.0 { own / (own + sampled.preempted.of(Phase::Compute)) } else { 1.0 })
@@ -77,7 +77,7 @@ impl ProcessSummary<'_> {
         self.counts.get("page-faults").copied().or_else(|| self.sampled.as_ref().map(|sampled| sampled.faults))
     }
 
-    /// Whether anything says in which phase its CPU time was spent.
+    /// Whether samples or exact counts say in which phase the CPU time was spent.
     pub fn knows_phases(&self) -> bool {
         self.sampled.is_some() || self.is_split_exactly
     }
@@ -87,8 +87,8 @@ impl ProcessSummary<'_> {
         self.counts.get(counter).filter(|_| self.is_split_exactly).map(|counts| counts.of(phase))
     }
 
-    /// One counter over another, in one phase or else in all. `None` unless both counted, and the second counted
-    /// something.
+    /// The ratio of two counters in one phase, or with no `phase` in all. `None` if either is missing, or `per` is
+    /// zero.
     pub fn ratio(&self, phase: Option<Phase>, counter: &str, per: &str) -> Option<f64> {
         let amount = |name| match phase {
             Some(phase) => self.exact_count(phase, name),

@@ -10,15 +10,16 @@ use super::UsageTables;
 use super::summary::{self, ProcessSummary};
 use crate::warning::{SharedCores, UsageGap, Warning};
 
-/// A rank has lost a real part of its time once it was preempted for so long, and for such a share of it.
+/// Preemption is worth a warning once it takes both this time and this share of a rank's runnable time.
 const PREEMPTED_SECONDS: f64 = 0.1;
 const PREEMPTED_SHARE: f64 = 0.1;
-/// Loading any program takes a while.
+/// Start-up is worth a warning once it takes both this time and this share of the run. Loading any program takes a
+/// while.
 const STARTUP_SECONDS: f64 = 0.5;
 const STARTUP_SHARE: f64 = 0.1;
 
 /// Ranks of one host that outnumber the cores which they may run on.
-struct Crowd<'a> {
+struct Oversubscription<'a> {
     host: &'a str,
     ranks: Vec<u32>,
     cores: usize,
@@ -29,33 +30,34 @@ pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &UsageTables, is_ra
     for &(member, usage) in processes.iter().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty()) {
         hosts.entry(member.machine()).or_default().push((member, usage.cpus.iter().copied().collect()));
     }
-    let crowds = hosts.values().filter_map(|ranks| crowd(ranks));
-    let crowds: Vec<_> = crowds.sorted_by_key(|crowd| crowd.ranks[0]).collect();
+    let found = hosts.values().filter_map(|ranks| oversubscription(ranks));
+    let found: Vec<_> = found.sorted_by_key(|oversubscription| oversubscription.ranks[0]).collect();
     let has_mpi = processes.iter().any(|(member, _)| member.is_rank());
-    let Some(first) = crowds.first() else { return preempted(&summary::by_process(tables), has_mpi, is_range) };
+    let Some(first) = found.first() else { return preempted(&summary::by_process(tables), has_mpi, is_range) };
 
     let is_part = first.ranks.len() < hosts.values().map(Vec::len).sum();
     Some(Warning::Cores(SharedCores::Oversubscribed {
         ranks: first.ranks.clone(),
         cores: first.cores,
         host: is_part.then(|| first.host.to_owned()),
-        more_hosts: crowds.len() - 1,
+        more_hosts: found.len() - 1,
     }))
 }
 
-/// Tries all the cores that the ranks may use, and then each rank's own, since pinned ranks may crowd some of them.
-fn crowd<'a>(ranks: &[(&'a Member, BTreeSet<u32>)]) -> Option<Crowd<'a>> {
+/// Looks for a set of cores with more ranks than cores. It tries all the cores that the host's ranks may use, and then
+/// each rank's own, since pinned ranks may share a few cores and leave the rest idle.
+fn oversubscription<'a>(ranks: &[(&'a Member, BTreeSet<u32>)]) -> Option<Oversubscription<'a>> {
     let all: BTreeSet<u32> = ranks.iter().flat_map(|(_, cpus)| cpus).copied().collect();
     let confined = |cores: &BTreeSet<u32>| -> Vec<_> { ranks.iter().filter(|rank| rank.1.is_subset(cores)).collect() };
     let sets = [&all].into_iter().chain(ranks.iter().map(|(_, cpus)| cpus)).unique();
-    let crowded = sets.filter(|cores| cores.len() < ranks.len() && confined(cores).len() > cores.len());
-    let cores: BTreeSet<u32> = crowded.flatten().copied().collect();
+    let too_few = sets.filter(|cores| cores.len() < ranks.len() && confined(cores).len() > cores.len());
+    let cores: BTreeSet<u32> = too_few.flatten().copied().collect();
     let ranks = confined(&cores);
     let host = &ranks.first()?.0.header.host;
-    Some(Crowd { host, ranks: ranks.iter().map(|(member, _)| member.rank).collect(), cores: cores.len() })
+    Some(Oversubscription { host, ranks: ranks.iter().map(|(member, _)| member.rank).collect(), cores: cores.len() })
 }
 
-/// Cores are also shared with other jobs, and among a rank's own threads.
+/// Finds by the samples that cores were shared in other ways: with other jobs, or among a rank's own threads.
 fn preempted(summaries: &[ProcessSummary], has_mpi: bool, is_range: bool) -> Option<Warning> {
     let (mut ranks, mut seconds, mut runnable_seconds) = (Vec::new(), 0.0, 0.0);
     for summary in summaries {
@@ -77,7 +79,8 @@ pub fn startup(tables: &UsageTables, run_seconds: f64) -> Option<Warning> {
     tables.startup_seconds().filter(|&seconds| seconds >= least).map(Warning::Startup)
 }
 
-/// Threads that were too brief to watch are no news, and nor is what the user switched off.
+/// Says what the counters and samples lack. Threads that were too brief to watch are not worth a warning, and nor is
+/// what the user switched off.
 pub fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
     let sum = |amount: fn(&Usage) -> u64| processes.iter().map(|(_, usage)| amount(usage)).fold(0, u64::saturating_add);
     let by_cause = |threads: fn(&Usage) -> &BTreeMap<Refusal, u64>| {

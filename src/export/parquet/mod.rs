@@ -23,7 +23,7 @@ const GROUP_ROWS: usize = 1 << 17;
 /// Where the files go.
 pub trait Folder {
     type File: Write + Send;
-    /// A file that nobody sees yet.
+    /// Creates a file that stays hidden until it is published.
     fn draft(&mut self) -> io::Result<Self::File>;
     fn publish(&mut self, table: &str, rank: u32, file: Self::File) -> io::Result<()>;
 }
@@ -36,7 +36,7 @@ const TOTALS: usize = 4;
 const COUNTERS: usize = 5;
 const PROCESSES: usize = 6;
 
-/// In the order in which a rank's files appear. Every rank has the last.
+/// The tables, in the order in which a rank's files appear. Every rank has a file of the last one.
 pub const TABLES: [&str; 7] = ["calls", "messages", "regions", "marks", "totals", "counters", "processes"];
 
 #[rustfmt::skip]
@@ -103,7 +103,7 @@ struct EncodedPath {
 }
 
 impl EncodedPath {
-    /// Its id is the FNV-1a hash of its frames, so that it is the same in every share and every release.
+    /// A path's id is the FNV-1a hash of its frames, so that it is the same in every export and every release.
     fn new(path: &CallPath) -> Self {
         let frames: Vec<ByteArray> = path.iter().map(|frame| frame.to_string().into_bytes().into()).collect();
         let bytes = frames.iter().flat_map(|frame| frame.data().iter().chain(&[0]));
@@ -117,14 +117,14 @@ impl EncodedPath {
     }
 }
 
-/// One rank's, as far as they have been begun.
+/// One rank's tables. A table is `None` until it is begun.
 type RankTables<W> = [Option<Table<W>>; TABLES.len()];
 
 struct Writer<'a, F: Folder> {
     folder: &'a mut F,
     origin_ns: i64,
     group_rows: usize,
-    /// In order.
+    /// Sorted by rank.
     ranks: Vec<(u32, RankTables<F::File>)>,
 }
 
@@ -253,7 +253,7 @@ impl<F: Folder> Writer<'_, F> {
         self.table(sheet, MESSAGES)?.push(row)
     }
 
-    /// The texts are its kind, its name and its cargo.
+    /// Adds a row to `marks`. The `texts` are the mark's kind, its name and its cargo.
     fn mark(
         &mut self,
         sheet: &Sheet,

@@ -15,14 +15,14 @@ use parquet::schema::parser::parse_message_type;
 pub enum Type {
     Flag,
     Int,
-    /// Of values that seldom repeat, such as times. They are stored as differences.
+    /// Integers that seldom repeat, such as times. They are stored as differences.
     Series,
     Real,
     Text,
     Texts,
 }
 
-/// A row has one for each column, of the kind that its type calls for. All but lists may be null.
+/// A row has one value for each column, of the kind that the column's type calls for. All but lists may be null.
 pub enum Value {
     Null,
     Flag(bool),
@@ -34,14 +34,15 @@ pub enum Value {
 
 pub type Columns = &'static [(&'static str, Type)];
 
-/// One of the first four holds the values that are not null.
+/// One column of the current row group. The field for its type holds the values that are not null.
 #[derive(Default)]
 struct Column {
     flags: Vec<bool>,
     ints: Vec<i64>,
     reals: Vec<f64>,
     texts: Vec<ByteArray>,
-    /// For each value or null: 1 if it is a value; and in lists, 1 if it is not its list's first.
+    /// Parquet's definition levels (1 for a value, 0 for a null) and repetition levels (1 unless it is the first of its
+    /// list).
     defined: Vec<i16>,
     repeated: Vec<i16>,
 }
@@ -53,7 +54,7 @@ pub struct Table<W: Write + Send> {
     group_rows: usize,
 }
 
-/// The library wraps the file's own errors.
+/// Recovers the I/O error that the Parquet library has wrapped.
 fn unwrapped(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),

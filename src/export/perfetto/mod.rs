@@ -20,17 +20,17 @@ use sequence::{NameKind, Sequence};
 enum ThreadTrack {
     Calls,
     Waits,
-    /// One for each depth. The viewer draws tracks with one name and parent as one.
+    /// A thread has one track for each depth of regions. The viewer draws tracks with one name and parent as one.
     Regions(u32),
 }
 
 struct Writer<W> {
     out: Sequence<W>,
-    /// By sheet.
+    /// The track of each exported process.
     processes: Vec<u64>,
     thread_tracks: FxHashMap<(usize, i32, ThreadTrack), u64>,
     counters: FxHashMap<(usize, String), u64>,
-    /// The numbers of a site's own frame and of its whole path.
+    /// The interned ids of a site's own frame and of its whole path.
     sites: FxHashMap<(usize, SiteId), Option<(u64, u64)>>,
     critical: Option<u64>,
     flows: u64,
@@ -59,7 +59,7 @@ pub fn perfetto(exporter: &mut Exporter, left_out: &str, out: impl Write) -> io:
     out.flush().map(|()| out.slices)
 }
 
-/// Real ids repeat across hosts, so the track's own stands in, here and for threads.
+/// Describes a process. Real pids and thread ids repeat across hosts, so the track's `uuid` stands in for them.
 fn process(uuid: u64, who: &Participant) -> TrackDescriptor {
     let process_name = match who.is_rank {
         true => format!("rank {}", who.rank),

@@ -43,14 +43,14 @@ pub struct TrackEvent {
     pub track_uuid: u64,
     #[prost(double, optional, tag = "44")]
     pub double_counter_value: Option<f64>,
-    /// These two repeat, but we need one of each at most.
+    /// The two fields of flows are repeated in Perfetto's schema, but we need one id of each at most.
     #[prost(fixed64, optional, tag = "47")]
     pub flow_ids: Option<u64>,
     #[prost(fixed64, optional, tag = "48")]
     pub terminating_flow_ids: Option<u64>,
 }
 
-/// It has one of the values.
+/// An annotation has exactly one of the three values.
 #[derive(Message)]
 pub struct DebugAnnotation {
     #[prost(uint64, tag = "1")]

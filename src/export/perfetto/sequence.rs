@@ -17,11 +17,11 @@ pub enum NameKind {
 pub struct Sequence<W> {
     out: W,
     buffer: Vec<u8>,
-    /// By kind.
+    /// The ids of the names so far, indexed by [`NameKind`].
     known: [FxHashMap<Box<str>, u64>; 3],
     /// The names that go out with the next packet.
     fresh: Option<Box<InternedData>>,
-    /// Those of the next event.
+    /// The annotations of the next event.
     annotations: Vec<DebugAnnotation>,
     tracks: u64,
     /// The slices and instants so far.
@@ -76,7 +76,7 @@ impl<W: Write> Sequence<W> {
         self.annotations.push(DebugAnnotation { name_iid, ..value });
     }
 
-    /// These three add to the next event, if there is a value.
+    /// Annotates the next event, if there is a value. So do [`Self::interned`] and [`Self::text`].
     pub fn number(&mut self, key: &str, value: Option<impl TryInto<i64>>) {
         if let Some(value) = value {
             let int_value = Some(value.try_into().unwrap_or(i64::MAX));

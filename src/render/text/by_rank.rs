@@ -36,7 +36,7 @@ impl Column {
         self.total().map(|total| total / self.known().count() as f64)
     }
 
-    /// At most 11 columns wide, whatever a damaged trace holds.
+    /// A cell that is at most 11 columns wide, whatever a damaged trace holds.
     pub fn cell(&self, value: Option<f64>) -> String {
         match value.map(|value| (value, (self.show)(value))) {
             Some((value, text)) if text.len() > 11 => fit(&format!("{value:.2e}"), 11),
@@ -55,7 +55,8 @@ pub(super) fn label(report: &Report, owner: Owner) -> String {
     if report.ranks.is_empty() { owner.pid } else { owner.rank }.to_string()
 }
 
-/// Which digests get a row, in order, with `None` for their mean. Of many, those that compute most and least.
+/// The indices of the processes that get a row, with `None` for their mean. Of many, only those that compute most and
+/// least do.
 pub(super) fn shown(summaries: &[ProcessSummary]) -> Vec<Option<usize>> {
     let mut order: Vec<_> = (0..summaries.len()).collect();
     if order.len() <= MAX_ROWS {
@@ -75,14 +76,14 @@ pub(super) fn title(what: &str, report: &Report, summaries: &[ProcessSummary]) -
     }
 }
 
-/// A digest's label and cells, or those of the mean.
+/// The label and the cells of the process at index `at`, or of the mean.
 pub(super) fn row(report: &Report, summaries: &[ProcessSummary], columns: &[Column], at: Option<usize>) -> Vec<String> {
     let label = at.map_or("mean".to_owned(), |at| label(report, summaries[at].owner));
     let cells = columns.iter().map(|column| column.cell(at.map_or_else(|| column.mean(), |at| column.values[at])));
     [label].into_iter().chain(cells).collect()
 }
 
-/// Leaves out the columns in which nothing is known.
+/// A title and a table, without the columns in which nothing is known.
 pub(super) fn section(
     what: &str,
     report: &Report,

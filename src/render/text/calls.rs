@@ -16,7 +16,7 @@ const MAX_FUNCTIONS: usize = 12;
 const MAX_PATHS: usize = 8;
 const MAX_LOCKS: usize = 5;
 const MAX_CHILD_ROWS: usize = 3;
-/// What stands under a row is indented so far.
+/// The indent of the call path under a row.
 const INDENT: &str = "      ";
 
 pub(super) fn by_function(report: &Report) -> Vec<String> {
@@ -109,7 +109,7 @@ pub(super) fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> O
         .then(|| format!("  {}, with {} in all; --json has every row.", counted(number, noun), time(seconds.sum())))
 }
 
-/// At most two lines, in which `<` leads from the site to its callers.
+/// A call path in at most two lines, in which `<` leads from the site to its callers.
 fn path_lines(label: &str, path: &[Frame]) -> Vec<String> {
     const MORE: &str = " < ...";
     if path.is_empty() {

@@ -12,9 +12,9 @@ use crate::refusal;
 use crate::terminal::{paragraph, table};
 use crate::units::{count, counted, percent, time};
 
-/// A column or a remark must be worth so much of the CPU time.
+/// A column or a remark is shown only for more than this share of the CPU time.
 const NOTICEABLE: f64 = 0.02;
-/// With less time in the kernel, nobody needs to know what it was.
+/// The report says how to sort the kernel's time only if it exceeds both this share and this time.
 const MUCH_KERNEL: f64 = 0.1;
 const MUCH_KERNEL_SECONDS: f64 = 0.1;
 const MAX_GROUPS: usize = 5;

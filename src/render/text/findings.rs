@@ -22,7 +22,7 @@ use crate::units::{bytes, count, counted, percent, time};
 const INDENT: &str = "   ";
 const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
-/// Stands for "nearly all".
+/// The share that counts as nearly all.
 const BULK: f64 = 0.9;
 const NO_RANGE: &str = "There is no timeline of this range, so it cannot be judged.";
 
@@ -100,7 +100,7 @@ pub(super) fn cut_part(part: Part, report: &Report) -> Option<(f64, f64)> {
     part.bounds().filter(|_| !is_asked_for)
 }
 
-/// Whether the extra time is mostly sleep or I/O. How much of it is, is known only for a whole run.
+/// Whether the extra time is mostly sleep or I/O. The exact amount of sleep is known only for a whole run.
 fn is_sleep(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
     let sleeps_there = || {
         finding.ranks.first().is_some_and(|&rank| sleeps(report, rank, &finding.place) && !was_suspended(report, rank))
@@ -347,24 +347,24 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
         time(found.seconds),
         if found.measure == Measure::Sampled { " of CPU time" } else { "" },
         time(found.others_seconds),
-        if matches!(found.measure, Measure::Unhindered { .. }) { ", without waits for a core" } else { "" }
+        if matches!(found.measure, Measure::Unpreempted { .. }) { ", without waits for a core" } else { "" }
     )
 }
 
-/// What the times of the first sentence are made of.
+/// Sentences that say what the times in an imbalance's first sentence are made of.
 fn caveats(found: &Imbalance) -> Vec<String> {
     let parts = found
         .unseen
         .iter()
         .map(|&(reason, seconds)| format!("{} of the difference is {}.", time(seconds), unseen::what(reason)));
-    let hindered = match found.measure {
-        Measure::Unhindered { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => Some(format!(
+    let preempted = match found.measure {
+        Measure::Unpreempted { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => Some(format!(
             "With those waits it takes {}. The saving and the tables below include them.",
             time(elapsed_seconds)
         )),
         _ => None,
     };
-    hindered.into_iter().chain(parts).collect()
+    preempted.into_iter().chain(parts).collect()
 }
 
 fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) -> Vec<Detail> {

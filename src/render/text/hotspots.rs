@@ -11,7 +11,7 @@ use crate::terminal::{fit, table};
 use crate::units::{percent, time};
 
 const MAX_FUNCTIONS: usize = 6;
-/// Fewer samples in a function may be chance.
+/// A function with fewer samples is not shown, since they may be chance.
 const MIN_SAMPLES: f64 = 5.0;
 
 pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: &[Hotspot]) -> Vec<String> {

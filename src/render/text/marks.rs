@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::marks::CounterRow;
+use ranktrace_analysis::marks::UserCounterRow;
 use ranktrace_analysis::spread::{self, RegionSpread};
 use ranktrace_model::lists::name_ranks;
 
@@ -91,8 +91,8 @@ pub(super) fn markers(report: &Report) -> Vec<String> {
 pub(super) fn counters(report: &Report) -> Vec<String> {
     let title = if report.ranks.len() > 1 { "Your counters: the last is the lowest rank's" } else { "Your counters" };
     let header = ["counter", "values", "min", "mean", "max", "last"];
-    let cells = |rows: &[&CounterRow]| {
-        let each = |figure: fn(&CounterRow) -> Option<f64>| rows.iter().filter_map(move |row| figure(row));
+    let cells = |rows: &[&UserCounterRow]| {
+        let each = |figure: fn(&UserCounterRow) -> Option<f64>| rows.iter().filter_map(move |row| figure(row));
         let finite: f64 = rows.iter().map(|row| row.finite as f64).sum();
         let mean = each(|row| row.sum).reduce(|a, b| a + b).map(|sum| sum / finite);
         let [min, max] = [each(|row| row.min).reduce(f64::min), each(|row| row.max).reduce(f64::max)];
@@ -101,7 +101,7 @@ pub(super) fn counters(report: &Report) -> Vec<String> {
     by_name([title, "more counter"], &header, &report.marks.user_counters, |row| (&row.name, row.count), cells)
 }
 
-/// Four digits, or a whole number of up to nine.
+/// A counter's value in four digits, or as a whole number of up to nine.
 fn number(value: Option<f64>) -> String {
     match value.filter(|value| value.is_finite()) {
         None => "n/a".to_owned(),

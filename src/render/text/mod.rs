@@ -29,7 +29,7 @@ pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
 pub(crate) use waits::{efficiency_caveat, shows_efficiency};
 
-/// More would bury the figures, and come only from many damaged files at once.
+/// The most damaged files that get a warning each. More warnings would bury the figures.
 const MAX_DAMAGE_WARNINGS: usize = 3;
 
 pub fn text_report(report: &Report) -> String {
@@ -46,7 +46,7 @@ pub fn text_report(report: &Report) -> String {
     joined([
         [headline(&report.run), waits::efficiency(report)].concat(),
         crate::status::finding(&report.status),
-        cautions(warnings),
+        warning_lines(warnings),
         findings::section(report),
         by_rank,
         if needs_totals && !misses_calls { ranks::section(report) } else { Vec::new() },
@@ -77,11 +77,14 @@ fn lacks_range(report: &Report) -> bool {
     !processes.is_empty() && processes.iter().all(|row| row.messages_sent.is_none())
 }
 
-/// The process tables alone. These do have a row for every rank.
+/// The process tables alone. Unlike the report's tables, they have a row for every rank.
 pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
     let tables = stats.iter().filter(|_| !report.usage.processes.is_empty()).map(|&stat| stat::section(report, stat));
     joined(
-        [headline(&report.run), cautions(&report.run.warnings)].into_iter().chain(tables).chain([stat::notes(report)]),
+        [headline(&report.run), warning_lines(&report.run.warnings)]
+            .into_iter()
+            .chain(tables)
+            .chain([stat::notes(report)]),
     )
 }
 
@@ -90,7 +93,7 @@ fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
     sections.collect::<Vec<_>>().join("\n")
 }
 
-/// What ran, on what, and how it ended. All are escaped.
+/// What ran, on what, and how it ended. All three texts are escaped.
 pub(crate) struct Headline {
     pub command: String,
     pub what: String,
@@ -98,7 +101,7 @@ pub(crate) struct Headline {
 }
 
 impl Headline {
-    /// The command is cut to the width.
+    /// The command is cut to `width` columns.
     pub fn of(run: &Summary, width: usize) -> Self {
         let setting = &run.setting;
         let mut what = Vec::new();
@@ -168,7 +171,7 @@ pub(crate) fn part(run: &Summary) -> Option<String> {
     (!parts.is_empty()).then(|| format!("Only {}", parts.join(", ")))
 }
 
-fn cautions(warnings: &[Warning]) -> Vec<String> {
+fn warning_lines(warnings: &[Warning]) -> Vec<String> {
     let damage: Vec<_> = warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).collect();
     let cores = warnings.iter().filter(|warning| matches!(warning, Warning::Cores(_)));
     let first = cores.chain(damage.iter().copied().take(MAX_DAMAGE_WARNINGS));

@@ -14,7 +14,7 @@ const MAX_ROWS: usize = 8;
 /// A rank and its times, or `None` and the mean of all.
 type Row<'a, T, const N: usize> = (Option<&'a T>, [f64; N]);
 
-/// The ranks that get a row. If those are not all, the text says so.
+/// The rows of all ranks, or of many only the extremes and the mean. In that case it also returns words for the title.
 pub(super) fn extremes<T, const N: usize>(ranks: &[T], parts: impl Fn(&T) -> [f64; N]) -> (String, Vec<Row<'_, T, N>>) {
     let mut rows = ranks.iter().map(|rank| (Some(rank), parts(rank))).collect_vec();
     if rows.len() <= MAX_ROWS {

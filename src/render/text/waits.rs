@@ -14,15 +14,16 @@ use ranktrace_symbols::CallPath;
 use super::calls::rest;
 use super::findings::cut_part;
 use super::ranks;
-use crate::places::{activity, reason, short, telling};
+use crate::places::{activity, reason, short, useful_frames};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};
 
 const MAX_ROWS: usize = 4;
-/// A row with less of its table's time is left to the JSON, and so are the tables if ranks wait for less of theirs.
+/// A row with a smaller share of its table's time is left to the JSON. So are all three tables, if ranks wait for a
+/// smaller share of their time.
 const MIN_SHARE: f64 = 0.02;
 
-/// Those of the moments before a deadlock would only distract from it.
+/// Whether the efficiencies are shown. Those of the moments before a deadlock would only distract from it.
 pub(crate) fn shows_efficiency(report: &Report) -> bool {
     report.waiting.shares.len() > 1
         && report.run.state != RunState::Deadlocked
@@ -208,12 +209,12 @@ fn by_place<'a>(report: &Report, title: &str, rows: impl Iterator<Item = (u32, &
     rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
     let rows = places.into_iter().map(|(place, ranks)| {
         let longest = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |&(rank, _)| rank);
-        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks)], (longest, place))
+        (ranks.iter().map(|rank| rank.1).sum(), vec![main_ranks(&ranks)], (longest, place))
     });
     largest([title, "more place"], &["ranks"], rows, |&(rank, place), is_brief| activity(report, rank, place, is_brief))
 }
 
-fn foremost(ranks: &[(u32, f64)]) -> String {
+fn main_ranks(ranks: &[(u32, f64)]) -> String {
     let sums = ranks.iter().copied().into_grouping_map().sum();
     let most = sums.values().copied().fold(0.0, f64::max);
     let ranks =
@@ -236,10 +237,13 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
         waits.entry((row.kind, row.function.name(), &row.path)).or_default().push((row.rank, row.seconds));
     }
     let waits = waits.into_iter().map(|((kind, function, path), ranks)| {
-        (ranks.iter().map(|rank| rank.1).sum(), vec![foremost(&ranks), reason(kind).to_owned()], (function, path))
+        (ranks.iter().map(|rank| rank.1).sum(), vec![main_ranks(&ranks), reason(kind).to_owned()], (function, path))
     });
     let call = |&(function, path): &(&str, &CallPath), _| {
-        [function.to_owned()].into_iter().chain(telling(path).iter().take(2).map(|frame| short(frame, 60))).join(" < ")
+        [function.to_owned()]
+            .into_iter()
+            .chain(useful_frames(path).iter().take(2).map(|frame| short(frame, 60)))
+            .join(" < ")
     };
     let causes = waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds));
     // No work sets the length of a deadlocked run, and its path would be mostly the call that hangs.

@@ -27,7 +27,7 @@ impl<'a> OpenCalls<'a> {
         self.hang.calls.iter().map(|call| (&self.report.status.stuck[call.stuck], call))
     }
 
-    /// Those that are known to wait for other ranks.
+    /// The open calls that are known to wait for other ranks.
     pub fn waits(&self) -> impl Iterator<Item = (&'a Stuck, &'a OpenCall)> + Clone {
         self.all().filter(|(stuck, _)| !stuck.waits_for.is_empty())
     }

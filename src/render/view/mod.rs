@@ -27,7 +27,7 @@ pub const MAX_BYTES: usize = 19_500_000;
 
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
-/// Each after those that it imports.
+/// The page's scripts, each after those that it imports.
 const MODULES: &[&str] = &[
     include_str!("page/dom.js"),
     include_str!("page/units.js"),
@@ -54,9 +54,9 @@ const MODULES: &[&str] = &[
 
 pub struct Page {
     pub html: String,
-    /// A sentence for each kind of detail that it lacks.
+    /// A sentence for each kind of detail that the page lacks.
     pub omissions: Vec<String>,
-    /// Whether it gives the command for a closer range.
+    /// Whether the page gives the command for a closer range.
     pub offers_closer: bool,
 }
 
@@ -94,7 +94,7 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
     }
 }
 
-/// What stands before the data, and after it. The modules become one, so they lose their imports.
+/// The page's text before the data, and after it. The modules become one script, so they lose their imports.
 fn shell() -> (String, String) {
     let lines = MODULES.iter().flat_map(|module| module.lines());
     let mut in_import = false;
@@ -108,7 +108,7 @@ fn shell() -> (String, String) {
     (start.to_owned(), end.to_owned())
 }
 
-/// Someone else's text, with control characters spelled out, and cut to about so many bytes.
+/// Text from a trace, with control characters spelled out, and cut to about `bytes` bytes.
 fn text(text: &str, bytes: usize) -> String {
     let text = escape(text);
     match text.char_indices().find(|&(at, _)| at >= bytes) {

@@ -14,9 +14,9 @@ use super::text;
 use crate::places::{reason, short};
 use crate::view::picture::{Facts, LeftOut, Picture, Sheet, State, Unit};
 
-/// Of the frames' names, and of the paths that list them.
+/// The page's room for the frames' names and the paths that list them.
 const PATH_BYTES: usize = 2_000_000;
-/// A mix's time is given in so many parts of the grain.
+/// A mix's time is given in units of the grain divided by this number.
 const MIX_PARTS: i64 = 4096;
 
 pub(super) struct Packed {
@@ -44,7 +44,7 @@ impl Numbers {
         self.column(values.into_iter().map(|value| (value << 1 ^ value >> 63) as u64));
     }
 
-    /// Each value less the one before.
+    /// Writes each value as its difference from the one before.
     fn steps(&mut self, values: impl IntoIterator<Item = i64>) {
         self.signed([0].into_iter().chain(values).tuple_windows().map(|(before, value)| value - before));
     }
@@ -187,7 +187,7 @@ fn lacks_some(Picture { left_out, calls, regions, markers, .. }: &Picture) -> bo
 
 const FACT_COLUMNS: usize = 11;
 
-/// In the order in which `data.js` names them.
+/// The facts of a call, in the order in which `data.js` names them.
 fn fact_row(facts: &Facts, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
     let outcome = match facts.outcome {
         Outcome::Returned => 0,
@@ -220,7 +220,7 @@ fn sheet<A>(sheet: &Sheet<A>, origin: i64, numbers: &mut Numbers, mut about: imp
     json!({ "grain": sheet.grain_ns, "part": part_ns, "room": sheet.room(), "tracks": tracks.collect_vec() })
 }
 
-/// Its kind, as the script knows it, and its name.
+/// A state's kind, as the script knows it, and its name.
 fn describe(state: &State) -> (&'static str, String) {
     let (kind, name) = match state {
         State::Call(Function::MPI_polling) => ("call", "failed polls"),

@@ -56,7 +56,7 @@ struct Table {
     more: usize,
 }
 
-/// `None` if there are no rows. They come in the order in which they are first shown, and the first `most` are kept.
+/// A table of the first `most` rows, in the order in which the page first shows them. `None` if there are no rows.
 fn table(
     title: &'static str,
     columns: &[Column],
@@ -116,7 +116,7 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
         vec![culprit.rank.into(), place, culprit.seconds.into(), culprit.direct_seconds.into()]
     });
     let causes = by_time(causes.chain(culprits), 2);
-    // It does not follow locks, so within one process it says nothing.
+    // The critical path does not follow locks, so within one process it says nothing.
     let critical = waiting.critical_path.iter().filter(|_| report.run.ranks > 1);
     // The path starts from whichever rank was heard of last. If that one was waiting, its open call is no work.
     let waiting_on_path = open.waits().filter(|(_, call)| call.critical_seconds > 0.0).collect_vec();

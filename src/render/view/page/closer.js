@@ -7,9 +7,9 @@ import { duration, moment } from "./units.js";
 /** @import { Trace } from "./trace.d.ts" */
 /** @import { Scene } from "./scene.js" */
 
-/** Of a page's room. The rest is for the error of counting in mixes and samples. */
+/** The share of a page's room that a range may fill. The rest allows for the error of counting in mixes. */
 const FULLEST = 0.8;
-/** Counting is too slow for every frame. */
+/** The delay before counting, which is too slow to do in every frame. */
 const SETTLED_MS = 150;
 
 /** The largest share of its room that any part of a page of this range would take. @param {Trace} trace @param {number} from @param {number} to */

@@ -38,7 +38,7 @@ export function counterScales(all) {
 export function drawCounter(pen, scene, row, series, [least, most]) {
   const { times, values, end } = series;
   const [top, height] = band(row);
-  // Halved first, since the difference of two doubles may be none.
+  // Halved first, since the difference of two doubles may overflow.
   /** @param {number} value */
   const y = (value) => top - scene.scroll + height * (1 - (value / 2 - least / 2) / (most / 2 - least / 2 || 1));
   /** @param {number} ns */

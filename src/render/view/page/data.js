@@ -1,6 +1,6 @@
 // Unpacks the block that pack.rs wrote. The columns are read in the order in which they were written.
 
-/** @import { Head, Lane, Sheet, SheetName, Stretches, Trace, Track } from "./trace.d.ts" */
+/** @import { Head, Intervals, Lane, Sheet, SheetName, Trace, Track } from "./trace.d.ts" */
 
 /** @type {SheetName[]} */
 export const SHEETS = ["calls", "regions", "markers", "waits", "critical", "gaps"];
@@ -16,7 +16,7 @@ class Columns {
     this.bytes = bytes;
   }
 
-  /** LEB128, by arithmetic: JavaScript's shifts have only 32 bits. @param {number} length */
+  /** Reads LEB128 numbers, by arithmetic: JavaScript's shifts have only 32 bits. @param {number} length */
   unsigned(length) {
     const { bytes } = this;
     const values = new Float64Array(length);
@@ -67,8 +67,8 @@ export function firstFrom(sorted, value) {
 }
 
 /**
- * The first index, and one past the last, of those that may touch a range of time.
- * @param {Stretches} stretches @param {number} from @param {number} to
+ * The first index, and one past the last, of the intervals that may touch a range of time.
+ * @param {Intervals} intervals @param {number} from @param {number} to
  */
 export const within = ({ start, reach }, from, to) => [firstFrom(reach, from), firstFrom(start, Math.floor(to) + 1)];
 

@@ -22,7 +22,7 @@ const MEASURES = [
   },
 ];
 
-/** Its lightness changes steadily, so it needs no colour vision. @param {number} share */
+/** The colour of a cell. Its lightness changes steadily, so it needs no colour vision. @param {number} share */
 function heat(share) {
   const [from, to] = (share < 0.5 ? [0, 1] : [1, 2]).map((stop) => rgb(`heat-${stop}`));
   const part = share < 0.5 ? 2 * share : 2 * share - 1;

@@ -9,12 +9,12 @@ import { binarySize, count, counted, duration, percent, size } from "./units.js"
 /**
  * @typedef {object} Distribution
  * @property {string} name
- * @property {number[]} amounts Of the values 0, 1, 2 to 3, 4 to 7, and so on.
+ * @property {number[]} amounts The amounts for the values 0, 1, 2 to 3, 4 to 7, and so on.
  * @property {(amount: number) => string} format
  */
 
 const MAX_TICKS = 6;
-/** A lone bar would have no scale. */
+/** The least number of bars, since a lone bar would have no scale. */
 const FEWEST_BARS = 5;
 
 /** @param {Distribution} distribution @param {(power: number) => string} edge */

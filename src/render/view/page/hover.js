@@ -16,7 +16,7 @@ import { count, counted, duration, moment, percent, size } from "./units.js";
 /** @import { Row } from "./rows.js" */
 /** @import { Scene, Selected } from "./scene.js" */
 
-/** In pixels: how near the pointer must come. */
+/** How near the pointer must come, in pixels. */
 const REACH = 2;
 const MAX_MIXED_STATES = 8;
 const OUTCOMES = [
@@ -25,7 +25,7 @@ const OUTCOMES = [
   "It was left by a cancellation, exception or longjmp.",
   "It never returned.",
 ];
-/** As `Peer` numbers them. */
+/** The special peers, as `Peer` numbers them. */
 const [ANY_PEER, NO_PEER] = [-1, -2];
 
 /** @param {number} peer */
@@ -62,7 +62,7 @@ function isMixedNear(scene, { mixes }, ns) {
   return first < last;
 }
 
-/** The one span that a time points at, or -1 if there is none or a crowd. @param {Scene} scene @param {Track} track @param {number} ns */
+/** The one span that a time points at, or -1 if there is none or several. @param {Scene} scene @param {Track} track @param {number} ns */
 function spanAt(scene, track, ns) {
   const { start, end, state } = track.spans;
   const under = spansNear(scene, track, ns, 0).at(-1);

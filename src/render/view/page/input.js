@@ -10,7 +10,7 @@ import { clamp } from "./units.js";
 /** @typedef {{ move: (event: PointerEvent) => void, end?: () => void }} Drag */
 
 const ZOOM_STEP = 1.6;
-/** In pixels. A shorter drag is a click. */
+/** A drag of fewer pixels is a click. */
 const DRAG_START = 4;
 
 /**

@@ -6,7 +6,7 @@ import { count, duration } from "./units.js";
 
 /** @import { Scene } from "./scene.js" */
 
-/** Of each kind, until more are asked for. */
+/** The most keys of each kind that are shown until more are asked for. */
 const FIRST_KEYS = HUES;
 
 /** @param {Scene} scene */

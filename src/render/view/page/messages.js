@@ -7,9 +7,9 @@ import { band, LABEL_HEIGHT } from "./rows.js";
 /** @import { Scene } from "./scene.js" */
 /** @typedef {{ arrow: number, x0: number, y0: number, x1: number, y1: number }} Line */
 
-/** More would hide the rows. */
+/** The most arrows that are drawn. More would hide the rows. */
 const MAX_LINES = 300;
-/** Between low rows, a sample would look like specks. */
+/** The size of the sample that is drawn of more arrows. Low rows get none, as it would look like specks. */
 const SAMPLED_LINES = 60;
 const MAX_JUMPS = 120;
 
@@ -24,7 +24,7 @@ export function arrowsInView(scene) {
     const y1 = middles[to[at]];
     if (Math.max(y0, y1) >= 0 && Math.min(y0, y1) <= scene.height) inView.push(at);
   }
-  // By the index alone, so that panning keeps the same ones.
+  // The sample goes by the index alone, so that panning keeps the same ones.
   const sampled = scene.pitch < LABEL_HEIGHT ? 0 : SAMPLED_LINES;
   const share = inView.length > MAX_LINES ? sampled / inView.length : 1;
   const lines = inView
@@ -84,7 +84,7 @@ export function drawJumps(pen, scene) {
   pen.lineWidth = 1.5;
   pen.beginPath();
   for (const [at, { start, y }] of parts.entries()) {
-    // Where short parts between them were summed, the way is not known.
+    // Where short parts between them were summed, the path is not known.
     if (at === 0 || Math.abs(start - parts[at - 1].end) > scene.nsPerPixel) continue;
     pen.moveTo(scene.x(parts[at - 1].end), parts[at - 1].y);
     pen.lineTo(scene.x(start), y);

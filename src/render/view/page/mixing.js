@@ -13,9 +13,9 @@ import { band } from "./rows.js";
 // A column's shares: one for each slot, and then these.
 const [ALIVE, WAITING, MISSING, CRITICAL] = [0, 1, 2, 3].map((at) => SLOTS + at);
 const STRIDE = SLOTS + 4;
-/** A lower row has no room for a stack, so its colours are blended. */
+/** The least row height for a stack. In a lower row the colours are blended. */
 const STACK_HEIGHT = 7;
-/** From this width on, edges fall on whole pixels, or they would look ragged. */
+/** For spans of at least this width, edges fall on whole pixels, or they would look ragged. */
 const CRISP_WIDTH = 6;
 /** How much a wait darkens a blended pixel, and a line of the hatching a stacked one. */
 const [SHADE, HATCH] = [0.4, 0.6];

@@ -28,7 +28,7 @@ function fitted(pen, text, room) {
   return kept < 3 ? "" : `${characters.slice(0, kept).join("")}…`;
 }
 
-/** The least of 1, 2, 5, 10, 20... that is no less. @param {number} least */
+/** The first of 1, 2, 5, 10, 20... that is at least `least`. @param {number} least */
 export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(Math.max(1, least)));
   return ([1, 2, 5].find((times) => times * power >= least) ?? 10) * power;
@@ -40,7 +40,7 @@ export const whereabouts = ({ host, pid }) => (pid === null ? "" : `${host}, pid
 export class Painter {
   /** The arrows that were last drawn. @type {Line[]} */
   lines = [];
-  /** How many were in view. */
+  /** How many arrows were in view. */
   messages = 0;
   /** @type {{ key: string, image: OffscreenCanvas } | null} */
   #overview = null;
@@ -114,7 +114,7 @@ export class Painter {
     }
   }
 
-  /** Parts wide spans from their neighbours, and names them. @param {Pen} pen @param {Row} row @param {Track} track */
+  /** Separates wide spans from their neighbours, and names them. @param {Pen} pen @param {Row} row @param {Track} track */
   #labelSpans(pen, row, { spans }) {
     const { scene } = this;
     const [top, height] = band(row);
@@ -139,7 +139,7 @@ export class Painter {
       if (room < 24) continue;
       const text = fitted(pen, whole, room) === whole ? whole : fitted(pen, whole.replace(/^(MPI|pthread)_/, ""), room);
       if (!text) continue;
-      // On a plate of its own colour, as hatching would make it hard to read.
+      // The name gets a plain background, as hatching would make it hard to read.
       const name = slotName(row.regions ? "region" : "call", slot);
       const middle = y + height / 2 + (height >= 20 ? 1 : 0);
       pen.fillStyle = colour(name);
@@ -162,7 +162,7 @@ export class Painter {
         const x = scene.x((some.start[at] + some.end[at]) / 2);
         const slot = scene.slot("markers", some.state[at], some === spans ? spans.about[at] : 0);
         if (slot < 0 || x < drawn + radius) continue;
-        // A match may cover one that is none.
+        // A marker that matches may be drawn over one that does not.
         drawn = slot === DIM_SLOT ? x - radius + 1 : x;
         pen.fillStyle = colour(slot === DIM_SLOT ? "setup" : "ink");
         const diamond = new Path2D(

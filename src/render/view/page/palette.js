@@ -5,11 +5,11 @@ import { make } from "./dom.js";
 /** @import { Trace } from "./trace.d.ts" */
 /** @typedef {[red: number, green: number, blue: number]} Rgb */
 
-/** No more than this can be told apart with every kind of colour vision. Lesser calls share one more. */
+/** No more colours than this can be told apart with every kind of colour vision. Lesser calls share one more. */
 export const HUES = 6;
 const OTHER_SLOT = HUES;
 const SETUP_SLOT = HUES + 1;
-/** For what a search does not match. */
+/** The slot for what a search does not match. */
 export const DIM_SLOT = HUES + 2;
 export const SLOTS = HUES + 3;
 
@@ -22,7 +22,7 @@ export function statesByTime({ timeline: { states }, totals }, ...kinds) {
   return present.sort((a, b) => totals[b] - totals[a]);
 }
 
-/** By state. @param {Trace} trace */
+/** The slot of each state's colour. @param {Trace} trace */
 export function assignSlots(trace) {
   const slots = new Int8Array(trace.timeline.states.length);
   for (const [place, state] of statesByTime(trace, "call").entries()) slots[state] = Math.min(place, OTHER_SLOT);
@@ -46,10 +46,10 @@ export function rgb(name) {
   return found;
 }
 
-/** For a canvas. @param {string} name */
+/** One of the style sheet's colours, as a canvas takes it. @param {string} name */
 export const colour = (name, opacity = 1) => `rgb(${rgb(name).join(" ")} / ${opacity})`;
 
-/** Black or white, whichever reads better on it. @param {string} name */
+/** Black or white, whichever reads better on the named colour. @param {string} name */
 export function inkOn(name) {
   const [red, green, blue] = rgb(name);
   return 0.299 * red + 0.587 * green + 0.114 * blue > 135 ? "#000" : "#fff";

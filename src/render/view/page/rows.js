@@ -9,7 +9,7 @@
  * @property {number} top
  * @property {number} height
  * @property {string} label
- * @property {boolean} isHead It bears the process's name.
+ * @property {boolean} isHead The row shows the process's name.
  * @property {Lane[]} lanes Several are drawn as their mix.
  * @property {Track} [regions]
  * @property {Series} [series]
@@ -27,7 +27,7 @@ export const LABEL_HEIGHT = 14;
 const REGION_HEIGHT = 16;
 const COUNTER_HEIGHT = 34;
 const HEADING_HEIGHT = 20;
-/** Up to so many threads get rows with room for names, however low the others are. */
+/** If there are at most this many threads, they get rows with room for names, however low the others are. */
 const FEW_THREADS = 32;
 
 /** @param {Trace} trace @returns {Group[]} */
@@ -83,7 +83,7 @@ export function layOut(trace, groups, { unfolded, pitch, counter }) {
         ofLane[lane] = addCalls([trace.lanes[lane]], height, { label: threadName(trace.lanes[lane]) });
       }
     } else {
-      // Threads that never call MPI would only water a rank's row down.
+      // Threads that never call MPI would only dilute a rank's row.
       const all = group.lanes.map((lane) => trace.lanes[lane]);
       const callers = all.filter((lane) => lane.mpi);
       const row = addCalls(callers.length > 0 ? callers : all, height, { label: group.name, isHead: true });

@@ -18,7 +18,7 @@ const PITCHES = [1, 2, 3, 4, 6, 8, 11, 14, 18, 22, 28, 36, 48];
 const [LOWEST_AT_FIRST, TALLEST_AT_FIRST] = [3, 36];
 
 export class Scene extends EventTarget {
-  /** Of the part that shows time, and of the rows in view. */
+  /** The width of the part that shows time, and the height of the rows in view. */
   width = 1;
   height = 1;
   scroll = 0;
@@ -50,11 +50,11 @@ export class Scene extends EventTarget {
     this.groups = groupsOf(trace);
     const isOfThreads = processes.length <= 4 && !processes.some((process) => process.isRank);
     if (isOfThreads) this.unfolded = new Set(processes.keys());
-    // It does not follow locks and conditions, so among one process's threads it would often point at the wrong one.
+    // The critical path does not follow locks and conditions, so within one process it often takes the wrong thread.
     const critical = trace.timeline.states.findIndex((state) => state.kind === "critical");
     if (critical >= 0 && !trace.head.summary.hasRanks) this.hidden.add(critical);
     const own = processes.length <= 8 ? trace.series.find((series) => series.unit === "plain") : undefined;
-    /** The name of the one to show under folded rows too. */
+    /** The name of the counter to show under folded rows too. */
     this.counter = own?.name ?? "";
     const fitting = (room - 4) / (isOfThreads ? trace.lanes.length + 8 : processes.length);
     this.pitch = clamp(PITCHES.findLast((pitch) => pitch <= fitting) ?? 0, LOWEST_AT_FIRST, TALLEST_AT_FIRST);
@@ -75,7 +75,7 @@ export class Scene extends EventTarget {
     this.changed();
   }
 
-  /** The row at the top stays there. */
+  /** Lays the rows out again. The row at the top stays there. */
   rearrange() {
     const first = this.layout.rows.find((row) => row.isHead && row.top >= this.scroll);
     this.layout = layOut(this.trace, this.groups, this);
@@ -171,7 +171,7 @@ export class Scene extends EventTarget {
     this.rearrange();
   }
 
-  /** Marks a stretch of one thread, and brings it into view with what is around it. @param {Selected} selected */
+  /** Marks an interval of one thread, and brings it into view with what is around it. @param {Selected} selected */
   reveal(selected) {
     const { lane, start, end } = selected;
     const { process } = this.trace.lanes[lane];

@@ -71,7 +71,7 @@ function eachMatch(scene, matches, take) {
 export function listenToSearch(scene) {
   const [input, output] = [find("search", HTMLInputElement), byId("matches")];
   const query = () => input.value.trim().toLowerCase();
-  /** In order, once they are stepped through. @type {Selected[]} */
+  /** The matches in order, once the user steps through them. @type {Selected[]} */
   let found = [];
   let [current, look, rest] = [-1, -1, ""];
 

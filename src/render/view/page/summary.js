@@ -24,7 +24,7 @@ function exampleOf({ trace: { timeline, lanes }, groups }, { example }) {
   return own.length > 0 ? { lane: own.find(isThere) ?? own[0], start, end } : null;
 }
 
-/** From a little before the last call began, which is when a job that hung came to a stand. @param {Scene} scene */
+/** Shows the time from a little before the last call began, which is when a hung job stopped. @param {Scene} scene */
 function showEnd(scene) {
   const { lanes, timeline } = scene.trace;
   const lastStarts = lanes.map((lane) => lane.calls[0]?.spans.start.at(-1) ?? 0);
@@ -37,7 +37,7 @@ function findingCard(content, label, go) {
   const button = go && make("button", { type: "button" }, label);
   const card = make("article", { class: "card finding" }, make("div", {}, ...content), button);
   card.addEventListener("click", (event) => {
-    // One who selects text wants to copy it.
+    // A user who selects text wants to copy it.
     if (!go || (event.target !== button && getSelection()?.type === "Range")) return;
     go();
     goToTimeline();

@@ -5,7 +5,7 @@ import { count, duration, plain, size } from "./units.js";
 
 /** @import { Cell, ColumnKind, Table } from "./trace.d.ts" */
 
-/** All rows are sorted, but more than this take a browser too long to lay out. */
+/** The most rows that are shown. All are sorted, but more would take a browser too long to lay out. */
 const SHOWN_ROWS = 500;
 
 /** @param {Cell} cell @param {ColumnKind} kind */

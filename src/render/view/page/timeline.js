@@ -97,6 +97,6 @@ export function showTimeline(trace) {
 /** Brings the timeline into the window, and gives it the keyboard. */
 export function goToTimeline() {
   byId("scroller").focus({ preventScroll: true });
-  // After the scene's own frame, in which the rows may grow.
+  // This runs after the scene's own frame, in which the rows may grow.
   requestAnimationFrame(() => byId("timeline").scrollIntoView({ block: "nearest" }));
 }

@@ -22,7 +22,7 @@ export interface Summary {
   verdict: string;
   isSound: boolean;
   isRunning: boolean;
-  /** More than one. */
+  /** True if there is more than one rank. */
   hasRanks: boolean;
   part: string | null;
   efficiency: { name: string; share: number; what: string }[];
@@ -57,7 +57,7 @@ export interface Process {
   pid: number | null;
   host: string;
   program: string;
-  /** When it was last heard of, if it did not end normally. */
+  /** When the process was last heard of, if it did not end normally. */
   cut: number | null;
 }
 
@@ -74,7 +74,7 @@ export interface State {
   kind: "call" | "setup" | "region" | "marker" | "wait" | "critical" | "gap";
   name: string;
   collective: boolean;
-  /** How many took 0 ns, 1, 2 to 3, 4 to 7, and so on. */
+  /** How many spans took 0 ns, 1, 2 to 3, 4 to 7, and so on. */
   durations: number[];
 }
 
@@ -127,7 +127,7 @@ export interface Head {
 }
 
 /** Columns in the order of `start`. `reach` is the latest end so far. */
-export interface Stretches {
+export interface Intervals {
   start: Float64Array;
   end: Float64Array;
   reach: Float64Array;
@@ -138,9 +138,9 @@ export interface Track {
   lane: number;
   depth: number;
   /** `about` is one more than an index of `facts` for a call, a text for a region or marker, and a rank for a wait. */
-  spans: Stretches & { about: Float64Array };
-  /** So many short spans took so long, somewhere between `start` and `end`. */
-  mixes: Stretches & { count: Float64Array; ns: Float64Array };
+  spans: Intervals & { about: Float64Array };
+  /** `count` short spans took `ns` in all, somewhere between `start` and `end`. */
+  mixes: Intervals & { count: Float64Array; ns: Float64Array };
 }
 
 /** Its tracks are in the order of their depths. */
