@@ -405,3 +405,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn samples_show_several_heavy_ranks_by_the_rule_of_the_timeline() {
+    let heavy = |solving: [u64; 4]| {
+        let usage = |rank| Usage { sample_ns: MS / 10, ..busy(rank, solving[rank as usize]) };
+        let findings = crate::waits::play::findings(&report(&totals_only(job(4, usage))));
+        findings.into_iter().find(|(kind, _)| kind == "imbalance").map(|(_, ranks)| ranks)
+    };
+    // With 101 ms of other work on each rank, the ratios are 1.185 and 1.143.
+    assert_eq!(heavy([15_000, 12_500, 15_000, 12_500]), Some(vec![0, 2]));
+    assert_eq!(heavy([15_000, 13_000, 15_000, 13_000]), None);
+}

@@ -9,7 +9,7 @@ use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use ranktrace_model::Role;
 use ranktrace_model::function::Group;
-use ranktrace_model::lists::name_ranks;
+use ranktrace_model::lists::{name_ranks, number_list};
 use ranktrace_trace::matching::WaitKind;
 
 use super::unseen;
@@ -317,10 +317,10 @@ fn times_as_long(seconds: f64, others_seconds: f64) -> String {
 }
 
 fn straggling(found: &Stragglers, idle: &str) -> String {
+    let (list, is_one) = number_list(found.threads.iter().copied());
+    let subject = if is_one { format!("Thread {list} works") } else { format!("Threads {list} work") };
     format!(
-        "{} work{} {} the others ({} against {}), so {idle}.",
-        name_ranks(found.threads.iter().copied()).replacen("rank", "Thread", 1),
-        if found.threads.len() == 1 { "s" } else { "" },
+        "{subject} {} the others ({} against {}), so {idle}.",
         times_as_long(found.seconds, found.others_seconds),
         time(found.seconds),
         time(found.others_seconds)

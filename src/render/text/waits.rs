@@ -8,7 +8,7 @@ use ranktrace_analysis::place::Place;
 use ranktrace_analysis::report::Evidence;
 use ranktrace_analysis::waits::Share;
 use ranktrace_hang::RunState;
-use ranktrace_model::lists::name_ranks;
+use ranktrace_model::lists::number_list;
 use ranktrace_symbols::CallPath;
 
 use super::calls::rest;
@@ -219,11 +219,8 @@ fn main_ranks(ranks: &[(u32, f64)]) -> String {
     let most = sums.values().copied().fold(0.0, f64::max);
     let ranks =
         sums.into_iter().filter(|&(_, seconds)| seconds >= most / 4.0).map(|(rank, _)| rank).sorted().collect_vec();
-    let named = name_ranks(ranks.iter().copied());
-    match named.split_once(' ') {
-        Some((_, list)) if list.len() <= 12 => list.to_owned(),
-        _ => format!("({})", count(ranks.len() as u64)),
-    }
+    let (list, _) = number_list(ranks.iter().copied());
+    if list.len() <= 12 { list } else { format!("({})", count(ranks.len() as u64)) }
 }
 
 pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
