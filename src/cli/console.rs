@@ -8,17 +8,17 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use ranktrace_render::escape;
 use ranktrace_trace::{FileFault, Progress};
 
-/// One line, with whatever it quotes made harmless.
+/// Prints one line, with control characters escaped.
 pub fn say(message: impl Display) {
     show(&format!("ranktrace: {}\n", escape(&message.to_string())));
 }
 
-/// Text that is already rendered.
+/// Prints text that is already rendered and escaped.
 pub fn show(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// The first few of what may be thousands of like warnings.
+/// Prints the first few of what may be thousands of similar warnings.
 pub fn warn_each(warnings: impl IntoIterator<Item = impl Display>) {
     const SHOWN: usize = 10;
     let mut warnings = warnings.into_iter();
@@ -33,7 +33,7 @@ pub fn warn_skipped(skipped: &[FileFault]) {
     warn_each(skipped.iter().map(|fault| format!("skipped {fault}")));
 }
 
-/// Shows only on a terminal, and only once the work has proved long. Dropping it clears it.
+/// A progress bar. It shows only on a terminal, and only once the work has taken a while. Dropping it clears it.
 pub struct Bar(ProgressBar);
 
 impl Bar {

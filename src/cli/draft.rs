@@ -14,11 +14,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::NamedTempFile;
 
-/// The umask narrows it.
+/// The permissions of a new file, before the umask.
 const MODE: u32 = 0o666;
 
 pub enum Draft {
-    /// The kernel removes it however we end.
+    /// An `O_TMPFILE`, which the kernel removes however we end.
     Unnamed(File),
     /// For file systems without `O_TMPFILE`, such as NFS. Readers skip hidden files, so it is never taken for a trace.
     Hidden(NamedTempFile),
@@ -33,7 +33,7 @@ impl Draft {
         }
     }
 
-    /// For an output that must not exist yet.
+    /// A draft for the output `path`, which must not exist yet.
     pub fn for_new(path: &Path) -> Result<Self> {
         if path.symlink_metadata().is_ok() {
             bail!("{}: it already exists, and ranktrace overwrites nothing; choose another name", path.display());
@@ -73,8 +73,8 @@ pub fn cannot_write(path: &Path) -> String {
     format!("{}: cannot write it", path.display())
 }
 
-/// Writes a file in one step, so that it is either as it was or whole. One that exists keeps its permissions, and a link
-/// to it stays a link.
+/// Writes a file in one step, so that it is either as it was or whole. One that exists keeps its permissions, and a
+/// link to it stays a link.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().unwrap_or(&path);
@@ -90,7 +90,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
-    /// Those that may still be there. `None` until a thread waits for signals.
+    /// The hidden files to remove on a signal. `None` until a thread waits for signals.
     static HIDDEN: Mutex<Option<Vec<PathBuf>>> = Mutex::new(None);
     let lock = || HIDDEN.lock().unwrap_or_else(PoisonError::into_inner);
     let mut hidden = lock();
@@ -98,7 +98,7 @@ fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
         let mut signals = Signals::new(crate::signals::not_ignored(&[SIGHUP, SIGINT, SIGTERM]))?;
         thread::Builder::new().spawn(move || {
             for signal in signals.forever() {
-                // Held to the end, so that no new one is made.
+                // The lock is held until we die, so that no new hidden file is made.
                 let hidden = lock();
                 hidden.iter().flatten().for_each(|path| drop(fs::remove_file(path)));
                 let _ = signal_hook::low_level::emulate_default_handler(signal);

@@ -102,7 +102,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Empty if nothing was.
+/// Says which ranks and times the focus leaves out. Empty if it leaves out nothing.
 fn left_out(run: &Run, focus: &Focus) -> String {
     let mut others = (0..run.world_size().unwrap_or(1)).filter(|&rank| !focus.has_rank(rank)).peekable();
     let ranks = others.peek().is_some().then(|| name_ranks(others));

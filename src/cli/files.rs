@@ -1,4 +1,4 @@
-//! Reads small files, and writes outputs that may be made again, without ever replacing an input or a stranger's file.
+//! Reads small files, and writes outputs that may be made again, without ever replacing an input or an unrelated file.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ranktrace_regression::Refused;
+use ranktrace_regression::ParseError;
 
 use crate::draft;
 
-/// Far above any baseline, so that a trace given in its place is not read whole.
+/// This is far above the size of any baseline, and keeps a trace that is given in its place from being read whole.
 const MAX_BYTES: u64 = 64 << 20;
 
 fn head(path: &Path) -> io::Result<Vec<u8>> {
@@ -19,7 +19,7 @@ fn head(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, Refused>) -> Result<T> {
+pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<T> {
     let bytes = head(path).with_context(|| format!("{}: cannot read the {what}", path.display()))?;
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
@@ -56,7 +56,7 @@ impl<'a> Output<'a> {
     }
 }
 
-/// A reader that has had enough, as with `| head`, must not turn a regression into exit status 0.
+/// Prints to stdout. A closed pipe, as with `| head`, is ignored, so that the exit status still shows the verdict.
 pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {

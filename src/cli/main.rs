@@ -3,9 +3,9 @@
 mod console;
 mod doctor;
 mod draft;
+mod exit_status;
 mod export;
 mod files;
-mod lib_path;
 mod library;
 mod lock;
 mod merge;
@@ -25,9 +25,6 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-/// Bad usage or input; clap uses the same.
-const BAD_INPUT: u8 = 2;
 
 /// Tells why an MPI or pthread program is slow, without rebuilding it.
 #[derive(Parser)]
@@ -62,7 +59,7 @@ enum Command {
     /// Write a trace for Perfetto, as Parquet tables, or as folded stacks for flame graphs
     Export(export::Arguments),
     #[command(flatten)]
-    Gate(regression::Command),
+    Regression(regression::Command),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
     #[command(after_help = "Example:\n  ranktrace merge ranktrace.out -o job.clog2")]
     Merge(merge::Arguments),
@@ -90,13 +87,13 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
         Command::View(arguments) => view::main(&arguments).map(done),
-        Command::Gate(command) => regression::main(&command),
+        Command::Regression(command) => regression::main(&command),
         Command::Export(arguments) => export::main(&arguments).map(done),
         Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),
         Command::Print(arguments) => print::main(&arguments).map(done),
         Command::Doctor => doctor::main().map(done),
-        Command::LibPath => lib_path::main().map(done),
+        Command::LibPath => library::print_path().map(done),
         Command::InternalShare(arguments) => share::main(&arguments, &Cli::command()).map(done),
     };
     result.unwrap_or_else(|error| {
@@ -105,7 +102,7 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         console::say(format_args!("{error:#}"));
-        ExitCode::from(BAD_INPUT)
+        ExitCode::from(exit_status::BAD_INPUT)
     })
 }
 

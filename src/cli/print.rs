@@ -26,7 +26,8 @@ pub fn main(Arguments { file, part }: &Arguments) -> Result<()> {
     let focus = part.focus()?;
     let open = || open(file).with_context(|| file.display().to_string());
     let mut listing = Listing::default();
-    // Our files need no survey: their events name themselves.
+    // MPE's files need a first pass for their definitions. It stops at the first sign of one of our files, whose events
+    // name themselves.
     open()?
         .map_while(Result::ok)
         .take_while(|record| !is_note(&record.body))
@@ -44,12 +45,13 @@ fn open(path: &Path) -> Result<Reader<File>> {
     }
 }
 
-/// By the rank and time that the listing shows.
+/// Filters by the rank and the time that the listing shows.
 fn is_shown(record: &Record, focus: &Focus) -> bool {
     focus.has_rank(record.rank as u32) && focus.has_time(nanoseconds(record.time))
 }
 
-/// Returns what is wrong with the file. A cut takes the table with it, so a fault in the records is the one to tell.
+/// Returns what is wrong with the file. A truncated file also lacks its table, so a fault in the records is reported in
+/// preference.
 fn list(mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Result<Option<clog2::Error>> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut fault = None;

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 pub const LIMIT: Duration = Duration::from_secs(3);
 
-/// The start of what it wrote to stdout and stderr, or how it failed.
+/// Returns the start of what the command wrote to stdout and stderr, or how it failed.
 pub fn output(command: &mut Command, limit: Duration) -> Result<String, String> {
     let failed = |error: std::io::Error| format!("cannot be run: {error}");
     // Unlike a pipe, a file neither fills nor stays open in a daemon that the program leaves behind.

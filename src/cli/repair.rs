@@ -13,9 +13,10 @@ use ranktrace_trace::{Error, Fault, Progress};
 use crate::console::{self, Bar};
 use crate::lock;
 
-/// Each file waits for its disk once, which on a network file system takes far longer than the work.
+/// How many files are repaired at once. Each waits for its disk once, which on a network file system takes far longer
+/// than the work.
 const AT_ONCE: usize = 8;
-/// So many files get a line of their own.
+/// How many files get a line of their own in the output.
 const SHOWN: usize = 8;
 
 #[derive(clap::Args)]
@@ -34,9 +35,9 @@ pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
     for trace in traces {
         paths.extend(files(trace)?);
     }
-    let (mut mended, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let (mut repaired, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
     let mut elsewhere = 0;
-    for (path, outcome) in mend_all(&paths, *any_host) {
+    for (path, outcome) in repair_all(&paths, *any_host) {
         let Some(mut outcome) = outcome else {
             elsewhere += 1;
             continue;
@@ -44,20 +45,20 @@ pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
         warnings.extend(outcome.as_mut().ok().and_then(|done| done.unused_rings.take()));
         match outcome {
             Ok(done) if done == Mended::default() => whole += 1,
-            Ok(done) => mended.push((path, done)),
+            Ok(done) => repaired.push((path, done)),
             Err(why) if is_stray(path, &why) && !traces.contains(path) => {
                 warnings.push(format!("{}: {why}", path.display()))
             }
             Err(why) => refused.push(format!("{}: {why}", path.display())),
         }
     }
-    let total = whole + elsewhere + mended.len() + refused.len();
+    let total = whole + elsewhere + repaired.len() + refused.len();
     if total == 0 {
         bail!(Error::NoTrace(traces[0].clone()));
     }
     console::warn_each(warnings.iter().map(|warning| format!("skipped {warning}")));
     // A closed pipe must not hide a refusal.
-    let printed = if refused.len() < total { print(&mut mended, whole, elsewhere) } else { Ok(()) };
+    let printed = if refused.len() < total { print(&mut repaired, whole, elsewhere) } else { Ok(()) };
     match &refused[..] {
         [] => Ok(printed?),
         [only] => bail!("{only}"),
@@ -79,15 +80,16 @@ fn files(trace: &Path) -> Result<Vec<PathBuf>> {
     Ok(visible.map(|entry| entry.path()).collect())
 }
 
-/// Whether it is no trace, and is not named like one.
+/// Whether the file is not a trace, and is not named like one.
 fn is_stray(path: &Path, why: &Refusal) -> bool {
     use clog2::Error::{Empty, Foreign};
     matches!(why, Refusal::Unreadable(Fault::NotAFile | Fault::Format(Empty | Foreign { .. })))
         && path.extension().is_none_or(|ending| ending != "clog2")
 }
 
-/// The outcomes, by name. `None` for a file that is left to its own host.
-fn mend_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<Mended, Refusal>>)> {
+/// Repairs the files in parallel, and returns the outcomes sorted by path. `None` stands for a file that is left to its
+/// own host.
+fn repair_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<Mended, Refusal>>)> {
     let sizes: Vec<_> = paths.iter().map(|path| path.metadata().map_or(0, |metadata| metadata.len())).collect();
     let bar = Bar::new("Repairing");
     bar.start(sizes.iter().sum());
@@ -95,19 +97,19 @@ fn mend_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<M
     let work = || {
         let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < paths.len());
         let mend = |at: usize| {
-            let outcome = (any_host || !repair::is_of_another_host(&paths[at])).then(|| mend_alone(&paths[at]));
+            let outcome = (any_host || !repair::is_of_another_host(&paths[at])).then(|| repair_exclusively(&paths[at]));
             bar.advance(sizes[at]);
             (&paths[at], outcome)
         };
         places.map(mend).collect::<Vec<_>>()
     };
     let mut outcomes = thread::scope(|scope| {
-        // Where no thread can be had, this one does it all.
+        // If no thread can be started, this one does all the work.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..AT_ONCE.min(paths.len())).filter_map(spawn).collect();
+        let workers: Vec<_> = (1..AT_ONCE.min(paths.len())).filter_map(spawn).collect();
         let mut outcomes = work();
-        for helper in helpers {
-            outcomes.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        for worker in workers {
+            outcomes.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         }
         outcomes
     });
@@ -116,15 +118,15 @@ fn mend_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<M
 }
 
 /// Waits for any other repair of the file.
-fn mend_alone(path: &Path) -> Result<Mended, Refusal> {
+fn repair_exclusively(path: &Path) -> Result<Mended, Refusal> {
     let _lock = lock::exclusive(path);
     repair::mend(path)
 }
 
 /// The worst cases come first, and the rest are summed up.
-fn print(mended: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) -> io::Result<()> {
-    mended.sort_by_key(|(_, done)| (done.original.is_none(), done.cut_at.is_none(), !done.table));
-    let (shown, rest) = mended.split_at(SHOWN.min(mended.len()));
+fn print(repaired: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) -> io::Result<()> {
+    repaired.sort_by_key(|(_, done)| (done.original.is_none(), done.cut_at.is_none(), !done.table));
+    let (shown, rest) = repaired.split_at(SHOWN.min(repaired.len()));
     let mut out = io::stdout().lock();
     for (path, done) in shown {
         writeln!(out, "{}", escape(&format!("{}: {}", path.display(), describe(done))))?;
@@ -143,7 +145,7 @@ fn print(mended: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) -> i
             sums.iter().filter(|(_, sum)| *sum > 0).map(|(what, sum)| format!("{what}: {sum}")).collect();
         writeln!(out, "and {} more ({})", rest.len(), sums.join(", "))?;
     }
-    writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", mended.len())?;
+    writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", repaired.len())?;
     if elsewhere > 0 {
         writeln!(
             out,
@@ -155,7 +157,7 @@ fn print(mended: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) -> i
 }
 
 fn describe(done: &Mended) -> String {
-    let deeds = [
+    let repairs = [
         done.recovered.then(|| "completed from the rings that its process left".to_owned()),
         done.cut_at.map(|offset| format!("ended at byte {offset} and marked incomplete")),
         (done.closed > 0)
@@ -166,5 +168,5 @@ fn describe(done: &Mended) -> String {
             .as_ref()
             .map(|copy| format!("data follows the damage, so the original is kept as {}", copy.display())),
     ];
-    deeds.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    repairs.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

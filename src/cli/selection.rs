@@ -21,17 +21,12 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn of(trace: &Path, run: Option<NonZeroUsize>) -> Self {
-        Self { traces: vec![trace.to_owned()], run }
+    pub fn new(traces: Vec<PathBuf>, run: Option<NonZeroUsize>) -> Self {
+        Self { traces, run }
     }
 
     pub fn traces(&self) -> &[PathBuf] {
         &self.traces
-    }
-
-    /// The latest run of several traces.
-    pub fn of_all(traces: &[PathBuf]) -> Self {
-        Self { traces: traces.to_vec(), run: None }
     }
 
     /// These arguments, as a shell would take them again.
@@ -50,7 +45,7 @@ impl Selection {
         format!("Next: ranktrace view {trace} -o {page}.html\n")
     }
 
-    /// Tells the user of the files and runs that are left aside.
+    /// Opens the chosen run, and tells the user of the files and runs that are left aside.
     pub fn open(&self) -> Result<Run> {
         let mut catalog = Catalog::open(&self.traces)?;
         console::warn_skipped(&catalog.skipped);
@@ -89,7 +84,7 @@ pub struct Part {
     to: Option<i64>,
 }
 
-/// In nanoseconds.
+/// Parses a time into nanoseconds.
 fn moment(text: &str) -> Result<i64, &'static str> {
     let plain = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = plain.or_else(|| humantime::parse_duration(text).ok());
@@ -119,7 +114,7 @@ impl Part {
         }
     }
 
-    /// Refuses a range that begins after a run of so many `seconds` has ended.
+    /// Refuses a range that begins after the end of a run that lasted `seconds`.
     pub fn check_start(&self, seconds: f64) -> Result<()> {
         match self.from.map(|ns| ns as f64 / 1e9) {
             Some(from) if from > seconds => bail!("--from {from}: the run ends at {seconds:.6} s"),

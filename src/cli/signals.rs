@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::fs;
 
-/// A handler would undo `nohup`, for us and for a command: it inherits an ignored signal, but not a handled one.
+/// Those of `signals` that are not ignored. Handling an ignored one would undo `nohup`, for us and for a command that
+/// we start, which inherits an ignored signal but not a handler.
 pub fn not_ignored(signals: &[c_int]) -> Vec<c_int> {
     let ignored = ignored().unwrap_or(0);
     signals.iter().copied().filter(|signal| ignored >> (signal - 1) & 1 == 0).collect()

@@ -9,10 +9,9 @@ use ranktrace_hang::{RunState, Status};
 use ranktrace_render::status as render;
 use ranktrace_trace::{Catalog, Run, Silent};
 
+use crate::exit_status::FOUND_FAULT;
 use crate::files;
 use crate::selection::Selection;
-
-const DEADLOCK: u8 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,7 +24,7 @@ pub struct Arguments {
 
 /// A process that ends between the reading of its file and the look at its pid seems to have died, so a run that seems
 /// to have just died is read again.
-fn look(run: &Run) -> Status {
+fn current_status(run: &Run) -> Status {
     const RECENT_NS: u64 = 30_000_000_000;
     let status = Status::of(run);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
@@ -45,7 +44,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         files::print(&if arguments.json { render::mpe::json(&summary)? } else { render::mpe::text(&summary) })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let status = look(&run);
+    let status = current_status(&run);
     files::print(&if arguments.json { render::json(&status)? } else { render::text(&status) })?;
-    Ok(if status.state == RunState::Deadlocked { ExitCode::from(DEADLOCK) } else { ExitCode::SUCCESS })
+    Ok(if status.state == RunState::Deadlocked { ExitCode::from(FOUND_FAULT) } else { ExitCode::SUCCESS })
 }

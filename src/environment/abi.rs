@@ -47,8 +47,8 @@ pub struct Abi {
     pub datatype_null: Constant,
     pub byte: Constant,
     pub no_op: Constant,
-    /// Datatype handles that may be asked their size before a call has vouched for them: the predefined ones. In
-    /// Open MPI, which checks only for null, asking about any other can do nothing that the call would not do too.
+    /// The datatype handles whose size may be queried before a call has succeeded with them: the predefined ones. Open
+    /// MPI checks only for null, so there a query about any other handle is no riskier than the call itself.
     pub safe_types: std::ops::RangeInclusive<u64>,
 }
 

@@ -29,7 +29,8 @@ const AMBIGUOUS: [(&str, Option<&str>); 6] = [
     ("jsrun", None),
 ];
 
-/// Whether a program with this file name is a launcher. `links_to` says whether it has a library whose name starts so.
+/// Whether a program with this file name is a launcher. `links_to` says whether the program needs a library whose name
+/// begins with the given text.
 pub fn is_launcher(file_name: &str, links_to: impl Fn(&str) -> bool) -> bool {
     let stem = file_name.split('.').next().unwrap_or_default();
     let is_confirmed = |&(name, library): &(&str, Option<&str>)| match library {

@@ -26,9 +26,9 @@ const NAME_ENDINGS: [&str; 17] = [
     "passin",
     "passout",
 ];
-/// These count only as a whole last word, so that `--bypass` and `--oauth` stay.
+/// These mark a secret only as a name's whole last word, so that `--bypass` and `--oauth` stay.
 const LAST_WORDS: [&str; 6] = ["pass", "pw", "pwd", "auth", "sig", "jwt"];
-/// These are secret even where the name runs on, as in `--apikey`.
+/// Keys of these kinds are secret even where `key` is not a word of its own, as in `--apikey`.
 const SECRET_KEYS: [&str; 10] =
     ["api", "access", "account", "auth", "encryption", "license", "master", "private", "secret", "signing"];
 /// Any key that is a word of its own is taken for a secret, as in `--wandb_key`, unless it is of one of these kinds.
@@ -36,7 +36,7 @@ const PLAIN_KEYS: [&str; 8] = ["cache", "foreign", "group", "hash", "partition",
 /// How well-known services begin their tokens.
 const TOKEN_PREFIXES: [&str; 13] =
     ["ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "hf_", "sk-", "xoxb-", "xoxp-", "AKIA", "ASIA", "eyJ"];
-/// No such token is shorter.
+/// The length of the shortest token with one of those prefixes.
 const TOKEN_BYTES: usize = 20;
 /// Programs whose option for a password does not say so.
 const SHORT_OPTIONS: [(&str, &str); 9] = [

@@ -63,7 +63,7 @@ impl FromStr for Size {
             "T" | "TB" | "TIB" => Some(40),
             _ => None,
         };
-        // In integers: the program may have unmasked floating-point traps.
+        // This is computed in integers, since the program may have unmasked floating-point traps.
         let bytes = || {
             let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
             let digits = u128::from([whole, fraction].concat().parse::<u64>().ok()?);
@@ -73,7 +73,7 @@ impl FromStr for Size {
     }
 }
 
-/// The items of a list, which commas or spaces part.
+/// The items of a list that is separated by commas or spaces.
 fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
 }

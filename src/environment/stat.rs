@@ -9,7 +9,7 @@ impl Stat {
         Some(Self(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.to_owned()))
     }
 
-    /// Numbered as in proc(5), from 3.
+    /// Fields are numbered as in proc(5). The first that can be read is 3.
     pub fn field(&self, number: usize) -> Option<&str> {
         self.0.split_whitespace().nth(number - 3)
     }
@@ -23,7 +23,7 @@ impl Stat {
         self.field(4)?.parse().ok()
     }
 
-    /// As in a [`ProcessId`](ranktrace_model::ProcessId).
+    /// The start time, as in a [`ProcessId`](ranktrace_model::ProcessId).
     pub fn started(&self) -> Option<u64> {
         self.number(22)
     }

@@ -1,39 +1,41 @@
-//! Holds runs to the absolute limits of the rules. No noise is allowed for: the mean of the runs must keep them.
+//! Compares runs with the absolute limits of the rules. No noise is allowed for: the mean of the runs must keep within
+//! them.
 
-use super::check::{Comparison, Verdict};
-use super::program::Program;
-use super::rules::Budget;
+use crate::program::Program;
+use crate::remark::Rationale;
+use crate::rules::Budget;
+use crate::verdict::{Comparison, Verdict};
 
 impl Budget {
     pub fn applies_to(&self, program: &str) -> bool {
         self.program.as_ref().is_none_or(|pattern| pattern.matches(program))
     }
 
-    /// `None` if the figure was not measured, or if something is allowed on a path or in a region that does not exist.
+    /// The amount that counts against the budget. `None` if the metric was not measured, or if the budget allows
+    /// something on a path or in a region that does not exist.
     fn spent(&self, program: &Program) -> Option<f64> {
-        if !self.figure.is_of_path() {
-            return program.figures.get(&self.figure).map(|value| value.mean);
+        if !self.metric.is_of_path() {
+            return program.metrics.get(&self.metric).map(|value| value.mean);
         }
         let allows = self.min.is_none() && self.max.is_some_and(|max| max.0 > 0.0);
         if let Some(region) = &self.region {
             let rows = program.user_regions.iter().filter(|row| region.matches(&row.name));
-            return rows.map(|row| row.get(self.figure).mean).reduce(|a, b| a + b).or((!allows).then_some(0.0));
+            return rows.map(|row| row.get(self.metric).mean).reduce(|a, b| a + b).or((!allows).then_some(0.0));
         }
         let is_absent = self.path.as_ref().is_some_and(|path| !program.calls.iter().any(|row| path.is_on(&row.path)));
         if is_absent && allows {
             return None;
         }
         let rows = program.calls.iter().filter(|row| {
-            self.function.as_ref().is_none_or(|function| function.0.matches(&row.function))
+            self.function.as_ref().is_none_or(|function| function.0.matches(row.function.name()))
                 && self.path.as_ref().is_none_or(|pattern| pattern.is_on(&row.path))
         });
-        Some(rows.fold(0.0, |sum, row| sum + row.get(self.figure).mean))
+        Some(rows.fold(0.0, |sum, row| sum + row.get(self.metric).mean))
     }
 
-    /// For a budget whose `program` is none of the trace's.
+    /// The comparison for a budget whose `program` is none of the trace's.
     pub fn unused(&self) -> Comparison {
-        let reason = "Its `program` fits no program of this trace. If that is meant, name it under `ignore.programs`.";
-        Comparison { reason: Some(reason), ..self.comparison(Verdict::Inconclusive) }
+        Comparison { reason: Some(Rationale::BudgetFitsNoProgram), ..self.comparison(Verdict::Inconclusive) }
     }
 
     fn comparison(&self, verdict: Verdict) -> Comparison {
@@ -45,7 +47,7 @@ impl Budget {
             before: None,
             after: None,
             limit: self.max.or(self.min).map(|bound| bound.0),
-            ..Comparison::new(self.figure, verdict, 0.0, 0.0)
+            ..Comparison::new(self.metric, verdict, 0.0, 0.0)
         }
     }
 
@@ -62,9 +64,9 @@ impl Budget {
             after: spent,
             limit: broken.or(max).or(min),
             reason: spent.is_none().then_some(match self.path {
-                Some(_) => "No call path of these runs has a function of that name.",
-                None if self.region.is_some() => "These runs have no region of that name.",
-                None => "It has a budget, but was not measured in these runs.",
+                Some(_) => Rationale::BudgetFitsNoPath,
+                None if self.region.is_some() => Rationale::BudgetFitsNoRegion,
+                None => Rationale::BudgetNotMeasured,
             }),
             ..self.comparison(verdict)
         }

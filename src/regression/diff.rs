@@ -1,37 +1,33 @@
-//! What changed between two runs, with no verdict. What serializes is `diff --json`.
+//! What changed between two runs, with no verdict. The fields that serialize are keys of `diff --json`.
 
 use std::collections::BTreeSet;
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::usage::summary;
 use ranktrace_analysis::warning::Warning;
-use ranktrace_model::Function;
+use ranktrace_model::{Function, Role};
 use serde::Serialize;
 
-use super::calls::depends_on_timing;
-use super::figure::Figure;
-use super::measure::{Calls, Measured};
+use crate::calls::{depends_on_timing, paired};
+use crate::measure::RunMetrics;
+use crate::metric::Metric;
 
-/// The row that stands for the functions that compute, unless both runs were sampled.
-const ALL_COMPUTATION: &str = "(all computation)";
-/// The row that stands for all the times which the sharing of cores may have changed.
-const SHARED_CORES: &str = "(shared cores: calls, and waits for a core)";
-/// A rank that waits for a core delays the others, and their delays add up. On many ranks they also overlap.
+/// A rank that waits for a core delays the others, and their delays add up. On many ranks they also overlap, so at most
+/// this many are added.
 const DELAYS_ADDED: f64 = 4.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Diff {
-    pub schema: u32,
     pub before: Side,
     pub after: Side,
     /// `None` for equal numbers of ranks.
     pub scaling: Option<Scaling>,
-    pub figures: Vec<FigureChange>,
-    /// By falling size of the change, or with `scaling` by falling excess.
+    pub metrics: Vec<MetricChange>,
+    /// Sorted by falling size of the change or, with `scaling`, by falling excess.
     pub times: Vec<TimeChange>,
     /// The paths whose calls or bytes per rank differ, by falling share of the change in all calls or all bytes.
     pub counts: Vec<CountChange>,
-    /// The program's own, in the order of `times`.
+    /// The program's own regions, sorted like `times`.
     pub regions: Vec<RegionChange>,
 }
 
@@ -41,7 +37,7 @@ pub struct Side {
     /// `None` without MPI.
     pub ranks: Option<u32>,
     pub complete: bool,
-    /// How many the run could use. `None` if that is not known.
+    /// The number of cores that the run could use, if that is known.
     pub cores: Option<u32>,
     /// Whether its ranks or threads had to wait for cores, as the report warns.
     pub shared_cores: bool,
@@ -62,42 +58,55 @@ impl Side {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Scaling {
-    /// The run time before over that after. `None` if the latter is 0.
+    /// The run time before, divided by that after. `None` if the latter is 0.
     pub speedup: Option<f64>,
-    /// What it would be if the same work were shared perfectly.
+    /// The speed-up if the same work were shared perfectly.
     pub ideal_speedup: f64,
-    /// What the cores allow. It differs from the ideal if a run had more ranks than cores.
+    /// The speed-up that the cores allow. It differs from the ideal if a run had more ranks than cores.
     pub possible_speedup: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct FigureChange {
-    pub figure: Figure,
+pub struct MetricChange {
+    #[serde(rename = "figure")]
+    pub metric: Metric,
     pub before: Option<f64>,
     pub after: Option<f64>,
 }
 
-/// The mean rank's seconds in a call path or, with no `path`, in a function that computes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
+pub enum TimeIn {
+    Calls(Function, Vec<String>),
+    /// A function of the program that computes.
+    Hotspot(String),
+    /// Stands for the hot spots, unless both runs were sampled.
+    AllComputation,
+    /// Sleep and I/O, on the rank with the most.
+    Blocked,
+    /// Stands for all the times that the sharing of cores may have changed.
+    SharedCores,
+}
+
+/// The mean rank's seconds in one place.
+#[derive(Clone, Debug, PartialEq)]
 pub struct TimeChange {
-    pub function: String,
-    pub path: Option<Vec<String>>,
+    pub place: TimeIn,
     pub before: f64,
     pub after: f64,
     /// How far `after` lies above `before` divided by the ideal speed-up.
     pub excess: f64,
 }
 
-/// Summed over ranks.
+/// The calls and bytes of one call path, summed over ranks.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CountChange {
-    pub function: String,
+    pub function: &'static str,
     pub path: Vec<String>,
     pub count_before: u64,
     pub count_after: u64,
     pub bytes_before: u64,
     pub bytes_after: u64,
-    /// As for polls and locks. These come last.
+    /// True for functions such as polls and locks. These rows come last.
     pub depends_on_timing: bool,
 }
 
@@ -114,25 +123,25 @@ pub struct RegionChange {
 }
 
 pub fn diff(before: &Report, after: &Report) -> Diff {
-    let (old, new) = (Measured::of(before), Measured::of(after));
-    let side = |run: &Measured, report: &Report| Side {
+    let (old, new) = (RunMetrics::of(before), RunMetrics::of(after));
+    let side = |run: &RunMetrics, report: &Report| Side {
         program: run.program.clone(),
         ranks: run.ranks,
         complete: report.run.complete,
-        cores: run.figures.get(&Figure::Cores).map(|&cores| cores as u32),
+        cores: run.metrics.get(&Metric::Cores).map(|&cores| cores as u32),
         shared_cores: report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_))),
     };
     let sides = [side(&old, before), side(&new, after)];
     let possible_speedup = sides[1].parallelism() / sides[0].parallelism();
     let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
-    let [old_seconds, new_seconds] = [&old, &new].map(|run| run.figures[&Figure::RunSeconds]);
+    let [old_seconds, new_seconds] = [&old, &new].map(|run| run.metrics[&Metric::RunSeconds]);
     let speedup = (new_seconds > 0.0).then(|| old_seconds / new_seconds);
     let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup, possible_speedup });
-    let figures: BTreeSet<_> = old.figures.keys().chain(new.figures.keys()).collect();
-    let figures = figures.into_iter().map(|figure| FigureChange {
-        figure: *figure,
-        before: old.figures.get(figure).copied(),
-        after: new.figures.get(figure).copied(),
+    let metrics: BTreeSet<_> = old.metrics.keys().chain(new.metrics.keys()).collect();
+    let metrics = metrics.into_iter().map(|metric| MetricChange {
+        metric: *metric,
+        before: old.metrics.get(metric).copied(),
+        after: new.metrics.get(metric).copied(),
     });
 
     let mut times = times(&old, &new, ideal_speedup);
@@ -140,15 +149,15 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
         let waited = [before, after].map(waited_in_computation);
         let (least, most) = effect_of_sharing([&old, &new], &sides, ideal_speedup);
         let is_explained = |time: &TimeChange| {
-            (time.path.is_some() || time.function == ALL_COMPUTATION) && (least..=most).contains(&time.excess)
+            matches!(time.place, TimeIn::Calls(..) | TimeIn::AllComputation) && (least..=most).contains(&time.excess)
         };
         // Without samples, the row of all computation is a wall-clock time and has the waits in it.
-        let has_waits = times.iter().any(|time| time.function == ALL_COMPUTATION);
+        let has_waits = times.iter().any(|time| time.place == TimeIn::AllComputation);
         let [before, after] = times
             .extract_if(.., |time| is_explained(time))
             .fold(if has_waits { [0.0; 2] } else { waited }, |sum, time| [sum[0] + time.before, sum[1] + time.after]);
         let excess = after - before / ideal_speedup;
-        times.push(TimeChange { function: SHARED_CORES.to_owned(), path: None, before, after, excess });
+        times.push(TimeChange { place: TimeIn::SharedCores, before, after, excess });
     }
     times.retain(|time| time.before > 0.0 || time.after > 0.0);
     let size = |excess: f64| if scaling.is_some() { excess } else { excess.abs() };
@@ -156,20 +165,21 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let mut regions = regions(&old, &new, ideal_speedup);
     regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
     let [before, after] = sides;
-    Diff { schema: 1, before, after, scaling, figures: figures.collect(), times, counts: counts(&old, &new), regions }
+    Diff { before, after, scaling, metrics: metrics.collect(), times, counts: counts(&old, &new), regions }
 }
 
 /// How long the mean rank's first thread waited for a core outside calls.
 fn waited_in_computation(report: &Report) -> f64 {
-    let digests = summary::by_process(&report.usage);
-    let waits = digests.iter().filter_map(|digest| Some(digest.sampled.as_ref()?.first_preempted));
+    let summaries = summary::by_process(&report.usage);
+    let waits = summaries.iter().filter_map(|summary| Some(summary.sampled.as_ref()?.first_preempted));
     waits.fold(0.0, |sum, seconds| sum + seconds) / report.ranks.len().max(1) as f64
 }
 
 /// The least and the most excess that the change in the sharing of cores may give to a wall-clock time. A call takes
-/// longer both while its own rank has no core and while its partner has none, so no call can be told apart as the cause.
-fn effect_of_sharing(runs: [&Measured; 2], [before, after]: &[Side; 2], ideal_speedup: f64) -> (f64, f64) {
-    let [old, new] = runs.map(|run| run.figures.get(&Figure::PreemptedSeconds).copied().unwrap_or(0.0));
+/// longer both while its own rank has no core and while its partner has none, so no call can be told apart as the
+/// cause.
+fn effect_of_sharing(runs: [&RunMetrics; 2], [before, after]: &[Side; 2], ideal_speedup: f64) -> (f64, f64) {
+    let [old, new] = runs.map(|run| run.metrics.get(&Metric::PreemptedSeconds).copied().unwrap_or(0.0));
     let effect = match after.crowding() - before.crowding() {
         0.0 => DELAYS_ADDED * (new - old / ideal_speedup),
         more => more * f64::INFINITY,
@@ -177,7 +187,7 @@ fn effect_of_sharing(runs: [&Measured; 2], [before, after]: &[Side; 2], ideal_sp
     (effect.min(0.0), effect.max(0.0))
 }
 
-fn regions(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<RegionChange> {
+fn regions(old: &RunMetrics, new: &RunMetrics, ideal_speedup: f64) -> Vec<RegionChange> {
     let names: BTreeSet<_> = old.user_regions.keys().chain(new.user_regions.keys()).collect();
     let changes = names.into_iter().map(|name| {
         let [old, new] = [old, new].map(|run| run.user_regions.get(name).copied().unwrap_or_default());
@@ -189,53 +199,41 @@ fn regions(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<RegionChan
     changes.collect()
 }
 
-fn paths<'a>(old: &'a Measured, new: &'a Measured) -> impl Iterator<Item = (&'a String, &'a Vec<String>, [Calls; 2])> {
-    let keys: BTreeSet<_> = old.calls.keys().chain(new.calls.keys()).collect();
-    keys.into_iter()
-        .map(move |key| (&key.0, &key.1, [old, new].map(|run| run.calls.get(key).copied().unwrap_or_default())))
-}
-
-fn times(old: &Measured, new: &Measured, ideal_speedup: f64) -> Vec<TimeChange> {
-    let change = |function: &str, path: Option<&Vec<String>>, [before, after]: [f64; 2]| TimeChange {
-        function: function.to_owned(),
-        path: path.cloned(),
-        before,
-        after,
-        excess: after - before / ideal_speedup,
-    };
+fn times(old: &RunMetrics, new: &RunMetrics, ideal_speedup: f64) -> Vec<TimeChange> {
+    let change =
+        |place, [before, after]: [f64; 2]| TimeChange { place, before, after, excess: after - before / ideal_speedup };
     // The run time leaves out the start and the end of MPI.
-    let calls = paths(old, new).filter(|(function, ..)| {
-        !Function::named(function).is_some_and(|call| call.role() == ranktrace_model::Role::Setup)
-    });
-    let calls = calls.map(|(function, path, both)| change(function, Some(path), both.map(|one| one.seconds)));
+    let calls = paired(&old.calls, &new.calls).into_iter().filter(|(_, new)| new.function.role() != Role::Setup);
+    let calls =
+        calls.map(|(old, new)| change(TimeIn::Calls(new.function, new.path), [old.seconds.mean, new.seconds.mean]));
     let mut times: Vec<_> = calls.collect();
     if old.hotspots.is_empty() || new.hotspots.is_empty() {
         // Samples on one side only would look like computation that came or went.
-        let outside = |run: &Measured| {
-            let get = |figure| run.figures.get(&figure).copied();
-            let mean = get(Figure::OutsideMpiSeconds).map(|most| most * get(Figure::WallBalance).unwrap_or(1.0));
-            mean.or(get(Figure::ComputeSeconds)).unwrap_or(0.0)
+        let outside = |run: &RunMetrics| {
+            let get = |metric| run.metrics.get(&metric).copied();
+            let mean = get(Metric::OutsideMpiSeconds).map(|most| most * get(Metric::WallBalance).unwrap_or(1.0));
+            mean.or(get(Metric::ComputeSeconds)).unwrap_or(0.0)
         };
-        times.push(change(ALL_COMPUTATION, None, [old, new].map(outside)));
+        times.push(change(TimeIn::AllComputation, [old, new].map(outside)));
     } else {
         let names: BTreeSet<_> = old.hotspots.keys().chain(new.hotspots.keys()).collect();
         let spent = |name| [old, new].map(|run| run.hotspots.get(name).map_or(0.0, |spent| spent.mean));
-        times.extend(names.into_iter().map(|name| change(name, None, spent(name))));
-        let asleep = [old, new].map(|run| run.figures.get(&Figure::BlockedSeconds).copied().unwrap_or(0.0));
-        times.push(change("(sleep and I/O, on the rank with the most)", None, asleep));
+        times.extend(names.into_iter().map(|name| change(TimeIn::Hotspot(name.clone()), spent(name))));
+        let asleep = [old, new].map(|run| run.metrics.get(&Metric::BlockedSeconds).copied().unwrap_or(0.0));
+        times.push(change(TimeIn::Blocked, asleep));
     }
     times
 }
 
-fn counts(old: &Measured, new: &Measured) -> Vec<CountChange> {
-    let changes = paths(old, new).map(|(function, path, [before, after])| CountChange {
-        function: function.clone(),
-        path: path.clone(),
-        count_before: before.count as u64,
-        count_after: after.count as u64,
-        bytes_before: before.bytes as u64,
-        bytes_after: after.bytes as u64,
-        depends_on_timing: depends_on_timing(function),
+fn counts(old: &RunMetrics, new: &RunMetrics) -> Vec<CountChange> {
+    let changes = paired(&old.calls, &new.calls).into_iter().map(|(before, after)| CountChange {
+        function: after.function.name(),
+        path: after.path,
+        count_before: before.count.mean as u64,
+        count_after: after.count.mean as u64,
+        bytes_before: before.bytes.mean as u64,
+        bytes_after: after.bytes.mean as u64,
+        depends_on_timing: depends_on_timing(after.function),
     });
     let mut changes: Vec<_> = changes.collect();
     let [old_ranks, new_ranks] = [old, new].map(|run| f64::from(run.ranks.unwrap_or(1)));

@@ -1,7 +1,7 @@
 //! Compares runs with a baseline, or with each other, from their totals alone.
 //!
-//! [`Measured`] is one run's figures, [`Program`] sums up the runs of one program, and a [`Baseline`] is a list of
-//! those as a file. [`check`] holds one list against another. Nothing here keeps a program's arguments, a host's name
+//! [`RunMetrics`] holds one run's metrics, [`Program`] sums up the runs of one program, and a [`Baseline`] is a list of
+//! those as a file. [`check()`] compares one list with another. Nothing here keeps a program's arguments, a host's name
 //! or a file's directory, since baselines are committed and verdicts are posted.
 
 #![forbid(unsafe_code)]
@@ -9,51 +9,32 @@
 mod baseline;
 mod budget;
 mod calls;
-mod causes;
 mod check;
+mod compare;
 mod diff;
-mod figure;
-mod figures;
+mod error;
 mod gather;
-mod judge;
 mod measure;
+mod metric;
 mod names;
 mod program;
-mod regions;
+mod remark;
 mod reuse;
 mod rules;
+mod t_test;
+mod tolerance;
 mod value;
+mod verdict;
 
 pub use baseline::Baseline;
-pub use check::{Cause, Comparison, Outcome, ProgramOutcome, Verdict, check};
-pub use diff::{CountChange, Diff, FigureChange, RegionChange, Scaling, Side, TimeChange, diff};
-pub use figure::{Figure, Unit};
-pub use gather::{Gathered, Runs, gather};
-pub use measure::Measured;
+pub use check::check;
+pub use diff::{CountChange, Diff, Side, TimeChange, TimeIn, diff};
+pub use error::ParseError;
+pub use gather::{TraceRuns, gather};
+pub use measure::RunMetrics;
+pub use metric::Metric;
 pub use program::Program;
-pub use reuse::Mixture;
+pub use remark::{Flaw, Rationale, Remark};
+pub use reuse::{Mixture, MixtureKind};
 pub use rules::Rules;
-
-/// Why a baseline or a rules file is refused.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refused {
-    #[error("line {line}: {cause}")]
-    Line { line: usize, cause: String },
-    #[error("it is not a baseline, as it has no key \"ranktrace_baseline\"; `ranktrace baseline` writes one")]
-    NoBaseline,
-    #[error(
-        "it comes from a newer ranktrace: its format is version {found}, and this one reads up to {}. Update \
-         ranktrace",
-        Baseline::VERSION
-    )]
-    Newer { found: u64 },
-}
-
-impl Refused {
-    /// The parsers name Rust's types.
-    fn at(line: usize, cause: &str) -> Self {
-        let cause =
-            cause.replace("expected f64", "expected a number").replace("expected u64", "expected a whole number");
-        Self::Line { line, cause }
-    }
-}
+pub use verdict::{CheckResult, Comparison, Growth, ProgramResult, Verdict};

@@ -1,4 +1,4 @@
-//! Takes the gate's figures from one run's report. The ranks' children are left out.
+//! Takes a check's metrics from one run's report. The ranks' children are left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,166 +10,168 @@ use ranktrace_analysis::usage::summary::{self, ProcessSummary};
 use ranktrace_analysis::usage::{Owner, ProcessRow};
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::KernelGroup;
-use ranktrace_model::{Function, Role};
 
-use super::figure::Figure;
-use super::names::{program_name, stable_name, stable_region};
-use super::regions;
+use crate::calls::{PathRow, is_lock};
+use crate::metric::Metric;
+use crate::names::{program_name, stable_name, stable_region};
 
 /// About how long a thread waits each time that it loses its core.
 const TIME_SLICE: f64 = 0.004;
 
-/// A function, and the functions that led to it, innermost first.
-pub(super) type Key = (String, Vec<String>);
-
-/// Summed over ranks, but for `seconds`, which is the mean rank's.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Calls {
-    pub count: f64,
-    pub bytes: f64,
-    pub seconds: f64,
-}
-
 /// The time of a function or region: that of the mean rank, and of the rank with the most.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Spent {
+pub(crate) struct PlaceTime {
     pub mean: f64,
     pub max: f64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Measured {
-    pub(super) program: String,
-    /// `None` without MPI.
-    pub(super) ranks: Option<u32>,
-    /// They tell one build from another, and go into no output.
-    pub(super) binaries: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// What could not be measured is absent.
-    pub(super) figures: BTreeMap<Figure, f64>,
-    pub(super) calls: BTreeMap<Key, Calls>,
-    pub(super) hotspots: BTreeMap<String, Spent>,
-    pub(super) regions: BTreeMap<String, Spent>,
-    pub(super) user_regions: BTreeMap<String, regions::Phase>,
-    /// The rank that has the most, for the figures that are one rank's.
-    pub(super) leaders: BTreeMap<Figure, u32>,
-    /// Whether instructions were scaled up from part of the time.
-    pub(super) instructions_estimated: bool,
+/// One region in one run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RegionTotals {
+    /// How often it was entered, summed over ranks.
+    pub count: f64,
+    /// The time of the mean rank, and then that of `rank`, which has the most.
+    pub mean_seconds: f64,
+    pub seconds: f64,
+    pub rank: u32,
+    /// The share of its time that was in calls.
+    pub in_calls: f64,
 }
 
-impl Measured {
-    pub fn of(report: &Report) -> Self {
+/// The metrics and totals of one run.
+#[derive(Clone, Debug)]
+pub struct RunMetrics {
+    pub(crate) program: String,
+    /// `None` without MPI.
+    pub(crate) ranks: Option<u32>,
+    /// The build of each binary, by path. These tell one build from another, and go into no output.
+    pub(crate) binaries: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// A metric that could not be measured is absent.
+    pub(crate) metrics: BTreeMap<Metric, f64>,
+    pub(crate) calls: Vec<PathRow>,
+    pub(crate) hotspots: BTreeMap<String, PlaceTime>,
+    pub(crate) regions: BTreeMap<String, PlaceTime>,
+    pub(crate) user_regions: BTreeMap<String, RegionTotals>,
+    /// For each metric that is the maximum over ranks, the rank that has it.
+    pub(crate) top_ranks: BTreeMap<Metric, u32>,
+    /// Whether instructions were scaled up from part of the time.
+    pub(crate) instructions_estimated: bool,
+}
+
+impl RunMetrics {
+    pub(crate) fn of(report: &Report) -> Self {
         let ranks = (!report.ranks.is_empty()).then_some(report.run.ranks);
         let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute);
         let mut measured = Self {
             program: program_name(&report.run.setting.command),
             ranks,
             binaries: report.run.setting.binaries.clone(),
-            figures: BTreeMap::new(),
+            metrics: BTreeMap::new(),
             calls: calls(report),
             hotspots: spent(report, hotspots.map(|row| (row.owner, stable_name(&row.function), row.seconds))),
             regions: spent(report, regions(report)),
-            user_regions: regions::measure(report),
-            leaders: BTreeMap::new(),
+            user_regions: user_regions(report),
+            top_ranks: BTreeMap::new(),
             instructions_estimated: false,
         };
-        let digests = summary::by_process(&report.usage);
+        let summaries = summary::by_process(&report.usage);
         match ranks {
-            Some(_) => measured.add_ranks(report, &digests),
+            Some(_) => measured.add_ranks(report, &summaries),
             None => measured.add_process_tree(report),
         }
-        measured.add_machine(report, &digests);
-        measured.add_instructions(report, &digests);
-        let waits = measured.calls.iter().filter(|((function, _), _)| is_lock(function));
-        let waited = waits.fold(0.0, |sum, (_, calls)| sum + calls.seconds);
+        measured.add_machine(report, &summaries);
+        measured.add_instructions(report, &summaries);
+        let waits = measured.calls.iter().filter(|row| is_lock(row.function));
+        let waited = waits.fold(0.0, |sum, row| sum + row.seconds.mean);
         if report.run.uncontended_locks.is_some() {
-            measured.figures.insert(Figure::LockShare, share(waited, measured.figures[&Figure::RunSeconds]));
+            measured.metrics.insert(Metric::LockShare, share(waited, measured.metrics[&Metric::RunSeconds]));
         }
         measured
     }
 
-    fn add_ranks(&mut self, report: &Report, digests: &[ProcessSummary]) {
+    fn add_ranks(&mut self, report: &Report, summaries: &[ProcessSummary]) {
         let each = |amount: fn(&RankTime) -> f64| report.ranks.iter().map(move |time| (time.rank, amount(time)));
         let working = |time: &RankTime| (time.seconds - time.setup_seconds).max(0.0);
         let in_mpi = |time: &RankTime| time.mpi_seconds + time.polling_seconds;
         let sum = |amount| each(amount).map(|(_, seconds)| seconds).sum();
-        self.add_most(Figure::RunSeconds, each(working));
-        self.leaders.remove(&Figure::RunSeconds);
-        self.figures.insert(Figure::MpiShare, share(sum(in_mpi), sum(working)));
+        self.add_maximum(Metric::RunSeconds, each(working));
+        self.top_ranks.remove(&Metric::RunSeconds);
+        self.metrics.insert(Metric::MpiShare, share(sum(in_mpi), sum(working)));
 
         let outside = |time: &RankTime| time.seconds - time.setup_seconds - time.mpi_seconds - time.polling_seconds;
         let outside: Vec<_> = each(outside).map(|(rank, seconds)| (rank, seconds.max(0.0))).collect();
-        self.add_most(Figure::OutsideMpiSeconds, outside.iter().copied());
-        self.add_balance(Figure::WallBalance, &outside);
+        self.add_maximum(Metric::OutsideMpiSeconds, outside.iter().copied());
+        self.add_balance(Metric::WallBalance, &outside);
         let off_core = by_rank(report.usage.kernel.iter().filter_map(|row| {
             let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
             let is_outside = matches!(row.region.phase(), Phase::Compute | Phase::Pthread);
             (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
                 .then_some((row.owner.rank, row.seconds?))
         }));
-        let computed = report.ranks.iter().zip(digests).zip(&outside).map(|((time, digest), (rank, outside))| {
-            let sample = report.usage.processes[digest.owner.process].sampling?.seconds;
-            let (all, first) = (computation(time, digest, sample)?, outside - off_core.get(rank).unwrap_or(&0.0));
+        let computed = report.ranks.iter().zip(summaries).zip(&outside).map(|((time, summary), (rank, outside))| {
+            let sample = report.usage.processes[summary.owner.process].sampling?.seconds;
+            let (all, first) = (computation(time, summary, sample)?, outside - off_core.get(rank).unwrap_or(&0.0));
             // Where the first thread does all the work, its time is known with no samples at all.
             Some((*rank, if (all - first).abs() <= 3.0 * sample { first.max(0.0) } else { all }))
         });
         if let Some(computed) = computed.collect::<Option<Vec<_>>>().filter(|all| all.len() == report.ranks.len()) {
-            self.add_most(Figure::ComputeSeconds, computed.iter().copied());
+            self.add_maximum(Metric::ComputeSeconds, computed.iter().copied());
             let asleep = blocked(report);
             let busy = computed.iter().map(|&(rank, cpu)| (rank, cpu + asleep.get(&rank).map_or(0.0, |s| s.max(0.0))));
-            self.add_balance(Figure::LoadBalance, &busy.collect_vec());
+            self.add_balance(Metric::LoadBalance, &busy.collect_vec());
         }
 
         let (pairs, (messages, bytes)) = (&report.messages.pairs, report.messages.sent());
-        self.figures.extend([
-            (Figure::Messages, messages as f64),
-            (Figure::MessageBytes, bytes as f64),
-            (Figure::MessagePairs, pairs.len() as f64),
-            (Figure::BusiestSenderBytes, 0.0),
+        self.metrics.extend([
+            (Metric::Messages, messages as f64),
+            (Metric::MessageBytes, bytes as f64),
+            (Metric::MessagePairs, pairs.len() as f64),
+            (Metric::BusiestSenderBytes, 0.0),
         ]);
-        self.add_most(Figure::BusiestSenderBytes, by_rank(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))));
+        self.add_maximum(Metric::BusiestSenderBytes, by_rank(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))));
     }
 
     /// Threads that wait mostly sleep, so the CPU time is the work, and it is known without perf events.
     fn add_process_tree(&mut self, report: &Report) {
-        self.figures.insert(Figure::RunSeconds, report.run.seconds);
+        self.metrics.insert(Metric::RunSeconds, report.run.seconds);
         let used = report.usage.processes.iter().filter_map(cpu_seconds).reduce(|a, b| a + b);
-        self.figures.extend(used.map(|seconds| (Figure::ComputeSeconds, seconds)));
+        self.metrics.extend(used.map(|seconds| (Metric::ComputeSeconds, seconds)));
     }
 
-    fn add_machine(&mut self, report: &Report, digests: &[ProcessSummary]) {
+    fn add_machine(&mut self, report: &Report, summaries: &[ProcessSummary]) {
         let processes = || report.usage.processes.iter().filter(|row| !row.owner.of_child);
         let peaks = processes().filter_map(|row| Some((row.owner.rank, row.max_rss_bytes? as f64)));
-        self.add_most(Figure::MaxRssBytes, peaks);
-        // The other ranks wait for the latest in `MPI_Init`, which is in no figure either.
+        self.add_maximum(Metric::MaxRssBytes, peaks);
+        // The other ranks wait for the latest in `MPI_Init`, which is in no metric either.
         let firsts = processes().dedup_by(|a, b| a.owner.rank == b.owner.rank);
-        self.add_most(Figure::StartupSeconds, firsts.filter_map(|row| Some((row.owner.rank, row.startup_seconds?))));
+        self.add_maximum(Metric::StartupSeconds, firsts.filter_map(|row| Some((row.owner.rank, row.startup_seconds?))));
         let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
-        self.figures.extend((!cores.is_empty()).then_some((Figure::Cores, cores.len() as f64)));
+        self.metrics.extend((!cores.is_empty()).then_some((Metric::Cores, cores.len() as f64)));
 
-        let sampled = digests.iter().filter_map(|digest| Some((digest.owner, digest.sampled.as_ref()?)));
+        let sampled = summaries.iter().filter_map(|summary| Some((summary.owner, summary.sampled.as_ref()?)));
         let preempted = by_rank(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
         if preempted.is_empty() {
             let has_threads = self.ranks.is_none() || report.run.setting.threaded_ranks;
             let guesses = processes().filter_map(|row| Some((row.owner.rank, guess_preempted(row, has_threads)?)));
-            self.add_most(Figure::PreemptedSeconds, by_rank(guesses));
+            self.add_maximum(Metric::PreemptedSeconds, by_rank(guesses));
         } else {
-            self.add_most(Figure::PreemptedSeconds, preempted);
-            self.figures.insert(Figure::BlockedSeconds, 0.0);
-            self.add_most(Figure::BlockedSeconds, blocked(report));
+            self.add_maximum(Metric::PreemptedSeconds, preempted);
+            self.metrics.insert(Metric::BlockedSeconds, 0.0);
+            self.add_maximum(Metric::BlockedSeconds, blocked(report));
         }
     }
 
     /// Samples of time cannot split instructions between computing and spinning in MPI. So counts that were apportioned
     /// are taken only without MPI, and then as their sum.
-    fn add_instructions(&mut self, report: &Report, digests: &[ProcessSummary]) {
+    fn add_instructions(&mut self, report: &Report, summaries: &[ProcessSummary]) {
         let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions" && !row.owner.of_child);
         let is_apportioned = rows().any(|row| row.apportioned);
         if is_apportioned && self.ranks.is_some() {
             return;
         }
-        let counted = digests.iter().map(|digest| {
-            let counts = digest.counts.get("instructions")?;
-            Some((digest.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
+        let counted = summaries.iter().map(|summary| {
+            let counts = summary.counts.get("instructions")?;
+            Some((summary.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
         });
         let Some(counted) = counted.collect::<Option<Vec<_>>>().map(by_rank) else { return };
         let total: f64 = counted.values().sum();
@@ -178,32 +180,32 @@ impl Measured {
         }
         self.instructions_estimated = rows().any(|row| row.scaled);
         // Counts with the kernel's part and without it must never be compared.
-        let figure = if rows().any(|row| row.user_only) { Figure::UserInstructions } else { Figure::Instructions };
-        self.figures.insert(figure, total);
-        self.add_balance(Figure::InstructionBalance, &Vec::from_iter(counted));
+        let metric = if rows().any(|row| row.user_only) { Metric::UserInstructions } else { Metric::Instructions };
+        self.metrics.insert(metric, total);
+        self.add_balance(Metric::InstructionBalance, &Vec::from_iter(counted));
     }
 
-    fn add_most(&mut self, figure: Figure, ranks: impl IntoIterator<Item = (u32, f64)>) {
+    fn add_maximum(&mut self, metric: Metric, ranks: impl IntoIterator<Item = (u32, f64)>) {
         let Some((rank, most)) = ranks.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)) else { return };
-        self.figures.insert(figure, most.max(0.0));
-        self.leaders.extend((self.ranks > Some(1)).then_some((figure, rank)));
+        self.metrics.insert(metric, most.max(0.0));
+        self.top_ranks.extend((self.ranks > Some(1)).then_some((metric, rank)));
     }
 
-    /// The mean over the most.
-    fn add_balance(&mut self, figure: Figure, ranks: &[(u32, f64)]) {
+    /// Adds the ranks' mean divided by their maximum.
+    fn add_balance(&mut self, metric: Metric, ranks: &[(u32, f64)]) {
         if ranks.len() > 1 {
-            self.add_most(figure, ranks.iter().copied());
+            self.add_maximum(metric, ranks.iter().copied());
             let mean = ranks.iter().map(|(_, amount)| amount).sum::<f64>() / ranks.len() as f64;
-            self.figures.entry(figure).and_modify(|most| *most = if *most > 0.0 { mean / *most } else { 1.0 });
+            self.metrics.entry(metric).and_modify(|most| *most = if *most > 0.0 { mean / *most } else { 1.0 });
         }
     }
 }
 
-pub(super) fn share(part: f64, whole: f64) -> f64 {
+fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-pub(super) fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
+fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
     let mut sums = BTreeMap::new();
     amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
     sums
@@ -215,11 +217,11 @@ fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
 
 /// A rank's time on a core between its calls.
 ///
-/// Samples split its CPU time between computing and spinning only to one part in the root of their number, which is
-/// 10% in a short run. But the time in MPI is exact, and so is the part of it that was spent off the core. The samples
-/// only bound the result, in case context switches were lost.
-fn computation(time: &RankTime, digest: &ProcessSummary, sample: f64) -> Option<f64> {
-    let (cpu, off) = (digest.cpu()?, digest.sampled.as_ref()?);
+/// Samples split its CPU time between computing and spinning with an error of one over the square root of their number,
+/// which is 10% in a short run. But the time in MPI is exact, and so is the part of it that was spent off the core. The
+/// samples only bound the result, in case context switches were lost.
+fn computation(time: &RankTime, summary: &ProcessSummary, sample: f64) -> Option<f64> {
+    let (cpu, off) = (summary.cpu()?, summary.sampled.as_ref()?);
     let (sampled, both) = (cpu.of(Phase::Compute), cpu.of(Phase::Compute) + cpu.of(Phase::Mpi));
     let in_mpi = time.mpi_seconds + time.polling_seconds - off.blocked.of(Phase::Mpi) - off.preempted.of(Phase::Mpi);
     let doubt = 2.0 * (both * sample).sqrt();
@@ -243,7 +245,8 @@ fn blocked(report: &Report) -> BTreeMap<u32, f64> {
     })))
 }
 
-/// For want of perf events. A single thread cannot have waited for longer than it was off its core.
+/// Estimates the wait for a core without perf events. A single thread cannot have waited for longer than it was off its
+/// core.
 fn guess_preempted(row: &ProcessRow, has_threads: bool) -> Option<f64> {
     let most = row.real_seconds? - if has_threads { 0.0 } else { cpu_seconds(row)? };
     Some((row.involuntary_switches? as f64 * TIME_SLICE).min(most))
@@ -259,35 +262,55 @@ fn regions(report: &Report) -> impl Iterator<Item = (Owner, String, f64)> {
     rows.filter_map(|(owner, region, seconds)| Some((owner, stable_region(region)?, seconds?)))
 }
 
-fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> BTreeMap<String, Spent> {
+fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> BTreeMap<String, PlaceTime> {
     let rows = rows.filter(|(owner, ..)| !owner.of_child);
     let places = rows.map(|(owner, name, seconds)| (name, (owner.rank, seconds))).into_group_map();
     let spent = places.into_iter().map(|(name, times)| {
         let times = by_rank(times);
         let mean = times.values().sum::<f64>() / report.ranks.len().max(1) as f64;
-        (name, Spent { mean, max: times.into_values().fold(0.0, f64::max) })
+        (name, PlaceTime { mean, max: times.into_values().fold(0.0, f64::max) })
     });
     spent.collect()
 }
 
-fn calls(report: &Report) -> BTreeMap<Key, Calls> {
-    let mut sums = BTreeMap::<Key, Calls>::new();
+fn calls(report: &Report) -> Vec<PathRow> {
+    let mut sums = BTreeMap::new();
     let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (row.function, &row.path));
     for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
         // Recursion, and a stripped binary's frames, count once however deep they go.
-        let path = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
-        let sum = sums.entry((function.name().to_owned(), path)).or_default();
-        // A message counts at its sender. Which call completes its receive may be a matter of timing.
+        let path: Vec<_> = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();
+        let sum = sums.entry((function.name(), path.clone())).or_insert_with(|| PathRow::empty(function, path));
+        // A message counts at its sender, since which call completes its receive may be a matter of timing.
         let fetches = matches!(function.spec().group, Group::OneSided | Group::Io);
         for row in rows {
-            sum.count += row.count as f64;
-            sum.bytes += row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 };
-            sum.seconds += row.seconds / report.ranks.len().max(1) as f64;
+            sum.count.add(row.count as f64);
+            sum.bytes.add(row.bytes as f64 + if fetches { row.bytes_received as f64 } else { 0.0 });
+            sum.seconds.add(row.seconds / report.ranks.len().max(1) as f64);
         }
     }
-    sums
+    sums.into_values().collect()
 }
 
-pub(super) fn is_lock(function: &str) -> bool {
-    Function::named(function).is_some_and(|call| call.role() == Role::Lock)
+fn user_regions(report: &Report) -> BTreeMap<String, RegionTotals> {
+    let by_name = report.marks.regions.iter().filter(|row| !row.of_child).into_group_map_by(|row| &row.name);
+    let regions = by_name.into_iter().map(|(name, rows)| {
+        // The time of a region inside itself is in the outer one's already.
+        let outermost = || rows.iter().filter(|row| !row.within.contains(name));
+        let times = by_rank(outermost().map(|row| (row.rank, row.seconds)));
+        let all = times.values().sum::<f64>();
+        let (rank, seconds) = times.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)).unwrap_or_default();
+        let count = rows.iter().map(|row| row.count as f64).sum();
+        let in_calls = share(outermost().map(|row| row.mpi_seconds + row.pthread_seconds).sum(), all);
+        let mean_seconds = all / report.ranks.len().max(1) as f64;
+        (name.to_string(), RegionTotals { count, mean_seconds, seconds, rank, in_calls })
+    });
+    regions.collect()
+}
+
+/// The runs in order, split wherever a binary was rebuilt.
+pub(crate) fn builds(runs: &[RunMetrics]) -> Vec<&[RunMetrics]> {
+    let is_same = |a: &RunMetrics, b: &RunMetrics| {
+        a.binaries.iter().all(|(path, build)| b.binaries.get(path).is_none_or(|other| other == build))
+    };
+    runs.chunk_by(is_same).collect()
 }

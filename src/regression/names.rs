@@ -4,13 +4,13 @@ use itertools::Itertools;
 use ranktrace_analysis::place::{CallSite, CodeRegion};
 
 /// A frame with no symbol is known by its binary alone, without the offset or a library's version.
-pub(super) fn stable_name(name: &str) -> String {
+pub(crate) fn stable_name(name: &str) -> String {
     let module = name.rsplit_once("+0x").map_or(name, |(module, _)| module);
     module.find(".so.").map_or(module, |at| &module[..at + ".so".len()]).to_owned()
 }
 
 /// The key under which a baseline stores the computation in a code region. It has no lines and no offsets.
-pub(super) fn stable_region(region: &CodeRegion) -> Option<String> {
+pub(crate) fn stable_region(region: &CodeRegion) -> Option<String> {
     let call = |site: &Option<CallSite>| {
         site.as_ref().map(|(function, frame)| match frame {
             Some(frame) => format!("{} in {}", function.name(), stable_name(&frame.name)),
@@ -28,7 +28,7 @@ pub(super) fn stable_region(region: &CodeRegion) -> Option<String> {
 }
 
 /// The program's file name, and for Python its script's or module's too. Other arguments may be secrets.
-pub(super) fn program_name(command: &[String]) -> String {
+pub(crate) fn program_name(command: &[String]) -> String {
     let file = |path: &'_ str| path.rsplit('/').next().unwrap_or_default().to_owned();
     let Some((program, arguments)) = command.split_first() else { return "unknown".to_owned() };
     let program = file(program);

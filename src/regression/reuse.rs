@@ -6,42 +6,52 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_model::Function;
 
-use super::calls::depends_on_timing;
-use super::check::{Comparison, Verdict};
-use super::gather::Runs;
-use super::measure::Measured;
-
-const OF_LATEST_BUILD: &str = "This is of the latest build's runs alone. The trace also has runs of an earlier build.";
-const OF_LATEST_RUN: &str = "This is of the latest run alone; earlier runs in the trace are better. If those are of \
-                             other code or input, trace into a fresh directory.";
+use crate::calls::depends_on_timing;
+use crate::gather::ProgramRuns;
+use crate::measure::{RunMetrics, builds};
+use crate::metric::Metric;
+use crate::remark::Rationale;
+use crate::verdict::{Comparison, Verdict};
 
 /// A count that is steady on both sides of a jump by this factor does not vary by chance, unless the calls are few.
 const JUMP: f64 = 1.5;
-/// A smaller one is not worth a warning.
+/// A step by a smaller factor is not worth a warning.
 const LEAST_STEP: f64 = 1.001;
 const MANY_CALLS: f64 = 20.0;
 
-/// A sign that the runs are no repeats.
-#[derive(Debug, PartialEq, Eq)]
+/// A sign that the runs are not repeats: the calls or bytes of a function change in a step.
+#[derive(Debug, PartialEq)]
 pub struct Mixture {
-    /// The count changed only with the build, or only once and by far.
-    pub is_certain: bool,
-    pub text: String,
+    pub kind: MixtureKind,
+    pub function: Function,
+    pub metric: Metric,
+    pub before: f64,
+    pub after: f64,
+    /// The first of the program's runs after the step, from 1.
+    pub run: usize,
 }
 
-/// The runs in order, parted wherever a binary was rebuilt.
-pub(super) fn builds(runs: &[Measured]) -> Vec<&[Measured]> {
-    let is_same = |a: &Measured, b: &Measured| {
-        a.binaries.iter().all(|(path, build)| b.binaries.get(path).is_none_or(|other| other == build))
-    };
-    runs.chunk_by(is_same).collect()
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MixtureKind {
+    /// The count changed only with the build.
+    NewBuild,
+    /// It changed once, and by far.
+    Jump,
+    /// It changed once, by an amount that may be chance.
+    SmallStep,
 }
 
-/// Amends the comparisons of all `runs` with what has regressed in the latest alone.
-pub(super) fn unmask(
+impl Mixture {
+    pub fn is_certain(&self) -> bool {
+        self.kind != MixtureKind::SmallStep
+    }
+}
+
+/// Adds to the `pooled` comparisons of all `runs` what has regressed in the latest build or run alone.
+pub(crate) fn add_latest_regressions(
     pooled: &mut Vec<Comparison>,
-    runs: &[Measured],
-    compare: impl FnOnce(&[Measured]) -> Vec<Comparison>,
+    runs: &[RunMetrics],
+    compare: impl FnOnce(&[RunMetrics]) -> Vec<Comparison>,
 ) {
     let (latest, is_rebuilt) = match builds(runs)[..] {
         [_, .., latest] => (latest, true),
@@ -51,20 +61,20 @@ pub(super) fn unmask(
     // Among repeats, a budget is for the mean.
     let regressed = |one: &Comparison| one.verdict == Verdict::Regressed && (is_rebuilt || !one.budget);
     for mut found in compare(latest).into_iter().filter(regressed) {
-        let is_twin = |one: &Comparison| {
-            (one.figure, one.budget, &one.function, &one.path, &one.region)
-                == (found.figure, found.budget, &found.function, &found.path, &found.region)
+        let is_same = |one: &Comparison| {
+            (one.metric, one.budget, &one.function, &one.path, &one.region)
+                == (found.metric, found.budget, &found.function, &found.path, &found.region)
         };
-        let at = pooled.iter().position(is_twin);
+        let at = pooled.iter().position(is_same);
         if at.is_some_and(|at| pooled[at].verdict == Verdict::Regressed) {
             continue;
         }
-        // A second look is a second chance of a false alarm, but hardly at twice the distance.
+        // Comparing twice doubles the chance of a false alarm, so the latest run must be past twice the limit.
         let [after, limit] =
             [found.after, found.limit].map(|to| (to.unwrap_or(0.0) - found.before.unwrap_or(0.0)).abs());
-        found.reason = Some(if is_rebuilt { OF_LATEST_BUILD } else { OF_LATEST_RUN });
+        found.reason = Some(if is_rebuilt { Rationale::LatestBuildOnly } else { Rationale::LatestRunOnly });
         if !is_rebuilt && !found.exact && after <= 2.0 * limit {
-            found.doubt(OF_LATEST_RUN);
+            found.doubt(Rationale::LatestRunOnly);
         }
         match at {
             Some(at) => pooled[at] = found,
@@ -73,39 +83,35 @@ pub(super) fn unmask(
     }
 }
 
-impl Runs {
+impl ProgramRuns {
     /// Looks for a function whose calls or bytes change in steps, rather than vary from run to run.
     pub fn mixture(&self) -> Option<Mixture> {
         let mut series = BTreeMap::<_, Vec<f64>>::new();
         for (at, run) in self.whole.iter().enumerate() {
-            for ((function, _), calls) in run.calls.iter().filter(|((function, _), _)| !depends_on_timing(function)) {
-                let Some(call) = Function::named(function) else { continue };
-                for (is_bytes, amount) in [(false, calls.count), (true, calls.bytes)] {
-                    series.entry((is_bytes, call.name())).or_insert_with(|| vec![0.0; self.whole.len()])[at] += amount;
+            for row in run.calls.iter().filter(|row| !depends_on_timing(row.function)) {
+                for metric in [Metric::Count, Metric::Bytes] {
+                    let amounts =
+                        series.entry((metric, row.function.name())).or_insert_with(|| vec![0.0; self.whole.len()]);
+                    amounts[at] += row.get(metric).mean;
                 }
             }
         }
         let starts = builds(&self.whole).into_iter().scan(0, |at, runs| Some(std::mem::replace(at, *at + runs.len())));
         let starts = starts.collect_vec();
-        let mixtures = series.iter().filter_map(|(&(is_bytes, function), amounts)| {
+        let mixtures = series.iter().filter_map(|(&(metric, name), amounts)| {
             let steps = (1..amounts.len()).filter(|&at| amounts[at] != amounts[at - 1]).collect_vec();
-            let (&at, is_rebuilt) = (steps.last()?, steps.iter().all(|at| starts.contains(at)));
-            let (what, before, after) = (if is_bytes { "bytes" } else { "calls" }, amounts[at - 1], amounts[at]);
-            let are_many = series[&(false, function)].iter().any(|&calls| calls >= MANY_CALLS);
-            let is_certain = is_rebuilt || (are_many && before.max(after) >= JUMP * before.min(after));
-            let how = match (is_rebuilt, is_certain) {
-                (true, _) => "with a new build, so these runs are no repeats.",
-                (_, true) => "and at no other time, so these runs seem to be no repeats. More runs would show if they are.",
-                _ => "and at no other time. That is learned as noise, so such a change will pass.",
+            let (&at, function) = (steps.last()?, Function::named(name)?);
+            let (before, after) = (amounts[at - 1], amounts[at]);
+            let is_single_step = |factor: f64| steps.len() == 1 && before.max(after) >= factor * before.min(after);
+            let are_many = series[&(Metric::Count, name)].iter().any(|&calls| calls >= MANY_CALLS);
+            let kind = match () {
+                () if steps.iter().all(|at| starts.contains(at)) => MixtureKind::NewBuild,
+                () if are_many && is_single_step(JUMP) => MixtureKind::Jump,
+                () if is_single_step(LEAST_STEP) => MixtureKind::SmallStep,
+                () => return None,
             };
-            let text = format!(
-                "The {what} of {function} go from {before} to {after} at its run {} {how} `run` adds to its directory: if \
-                 the earlier runs are of other code or input, trace into a fresh one.",
-                at + 1
-            );
-            let is_step = steps.len() == 1 && before.max(after) >= LEAST_STEP * before.min(after);
-            (is_rebuilt || is_step).then_some(Mixture { is_certain, text })
+            Some(Mixture { kind, function, metric, before, after, run: at + 1 })
         });
-        mixtures.min_by_key(|mixture| !mixture.is_certain)
+        mixtures.min_by_key(|mixture| !mixture.is_certain())
     }
 }

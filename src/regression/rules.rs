@@ -5,29 +5,29 @@ use serde::Deserialize;
 use toml::Spanned;
 use wildmatch::WildMatch;
 
-use super::Refused;
-use super::figure::Figure;
-use super::value::Amount;
+use crate::error::ParseError;
+use crate::metric::Metric;
+use crate::value::Amount;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
-    pub(super) thresholds: Thresholds,
-    pub(super) noise: Noise,
-    pub(super) ignore: Ignore,
-    pub(super) budget: Vec<Spanned<Budget>>,
+    pub(crate) thresholds: Thresholds,
+    pub(crate) noise: Noise,
+    pub(crate) ignore: Ignore,
+    pub(crate) budget: Vec<Spanned<Budget>>,
 }
 
 /// The changes that pass, however certain they are.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Thresholds {
+pub(crate) struct Thresholds {
     pub exact_counts: Percent,
     pub varying_counts: Percent,
     pub time: Percent,
-    /// More work on the slowest rank.
+    /// The growth of the slowest rank's work.
     pub imbalance: Percent,
-    /// Of the run time, as is the next.
+    /// This and `lock_share` are shares of the run time.
     pub mpi_share: Percent,
     pub lock_share: Percent,
     pub instructions: Percent,
@@ -51,10 +51,10 @@ impl Default for Thresholds {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Noise {
+pub(crate) struct Noise {
     /// The chance that noise alone fails a program's check, over all its comparisons.
     pub false_alarms: Chance,
-    /// The standard deviation of a core's speed between runs. `None` leaves it to the gate.
+    /// The standard deviation of a core's speed between runs. If `None`, it is estimated from the run time.
     pub core_speed: Option<Percent>,
 }
 
@@ -66,12 +66,13 @@ impl Default for Noise {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Ignore {
+pub(crate) struct Ignore {
     pub programs: Vec<Pattern>,
     pub functions: Vec<FunctionPattern>,
     pub paths: Vec<Pattern>,
     pub regions: Vec<Pattern>,
-    pub figures: Vec<Figure>,
+    #[serde(rename = "figures")]
+    pub metrics: Vec<Metric>,
 }
 
 impl Ignore {
@@ -83,16 +84,17 @@ impl Ignore {
         self.regions.iter().any(|pattern| pattern.matches(name))
     }
 
-    pub fn has_calls(&self, function: &str, path: &[String]) -> bool {
-        self.functions.iter().any(|pattern| pattern.0.matches(function))
+    pub fn has_calls(&self, function: Function, path: &[String]) -> bool {
+        self.functions.iter().any(|pattern| pattern.0.matches(function.name()))
             || self.paths.iter().any(|pattern| pattern.is_on(path))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Budget {
-    pub figure: Figure,
+pub(crate) struct Budget {
+    #[serde(rename = "figure")]
+    pub metric: Metric,
     pub program: Option<Pattern>,
     pub function: Option<FunctionPattern>,
     pub path: Option<Pattern>,
@@ -105,21 +107,21 @@ impl Budget {
     fn flaw(&self) -> Option<&'static str> {
         let selects_calls = self.function.is_some() || self.path.is_some();
         let is_above_one = |bound: Option<Amount>| bound.is_some_and(|bound| bound.0 > 1.0);
-        let is_share = self.figure.is_balance() || self.figure == Figure::MpiShare;
+        let is_share = self.metric.is_balance() || self.metric == Metric::MpiShare;
         Some(match (self.min, self.max) {
             (None, None) => "a budget needs `max` or `min`",
             (Some(min), Some(max)) if min.0 > max.0 => "this budget's `min` is above its `max`",
             (min, max) if is_share && (is_above_one(min) || is_above_one(max)) => {
                 "this budget's figure lies between 0 and 1: write 0.9 for 90%"
             }
-            _ if self.region.is_some() => match self.figure {
-                Figure::Count | Figure::Seconds if !selects_calls => return None,
+            _ if self.region.is_some() => match self.metric {
+                Metric::Count | Metric::Seconds if !selects_calls => return None,
                 _ => "with `region`, a budget's figure is \"count\" or \"seconds\", and it has no `function` or `path`",
             },
-            _ if selects_calls && !self.figure.is_of_path() => {
+            _ if selects_calls && !self.metric.is_of_path() => {
                 "with `function` or `path`, a budget's figure is \"count\", \"bytes\" or \"seconds\""
             }
-            _ if !selects_calls && self.figure.is_of_path() => {
+            _ if !selects_calls && self.metric.is_of_path() => {
                 "this budget's figure is one of calls, so it needs `function`, `path` or `region`; a run's time is \
                  \"run_seconds\""
             }
@@ -128,10 +130,10 @@ impl Budget {
     }
 }
 
-/// A share, where 1 is the whole. It is written with its sign, since 10 and 0.1 could both mean 10%.
+/// A share, where 1 is the whole. It is written with a percent sign, since 10 and 0.1 could both mean 10%.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(super) struct Percent(pub f64);
+pub(crate) struct Percent(pub f64);
 
 impl TryFrom<toml::Value> for Percent {
     type Error = String;
@@ -148,7 +150,7 @@ impl TryFrom<toml::Value> for Percent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Percent")]
-pub(super) struct Chance(pub f64);
+pub(crate) struct Chance(pub f64);
 
 impl TryFrom<Percent> for Chance {
     type Error = &'static str;
@@ -161,7 +163,7 @@ impl TryFrom<Percent> for Chance {
 /// A whole name, in which `*` stands for any text and `?` for one character.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "String")]
-pub(super) struct Pattern(WildMatch);
+pub(crate) struct Pattern(WildMatch);
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
@@ -186,13 +188,13 @@ impl Pattern {
 /// A pattern that fits a traced function. A misspelt one would make a budget that always holds.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Pattern")]
-pub(super) struct FunctionPattern(pub Pattern);
+pub(crate) struct FunctionPattern(pub Pattern);
 
 impl TryFrom<Pattern> for FunctionPattern {
     type Error = String;
 
     fn try_from(pattern: Pattern) -> Result<Self, String> {
-        match Function::LISTED.iter().any(|call| pattern.matches(call.name())) {
+        match Function::LISTED.iter().any(|function| pattern.matches(function.name())) {
             true => Ok(Self(pattern)),
             false => Err(format!(
                 "{:?} fits no MPI or pthread function that is traced; the program's own functions are matched as paths",
@@ -203,10 +205,10 @@ impl TryFrom<Pattern> for FunctionPattern {
 }
 
 impl Rules {
-    pub fn parse(text: &str) -> Result<Self, Refused> {
+    pub fn parse(text: &str) -> Result<Self, ParseError> {
         let refuse = |offset: usize, cause: &str| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            Refused::at(line, cause)
+            ParseError::at(line, cause)
         };
         let rules: Self =
             toml::from_str(text).map_err(|error| refuse(error.span().map_or(0, |span| span.start), error.message()))?;

@@ -1,13 +1,12 @@
-//! One figure over several runs. It is written as a number if they all agree, and else with its spread.
+//! One metric over several runs. It is written as a number if they all agree, and else with its spread.
 
-use std::fmt;
-
-use serde::de::{self, MapAccess, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_untagged::UntaggedEnumVisitor;
 
-/// Finite and not negative. Counts are exact up to 2^53.
+/// A metric's mean and spread. All are finite and not negative, and counts are exact up to 2^53.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Value {
+pub(crate) struct Value {
     pub mean: f64,
     /// The sample's standard deviation.
     pub sd: f64,
@@ -43,10 +42,14 @@ impl Value {
         self.max == 0.0
     }
 
-    /// The sum of two figures that vary independently.
+    /// The sum of two metrics that vary independently.
     pub fn plus(self, other: Self) -> Self {
         let [mean, min, max] = [self.mean + other.mean, self.min + other.min, self.max + other.max];
         Self { mean, sd: self.sd.hypot(other.sd), min, max }
+    }
+
+    pub fn add(&mut self, amount: f64) {
+        *self = self.plus(Self::exactly(amount));
     }
 
     pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
@@ -54,15 +57,15 @@ impl Value {
     }
 }
 
-/// To four digits, or to a whole number if that has more, so that counts stay as they are.
-pub(super) fn rounded(number: f64) -> f64 {
+/// Rounds to four digits, or to a whole number if that has more, so that counts stay exact.
+pub(crate) fn rounded(number: f64) -> f64 {
     if number >= 1000.0 { number.round() } else { format!("{number:.3e}").parse().unwrap_or(number) }
 }
 
-/// Finite and not negative. A whole one is written with no fraction.
+/// A number that is finite and not negative. A whole one is written with no fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
-pub struct Amount(pub f64);
+pub(crate) struct Amount(pub f64);
 
 impl TryFrom<f64> for Amount {
     type Error = String;
@@ -102,33 +105,18 @@ impl Serialize for Value {
 /// An untagged enum would lose the line and the cause of an error.
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NumberOrSpread)
-    }
-}
-
-struct NumberOrSpread;
-
-impl<'de> Visitor<'de> for NumberOrSpread {
-    type Value = Value;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a number that is not negative, or an object with mean, sd, min and max")
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Value, E> {
-        self.visit_f64(number as f64)
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
-        Amount::try_from(number).map(|amount| Value::exactly(amount.0)).map_err(E::custom)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Value, A::Error> {
-        let Varying { mean: Amount(mean), sd: Amount(sd), min: Amount(min), max: Amount(max) } =
-            Varying::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        if !(min..=max).contains(&mean) {
-            return Err(de::Error::custom(format!("the mean {mean} is not between min {min} and max {max}")));
-        }
-        Ok(Value { mean, sd, min, max })
+        let visitor = UntaggedEnumVisitor::new()
+            .expecting("a number that is not negative, or an object with mean, sd, min and max");
+        let exactly = |number| Amount::try_from(number).map(|amount| Self::exactly(amount.0)).map_err(Error::custom);
+        let varying = |Varying { mean: Amount(mean), sd: Amount(sd), min: Amount(min), max: Amount(max) }| {
+            let is_between = (min..=max).contains(&mean);
+            let error = || Error::custom(format!("the mean {mean} is not between min {min} and max {max}"));
+            is_between.then_some(Self { mean, sd, min, max }).ok_or_else(error)
+        };
+        visitor
+            .u64(|number| exactly(number as f64))
+            .f64(exactly)
+            .map(|map| varying(map.deserialize()?))
+            .deserialize(deserializer)
     }
 }

@@ -41,6 +41,12 @@ pub(crate) fn paragraph(mark: &str, text: &str) -> String {
     textwrap::fill(&escape(text), options.word_splitter(WordSplitter::NoHyphenation))
 }
 
+/// The sections that have any lines, with an empty line between them.
+pub(crate) fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
+    let sections = sections.into_iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
+    sections.collect::<Vec<_>>().join("\n")
+}
+
 /// One line for the header and one for each row. The columns in `left` are text and the rest numbers. The caller owes
 /// cells that are escaped and that fit.
 pub(crate) fn table(

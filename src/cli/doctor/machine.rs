@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::setting;
 
-/// A rank, and two threads of its own. A container's default `/dev/shm` has room for that.
+/// Rings for a rank's main thread and two more. A container's default `/dev/shm` has room for these.
 const ENOUGH_RINGS: u32 = 3;
 
 pub fn clock() -> Check {

@@ -19,17 +19,17 @@ use ranktrace_render::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_
 
 use super::setting;
 
-/// Long enough for groups that take turns on the hardware to have one each.
+/// The test workload lasts long enough for each multiplexed group of counters to be scheduled once.
 const WORK: Duration = Duration::from_millis(60);
 /// On a crowded machine, samples take longer to come.
 const MAX_ROUNDS: usize = 15;
 /// Any work makes these count, so a 0 shows a virtual machine that only pretends to have them.
 const NEVER_ZERO: [&str; 5] = ["cycles", "instructions", "branches", "task-clock", "page-faults"];
 
-/// Up to level 2, any user may watch their own threads, so a lower level would not help.
+/// Why perf events are refused at `perf_event_paranoid` 2 or below, where any user may watch their own threads.
 const FORBIDDEN: &str = "a security module such as SELinux forbids perf events. Allow them in its policy.";
 
-/// An observer's counters have no page, and are read by a system call.
+/// Counters that are read from outside their thread have no mapped page, and are read by a system call.
 struct NoPages;
 
 impl Processor for NoPages {
@@ -76,7 +76,7 @@ fn level() -> Option<i32> {
     setting("/proc/sys/kernel/perf_event_paranoid")?.parse().ok()
 }
 
-/// As the report words it, but the report does not know the level.
+/// Explains a refusal as the report does, but also takes `perf_event_paranoid` into account.
 fn explain(cause: Refusal) -> String {
     match cause {
         Refusal::Paranoid if level().is_some_and(|level| level <= 2) => FORBIDDEN.to_owned(),
@@ -97,7 +97,7 @@ fn work() {
     }
 }
 
-/// One check for each way that counters fared.
+/// One check for each result, listing the counters that had it.
 fn counters(selection: &Selection) -> Vec<Check> {
     if selection.events.is_empty() {
         return Vec::new();
@@ -107,19 +107,19 @@ fn counters(selection: &Selection) -> Vec<Check> {
         work();
         counters.read(&NoPages).unwrap_or_default()
     });
-    let mut verdicts = BTreeMap::<_, Vec<&str>>::new();
+    let mut by_result = BTreeMap::<_, Vec<&str>>::new();
     for (at, planned) in plan.counters.iter().enumerate() {
         let reading = planned.user_only.and(readings).and_then(|readings| readings[at].ok_or(Refusal::NoSuchEvent));
-        verdicts.entry(verdict(&planned.name, reading, planned.lacks_kernel())).or_default().push(&planned.name);
+        by_result.entry(assess(&planned.name, reading, planned.lacks_kernel())).or_default().push(&planned.name);
     }
-    let check = |(verdict, names): (Result<String, String>, Vec<&str>)| match verdict {
+    let check = |(result, names): (Result<String, String>, Vec<&str>)| match result {
         Ok(how) => Check::passed("counters", format!("{}: {how}", names.join(", "))),
         Err(why) => Check::failed("counters", format!("{}: unavailable: {why}", names.join(", "))),
     };
-    verdicts.into_iter().map(check).collect()
+    by_result.into_iter().map(check).collect()
 }
 
-fn verdict(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Result<String, String> {
+fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Result<String, String> {
     let reading = reading.map_err(explain)?;
     let how = match reading.scaled().ok_or_else(|| explain(Refusal::NeverRan))? {
         0 if NEVER_ZERO.contains(&name) => {
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn a_counter_that_opens_may_still_not_count() {
-        let of = |name, raw, running_ns| verdict(name, Ok(Reading { raw, enabled_ns: 10, running_ns }), false);
+        let of = |name, raw, running_ns| assess(name, Ok(Reading { raw, enabled_ns: 10, running_ns }), false);
         assert_eq!(of("cycles", 5, 10).unwrap(), "counting");
         assert!(of("cycles", 5, 4).unwrap().contains("scaled"));
         assert!(of("cycles", 0, 10).unwrap_err().contains("stays at 0"));

@@ -18,7 +18,7 @@ use super::{Library, NAME, is_preloadable};
 
 const REMEDY: &str = "Set XDG_CACHE_HOME to a directory of yours that all hosts share";
 
-/// In the user's cache, which a cluster's nodes share. Failing that, in this host's temporary directory.
+/// Stores the library in the user's cache, which a cluster's nodes share, or else in this host's temporary directory.
 pub fn store(bytes: &[u8]) -> Result<Library> {
     // The XDG specification has a relative path ignored.
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -34,7 +34,7 @@ pub fn store(bytes: &[u8]) -> Result<Library> {
 }
 
 fn store_in(cache: &Path, bytes: &[u8]) -> Result<PathBuf> {
-    // It need not resist forgery, or be the same in every release: the content is compared at each use.
+    // The hash need not resist forgery, or be the same in every release: the content is compared at each use.
     let mut hash = DefaultHasher::new();
     hash.write(bytes);
     let store = || -> Result<PathBuf> {
@@ -74,7 +74,8 @@ fn own_folder(folder: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Not a [`crate::draft::Draft`], whose signal handlers would outlive it and end `run` before its report.
+/// Writes a temporary copy. It is not a [`crate::draft::Draft`], whose signal handlers would outlive it and end `run`
+/// before its report.
 fn draft(folder: &Path, bytes: &[u8]) -> Result<tempfile::TempPath> {
     // Writing past the limit would end us by SIGXFSZ.
     let fits = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= bytes.len() as u64);

@@ -3,11 +3,14 @@
 mod cache;
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ranktrace_environment::settings;
+
+use crate::console;
 
 const NAME: &str = "libtrace.so";
 
@@ -26,12 +29,13 @@ fn is_preloadable(path: &Path) -> bool {
     !path.as_os_str().as_encoded_bytes().iter().any(separates)
 }
 
-/// A library for network captures has the same name, and `../lib` may be `/usr/local/lib`.
+/// Tells our library from one for network captures that has the same name, since `../lib` may be `/usr/local/lib`.
 fn is_ours(bytes: &[u8]) -> bool {
     bytes.windows(settings::PREFIX.len()).any(|window| window == settings::PREFIX.as_bytes())
 }
 
-/// Beside the binary, as Cargo leaves it; in `../lib`, as it is installed; or else unpacked.
+/// Looks beside the binary, where Cargo leaves the library, and in `../lib`, where it is installed. Otherwise it
+/// unpacks the embedded copy.
 pub fn find() -> Result<Library> {
     let binary = env::current_exe().and_then(|path| path.canonicalize()).context("cannot tell where ranktrace is")?;
     let beside = binary.with_file_name(NAME);
@@ -49,4 +53,12 @@ pub fn find() -> Result<Library> {
         None => Cow::Borrowed(ranktrace_embedded::LIBRARY),
     };
     cache::store(&bytes)
+}
+
+/// `ranktrace lib-path`
+pub fn print_path() -> Result<()> {
+    let library = find()?;
+    console::warn_each(library.warning);
+    let line = [library.path.as_os_str().as_encoded_bytes(), b"\n"].concat();
+    io::stdout().write_all(&line).context("cannot write the path")
 }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ranktrace_regression::{Baseline, Refused};
+use ranktrace_regression::{Baseline, ParseError};
+use ranktrace_render::regression::{baseline_text, mixture_text, remark_text};
 
 use crate::console;
 use crate::files::{self, Output};
@@ -21,26 +22,28 @@ pub struct Arguments {
 pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
     let file = Output::claim(output, &Vec::from_iter(traces), "a baseline", Baseline::resembles)?;
     let earlier = match files::read(output, "baseline", Baseline::parse) {
-        Err(error) if matches!(error.downcast_ref(), Some(Refused::Newer { .. })) => return Err(error),
+        Err(error) if matches!(error.downcast_ref(), Some(ParseError::Newer { .. })) => return Err(error),
         earlier => earlier.ok(),
     };
-    let gathered = super::all_runs(traces)?;
-    let named = |program: &str, text: &String| format!("{program}: {text}");
-    let of_runs = gathered.programs.iter().flat_map(|runs| runs.errors.iter().map(|text| named(&runs.program, text)));
-    if let Some(error) = gathered.errors.iter().cloned().chain(of_runs).next() {
+    let trace = super::all_runs(traces)?;
+    let named = |program: &str, text: String| format!("{program}: {text}");
+    let of_runs =
+        trace.programs.iter().flat_map(|runs| runs.errors.iter().map(|one| named(&runs.program, remark_text(one))));
+    if let Some(error) = trace.errors.iter().map(remark_text).chain(of_runs).next() {
         bail!("{}: {error} A baseline takes whole runs only, so none was written.", traces[0].display());
     }
-    let mixtures: Vec<_> = gathered.programs.iter().filter_map(|runs| Some((&runs.program, runs.mixture()?))).collect();
-    if let Some((program, mixture)) = mixtures.iter().find(|(_, mixture)| mixture.is_certain) {
-        bail!("{}: {} No baseline was written.", traces[0].display(), named(program, &mixture.text));
+    let mixtures: Vec<_> = trace.programs.iter().filter_map(|runs| Some((&runs.program, runs.mixture()?))).collect();
+    if let Some((program, mixture)) = mixtures.iter().find(|(_, mixture)| mixture.is_certain()) {
+        bail!("{}: {} No baseline was written.", traces[0].display(), named(program, mixture_text(mixture)));
     }
-    let baseline = Baseline::learn(&gathered);
-    file.write(&baseline.to_json()?)?;
+    let baseline = Baseline::learn(&trace);
+    file.write(baseline.to_json()?.as_bytes())?;
 
     console::say(format_args!("{} {}", if earlier.is_some() { "replaced" } else { "wrote" }, output.display()));
-    console::show(&ranktrace_render::regression::baseline_text(&baseline));
-    gathered.notes.iter().for_each(console::say);
-    let notes = gathered.programs.iter().flat_map(|runs| runs.notes.iter().map(|text| named(&runs.program, text)));
+    console::show(&baseline_text(&baseline));
+    trace.notes.iter().map(remark_text).for_each(console::say);
+    let notes =
+        trace.programs.iter().flat_map(|runs| runs.notes.iter().map(|one| named(&runs.program, remark_text(one))));
     let dropped = earlier.iter().flat_map(|earlier| &earlier.programs);
     let dropped = dropped
         .filter(|old| !baseline.programs.iter().any(|new| (&new.program, new.ranks) == (&old.program, old.ranks)));
@@ -48,7 +51,7 @@ pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
         let size = old.ranks.map_or("without MPI".to_owned(), |ranks| format!("at size {ranks}"));
         format!("{} {size} was in the earlier baseline, and is not in this one", old.program)
     });
-    let mixtures = mixtures.iter().map(|(program, mixture)| named(program, &mixture.text));
+    let mixtures = mixtures.iter().map(|(program, mixture)| named(program, mixture_text(mixture)));
     console::warn_each(mixtures.chain(notes).chain(dropped));
     Ok(())
 }

@@ -8,6 +8,7 @@ use ranktrace_regression::{self, Baseline, Rules, Verdict};
 use ranktrace_render::regression as render;
 
 use crate::console;
+use crate::exit_status::{BAD_INPUT, FOUND_FAULT};
 use crate::files::{self, Output};
 
 #[derive(clap::Args)]
@@ -50,23 +51,23 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let baseline = files::read(baseline, "baseline", Baseline::parse)?;
     let rules = rules.as_ref().map(|path| files::read(path, "rules file", Rules::parse)).transpose()?;
 
-    let outcome = ranktrace_regression::check(&baseline, &super::all_runs(traces)?, &rules.unwrap_or_default());
-    files::print(&if *json { render::check_json(&outcome)? } else { render::check_text(&outcome, *strict) })?;
+    let result = ranktrace_regression::check(&baseline, &super::all_runs(traces)?, &rules.unwrap_or_default());
+    files::print(&if *json { render::check_json(&result)? } else { render::check_text(&result, *strict) })?;
     if let Some(file) = markdown {
-        file.write(render::markdown(&outcome, *strict).as_bytes())?;
+        file.write(render::markdown(&result, *strict).as_bytes())?;
     }
     if let Some(file) = junit {
-        file.write(render::junit(&outcome, *strict)?.as_bytes())?;
+        file.write(render::junit(&result, *strict)?.as_bytes())?;
     }
     if *json {
         // The JSON may go to a program, and a bare exit status would tell nobody why.
-        let errors = outcome.programs.iter().flat_map(|program| &program.errors);
-        console::warn_each(outcome.errors.iter().chain(errors));
+        let errors = result.programs.iter().flat_map(|program| &program.errors);
+        console::warn_each(result.errors.iter().chain(errors).map(render::remark_text));
     }
-    Ok(ExitCode::from(match outcome.verdict {
-        Verdict::Pass | Verdict::Improved => 0,
-        Verdict::Inconclusive => u8::from(*strict),
-        Verdict::Regressed => 1,
-        Verdict::Error => crate::BAD_INPUT,
+    Ok(ExitCode::from(match result.verdict {
+        Verdict::Error => BAD_INPUT,
+        Verdict::Regressed => FOUND_FAULT,
+        Verdict::Inconclusive if *strict => FOUND_FAULT,
+        Verdict::Pass | Verdict::Improved | Verdict::Inconclusive => 0,
     }))
 }

@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 fn totals(trace: &Path, run: Option<NonZeroUsize>) -> Result<Report> {
-    let report = Report::totals(&Selection::of(trace, run).open()?, &Bar::new("Reading"));
+    let report = Report::totals(&Selection::new(vec![trace.to_owned()], run).open()?, &Bar::new("Reading"));
     let matters =
         |warning: &&Warning| !report.run.complete && !warning.is_minor() && !matches!(warning, Warning::Cores(_));
     let warnings = report.run.warnings.iter().filter(matters);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ranktrace_regression::{self, Gathered};
+use ranktrace_regression::{self, TraceRuns};
 use ranktrace_trace::Catalog;
 
 use crate::console::{self, Bar};
@@ -36,7 +36,7 @@ pub fn main(command: &Command) -> Result<ExitCode> {
     }
 }
 
-fn all_runs(traces: &[PathBuf]) -> Result<Gathered> {
+fn all_runs(traces: &[PathBuf]) -> Result<TraceRuns> {
     let catalog = Catalog::open(traces)?;
     console::warn_skipped(&catalog.skipped);
     Ok(ranktrace_regression::gather(&catalog, &Bar::new("Reading")))

@@ -12,18 +12,18 @@ use ranktrace_collector::first_block::SMALLEST_FILE;
 use ranktrace_trace::Run;
 use rustix::process::{Resource, getrlimit};
 
-use super::directory::{Directory, Fate};
+use super::directory::{Directory, DirectoryState};
 use super::launcher;
 
 /// `None` if `runs` are what one would expect of `command`. Only what was checked is stated as fact.
 pub fn explain(command: &[OsString], directory: &Directory, named: &Path, runs: &[Run]) -> Option<String> {
-    let path = match directory.fate() {
-        Fate::InPlace => named.to_owned(),
-        Fate::Moved(place) => place,
-        // Nobody knows what it held, but something else may have taken its place.
-        Fate::Deleted => return named.exists().then(|| unwritable(named))?.map(|cause| format!("{cause}.")),
+    let path = match directory.state() {
+        DirectoryState::InPlace => named.to_owned(),
+        DirectoryState::Moved(place) => place,
+        // What the deleted directory held is unknown, but an unwritable file may have taken its place.
+        DirectoryState::Deleted => return named.exists().then(|| unwritable(named))?.map(|cause| format!("{cause}.")),
     };
-    let launched = command.iter().any(|word| launcher::is_launcher(word));
+    let launched = launcher::is_among(command);
     if runs.iter().any(|run| run.world_size().is_some()) || (!launched && !runs.is_empty()) {
         return None;
     }

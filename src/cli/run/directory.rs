@@ -19,21 +19,22 @@ pub struct Directory {
     handle: File,
     /// The names of the traces that it held at the start.
     older: HashSet<OsString>,
-    /// Hears of the files that leave it.
+    /// An inotify watch for the files that are deleted from it or moved out of it.
     departures: Option<OwnedFd>,
 }
 
 /// What has become of the directory.
 #[derive(Debug, PartialEq)]
-pub enum Fate {
+pub enum DirectoryState {
     InPlace,
     Moved(PathBuf),
-    /// Or moved where it cannot be followed: to another file system, or by another host of a network file system.
+    /// It was deleted, or moved where it cannot be followed: to another file system, or by another host of a network
+    /// file system.
     Deleted,
 }
 
 impl Directory {
-    /// Makes it if need be.
+    /// Creates the directory if it does not exist.
     pub fn open(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
@@ -47,22 +48,22 @@ impl Directory {
         !self.older.is_empty()
     }
 
-    pub fn fate(&self) -> Fate {
+    pub fn state(&self) -> DirectoryState {
         let identity = |metadata: io::Result<Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
         let is_at =
             |path: &Path| identity(path.metadata()).is_some_and(|it| Some(it) == identity(self.handle.metadata()));
         if is_at(&self.path) {
-            return Fate::InPlace;
+            return DirectoryState::InPlace;
         }
         let link = fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()));
-        link.ok().filter(|path| is_at(path)).map_or(Fate::Deleted, Fate::Moved)
+        link.ok().filter(|path| is_at(path)).map_or(DirectoryState::Deleted, DirectoryState::Moved)
     }
 
     /// The traces that have been added since the start, wherever they are now.
     pub fn new_traces(&self) -> Vec<PathBuf> {
-        let places = match self.fate() {
-            Fate::Moved(place) => vec![place, self.path.clone()],
-            Fate::InPlace | Fate::Deleted => vec![self.path.clone()],
+        let places = match self.state() {
+            DirectoryState::Moved(place) => vec![place, self.path.clone()],
+            DirectoryState::InPlace | DirectoryState::Deleted => vec![self.path.clone()],
         };
         let new = |place: &PathBuf| -> Vec<_> {
             traces_in(place).filter(|name| !self.older.contains(name)).map(|name| place.join(name)).collect()

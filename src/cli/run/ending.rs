@@ -14,33 +14,33 @@ use crate::console;
 const GRACE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// A pid, and the time of its start, which tells it from a later process with the same.
-type Process = (i32, u64);
+/// A pid and the process's start time, which tells it from a later process with the same pid.
+type ProcessKey = (i32, u64);
 
 pub struct Job {
-    /// Our descendants from before: a shell that ended in `exec` hands its children down.
-    strangers: HashSet<Process>,
+    /// Our descendants from before the job: a shell that ends in `exec` hands its children down.
+    inherited: HashSet<ProcessKey>,
 }
 
 /// A living process and its parent's pid.
-fn inspect(pid: i32) -> Option<(i32, Process)> {
+fn inspect(pid: i32) -> Option<(i32, ProcessKey)> {
     let stat = Stat::read(&pid.to_string()).filter(Stat::is_alive)?;
     Some((stat.parent()? as i32, (pid, stat.started()?)))
 }
 
 impl Job {
-    /// All that we start after this. Its orphans become our children, so that none is lost from sight.
+    /// The job consists of all that we start after this call. Its orphans become our children, so that none is missed.
     pub fn from_now_on() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        Ok(Self { strangers: Self { strangers: HashSet::new() }.processes().into_iter().collect() })
+        Ok(Self { inherited: Self { inherited: HashSet::new() }.processes().into_iter().collect() })
     }
 
-    /// Parents first.
-    fn processes(&self) -> Vec<Process> {
+    /// The job's living processes, parents first.
+    fn processes(&self) -> Vec<ProcessKey> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut children = HashMap::<_, Vec<_>>::new();
         for (parent, process) in entries.filter_map(|entry| inspect(entry.file_name().to_str()?.parse().ok()?)) {
-            children.entry(parent).or_default().extend(Some(process).filter(|one| !self.strangers.contains(one)));
+            children.entry(parent).or_default().extend(Some(process).filter(|one| !self.inherited.contains(one)));
         }
         let mut found = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
         let mut next = 0;
@@ -61,8 +61,8 @@ impl Job {
         !processes.is_empty()
     }
 
-    /// Returns whether all have ended within the time of grace.
-    fn insist(&self, signals: &[Signal]) -> bool {
+    /// Repeats the signals until all processes have ended, and returns whether they did within [`GRACE`].
+    fn signal_until_gone(&self, signals: &[Signal]) -> bool {
         let started = Instant::now();
         while self.signal(signals) {
             if started.elapsed() > GRACE {
@@ -74,9 +74,10 @@ impl Job {
     }
 
     pub fn end(&self) {
-        // Once: mpirun takes a second signal as "abort with no cleanup". A stopped process acts on none.
+        // SIGTERM goes only once, since mpirun takes a second as "abort with no cleanup". A stopped process needs
+        // SIGCONT to act on it.
         self.signal(&[Signal::TERM, Signal::CONT]);
-        if !self.insist(&[]) && !self.insist(&[Signal::KILL]) {
+        if !self.signal_until_gone(&[]) && !self.signal_until_gone(&[Signal::KILL]) {
             console::warn_each(
                 self.processes().iter().map(|(pid, _)| format!("process {pid} has not ended on SIGKILL")),
             );

@@ -51,7 +51,7 @@ pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> EnvList {
     probe::output(&mut command, launcher::PROBE_LIMIT).ok().and_then(|text| parse(&text)).unwrap_or(EnvList::Unknown)
 }
 
-/// That of the launcher's own installation, or else the one on the `PATH`.
+/// The `ompi_info` of the launcher's own installation, or else the one on the `PATH`.
 fn ompi_info(launcher: &OsStr) -> Option<PathBuf> {
     let beside = launcher::resolve(launcher)?.with_file_name("ompi_info");
     which::which(beside).or_else(|_| which::which("ompi_info")).ok()

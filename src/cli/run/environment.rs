@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
-use ranktrace_environment::settings::{self, CountersAt};
+use ranktrace_environment::settings;
 
 use super::Arguments;
 use crate::library::separates;
@@ -13,8 +13,8 @@ use crate::library::separates;
 pub type Variables = BTreeMap<&'static str, OsString>;
 
 const PRELOAD: &str = "LD_PRELOAD";
-/// The variables that hold something of the user's beside ours.
-pub const JOINT: [&str; 2] = [PRELOAD, "ASAN_OPTIONS"];
+/// The variables in which a value of the user's must be kept beside ours.
+pub const SHARED_VARIABLES: [&str; 2] = [PRELOAD, "ASAN_OPTIONS"];
 
 /// Includes the settings that are only inherited, because ranks on other hosts need those too.
 pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Variables {
@@ -25,17 +25,15 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
     variables.extend(arguments.ranks.as_ref().map(|ranks| (settings::RANKS, ranks.to_string().into())));
     variables.extend(arguments.exclude.as_ref().map(|functions| (settings::EXCLUDE, functions.to_string().into())));
     variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
-    variables.extend(arguments.counters_at.map(|at| match at {
-        CountersAt::Flush => (settings::COUNTERS_AT, "flush".into()),
-        CountersAt::Calls => (settings::COUNTERS_AT, "calls".into()),
-    }));
+    variables.extend(arguments.counters_at.map(|at| (settings::COUNTERS_AT, at.name().into())));
     variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.name().into())));
 
-    variables.extend(JOINT.map(|name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library))));
+    variables
+        .extend(SHARED_VARIABLES.map(|name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library))));
     variables
 }
 
-/// The user's value for one of [`JOINT`], with what we need added to it.
+/// The user's value for one of [`SHARED_VARIABLES`], with what we need added to it.
 pub fn with_ours(name: &str, theirs: OsString, library: &Path) -> OsString {
     // AddressSanitizer otherwise refuses to start behind any preloaded library.
     let ours = if name == PRELOAD { library.as_os_str() } else { "verify_asan_link_order=0".as_ref() };

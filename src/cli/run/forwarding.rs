@@ -6,13 +6,13 @@ use std::path::Path;
 use std::{env, fs};
 
 use super::env_list::{self, EnvList};
-use super::environment::{JOINT, Variables, with_ours};
+use super::environment::{SHARED_VARIABLES, Variables, with_ours};
 use super::launcher::{self, Family};
 use super::line::{Line, assignment, option, split};
 
 /// Returns the new command, and may change the variables. The launcher may stand behind a prefix such as `timeout 60`.
 pub fn forward(command: &[OsString], variables: &mut Variables, library: &Path) -> Vec<OsString> {
-    let ours = Ours { names: variables.keys().copied().collect(), library };
+    let ours = Forwarder { names: variables.keys().copied().collect(), library };
     let mut command = command.to_vec();
     ours.join_assignments(&mut command);
     // `sbatch --export=NONE` sets this for the job's steps. Changing it reaches an srun inside a script too.
@@ -33,12 +33,12 @@ pub fn forward(command: &[OsString], variables: &mut Variables, library: &Path) 
     command
 }
 
-struct Ours<'a> {
+struct Forwarder<'a> {
     names: Vec<&'static str>,
     library: &'a Path,
 }
 
-impl Ours<'_> {
+impl Forwarder<'_> {
     /// A value that the command itself gives to `LD_PRELOAD` would replace ours: by `env`, by a launcher's option, or
     /// by a container's `--env`.
     fn join_assignments(&self, command: &mut [OsString]) {
@@ -49,7 +49,7 @@ impl Ours<'_> {
             if is_hydras || option(&setter) == Some("x") || Path::new(&setter).ends_with("env") {
                 command[at] = self.entry(&word);
             }
-            if let Some((name, value)) = joint(&word).filter(|_| is_hydras).zip(command.get_mut(at + 1)) {
+            if let Some((name, value)) = shared_variable(&word).filter(|_| is_hydras).zip(command.get_mut(at + 1)) {
                 *value = with_ours(name, value.clone(), self.library);
             }
             // `env` takes any number of assignments.
@@ -62,13 +62,13 @@ impl Ours<'_> {
     /// `NAME` or `NAME=VALUE`, with what we need added to the value.
     fn entry(&self, entry: &OsStr) -> OsString {
         let (name, value) = split(entry);
-        match joint(name).zip(value) {
+        match shared_variable(name).zip(value) {
             Some((known, value)) => assignment(name, &with_ours(known, value.into(), self.library)),
             None => entry.into(),
         }
     }
 
-    /// A name that came twice would be refused, or lose the user's value.
+    /// Our variables that are not among `entries`. A name that came twice would be refused, or lose the user's value.
     fn not_among(&self, entries: &[&OsStr]) -> Vec<OsString> {
         let is_absent = |name: &&&str| !entries.iter().any(|entry| split(entry).0 == **name);
         self.names.iter().filter(is_absent).map(Into::into).collect()
@@ -80,12 +80,13 @@ impl Ours<'_> {
         all.join(OsStr::from_bytes(&[delimiter]))
     }
 
-    /// No name may stand beside `NONE`, and a list passes nothing more than it names. Beside `ALL`, srun's environment
-    /// overrules the list, so ours must not hold what the user's did not.
+    /// Adds our variables to the value of srun's `--export`. No name may stand beside `NONE`, and a list passes only
+    /// what it names. Beside `ALL`, srun's own environment overrules the list, so we must not set a variable there that
+    /// the list assigns.
     fn slurm_list(&self, list: &OsStr, variables: &mut Variables) -> OsString {
         let theirs = entries(list, b',');
         if theirs.iter().any(|entry| entry.eq_ignore_ascii_case("ALL")) {
-            let assigned = theirs.iter().filter_map(|entry| split(entry).1.and(joint(split(entry).0)));
+            let assigned = theirs.iter().filter_map(|entry| split(entry).1.and(shared_variable(split(entry).0)));
             assigned.filter(|name| env::var_os(name).is_none()).for_each(|name| drop(variables.remove(name)));
         }
         match list.to_ascii_uppercase().to_str() {
@@ -95,7 +96,8 @@ impl Ours<'_> {
         }
     }
 
-    /// Hydra passes everything, unless it is told otherwise. Intel's lets a list overrule `-genv`, so lists it is.
+    /// Hydra passes all variables unless it is told otherwise. In Intel's Hydra a list overrules `-genv`, so we extend
+    /// the lists.
     fn hydra(&self, line: &mut Line) {
         let has_policy = ["genvall", "genvlist", "genvnone"].into_iter().any(|name| line.has(name));
         if !has_policy && env::var_os("HYDRA_ENV").is_some_and(|policy| policy == "none") {
@@ -111,8 +113,8 @@ impl Ours<'_> {
         }
     }
 
-    /// Open MPI passes only what it is told to, by `-x` or by a list. Version 4 refuses the two together. `start` is the
-    /// command up to the launcher's name.
+    /// Open MPI passes only what it is told to, by `-x` or by a list. Version 4 refuses the two together. `start` is
+    /// the command up to the launcher's name.
     fn open_mpi(&self, start: &mut [OsString], line: &mut Line, variables: &mut Variables) {
         let Some((launcher, prefix)) = start.split_last_mut() else { return };
         let (theirs, delimiter) = match env_list::find(prefix, launcher, line) {
@@ -163,8 +165,8 @@ impl Ours<'_> {
     }
 }
 
-fn joint(name: &OsStr) -> Option<&'static str> {
-    JOINT.into_iter().find(|&known| name == known)
+fn shared_variable(name: &OsStr) -> Option<&'static str> {
+    SHARED_VARIABLES.into_iter().find(|&known| name == known)
 }
 
 fn entries(list: &OsStr, delimiter: u8) -> Vec<&OsStr> {
@@ -172,7 +174,8 @@ fn entries(list: &OsStr, delimiter: u8) -> Vec<&OsStr> {
     parts.filter(|entry| !entry.is_empty()).map(OsStr::from_bytes).collect()
 }
 
-/// Where `-x` on the line would not reach them, and the list can be used instead.
+/// True if the programs come from an `--app` file, which `-x` on the line would not reach, and no `-x` rules the list
+/// out.
 fn takes_programs_from_a_file(line: &Line) -> bool {
     let mut files = line.programs[0].values("app").into_iter().filter_map(|file| fs::read_to_string(file).ok());
     !line.has("x") && files.any(|text| !text.split_whitespace().any(|word| word == "-x"))
@@ -182,8 +185,8 @@ fn takes_programs_from_a_file(line: &Line) -> bool {
 mod tests {
     use super::*;
 
-    fn ours() -> Ours<'static> {
-        Ours { names: vec!["LD_PRELOAD", "V"], library: Path::new("/ours") }
+    fn ours() -> Forwarder<'static> {
+        Forwarder { names: vec!["LD_PRELOAD", "V"], library: Path::new("/ours") }
     }
 
     fn words(line: &str) -> Vec<OsString> {

@@ -1,6 +1,6 @@
 //! Tells MPI launchers from other programs, and from each other.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -24,8 +24,13 @@ pub fn is_launcher(word: &OsStr) -> bool {
     launchers::is_launcher(&name, |start| links_to(word, start)) && name != "ranktrace"
 }
 
-/// Whether the program that a word starts needs a library whose name starts so. What is no binary, such as a wrapper
-/// script, is taken at its name.
+/// Whether any word of the command is a launcher, which may stand behind a prefix such as `timeout 60`.
+pub fn is_among(command: &[OsString]) -> bool {
+    command.iter().any(|word| is_launcher(word))
+}
+
+/// Whether the program that `word` starts needs a library whose name begins with `start`. For anything but a binary,
+/// such as a wrapper script, this is assumed.
 fn links_to(word: &OsStr, start: &str) -> bool {
     let of_binary = || {
         let data = object::ReadCache::new(File::open(resolve(word)?).ok()?);
@@ -75,7 +80,7 @@ pub fn family(word: &OsStr) -> Option<Family> {
     }
 }
 
-/// From the answer to `--version`.
+/// The family that the output of `--version` names.
 fn family_in(version: &str) -> Option<Family> {
     let has = |names: &[&str]| names.iter().any(|name| version.contains(name));
     match () {

@@ -1,19 +1,19 @@
 //! A launcher's arguments, split into its own options and its programs' words, which must reach them unchanged.
 //!
-//! Launchers have hundreds of options, so only a few are known. Any other takes the next word for its value, unless that
-//! is an option or a program.
+//! Launchers have hundreds of options, so only a few are known. Any other takes the next word for its value, unless
+//! that is an option or a program.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::launcher;
 
-/// These take no value, and may precede a program that exists only on other hosts.
+/// Options that take no value, and may precede a program that exists only on other hosts.
 const FLAGS: [&str; 9] =
     ["genvall", "genvnone", "envall", "envnone", "oversubscribe", "l", "label", "overlap", "exclusive"];
-/// The values of these may name a program, or happen to be the name of one.
+/// Options whose value may name a program, or happen to be the name of one.
 #[rustfmt::skip]
-const WITH_A_NAME: [&str; 30] = [
+const TAKE_A_NAME: [&str; 30] = [
     "tune", "x", "H", "host", "hosts", "launcher", "launcher-exec", "bootstrap", "bootstrap-exec", "launch-agent",
     "A", "account", "J", "job-name", "p", "partition", "q", "qos", "w", "nodelist", "comment", "prolog", "epilog",
     "task-prolog", "task-epilog", "m", "distribution", "map-by", "rank-by", "bind-to",
@@ -26,7 +26,7 @@ pub struct Line {
 
 /// What stands between two colons.
 pub struct Program {
-    /// Each with its values.
+    /// Each option, followed by its values.
     pub options: Vec<Vec<OsString>>,
     pub command: Vec<OsString>,
 }
@@ -85,7 +85,7 @@ impl Program {
                 "env" | "genv" => 1 + usize::from(split(next).1.is_none()),
                 _ if name.ends_with("mca") => 2,
                 _ if FLAGS.contains(&name) || option(next).is_some() => 0,
-                _ => usize::from(WITH_A_NAME.contains(&name) || launcher::resolve(next).is_none()),
+                _ => usize::from(TAKE_A_NAME.contains(&name) || launcher::resolve(next).is_none()),
             };
             let (option, rest) = words.split_at(words.len().min(1 + values));
             options.push(option.to_vec());
@@ -106,7 +106,7 @@ pub fn option(word: &OsStr) -> Option<&str> {
     Some(split(word).0.to_str()?.strip_prefix('-')?.trim_start_matches('-'))
 }
 
-/// At the first `=`.
+/// Splits a word at its first `=`.
 pub fn split(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or(word), parts.next())

@@ -28,17 +28,16 @@ use ranktrace_environment::settings::{self, Clock, CountersAt, Functions, Ranks,
 use ranktrace_trace::{Catalog, Member, Run, recovery};
 
 use crate::console::{self, Bar};
+use crate::exit_status::HUNG;
 use crate::selection::Selection;
 use crate::{library, lock};
-use directory::{Directory, Fate};
+use directory::{Directory, DirectoryState};
 use ending::Job;
 use supervise::Supervisor;
 use watchdog::Watchdog;
 
-/// A script may start hundreds of programs.
+/// The most reports that are printed, since a script may start hundreds of programs.
 const MAX_REPORTS: usize = 3;
-/// As from `timeout`.
-const HUNG: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -97,7 +96,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         return Err(cannot_start(program, command.exec()));
     }
 
-    console::warn_each(library.warning.filter(|_| arguments.command.iter().any(|word| launcher::is_launcher(word))));
+    console::warn_each(library.warning.filter(|_| launcher::is_among(&arguments.command)));
     let is_new = !directory.exists();
     let status = repeat(arguments, &mut command, &directory, &named);
     if is_new {
@@ -130,11 +129,11 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
         let (directory, started) = (Directory::open(path).with_context(|| unusable(named))?, Instant::now());
         let job = arguments.hang_timeout.map(|_| Job::from_now_on()).transpose()?;
         let pid = command.spawn().map_err(|error| cannot_start(command.get_program(), error))?.id();
-        let look = || written_by(pid, &directory);
+        let read_trace = || written_by(pid, &directory);
         let (status, hung) = match job.zip(arguments.hang_timeout) {
             Some((job, limit)) => {
-                let has_mpi = arguments.command.iter().any(|word| launcher::is_launcher(word));
-                Watchdog::new(limit, has_mpi).guard(&job, look, || supervisor.wait(pid))
+                Watchdog::new(limit, launcher::is_among(&arguments.command))
+                    .guard(&job, read_trace, || supervisor.wait(pid))
             }
             None => (supervisor.wait(pid), false),
         };
@@ -147,7 +146,7 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
             ));
         }
         if status != 0 {
-            await_deaths(look);
+            await_deaths(read_trace);
         }
         // The rings of a killed process are in this host's memory, where later readers may not be.
         let left = directory.new_traces().into_iter().filter(|file| recovery::has_rings_left(file));
@@ -159,7 +158,7 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
             }
             recovery::fold(&file).err()
         }));
-        let ours = look();
+        let ours = read_trace();
         let places = places(&directory, &ours, path, named);
         if hung {
             let place = if places.is_empty() { String::new() } else { format!(". Its trace is in {}", list(&places)) };
@@ -167,16 +166,14 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
             return Ok(status);
         }
         console::warn_skipped(&ours.skipped);
-        if status != 0 || number == times {
-            break (status, ours, directory, places);
-        }
-        if let Some(status) = supervisor.interruption() {
+        let is_last = status != 0 || number == times;
+        if let Some(status) = is_last.then_some(status).or_else(|| supervisor.interruption()) {
             break (status, ours, directory, places);
         }
     };
     let was_interrupted = supervisor.interruption().is_some();
     supervisor.finish();
-    report(&ours, &places, directory.has_older() && directory.fate() != Fate::Deleted);
+    report(&ours, &places, directory.has_older() && directory.state() != DirectoryState::Deleted);
     if was_interrupted && !ours.runs.is_empty() {
         console::say("the job was interrupted, so a rank that the report shows as dead may have been healthy");
     }
@@ -187,10 +184,12 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
 /// The directories that hold these traces, as the user would name them. Says so if the one at `path` has gone.
 fn places(directory: &Directory, ours: &Catalog, path: &Path, named: &Path) -> Vec<PathBuf> {
     let shown = named.display();
-    match directory.fate() {
-        Fate::InPlace => {}
-        Fate::Moved(place) => console::say(format_args!("{shown} was moved to {} during the run", place.display())),
-        Fate::Deleted => console::say(format_args!(
+    match directory.state() {
+        DirectoryState::InPlace => {}
+        DirectoryState::Moved(place) => {
+            console::say(format_args!("{shown} was moved to {} during the run", place.display()))
+        }
+        DirectoryState::Deleted => console::say(format_args!(
             "{shown} was deleted during the run, or moved to where it cannot be followed. What processes had recorded \
              in it, or went on to record, is not in any report below"
         )),
@@ -205,12 +204,12 @@ fn list(places: &[PathBuf]) -> String {
 }
 
 /// A launcher that kills its ranks need not wait for them, and they would be reported as running.
-fn await_deaths(look: impl Fn() -> Catalog) {
+fn await_deaths(read_trace: impl Fn() -> Catalog) {
     /// A rank on another host counts as dead after five seconds of silence.
     const PATIENCE: Duration = Duration::from_secs(6);
     let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
     let is_alive = |member: &Member| member.is_rank() && member.is_running();
-    while started.elapsed() < PATIENCE && look().runs.iter().flat_map(|run| &run.members).any(is_alive) {
+    while started.elapsed() < PATIENCE && read_trace().runs.iter().flat_map(|run| &run.members).any(is_alive) {
         thread::sleep(pause);
         pause = (2 * pause).min(Duration::from_millis(500));
     }
@@ -222,8 +221,8 @@ fn written_by(pid: u32, directory: &Directory) -> Catalog {
     Catalog { runs: started_by(pid, catalog.runs), ..catalog }
 }
 
-/// Another job may have written to the directory meanwhile. Descent tells ours from it, unless all our ranks were
-/// started by daemons.
+/// Keeps the runs that descend from `pid`, since another job may have written to the directory meanwhile. If all our
+/// ranks were started by daemons, descent cannot tell, and every MPI run is kept.
 fn started_by(pid: u32, mut runs: Vec<Run>) -> Vec<Run> {
     let descends = |Member { header, .. }: &Member| {
         [header.id, header.parent].iter().chain(&header.ancestors).any(|process| process.pid == pid)
@@ -242,7 +241,8 @@ fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
     if runs.is_empty() {
         return;
     }
-    // Beside a job, runs without MPI are its scripts' tools. One-rank jobs that ran together are all alike.
+    // Next to an MPI job, runs without MPI are the tools of its scripts, and get no report. Of one-rank jobs that ran
+    // together, one stands for all.
     let has_mpi = runs.iter().any(|run| run.world_size().is_some());
     let mut shown: Vec<_> = runs.iter().filter(|run| run.world_size().is_some() == has_mpi).collect();
     shown.dedup_by(|a, b| a.one_rank_jobs > 1 && b.one_rank_jobs > 1);
@@ -257,7 +257,7 @@ fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
     }
-    let selection = Selection::of_all(places);
+    let selection = Selection::new(places.to_vec(), None);
     if let [run] = &runs[..] {
         console::show(&format!("\n{}", selection.next_step(run)));
     }

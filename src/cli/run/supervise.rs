@@ -16,15 +16,15 @@ const FORWARDED: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR
 /// The `si_code` of a signal from the terminal.
 const SI_KERNEL: c_int = 0x80;
 
-/// How long a sender has to signal the others too, and the witness to die of it.
-const ECHO: Duration = Duration::from_millis(200);
+/// How long we wait after a signal, so that its sender can signal the rest of the group and the sentinel can die of it.
+const GROUP_SIGNAL_DELAY: Duration = Duration::from_millis(200);
 
 /// A process in our group that any of the forwarded signals ends. A signal does not say to whom else it went, and
-/// `timeout`, shells and batch systems signal whole groups. If the witness got it, so did the command.
-struct Witness(Option<Child>);
+/// `timeout`, shells and batch systems signal whole groups. If the sentinel got it, so did the command.
+struct Sentinel(Option<Child>);
 
-impl Witness {
-    /// It ends with us, when its input closes.
+impl Sentinel {
+    /// The sentinel ends when we do, because its input closes.
     fn start() -> Self {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", "trap exit QUIT; read line"]).env_clear();
@@ -42,7 +42,7 @@ impl Witness {
 }
 
 pub struct Supervisor {
-    witness: Witness,
+    sentinel: Sentinel,
     signals: SignalsInfo<WithRawSiginfo>,
     finished: Arc<AtomicBool>,
     /// The last signal that asked for an end. The command may have caught it and exited with 0.
@@ -57,7 +57,7 @@ impl Supervisor {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&finished))?;
         }
         let signals = SignalsInfo::new(handled.chain([SIGCHLD]))?;
-        Ok(Self { witness: Witness::start(), signals, finished, interrupted_by: None })
+        Ok(Self { sentinel: Sentinel::start(), signals, finished, interrupted_by: None })
     }
 
     /// Passes signals on until the command ends, and returns its exit status as a shell would.
@@ -74,10 +74,10 @@ impl Supervisor {
             }
             let mut received: Vec<_> = self.signals.wait().collect();
             if received.iter().any(|info| info.si_signo != SIGCHLD) {
-                thread::sleep(ECHO);
+                thread::sleep(GROUP_SIGNAL_DELAY);
                 received.extend(self.signals.pending());
             }
-            let went_to_all = self.witness.has_ended() && getpgid(Some(pid)) == Ok(getpgrp());
+            let went_to_all = self.sentinel.has_ended() && getpgid(Some(pid)) == Ok(getpgrp());
             for number in FORWARDED {
                 let Some(info) = received.iter().find(|info| info.si_signo == number) else { continue };
                 self.interrupted_by = asks_for_end(number).or(self.interrupted_by);

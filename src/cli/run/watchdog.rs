@@ -15,13 +15,13 @@ use ranktrace_trace::{Catalog, Member, Run};
 use super::ending::Job;
 use crate::console;
 
-/// The recorder flushes no more often.
+/// The shortest pause between two readings of the trace. The recorder flushes no more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-/// `MPI_Init` may always take so long: it waits for the launch of all ranks, however quick the program is.
+/// The least time allowed to `MPI_Init`, which waits for the launch of all ranks however quick the program is.
 const START_UP: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Seconds, or an amount with its unit.
+/// Parses a number of seconds, or an amount with its unit.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.or_else(|| humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok());
@@ -34,7 +34,7 @@ pub struct Watchdog {
     has_mpi: bool,
     /// Each process's latest progress, by its own clock.
     progress: HashMap<(String, ProcessId), i64>,
-    /// How long we have watched and seen none.
+    /// How long we have watched without seeing progress.
     quiet: Duration,
 }
 
@@ -43,30 +43,30 @@ impl Watchdog {
         Self { limit, has_mpi, progress: HashMap::new(), quiet: Duration::ZERO }
     }
 
-    /// Calls `wait`, and meanwhile `look`s at the trace. Also returns whether it ended the job.
-    pub fn guard<T>(self, job: &Job, look: impl Fn() -> Catalog + Send, wait: impl FnOnce() -> T) -> (T, bool) {
+    /// Calls `wait`, and meanwhile reads the trace from time to time. Also returns whether it ended the job.
+    pub fn guard<T>(self, job: &Job, read_trace: impl Fn() -> Catalog + Send, wait: impl FnOnce() -> T) -> (T, bool) {
         let (running, ended) = mpsc::channel();
         thread::scope(|scope| {
-            let watcher = scope.spawn(move || self.watch(job, look, &ended));
+            let watcher = scope.spawn(move || self.watch(job, read_trace, &ended));
             let result = wait();
             drop(running);
             (result, watcher.join().unwrap_or(false))
         })
     }
 
-    fn watch(mut self, job: &Job, look: impl Fn() -> Catalog, ended: &mpsc::Receiver<()>) -> bool {
+    fn watch(mut self, job: &Job, read_trace: impl Fn() -> Catalog, ended: &mpsc::Receiver<()>) -> bool {
         let usual_pause = (self.limit / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let mut pause = usual_pause;
         while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let started = Instant::now();
-            let runs = look().runs;
+            let runs = read_trace().runs;
             if runs.iter().flat_map(|run| &run.members).any(Member::outlived_its_trace) {
                 console::say(
                     "--hang-timeout is off from here on: a process's recording has failed, so its progress is not seen.",
                 );
                 return false;
             }
-            // By pauses and not by the clock, which goes on while the job and we are suspended.
+            // Time is counted in pauses and not by the clock, which goes on while the job and we are suspended.
             let hung = self.hung(&runs, pause);
             if !hung.is_empty() {
                 let limit = humantime::format_duration(self.limit);
@@ -79,7 +79,7 @@ impl Watchdog {
                 job.end();
                 return true;
             }
-            // Thousands of files take a while, and the file system is the job's too.
+            // Reading thousands of files takes a while, and loads the file system that the job uses too.
             pause = usual_pause.max(10 * started.elapsed().min(LONGEST_PAUSE));
         }
         false
@@ -93,7 +93,7 @@ impl Watchdog {
         let limit = if is_starting { self.limit.max(START_UP) } else { self.limit };
         let (mut has_moved, mut is_watched, mut hung) = (false, false, Vec::new());
         for run in runs {
-            let mut has_stood = false;
+            let mut is_stalled = false;
             let is_past_mpi = |member: &Member| member.is_done_with_mpi() && member.is_running();
             let is_deadlocked = run.members.iter().any(is_past_mpi) && Status::of(run).state == RunState::Deadlocked;
             for member in run.members.iter().filter(|member| !self.has_mpi || member.calls_mpi()) {
@@ -104,9 +104,9 @@ impl Watchdog {
                 has_moved |= self.progress.insert((member.header.host.clone(), member.header.id), ns) != Some(ns);
                 // A trace that can no longer be written shows no progress either, but nor does its heartbeat go on.
                 let idle = Duration::from_nanos(member.header.heartbeat_ns.saturating_sub(ns).max(0) as u64);
-                has_stood |= is_running && idle >= limit;
+                is_stalled |= is_running && idle >= limit;
             }
-            hung.extend(has_stood.then_some(run));
+            hung.extend(is_stalled.then_some(run));
         }
         self.quiet = if has_moved || !is_watched { Duration::ZERO } else { self.quiet + pause };
         if self.quiet >= limit { hung } else { Vec::new() }

@@ -1,23 +1,21 @@
 //! What changed between two runs, for people.
 
-use ranktrace_regression::{CountChange, Diff, Figure, Side, TimeChange};
+use ranktrace_regression::{CountChange, Diff, Metric, Side, TimeChange, TimeIn};
 
 use super::words::{self, amount, change};
-use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::terminal::{WIDTH, fit, joined, paragraph, table};
 use crate::units::{count, counted, percent, time};
 
 const MAX_ROWS: usize = 10;
-/// Of the longer run's time. Smaller changes are left to the JSON.
+/// The least change that is shown, as a share of the longer run's time. Smaller changes are left to the JSON.
 const LEAST_SHARE: f64 = 0.005;
 
 pub fn diff_text(diff: &Diff) -> String {
-    let sections = [headline(diff), times(diff), regions(diff), counts(diff), figures(diff)];
-    let sections = sections.into_iter().filter(|lines| !lines.is_empty());
-    sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    joined([headline(diff), times(diff), regions(diff), counts(diff), metrics(diff)])
 }
 
 fn run_seconds(diff: &Diff) -> [Option<f64>; 2] {
-    let found = diff.figures.iter().find(|one| one.figure == Figure::RunSeconds);
+    let found = diff.metrics.iter().find(|one| one.metric == Metric::RunSeconds);
     found.map_or([None; 2], |one| [one.before, one.after])
 }
 
@@ -29,12 +27,12 @@ fn headline(diff: &Diff) -> Vec<String> {
             "{}, {}, {}{state}",
             fit(&side.program, 40),
             words::size(side.ranks),
-            amount(Figure::RunSeconds, seconds)
+            amount(Metric::RunSeconds, seconds)
         )
     };
     let mut lines = vec![
         format!("before  {}", side(&diff.before, before)),
-        format!("after   {}  {}", side(&diff.after, after), change(Figure::RunSeconds, before, after))
+        format!("after   {}  {}", side(&diff.after, after), change(Metric::RunSeconds, before, after))
             .trim_end()
             .into(),
     ];
@@ -77,6 +75,17 @@ fn with_paths<'a>(title: &str, rows: Vec<String>, paths: impl Iterator<Item = &'
     lines
 }
 
+/// What stands in a row's `function` column, and the call path if it has one.
+pub(super) fn name_and_path(place: &TimeIn) -> (&str, Option<&[String]>) {
+    match place {
+        TimeIn::Calls(function, path) => (function.name(), Some(path)),
+        TimeIn::Hotspot(name) => (name, None),
+        TimeIn::AllComputation => ("(all computation)", None),
+        TimeIn::Blocked => ("(sleep and I/O, on the rank with the most)", None),
+        TimeIn::SharedCores => ("(shared cores: calls, and waits for a core)", None),
+    }
+}
+
 fn times(diff: &Diff) -> Vec<String> {
     let longer = run_seconds(diff).into_iter().flatten().fold(0.0, f64::max);
     let matters =
@@ -88,11 +97,11 @@ fn times(diff: &Diff) -> Vec<String> {
     }
     let lost: f64 = diff.times.iter().map(|one| one.excess.max(0.0)).sum();
     let rows = shown.iter().map(|one| {
-        let name = fit(&words::path(std::slice::from_ref(&one.function)), 44);
+        let name = fit(&words::path(&[name_and_path(&one.place).0.to_owned()]), 44);
         let signed = format!("{}{}", if one.excess < 0.0 { '-' } else { '+' }, time(one.excess.abs()));
         let last = match diff.scaling {
             Some(_) => vec![time(one.after - one.excess), signed, percent(one.excess, lost)],
-            None => vec![signed, change(Figure::Seconds, Some(one.before), Some(one.after))],
+            None => vec![signed, change(Metric::Seconds, Some(one.before), Some(one.after))],
         };
         [name, time(one.before), time(one.after)].into_iter().chain(last).collect()
     });
@@ -103,7 +112,11 @@ fn times(diff: &Diff) -> Vec<String> {
         ),
         None => ("Changes in the mean rank's time, largest first", &["function", "before", "after", "change", ""]),
     };
-    with_paths(title, table(header, &[0], rows), shown.iter().map(|one| one.path.as_deref().unwrap_or_default()))
+    with_paths(
+        title,
+        table(header, &[0], rows),
+        shown.iter().map(|one| name_and_path(&one.place).1.unwrap_or_default()),
+    )
 }
 
 fn regions(diff: &Diff) -> Vec<String> {
@@ -111,7 +124,7 @@ fn regions(diff: &Diff) -> Vec<String> {
         return Vec::new();
     }
     let rows = diff.regions.iter().take(MAX_ROWS).map(|one| {
-        let change = change(Figure::Seconds, Some(one.before), Some(one.after));
+        let change = change(Metric::Seconds, Some(one.before), Some(one.after));
         vec![
             fit(&one.name, 30),
             time(one.before),
@@ -136,14 +149,14 @@ fn counts(diff: &Diff) -> Vec<String> {
         return vec![format!("Calls and bytes, {whose}, are the same{but}.")];
     }
     let rows = steady.iter().take(MAX_ROWS).map(|one: &&CountChange| {
-        let cells = |figure, before: u64, after: u64| {
+        let cells = |metric, before: u64, after: u64| {
             let ranks = |side: &Side| side.ranks.filter(|_| diff.scaling.is_some()).map_or(1.0, f64::from);
             let [before, after] = [before as f64 / ranks(&diff.before), after as f64 / ranks(&diff.after)].map(Some);
-            [amount(figure, before), amount(figure, after), change(figure, before, after)]
+            [amount(metric, before), amount(metric, after), change(metric, before, after)]
         };
-        let calls = cells(Figure::Count, one.count_before, one.count_after);
-        let bytes = cells(Figure::Bytes, one.bytes_before, one.bytes_after);
-        [fit(&one.function, 22)].into_iter().chain(calls).chain(bytes).collect()
+        let calls = cells(Metric::Count, one.count_before, one.count_after);
+        let bytes = cells(Metric::Bytes, one.bytes_before, one.bytes_after);
+        [fit(one.function, 22)].into_iter().chain(calls).chain(bytes).collect()
     });
     let rows = table(&["function", "calls", "after", "change", "bytes", "after", "change"], &[0], rows);
     let title = format!("Changes in calls and bytes, {whose}, largest first");
@@ -153,11 +166,11 @@ fn counts(diff: &Diff) -> Vec<String> {
     lines
 }
 
-fn figures(diff: &Diff) -> Vec<String> {
-    let shown = diff.figures.iter().filter(|one| one.before.unwrap_or(0.0) + one.after.unwrap_or(0.0) > 0.0);
+fn metrics(diff: &Diff) -> Vec<String> {
+    let shown = diff.metrics.iter().filter(|one| one.before.unwrap_or(0.0) + one.after.unwrap_or(0.0) > 0.0);
     let rows = shown.map(|one| {
-        let [before, after] = [one.before, one.after].map(|value| amount(one.figure, value));
-        vec![one.figure.label().to_owned(), before, after, change(one.figure, one.before, one.after)]
+        let [before, after] = [one.before, one.after].map(|value| amount(one.metric, value));
+        vec![words::label(one.metric).to_owned(), before, after, change(one.metric, one.before, one.after)]
     });
     let mut lines = vec!["The whole run. Times and memory are those of the rank with the most".to_owned()];
     lines.extend(table(&words::COLUMNS[..4], &[0], rows));

@@ -1,10 +1,11 @@
-//! A check's verdict as JUnit XML: a suite for each program and a test for each comparison. Names hold no figures, so
-//! that a CI system can follow a test from commit to commit.
+//! A check's verdict as JUnit XML: a suite for each program and a test for each comparison. Names hold no measured
+//! values, so that a CI system can follow a test from commit to commit.
 
 use itertools::Itertools;
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
-use ranktrace_regression::{Comparison, Outcome, ProgramOutcome, Verdict};
+use ranktrace_regression::{CheckResult, Comparison, ProgramResult, Remark, Verdict};
 
+use super::remarks::texts;
 use super::words;
 use crate::terminal::escape;
 
@@ -19,18 +20,18 @@ fn harmless(name: &str) -> String {
     escape(name).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-pub fn junit(outcome: &Outcome, strict: bool) -> Result<String, SerializeError> {
+pub fn junit(result: &CheckResult, strict: bool) -> Result<String, SerializeError> {
     let mut report = Report::new(NAME);
-    if !outcome.errors.is_empty() {
+    if !result.errors.is_empty() {
         let mut suite = TestSuite::new("trace");
-        suite.add_test_case(comparable("trace", Verdict::Error, &outcome.errors, strict));
+        suite.add_test_case(comparable("trace", Verdict::Error, &result.errors, strict));
         report.add_test_suite(suite);
     }
-    report.add_test_suites(outcome.programs.iter().map(|program| suite(program, strict)));
+    report.add_test_suites(result.programs.iter().map(|program| suite(program, strict)));
     report.to_string()
 }
 
-fn suite(program: &ProgramOutcome, strict: bool) -> TestSuite {
+fn suite(program: &ProgramResult, strict: bool) -> TestSuite {
     let name = format!("{}, {}", harmless(&program.program), words::size(program.ranks));
     let mut suite = TestSuite::new(&name);
     suite.add_test_case(match program.verdict {
@@ -49,7 +50,7 @@ fn suite(program: &ProgramOutcome, strict: bool) -> TestSuite {
         }
     }
     if !program.notes.is_empty() {
-        suite.set_system_out(program.notes.join("\n"));
+        suite.set_system_out(texts(&program.notes).join("\n"));
     }
     suite
 }
@@ -59,8 +60,8 @@ fn test_name(comparison: &Comparison) -> String {
     words::subject(comparison, harmless) + &frames.collect::<String>()
 }
 
-fn comparable(class: &str, verdict: Verdict, why: &[String], strict: bool) -> TestCase {
-    case(class, "the runs can be compared with the baseline".into(), verdict, &why.join(" "), &[], strict)
+fn comparable(class: &str, verdict: Verdict, why: &[Remark], strict: bool) -> TestCase {
+    case(class, "the runs can be compared with the baseline".into(), verdict, &texts(why).join(" "), &[], strict)
 }
 
 fn case(class: &str, name: String, verdict: Verdict, message: &str, details: &[String], strict: bool) -> TestCase {

@@ -1,12 +1,13 @@
 //! A check's verdict for a pull request. Names stand only in code spans, where markup, links and mentions are inert,
 //! and never in a table, whose cells a bar would split.
 
-use ranktrace_regression::{Outcome, ProgramOutcome, Verdict};
+use ranktrace_regression::{CheckResult, ProgramResult, Remark, Verdict};
 
+use super::remarks::texts;
 use super::words;
 use crate::terminal::fit;
 
-/// Lets a bot find its own comment, and us our own file.
+/// Lets a bot find its own comment, and lets `check` recognise a file that it may replace.
 const MARK: &str = "<!-- ranktrace check -->";
 const MAX_FINDINGS: usize = 20;
 /// GitHub refuses a comment of more than 65,536 characters.
@@ -23,26 +24,27 @@ fn code(name: &str) -> String {
     format!("{fence}{pad}{name}{pad}{fence}")
 }
 
-pub fn markdown(outcome: &Outcome, strict: bool) -> String {
-    let mut text = format!("{MARK}\n## ranktrace: {}\n", words::verdict(outcome.verdict));
-    text.extend(words::advice(outcome, strict).map(|advice| format!("\n{advice}\n")));
-    text += &remarks(&outcome.errors, &outcome.notes);
-    for (shown, one) in outcome.programs.iter().enumerate() {
+pub fn markdown(result: &CheckResult, strict: bool) -> String {
+    let mut text = format!("{MARK}\n## ranktrace: {}\n", words::verdict(result.verdict));
+    text.extend(words::advice(result, strict).map(|advice| format!("\n{advice}\n")));
+    text += &remarks(&result.errors, &result.notes);
+    for (shown, one) in result.programs.iter().enumerate() {
         let section = program(one);
         if text.len() + section.len() > MAX_BYTES {
-            return text + &format!("\nMore programs ({}) are in the job's log.\n", outcome.programs.len() - shown);
+            return text + &format!("\nMore programs ({}) are in the job's log.\n", result.programs.len() - shown);
         }
         text += &section;
     }
     text
 }
 
-fn remarks(errors: &[String], notes: &[String]) -> String {
+fn remarks(errors: &[Remark], notes: &[Remark]) -> String {
+    let (errors, notes) = (texts(errors), texts(notes));
     let errors = errors.iter().take(MAX_FINDINGS).map(|error| format!("\n**Error:** {error}\n"));
     errors.chain(notes.iter().map(|note| format!("\n> {note}\n"))).collect()
 }
 
-fn program(program: &ProgramOutcome) -> String {
+fn program(program: &ProgramResult) -> String {
     let mut text = format!("\n### {}: {}\n", words::heading(program, code), words::verdict(program.verdict));
     text += &remarks(&program.errors, &[]);
     let findings = words::findings(program);
@@ -55,7 +57,7 @@ fn program(program: &ProgramOutcome) -> String {
     if findings.len() > MAX_FINDINGS {
         text += &format!("- And {} more; `--json` lists them.\n", findings.len() - MAX_FINDINGS);
     }
-    let rows = words::figure_rows(program);
+    let rows = words::metric_rows(program);
     if !rows.is_empty() {
         let open = if program.verdict == Verdict::Pass { "" } else { " open" };
         text += &format!("\n<details{open}><summary>Figures</summary>\n\n| {} |\n", words::COLUMNS.join(" | "));

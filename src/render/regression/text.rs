@@ -1,9 +1,10 @@
 //! A check's verdict and a new baseline's summary, for a terminal or a CI log.
 
-use ranktrace_regression::{Baseline, Outcome, ProgramOutcome};
+use ranktrace_regression::{Baseline, CheckResult, ProgramResult, Remark};
 
+use super::remarks::texts;
 use super::words;
-use crate::terminal::{fit, paragraph, table};
+use crate::terminal::{fit, joined, paragraph, table};
 use crate::units::{count, counted};
 
 const MAX_FINDINGS: usize = 10;
@@ -13,24 +14,24 @@ fn plain(name: &str) -> String {
     name.to_owned()
 }
 
-pub fn check_text(outcome: &Outcome, strict: bool) -> String {
-    let mut sections: Vec<_> = outcome.programs.iter().flat_map(program).collect();
-    let mut end = remarks(&outcome.errors, &outcome.notes);
-    let advice = words::advice(outcome, strict).unwrap_or_default();
-    end.push(paragraph("", &format!("Verdict: {}. {advice}", words::verdict(outcome.verdict))));
+pub fn check_text(result: &CheckResult, strict: bool) -> String {
+    let mut sections: Vec<_> = result.programs.iter().flat_map(program).collect();
+    let mut end = remarks(&result.errors, &result.notes);
+    let advice = words::advice(result, strict).unwrap_or_default();
+    end.push(paragraph("", &format!("Verdict: {}. {advice}", words::verdict(result.verdict))));
     sections.push(end);
-    let sections = sections.into_iter().filter(|lines| !lines.is_empty());
-    sections.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    joined(sections)
 }
 
-fn remarks(errors: &[String], notes: &[String]) -> Vec<String> {
+fn remarks(errors: &[Remark], notes: &[Remark]) -> Vec<String> {
+    let (errors, notes) = (texts(errors), texts(notes));
     let mut lines: Vec<_> = errors.iter().take(MAX_FINDINGS).map(|error| paragraph("! ", error)).collect();
     lines.extend((errors.len() > MAX_FINDINGS).then(|| format!("! And {} more.", errors.len() - MAX_FINDINGS)));
     lines.extend(notes.iter().map(|note| paragraph("Note: ", note)));
     lines
 }
 
-fn program(program: &ProgramOutcome) -> [Vec<String>; 3] {
+fn program(program: &ProgramResult) -> [Vec<String>; 3] {
     let mark = format!("{}  ", words::verdict(program.verdict).to_uppercase());
     let mut head = vec![paragraph(&mark, &words::heading(program, |name| fit(name, 40)))];
     head.extend(remarks(&program.errors, &[]));
@@ -46,11 +47,11 @@ fn program(program: &ProgramOutcome) -> [Vec<String>; 3] {
     let more = findings.len().saturating_sub(MAX_FINDINGS);
     lines.extend((more > 0).then(|| format!("    And {} more; --json lists them.", count(more as u64))));
 
-    let rows = words::figure_rows(program);
-    let mut figures = if rows.is_empty() { Vec::new() } else { table(&words::COLUMNS, &[0, 5], rows) };
-    figures.extend(words::tally(program).map(|tally| format!("  {tally}")));
-    figures.extend(remarks(&[], &program.notes));
-    [head, lines, figures]
+    let rows = words::metric_rows(program);
+    let mut metrics = if rows.is_empty() { Vec::new() } else { table(&words::COLUMNS, &[0, 5], rows) };
+    metrics.extend(words::tally(program).map(|tally| format!("  {tally}")));
+    metrics.extend(remarks(&[], &program.notes));
+    [head, lines, metrics]
 }
 
 /// A line for each program.

@@ -1,9 +1,10 @@
 //! The sentences that every format shares. Each takes a [`Quote`], which makes a name from the trace harmless there.
 
 use itertools::Itertools;
-use ranktrace_regression::{Cause, Comparison, Figure, Outcome, ProgramOutcome, Unit, Verdict};
+use ranktrace_regression::{CheckResult, Comparison, Growth, Metric, ProgramResult, Rationale, Verdict};
 use unicode_width::UnicodeWidthStr;
 
+use super::remarks::rationale;
 use crate::places::short_name;
 use crate::terminal::fit;
 use crate::units::{bytes, count, counted, time};
@@ -20,9 +21,48 @@ pub(super) fn verdict(verdict: Verdict) -> &'static str {
     }
 }
 
-pub(super) fn amount(figure: Figure, value: Option<f64>) -> String {
+enum Unit {
+    Count,
+    Bytes,
+    Seconds,
+    /// 1 is the whole.
+    Share,
+}
+
+fn label_and_unit(metric: Metric) -> (&'static str, Unit) {
+    match metric {
+        Metric::Count => ("calls", Unit::Count),
+        Metric::Bytes => ("bytes", Unit::Bytes),
+        Metric::Seconds => ("time", Unit::Seconds),
+        Metric::RunSeconds => ("run time", Unit::Seconds),
+        Metric::StartupSeconds => ("start-up", Unit::Seconds),
+        Metric::ComputeSeconds => ("computation", Unit::Seconds),
+        Metric::BlockedSeconds => ("sleep and I/O", Unit::Seconds),
+        Metric::OutsideMpiSeconds => ("time outside MPI", Unit::Seconds),
+        Metric::LoadBalance => ("load balance", Unit::Share),
+        Metric::WallBalance => ("load balance by wall time", Unit::Share),
+        Metric::InstructionBalance => ("load balance by instructions", Unit::Share),
+        Metric::MpiShare => ("share of time in MPI", Unit::Share),
+        Metric::LockShare => ("lock waiting", Unit::Share),
+        Metric::Instructions => ("instructions", Unit::Count),
+        Metric::UserInstructions => ("instructions in user mode", Unit::Count),
+        Metric::MaxRssBytes => ("peak memory", Unit::Bytes),
+        Metric::Messages => ("messages", Unit::Count),
+        Metric::MessageBytes => ("bytes in messages", Unit::Bytes),
+        Metric::MessagePairs => ("pairs of sender and receiver", Unit::Count),
+        Metric::BusiestSenderBytes => ("bytes from the busiest sender", Unit::Bytes),
+        Metric::PreemptedSeconds => ("waiting for a core", Unit::Seconds),
+        Metric::Cores => ("cores", Unit::Count),
+    }
+}
+
+pub(super) fn label(metric: Metric) -> &'static str {
+    label_and_unit(metric).0
+}
+
+pub(super) fn amount(metric: Metric, value: Option<f64>) -> String {
     let Some(value) = value else { return "n/a".to_owned() };
-    match figure.unit() {
+    match label_and_unit(metric).1 {
         Unit::Count if value < 100.0 && value.fract() != 0.0 => format!("{value:.1}"),
         Unit::Count => count(value.round() as u64),
         Unit::Bytes => bytes(value.round() as u64),
@@ -31,12 +71,12 @@ pub(super) fn amount(figure: Figure, value: Option<f64>) -> String {
     }
 }
 
-pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) -> String {
+pub(super) fn change(metric: Metric, before: Option<f64>, after: Option<f64>) -> String {
     let Some((before, after)) = before.zip(after).filter(|(before, after)| before != after) else {
         return String::new();
     };
     let percent = 100.0 * (after - before) / before;
-    match figure.unit() {
+    match label_and_unit(metric).1 {
         Unit::Share if (after - before).abs() < 0.0005 => String::new(),
         Unit::Share => format!("{:+.1} points", 100.0 * (after - before)),
 
@@ -44,7 +84,7 @@ pub(super) fn change(figure: Figure, before: Option<f64>, after: Option<f64>) ->
         _ if percent >= 900.0 => format!("{:.0}x", after / before),
         // An exact count may differ by less than three digits show.
         Unit::Count | Unit::Bytes if percent.abs() < 1.0 => {
-            format!("{}{}", if after > before { '+' } else { '-' }, amount(figure, Some((after - before).abs())))
+            format!("{}{}", if after > before { '+' } else { '-' }, amount(metric, Some((after - before).abs())))
         }
         _ => format!("{percent:+.0}%"),
     }
@@ -72,7 +112,7 @@ pub(super) fn size(ranks: Option<u32>) -> String {
     ranks.map_or("no MPI".to_owned(), |ranks| counted(ranks.into(), "rank"))
 }
 
-pub(super) fn heading(program: &ProgramOutcome, quote: Quote) -> String {
+pub(super) fn heading(program: &ProgramResult, quote: Quote) -> String {
     let against = match program.baseline_runs {
         0 => "with no baseline".to_owned(),
         runs => format!("against a baseline of {runs}"),
@@ -82,10 +122,10 @@ pub(super) fn heading(program: &ProgramOutcome, quote: Quote) -> String {
 
 /// What was compared, without its path.
 pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
-    let label = comparison.figure.label();
-    let of = if comparison.figure == Figure::Seconds { "in" } else { "of" };
+    let label = label(comparison.metric);
+    let of = if comparison.metric == Metric::Seconds { "in" } else { "of" };
     let subject = match (&comparison.region, &comparison.function) {
-        (Some(name), _) if comparison.figure == Figure::Count => format!("entries into region {}", quote(name)),
+        (Some(name), _) if comparison.metric == Metric::Count => format!("entries into region {}", quote(name)),
         (Some(name), _) => format!("{label} {of} region {}", quote(name)),
         (None, Some(name)) => format!("{label} {of} {}", quote(name)),
         (None, None) => label.to_owned(),
@@ -93,18 +133,18 @@ pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
     if comparison.budget { format!("budget for {subject}") } else { subject }
 }
 
-/// Before, after and the limit.
+/// The values before and after, and the limit.
 pub(super) fn movement(comparison: &Comparison) -> String {
-    let &Comparison { figure, before, after, limit, .. } = comparison;
-    let mut text = format!("{} -> {}", amount(figure, before), amount(figure, after));
-    let change = change(figure, before, after);
+    let &Comparison { metric, before, after, limit, .. } = comparison;
+    let mut text = format!("{} -> {}", amount(metric, before), amount(metric, after));
+    let change = change(metric, before, after);
     if !change.is_empty() {
         text += &format!(" ({change})");
     }
     match comparison.verdict {
         Verdict::Improved => text,
         _ if comparison.exact && limit == before => text,
-        _ => format!("{text}, limit {}", amount(figure, limit)),
+        _ => format!("{text}, limit {}", amount(metric, limit)),
     }
 }
 
@@ -114,7 +154,7 @@ pub(super) fn details(comparison: &Comparison, baseline_runs: u32, quote: Quote)
     let mut lines = Vec::from_iter(frames.map(|frames| format!("in {}", quote(&path(frames)))));
     lines.extend(comparison.rank.map(|rank| format!("Rank {rank} has the most.")));
     lines.extend(comparison.causes.iter().map(|one| cause(one, quote)));
-    lines.extend(comparison.reason.map(str::to_owned));
+    lines.extend(comparison.reason.map(|reason| rationale(reason).to_owned()));
     lines.extend(comparison.runs_needed.map(|runs| format!("Within the noise. {}", settle(runs, baseline_runs))));
     lines
 }
@@ -123,46 +163,48 @@ fn settle(runs: u32, baseline_runs: u32) -> String {
     format!("About {runs} runs{} would settle it.", if runs > baseline_runs { ", in the baseline too," } else { "" })
 }
 
-fn cause(cause: &Cause, quote: Quote) -> String {
+fn cause(cause: &Growth, quote: Quote) -> String {
     let function = cause.function.iter().cloned();
     let place = match (&cause.region, &cause.path) {
         (Some(region), _) => region.clone(),
         (_, frames) => path(&function.chain(frames.iter().flatten().cloned()).collect_vec()),
     };
-    let [before, after] = [cause.before, cause.after].map(|value| amount(cause.figure, Some(value)));
+    let [before, after] = [cause.before, cause.after].map(|value| amount(cause.metric, Some(value)));
     format!("{before} -> {after} in {}", quote(&place))
 }
 
 /// The comparisons that did not simply pass, the worst first.
-pub(super) fn findings(program: &ProgramOutcome) -> Vec<&Comparison> {
+pub(super) fn findings(program: &ProgramResult) -> Vec<&Comparison> {
     program.comparisons.iter().filter(|comparison| comparison.verdict != Verdict::Pass).collect()
 }
 
 pub(super) const COLUMNS: [&str; 6] = ["figure", "before", "after", "change", "limit", "verdict"];
 
-/// The figures of the whole run, in our own words alone. Those that are 0 on both sides are left out.
-pub(super) fn figure_rows(program: &ProgramOutcome) -> Vec<Vec<String>> {
-    let figures = program.comparisons.iter().filter(|one| !one.budget && !one.figure.is_of_path());
-    let figures = figures.filter(|one| one.before != Some(0.0) || one.after != Some(0.0));
-    let rows = figures.sorted_by_key(|one| one.figure).map(|one| {
-        let &Comparison { figure, before, after, limit, .. } = one;
-        let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(figure, limit) };
-        let [old, new] = [before, after].map(|value| amount(figure, value));
-        let verdict = if one.is_excused() { "pass: busy cores" } else { verdict(one.verdict) };
-        vec![figure.label().into(), old, new, change(figure, before, after), limit, verdict.into()]
+/// The table of the whole run's metrics, which holds no names from the trace. Those that are 0 on both sides are left
+/// out.
+pub(super) fn metric_rows(program: &ProgramResult) -> Vec<Vec<String>> {
+    let metrics = program.comparisons.iter().filter(|one| !one.budget && !one.metric.is_of_path());
+    let metrics = metrics.filter(|one| one.before != Some(0.0) || one.after != Some(0.0));
+    let rows = metrics.sorted_by_key(|one| one.metric).map(|one| {
+        let &Comparison { metric, before, after, limit, .. } = one;
+        let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(metric, limit) };
+        let [old, new] = [before, after].map(|value| amount(metric, value));
+        let verdict =
+            if one.reason == Some(Rationale::PassedForBusyCores) { "pass: busy cores" } else { verdict(one.verdict) };
+        vec![label(metric).into(), old, new, change(metric, before, after), limit, verdict.into()]
     });
     rows.collect()
 }
 
-/// How the comparisons that have no row went.
-pub(super) fn tally(program: &ProgramOutcome) -> Option<String> {
+/// How many of the comparisons that have no row in the table passed.
+pub(super) fn tally(program: &ProgramResult) -> Option<String> {
     let passed = |of: fn(&Comparison) -> bool, what: &str| {
         let all = program.comparisons.iter().filter(|one| of(one)).collect_vec();
         let passed = all.iter().filter(|one| one.verdict <= Verdict::Improved).count();
         (!all.is_empty()).then(|| format!("{} of {} {what}", count(passed as u64), count(all.len() as u64)))
     };
     let parts = [
-        passed(|one| !one.budget && one.figure.is_of_path() && one.region.is_none(), "on call paths"),
+        passed(|one| !one.budget && one.metric.is_of_path() && one.region.is_none(), "on call paths"),
         passed(|one| !one.budget && one.region.is_some(), "on regions"),
         passed(|one| one.budget, "budgets"),
     ];
@@ -171,11 +213,11 @@ pub(super) fn tally(program: &ProgramOutcome) -> Option<String> {
 }
 
 /// What to do next.
-pub(super) fn advice(outcome: &Outcome, strict: bool) -> Option<String> {
+pub(super) fn advice(result: &CheckResult, strict: bool) -> Option<String> {
     let needed =
-        outcome.programs.iter().filter_map(|program| Some((program.runs_needed()?, program.baseline_runs))).max();
-    let findings = || outcome.programs.iter().flat_map(|program| &program.comparisons);
-    Some(match outcome.verdict {
+        result.programs.iter().filter_map(|program| Some((program.runs_needed()?, program.baseline_runs))).max();
+    let findings = || result.programs.iter().flat_map(|program| &program.comparisons);
+    Some(match result.verdict {
         Verdict::Pass => return None,
         Verdict::Improved => "To keep the gain, accept it with `ranktrace baseline`.".to_owned(),
         Verdict::Inconclusive => {

@@ -21,7 +21,7 @@ use ranktrace_hang::RunState;
 use ranktrace_model::lists::name_ranks;
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{WIDTH, fit, paragraph};
+use crate::terminal::{WIDTH, fit, joined, paragraph};
 use crate::units::{count, counted, percent, time};
 use crate::warnings::warning_text;
 
@@ -86,11 +86,6 @@ pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
             .chain(tables)
             .chain([stat::notes(report)]),
     )
-}
-
-fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
-    let sections = sections.into_iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
-    sections.collect::<Vec<_>>().join("\n")
 }
 
 /// What ran, on what, and how it ended. All three texts are escaped.

@@ -2,6 +2,7 @@
 
 use ranktrace_model::usage::Counter;
 use ranktrace_regression::*;
+use ranktrace_render::regression::{mixture_text, remark_text};
 
 use super::job::*;
 
@@ -12,7 +13,7 @@ fn changed(change: impl FnOnce(&mut Job)) -> Vec<String> {
     findings(&baseline(&five(&job(), 3)), &[job().with(change)], "")
 }
 
-fn first(outcome: &Outcome) -> &Comparison {
+fn first(outcome: &CheckResult) -> &Comparison {
     &outcome.programs[0].comparisons[0]
 }
 
@@ -26,8 +27,8 @@ fn a_rebuild_more_polls_and_a_busy_machine_are_no_regression() {
 #[test]
 fn one_more_call_a_step_regresses_even_against_one_run() {
     let outcome = ruled(&baseline(&[job()]), &[job().with(|job| job.sends[0].1 = 2)], "");
-    let Comparison { figure, function, path, before, after, exact, .. } = first(&outcome).clone();
-    assert_eq!((outcome.verdict, figure, function.unwrap()), (Verdict::Regressed, Figure::Count, "MPI_Send".into()));
+    let Comparison { metric, function, path, before, after, exact, .. } = first(&outcome).clone();
+    assert_eq!((outcome.verdict, metric, function.unwrap()), (Verdict::Regressed, Metric::Count, "MPI_Send".into()));
     assert_eq!(
         (path.unwrap(), before, after, exact),
         (vec!["halo".into(), "main".into()], Some(20.0), Some(40.0), true)
@@ -90,9 +91,9 @@ fn runs_of_two_versions_are_told_from_runs_that_vary() {
         runs(&Vec::from_iter(jobs)).programs[0].mixture()
     };
     let rebuilt = mixture(&[(1, 1), (1, 1), (2, 2)]).unwrap();
-    assert!(rebuilt.is_certain && rebuilt.text.contains("calls of MPI_Send go from 20 to 40 at its run 3"));
-    assert!(mixture(&[(1, 1), (1, 2)]).unwrap().is_certain);
-    assert!(!mixture(&[(1, 5), (1, 6)]).unwrap().is_certain);
+    assert!(rebuilt.is_certain() && mixture_text(&rebuilt).contains("calls of MPI_Send go from 20 to 40 at its run 3"));
+    assert!(mixture(&[(1, 1), (1, 2)]).unwrap().is_certain());
+    assert!(!mixture(&[(1, 5), (1, 6)]).unwrap().is_certain());
     assert_eq!(mixture(&[(1, 1), (2, 1)]), None);
     assert_eq!(mixture(&[(1, 1), (1, 2), (2, 1), (2, 3)]), None);
 }
@@ -102,7 +103,7 @@ fn time_before_the_first_call_counts() {
     assert_eq!(changed(|job| job.startup = 200), NOTHING);
     assert_eq!(changed(|job| (job.startup, job.preempted) = (1500, 200)), ["Regressed StartupSeconds"]);
     let outcome = ruled(&baseline(&[job()]), &[job().with(|job| job.startup = 1500)], "");
-    assert_eq!((first(&outcome).figure, first(&outcome).rank), (Figure::StartupSeconds, Some(1)));
+    assert_eq!((first(&outcome).metric, first(&outcome).rank), (Metric::StartupSeconds, Some(1)));
     let threads = job().with(|job| (job.has_mpi, job.work) = (false, vec![400]));
     let late = threads.with(|job| job.startup = 1500);
     assert_eq!(findings(&baseline(&[threads]), &[late], ""), ["Regressed StartupSeconds"]);
@@ -115,7 +116,7 @@ fn a_fifth_more_work_on_one_rank_regresses_at_any_size_and_load() {
         let uneven = even.with(|job| (job.work[1], job.preempted) = (480, preempted));
         let outcome = ruled(&baseline(&five(&even, 3)), &[uneven], "");
         let found = first(&outcome);
-        assert_eq!((found.verdict, found.figure, found.rank), (Verdict::Regressed, Figure::LoadBalance, Some(1)));
+        assert_eq!((found.verdict, found.metric, found.rank), (Verdict::Regressed, Metric::LoadBalance, Some(1)));
         assert!((found.after.unwrap() - (400.0 + 80.0 / size as f64) / 480.0).abs() < 1e-6);
         assert_eq!(found.causes[0].function.as_deref(), Some("solve"));
         assert_eq!(found.causes[1].region.as_deref(), Some("compute after MPI_Allreduce in total"));
@@ -126,7 +127,7 @@ fn a_fifth_more_work_on_one_rank_regresses_at_any_size_and_load() {
 fn on_unsteady_cores_it_takes_the_runs_that_the_verdict_asks_for() {
     let (unsteady, uneven) = (five(&job(), 50), job().with(|job| job.work[1] = 500));
     let outcome = ruled(&baseline(&unsteady), std::slice::from_ref(&uneven), "");
-    assert_eq!((outcome.verdict, first(&outcome).figure), (Verdict::Inconclusive, Figure::LoadBalance));
+    assert_eq!((outcome.verdict, first(&outcome).metric), (Verdict::Inconclusive, Metric::LoadBalance));
     let needed = first(&outcome).runs_needed.unwrap() as usize;
     assert!((2..=10).contains(&needed), "{needed}");
     let more: Vec<_> = unsteady.iter().cycle().take(needed.max(5)).cloned().collect();
@@ -190,7 +191,7 @@ fn a_slowdown_inside_mpi_on_a_busier_machine_is_only_doubted() {
 fn more_comparisons_widen_each_limit() {
     let limit = |rules| {
         let outcome = ruled(&baseline(&[job()]), &[job()], rules);
-        outcome.programs[0].comparisons.iter().find(|one| one.figure == Figure::RunSeconds).unwrap().limit.unwrap()
+        outcome.programs[0].comparisons.iter().find(|one| one.metric == Metric::RunSeconds).unwrap().limit.unwrap()
     };
     let fewer = "ignore.figures = ['compute_seconds', 'blocked_seconds', 'load_balance', 'mpi_share', 'lock_share', \
                  'max_rss_bytes', 'startup_seconds']";
@@ -245,7 +246,12 @@ fn without_perf_events_wall_times_stand_in() {
     assert_eq!(doubled, ["Regressed OutsideMpiSeconds", "Regressed RunSeconds"]);
     let outcome = ruled(&learned, &[blind.with(|job| job.preempted = 400)], "");
     assert_eq!(outcome.verdict, Verdict::Pass);
-    assert!(outcome.programs[0].notes.iter().any(|note| note.contains("not measured in these runs: computation")));
+    assert!(
+        outcome.programs[0]
+            .notes
+            .iter()
+            .any(|note| remark_text(note).contains("not measured in these runs: computation"))
+    );
 }
 
 #[test]

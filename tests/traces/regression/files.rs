@@ -6,8 +6,8 @@ use ranktrace_regression::*;
 use super::job::*;
 use crate::merging::quick;
 
-/// Every later release must read this.
-const VERSION_1: &str = include_str!("version_1.json");
+/// The baseline of the runs from [`varied`].
+const BASELINE: &str = include_str!("baseline.json");
 
 fn varied() -> Vec<Job> {
     let polled = |(job, polls): (Job, u32)| job.with(|job| job.polls = polls);
@@ -19,19 +19,18 @@ fn windows(text: &str) -> String {
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T, Refused>, expected: usize, words: &str) {
-    let is_right = matches!(&result, Err(Refused::Line { line, cause }) if *line == expected && cause.contains(words));
+fn assert_refused<T: std::fmt::Debug>(result: Result<T, ParseError>, expected: usize, words: &str) {
+    let is_right =
+        matches!(&result, Err(ParseError::Line { line, cause }) if *line == expected && cause.contains(words));
     assert!(is_right, "expected line {expected} and {words:?}: {result:?}");
 }
 
 #[test]
 fn a_baseline_does_not_depend_on_the_order_of_its_runs() {
     let mut jobs = varied();
-    let second = VERSION_1.replace("_baseline\": 1", "_baseline\": 2");
-    let second = second.replace("\"compute_seconds\"", "\"startup_seconds\": 0,\n        \"compute_seconds\"");
-    assert_eq!(baseline_json(&jobs), second);
+    assert_eq!(baseline_json(&jobs), BASELINE);
     jobs.reverse();
-    assert_eq!(baseline_json(&jobs), second);
+    assert_eq!(baseline_json(&jobs), BASELINE);
 }
 
 #[test]
@@ -44,11 +43,11 @@ fn a_baseline_of_512_ranks_is_as_long_as_one_of_2() {
 #[test]
 fn a_baseline_reads_the_same_however_it_was_saved() {
     // Its keys come out sorted, and so in another order.
-    let mut reordered: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+    let mut reordered: serde_json::Value = serde_json::from_str(BASELINE).unwrap();
     reordered["programs"][0]["calls"].as_array_mut().unwrap().reverse();
-    for text in [windows(VERSION_1), reordered.to_string(), VERSION_1.replace("\"count\": 20", "\"count\": 2.0e1")] {
-        assert_ne!(text, VERSION_1);
-        assert_eq!(Baseline::parse(&text), Ok(Baseline::parse(VERSION_1).unwrap()));
+    for text in [windows(BASELINE), reordered.to_string(), BASELINE.replace("\"count\": 20", "\"count\": 2.0e1")] {
+        assert_ne!(text, BASELINE);
+        assert_eq!(Baseline::parse(&text), Ok(Baseline::parse(BASELINE).unwrap()));
     }
 }
 
@@ -68,17 +67,25 @@ fn a_wrong_baseline_is_refused_with_its_line() {
         ("\"function\": \"MPI_Init\"", "\"function\": \"MPI_Finalize\"", "twice"),
         ("      \"calls\"", "<<<<<<< HEAD\n\"calls\"", "key must be a string"),
     ] {
-        let line = 1 + VERSION_1.lines().position(|line| line.contains(from)).expect(from);
-        assert_refused(Baseline::parse(&windows(&VERSION_1.replacen(from, to, 1))), line, words);
+        let line = 1 + BASELINE.lines().position(|line| line.contains(from)).expect(from);
+        assert_refused(Baseline::parse(&windows(&BASELINE.replacen(from, to, 1))), line, words);
     }
-    assert_refused(Baseline::parse("{\"ranktrace_baseline\": 1,\n\"programs\": []}"), 2, "empty");
-    assert_eq!(Baseline::parse("{\"schema\": 1}"), Err(Refused::NoBaseline));
+    assert_refused(Baseline::parse("{\"ranktrace_baseline\": 2,\n\"programs\": []}"), 2, "empty");
+    assert_eq!(Baseline::parse("{\"schema\": 1}"), Err(ParseError::NoBaseline));
 }
 
 #[test]
 fn a_newer_baseline_says_so_whatever_else_it_holds() {
     let newer = "{\"novelty\": [1], \"ranktrace_baseline\": 3}";
-    assert_eq!(Baseline::parse(newer), Err(Refused::Newer { found: 3 }));
+    assert_eq!(Baseline::parse(newer), Err(ParseError::Newer { found: 3, known: 2 }));
+}
+
+#[test]
+fn a_baseline_from_before_the_first_release_is_refused() {
+    assert_eq!(
+        Baseline::parse(&BASELINE.replace("_baseline\": 2", "_baseline\": 1")),
+        Err(ParseError::Older { found: 1 })
+    );
 }
 
 /// The manual's example.
@@ -125,11 +132,11 @@ fn wrong_rules_are_refused_with_their_line() {
 #[test]
 fn no_edit_of_a_baselines_numbers_gives_a_panic_or_a_verdict_on_nan() {
     let gathered = runs(&[job()]);
-    let numbers: Vec<_> = VERSION_1.match_indices(": ").map(|(at, _)| at + 2).collect();
+    let numbers: Vec<_> = BASELINE.match_indices(": ").map(|(at, _)| at + 2).collect();
     let edits = (prop::sample::select(numbers), prop::sample::select(&["0", "1", "1e-300", "9e29", "4294967295"][..]));
     proptest!(quick(), |((at, number) in edits)| {
-        let end = at + VERSION_1[at..].find(|next: char| !next.is_ascii_digit() && next != '.').unwrap();
-        if let Ok(baseline) = Baseline::parse(&[&VERSION_1[..at], number, &VERSION_1[end..]].concat()) {
+        let end = at + BASELINE[at..].find(|next: char| !next.is_ascii_digit() && next != '.').unwrap();
+        if let Ok(baseline) = Baseline::parse(&[&BASELINE[..at], number, &BASELINE[end..]].concat()) {
             let outcome = check(&baseline, &gathered, &Rules::default());
             ranktrace_render::regression::check_text(&outcome, false);
             prop_assert!(outcome.programs[0].comparisons.iter().all(|one| one.limit.unwrap().is_finite()));

@@ -101,7 +101,7 @@ impl Writer<'_> {
         self.recorded.event(self.us, Event::Enter { call, site });
         events.iter().for_each(|&event| self.recorded.event(self.us, event));
         self.us += us as i64;
-        self.recorded.leave(self.us, call, ranktrace_model::Outcome::Returned);
+        self.recorded.leave(self.us, call, Outcome::Returned);
         site
     }
 }
@@ -207,16 +207,16 @@ impl Job {
     }
 }
 
-pub fn gathered(processes: &[Recorded]) -> Gathered {
+pub fn gathered(processes: &[Recorded]) -> TraceRuns {
     gather(&Catalog::open(&[trace(processes)]).unwrap(), &Silent)
 }
 
-pub fn runs(jobs: &[Job]) -> Gathered {
+pub fn runs(jobs: &[Job]) -> TraceRuns {
     gathered(&jobs.iter().flat_map(Job::processes).collect::<Vec<_>>())
 }
 
 pub fn baseline_json(jobs: &[Job]) -> String {
-    String::from_utf8(Baseline::learn(&runs(jobs)).to_json().unwrap()).unwrap()
+    Baseline::learn(&runs(jobs)).to_json().unwrap()
 }
 
 /// As read back from its file.
@@ -224,24 +224,24 @@ pub fn baseline(jobs: &[Job]) -> Baseline {
     Baseline::parse(&baseline_json(jobs)).unwrap()
 }
 
-/// Five runs, whose first rank's work varies by so many thousandths.
+/// Five runs, whose first rank's work varies by `spread` thousandths.
 pub fn five(job: &Job, spread: i64) -> Vec<Job> {
     let scaled = |work: u64, step: i64| (work as i64 * (2000 + step * spread) / 2000) as u64;
     Vec::from([-2, -1, 0, 1, 2].map(|step| job.with(|job| job.work[0] = scaled(job.work[0], step))))
 }
 
-pub fn ruled(baseline: &Baseline, jobs: &[Job], rules: &str) -> ranktrace_regression::Outcome {
+pub fn ruled(baseline: &Baseline, jobs: &[Job], rules: &str) -> CheckResult {
     check(baseline, &runs(jobs), &Rules::parse(rules).unwrap())
 }
 
-/// What did not simply pass, as `verdict figure function path`, in the outcome's order.
+/// What did not simply pass, as `verdict metric function path`, in the outcome's order.
 pub fn findings(baseline: &Baseline, jobs: &[Job], rules: &str) -> Vec<String> {
     let outcome = ruled(baseline, jobs, rules);
     assert_ne!(outcome.verdict, Verdict::Error, "{outcome:?}");
     let found = outcome.programs.iter().flat_map(|one| &one.comparisons).filter(|one| one.verdict != Verdict::Pass);
     let words = |one: &Comparison| {
         let place = one.function.iter().chain(&one.region).chain(one.path.iter().flat_map(|path| path.first()));
-        place.fold(format!("{:?} {:?}", one.verdict, one.figure), |line, word| line + " " + word)
+        place.fold(format!("{:?} {:?}", one.verdict, one.metric), |line, word| line + " " + word)
     };
     found.map(words).collect()
 }

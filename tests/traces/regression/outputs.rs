@@ -6,7 +6,7 @@ use ranktrace_render::regression as render;
 use super::job::*;
 use crate::build::report;
 
-fn regressed() -> Outcome {
+fn regressed() -> CheckResult {
     let worse = job().with(|job| (job.bytes, job.work[1], job.megabytes) = (2000, 540, 50));
     ruled(&baseline(&five(&job(), 3)), &[worse], "budget = [{ figure = 'count', function = 'MPI_All*', max = 10 }]")
 }
@@ -28,13 +28,13 @@ fn a_regression_for_a_pull_request() {
 #[test]
 fn a_regression_for_programs() {
     let mut outcome = regressed();
-    outcome.programs[0].comparisons.retain(|one| one.figure == Figure::MessageBytes);
+    outcome.programs[0].comparisons.retain(|one| one.metric == Metric::MessageBytes);
     insta::assert_snapshot!(render::check_json(&outcome).unwrap());
 }
 
 #[test]
 fn junit_fails_what_the_exit_status_fails() {
-    let counts = |outcome: &Outcome, strict| {
+    let counts = |outcome: &CheckResult, strict| {
         let xml = render::junit(outcome, strict).unwrap();
         assert!(render::is_junit(&xml));
         ["<failure", "<skipped", "<error"].map(|element| xml.matches(element).count())
@@ -52,12 +52,18 @@ fn a_pass_that_is_owed_to_busy_cores_says_so() {
     assert!(!text(job().with(|job| job.preempted = 60)).contains("busy cores"));
 }
 
+/// The `function` of each row of times in the JSON.
+fn places(diff: &Diff) -> Vec<String> {
+    let json: serde_json::Value = render::diff_json(diff).unwrap().parse().unwrap();
+    json["times"].as_array().unwrap().iter().map(|row| row["function"].as_str().unwrap().to_owned()).collect()
+}
+
 #[test]
 fn a_diff_puts_the_largest_change_first() {
     let after =
         job().with(|job| (job.work, job.in_mpi, job.sends) = (vec![300, 300], 70, vec![("halo", 1), ("dump", 3)]));
     let diff = between(&job(), &after);
-    assert_eq!(Vec::from_iter(diff.times[..2].iter().map(|one| &one.function)), ["solve", "MPI_Allreduce"]);
+    assert_eq!(places(&diff)[..2], ["solve", "MPI_Allreduce"]);
     insta::assert_snapshot!(render::diff_text(&diff));
 }
 
@@ -65,7 +71,7 @@ fn a_diff_puts_the_largest_change_first() {
 fn a_diff_of_sizes_shows_what_did_not_scale() {
     // The work scales perfectly. The 20 ms in MPI should have become 5, and became 45.
     let diff = between(&job(), &job().with(|job| (job.work, job.in_mpi, job.bytes) = (vec![100; 8], 45, 500)));
-    assert_eq!((&*diff.times[0].function, diff.scaling.unwrap().ideal_speedup), ("MPI_Allreduce", 4.0));
+    assert_eq!((&*places(&diff)[0], diff.scaling.unwrap().ideal_speedup), ("MPI_Allreduce", 4.0));
     assert!((diff.times[0].excess - 0.04).abs() < 1e-9);
     insta::assert_snapshot!(render::diff_text(&diff));
 }
@@ -75,7 +81,7 @@ fn a_diff_leaves_out_the_start_of_mpi_as_the_run_time_does() {
     // MPI_Init takes a millisecond on any number of ranks, and all else scales perfectly.
     let small = job().with(|job| (job.work, job.in_mpi) = (vec![40; 2], 0));
     let diff = between(&small, &small.with(|job| job.work = vec![10; 8]));
-    assert_eq!(Vec::from_iter(diff.times.iter().map(|one| &one.function)), ["solve"]);
+    assert_eq!(places(&diff), ["solve"]);
     assert!(render::diff_text(&diff).contains("No time fell short of scaling"));
 }
 
@@ -88,10 +94,7 @@ fn a_diff_blames_shared_cores_and_not_the_calls_that_they_slow() {
             alone.with(|job| (job.work, job.preempted, job.in_mpi, job.on_one_core) = (vec![200; 4], 300, 300, true));
         let diff = between(&alone, &crowded);
         let text = render::diff_text(&diff);
-        assert!(
-            diff.times[0].function.starts_with("(shared cores") && (diff.times[0].excess - 0.59).abs() < 1e-9,
-            "{text}"
-        );
+        assert!(places(&diff)[0].starts_with("(shared cores") && (diff.times[0].excess - 0.59).abs() < 1e-9, "{text}");
         assert!(text.contains("4 ranks shared 1 core") && text.contains("the cores allow 0.50"), "{text}");
         assert!(!text.contains("MPI_Allreduce") && !text.contains("efficiency"), "{text}");
     }
@@ -101,7 +104,7 @@ fn a_diff_blames_shared_cores_and_not_the_calls_that_they_slow() {
 fn a_diff_still_names_a_call_that_shared_cores_do_not_explain() {
     let crowded = job().with(|job| (job.preempted, job.on_one_core) = (400, true));
     let diff = between(&crowded, &crowded.with(|job| (job.preempted, job.in_mpi) = (410, 220)));
-    assert_eq!(diff.times[0].function, "MPI_Allreduce");
+    assert_eq!(places(&diff)[0], "MPI_Allreduce");
     assert!(diff.before.shared_cores && diff.after.shared_cores);
 }
 

@@ -1,7 +1,7 @@
 //! The program's own regions in baselines, checks, budgets and diffs.
 
 use ranktrace_regression::*;
-use ranktrace_render::regression::{check_text, diff_text};
+use ranktrace_render::regression::{check_text, diff_text, remark_text};
 
 use super::job::*;
 use crate::build::report;
@@ -43,7 +43,10 @@ fn a_region_that_is_entered_more_often_regresses() {
 fn naming_a_phase_or_renaming_it_passes_with_a_note() {
     let outcome = ruled(&baseline(&[marked(&[("old", 20)])]), &[marked(&[("new", 20), ("more", 10)])], "");
     assert_eq!(outcome.verdict, Verdict::Pass);
-    assert!(outcome.programs[0].notes[1].contains("baseline has them (1), or only these runs (2)"), "{outcome:?}");
+    assert!(
+        remark_text(&outcome.programs[0].notes[1]).contains("baseline has them (1), or only these runs (2)"),
+        "{outcome:?}"
+    );
 }
 
 #[test]

@@ -2,19 +2,23 @@
 
 use ranktrace_model::{Function, Gap, Note, State};
 use ranktrace_regression::*;
+use ranktrace_render::regression::remark_text;
 use ranktrace_trace::{Catalog, Silent};
 
 use super::job::*;
 use crate::build::*;
 
-fn outcome(processes: &[Recorded]) -> Outcome {
+fn outcome(processes: &[Recorded]) -> CheckResult {
     check(&baseline(&[job()]), &gathered(processes), &Rules::default())
 }
 
 #[track_caller]
-fn assert_error(outcome: Outcome, words: &str) {
+fn assert_error(outcome: CheckResult, words: &str) {
     let errors: Vec<_> = outcome.errors.iter().chain(outcome.programs.iter().flat_map(|one| &one.errors)).collect();
-    assert!(outcome.verdict == Verdict::Error && errors.iter().any(|error| error.contains(words)), "{outcome:?}");
+    assert!(
+        outcome.verdict == Verdict::Error && errors.iter().any(|error| remark_text(error).contains(words)),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -57,7 +61,10 @@ fn another_size_or_no_mpi_calls_are_errors() {
 fn another_size_beside_the_right_one_is_inconclusive_and_named() {
     let outcome = outcome(&[job().processes(), job().with(|job| job.work = vec![200; 4]).processes()].concat());
     assert_eq!(outcome.verdict, Verdict::Inconclusive);
-    assert!(outcome.programs[0].notes.iter().any(|note| note.contains("this number of ranks")), "{outcome:?}");
+    assert!(
+        outcome.programs[0].notes.iter().any(|note| remark_text(note).contains("this number of ranks")),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -80,7 +87,10 @@ fn each_program_and_size_has_an_entry_of_its_own() {
 #[test]
 fn a_lone_program_may_be_renamed() {
     let outcome = outcome(&job().with(|job| job.command = vec!["app-2.0"]).processes());
-    assert!(outcome.verdict == Verdict::Pass && outcome.programs[0].notes.iter().any(|note| note.contains("name")));
+    assert!(
+        outcome.verdict == Verdict::Pass
+            && outcome.programs[0].notes.iter().any(|note| remark_text(note).contains("name"))
+    );
 }
 
 #[test]
@@ -111,5 +121,5 @@ fn python_programs_are_known_by_their_scripts_and_nothing_else() {
 #[test]
 fn repeats_with_different_arguments_are_remarked_on() {
     let notes = runs(&[job(), job().with(|job| job.command.push("large"))]).programs.remove(0).notes;
-    assert!(notes.iter().any(|note| note.contains("different arguments")));
+    assert!(notes.iter().any(|note| remark_text(note).contains("different arguments")));
 }

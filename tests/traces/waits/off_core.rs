@@ -158,10 +158,10 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
         (Some("MPI_Test"), 300)
     );
 
-    let figures = ranktrace_regression::diff(&report, &report).figures;
-    let figure = |wanted| figures.iter().find(|one| one.figure == wanted).unwrap().after.unwrap();
-    assert!((figure(ranktrace_regression::Figure::LoadBalance) - 0.625).abs() < 1e-3);
-    assert_eq!(figure(ranktrace_regression::Figure::BlockedSeconds), 0.0);
+    let metrics = ranktrace_regression::diff(&report, &report).metrics;
+    let metric = |wanted| metrics.iter().find(|one| one.metric == wanted).unwrap().after.unwrap();
+    assert!((metric(ranktrace_regression::Metric::LoadBalance) - 0.625).abs() < 1e-3);
+    assert_eq!(metric(ranktrace_regression::Metric::BlockedSeconds), 0.0);
 }
 
 #[test]

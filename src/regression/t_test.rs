@@ -1,51 +1,52 @@
-//! Decides whether one figure has changed: by more than its threshold, and by more than noise explains.
+//! Decides whether one metric has changed: by more than its threshold, and by more than noise explains.
 //!
 //! The test is Student's, one-sided. A few runs say little of their own spread, and one says nothing, so the variance
-//! is pooled with what such a figure is expected to have.
+//! is pooled with what such a metric is expected to have.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::check::{Comparison, Verdict};
-use super::figure::Figure;
-use super::value::Value;
+use crate::metric::Metric;
+use crate::remark::Rationale;
+use crate::value::Value;
+use crate::verdict::{Comparison, Verdict};
 
-/// The expected noise weighs as much as so many runs.
+/// The expected noise has the weight of this many runs.
 const PRIOR_RUNS: f64 = 8.0;
-/// The least and the most by which a count is taken to vary by a factor.
+/// A count varies widely if its maximum is at least the first of these times its minimum. The second caps that factor.
 const FACTORS: [f64; 2] = [1.5, 3.0];
 const RUNS_TO_SUGGEST: [u32; 14] = [2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300, 1000];
 
-/// All in the figure's own unit.
+/// How far a metric may move. All fields are in the metric's own unit.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Yardstick {
+pub(crate) struct Tolerance {
     pub threshold: f64,
     /// The standard deviation to expect of one run.
     pub noise: f64,
     /// The part of a change for the worse that has another explanation, such as a busier machine.
-    pub excused: f64,
-    /// As `excused`, for a change for the better.
-    pub unearned: f64,
+    pub explained_loss: f64,
+    /// The part of a change for the better that has another explanation.
+    pub explained_gain: f64,
 }
 
-impl Yardstick {
+impl Tolerance {
     /// Lets a `rise`, or a fall, count only as far as each of the `others` shows it too.
-    pub fn borne_out(mut self, rise: f64, others: &[f64]) -> Self {
-        self.excused += (rise - others.iter().copied().fold(rise, f64::min)).min(rise.max(0.0));
-        self.unearned += others.iter().copied().fold(rise, f64::max) - rise;
+    pub fn confirmed_by(mut self, rise: f64, others: &[f64]) -> Self {
+        self.explained_loss += (rise - others.iter().copied().fold(rise, f64::min)).min(rise.max(0.0));
+        self.explained_gain += others.iter().copied().fold(rise, f64::max) - rise;
         self
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Judge {
-    /// In the baseline, and in the trace.
+pub(crate) struct TTest {
+    /// The number of runs in the baseline, and in the trace.
     runs: [u32; 2],
-    /// Of a false alarm, in one comparison.
+    /// The chance of a false alarm in one comparison.
     chance: f64,
     quantile: f64,
 }
 
-impl Judge {
+impl TTest {
     /// Shares the `chance` of a false alarm among the comparisons, as Bonferroni does.
     pub fn new(runs: [u32; 2], chance: f64, comparisons: usize) -> Self {
         let chance = chance / comparisons.max(1) as f64;
@@ -59,45 +60,41 @@ impl Judge {
         self.quantile * (variance * self.runs.iter().map(|&runs| 1.0 / f64::from(runs)).sum::<f64>()).sqrt()
     }
 
-    pub fn compare(&self, figure: Figure, before: Value, after: Value, yardstick: Yardstick) -> Comparison {
-        let Yardstick { threshold, noise, excused, unearned } = yardstick;
+    pub fn compare(&self, metric: Metric, before: Value, after: Value, tolerance: Tolerance) -> Comparison {
+        let Tolerance { threshold, noise, explained_loss, explained_gain } = tolerance;
         let [old, new] = self.runs.map(|runs| f64::from(runs) - 1.0);
         let squares = PRIOR_RUNS * noise.powi(2) + old * before.sd.powi(2) + new * after.sd.powi(2);
         let variance = squares / (PRIOR_RUNS + old + new);
         let allowed = threshold.max(self.margin(variance));
-        let sign = if figure.is_balance() { -1.0 } else { 1.0 };
+        let sign = if metric.is_balance() { -1.0 } else { 1.0 };
         let worse = sign * (after.mean - before.mean);
-        let verdict = match worse - excused {
+        let verdict = match worse - explained_loss {
             rise if rise > allowed => Verdict::Regressed,
             rise if rise > threshold => Verdict::Inconclusive,
-            _ if -worse - unearned > allowed => Verdict::Improved,
+            _ if -worse - explained_gain > allowed => Verdict::Improved,
             _ => Verdict::Pass,
         };
         let settles = |&runs: &u32| {
-            Self::new(self.runs.map(|has| has.max(runs)), self.chance, 1).margin(variance) < worse - excused
+            Self::new(self.runs.map(|has| has.max(runs)), self.chance, 1).margin(variance) < worse - explained_loss
         };
         let most = RUNS_TO_SUGGEST[RUNS_TO_SUGGEST.len() - 1];
         let needed = || RUNS_TO_SUGGEST.into_iter().find(settles).unwrap_or(most);
         Comparison {
-            limit: Some((before.mean + sign * (excused + allowed)).max(0.0)),
+            limit: Some((before.mean + sign * (explained_loss + allowed)).max(0.0)),
             runs_needed: (verdict == Verdict::Inconclusive).then(needed),
-            ..Comparison::new(figure, verdict, before.mean, after.mean)
+            ..Comparison::new(metric, verdict, before.mean, after.mean)
         }
     }
 
     /// For calls, messages and bytes. `thresholds` are shares: for a count that never varied, and for one that did.
-    pub fn compare_counts(&self, figure: Figure, before: Value, after: Value, thresholds: [f64; 2]) -> Comparison {
+    pub fn compare_counts(&self, metric: Metric, before: Value, after: Value, thresholds: [f64; 2]) -> Comparison {
         if !before.is_exact() {
-            // One that varies by a factor has a long tail, so it may pass its greatest value by that factor again.
+            // A count that varies widely has a long tail, so it may exceed its maximum by the same factor again.
             let factor =
                 Some(before.max / before.min).filter(|&wide| wide >= FACTORS[0]).unwrap_or(1.0).min(FACTORS[1]);
             let threshold = (thresholds[1] * before.mean).max(factor * before.max - before.mean);
-            return self.compare(
-                figure,
-                before,
-                after,
-                Yardstick { threshold, noise: before.sd, ..Default::default() },
-            );
+            let tolerance = Tolerance { threshold, noise: before.sd, ..Default::default() };
+            return self.compare(metric, before, after, tolerance);
         }
         let [low, high] = [1.0 - thresholds[0], 1.0 + thresholds[0]].map(|factor| factor * before.mean);
         let verdict = match () {
@@ -106,14 +103,11 @@ impl Judge {
             () if after.max < low => Verdict::Improved,
             () => Verdict::Pass,
         };
-        let reason = "It never varied in the baseline, but it varies between these runs. If the earlier ones are of other \
-                      code or input, trace into a fresh directory. If not, a baseline of more runs would learn by how \
-                      much.";
         Comparison {
             exact: true,
             limit: Some(high),
-            reason: (verdict == Verdict::Inconclusive).then_some(reason),
-            ..Comparison::new(figure, verdict, before.mean, after.mean)
+            reason: (verdict == Verdict::Inconclusive).then_some(Rationale::ExactCountVaries),
+            ..Comparison::new(metric, verdict, before.mean, after.mean)
         }
     }
 }

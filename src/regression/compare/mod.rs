@@ -1,0 +1,36 @@
+//! Compares one program's runs with its entry in the baseline: by call path, by region, and as whole runs.
+
+mod calls;
+mod causes;
+mod regions;
+mod run;
+
+use crate::measure::RunMetrics;
+use crate::program::Program;
+use crate::remark::Remark;
+use crate::rules::Rules;
+use crate::tolerance::ProgramPair;
+use crate::verdict::Comparison;
+
+/// Without an entry `before`, only the budgets are compared.
+pub(crate) fn compare(
+    before: Option<&Program>,
+    runs: &[RunMetrics],
+    rules: &Rules,
+    notes: &mut Vec<Remark>,
+) -> Vec<Comparison> {
+    let mut comparisons = Vec::new();
+    let (Some(after), Some(latest)) = (&Program::learn(runs), runs.last()) else { return comparisons };
+    let budgets = rules.budget.iter().map(|budget| budget.get_ref());
+    let budgets = budgets.filter(|budget| budget.applies_to(&after.program));
+    comparisons.extend(budgets.map(|budget| budget.compare(before, after)));
+    if let Some(before) = before {
+        let pair = ProgramPair { before, after, latest, rules };
+        notes.extend((before.program != after.program).then_some(Remark::Renamed));
+        let t_test = pair.t_test(calls::varying(&pair) + regions::varying(&pair));
+        comparisons.extend(calls::compare(&pair, &t_test, notes));
+        comparisons.extend(regions::compare(&pair, &t_test, notes));
+        comparisons.extend(run::compare(&pair, notes));
+    }
+    comparisons
+}

@@ -1,0 +1,62 @@
+//! The metrics that a check compares. Their keys are in baselines, rules and JSON, where a metric is called a "figure",
+//! and never change.
+
+use serde::{Deserialize, Serialize};
+
+/// Baselines list the metrics in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    // Of one call path.
+    Count,
+    Bytes,
+    Seconds,
+    // Of a whole run.
+    RunSeconds,
+    StartupSeconds,
+    ComputeSeconds,
+    BlockedSeconds,
+    OutsideMpiSeconds,
+    LoadBalance,
+    WallBalance,
+    InstructionBalance,
+    MpiShare,
+    LockShare,
+    Instructions,
+    UserInstructions,
+    MaxRssBytes,
+    Messages,
+    MessageBytes,
+    MessagePairs,
+    BusiestSenderBytes,
+    // Of the machine. These qualify the others, and are not judged.
+    PreemptedSeconds,
+    Cores,
+}
+
+impl Metric {
+    pub fn is_of_path(self) -> bool {
+        self < Self::RunSeconds
+    }
+
+    pub(crate) fn is_of_messages(self) -> bool {
+        (Self::Messages..=Self::BusiestSenderBytes).contains(&self)
+    }
+
+    pub(crate) fn is_of_machine(self) -> bool {
+        self >= Self::PreemptedSeconds
+    }
+
+    /// True for the wall-clock metrics, which waiting for a core makes worse.
+    pub(crate) fn is_wall_clock(self) -> bool {
+        matches!(
+            self,
+            Self::RunSeconds | Self::StartupSeconds | Self::OutsideMpiSeconds | Self::WallBalance | Self::MpiShare
+        )
+    }
+
+    /// True for the only metrics of which more is better.
+    pub(crate) fn is_balance(self) -> bool {
+        (Self::LoadBalance..=Self::InstructionBalance).contains(&self)
+    }
+}

@@ -1,0 +1,71 @@
+//! What a check says beside its numbers. None of it holds a name from the trace, so it can be posted as it is.
+
+use crate::metric::Metric;
+
+/// An error or a note about a trace, or about one program's runs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remark {
+    UnreadableFiles(usize),
+    /// The run's number in the trace, from 1, and what it lacks.
+    IncompleteRun(usize, Flaw),
+    AllProgramsIgnored,
+    NotInTrace,
+    MpiOnlyInBaseline,
+    MpiOnlyInTrace,
+    RanksDiffer {
+        before: u32,
+        after: u32,
+    },
+    OnlySetupCalls,
+    // The rest are notes, which change no verdict.
+    HelpersLeftOut(usize),
+    UnnamedFrames,
+    Rebuilt,
+    ArgumentsDiffer,
+    NotInBaseline,
+    NotInBaselineWithoutMpi,
+    NotInBaselineAtThisSize,
+    Renamed,
+    BaselineOfOneRun,
+    CallsMoved {
+        paths: usize,
+    },
+    RegionsDiffer {
+        only_before: usize,
+        only_after: usize,
+    },
+    NotMeasured(Vec<Metric>),
+    IgnoredCallsChangedMessages,
+    WaitForCoresDiffers {
+        is_longer: bool,
+    },
+}
+
+/// Why a run's totals are not those of a whole run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Flaw {
+    MissingRanks(Vec<u32>),
+    DamagedFile,
+    StillRunning,
+    LostEvents(u64),
+    MissingEnd,
+    RecordingFailed,
+    Died,
+}
+
+/// Why a comparison's verdict is not what its limit alone would give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rationale {
+    BudgetFitsNoProgram,
+    BudgetFitsNoPath,
+    BudgetFitsNoRegion,
+    BudgetNotMeasured,
+    MovedBetweenPaths,
+    ExactCountVaries,
+    PassedForBusyCores,
+    DoubtedForBusyCores,
+    SlowestRankNoFaster,
+    SlowestRankNoSlower,
+    LatestBuildOnly,
+    LatestRunOnly,
+}

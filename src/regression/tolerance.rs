@@ -1,0 +1,250 @@
+//! How far each metric may move by chance: its threshold, its expected noise, and the part that busy cores explain.
+
+use crate::measure::RunMetrics;
+use crate::metric::Metric;
+use crate::program::Program;
+use crate::remark::Rationale;
+use crate::rules::Rules;
+use crate::t_test::{TTest, Tolerance};
+use crate::value::Value;
+use crate::verdict::Comparison;
+
+/// No change of time below this is a regression. It is a few time slices of the scheduler.
+const LEAST_SECONDS: f64 = 0.02;
+/// The same for start-up, since loading libraries from a cold disk can take this long.
+const LEAST_STARTUP_SECONDS: f64 = 0.25;
+const LEAST_BYTES: f64 = 8e6;
+/// The relative standard deviation of the time for the same work: in a short run on a shared host, and at best.
+const SPEED_NOISE: [f64; 2] = [0.08, 0.02];
+/// A core's speed changes for about this long at a time, so longer runs average the changes out.
+const SLOW_PERIOD_SECONDS: f64 = 0.5;
+/// A baseline whose runs agree closely shows a steady machine. Its spread is multiplied by this, since its few runs may
+/// have missed the slow periods.
+const STEADY_FACTOR: f64 = 8.0;
+/// A rank that loses its core delays the others, and their delays add up. On many ranks they also overlap, so at most
+/// this many are added.
+const MOST_DELAYS_ADDED: u32 = 4;
+
+/// A program's runs, and its entry in the baseline.
+pub(crate) struct ProgramPair<'a> {
+    pub before: &'a Program,
+    pub after: &'a Program,
+    /// The latest of the runs in `after`.
+    pub latest: &'a RunMetrics,
+    pub rules: &'a Rules,
+}
+
+impl ProgramPair<'_> {
+    /// A test for a family of `comparisons`. The metrics of whole runs are one family, and paths and regions the other.
+    /// Each gets half of the allowed false alarms, so that many paths do not make the first less sensitive.
+    pub fn t_test(&self, comparisons: usize) -> TTest {
+        TTest::new([self.before.runs.get(), self.after.runs.get()], self.rules.noise.false_alarms.0 / 2.0, comparisons)
+    }
+
+    pub fn count_thresholds(&self) -> [f64; 2] {
+        [self.rules.thresholds.exact_counts.0, self.rules.thresholds.varying_counts.0]
+    }
+
+    /// The most that a change in waiting may count. Waiting moves between calls and ranks, so at least half of the
+    /// change must show in the run time.
+    pub fn shown_in_run_time(&self) -> f64 {
+        2.0 * self.rise(Metric::RunSeconds)
+    }
+
+    fn rise(&self, metric: Metric) -> f64 {
+        self.after.get(metric).mean - self.before.get(metric).mean
+    }
+
+    /// The baseline's run time. Never 0.
+    pub fn seconds(&self) -> f64 {
+        self.before.get(Metric::RunSeconds).mean.max(1e-6)
+    }
+
+    /// What the baseline's run time would have been on idle cores, so that a baseline from a busy machine is no less
+    /// sensitive.
+    fn idle_seconds(&self) -> f64 {
+        let idle = self.seconds() - self.delay_factor() * self.before.get(Metric::PreemptedSeconds).mean;
+        idle.max(self.before.busy_seconds().mean).clamp(1e-6, self.seconds())
+    }
+
+    fn ranks(&self) -> u32 {
+        self.before.ranks.map_or(1, |ranks| ranks.get())
+    }
+
+    pub fn both_have(&self, metric: Metric) -> bool {
+        [self.before, self.after].iter().all(|side| side.metrics.contains_key(&metric))
+    }
+
+    /// How much longer the runs may have taken because they waited for cores. Negative if the baseline's runs waited
+    /// more.
+    pub fn delay(&self) -> f64 {
+        let rise = if self.both_have(Metric::PreemptedSeconds) { self.rise(Metric::PreemptedSeconds) } else { 0.0 };
+        rise * self.delay_factor()
+    }
+
+    fn delay_factor(&self) -> f64 {
+        // A thread that wakes also waits for a core, and that is not counted as preemption.
+        if self.is_on_one_core() { 1.25 } else { f64::from(self.ranks().clamp(2, MOST_DELAYS_ADDED)) }
+    }
+
+    fn is_on_one_core(&self) -> bool {
+        [self.before, self.after].iter().all(|side| side.get(Metric::Cores).mean == 1.0)
+    }
+
+    pub fn is_busier(&self) -> bool {
+        self.delay() > self.notable_delay()
+    }
+
+    pub fn notable_delay(&self) -> f64 {
+        LEAST_SECONDS.max(0.2 * self.seconds())
+    }
+
+    fn speed_noise(&self) -> f64 {
+        let averaged = SPEED_NOISE[0] * (SLOW_PERIOD_SECONDS / self.idle_seconds()).sqrt();
+        self.rules.noise.core_speed.map_or(averaged.clamp(SPEED_NOISE[1], SPEED_NOISE[0]), |set| set.0)
+    }
+
+    /// For a time on a core or asleep. The threshold and the noise are relative to `seconds`.
+    fn own_time(&self, seconds: f64) -> Tolerance {
+        let threshold = (self.rules.thresholds.time.0 * seconds).max(LEAST_SECONDS);
+        Tolerance { threshold, noise: self.speed_noise() * seconds + LEAST_SECONDS / 8.0, ..Tolerance::default() }
+    }
+
+    /// For a wall-clock time, which a delay on any rank lengthens.
+    pub fn wall_time(&self, seconds: f64) -> Tolerance {
+        let (delay, noise) = (self.delay(), self.own_time(self.seconds()).noise + LEAST_SECONDS / 4.0);
+        Tolerance { noise, explained_loss: delay.max(0.0), explained_gain: (-delay).max(0.0), ..self.own_time(seconds) }
+    }
+
+    /// For the time of one of the program's regions. The share `in_calls` of it absorbs the noise of the whole run.
+    pub fn region_time(&self, seconds: f64, in_calls: f64) -> Tolerance {
+        let wall = self.wall_time(seconds.max(self.seconds() / 10.0));
+        Tolerance { noise: self.own_time(seconds).noise.max(in_calls.min(1.0) * wall.noise), ..wall }
+    }
+
+    /// For lock waiting that was `share` of the baseline's run time. Holders that lose their cores multiply it.
+    pub fn lock_waiting(&self, share: f64) -> Tolerance {
+        let least = LEAST_SECONDS / self.seconds();
+        Tolerance {
+            threshold: self.rules.thresholds.lock_share.0.max(self.rules.thresholds.time.0 * share).max(least),
+            noise: 0.015 + 0.15 * share,
+            explained_loss: if self.is_busier() { share } else { 0.0 },
+            explained_gain: 0.0,
+        }
+    }
+
+    /// The noise in one rank's work, relative to the other ranks' work.
+    fn rank_noise(&self) -> f64 {
+        let seen = self.before.busy_seconds();
+        let steady = match () {
+            () if self.rules.noise.core_speed.is_some() => f64::INFINITY,
+            // All ranks see the same changes in the one core's speed.
+            () if self.is_on_one_core() => 0.0,
+            () if self.before.runs.get() >= 3 && seen.mean > 0.0 => STEADY_FACTOR * seen.sd / seen.mean,
+            () => f64::INFINITY,
+        };
+        self.speed_noise().min(steady.max(SPEED_NOISE[1]))
+    }
+
+    fn instruction_noise(&self) -> f64 {
+        // A thread's first milliseconds are not counted.
+        let unwatched = LEAST_SECONDS / 8.0 / self.idle_seconds();
+        unwatched + if self.latest.instructions_estimated { self.speed_noise() } else { 0.003 }
+    }
+
+    fn balance(&self, metric: Metric, balance: f64) -> Tolerance {
+        let (seconds, noise, delay) = match metric {
+            Metric::LoadBalance => (self.before.busy_seconds().mean, self.rank_noise(), 0.0),
+            Metric::WallBalance => (self.before.get(Metric::OutsideMpiSeconds).mean, self.speed_noise(), self.delay()),
+            _ => (self.idle_seconds(), self.instruction_noise(), 0.0),
+        };
+        let seconds = seconds.max(1e-6);
+        // By how much the balance falls when the slowest rank's work grows by this share.
+        let scale = (balance - 1.0 / f64::from(self.ranks())).max(balance / 4.0);
+        let fall = |share: f64| scale * share / (1.0 + share);
+        Tolerance {
+            threshold: fall(self.rules.thresholds.imbalance.0.max(LEAST_SECONDS / 2.0 / seconds)),
+            noise: scale * noise.max(LEAST_SECONDS / 8.0 / seconds),
+            explained_loss: fall(delay.max(0.0) / seconds),
+            explained_gain: fall((-delay).max(0.0) / seconds),
+        }
+    }
+
+    pub fn tolerance(&self, metric: Metric, before: f64, after: f64) -> Tolerance {
+        let thresholds = &self.rules.thresholds;
+        // What is small beside the run may double without harm.
+        let part = |share: f64| before.max(share * self.idle_seconds());
+        // A share also rises when the rest gets faster. This is its rise in the baseline's run time.
+        let in_time = after * self.after.get(Metric::RunSeconds).mean / self.seconds() - before;
+        match metric {
+            Metric::ComputeSeconds => self.own_time(part(0.25)),
+            Metric::BlockedSeconds => self.own_time(part(0.25).max(self.before.get(Metric::ComputeSeconds).mean)),
+            Metric::StartupSeconds => {
+                // Waits for a core are not timed during start-up, so it is assumed to have been delayed as much as the
+                // rest.
+                let (wall, scale) = (self.wall_time(part(0.5)), (before / self.seconds()).max(1.0));
+                Tolerance {
+                    threshold: wall.threshold.max(LEAST_STARTUP_SECONDS),
+                    noise: wall.noise.max(self.own_time(before).noise),
+                    explained_loss: wall.explained_loss * scale,
+                    explained_gain: wall.explained_gain * scale,
+                }
+            }
+            Metric::LoadBalance | Metric::WallBalance | Metric::InstructionBalance => {
+                // The same few milliseconds of imbalance are a larger share of less work.
+                let [old, new] = [self.before, self.after].map(|side| slowest_rank(side, metric).mean);
+                let shrunk = if new < old { new / old } else { 1.0 };
+                let in_old_work = (1.0 - after) * shrunk - (1.0 - before);
+                let mut tolerance = self.balance(metric, before);
+                tolerance.explained_loss += (before - after - in_old_work).min(before - after).max(0.0);
+                tolerance
+            }
+            Metric::MpiShare => {
+                let (wall, seconds) = (self.wall_time(0.0), self.seconds());
+                let tolerance = Tolerance {
+                    threshold: thresholds.mpi_share.0.max(wall.threshold / seconds),
+                    noise: wall.noise / seconds,
+                    explained_loss: wall.explained_loss / seconds,
+                    explained_gain: wall.explained_gain / seconds,
+                };
+                tolerance.confirmed_by(after - before, &[in_time, self.shown_in_run_time() / seconds])
+            }
+            Metric::LockShare => self.lock_waiting(before).confirmed_by(after - before, &[in_time]),
+            Metric::Instructions | Metric::UserInstructions => Tolerance {
+                threshold: thresholds.instructions.0 * before,
+                noise: self.instruction_noise() * before,
+                ..Tolerance::default()
+            },
+            Metric::MaxRssBytes => {
+                let threshold = (thresholds.memory.0 * before).max(LEAST_BYTES);
+                Tolerance { threshold, noise: 0.015 * before, ..Tolerance::default() }
+            }
+            _ => self.wall_time(part(0.5)),
+        }
+    }
+
+    pub fn doubt_if_busier(&self, comparison: &mut Comparison) {
+        if self.is_busier() {
+            comparison.doubt(Rationale::DoubtedForBusyCores);
+        }
+    }
+
+    /// A holder that loses its core causes one or two long waits, but not many, so busy cores explain only a few new
+    /// `waits`.
+    pub fn doubt_few_waits(&self, comparison: &mut Comparison, waits: f64) {
+        if waits < 10.0 {
+            self.doubt_if_busier(comparison);
+        }
+    }
+}
+
+/// The slowest rank's work, in the unit that the metric `balance` is based on.
+pub(crate) fn slowest_rank(side: &Program, balance: Metric) -> Value {
+    match balance {
+        Metric::LoadBalance => side.busy_seconds(),
+        Metric::WallBalance => side.get(Metric::OutsideMpiSeconds),
+        _ => Value::exactly(
+            (side.get(Metric::Instructions).mean + side.get(Metric::UserInstructions).mean) / side.get(balance).mean,
+        ),
+    }
+}

@@ -1,0 +1,120 @@
+//! The result of a check: a verdict for each comparison, for each program and for the whole.
+
+use serde::Serialize;
+
+use crate::metric::Metric;
+use crate::remark::{Rationale, Remark};
+
+/// The verdict of a whole is the last, in this order, that any of its parts has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Improved,
+    Inconclusive,
+    Regressed,
+    /// The runs cannot be compared with the baseline.
+    Error,
+}
+
+/// Only the names of programs, functions, paths and regions come from the trace, and need escaping.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CheckResult {
+    pub verdict: Verdict,
+    pub errors: Vec<Remark>,
+    pub notes: Vec<Remark>,
+    /// The worst first.
+    pub programs: Vec<ProgramResult>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProgramResult {
+    pub program: String,
+    /// `None` without MPI.
+    pub ranks: Option<u32>,
+    pub verdict: Verdict,
+    /// The number of complete runs.
+    pub runs: u32,
+    pub baseline_runs: u32,
+    pub errors: Vec<Remark>,
+    pub notes: Vec<Remark>,
+    /// The worst first.
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comparison {
+    pub metric: Metric,
+    /// `None` for a metric of the whole run. A budget has its patterns here and in `path`.
+    pub function: Option<String>,
+    pub path: Option<Vec<String>>,
+    /// The name of one of the program's own regions, or a budget's pattern.
+    pub region: Option<String>,
+    pub verdict: Verdict,
+    /// `before` and `after` are means over the runs. Only a budget can lack one.
+    pub before: Option<f64>,
+    pub after: Option<f64>,
+    /// The value beyond which the metric has regressed.
+    pub limit: Option<f64>,
+    /// True for a count that never varied in the baseline.
+    pub exact: bool,
+    pub budget: bool,
+    /// The number of runs, in the baseline too, that would make a change of this size certain.
+    pub runs_needed: Option<u32>,
+    pub reason: Option<Rationale>,
+    /// The rank with the highest value in the latest run, if the metric is one rank's and got worse.
+    pub rank: Option<u32>,
+    pub causes: Vec<Growth>,
+}
+
+/// What grew most: a call path, a function that computes, or a region between two calls.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Growth {
+    #[serde(rename = "figure")]
+    pub metric: Metric,
+    pub function: Option<String>,
+    pub path: Option<Vec<String>>,
+    pub region: Option<String>,
+    pub before: f64,
+    pub after: f64,
+}
+
+impl Growth {
+    pub(crate) const NONE: Self =
+        Self { metric: Metric::Seconds, function: None, path: None, region: None, before: 0.0, after: 0.0 };
+}
+
+impl Comparison {
+    pub(crate) fn new(metric: Metric, verdict: Verdict, before: f64, after: f64) -> Self {
+        Self {
+            metric,
+            function: None,
+            path: None,
+            region: None,
+            verdict,
+            before: Some(before),
+            after: Some(after),
+            limit: None,
+            exact: false,
+            budget: false,
+            runs_needed: None,
+            reason: None,
+            rank: None,
+            causes: Vec::new(),
+        }
+    }
+
+    /// Makes a regression inconclusive, for a reason that more runs would not remove.
+    pub(crate) fn doubt(&mut self, reason: Rationale) {
+        if self.verdict > Verdict::Improved {
+            (self.verdict, self.reason, self.runs_needed) = (Verdict::Inconclusive, Some(reason), None);
+        }
+    }
+}
+
+impl ProgramResult {
+    /// The number of runs that would settle every comparison that more runs can.
+    pub fn runs_needed(&self) -> Option<u32> {
+        self.comparisons.iter().filter_map(|comparison| comparison.runs_needed).max()
+    }
+}

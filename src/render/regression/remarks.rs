@@ -1,0 +1,135 @@
+//! A check's errors, notes and reasons in words. They quote nothing from the trace, so no format needs to escape them.
+
+use itertools::Itertools;
+use ranktrace_model::lists::name_ranks;
+use ranktrace_regression::{Flaw, Mixture, MixtureKind, Rationale, Remark};
+
+use super::words::label;
+
+pub fn remark_text(remark: &Remark) -> String {
+    use Remark::*;
+    let text = match remark {
+        IncompleteRun(number, flaw) => &format!("Run {number} is incomplete: {}.", flaw_text(flaw)),
+        UnreadableFiles(files) => &format!("Unreadable trace files: {files}."),
+        AllProgramsIgnored => "The rules ignore every program, so nothing was compared.",
+        NotInTrace => "It is in the baseline, but the trace has no run of it.",
+        MpiOnlyInBaseline => {
+            "The trace has no MPI calls, but the baseline has. The program may have failed early, or its calls \
+             escaped the hooks."
+        }
+        MpiOnlyInTrace => "The trace has MPI calls, but the baseline has none.",
+        RanksDiffer { before, after } => &format!(
+            "The number of ranks is {after}, but {before} in the baseline. Run it as before, or make a new baseline; \
+             `ranktrace diff` compares different sizes."
+        ),
+        OnlySetupCalls => {
+            "The trace has no MPI calls but those that start and end MPI, and the baseline has. The program may have \
+             given up early."
+        }
+        HelpersLeftOut(helpers) => &format!("Left out as helpers of an MPI job: runs without MPI ({helpers})."),
+        UnnamedFrames => {
+            "A binary is missing or was rebuilt after the run, so paths through it have no function names. Read the \
+             trace while the binaries are in place."
+        }
+        Rebuilt => {
+            "A binary was rebuilt between these runs. `run` adds to its directory, and every run there counts, so \
+             give each build a fresh one."
+        }
+        ArgumentsDiffer => {
+            "These runs had different arguments, and are taken as repeats all the same. Give each case a trace \
+             directory and a baseline of its own."
+        }
+        NotInBaseline => "It is not in the baseline. Make a new one to include it.",
+        NotInBaselineWithoutMpi => {
+            "The baseline has it only with MPI calls, and these runs have none. The program may have failed early."
+        }
+        NotInBaselineAtThisSize => {
+            "The baseline does not have it with this number of ranks. If these runs are left over, trace into a fresh \
+             directory; if they are meant, make a new baseline."
+        }
+        Renamed => "The baseline has it under another name.",
+        BaselineOfOneRun => {
+            "The baseline is one run, so all its counts are taken as exact. If some vary, make it from five."
+        }
+        CallsMoved { paths } => &format!(
+            "Calls moved between paths ({paths}) with no more in all, as when a function is renamed or inlined."
+        ),
+        RegionsDiffer { only_before, only_after } => &format!(
+            "Regions are not compared if only the baseline has them ({only_before}), or only these runs \
+             ({only_after})."
+        ),
+        IgnoredCallsChangedMessages => "The totals of messages are not compared, since ignored calls changed them.",
+        NotMeasured(metrics) => &format!(
+            "In the baseline, but not measured in these runs: {}. `ranktrace doctor` tells what a machine lacks.",
+            metrics.iter().copied().map(label).join(", ")
+        ),
+        WaitForCoresDiffers { is_longer } => &format!(
+            "These runs waited {} for cores than the baseline's, so a slowdown that shows only by the clock may pass.",
+            if *is_longer { "longer" } else { "less" }
+        ),
+    };
+    text.to_owned()
+}
+
+pub(super) fn texts(remarks: &[Remark]) -> Vec<String> {
+    remarks.iter().map(remark_text).collect()
+}
+
+fn flaw_text(flaw: &Flaw) -> String {
+    match flaw {
+        Flaw::MissingRanks(ranks) => format!("there is no trace of {}", name_ranks(ranks.iter().copied())),
+        Flaw::DamagedFile => "a file is damaged".into(),
+        Flaw::StillRunning => "it is still running".into(),
+        Flaw::LostEvents(events) => format!("events were dropped ({events})"),
+        Flaw::MissingEnd => "the end of a process is missing".into(),
+        Flaw::RecordingFailed => "its recording failed".into(),
+        Flaw::Died => "it was killed, crashed or aborted".into(),
+    }
+}
+
+pub(super) fn rationale(reason: Rationale) -> &'static str {
+    use Rationale::*;
+    match reason {
+        BudgetFitsNoProgram => {
+            "Its `program` fits no program of this trace. If that is meant, name it under `ignore.programs`."
+        }
+        BudgetFitsNoPath => "No call path of these runs has a function of that name.",
+        BudgetFitsNoRegion => "These runs have no region of that name.",
+        BudgetNotMeasured => "It has a budget, but was not measured in these runs.",
+        MovedBetweenPaths => "Other paths of this function make up for the change.",
+        ExactCountVaries => {
+            "It never varied in the baseline, but it varies between these runs. If the earlier ones are of other code \
+             or input, trace into a fresh directory. If not, a baseline of more runs would learn by how much."
+        }
+        PassedForBusyCores => "It is past its threshold, but these runs waited longer for cores.",
+        DoubtedForBusyCores => {
+            "The cores were shared more than in the baseline. One run on idle cores would settle it."
+        }
+        SlowestRankNoFaster => "The slowest rank is no faster than before.",
+        SlowestRankNoSlower => {
+            "The slowest rank is no slower than before. Either other ranks have less to do, or this machine is faster \
+             than the baseline's."
+        }
+        LatestBuildOnly => "This is of the latest build's runs alone. The trace also has runs of an earlier build.",
+        LatestRunOnly => {
+            "This is of the latest run alone; earlier runs in the trace are better. If those are of other code or \
+             input, trace into a fresh directory."
+        }
+    }
+}
+
+pub fn mixture_text(&Mixture { kind, function, metric, before, after, run }: &Mixture) -> String {
+    let how = match kind {
+        MixtureKind::NewBuild => "with a new build, so these runs are no repeats.",
+        MixtureKind::Jump => {
+            "and at no other time, so these runs seem to be no repeats. More runs would show if they are."
+        }
+        MixtureKind::SmallStep => "and at no other time. That is learned as noise, so such a change will pass.",
+    };
+    format!(
+        "The {} of {} go from {before} to {after} at its run {run} {how} `run` adds to its directory: if the earlier runs \
+         are of other code or input, trace into a fresh one.",
+        label(metric),
+        function.name()
+    )
+}
