@@ -7,11 +7,11 @@
 
 mod findings;
 pub mod marks;
-pub mod mpe;
+
 mod observer;
 pub mod place;
 pub mod profile;
-mod read;
+
 pub mod report;
 pub mod spread;
 mod sums;

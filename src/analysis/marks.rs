@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_model::marks::{Act, LabelKind, LabelTotal, Mark, MarkTotals, Phases};
-use ranktrace_model::{Event, Note, accumulate, seconds};
+use ranktrace_model::marks::{Act, LabelKind, Mark};
+use ranktrace_model::regions::{LabelTotal, MarkTotals, Phases};
+use ranktrace_model::{Event, Note, OpenCall, accumulate, seconds};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
@@ -70,20 +71,21 @@ pub struct Account(Phases);
 impl Account {
     /// In a range of time, a region counts if it begins there, and has the part of its time that lies there.
     #[inline]
-    pub fn count(&mut self, thread: i32, ns: i64, event: &Event, focus: &Focus) {
-        match *event {
-            Event::Mark(mark) => {
-                let act = match mark.act {
-                    act if focus.has_time(ns) => act,
-                    act if act.opens() => Act::Resume,
-                    act if act.closes() => Act::Suspend,
-                    _ => return,
-                };
-                self.0.mark(thread, focus.clamp(ns), &Mark { act, ..mark });
-            }
-            _ if self.0.is_idle() => {}
-            Event::Polled { .. } if !focus.has_time(ns) => {}
-            _ => self.0.count(thread, focus.clamp(ns), event),
+    pub fn mark(&mut self, thread: i32, ns: i64, mark: Mark, focus: &Focus) {
+        let act = match mark.act {
+            act if focus.has_time(ns) => act,
+            act if act.opens() => Act::Resume,
+            act if act.closes() => Act::Suspend,
+            _ => return,
+        };
+        self.0.mark(thread, focus.clamp(ns), &Mark { act, ..mark });
+    }
+
+    /// Takes an event of a call.
+    #[inline]
+    pub fn count(&mut self, thread: i32, call: &OpenCall, ns: i64, event: &Event) {
+        if !self.0.is_idle() {
+            self.0.count(thread, call, ns, event);
         }
     }
 

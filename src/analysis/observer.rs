@@ -2,9 +2,9 @@
 
 use ranktrace_model::Site;
 use ranktrace_symbols::CallPath;
-use ranktrace_trace::calls::{Mark, Participant};
 use ranktrace_trace::matching::{Message, WaitKind};
-use ranktrace_trace::timeline::Step;
+use ranktrace_trace::regions::Annotation;
+use ranktrace_trace::{Participant, Step};
 
 /// One wait. Times are nanoseconds on the run's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,17 +28,17 @@ pub struct Segment {
     pub end_ns: i64,
 }
 
-/// Hears the processes; then all steps, with the messages and marks among them; then each process's sites; then the
+/// Hears the processes; then all steps, with the messages and annotations among them; then each process's sites; then the
 /// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
-/// and the path keep to the report's focus. The MPI calls in MPE's files are retold as steps.
+/// and the path keep to the report's focus.
 pub trait Observer {
     /// A step's `process` is an index into them.
     fn processes(&mut self, _: &[Participant]) {}
     fn step(&mut self, _: &Step) {}
     fn message(&mut self, _: &Message) {}
-    fn mark(&mut self, _: &Mark) {}
-    /// Naming them may take a pass over the run.
-    fn hears_marks(&self) -> bool {
+    fn annotation(&mut self, _process: usize, _thread: i32, _: Annotation) {}
+    /// If it is false, the steps and the annotations are not told.
+    fn hears_steps(&self) -> bool {
         true
     }
     /// The paths go with the sites.
@@ -48,7 +48,7 @@ pub trait Observer {
 }
 
 impl Observer for () {
-    fn hears_marks(&self) -> bool {
+    fn hears_steps(&self) -> bool {
         false
     }
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use ranktrace_model::Function;
-use ranktrace_model::marks::MarkTotals;
+use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::usage::Refusal;
 use ranktrace_symbols::Unresolved;
-use ranktrace_trace::FileFault;
+use ranktrace_trace::{Defects, FileFault};
 
 /// Lists of ranks are in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -127,4 +127,18 @@ pub enum Condition {
     FlawedMarks(MarkTotals),
     /// The number of events that they dropped.
     LostEvents(u64),
+}
+
+impl Warning {
+    pub fn of_defects(defects: &Defects) -> Vec<Self> {
+        let counted = |count: u64, warning: fn(u64) -> Self| (count > 0).then(|| warning(count));
+        let others = [
+            defects.cut.map(|_| Self::MpeCut),
+            counted(defects.unpaired_starts, Self::UnpairedStarts),
+            counted(defects.unpaired_ends, Self::UnpairedEnds),
+            counted(defects.unknown_events, Self::UnknownEvents),
+            defects.has_nameless_states.then_some(Self::NamelessStates),
+        ];
+        defects.faults.iter().map(Self::from).chain(others.into_iter().flatten()).collect()
+    }
 }

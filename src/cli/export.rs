@@ -138,7 +138,8 @@ fn streamed(
 ) -> Result<Vec<String>> {
     let (bar, output) = (Bar::new("Exporting"), &arguments.output);
     let run = if arguments.clocks == Some(Clocks::Wall) { Cow::Borrowed(run) } else { run.aligned(&bar) };
-    let mut exporter = Exporter::new(&run, focus, &bar);
+    let source = run.source(focus, &bar);
+    let mut exporter = Exporter::new(&run, &*source, focus, &bar);
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {
         let mut tables = Tables::claim(output, &exporter.ranks())?;

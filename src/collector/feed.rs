@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::{Ordering, fence};
 
+use ranktrace_ring::file::{Front, Gauge};
 use ranktrace_ring::ring::{Cell, Consumer, Ring};
 use ranktrace_ring::slot::Slot;
 
 use crate::lane::{Bystander, Lane, Ledger, Prefetch};
-use crate::rings::{Front, Gauge};
 
 /// Slots or whole calls per turn, so that the file's buffer and size limit are looked at often enough.
 const TURN: usize = 512;

@@ -1,23 +1,21 @@
 //! Turns the slots of a process's rings into its trace. Internal to ranktrace: this API may change in any release.
 //!
-//! The flusher does that while the process lives, and saves all its state as a [checkpoint](rings::Checkpoint) before
+//! The flusher does that while the process lives, and saves all its state as a [checkpoint](checkpoint::Checkpoint) before
 //! it lets a ring's slots be overwritten. After a kill, [`recover`] goes on from the last checkpoint with the same
 //! code. So nothing here asks the operating system anything, and no state may make it panic.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used)]
 
+pub mod checkpoint;
 mod feed;
-pub mod first_block;
 mod lane;
 mod log;
 mod mail;
 mod names;
 mod objects;
-mod pages;
 mod recovery;
 mod requests;
-pub mod rings;
 mod scale;
 mod sieve;
 pub mod snapshot;
@@ -25,7 +23,5 @@ pub mod snapshot;
 pub use feed::{Feed, drain};
 pub use lane::{Bystander, Lane, Ledger, Prefetch};
 pub use log::Log;
-pub use names::Modules;
-pub use pages::{Mark, Pages};
 pub use recovery::{Leftover, Recovered, Unusable, recover};
 pub use scale::{Pair, Scale};

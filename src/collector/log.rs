@@ -2,64 +2,50 @@
 
 mod marks;
 
-use clog2::Body;
-use ranktrace_formats::plain;
-use ranktrace_model::marks::{Act, Phases};
-use ranktrace_model::{Event, Function, Gap, Note, OpenCall, Totals};
+use ranktrace_formats::Encoder;
+use ranktrace_formats::burst::Burst;
+use ranktrace_model::marks::Act;
+use ranktrace_model::regions::Phases;
+use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, PerCall, Stacks, Told, Totals};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::pages::Pages;
-use crate::sieve::{CallSet, Sieve};
+use crate::sieve::{CallKey, Sieve};
 use marks::Lexicon;
 
 pub(crate) use marks::Title;
 
+/// The calls that one thread is in, and what each has done so far.
+#[derive(Default, Serialize, Deserialize)]
+struct Calls {
+    stack: CallStack,
+    tallies: PerCall<CallTally>,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Log {
-    #[serde(skip)]
-    pub pages: Pages,
+    pub encoder: Encoder,
     pub totals: Totals,
-    /// The call that `thread` is in. Those of the other threads are `parked`, so that a run of one thread's events
-    /// needs no lookup.
-    open: OpenCall,
+    /// The calls of `thread`. Those of the other threads are `parked`, so that a run of one thread's events needs no
+    /// lookup.
+    calls: Calls,
     thread: u32,
-    parked: FxHashMap<u32, OpenCall>,
-    /// The calls whose states have been defined.
-    defined: CallSet,
-    /// The time of the last record.
-    latest: i64,
+    parked: FxHashMap<u32, Calls>,
+    /// How much of the process's tree of stacks is in the file.
+    stacks: Told,
     has_ended: bool,
     /// The two reasons for a pause: the program has asked for one, and the file system is not taking our writes.
     is_switched_off: bool,
     is_stalled: bool,
-    /// The format of the counts that go with each call, if any do.
-    cargo_format: String,
     sieve: Sieve,
     pub phases: Phases,
     #[serde(skip)]
     pub(crate) lexicon: Lexicon,
 }
 
-/// Direct access for the inner loop, which makes the checks of [`Log::event`] once for each call.
-pub(crate) struct Sheet<'a> {
-    /// Records go here.
-    pub room: &'a mut [u8],
-    pub rank: i32,
-    /// No record may be earlier.
-    pub latest: i64,
-    pub totals: &'a mut Totals,
-}
-
 impl Log {
-    pub fn new(pages: Pages, excluded: impl Iterator<Item = Function>) -> Self {
-        Self { pages, sieve: Sieve::new(excluded), ..Self::default() }
-    }
-
-    /// Before the first event.
-    pub fn set_cargo_format(&mut self, format: String) {
-        self.note(0, 0, &Note::CargoFormat(format.clone()));
-        self.cargo_format = format;
+    pub fn new(encoder: Encoder, excluded: impl Iterator<Item = Function>) -> Self {
+        Self { encoder, sieve: Sieve::new(excluded), ..Self::default() }
     }
 
     /// True once the timeline has ended, at its size limit or because none was asked of this rank.
@@ -72,9 +58,9 @@ impl Log {
         self.sieve.has_hidden()
     }
 
-    /// Whether a call of this function may go by a [`Sheet`], if any may.
+    /// Whether a call of this function may go into a [`Burst`], if any may.
     pub(crate) fn is_plain(&self, call: Function) -> bool {
-        self.has_ended || (self.defined.contains(call) && !self.sieve.excludes(call))
+        self.has_ended || (self.encoder.has_defined(call) && !self.sieve.excludes(call))
     }
 
     pub(crate) fn forget_thread(&mut self, thread: u32) {
@@ -83,8 +69,8 @@ impl Log {
 
     fn switch_to(&mut self, thread: u32) {
         let next = self.parked.get_mut(&thread).map(std::mem::take).unwrap_or_default();
-        let former = std::mem::replace(&mut self.open, next);
-        if former.entered.is_some() {
+        let former = std::mem::replace(&mut self.calls, next);
+        if former.stack.innermost().is_some() {
             *self.parked.entry(self.thread).or_default() = former;
         }
         self.thread = thread;
@@ -95,115 +81,87 @@ impl Log {
         if thread != self.thread {
             self.switch_to(thread);
         }
-        self.totals.count(&mut self.open, ns, event);
-        if !self.phases.is_idle() {
-            self.phases.count(thread as i32, ns, event);
+        let call = self.calls.stack.take(ns, event);
+        if let Some(call) = &call {
+            self.totals.count(call, self.calls.tallies.of(call), ns, event);
+            if !self.phases.is_idle() {
+                self.phases.count(thread as i32, call, ns, event);
+            }
         }
-        if !self.has_ended && self.sieve.passes(thread, event) {
-            self.write(thread, ns, event);
+        if !self.has_ended && self.sieve.passes((thread, call.map_or(0, |call| call.depth)), event) {
+            self.encoder.event(thread, ns, event);
         }
         self.write_news(thread, ns);
     }
 
-    fn write(&mut self, thread: u32, ns: i64, event: &Event) {
-        self.latest = self.latest.max(ns);
-        let time = plain::seconds(self.latest);
-        if let Event::Enter { call, .. } = *event
-            && self.defined.insert(call)
-        {
-            self.append_rarely(thread, plain::define_state(call, &self.cargo_format));
-        }
-        if ns < self.latest {
-            self.append_rarely(thread, plain::earlier(self.latest.abs_diff(ns)));
-        }
-        plain::encode(
-            event,
-            #[inline(always)]
-            |body| self.pages.append(time, thread, body),
-        );
-    }
-
-    /// `None` while every event has to pass the sieve.
+    /// Direct access for the fast path, which makes the checks of [`Log::event`] once for many calls. `None` while
+    /// every event has to pass the filter.
     #[inline]
-    pub(crate) fn sheet(&mut self) -> Option<Sheet<'_>> {
-        let (rank, latest) = (self.pages.rank, self.latest);
-        let sheet = Sheet { room: self.pages.window(!self.has_ended), rank, latest, totals: &mut self.totals };
-        (self.has_ended || self.sieve.is_idle()).then_some(sheet)
+    pub(crate) fn burst(&mut self, thread: u32) -> Option<(Burst<'_>, &mut Totals)> {
+        (self.has_ended || self.sieve.is_idle())
+            .then(|| (self.encoder.burst(thread, !self.has_ended), &mut self.totals))
     }
 
-    /// Keeps what was written on a [`Sheet`], unless the timeline has ended.
+    /// Keeps what was written in a burst, unless the timeline has ended. If the burst `is_full`, the next gets more room.
     #[inline]
-    pub(crate) fn keep(&mut self, bytes: usize, latest: i64) {
+    pub(crate) fn keep(&mut self, thread: u32, bytes: usize, latest: i64, is_full: bool) {
         if !self.has_ended {
-            self.latest = latest;
-            self.pages.advance(bytes);
+            self.encoder.keep(bytes, latest);
+            if is_full {
+                self.encoder.make_room(thread);
+            }
         }
-    }
-
-    /// Starts a new block, for a [`Sheet`] with more room.
-    pub(crate) fn turn_sheet(&mut self, thread: u32) {
-        if !self.has_ended {
-            self.pages.close_block(plain::seconds(self.latest), thread);
-        }
-    }
-
-    #[inline(never)]
-    fn append_rarely(&mut self, thread: u32, body: Body) {
-        self.pages.append(plain::seconds(self.latest), thread, body);
     }
 
     pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
         self.totals.count_note(note);
-        if matches!(note, Note::Site(_) | Note::Module(_) | Note::Suspended { .. })
-            | (!self.has_ended && self.sieve.passes_note(note))
-        {
-            self.write_note(thread, ns, note);
+        if matches!(note, Note::Site(_) | Note::Suspended { .. }) | (!self.has_ended && self.sieve.passes_note(note)) {
+            self.encoder.note(thread, ns, note);
         }
         self.write_news(thread, ns);
+    }
+
+    /// Writes the stacks that the file lacks, also after the timeline's end. That must precede a note that names one.
+    pub fn write_stacks(&mut self, stacks: &Stacks) {
+        Note::defining(stacks, &mut self.stacks).for_each(|note| self.encoder.note(0, 0, &note));
     }
 
     #[inline]
     fn write_news(&mut self, thread: u32, ns: i64) {
         while let Some(note) = self.sieve.news.pop() {
-            self.write_note(thread, ns, &note);
+            self.encoder.note(thread, ns, &note);
         }
     }
 
-    fn write_note(&mut self, thread: u32, ns: i64, note: &Note) {
-        self.latest = self.latest.max(ns);
-        plain::encode_note(&note.to_bytes()).for_each(|body| self.append_rarely(thread, body));
-    }
-
-    /// Writes a stored note, also after the timeline's end.
-    pub fn write_stored(&mut self, note: &[u8]) {
-        plain::encode_note(note).for_each(|body| self.append_rarely(0, body));
-    }
-
+    /// Also after the timeline's end.
     pub fn write_totals(&mut self) {
-        self.write_stored(&Note::Totals(Box::new(self.totals.clone())).to_bytes());
-        self.write_mark_totals();
+        self.encoder.note(0, 0, &Note::Totals(Box::new(self.totals.clone())));
+        if !self.phases.totals.is_empty() {
+            self.encoder.note(0, 0, &Note::MarkTotals(Box::new(self.phases.totals.clone())));
+        }
     }
 
-    /// Ends the states that are open in the timeline, and returns the threads that are in a call.
-    fn close_states(&mut self, ns: i64) -> Vec<u32> {
-        let calls = self.parked.iter().chain([(&self.thread, &self.open)]);
-        let open: Vec<_> = calls.filter_map(|(&thread, open)| Some((thread, open.entered?.0))).collect();
+    /// Ends the calls and regions that are open in the timeline, and returns all open calls.
+    fn close_states(&mut self, ns: i64) -> Vec<CallKey> {
+        let threads = self.parked.iter().chain([(&self.thread, &self.calls)]);
+        let open: Vec<_> =
+            threads.flat_map(|(&thread, calls)| calls.stack.iter().rev().map(move |&call| (thread, call))).collect();
         for &(thread, call) in &open {
-            if !self.sieve.hides(thread) {
-                self.write(thread, ns, &Event::left_open(call));
+            if !self.sieve.hides((thread, call.depth)) {
+                self.encoder.event(thread, ns, &Event::left_open(call.function));
             }
         }
         if !self.sieve.is_paused() {
             self.write_open_regions(ns, Act::Suspend);
         }
-        open.into_iter().map(|(thread, _)| thread).collect()
+        open.into_iter().map(|(thread, call)| (thread, call.depth)).collect()
     }
 
     /// Ends the timeline, unless it has ended.
     pub fn end(&mut self, why: Gap) {
         if !self.has_ended {
-            self.close_states(self.latest);
-            self.write_note(0, self.latest, &Note::Gap(why));
+            self.close_states(self.encoder.latest());
+            self.encoder.note(0, self.encoder.latest(), &Note::Gap(why));
             (self.has_ended, self.sieve) = (true, Sieve::default());
         }
     }
@@ -217,8 +175,8 @@ impl Log {
     /// Pauses the timeline because too much of it waits to be written. Totals go on.
     pub fn pause_for_stall(&mut self) {
         if !std::mem::replace(&mut self.is_stalled, true) && !self.has_ended {
-            self.write_note(0, self.latest, &Note::WritesStalled);
-            self.pause_or_resume(0, self.latest);
+            self.encoder.note(0, self.encoder.latest(), &Note::WritesStalled);
+            self.pause_or_resume(0, self.encoder.latest());
         }
     }
 
@@ -236,13 +194,13 @@ impl Log {
         }
         if on {
             let (unseen, postings) = self.sieve.resume();
-            self.write_note(thread, ns, &Note::Resumed(Box::new(unseen)));
-            postings.iter().for_each(|post| self.write(thread, ns, post));
-            self.write_open_regions(ns.max(self.latest), Act::Resume);
+            self.encoder.note(thread, ns, &Note::Resumed(Box::new(unseen)));
+            postings.iter().for_each(|post| self.encoder.event(thread, ns, post));
+            self.write_open_regions(ns.max(self.encoder.latest()), Act::Resume);
         } else {
-            let threads = self.close_states(ns.max(self.latest));
-            self.sieve.pause(threads);
-            self.write_note(thread, ns, &Note::Gap(Gap::Paused));
+            let calls = self.close_states(ns.max(self.encoder.latest()));
+            self.sieve.pause(calls);
+            self.encoder.note(thread, ns, &Note::Gap(Gap::Paused));
         }
     }
 }

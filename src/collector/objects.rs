@@ -2,7 +2,7 @@
 //! its freeing for as long as requests need it.
 
 use ranktrace_model::snapshot::{Collective, Letters, Mail, ObjectState};
-use ranktrace_model::{Function, Object, ObjectId, Peer, SiteId};
+use ranktrace_model::{Object, ObjectId, Peer, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -149,14 +149,13 @@ impl Objects {
         self.former.iter().chain(&self.known).take(most).map(|known| 1 + known.mail.len()).sum()
     }
 
-    /// `call` names a site's function.
-    pub fn states(&self, call: impl Fn(SiteId) -> Option<Function>) -> Vec<ObjectState> {
+    pub fn states(&self) -> Vec<ObjectState> {
         let state = |known: &Known| {
             let numbers = (1..=known.collectives).rev().take(RECENT);
             let recent = numbers.map_while(|number| {
                 let (site, root, size) = known.recent[number as usize % RECENT];
                 let (site, size) = (SiteId(site), u32::try_from(size).ok());
-                Some(Collective { call: call(site)?, site, root: Peer(root), size })
+                (site.0 != u32::MAX).then_some(Collective { site, root: Peer(root), size })
             });
             let mut recent: Vec<_> = recent.collect();
             recent.reverse();

@@ -5,16 +5,16 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 
-use ranktrace_model::snapshot::{Extent, Sealed, Snapshot};
-use ranktrace_model::{Note, Process, State};
+use ranktrace_formats::{Pages, first_block};
+use ranktrace_model::snapshot::Snapshot;
+use ranktrace_model::{Note, Process, Stacks, State};
+use ranktrace_ring::file as rings;
+use ranktrace_ring::file::{Front, Gauge, Label};
 use ranktrace_ring::ring::Cell;
 
+use crate::checkpoint::{Checkpoint, LAYOUT};
 use crate::feed::{Feed, drain};
-use crate::first_block;
 use crate::lane::{Bystander, Lane, Ledger, Prefetch};
-use crate::names::Modules;
-use crate::pages::Pages;
-use crate::rings::{self, Checkpoint, Front, Gauge, Label};
 use crate::snapshot::{self, Fitted};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ impl Leftover {
         for area in [0, rings::AREA_BYTES] {
             let start = read(area, Label::BYTES as u64)?;
             let (start, checksum) = start.split_at(Label::BYTES - 4);
-            if postcard::from_bytes(start).is_ok_and(|layout: u32| layout != 0 && layout != rings::LAYOUT) {
+            if postcard::from_bytes(start).is_ok_and(|layout: u32| layout != 0 && layout != LAYOUT) {
                 return Err(Unusable::OtherVersion);
             }
             let Ok(label) = postcard::from_bytes::<Label>(start) else { continue };
@@ -136,21 +136,21 @@ pub struct Recovered {
 }
 
 /// A dead process has no perf events, and its memory is at hand.
-struct Nobody(Modules);
+struct Nobody(Stacks);
 
 impl Bystander for Nobody {
-    fn modules(&mut self) -> &mut Modules {
+    fn stacks(&mut self) -> &mut Stacks {
         &mut self.0
     }
 }
 
 impl Prefetch for Nobody {}
 
-/// `process` is the header of the file. `last_usage` finds the last [`Note::Usage`] from an offset on, as stored.
-pub fn recover(
+/// `process` is the header of the file, and `notes_from` reads the file's notes from an offset on.
+pub fn recover<I: Iterator<Item = Note>>(
     leftover: &Leftover,
     process: &Process,
-    last_usage: impl FnOnce(u64) -> Option<Vec<u8>>,
+    notes_from: impl FnOnce(u64) -> I,
 ) -> Result<Recovered, Unusable> {
     let Checkpoint::<Ledger, Lane> { end, heartbeat_ns, lanes, retired, mut ledger } =
         postcard::from_bytes(&leftover.checkpoint).map_err(|_| Unusable::Damaged)?;
@@ -160,8 +160,15 @@ pub fn recover(
         return Err(Unusable::Damaged);
     }
     let rank = process.world.as_ref().map_or(0, |world| world.rank as i32);
-    ledger.log.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
+    ledger.log.encoder.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
     let mut nobody = Nobody(define(&mut ledger, &leftover.definitions).ok_or(Unusable::Damaged)?);
+
+    // The file may go on past the checkpoint. The samples there cannot be had again, and their stacks keep their ids.
+    let mut usage = None;
+    for note in notes_from(end) {
+        note.define(&mut nobody.0);
+        usage = Some(note).filter(|note| matches!(note, Note::Usage(_))).or(usage);
+    }
 
     let mut places: Vec<_> = leftover.places.iter().map(|bytes| Place::new(bytes, leftover.slots)).collect();
     places.retain(|place| !retired.contains(&place.front.serial.get()));
@@ -200,34 +207,32 @@ pub fn recover(
     let process = Process { heartbeat_ns, state, rings: None, ..process.clone() };
     let standing: Vec<_> = feeds.iter().collect();
     let snapshot = snapshot::whole(&mut ledger, &standing, &nobody.0);
-    let sealed = match snapshot::fitted(&mut ledger, &standing, &nobody.0) {
-        Fitted::Whole(sealed) => sealed,
-        Fitted::Brief(brief) => {
-            let extent = Extent::Brief { whole_at: Some(ledger.log.pages.end()) };
-            ledger.log.write_stored(&Note::Snapshot(Sealed::new(&snapshot)).to_bytes());
-            Sealed::new(&Snapshot { extent, ..brief })
-        }
-    };
-
+    let fitted = snapshot::fitted(&mut ledger, &standing, &nobody.0);
+    let stored = fitted.stored(Some(ledger.log.encoder.pages.end()));
+    if let Fitted::Brief(_) = fitted {
+        ledger.log.encoder.note(0, 0, &Note::Snapshot(Box::new(snapshot.clone())));
+    }
     let died = heartbeat_ns.saturating_sub(process.origin_ns);
     feeds.iter_mut().for_each(|feed| feed.lane.abandon(feed.front, died, &mut ledger, &mut nobody));
     ledger.log.write_totals();
-    last_usage(end).inspect(|usage| ledger.log.write_stored(usage));
-    let head = first_block::encode(&process, ledger.threads(), sealed);
-    Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.pages.into_tail() })
+    ledger.log.write_stacks(&nobody.0);
+    usage.inspect(|usage| ledger.log.encoder.note(0, 0, usage));
+    let head = first_block::encode(&process, ledger.threads(), stored);
+    Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.encoder.pages.into_tail() })
 }
 
-/// Gives the ledger back its sites and labels, and returns the modules.
-fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Modules> {
-    let mut modules = Modules::default();
+/// Gives the ledger back its sites and labels, and returns the stacks.
+fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Stacks> {
+    let mut stacks = Stacks::default();
     while !definitions.is_empty() {
         let note;
         (note, definitions) = postcard::take_from_bytes(definitions).ok()?;
-        match note {
-            Note::Module(module) => modules.intern(module).1?,
-            Note::Site(site) => ledger.sites.intern(site).1?,
-            _ => ledger.log.learn(&note).then_some(note)?,
+        let is_new = match note {
+            Note::Site(site) => ledger.sites.intern(site.call, site.stack).1,
+            Note::Label(_) | Note::Described(_) => ledger.log.learn(&note),
+            _ => note.define(&mut stacks),
         };
+        is_new.then_some(())?;
     }
-    Some(modules)
+    Some(stacks)
 }

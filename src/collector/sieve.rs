@@ -12,23 +12,8 @@ use crate::mail::Way;
 /// A pause counts so many kinds of message: by communicator, peer and tag.
 const MAX_KINDS: usize = 1 << 16;
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct CallSet([u64; Function::LISTED.len().div_ceil(64)]);
-
-impl CallSet {
-    #[inline]
-    pub fn contains(&self, call: Function) -> bool {
-        self.0[call.index() / 64] >> (call.index() % 64) & 1 != 0
-    }
-
-    /// Returns whether it is new.
-    #[inline]
-    pub fn insert(&mut self, call: Function) -> bool {
-        let is_new = !self.contains(call);
-        self.0[call.index() / 64] |= 1 << (call.index() % 64);
-        is_new
-    }
-}
+/// A thread, and the depth of one of its open calls.
+pub(crate) type CallKey = (u32, u8);
 
 /// An open call that the timeline does not show.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -60,15 +45,14 @@ struct Pause {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sieve {
-    excluded: CallSet,
+    excluded: FxHashSet<Function>,
     /// Those of which readers have been told.
-    announced: CallSet,
+    announced: FxHashSet<Function>,
     /// The sites of excluded polls, whose runs are excluded with them.
     excluded_polls: FxHashMap<u32, Function>,
     identities: FxHashMap<ObjectId, u64>,
     pause: Option<Pause>,
-    /// By thread.
-    calls: FxHashMap<u32, Hidden>,
+    calls: FxHashMap<CallKey, Hidden>,
     postings: FxHashMap<PostingId, Posting>,
     serial: u64,
     requests: FxHashSet<RequestId>,
@@ -80,13 +64,11 @@ pub(crate) struct Sieve {
 
 impl Sieve {
     pub fn new(excluded: impl Iterator<Item = Function>) -> Self {
-        let mut sieve = Self::default();
-        excluded.for_each(|call| _ = sieve.excluded.insert(call));
-        sieve
+        Self { excluded: excluded.collect(), ..Self::default() }
     }
 
     pub fn excludes(&self, call: Function) -> bool {
-        self.excluded.contains(call)
+        self.excluded.contains(&call)
     }
 
     pub fn has_hidden(&self) -> bool {
@@ -97,9 +79,9 @@ impl Sieve {
         self.pause.is_some()
     }
 
-    /// Whether the thread's open call is hidden.
-    pub fn hides(&self, thread: u32) -> bool {
-        self.calls.contains_key(&thread)
+    /// Whether an open call is hidden.
+    pub fn hides(&self, key: CallKey) -> bool {
+        self.calls.contains_key(&key)
     }
 
     /// Whether all events of a whole call pass, if its function is not excluded.
@@ -108,10 +90,10 @@ impl Sieve {
         self.pause.is_none() && self.postings.is_empty() && self.requests.is_empty()
     }
 
-    /// The open calls of these threads are hidden from here on.
-    pub fn pause(&mut self, threads: Vec<u32>) {
+    /// These open calls are hidden from here on.
+    pub fn pause(&mut self, calls: Vec<CallKey>) {
         (self.pause, self.has_hidden) = (Some(Pause::default()), true);
-        threads.into_iter().for_each(|thread| _ = self.calls.entry(thread).or_default());
+        calls.into_iter().for_each(|key| _ = self.calls.entry(key).or_default());
     }
 
     /// What the pause hid, and the `Post`s of its receives that are still pending, which are shown from here on.
@@ -151,7 +133,7 @@ impl Sieve {
     }
 
     #[inline]
-    pub fn passes(&mut self, thread: u32, event: &Event) -> bool {
+    pub fn passes(&mut self, key: CallKey, event: &Event) -> bool {
         match *event {
             Event::Enter { call, site } => {
                 let poll = (call == Function::MPI_polling).then(|| self.excluded_polls.get(&site.0).copied()).flatten();
@@ -160,7 +142,7 @@ impl Sieve {
                     return true;
                 }
                 self.news.extend(excluded.filter(|&call| self.announced.insert(call)).map(Note::Excluded));
-                self.calls.insert(thread, Hidden { excluded: excluded.is_some(), operations: 0 });
+                self.calls.insert(key, Hidden { excluded: excluded.is_some(), operations: 0 });
                 self.has_hidden = true;
                 false
             }
@@ -168,11 +150,11 @@ impl Sieve {
                 self.identities.remove(&object);
                 true
             }
-            _ => !self.has_hidden || self.passes_within(thread, event),
+            _ => !self.has_hidden || self.passes_within(key, event),
         }
     }
 
-    fn passes_within(&mut self, thread: u32, event: &Event) -> bool {
+    fn passes_within(&mut self, key: CallKey, event: &Event) -> bool {
         match *event {
             Event::Receive { posting, from, tag, .. } => {
                 let Some(hidden) = self.postings.remove(&posting) else { return true };
@@ -188,21 +170,21 @@ impl Sieve {
                 }
             }
             Event::Completed { request, .. } => return !self.requests.remove(&request),
-            _ => match self.calls.get(&thread) {
-                Some(&call) => self.hide(thread, call, event),
+            _ => match self.calls.get(&key) {
+                Some(&call) => self.hide(key, call, event),
                 None => return true,
             },
         }
         false
     }
 
-    fn hide(&mut self, thread: u32, mut call: Hidden, event: &Event) {
+    fn hide(&mut self, key: CallKey, mut call: Hidden, event: &Event) {
         let identity = |object| self.identities.get(&object).copied().unwrap_or_default();
         match *event {
             Event::Leave { outcome, request, .. } => {
                 let requests = std::iter::successors(request, |request| Some(request.next()));
                 self.requests.extend(requests.take(call.operations.min(1 << 24) as usize));
-                self.calls.remove(&thread);
+                self.calls.remove(&key);
                 if outcome == Outcome::Failed && !call.excluded {
                     // Its receive would be shown as pending, if it has one.
                     self.miscount();
@@ -231,7 +213,7 @@ impl Sieve {
             _ => return,
         }
         call.operations = call.operations.wrapping_add(1);
-        self.calls.insert(thread, call);
+        self.calls.insert(key, call);
     }
 
     fn count(&mut self, kind: (u64, Peer, i32), way: Way) {

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use ranktrace_formats::first_block::{SNAPSHOT_BYTES, StoredSnapshot};
 use ranktrace_model::function::{Argument, Shape};
-use ranktrace_model::snapshot::{Awaits, Extent, Operation, Place, Sealed, Snapshot, Thread};
-use ranktrace_model::{Function, Note, Role, SiteId};
+use ranktrace_model::snapshot::{Awaits, Extent, Operation, Place, Snapshot, Thread};
+use ranktrace_model::{Function, Role, SiteId, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::feed::Feed;
-use crate::first_block::SNAPSHOT_BYTES;
 use crate::lane::{Lane, Ledger, Open};
-use crate::names::Modules;
 
 /// So many operations and counts never fit in the first block.
 const TOO_MANY_ROWS: usize = SNAPSHOT_BYTES / 6;
@@ -48,38 +47,49 @@ pub fn whole_fits_in(bytes: usize, ledger: &Ledger) -> bool {
 }
 
 /// All there is to say.
-pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Snapshot {
+pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks) -> Snapshot {
     ledger.requests.objects.settle();
     let mut builder = Builder::new(ledger, feeds);
     builder.list_operations();
-    let objects = ledger.requests.objects.states(|site| Some(ledger.sites.get(site)?.call));
+    let objects = ledger.requests.objects.states();
     let threads = feeds.iter().map(|feed| builder.thread(feed)).collect();
-    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, ledger, modules)
+    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, ledger, stacks)
 }
 
 /// What goes into the first block.
 pub enum Fitted {
-    Whole(Sealed),
+    Whole(StoredSnapshot),
     /// It has room for `whole_at`.
     Brief(Snapshot),
 }
 
-pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Fitted {
-    /// What a note's and a seal's own bytes and an offset may add.
-    const SPARE: usize = 16;
-    let fits = |sealed: &Sealed| Note::Snapshot(sealed.clone()).to_bytes().len() + SPARE <= SNAPSHOT_BYTES;
-    if ledger.requests.rows(TOO_MANY_ROWS) < TOO_MANY_ROWS {
-        let sealed = Sealed::new(&whole(ledger, feeds, modules));
-        if fits(&sealed) {
-            return Fitted::Whole(sealed);
+impl Fitted {
+    /// `whole_at` is where the file has the whole snapshot, if it does.
+    pub fn stored(&self, whole_at: Option<u64>) -> StoredSnapshot {
+        match self {
+            Self::Whole(stored) => stored.clone(),
+            Self::Brief(brief) => {
+                StoredSnapshot::new(Snapshot { extent: Extent::Brief { whole_at }, ..brief.clone() }, 0)
+                    .unwrap_or_default()
+            }
         }
+    }
+}
+
+pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks) -> Fitted {
+    /// What the offset of the whole snapshot may add to a brief one.
+    const SPARE: usize = 16;
+    if ledger.requests.rows(TOO_MANY_ROWS) < TOO_MANY_ROWS
+        && let Some(stored) = StoredSnapshot::new(whole(ledger, feeds, stacks), 0)
+    {
+        return Fitted::Whole(stored);
     }
     let mut builder = Builder::new(ledger, feeds);
     let mut threads: Vec<_> = feeds.iter().take(TOO_MANY_ROWS).map(|feed| builder.thread(feed)).collect();
     loop {
         let extent = Extent::Brief { whole_at: None };
-        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, ledger, modules);
-        if threads.is_empty() || fits(&Sealed::new(&brief)) {
+        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, ledger, stacks);
+        if threads.is_empty() || StoredSnapshot::new(brief.clone(), SPARE).is_some() {
             return Fitted::Brief(brief);
         }
         threads.truncate(threads.len() / 2);
@@ -87,20 +97,17 @@ pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules) -> Fitted
 }
 
 /// Adds what holds for the whole process, and the definitions of what the snapshot names.
-fn finish(snapshot: Snapshot, ledger: &Ledger, modules: &Modules) -> Snapshot {
+fn finish(mut snapshot: Snapshot, ledger: &Ledger, stacks: &Stacks) -> Snapshot {
     let of_threads = snapshot.threads.iter().filter_map(|thread| thread.place.site());
     let of_objects = snapshot.objects.iter().flat_map(|state| &state.recent).map(|collective| collective.site);
     let named: BTreeSet<SiteId> =
         of_threads.chain(of_objects).chain(snapshot.operations.iter().map(|operation| operation.site)).collect();
-    let sites: Vec<_> = named.into_iter().filter_map(|site| ledger.sites.get(site).cloned()).collect();
-    let named: BTreeSet<u32> = sites.iter().flat_map(|site| &site.frames).filter_map(|frame| frame.module).collect();
+    named.into_iter().filter_map(|site| ledger.sites.get(site)).for_each(|site| snapshot.add_site(site, stacks));
     Snapshot {
         lossy: ledger.log.totals.lost_events != 0,
         thread_multiple: ledger.thread_multiple,
         mpi_progress_ns: ledger.mpi_progress.map(|ns| ledger.scale.monotonic(ns)),
         progress_ns: ledger.scale.monotonic(ledger.progress),
-        modules: named.into_iter().filter_map(|id| modules.all.get(id as usize).cloned()).collect(),
-        sites,
         ..snapshot
     }
 }
@@ -154,6 +161,7 @@ impl<'a> Builder<'a> {
                 last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (lane.since, Place::Polling { site }),
                 last => (last, Place::Outside { last: Some(site) }),
             },
+            Some(open) if open.call.role() == Role::Scope => (lane.since, Place::Outside { last: lane.last }),
             Some(open) => {
                 (open.since, Place::In { site: open.site, awaits: self.awaits(feed, open).unwrap_or(Awaits::Unknown) })
             }

@@ -3,13 +3,13 @@
 use std::hash::BuildHasher;
 
 use clog2::{BareEvent, Body, CargoEvent, EventDef, MessageEvent, StateDef, Text};
-use rustc_hash::FxBuildHasher;
-
-use crate::plain::FIRST_EVENT;
 use ranktrace_model::marks::{
     Act, Cargo, Descriptions, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER, Label, LabelId, LabelKind, Mark,
 };
+use rustc_hash::FxBuildHasher;
 
+/// Far above the events that MPE hands out. Those of calls lie from here on.
+pub(crate) const END_OF_MPE_EVENTS: i32 = 100_000;
 /// The events of names lie from here on.
 const FIRST_HASHED: i32 = 1 << 30;
 const ACT_SHIFT: u32 = 29;
@@ -26,7 +26,7 @@ pub fn events(kind: LabelKind, name: &str, numbers: Option<[i32; 2]>, level: usi
         {
             pair
         }
-        Some(pair @ [solo @ FIRST_SOLO_NUMBER..FIRST_EVENT, same]) if solo == same => pair,
+        Some(pair @ [solo @ FIRST_SOLO_NUMBER..END_OF_MPE_EVENTS, same]) if solo == same => pair,
         _ => {
             let start =
                 FIRST_HASHED | (FxBuildHasher.hash_one((kind, name, numbers, level)) as i32 & (FIRST_HASHED - 2));
@@ -87,5 +87,5 @@ pub(crate) fn read(BareEvent { event, pad }: BareEvent, cargo: Option<Cargo>) ->
 }
 
 pub fn is_of_mark(event: i32) -> bool {
-    matches!(event, FIRST_STATE_NUMBER..FIRST_EVENT | FIRST_HASHED..)
+    matches!(event, FIRST_STATE_NUMBER..END_OF_MPE_EVENTS | FIRST_HASHED..)
 }

@@ -1,35 +1,34 @@
-//! How events and notes are spelled in standard CLOG2 records, and read back.
+//! Events and notes as standard CLOG2 records.
 //!
 //! Calls are states and messages are MSGEVTs, all in world ranks, so Jumpshot draws them. The rest travels in pads and
 //! in the two record types that MPE's tools keep and never draw: COLLEVT for small facts, CONSTDEF for notes. Pads are
 //! big-endian. A process's records start with its [`Note::Process`], before anything that is drawn.
 
 use clog2::{
-    BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Record, StateDef, Text,
-    Uuid,
+    BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, StateDef, Text, Uuid,
 };
 use ranktrace_model::function::Group;
-use ranktrace_model::{Event, Function, Note, ObjectId, Outcome, Peer, PostingId, RequestId, Role, SiteId};
+use ranktrace_model::{Event, Function, Note, ObjectId, Peer, Role, SiteId};
 
 use crate::marks;
 
-/// The version of this spelling. Every CONSTDEF of ours carries it.
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of the trace format. Every CONSTDEF of ours carries it.
+pub const FORMAT_VERSION: u8 = 2;
 
 /// A call's state starts with this event plus twice its id: far above the ids that MPE hands out.
-pub(crate) const FIRST_EVENT: i32 = 100_000;
+pub(crate) const FIRST_EVENT: i32 = marks::END_OF_MPE_EVENTS;
 
 /// A note's CONSTDEFs have the event `RT`, the format version, two flags and the number of bytes carried.
 const NOTE_MARK: [u8; 2] = *b"RT";
-const FIRST_PIECE: u8 = 0x80;
-const LAST_PIECE: u8 = 0x40;
+pub(crate) const FIRST_PIECE: u8 = 0x80;
+pub(crate) const LAST_PIECE: u8 = 0x40;
 /// The bytes of a note that one CONSTDEF carries.
 pub const PIECE_BYTES: usize = 36;
 /// Readers take a longer note for a damaged one.
 pub const MAX_NOTE_BYTES: usize = 64 << 20;
 
 /// A COLLEVT's event has one of these in its top four bits, and an object or site in the rest.
-mod carrier {
+pub(crate) mod carrier {
     pub const POST: u32 = 1;
     pub const WITHDRAWN: u32 = 2;
     pub const PROBE: u32 = 3;
@@ -48,9 +47,9 @@ mod carrier {
 }
 
 /// An entry's pad with this bit holds a site, and the object and the bytes of a collective with no root.
-const JOINED: u32 = 1 << 31;
+pub(crate) const JOINED: u32 = 1 << 31;
 /// The widths of those three, from the lowest bit up.
-const JOINED_BITS: [u32; 3] = [14, 7, 10];
+pub(crate) const JOINED_BITS: [u32; 3] = [14, 7, 10];
 
 #[inline(always)]
 fn carry(kind: u32, id: u32, small: i32, large: u64) -> Body {
@@ -64,7 +63,7 @@ fn carry(kind: u32, id: u32, small: i32, large: u64) -> Body {
 }
 
 #[inline(always)]
-fn pair(low: i32, high: u32) -> u64 {
+pub(crate) fn pair(low: i32, high: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low as u32)
 }
 
@@ -90,8 +89,8 @@ pub fn declare_row(row: i32) -> Body {
     Body::Comm(CommEvent { action: CommEvent::WORLD, icomm: 0, rank: row, world_rank: row, uuid: world_entry().uuid })
 }
 
-/// Names a call's state. It must precede the call's first event. `format` is that of the last
-/// [`Note::CargoFormat`], or empty.
+/// Names a function's state for MPE's tools, as a [`Note::Function`] names it for ours. Both must precede the
+/// function's first event. `format` is that of the last [`Note::CargoFormat`], or empty.
 pub fn define_state(call: Function, format: &str) -> Body {
     let color = match call.spec().group {
         Group::Setup => "gray",
@@ -179,10 +178,33 @@ pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
     });
 }
 
+/// A note's bytes, after their checksum. Some notes are rewritten in place, so a reader may meet one half rewritten.
+pub fn store(note: &Note) -> Vec<u8> {
+    // Only a sequence of unknown length can fail to serialize, and notes have none.
+    let mut bytes = postcard::to_extend(note, vec![0; 4]).unwrap_or_else(|_| vec![0; 4]);
+    let checksum = crc32fast::hash(&bytes[4..]);
+    bytes[..4].copy_from_slice(&checksum.to_be_bytes());
+    bytes
+}
+
+/// Undoes [`store`]. Bytes after the note are ignored, so a note may be padded.
+pub fn load(stored: &[u8]) -> Option<Note> {
+    let (checksum, bytes) = stored.split_first_chunk()?;
+    let (note, rest) = postcard::take_from_bytes(bytes).ok()?;
+    (crc32fast::hash(&bytes[..bytes.len() - rest.len()]).to_be_bytes() == *checksum).then_some(note)
+}
+
+/// The records of a note.
+pub fn encode_note(note: &Note) -> impl Iterator<Item = Body> + use<> {
+    encode_stored(store(note))
+}
+
 /// The records of a stored note.
-pub fn encode_note(bytes: &[u8]) -> impl Iterator<Item = Body> {
-    let count = bytes.len().div_ceil(PIECE_BYTES);
-    bytes.chunks(PIECE_BYTES).enumerate().map(move |(index, piece)| {
+pub fn encode_stored<B: AsRef<[u8]>>(bytes: B) -> impl Iterator<Item = Body> + use<B> {
+    let count = bytes.as_ref().len().div_ceil(PIECE_BYTES);
+    (0..count).map(move |index| {
+        let rest = &bytes.as_ref()[index * PIECE_BYTES..];
+        let piece = &rest[..rest.len().min(PIECE_BYTES)];
         let flags = if index == 0 { FIRST_PIECE } else { 0 } | if index + 1 == count { LAST_PIECE } else { 0 };
         let mut padded = [0; PIECE_BYTES];
         padded[..piece.len()].copy_from_slice(piece);
@@ -198,152 +220,4 @@ pub fn encode_note(bytes: &[u8]) -> impl Iterator<Item = Body> {
 /// Whether a record is part of a note. A file that has one is ours, and has it before its first event.
 pub fn is_note(body: &Body) -> bool {
     matches!(body, Body::ConstDef(piece) if piece.event.to_be_bytes().starts_with(&NOTE_MARK))
-}
-
-/// What a record completes. Times are in nanoseconds from the records' time 0.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Item {
-    /// With its true time, which on rare occasions is before its record's.
-    Event(i64, Event),
-    Note(i64, Box<Note>),
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DecodeError {
-    #[error("it is in trace format {found}, but this ranktrace reads up to {FORMAT_VERSION}; use a newer one")]
-    NewerFormat { found: u8 },
-    #[error("a record has the unknown event {found}")]
-    UnknownEvent { found: i32 },
-    #[error("a note is damaged")]
-    DamagedNote,
-}
-
-/// Reads the records of one process, in order.
-#[derive(Debug, Default)]
-pub struct Decoder {
-    note: Vec<u8>,
-    size: Option<u64>,
-    earlier: u64,
-    /// The next message is only the arrow of the last mark.
-    expects_arrow: bool,
-    joined: Option<Event>,
-}
-
-impl Decoder {
-    /// Takes the next record. After an error it may be given the following ones.
-    #[inline(always)]
-    pub fn decode(&mut self, record: &Record) -> Result<Option<Item>, DecodeError> {
-        let ns = nanoseconds(record.time);
-        let event = match record.body {
-            Body::Bare(bare) => self.state(bare, None)?,
-            Body::Cargo(CargoEvent { event, pad, cargo }) => self.state(BareEvent { event, pad }, Some(cargo))?,
-            Body::Message(_) if std::mem::take(&mut self.expects_arrow) => return Ok(None),
-            Body::Message(message) => self.message(message)?,
-            Body::Collective(carried) => match self.carried(carried)? {
-                Some(event) => event,
-                None => return Ok(None),
-            },
-            Body::ConstDef(piece) if is_note(&record.body) => {
-                return Ok(self.piece(&piece)?.map(|note| Item::Note(ns, Box::new(note))));
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(Item::Event(ns.saturating_sub_unsigned(std::mem::take(&mut self.earlier)), event)))
-    }
-
-    /// The event that the last entry's record held besides, at the same time. See [`join`].
-    #[inline]
-    pub fn take_joined(&mut self) -> Option<Event> {
-        self.joined.take()
-    }
-
-    #[inline(always)]
-    fn state(&mut self, BareEvent { event, pad }: BareEvent, cargo: Option<[u8; 32]>) -> Result<Event, DecodeError> {
-        let id = event.wrapping_sub(FIRST_EVENT) as u32;
-        let Some(call) = Function::LISTED.get((id / 2) as usize).copied() else {
-            let mark = marks::read(BareEvent { event, pad }, cargo);
-            self.expects_arrow = mark.is_some_and(|mark| marks::arrow(mark.act, cargo).is_some());
-            return mark.map(Event::Mark).ok_or(DecodeError::UnknownEvent { found: event });
-        };
-        let pad = u32::from_be_bytes(pad);
-        if id & 1 == 0 {
-            let mut rest = pad;
-            let [site, object, bytes] = JOINED_BITS.map(|bits| {
-                let field = rest & ((1 << bits) - 1);
-                rest >>= bits;
-                field
-            });
-            let collective = Event::Collective { object: ObjectId(object), root: Peer::NONE, bytes: bytes.into() };
-            self.joined = (pad & JOINED != 0).then_some(collective);
-            return Ok(Event::Enter { call, site: SiteId(if pad & JOINED != 0 { site } else { pad }) });
-        }
-        let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][(pad >> 30) as usize];
-        Ok(Event::Leave {
-            call,
-            outcome,
-            request: Some(RequestId(pad & RequestId::MAX)).filter(|id| id.0 != 0),
-            counts: cargo.map(|cargo| std::array::from_fn(|at| u64::from_be_bytes(cargo.as_chunks().0[at]))),
-        })
-    }
-
-    #[inline(always)]
-    fn message(&mut self, message: MessageEvent) -> Result<Event, DecodeError> {
-        let bytes = self.size.take().unwrap_or(message.bytes.max(0) as u64);
-        let (peer, tag, pad) = (Peer(message.peer_rank), message.tag, u32::from_be_bytes(message.pad));
-        match message.event {
-            MessageEvent::SEND => Ok(Event::Send { comm: ObjectId(pad), to: peer, tag, bytes }),
-            MessageEvent::RECEIVE => Ok(Event::Receive { posting: PostingId(pad), from: peer, tag, bytes }),
-            found => Err(DecodeError::UnknownEvent { found }),
-        }
-    }
-
-    #[inline(always)]
-    fn carried(&mut self, carried: CollectiveEvent) -> Result<Option<Event>, DecodeError> {
-        let id = carried.event as u32 & ObjectId::MAX;
-        let (small, low, high) = (carried.root, carried.bytes, u32::from_be_bytes(carried.pad));
-        let (object, peer, large) = (ObjectId(id), Peer(small), pair(low, high));
-        Ok(Some(match carried.event as u32 >> 28 {
-            carrier::POST => Event::Post { comm: object, from: peer, tag: low, posting: PostingId(high) },
-            carrier::WITHDRAWN => Event::Withdrawn { posting: PostingId(low as u32), cancelled: small != 0 },
-            carrier::PROBE => Event::Probe { comm: object, from: peer, tag: low },
-            carrier::COLLECTIVE => Event::Collective { object, root: peer, bytes: large },
-            carrier::PUT => Event::Put { object, target: peer, bytes: large },
-            carrier::GET => Event::Get { object, target: peer, bytes: large },
-            carrier::SYNC => Event::Sync { object, target: peer },
-            carrier::COMPLETED => Event::Completed { request: RequestId(low as u32), freed: small != 0 },
-            carrier::POLLED => Event::Polled { site: SiteId(id), count: small as u32, ns: large },
-            carrier::HELD => Event::Held { site: SiteId(id) },
-            carrier::FREED => Event::Freed { object },
-            carrier::SIZE => {
-                self.size = Some(large);
-                return Ok(None);
-            }
-            carrier::EARLIER => {
-                self.earlier = large;
-                return Ok(None);
-            }
-            _ => return Err(DecodeError::UnknownEvent { found: carried.event }),
-        }))
-    }
-
-    fn piece(&mut self, piece: &ConstDef) -> Result<Option<Note>, DecodeError> {
-        let [_, _, version, flags] = piece.event.to_be_bytes();
-        if version > FORMAT_VERSION {
-            return Err(DecodeError::NewerFormat { found: version });
-        }
-        if flags & FIRST_PIECE != 0 {
-            self.note.clear();
-        }
-        let length = usize::from(flags & !(FIRST_PIECE | LAST_PIECE));
-        self.note.extend(piece.value.to_be_bytes().into_iter().chain(piece.name.0).take(length));
-        if self.note.len() > MAX_NOTE_BYTES {
-            self.note = Vec::new();
-            return Err(DecodeError::DamagedNote);
-        } else if flags & LAST_PIECE == 0 {
-            return Ok(None);
-        }
-        let note = Note::from_bytes(&self.note);
-        self.note.clear();
-        note.map(Some).ok_or(DecodeError::DamagedNote)
-    }
 }

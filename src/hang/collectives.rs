@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::function::{Argument, Origin, Pattern, Shape};
-use ranktrace_model::snapshot::{Action, Collective, ObjectState};
-use ranktrace_model::{Function, Object, Role};
+use ranktrace_model::snapshot::{Action, ObjectState};
+use ranktrace_model::{Function, Object, Peer, Role};
 use rustc_hash::FxHashMap;
 
-use crate::job_state::JobState;
+use crate::job_state::{JobState, Process};
 use crate::status::{Choice, Communicator, Mismatch};
 
 /// When each pending collective began, by world rank, the communicator's identity and the call's number.
@@ -25,9 +25,18 @@ pub(crate) fn pending(job: &JobState) -> Pending {
     of_ranks.collect()
 }
 
-/// The arguments of a rank's collective with this number, if the rank has entered it and its snapshot still has it.
-pub(crate) fn recall(state: &ObjectState, number: u64) -> Option<Collective> {
-    state.recent.iter().rev().nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?).copied()
+/// One rank's call of a collective.
+#[derive(Clone, Copy)]
+pub(crate) struct Collective {
+    pub call: Function,
+    pub root: Peer,
+    pub size: Option<u32>,
+}
+
+/// A rank's collective with this number, if the rank has entered it and its snapshot still has it.
+pub(crate) fn recall(process: &Process, state: &ObjectState, number: u64) -> Option<Collective> {
+    let recent = state.recent.iter().rev().nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)?;
+    Some(Collective { call: process.site(recent.site)?.call, root: recent.root, size: recent.size })
 }
 
 /// The members that must have entered a collective before a rank's call can return, in any MPI.
@@ -106,7 +115,7 @@ impl CollectiveInstance {
         let (states, unknown): (Vec<_>, Vec<_>) = members.iter().map(state).partition_result();
         let is_inside = |rank: u32, number| pending.contains_key(&(rank, object.identity, number));
         let entries = |number| -> Vec<_> {
-            states.iter().filter_map(|&(rank, state)| Some((rank, recall(state, number)?))).collect()
+            states.iter().filter_map(|&(rank, state)| Some((rank, recall(job.rank(rank)?, state, number)?))).collect()
         };
         let absent_from =
             |number| states.iter().filter(move |(_, state)| state.collectives < number).map(|&(rank, _)| rank);

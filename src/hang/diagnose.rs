@@ -70,9 +70,10 @@ impl Status {
     }
 }
 
-/// The ranks that a proved deadlock holds, with those that it keeps in `MPI_Finalize`.
-pub fn deadlocked_ranks(run: &Run) -> FxHashSet<u32> {
-    let status = Status::of(run);
-    let stuck = status.stuck.iter().filter(|_| status.state == RunState::Deadlocked);
-    stuck.filter(|call| call.deadlocked || call.function == Function::MPI_Finalize).map(|call| call.rank).collect()
+impl Status {
+    /// The ranks that a proved deadlock holds, with those that it keeps in `MPI_Finalize`.
+    pub fn deadlocked_ranks(&self) -> FxHashSet<u32> {
+        let stuck = self.stuck.iter().filter(|_| self.state == RunState::Deadlocked);
+        stuck.filter(|call| call.deadlocked || call.function == Function::MPI_Finalize).map(|call| call.rank).collect()
+    }
 }

@@ -50,8 +50,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn site(&self, id: SiteId) -> Option<&'a Site> {
-        let sites = &self.snapshot?.sites;
-        sites.get(sites.binary_search_by_key(&id, |site| site.id).ok()?)
+        self.snapshot?.site(id)
     }
 
     pub fn function(&self, id: SiteId) -> Option<Function> {

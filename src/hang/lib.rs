@@ -16,5 +16,4 @@ mod positions;
 mod status;
 mod wait_graph;
 
-pub use diagnose::deadlocked_ranks;
 pub use status::*;

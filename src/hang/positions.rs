@@ -75,9 +75,11 @@ impl<'a> Positions<'a> {
             let threads = job.threads_of(process);
             let used = |thread: &Thread| process.site(thread.snapshot.place.site()?);
             let sites: Vec<_> = threads.iter().filter_map(used).cloned().collect();
-            let modules = process.snapshot.iter().flat_map(|snapshot| &snapshot.modules);
-            let mut paths =
-                symbols.paths(&sites, &modules.map(|module| (module.id, module.clone())).collect()).into_iter();
+            let mut paths = process
+                .snapshot
+                .map(|snapshot| symbols.paths(&sites, &snapshot.stacks))
+                .unwrap_or_default()
+                .into_iter();
             for (thread, wait) in threads.iter().zip(&waits[process.threads.clone()]) {
                 positions.push(position(
                     process,

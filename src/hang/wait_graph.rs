@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::function::{Pattern, Shape};
-use ranktrace_model::snapshot::{Action, Awaits, Collective, Operation, Place};
+use ranktrace_model::snapshot::{Action, Awaits, Operation, Place};
 use ranktrace_model::{Function, Object, Paradigm, Peer, Role};
 use rustc_hash::FxHashMap;
 
-use crate::collectives::{CollectiveInstance, Pending, Prerequisite, needs, pending, recall};
+use crate::collectives::{Collective, CollectiveInstance, Pending, Prerequisite, needs, pending, recall};
 use crate::graph::{Graph, Node};
 use crate::job_state::{CommSide, JobState, Overlap, Process, STALLED_NS, Thread, partners, side};
 use crate::message_queues::{MatchState, MessageQueues};
@@ -355,7 +355,7 @@ impl<'a> WaitGraph<'a> {
             Action::Access { target } => return Some((Blocking::Unknown, target.rank().map(Whom::One))),
             Action::Collective { number: 0 } => return None,
             Action::Collective { number } => {
-                return self.collective(own.member.rank, &state?.object, number, recall(state?, number));
+                return self.collective(own.member.rank, &state?.object, number, recall(own, state?, number));
             }
         };
         let Some(object) = state.map(|state| &state.object) else {

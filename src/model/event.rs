@@ -1,64 +1,13 @@
 //! The timeline: what a thread did, in world ranks and ids that hold for the whole process.
 //!
-//! Calls on one thread never nest. Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`,
+//! Calls on one thread nest, as far as [`Function::hides`] lets them. An event belongs to the thread's innermost call.
+//! Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`,
 //! `Probe`, `Collective`, `Put`, `Get`, `Sync`), at the time of its entry, and then what it completed (`Receive`,
 //! `Withdrawn`, `Completed`), at the time of its return. So does the `Get` of a blocking read from a file.
 
-use serde::{Deserialize, Serialize};
-
 use crate::Function;
+use crate::ids::{ObjectId, Peer, PostingId, RequestId, SiteId};
 use crate::marks::Mark;
-
-macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub struct $name(pub u32);
-    )*};
-}
-
-ids! {
-    /// A function with the path that called it: a [`Site`](crate::Site). They count from 0 in each process.
-    SiteId,
-    /// A communicator, window or file: an [`Object`](crate::Object). Its process reuses it only after 2^28 others.
-    ObjectId,
-    /// A posted receive. It wraps round, so take the order of posting from the order of the `Post` events.
-    PostingId,
-    /// A send, collective or access that goes on after its call. From 1 to [`RequestId::MAX`], then 1 again.
-    RequestId,
-}
-
-impl ObjectId {
-    pub const MAX: u32 = (1 << 28) - 1;
-}
-
-impl RequestId {
-    pub const MAX: u32 = (1 << 30) - 1;
-
-    pub fn next(self) -> Self {
-        Self(if self.0 >= Self::MAX { 1 } else { self.0 + 1 })
-    }
-}
-
-/// A rank in `MPI_COMM_WORLD`, or one of the constants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Peer(pub i32);
-
-impl Peer {
-    /// `MPI_ANY_SOURCE`.
-    pub const ANY: Self = Self(-1);
-    /// The operation has no root or target. Transfers with `MPI_PROC_NULL` leave no event at all.
-    pub const NONE: Self = Self(-2);
-    /// A process of another world, as after `MPI_Comm_spawn`.
-    pub const OUTSIDE: Self = Self(-3);
-
-    pub fn rank(self) -> Option<u32> {
-        u32::try_from(self.0).ok()
-    }
-}
-
-/// `MPI_ANY_TAG`, whatever the MPI calls it.
-pub const ANY_TAG: i32 = -1;
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +110,7 @@ pub enum Event {
     Freed {
         object: ObjectId,
     },
-    /// The program's own. It stands outside any call.
+    /// The program's own. It stands outside any call but a [scope](crate::Role::Scope).
     Mark(Mark),
 }
 

@@ -2,24 +2,32 @@
 
 #![forbid(unsafe_code)]
 
+mod calls;
 mod event;
 pub mod function;
+mod ids;
 pub mod lists;
 pub mod marks;
 mod note;
+mod object;
+mod process;
+pub mod regions;
 pub mod snapshot;
+mod stack;
 mod time;
 mod totals;
 pub mod usage;
 
-pub use event::{ANY_TAG, Event, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+pub use calls::{CallStack, OpenCall, PerCall};
+pub use event::{Event, Outcome};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
-pub use note::{
-    Alignment, Frame, Gap, Members, Module, Note, Object, Process, ProcessId, Site, State, Unseen, UnseenMail, World,
-};
-pub use time::seconds;
-pub use totals::accumulate;
-pub use totals::{CallTotal, LockTotal, Moved, OpenCall, Totals, Traffic};
+pub use ids::{ANY_TAG, ObjectId, Peer, PostingId, RequestId, SiteId};
+pub use note::{Gap, Note, Unseen, UnseenMail};
+pub use object::{Members, Object};
+pub use process::{Process, ProcessId, State, World};
+pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Told};
+pub use time::{Alignment, seconds};
+pub use totals::{CallTally, CallTotal, LockTotal, Moved, Totals, Traffic, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
 #[cold]

@@ -3,20 +3,33 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Function;
-use crate::event::{ObjectId, Peer, RequestId, SiteId};
-use crate::function::Kind;
-use crate::marks::{Description, Label, MarkTotals};
-use crate::snapshot::Sealed;
-use crate::totals::Totals;
+use crate::function::{Function, FunctionDef};
+use crate::ids::{Peer, RequestId, SiteId};
+use crate::marks::{Description, Label};
+use crate::object::Object;
+use crate::process::Process;
+use crate::regions::MarkTotals;
+use crate::snapshot::Snapshot;
+use crate::stack::{Module, Name, Node, Site, StackId, Stacks, Told};
+use crate::time::Alignment;
+use crate::totals::{self, CallTotal, Totals};
 use crate::usage::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Note {
     /// The first of a process's notes.
     Process(Box<Process>),
-    /// May follow the sites that use it.
+    /// Precedes the function's first call. Only the decoder needs it.
+    Function(FunctionDef),
+    /// May follow the stacks that go through it.
     Module(Module),
+    /// Precedes the stacks that go through it.
+    Name(Name),
+    /// More nodes of the process's tree of stacks, numbered from `first` on. They precede their use.
+    Stacks {
+        first: StackId,
+        nodes: Vec<Node>,
+    },
     /// Precedes its use.
     Site(Site),
     /// Precedes its use.
@@ -46,7 +59,7 @@ pub enum Note {
     /// From here on, states are defined with this format for the counts in their `Leave`s.
     CargoFormat(String),
     /// The one that counts follows the process's header. It is no part of the timeline.
-    Snapshot(Sealed),
+    Snapshot(Box<Snapshot>),
     /// The timeline goes on after [`Gap::Paused`]. `Post`s follow, outside any call, for the receives that were posted
     /// in the pause and are still pending.
     Resumed(Box<Unseen>),
@@ -78,17 +91,28 @@ pub enum Note {
 impl Note {
     /// Whether its record's time means anything. Readers neither use nor check those of the others.
     pub fn is_timed(&self) -> bool {
-        !matches!(self, Self::Process(_) | Self::Snapshot(_) | Self::Aligned(_))
+        !matches!(self, Self::Process(_) | Self::Snapshot(_) | Self::Aligned(_) | Self::Function(_))
     }
-}
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Alignment {
-    pub shift_ns: i64,
-    /// Seconds per second.
-    pub drift: f64,
-    /// `None` if nothing bounds it.
-    pub error_ns: Option<u64>,
+    /// Adds it to a process's stacks, if it is one of their definitions. Returns false if it comes out of turn.
+    pub fn define(&self, stacks: &mut Stacks) -> bool {
+        match self {
+            Self::Module(module) => {
+                stacks.add_module(module);
+                true
+            }
+            Self::Name(name) => stacks.add_name(name),
+            Self::Stacks { first, nodes } => stacks.add_nodes(*first, nodes),
+            _ => true,
+        }
+    }
+
+    /// The definitions that `stacks` has gained since they were last `told`.
+    pub fn defining(stacks: &Stacks, told: &mut Told) -> impl Iterator<Item = Self> {
+        let (modules, names, first, nodes) = stacks.since(told);
+        let nodes = (!nodes.is_empty()).then(|| Self::Stacks { first, nodes: nodes.to_vec() });
+        modules.iter().cloned().map(Self::Module).chain(names.iter().cloned().map(Self::Name)).chain(nodes)
+    }
 }
 
 /// What began in a pause, and so is missing from the timeline's numbering of messages and collectives.
@@ -126,191 +150,26 @@ pub enum Gap {
     Messages,
 }
 
-/// Tells a process from a later one with the same pid.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ProcessId {
-    pub pid: u32,
-    /// In the kernel's ticks since boot.
-    pub started: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
-    /// As of the heartbeat: the process may have died since.
-    #[default]
-    Running,
-    /// `MPI_Finalize` has returned, and all up to then is written. The process may go on, or have died since.
-    Finalized,
-    /// The process called `exit`, `_exit` or `exec`, or returned from `main`, with MPI finalized or never started.
-    Exited,
-    /// It called `MPI_Abort`, or exited without `MPI_Finalize`.
-    Aborted,
-    /// It died without a word. All that it had recorded since its last flush has been taken from its rings.
-    Killed,
-    /// Recording failed, as on a full disk, and the process went on without it.
-    Stopped,
-}
-
-impl State {
-    /// The inverse of `state as u8`. Any other number gives [`State::Running`].
-    pub fn from_number(number: u8) -> Self {
-        let others = [Self::Finalized, Self::Exited, Self::Aborted, Self::Killed, Self::Stopped];
-        others.into_iter().find(|&state| state as u8 == number).unwrap_or_default()
-    }
-}
-
-/// A process's place in an MPI job.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct World {
-    pub rank: u32,
-    pub size: u32,
-    /// `Open MPI 4.1.4`.
-    pub library: String,
-    /// The launcher's name for this world. Hydra gives none.
-    pub job: Option<String>,
-}
-
-/// The header of a process's trace. The recorder rewrites it at every flush. Its texts are cut to fit.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Process {
-    pub id: ProcessId,
-    pub parent: ProcessId,
-    /// The unbroken line of ancestors that have the library preloaded, nearest first. They need not have a trace.
-    pub ancestors: Vec<ProcessId>,
-    pub host: String,
-    /// Processes with the same one share a monotonic clock.
-    pub boot_id: String,
-    pub command: Vec<String>,
-    /// `None` until `MPI_Init` has returned, and for a process without MPI.
-    pub world: Option<World>,
-    /// `tsc`, `monotonic` or `realtime`.
-    pub clock: String,
-    /// The host's monotonic clock at the records' time 0.
-    pub origin_ns: i64,
-    /// The host's wall clock at the records' time 0, since 1970.
-    pub wall_origin_ns: i64,
-    /// The host's monotonic clock when recording began.
-    pub started_ns: i64,
-    /// The host's monotonic clock at the last flush.
-    pub heartbeat_ns: i64,
-    pub state: State,
-    /// Names the file in shared memory that holds its rings, if there is one.
-    pub rings: Option<u64>,
-}
-
-/// A program or shared library, as it was when a call path first went through it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Module {
-    pub id: u32,
-    /// Absolute.
-    pub path: Vec<u8>,
-    /// Empty if it has none.
-    pub build_id: Vec<u8>,
-    pub size: u64,
-    /// Since 1970.
-    pub modified_ns: i64,
-}
-
-/// A return address. The call is the instruction before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    /// `None` for code that belongs to no file.
-    pub module: Option<u32>,
-    /// As in the module's ELF file, whatever address it was loaded at.
-    pub address: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Site {
-    pub id: SiteId,
-    /// For the site where a lock was released: the call that waits for that kind of lock.
-    pub call: Function,
-    /// Innermost first, from the first frame outside the MPI's libraries and ours. At most [`Site::DEPTH`].
-    pub frames: Vec<Frame>,
-}
-
-impl Site {
-    pub const DEPTH: usize = 8;
-}
-
-/// A communicator, window or file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Object {
-    pub id: ObjectId,
-    /// The same in all member processes, and for no other object of the run.
-    pub identity: u64,
-    pub kind: Kind,
-    /// `None` for the predefined communicators, and for objects whose creation was not seen.
-    pub made_by: Option<Function>,
-    pub members: Members,
-    /// The other side of an intercommunicator.
-    pub remote: Option<Members>,
-}
-
-impl Object {
-    /// The `identity` of `MPI_COMM_WORLD`.
-    pub const WORLD: u64 = 0;
-}
-
-/// The world ranks of a group's members in order, as arithmetic runs: most groups are one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Members(Vec<Run>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Run {
-    /// The group ranks that the run covers.
-    start: u32,
-    end: u32,
-    first: i32,
-    step: i32,
-}
-
-impl Run {
-    #[inline(always)]
-    fn at(&self, rank: u32) -> i32 {
-        self.first.wrapping_add(self.step.wrapping_mul(rank.wrapping_sub(self.start) as i32))
-    }
-}
-
-impl Members {
-    pub fn size(&self) -> u32 {
-        self.0.last().map_or(0, |run| run.end)
-    }
-
-    /// The world rank of the member with this rank in the group.
-    #[inline(always)]
-    pub fn get(&self, rank: u32) -> Option<Peer> {
-        let run = match self.0.as_slice() {
-            [only] => only,
-            runs => runs.get(runs.partition_point(|run| run.end <= rank))?,
-        };
-        (rank < run.end).then(|| Peer(run.at(rank)))
-    }
-}
-
-impl FromIterator<Peer> for Members {
-    fn from_iter<I: IntoIterator<Item = Peer>>(peers: I) -> Self {
-        let mut runs: Vec<Run> = Vec::new();
-        for (rank, Peer(peer)) in (0..).zip(peers) {
-            match runs.last_mut() {
-                Some(run) if run.start + 1 == rank => (run.step, run.end) = (peer.wrapping_sub(run.first), rank + 1),
-                Some(run) if run.at(rank) == peer => run.end = rank + 1,
-                _ => runs.push(Run { start: rank, end: rank + 1, first: peer, step: 0 }),
+impl Totals {
+    pub fn count_note(&mut self, note: &Note) {
+        match *note {
+            Note::Site(_) => self.calls.push(CallTotal::default()),
+            Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
+            Note::Gap(Gap::Lost { events }) => totals::add(&mut self.lost_events, events),
+            Note::ThreadStart { .. } => totals::add(&mut self.threads, 1),
+            Note::Stalled { ns } => totals::add(&mut self.stalled_ns, ns),
+            Note::Unsent { site, to, bytes, .. } => {
+                self.count_send(site, to, bytes, u64::MAX);
+                if let Some(total) = self.calls.get_mut(site.0 as usize) {
+                    totals::add(&mut total.sent, bytes.wrapping_neg());
+                }
             }
+            Note::Unread { site, bytes } => {
+                if let Some(total) = self.calls.get_mut(site.0 as usize) {
+                    total.received = total.received.saturating_sub(bytes);
+                }
+            }
+            _ => {}
         }
-        Self(runs)
-    }
-}
-
-impl Note {
-    /// The note as stored.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        // Only a sequence of unknown length can fail to serialize, and notes have none.
-        postcard::to_stdvec(self).unwrap_or_default()
-    }
-
-    /// Bytes after the note are ignored, so a note may be padded.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes).ok()
     }
 }

@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Function;
-use crate::event::{ObjectId, Peer, SiteId};
-use crate::note::{Module, Object, Site};
+use crate::ids::{ObjectId, Peer, SiteId};
+use crate::object::Object;
+use crate::stack::{Site, Stacks};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -29,8 +29,8 @@ pub struct Snapshot {
     pub objects: Vec<ObjectState>,
     /// Those that are named here, by rising id.
     pub sites: Vec<Site>,
-    /// Those that the sites go through.
-    pub modules: Vec<Module>,
+    /// The stacks of those sites, under ids that hold only here.
+    pub stacks: Stacks,
 }
 
 /// Whether the snapshot fitted in its place.
@@ -145,7 +145,6 @@ pub struct ObjectState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Collective {
-    pub call: Function,
     pub site: SiteId,
     /// [`Peer::NONE`] if it has none, and within the root's group of an intercommunicator.
     pub root: Peer,
@@ -180,20 +179,15 @@ pub struct Letters {
     pub tag_sum: u32,
 }
 
-/// A stored snapshot with a checksum: a reader may meet it half rewritten.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sealed {
-    checksum: u32,
-    bytes: Vec<u8>,
-}
-
-impl Sealed {
-    pub fn new(snapshot: &Snapshot) -> Self {
-        let bytes = postcard::to_stdvec(snapshot).unwrap_or_default();
-        Self { checksum: crc32fast::hash(&bytes), bytes }
+impl Snapshot {
+    pub fn site(&self, id: SiteId) -> Option<&Site> {
+        self.sites.binary_search_by_key(&id, |site| site.id).ok().map(|at| &self.sites[at])
     }
 
-    pub fn open(&self) -> Option<Snapshot> {
-        postcard::from_bytes(&self.bytes).ok().filter(|_| crc32fast::hash(&self.bytes) == self.checksum)
+    /// Takes a site whose stack is one of `stacks`, unless it has that site.
+    pub fn add_site(&mut self, site: &Site, stacks: &Stacks) {
+        if let Err(at) = self.sites.binary_search_by_key(&site.id, |known| known.id) {
+            self.sites.insert(at, Site { stack: self.stacks.import(stacks, site.stack), ..*site });
+        }
     }
 }

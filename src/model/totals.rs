@@ -8,9 +8,11 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Event, Outcome, Peer, SiteId};
-use crate::note::{Gap, Note};
-use crate::{Function, Role};
+use crate::Function;
+use crate::calls::OpenCall;
+use crate::event::{Event, Outcome};
+use crate::function::Role;
+use crate::ids::{Peer, SiteId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallTotal {
@@ -57,11 +59,9 @@ pub struct Totals {
     pub threads: u64,
 }
 
-/// The call that a thread is in. It is counted when it ends, so that a failed one adds no message.
+/// What an open call has done so far. That is counted when it ends, so that a failed call adds no message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct OpenCall {
-    /// The call, its site and the time of its entry.
-    pub entered: Option<(Function, SiteId, i64)>,
+pub struct CallTally {
     moved: Moved,
     /// Those before the one in `moved`.
     earlier_sends: Vec<(Peer, u64)>,
@@ -100,21 +100,20 @@ impl Moved {
 }
 
 #[inline(always)]
-fn add(total: &mut u64, amount: u64) {
+pub(crate) fn add(total: &mut u64, amount: u64) {
     *total = total.wrapping_add(amount);
 }
 
 impl Totals {
-    /// Counts an event of the thread whose call is `open`.
+    /// Counts an event of a call, which `open` goes with.
     #[inline(always)]
-    pub fn count(&mut self, open: &mut OpenCall, ns: i64, event: &Event) {
+    pub fn count(&mut self, call: &OpenCall, open: &mut CallTally, ns: i64, event: &Event) {
         match *event {
-            Event::Enter { call, site } => {
+            Event::Enter { .. } => {
                 open.earlier_sends.clear();
                 (open.moved, open.polled_ns, open.holder) = (Moved::default(), 0, None);
-                open.entered = Some((call, site, ns));
             }
-            Event::Leave { outcome, .. } => self.close(open, ns, outcome),
+            Event::Leave { outcome, .. } => self.close(call, open, ns, outcome),
             Event::Send { .. } => {
                 open.earlier_sends.extend(open.moved.send);
                 open.moved.count(event);
@@ -131,32 +130,14 @@ impl Totals {
         }
     }
 
-    pub fn count_note(&mut self, note: &Note) {
-        match *note {
-            Note::Site(_) => self.calls.push(CallTotal::default()),
-            Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
-            Note::Gap(Gap::Lost { events }) => add(&mut self.lost_events, events),
-            Note::ThreadStart { .. } => add(&mut self.threads, 1),
-            Note::Stalled { ns } => add(&mut self.stalled_ns, ns),
-            Note::Unsent { site, to, bytes, .. } => {
-                self.count_send(site, to, bytes, u64::MAX);
-                if let Some(total) = self.calls.get_mut(site.0 as usize) {
-                    add(&mut total.sent, bytes.wrapping_neg());
-                }
-            }
-            Note::Unread { site, bytes } => {
-                if let Some(total) = self.calls.get_mut(site.0 as usize) {
-                    total.received = total.received.saturating_sub(bytes);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// Ends the `open` call, if there is one.
     #[inline(always)]
-    fn close(&mut self, open: &mut OpenCall, ns: i64, outcome: Outcome) {
-        let Some((call, site, start)) = open.entered.take() else { return };
+    fn close(
+        &mut self,
+        &OpenCall { function: call, site, start, .. }: &OpenCall,
+        open: &CallTally,
+        ns: i64,
+        outcome: Outcome,
+    ) {
         let ns = ns.saturating_sub(start).max(0) as u64;
         if call == Function::MPI_polling {
             return add(&mut self.between_polls_ns, ns.saturating_sub(open.polled_ns));
@@ -191,7 +172,7 @@ impl Totals {
 
     /// Adds `times` messages, or takes one back if `times` is all ones.
     #[inline(always)]
-    fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
+    pub fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
         let class = (u64::BITS - bytes.leading_zeros()) as usize;
         let rows = match (self.pairs.get_mut(&(site, to)), self.sizes.get_mut(class)) {
             (Some(pair), Some(size)) => [pair, size],

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::SiteId;
+use crate::ids::SiteId;
 use crate::marks::LabelId;
-use crate::note::Frame;
+use crate::stack::StackId;
 
 /// A thread is sampled each time that it has run so long. No multiple of the scheduler's tick, to stay out of step.
 /// A sample takes up to 16 us in a virtual machine, which is 0.3% of this.
@@ -168,9 +168,8 @@ pub struct Tally {
     /// Indexed as [`Usage::counters`]; it may be shorter.
     pub counts: Vec<u64>,
     pub kernel: BTreeMap<KernelGroup, KernelTime>,
-    /// How often a sample found the thread at each instruction outside the kernel. These addresses are the
-    /// instructions' own, not return addresses.
-    pub samples: BTreeMap<Frame, u64>,
+    /// How often a sample found the thread in each stack, outside the kernel.
+    pub samples: BTreeMap<StackId, u64>,
 }
 
 impl Tally {

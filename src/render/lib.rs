@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
+pub mod gaps;
 mod json;
 mod object;
 mod places;

@@ -172,6 +172,9 @@ fn describe(place: &Place, verb: &str, preposition: &str, is_brief: bool) -> Str
 
 pub(crate) fn reason(kind: WaitKind) -> &'static str {
     match kind {
+        WaitKind::Join => "join",
+        WaitKind::Signal => "signal",
+        WaitKind::Finalize => "wait in MPI_Finalize",
         WaitKind::LateSender => "late sender",
         WaitKind::LateReceiver => "late receiver",
         WaitKind::WaitAtBarrier => "wait at barrier",

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
+use itertools::Itertools;
 use ranktrace_environment::secrets;
-use ranktrace_formats::plain::{self, DecodeError, Decoder, Item};
+use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{ANY_TAG, Event, Note, Peer, Process};
+use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, Peer, Process};
 
 use crate::terminal::escape;
 
@@ -64,28 +65,30 @@ impl Listing {
 
     pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         let Record { time, icomm, rank, thread, ref body } = *record;
-        let text = match self.decode(record) {
-            Ok(Some(Item::Event(_, mark @ Event::Mark(_)))) => format!("{} ({})", self.standard(body), event(mark)),
-            Ok(Some(Item::Event(ns, what))) => match plain::nanoseconds(time).abs_diff(ns) {
+        let items = self.decode(record);
+        let describe = |item: Item| match item {
+            Item::Event(_, mark @ Event::Mark(_)) => format!("{} ({})", self.standard(body), event(mark)),
+            Item::Event(ns, what) => match plain::nanoseconds(time).abs_diff(ns) {
                 0 => event(what),
                 late => format!("{} ({late} ns earlier)", event(what)),
             },
-            Ok(Some(Item::Note(_, what))) => note(&what),
-            Ok(None) if plain::is_note(body) => return Ok(()),
-            Ok(None) => self.standard(body),
+            Item::Note(_, what) => note(&what),
+        };
+        let text = match items {
+            Ok(items) if !items.is_empty() => items.into_iter().map(describe).join("; "),
+            Ok(_) if plain::is_note(body) => return Ok(()),
+            Ok(_) => self.standard(body),
             Err(error) => format!("{} ({error})", self.standard(body)),
         };
-        let joined = self.decoders.get_mut(&self.row(record)).and_then(Decoder::take_joined);
-        let text = joined.into_iter().fold(text, |text, what| format!("{text}; {}", event(what)));
         let line = format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {:9} {}", body.type_name(), escape(&text));
         writeln!(out, "{}", line.trim_end())
     }
 
-    fn decode(&mut self, record: &Record) -> Result<Option<Item>, DecodeError> {
+    fn decode(&mut self, record: &Record) -> Result<Vec<Item>, DecodeError> {
         if self.decoders.is_empty() && !plain::is_note(&record.body) {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        self.decoders.entry(self.row(record)).or_default().decode(record)
+        self.decoders.entry(self.row(record)).or_default().decode_all(record)
     }
 
     fn row(&self, record: &Record) -> i32 {
@@ -190,19 +193,24 @@ fn note(note: &Note) -> String {
         }
         Note::Module(module) => format!(
             "module {} path={:?} build_id={} size={} modified_ns={}",
-            module.id,
+            module.id.0,
             String::from_utf8_lossy(&module.path),
             hex(&module.build_id),
             module.size,
             module.modified_ns
         ),
-        Note::Site(site) => {
-            let frames = site.frames.iter().map(|frame| match frame.module {
-                Some(module) => format!(" {module}+{:#x}", frame.address),
-                None => format!(" {:#x}", frame.address),
-            });
-            format!("site {} {}{}", site.id.0, site.call.name(), frames.collect::<String>())
+        Note::Function(FunctionDef { id, name, paradigm, role }) => {
+            format!("function {} {name} paradigm={paradigm:?} role={role:?}", id.0)
         }
+        Note::Stacks { first, nodes } => {
+            let node = |(node, id): (&Node, u64)| match node.frame {
+                Frame::Native { module: ModuleId::NONE, offset } => format!(" {id}={offset:#x}<{}", node.caller.0),
+                Frame::Native { module, offset } => format!(" {id}={}+{offset:#x}<{}", module.0, node.caller.0),
+                Frame::Interpreted { function, line } => format!(" {id}=name{}:{line}<{}", function.0, node.caller.0),
+            };
+            format!("stacks{}", nodes.iter().zip(first.0.into()..).map(node).collect::<String>())
+        }
+        Note::Site(site) => format!("site {} {} stack={}", site.id.0, site.call.name(), site.stack.0),
         Note::Object(object) => format!("{object:?}"),
         Note::Totals(totals) => format!("{totals:?}"),
         Note::Usage(checkpoint) => usage(checkpoint),

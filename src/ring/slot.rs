@@ -3,6 +3,9 @@
 //! A call is an `Enter`, its `Op`s and `Started`s, perhaps a `Completing` with its `Completed`s, and a `Leave`. A slot
 //! without ticks has the time of the last one with them.
 
+use ranktrace_model::marks::Description;
+use ranktrace_model::{Frame, Function, Module, Object};
+
 use crate::ring::{self, Cell, Words};
 
 /// A value that takes `BITS` bits of a slot.
@@ -196,7 +199,7 @@ slots! {
     /// The thread released a lock that others were waiting for.
     10 Released { site: u32, ticks: u64, lock: u64 }
     11 Freed { object: u32, ticks: u64 }
-    /// Up to 24 bytes of a stored [`Note`](ranktrace_model::Note), in little-endian words. `left` counts these and the rest.
+    /// Up to 24 bytes of a stored [`Definition`], in little-endian words. `left` counts these and the rest.
     12 Chunk { left: u32, first: u64, second: u64, third: u64 }
     13 Stalled { ticks: u64, since: u64 }
     14 Lost { ticks: u64, events: u64 }
@@ -215,6 +218,32 @@ slots! {
     /// has come before, in `Payload`s.
     40 Mark { marking: Marking, length: u32, ticks: u64, first: u64, second: u64 }
     41 Payload { first: u64, second: u64, third: u64 }
+}
+
+/// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules and sites on its
+/// own, so as to need no lock.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub enum Definition {
+    Module(Module),
+    /// The frames come innermost first.
+    Site {
+        id: u32,
+        call: Function,
+        frames: Vec<Frame>,
+    },
+    Object(Object),
+    Described(Description),
+}
+
+impl Definition {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        // Only a sequence of unknown length can fail to serialize, and definitions have none.
+        postcard::to_stdvec(self).unwrap_or_default()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
 }
 
 /// Where the slots of plain calls have their fields, for those who compare them without decoding.

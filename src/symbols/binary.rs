@@ -45,7 +45,11 @@ impl Located {
     }
 
     fn named(name: String) -> Self {
-        Self { frame: Frame { name: name.into(), line: None }, in_standard_library: false, in_system_header: false }
+        Self::plain(Frame { name: name.into(), line: None })
+    }
+
+    pub fn plain(frame: Frame) -> Self {
+        Self { frame, in_standard_library: false, in_system_header: false }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ranktrace_model::{Module, Site};
+use ranktrace_model::{Module, ModuleId, Site, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::binary::{Binary, Lack, Located, is_runtime};
@@ -38,7 +38,7 @@ type Address = (Option<BinaryId>, u64);
 pub struct Symbols {
     binaries: Vec<Binary>,
     ids: FxHashMap<Module, BinaryId>,
-    paths: FxHashMap<Vec<Address>, CallPath>,
+    paths: FxHashMap<Vec<Origin>, CallPath>,
     instructions: FxHashMap<Address, Instruction>,
     /// The names of the binaries that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
@@ -46,14 +46,14 @@ pub struct Symbols {
 
 impl Symbols {
     /// The binaries of one process's modules, by the modules' ids.
-    pub fn binaries(&mut self, modules: &FxHashMap<u32, Module>) -> FxHashMap<u32, BinaryId> {
+    pub fn binaries(&mut self, stacks: &Stacks) -> FxHashMap<ModuleId, BinaryId> {
         let mut open = |module: &Module| {
-            *self.ids.entry(Module { id: 0, ..module.clone() }).or_insert_with(|| {
+            *self.ids.entry(Module { id: ModuleId::default(), ..module.clone() }).or_insert_with(|| {
                 self.binaries.push(Binary::open(module));
                 BinaryId(self.binaries.len() - 1)
             })
         };
-        modules.iter().map(|(&id, module)| (id, open(module))).collect()
+        stacks.modules().iter().map(|module| (module.id, open(module))).collect()
     }
 
     /// Names a sampled instruction. Code that was inlined from a system header counts for the line that used it.
@@ -87,26 +87,28 @@ impl Symbols {
     }
 
     /// The paths of one process's sites.
-    pub fn paths(&mut self, sites: &[Site], modules: &FxHashMap<u32, Module>) -> Vec<CallPath> {
-        let ids = self.binaries(modules);
+    pub fn paths(&mut self, sites: &[Site], stacks: &Stacks) -> Vec<CallPath> {
+        let ids = self.binaries(stacks);
         let path = |site: &Site| {
-            let frames = site.frames.iter().take(Site::DEPTH);
-            let addresses: Vec<Address> =
-                frames.map(|frame| (frame.module.and_then(|id| ids.get(&id).copied()), frame.address)).collect();
-            if let Some(path) = self.paths.get(&addresses) {
+            let origins = stacks.frames(site.stack).take(Site::DEPTH).map(|frame| Origin::of(frame, stacks, &ids));
+            let origins: Vec<_> = origins.collect();
+            if let Some(path) = self.paths.get(&origins) {
                 return path.clone();
             }
-            let path = self.name(&addresses);
-            self.paths.insert(addresses, path.clone());
+            let path = self.name(&origins);
+            self.paths.insert(origins, path.clone());
             path
         };
         sites.iter().map(path).collect()
     }
 
-    fn name(&mut self, addresses: &[Address]) -> CallPath {
-        let located = addresses.iter().flat_map(|&(id, address)| {
-            let binary = id.map(|id| &self.binaries[id.0]);
-            let frames = binary.map_or_else(|| vec![Located::nowhere(address)], |binary| binary.locate(address));
+    fn name(&mut self, origins: &[Origin]) -> CallPath {
+        let located = origins.iter().flat_map(|origin| {
+            let (binary, frames) = match *origin {
+                Origin::Native(Some(id), address) => (Some(&self.binaries[id.0]), self.binaries[id.0].locate(address)),
+                Origin::Native(None, address) => (None, vec![Located::nowhere(address)]),
+                Origin::Interpreted(ref frame) => (None, vec![Located::plain(frame.clone())]),
+            };
             frames.into_iter().map(move |located| (binary, located))
         });
         let mut frames: Vec<_> = located.collect();
@@ -148,4 +150,27 @@ fn starts_up(name: &str) -> bool {
 fn is_wrapper(name: &str) -> bool {
     let name = name.trim_start_matches('<');
     ["std::", "core::", "__gthread_", "__gnu_cxx::", "MPI::", "PMPI::"].iter().any(|start| name.starts_with(start))
+}
+
+/// A frame of a stack, in terms that hold for all processes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Origin {
+    Native(Option<BinaryId>, u64),
+    Interpreted(Frame),
+}
+
+impl Origin {
+    fn of(frame: ranktrace_model::Frame, stacks: &Stacks, ids: &FxHashMap<ModuleId, BinaryId>) -> Self {
+        match frame {
+            ranktrace_model::Frame::Native { module, offset } => Self::Native(ids.get(&module).copied(), offset),
+            ranktrace_model::Frame::Interpreted { function, line } => {
+                stacks.name(function).map_or(Self::Native(None, 0), |name| {
+                    Self::Interpreted(Frame {
+                        name: name.function.as_str().into(),
+                        line: Some((name.file.as_str().into(), line)),
+                    })
+                })
+            }
+        }
+    }
 }

@@ -1,53 +1,9 @@
-//! What a report only sums, one by one: an [`Observer`] hears it while the report is made, and [`Calls`] puts the steps
-//! that it hears together into whole calls.
+//! Sums up what each call did, for readers that show calls one by one.
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, Peer, SiteId};
 use rustc_hash::FxHashMap;
 
-use crate::timeline::Step;
-
-/// A process of the run. Times are nanoseconds on the run's clock.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Participant {
-    pub rank: u32,
-    /// False for a rank's children, and without MPI.
-    pub is_rank: bool,
-    /// `None` in MPE's files.
-    pub pid: Option<u32>,
-    /// These two are empty in MPE's files.
-    pub host: String,
-    pub program: String,
-    pub started_ns: i64,
-    /// When it was last heard of. Steps may come later, if it runs on while they are read.
-    pub ended_ns: i64,
-    pub ended_normally: bool,
-}
-
-/// An edge of one of the program's regions, a marker or a counter's value. In MPE's files, an edge of a state that is
-/// no call of ours, or a solo event.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Mark<'a> {
-    pub process: usize,
-    pub thread: i32,
-    pub ns: i64,
-    pub edge: Edge,
-    pub name: &'a str,
-    /// Its cargo, as Jumpshot shows it.
-    pub text: &'a str,
-    /// A counter's. It need not be finite.
-    pub value: Option<f64>,
-    /// In our traces each region has its end, and an end is for the thread's innermost. MPE's converter gives it to the
-    /// oldest of that state.
-    pub nests: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edge {
-    Start,
-    End,
-    Solo,
-}
+use crate::step::{Item, Step};
 
 /// One call, or with [`Function::MPI_polling`] one run of failed polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +33,8 @@ pub struct Instance {
     pub polled_ns: u64,
     /// Where the lock that it waited for was released.
     pub holder: Option<SiteId>,
+    /// What the first four counters counted in it, if they were read at calls.
+    pub counts: Option<[u64; 4]>,
 }
 
 impl Instance {
@@ -102,6 +60,7 @@ impl Instance {
             polls: 0,
             polled_ns: 0,
             holder: None,
+            counts: None,
         }
     }
 
@@ -142,8 +101,8 @@ impl Instance {
 /// Takes a run's steps in order. Memory follows the open calls and the live communicators.
 #[derive(Default)]
 pub struct Calls {
-    /// By process and thread.
-    open: FxHashMap<(usize, i32), Instance>,
+    /// By process, thread and depth.
+    open: FxHashMap<(usize, i32, u8), Instance>,
     identities: FxHashMap<(usize, ObjectId), u64>,
 }
 
@@ -152,24 +111,28 @@ impl Calls {
     #[inline]
     pub fn step(&mut self, &Step { process, thread, ref item, .. }: &Step) -> Option<Instance> {
         match *item {
-            Item::Event(ns, Event::Enter { call, site }) => {
-                self.open.insert((process, thread), Instance::entered(process, thread, call, site, ns));
+            Item::Event(_, Event::Freed { object }, _) => drop(self.identities.remove(&(process, object))),
+            Item::Event(_, Event::Enter { .. }, Some(ref call)) => {
+                _ = self.open.insert(
+                    (process, thread, call.depth),
+                    Instance::entered(process, thread, call.function, call.site, call.start),
+                );
             }
-            Item::Event(ns, Event::Leave { outcome, .. }) => {
-                let open = self.open.remove(&(process, thread))?;
-                return Some(Instance { end_ns: ns.max(open.start_ns), outcome, ..open });
+            Item::Event(ns, Event::Leave { outcome, counts, .. }, Some(call)) => {
+                let open = self.open.remove(&(process, thread, call.depth))?;
+                return Some(Instance { end_ns: ns.max(call.start), outcome, counts, ..open });
             }
-            Item::Event(_, Event::Freed { object }) => drop(self.identities.remove(&(process, object))),
-            Item::Event(_, ref event) => {
-                let open = self.open.get_mut(&(process, thread))?;
+            Item::Event(_, ref event, Some(call)) => {
+                let open = self.open.get_mut(&(process, thread, call.depth))?;
                 open.comm = open.comm.or_else(|| self.identities.get(&(process, object_of(event)?)).copied());
                 open.take(event);
             }
-            Item::Note(_, ref note) => {
+            Item::Note(ref note) => {
                 if let Note::Object(object) = &**note {
                     self.identities.insert((process, object.id), object.identity);
                 }
             }
+            _ => {}
         }
         None
     }

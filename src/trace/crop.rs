@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ranktrace_formats::plain::Item;
-use ranktrace_model::marks::{Act, Phases};
-use ranktrace_model::{Event, Function, Gap, Note, ObjectId, Peer, PostingId, SiteId, Unseen, UnseenMail};
+use ranktrace_model::marks::Act;
+use ranktrace_model::{Event, Gap, Note, ObjectId, OpenCall, Peer, PostingId, Unseen, UnseenMail};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
-use crate::timeline::Step;
+use crate::pairing::Pairing;
+use crate::step::{Item, Step};
 
 /// With more envelopes than this before the range, messages within it are not matched.
 const MAX_ENVELOPES: usize = 1 << 16;
@@ -16,8 +16,7 @@ const MAX_ENVELOPES: usize = 1 << 16;
 /// What one process has begun.
 #[derive(Default)]
 struct Past {
-    open: BTreeMap<i32, (Function, SiteId)>,
-    phases: Phases,
+    pairing: Pairing,
     paused: bool,
     /// Whether the reader has been told what went before.
     has_resumed: bool,
@@ -94,23 +93,17 @@ impl Past {
         let unseen = Unseen { mail: (!self.has_lost_count).then(|| mail.collect()), collectives };
         let mut postings: Vec<_> = self.postings.drain().map(|(_, posting)| posting).collect();
         postings.sort_by_key(|&(turn, ..)| turn);
-        let posts = postings.into_iter().map(|(.., post)| (thread, Item::Event(ns, post)));
-        let entries =
-            self.open.iter().map(|(&thread, &(call, site))| (thread, Item::Event(ns, Event::Enter { call, site })));
-        [(thread, Item::Note(ns, Box::new(Note::Resumed(Box::new(unseen)))))]
-            .into_iter()
-            .chain(posts)
-            .chain(self.regions(ns, Act::Resume))
-            .chain(entries)
-            .collect()
+        let posts = postings.into_iter().map(|(.., post)| (thread, post, None));
+        let resumed = (thread, Item::Note(Box::new(Note::Resumed(Box::new(unseen)))));
+        [resumed].into_iter().chain(items(ns, posts.chain(self.pairing.reopening()))).collect()
     }
+}
 
-    fn regions(&self, ns: i64, act: Act) -> impl Iterator<Item = (i32, Item)> {
-        self.phases
-            .for_all_open(act)
-            .into_iter()
-            .map(move |(thread, mark)| (thread, Item::Event(ns, Event::Mark(mark))))
-    }
+fn items(
+    ns: i64,
+    events: impl IntoIterator<Item = (i32, Event, Option<OpenCall>)>,
+) -> impl Iterator<Item = (i32, Item)> {
+    events.into_iter().map(move |(thread, event, call)| (thread, Item::Event(ns, event, call)))
 }
 
 pub struct Crop {
@@ -130,46 +123,40 @@ impl Crop {
 
     /// Hands `emit` what becomes of a step, in order.
     pub fn step<E>(&mut self, step: &Step, mut emit: impl FnMut(&Step) -> Result<(), E>) -> Result<(), E> {
-        let pause = |ns| (0, Item::Note(ns, Box::new(Note::Gap(Gap::Paused))));
+        let pause = || (0, Item::Note(Box::new(Note::Gap(Gap::Paused))));
         let mut for_all = |pasts: &mut [Past], at: i64, items: &dyn Fn(&mut Past) -> Vec<(i32, Item)>| {
             pasts.iter_mut().enumerate().try_for_each(|(process, past)| {
                 items(past).into_iter().try_for_each(|(thread, item)| emit(&Step { at, process, thread, item }))
             })
         };
         if !std::mem::replace(&mut self.has_begun, true) && self.from_ns.is_some() {
-            for_all(&mut self.pasts, 0, &|_| vec![pause(0)])?;
+            for_all(&mut self.pasts, 0, &|_| vec![pause()])?;
         }
         if let Some(ns) = self.from_ns.take_if(|ns| step.at >= *ns) {
             for_all(&mut self.pasts, ns, &|past| if past.paused { Vec::new() } else { past.resume(ns, 0) })?;
         }
         if let Some(ns) = self.to_ns.take_if(|ns| step.at > *ns) {
             self.is_over = true;
-            let leave = |call| Item::Event(ns, Event::left_open(call));
             for_all(&mut self.pasts, ns, &|past| {
-                let leaves = past.open.iter().map(|(&thread, &(call, _))| (thread, leave(call)));
-                leaves.chain(past.regions(ns, Act::Suspend)).chain((!past.paused).then(|| pause(ns))).collect()
+                items(ns, past.pairing.closing(Act::Suspend)).chain((!past.paused).then(pause)).collect()
             })?;
         }
 
         let (past, is_early) = (&mut self.pasts[step.process], self.from_ns.is_some());
         let is_inside = !is_early && !self.is_over;
         let keep = match &step.item {
-            Item::Event(ns, event) => {
-                match *event {
-                    Event::Enter { call, site } => drop(past.open.insert(step.thread, (call, site))),
-                    Event::Leave { .. } => drop(past.open.remove(&step.thread)),
-                    Event::Mark(ref mark) => drop(past.phases.mark(step.thread, *ns, mark)),
-                    _ => {}
-                }
+            Item::Event(ns, event, _) => {
+                past.pairing.take(step.thread, *ns, *event, |_, _| {});
                 if !past.has_resumed {
                     past.skip(event);
                 }
                 is_inside && past.has_resumed
             }
-            Item::Note(_, note) => match &**note {
+            Item::Logged(_) | Item::Totals(_) => false,
+            Item::Note(note) => match &**note {
                 // These are sums over the whole run.
                 Note::Totals(_) | Note::Usage(_) | Note::MarkTotals(_) => false,
-                Note::Label(label) => past.phases.define(label),
+                Note::Label(label) => past.pairing.define(label),
                 Note::Object(object) => {
                     past.identities.extend((!past.has_resumed).then_some((object.id, object.identity)));
                     !self.is_over

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ranktrace_formats::plain::DecodeError;
+use ranktrace_formats::DecodeError;
 
 /// Why a file cannot be read, or read further.
 #[derive(Debug, thiserror::Error)]

@@ -48,9 +48,9 @@ pub struct Patch {
 
 impl TraceFile {
     /// A reader whose buffer leaves room for those of the `among` files that are read side by side.
-    pub fn reader<'a>(&'a self, among: usize, progress: &'a dyn Progress) -> Result<Reader<Source<'a>>, Fault> {
+    pub fn reader<'a>(&'a self, among: usize, progress: &'a dyn Progress) -> Result<Reader<FileReader<'a>>, Fault> {
         let capacity = ((32 << 20) / among.max(1)).clamp(8 << 10, 128 << 10);
-        Ok(Reader::with_capacity(Source::of(self, progress), capacity)?)
+        Ok(Reader::with_capacity(FileReader::of(self, progress), capacity)?)
     }
 
     pub fn blame(&self, fault: Fault) -> FileFault {
@@ -59,7 +59,7 @@ impl TraceFile {
 }
 
 /// Opens its file anew for each read.
-pub struct Source<'a> {
+pub struct FileReader<'a> {
     path: &'a Path,
     patch: Option<&'a Patch>,
     /// So many bytes after the preamble are left out.
@@ -68,7 +68,7 @@ pub struct Source<'a> {
     progress: &'a dyn Progress,
 }
 
-impl<'a> Source<'a> {
+impl<'a> FileReader<'a> {
     pub fn new(path: &'a Path, progress: &'a dyn Progress) -> Self {
         Self { path, patch: None, skipped: 0, offset: 0, progress }
     }
@@ -95,7 +95,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl Read for Source<'_> {
+impl Read for FileReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let skipped = if self.offset < Preamble::SIZE as u64 { 0 } else { self.skipped };
         let count = self.read_at(buffer, self.offset.saturating_add(skipped))?;
@@ -105,7 +105,7 @@ impl Read for Source<'_> {
     }
 }
 
-impl Seek for Source<'_> {
+impl Seek for FileReader<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.offset = match to {
             SeekFrom::Start(offset) => offset,

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use clog2::{Body, CommEvent, Reader, Uuid};
 use ranktrace_environment::secrets;
-use ranktrace_formats::plain::{self, DecodeError, Decoder, Item};
+use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process};
 use rustc_hash::FxHashMap;
 
 use crate::error::Fault;
-use crate::file::{Silent, Source, TraceFile};
+use crate::file::{FileReader, Silent, TraceFile};
 use crate::run::since_1970;
 
 /// Far above any job, and low enough that a list of missing ranks fits in memory.
@@ -46,7 +46,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
     if !metadata.is_file() {
         return Err(Fault::NotAFile);
     }
-    let mut reader = Reader::with_capacity(Source::new(path, &Silent), 16 << 10)?;
+    let mut reader = Reader::with_capacity(FileReader::new(path, &Silent), 16 << 10)?;
     let file =
         TraceFile { path: path.to_owned(), bytes: metadata.len(), preamble: reader.preamble().clone(), patch: None };
     if file.preamble.max_comm_world_size > MAX_RANKS {
@@ -77,26 +77,27 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
             }
             Body::ConstDef(_) if plain::is_note(&record.body) => {
                 ours = true;
-                match decoders.entry(record.rank).or_default().decode(&record) {
-                    Ok(Some(Item::Note(_, note))) => match *note {
-                        Note::Process(process) => {
-                            check(&process).map_err(|what| Fault::Record { offset, what })?;
-                            processes.push(Heading { row: record.rank, process: *process, snapshot: None });
-                        }
-                        Note::Snapshot(sealed) => {
-                            if let Some(heading) = processes.iter_mut().rfind(|heading| heading.row == record.rank) {
-                                heading.snapshot = sealed.open();
-                            }
-                            if !finalized {
-                                break offset;
-                            }
-                        }
-                        _ if scattered => {}
-                        _ => break offset,
-                    },
-                    Ok(_) => {}
+                let items = match decoders.entry(record.rank).or_default().decode_all(&record) {
+                    Ok(items) => items,
                     Err(cause) if processes.is_empty() => return Err(Fault::Decode { offset, cause }),
                     Err(_) => break offset,
+                };
+                let Some(Item::Note(_, note)) = items.into_iter().next_back() else { continue };
+                match *note {
+                    Note::Process(process) => {
+                        check(&process).map_err(|what| Fault::Record { offset, what })?;
+                        processes.push(Heading { row: record.rank, process: *process, snapshot: None });
+                    }
+                    Note::Snapshot(snapshot) => {
+                        if let Some(heading) = processes.iter_mut().rfind(|heading| heading.row == record.rank) {
+                            heading.snapshot = Some(*snapshot);
+                        }
+                        if !finalized {
+                            break offset;
+                        }
+                    }
+                    _ if scattered => {}
+                    _ => break offset,
                 }
             }
             Body::Bare(_) | Body::Cargo(_) | Body::Message(_) | Body::Collective(_) if !scattered => break offset,

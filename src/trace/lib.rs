@@ -1,6 +1,6 @@
 //! Opens traces, and reads them as one stream of steps on one clock.
 //!
-//! A [`Catalog`] reads the headers of a trace's files and groups them into [`Run`]s. [`timeline`] streams a run's events
+//! A [`Catalog`] reads the headers of a trace's files and groups them into [`Run`]s. A [`Source`] streams a run's events
 //! in order, and [`matching`] pairs their messages. Memory follows the number of threads, sites and messages in flight,
 //! never the number of events.
 
@@ -21,12 +21,15 @@ mod loser_tree;
 pub mod matching;
 mod merge;
 pub mod mpe;
+mod pairing;
 mod pipeline;
 pub mod recovery;
 pub mod regions;
 pub mod repair;
 mod run;
+mod source;
 pub mod spawning;
+mod step;
 pub mod timeline;
 
 pub use catalog::Catalog;
@@ -35,3 +38,5 @@ pub use file::{Progress, Silent, TraceFile};
 pub use focus::Focus;
 pub use merge::{merge, merge_part};
 pub use run::{Member, Run, since_1970};
+
+pub use step::{CUT, ClockError, Defects, Edge, Item, Logged, Participant, Source, Step};

@@ -5,17 +5,18 @@ use std::collections::btree_map::Entry;
 use std::io::{Seek, Write};
 
 use clog2::{Body, Preamble, Record, Text, Writer};
-use ranktrace_formats::plain::{self, Item};
-use ranktrace_model::snapshot::Sealed;
-use ranktrace_model::{Event, Function, Note, Process};
+use ranktrace_formats::{marks, plain};
+use ranktrace_model::marks::Descriptions;
+use ranktrace_model::{Event, Note, Process};
+use rustc_hash::FxHashSet;
 
 use crate::crop::Crop;
 use crate::error::{Error, FileFault};
 use crate::file::Progress;
 use crate::focus::Focus;
-use crate::regions::Marks;
 use crate::run::{Member, Run};
-use crate::timeline::{self, Step};
+use crate::step::{Item, Step};
+use crate::timeline;
 
 type Written = Result<(), clog2::Error>;
 
@@ -61,47 +62,49 @@ fn merge_ours(
     for &row in &rows {
         write(&mut writer, 0.0, row, 0, plain::declare_row(row))?;
     }
-    for (&row, member) in rows.iter().zip(&run.members) {
+    let headers = run.members.iter().zip(&rows).flat_map(|(member, row)| {
         let origin_ns = member.header.origin_ns.saturating_sub(member.offset_ns);
         let header = Process { origin_ns, wall_origin_ns: run.started_ns, ..member.header.clone() };
-        plain::encode_note(&Note::Process(Box::new(header)).to_bytes())
-            .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
-        if let Some(snapshot) = &member.snapshot {
-            plain::encode_note(&Note::Snapshot(Sealed::new(snapshot)).to_bytes())
-                .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
-        }
+        let snapshot = member.snapshot.as_deref().map(|snapshot| Note::Snapshot(Box::new(snapshot.clone())));
+        [Note::Process(Box::new(header))].into_iter().chain(snapshot).map(move |note| (note, row))
+    });
+    let alignments = run.members.iter().map(|member| Note::Aligned(member.alignment)).zip(&rows).filter(|_| is_aligned);
+    for (note, &row) in headers.chain(alignments) {
+        plain::encode_note(&note).try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
     }
-    for (&row, member) in rows.iter().zip(&run.members).filter(|_| is_aligned) {
-        plain::encode_note(&Note::Aligned(member.alignment).to_bytes())
-            .try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
-    }
+
     let mut format = String::new();
-    let mut defined = vec![false; Function::LIMIT];
+    // Each process defines its functions for itself, and MPE's tools need their states once.
+    let (mut defined, mut has_state) = (vec![Vec::new(); rows.len()], FxHashSet::default());
     // By event: a label that has it, and how the file defines it so far.
-    let (mut marks, mut labels, mut latest) = (Marks::default(), BTreeMap::new(), 0);
+    let (mut descriptions, mut labels, mut latest) = (Descriptions::default(), BTreeMap::new(), 0);
     let mut write_step = |step: &Step| {
         latest = step.at;
         let (time, row) = (plain::seconds(step.at), rows[step.process]);
         let mut write = |body| write(&mut writer, time, row, step.thread, body);
         match &step.item {
-            Item::Note(_, note) if matches!(**note, Note::Aligned(_)) => Ok(()),
-            Item::Note(_, note) => {
-                if let Note::CargoFormat(theirs) = &**note {
-                    format = drawable(theirs).to_owned();
+            Item::Note(note) => {
+                match &**note {
+                    Note::Aligned(_) => return Ok(()),
+                    Note::CargoFormat(theirs) => format = drawable(theirs).to_owned(),
+                    Note::Described(description) => drop(descriptions.add(description)),
+                    Note::Label(label) => {
+                        if let Entry::Vacant(entry) = labels.entry(label.events) {
+                            write(entry.insert((label.clone(), marks::define(label, &descriptions))).1)?;
+                        }
+                    }
+                    _ => {}
                 }
-                marks.note(step.process, note);
-                if let Note::Label(label) = &**note
-                    && let Entry::Vacant(entry) = labels.entry(label.events)
-                {
-                    write(entry.insert((label.clone(), marks.definition(label))).1)?;
-                }
-                plain::encode_note(&note.to_bytes()).try_for_each(write)
+                plain::encode_note(note).try_for_each(write)
             }
-            Item::Event(ns, event) => {
+            Item::Logged(_) | Item::Totals(_) => Ok(()),
+            Item::Event(ns, event, _) => {
                 if let Event::Enter { call, .. } | Event::Leave { call, .. } = *event
-                    && !std::mem::replace(&mut defined[call.index()], true)
+                    && let Err(at) = defined[step.process].binary_search(&call)
                 {
-                    write(plain::define_state(call, &format))?;
+                    defined[step.process].insert(at, call);
+                    let state = has_state.insert(call).then(|| plain::define_state(call, &format));
+                    plain::encode_note(&Note::Function(call.definition())).chain(state).try_for_each(&mut write)?;
                 }
                 if *ns < step.at {
                     write(plain::earlier(step.at.abs_diff(*ns)))?;
@@ -116,8 +119,14 @@ fn merge_ours(
         None => write_step(step),
     })?;
     // A state of MPE's may be described after its use. The last definition counts.
-    for (label, _) in labels.values().filter(|(label, written)| marks.definition(label) != *written) {
-        write(&mut writer, plain::seconds(latest), rows.first().copied().unwrap_or(0), 0, marks.definition(label))?;
+    for (label, _) in labels.values().filter(|(label, written)| marks::define(label, &descriptions) != *written) {
+        write(
+            &mut writer,
+            plain::seconds(latest),
+            rows.first().copied().unwrap_or(0),
+            0,
+            marks::define(label, &descriptions),
+        )?;
     }
     writer.finish(&[plain::world_entry()])?;
     Ok(faults)

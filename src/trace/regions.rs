@@ -1,89 +1,199 @@
-//! A program's own regions, markers and counters: one by one for an [`Observer`], and summed in [`Tables`].
+//! Names a program's own regions, markers and counters, and puts each region together from its two edges. It does the
+//! same for MPE's states and solo events.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use ranktrace_formats::plain::Item;
-use ranktrace_model::Note;
-use ranktrace_model::marks::{self, Act, Descriptions, Label, LabelKind};
+use itertools::Itertools;
+use ranktrace_model::marks::{self, Act, Descriptions, Label, LabelKind, Mark};
+use ranktrace_model::{Event, Note};
+use rustc_hash::FxHashMap;
 
-use crate::calls::{Edge, Mark};
 use crate::file::Silent;
-use crate::run::Run;
-use crate::timeline::{self, Step};
+use crate::step::{Edge, Item, Logged, Source, Step};
 
-/// Takes a run's notes in order. Names are final only after the last, since any process may describe MPE's states.
-#[derive(Default)]
-pub struct Marks {
-    /// By process, then id.
-    labels: Vec<Vec<Label>>,
-    descriptions: Descriptions,
-    /// Whether it has those of the whole run already.
-    has_read_ahead: bool,
+/// How many of MPE's states a thread may have open. They need not nest, so past this the oldest is dropped.
+const MAX_OPEN: usize = 256;
+
+/// Something that the program said of itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Annotation<'a> {
+    Region(Span<'a>),
+    /// The text is its cargo, as Jumpshot shows it.
+    Marker {
+        name: &'a str,
+        text: &'a str,
+        ns: i64,
+    },
+    /// The value need not be finite.
+    Counter {
+        name: &'a str,
+        value: f64,
+        ns: i64,
+    },
 }
 
-impl Marks {
-    pub fn note(&mut self, process: usize, note: &Note) {
-        match note {
-            Note::Label(label) => {
-                self.labels.resize(self.labels.len().max(process + 1), Vec::new());
-                self.labels[process].push(label.clone());
-            }
+/// One stay of a thread in one of the program's regions, or in a state of MPE's that is not told as a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span<'a> {
+    pub name: &'a str,
+    /// The cargoes of its start and of its end.
+    pub texts: [&'a str; 2],
+    /// True if the program never ended it.
+    pub is_abandoned: bool,
+    /// Spans of one thread and depth do not overlap.
+    pub depth: u32,
+    /// Only for MPE's states, which may overlap: how many other states were open at its start.
+    pub other_states: Option<u32>,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+struct Open {
+    name: String,
+    text: String,
+    other_states: Option<u32>,
+    start_ns: i64,
+}
+
+/// Takes the steps of a source in order.
+pub struct Regions<'a> {
+    source: &'a dyn Source,
+    /// By process, and then by id.
+    labels: FxHashMap<usize, Vec<Label>>,
+    descriptions: Descriptions,
+    /// True once it has the descriptions of the whole run.
+    has_read_ahead: bool,
+    /// By process and thread, and then by depth.
+    open: FxHashMap<(usize, i32), Vec<Option<Open>>>,
+}
+
+impl<'a> Regions<'a> {
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self {
+            source,
+            labels: FxHashMap::default(),
+            descriptions: Descriptions::default(),
+            has_read_ahead: false,
+            open: FxHashMap::default(),
+        }
+    }
+
+    /// Takes a step only for the names that it gives.
+    #[inline]
+    pub fn define(&mut self, step: &Step) {
+        let Item::Note(note) = &step.item else { return };
+        match &**note {
+            Note::Label(label) => self.labels.entry(step.process).or_default().push(label.clone()),
             Note::Described(description) if !self.has_read_ahead => drop(self.descriptions.add(description)),
             _ => {}
         }
     }
 
-    /// Makes room for other processes of the same run.
-    pub fn forget_labels(&mut self) {
-        self.labels.clear();
-    }
-
-    /// Makes the names final, where it has had the notes of only some of the run's processes.
-    pub fn complete(&mut self, run: &Run) {
-        if !self.has_read_ahead && self.labels.iter().flatten().any(|label| label.numbers.is_some()) {
-            (self.descriptions, self.has_read_ahead) = (all_descriptions(run), true);
+    /// Makes the names of the labels so far final. Any process may describe MPE's states, and after their use, so for a
+    /// program that uses MPE's API this takes one pass over the run.
+    pub fn read_ahead(&mut self) {
+        if !self.has_read_ahead && self.labels.values().flatten().any(|label| label.numbers.is_some()) {
+            (self.descriptions, self.has_read_ahead) = (all_descriptions(self.source), true);
         }
     }
 
-    /// Hands a mark on under its final name. For a program that uses MPE's API, that takes one more pass over the run.
-    pub fn tell(&mut self, run: &Run, step: &Step, ns: i64, mark: &marks::Mark, visit: impl FnOnce(&Mark)) {
-        let &Step { process, thread, .. } = step;
-        let Some(label) = self.labels.get(process).and_then(|labels| labels.get(mark.label.0 as usize)) else { return };
-        if label.numbers.is_some() && !std::mem::replace(&mut self.has_read_ahead, true) {
-            self.descriptions = all_descriptions(run);
+    /// The names of a process's labels, by id. It then forgets those labels.
+    pub fn take_names(&mut self, process: usize) -> Vec<Arc<str>> {
+        self.labels.remove(&process).iter().flatten().map(|label| self.descriptions.name(label).into()).collect()
+    }
+
+    /// Hands `visit` the annotation that this step completes, if any.
+    #[inline]
+    pub fn step(&mut self, step: &Step, visit: impl FnOnce(Annotation)) {
+        match &step.item {
+            Item::Event(ns, Event::Mark(mark), _) => self.mark(step, *ns, mark, visit),
+            Item::Logged(logged) => {
+                let Logged { edge, name, text } = &**logged;
+                let open = self.open.entry((step.process, step.thread)).or_default();
+                take_edge(open, step.at, *edge, [name, text], None, visit)
+            }
+            Item::Note(note) => {
+                self.define(step);
+                if matches!(**note, Note::Label(Label { numbers: Some(_), .. })) {
+                    self.read_ahead();
+                }
+            }
+            _ => {}
         }
-        let cargo = mark.cargo.as_ref();
-        let text = match mark.act {
-            Act::Abandon => Some("never ended".to_owned()),
-            _ if label.kind == LabelKind::Counter => None,
-            _ => cargo.and_then(|cargo| clog2::cargo::display(self.descriptions.format(label), cargo).ok()),
+    }
+
+    fn mark(&mut self, step: &Step, ns: i64, mark: &Mark, visit: impl FnOnce(Annotation)) {
+        let Some(label) = self.labels.get(&step.process).and_then(|labels| labels.get(mark.label.0 as usize)) else {
+            return;
         };
+        let descriptions = &self.descriptions;
+        let name = descriptions.name(label);
+        if let Some(cargo) = mark.cargo.as_ref().filter(|_| label.kind == LabelKind::Counter) {
+            return visit(Annotation::Counter { name, value: marks::value(cargo), ns });
+        }
+        let text = mark.cargo.and_then(|cargo| clog2::cargo::display(descriptions.format(label), &cargo).ok());
         let edge = match mark.act {
             act if act.opens() => Edge::Start,
             act if act.closes() => Edge::End,
             _ => Edge::Solo,
         };
-        let value = cargo.filter(|_| label.kind == LabelKind::Counter).map(marks::value);
-        let (name, text) = (self.descriptions.name(label), &text.unwrap_or_default());
-        visit(&Mark { process, thread, ns, edge, name, text, value, nests: true });
-    }
-
-    /// The record that names a label in a file.
-    pub fn definition(&self, label: &Label) -> clog2::Body {
-        ranktrace_formats::marks::define(label, &self.descriptions)
-    }
-
-    /// By id.
-    pub fn names(&self, process: usize) -> Vec<Arc<str>> {
-        self.labels.get(process).into_iter().flatten().map(|label| self.descriptions.name(label).into()).collect()
+        let open = self.open.entry((step.process, step.thread)).or_default();
+        take_edge(open, ns, edge, [name, &text.unwrap_or_default()], Some(mark.act), visit);
     }
 }
 
-fn all_descriptions(run: &Run) -> Descriptions {
+/// An end with an `act` is ours, and is for the innermost region. One of MPE's is for the oldest open instance of its
+/// state, as in MPE's converter.
+fn take_edge(
+    open: &mut Vec<Option<Open>>,
+    ns: i64,
+    edge: Edge,
+    [name, text]: [&str; 2],
+    act: Option<Act>,
+    visit: impl FnOnce(Annotation),
+) {
+    let oldest = |name: Option<&str>| {
+        let states = open.iter().enumerate().filter_map(|(depth, state)| Some((depth, state.as_ref()?)));
+        let named = states.filter(|(_, state)| name.is_none_or(|name| state.name == name));
+        named.min_by_key(|(_, state)| state.start_ns).map(|(depth, _)| depth)
+    };
+    match edge {
+        Edge::Solo => visit(Annotation::Marker { name, text, ns }),
+        Edge::Start => {
+            let others =
+                || open.iter().flatten().map(|state| &state.name).filter(|other| *other != name).unique().count();
+            let other_states = act.is_none().then(|| others() as u32);
+            let state = Some(Open { name: name.to_owned(), text: text.to_owned(), other_states, start_ns: ns });
+            match open.iter().position(Option::is_none).or_else(|| oldest(None).filter(|_| open.len() == MAX_OPEN)) {
+                Some(depth) => open[depth] = state,
+                None => open.push(state),
+            }
+        }
+        Edge::End => {
+            let depth = if act.is_some() { open.iter().rposition(Option::is_some) } else { oldest(Some(name)) };
+            let Some((depth, state)) = depth.and_then(|depth| Some((depth as u32, open[depth].take()?))) else {
+                return;
+            };
+            let (&Open { other_states, start_ns, .. }, is_abandoned) = (&state, act == Some(Act::Abandon));
+            let texts = [&state.text, text];
+            visit(Annotation::Region(Span {
+                name,
+                texts,
+                is_abandoned,
+                depth,
+                other_states,
+                start_ns,
+                end_ns: ns.max(start_ns),
+            }));
+        }
+    }
+}
+
+fn all_descriptions(source: &dyn Source) -> Descriptions {
     let mut descriptions = Descriptions::default();
-    let Ok(_) = timeline::walk(run, &Silent, |step| {
-        if let Item::Note(_, note) = &step.item
+    let Ok(_) = source.walk(None, &Silent, |step| {
+        if let Item::Note(note) = &step.item
             && let Note::Described(description) = &**note
         {
             descriptions.add(description);

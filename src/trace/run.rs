@@ -8,9 +8,8 @@ use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Alignment, Process, ProcessId, State};
 use rustc_hash::FxHashMap;
 
-use crate::calls::Participant;
-use crate::clocks;
 use crate::file::TraceFile;
+use crate::step::{ClockError, Participant};
 
 /// Between two processes of one host, the wall clock's lead over the monotonic one differs by less than this, unless
 /// they are in different time namespaces or the wall clock was set in between.
@@ -77,10 +76,7 @@ impl Member {
 
     /// A time of its header or its snapshot, on the run's clock.
     pub fn on_run_clock(&self, monotonic_ns: i64) -> i64 {
-        clocks::apply(
-            &self.alignment,
-            monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns),
-        )
+        self.alignment.apply(monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns))
     }
 
     /// On the run's clock.
@@ -112,7 +108,9 @@ impl Member {
             program: self.program().unwrap_or_default().to_owned(),
             started_ns: self.started_ns(),
             ended_ns: self.heartbeat_ns(),
-            ended_normally: self.ended_normally(),
+            state: self.header.state,
+            clock: self.clock,
+            clock_error: self.alignment.error_ns.map_or(ClockError::Unbounded, ClockError::AtMost),
         }
     }
 

@@ -1,10 +1,10 @@
 //! Tells a world that `MPI_Comm_spawn` started from a job that merely ran beside another.
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::{Function, Note};
 
 use crate::file::Silent;
 use crate::run::Run;
+use crate::step::Item;
 use crate::timeline;
 
 pub fn spawns(call: Function) -> bool {
@@ -22,7 +22,7 @@ pub fn started(job: &Run, world: &Run) -> bool {
     // Sites are kept past the size limit, where the calls themselves are not.
     let answer = timeline::walk(job, &Silent, |step| match &step.item {
         _ if step.at > until => Err(false),
-        Item::Note(_, note) if matches!(&**note, Note::Site(site) if spawns(site.call)) => Err(true),
+        Item::Note(note) if matches!(&**note, Note::Site(site) if spawns(site.call)) => Err(true),
         _ => Ok(()),
     });
     matches!(answer, Err(true))

@@ -1,27 +1,24 @@
-//! Streams the events and notes of all of a run's processes, in the order of the run's clock.
+//! Reads our own files: the events and notes of all of a run's processes, in the order of the run's clock.
 //!
-//! Whatever became of the processes and their files, every call and region that is entered is left, and a file that
-//! cannot be read to its end says so with [`CUT`]. So a consumer needs no special case for a killed run, and a file
-//! written from this stream reads back as the same stream.
+//! A file that cannot be read to its end says so with [`CUT`]. A file written from this stream reads back as the same
+//! stream.
 
-use std::collections::VecDeque;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, VecDeque};
 
 use clog2::{Body, CommEntry, Preamble, Reader, Record};
-use itertools::Itertools;
-use ranktrace_formats::plain::{self, DecodeError, Decoder, Item};
-use ranktrace_model::marks::{Act, Phases};
-use ranktrace_model::{Alignment, Event, Function, Gap, Note, Outcome, Process, State};
+use ranktrace_formats::{DecodeError, Decoder, Item as Decoded, plain};
+use ranktrace_model::marks::Act;
+use ranktrace_model::{Alignment, Event, Note, State};
 use rustc_hash::FxHashMap;
 
-use crate::by_thread::ByThread;
 use crate::error::{Fault, FileFault};
-use crate::file::{Progress, Source, TraceFile};
+use crate::file::{FileReader, Progress, TraceFile};
 use crate::loser_tree::LoserTree;
+use crate::pairing::Pairing;
+use crate::pipeline;
 use crate::run::{Member, Run};
-use crate::{clocks, pipeline};
-
-/// The rest of the process's events, however many, were in the unreadable part of a file.
-pub const CUT: Gap = Gap::Lost { events: 0 };
+use crate::step::{CUT, Defects, Item, Participant, Source, Step};
 
 /// No record lies further than this outside its process's life, even if the process ran on while we read.
 const DAY_NS: i64 = 86_400_000_000_000;
@@ -32,15 +29,49 @@ const BATCH_BYTES: u64 = 128 << 10;
 /// A smaller run is not worth a second thread.
 const PARALLEL_BYTES: u64 = 16 << 20;
 
-/// An event or note. All times are nanoseconds on the run's clock.
-#[derive(Clone, Debug)]
-pub struct Step {
-    /// Never decreases. An event's own time may be earlier.
-    pub at: i64,
-    /// An index into the run's members.
-    pub process: usize,
-    pub thread: i32,
-    pub item: Item,
+pub(crate) struct Recording<'a> {
+    run: &'a Run,
+    processes: OnceCell<Vec<Participant>>,
+}
+
+impl<'a> Recording<'a> {
+    pub fn new(run: &'a Run) -> Self {
+        Self { run, processes: OnceCell::new() }
+    }
+}
+
+impl Source for Recording<'_> {
+    fn processes(&self) -> &[Participant] {
+        self.processes.get_or_init(|| self.run.members.iter().map(Member::participant).collect())
+    }
+
+    fn world_size(&self) -> Option<u32> {
+        self.run.world_size()
+    }
+
+    fn read(
+        &self,
+        chosen: Option<&[usize]>,
+        progress: &dyn Progress,
+        first: &mut (dyn FnMut(&[Step]) + Send),
+        visit: &mut dyn FnMut(&[Step]) -> bool,
+    ) -> Defects {
+        let mut rows = BTreeMap::<usize, Vec<Row>>::new();
+        for process in chosen.map_or_else(|| (0..self.run.members.len()).collect(), <[_]>::to_vec) {
+            let member = &self.run.members[process];
+            rows.entry(member.file).or_default().push(Row::new(process, member));
+        }
+        let files: Vec<_> = rows.into_iter().map(|(file, rows)| (&self.run.files[file], rows)).collect();
+        let bytes = files.iter().map(|(file, _)| file.bytes).sum();
+        progress.start(bytes);
+        let mut merger = Merger::new(files, progress);
+        let mut fill = |batch: &mut Vec<Step>| {
+            merger.fill(batch);
+            first(batch);
+        };
+        pipeline::run(bytes >= PARALLEL_BYTES, &mut fill, visit);
+        Defects { faults: merger.lanes.into_iter().filter_map(|lane| lane.fault).collect(), ..Defects::default() }
+    }
 }
 
 /// Hands `visit` every step of a run of ours, and returns what kept files from being read to their ends.
@@ -49,26 +80,7 @@ pub fn walk<E>(
     progress: &dyn Progress,
     visit: impl FnMut(&Step) -> Result<(), E>,
 ) -> Result<Vec<FileFault>, E> {
-    walk_in_stages(run, progress, |_| {}, visit)
-}
-
-/// As [`walk`]. Each step goes to `first` before it goes to `visit`, perhaps on another thread.
-pub fn walk_in_stages<E>(
-    run: &Run,
-    progress: &dyn Progress,
-    mut first: impl FnMut(&Step) + Send,
-    mut visit: impl FnMut(&Step) -> Result<(), E>,
-) -> Result<Vec<FileFault>, E> {
-    let (mut merger, mut result) = (Merger::new(run, progress), Ok(()));
-    let mut fill = |batch: &mut Vec<Step>| {
-        merger.fill(batch);
-        batch.iter().for_each(&mut first);
-    };
-    pipeline::run(run.bytes() >= PARALLEL_BYTES, &mut fill, &mut |batch| {
-        result = batch.iter().try_for_each(&mut visit);
-        result.is_ok()
-    });
-    result.map(|()| merger.lanes.into_iter().filter_map(|lane| lane.fault).collect())
+    <dyn Source>::walk(&Recording::new(run), None, progress, visit).map(|defects| defects.faults)
 }
 
 /// Brings the files' steps into the order of their times, and then of their processes.
@@ -84,16 +96,11 @@ struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    fn new(run: &'a Run, progress: &'a dyn Progress) -> Self {
-        progress.start(run.bytes());
-        let mut rows: Vec<Vec<Row>> = run.files.iter().map(|_| Vec::new()).collect();
-        for (process, member) in run.members.iter().enumerate() {
-            rows[member.file].push(Row::new(process, member));
-        }
-        let count = run.files.len();
+    fn new(files: Vec<(&'a TraceFile, Vec<Row<'a>>)>, progress: &'a dyn Progress) -> Self {
+        let count = files.len();
         let ahead_bytes = ((16 << 20) / count.max(1) as u64).clamp(1 << 10, 8 << 10);
         let (mut lanes, mut ready) = (Vec::new(), Vec::new());
-        for (file, rows) in run.files.iter().zip(rows) {
+        for (file, rows) in files {
             let places = rows.iter().enumerate().map(|(at, row)| (row.member.row, at)).collect();
             let mut lane = Lane { reader: None, rows: Rows { file, rows, places, latest: i64::MIN }, fault: None };
             let mut steps = Vec::new();
@@ -153,9 +160,7 @@ struct Row<'a> {
     stored: Option<Alignment>,
     decoder: Decoder,
     sites: u32,
-    /// By thread.
-    open: ByThread<Function>,
-    phases: Phases,
+    pairing: Pairing,
 }
 
 impl<'a> Row<'a> {
@@ -168,8 +173,7 @@ impl<'a> Row<'a> {
             stored: None,
             decoder: Decoder::default(),
             sites: 0,
-            open: ByThread::default(),
-            phases: Phases::default(),
+            pairing: Pairing::default(),
         }
     }
 
@@ -177,9 +181,9 @@ impl<'a> Row<'a> {
     fn on_run_clock(&self, ns: i64) -> i64 {
         let Member { alignment, offset_ns, .. } = self.member;
         match &self.stored {
-            None => clocks::apply(alignment, ns.saturating_add(*offset_ns)),
+            None => alignment.apply(ns.saturating_add(*offset_ns)),
             Some(stored) if stored == alignment && *offset_ns == 0 => ns,
-            Some(stored) => clocks::apply(alignment, clocks::undo(stored, ns).saturating_add(*offset_ns)),
+            Some(stored) => alignment.apply(stored.undo(ns).saturating_add(*offset_ns)),
         }
     }
 
@@ -193,38 +197,74 @@ impl<'a> Row<'a> {
         Ok((ns, at))
     }
 
-    /// A note's step, unless it is none. It comes with its record's time and thread, and its file's `latest` time.
+    /// Adds the step of a note, if it is one. `latest` is the time of the file's last step.
+    #[inline(never)]
     fn note(
         &mut self,
         offset: u64,
-        (time, thread): (f64, i32),
-        ns: i64,
+        record: &Record,
         note: Box<Note>,
         latest: &mut i64,
-    ) -> Result<Option<Step>, Fault> {
+        steps: &mut Vec<Step>,
+    ) -> Result<(), Fault> {
         let refuse = |what| Err(Fault::Record { offset, what });
-        let (ns, at, thread) = match *note {
-            _ if note.is_timed() => self.times(offset, ns, time).map(|(ns, at)| (ns, at, thread))?,
+        let (at, thread) = match *note {
+            _ if note.is_timed() => {
+                (self.times(offset, plain::nanoseconds(record.time), record.time)?.1, record.thread)
+            }
             Note::Aligned(alignment) if alignment.drift.abs() <= 0.5 && alignment.shift_ns.unsigned_abs() < 1 << 62 => {
                 self.stored = Some(alignment);
-                (ns, 0, 0)
+                (0, 0)
             }
             Note::Aligned(_) => return refuse("gives a clock an impossible shift or drift"),
-            _ => return Ok(None),
+            _ => return Ok(()),
         };
         match &*note {
             Note::Site(site) if site.id.0 == self.sites => self.sites += 1,
             Note::Site(_) => return refuse("defines a call site out of turn"),
-            Note::Label(label)
-                if !label.events.into_iter().all(ranktrace_formats::marks::is_of_mark)
-                    || !self.phases.define(label) =>
-            {
+            Note::Label(label) if !self.pairing.define(label) => {
                 return refuse("defines a label out of turn, or past the limits");
             }
+            Note::ThreadEnd => self.pairing.forget(thread),
             _ => {}
         }
         *latest = at.max(*latest);
-        Ok(Some(Step { at: *latest, process: self.process, thread, item: Item::Note(ns, note) }))
+        steps.push(Step { at: *latest, process: self.process, thread, item: Item::Note(note) });
+        Ok(())
+    }
+
+    /// As [`Row::note`], for an event whose own time is `ns`.
+    #[inline(always)]
+    fn event(
+        &mut self,
+        offset: u64,
+        record: &Record,
+        (ns, event): (i64, Event),
+        latest: &mut i64,
+        steps: &mut Vec<Step>,
+    ) -> Result<(), Fault> {
+        let (ns, at) = self.times(offset, ns, record.time)?;
+        let (at, process, thread) = (at.max(*latest), self.process, record.thread);
+        let fits = self.pairing.take(
+            thread,
+            ns,
+            event,
+            #[inline(always)]
+            |event, call| {
+                // Unlike `push`, this makes room first, and so builds the step where it will lie.
+                steps.extend(std::iter::once(event).map(|event| Step {
+                    at,
+                    process,
+                    thread,
+                    item: Item::Event(ns, event, call),
+                }))
+            },
+        );
+        if !fits {
+            return Err(Fault::Record { offset, what: "has a mark that fits neither its label nor its thread" });
+        }
+        *latest = at;
+        Ok(())
     }
 }
 
@@ -244,38 +284,19 @@ impl Rows<'_> {
         // A local file's first records were written before its process knew its rank.
         let place = if self.file.preamble.finalized { self.places.get(&record.rank) } else { Some(&0) };
         let Some(row) = place.and_then(|&place| self.rows.get_mut(place)) else { return Ok(()) };
-        let &Record { time, thread, .. } = record;
-        let (ns, event) = match row.decoder.decode(record) {
-            Ok(Some(Item::Event(ns, event))) => (ns, event),
-            Ok(Some(Item::Note(ns, note))) => {
-                steps.extend(row.note(offset, (time, thread), ns, note, &mut self.latest)?);
-                return Ok(());
-            }
-            Ok(None) => return Ok(()),
+        match row.decoder.decode(record) {
+            Ok(Some(Decoded::Event(ns, event))) => row.event(offset, record, (ns, event), &mut self.latest, steps)?,
+            Ok(Some(Decoded::Note(_, note))) => row.note(offset, record, note, &mut self.latest, steps)?,
+            Ok(None) => {}
             // The first block's notes are rewritten in place, perhaps under this read. They are no steps.
-            Err(DecodeError::DamagedNote) if is_rewritten(self.file, &row.member.header, offset) => return Ok(()),
+            Err(DecodeError::DamagedNote) if is_rewritten(self.file, offset) => {}
             Err(cause) => return Err(Fault::Decode { offset, cause }),
-        };
-        let (ns, at) = row.times(offset, ns, time)?;
-        let mut joined = None;
-        match event {
-            Event::Enter { call, .. } => {
-                row.open.insert(thread, call);
-                joined = row.decoder.take_joined();
-            }
-            Event::Leave { .. } => row.open.remove(thread),
-            Event::Mark(mark) if !row.phases.mark(thread, ns, &{ mark }) => {
-                return Err(Fault::Record { offset, what: "has a mark that fits neither its label nor its thread" });
-            }
-            _ => {}
         }
-        self.latest = self.latest.max(at);
-        let (at, process) = (self.latest, row.process);
-        let step = move |event| Step { at, process, thread, item: Item::Event(ns, event) };
-        // Unlike `push`, this makes room first, and so builds the step where it will lie.
-        steps.extend(std::iter::once(event).map(step));
-        if let Some(event) = joined {
-            steps.push(step(event));
+        while let Some(item) = row.decoder.more() {
+            match item {
+                Decoded::Event(ns, event) => row.event(offset, record, (ns, event), &mut self.latest, steps)?,
+                Decoded::Note(_, note) => row.note(offset, record, note, &mut self.latest, steps)?,
+            }
         }
         Ok(())
     }
@@ -284,7 +305,7 @@ impl Rows<'_> {
 /// One file's steps.
 struct Lane<'a> {
     /// `None` after the last.
-    reader: Option<Reader<Source<'a>>>,
+    reader: Option<Reader<FileReader<'a>>>,
     rows: Rows<'a>,
     fault: Option<FileFault>,
 }
@@ -334,15 +355,11 @@ impl Lane<'_> {
             // Past damage, nothing says how long a call went on.
             let last = if fault.is_some() { row.member.started_ns() } else { row.member.heartbeat_ns() };
             let at = last.max(self.rows.latest);
-            for (thread, &call) in row.open.iter().sorted() {
-                let item = Item::Event(at, Event::Leave { call, outcome: Outcome::Open, request: None, counts: None });
-                ending.push(Step { at, process: row.process, thread, item });
-            }
-            for (thread, mark) in row.phases.for_all_open(Act::Abandon) {
-                ending.push(Step { at, process: row.process, thread, item: Item::Event(at, Event::Mark(mark)) });
+            for (thread, event, call) in row.pairing.closing(Act::Abandon) {
+                ending.push(Step { at, process: row.process, thread, item: Item::Event(at, event, call) });
             }
             if fault.is_some() {
-                let item = Item::Note(at, Box::new(Note::Gap(CUT)));
+                let item = Item::Note(Box::new(Note::Gap(CUT)));
                 ending.push(Step { at, process: row.process, thread: 0, item });
             }
         }
@@ -352,9 +369,8 @@ impl Lane<'_> {
     }
 }
 
-fn is_rewritten(file: &TraceFile, header: &Process, offset: u64) -> bool {
-    let first_block_end = Preamble::SIZE as u64 + u64::from(file.preamble.block_size);
-    !file.preamble.finalized && header.state == State::Running && offset < first_block_end
+fn is_rewritten(file: &TraceFile, offset: u64) -> bool {
+    !file.preamble.finalized && offset < Preamble::SIZE as u64 + u64::from(file.preamble.block_size)
 }
 
 /// Zeros read as ENDLOG, and a crashed file system leaves them in the middle of files. But a process that was still

@@ -5,10 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::Event;
 use ranktrace_model::snapshot::{Awaits, Extent, Place, Snapshot};
-use ranktrace_trace::{Catalog, Silent, timeline};
+use ranktrace_trace::{Catalog, Item, Silent, timeline};
 
 use crate::harness::{Job, Mpi, Scratch, Trace};
 use crate::ring;
@@ -18,7 +17,7 @@ fn shown(trace: &Trace) -> Vec<BTreeSet<&'static str>> {
     let run = Catalog::open(&[trace.scratch.path("ranktrace.out")]).unwrap().runs.remove(0);
     let mut shown = vec![BTreeSet::new(); run.members.len()];
     let Ok(_) = timeline::walk(&run, &Silent, |step| {
-        if let Item::Event(_, Event::Enter { call, .. }) = step.item {
+        if let Item::Event(_, Event::Enter { call, .. }, _) = step.item {
             shown[step.process].insert(call.name());
         }
         Ok::<_, Infallible>(())

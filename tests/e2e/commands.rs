@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_formats::{Decoder, Item, plain};
 use ranktrace_model::Note;
 
 use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, library, ranktrace};
@@ -152,7 +152,7 @@ fn a_secret_in_an_older_trace_reaches_no_output() {
         {
             process.command.push("--password=hunter2".into());
             pieces.retain(|piece| !plain::is_note(&piece.body));
-            let stored = Note::Process(process).to_bytes();
+            let stored = Note::Process(process);
             pieces.extend(plain::encode_note(&stored).map(|body| clog2::Record { body, ..record }));
         }
     }

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::Note;
-use ranktrace_trace::{Catalog, Silent, timeline};
+use ranktrace_trace::{Catalog, Item, Silent, timeline};
 
 use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, frame, include};
 
@@ -41,7 +40,7 @@ fn assert_it_ran_on((scratch, output): (Scratch, Output)) -> Trace {
     assert!(warnings.contains("the program ran on") && !warnings.contains("killed"), "{warnings}");
     assert_eq!(trace.report["run"]["state"], "unknown");
     let rings = Catalog::open(&trace.files).unwrap().runs[0].members[0].header.rings;
-    assert!(!ranktrace_collector::rings::path(rings.expect("the rings were recovered")).exists());
+    assert!(!ranktrace_ring::file::path(rings.expect("the rings were recovered")).exists());
     trace
 }
 
@@ -252,7 +251,7 @@ fn a_process_that_is_stopped_loses_no_event_and_says_for_how_long() {
     assert_eq!(trace.counts("sem_wait"), [300_000]);
     let (run, mut suspended_ns) = (Catalog::open(&trace.files).unwrap().runs.remove(0), 0);
     let Ok(_) = timeline::walk(&run, &Silent, |step| {
-        if let Item::Note(_, note) = &step.item
+        if let Item::Note(note) = &step.item
             && let Note::Suspended { ns } = **note
         {
             suspended_ns += ns;

@@ -5,9 +5,8 @@ use std::convert::Infallible;
 use std::fs;
 
 use ranktrace_analysis::Report;
-use ranktrace_formats::plain::Item;
 use ranktrace_model::{Event, Function, Note, SiteId};
-use ranktrace_trace::{Catalog, Silent, recovery, timeline};
+use ranktrace_trace::{Catalog, Item, Silent, recovery, timeline};
 
 use crate::harness::{Job, Scratch, clog2_files, compile};
 
@@ -128,7 +127,7 @@ fn check_torrent(scenario: &str, processes: u64) {
     let Ok(faults) = timeline::walk(&catalog.runs[0], &Silent, |step_taken| {
         let thread = threads.entry((step_taken.process, step_taken.thread)).or_default();
         match step_taken.item {
-            Item::Note(_, ref note) => match **note {
+            Item::Note(ref note) => match **note {
                 Note::ThreadStart { tid } => thread.state = tid.into(),
                 Note::Gap(gap) => panic!("{gap:?}"),
                 _ => {}
@@ -136,6 +135,7 @@ fn check_torrent(scenario: &str, processes: u64) {
             Item::Event(
                 ns,
                 event @ (Event::Enter { call: Function::sem_wait, .. } | Event::Leave { call: Function::sem_wait, .. }),
+                _,
             ) => {
                 assert!(std::mem::replace(&mut thread.latest, ns) <= ns);
                 thread.is_open = !thread.is_open;
@@ -151,7 +151,7 @@ fn check_torrent(scenario: &str, processes: u64) {
                     thread.calls += 1;
                 }
             }
-            Item::Event(..) => {}
+            _ => {}
         }
         Ok::<_, Infallible>(())
     });

@@ -5,9 +5,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ranktrace_collector::rings;
 use ranktrace_model::snapshot::{Action, Awaits, Place};
 use ranktrace_model::{Function, Peer};
+use ranktrace_ring::file as rings;
 use ranktrace_trace::{Catalog, recovery};
 
 use crate::harness::{Job, Mpi, Scratch, Trace, clog2_files, compile, frame, include, skip};

@@ -1,16 +1,21 @@
 //! The inputs of the target `trace`, which stand for whole directories.
 //!
-//! In a file, a note is cut into pieces and a snapshot has a checksum, so hardly any change to one gets past the first
-//! check. An input therefore holds them whole, and they are spelled and sealed afterwards.
+//! In a file, a note is cut into pieces and has a checksum, so hardly any change to one gets past the first
+//! check. An input therefore holds them whole, and they are given their checksums and encoded afterwards.
 
 use std::io::Cursor;
 
 use clog2::{Body, Preamble, Reader, Record, Writer};
-use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_formats::{Decoder, Item, plain};
 use ranktrace_model::Note;
-use ranktrace_model::snapshot::Sealed;
 
 use crate::{MARK, part, parts};
+
+
+
+
+
+
 
 
 
@@ -21,16 +26,15 @@ const FILE: u8 = b'F';
 const PROCESS: u8 = b'P';
 const RECORDS: u8 = b'R';
 const NOTE: u8 = b'N';
-const SNAPSHOT: u8 = b'S';
+
 
 fn preamble(block_size: u32) -> Preamble {
     Preamble { block_size, max_thread_count: 8, ..Preamble::default() }
 }
 
-/// The stored note for a snapshot with these bytes.
-fn seal(snapshot: &[u8]) -> Vec<u8> {
-    let stored = postcard::to_stdvec(&(crc32fast::hash(snapshot), snapshot)).unwrap();
-    Note::Snapshot(postcard::from_bytes::<Sealed>(&stored).unwrap()).to_bytes()
+/// The stored note with these bytes.
+fn seal(note: &[u8]) -> Vec<u8> {
+[&crc32fast::hash(note).to_be_bytes(), note].concat()
 }
 
 /// The files that an input stands for.
@@ -45,11 +49,11 @@ pub fn files(input: &[u8]) -> Vec<Vec<u8>> {
                 let file = Cursor::new([&START[..], part].concat());
                 records.extend(Reader::with_capacity(file, part.len()).unwrap().map_while(Result::ok));
             }
-            (NOTE | SNAPSHOT, Some(records)) => {
-                let note = if kind == SNAPSHOT { seal(part) } else { part.to_vec() };
+            (NOTE, Some(records)) => {
+                
                 let last = records.last().copied();
                 let last = last.unwrap_or(Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body: Body::EndLog });
-                records.extend(plain::encode_note(&note).map(|body| Record { body, ..last }));
+                records.extend(plain::encode_stored(seal(part)).map(|body| Record { body, ..last }));
             }
             _ => {}
         }
@@ -80,17 +84,14 @@ pub fn unpacked(records: &[Record]) -> Vec<u8> {
     for record in records {
         if let Ok(Some(Item::Note(_, mut note))) = decoder.decode(record) {
             match &mut *note {
-                Note::Snapshot(sealed) => {
-                    let mut snapshot = sealed.open().unwrap_or_default();
-                    snapshot.modules.iter_mut().for_each(|module| module.path = b"app".into());
-                    add(SNAPSHOT, &postcard::to_stdvec(&snapshot).unwrap());
-                    continue;
-                }
-                Note::Module(module) => module.path = b"app".into(),
+                Note::Snapshot(snapshot) => {
+for module in snapshot.stacks.modules().to_vec() { snapshot.stacks.add_module(&ranktrace_model::Module { path: b"app".into(), ..module }); }
+}
+Note::Module(module) => module.path = b"app".into(),
                 Note::Process(process) => process.rings = None,
                 _ => {}
             }
-            add(NOTE, &note.to_bytes());
+            add(NOTE, &postcard::to_stdvec(&note).unwrap());
         } else if !plain::is_note(&record.body)
             && !matches!(record.body, Body::StateDef(_) | Body::EndBlock | Body::EndLog)
         {

@@ -1,5 +1,6 @@
 //! Writes traces as the recorder does. Times are in microseconds.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,7 @@ use ranktrace_analysis::Report;
 use ranktrace_formats::plain;
 use ranktrace_model::function::Kind;
 use ranktrace_model::marks::{Act, Label, LabelId, LabelKind};
-use ranktrace_model::snapshot::{Sealed, Snapshot};
+use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::*;
 use ranktrace_trace::{Catalog, Run, Silent};
 use tempfile::TempDir;
@@ -22,9 +23,24 @@ pub struct Recorded {
     pub snapshot: Option<Snapshot>,
     pub thread: i32,
     pub records: Vec<Record>,
-    sites: Vec<(Function, Vec<Frame>)>,
+    sites: Vec<(Function, StackId)>,
+    pub stacks: Stacks,
+    told: Told,
+    defined: Vec<Function>,
     postings: u32,
     labels: Vec<Label>,
+}
+
+thread_local!(static SAMPLED: RefCell<Stacks> = RefCell::default());
+
+/// A module of `u32::MAX` is code that has no file.
+pub fn native(module: u32, offset: u64) -> Frame {
+    Frame::Native { module: ModuleId(module), offset }
+}
+
+/// The stack of a sample at this instruction, in any process.
+pub fn sample(module: u32, offset: u64) -> StackId {
+    SAMPLED.with_borrow_mut(|stacks| stacks.intern(&[native(module, offset)]))
 }
 
 pub fn id(pid: u32) -> ProcessId {
@@ -52,6 +68,9 @@ pub fn process(pid: u32) -> Recorded {
         thread: 0,
         records: Vec::new(),
         sites: Vec::new(),
+        stacks: Stacks::default(),
+        told: Told::default(),
+        defined: Vec::new(),
         postings: 0,
         labels: Vec::new(),
     }
@@ -82,11 +101,28 @@ impl Recorded {
     }
 
     pub fn event(&mut self, us: i64, event: Event) {
+        if let Event::Enter { call, .. } | Event::Leave { call, .. } = event
+            && !self.defined.contains(&call)
+        {
+            self.defined.push(call);
+            self.note(us, Note::Function(call.definition()));
+            self.body(us, plain::define_state(call, ""));
+        }
         plain::encode(&event, |body| self.body(us, body));
     }
 
-    pub fn note(&mut self, us: i64, note: Note) {
-        plain::encode_note(&note.to_bytes()).for_each(|body| self.body(us, body));
+    /// The samples of a [`Note::Usage`] are in the stacks of [`sample`].
+    pub fn note(&mut self, us: i64, mut note: Note) {
+        if let Note::Usage(usage) = &mut note {
+            for tally in usage.tallies.values_mut() {
+                let frames = |stack| SAMPLED.with_borrow(|all| all.frames(stack).collect::<Vec<_>>());
+                tally.samples =
+                    tally.samples.iter().map(|(&stack, &count)| (self.stacks.intern(&frames(stack)), count)).collect();
+            }
+        }
+        for note in Note::defining(&self.stacks, &mut self.told).chain([note]).collect::<Vec<_>>() {
+            plain::encode_note(&note).for_each(|body| self.body(us, body));
+        }
     }
 
     pub fn communicator(&mut self, us: i64, id: ObjectId, identity: u64) {
@@ -102,12 +138,12 @@ impl Recorded {
     }
 
     pub fn site(&mut self, us: i64, call: Function, frames: &[Frame]) -> SiteId {
-        let known = self.sites.iter().position(|site| site.0 == call && site.1 == frames);
+        let stack = self.stacks.intern(frames);
+        let known = self.sites.iter().position(|&site| site == (call, stack));
         let id = SiteId(known.unwrap_or(self.sites.len()) as u32);
         if known.is_none() {
-            self.sites.push((call, frames.to_vec()));
-            self.body(us, plain::define_state(call, ""));
-            self.note(us, Note::Site(Site { id, call, frames: frames.to_vec() }));
+            self.sites.push((call, stack));
+            self.note(us, Note::Site(Site { id, call, stack }));
         }
         id
     }
@@ -174,10 +210,10 @@ impl Recorded {
     pub fn write(&self, path: &Path) {
         let preamble = Preamble { block_size: 1024, max_thread_count: 4, ..Preamble::default() };
         let mut writer = Writer::new(File::create(path).unwrap(), preamble).unwrap();
-        let header = Note::Process(Box::new(self.header.clone())).to_bytes();
+        let header = Note::Process(Box::new(self.header.clone()));
         let head = [plain::declare_row(0)].into_iter().chain(plain::encode_note(&header));
-        let snapshot = self.snapshot.as_ref().map(|snapshot| Note::Snapshot(Sealed::new(snapshot)).to_bytes());
-        let head = head.chain(snapshot.iter().flat_map(|bytes| plain::encode_note(bytes)));
+        let snapshot = self.snapshot.clone().map(|snapshot| Note::Snapshot(Box::new(snapshot)));
+        let head = head.chain(snapshot.iter().flat_map(plain::encode_note));
         let head = head.map(|body| Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
         head.chain(self.records.iter().copied()).for_each(|record| writer.write(&record).unwrap());
         writer.finish(&[plain::world_entry()]).unwrap();

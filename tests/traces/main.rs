@@ -8,6 +8,7 @@ mod matching;
 mod memory;
 mod merging;
 mod mpe;
+mod nesting;
 mod picture;
 mod profile;
 mod regression;

@@ -2,23 +2,31 @@ use std::convert::Infallible;
 
 use ranktrace_analysis::Report;
 use ranktrace_model::*;
-use ranktrace_trace::matching::{Matcher, Message};
-use ranktrace_trace::{Focus, Silent, timeline};
+use ranktrace_trace::matching::{End, Matcher, Message, Numbering, Sink};
+use ranktrace_trace::{Focus, Silent};
 
 use crate::build::*;
 
 /// The size of each message and the microsecond at which its receive was posted, by size.
 fn pairing(processes: &[Recorded]) -> Vec<(u64, i64)> {
     let directory = trace(processes);
-    let (run, mut pairs) = (only_run(&directory), Vec::new());
-    let mut matcher = Matcher::new(&run, &Default::default(), &Focus::default(), |message: Message| {
-        pairs.push((message.bytes, message.posted_ns / 1000))
-    });
-    let Ok(_) = timeline::walk(&run, &Silent, |step| {
+    let (run, cancelled) = (only_run(&directory), Default::default());
+    let source = run.source(&Focus::default(), &Silent);
+    let mut matcher = Matcher::new(&*source, &Default::default(), &Focus::default(), Matched(Vec::new()));
+    let mut numbering = Matcher::numbering(&*source, &Vec::from_iter(0..processes.len()), Numbering::new(&cancelled));
+    let Ok(_) = source.walk(None, &Silent, |step| {
         matcher.step(step);
+        numbering.step(step);
         Ok::<_, Infallible>(())
     });
-    let _ = matcher.finish();
+    numbering.finish();
+    let posted_us = |receive: End| {
+        let mut ends = numbering.queues.ready.iter();
+        ends.find(|end| !end.is_send && (end.to, end.ns) == (receive.rank, receive.ns)).unwrap().posted.unwrap().ns
+            / 1000
+    };
+    let mut pairs: Vec<_> =
+        matcher.finish().1.0.iter().map(|message| (message.bytes, posted_us(message.receive))).collect();
     pairs.sort();
     pairs
 }
@@ -219,4 +227,12 @@ fn ranks_of_one_host_ignore_its_wall_clock() {
     b.receive(110, 0, 1);
     b.header.wall_origin_ns -= 50_000;
     assert_eq!(report(&[a, b]).messages.backwards, 0);
+}
+
+struct Matched(Vec<Message>);
+
+impl Sink for Matched {
+    fn message(&mut self, message: &Message) {
+        self.0.push(*message);
+    }
 }

@@ -120,7 +120,7 @@ fn a_late_event_keeps_its_true_time() {
 #[test]
 fn a_lock_row_names_its_holder_which_is_no_call() {
     let (mut app, call) = (process(50), Function::pthread_mutex_lock);
-    let [waiter, holder] = [0x10, 0x20].map(|address| app.site(0, call, &[Frame { module: None, address }]));
+    let [waiter, holder] = [0x10, 0x20].map(|address| app.site(0, call, &[crate::build::native(u32::MAX, address)]));
     app.event(10, Event::Enter { call, site: waiter });
     app.event(40, Event::Held { site: holder });
     app.leave(40, call, Outcome::Returned);
@@ -175,8 +175,11 @@ fn a_path_through_an_openmp_runtime_is_pointed_out_once() {
     let warnings = |path: &str| {
         let mut ranks = world::<2>();
         for rank in &mut ranks {
-            rank.site(0, Function::pthread_create, &[Frame { module: Some(1), address: 0x10 }]);
-            rank.note(0, Note::Module(Module { id: 1, path: path.into(), ..Module::default() }));
+            rank.site(0, Function::pthread_create, &[crate::build::native(1, 0x10)]);
+            rank.note(
+                0,
+                Note::Module(Module { id: ranktrace_model::ModuleId(1), path: path.into(), ..Module::default() }),
+            );
         }
         report(&ranks)
             .run

@@ -148,7 +148,7 @@ fn a_new_table_behind_spare_blocks_does_not_make_them_a_hole() {
 #[test]
 fn the_ending_does_not_take_an_absurd_time_from_a_header() {
     let [a, mut b] = killed();
-    let header = Note::Process(Box::new(b.header.clone())).to_bytes();
+    let header = Note::Process(Box::new(b.header.clone()));
     let absurd = |body| Record { time: 1e77, icomm: 0, rank: 0, thread: 0, body };
     b.records.extend(plain::encode_note(&header).map(absurd));
     let directory = trace(&[a, b]);

@@ -8,8 +8,12 @@ use std::process::Command;
 use std::{env, fs};
 
 use clog2::{Body, ByteOrder, MessageEvent, Reader, Record, cargo};
-use ranktrace_analysis::mpe::{Place, Tally};
-use ranktrace_trace::{Catalog, Run, Silent};
+use ranktrace_analysis::{Observer, Report};
+use ranktrace_formats::mpe::{FLUSH, Meaning, Survey};
+use ranktrace_model::{Event, Note};
+use ranktrace_trace::matching::Message;
+use ranktrace_trace::regions::Annotation;
+use ranktrace_trace::{Catalog, Focus, Item, Participant, Run, Silent, Step};
 use serde_json::{Value, json};
 
 use crate::build::*;
@@ -107,25 +111,83 @@ fn cargo_row(record: &Record, all: &[Record]) -> Option<Value> {
                 "values": values.collect::<Value>()}))
 }
 
-/// What the analysis makes of it.
-fn facts_as_read(path: &Path) -> Value {
-    let (run, mut records, mut arrows) = (only_run(path), Vec::new(), Vec::new());
-    let Ok(_) = ranktrace_trace::mpe::walk(&run, &Silent, |record| {
+/// What an observer hears of a file. States and solo events are counted by name, rank and thread.
+#[derive(Default)]
+struct Heard {
+    ranks: Vec<u32>,
+    states: BTreeMap<(String, u32, i32), u64>,
+    solo_events: BTreeMap<(String, u32, i32), u64>,
+    arrows: Vec<[i64; 4]>,
+}
+
+impl Observer for Heard {
+    fn processes(&mut self, all: &[Participant]) {
+        self.ranks = all.iter().map(|who| who.rank).collect();
+    }
+
+    fn step(&mut self, step: &Step) {
+        let name = match &step.item {
+            Item::Event(_, Event::Leave { call, .. }, _) => call.name(),
+            Item::Note(note) if matches!(**note, Note::Stalled { .. }) => FLUSH,
+            _ => return,
+        };
+        *self.states.entry((name.into(), self.ranks[step.process], step.thread)).or_default() += 1;
+    }
+
+    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+        let (counts, name) = match annotation {
+            Annotation::Region(span) => (&mut self.states, span.name),
+            Annotation::Marker { name, .. } | Annotation::Counter { name, .. } => (&mut self.solo_events, name),
+        };
+        *counts.entry((name.into(), self.ranks[process], thread)).or_default() += 1;
+    }
+
+    fn message(&mut self, &Message { send, receive, tag, bytes, .. }: &Message) {
+        self.arrows.push([send.rank.into(), receive.rank.into(), tag.into(), bytes as i64]);
+    }
+}
+
+fn records_of(run: &Run) -> (Vec<Record>, Survey) {
+    let (mut records, mut survey) = (Vec::new(), Survey::default());
+    let Ok(_) = ranktrace_trace::mpe::walk(run, &Silent, |record| {
         records.push(*record);
+        survey.take(record);
         Ok::<_, Infallible>(())
     });
-    let tally =
-        Tally::of(&run, &Silent, |one| arrows.push([one.from.into(), one.to.into(), one.tag.into(), one.bytes as i64]));
+    (records, survey)
+}
+
+/// What the analysis makes of it.
+fn facts_as_read(path: &Path) -> Value {
+    let (run, mut heard) = (only_run(path), Heard::default());
+    let ((records, survey), report) = (records_of(&run), Report::of_part(&run, &Focus::default(), &Silent, &mut heard));
     let is_ring3 = path.file_name().unwrap().to_str().unwrap().starts_with("ring3.rank");
-    let names = if is_ring3 { Tally::of(&ring3(path.parent().unwrap()), &Silent, drop).names } else { tally.names };
-    let rows = |key: &str, counts: Vec<(&Place, u64)>| {
-        let mut counts: Vec<_> = counts.into_iter().filter(|&(_, count)| count > 0).collect();
-        counts.sort_by_key(|&(place, _)| (names.get(&place.event), place));
-        let row = |(place, count): (&Place, u64)| {
-            json!({"name": names.get(&place.event), key: place.event, "rank": place.rank, "thread": place.thread,
-                   "count": count})
+    let names = if is_ring3 { records_of(&ring3(path.parent().unwrap())).1.names } else { survey.names.clone() };
+    // By event, rank and thread: the starts of states, and the solo events.
+    let mut logged = [BTreeMap::new(), BTreeMap::new()];
+    for record in &records {
+        let (Body::Bare(clog2::BareEvent { event, .. }) | Body::Cargo(clog2::CargoEvent { event, .. })) = record.body
+        else {
+            continue;
         };
-        counts.into_iter().map(row).collect::<Value>()
+        let at = match survey.meaning(event, &run.files[0].preamble) {
+            Some(Meaning::Start) => 0,
+            Some(Meaning::Solo) => 1,
+            _ => continue,
+        };
+        let rank = survey.world_rank((record.icomm, record.rank)).unwrap();
+        *logged[at].entry((event, rank, record.thread)).or_insert(0) += 1;
+    }
+    let rows = |key: &str, at: usize, count: fn(u64, u64) -> u64| {
+        let rows = logged[at].iter().map(|(&(event, rank, thread), &starts)| {
+            let shown = survey.names.get(&event).cloned().unwrap_or(format!("UnknownType-{event}"));
+            let told = [&heard.states, &heard.solo_events][at].get(&(shown, rank, thread)).copied().unwrap_or(0);
+            (names.get(&event), event, rank, thread, count(starts, told))
+        });
+        let mut rows: Vec<_> = rows.filter(|row| row.4 > 0).collect();
+        rows.sort();
+        let row = |(name, event, rank, thread, count)| json!({"name": name, key: event, "rank": rank, "thread": thread, "count": count});
+        rows.into_iter().map(row).collect::<Value>()
     };
     let ends = |event| {
         counted(records.iter().filter_map(|record| match record.body {
@@ -140,15 +202,14 @@ fn facts_as_read(path: &Path) -> Value {
             _ => None,
         }))
     };
-    let report = report_of(path);
     let (messages, states) = (&report.messages, report.calls.iter().map(|row| row.count).sum::<u64>());
     json!({
         "first_time": records.iter().map(|record| record.time).reduce(f64::min),
         "last_time": records.iter().map(|record| record.time).reduce(f64::max),
-        "states": rows("start_event", tally.states.iter().map(|(place, total)| (place, total.count)).collect()),
-        "open_states": rows("start_event", tally.states.iter().map(|(place, total)| (place, total.open)).collect()),
-        "solo_events": rows("event", tally.solo_events.iter().map(|(place, &count)| (place, count)).collect()),
-        "messages": counted(arrows),
+        "states": rows("start_event", 0, |_, told| told),
+        "open_states": rows("start_event", 0, |starts, told| starts - told),
+        "solo_events": rows("event", 1, |_, told| told),
+        "messages": counted(heard.arrows.clone()),
         "unmatched_sends": messages.unmatched_sends,
         "unmatched_recvs": messages.unmatched_receives,
         "messages_with_recv_before_send": messages.backwards,
@@ -156,7 +217,7 @@ fn facts_as_read(path: &Path) -> Value {
         "recv_records": ends(MessageEvent::RECEIVE),
         "cargo": records.iter().filter_map(|record| cargo_row(record, &records)).collect::<Value>(),
         "converter": {
-            "drawables": states + tally.solo_events.values().sum::<u64>() + messages.matched,
+            "drawables": states + heard.solo_events.values().sum::<u64>() + messages.matched,
             "unmatched": report.run.unpaired_starts + messages.unmatched_sends + messages.unmatched_receives,
         },
     })

@@ -8,7 +8,7 @@ use std::process::Command;
 use object::Object;
 use ranktrace_analysis::Report;
 use ranktrace_model::usage::{Region, Tally};
-use ranktrace_model::{Event, Frame, Function, Module, Note};
+use ranktrace_model::{Event, Function, Module, Note};
 use tempfile::TempDir;
 
 use crate::build::*;
@@ -34,7 +34,13 @@ fn describe(path: &Path) -> Module {
     let (bytes, metadata) = (fs::read(path).unwrap(), path.metadata().unwrap());
     let build_id = object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap_or_default().to_vec();
     let modified_ns = metadata.mtime() * 1_000_000_000 + metadata.mtime_nsec();
-    Module { id: 3, path: path.as_os_str().as_encoded_bytes().to_vec(), build_id, size: metadata.len(), modified_ns }
+    Module {
+        id: ranktrace_model::ModuleId(3),
+        path: path.as_os_str().as_encoded_bytes().to_vec(),
+        build_id,
+        size: metadata.len(),
+        modified_ns,
+    }
 }
 
 /// Compiles with `flags`, and runs the script `before` the traced run and the script `after` it.
@@ -43,7 +49,7 @@ fn path_of(flags: &str, before: &str, after: &str) -> (Vec<String>, Report) {
     fs::write(directory.path().join("app.c"), SOURCE).unwrap();
     let address = shell(&directory, &format!("cc -no-pie {flags} -o app app.c\n{before}\n./app")).parse().unwrap();
     let (mut app, call) = (process(50), Function::pthread_join);
-    let site = app.site(0, call, &[Frame { module: Some(3), address }]);
+    let site = app.site(0, call, &[crate::build::native(3, address)]);
     app.event(0, Event::Enter { call, site });
     app.note(0, Note::Module(describe(&directory.path().join("app"))));
     shell(&directory, after);
@@ -104,7 +110,7 @@ int main(void) { printf("%lu", (unsigned long)second); }
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("app.c"), SOURCE).unwrap();
     let start: u64 = shell(&directory, &format!("cc -no-pie {flags} -o app app.c\n./app")).parse().unwrap();
-    let samples = offsets.map(|offset| (Frame { module: Some(3), address: start.wrapping_add_signed(offset) }, 1));
+    let samples = offsets.map(|offset| (crate::build::sample(3, start.wrapping_add_signed(offset)), 1));
     let (mut app, mut usage) = (process(50), crate::usage::sampled());
     usage.tallies.insert((Some(0), Region::Between(None, None)), Tally { samples: samples.into(), ..Tally::default() });
     app.note(0, Note::Module(describe(&directory.path().join("app"))));
@@ -124,8 +130,8 @@ fn a_sample_is_named_by_its_own_address() {
 /// between two frames of another file.
 fn names_in(library: &Path, address: u64) -> [String; 2] {
     let (mut app, mut usage, call) = (process(50), crate::usage::sampled(), Function::pthread_join);
-    let (inside, outside) = (Frame { module: Some(3), address }, Frame { module: None, address: 1 });
-    let site = app.site(0, call, &[outside, Frame { address: address + 1, ..inside }, outside]);
+    let (inside, outside) = (crate::build::sample(3, address), crate::build::native(u32::MAX, 1));
+    let site = app.site(0, call, &[outside, crate::build::native(3, address + 1), outside]);
     app.event(0, Event::Enter { call, site });
     let tally = Tally { samples: [(inside, 1)].into(), ..Tally::default() };
     usage.tallies.insert((Some(0), Region::Between(None, None)), tally);

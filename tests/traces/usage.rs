@@ -60,7 +60,7 @@ pub fn busy(rank: u32, solving: u64) -> Usage {
     let ns = (solving * 10 + 200) * MS;
     let work = tally(&mut usage, COMPUTE);
     work.counts = vec![3 * ns, 9 * ns / 2, 2000, 100, 5000, 100, ns, 640, 7];
-    let at = |module, address| Frame { module: Some(module), address };
+    let at = crate::build::sample;
     work.samples.extend([(at(0, 16), solving - 1), (at(0, 32), 1), (at(1, 16), 10)]);
     work.kernel.extend([
         (KernelGroup::Syscall, spent(0, 20, 70)),
@@ -71,7 +71,7 @@ pub fn busy(rank: u32, solving: u64) -> Usage {
     // At 2 GHz and 3 instructions a cycle, missing 0.1% of both.
     let spin = tally(&mut usage, Region::Call(SEND));
     spin.counts = vec![1000 * MS, 3000 * MS, 1000, 1, 1000, 1, 500 * MS, 0, 2];
-    spin.samples.insert(Frame { module: None, address: 1 }, 50);
+    spin.samples.insert(crate::build::sample(u32::MAX, 1), 50);
     spin.kernel.insert(KernelGroup::Preempted, spent(2, 4, 4));
     usage
 }
@@ -92,7 +92,10 @@ fn job(size: u32, usage: impl Fn(u32) -> Usage) -> Vec<Recorded> {
         let post = Event::Post { comm: WORLD, from, tag: 0, posting };
         one.call(5, Function::MPI_Recv, &[post, Event::Receive { posting, from, tag: 0, bytes: 1000 }]);
         for (id, path) in (0..).zip(["/absent/libsolve.so", "/absent/libpack.so"]) {
-            one.note(10, Note::Module(Module { id, path: path.into(), ..Module::default() }));
+            one.note(
+                10,
+                Note::Module(Module { id: ranktrace_model::ModuleId(id), path: path.into(), ..Module::default() }),
+            );
         }
         one.note(20, Note::Usage(Box::new(usage(number))));
         one
@@ -137,7 +140,7 @@ fn counters_are_summed_over_threads_and_null_where_refused() {
 #[test]
 fn regions_are_named_by_their_calls_and_equal_names_share_a_row() {
     let mut app = rank(0, 1);
-    let at = |address| Frame { module: None, address };
+    let at = |address| crate::build::native(u32::MAX, address);
     let send = app.site(0, Function::MPI_Send, &[at(1), at(7)]);
     let send_too = app.site(0, Function::MPI_Send, &[at(1), at(8)]);
     let receive = app.site(0, Function::MPI_Recv, &[at(2)]);

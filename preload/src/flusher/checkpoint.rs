@@ -5,8 +5,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use ranktrace_collector::rings::{self, Definitions, Label};
-use ranktrace_collector::{Ledger, Modules};
+use ranktrace_collector::Ledger;
+use ranktrace_collector::checkpoint::Definitions;
+use ranktrace_model::Stacks;
+use ranktrace_ring::file as rings;
+use ranktrace_ring::file::Label;
 use rustix::fs::{FallocateFlags, FileType, FlockOperation};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
@@ -45,7 +48,10 @@ fn open_locked(path: &Path) -> Option<File> {
 
 impl CheckpointWriter {
     pub fn new(rings: &'static RingFile) -> Option<Self> {
-        let (file, label) = (open_locked(&rings::path(rings.name))?, Label::new(rings.geometry));
+        let (file, label) = (
+            open_locked(&rings::path(rings.name))?,
+            Label::new(ranktrace_collector::checkpoint::LAYOUT, rings.geometry),
+        );
         Some(Self {
             rings,
             file: Some(file),
@@ -93,7 +99,7 @@ impl CheckpointWriter {
     pub fn save(
         &mut self,
         ledger: &mut Ledger,
-        modules: &Modules,
+        stacks: &Stacks,
         must: bool,
         checkpoint: impl FnOnce(&mut Ledger) -> Vec<u8>,
     ) -> bool {
@@ -104,7 +110,7 @@ impl CheckpointWriter {
             }
             return must;
         }
-        let news = self.definitions.news(ledger, modules);
+        let news = self.definitions.news(ledger, stacks);
         let offset = self.label.add_definitions(news.len());
         self.is_defined &= offset.is_some_and(|offset| self.write_at(&news, offset));
         let checkpoint = if self.is_defined { checkpoint(ledger) } else { Vec::new() };

@@ -11,8 +11,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use clog2::{Reader, Record};
-use ranktrace_collector::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, TIMELINE_START};
-use ranktrace_model::snapshot::Sealed;
+use ranktrace_formats::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, StoredSnapshot, TIMELINE_START};
 use ranktrace_model::{Process, State};
 use rustix::fs::{AtFlags, CWD};
 
@@ -31,7 +30,7 @@ const RANK_OFFSET: u64 = 12;
 pub struct Head {
     pub process: Process,
     pub threads: u32,
-    pub snapshot: Sealed,
+    pub snapshot: StoredSnapshot,
 }
 
 #[derive(Default)]

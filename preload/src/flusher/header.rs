@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use ranktrace_environment::secrets;
 use ranktrace_environment::stat::Stat;
-use ranktrace_model::snapshot::Sealed;
+use ranktrace_formats::first_block::StoredSnapshot;
 use ranktrace_model::{Process, ProcessId, State, World};
 
 use super::file::Head;
@@ -129,7 +129,7 @@ impl Header {
         stem.replace(|character: char| !character.is_ascii_alphanumeric() && !".-_+".contains(character), "_")
     }
 
-    pub fn with(&self, snapshot: Sealed) -> Head {
+    pub fn with(&self, snapshot: StoredSnapshot) -> Head {
         Head { process: self.process.clone(), threads: self.threads, snapshot }
     }
 }

@@ -22,10 +22,10 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ranktrace_collector::rings::Checkpoint;
-use ranktrace_collector::{Feed, Ledger, Log, Modules, Prefetch, Scale, snapshot};
+use ranktrace_collector::checkpoint::Checkpoint;
+use ranktrace_collector::{Feed, Ledger, Log, Prefetch, Scale, snapshot};
 use ranktrace_environment::settings::{Clock, CountersAt};
-use ranktrace_model::{Function, Note, SiteId, State};
+use ranktrace_model::{Function, Note, SiteId, Stacks, State};
 use ranktrace_ring::ring::Cell;
 
 use crate::arch;
@@ -78,7 +78,7 @@ pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
         recorder.remove_rings();
     }
     if recorder.has_failed() {
-        flusher.take().into_iter().for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.pages));
+        flusher.take().into_iter().for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.encoder.pages));
         arena::give_back();
     }
     ended();
@@ -138,11 +138,11 @@ impl Flusher {
         let mut keeper = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
         let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
         let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
-        let mut ledger = Ledger::new(Log::new(output::pages()?, excluded), scale);
+        let mut ledger = Ledger::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
         ledger.scale.advance(clock::pair());
         // Before the file names the rings, they must have a checkpoint.
         let first = |ledger: &mut Ledger| Checkpoint::save(ledger, [].into_iter(), Vec::new(), recorder.origin.ns);
-        keeper.iter_mut().for_each(|keeper| _ = keeper.save(&mut ledger, &Modules::default(), true, first));
+        keeper.iter_mut().for_each(|keeper| _ = keeper.save(&mut ledger, &Stacks::default(), true, first));
         let header = Header::new(recorder, keeper.as_ref().map(CheckpointWriter::name));
         let trace = Trace::create(Output::new(&recorder.writer), header, &mut ledger.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
@@ -151,7 +151,7 @@ impl Flusher {
         recorder.progress.ring();
         checkpoint::sweep();
         if settings::get().counters_at == CountersAt::Calls {
-            flusher.ledger.log.set_cargo_format(flusher.observer.cargo_format());
+            flusher.ledger.log.note(0, 0, &Note::CargoFormat(flusher.observer.cargo_format()));
         }
         Ok(flusher)
     }
@@ -288,7 +288,7 @@ impl Flusher {
             snapshot_writer::cpu_ns,
         );
         let feeds: Vec<_> = threads.iter().map(|thread| &thread.feed).collect();
-        let has_new_tail = trace.standing.update(ledger, &feeds, &observer.code.modules, is_asked);
+        let has_new_tail = trace.standing.update(ledger, &feeds, &observer.code.stacks, is_asked);
         if is_last {
             threads.iter_mut().for_each(|thread| thread.abandon(ledger, observer));
         }
@@ -301,10 +301,11 @@ impl Flusher {
         observer.sort_kernel(state != State::Running, threads.iter_mut().map(|thread| &mut thread.watch));
         let locks = threads.iter().map(|thread| thread.channel.uncontended_locks.get());
         ledger.log.totals.uncontended_locks = self.retired_locks + locks.sum::<u64>();
-        observer.code.write_modules(&mut ledger.log);
+
         if settles {
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
             let usage = observer.checkpoint(&ledger.scale, trace.process().id.started, watches);
+            ledger.log.write_stacks(&observer.code.stacks);
             trace.set_usage(&mut ledger.log, usage);
         }
         trace.publish(&mut ledger.log, now, state, is_asked || has_new_tail)
@@ -313,7 +314,7 @@ impl Flusher {
     /// Writes what has been digested, and gives its slots back if a checkpoint is saved or they `must` be.
     fn commit(&mut self, must: bool) -> Result<(), Failed> {
         let Self { ledger, trace, observer, threads, retired, keeper, .. } = self;
-        observer.code.write_modules(&mut ledger.log);
+
         if !trace.output.is_stalled() {
             trace.write_out(&mut ledger.log)?;
         }
@@ -324,7 +325,7 @@ impl Flusher {
         };
         let may_release = if trace.output.wait()? {
             let saved =
-                keeper.as_mut().is_none_or(|keeper| keeper.save(ledger, &observer.code.modules, must, checkpoint));
+                keeper.as_mut().is_none_or(|keeper| keeper.save(ledger, &observer.code.stacks, must, checkpoint));
             // Release: pairs with the Acquire in `Recorder::await_file`.
             self.recorder.has_file.store(true, Ordering::Release);
             saved

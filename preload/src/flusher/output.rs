@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
-use ranktrace_collector::first_block::TIMELINE_START;
-use ranktrace_collector::{Mark, Pages};
+use ranktrace_formats::first_block::TIMELINE_START;
+use ranktrace_formats::{Mark, Pages};
 
 use super::file::TraceFile;
 use super::writer::Writer;

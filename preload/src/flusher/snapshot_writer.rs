@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use ranktrace_collector::snapshot::{self, Fitted};
-use ranktrace_collector::{Feed, Ledger, Modules};
-use ranktrace_model::snapshot::{Extent, Sealed, Snapshot};
-use ranktrace_model::{Function, Note};
+use ranktrace_collector::{Feed, Ledger};
+use ranktrace_formats::first_block::StoredSnapshot;
+use ranktrace_model::snapshot::Snapshot;
+use ranktrace_model::{Function, Note, Stacks};
 
 use crate::arch;
 use crate::probes::pthread::locks;
@@ -32,15 +33,17 @@ pub struct SnapshotWriter {
 impl SnapshotWriter {
     pub fn new(started_ns: i64) -> Self {
         Self {
-            latest: Fitted::Whole(Sealed::new(&Snapshot { progress_ns: started_ns, ..Snapshot::default() })),
+            latest: Fitted::Whole(
+                StoredSnapshot::new(Snapshot { progress_ns: started_ns, ..Snapshot::default() }, 0).unwrap_or_default(),
+            ),
             large: None,
             patience_ns: *PATIENCE_NS.start(),
         }
     }
 
     /// If `settle`, there may be no later chance. Returns whether the file's tail has changed.
-    pub fn update(&mut self, ledger: &mut Ledger, feeds: &[&Feed], modules: &Modules, settle: bool) -> bool {
-        self.latest = snapshot::fitted(ledger, feeds, modules);
+    pub fn update(&mut self, ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks, settle: bool) -> bool {
+        self.latest = snapshot::fitted(ledger, feeds, stacks);
         let Fitted::Brief(brief) = &self.latest else { return self.large.take().is_some() };
         // Readers take the threads from the brief one, and only MPI's operations from the large one.
         let progress = ledger.mpi_progress.filter(|_| brief.threads.len() == feeds.len()).unwrap_or(ledger.progress);
@@ -51,7 +54,8 @@ impl SnapshotWriter {
             && (settle || ledger.scale.now() - progress >= self.patience_ns)
             && snapshot::whole_fits_in(arena::room(), ledger);
         if is_due {
-            let note = Note::Snapshot(Sealed::new(&snapshot::whole(ledger, feeds, modules))).to_bytes();
+            let note =
+                ranktrace_formats::plain::store(&Note::Snapshot(Box::new(snapshot::whole(ledger, feeds, stacks))));
             let place = if ledger.log.has_ended() { Err(note) } else { Ok(append(ledger, &note)) };
             self.large = Some(Large { progress, place });
         }
@@ -64,20 +68,14 @@ impl SnapshotWriter {
     }
 
     /// For the first block of a file whose tail, if it has one, starts here.
-    pub fn sealed(&self, tail_at: u64) -> Sealed {
-        match &self.latest {
-            Fitted::Whole(sealed) => sealed.clone(),
-            Fitted::Brief(brief) => {
-                let whole_at = self.large.as_ref().map(|large| *large.place.as_ref().unwrap_or(&tail_at));
-                Sealed::new(&Snapshot { extent: Extent::Brief { whole_at }, ..brief.clone() })
-            }
-        }
+    pub fn sealed(&self, tail_at: u64) -> StoredSnapshot {
+        self.latest.stored(self.large.as_ref().map(|large| *large.place.as_ref().unwrap_or(&tail_at)))
     }
 }
 
 fn append(ledger: &mut Ledger, note: &[u8]) -> u64 {
-    let offset = ledger.log.pages.end();
-    ledger.log.write_stored(note);
+    let offset = ledger.log.encoder.pages.end();
+    ledger.log.encoder.stored(note);
     offset
 }
 

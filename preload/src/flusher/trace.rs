@@ -1,7 +1,7 @@
 //! What goes into the file, and when: the timeline up to its size limit, checkpoints of the totals, and the header.
 
 use ranktrace_collector::Log;
-use ranktrace_collector::first_block::BLOCK_SIZE;
+use ranktrace_formats::first_block::BLOCK_SIZE;
 use ranktrace_model::{Gap, Process, State, World};
 
 use super::header::Header;
@@ -49,9 +49,9 @@ impl Trace {
         if let Some(world) = world.filter(|_| self.process().world.is_none()) {
             self.write_out(log)?;
             self.header.join(world);
-            let (rank, end, stem) = (world.rank as i32, log.pages.end(), self.header.file_stem());
+            let (rank, end, stem) = (world.rank as i32, log.encoder.pages.end(), self.header.file_stem());
             self.output.submit(0, move |file| file.become_rank(rank, end, &stem));
-            log.pages.rank = rank;
+            log.encoder.pages.rank = rank;
             if settings::get().ranks.as_ref().is_some_and(|ranks| !ranks.contains(world.rank)) {
                 log.end(Gap::Unselected);
             }
@@ -61,14 +61,14 @@ impl Trace {
     }
 
     fn write_header(&mut self, log: &Log, whole: bool) {
-        let head = self.header.with(self.standing.sealed(log.pages.end()));
+        let head = self.header.with(self.standing.sealed(log.encoder.pages.end()));
         self.output.submit(BLOCK_SIZE as usize, move |file| file.write_head(head, whole));
         self.is_header_stale = false;
     }
 
     pub fn set_usage(&mut self, log: &mut Log, note: Vec<u8>) {
         if !log.has_ended() {
-            log.write_stored(&note);
+            log.encoder.stored(&note);
             // The timeline may hardly grow while the totals do.
             if log.has_hidden() {
                 self.checkpoint.1 = 0;
@@ -79,10 +79,10 @@ impl Trace {
 
     /// Writes out a full buffer. Ends the timeline at its limit, and pauses it if too much waits to be written.
     pub fn keep_up(&mut self, log: &mut Log) -> Result<(), Failed> {
-        if log.pages.timeline_bytes() >= settings::get().max_size {
+        if log.encoder.pages.timeline_bytes() >= settings::get().max_size {
             log.end(Gap::Limit);
         }
-        if Output::is_full(&log.pages) {
+        if Output::is_full(&log.encoder.pages) {
             self.write_out(log)?;
             if self.output.is_overdue() {
                 log.pause_for_stall();
@@ -97,9 +97,9 @@ impl Trace {
             self.write_header(log, false);
         }
         match log.has_ended() {
-            _ if !self.output.has_news(&log.pages) => {}
+            _ if !self.output.has_news(&log.encoder.pages) => {}
             true => self.write_tail(log),
-            false => self.output.write(&mut log.pages)?,
+            false => self.output.write(&mut log.encoder.pages)?,
         }
         Ok(())
     }
@@ -109,11 +109,11 @@ impl Trace {
         if self.is_header_stale {
             self.write_header(log, false);
         }
-        let mark = log.pages.mark();
-        log.write_stored(self.standing.tail());
+        let mark = log.encoder.pages.mark();
+        log.encoder.stored(self.standing.tail());
         log.write_totals();
-        log.write_stored(&self.usage);
-        self.output.write_and_rewind(&mut log.pages, mark);
+        log.encoder.stored(&self.usage);
+        self.output.write_and_rewind(&mut log.encoder.pages, mark);
     }
 
     /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too. While
@@ -124,10 +124,10 @@ impl Trace {
         }
         let (last, worthwhile_at) = self.checkpoint;
         if !log.has_ended() {
-            let start = log.pages.timeline_bytes();
+            let start = log.encoder.pages.timeline_bytes();
             if settle || (now - last >= CHECKPOINT_NS && start >= worthwhile_at) {
                 log.write_totals();
-                self.checkpoint = (now, start + CHECKPOINT_SPACING * (log.pages.timeline_bytes() - start));
+                self.checkpoint = (now, start + CHECKPOINT_SPACING * (log.encoder.pages.timeline_bytes() - start));
             }
         } else if settle
             || now - last

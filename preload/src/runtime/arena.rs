@@ -37,7 +37,7 @@ pub struct Sizes {
 
 pub fn sizes() -> Sizes {
     match settings::memory() {
-        Memory::Normal => Sizes { piece: PIECE, scratch: 4 << 10, ring_slots: ranktrace_collector::rings::MAX_SLOTS },
+        Memory::Normal => Sizes { piece: PIECE, scratch: 4 << 10, ring_slots: ranktrace_ring::file::MAX_SLOTS },
         Memory::Tiny => Sizes { piece: 5 << 10, scratch: 128, ring_slots: 32 },
     }
 }

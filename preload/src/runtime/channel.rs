@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_collector::rings::{AWAITED_AT, CELLS_AT, Front, Gauge};
+use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Front, Gauge};
 use ranktrace_ring::ring::{Cell, Ring};
 
 use crate::arch::PAGE;

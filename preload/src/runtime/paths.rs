@@ -7,7 +7,8 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use ranktrace_model::{Frame, Function, Note, Site, SiteId, rarely};
+use ranktrace_model::{Frame, Function, ModuleId, Site, rarely};
+use ranktrace_ring::slot::Definition;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
@@ -155,12 +156,13 @@ impl Paths {
             }
             used += 1;
             let Some(object) = elf::containing(address - 1) else {
-                frames.push(Frame { module: None, address: address as u64 });
+                frames.push(Frame::Native { module: ModuleId::NONE, offset: address as u64 });
                 continue;
             };
             let (module, plumbing) = self.module(&object, ring);
             if !(plumbing && (frames.is_empty() || object.is_ours())) {
-                frames.push(Frame { module: Some(module), address: address.wrapping_sub(object.bias) as u64 });
+                frames
+                    .push(Frame::Native { module: ModuleId(module), offset: address.wrapping_sub(object.bias) as u64 });
             }
         }
         // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
@@ -172,7 +174,7 @@ impl Paths {
         slots.truncate(used.min(slots.len() - starting - usize::from(starting != 0)));
         slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
         let id = self.paths.len() as u32;
-        if !ring.note(&Note::Site(Site { id: SiteId(id), call, frames })) {
+        if !ring.define(&Definition::Site { id, call, frames }) {
             // Its modules may have been dropped too.
             self.modules.clear();
             return NONE;
@@ -185,7 +187,7 @@ impl Paths {
     fn module(&mut self, object: &elf::Object, ring: &mut RingWriter) -> (u32, bool) {
         let id = self.modules.len() as u32;
         *self.modules.entry(object.bias).or_insert_with(|| {
-            ring.note(&Note::Module(ranktrace_model::Module { id, ..modules::describe(object) }));
+            ring.define(&Definition::Module(ranktrace_model::Module { id: ModuleId(id), ..modules::describe(object) }));
             (id, modules::is_plumbing(object))
         })
     }

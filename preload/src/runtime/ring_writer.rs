@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use ranktrace_collector::rings::Front;
-use ranktrace_model::{Note, rarely};
+use ranktrace_model::rarely;
+use ranktrace_ring::file::Front;
 use ranktrace_ring::ring::{Producer, Words};
-use ranktrace_ring::slot::{Exit, Slot};
+use ranktrace_ring::slot::{Definition, Exit, Slot};
 
 use crate::arch;
 use crate::runtime::channel::Channel;
@@ -169,8 +169,8 @@ impl RingWriter {
     }
 
     /// Returns whether the whole note got through.
-    pub fn note(&mut self, note: &Note) -> bool {
-        let Some(bytes) = own_stack::run(|| note.to_bytes()) else { return false };
+    pub fn define(&mut self, definition: &Definition) -> bool {
+        let Some(bytes) = own_stack::run(|| definition.to_bytes()) else { return false };
         for (index, chunk) in bytes.chunks(24).enumerate() {
             let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
             let left = (bytes.len() - 24 * index) as u32;

@@ -10,8 +10,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 
-use ranktrace_collector::rings::{self, Geometry};
 use ranktrace_model::State;
+use ranktrace_ring::file as rings;
+use ranktrace_ring::file::Geometry;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use ranktrace_collector::{Log, Modules};
-use ranktrace_model::{Frame, Note};
+use ranktrace_model::{ModuleId, Stacks};
 use rustc_hash::FxHashSet;
 
 use crate::arch::PAGE;
@@ -11,19 +10,18 @@ use crate::runtime::modules;
 
 #[derive(Default)]
 pub struct Code {
-    /// The process's ids, which call paths use too.
-    pub modules: Modules,
-    /// The notes of modules that samples have met first, until they are written.
-    new_modules: Vec<Note>,
+    /// The process's, which call sites use too.
+    pub stacks: Stacks,
     /// Segments, each with its module's load bias and id.
-    segments: Vec<(Range<usize>, usize, u32)>,
+    segments: Vec<(Range<usize>, usize, ModuleId)>,
     /// Pages that belong to no file, as a JIT compiler's.
     anonymous: FxHashSet<usize>,
     unloads: u32,
 }
 
 impl Code {
-    pub fn frame(&mut self, address: usize) -> Frame {
+    /// The module of an instruction, and its offset there.
+    pub fn locate(&mut self, address: usize) -> (ModuleId, u64) {
         if self.unloads != modules::unloads() {
             self.unloads = modules::unloads();
             self.segments.clear();
@@ -31,14 +29,9 @@ impl Code {
         }
         let known = self.segments.iter().position(|(range, ..)| range.contains(&address));
         match known.or_else(|| self.discover(address)).map(|at| &self.segments[at]) {
-            Some(&(_, bias, id)) => Frame { module: Some(id), address: address.wrapping_sub(bias) as u64 },
-            None => Frame { module: None, address: 0 },
+            Some(&(_, bias, id)) => (id, address.wrapping_sub(bias) as u64),
+            None => (ModuleId::NONE, 0),
         }
-    }
-
-    pub fn write_modules(&mut self, log: &mut Log) {
-        // At time 0, they take the time of the last record.
-        self.new_modules.drain(..).for_each(|note| log.note(0, 0, &note));
     }
 
     fn discover(&mut self, address: usize) -> Option<usize> {
@@ -46,8 +39,7 @@ impl Code {
             return None;
         }
         let (range, bias, module) = modules::locate(address)?;
-        let (id, note) = self.modules.intern(module);
-        self.new_modules.extend(note);
+        let id = self.stacks.intern_module(module);
         self.segments.push((range, bias, id));
         Some(self.segments.len() - 1)
     }

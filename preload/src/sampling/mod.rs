@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 use std::io::BufReader;
 
 use ranktrace_collector::Scale;
-use ranktrace_model::Note;
 use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
+use ranktrace_model::{Frame, Note};
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
 
@@ -118,19 +118,18 @@ impl Observer {
     }
 
     fn user_sample(&mut self, mut key: Key, address: u64) {
-        let mut frame = self.code.frame(address as usize);
+        let (module, offset) = self.code.locate(address as usize);
+        let offset = if self.spots > 2 * MAX_SPOTS { 0 } else { offset };
+        let stack = self.code.stacks.intern(&[Frame::Native { module, offset }]);
         self.samples += 1;
-        if !self.tally(key).samples.contains_key(&frame) {
+        if !self.tally(key).samples.contains_key(&stack) {
             self.spots += 1;
             if self.spots > MAX_SPOTS {
                 key = (None, Region::Unknown);
-                self.spots -= u64::from(self.tally(key).samples.contains_key(&frame));
-            }
-            if self.spots > 2 * MAX_SPOTS {
-                frame.address = 0;
+                self.spots -= u64::from(self.tally(key).samples.contains_key(&stack));
             }
         }
-        *self.tally(key).samples.entry(frame).or_default() += 1;
+        *self.tally(key).samples.entry(stack).or_default() += 1;
     }
 
     /// Returns the chain if it is to be kept until the kernel's symbols have been read.
@@ -197,7 +196,7 @@ impl Observer {
         for (counter, _) in usage.counters.iter_mut().zip(&self.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);
         }
-        let bytes = Note::Usage(usage).to_bytes();
+        let bytes = ranktrace_formats::plain::store(&Note::Usage(usage));
         // A note's records take 16/9 of its bytes.
         self.due = now + (now / 16).max((now / 4).min(1_000_000_000)).max(bytes.len() as i64 * 90_000);
         bytes

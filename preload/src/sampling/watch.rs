@@ -1,9 +1,9 @@
 //! One thread's perf events, and the regions that their records fall in.
 
-use ranktrace_collector::{Bystander, Modules};
-use ranktrace_model::SiteId;
+use ranktrace_collector::Bystander;
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
+use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader, Reading};
 use ranktrace_perf::names::Selection;
@@ -417,8 +417,8 @@ impl Watch {
 pub struct Watching<'a>(pub &'a mut Watch, pub &'a mut Observer);
 
 impl Bystander for Watching<'_> {
-    fn modules(&mut self) -> &mut Modules {
-        &mut self.1.code.modules
+    fn stacks(&mut self) -> &mut Stacks {
+        &mut self.1.code.stacks
     }
 
     fn quiet_until(&self) -> i64 {

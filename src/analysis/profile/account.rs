@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::function::Shape;
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{Event, Function, Gap, Module, Note, OpenCall, Peer, Site, SiteId, Totals, accumulate, seconds};
+use ranktrace_model::{
+    CallTally, Event, Function, Gap, Note, Peer, PerCall, Site, SiteId, Stacks, Totals, accumulate, seconds,
+};
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::by_thread::ByThread;
-use ranktrace_trace::timeline::{CUT, Step};
-use ranktrace_trace::{Focus, Member};
-use rustc_hash::FxHashMap;
+use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
 
 use crate::report::{CallRow, LockRow, RankTime, Sends};
 use crate::usage::Suspension;
@@ -21,13 +20,12 @@ use crate::{marks, waits};
 
 #[derive(Default)]
 struct Thread {
-    open: OpenCall,
-    entered_ns: i64,
+    tallies: PerCall<CallTally>,
     last_ns: Option<i64>,
 }
 
 pub struct Account<'a> {
-    pub member: &'a Member,
+    pub who: &'a Participant,
     /// Of a rank.
     pub is_child: bool,
     pub totals: Totals,
@@ -37,7 +35,7 @@ pub struct Account<'a> {
     pub marks: marks::Account,
     /// Those of its labels, once all steps are read.
     pub names: Vec<Arc<str>>,
-    pub modules: FxHashMap<u32, Module>,
+    pub stacks: Stacks,
     threads: ByThread<Thread>,
     has_events: bool,
     /// The later of the heartbeat and the last step.
@@ -66,19 +64,19 @@ pub struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    pub fn new(member: &'a Member, has_mpi: bool, focus: &'a Focus) -> Self {
+    pub fn new(who: &'a Participant, has_mpi: bool, focus: &'a Focus) -> Self {
         Self {
-            member,
-            is_child: has_mpi && !member.is_rank(),
+            who,
+            is_child: has_mpi && !who.is_rank,
             totals: Totals::default(),
             usage: None,
             sites: Vec::new(),
             marks: marks::Account::default(),
             names: Vec::new(),
-            modules: FxHashMap::default(),
+            stacks: Stacks::default(),
             threads: ByThread::default(),
             has_events: false,
-            end_ns: member.heartbeat_ns().max(member.started_ns()),
+            end_ns: who.ended_ns.max(who.started_ns),
             stop: None,
             cut: false,
             dropping_ns: 0,
@@ -99,25 +97,29 @@ impl<'a> Account<'a> {
     pub fn count(&mut self, step: &Step) {
         self.end_ns = self.end_ns.max(step.at);
         match &step.item {
-            Item::Event(ns, event) => {
-                let thread = self.threads.or_default(step.thread);
-                (thread.last_ns, self.has_events) = (Some(*ns), true);
-                self.marks.count(step.thread, *ns, event, self.focus);
-                match event {
-                    _ if !self.focus.limits_time() => self.totals.count(&mut thread.open, *ns, event),
-                    Event::Enter { .. } => {
-                        thread.entered_ns = *ns;
-                        self.totals.count(&mut thread.open, self.focus.clamp(*ns), event);
-                    }
-                    Event::Leave { .. } if !self.focus.touches(thread.entered_ns, *ns) => thread.open.entered = None,
-                    Event::Leave { .. } | Event::Held { .. } => {
-                        self.totals.count(&mut thread.open, self.focus.clamp(*ns), event);
-                    }
-                    _ if self.focus.has_time(*ns) => self.totals.count(&mut thread.open, *ns, event),
-                    _ => {}
+            &Item::Event(ns, ref event, call) => {
+                let (thread, focus) = (self.threads.or_default(step.thread), self.focus);
+                (thread.last_ns, self.has_events) = (Some(ns), true);
+                if let Event::Mark(mark) = *event {
+                    return self.marks.mark(step.thread, ns, mark, focus);
+                }
+                let Some(mut call) = call else { return };
+                // A call counts if any of it lies in the focus, and with only those of its events that lie there.
+                let is_counted = match event {
+                    _ if !focus.limits_time() => true,
+                    Event::Enter { .. } | Event::Held { .. } => true,
+                    Event::Leave { .. } => focus.touches(call.start, ns),
+                    _ => focus.has_time(ns),
+                };
+                if is_counted {
+                    call.start = focus.clamp(call.start);
+                    self.totals.count(&call, thread.tallies.of(&call), focus.clamp(ns), event);
+                    self.marks.count(step.thread, &call, focus.clamp(ns), event);
                 }
             }
-            Item::Note(_, note) => self.count_note(step, note),
+            Item::Note(note) => self.count_note(step, note),
+            Item::Totals(totals) => self.totals.clone_from(totals),
+            Item::Logged(_) => {}
         }
     }
 
@@ -141,7 +143,7 @@ impl<'a> Account<'a> {
             Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
             Note::Gap(Gap::Messages) => self.lacks_messages = true,
             Note::WritesStalled => self.writes_stalled = true,
-            Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(step.at.max(self.member.started_ns()))),
+            Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(step.at.max(self.who.started_ns))),
             Note::Resumed(unseen) => {
                 let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, step.at));
                 self.paused_in_focus_ns = self.paused_in_focus_ns.saturating_add(in_focus);
@@ -150,27 +152,25 @@ impl<'a> Account<'a> {
                 self.lacks_messages |= unseen.mail.is_none();
             }
             &Note::Suspended { ns } => {
-                let since = step.at.saturating_sub_unsigned(ns).max(self.member.started_ns());
+                let since = step.at.saturating_sub_unsigned(ns).max(self.who.started_ns);
                 let length = self.focus.overlap(since, step.at);
                 self.suspended_ns = self.suspended_ns.saturating_add(length);
                 if length > self.longest_suspension.1 {
                     self.longest_suspension = (self.focus.clamp(since), length);
                 }
             }
-            Note::Site(site) => self.sites.push(site.clone()),
-            Note::Module(module) => drop(self.modules.insert(module.id, module.clone())),
+            Note::Site(site) => self.sites.push(*site),
+            Note::Module(_) | Note::Name(_) | Note::Stacks { .. } => drop(note.define(&mut self.stacks)),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
-            Note::ThreadEnd if self.threads.get(step.thread).is_some_and(|thread| thread.open.entered.is_none()) => {
-                self.threads.remove(step.thread);
-            }
+            Note::ThreadEnd => self.threads.remove(step.thread),
             &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
-                let own = if self.has_events && gap != Gap::Unselected { step.at } else { self.member.started_ns() };
+                let own = if self.has_events && gap != Gap::Unselected { step.at } else { self.who.started_ns };
                 self.stop.get_or_insert((self.paused_since.map_or(own, |since| since.min(own)), gap));
                 self.cut |= gap == CUT;
             }
             Note::Gap(Gap::Lost { .. }) => {
                 let since = self.threads.or_default(step.thread).last_ns.replace(step.at);
-                let ns = step.at.abs_diff(since.unwrap_or(self.member.started_ns()));
+                let ns = step.at.abs_diff(since.unwrap_or(self.who.started_ns));
                 self.dropping_ns = self.dropping_ns.saturating_add(ns);
             }
             _ => {}
@@ -178,7 +178,7 @@ impl<'a> Account<'a> {
     }
 
     pub fn elapsed_ns(&self) -> u64 {
-        self.end_ns.abs_diff(self.member.started_ns())
+        self.end_ns.abs_diff(self.who.started_ns)
     }
 
     pub fn covered_ns(&self) -> u64 {
@@ -193,7 +193,7 @@ impl<'a> Account<'a> {
     /// How much of its life lies in the focus, and how much of that is in no figure. The totals cover a whole life, but
     /// a range of time is counted from the timeline.
     fn focused_ns(&self) -> (u64, u64) {
-        let life = self.focus.overlap(self.member.started_ns(), self.end_ns);
+        let life = self.focus.overlap(self.who.started_ns, self.end_ns);
         let ends = self.stop.map(|(ns, _)| ns).or(self.paused_since).unwrap_or(self.end_ns);
         let unknown = self.focus.overlap(ends, self.end_ns).saturating_add(self.paused_in_focus_ns);
         (life as u64, if self.is_range() { unknown.min(life) as u64 } else { 0 })
@@ -202,7 +202,7 @@ impl<'a> Account<'a> {
     /// `None` if the process was killed so long after its last checkpoint that the figures would mislead.
     fn usage(&self) -> Option<&Usage> {
         let is_stale = |usage: &Usage| (1..self.elapsed_ns() / 2).contains(&usage.resources.real_ns);
-        self.usage.as_deref().filter(|usage| self.member.ended_normally() || !is_stale(usage))
+        self.usage.as_deref().filter(|usage| self.who.ended_normally() || !is_stale(usage))
     }
 
     pub fn was_paused(&self) -> bool {
@@ -211,21 +211,22 @@ impl<'a> Account<'a> {
 
     /// Whether more than a hundredth of its time may be in MPI calls that look like computation.
     pub fn hides_calls(&self) -> bool {
-        let is_known = self.member.is_done_with_mpi() && !self.cut;
+        let is_known = self.who.is_done_with_mpi() && !self.cut;
         self.excluded.iter().any(|call| call.is_mpi()) && (!is_known || self.excluded_ns > self.elapsed_ns() / 100)
     }
 
-    pub fn waits_input(&'a self, paths: &'a [CallPath]) -> waits::Input<'a> {
+    /// `backwards_ns` is as in [`ClockError::bound`](ranktrace_trace::ClockError::bound).
+    pub fn waits_input(&'a self, paths: &'a [CallPath], backwards_ns: u64) -> waits::Input<'a> {
         waits::Input {
             sites: &self.sites,
             labels: &self.names,
             paths,
             usage: self.usage(),
             ended_ns: self.end_ns,
-            ended_normally: self.member.is_done_with_mpi(),
+            ended_normally: self.who.is_done_with_mpi(),
             hides_calls: self.hides_calls(),
-            clock: self.member.clock,
-            clock_error_ns: self.member.alignment.error_ns,
+            clock: self.who.clock,
+            clock_error_ns: self.who.clock_error.bound(backwards_ns),
         }
     }
 
@@ -258,8 +259,8 @@ impl<'a> Account<'a> {
         }
         let rows = sums.into_iter().map(|((call, path), [count, ns, bytes, bytes_received])| CallRow {
             function: call,
-            rank: self.member.rank,
-            pid: Some(self.member.header.id.pid),
+            rank: self.who.rank,
+            pid: self.who.pid,
             site: path.first().cloned(),
             path: path.clone(),
             count,
@@ -284,8 +285,8 @@ impl<'a> Account<'a> {
         }
         let rows = sums.into_iter().map(|((call, path, holder_path), [count, ns])| LockRow {
             function: call,
-            rank: self.member.rank,
-            pid: self.member.header.id.pid,
+            rank: self.who.rank,
+            pid: self.who.pid.unwrap_or(0),
             site: path.first().cloned(),
             path,
             holder_site: holder_path.first().cloned(),
@@ -298,7 +299,7 @@ impl<'a> Account<'a> {
     }
 
     pub fn rank_time(&self) -> RankTime {
-        let (rank, (life, unknown)) = (self.member.rank, self.focused_ns());
+        let (rank, (life, unknown)) = (self.who.rank, self.focused_ns());
         let mut time =
             RankTime { rank, seconds: seconds(life), unknown_seconds: seconds(unknown), ..RankTime::default() };
         let naps = PollBackoff::of(self.usage().filter(|_| !self.focus.limits_time()));
@@ -313,10 +314,10 @@ impl<'a> Account<'a> {
     }
 
     pub fn usage_input(&'a self, paths: &'a [CallPath]) -> Input<'a> {
-        let Self { member, is_child, ref totals, ref sites, ref modules, .. } = *self;
+        let Self { who, is_child, ref totals, ref sites, ref stacks, .. } = *self;
         let (life, unknown) = self.focused_ns();
         Input {
-            member,
+            who,
             is_child,
             usage: self.usage(),
             recorded_ns: self.elapsed_ns(),
@@ -330,18 +331,18 @@ impl<'a> Account<'a> {
             sites,
             paths,
             labels: &self.names,
-            modules,
+            stacks,
         }
     }
 
     pub fn add_marks(&self, tables: &mut marks::MarkTables) {
-        self.marks.add_rows(tables, &self.names, self.member.rank, self.member.header.id.pid, self.is_child);
+        self.marks.add_rows(tables, &self.names, self.who.rank, self.who.pid.unwrap_or(0), self.is_child);
     }
 
     pub fn add_sends(&self, sends: &mut Sends) {
         for (&(_, to), traffic) in &self.totals.pairs {
             if let Some(to) = to.rank() {
-                sends.add_pair(self.member.rank, to, traffic.count, traffic.bytes);
+                sends.add_pair(self.who.rank, to, traffic.count, traffic.bytes);
             }
         }
         for (bits, traffic) in (0..).zip(&self.totals.sizes) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::usage::{KernelGroup, Refusal, Tally, Usage};
-use ranktrace_model::{Module, Site, Totals, accumulate, seconds};
+use ranktrace_model::{ModuleId, Site, Stacks, Totals, accumulate, seconds};
 use ranktrace_symbols::{BinaryId, CallPath, Instruction, Symbols};
-use ranktrace_trace::Member;
+use ranktrace_trace::Participant;
 use rustc_hash::FxHashMap;
 
 use super::poll_backoff::PollBackoff;
@@ -19,7 +19,7 @@ use crate::place::{CodeRegion, Phase, Place};
 
 /// What a process's trace holds.
 pub struct Input<'a> {
-    pub member: &'a Member,
+    pub who: &'a Participant,
     pub is_child: bool,
     pub usage: Option<&'a Usage>,
     /// How long the process was recorded. Its last checkpoint lies within that time.
@@ -32,18 +32,18 @@ pub struct Input<'a> {
     pub paths: &'a [CallPath],
     /// The names of its labels.
     pub labels: &'a [Arc<str>],
-    pub modules: &'a FxHashMap<u32, Module>,
+    pub stacks: &'a Stacks,
 }
 
-/// By the id of a process's module.
-type Binaries = FxHashMap<u32, BinaryId>;
+/// A process's stacks, and the binary of each of its modules.
+type Binaries<'a> = (&'a Stacks, FxHashMap<ModuleId, BinaryId>);
 /// Each tally with its thread and its place.
 type Tallies<'a> = [(Option<u32>, Arc<Place>, &'a Tally)];
 
 impl UsageTables {
     /// Adds one process. The caller owes the processes in the order of their ranks.
     pub fn add(&mut self, input: &Input, symbols: &mut Symbols) {
-        let (rank, pid) = (input.member.rank, input.member.header.id.pid);
+        let (rank, pid) = (input.who.rank, input.who.pid.unwrap_or(0));
         let owner = Owner { rank, pid, process: self.processes.len(), of_child: input.is_child };
         self.processes.push(process_row(owner, input));
         let Some(usage) = input.usage else { return };
@@ -56,7 +56,7 @@ impl UsageTables {
         let tallies: Vec<_> = tallies.collect();
         self.counters.extend(counter_rows(owner, usage, &tallies));
         self.kernel.extend(kernel_rows(owner, usage, &tallies));
-        let binaries = symbols.binaries(input.modules);
+        let binaries = (input.stacks, symbols.binaries(input.stacks));
         self.hotspots.extend(hotspot_rows(owner, usage, &tallies, &binaries, symbols));
         if !input.is_child {
             self.places.extend(place_rows(owner, usage, &tallies, &binaries, symbols));
@@ -72,7 +72,7 @@ fn process_row(owner: Owner, input: &Input) -> ProcessRow {
     let real_seconds = used.filter(|used| used.real_ns > 0).map(|used| seconds(used.real_ns));
     ProcessRow {
         owner,
-        host: input.member.header.host.clone(),
+        host: input.who.host.clone(),
         real_seconds,
         startup_seconds: real_seconds.map(|real| (real - seconds(input.recorded_ns)).max(0.0)),
         user_seconds: used.map(|used| seconds(used.user_ns)),
@@ -154,9 +154,12 @@ fn kernel_rows(owner: Owner, usage: &Usage, tallies: &Tallies) -> Vec<KernelRow>
 }
 
 /// A tally's samples: each instruction's binary and address, and its number of samples.
-fn samples(tally: &Tally, binaries: &Binaries) -> impl Iterator<Item = (Option<BinaryId>, u64, u64)> {
+fn samples(tally: &Tally, (stacks, binaries): &Binaries) -> impl Iterator<Item = (Option<BinaryId>, u64, u64)> {
     let samples = tally.samples.iter().filter(|(_, count)| **count > 0);
-    samples.map(|(frame, &count)| (frame.module.and_then(|id| binaries.get(&id).copied()), frame.address, count))
+    samples.map(|(&stack, &count)| {
+        let (module, offset) = stacks.instruction(stack);
+        (binaries.get(&module).copied(), offset, count)
+    })
 }
 
 fn hotspot_rows(

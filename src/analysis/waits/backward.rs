@@ -8,48 +8,45 @@ use std::cmp::Ordering;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::io;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::history::WAITING;
 use super::legend::Activity;
-use super::spill::{Backward, Spill, join, split};
+use super::spill::Spill;
 use super::stretches::{Stretch, mark};
 use super::{Context, Observer, Segment};
 
 /// A call that was held up by another thread.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Delay {
     /// The index of its stretch.
     pub stretch: u64,
     pub until: i64,
-    pub partner: u32,
+
     /// The length of its wait, and how much of that was asked about.
     pub ns: i64,
     pub counted: i64,
     /// The part of the partner's scale that takes the share of [`WAITING`].
-    pub passed: (i64, i64),
+    pub passed: [i64; 2],
+    pub partner: u32,
     /// How many shares stand before it in the spill.
     pub shares: u32,
+}
+
+/// One cause's share in a [`Delay`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Blame {
+    spot: u32,
+    weight: f32,
 }
 
 impl Delay {
     #[inline]
     pub fn share(&mut self, spot: u32, weight: i64, spill: &mut Spill) {
-        spill.push([join(spot, (weight as f32).to_bits())]);
+        spill.push(Blame { spot, weight: weight as f32 });
         self.shares += 1;
-    }
-
-    #[inline]
-    pub fn push(self, spill: &mut Spill) {
-        let [until, ns, counted, low, high] =
-            [self.until, self.ns, self.counted, self.passed.0, self.passed.1].map(|ns| ns as u64);
-        spill.push([self.stretch, join(self.partner, self.shares), until, ns, counted, low, high]);
-    }
-
-    #[inline]
-    fn pop(spill: &mut Backward) -> io::Result<Option<Self>> {
-        Ok(spill.pop::<7>()?.map(|[stretch, pair, times @ ..]| {
-            let ((partner, shares), [until, ns, counted, low, high]) = (split(pair), times.map(|ns| ns as i64));
-            Self { stretch, until, partner, ns, counted, passed: (low, high), shares }
-        }))
     }
 }
 
@@ -256,21 +253,20 @@ pub(super) fn trace<'a>(
     path.spend(unknown(&path), stretches.lanes[lane as usize].now);
 
     let (mut all, mut delays, mut shares) = (stretches.spill.backward(), delays.backward(), Vec::new());
-    let mut next = Delay::pop(&mut delays)?;
+    let mut next = delays.pop::<Delay>()?;
     for index in (0..stretches.count).rev() {
-        let Some(stretch) = all.pop()?.map(Stretch::from_words) else { break };
+        let Some(stretch) = all.pop::<Stretch>()? else { break };
         let mut last = None;
         while let Some(delay) = next.filter(|delay| delay.stretch == index) {
             shares.clear();
             for _ in 0..delay.shares {
-                let share = delays.pop()?.map(|[word]| split(word));
-                shares.extend(share.map(|(spot, weight)| (spot, f64::from(f32::from_bits(weight)))));
+                shares.extend(delays.pop()?.map(|Blame { spot, weight }| (spot, f64::from(weight))));
             }
             let (direct, indirect) = (delay.counted as f64, debts[stretch.lane as usize].take(delay.ns));
             relayed[stretches.lanes[stretch.lane as usize].process as usize] += indirect;
             let weights: f64 = shares.iter().map(|(_, weight)| weight).sum();
             for &(spot, weight) in shares.iter().filter(|_| direct + indirect > 0.0) {
-                let (part, (low, high)) = (weight / weights, delay.passed);
+                let (part, [low, high]) = (weight / weights, delay.passed);
                 if spot == WAITING {
                     let density = part * (direct + indirect) / (high - low) as f64;
                     debts[delay.partner as usize].edges.extend([Edge(high, density), Edge(low, -density)]);
@@ -279,7 +275,7 @@ pub(super) fn trace<'a>(
                     *sums = [sums[0] + part * direct, sums[1] + part * indirect];
                 }
             }
-            (last, next) = (Some(delay), Delay::pop(&mut delays)?);
+            (last, next) = (Some(delay), delays.pop::<Delay>()?);
         }
         path.pass(stretch);
         if stretch.lane == path.lane {

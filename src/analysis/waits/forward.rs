@@ -87,8 +87,6 @@ pub(super) struct Team {
     first_reading: Option<i64>,
     /// The latest reading and replayed time of any of its threads that use MPI.
     front: (i64, i64),
-    /// When a thread last ended, on the run's clock, and its lane.
-    last_ended: Option<(i64, u32)>,
 }
 
 /// One spot so far, on the window's clock.
@@ -120,8 +118,6 @@ pub(super) struct Forward<'a> {
     calls: u64,
     /// The index of the stretch in hand.
     index: u64,
-    /// When the last rank entered `MPI_Finalize`, and on which lane.
-    last_finalizing: Option<(i64, u32)>,
     /// By code: the partner's time less the waiter's, and the partner's spot. All zeros between waits.
     excess: Vec<(i64, u32)>,
     touched: Vec<u32>,
@@ -147,12 +143,11 @@ impl<'a> Forward<'a> {
             gathered: FxHashMap::default(),
             calls: 0,
             index: 0,
-            last_finalizing: stretches.processes.iter().filter_map(|process| process.finalizing).max(),
             excess: vec![(0, 0); legend.places.len()],
             touched: Vec::new(),
         };
         links.rows.close();
-        stretches.spill.forward(|words| forward.take(Stretch::from_words(words), links))?;
+        stretches.spill.forward(|stretch| forward.take(stretch, links))?;
         Ok(forward)
     }
 
@@ -177,12 +172,13 @@ impl<'a> Forward<'a> {
         }
         if let Some(pending) = Some(std::mem::take(&mut runner.call)).filter(|&call| call != 0) {
             let polled = self.follow_polls(&stretch, activity, length);
-            if let Some(pending) = self.pending.remove(&pending) {
-                self.complete(&stretch, pending, polled, length, links);
+            match self.pending.remove(&pending) {
+                Some(Pending { latest: Some(partner), .. }) if !partner.kind.0.is_wait_state() => {
+                    self.lead_path(&stretch, partner, activity)
+                }
+                Some(pending) => self.complete(&stretch, pending, polled, length, links),
+                None => {}
             }
-            self.follow_threads(&stretch, process, activity);
-        } else if matches!(activity, Activity::Join | Activity::Pthread) {
-            self.follow_threads(&stretch, process, activity);
         } else if activity == Activity::Unknown {
             runner.polling = None;
         }
@@ -192,7 +188,6 @@ impl<'a> Forward<'a> {
             team.front = (team.front.0.max(runner.reading), team.front.1.max(runner.replayed));
         }
         if stretch.has(mark::LAST) {
-            team.last_ended = Some((stretch.end, stretch.lane));
             runner.ended_asleep = self.context.legend.is_sleep[stretch.spot as usize];
             runner.history.sum(0);
         }
@@ -289,18 +284,18 @@ impl<'a> Forward<'a> {
         runner.polling.take().filter(|_| is_poll())
     }
 
-    /// A join or `MPI_Finalize` is no wait state, but the critical path must go through it to what held it up. A thread
-    /// that ends during a wait at a condition, barrier or semaphore may be the one that ended that wait.
-    #[inline]
-    fn follow_threads(&mut self, stretch: &Stretch, process: usize, activity: Activity) {
-        let awaited = match activity {
-            Activity::Join => self.teams[process].last_ended,
-            Activity::Pthread if self.context.legend.awaits_signal(stretch.spot) => self.teams[process].last_ended,
-            Activity::Finalize => self.last_finalizing,
-            _ => None,
-        };
-        let Some((until, partner)) = awaited.filter(|&(ns, _)| stretch.start < ns && ns <= stretch.end) else { return };
-        if activity == Activity::Join {
+    /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting, but the critical
+    /// path goes through it to what held it up.
+    fn lead_path(
+        &mut self,
+        stretch: &Stretch,
+        Partner { entered: until, lane: partner, kind, .. }: Partner,
+        activity: Activity,
+    ) {
+        if activity == Activity::Unknown || until <= stretch.start || stretch.end < until {
+            return;
+        }
+        if kind.0 == WaitKind::Join {
             let life = until.saturating_sub(self.context.stretches.lanes[partner as usize].started);
             let joined = &mut self.runners[partner as usize];
             let least = if joined.ended_asleep { AWAITED_SHARE_IF_ASLEEP } else { AWAITED_SHARE };
@@ -309,7 +304,7 @@ impl<'a> Forward<'a> {
             }
             joined.is_awaited = true;
         }
-        Delay { stretch: self.index, until, partner, ..Delay::default() }.push(&mut self.delays);
+        self.delays.push(Delay { stretch: self.index, until, partner, ..Delay::default() });
     }
 
     #[inline]
@@ -326,9 +321,9 @@ impl<'a> Forward<'a> {
         let own = runner.replayed;
         let all =
             if self.gathered.is_empty() { own } else { self.gathered.remove(&self.calls).unwrap_or(own).max(own) };
-        while let Some(words) = links.rows.take(self.calls)? {
-            let Link { to, kind, meeting, overdue } = Link::from_words(words);
-            let Some(kind) = kind else {
+        while let Some(link) = links.rows.take(self.calls)? {
+            let Link { to, meeting, .. } = link;
+            let Some(kind) = link.kind() else {
                 let latest = self.gathered.entry(to).or_default();
                 *latest = own.max(*latest);
                 continue;
@@ -336,7 +331,7 @@ impl<'a> Forward<'a> {
             let partner =
                 Partner { entered: stretch.end, kind: std::cmp::Reverse(kind), lane: stretch.lane, site: None };
             let pending = self.pending.entry(to).or_default();
-            let partner = match overdue {
+            let partner = match link.overdue() {
                 None => {
                     pending.replayed = pending.replayed.max(if kind.is_collective() { all } else { own });
                     Some(partner)
@@ -446,7 +441,7 @@ impl<'a> Forward<'a> {
             *sum = (*sum - ns).max(0);
         });
 
-        let waiting = (delay.passed.1 - delay.passed.0 - (own_waiting.1 - own_waiting.0)).max(0);
+        let waiting = (delay.passed[1] - delay.passed[0] - (own_waiting[1] - own_waiting[0])).max(0);
         let shares = touched.drain(..).map(|code| std::mem::take(&mut excess[code as usize]));
         for (ns, spot) in shares.chain([(waiting, WAITING)]).filter(|&(ns, _)| ns > 0) {
             delay.share(spot, ns, &mut self.delays);
@@ -454,6 +449,6 @@ impl<'a> Forward<'a> {
         if delay.shares == 0 {
             delay.share(last_spot, 1, &mut self.delays);
         }
-        delay.push(&mut self.delays);
+        self.delays.push(delay);
     }
 }

@@ -100,7 +100,7 @@ impl History {
     /// Hands `visit` the time at each spot between two moments. Returns where on the scale of
     /// [`History::waited`] the waiting between them starts and ends.
     #[inline]
-    pub fn between(&self, from: i64, to: i64, mut visit: impl FnMut(u32, i64)) -> (i64, i64) {
+    pub fn between(&self, from: i64, to: i64, mut visit: impl FnMut(u32, i64)) -> [i64; 2] {
         let (mut within, mut after) = (0, 0);
         for entry in self.entries.iter().rev().take_while(|entry| entry.end > from) {
             let ns = entry.within(from, to);
@@ -110,7 +110,7 @@ impl History {
                 visit(entry.spot, ns);
             }
         }
-        ((self.waited - after - within).max(0), (self.waited - after).max(0))
+        [(self.waited - after - within).max(0), (self.waited - after).max(0)]
     }
 
     /// Turns into waiting the time between two moments at the spots that `take` accepts, and returns how much it was.

@@ -1,77 +1,83 @@
 //! Keeps what matching finds until the calls are gone through again, filed under the call that is waited for.
 
-use ranktrace_trace::matching::{End, Message, Need, Sink, WaitKind};
+use bytemuck::{Pod, Zeroable};
+use ranktrace_trace::matching::{Dependency, End, Message, Sink, WaitKind};
 
-use super::Observer;
-use super::spill::{Shuffled, join, split};
+use super::spill::{Keyed, Shuffled};
+use crate::observer::Observer;
 
-/// The call numbered `to` needs the one under which this is filed.
-#[derive(Clone, Copy)]
+/// A [`Dependency`] as it is spilled. Calls have the numbers of [`End::call`].
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, packed(4))]
 pub(super) struct Link {
+    /// The cause, or else the waiter if the cause is overdue.
+    key: u64,
+    /// The call that waits.
     pub to: u64,
-    /// `None` if `to` is a later entry of the same collective, which stands for this one too.
-    pub kind: Option<WaitKind>,
-    /// As in [`Need`], but cut short, and 0 for none.
+    /// The communicator's identity, cut short, or 0 for no meeting.
     pub meeting: u32,
-    /// The rank, thread and site of a call that by the clocks came only after `to` had returned. Then the link is
-    /// filed under `to`.
-    pub overdue: Option<(u32, i32, u32)>,
+    /// These three say where the cause lies.
+    rank: u32,
+    thread: i32,
+    site: u32,
+    kind: u16,
+    is_overdue: u16,
 }
-
-const KIND_SHIFT: u32 = 60;
-const OVERDUE: u64 = 1 << 59;
 
 impl Link {
-    #[inline]
-    fn words(self, key: u64) -> [u64; 4] {
-        let kind = self.kind.map_or(WaitKind::ALL.len() as u64, |kind| kind as u64);
-        let (rank, thread, site) = self.overdue.unwrap_or_default();
-        let to = kind << KIND_SHIFT | if self.overdue.is_some() { OVERDUE } else { 0 } | self.to;
-        [key, to, join(rank, thread as u32), join(site, self.meeting)]
+    /// `None` if `to` is a later entry of the same collective, which stands for the cause too.
+    pub fn kind(&self) -> Option<WaitKind> {
+        WaitKind::ALL.get(usize::from(self.kind)).copied()
     }
 
-    #[inline]
-    pub fn from_words([_, to, who, rest]: [u64; 4]) -> Self {
-        let ((rank, thread), (site, meeting)) = (split(who), split(rest));
-        Self {
-            to: to & (OVERDUE - 1),
-            kind: WaitKind::ALL.get((to >> KIND_SHIFT) as usize).copied(),
-            meeting,
-            overdue: (to & OVERDUE != 0).then_some((rank, thread as i32, site)),
-        }
+    /// The rank, thread and site of the cause, if by the clocks it came only after the waiter had returned.
+    pub fn overdue(&self) -> Option<(u32, i32, u32)> {
+        (self.is_overdue != 0).then_some((self.rank, self.thread, self.site))
     }
 }
 
-pub struct Links<'a> {
-    pub(super) rows: Shuffled<4>,
+impl Keyed for Link {
+    fn key(&self) -> u64 {
+        self.key
+    }
+}
+
+pub(crate) struct Links<'a> {
+    pub(super) rows: Shuffled<Link>,
     pub observer: &'a mut dyn Observer,
-    /// The most by which a message seemed to arrive before it was sent.
-    pub backwards_ns: u64,
 }
 
 impl<'a> Links<'a> {
     pub fn new(observer: &'a mut dyn Observer) -> Self {
-        Self { rows: Shuffled::new(), observer, backwards_ns: 0 }
+        Self { rows: Shuffled::new(), observer }
     }
 }
 
 impl Sink for Links<'_> {
     #[inline]
     fn message(&mut self, message: &Message) {
-        self.backwards_ns = self.backwards_ns.max(message.send.ns.saturating_sub(message.receive.ns).max(0) as u64);
         self.observer.message(message);
     }
 
     #[inline]
-    fn depend(&mut self, &Need { kind, cause, meeting, .. }: &Need, effect: &End) {
+    fn depend(&mut self, &Dependency { waiter, cause, kind, meeting, .. }: &Dependency) {
         let meeting = meeting.map_or(0, |identity| ((identity ^ identity >> 31) as u32) << 1 | 1);
-        let overdue = (cause.call > effect.calls).then_some((cause.rank, cause.thread, cause.site.0));
-        let key = if overdue.is_some() { effect.call } else { cause.call };
-        self.rows.push(Link { to: effect.call, kind: Some(kind), meeting, overdue }.words(key));
+        let (is_overdue, End { rank, thread, site, .. }) = (cause.call > waiter.calls, cause);
+        let key = if is_overdue { waiter.call } else { cause.call };
+        self.rows.push(Link {
+            key,
+            to: waiter.call,
+            meeting,
+            rank,
+            thread,
+            site: site.0,
+            kind: kind as u16,
+            is_overdue: is_overdue.into(),
+        });
     }
 
     #[inline]
     fn gather(&mut self, earlier: &End, last: &End) {
-        self.rows.push(Link { to: last.call, kind: None, meeting: 0, overdue: None }.words(earlier.call));
+        self.rows.push(Link { key: earlier.call, to: last.call, kind: u16::MAX, ..Link::default() });
     }
 }

@@ -31,10 +31,10 @@ use legend::Legend;
 
 pub use crate::observer::{Segment, Wait};
 pub use legend::Activity;
-pub use links::Links;
+pub(crate) use links::Links;
 pub use rows::{CauseRow, Efficiency, Part, PathRow, Share, WaitRow, WaitTables};
 pub use rows::{Visit, Worker};
-pub use stretches::{Life, Stretches};
+pub use stretches::Stretches;
 
 /// What is known of a process once its steps are read.
 pub struct Input<'a> {
@@ -120,7 +120,7 @@ impl Context<'_> {
 }
 
 /// `inputs` go with the processes of `stretches`. If the spills fail, there is a warning and nothing else.
-pub fn analyse(
+pub(crate) fn analyse(
     mut stretches: Stretches,
     mut links: Links,
     inputs: &[Input],
@@ -129,7 +129,9 @@ pub fn analyse(
     warnings: &mut Vec<Warning>,
 ) -> Analysis {
     stretches.finish(inputs.iter().map(|input| input.ended_ns));
-    if stretches.processes.iter().all(|process| process.absent) {
+    // If MPE's states have no names, MPI calls cannot be told from computation.
+    let is_blind = extent.world > 0 && !inputs.iter().flat_map(|input| input.sites).any(|site| site.call.is_mpi());
+    if is_blind || stretches.processes.iter().all(|process| process.absent) {
         return Analysis::without_timeline(focus, extent.end_ns);
     }
     let legend = Legend::new(&stretches, inputs);

@@ -1,25 +1,24 @@
-//! Sequences of words that may outgrow memory. A short one never touches the disk; a long one goes to a temporary file
+//! Sequences of rows that may outgrow memory. A short one never touches the disk. A long one goes to a temporary file
 //! that has no name, and so cannot be left behind.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use rustix::process::{Resource, getrlimit};
 
-/// How many words are written or read at a time.
-const PIECE: usize = 1 << 15;
+/// How many bytes are written or read at a time.
+const PIECE: usize = 256 << 10;
 /// How many rows of a [`Shuffled`] are sorted at a time, and how many keys make a bucket.
 const BATCH: usize = 1 << 14;
 const BUCKET_BITS: u32 = 12;
 
-type Word = [u8; 8];
-
 pub(super) struct Spill {
     file: Option<File>,
-    /// How many words the file has. The rest are in `tail`.
+    /// How many bytes the file has. The rest are in `tail`.
     written: u64,
-    tail: Vec<Word>,
+    tail: Vec<u8>,
     /// The first failure to write. Reading returns it.
     error: Option<io::Error>,
 }
@@ -34,104 +33,107 @@ impl Spill {
     }
 
     #[inline]
-    pub fn push<const N: usize>(&mut self, words: [u64; N]) {
-        if self.tail.len() + N > PIECE {
+    pub fn push<T: Pod>(&mut self, row: T) {
+        if self.tail.len() + size_of::<T>() > PIECE {
             self.flush();
         }
-        self.tail.extend_from_slice(&words.map(u64::to_ne_bytes));
+        self.tail.extend_from_slice(bytes_of(&row));
     }
 
     #[cold]
     fn flush(&mut self) {
-        // Writing past it would end the process with SIGXFSZ.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| 8 * self.len() > limit) {
+        // Writing past the limit would end the process with SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| self.len() > limit) {
             self.error.get_or_insert(io::ErrorKind::FileTooLarge.into());
         }
         if self.error.is_none() {
             let file = self.file.take().map_or_else(tempfile::tempfile, Ok);
-            let write = |file| self.file.insert(file).write_all_at(self.tail.as_flattened(), 8 * self.written);
-            self.error = file.and_then(write).err();
+            self.error = file.and_then(|file| self.file.insert(file).write_all_at(&self.tail, self.written)).err();
         }
         self.written = self.len();
         self.tail.clear();
     }
 
-    /// Appends the words from `start` to `end`.
-    fn read(&self, start: u64, end: u64, words: &mut Vec<Word>) -> io::Result<()> {
+    /// Replaces `bytes` by those from `start` to `end`.
+    fn read(&self, start: u64, end: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
         if let Some(error) = &self.error {
             return Err(io::Error::new(error.kind(), error.to_string()));
         }
-        if let Some(file) = self.file.as_ref().filter(|_| start < self.written) {
-            let known = words.len();
-            words.resize(known + (end.min(self.written) - start) as usize, [0; 8]);
-            file.read_exact_at(words[known..].as_flattened_mut(), 8 * start)?;
-        }
+        bytes.resize(end.min(self.written).saturating_sub(start) as usize, 0);
+        self.file.iter().try_for_each(|file| file.read_exact_at(bytes, start))?;
         let [start, end] = [start, end].map(|at| at.saturating_sub(self.written) as usize);
-        words.extend_from_slice(&self.tail[start..end]);
+        bytes.extend_from_slice(&self.tail[start..end]);
         Ok(())
     }
 
-    /// Hands `visit` all rows from the first on. Each was pushed with `N` words.
-    pub fn forward<const N: usize>(&self, mut visit: impl FnMut([u64; N]) -> io::Result<()>) -> io::Result<()> {
-        let (mut words, step) = (Vec::with_capacity(PIECE), PIECE / N * N);
+    /// Hands `visit` all rows from the first on. They must all have been of this type.
+    pub fn forward<T: Pod>(&self, mut visit: impl FnMut(T) -> io::Result<()>) -> io::Result<()> {
+        let (mut bytes, step) = (Vec::with_capacity(PIECE), PIECE / size_of::<T>() * size_of::<T>());
         for start in (0..self.len()).step_by(step) {
-            words.clear();
-            self.read(start, self.len().min(start + step as u64), &mut words)?;
-            words.as_chunks::<N>().0.iter().try_for_each(|row| visit(row.map(u64::from_ne_bytes)))?;
+            self.read(start, self.len().min(start + step as u64), &mut bytes)?;
+            bytes.chunks_exact(size_of::<T>()).try_for_each(|row| visit(pod_read_unaligned(row)))?;
         }
         Ok(())
     }
 
     pub fn backward(&self) -> Backward<'_> {
-        Backward { spill: self, start: self.len(), words: Vec::with_capacity(PIECE) }
+        Backward { spill: self, start: self.len(), bytes: Vec::with_capacity(PIECE) }
     }
 }
 
 /// Reads a [`Spill`] from its end.
 pub(super) struct Backward<'a> {
     spill: &'a Spill,
-    /// Where `words` start.
+    /// Where `bytes` start.
     start: u64,
-    words: Vec<Word>,
+    bytes: Vec<u8>,
 }
 
 impl Backward<'_> {
-    /// The last `N` words that are left, in the order in which they were pushed.
+    /// The last row that is left. It must have been of this type.
     #[inline]
-    pub fn pop<const N: usize>(&mut self) -> io::Result<Option<[u64; N]>> {
-        if self.words.len() < N {
-            let end = self.start + self.words.len() as u64;
+    pub fn pop<T: Pod>(&mut self) -> io::Result<Option<T>> {
+        if self.bytes.len() < size_of::<T>() {
+            let end = self.start + self.bytes.len() as u64;
             self.start = end.saturating_sub(PIECE as u64);
-            self.words.clear();
-            self.spill.read(self.start, end, &mut self.words)?;
+            self.spill.read(self.start, end, &mut self.bytes)?;
         }
-        let Some((rest, row)) = self.words.split_last_chunk::<N>() else { return Ok(None) };
-        let (left, row) = (rest.len(), row.map(u64::from_ne_bytes));
-        self.words.truncate(left);
+        let Some(left) = self.bytes.len().checked_sub(size_of::<T>()) else { return Ok(None) };
+        let row = pod_read_unaligned(&self.bytes[left..]);
+        self.bytes.truncate(left);
         Ok(Some(row))
     }
 }
 
-/// Rows that are pushed in any order, and taken in the order of their first words. It is quickest when they come
-/// nearly in that order.
-pub(super) struct Shuffled<const N: usize> {
+pub(super) trait Keyed: Pod {
+    fn key(&self) -> u64;
+}
+
+/// Rows that are pushed in any order, and taken in the order of their keys. It is quickest when they come nearly in
+/// that order.
+pub(super) struct Shuffled<T> {
     spill: Spill,
-    batch: Vec<[u64; N]>,
+    batch: Vec<T>,
     /// The bucket, start and end of each part of the spill. While rows are taken, the lowest bucket is last.
     parts: Vec<(u64, u64, u64)>,
-    words: Vec<Word>,
+    bytes: Vec<u8>,
     /// How many of `batch` have been taken.
     taken: usize,
 }
 
-impl<const N: usize> Shuffled<N> {
+impl<T: Keyed> Shuffled<T> {
     pub fn new() -> Self {
-        let (batch, words) = (Vec::with_capacity(BATCH), Vec::with_capacity(PIECE));
-        Self { spill: Spill::new(), batch, parts: Vec::new(), words, taken: 0 }
+        Self {
+            spill: Spill::new(),
+            batch: Vec::with_capacity(BATCH),
+            parts: Vec::new(),
+            bytes: Vec::with_capacity(PIECE),
+            taken: 0,
+        }
     }
 
     #[inline]
-    pub fn push(&mut self, row: [u64; N]) {
+    pub fn push(&mut self, row: T) {
         if self.batch.len() == BATCH {
             self.flush();
         }
@@ -139,11 +141,12 @@ impl<const N: usize> Shuffled<N> {
     }
 
     fn flush(&mut self) {
-        self.batch.sort_unstable_by_key(|row| row[0] >> BUCKET_BITS);
-        for rows in self.batch.chunk_by(|a, b| a[0] >> BUCKET_BITS == b[0] >> BUCKET_BITS) {
+        let bucket = |row: &T| row.key() >> BUCKET_BITS;
+        self.batch.sort_unstable_by_key(bucket);
+        for rows in self.batch.chunk_by(|a, b| bucket(a) == bucket(b)) {
             let start = self.spill.len();
             rows.iter().for_each(|&row| self.spill.push(row));
-            self.parts.push((rows[0][0] >> BUCKET_BITS, start, self.spill.len()));
+            self.parts.push((bucket(&rows[0]), start, self.spill.len()));
         }
         self.batch.clear();
     }
@@ -156,11 +159,11 @@ impl<const N: usize> Shuffled<N> {
 
     /// A row with this key, until there is none left. The caller owes every key in turn.
     #[inline]
-    pub fn take(&mut self, key: u64) -> io::Result<Option<[u64; N]>> {
+    pub fn take(&mut self, key: u64) -> io::Result<Option<T>> {
         if self.parts.last().is_some_and(|part| part.0 == key >> BUCKET_BITS) {
             self.load(key >> BUCKET_BITS)?;
         }
-        let row = self.batch.get(self.taken).filter(|row| row[0] == key).copied();
+        let row = self.batch.get(self.taken).filter(|row| row.key() == key).copied();
         self.taken += usize::from(row.is_some());
         Ok(row)
     }
@@ -169,29 +172,23 @@ impl<const N: usize> Shuffled<N> {
         self.batch.clear();
         self.taken = 0;
         while let Some((_, start, end)) = self.parts.pop_if(|part| part.0 == bucket) {
-            self.words.clear();
-            self.spill.read(start, end, &mut self.words)?;
-            self.batch.extend(self.words.as_chunks::<N>().0.iter().map(|row| row.map(u64::from_ne_bytes)));
+            self.spill.read(start, end, &mut self.bytes)?;
+            self.batch.extend(self.bytes.chunks_exact(size_of::<T>()).map(pod_read_unaligned::<T>));
         }
-        self.batch.sort_unstable_by_key(|row| row[0]);
+        self.batch.sort_unstable_by_key(T::key);
         Ok(())
     }
-}
-
-/// Two halves in one word.
-#[inline]
-pub(super) fn join(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
-}
-
-#[inline]
-pub(super) fn split(word: u64) -> (u32, u32) {
-    ((word >> 32) as u32, word as u32)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Keyed for [u64; 2] {
+        fn key(&self) -> u64 {
+            self[0]
+        }
+    }
 
     const ROWS: u64 = 50_000;
 
@@ -207,7 +204,7 @@ mod tests {
         spill.forward(keep).unwrap();
         assert!(rows.iter().copied().eq((0..ROWS).map(|row| [row, 1, 2 * row])));
         let mut backward = spill.backward();
-        assert!(std::iter::from_fn(|| backward.pop::<3>().unwrap()).eq(rows.into_iter().rev()));
+        assert!(std::iter::from_fn(|| backward.pop::<[u64; 3]>().unwrap()).eq(rows.into_iter().rev()));
     }
 
     #[test]

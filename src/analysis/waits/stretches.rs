@@ -1,15 +1,15 @@
 //! Cuts each thread's life into stretches, each a call or the computation between two, and spills them in the order of
 //! their ends. Time that the timeline does not cover becomes a stretch too, so a thread's stretches have no holes.
 
-use ranktrace_formats::plain::Item;
+use bytemuck::{Pod, Zeroable};
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::{Act, LabelId, Mark};
 use ranktrace_model::usage::{Region, Whereabouts};
 use ranktrace_model::{Event, Function, Gap, Note, Outcome, SiteId};
-use ranktrace_trace::timeline::Step;
+use ranktrace_trace::{Item, Participant, Step};
 use rustc_hash::FxHashMap;
 
-use super::spill::{Spill, join, split};
+use super::spill::Spill;
 
 /// Polls that follow each other so closely leave no room for work: the gap is the loop and our own hooks.
 pub(super) const SPIN_GAP_NS: u64 = 2000;
@@ -56,38 +56,32 @@ pub(super) struct Spot {
 
 /// What else happens at a stretch's end.
 pub(super) mod mark {
-    /// A rank's call is entered, and gets the next number.
-    pub const ENTERS: u32 = 1 << 31;
-    pub const ENTERS_MPI: u32 = 1 << 30;
+    /// A call is entered or the thread ends, and that gets the next number, as in matching.
+    pub const ENTERS: u8 = 1 << 0;
+    pub const ENTERS_MPI: u8 = 1 << 1;
     /// The thread starts, and this stretch has no length.
-    pub const FIRST: u32 = 1 << 29;
-    pub const LAST: u32 = 1 << 28;
+    pub const FIRST: u8 = 1 << 2;
+    pub const LAST: u8 = 1 << 3;
     /// The process's timeline pauses, or resumes.
-    pub const PAUSES: u32 = 1 << 27;
-    pub const RESUMES: u32 = 1 << 26;
+    pub const PAUSES: u8 = 1 << 4;
+    pub const RESUMES: u8 = 1 << 5;
     /// A call is entered by a process that is no rank.
-    pub const ENTERS_PTHREAD: u32 = 1 << 25;
-    pub const ALL: u32 = !(ENTERS_PTHREAD - 1);
+    pub const ENTERS_PTHREAD: u8 = 1 << 6;
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
 pub(super) struct Stretch {
     pub start: i64,
     pub end: i64,
     pub lane: u32,
     pub spot: u32,
-    pub marks: u32,
+    pub marks: u8,
 }
 
 impl Stretch {
     #[inline]
-    pub fn from_words([start, end, rest]: [u64; 3]) -> Self {
-        let (lane, spot) = split(rest);
-        Self { start: start as i64, end: end as i64, lane: lane & !mark::ALL, spot, marks: lane & mark::ALL }
-    }
-
-    #[inline]
-    pub fn has(&self, mark: u32) -> bool {
+    pub fn has(&self, mark: u8) -> bool {
         self.marks & mark != 0
     }
 }
@@ -116,16 +110,8 @@ pub(super) struct Lane {
     recent: [[u32; 2]; 32],
 }
 
-/// What is known of a process before its steps.
-#[derive(Clone, Copy)]
-pub struct Life {
-    pub rank: u32,
-    pub is_rank: bool,
-    pub started_ns: i64,
-}
-
 pub(super) struct Process {
-    pub life: Life,
+    pub life: Participant,
     pub ended_ns: i64,
     /// By thread. The lane of thread 0 has the process's own index.
     pub lanes: FxHashMap<i32, u32>,
@@ -135,8 +121,8 @@ pub(super) struct Process {
     /// When `MPI_Init` was entered, and when it returned.
     pub initializing: Option<i64>,
     pub initialized: Option<i64>,
-    /// When `MPI_Finalize` was entered, and on which lane.
-    pub finalizing: Option<(i64, u32)>,
+    /// When `MPI_Finalize` was entered.
+    pub finalizing: Option<i64>,
     /// When its timeline ended for good.
     pub stop: Option<i64>,
     /// The entry of the first MPI call that was never seen to return.
@@ -159,9 +145,9 @@ pub struct Stretches {
 
 impl Stretches {
     /// Steps of processes beyond these are ignored.
-    pub fn new(lives: impl Iterator<Item = Life>) -> Self {
-        let processes = lives.map(|life| Process {
-            life,
+    pub fn new(principals: &[Participant]) -> Self {
+        let processes = principals.iter().map(|life| Process {
+            life: life.clone(),
             ended_ns: life.started_ns,
             lanes: FxHashMap::default(),
             spots: FxHashMap::default(),
@@ -227,27 +213,27 @@ impl Stretches {
 
     /// Ends a lane's stretch, and returns its spot.
     #[inline]
-    fn cut(&mut self, lane: u32, ns: i64, doing: Doing, marks: u32) -> u32 {
+    fn cut(&mut self, lane: u32, ns: i64, doing: Doing, marks: u8) -> u32 {
         let Lane { process, now, adrift, .. } = &mut self.lanes[lane as usize];
         let (process, start, end) = (*process, *now, ns.max(*now));
         let Process { paused, stop, .. } = self.processes[process as usize];
         let is_known = !std::mem::take(adrift) && !paused && stop.is_none();
         *now = end;
         let spot = self.spot(lane, if is_known { doing } else { Doing::In(Region::Unknown) });
-        self.spill.push([start as u64, end as u64, join(lane | marks, spot)]);
+        self.spill.push(Stretch { start, end, lane, spot, marks });
         self.count += 1;
         spot
     }
 
     /// Ends whatever a lane is doing, with `next` the site of the call that follows.
     #[inline]
-    fn close(&mut self, lane: u32, ns: i64, next: Option<SiteId>, marks: u32) {
+    fn close(&mut self, lane: u32, ns: i64, next: Option<SiteId>, marks: u8) {
         self.close_as(lane, ns, self.lanes[lane as usize].whereabouts.until(next), marks);
     }
 
     /// As [`Stretches::close`], with the region that it was in if that is computation.
     #[inline]
-    fn close_as(&mut self, lane: u32, ns: i64, computation: Region, marks: u32) {
+    fn close_as(&mut self, lane: u32, ns: i64, computation: Region, marks: u8) {
         let own = &mut self.lanes[lane as usize];
         let length = ns.saturating_sub(own.now).max(0) as u64;
         let stalled = std::mem::take(&mut own.stalled_ns).min(length);
@@ -285,17 +271,21 @@ impl Stretches {
             return;
         }
         match step.item {
-            Item::Event(ns, Event::Enter { call, site }) => self.enter(step, ns, call, site),
-            Item::Event(ns, Event::Leave { outcome, .. }) => self.leave(step, ns, outcome),
-            Item::Event(ns, Event::Polled { count, ns: inside, .. }) => {
+            Item::Event(ns, Event::Enter { call, site }, Some(open)) if open.is_principal => {
+                self.enter(step, ns, call, site)
+            }
+            Item::Event(ns, Event::Leave { outcome, .. }, Some(open)) if open.is_principal => {
+                self.leave(step, ns, outcome)
+            }
+            Item::Event(ns, Event::Polled { count, ns: inside, .. }, _) => {
                 let lane = self.lane(step.process, step.thread, ns);
                 ranktrace_model::accumulate(&mut self.lanes[lane as usize].polled, [count.into(), inside]);
             }
-            Item::Event(ns, Event::Mark(ref mark)) if mark.act.opens() || mark.act.closes() => {
+            Item::Event(ns, Event::Mark(ref mark), _) if mark.act.opens() || mark.act.closes() => {
                 self.cross(step, ns, mark)
             }
-            Item::Event(..) => {}
-            Item::Note(_, ref note) => self.note(step, note),
+            Item::Note(ref note) => self.note(step, note),
+            _ => {}
         }
     }
 
@@ -306,13 +296,13 @@ impl Stretches {
         process.has_calls = true;
         match call.spec().shape {
             Shape::Init | Shape::SessionInit => drop(process.initializing.get_or_insert(ns)),
-            Shape::Finalize => process.finalizing = Some((ns, lane)),
+            Shape::Finalize => process.finalizing = Some(ns),
             _ => {}
         }
         let marks = match (process.life.is_rank, call.is_mpi()) {
             (true, true) => mark::ENTERS | mark::ENTERS_MPI,
             (true, false) => mark::ENTERS,
-            (false, _) => mark::ENTERS_PTHREAD,
+            (false, _) => mark::ENTERS | mark::ENTERS_PTHREAD,
         };
         self.close(lane, ns, Some(site), marks);
         let lane = &mut self.lanes[lane as usize];
@@ -348,7 +338,7 @@ impl Stretches {
     }
 
     /// Ends the stretches of all of a process's threads. The first has the marks.
-    fn close_all(&mut self, process: usize, ns: i64, marks: u32) {
+    fn close_all(&mut self, process: usize, ns: i64, marks: u8) {
         let mut lanes: Vec<u32> = self.processes[process].lanes.values().copied().collect();
         lanes.retain(|&lane| !self.lanes[lane as usize].ended);
         lanes.sort_unstable();
@@ -367,7 +357,7 @@ impl Stretches {
             Note::Label(ref label) => self.processes[at].parents.push(label.parent),
             Note::ThreadEnd => {
                 let lane = self.lane(at, step.thread, ns);
-                self.close(lane, ns, None, mark::LAST);
+                self.close(lane, ns, None, mark::LAST | mark::ENTERS);
                 self.lanes[lane as usize].ended = true;
             }
             Note::Stalled { ns: length } => {

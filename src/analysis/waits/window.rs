@@ -21,7 +21,7 @@ impl Process {
     /// Its own part of the window, if nothing else limits that.
     pub fn span(&self) -> (i64, i64) {
         let start = self.initialized.unwrap_or(self.life.started_ns);
-        (start, self.finalizing.map_or(self.ended_ns, |(ns, _)| ns).max(start))
+        (start, self.finalizing.unwrap_or(self.ended_ns).max(start))
     }
 
     /// For how much of a time, within the focus, it stood still.
@@ -35,7 +35,7 @@ impl Process {
     /// When the rest of its span is unknown, or is no longer the program at work.
     fn horizon(&self, ended_normally: bool) -> Option<i64> {
         match self.finalizing {
-            Some((ns, _)) => self.stop.filter(|&stop| stop < ns),
+            Some(ns) => self.stop.filter(|&stop| stop < ns),
             None if self.life.is_rank => {
                 let end = (!ended_normally).then_some(self.ended_ns);
                 [self.stop, self.stuck_since, end].into_iter().flatten().min()

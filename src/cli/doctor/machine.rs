@@ -1,8 +1,9 @@
 //! The clock, and the memory that rings and perf's buffers take.
 
-use ranktrace_collector::rings::{self, Geometry};
 use ranktrace_perf::sampler::Sampler;
 use ranktrace_render::{Check, bytes};
+use ranktrace_ring::file as rings;
+use ranktrace_ring::file::Geometry;
 use rustix::process::{Resource, getrlimit};
 
 use super::setting;

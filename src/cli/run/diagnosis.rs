@@ -8,7 +8,7 @@ use std::path::Path;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, ReadCache, elf};
-use ranktrace_collector::first_block::SMALLEST_FILE;
+use ranktrace_formats::first_block::SMALLEST_FILE;
 use ranktrace_trace::Run;
 use rustix::process::{Resource, getrlimit};
 

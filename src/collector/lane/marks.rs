@@ -2,11 +2,12 @@
 //!
 //! A thread sends each name anew, so it keeps no table and allocates nothing, and all checks are made here.
 
-use ranktrace_model::Outcome;
+use ranktrace_model::Paradigm;
 use ranktrace_model::marks::{
-    Act, Cargo, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER, Flaw, LabelId, LabelKind, MAX_DEPTH, MAX_NAME_BYTES,
-    MESSAGE_FORMAT, VALUE_FORMAT, cut,
+    Act, Cargo, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER, LabelId, LabelKind, MAX_DEPTH, MAX_NAME_BYTES, MESSAGE_FORMAT,
+    VALUE_FORMAT, cut,
 };
+use ranktrace_model::regions::Flaw;
 use ranktrace_ring::slot::Marking;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +67,7 @@ impl Lane {
         length: u32,
         last: [u64; 2],
     ) {
-        self.leave(ledger, bystander, Outcome::Unwound, 0);
+        self.unwind(ledger, bystander, Paradigm::User);
         self.nest.extend(&last);
         let mut payload = std::mem::take(&mut self.nest.payload);
         let before = ledger.log.phases.within(self.thread as i32);

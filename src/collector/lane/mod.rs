@@ -10,18 +10,17 @@ mod window_polls;
 use ranktrace_model::function::Group;
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::snapshot::Action;
-use ranktrace_model::{Event, Function, Gap, Note, ObjectId, Outcome, Peer, Role, SiteId};
-use ranktrace_ring::slot::{Completion, Operation, Slot};
+use ranktrace_model::{CallStack, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Peer, Role, SiteId, Stacks};
+use ranktrace_ring::file::Front;
+use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::log::Log;
-use crate::names::{Aliases, Modules, Sites};
+use crate::names::{Aliases, Sites};
 use crate::requests::{Ending, Expected, Op, Pending, Requests};
-use crate::rings::Front;
 use crate::scale::Scale;
 
-pub(crate) use ruts::Ruts;
 pub use stride::Prefetch;
 
 /// After so long without a poll, a thread counts as computing.
@@ -30,8 +29,8 @@ const POLL_PAUSE_NS: i64 = 50_000_000;
 /// Follows one thread's calls, to lay perf's records beside them. Its times are the monotonic clock's, and a `call` is
 /// the site of the one that the thread is in.
 pub trait Bystander {
-    /// The process's modules, which samples name too.
-    fn modules(&mut self) -> &mut Modules;
+    /// The process's stacks, which samples name too.
+    fn stacks(&mut self) -> &mut Stacks;
 
     /// Calls may pass unseen until then, but for [`Bystander::passed`].
     fn quiet_until(&self) -> i64 {
@@ -152,6 +151,9 @@ pub struct Lane {
     is_polling: bool,
     window_polls: window_polls::WindowPolls,
     aliases: Aliases,
+    #[serde(skip)]
+    ruts: Option<ruts::Ruts>,
+    /// The innermost open call.
     pub(crate) open: Option<Open>,
     /// What the open call's own operations have begun.
     pub(crate) own: Pending,
@@ -161,7 +163,9 @@ pub struct Lane {
     expected: Option<Expected>,
     /// The requests that the open call has started, by handle.
     started: Vec<(u64, Pending)>,
-    /// A note that is coming in, and how many of its bytes are still to come.
+    /// The calls around the open one, outermost first, each with its `own` and its `expected`.
+    outer: Vec<(Open, Pending, Option<Expected>)>,
+    /// A definition that is coming in, and how many of its bytes are still to come.
     note: (Vec<u8>, u32),
     nest: marks::Nest,
 }
@@ -211,12 +215,12 @@ impl Lane {
             Slot::Polled { site, count, inside } => {
                 let Some(open) = &mut self.open else { return };
                 open.told = open.told.saturating_add(1);
-                if let Some((_, site)) = self.aliases.site(site) {
+                if let Some(site) = self.aliases.site(site) {
                     self.emit(ledger, Event::Polled { site, count, ns: ledger.scale.duration_ns(inside) });
                 }
             }
             Slot::Released { site, lock, .. } => {
-                let Some((_, site)) = self.aliases.site(site) else { return };
+                let Some(site) = self.aliases.site(site) else { return };
                 for wait in ledger.lock_waits.values_mut().filter(|wait| wait.lock == lock) {
                     wait.longest = wait.longest.max(Some((self.now.saturating_sub(wait.since), site)));
                     wait.since = wait.since.max(self.now);
@@ -241,7 +245,7 @@ impl Lane {
                 self.note(ledger, Note::ThreadStart { tid });
             }
             Slot::ThreadEnd { .. } => {
-                self.leave(ledger, bystander, Outcome::Unwound, 0);
+                self.leave_all(ledger, bystander, Outcome::Unwound);
                 bystander.end(ledger.scale.monotonic(self.now));
                 self.close_regions(ledger, false);
                 self.note(ledger, Note::ThreadEnd);
@@ -254,9 +258,10 @@ impl Lane {
         }
     }
 
-    /// That of the open call.
+    /// That of the call which samples count for: the outermost that is no scope.
     fn site(&self) -> Option<SiteId> {
-        self.open.map(|open| open.site)
+        let mut calls = self.outer.iter().map(|(open, ..)| open).chain(&self.open);
+        calls.find(|open| open.call.role() != Role::Scope).map(|open| open.site)
     }
 
     fn open_polls(&self) -> Option<Open> {
@@ -289,7 +294,7 @@ impl Lane {
     }
 
     fn lose(&mut self, ledger: &mut Ledger, bystander: &mut dyn Bystander, events: u64) {
-        self.leave(ledger, bystander, Outcome::Open, 0);
+        self.leave_all(ledger, bystander, Outcome::Open);
         self.note = (Vec::new(), 0);
         self.close_regions(ledger, true);
         bystander.cross(None);
@@ -304,17 +309,41 @@ impl Lane {
         }
         bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()).take(left as usize));
         *expected = left.saturating_sub(24);
-        let note = match (*expected == 0).then(|| Note::from_bytes(&std::mem::take(bytes))).flatten() {
-            Some(Note::Module(module)) => bystander.modules().alias(&mut self.aliases, module),
-            Some(Note::Site(site)) => ledger.sites.alias(&mut self.aliases, site),
-            Some(Note::Object(object)) => {
-                ledger.requests.objects.define(&object);
-                Some(Note::Object(object))
-            }
-            Some(Note::Described(description)) => return ledger.log.describe(self.thread, self.now, description),
-            _ => None,
+        let Some(definition) = (*expected == 0).then(|| Definition::from_bytes(&std::mem::take(bytes))).flatten()
+        else {
+            return;
         };
-        note.into_iter().for_each(|note| self.note(ledger, note));
+        match definition {
+            Definition::Module(module) => self.aliases.add_module(module, bystander.stacks()),
+            Definition::Site { id, call, frames } => {
+                let (site, is_new) = ledger.sites.intern(call, self.aliases.stack(frames, bystander.stacks()));
+                if self.aliases.add_site(id, site.id) {
+                    self.ruts = None;
+                }
+                if is_new {
+                    ledger.log.write_stacks(bystander.stacks());
+                    self.note(ledger, Note::Site(site));
+                }
+            }
+            Definition::Object(object) => {
+                ledger.requests.objects.define(&object);
+                self.note(ledger, Note::Object(object));
+            }
+            Definition::Described(description) => ledger.log.describe(self.thread, self.now, description),
+        }
+    }
+
+    /// Ends the calls that the thread must have left unseen, because they would hide what it does now.
+    fn unwind(&mut self, ledger: &mut Ledger, bystander: &mut dyn Bystander, inner: Paradigm) {
+        while self.open.is_some_and(|open| open.call.hides(inner) || self.outer.len() + 1 >= CallStack::MAX_DEPTH) {
+            self.leave(ledger, bystander, Outcome::Unwound, 0);
+        }
+    }
+
+    fn leave_all(&mut self, ledger: &mut Ledger, bystander: &mut dyn Bystander, outcome: Outcome) {
+        while self.open.is_some() {
+            self.leave(ledger, bystander, outcome, 0);
+        }
     }
 
     fn enter(
@@ -325,10 +354,18 @@ impl Lane {
         state: Option<Function>,
         subject: u64,
     ) {
-        self.leave(ledger, bystander, Outcome::Unwound, 0);
-        let Some((function, site)) = self.aliases.site(alias) else { return self.lose(ledger, bystander, 1) };
-        let call = state.unwrap_or(function);
-        bystander.enter(site);
+        let Some(&known) = self.aliases.site(alias).and_then(|site| ledger.sites.get(site)) else {
+            self.unwind(ledger, bystander, Paradigm::User);
+            return self.lose(ledger, bystander, 1);
+        };
+        let (function, site, call) = (known.call, known.id, state.unwrap_or(known.call));
+        self.unwind(ledger, bystander, call.paradigm());
+        if self.site().is_none() && call.role() != Role::Scope {
+            bystander.enter(site);
+        }
+        if let Some(outer) = self.open {
+            self.outer.push((outer, std::mem::take(&mut self.own), self.expected.take()));
+        }
         self.open = Some(Open { call, site, since: self.now, subject, holders: [None; 2], told: 0 });
         if call.role() == Role::Lock {
             ledger.lock_waits.insert(self.thread, LockWait { lock: subject, since: self.now, longest: None });
@@ -337,7 +374,7 @@ impl Lane {
         self.pass(ledger, call);
         self.emit(ledger, Event::Enter { call, site });
         if function.is_mpi() && !function.spec().persistent && ledger.log.is_plain(function) {
-            self.aliases.mark_plain(alias);
+            self.aliases.mark_plain(alias, &known);
         }
     }
 
@@ -434,6 +471,9 @@ impl Lane {
         self.pass(ledger, open.call);
         self.window_polls.leave(open.call, self.now - open.since);
         self.emit(ledger, Event::Leave { call: open.call, outcome, request, counts: bystander.shown_counts() });
+        if let Some((outer, own, expected)) = self.outer.pop() {
+            (self.open, self.own, self.expected) = (Some(outer), own, expected);
+        }
     }
 
     /// Ends what the thread has left open at the time `now`, since nothing more will be read from it.
@@ -445,7 +485,7 @@ impl Lane {
         bystander.catch_up(ledger.scale.monotonic(self.now), self.site());
         bystander.finish(self.site());
         match front.lost.get() {
-            0 => self.leave(ledger, bystander, Outcome::Open, 0),
+            0 => self.leave_all(ledger, bystander, Outcome::Open),
             events => self.lose(ledger, bystander, events),
         }
         self.close_regions(ledger, false);

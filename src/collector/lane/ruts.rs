@@ -1,15 +1,14 @@
 //! In a loop, a call differs from an earlier one only in its times and ids. A *rut* keeps that call's records, to be
 //! copied, and counts its repeats, to be added to the totals all at once.
 
-use ranktrace_formats::plain;
+use ranktrace_formats::burst::{Burst, CallRoom, Template};
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{Peer, Totals, rarely};
 use ranktrace_ring::ring::{Cell, read_word};
 use ranktrace_ring::slot::{Slot, word};
 
 use super::Prefetch;
-use super::whole::{BARE, CALL_BYTES, COLLECTIVE, Deed, ENTER, FINISH, LEAVE, MESSAGE, OTHER, POST, SEND, times_of};
-use crate::log::Sheet;
+use super::whole::{COLLECTIVE, Deed, ENTER, FINISH, LEAVE, POST, SEND, times_of};
 use crate::requests::{Posted, Requests};
 use crate::scale::Line;
 
@@ -29,7 +28,7 @@ struct Rut {
     /// Those that are not in the totals yet, and their time.
     repeats: u32,
     ns: u64,
-    records: [u8; CALL_BYTES],
+    template: Template,
     deed: Deed,
 }
 
@@ -47,17 +46,11 @@ pub(crate) struct Ruts {
     pub(super) rank: i32,
 }
 
-/// Puts an id where it ends at this offset.
-#[inline(always)]
-fn number(records: &mut [u8], end: usize, id: u32) {
-    records[end - 4..end].copy_from_slice(&id.to_be_bytes());
-}
-
 impl Ruts {
     #[cold]
     #[inline(never)]
     pub(super) fn new(rank: i32) -> Self {
-        let rut = Rut { key: [0; _], repeats: 0, ns: 0, records: [0; _], deed: Deed::default() };
+        let rut = Rut { key: [0; _], repeats: 0, ns: 0, template: Template([0; _]), deed: Deed::default() };
         // `Box::new` would build it in the stack.
         let Ok(places) = vec![rut; PLACES].try_into() else { unreachable!() };
         Self { places, used: 0, vacancy: None, skips: 0, pause: 0, rank }
@@ -70,10 +63,10 @@ impl Ruts {
         &mut self,
         calls: &[[Cell; 2]],
         line: &Line,
-        sheet: &mut Sheet,
+        burst: &mut Burst,
         requests: &mut Requests,
     ) -> usize {
-        let (mut room, mut latest, mut rest) = (std::mem::take(&mut sheet.room), sheet.latest, calls.iter());
+        let (mut room, mut latest, mut rest) = (std::mem::take(&mut burst.room), burst.latest, calls.iter());
         while let (Some(call @ [first, last]), Some(out)) = (rest.as_slice().first(), room.first_chunk_mut()) {
             P::ahead_of(call, out);
             let Some(times) = times_of(call, line, latest) else { break };
@@ -92,7 +85,7 @@ impl Ruts {
             (room, latest) = (&mut room[bytes..], times[1]);
             rest.next();
         }
-        (sheet.room, sheet.latest) = (room, latest);
+        (burst.room, burst.latest) = (room, latest);
         let repeated = calls.len() - rest.len();
         self.pause = if repeated == 0 { MAX_PAUSE.min(2 * self.pause + 1) } else { 1 };
         self.skips = if rest.len() == 0 { 0 } else { self.pause };
@@ -106,7 +99,7 @@ impl Ruts {
         head: u64,
         [first, last]: &[Cell; 2],
         times: [i64; 2],
-        room: &mut [u8; CALL_BYTES],
+        room: &mut CallRoom,
         requests: &mut Requests,
     ) -> usize {
         let Some(rut) = self.find([head, read_word(first, word::ROUTE), read_word(first, word::MESSAGE)]) else {
@@ -117,14 +110,11 @@ impl Ruts {
             rarely();
             return 0;
         }
-        let (deed, records) = match KIND {
-            SEND => rut.stamp([MESSAGE, 0], times, room),
-            COLLECTIVE if rut.deed.bytes == 2 * BARE => rut.stamp([0, 0], times, room),
-            _ => rut.stamp([OTHER, 0], times, room),
-        };
+        rut.count(times);
+        let Rut { deed, template, .. } = &*rut;
         let (mut posting, mut collective, mut request) = (None, None, 0);
         if KIND == POST {
-            number(records, BARE + OTHER, posting.insert(requests.next_posting()).0);
+            posting = Some(requests.next_posting());
         } else if KIND == COLLECTIVE {
             collective =
                 Some(requests.objects.enter_collective(deed.request.object, deed.site, deed.root, deed.agreed_size));
@@ -137,10 +127,13 @@ impl Ruts {
             } else if let Some(number) = collective {
                 pending.action = Some(Action::Collective { number });
             }
-            request = if KIND == POST { 0 } else { pending.request.0 };
+            request = pending.request.0;
         }
-        number(records, records.len(), request);
-        records.len()
+        match posting {
+            Some(posting) => template.post(times, posting, room),
+            None if KIND == SEND => template.send(times, request, room),
+            None => template.collective(deed.bytes, times, request, room),
+        }
     }
 
     #[inline(always)]
@@ -149,40 +142,26 @@ impl Ruts {
         head: u64,
         [first, last]: &[Cell; 2],
         times: [i64; 2],
-        room: &mut [u8; CALL_BYTES],
+        room: &mut CallRoom,
         requests: &mut Requests,
     ) -> usize {
         let [route, asked] = [word::ROUTE, word::MESSAGE].map(|at| read_word(first, at));
         let [source, message] = [0, word::MESSAGE].map(|at| read_word(last, at));
         let Some(rut) = self.find([head | RECEIVES, route, message, asked, source]) else { return 0 };
-        let ((_, records), posting) = (rut.stamp([OTHER, MESSAGE], times, room), requests.next_posting());
-        number(records, BARE + OTHER, posting.0);
-        number(records, BARE + OTHER + MESSAGE, posting.0);
-        records.len()
+        rut.count(times).blocking_receive(times, requests.next_posting(), room)
     }
 
     #[inline(always)]
-    fn wait(
-        &mut self,
-        head: u64,
-        last: &Cell,
-        times: [i64; 2],
-        room: &mut [u8; CALL_BYTES],
-        requests: &mut Requests,
-    ) -> usize {
+    fn wait(&mut self, head: u64, last: &Cell, times: [i64; 2], room: &mut CallRoom, requests: &mut Requests) -> usize {
         let Some(pending) = requests.find_recent(read_word(last, word::HANDLE), times[0]) else { return 0 };
         let bytes = if let Some(Posted { posting, from, tag }) = pending.posted {
             let route = u64::from(from.0 as u32) << 32 | u64::from(pending.object.0);
             let rest = u64::from(tag as u32) << 8 | u64::from(pending.others);
             let Some(rut) = self.find([head | RECEIVES, route, read_word(last, word::MESSAGE), rest]) else { return 0 };
-            let (_, records) = rut.stamp([0, MESSAGE], times, room);
-            number(records, BARE + MESSAGE, posting.0);
-            records.len()
+            rut.count(times).wait_for_receive(times, posting, room)
         } else {
             let Some(rut) = self.find([head, pending.others.into()]) else { return 0 };
-            let (_, records) = rut.stamp([0, OTHER], times, room);
-            number(records, BARE + OTHER - 4, pending.request.0);
-            records.len()
+            rut.count(times).wait_for_request(times, pending.request.0, room)
         };
         requests.forget_found();
         bytes
@@ -208,7 +187,7 @@ impl Ruts {
     }
 
     /// Gives the [vacancy](Ruts::vacancy) to its call.
-    pub(super) fn keep(&mut self, (place, key): (usize, Key), records: &[u8; CALL_BYTES], deed: Deed) {
+    pub(super) fn keep(&mut self, (place, key): (usize, Key), records: &CallRoom, deed: Deed) {
         // The request holds its communicator, or has more or fewer records than a rut is copied with.
         let is_odd = match deed.request.posted {
             Some(posted) => deed.request.others != 0 || (posted.from == Peer::ANY && !deed.is_blocking_receive),
@@ -216,7 +195,7 @@ impl Ruts {
         };
         if !is_odd {
             let rut = &mut self.places[place];
-            (rut.key, rut.records, rut.deed) = (key, *records, deed);
+            (rut.key, rut.template, rut.deed) = (key, Template(*records), deed);
         }
     }
 
@@ -239,23 +218,11 @@ impl Ruts {
 }
 
 impl Rut {
-    /// Counts a repeat and writes its records, but for their ids. Beside the entry and beside the exit there is one more
-    /// record, of these sizes.
+    /// Counts a repeat, and returns the template to write it from.
     #[inline(always)]
-    fn stamp<'a>(
-        &mut self,
-        [early, late]: [usize; 2],
-        [start, end]: [i64; 2],
-        room: &'a mut [u8; CALL_BYTES],
-    ) -> (&Deed, &'a mut [u8]) {
+    fn count(&mut self, [start, end]: [i64; 2]) -> &Template {
         self.repeats += 1;
         self.ns += (end - start) as u64;
-        let records = &mut room[..BARE + early + late + BARE];
-        records.copy_from_slice(&self.records[..records.len()]);
-        let [entered, left] = [start, end].map(|ns| plain::seconds(ns).to_be_bytes());
-        for (at, time) in [(0, entered), (BARE, entered), (BARE + early, left), (BARE + early + late, left)] {
-            records[at..at + 8].copy_from_slice(&time);
-        }
-        (&self.deed, records)
+        &self.template
     }
 }

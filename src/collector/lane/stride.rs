@@ -2,13 +2,14 @@
 //! in one go, by its rut or else by straight code for its kind. The result is the same as slot by slot, which all other
 //! calls go by.
 
+use ranktrace_formats::burst::{Burst, CallRoom, CallWriter};
+use ranktrace_model::{Paradigm, Totals};
 use ranktrace_ring::ring::{self, Cell, Consumer};
 use ranktrace_ring::slot::Slot;
 
 use super::ruts::Ruts;
-use super::whole::{self, CALL_BYTES, COLLECTIVE, Deed, ENTER, FINISH, LEAVE, POST, Pen, SEND};
+use super::whole::{self, COLLECTIVE, Deed, ENTER, FINISH, LEAVE, POST, Pen, SEND};
 use super::{Bystander, Lane, Ledger};
-use crate::log::Sheet;
 use crate::names::Aliases;
 use crate::requests::Requests;
 use crate::scale::Line;
@@ -62,32 +63,32 @@ impl Lane {
         bound: u64,
     ) -> usize {
         let Ledger { log, requests, scale, .. } = ledger;
-        let (line, rank, thread) = (scale.line(bound, bystander.quiet_until()), log.pages.rank, self.thread as i32);
-        let mut ruts = self.aliases.ruts.take().filter(|ruts| ruts.rank == rank).unwrap_or_else(|| Ruts::new(rank));
+        let (line, rank, thread) = (scale.line(bound, bystander.quiet_until()), log.encoder.pages.rank, self.thread);
+        let mut ruts = self.ruts.take().filter(|ruts| ruts.rank == rank).unwrap_or_else(|| Ruts::new(rank));
         let (mut rest, mut inside_ns) = (calls, 0);
-        while let Some(mut sheet) = log.sheet() {
-            sheet.latest = sheet.latest.max(self.now);
-            let (room, aliases) = (sheet.room.len(), &mut self.aliases);
-            let mut stride = Stride { sheet, thread, line, aliases, ruts: &mut ruts, requests, inside_ns };
+        while let Some((mut burst, totals)) = log.burst(thread) {
+            burst.latest = burst.latest.max(self.now);
+            let (room, aliases) = (burst.room.len(), &mut self.aliases);
+            let mut stride = Stride { burst, totals, line, aliases, ruts: &mut ruts, requests, inside_ns };
             let taken = stride.run::<P>(rest);
             if taken == 0 {
                 break;
             }
-            let left = stride.sheet.room.len();
-            (rest, inside_ns, self.now) = (&rest[taken..], stride.inside_ns, stride.sheet.latest);
-            log.keep(room - left, self.now);
-            if rest.is_empty() || left >= CALL_BYTES {
+            let left = stride.burst.room.len();
+            (rest, inside_ns, self.now) = (&rest[taken..], stride.inside_ns, stride.burst.latest);
+            let is_full = !rest.is_empty() && left < size_of::<CallRoom>();
+            log.keep(thread, room - left, self.now, is_full);
+            if !is_full {
                 break;
             }
-            log.turn_sheet(self.thread);
         }
         inside_ns += ruts.settle(&mut log.totals, requests);
-        self.aliases.ruts = Some(ruts);
+        self.ruts = Some(ruts);
         let taken = calls.len() - rest.len();
-        if let Some((_, site)) = calls[..taken].last().and_then(|[first, _]| self.aliases.site(alias_in(first)?)) {
+        if let Some(site) = calls[..taken].last().and_then(|[first, _]| self.aliases.site(alias_in(first)?)) {
             (self.since, self.last, self.is_polling) = (self.now, Some(site), false);
             bystander.passed(site);
-            log.phases.count_calls(thread, true, inside_ns);
+            log.phases.count_calls(thread as i32, Paradigm::Mpi, inside_ns);
             ledger.note_progress(true, self.now);
         }
         taken
@@ -108,8 +109,8 @@ fn alias_in(cell: &Cell) -> Option<u32> {
 }
 
 struct Stride<'a> {
-    sheet: Sheet<'a>,
-    thread: i32,
+    burst: Burst<'a>,
+    totals: &'a mut Totals,
     line: Line,
     aliases: &'a mut Aliases,
     ruts: &'a mut Ruts,
@@ -125,7 +126,7 @@ impl Stride<'_> {
         let mut rest = calls;
         loop {
             if self.ruts.skips == 0 {
-                rest = &rest[self.ruts.repeat::<P>(rest, &self.line, &mut self.sheet, self.requests)..];
+                rest = &rest[self.ruts.repeat::<P>(rest, &self.line, &mut self.burst, self.requests)..];
             }
             let vacancy = self.ruts.vacancy.take();
             let wanted = rest.len().min(if vacancy.is_some() { 1 } else { self.ruts.skips });
@@ -145,22 +146,25 @@ impl Stride<'_> {
 
     /// Takes calls without their ruts, and returns how many.
     #[inline(never)]
-    fn take_anew<P: Prefetch>(
-        &mut self,
-        calls: &[[Cell; 2]],
-        offer: impl Fn(&mut Ruts, &[u8; CALL_BYTES], Deed),
-    ) -> usize {
-        let Self { sheet, thread, line, aliases, ruts, requests, inside_ns } = self;
-        let (mut room, mut latest, mut rest) = (std::mem::take(&mut sheet.room), sheet.latest, calls.iter());
-        let (aliases, requests, totals) = (&mut **aliases, &mut **requests, &mut *sheet.totals);
-        let (rank, thread, line) = (sheet.rank, *thread, *line);
+    fn take_anew<P: Prefetch>(&mut self, calls: &[[Cell; 2]], offer: impl Fn(&mut Ruts, &CallRoom, Deed)) -> usize {
+        let Self { burst, totals, line, aliases, ruts, requests, inside_ns } = self;
+        let (mut room, mut latest, mut rest) = (std::mem::take(&mut burst.room), burst.latest, calls.iter());
+        let (aliases, requests, totals) = (&mut **aliases, &mut **requests, &mut **totals);
+        let (rank, thread, line) = (burst.rank, burst.thread, *line);
         while let (Some(call @ [first, last]), Some(out)) = (rest.as_slice().first(), room.first_chunk_mut()) {
             P::ahead_of(call, out);
             let Some(times @ [start, end]) = whole::times_of(call, &line, latest) else { break };
             let mut take = std::convert::identity(
                 #[inline(always)]
                 |kinds| {
-                    let deed = whole::digest(kinds, call, times, Pen::new(out, rank, thread), aliases, requests)?;
+                    let deed = whole::digest(
+                        kinds,
+                        call,
+                        times,
+                        Pen::new(CallWriter::new(out, rank, thread)),
+                        aliases,
+                        requests,
+                    )?;
                     offer(ruts, out, deed);
                     totals.count_calls(deed.site, 1, (end - start) as u64, deed.moved);
                     Some(deed.bytes)
@@ -179,7 +183,7 @@ impl Stride<'_> {
             (room, latest) = (&mut room[bytes..], end);
             rest.next();
         }
-        (sheet.room, sheet.latest) = (room, latest);
+        (burst.room, burst.latest) = (room, latest);
         calls.len() - rest.len()
     }
 }

@@ -1,7 +1,6 @@
 //! A call of two slots, digested in one go. Inlined where the kinds of its slots are constants, this is straight code.
 
-use clog2::{Body, ByteOrder, Record};
-use ranktrace_formats::plain;
+use ranktrace_formats::burst::CallWriter;
 use ranktrace_model::{Event, Function, Moved, ObjectId, Outcome, Peer, SiteId};
 use ranktrace_ring::ring::{self, Cell, read_word};
 use ranktrace_ring::slot::{Completion, Operation, Slot, tag, word};
@@ -17,14 +16,6 @@ pub(super) const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
 pub(super) const COLLECTIVE: u16 = tag::Begin | (Operation::Collective as u16) << 8;
 pub(super) const LEAVE: u16 = tag::Leave;
 pub(super) const FINISH: u16 = tag::Finish;
-
-/// The sizes of the records for an entry or an exit, for a message, and for any other event.
-pub(super) const BARE: usize = 32;
-pub(super) const MESSAGE: usize = 48;
-pub(super) const OTHER: usize = 40;
-
-/// The records of the longest call: its two events, a posting or a receive, and two completions.
-pub(super) const CALL_BYTES: usize = BARE + MESSAGE + 2 * OTHER + BARE;
 
 /// What a call has done.
 #[derive(Clone, Copy)]
@@ -91,7 +82,7 @@ pub(super) fn digest(
         }
         _ => return None,
     };
-    let (entered, left) = (plain::seconds(start), plain::seconds(end));
+
     let (mut own, mut request) = (Pending::NONE, None);
     match op {
         Some(op) => {
@@ -101,10 +92,10 @@ pub(super) fn digest(
                 None,
                 &mut own,
                 #[inline(always)]
-                |event| pen.enter(entered, call, site, event),
+                |event| pen.enter(start, call, site, event),
             );
         }
-        None => pen.write(entered, &Event::Enter { call, site }),
+        None => pen.write(start, &Event::Enter { call, site }),
     }
     match ending {
         Some(ending) => {
@@ -114,60 +105,54 @@ pub(super) fn digest(
                 own,
                 ending,
                 #[inline(always)]
-                |event| pen.write(left, event),
+                |event| pen.write(end, event),
             );
         }
         None if handle != 0 => request = requests.begin(handle, own, end),
         None => {}
     }
-    pen.write(left, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
-    Some(Deed { site, request: own, is_blocking_receive: kinds == [POST, FINISH], ..pen.deed })
+    pen.write(end, &Event::Leave { call, outcome: Outcome::Returned, request, counts: None });
+    Some(Deed {
+        site,
+        request: own,
+        is_blocking_receive: kinds == [POST, FINISH],
+        bytes: pen.writer.length,
+        ..pen.deed
+    })
 }
 
-/// Takes the events of one call.
+/// Writes and counts the events of one call.
 pub(super) struct Pen<'a> {
-    room: &'a mut [u8; CALL_BYTES],
-    rank: i32,
-    thread: i32,
+    writer: CallWriter<'a>,
     deed: Deed,
 }
 
 impl<'a> Pen<'a> {
     #[inline(always)]
-    pub fn new(room: &'a mut [u8; CALL_BYTES], rank: i32, thread: i32) -> Self {
-        Self { room, rank, thread, deed: Deed::default() }
+    pub fn new(writer: CallWriter<'a>) -> Self {
+        Self { writer, deed: Deed::default() }
     }
 
     #[inline(always)]
-    fn write(&mut self, time: f64, event: &Event) {
+    fn count(&mut self, event: &Event) {
         self.deed.moved.count(event);
         match *event {
             Event::Send { to, tag, .. } => self.deed.letter = Some((Way::Sent, to, tag)),
             Event::Receive { from, tag, .. } => self.deed.letter = Some((Way::Received, from, tag)),
             _ => {}
         }
-        plain::encode(
-            event,
-            #[inline(always)]
-            |body| self.put(time, body),
-        );
     }
 
     #[inline(always)]
-    fn put(&mut self, time: f64, body: Body) {
-        let record = Record { time, icomm: 0, rank: self.rank, thread: self.thread, body };
-        record.encode(ByteOrder::Big, &mut self.room[self.deed.bytes..][..record.size()]);
-        self.deed.bytes += record.size();
+    fn write(&mut self, ns: i64, event: &Event) {
+        self.count(event);
+        self.writer.event(ns, event);
     }
 
-    /// Writes a call's entry, and the event of its operation.
+    /// Takes a call's entry, and the event of its operation.
     #[inline(always)]
-    fn enter(&mut self, time: f64, call: Function, site: SiteId, event: &Event) {
-        if let Some(body) = plain::join(call, site, event) {
-            self.deed.moved.count(event);
-            return self.put(time, body);
-        }
-        self.write(time, &Event::Enter { call, site });
-        self.write(time, event);
+    fn enter(&mut self, ns: i64, call: Function, site: SiteId, event: &Event) {
+        self.count(event);
+        self.writer.enter(ns, call, site, event);
     }
 }

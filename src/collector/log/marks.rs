@@ -2,7 +2,8 @@
 
 use std::hash::BuildHasher;
 
-use ranktrace_model::marks::{self, Act, Description, Descriptions, Flaw, Label, LabelId, LabelKind, Mark};
+use ranktrace_model::marks::{self, Act, Description, Descriptions, Label, LabelId, LabelKind, Mark};
+use ranktrace_model::regions::Flaw;
 use ranktrace_model::{Event, Note};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -80,7 +81,7 @@ impl Log {
         }
         let note = Note::Described(description);
         if self.learn(&note) {
-            self.write_note(thread, ns, &note);
+            self.encoder.note(thread, ns, &note);
         }
     }
 
@@ -113,14 +114,13 @@ impl Log {
         let level = self.phases.chain(parent).filter(|outer| Title::of(outer).key() == key).count();
         let events = ranktrace_formats::marks::events(kind, &name, numbers, level);
         let label = Label { id, kind, parent, name, format, numbers, events };
-        let definition = ranktrace_formats::marks::define(&label, &self.lexicon.descriptions);
-        let note = Note::Label(label);
+        let note = Note::Label(label.clone());
         if !self.learn(&note) {
             return None;
         }
-        self.write_note(thread, ns, &note);
+        self.encoder.note(thread, ns, &note);
         if !self.has_ended {
-            self.append_rarely(thread, definition);
+            self.encoder.name_label(thread, &label, &self.lexicon.descriptions);
         }
         Some(id)
     }
@@ -131,7 +131,7 @@ impl Log {
 
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
         if self.phases.mark(thread as i32, ns, &mark) && !self.hides_marks() {
-            self.write(thread, ns, &Event::Mark(mark));
+            self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
 
@@ -139,7 +139,7 @@ impl Log {
     pub(super) fn write_open_regions(&mut self, ns: i64, act: Act) {
         self.phases.settle(ns);
         for (thread, mark) in self.phases.for_all_open(act) {
-            self.write(thread as u32, ns, &Event::Mark(mark));
+            self.encoder.event(thread as u32, ns, &Event::Mark(mark));
         }
     }
 
@@ -151,12 +151,6 @@ impl Log {
         }
         if self.hides_marks() {
             self.phases.settle(now);
-        }
-    }
-
-    pub(super) fn write_mark_totals(&mut self) {
-        if !self.phases.totals.is_empty() {
-            self.write_stored(&Note::MarkTotals(Box::new(self.phases.totals.clone())).to_bytes());
         }
     }
 }

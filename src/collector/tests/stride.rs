@@ -5,15 +5,17 @@ use std::convert::Infallible;
 use clog2::Reader;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_collector::first_block::{self, TIMELINE_START};
-use ranktrace_collector::rings::Front;
-use ranktrace_collector::{Bystander, Feed, Ledger, Log, Modules, Pages, Pair, Prefetch, Scale, drain, snapshot};
-use ranktrace_formats::plain::{Decoder, Item, nanoseconds};
+use ranktrace_collector::{Bystander, Feed, Ledger, Log, Pair, Prefetch, Scale, drain, snapshot};
+use ranktrace_formats::first_block::{self, StoredSnapshot, TIMELINE_START};
+use ranktrace_formats::{Decoder, Encoder, Item, Pages};
 use ranktrace_model::function::Kind;
-use ranktrace_model::snapshot::{Sealed, Snapshot};
-use ranktrace_model::{ANY_TAG, Function, Note, Object, ObjectId, Peer, Process, Site, SiteId, Totals};
+use ranktrace_model::snapshot::Snapshot;
+use ranktrace_model::{
+    ANY_TAG, Event, Function, Object, ObjectId, Paradigm, Peer, Process, Role, SiteId, Stacks, Totals,
+};
+use ranktrace_ring::file::Front;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
-use ranktrace_ring::slot::{Completion, Exit, Operation, Slot};
+use ranktrace_ring::slot::{Completion, Definition, Exit, Operation, Slot};
 
 const CALLS: [Function; 9] = [
     Function::MPI_Send,
@@ -58,8 +60,8 @@ fn acts() -> impl Strategy<Value = Vec<Act>> {
     })
 }
 
-fn chunks(note: Note) -> Vec<Slot> {
-    let bytes = note.to_bytes();
+fn chunks(definition: Definition) -> Vec<Slot> {
+    let bytes = definition.to_bytes();
     let chunk = |(index, chunk): (usize, &[u8])| {
         let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
         Slot::Chunk { left: (bytes.len() - 24 * index) as u32, first: word(0), second: word(8), third: word(16) }
@@ -67,8 +69,8 @@ fn chunks(note: Note) -> Vec<Slot> {
     bytes.chunks(24).enumerate().map(chunk).collect()
 }
 
-fn sites(calls: [Function; CALLS.len()]) -> impl Iterator<Item = Slot> {
-    (0..).zip(calls).flat_map(|(id, call)| chunks(Note::Site(Site { id: SiteId(id), call, frames: Vec::new() })))
+fn sites<const N: usize>(calls: [Function; N]) -> impl Iterator<Item = Slot> {
+    (0..).zip(calls).flat_map(|(id, call)| chunks(Definition::Site { id, call, frames: Vec::new() }))
 }
 
 /// What the hooks would push.
@@ -78,7 +80,7 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
         let members = (0..RANKS).map(|rank| Peer((rank + id) % RANKS)).collect();
         let (id, kind) = (ObjectId(id as u32), Kind::Communicator);
         let object = Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None };
-        slots.extend(chunks(Note::Object(object)));
+        slots.extend(chunks(Definition::Object(object)));
     }
     let mut calls = CALLS;
     slots.extend(sites(calls));
@@ -138,14 +140,14 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
 
 /// If it is `watchful`, no call may pass unseen.
 struct Onlooker {
-    modules: Modules,
+    stacks: Stacks,
     watchful: bool,
     strides: u32,
 }
 
 impl Bystander for Onlooker {
-    fn modules(&mut self) -> &mut Modules {
-        &mut self.modules
+    fn stacks(&mut self) -> &mut Stacks {
+        &mut self.stacks
     }
 
     fn quiet_until(&self) -> i64 {
@@ -161,22 +163,21 @@ impl Prefetch for Onlooker {}
 
 /// With their threads. Not records, since only the inner loop joins two events in one.
 fn items(pages: &mut Pages) -> Vec<(i32, Item)> {
-    let mut file = first_block::encode(&Process::default(), 2, Sealed::new(&Snapshot::default()));
+    let mut file = first_block::encode(&Process::default(), 2, StoredSnapshot::default());
     file.resize(TIMELINE_START as usize, 0);
     let range = TIMELINE_START..pages.file_length();
     file.extend(pages.contents(range).concat());
     let (mut decoder, mut items) = (Decoder::default(), Vec::new());
     for record in Reader::new(std::io::Cursor::new(file)).unwrap().map(Result::unwrap) {
-        let item = decoder.decode(&record).unwrap();
-        let joined = decoder.take_joined().map(|event| Item::Event(nanoseconds(record.time), event));
-        items.extend(item.into_iter().chain(joined).map(|item| (record.thread, item)));
+        items.extend(decoder.decode_all(&record).unwrap().into_iter().map(|item| (record.thread, item)));
     }
     items
 }
 
 fn digest(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, Snapshot) {
     let pages = Pages::new(vec![0; 1 << 19].leak(), TIMELINE_START);
-    let mut ledger = Ledger::new(Log::new(pages, [].into_iter()), Scale::new(Pair { ticks: 0, ns: 0 }, true));
+    let mut ledger =
+        Ledger::new(Log::new(Encoder::new(pages), [].into_iter()), Scale::new(Pair { ticks: 0, ns: 0 }, true));
     ledger.scale.advance(Pair { ticks: 3_000_000, ns: 1_000_000 });
     let rings: Vec<(Front, Vec<Cell>)> =
         threads.iter().map(|_| (Front::default(), (0..1 << 13).map(|_| Cell::default()).collect())).collect();
@@ -190,15 +191,15 @@ fn digest(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, S
         feeds.push(Feed::new(ledger.new_lane(), front, &[], cells, 0));
     }
     feeds.iter_mut().for_each(Feed::refresh);
-    let mut onlooker = Onlooker { modules: Modules::default(), watchful, strides: 0 };
+    let mut onlooker = Onlooker { stacks: Stacks::default(), watchful, strides: 0 };
     let turn = |feed: &mut Feed, bound| {
         feed.digest::<Onlooker>(&mut ledger, &mut onlooker, bound, u64::MAX);
         Ok::<_, Infallible>(())
     };
     let Ok(()) = drain(&mut feeds, |feed| feed, [u64::MAX; 2], turn);
     assert_eq!(onlooker.strides == 0, watchful);
-    let snapshot = snapshot::whole(&mut ledger, &feeds.iter().collect::<Vec<_>>(), &onlooker.modules);
-    (items(&mut ledger.log.pages), ledger.log.totals, snapshot)
+    let snapshot = snapshot::whole(&mut ledger, &feeds.iter().collect::<Vec<_>>(), &onlooker.stacks);
+    (items(&mut ledger.log.encoder.pages), ledger.log.totals, snapshot)
 }
 
 #[test]
@@ -212,6 +213,43 @@ fn a_wildcard_receive_that_outlives_its_communicator_is_counted_on_it() {
         let freed = snapshot.objects.iter().find(|state| state.object.id == ObjectId(1)).unwrap();
         assert_eq!(freed.mail.iter().map(|mail| mail.received.count).sum::<u32>(), 2);
     }
+}
+
+#[test]
+fn calls_nest_where_the_outer_one_does_not_hide_the_inner() {
+    let region = Function::define("GOMP_parallel", Paradigm::OpenMp, Role::Scope);
+    let write = Function::define("write", Paradigm::Io, Role::FileIo);
+    let functions = [region, Function::MPI_File_write, write, Function::MPI_Cancel];
+    let enter = |site, us: u64| Slot::Enter { site, ticks: 3000 * us, subject: 0 };
+    let leave = |us: u64| Slot::Leave { exit: Exit::Returned, ticks: 3000 * us, handle: 0 };
+    // The last `MPI_File_write` hides MPI's calls, so the `MPI_Cancel` shows that the thread has jumped out of it.
+    let calls = [enter(0, 10), enter(1, 20), enter(2, 30), leave(34), leave(40), enter(1, 50), enter(3, 60), leave(61)];
+    let slots =
+        slots(0, &[]).into_iter().chain(sites(functions)).chain(calls).chain([Slot::ThreadEnd { ticks: 3000 * 100 }]);
+    let (items, totals, _) = digest(&[slots.collect()], true);
+    let events = items.iter().filter_map(|(_, item)| match *item {
+        Item::Event(ns, Event::Enter { call, .. }) => Some(format!("{} {call:?}", (ns + 500) / 1000)),
+        Item::Event(ns, Event::Leave { call, outcome, .. }) => {
+            Some(format!("{} {call:?} {outcome:?}", (ns + 500) / 1000))
+        }
+        _ => None,
+    });
+    let expected = [
+        "10 GOMP_parallel",
+        "20 MPI_File_write",
+        "30 write",
+        "34 write Returned",
+        "40 MPI_File_write Returned",
+        "50 MPI_File_write",
+        "60 MPI_File_write Unwound",
+        "60 MPI_Cancel",
+        "61 MPI_Cancel Returned",
+        "100 GOMP_parallel Unwound",
+    ];
+    assert_eq!(events.collect::<Vec<_>>(), expected);
+    let counted =
+        totals.calls.iter().filter(|total| total.count > 0).map(|total| (total.count, (total.ns + 500) / 1000));
+    assert_eq!(counted.collect::<Vec<_>>(), [(1, 90), (2, 30), (1, 4), (1, 1)]);
 }
 
 proptest! {

@@ -11,7 +11,7 @@ use ranktrace_model::{Function, Outcome, SiteId};
 use ranktrace_render::region_name;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::Instance;
-use ranktrace_trace::matching::ends::{Entered, MessageEnd};
+use ranktrace_trace::matching::{Entered, MessageEnd};
 
 use crate::stream::{Exporter, Piece, Sheet};
 use table::Type::{Flag, Int, Real, Series, Text, Texts};
@@ -171,8 +171,8 @@ impl<F: Folder> Writer<'_, F> {
     fn take(&mut self, sheet: &Sheet, paths: &[EncodedPath], piece: Piece) -> io::Result<()> {
         let pid = || maybe(sheet.who.pid);
         match piece {
-            Piece::Call(Instance { call: Function::MPI_polling, .. }, _) => Ok(()),
-            Piece::Call(call, _) => self.call(sheet, paths, &call, 1, call.end_ns.abs_diff(call.start_ns)),
+            Piece::Call(Instance { call: Function::MPI_polling, .. }) => Ok(()),
+            Piece::Call(call) => self.call(sheet, paths, &call, 1, call.end_ns.abs_diff(call.start_ns)),
             Piece::Polls(polls) => {
                 let Some(site) = sheet.sites.get(polls.site.0 as usize) else { return Ok(()) };
                 let entered = Instance::entered(sheet.index, polls.thread, site.call, polls.site, polls.start_ns);
@@ -298,7 +298,7 @@ impl<F: Folder> Writer<'_, F> {
             text(&who.program),
             self.time(who.started_ns),
             self.time(who.ended_ns),
-            Value::Flag(who.ended_normally),
+            Value::Flag(who.ended_normally()),
             Value::Real(sheet.timeline_share),
             self.time(0),
             int(sheet.clock),

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use ranktrace_model::{Function, Outcome, SiteId};
-use ranktrace_trace::calls::{Instance, Participant};
+use ranktrace_trace::Participant;
+use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
 use rustc_hash::FxHashMap;
 
@@ -45,7 +46,7 @@ pub fn perfetto(exporter: &mut Exporter, left_out: &str, out: impl Write) -> io:
     let mut writer = Writer { out, processes, thread_tracks, counters, sites, critical: None, flows: 0 };
     let mut first_ns = i64::MAX;
     exporter.together(&share, &mut |sheet, piece| {
-        if let Piece::Call(call, _) = &piece {
+        if let Piece::Call(call) = &piece {
             first_ns = first_ns.min(call.start_ns);
         }
         writer.take(sheet, piece)
@@ -95,7 +96,7 @@ impl<W: Write> Writer<W> {
 
     fn take(&mut self, sheet: &Sheet, piece: Piece) -> io::Result<()> {
         match piece {
-            Piece::Call(call, counts) => self.call(sheet, &call, counts),
+            Piece::Call(call) => self.call(sheet, &call),
             Piece::Region(span) => {
                 let track = self.thread_track(sheet.index, span.thread, ThreadTrack::Regions(span.depth))?;
                 self.out.text("text", span.text);
@@ -135,7 +136,7 @@ impl<W: Write> Writer<W> {
         })
     }
 
-    fn call(&mut self, sheet: &Sheet, call: &Instance, counts: Option<[u64; 4]>) -> io::Result<()> {
+    fn call(&mut self, sheet: &Sheet, call: &Instance) -> io::Result<()> {
         let track = self.thread_track(sheet.index, call.thread, ThreadTrack::Calls)?;
         let (site, path) = self.site(sheet, call.site).unzip();
         let holder = call.holder.and_then(|site| self.site(sheet, site)).map(|(site, _)| site);
@@ -148,7 +149,7 @@ impl<W: Write> Writer<W> {
         out.number("tag", call.tag);
         out.number("bytes", positive(call.sent));
         out.number("bytes_received", positive(call.received));
-        for (name, count) in sheet.call_counters.iter().zip(counts.into_iter().flatten()) {
+        for (name, count) in sheet.call_counters.iter().zip(call.counts.into_iter().flatten()) {
             out.number(name, Some(count));
         }
         if call.outcome != Outcome::Returned {

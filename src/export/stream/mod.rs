@@ -10,18 +10,16 @@ use std::convert::Infallible;
 use std::io;
 
 use itertools::Itertools;
+use ranktrace_analysis::Observer;
 use ranktrace_analysis::profile::Account;
 use ranktrace_analysis::report::CallRow;
 use ranktrace_analysis::usage::{CounterRow, UsageTables};
 use ranktrace_analysis::warning::Warning;
-use ranktrace_analysis::{Observer, Report};
-use ranktrace_formats::plain::Item;
-use ranktrace_model::{Event, Note, RequestId, Site, SiteId};
+use ranktrace_model::{Note, Site};
 use ranktrace_symbols::{CallPath, Symbols};
-use ranktrace_trace::calls::Participant;
-use ranktrace_trace::matching::ends::MAX_ENVELOPES;
-use ranktrace_trace::regions::Marks;
-use ranktrace_trace::{Focus, Progress, Run, timeline};
+use ranktrace_trace::matching::{Cancelled, MAX_ENVELOPES, Matcher, Numbering};
+use ranktrace_trace::regions::Regions;
+use ranktrace_trace::{ClockError, Focus, Item, Participant, Progress, Run, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use cutter::Cutter;
@@ -42,7 +40,7 @@ pub struct Sheet {
     pub clock_error_ns: Option<u64>,
     /// How much of its life the timeline covers.
     pub timeline_share: f64,
-    /// The paths go with the sites. Both are empty in MPE's files.
+    /// The paths go with the sites.
     pub sites: Vec<Site>,
     pub paths: Vec<CallPath>,
     /// These two are its rows of the report.
@@ -50,7 +48,6 @@ pub struct Sheet {
     pub counters: Vec<CounterRow>,
     /// Of the counts that come with each call, if any do.
     pub call_counters: Vec<String>,
-    cancelled: FxHashSet<(RequestId, SiteId)>,
 }
 
 /// Hears the pieces, each with its process's sheet.
@@ -58,15 +55,15 @@ pub type Listener<'a> = &'a mut dyn FnMut(&Sheet, Piece) -> io::Result<()>;
 
 pub struct Exporter<'a> {
     run: &'a Run,
+    source: &'a dyn Source,
     focus: &'a Focus,
     progress: &'a dyn Progress,
     symbols: Symbols,
-    /// With the labels of the last share.
-    marks: Marks,
+    regions: Regions<'a>,
     /// For each clock, the lowest rank that reads it.
     first_ranks: FxHashMap<u32, u32>,
-    /// Of MPE's files, which are always read together: the report, and the processes.
-    mpe: Option<(Report, Vec<Participant>)>,
+    /// As in [`ClockError::bound`].
+    backwards_ns: u64,
     warnings: Vec<Warning>,
     /// The ranks whose timelines have holes, and those with more envelopes than can be counted.
     incomplete: Vec<u32>,
@@ -76,35 +73,43 @@ pub struct Exporter<'a> {
 /// Some ranks, with their children.
 pub struct Share {
     pub sheets: Vec<Sheet>,
-    /// The members that the sheets are of. All of MPE's files.
-    run: Run,
     /// For each sheet, its process among all the run's.
     processes: Vec<usize>,
-}
-
-struct Processes(Vec<Participant>);
-
-impl Observer for Processes {
-    fn processes(&mut self, processes: &[Participant]) {
-        self.0 = processes.to_vec();
-    }
+    cancelled: Cancelled,
 }
 
 impl<'a> Exporter<'a> {
-    /// The run's clocks are taken as they are: the caller may have [aligned](Run::aligned) them.
-    pub fn new(run: &'a Run, focus: &'a Focus, progress: &'a dyn Progress) -> Self {
-        let mut processes = Processes(Vec::new());
-        let mpe = run.is_mpe().then(|| (Report::of_part(run, focus, progress, &mut processes), processes.0));
-        let warnings = mpe.iter().flat_map(|(report, _)| report.run.warnings.clone()).collect();
-        let first_ranks = run.members.iter().rev().map(|member| (member.clock, member.rank)).collect();
-        let (symbols, marks, incomplete, uncounted) = Default::default();
-        Self { run, focus, progress, symbols, marks, first_ranks, mpe, warnings, incomplete, uncounted }
+    /// `source` is the run's, with this focus.
+    pub fn new(run: &'a Run, source: &'a dyn Source, focus: &'a Focus, progress: &'a dyn Progress) -> Self {
+        let first_ranks = source.processes().iter().rev().map(|who| (who.clock, who.rank)).collect();
+        let mut backwards_ns = 0;
+        if source.processes().iter().any(|who| who.clock_error == ClockError::Unstated) {
+            let mut matcher = Matcher::new(source, &FxHashSet::default(), focus, ());
+            source.read(None, progress, &mut |_| {}, &mut |steps| {
+                steps.iter().for_each(|step| matcher.step(step));
+                true
+            });
+            backwards_ns = matcher.finish().0.backwards_ns;
+        }
+        let (symbols, warnings, incomplete, uncounted) = Default::default();
+        Self {
+            run,
+            source,
+            focus,
+            progress,
+            symbols,
+            regions: Regions::new(source),
+            first_ranks,
+            backwards_ns,
+            warnings,
+            incomplete,
+            uncounted,
+        }
     }
 
     /// The length of the whole run.
     pub fn seconds(&self) -> f64 {
-        let ours = || self.run.ended_ns.abs_diff(self.run.started_ns) as f64 / 1e9;
-        self.mpe.as_ref().map_or_else(ours, |(report, _)| report.run.seconds)
+        self.source.processes().iter().map(|who| who.ended_ns).max().unwrap_or(0) as f64 / 1e9
     }
 
     /// The run's time 0, in nanoseconds since 1970. MPE's files hold no date.
@@ -113,13 +118,12 @@ impl<'a> Exporter<'a> {
     }
 
     fn rank_of(&self, process: usize) -> u32 {
-        self.mpe.as_ref().map_or_else(|| self.run.members[process].rank, |(_, processes)| processes[process].rank)
+        self.source.processes()[process].rank
     }
 
     /// The processes in focus, by rank.
     pub fn processes(&self) -> Vec<usize> {
-        let count = self.mpe.as_ref().map_or(self.run.members.len(), |(_, processes)| processes.len());
-        let chosen = (0..count).filter(|&process| self.focus.has_rank(self.rank_of(process)));
+        let chosen = (0..self.source.processes().len()).filter(|&process| self.focus.has_rank(self.rank_of(process)));
         chosen.sorted_by_key(|&process| self.rank_of(process)).collect()
     }
 
@@ -139,35 +143,33 @@ impl<'a> Exporter<'a> {
 
     /// Reads the sheets of these processes.
     pub fn share(&mut self, processes: Vec<usize>) -> Share {
-        if let Some((report, all)) = &self.mpe {
-            let sheets = processes.iter().enumerate().map(|(index, &process)| mpe_sheet(index, &all[process], report));
-            return Share { sheets: sheets.collect(), run: self.run.clone(), processes };
-        }
-        let run = self.run.only(processes.iter().map(|&process| &self.run.members[process]));
-        let has_mpi = self.run.world_size().is_some();
-        let mut accounts = run.members.iter().map(|member| Account::new(member, has_mpi, self.focus)).collect_vec();
-        let mut cancelled = vec![FxHashSet::default(); accounts.len()];
-        self.marks.forget_labels();
-        let Ok(faults) = timeline::walk(&run, self.progress, |step| {
-            accounts[step.process].count(step);
-            if let Item::Note(_, note) = &step.item {
-                self.marks.note(step.process, note);
-                if let Note::Unsent { request, site, .. } = **note {
-                    cancelled[step.process].insert((request, site));
-                }
+        let (all, has_mpi) = (self.source.processes(), self.source.world_size().is_some());
+        let mut accounts: FxHashMap<_, _> =
+            processes.iter().map(|&at| (at, Account::new(&all[at], has_mpi, self.focus))).collect();
+        let mut cancelled = Cancelled::default();
+        let Ok(defects) = self.source.walk(Some(&processes), self.progress, |step| {
+            accounts.entry(step.process).and_modify(|account| account.count(step));
+            self.regions.define(step);
+            if let Item::Note(note) = &step.item
+                && let Note::Unsent { request, site, .. } = **note
+            {
+                cancelled.insert((all[step.process].rank, request, site));
             }
             Ok::<_, Infallible>(())
         });
-        self.warnings.extend(faults.iter().map(Warning::from));
-        self.marks.complete(self.run);
-        let sheets = accounts.into_iter().zip(cancelled).enumerate();
-        let sheets = sheets.map(|(index, (account, cancelled))| self.sheet(index, account, cancelled)).collect();
-        Share { sheets, run, processes }
+        let news =
+            Warning::of_defects(&defects).into_iter().filter(|warning| !self.warnings.contains(warning)).collect_vec();
+        self.warnings.extend(news);
+        self.regions.read_ahead();
+        let accounts = processes.iter().filter_map(|&process| Some((process, accounts.remove(&process)?)));
+        let sheets =
+            accounts.enumerate().map(|(index, (process, account))| self.sheet(index, process, account)).collect();
+        Share { sheets, processes, cancelled }
     }
 
-    fn sheet(&mut self, index: usize, mut account: Account, cancelled: FxHashSet<(RequestId, SiteId)>) -> Sheet {
-        account.names = self.marks.names(index);
-        let (member, paths) = (account.member, self.symbols.paths(&account.sites, &account.modules));
+    fn sheet(&mut self, index: usize, process: usize, mut account: Account) -> Sheet {
+        account.names = self.regions.take_names(process);
+        let (who, paths) = (account.who, self.symbols.paths(&account.sites, &account.stacks));
         let mut usage = UsageTables::default();
         // Counts are sums over the whole run, so they say nothing of a range.
         if !self.focus.limits_time() {
@@ -175,42 +177,38 @@ impl<'a> Exporter<'a> {
         }
         let (covered, elapsed) = (account.covered_ns(), account.elapsed_ns());
         if covered < elapsed || !account.excluded.is_empty() {
-            self.incomplete.push(member.rank);
+            self.incomplete.push(who.rank);
         }
         let counted = account.usage.iter().flat_map(|usage| &usage.counters).filter(|one| one.refusal.is_none());
         // A host that sees only its own files takes its clock for the first.
         let has_first = self.first_ranks.len() > 1 || self.first_ranks.get(&0) == Some(&0);
         Sheet {
             index,
-            who: Participant { ended_ns: account.end_ns, ..member.participant() },
-            clock: self.first_ranks[&member.clock],
-            clock_error_ns: member.alignment.error_ns.filter(|_| has_first),
+            who: Participant { ended_ns: account.end_ns, ..who.clone() },
+            clock: self.first_ranks[&who.clock],
+            clock_error_ns: who
+                .clock_error
+                .bound(self.backwards_ns)
+                .filter(|_| has_first || who.clock_error == ClockError::Unstated),
             timeline_share: if elapsed == 0 { 1.0 } else { covered as f64 / elapsed as f64 },
             calls: account.call_rows(&paths),
             counters: usage.counters,
             call_counters: counted.take(4).map(|counter| counter.name.clone()).collect(),
             sites: account.sites,
             paths,
-            cancelled,
         }
     }
 
     /// Hands out the last share's pieces, with each message as two numbered [ends](Piece::End).
     pub fn apart(&mut self, share: &Share, listener: Listener) -> io::Result<()> {
-        let mut cutter;
-        if share.run.is_mpe() {
-            cutter = Cutter::new(&share.sheets, share.processes.iter().copied(), self.focus, true, listener);
-            ranktrace_analysis::mpe::report(&share.run, self.focus, self.progress, Some(&mut cutter));
-        } else {
-            cutter = Cutter::new(&share.sheets, 0..share.sheets.len(), self.focus, true, listener);
-            timeline::walk(&share.run, self.progress, |step| {
-                cutter.step(step);
-                if let Item::Event(ns, Event::Mark(mark)) = &step.item {
-                    self.marks.tell(self.run, step, *ns, mark, |mark| cutter.mark(mark));
-                }
-                cutter.check()
-            })?;
-        }
+        let ends = Matcher::numbering(self.source, &share.processes, Numbering::new(&share.cancelled));
+        let mut cutter = Cutter::new(&share.sheets, &share.processes, self.focus, Some(ends), listener);
+        self.source.walk(Some(&share.processes), self.progress, |step| {
+            cutter.step(step);
+            self.regions.step(step, |annotation| cutter.annotation(step.process, step.thread, annotation));
+            cutter.check()
+        })?;
+        share.processes.iter().for_each(|&process| drop(self.regions.take_names(process)));
         if cutter.finish()? {
             self.uncounted.extend(share.sheets.iter().map(|sheet| sheet.who.rank));
         }
@@ -219,10 +217,9 @@ impl<'a> Exporter<'a> {
 
     /// Reads all ranks, and hands out a share's pieces with its matched messages, its waits and the critical path.
     pub fn together(&mut self, share: &Share, listener: Listener) -> io::Result<()> {
-        let mut cutter = Cutter::new(&share.sheets, share.processes.iter().copied(), self.focus, false, listener);
-        let read =
-            if self.run.is_mpe() { ranktrace_analysis::mpe::report } else { ranktrace_analysis::profile::report };
-        let report = read(self.run, self.focus, self.progress, Some(&mut cutter));
+        let mut cutter = Cutter::new(&share.sheets, &share.processes, self.focus, None, listener);
+        let report =
+            ranktrace_analysis::profile::report(self.run, self.source, self.focus, self.progress, Some(&mut cutter));
         // They say all that ours do, and more.
         (self.warnings, self.incomplete, self.symbols) = (report.run.warnings, Vec::new(), Symbols::default());
         cutter.finish().map(drop)
@@ -238,24 +235,5 @@ impl<'a> Exporter<'a> {
         }
         self.warnings.extend(self.symbols.unresolved().map(Warning::Symbols));
         self.warnings
-    }
-}
-
-fn mpe_sheet(index: usize, who: &Participant, report: &Report) -> Sheet {
-    let calls = &report.calls[report.calls.partition_point(|row| row.rank < who.rank)..];
-    let (sites, paths, counters, call_counters, cancelled) = Default::default();
-    Sheet {
-        index,
-        who: who.clone(),
-        clock: who.rank,
-        // The report's figure is for two clocks.
-        clock_error_ns: report.run.clock_error_seconds.map(|seconds| ((seconds * 1e9).round() as u64).div_ceil(2)),
-        timeline_share: 1.0,
-        calls: calls.iter().take_while(|row| row.rank == who.rank).cloned().collect(),
-        sites,
-        paths,
-        counters,
-        call_counters,
-        cancelled,
     }
 }

@@ -3,12 +3,11 @@
 use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_model::SiteId;
 use ranktrace_trace::calls::Instance;
-use ranktrace_trace::matching::Message;
-use ranktrace_trace::matching::ends::MessageEnd;
+use ranktrace_trace::matching::{Message, MessageEnd};
 
 pub enum Piece<'a> {
-    /// A call, or a run of failed polls, with what [`call_counters`](super::Sheet::call_counters) counted in it.
-    Call(Instance, Option<[u64; 4]>),
+    /// A call, or a run of failed polls. Its counts are those of [`call_counters`](super::Sheet::call_counters).
+    Call(Instance),
     /// The polls of one site within such a run. They come before it.
     Polls(Timed),
     Region(Span<'a>),

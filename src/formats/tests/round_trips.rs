@@ -1,15 +1,30 @@
 //! Events and notes come back as they went in.
 
-use clog2::{Body, Record};
+use clog2::{BareEvent, Body, ConstDef, Record, Text};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_formats::plain::{self, DecodeError, Decoder, Item};
-use ranktrace_model::{Event, Function, Members, Module, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+use ranktrace_formats::{DecodeError, Decoder, Item, plain};
+use ranktrace_model::{
+    Event, Function, FunctionDef, Members, Module, Note, ObjectId, Outcome, Paradigm, Peer, PostingId, RequestId, Role,
+    SiteId,
+};
 
-fn decode(ns: i64, bodies: impl IntoIterator<Item = Body>) -> Result<Vec<Item>, DecodeError> {
+fn record(ns: i64, body: Body) -> Record {
+    Record { time: plain::seconds(ns), icomm: 0, rank: 0, thread: 0, body }
+}
+
+/// The items of some records, in a trace that has defined these functions.
+fn decode(
+    ns: i64,
+    functions: &[FunctionDef],
+    bodies: impl IntoIterator<Item = Body>,
+) -> Result<Vec<Item>, DecodeError> {
     let mut decoder = Decoder::default();
-    let record = |body| Record { time: plain::seconds(ns), icomm: 0, rank: 0, thread: 0, body };
-    bodies.into_iter().filter_map(|body| decoder.decode(&record(body)).transpose()).collect()
+    for body in functions.iter().flat_map(|function| plain::encode_note(&Note::Function(function.clone()))) {
+        decoder.decode(&record(0, body))?;
+    }
+    let items: Result<Vec<_>, _> = bodies.into_iter().map(|body| decoder.decode_all(&record(ns, body))).collect();
+    Ok(items?.concat())
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {
@@ -54,27 +69,26 @@ proptest! {
         let body = plain::join(call, site, &collective);
         prop_assert_eq!(body.is_some(), site.0 < 16_384 && object < 128 && bytes < 1024 && Peer(root) == Peer::NONE);
         if let Some(body) = body {
-            let mut decoder = Decoder::default();
-            let entry = decoder.decode(&Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
-            prop_assert_eq!(entry, Ok(Some(Item::Event(0, Event::Enter { call, site }))));
-            prop_assert_eq!([decoder.take_joined(), decoder.take_joined()], [Some(collective), None]);
+            let items = [Event::Enter { call, site }, collective].map(|event| Item::Event(0, event));
+            prop_assert_eq!(decode(0, &[call.definition()], [body]), Ok(items.into()));
         }
     }
 
     #[test]
     fn events_keep_their_values_and_true_times(events in events(), ns in 0..13 * 86_400_000_000_000i64, late in 0..1000i64) {
+        let Event::Enter { call, .. } = events[0] else { unreachable!() };
         for event in events {
             let mut bodies = Vec::from_iter((late != 0).then(|| plain::earlier(late as u64)));
             plain::encode(&event, |body| bodies.push(body));
-            prop_assert_eq!(decode(ns, bodies), Ok(vec![Item::Event(ns - late, event)]));
+            prop_assert_eq!(decode(ns, &[call.definition()], bodies), Ok(vec![Item::Event(ns - late, event)]));
         }
     }
 
     #[test]
     fn notes_of_any_length_come_back(path: Vec<u8>, padding in 0..80usize) {
         let note = Note::Module(Module { path, ..Module::default() });
-        let bytes = [note.to_bytes(), vec![0; padding]].concat();
-        prop_assert_eq!(decode(7, plain::encode_note(&bytes)), Ok(vec![Item::Note(7, Box::new(note))]));
+        let bytes = [plain::store(&note), vec![0; padding]].concat();
+        prop_assert_eq!(decode(7, &[], plain::encode_stored(&bytes)), Ok(vec![Item::Note(7, Box::new(note))]));
     }
 
 
@@ -89,14 +103,60 @@ proptest! {
 
 #[test]
 fn a_trace_of_a_later_format_is_refused_by_name() {
-    let Some(Body::ConstDef(mut piece)) = plain::encode_note(&Note::ThreadEnd.to_bytes()).next() else { panic!() };
+    let Some(Body::ConstDef(mut piece)) = plain::encode_note(&Note::ThreadEnd).next() else { panic!() };
     piece.event += 1 << 8;
-    assert_eq!(decode(0, [Body::ConstDef(piece)]), Err(DecodeError::NewerFormat { found: plain::FORMAT_VERSION + 1 }));
+    assert_eq!(
+        decode(0, &[], [Body::ConstDef(piece)]),
+        Err(DecodeError::NewerFormat { found: plain::FORMAT_VERSION + 1 })
+    );
 }
 
-/// Traces hold ids, not names. When functions are appended to the table, the figures here stay as they are.
 #[test]
-fn calls_keep_their_ids() {
-    let names = Function::LISTED[..381].iter().flat_map(|call| call.name().bytes());
+fn a_note_with_any_bit_changed_is_damaged() {
+    let stored = plain::store(&Note::Stalled { ns: 123_456_789 });
+    for bit in 0..8 * stored.len() {
+        let mut changed = stored.clone();
+        changed[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(decode(0, &[], plain::encode_stored(changed)), Err(DecodeError::DamagedNote), "bit {bit}");
+    }
+}
+
+#[test]
+fn an_event_means_the_function_that_its_trace_defines() {
+    let mut entry = Vec::new();
+    plain::encode(&Event::Enter { call: Function::MPI_Send, site: SiteId(0) }, |body| entry.push(body));
+    assert!(matches!(decode(0, &[], entry.clone()), Err(DecodeError::UnknownEvent { .. })));
+
+    let defined = |name: &str| {
+        let function = FunctionDef {
+            name: name.into(),
+            paradigm: Paradigm::OpenMp,
+            role: Role::Barrier,
+            ..Function::MPI_Send.definition()
+        };
+        match decode(0, &[function], entry.clone()).unwrap()[..] {
+            [Item::Event(_, Event::Enter { call, .. })] => call,
+            _ => panic!("no entry"),
+        }
+    };
+    assert_eq!(defined("MPI_Recv"), Function::MPI_Recv);
+    let later = defined("GOMP_barrier");
+    assert_eq!((later.name(), later.paradigm(), later.role()), ("GOMP_barrier", Paradigm::OpenMp, Role::Barrier));
+}
+
+/// Format 1 holds ids, not names. The checksum is of the names of release 0.1.0, in the order of their ids.
+#[test]
+fn format_1_keeps_the_ids_of_its_functions() {
+    let mut decoder = Decoder::default();
+    // A note of format 1 with its first and last flags and one byte, which says `ThreadEnd`.
+    let note = ConstDef { event: i32::from_be_bytes([b'R', b'T', 1, 0xc1]), value: 5 << 24, name: Text::new("") };
+    assert_eq!(decoder.decode(&record(0, Body::ConstDef(note))), Ok(Some(Item::Note(0, Box::new(Note::ThreadEnd)))));
+    let functions = (0..381).map(|id| {
+        match decoder.decode(&record(0, Body::Bare(BareEvent { event: 100_000 + 2 * id, pad: [0; 4] }))) {
+            Ok(Some(Item::Event(_, Event::Enter { call, .. }))) if Function::LISTED.contains(&call) => call,
+            other => panic!("id {id} gives {other:?}"),
+        }
+    });
+    let names = functions.flat_map(|function| function.name().bytes());
     assert_eq!(names.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())), 171_471_956);
 }

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::with_mpi_table;
 use pthread::with_pthread_table;
@@ -64,8 +64,8 @@ pub struct FunctionDef {
     pub role: Role,
 }
 
-/// A function, by a number that holds only within the running program.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A function, by a number that holds only within the running program. It is stored by its name, paradigm and role.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Function(u16);
 
 macro_rules! list {
@@ -221,5 +221,17 @@ impl Function {
 impl fmt::Debug for Function {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(self.name())
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.name(), self.paradigm(), self.role()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Function {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Deserialize::deserialize(deserializer).map(|(name, paradigm, role)| Self::define(name, paradigm, role))
     }
 }

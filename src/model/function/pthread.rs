@@ -9,15 +9,11 @@ macro_rules! with_pthread_table {
             Lock true pthread_mutex_timedlock pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock;
             Lock true pthread_mutex_clocklock pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock;
             Barrier false pthread_barrier_wait;
-            Condition false sem_wait;
+            Condition false pthread_cond_wait sem_wait;
+            Condition true pthread_cond_timedwait pthread_cond_clockwait sem_timedwait sem_clockwait;
             Join false pthread_join;
-            Condition false pthread_cond_wait;
-            Condition true sem_timedwait;
-            Join true pthread_timedjoin_np;
-            Condition true pthread_cond_timedwait sem_clockwait;
+            Join true pthread_timedjoin_np pthread_clockjoin_np;
             Other false pthread_create;
-            Join true pthread_clockjoin_np;
-            Condition true pthread_cond_clockwait;
         }
     };
 }

@@ -8,34 +8,21 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 
 use itertools::Itertools;
-use ranktrace_formats::plain::Item;
 use ranktrace_model::function::Shape;
 use ranktrace_model::{Alignment, Event, Function, Note, Outcome};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::file::{Progress, Silent};
 use crate::focus::Focus;
-use crate::matching::{End, Matcher, Need, Sink};
+use crate::matching::{Dependency, Matcher, Sink};
 use crate::run::{Member, Run};
-use crate::timeline;
+use crate::step::Item;
+use crate::timeline::{self, Recording};
 use fit::{Fit, Messages};
 use hull::Hull;
 
 /// Ranks leave `MPI_Init` together. If by their wall clocks they did so further apart, it is the clocks that differ.
 const INIT_SPREAD_NS: u64 = 100_000_000;
-
-/// A time on the wall clocks' scale, moved to the common clock.
-#[inline]
-pub fn apply(alignment: &Alignment, ns: i64) -> i64 {
-    let drifted = if alignment.drift == 0.0 { 0 } else { (alignment.drift * ns as f64).round() as i64 };
-    ns.saturating_add(alignment.shift_ns).saturating_add(drifted)
-}
-
-/// Undoes [`apply`], to a nanosecond.
-pub fn undo(alignment: &Alignment, ns: i64) -> i64 {
-    let ns = ns.saturating_sub(alignment.shift_ns);
-    ns.saturating_sub((ns as f64 * alignment.drift / (1.0 + alignment.drift)).round() as i64)
-}
 
 impl Run {
     /// How many clocks the ranks read. Each has a number below that.
@@ -68,7 +55,7 @@ impl Run {
         let fitted = survey(&run, progress).fit();
         for Member { clock, alignment, .. } in &mut run.members {
             if let Some(&fit) = fitted.get(*clock as usize) {
-                *alignment = Alignment { shift_ns: apply(&fit, alignment.shift_ns), ..fit };
+                *alignment = Alignment { shift_ns: fit.apply(alignment.shift_ns), ..fit };
             }
         }
         let start = run.members.iter().map(Member::started_ns).min().unwrap_or(0);
@@ -86,7 +73,7 @@ fn stored(run: &Run) -> Option<Vec<Alignment>> {
     }
     let mut alignments = vec![None; run.members.len()];
     let _ = timeline::walk(run, &Silent, |step| {
-        let Item::Note(_, note) = &step.item else { return Err(()) };
+        let Item::Note(note) = &step.item else { return Err(()) };
         let Note::Aligned(alignment) = **note else { return Err(()) };
         alignments[step.process] = Some(alignment);
         Ok(())
@@ -99,7 +86,7 @@ fn rough_shifts(run: &Run) -> Vec<i64> {
     let firsts = run.members.iter().filter(|member| member.is_rank()).unique_by(|rank| rank.clock);
     let anchors = firsts.map(|rank| {
         let first_return = timeline::walk(&run.only([rank]), &Silent, |step| match step.item {
-            Item::Event(ns, Event::Leave { call, .. }) if call.is_mpi() => Err(starts_mpi(call).then_some(ns)),
+            Item::Event(ns, Event::Leave { call, .. }, _) if call.is_mpi() => Err(starts_mpi(call).then_some(ns)),
             _ => Ok(()),
         });
         (first_return.err().flatten(), rank.started_ns())
@@ -133,19 +120,15 @@ fn survey(run: &Run, progress: &dyn Progress) -> Survey {
     let clock_of = ranks.map(|rank| (rank.rank, rank.clock)).collect();
     let (hulls, meeting, setup) = Default::default();
     let survey = Survey { clock_of, clocks: run.clocks(), hulls, meeting, setup };
-    let mut matcher = Matcher::new(run, &Default::default(), &Focus::default(), survey);
-    let (mut entered, mut setup) = (vec![None; run.members.len()], [Vec::new(), Vec::new()]);
+    let mut matcher = Matcher::new(&Recording::new(run), &FxHashSet::default(), &Focus::default(), survey);
+    let mut setup = [Vec::new(), Vec::new()];
     let Ok(_) = timeline::walk(run, progress, |step| {
         matcher.step(step);
-        let is_setup = |call| starts_mpi(call) || call == Function::MPI_Finalize;
-        match step.item {
-            Item::Event(ns, Event::Enter { call, .. }) if is_setup(call) => entered[step.process] = Some(ns),
-            Item::Event(ns, Event::Leave { call, outcome: Outcome::Returned, .. }) if is_setup(call) => {
-                let member = &run.members[step.process];
-                let entry = entered[step.process].take().filter(|_| member.is_rank());
-                setup[usize::from(!starts_mpi(call))].extend(entry.map(|entry| (member.rank, entry, ns)));
-            }
-            _ => {}
+        if let Item::Event(ns, Event::Leave { outcome: Outcome::Returned, .. }, Some(call)) = step.item
+            && (starts_mpi(call.function) || call.function == Function::MPI_Finalize)
+            && run.members[step.process].is_rank()
+        {
+            setup[usize::from(!starts_mpi(call.function))].push((run.members[step.process].rank, call.start, ns));
         }
         Ok::<_, Infallible>(())
     });
@@ -183,11 +166,11 @@ impl Survey {
 
 impl Sink for Survey {
     #[inline]
-    fn depend(&mut self, need: &Need, effect: &End) {
+    fn depend(&mut self, &Dependency { waiter, cause, is_certain, meeting, .. }: &Dependency) {
         if let (true, None, Some(&from), Some(&to)) =
-            (need.certain, need.meeting, self.clock_of.get(&need.cause.rank), self.clock_of.get(&effect.rank))
+            (is_certain, meeting, self.clock_of.get(&cause.rank), self.clock_of.get(&waiter.rank))
         {
-            self.order(from, need.cause.ns, to, effect.ns);
+            self.order(from, cause.ns, to, waiter.ns);
         }
     }
 

@@ -6,9 +6,10 @@ use itertools::Itertools;
 use ranktrace_model::{ANY_TAG, Peer, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 
-use super::dependencies::{Dependencies, Ending, Need, Sink, WaitKind};
-use super::postings::{Fate, Outfall, Pattern};
-use super::{Counts, End, Message};
+use super::collectives::{Arrival, Collectives, Membership};
+use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Message, Need, Sink, WaitKind};
+use super::postings::{Envelope, Fate, Outfall, Pattern, Posting};
+use super::rank::{Queues, Sight};
 use crate::focus::Focus;
 
 /// How many ends are kept for partners that are paused. Of older ones only the number is.
@@ -17,37 +18,6 @@ const HELD: usize = 1 << 15;
 const ENVELOPES_PER_RANK: usize = 4096;
 /// While there are no more channels than this, an empty one stays for its next message.
 const FEW: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Envelope {
-    pub comm: u64,
-    pub from: u32,
-    pub to: u32,
-    pub tag: i32,
-}
-
-impl Envelope {
-    /// The patterns that accept it, narrowest first.
-    fn patterns(self) -> [Pattern; 4] {
-        let Self { comm, to, .. } = self;
-        let from = Peer(self.from as i32);
-        [(from, self.tag), (from, ANY_TAG), (Peer::ANY, self.tag), (Peer::ANY, ANY_TAG)].map(|(from, tag)| Pattern {
-            comm,
-            from,
-            to,
-            tag,
-        })
-    }
-}
-
-/// Whether a rank's messages are in the timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sight {
-    Clear,
-    /// Not now, but their number may be told later.
-    Paused,
-    Lost,
-}
 
 #[derive(Clone, Copy)]
 struct Send {
@@ -59,17 +29,9 @@ struct Send {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Posting {
-    pub posted: End,
-    /// The return of a probe that had waited for the message.
-    pub probe: Option<End>,
-    /// The size that its `Receive` gave, if that may be its buffer's and not its message's. Otherwise 0.
-    pub room: u64,
-}
-
-#[derive(Clone, Copy)]
 struct Receive {
     posting: Posting,
+    bytes: u64,
     end: End,
 }
 
@@ -120,6 +82,18 @@ struct Channel {
     receives: Queue<Option<Receive>>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub matched: u64,
+    /// Matched, but received before they were sent: the clocks disagree.
+    pub backwards: u64,
+    /// The most by which any message seemed to arrive before it was sent, whatever the focus.
+    pub backwards_ns: u64,
+    pub unmatched_sends: u64,
+    pub unmatched_receives: u64,
+    pub receives_not_covered: u64,
+}
+
 /// What becomes of the ends that leave a channel.
 pub(super) struct Outlet<S> {
     /// By world rank.
@@ -152,13 +126,16 @@ impl<S: Sink> Outlet<S> {
         };
         let (weight, mut posting) = (self.weigh(&send), None);
         self.counts.matched += weight * u64::from(receive.is_some());
-        if let Some(Receive { posting: Posting { posted, probe, room }, end }) = receive.flatten() {
-            if room > bytes && self.weigh(&end) != 0 {
+        if let Some(Receive { posting: Posting { posted, probe, is_exchange }, bytes: room, end }) = receive.flatten() {
+            if is_exchange && room > bytes && self.weigh(&end) != 0 {
                 let unfilled = self.unfilled.entry((end.rank, end.site)).or_default();
                 *unfilled = unfilled.saturating_add(room - bytes);
             }
-            self.counts.backwards += weight * u64::from(end.ns < send.ns);
-            self.dependencies.sink.message(&Message { comm, tag, bytes, send, posted_ns: posted.ns, receive: end });
+            if end.ns < send.ns {
+                self.counts.backwards += weight;
+                self.counts.backwards_ns = self.counts.backwards_ns.max(send.ns.abs_diff(end.ns));
+            }
+            self.dependencies.sink.message(&Message { comm, tag, bytes, send, receive: end });
             let need = Need { kind: WaitKind::LateSender, cause: send, certain: true, meeting: None };
             self.dependencies.depend(&need, &end);
             probe.inspect(|probe| self.dependencies.depend(&Need { certain: false, ..need }, probe));
@@ -204,7 +181,9 @@ fn take<T>(queue: &mut Queue<T>, step: u64) -> Option<T> {
     }
 }
 
-pub(super) struct Channels<S> {
+/// Pairs the ends of messages, and brings the calls of collectives together.
+pub struct Channels<S> {
+    collectives: Collectives,
     channels: FxHashMap<Envelope, Channel>,
     /// Empty ones, for their memory.
     spare: Vec<Channel>,
@@ -213,11 +192,12 @@ pub(super) struct Channels<S> {
     serial: u64,
     /// How many changes since the last [`Channels::thin`] have left something for a paused rank.
     held: usize,
-    pub outlet: Outlet<S>,
+    pub(super) outlet: Outlet<S>,
 }
 
 impl<S: Sink> Channels<S> {
-    pub fn new(sights: Vec<Sight>, focus: &Focus, dependencies: Dependencies<S>) -> Self {
+    pub(super) fn new(sights: Vec<Sight>, focus: &Focus, ranks: usize, sink: S) -> Self {
+        let dependencies = Dependencies::new(sink, ranks);
         let outlet = Outlet {
             sights,
             focus: focus.clone(),
@@ -226,50 +206,7 @@ impl<S: Sink> Channels<S> {
             dependencies,
         };
         let (channels, spare, unseen) = Default::default();
-        Self { channels, spare, unseen, serial: 0, held: 0, outlet }
-    }
-
-    /// A rank that is lost stays so.
-    pub fn set_sight(&mut self, rank: u32, sight: Sight) {
-        if let Some(known) = self.outlet.sights.get_mut(rank as usize).filter(|known| **known != Sight::Lost) {
-            *known = sight;
-        }
-    }
-
-    /// Returns the serial number that [`Channels::settle_send`] needs.
-    #[inline]
-    pub fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
-        self.serial += 1;
-        let send = Send { end, bytes, serial: self.serial, ending: None };
-        match self.channels.get_mut(&envelope) {
-            Some(channel) => channel.sends.push(send),
-            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()).sends.push(send),
-        }
-        self.serial
-    }
-
-    /// With no `ending`, the send never happened.
-    #[inline]
-    pub fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>) {
-        self.update(envelope, |Channel { sends, .. }| {
-            match sends.ends.binary_search_by_key(&serial, |(_, send)| send.serial) {
-                Ok(at) if ending.is_none() => drop(sends.remove(at, 0)),
-                Ok(at) => sends.ends[at].1.ending = ending,
-                Err(_) => {}
-            }
-        });
-    }
-
-    /// Takes back a cancelled send. If a receive was paired with it meanwhile, the like send that the receive truly
-    /// took goes in its place.
-    pub fn unsend(&mut self, from: u32, to: Peer, request: RequestId, site: SiteId, bytes: u64) {
-        let between = self.channels.iter().filter(|(key, _)| key.from == from && Some(key.to) == to.rank());
-        let sends = between.flat_map(|(&envelope, channel)| channel.sends.seen().map(move |send| (envelope, send)));
-        let is_it = |send: &Send| matches!(send.ending, Some(Ending::Later(own)) if own == request);
-        let likeness = |send: &Send| (is_it(send), send.end.site == site, send.bytes == bytes);
-        if let Some((envelope, send)) = sends.max_by_key(|(_, send)| (likeness(send), send.serial)) {
-            self.settle_send(envelope, send.serial, None);
-        }
+        Self { collectives: Collectives::new(ranks), channels, spare, unseen, serial: 0, held: 0, outlet }
     }
 
     #[inline]
@@ -286,7 +223,7 @@ impl<S: Sink> Channels<S> {
     }
 
     /// Gives their places to so many sends and receives that a pause hid.
-    pub fn skip(&mut self, envelope: Envelope, sent: u64, received: u64) {
+    fn skip(&mut self, envelope: Envelope, sent: u64, received: u64) {
         self.update(envelope, |Channel { sends, receives }| {
             sends.unseen = sends.unseen.saturating_add(sent);
             receives.unseen = receives.unseen.saturating_add(received);
@@ -349,7 +286,7 @@ impl<S: Sink> Channels<S> {
     }
 
     /// Counts what is left. `pending` are the receives that never completed.
-    pub fn finish(self, pending: &[(Pattern, Posting)]) -> (Counts, S) {
+    pub(super) fn finish(self, pending: &[(Pattern, Posting)]) -> (Counts, S) {
         let Self { channels, mut unseen, mut outlet, .. } = self;
         let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
         pending.iter().for_each(|&(pattern, _)| *open.entry(pattern).or_default() += 1);
@@ -400,12 +337,12 @@ impl<S: Sink> Channels<S> {
     }
 }
 
-impl<S: Sink> Outfall<Posting, End> for Channels<S> {
+impl<S: Sink> Outfall for Channels<S> {
     #[inline]
-    fn release(&mut self, pattern @ Pattern { comm, to, .. }: Pattern, posting: Posting, fate: Fate<End>) {
+    fn release(&mut self, pattern @ Pattern { comm, to, .. }: Pattern, posting: Posting, fate: Fate) {
         match fate {
-            Fate::Received { from, tag, end } => {
-                self.receive(Envelope { comm, from, to, tag }, Some(Receive { posting, end }))
+            Fate::Received { from, tag, bytes, end } => {
+                self.receive(Envelope { comm, from, to, tag }, Some(Receive { posting, bytes, end }))
             }
             Fate::Unseen => self.receive_unseen(pattern),
             Fate::Skipped(count) => {
@@ -413,5 +350,72 @@ impl<S: Sink> Outfall<Posting, End> for Channels<S> {
             }
             Fate::Cancelled => {}
         }
+    }
+}
+
+impl<S: Sink> Queues for Channels<S> {
+    #[inline]
+    fn sight(&self, rank: u32) -> Sight {
+        self.outlet.sight(rank)
+    }
+
+    fn set_sight(&mut self, rank: u32, sight: Sight) {
+        if let Some(known) = self.outlet.sights.get_mut(rank as usize).filter(|known| **known != Sight::Lost) {
+            *known = sight;
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
+        self.serial += 1;
+        let send = Send { end, bytes, serial: self.serial, ending: None };
+        match self.channels.get_mut(&envelope) {
+            Some(channel) => channel.sends.push(send),
+            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()).sends.push(send),
+        }
+        self.serial
+    }
+
+    #[inline]
+    fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>) {
+        self.update(envelope, |Channel { sends, .. }| {
+            match sends.ends.binary_search_by_key(&serial, |(_, send)| send.serial) {
+                Ok(at) if ending.is_none() => drop(sends.remove(at, 0)),
+                Ok(at) => sends.ends[at].1.ending = ending,
+                Err(_) => {}
+            }
+        });
+    }
+
+    fn unsend(&mut self, from: u32, to: Peer, request: RequestId, site: SiteId, bytes: u64) {
+        let between = self.channels.iter().filter(|(key, _)| key.from == from && Some(key.to) == to.rank());
+        let sends = between.flat_map(|(&envelope, channel)| channel.sends.seen().map(move |send| (envelope, send)));
+        let is_it = |send: &Send| matches!(send.ending, Some(Ending::Later(own)) if own == request);
+        let likeness = |send: &Send| (is_it(send), send.end.site == site, send.bytes == bytes);
+        if let Some((envelope, send)) = sends.max_by_key(|(_, send)| (likeness(send), send.serial)) {
+            self.settle_send(envelope, send.serial, None);
+        }
+    }
+
+    fn skip_sends(&mut self, envelope: Envelope, count: u64) {
+        self.skip(envelope, count, 0);
+    }
+
+    fn receive_unposted(&mut self, _: Peer, _: i32, _: u64, end: End) {
+        self.outlet.miss_send(&end);
+    }
+
+    #[inline]
+    fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
+        self.outlet.dependencies.complete(rank, request, completion);
+    }
+
+    #[inline]
+    fn arrive(&mut self, on: Membership, number: u64, arrival: Arrival) {
+        self.collectives.arrive(on, number, arrival, &mut self.outlet.dependencies);
+    }
+
+    fn depend(&mut self, dependency: &Dependency) {
+        self.outlet.dependencies.sink.depend(dependency);
     }
 }

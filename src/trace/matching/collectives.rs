@@ -8,7 +8,7 @@ use ranktrace_model::function::{Argument, Pattern, Shape};
 use ranktrace_model::{Function, Object, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::End;
+use super::dependencies::End;
 use super::dependencies::{Dependencies, Ending, Need, Sink, WaitKind};
 
 /// How many calls wait for their fellows, for each rank and in all, before the older ones are given up.
@@ -17,7 +17,7 @@ const HELD: u64 = 1 << 16;
 
 /// What one member knows of a communicator, window or file.
 #[derive(Clone, Copy)]
-pub(super) struct Membership {
+pub struct Membership {
     pub identity: u64,
     /// Of both groups together.
     pub size: u32,
@@ -34,8 +34,7 @@ impl From<&Object> for Membership {
 
 /// One member's part in a collective.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
-    pub call: Function,
+pub struct Arrival {
     pub entry: End,
     pub ending: Ending,
     pub root: Peer,
@@ -73,7 +72,9 @@ impl Collectives {
         };
         let arrivals = &mut entry.get_mut().1;
         arrivals.push(arrival);
-        if arrivals[0].call.spec().shape != arrival.call.spec().shape && is_plain(arrivals[0].call, arrival.call) {
+        if arrivals[0].entry.function.spec().shape != arrival.entry.function.spec().shape
+            && is_plain(arrivals[0].entry.function, arrival.entry.function)
+        {
             self.muddled.insert(on.identity);
         }
         if arrivals.len() >= on.size as usize {
@@ -101,10 +102,10 @@ fn is_plain(first: Function, second: Function) -> bool {
 
 /// `None` if the calls do not say who waits for whom.
 fn kind_of(arrivals: &[Arrival], root: Option<&Arrival>) -> Option<WaitKind> {
-    let shape = arrivals[0].call.spec().shape;
+    let shape = arrivals[0].entry.function.spec().shape;
     let agrees = |one: &Arrival| {
         let same_root = root.is_none_or(|root| one.root.0 == root.entry.rank as i32 || one.side.is_some());
-        one.call.spec().shape == shape && same_root && !one.is_obscure
+        one.entry.function.spec().shape == shape && same_root && !one.is_obscure
     };
     if !arrivals.iter().all(agrees) {
         return None;
@@ -129,9 +130,11 @@ fn kind_of(arrivals: &[Arrival], root: Option<&Arrival>) -> Option<WaitKind> {
 
 /// Whether the standard, or the flow of data, lets no call that needs this one return before it is entered.
 fn is_binding(arrival: &Arrival) -> bool {
-    let spec = arrival.call.spec();
+    let spec = arrival.entry.function.spec();
     match spec.shape {
-        Shape::Collective(Pattern::Barrier) => matches!(arrival.call, Function::MPI_Barrier | Function::MPI_Ibarrier),
+        Shape::Collective(Pattern::Barrier) => {
+            matches!(arrival.entry.function, Function::MPI_Barrier | Function::MPI_Ibarrier)
+        }
         // With a count for each member, some may get nothing from this one.
         Shape::Collective(_) => arrival.has_data && spec.position(Argument::Counts).is_none(),
         _ => false,

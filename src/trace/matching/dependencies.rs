@@ -1,16 +1,49 @@
-//! Tells a [`Sink`] which call's return depends on which call's entry.
+//! Says what each call had to wait for. A message, a collective, a join and `MPI_Finalize` all give a [`Dependency`].
 
 use std::collections::hash_map::Entry;
 
-use ranktrace_model::RequestId;
+use ranktrace_model::{Function, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
-
-use super::{End, Message};
 
 /// How many halves are kept for each rank, and in all, before the older ones are given up: some never get the other.
 const HALVES_PER_RANK: usize = 64;
 const HALVES: usize = 1 << 16;
+
+/// A moment on one thread: one end of a message, the entry or the return of a call, or the end of the thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub rank: u32,
+    pub thread: i32,
+    /// These two are of the call that it lies in, if it lies in one.
+    pub function: Function,
+    pub site: SiteId,
+    pub ns: i64,
+    /// When that call was entered. For a poll that succeeded, it is when the first of the failed ones before it was.
+    pub since_ns: i64,
+    /// The number of that call, or 0 outside any. The principal calls and the ends of threads of all processes are
+    /// numbered together, from 1 and in the order of their steps.
+    pub call: u64,
+    /// How many had been numbered by this step.
+    pub calls: u64,
+}
+
+impl End {
+    pub(super) fn is_in_call(&self) -> bool {
+        self.call != 0
+    }
+}
+
+/// A message of which both ends were seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// The communicator's identity.
+    pub comm: u64,
+    pub tag: i32,
+    pub bytes: u64,
+    pub send: End,
+    pub receive: End,
+}
 
 /// Of two waits that end together, the one that is first here names the call's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,17 +54,26 @@ pub enum WaitKind {
     LateBroadcast,
     EarlyReduce,
     LateReceiver,
+    /// A join waits for the end of a thread.
+    Join,
+    /// A thread ended during a wait at a condition, a barrier or a semaphore, and may have ended that wait too.
+    Signal,
+    /// `MPI_Finalize` waits for the last rank to enter it.
+    Finalize,
 }
 
 impl WaitKind {
     /// In the order of their numbers.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::LateSender,
         Self::WaitAtBarrier,
         Self::WaitAtNxn,
         Self::LateBroadcast,
         Self::EarlyReduce,
         Self::LateReceiver,
+        Self::Join,
+        Self::Signal,
+        Self::Finalize,
     ];
 
     /// As in the report's JSON.
@@ -43,11 +85,19 @@ impl WaitKind {
             Self::LateBroadcast => "late_broadcast",
             Self::EarlyReduce => "early_reduce",
             Self::LateReceiver => "late_receiver",
+            Self::Join => "join",
+            Self::Signal => "signal",
+            Self::Finalize => "finalize",
         }
     }
 
     pub fn is_collective(self) -> bool {
-        !matches!(self, Self::LateSender | Self::LateReceiver)
+        matches!(self, Self::WaitAtBarrier | Self::WaitAtNxn | Self::LateBroadcast | Self::EarlyReduce)
+    }
+
+    /// Whether it counts among the wait states. The other kinds only lead the critical path to another thread.
+    pub fn is_wait_state(self) -> bool {
+        self <= Self::LateReceiver
     }
 }
 
@@ -57,39 +107,45 @@ impl Serialize for WaitKind {
     }
 }
 
-/// What an operation needs before it can complete.
+/// One thread could not go on until another had come to some point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dependency {
+    /// The return of the call that may have waited.
+    pub waiter: End,
+    /// The entry of a call, or the end of a thread. In a collective it is the last of the entries that are needed, and
+    /// stands for those that were [gathered](Sink::gather) to it.
+    pub cause: End,
+    pub kind: WaitKind,
+    /// True if MPI guarantees it, so that a return before the cause shows that clocks disagree. Otherwise such a
+    /// return shows that the call did without.
+    pub is_certain: bool,
+    /// The communicator, if all its members were in this collective together.
+    pub meeting: Option<u64>,
+}
+
+/// A [`Dependency`] whose waiter is not known yet.
+#[derive(Clone, Copy)]
 pub struct Need {
     pub kind: WaitKind,
-    /// The entry of a call. In a collective it is the last of those needed, and stands for the ones gathered to it.
     pub cause: End,
-    /// MPI guarantees it, so a return before that entry shows that clocks disagree. Otherwise it shows that the
-    /// operation did without.
     pub certain: bool,
-    /// The communicator, if all its members were in this collective together.
     pub meeting: Option<u64>,
 }
 
 /// Hears what matching finds, some time after the steps that show it.
 pub trait Sink {
     fn message(&mut self, _: &Message) {}
-    /// The call that returns at `effect` completes an operation with this need. Both are inside calls.
-    fn depend(&mut self, _need: &Need, _effect: &End) {}
+    fn depend(&mut self, _: &Dependency) {}
+
     /// Whoever needs the collective entry `last` needs `earlier` too.
     fn gather(&mut self, _earlier: &End, _last: &End) {}
     /// None of these blocking calls can have returned before all were entered: each is a rank, its entry and its return.
     fn synchronise(&mut self, _calls: &mut dyn Iterator<Item = (u32, i64, i64)>) {}
 }
 
-impl<F: FnMut(Message)> Sink for F {
-    fn message(&mut self, message: &Message) {
-        self(*message);
-    }
-}
-
 /// The return of a call that completed a send or a collective.
 #[derive(Clone, Copy)]
-pub(super) struct Completion {
+pub struct Completion {
     pub end: End,
     /// The number of that call, or of the first of the failed polls that led up to it.
     pub begun: u64,
@@ -97,7 +153,7 @@ pub(super) struct Completion {
 
 /// How a send or a collective ends.
 #[derive(Clone, Copy)]
-pub(super) enum Ending {
+pub enum Ending {
     In(Completion),
     Later(RequestId),
     Unseen,
@@ -125,7 +181,8 @@ impl<S: Sink> Dependencies<S> {
     #[inline]
     pub fn depend(&mut self, need: &Need, effect: &End) {
         if need.cause.is_in_call() && effect.is_in_call() && (need.certain || need.cause.ns <= effect.ns) {
-            self.sink.depend(need, effect);
+            let &Need { kind, cause, certain, meeting } = need;
+            self.sink.depend(&Dependency { waiter: *effect, cause, kind, is_certain: certain, meeting });
         }
     }
 
@@ -171,3 +228,5 @@ impl<S: Sink> Dependencies<S> {
         }
     }
 }
+
+impl Sink for () {}

@@ -7,152 +7,118 @@
 mod channels;
 mod collectives;
 mod dependencies;
-pub mod ends;
+mod numbering;
 mod postings;
 mod rank;
+mod threads;
 
-use ranktrace_formats::plain::Item;
 use ranktrace_model::{SiteId, State};
 use rustc_hash::FxHashSet;
 
 use crate::focus::Focus;
-use crate::run::Run;
-use crate::timeline::Step;
-use channels::{Channels, Sight};
-use collectives::Collectives;
-use dependencies::Dependencies;
-use rank::Rank;
+use crate::step::{Item, Source, Step};
+use rank::{Rank, Sight};
 
-pub use dependencies::{Need, Sink, WaitKind};
+pub use channels::{Channels, Counts};
+pub use dependencies::{Dependency, End, Message, Sink, WaitKind};
+pub use numbering::{Cancelled, Entered, MAX_ENVELOPES, MessageEnd, Numbering, Waiter};
+pub use rank::Queues;
 
-/// Where and when one end of a message happened, or a call was entered or returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct End {
-    pub rank: u32,
-    pub thread: i32,
-    /// Of the call that sent the message, or that completed its receive.
-    pub site: SiteId,
-    /// The entry of the sending call, or the return of the receiving one.
-    pub ns: i64,
-    /// The ranks' calls are numbered together from 1, in the order of their `Enter` steps. 0 is outside any call.
-    pub call: u64,
-    /// How many calls had been entered by this step.
-    pub calls: u64,
-}
-
-impl End {
-    fn is_in_call(&self) -> bool {
-        self.call != 0
-    }
-}
-
-/// A message of which both ends were seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Message {
-    /// The communicator's identity.
-    pub comm: u64,
-    pub tag: i32,
-    pub bytes: u64,
-    pub send: End,
-    pub posted_ns: i64,
-    pub receive: End,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub matched: u64,
-    /// Matched, but received before they were sent: the clocks disagree.
-    pub backwards: u64,
-    pub unmatched_sends: u64,
-    pub unmatched_receives: u64,
-    pub receives_not_covered: u64,
-}
-
-/// How much of a rank's part in the job its file holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    Whole,
-    /// All that it did, but it was killed before it had done the rest.
-    UntilKilled,
-    /// It may have done more: it still runs, its recording failed, or its last events were lost.
-    Partial,
-}
-
-/// What all ranks' steps feed.
-struct Shared<S> {
-    channels: Channels<S>,
-    collectives: Collectives,
-    /// How many have been entered.
+/// Takes the steps of a source in order. It follows each process's calls, and puts the ends of its messages into the
+/// queues `Q` in the order in which MPI matches them. [`Channels`] pair them there, and a [`Numbering`] numbers them.
+pub struct Matcher<Q> {
+    /// By process. Those that are not followed have none.
+    ranks: Vec<Option<Box<Rank>>>,
+    pub queues: Q,
+    /// As in [`End::calls`].
     calls: u64,
 }
 
-/// Takes a run's steps in order.
-pub struct Matcher<S> {
-    /// Indexed as the run's members, of which the ranks come first.
-    ranks: Vec<Rank>,
-    shared: Shared<S>,
-}
-
-impl<S: Sink> Matcher<S> {
-    /// The focus limits what is counted, not what the sink hears.
-    pub fn new(run: &Run, deadlocked: &FxHashSet<u32>, focus: &Focus, sink: S) -> Self {
-        let ranks = run.members.iter().take_while(|member| member.is_rank());
-
-        let ranks = ranks.map(|member| match member.header.state {
-            State::Running | State::Stopped => (member.rank, Coverage::Partial),
-            // A rank in a deadlock would have done nothing more if it had lived.
-            State::Killed if !deadlocked.contains(&member.rank) => (member.rank, Coverage::UntilKilled),
-            _ => (member.rank, Coverage::Whole),
-        });
-        Self::of_ranks(ranks, run.world_size().unwrap_or(0), focus, sink)
-    }
-
-    /// A step's process is an index into the ranks.
-    pub fn of_ranks(ranks: impl Iterator<Item = (u32, Coverage)>, world: u32, focus: &Focus, sink: S) -> Self {
-        let ranks: Vec<_> = ranks.map(|(rank, coverage)| Rank::new(rank, coverage)).collect();
-        let mut sights = vec![Sight::Lost; world as usize];
-        for rank in &ranks {
-            sights.get_mut(rank.rank as usize).into_iter().for_each(|sight| *sight = Sight::Clear);
-        }
-        let channels = Channels::new(sights, focus, Dependencies::new(sink, ranks.len()));
-        Self { shared: Shared { channels, collectives: Collectives::new(ranks.len()), calls: 0 }, ranks }
-    }
-
+impl<Q: Queues> Matcher<Q> {
     #[inline]
     pub fn step(&mut self, step: &Step) {
-        let Some(rank) = self.ranks.get_mut(step.process) else { return };
+        let Some(Some(rank)) = self.ranks.get_mut(step.process) else { return };
         match &step.item {
-            Item::Event(ns, event) => rank.event(step.thread, *ns, event, &mut self.shared),
-            Item::Note(ns, note) => rank.note(step.thread, *ns, note, &mut self.shared),
+            Item::Event(ns, event, call) => {
+                rank.event(step.thread, *ns, event, call.as_ref(), &mut self.calls, &mut self.queues)
+            }
+            Item::Note(note) => rank.note(step.thread, step.at, note, &mut self.calls, &mut self.queues),
+            Item::Logged(_) | Item::Totals(_) => {}
         }
+    }
+}
+
+impl<'a> Matcher<Numbering<'a>> {
+    /// Hands out the ends that are still held.
+    pub fn finish(&mut self) {
+        self.ranks.iter_mut().flatten().for_each(|rank| drop(rank.postings.drain(&mut self.queues)));
+        self.queues.finish();
+    }
+
+    /// Follows the `chosen` processes, each on its own.
+    pub fn numbering(source: &dyn Source, chosen: &[usize], queues: Numbering<'a>) -> Self {
+        let mut ranks = Vec::new();
+        for &process in chosen {
+            ranks.resize_with(ranks.len().max(process + 1), || None);
+            ranks[process] = Some(Box::new(Rank::new(&source.processes()[process])));
+        }
+        Self { ranks, queues, calls: 0 }
+    }
+}
+
+impl<S: Sink> Matcher<Channels<S>> {
+    /// Follows all [principals](Source::principals). The ranks that are `deadlocked` would have done nothing more if
+    /// they had not been killed. The focus limits what is counted, and not what the sink hears.
+    pub fn new(source: &dyn Source, deadlocked: &FxHashSet<u32>, focus: &Focus, sink: S) -> Self {
+        let mut sights = vec![Sight::Lost; source.world_size().unwrap_or(0) as usize];
+        let ranks = source.principals().iter().map(|process| {
+            sights.get_mut(process.rank as usize).into_iter().for_each(|sight| *sight = Sight::Clear);
+            let mut rank = Rank::new(process);
+            if rank.state == State::Killed && deadlocked.contains(&process.rank) {
+                rank.state = State::Exited;
+            }
+            Some(Box::new(rank))
+        });
+        let ranks: Vec<_> = ranks.collect();
+        Self { queues: Channels::new(sights, focus, ranks.len(), sink), ranks, calls: 0 }
     }
 
     /// By rank and completing site: the bytes by which receives were counted too high. MPICH does not tell how much an
     /// `MPI_Isendrecv` has received, so its rank records the size of the buffer, and only the send has the true size.
     pub fn unfilled(&self) -> impl Iterator<Item = (u32, SiteId, u64)> {
-        self.shared.channels.outlet.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
+        self.queues.outlet.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
     }
 
     pub fn sink(&mut self) -> &mut S {
-        &mut self.shared.channels.outlet.dependencies.sink
+        &mut self.queues.outlet.dependencies.sink
     }
 
     /// Whether the messages of some rank that has a trace can be numbered no longer.
     pub fn has_lost_count(&self) -> bool {
-        self.ranks.iter().any(|rank| rank.lacks_messages(&self.shared))
+        self.ranks.iter().flatten().any(|rank| rank.lacks_messages(&self.queues))
     }
 
     pub fn finish(mut self) -> (Counts, S) {
-        let (channels, mut pending) = (&mut self.shared.channels, Vec::new());
-        for rank in &mut self.ranks {
-            let left = rank.postings.drain(channels);
-            if rank.coverage != Coverage::Partial {
+        threads::finalize(
+            self.ranks.iter().flatten().map(|rank| &rank.threads),
+            &mut self.queues.outlet.dependencies.sink,
+        );
+        let mut pending = Vec::new();
+        for rank in self.ranks.iter_mut().flatten() {
+            let left = rank.postings.drain(&mut self.queues);
+            // If the rank still runs, or its last events were lost, its pending receives may have completed.
+            if !matches!(rank.state, State::Running | State::Stopped) {
                 pending.extend(left);
             }
         }
-        for rank in self.ranks.iter().filter(|rank| rank.coverage != Coverage::Whole) {
-            channels.set_sight(rank.rank, Sight::Lost);
+        for rank in self
+            .ranks
+            .iter()
+            .flatten()
+            .filter(|rank| matches!(rank.state, State::Running | State::Stopped | State::Killed))
+        {
+            self.queues.set_sight(rank.rank, Sight::Lost);
         }
-        self.shared.channels.finish(&pending)
+        self.queues.finish(&pending)
     }
 }

@@ -6,13 +6,15 @@ use std::collections::hash_map::Entry;
 use ranktrace_model::{ANY_TAG, Peer, PostingId};
 use rustc_hash::FxHashMap;
 
+use super::dependencies::End;
+
 /// How many finished receives, beyond the most that were ever pending at once, wait behind a pending one. Programs
 /// leave a receive posted for a whole run; it then loses its place, which at worst swaps messages of one envelope.
 const PATIENCE: usize = 1024;
 
 /// The messages that a receive accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Pattern {
+pub struct Pattern {
     pub comm: u64,
     pub from: Peer,
     pub to: u32,
@@ -28,13 +30,47 @@ impl Pattern {
     }
 }
 
-/// `R` is what is known of a message that was received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Envelope {
+    pub comm: u64,
+    pub from: u32,
+    pub to: u32,
+    pub tag: i32,
+}
+
+impl Envelope {
+    /// The patterns that accept it, narrowest first.
+    pub fn patterns(self) -> [Pattern; 4] {
+        let Self { comm, to, .. } = self;
+        let from = Peer(self.from as i32);
+        [(from, self.tag), (from, ANY_TAG), (Peer::ANY, self.tag), (Peer::ANY, ANY_TAG)].map(|(from, tag)| Pattern {
+            comm,
+            from,
+            to,
+            tag,
+        })
+    }
+}
+
+/// A receive that has been posted.
 #[derive(Clone, Copy)]
-pub(super) enum Fate<R> {
+pub struct Posting {
+    /// The entry of the call that posted it.
+    pub posted: End,
+    /// The return of a probe that had waited for the message.
+    pub probe: Option<End>,
+    /// True for the receive of an `MPI_Isendrecv`, whose size may be its buffer's and not its message's.
+    pub is_exchange: bool,
+}
+
+/// What became of a posted receive.
+#[derive(Clone, Copy)]
+pub enum Fate {
     Received {
         from: u32,
         tag: i32,
-        end: R,
+        bytes: u64,
+        end: End,
     },
     /// It took no message of this world.
     Cancelled,
@@ -45,42 +81,36 @@ pub(super) enum Fate<R> {
 }
 
 /// Takes receives in the order of their posting.
-pub(super) trait Outfall<P, R> {
-    fn release(&mut self, pattern: Pattern, posting: P, fate: Fate<R>);
+pub trait Outfall {
+    fn release(&mut self, pattern: Pattern, posting: Posting, fate: Fate);
 }
 
-type Slots<P, R> = VecDeque<Option<(Pattern, P, Fate<R>)>>;
+type Slots = VecDeque<Option<(Pattern, Posting, Fate)>>;
 
 /// A communicator's receives, from the oldest that is pending.
-struct Line<P, R> {
+struct Line {
     first_turn: u64,
-    slots: Slots<P, R>,
+    slots: Slots,
     pending: usize,
     most_pending: usize,
 }
 
-/// `P` is what is known of a receive when it is posted.
-pub(super) struct Postings<P, R> {
+#[derive(Default)]
+pub(super) struct Postings {
     /// A receive that has had no other beside it, as most blocking ones. It is in neither table.
-    lone: Option<(PostingId, Pattern, P)>,
+    lone: Option<(PostingId, Pattern, Posting)>,
     /// Each with its turn: its place among those of its communicator.
-    pending: FxHashMap<PostingId, (Pattern, P, u64)>,
-    lines: FxHashMap<u64, Line<P, R>>,
+    pending: FxHashMap<PostingId, (Pattern, Posting, u64)>,
+    lines: FxHashMap<u64, Line>,
     /// The slots of a line that has gone, for their memory.
-    spare: Slots<P, R>,
+    spare: Slots,
     /// The turn at which a new line starts: above all that were handed out.
     posted: u64,
 }
 
-impl<P, R> Default for Postings<P, R> {
-    fn default() -> Self {
-        Self { lone: None, pending: FxHashMap::default(), lines: FxHashMap::default(), spare: Slots::new(), posted: 0 }
-    }
-}
-
-impl<P: Copy, R: Copy> Postings<P, R> {
+impl Postings {
     #[inline]
-    pub fn post(&mut self, id: PostingId, pattern: Pattern, posting: P, out: &mut impl Outfall<P, R>) {
+    pub fn post(&mut self, id: PostingId, pattern: Pattern, posting: Posting, out: &mut impl Outfall) {
         if self.lone.is_none() && self.pending.is_empty() {
             return self.lone = Some((id, pattern, posting));
         }
@@ -96,7 +126,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
         }
     }
 
-    fn line_up(&mut self, id: PostingId, pattern: Pattern, posting: P) {
+    fn line_up(&mut self, id: PostingId, pattern: Pattern, posting: Posting) {
         let new =
             || Line { first_turn: self.posted, slots: std::mem::take(&mut self.spare), pending: 0, most_pending: 0 };
         let line = self.lines.entry(pattern.comm).or_insert_with(new);
@@ -108,7 +138,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
     }
 
     /// Puts so many receives that a pause hid behind those that were posted before it.
-    pub fn skip(&mut self, pattern: Pattern, posting: P, count: u64, out: &mut impl Outfall<P, R>) {
+    pub fn skip(&mut self, pattern: Pattern, posting: Posting, count: u64, out: &mut impl Outfall) {
         self.line_up_lone();
         self.posted += 1;
         match self.lines.get_mut(&pattern.comm) {
@@ -120,14 +150,14 @@ impl<P: Copy, R: Copy> Postings<P, R> {
         }
     }
 
-    pub fn pending(&mut self, id: PostingId) -> Option<&mut P> {
+    pub fn pending(&mut self, id: PostingId) -> Option<&mut Posting> {
         self.line_up_lone();
         self.pending.get_mut(&id).map(|(_, posting, _)| posting)
     }
 
     /// Returns whether the receive was pending.
     #[inline]
-    pub fn resolve(&mut self, id: PostingId, fate: Fate<R>, out: &mut impl Outfall<P, R>) -> bool {
+    pub fn resolve(&mut self, id: PostingId, fate: Fate, out: &mut impl Outfall) -> bool {
         if let Some((_, pattern, posting)) = self.lone.take_if(|(lone, ..)| *lone == id) {
             out.release(pattern, posting, fate);
             return true;
@@ -145,7 +175,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
     }
 
     /// Releases the receives at the front of a line that have finished.
-    fn advance(&mut self, comm: u64, out: &mut impl Outfall<P, R>) {
+    fn advance(&mut self, comm: u64, out: &mut impl Outfall) {
         let Entry::Occupied(mut entry) = self.lines.entry(comm) else { return };
         let line = entry.get_mut();
         while let Some(&slot) = line.slots.front() {
@@ -161,7 +191,7 @@ impl<P: Copy, R: Copy> Postings<P, R> {
     }
 
     /// Releases all finished receives, and gives up the pending ones.
-    pub fn drain(&mut self, out: &mut impl Outfall<P, R>) -> Vec<(Pattern, P)> {
+    pub fn drain(&mut self, out: &mut impl Outfall) -> Vec<(Pattern, Posting)> {
         self.line_up_lone();
         for (pattern, posting, fate) in self.lines.drain().flat_map(|(_, line)| line.slots).flatten() {
             out.release(pattern, posting, fate);

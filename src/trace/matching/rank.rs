@@ -1,20 +1,64 @@
-//! Follows one rank's calls, and hands their operations to the channels and the collectives.
+//! Follows one process's calls, and hands their operations to the [`Queues`].
 
 use ranktrace_model::function::{Argument, Pattern as Flow, Shape};
-use ranktrace_model::{Event, Function, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId, Unseen};
-use rustc_hash::{FxHashMap, FxHashSet};
+use ranktrace_model::{
+    Event, Function, Gap, Note, ObjectId, OpenCall, Outcome, Peer, PostingId, RequestId, SiteId, State, Unseen,
+};
+use rustc_hash::FxHashMap;
 
-use super::channels::{Envelope, Posting, Sight};
 use super::collectives::{Arrival, Membership};
-use super::dependencies::{Completion, Ending, Sink};
-use super::postings::{Fate, Pattern, Postings};
-use super::{Coverage, End, Shared};
+use super::dependencies::{Completion, Dependency, End, Ending};
+use super::postings::{Envelope, Fate, Outfall, Pattern, Posting, Postings};
+use super::threads::Threads;
 use crate::by_thread::ByThread;
+use crate::step::Participant;
 
-/// What a thread's open call has begun, and takes back if it fails.
+/// Whether a rank's messages are in the timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    Clear,
+    /// Not now, but their number may be told later.
+    Paused,
+    Lost,
+}
+
+/// Takes the ends of each rank's messages in the order in which MPI matches them.
+pub trait Queues: Outfall {
+    fn sight(&self, rank: u32) -> Sight;
+
+    /// A rank that is lost stays so.
+    fn set_sight(&mut self, rank: u32, sight: Sight);
+
+    /// Gives a send its place. Returns the serial number that [`Queues::settle_send`] needs.
+    fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64;
+
+    /// The call of a send has returned. With no `ending`, the send never happened.
+    fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>);
+
+    /// Takes back a cancelled send. If a receive was paired with it meanwhile, a like send goes in its place.
+    fn unsend(&mut self, _from: u32, _to: Peer, _: RequestId, _: SiteId, _bytes: u64) {}
+
+    /// Gives their places to the sends that a pause hid.
+    fn skip_sends(&mut self, envelope: Envelope, count: u64);
+
+    /// A receive whose posting was not seen has completed.
+    fn receive_unposted(&mut self, from: Peer, tag: i32, bytes: u64, end: End);
+
+    /// A request has ended, in a call that may have waited for it if there is a `completion`.
+    fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>);
+
+    /// A member has returned from the collective that has this number on its object.
+    fn arrive(&mut self, _: Membership, _number: u64, _: Arrival) {}
+
+    fn depend(&mut self, _: &Dependency) {}
+}
+
+/// What a thread's principal call has begun, and takes back if it fails.
 #[derive(Default)]
 struct Attempt {
-    open: Option<(Function, End)>,
+    /// As in [`End`].
+    number: u64,
+    since_ns: i64,
     /// The operations so far that get a request each.
     operations: u32,
     /// With their serial numbers, and their places among the operations.
@@ -25,125 +69,123 @@ struct Attempt {
     completed: Vec<RequestId>,
     /// It has completed a receive whose send was not seen, and may have waited for that alone.
     blinkered: bool,
-    /// The number of the first of the failed polls that are the thread's last calls.
-    polling_since: Option<u64>,
+    /// The number and the entry of the first of the failed polls that are the thread's last calls.
+    polling_since: Option<(u64, i64)>,
     /// The last probe, until a receive is posted, and its return once that has come.
     probe: Option<(Pattern, Option<End>)>,
 }
 
 pub(super) struct Rank {
     pub rank: u32,
-    pub coverage: Coverage,
-    pub postings: Postings<Posting, End>,
+    is_rank: bool,
+    pub state: State,
+    pub postings: Postings,
+    pub threads: Threads,
     objects: FxHashMap<ObjectId, Membership>,
     /// How many collectives it has entered, by the object's identity. `None` once that is not known.
     collectives: Option<FxHashMap<u64, u64>>,
     /// It has made a persistent scan or neighbourhood collective.
     has_obscure_starts: bool,
-    /// The pending receives of `MPI_Isendrecv`, of which MPICH tells no size.
-    exchanges: FxHashSet<PostingId>,
     attempts: ByThread<Attempt>,
 }
 
-pub(super) fn is_blocking(call: Function) -> bool {
+fn is_blocking(call: Function) -> bool {
     call.spec().position(Argument::NewRequest).is_none() && call.spec().shape != Shape::Start
 }
 
 /// The request of the operation at this place among a call's. Ids run from 1 to MAX and then start again.
-pub(super) fn nth_request(first: RequestId, place: u32) -> RequestId {
+fn nth_request(first: RequestId, place: u32) -> RequestId {
     RequestId((first.0 - 1 + place % RequestId::MAX) % RequestId::MAX + 1)
 }
 
 impl Rank {
-    pub fn new(rank: u32, coverage: Coverage) -> Self {
-        let (postings, objects, attempts) = Default::default();
+    pub fn new(&Participant { rank, is_rank, state, .. }: &Participant) -> Self {
+        let (postings, threads, objects, attempts) = Default::default();
         Self {
             rank,
-            coverage,
+            is_rank,
+            state,
             postings,
+            threads,
             objects,
             collectives: Some(FxHashMap::default()),
             has_obscure_starts: false,
-            exchanges: FxHashSet::default(),
             attempts,
         }
     }
 
     /// Whether its timeline goes on without its messages being matched.
-    pub fn lacks_messages<S: Sink>(&self, shared: &Shared<S>) -> bool {
-        self.collectives.is_some() && shared.channels.outlet.sight(self.rank) == Sight::Lost
+    pub fn lacks_messages(&self, queues: &impl Queues) -> bool {
+        self.is_rank && self.collectives.is_some() && queues.sight(self.rank) == Sight::Lost
     }
 
+    fn outside_calls(&self, thread: i32, ns: i64, calls: u64) -> End {
+        End {
+            rank: self.rank,
+            thread,
+            function: Function::MPI_polling,
+            site: SiteId(u32::MAX),
+            ns,
+            since_ns: ns,
+            call: 0,
+            calls,
+        }
+    }
+
+    /// `calls` is as in [`End::calls`].
     #[inline]
-    pub fn event<S: Sink>(&mut self, thread: i32, ns: i64, event: &Event, shared: &mut Shared<S>) {
-        let (rank, channels) = (self.rank, &mut shared.channels);
-        let attempt = self.attempts.or_default(thread);
-        let (site, call) = attempt.open.map_or((SiteId(u32::MAX), 0), |(_, entry)| (entry.site, entry.call));
-        let end = End { rank, thread, site, ns, call, calls: shared.calls };
-        let is_seen = channels.outlet.sight(rank) != Sight::Lost;
-        match *event {
-            Event::Enter { call, site } => {
-                shared.calls += 1;
-                attempt.open = Some((call, End { site, call: shared.calls, calls: shared.calls, ..end }));
+    pub fn event(
+        &mut self,
+        thread: i32,
+        ns: i64,
+        event: &Event,
+        call: Option<&OpenCall>,
+        calls: &mut u64,
+        queues: &mut impl Queues,
+    ) {
+        let (rank, outside) = (self.rank, self.outside_calls(thread, ns, *calls));
+        let (attempt, call) = (self.attempts.or_default(thread), call.filter(|call| call.is_principal));
+        let end = call.map_or(outside, |&OpenCall { function, site, .. }| End {
+            function,
+            site,
+            since_ns: attempt.since_ns,
+            call: attempt.number,
+            ..outside
+        });
+        let entry = call.map(|call| End { ns: call.start, calls: end.call, ..end });
+        match (*event, call) {
+            (Event::Enter { .. }, Some(call)) => {
+                *calls += 1;
+                attempt.polling_since.take_if(|_| !call.function.is_poll() && call.function != Function::MPI_polling);
+                (attempt.number, attempt.since_ns) = (*calls, attempt.polling_since.map_or(ns, |(_, since)| since));
                 (attempt.operations, attempt.blinkered) = (0, false);
             }
-            Event::Leave { call, outcome, request, .. } => {
-                let failed = outcome == Outcome::Failed;
-                let polling_since =
-                    attempt.polling_since.take().filter(|_| call.is_poll() || call == Function::MPI_polling);
-                let begun = polling_since.unwrap_or(end.call);
-                attempt.polling_since = (call == Function::MPI_polling).then_some(begun);
-                let returned = attempt.open.take().is_some() && outcome == Outcome::Returned && !attempt.blinkered;
-                let completion = returned.then_some(Completion { end, begun });
-                let ending = |place: u32| match request {
-                    Some(first) => Ending::Later(nth_request(first, place)),
-                    None => completion.filter(|_| is_blocking(call)).map_or(Ending::Unseen, Ending::In),
-                };
-                for (envelope, serial, place) in attempt.sends.drain(..) {
-                    channels.settle_send(envelope, serial, (!failed).then(|| ending(place)));
-                }
-                for posting in attempt.postings.drain(..) {
-                    if failed {
-                        self.postings.resolve(posting, Fate::Cancelled, channels);
-                    } else if call.spec().shape == Shape::Probe {
-                        // A matched probe posts its message's receive.
-                        self.postings.pending(posting).into_iter().for_each(|posting| posting.probe = Some(end));
-                    }
-                }
-                let out = &mut channels.outlet.dependencies;
-                attempt.completed.drain(..).for_each(|request| out.complete(rank, request, completion));
-                for (on, number, arrival, place) in attempt.collectives.drain(..) {
-                    if !failed {
-                        shared.collectives.arrive(on, number, Arrival { ending: ending(place), ..arrival }, out);
-                    } else if let Some(counts) = &mut self.collectives {
-                        counts.entry(on.identity).and_modify(|count| *count = number);
-                    }
-                }
-                if let Some((_, returned @ None)) = &mut attempt.probe {
-                    *returned = Some(end);
-                }
-            }
-            Event::Send { comm, to, tag, bytes } => {
-                if let (Some(comm), Some(to), true) = (self.objects.get(&comm), to.rank(), is_seen) {
+            (Event::Leave { outcome, request, .. }, Some(call)) => self.leave(call, end, outcome, request, queues),
+            (Event::Send { comm, to, tag, bytes }, _) => {
+                if let (Some(comm), Some(to), true) =
+                    (self.objects.get(&comm), to.rank(), queues.sight(rank) != Sight::Lost)
+                {
                     let envelope = Envelope { comm: comm.identity, from: rank, to, tag };
-                    attempt.sends.push((envelope, channels.send(envelope, end, bytes), attempt.operations));
+                    let serial = queues.send(envelope, end, bytes);
+                    match call {
+                        Some(_) => attempt.sends.push((envelope, serial, attempt.operations)),
+                        None => queues.settle_send(envelope, serial, Some(Ending::Unseen)),
+                    }
                 }
                 attempt.operations = attempt.operations.wrapping_add(1);
             }
-            Event::Collective { object, root, bytes } => {
+            (Event::Collective { object, root, bytes }, _) => {
                 if let (Some(&on), Some(counts)) = (self.objects.get(&object), &mut self.collectives) {
                     let count = counts.entry(on.identity).or_default();
                     let number = std::mem::replace(count, count.wrapping_add(1));
-                    if let Some((call, entry)) = attempt.open {
-                        let (is_obscure, side) =
-                            (self.has_obscure_starts && call.spec().shape == Shape::Start, on.side);
+                    if let Some(entry) = entry {
+                        let is_obscure = self.has_obscure_starts && entry.function.spec().shape == Shape::Start;
                         let arrival = Arrival {
-                            call,
                             entry,
                             ending: Ending::Unseen,
                             root,
                             has_data: bytes > 0,
-                            side,
+                            side: on.side,
                             is_obscure,
                         };
                         attempt.collectives.push((on, number, arrival, attempt.operations));
@@ -151,43 +193,40 @@ impl Rank {
                 }
                 attempt.operations = attempt.operations.wrapping_add(1);
             }
-            Event::Put { .. } | Event::Get { .. } => attempt.operations = attempt.operations.wrapping_add(1),
-            Event::Probe { comm, from, tag } => {
+            (Event::Put { .. } | Event::Get { .. }, Some(_)) => attempt.operations = attempt.operations.wrapping_add(1),
+            (Event::Probe { comm, from, tag }, _) => {
                 let pattern = |comm: &Membership| Pattern { comm: comm.identity, from, to: rank, tag };
                 attempt.probe = self.objects.get(&comm).map(|comm| (pattern(comm), None));
             }
-            Event::Post { comm, from, tag, posting } => {
-                let Some(comm) = self.objects.get(&comm).filter(|_| is_seen) else { return };
+            (Event::Post { comm, from, tag, posting }, _) => {
+                let Some(comm) = self.objects.get(&comm).filter(|_| queues.sight(rank) != Sight::Lost) else { return };
                 let pattern = Pattern { comm: comm.identity, from, to: rank, tag };
                 let probe = attempt.probe.take().filter(|&(probe, _)| pattern.follows(probe)).and_then(|(_, end)| end);
                 // MPE tells of a nonblocking receive only when it completes.
-                let is_posting = |call: Function| call.spec().shape != Shape::Complete;
-                let entry = attempt.open.filter(|&(call, _)| is_posting(call)).map(|(_, entry)| entry);
-                let posted = entry.unwrap_or(End { call: 0, ..end });
-                self.postings.post(posting, pattern, Posting { posted, probe, room: 0 }, channels);
-                attempt.postings.extend(attempt.open.map(|_| posting));
-                let is_exchange = |call: Function| call.spec().position(Argument::Dest).is_some() && !is_blocking(call);
-                if attempt.open.is_some_and(|(call, _)| is_exchange(call)) {
-                    self.exchanges.insert(posting);
+                let entry = entry.filter(|entry| entry.function.spec().shape != Shape::Complete);
+                let is_exchange = entry
+                    .is_some_and(|entry| entry.function.spec().has(Argument::Dest) && !is_blocking(entry.function));
+                self.postings.post(
+                    posting,
+                    pattern,
+                    Posting { posted: entry.unwrap_or(outside), probe, is_exchange },
+                    queues,
+                );
+                attempt.postings.extend(call.map(|_| posting));
+            }
+            (Event::Receive { posting, from, tag, bytes }, _) => {
+                attempt.blinkered |= from.rank().is_none_or(|from| queues.sight(from) != Sight::Clear);
+                let fate = from.rank().map_or(Fate::Cancelled, |from| Fate::Received { from, tag, bytes, end });
+                if !self.postings.resolve(posting, fate, queues) && from != Peer::OUTSIDE {
+                    queues.receive_unposted(from, tag, bytes, end);
                 }
             }
-            Event::Receive { posting, from, tag, bytes } => {
-                if !self.exchanges.is_empty() && self.exchanges.remove(&posting) {
-                    self.postings.pending(posting).into_iter().for_each(|posting| posting.room = bytes);
-                }
-                attempt.blinkered |= from.rank().is_none_or(|from| channels.outlet.sight(from) != Sight::Clear);
-                let fate = from.rank().map_or(Fate::Cancelled, |from| Fate::Received { from, tag, end });
-                if !self.postings.resolve(posting, fate, channels) && from != Peer::OUTSIDE {
-                    channels.outlet.miss_send(&end);
-                }
+            (Event::Withdrawn { posting, cancelled }, _) => {
+                self.postings.resolve(posting, if cancelled { Fate::Cancelled } else { Fate::Unseen }, queues);
             }
-            Event::Withdrawn { posting, cancelled } => {
-                self.exchanges.remove(&posting);
-                self.postings.resolve(posting, if cancelled { Fate::Cancelled } else { Fate::Unseen }, channels);
-            }
-            Event::Completed { request, freed: false } if attempt.open.is_some() => attempt.completed.push(request),
-            Event::Completed { request, .. } => channels.outlet.dependencies.complete(rank, request, None),
-            Event::Freed { object } => {
+            (Event::Completed { request, freed: false }, Some(_)) => attempt.completed.push(request),
+            (Event::Completed { request, .. }, _) => queues.complete(rank, request, None),
+            (Event::Freed { object }, _) => {
                 if let Some((on, counts)) = self.objects.remove(&object).zip(self.collectives.as_mut()) {
                     counts.remove(&on.identity);
                 }
@@ -196,7 +235,50 @@ impl Rank {
         }
     }
 
-    pub fn note<S: Sink>(&mut self, thread: i32, ns: i64, note: &Note, shared: &mut Shared<S>) {
+    /// If there is a `request`, the call's operations go on as that request and the next ones.
+    #[inline]
+    fn leave(
+        &mut self,
+        call: &OpenCall,
+        end: End,
+        outcome: Outcome,
+        request: Option<RequestId>,
+        queues: &mut impl Queues,
+    ) {
+        let (attempt, failed) = (self.attempts.or_default(end.thread), outcome == Outcome::Failed);
+        let begun = attempt.polling_since.map_or(end.call, |(number, _)| number);
+        attempt.polling_since = (call.function == Function::MPI_polling).then_some((begun, end.since_ns));
+        let completion = (outcome == Outcome::Returned && !attempt.blinkered).then_some(Completion { end, begun });
+        let ending = |place: u32| match request {
+            Some(first) => Ending::Later(nth_request(first, place)),
+            None => completion.filter(|_| is_blocking(call.function)).map_or(Ending::Unseen, Ending::In),
+        };
+        for (envelope, serial, place) in attempt.sends.drain(..) {
+            queues.settle_send(envelope, serial, (!failed).then(|| ending(place)));
+        }
+        for posting in attempt.postings.drain(..) {
+            if failed {
+                self.postings.resolve(posting, Fate::Cancelled, queues);
+            } else if call.function.spec().shape == Shape::Probe {
+                // A matched probe posts its message's receive.
+                self.postings.pending(posting).into_iter().for_each(|posting| posting.probe = Some(end));
+            }
+        }
+        attempt.completed.drain(..).for_each(|request| queues.complete(end.rank, request, completion));
+        for (on, number, arrival, place) in attempt.collectives.drain(..) {
+            if !failed {
+                queues.arrive(on, number, Arrival { ending: ending(place), ..arrival });
+            } else if let Some(counts) = &mut self.collectives {
+                counts.entry(on.identity).and_modify(|count| *count = number);
+            }
+        }
+        if let Some((_, returned @ None)) = &mut attempt.probe {
+            *returned = Some(end);
+        }
+        self.threads.leave(call, end).inspect(|dependency| queues.depend(dependency));
+    }
+
+    pub fn note(&mut self, thread: i32, ns: i64, note: &Note, calls: &mut u64, queues: &mut impl Queues) {
         match *note {
             Note::Object(ref object) => drop(self.objects.insert(object.id, object.into())),
             Note::Site(ref site) => {
@@ -204,54 +286,55 @@ impl Rank {
                 let flows = [Flow::Scan, Flow::NeighborGather, Flow::NeighborAlltoall].map(Shape::Collective);
                 self.has_obscure_starts |= spec.persistent && flows.contains(&spec.shape);
             }
-            Note::Unsent { request, site, to, bytes } => shared.channels.unsend(self.rank, to, request, site, bytes),
+            Note::Unsent { request, site, to, bytes } => queues.unsend(self.rank, to, request, site, bytes),
             Note::Gap(Gap::Paused) => {
-                shared.channels.set_sight(self.rank, Sight::Paused);
+                queues.set_sight(self.rank, Sight::Paused);
                 self.attempts.values_mut().for_each(|attempt| (attempt.polling_since, attempt.probe) = (None, None));
             }
-            Note::Resumed(ref unseen) => {
-                let end = End { rank: self.rank, thread, site: SiteId(u32::MAX), ns, call: 0, calls: shared.calls };
-                self.resume(unseen, end, shared);
-            }
-            Note::Gap(Gap::Messages) => self.lose_messages(shared),
+            Note::Resumed(ref unseen) => self.resume(unseen, self.outside_calls(thread, ns, *calls), queues),
+            Note::Gap(Gap::Messages) => self.lose_messages(queues),
             // Nobody knows how much went by, so nothing later can be paired either.
             Note::Gap(_) => {
-                self.lose_messages(shared);
+                self.lose_messages(queues);
                 self.collectives = None;
             }
-            Note::ThreadEnd if self.attempts.get(thread).is_some_and(|attempt| attempt.sends.is_empty()) => {
-                self.attempts.remove(thread);
+            Note::ThreadEnd => {
+                *calls += 1;
+                self.threads.last_ended = Some(End { call: *calls, ..self.outside_calls(thread, ns, *calls) });
+                if self.attempts.get(thread).is_some_and(|attempt| attempt.sends.is_empty()) {
+                    self.attempts.remove(thread);
+                }
             }
             _ => {}
         }
     }
 
-    fn lose_messages<S: Sink>(&mut self, shared: &mut Shared<S>) {
-        self.postings.drain(&mut shared.channels);
-        shared.channels.set_sight(self.rank, Sight::Lost);
+    fn lose_messages(&mut self, queues: &mut impl Queues) {
+        self.postings.drain(queues);
+        queues.set_sight(self.rank, Sight::Lost);
     }
 
-    fn resume<S: Sink>(&mut self, unseen: &Unseen, now: End, shared: &mut Shared<S>) {
+    fn resume(&mut self, unseen: &Unseen, now: End, queues: &mut impl Queues) {
         if let Some(counts) = &mut self.collectives {
             for &(identity, missed) in &unseen.collectives {
                 let count = counts.entry(identity).or_default();
                 *count = count.wrapping_add(missed);
             }
         }
-        let Some(mail) = unseen.mail.as_ref().filter(|_| shared.channels.outlet.sight(self.rank) != Sight::Lost) else {
-            return self.lose_messages(shared);
+        let Some(mail) = unseen.mail.as_ref().filter(|_| queues.sight(self.rank) != Sight::Lost) else {
+            return self.lose_messages(queues);
         };
-        shared.channels.set_sight(self.rank, Sight::Clear);
+        queues.set_sight(self.rank, Sight::Clear);
         for mail in mail {
             let (Some(peer), comm, tag) = (mail.peer.rank(), mail.comm, mail.tag) else { continue };
-            shared.channels.skip(Envelope { comm, from: self.rank, to: peer, tag }, mail.sent, 0);
+            queues.skip_sends(Envelope { comm, from: self.rank, to: peer, tag }, mail.sent);
             if mail.received > 0 {
                 let pattern = Pattern { comm, from: mail.peer, to: self.rank, tag };
                 self.postings.skip(
                     pattern,
-                    Posting { posted: now, probe: None, room: 0 },
+                    Posting { posted: now, probe: None, is_exchange: false },
                     mail.received,
-                    &mut shared.channels,
+                    queues,
                 );
             }
         }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Fault, FileFault};
-use crate::file::{Progress, Source, TraceFile};
+use crate::file::{FileReader, Progress, TraceFile};
 use crate::run::Run;
 
 /// Leaves room for times since 1970, and fits nanoseconds in 63 bits.
@@ -44,7 +44,7 @@ struct Ids {
 struct Lane<'a> {
     file: &'a TraceFile,
     index: usize,
-    reader: Option<Reader<Source<'a>>>,
+    reader: Option<Reader<FileReader<'a>>>,
     shift: f64,
     ids: FxHashMap<i32, Ids>,
     /// For a file with no table: the intercommunicator whose groups the next COMMEVTs name.

@@ -10,9 +10,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ranktrace_collector::{Leftover, Recovered, Unusable, first_block, rings};
-use ranktrace_model::snapshot::Sealed;
-use ranktrace_model::{Note, Process, State};
+use ranktrace_collector::{Leftover, Recovered, Unusable};
+use ranktrace_formats::first_block::{self, StoredSnapshot};
+use ranktrace_model::{Process, State};
+use ranktrace_ring::file as rings;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 
 use crate::error::{Fault, FileFault};
@@ -64,7 +65,7 @@ fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: 
     if Leftover::state(rings)? != process.state {
         process.state = State::Stopped;
     }
-    let snapshot = Sealed::new(&heading.snapshot.clone().unwrap_or_default());
+    let snapshot = heading.snapshot.clone().and_then(|snapshot| StoredSnapshot::new(snapshot, 0)).unwrap_or_default();
     let head = first_block::encode(process, file.preamble.max_thread_count, snapshot);
     Ok(Patch { head, cut: file.bytes, tail: Vec::new(), source })
 }
@@ -121,11 +122,8 @@ pub fn note_exit(path: &Path, child: u32) -> Option<()> {
 }
 
 fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
-    let last_usage = |offset| {
-        let notes = snapshots::notes_from(file, offset);
-        notes.filter(|note| matches!(note, Note::Usage(_))).last().map(|note| note.to_bytes())
-    };
-    let recovered = ranktrace_collector::recover(&Leftover::read(rings)?, &heading.process, last_usage)?;
+    let notes_from = |offset| snapshots::notes_from(file, offset);
+    let recovered = ranktrace_collector::recover(&Leftover::read(rings)?, &heading.process, notes_from)?;
     if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
 }
 

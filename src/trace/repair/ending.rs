@@ -1,14 +1,13 @@
 //! The records that a file lacks before its ENDLOG.
 
 use clog2::{Body, Record};
-use ranktrace_formats::plain;
-use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Note};
+use ranktrace_formats::{mpe, plain};
+use ranktrace_model::Note;
 
 use super::survey::Survey;
 use crate::file::TraceFile;
 use crate::run::Member;
-use crate::timeline::CUT;
+use crate::step::CUT;
 
 /// In order of time. Empty if the file lacks none.
 pub(super) fn records(file: &TraceFile, members: &[&Member], survey: &Survey) -> Vec<Record> {
@@ -18,7 +17,7 @@ pub(super) fn records(file: &TraceFile, members: &[&Member], survey: &Survey) ->
         return records;
     }
     // MPE's open states stay open. It loses what it had buffered, so they are not where its process was.
-    let body = super::mpe_cut(!file.preamble.finalized && file.preamble.table_offset == 0);
+    let body = mpe::cut_mark(!file.preamble.finalized && file.preamble.table_offset == 0);
     let last = survey.last.unwrap_or(Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
     survey.cut.then_some(Record { icomm: 0, thread: 0, body, ..last }).into_iter().collect()
 }
@@ -30,12 +29,7 @@ fn of_process(member: &Member, survey: &Survey) -> Vec<Record> {
     let time = plain::seconds(last_sign.saturating_sub(header.origin_ns).max(survey.latest_ns));
     let mut records = Vec::new();
     let mut write = |thread, body: Body| records.push(Record { time, icomm: 0, rank, thread, body });
-    let calls = survey
-        .open
-        .range((rank, i32::MIN)..=(rank, i32::MAX))
-        .map(|(&(_, thread), &call)| (thread, Event::left_open(call)));
-    let regions = survey.phases.get(&rank).into_iter().flat_map(|phases| phases.for_all_open(Act::Abandon));
-    for (at, (thread, event)) in calls.chain(regions.map(|(thread, mark)| (thread, Event::Mark(mark)))).enumerate() {
+    for (at, &(thread, event)) in survey.closing.get(&rank).into_iter().flatten().enumerate() {
         if at == 0 {
             // The last good record may be the first half of a late event, and would put ours back in time.
             write(thread, plain::earlier(0));
@@ -43,7 +37,7 @@ fn of_process(member: &Member, survey: &Survey) -> Vec<Record> {
         plain::encode(&event, |body| write(thread, body));
     }
     if survey.cut {
-        plain::encode_note(&Note::Gap(CUT).to_bytes()).for_each(|body| write(0, body));
+        plain::encode_note(&Note::Gap(CUT)).for_each(|body| write(0, body));
     }
     records
 }

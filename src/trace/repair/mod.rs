@@ -14,9 +14,6 @@ use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::mpe;
-use clog2::{Body, ConstDef, Text};
-use ranktrace_model::marks::Act;
 use ranktrace_model::{Process, State};
 
 use crate::catalog::Catalog;
@@ -24,7 +21,7 @@ use crate::error::Fault;
 use crate::file::{Silent, TraceFile};
 use crate::header::{self, Head};
 use crate::run::{Member, Run};
-use crate::{liveness, recovery, timeline};
+use crate::{liveness, mpe, recovery, timeline};
 use patch::Patch;
 use survey::Survey;
 
@@ -62,11 +59,6 @@ pub enum Refusal {
     Write(io::Error),
 }
 
-/// Marks where one of MPE's files was cut. Its value is 1 if the process died before it had closed the file.
-pub fn mpe_cut(died: bool) -> Body {
-    Body::ConstDef(ConstDef { event: -201, value: died.into(), name: Text::new("RANKTRACE_CUT") })
-}
-
 /// Whether a process on another host wrote the file. Only there can its last events be recovered, and only there can a
 /// suspended process be told from a dead one. Merged files and MPE's belong to no host.
 pub fn is_of_another_host(path: &Path) -> bool {
@@ -97,8 +89,7 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
         recovered,
         unused_rings,
         cut_at: survey.cut.then_some(survey.end),
-        closed: survey.open.len()
-            + survey.phases.values().map(|one| one.for_all_open(Act::Abandon).len()).sum::<usize>(),
+        closed: survey.closing.values().map(Vec::len).sum(),
         padded: patch.only_pads(),
         table: survey.table_is_lost,
         original: None,

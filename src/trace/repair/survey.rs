@@ -1,16 +1,15 @@
 //! One pass over a file's good records: where they end, and what is unfinished there.
 
-use std::collections::BTreeMap;
-
 use clog2::{Body, CommEntry, Error, Record};
-use ranktrace_formats::plain::{self, Decoder, Item};
-use ranktrace_model::marks::Phases;
-use ranktrace_model::{Event, Function, Note};
+use ranktrace_formats::{Decoder, Item, plain};
+use ranktrace_model::marks::Act;
+use ranktrace_model::{Event, Note};
 use rustc_hash::FxHashMap;
 
 use super::table::Communicators;
 use crate::error::Fault;
 use crate::file::{Silent, TraceFile};
+use crate::pairing::Pairing;
 use crate::run::Member;
 
 pub(super) struct Survey {
@@ -24,10 +23,8 @@ pub(super) struct Survey {
     pub last: Option<Record>,
     /// In files of ours: the latest time of any event or note, in nanoseconds.
     pub latest_ns: i64,
-    /// In files of ours: the open calls, by row and thread.
-    pub open: BTreeMap<(i32, i32), Function>,
-    /// In files of ours: the open regions, by row.
-    pub phases: FxHashMap<i32, Phases>,
+    /// In files of ours: the events that end the open calls and regions, by row and each with its thread.
+    pub closing: FxHashMap<i32, Vec<(i32, Event)>>,
     /// The file's own, unless that is lost.
     pub table: Vec<CommEntry>,
     pub table_is_lost: bool,
@@ -37,11 +34,11 @@ impl Survey {
     /// `members` is empty for MPE's files. `damage` is where their reader gave up, if it did.
     pub fn of(file: &TraceFile, members: &[&Member], damage: Option<u64>) -> Result<Self, Fault> {
         let mut reader = file.reader(1, &Silent)?;
-        let mut decoders: FxHashMap<_, _> = members.iter().map(|member| (member.row, Decoder::default())).collect();
+        let mut rows: FxHashMap<i32, (Decoder, Pairing)> =
+            members.iter().map(|member| (member.row, Default::default())).collect();
         let only_row = members.first().filter(|_| !file.preamble.finalized).map(|member| member.row);
         let mut communicators = Communicators::new(file.preamble.finalized);
-        let (mut last, mut latest_ns, mut open) = (None, i64::MIN, BTreeMap::new());
-        let mut phases = FxHashMap::<i32, Phases>::default();
+        let (mut last, mut latest_ns) = (None, i64::MIN);
         let (end, cut, beyond) = loop {
             let offset = reader.offset();
             let after_header = offset + Record::HEADER_SIZE as u64;
@@ -58,29 +55,26 @@ impl Survey {
                 break (offset, true, offset);
             }
             last = Some(record);
-            let row = only_row.unwrap_or(record.rank);
-            match decoders.get_mut(&row).map(|decoder| decoder.decode(&record)) {
-                Some(Ok(Some(Item::Note(_, note)))) if !note.is_timed() => {}
-                Some(Ok(Some(item))) => {
-                    latest_ns = latest_ns.max(plain::nanoseconds(record.time));
-                    match item {
-                        Item::Event(_, Event::Enter { call, .. }) => drop(open.insert((row, record.thread), call)),
-                        Item::Event(_, Event::Leave { .. }) => drop(open.remove(&(row, record.thread))),
-                        Item::Event(ns, Event::Mark(mark)) => {
-                            phases.entry(row).or_default().mark(record.thread, ns, &mark);
-                        }
-                        Item::Note(_, note) => {
-                            if let Note::Label(label) = *note {
-                                phases.entry(row).or_default().define(&label);
-                            }
-                        }
+            let Some((decoder, pairing)) = rows.get_mut(&only_row.unwrap_or(record.rank)) else {
+                communicators.take(&record);
+                continue;
+            };
+            for item in std::iter::successors(decoder.decode(&record).ok().flatten(), |_| decoder.more()) {
+                match item {
+                    Item::Event(ns, event) => drop(pairing.take(record.thread, ns, event, |_, _| {})),
+                    Item::Note(_, note) => match *note {
+                        Note::Label(label) => drop(pairing.define(&label)),
+                        _ if !note.is_timed() => continue,
                         _ => {}
-                    }
+                    },
                 }
-                Some(_) => {}
-                None => communicators.take(&record),
+                latest_ns = latest_ns.max(plain::nanoseconds(record.time));
             }
         };
+        let closing = rows.into_iter().map(|(row, (_, pairing))| {
+            (row, pairing.closing(Act::Abandon).into_iter().map(|(thread, event, _)| (thread, event)).collect())
+        });
+
         let stored = match reader.table() {
             Err(Error::Io(error)) => return Err(error.into()),
             stored => stored.unwrap_or_default(),
@@ -90,6 +84,6 @@ impl Survey {
             [] => (true, communicators.table()),
             _ => (stored.first().is_none_or(|entry| entry.id != 0), vec![plain::world_entry()]),
         };
-        Ok(Self { end, cut, beyond, last, latest_ns, open, phases, table, table_is_lost })
+        Ok(Self { end, cut, beyond, last, latest_ns, closing: closing.collect(), table, table_is_lost })
     }
 }

@@ -22,8 +22,9 @@ fn record(thread: i32, body: Body) -> Record {
 /// The last rank of a world has entered a call on its last thread. The file ends after that, or with its block.
 fn start_of_file(preamble: &Preamble, size: u32, ends_block: bool) -> Vec<u8> {
     let world = Some(World { rank: size - 1, size, ..World::default() });
-    let header = Note::Process(Box::new(Process { world, state: State::Aborted, ..Process::default() })).to_bytes();
+    let header = Note::Process(Box::new(Process { world, state: State::Aborted, ..Process::default() }));
     let mut bodies: Vec<_> = [plain::declare_row(0)].into_iter().chain(plain::encode_note(&header)).collect();
+    bodies.extend(plain::encode_note(&Note::Function(Function::MPI_Barrier.definition())));
     plain::encode(&Event::Enter { call: Function::MPI_Barrier, site: SiteId(0) }, |body| bodies.push(body));
     bodies.extend(ends_block.then_some(Body::EndBlock));
     let (mut packer, mut bytes) = (Packer::new(&Preamble::default()).unwrap(), preamble.encode().to_vec());
@@ -82,7 +83,7 @@ fn a_table_with_too_many_rows_is_damage() {
 
 #[test]
 fn a_note_that_never_ends_is_damage() {
-    let middle = plain::encode_note(&[1; 3 * plain::PIECE_BYTES]).nth(1).unwrap();
+    let middle = plain::encode_stored([1; 3 * plain::PIECE_BYTES]).nth(1).unwrap();
     let (mut packer, mut block) = (Packer::new(&Preamble::default()).unwrap(), Vec::new());
     [middle; 1023].into_iter().chain([Body::EndBlock]).for_each(|body| packer.pack(&record(0, body), &mut block));
     let scratch = Scratch::new();

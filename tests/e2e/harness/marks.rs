@@ -1,8 +1,11 @@
 //! What a trace says of a program's own regions, markers and counters.
 
+use std::collections::BTreeMap;
+
 use ranktrace_analysis::{Observer, Report};
-use ranktrace_trace::calls::{Edge, Mark, Participant};
-use ranktrace_trace::{Catalog, Focus, Silent};
+use ranktrace_model::Event;
+use ranktrace_trace::regions::Annotation;
+use ranktrace_trace::{Catalog, Focus, Item, Participant, Silent, Step};
 use serde_json::Value;
 
 use super::{Trace, root};
@@ -16,6 +19,8 @@ struct Listener {
     rank: u32,
     ranks: Vec<u32>,
     heard: Vec<String>,
+    /// By process and thread: the places in `heard` of the starts of open regions, whose names come with their ends.
+    starts: BTreeMap<(usize, i32), Vec<usize>>,
 }
 
 impl Observer for Listener {
@@ -23,15 +28,28 @@ impl Observer for Listener {
         self.ranks = all.iter().map(|one| one.rank).collect();
     }
 
-    fn mark(&mut self, &Mark { process, edge, name, text, value, .. }: &Mark) {
-        let sign = match edge {
-            Edge::Start => '+',
-            Edge::End => '-',
-            Edge::Solo => '!',
-        };
-        let text = value.map_or(text.to_owned(), |value| value.to_string());
-        if self.ranks[process] == self.rank {
-            self.heard.push(format!("{sign}{name}{}{text}", if text.is_empty() { "" } else { ": " }));
+    fn step(&mut self, &Step { process, thread, ref item, .. }: &Step) {
+        if matches!(item, Item::Event(_, Event::Mark(mark), _) if mark.act.opens()) && self.ranks[process] == self.rank
+        {
+            self.starts.entry((process, thread)).or_default().push(self.heard.len());
+            self.heard.push(String::new());
+        }
+    }
+
+    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+        if self.ranks[process] != self.rank {
+            return;
+        }
+        let line =
+            |sign, name: &str, text: &str| format!("{sign}{name}{}{text}", if text.is_empty() { "" } else { ": " });
+        match annotation {
+            Annotation::Marker { name, text, .. } => self.heard.push(line('!', name, text)),
+            Annotation::Counter { name, value, .. } => self.heard.push(line('!', name, &value.to_string())),
+            Annotation::Region(span) => {
+                let start = self.starts.entry((process, thread)).or_default().pop().unwrap();
+                self.heard[start] = line('+', span.name, span.texts[0]);
+                self.heard.push(line('-', span.name, if span.is_abandoned { "never ended" } else { span.texts[1] }));
+            }
         }
     }
 }
@@ -51,7 +69,7 @@ impl Trace {
     /// The directory and the merged file must agree.
     pub fn marks(&self, rank: u32) -> Vec<String> {
         let [heard, merged] = ["ranktrace.out", "merged.clog2"].map(|trace| {
-            let mut listener = Listener { rank, ranks: Vec::new(), heard: Vec::new() };
+            let mut listener = Listener { rank, ranks: Vec::new(), heard: Vec::new(), starts: BTreeMap::new() };
             let catalog = Catalog::open(&[self.scratch.path(trace)]).unwrap();
             Report::of_part(&catalog.runs[0], &Focus::default(), &Silent, &mut listener);
             listener.heard

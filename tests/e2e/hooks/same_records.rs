@@ -8,7 +8,7 @@ use std::path::Path;
 
 use clog2::Reader;
 use object::{Object, ObjectSymbol};
-use ranktrace_formats::plain::{Decoder, Item};
+use ranktrace_formats::{Decoder, Item};
 use ranktrace_model::{Event, Function, SiteId};
 
 use super::shared_library;
@@ -51,7 +51,12 @@ fn records(file: &Path) -> (Vec<Event>, BTreeMap<SiteId, u32>) {
         match event {
             Event::Enter { call: Function::MPI_polling, .. } | Event::Leave { call: Function::MPI_polling, .. } => {}
             Event::Polled { site, count, .. } => *polls.entry(site).or_default() += count,
-            _ => events.extend([event].into_iter().chain(decoder.take_joined())),
+            _ => {
+                events.push(event);
+                if let Some(Item::Event(_, joined)) = decoder.more() {
+                    events.push(joined);
+                }
+            }
         }
     }
     (events, polls)

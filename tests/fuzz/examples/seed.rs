@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use clog2::{Body, Preamble, Reader, Record, Writer};
 use ranktrace_collector::Leftover;
-use ranktrace_formats::plain::{self, Decoder, Item};
+use ranktrace_formats::{Decoder, Item, plain};
 use ranktrace_fuzz::{rings, traces};
 use ranktrace_model::{Note, Process};
+
+
 
 
 
@@ -36,7 +38,7 @@ fn leftover(records: &[Record]) -> Option<(Process, Leftover)> {
     let mut decoder = Decoder::default();
     let Item::Note(_, note) = records.iter().find_map(|record| decoder.decode(record).ok()?)? else { return None };
     let Note::Process(process) = *note else { return None };
-    let file = File::open(ranktrace_collector::rings::path(process.rings?)).ok()?;
+    let file = File::open(ranktrace_ring::file::path(process.rings?)).ok()?;
     Some((*process, Leftover::read(&file).ok()?))
 }
 

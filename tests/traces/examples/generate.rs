@@ -55,7 +55,7 @@ impl Rank {
     }
 
     fn note(&mut self, note: Note) -> Result<(), clog2::Error> {
-        self.write(0, plain::encode_note(&note.to_bytes()))
+        self.write(0, plain::encode_note(&note))
     }
 
     fn call(
@@ -116,8 +116,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             remote: None,
         }))?;
         for (id, call) in (0..).zip(CALLS) {
+            out.note(Note::Function(call.definition()))?;
             out.write(0, [plain::define_state(call, "")])?;
-            out.note(Note::Site(Site { id: SiteId(id), call, frames: Vec::new() }))?;
+            out.note(Note::Site(Site { id: SiteId(id), call, stack: Default::default() }))?;
         }
 
         out.call(Function::MPI_Init, [0, START_NS], &[], &[])?;

@@ -10,7 +10,7 @@ mod stage;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use ranktrace_model::{Frame, Function, Module, State};
+use ranktrace_model::{Function, Module, State};
 
 use stage::{ANY, Actor};
 
@@ -26,7 +26,7 @@ fn main() {
     let modified_ns = file.modified().unwrap().duration_since(std::time::UNIX_EPOCH).unwrap().as_nanos() as i64;
     let module =
         Module { path: program.as_os_str().as_bytes().into(), size: file.len(), modified_ns, ..Module::default() };
-    let frames: Vec<_> = (1..=8).map(|depth| Frame { module: Some(0), address: 0x40000 + 0x1000 * depth }).collect();
+    let frames: Vec<_> = (1..=8).map(|depth| crate::build::native(0, 0x40000 + 0x1000 * depth)).collect();
     let first = Actor::rank(0, size as usize);
     for rank in 0..size {
         let mut actor = first.clone();
@@ -49,8 +49,8 @@ fn main() {
         }
         .ends(State::Killed, 10_000);
         let Actor { mut recorded, mut snapshot, .. } = actor;
-        snapshot.sites.iter_mut().for_each(|site| site.frames = frames.clone());
-        snapshot.modules.push(module.clone());
+        snapshot.sites.iter_mut().for_each(|site| site.stack = snapshot.stacks.intern(&frames));
+        snapshot.stacks.add_module(&module);
         recorded.snapshot = Some(snapshot);
         recorded.header.host = format!("node{}", rank / RANKS_PER_HOST);
         recorded.header.boot_id = recorded.header.host.clone();

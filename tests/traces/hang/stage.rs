@@ -101,7 +101,7 @@ impl Actor {
 
     fn site(&mut self, call: Function) -> SiteId {
         let id = SiteId(self.snapshot.sites.len() as u32);
-        self.snapshot.sites.push(Site { id, call, frames: Vec::new() });
+        self.snapshot.sites.push(Site { id, call, stack: Default::default() });
         id
     }
 
@@ -202,7 +202,7 @@ impl Actor {
         let (site, size) = (self.site(call), has_size.then_some(self.bytes as u32));
         let state = &mut self.snapshot.objects[self.object];
         state.collectives += 1;
-        state.recent.push(Collective { call, site, root: root.map_or(Peer::NONE, Peer), size });
+        state.recent.push(Collective { site, root: root.map_or(Peer::NONE, Peer), size });
         state.recent.drain(..state.recent.len().saturating_sub(4));
         self.leave(call)
     }

@@ -83,12 +83,19 @@ impl Writer<'_> {
     fn frame(&mut self, name: &'static str) -> Frame {
         let id = self.modules.iter().position(|known| *known == name).unwrap_or_else(|| {
             let (id, path) = (self.modules.len() as u32, format!("/home/ada/absent/{name}").into());
-            self.recorded
-                .note(self.us, Note::Module(Module { id, path, build_id: vec![self.job.build], ..Module::default() }));
+            self.recorded.note(
+                self.us,
+                Note::Module(Module {
+                    id: ranktrace_model::ModuleId(id),
+                    path,
+                    build_id: vec![self.job.build],
+                    ..Module::default()
+                }),
+            );
             self.modules.push(name);
             id as usize
         });
-        Frame { module: Some(id as u32), address: self.job.address }
+        crate::build::native(id as u32, self.job.address)
     }
 
     fn site(&mut self, call: Function, name: &'static str) -> SiteId {
@@ -169,7 +176,8 @@ impl Job {
         }
         out.recorded.records.sort_by(|a, b| a.time.total_cmp(&b.time));
         (out.us, out.recorded.thread) = (end, 0);
-        let mut usage = self.usage(number, out.frame("solve"), reduce, spinning);
+        let Frame::Native { module, offset } = out.frame("solve") else { unreachable!() };
+        let mut usage = self.usage(number, crate::build::sample(module.0, offset), reduce, spinning);
         usage.resources.real_ns = 1000 * end as u64 + if number + 1 == size { self.startup * MS } else { 0 };
         out.recorded.note(end, Note::Usage(Box::new(usage)));
         let header = &mut out.recorded.header;
@@ -178,7 +186,7 @@ impl Job {
         out.recorded
     }
 
-    fn usage(&self, number: u32, hot: Frame, reduce: Option<SiteId>, spinning: u64) -> Usage {
+    fn usage(&self, number: u32, hot: StackId, reduce: Option<SiteId>, spinning: u64) -> Usage {
         let work = self.work[number as usize];
         let resources = Resources {
             real_ns: (work + spinning + self.asleep + self.preempted) * MS,

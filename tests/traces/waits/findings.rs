@@ -32,11 +32,18 @@ fn sample(rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
 fn sample_after(site: SiteId, rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
     let mut usage = Usage { cpus: vec![cpu], ..sampled() };
     let tally = usage.tallies.entry((Some(0), Region::Between(Some(site), Some(SiteId(1))))).or_default();
-    tally.samples.insert(Frame { module: Some(0), address: 16 }, samples);
+    tally.samples.insert(crate::build::sample(0, 16), samples);
     let ns = preempted_ms * 1_000_000;
     tally.add_kernel(KernelGroup::Preempted, KernelTime { count: 1, own_ns: ns, inclusive_ns: ns });
     let end = (rank.header.heartbeat_ns - rank.header.started_ns) / 1000;
-    rank.note(end, Note::Module(Module { id: 0, path: "/absent/libsolve.so".into(), ..Module::default() }));
+    rank.note(
+        end,
+        Note::Module(Module {
+            id: ranktrace_model::ModuleId(0),
+            path: "/absent/libsolve.so".into(),
+            ..Module::default()
+        }),
+    );
     rank.note(end, Note::Usage(Box::new(usage)));
 }
 
@@ -69,7 +76,7 @@ fn the_others_time_in_a_function_counts_though_they_run_it_between_other_calls()
 fn a_findings_table_is_about_the_place_that_it_names() {
     // Rank 1 runs one library after the same wrapper from two callers: 300 ms against 100, and 200 ms against 100.
     let mut play = Play::new(2);
-    let path = |caller| [7, caller].map(|address| Frame { module: None, address });
+    let path = |caller| [7, caller].map(|address| crate::build::native(u32::MAX, address));
     for _ in 0..10 {
         for (caller, work) in [(1, [10, 30]), (2, [10, 20])] {
             let end = play.now[0] + work[1] * MS + 1;

@@ -98,10 +98,11 @@ proptest! {
         // A run of failed polls is one call with the poll that ends it.
         let (mut calls, mut entered) = (Vec::new(), BTreeMap::new());
         let _ = ranktrace_trace::timeline::walk(&run, &Silent, |step| {
-            use ranktrace_formats::plain::Item; use ranktrace_model::Event;
+            use ranktrace_model::Event;
+            use ranktrace_trace::Item;
             match step.item {
-                Item::Event(ns, Event::Enter { .. }) => _ = entered.entry(step.process).or_insert(ns),
-                Item::Event(ns, Event::Leave { call, .. }) if call != Function::MPI_polling => {
+                Item::Event(ns, Event::Enter { .. }, _) => _ = entered.entry(step.process).or_insert(ns),
+                Item::Event(ns, Event::Leave { call, .. }, _) if call != Function::MPI_polling => {
                     calls.push((step.process as u32, entered.remove(&step.process).unwrap(), ns));
                 }
                 _ => {}

@@ -36,9 +36,13 @@ pub fn usage_of(process: &mut Recorded, times: &[Spent]) -> Usage {
         let (tally, ns) = (usage.tallies.entry((Some(thread), region)).or_default(), ms * 1_000_000);
         match doing {
             Doing::In(file) => {
-                let module = Module { id, path: format!("/absent/{file}").into(), ..Module::default() };
+                let module = Module {
+                    id: ranktrace_model::ModuleId(id),
+                    path: format!("/absent/{file}").into(),
+                    ..Module::default()
+                };
                 process.note(end_us(process), Note::Module(module));
-                tally.samples.insert(Frame { module: Some(id), address: 16 }, ms / 5);
+                tally.samples.insert(crate::build::sample(id, 16), ms / 5);
             }
             Doing::Kernel(group) => tally.add_kernel(group, KernelTime { count: 1, own_ns: ns, inclusive_ns: ns }),
         }

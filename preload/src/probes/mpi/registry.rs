@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use ranktrace_model::function::{Argument, Kind, Origin};
-use ranktrace_model::{Function, Note, Object, ObjectId, Peer, World, rarely};
+use ranktrace_model::{Function, Object, ObjectId, Peer, World, rarely};
+use ranktrace_ring::slot::Definition;
 use rustc_hash::FxHashMap;
 
 use super::invocation::Invocation;
@@ -325,7 +326,7 @@ impl Registry {
             remote_size: remote.as_ref().map_or(0, |remote| remote.size()),
             neighbors,
         };
-        ring.note(&Note::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
+        ring.define(&Definition::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
         let entry = Entry { view, identity, membership, children: Lineage::default() };
         if self.with_tables(|tables| tables.objects.insert(key, entry)).is_some() {
             self.invalidate();

@@ -8,9 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use once_cell::race::OnceBox;
-use ranktrace_model::Note;
 use ranktrace_model::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER};
-use ranktrace_ring::slot::{Marking, Slot};
+use ranktrace_ring::slot::{Definition, Marking, Slot};
 
 use super::{mark, record, text};
 use crate::arch::PAGE;
@@ -109,7 +108,7 @@ pub unsafe extern "C" fn MPE_Log_get_solo_eventID(event: *mut c_int) -> c_int {
 pub fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
     record(|ring| {
         let [name, color, format] = texts.map(|text| String::from_utf8_lossy(text).into_owned());
-        ring.note(&Note::Described(Description { numbers, name, color, format }));
+        ring.define(&Definition::Described(Description { numbers, name, color, format }));
     });
     OK
 }

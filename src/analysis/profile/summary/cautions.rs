@@ -1,7 +1,7 @@
 //! The warnings that qualify a run's figures: how it ended, and what its trace lacks.
 
 use itertools::{Either, Itertools};
-use ranktrace_model::marks::MarkTotals;
+use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::{Function, Gap, State, seconds};
 use ranktrace_trace::{Run, spawning};
 
@@ -18,7 +18,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     let by_liveness = |is_running: bool| accounts.iter().zip(running).filter(move |(_, runs)| **runs == is_running);
     let ended_in = |states: &[State]| {
         let ended = by_liveness(false).map(|(account, _)| account);
-        processes(ended.filter(|account| states.contains(&account.member.header.state)))
+        processes(ended.filter(|account| states.contains(&account.who.state)))
     };
     let affected = |(who, condition): (Option<Processes>, Condition)| Some(Warning::Affected(who?, condition));
     let aborted = |how: Condition| (who(&|account| how_aborted(account).as_ref() == Some(&how)), how);
@@ -29,7 +29,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
     let mut warnings = Vec::new();
     warnings.extend((run.one_rank_jobs > 1 && !knows_other_worlds).then_some(Warning::OneRankJobs(run.one_rank_jobs)));
     if let Some((first, _)) = by_liveness(true).next() {
-        let condition = Running(first.member.header.id.pid, first.member.header.host.clone());
+        let condition = Running(first.who.pid.unwrap_or(0), first.who.host.clone());
         warnings.extend(affected((processes(by_liveness(true).map(|(account, _)| account)), condition)));
     }
     let is_range = accounts.iter().any(Account::is_range);
@@ -40,7 +40,7 @@ pub(super) fn of(run: &Run, accounts: &[Account], running: &[bool], has_faults: 
         (ended_in(&[State::Running, State::Killed]), Killed),
         (ended_in(&[State::Running]), UnflushedEvents),
         (ended_in(&[State::Finalized]), DiedAfterFinalize),
-        (who(&|account| account.member.outlived_its_trace()), RecordingFailed),
+        (who(&|account| account.who.state == State::Stopped), RecordingFailed),
         (who(&|account| account.cut && !has_faults), Cut),
         (stopped_at(Gap::Limit), SizeLimit { is_range }),
         (stopped_at(Gap::Unselected), Unselected { is_range }),
@@ -87,20 +87,20 @@ fn how_aborted(account: &Account) -> Option<Condition> {
         false if account.cut || account.totals.lost_events > 0 => Condition::AbortedOrNeverFinalized,
         false => Condition::NeverFinalized,
     };
-    (account.member.header.state == State::Aborted).then_some(how)
+    (account.who.state == State::Aborted).then_some(how)
 }
 
 /// A trace has only the modules that a call path went through.
 fn openmp_runtime(account: &Account) -> Option<String> {
-    let files = account.modules.values().map(runtime::file_name);
+    let files = account.stacks.modules().iter().map(runtime::file_name);
     files.filter(|file| Runtime::of_file(file) == Some(Runtime::OpenMp)).map(|file| runtime::stem(&file).into()).min()
 }
 
 /// `None` if there are no accounts.
 fn processes<'a>(accounts: impl Iterator<Item = &'a Account<'a>>) -> Option<Processes> {
-    let (ranks, pids): (Vec<_>, Vec<_>) = accounts.partition_map(|Account { member, .. }| match member.is_rank() {
-        true => Either::Left(member.rank),
-        false => Either::Right(member.header.id.pid),
+    let (ranks, pids): (Vec<_>, Vec<_>) = accounts.partition_map(|Account { who, .. }| match who.is_rank {
+        true => Either::Left(who.rank),
+        false => Either::Right(who.pid.unwrap_or(0)),
     });
     (!ranks.is_empty() || !pids.is_empty()).then_some(Processes { ranks, pids })
 }

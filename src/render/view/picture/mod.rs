@@ -6,16 +6,15 @@
 mod arrows;
 mod counters;
 mod hang;
-mod levels;
+
 mod painter;
 mod sheet;
 
 use ranktrace_analysis::Report;
 use ranktrace_model::{Function, Outcome, Peer, SiteId};
 use ranktrace_symbols::CallPath;
-use ranktrace_trace::calls::Participant;
 use ranktrace_trace::matching::WaitKind;
-use ranktrace_trace::{Focus, Progress, Run};
+use ranktrace_trace::{Focus, Participant, Progress, Run};
 use rustc_hash::FxHashMap;
 
 use painter::Painter;

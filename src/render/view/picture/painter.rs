@@ -3,19 +3,20 @@
 use itertools::Itertools;
 use ranktrace_analysis::Observer;
 use ranktrace_analysis::waits::{Segment, Wait};
-use ranktrace_formats::plain::Item;
 use ranktrace_hang::{Status, Stuck};
 use ranktrace_model::{Function, Gap, Note, Outcome, Site, seconds};
 use ranktrace_symbols::CallPath;
-use ranktrace_trace::Focus;
-use ranktrace_trace::calls::{Calls, Edge, Instance, Mark, Participant};
+use ranktrace_trace::calls::{Calls, Instance};
 use ranktrace_trace::matching::Message;
-use ranktrace_trace::timeline::{CUT, Step};
+use ranktrace_trace::regions::{self, Annotation};
+use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
 use rustc_hash::FxHashMap;
 
 use super::hang::{Hang, OpenCall, is_communication};
-use super::levels::{Levels, Open};
-use super::{Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, Picture, Process, Sheet, Span, State, Unit, cut};
+use super::{
+    Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, MAX_DEPTH, Picture, Process, Sheet, Span, State, Unit, cut,
+};
+use crate::gaps;
 
 /// Of regions and markers.
 const MAX_NAMES: usize = 2000;
@@ -35,7 +36,7 @@ struct Thread {
     ended_ns: Option<i64>,
     /// The end of its last call.
     last_ns: Option<i64>,
-    regions: Levels,
+
     /// The start of its last call, if that was still open when the trace ended.
     open_since: Option<i64>,
     /// The end of its last wait.
@@ -217,26 +218,25 @@ impl<'a> Painter<'a> {
         }
     }
 
-    fn is_call(&self, state: u32) -> bool {
-        matches!(self.picture.states[state as usize], State::Call(_) | State::OtherCall(_))
-    }
-
-    fn begin_region(&mut self, process: usize, thread: i32, ns: i64, state: u32, text: &str, nests: bool) {
-        let (about, is_call) = (self.text(text), self.is_call(state));
-        let regions = &mut self.thread(process, thread).regions;
-        regions.begin(regions.free(state, nests).filter(|_| !is_call), Span { start_ns: ns, end_ns: ns, state, about });
-    }
-
-    fn end_region(&mut self, process: usize, thread: i32, ns: i64, (level, mut span): Open, text: &str) {
-        if !text.is_empty() {
-            let both = [&self.picture.texts[span.about as usize], text].into_iter().filter(|text| !text.is_empty());
-            span.about = self.text(&both.collect_vec().join(" → "));
+    fn region(&mut self, process: usize, thread: i32, region: &regions::Span) {
+        let &regions::Span { name, depth, other_states, start_ns, end_ns, .. } = region;
+        // MPE may log one MPI call inside another.
+        if other_states.is_some() && name.starts_with("MPI_") {
+            let state = match Function::named(name) {
+                Some(function) => self.state(State::Call(function)),
+                None => self.named_state(State::OtherCall, name),
+            };
+            if let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about: None }) {
+                self.picture.calls.add((lane, 0), span);
+            }
+            return;
         }
-        let Some((lane, span)) = self.place(process, thread, Span { end_ns: ns, ..span }) else { return };
-        if self.is_call(span.state) {
-            let Span { start_ns, end_ns, state, .. } = span;
-            self.picture.calls.add((lane, 0), Span { start_ns, end_ns, state, about: None });
-        } else if let Some(level) = level {
+        let (state, about) = (self.named_state(State::Region, name), self.text(&gaps::region_text(region, " → ")));
+        let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about }) else { return };
+        // If one of MPE's states starts more often than it ends, its instances overlap without limit. So that they leave
+        // room for other states, they share a level once half of the levels are taken.
+        let level = other_states.map_or(depth, |others| depth.min(MAX_DEPTH / 2 + others));
+        if level < MAX_DEPTH {
             let span = self.count_text(span);
             self.picture.regions.add((lane, level), span);
         } else {
@@ -254,11 +254,8 @@ impl<'a> Painter<'a> {
         }
     }
 
-    /// Ends its regions, and gives it a lane even if it made no call.
+    /// Gives the thread a lane even if it made no call.
     fn end_thread(&mut self, process: usize, thread: i32, ns: i64) {
-        for open in std::mem::take(&mut self.thread(process, thread).regions).into_open() {
-            self.end_region(process, thread, ns, open, "never ended");
-        }
         let first_ns = self.picture.processes[process].who.started_ns;
         let known = self.thread(process, thread);
         known.ended_ns = Some(ns);
@@ -275,20 +272,19 @@ impl<'a> Painter<'a> {
 
     fn note(&mut self, process: usize, thread: i32, ns: i64, note: &Note) {
         let started_ns = self.picture.processes[process].who.started_ns;
-        let mut stop = |since, why| {
-            self.seats[process].gap.get_or_insert((since, why));
-            self.picture.counters.interrupt(process, self.focus.clamp(since));
-        };
-        match *note {
-            Note::WritesStalled => stop(ns, "the file system had stalled"),
-            Note::Gap(Gap::Paused) => stop(ns, "paused by MPI_Pcontrol"),
-            Note::Gap(Gap::Limit) => stop(ns, "the timeline reached its size limit (RANKTRACE_MAX_SIZE)"),
-            Note::Gap(Gap::Unselected) => stop(started_ns, "this rank is not among RANKTRACE_RANKS"),
-            Note::Gap(CUT) => stop(ns, "the file is cut or damaged"),
-            Note::Gap(Gap::Lost { .. }) => {
+        match (note, gaps::reason(note)) {
+            (&Note::Gap(gap @ Gap::Lost { .. }), Some(why)) if gap != CUT => {
                 let since = self.thread(process, thread).last_ns.replace(ns).unwrap_or(started_ns);
-                self.gap(process, Some(thread), (since, "events were dropped"), ns);
+                self.gap(process, Some(thread), (since, why), ns);
             }
+            (_, Some(why)) => {
+                let since = if *note == Note::Gap(Gap::Unselected) { started_ns } else { ns };
+                self.seats[process].gap.get_or_insert((since, why));
+                self.picture.counters.interrupt(process, self.focus.clamp(since));
+            }
+            (_, None) => {}
+        }
+        match *note {
             Note::Resumed(_) => self.end_gap(process, ns),
             Note::Stalled { ns: length } => {
                 // A stall inside a call is part of that call.
@@ -399,8 +395,8 @@ impl Observer for Painter<'_> {
         who.ended_ns = who.ended_ns.max(step.at);
         if let Some(instance) = self.calls.step(step) {
             self.call(process, &instance);
-        } else if let Item::Note(ns, note) = &step.item {
-            self.note(process, step.thread, *ns, note);
+        } else if let Item::Note(note) = &step.item {
+            self.note(process, step.thread, step.at, note);
         }
     }
 
@@ -418,24 +414,14 @@ impl Observer for Painter<'_> {
         }
     }
 
-    fn mark(&mut self, &Mark { process, thread, ns, edge, name, text, value, nests }: &Mark) {
+    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
         let Some(process) = self.places[process] else { return };
-        if let Some(value) = value {
-            return self.picture.counters.add((process, Unit::Plain, cut(name)), ns, value, None, self.focus);
-        }
-        if edge == Edge::Solo {
-            return self.marker(process, thread, ns, name, text);
-        }
-        // MPE may log one MPI call inside another.
-        let is_call = !nests && name.starts_with("MPI_");
-        let state = match is_call.then(|| Function::named(name)).flatten() {
-            Some(call) => self.state(State::Call(call)),
-            None => self.named_state(if is_call { State::OtherCall } else { State::Region }, name),
-        };
-        if edge == Edge::Start {
-            self.begin_region(process, thread, ns, state, text, nests);
-        } else if let Some(open) = self.thread(process, thread).regions.end(state, nests) {
-            self.end_region(process, thread, ns, open, text);
+        match annotation {
+            Annotation::Region(region) => self.region(process, thread, &region),
+            Annotation::Marker { name, text, ns } => self.marker(process, thread, ns, name, text),
+            Annotation::Counter { name, value, ns } => {
+                self.picture.counters.add((process, Unit::Plain, cut(name)), ns, value, None, self.focus)
+            }
         }
     }
 

@@ -4,13 +4,9 @@
 //! a region together with those around it, so one id says where a thread is. Like notes, the types here are stored by
 //! position.
 
-mod regions;
-
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-pub use regions::{Flaw, LabelTotal, MarkTotals, Phases, Values};
 
 /// A longer name is cut.
 pub const MAX_NAME_BYTES: usize = 128;

@@ -2,9 +2,10 @@
 //! communicator table. The notes are padded, so no record ever moves and half a rewrite is still valid CLOG2.
 
 use clog2::{Body, CommEntry, Packer, Preamble, Record, TimeShift};
-use ranktrace_formats::plain::{self, PIECE_BYTES};
-use ranktrace_model::snapshot::Sealed;
+use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process};
+
+use crate::plain::{self, PIECE_BYTES};
 
 pub const BLOCK_SIZE: u32 = 16 << 10;
 pub const TIMELINE_START: u64 = Preamble::SIZE as u64 + BLOCK_SIZE as u64;
@@ -14,7 +15,7 @@ pub const SMALLEST_FILE: u64 = TIMELINE_START + BLOCK_SIZE as u64;
 const HEADER_PIECES: usize = 42;
 const SNAPSHOT_PIECES: usize = 194;
 /// The most that a stored [`Note::Snapshot`] may take.
-pub(crate) const SNAPSHOT_BYTES: usize = SNAPSHOT_PIECES * PIECE_BYTES;
+pub const SNAPSHOT_BYTES: usize = SNAPSHOT_PIECES * PIECE_BYTES;
 /// In the unused rest of the block, so that it is there from the start, and before the page that the timeline starts in.
 const TABLE_OFFSET: usize = BLOCK_SIZE as usize - 64;
 
@@ -32,17 +33,35 @@ pub(crate) fn packer() -> Packer {
     Packer::new(&preamble(1, 1)).unwrap_or_else(|error| unreachable!("our own preamble is refused: {error}"))
 }
 
+/// A snapshot that fits in the first block, as it is stored there.
+#[derive(Clone)]
+pub struct StoredSnapshot(Vec<u8>);
+
+impl StoredSnapshot {
+    /// `None` unless it fits with `spare` bytes left over.
+    pub fn new(snapshot: Snapshot, spare: usize) -> Option<Self> {
+        Some(Self(plain::store(&Note::Snapshot(Box::new(snapshot)))))
+            .filter(|stored| stored.0.len() + spare <= SNAPSHOT_BYTES)
+    }
+}
+
+impl Default for StoredSnapshot {
+    fn default() -> Self {
+        Self(plain::store(&Note::Snapshot(Box::default())))
+    }
+}
+
 /// The file's first bytes.
-pub fn encode(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+pub fn encode(process: &Process, threads: u32, snapshot: StoredSnapshot) -> Vec<u8> {
     encode_part(process, threads, snapshot, true)
 }
 
 /// As [`encode`], but only up to the snapshot's end. What follows is padding that never changes.
-pub fn encode_start(process: &Process, threads: u32, snapshot: Sealed) -> Vec<u8> {
+pub fn encode_start(process: &Process, threads: u32, snapshot: StoredSnapshot) -> Vec<u8> {
     encode_part(process, threads, snapshot, false)
 }
 
-fn encode_part(process: &Process, threads: u32, snapshot: Sealed, whole: bool) -> Vec<u8> {
+fn encode_part(process: &Process, threads: u32, snapshot: StoredSnapshot, whole: bool) -> Vec<u8> {
     let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
     let preamble = preamble(size, threads);
     let (mut packer, mut bytes) = (packer(), preamble.encode().to_vec());
@@ -51,13 +70,11 @@ fn encode_part(process: &Process, threads: u32, snapshot: Sealed, whole: bool) -
     // too few digits for short calls.
     pack(Body::TimeShift(TimeShift { shift: plain::seconds(process.wall_origin_ns % (1_000_000_000 << 24)) }));
     pack(plain::declare_row(rank));
-    let header = Note::Process(Box::new(process.clone()));
-    for (note, pieces, is_padded) in [(header, HEADER_PIECES, true), (Note::Snapshot(snapshot), SNAPSHOT_PIECES, whole)]
-    {
-        let mut stored = note.to_bytes();
+    let header = plain::store(&Note::Process(Box::new(process.clone())));
+    for (mut stored, pieces, is_padded) in [(header, HEADER_PIECES, true), (snapshot.0, SNAPSHOT_PIECES, whole)] {
         let wanted = if is_padded { pieces } else { stored.len().div_ceil(PIECE_BYTES) };
         stored.resize(pieces * PIECE_BYTES, 0);
-        plain::encode_note(&stored).take(wanted).for_each(&mut pack);
+        plain::encode_stored(&stored).take(wanted).for_each(&mut pack);
     }
     if whole {
         pack(Body::EndBlock);

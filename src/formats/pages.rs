@@ -33,14 +33,14 @@ impl Pages {
     }
 
     /// Goes on after records that end at this offset, if any can. All that follows is overflow.
-    pub(crate) fn after(end: u64, rank: i32) -> Option<Self> {
+    pub fn after(end: u64, rank: i32) -> Option<Self> {
         let (mut pages, into_block) = (Self::default(), end.checked_sub(TIMELINE_START)? % u64::from(BLOCK_SIZE));
         pages.packer.advance(Some(into_block as usize).filter(|&bytes| bytes <= pages.packer.room())?);
         (end <= i64::MAX as u64).then_some(Self { base: end, rank, ..pages })
     }
 
     /// The overflow, and then zeros, which end the log, to the end of a block.
-    pub(crate) fn into_tail(mut self) -> Vec<u8> {
+    pub fn into_tail(mut self) -> Vec<u8> {
         self.overflow.resize((self.file_length() - self.base) as usize, 0);
         self.overflow
     }

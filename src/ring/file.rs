@@ -6,17 +6,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ranktrace_model::Note;
-use ranktrace_ring::ring::{Cell, Positions};
-use ranktrace_ring::slot::{Exit, Slot};
 use serde::{Deserialize, Serialize};
 
-use crate::feed::Feed;
-use crate::lane::{Lane, Ledger};
-use crate::names::Modules;
-
-/// Changes with anything here, any slot, and any type that a checkpoint holds.
-pub(crate) const LAYOUT: u32 = 5;
+use crate::ring::{Cell, Positions};
+use crate::slot::{Exit, Slot};
 
 pub const DIRECTORY: &str = "/dev/shm";
 pub const PREFIX: &str = "ranktrace-";
@@ -126,7 +119,7 @@ const _: () = assert!(size_of::<Front>() <= AWAITED_AT);
 
 impl Front {
     /// From the words that a place starts with.
-    pub(crate) fn copy_of(words: &[u64]) -> Box<Self> {
+    pub fn copy_of(words: &[u64]) -> Box<Self> {
         let front = Box::<Self>::default();
         let polls = front.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
         let gauges =
@@ -149,53 +142,25 @@ impl Front {
     }
 }
 
-/// The flusher's state at a moment when the file had all that it had digested.
-#[derive(Serialize, Deserialize)]
-pub struct Checkpoint<L = Ledger, N = Lane> {
-    /// The offset of the next record.
-    pub(crate) end: u64,
-    /// The file's header says this or later, unless the file is an older copy.
-    pub(crate) heartbeat_ns: i64,
-    /// Each with its ring's serial number, and the position of its next slot.
-    pub(crate) lanes: Vec<(u64, u64, N)>,
-    /// The serial numbers of rings that are done with, and may not have been wiped yet.
-    pub(crate) retired: Vec<u64>,
-    pub(crate) ledger: L,
-}
-
-impl Checkpoint {
-    /// As stored. The pages must have been written.
-    pub fn save<'a>(
-        ledger: &mut Ledger,
-        feeds: impl Iterator<Item = &'a Feed<'a>>,
-        retired: Vec<u64>,
-        heartbeat_ns: i64,
-    ) -> Vec<u8> {
-        ledger.requests.objects.settle();
-        let lanes = feeds.map(|feed| (feed.front.serial.get(), feed.position(), &feed.lane)).collect();
-        let checkpoint = Checkpoint { end: ledger.log.pages.end(), heartbeat_ns, lanes, retired, ledger: &*ledger };
-        postcard::to_stdvec(&checkpoint).unwrap_or_default()
-    }
-}
-
 /// What an area starts with. Its checksum and its checkpoint follow.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Label {
-    pub(crate) layout: u32,
+    /// Tells the versions of ranktrace apart whose slots or checkpoints may differ.
+    pub layout: u32,
     /// Counts the checkpoints, and chooses the area.
-    pub(crate) number: u64,
-    pub(crate) geometry: Geometry,
-    pub(crate) definition_bytes: u64,
+    pub number: u64,
+    pub geometry: Geometry,
+    pub definition_bytes: u64,
     /// 0 if the rings have gone on without a checkpoint.
-    pub(crate) checkpoint_bytes: u64,
+    pub checkpoint_bytes: u64,
 }
 
 impl Label {
     /// With the checksum.
-    pub(crate) const BYTES: usize = 64;
+    pub const BYTES: usize = 64;
 
-    pub fn new(geometry: Geometry) -> Self {
-        Self { layout: LAYOUT, number: 0, geometry, definition_bytes: 0, checkpoint_bytes: 0 }
+    pub fn new(layout: u32, geometry: Geometry) -> Self {
+        Self { layout, number: 0, geometry, definition_bytes: 0, checkpoint_bytes: 0 }
     }
 
     /// Where to write so many more bytes of definitions. `None` if they do not fit.
@@ -216,30 +181,10 @@ impl Label {
         (self.number % 2 * AREA_BYTES, area)
     }
 
-    pub(crate) fn checksum(label: &[u8], checkpoint: &[u8]) -> [u8; 4] {
+    pub fn checksum(label: &[u8], checkpoint: &[u8]) -> [u8; 4] {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(label);
         hasher.update(checkpoint);
         hasher.finalize().to_le_bytes()
-    }
-}
-
-/// Hands out each site, module and label once, for the area of definitions.
-#[derive(Default)]
-pub struct Definitions {
-    sites: usize,
-    modules: usize,
-    labels: usize,
-}
-
-impl Definitions {
-    /// The stored notes of those that are new.
-    pub fn news(&mut self, ledger: &Ledger, modules: &Modules) -> Vec<u8> {
-        let modules = &modules.all[std::mem::replace(&mut self.modules, modules.all.len())..];
-        let sites = &ledger.sites.all[std::mem::replace(&mut self.sites, ledger.sites.all.len())..];
-        let notes = modules.iter().cloned().map(Note::Module).chain(sites.iter().cloned().map(Note::Site));
-        let labels = &ledger.log.lexicon.notes;
-        let notes = notes.chain(labels[std::mem::replace(&mut self.labels, labels.len())..].iter().cloned());
-        notes.flat_map(|note| note.to_bytes()).collect()
     }
 }

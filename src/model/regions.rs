@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Act, Label, LabelId, LabelKind, MAX_DEPTH, MAX_LABELS, MAX_NAME_BYTES, Mark, value};
-use crate::{Event, Function};
+use crate::calls::OpenCall;
+use crate::event::Event;
+use crate::function::{Function, Paradigm};
+use crate::marks::{Act, Label, LabelId, LabelKind, MAX_DEPTH, MAX_LABELS, MAX_NAME_BYTES, Mark, value};
+use crate::totals::add;
 
 /// A region's times leave out the regions inside it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,8 +99,6 @@ struct Stay {
     label: LabelId,
     /// Its time up to here has been counted.
     since: i64,
-    /// When it entered the call that it is in.
-    entered: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,10 +109,6 @@ pub struct Phases {
     /// In the order of the threads.
     threads: Vec<(i32, Stay)>,
     pub totals: MarkTotals,
-}
-
-fn add(total: &mut u64, amount: u64) {
-    *total = total.wrapping_add(amount);
 }
 
 fn span(start: i64, end: i64) -> u64 {
@@ -197,7 +194,7 @@ impl Phases {
     }
 
     fn cross(&mut self, thread: i32, ns: i64, into: Option<LabelId>) {
-        let former = match (self.place(thread), into.map(|label| Stay { label, since: ns, entered: None })) {
+        let former = match (self.place(thread), into.map(|label| Stay { label, since: ns })) {
             (Ok(place), Some(stay)) => std::mem::replace(&mut self.threads[place].1, stay),
             (Ok(place), None) => self.threads.remove(place).1,
             (Err(place), Some(stay)) => return self.threads.insert(place, (thread, stay)),
@@ -212,23 +209,23 @@ impl Phases {
         self.totals.labels.get_mut(label.0 as usize)
     }
 
-    /// Counts the time of a call towards the region that it is made in.
-    pub fn count(&mut self, thread: i32, ns: i64, event: &Event) {
-        let Ok((_, stay)) = self.place(thread).map(|place| &mut self.threads[place]) else { return };
-        let (is_mpi, length) = match *event {
-            Event::Enter { call, .. } => return stay.entered = (call != Function::MPI_polling).then_some(ns),
-            Event::Leave { call, .. } => (call.is_mpi(), stay.entered.take().map_or(0, |entered| span(entered, ns))),
-            Event::Polled { ns, .. } => (true, ns),
+    /// Counts the time of a call towards the region that it is made in. `call` is the one that the event belongs to.
+    pub fn count(&mut self, thread: i32, call: &OpenCall, ns: i64, event: &Event) {
+        let length = match *event {
+            Event::Leave { .. } if call.is_principal && call.function != Function::MPI_polling => span(call.start, ns),
+            Event::Polled { ns, .. } => ns,
             _ => return,
         };
-        self.count_calls(thread, is_mpi, length);
+        self.count_calls(thread, call.function.paradigm(), length);
     }
 
-    /// As [`Phases::count`], for whole calls that took so long in all.
+    /// As [`Phases::count`], for whole calls that took `ns` in all.
     #[inline]
-    pub fn count_calls(&mut self, thread: i32, are_mpi: bool, ns: u64) {
-        if let Some(total) = self.within(thread).and_then(|label| self.total(label)) {
-            add(if are_mpi { &mut total.mpi_ns } else { &mut total.pthread_ns }, ns);
+    pub fn count_calls(&mut self, thread: i32, paradigm: Paradigm, ns: u64) {
+        match (self.within(thread).and_then(|label| self.total(label)), paradigm) {
+            (Some(total), Paradigm::Mpi) => add(&mut total.mpi_ns, ns),
+            (Some(total), Paradigm::Pthread) => add(&mut total.pthread_ns, ns),
+            _ => {}
         }
     }
 

@@ -1,0 +1,75 @@
+//! Communicators, windows and files, and the ranks that are their members.
+
+use serde::{Deserialize, Serialize};
+
+use crate::function::{Function, Kind};
+use crate::ids::{ObjectId, Peer};
+
+/// A communicator, window or file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    pub id: ObjectId,
+    /// The same in all member processes, and for no other object of the run.
+    pub identity: u64,
+    pub kind: Kind,
+    /// `None` for the predefined communicators, and for objects whose creation was not seen.
+    pub made_by: Option<Function>,
+    pub members: Members,
+    /// The other side of an intercommunicator.
+    pub remote: Option<Members>,
+}
+
+impl Object {
+    /// The `identity` of `MPI_COMM_WORLD`.
+    pub const WORLD: u64 = 0;
+}
+
+/// The world ranks of a group's members in order, as arithmetic runs: most groups are one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Members(Vec<Run>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Run {
+    /// The group ranks that the run covers.
+    start: u32,
+    end: u32,
+    first: i32,
+    step: i32,
+}
+
+impl Run {
+    #[inline(always)]
+    fn at(&self, rank: u32) -> i32 {
+        self.first.wrapping_add(self.step.wrapping_mul(rank.wrapping_sub(self.start) as i32))
+    }
+}
+
+impl Members {
+    pub fn size(&self) -> u32 {
+        self.0.last().map_or(0, |run| run.end)
+    }
+
+    /// The world rank of the member with this rank in the group.
+    #[inline(always)]
+    pub fn get(&self, rank: u32) -> Option<Peer> {
+        let run = match self.0.as_slice() {
+            [only] => only,
+            runs => runs.get(runs.partition_point(|run| run.end <= rank))?,
+        };
+        (rank < run.end).then(|| Peer(run.at(rank)))
+    }
+}
+
+impl FromIterator<Peer> for Members {
+    fn from_iter<I: IntoIterator<Item = Peer>>(peers: I) -> Self {
+        let mut runs: Vec<Run> = Vec::new();
+        for (rank, Peer(peer)) in (0..).zip(peers) {
+            match runs.last_mut() {
+                Some(run) if run.start + 1 == rank => (run.step, run.end) = (peer.wrapping_sub(run.first), rank + 1),
+                Some(run) if run.at(rank) == peer => run.end = rank + 1,
+                _ => runs.push(Run { start: rank, end: rank + 1, first: peer, step: 0 }),
+            }
+        }
+        Self(runs)
+    }
+}

@@ -1,0 +1,75 @@
+//! Who a traced process is, and how it has ended.
+
+use serde::{Deserialize, Serialize};
+
+/// Tells a process from a later one with the same pid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: u32,
+    /// In the kernel's ticks since boot.
+    pub started: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    /// As of the heartbeat: the process may have died since.
+    #[default]
+    Running,
+    /// `MPI_Finalize` has returned, and all up to then is written. The process may go on, or have died since.
+    Finalized,
+    /// The process called `exit`, `_exit` or `exec`, or returned from `main`, with MPI finalized or never started.
+    Exited,
+    /// It called `MPI_Abort`, or exited without `MPI_Finalize`.
+    Aborted,
+    /// It died without a word. All that it had recorded since its last flush has been taken from its rings.
+    Killed,
+    /// Recording failed, as on a full disk, and the process went on without it.
+    Stopped,
+}
+
+impl State {
+    /// The inverse of `state as u8`. Any other number gives [`State::Running`].
+    pub fn from_number(number: u8) -> Self {
+        let others = [Self::Finalized, Self::Exited, Self::Aborted, Self::Killed, Self::Stopped];
+        others.into_iter().find(|&state| state as u8 == number).unwrap_or_default()
+    }
+}
+
+/// A process's place in an MPI job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct World {
+    pub rank: u32,
+    pub size: u32,
+    /// `Open MPI 4.1.4`.
+    pub library: String,
+    /// The launcher's name for this world. Hydra gives none.
+    pub job: Option<String>,
+}
+
+/// The header of a process's trace. The recorder rewrites it at every flush. Its texts are cut to fit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: ProcessId,
+    pub parent: ProcessId,
+    /// The unbroken line of ancestors that have the library preloaded, nearest first. They need not have a trace.
+    pub ancestors: Vec<ProcessId>,
+    pub host: String,
+    /// Processes with the same one share a monotonic clock.
+    pub boot_id: String,
+    pub command: Vec<String>,
+    /// `None` until `MPI_Init` has returned, and for a process without MPI.
+    pub world: Option<World>,
+    /// `tsc`, `monotonic` or `realtime`.
+    pub clock: String,
+    /// The host's monotonic clock at the records' time 0.
+    pub origin_ns: i64,
+    /// The host's wall clock at the records' time 0, since 1970.
+    pub wall_origin_ns: i64,
+    /// The host's monotonic clock when recording began.
+    pub started_ns: i64,
+    /// The host's monotonic clock at the last flush.
+    pub heartbeat_ns: i64,
+    pub state: State,
+    /// Names the file in shared memory that holds its rings, if there is one.
+    pub rings: Option<u64>,
+}

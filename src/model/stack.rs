@@ -1,0 +1,252 @@
+//! Call stacks. All those of a process, of call sites and of samples alike, are the nodes of one prefix tree.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::function::Function;
+use crate::ids::SiteId;
+
+/// Modules count from 0 in each process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ModuleId(pub u32);
+
+impl ModuleId {
+    /// Stands for code that belongs to no file.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
+/// Names count from 0 in each process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NameId(pub u32);
+
+/// A node of [`Stacks`], which stands for its frame and those of all its callers. The default is the empty stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StackId(pub u32);
+
+/// A program or shared library, as it was when a call path first went through it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub id: ModuleId,
+    /// Absolute.
+    pub path: Vec<u8>,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+    pub size: u64,
+    /// Since 1970.
+    pub modified_ns: i64,
+}
+
+/// A function of an interpreted language. No file could name it later, so the trace does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Name {
+    pub id: NameId,
+    pub function: String,
+    /// The source file's name, without its directory.
+    pub file: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Frame {
+    /// The offset is an address as the module's ELF file has it, wherever that was loaded. A sample's innermost frame
+    /// has the address of an instruction. Any other has a return address, and its call is the instruction before.
+    Native {
+        module: ModuleId,
+        offset: u64,
+    },
+    Interpreted {
+        function: NameId,
+        line: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Node {
+    pub caller: StackId,
+    pub frame: Frame,
+}
+
+/// A function with the stack that called it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
+    pub id: SiteId,
+    /// For the site where a lock was released, this is the function that waits for that kind of lock.
+    pub call: Function,
+    /// It starts at the first frame outside the MPI's libraries and ours, and has at most [`Site::DEPTH`] frames.
+    pub stack: StackId,
+}
+
+impl Site {
+    pub const DEPTH: usize = 8;
+}
+
+/// A process's tree of stacks, with the modules and names that its frames refer to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stacks {
+    /// These two are in the order of their ids.
+    modules: Vec<Module>,
+    names: Vec<Name>,
+    /// Stack `n` is at `n - 1`, after its caller.
+    nodes: Vec<Node>,
+    /// The ids of the first `indexed` nodes. A reader never needs them.
+    #[serde(skip)]
+    ids: FxHashMap<Node, StackId>,
+    #[serde(skip)]
+    indexed: usize,
+}
+
+impl PartialEq for Stacks {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.modules, &self.names, &self.nodes) == (&other.modules, &other.names, &other.nodes)
+    }
+}
+
+impl Eq for Stacks {}
+
+/// How many of a tree's modules, names and nodes have been passed on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Told([usize; 3]);
+
+impl Stacks {
+    pub fn modules(&self) -> &[Module] {
+        &self.modules
+    }
+
+    pub fn module(&self, id: ModuleId) -> Option<&Module> {
+        self.modules.binary_search_by_key(&id, |module| module.id).ok().map(|at| &self.modules[at])
+    }
+
+    pub fn name(&self, id: NameId) -> Option<&Name> {
+        self.names.get(id.0 as usize)
+    }
+
+    /// Innermost first. A stack that was never defined has none.
+    pub fn frames(&self, mut stack: StackId) -> impl Iterator<Item = Frame> {
+        std::iter::from_fn(move || {
+            let node = self.nodes.get(stack.0.checked_sub(1)? as usize).filter(|node| node.caller < stack)?;
+            stack = node.caller;
+            Some(node.frame)
+        })
+    }
+
+    /// The module and the offset of a stack's innermost native frame.
+    pub fn instruction(&self, stack: StackId) -> (ModuleId, u64) {
+        let native = |frame| if let Frame::Native { module, offset } = frame { Some((module, offset)) } else { None };
+        self.frames(stack).find_map(native).unwrap_or((ModuleId::NONE, 0))
+    }
+
+    /// The stack that has these frames, which come innermost first.
+    pub fn intern(&mut self, frames: &[Frame]) -> StackId {
+        let unindexed = self.nodes.iter().zip(1..).skip(self.indexed);
+        self.ids.extend(unindexed.map(|(&node, id)| (node, StackId(id))));
+        let stack = frames.iter().rfold(StackId::default(), |caller, &frame| {
+            *self.ids.entry(Node { caller, frame }).or_insert_with_key(|&node| {
+                self.nodes.push(node);
+                StackId(self.nodes.len() as u32)
+            })
+        });
+        self.indexed = self.nodes.len();
+        stack
+    }
+
+    /// The id of a module, whatever id it comes with.
+    pub fn intern_module(&mut self, mut module: Module) -> ModuleId {
+        let is_it = |known: &Module| {
+            module.id = known.id;
+            *known == module
+        };
+        if !self.modules.iter().any(is_it) {
+            module.id = ModuleId(self.modules.last().map_or(0, |last| last.id.0.wrapping_add(1)));
+            self.modules.push(module.clone());
+        }
+        module.id
+    }
+
+    pub fn intern_name(&mut self, function: &str, file: &str) -> NameId {
+        let known = self.names.iter().find(|name| name.function == function && name.file == file).map(|name| name.id);
+        known.unwrap_or_else(|| {
+            let id = NameId(self.names.len() as u32);
+            self.names.push(Name { id, function: function.to_owned(), file: file.to_owned() });
+            id
+        })
+    }
+
+    /// Makes a stack of another tree one of this tree.
+    pub fn import(&mut self, other: &Self, stack: StackId) -> StackId {
+        let frames = other.frames(stack).map(|frame| match frame {
+            Frame::Native { module, offset } => Frame::Native {
+                module: other.module(module).map_or(ModuleId::NONE, |it| self.intern_module(it.clone())),
+                offset,
+            },
+            Frame::Interpreted { function, line } => {
+                let (function, file) = other.name(function).map_or(("", ""), |name| (&name.function, &name.file));
+                Frame::Interpreted { function: self.intern_name(function, file), line }
+            }
+        });
+        let frames: Vec<_> = frames.collect();
+        self.intern(&frames)
+    }
+
+    /// Takes a module under the id that it comes with.
+    pub fn add_module(&mut self, module: &Module) {
+        match self.modules.binary_search_by_key(&module.id, |known| known.id) {
+            Ok(at) => self.modules[at] = module.clone(),
+            Err(at) => self.modules.insert(at, module.clone()),
+        }
+    }
+
+    /// Returns false if some name before this one is missing.
+    pub(crate) fn add_name(&mut self, name: &Name) -> bool {
+        self.names.extend((name.id.0 as usize == self.names.len()).then(|| name.clone()));
+        (name.id.0 as usize) < self.names.len()
+    }
+
+    /// Takes those that it does not have yet. Returns false if some node before them is missing.
+    pub(crate) fn add_nodes(&mut self, first: StackId, nodes: &[Node]) -> bool {
+        let known = (self.nodes.len() + 1).checked_sub(first.0 as usize);
+        known.inspect(|&known| self.nodes.extend(nodes.iter().skip(known))).is_some()
+    }
+
+    /// The modules, names and nodes that have not been `told`, with the id of the first of those nodes.
+    pub(crate) fn since(&self, told: &mut Told) -> (&[Module], &[Name], StackId, &[Node]) {
+        let Told([modules, names, nodes]) =
+            std::mem::replace(told, Told([self.modules.len(), self.names.len(), self.nodes.len()]));
+        fn from<T>(all: &[T], start: usize) -> &[T] {
+            all.get(start..).unwrap_or_default()
+        }
+        (
+            from(&self.modules, modules),
+            from(&self.names, names),
+            StackId((nodes as u32).wrapping_add(1)),
+            from(&self.nodes, nodes),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Note;
+
+    fn frames(offsets: &[u64]) -> Vec<Frame> {
+        offsets.iter().map(|&offset| Frame::Native { module: ModuleId::NONE, offset }).collect()
+    }
+
+    #[test]
+    fn stacks_share_their_callers_and_reach_a_reader_in_pieces() {
+        let (mut written, mut read, mut told) = (Stacks::default(), Stacks::default(), Told::default());
+        for offsets in [&[3, 2, 1][..], &[4, 2, 1], &[2, 1], &[1, 2], &[]] {
+            let stack = written.intern(&frames(offsets));
+            assert!(Note::defining(&written, &mut told).all(|note| note.define(&mut read) && note.define(&mut read)));
+            assert_eq!(read.frames(stack).collect::<Vec<_>>(), frames(offsets));
+            assert_eq!(read.intern(&frames(offsets)), stack);
+        }
+        assert_eq!(read.nodes.len(), 6);
+    }
+
+    #[test]
+    fn nodes_out_of_turn_are_refused_and_a_loop_of_callers_ends() {
+        let (mut stacks, node) = (Stacks::default(), Node { caller: StackId(1), frame: frames(&[7])[0] });
+        assert!(!stacks.add_nodes(StackId(2), &[node]) && stacks.add_nodes(StackId(1), &[node]));
+        assert_eq!(stacks.frames(StackId(1)).count(), 0);
+    }
+}

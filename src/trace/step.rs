@@ -1,0 +1,160 @@
+//! What every reader of a trace consumes: the [`Step`]s of a [`Source`].
+
+use ranktrace_model::{Event, Gap, Note, OpenCall, State, Totals};
+
+use crate::error::FileFault;
+use crate::file::Progress;
+
+/// The rest of the process's events, however many, were in the unreadable part of a file.
+pub const CUT: Gap = Gap::Lost { events: 0 };
+
+/// An event or a note, on the run's clock.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// It does not decrease from one step to the next. An event's own time may be earlier.
+    pub at: i64,
+    /// An index into [`Source::processes`].
+    pub process: usize,
+    pub thread: i32,
+    pub item: Item,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    /// With its own time, and the call that it enters, leaves or stands in.
+    Event(i64, Event, Option<OpenCall>),
+    Note(Box<Note>),
+    /// An edge of one of MPE's states that is not told as a call, or one of its solo events.
+    Logged(Box<Logged>),
+    /// The source's own count of the process's calls and messages, within the focus. It replaces any other.
+    Totals(Box<Totals>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Logged {
+    pub edge: Edge,
+    pub name: String,
+    /// Its cargo, as Jumpshot shows it.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    Start,
+    End,
+    Solo,
+}
+
+/// A process of the run, as far as it is known before its steps. Times are on the run's clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Participant {
+    /// Its world rank, that of the rank it descends from, or 0.
+    pub rank: u32,
+    /// False for a rank's children, and without MPI.
+    pub is_rank: bool,
+    /// `None` in MPE's files.
+    pub pid: Option<u32>,
+    /// These two are empty in MPE's files.
+    pub host: String,
+    pub program: String,
+    pub started_ns: i64,
+    /// When it was last heard of. Steps may come later, if it runs on while they are read.
+    pub ended_ns: i64,
+    /// In MPE's files it is `Exited` if all files are whole, and else `Stopped`.
+    pub state: State,
+    /// Processes with the same clock agree exactly. Clocks are numbered in the order of the processes.
+    pub clock: u32,
+    pub clock_error: ClockError,
+}
+
+impl Participant {
+    pub fn ended_normally(&self) -> bool {
+        self.state == State::Exited
+    }
+
+    /// Whether its trace has all its MPI calls. It may still have worked, hung or crashed after them.
+    pub fn is_done_with_mpi(&self) -> bool {
+        matches!(self.state, State::Finalized | State::Exited)
+    }
+}
+
+/// How far a process's times may be off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClockError {
+    AtMost(u64),
+    Unbounded,
+    /// The writer set the clocks itself and gave no bound, as MPE does.
+    Unstated,
+}
+
+impl ClockError {
+    /// `None` if there is no bound. Where none is stated, half of `backwards_ns` stands in for it: that is the most by
+    /// which any message seemed to arrive before it was sent.
+    pub fn bound(self, backwards_ns: u64) -> Option<u64> {
+        match self {
+            Self::AtMost(ns) => Some(ns),
+            Self::Unbounded => None,
+            Self::Unstated => Some(backwards_ns.div_ceil(2)),
+        }
+    }
+}
+
+/// What a pass found wrong with the files.
+#[derive(Debug, Default)]
+pub struct Defects {
+    /// What kept files from being read to their ends.
+    pub faults: Vec<FileFault>,
+    /// The other fields are of MPE's files. These two count states that never end, and ends of states that never began.
+    pub unpaired_starts: u64,
+    pub unpaired_ends: u64,
+    /// Events that nothing defines, or whose rank nothing declares.
+    pub unknown_events: u64,
+    pub has_nameless_states: bool,
+    /// Present if a file was cut and has been repaired, and true if that was because its process died.
+    pub cut: Option<bool>,
+}
+
+/// A run as one stream of steps, whoever wrote its files.
+///
+/// Whatever became of the processes and their files, every call and region that is entered is left. So a consumer needs
+/// no special case for a killed run.
+pub trait Source {
+    /// The ranks in order, and then the other processes.
+    fn processes(&self) -> &[Participant];
+
+    /// `None` without MPI.
+    fn world_size(&self) -> Option<u32>;
+
+    /// Makes a pass over the `chosen` processes, or else over all. Each batch of steps goes to `first`, perhaps on
+    /// another thread, and then to `visit`, until that returns false.
+    fn read(
+        &self,
+        chosen: Option<&[usize]>,
+        progress: &dyn Progress,
+        first: &mut (dyn FnMut(&[Step]) + Send),
+        visit: &mut dyn FnMut(&[Step]) -> bool,
+    ) -> Defects;
+}
+
+impl dyn Source + '_ {
+    /// As [`Source::read`], step by step and in one stage.
+    pub fn walk<E>(
+        &self,
+        chosen: Option<&[usize]>,
+        progress: &dyn Progress,
+        mut visit: impl FnMut(&Step) -> Result<(), E>,
+    ) -> Result<Defects, E> {
+        let mut result = Ok(());
+        let defects = self.read(chosen, progress, &mut |_| {}, &mut |steps| {
+            result = steps.iter().try_for_each(&mut visit);
+            result.is_ok()
+        });
+        result.map(|()| defects)
+    }
+
+    /// The ranks, or without MPI all processes. A rank's children have no part in its waits.
+    pub fn principals(&self) -> &[Participant] {
+        let all = self.processes();
+        &all[..all.partition_point(|process| process.is_rank == self.world_size().is_some())]
+    }
+}
