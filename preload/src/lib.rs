@@ -4,7 +4,9 @@
 //! nothing with a destructor across the call, and uses neither the program's allocator nor `thread_local!`. When
 //! something fails, the library warns once and stops recording, and the program runs on.
 
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr))]
+// A test binary must not hook itself, so it exports nothing, and nothing calls the hooks.
+#![cfg_attr(test, allow(dead_code, non_snake_case))]
 
 mod arch;
 mod flusher;
@@ -12,21 +14,22 @@ mod probes;
 mod runtime;
 mod sampling;
 
-use probes::{mpi, pthread};
-use runtime::{recorder, signals, thread};
+use runtime::wiring::Wiring;
 
-/// Nothing may depend on this having run: other libraries' constructors come first, and call hooks.
-extern "C" fn construct() {
-    let prepare = || {
-        recorder::prepare();
-        recorder::await_end_of_this_thread();
-        pthread::prepare();
-        mpi::prepare();
-    };
-    // Or each allocation would block signals for itself.
-    thread::keeping_errno(|| signals::blocked(prepare));
-}
+static WIRING: Wiring = Wiring::new::<probes::Locals>(probes::ALL, flusher::new_threads);
 
+// The runtime finds `WIRING` by this symbol. `#[no_mangle]` would export it to the program.
+std::arch::global_asm!(
+    ".pushsection .data.rel.ro.ranktrace_wiring,\"aw\"",
+    ".p2align 3",
+    ".globl ranktrace_wiring",
+    ".hidden ranktrace_wiring",
+    "ranktrace_wiring: .quad {}",
+    ".popsection",
+    sym WIRING,
+);
+
+#[cfg(not(test))]
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = construct;
+static CONSTRUCTOR: extern "C" fn() = runtime::recorder::on_load;

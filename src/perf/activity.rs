@@ -19,7 +19,7 @@ pub enum Fact {
     Kernel(Vec<u64>),
     /// One sample's worth of page faults.
     Faults,
-    /// Time off the core. A long stretch comes in pieces, of which the first `starts` it.
+    /// Time off the core. A long interval comes in pieces, of which the first `starts` it.
     Off { ns: u64, preempted: bool, starts: bool },
 }
 

@@ -37,7 +37,8 @@ fn processors() -> u64 {
     list.trim().split(',').filter_map(count).sum::<u64>().max(1)
 }
 
-/// In bytes. `None` where the kernel's own allowance is no larger, or where nothing else is held against the sum.
+/// The bytes that this user's processes may take together. `None` where the kernel's own allowance is no larger, or
+/// where nothing else is held against the sum.
 pub fn user_share() -> Option<u64> {
     let share = rustix::process::getrlimit(Resource::Memlock).current? / 4;
     let is_exempt = rustix::thread::capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK))
@@ -71,7 +72,7 @@ fn free_parts(directory: &OwnedFd, whole: Range<i64>) -> Vec<Range<i64>> {
     free
 }
 
-/// Claims a buffer of at most so many data pages, a power of two. It gets fewer as the share runs out, and no more
+/// Claims a buffer of at most `data_pages`, a power of two. It gets fewer as the share runs out, and no more
 /// than would leave one for each processor.
 pub fn claim(data_pages: usize) -> Result<Claim, Refusal> {
     let directory = || rustix::fs::open(DIRECTORY, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok();

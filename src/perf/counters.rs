@@ -57,7 +57,7 @@ pub struct Planned {
     pub user_only: Result<bool, Refusal>,
 }
 
-/// Found out once for a process, so that all its threads count alike.
+/// Which counters can be had. It is found out once for a process, so that all its threads count alike.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub counters: Vec<Planned>,
@@ -137,7 +137,7 @@ impl Drop for Member {
     }
 }
 
-/// The first member leads.
+/// Events that are read together. The first member is the leader.
 struct Group {
     key: Option<u32>,
     members: Vec<Member>,

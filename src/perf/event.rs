@@ -39,7 +39,7 @@ fn refusal(errno: i32) -> Refusal {
     }
 }
 
-/// Tries with the kernel's share first, and then without. Says whether it came to that.
+/// Opens an event that counts in the kernel too, or else one for user code only. The flag is true for the latter.
 pub fn with_or_without_kernel<T>(mut open: impl FnMut(bool) -> Result<T, Refusal>) -> Result<(T, bool), Refusal> {
     match open(false) {
         Err(Refusal::Paranoid | Refusal::Filtered) => Ok((open(true)?, true)),

@@ -6,8 +6,9 @@ use ranktrace_model::usage::KernelGroup;
 use ranktrace_model::usage::KernelGroup::*;
 
 /// How the names start of the functions through which each kind of work passes, less any `asm_` and underscores in
-/// front. The first row that fits counts.
-const MARKS: [(KernelGroup, &str); 10] = [
+/// front. The first row that fits counts. The entry points among them are x86-64's; on another processor their
+/// samples fall to a later frame, or to no group.
+const PREFIXES: [(KernelGroup, &str); 10] = [
     (PageFault, "exc_page_fault do_page_fault do_user_addr_fault handle_mm_fault page_fault"),
     (Softirq, "do_softirq handle_softirqs"),
     (Irq, "common_interrupt sysvec_ do_IRQ apic_timer_interrupt smp_apic_timer_interrupt handle_irq_event"),
@@ -21,28 +22,31 @@ const MARKS: [(KernelGroup, &str); 10] = [
 ];
 const SIGNAL_CALLS: &str = "x64_sys_rt_sigreturn do_sys_rt_sigreturn x64_sys_kill x64_sys_tgkill";
 
-/// The marks, each after its first two bytes, which are quicker to compare:
+/// The prefixes, each after its first two bytes, which are quicker to compare:
 /// some 60,000 names have to be looked up.
 fn index() -> Vec<([u8; 2], &'static str, KernelGroup)> {
-    let rows = MARKS.into_iter().chain([(Signal, SIGNAL_CALLS)]);
-    let marks = rows.flat_map(|(group, marks)| {
-        marks.split(' ').filter_map(move |mark| Some((*mark.as_bytes().first_chunk()?, mark, group)))
+    let rows = PREFIXES.into_iter().chain([(Signal, SIGNAL_CALLS)]);
+    let prefixes = rows.flat_map(|(group, prefixes)| {
+        prefixes.split(' ').filter_map(move |prefix| Some((*prefix.as_bytes().first_chunk()?, prefix, group)))
     });
-    marks.collect()
+    prefixes.collect()
 }
 
-/// The kernel's text, in stretches that each belong to one group or none.
+/// The kernel's text, in address ranges that each belong to one group or none.
 pub struct Map(Vec<(u64, Option<KernelGroup>)>);
 
 impl Map {
     /// From `/proc/kallsyms`. `None` if it hides its addresses. Modules are left out: their work counts for the
     /// function that called them, and the kernel takes about a microsecond to print each line.
     pub fn read(listing: impl BufRead) -> Option<Self> {
-        let (marks, mut stretches) = (index(), Vec::new());
+        let (prefixes, mut ranges) = (index(), Vec::new());
         let group_of = |name: &str| {
             let name = name.trim_start_matches("asm_").trim_start_matches('_');
             let start = name.as_bytes().first_chunk()?;
-            marks.iter().find(|(first, mark, _)| first == start && name.starts_with(mark)).map(|&(.., group)| group)
+            prefixes
+                .iter()
+                .find(|(first, prefix, _)| first == start && name.starts_with(prefix))
+                .map(|&(.., group)| group)
         };
         for line in listing.lines().map_while(Result::ok) {
             let mut fields = line.split_ascii_whitespace();
@@ -52,17 +56,17 @@ impl Map {
                 continue;
             }
             let group = group_of(name);
-            match stretches.last() {
+            match ranges.last() {
                 _ if address == 0 => return None,
                 // Of two names for one address, that with a group counts.
                 Some(&(start, last)) if last == group || (start == address && group.is_none()) => {}
-                _ => stretches.push((address, group)),
+                _ => ranges.push((address, group)),
             }
             if name == "_etext" {
                 break;
             }
         }
-        stretches.is_sorted_by_key(|stretch| stretch.0).then_some(Self(stretches)).filter(|map| !map.0.is_empty())
+        ranges.is_sorted_by_key(|range| range.0).then_some(Self(ranges)).filter(|map| !map.0.is_empty())
     }
 
     /// The groups that a chain is in, each once, innermost first. The time is the first one's own.
@@ -71,8 +75,8 @@ impl Map {
         for (depth, &address) in chain.iter().enumerate() {
             // A return address may be just past the end of its function.
             let address = address.saturating_sub(u64::from(depth != 0));
-            let stretch = self.0.partition_point(|&(start, _)| start <= address).checked_sub(1);
-            groups.extend(stretch.and_then(|at| self.0[at].1).filter(|group| !groups.contains(group)));
+            let range = self.0.partition_point(|&(start, _)| start <= address).checked_sub(1);
+            groups.extend(range.and_then(|at| self.0[at].1).filter(|group| !groups.contains(group)));
         }
         groups
     }

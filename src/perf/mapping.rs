@@ -21,8 +21,11 @@ pub struct Mapping {
     charged: u64,
 }
 
-/// Not rustix's, which reads the kernel's copy of the auxiliary vector. Under Valgrind that copy is the tool's, and
-/// names a vDSO that is no longer mapped.
+// SAFETY: the pages belong to the process, and are read and written only through atomics.
+unsafe impl Send for Mapping {}
+
+/// This does not use rustix's function, which reads the kernel's copy of the auxiliary vector. Under Valgrind
+/// that copy is the tool's, and names a vDSO that is no longer mapped.
 fn page_size() -> usize {
     // SAFETY: takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
@@ -49,17 +52,9 @@ impl Mapping {
         let length = Self::length(data_pages);
         let limit = rustix::process::getrlimit(Resource::Memlock).current;
         let before = limit.and_then(|_| pinned_bytes());
+        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address.
-        let start = unsafe {
-            rustix::mm::mmap(
-                std::ptr::null_mut(),
-                length,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::SHARED,
-                event,
-                0,
-            )
-        };
+        let start = unsafe { rustix::mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, event, 0) };
         let mut mapping = Self { start: start.map_err(|_| Refusal::LockedMemory)?.cast(), length, charged: 0 };
         if let Some(limit) = limit {
             let growth = before.zip(pinned_bytes()).map(|(before, after)| after.saturating_sub(before));

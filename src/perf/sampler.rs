@@ -11,11 +11,11 @@ use crate::event;
 use crate::mapping::Mapping;
 use crate::names::{PAGE_FAULTS, TASK_CLOCK};
 
-/// The largest record: a sample with a chain of `MAX_CHAIN` addresses and its marker.
 const MAX_CHAIN: u16 = 64;
+/// The largest record is a sample with a chain of `MAX_CHAIN` addresses.
 const MAX_RECORD_WORDS: usize = MAX_CHAIN as usize + 8;
 
-/// With its time, in nanoseconds of the monotonic clock.
+/// A record of the kernel's, with its time in nanoseconds of the monotonic clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     /// The thread was running this instruction of the program.
@@ -28,7 +28,7 @@ pub enum Record {
         preempted: bool,
     },
     SwitchedIn(i64),
-    /// The buffer was full, and so many records are missing before this one. With 0, they may be missing from here on.
+    /// The buffer was full, and this number of records is missing. With 0, some may be missing from here on.
     Lost(u64),
 }
 

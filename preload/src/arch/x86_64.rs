@@ -1,10 +1,14 @@
 //! All that is specific to x86-64 and its System V calling convention.
 
 use std::arch::{asm, global_asm, naked_asm};
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
+
+use super::{OnUnwind, ThreadWord, personality};
 
 /// The name that the kernel gives the clock source behind [`cycles`].
 pub const CYCLE_SOURCE: &str = "tsc";
+/// Roughly how far [`cycles`] advances in a millisecond. It is only good for thresholds.
+pub const TICKS_PER_MILLISECOND: u64 = 1 << 21;
 pub const PAGE: usize = 4096;
 pub const HUGE_PAGE: usize = 2 << 20;
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
@@ -14,6 +18,10 @@ pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 pub const MUTEX_OWNER: usize = 8;
 pub const MUTEX_KIND: usize = 16;
 pub const RWLOCK_WRITER: usize = 24;
+
+/// A value that starts at a multiple of [`PAGE`], and shares its pages with nothing else.
+#[repr(align(4096))]
+pub struct PageAligned<T>(pub T);
 
 // Initial-exec TLS. `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`.
 global_asm!(
@@ -25,23 +33,11 @@ global_asm!(
     ".popsection",
 );
 
-/// One of the three words that each thread has for itself. They are 0 at first.
-pub struct ThreadWord<const OFFSET: usize = 0>;
-
-impl ThreadWord {
-    /// Belongs to [`crate::runtime::thread`].
-    pub const THREAD: ThreadWord<0> = ThreadWord;
-    /// Belongs to [`crate::runtime::signals`].
-    pub const SIGNALS_BLOCKED: ThreadWord<8> = ThreadWord;
-    /// Belongs to [`crate::runtime::own_stack`].
-    pub const WAY_BACK: ThreadWord<16> = ThreadWord;
-}
-
 impl<const OFFSET: usize> ThreadWord<OFFSET> {
     #[inline(always)]
     pub fn get(self) -> usize {
         let word;
-        // SAFETY: reads the variable declared above.
+        // SAFETY: the offset lies within `ranktrace_thread_words`.
         unsafe {
             asm!(
                 "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
@@ -55,7 +51,7 @@ impl<const OFFSET: usize> ThreadWord<OFFSET> {
     }
 
     pub fn set(self, word: usize) {
-        // SAFETY: writes the variable declared above.
+        // SAFETY: the offset lies within `ranktrace_thread_words`, which only this thread uses.
         unsafe {
             asm!(
                 "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
@@ -69,24 +65,36 @@ impl<const OFFSET: usize> ThreadWord<OFFSET> {
     }
 }
 
-/// As `pthread_sigmask`, with the kernel's sets of one word. Returns the former mask.
-pub fn change_signal_mask(how: c_int, mask: u64) -> u64 {
-    let mut former = 0;
-    // SAFETY: the kernel reads one word and writes the other.
+/// Makes a system call without the C library, so that `errno` stays as it is. An error is returned negated.
+///
+/// # Safety
+/// The call takes these arguments, and changes no memory that is in use.
+pub unsafe fn syscall(number: c_long, [a, b, c, d]: [usize; 4]) -> c_long {
+    let result;
+    // SAFETY: the kernel changes only these registers, and the memory that the arguments point to.
     unsafe {
         asm!(
             "syscall",
-            inout("rax") libc::SYS_rt_sigprocmask => _,
-            in("rdi") how,
-            in("rsi") &raw const mask,
-            in("rdx") &raw mut former,
-            in("r10") size_of::<u64>(),
+            inout("rax") number => result,
+            in("rdi") a,
+            in("rsi") b,
+            in("rdx") c,
+            in("r10") d,
             out("rcx") _,
             out("r11") _,
             options(nostack),
         );
     }
-    former
+    result
+}
+
+/// The address of the function that an `STT_GNU_IFUNC` symbol stands for.
+///
+/// # Safety
+/// `resolver` is the address of such a symbol, in an object that has been relocated.
+pub unsafe fn resolve_indirect(resolver: usize) -> usize {
+    // SAFETY: on x86-64 a resolver takes no arguments.
+    unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() }
 }
 
 /// Calls `function(argument, way_back)` on the stack that ends at `top`. An unwinder finds its way from there to the
@@ -168,7 +176,7 @@ impl ranktrace_perf::page::Processor for ThisCore {
     }
 }
 
-/// Starts to fetch the cache line that lies so many bytes after an address. It need not be valid.
+/// Starts to fetch the cache line that lies `AHEAD` bytes after `address`. It need not be mapped.
 #[inline(always)]
 pub fn prefetch<const AHEAD: usize>(address: usize) {
     // SAFETY: only a hint.
@@ -201,8 +209,8 @@ impl JumpKey {
     const STACK_POINTER: usize = 6;
     const RETURN_ADDRESS: usize = 7;
 
-    /// Works it out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc and
-    /// has moved. `None` if no key explains both.
+    /// Works the key out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc
+    /// and has moved. `None` if no key explains both.
     pub fn derive() -> Option<Self> {
         unsafe extern "C" {
             fn _setjmp(buffer: *mut usize) -> c_int;
@@ -235,7 +243,7 @@ impl JumpKey {
     /// # Safety
     /// It is a `jmp_buf` of this process.
     pub unsafe fn stack_pointer(&self, buffer: usize) -> usize {
-        // SAFETY: as the caller promises.
+        // SAFETY: a `jmp_buf` has eight words of registers.
         unsafe { *(buffer as *const usize).add(Self::STACK_POINTER) }.rotate_right(self.rotation) ^ self.key
     }
 }
@@ -270,15 +278,15 @@ impl Arguments {
     /// The call is in progress and has such an argument.
     #[inline(always)]
     pub unsafe fn get(self, index: usize) -> usize {
-        // SAFETY: as the caller promises.
+        // SAFETY: the word is in the frame of `entry`, or among the arguments that its caller pushed.
         unsafe { self.at(index).read() }
     }
 
     /// # Safety
-    /// As for `get`. Arguments in the stack belong to the callee, so they may be changed too.
+    /// The call is in progress and has such an argument.
     #[inline(always)]
     pub unsafe fn set(self, index: usize, word: usize) {
-        // SAFETY: as the caller promises.
+        // SAFETY: the word is in the frame of `entry`, or is an argument in the stack, which belongs to the callee.
         unsafe { self.at(index).write(word) }
     }
 
@@ -287,54 +295,39 @@ impl Arguments {
         self.0.wrapping_add(Self::REGISTERS)
     }
 
-    /// Calls `function` with the first `count` arguments. If the thread unwinds through the call, its state is closed.
+    /// Calls `function` with the first `count` arguments, and returns the word that it returns.
     ///
     /// # Safety
-    /// The function takes these arguments.
+    /// The call is in progress, and the function takes these arguments.
     #[inline(always)]
-    pub unsafe fn forward(self, function: usize, count: usize) -> c_int {
-        // SAFETY: as the caller promises.
+    pub unsafe fn forward<U: OnUnwind>(self, function: usize, count: usize) -> usize {
+        // SAFETY: the words are laid out as both routines expect, and `forward` gets at least one in the stack.
         unsafe {
             match count.saturating_sub(Self::REGISTERS) {
-                0 => forward_registers(self.0, function),
-                in_stack => forward(self.0, function, in_stack),
+                0 => forward_registers::<U>(self.0, function),
+                in_stack => forward::<U>(self.0, function, in_stack),
             }
         }
     }
 }
 
-/// As [`Arguments::forward`], for a function of at most four arguments.
+/// As [`Arguments::forward`], for a hook that has its arguments as values.
 ///
 /// # Safety
-/// The function takes these arguments.
+/// The function takes these arguments, or the first of them.
 #[inline(always)]
-pub unsafe fn call_guarded(function: usize, [a, b, c, d]: [usize; 4]) -> c_int {
+pub unsafe fn forward_values<U: OnUnwind>(function: usize, [a, b, c, d]: [usize; 4]) -> usize {
     // SAFETY: six words are read, and none is passed in the stack.
-    unsafe { forward_registers([a, b, c, d, 0, 0].as_ptr(), function) }
+    unsafe { forward_registers::<U>([a, b, c, d, 0, 0].as_ptr(), function) }
 }
 
-/// What a hook tells [`entry`].
-#[repr(C)]
-pub struct Verdict {
-    pub status: c_int,
-    /// If not 0, the call has not been made: jump to this function as if we were not there.
-    pub pass_to: usize,
-}
-
-impl Verdict {
-    /// Leaves the call to the real function, with its stack untouched. Without one, the call returns -1.
-    pub fn pass_to(real: Option<usize>) -> Self {
-        // The status ends up in the register that tells a variadic function that it has no floating-point arguments.
-        Self { status: -c_int::from(real.is_none()), pass_to: real.unwrap_or(0) }
-    }
-}
-
-/// Exports `$name`, which hands its arguments and `$index` to the hook at `$place` in the static table `$hooks`.
+/// Exports `$name`, which hands its arguments and `$index` to the [`Hook`](super::Hook) at `$place` in the static table
+/// `$hooks`.
 macro_rules! trampoline {
     ($name:expr, $index:expr, $hooks:path, $place:expr) => {
         const _: () = {
             #[unsafe(naked)]
-            #[unsafe(export_name = $name)]
+            #[cfg_attr(not(test), unsafe(export_name = $name))]
             unsafe extern "C" fn trampoline() {
                 std::arch::naked_asm!(
                     ".cfi_startproc",
@@ -440,10 +433,10 @@ macro_rules! load_arguments {
     };
 }
 
-/// The frame has a personality routine of its own, because a Rust destructor may not run in a cancelled thread.
-/// The caller owes that `in_stack` is not 0.
+/// Calls `function` with six arguments in registers and `in_stack` more, which must be at least one. The frame has a
+/// personality routine of its own, because a Rust destructor may not run in a cancelled thread.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_stack: usize) -> c_int {
+unsafe extern "C-unwind" fn forward<U: OnUnwind>(words: *const usize, function: usize, in_stack: usize) -> usize {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_personality 0x1b, {personality}",
@@ -466,13 +459,13 @@ unsafe extern "C-unwind" fn forward(words: *const usize, function: usize, in_sta
         ".cfi_def_cfa rsp, 8",
         "ret",
         ".cfi_endproc",
-        personality = sym personality,
+        personality = sym personality::<U>,
     )
 }
 
 /// As [`forward`], with no argument in the stack.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usize) -> c_int {
+unsafe extern "C-unwind" fn forward_registers<U: OnUnwind>(words: *const usize, function: usize) -> usize {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_personality 0x1b, {personality}",
@@ -484,16 +477,6 @@ unsafe extern "C-unwind" fn forward_registers(words: *const usize, function: usi
         ".cfi_adjust_cfa_offset -8",
         "ret",
         ".cfi_endproc",
-        personality = sym personality,
+        personality = sym personality::<U>,
     )
-}
-
-/// Called by the unwinder, as the Itanium C++ ABI lays down, when an exception or a cancellation passes either frame.
-extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
-    const CLEANUP_PHASE: c_int = 2;
-    const CONTINUE_UNWIND: c_int = 8;
-    if actions & CLEANUP_PHASE != 0 {
-        crate::runtime::thread::unwound();
-    }
-    CONTINUE_UNWIND
 }

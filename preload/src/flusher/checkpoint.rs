@@ -1,4 +1,4 @@
-//! Keeps the file of rings fit to recover from.
+//! Saves the flusher's state in the file of rings, so that a reader can finish the trace of a process that was killed.
 
 use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -18,7 +18,8 @@ use crate::runtime::channel::Channel;
 use crate::runtime::clock;
 use crate::runtime::shared_memory::RingFile;
 
-/// A larger checkpoint is saved only so often that it takes about 1% of the time.
+/// For each byte above this size, the next checkpoint is put off by `NS_PER_BYTE`. Saving then takes about 1% of the
+/// time.
 const SMALL_BYTES: usize = 64 << 10;
 const NS_PER_BYTE: i64 = 200;
 const ABANDONED_AFTER_SECONDS: i64 = 86_400;
@@ -68,7 +69,7 @@ impl CheckpointWriter {
         self.rings.name
     }
 
-    /// Descriptors end with the flusher's thread. The lock lasts for as long as the file is mapped through its one.
+    /// Closes the file, as descriptors end with the flusher's thread. A mapping made through it keeps its lock.
     pub fn close(&mut self) {
         if let Some(file) = self.file.take().filter(|_| !std::mem::replace(&mut self.is_pinned, true)) {
             // SAFETY: the kernel chooses the address, and nothing uses the page. A child must not keep the lock.

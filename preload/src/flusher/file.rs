@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use clog2::{Reader, Record};
 use ranktrace_formats::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, StoredSnapshot, TIMELINE_START};
 use ranktrace_model::{Process, State};
-use rustix::fs::{AtFlags, CWD};
+use rustix::fs::{AtFlags, CWD, RenameFlags};
 
 use crate::arch::PAGE;
 use crate::runtime::{clock, settings};
@@ -56,11 +56,8 @@ pub struct TraceFile {
 fn claim_name<T>(stem: &str, claim: impl Fn(&PathBuf) -> io::Result<T>) -> io::Result<(PathBuf, T)> {
     for attempt in 0..10_000 {
         // A pid comes back after `exec`, and in a later run in another container.
-        let path = settings::get().dir.join(if attempt == 0 {
-            format!("{stem}.clog2")
-        } else {
-            format!("{stem}-{attempt}.clog2")
-        });
+        let name = if attempt == 0 { format!("{stem}.clog2") } else { format!("{stem}-{attempt}.clog2") };
+        let path = settings::get().dir.join(name);
         match claim(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             claimed => return claimed.map(|claimed| (path, claimed)),
@@ -109,7 +106,7 @@ impl TraceFile {
         Ok(())
     }
 
-    /// Descriptors end with the writer's thread.
+    /// Closes the descriptors, which end with the writer's thread.
     pub fn close(&mut self) {
         (self.file, self.direct) = (None, None);
     }
@@ -170,25 +167,20 @@ impl TraceFile {
             }
         }
         // NFS has no rename that refuses to replace. Where there are no links either, the file keeps its name.
-        let rename = |path: &PathBuf| match rustix::fs::renameat_with(
-            rustix::fs::CWD,
-            &self.path,
-            rustix::fs::CWD,
-            path,
-            rustix::fs::RenameFlags::NOREPLACE,
-        ) {
-            Err(rustix::io::Errno::INVAL) => {
-                std::fs::hard_link(&self.path, path).and_then(|()| std::fs::remove_file(&self.path))
-            }
-            renamed => Ok(renamed?),
-        };
+        let rename =
+            |path: &PathBuf| match rustix::fs::renameat_with(CWD, &self.path, CWD, path, RenameFlags::NOREPLACE) {
+                Err(rustix::io::Errno::INVAL) => {
+                    std::fs::hard_link(&self.path, path).and_then(|()| std::fs::remove_file(&self.path))
+                }
+                renamed => Ok(renamed?),
+            };
         if let Ok((path, ())) = claim_name(stem, rename) {
             self.path = path;
         }
         Ok(())
     }
 
-    /// Also the moment to notice that the file has been deleted: asking more often would load the metadata server.
+    /// This is also where we notice that the file has been deleted. Asking more often would load the metadata server.
     fn set_length(&mut self, length: u64) -> io::Result<()> {
         if rustix::fs::fstat(self.file()?)?.st_nlink == 0 {
             return Err(io::Error::other("the trace was deleted during the run"));

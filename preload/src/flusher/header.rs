@@ -17,7 +17,7 @@ const MAX_COMMAND_BYTES: usize = 640;
 const MAX_NAME_BYTES: usize = 128;
 
 /// The last process to make a header, and then its ancestors. A forked child finds its parent's here.
-static LINEAGE: AtomicPtr<Vec<ProcessId>> = AtomicPtr::new(std::ptr::null_mut());
+static ANCESTRY: AtomicPtr<Vec<ProcessId>> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Header {
     pub process: Process,
@@ -71,16 +71,16 @@ impl Header {
         let mut ancestors: Vec<_> = line().take_while(|id| is_preloaded(id.pid)).collect();
         let mut parent = line().next().unwrap_or_default();
         // SAFETY: a lineage is never freed.
-        let inherited = unsafe { LINEAGE.load(Ordering::Acquire).as_ref() };
+        let inherited = unsafe { ANCESTRY.load(Ordering::Acquire).as_ref() };
         // The process that forked this one may have ended, as in `daemon`, and the kernel then names another parent.
-        if let Some(lineage @ [forker, ..]) = inherited.map(Vec::as_slice)
+        if let Some(ancestry @ [forker, ..]) = inherited.map(Vec::as_slice)
             && !ancestors.contains(forker)
         {
-            (parent, ancestors) = (*forker, lineage.to_vec());
+            (parent, ancestors) = (*forker, ancestry.to_vec());
         }
-        let lineage = Box::new([&[id], &ancestors[..]].concat());
+        let ancestry = Box::new([&[id], &ancestors[..]].concat());
         // Release: pairs with the Acquire above, in a child.
-        LINEAGE.store(Box::into_raw(lineage), Ordering::Release);
+        ANCESTRY.store(Box::into_raw(ancestry), Ordering::Release);
         if ancestors.len() > MAX_ANCESTORS {
             // The last is the root of the process tree.
             ancestors.drain(MAX_ANCESTORS - 1..ancestors.len() - 1);
@@ -131,5 +131,15 @@ impl Header {
 
     pub fn with(&self, snapshot: StoredSnapshot) -> Head {
         Head { process: self.process.clone(), threads: self.threads, snapshot }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_cut_between_characters() {
+        assert_eq!([1, 2, 3, 9].map(|bytes| cut("aéb", bytes)), ["a", "a", "aé", "aéb"]);
     }
 }

@@ -14,11 +14,11 @@ mod header;
 mod output;
 mod snapshot_writer;
 mod suspension;
+mod threads;
 mod trace;
 
 mod writer;
 
-use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -30,66 +30,24 @@ use ranktrace_ring::ring::Cell;
 
 use crate::arch;
 use crate::runtime::channel::Channel;
-use crate::runtime::recorder::{self, Recorder, Request};
-use crate::runtime::warning::describe;
-use crate::runtime::{arena, clock, own_stack, own_thread, settings};
+use crate::runtime::recorder::{Recorder, Request};
+use crate::runtime::wiring::wiring;
+use crate::runtime::{clock, own_thread, resources, settings};
 use crate::sampling::{Observer, Watch, Watching};
 use checkpoint::CheckpointWriter;
 use header::Header;
 use output::{Failed, Output};
-use suspension::Stopwatch;
+use suspension::SuspensionDetector;
 use trace::Trace;
+use writer::Writer;
 
-pub use writer::Writer;
+pub use threads::new_threads;
 
 const PERIOD_NS: i64 = 100_000_000;
 /// How often to look whether the program still has a thread.
 const ORPHAN_CHECK_NS: i64 = 500_000_000;
-/// So many rings of threads that have ended may wait for the next flush.
+/// How many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;
-
-/// Runs until the recording is over or parked, and then calls `ended`.
-pub fn run(recorder: &'static Recorder, ended: impl FnOnce()) {
-    let _ = rustix::thread::set_name(c"ranktrace");
-    let mut flusher = ManuallyDrop::new(recorder.parked.with(Option::take));
-    let outcome = own_stack::run_thread(|| {
-        if let Err(error) = own_thread::leave_descriptors() {
-            recorder::fail(format!("cannot get a descriptor table of our own ({})", describe(&error)));
-            return Err(Failed);
-        }
-        let stopwatch = Stopwatch::new();
-        match &mut *flusher {
-            Some(parked) => parked.resume(),
-            None => *flusher = Some(Box::new(Flusher::start(recorder)?)),
-        }
-        flusher.as_mut().ok_or(Failed)?.flush_rounds(stopwatch)
-    });
-    recorder.writer.stop(!matches!(outcome, Some(Ok(_))));
-    let error = recorder.writer.await_end();
-    if let Some(error) = error {
-        recorder::fail(format!("cannot write to {}: {}", settings::get().dir.display(), describe(error)));
-    }
-    // If memory ran out, the flusher's state may be half changed, so it is leaked and not dropped.
-    let mut flusher = outcome.is_some().then(|| ManuallyDrop::into_inner(flusher)).flatten();
-    if matches!(outcome, Some(Ok(Ending::Parked))) && error.is_none() {
-        recorder.parked.with(|parked| *parked = flusher.take());
-    } else {
-        // Before the file's lock goes, or a reader might take the process for dead.
-        recorder.remove_rings();
-    }
-    if recorder.has_failed() {
-        flusher.take().into_iter().for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.encoder.pages));
-        arena::give_back();
-    }
-    ended();
-    if let Some(Ok(Ending::Orphaned { status })) = outcome {
-        // If this thread merely returned, the process would exit with its status of 0.
-        // SAFETY: takes no pointers.
-        unsafe { libc::syscall(libc::SYS_exit_group, status) };
-    }
-    // The process is about to end, and need not wait for a million requests to be freed.
-    std::mem::forget(flusher);
-}
 
 enum Ending {
     Over,
@@ -98,6 +56,12 @@ enum Ending {
     Orphaned {
         status: u64,
     },
+}
+
+/// The last round that made its events visible in the file: the number of the request that it served, and its time.
+struct Published {
+    request: u32,
+    at: i64,
 }
 
 struct Processor;
@@ -120,11 +84,11 @@ struct Thread {
     closed: bool,
 }
 
-pub struct Flusher {
+struct Flusher {
     recorder: &'static Recorder,
     ledger: Ledger,
     trace: Trace,
-    keeper: Option<CheckpointWriter>,
+    checkpoints: Option<CheckpointWriter>,
     observer: Observer,
     threads: Vec<Thread>,
     /// The channels of threads that have ended, until a checkpoint does without them.
@@ -134,21 +98,23 @@ pub struct Flusher {
 }
 
 impl Flusher {
-    fn start(recorder: &'static Recorder) -> Result<Self, Failed> {
-        let mut keeper = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
+    fn start(recorder: &'static Recorder, writer: &'static Writer) -> Result<Self, Failed> {
+        let mut checkpoints = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
         let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
         let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
         let mut ledger = Ledger::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
         ledger.scale.advance(clock::pair());
         // Before the file names the rings, they must have a checkpoint.
         let first = |ledger: &mut Ledger| Checkpoint::save(ledger, [].into_iter(), Vec::new(), recorder.origin.ns);
-        keeper.iter_mut().for_each(|keeper| _ = keeper.save(&mut ledger, &Stacks::default(), true, first));
-        let header = Header::new(recorder, keeper.as_ref().map(CheckpointWriter::name));
-        let trace = Trace::create(Output::new(&recorder.writer), header, &mut ledger.log)?;
+        checkpoints
+            .iter_mut()
+            .for_each(|checkpoints| _ = checkpoints.save(&mut ledger, &Stacks::default(), true, first));
+        let header = Header::new(recorder, checkpoints.as_ref().map(CheckpointWriter::name));
+        let trace = Trace::create(Output::new(writer), header, &mut ledger.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
-        let mut flusher = Self { recorder, ledger, trace, keeper, observer, threads, retired, retired_locks: 0 };
+        let mut flusher = Self { recorder, ledger, trace, checkpoints, observer, threads, retired, retired_locks: 0 };
         flusher.commit(true)?;
-        recorder.progress.ring();
+        recorder.progress.notify();
         checkpoint::sweep();
         if settings::get().counters_at == CountersAt::Calls {
             flusher.ledger.log.note(0, 0, &Note::CargoFormat(flusher.observer.cargo_format()));
@@ -158,72 +124,88 @@ impl Flusher {
 
     /// Lets go of all descriptors, which end with this thread.
     fn park(&mut self) {
-        self.keeper.iter_mut().for_each(CheckpointWriter::close);
+        self.checkpoints.iter_mut().for_each(CheckpointWriter::close);
         self.threads.iter_mut().for_each(|thread| thread.watch.park());
     }
 
     fn resume(&mut self) {
-        self.keeper.iter_mut().for_each(CheckpointWriter::reopen);
+        self.checkpoints.iter_mut().for_each(CheckpointWriter::reopen);
         self.threads.iter_mut().for_each(|thread| thread.watch.resume(&mut self.observer));
     }
 
-    fn flush_rounds(&mut self, mut stopwatch: Stopwatch) -> Result<Ending, Failed> {
+    fn flush_rounds(&mut self, mut suspensions: SuspensionDetector) -> Result<Ending, Failed> {
         let recorder = self.recorder;
-        let (mut answered, mut published, mut checked) = (recorder.served.load(Ordering::Relaxed), 0, 0);
+        let mut published = Published { request: recorder.served.load(Ordering::Relaxed), at: 0 };
+        let mut orphan_check_due = ORPHAN_CHECK_NS;
         loop {
-            let rings = recorder.wake.rings();
-            let mut orphaned = None;
-            if self.ledger.scale.now() - checked >= ORPHAN_CHECK_NS {
-                checked = self.ledger.scale.now();
-                // The count of threads takes the writer to be alive. If it has ended, one of them was the program's.
-                orphaned = own_thread::exit_status_if_orphaned().filter(|_| !recorder.writer.has_ended());
-                orphaned.inspect(|_| recorder.ask_to_end());
-            }
+            let wakeups = recorder.work.count();
+            let orphaned = self.end_if_orphaned(&mut orphan_check_due);
             let request = recorder.request();
-            // Before the horizon is read, so that a suspension has ended by then.
-            let is_due = clock::monotonic_ns() - self.ledger.scale.monotonic(published) >= PERIOD_NS;
-            let suspended = is_due.then(|| stopwatch.look()).flatten();
-            let horizon = clock::pair();
-            self.ledger.scale.advance(horizon);
-            let now = self.ledger.scale.now();
-            let is_asked = request.is_last || request.parks || request.number != answered;
-            let publishes = is_asked || is_due;
-            self.trace.output.begin_round()?;
-            self.meet_threads()?;
-            let origin_ns = self.ledger.scale.monotonic(0);
-            let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
-            let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
-            self.drain(horizon.ticks)?;
-            suspended.inspect(|&ns| self.ledger.log.note(0, now, &Note::Suspended { ns }));
-            if !self.trace.output.is_stalled() {
-                self.ledger.log.resume_after_stall(now);
-            }
-            if publishes {
-                self.publish(&request, is_asked)?;
-                (answered, published) = (request.number, now);
-            } else {
-                self.reach_horizon(|_, _, _| {});
-            }
-            let is_crowded = |thread: &Thread| 2 * thread.feed.held() >= thread.channel.capacity();
-            let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
-            if must_commit || publishes {
-                self.commit(must_commit)?;
-            }
-            if self.trace.output.is_done()? {
-                // Release: pairs with the Acquire in `Recorder::announce`.
-                recorder.served.store(answered, Ordering::Release);
-            }
-            recorder.progress.ring();
+            let pause = self.round(&request, &mut published, &mut suspensions)?;
             if request.is_last {
                 return Ok(orphaned.map_or(Ending::Over, |status| Ending::Orphaned { status }));
             } else if request.parks {
                 self.park();
                 return Ok(Ending::Parked);
             }
-            let (pause, start) = (next_look.min(published + PERIOD_NS - now).max(0), clock::monotonic_ns());
-            recorder.wake.wait(rings, Duration::from_nanos(pause as u64));
-            stopwatch.excuse(pause.min(clock::monotonic_ns() - start) + self.trace.output.take_waited_ns());
+            let start = clock::monotonic_ns();
+            recorder.work.wait(wakeups, Duration::from_nanos(pause as u64));
+            suspensions.excuse(pause.min(clock::monotonic_ns() - start) + self.trace.output.take_waited_ns());
         }
+    }
+
+    /// If the check is `due` and the program has no thread left, ends the recording and returns the exit status.
+    fn end_if_orphaned(&self, due: &mut i64) -> Option<u64> {
+        let now = Some(self.ledger.scale.now()).filter(|now| now >= due)?;
+        *due = now + ORPHAN_CHECK_NS;
+        // The count of threads takes the writer to be alive. If it has ended, one of them was the program's.
+        let status = own_thread::exit_status_if_orphaned().filter(|_| !self.trace.output.has_writer_ended())?;
+        self.recorder.ask_to_end();
+        Some(status)
+    }
+
+    /// Collects all events up to a new horizon, and writes what is due. Returns how long the next round can wait.
+    fn round(
+        &mut self,
+        request: &Request,
+        published: &mut Published,
+        suspensions: &mut SuspensionDetector,
+    ) -> Result<i64, Failed> {
+        // This comes before the horizon is read, so that a suspension has ended by then.
+        let is_due = clock::monotonic_ns() - self.ledger.scale.monotonic(published.at) >= PERIOD_NS;
+        let suspended = is_due.then(|| suspensions.look()).flatten();
+        let horizon = clock::pair();
+        self.ledger.scale.advance(horizon);
+        let now = self.ledger.scale.now();
+        let is_asked = request.is_last || request.parks || request.number != published.request;
+        let publishes = is_asked || is_due;
+        self.trace.output.begin_round()?;
+        self.meet_threads()?;
+        let origin_ns = self.ledger.scale.monotonic(0);
+        let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
+        let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
+        self.drain(horizon.ticks)?;
+        suspended.inspect(|&ns| self.ledger.log.note(0, now, &Note::Suspended { ns }));
+        if !self.trace.output.is_stalled() {
+            self.ledger.log.resume_after_stall(now);
+        }
+        if publishes {
+            self.publish(request, is_asked)?;
+            *published = Published { request: request.number, at: now };
+        } else {
+            self.reach_horizon(|_, _, _| {});
+        }
+        let is_crowded = |thread: &Thread| 2 * thread.feed.held() >= thread.channel.capacity();
+        let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
+        if must_commit || publishes {
+            self.commit(must_commit)?;
+        }
+        if self.trace.output.is_done()? {
+            // Release: pairs with the Acquire in `Recorder::announce`.
+            self.recorder.served.store(published.request, Ordering::Release);
+        }
+        self.recorder.progress.notify();
+        Ok(next_look.min(published.at + PERIOD_NS - now).max(0))
     }
 
     fn meet_threads(&mut self) -> Result<(), Failed> {
@@ -238,7 +220,7 @@ impl Flusher {
         self.trace.introduce(&mut self.ledger.log, threads, self.recorder.world.get())
     }
 
-    /// Digests all rings up to the horizon, and lets go of the threads that have ended.
+    /// Collects all rings up to the horizon, and lets go of the threads that have ended.
     fn drain(&mut self, horizon: u64) -> Result<(), Failed> {
         let Self { ledger, trace, observer, threads, .. } = self;
         for thread in threads.iter_mut() {
@@ -281,14 +263,11 @@ impl Flusher {
             }
         });
         let Self { ledger, trace, observer, threads, .. } = self;
-        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), snapshot_writer::holder);
-        snapshot::watch_window_polls(
-            threads.iter_mut().map(|thread| &mut thread.feed),
-            ledger,
-            snapshot_writer::cpu_ns,
-        );
+        let holder = |function, lock| wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock));
+        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), holder);
+        snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.feed), ledger, resources::cpu_ns);
         let feeds: Vec<_> = threads.iter().map(|thread| &thread.feed).collect();
-        let has_new_tail = trace.standing.update(ledger, &feeds, &observer.code.stacks, is_asked);
+        let has_new_tail = trace.snapshots.update(ledger, &feeds, &observer.code.stacks, is_asked);
         if is_last {
             threads.iter_mut().for_each(|thread| thread.abandon(ledger, observer));
         }
@@ -304,16 +283,16 @@ impl Flusher {
 
         if settles {
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
-            let usage = observer.checkpoint(&ledger.scale, trace.process().id.started, watches);
+            let usage = observer.usage_note(&ledger.scale, trace.process().id.started, watches);
             ledger.log.write_stacks(&observer.code.stacks);
             trace.set_usage(&mut ledger.log, usage);
         }
         trace.publish(&mut ledger.log, now, state, is_asked || has_new_tail)
     }
 
-    /// Writes what has been digested, and gives its slots back if a checkpoint is saved or they `must` be.
+    /// Writes what has been collected, and gives its slots back if a checkpoint is saved or they `must` be.
     fn commit(&mut self, must: bool) -> Result<(), Failed> {
-        let Self { ledger, trace, observer, threads, retired, keeper, .. } = self;
+        let Self { ledger, trace, observer, threads, retired, checkpoints, .. } = self;
 
         if !trace.output.is_stalled() {
             trace.write_out(&mut ledger.log)?;
@@ -324,19 +303,20 @@ impl Flusher {
             Checkpoint::save(ledger, threads.iter().map(|thread| &thread.feed), retired, heartbeat_ns)
         };
         let may_release = if trace.output.wait()? {
-            let saved =
-                keeper.as_mut().is_none_or(|keeper| keeper.save(ledger, &observer.code.stacks, must, checkpoint));
+            let saved = checkpoints
+                .as_mut()
+                .is_none_or(|checkpoints| checkpoints.save(ledger, &observer.code.stacks, must, checkpoint));
             // Release: pairs with the Acquire in `Recorder::await_file`.
             self.recorder.has_file.store(true, Ordering::Release);
             saved
         } else {
-            keeper.iter_mut().filter(|_| must).for_each(CheckpointWriter::withdraw);
+            checkpoints.iter_mut().filter(|_| must).for_each(CheckpointWriter::withdraw);
             must
         };
         if may_release {
             threads.iter().for_each(|thread| thread.feed.release());
             for channel in retired.drain(..) {
-                keeper.as_ref().inspect(|keeper| keeper.wipe(channel));
+                checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
                 // SAFETY: the thread has closed the channel, and its feed and watch are gone.
                 unsafe { Channel::destroy(channel) };
             }

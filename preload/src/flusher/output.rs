@@ -16,18 +16,21 @@ use super::writer::Writer;
 use crate::arch::{HUGE_PAGE, PAGE};
 use crate::runtime::{address_space, clock, recorder};
 
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 /// A larger write borrows the buffer. A smaller one gets a copy.
 const LEND_FROM: u64 = 128 << 10;
-/// Room for the records of a whole ring, since a write costs as much as digesting 5,000 calls. Only a burst reaches
+/// Room for the records of a whole ring, since a write costs as much as collecting 5,000 calls. Only a burst reaches
 /// the second huge page.
 const BUFFER: usize = 2 * HUGE_PAGE;
-/// Where address space is short.
+/// The buffer's size where address space is short.
 const SMALL_BUFFER: usize = 384 << 10;
 /// With less room in the buffer, a turn's records might not fit.
 const TURN_BYTES: usize = 256 << 10;
-/// So much may wait for a stalled file system: about 600,000 calls.
+/// How many bytes may wait for a stalled file system: about 600,000 calls.
 const MAX_BACKLOG: usize = 64 << 20;
+
+// A direct write starts at a page's border, and must not reach back into the header.
+const _: () = assert!(TIMELINE_START >= PAGE as u64);
 
 type Buffer = &'static mut [u8];
 
@@ -43,7 +46,7 @@ pub struct Output {
     /// Beyond here it has never been given anything.
     high_water: u64,
     /// How much longer this round may wait. `None` while the output is stalled.
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// How long the flusher has waited since it was last asked.
     waited: Duration,
     max_backlog: usize,
@@ -58,7 +61,8 @@ fn new_buffer() -> Result<Buffer, Failed> {
         return Err(Failed);
     };
     let start = start as *mut u8;
-    // SAFETY: the mapping is new, and stays until the buffer is given to `Output::give_back`. A fork would have to copy it.
+    // A forked child does not get the buffer, which the fork would have to copy.
+    // SAFETY: the mapping is new, and stays until the buffer is given to `Output::give_back`.
     unsafe {
         let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage);
         let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
@@ -78,7 +82,7 @@ impl Output {
             spare: Arc::new(ArrayQueue::new(2)),
             submitted: TIMELINE_START,
             high_water: 0,
-            patience: Some(PATIENCE),
+            timeout: Some(TIMEOUT),
             waited: Duration::ZERO,
             max_backlog: MAX_BACKLOG.min(address_space::share() / 8),
         }
@@ -99,13 +103,17 @@ impl Output {
 
     pub fn begin_round(&mut self) -> Result<(), Failed> {
         if !self.is_stalled() || self.is_done()? {
-            self.patience = Some(PATIENCE);
+            self.timeout = Some(TIMEOUT);
         }
         Ok(())
     }
 
+    pub fn has_writer_ended(&self) -> bool {
+        self.writer.has_ended()
+    }
+
     pub fn is_stalled(&self) -> bool {
-        self.patience.is_none()
+        self.timeout.is_none()
     }
 
     /// Whether no more should be added to what waits for the file system.
@@ -121,11 +129,11 @@ impl Output {
     /// Waits until all that has been submitted is in the file. Returns false if the output is stalled.
     pub fn wait(&mut self) -> Result<bool, Failed> {
         let start = clock::monotonic_ns();
-        let is_done = self.writer.wait(self.patience.unwrap_or_default()).map_err(|_| Failed)?;
+        let is_done = self.writer.wait(self.timeout.unwrap_or_default()).map_err(|_| Failed)?;
         let waited = Duration::from_nanos(clock::monotonic_ns().abs_diff(start));
-        self.waited += waited.min(self.patience.unwrap_or_default());
-        // The process may have been stopped meanwhile, so a little patience is always left.
-        self.patience = self.patience.filter(|_| is_done).map(|left| left.saturating_sub(waited).max(PATIENCE / 10));
+        self.waited += waited.min(self.timeout.unwrap_or_default());
+        // The process may have been stopped meanwhile, so a little time is always left.
+        self.timeout = self.timeout.filter(|_| is_done).map(|left| left.saturating_sub(waited).max(TIMEOUT / 10));
         Ok(!self.is_stalled())
     }
 

@@ -11,7 +11,7 @@ use crate::runtime::clock;
 /// A shorter delay may be the flusher's own, such as a page fault that reads from disk.
 const LEAST_NS: i64 = 100_000_000;
 
-pub struct Stopwatch {
+pub struct SuspensionDetector {
     schedstat: Option<File>,
     /// At the last look: the time, how much of it the flusher had spent on a core or in the run queue, and the
     /// process's CPU time.
@@ -20,13 +20,13 @@ pub struct Stopwatch {
     excused_ns: i64,
 }
 
-impl Stopwatch {
+impl SuspensionDetector {
     /// For the flusher's thread.
     pub fn new() -> Self {
-        let mut stopwatch =
+        let mut suspensions =
             Self { schedstat: File::open("/proc/thread-self/schedstat").ok(), last: None, excused_ns: 0 };
-        stopwatch.look();
-        stopwatch
+        suspensions.look();
+        suspensions
     }
 
     fn runnable_ns(&self) -> Option<i64> {

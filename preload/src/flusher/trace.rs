@@ -1,4 +1,4 @@
-//! What goes into the file, and when: the timeline up to its size limit, checkpoints of the totals, and the header.
+//! What goes into the file, and when: the timeline up to its size limit, the totals from time to time, and the header.
 
 use ranktrace_collector::Log;
 use ranktrace_formats::first_block::BLOCK_SIZE;
@@ -9,32 +9,31 @@ use super::output::{Failed, Output};
 use super::snapshot_writer::SnapshotWriter;
 use crate::runtime::settings;
 
-/// The least time between two checkpoints.
-const CHECKPOINT_NS: i64 = 1_000_000_000;
+/// The least time between two writes of the totals.
+const TOTALS_NS: i64 = 1_000_000_000;
 /// Past the limit, a large end of the file is rewritten less often.
 const TAIL_NS_PER_BYTE: i64 = 20_000;
-/// The timeline between two checkpoints is at least so many times a checkpoint's size.
-const CHECKPOINT_SPACING: u64 = 200;
+/// The timeline between two writes of the totals is at least this many times their size.
+const TOTALS_SPACING: u64 = 200;
 
 pub struct Trace {
     pub output: Output,
     header: Header,
     /// Whether the file's header lacks what the next records need of it.
     is_header_stale: bool,
-    pub standing: SnapshotWriter,
-    /// When the last checkpoint was written, and the file's length at which the next is worth its size.
-    checkpoint: (i64, u64),
+    pub snapshots: SnapshotWriter,
+    /// When the totals were last written, and the timeline's length at which they are worth writing again.
+    totals: (i64, u64),
     /// The latest [`Note::Usage`](ranktrace_model::Note::Usage), as stored.
     usage: Vec<u8>,
 }
 
 impl Trace {
     pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
-        let standing = SnapshotWriter::new(header.process.started_ns);
-        let (stem, head) = (header.file_stem(), header.with(standing.sealed(0)));
+        let snapshots = SnapshotWriter::new(header.process.started_ns);
+        let (stem, head) = (header.file_stem(), header.with(snapshots.sealed(0)));
         output.submit(0, move |file| file.create(&stem, head));
-        let mut trace =
-            Self { output, header, is_header_stale: false, standing, checkpoint: (0, 0), usage: Vec::new() };
+        let mut trace = Self { output, header, is_header_stale: false, snapshots, totals: (0, 0), usage: Vec::new() };
         trace.keep_up(log)?;
         Ok(trace)
     }
@@ -61,7 +60,7 @@ impl Trace {
     }
 
     fn write_header(&mut self, log: &Log, whole: bool) {
-        let head = self.header.with(self.standing.sealed(log.encoder.pages.end()));
+        let head = self.header.with(self.snapshots.stored(log.encoder.pages.end()));
         self.output.submit(BLOCK_SIZE as usize, move |file| file.write_head(head, whole));
         self.is_header_stale = false;
     }
@@ -71,7 +70,7 @@ impl Trace {
             log.encoder.stored(&note);
             // The timeline may hardly grow while the totals do.
             if log.has_hidden() {
-                self.checkpoint.1 = 0;
+                self.totals.1 = 0;
             }
         }
         self.usage = note;
@@ -93,11 +92,16 @@ impl Trace {
 
     /// Gives all records to the writer.
     pub fn write_out(&mut self, log: &mut Log) -> Result<(), Failed> {
+        self.write_records(log, false)
+    }
+
+    /// If `renews_tail`, the notes after an ended timeline are written even if no record is new.
+    fn write_records(&mut self, log: &mut Log, renews_tail: bool) -> Result<(), Failed> {
         if self.is_header_stale {
             self.write_header(log, false);
         }
         match log.has_ended() {
-            _ if !self.output.has_news(&log.encoder.pages) => {}
+            _ if !renews_tail && !self.output.has_news(&log.encoder.pages) => {}
             true => self.write_tail(log),
             false => self.output.write(&mut log.encoder.pages)?,
         }
@@ -106,37 +110,32 @@ impl Trace {
 
     /// After the timeline, these notes end the file, and the next ones take their place.
     fn write_tail(&mut self, log: &mut Log) {
-        if self.is_header_stale {
-            self.write_header(log, false);
-        }
         let mark = log.encoder.pages.mark();
-        log.encoder.stored(self.standing.tail());
+        log.encoder.stored(self.snapshots.tail());
         log.write_totals();
         log.encoder.stored(&self.usage);
         self.output.write_and_rewind(&mut log.encoder.pages, mark);
     }
 
-    /// Makes all that has been digested visible in the file. If `settle`, the totals are brought up to date too. While
+    /// Makes all that has been collected visible in the file. If `settle`, the totals are brought up to date too. While
     /// the output is stalled, only such a flush is queued.
     pub fn publish(&mut self, log: &mut Log, now: i64, state: State, settle: bool) -> Result<(), Failed> {
         if self.output.is_stalled() && !settle {
             return Ok(());
         }
-        let (last, worthwhile_at) = self.checkpoint;
-        if !log.has_ended() {
+        let (last, worthwhile_at) = self.totals;
+        let tail_ns = (self.usage.len() + self.snapshots.tail().len()) as i64 * TAIL_NS_PER_BYTE;
+        let renews_tail = log.has_ended() && (settle || now - last >= TOTALS_NS.max(tail_ns));
+        if renews_tail {
+            self.totals.0 = now;
+        } else if !log.has_ended() {
             let start = log.encoder.pages.timeline_bytes();
-            if settle || (now - last >= CHECKPOINT_NS && start >= worthwhile_at) {
+            if settle || (now - last >= TOTALS_NS && start >= worthwhile_at) {
                 log.write_totals();
-                self.checkpoint = (now, start + CHECKPOINT_SPACING * (log.encoder.pages.timeline_bytes() - start));
+                self.totals = (now, start + TOTALS_SPACING * (log.encoder.pages.timeline_bytes() - start));
             }
-        } else if settle
-            || now - last
-                >= CHECKPOINT_NS.max((self.usage.len() + self.standing.tail().len()) as i64 * TAIL_NS_PER_BYTE)
-        {
-            self.checkpoint.0 = now;
-            self.write_tail(log);
         }
-        self.write_out(log)?;
+        self.write_records(log, renews_tail)?;
         self.header.beat(now, state);
         self.write_header(log, false);
         self.output.submit(0, move |file| file.show_other_hosts(settle));

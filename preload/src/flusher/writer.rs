@@ -30,21 +30,21 @@ pub struct Writer {
     jobs: SegQueue<Job>,
     /// The bytes of the jobs that are not done.
     backlog: AtomicUsize,
-    /// Rung for the writer, and by it.
+    /// The first wakes the writer, and the writer notifies the second.
     submitted: Wakeup,
     done: Wakeup,
     error: OnceBox<io::Error>,
     /// Set when no more jobs will come.
     stops: AtomicBool,
-    /// Set with that, if the flusher has not been able to write its last.
+    /// Set together with `stops` if the flusher could not finish its last round.
     gives_up: AtomicBool,
     has_ended: AtomicBool,
-    /// Closed, while the recording is parked.
+    /// The file, without its descriptors, while the recording is parked.
     parked: Lock<TraceFile>,
 }
 
 impl Writer {
-    /// Before its thread starts.
+    /// Must be called before the writer's thread starts.
     pub fn get_ready(&self) {
         self.stops.store(false, Ordering::Relaxed);
         self.has_ended.store(false, Ordering::Relaxed);
@@ -57,8 +57,8 @@ impl Writer {
         let worked = own_stack::run_thread(|| {
             own_thread::leave_descriptors().and_then(|()| file.reopen()).and_then(|()| self.work(&mut file))
         });
-        // Even after abandoned work, since the file's fields are only ever assigned whole. Here the allocator's reserve
-        // is at hand.
+        // The file can be used even after abandoned work, since its fields are only ever assigned whole. Off our own
+        // stack, the allocator's reserve is at hand.
         if !matches!(worked, Some(Ok(()))) || self.gives_up.load(Ordering::Relaxed) {
             file.give_up();
         }
@@ -69,13 +69,13 @@ impl Writer {
         }
         // Release: pairs with the Acquire in `has_ended`.
         self.has_ended.store(true, Ordering::Release);
-        self.done.ring();
+        self.done.notify();
     }
 
     fn work(&self, file: &mut TraceFile) -> io::Result<()> {
         loop {
             // Acquire: pairs with the Release in `stop`, so that no job is missed.
-            let (rings, stops) = (self.submitted.rings(), self.stops.load(Ordering::Acquire));
+            let (count, stops) = (self.submitted.count(), self.stops.load(Ordering::Acquire));
             while let Some(Job { bytes, work }) = self.jobs.pop() {
                 work(file)?;
                 // Release: pairs with the Acquire in `backlog`.
@@ -84,12 +84,12 @@ impl Writer {
             if stops {
                 return Ok(());
             }
-            self.done.ring();
-            self.submitted.wait(rings, FOR_EVER);
+            self.done.notify();
+            self.submitted.wait(count, FOR_EVER);
         }
     }
 
-    /// Queues work that holds so many bytes. It begins, at the latest, when it is waited for.
+    /// Queues work that holds `bytes` of memory. It begins, at the latest, when it is waited for.
     pub fn submit(&self, bytes: usize, work: impl FnOnce(&mut TraceFile) -> io::Result<()> + Send + 'static) {
         let job = Job { bytes: bytes.max(1), work: Box::new(work) };
         self.backlog.fetch_add(job.bytes, Ordering::Relaxed);
@@ -109,7 +109,7 @@ impl Writer {
     /// Returns whether all jobs are done within the limit, or the error that ended the writing.
     pub fn wait(&self, limit: Duration) -> Result<bool, &io::Error> {
         if self.backlog() != 0 {
-            self.submitted.ring();
+            self.submitted.notify();
         }
         let is_done = self.done.wait_until(limit, || self.backlog() == 0 || self.has_ended());
         self.error.get().map_or(Ok(is_done && self.backlog() == 0), Err)
@@ -120,10 +120,10 @@ impl Writer {
         self.gives_up.store(gives_up, Ordering::Relaxed);
         // Release: pairs with the Acquire in `work`.
         self.stops.store(true, Ordering::Release);
-        self.submitted.ring();
+        self.submitted.notify();
     }
 
-    /// After [`Writer::stop`]. Returns the error that ended the writing, if one did.
+    /// Waits for the end that [`Writer::stop`] asked for. Returns the error that ended the writing, if one did.
     pub fn await_end(&self) -> Option<&io::Error> {
         self.done.wait_until(FOR_EVER, || self.has_ended());
         self.error.get()

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::arch::PAGE;
 
-/// Below this, not even a short run could be recorded.
+/// With a smaller share of the address space, not even a short run could be recorded.
 const LEAST_SHARE: usize = 8 << 20;
 
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
@@ -86,7 +86,7 @@ pub fn map_aligned(bytes: usize, alignment: usize) -> Option<usize> {
 pub unsafe fn unmap(pages: Range<usize>) {
     if !pages.is_empty() {
         uncount(pages.len());
-        // SAFETY: as the caller promises. A failure only leaks.
+        // SAFETY: nothing refers to the pages any more. A failure only leaks them.
         let _ = unsafe { rustix::mm::munmap(pages.start as *mut _, pages.len()) };
     }
 }

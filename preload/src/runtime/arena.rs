@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ranktrace_environment::settings::Memory;
 
-use crate::arch::PAGE;
+use crate::arch::{PAGE, PageAligned};
 use crate::runtime::signals::Lock;
 use crate::runtime::{address_space, own_stack, recorder, settings};
 
@@ -54,30 +54,30 @@ struct Lists {
 
 /// What a piece starts with.
 struct Piece {
-    /// The address of the one before, or 0.
+    /// The address of the piece that was made before this one, or 0.
     older: usize,
     length: usize,
     blocks_in_use: usize,
 }
 
 fn is_in_reserve(block: usize) -> bool {
-    block.wrapping_sub(SPARE.0.get() as usize) < RESERVE
+    block.wrapping_sub(SPARE.0.0.get() as usize) < RESERVE
 }
 
 /// # Safety
 /// The address lies in a piece, and the caller holds the lock on the lists.
 unsafe fn piece_of<'a>(address: usize) -> &'a mut Piece {
-    // SAFETY: as the caller promises.
+    // SAFETY: a piece is aligned to `PIECE` and starts with its header, which the lock guards.
     unsafe { &mut *((address / PIECE * PIECE) as *mut Piece) }
 }
 
-#[repr(align(4096))]
+/// Only its address is used: `Arena::reserve_used` hands each byte out once.
 struct Reserve(UnsafeCell<[u8; RESERVE]>);
 
-// SAFETY: `Arena::reserve_used` hands each byte out once.
+// SAFETY: no two threads are given the same byte.
 unsafe impl Sync for Reserve {}
 
-static SPARE: Reserve = Reserve(UnsafeCell::new([0; RESERVE]));
+static SPARE: PageAligned<Reserve> = PageAligned(Reserve(UnsafeCell::new([0; RESERVE])));
 
 struct Arena {
     lists: UnsafeCell<Lock<Lists>>,
@@ -92,9 +92,8 @@ const fn no_lists() -> Lock<Lists> {
     Lock::new(Lists { free: [0; CLASSES], next: 0, end: 0, newest: 0 })
 }
 
-#[global_allocator]
-static ARENA: Arena =
-    Arena { lists: UnsafeCell::new(no_lists()), mapped: AtomicUsize::new(0), reserve_used: AtomicUsize::new(0) };
+#[cfg_attr(not(test), global_allocator)]
+static ARENA: Arena = Arena::new();
 
 /// Forgets the free blocks, which another thread of the parent may have been changing.
 ///
@@ -117,7 +116,7 @@ pub fn give_back() {
         let mut address = std::mem::take(&mut lists.newest);
         (lists.free, lists.next, lists.end) = ([0; CLASSES], 0, 0);
         while address != 0 {
-            // SAFETY: it is in the list of pieces.
+            // SAFETY: the address is in the list of pieces, whose lock we hold.
             let &mut Piece { older, length, blocks_in_use } = unsafe { piece_of(address) };
             if blocks_in_use == 0 {
                 ARENA.mapped.fetch_sub(length, Ordering::Relaxed);
@@ -134,8 +133,12 @@ fn block_size(layout: Layout) -> usize {
 }
 
 impl Arena {
+    const fn new() -> Self {
+        Self { lists: UnsafeCell::new(no_lists()), mapped: AtomicUsize::new(0), reserve_used: AtomicUsize::new(0) }
+    }
+
     fn lists(&self) -> &Lock<Lists> {
-        // SAFETY: see `impl Sync`.
+        // SAFETY: the cell is written only after a fork, by a thread that is alone and holds no such reference.
         unsafe { &*self.lists.get() }
     }
 
@@ -195,7 +198,7 @@ impl Arena {
         let start = |used: usize| used.next_multiple_of(size.min(PAGE));
         let take = |used: usize| Some(start(used) + size).filter(|&used| used <= RESERVE);
         let used = self.reserve_used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
-        Some(SPARE.0.get() as usize + start(used))
+        Some(SPARE.0.0.get() as usize + start(used))
     }
 }
 
@@ -231,5 +234,71 @@ unsafe impl GlobalAlloc for Arena {
             // SAFETY: a large block is a mapping of this size.
             unsafe { address_space::unmap(block as usize..block as usize + size) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn alloc(arena: &Arena, size: usize, align: usize) -> usize {
+        // SAFETY: no test asks for 0 bytes.
+        unsafe { arena.alloc(Layout::from_size_align(size, align).unwrap()) as usize }
+    }
+
+    fn free(arena: &Arena, block: usize, size: usize) {
+        // SAFETY: the tests free only what they have allocated with this size and an alignment of 1, and only once.
+        unsafe { arena.dealloc(block as *mut u8, Layout::from_size_align(size, 1).unwrap()) }
+    }
+
+    #[test]
+    fn blocks_are_aligned_writable_and_apart() {
+        let (arena, mut blocks) = (Arena::new(), Vec::new());
+        for size in [1, 16, 17, 1000, PAGE + 1, LARGEST, LARGEST + 1] {
+            for align in [1, 64, PAGE] {
+                let block = alloc(&arena, size, align);
+                assert!(block != 0 && block.is_multiple_of(align), "{size} bytes aligned to {align}");
+                // SAFETY: the block has this size.
+                unsafe { (block as *mut u8).write_bytes(0xff, size) };
+                blocks.push((block, block + size));
+            }
+        }
+        blocks.sort_unstable();
+        assert!(blocks.windows(2).all(|pair| pair[0].1 <= pair[1].0));
+    }
+
+    #[test]
+    fn an_alignment_above_a_page_is_refused() {
+        assert_eq!(alloc(&Arena::new(), 16, 2 * PAGE), 0);
+    }
+
+    #[test]
+    fn a_small_block_is_used_again_and_a_large_one_is_unmapped() {
+        let arena = Arena::new();
+        let small = alloc(&arena, 100, 1);
+        free(&arena, small, 100);
+        assert_eq!(alloc(&arena, 128, 1), small);
+        let mapped = arena.mapped.load(Ordering::Relaxed);
+        free(&arena, alloc(&arena, 2 * LARGEST, 1), 2 * LARGEST);
+        assert_eq!(arena.mapped.load(Ordering::Relaxed), mapped);
+    }
+
+    #[test]
+    fn only_the_pieces_without_a_block_in_use_are_given_back() {
+        // Each of these blocks needs a piece of its own.
+        let [_kept, freed] = [(); 2].map(|()| alloc(&ARENA, LARGEST, 1));
+        let mapped = ARENA.mapped.load(Ordering::Relaxed);
+        free(&ARENA, freed, LARGEST);
+        give_back();
+        assert_eq!(ARENA.mapped.load(Ordering::Relaxed), mapped / 2);
+    }
+
+    #[test]
+    fn the_reserve_serves_small_blocks_until_it_is_used_up() {
+        let arena = Arena::new();
+        assert_eq!(arena.take_from_reserve(Layout::new::<[u8; RESERVE / 2]>()), None);
+        let blocks: Vec<_> = std::iter::from_fn(|| arena.take_from_reserve(Layout::new::<[u8; PAGE]>())).collect();
+        assert_eq!(blocks.len(), RESERVE / PAGE);
+        assert!(blocks.iter().all(|&block| is_in_reserve(block) && is_in_reserve(block + PAGE - 1)));
     }
 }

@@ -1,7 +1,7 @@
 //! The memory that one thread shares with the flusher.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Front, Gauge};
 use ranktrace_ring::ring::{Cell, Ring};
@@ -9,9 +9,10 @@ use ranktrace_ring::ring::{Cell, Ring};
 use crate::arch::PAGE;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::resources::Spent;
-use crate::runtime::{address_space, arena, shared_memory};
+use crate::runtime::shared_memory::{self, RingFile};
+use crate::runtime::{address_space, arena, clock};
 
-/// How much a thread maps of the two parts of a place.
+/// How much a thread maps of the two parts of its place in the file of rings: the front and the cells.
 pub struct Size {
     front_bytes: usize,
     /// A power of two.
@@ -19,9 +20,9 @@ pub struct Size {
 }
 
 impl Size {
-    /// With at most so many slots, and fewer where address space is short.
+    /// A size with at most `most_slots` slots, and fewer where address space is short.
     pub fn affordable(most_slots: u32) -> Self {
-        /// A ring takes at most this part of what is spare.
+        /// A ring takes at most a sixteenth of the spare address space.
         const PART: usize = 16;
         const LEAST_SLOTS: usize = 256;
         let bytes = address_space::spare() / PART;
@@ -37,15 +38,14 @@ impl Size {
     }
 }
 
-/// On cache lines of its own: the thread counts in it.
+/// It has cache lines of its own, since its thread counts every uncontended lock in it.
 #[repr(align(64))]
 pub struct Channel {
-    /// At the start of the first part.
     pub front: &'static Front,
-    /// The addresses of the front with the awaited requests, and of the cells.
+    /// The addresses of the two parts: the front with the awaited requests, and the cells.
     parts: [Range<usize>; 2],
     slots: u32,
-    /// Which place of the file of rings it is, if any.
+    /// The number of its place in the file of rings. `None` if the ring is in private memory.
     pub place: Option<u32>,
     /// How many bytes of each part may be touched. Only the thread uses them.
     allocated: [Gauge; 2],
@@ -55,8 +55,8 @@ pub struct Channel {
     /// then, and its minor and major faults.
     spent: [Gauge; 3],
     /// When the thread's last two waits for a flush began and ended, on the monotonic clock, the latest first. That
-    /// time off the core is the tracer's. The wait at exit may begin before that of `MPI_Finalize` has been digested.
-    pub excused: [[Gauge; 2]; 2],
+    /// time off the core is the tracer's. The wait at exit may begin before that of `MPI_Finalize` has been collected.
+    flush_waits: [[Gauge; 2]; 2],
     /// Not 0 once the thread can no longer read its own counters.
     pub meter_failed: Gauge,
     /// Set by the thread as its last use of the channel.
@@ -89,7 +89,7 @@ impl Channel {
         let front = unsafe { &*(start as *const Front) };
         let allocated = if is_shared { [PAGE as u64, 0] } else { [u64::MAX; 2] };
         front.slots.set(size.slots.into());
-        front.serial.set(if is_shared { recorder.next_serial() } else { 0 });
+        front.serial.set(file.filter(|_| is_shared).map_or(0, RingFile::next_serial));
         Some(Box::leak(Box::new(Self {
             front,
             parts,
@@ -99,13 +99,13 @@ impl Channel {
             tid,
             uncontended_locks: Gauge::default(),
             spent: Default::default(),
-            excused: Default::default(),
+            flush_waits: Default::default(),
             meter_failed: Gauge::default(),
             closed: AtomicBool::new(false),
         })))
     }
 
-    /// Readies so many bytes of the front's part (0) or the cells' (1). If shared memory is full, the rest of the
+    /// Readies the first `bytes` of the front's part (0) or the cells' (1). If shared memory is full, the rest of the
     /// mapping becomes private. Returns whether they may be touched.
     #[cold]
     fn allocate(&self, part: usize, bytes: usize) -> bool {
@@ -124,15 +124,18 @@ impl Channel {
         is_private
     }
 
-    /// For the thread, before it has pushed so many slots in all. Returns whether it may.
+    /// Readies the cells for the thread's first `slots` slots. Returns whether it may push them.
     pub fn allocate_cells(&self, slots: u64) -> bool {
         let bytes = slots.min(self.capacity()) * size_of::<Cell>() as u64;
         bytes <= self.allocated[1].get() || self.allocate(1, bytes as usize)
     }
 
-    /// For the thread, before it enters a wait for these requests.
+    /// Tells the flusher which requests the thread is about to wait for. The handle `null` stands for no request.
     #[inline(always)]
-    pub fn tell_awaited(&self, handles: &[u64], null: u64) {
+    pub fn publish_awaited(&self, handles: &[u64], null: u64) {
+        // The flusher reads the list, and then checks that the ring has not moved on, as under a seqlock.
+        // Release: pairs with the flusher's Acquire fence. If it sees the new list, it sees the last wait's end too.
+        fence(Ordering::Release);
         let (bytes, awaited) = (AWAITED_AT + 8 * (1 + handles.len()), self.awaited());
         if bytes <= self.parts[0].len() && (bytes as u64 <= self.allocated[0].get() || self.allocate(0, bytes)) {
             for (word, &handle) in awaited[1..].iter().zip(handles) {
@@ -144,15 +147,17 @@ impl Channel {
         }
     }
 
-    /// The same for one, with 0 for a null one. The first page has room for it.
+    /// As [`Channel::publish_awaited`], for one request, or 0 for a null one. The first page has room for it.
     #[inline(always)]
-    pub fn tell_one_awaited(&self, handle: u64) {
+    pub fn publish_one_awaited(&self, handle: u64) {
         const { assert!(AWAITED_AT + 16 <= PAGE) };
+        // Release: pairs with the flusher's Acquire fence, as in `publish_awaited`.
+        fence(Ordering::Release);
         self.awaited_words(2)[1].set(handle);
         self.awaited_words(2)[0].set(1);
     }
 
-    /// Only the first, and as many more as that says, may be touched.
+    /// The number of awaited requests, and then their handles. The words after those may have no memory behind them.
     #[inline(always)]
     pub fn awaited(&self) -> &'static [Gauge] {
         self.awaited_words((self.parts[0].end - self.parts[0].start - AWAITED_AT) / 8)
@@ -162,6 +167,22 @@ impl Channel {
     fn awaited_words(&self, count: usize) -> &'static [Gauge] {
         // SAFETY: both callers ask for no more than the first part has.
         unsafe { std::slice::from_raw_parts((self.parts[0].start + AWAITED_AT) as *const Gauge, count) }
+    }
+
+    pub fn begin_flush_wait(&self) {
+        let [latest, earlier] = &self.flush_waits;
+        earlier.iter().zip(latest).for_each(|(earlier, latest)| earlier.set(latest.get()));
+        latest[0].set(clock::monotonic_ns() as u64);
+        latest[1].set(u64::MAX);
+    }
+
+    pub fn end_flush_wait(&self) {
+        self.flush_waits[0][1].set(clock::monotonic_ns() as u64);
+    }
+
+    /// Whether the thread was waiting for a flush at `ns` on the monotonic clock.
+    pub fn was_in_flush_wait(&self, ns: i64) -> bool {
+        self.flush_waits.iter().any(|[from, until]| (from.get()..until.get()).contains(&(ns as u64)))
     }
 
     pub fn close(&self) {
@@ -175,8 +196,8 @@ impl Channel {
         self.closed.load(Ordering::Acquire)
     }
 
-    /// For the thread itself. Only the first time counts.
-    pub fn tell_spent(&self) {
+    /// Tells the flusher what the calling thread has spent so far. Later calls change nothing.
+    pub fn publish_spent(&self) {
         if self.spent().is_none() {
             let Spent { cpu_ns, minor_faults, major_faults } = Spent::by_this_thread();
             self.spent[1].set(minor_faults);
@@ -187,7 +208,7 @@ impl Channel {
     }
 
     pub fn spent(&self) -> Option<Spent> {
-        // Acquire: pairs with the Release in `tell_spent`.
+        // Acquire: pairs with the Release in `publish_spent`.
         let cpu_ns = Some(self.spent[0].0.load(Ordering::Acquire)).filter(|&ns| ns != 0)?;
         Some(Spent { cpu_ns, minor_faults: self.spent[1].get(), major_faults: self.spent[2].get() })
     }
@@ -198,12 +219,12 @@ impl Channel {
 
     pub fn ring(&self) -> Ring<'static> {
         let first = self.parts[1].start as *const Cell;
-        // SAFETY: the mapping has so many cells.
+        // SAFETY: `new` mapped the second part with room for all cells.
         let cells = unsafe { std::slice::from_raw_parts(first, self.capacity() as usize) };
         Ring { positions: &self.front.positions, cells }
     }
 
-    /// In the child of a `fork`, where a hook that a signal interrupted may yet write to its parent's ring.
+    /// Detaches the child of a `fork` from its parent's ring, to which a hook that a signal interrupted may yet write.
     pub fn leave_to_parent(&self) {
         for part in self.parts.clone() {
             // SAFETY: the child records nothing more in it.
@@ -217,7 +238,7 @@ impl Channel {
         // SAFETY: `new` made the box.
         let channel = unsafe { Box::from_raw(channel.cast_mut()) };
         for part in channel.parts {
-            // SAFETY: and it mapped the parts.
+            // SAFETY: `new` mapped the parts, and only the channel led to them.
             unsafe { address_space::unmap(part) };
         }
     }

@@ -6,11 +6,11 @@ use ranktrace_collector::{Pair, Scale};
 use ranktrace_environment::settings::Clock;
 
 use crate::arch;
-use crate::runtime::elf::Next;
+use crate::runtime::elf::RealFunction;
 
 const CYCLES: libc::clockid_t = -1;
 
-/// Set before the first event, and never again.
+/// The clock behind [`ticks`]. It is set before the first event, and never again.
 static SOURCE: AtomicI32 = AtomicI32::new(libc::CLOCK_MONOTONIC);
 
 /// Picks the clock. The cycle counter is safe only where the kernel itself trusts it to agree across cores.
@@ -60,12 +60,12 @@ pub fn wall_ns() -> i64 {
     read(libc::CLOCK_REALTIME)
 }
 
-/// The kernel's clock. A tool such as `faketime` replaces `clock_gettime`, and its times would not fit those of perf's
-/// records, of `/proc` or of other processes.
+/// Reads a clock of the kernel's, or gives 0 if there is no such clock. A tool such as `faketime` replaces
+/// `clock_gettime`, and its times would not fit those of perf's records, of `/proc` or of other processes.
 #[cold] // So that the hooks' straight path is the one with the cycle counter.
 #[inline(never)]
 pub fn read(clock: libc::clockid_t) -> i64 {
-    static CLOCK_GETTIME: Next = Next::of_glibc("clock_gettime");
+    static CLOCK_GETTIME: RealFunction = RealFunction::of_glibc("clock_gettime");
     // SAFETY: it takes a clock and a writable time.
     nanoseconds(|time| unsafe { CLOCK_GETTIME.call([clock as usize, time as usize, 0, 0]) })
 }
@@ -76,7 +76,7 @@ fn nanoseconds(fill_in: impl FnOnce(*mut libc::timespec) -> libc::c_int) -> i64 
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
-/// The tightest of a few readings, since the thread may be preempted in one.
+/// The ticks and the monotonic time of one moment: the tightest of a few readings, as one may be preempted.
 pub fn pair() -> Pair {
     let attempt = || {
         let (before, ns, after) = (ticks(), monotonic_ns(), ticks());

@@ -30,6 +30,8 @@ mod tag {
 
 /// The type of a symbol, in the low half of its `st_info`.
 pub const FUNCTION: u8 = 2;
+const INDIRECT_FUNCTION: u8 = 10;
+/// The binding of a symbol, in the high half.
 const WEAK: u8 = 2;
 const HIDDEN_VERSION: u16 = 0x8000;
 const BUILD_ID_NOTE: u32 = 3;
@@ -38,7 +40,7 @@ const BUILD_ID_NOTE: u32 = 3;
 pub struct Object {
     /// What is added to the file's addresses.
     pub bias: usize,
-    /// As the dynamic linker found it; empty for the program.
+    /// The path as the dynamic linker found it, or empty for the program.
     pub name: &'static CStr,
     headers: &'static [Elf64_Phdr],
 }
@@ -46,9 +48,9 @@ pub struct Object {
 /// Element `index` of the array at `address`.
 ///
 /// # Safety
-/// There is one.
+/// The array has such an element, in an object that stays loaded.
 unsafe fn element<T>(address: usize, index: usize) -> &'static T {
-    // SAFETY: as the caller promises.
+    // SAFETY: the element lies within the array, and the tables of a loaded object are aligned.
     unsafe { &*(address as *const T).add(index) }
 }
 
@@ -83,14 +85,14 @@ pub fn next_definition(name: &str) -> Option<(Object, usize)> {
 }
 
 /// A function of the C library, or of a later preload, that is looked up when first needed.
-pub struct Next {
+pub struct RealFunction {
     name: &'static str,
     skips_preloads: bool,
-    /// 0 until looked up.
+    /// 0 until it has been looked up, and `ABSENT` if no object defines the function.
     address: AtomicUsize,
 }
 
-impl Next {
+impl RealFunction {
     const ABSENT: usize = 1;
 
     pub const fn new(name: &'static str) -> Self {
@@ -118,7 +120,7 @@ impl Next {
     #[inline(always)]
     pub unsafe fn call(&self, [a, b, c, d]: [usize; 4]) -> c_int {
         type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> c_int;
-        // SAFETY: as the caller promises.
+        // SAFETY: the address is that of the named function, which ignores the registers that it does not take.
         self.get()
             .map_or(libc::ENOSYS, |address| unsafe { std::mem::transmute::<usize, Function>(address)(a, b, c, d) })
     }
@@ -140,7 +142,7 @@ impl Next {
     }
 }
 
-pub static FIND_OBJECT: Next = Next::new("_dl_find_object");
+pub static FIND_OBJECT: RealFunction = RealFunction::new("_dl_find_object");
 
 /// The object that an address lies in. From glibc 2.35 on this takes no lock, so it is safe wherever a hook may run.
 pub fn containing(address: usize) -> Option<Object> {
@@ -199,7 +201,7 @@ impl Object {
         self.segments(libc::PT_LOAD).next().map_or(self.bias, |(range, _)| range.start)
     }
 
-    /// Without its directory.
+    /// The object's name without its directory.
     pub fn file_name(&self) -> &'static [u8] {
         self.name.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
@@ -239,7 +241,8 @@ impl Object {
         self.dynamic_strings(tag::NEEDED)
     }
 
-    /// glibc adds the bias to these in place, unless the segment is read-only, as the vDSO's is.
+    /// The address of the table with this tag. glibc adds the bias in place, unless the segment is read-only, as the
+    /// vDSO's is.
     fn table(&self, tag: u64) -> Option<usize> {
         self.dynamic(tag).map(|address| if self.contains(address) { address } else { self.bias.wrapping_add(address) })
     }
@@ -260,21 +263,20 @@ impl Object {
         self.symbols()?.get(name)
     }
 
+    /// The address that the dynamic linker would bind a reference to this symbol to.
     pub fn address_of(&self, name: &str) -> Option<usize> {
-        self.symbol(name).map(|symbol| self.bias.wrapping_add(symbol.st_value as usize))
+        let symbol = self.symbol(name)?;
+        let address = self.bias.wrapping_add(symbol.st_value as usize);
+        // SAFETY: we look up only what the program is calling or has linked to, so its object has been relocated.
+        Some(if symbol.st_info & 0xf == INDIRECT_FUNCTION {
+            unsafe { arch::resolve_indirect(address) }
+        } else {
+            address
+        })
     }
 
     /// The places that hold the address of an undefined symbol, each with the symbol's name.
-    pub fn references(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
-        self.references_to(|_| true)
-    }
-
-    /// As [`Object::references`], for weak symbols alone.
-    pub fn weak_references(&self) -> impl Iterator<Item = (usize, &'static CStr)> {
-        self.references_to(|symbol| symbol.st_info >> 4 == WEAK)
-    }
-
-    fn references_to(&self, is_wanted: fn(&Elf64_Sym) -> bool) -> impl Iterator<Item = (usize, &'static CStr)> {
+    pub fn references(&self, only_weak: bool) -> impl Iterator<Item = (usize, &'static CStr)> {
         let relocations = |table, size, skip| {
             let count = self.dynamic(size)? / size_of::<Elf64_Rela>();
             // SAFETY: the dynamic section gives the table's place and size.
@@ -285,12 +287,12 @@ impl Object {
         let (symbols, strings) = (self.table(tag::SYMTAB), self.table(tag::STRTAB));
         let addresses = |relocation: &&Elf64_Rela| arch::ADDRESS_RELOCATIONS.contains(&(relocation.r_info as u32));
         tables.into_iter().flatten().flatten().filter(addresses).filter_map(move |relocation| {
-            // SAFETY: a relocation names a symbol of the table, and a symbol a string.
+            // SAFETY: a relocation names a symbol of the table.
             let symbol = unsafe { element::<Elf64_Sym>(symbols?, (relocation.r_info >> 32) as usize) };
-            if !is_wanted(symbol) || symbol.st_shndx != 0 {
+            if (only_weak && symbol.st_info >> 4 != WEAK) || symbol.st_shndx != 0 {
                 return None;
             }
-            // SAFETY: as above.
+            // SAFETY: a symbol's name is an offset in the table of strings.
             let name = unsafe { CStr::from_ptr((strings? + symbol.st_name as usize) as _) };
             Some((self.bias.wrapping_add(relocation.r_offset as usize), name))
         })
@@ -303,7 +305,7 @@ impl Object {
     pub unsafe fn patch_all(&self, words: &mut [(usize, usize)]) {
         words.sort_unstable();
         for in_page in words.chunk_by(|(one, _), (next, _)| one / PAGE == next / PAGE) {
-            // SAFETY: as the caller promises.
+            // SAFETY: the chunk lies in one page, and its readers can cope with either value.
             unsafe { self.patch_page(in_page) };
         }
     }
@@ -394,5 +396,60 @@ impl Symbols {
                 chain.take_while(|&index| index != 0).find_map(matching)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn libc() -> Object {
+        find(|object| object.soname().filter(|&name| name == c"libc.so.6").map(|_| object)).unwrap()
+    }
+
+    #[test]
+    fn a_lookup_finds_what_the_linker_has_bound() {
+        // The first has an older, hidden version too, and the second is an indirect function.
+        let bound =
+            [("pthread_cond_wait", libc::pthread_cond_wait as *const ()), ("strlen", libc::strlen as *const ())];
+        for (name, address) in bound {
+            assert_eq!(RealFunction::new(name).get(), Some(address as usize), "{name}");
+            assert_eq!(RealFunction::of_glibc(name).get(), Some(address as usize), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_function_that_nothing_defines_gives_enosys() {
+        // SAFETY: there is nothing to call.
+        assert_eq!(unsafe { RealFunction::new("no_such_function").call([0; 4]) }, libc::ENOSYS);
+    }
+
+    #[test]
+    fn a_symbol_that_an_object_only_uses_is_not_its_own() {
+        let ours = find(|object| object.is_ours().then_some(object)).unwrap();
+        assert!(ours.symbol("strlen").is_none() && ours.needed().any(|name| name == c"libc.so.6"));
+        let (slot, _) = ours.references(false).find(|(_, name)| *name == c"getauxval").unwrap();
+        // SAFETY: a relocation's slot is a word of its object.
+        assert_eq!(Some(unsafe { *(slot as *const usize) }), libc().address_of("getauxval"));
+        assert!(ours.references(true).all(|(_, name)| name != c"getauxval"));
+    }
+
+    #[test]
+    fn both_kinds_of_hash_table_give_the_same_symbol() {
+        // The vDSO is the one object that usually has both.
+        let both =
+            find(|object| Some((object.symbols()?, object.table(tag::HASH)?, object.symbol("__vdso_clock_gettime")?)));
+        if let Some((gnu, hashes, symbol)) = both {
+            let system_v = Symbols { hashes, is_gnu: false, ..gnu };
+            assert_eq!(system_v.get("__vdso_clock_gettime").map(|found| found.st_value), Some(symbol.st_value));
+            assert!(system_v.get("no_such_function").is_none());
+        }
+    }
+
+    #[test]
+    fn an_address_is_found_in_its_object() {
+        assert_eq!(containing(libc::getpid as *const () as usize).map(|object| object.bias), Some(libc().bias));
+        assert!(containing(containing as *const () as usize).unwrap().is_ours());
+        assert!(containing(&raw const *Box::new(0) as usize).is_none());
     }
 }

@@ -7,9 +7,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use rustix::fs::Access;
 
-use crate::arch::{Arguments, Verdict, trampoline};
-use crate::runtime::elf::Next;
-use crate::runtime::{recorder, thread};
+use crate::arch::{Arguments, Hook, HookResult, trampoline};
+use crate::runtime::elf::RealFunction;
+use crate::runtime::{errno, recorder};
 
 /// How a function's first argument names the program that it runs.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ enum Program {
 #[derive(Clone, Copy)]
 enum Count {
     Fixed(usize),
-    /// Those up to a null pointer after the first, and so many more.
+    /// The arguments up to a null pointer after the first, and then this number of further ones.
     UpToNull(usize),
 }
 
@@ -38,7 +38,7 @@ enum Way {
 
 macro_rules! exits {
     ($($index:literal $name:literal $way:expr,)*) => {
-        static EXITS: [(Next, Way); [$($index),*].len()] = [$((Next::new($name), $way)),*];
+        static EXITS: [(RealFunction, Way); [$($index),*].len()] = [$((RealFunction::new($name), $way)),*];
         $(trampoline!($name, $index, HOOK, 0);)*
     };
 }
@@ -59,28 +59,28 @@ exits! {
     11 "daemon" Way::MayReturn(Program::Other, Count::Fixed(2)),
 }
 
-static HOOK: extern "C" fn(Arguments, u32) -> Verdict = leave;
+static HOOK: Hook = leave;
 
-extern "C" fn leave(arguments: Arguments, index: u32) -> Verdict {
-    let Some((real, way)) = EXITS.get(index as usize) else { return Verdict::pass_to(None) };
+unsafe extern "C-unwind" fn leave(arguments: Arguments, index: u32) -> HookResult {
+    let Some((real, way)) = EXITS.get(index as usize) else { return HookResult::pass_to(None) };
     let Some((recorder, function)) = recorder::of_this_process().zip(real.get()) else {
-        return Verdict::pass_to(real.get());
+        return HookResult::pass_to(real.get());
     };
     let Way::MayReturn(program, count) = *way else {
         recorder.leave_at_once();
-        return Verdict::pass_to(Some(function));
+        return HookResult::pass_to(Some(function));
     };
     // SAFETY: these are the arguments of the function that the row describes.
     unsafe {
         // Python tries each directory of the `PATH` in turn, and a shell goes on after a mistyped command.
-        if thread::keeping_errno(|| cannot_be_run(program, arguments.get(0) as *const c_char)) {
-            return Verdict::pass_to(Some(function));
+        if errno::keep(|| cannot_be_run(program, arguments.get(0) as *const c_char)) {
+            return HookResult::pass_to(Some(function));
         }
         let count = match count {
             Count::Fixed(count) => count,
             Count::UpToNull(more) => 2 + (1..).take_while(|&index| arguments.get(index) != 0).count() + more,
         };
-        Verdict { status: recorder.try_to_leave(|| arguments.forward(function, count)), pass_to: 0 }
+        HookResult::returning(recorder.try_to_leave(|| arguments.forward::<()>(function, count)))
     }
 }
 
@@ -93,7 +93,7 @@ unsafe fn cannot_be_run(program: Program, name: *const c_char) -> bool {
     if matches!(program, Program::Other) || name.is_null() {
         return false;
     }
-    // SAFETY: as the caller promises.
+    // SAFETY: the name is not null, so it is a C string.
     let name = unsafe { CStr::from_ptr(name) };
     if matches!(program, Program::Path) || name.to_bytes().contains(&b'/') {
         return is_missing(name);
@@ -124,4 +124,17 @@ pub fn prepare() {
     }
     // SAFETY: a preloaded library is never unloaded.
     unsafe { __cxa_at_quick_exit(at_quick_exit, std::ptr::null_mut()) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exec_is_known_to_fail_only_if_its_program_is_missing() {
+        // SAFETY: the names are C strings.
+        let fails = |program, name: &CStr| unsafe { cannot_be_run(program, name.as_ptr()) };
+        assert!(fails(Program::Path, c"/no/such/program") && fails(Program::Searched, c"no such program"));
+        assert!(!fails(Program::Path, c"/bin/sh") && !fails(Program::Searched, c"sh") && !fails(Program::Other, c""));
+    }
 }

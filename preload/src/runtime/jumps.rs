@@ -1,16 +1,16 @@
-//! Hooks for `longjmp`, which close the call that a thread jumps out of.
+//! Hooks for `longjmp`, which close the calls that a thread jumps out of.
 //!
 //! They may be called in a signal handler, so they take no lock and allocate nothing.
 
 use once_cell::race::OnceBox;
 
-use crate::arch::{Arguments, JumpKey, Verdict, trampoline};
-use crate::runtime::elf::Next;
+use crate::arch::{Arguments, Hook, HookResult, JumpKey, trampoline};
+use crate::runtime::elf::RealFunction;
 use crate::runtime::thread;
 
 macro_rules! jumps {
     ($($index:literal $name:literal,)*) => {
-        static REAL: [Next; [$($index),*].len()] = [$(Next::new($name)),*];
+        static REAL: [RealFunction; [$($index),*].len()] = [$(RealFunction::new($name)),*];
         $(trampoline!($name, $index, HOOK, 0);)*
     };
 }
@@ -22,17 +22,17 @@ jumps! {
     3 "__longjmp_chk",
 }
 
-static HOOK: extern "C" fn(Arguments, u32) -> Verdict = jump;
+static HOOK: Hook = jump;
 static KEY: OnceBox<Option<JumpKey>> = OnceBox::new();
 
-extern "C" fn jump(arguments: Arguments, index: u32) -> Verdict {
-    if let Some(thread) = thread::current().filter(|thread| !thread.is_free())
-        && let Some(Some(key)) = KEY.get()
-    {
-        // SAFETY: the first argument is the buffer.
-        thread.take_back(unsafe { key.stack_pointer(arguments.get(0)) });
-    }
-    Verdict::pass_to(REAL.get(index as usize).and_then(Next::get))
+unsafe extern "C-unwind" fn jump(arguments: Arguments, index: u32) -> HookResult {
+    thread::with_current(|thread| {
+        if let Some(Some(key)) = KEY.get().filter(|_| !thread.is_outside_hooks()) {
+            // SAFETY: the first argument is the buffer, and the jump leaves all frames below its stack pointer.
+            unsafe { thread.unwind_to(key.stack_pointer(arguments.get(0))) };
+        }
+    });
+    HookResult::pass_to(REAL.get(index as usize).and_then(RealFunction::get))
 }
 
 /// Looks the real functions up, and learns how to read their buffers.

@@ -5,7 +5,7 @@ use ranktrace_environment::launchers;
 
 use crate::runtime::{elf, modules, own_stack, recorder, thread};
 
-/// Whether this process only starts ranks. Its threads then start no recording, though an MPI call or a mark would.
+/// Whether this process only starts ranks. Its threads then start no recording, though any other recorded call would.
 pub fn is_this_process() -> bool {
     static ANSWER: OnceBool = OnceBool::new();
     let examine = || {

@@ -4,17 +4,16 @@ use ranktrace_environment::settings::CountersAt;
 use ranktrace_perf::counters::{Counters, Reader, Readings};
 use ranktrace_ring::slot::{Marking, Slot};
 
-use crate::arch::ThisCore;
+use crate::arch::{self, ThisCore};
 use crate::runtime::recorder::Recorder;
 use crate::runtime::{clock, settings};
 
-/// About a quarter of a millisecond. A reading costs as much as a hundred failed polls, so within a run of them the
-/// counters are read only so often.
-const POLL_TICKS: u64 = 1 << 19;
+/// The least time between two readings within a run of failed polls. A reading costs as much as a hundred polls.
+const POLL_TICKS: u64 = arch::TICKS_PER_MILLISECOND / 4;
 
 pub struct Meter {
     counters: Counters,
-    /// How many the plan has.
+    /// How many counters the plan has.
     count: usize,
     /// A poll is recorded only afterwards, if at all, so its readings wait here.
     poll_entry: Option<Readings>,
@@ -53,8 +52,8 @@ impl Meter {
         }
     }
 
-    /// The slots that go before `slot`: none, unless it starts or ends a call, a region or the thread. `None` as
-    /// for `read`.
+    /// The slots that go before `slot`: none, unless it starts or ends a call, a region or the thread. `None` once
+    /// the program has closed the counters.
     pub fn before(&mut self, slot: Slot) -> Option<impl Iterator<Item = Slot> + use<>> {
         let readings = match slot {
             Slot::Enter { .. } | Slot::Begin { .. } | Slot::Polling { .. } => {

@@ -1,16 +1,21 @@
-//! What all probes share.
+//! What all probes share: the recording's life cycle, each thread's state and ring, and memory and symbols of our own.
+//!
+//! The runtime names no probe and no part of the flusher. It reaches them through [`wiring`]. Its own hooks, for exits,
+//! jumps, namespaces and `dlclose`, record no call: they keep the recording in step with the process.
 
 pub mod address_space;
 pub mod arena;
 pub mod channel;
 pub mod clock;
 pub mod elf;
-pub mod exits;
-pub mod jumps;
+pub mod errno;
+mod exits;
+pub mod hash;
+mod jumps;
 pub mod launcher;
-pub mod meter;
+mod meter;
 pub mod modules;
-pub mod namespaces;
+mod namespaces;
 pub mod own_stack;
 pub mod own_thread;
 pub mod paths;
@@ -23,3 +28,4 @@ pub mod signals;
 pub mod thread;
 pub mod wakeup;
 pub mod warning;
+pub mod wiring;

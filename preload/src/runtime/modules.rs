@@ -5,27 +5,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use ranktrace_model::Module;
 
-use crate::runtime::elf::{self, Next, Object};
-
-/// How the file names of MPI's libraries and language bindings start.
-const MPI_LIBRARIES: [&str; 12] = [
-    "libmpi.",
-    "libmpich.",
-    "libmpi_abi.",
-    "libmpi_mpifh",
-    "libmpi_usempi",
-    "libmpifort",
-    "libmpichfort",
-    "libmpi_cxx",
-    "libmpicxx",
-    "libmpichcxx",
-    "libmpigf",
-    "libfmpich",
-];
+use crate::runtime::elf::{self, Object, RealFunction};
+use crate::runtime::wakeup;
+use crate::runtime::wiring::wiring;
 
 /// Counts `dlclose`s: after one, an address may mean other code.
 static UNLOADS: AtomicU32 = AtomicU32::new(0);
@@ -36,22 +23,19 @@ pub fn unloads() -> u32 {
 }
 
 /// Unlike `dlopen`, `dlclose` does not depend on who calls it, so it can be hooked.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C-unwind" fn dlclose(handle: usize) -> libc::c_int {
-    static REAL: Next = Next::new("dlclose");
+    static REAL: RealFunction = RealFunction::new("dlclose");
     // SAFETY: the caller's argument is forwarded unchanged.
     let status = unsafe { REAL.call([handle, 0, 0, 0]) };
     UNLOADS.fetch_add(1, Ordering::Relaxed);
-    crate::probes::mpi::forget_if_unloaded();
+    wiring().probes.iter().for_each(|probe| probe.after_dlclose());
     status
 }
 
-/// Whether the object's frames come between the program's call and our hook: ours, the MPI's, or another MPI tool's.
-pub fn is_plumbing(object: &Object) -> bool {
-    let name = object.file_name();
-    let wraps_mpi =
-        || !name.is_empty() && (object.symbol("MPI_Finalize").is_some() || crate::probes::mpi::is_part(object));
-    object.is_ours() || MPI_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) || wraps_mpi()
+/// Whether the object's frames come between the program's call and our hook: our own, or those that a probe names.
+pub fn is_wrapper(object: &Object) -> bool {
+    object.is_ours() || wiring().probes.iter().any(|probe| probe.is_wrapper(object))
 }
 
 /// Whether a return address lies in the C library or in ours, whose frames are the outermost of every thread.
@@ -92,7 +76,7 @@ fn program() -> &'static [u8] {
     PATH.get_or_init(|| Box::new(elf::find(|object| Some(object.start())).and_then(mapped_file).unwrap_or_default()))
 }
 
-/// Without its directory.
+/// The program's file name, without its directory.
 pub fn program_name() -> Cow<'static, str> {
     String::from_utf8_lossy(program().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
 }
@@ -121,27 +105,19 @@ fn with_file(module: Module, start: usize) -> Module {
 static LOCATING: AtomicBool = AtomicBool::new(false);
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// Waits a tenth of a second at most.
-fn wait_for(mut condition: impl FnMut() -> bool) -> bool {
-    let pause = rustix::time::Timespec { tv_sec: 0, tv_nsec: 200_000 };
-    (0..500).any(|_| {
-        condition() || {
-            let _ = rustix::thread::nanosleep(&pause);
-            false
-        }
-    })
-}
+/// How long either side waits for the other.
+const FORK_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub extern "C" fn before_fork() {
     FORKS.fetch_add(1, Ordering::SeqCst);
-    wait_for(|| !LOCATING.load(Ordering::SeqCst));
+    wakeup::poll_until(FORK_TIMEOUT, || !LOCATING.load(Ordering::SeqCst));
 }
 
-pub extern "C" fn after_fork() {
+pub extern "C" fn after_fork_in_parent() {
     FORKS.fetch_sub(1, Ordering::SeqCst);
 }
 
-pub fn in_child() {
+pub fn after_fork_in_child() {
     FORKS.store(0, Ordering::SeqCst);
     LOCATING.store(false, Ordering::SeqCst);
 }
@@ -150,7 +126,7 @@ pub fn in_child() {
 /// flusher's keeps that object loaded, so it is read under the dynamic linker's lock.
 pub fn locate(address: usize) -> Option<(Range<usize>, usize, Module)> {
     let mut found = None;
-    wait_for(|| {
+    wakeup::poll_until(FORK_TIMEOUT, || {
         LOCATING.store(true, Ordering::SeqCst);
         let is_safe = FORKS.load(Ordering::SeqCst) == 0;
         if is_safe {

@@ -4,41 +4,38 @@
 
 use std::ffi::c_int;
 
-use crate::runtime::elf::Next;
-use crate::runtime::recorder;
+use crate::runtime::elf::RealFunction;
+use crate::runtime::{errno, recorder};
 
 /// # Safety
 /// `real` takes these arguments, or the first of them.
-unsafe fn call(real: &Next, first: usize, second: usize) -> c_int {
-    // SAFETY: as the caller promises.
+unsafe fn call(real: &RealFunction, first: usize, second: usize) -> c_int {
+    // SAFETY: a function of fewer arguments ignores the spare registers.
     let attempt = || unsafe { real.call([first, second, 0, 0]) };
-    // SAFETY: returns the thread's `errno`.
-    let errno = unsafe { libc::__errno_location() };
-    // SAFETY: it is this thread's, here and below.
-    let before = unsafe { errno.read() };
+    let errno = errno::of_this_thread();
+    let before = errno.get();
     let status = attempt();
-    // SAFETY: as above. Time namespaces give `EUSERS`.
-    if status == 0 || ![libc::EINVAL, libc::EUSERS].contains(&unsafe { errno.read() }) {
+    // Time namespaces give `EUSERS`.
+    if status == 0 || ![libc::EINVAL, libc::EUSERS].contains(&errno.get()) {
         return status;
     }
     let again = || {
-        // SAFETY: as above.
-        unsafe { errno.write(before) };
+        errno.set(before);
         attempt()
     };
     recorder::without_our_threads(again).unwrap_or(status)
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn unshare(flags: usize) -> c_int {
-    static REAL: Next = Next::new("unshare");
+    static REAL: RealFunction = RealFunction::new("unshare");
     // SAFETY: the caller's argument is forwarded unchanged.
     unsafe { call(&REAL, flags, 0) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn setns(descriptor: usize, kind: usize) -> c_int {
-    static REAL: Next = Next::new("setns");
+    static REAL: RealFunction = RealFunction::new("setns");
     // SAFETY: the caller's arguments are forwarded unchanged.
     unsafe { call(&REAL, descriptor, kind) }
 }

@@ -20,19 +20,20 @@ use crate::arch::{self, PAGE, ThreadWord};
 use crate::runtime::wakeup::Wakeup;
 use crate::runtime::{address_space, recorder, signals};
 
-/// For a hook. Starting the flusher needs most, since `pthread_create` calls the program's allocator.
+/// The size of a stack for a hook. Starting the flusher needs most, since `pthread_create` calls the program's
+/// allocator.
 const HOOK_BYTES: usize = 64 << 10;
 const THREAD_BYTES: usize = 256 << 10;
 
 /// How long a hook waits for another's stack where address space is short, as when hundreds of threads start at once.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Valgrind takes a move between two nearby stacks for a huge frame, unless it has been told of both.
 const VALGRIND_STACK_REGISTER: usize = 0x1501;
 const VALGRIND_STACK_DEREGISTER: usize = 0x1502;
 
-/// Stacks of [`HOOK_BYTES`] that are free, or 0.
+/// The addresses of free stacks of [`HOOK_BYTES`], with 0 in an empty entry.
 static POOL: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-/// How many threads wait for one, and the bell that is rung for them.
+/// How many threads wait for one, and the wakeup that tells them of a free one.
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 static FREED: Wakeup = Wakeup::new();
 
@@ -56,13 +57,13 @@ fn take_for_hook() -> Option<usize> {
     };
     if !take_free() && address_space::taken() > address_space::target() && recorder::is_recording() {
         WAITING.fetch_add(1, Ordering::SeqCst);
-        FREED.wait_until(PATIENCE, take_free);
+        FREED.wait_until(TIMEOUT, take_free);
         WAITING.fetch_sub(1, Ordering::SeqCst);
     }
     stack.or_else(|| map(HOOK_BYTES))
 }
 
-/// `None` if the work panicked or ran out of memory. The recording has then been stopped.
+/// Runs `work` on a stack of ours. `None` if it panicked or ran out of memory, which has stopped the recording.
 pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
     if is_in_use() {
         return Some(work());
@@ -76,7 +77,7 @@ pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
             // SAFETY: the work has returned.
             unsafe { address_space::unmap(stack..stack + HOOK_BYTES) };
         } else if WAITING.load(Ordering::SeqCst) != 0 {
-            FREED.ring();
+            FREED.notify();
         }
         Some(result)
     })
@@ -116,5 +117,25 @@ pub fn abandon() {
     if is_in_use() {
         // SAFETY: the word is what `call_on_stack` gave to the work that is running.
         unsafe { arch::return_from_stack(ThreadWord::WAY_BACK.get()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_runs_on_another_stack_with_signals_blocked() {
+        let here = arch::stack_pointer();
+        let (there, blocked) = run(|| (arch::stack_pointer(), ThreadWord::SIGNALS_BLOCKED.get())).unwrap();
+        assert!(here.abs_diff(there) > PAGE && blocked == 1);
+        assert!(!is_in_use() && ThreadWord::SIGNALS_BLOCKED.get() == 0);
+    }
+
+    #[test]
+    fn work_that_is_abandoned_or_panics_gives_none() {
+        assert_eq!(run(|| run(abandon)), None);
+        assert_eq!(run(|| std::panic::resume_unwind(Box::new(()))), None::<()>);
+        assert_eq!((run(|| 1), ThreadWord::SIGNALS_BLOCKED.get()), (Some(1), 0));
     }
 }

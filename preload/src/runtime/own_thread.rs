@@ -7,33 +7,51 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, Ordering};
+use std::time::Duration;
 
 use ranktrace_environment::stat::Stat;
 use rustix::fs::{Mode, OFlags};
 
 use crate::arch;
-use crate::probes::pthread;
-use crate::runtime::elf::Next;
-use crate::runtime::{signals, thread};
+use crate::runtime::elf::{self, RealFunction};
+use crate::runtime::{signals, thread, wakeup};
 
-/// For the frames that lead to [`crate::runtime::own_stack`], where the work is done, and for clearing up after it.
+/// The work is done on a stack from `own_stack`. This is room for the frames that lead there, and for clearing up.
 const STACK_BYTES: usize = 64 << 10;
 
-pub struct OwnThread {
-    work: fn(),
-    /// 0 while there is none to join.
+/// A thread's routine. It unwinds if the thread is cancelled.
+pub type Routine = extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+pub type Create =
+    unsafe extern "C" fn(*mut libc::pthread_t, *const libc::pthread_attr_t, Routine, *mut c_void) -> c_int;
+
+/// The `pthread_create` that the program would call without us.
+pub fn real_create() -> Option<Create> {
+    static NEXT: RealFunction = RealFunction::new("pthread_create");
+    // We come after the C library if just a library of the program's is linked to us.
+    let earlier = || elf::find(|object| object.address_of("pthread_create").filter(|_| !object.is_ours()));
+    // SAFETY: this is its signature.
+    NEXT.get().or_else(earlier).map(|address| unsafe { std::mem::transmute::<usize, Create>(address) })
+}
+
+/// A thread that does `work` on a `T`. Starting it allocates nothing of ours, so it cannot be abandoned halfway.
+pub struct OwnThread<T: 'static> {
+    work: fn(&'static T),
+    argument: AtomicPtr<T>,
+    /// The `pthread_t`, or 0 while there is no thread to join.
     id: AtomicU64,
     tid: AtomicI32,
 }
 
-impl OwnThread {
-    pub const fn new(work: fn()) -> Self {
-        Self { work, id: AtomicU64::new(0), tid: AtomicI32::new(0) }
+impl<T: Sync> OwnThread<T> {
+    pub const fn new(work: fn(&'static T)) -> Self {
+        Self { work, argument: AtomicPtr::new(null_mut()), id: AtomicU64::new(0), tid: AtomicI32::new(0) }
     }
 
-    pub fn start(&'static self) -> io::Result<()> {
-        static LEAST_STACK: Next = Next::of_glibc("__pthread_get_minstack");
+    pub fn start(&'static self, argument: &'static T) -> io::Result<()> {
+        let create = real_create().ok_or(io::ErrorKind::Unsupported)?;
+        self.argument.store(std::ptr::from_ref(argument).cast_mut(), Ordering::Relaxed);
+        static LEAST_STACK: RealFunction = RealFunction::of_glibc("__pthread_get_minstack");
         let (mut all, mut former, mut id) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
         let mut attributes = MaybeUninit::uninit();
         let attributes = attributes.as_mut_ptr();
@@ -47,7 +65,7 @@ impl OwnThread {
             libc::pthread_attr_setstacksize(attributes, least + STACK_BYTES);
             libc::sigfillset(all.as_mut_ptr());
             libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
-            let status = pthread::create_unrecorded(&mut id, attributes, begin, &raw const *self as *mut c_void);
+            let status = create(&mut id, attributes, begin::<T>, &raw const *self as *mut c_void);
             libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), null_mut());
             status
         };
@@ -58,13 +76,13 @@ impl OwnThread {
         Ok(())
     }
 
-    /// For a thread whose work is over. Returns once the kernel has ceased to count it, or a second after its join.
+    /// Joins a thread whose work is over. Returns once the kernel has ceased to count it, or a second after the join.
     pub fn join(&self) {
         unsafe extern "C" {
             fn pthread_setcancelstate(state: c_int, former: *mut c_int) -> c_int;
         }
         const CANCEL_DISABLE: c_int = 1;
-        static JOIN: Next = Next::new("pthread_join");
+        static JOIN: RealFunction = RealFunction::new("pthread_join");
         let (id @ 1.., mut former) = (self.id.swap(0, Ordering::Relaxed), 0) else { return };
         // SAFETY: the thread is joinable and joined once. A join is a cancellation point, so cancelling is put off.
         unsafe {
@@ -75,20 +93,19 @@ impl OwnThread {
         let (pid, tid) = (std::process::id(), self.tid.load(Ordering::Relaxed));
         // SAFETY: signal 0 only asks whether the thread exists.
         let exists = || unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) } == 0;
-        for _ in (0..10_000).take_while(|_| exists()) {
-            let _ = rustix::thread::nanosleep(&rustix::time::Timespec { tv_sec: 0, tv_nsec: 100_000 });
-        }
+        wakeup::poll_until(Duration::from_secs(1), || !exists());
     }
 }
 
-extern "C-unwind" fn begin(own: *mut c_void) -> *mut c_void {
+extern "C-unwind" fn begin<T: 'static>(own: *mut c_void) -> *mut c_void {
     thread::ignore();
     signals::are_blocked_for_good();
     arch::mask_float_traps();
     // SAFETY: `start` passes a thread that is never freed.
-    let own = unsafe { &*own.cast::<OwnThread>() };
+    let own = unsafe { &*own.cast::<OwnThread<T>>() };
     own.tid.store(rustix::thread::gettid().as_raw_pid(), Ordering::Relaxed);
-    (own.work)();
+    // SAFETY: `start` has stored a static reference.
+    (own.work)(unsafe { &*own.argument.load(Ordering::Relaxed) });
     null_mut()
 }
 
@@ -104,7 +121,7 @@ pub fn exit_status_if_orphaned() -> Option<u64> {
     (first.field(STATE)? == "Z" && first.number(THREADS)? == 3).then(|| first.number(WAIT_STATUS).unwrap_or(0) >> 8)
 }
 
-/// As `/proc` has it, which may belong to another pid namespace than the process.
+/// The first thread's id as `/proc` has it, which may belong to another pid namespace than the process.
 fn first_tid() -> Option<String> {
     rustix::fs::readlink("/proc/self", Vec::new()).ok()?.into_string().ok()
 }
@@ -125,7 +142,8 @@ pub fn leave_descriptors() -> io::Result<()> {
             unsafe { libc::syscall(libc::SYS_close, descriptor) };
         }
     }
-    // Or the trace would become this thread's standard error, to which another preloaded library may write.
+    // Descriptors 0 to 2 are filled. Otherwise the trace would become this thread's standard error, to which
+    // another preloaded library may write.
     for _ in 0..3 {
         std::mem::forget(rustix::fs::open("/", OFlags::PATH, Mode::empty()));
     }

@@ -23,6 +23,12 @@ fn usage(who: libc::c_int) -> libc::rusage {
     }
 }
 
+/// The CPU time of one of this process's threads. `None` if it has ended.
+pub fn cpu_ns(tid: u32) -> Option<i64> {
+    // What `pthread_getcpuclockid` gives: the id, inverted, above the bits for a thread's scheduling clock.
+    Some(clock::read(!(tid as libc::clockid_t) << 3 | 6)).filter(|&ns| ns != 0)
+}
+
 impl Spent {
     pub fn by_this_thread() -> Self {
         let usage = usage(libc::RUSAGE_THREAD);
@@ -30,11 +36,10 @@ impl Spent {
         Self { cpu_ns, minor_faults: usage.ru_minflt as u64, major_faults: usage.ru_majflt as u64 }
     }
 
-    /// Also says whether the thread is runnable. `None` if it has ended.
+    /// What another thread has spent, and whether it is runnable. `None` if it has ended.
     pub fn by_thread(tid: i32) -> Option<(Self, bool)> {
         let stat = Stat::read(&format!("self/task/{tid}"))?;
-        // What `pthread_getcpuclockid` gives: the id, inverted, above the bits for a thread's scheduling clock.
-        let cpu_ns = clock::read(!tid << 3 | 6) as u64;
+        let cpu_ns = cpu_ns(tid as u32).unwrap_or(0) as u64;
         Some((Self { cpu_ns, minor_faults: stat.number(10)?, major_faults: stat.number(12)? }, stat.field(3)? == "R"))
     }
 

@@ -17,29 +17,31 @@ use crate::runtime::meter::Meter;
 use crate::runtime::recorder::{self, Recorder};
 use crate::runtime::{clock, own_stack};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for most calls, so that waiting for the flusher falls between calls and is not charged to one.
 const CALL_SLOTS: u64 = 7;
 /// About a millisecond. A longer pause between two polls is computation, and ends the run.
-const POLL_GAP: u64 = 1 << 21;
+const POLL_GAP: u64 = arch::TICKS_PER_MILLISECOND;
 /// About a second. A longer run is split, so that the trace shows that the thread is still polling.
-const POLL_RUN: u64 = 1 << 31;
+const POLL_RUN: u64 = 1024 * arch::TICKS_PER_MILLISECOND;
 
 pub struct RingWriter {
     producer: Producer<'static>,
     front: &'static Front,
     pub channel: &'static Channel,
     recorder: &'static Recorder,
+    /// True while events are dropped, because the flusher made no room in time.
     dropping: bool,
     /// Ticks spent waiting for room that no slot has told of yet.
     stalled: u64,
+    /// When the open run of failed polls began.
     polling_since: u64,
     meter: Option<Box<Meter>>,
 }
 
 impl RingWriter {
     pub fn new(channel: &'static Channel, recorder: &'static Recorder) -> Self {
-        let meter = Meter::open(recorder).inspect(|_| channel.tell_spent());
+        let meter = Meter::open(recorder).inspect(|_| channel.publish_spent());
         Self {
             meter,
             producer: Producer::new(channel.ring()),
@@ -63,7 +65,7 @@ impl RingWriter {
     pub fn try_push(&mut self, slot: Slot) -> bool {
         let has_room = self.producer.has_room(1);
         if has_room {
-            // The flusher's core has these lines, from the ring's last round.
+            // The coming cells are in the cache of the flusher's core, which read them in the ring's last round.
             arch::prefetch_to_write::<512>(self.producer.push(slot.to_words()).as_ptr() as usize)
         }
         has_room
@@ -90,7 +92,7 @@ impl RingWriter {
         } else if recorder::is_recording() {
             self.front.lost.add(1);
         }
-        self.keep_attention();
+        self.force_slow_path();
     }
 
     /// Records the counters as they are now, if the thread reads its own.
@@ -100,9 +102,10 @@ impl RingWriter {
         slots.into_iter().flatten().for_each(|slot| self.push_or_drop(slot.to_words()));
     }
 
-    /// While there is something to report, end or read, the producer has no room. One test then serves the common case.
-    fn keep_attention(&mut self) {
-        if self.dropping || self.meter.is_some() || self.stalled != 0 || self.front.poll_sites.get() != 0 {
+    /// Sends the next push down the slow path while there is a loss or stall to report, a run of polls to end or a
+    /// meter to read. The common case then needs only the one test for room.
+    fn force_slow_path(&mut self) {
+        if self.dropping || self.meter.is_some() || self.stalled != 0 || self.is_polling() {
             self.producer.forfeit();
         }
     }
@@ -112,7 +115,7 @@ impl RingWriter {
     #[inline(never)]
     pub fn reserve(&mut self) -> bool {
         let ready = self.recover();
-        self.keep_attention();
+        self.force_slow_path();
         ready
     }
 
@@ -133,7 +136,7 @@ impl RingWriter {
         true
     }
 
-    /// As [`Producer::renew`], with memory behind the room.
+    /// As [`Producer::renew`], and allocates the memory for the room that it claims.
     fn renew(&mut self) -> u64 {
         let used = self.producer.renew();
         if !self.channel.allocate_cells(self.producer.claimed()) {
@@ -150,11 +153,12 @@ impl RingWriter {
             return self.producer.has_room(slots);
         }
         if 2 * (used + slots) > self.channel.capacity() {
-            self.recorder.wake.ring();
+            self.recorder.work.notify();
         }
         if !self.producer.has_room(slots) {
             let start = clock::ticks();
-            { self.recorder }.progress.wait_until(PATIENCE, || {
+            let recorder = self.recorder;
+            recorder.progress.wait_until(TIMEOUT, || {
                 self.renew();
                 self.producer.has_room(slots) || !recorder::is_recording()
             });
@@ -216,7 +220,7 @@ impl RingWriter {
         }
     }
 
-    /// Counts the poll if it belongs to the run, and its site has been in that.
+    /// Counts the poll if it belongs to the open run and its site has been seen in that run. Returns whether it did.
     #[inline(always)]
     pub fn try_failed_poll(&mut self, site: u32, start: u64, end: u64) -> bool {
         let front = self.front;
@@ -244,7 +248,7 @@ impl RingWriter {
     #[cold]
     #[inline(never)]
     fn read_at_poll(&mut self, entering: bool) {
-        let is_polling = self.front.poll_sites.get() != 0;
+        let is_polling = self.is_polling();
         self.meter
             .iter_mut()
             .for_each(|meter| if entering { meter.before_poll(is_polling) } else { meter.after_failed_poll() });
@@ -264,7 +268,7 @@ impl RingWriter {
             front.poll_sites.add(1);
         }
         front.polled_until.set(end);
-        self.keep_attention();
+        self.force_slow_path();
     }
 
     /// Whether [`RingWriter::before_poll`] has nothing to do.
@@ -284,12 +288,96 @@ impl RingWriter {
         }
     }
 
+    /// Whether a run of failed polls is open.
+    #[inline(always)]
+    pub fn is_polling(&self) -> bool {
+        self.front.poll_sites.get() != 0
+    }
+
+    /// Ends the run of failed polls, if one is open.
     #[inline(never)]
     pub fn end_polls(&mut self) {
-        let front = self.front;
-        if front.poll_sites.get() != 0 {
-            front.end_of_polls(0).for_each(|slot| self.push(slot));
-            front.poll_sites.set(0);
+        if self.is_polling() {
+            self.front.end_of_polls(0).for_each(|slot| self.push(slot));
+            self.front.poll_sites.set(0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::thread::tests::{in_tracer, recorded};
+    use ranktrace_ring::ring::Consumer;
+
+    fn written(work: impl FnOnce(&mut RingWriter) + Send) -> Vec<Slot> {
+        recorded(|| in_tracer(|state| work(&mut state.ring)).unwrap())
+    }
+
+    #[test]
+    fn failed_polls_from_alternating_sites_make_one_run_with_exact_counts() {
+        let slots = written(|ring| {
+            (0..1000).for_each(|poll| ring.failed_poll(poll as u32 % 2, 10 * poll, 10 * poll + 3));
+            ring.begin();
+        });
+        let polled = |site| Slot::Polled { site, count: 500, inside: 1500 };
+        assert_eq!(slots[..3], [Slot::Polling { site: 0, ticks: 0 }, polled(0), polled(1)]);
+        assert!(matches!(slots[3..], [Slot::Leave { ticks: 9993, .. }]), "{slots:?}");
+    }
+
+    #[test]
+    fn a_run_of_polls_ends_at_a_pause_at_its_greatest_length_and_at_a_site_too_many() {
+        let runs = |polls: Vec<(u32, u64)>| {
+            let slots = written(|ring| polls.into_iter().for_each(|(site, at)| ring.failed_poll(site, at, at)));
+            slots.iter().filter(|slot| matches!(slot, Slot::Polling { .. })).count()
+        };
+        assert_eq!(runs(vec![(0, 0), (0, POLL_GAP - 1)]), 1);
+        assert_eq!(runs(vec![(0, 0), (0, POLL_GAP)]), 2);
+        assert_eq!(runs((0..=POLL_RUN).step_by(POLL_GAP as usize / 2).map(|at| (0, at)).collect()), 2);
+        assert_eq!(runs((0..17).map(|site| (site, 0)).collect()), 2);
+    }
+
+    #[test]
+    fn a_note_is_cut_into_chunks_that_give_its_bytes_back() {
+        let note = Note::Module(ranktrace_model::Module { path: (0..100).collect(), ..Default::default() });
+        let mut bytes = Vec::new();
+        for slot in written(|ring| assert!(ring.note(&note))) {
+            let Slot::Chunk { left, first, second, third } = slot else { panic!("{slot:?}") };
+            bytes.extend([first, second, third].into_iter().flat_map(u64::to_le_bytes).take(left as usize));
+        }
+        assert_eq!(bytes, note.to_bytes());
+    }
+
+    #[test]
+    fn events_that_find_no_room_are_counted_and_reported_once_there_is_some() {
+        let work = |ring: &mut RingWriter| {
+            // The thread's start has taken one slot.
+            let capacity = ring.channel.capacity();
+            (1..capacity).for_each(|_| ring.leave(Exit::Returned, 0, 0));
+            // This saves the wait for the flusher.
+            ring.dropping = true;
+            (0..3).for_each(|_| ring.enter(0, 0));
+            let mut consumer = Consumer::at(ring.channel.ring(), capacity);
+            consumer.release();
+            ring.enter(7, 0);
+            consumer.refresh();
+            let slots: Vec<_> = (0..).map_while(|ahead| Slot::from_words(consumer.peek(ahead)?)).collect();
+            assert!(matches!(slots[..], [Slot::Lost { events: 3, .. }, Slot::Enter { site: 7, .. }]), "{slots:?}");
+        };
+        written(work);
+    }
+
+    #[test]
+    fn a_list_of_awaited_requests_is_published_whole_or_marked_as_too_long() {
+        written(|ring| {
+            let first =
+                |count: usize| ring.channel.awaited()[..count].iter().map(|word| word.get()).collect::<Vec<_>>();
+            ring.channel.publish_awaited(&[5, 9, 6], 9);
+            assert_eq!(first(4), [3, 5, 0, 6]);
+            ring.channel.publish_one_awaited(8);
+            assert_eq!(first(2), [1, 8]);
+            ring.channel.publish_awaited(&vec![1; ring.channel.awaited().len()], 0);
+            assert_eq!(first(1), [u64::MAX]);
+        });
     }
 }

@@ -20,8 +20,10 @@ pub struct Settings {
     pub counters_at: CountersAt,
     /// The launcher's name for the MPI world that this process may join.
     pub job: Option<String>,
-    is_later_rank: bool,
-    /// What is wrong with them. Only a process that records says so.
+    /// Whether a launcher started this process as a rank other than 0. All ranks have the same settings, and one
+    /// warning is enough for a job.
+    pub is_later_rank: bool,
+    /// What is wrong with the settings. Only a process that records says so.
     pub complaints: Vec<String>,
 }
 
@@ -30,7 +32,7 @@ pub fn get() -> &'static Settings {
     SETTINGS.get_or_init(|| Box::new(read()))
 }
 
-/// Read apart from the rest, without allocating, because the allocator asks for it. It does so while the rest is read.
+/// This setting is read apart and without allocating, because the allocator asks for it while the others are read.
 pub fn memory() -> Memory {
     static IS_TINY: OnceBool = OnceBool::new();
     let read = || {
@@ -90,10 +92,4 @@ fn value(name: &str) -> Option<std::ffi::OsString> {
 fn parse<T: FromStr<Err = Expected>>(name: &str, complaints: &mut Vec<String>) -> Option<T> {
     let text = value(name)?.to_string_lossy().into_owned();
     text.parse().map_err(|expected| complaints.push(format!("{name}={text:?} is ignored: {expected}"))).ok()
-}
-
-/// Whether a launcher started this process as a rank other than 0. All ranks have the same settings, and one warning
-/// is enough for a job.
-pub fn is_later_rank() -> bool {
-    get().is_later_rank
 }

@@ -8,7 +8,7 @@ use std::ffi::CString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 use ranktrace_model::State;
 use ranktrace_ring::file as rings;
@@ -17,9 +17,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::futex;
 
-use crate::arch::PAGE;
+use crate::arch::{self, PAGE};
 use crate::runtime::channel::Size;
 use crate::runtime::signals::Lock;
 use crate::runtime::{address_space, settings, warning};
@@ -28,23 +27,28 @@ const _: () = assert!(rings::STATE_AT + PAGE as u64 == rings::PLACES_AT);
 
 pub struct RingFile {
     pub name: u64,
-    /// Spelled out beforehand, for hooks that may not allocate.
+    /// The path is made beforehand, for hooks that may not allocate.
     path: CString,
     pub geometry: Geometry,
-    /// At [`rings::STATE_AT`].
+    /// The byte at [`rings::STATE_AT`].
     state: &'static AtomicU8,
-    /// Those that have been in use, and the next. There is room for all.
+    /// The places that have been in use, and the next one. The vector never has to grow.
     places: Lock<Vec<Place>>,
+    /// How many rings have been put in the file.
+    serials: AtomicU64,
 }
 
 struct Place {
-    /// The address of a mapping of the page before it.
+    /// The address of a mapping of the page that comes before the place in the file.
     anchor: usize,
     is_taken: bool,
 }
 
-/// A new mapping of so many bytes of the file, from the page that is mapped at `address` on.
-fn map_again(address: usize, bytes: usize) -> Option<usize> {
+/// A new mapping of `bytes` of the file, from the page that is mapped at `address` on.
+///
+/// # Safety
+/// That page belongs to a shared mapping of the file of rings.
+unsafe fn map_again(address: usize, bytes: usize) -> Option<usize> {
     // SAFETY: with an old size of 0 the first mapping stays, and the kernel chooses the address of the copy.
     let copy = unsafe { rustix::mm::mremap(address as *mut _, 0, bytes, MremapFlags::MAYMOVE) }.ok()?;
     address_space::count(bytes);
@@ -56,7 +60,7 @@ impl RingFile {
     pub fn create() -> Option<Self> {
         Self::try_create()
             .inspect_err(|&error| {
-                if ![Errno::FBIG, Errno::MFILE, Errno::NOMEM].contains(&error) && !settings::is_later_rank() {
+                if ![Errno::FBIG, Errno::MFILE, Errno::NOMEM].contains(&error) && !settings::get().is_later_rank {
                     warn_once(error);
                 }
             })
@@ -93,7 +97,11 @@ impl RingFile {
         places.push(Place { anchor: anchor as usize, is_taken: false });
         // SAFETY: the page is allocated, and is never unmapped.
         let state = unsafe { AtomicU8::from_ptr(anchor.cast()) };
-        Ok(Self { name, path, geometry, state, places: Lock::new(places) })
+        Ok(Self { name, path, geometry, state, places: Lock::new(places), serials: AtomicU64::new(0) })
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// A free place, and a mapping of all of it, which has been counted.
@@ -101,24 +109,27 @@ impl RingFile {
         let bytes = self.geometry.place_bytes();
         self.places.with(|places| {
             let number = places.iter().position(|place| !place.is_taken)?;
-            let before = map_again(places[number].anchor, PAGE + bytes)?;
+            // SAFETY: an anchor is a page of the file, and is never unmapped.
+            let before = unsafe { map_again(places[number].anchor, PAGE + bytes) }?;
             // SAFETY: nobody knows of the copy.
             unsafe { address_space::unmap(before..before + PAGE) };
             places[number].is_taken = true;
             if number + 1 == places.len() && places.len() < self.geometry.places as usize {
-                places.extend(map_again(before + bytes, PAGE).map(|anchor| Place { anchor, is_taken: false }));
+                // SAFETY: this is the last page of the place that has just been mapped.
+                let anchor = unsafe { map_again(before + bytes, PAGE) };
+                places.extend(anchor.map(|anchor| Place { anchor, is_taken: false }));
             }
             Some((number as u32, before + PAGE..before + PAGE + bytes))
         })
     }
 
-    /// For a place that has been wiped.
+    /// Lets another thread have a place that has been wiped.
     pub fn give_back(&self, place: u32) {
         self.places.with(|places| places[place as usize].is_taken = false);
     }
 
     /// Tells a reader of the rings what the header was to say.
-    pub fn tell_state(&self, state: State) {
+    pub fn publish_state(&self, state: State) {
         self.state.store(state as u8, Ordering::Relaxed);
     }
 
@@ -135,10 +146,10 @@ pub fn allocate(pages: Range<usize>) -> bool {
 
 /// Has the kernel read the page at this address. Returns false where a read of our own would raise a signal.
 pub fn touch(page: usize) -> bool {
-    // SAFETY: only the kernel reads it.
-    let word = unsafe { AtomicU32::from_ptr(page as *mut u32) };
-    // Whatever the word is, the time is up at once.
-    futex::wait(word, futex::Flags::PRIVATE, 1, Some(&futex::Timespec::default())) != Err(Errno::FAULT)
+    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let wait = [page, (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize, 1, &raw const no_time as usize];
+    // SAFETY: the kernel checks the address and only reads the word. Whatever that is, the wait is over at once.
+    unsafe { arch::syscall(libc::SYS_futex, wait) != (-libc::EFAULT).into() }
 }
 
 /// Puts zeroed memory of the process's own in the place of these pages. Returns whether it could.
@@ -147,11 +158,11 @@ pub fn touch(page: usize) -> bool {
 /// They belong to a place, and what they hold is not needed.
 pub unsafe fn make_private(pages: Range<usize>) -> bool {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
-    // SAFETY: as the caller promises.
+    // SAFETY: the fixed mapping replaces only pages of a place, whose contents nobody needs.
     pages.is_empty() || unsafe { rustix::mm::mmap_anonymous(pages.start as *mut _, pages.len(), access, flags) }.is_ok()
 }
 
-/// Not for the flusher.
+/// Warns that shared memory cannot be used. Our own threads must not call this, as they have no standard error.
 pub fn warn_once(error: Errno) {
     static WARNED: AtomicBool = AtomicBool::new(false);
     if !WARNED.swap(true, Ordering::Relaxed) {
@@ -160,5 +171,18 @@ pub fn warn_once(error: Errno) {
             rings::DIRECTORY,
             warning::describe(&error.into())
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn touching_tells_a_readable_page_from_another_and_keeps_errno() {
+        let errno = crate::runtime::errno::of_this_thread();
+        errno.set(libc::EDOM);
+        assert!(touch(arch::stack_pointer()) && !touch(PAGE));
+        assert_eq!(errno.get(), libc::EDOM);
     }
 }

@@ -20,6 +20,15 @@ const DEFERRABLE: u64 = {
     mask
 };
 
+/// As `pthread_sigmask`, which another preloaded library may have replaced. Returns the former mask.
+fn change_mask(how: libc::c_int, mask: u64) -> u64 {
+    let mut former = 0;
+    let arguments = [how as usize, &raw const mask as usize, &raw mut former as usize, size_of::<u64>()];
+    // SAFETY: the kernel reads the one word and writes the other.
+    unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) };
+    former
+}
+
 /// Unblocks the signals again, also after a panic.
 struct Blocked {
     former_mask: u64,
@@ -28,14 +37,14 @@ struct Blocked {
 impl Drop for Blocked {
     fn drop(&mut self) {
         ThreadWord::SIGNALS_BLOCKED.set(0);
-        arch::change_signal_mask(libc::SIG_SETMASK, self.former_mask);
+        change_mask(libc::SIG_SETMASK, self.former_mask);
     }
 }
 
 /// Runs `work` with no handler in between. Signals that arrive meanwhile are delivered afterwards.
 pub fn blocked<T>(work: impl FnOnce() -> T) -> T {
     let _outermost = (ThreadWord::SIGNALS_BLOCKED.get() == 0).then(|| {
-        let former_mask = arch::change_signal_mask(libc::SIG_BLOCK, DEFERRABLE);
+        let former_mask = change_mask(libc::SIG_BLOCK, DEFERRABLE);
         ThreadWord::SIGNALS_BLOCKED.set(1);
         Blocked { former_mask }
     });

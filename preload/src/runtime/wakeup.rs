@@ -1,4 +1,4 @@
-//! The bell by which threads wake one another.
+//! How our threads and hooks wake one another.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -14,38 +14,47 @@ impl Wakeup {
         Self(AtomicU32::new(0))
     }
 
-    pub fn rings(&self) -> u32 {
-        // Acquire: pairs with the Release in `ring`, so the waiter sees what was done before.
+    /// How often [`Wakeup::notify`] has been called.
+    pub fn count(&self) -> u32 {
+        // Acquire: pairs with the Release in `notify`, so the waiter sees what was done before.
         self.0.load(Ordering::Acquire)
     }
 
-    pub fn ring(&self) {
-        // Release: pairs with the Acquire in `rings`.
+    pub fn notify(&self) {
+        // Release: pairs with the Acquire in `count`.
         self.0.fetch_add(1, Ordering::Release);
         let _ = futex::wake(&self.0, futex::Flags::PRIVATE, i32::MAX as u32);
     }
 
-    /// Returns once the bell has rung more than `rings` times, after `limit`, or early for a signal.
-    pub fn wait(&self, rings: u32, limit: Duration) {
+    /// Returns once the count is no longer `count`, after `limit`, or early for a signal.
+    pub fn wait(&self, count: u32, limit: Duration) {
         let limit = futex::Timespec { tv_sec: limit.as_secs() as i64, tv_nsec: limit.subsec_nanos().into() };
-        let _ = futex::wait(&self.0, futex::Flags::PRIVATE, rings, Some(&limit));
+        let _ = futex::wait(&self.0, futex::Flags::PRIVATE, count, Some(&limit));
     }
 
-    /// Waits until `done`, which is worth asking again whenever the bell rings, for at most `limit`. Time in which the
+    /// Waits for at most `limit` until `done` is true, and asks again after each notification. Time in which the
     /// whole process was stopped does not count, since the thread that is waited for could do nothing then.
     pub fn wait_until(&self, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
         const STEP: Duration = Duration::from_millis(50);
         let mut left = limit;
         loop {
-            let rings = self.rings();
+            let count = self.count();
             if done() {
                 return true;
             } else if left.is_zero() {
                 return false;
             }
             let (step, start) = (left.min(STEP), crate::runtime::clock::monotonic_ns());
-            self.wait(rings, step);
+            self.wait(count, step);
             left -= step.min(Duration::from_nanos(crate::runtime::clock::monotonic_ns().abs_diff(start)));
         }
+    }
+}
+
+/// Asks every 0.1 ms whether `done` is true, where nothing would notify us. Gives up after about `limit`.
+pub fn poll_until(limit: Duration, mut done: impl FnMut() -> bool) {
+    const PAUSE: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 100_000 };
+    for _ in (0..limit.as_nanos() / PAUSE.tv_nsec as u128).take_while(|_| !done()) {
+        let _ = rustix::thread::nanosleep(&PAUSE);
     }
 }

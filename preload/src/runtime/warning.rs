@@ -13,7 +13,7 @@ fn stderr() -> BorrowedFd<'static> {
     rustix::stdio::stderr()
 }
 
-/// Which file descriptor 2 is.
+/// The device and inode of the file behind descriptor 2.
 fn identity() -> Option<(u64, u64)> {
     rustix::fs::fstat(stderr()).ok().map(|status| (status.st_dev, status.st_ino))
 }
@@ -24,7 +24,7 @@ pub fn original_stderr() -> Option<(u64, u64)> {
     *ORIGINAL.get_or_init(|| Box::new(identity()))
 }
 
-/// Whether so many more bytes would take standard error past `ulimit -f`. The kernel ends a program that writes there.
+/// Whether `bytes` more would take standard error past `ulimit -f`. The kernel ends a program that writes there.
 fn would_outgrow_limit(bytes: usize) -> bool {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
     let file = rustix::fs::fstat(stderr()).ok().filter(|status| FileType::from_raw_mode(status.st_mode).is_file());
@@ -34,8 +34,8 @@ fn would_outgrow_limit(bytes: usize) -> bool {
     })
 }
 
-/// Not for our own threads, which have no standard error. Says nothing if the program has reused descriptor 2 for a
-/// file of its own, or if writing would block or raise SIGPIPE or SIGXFSZ.
+/// Our own threads must not call this, as they have no standard error. It says nothing if the program has reused
+/// descriptor 2 for a file of its own, or if writing would block or raise SIGPIPE or SIGXFSZ.
 pub fn warn(message: &str) {
     let line = format!("ranktrace: {message}\n");
     let mut poll = [rustix::event::PollFd::from_borrowed_fd(stderr(), rustix::event::PollFlags::OUT)];

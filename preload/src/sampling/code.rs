@@ -10,7 +10,7 @@ use crate::runtime::modules;
 
 #[derive(Default)]
 pub struct Code {
-    /// The process's, which call sites use too.
+    /// The process's stacks, which call sites use too.
     pub stacks: Stacks,
     /// Segments, each with its module's load bias and id.
     segments: Vec<(Range<usize>, usize, ModuleId)>,

@@ -1,6 +1,6 @@
 //! Counters, kernel time and hot spots, by thread and region.
 //!
-//! The kernel's records carry the monotonic clock, so the flusher lays them beside each thread's calls as it digests
+//! The kernel's records carry the monotonic clock, so the flusher lays them beside each thread's calls as it collects
 //! those, and keeps only sums. They therefore cost the hooks nothing, and go on past the timeline's size limit.
 
 mod code;
@@ -22,13 +22,14 @@ use code::Code;
 pub use watch::{Watch, Watching};
 
 /// Reading the kernel's symbols takes about 0.1 s of CPU time, which is spent only to explain at least 0.2 s: 3% of a
-/// run of 5 s or more, or a quarter of a shorter one. Or else when so many chains are waiting.
+/// run of 5 s or more, or a quarter of a shorter one. They are read in any case once `SORT_AT_LATEST` chains wait.
 const SORT_FROM: u64 = 200_000_000 / SAMPLE_NS;
 const LONG_RUN: u64 = 5_000_000_000 / SAMPLE_NS;
 const SORT_AT_LATEST: u64 = 2000;
-/// Past so many sampled instructions, new ones are not told apart by region; past twice as many, only by module.
+/// Past this number of sampled instructions, new ones are not told apart by region; past twice that, only by module.
 const MAX_SPOTS: u64 = 50_000;
 
+/// A thread, or `None` for several that are counted together, and a region of its time.
 type Key = (Option<u32>, Region);
 
 enum Sorting {
@@ -43,7 +44,7 @@ pub struct Observer {
     recorder: &'static Recorder,
     usage: Usage,
     pub code: Code,
-    /// Those of the threads that have ended.
+    /// The cores that the threads which have ended could run on.
     cpus: BTreeSet<u32>,
     /// By counter: whether it has been seen counting, and whether it has been seen kept from it.
     ran: Vec<[bool; 2]>,
@@ -51,7 +52,7 @@ pub struct Observer {
     samples: u64,
     kernel_samples: u64,
     spots: u64,
-    /// When the next checkpoint is due.
+    /// When the next note of the usage is due.
     due: i64,
 }
 
@@ -108,6 +109,10 @@ impl Observer {
 
     fn tally(&mut self, key: Key) -> &mut Tally {
         self.usage.tallies.entry(key).or_default()
+    }
+
+    fn add_faults(&mut self, key: Key, count: u64) {
+        self.tally(key).add_kernel(KernelGroup::PageFault, KernelTime { count, ..KernelTime::default() });
     }
 
     /// Moves all of one tally to another.
@@ -179,9 +184,10 @@ impl Observer {
         now >= self.due
     }
 
-    /// The stored note. Checkpoints take at most 20 kB a second, and thin out as the run gets longer: a process that is
-    /// killed loses the last second or sixteenth of these figures, and at most a fifth of a short life.
-    pub fn checkpoint<'a>(
+    /// The usage so far, as a stored note. These take at most 20 kB a second, and thin out as the run gets longer: a
+    /// process that is killed loses the last second or sixteenth of these figures, and at most a fifth of a
+    /// short life.
+    pub fn usage_note<'a>(
         &mut self,
         scale: &Scale,
         started: u64,

@@ -23,7 +23,7 @@ type Counts = [u64; Selection::MAX];
 /// The samples that fell in a region since counts were last shared out.
 struct Weight {
     region: Region,
-    /// Of time on the core, and of page faults.
+    /// The number of samples of time on the core, and that of samples of page faults.
     samples: [u64; 2],
 }
 
@@ -35,11 +35,11 @@ struct Metered {
     step: Counts,
 }
 
-/// The flusher's.
+/// The flusher's readings of a thread's counters.
 struct Polled {
     counters: Counters,
     readings: [Reading; Selection::MAX],
-    /// The scaled counts that have been shared out, and those that are to be.
+    /// The scaled counts that have been shared out among regions, and the latest scaled counts.
     shared: Counts,
     counts: Counts,
 }
@@ -90,10 +90,6 @@ impl Watch {
             self.cpus = resources::cpus(self.channel.tid).collect();
         }
         &self.cpus
-    }
-
-    fn is_excused(&self, ns: i64) -> bool {
-        self.channel.excused.iter().any(|[from, until]| (from.get()..until.get()).contains(&(ns as u64)))
     }
 
     fn key(&self, region: Region) -> Key {
@@ -150,7 +146,7 @@ impl Watch {
     }
 
     fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
-        /// A buffer takes at most this part of the address space that is spare.
+        /// A buffer takes at most a sixteenth of the spare address space.
         const PART: usize = 16;
         let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
         let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES }.min(1 << affordable);
@@ -165,7 +161,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Returns whether there was one.
+    /// Returns whether there was a sampler to close.
     fn close_sampler(&mut self) -> bool {
         self.sampler.take().inspect(|(sampler, _)| address_space::uncount(sampler.bytes())).is_some()
     }
@@ -186,14 +182,14 @@ impl Watch {
     }
 
     /// Counts what the thread has spent so far, and if `going_on`, opens its counters unless it reads its own.
-    /// Returns that, and whether the thread is runnable, or `None` if it has ended.
+    /// Returns what it has spent, and whether the thread is runnable, or `None` if it has ended.
     fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> (Spent, Option<bool>) {
         let plan = observer.plan();
         let told = self.channel.spent();
         if told.is_none() && going_on {
             self.open_counters(observer);
         }
-        // A thread that has told its end may have passed its id on.
+        // The id of a thread that has ended may be another thread's by now.
         let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
         let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
         for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
@@ -204,27 +200,18 @@ impl Watch {
         (spent, seen.map(|(_, runnable)| runnable))
     }
 
-    /// Those from before the first could be sampled.
+    /// Adds the page faults that the thread had before any could be sampled.
     fn add_early_faults(&self, observer: &mut Observer, spent: Spent) {
         let count = spent.minor_faults + spent.major_faults;
         if count != 0 && observer.usage.sampled_threads != 0 {
-            observer
-                .tally(self.key(Region::Unknown))
-                .add_kernel(KernelGroup::PageFault, KernelTime { count, ..KernelTime::default() });
+            observer.add_faults(self.key(Region::Unknown), count);
         }
     }
 
     fn open_counters(&mut self, observer: &mut Observer) {
         let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid });
-        let polled = |counters| {
-            Box::new(Polled {
-                counters,
-                readings: Default::default(),
-                shared: Counts::default(),
-                counts: Counts::default(),
-            })
-        };
-        self.polled = Some(counters.map(polled));
+        let (readings, shared, counts) = Default::default();
+        self.polled = Some(counters.map(|counters| Box::new(Polled { counters, readings, shared, counts })));
     }
 
     fn read_counters(&mut self, observer: &mut Observer) {
@@ -246,13 +233,6 @@ impl Watch {
         }
     }
 
-    /// The time of the next record that has not been placed, as on the monotonic clock. Until then calls may pass
-    /// unseen, but for the site of the last.
-    fn quiet_until(&self) -> i64 {
-        let next = self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
-        if self.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
-    }
-
     /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
     fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
         while let Some((_, activity)) = &mut self.sampler
@@ -271,13 +251,10 @@ impl Watch {
                     [1, 0]
                 }
                 Fact::Faults => {
-                    observer.tally(key).add_kernel(
-                        KernelGroup::PageFault,
-                        KernelTime { count: FAULTS_PER_SAMPLE, ..KernelTime::default() },
-                    );
+                    observer.add_faults(key, FAULTS_PER_SAMPLE);
                     [0, 1]
                 }
-                Fact::Off { .. } if self.is_excused(time) => continue,
+                Fact::Off { .. } if self.channel.was_in_flush_wait(time) => continue,
                 Fact::Off { ns, preempted, starts } => {
                     let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
                     observer
@@ -295,25 +272,7 @@ impl Watch {
         }
     }
 
-    /// The thread has ended at this time of the monotonic clock.
-    fn end(&mut self, observer: &mut Observer, ns: i64) {
-        self.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
-        self.catch_up(observer, ns, None);
-    }
-
-    /// The thread enters a call, which ends its computation.
-    fn enter(&mut self, observer: &mut Observer, site: SiteId) {
-        self.close(observer, self.whereabouts.until(None), self.whereabouts.until(Some(site)));
-        self.whereabouts.after = Some(site);
-    }
-
-    /// The thread crosses the boundary of one of the program's regions, which ends its computation too.
-    fn cross(&mut self, observer: &mut Observer, into: Option<LabelId>) {
-        let (open, closed) = (self.whereabouts.until(None), self.whereabouts.cross(into));
-        self.close(observer, open, closed);
-    }
-
-    /// Gives the computation that has just ended its final region.
+    /// Gives the computation that a call or a region's boundary has just ended its final region.
     fn close(&mut self, observer: &mut Observer, open: Region, closed: Region) {
         if std::mem::take(&mut self.is_between) && open != closed {
             observer.relabel(self.key(open), self.key(closed));
@@ -346,13 +305,6 @@ impl Watch {
                 observer.tally(key).count(index, metered.step[index]);
             }
         }
-    }
-
-    /// The figures for the call that the thread is leaving, if it reads its own counters.
-    fn shown_counts(&mut self, observer: &Observer) -> Option<[u64; 4]> {
-        let step = std::mem::take(&mut self.metered.as_mut().filter(|_| self.polled.is_none())?.step);
-        let mut shown = observer.shown().map(|index| step[index]);
-        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
     }
 
     /// Shares what the flusher has counted among the regions, by their samples. A count with none waits for some,
@@ -421,8 +373,11 @@ impl Bystander for Watching<'_> {
         &mut self.1.code.stacks
     }
 
+    /// The time of the next record that has not been placed. Calls before it need not be told, but for the last one's
+    /// site.
     fn quiet_until(&self) -> i64 {
-        self.0.quiet_until()
+        let next = self.0.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
+        if self.0.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
     }
 
     fn passed(&mut self, site: SiteId) {
@@ -434,11 +389,13 @@ impl Bystander for Watching<'_> {
     }
 
     fn enter(&mut self, site: SiteId) {
-        self.0.enter(self.1, site);
+        self.0.close(self.1, self.0.whereabouts.until(None), self.0.whereabouts.until(Some(site)));
+        self.passed(site);
     }
 
     fn cross(&mut self, into: Option<LabelId>) {
-        self.0.cross(self.1, into);
+        let (open, closed) = (self.0.whereabouts.until(None), self.0.whereabouts.cross(into));
+        self.0.close(self.1, open, closed);
     }
 
     fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {
@@ -446,11 +403,14 @@ impl Bystander for Watching<'_> {
     }
 
     fn shown_counts(&mut self) -> Option<[u64; 4]> {
-        self.0.shown_counts(self.1)
+        let step = std::mem::take(&mut self.0.metered.as_mut().filter(|_| self.0.polled.is_none())?.step);
+        let mut shown = self.1.shown().map(|index| step[index]);
+        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
     }
 
     fn end(&mut self, ns: i64) {
-        self.0.end(self.1, ns);
+        self.0.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
+        self.catch_up(ns, None);
     }
 
     fn finish(&mut self, call: Option<SiteId>) {

@@ -1,4 +1,4 @@
-//! One call's arguments, by role. The only code that follows the program's pointers.
+//! One call's arguments, by their meaning. This is the only code that follows the program's pointers.
 //!
 //! A missing argument, or one behind a null pointer, reads as 0: MPI will refuse such a call, and we must not crash
 //! before it can. Callers owe that they read no argument that MPI ignores, and no output of a call that failed.
@@ -11,7 +11,7 @@ use crate::arch::Arguments;
 
 #[derive(Clone, Copy)]
 pub struct Invocation {
-    pub call: Function,
+    pub function: Function,
     pub spec: &'static Spec,
     pub library: &'static Library,
     arguments: Arguments,
@@ -19,80 +19,120 @@ pub struct Invocation {
 
 impl Invocation {
     /// # Safety
-    /// `spec` is the call's, and `arguments` are those of a call to this function of
-    /// this library, which outlasts the invocation.
+    /// `spec` is the function's, and `arguments` are those of a call to this function of this library. The call
+    /// outlasts the invocation. Its pointers to single values are null or valid, as MPI requires.
     #[inline(always)]
-    pub unsafe fn new(call: Function, spec: &'static Spec, arguments: Arguments, library: &'static Library) -> Self {
-        Self { call, spec, library, arguments }
+    pub unsafe fn new(
+        function: Function,
+        spec: &'static Spec,
+        arguments: Arguments,
+        library: &'static Library,
+    ) -> Self {
+        Self { function, spec, library, arguments }
     }
 
     #[inline(always)]
-    pub fn has(self, role: Argument) -> bool {
-        self.spec.position(role).is_some()
+    pub fn has(self, argument: Argument) -> bool {
+        self.spec.position(argument).is_some()
     }
 
     #[inline(always)]
-    pub fn word(self, role: Argument) -> usize {
+    pub fn word(self, argument: Argument) -> usize {
         // SAFETY: the table gives the position.
-        self.spec.position(role).map_or(0, |at| unsafe { self.arguments.get(at) })
+        self.spec.position(argument).map_or(0, |at| unsafe { self.arguments.get(at) })
     }
 
     #[inline(always)]
-    pub fn replace(self, role: Argument, word: usize) {
-        if let Some(at) = self.spec.position(role) {
+    pub fn replace(self, argument: Argument, word: usize) {
+        if let Some(at) = self.spec.position(argument) {
             // SAFETY: the table gives the position.
             unsafe { self.arguments.set(at, word) };
         }
     }
 
     #[inline(always)]
-    pub fn int(self, role: Argument) -> i32 {
-        self.word(role) as i32
+    pub fn int(self, argument: Argument) -> i32 {
+        self.word(argument) as i32
     }
 
     /// Any handle but a file's.
     #[inline(always)]
-    pub fn handle(self, role: Argument) -> u64 {
-        self.word(role) as u64 & self.library.handle_mask
+    pub fn handle(self, argument: Argument) -> u64 {
+        self.word(argument) as u64 & self.library.handle_mask
     }
 
     /// A negative count reads as 0.
     #[inline(always)]
-    pub fn count(self, role: Argument) -> u64 {
+    pub fn count(self, argument: Argument) -> u64 {
         // `Parts` is an `int` even where `Count` is not.
-        let large = self.spec.large && role != Argument::Parts;
-        if large { self.word(role) as i64 } else { self.int(role).into() }.max(0) as u64
+        let large = self.spec.large && argument != Argument::Parts;
+        if large { self.word(argument) as i64 } else { self.int(argument).into() }.max(0) as u64
     }
 
+    /// # Safety
+    /// The argument is null, or an array whose element `index` MPI itself reads or writes in this call.
     #[inline(always)]
-    fn element<T: Default>(self, role: Argument, index: usize) -> T {
-        let array = self.word(role) as *const T;
-        // SAFETY: MPI itself reads or writes this element. Fortran's may be unaligned.
+    unsafe fn element<T: Default>(self, argument: Argument, index: usize) -> T {
+        let array = self.word(argument) as *const T;
+        // SAFETY: what MPI can read, we can. Fortran's arrays may be unaligned.
         if array.is_null() { T::default() } else { unsafe { array.add(index).read_unaligned() } }
     }
 
+    /// # Safety
+    /// The argument is null, or an array whose element `index` MPI itself reads or writes in this call.
     #[inline(always)]
-    pub fn int_at(self, role: Argument, index: usize) -> i32 {
-        self.element(role, index)
+    pub unsafe fn int_at(self, argument: Argument, index: usize) -> i32 {
+        // SAFETY: the array has this element.
+        unsafe { self.element(argument, index) }
     }
 
-    pub fn count_at(self, role: Argument, index: usize) -> u64 {
-        if self.spec.large { self.element::<i64>(role, index) } else { self.int_at(role, index).into() }.max(0) as u64
+    /// # Safety
+    /// The argument is null, or an array whose element `index` MPI itself reads in this call.
+    pub unsafe fn count_at(self, argument: Argument, index: usize) -> u64 {
+        // SAFETY: the array has this element, and the table tells its width.
+        unsafe { if self.spec.large { self.element(argument, index) } else { i64::from(self.int_at(argument, index)) } }
+            .max(0) as u64
     }
 
+    /// # Safety
+    /// The argument is null, or an array whose element `index` MPI itself reads or writes in this call.
     #[inline(always)]
-    pub fn handle_at(self, role: Argument, index: usize) -> u64 {
-        if self.library.abi.handle_bytes == 4 {
-            self.element::<u32>(role, index).into()
-        } else {
-            self.element(role, index)
-        }
+    pub unsafe fn handle_at(self, argument: Argument, index: usize) -> u64 {
+        let is_int = self.library.abi.handle_bytes == 4;
+        // SAFETY: the array has this element, and the ABI tells its width.
+        unsafe { if is_int { self.element::<u32>(argument, index).into() } else { self.element(argument, index) } }
+    }
+
+    /// Whether the argument points to one value, in the functions that have it.
+    #[inline(always)]
+    fn is_single(self, argument: Argument) -> bool {
+        use Argument::*;
+        matches!(argument, Handle | NewRequest | Message | Flag | Done) || (argument == Requests && !self.has(N))
+    }
+
+    /// The one `int` that the argument points to. Any other argument reads as 0.
+    #[inline(always)]
+    pub fn int_behind(self, argument: Argument) -> i32 {
+        // SAFETY: a pointer to a single value is null or valid while the invocation lasts.
+        if self.is_single(argument) { unsafe { self.int_at(argument, 0) } } else { 0 }
+    }
+
+    /// The one handle that the argument points to. Any other argument reads as 0.
+    #[inline(always)]
+    pub fn handle_behind(self, argument: Argument) -> u64 {
+        // SAFETY: a pointer to a single value is null or valid while the invocation lasts.
+        if self.is_single(argument) { unsafe { self.handle_at(argument, 0) } } else { 0 }
     }
 
     /// The object that the call makes or frees.
     #[inline(always)]
     pub fn subject(self, kind: Kind) -> u64 {
-        if kind == Kind::File { self.element(Argument::Handle, 0) } else { self.handle_at(Argument::Handle, 0) }
+        // SAFETY: the pointer to the handle is null or valid. A file's handle is a word in every ABI.
+        if kind == Kind::File {
+            unsafe { self.element(Argument::Handle, 0) }
+        } else {
+            self.handle_behind(Argument::Handle)
+        }
     }
 
     /// The communicator, window or file that the call works on.
@@ -107,15 +147,16 @@ impl Invocation {
         }
     }
 
-    /// Status `index` of a call that has returned.
+    /// # Safety
+    /// MPI has filled in status `index` of this call: the program's, or the one that `requests::prepare` gave it.
     #[inline(always)]
-    pub fn status(self, index: usize) -> Status {
+    pub unsafe fn status(self, index: usize) -> Status {
         let first = self.word(Argument::Status) | self.word(Argument::Statuses);
         Status { address: first + index * self.library.abi.status_bytes, library: self.library }
     }
 }
 
-/// A status that MPI has been given to fill in.
+/// A status that MPI has filled in.
 #[derive(Clone, Copy)]
 pub struct Status {
     address: usize,
@@ -125,7 +166,7 @@ pub struct Status {
 impl Status {
     #[inline(always)]
     fn field<T>(self, offset: usize) -> T {
-        // SAFETY: the ABI has such a field, and `requests::prepare` replaced an ignored status.
+        // SAFETY: a `Status` is made only for a status that exists, and the offsets are those of its ABI.
         unsafe { ((self.address + offset) as *const T).read_unaligned() }
     }
 
@@ -149,11 +190,15 @@ impl Status {
         match self.library.abi.hidden {
             Hidden::OpenMpi => self.field(16),
             Hidden::Mpich => u64::from(self.field::<u32>(4) >> 1) << 32 | u64::from(self.field::<u32>(0)),
-            Hidden::Opaque => self.library.status_bytes(self.address),
+            // SAFETY: the address is that of a status.
+            Hidden::Opaque => {
+                unsafe { self.library.queries.get_count_c(self.address, self.library.byte) }.unwrap_or(0).max(0) as u64
+            }
         }
     }
 
     pub fn is_cancelled(self) -> bool {
-        self.library.status_is_cancelled(self.address)
+        // SAFETY: the address is that of a status.
+        unsafe { self.library.queries.test_cancelled(self.address) }.is_some_and(|flag| flag != 0)
     }
 }

@@ -11,21 +11,21 @@ use super::parts::Parts;
 use super::queries::Queries;
 use super::{redirect, retract};
 use crate::runtime::warning::warn;
-use crate::runtime::{elf, signals, thread};
+use crate::runtime::{elf, settings, signals, thread};
 
-/// Each name has an index: `MPI_X` twice the call's id, and `PMPI_X` the next. That is also the index of its exported
-/// trampoline. The index of its [inner one](redirect) is higher by this number.
+/// Each name has an index: `MPI_X` twice the function's index, and `PMPI_X` the next. That is also the index of its
+/// exported trampoline. The index of its [inner one](redirect) is higher by this number.
 pub const NAMES: usize = 2 * Function::LISTED.len();
 
-/// By trampoline. 0 until looked up.
+/// The function that each trampoline forwards to, or 0 until it has been looked up.
 static REAL: [AtomicUsize; 2 * NAMES] = [const { AtomicUsize::new(0) }; 2 * NAMES];
-/// Null for an MPI that we do not know. Never freed.
+/// The program's MPI. It is null before the first call and for an MPI that we do not know, and is never freed.
 static LIBRARY: AtomicPtr<Library> = AtomicPtr::new(null_mut());
 /// The address of [`Parts::landmark`] once an MPI has been examined, or 0.
 static EXAMINED: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Library {
-    /// A copy, which saves the hooks a load.
+    /// It is a copy and no reference, which saves the hooks a load.
     pub abi: Abi,
     /// The bits of a word that a handle takes.
     pub handle_mask: u64,
@@ -36,7 +36,8 @@ pub struct Library {
     pub datatype_null: u64,
     pub byte: u64,
     pub no_op: u64,
-    /// Whether the status of an `MPI_Isendrecv` describes its receive. MPICH 4.0 to 5.0 leave an earlier request's there.
+    /// Whether the status of an `MPI_Isendrecv` describes its receive. MPICH 4.0 to 5.0 leave an earlier request's
+    /// there.
     pub has_exchange_status: bool,
     pub queries: Queries,
 }
@@ -50,8 +51,9 @@ pub fn bound() -> Option<&'static Library> {
 
 /// `None` unless we export the name with this index.
 fn name_of(index: usize) -> Option<String> {
-    let call = Function::LISTED.get(index / 2).filter(|&&call| call.is_mpi() && call != Function::MPI_polling)?;
-    Some([if index % 2 == 1 { "P" } else { "" }, call.name()].concat())
+    let function =
+        Function::LISTED.get(index / 2).filter(|&&function| function.is_mpi() && function != Function::MPI_polling)?;
+    Some([if index % 2 == 1 { "P" } else { "" }, function.name()].concat())
 }
 
 /// The MPI names that we export, each with its index.
@@ -87,7 +89,7 @@ fn look_up(index: u32) -> Option<usize> {
         return None;
     };
     let starts_mpi = Function::LISTED[name_index / 2].spec().shape == Shape::Init;
-    if starts_mpi && EXAMINED.load(Ordering::Relaxed) == 0 && !crate::runtime::settings::is_later_rank() {
+    if starts_mpi && EXAMINED.load(Ordering::Relaxed) == 0 && !settings::get().is_later_rank {
         warn(&format!(
             "the program's {name} is a stub's, or another MPI's with no PMPI_ names, so its calls are not traced"
         ));
@@ -97,7 +99,8 @@ fn look_up(index: u32) -> Option<usize> {
     Some(address)
 }
 
-/// At load time: the program may probe for a function, or load a plug-in, before its first MPI call.
+/// Edits the symbols at load time, since the program may probe for a function, or load a plug-in, before its first MPI
+/// call.
 pub fn prepare() {
     edit_symbols(Parts::find().as_ref());
 }
@@ -122,7 +125,7 @@ fn examine() {
     // Release: pairs with the Acquire in `bound`.
     LIBRARY.store(library.map_or(null_mut(), |library| Box::into_raw(Box::new(library))), Ordering::Release);
     // Release: pairs with the Acquire in `look_up`.
-    if EXAMINED.swap(mpi.landmark, Ordering::Release) == 0 && !known && !crate::runtime::settings::is_later_rank() {
+    if EXAMINED.swap(mpi.landmark, Ordering::Release) == 0 && !known && !settings::get().is_later_rank {
         let name = mpi.front.name.to_string_lossy();
         warn(&format!(
             "{name} has the ABI of neither Open MPI, MPICH nor MPI 5, or is a stub, so its calls are not traced"

@@ -1,4 +1,4 @@
-//! The MPI hooks. Every row of the call table becomes two trampolines, `MPI_X` and `PMPI_X`, and all lead to
+//! The probe for MPI. Every row of the model's table becomes two trampolines, `MPI_X` and `PMPI_X`, and all lead to
 //! one of the [`HOOKS`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
 //! Calls that are bound straight to the MPI library come by the inner trampolines of [`redirect`].
 
@@ -18,20 +18,20 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use ranktrace_model::function::{Argument, Shape, Spec};
-use ranktrace_model::{Function, State as Stage, rarely, with_mpi_table};
+use ranktrace_model::{Function, Paradigm, State, rarely, with_mpi_table};
 use ranktrace_ring::slot::{Exit, Slot};
 
-use crate::arch::{self, Arguments, Verdict, trampoline};
+use crate::arch::{self, Arguments, Hook, HookResult, trampoline};
+use crate::probes::{self, Locals, Thread, ThreadState};
+use crate::runtime::elf::Object;
 use crate::runtime::paths::Anchor;
-use crate::runtime::thread::{self, Entered, State};
+use crate::runtime::thread::{self, CloseCall, InCall};
+use crate::runtime::wiring::{self, Probe};
 use crate::runtime::{clock, recorder};
 use invocation::Invocation;
 use library::{Library, NAMES};
 use queries::WorldSource;
-
-pub use library::{disown, forget_if_unloaded, prepare};
-pub use parts::is_part;
-pub use registry::Registry;
+use registry::Registry;
 
 macro_rules! hooks {
     ($($group:ident $shape:ident $(($detail:expr))?, $roles:tt $($name:ident)+;)*) => {
@@ -45,50 +45,76 @@ macro_rules! hooks {
 with_mpi_table!(hooks);
 
 /// For a function that no library defines: `MPI_ERR_OTHER` or a near neighbour, in every ABI.
-const MISSING: Verdict = Verdict { status: 16, pass_to: 0 };
+const MISSING: HookResult = HookResult::returning(16);
 
-/// What a thread keeps for its MPI calls.
-#[derive(Default)]
+pub struct Mpi;
+
+pub const PROBE: Mpi = Mpi;
+
+impl Probe for Mpi {
+    fn on_load(&self) {
+        library::prepare();
+    }
+
+    fn after_fork(&self) {
+        // A child of a rank may use its parent's MPI, but is no rank.
+        if recorder::current().is_some_and(|recorder| recorder.world.get().is_some()) {
+            library::disown();
+        }
+        Registry::forget();
+    }
+
+    fn after_dlclose(&self) {
+        library::forget_if_unloaded();
+    }
+
+    fn is_wrapper(&self, object: &Object) -> bool {
+        parts::is_wrapper(object)
+    }
+}
+
+/// What a thread keeps for its MPI calls. It serves one call at a time, since every MPI function hides the others.
 pub struct Local {
+    registry: &'static Registry,
     cache: registry::Cache,
     scratch: requests::Scratch,
     /// The object that the current call is freeing.
     retired: Option<registry::Entry>,
 }
 
-/// Only for `arch::entry`, which owes the arguments of a call to the trampoline with this index.
-type Hook = unsafe extern "C-unwind" fn(Arguments, u32) -> Verdict;
+impl Default for Local {
+    fn default() -> Self {
+        let (cache, scratch) = Default::default();
+        Self { registry: Registry::get_or_create(), cache, scratch, retired: None }
+    }
+}
+
+impl wiring::Local for Local {}
 
 /// The hook that reads its row of the table, for any trampoline.
 ///
 /// # Safety
-/// As for a [`Hook`].
-unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> Verdict {
-    let call = Function::LISTED[index as usize % NAMES / 2];
-    // SAFETY: as the caller promises.
-    unsafe { hook::<{ usize::MAX }>(call, call.spec(), arguments, index) }
+/// The arguments are those of a call, still in progress, to the trampoline with this index.
+unsafe extern "C-unwind" fn general(arguments: Arguments, index: u32) -> HookResult {
+    let function = Function::LISTED[index as usize % NAMES / 2];
+    // SAFETY: the index tells which function the arguments belong to.
+    unsafe { hook::<{ usize::MAX }>(function, function.spec(), arguments, index) }
 }
 
-/// By call. The calls of inner loops each get a copy of the hook with their row of the table folded in, which halves
-/// its instructions. The rest share the [`general`] one.
+/// The hook of each function. Those that inner loops call each get a copy of the hook with their row of the table
+/// folded in, which halves its instructions. The rest share the [`general`] one.
 static HOOKS: [Hook; Function::LISTED.len()] = {
     #[inline(never)]
-    unsafe extern "C-unwind" fn special<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
-        // Spelled so, the index is known to be in range.
-        let index = 2 * CALL as u32 + index % 2;
-        // SAFETY: as for a `Hook`.
-        unsafe {
-            hook::<CALL>(
-                const { Function::LISTED[CALL] },
-                const { Function::LISTED[CALL].listed_spec() },
-                arguments,
-                index,
-            )
-        }
+    unsafe extern "C-unwind" fn special<const FUNCTION: usize>(arguments: Arguments, index: u32) -> HookResult {
+        let (function, spec) = const { (Function::LISTED[FUNCTION], Function::LISTED[FUNCTION].listed_spec()) };
+        // Written like this, the compiler knows that the index is in range.
+        let index = 2 * FUNCTION as u32 + index % 2;
+        // SAFETY: only this function's two trampolines lead here.
+        unsafe { hook::<FUNCTION>(function, spec, arguments, index) }
     }
-    unsafe extern "C-unwind" fn usual<const CALL: usize>(arguments: Arguments, index: u32) -> Verdict {
-        // SAFETY: as for a `Hook`.
-        unsafe { quick_hook::<CALL>(arguments, index).unwrap_or_else(|| special::<CALL>(arguments, index)) }
+    unsafe extern "C-unwind" fn usual<const FUNCTION: usize>(arguments: Arguments, index: u32) -> HookResult {
+        // SAFETY: only this function's two trampolines lead here.
+        unsafe { quick_hook::<FUNCTION>(arguments, index).unwrap_or_else(|| special::<FUNCTION>(arguments, index)) }
     }
     let mut hooks = [general as Hook; Function::LISTED.len()];
     macro_rules! specialise {
@@ -110,113 +136,133 @@ static HOOKS: [Hook; Function::LISTED.len()] = {
 /// Each `COPY` has closures of its own types, without which they would not be inlined through `catch_unwind`.
 ///
 /// # Safety
-/// As for a [`Hook`].
+/// The arguments are those of a call, still in progress, to the trampoline with this index.
 #[inline(always)]
-unsafe fn hook<const COPY: usize>(call: Function, spec: &'static Spec, arguments: Arguments, index: u32) -> Verdict {
+unsafe fn hook<const COPY: usize>(
+    function: Function,
+    spec: &'static Spec,
+    arguments: Arguments,
+    index: u32,
+) -> HookResult {
     let Some(real) = library::real(index) else { return MISSING };
-    let pass = Verdict { status: 0, pass_to: real };
+    let pass = HookResult::pass_to(Some(real));
     let Some(library) = library::bound() else { return pass };
     // SAFETY: these are the call's arguments, and it lasts until we return.
-    let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
+    let invocation = unsafe { Invocation::new(function, spec, arguments, library) };
     // SAFETY: the call is in progress.
     let anchor = unsafe { Anchor::of_call(arguments) };
-    let Some(entered) = thread::current().or_else(first_call).and_then(|thread| thread.enter(anchor)) else {
+    // SAFETY: the wiring is made with the probes' `Locals`, the anchor is this hook's, and the guard does not leave it.
+    let tracer =
+        unsafe { thread::current().or_else(|| first_call()).and_then(|thread| thread.enter(Paradigm::Mpi, anchor)) };
+    let Some(mut tracer) = tracer else {
         unrecorded(invocation);
         return pass;
     };
-    let progress = entered.at_once(
+    let Some(started) = tracer.with(
         #[inline(always)]
         |state| before(invocation, anchor, state),
-    );
+    ) else {
+        tracer.release();
+        return pass;
+    };
+    let call = tracer.begin_call(function, has_enter_slot(spec));
     // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
-    let status = unsafe { arguments.forward(real, spec.arguments.len()) };
-    if let Some(progress) = progress {
-        entered.finish(
-            #[inline(always)]
-            |state| after(invocation, progress, status, state),
-        );
-    }
-    Verdict { status, pass_to: 0 }
+    let status = unsafe { arguments.forward::<CloseCall>(real, spec.arguments.len()) };
+    call.finish(
+        #[inline(always)]
+        |state| after(invocation, started, status as c_int, state),
+    );
+    HookResult::returning(status)
+}
+
+/// Whether a call is in the ring while it runs. A poll is recorded only once it has returned, and datatypes never are.
+#[inline(always)]
+fn has_enter_slot(spec: &Spec) -> bool {
+    !spec.is_poll() && !matches!(spec.shape, Shape::CommitType | Shape::FreeType)
 }
 
 /// As [`hook`], by way of [`quick`]. `None` if the call has not been made, and nothing recorded.
 ///
 /// # Safety
-/// As for a [`Hook`].
+/// The arguments are those of a call, still in progress, to the trampoline with this index.
 #[inline(always)]
-unsafe fn quick_hook<const CALL: usize>(arguments: Arguments, index: u32) -> Option<Verdict> {
-    let (call, spec) = const { (Function::LISTED[CALL], Function::LISTED[CALL].listed_spec()) };
-    let real = library::known_real(2 * call.index() as u32 + index % 2).filter(|_| clock::counts_cycles())?;
+unsafe fn quick_hook<const FUNCTION: usize>(arguments: Arguments, index: u32) -> Option<HookResult> {
+    let (function, spec) = const { (Function::LISTED[FUNCTION], Function::LISTED[FUNCTION].listed_spec()) };
+    let real = library::known_real(2 * function.index() as u32 + index % 2).filter(|_| clock::counts_cycles())?;
     // SAFETY: these are the call's arguments, and it lasts until we return.
-    let invocation = unsafe { Invocation::new(call, spec, arguments, library::bound()?) };
+    let invocation = unsafe { Invocation::new(function, spec, arguments, library::bound()?) };
     // SAFETY: the call is in progress.
     let anchor = unsafe { Anchor::of_call(arguments) };
-    let entered = thread::current().filter(|thread| thread.is_free())?.enter(anchor)?;
-    let Some(progress) = entered.calling_nothing(
+    // SAFETY: the wiring is made with the probes' `Locals`, the anchor is this hook's, and the guard does not leave it.
+    let mut tracer =
+        unsafe { thread::current().filter(|thread| thread.is_outside_hooks())?.enter(Paradigm::Mpi, anchor) }?;
+    let Some(Some(started)) = tracer.without_errno(
         #[inline(always)]
         |state| quick::before(invocation, anchor, state),
     ) else {
         rarely();
-        entered.release();
+        tracer.release();
         return None;
     };
-    // SAFETY: as in `hook`.
-    let status = unsafe { arguments.forward(real, spec.arguments.len()) };
+    let call = tracer.begin_call(function, has_enter_slot(spec));
+    // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
+    let status = unsafe { arguments.forward::<CloseCall>(real, spec.arguments.len()) } as c_int;
     let end = arch::cycles();
-    let is_done = status == 0
-        && entered.is_still_ours()
-        && entered
-            .calling_nothing(
-                #[inline(always)]
-                |state| quick::after(invocation, progress, end, state).then_some(()),
-            )
-            .is_some();
-    if is_done {
-        entered.release();
-    } else {
-        // SAFETY: as above.
-        unsafe { finish_fully::<CALL>(entered, arguments, invocation.library, progress.site, progress.start, status) };
-    }
-    Some(Verdict { status, pass_to: 0 })
+    let Err(call) = call.try_finish(
+        #[inline(always)]
+        |state| status == 0 && quick::after(invocation, started, end, state),
+    ) else {
+        return Some(HookResult::returning(0));
+    };
+    // SAFETY: these are the call's arguments and its library, and it lasts until we return.
+    Some(unsafe { finish_fully::<FUNCTION>(call, arguments, invocation.library, started.site, started.start, status) })
 }
 
+/// Ends a call that began in the [`quick_hook`] as [`hook`] would.
+///
 /// # Safety
-/// As for [`Invocation::new`].
+/// The arguments are those of a call, still in progress, to the function `FUNCTION` of this library.
 #[cold]
 #[inline(never)]
-unsafe fn finish_fully<const CALL: usize>(
-    entered: Entered,
+unsafe fn finish_fully<const FUNCTION: usize>(
+    call: InCall<Locals>,
     arguments: Arguments,
     library: &'static Library,
     site: u32,
     start: u64,
     status: c_int,
-) {
-    let (call, spec) = const { (Function::LISTED[CALL], Function::LISTED[CALL].listed_spec()) };
-    // SAFETY: as the caller promises.
-    let invocation = unsafe { Invocation::new(call, spec, arguments, library) };
-    entered.finish(
+) -> HookResult {
+    let (function, spec) = const { (Function::LISTED[FUNCTION], Function::LISTED[FUNCTION].listed_spec()) };
+    // SAFETY: `spec` is the row of the function whose arguments these are.
+    let invocation = unsafe { Invocation::new(function, spec, arguments, library) };
+    call.finish(
         #[inline(always)]
-        |state| after(invocation, Progress { site, start, described: !spec.is_poll(), handle: 0 }, status, state),
+        |state| after(invocation, CallStart { site, start, described: !spec.is_poll(), handle: 0 }, status, state),
     );
+    HookResult::returning(status as usize)
 }
 
+/// Starts the recording if that is due. Its file can be made while MPI starts, since joining the world waits for it.
+///
+/// # Safety
+/// The reference is not kept beyond the calling hook.
 #[cold]
-fn first_call() -> Option<&'static thread::Thread> {
+unsafe fn first_call<'hook>() -> Option<&'hook Thread> {
     if !recorder::is_recording() {
         recorder::start_without_waiting();
     }
-    thread::current_or_adopted()
+    // SAFETY: the reference goes only to the calling hook.
+    unsafe { probes::current_thread() }
 }
 
 /// A callback may free a handle that a recorded call has used, and MPI may then give the handle out again.
 #[cold]
 fn unrecorded(invocation: Invocation) {
     recorder::report_failure();
-    if let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) {
+    if let Some(registry) = Registry::get().filter(|_| recorder::is_recording()) {
         thread::unobserved(|| match invocation.spec.shape {
-            Shape::Free(kind) => drop(recorder.registry.take(kind, invocation.subject(kind))),
-            Shape::FreeType => recorder.registry.forget_type(invocation.handle_at(Argument::Handle, 0)),
+            Shape::Free(kind) => drop(registry.take(kind, invocation.subject(kind))),
+            Shape::FreeType => registry.forget_type(invocation.handle_behind(Argument::Handle)),
             _ => {}
         });
     }
@@ -224,7 +270,8 @@ fn unrecorded(invocation: Invocation) {
 
 /// What `before` leaves for `after`.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct CallStart {
+    /// Where and when a poll began. Other calls are in the ring with these already.
     site: u32,
     start: u64,
     /// Whether the call's operations are in the ring already.
@@ -234,124 +281,126 @@ struct Progress {
 }
 
 #[inline(always)]
-fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Progress {
-    let Invocation { call, spec, .. } = invocation;
-    let mut progress = Progress::default();
+fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> CallStart {
+    let Invocation { function, spec, .. } = invocation;
+    let mut started = CallStart::default();
     match spec.shape {
-        Shape::CommitType => return progress,
+        Shape::CommitType => return started,
         Shape::FreeType => {
-            state.recorder.registry.forget_type(invocation.handle_at(Argument::Handle, 0));
-            return progress;
+            state.probes.mpi.registry.forget_type(invocation.handle_behind(Argument::Handle));
+            return started;
         }
-        Shape::MatchedReceive => progress.handle = invocation.handle_at(Argument::Message, 0),
-        Shape::Finalize => progress.handle = invocation.handle_at(Argument::Handle, 0),
+        Shape::MatchedReceive => started.handle = invocation.handle_behind(Argument::Message),
+        Shape::Finalize => started.handle = invocation.handle_behind(Argument::Handle),
         _ => {}
     }
-    requests::prepare(invocation, &mut state.mpi.scratch);
+    requests::prepare(invocation, &mut state.probes.mpi.scratch);
     if spec.is_poll() {
         state.ring.before_poll();
-        progress.site = state.paths.site(call, anchor, &mut state.ring);
-        progress.start = clock::ticks();
-        return progress;
+        started.site = state.paths.site(function, anchor, &mut state.ring);
+        started.start = clock::ticks();
+        return started;
     }
     if spec.shape == Shape::Complete {
-        state.ring.channel.tell_awaited(state.mpi.scratch.handles(invocation), invocation.library.request_null);
-    } else if call == Function::MPI_Pcontrol && invocation.int(Argument::Level) == 1 {
+        let handles = state.probes.mpi.scratch.handles(invocation);
+        state.ring.channel.publish_awaited(handles, invocation.library.request_null);
+    } else if function == Function::MPI_Pcontrol && invocation.int(Argument::Level) == 1 {
         state.ring.begin();
         state.ring.push(Slot::Control { on: 1, ticks: clock::ticks() });
     }
-    let mut entering = Some(state.paths.site(call, anchor, &mut state.ring));
-    progress.described = operations::describe(invocation, state, false, &mut entering);
+    let mut entering = Some(state.paths.site(function, anchor, &mut state.ring));
+    started.described = operations::describe(invocation, state, false, &mut entering);
     if let Some(site) = entering {
         state.ring.enter(site, 0);
     }
     match spec.shape {
-        // Before the call, or another thread could be given the same handle first.
+        // The handle is forgotten before the call. Afterwards, another thread could be given the same one first.
         Shape::Free(kind) => {
-            progress.handle = invocation.subject(kind);
-            state.mpi.retired = state.recorder.registry.take(kind, progress.handle);
+            started.handle = invocation.subject(kind);
+            state.probes.mpi.retired = state.probes.mpi.registry.take(kind, started.handle);
         }
-        Shape::Abort => state.recorder.flush(Stage::Aborted),
+        Shape::Abort => state.recorder.flush(State::Aborted),
         _ => {}
     }
-    progress
+    started
 }
 
 #[inline(always)]
-fn after(invocation: Invocation, progress: Progress, status: c_int, state: &mut State) {
+fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut ThreadState) {
     let end = clock::ticks();
     let Invocation { spec, library, .. } = invocation;
     match spec.shape {
         Shape::CommitType if status == 0 => {
-            let datatype = invocation.handle_at(Argument::Handle, 0);
-            state.recorder.registry.type_size(library, datatype, true, &mut state.mpi.cache);
+            let datatype = invocation.handle_behind(Argument::Handle);
+            state.probes.mpi.registry.type_size(library, datatype, true, &mut state.probes.mpi.cache);
             return;
         }
         Shape::CommitType | Shape::FreeType => return,
         _ => {}
     }
     if spec.is_poll() {
-        if status == 0 && !requests::poll_succeeded(invocation, &state.mpi.scratch) {
-            return state.ring.failed_poll(progress.site, progress.start, end);
+        if status == 0 && !requests::poll_succeeded(invocation, &state.probes.mpi.scratch) {
+            return state.ring.failed_poll(started.site, started.start, end);
         }
         state.ring.begin();
-        state.ring.push(Slot::Enter { site: progress.site, ticks: progress.start, subject: 0 });
+        state.ring.push(Slot::Enter { site: started.site, ticks: started.start, subject: 0 });
     }
     // A truncated receive has taken its message, and the call's other half has been done.
     let happened = status == 0 || library.error_class(status) == library.abi.err_truncate;
-    if happened && !progress.described {
+    if happened && !started.described {
         operations::describe_afterwards(invocation, state);
     }
     if status == 0
-        && let Some(finish) = requests::finish(invocation, progress.handle, end, &state.mpi.scratch)
+        && let Some(finish) = requests::finish(invocation, started.handle, end, &state.probes.mpi.scratch)
     {
         return state.ring.push(finish);
     }
-    let mut handle = if status == 0 { invocation.handle_at(Argument::NewRequest, 0) } else { 0 };
+    let mut handle = if status == 0 { invocation.handle_behind(Argument::NewRequest) } else { 0 };
     match spec.shape {
         Shape::Complete => requests::report_completions(invocation, status, end, state),
         Shape::Transfer if happened => requests::report_receive(invocation, 0, status, end, state),
         Shape::Access if status == 0 => requests::report_receive(invocation, 0, status, end, state),
         Shape::MatchedReceive if handle != 0 => {
-            state.ring.push(Slot::Renamed { old: progress.handle, new: std::mem::take(&mut handle) });
+            state.ring.push(Slot::Renamed { old: started.handle, new: std::mem::take(&mut handle) });
         }
-        Shape::MatchedReceive if happened => requests::report_receive(invocation, progress.handle, status, end, state),
+        Shape::MatchedReceive if happened => requests::report_receive(invocation, started.handle, status, end, state),
         Shape::Probe if status == 0 => handle = operations::post_matched(invocation, state),
         Shape::Start if status == 0 => requests::report_starts(invocation, state),
         Shape::FreeRequest if status == 0 => requests::report_free(invocation, end, state),
-        Shape::Create(origin) if status == 0 => state.recorder.registry.created(invocation, origin, &mut state.ring),
+        Shape::Create(origin) if status == 0 => state.probes.mpi.registry.created(invocation, origin, &mut state.ring),
         _ => {}
     }
     state.ring.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
     if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize)
         || invocation.has(Argument::Level)
     {
-        after_milestone(invocation, progress.handle, status, end, state);
+        after_rare_call(invocation, started.handle, status, end, state);
     }
 }
 
+/// The rest of `after`, for the rare calls that free an object, start or end MPI, or pause the timeline.
 #[cold]
 #[inline(never)]
-fn after_milestone(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
-    let (recorder, library) = (state.recorder, invocation.library);
+fn after_rare_call(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut ThreadState) {
+    let (recorder, registry, library) = (state.recorder, state.probes.mpi.registry, invocation.library);
     let source = |session| {
         invocation.spec.position(Argument::Handle).map_or(WorldSource::CommWorld, |_| WorldSource::Session(session))
     };
     match invocation.spec.shape {
-        Shape::Free(kind) => match state.mpi.retired.take() {
-            Some(entry) if status == 0 => state.ring.push(Slot::Freed { object: entry.view.id, ticks: end }),
-            Some(entry) => recorder.registry.restore(kind, handle, entry),
+        Shape::Free(kind) => match state.probes.mpi.retired.take() {
+            Some(entry) if status == 0 => state.ring.push(Slot::Freed { object: entry.info.id, ticks: end }),
+            Some(entry) => registry.restore(kind, handle, entry),
             None => {}
         },
         Shape::Init | Shape::SessionInit if status == 0 => {
-            let source = source(invocation.handle_at(Argument::Handle, 0));
+            let source = source(invocation.handle_behind(Argument::Handle));
             if let Some(world) = library.world(source) {
-                recorder.registry.open(library, source, &world, &mut state.ring);
+                registry.open(library, source, &world, &mut state.ring);
                 recorder.thread_multiple.fetch_or(library.is_thread_multiple(source), Ordering::Relaxed);
                 recorder.join(world);
             }
         }
-        Shape::Finalize if status == 0 && recorder.registry.close(source(handle)) => recorder.flush(Stage::Finalized),
+        Shape::Finalize if status == 0 && registry.close(source(handle)) => recorder.flush(State::Finalized),
         Shape::Timed if invocation.int(Argument::Level) == 0 => state.ring.push(Slot::Control { on: 0, ticks: end }),
         _ => {}
     }

@@ -6,56 +6,68 @@ use ranktrace_ring::slot::{Operation, Slot};
 
 use super::invocation::Invocation;
 use super::queries::Neighbors;
-use super::registry::View;
+use super::registry::ObjectInfo;
+use crate::probes::ThreadState;
 use crate::runtime::clock;
-use crate::runtime::thread::State;
 
 /// Records the call's operations, and returns whether it could. Before the call it cannot if a handle is new to us and
-/// may be bad; after one that succeeded, the handles are `vouched` for. If the call is `entering` at a site,
-/// its first operation takes that along.
+/// may be bad. `is_accepted` is true after a call that succeeded, whose handles are therefore good. If `entering` holds
+/// the call's site, the first operation takes that, and its slot serves as the `Enter` too.
 #[inline(always)]
-pub fn describe(invocation: Invocation, state: &mut State, vouched: bool, entering: &mut Option<u32>) -> bool {
+pub fn describe(
+    invocation: Invocation,
+    state: &mut ThreadState,
+    is_accepted: bool,
+    entering: &mut Option<u32>,
+) -> bool {
     let object = match invocation.spec.shape {
         Shape::Transfer | Shape::Probe | Shape::Collective(_) | Shape::Access => invocation.object(),
         Shape::Create(origin) if origin != Origin::Subgroup => invocation.object(),
-        Shape::Free(kind) if !vouched => Some((kind, invocation.subject(kind))),
+        Shape::Free(kind) if !is_accepted => Some((kind, invocation.subject(kind))),
         _ => None,
     };
     let Some(object) = object else { return true };
-    let view = state.recorder.registry.view(invocation.library, object, vouched, &mut state.mpi.cache, &mut state.ring);
-    // Not by `and_then`: where the compiler keeps that apart, the row of the call table is not folded in.
-    let Some(view) = view else { return false };
-    Describer { invocation, state, vouched, view, entering }.describe().is_some()
+    let info = state.probes.mpi.registry.info(
+        invocation.library,
+        object,
+        is_accepted,
+        &mut state.probes.mpi.cache,
+        &mut state.ring,
+    );
+    // If this used `and_then` and the compiler did not inline it, the function's row would not be folded in.
+    let Some(info) = info else { return false };
+    Describer { invocation, state, is_accepted, info, entering }.describe().is_some()
 }
 
 #[inline(never)]
-pub fn describe_afterwards(invocation: Invocation, state: &mut State) {
+pub fn describe_afterwards(invocation: Invocation, state: &mut ThreadState) {
     describe(invocation, state, true, &mut None);
 }
 
 /// A matched probe has taken a message: posts its receive, and returns the message's handle, or 0.
-pub fn post_matched(invocation: Invocation, state: &mut State) -> u64 {
+pub fn post_matched(invocation: Invocation, state: &mut ThreadState) -> u64 {
     if !invocation.has(Argument::Message) || invocation.int(Argument::Source) == invocation.library.abi.proc_null {
         return 0;
     }
-    let (registry, status) = (&state.recorder.registry, invocation.status(0));
-    let view = invocation
-        .object()
-        .and_then(|object| registry.view(invocation.library, object, true, &mut state.mpi.cache, &mut state.ring));
-    let Some(view) = view else { return 0 };
-    Describer { invocation, state, vouched: true, view, entering: &mut None }.push(
+    // SAFETY: the probe has succeeded, so MPI has filled in its status.
+    let (registry, status) = (state.probes.mpi.registry, unsafe { invocation.status(0) });
+    let info = invocation.object().and_then(|object| {
+        registry.info(invocation.library, object, true, &mut state.probes.mpi.cache, &mut state.ring)
+    });
+    let Some(info) = info else { return 0 };
+    Describer { invocation, state, is_accepted: true, info, entering: &mut None }.push(
         Operation::Post,
         status.source(),
         status.tag(),
         0,
     );
-    invocation.handle_at(Argument::Message, 0)
+    invocation.handle_behind(Argument::Message)
 }
 
 /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn peer(invocation: Invocation, role: Argument) -> Option<i32> {
-    let rank = invocation.has(role).then(|| invocation.int(role))?;
+pub fn peer(invocation: Invocation, argument: Argument) -> Option<i32> {
+    let rank = invocation.has(argument).then(|| invocation.int(argument))?;
     if rank == invocation.library.abi.proc_null {
         rarely();
         return None;
@@ -74,7 +86,7 @@ pub fn asked_source(invocation: Invocation) -> Option<(i32, i32)> {
 /// For a collective whose members need not agree on a size.
 pub const ANY_SIZE: i32 = -1;
 
-/// The roles that describe the data going one way.
+/// The arguments that describe the data going one way.
 #[derive(Clone, Copy)]
 struct Side {
     count: Argument,
@@ -90,9 +102,9 @@ const RECEIVED: Side =
 
 struct Describer<'a> {
     invocation: Invocation,
-    state: &'a mut State,
-    vouched: bool,
-    view: View,
+    state: &'a mut ThreadState,
+    is_accepted: bool,
+    info: ObjectInfo,
     entering: &'a mut Option<u32>,
 }
 
@@ -131,7 +143,7 @@ impl Describer<'_> {
 
     #[inline(always)]
     fn push(&mut self, operation: Operation, peer: i32, tag: i32, bytes: u64) {
-        let (ring, object) = (&mut self.state.ring, self.view.id);
+        let (ring, object) = (&mut self.state.ring, self.info.id);
         if let Some(site) = self.entering.take() {
             if let Ok(bytes) = u32::try_from(bytes) {
                 ring.begin();
@@ -155,13 +167,13 @@ impl Describer<'_> {
         if count == 0 {
             return Some(0);
         }
-        let size = self.state.recorder.registry.type_size(
+        let size = self.state.probes.mpi.registry.type_size(
             self.invocation.library,
             datatype,
-            self.vouched,
-            &mut self.state.mpi.cache,
+            self.is_accepted,
+            &mut self.state.probes.mpi.cache,
         );
-        size.or(self.vouched.then_some(0)).map(|size| size.saturating_mul(count))
+        size.or(self.is_accepted.then_some(0)).map(|size| size.saturating_mul(count))
     }
 
     #[inline(always)]
@@ -169,33 +181,35 @@ impl Describer<'_> {
         self.bytes(self.invocation.count(side.count), self.invocation.handle(side.datatype))
     }
 
-    /// The blocks for, or from, these ranks.
+    /// The bytes of the blocks for, or from, these ranks.
     fn blocks(&mut self, side: Side, ranks: impl Iterator<Item = u32>) -> Option<u64> {
         let invocation = self.invocation;
         if !invocation.has(side.counts) {
             let blocks = ranks.count() as u64;
             return if blocks == 0 { Some(0) } else { Some(self.block(side)?.saturating_mul(blocks)) };
         }
-        let counts = ranks.map(|rank| (rank as usize, invocation.count_at(side.counts, rank as usize)));
+        // SAFETY: `contribution` passes only the ranks whose counts MPI reads in this process.
+        let counts = ranks.map(|rank| (rank as usize, unsafe { invocation.count_at(side.counts, rank as usize) }));
         if !invocation.has(side.datatypes) {
             return self
                 .bytes(counts.fold(0, |sum, (_, count)| sum.saturating_add(count)), invocation.handle(side.datatype));
         }
         counts.filter(|&(_, count)| count != 0).try_fold(0u64, |sum, (rank, count)| {
-            Some(sum.saturating_add(self.bytes(count, invocation.handle_at(side.datatypes, rank))?))
+            // SAFETY: MPI reads the datatype of each count that is not 0.
+            Some(sum.saturating_add(self.bytes(count, unsafe { invocation.handle_at(side.datatypes, rank) })?))
         })
     }
 
-    /// The blocks for this rank's neighbours. Nothing is sent to one that is `MPI_PROC_NULL`.
+    /// The bytes of the blocks for this rank's neighbours. Nothing is sent to one that is `MPI_PROC_NULL`.
     fn blocks_for_neighbors(&mut self) -> Option<u64> {
-        let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.view.neighbors);
+        let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.info.neighbors);
         if real == count || !invocation.has(Argument::Counts) {
             self.blocks(SENT, 0..real)
         } else if count as usize <= Neighbors::FIRST {
             self.blocks(SENT, (0..count).filter(|at| first_real >> at & 1 != 0))
         } else {
             let library = invocation.library;
-            let destinations = library.destinations(invocation.handle(Argument::Comm), self.view.rank)?;
+            let destinations = library.destinations(invocation.handle(Argument::Comm), self.info.rank)?;
             self.blocks(SENT, (0..).zip(destinations).filter(|&(_, to)| to != library.abi.proc_null).map(|(at, _)| at))
         }
     }
@@ -214,9 +228,9 @@ impl Describer<'_> {
 
     /// The size of one member's block, if all members must give the same. This rank puts in `bytes`.
     fn agreed_size(&mut self, pattern: Pattern, root: i32, bytes: u64) -> Option<u64> {
-        let is_root = root == self.view.rank as i32;
+        let is_root = root == self.info.rank as i32;
         match pattern {
-            _ if self.view.remote_size != 0 => None,
+            _ if self.info.remote_size != 0 => None,
             Pattern::Reduce | Pattern::Allreduce | Pattern::Scan | Pattern::ReduceScatter => Some(bytes),
             Pattern::Bcast => self.block(SENT),
             // These are the forms with a count for each member, and those among neighbours.
@@ -224,14 +238,14 @@ impl Describer<'_> {
             Pattern::Scatter if is_root => self.block(SENT),
             Pattern::Scatter => self.block(RECEIVED),
             Pattern::Gather if is_root => self.block(RECEIVED),
-            Pattern::Alltoall => bytes.checked_div(self.view.size.into()),
+            Pattern::Alltoall => bytes.checked_div(self.info.size.into()),
             _ => Some(bytes),
         }
     }
 
     /// The root, and the bytes that this rank puts in.
     fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
-        let (invocation, View { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.view);
+        let (invocation, ObjectInfo { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.info);
         let (abi, inter) = (&invocation.library.abi, remote_size != 0);
         let root = invocation.int(Argument::Root);
         let is_root = if inter { root == abi.root } else { root == rank as i32 };

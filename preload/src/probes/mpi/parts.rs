@@ -8,7 +8,7 @@ use ranktrace_environment::abi::{self, Abi};
 
 use crate::runtime::elf::{self, Object};
 
-/// Every MPI defines it, and we do not.
+/// A function that every MPI defines, and we do not.
 const LANDMARK: &str = "PMPI_Comm_rank";
 
 const OF_OPEN_MPI: &str = "ompi_mpi_comm_world";
@@ -20,9 +20,17 @@ fn is_known_mpi(object: &Object) -> bool {
     [OF_OPEN_MPI, OF_MPICH, ABI_VERSION].into_iter().any(|name| object.symbol(name).is_some())
 }
 
-/// Whether a library has an MPI's functions or its core.
-pub fn is_part(object: &Object) -> bool {
-    object.symbol(LANDMARK).is_some() || is_known_mpi(object)
+/// How the file names of MPI's libraries and language bindings start.
+const LIBRARIES: &str = "libmpi. libmpich. libmpi_abi. libmpi_mpifh libmpi_usempi libmpifort libmpichfort libmpi_cxx \
+    libmpicxx libmpichcxx libmpigf libfmpich";
+
+/// Whether the object is a library of an MPI, one of its language bindings, or another tool that wraps its functions.
+pub fn is_wrapper(object: &Object) -> bool {
+    let name = object.file_name();
+    let defines_mpi =
+        || is_known_mpi(object) || [LANDMARK, "MPI_Finalize"].iter().any(|name| object.symbol(name).is_some());
+    // The program itself, which has no name, is never a wrapper.
+    LIBRARIES.split(' ').any(|start| name.starts_with(start.as_bytes())) || (!name.is_empty() && defines_mpi())
 }
 
 pub struct Parts {
@@ -95,7 +103,7 @@ impl Parts {
     }
 }
 
-/// All but ours, each with the names by which another object may ask for it.
+/// All loaded objects but ours, each with the names by which another object may ask for it.
 fn loaded_libraries() -> Vec<([&'static [u8]; 3], Object)> {
     let mut loaded = Vec::new();
     elf::find(|object| {

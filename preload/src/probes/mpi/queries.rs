@@ -2,17 +2,18 @@
 //!
 //! A bad handle would fire the program's error handler, so the caller owes handles that are known to be good.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use ranktrace_model::function::Kind;
 use ranktrace_model::{Members, Peer, World};
 
 use super::library::Library;
 use super::parts::Parts;
-use crate::runtime::own_stack;
+use crate::runtime::{own_stack, settings};
 
+/// Each row is a function with its inputs. Its last argument points to its output, which its method returns on success.
 macro_rules! queries {
-    ($($field:ident $name:literal,)*) => {
+    ($($field:ident = $name:literal $($unsafe:ident)? ($($input:ident: $type:ty),*) -> $output:ty;)*) => {
         pub struct Queries {
             $($field: Option<usize>,)*
         }
@@ -21,53 +22,50 @@ macro_rules! queries {
             pub fn new(mpi: &Parts) -> Self {
                 Self { $($field: mpi.address_of(concat!("PMPI_", $name)),)* }
             }
+
+            $(
+                #[allow(clippy::too_many_arguments)] // They are MPI's.
+                pub $($unsafe)? fn $field(&self, $($input: $type),*) -> Option<$output> {
+                    type Query = extern "C" fn($($type,)* &mut $output) -> c_int;
+                    // SAFETY: the row is the function's signature. A handle of 32 bits is the low half of its register.
+                    let query = unsafe { std::mem::transmute::<usize, Query>(self.$field?) };
+                    let mut output = Default::default();
+                    (query($($input,)* &mut output) == 0).then_some(output)
+                }
+            )*
         }
     };
 }
 
+// Where a row is `unsafe`, the caller owes that its addresses are good for all that MPI reads or writes there. A
+// function whose output is `()` has none, and ignores the extra argument.
 queries! {
-    cart_shift "Cart_shift",
-    cartdim_get "Cartdim_get",
-    comm_group "Comm_group",
-    comm_remote_group "Comm_remote_group",
-    comm_test_inter "Comm_test_inter",
-    dist_graph_neighbors "Dist_graph_neighbors",
-    dist_graph_neighbors_count "Dist_graph_neighbors_count",
-    error_class "Error_class",
-    file_get_group "File_get_group",
-    get_count_c "Get_count_c",
-    get_library_version "Get_library_version",
-    graph_neighbors "Graph_neighbors",
-    graph_neighbors_count "Graph_neighbors_count",
-    group_free "Group_free",
-    group_from_session_pset "Group_from_session_pset",
-    group_rank "Group_rank",
-    group_size "Group_size",
-    group_translate_ranks "Group_translate_ranks",
-    query_thread "Query_thread",
-    test_cancelled "Test_cancelled",
-    topo_test "Topo_test",
-    type_size_c "Type_size_c",
-    type_size_x "Type_size_x",
-    win_get_group "Win_get_group",
-}
-
-/// Calls a query with these inputs and then a pointer to one output, which it returns on success.
-fn ask<T: Default>(query: Option<usize>, inputs: &[u64]) -> Option<T> {
-    let mut output = T::default();
-    let mut words = [0; 5];
-    words[..inputs.len()].copy_from_slice(inputs);
-    words[inputs.len()] = &raw mut output as u64;
-    call(query, &words).map(|()| output)
-}
-
-/// Calls a query of at most seven arguments.
-fn call(query: Option<usize>, arguments: &[u64]) -> Option<()> {
-    type Query = extern "C" fn(u64, u64, u64, u64, u64, u64, u64) -> c_int;
-    let [a, b, c, d, e, f, g] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
-    // SAFETY: each use in this module gives the query its own arguments, and spare ones do no harm.
-    let status = unsafe { std::mem::transmute::<usize, Query>(query?)(a, b, c, d, e, f, g) };
-    (status == 0).then_some(())
+    cart_shift = "Cart_shift" (comm: u64, dimension: u32, step: i32, below: &mut i32) -> i32;
+    cartdim_get = "Cartdim_get" (comm: u64) -> u32;
+    comm_group = "Comm_group" (comm: u64) -> u64;
+    comm_remote_group = "Comm_remote_group" (comm: u64) -> u64;
+    comm_test_inter = "Comm_test_inter" (comm: u64) -> i32;
+    dist_graph_neighbors = "Dist_graph_neighbors" unsafe
+        (comm: u64, from: u32, sources: *mut i32, weights: *mut i32, to: u32, targets: *mut i32, more: *mut i32) -> ();
+    dist_graph_neighbors_count = "Dist_graph_neighbors_count" (comm: u64, from: &mut u32, to: &mut u32) -> i32;
+    error_class = "Error_class" (code: c_int) -> c_int;
+    file_get_group = "File_get_group" (file: u64) -> u64;
+    get_count_c = "Get_count_c" unsafe (status: usize, datatype: u64) -> i64;
+    get_library_version = "Get_library_version" unsafe (text: *mut u8) -> i32;
+    graph_neighbors = "Graph_neighbors" unsafe (comm: u64, rank: u32, count: u32, neighbors: *mut i32) -> ();
+    graph_neighbors_count = "Graph_neighbors_count" (comm: u64, rank: u32) -> u32;
+    group_free = "Group_free" (group: &mut u64) -> ();
+    group_from_session_pset = "Group_from_session_pset" unsafe (session: u64, name: *const c_char) -> u64;
+    group_rank = "Group_rank" (group: u64) -> u32;
+    group_size = "Group_size" (group: u64) -> u32;
+    group_translate_ranks = "Group_translate_ranks" unsafe
+        (group: u64, count: u32, ranks: *const u32, other: u64, translated: *mut i32) -> ();
+    query_thread = "Query_thread" () -> i32;
+    test_cancelled = "Test_cancelled" unsafe (status: usize) -> i32;
+    topo_test = "Topo_test" (comm: u64) -> i32;
+    type_size_c = "Type_size_c" (datatype: u64) -> i64;
+    type_size_x = "Type_size_x" (datatype: u64) -> i64;
+    win_get_group = "Win_get_group" (window: u64) -> u64;
 }
 
 /// Where the group of all ranks is to be had.
@@ -77,29 +75,29 @@ pub enum WorldSource {
     Session(u64),
 }
 
-/// Freed at once: MPICH complains at its end of any that are left.
+/// A group that is freed when it is dropped. MPICH complains at its end of any that are left.
 struct Group<'a>(u64, &'a Queries);
 
 impl Drop for Group<'_> {
     fn drop(&mut self) {
-        call(self.1.group_free, &[&raw mut self.0 as u64]);
+        self.1.group_free(&mut self.0);
     }
 }
 
 impl Group<'_> {
     fn size(&self) -> Option<u32> {
-        ask(self.1.group_size, &[self.0])
+        self.1.group_size(self.0)
     }
 
     fn rank(&self) -> Option<u32> {
-        ask(self.1.group_rank, &[self.0])
+        self.1.group_rank(self.0)
     }
 
     fn members(&self, world: &Self) -> Option<Members> {
         let size = self.size()?;
         let (ranks, mut translated) = own_stack::run(|| (Vec::from_iter(0..size), vec![0i32; size as usize]))?;
-        let words = [self.0, ranks.len() as u64, ranks.as_ptr() as u64, world.0, translated.as_mut_ptr() as u64];
-        call(self.1.group_translate_ranks, &words)?;
+        // SAFETY: both lists have `size` elements.
+        unsafe { self.1.group_translate_ranks(self.0, size, ranks.as_ptr(), world.0, translated.as_mut_ptr()) }?;
         let peers = translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) });
         own_stack::run(|| peers.collect())
     }
@@ -120,7 +118,7 @@ pub struct Neighbors {
     pub count: u32,
     /// How many are not `MPI_PROC_NULL`.
     pub real: u32,
-    /// A bit for each of those, among the [first](Neighbors::FIRST).
+    /// A bit for each of the [first](Neighbors::FIRST) destinations, which is set unless that is `MPI_PROC_NULL`.
     pub first_real: u64,
 }
 
@@ -129,35 +127,36 @@ impl Neighbors {
 }
 
 impl Library {
-    fn group(&self, query: Option<usize>, inputs: &[u64]) -> Option<Group<'_>> {
-        ask(query, inputs).map(|group| Group(group, &self.queries))
+    fn group(&self, handle: Option<u64>) -> Option<Group<'_>> {
+        handle.map(|handle| Group(handle, &self.queries))
     }
 
     fn world_group(&self, source: WorldSource) -> Option<Group<'_>> {
-        match source {
-            WorldSource::CommWorld => self.group(self.queries.comm_group, &[self.comm_world]),
-            WorldSource::Session(session) => {
-                self.group(self.queries.group_from_session_pset, &[session, c"mpi://WORLD".as_ptr() as u64])
-            }
-        }
+        self.group(match source {
+            WorldSource::CommWorld => self.queries.comm_group(self.comm_world),
+            // SAFETY: the name is a C string.
+            WorldSource::Session(session) => unsafe {
+                self.queries.group_from_session_pset(session, c"mpi://WORLD".as_ptr())
+            },
+        })
     }
 
     pub fn world(&self, source: WorldSource) -> Option<World> {
         let group = self.world_group(source)?;
-        let job = crate::runtime::settings::get().job.clone();
+        let job = settings::get().job.clone();
         Some(World { rank: group.rank()?, size: group.size()?, library: self.version().unwrap_or_default(), job })
     }
 
     /// A session's level is not asked, and may be any.
     pub fn is_thread_multiple(&self, source: WorldSource) -> bool {
-        source != WorldSource::CommWorld || ask(self.queries.query_thread, &[]) == Some(self.abi.thread_multiple)
+        source != WorldSource::CommWorld || self.queries.query_thread() == Some(self.abi.thread_multiple)
     }
 
     /// `Open MPI 4.1.4` or `MPICH 4.0.2`.
     fn version(&self) -> Option<String> {
-        // The largest `MPI_MAX_LIBRARY_VERSION_STRING` is 8192.
         let mut text = vec![0u8; 8193];
-        ask::<i32>(self.queries.get_library_version, &[text.as_mut_ptr() as u64])?;
+        // SAFETY: the largest `MPI_MAX_LIBRARY_VERSION_STRING` is 8192.
+        unsafe { self.queries.get_library_version(text.as_mut_ptr()) }?;
         let text =
             CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().replace("Version:", "").replace("MPI v", "MPI ");
         Some(text.split([',', '\n']).next()?.split_whitespace().collect::<Vec<_>>().join(" "))
@@ -165,12 +164,12 @@ impl Library {
 
     pub fn membership(&self, kind: Kind, handle: u64, source: WorldSource) -> Option<Membership> {
         let queries = &self.queries;
-        let query = match kind {
-            Kind::Communicator => queries.comm_group,
-            Kind::Window => queries.win_get_group,
-            Kind::File => queries.file_get_group,
-        };
-        let (group, world) = (self.group(query, &[handle])?, self.world_group(source)?);
+        let group = self.group(match kind {
+            Kind::Communicator => queries.comm_group(handle),
+            Kind::Window => queries.win_get_group(handle),
+            Kind::File => queries.file_get_group(handle),
+        })?;
+        let world = self.world_group(source)?;
         let mut membership = Membership {
             rank: group.rank()?,
             members: group.members(&world)?,
@@ -178,8 +177,8 @@ impl Library {
             neighbors: Neighbors::default(),
         };
         if kind == Kind::Communicator {
-            if ask::<i32>(queries.comm_test_inter, &[handle])? != 0 {
-                membership.remote = Some(self.group(queries.comm_remote_group, &[handle])?.members(&world)?);
+            if queries.comm_test_inter(handle)? != 0 {
+                membership.remote = Some(self.group(queries.comm_remote_group(handle))?.members(&world)?);
             } else {
                 membership.neighbors = self.neighbors(handle, membership.rank);
             }
@@ -190,30 +189,32 @@ impl Library {
     /// Where this rank's blocks go in a neighbourhood collective, in their order. `None` if there is no topology.
     pub fn destinations(&self, comm: u64, rank: u32) -> Option<Vec<i32>> {
         let queries = &self.queries;
-        let topology = ask::<i32>(queries.topo_test, &[comm])?;
+        let topology = queries.topo_test(comm)?;
         // With room for one, so that MPI is given a true address even for an empty list.
         let mut destinations = Vec::with_capacity(1);
         match self.abi.topologies.iter().position(|&known| known == topology)? {
             0 => {
-                for dimension in 0..ask::<u32>(queries.cartdim_get, &[comm])? {
+                for dimension in 0..queries.cartdim_get(comm)? {
                     let mut below = 0i32;
-                    let above = ask(queries.cart_shift, &[comm, dimension.into(), 1, &raw mut below as u64])?;
+                    let above = queries.cart_shift(comm, dimension, 1, &mut below)?;
                     destinations.extend([below, above]);
                 }
             }
             1 => {
-                let count = ask::<u32>(queries.graph_neighbors_count, &[comm, rank.into()])?;
+                let count = queries.graph_neighbors_count(comm, rank)?;
                 destinations.resize(count as usize, 0);
-                call(queries.graph_neighbors, &[comm, rank.into(), count.into(), destinations.as_mut_ptr() as u64])?;
+                // SAFETY: the list has `count` elements.
+                unsafe { queries.graph_neighbors(comm, rank, count, destinations.as_mut_ptr()) }?;
             }
             _ => {
                 let (mut from, mut to) = (0u32, 0u32);
-                ask::<i32>(queries.dist_graph_neighbors_count, &[comm, &raw mut from as u64, &raw mut to as u64])?;
+                queries.dist_graph_neighbors_count(comm, &mut from, &mut to)?;
                 destinations.resize(to as usize, 0);
                 // The sources and both lists of weights are not needed, so they overwrite each other.
                 let mut unneeded = vec![0i32; from.max(to) as usize + 1];
-                let (rest, list) = (unneeded.as_mut_ptr() as u64, destinations.as_mut_ptr() as u64);
-                call(queries.dist_graph_neighbors, &[comm, from.into(), rest, rest, to.into(), list, rest])?;
+                let (rest, list) = (unneeded.as_mut_ptr(), destinations.as_mut_ptr());
+                // SAFETY: `list` has `to` elements, and `rest` has more than either count.
+                unsafe { queries.dist_graph_neighbors(comm, from, rest, rest, to, list, rest) }?;
             }
         }
         Some(destinations)
@@ -230,20 +231,12 @@ impl Library {
     }
 
     pub fn type_size(&self, datatype: u64) -> Option<u64> {
-        u64::try_from(ask::<i64>(self.queries.type_size_c.or(self.queries.type_size_x), &[datatype])?).ok()
+        u64::try_from(self.queries.type_size_c(datatype).or_else(|| self.queries.type_size_x(datatype))?).ok()
     }
 
     #[cold]
     pub fn error_class(&self, code: c_int) -> c_int {
         // Open MPI lets negative codes of its own slip out, which it would then refuse.
-        if code <= 0 { code } else { ask(self.queries.error_class, &[code as u64]).unwrap_or(code) }
-    }
-
-    pub fn status_bytes(&self, status: usize) -> u64 {
-        ask::<i64>(self.queries.get_count_c, &[status as u64, self.byte]).unwrap_or(0).max(0) as u64
-    }
-
-    pub fn status_is_cancelled(&self, status: usize) -> bool {
-        ask::<i32>(self.queries.test_cancelled, &[status as u64]).is_some_and(|flag| flag != 0)
+        if code <= 0 { code } else { self.queries.error_class(code).unwrap_or(code) }
     }
 }

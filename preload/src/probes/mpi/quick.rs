@@ -8,10 +8,10 @@ use ranktrace_ring::slot::{Exit, Operation, Slot};
 
 use super::invocation::Invocation;
 use super::operations::{ANY_SIZE, asked_source, peer};
-use super::{Progress, requests};
+use super::{CallStart, requests};
 use crate::arch;
+use crate::probes::ThreadState;
 use crate::runtime::paths::Anchor;
-use crate::runtime::thread::State;
 
 /// Whether the call has at most one operation or awaited request, or is a poll.
 pub const fn knows(spec: &Spec) -> bool {
@@ -25,23 +25,23 @@ pub const fn knows(spec: &Spec) -> bool {
 
 /// As [`super::before`]. The caller owes that the clock is the cycle counter.
 #[inline(always)]
-pub fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Option<Progress> {
-    let Invocation { call, spec, library, .. } = invocation;
+pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Option<CallStart> {
+    let Invocation { function, spec, library, .. } = invocation;
     if !(if spec.is_poll() { state.ring.is_ready_for_poll() } else { state.ring.is_ready() }) {
         return None;
     }
-    let site = state.paths.find(call, anchor)?;
-    requests::try_prepare(invocation, &mut state.mpi.scratch).ok()?;
+    let site = state.paths.find(function, anchor)?;
+    requests::try_prepare(invocation, &mut state.probes.mpi.scratch).ok()?;
     if spec.is_poll() {
-        return Some(Progress { site, start: arch::cycles(), ..Progress::default() });
+        return Some(CallStart { site, start: arch::cycles(), ..CallStart::default() });
     }
     let slot = if spec.shape == Shape::Complete {
-        let handle = invocation.handle_at(Argument::Requests, 0);
-        state.ring.channel.tell_one_awaited(if handle == library.request_null { 0 } else { handle });
+        let handle = invocation.handle_behind(Argument::Requests);
+        state.ring.channel.publish_one_awaited(if handle == library.request_null { 0 } else { handle });
         Slot::Enter { site, ticks: arch::cycles(), subject: 0 }
     } else {
-        let (registry, cache) = (&state.recorder.registry, &state.mpi.cache);
-        let object = registry.cached_view(invocation.object()?, cache)?.id;
+        let (registry, cache) = (state.probes.mpi.registry, &state.probes.mpi.cache);
+        let object = registry.cached_info(invocation.object()?, cache)?.id;
         let (operation, peer, tag, bytes) = if invocation.has(Argument::Dest) {
             let size = registry.cached_type_size(invocation.handle(Argument::Type), cache)?;
             let bytes = u32::try_from(size.checked_mul(invocation.count(Argument::Count))?).ok()?;
@@ -54,24 +54,24 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut State) -> Opti
         };
         Slot::Begin { operation, site, ticks: arch::cycles(), object, peer, tag, bytes }
     };
-    state.ring.try_push(slot).then_some(Progress::default())
+    state.ring.try_push(slot).then_some(CallStart::default())
 }
 
 /// As [`super::after`], for a call that returned no error.
 #[inline(always)]
-pub fn after(invocation: Invocation, progress: Progress, end: u64, state: &mut State) -> bool {
+pub fn after(invocation: Invocation, started: CallStart, end: u64, state: &mut ThreadState) -> bool {
     if invocation.spec.is_poll() {
-        return !requests::poll_succeeded(invocation, &state.mpi.scratch)
-            && state.ring.try_failed_poll(progress.site, progress.start, end);
+        return !requests::poll_succeeded(invocation, &state.probes.mpi.scratch)
+            && state.ring.try_failed_poll(started.site, started.start, end);
     }
     let slot = if invocation.has(Argument::Status) {
-        // Of an opaque status, the library would have to be asked.
+        // The size in an opaque status is known only by asking the library.
         if invocation.library.abi.hidden == Hidden::Opaque {
             return false;
         }
-        requests::finish(invocation, 0, end, &state.mpi.scratch)
+        requests::finish(invocation, 0, end, &state.probes.mpi.scratch)
     } else {
-        Some(Slot::Leave { exit: Exit::Returned, ticks: end, handle: invocation.handle_at(Argument::NewRequest, 0) })
+        Some(Slot::Leave { exit: Exit::Returned, ticks: end, handle: invocation.handle_behind(Argument::NewRequest) })
     };
     let Some(slot) = slot else { return false };
     state.ring.try_push(slot)

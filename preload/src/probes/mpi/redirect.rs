@@ -75,10 +75,11 @@ fn rebind(mpi: &Parts, moved: &[(usize, String, usize)]) {
             // SAFETY: a relocation's slot is a word of its object.
             let bound = (unsafe { (slot as *const usize).read_unaligned() }, name.to_bytes());
             let at = moved.binary_search_by(|(address, name, _)| (*address, name.as_bytes()).cmp(&bound)).ok()?;
-            // `containing` leaves out an object that another thread is still relocating, whose pages must stay writable.
+            // `containing` leaves out an object that another thread is still relocating, whose pages must stay
+            // writable.
             elf::containing(slot).map(|_| (slot, moved[at].2))
         };
-        let mut words: Vec<_> = object.references().filter_map(mend).collect();
+        let mut words: Vec<_> = object.references(false).filter_map(mend).collect();
         // SAFETY: both addresses lead to the same function.
         unsafe { object.patch_all(&mut words) };
         None

@@ -1,16 +1,17 @@
 //! The process's live communicators, windows, files and datatypes, by handle.
 //!
 //! Hooks read them through a per-thread [`Cache`]; only a miss takes the lock, which is never held across a call into
-//! MPI or a wait for the flusher. A handle is *vouched for* once MPI has accepted it in a call, and only then is
-//! MPI asked about it.
+//! MPI or a wait for the flusher. MPI is asked about a handle only once it has *accepted* it in a call, since a bad
+//! one would fire the program's error handler.
 //!
 //! Members agree on an object's identity without a message. It is a hash of its parent's identity, its members, and
 //! how many such objects came before it: MPI has all members create them in the same order.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use ranktrace_model::function::{Argument, Kind, Origin};
 use ranktrace_model::{Function, Object, ObjectId, Peer, World, rarely};
@@ -21,13 +22,14 @@ use super::invocation::Invocation;
 use super::library::Library;
 use super::queries::{Membership, Neighbors, WorldSource};
 use super::type_sizes::TypeSizes;
+use crate::runtime::hash::bucket;
 use crate::runtime::own_stack;
 use crate::runtime::ring_writer::RingWriter;
 use crate::runtime::signals::{self, Lock};
 
 /// What hooks need to know of an object.
 #[derive(Clone, Copy, Default)]
-pub struct View {
+pub struct ObjectInfo {
     pub id: u32,
     pub rank: u32,
     pub size: u32,
@@ -37,17 +39,17 @@ pub struct View {
 }
 
 pub struct Entry {
-    pub view: View,
+    pub info: ObjectInfo,
     identity: u64,
     membership: Arc<Membership>,
-    children: Lineage,
+    children: Siblings,
 }
 
 /// How many objects have been made with each description.
 #[derive(Default)]
-struct Lineage(FxHashMap<u64, u64>);
+struct Siblings(FxHashMap<u64, u64>);
 
-impl Lineage {
+impl Siblings {
     fn next_identity(&mut self, description: u64) -> u64 {
         let count = self.0.entry(description).or_default();
         *count += 1;
@@ -55,12 +57,12 @@ impl Lineage {
     }
 }
 
-/// The same in every process, since the hasher's keys are fixed.
+/// A hash that is the same in every process, since the hasher's keys are fixed.
 fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
-/// The same on both sides of an intercommunicator.
+/// A hash that is the same on both sides of an intercommunicator.
 fn hash_members(membership: &Membership) -> u64 {
     hash(&membership.members).wrapping_add(membership.remote.as_ref().map_or(0, hash))
 }
@@ -68,51 +70,38 @@ fn hash_members(membership: &Membership) -> u64 {
 #[derive(Default)]
 struct Tables {
     objects: FxHashMap<(Kind, u64), Entry>,
-    /// Of the objects that have no parent.
-    meetings: Lineage,
+    /// The objects that have no parent.
+    meetings: Siblings,
     /// `MPI_COMM_WORLD` and the sessions, while they are open.
     sources: Vec<WorldSource>,
 }
 
+/// This process's registry, or null until its first thread is recorded. It is never freed.
+static REGISTRY: AtomicPtr<Registry> = AtomicPtr::new(null_mut());
+
+#[derive(Default)]
 pub struct Registry {
-    /// `None` once a change has been abandoned for lack of memory.
-    tables: Lock<Option<Tables>>,
+    tables: Lock<Tables>,
     type_sizes: TypeSizes,
     next_id: AtomicU32,
     /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
     epoch: AtomicU32,
-    /// The same for datatypes, which some programs free after every message.
+    /// Changes whenever a datatype's handle does. Some programs free a datatype after every message.
     type_epoch: AtomicU32,
 }
 
-impl Default for Registry {
-    fn default() -> Self {
-        let [next_id, epoch, type_epoch] = Default::default();
-        Self {
-            tables: Lock::new(Some(Tables::default())),
-            type_sizes: TypeSizes::default(),
-            next_id,
-            epoch,
-            type_epoch,
-        }
-    }
-}
-
-/// Direct-mapped.
+/// One thread's direct-mapped cache of the registry.
 #[derive(Default)]
 pub struct Cache {
     epoch: u32,
     type_epoch: u32,
-    objects: [Option<(Kind, u64, View)>; 16],
-    type_sizes: [Option<(u64, u64)>; 16],
+    objects: [Option<(Kind, u64, ObjectInfo)>; LINES],
+    type_sizes: [Option<(u64, u64)>; LINES],
     /// All objects that the thread has used in this epoch, so that two on one line do not take the lock in turn.
-    all_objects: FxHashMap<(Kind, u64), View>,
+    all_objects: FxHashMap<(Kind, u64), ObjectInfo>,
 }
 
-#[inline(always)]
-fn line(handle: u64) -> usize {
-    (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize
-}
+const LINES: usize = 16;
 
 /// Whether the epoch has changed since it was `seen`.
 fn has_changed(epoch: &AtomicU32, seen: &mut u32) -> bool {
@@ -121,12 +110,35 @@ fn has_changed(epoch: &AtomicU32, seen: &mut u32) -> bool {
 }
 
 impl Registry {
-    fn with_tables<T>(&self, work: impl FnOnce(&mut Tables) -> Option<T>) -> Option<T> {
+    pub fn get() -> Option<&'static Self> {
+        // Acquire: pairs with the Release in `get_or_create`.
+        // SAFETY: a registry is never freed.
+        unsafe { REGISTRY.load(Ordering::Acquire).as_ref() }
+    }
+
+    pub fn get_or_create() -> &'static Self {
+        Self::get().unwrap_or_else(|| {
+            let new = Box::into_raw(Box::default());
+            // Release: pairs with the Acquire in `get`, or in the exchange of a thread that loses the race.
+            let winner = REGISTRY.compare_exchange(null_mut(), new, Ordering::AcqRel, Ordering::Acquire).err();
+            // SAFETY: neither registry is ever freed.
+            unsafe { &*winner.unwrap_or(new) }
+        })
+    }
+
+    /// The child of a `fork` starts afresh: another thread of its parent may have held the lock.
+    pub fn forget() {
+        REGISTRY.store(null_mut(), Ordering::Relaxed);
+    }
+
+    /// Locks the tables for work that allocates. `None` if memory ran out, which stops the recording and leaves the
+    /// tables empty.
+    fn grow_tables<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> Option<T> {
         self.tables.with(|place| {
-            let mut tables = ManuallyDrop::new(place.take()?);
+            let mut tables = ManuallyDrop::new(std::mem::take(place));
             let result = own_stack::run(|| work(&mut tables))?;
-            *place = Some(ManuallyDrop::into_inner(tables));
-            result
+            *place = ManuallyDrop::into_inner(tables);
+            Some(result)
         })
     }
 
@@ -136,7 +148,7 @@ impl Registry {
 
     #[inline(always)]
     pub fn cached_type_size(&self, datatype: u64, cache: &Cache) -> Option<u64> {
-        match cache.type_sizes[line(datatype)] {
+        match cache.type_sizes[bucket(datatype, LINES)] {
             Some((known, size)) if known == datatype && cache.type_epoch == self.type_epoch.load(Ordering::Relaxed) => {
                 Some(size)
             }
@@ -145,25 +157,25 @@ impl Registry {
     }
 
     #[inline(always)]
-    pub fn type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
+    pub fn type_size(&self, library: &Library, datatype: u64, is_accepted: bool, cache: &mut Cache) -> Option<u64> {
         match self.cached_type_size(datatype, cache) {
-            None => self.find_type_size(library, datatype, vouched, cache),
+            None => self.find_type_size(library, datatype, is_accepted, cache),
             size => size,
         }
     }
 
     #[cold]
-    fn find_type_size(&self, library: &Library, datatype: u64, vouched: bool, cache: &mut Cache) -> Option<u64> {
+    fn find_type_size(&self, library: &Library, datatype: u64, is_accepted: bool, cache: &mut Cache) -> Option<u64> {
         if has_changed(&self.type_epoch, &mut cache.type_epoch) {
             cache.type_sizes = Default::default();
         }
         let size = self.type_sizes.get(datatype).or_else(|| {
-            let safe = datatype != library.datatype_null && (vouched || library.abi.safe_types.contains(&datatype));
+            let safe = datatype != library.datatype_null && (is_accepted || library.abi.safe_types.contains(&datatype));
             let size = safe.then(|| library.type_size(datatype))??;
             self.type_sizes.insert(datatype, size);
             Some(size)
         })?;
-        cache.type_sizes[line(datatype)] = Some((datatype, size));
+        cache.type_sizes[bucket(datatype, LINES)] = Some((datatype, size));
         Some(size)
     }
 
@@ -173,25 +185,25 @@ impl Registry {
     }
 
     #[inline(always)]
-    pub fn cached_view(&self, (kind, handle): (Kind, u64), cache: &Cache) -> Option<View> {
-        let (known_kind, known, view) = cache.objects[line(handle)]?;
-        (known == handle && known_kind == kind && cache.epoch == self.epoch.load(Ordering::Relaxed)).then_some(view)
+    pub fn cached_info(&self, (kind, handle): (Kind, u64), cache: &Cache) -> Option<ObjectInfo> {
+        let (known_kind, known, info) = cache.objects[bucket(handle, LINES)]?;
+        (known == handle && known_kind == kind && cache.epoch == self.epoch.load(Ordering::Relaxed)).then_some(info)
     }
 
     #[inline(always)]
-    pub fn view(
+    pub fn info(
         &self,
         library: &Library,
         key: (Kind, u64),
-        vouched: bool,
+        is_accepted: bool,
         cache: &mut Cache,
         ring: &mut RingWriter,
-    ) -> Option<View> {
-        if let Some(view) = self.cached_view(key, cache) {
-            return Some(view);
+    ) -> Option<ObjectInfo> {
+        if let Some(info) = self.cached_info(key, cache) {
+            return Some(info);
         }
         rarely();
-        self.find_for_cache(library, key, vouched, cache, ring)
+        self.find_for_cache(library, key, is_accepted, cache, ring)
     }
 
     #[cold]
@@ -199,36 +211,42 @@ impl Registry {
         &self,
         library: &Library,
         key: (Kind, u64),
-        vouched: bool,
+        is_accepted: bool,
         cache: &mut Cache,
         ring: &mut RingWriter,
-    ) -> Option<View> {
+    ) -> Option<ObjectInfo> {
         if has_changed(&self.epoch, &mut cache.epoch) {
             cache.objects = Default::default();
             signals::blocked(|| cache.all_objects.clear());
         }
-        let view = cache.all_objects.get(&key).copied().or_else(|| {
+        let info = cache.all_objects.get(&key).copied().or_else(|| {
             signals::blocked(|| {
-                let view = self.find(library, key, vouched, ring)?;
-                own_stack::run(|| cache.all_objects.insert(key, view)).map(|_| view)
+                let info = self.find(library, key, is_accepted, ring)?;
+                own_stack::run(|| cache.all_objects.insert(key, info)).map(|_| info)
             })
         })?;
-        cache.objects[line(key.1)] = Some((key.0, key.1, view));
-        Some(view)
+        cache.objects[bucket(key.1, LINES)] = Some((key.0, key.1, info));
+        Some(info)
     }
 
     /// An object whose creation was not seen is known by its members alone.
-    fn find(&self, library: &Library, key: (Kind, u64), vouched: bool, ring: &mut RingWriter) -> Option<View> {
-        let known = || self.with_tables(|tables| tables.objects.get(&key).map(|entry| entry.view));
+    fn find(
+        &self,
+        library: &Library,
+        key: (Kind, u64),
+        is_accepted: bool,
+        ring: &mut RingWriter,
+    ) -> Option<ObjectInfo> {
+        let known = || self.tables.with(|tables| tables.objects.get(&key).map(|entry| entry.info));
         known().or_else(|| {
-            let membership = vouched.then(|| self.membership(library, key))??;
+            let membership = is_accepted.then(|| self.membership(library, key))??;
             let identity = hash((key.0, hash_members(&membership)));
             known().or_else(|| self.insert(key, identity, None, membership, ring))
         })
     }
 
     fn membership(&self, library: &Library, (kind, handle): (Kind, u64)) -> Option<Arc<Membership>> {
-        let source = self.with_tables(|tables| tables.sources.first().copied())?;
+        let source = self.tables.with(|tables| tables.sources.first().copied())?;
         library.membership(kind, handle, source).map(Arc::new)
     }
 
@@ -247,39 +265,34 @@ impl Registry {
         }
         let parent = invocation.object().filter(|_| origin != Origin::Meeting);
         parent.and_then(|parent| self.find(invocation.library, parent, true, ring));
-        // A copy is not asked: that of `MPI_Comm_idup` is not ready yet.
+        // MPI is not asked about a copy, since that of `MPI_Comm_idup` is not ready yet.
         let membership = match origin {
-            Origin::Copy(_) => self.with_tables(|tables| Some(tables.objects.get(&parent?)?.membership.clone())),
+            Origin::Copy(_) => self.tables.with(|tables| Some(tables.objects.get(&parent?)?.membership.clone())),
             _ => self.membership(invocation.library, key),
         };
         let Some(membership) = membership else { return };
         let description = (kind, hash_members(&membership), invocation.int(Argument::Tag));
-        let identity = self.with_tables(|tables| {
-            Some(match parent.and_then(|parent| tables.objects.get_mut(&parent)) {
-                Some(parent) => parent.children.next_identity(hash((parent.identity, description))),
-                None => tables.meetings.next_identity(hash(description)),
-            })
+        let identity = self.grow_tables(|tables| match parent.and_then(|parent| tables.objects.get_mut(&parent)) {
+            Some(parent) => parent.children.next_identity(hash((parent.identity, description))),
+            None => tables.meetings.next_identity(hash(description)),
         });
-        identity.and_then(|identity| self.insert(key, identity, Some(invocation.call), membership, ring));
+        identity.and_then(|identity| self.insert(key, identity, Some(invocation.function), membership, ring));
     }
 
     pub fn take(&self, kind: Kind, handle: u64) -> Option<Entry> {
-        let entry = self.with_tables(|tables| tables.objects.remove(&(kind, handle)));
+        let entry = self.tables.with(|tables| tables.objects.remove(&(kind, handle)));
         self.invalidate();
         entry
     }
 
     /// Puts back an object that MPI refused to free.
     pub fn restore(&self, kind: Kind, handle: u64, entry: Entry) {
-        self.with_tables(|tables| tables.objects.insert((kind, handle), entry));
+        self.grow_tables(|tables| tables.objects.insert((kind, handle), entry));
     }
 
-    /// MPI has been initialised, or a session has.
+    /// Takes note that MPI or a session has been initialised.
     pub fn open(&self, library: &Library, source: WorldSource, world: &World, ring: &mut RingWriter) {
-        self.with_tables(|tables| {
-            tables.sources.push(source);
-            Some(())
-        });
+        self.grow_tables(|tables| tables.sources.push(source));
         if source != WorldSource::CommWorld {
             return;
         }
@@ -294,9 +307,9 @@ impl Registry {
         }
     }
 
-    /// Returns whether that was the end of MPI in this process.
+    /// Takes note that MPI or a session has been finalised. Returns whether that was the end of MPI in this process.
     pub fn close(&self, source: WorldSource) -> bool {
-        let closed = self.with_tables(|tables| {
+        let closed = self.tables.with(|tables| {
             tables.sources.retain(|&open| open != source);
             tables.sources.is_empty().then(|| tables.objects.clear())
         });
@@ -308,7 +321,7 @@ impl Registry {
         closed.is_some()
     }
 
-    /// The note goes out before the object can be found, and so before any thread's use of it.
+    /// Adds an object. Its note is written before the object can be found, and so before any thread's use of it.
     fn insert(
         &self,
         key: (Kind, u64),
@@ -316,10 +329,10 @@ impl Registry {
         made_by: Option<Function>,
         membership: Arc<Membership>,
         ring: &mut RingWriter,
-    ) -> Option<View> {
+    ) -> Option<ObjectInfo> {
         let Membership { rank, members, remote, neighbors } = own_stack::run(|| Membership::clone(&membership))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed) & ObjectId::MAX;
-        let view = View {
+        let info = ObjectInfo {
             id,
             rank,
             size: members.size(),
@@ -327,10 +340,43 @@ impl Registry {
             neighbors,
         };
         ring.define(&Definition::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
-        let entry = Entry { view, identity, membership, children: Lineage::default() };
-        if self.with_tables(|tables| tables.objects.insert(key, entry)).is_some() {
+        let entry = Entry { info, identity, membership, children: Siblings::default() };
+        let replaced = self.grow_tables(|tables| tables.objects.insert(key, entry))?;
+        if replaced.is_some() {
             self.invalidate();
         }
-        Some(view)
+        Some(info)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_sides_of_an_intercommunicator_agree_on_its_members() {
+        let side = |local: i32, remote: i32| {
+            let [members, remote] = [local, remote].map(|rank| [Peer(rank)].into_iter().collect());
+            hash_members(&Membership { rank: 0, members, remote: Some(remote), neighbors: Neighbors::default() })
+        };
+        assert!(side(0, 1) == side(1, 0) && side(0, 1) != side(0, 2));
+    }
+
+    #[test]
+    fn identities_follow_the_order_among_like_objects_alone() {
+        let (mut one, mut other) = (Siblings::default(), Siblings::default());
+        other.next_identity(2);
+        let first = one.next_identity(1);
+        assert_eq!(first, other.next_identity(1));
+        assert_ne!(first, one.next_identity(1));
+    }
+
+    #[test]
+    fn a_cached_size_is_not_used_after_a_datatype_is_freed() {
+        let (registry, mut cache) = (Registry::default(), Cache::default());
+        cache.type_sizes[bucket(7, LINES)] = Some((7, 24));
+        assert_eq!(registry.cached_type_size(7, &cache), Some(24));
+        registry.forget_type(7);
+        assert_eq!(registry.cached_type_size(7, &cache), None);
     }
 }

@@ -8,8 +8,8 @@ use ranktrace_model::function::{Argument, Shape};
 use ranktrace_ring::slot::{Completion, Slot};
 
 use super::invocation::{Invocation, Status};
+use crate::probes::ThreadState;
 use crate::runtime::ring_writer::RingWriter;
-use crate::runtime::thread::State;
 use crate::runtime::{arena, own_stack};
 
 /// The words of the largest status.
@@ -28,7 +28,7 @@ pub struct Scratch {
 impl Scratch {
     #[inline(always)]
     pub fn handles(&self, invocation: Invocation) -> &[u64] {
-        // Where it is a constant, the loops over it fold away.
+        // Where the length is a constant, the loops over the handles fold away.
         &self.words[..if invocation.has(Argument::N) { self.handles } else { 1 }]
     }
 
@@ -50,7 +50,7 @@ pub fn prepare(invocation: Invocation, scratch: &mut Scratch) {
     }
 }
 
-/// Fails with the number of words that the scratch needs. It may be done twice.
+/// As [`prepare`], but fails with the number of words that the scratch needs. Doing it twice does no harm.
 #[inline(always)]
 pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), usize> {
     let handles = match invocation.spec.shape {
@@ -61,22 +61,26 @@ pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), 
         Shape::Complete | Shape::Start | Shape::FreeRequest => 0,
         Shape::Transfer | Shape::MatchedReceive | Shape::Access if invocation.has(Argument::Status) => 0,
         Shape::Probe if invocation.has(Argument::Message) => 0,
-        _ if invocation.call == Function::MPI_Cancel => {
+        _ if invocation.function == Function::MPI_Cancel => {
             CANCELS.store(true, Ordering::Relaxed);
             return Ok(());
         }
         _ => return Ok(()),
     };
-    let (role, statuses) =
+    let (argument, statuses) =
         if invocation.has(Argument::Statuses) { (Argument::Statuses, handles) } else { (Argument::Status, 1) };
     if scratch.words.len() <= handles + statuses * STATUS_WORDS {
         return Err(handles + statuses * STATUS_WORDS + 1);
     }
     scratch.handles = handles;
     let (saved, room) = scratch.words.split_at_mut(handles);
-    saved.iter_mut().enumerate().for_each(|(index, saved)| *saved = invocation.handle_at(Argument::Requests, index));
-    if invocation.word(role) == invocation.library.abi.status_ignore {
-        invocation.replace(role, room.as_mut_ptr() as usize);
+    // SAFETY: the call has `handles` requests.
+    saved
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, saved)| *saved = unsafe { invocation.handle_at(Argument::Requests, index) });
+    if invocation.word(argument) == invocation.library.abi.status_ignore {
+        invocation.replace(argument, room.as_mut_ptr() as usize);
     }
     Ok(())
 }
@@ -90,14 +94,16 @@ fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = 
         Argument::Index => 1,
         // `MPI_UNDEFINED` is negative.
         _ if invocation.has(Argument::Done) => {
-            (invocation.int_at(Argument::Done, 0).max(0) as usize).min(handles.len())
+            (invocation.int_behind(Argument::Done).max(0) as usize).min(handles.len())
         }
         _ => handles.len(),
     };
     (0..count).filter_map(
         #[inline(always)]
         move |status| {
-            let index = if invocation.has(indices) { invocation.int_at(indices, status) as usize } else { status };
+            // SAFETY: MPI has written `count` indices.
+            let index =
+                if invocation.has(indices) { unsafe { invocation.int_at(indices, status) as usize } } else { status };
             handles
                 .get(index)
                 .filter(|&&handle| handle != invocation.library.request_null)
@@ -110,9 +116,9 @@ fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = 
 #[inline(always)]
 pub fn poll_succeeded(invocation: Invocation, scratch: &Scratch) -> bool {
     let answer = if invocation.has(Argument::Flag) {
-        invocation.int_at(Argument::Flag, 0) != 0
+        invocation.int_behind(Argument::Flag) != 0
     } else {
-        invocation.int_at(Argument::Done, 0) > 0
+        invocation.int_behind(Argument::Done) > 0
     };
     answer && (invocation.spec.shape != Shape::Complete || completed(invocation, scratch).next().is_some())
 }
@@ -148,7 +154,8 @@ pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch)
         Shape::Transfer | Shape::MatchedReceive => message,
         _ => return None,
     };
-    let status = invocation.status(0);
+    // SAFETY: the call has succeeded, and has one status.
+    let status = unsafe { invocation.status(0) };
     Some(Slot::Finish {
         source: status.source(),
         ticks: end,
@@ -158,25 +165,27 @@ pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch)
     })
 }
 
-/// After a wait or a test.
+/// Reports the requests that a wait or a test has completed.
 #[inline(always)]
-pub fn report_completions(invocation: Invocation, status: c_int, end: u64, state: &mut State) {
+pub fn report_completions(invocation: Invocation, status: c_int, end: u64, state: &mut ThreadState) {
     state.ring.push(Slot::Completing { ticks: end });
     if status != 0 {
         return report_after_error(invocation, status, state);
     }
-    for (handle, index) in completed(invocation, &state.mpi.scratch) {
-        report(handle, invocation.status(index), false, &mut state.ring);
+    for (handle, index) in completed(invocation, &state.probes.mpi.scratch) {
+        // SAFETY: MPI has filled in the status of each request that it completed.
+        report(handle, unsafe { invocation.status(index) }, false, &mut state.ring);
     }
 }
 
 #[cold]
-fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) {
-    let (library, scratch) = (invocation.library, &state.mpi.scratch);
+fn report_after_error(invocation: Invocation, status: c_int, state: &mut ThreadState) {
+    let (library, scratch) = (invocation.library, &state.probes.mpi.scratch);
     let class = library.error_class(status);
     if class == library.abi.err_in_status && invocation.has(Argument::Statuses) {
         for (handle, index) in completed(invocation, scratch) {
-            let status = invocation.status(index);
+            // SAFETY: with this error, MPI has filled in the statuses.
+            let status = unsafe { invocation.status(index) };
             if status.error() != library.abi.err_pending {
                 report(handle, status, status.error() != 0, &mut state.ring);
             }
@@ -186,31 +195,37 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut State) 
     // The outputs may not have been written. A request that MPI is done with has changed, unless it is persistent.
     for (index, &handle) in scratch.handles(invocation).iter().enumerate() {
         let truncated = class == library.abi.err_truncate && scratch.handles == 1;
-        if truncated || invocation.handle_at(Argument::Requests, index) != handle {
-            state.ring.push(Slot::Completed { completion: Completion::Failed, source: -1, tag: -1, handle, bytes: 0 });
+        // SAFETY: the scratch has as many handles as the call has requests.
+        if truncated || unsafe { invocation.handle_at(Argument::Requests, index) } != handle {
+            state.ring.push(without_status(Completion::Failed, handle));
         }
     }
 }
 
-/// After a call that may have received a message itself: that of `handle`, or with 0 the one that it posted. Also after
-/// a read from a file.
+fn without_status(completion: Completion, handle: u64) -> Slot {
+    Slot::Completed { completion, source: -1, tag: -1, handle, bytes: 0 }
+}
+
+/// Reports what a call has received or read, if it has a status. `handle` is the matched message that it took, or 0.
 #[inline(always)]
-pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut State) {
+pub fn report_receive(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut ThreadState) {
     if invocation.has(Argument::Status) {
         state.ring.push(Slot::Completing { ticks: end });
-        report(handle, invocation.status(0), status != 0, &mut state.ring);
+        // SAFETY: MPI has filled in the status, since the call has succeeded or its message was truncated.
+        report(handle, unsafe { invocation.status(0) }, status != 0, &mut state.ring);
     }
 }
 
-pub fn report_starts(invocation: Invocation, state: &mut State) {
-    for (index, &old) in state.mpi.scratch.handles(invocation).iter().enumerate() {
-        state.ring.push(Slot::Started { old, new: invocation.handle_at(Argument::Requests, index) });
+pub fn report_starts(invocation: Invocation, state: &mut ThreadState) {
+    for (index, &old) in state.probes.mpi.scratch.handles(invocation).iter().enumerate() {
+        // SAFETY: the scratch has as many handles as the call has requests.
+        state.ring.push(Slot::Started { old, new: unsafe { invocation.handle_at(Argument::Requests, index) } });
     }
 }
 
-pub fn report_free(invocation: Invocation, end: u64, state: &mut State) {
+pub fn report_free(invocation: Invocation, end: u64, state: &mut ThreadState) {
     state.ring.push(Slot::Completing { ticks: end });
-    for &handle in state.mpi.scratch.handles(invocation) {
-        state.ring.push(Slot::Completed { completion: Completion::Freed, source: -1, tag: -1, handle, bytes: 0 });
+    for &handle in state.probes.mpi.scratch.handles(invocation) {
+        state.ring.push(without_status(Completion::Freed, handle));
     }
 }

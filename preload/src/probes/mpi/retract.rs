@@ -16,7 +16,7 @@ pub fn retract_missing_names(mpi: Option<&Parts>) {
     let is_missing =
         |name: &str| mpi.is_none_or(|mpi| mpi.front.symbol(name).is_none()) && elf::next_definition(name).is_none();
     elf::find(|object| {
-        for (slot, name) in object.weak_references() {
+        for (slot, name) in object.references(true) {
             let Some(name) = name.to_str().ok().filter(|name| is_mpi(name)) else { continue };
             // SAFETY: a relocation's slot is a word of its object.
             if ours.contains(unsafe { (slot as *const usize).read_unaligned() }) && is_missing(name) {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use once_cell::race::OnceBox;
 
-use crate::runtime::own_stack;
+use crate::runtime::{hash, own_stack};
 
 const FREE: u64 = 0;
 /// A thread is filling the entry in. If a signal handler jumps out of that, the entry is merely lost.
@@ -23,7 +23,7 @@ struct Entry {
 
 /// A set-associative table. A handle whose set is full goes to the next table, which is four times as large.
 pub struct TypeSizes {
-    /// A power of two of them.
+    /// Their number is a power of two.
     sets: Box<[[Entry; WAYS]]>,
     next: OnceBox<Self>,
 }
@@ -44,10 +44,10 @@ impl TypeSizes {
     }
 
     fn set(&self, handle: u64) -> &[Entry; WAYS] {
-        &self.sets[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - self.sets.len().ilog2())) as usize]
+        &self.sets[hash::bucket(handle, self.sets.len())]
     }
 
-    /// There are several if threads have inserted the handle at once.
+    /// The entries for a handle. There are several if threads have inserted the handle at once.
     fn entries(&self, handle: u64) -> impl Iterator<Item = &Entry> {
         let candidates = self.tables().flat_map(move |table| table.set(handle));
         // Acquire: pairs with the Release in `insert`.
@@ -81,5 +81,38 @@ impl TypeSizes {
     pub fn clear(&self) {
         let entries = self.tables().flat_map(|table| table.sets.iter().flatten());
         entries.for_each(|entry| entry.handle.store(FREE, Ordering::Release));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_grows_and_forgets_only_what_is_removed() {
+        let (sizes, handles) = (TypeSizes::default(), 1..5000);
+        handles.clone().for_each(|handle| sizes.insert(handle << 6, handle));
+        handles.clone().step_by(2).for_each(|handle| sizes.remove(handle << 6));
+        assert!(handles.clone().all(|handle| sizes.get(handle << 6) == (handle % 2 == 0).then_some(handle)));
+        sizes.clear();
+        assert!(handles.clone().all(|handle| sizes.get(handle << 6).is_none()));
+    }
+
+    #[test]
+    fn a_handle_that_two_threads_inserted_is_removed_whole() {
+        let sizes = TypeSizes::default();
+        (0..2 * WAYS).for_each(|_| sizes.insert(7, 8));
+        sizes.remove(7);
+        assert_eq!([sizes.get(7), sizes.get(FREE)], [None; 2]);
+    }
+
+    #[test]
+    fn handles_that_come_and_go_take_no_more_memory() {
+        let sizes = TypeSizes::default();
+        for handle in 1..100_000 {
+            sizes.insert(handle, 8);
+            sizes.remove(handle);
+        }
+        assert_eq!(sizes.tables().count(), 1);
     }
 }

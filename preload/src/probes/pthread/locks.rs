@@ -1,26 +1,30 @@
-//! Hooks for mutexes, read-write locks and spin locks.
+//! The hooks for mutexes, read-write locks and spin locks.
 //!
 //! An acquisition that succeeds at once is only counted. One that has to wait is recorded, and marks the lock in a
 //! table; an unlock that finds the mark records its own path, which names the holder.
 
 use std::ffi::c_int;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 
-use ranktrace_model::Function;
+use ranktrace_model::{Function, Paradigm};
 use ranktrace_ring::slot::{Exit, Slot};
 
+use super::Local;
 use crate::arch;
-use crate::runtime::clock;
-use crate::runtime::elf::Next;
+use crate::probes::{self, Thread, ThreadState};
+use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
-use crate::runtime::thread::{self, State, Thread};
+use crate::runtime::thread::CloseCall;
+use crate::runtime::{clock, hash};
 
 /// How many threads wait for the locks with each hash. A collision only makes a needless event.
 static WAITERS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
 
 #[inline(always)]
 fn waiters(lock: usize) -> &'static AtomicU32 {
-    &WAITERS[lock.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54]
+    &WAITERS[hash::bucket(lock as u64, WAITERS.len())]
 }
 
 #[inline(always)]
@@ -28,9 +32,9 @@ pub fn is_awaited(lock: usize) -> bool {
     waiters(lock).load(Ordering::Relaxed) != 0
 }
 
-pub fn stop_waiting(state: &mut State) {
-    if state.awaited_lock != 0 {
-        waiters(std::mem::take(&mut state.awaited_lock)).fetch_sub(1, Ordering::Relaxed);
+pub fn stop_waiting(local: &mut Local) {
+    if local.awaited_lock != 0 {
+        waiters(std::mem::take(&mut local.awaited_lock)).fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -39,101 +43,119 @@ pub fn forget_waiters() {
     WAITERS.iter().for_each(|waiters| waiters.store(0, Ordering::Relaxed));
 }
 
-/// Whether a lock's owner field names one. glibc marks a robust mutex whose state is lost with a number above any id.
-#[inline(always)]
-pub fn is_thread(owner: i32) -> bool {
-    (1..i32::MAX - 1).contains(&owner)
-}
-
-pub fn record_release(state: &mut State, site: u32, lock: usize, ticks: u64) {
+pub fn record_release(state: &mut ThreadState, site: u32, lock: usize, ticks: u64) {
     state.ring.begin();
     state.ring.push(Slot::Released { site, ticks, lock: lock as u64 });
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Mutex,
-    Read,
-    Write,
-    Spin,
+/// What the hooks need to know of a kind of lock.
+pub struct LockKind {
+    /// The function that acquires it without waiting.
+    pub try_lock: &'static RealFunction,
+    /// The offset of the `int` that holds the id of the thread which owns it exclusively.
+    pub owner_at: Option<usize>,
+    /// The offset of the `int` that holds its type, such as `PTHREAD_MUTEX_ERRORCHECK`, and its flags.
+    pub type_at: Option<usize>,
 }
 
 /// What a look at a lock showed.
+#[derive(Debug, PartialEq)]
 enum Attempt {
-    /// It is ours now, or the real call would fail in the same way.
-    Settled(c_int),
+    Acquired,
     /// Another thread holds it.
     Busy,
     /// The real call will not wait for another thread, and must decide.
     Undecided,
 }
 
-static TRY: [Next; 4] = [
-    Next::new("pthread_mutex_trylock"),
-    Next::new("pthread_rwlock_tryrdlock"),
-    Next::new("pthread_rwlock_trywrlock"),
-    Next::new("pthread_spin_trylock"),
-];
-
-/// # Safety
-/// `lock` is a lock of this kind.
+/// Whether a lock's owner field names a thread. glibc marks a robust mutex whose state is lost with a higher number.
 #[inline(always)]
-unsafe fn attempt(kind: Kind, lock: usize, thread: &Thread) -> Attempt {
-    /// Robust, priority-inheriting or priority-protected. On these a failed `trylock` is not free of effects: glibc's
-    /// leaves an unrecoverable mutex locked.
-    const SPECIAL: i32 = 0x70;
-    // SAFETY: glibc's lock types have an `int` at these offsets.
-    let field = |offset: usize| unsafe { AtomicI32::from_ptr((lock + offset) as *mut i32) }.load(Ordering::Relaxed);
-    if kind == Kind::Mutex && field(arch::MUTEX_KIND) & SPECIAL != 0 {
-        let owner = field(arch::MUTEX_OWNER);
-        return if is_thread(owner) && owner != thread.tid { Attempt::Busy } else { Attempt::Undecided };
+fn is_thread(owner: i32) -> bool {
+    (1..i32::MAX - 1).contains(&owner)
+}
+
+impl LockKind {
+    /// The thread that holds the lock at this address. The lock may be gone by now, so the kernel reads it.
+    pub fn holder(&self, lock: u64) -> Option<u32> {
+        let (address, mut bytes) = (lock + self.owner_at? as u64, [0; 4]);
+        File::open("/proc/thread-self/mem").ok()?.read_exact_at(&mut bytes, address).ok()?;
+        Some(u32::from_ne_bytes(bytes)).filter(|&owner| is_thread(owner as i32))
     }
-    // SAFETY: as the caller promises.
-    match (unsafe { TRY[kind as usize].call([lock, 0, 0, 0]) }, kind) {
-        (0, _) => Attempt::Settled(0),
-        (libc::EBUSY, Kind::Mutex)
-            if field(arch::MUTEX_OWNER) == thread.tid
-                && field(arch::MUTEX_KIND) & 3 == libc::PTHREAD_MUTEX_ERRORCHECK =>
-        {
-            Attempt::Undecided
+
+    /// Tries to acquire the lock for the calling thread, whose id is `tid`.
+    ///
+    /// # Safety
+    /// `lock` is a lock of this kind.
+    #[inline(always)]
+    unsafe fn attempt(&self, lock: usize, tid: &i32) -> Attempt {
+        /// Robust, priority-inheriting or priority-protected. On these a failed `trylock` is not free of effects:
+        /// glibc's leaves an unrecoverable mutex locked.
+        const SPECIAL: i32 = 0x70;
+        // SAFETY: this kind of lock has an `int` at each of its offsets.
+        let field = |offset| unsafe { AtomicI32::from_ptr((lock + offset) as *mut i32) }.load(Ordering::Relaxed);
+        let (owner, flags) = (|| self.owner_at.map(field), || self.type_at.map(field));
+        if flags().is_some_and(|flags| flags & SPECIAL != 0) {
+            let is_busy = owner().is_some_and(|owner| is_thread(owner) && owner != *tid);
+            return if is_busy { Attempt::Busy } else { Attempt::Undecided };
         }
-        (libc::EBUSY, Kind::Read | Kind::Write) if field(arch::RWLOCK_WRITER) == thread.tid => Attempt::Undecided,
-        (libc::EBUSY, _) => Attempt::Busy,
-        _ => Attempt::Undecided,
+        // A read-write lock or an error-checking mutex refuses its own owner. A plain mutex lets it wait for ever.
+        let refuses_owner = || flags().is_none_or(|flags| flags & 3 == libc::PTHREAD_MUTEX_ERRORCHECK);
+        // SAFETY: the function takes a lock of this kind.
+        match unsafe { self.try_lock.call([lock, 0, 0, 0]) } {
+            0 => Attempt::Acquired,
+            libc::EBUSY if !(owner() == Some(*tid) && refuses_owner()) => Attempt::Busy,
+            _ => Attempt::Undecided,
+        }
     }
 }
 
-/// Whether the clock and the deadline, if the call has them, are valid. glibc refuses some even for a free lock.
-///
-/// # Safety
-/// These are the call's arguments.
-#[inline(always)]
-unsafe fn is_well_timed(call: Function, arguments: [usize; 4]) -> bool {
-    let (clock, deadline) = match call {
-        _ if !call.listed_spec().has_deadline => return true,
-        Function::pthread_mutex_timedlock
-        | Function::pthread_rwlock_timedrdlock
-        | Function::pthread_rwlock_timedwrlock => (libc::CLOCK_REALTIME, arguments[1]),
-        _ => (arguments[1] as libc::clockid_t, arguments[2]),
-    };
-    // SAFETY: the deadline is null or valid.
-    let deadline = unsafe { (deadline as *const libc::timespec).as_ref() };
-    matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_MONOTONIC)
-        && deadline.is_some_and(|deadline| (0..1_000_000_000).contains(&deadline.tv_nsec))
+/// Which arguments follow the lock.
+#[derive(Clone, Copy)]
+pub enum Deadline {
+    Never,
+    /// A time on the wall clock.
+    Realtime,
+    /// A clock, and a time on it.
+    OnGivenClock,
+}
+
+impl Deadline {
+    /// Whether the call's clock and deadline are valid. glibc refuses some even for a free lock.
+    ///
+    /// # Safety
+    /// These are the arguments of a call with this kind of deadline.
+    #[inline(always)]
+    unsafe fn is_valid(self, arguments: [usize; 4]) -> bool {
+        let (clock, deadline) = match self {
+            Self::Never => return true,
+            Self::Realtime => (libc::CLOCK_REALTIME, arguments[1]),
+            Self::OnGivenClock => (arguments[1] as libc::clockid_t, arguments[2]),
+        };
+        // SAFETY: the deadline is null or valid.
+        let deadline = unsafe { (deadline as *const libc::timespec).as_ref() };
+        matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_MONOTONIC)
+            && deadline.is_some_and(|deadline| (0..1_000_000_000).contains(&deadline.tv_nsec))
+    }
 }
 
 /// # Safety
-/// `real` takes these arguments, the first of which is a lock of this kind.
+/// `real` takes these arguments: a lock of this kind, and this kind of deadline.
 #[inline(always)]
-unsafe fn acquire(call: Function, kind: Kind, real: &Next, arguments: [usize; 4]) -> c_int {
-    // SAFETY: throughout, as the caller promises.
+pub unsafe fn acquire(
+    function: Function,
+    kind: &LockKind,
+    deadline: Deadline,
+    real: &RealFunction,
+    arguments: [usize; 4],
+) -> c_int {
+    // SAFETY: the arguments are forwarded unchanged, or read as what they are. The thread does not leave this hook.
     unsafe {
-        let recorded = |thread: &&Thread| thread.is_free() && is_well_timed(call, arguments);
-        let Some(thread) = thread::current_or_adopted().filter(recorded) else { return real.call(arguments) };
-        let status = match attempt(kind, arguments[0], thread) {
-            Attempt::Settled(status) => status,
+        let is_recorded = |thread: &&Thread| thread.admits(Paradigm::Pthread) && deadline.is_valid(arguments);
+        let Some(thread) = probes::current_thread().filter(is_recorded) else { return real.call(arguments) };
+        let status = match kind.attempt(arguments[0], &thread.tid) {
+            Attempt::Acquired => 0,
             Attempt::Undecided => real.call(arguments),
-            Attempt::Busy => return contend(call, kind, real, &arguments, thread),
+            Attempt::Busy => return contend(function, kind, real, &arguments, thread),
         };
         thread.channel.uncontended_locks.add(u64::from(status == 0));
         status
@@ -141,40 +163,48 @@ unsafe fn acquire(call: Function, kind: Kind, real: &Next, arguments: [usize; 4]
 }
 
 /// # Safety
-/// As for [`acquire`].
+/// `real` takes these arguments, the first of which is a lock of this kind. The calling hook holds no guard.
 #[cold]
 #[inline(never)]
-unsafe fn contend(call: Function, kind: Kind, real: &Next, arguments: &[usize; 4], thread: &'static Thread) -> c_int {
-    let (anchor, lock) = (Anchor::here(), arguments[0]);
-    let Some((function, entered)) = real.get().and_then(|function| Some((function, thread.enter(anchor)?))) else {
+unsafe fn contend(
+    function: Function,
+    kind: &LockKind,
+    real: &RealFunction,
+    arguments: &[usize; 4],
+    thread: &Thread,
+) -> c_int {
+    let (anchor, lock, Some(address)) = (Anchor::here(), arguments[0], real.get()) else { return libc::ENOSYS };
+    // SAFETY: the anchor is this hook's, and the guard does not leave it.
+    let Some(mut tracer) = (unsafe { thread.enter(Paradigm::Pthread, anchor) }) else {
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { real.call(*arguments) };
     };
-    let settled = entered.with(|state| {
-        let site = state.paths.site(call, anchor, &mut state.ring);
+    let is_acquired = tracer.with(|state| {
+        let site = state.paths.site(function, anchor, &mut state.ring);
         state.ring.begin();
         let ticks = clock::ticks();
-        state.awaited_lock = lock;
+        state.probes.pthread.awaited_lock = lock;
         // SeqCst: the mark must be out before the lock is looked at again.
         waiters(lock).fetch_add(1, Ordering::SeqCst);
         // A holder that left before the mark was made has not told its path; but then there is nothing to wait for.
-        // SAFETY: as the caller promises.
-        if let Attempt::Settled(status) = unsafe { attempt(kind, lock, thread) } {
-            return Some(status);
+        // SAFETY: the first argument is a lock of this kind.
+        let is_acquired = unsafe { kind.attempt(lock, &thread.tid) } == Attempt::Acquired;
+        if !is_acquired {
+            state.ring.push(Slot::Enter { site, ticks, subject: lock as u64 });
         }
-        state.ring.push(Slot::Enter { site, ticks, subject: lock as u64 });
-        None
+        is_acquired
     });
-    if let Some(status) = settled.flatten() {
+    if is_acquired == Some(true) {
         thread.channel.uncontended_locks.add(1);
-        entered.finish(stop_waiting);
-        return status;
+        tracer.finish(|state| stop_waiting(&mut state.probes.pthread));
+        return 0;
     }
+    let call = tracer.begin_call(function, true);
     // SAFETY: the caller's arguments are forwarded unchanged.
-    let status = unsafe { arch::call_guarded(function, *arguments) };
-    entered.finish(|state| {
+    let status = unsafe { arch::forward_values::<CloseCall>(address, *arguments) } as c_int;
+    call.finish(|state| {
         let ticks = clock::ticks();
-        stop_waiting(state);
+        stop_waiting(&mut state.probes.pthread);
         state.ring.leave(if status == 0 { Exit::Returned } else { Exit::Failed }, ticks, 0);
     });
     status
@@ -182,88 +212,105 @@ unsafe fn contend(call: Function, kind: Kind, real: &Next, arguments: &[usize; 4
 
 /// # Safety
 /// `real` unlocks `lock`.
+#[inline(always)]
+pub unsafe fn release(function: Function, real: &RealFunction, lock: usize) -> c_int {
+    // SAFETY: either way, the caller's argument is forwarded unchanged.
+    unsafe { if is_awaited(lock) { release_awaited(function, real, lock) } else { real.call([lock, 0, 0, 0]) } }
+}
+
+/// # Safety
+/// `real` unlocks `lock`.
 #[cold]
 #[inline(never)]
-unsafe fn release_awaited(call: Function, real: &Next, lock: usize) -> c_int {
-    let anchor = Anchor::here();
-    let entered = thread::current_or_adopted().and_then(|thread| thread.enter(anchor));
-    let ticks = clock::ticks();
-    // Told before the unlock, the flusher is sure to have it when the waiter returns. But a new path is unwound only
-    // afterwards: the lock may be the unwinder's own.
-    let told = entered.and_then(|entered| {
-        entered.with(|state| state.paths.known(call, anchor).map(|site| record_release(state, site, lock, ticks)))?
-    });
+unsafe fn release_awaited(function: Function, real: &RealFunction, lock: usize) -> c_int {
     // SAFETY: the caller's argument is forwarded unchanged.
-    let status = unsafe { real.call([lock, 0, 0, 0]) };
-    if let Some(entered) = entered {
-        entered.finish(|state| {
-            if told.is_none() {
-                let site = state.paths.site(call, anchor, &mut state.ring);
-                record_release(state, site, lock, ticks);
-            }
-        });
-    }
+    let (anchor, unlock) = (Anchor::here(), || unsafe { real.call([lock, 0, 0, 0]) });
+    // SAFETY: the anchor is this hook's, and the guard does not leave it.
+    let Some(mut tracer) = (unsafe { probes::enter(Paradigm::Pthread, anchor) }) else { return unlock() };
+    let ticks = clock::ticks();
+    // If the release is recorded before the unlock, the flusher is sure to have it when the waiter returns. But a new
+    // path is unwound only afterwards, since the lock may be the unwinder's own.
+    let recorded =
+        tracer.with(|state| state.paths.known(function, anchor).map(|site| record_release(state, site, lock, ticks)));
+    let call = tracer.begin_call(function, false);
+    let status = unlock();
+    call.finish(|state| {
+        if recorded.flatten().is_none() {
+            let site = state.paths.site(function, anchor, &mut state.ring);
+            record_release(state, site, lock, ticks);
+        }
+    });
     status
 }
 
-macro_rules! hooks {
-    (acquire { $($acquire:ident $kind:ident,)* } release { $($release:ident $call:ident,)* }) => {
-        $(
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn $acquire(lock: usize, b: usize, c: usize) -> c_int {
-                // SAFETY: none of these takes more than three arguments, and spare registers do no harm.
-                unsafe { acquire(Function::$acquire, Kind::$kind, &REAL.$acquire, [lock, b, c, 0]) }
-            }
-        )*
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probes::pthread::table;
+    use crate::runtime::thread::tests::recorded;
+    use crate::runtime::wiring::wiring;
 
-        $(
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn $release(lock: usize) -> c_int {
-                // SAFETY: the caller's argument is forwarded unchanged.
-                unsafe {
-                    if is_awaited(lock) {
-                        return release_awaited(Function::$call, &REAL.$release, lock);
-                    }
-                    REAL.$release.call([lock, 0, 0, 0])
-                }
-            }
-        )*
-
-        struct Real {
-            $($acquire: Next,)*
-            $($release: Next,)*
-        }
-
-        static REAL: Real = Real {
-            $($acquire: Next::new(stringify!($acquire)),)*
-            $($release: Next::new(stringify!($release)),)*
-        };
-
-        /// Looks the real functions up.
-        pub fn prepare() {
-            for function in TRY.iter().chain([$(&REAL.$acquire,)* $(&REAL.$release,)*]) {
-                function.get();
-            }
-        }
-    };
-}
-
-hooks! {
-    acquire {
-        pthread_mutex_lock Mutex,
-        pthread_mutex_timedlock Mutex,
-        pthread_mutex_clocklock Mutex,
-        pthread_rwlock_rdlock Read,
-        pthread_rwlock_timedrdlock Read,
-        pthread_rwlock_clockrdlock Read,
-        pthread_rwlock_wrlock Write,
-        pthread_rwlock_timedwrlock Write,
-        pthread_rwlock_clockwrlock Write,
-        pthread_spin_lock Spin,
+    fn tid() -> i32 {
+        rustix::thread::gettid().as_raw_pid()
     }
-    release {
-        pthread_mutex_unlock pthread_mutex_lock,
-        pthread_rwlock_unlock pthread_rwlock_wrlock,
-        pthread_spin_unlock pthread_spin_lock,
+
+    /// What the owner's second attempt shows, and what another thread's does.
+    fn attempts_on_held<T>(function: Function, mut lock: T) -> [Attempt; 2] {
+        let (kind, lock) = (table::lock_kind(function).unwrap(), &raw mut lock as usize);
+        // SAFETY: the lock is of the function's kind.
+        let attempt = || unsafe { kind.attempt(lock, &tid()) };
+        assert_eq!(attempt(), Attempt::Acquired);
+        let holder = wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock as u64));
+        assert_eq!(holder, kind.owner_at.map(|_| tid() as u32));
+        [attempt(), std::thread::scope(|scope| scope.spawn(attempt).join().unwrap())]
+    }
+
+    #[test]
+    fn a_lock_is_busy_unless_the_real_call_would_return_at_once() {
+        use Attempt::*;
+        let mutex = |lock| attempts_on_held(Function::pthread_mutex_lock, lock);
+        assert_eq!(mutex(libc::PTHREAD_MUTEX_INITIALIZER), [Busy, Busy]);
+        assert_eq!(mutex(libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP), [Acquired, Busy]);
+        assert_eq!(mutex(libc::PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP), [Undecided, Busy]);
+        assert_eq!(
+            attempts_on_held(Function::pthread_rwlock_wrlock, libc::PTHREAD_RWLOCK_INITIALIZER),
+            [Undecided, Busy]
+        );
+        let mut spin_lock = 0;
+        // SAFETY: the lock is writable.
+        unsafe { libc::pthread_spin_init(&mut spin_lock, 0) };
+        assert_eq!(attempts_on_held(Function::pthread_spin_lock, spin_lock), [Busy, Busy]);
+    }
+
+    #[test]
+    fn the_hooks_table_agrees_with_the_models_on_what_is_a_lock() {
+        for &function in Function::LISTED {
+            let is_lock = function.paradigm() == Paradigm::Pthread && function.role() == ranktrace_model::Role::Lock;
+            assert_eq!(table::lock_kind(function).is_some(), is_lock, "{function:?}");
+        }
+    }
+
+    #[test]
+    fn a_lock_that_has_gone_has_no_holder() {
+        assert_eq!(table::lock_kind(Function::pthread_mutex_lock).unwrap().holder(4096), None);
+    }
+
+    #[test]
+    fn only_a_wait_is_recorded_and_it_leaves_no_mark_on_the_lock() {
+        let mut mutex = libc::PTHREAD_MUTEX_INITIALIZER;
+        let lock = &raw mut mutex as usize;
+        let [past, invalid] = [0, -1].map(|tv_nsec| libc::timespec { tv_sec: 0, tv_nsec });
+        // SAFETY: these are a mutex and deadlines. A hook ignores the arguments that its function lacks.
+        let slots = recorded(|| unsafe {
+            assert_eq!(table::pthread_mutex_lock(lock, 1, 1), 0);
+            assert_eq!(table::pthread_mutex_timedlock(lock, &raw const invalid as usize, 1), libc::EINVAL);
+            assert_eq!(table::pthread_mutex_timedlock(lock, &raw const past as usize, 1), libc::ETIMEDOUT);
+            assert_eq!(probes::current_thread().unwrap().channel.uncontended_locks.get(), 1);
+        });
+        let slots: Vec<_> = slots.into_iter().filter(|slot| !matches!(slot, Slot::Chunk { .. })).collect();
+        assert!(
+            matches!(slots[..], [Slot::Enter { subject, .. }, Slot::Leave { exit: Exit::Failed, .. }] if subject == lock as u64)
+        );
+        assert!(!is_awaited(lock));
     }
 }

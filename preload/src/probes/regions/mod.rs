@@ -1,4 +1,5 @@
-//! What a program says of itself, by `include/ranktrace.h` or by MPE's logging API.
+//! The probe for the regions, markers and counters that a program declares, by `include/ranktrace.h` or by MPE's
+//! logging API.
 //!
 //! A mark goes into the ring as it came, name and all. So a thread keeps no table and allocates nothing, and the
 //! flusher does all the checking.
@@ -9,28 +10,32 @@ mod mpe_fortran;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering;
 
+use ranktrace_model::Paradigm;
 use ranktrace_model::marks::MAX_NAME_BYTES;
 use ranktrace_ring::slot::{Marking, Slot};
 
-use crate::arch::{Arguments, Verdict, trampoline};
-use crate::runtime::elf::Next;
+use crate::arch::{Arguments, Hook, HookResult, trampoline};
+use crate::probes;
+use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
 use crate::runtime::ring_writer::RingWriter;
-use crate::runtime::{clock, recorder, thread};
+use crate::runtime::{clock, recorder};
 
-/// So much of a text is passed on: enough to tell that it is too long, and where the character at the limit ends.
+/// How much of a text is passed on: enough to tell that it is too long, and where the character at the limit ends.
 const TEXT_BYTES: usize = MAX_NAME_BYTES + 4;
 
 /// Lets `work` write to this thread's ring. Like an MPI call, it starts the recording.
 #[inline(always)]
 fn record(work: impl FnOnce(&mut RingWriter)) {
     recorder::start();
-    match thread::current_or_adopted().and_then(|thread| thread.enter(Anchor::here())) {
-        Some(entered) => entered.finish(|state| {
+    // SAFETY: the anchor is this hook's, and the guard does not leave it.
+    if let Some(tracer) = unsafe { probes::enter(Paradigm::User, Anchor::here()) } {
+        tracer.finish(|state| {
             state.ring.begin();
             work(&mut state.ring)
-        }),
-        None => drop(recorder::current().map(|recorder| recorder.skipped_marks.fetch_add(1, Ordering::Relaxed))),
+        });
+    } else if let Some(recorder) = recorder::current() {
+        recorder.skipped_marks.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -54,12 +59,12 @@ fn mark(marking: Marking, head: &[u8], rest: &[u8]) {
 /// The bytes up to a NUL, `length` or [`TEXT_BYTES`], whichever comes first. None for a null pointer.
 ///
 /// # Safety
-/// Those can be read for as long as they are used.
+/// These bytes can be read for as long as they are used.
 unsafe fn text<'a>(start: *const c_char, length: usize) -> &'a [u8] {
     if start.is_null() {
         return &[];
     }
-    // SAFETY: as the caller promises.
+    // SAFETY: `strnlen` stops at the NUL or the limit, and the slice ends where it stopped.
     unsafe { std::slice::from_raw_parts(start.cast(), libc::strnlen(start, length.min(TEXT_BYTES))) }
 }
 
@@ -67,9 +72,9 @@ unsafe fn text<'a>(start: *const c_char, length: usize) -> &'a [u8] {
 ///
 /// # Safety
 /// `name` is null, or has a NUL or `length` bytes.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn ranktrace_record(kind: c_int, name: *const c_char, length: usize, value: f64) {
-    // SAFETY: as the caller promises.
+    // SAFETY: the name is null or ends by a NUL or by `length`, and it outlasts this call.
     let name = unsafe { text(name, length) };
     match kind {
         0 => mark(Marking::Begin, &[], name),
@@ -88,17 +93,45 @@ const QUERY: c_int = c_int::from_be_bytes(*b"RTv1");
 
 trampoline!("confstr", 0, CONFSTR, 0);
 
-static CONFSTR: extern "C" fn(Arguments, u32) -> Verdict = confstr;
+static CONFSTR: Hook = confstr;
 
-extern "C" fn confstr(arguments: Arguments, _: u32) -> Verdict {
-    static REAL: Next = Next::new("confstr");
+unsafe extern "C-unwind" fn confstr(arguments: Arguments, _: u32) -> HookResult {
+    static REAL: RealFunction = RealFunction::new("confstr");
     // SAFETY: it has three arguments.
     let [name, buffer, length] = [0, 1, 2].map(|at| unsafe { arguments.get(at) });
     if name as c_int != QUERY || buffer == 0 || length != size_of::<usize>() {
-        return Verdict { status: 0, pass_to: REAL.get().unwrap_or(0) };
+        return HookResult::pass_to(Some(REAL.get().unwrap_or(0)));
     }
     // SAFETY: the buffer has that length.
     unsafe { (buffer as *mut usize).write_unaligned(ranktrace_record as *const () as usize) };
     // Callers go by the buffer alone.
-    Verdict { status: 0, pass_to: 0 }
+    HookResult::returning(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::thread::tests::recorded;
+
+    #[test]
+    fn a_name_of_any_length_comes_through_up_to_the_limit() {
+        for length in [0, 16, 17, 40, 41, TEXT_BYTES, TEXT_BYTES + 1] {
+            let name: Vec<u8> = (1..=255).cycle().take(length).collect();
+            let mut bytes = Vec::new();
+            // SAFETY: the name has `length` bytes.
+            for slot in recorded(|| unsafe { ranktrace_record(0, name.as_ptr().cast(), length, 0.0) }) {
+                match slot {
+                    Slot::Payload { first, second, third } => {
+                        bytes.extend([first, second, third].map(u64::to_le_bytes).concat())
+                    }
+                    Slot::Mark { marking: Marking::Begin, length, first, second, .. } => {
+                        bytes.extend([first, second].map(u64::to_le_bytes).concat());
+                        bytes.truncate(length as usize);
+                    }
+                    _ => panic!("{slot:?}"),
+                }
+            }
+            assert_eq!(bytes, name[..length.min(TEXT_BYTES)]);
+        }
+    }
 }

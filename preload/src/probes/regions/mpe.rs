@@ -20,7 +20,7 @@ const OK: c_int = 0;
 const PACK_FAIL: c_int = 5;
 const CARGO_BYTES: usize = size_of::<Cargo>();
 
-/// What `MPE_Initialized_logging` returns.
+/// What `MPE_Initialized_logging` returns: 0 at first, 1 after `MPE_Init_log` and 2 after `MPE_Finish_log`.
 static STAGE: AtomicI32 = AtomicI32::new(0);
 static NEXT_STATE_NUMBER: AtomicI32 = AtomicI32::new(FIRST_STATE_NUMBER);
 static NEXT_SOLO_NUMBER: AtomicI32 = AtomicI32::new(FIRST_SOLO_NUMBER);
@@ -30,31 +30,28 @@ fn control(on: bool) -> c_int {
     OK
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Init_log() -> c_int {
-    STAGE.store(1, Ordering::Relaxed);
-    control(true)
+/// Exports each function under its name in C and its name in Fortran.
+macro_rules! without_arguments {
+    ($($c:ident $fortran:ident $body:block)*) => {$(
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        extern "C" fn $c() -> c_int $body
+
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        extern "C" fn $fortran() -> c_int $body
+    )*};
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Initialized_logging() -> c_int {
-    STAGE.load(Ordering::Relaxed)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Start_log() -> c_int {
-    control(true)
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Stop_log() -> c_int {
-    control(false)
-}
-
-/// Readers align the clocks.
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Log_sync_clocks() -> c_int {
-    OK
+without_arguments! {
+    MPE_Init_log mpe_init_log_ {
+        STAGE.store(1, Ordering::Relaxed);
+        control(true)
+    }
+    MPE_Initialized_logging mpe_initialized_logging_ { STAGE.load(Ordering::Relaxed) }
+    MPE_Start_log mpe_start_log_ { control(true) }
+    MPE_Stop_log mpe_stop_log_ { control(false) }
+    // Readers align the clocks.
+    MPE_Log_sync_clocks mpe_log_sync_clocks_ { OK }
+    MPE_Log_get_event_number mpe_log_get_event_number_ { NEXT_STATE_NUMBER.fetch_add(1, Ordering::Relaxed) }
 }
 
 /// To merge the ranks' files would take messages, so the first rank says how to get the file that its user expects.
@@ -70,26 +67,21 @@ pub fn finish(name: &[u8]) -> c_int {
     OK
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn MPE_Finish_log(name: *const c_char) -> c_int {
     // SAFETY: it is null or a C string.
     finish(unsafe { text(name, usize::MAX) })
 }
 
 /// The trace's directory, which all of our commands take as they would a merged file.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn MPE_Log_merged_logfilename() -> *const c_char {
     static NAME: OnceBox<CString> = OnceBox::new();
     let name = || Box::new(CString::new(settings::get().dir.as_os_str().as_bytes()).unwrap_or_default());
     thread::unobserved(|| NAME.get_or_init(name).as_ptr())
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn MPE_Log_get_event_number() -> c_int {
-    NEXT_STATE_NUMBER.fetch_add(1, Ordering::Relaxed)
-}
-
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn MPE_Log_get_state_eventIDs(start: *mut c_int, end: *mut c_int) -> c_int {
     let first = NEXT_STATE_NUMBER.fetch_add(2, Ordering::Relaxed);
     // SAFETY: both are the caller's to be written.
@@ -97,7 +89,7 @@ pub unsafe extern "C" fn MPE_Log_get_state_eventIDs(start: *mut c_int, end: *mut
     OK
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn MPE_Log_get_solo_eventID(event: *mut c_int) -> c_int {
     // SAFETY: it is the caller's to be written.
     unsafe { *event = NEXT_SOLO_NUMBER.fetch_add(1, Ordering::Relaxed) };
@@ -115,7 +107,7 @@ pub fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
 
 macro_rules! describers {
     ($($function:ident($($comm:ident)?; $($number:ident),+; $($format:ident)?) $numbers:expr;)*) => {$(
-        #[unsafe(no_mangle)]
+        #[cfg_attr(not(test), unsafe(no_mangle))]
         unsafe extern "C" fn $function(
             $($comm: usize,)?
             $($number: c_int,)+
@@ -145,34 +137,34 @@ pub fn event(number: c_int, cargo: &[u8]) -> c_int {
     OK
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn MPE_Log_bare_event(number: c_int) -> c_int {
     event(number, &[])
 }
 
 /// MPE takes 32 bytes whatever it is given, and older programs give it a short string. That may end where its page
 /// does.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn MPE_Log_info_event(number: c_int, bytes: *const c_char) -> c_int {
     if bytes.is_null() {
         return event(number, &[]);
     }
     let room = PAGE - bytes as usize % PAGE;
     let length = if room >= CARGO_BYTES || shared_memory::touch(bytes as usize + room) { CARGO_BYTES } else { room };
-    // SAFETY: these bytes can be read.
+    // SAFETY: the bytes lie in the page of the first, or the next page has proved readable.
     event(number, unsafe { std::slice::from_raw_parts(bytes.cast(), length) })
 }
 
 /// As in MPE 2, the `data` is not kept.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn MPE_Log_event(number: c_int, _data: c_int, bytes: *const c_char) -> c_int {
-    // SAFETY: the caller owes the same.
+    // SAFETY: `bytes` is null, a cargo or a string, as for `MPE_Log_info_event`.
     unsafe { MPE_Log_info_event(number, bytes) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn MPE_Log_comm_event(_comm: usize, number: c_int, bytes: *const c_char) -> c_int {
-    // SAFETY: the caller owes the same.
+    // SAFETY: `bytes` is null, a cargo or a string, as for `MPE_Log_info_event`.
     unsafe { MPE_Log_info_event(number, bytes) }
 }
 
@@ -185,18 +177,18 @@ fn message(marking: Marking, values @ [peer, ..]: [c_int; 3]) -> c_int {
     OK
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn MPE_Log_send(to: c_int, tag: c_int, bytes: c_int) -> c_int {
     message(Marking::Send, [to, tag, bytes])
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 pub extern "C" fn MPE_Log_receive(from: c_int, tag: c_int, bytes: c_int) -> c_int {
     message(Marking::Receive, [from, tag, bytes])
 }
 
 /// Appends `count` values to a cargo, big-endian. Changes nothing if they do not fit.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn MPE_Log_pack(
     cargo: *mut Cargo,
     position: *mut c_int,
@@ -226,7 +218,25 @@ pub unsafe extern "C" fn MPE_Log_pack(
     }
     // SAFETY: these bytes lie within the cargo.
     unsafe { cargo.cast::<u8>().add(start).copy_from(packed.as_ptr(), length) };
-    // SAFETY: as above.
+    // SAFETY: the position is the caller's to be written.
     unsafe { *position = (start + length) as c_int };
     OK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_packed_big_endian_and_only_if_they_fit() {
+        let (mut cargo, mut position) = ([0; CARGO_BYTES], 0);
+        // SAFETY: each use below has `count` values of its kind, or is refused before any is read.
+        let mut pack = |kind: u8, count, data: *const c_void| unsafe {
+            MPE_Log_pack(&mut cargo, &mut position, kind as c_char, count, data)
+        };
+        assert_eq!(pack(b'd', 2, [1i32, 0x0203].as_ptr().cast()), OK);
+        assert_eq!(pack(b's', 2, c"ab".as_ptr().cast()), OK);
+        assert_eq!([pack(b'l', 3, [0u64; 3].as_ptr().cast()), pack(b'?', 1, std::ptr::null())], [PACK_FAIL; 2]);
+        assert_eq!(cargo[..position as usize], [0, 0, 0, 1, 0, 0, 2, 3, 0, 2, b'a', b'b']);
+    }
 }

@@ -13,13 +13,13 @@ type Length = u32;
 /// # Safety
 /// It is a Fortran string of this length.
 unsafe fn trimmed<'a>(start: *const c_char, length: Length) -> &'a [u8] {
-    // SAFETY: as the caller promises.
+    // SAFETY: all `length` bytes of a Fortran string can be read.
     unsafe { text(start, length as usize) }.trim_ascii()
 }
 
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
-        #[unsafe(no_mangle)]
+        #[cfg_attr(not(test), unsafe(no_mangle))]
         #[allow(unused_unsafe)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
             // SAFETY: the arguments are as MPE's manual has them.
@@ -52,14 +52,8 @@ describers! {
 }
 
 functions! {
-    fn mpe_init_log_() { mpe::MPE_Init_log() }
-    fn mpe_initialized_logging_() { mpe::MPE_Initialized_logging() }
-    fn mpe_start_log_() { mpe::MPE_Start_log() }
-    fn mpe_stop_log_() { mpe::MPE_Stop_log() }
-    fn mpe_log_sync_clocks_() { mpe::MPE_Log_sync_clocks() }
     fn mpe_finish_log_(name: *const c_char, length: Length) { mpe::finish(trimmed(name, length)) }
 
-    fn mpe_log_get_event_number_() { mpe::MPE_Log_get_event_number() }
     fn mpe_log_get_state_eventids_(start: *mut c_int, end: *mut c_int) { mpe::MPE_Log_get_state_eventIDs(start, end) }
     fn mpe_log_get_solo_eventid_(event: *mut c_int) { mpe::MPE_Log_get_solo_eventID(event) }
 

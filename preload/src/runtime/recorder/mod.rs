@@ -2,7 +2,10 @@
 //!
 //! No wait of theirs is without a bound. When something fails, the recording stops and gets one warning.
 
-mod life;
+mod life_cycle;
+mod stage;
+#[cfg(test)]
+pub mod tests;
 
 use std::borrow::Cow;
 use std::io;
@@ -16,71 +19,71 @@ use ranktrace_environment::settings::Clock;
 use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
 
-use crate::flusher::{self, Flusher, Writer};
-use crate::probes::mpi;
 use crate::runtime::channel::Channel;
-use crate::runtime::own_thread::OwnThread;
 use crate::runtime::shared_memory::RingFile;
 use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
 use crate::runtime::warning::warn;
-use crate::runtime::{clock, settings, thread};
+use crate::runtime::wiring::{FlusherThreads, wiring};
+use crate::runtime::{clock, errno, settings, thread};
 
-pub use life::{
-    await_end_of_this_thread, current, expect_stranger, expect_thread, is_recording, of_this_process, prepare, start,
+#[cfg(not(test))]
+pub use life_cycle::on_load;
+pub use life_cycle::{
+    current, expect_foreign_thread, expect_thread, is_recording, of_this_process, prepare, start,
     start_without_waiting, thread_gone, without_our_threads,
 };
 
 /// How long the program waits for the trace to be written, at `MPI_Finalize` and at its exit.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long it waits for the flusher at other moments, such as the start of the recording or an `exec`.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub const OUT_OF_MEMORY: &str = "the process is out of memory";
 
 pub struct Recorder {
+    /// The key whose destructor tells of a recorded thread's exit.
     pub key: libc::pthread_key_t,
     pub clock: Clock,
+    /// When the recording began, in ticks and on the monotonic clock, and then on the wall clock.
     pub origin: Pair,
     pub wall_origin_ns: i64,
     pid: u32,
+    /// `None` if shared memory cannot be used. The rings are then private memory.
     pub ring_file: Option<RingFile>,
-    /// How many rings have been placed in it.
-    serials: AtomicU64,
     /// The channels of threads that the flusher has not met yet.
     pub new_channels: SegQueue<&'static Channel>,
-    /// Rung for the flusher.
-    pub wake: Wakeup,
-    /// Rung by the flusher, when it has made room in the rings or served a request.
+    /// Wakes the flusher.
+    pub work: Wakeup,
+    /// Notified by the flusher when it has made room in the rings or served a request.
     pub progress: Wakeup,
-    /// Whether the file exists, with a checkpoint from which the rings can be read.
+    /// Whether the trace's file exists, with a checkpoint from which the rings can be read.
     pub has_file: AtomicBool,
+    /// The process's rank and job, once it has one.
     pub world: OnceBox<World>,
+    /// Whether several threads may send and receive at once.
     pub thread_multiple: AtomicBool,
     plan: OnceBox<Plan>,
-    pub registry: mpi::Registry,
     /// How many marks came while their thread could not record.
     pub skipped_marks: AtomicU64,
     /// What was wrong with the program's marks, from the flusher's last round.
     pub complaint: OnceBox<String>,
     /// What the header should say once all that is in the rings has been written.
     state: AtomicU8,
-    /// The number of such flushes asked for, and of those done.
+    /// How many flushes have been asked for, and how many of those the flusher has done.
     requested: AtomicU32,
     pub served: AtomicU32,
     /// While the flusher is to park, what the header should say meanwhile. Otherwise [`State::Running`].
     parked_state: AtomicU8,
-    /// All that the flusher knows, while it is parked.
-    pub parked: Lock<Option<Box<Flusher>>>,
-    pub writer: Writer,
-    /// The flusher's and the writer's.
-    threads: [OwnThread; 2],
-    /// Cleared by the flusher once it has ended or parked, which is after the writer has.
+    flusher: Box<dyn FlusherThreads>,
+    /// True from the start of the flusher's threads until they have ended or parked.
     is_flushing: AtomicBool,
     /// Whether the flusher has been waited for in vain at the recording's end. It does not get a second chance.
     is_given_up: AtomicBool,
     /// Why recording ended early, until a thread with a standard error has said so.
     failure: Lock<Option<Cow<'static, str>>>,
     failed: AtomicBool,
-    /// Trouble with the trace gets one warning in all.
+    /// Whether the one warning that trouble with the trace gets has been given.
     warned: AtomicBool,
 }
 
@@ -94,21 +97,7 @@ pub struct Request {
     pub parks: bool,
 }
 
-fn run_flusher() {
-    if let Some(recorder) = current() {
-        flusher::run(recorder, || {
-            // Release: pairs with the Acquire in `has_flusher_ended`.
-            recorder.is_flushing.store(false, Ordering::Release);
-            recorder.progress.ring();
-        });
-    }
-}
-
-fn run_writer() {
-    current().inspect(|recorder| recorder.writer.run());
-}
-
-/// Ends the recording. Safe anywhere, in the allocator too; the warning comes later.
+/// Ends the recording. It may be called anywhere, in the allocator too, since the warning comes later.
 pub fn fail(reason: impl Into<Cow<'static, str>>) {
     if let Some(recorder) = current() {
         let mut reason = Some(reason.into());
@@ -117,9 +106,9 @@ pub fn fail(reason: impl Into<Cow<'static, str>>) {
                 *failure = reason.take();
             }
         });
-        recorder.tell_rings();
+        recorder.publish_state();
     }
-    life::end();
+    life_cycle::end();
 }
 
 /// Gives the warning that is due, if one is. For the program's threads only.
@@ -139,24 +128,22 @@ impl Recorder {
             wall_origin_ns: clock::wall_ns(),
             pid: std::process::id(),
             ring_file: None,
-            serials: AtomicU64::new(0),
+
             new_channels: SegQueue::new(),
-            wake: Wakeup::new(),
+            work: Wakeup::new(),
             progress: Wakeup::new(),
             has_file: AtomicBool::new(false),
             world: OnceBox::new(),
             thread_multiple: AtomicBool::new(false),
             plan: OnceBox::new(),
-            registry: mpi::Registry::default(),
+
             skipped_marks: AtomicU64::new(0),
             complaint: OnceBox::new(),
             state: AtomicU8::new(State::Running as u8),
             requested: AtomicU32::new(0),
             served: AtomicU32::new(0),
             parked_state: AtomicU8::new(State::Running as u8),
-            parked: Lock::new(None),
-            writer: Writer::default(),
-            threads: [OwnThread::new(run_flusher), OwnThread::new(run_writer)],
+            flusher: (wiring().new_flusher)(),
             is_flushing: AtomicBool::new(false),
             is_given_up: AtomicBool::new(false),
             failure: Lock::new(None),
@@ -168,19 +155,19 @@ impl Recorder {
     #[cold]
     fn report_failure(&self) {
         if !self.warned.load(Ordering::Relaxed)
-            && let Some(reason) = thread::keeping_errno(|| self.failure.with(Option::take))
+            && let Some(reason) = errno::keep(|| self.failure.with(Option::take))
         {
             self.warn(|| format!("{reason}; recording has stopped, and the program runs on"));
             // The program may be about to need the memory that the flusher gives back as it ends.
             if !self.is_given_up.load(Ordering::Relaxed) {
-                self.await_flusher(PATIENCE / 5, || false);
+                self.await_flusher(SHORT_TIMEOUT, || false);
             }
         }
     }
 
     fn warn(&self, message: impl FnOnce() -> String) {
         if !self.warned.swap(true, Ordering::Relaxed) {
-            thread::keeping_errno(|| warn(&message()));
+            errno::keep(|| warn(&message()));
         }
     }
 
@@ -194,10 +181,6 @@ impl Recorder {
     /// Whether this process speaks for the job, in warnings that every rank could give.
     pub fn is_first(&self) -> bool {
         self.world.get().is_none_or(|world| world.rank == 0)
-    }
-
-    pub fn next_serial(&self) -> u64 {
-        self.serials.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Which counters this process can have.
@@ -214,30 +197,27 @@ impl Recorder {
     }
 
     fn start_threads(&'static self) -> io::Result<()> {
-        let [flusher, writer] = &self.threads;
         self.parked_state.store(State::Running as u8, Ordering::Relaxed);
-        self.tell_rings();
-        self.writer.get_ready();
-        writer.start()?;
+        self.publish_state();
         self.is_flushing.store(true, Ordering::Relaxed);
-        flusher.start().inspect_err(|_| {
-            self.is_flushing.store(false, Ordering::Relaxed);
-            self.writer.stop(false);
-        })
+        self.flusher.start().inspect_err(|_| self.flusher_has_ended())
     }
 
-    fn join_threads(&self) {
-        self.threads.iter().for_each(OwnThread::join);
+    /// The flusher calls this when it has ended or parked, and will write nothing more.
+    pub fn flusher_has_ended(&self) {
+        // Release: pairs with the Acquire in `has_flusher_ended`.
+        self.is_flushing.store(false, Ordering::Release);
+        self.progress.notify();
     }
 
     fn has_flusher_ended(&self) -> bool {
-        // Acquire: pairs with the Release in `run_flusher`.
+        // Acquire: pairs with the Release in `flusher_has_ended`.
         !self.is_flushing.load(Ordering::Acquire)
     }
 
     fn await_file(&self) {
         // Acquire: pairs with the flusher's Release store.
-        self.progress.wait_until(PATIENCE / 5, || self.has_file.load(Ordering::Acquire) || self.has_flusher_ended());
+        self.progress.wait_until(SHORT_TIMEOUT, || self.has_file.load(Ordering::Acquire) || self.has_flusher_ended());
     }
 
     fn state(&self) -> State {
@@ -246,7 +226,7 @@ impl Recorder {
 
     fn set_state(&self, state: State) {
         self.state.store(state as u8, Ordering::Relaxed);
-        self.tell_rings();
+        self.publish_state();
     }
 
     /// What the header should say.
@@ -257,14 +237,15 @@ impl Recorder {
         }
     }
 
-    /// So that a process which ends before its header is written is not taken for killed.
-    fn tell_rings(&self) {
-        self.ring_file.iter().for_each(|file| file.tell_state(self.shown_state()));
+    /// Puts the state into the file of rings, so that a process which ends before its header is written is not taken
+    /// for killed.
+    fn publish_state(&self) {
+        self.ring_file.iter().for_each(|file| file.publish_state(self.shown_state()));
     }
 
-    /// For the flusher, before it looks at the rings: its round then takes in all that happened before the request.
+    /// The flusher asks this before it looks at the rings, so its round takes in all that happened before the request.
     pub fn request(&self) -> Request {
-        let is_last = life::is_over();
+        let is_last = life_cycle::is_over();
         // Acquire: pairs with the Release in `park`.
         let parks = !is_last && self.parked_state.load(Ordering::Acquire) != State::Running as u8;
         // Acquire: pairs with the Release in `announce`, so the flusher sees the asker's events.
@@ -274,55 +255,51 @@ impl Recorder {
 
     /// Asks for all events so far to be written and the header changed to `state`, and waits for that. Returns whether
     /// it was done in time. If not, it is still done when the file system takes writes again.
-    fn announce(&self, state: State, patience: Duration) -> bool {
+    fn announce(&self, state: State, timeout: Duration) -> bool {
         self.set_state(state);
         // Release: pairs with the Acquire in `request`.
         let request = self.requested.fetch_add(1, Ordering::Release) + 1;
         // Acquire: pairs with the flusher's Release store.
-        self.await_flusher(patience, || self.served.load(Ordering::Acquire) >= request)
+        self.await_flusher(timeout, || self.served.load(Ordering::Acquire) >= request)
     }
 
     pub fn flush(&self, state: State) {
-        self.announce(state, PATIENCE);
+        self.announce(state, TIMEOUT);
         report_failure();
     }
 
-    /// Has the header name the rank before it goes on: if it were killed first, nothing would say which it was.
+    /// Makes the process a rank, and waits until the header says so. After an earlier kill, nothing would name the
+    /// rank.
     pub fn join(&self, world: World) {
         self.world.get_or_init(|| Box::new(world));
-        self.announce(State::Running, PATIENCE / 5);
+        self.announce(State::Running, SHORT_TIMEOUT);
     }
 
     /// Wakes the flusher. Returns whether it has ended, or `done` has come true, in time.
-    fn await_flusher(&self, patience: Duration, done: impl Fn() -> bool) -> bool {
-        let excused = thread::current().map(|thread| &thread.channel.excused);
-        if let Some([latest, earlier]) = excused {
-            earlier.iter().zip(latest).for_each(|(earlier, latest)| earlier.set(latest.get()));
-            latest[0].set(clock::monotonic_ns() as u64);
-            latest[1].set(u64::MAX);
-        }
-        self.wake.ring();
-        let in_time = self.progress.wait_until(patience, || done() || self.has_flusher_ended());
-        excused.inspect(|[latest, _]| latest[1].set(clock::monotonic_ns() as u64));
+    fn await_flusher(&self, timeout: Duration, done: impl Fn() -> bool) -> bool {
+        thread::with_current(|thread| thread.channel.begin_flush_wait());
+        self.work.notify();
+        let in_time = self.progress.wait_until(timeout, || done() || self.has_flusher_ended());
+        thread::with_current(|thread| thread.channel.end_flush_wait());
         in_time
     }
 
     /// Returns whether the flusher has ended in time. If not, the recording is given up.
-    fn await_end_of_flusher(&self, patience: Duration) -> bool {
-        let patience = if self.is_given_up.load(Ordering::Relaxed) { Duration::ZERO } else { patience };
-        let has_ended = self.await_flusher(patience, || false);
+    fn await_end_of_flusher(&self, timeout: Duration) -> bool {
+        let timeout = if self.is_given_up.load(Ordering::Relaxed) { Duration::ZERO } else { timeout };
+        let has_ended = self.await_flusher(timeout, || false);
         self.is_given_up.store(!has_ended, Ordering::Relaxed);
         has_ended
     }
 
-    /// Has all written, with this state in the header, and ends our threads. Returns whether that was done in time.
+    /// Has all events written, with `state` in the header, and ends our threads. Returns whether that was done in time.
     fn park(&self, state: State) -> bool {
         // Release: pairs with the Acquire in `request`.
         self.parked_state.store(state as u8, Ordering::Release);
-        self.tell_rings();
-        let has_parked = self.await_end_of_flusher(PATIENCE);
+        self.publish_state();
+        let has_parked = self.await_end_of_flusher(TIMEOUT);
         if has_parked {
-            self.join_threads();
+            self.flusher.join();
         } else {
             fail(format!("writing to {} has stalled", settings::get().dir.display()));
         }
@@ -341,13 +318,13 @@ impl Recorder {
     /// Makes the flusher's next round its last.
     pub fn ask_to_end(&self) {
         self.set_state(self.final_state());
-        life::end();
+        life_cycle::end();
     }
 
     /// Ends the recording, with no lock and no allocation. Returns whether all was written in time.
-    fn end(&self, patience: Duration) -> bool {
+    fn end(&self, timeout: Duration) -> bool {
         self.ask_to_end();
-        let has_ended = self.await_end_of_flusher(patience);
+        let has_ended = self.await_end_of_flusher(timeout);
         if has_ended {
             self.remove_rings();
         }
@@ -356,7 +333,7 @@ impl Recorder {
 
     /// Ends the recording in good order. Returns whether the flusher has ended.
     fn finish(&self) -> bool {
-        let has_ended = self.end(PATIENCE);
+        let has_ended = self.end(TIMEOUT);
         report_failure();
         if !has_ended {
             let dir = settings::get().dir.display();
@@ -365,16 +342,16 @@ impl Recorder {
         has_ended
     }
 
-    /// For a process that is about to end without running its handlers.
+    /// Ends the recording of a process that is about to end without running its handlers.
     pub fn leave_at_once(&self) {
-        self.end(PATIENCE / 5);
+        self.end(SHORT_TIMEOUT);
     }
 
-    /// Has all written as at the process's end, with no lock and no allocation, and then makes a call that should not
-    /// return. If it does, recording goes on.
+    /// Has all events written as at the process's end, with no lock and no allocation, and then makes a `call` that
+    /// should not return. If it does return, recording goes on.
     pub fn try_to_leave<T>(&self, call: impl FnOnce() -> T) -> T {
         let state = self.state();
-        if self.announce(self.final_state(), PATIENCE / 5) {
+        if self.announce(self.final_state(), SHORT_TIMEOUT) {
             // Nobody would be left to remove the file.
             self.remove_rings();
         }

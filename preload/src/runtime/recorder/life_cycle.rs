@@ -1,6 +1,6 @@
-//! The life of a process's recording: dormant, recording, parked, over. A forked child is dormant again.
+//! The life cycle of a process's recording: what moves it from one [`Stage`] to the next.
 //!
-//! It starts at the first MPI call, `pthread_create` or mark, so a process that makes none gets no thread and no file.
+//! It starts when a probe first asks for that, so a process that makes no call of interest gets no thread and no file.
 //!
 //! A *parked* recording has written all that it has, and has no threads of its own. It is parked when the last thread
 //! that we know of ends, because a process ends only with its last thread, and its `exit` must run on a thread that
@@ -8,57 +8,44 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 use once_cell::race::OnceBox;
 use ranktrace_model::State;
 
-use super::{PATIENCE, Recorder, fail, report_failure};
-use crate::probes::mpi;
-use crate::probes::pthread::locks;
+use super::stage::{SharedStage, Stage};
+use super::{Recorder, SHORT_TIMEOUT, fail, report_failure};
+use crate::arch::PageAligned;
 use crate::runtime::shared_memory::RingFile;
-use crate::runtime::wakeup::Wakeup;
 use crate::runtime::warning::{self, describe, warn};
-use crate::runtime::{arena, clock, elf, exits, jumps, modules, own_stack, settings, signals, thread};
+use crate::runtime::wiring::wiring;
+use crate::runtime::{
+    arena, clock, elf, errno, exits, jumps, modules, own_stack, own_thread, settings, signals, thread,
+};
 
-const DORMANT: u8 = 0;
-/// One thread is starting, parking or resuming the recording.
-const CHANGING: u8 = 1;
-const RECORDING: u8 = 2;
-const OVER: u8 = 3;
-const PARKED: u8 = 4;
-
-/// A page that the kernel zeroes in a child. One made by `_Fork` or a raw `clone` runs no fork handler, and would write
-/// to its parent's rings.
-#[repr(align(4096))]
-struct Life(AtomicU8);
-
-static LIFE: Life = Life(AtomicU8::new(DORMANT));
-/// Rung when `LIFE` has ceased to be `CHANGING`.
-static CHANGED: Wakeup = Wakeup::new();
-/// Stored before `LIFE` becomes `RECORDING`, and never freed.
-static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
+/// Alone in a page that the kernel zeroes in a child. A child made by `_Fork` or a raw `clone` runs no fork handler,
+/// and would otherwise write to its parent's rings.
+pub(super) static STAGE: PageAligned<SharedStage> = PageAligned(SharedStage::new());
+/// Stored before the stage becomes `Recording`, and never freed.
+pub(super) static RECORDER: AtomicPtr<Recorder> = AtomicPtr::new(null_mut());
 
 /// The sum, over the threads whose end we will be told of, of `FIRST_THREAD` and `RECORDED_THREAD`. The first thread
-/// counts whether or not it is recorded. SeqCst, as is `LIFE` where a recording is parked: see [`expect_stranger`].
+/// counts whether or not it is recorded. All accesses are SeqCst: see [`expect_foreign_thread`].
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 const FIRST_THREAD: usize = 1;
 const RECORDED_THREAD: usize = 2;
 
 #[inline(always)]
 pub fn is_recording() -> bool {
-    LIFE.0.load(Ordering::Relaxed) == RECORDING
+    STAGE.0.is_recording()
 }
 
-/// Whether the flusher should write its last.
-pub fn is_over() -> bool {
-    // Acquire: pairs with the Release in `end`.
-    LIFE.0.load(Ordering::Acquire) == OVER
+pub(super) fn is_over() -> bool {
+    STAGE.0.get() == Stage::Over
 }
 
 pub(super) fn end() {
-    // Release: pairs with the Acquire in `is_over`.
-    LIFE.0.store(OVER, Ordering::Release);
+    STAGE.0.end();
 }
 
 pub fn current() -> Option<&'static Recorder> {
@@ -70,6 +57,21 @@ pub fn current() -> Option<&'static Recorder> {
 /// As [`current`], but not in a child made by `vfork` or a raw `clone`, which runs no fork handler.
 pub fn of_this_process() -> Option<&'static Recorder> {
     current().filter(|recorder| recorder.pid == std::process::id())
+}
+
+/// The library's constructor. Nothing may depend on it having run: other libraries' constructors come first, and call
+/// hooks.
+pub extern "C" fn on_load() {
+    let load = || {
+        prepare();
+        count_first_thread();
+        // These lookups take the dynamic linker's lock, so they are best made while the program holds none of its own.
+        own_thread::real_create();
+        elf::FIND_OBJECT.get();
+        wiring().probes.iter().for_each(|probe| probe.on_load());
+    };
+    // Otherwise each allocation would block signals for itself.
+    errno::keep(|| signals::blocked(load));
 }
 
 /// Does what must happen before the program has threads or changes its environment, and what must happen only once.
@@ -94,8 +96,10 @@ pub fn prepare() {
         // Registered so early, and for no object, it runs after the program's handlers and all libraries' destructors.
         // SAFETY: a preloaded library is never unloaded.
         unsafe { __cxa_atexit(at_exit, null_mut(), null_mut()) };
-        // SAFETY: as above.
-        unsafe { libc::pthread_atfork(Some(modules::before_fork), Some(modules::after_fork), Some(in_child)) };
+        // SAFETY: the handlers stay loaded too, and glibc calls the last one in a child only.
+        unsafe {
+            libc::pthread_atfork(Some(modules::before_fork), Some(modules::after_fork_in_parent), Some(in_child))
+        };
     }
 }
 
@@ -103,78 +107,78 @@ pub fn prepare() {
 #[inline(always)]
 pub fn start() {
     if !is_recording() && start_without_waiting() {
-        of_this_process().inspect(|recorder| thread::keeping_errno(|| recorder.await_file()));
+        of_this_process().inspect(|recorder| errno::keep(|| recorder.await_file()));
     }
 }
 
-/// Returns whether it was due. The file can be made while MPI starts: [`Recorder::join`] waits for it.
+/// As [`start`], but the file may be made later. Returns whether this thread started or resumed the recording.
 #[cold]
 pub fn start_without_waiting() -> bool {
-    match LIFE.0.load(Ordering::Relaxed) {
-        DORMANT => change(DORMANT, launch),
-        // A thread that has ended may be running the process's exit handlers. If ours then ended, glibc would take
-        // that for the end of the process, and flush the program's streams to descriptors that ours do not have.
-        PARKED if !thread::is_ignored() => change(PARKED, resume),
-        // This may be the thread that makes the change, in a hook that the program's allocator has called.
-        CHANGING if !thread::is_ignored() => {
-            let has_changed = || LIFE.0.load(Ordering::Relaxed) != CHANGING;
-            CHANGED.wait_until(PATIENCE / 5, has_changed) && start_without_waiting()
+    // A thread that loses the race for a change goes round again, and then waits for the winner.
+    loop {
+        match STAGE.0.get() {
+            Stage::Dormant if change(Stage::Dormant, launch) => return true,
+            Stage::Dormant => {}
+            // This may be the thread that is making a change, in a hook that the program's allocator has called. Or it
+            // has ended, and runs the process's exit handlers: if our threads started and ended now, glibc would take
+            // that for the end of the process, and flush the program's streams to descriptors that ours do not have.
+            _ if thread::is_ignored() => return false,
+            Stage::Parked if change(Stage::Parked, resume) => return true,
+            Stage::Parked => {}
+            Stage::Changing if STAGE.0.await_change(SHORT_TIMEOUT) => {}
+            Stage::Changing | Stage::Recording | Stage::Over => return false,
         }
-        _ => false,
     }
 }
 
-/// If the recording's life is `from`, runs `work`, which returns the new life. Returns whether this thread made a
-/// change. One that loses the race to start or resume the recording waits for the winner.
-fn change(from: u8, work: fn() -> u8) -> bool {
-    signals::blocked(|| {
-        let is_ours = LIFE.0.compare_exchange(from, CHANGING, Ordering::SeqCst, Ordering::SeqCst).is_ok();
-        if is_ours {
-            if current().is_some() && from == DORMANT {
-                // This is a child that has run no fork handler.
-                disinherit();
+/// As [`SharedStage::change`], with signals blocked, hooks passing through and `work` on a stack of our own.
+fn change(from: Stage, work: fn() -> Stage) -> bool {
+    let next_stage = || {
+        if from == Stage::Dormant && current().is_some() {
+            // SAFETY: only a child that has run no fork handler is dormant with a recorder. It has one thread, since
+            // starting another would have come here.
+            unsafe { reset_after_fork() };
+        }
+        thread::unobserved(|| own_stack::run(work)).unwrap_or_else(|| {
+            if current().is_none() {
+                thread::unobserved(|| warn("the process is out of memory; the program runs untraced"));
             }
-            let life = thread::unobserved(|| own_stack::run(work)).unwrap_or_else(|| {
-                if current().is_none() {
-                    thread::unobserved(|| warn("the process is out of memory; the program runs untraced"));
-                }
-                OVER
-            });
-            // The flusher may have failed already.
-            let _ = LIFE.0.compare_exchange(CHANGING, life, Ordering::SeqCst, Ordering::SeqCst);
-            CHANGED.ring();
+            Stage::Over
+        })
+    };
+    signals::blocked(|| {
+        let has_changed = STAGE.0.change(from, next_stage);
+        if has_changed {
             report_failure();
         }
-        is_ours
-    }) || (from != RECORDING && start_without_waiting())
+        has_changed
+    })
 }
 
-fn launch() -> u8 {
-    // It would see our memory accesses but not our synchronisation, and fail the program for the races it inferred.
+fn launch() -> Stage {
+    // ThreadSanitizer would see our memory accesses but not our synchronisation, and report false races.
     if elf::find(|object| object.symbol("__tsan_init")).is_some() {
         warn("the program is built with ThreadSanitizer, which tracing would mislead; it runs untraced");
-        return OVER;
+        return Stage::Over;
     }
     prepare();
     let settings = settings::get();
     let clock = clock::choose(settings.clock);
-    if !settings::is_later_rank() {
+    if !settings::get().is_later_rank {
         settings.complaints.iter().for_each(|complaint| warn(complaint));
         if settings.clock.is_some_and(|wanted| wanted != clock) {
             warn("RANKTRACE_CLOCK=tsc is ignored, because the kernel does not use the TSC as its own clock");
         }
     }
     let mut key = 0;
-    // SAFETY: `farewell` takes what `thread::adopt` stores.
-    if unsafe { libc::pthread_key_create(&mut key, Some(thread::farewell)) } != 0 {
+    // SAFETY: `on_exit` takes what `thread::register` stores.
+    if unsafe { libc::pthread_key_create(&mut key, Some(thread::on_exit)) } != 0 {
         warn("no thread-specific key is left; the program runs untraced");
-        return OVER;
+        return Stage::Over;
     }
-    // SAFETY: the page holds nothing else, and zero is a state of life.
-    let is_wiped_in_children = unsafe {
-        rustix::mm::madvise(&raw const LIFE as *mut _, size_of::<Life>(), rustix::mm::Advice::LinuxWipeOnFork)
-    }
-    .is_ok();
+    let (page, bytes) = (&raw const STAGE as *mut c_void, size_of_val(&STAGE));
+    // SAFETY: the page holds nothing else, and all zeros are a dormant `SharedStage`.
+    let is_wiped_in_children = unsafe { rustix::mm::madvise(page, bytes, rustix::mm::Advice::LinuxWipeOnFork) }.is_ok();
     let recorder = Box::leak(Box::new(Recorder::new(key, clock)));
     recorder.ring_file = is_wiped_in_children.then(RingFile::create).flatten();
     // Release: pairs with the Acquire in `current`.
@@ -182,14 +186,14 @@ fn launch() -> u8 {
     resume()
 }
 
-fn resume() -> u8 {
-    let Some(recorder) = current() else { return OVER };
+fn resume() -> Stage {
+    let Some(recorder) = current() else { return Stage::Over };
     match recorder.start_threads() {
-        Ok(()) => RECORDING,
+        Ok(()) => Stage::Recording,
         Err(error) => {
             fail(format!("cannot start a thread ({})", describe(&error)));
             recorder.remove_rings();
-            OVER
+            Stage::Over
         }
     }
 }
@@ -201,9 +205,9 @@ pub fn expect_thread() {
 
 /// As [`expect_thread`], for this thread, whose creation was not seen. Returns whether it may be recorded. Either it
 /// sees that the recording is being parked, or the thread that parks it sees this one.
-pub fn expect_stranger() -> bool {
+pub fn expect_foreign_thread() -> bool {
     expect_thread();
-    let is_recording = LIFE.0.load(Ordering::SeqCst) == RECORDING;
+    let is_recording = STAGE.0.get() == Stage::Recording;
     if !is_recording {
         thread_gone();
     }
@@ -216,12 +220,12 @@ pub fn thread_gone() {
 }
 
 fn count_out(thread: usize) {
-    fn park() -> u8 {
+    fn park() -> Stage {
         match current() {
-            _ if THREADS.load(Ordering::SeqCst) != 0 => RECORDING,
+            _ if THREADS.load(Ordering::SeqCst) != 0 => Stage::Recording,
             // The process most likely ends now, and no thread can be started for its last flush once it has.
-            Some(recorder) if recorder.park(recorder.final_state()) => PARKED,
-            _ => OVER,
+            Some(recorder) if recorder.park(recorder.final_state()) => Stage::Parked,
+            _ => Stage::Over,
         }
     }
     if THREADS.fetch_sub(thread, Ordering::SeqCst) == thread
@@ -232,19 +236,19 @@ fn count_out(thread: usize) {
 }
 
 /// Parks the recording by `park`. If it is over already, waits for its last flush and joins our threads instead.
-fn end_our_threads(recorder: &Recorder, park: fn() -> u8) {
-    if !change(RECORDING, park) && is_over() {
-        thread::keeping_errno(|| recorder.finish().then(|| recorder.join_threads()));
+fn end_our_threads(recorder: &Recorder, park: fn() -> Stage) {
+    if !change(Stage::Recording, park) && is_over() {
+        errno::keep(|| recorder.finish().then(|| recorder.flusher.join()));
     }
 }
 
-/// For a process's first thread. While that lives the recording is not parked, even if it never meets a hook.
-pub fn await_end_of_this_thread() {
+/// Counts this thread as the process's first. While it lives the recording is not parked, even if it meets no hook.
+fn count_first_thread() {
     static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
     unsafe extern "C" fn ended(pid: *mut c_void) {
         // A child that has run no fork handler still holds its parent's value.
         if pid as usize == std::process::id() as usize {
-            if thread::current().is_none() {
+            if !thread::is_recorded() {
                 thread::ignore();
             }
             count_out(FIRST_THREAD);
@@ -262,49 +266,49 @@ pub fn await_end_of_this_thread() {
 
 /// Runs `work` while the process has none of our threads. `None` if it would have other threads all the same.
 pub fn without_our_threads<T>(work: impl FnOnce() -> T) -> Option<T> {
-    fn park() -> u8 {
+    fn park() -> Stage {
         // The threads may be refused in the new namespace, and the trace must then say that the process ran on.
-        if current().is_some_and(|recorder| recorder.park(State::Stopped)) { PARKED } else { OVER }
+        if current().is_some_and(|recorder| recorder.park(State::Stopped)) { Stage::Parked } else { Stage::Over }
     }
     let recorder = of_this_process()?;
-    let this_thread = if thread::current().is_some() { RECORDED_THREAD } else { 0 };
+    let this_thread = if thread::is_recorded() { RECORDED_THREAD } else { 0 };
     if THREADS.load(Ordering::SeqCst) & !FIRST_THREAD != this_thread {
         return None;
     }
     end_our_threads(recorder, park);
     let result = work();
-    change(PARKED, resume);
+    change(Stage::Parked, resume);
     Some(result)
 }
 
 extern "C" fn at_exit(_: *mut c_void) {
     if let Some(recorder) = of_this_process() {
-        thread::last_words();
-        thread::keeping_errno(|| recorder.finish());
-        // The report has those of all ranks.
+        thread::before_process_exit();
+        errno::keep(|| recorder.finish());
+        // One rank warns for the job. The report has the complaints of all ranks.
         if let Some(complaint) = recorder.complaint.get().filter(|_| recorder.is_first()) {
-            thread::keeping_errno(|| warn(complaint));
+            errno::keep(|| warn(complaint));
         }
     }
 }
 
 unsafe extern "C" fn in_child() {
-    disinherit();
-    LIFE.0.store(DORMANT, Ordering::Relaxed);
+    // SAFETY: glibc calls this in a new child, which has one thread.
+    unsafe { reset_after_fork() };
+    STAGE.0.reset_after_fork();
 }
 
-/// For the only thread of a child.
-fn disinherit() {
-    // SAFETY: a child has one thread, and `fork` is not called from our allocator.
+/// Forgets all that belongs to the parent's recording.
+///
+/// # Safety
+/// This is the only thread of a child process.
+unsafe fn reset_after_fork() {
+    // SAFETY: there is no other thread, and our allocator never forks.
     unsafe { arena::reset_after_fork() };
-    // A child of a rank may use its parent's MPI, but is no rank.
-    if current().is_some_and(|recorder| recorder.world.get().is_some()) {
-        mpi::disown();
-    }
-    locks::forget_waiters();
-    modules::in_child();
-    thread::forget();
+    wiring().probes.iter().for_each(|probe| probe.after_fork());
+    modules::after_fork_in_child();
+    thread::after_fork();
     RECORDER.store(null_mut(), Ordering::Relaxed);
     THREADS.store(0, Ordering::SeqCst);
-    await_end_of_this_thread();
+    count_first_thread();
 }

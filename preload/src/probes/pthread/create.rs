@@ -1,0 +1,101 @@
+//! The hook for `pthread_create`. A new thread is recorded if the call that makes it is, so MPI's own threads are not.
+
+use std::ffi::{c_int, c_void};
+
+use libc::{pthread_attr_t, pthread_t};
+use ranktrace_model::{Function, Paradigm};
+use ranktrace_ring::slot::Exit;
+
+use crate::probes;
+use crate::runtime::own_thread::{Create, Routine};
+use crate::runtime::paths::Anchor;
+use crate::runtime::recorder::{self, Recorder};
+use crate::runtime::{clock, errno, launcher, thread};
+
+#[cfg(not(test))]
+// `redhook`'s macro was written for an older Rust.
+#[allow(unsafe_op_in_unsafe_fn, static_mut_refs, missing_abi, clippy::missing_transmute_annotations)]
+pub mod hook {
+    use super::*;
+    use crate::runtime::elf::RealFunction;
+    use crate::runtime::own_thread;
+
+    pub fn real() -> Create {
+        // `redhook` looks only after this library, which comes after the C library if just a library links to it.
+        static NEXT: RealFunction = RealFunction::new("pthread_create");
+        NEXT.get().is_none().then(own_thread::real_create).flatten().unwrap_or_else(|| redhook::real!(pthread_create))
+    }
+
+    redhook::hook! {
+        unsafe fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, routine: Routine, argument: *mut c_void) -> c_int => hook {
+            create(real, id, attributes, routine, argument)
+        }
+    }
+}
+
+/// What a new thread needs to know.
+struct NewThread {
+    routine: Routine,
+    argument: *mut c_void,
+    /// `None` for a thread that is not to be recorded.
+    recorder: Option<&'static Recorder>,
+    stack_size: usize,
+}
+
+extern "C-unwind" fn begin(new: *mut c_void) -> *mut c_void {
+    // A signal handler's hook must not take the thread for one whose creation was not seen.
+    thread::ignore();
+    // SAFETY: `create` made the box for this thread.
+    let NewThread { routine, argument, recorder, stack_size } = errno::keep(|| *unsafe { Box::from_raw(new.cast()) });
+    if let Some(recorder) = recorder {
+        thread::register(recorder, Some(stack_size));
+    }
+    routine(argument)
+}
+
+/// # Safety
+/// The last four arguments are those of a call of `pthread_create`.
+#[inline(always)]
+unsafe fn create(
+    real: fn() -> Create,
+    id: *mut pthread_t,
+    attributes: *const pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    if !launcher::is_this_process() {
+        recorder::start();
+    }
+    let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) else {
+        // SAFETY: the caller's arguments are forwarded unchanged.
+        return unsafe { real()(id, attributes, routine, argument) };
+    };
+
+    let (function, anchor) = (Function::pthread_create, Anchor::here());
+    // SAFETY: the anchor is this hook's, and the guard does not leave it.
+    let tracer = unsafe { probes::enter(Paradigm::Pthread, anchor) };
+    let recorder = tracer.is_some().then_some(recorder);
+    // SAFETY: the attributes are null or valid.
+    let stack_size = thread::stack_size(unsafe { attributes.as_ref() });
+    let new = errno::keep(|| Box::into_raw(Box::new(NewThread { routine, argument, recorder, stack_size })));
+    let call = tracer.map(|mut tracer| {
+        recorder::expect_thread();
+        tracer.with(|state| {
+            let site = state.paths.site(function, anchor, &mut state.ring);
+            state.ring.enter(site, 0)
+        });
+        tracer.begin_call(function, true)
+    });
+    // SAFETY: `begin` takes the box, and runs the caller's routine.
+    let status = unsafe { real()(id, attributes, begin, new.cast()) };
+    if status != 0 {
+        // SAFETY: no thread was made, so the box is still ours.
+        errno::keep(|| drop(unsafe { Box::from_raw(new) }));
+        recorder.inspect(|_| recorder::thread_gone());
+    }
+    if let Some(call) = call {
+        let exit = if status == 0 { Exit::Returned } else { Exit::Failed };
+        call.finish(|state| state.ring.leave(exit, clock::ticks(), 0));
+    }
+    status
+}
