@@ -13,7 +13,7 @@ INPUTS = Path(__file__).parent / "inputs"
 MAX_START_SHARE = 0.25
 # Whole runs vary more than calls do, so they get more rounds.
 MORE_ROUNDS = 8
-# Student's t for 95% on both sides, rounded up, from so many pairs on.
+# Student's t for 95% on both sides, rounded up, by the least number of pairs for which it holds.
 T_95 = {8: 2.37, 16: 2.14, 24: 2.07, 40: 2.03}
 
 

@@ -9,8 +9,7 @@ use anyhow::{Context, Result, bail};
 use ranktrace_analysis::Report;
 use ranktrace_export::stream::Exporter;
 use ranktrace_export::{self, Folder, TABLES};
-use ranktrace_model::lists::name_ranks;
-use ranktrace_render::warning_text;
+use ranktrace_render::{name_ranks, warning_text};
 use ranktrace_trace::{Focus, Run};
 
 use crate::console::{self, Bar};

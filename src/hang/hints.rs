@@ -8,7 +8,7 @@ use ranktrace_model::{Function, Peer, seconds};
 use rustc_hash::FxHashMap;
 
 use crate::job_state::{JobState, Process};
-use crate::message_queues::{MatchState, MessageQueues, Pattern};
+use crate::message_queues::{MatchState, MessageQueues, Selector};
 use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, Who};
 use crate::wait_graph::{OpenWait, Whom};
 
@@ -103,8 +103,8 @@ pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenW
         let operations = stalled.flat_map(|thread| &waits[thread].operations);
         let unmatched = operations
             .filter(|&&operation| matches!(queues.state(at, operation), MatchState::Unmatched | MatchState::Doubtful));
-        let wanted = unmatched.filter_map(|&operation| Pattern::of(process, &process.operations()[operation]));
-        let name = |pattern: Pattern| Some(Communicator::of(&process.state_of(pattern.comm)?.object));
+        let wanted = unmatched.filter_map(|&operation| Selector::of(process, &process.operations()[operation]));
+        let name = |selector: Selector| Some(Communicator::of(&process.state_of(selector.comm)?.object));
         for (wanted, sent) in queues.near_misses(at, wanted) {
             let (Some(wanted_on), Some(sent_on), Some(sender)) = (name(wanted), name(sent), sent.from.rank()) else {
                 continue;

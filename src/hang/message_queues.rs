@@ -15,14 +15,14 @@ use crate::job_state::{JobState, Process};
 
 /// The envelope of a message or, with wildcards allowed, the envelopes that a receive accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Pattern {
+pub(crate) struct Selector {
     pub comm: u64,
     pub from: Peer,
     pub tag: i32,
 }
 
-impl Pattern {
-    /// The pattern of a receive or a probe, if its communicator is known.
+impl Selector {
+    /// The selector of a receive or a probe, if its communicator is known.
     pub fn of(process: &Process, operation: &Operation) -> Option<Self> {
         let (Action::Receive { from, tag } | Action::Probe { from, tag }) = operation.action else { return None };
         Some(Self { comm: process.object(operation.object)?.object.identity, from, tag })
@@ -32,86 +32,86 @@ impl Pattern {
         self.from != Peer::ANY && self.tag != ANY_TAG
     }
 
-    /// This pattern and each form of it with more wildcards, each once.
+    /// This selector and each form of it with more wildcards, each once.
     fn widenings(self) -> impl Iterator<Item = Self> {
         let sources = [Peer::ANY].into_iter().chain((self.from != Peer::ANY).then_some(self.from));
         let tags = [ANY_TAG].into_iter().chain((self.tag != ANY_TAG).then_some(self.tag));
         sources.flat_map(move |from| tags.clone().map(move |tag| Self { from, tag, ..self }))
     }
 
-    /// This pattern with the tag replaced by its class.
+    /// This selector with the tag replaced by its class.
     fn class(self) -> Self {
         Self { tag: if self.tag == ANY_TAG { ANY_TAG } else { Mail::class(self.tag).into() }, ..self }
     }
 }
 
-/// Messages or bytes, by pattern.
+/// Messages or bytes, by selector.
 #[derive(Default)]
-struct Counts(FxHashMap<Pattern, u64>);
+struct Counts(FxHashMap<Selector, u64>);
 
 impl Counts {
-    fn get(&self, pattern: Pattern) -> u64 {
-        self.0.get(&pattern).copied().unwrap_or(0)
+    fn get(&self, selector: Selector) -> u64 {
+        self.0.get(&selector).copied().unwrap_or(0)
     }
 
-    fn add(&mut self, pattern: Pattern, amount: u64) {
-        let sum = self.0.entry(pattern).or_default();
+    fn add(&mut self, selector: Selector, amount: u64) {
+        let sum = self.0.entry(selector).or_default();
         *sum = sum.saturating_add(amount);
     }
 
-    fn add_widely(&mut self, pattern: Pattern, amount: u64) {
-        pattern.widenings().for_each(|wider| self.add(wider, amount));
+    fn add_widely(&mut self, selector: Selector, amount: u64) {
+        selector.widenings().for_each(|wider| self.add(wider, amount));
     }
 }
 
 /// The messages in flight to one rank, and its posted receives.
 #[derive(Default)]
 struct RankQueues {
-    /// The messages whose tags are known, counted under every pattern that accepts them.
+    /// The messages whose tags are known, counted under every selector that accepts them.
     known: Counts,
     /// The other messages, counted in the same way but by the class of their tags.
     by_class: Counts,
     /// For each class of those other messages, the tag that they would have if they all had the same.
-    likely_tags: FxHashMap<Pattern, i32>,
-    /// The bytes of the senders' pending sends, counted under every pattern that accepts them.
+    likely_tags: FxHashMap<Selector, i32>,
+    /// The bytes of the senders' pending sends, counted under every selector that accepts them.
     sending: Counts,
     /// The rank's own pending receives.
     posted: Counts,
     /// The messages that no posted receive accepts, in order.
-    unexpected: Vec<Pattern>,
+    unexpected: Vec<Selector>,
 }
 
 impl RankQueues {
-    /// The most messages in flight that `pattern` may accept.
-    fn possible(&self, pattern: Pattern) -> u64 {
-        self.known.get(pattern) + self.by_class.get(pattern.class())
+    /// The most messages in flight that `selector` may accept.
+    fn possible(&self, selector: Selector) -> u64 {
+        self.known.get(selector) + self.by_class.get(selector.class())
     }
 
-    fn receives_for(&self, message: Pattern) -> u64 {
-        message.widenings().map(|pattern| self.posted.get(pattern)).sum()
+    fn receives_for(&self, message: Selector) -> u64 {
+        message.widenings().map(|selector| self.posted.get(selector)).sum()
     }
 
     /// Adds the messages of one class. `pending` are the tags of their sender's pending sends in that class.
-    fn add_class(&mut self, class: Pattern, in_flight: Letters, pending: &[i32]) {
+    fn add_class(&mut self, class: Selector, in_flight: Letters, pending: &[i32]) {
         let pending_sum = pending.iter().fold(0u32, |sum, &tag| sum.wrapping_add(tag as u32));
         let mean = (in_flight.tag_sum / in_flight.count) as i32;
         let is_even =
             in_flight.tag_sum.is_multiple_of(in_flight.count) && mean >= 0 && i32::from(Mail::class(mean)) == class.tag;
         // No tag is below its class, so a mean that equals the class shows that every tag does.
         if is_even && (in_flight.count == 1 || mean == class.tag) {
-            self.add_known(Pattern { tag: mean, ..class }, in_flight.count.into());
+            self.add_known(Selector { tag: mean, ..class }, in_flight.count.into());
         } else if pending.len() == in_flight.count as usize && pending_sum == in_flight.tag_sum {
-            pending.iter().for_each(|&tag| self.add_known(Pattern { tag, ..class }, 1));
+            pending.iter().for_each(|&tag| self.add_known(Selector { tag, ..class }, 1));
         } else {
             self.by_class.add_widely(class, in_flight.count.into());
             if is_even {
                 self.likely_tags.insert(class, mean);
-                self.unexpected.push(Pattern { tag: mean, ..class });
+                self.unexpected.push(Selector { tag: mean, ..class });
             }
         }
     }
 
-    fn add_known(&mut self, message: Pattern, count: u64) {
+    fn add_known(&mut self, message: Selector, count: u64) {
         self.known.add_widely(message, count);
         self.unexpected.push(message);
     }
@@ -139,10 +139,10 @@ pub(crate) struct MessageQueues {
 }
 
 /// The process that a send goes to, its envelope and its bytes.
-fn addressed(job: &JobState, process: &Process, operation: &Operation) -> Option<(usize, Pattern, u64)> {
+fn addressed(job: &JobState, process: &Process, operation: &Operation) -> Option<(usize, Selector, u64)> {
     let Action::Send { to, tag, bytes } = operation.action else { return None };
     let comm = process.object(operation.object)?.object.identity;
-    Some((job.index_of(to.rank()?)?, Pattern { comm, from: Peer(process.member.rank as i32), tag }, bytes))
+    Some((job.index_of(to.rank()?)?, Selector { comm, from: Peer(process.member.rank as i32), tag }, bytes))
 }
 
 impl MessageQueues {
@@ -154,7 +154,7 @@ impl MessageQueues {
         for (at, process) in ranks() {
             for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
                 for channel in &state.mail {
-                    let class = Pattern { comm: state.object.identity, from: channel.peer, tag: channel.class.into() };
+                    let class = Selector { comm: state.object.identity, from: channel.peer, tag: channel.class.into() };
                     received.insert((at, class), channel.received);
                 }
             }
@@ -162,10 +162,10 @@ impl MessageQueues {
                 if let Some((to, message, bytes)) = addressed(job, process, operation) {
                     pending.entry((to, message.class())).or_default().push(message.tag);
                     by_process[to].sending.add_widely(message, bytes);
-                } else if let (Some(pattern), Action::Receive { .. }) =
-                    (Pattern::of(process, operation), operation.action)
+                } else if let (Some(selector), Action::Receive { .. }) =
+                    (Selector::of(process, operation), operation.action)
                 {
-                    by_process[at].posted.add(pattern, 1);
+                    by_process[at].posted.add(selector, 1);
                 }
             }
         }
@@ -175,7 +175,7 @@ impl MessageQueues {
                 for channel in &state.mail {
                     let to = channel.peer.rank().and_then(|rank| job.index_of(rank));
                     let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
-                    let key = (to, Pattern { comm, from, tag: channel.class.into() });
+                    let key = (to, Selector { comm, from, tag: channel.class.into() });
                     let taken = received.get(&key).copied().unwrap_or_default();
                     // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
                     let count = channel.sent.count.wrapping_sub(taken.count);
@@ -210,7 +210,7 @@ impl MessageQueues {
 
     /// For each receive in `wanted`, an unexpected message that differs from it only in the tag, or else only in the
     /// communicator, or else in both.
-    pub fn near_misses(&self, process: usize, wanted: impl Iterator<Item = Pattern>) -> Vec<(Pattern, Pattern)> {
+    pub fn near_misses(&self, process: usize, wanted: impl Iterator<Item = Selector>) -> Vec<(Selector, Selector)> {
         let mut unexpected = BTreeMap::new();
         for &message in &self.by_process[process].unexpected {
             for from in [message.from, Peer::ANY] {
@@ -219,7 +219,7 @@ impl MessageQueues {
                 }
             }
         }
-        let nearest = |wanted: Pattern| {
+        let nearest = |wanted: Selector| {
             let keys = [(Some(wanted.comm), None), (None, Some(wanted.tag)), (None, None)];
             let keys = &keys[..if wanted.tag == ANY_TAG { 3 } else { 2 }];
             Some((wanted, *keys.iter().find_map(|&(comm, tag)| unexpected.get(&(wanted.from, comm, tag)))?))
@@ -236,24 +236,24 @@ fn match_receives(process: &Process, queues: &RankQueues, states: &mut [MatchSta
     // A probe sees only what all receives have left.
     let (receives, others): (Vec<_>, Vec<_>) = (0..states.len()).partition(is_receive);
     for at in receives.into_iter().chain(others) {
-        let Some(pattern) = Pattern::of(process, &process.operations()[at]) else { continue };
-        let possible = queues.possible(pattern);
+        let Some(selector) = Selector::of(process, &process.operations()[at]) else { continue };
+        let possible = queues.possible(selector);
         // A wider receive is sure to compete only if it has nothing else to take.
-        let rivals = pattern.widenings().filter(|&wider| queues.possible(wider) == possible);
-        let taken = rivals.map(|wider| earlier.get(wider)).sum::<u64>().max(used_up.get(pattern));
-        let is_other_tag = pattern.is_exact()
-            && queues.likely_tags.get(&pattern.class()).is_some_and(|&tag| tag != pattern.tag)
-            && !queues.sending.0.contains_key(&pattern);
+        let rivals = selector.widenings().filter(|&wider| queues.possible(wider) == possible);
+        let taken = rivals.map(|wider| earlier.get(wider)).sum::<u64>().max(used_up.get(selector));
+        let is_other_tag = selector.is_exact()
+            && queues.likely_tags.get(&selector.class()).is_some_and(|&tag| tag != selector.tag)
+            && !queues.sending.0.contains_key(&selector);
         states[at] = match possible <= taken {
             true => MatchState::Unmatched,
             false if is_other_tag => MatchState::Doubtful,
-            false => MatchState::Matched { bytes: queues.sending.get(pattern) },
+            false => MatchState::Matched { bytes: queues.sending.get(selector) },
         };
         if is_receive(&at) {
-            if pattern.is_exact() && earlier.get(pattern) < queues.known.get(pattern) {
-                used_up.add_widely(pattern, 1);
+            if selector.is_exact() && earlier.get(selector) < queues.known.get(selector) {
+                used_up.add_widely(selector, 1);
             }
-            earlier.add(pattern, 1);
+            earlier.add(selector, 1);
         }
     }
 }
@@ -264,7 +264,7 @@ fn match_sends(
     job: &JobState,
     process: &Process,
     by_process: &[RankQueues],
-    used: &FxHashSet<(usize, Pattern)>,
+    used: &FxHashSet<(usize, Selector)>,
     states: &mut [MatchState],
 ) {
     let mut later = FxHashMap::<_, u64>::default();

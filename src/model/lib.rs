@@ -6,7 +6,6 @@ mod calls;
 mod event;
 pub mod function;
 mod ids;
-pub mod lists;
 pub mod marks;
 mod note;
 mod object;

@@ -7,6 +7,7 @@
 mod checklist;
 pub mod gaps;
 mod json;
+mod lists;
 mod object;
 mod places;
 mod records;
@@ -22,6 +23,7 @@ mod warnings;
 
 pub use checklist::{Check, checklist};
 pub use json::{JsonReport, json_report};
+pub use lists::name_ranks;
 pub use places::region_name;
 pub use records::Listing;
 pub use runs::run_list;

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::warning::{Condition, Processes, SharedCores, UsageGap, Warning};
-use ranktrace_model::lists::{name_ranks, name_some};
 use ranktrace_symbols::{Lack, Unresolved};
 
+use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
 
 pub fn warning_text(warning: &Warning) -> String {

@@ -1,10 +1,10 @@
 //! A check's errors, notes and reasons in words. They quote nothing from the trace, so no format needs to escape them.
 
 use itertools::Itertools;
-use ranktrace_model::lists::name_ranks;
 use ranktrace_regression::{Flaw, Mixture, MixtureKind, Rationale, Remark};
 
 use super::words::label;
+use crate::lists::name_ranks;
 
 pub fn remark_text(remark: &Remark) -> String {
     use Remark::*;

@@ -1,9 +1,9 @@
 //! Causes, hints and caveats in words.
 
 use ranktrace_hang::{Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, Status, Who};
-use ranktrace_model::lists::name_ranks;
 use ranktrace_model::{ANY_TAG, Function, Paradigm, Role};
 
+use crate::lists::name_ranks;
 use crate::units::{count, counted};
 
 const MAX_STEPS: usize = 4;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::spread::{self, Spread};
-use ranktrace_model::lists::name_ranks;
 use ranktrace_symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
+use crate::lists::name_ranks;
 use crate::places::short;
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{bytes, count, counted, time};

@@ -9,10 +9,10 @@ use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::summary::ProcessSummary;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
-use ranktrace_model::lists::name_ranks;
 use ranktrace_model::usage::Refusal;
 
 use super::by_rank::{self, Column};
+use crate::lists::name_ranks;
 use crate::refusal;
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{count, time};

@@ -9,10 +9,10 @@ use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use ranktrace_model::Role;
 use ranktrace_model::function::Group;
-use ranktrace_model::lists::{name_ranks, number_list};
 use ranktrace_trace::matching::WaitKind;
 
 use super::unseen;
+use crate::lists::{name_ranks, number_list};
 use crate::places::{
     MAX_FRAMES, at_call, call_path, function_name, location, reason, short, short_name, sleeps, was_suspended,
 };

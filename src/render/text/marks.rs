@@ -6,9 +6,9 @@ use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::marks::UserCounterRow;
 use ranktrace_analysis::spread::{self, RegionSpread};
-use ranktrace_model::lists::name_ranks;
 
 use super::calls::time_cells;
+use crate::lists::name_ranks;
 use crate::terminal::{fit, table};
 use crate::units::{count, counted, percent};
 

@@ -18,9 +18,9 @@ use ranktrace_analysis::usage::summary;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_analysis::{Report, spread};
 use ranktrace_hang::RunState;
-use ranktrace_model::lists::name_ranks;
 use unicode_width::UnicodeWidthStr;
 
+use crate::lists::name_ranks;
 use crate::terminal::{WIDTH, fit, joined, paragraph};
 use crate::units::{count, counted, percent, time};
 use crate::warnings::warning_text;

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::RankTime;
-use ranktrace_model::lists::name_ranks;
 
 use super::by_rank::UNAVAILABLE;
+use crate::lists::name_ranks;
 use crate::terminal::{paragraph, table};
 use crate::units::{count, time};
 

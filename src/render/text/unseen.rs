@@ -3,8 +3,8 @@
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
-use ranktrace_model::lists::name_ranks;
 
+use crate::lists::name_ranks;
 use crate::places::location;
 use crate::terminal::fit;
 use crate::units::{percent, time};

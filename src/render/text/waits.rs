@@ -8,12 +8,12 @@ use ranktrace_analysis::place::Place;
 use ranktrace_analysis::report::Evidence;
 use ranktrace_analysis::waits::Share;
 use ranktrace_hang::RunState;
-use ranktrace_model::lists::number_list;
 use ranktrace_symbols::CallPath;
 
 use super::calls::rest;
 use super::findings::cut_part;
 use super::ranks;
+use crate::lists::number_list;
 use crate::places::{activity, reason, short, useful_frames};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{count, percent, time};

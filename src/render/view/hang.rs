@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use ranktrace_analysis::Report;
 use ranktrace_hang::{Activity, Stuck, ThreadGroup};
-use ranktrace_model::lists::name_ranks;
 
 use super::tables::path_text;
+use crate::lists::name_ranks;
 use crate::view::picture::{Hang, OpenCall};
 
 pub(super) struct OpenCalls<'a> {

@@ -6,11 +6,11 @@ use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Place;
 use ranktrace_analysis::spread::{self, Spread};
-use ranktrace_model::lists::name_ranks;
 use ranktrace_symbols::Frame;
 use serde_json::{Value, json};
 
 use super::hang::OpenCalls;
+use crate::lists::name_ranks;
 use crate::places::{activity, reason, short};
 use crate::units::counted;
 

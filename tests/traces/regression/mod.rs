@@ -1,4 +1,4 @@
-//! The regression gate's decisions, on traces whose every time is given.
+//! The regression check's decisions, on traces whose every time is given.
 
 mod decisions;
 mod files;

@@ -11,7 +11,7 @@ pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
 }
 
 /// `0-3, 8`, cut short after a few ranges, and whether that is a single number. The numbers are in order.
-pub fn number_list(numbers: impl IntoIterator<Item = u32>) -> (String, bool) {
+pub(crate) fn number_list(numbers: impl IntoIterator<Item = u32>) -> (String, bool) {
     const SHOWN: usize = 6;
     let mut ranges: Vec<(u32, u32)> = Vec::new();
     for number in numbers {
@@ -29,7 +29,7 @@ pub fn number_list(numbers: impl IntoIterator<Item = u32>) -> (String, bool) {
 }
 
 /// `a, b`, or past the first few `a, b and 3 more`.
-pub fn name_some(names: impl ExactSizeIterator<Item = impl Display>) -> String {
+pub(crate) fn name_some(names: impl ExactSizeIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 4;
     let (more, list) = (names.len().saturating_sub(SHOWN), names.take(SHOWN).join(", "));
     if more == 0 { list } else { format!("{list} and {more} more") }
