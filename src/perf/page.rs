@@ -2,7 +2,33 @@
 
 use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64, Ordering, compiler_fence};
 
-use crate::counters::Reading;
+/// What an event has counted, how long its thread has run, and for how much of that the event was counting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub raw: u64,
+    pub enabled_ns: u64,
+    pub running_ns: u64,
+}
+
+impl Reading {
+    /// The estimate for the whole time. `None` if the thread has run and the event never has.
+    pub fn scaled(self) -> Option<u64> {
+        if self.running_ns >= self.enabled_ns {
+            return Some(self.raw);
+        }
+        let scaled = (u128::from(self.raw) * u128::from(self.enabled_ns)).checked_div(self.running_ns.into())?;
+        Some(u64::try_from(scaled).unwrap_or(u64::MAX))
+    }
+
+    /// Adds the same event on another kind of core. Each is enabled all the time, and runs only on its own kind.
+    pub fn with_other_core(self, other: Self) -> Self {
+        Self {
+            raw: self.raw.wrapping_add(other.raw),
+            enabled_ns: self.enabled_ns.max(other.enabled_ns),
+            running_ns: self.running_ns.saturating_add(other.running_ns),
+        }
+    }
+}
 
 /// `struct perf_event_mmap_page`, as far as we use it. Only `data_tail` is ours to write.
 #[repr(C)]

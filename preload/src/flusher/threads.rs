@@ -71,7 +71,10 @@ impl Threads {
             recorder.remove_rings();
         }
         if recorder.has_failed() {
-            flusher.take().into_iter().for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.encoder.pages));
+            flusher
+                .take()
+                .into_iter()
+                .for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.encoder.pages));
             arena::give_back();
         }
         recorder.flusher_has_ended();

@@ -31,7 +31,7 @@ pub struct Trace {
 impl Trace {
     pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
         let snapshots = SnapshotWriter::new(header.process.started_ns);
-        let (stem, head) = (header.file_stem(), header.with(snapshots.sealed(0)));
+        let (stem, head) = (header.file_stem(), header.with(snapshots.stored(0)));
         output.submit(0, move |file| file.create(&stem, head));
         let mut trace = Self { output, header, is_header_stale: false, snapshots, totals: (0, 0), usage: Vec::new() };
         trace.keep_up(log)?;

@@ -338,10 +338,10 @@ mod tests {
     }
 
     #[test]
-    fn a_note_is_cut_into_chunks_that_give_its_bytes_back() {
-        let note = Note::Module(ranktrace_model::Module { path: (0..100).collect(), ..Default::default() });
+    fn a_definition_is_cut_into_chunks_that_give_its_bytes_back() {
+        let note = Definition::Module(ranktrace_model::Module { path: (0..100).collect(), ..Default::default() });
         let mut bytes = Vec::new();
-        for slot in written(|ring| assert!(ring.note(&note))) {
+        for slot in written(|ring| assert!(ring.define(&note))) {
             let Slot::Chunk { left, first, second, third } = slot else { panic!("{slot:?}") };
             bytes.extend([first, second, third].into_iter().flat_map(u64::to_le_bytes).take(left as usize));
         }

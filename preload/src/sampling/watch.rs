@@ -5,8 +5,9 @@ use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
-use ranktrace_perf::counters::{Counters, Reader, Reading};
+use ranktrace_perf::counters::{Counters, Reader};
 use ranktrace_perf::names::Selection;
+use ranktrace_perf::page::Reading;
 use ranktrace_perf::sampler::Sampler;
 
 use super::{Key, Observer, Sorting};

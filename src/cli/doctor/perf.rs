@@ -9,10 +9,11 @@ use std::{env, thread};
 
 use ranktrace_environment::settings;
 use ranktrace_model::usage::Refusal;
-use ranktrace_perf::counters::{Counters, Plan, Reader, Reading};
+use ranktrace_perf::counters::{Counters, Plan, Reader};
 use ranktrace_perf::kernel::Map;
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Processor;
+use ranktrace_perf::page::Reading;
 use ranktrace_perf::sampler::{Record, Sampler};
 use ranktrace_render::Check;
 use ranktrace_render::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL};

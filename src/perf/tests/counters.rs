@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::io::Write;
 
 use ranktrace_model::usage::Refusal;
-use ranktrace_perf::counters::{Counters, Plan, Reader, Reading};
+use ranktrace_perf::counters::{Counters, Plan, Reader};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Processor;
+use ranktrace_perf::page::Reading;
 
 fn reading(raw: u64, enabled_ns: u64, running_ns: u64) -> Reading {
     Reading { raw, enabled_ns, running_ns }

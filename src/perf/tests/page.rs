@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ranktrace_perf::counters::Reading;
+use ranktrace_perf::page::Reading;
 use ranktrace_perf::page::{CAN_RDPMC, CAN_TELL_TIME, Page, Processor};
 
 /// An event on hardware counter 2, of 48 bits, that has run for all of 500 ns.
