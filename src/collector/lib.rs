@@ -11,7 +11,7 @@ pub mod checkpoint;
 mod feed;
 mod lane;
 mod log;
-mod mail;
+mod message_counts;
 mod names;
 mod objects;
 mod recovery;

@@ -1,12 +1,12 @@
 //! The communicators, windows and files that operations refer to, and what has been done on each. An object outlives
 //! its freeing for as long as requests need it.
 
-use ranktrace_model::snapshot::{Collective, Letters, Mail, ObjectState};
+use ranktrace_model::snapshot::{Collective, MessageCount, ObjectState, PeerCounts};
 use ranktrace_model::{Object, ObjectId, Peer, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::mail::{Batch, Tray, Way};
+use crate::message_counts::{Batch, Tray, Way};
 
 /// How many of an object's collectives are remembered. A rank that disagrees on one may run on for a few more.
 const RECENT: usize = 8;
@@ -20,7 +20,7 @@ struct Known {
     collectives: u64,
     /// The site, root and size of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
     recent: [(u32, i32, i32); RECENT],
-    mail: FxHashMap<(Peer, u8), [Letters; 2]>,
+    messages: FxHashMap<(Peer, u8), [MessageCount; 2]>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -41,8 +41,8 @@ impl Objects {
     pub fn define(&mut self, object: &Object) {
         self.remove(object.id);
         self.places.insert(object.id, self.known.len());
-        let (object, mail) = (object.clone(), FxHashMap::default());
-        self.known.push(Known { object, holders: 1, collectives: 0, recent: Default::default(), mail });
+        let (object, messages) = (object.clone(), FxHashMap::default());
+        self.known.push(Known { object, holders: 1, collectives: 0, recent: Default::default(), messages });
     }
 
     #[inline(always)]
@@ -133,9 +133,9 @@ impl Objects {
         // The receive that was its last holder is counted afterwards.
         let known = known.or_else(|| self.former.iter_mut().rfind(|known| known.object.id == batch.object()));
         let Some(known) = known else { return };
-        for (sum, letters) in known.mail.entry(batch.kind()).or_default().iter_mut().zip(batch.letters) {
-            sum.count = sum.count.wrapping_add(letters.count);
-            sum.tag_sum = sum.tag_sum.wrapping_add(letters.tag_sum);
+        for (sum, counts) in known.messages.entry(batch.kind()).or_default().iter_mut().zip(batch.counts) {
+            sum.count = sum.count.wrapping_add(counts.count);
+            sum.tag_sum = sum.tag_sum.wrapping_add(counts.tag_sum);
         }
     }
 
@@ -146,7 +146,7 @@ impl Objects {
 
     /// How many rows [`Objects::states`] would have, counting to about `most`.
     pub fn rows(&self, most: usize) -> usize {
-        self.former.iter().chain(&self.known).take(most).map(|known| 1 + known.mail.len()).sum()
+        self.former.iter().chain(&self.known).take(most).map(|known| 1 + known.messages.len()).sum()
     }
 
     pub fn states(&self) -> Vec<ObjectState> {
@@ -159,11 +159,15 @@ impl Objects {
             });
             let mut recent: Vec<_> = recent.collect();
             recent.reverse();
-            let mail =
-                known.mail.iter().map(|(&(peer, class), &[sent, received])| Mail { peer, class, sent, received });
-            let mut mail: Vec<_> = mail.collect();
-            mail.sort_by_key(|mail| (mail.peer, mail.class));
-            ObjectState { object: known.object.clone(), collectives: known.collectives, recent, mail }
+            let messages = known.messages.iter().map(|(&(peer, class), &[sent, received])| PeerCounts {
+                peer,
+                class,
+                sent,
+                received,
+            });
+            let mut messages: Vec<_> = messages.collect();
+            messages.sort_by_key(|counts| (counts.peer, counts.class));
+            ObjectState { object: known.object.clone(), collectives: known.collectives, recent, messages }
         };
         self.former.iter().chain(&self.known).map(state).collect()
     }

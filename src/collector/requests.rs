@@ -11,7 +11,7 @@ use ranktrace_ring::slot::{Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::mail::Way;
+use crate::message_counts::Way;
 use crate::objects::Objects;
 
 const RECENT: usize = 8;

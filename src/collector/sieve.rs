@@ -3,11 +3,13 @@
 //! An operation is shown or hidden by the call that begins it. Its completion goes the same way, whatever call that
 //! falls in. Readers pair messages and collectives by counting, so they are told what a pause has hidden.
 
-use ranktrace_model::{Event, Function, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, Unseen, UnseenMail};
+use ranktrace_model::{
+    Event, Function, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, Unseen, UnseenCounts,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::mail::Way;
+use crate::message_counts::Way;
 
 /// A pause counts so many kinds of message: by communicator, peer and tag.
 const MAX_KINDS: usize = 1 << 16;
@@ -38,7 +40,7 @@ struct Posting {
 #[derive(Default, Serialize, Deserialize)]
 struct Pause {
     /// Sent and received, by the communicator's identity, the peer and the tag.
-    mail: FxHashMap<(u64, Peer, i32), [u64; 2]>,
+    messages: FxHashMap<(u64, Peer, i32), [u64; 2]>,
     is_miscounted: bool,
     collectives: FxHashMap<u64, u64>,
 }
@@ -102,7 +104,7 @@ impl Sieve {
         let mut pending: Vec<_> = self.postings.extract_if(|_, posting| posting.serial.is_some()).collect();
         pending.sort_by_key(|(_, posting)| posting.serial);
         let post = |(posting, Posting { comm, from, tag, .. })| Event::Post { comm, from, tag, posting };
-        let mail = pause.mail.into_iter().map(|((comm, peer, tag), [sent, received])| UnseenMail {
+        let messages = pause.messages.into_iter().map(|((comm, peer, tag), [sent, received])| UnseenCounts {
             comm,
             peer,
             tag,
@@ -110,7 +112,7 @@ impl Sieve {
             received,
         });
         let unseen = Unseen {
-            mail: (!pause.is_miscounted).then(|| mail.collect()),
+            messages: (!pause.is_miscounted).then(|| messages.collect()),
             collectives: pause.collectives.into_iter().collect(),
         };
         (unseen, pending.into_iter().map(post).collect())
@@ -219,8 +221,8 @@ impl Sieve {
     fn count(&mut self, kind: (u64, Peer, i32), way: Way) {
         match &mut self.pause {
             Some(pause) if pause.is_miscounted => {}
-            Some(pause) if pause.mail.len() < MAX_KINDS => {
-                let count = &mut pause.mail.entry(kind).or_default()[way as usize];
+            Some(pause) if pause.messages.len() < MAX_KINDS => {
+                let count = &mut pause.messages.entry(kind).or_default()[way as usize];
                 *count = count.wrapping_add(1);
             }
             _ => self.miscount(),
@@ -230,7 +232,7 @@ impl Sieve {
     /// Readers cannot be told exactly which messages they have missed.
     fn miscount(&mut self) {
         match &mut self.pause {
-            Some(pause) => (pause.is_miscounted, pause.mail) = (true, FxHashMap::default()),
+            Some(pause) => (pause.is_miscounted, pause.messages) = (true, FxHashMap::default()),
             None => self.lack_messages(),
         }
     }

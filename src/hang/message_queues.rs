@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use ranktrace_model::function::SendMode;
-use ranktrace_model::snapshot::{Action, Letters, Mail, Operation};
+use ranktrace_model::snapshot::{Action, MessageCount, Operation, PeerCounts};
 use ranktrace_model::{ANY_TAG, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,7 +41,7 @@ impl Selector {
 
     /// This selector with the tag replaced by its class.
     fn class(self) -> Self {
-        Self { tag: if self.tag == ANY_TAG { ANY_TAG } else { Mail::class(self.tag).into() }, ..self }
+        Self { tag: if self.tag == ANY_TAG { ANY_TAG } else { PeerCounts::class(self.tag).into() }, ..self }
     }
 }
 
@@ -92,11 +92,12 @@ impl RankQueues {
     }
 
     /// Adds the messages of one class. `pending` are the tags of their sender's pending sends in that class.
-    fn add_class(&mut self, class: Selector, in_flight: Letters, pending: &[i32]) {
+    fn add_class(&mut self, class: Selector, in_flight: MessageCount, pending: &[i32]) {
         let pending_sum = pending.iter().fold(0u32, |sum, &tag| sum.wrapping_add(tag as u32));
         let mean = (in_flight.tag_sum / in_flight.count) as i32;
-        let is_even =
-            in_flight.tag_sum.is_multiple_of(in_flight.count) && mean >= 0 && i32::from(Mail::class(mean)) == class.tag;
+        let is_even = in_flight.tag_sum.is_multiple_of(in_flight.count)
+            && mean >= 0
+            && i32::from(PeerCounts::class(mean)) == class.tag;
         // No tag is below its class, so a mean that equals the class shows that every tag does.
         if is_even && (in_flight.count == 1 || mean == class.tag) {
             self.add_known(Selector { tag: mean, ..class }, in_flight.count.into());
@@ -153,7 +154,7 @@ impl MessageQueues {
         let mut pending = FxHashMap::<_, Vec<i32>>::default();
         for (at, process) in ranks() {
             for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
-                for channel in &state.mail {
+                for channel in &state.messages {
                     let class = Selector { comm: state.object.identity, from: channel.peer, tag: channel.class.into() };
                     received.insert((at, class), channel.received);
                 }
@@ -172,14 +173,14 @@ impl MessageQueues {
         for (_, process) in ranks() {
             for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
                 let (comm, from) = (state.object.identity, Peer(process.member.rank as i32));
-                for channel in &state.mail {
+                for channel in &state.messages {
                     let to = channel.peer.rank().and_then(|rank| job.index_of(rank));
                     let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
                     let key = (to, Selector { comm, from, tag: channel.class.into() });
                     let taken = received.get(&key).copied().unwrap_or_default();
                     // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
                     let count = channel.sent.count.wrapping_sub(taken.count);
-                    let in_flight = Letters { count, tag_sum: channel.sent.tag_sum.wrapping_sub(taken.tag_sum) };
+                    let in_flight = MessageCount { count, tag_sum: channel.sent.tag_sum.wrapping_sub(taken.tag_sum) };
                     if count > 0 {
                         by_process[to].add_class(key.1, in_flight, pending.get(&key).map_or(&[], Vec::as_slice));
                     }

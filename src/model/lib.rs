@@ -21,7 +21,7 @@ pub use calls::{CallStack, OpenCall, PerCall};
 pub use event::{Event, Outcome};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
 pub use ids::{ANY_TAG, ObjectId, Peer, PostingId, RequestId, SiteId};
-pub use note::{Gap, Note, Unseen, UnseenMail};
+pub use note::{Gap, Note, Unseen, UnseenCounts};
 pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
 pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Told};

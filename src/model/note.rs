@@ -119,13 +119,13 @@ impl Note {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unseen {
     /// `None` if there were too many kinds to count.
-    pub mail: Option<Vec<UnseenMail>>,
+    pub messages: Option<Vec<UnseenCounts>>,
     /// How many [`Event::Collective`](crate::Event::Collective)s are missing, by the object's identity.
     pub collectives: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UnseenMail {
+pub struct UnseenCounts {
     /// The communicator's identity.
     pub comm: u64,
     pub peer: Peer,

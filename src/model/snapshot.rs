@@ -140,7 +140,7 @@ pub struct ObjectState {
     pub collectives: u64,
     /// The last few, oldest first.
     pub recent: Vec<Collective>,
-    pub mail: Vec<Mail>,
+    pub messages: Vec<PeerCounts>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,17 +155,17 @@ pub struct Collective {
 /// All messages so far between this rank and one peer, on one communicator, whose tags are of one class. A sender's
 /// `sent` less its peer's `received` is what is under way. Classes keep this small where tags count up without end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mail {
+pub struct PeerCounts {
     pub peer: Peer,
-    /// From [`Mail::class`].
+    /// From [`PeerCounts::class`].
     pub class: u8,
     /// Counted when they begin, less those that failed or were cancelled.
-    pub sent: Letters,
+    pub sent: MessageCount,
     /// Counted when they complete.
-    pub received: Letters,
+    pub received: MessageCount,
 }
 
-impl Mail {
+impl PeerCounts {
     #[inline(always)]
     pub const fn class(tag: i32) -> u8 {
         (tag & 15) as u8
@@ -174,7 +174,7 @@ impl Mail {
 
 /// Both wrap round. The difference of two gives the tag of a lone message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Letters {
+pub struct MessageCount {
     pub count: u32,
     pub tag_sum: u32,
 }

@@ -48,7 +48,7 @@ impl Region {
 
 /// Where a thread's computation lies. The flusher and the readers follow it alike, and so name the same regions.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Whereabouts {
+pub struct RegionTracker {
     /// The thread's last call, unless it has since crossed a boundary and is in a region.
     pub after: Option<SiteId>,
     pub within: Option<LabelId>,
@@ -56,7 +56,7 @@ pub struct Whereabouts {
     earlier: Option<SiteId>,
 }
 
-impl Whereabouts {
+impl RegionTracker {
     /// The computation so far, if it ends in a call from this site.
     #[inline]
     pub fn until(&self, before: Option<SiteId>) -> Region {

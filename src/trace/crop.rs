@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Gap, Note, ObjectId, OpenCall, Peer, PostingId, Unseen, UnseenMail};
+use ranktrace_model::{Event, Gap, Note, ObjectId, OpenCall, Peer, PostingId, Unseen, UnseenCounts};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
@@ -22,7 +22,7 @@ struct Past {
     has_resumed: bool,
     identities: FxHashMap<ObjectId, u64>,
     /// The messages sent and received, by communicator, peer and tag.
-    mail: BTreeMap<(u64, Peer, i32), [u64; 2]>,
+    messages: BTreeMap<(u64, Peer, i32), [u64; 2]>,
     has_lost_count: bool,
     collectives: BTreeMap<u64, u64>,
     /// Each with its turn and its communicator's identity.
@@ -32,17 +32,17 @@ struct Past {
 
 impl Past {
     fn count(&mut self, envelope: (u64, Peer, i32), amounts: [u64; 2]) {
-        ranktrace_model::accumulate(self.mail.entry(envelope).or_default(), amounts);
-        if self.mail.len() > MAX_ENVELOPES {
-            self.mail.clear();
+        ranktrace_model::accumulate(self.messages.entry(envelope).or_default(), amounts);
+        if self.messages.len() > MAX_ENVELOPES {
+            self.messages.clear();
             self.has_lost_count = true;
         }
     }
 
     fn add(&mut self, unseen: &Unseen) {
-        self.has_lost_count |= unseen.mail.is_none();
+        self.has_lost_count |= unseen.messages.is_none();
         unseen
-            .mail
+            .messages
             .iter()
             .flatten()
             .for_each(|one| self.count((one.comm, one.peer, one.tag), [one.sent, one.received]));
@@ -74,7 +74,7 @@ impl Past {
             }
             Event::Collective { object, .. } => {
                 if let Some(identity) = identity(object) {
-                    self.add(&Unseen { mail: Some(Vec::new()), collectives: vec![(identity, 1)] });
+                    self.add(&Unseen { messages: Some(Vec::new()), collectives: vec![(identity, 1)] });
                 }
             }
             Event::Freed { object } => {
@@ -87,10 +87,11 @@ impl Past {
     /// The steps, each with its thread, that take up the timeline.
     fn resume(&mut self, ns: i64, thread: i32) -> Vec<(i32, Item)> {
         self.has_resumed = true;
-        let mail = std::mem::take(&mut self.mail).into_iter();
-        let mail = mail.map(|((comm, peer, tag), [sent, received])| UnseenMail { comm, peer, tag, sent, received });
+        let messages = std::mem::take(&mut self.messages).into_iter();
+        let messages =
+            messages.map(|((comm, peer, tag), [sent, received])| UnseenCounts { comm, peer, tag, sent, received });
         let collectives = std::mem::take(&mut self.collectives).into_iter().collect();
-        let unseen = Unseen { mail: (!self.has_lost_count).then(|| mail.collect()), collectives };
+        let unseen = Unseen { messages: (!self.has_lost_count).then(|| messages.collect()), collectives };
         let mut postings: Vec<_> = self.postings.drain().map(|(_, posting)| posting).collect();
         postings.sort_by_key(|&(turn, ..)| turn);
         let posts = postings.into_iter().map(|(.., post)| (thread, post, None));

@@ -2,7 +2,7 @@
 
 use ranktrace_collector::Bystander;
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, Usage, Whereabouts};
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, RegionTracker, Usage};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader};
@@ -57,7 +57,7 @@ pub struct Watch {
     /// `Err` once it is clear that the flusher cannot count this thread.
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
-    whereabouts: Whereabouts,
+    tracker: RegionTracker,
     /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
     is_between: bool,
     cpus: Vec<u32>,
@@ -76,7 +76,7 @@ impl Watch {
             parked: [false; 2],
             polled: None,
             metered: None,
-            whereabouts: Whereabouts::default(),
+            tracker: RegionTracker::default(),
             is_between: false,
             cpus: Vec::new(),
             weights: Vec::new(),
@@ -100,7 +100,7 @@ impl Watch {
     /// The region of the call that the thread is in, or else that of its computation.
     fn region(&mut self, call: Option<SiteId>) -> Region {
         self.is_between |= call.is_none();
-        call.map_or(self.whereabouts.until(None), Region::Call)
+        call.map_or(self.tracker.until(None), Region::Call)
     }
 
     /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
@@ -382,7 +382,7 @@ impl Bystander for Watching<'_> {
     }
 
     fn passed(&mut self, site: SiteId) {
-        self.0.whereabouts.after = Some(site);
+        self.0.tracker.after = Some(site);
     }
 
     fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
@@ -390,12 +390,12 @@ impl Bystander for Watching<'_> {
     }
 
     fn enter(&mut self, site: SiteId) {
-        self.0.close(self.1, self.0.whereabouts.until(None), self.0.whereabouts.until(Some(site)));
+        self.0.close(self.1, self.0.tracker.until(None), self.0.tracker.until(Some(site)));
         self.passed(site);
     }
 
     fn cross(&mut self, into: Option<LabelId>) {
-        let (open, closed) = (self.0.whereabouts.until(None), self.0.whereabouts.cross(into));
+        let (open, closed) = (self.0.tracker.until(None), self.0.tracker.cross(into));
         self.0.close(self.1, open, closed);
     }
 

@@ -149,7 +149,7 @@ impl<'a> Account<'a> {
                 self.paused_in_focus_ns = self.paused_in_focus_ns.saturating_add(in_focus);
                 let ns = self.paused_since.take().map_or(0, |since| step.at.saturating_sub(since).max(0) as u64);
                 self.paused_ns = self.paused_ns.saturating_add(ns);
-                self.lacks_messages |= unseen.mail.is_none();
+                self.lacks_messages |= unseen.messages.is_none();
             }
             &Note::Suspended { ns } => {
                 let since = step.at.saturating_sub_unsigned(ns).max(self.who.started_ns);

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::{Act, LabelId, Mark};
-use ranktrace_model::usage::{Region, Whereabouts};
+use ranktrace_model::usage::{Region, RegionTracker};
 use ranktrace_model::{Event, Function, Gap, Note, Outcome, SiteId};
 use ranktrace_trace::{Item, Participant, Step};
 use rustc_hash::FxHashMap;
@@ -96,7 +96,7 @@ pub(super) struct Lane {
     /// Where its last stretch ended.
     pub now: i64,
     open: Option<(Function, SiteId)>,
-    whereabouts: Whereabouts,
+    tracker: RegionTracker,
     /// The number of the open run's polls, and the time inside them.
     polled: [u64; 2],
     stalled_ns: u64,
@@ -228,7 +228,7 @@ impl Stretches {
     /// Ends whatever a lane is doing, with `next` the site of the call that follows.
     #[inline]
     fn close(&mut self, lane: u32, ns: i64, next: Option<SiteId>, marks: u8) {
-        self.close_as(lane, ns, self.lanes[lane as usize].whereabouts.until(next), marks);
+        self.close_as(lane, ns, self.lanes[lane as usize].tracker.until(next), marks);
     }
 
     /// As [`Stretches::close`], with the region that it was in if that is computation.
@@ -245,8 +245,8 @@ impl Stretches {
             self.cut(lane, ns, Doing::In(computation), marks);
             return;
         };
-        own.whereabouts.after = Some(site);
-        let within = own.whereabouts.within;
+        own.tracker.after = Some(site);
+        let within = own.tracker.within;
         if call == Function::MPI_polling {
             let [count, inside] = std::mem::take(&mut own.polled);
             let loose = length.saturating_sub(inside) > inside.max(count.saturating_mul(SPIN_GAP_NS));
@@ -327,12 +327,12 @@ impl Stretches {
         let (lane, process) = (self.lane(step.process, step.thread, ns), &mut self.processes[step.process]);
         process.has_calls = true;
         let parent = process.parents.get(mark.label.0 as usize).copied().flatten();
-        let mut whereabouts = self.lanes[lane as usize].whereabouts;
+        let mut tracker = self.lanes[lane as usize].tracker;
         let adrift = self.lanes[lane as usize].adrift;
-        self.close_as(lane, ns, whereabouts.cross(if mark.act.opens() { Some(mark.label) } else { parent }), 0);
-        self.lanes[lane as usize].whereabouts = whereabouts;
+        self.close_as(lane, ns, tracker.cross(if mark.act.opens() { Some(mark.label) } else { parent }), 0);
+        self.lanes[lane as usize].tracker = tracker;
         // It has no length, and tells where the thread is until its next stretch ends.
-        self.cut(lane, ns, Doing::In(whereabouts.until(None)), 0);
+        self.cut(lane, ns, Doing::In(tracker.until(None)), 0);
         // The recorder resumes a thread's regions without knowing what it is doing.
         self.lanes[lane as usize].adrift = adrift && mark.act == Act::Resume;
     }
@@ -379,7 +379,7 @@ impl Stretches {
                 self.processes[at].paused = false;
                 for &lane in self.processes[at].lanes.values() {
                     let lane = &mut self.lanes[lane as usize];
-                    (lane.whereabouts, lane.adrift) = (Whereabouts::default(), lane.thread != step.thread);
+                    (lane.tracker, lane.adrift) = (RegionTracker::default(), lane.thread != step.thread);
                 }
             }
             Note::Gap(Gap::Paused | Gap::Messages) => {}

@@ -5,7 +5,7 @@ use ranktrace_model::{Event, Function, Moved, ObjectId, Outcome, Peer, SiteId};
 use ranktrace_ring::ring::{self, Cell, read_word};
 use ranktrace_ring::slot::{Completion, Operation, Slot, tag, word};
 
-use crate::mail::Way;
+use crate::message_counts::Way;
 use crate::names::{Aliases, Plain};
 use crate::requests::{Ending, Op, Pending, Requests};
 use crate::scale::Line;

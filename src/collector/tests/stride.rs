@@ -211,7 +211,7 @@ fn a_wildcard_receive_that_outlives_its_communicator_is_counted_on_it() {
     for watchful in [false, true] {
         let (_, _, snapshot) = digest(&[slots.clone()], watchful);
         let freed = snapshot.objects.iter().find(|state| state.object.id == ObjectId(1)).unwrap();
-        assert_eq!(freed.mail.iter().map(|mail| mail.received.count).sum::<u32>(), 2);
+        assert_eq!(freed.messages.iter().map(|counts| counts.received.count).sum::<u32>(), 2);
     }
 }
 

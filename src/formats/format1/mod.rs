@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use ranktrace_model::function::Kind;
 use ranktrace_model::marks::{Description, Label};
 use ranktrace_model::regions::MarkTotals;
-use ranktrace_model::snapshot::{self, Extent, Mail, ObjectState, Operation, Snapshot, Thread};
+use ranktrace_model::snapshot::{self, Extent, ObjectState, Operation, PeerCounts, Snapshot, Thread};
 use ranktrace_model::usage::{self, Counter, KernelGroup, KernelTime, Refusal, Region, Resources, Usage};
 use ranktrace_model::{
     Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Peer, Process,
@@ -82,7 +82,7 @@ struct OldSnapshot {
     state: (Extent, bool, bool, Option<i64>, i64),
     threads: Vec<Thread>,
     operations: Vec<Operation>,
-    objects: Vec<(OldObject, u64, Vec<OldCollective>, Vec<Mail>)>,
+    objects: Vec<(OldObject, u64, Vec<OldCollective>, Vec<PeerCounts>)>,
     sites: Vec<OldSite>,
     modules: Vec<Module>,
 }
@@ -176,10 +176,10 @@ fn snapshot(old: OldSnapshot) -> Option<Snapshot> {
     let mut stacks = Stacks::default();
     old.modules.iter().for_each(|module| stacks.add_module(module));
     let sites = old.sites.into_iter().map(|old| site(old, &mut stacks)).collect::<Option<_>>()?;
-    let objects = old.objects.into_iter().map(|(old, collectives, recent, mail)| {
+    let objects = old.objects.into_iter().map(|(old, collectives, recent, messages)| {
         let recent =
             recent.into_iter().map(|(_, site, root, size)| snapshot::Collective { site, root, size }).collect();
-        Some(ObjectState { object: object(old)?, collectives, recent, mail })
+        Some(ObjectState { object: object(old)?, collectives, recent, messages })
     });
     let objects = objects.collect::<Option<_>>()?;
     Some(Snapshot {

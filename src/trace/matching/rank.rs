@@ -321,19 +321,19 @@ impl Rank {
                 *count = count.wrapping_add(missed);
             }
         }
-        let Some(mail) = unseen.mail.as_ref().filter(|_| queues.sight(self.rank) != Sight::Lost) else {
+        let Some(messages) = unseen.messages.as_ref().filter(|_| queues.sight(self.rank) != Sight::Lost) else {
             return self.lose_messages(queues);
         };
         queues.set_sight(self.rank, Sight::Clear);
-        for mail in mail {
-            let (Some(peer), comm, tag) = (mail.peer.rank(), mail.comm, mail.tag) else { continue };
-            queues.skip_sends(Envelope { comm, from: self.rank, to: peer, tag }, mail.sent);
-            if mail.received > 0 {
-                let pattern = Pattern { comm, from: mail.peer, to: self.rank, tag };
+        for counts in messages {
+            let (Some(peer), comm, tag) = (counts.peer.rank(), counts.comm, counts.tag) else { continue };
+            queues.skip_sends(Envelope { comm, from: self.rank, to: peer, tag }, counts.sent);
+            if counts.received > 0 {
+                let pattern = Pattern { comm, from: counts.peer, to: self.rank, tag };
                 self.postings.skip(
                     pattern,
                     Posting { posted: now, probe: None, is_exchange: false },
-                    mail.received,
+                    counts.received,
                     queues,
                 );
             }

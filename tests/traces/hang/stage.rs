@@ -90,7 +90,7 @@ impl Actor {
         let (id, members) = (ObjectId(self.object as u32), members.into_iter().map(Peer).collect());
         let remote = remote.map(|remote| remote.iter().copied().map(Peer).collect());
         let object = Object { id, identity, kind: Kind::Communicator, made_by, members, remote };
-        self.snapshot.objects.push(ObjectState { object, collectives: 0, recent: Vec::new(), mail: Vec::new() });
+        self.snapshot.objects.push(ObjectState { object, collectives: 0, recent: Vec::new(), messages: Vec::new() });
         self
     }
 
@@ -159,24 +159,24 @@ impl Actor {
         if call.name().starts_with("MPI_I") { self.leave(call) } else { self.waits(call, [last]) }
     }
 
-    fn count(&mut self, peer: i32, tag: i32, side: fn(&mut Mail) -> &mut Letters) -> &mut Self {
-        let (all, peer, class) = (&mut self.snapshot.objects[self.object].mail, Peer(peer), Mail::class(tag));
-        let at = all.iter().position(|mail| (mail.peer, mail.class) == (peer, class)).unwrap_or_else(|| {
-            all.push(Mail { peer, class, sent: Letters::default(), received: Letters::default() });
+    fn count(&mut self, peer: i32, tag: i32, side: fn(&mut PeerCounts) -> &mut MessageCount) -> &mut Self {
+        let (all, peer, class) = (&mut self.snapshot.objects[self.object].messages, Peer(peer), PeerCounts::class(tag));
+        let at = all.iter().position(|counts| (counts.peer, counts.class) == (peer, class)).unwrap_or_else(|| {
+            all.push(PeerCounts { peer, class, sent: MessageCount::default(), received: MessageCount::default() });
             all.len() - 1
         });
-        let letters = side(&mut all[at]);
-        *letters = Letters { count: letters.count + 1, tag_sum: letters.tag_sum.wrapping_add(tag as u32) };
+        let counts = side(&mut all[at]);
+        *counts = MessageCount { count: counts.count + 1, tag_sum: counts.tag_sum.wrapping_add(tag as u32) };
         self
     }
 
     /// A send that has completed.
     pub fn sent(&mut self, to: i32, tag: i32) -> &mut Self {
-        self.count(to, tag, |mail| &mut mail.sent)
+        self.count(to, tag, |counts| &mut counts.sent)
     }
 
     pub fn received(&mut self, from: i32, tag: i32) -> &mut Self {
-        self.count(from, tag, |mail| &mut mail.received)
+        self.count(from, tag, |counts| &mut counts.received)
     }
 
     pub fn sends(&mut self, call: Function, to: i32, tag: i32) -> &mut Self {
