@@ -23,9 +23,8 @@ pub fn warn_each(warnings: impl IntoIterator<Item = impl Display>) {
     const SHOWN: usize = 10;
     let mut warnings = warnings.into_iter();
     warnings.by_ref().take(SHOWN).for_each(|warning| say(format_args!("warning: {warning}")));
-    match warnings.count() {
-        0 => {}
-        more => say(format_args!("warning: and {more} more like these")),
+    if let more @ 1.. = warnings.count() {
+        say(format_args!("warning: and {more} more like these"));
     }
 }
 

@@ -6,14 +6,16 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_export::stream::Exporter;
 use ranktrace_export::{self, Folder, TABLES};
 use ranktrace_render::{name_ranks, warning_text};
 use ranktrace_trace::{Focus, Run};
 
+use crate::atomic_file::{AtomicFile, cannot_write};
 use crate::console::{self, Bar};
-use crate::draft::{self, Draft};
+use crate::files;
 use crate::selection::{Part, Selection};
 
 /// With more slices than this, the user is told how to get fewer.
@@ -82,7 +84,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     } else if is_piped && *format == Format::Perfetto && io::stdout().is_terminal() {
         bail!("perfetto is binary: give -o a file, or pipe it");
     }
-    let mut file = (!is_piped && *format != Format::Parquet).then(|| Draft::for_new(output)).transpose()?;
+    let mut file = (!is_piped && *format != Format::Parquet).then(|| AtomicFile::for_new(output)).transpose()?;
     let mut stdout = io::stdout();
     let out: &mut dyn Write = if let Some(file) = &mut file { file } else { &mut stdout };
 
@@ -93,7 +95,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         Format::Folded => folded(arguments, &run, &focus, out)?,
         _ => streamed(arguments, &run, &focus, &left_out, out)?,
     };
-    file.map(|file| file.publish(output)).transpose().with_context(|| draft::cannot_write(output))?;
+    file.map(|file| file.publish(output)).transpose().with_context(|| cannot_write(output))?;
     console::warn_each(warnings);
     if !left_out.is_empty() {
         console::say(left_out);
@@ -106,9 +108,8 @@ fn left_out(run: &Run, focus: &Focus) -> String {
     let mut others = (0..run.world_size().unwrap_or(1)).filter(|&rank| !focus.has_rank(rank)).peekable();
     let ranks = others.peek().is_some().then(|| name_ranks(others));
     let time = |word, ns: Option<i64>| ns.filter(|&ns| ns > 0).map(|ns| format!("all {word} {} s", ns as f64 / 1e9));
-    let parts: Vec<_> =
-        [ranks, time("before", focus.from_ns), time("after", focus.to_ns)].into_iter().flatten().collect();
-    if parts.is_empty() { String::new() } else { format!("left out, as asked: {}", parts.join("; ")) }
+    let parts = [ranks, time("before", focus.from_ns), time("after", focus.to_ns)].into_iter().flatten().join("; ");
+    if parts.is_empty() { parts } else { format!("left out, as asked: {parts}") }
 }
 
 fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<String>> {
@@ -122,7 +123,7 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
     arguments.part.check_start(report.run.seconds)?;
     let lines = ranktrace_export::folded(&report, weight, BufWriter::new(out));
     let mut warnings: Vec<_> = report.run.warnings.iter().map(warning_text).collect();
-    if lines.with_context(|| draft::cannot_write(&arguments.output))? == 0 {
+    if lines.with_context(|| cannot_write(&arguments.output))? == 0 {
         warnings.insert(0, "The output is empty: no call path has any of that weight.".to_owned());
     }
     Ok(warnings)
@@ -142,11 +143,10 @@ fn streamed(
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {
         let mut tables = Tables::claim(output, &exporter.ranks())?;
-        ranktrace_export::parquet(&mut exporter, &mut tables).with_context(|| draft::cannot_write(output))?;
+        ranktrace_export::parquet(&mut exporter, &mut tables).with_context(|| cannot_write(output))?;
         return Ok(exporter.warnings().iter().map(warning_text).collect());
     }
-    let slices =
-        ranktrace_export::perfetto(&mut exporter, left_out, out).with_context(|| draft::cannot_write(output))?;
+    let slices = ranktrace_export::perfetto(&mut exporter, left_out, out).with_context(|| cannot_write(output))?;
     let large = (slices > BROWSER_SLICES).then(|| {
         let from = focus.from_ns.unwrap_or(0) as f64 / 1e9;
         let to = focus.to_ns.map_or(f64::MAX, |ns| ns as f64 / 1e9).min(exporter.seconds());
@@ -175,10 +175,10 @@ impl<'a> Tables<'a> {
             );
         }
         let mut entries = root.read_dir().into_iter().flatten().flatten();
-        if entries.any(|entry| entry.path().extension().is_some_and(|end| end == "clog2")) {
+        if entries.any(|entry| files::is_named_like_a_trace(entry.path())) {
             bail!("{}: it holds a trace; give the tables a directory of their own", root.display());
         }
-        fs::create_dir_all(root).with_context(|| draft::cannot_write(root))?;
+        fs::create_dir_all(root).with_context(|| cannot_write(root))?;
         Ok(tables)
     }
 
@@ -188,13 +188,13 @@ impl<'a> Tables<'a> {
 }
 
 impl Folder for Tables<'_> {
-    type File = Draft;
+    type File = AtomicFile;
 
-    fn draft(&mut self) -> io::Result<Draft> {
-        Draft::new(self.0)
+    fn draft(&mut self) -> io::Result<AtomicFile> {
+        AtomicFile::new(self.0)
     }
 
-    fn publish(&mut self, table: &str, rank: u32, file: Draft) -> io::Result<()> {
+    fn publish(&mut self, table: &str, rank: u32, file: AtomicFile) -> io::Result<()> {
         let path = self.file(table, rank);
         path.parent().map(fs::create_dir_all).transpose()?;
         file.publish(&path)

@@ -1,6 +1,6 @@
 //! Reads small files, and writes outputs that may be made again, without ever replacing an input or an unrelated file.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use ranktrace_regression::ParseError;
 
-use crate::draft;
+use crate::atomic_file::{self, cannot_write};
 
 /// This is far above the size of any baseline, and keeps a trace that is given in its place from being read whole.
 const MAX_BYTES: u64 = 64 << 20;
@@ -17,6 +17,14 @@ fn head(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+pub fn is_same_file(path: &Path, other: &Metadata) -> bool {
+    path.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (other.dev(), other.ino()))
+}
+
+pub fn is_named_like_a_trace(path: impl AsRef<Path>) -> bool {
+    path.as_ref().extension().is_some_and(|extension| extension == "clog2")
 }
 
 pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<T> {
@@ -32,27 +40,22 @@ pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, ParseError>
 pub struct Output<'a>(&'a Path);
 
 impl<'a> Output<'a> {
-    pub fn claim(path: &'a Path, inputs: &[&PathBuf], what: &str, is_ours: fn(&str) -> bool) -> Result<Self> {
+    pub fn claim(path: &'a Path, inputs: &[PathBuf], what: &str, is_ours: fn(&str) -> bool) -> Result<Self> {
         let Ok(existing) = fs::metadata(path) else { return Ok(Self(path)) };
-        let is_same = |input: &&PathBuf| {
-            fs::metadata(input).is_ok_and(|input| (input.dev(), input.ino()) == (existing.dev(), existing.ino()))
-        };
+        let is_same = |input: &PathBuf| is_same_file(input, &existing);
+        let is_replaceable = |bytes: Vec<u8>| bytes.is_empty() || is_ours(&String::from_utf8_lossy(&bytes));
+        let unreadable = || format!("{}: cannot read it", path.display());
         let why = match () {
-            () if inputs.iter().any(is_same) => "it is also an input".to_owned(),
-            () if !existing.is_file() => "it is not a regular file".to_owned(),
-            () => {
-                let bytes = head(path).with_context(|| format!("{}: cannot read it", path.display()))?;
-                if bytes.is_empty() || is_ours(&String::from_utf8_lossy(&bytes)) {
-                    return Ok(Self(path));
-                }
-                format!("it exists and is not {what}")
-            }
+            () if inputs.iter().any(is_same) => "it is also an input",
+            () if !existing.is_file() => "it is not a regular file",
+            () if is_replaceable(head(path).with_context(unreadable)?) => return Ok(Self(path)),
+            () => &format!("it exists and is not {what}"),
         };
         bail!("{}: {why}, so it is left as it is; choose another name", path.display())
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        draft::replace(self.0, bytes).with_context(|| draft::cannot_write(self.0))
+        atomic_file::replace(self.0, bytes).with_context(|| cannot_write(self.0))
     }
 }
 

@@ -1,8 +1,11 @@
 //! The `ranktrace` command. Only this crate prints or exits.
 
+mod atomic_file;
+mod baseline;
+mod check;
 mod console;
+mod diff;
 mod doctor;
-mod draft;
 mod exit_status;
 mod export;
 mod files;
@@ -11,7 +14,6 @@ mod lock;
 mod merge;
 mod print;
 mod probe;
-mod regression;
 mod repair;
 mod report;
 mod run;
@@ -58,8 +60,17 @@ enum Command {
     View(view::Arguments),
     /// Write a trace for Perfetto, as Parquet tables, or as folded stacks for flame graphs
     Export(export::Arguments),
-    #[command(flatten)]
-    Regression(regression::Command),
+    /// Learn from some runs what is normal, and write it to a file to commit
+    #[command(
+        after_help = "Examples:\n  ranktrace run --repeat 5 -o good -- mpirun -n 4 ./app\n  ranktrace baseline good -o base.json"
+    )]
+    Baseline(baseline::Arguments),
+    /// Compare runs with a baseline; exit with 1 if they have regressed
+    #[command(after_help = "Example:\n  ranktrace check --baseline base.json ranktrace.out")]
+    Check(check::Arguments),
+    /// Show what changed between two runs, or what did not scale
+    #[command(after_help = "Example:\n  ranktrace diff before.out after.out")]
+    Diff(diff::Arguments),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
     #[command(after_help = "Example:\n  ranktrace merge ranktrace.out -o job.clog2")]
     Merge(merge::Arguments),
@@ -87,7 +98,9 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
         Command::View(arguments) => view::main(&arguments).map(done),
-        Command::Regression(command) => regression::main(&command),
+        Command::Baseline(arguments) => baseline::main(&arguments).map(done),
+        Command::Check(arguments) => check::main(&arguments),
+        Command::Diff(arguments) => diff::main(&arguments).map(done),
         Command::Export(arguments) => export::main(&arguments).map(done),
         Command::Repair(arguments) => repair::main(&arguments).map(done),
         Command::Merge(arguments) => merge::main(&arguments).map(done),

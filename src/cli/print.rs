@@ -28,10 +28,9 @@ pub fn main(Arguments { file, part }: &Arguments) -> Result<()> {
     let mut listing = Listing::default();
     // MPE's files need a first pass for their definitions. It stops at the first sign of one of our files, whose events
     // name themselves.
-    open()?
-        .map_while(Result::ok)
-        .take_while(|record| !is_note(&record.body))
-        .for_each(|record| listing.define(&record));
+    for record in open()?.map_while(Result::ok).take_while(|record| !is_note(&record.body)) {
+        listing.define(&record);
+    }
     let fault = list(open()?, listing, &focus).context("cannot write the listing")?;
     console::warn_each(fault.iter().map(|fault| format!("{}: {fault}", file.display())));
     Ok(())

@@ -3,14 +3,17 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use ranktrace_render::escape;
 use ranktrace_trace::repair::{self, Mended, Refusal};
 use ranktrace_trace::{Error, Fault, Progress};
 
 use crate::console::{self, Bar};
+use crate::files::is_named_like_a_trace;
 use crate::lock;
 
 /// How many files are repaired at once. Each waits for its disk once, which on a network file system takes far longer
@@ -31,17 +34,11 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
-    let mut paths = Vec::new();
-    for trace in traces {
-        paths.extend(files(trace)?);
-    }
+    let paths: Vec<_> = traces.iter().map(|trace| files(trace)).flatten_ok().try_collect()?;
+    let outcomes = repair_all(&paths, *any_host);
+    let elsewhere = paths.len() - outcomes.len();
     let (mut repaired, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    let mut elsewhere = 0;
-    for (path, outcome) in repair_all(&paths, *any_host) {
-        let Some(mut outcome) = outcome else {
-            elsewhere += 1;
-            continue;
-        };
+    for (path, mut outcome) in outcomes {
         warnings.extend(outcome.as_mut().ok().and_then(|done| done.unused_rings.take()));
         match outcome {
             Ok(done) if done == Mended::default() => whole += 1,
@@ -84,43 +81,31 @@ fn files(trace: &Path) -> Result<Vec<PathBuf>> {
 fn is_stray(path: &Path, why: &Refusal) -> bool {
     use clog2::Error::{Empty, Foreign};
     matches!(why, Refusal::Unreadable(Fault::NotAFile | Fault::Format(Empty | Foreign { .. })))
-        && path.extension().is_none_or(|ending| ending != "clog2")
+        && !is_named_like_a_trace(path)
 }
 
-/// Repairs the files in parallel, and returns the outcomes sorted by path. `None` stands for a file that is left to its
-/// own host.
-fn repair_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Option<Result<Mended, Refusal>>)> {
-    let sizes: Vec<_> = paths.iter().map(|path| path.metadata().map_or(0, |metadata| metadata.len())).collect();
+/// Repairs the files in parallel, and returns the outcomes sorted by path. A file that is left to its own host has none.
+fn repair_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
+    let size = |path: &PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
+    let files = paths.iter().map(|path| (path, size(path))).collect_vec();
     let bar = Bar::new("Repairing");
-    bar.start(sizes.iter().sum());
-    let next = AtomicUsize::new(0);
+    bar.start(files.iter().map(|(_, size)| size).sum());
+    let (next, (sender, outcomes)) = (AtomicUsize::new(0), mpsc::channel());
     let work = || {
-        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&at| at < paths.len());
-        let mend = |at: usize| {
-            let outcome = (any_host || !repair::is_of_another_host(&paths[at])).then(|| repair_exclusively(&paths[at]));
-            bar.advance(sizes[at]);
-            (&paths[at], outcome)
-        };
-        places.map(mend).collect::<Vec<_>>()
-    };
-    let mut outcomes = thread::scope(|scope| {
-        // If no thread can be started, this one does all the work.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let workers: Vec<_> = (1..AT_ONCE.min(paths.len())).filter_map(spawn).collect();
-        let mut outcomes = work();
-        for worker in workers {
-            outcomes.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        while let Some(&(path, size)) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
+            if any_host || !repair::is_of_another_host(path) {
+                let _lock = lock::exclusive(path);
+                let _ = sender.send((path, repair::mend(path)));
+            }
+            bar.advance(size);
         }
-        outcomes
+    };
+    thread::scope(|scope| {
+        // If no thread can be started, this one does all the work.
+        (1..AT_ONCE.min(paths.len())).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+        work();
     });
-    outcomes.sort_by_key(|(path, _)| *path);
-    outcomes
-}
-
-/// Waits for any other repair of the file.
-fn repair_exclusively(path: &Path) -> Result<Mended, Refusal> {
-    let _lock = lock::exclusive(path);
-    repair::mend(path)
+    outcomes.try_iter().sorted_by_key(|(path, _)| *path).collect()
 }
 
 /// The worst cases come first, and the rest are summed up.
@@ -141,9 +126,8 @@ fn print(repaired: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) ->
             ("tables rebuilt", sum(|done| done.table.into())),
             ("originals kept as .*.damaged", sum(|done| done.original.is_some().into())),
         ];
-        let sums: Vec<_> =
-            sums.iter().filter(|(_, sum)| *sum > 0).map(|(what, sum)| format!("{what}: {sum}")).collect();
-        writeln!(out, "and {} more ({})", rest.len(), sums.join(", "))?;
+        let sums = sums.iter().filter(|(_, sum)| *sum > 0).map(|(what, sum)| format!("{what}: {sum}")).join(", ");
+        writeln!(out, "and {} more ({sums})", rest.len())?;
     }
     writeln!(out, "Files repaired: {}. Whole, and left as they were: {whole}.", repaired.len())?;
     if elsewhere > 0 {
@@ -157,16 +141,15 @@ fn print(repaired: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) ->
 }
 
 fn describe(done: &Mended) -> String {
+    let plural = if done.closed > 1 { "s" } else { "" };
+    let original = done.original.as_ref().map(|copy| copy.display());
     let repairs = [
         done.recovered.then(|| "completed from the rings that its process left".to_owned()),
         done.cut_at.map(|offset| format!("ended at byte {offset} and marked incomplete")),
-        (done.closed > 0)
-            .then(|| format!("closed {} open call{}", done.closed, if done.closed > 1 { "s" } else { "" })),
+        (done.closed > 0).then(|| format!("closed {} open call{plural}", done.closed)),
         done.padded.then(|| "filled the last block".to_owned()),
         done.table.then(|| "rebuilt the communicator table".to_owned()),
-        done.original
-            .as_ref()
-            .map(|copy| format!("data follows the damage, so the original is kept as {}", copy.display())),
+        original.map(|copy| format!("data follows the damage, so the original is kept as {copy}")),
     ];
-    repairs.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    repairs.into_iter().flatten().join("; ")
 }

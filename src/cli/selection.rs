@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use ranktrace_environment::settings::Ranks;
-use ranktrace_trace::{Catalog, Focus, Run};
+use ranktrace_trace::{Catalog, Focus, Run, since_1970};
 
 use crate::console;
 
@@ -14,25 +15,17 @@ use crate::console;
 pub struct Selection {
     /// A trace directory, a merged file, or files of single processes; MPE's files too
     #[arg(value_name = "TRACE", required = true)]
-    traces: Vec<PathBuf>,
+    pub traces: Vec<PathBuf>,
     /// Which run to take where there are several, counting from 1 for the oldest [default: the latest]
     #[arg(long, value_name = "N")]
-    run: Option<NonZeroUsize>,
+    pub run: Option<NonZeroUsize>,
 }
 
 impl Selection {
-    pub fn new(traces: Vec<PathBuf>, run: Option<NonZeroUsize>) -> Self {
-        Self { traces, run }
-    }
-
-    pub fn traces(&self) -> &[PathBuf] {
-        &self.traces
-    }
-
     /// These arguments, as a shell would take them again.
     pub fn words(&self) -> String {
         let traces = self.traces.iter().map(|path| shell_word(&path.to_string_lossy()));
-        traces.chain(self.run.map(|run| format!("--run {run}"))).collect::<Vec<_>>().join(" ")
+        traces.chain(self.run.map(|run| format!("--run {run}"))).join(" ")
     }
 
     /// The last line of a report.
@@ -47,23 +40,23 @@ impl Selection {
 
     /// Opens the chosen run, and tells the user of the files and runs that are left aside.
     pub fn open(&self) -> Result<Run> {
-        let mut catalog = Catalog::open(&self.traces)?;
-        console::warn_skipped(&catalog.skipped);
+        let mut catalog = open_catalog(&self.traces)?;
         let count = catalog.runs.len();
-        let chosen = self.run.map_or_else(|| catalog.latest(), |number| number.get() - 1);
-        if chosen >= count {
-            bail!("{}: there is no run {}; the last is run {count}", self.traces[0].display(), chosen + 1);
+        let number = self.run.map_or_else(|| catalog.latest() + 1, NonZeroUsize::get);
+        if number > count {
+            bail!("{}: there is no run {number}; the last is run {count}", self.traces[0].display());
         }
         if count > 1 && self.run.is_none() {
-            console::say(format_args!(
-                "the trace holds {count} runs. This is run {}; --run N picks another.",
-                chosen + 1
-            ));
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            console::show(&(ranktrace_render::run_list(&catalog.runs, chosen, now.as_nanos() as i64) + "\n\n"));
+            console::say(format_args!("the trace holds {count} runs. This is run {number}; --run N picks another."));
+            let list = ranktrace_render::run_list(&catalog.runs, number - 1, since_1970(SystemTime::now()));
+            console::show(&format!("{list}\n\n"));
         }
-        Ok(catalog.runs.swap_remove(chosen))
+        Ok(catalog.runs.swap_remove(number - 1))
     }
+}
+
+pub fn open_catalog(traces: &[PathBuf]) -> Result<Catalog> {
+    Ok(Catalog::open(traces).inspect(|catalog| console::warn_skipped(&catalog.skipped))?)
 }
 
 fn shell_word(word: &str) -> String {
@@ -77,18 +70,21 @@ pub struct Part {
     #[arg(long, value_name = "RANKS")]
     ranks: Option<Ranks>,
     /// Only from this time on: seconds since the run began, or with a unit, as in 250ms or 1h 30m
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     from: Option<i64>,
     /// Only up to this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     to: Option<i64>,
 }
 
-/// Parses a time into nanoseconds.
-fn moment(text: &str) -> Result<i64, &'static str> {
-    let plain = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = plain.or_else(|| humantime::parse_duration(text).ok());
-    duration.and_then(|duration| duration.as_nanos().try_into().ok()).ok_or("expected a time such as 1.5, 250ms or 2m")
+/// Parses a number of seconds, or an amount with its unit.
+pub fn duration(text: &str) -> Option<Duration> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.or_else(|| humantime::parse_duration(text).ok())
+}
+
+fn nanoseconds(text: &str) -> Result<i64, &'static str> {
+    duration(text).and_then(|time| time.as_nanos().try_into().ok()).ok_or("expected a time such as 1.5, 250ms or 2m")
 }
 
 impl Part {
@@ -106,12 +102,10 @@ impl Part {
             true => (0..size).any(|rank| focus.has_rank(rank)),
             false => run.members.iter().any(|member| focus.has_rank(member.rank)),
         };
-        match &self.ranks {
-            Some(ranks) if !has_any => {
-                bail!("--ranks {ranks}: the trace has none of these; the run's last rank is {}", size - 1)
-            }
-            _ => Ok(focus),
+        if let Some(ranks) = self.ranks.as_ref().filter(|_| !has_any) {
+            bail!("--ranks {ranks}: the trace has none of these; the run's last rank is {}", size - 1);
         }
+        Ok(focus)
     }
 
     /// Refuses a range that begins after the end of a run that lasted `seconds`.

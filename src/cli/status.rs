@@ -1,13 +1,13 @@
 //! `ranktrace status`
 
 use std::process::ExitCode;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use ranktrace_analysis::Report;
 use ranktrace_hang::{RunState, Status};
 use ranktrace_render::status as render;
-use ranktrace_trace::{Catalog, Run, Silent};
+use ranktrace_trace::{Catalog, Run, Silent, since_1970};
 
 use crate::exit_status::FOUND_FAULT;
 use crate::files;
@@ -27,8 +27,7 @@ pub struct Arguments {
 fn current_status(run: &Run) -> Status {
     const RECENT_NS: u64 = 30_000_000_000;
     let status = Status::of(run);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-    if status.state != RunState::Dead || now.abs_diff(run.ended_ns) > RECENT_NS {
+    if status.state != RunState::Dead || since_1970(SystemTime::now()).abs_diff(run.ended_ns) > RECENT_NS {
         return status;
     }
     match &Catalog::of_readable(run.files.iter().map(|file| file.path.clone()).collect()).runs[..] {

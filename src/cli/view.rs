@@ -7,8 +7,8 @@ use ranktrace_analysis::warning::Warning;
 use ranktrace_render::view;
 use ranktrace_render::view::picture::{Budget, Picture};
 
+use crate::atomic_file::{cannot_write, folder_of};
 use crate::console::{self, Bar};
-use crate::draft;
 use crate::files::Output;
 use crate::selection::{Part, Selection};
 
@@ -24,10 +24,9 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
-    let file = Output::claim(output, &Vec::from_iter(selection.traces()), "a page of ranktrace's", view::is_page)?;
+    let file = Output::claim(output, &selection.traces, "a page of ranktrace's", view::is_page)?;
     // Reading may take minutes, so a mistyped folder should not wait for it.
-    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
-    folder.map(std::fs::metadata).transpose().with_context(|| draft::cannot_write(output))?;
+    folder_of(output).with_context(|| cannot_write(output))?;
 
     let run = selection.open()?;
     let (mut picture, report) =

@@ -15,7 +15,7 @@ pub enum Hidden {
     OpenMpi,
     /// The size's low half at byte 0; at byte 4 the flag in bit 0 and the high half above it.
     Mpich,
-    /// Only the library knows.
+    /// The layout is private, so the library must be asked.
     Opaque,
 }
 
@@ -78,7 +78,7 @@ pub const OPEN_MPI: Abi = Abi {
     safe_types: 4096..=u64::MAX,
 };
 
-/// Also Intel MPI, Cray MPICH and MVAPICH.
+/// Intel MPI, Cray MPICH and MVAPICH have this ABI too.
 pub const MPICH: Abi = Abi {
     handle_bytes: 4,
     status_bytes: 20,

@@ -4,7 +4,7 @@
 //! by the option of a well-known program. Masking a line twice changes nothing more.
 
 /// What stands in the place of a secret.
-pub const MASK: &str = "***";
+const MASK: &str = "***";
 
 /// A name that ends in one of these is a secret's, as `PGPASSWORD` and `--authtoken` are.
 const NAME_ENDINGS: [&str; 17] = [
@@ -51,7 +51,7 @@ const SHORT_OPTIONS: [(&str, &str); 9] = [
     ("sshpass", "-p"),
 ];
 
-/// The words of a command line, with [`MASK`] in the place of each secret.
+/// The words of a command line, with `***` in the place of each secret.
 pub fn mask<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let mut context = Context::default();
     words.into_iter().map(|word| context.mask_word(word)).collect()

@@ -39,12 +39,6 @@ pub const RANK_VARIABLES: [&str; 8] = [
 #[error("expected {0}")]
 pub struct Expected(Cow<'static, str>);
 
-impl Expected {
-    fn new(what: impl Into<Cow<'static, str>>) -> Self {
-        Self(what.into())
-    }
-}
-
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
@@ -69,7 +63,7 @@ impl FromStr for Size {
             let digits = u128::from([whole, fraction].concat().parse::<u64>().ok()?);
             u64::try_from((digits << shift?) / 10u128.checked_pow(fraction.len() as u32)?).ok()
         };
-        bytes().map(Self).ok_or(Expected::new("a size such as 0, 512K, 256M or 1.5G"))
+        bytes().map(Self).ok_or(Expected("a size such as 0, 512K, 256M or 1.5G".into()))
     }
 }
 
@@ -99,7 +93,7 @@ impl FromStr for Ranks {
         // A dash may have spaces round it, and a word processor lengthens it.
         let text = text.split(['-', '\u{2013}']).map(str::trim).collect::<Vec<_>>().join("-");
         let ranges: Option<Vec<_>> = items(&text).map(range).collect();
-        ranges.filter(|ranges| !ranges.is_empty()).map(Self).ok_or(Expected::new("ranks such as 0 or 0-3,8"))
+        ranges.filter(|ranges| !ranges.is_empty()).map(Self).ok_or(Expected("ranks such as 0 or 0-3,8".into()))
     }
 }
 
@@ -131,10 +125,9 @@ impl FromStr for Functions {
     type Err = Expected;
 
     fn from_str(text: &str) -> Result<Self, Expected> {
+        const EXAMPLE: &str = "functions such as MPI_Iprobe,MPI_Test*,pthread_*";
         match items(text).find(|pattern| !Function::LISTED.iter().any(|&call| Self::fits(pattern, call))) {
-            Some(stray) => Err(Expected::new(format!(
-                "functions such as MPI_Iprobe,MPI_Test*,pthread_*, but {stray:?} fits none that is recorded"
-            ))),
+            Some(stray) => Err(Expected(format!("{EXAMPLE}, but {stray:?} fits none that is recorded").into())),
             None => Ok(Self(items(text).map(str::to_owned).collect())),
         }
     }
@@ -169,7 +162,7 @@ macro_rules! keywords {
 
             fn from_str(text: &str) -> Result<Self, Expected> {
                 let is_named = |choice: &Self| text.trim().eq_ignore_ascii_case(choice.name());
-                [$(Self::$variant),*].into_iter().find(is_named).ok_or(Expected::new($expected))
+                [$(Self::$variant),*].into_iter().find(is_named).ok_or(Expected($expected.into()))
             }
         }
     )*};
@@ -186,14 +179,14 @@ keywords! {
     /// When counters are read.
     CountersAt "flush or calls" {
         Flush "flush",
-        /// At every call's entry and exit.
+        /// They are read at the entry and the exit of every call.
         Calls "calls",
     }
 
     /// How much memory the library starts with.
     Memory "normal or tiny" {
         Normal "normal",
-        /// So little that every growth and overflow path is taken. For tests.
+        /// Tests use this: with so little memory, every growth and overflow path is taken.
         Tiny "tiny",
     }
 }

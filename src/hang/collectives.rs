@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use ranktrace_model::function::{Argument, Origin, Pattern, Shape};
+use ranktrace_model::function::Pattern::{
+    Allgather, Allreduce, Alltoall, Bcast, Gather, Reduce, ReduceScatter, Scatter,
+};
+use ranktrace_model::function::{Argument, Origin, Shape};
 use ranktrace_model::snapshot::{Action, ObjectState};
 use ranktrace_model::{Function, Object, Peer, Role};
 use rustc_hash::FxHashMap;
@@ -15,14 +18,12 @@ use crate::status::{Choice, Communicator, Mismatch};
 pub(crate) type Pending = FxHashMap<(u32, u64, u64), i64>;
 
 pub(crate) fn pending(job: &JobState) -> Pending {
-    let ranks = job.processes.iter().filter(|process| process.member.is_rank());
-    let of_ranks = ranks.flat_map(|process| {
-        process.operations().iter().filter_map(move |operation| {
-            let Action::Collective { number } = operation.action else { return None };
-            Some(((process.member.rank, process.object(operation.object)?.object.identity, number), operation.since_ns))
-        })
+    let operations = job.ranks().flat_map(|(_, process)| process.operations().iter().map(move |one| (process, one)));
+    let collectives = operations.filter_map(|(process, operation)| {
+        let Action::Collective { number } = operation.action else { return None };
+        Some(((process.member.rank, process.object(operation.object)?.object.identity, number), operation.since_ns))
     });
-    of_ranks.collect()
+    collectives.collect()
 }
 
 /// One rank's call of a collective.
@@ -34,9 +35,9 @@ pub(crate) struct Collective {
 }
 
 /// A rank's collective with this number, if the rank has entered it and its snapshot still has it.
-pub(crate) fn recall(process: &Process, state: &ObjectState, number: u64) -> Option<Collective> {
+pub(crate) fn entered(process: &Process, state: &ObjectState, number: u64) -> Option<Collective> {
     let recent = state.recent.iter().rev().nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)?;
-    Some(Collective { call: process.site(recent.site)?.call, root: recent.root, size: recent.size })
+    Some(Collective { call: process.function(recent.site)?, root: recent.root, size: recent.size })
 }
 
 /// The members that must have entered a collective before a rank's call can return, in any MPI.
@@ -56,12 +57,9 @@ pub(crate) fn needs(collective: Collective, rank: u32) -> Prerequisite {
         (Shape::Create(Origin::Copy(_) | Origin::Child), _) => Prerequisite::Everybody,
         _ if spec.role == Role::Barrier => Prerequisite::Everybody,
         _ if !has_data || spec.has(Argument::Counts) || spec.has(Argument::RCounts) => Prerequisite::Perhaps,
-        (
-            Shape::Collective(Pattern::Allgather | Pattern::Alltoall | Pattern::Allreduce | Pattern::ReduceScatter),
-            _,
-        ) => Prerequisite::Everybody,
-        (Shape::Collective(Pattern::Gather | Pattern::Reduce), Some(root)) if root == rank => Prerequisite::Everybody,
-        (Shape::Collective(Pattern::Bcast | Pattern::Scatter), Some(root)) if root != rank => Prerequisite::Root(root),
+        (Shape::Collective(Allgather | Alltoall | Allreduce | ReduceScatter), _) => Prerequisite::Everybody,
+        (Shape::Collective(Gather | Reduce), Some(root)) if root == rank => Prerequisite::Everybody,
+        (Shape::Collective(Bcast | Scatter), Some(root)) if root != rank => Prerequisite::Root(root),
         _ => Prerequisite::Perhaps,
     }
 }
@@ -106,16 +104,14 @@ pub(crate) struct CollectiveInstance {
 
 impl CollectiveInstance {
     pub fn of(job: &JobState, pending: &Pending, object: &Object, number: u64) -> Self {
-        let peers: Vec<_> =
-            [&object.members].into_iter().chain(&object.remote).flat_map(|side| job.peers(side)).collect();
+        let peers = [&object.members].into_iter().chain(&object.remote).flat_map(|side| job.peers(side)).collect_vec();
         let members: Arc<[u32]> = peers.iter().filter_map(|peer| peer.rank()).sorted().collect();
-        let state = |&rank: &u32| {
-            job.rank(rank).and_then(|process| process.state_of(object.identity)).map(|state| (rank, state)).ok_or(rank)
-        };
-        let (states, unknown): (Vec<_>, Vec<_>) = members.iter().map(state).partition_result();
+        let state = |rank| job.rank(rank)?.state_of(object.identity).map(|state| (rank, state));
+        let (states, unknown): (Vec<_>, Vec<_>) =
+            members.iter().map(|&rank| state(rank).ok_or(rank)).partition_result();
         let is_inside = |rank: u32, number| pending.contains_key(&(rank, object.identity, number));
         let entries = |number| -> Vec<_> {
-            states.iter().filter_map(|&(rank, state)| Some((rank, recall(job.rank(rank)?, state, number)?))).collect()
+            states.iter().filter_map(|&(rank, state)| Some((rank, entered(job.rank(rank)?, state, number)?))).collect()
         };
         let absent_from =
             |number| states.iter().filter(move |(_, state)| state.collectives < number).map(|&(rank, _)| rank);

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
 use crate::graph::{Edges, Graph, Node};
 use crate::job_state::{JobState, Overlap};
@@ -18,8 +19,8 @@ const MAX_CAUSES: usize = 3;
 struct Component {
     /// The threads of the component itself.
     threads: Vec<usize>,
-    waits_for_other_threads: bool,
     overlap: Overlap,
+    waits_for_other_threads: bool,
     has_finalized: bool,
     has_mismatch: bool,
 }
@@ -31,13 +32,14 @@ enum Omit {
     FirstToDie,
 }
 
+#[derive(Default)]
 pub(crate) struct Deadlock {
     /// Empty unless there is a deadlock.
     pub causes: Vec<Cause>,
-    /// Indexed by thread.
-    pub is_blocked: Vec<bool>,
+    /// The threads that are in a knot, or wait for one.
+    pub blocked: FxHashSet<usize>,
     /// The threads in the knots.
-    pub culprits: Vec<usize>,
+    pub culprits: FxHashSet<usize>,
 }
 
 struct Search<'a> {
@@ -53,8 +55,7 @@ impl Deadlock {
             (0..MAX_ROUNDS).any(|_| search.drop_false_knots(omit)).then(|| search.deadlock())
         };
         let mut found = [Omit::Latecomers, Omit::FirstToDie].into_iter().filter_map(search);
-        let none = || Self { causes: Vec::new(), is_blocked: vec![false; job.threads.len()], culprits: Vec::new() };
-        found.find(|deadlock| !deadlock.causes.is_empty()).unwrap_or_else(none)
+        found.find(|deadlock| !deadlock.causes.is_empty()).unwrap_or_default()
     }
 }
 
@@ -75,13 +76,8 @@ impl Search<'_> {
         for nodes in components {
             let threads: Vec<_> = nodes.iter().filter_map(|&node| self.thread(node)).sorted().collect();
             let overlap = threads.iter().map(|&thread| self.overlap(thread)).fold(Overlap::ALWAYS, Overlap::and);
-            let mut component = Component {
-                threads,
-                waits_for_other_threads: false,
-                overlap,
-                has_finalized: false,
-                has_mismatch: false,
-            };
+            let (waits_for_other_threads, has_finalized, has_mismatch) = (false, false, false);
+            let mut component = Component { threads, overlap, waits_for_other_threads, has_finalized, has_mismatch };
             for (dead_end, overlap) in nodes.iter().filter_map(|node| self.waits.dead_ends.get(node)) {
                 component.overlap = component.overlap.and(*overlap);
                 match dead_end {
@@ -152,7 +148,7 @@ impl Search<'_> {
         let cycles = alike.map(|knots| Cause::Cycle { steps: self.cycle(knots[0]), others: knots.len() - 1 });
         Deadlock {
             causes: mismatches.chain(finalized).chain(cycles).take(MAX_CAUSES).collect(),
-            is_blocked: (0..self.job.threads.len()).map(|at| self.graph.is_blocked(thread_node(at))).collect(),
+            blocked: (0..self.job.threads.len()).filter(|&at| self.graph.is_blocked(thread_node(at))).collect(),
             culprits: knots.iter().flat_map(|knot| &knot.threads).copied().collect(),
         }
     }
@@ -160,15 +156,10 @@ impl Search<'_> {
     /// A short cycle through the knot's first thread, and through a second one if the knot has more.
     fn cycle(&self, knot: &Component) -> Vec<CycleStep> {
         let first = thread_node(knot.threads[0]);
-        let second = self.graph.chain(first, |node| node != first && self.thread(node).is_some());
-        let back = second.and_then(|there| {
-            let second = *there.last()?;
-            Some([vec![second], self.graph.chain(second, |node| node == first)?].concat())
-        });
+        let to_second = self.graph.chain(first, |node| node != first && self.thread(node).is_some());
+        let back = to_second.and_then(|nodes| self.graph.chain(*nodes.last()?, |node| node == first));
         let others = back.into_iter().flatten().filter(|&node| node != first);
-        let threads = [first].into_iter().chain(others).filter_map(|node| self.thread(node));
-        threads
-            .filter_map(|at| Some(CycleStep { who: self.job.who(at), function: self.job.threads[at].open?.0 }))
-            .collect()
+        let step = |at| Some(CycleStep { who: self.job.who(at), function: self.job.threads[at].open?.0 });
+        [first].into_iter().chain(others).filter_map(|node| step(self.thread(node)?)).collect()
     }
 }

@@ -36,8 +36,8 @@ impl Status {
         };
 
         let ranks_missing: Vec<_> = (0..job.size).filter(|&rank| job.rank(rank).is_none()).collect();
-        let has_lost_events =
-            job.processes.iter().any(|process| process.snapshot.is_some_and(|snapshot| snapshot.lossy));
+        let has_lost_events = job.processes.iter().filter_map(|process| process.snapshot).any(|one| one.lossy);
+        let all_ended = run.members.iter().all(|member| member.ended_normally());
         let mut symbols = Symbols::default();
         let positions = Positions::of(&job, &graph.waits, &mut symbols);
         let awaited_ranks: Vec<_> = awaited.iter().flat_map(|awaited| &awaited.ranks).copied().sorted().collect();
@@ -47,9 +47,7 @@ impl Status {
             has_mpi: job.size > 0,
             ranks: job.size.max(1),
             hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
-            complete: run.members.iter().all(|member| member.ended_normally())
-                && ranks_missing.is_empty()
-                && !has_lost_events,
+            complete: all_ended && ranks_missing.is_empty() && !has_lost_events,
             seconds: seconds(run.ended_ns.abs_diff(run.started_ns)),
             has_lost_events,
             starting: run.members.iter().filter(|member| job.size == 0 && member.calls_mpi()).count(),
@@ -59,7 +57,7 @@ impl Status {
             first_dead: hints::first_dead(&job).filter(|_| state == RunState::Dead),
             idle_seconds: hints::idle_seconds(&job, is_running),
             near_misses: hints::near_misses(&job, &queues, &graph.waits),
-            stuck: positions.stuck(|thread| state == RunState::Deadlocked && deadlock.is_blocked[thread]),
+            stuck: positions.stuck(|thread| state == RunState::Deadlocked && deadlock.blocked.contains(&thread)),
             groups: positions.grouped(&deadlock, &awaited_ranks, &ranks_missing),
             caveats: hints::caveats(&job),
             unresolved: symbols.unresolved().collect(),
@@ -68,9 +66,7 @@ impl Status {
             ranks_missing,
         }
     }
-}
 
-impl Status {
     /// The ranks that a proved deadlock holds, with those that it keeps in `MPI_Finalize`.
     pub fn deadlocked_ranks(&self) -> FxHashSet<u32> {
         let stuck = self.stuck.iter().filter(|_| self.state == RunState::Deadlocked);

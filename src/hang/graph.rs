@@ -126,21 +126,20 @@ impl Graph {
         reached.map(|nodes| nodes.into_iter().map(|node| Node(node.index())).collect()).collect()
     }
 
-    /// The shortest chain of waits from one node to a `goal`, without the first node.
+    /// The shortest chain of waits from one node to another that is a `goal`, with both its ends.
     pub fn chain(&self, from: Node, goal: impl Fn(Node) -> bool) -> Option<Vec<Node>> {
-        let (mut came_from, mut queue) = (FxHashMap::default(), VecDeque::from([from]));
+        let (mut came_from, mut queue) = (FxHashMap::from_iter([(from, None)]), VecDeque::from([from]));
         while let Some(node) = queue.pop_front() {
+            if goal(node) {
+                let mut chain: Vec<_> = std::iter::successors(Some(node), |node| came_from[node]).collect();
+                chain.reverse();
+                return Some(chain);
+            }
             for next in self.blockers(node, Edges::Waits) {
-                if goal(next) {
-                    let back = std::iter::successors(Some(node), |node| came_from.get(node).copied());
-                    let mut chain: Vec<_> = [next].into_iter().chain(back.take_while(|&node| node != from)).collect();
-                    chain.reverse();
-                    return Some(chain);
-                }
-                if next != from && !came_from.contains_key(&next) {
-                    came_from.insert(next, node);
+                came_from.entry(next).or_insert_with(|| {
                     queue.push_back(next);
-                }
+                    Some(node)
+                });
             }
         }
         None

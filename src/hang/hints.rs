@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
+use ranktrace_model::function::Shape;
 use ranktrace_model::snapshot::{Extent, Place};
 use ranktrace_model::{Function, Peer, seconds};
 use rustc_hash::FxHashMap;
@@ -10,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::job_state::{JobState, Process};
 use crate::message_queues::{MatchState, MessageQueues, Selector};
 use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, Who};
-use crate::wait_graph::{OpenWait, Whom};
+use crate::wait_graph::{OpenWait, Peers};
 
 /// A rank counts as the first to die only with this lead, since its last heartbeat may be one flush older than its
 /// death.
@@ -21,9 +23,8 @@ pub(crate) fn first_dead(job: &JobState) -> Option<(u32, f64)> {
     let ranks = Some(job.main_processes()).filter(|ranks| ranks.iter().all(Process::is_dead))?;
     // Hosts' clocks differ, so the rank must be first both by the wall clocks and by the time since its host started.
     let [by_wall, by_start] = [|_: &Process| 0, |process: &Process| process.host_start_ns].map(|origin| {
-        let deaths = ranks
-            .iter()
-            .map(|process| (process.member.heartbeat_ns().saturating_sub(origin(process)), process.member.rank));
+        let died_ns = |process: &Process| process.member.heartbeat_ns().saturating_sub(origin(process));
+        let deaths = ranks.iter().map(|process| (died_ns(process), process.member.rank));
         let ((first, rank), (second, _)) = deaths.k_smallest(2).collect_tuple()?;
         Some((rank, second.saturating_sub(first))).filter(|&(_, lead)| lead >= MIN_LEAD_NS)
     });
@@ -38,17 +39,12 @@ fn reason(job: &JobState, rank: u32) -> Option<Absence> {
         return Some(Absence::Untraced);
     };
     let threads = job.threads_of(process);
-    if process.is_dead() {
-        Some(Absence::Dead)
-    } else if job.has_finalized(process)
-        || process.snapshot.is_none()
-        || threads.iter().any(|thread| thread.is_in(Function::is_mpi))
-    {
-        None
-    } else if threads.iter().any(|thread| matches!(thread.snapshot.place, Place::Polling { .. })) {
-        Some(Absence::Polling)
-    } else {
-        Some(Absence::Outside)
+    let is_in_mpi = threads.iter().any(|thread| thread.is_in(Function::is_mpi));
+    let is_polling = threads.iter().any(|thread| matches!(thread.snapshot.place, Place::Polling { .. }));
+    match () {
+        () if process.is_dead() => Some(Absence::Dead),
+        () if is_in_mpi || job.has_finalized(process) || process.snapshot.is_none() => None,
+        () => Some(if is_polling { Absence::Polling } else { Absence::Outside }),
     }
 }
 
@@ -57,11 +53,9 @@ pub(crate) fn awaited(job: &JobState, waits: &[OpenWait]) -> Vec<Awaited> {
     let reasons: Vec<_> = (0..job.size).map(|rank| reason(job, rank)).collect();
     let reason = |rank: u32| reasons.get(rank as usize).copied().flatten();
     let has_living = job.processes.iter().any(|process| process.is_running);
-    let is_idle = |process: &Process| {
-        !job.threads_of(process)
-            .iter()
-            .any(|thread| thread.is_in(|function| function.is_mpi() && function != Function::MPI_Abort))
-    };
+    let can_wait = |function: Function| function.is_mpi() && function.spec().shape != Shape::Abort;
+    let is_idle = |process: &Process| !job.threads_of(process).iter().any(|thread| thread.is_in(can_wait));
+    let can_send = |&rank: &u32| job.rank(rank).is_none_or(|process| process.is_running && is_idle(process));
     let mut found = BTreeMap::<Absence, (Vec<u32>, Vec<u32>)>::new();
     // Many waiters share one list of ranks, so each list is read once.
     let mut seen = FxHashMap::<*const u32, Vec<Absence>>::default();
@@ -70,19 +64,16 @@ pub(crate) fn awaited(job: &JobState, waits: &[OpenWait]) -> Vec<Awaited> {
         if thread.open.is_none() || (has_living && !process.is_running) {
             continue;
         }
-        for whom in &wait.whom {
-            let hits = seen.entry(whom.ranks().as_ptr()).or_insert_with(|| {
-                let can_send =
-                    |&rank: &u32| job.rank(rank).is_none_or(|process| process.is_running && is_idle(process));
+        for peers in &wait.peers {
+            let hits = seen.entry(peers.ranks().as_ptr()).or_insert_with(|| {
                 // One death does not doom a wait that others can end.
-                let is_open = matches!(whom, Whom::Any(ranks) if ranks.iter().any(can_send));
+                let is_open = matches!(peers, Peers::Any(ranks) if ranks.iter().any(can_send));
                 let counts = |&(why, rank): &(Absence, u32)| {
                     why != Absence::Dead || if has_living { !is_open } else { job.rank(rank).is_some_and(is_idle) }
                 };
-                let hits: Vec<_> =
-                    whom.ranks().iter().filter_map(|&rank| Some((reason(rank)?, rank))).filter(counts).collect();
-                hits.iter().for_each(|&(why, rank)| found.entry(why).or_default().0.push(rank));
-                hits.into_iter().map(|(why, _)| why).unique().collect()
+                let absent = peers.ranks().iter().filter_map(|&rank| Some((reason(rank)?, rank))).filter(counts);
+                absent.clone().for_each(|(why, rank)| found.entry(why).or_default().0.push(rank));
+                absent.map(|(why, _)| why).unique().collect()
             });
             for why in hits.iter().filter(|&&why| why == Absence::Dead || thread.is_stalled) {
                 found.entry(*why).or_default().1.push(process.member.rank);
@@ -96,8 +87,7 @@ pub(crate) fn awaited(job: &JobState, waits: &[OpenWait]) -> Vec<Awaited> {
 
 /// One near miss for each pair of tags, described by the first rank that it holds up.
 pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenWait]) -> Vec<NearMiss> {
-    let mut found = Vec::<NearMiss>::new();
-    let mut places = FxHashMap::default();
+    let mut found = IndexMap::new();
     for (at, process) in job.processes.iter().enumerate() {
         let stalled = process.threads.clone().filter(|&thread| job.threads[thread].is_stalled);
         let operations = stalled.flat_map(|thread| &waits[thread].operations);
@@ -109,22 +99,15 @@ pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenW
             let (Some(wanted_on), Some(sent_on), Some(sender)) = (name(wanted), name(sent), sent.from.rank()) else {
                 continue;
             };
-            let place = *places.entry((wanted.tag, sent.tag, wanted.comm == sent.comm)).or_insert_with(|| {
-                found.push(NearMiss {
-                    receivers: Vec::new(),
-                    sender,
-                    from_any: wanted.from == Peer::ANY,
-                    wanted: (wanted_on, wanted.tag),
-                    sent: (sent_on, sent.tag),
-                });
-                found.len() - 1
-            });
-            if found[place].receivers.last() != Some(&process.member.rank) {
-                found[place].receivers.push(process.member.rank);
+            let (key, from_any) = ((wanted.tag, sent.tag, wanted.comm == sent.comm), wanted.from == Peer::ANY);
+            let (wanted, sent) = ((wanted_on, wanted.tag), (sent_on, sent.tag));
+            let miss = found.entry(key).or_insert(NearMiss { receivers: Vec::new(), sender, from_any, wanted, sent });
+            if miss.receivers.last() != Some(&process.member.rank) {
+                miss.receivers.push(process.member.rank);
             }
         }
     }
-    found
+    found.into_values().collect()
 }
 
 /// The time since any process made progress: any that lives if `any_is_running`, or else any that died.

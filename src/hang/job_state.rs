@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use ranktrace_model::snapshot::{self, Awaits, Extent, ObjectState, Operation, Place, Snapshot};
 use ranktrace_model::{Function, Members, Object, ObjectId, Peer, Site, SiteId};
 use ranktrace_trace::{Member, Run};
@@ -25,24 +26,19 @@ pub(crate) struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    /// Its snapshot, if that is whole and current, and its counts are exact.
+    /// The snapshot, if it is whole and current, and its counts are exact.
     pub fn whole_snapshot(&self) -> Option<&'a Snapshot> {
         self.current_snapshot().filter(|snapshot| snapshot.extent == Extent::Whole)
     }
 
-    /// Its snapshot, if that has missed no event.
+    /// The snapshot, if it has missed no event.
     pub fn current_snapshot(&self) -> Option<&'a Snapshot> {
         self.snapshot.filter(|snapshot| !snapshot.lossy && !self.member.outlived_its_trace())
     }
 
     pub fn who(&self) -> Who {
-        let Member { header, rank, .. } = self.member;
-        Who {
-            rank: self.member.is_rank().then_some(*rank),
-            host: header.host.clone(),
-            pid: header.id.pid,
-            thread: None,
-        }
+        let (header, rank) = (&self.member.header, self.member.is_rank().then_some(self.member.rank));
+        Who { rank, host: header.host.clone(), pid: header.id.pid, thread: None }
     }
 
     pub fn is_dead(&self) -> bool {
@@ -61,7 +57,7 @@ impl<'a> Process<'a> {
         self.by_id.get(&id).copied()
     }
 
-    /// What it has done on an object, if that is known for sure.
+    /// What the process has done on an object, if that is known for sure.
     pub fn state_of(&self, identity: u64) -> Option<&'a ObjectState> {
         self.whole_snapshot().and(self.by_identity.get(&identity).copied())
     }
@@ -76,7 +72,6 @@ impl<'a> Process<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Thread<'a> {
     pub process: usize,
     pub snapshot: &'a snapshot::Thread,
@@ -91,6 +86,7 @@ impl Thread<'_> {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct JobState<'a> {
     /// In the order of the run's members.
     pub processes: Vec<Process<'a>>,
@@ -104,14 +100,8 @@ pub(crate) struct JobState<'a> {
 
 impl<'a> JobState<'a> {
     pub fn of(run: &'a Run) -> Self {
-        let mut starts = FxHashMap::<&str, i64>::default();
-        for member in &run.members {
-            let start = starts.entry(member.machine()).or_insert(i64::MAX);
-            *start = member.started_ns().min(*start);
-        }
-        let (processes, threads, ranks, tids) = Default::default();
-        let mut job =
-            Self { processes, threads, size: run.world_size().unwrap_or(0), machines: starts.len(), ranks, tids };
+        let starts = run.members.iter().map(|member| (member.machine(), member.started_ns())).into_grouping_map().min();
+        let mut job = Self { size: run.world_size().unwrap_or(0), machines: starts.len(), ..Self::default() };
         run.members.iter().for_each(|member| job.add(member, starts[member.machine()]));
         job
     }
@@ -140,6 +130,11 @@ impl<'a> JobState<'a> {
         process.threads.end = self.threads.len();
         self.ranks.extend(member.is_rank().then_some((member.rank, at)));
         self.processes.push(process);
+    }
+
+    /// The processes that are ranks, each with its index.
+    pub fn ranks(&self) -> impl Iterator<Item = (usize, &Process<'a>)> {
+        self.processes.iter().enumerate().filter(|(_, process)| process.member.is_rank())
     }
 
     pub fn process_of(&self, thread: usize) -> &Process<'a> {
@@ -222,12 +217,12 @@ impl Overlap {
         [ns, ns.saturating_sub(process.host_start_ns)]
     }
 
-    /// From `since_ns` by the process's clock, for ever.
+    /// Begins at `since_ns` by the process's clock, and never ends.
     pub fn from(process: &Process, since_ns: i64) -> Self {
         Self { since_ns: Self::both(process, since_ns), ..Self::ALWAYS }
     }
 
-    /// From `since_ns` to the process's last heartbeat.
+    /// Lasts from `since_ns` to the process's last heartbeat.
     pub fn of(process: &Process, since_ns: i64) -> Self {
         let until_ns = Self::both(process, process.member.header.heartbeat_ns);
         Self { until_ns, has_death: process.is_dead(), ..Self::from(process, since_ns) }

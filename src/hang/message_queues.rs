@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ranktrace_model::function::SendMode;
 use ranktrace_model::snapshot::{Action, MessageCount, Operation, PeerCounts};
 use ranktrace_model::{ANY_TAG, Peer};
@@ -77,8 +78,8 @@ struct RankQueues {
     sending: Counts,
     /// The rank's own pending receives.
     posted: Counts,
-    /// The messages that no posted receive accepts, in order.
-    unexpected: Vec<Selector>,
+    /// The messages whose tags are known or likely, in order.
+    in_flight: Vec<Selector>,
 }
 
 impl RankQueues {
@@ -107,14 +108,14 @@ impl RankQueues {
             self.by_class.add_widely(class, in_flight.count.into());
             if is_even {
                 self.likely_tags.insert(class, mean);
-                self.unexpected.push(Selector { tag: mean, ..class });
+                self.in_flight.push(Selector { tag: mean, ..class });
             }
         }
     }
 
     fn add_known(&mut self, message: Selector, count: u64) {
         self.known.add_widely(message, count);
-        self.unexpected.push(message);
+        self.in_flight.push(message);
     }
 }
 
@@ -146,51 +147,47 @@ fn addressed(job: &JobState, process: &Process, operation: &Operation) -> Option
     Some((job.index_of(to.rank()?)?, Selector { comm, from: Peer(process.member.rank as i32), tag }, bytes))
 }
 
+/// The counts of the process's messages, each with the identity of its communicator.
+fn channels<'a>(process: &Process<'a>) -> impl Iterator<Item = (u64, &'a PeerCounts)> {
+    let objects = process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects);
+    objects.flat_map(|state| state.messages.iter().map(|counts| (state.object.identity, counts)))
+}
+
+fn is_receive(operation: &Operation) -> bool {
+    matches!(operation.action, Action::Receive { .. })
+}
+
 impl MessageQueues {
     pub fn of(job: &JobState) -> Self {
         let mut by_process: Vec<RankQueues> = job.processes.iter().map(|_| RankQueues::default()).collect();
-        let ranks = || job.processes.iter().enumerate().filter(|(_, process)| process.member.is_rank());
         let mut received = FxHashMap::default();
         let mut pending = FxHashMap::<_, Vec<i32>>::default();
-        for (at, process) in ranks() {
-            for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
-                for channel in &state.messages {
-                    let class = Selector { comm: state.object.identity, from: channel.peer, tag: channel.class.into() };
-                    received.insert((at, class), channel.received);
-                }
+        for (at, process) in job.ranks() {
+            for (comm, counts) in channels(process) {
+                received.insert((at, Selector { comm, from: counts.peer, tag: counts.class.into() }), counts.received);
             }
             for operation in process.operations() {
                 if let Some((to, message, bytes)) = addressed(job, process, operation) {
                     pending.entry((to, message.class())).or_default().push(message.tag);
                     by_process[to].sending.add_widely(message, bytes);
-                } else if let (Some(selector), Action::Receive { .. }) =
-                    (Selector::of(process, operation), operation.action)
-                {
+                } else if let Some(selector) = Selector::of(process, operation).filter(|_| is_receive(operation)) {
                     by_process[at].posted.add(selector, 1);
                 }
             }
         }
-        for (_, process) in ranks() {
-            for state in process.whole_snapshot().into_iter().flat_map(|snapshot| &snapshot.objects) {
-                let (comm, from) = (state.object.identity, Peer(process.member.rank as i32));
-                for channel in &state.messages {
-                    let to = channel.peer.rank().and_then(|rank| job.index_of(rank));
-                    let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
-                    let key = (to, Selector { comm, from, tag: channel.class.into() });
-                    let taken = received.get(&key).copied().unwrap_or_default();
-                    // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
-                    let count = channel.sent.count.wrapping_sub(taken.count);
-                    let in_flight = MessageCount { count, tag_sum: channel.sent.tag_sum.wrapping_sub(taken.tag_sum) };
-                    if count > 0 {
-                        by_process[to].add_class(key.1, in_flight, pending.get(&key).map_or(&[], Vec::as_slice));
-                    }
+        for (_, process) in job.ranks() {
+            for (comm, &PeerCounts { peer, class, sent, .. }) in channels(process) {
+                let to = peer.rank().and_then(|rank| job.index_of(rank));
+                let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
+                let key = (to, Selector { comm, from: Peer(process.member.rank as i32), tag: class.into() });
+                let taken = received.get(&key).copied().unwrap_or_default();
+                // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
+                let count = sent.count.wrapping_sub(taken.count);
+                let in_flight = MessageCount { count, tag_sum: sent.tag_sum.wrapping_sub(taken.tag_sum) };
+                if count > 0 {
+                    by_process[to].add_class(key.1, in_flight, pending.get(&key).map_or(&[], Vec::as_slice));
                 }
             }
-        }
-        for queues in &mut by_process {
-            let mut unexpected = std::mem::take(&mut queues.unexpected);
-            unexpected.retain(|&message| queues.receives_for(message) == 0);
-            queues.unexpected = unexpected;
         }
         let used = received.into_iter().filter(|(_, counts)| counts.count > 0).map(|(key, _)| key).collect();
         let states = job.processes.iter().zip(&by_process).map(|(process, queues)| {
@@ -212,8 +209,8 @@ impl MessageQueues {
     /// For each receive in `wanted`, an unexpected message that differs from it only in the tag, or else only in the
     /// communicator, or else in both.
     pub fn near_misses(&self, process: usize, wanted: impl Iterator<Item = Selector>) -> Vec<(Selector, Selector)> {
-        let mut unexpected = BTreeMap::new();
-        for &message in &self.by_process[process].unexpected {
+        let (queues, mut unexpected) = (&self.by_process[process], BTreeMap::new());
+        for &message in queues.in_flight.iter().filter(|&&message| queues.receives_for(message) == 0) {
             for from in [message.from, Peer::ANY] {
                 for (comm, tag) in [(Some(message.comm), None), (None, Some(message.tag)), (None, None)] {
                     unexpected.entry((from, comm, tag)).or_insert(message);
@@ -233,11 +230,9 @@ impl MessageQueues {
 fn match_receives(process: &Process, queues: &RankQueues, states: &mut [MatchState]) {
     // The receives so far, and the messages that they are sure to have used up.
     let (mut earlier, mut used_up) = (Counts::default(), Counts::default());
-    let is_receive = |&at: &usize| matches!(process.operations()[at].action, Action::Receive { .. });
     // A probe sees only what all receives have left.
-    let (receives, others): (Vec<_>, Vec<_>) = (0..states.len()).partition(is_receive);
-    for at in receives.into_iter().chain(others) {
-        let Some(selector) = Selector::of(process, &process.operations()[at]) else { continue };
+    for (operation, state) in process.operations().iter().zip(states).sorted_by_key(|(one, _)| !is_receive(one)) {
+        let Some(selector) = Selector::of(process, operation) else { continue };
         let possible = queues.possible(selector);
         // A wider receive is sure to compete only if it has nothing else to take.
         let rivals = selector.widenings().filter(|&wider| queues.possible(wider) == possible);
@@ -245,12 +240,12 @@ fn match_receives(process: &Process, queues: &RankQueues, states: &mut [MatchSta
         let is_other_tag = selector.is_exact()
             && queues.likely_tags.get(&selector.class()).is_some_and(|&tag| tag != selector.tag)
             && !queues.sending.0.contains_key(&selector);
-        states[at] = match possible <= taken {
+        *state = match possible <= taken {
             true => MatchState::Unmatched,
             false if is_other_tag => MatchState::Doubtful,
             false => MatchState::Matched { bytes: queues.sending.get(selector) },
         };
-        if is_receive(&at) {
+        if is_receive(operation) {
             if selector.is_exact() && earlier.get(selector) < queues.known.get(selector) {
                 used_up.add_widely(selector, 1);
             }

@@ -93,7 +93,7 @@ pub enum Caveat {
     Silent,
 }
 
-/// A call that is open, or a run of failed polls. Its fields are keys of `status --json` and `report --json`.
+/// A call that is open, or a series of failed polls. Its fields are keys of `status --json` and `report --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Stuck {
     pub rank: u32,

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::function::{Pattern, Shape};
-use ranktrace_model::snapshot::{Action, Awaits, Operation, Place};
+use ranktrace_model::snapshot::{Action, Awaits, ObjectState, Place};
 use ranktrace_model::{Function, Object, Paradigm, Peer, Role};
 use rustc_hash::FxHashMap;
 
-use crate::collectives::{Collective, CollectiveInstance, Pending, Prerequisite, needs, pending, recall};
+use crate::collectives::{CollectiveInstance, Pending, Prerequisite, entered, needs, pending};
 use crate::graph::{Graph, Node};
 use crate::job_state::{CommSide, JobState, Overlap, Process, STALLED_NS, Thread, partners, side};
 use crate::message_queues::{MatchState, MessageQueues};
@@ -34,14 +34,14 @@ pub(crate) enum Certainty {
 
 /// The world ranks that a call waits for, in order.
 #[derive(Clone)]
-pub(crate) enum Whom {
+pub(crate) enum Peers {
     One(u32),
     All(Arc<[u32]>),
     /// Any of them will do.
     Any(Arc<[u32]>),
 }
 
-impl Whom {
+impl Peers {
     pub fn ranks(&self) -> &[u32] {
         match self {
             Self::One(rank) => std::slice::from_ref(rank),
@@ -51,15 +51,15 @@ impl Whom {
 }
 
 /// The ranks of all these lists, in order. A list that many waiters share is read once.
-pub(crate) fn union<'a>(whom: impl IntoIterator<Item = &'a Whom>) -> Vec<u32> {
-    let lists = whom.into_iter().map(Whom::ranks).unique_by(|ranks| ranks.as_ptr());
+pub(crate) fn union<'a>(peers: impl IntoIterator<Item = &'a Peers>) -> Vec<u32> {
+    let lists = peers.into_iter().map(Peers::ranks).unique_by(|ranks| ranks.as_ptr());
     lists.flatten().copied().sorted_unstable().dedup().collect()
 }
 
 /// What a thread seems to wait for, proved or not.
 #[derive(Clone, Default)]
 pub(crate) struct OpenWait {
-    pub whom: Vec<Whom>,
+    pub peers: Vec<Peers>,
     /// The operations that best explain the wait, as indices into its process's operations.
     pub operations: Vec<usize>,
     /// The thread that holds the lock, or is to be joined.
@@ -102,7 +102,7 @@ struct CollectiveNodes {
     /// Free if any rank that the call may be waiting for can move.
     anybody: Node,
     /// For each rank that takes part in a mismatch: what blocks it, and whom it waits for.
-    mismatched: FxHashMap<u32, (Node, Whom)>,
+    mismatched: FxHashMap<u32, (Node, Peers)>,
 }
 
 pub(crate) struct WaitGraph<'a> {
@@ -135,19 +135,18 @@ fn awaits_a_signal(function: Function) -> bool {
 impl<'a> WaitGraph<'a> {
     pub fn of(job: &'a JobState<'a>, queues: &'a MessageQueues, certainty: Certainty) -> Self {
         let is_unfinalized = |&rank: &u32| !job.rank(rank).is_some_and(|process| job.has_finalized(process));
-        let (dead_ends, senders, collectives, host_nodes, any_thread_nodes) = Default::default();
         let mut built = Self {
             job,
             queues,
             certainty,
             graph: Graph::new(job.threads.len() + job.processes.len()),
             waits: Vec::new(),
-            dead_ends,
+            dead_ends: FxHashMap::default(),
             pending: pending(job),
-            senders,
-            collectives,
-            host_nodes,
-            any_thread_nodes,
+            senders: FxHashMap::default(),
+            collectives: FxHashMap::default(),
+            host_nodes: FxHashMap::default(),
+            any_thread_nodes: FxHashMap::default(),
             unfinalized: (0..job.size).filter(is_unfinalized).collect(),
         };
         for (at, thread) in job.threads.iter().enumerate() {
@@ -188,16 +187,12 @@ impl<'a> WaitGraph<'a> {
             self.dead_ends.insert(node, (DeadEnd::Finalized(process.member.rank), overlap));
             return;
         }
-        let in_mpi: Vec<_> =
-            process.threads.clone().filter(|&thread| job.threads[thread].is_in(Function::is_mpi)).collect();
+        let threads = process.threads.clone();
+        let in_mpi = threads.clone().filter(|&thread| job.threads[thread].is_in(Function::is_mpi)).collect_vec();
         // Below `MPI_THREAD_MULTIPLE`, a thread in MPI keeps all others out.
         let needs = match in_mpi[..] {
             [only] if !snapshot.thread_multiple => vec![thread_node(only)],
-            _ => process
-                .threads
-                .clone()
-                .filter_map(|thread| self.caller_node(thread, process, !in_mpi.is_empty()))
-                .collect(),
+            _ => threads.filter_map(|thread| self.caller_node(thread, process, !in_mpi.is_empty())).collect(),
         };
         let needs = self.graph.any(needs);
         self.graph.define(node, needs);
@@ -211,15 +206,11 @@ impl<'a> WaitGraph<'a> {
         if never_called_mpi && self.certainty == Certainty::Suspected && !is_first {
             return None;
         }
-        // This is a pool's idle worker. Its condition may be shared with other processes of its host, but unlike a
+        // The condition of a pool's idle worker may be shared with other processes of its host, but unlike a
         // semaphore it cannot be signalled by a signal handler.
-        if never_called_mpi
-            && thread.is_stalled
-            && thread.is_in(|function| awaits_a_signal(function) && function != Function::sem_wait)
-        {
-            return Some(self.host_node(process.member.machine()));
-        }
-        Some(thread_node(at))
+        let is_idle = thread.is_in(|function| awaits_a_signal(function) && function != Function::sem_wait);
+        let is_idle_worker = never_called_mpi && thread.is_stalled && is_idle;
+        Some(if is_idle_worker { self.host_node(process.member.machine()) } else { thread_node(at) })
     }
 
     /// A node that is free if anything on the host can move.
@@ -229,10 +220,8 @@ impl<'a> WaitGraph<'a> {
             let has_untraced = self.job.main_processes().len() < self.job.size as usize;
             for (at, process) in self.job.processes.iter().enumerate() {
                 let node = if process.member.is_rank() && !has_untraced { self.process_node(at) } else { Node::FREE };
-                hosts
-                    .entry(process.member.machine())
-                    .or_default()
-                    .extend((process.member.is_rank() || process.is_running).then_some(node));
+                let nodes = hosts.entry(process.member.machine()).or_default();
+                nodes.extend((process.member.is_rank() || process.is_running).then_some(node));
             }
             for (host, nodes) in hosts {
                 let any = self.graph.any(nodes);
@@ -255,6 +244,8 @@ impl<'a> WaitGraph<'a> {
                 .then(|| (0..process.operations().len() as u32).collect());
             return (Node::FREE, polled.map_or_else(OpenWait::default, |all| self.requests(thread, &[all], false).1));
         };
+        let is_signalled_locally =
+            awaits_a_signal(function) && self.certainty == Certainty::Suspected && process.whole_snapshot().is_some();
         let (node, wait) = match *awaits {
             Awaits::Requests { ref requests, any } => self.requests(thread, requests, any),
             Awaits::Lock { holder: Some(tid), .. } | Awaits::Join { tid } => {
@@ -270,14 +261,9 @@ impl<'a> WaitGraph<'a> {
                 (self.graph.any(ways), OpenWait { holder, ..OpenWait::default() })
             }
             _ if function == Function::MPI_Finalize => {
-                (Node::FREE, OpenWait { whom: vec![Whom::All(self.unfinalized.clone())], ..OpenWait::default() })
+                (Node::FREE, OpenWait { peers: vec![Peers::All(self.unfinalized.clone())], ..OpenWait::default() })
             }
-            _ if awaits_a_signal(function)
-                && self.certainty == Certainty::Suspected
-                && process.whole_snapshot().is_some() =>
-            {
-                (self.any_thread_node(thread.process), OpenWait::default())
-            }
+            _ if is_signalled_locally => (self.any_thread_node(thread.process), OpenWait::default()),
             _ => (Node::FREE, OpenWait::default()),
         };
         // A brief snapshot is still right about the threads that it has.
@@ -290,41 +276,37 @@ impl<'a> WaitGraph<'a> {
         let whole = [requests.concat()];
         let (mut ways, mut parts) = (Vec::new(), Vec::new());
         for request in if any { requests } else { &whole } {
-            let first = parts.len();
+            let mut blockings = Vec::new();
             for at in request.iter().map(|&at| at as usize) {
-                let found =
-                    process.operations().get(at).and_then(|operation| self.operation(thread.process, at, operation));
-                parts.push(found.map_or((Blocking::Unknown, None, at), |(blocking, whom)| (blocking, whom, at)));
+                let (blocking, peers) = self.operation(thread.process, at).unwrap_or((Blocking::Unknown, None));
+                blockings.push(blocking);
+                parts.push((blocking.doubt(), peers, at));
             }
-            let blockings: Vec<_> = parts[first..].iter().map(|part| part.0).collect();
             ways.push(self.completion(&blockings));
         }
         // Another thread may cancel a request.
-        if process.snapshot.is_some_and(|snapshot| snapshot.thread_multiple)
-            && thread.is_in(|function| function.spec().shape == Shape::Complete)
-        {
+        let is_multiple = process.snapshot.is_some_and(|snapshot| snapshot.thread_multiple);
+        if is_multiple && thread.is_in(|function| function.spec().shape == Shape::Complete) {
             ways.push(self.graph.indirect(self.process_node(thread.process)));
         }
-        let best = parts.iter().map(|part| part.0.doubt()).min();
-        parts.retain(|part| (any || Some(part.0.doubt()) == best) && part.2 < process.operations().len());
-        let operations = parts.iter().map(|part| part.2).collect();
-        let mut whom: Vec<_> = parts.into_iter().filter_map(|part| part.1).collect();
-        if any && whom.len() > 1 {
+        let best = parts.iter().map(|&(doubt, ..)| doubt).min();
+        parts.retain(|&(doubt, _, at)| (any || Some(doubt) == best) && at < process.operations().len());
+        let operations = parts.iter().map(|&(.., at)| at).collect();
+        let mut peers: Vec<_> = parts.into_iter().filter_map(|(_, peers, _)| peers).collect();
+        if any && peers.len() > 1 {
             // Long lists are shared with other waiters, and stay as they are.
-            let single: Vec<_> = whom.extract_if(.., |whom| matches!(whom, Whom::One(_))).collect();
-            whom.extend((!single.is_empty()).then(|| Whom::Any(union(&single).into())));
+            let single: Vec<_> = peers.extract_if(.., |peers| matches!(peers, Peers::One(_))).collect();
+            peers.extend((!single.is_empty()).then(|| Peers::Any(union(&single).into())));
         }
         let node =
             if requests.is_empty() || process.whole_snapshot().is_none() { Node::FREE } else { self.graph.any(ways) };
-        (node, OpenWait { whom, operations, holder: None })
+        (node, OpenWait { peers, operations, holder: None })
     }
 
     /// A node that is free if all these operations can complete, given that they have not for a second.
     fn completion(&mut self, blockings: &[Blocking]) -> Node {
-        let certain = blockings
-            .iter()
-            .filter_map(|blocking| if let Blocking::Certain(node) = blocking { Some(*node) } else { None });
-        let certain: Vec<_> = certain.collect();
+        let certain = |blocking: &Blocking| if let Blocking::Certain(node) = *blocking { Some(node) } else { None };
+        let certain = blockings.iter().filter_map(certain).collect_vec();
         if !certain.is_empty() {
             return self.graph.all(certain);
         }
@@ -345,28 +327,26 @@ impl<'a> WaitGraph<'a> {
         if is_explained { Node::FREE } else { self.graph.any(suspects) }
     }
 
-    fn operation(&mut self, process: usize, at: usize, operation: &Operation) -> Option<(Blocking, Option<Whom>)> {
+    fn operation(&mut self, process: usize, at: usize) -> Option<(Blocking, Option<Peers>)> {
         let own = &self.job.processes[process];
+        let operation = own.operations().get(at)?;
         let state = own.object(operation.object);
         let peer = match operation.action {
-            Action::Send { to: peer, .. } | Action::Receive { from: peer, .. } | Action::Probe { from: peer, .. } => {
-                peer
-            }
-            Action::Access { target } => return Some((Blocking::Unknown, target.rank().map(Whom::One))),
+            Action::Send { to, .. } => to,
+            Action::Receive { from, .. } | Action::Probe { from, .. } => from,
+            Action::Access { target } => return Some((Blocking::Unknown, target.rank().map(Peers::One))),
             Action::Collective { number: 0 } => return None,
-            Action::Collective { number } => {
-                return self.collective(own.member.rank, &state?.object, number, recall(own, state?, number));
-            }
+            Action::Collective { number } => return self.collective(own, state?, number),
         };
         let Some(object) = state.map(|state| &state.object) else {
-            return Some((Blocking::Unknown, peer.rank().map(Whom::One)));
+            return Some((Blocking::Unknown, peer.rank().map(Peers::One)));
         };
-        let (node, whom) = match peer {
+        let (node, peers) = match peer {
             Peer::ANY => {
                 let (node, ranks) = self.senders(object);
-                (node, Some(Whom::Any(ranks)))
+                (node, Some(Peers::Any(ranks)))
             }
-            _ => (self.peer_node(peer, object.identity), peer.rank().map(Whom::One)),
+            _ => (self.peer_node(peer, object.identity), peer.rank().map(Peers::One)),
         };
         let blocking = match self.queues.state(process, at) {
             MatchState::Unmatched => Blocking::Certain(node),
@@ -374,7 +354,7 @@ impl<'a> WaitGraph<'a> {
             MatchState::Matched { bytes } => Blocking::Moving(node, bytes),
             MatchState::Unknown => Blocking::Unknown,
         };
-        Some((blocking, whom))
+        Some((blocking, peers))
     }
 
     /// A node that is free if any rank can send on the communicator, and those ranks.
@@ -382,20 +362,14 @@ impl<'a> WaitGraph<'a> {
         if let Some(known) = self.senders.get(&side(object)) {
             return known.clone();
         }
-        let mut peers: Vec<_> = self.job.peers(partners(object)).collect();
-        peers.sort();
+        let peers = self.job.peers(partners(object)).sorted().collect_vec();
         let node = self.graph.any(peers.iter().map(|&peer| self.peer_node(peer, object.identity)).collect());
         let senders = (node, peers.into_iter().filter_map(Peer::rank).collect());
         self.senders.entry(side(object)).or_insert(senders).clone()
     }
 
-    fn collective(
-        &mut self,
-        rank: u32,
-        object: &Object,
-        number: u64,
-        own: Option<Collective>,
-    ) -> Option<(Blocking, Option<Whom>)> {
+    fn collective(&mut self, process: &Process, state: &ObjectState, number: u64) -> Option<(Blocking, Option<Peers>)> {
+        let (rank, object, own) = (process.member.rank, &state.object, entered(process, state, number));
         let open = self.collectives.entry(object.identity).or_default();
         let mut shared = match open.remove(&number) {
             Some(shared) => shared,
@@ -405,7 +379,7 @@ impl<'a> WaitGraph<'a> {
         let CollectiveNodes { instance, arrivals, anybody, mismatched } = &mut shared;
         let needs = own.filter(|_| !instance.is_out_of_step).map_or(Prerequisite::Perhaps, |own| needs(own, rank));
         let missing =
-            Some(Whom::All(if instance.absent.is_empty() { &instance.unknown } else { &instance.absent }.clone()));
+            Some(Peers::All(if instance.absent.is_empty() { &instance.unknown } else { &instance.absent }.clone()));
         let arrival = *arrivals.entry(side(object)).or_insert_with(|| {
             let others = self.job.peers(partners(object)).filter_map(Peer::rank);
             let absent = others.filter(|rank| instance.absent.binary_search(rank).is_ok());
@@ -419,11 +393,11 @@ impl<'a> WaitGraph<'a> {
                 && self.certainty == Certainty::Proved
         });
         let found = match (mismatched.get(&rank), needs, arrival) {
-            (Some((node, whom)), Prerequisite::Everybody, _) => (Blocking::Certain(*node), Some(whom.clone())),
-            (Some((node, whom)), ..) => (Blocking::Doubtful(*node), Some(whom.clone())),
+            (Some((node, peers)), Prerequisite::Everybody, _) => (Blocking::Certain(*node), Some(peers.clone())),
+            (Some((node, peers)), ..) => (Blocking::Doubtful(*node), Some(peers.clone())),
             (_, Prerequisite::Everybody, Some(node)) => (Blocking::Certain(node), missing),
             (_, Prerequisite::Root(root), _) if instance.absent.binary_search(&root).is_ok() => {
-                (Blocking::Certain(self.rank_node(root)), Some(Whom::One(root)))
+                (Blocking::Certain(self.rank_node(root)), Some(Peers::One(root)))
             }
             _ if instance.absent.is_empty() || is_among_neighbours => (Blocking::Unknown, missing),
             _ => (Blocking::Doubtful(*anybody), missing),
@@ -435,29 +409,27 @@ impl<'a> WaitGraph<'a> {
     fn collective_nodes(&mut self, object: &Object, number: u64) -> CollectiveNodes {
         let instance = CollectiveInstance::of(self.job, &self.pending, object, number);
         let is_known = instance.unknown.is_empty() && !instance.has_outsiders;
-        let mut any_of = |ranks: &[u32]| {
-            let nodes =
-                ranks.iter().map(|&rank| self.rank_node(rank)).chain((!is_known).then_some(Node::FREE)).collect();
-            self.graph.any(nodes)
+        let any_of = |ranks: &[u32]| {
+            let nodes = ranks.iter().map(|&rank| self.rank_node(rank)).collect();
+            if is_known { self.graph.any(nodes) } else { Node::FREE }
         };
-        let (absentee, insider, member) =
-            (any_of(&instance.absent), any_of(&instance.inside), any_of(&instance.members));
+        let [absentee, insider, member] = [&instance.absent, &instance.inside[..], &instance.members].map(any_of);
         // The ranks inside may have to pass data on, which they do only while they are in MPI.
         let ways = vec![absentee, self.graph.indirect(insider)];
         let anybody = self.graph.any(ways);
-        let mismatched = self.mismatched(&instance, object.identity, number, member);
+        let mismatched = self.mismatched(&instance, number, member);
         CollectiveNodes { instance, arrivals: FxHashMap::default(), anybody, mismatched }
     }
 
-    /// Gives [`CollectiveNodes::mismatched`]. `member` is free if any member can move.
+    /// Builds [`CollectiveNodes::mismatched`]. The node `member` is free if any member can move.
     fn mismatched(
         &mut self,
         instance: &CollectiveInstance,
-        identity: u64,
         number: u64,
         member: Node,
-    ) -> FxHashMap<u32, (Node, Whom)> {
+    ) -> FxHashMap<u32, (Node, Peers)> {
         let Some(mismatch) = instance.mismatch.clone().map(Arc::new) else { return FxHashMap::default() };
+        let identity = mismatch.communicator.identity;
         // MPIs tolerate unequal sizes and, for a while, a stray call. Such a job may still go on.
         let is_about_size = matches!(instance.choices[0].0, Choice::Bytes(_));
         let is_final = self.certainty == Certainty::Suspected
@@ -485,7 +457,7 @@ impl<'a> WaitGraph<'a> {
                 true => instance.members.iter().copied().filter(|rank| ranks.binary_search(rank).is_err()).collect(),
                 false => instance.members.clone(),
             };
-            mismatched.extend(ranks.iter().map(|&rank| (rank, (node, Whom::All(Arc::clone(&others))))));
+            mismatched.extend(ranks.iter().map(|&rank| (rank, (node, Peers::All(Arc::clone(&others))))));
         }
         mismatched
     }

@@ -21,14 +21,14 @@ const DIRECTORY: &str = "/dev/shm";
 /// The inode that the kernel gives the first user namespace. Only there does `CAP_IPC_LOCK` lift the limit.
 const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
 
-/// Pages of the user's share, until it is dropped.
+/// Holds some pages of the user's share until it is dropped.
 pub struct Claim {
     pub data_pages: usize,
     _lock: Option<OwnedFd>,
 }
 
 fn processors() -> u64 {
-    // Not `sysconf`, which may call `malloc`. The list is such as `0-3,8`.
+    // This avoids `sysconf`, which may call `malloc`. The list looks like `0-3,8`.
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -15,9 +15,9 @@ use ranktrace_model::usage::Refusal;
 use crate::event;
 use crate::mapping::Mapping;
 use crate::names::{Config, Selection};
-use crate::page::{Processor, Reading};
+use crate::page::{Page, Processor, Reading};
 
-/// By counter, in the order of the [`Plan`]. `None` for one that is not open.
+/// One reading for each counter, in the order of the [`Plan`]. It is `None` for a counter that is not open.
 pub type Readings = [Option<Reading>; Selection::MAX];
 
 /// A counter, and whether this process may have it.
@@ -39,20 +39,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn probe(selection: &Selection) -> Self {
-        let pmu = |name| {
-            std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type")).ok()?.trim().parse().ok()
-        };
-        let mut plan = Self {
-            counters: Vec::new(),
-            pmus: ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(pmu).collect(),
-        };
+        let path = |name| format!("/sys/bus/event_source/devices/{name}/type");
+        let pmu = |name| std::fs::read_to_string(path(name)).ok()?.trim().parse().ok();
+        let pmus = ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().filter_map(pmu).collect();
+        let mut plan = Self { counters: Vec::new(), pmus };
         for (name, config) in selection.events.iter().cloned() {
             let opened = event::with_or_without_kernel(|user_only| {
-                let mut attempts = plan
-                    .variants(config)
-                    .map(|(_, config)| event::open(&mut event::attributes(config, user_only), 0, None));
-                let first = attempts.next().unwrap_or(Err(Refusal::NoSuchEvent));
-                attempts.fold(first, Result::or)
+                let open = |(_, config)| event::open(&mut event::attributes(config, user_only), 0, None);
+                plan.variants(config).map(open).fold(Err(Refusal::NoSuchEvent), Result::or)
             });
             let user_only = match opened {
                 Ok((_, true)) if config.needs_kernel() => Err(Refusal::KernelOnly),
@@ -72,7 +66,7 @@ impl Plan {
 }
 
 impl Planned {
-    /// Whether its figure really lacks the kernel's share.
+    /// Whether its count really lacks the kernel's share.
     pub fn lacks_kernel(&self) -> bool {
         self.user_only == Ok(true) && !self.config.is_clock()
     }
@@ -80,7 +74,7 @@ impl Planned {
 
 struct Member {
     counter: usize,
-    /// Closed only if it is still ours.
+    /// It is closed only if it is still ours.
     descriptor: ManuallyDrop<OwnedFd>,
     /// The kernel's id for the event, if the descriptor is in the program's table.
     id: Option<u64>,
@@ -148,18 +142,14 @@ impl Counters {
                     (PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
                 // The kernel checks a group against an idle PMU, but its watchdog may hold a counter, and then a
                 // group that needs them all never runs. Four always fit beside it, with cycles and instructions.
-                let last = groups
-                    .iter()
-                    .rposition(|group| group.key == key)
-                    .filter(|&at| key.is_none() || groups[at].members.len() < 4);
-                let joined = last.and_then(|at| {
-                    Some((at, event::open(&mut attributes, tid, Some(groups[at].members[0].descriptor.as_fd())).ok()?))
-                });
+                let has_room = |&at: &usize| key.is_none() || groups[at].members.len() < 4;
+                let last = groups.iter().rposition(|group| group.key == key).filter(has_room);
+                let leader = |at: usize| groups[at].members[0].descriptor.as_fd();
+                let joined = last.and_then(|at| Some((at, event::open(&mut attributes, tid, Some(leader(at))).ok()?)));
                 // A member that joins a running leader may not count until the thread is next switched in.
                 attributes.set_disabled(1);
-                let (at, mut descriptor) = match joined
-                    .map_or_else(|| event::open(&mut attributes, tid, None).map(|leader| (groups.len(), leader)), Ok)
-                {
+                let lead = || event::open(&mut attributes, tid, None).map(|leader| (groups.len(), leader));
+                let (at, mut descriptor) = match joined.map_or_else(lead, Ok) {
                     // One kind of core may lack an event.
                     Err(Refusal::NoSuchEvent) => continue,
                     opened => opened?,
@@ -183,13 +173,18 @@ impl Counters {
         Ok(Self { groups })
     }
 
-    /// Allocates nothing. `None` once the program has closed our descriptors.
+    /// It allocates nothing. Returns `None` once the program has closed our descriptors.
     pub fn read(&self, processor: &impl Processor) -> Option<Readings> {
+        self.read_with(|page| page.read(processor))
+    }
+
+    /// Where a group has no pages, or `read_page` fails, the group is read by a system call.
+    pub fn read_with(&self, read_page: impl Fn(&Page) -> Option<Reading>) -> Option<Readings> {
         let mut readings: Readings = Default::default();
         for group in &self.groups {
             let mut own = [Reading::default(); Selection::MAX];
             let by_page = |(member, reading): (&Member, &mut Reading)| {
-                *reading = member.page.as_ref()?.page().read(processor)?;
+                *reading = read_page(member.page.as_ref()?.page())?;
                 Some(())
             };
             group.members.iter().zip(&mut own).try_for_each(by_page).or_else(|| group.read_into(&mut own))?;

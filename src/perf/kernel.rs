@@ -8,7 +8,7 @@ use ranktrace_model::usage::KernelGroup::*;
 /// How the names start of the functions through which each kind of work passes, less any `asm_` and underscores in
 /// front. The first row that fits counts. The entry points among them are x86-64's; on another processor their
 /// samples fall to a later frame, or to no group.
-const PREFIXES: [(KernelGroup, &str); 10] = [
+const PREFIXES: [(KernelGroup, &str); 11] = [
     (PageFault, "exc_page_fault do_page_fault do_user_addr_fault handle_mm_fault page_fault"),
     (Softirq, "do_softirq handle_softirqs"),
     (Irq, "common_interrupt sysvec_ do_IRQ apic_timer_interrupt smp_apic_timer_interrupt handle_irq_event"),
@@ -19,34 +19,25 @@ const PREFIXES: [(KernelGroup, &str); 10] = [
     (Icmp, "icmp_ icmpv6_ ping_v4_ ping_v6_ ping_rcv ping_recvmsg"),
     (Tcp, "tcp_"),
     (Socket, "sock_ sys_send sys_recv sys_connect sys_accept sys_socket unix_ inet_sendmsg inet_recvmsg"),
+    (Signal, "x64_sys_rt_sigreturn do_sys_rt_sigreturn x64_sys_kill x64_sys_tgkill"),
 ];
-const SIGNAL_CALLS: &str = "x64_sys_rt_sigreturn do_sys_rt_sigreturn x64_sys_kill x64_sys_tgkill";
-
-/// The prefixes, each after its first two bytes, which are quicker to compare:
-/// some 60,000 names have to be looked up.
-fn index() -> Vec<([u8; 2], &'static str, KernelGroup)> {
-    let rows = PREFIXES.into_iter().chain([(Signal, SIGNAL_CALLS)]);
-    let prefixes = rows.flat_map(|(group, prefixes)| {
-        prefixes.split(' ').filter_map(move |prefix| Some((*prefix.as_bytes().first_chunk()?, prefix, group)))
-    });
-    prefixes.collect()
-}
 
 /// The kernel's text, in address ranges that each belong to one group or none.
 pub struct Map(Vec<(u64, Option<KernelGroup>)>);
 
 impl Map {
-    /// From `/proc/kallsyms`. `None` if it hides its addresses. Modules are left out: their work counts for the
-    /// function that called them, and the kernel takes about a microsecond to print each line.
+    /// Reads `/proc/kallsyms`. Returns `None` if that hides its addresses. Modules are left out: their work counts for
+    /// the function that called them, and the kernel takes about a microsecond to print each line.
     pub fn read(listing: impl BufRead) -> Option<Self> {
-        let (prefixes, mut ranges) = (index(), Vec::new());
+        // Some 60,000 names have to be looked up, so their first two bytes are compared first.
+        let start = |name: &str| name.as_bytes().first_chunk::<2>().copied();
+        let prefixes =
+            PREFIXES.iter().flat_map(|&(group, all)| all.split(' ').map(move |one| (start(one), one, group)));
+        let (prefixes, mut ranges) = (Vec::from_iter(prefixes), Vec::new());
         let group_of = |name: &str| {
             let name = name.trim_start_matches("asm_").trim_start_matches('_');
-            let start = name.as_bytes().first_chunk()?;
-            prefixes
-                .iter()
-                .find(|(first, prefix, _)| first == start && name.starts_with(prefix))
-                .map(|&(.., group)| group)
+            let own = start(name);
+            prefixes.iter().find(|&&(first, prefix, _)| first == own && name.starts_with(prefix)).map(|found| found.2)
         };
         for line in listing.lines().map_while(Result::ok) {
             let mut fields = line.split_ascii_whitespace();

@@ -79,7 +79,7 @@ impl Config {
         self.is_software() && self.config <= 1
     }
 
-    /// All faults, or the minor or major ones.
+    /// Whether it counts page faults: all of them, or the minor or major ones.
     pub fn is_faults(self) -> bool {
         self.is_software() && matches!(self.config, 2 | 5 | 6)
     }
@@ -96,11 +96,11 @@ impl Config {
 /// The value of `RANKTRACE_COUNTERS`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
-    /// Each once, and at most [`Selection::MAX`].
+    /// No event is listed twice, and there are at most [`Selection::MAX`].
     pub events: Vec<(String, Config)>,
-    /// One for each word that was left out.
+    /// Why words of the list were left out.
     pub complaints: Vec<String>,
-    /// `none`: no perf event at all is opened.
+    /// True for `none`, with which no perf event at all is opened.
     pub is_off: bool,
 }
 

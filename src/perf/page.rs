@@ -1,6 +1,7 @@
 //! An event's control page, through which a thread reads its own hardware counters without a system call.
 
-use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64, Ordering, compiler_fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64, compiler_fence};
 
 /// What an event has counted, how long its thread has run, and for how much of that the event was counting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,9 +55,8 @@ pub struct Page {
 const _: () = {
     use perf_event_open_sys::bindings::perf_event_mmap_page as Kernel;
     use std::mem::offset_of;
-    assert!(
-        offset_of!(Page, lock) == offset_of!(Kernel, lock) && offset_of!(Page, offset) == offset_of!(Kernel, offset)
-    );
+    assert!(offset_of!(Page, lock) == offset_of!(Kernel, lock));
+    assert!(offset_of!(Page, offset) == offset_of!(Kernel, offset));
     assert!(offset_of!(Page, pmc_width) == offset_of!(Kernel, pmc_width));
     assert!(offset_of!(Page, time_offset) == offset_of!(Kernel, time_offset));
     assert!(offset_of!(Page, data_tail) == offset_of!(Kernel, data_tail));
@@ -73,21 +73,19 @@ pub trait Processor {
 }
 
 impl Page {
-    /// For the counted thread only. `None` if the event must be read with a system call.
+    /// Only the counted thread may call this. Returns `None` if the event must be read with a system call.
     pub fn read(&self, processor: &impl Processor) -> Option<Reading> {
-        use Ordering::Relaxed;
         // The kernel writes on this same core, when it interrupts us, so only the compiler can reorder.
         (0..16).find_map(|_| {
             let sequence = self.lock.load(Relaxed);
-            compiler_fence(Ordering::SeqCst);
+            compiler_fence(SeqCst);
             let reading = self.read_once(processor);
-            compiler_fence(Ordering::SeqCst);
+            compiler_fence(SeqCst);
             (self.lock.load(Relaxed) == sequence).then_some(reading)
         })?
     }
 
     fn read_once(&self, processor: &impl Processor) -> Option<Reading> {
-        use Ordering::Relaxed;
         let (mut enabled_ns, mut running_ns) = (self.time_enabled.load(Relaxed), self.time_running.load(Relaxed));
         let capabilities = self.capabilities.load(Relaxed);
         let number = self.index.load(Relaxed).checked_sub(1).filter(|_| capabilities & CAN_RDPMC != 0)?;

@@ -29,8 +29,7 @@ impl Baseline {
 
     /// Learns from the complete runs. The caller must look at the errors of the others.
     pub fn learn(trace: &TraceRuns) -> Self {
-        let programs = trace.programs.iter().filter_map(|runs| Program::learn(&runs.whole));
-
+        let programs = trace.programs.iter().filter_map(|runs| Program::learn(&runs.complete));
         Self { ranktrace_baseline: Self::VERSION, programs: programs.map(Program::abridged).collect() }
     }
 

@@ -35,40 +35,34 @@ impl Budget {
 
     /// The comparison for a budget whose `program` is none of the trace's.
     pub fn unused(&self) -> Comparison {
-        Comparison { reason: Some(Rationale::BudgetFitsNoProgram), ..self.comparison(Verdict::Inconclusive) }
+        Comparison { reason: Some(Rationale::BudgetFitsNoProgram), ..self.unmeasured() }
     }
 
-    fn comparison(&self, verdict: Verdict) -> Comparison {
+    fn unmeasured(&self) -> Comparison {
         Comparison {
+            metric: self.metric,
             function: self.function.as_ref().map(|function| function.0.text()),
             path: self.path.as_ref().map(|pattern| vec![pattern.text()]),
             region: self.region.as_ref().map(|pattern| pattern.text()),
+            verdict: Verdict::Inconclusive,
             budget: true,
-            before: None,
-            after: None,
             limit: self.max.or(self.min).map(|bound| bound.0),
-            ..Comparison::new(self.metric, verdict, 0.0, 0.0)
+            ..Comparison::default()
         }
     }
 
     pub fn compare(&self, before: Option<&Program>, after: &Program) -> Comparison {
-        let (spent, min, max) = (self.spent(after), self.min.map(|min| min.0), self.max.map(|max| max.0));
-        let broken = spent.and_then(|spent| min.filter(|&min| spent < min).or(max.filter(|&max| spent > max)));
-        let verdict = match (spent, broken) {
-            (None, _) => Verdict::Inconclusive,
-            (_, Some(_)) => Verdict::Regressed,
-            _ => Verdict::Pass,
+        let unmeasured = Comparison { before: before.and_then(|before| self.spent(before)), ..self.unmeasured() };
+        let Some(spent) = self.spent(after) else {
+            let reason = match (&self.path, &self.region) {
+                (Some(_), _) => Rationale::BudgetFitsNoPath,
+                (_, Some(_)) => Rationale::BudgetFitsNoRegion,
+                _ => Rationale::BudgetNotMeasured,
+            };
+            return Comparison { reason: Some(reason), ..unmeasured };
         };
-        Comparison {
-            before: before.and_then(|before| self.spent(before)),
-            after: spent,
-            limit: broken.or(max).or(min),
-            reason: spent.is_none().then_some(match self.path {
-                Some(_) => Rationale::BudgetFitsNoPath,
-                None if self.region.is_some() => Rationale::BudgetFitsNoRegion,
-                None => Rationale::BudgetNotMeasured,
-            }),
-            ..self.comparison(verdict)
-        }
+        let broken = self.min.filter(|min| spent < min.0).or(self.max.filter(|max| spent > max.0)).map(|bound| bound.0);
+        let verdict = if broken.is_some() { Verdict::Regressed } else { Verdict::Pass };
+        Comparison { verdict, after: Some(spent), limit: broken.or(unmeasured.limit), ..unmeasured }
     }
 }

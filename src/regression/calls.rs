@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use ranktrace_model::function::Group;
+use ranktrace_model::function::{Argument, Group};
 use ranktrace_model::{Function, Paradigm, Role};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -50,7 +50,7 @@ impl PathRow {
     }
 }
 
-/// For each function and path, its row in each of the `tables`, or an empty row where a table lacks it.
+/// For each function and path in order, its row in each of the `tables`, or an empty row where a table lacks it.
 pub(crate) fn aligned(tables: &[&[PathRow]]) -> impl Iterator<Item = Vec<PathRow>> {
     let mut rows = BTreeMap::new();
     for (at, table) in tables.iter().enumerate() {
@@ -62,8 +62,10 @@ pub(crate) fn aligned(tables: &[&[PathRow]]) -> impl Iterator<Item = Vec<PathRow
     rows.into_values()
 }
 
-/// Each path's row before and after, sorted by function and path.
-pub(crate) fn paired(before: &[PathRow], after: &[PathRow]) -> Vec<(PathRow, PathRow)> {
+/// A path's row before and after.
+pub(crate) type PathChange = (PathRow, PathRow);
+
+pub(crate) fn paired(before: &[PathRow], after: &[PathRow]) -> Vec<PathChange> {
     aligned(&[before, after]).flatten().tuples().collect()
 }
 
@@ -73,7 +75,8 @@ pub(crate) fn depends_on_timing(function: Function) -> bool {
     match function.role() {
         Role::Lock | Role::Condition | Role::Poll => true,
         Role::Join => function.spec().has_deadline,
-        _ => function == Function::MPI_Waitsome,
+        // `MPI_Waitsome` completes however many requests happen to be ready.
+        _ => function.spec().has(Argument::Indices),
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 
 use crate::baseline::Baseline;
-use crate::calls::is_mpi_work;
+use crate::calls::{PathRow, is_mpi_work};
 use crate::compare::compare;
 use crate::gather::{ProgramRuns, TraceRuns};
 use crate::metric::Metric;
@@ -34,14 +34,12 @@ pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResu
         }
     }
     // A mistyped name must not switch a budget off. Such budgets are listed with the first program.
-    let budgets = rules.budget.iter().map(|budget| budget.get_ref());
     let is_unused = |budget: &&Budget| {
         let is_ignored = budget.program.as_ref().is_some_and(|pattern| rules.ignore.has_program(&pattern.text()));
         !is_ignored && !trace.programs.iter().any(|runs| budget.applies_to(&runs.program))
     };
-    let mut unused: Vec<_> = budgets.filter(is_unused).map(Budget::unused).collect();
-    let compared = found.iter().zip(entries);
-    let compared = compared.map(|(runs, entry)| {
+    let mut unused: Vec<_> = rules.budgets().filter(is_unused).map(Budget::unused).collect();
+    let compared = found.iter().zip(entries).map(|(runs, entry)| {
         let mut outcome = check_program(entry, runs, rules, std::mem::take(&mut unused));
         outcome.notes.extend(entry.is_none().then(|| why_unknown(baseline, runs)));
         outcome
@@ -70,25 +68,21 @@ fn missing(entry: &Program) -> ProgramResult {
         program: entry.program.clone(),
         ranks: size(entry),
         verdict: Verdict::Error,
-        runs: 0,
         baseline_runs: entry.runs.get(),
         errors: vec![Remark::NotInTrace],
-        notes: Vec::new(),
-        comparisons: Vec::new(),
+        ..ProgramResult::default()
     }
 }
 
 /// Why these runs cannot be compared with the baseline's.
 fn mismatch(before: &Program, runs: &ProgramRuns) -> Option<Remark> {
-    let mut calls = runs.whole.iter().flat_map(|run| &run.calls);
-    let only_sets_up = !runs.whole.is_empty() && !calls.any(|row| is_mpi_work(row.function));
+    let has_work = |calls: &[PathRow]| calls.iter().any(|row| is_mpi_work(row.function));
+    let only_sets_up = !runs.complete.is_empty() && !runs.complete.iter().any(|run| has_work(&run.calls));
     match (size(before), runs.ranks) {
         (Some(_), None) => Some(Remark::MpiOnlyInBaseline),
         (None, Some(_)) => Some(Remark::MpiOnlyInTrace),
         (Some(before), Some(after)) if before != after => Some(Remark::RanksDiffer { before, after }),
-        _ => {
-            (only_sets_up && before.calls.iter().any(|row| is_mpi_work(row.function))).then_some(Remark::OnlySetupCalls)
-        }
+        _ => (has_work(&before.calls) && only_sets_up).then_some(Remark::OnlySetupCalls),
     }
 }
 
@@ -101,10 +95,8 @@ fn check_program(
     let (mut errors, mut notes, mut comparisons) = (runs.errors.clone(), runs.notes.clone(), Vec::new());
     let mismatch = before.and_then(|before| mismatch(before, runs));
     if mismatch.is_none() {
-        comparisons = compare(before, &runs.whole, rules, &mut notes);
-        reuse::add_latest_regressions(&mut comparisons, &runs.whole, |latest| {
-            compare(before, latest, rules, &mut Vec::new())
-        });
+        comparisons = compare(before, &runs.complete, rules, &mut notes);
+        reuse::add_latest_regressions(&mut comparisons, before, &runs.complete, rules);
         let has_counts = comparisons.iter().any(|one| one.exact && one.verdict == Verdict::Regressed);
         notes.extend(before.filter(|before| has_counts && before.runs.get() == 1).map(|_| Remark::BaselineOfOneRun));
     }
@@ -121,7 +113,7 @@ fn check_program(
         program: runs.program.clone(),
         ranks: runs.ranks,
         verdict: if errors.is_empty() { worst } else { Verdict::Error },
-        runs: runs.whole.len() as u32,
+        runs: runs.complete.len() as u32,
         baseline_runs: before.map_or(0, |before| before.runs.get()),
         errors,
         notes,

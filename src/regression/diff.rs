@@ -1,7 +1,6 @@
 //! What changed between two runs, with no verdict. The fields that serialize are keys of `diff --json`.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::usage::summary;
 use ranktrace_analysis::warning::Warning;
@@ -11,10 +10,7 @@ use serde::Serialize;
 use crate::calls::{depends_on_timing, paired};
 use crate::measure::RunMetrics;
 use crate::metric::Metric;
-
-/// A rank that waits for a core delays the others, and their delays add up. On many ranks they also overlap, so at most
-/// this many are added.
-const DELAYS_ADDED: f64 = 4.0;
+use crate::tolerance::MOST_DELAYS_ADDED;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diff {
@@ -116,7 +112,7 @@ pub struct RegionChange {
     pub name: String,
     pub before: f64,
     pub after: f64,
-    /// As in a [`TimeChange`].
+    /// How far `after` lies above `before` divided by the ideal speed-up.
     pub excess: f64,
     pub count_before: u64,
     pub count_after: u64,
@@ -128,7 +124,7 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
         program: run.program.clone(),
         ranks: run.ranks,
         complete: report.run.complete,
-        cores: run.metrics.get(&Metric::Cores).map(|&cores| cores as u32),
+        cores: run.get(Metric::Cores).map(|cores| cores as u32),
         shared_cores: report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_))),
     };
     let sides = [side(&old, before), side(&new, after)];
@@ -137,12 +133,8 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let [old_seconds, new_seconds] = [&old, &new].map(|run| run.metrics[&Metric::RunSeconds]);
     let speedup = (new_seconds > 0.0).then(|| old_seconds / new_seconds);
     let scaling = (ideal_speedup != 1.0).then_some(Scaling { speedup, ideal_speedup, possible_speedup });
-    let metrics: BTreeSet<_> = old.metrics.keys().chain(new.metrics.keys()).collect();
-    let metrics = metrics.into_iter().map(|metric| MetricChange {
-        metric: *metric,
-        before: old.metrics.get(metric).copied(),
-        after: new.metrics.get(metric).copied(),
-    });
+    let change = |&metric| MetricChange { metric, before: old.get(metric), after: new.get(metric) };
+    let metrics = old.metrics.keys().merge(new.metrics.keys()).dedup().map(change);
 
     let mut times = times(&old, &new, ideal_speedup);
     if sides.iter().any(|side| side.shared_cores) {
@@ -179,19 +171,18 @@ fn waited_in_computation(report: &Report) -> f64 {
 /// longer both while its own rank has no core and while its partner has none, so no call can be told apart as the
 /// cause.
 fn effect_of_sharing(runs: [&RunMetrics; 2], [before, after]: &[Side; 2], ideal_speedup: f64) -> (f64, f64) {
-    let [old, new] = runs.map(|run| run.metrics.get(&Metric::PreemptedSeconds).copied().unwrap_or(0.0));
+    let [old, new] = runs.map(|run| run.get(Metric::PreemptedSeconds).unwrap_or(0.0));
     let effect = match after.crowding() - before.crowding() {
-        0.0 => DELAYS_ADDED * (new - old / ideal_speedup),
+        0.0 => f64::from(MOST_DELAYS_ADDED) * (new - old / ideal_speedup),
         more => more * f64::INFINITY,
     };
     (effect.min(0.0), effect.max(0.0))
 }
 
 fn regions(old: &RunMetrics, new: &RunMetrics, ideal_speedup: f64) -> Vec<RegionChange> {
-    let names: BTreeSet<_> = old.user_regions.keys().chain(new.user_regions.keys()).collect();
-    let changes = names.into_iter().map(|name| {
+    let changes = old.user_regions.keys().merge(new.user_regions.keys()).dedup().map(|name| {
         let [old, new] = [old, new].map(|run| run.user_regions.get(name).copied().unwrap_or_default());
-        let (before, after) = (old.mean_seconds, new.mean_seconds);
+        let (before, after) = (old.time.mean, new.time.mean);
         let (count_before, count_after) = (old.count as u64, new.count as u64);
         let excess = after - before / ideal_speedup;
         RegionChange { name: name.clone(), before, after, excess, count_before, count_after }
@@ -210,17 +201,15 @@ fn times(old: &RunMetrics, new: &RunMetrics, ideal_speedup: f64) -> Vec<TimeChan
     if old.hotspots.is_empty() || new.hotspots.is_empty() {
         // Samples on one side only would look like computation that came or went.
         let outside = |run: &RunMetrics| {
-            let get = |metric| run.metrics.get(&metric).copied();
-            let mean = get(Metric::OutsideMpiSeconds).map(|most| most * get(Metric::WallBalance).unwrap_or(1.0));
-            mean.or(get(Metric::ComputeSeconds)).unwrap_or(0.0)
+            let mean = run.get(Metric::OutsideMpiSeconds).map(|max| max * run.get(Metric::WallBalance).unwrap_or(1.0));
+            mean.or(run.get(Metric::ComputeSeconds)).unwrap_or(0.0)
         };
         times.push(change(TimeIn::AllComputation, [old, new].map(outside)));
     } else {
-        let names: BTreeSet<_> = old.hotspots.keys().chain(new.hotspots.keys()).collect();
+        let names = old.hotspots.keys().merge(new.hotspots.keys()).dedup();
         let spent = |name| [old, new].map(|run| run.hotspots.get(name).map_or(0.0, |spent| spent.mean));
-        times.extend(names.into_iter().map(|name| change(TimeIn::Hotspot(name.clone()), spent(name))));
-        let asleep = [old, new].map(|run| run.metrics.get(&Metric::BlockedSeconds).copied().unwrap_or(0.0));
-        times.push(change(TimeIn::Blocked, asleep));
+        times.extend(names.map(|name| change(TimeIn::Hotspot(name.clone()), spent(name))));
+        times.push(change(TimeIn::Blocked, [old, new].map(|run| run.get(Metric::BlockedSeconds).unwrap_or(0.0))));
     }
     times
 }

@@ -27,8 +27,8 @@ pub struct TraceRuns {
 pub struct ProgramRuns {
     pub program: String,
     pub ranks: Option<u32>,
-    pub whole: Vec<RunMetrics>,
-    /// One for each incomplete run.
+    pub(crate) complete: Vec<RunMetrics>,
+    /// There is one error for each incomplete run.
     pub errors: Vec<Remark>,
     pub notes: Vec<Remark>,
 }
@@ -54,12 +54,12 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> TraceRuns {
         }
         match flaw(run, &report) {
             Some(flaw) => runs.errors.push(Remark::IncompleteRun(number, flaw)),
-            None => runs.whole.push(measured),
+            None => runs.complete.push(measured),
         }
     }
     let programs = programs.into_values().map(|(mut runs, arguments)| {
         runs.notes.extend((!arguments.iter().all_equal()).then_some(Remark::ArgumentsDiffer));
-        runs.notes.extend((builds(&runs.whole).len() > 1).then_some(Remark::Rebuilt));
+        runs.notes.extend((builds(&runs.complete).len() > 1).then_some(Remark::Rebuilt));
         runs
     });
     let unread = catalog.skipped.iter().filter(|fault| fault.path.extension().is_some_and(|end| end == "clog2"));

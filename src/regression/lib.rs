@@ -1,6 +1,6 @@
 //! Compares runs with a baseline, or with each other, from their totals alone.
 //!
-//! [`RunMetrics`] holds one run's metrics, [`Program`] sums up the runs of one program, and a [`Baseline`] is a list of
+//! `RunMetrics` holds one run's metrics, [`Program`] sums up the runs of one program, and a [`Baseline`] is a list of
 //! those as a file. [`check()`] compares one list with another. Nothing here keeps a program's arguments, a host's name
 //! or a file's directory, since baselines are committed and verdicts are posted.
 
@@ -31,7 +31,6 @@ pub use check::check;
 pub use diff::{CountChange, Diff, Side, TimeChange, TimeIn, diff};
 pub use error::ParseError;
 pub use gather::{TraceRuns, gather};
-pub use measure::RunMetrics;
 pub use metric::Metric;
 pub use program::Program;
 pub use remark::{Flaw, Rationale, Remark};

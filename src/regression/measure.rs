@@ -18,11 +18,20 @@ use crate::names::{program_name, stable_name, stable_region};
 /// About how long a thread waits each time that it loses its core.
 const TIME_SLICE: f64 = 0.004;
 
-/// The time of a function or region: that of the mean rank, and of the rank with the most.
+/// The seconds spent in a function or a region: by the mean rank, and by `rank`, which spent the most.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PlaceTime {
     pub mean: f64,
     pub max: f64,
+    pub rank: u32,
+}
+
+impl PlaceTime {
+    fn of(report: &Report, by_rank: BTreeMap<u32, f64>) -> Self {
+        let mean = by_rank.values().sum::<f64>() / report.ranks.len().max(1) as f64;
+        let (rank, max) = maximum(by_rank).unwrap_or_default();
+        Self { mean, max, rank }
+    }
 }
 
 /// One region in one run.
@@ -30,49 +39,44 @@ pub(crate) struct PlaceTime {
 pub(crate) struct RegionTotals {
     /// How often it was entered, summed over ranks.
     pub count: f64,
-    /// The time of the mean rank, and then that of `rank`, which has the most.
-    pub mean_seconds: f64,
-    pub seconds: f64,
-    pub rank: u32,
+    pub time: PlaceTime,
     /// The share of its time that was in calls.
     pub in_calls: f64,
 }
 
 /// The metrics and totals of one run.
-#[derive(Clone, Debug)]
-pub struct RunMetrics {
-    pub(crate) program: String,
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RunMetrics {
+    pub program: String,
     /// `None` without MPI.
-    pub(crate) ranks: Option<u32>,
+    pub ranks: Option<u32>,
     /// The build of each binary, by path. These tell one build from another, and go into no output.
-    pub(crate) binaries: BTreeMap<Vec<u8>, Vec<u8>>,
+    pub binaries: BTreeMap<Vec<u8>, Vec<u8>>,
     /// A metric that could not be measured is absent.
-    pub(crate) metrics: BTreeMap<Metric, f64>,
-    pub(crate) calls: Vec<PathRow>,
-    pub(crate) hotspots: BTreeMap<String, PlaceTime>,
-    pub(crate) regions: BTreeMap<String, PlaceTime>,
-    pub(crate) user_regions: BTreeMap<String, RegionTotals>,
+    pub metrics: BTreeMap<Metric, f64>,
+    pub calls: Vec<PathRow>,
+    pub hotspots: BTreeMap<String, PlaceTime>,
+    pub regions: BTreeMap<String, PlaceTime>,
+    pub user_regions: BTreeMap<String, RegionTotals>,
     /// For each metric that is the maximum over ranks, the rank that has it.
-    pub(crate) top_ranks: BTreeMap<Metric, u32>,
+    pub top_ranks: BTreeMap<Metric, u32>,
     /// Whether instructions were scaled up from part of the time.
-    pub(crate) instructions_estimated: bool,
+    pub instructions_estimated: bool,
 }
 
 impl RunMetrics {
-    pub(crate) fn of(report: &Report) -> Self {
+    pub fn of(report: &Report) -> Self {
         let ranks = (!report.ranks.is_empty()).then_some(report.run.ranks);
         let hotspots = report.usage.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute);
         let mut measured = Self {
             program: program_name(&report.run.setting.command),
             ranks,
             binaries: report.run.setting.binaries.clone(),
-            metrics: BTreeMap::new(),
             calls: calls(report),
             hotspots: spent(report, hotspots.map(|row| (row.owner, stable_name(&row.function), row.seconds))),
             regions: spent(report, regions(report)),
             user_regions: user_regions(report),
-            top_ranks: BTreeMap::new(),
-            instructions_estimated: false,
+            ..Self::default()
         };
         let summaries = summary::by_process(&report.usage);
         match ranks {
@@ -87,6 +91,10 @@ impl RunMetrics {
             measured.metrics.insert(Metric::LockShare, share(waited, measured.metrics[&Metric::RunSeconds]));
         }
         measured
+    }
+
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        self.metrics.get(&metric).copied()
     }
 
     fn add_ranks(&mut self, report: &Report, summaries: &[ProcessSummary]) {
@@ -186,7 +194,7 @@ impl RunMetrics {
     }
 
     fn add_maximum(&mut self, metric: Metric, ranks: impl IntoIterator<Item = (u32, f64)>) {
-        let Some((rank, most)) = ranks.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)) else { return };
+        let Some((rank, most)) = maximum(ranks) else { return };
         self.metrics.insert(metric, most.max(0.0));
         self.top_ranks.extend((self.ranks > Some(1)).then_some((metric, rank)));
     }
@@ -209,6 +217,11 @@ fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> 
     let mut sums = BTreeMap::new();
     amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
     sums
+}
+
+/// The first of the ranks with the largest amount.
+fn maximum(amounts: impl IntoIterator<Item = (u32, f64)>) -> Option<(u32, f64)> {
+    amounts.into_iter().min_by(|a, b| b.1.total_cmp(&a.1))
 }
 
 fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
@@ -258,19 +271,13 @@ fn regions(report: &Report) -> impl Iterator<Item = (Owner, String, f64)> {
     let clocks = clocks.map(|row| (row.owner, &row.region, row.value.map(|ns| ns as f64 / 1e9)));
     let sleeps = report.usage.kernel.iter().filter(|row| row.group == KernelGroup::Blocked && row.thread == Some(0));
     let rows = clocks.chain(sleeps.map(|row| (row.owner, &row.region, row.seconds)));
-
     rows.filter_map(|(owner, region, seconds)| Some((owner, stable_region(region)?, seconds?)))
 }
 
 fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> BTreeMap<String, PlaceTime> {
     let rows = rows.filter(|(owner, ..)| !owner.of_child);
     let places = rows.map(|(owner, name, seconds)| (name, (owner.rank, seconds))).into_group_map();
-    let spent = places.into_iter().map(|(name, times)| {
-        let times = by_rank(times);
-        let mean = times.values().sum::<f64>() / report.ranks.len().max(1) as f64;
-        (name, PlaceTime { mean, max: times.into_values().fold(0.0, f64::max) })
-    });
-    spent.collect()
+    places.into_iter().map(|(name, times)| (name, PlaceTime::of(report, by_rank(times)))).collect()
 }
 
 fn calls(report: &Report) -> Vec<PathRow> {
@@ -297,12 +304,9 @@ fn user_regions(report: &Report) -> BTreeMap<String, RegionTotals> {
         // The time of a region inside itself is in the outer one's already.
         let outermost = || rows.iter().filter(|row| !row.within.contains(name));
         let times = by_rank(outermost().map(|row| (row.rank, row.seconds)));
-        let all = times.values().sum::<f64>();
-        let (rank, seconds) = times.into_iter().min_by(|a, b| b.1.total_cmp(&a.1)).unwrap_or_default();
+        let in_calls = share(outermost().map(|row| row.mpi_seconds + row.pthread_seconds).sum(), times.values().sum());
         let count = rows.iter().map(|row| row.count as f64).sum();
-        let in_calls = share(outermost().map(|row| row.mpi_seconds + row.pthread_seconds).sum(), all);
-        let mean_seconds = all / report.ranks.len().max(1) as f64;
-        (name.to_string(), RegionTotals { count, mean_seconds, seconds, rank, in_calls })
+        (name.to_string(), RegionTotals { count, time: PlaceTime::of(report, times), in_calls })
     });
     regions.collect()
 }

@@ -4,12 +4,13 @@
 use serde::{Deserialize, Serialize};
 
 /// Baselines list the metrics in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     // Of one call path.
     Count,
     Bytes,
+    #[default]
     Seconds,
     // Of a whole run.
     RunSeconds,
@@ -29,12 +30,14 @@ pub enum Metric {
     MessageBytes,
     MessagePairs,
     BusiestSenderBytes,
-    // Of the machine. These qualify the others, and are not judged.
+    // Of the machine. These only help to judge the others.
     PreemptedSeconds,
     Cores,
 }
 
 impl Metric {
+    pub(crate) const OF_PATH: [Self; 3] = [Self::Count, Self::Bytes, Self::Seconds];
+
     pub fn is_of_path(self) -> bool {
         self < Self::RunSeconds
     }
@@ -43,8 +46,9 @@ impl Metric {
         (Self::Messages..=Self::BusiestSenderBytes).contains(&self)
     }
 
-    pub(crate) fn is_of_machine(self) -> bool {
-        self >= Self::PreemptedSeconds
+    /// True for the metrics that may be exactly the same in every run.
+    pub(crate) fn is_count(self) -> bool {
+        self < Self::Seconds || self.is_of_messages()
     }
 
     /// True for the wall-clock metrics, which waiting for a core makes worse.

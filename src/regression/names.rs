@@ -35,26 +35,22 @@ pub(crate) fn program_name(command: &[String]) -> String {
     if program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.') != "python" {
         return program;
     }
+    python_script(arguments).map_or("python".to_owned(), |script| format!("python {}", file(script)))
+}
+
+fn python_script(arguments: &[String]) -> Option<&str> {
     let mut arguments = arguments.iter().map(String::as_str);
-    let mut script = None;
-    while let Some(argument) = arguments.next() {
-        match argument {
+    loop {
+        match arguments.next()? {
             "-W" | "-X" => drop(arguments.next()),
-            // `-m mpi4py` only starts the script that follows it.
-            "-m" => match arguments.next() {
-                Some("mpi4py" | "mpi4py.futures") => {}
-                module => {
-                    script = module;
-                    break;
-                }
+            "-m" => match arguments.next()? {
+                // These modules only start the script that follows them.
+                "mpi4py" | "mpi4py.futures" => {}
+                module => return Some(module),
             },
-            _ if argument == "-" || (argument.starts_with('-') && argument.contains('c')) => break,
-            _ if argument.starts_with('-') => {}
-            _ => {
-                script = Some(argument);
-                break;
-            }
+            script if !script.starts_with('-') => return Some(script),
+            option if option == "-" || option.contains('c') => return None,
+            _ => {}
         }
     }
-    script.map_or("python".to_owned(), |script| format!("python {}", file(script)))
 }

@@ -61,20 +61,18 @@ impl Program {
     pub(crate) fn learn(runs: &[RunMetrics]) -> Option<Self> {
         let first = runs.first()?;
         let metrics = first.metrics.keys().filter_map(|metric| {
-            let samples: Option<Vec<_>> = runs.iter().map(|run| run.metrics.get(metric).copied()).collect();
+            let samples: Option<Vec<_>> = runs.iter().map(|run| run.get(*metric)).collect();
             Some((*metric, Value::of(samples?)))
         });
         let tables = runs.iter().map(|run| &run.calls[..]).collect_vec();
         let calls = calls::aligned(&tables).map(|rows| {
-            let [count, bytes, seconds] = [Metric::Count, Metric::Bytes, Metric::Seconds]
-                .map(|metric| Value::of(rows.iter().map(|row| row.get(metric).mean)));
+            let [count, bytes, seconds] = Metric::OF_PATH.map(|of| Value::of(rows.iter().map(|row| row.get(of).mean)));
             PathRow { count, bytes, seconds, ..rows[0].clone() }
         });
         let user_regions = runs.iter().flat_map(|run| run.user_regions.keys()).sorted().dedup().map(|name| {
             let totals = || runs.iter().map(|run| run.user_regions.get(name).copied().unwrap_or_default());
-            let (count, seconds) =
-                (Value::of(totals().map(|one| one.count)), Value::of(totals().map(|one| one.seconds)));
-            RegionRow { name: name.clone(), count, seconds }
+            let count = Value::of(totals().map(|one| one.count));
+            RegionRow { name: name.clone(), count, seconds: Value::of(totals().map(|one| one.time.max)) }
         });
         let places = |table: fn(&RunMetrics) -> &BTreeMap<String, PlaceTime>| {
             let of = |name| Value::of(runs.iter().map(|run| table(run).get(name).map_or(0.0, |spent| spent.max)));

@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use ranktrace_model::Function;
+use ranktrace_model::{Function, Paradigm};
 
 use crate::calls::depends_on_timing;
+use crate::compare::compare;
 use crate::gather::ProgramRuns;
 use crate::measure::{RunMetrics, builds};
 use crate::metric::Metric;
+use crate::program::Program;
 use crate::remark::Rationale;
+use crate::rules::Rules;
 use crate::verdict::{Comparison, Verdict};
 
 /// A count that is steady on both sides of a jump by this factor does not vary by chance, unless the calls are few.
@@ -50,8 +53,9 @@ impl Mixture {
 /// Adds to the `pooled` comparisons of all `runs` what has regressed in the latest build or run alone.
 pub(crate) fn add_latest_regressions(
     pooled: &mut Vec<Comparison>,
+    before: Option<&Program>,
     runs: &[RunMetrics],
-    compare: impl FnOnce(&[RunMetrics]) -> Vec<Comparison>,
+    rules: &Rules,
 ) {
     let (latest, is_rebuilt) = match builds(runs)[..] {
         [_, .., latest] => (latest, true),
@@ -60,7 +64,7 @@ pub(crate) fn add_latest_regressions(
     };
     // Among repeats, a budget is for the mean.
     let regressed = |one: &Comparison| one.verdict == Verdict::Regressed && (is_rebuilt || !one.budget);
-    for mut found in compare(latest).into_iter().filter(regressed) {
+    for mut found in compare(before, latest, rules, &mut Vec::new()).into_iter().filter(regressed) {
         let is_same = |one: &Comparison| {
             (one.metric, one.budget, &one.function, &one.path, &one.region)
                 == (found.metric, found.budget, &found.function, &found.path, &found.region)
@@ -74,7 +78,7 @@ pub(crate) fn add_latest_regressions(
             [found.after, found.limit].map(|to| (to.unwrap_or(0.0) - found.before.unwrap_or(0.0)).abs());
         found.reason = Some(if is_rebuilt { Rationale::LatestBuildOnly } else { Rationale::LatestRunOnly });
         if !is_rebuilt && !found.exact && after <= 2.0 * limit {
-            found.doubt(Rationale::LatestRunOnly);
+            found = found.doubt(Rationale::LatestRunOnly);
         }
         match at {
             Some(at) => pooled[at] = found,
@@ -86,24 +90,24 @@ pub(crate) fn add_latest_regressions(
 impl ProgramRuns {
     /// Looks for a function whose calls or bytes change in steps, rather than vary from run to run.
     pub fn mixture(&self) -> Option<Mixture> {
-        let mut series = BTreeMap::<_, Vec<f64>>::new();
-        for (at, run) in self.whole.iter().enumerate() {
-            for row in run.calls.iter().filter(|row| !depends_on_timing(row.function)) {
+        let mut series = BTreeMap::new();
+        for (at, run) in self.complete.iter().enumerate() {
+            let rows = run.calls.iter().filter(|row| row.function.paradigm() != Paradigm::User);
+            for row in rows.filter(|row| !depends_on_timing(row.function)) {
                 for metric in [Metric::Count, Metric::Bytes] {
-                    let amounts =
-                        series.entry((metric, row.function.name())).or_insert_with(|| vec![0.0; self.whole.len()]);
-                    amounts[at] += row.get(metric).mean;
+                    let key = (metric, row.function.name(), row.function);
+                    series.entry(key).or_insert_with(|| vec![0.0; self.complete.len()])[at] += row.get(metric).mean;
                 }
             }
         }
-        let starts = builds(&self.whole).into_iter().scan(0, |at, runs| Some(std::mem::replace(at, *at + runs.len())));
-        let starts = starts.collect_vec();
-        let mixtures = series.iter().filter_map(|(&(metric, name), amounts)| {
+        let builds = builds(&self.complete).into_iter();
+        let starts = builds.scan(0, |at, runs| Some(std::mem::replace(at, *at + runs.len()))).collect_vec();
+        let mixtures = series.iter().filter_map(|(&(metric, name, function), amounts)| {
             let steps = (1..amounts.len()).filter(|&at| amounts[at] != amounts[at - 1]).collect_vec();
-            let (&at, function) = (steps.last()?, Function::named(name)?);
+            let at = *steps.last()?;
             let (before, after) = (amounts[at - 1], amounts[at]);
             let is_single_step = |factor: f64| steps.len() == 1 && before.max(after) >= factor * before.min(after);
-            let are_many = series[&(Metric::Count, name)].iter().any(|&calls| calls >= MANY_CALLS);
+            let are_many = series[&(Metric::Count, name, function)].iter().any(|&calls| calls >= MANY_CALLS);
             let kind = match () {
                 () if steps.iter().all(|at| starts.contains(at)) => MixtureKind::NewBuild,
                 () if are_many && is_single_step(JUMP) => MixtureKind::Jump,

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use wildmatch::WildMatch;
 
+use crate::calls::PathRow;
 use crate::error::ParseError;
 use crate::metric::Metric;
 use crate::value::Amount;
@@ -15,7 +16,7 @@ pub struct Rules {
     pub(crate) thresholds: Thresholds,
     pub(crate) noise: Noise,
     pub(crate) ignore: Ignore,
-    pub(crate) budget: Vec<Spanned<Budget>>,
+    budget: Vec<Spanned<Budget>>,
 }
 
 /// The changes that pass, however certain they are.
@@ -84,9 +85,9 @@ impl Ignore {
         self.regions.iter().any(|pattern| pattern.matches(name))
     }
 
-    pub fn has_calls(&self, function: Function, path: &[String]) -> bool {
-        self.functions.iter().any(|pattern| pattern.0.matches(function.name()))
-            || self.paths.iter().any(|pattern| pattern.is_on(path))
+    pub fn has_calls(&self, row: &PathRow) -> bool {
+        self.functions.iter().any(|pattern| pattern.0.matches(row.function.name()))
+            || self.paths.iter().any(|pattern| pattern.is_on(&row.path))
     }
 }
 
@@ -140,11 +141,9 @@ impl TryFrom<toml::Value> for Percent {
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let number = value.as_str().and_then(|text| text.trim().strip_suffix('%')?.trim_end().parse::<f64>().ok());
-        number.filter(|number| (0.0..1e9).contains(number)).map(|number| Self(number / 100.0)).ok_or_else(|| {
-            let found =
-                value.as_str().map_or_else(|| format!("a bare {}", value.type_str()), |text| format!("{text:?}"));
-            format!("expected a percentage in quotes, such as \"12.5%\", found {found}")
-        })
+        let found = value.as_str().map_or_else(|| format!("a bare {}", value.type_str()), |text| format!("{text:?}"));
+        let share = number.filter(|number| (0.0..1e9).contains(number)).map(|number| Self(number / 100.0));
+        share.ok_or_else(|| format!("expected a percentage in quotes, such as \"12.5%\", found {found}"))
     }
 }
 
@@ -194,17 +193,17 @@ impl TryFrom<Pattern> for FunctionPattern {
     type Error = String;
 
     fn try_from(pattern: Pattern) -> Result<Self, String> {
-        match Function::LISTED.iter().any(|function| pattern.matches(function.name())) {
-            true => Ok(Self(pattern)),
-            false => Err(format!(
-                "{:?} fits no MPI or pthread function that is traced; the program's own functions are matched as paths",
-                pattern.text()
-            )),
-        }
+        let why = "fits no MPI or pthread function that is traced; the program's own functions are matched as paths";
+        let fits = Function::LISTED.iter().any(|function| pattern.matches(function.name()));
+        if fits { Ok(Self(pattern)) } else { Err(format!("{:?} {why}", pattern.text())) }
     }
 }
 
 impl Rules {
+    pub(crate) fn budgets(&self) -> impl Iterator<Item = &Budget> {
+        self.budget.iter().map(Spanned::get_ref)
+    }
+
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         let refuse = |offset: usize, cause: &str| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();

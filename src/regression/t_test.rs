@@ -7,13 +7,15 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::metric::Metric;
 use crate::remark::Rationale;
+use crate::rules::Thresholds;
 use crate::value::Value;
 use crate::verdict::{Comparison, Verdict};
 
 /// The expected noise has the weight of this many runs.
 const PRIOR_RUNS: f64 = 8.0;
-/// A count varies widely if its maximum is at least the first of these times its minimum. The second caps that factor.
-const FACTORS: [f64; 2] = [1.5, 3.0];
+/// A count varies widely if its maximum is at least this many times its minimum.
+const WIDE_RATIO: f64 = 1.5;
+const MAX_RATIO: f64 = 3.0;
 const RUNS_TO_SUGGEST: [u32; 14] = [2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 300, 1000];
 
 /// How far a metric may move. All fields are in the metric's own unit.
@@ -79,35 +81,31 @@ impl TTest {
         };
         let most = RUNS_TO_SUGGEST[RUNS_TO_SUGGEST.len() - 1];
         let needed = || RUNS_TO_SUGGEST.into_iter().find(settles).unwrap_or(most);
-        Comparison {
-            limit: Some((before.mean + sign * (explained_loss + allowed)).max(0.0)),
-            runs_needed: (verdict == Verdict::Inconclusive).then(needed),
-            ..Comparison::new(metric, verdict, before.mean, after.mean)
-        }
+        let runs_needed = (verdict == Verdict::Inconclusive).then(needed);
+        let limit = (before.mean + sign * (explained_loss + allowed)).max(0.0);
+        let [before, after, limit] = [before.mean, after.mean, limit].map(Some);
+        Comparison { metric, verdict, before, after, limit, runs_needed, ..Comparison::default() }
     }
 
-    /// For calls, messages and bytes. `thresholds` are shares: for a count that never varied, and for one that did.
-    pub fn compare_counts(&self, metric: Metric, before: Value, after: Value, thresholds: [f64; 2]) -> Comparison {
+    /// Compares numbers of calls, messages or bytes.
+    pub fn compare_counts(&self, metric: Metric, before: Value, after: Value, thresholds: &Thresholds) -> Comparison {
         if !before.is_exact() {
             // A count that varies widely has a long tail, so it may exceed its maximum by the same factor again.
-            let factor =
-                Some(before.max / before.min).filter(|&wide| wide >= FACTORS[0]).unwrap_or(1.0).min(FACTORS[1]);
-            let threshold = (thresholds[1] * before.mean).max(factor * before.max - before.mean);
+            let ratio = before.max / before.min;
+            let factor = if ratio >= WIDE_RATIO { ratio.min(MAX_RATIO) } else { 1.0 };
+            let threshold = (thresholds.varying_counts.0 * before.mean).max(factor * before.max - before.mean);
             let tolerance = Tolerance { threshold, noise: before.sd, ..Default::default() };
             return self.compare(metric, before, after, tolerance);
         }
-        let [low, high] = [1.0 - thresholds[0], 1.0 + thresholds[0]].map(|factor| factor * before.mean);
+        let [low, high] = [-1.0, 1.0].map(|sign| (1.0 + sign * thresholds.exact_counts.0) * before.mean);
         let verdict = match () {
             () if after.min > high => Verdict::Regressed,
             () if after.max > high => Verdict::Inconclusive,
             () if after.max < low => Verdict::Improved,
             () => Verdict::Pass,
         };
-        Comparison {
-            exact: true,
-            limit: Some(high),
-            reason: (verdict == Verdict::Inconclusive).then_some(Rationale::ExactCountVaries),
-            ..Comparison::new(metric, verdict, before.mean, after.mean)
-        }
+        let reason = (verdict == Verdict::Inconclusive).then_some(Rationale::ExactCountVaries);
+        let [before, after, limit] = [before.mean, after.mean, high].map(Some);
+        Comparison { metric, verdict, before, after, limit, exact: true, reason, ..Comparison::default() }
     }
 }

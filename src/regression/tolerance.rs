@@ -1,5 +1,6 @@
 //! How far each metric may move by chance: its threshold, its expected noise, and the part that busy cores explain.
 
+use crate::calls::PathChange;
 use crate::measure::RunMetrics;
 use crate::metric::Metric;
 use crate::program::Program;
@@ -11,7 +12,7 @@ use crate::verdict::Comparison;
 
 /// No change of time below this is a regression. It is a few time slices of the scheduler.
 const LEAST_SECONDS: f64 = 0.02;
-/// The same for start-up, since loading libraries from a cold disk can take this long.
+/// No smaller change of the start-up time is a regression, since loading libraries from a cold disk can take this long.
 const LEAST_STARTUP_SECONDS: f64 = 0.25;
 const LEAST_BYTES: f64 = 8e6;
 /// The relative standard deviation of the time for the same work: in a short run on a shared host, and at best.
@@ -23,7 +24,7 @@ const SLOW_PERIOD_SECONDS: f64 = 0.5;
 const STEADY_FACTOR: f64 = 8.0;
 /// A rank that loses its core delays the others, and their delays add up. On many ranks they also overlap, so at most
 /// this many are added.
-const MOST_DELAYS_ADDED: u32 = 4;
+pub(crate) const MOST_DELAYS_ADDED: u32 = 4;
 
 /// A program's runs, and its entry in the baseline.
 pub(crate) struct ProgramPair<'a> {
@@ -31,18 +32,22 @@ pub(crate) struct ProgramPair<'a> {
     pub after: &'a Program,
     /// The latest of the runs in `after`.
     pub latest: &'a RunMetrics,
+    pub paths: Vec<PathChange>,
     pub rules: &'a Rules,
 }
 
 impl ProgramPair<'_> {
-    /// A test for a family of `comparisons`. The metrics of whole runs are one family, and paths and regions the other.
-    /// Each gets half of the allowed false alarms, so that many paths do not make the first less sensitive.
-    pub fn t_test(&self, comparisons: usize) -> TTest {
-        TTest::new([self.before.runs.get(), self.after.runs.get()], self.rules.noise.false_alarms.0 / 2.0, comparisons)
+    /// A test for a family of comparisons, each given by its metric and its value in the baseline. The metrics of whole
+    /// runs are one family, and paths and regions the other. Each gets half of the allowed false alarms, so that many
+    /// paths do not make the first less sensitive. An exact count cannot raise a false alarm, and takes no share.
+    pub fn t_test(&self, family: impl Iterator<Item = (Metric, Value)>) -> TTest {
+        let varying = family.filter(|(metric, before)| !(metric.is_count() && before.is_exact())).count();
+        TTest::new([self.before.runs.get(), self.after.runs.get()], self.rules.noise.false_alarms.0 / 2.0, varying)
     }
 
-    pub fn count_thresholds(&self) -> [f64; 2] {
-        [self.rules.thresholds.exact_counts.0, self.rules.thresholds.varying_counts.0]
+    /// Whether the time of a path or a region is a large enough part of the run to be judged.
+    pub fn is_long(&self, before: Value, after: Value) -> bool {
+        before.mean.max(after.mean) >= 0.02 * self.seconds()
     }
 
     /// The most that a change in waiting may count. Waiting moves between calls and ranks, so at least half of the
@@ -104,25 +109,25 @@ impl ProgramPair<'_> {
         self.rules.noise.core_speed.map_or(averaged.clamp(SPEED_NOISE[1], SPEED_NOISE[0]), |set| set.0)
     }
 
-    /// For a time on a core or asleep. The threshold and the noise are relative to `seconds`.
+    /// The tolerance of a time on a core or asleep. The threshold and the noise are relative to `seconds`.
     fn own_time(&self, seconds: f64) -> Tolerance {
         let threshold = (self.rules.thresholds.time.0 * seconds).max(LEAST_SECONDS);
         Tolerance { threshold, noise: self.speed_noise() * seconds + LEAST_SECONDS / 8.0, ..Tolerance::default() }
     }
 
-    /// For a wall-clock time, which a delay on any rank lengthens.
+    /// The tolerance of a wall-clock time, which a delay on any rank lengthens.
     pub fn wall_time(&self, seconds: f64) -> Tolerance {
         let (delay, noise) = (self.delay(), self.own_time(self.seconds()).noise + LEAST_SECONDS / 4.0);
         Tolerance { noise, explained_loss: delay.max(0.0), explained_gain: (-delay).max(0.0), ..self.own_time(seconds) }
     }
 
-    /// For the time of one of the program's regions. The share `in_calls` of it absorbs the noise of the whole run.
+    /// The tolerance of a region's time. The share `in_calls` of that time absorbs the noise of the whole run.
     pub fn region_time(&self, seconds: f64, in_calls: f64) -> Tolerance {
         let wall = self.wall_time(seconds.max(self.seconds() / 10.0));
         Tolerance { noise: self.own_time(seconds).noise.max(in_calls.min(1.0) * wall.noise), ..wall }
     }
 
-    /// For lock waiting that was `share` of the baseline's run time. Holders that lose their cores multiply it.
+    /// The tolerance of lock waiting that was `share` of the baseline's run time. Preempted holders multiply it.
     pub fn lock_waiting(&self, share: f64) -> Tolerance {
         let least = LEAST_SECONDS / self.seconds();
         Tolerance {
@@ -223,18 +228,14 @@ impl ProgramPair<'_> {
         }
     }
 
-    pub fn doubt_if_busier(&self, comparison: &mut Comparison) {
-        if self.is_busier() {
-            comparison.doubt(Rationale::DoubtedForBusyCores);
-        }
+    pub fn doubt_if_busier(&self, comparison: Comparison) -> Comparison {
+        if self.is_busier() { comparison.doubt(Rationale::DoubtedForBusyCores) } else { comparison }
     }
 
     /// A holder that loses its core causes one or two long waits, but not many, so busy cores explain only a few new
     /// `waits`.
-    pub fn doubt_few_waits(&self, comparison: &mut Comparison, waits: f64) {
-        if waits < 10.0 {
-            self.doubt_if_busier(comparison);
-        }
+    pub fn doubt_few_waits(&self, comparison: Comparison, waits: f64) -> Comparison {
+        if waits < 10.0 { self.doubt_if_busier(comparison) } else { comparison }
     }
 }
 

@@ -5,10 +5,11 @@ use serde::Serialize;
 use crate::metric::Metric;
 use crate::remark::{Rationale, Remark};
 
-/// The verdict of a whole is the last, in this order, that any of its parts has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The variants are sorted from best to worst. A program, or a whole check, gets the worst verdict of its parts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
+    #[default]
     Pass,
     Improved,
     Inconclusive,
@@ -23,11 +24,11 @@ pub struct CheckResult {
     pub verdict: Verdict,
     pub errors: Vec<Remark>,
     pub notes: Vec<Remark>,
-    /// The worst first.
+    /// Sorted by verdict, the worst first.
     pub programs: Vec<ProgramResult>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProgramResult {
     pub program: String,
     /// `None` without MPI.
@@ -38,11 +39,11 @@ pub struct ProgramResult {
     pub baseline_runs: u32,
     pub errors: Vec<Remark>,
     pub notes: Vec<Remark>,
-    /// The worst first.
+    /// Sorted by verdict, the worst first.
     pub comparisons: Vec<Comparison>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Comparison {
     pub metric: Metric,
     /// `None` for a metric of the whole run. A budget has its patterns here and in `path`.
@@ -68,7 +69,7 @@ pub struct Comparison {
 }
 
 /// What grew most: a call path, a function that computes, or a region between two calls.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Growth {
     #[serde(rename = "figure")]
     pub metric: Metric,
@@ -79,35 +80,12 @@ pub struct Growth {
     pub after: f64,
 }
 
-impl Growth {
-    pub(crate) const NONE: Self =
-        Self { metric: Metric::Seconds, function: None, path: None, region: None, before: 0.0, after: 0.0 };
-}
-
 impl Comparison {
-    pub(crate) fn new(metric: Metric, verdict: Verdict, before: f64, after: f64) -> Self {
-        Self {
-            metric,
-            function: None,
-            path: None,
-            region: None,
-            verdict,
-            before: Some(before),
-            after: Some(after),
-            limit: None,
-            exact: false,
-            budget: false,
-            runs_needed: None,
-            reason: None,
-            rank: None,
-            causes: Vec::new(),
-        }
-    }
-
     /// Makes a regression inconclusive, for a reason that more runs would not remove.
-    pub(crate) fn doubt(&mut self, reason: Rationale) {
-        if self.verdict > Verdict::Improved {
-            (self.verdict, self.reason, self.runs_needed) = (Verdict::Inconclusive, Some(reason), None);
+    pub(crate) fn doubt(self, reason: Rationale) -> Self {
+        match self.verdict {
+            Verdict::Pass | Verdict::Improved => self,
+            _ => Self { verdict: Verdict::Inconclusive, reason: Some(reason), runs_needed: None, ..self },
         }
     }
 }

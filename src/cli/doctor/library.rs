@@ -5,18 +5,16 @@ use std::process::Command;
 use std::{env, fs};
 
 use object::{Object, ObjectSection};
-use ranktrace_render::Check;
 
+use super::{Outcome, Row};
 use crate::library::{self, Library};
 use crate::probe;
 
-const NAME: &str = "library";
-
-pub fn checks() -> Vec<Check> {
+pub fn rows() -> Vec<Row> {
     let own = match library::find() {
-        Ok(Library { warning: Some(warning), .. }) => Check::failed(NAME, format!("{warning}.")),
+        Ok(Library { warning: Some(warning), .. }) => Err(format!("{warning}.")),
         Ok(Library { path, .. }) => loads(&path),
-        Err(error) => Check::failed(NAME, format!("{error:#}.")),
+        Err(error) => Err(format!("{error:#}.")),
     };
     let preload = env::var("LD_PRELOAD").unwrap_or_default();
     // An entry without a slash is for the loader to look up.
@@ -24,11 +22,11 @@ pub fn checks() -> Vec<Check> {
     let missing = paths.filter(|entry| entry.contains('/') && !entry.contains('$') && !Path::new(entry).exists());
     let remedy = "Programs run without it. In a container, bind its directory at the same path; on a cluster, \
                   install on a file system that the nodes share.";
-    let missing = missing.map(|path| Check::failed("LD_PRELOAD", format!("{path} does not exist here. {remedy}")));
-    [own].into_iter().chain(missing).collect()
+    let missing = missing.map(|path| ("LD_PRELOAD", Err(format!("{path} does not exist here. {remedy}"))));
+    [("library", own)].into_iter().chain(missing).collect()
 }
 
-fn loads(path: &Path) -> Check {
+fn loads(path: &Path) -> Outcome {
     // The loader only warns of a library that it cannot preload. In ranktrace itself, the library records nothing.
     let mut command = Command::new(env::current_exe().unwrap_or_default());
     let loaded = probe::output(command.arg("--version").env("LD_PRELOAD", path), probe::LIMIT);
@@ -39,18 +37,13 @@ fn loads(path: &Path) -> Check {
     let shown = path.display();
     let floor = glibc_needed(path).map(|version| format!("glibc {version} or later"));
     match (complaint, floor) {
-        (None, None) => Check::passed(NAME, format!("{shown} loads")),
-        (None, Some(floor)) => Check::passed(NAME, format!("{shown} loads. Hosts and containers need {floor}")),
-        (Some(complaint), Some(floor)) if complaint.contains("GLIBC_") => Check::failed(
-            NAME,
-            format!(
-                "{shown} needs {floor}, and this system's is older. Build it on this system, or use the tarball of \
+        (None, None) => Ok(format!("{shown} loads")),
+        (None, Some(floor)) => Ok(format!("{shown} loads. Hosts and containers need {floor}")),
+        (Some(complaint), Some(floor)) if complaint.contains("GLIBC_") => Err(format!(
+            "{shown} needs {floor}, and this system's is older. Build it on this system, or use the tarball of \
                  scripts/package."
-            ),
-        ),
-        (Some(complaint), _) => {
-            Check::failed(NAME, format!("{shown} does not load: {complaint} Build it again, on this system."))
-        }
+        )),
+        (Some(complaint), _) => Err(format!("{shown} does not load: {complaint} Build it again, on this system.")),
     }
 }
 

@@ -8,15 +8,25 @@ mod perf;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+use ranktrace_render::Check;
+use ranktrace_ring::file::DIRECTORY as RING_DIRECTORY;
+
+/// What a test has found. If something is wrong, the text ends with the remedy.
+type Outcome = Result<String, String>;
+/// The name of what was tested, with the outcome.
+type Row = (&'static str, Outcome);
 
 /// Whatever it finds, it succeeds: tracing works without most of these things.
 pub fn main() -> Result<()> {
-    let mut checks = library::checks();
-    checks.extend(mpi::checks());
-    checks.push(machine::clock());
-    checks.extend(perf::checks());
-    checks.extend([machine::shared_memory(), machine::locked_memory()]);
-    io::stdout().write_all(ranktrace_render::checklist(&checks).as_bytes()).context("cannot write the findings")
+    let mut rows = [library::rows(), mpi::rows(), vec![("clock source", machine::clock())], perf::rows()].concat();
+    rows.extend([(RING_DIRECTORY, machine::shared_memory()), ("locked memory", machine::locked_memory())]);
+    io::stdout().write_all(checklist(rows).as_bytes()).context("cannot write the findings")
+}
+
+fn checklist(rows: Vec<Row>) -> String {
+    let check =
+        |(name, outcome): Row| outcome.map_or_else(|why| Check::failed(name, why), |ok| Check::passed(name, ok));
+    ranktrace_render::checklist(&rows.into_iter().map(check).collect::<Vec<_>>())
 }
 
 /// A value from `/proc` or `/sys`.

@@ -6,50 +6,44 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use ranktrace_environment::settings;
-use ranktrace_render::Check;
 
+use super::{Outcome, Row};
 use crate::probe;
 
 const LAUNCHERS: [&str; 7] =
     ["mpirun", "mpiexec", "mpirun.openmpi", "mpirun.mpich", "mpiexec.hydra", "prterun", "srun"];
 const LIBRARIES: [&str; 5] = ["libmpi.so", "libmpich.so", "libmpi_abi.so", "libmpi_cray.so", "libmpi_gnu"];
 
-pub fn checks() -> Vec<Check> {
+pub fn rows() -> Vec<Row> {
     let chosen = env::var(settings::MPIRUN).ok();
     let found = chosen.as_deref().into_iter().chain(LAUNCHERS).filter_map(|name| which::which(name).ok());
     // Most of these names are links to one program.
     let mut programs = BTreeSet::new();
-    let launchers: Vec<_> = found.filter(|path| programs.insert(real(path))).collect();
-    let mut checks: Vec<_> = thread::scope(|scope| {
+    let launchers: Vec<_> =
+        found.filter(|path| programs.insert(path.canonicalize().unwrap_or_else(|_| path.clone()))).collect();
+    let mut rows: Vec<_> = thread::scope(|scope| {
         let probes: Vec<_> = launchers.iter().map(|path| scope.spawn(|| launcher(path))).collect();
-        probes.into_iter().filter_map(|probe| probe.join().ok()).collect()
+        probes.into_iter().filter_map(|probe| Some(("MPI launcher", probe.join().ok()?))).collect()
     });
-    if checks.is_empty() {
+    if rows.is_empty() {
         let remedy = "Load your MPI's module, or add its bin to PATH. Programs that only use threads need none.";
-        checks.push(Check::failed("MPI launcher", format!("none is on PATH. {remedy}")));
+        rows.push(("MPI launcher", Err(format!("none is on PATH. {remedy}"))));
     }
     let libraries = libraries(&programs);
-    checks.extend(libraries.iter().map(|path| Check::passed("MPI library", path.display().to_string())));
+    rows.extend(libraries.iter().map(|path| ("MPI library", Ok(path.display().to_string()))));
     if libraries.is_empty() {
         let text = "none was found beside a launcher, in LD_LIBRARY_PATH or in the loader's cache. Load your MPI's \
                     module. A program that finds its own MPI is traced all the same.";
-        checks.push(Check::failed("MPI library", text.to_owned()));
+        rows.push(("MPI library", Err(text.to_owned())));
     }
-    checks
+    rows
 }
 
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-fn launcher(path: &Path) -> Check {
+fn launcher(path: &Path) -> Outcome {
     let name = path.display();
     match probe::output(Command::new(path).arg("--version"), probe::LIMIT) {
-        Ok(text) => Check::passed("MPI launcher", format!("{name}: {}", version(&text))),
-        Err(how) => Check::failed(
-            "MPI launcher",
-            format!("`{name} --version` {how}. Mend that installation, or put another first on PATH."),
-        ),
+        Ok(text) => Ok(format!("{name}: {}", version(&text))),
+        Err(how) => Err(format!("`{name} --version` {how}. Mend that installation, or put another first on PATH.")),
     }
 }
 

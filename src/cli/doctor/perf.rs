@@ -12,13 +12,11 @@ use ranktrace_model::usage::Refusal;
 use ranktrace_perf::counters::{Counters, Plan, Reader};
 use ranktrace_perf::kernel::Map;
 use ranktrace_perf::names::Selection;
-use ranktrace_perf::page::Processor;
 use ranktrace_perf::page::Reading;
 use ranktrace_perf::sampler::{Record, Sampler};
-use ranktrace_render::Check;
 use ranktrace_render::refusal::{self, TO_ALLOW_PERF, TO_NAME_THE_KERNEL, TO_SEE_THE_KERNEL};
 
-use super::setting;
+use super::{Outcome, Row, setting};
 
 /// The test workload lasts long enough for each multiplexed group of counters to be scheduled once.
 const WORK: Duration = Duration::from_millis(60);
@@ -30,46 +28,37 @@ const NEVER_ZERO: [&str; 5] = ["cycles", "instructions", "branches", "task-clock
 /// Why perf events are refused at `perf_event_paranoid` 2 or below, where any user may watch their own threads.
 const FORBIDDEN: &str = "a security module such as SELinux forbids perf events. Allow them in its policy.";
 
-/// Counters that are read from outside their thread have no mapped page, and are read by a system call.
-struct NoPages;
-
-impl Processor for NoPages {
-    fn counter(&self, _: u32) -> u64 {
-        0
-    }
-
-    fn cycles(&self) -> u64 {
-        0
-    }
-}
-
-pub fn checks() -> Vec<Check> {
-    let mut checks = vec![paranoid(level(), Sampler::open(0, 1).map(drop))];
+pub fn rows() -> Vec<Row> {
+    let mut rows = vec![("perf_event_paranoid", paranoid(level(), Sampler::open(0, 1).map(drop)))];
     let defaults = Selection::parse(Selection::DEFAULT);
-    checks.extend(counters(&defaults));
+    rows.extend(counters(&defaults));
     if let Ok(list) = env::var(settings::COUNTERS) {
         let mut chosen = Selection::parse(&list);
-        let complaints = chosen.complaints.iter();
-        checks.extend(complaints.map(|text| Check::failed(settings::COUNTERS, format!("{text}. Take it out."))));
-        checks.extend(chosen.is_off.then(|| Check::failed("counters", explain(Refusal::Off))));
+        rows.extend(chosen.complaints.iter().map(|text| (settings::COUNTERS, Err(format!("{text}. Take it out.")))));
+        rows.extend(chosen.is_off.then(|| ("counters", Err(explain(Refusal::Off)))));
         chosen.events.retain(|event| !defaults.events.contains(event));
-        checks.extend(counters(&chosen));
+        rows.extend(counters(&chosen));
     }
-    checks.extend(sampling());
-    checks
+    let has_symbols = File::open("/proc/kallsyms").is_ok_and(|file| Map::read(BufReader::new(file)).is_some());
+    let symbols = match has_symbols {
+        true => Ok("shows addresses".to_owned()),
+        false => Err(format!("shows no addresses, so kernel time is not sorted into groups. {TO_NAME_THE_KERNEL}")),
+    };
+    let (samples, chains) = sampling();
+    rows.extend([("sampling", samples), ("kernel call chains", chains), ("/proc/kallsyms", symbols)]);
+    rows
 }
 
-fn paranoid(level: Option<i32>, sampling: Result<(), Refusal>) -> Check {
-    const NAME: &str = "perf_event_paranoid";
-    let Some(level) = level else { return Check::failed(NAME, format!("not found: {}", explain(Refusal::NoPerf))) };
+fn paranoid(level: Option<i32>, sampling: Result<(), Refusal>) -> Outcome {
+    let Some(level) = level else { return Err(format!("not found: {}", explain(Refusal::NoPerf))) };
     match (level, sampling) {
-        (..=2, Err(Refusal::Paranoid)) => Check::failed(NAME, format!("{level}, but {FORBIDDEN}")),
-        (..=1, _) => Check::passed(NAME, format!("{level}: any user may count and sample, in the kernel too")),
-        (2, _) => Check::passed(NAME, "2: any user may count and sample, outside the kernel".to_owned()),
-        (_, Ok(())) => Check::passed(NAME, format!("{level}, which lets this user in")),
-        (_, Err(Refusal::Paranoid)) => Check::failed(NAME, format!("{level} forbids all perf events. {TO_ALLOW_PERF}")),
+        (..=2, Err(Refusal::Paranoid)) => Err(format!("{level}, but {FORBIDDEN}")),
+        (..=1, _) => Ok(format!("{level}: any user may count and sample, in the kernel too")),
+        (2, _) => Ok("2: any user may count and sample, outside the kernel".to_owned()),
+        (_, Ok(())) => Ok(format!("{level}, which lets this user in")),
+        (_, Err(Refusal::Paranoid)) => Err(format!("{level} forbids all perf events. {TO_ALLOW_PERF}")),
         // A filter refuses the call before the kernel looks at the level.
-        (_, Err(_)) => Check::failed(NAME, format!("{level} may forbid all perf events. {TO_ALLOW_PERF}")),
+        (_, Err(_)) => Err(format!("{level} may forbid all perf events. {TO_ALLOW_PERF}")),
     }
 }
 
@@ -98,29 +87,29 @@ fn work() {
     }
 }
 
-/// One check for each result, listing the counters that had it.
-fn counters(selection: &Selection) -> Vec<Check> {
+/// Returns one row for each outcome, listing the counters that had it.
+fn counters(selection: &Selection) -> Vec<Row> {
     if selection.events.is_empty() {
         return Vec::new();
     }
     let plan = Plan::probe(selection);
     let readings = Counters::open(&plan, Reader::Observer { tid: 0 }).map(|counters| {
         work();
-        counters.read(&NoPages).unwrap_or_default()
+        counters.read_with(|_| None).unwrap_or_default()
     });
     let mut by_result = BTreeMap::<_, Vec<&str>>::new();
     for (at, planned) in plan.counters.iter().enumerate() {
         let reading = planned.user_only.and(readings).and_then(|readings| readings[at].ok_or(Refusal::NoSuchEvent));
         by_result.entry(assess(&planned.name, reading, planned.lacks_kernel())).or_default().push(&planned.name);
     }
-    let check = |(result, names): (Result<String, String>, Vec<&str>)| match result {
-        Ok(how) => Check::passed("counters", format!("{}: {how}", names.join(", "))),
-        Err(why) => Check::failed("counters", format!("{}: unavailable: {why}", names.join(", "))),
+    let row = |(outcome, names): (Outcome, Vec<&str>)| match outcome {
+        Ok(how) => ("counters", Ok(format!("{}: {how}", names.join(", ")))),
+        Err(why) => ("counters", Err(format!("{}: unavailable: {why}", names.join(", ")))),
     };
-    by_result.into_iter().map(check).collect()
+    by_result.into_iter().map(row).collect()
 }
 
-fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Result<String, String> {
+fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Outcome {
     let reading = reading.map_err(explain)?;
     let how = match reading.scaled().ok_or_else(|| explain(Refusal::NeverRan))? {
         0 if NEVER_ZERO.contains(&name) => {
@@ -133,22 +122,13 @@ fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Res
     Ok(format!("{how}{}", if user_only { ", in user mode only" } else { "" }))
 }
 
-fn sampling() -> Vec<Check> {
-    const SAMPLING: &str = "sampling";
-    const CHAINS: &str = "kernel call chains";
-    let symbols = File::open("/proc/kallsyms").ok().and_then(|file| Map::read(BufReader::new(file)));
-    let symbols = match symbols {
-        Some(_) => Check::passed("/proc/kallsyms", "shows addresses".to_owned()),
-        None => Check::failed(
-            "/proc/kallsyms",
-            format!("shows no addresses, so kernel time is not sorted into groups. {TO_NAME_THE_KERNEL}"),
-        ),
-    };
+/// Returns the outcomes for the samples, and for their kernel call chains.
+fn sampling() -> (Outcome, Outcome) {
     let sampler = match Sampler::open(0, Sampler::PAGES) {
         Ok(sampler) => sampler,
         Err(refusal) => {
             let text = format!("kernel times and hot spots are unavailable: {}", explain(refusal));
-            return vec![Check::failed(SAMPLING, text), Check::failed(CHAINS, "they need sampling.".into()), symbols];
+            return (Err(text), Err("they need sampling.".into()));
         }
     };
     let (mut samples, mut switches, mut chains) = (false, false, false);
@@ -164,20 +144,18 @@ fn sampling() -> Vec<Check> {
             break;
         }
     }
-    let silent = |name, what| Check::failed(name, format!("opens, but gives no {what}. Run outside any sandbox."));
+    let silent = |what| Err(format!("opens, but gives no {what}. Run outside any sandbox."));
     let sampling = match (samples, switches) {
-        (true, true) => Check::passed(SAMPLING, "samples and context switches arrive".to_owned()),
-        (true, false) => silent(SAMPLING, "context switches"),
-        (false, _) => silent(SAMPLING, "samples"),
+        (true, true) => Ok("samples and context switches arrive".to_owned()),
+        (true, false) => silent("context switches"),
+        (false, _) => silent("samples"),
     };
     let chains = match (chains, sampler.sees_kernel) {
-        (true, _) => Check::passed(CHAINS, "arrive with the samples".to_owned()),
-        (false, true) => silent(CHAINS, "call chains"),
-        (false, false) => {
-            Check::failed(CHAINS, format!("hidden, so kernel time is not sorted into groups. {TO_SEE_THE_KERNEL}"))
-        }
+        (true, _) => Ok("arrive with the samples".to_owned()),
+        (false, true) => silent("call chains"),
+        (false, false) => Err(format!("hidden, so kernel time is not sorted into groups. {TO_SEE_THE_KERNEL}")),
     };
-    vec![sampling, chains, symbols]
+    (sampling, chains)
 }
 
 #[cfg(test)]
@@ -187,7 +165,7 @@ mod tests {
     #[test]
     fn each_level_gets_the_advice_that_helps_there() {
         let text = |level, sampling| {
-            let lines = ranktrace_render::checklist(&[paranoid(Some(level), sampling)]);
+            let lines = super::super::checklist(vec![("perf_event_paranoid", paranoid(Some(level), sampling))]);
             lines.split_whitespace().collect::<Vec<_>>().join(" ")
         };
         for level in [3, 4] {

@@ -42,13 +42,11 @@ fn store_in(cache: &Path, bytes: &[u8]) -> Result<PathBuf> {
         let path = folder.join(NAME);
         match fs::read(&path) {
             Ok(found) if found == bytes => {}
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                match draft(&folder, bytes)?.persist_noclobber(&path) {
-                    Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => return Err(lost.error.into()),
-                    _ => {}
-                }
-            }
-            _ => draft(&folder, bytes)?.persist(&path).map_err(io::Error::from)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => match copy(&folder, bytes)?.persist_noclobber(&path) {
+                Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => return Err(lost.error.into()),
+                _ => {}
+            },
+            _ => copy(&folder, bytes)?.persist(&path).map_err(io::Error::from)?,
         }
         rustix::fs::access(&path, Access::EXEC_OK).map_err(|_| anyhow!("no code may run from it (noexec)"))?;
         Ok(path)
@@ -74,9 +72,9 @@ fn own_folder(folder: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Writes a temporary copy. It is not a [`crate::draft::Draft`], whose signal handlers would outlive it and end `run`
-/// before its report.
-fn draft(folder: &Path, bytes: &[u8]) -> Result<tempfile::TempPath> {
+/// Writes a temporary copy. It is not an `AtomicFile`, whose signal handlers would outlive it and end `run` before
+/// its report.
+fn copy(folder: &Path, bytes: &[u8]) -> Result<tempfile::TempPath> {
     // Writing past the limit would end us by SIGXFSZ.
     let fits = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= bytes.len() as u64);
     ensure!(fits, "the file-size limit (ulimit -f) is too small for the library");

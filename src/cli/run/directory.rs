@@ -3,15 +3,16 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use crate::files::{is_named_like_a_trace, is_same_file};
 
 pub struct Directory {
     /// Where it was at the start. A process that starts after a move or a deletion makes a new directory there.
@@ -49,9 +50,7 @@ impl Directory {
     }
 
     pub fn state(&self) -> DirectoryState {
-        let identity = |metadata: io::Result<Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        let is_at =
-            |path: &Path| identity(path.metadata()).is_some_and(|it| Some(it) == identity(self.handle.metadata()));
+        let is_at = |path: &Path| self.handle.metadata().is_ok_and(|own| is_same_file(path, &own));
         if is_at(&self.path) {
             return DirectoryState::InPlace;
         }
@@ -61,14 +60,9 @@ impl Directory {
 
     /// The traces that have been added since the start, wherever they are now.
     pub fn new_traces(&self) -> Vec<PathBuf> {
-        let places = match self.state() {
-            DirectoryState::Moved(place) => vec![place, self.path.clone()],
-            DirectoryState::InPlace | DirectoryState::Deleted => vec![self.path.clone()],
-        };
-        let new = |place: &PathBuf| -> Vec<_> {
-            traces_in(place).filter(|name| !self.older.contains(name)).map(|name| place.join(name)).collect()
-        };
-        places.iter().flat_map(new).collect()
+        let moved = if let DirectoryState::Moved(place) = self.state() { Some(place) } else { None };
+        let new = |place| traces_in(place).filter(|name| !self.older.contains(name)).map(move |name| place.join(name));
+        moved.as_deref().into_iter().chain([&*self.path]).flat_map(new).collect()
     }
 
     /// Whether a new trace has been deleted or renamed by a process on this host, since this was last asked.
@@ -78,7 +72,7 @@ impl Directory {
         let mut events = inotify::Reader::new(departures, &mut buffer);
         while let Ok(event) = events.next() {
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-            if name.is_some_and(|name| is_trace(name) && !self.older.contains(name)) {
+            if name.is_some_and(|name| is_named_like_a_trace(name) && !self.older.contains(name)) {
                 return true;
             }
         }
@@ -86,10 +80,7 @@ impl Directory {
     }
 }
 
-fn is_trace(name: &OsStr) -> bool {
-    Path::new(name).extension().is_some_and(|extension| extension == "clog2")
-}
-
 fn traces_in(directory: &Path) -> impl Iterator<Item = OsString> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.file_name()).filter(|name| is_trace(name))
+    let names = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter(|name| is_named_like_a_trace(name))
 }

@@ -1,10 +1,11 @@
 //! Ends the processes that the command has started on this host, and no others. Launchers put their ranks in groups
 //! and sessions of their own, so they are found by descent. The launcher ends those on other hosts.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use itertools::Itertools;
 use ranktrace_environment::stat::Stat;
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
@@ -38,10 +39,8 @@ impl Job {
     /// The job's living processes, parents first.
     fn processes(&self) -> Vec<ProcessKey> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut children = HashMap::<_, Vec<_>>::new();
-        for (parent, process) in entries.filter_map(|entry| inspect(entry.file_name().to_str()?.parse().ok()?)) {
-            children.entry(parent).or_default().extend(Some(process).filter(|one| !self.inherited.contains(one)));
-        }
+        let all = entries.filter_map(|entry| inspect(entry.file_name().to_str()?.parse().ok()?));
+        let mut children = all.filter(|(_, process)| !self.inherited.contains(process)).into_group_map();
         let mut found = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
         let mut next = 0;
         while let Some(&(pid, _)) = found.get(next) {
@@ -78,9 +77,8 @@ impl Job {
         // SIGCONT to act on it.
         self.signal(&[Signal::TERM, Signal::CONT]);
         if !self.signal_until_gone(&[]) && !self.signal_until_gone(&[Signal::KILL]) {
-            console::warn_each(
-                self.processes().iter().map(|(pid, _)| format!("process {pid} has not ended on SIGKILL")),
-            );
+            let left = self.processes().into_iter();
+            console::warn_each(left.map(|(pid, _)| format!("process {pid} has not ended on SIGKILL")));
         }
     }
 }

@@ -2,7 +2,6 @@
 //! list and `-x`, and the list may come from any of many parameter files, so `ompi_info` is asked.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 use std::process::Command;
 
 use super::launcher;
@@ -11,35 +10,31 @@ use crate::probe;
 
 pub const NAME: &str = "mca_base_env_list";
 pub const VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
-pub const DEFAULT_DELIMITER: u8 = b';';
 
-#[derive(Debug, PartialEq)]
-pub enum EnvList {
-    /// `files_use_x` if a parameter file has `-x` entries, which rule a list out.
-    Unset {
-        delimiter: u8,
-        files_use_x: bool,
-    },
-    Set {
-        list: OsString,
-        delimiter: u8,
-    },
-    /// The site's override file sets it, and then nothing else can.
-    Fixed {
-        list: OsString,
-        delimiter: u8,
-    },
-    Unknown,
+pub struct EnvList {
+    pub list: OsString,
+    pub delimiter: u8,
+    pub state: ListState,
 }
 
-/// `prefix` is what precedes the launcher on the command line, as in `env NAME=VALUE`.
-pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> EnvList {
+pub enum ListState {
+    Unset,
+    /// It is unset, and a parameter file has `-x` entries, which rule a list out.
+    RuledOut,
+    Set,
+    /// The site's override file sets it, and then nothing else can.
+    Fixed,
+}
+
+/// Returns `None` if it cannot be found out. `prefix` is what precedes the launcher on the command line, as in `env NAME=VALUE`.
+pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> Option<EnvList> {
     // A wrapper script may set the list where `ompi_info` does not see it, as by loading a module.
     if launcher::script(launcher).is_some() {
-        return EnvList::Unknown;
+        return None;
     }
-    let Some(program) = ompi_info(launcher) else { return EnvList::Unknown };
-    let mut command = Command::new(program);
+    // The `ompi_info` of the launcher's own installation is preferred to the one on the `PATH`.
+    let beside = launcher::resolve(launcher)?.with_file_name("ompi_info");
+    let mut command = Command::new(which::which(beside).or_else(|_| which::which("ompi_info")).ok()?);
     command.args(["--parsable", "--internal", "--level", "9", "--param", "mca", "base"]);
     command.envs(prefix.iter().filter_map(|word| Some((split(word).0, split(word).1?))));
     let variable = |name: &OsStr| [OsStr::new("OMPI_MCA_"), name].join(OsStr::new(""));
@@ -48,13 +43,7 @@ pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> EnvList {
     command.envs(tuned.next_back().map(|files| (variable("mca_base_envar_file_prefix".as_ref()), files)));
     // Loading the components takes 0.3 s, and some of them probe the network.
     command.env(variable("mca_base_component_path".as_ref()), "/nonexistent");
-    probe::output(&mut command, launcher::PROBE_LIMIT).ok().and_then(|text| parse(&text)).unwrap_or(EnvList::Unknown)
-}
-
-/// The `ompi_info` of the launcher's own installation, or else the one on the `PATH`.
-fn ompi_info(launcher: &OsStr) -> Option<PathBuf> {
-    let beside = launcher::resolve(launcher)?.with_file_name("ompi_info");
-    which::which(beside).or_else(|_| which::which("ompi_info")).ok()
+    parse(&probe::output(&mut command, launcher::PROBE_LIMIT).ok()?)
 }
 
 fn parse(answer: &str) -> Option<EnvList> {
@@ -65,17 +54,15 @@ fn parse(answer: &str) -> Option<EnvList> {
         let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
         Some(unquoted.filter(|_| text.contains(':')).unwrap_or(text))
     };
-    let delimiter = field(&format!("{NAME}_delimiter"), "value").and_then(|text| text.bytes().next());
-    let delimiter = delimiter.unwrap_or(DEFAULT_DELIMITER);
+    let delimiter = field(&format!("{NAME}_delimiter"), "value").and_then(|text| text.bytes().next()).unwrap_or(b';');
     let (list, source) = (field(NAME, "value")?, field(NAME, "source")?);
-    let overriding = field("mca_base_override_param_file", "value").filter(|file| !file.is_empty());
-    Some(match () {
-        // An empty list counts if it comes from the environment, but not if it comes from a file.
-        () if list.is_empty() && source != "environment" => {
-            let files_use_x = field(&format!("{NAME}_internal"), "value").is_some_and(|list| !list.is_empty());
-            EnvList::Unset { delimiter, files_use_x }
-        }
-        () if overriding.is_some_and(|file| source.contains(file)) => EnvList::Fixed { list: list.into(), delimiter },
-        () => EnvList::Set { list: list.into(), delimiter },
-    })
+    let value = |name: &str| field(name, "value").filter(|text| !text.is_empty());
+    // An empty list counts if it comes from the environment, but not if it comes from a file.
+    let state = match list.is_empty() && source != "environment" {
+        true if value(&format!("{NAME}_internal")).is_some() => ListState::RuledOut,
+        true => ListState::Unset,
+        false if value("mca_base_override_param_file").is_some_and(|file| source.contains(file)) => ListState::Fixed,
+        false => ListState::Set,
+    };
+    Some(EnvList { list: list.into(), delimiter, state })
 }

@@ -27,9 +27,8 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
     variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
     variables.extend(arguments.counters_at.map(|at| (settings::COUNTERS_AT, at.name().into())));
     variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.name().into())));
-
-    variables
-        .extend(SHARED_VARIABLES.map(|name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library))));
+    let shared = |name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library));
+    variables.extend(SHARED_VARIABLES.map(shared));
     variables
 }
 
@@ -37,20 +36,10 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
 pub fn with_ours(name: &str, theirs: OsString, library: &Path) -> OsString {
     // AddressSanitizer otherwise refuses to start behind any preloaded library.
     let ours = if name == PRELOAD { library.as_os_str() } else { "verify_asan_link_order=0".as_ref() };
-    match name {
-        _ if theirs.as_encoded_bytes().split(separates).any(|entry| entry == ours.as_encoded_bytes()) => theirs,
-        // Sanitizers and allocators insist on being first.
-        PRELOAD => joined(theirs, ours.into()),
-        // Later options win.
-        _ => joined(ours.into(), theirs),
+    if theirs.as_encoded_bytes().split(separates).any(|entry| entry == ours.as_encoded_bytes()) {
+        return theirs;
     }
-}
-
-/// Leaves out the separator if either side is empty.
-fn joined(mut first: OsString, second: OsString) -> OsString {
-    if !first.is_empty() && !second.is_empty() {
-        first.push(":");
-    }
-    first.push(second);
-    first
+    // Sanitizers and allocators insist on being preloaded first. Among options, the later ones win.
+    let both = if name == PRELOAD { [&*theirs, ours] } else { [ours, &*theirs] };
+    if theirs.is_empty() { ours.into() } else { both.join(":".as_ref()) }
 }

@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{env, fs};
 
-use super::env_list::{self, EnvList};
+use super::env_list::{self, EnvList, ListState};
 use super::environment::{SHARED_VARIABLES, Variables, with_ours};
 use super::launcher::{self, Family};
-use super::line::{Line, assignment, option, split};
+use super::line::{Line, Program, assignment, option, split};
 
 /// Returns the new command, and may change the variables. The launcher may stand behind a prefix such as `timeout 60`.
 pub fn forward(command: &[OsString], variables: &mut Variables, library: &Path) -> Vec<OsString> {
@@ -117,24 +117,17 @@ impl Forwarder<'_> {
     /// the command up to the launcher's name.
     fn open_mpi(&self, start: &mut [OsString], line: &mut Line, variables: &mut Variables) {
         let Some((launcher, prefix)) = start.split_last_mut() else { return };
-        let (theirs, delimiter) = match env_list::find(prefix, launcher, line) {
-            EnvList::Set { list, delimiter } => (list, delimiter),
-            EnvList::Unset { delimiter, files_use_x: false } if takes_programs_from_a_file(line) => {
-                (OsString::new(), delimiter)
-            }
-            EnvList::Unset { .. } => {
-                // `-x` holds only for the program that it precedes.
-                for program in &mut line.programs {
-                    let missing = self.not_among(&program.values("x"));
-                    program.options.splice(..0, missing.into_iter().map(|name| vec!["-x".into(), name]));
-                }
-                return;
-            }
-            EnvList::Fixed { list, delimiter } => return self.through_env(&entries(&list, delimiter), line, variables),
-            EnvList::Unknown => return self.through_env(&[], line, variables),
+        let Some(EnvList { list, delimiter, state }) = env_list::find(prefix, launcher, line) else {
+            return self.through_env(&[], line, variables);
         };
+        match state {
+            ListState::Set => {}
+            ListState::Unset if takes_programs_from_a_file(line) => {}
+            ListState::Unset | ListState::RuledOut => return line.programs.iter_mut().for_each(|one| self.add_x(one)),
+            ListState::Fixed => return self.through_env(&entries(&list, delimiter), line, variables),
+        }
         // The command line overrules the environment, and that overrules the files.
-        let list = self.list(&theirs, delimiter);
+        let list = self.list(&list, delimiter);
         if let Some(value) = line.parameter(env_list::NAME) {
             *value = list;
         } else if let Some(word) = prefix.iter_mut().rfind(|word| split(word).0 == env_list::VARIABLE) {
@@ -142,6 +135,12 @@ impl Forwarder<'_> {
         } else {
             variables.insert(env_list::VARIABLE, list);
         }
+    }
+
+    /// Adds `-x` options, which hold only for the program that they precede.
+    fn add_x(&self, program: &mut Program) {
+        let missing = self.not_among(&program.values("x"));
+        program.options.splice(..0, missing.into_iter().map(|name| vec!["-x".into(), name]));
     }
 
     /// Puts `env NAME=VALUE...` in front of each program, which no setting of the launcher can conflict with. `passed`
@@ -153,13 +152,12 @@ impl Forwarder<'_> {
             let places = [first.clone(), Path::new(".").join(first).into()];
             let Some(found) = places.into_iter().find(|word| launcher::resolve(word).is_some()) else { continue };
             let theirs = [passed, &program.values("x")].concat();
-            let assign =
-                |&name: &&str| match theirs.iter().rfind(|entry| matches!(split(entry), (n, Some(_)) if n == name)) {
-                    Some(entry) => Some(self.entry(entry)),
-                    None => Some(assignment(name.as_ref(), variables.get(name)?)),
-                };
-            let words = ["env".into()].into_iter().chain(self.names.iter().filter_map(assign)).chain([found]);
-            let words: Vec<_> = words.collect();
+            let given = |name: &str| theirs.iter().rfind(|entry| matches!(split(entry), (own, Some(_)) if own == name));
+            let assignments = self.names.iter().filter_map(|&name| match given(name) {
+                Some(entry) => Some(self.entry(entry)),
+                None => Some(assignment(name.as_ref(), variables.get(name)?)),
+            });
+            let words: Vec<_> = ["env".into()].into_iter().chain(assignments).chain([found]).collect();
             program.command.splice(..1, words);
         }
     }

@@ -12,7 +12,6 @@ mod rank;
 mod supervise;
 mod watchdog;
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
 use std::os::unix::process::CommandExt;
@@ -22,6 +21,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_environment::secrets;
 use ranktrace_environment::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
@@ -32,7 +32,6 @@ use crate::exit_status::HUNG;
 use crate::selection::Selection;
 use crate::{library, lock};
 use directory::{Directory, DirectoryState};
-use ending::Job;
 use supervise::Supervisor;
 use watchdog::Watchdog;
 
@@ -127,23 +126,19 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
     let (status, ours, directory, places) = loop {
         number += 1;
         let (directory, started) = (Directory::open(path).with_context(|| unusable(named))?, Instant::now());
-        let job = arguments.hang_timeout.map(|_| Job::from_now_on()).transpose()?;
+        let watchdog = |limit| Watchdog::new(limit, launcher::is_among(&arguments.command));
+        let watchdog = arguments.hang_timeout.map(watchdog).transpose()?;
         let pid = command.spawn().map_err(|error| cannot_start(command.get_program(), error))?.id();
         let read_trace = || written_by(pid, &directory);
-        let (status, hung) = match job.zip(arguments.hang_timeout) {
-            Some((job, limit)) => {
-                Watchdog::new(limit, launcher::is_among(&arguments.command))
-                    .guard(&job, read_trace, || supervisor.wait(pid))
-            }
+        let (status, hung) = match watchdog {
+            Some(watchdog) => watchdog.guard(read_trace, || supervisor.wait(pid)),
             None => (supervisor.wait(pid), false),
         };
         let status = if hung { HUNG } else { status? };
         if times > 1 {
             let failure = if status == 0 { String::new() } else { format!(", and failed with status {status}") };
-            console::say(format_args!(
-                "run {number} of {times} took {:.2} s{failure}",
-                started.elapsed().as_secs_f64()
-            ));
+            let seconds = started.elapsed().as_secs_f64();
+            console::say(format_args!("run {number} of {times} took {seconds:.2} s{failure}"));
         }
         if status != 0 {
             await_deaths(read_trace);
@@ -186,21 +181,18 @@ fn places(directory: &Directory, ours: &Catalog, path: &Path, named: &Path) -> V
     let shown = named.display();
     match directory.state() {
         DirectoryState::InPlace => {}
-        DirectoryState::Moved(place) => {
-            console::say(format_args!("{shown} was moved to {} during the run", place.display()))
-        }
+        DirectoryState::Moved(to) => console::say(format_args!("{shown} was moved to {} during the run", to.display())),
         DirectoryState::Deleted => console::say(format_args!(
             "{shown} was deleted during the run, or moved to where it cannot be followed. What processes had recorded \
              in it, or went on to record, is not in any report below"
         )),
     }
     let folders = ours.runs.iter().flat_map(|run| &run.files).filter_map(|file| file.path.parent());
-    let folders: BTreeSet<_> = folders.map(|folder| if folder == path { named } else { folder }).collect();
-    folders.into_iter().map(Path::to_owned).collect()
+    folders.map(|folder| if folder == path { named } else { folder }).sorted().dedup().map(Path::to_owned).collect()
 }
 
 fn list(places: &[PathBuf]) -> String {
-    places.iter().map(|place| place.to_string_lossy()).collect::<Vec<_>>().join(" and ")
+    places.iter().map(|place| place.display()).join(" and ")
 }
 
 /// A launcher that kills its ranks need not wait for them, and they would be reported as running.
@@ -257,18 +249,17 @@ fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
     }
-    let selection = Selection::new(places.to_vec(), None);
+    let selection = Selection { traces: places.to_vec(), run: None };
     if let [run] = &runs[..] {
         console::show(&format!("\n{}", selection.next_step(run)));
     }
-    let size = ranktrace_render::bytes(runs.iter().flat_map(|run| &run.files).map(|file| file.bytes).sum());
-    let (directory, others) = (list(places), runs.len() - shown.len());
+    let size = ranktrace_render::bytes(runs.iter().map(Run::bytes).sum());
+    let older = if has_older { ", beside older ones, which `baseline` and `check` use too" } else { "" };
     console::show("\n");
-    console::say(match (others, has_older) {
-        (0, false) => format!("the trace is in {directory} ({size})"),
-        (0, true) => {
-            format!("the trace is in {directory} ({size}), beside older ones, which `baseline` and `check` use too")
+    console::say(match shown.len() == runs.len() {
+        true => format!("the trace is in {} ({size}){older}", list(places)),
+        false => {
+            format!("{} runs were traced ({size}); `ranktrace report {}` lists them", runs.len(), selection.words())
         }
-        _ => format!("{} runs were traced ({size}); `ranktrace report {}` lists them", runs.len(), selection.words()),
     });
 }

@@ -67,9 +67,7 @@ impl Supervisor {
             // Orphans that we adopted are reaped too.
             while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
                 if ended == pid {
-                    return Ok(status
-                        .exit_status()
-                        .map_or_else(|| killed_by(status.terminating_signal()), |code| code as u8));
+                    return Ok(status.exit_status().or(status.terminating_signal().map(killed_by)).unwrap_or(1) as u8);
                 }
             }
             let mut received: Vec<_> = self.signals.wait().collect();
@@ -95,7 +93,7 @@ impl Supervisor {
     /// The exit status to stop with, if a signal has asked for an end since we began.
     pub fn interruption(&mut self) -> Option<u8> {
         let late = self.signals.pending().find_map(|info| asks_for_end(info.si_signo));
-        self.interrupted_by.or(late).map(|signal| killed_by(Some(signal)))
+        self.interrupted_by.or(late).map(|signal| killed_by(signal) as u8)
     }
 
     /// From here on, signals end us as usual.
@@ -108,6 +106,7 @@ fn asks_for_end(signal: c_int) -> Option<c_int> {
     matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM).then_some(signal)
 }
 
-fn killed_by(signal: Option<c_int>) -> u8 {
-    signal.map_or(1, |signal| 128 + signal as u8)
+/// The exit status that a shell gives a command that the signal has ended.
+fn killed_by(signal: c_int) -> c_int {
+    128 + signal
 }

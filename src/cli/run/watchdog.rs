@@ -5,15 +5,15 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use ranktrace_hang::{RunState, Status};
 use ranktrace_model::ProcessId;
 use ranktrace_trace::{Catalog, Member, Run};
 
 use super::ending::Job;
-use crate::console;
+use crate::{console, selection};
 
 /// The shortest pause between two readings of the trace. The recorder flushes no more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -21,14 +21,14 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const START_UP: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Parses a number of seconds, or an amount with its unit.
+/// Parses the timeout. Case does not matter in its unit, so that `10M` is minutes and not months.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok());
+    let duration = selection::duration(&text.trim().to_ascii_lowercase());
     duration.filter(|duration| !duration.is_zero()).ok_or("expected a time above 0, such as 90s, 10m or 1h30m")
 }
 
 pub struct Watchdog {
+    job: Job,
     limit: Duration,
     /// Once there is a sign of MPI, the threads of the job's scripts and tools no longer count.
     has_mpi: bool,
@@ -39,22 +39,23 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(limit: Duration, has_mpi: bool) -> Self {
-        Self { limit, has_mpi, progress: HashMap::new(), quiet: Duration::ZERO }
+    /// It watches all that we start after this call.
+    pub fn new(limit: Duration, has_mpi: bool) -> io::Result<Self> {
+        Ok(Self { job: Job::from_now_on()?, limit, has_mpi, progress: HashMap::new(), quiet: Duration::ZERO })
     }
 
     /// Calls `wait`, and meanwhile reads the trace from time to time. Also returns whether it ended the job.
-    pub fn guard<T>(self, job: &Job, read_trace: impl Fn() -> Catalog + Send, wait: impl FnOnce() -> T) -> (T, bool) {
+    pub fn guard<T>(self, read_trace: impl Fn() -> Catalog + Send, wait: impl FnOnce() -> T) -> (T, bool) {
         let (running, ended) = mpsc::channel();
         thread::scope(|scope| {
-            let watcher = scope.spawn(move || self.watch(job, read_trace, &ended));
+            let watcher = scope.spawn(move || self.watch(read_trace, &ended));
             let result = wait();
             drop(running);
             (result, watcher.join().unwrap_or(false))
         })
     }
 
-    fn watch(mut self, job: &Job, read_trace: impl Fn() -> Catalog, ended: &mpsc::Receiver<()>) -> bool {
+    fn watch(mut self, read_trace: impl Fn() -> Catalog, ended: &mpsc::Receiver<()>) -> bool {
         let usual_pause = (self.limit / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let mut pause = usual_pause;
         while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
@@ -70,13 +71,11 @@ impl Watchdog {
             let hung = self.hung(&runs, pause);
             if !hung.is_empty() {
                 let limit = humantime::format_duration(self.limit);
-                console::say(format_args!(
-                    "the job has made no progress for {limit} (--hang-timeout), so it is ended."
-                ));
+                console::say(format!("the job has made no progress for {limit} (--hang-timeout), so it is ended."));
                 for run in hung.into_iter().take(super::MAX_REPORTS) {
                     console::show(&format!("\n{}\n", ranktrace_render::status::text(&Status::of(run))));
                 }
-                job.end();
+                self.job.end();
                 return true;
             }
             // Reading thousands of files takes a while, and loads the file system that the job uses too.

@@ -5,151 +5,95 @@
 
 use itertools::Itertools;
 
-use crate::calls::{PathRow, depends_on_timing, is_lock, is_mpi_work, paired, sends};
+use crate::calls::{PathChange, PathRow, depends_on_timing, is_lock, is_mpi_work};
 use crate::metric::Metric;
-use crate::program::Program;
 use crate::remark::{Rationale, Remark};
 use crate::t_test::{TTest, Tolerance};
 use crate::tolerance::ProgramPair;
 use crate::value::Value;
 use crate::verdict::{Comparison, Verdict};
 
-pub(super) fn ignored_traffic_changed(pair: &ProgramPair) -> bool {
-    paired(&pair.before.calls, &pair.after.calls).iter().any(|(old, new)| {
-        let changed = (old.count, old.bytes) != (new.count, new.bytes) && !(old.bytes.is_zero() && new.bytes.is_zero());
-        changed && sends(new.function) && pair.rules.ignore.has_calls(new.function, &new.path)
-    })
-}
-
-/// How many more acquisitions of a lock had to wait than in the baseline.
-pub(super) fn new_lock_waits(pair: &ProgramPair) -> f64 {
-    let waits = |side: &Program| -> f64 {
-        side.calls.iter().filter(|row| is_lock(row.function)).map(|row| row.count.mean).sum()
+fn is_judged(pair: &ProgramPair, (old, new): &PathChange, metric: Metric) -> bool {
+    let is_ignored = |metric| pair.rules.ignore.metrics.contains(&metric);
+    let is_timed = is_mpi_work(new.function) || (is_lock(new.function) && !is_ignored(Metric::LockShare));
+    let applies = match metric {
+        Metric::Count => !depends_on_timing(new.function),
+        Metric::Bytes => !old.bytes.is_zero() || !new.bytes.is_zero(),
+        _ => is_timed && pair.is_long(old.seconds, new.seconds),
     };
-    waits(pair.after) - waits(pair.before)
+    applies && !is_ignored(metric)
 }
 
-/// The metrics of a path that are judged.
-fn metrics(pair: &ProgramPair, (old, new): &(PathRow, PathRow)) -> Vec<Metric> {
-    let function = new.function;
-    let is_timed = is_lock(function) || is_mpi_work(function);
-    let metrics = [
-        (Metric::Count, !depends_on_timing(function)),
-        (Metric::Bytes, !old.bytes.is_zero() || !new.bytes.is_zero()),
-        (Metric::Seconds, is_timed && old.seconds.mean.max(new.seconds.mean) >= 0.02 * pair.seconds()),
-    ];
-    let ignored = &pair.rules.ignore.metrics;
-    let ignores_locks = |metric| metric == Metric::Seconds && is_lock(function) && ignored.contains(&Metric::LockShare);
-    let judged = metrics.into_iter().filter_map(|(metric, is_judged)| is_judged.then_some(metric));
-    judged.filter(|&metric| !ignored.contains(&metric) && !ignores_locks(metric)).collect()
+fn unignored<'a>(pair: &'a ProgramPair) -> impl Iterator<Item = &'a PathChange> {
+    pair.paths.iter().filter(|(_, new)| !pair.rules.ignore.has_calls(new))
 }
 
-fn unignored_rows(pair: &ProgramPair) -> Vec<(PathRow, PathRow)> {
-    let mut rows = paired(&pair.before.calls, &pair.after.calls);
-    rows.retain(|(_, new)| !pair.rules.ignore.has_calls(new.function, &new.path));
-    rows
-}
-
-/// How many of the comparisons could raise a false alarm.
-pub(super) fn varying(pair: &ProgramPair) -> usize {
-    let varying = |row: &(PathRow, PathRow)| {
-        metrics(pair, row)
-            .into_iter()
-            .filter(|&metric| metric == Metric::Seconds || !row.0.get(metric).is_exact())
-            .count()
-    };
-    unignored_rows(pair).iter().map(varying).sum()
+/// Each metric of a path that is judged, with its value in the baseline.
+pub(super) fn judged(pair: &ProgramPair) -> impl Iterator<Item = (Metric, Value)> {
+    let all = unignored(pair).cartesian_product(Metric::OF_PATH);
+    all.filter(|&(row, metric)| is_judged(pair, row, metric)).map(|((old, _), metric)| (metric, old.get(metric)))
 }
 
 pub(super) fn compare(pair: &ProgramPair, t_test: &TTest, notes: &mut Vec<Remark>) -> Vec<Comparison> {
-    let rows = unignored_rows(pair);
-    let (mut comparisons, mut moved) = (Vec::new(), 0);
-    for rows in rows.chunk_by(|a, b| a.0.function.name() == b.0.function.name()) {
-        for metric in [Metric::Count, Metric::Bytes, Metric::Seconds] {
-            let judged: Vec<_> = rows.iter().filter(|row| metrics(pair, row).contains(&metric)).collect();
+    let mut comparisons = Vec::new();
+    for rows in unignored(pair).collect_vec().chunk_by(|a, b| a.0.function.name() == b.0.function.name()) {
+        let function_rise = rows.iter().map(|(old, new)| new.seconds.mean - old.seconds.mean).sum();
+        for metric in Metric::OF_PATH {
+            let judged = rows.iter().copied().filter(|row| is_judged(pair, row, metric)).collect_vec();
             let compared = match metric {
-                Metric::Seconds => times(pair, t_test, &judged, rows),
+                Metric::Seconds => judged.iter().map(|row| time(pair, t_test, row, function_rise)).collect(),
                 _ => counts(pair, t_test, metric, &judged),
             };
-            moved += compared
-                .iter()
-                .filter(|one| metric == Metric::Count && one.reason == Some(Rationale::MovedBetweenPaths))
-                .count();
-            comparisons.extend(compared.into_iter().zip(judged).map(|(comparison, (_, row))| Comparison {
-                function: Some(row.function.name().to_owned()),
-                path: Some(row.path.clone()),
-                ..comparison
-            }));
+            for (comparison, (_, row)) in compared.into_iter().zip(judged) {
+                let (function, path) = (Some(row.function.name().to_owned()), Some(row.path.clone()));
+                comparisons.push(Comparison { function, path, ..comparison });
+            }
         }
     }
-    notes.extend((moved > 0).then_some(Remark::CallsMoved { paths: moved }));
+    let has_moved = |one: &&Comparison| one.metric == Metric::Count && one.reason == Some(Rationale::MovedBetweenPaths);
+    let paths = comparisons.iter().filter(has_moved).count();
+    notes.extend((paths > 0).then_some(Remark::CallsMoved { paths }));
     comparisons
 }
 
-fn counts(pair: &ProgramPair, t_test: &TTest, metric: Metric, rows: &[&(PathRow, PathRow)]) -> Vec<Comparison> {
-    let compare = |before, after| t_test.compare_counts(metric, before, after, pair.count_thresholds());
+/// Compares the calls or the bytes of one function's `rows`.
+fn counts(pair: &ProgramPair, t_test: &TTest, metric: Metric, rows: &[&PathChange]) -> Vec<Comparison> {
+    let compare = |before, after| t_test.compare_counts(metric, before, after, &pair.rules.thresholds);
     let mut comparisons = rows.iter().map(|(old, new)| compare(old.get(metric), new.get(metric))).collect_vec();
     // A path that has gone may have varied too widely for even that to be a change.
-    let changed = |at: &usize| comparisons[*at].verdict != Verdict::Pass || rows[*at].1.count.is_zero();
-    let changed = (0..rows.len()).filter(changed).collect_vec();
-    let sum = |side: fn(&(PathRow, PathRow)) -> &PathRow| {
-        changed.iter().fold(Value::default(), |sum, &at| sum.plus(side(rows[at]).get(metric)))
-    };
-    let (before, after) = (sum(|both| &both.0), sum(|both| &both.1));
+    let changed =
+        rows.iter().zip(&comparisons).filter(|(row, own)| own.verdict != Verdict::Pass || row.1.count.is_zero());
+    let add = |sum: Value, row: &PathRow| sum.plus(row.get(metric));
+    let (before, after) = changed.fold(Default::default(), |(a, b), ((old, new), _)| (add(a, old), add(b, new)));
     let together = compare(before, after);
     // When calls alternate between paths, each path's count varies but their sum does not.
     let verdict = if (before.mean - after.mean).abs() < 1e-3 { Verdict::Pass } else { together.verdict };
-    for at in changed {
-        let comparison = &mut comparisons[at];
-        match (comparison.verdict, verdict) {
-            (own, all) if own == all || own == Verdict::Pass => {}
-            (Verdict::Inconclusive, Verdict::Regressed) => {}
-            (Verdict::Regressed, Verdict::Inconclusive) => {
-                (comparison.verdict, comparison.runs_needed) = (verdict, together.runs_needed);
-                comparison.reason = together.reason;
-            }
-            _ => {
-                (comparison.verdict, comparison.runs_needed, comparison.reason) =
-                    (Verdict::Pass, None, Some(Rationale::MovedBetweenPaths))
-            }
-        }
+    for own in comparisons.iter_mut().filter(|own| own.verdict != Verdict::Pass && own.verdict != verdict) {
+        (own.verdict, own.runs_needed, own.reason) = match (own.verdict, verdict) {
+            (Verdict::Inconclusive, Verdict::Regressed) => continue,
+            (Verdict::Regressed, Verdict::Inconclusive) => (verdict, together.runs_needed, together.reason),
+            _ => (Verdict::Pass, None, Some(Rationale::MovedBetweenPaths)),
+        };
     }
     comparisons
 }
 
-/// Compares the times of `rows`. `all` are all the rows of their function, judged or not.
-fn times(
-    pair: &ProgramPair,
-    t_test: &TTest,
-    rows: &[&(PathRow, PathRow)],
-    all: &[(PathRow, PathRow)],
-) -> Vec<Comparison> {
-    let of_function: f64 = all.iter().map(|(old, new)| new.seconds.mean - old.seconds.mean).sum();
-    let compare = |(old, new): &(PathRow, PathRow)| {
-        let (before, rise) = (old.seconds.mean, new.seconds.mean - old.seconds.mean);
-        let is_lock = is_lock(new.function);
-        let tolerance = if is_lock {
-            // Waiting that keeps its share of a longer run is not a regression of its own.
-            let (share, seconds) =
-                (before / pair.seconds(), pair.seconds().max(pair.after.get(Metric::RunSeconds).mean));
-            let of_share = pair.lock_waiting(share);
-            let tolerance = Tolerance {
-                threshold: of_share.threshold * seconds,
-                noise: of_share.noise * seconds,
-                explained_loss: (of_share.explained_loss + share) * seconds - before,
-                explained_gain: 0.0,
-            };
-            tolerance.confirmed_by(rise, &[of_function])
-        } else {
-            pair.wall_time(before.max(pair.seconds() / 2.0))
-                .confirmed_by(rise, &[of_function, pair.shown_in_run_time()])
-        };
-        let mut comparison = t_test.compare(Metric::Seconds, old.seconds, new.seconds, tolerance);
-        match is_lock {
-            true => pair.doubt_few_waits(&mut comparison, new.count.mean - old.count.mean),
-            false => pair.doubt_if_busier(&mut comparison),
-        }
-        comparison
+/// Compares the time of one path. `function_rise` is the rise over all the paths of its function, judged or not.
+fn time(pair: &ProgramPair, t_test: &TTest, (old, new): &PathChange, function_rise: f64) -> Comparison {
+    let (before, rise) = (old.seconds.mean, new.seconds.mean - old.seconds.mean);
+    let compare = |tolerance| t_test.compare(Metric::Seconds, old.seconds, new.seconds, tolerance);
+    if !is_lock(new.function) {
+        let tolerance = pair.wall_time(before.max(pair.seconds() / 2.0));
+        return pair.doubt_if_busier(compare(tolerance.confirmed_by(rise, &[function_rise, pair.shown_in_run_time()])));
+    }
+    // Waiting that keeps its share of a longer run is not a regression of its own.
+    let (share, seconds) = (before / pair.seconds(), pair.seconds().max(pair.after.get(Metric::RunSeconds).mean));
+    let of_share = pair.lock_waiting(share);
+    let tolerance = Tolerance {
+        threshold: of_share.threshold * seconds,
+        noise: of_share.noise * seconds,
+        explained_loss: (of_share.explained_loss + share) * seconds - before,
+        explained_gain: 0.0,
     };
-    rows.iter().copied().map(compare).collect()
+    pair.doubt_few_waits(compare(tolerance.confirmed_by(rise, &[function_rise])), new.count.mean - old.count.mean)
 }

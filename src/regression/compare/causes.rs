@@ -2,40 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use ranktrace_model::Function;
-
-use crate::calls::{self, is_lock};
+use crate::calls::{self, PathRow, is_lock};
 use crate::metric::Metric;
 use crate::program::{KEPT_SHARE, Program};
 use crate::tolerance::ProgramPair;
-use crate::value::{Amount, Value};
+use crate::value::Amount;
 use crate::verdict::Growth;
 
-/// What grew most, of the things that add up to the metric.
+/// Returns what grew most, among the things that add up to the metric.
 pub(super) fn of(pair: &ProgramPair, metric: Metric) -> Vec<Growth> {
     let place = |table: fn(&Program) -> &BTreeMap<String, Amount>, name: fn(&str) -> Growth| {
         let before = |key| table(pair.before).get(key).map_or(0.0, |seconds| seconds.0);
         most(table(pair.after).iter().map(|(key, after)| Growth { before: before(key), after: after.0, ..name(key) }))
     };
-    let function = || place(|side| &side.hotspots, |name| Growth { function: Some(name.into()), ..Growth::NONE });
-    let region = || place(|side| &side.regions, |name| Growth { region: Some(name.into()), ..Growth::NONE });
-    let call = |metric: Metric, counts: &dyn Fn(Function, Value) -> bool| {
-        let rows = calls::paired(&pair.before.calls, &pair.after.calls);
-        most(rows.iter().filter(|(_, new)| counts(new.function, new.bytes)).map(|(old, new)| Growth {
-            metric,
-            function: Some(new.function.name().to_owned()),
-            path: Some(new.path.clone()),
-            before: old.get(metric).mean,
-            after: new.get(metric).mean,
-            region: None,
+    let function = || place(|side| &side.hotspots, |name| Growth { function: Some(name.into()), ..Growth::default() });
+    let region = || place(|side| &side.regions, |name| Growth { region: Some(name.into()), ..Growth::default() });
+    let call = |metric: Metric, adds_to_it: fn(&PathRow) -> bool| {
+        most(pair.paths.iter().filter(|(_, new)| adds_to_it(new)).map(|(old, new)| {
+            let (function, path) = (Some(new.function.name().to_owned()), Some(new.path.clone()));
+            Growth { metric, function, path, region: None, before: old.get(metric).mean, after: new.get(metric).mean }
         }))
     };
-    let in_mpi = || call(Metric::Seconds, &|function, _| calls::is_mpi_work(function));
-    let sends = |metric| call(metric, &|function, bytes| calls::sends(function) && !bytes.is_zero());
+    let in_mpi = || call(Metric::Seconds, |row| calls::is_mpi_work(row.function));
+    let sends = |metric| call(metric, |row| calls::sends(row.function) && !row.bytes.is_zero());
     let causes = match metric {
         Metric::RunSeconds => [most(region().into_iter().chain(in_mpi())), None],
         Metric::MpiShare => [in_mpi(), None],
-        Metric::LockShare => [call(Metric::Seconds, &|function, _| is_lock(function)), None],
+        Metric::LockShare => [call(Metric::Seconds, |row| is_lock(row.function)), None],
         Metric::BlockedSeconds => [region(), None],
         Metric::MaxRssBytes | Metric::StartupSeconds => [None, None],
         Metric::Messages | Metric::MessagePairs => [sends(Metric::Count), None],

@@ -5,6 +5,7 @@ mod causes;
 mod regions;
 mod run;
 
+use crate::calls::paired;
 use crate::measure::RunMetrics;
 use crate::program::Program;
 use crate::remark::Remark;
@@ -19,15 +20,14 @@ pub(crate) fn compare(
     rules: &Rules,
     notes: &mut Vec<Remark>,
 ) -> Vec<Comparison> {
-    let mut comparisons = Vec::new();
-    let (Some(after), Some(latest)) = (&Program::learn(runs), runs.last()) else { return comparisons };
-    let budgets = rules.budget.iter().map(|budget| budget.get_ref());
-    let budgets = budgets.filter(|budget| budget.applies_to(&after.program));
-    comparisons.extend(budgets.map(|budget| budget.compare(before, after)));
+    let (Some(after), Some(latest)) = (&Program::learn(runs), runs.last()) else { return Vec::new() };
+    let budgets = rules.budgets().filter(|budget| budget.applies_to(&after.program));
+    let mut comparisons: Vec<_> = budgets.map(|budget| budget.compare(before, after)).collect();
     if let Some(before) = before {
-        let pair = ProgramPair { before, after, latest, rules };
+        let pair = ProgramPair { before, after, latest, paths: paired(&before.calls, &after.calls), rules };
         notes.extend((before.program != after.program).then_some(Remark::Renamed));
-        let t_test = pair.t_test(calls::varying(&pair) + regions::varying(&pair));
+        let of_regions = regions::judged(&pair).map(|(metric, old, _)| (metric, old.get(metric)));
+        let t_test = pair.t_test(calls::judged(&pair).chain(of_regions));
         comparisons.extend(calls::compare(&pair, &t_test, notes));
         comparisons.extend(regions::compare(&pair, &t_test, notes));
         comparisons.extend(run::compare(&pair, notes));

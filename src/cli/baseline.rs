@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ranktrace_regression::{Baseline, ParseError};
+use ranktrace_regression::{Baseline, ParseError, Program, gather};
 use ranktrace_render::regression::{baseline_text, mixture_text, remark_text};
 
-use crate::console;
+use crate::console::{self, Bar};
 use crate::files::{self, Output};
+use crate::selection::open_catalog;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,19 +21,19 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
-    let file = Output::claim(output, &Vec::from_iter(traces), "a baseline", Baseline::resembles)?;
+    let file = Output::claim(output, traces, "a baseline", Baseline::resembles)?;
     let earlier = match files::read(output, "baseline", Baseline::parse) {
         Err(error) if matches!(error.downcast_ref(), Some(ParseError::Newer { .. })) => return Err(error),
         earlier => earlier.ok(),
     };
-    let trace = super::all_runs(traces)?;
+    let trace = gather(&open_catalog(traces)?, &Bar::new("Reading"));
+    let programs = || trace.programs.iter();
     let named = |program: &str, text: String| format!("{program}: {text}");
-    let of_runs =
-        trace.programs.iter().flat_map(|runs| runs.errors.iter().map(|one| named(&runs.program, remark_text(one))));
+    let of_runs = programs().flat_map(|runs| runs.errors.iter().map(|one| named(&runs.program, remark_text(one))));
     if let Some(error) = trace.errors.iter().map(remark_text).chain(of_runs).next() {
         bail!("{}: {error} A baseline takes whole runs only, so none was written.", traces[0].display());
     }
-    let mixtures: Vec<_> = trace.programs.iter().filter_map(|runs| Some((&runs.program, runs.mixture()?))).collect();
+    let mixtures: Vec<_> = programs().filter_map(|runs| Some((&runs.program, runs.mixture()?))).collect();
     if let Some((program, mixture)) = mixtures.iter().find(|(_, mixture)| mixture.is_certain()) {
         bail!("{}: {} No baseline was written.", traces[0].display(), named(program, mixture_text(mixture)));
     }
@@ -42,12 +43,10 @@ pub fn main(Arguments { traces, output }: &Arguments) -> Result<()> {
     console::say(format_args!("{} {}", if earlier.is_some() { "replaced" } else { "wrote" }, output.display()));
     console::show(&baseline_text(&baseline));
     trace.notes.iter().map(remark_text).for_each(console::say);
-    let notes =
-        trace.programs.iter().flat_map(|runs| runs.notes.iter().map(|one| named(&runs.program, remark_text(one))));
-    let dropped = earlier.iter().flat_map(|earlier| &earlier.programs);
-    let dropped = dropped
-        .filter(|old| !baseline.programs.iter().any(|new| (&new.program, new.ranks) == (&old.program, old.ranks)));
-    let dropped = dropped.map(|old| {
+    let notes = programs().flat_map(|runs| runs.notes.iter().map(|one| named(&runs.program, remark_text(one))));
+    let is_kept =
+        |old: &Program| baseline.programs.iter().any(|new| new.program == old.program && new.ranks == old.ranks);
+    let dropped = earlier.iter().flat_map(|earlier| &earlier.programs).filter(|old| !is_kept(old)).map(|old| {
         let size = old.ranks.map_or("without MPI".to_owned(), |ranks| format!("at size {ranks}"));
         format!("{} {size} was in the earlier baseline, and is not in this one", old.program)
     });

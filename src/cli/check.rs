@@ -4,12 +4,13 @@ use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use ranktrace_regression::{self, Baseline, Rules, Verdict};
+use ranktrace_regression::{Baseline, Rules, Verdict, check, gather};
 use ranktrace_render::regression as render;
 
-use crate::console;
+use crate::console::{self, Bar};
 use crate::exit_status::{BAD_INPUT, FOUND_FAULT};
 use crate::files::{self, Output};
+use crate::selection::open_catalog;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,7 +44,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     {
         bail!("{}: it is named for both --markdown and --junit", junit.display());
     }
-    let inputs: Vec<_> = traces.iter().chain([baseline]).chain(rules).collect();
+    let inputs: Vec<_> = traces.iter().chain([baseline]).chain(rules).cloned().collect();
     let markdown =
         markdown.as_ref().map(|path| Output::claim(path, &inputs, "a check's Markdown", render::is_markdown));
     let junit = junit.as_ref().map(|path| Output::claim(path, &inputs, "a check's JUnit XML", render::is_junit));
@@ -51,7 +52,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let baseline = files::read(baseline, "baseline", Baseline::parse)?;
     let rules = rules.as_ref().map(|path| files::read(path, "rules file", Rules::parse)).transpose()?;
 
-    let result = ranktrace_regression::check(&baseline, &super::all_runs(traces)?, &rules.unwrap_or_default());
+    let result = check(&baseline, &gather(&open_catalog(traces)?, &Bar::new("Reading")), &rules.unwrap_or_default());
     files::print(&if *json { render::check_json(&result)? } else { render::check_text(&result, *strict) })?;
     if let Some(file) = markdown {
         file.write(render::markdown(&result, *strict).as_bytes())?;

@@ -27,13 +27,10 @@ pub struct Arguments {
 }
 
 fn totals(trace: &Path, run: Option<NonZeroUsize>) -> Result<Report> {
-    let report = Report::totals(&Selection::new(vec![trace.to_owned()], run).open()?, &Bar::new("Reading"));
-    let matters =
-        |warning: &&Warning| !report.run.complete && !warning.is_minor() && !matches!(warning, Warning::Cores(_));
-    let warnings = report.run.warnings.iter().filter(matters);
-    console::warn_each(
-        warnings.map(|warning| format!("{}: {}", trace.display(), ranktrace_render::warning_text(warning))),
-    );
+    let report = Report::totals(&Selection { traces: vec![trace.to_owned()], run }.open()?, &Bar::new("Reading"));
+    let matters = |one: &&Warning| !report.run.complete && !one.is_minor() && !matches!(one, Warning::Cores(_));
+    let warnings = report.run.warnings.iter().filter(matters).map(ranktrace_render::warning_text);
+    console::warn_each(warnings.map(|warning| format!("{}: {warning}", trace.display())));
     Ok(report)
 }
 

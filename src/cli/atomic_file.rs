@@ -12,60 +12,51 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 /// The permissions of a new file, before the umask.
 const MODE: u32 = 0o666;
 
-pub enum Draft {
-    /// An `O_TMPFILE`, which the kernel removes however we end.
-    Unnamed(File),
-    /// For file systems without `O_TMPFILE`, such as NFS. Readers skip hidden files, so it is never taken for a trace.
-    Hidden(NamedTempFile),
+pub struct AtomicFile {
+    pub file: File,
+    /// `None` for an `O_TMPFILE`, which the kernel removes however we end. On file systems without those, such as NFS,
+    /// the file has a hidden name. Readers skip hidden files, so it is never taken for a trace.
+    hidden: Option<TempPath>,
 }
 
-impl Draft {
+impl AtomicFile {
     pub fn new(folder: &Path) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(folder, flags, Mode::from_raw_mode(MODE)).map(File::from) {
-            Ok(file) if proc_link(&file).exists() => Ok(Self::Unnamed(file)),
-            _ => hidden_file(folder).map(Self::Hidden),
+            Ok(file) if proc_link(&file).exists() => Ok(Self { file, hidden: None }),
+            _ => hidden_file(folder).map(|(file, path)| Self { file, hidden: Some(path) }),
         }
     }
 
-    /// A draft for the output `path`, which must not exist yet.
+    /// Creates the file that will be published at `path`, which must not exist yet.
     pub fn for_new(path: &Path) -> Result<Self> {
         if path.symlink_metadata().is_ok() {
             bail!("{}: it already exists, and ranktrace overwrites nothing; choose another name", path.display());
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // The error of a missing folder would otherwise name the hidden file.
-        folder.metadata().and_then(|_| Self::new(folder)).with_context(|| cannot_write(path))
+        folder_of(path).and_then(Self::new).with_context(|| cannot_write(path))
     }
 
-    pub fn file(&mut self) -> &mut File {
-        match self {
-            Self::Unnamed(file) => file,
-            Self::Hidden(file) => file.as_file_mut(),
-        }
-    }
-
-    /// `path` must be on the draft's file system. It overwrites nothing.
+    /// Gives the file its name, which must be on the same file system. It overwrites nothing.
     pub fn publish(self, path: &Path) -> io::Result<()> {
-        match self {
-            Self::Unnamed(file) => Ok(rustix::fs::linkat(CWD, proc_link(&file), CWD, path, AtFlags::SYMLINK_FOLLOW)?),
-            Self::Hidden(file) => file.persist_noclobber(path).map(drop).map_err(|failure| failure.error),
+        match self.hidden {
+            None => Ok(rustix::fs::linkat(CWD, proc_link(&self.file), CWD, path, AtFlags::SYMLINK_FOLLOW)?),
+            Some(hidden) => Ok(hidden.persist_noclobber(path)?),
         }
     }
 }
 
-impl Write for Draft {
+impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file().write(bytes)
+        self.file.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file().flush()
+        self.file.flush()
     }
 }
 
@@ -77,19 +68,22 @@ pub fn cannot_write(path: &Path) -> String {
 /// link to it stays a link.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().unwrap_or(&path);
-    // The error of a missing folder would otherwise name the hidden file.
-    folder.metadata()?;
-    let mut file = hidden_file(folder)?;
+    let (mut file, hidden) = hidden_file(folder_of(&path)?)?;
     if let Ok(old) = path.metadata() {
-        file.as_file().set_permissions(old.permissions())?;
+        file.set_permissions(old.permissions())?;
     }
-    file.as_file_mut().write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(&path).map(drop).map_err(|failure| failure.error)
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    Ok(hidden.persist(&path)?)
 }
 
-fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
+/// Fails if the folder is missing. That error would otherwise come later, and name the hidden file.
+pub fn folder_of(path: &Path) -> io::Result<&Path> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    folder.metadata().map(|_| folder)
+}
+
+fn hidden_file(folder: &Path) -> io::Result<(File, TempPath)> {
     /// The hidden files to remove on a signal. `None` until a thread waits for signals.
     static HIDDEN: Mutex<Option<Vec<PathBuf>>> = Mutex::new(None);
     let lock = || HIDDEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -108,7 +102,7 @@ fn hidden_file(folder: &Path) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     let file = builder.prefix(".ranktrace-draft-").permissions(Permissions::from_mode(MODE)).tempfile_in(folder)?;
     hidden.get_or_insert_default().push(file.path().to_owned());
-    Ok(file)
+    Ok(file.into_parts())
 }
 
 /// Linking the descriptor itself, with `AT_EMPTY_PATH`, takes a capability.
@@ -124,8 +118,8 @@ mod tests {
 
     use super::*;
 
-    fn hidden(folder: &Path) -> io::Result<Draft> {
-        hidden_file(folder).map(Draft::Hidden)
+    fn hidden(folder: &Path) -> io::Result<AtomicFile> {
+        hidden_file(folder).map(|(file, path)| AtomicFile { file, hidden: Some(path) })
     }
 
     #[test]
@@ -143,13 +137,13 @@ mod tests {
 
     #[test]
     fn either_kind_appears_whole_and_overwrites_nothing() {
-        for make in [Draft::new, hidden] {
+        for make in [AtomicFile::new, hidden] {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("out");
             let published = ["first", "second"].map(|text| {
-                let mut draft = make(folder.path()).unwrap();
-                draft.file().write_all(text.as_bytes()).unwrap();
-                draft.publish(&path).is_ok()
+                let mut file = make(folder.path()).unwrap();
+                file.write_all(text.as_bytes()).unwrap();
+                file.publish(&path).is_ok()
             });
             assert_eq!((published, fs::read_to_string(&path).unwrap()), ([true, false], "first".to_owned()));
             assert_eq!(folder.path().read_dir().unwrap().count(), 1);
@@ -159,9 +153,9 @@ mod tests {
     /// Runs itself again, to have a process to interrupt.
     #[test]
     fn a_signal_leaves_neither_kind_behind() {
-        const FOLDER: &str = "DRAFT_TEST_FOLDER";
+        const FOLDER: &str = "ATOMIC_FILE_TEST_FOLDER";
         if let Some(folder) = std::env::var_os(FOLDER) {
-            let _drafts = [Draft::new, hidden, hidden].map(|make| make(Path::new(&folder)).unwrap());
+            let _files = [AtomicFile::new, hidden, hidden].map(|make| make(Path::new(&folder)).unwrap());
             signal_hook::low_level::raise(SIGTERM).unwrap();
             return thread::sleep(Duration::from_secs(60));
         }
