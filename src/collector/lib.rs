@@ -8,20 +8,20 @@
 #![deny(clippy::unwrap_used, clippy::expect_used)]
 
 pub mod checkpoint;
-mod feed;
-mod lane;
 mod log;
-mod message_counts;
-mod names;
+mod ring_reader;
+mod thread_decoder;
+
+mod filter;
 mod objects;
 mod recovery;
 mod requests;
-mod scale;
-mod sieve;
+mod sites;
 pub mod snapshot;
+mod time_scale;
 
-pub use feed::{Feed, drain};
-pub use lane::{Bystander, Lane, Ledger, Prefetch};
 pub use log::Log;
-pub use recovery::{Leftover, Recovered, Unusable, recover};
-pub use scale::{Pair, Scale};
+pub use recovery::{Recovered, RingFileCopy, Unusable, recover};
+pub use ring_reader::{RingReader, drain};
+pub use thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
+pub use time_scale::{ClockPair, TimeScale};

@@ -6,14 +6,14 @@ use ranktrace_formats::Encoder;
 use ranktrace_formats::burst::Burst;
 use ranktrace_model::marks::Act;
 use ranktrace_model::regions::Phases;
-use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, PerCall, Stacks, Told, Totals};
+use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, PerCall, Stacks, Totals, Written};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::sieve::{CallKey, Sieve};
-use marks::Lexicon;
+use crate::filter::{CallKey, Filter};
+use marks::Labels;
 
-pub(crate) use marks::Title;
+pub(crate) use marks::LabelSpec;
 
 /// The calls that one thread is in, and what each has done so far.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,20 +32,20 @@ pub struct Log {
     thread: u32,
     parked: FxHashMap<u32, Calls>,
     /// How much of the process's tree of stacks is in the file.
-    stacks: Told,
+    stacks: Written,
     has_ended: bool,
     /// The two reasons for a pause: the program has asked for one, and the file system is not taking our writes.
     is_switched_off: bool,
     is_stalled: bool,
-    sieve: Sieve,
+    filter: Filter,
     pub phases: Phases,
     #[serde(skip)]
-    pub(crate) lexicon: Lexicon,
+    pub(crate) labels: Labels,
 }
 
 impl Log {
     pub fn new(encoder: Encoder, excluded: impl Iterator<Item = Function>) -> Self {
-        Self { encoder, sieve: Sieve::new(excluded), ..Self::default() }
+        Self { encoder, filter: Filter::new(excluded), ..Self::default() }
     }
 
     /// True once the timeline has ended, at its size limit or because none was asked of this rank.
@@ -55,12 +55,12 @@ impl Log {
 
     /// Whether any call has been kept out of the timeline, so that readers cannot count the totals from it.
     pub fn has_hidden(&self) -> bool {
-        self.sieve.has_hidden()
+        self.filter.has_hidden()
     }
 
     /// Whether a call of this function may go into a [`Burst`], if any may.
     pub(crate) fn is_plain(&self, call: Function) -> bool {
-        self.has_ended || (self.encoder.has_defined(call) && !self.sieve.excludes(call))
+        self.has_ended || (self.encoder.has_defined(call) && !self.filter.excludes(call))
     }
 
     pub(crate) fn forget_thread(&mut self, thread: u32) {
@@ -88,7 +88,7 @@ impl Log {
                 self.phases.count(thread as i32, call, ns, event);
             }
         }
-        if !self.has_ended && self.sieve.passes((thread, call.map_or(0, |call| call.depth)), event) {
+        if !self.has_ended && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
             self.encoder.event(thread, ns, event);
         }
         self.write_news(thread, ns);
@@ -97,9 +97,8 @@ impl Log {
     /// Direct access for the fast path, which makes the checks of [`Log::event`] once for many calls. `None` while
     /// every event has to pass the filter.
     #[inline]
-    pub(crate) fn burst(&mut self, thread: u32) -> Option<(Burst<'_>, &mut Totals)> {
-        (self.has_ended || self.sieve.is_idle())
-            .then(|| (self.encoder.burst(thread, !self.has_ended), &mut self.totals))
+    pub(crate) fn burst(&mut self) -> Option<(Burst<'_>, &mut Totals)> {
+        (self.has_ended || self.filter.is_idle()).then(|| (self.encoder.burst(!self.has_ended), &mut self.totals))
     }
 
     /// Keeps what was written in a burst, unless the timeline has ended. If the burst `is_full`, the next gets more room.
@@ -115,7 +114,7 @@ impl Log {
 
     pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
         self.totals.count_note(note);
-        if matches!(note, Note::Site(_) | Note::Suspended { .. }) | (!self.has_ended && self.sieve.passes_note(note)) {
+        if matches!(note, Note::Site(_) | Note::Suspended { .. }) | (!self.has_ended && self.filter.passes_note(note)) {
             self.encoder.note(thread, ns, note);
         }
         self.write_news(thread, ns);
@@ -128,12 +127,12 @@ impl Log {
 
     #[inline]
     fn write_news(&mut self, thread: u32, ns: i64) {
-        while let Some(note) = self.sieve.news.pop() {
+        while let Some(note) = self.filter.news.pop() {
             self.encoder.note(thread, ns, &note);
         }
     }
 
-    /// Also after the timeline's end.
+    /// Writes the totals, also after the timeline's end.
     pub fn write_totals(&mut self) {
         self.encoder.note(0, 0, &Note::Totals(Box::new(self.totals.clone())));
         if !self.phases.totals.is_empty() {
@@ -147,11 +146,11 @@ impl Log {
         let open: Vec<_> =
             threads.flat_map(|(&thread, calls)| calls.stack.iter().rev().map(move |&call| (thread, call))).collect();
         for &(thread, call) in &open {
-            if !self.sieve.hides((thread, call.depth)) {
+            if !self.filter.hides((thread, call.depth)) {
                 self.encoder.event(thread, ns, &Event::left_open(call.function));
             }
         }
-        if !self.sieve.is_paused() {
+        if !self.filter.is_paused() {
             self.write_open_regions(ns, Act::Suspend);
         }
         open.into_iter().map(|(thread, call)| (thread, call.depth)).collect()
@@ -162,7 +161,7 @@ impl Log {
         if !self.has_ended {
             self.close_states(self.encoder.latest());
             self.encoder.note(0, self.encoder.latest(), &Note::Gap(why));
-            (self.has_ended, self.sieve) = (true, Sieve::default());
+            (self.has_ended, self.filter) = (true, Filter::default());
         }
     }
 
@@ -189,17 +188,17 @@ impl Log {
 
     fn pause_or_resume(&mut self, thread: u32, ns: i64) {
         let on = !self.is_switched_off && !self.is_stalled;
-        if self.has_ended || on != self.sieve.is_paused() {
+        if self.has_ended || on != self.filter.is_paused() {
             return;
         }
         if on {
-            let (unseen, postings) = self.sieve.resume();
+            let (unseen, postings) = self.filter.resume();
             self.encoder.note(thread, ns, &Note::Resumed(Box::new(unseen)));
             postings.iter().for_each(|post| self.encoder.event(thread, ns, post));
             self.write_open_regions(ns.max(self.encoder.latest()), Act::Resume);
         } else {
             let calls = self.close_states(ns.max(self.encoder.latest()));
-            self.sieve.pause(calls);
+            self.filter.pause(calls);
             self.encoder.note(thread, ns, &Note::Gap(Gap::Paused));
         }
     }

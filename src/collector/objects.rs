@@ -2,20 +2,25 @@
 //! its freeing for as long as requests need it.
 
 use ranktrace_model::snapshot::{Collective, MessageCount, ObjectState, PeerCounts};
-use ranktrace_model::{Object, ObjectId, Peer, SiteId};
+use ranktrace_model::{CommRank, Object, ObjectId, Peer, SiteId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::message_counts::{Batch, Tray, Way};
-
 /// How many of an object's collectives are remembered. A rank that disagrees on one may run on for a few more.
 const RECENT: usize = 8;
+/// How many objects are remembered after they are gone.
 const FORMER: usize = 4;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Sent,
+    Received,
+}
+
 #[derive(Serialize, Deserialize)]
-struct Known {
+struct LiveObject {
     object: Object,
-    /// The program's handle, persistent requests, and receives whose source is not known yet.
+    /// Counts the program's handle, its persistent requests, and its receives whose source is not known yet.
     holders: u64,
     collectives: u64,
     /// The site, root and size of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
@@ -25,15 +30,14 @@ struct Known {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Objects {
-    known: Vec<Known>,
+    known: Vec<LiveObject>,
     places: FxHashMap<ObjectId, usize>,
-    /// The place of the one used last.
-    favourite: usize,
-    #[serde(skip)]
-    tray: Tray,
-    /// The last few that are gone, oldest first: other members may still be in a call on one.
-    former: Vec<Known>,
-    /// Those that nothing holds any more, until readers have been told.
+    /// The index in `known` of the object that was used last.
+    last_used: usize,
+
+    /// The last few objects that are gone, oldest first: other members may still be in a call on one.
+    former: Vec<LiveObject>,
+    /// The objects that nothing holds any more, until readers have been told.
     pub gone: Vec<ObjectId>,
 }
 
@@ -42,32 +46,34 @@ impl Objects {
         self.remove(object.id);
         self.places.insert(object.id, self.known.len());
         let (object, messages) = (object.clone(), FxHashMap::default());
-        self.known.push(Known { object, holders: 1, collectives: 0, recent: Default::default(), messages });
+        self.known.push(LiveObject { object, holders: 1, collectives: 0, recent: Default::default(), messages });
     }
 
     #[inline(always)]
-    fn get(&mut self, object: ObjectId) -> Option<&mut Known> {
-        if self.known.get(self.favourite).is_none_or(|known| known.object.id != object) {
-            self.favour(object)?;
+    fn get(&mut self, object: ObjectId) -> Option<&mut LiveObject> {
+        if self.known.get(self.last_used).is_none_or(|known| known.object.id != object) {
+            self.look_up(object)?;
         }
-        self.known.get_mut(self.favourite)
+        self.known.get_mut(self.last_used)
     }
 
     #[inline(never)]
-    fn favour(&mut self, object: ObjectId) -> Option<()> {
-        self.places.get(&object).map(|&place| self.favourite = place)
+    fn look_up(&mut self, object: ObjectId) -> Option<()> {
+        self.places.get(&object).map(|&place| self.last_used = place)
     }
 
-    /// Ranks in calls refer to the remote group, if there is one. Negative ranks are [`Peer`]'s constants already, and
-    /// one too large is [`Peer::NONE`]. `None` if the object's definition was dropped.
-    #[inline(always)]
-    pub fn world_rank(&mut self, object: ObjectId, rank: i32) -> Option<Peer> {
+    /// Ranks in calls refer to the remote group, if there is one. A rank that is too large gives [`Peer::NONE`].
+    /// `None` if the object's definition was dropped.
+    pub fn world_rank(&mut self, object: ObjectId, rank: CommRank) -> Option<Peer> {
         let Object { members, remote, .. } = &self.get(object)?.object;
-        Some(if rank < 0 {
-            Peer(rank)
-        } else {
-            remote.as_ref().unwrap_or(members).get(rank as u32).unwrap_or(Peer::NONE)
-        })
+        Some(remote.as_ref().unwrap_or(members).get(rank).unwrap_or(Peer::NONE))
+    }
+
+    /// Where a message came from, given the source that its receive `asked` for and the one in its status. The status
+    /// of a combined request may be its send's, so it is asked only about wildcards.
+    #[inline(always)]
+    pub fn source(&mut self, comm: ObjectId, asked: Peer, status: CommRank) -> Peer {
+        if asked == Peer::ANY { self.world_rank(comm, status).unwrap_or(Peer::OUTSIDE) } else { asked }
     }
 
     #[inline(never)]
@@ -91,7 +97,7 @@ impl Objects {
         }
     }
 
-    fn remove(&mut self, object: ObjectId) -> Option<Known> {
+    fn remove(&mut self, object: ObjectId) -> Option<LiveObject> {
         let place = self.places.remove(&object).filter(|&place| place < self.known.len())?;
         let known = self.known.swap_remove(place);
         self.places.extend(self.known.get(place).map(|moved| (moved.object.id, place)));
@@ -116,32 +122,28 @@ impl Objects {
         }
     }
 
-    /// As [`Tray::add`].
-    #[inline(always)]
-    pub fn count_mail(&mut self, way: Way, comm: ObjectId, peer: Peer, tag: i32, times: u32) {
-        if let Some(batch) = self.tray.add(way, comm, peer, tag, times) {
-            self.file(batch);
+    /// Counts messages whose tags are all of one [class](PeerCounts::class).
+    pub fn count_messages(
+        &mut self,
+        direction: Direction,
+        comm: ObjectId,
+        peer: Peer,
+        class: u8,
+        messages: MessageCount,
+    ) {
+        // A receive may complete after its communicator has been freed.
+        let known = match self.get(comm) {
+            Some(known) => Some(known),
+            None => self.former.iter_mut().rfind(|known| known.object.id == comm),
+        };
+        if let Some(known) = known {
+            known.messages.entry((peer, class)).or_default()[direction as usize].add(messages);
         }
     }
 
-    #[inline(never)]
-    fn file(&mut self, batch: Batch) {
-        if batch.is_empty() {
-            return;
-        }
-        let known = self.places.get(&batch.object()).and_then(|&place| self.known.get_mut(place));
-        // The receive that was its last holder is counted afterwards.
-        let known = known.or_else(|| self.former.iter_mut().rfind(|known| known.object.id == batch.object()));
-        let Some(known) = known else { return };
-        for (sum, counts) in known.messages.entry(batch.kind()).or_default().iter_mut().zip(batch.counts) {
-            sum.count = sum.count.wrapping_add(counts.count);
-            sum.tag_sum = sum.tag_sum.wrapping_add(counts.tag_sum);
-        }
-    }
-
-    /// Before they are saved or shown.
-    pub fn settle(&mut self) {
-        self.tray.empty().for_each(|batch| self.file(batch));
+    /// Counts `times` messages, or takes one back if `times` is all ones.
+    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: Peer, tag: i32, times: u32) {
+        self.count_messages(direction, comm, peer, PeerCounts::class(tag), MessageCount::of(tag, times));
     }
 
     /// How many rows [`Objects::states`] would have, counting to about `most`.
@@ -150,7 +152,7 @@ impl Objects {
     }
 
     pub fn states(&self) -> Vec<ObjectState> {
-        let state = |known: &Known| {
+        let state = |known: &LiveObject| {
             let numbers = (1..=known.collectives).rev().take(RECENT);
             let recent = numbers.map_while(|number| {
                 let (site, root, size) = known.recent[number as usize % RECENT];

@@ -9,13 +9,13 @@ use ranktrace_formats::{Pages, first_block};
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process, Stacks, State};
 use ranktrace_ring::file as rings;
-use ranktrace_ring::file::{Front, Gauge, Label};
+use ranktrace_ring::file::{AreaHeader, RingHeader, SharedWord};
 use ranktrace_ring::ring::Cell;
 
 use crate::checkpoint::{Checkpoint, LAYOUT};
-use crate::feed::{Feed, drain};
-use crate::lane::{Bystander, Lane, Ledger, Prefetch};
+use crate::ring_reader::{RingReader, drain};
 use crate::snapshot::{self, Fitted};
+use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
@@ -33,7 +33,7 @@ pub enum Unusable {
 
 /// What a file of rings holds.
 #[derive(Clone, Debug, Default)]
-pub struct Leftover {
+pub struct RingFileCopy {
     pub checkpoint: Vec<u8>,
     pub definitions: Vec<u8>,
     /// What the header was to say.
@@ -44,28 +44,28 @@ pub struct Leftover {
     pub places: Vec<Vec<u8>>,
 }
 
-impl Leftover {
+impl RingFileCopy {
     pub fn read(file: &impl FileExt) -> Result<Self, Unusable> {
         let read = |offset: u64, length: u64| {
             let mut bytes = vec![0; length as usize];
             file.read_exact_at(&mut bytes, offset).map(|()| bytes)
         };
-        let mut newest: Option<(Label, Vec<u8>)> = None;
+        let mut newest: Option<(AreaHeader, Vec<u8>)> = None;
         for area in [0, rings::AREA_BYTES] {
-            let start = read(area, Label::BYTES as u64)?;
-            let (start, checksum) = start.split_at(Label::BYTES - 4);
+            let start = read(area, AreaHeader::BYTES as u64)?;
+            let (start, checksum) = start.split_at(AreaHeader::BYTES - 4);
             if postcard::from_bytes(start).is_ok_and(|layout: u32| layout != 0 && layout != LAYOUT) {
                 return Err(Unusable::OtherVersion);
             }
-            let Ok(label) = postcard::from_bytes::<Label>(start) else { continue };
-            let checkpoint = read(area + Label::BYTES as u64, label.checkpoint_bytes.min(rings::AREA_BYTES))?;
-            if Label::checksum(start, &checkpoint) == checksum
+            let Ok(label) = postcard::from_bytes::<AreaHeader>(start) else { continue };
+            let checkpoint = read(area + AreaHeader::BYTES as u64, label.checkpoint_bytes.min(rings::AREA_BYTES))?;
+            if AreaHeader::checksum(start, &checkpoint) == checksum
                 && newest.as_ref().is_none_or(|(other, _)| other.number < label.number)
             {
                 newest = Some((label, checkpoint));
             }
         }
-        let (Label { geometry, definition_bytes, .. }, checkpoint) = newest.ok_or(Unusable::Damaged)?;
+        let (AreaHeader { geometry, definition_bytes, .. }, checkpoint) = newest.ok_or(Unusable::Damaged)?;
         if checkpoint.is_empty() {
             return Err(Unusable::Outrun);
         } else if geometry.places > rings::MAX_PLACES || geometry.slots > rings::MAX_SLOTS {
@@ -74,7 +74,7 @@ impl Leftover {
         let definitions = read(rings::DEFINITIONS_AT, definition_bytes.min(rings::PLACES_AT - rings::DEFINITIONS_AT))?;
         let mut places = Vec::new();
         for offset in (0..geometry.places).map(|place| geometry.place_at(place)) {
-            if Front::copy_of(&words(&read(offset, rings::AWAITED_AT as u64)?)).serial.get() != 0 {
+            if RingHeader::copy_of(&words(&read(offset, rings::AWAITED_AT as u64)?)).serial.get() != 0 {
                 places.push(read(offset, geometry.place_bytes() as u64)?);
             }
         }
@@ -93,32 +93,32 @@ fn words(bytes: &[u8]) -> Vec<u64> {
 }
 
 /// A copy of one thread's place.
-struct Place {
-    front: Box<Front>,
-    awaited: Vec<Gauge>,
+struct RingCopy {
+    header: Box<RingHeader>,
+    awaited: Vec<SharedWord>,
     cells: Vec<Cell>,
 }
 
-impl Place {
+impl RingCopy {
     fn new(bytes: &[u8], slots: u32) -> Self {
         let words = words(bytes);
         let word = |offset: usize| AtomicU64::new(words.get(offset / 8).copied().unwrap_or(0));
         let cell = |slot: usize| std::array::from_fn(|at| word(rings::CELLS_AT + slot * size_of::<Cell>() + 8 * at));
-        let front = Front::copy_of(&words);
-        let slots = Some(front.slots.get()).filter(|own| own.is_power_of_two()).unwrap_or(u64::MAX).min(slots.into());
+        let header = RingHeader::copy_of(&words);
+        let slots = Some(header.slots.get()).filter(|own| own.is_power_of_two()).unwrap_or(u64::MAX).min(slots.into());
         Self {
-            front,
-            awaited: (0..rings::AWAITED_WORDS).map(|at| Gauge(word(rings::AWAITED_AT + 8 * at))).collect(),
+            header,
+            awaited: (0..rings::AWAITED_WORDS).map(|at| SharedWord(word(rings::AWAITED_AT + 8 * at))).collect(),
             cells: (0..slots as usize).map(cell).collect(),
         }
     }
 
     /// `None` unless the ring still has all slots from `position` on.
-    fn feed(&self, lane: Lane, position: u64) -> Option<Feed<'_>> {
-        let mut feed = Feed::new(lane, &self.front, &self.awaited, &self.cells, position);
-        self.front.positions.has_all_from(position, self.cells.len()).then(|| {
-            feed.refresh();
-            feed
+    fn reader(&self, decoder: ThreadDecoder, position: u64) -> Option<RingReader<'_>> {
+        let mut reader = RingReader::new(decoder, &self.header, &self.awaited, &self.cells, position);
+        self.header.positions.has_all_from(position, self.cells.len()).then(|| {
+            reader.refresh();
+            reader
         })
     }
 }
@@ -136,23 +136,23 @@ pub struct Recovered {
 }
 
 /// A dead process has no perf events, and its memory is at hand.
-struct Nobody(Stacks);
+struct NoObserver(Stacks);
 
-impl Bystander for Nobody {
+impl CallObserver for NoObserver {
     fn stacks(&mut self) -> &mut Stacks {
         &mut self.0
     }
 }
 
-impl Prefetch for Nobody {}
+impl Prefetch for NoObserver {}
 
 /// `process` is the header of the file, and `notes_from` reads the file's notes from an offset on.
 pub fn recover<I: Iterator<Item = Note>>(
-    leftover: &Leftover,
+    leftover: &RingFileCopy,
     process: &Process,
     notes_from: impl FnOnce(u64) -> I,
 ) -> Result<Recovered, Unusable> {
-    let Checkpoint::<Ledger, Lane> { end, heartbeat_ns, lanes, retired, mut ledger } =
+    let Checkpoint::<Collector, ThreadDecoder> { end, heartbeat_ns, decoders, retired, mut collector } =
         postcard::from_bytes(&leftover.checkpoint).map_err(|_| Unusable::Damaged)?;
     if process.heartbeat_ns < heartbeat_ns {
         return Err(Unusable::OlderCopy);
@@ -160,76 +160,77 @@ pub fn recover<I: Iterator<Item = Note>>(
         return Err(Unusable::Damaged);
     }
     let rank = process.world.as_ref().map_or(0, |world| world.rank as i32);
-    ledger.log.encoder.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
-    let mut nobody = Nobody(define(&mut ledger, &leftover.definitions).ok_or(Unusable::Damaged)?);
+    collector.log.encoder.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
+    let mut observer = NoObserver(define(&mut collector, &leftover.definitions).ok_or(Unusable::Damaged)?);
 
     // The file may go on past the checkpoint. The samples there cannot be had again, and their stacks keep their ids.
     let mut usage = None;
     for note in notes_from(end) {
-        note.define(&mut nobody.0);
+        note.define(&mut observer.0);
         usage = Some(note).filter(|note| matches!(note, Note::Usage(_))).or(usage);
     }
 
-    let mut places: Vec<_> = leftover.places.iter().map(|bytes| Place::new(bytes, leftover.slots)).collect();
-    places.retain(|place| !retired.contains(&place.front.serial.get()));
-    places.sort_by_key(|place| place.front.serial.get());
-    let (mut unmet, nowhere) = (Vec::from_iter(&places), Place::new(&[], 1));
-    let (mut feeds, mut is_whole) = (Vec::new(), true);
-    for (serial, position, lane) in lanes {
-        let place = unmet.iter().position(|place| place.front.serial.get() == serial).map(|at| unmet.remove(at));
+    let mut places: Vec<_> = leftover.places.iter().map(|bytes| RingCopy::new(bytes, leftover.slots)).collect();
+    places.retain(|place| !retired.contains(&place.header.serial.get()));
+    places.sort_by_key(|place| place.header.serial.get());
+    let (mut unmet, nowhere) = (Vec::from_iter(&places), RingCopy::new(&[], 1));
+    let (mut readers, mut is_whole) = (Vec::new(), true);
+    for (serial, position, decoder) in decoders {
+        let place = unmet.iter().position(|place| place.header.serial.get() == serial).map(|at| unmet.remove(at));
         is_whole &= place.is_some();
         let (place, position) = place.map_or((&nowhere, 0), |place| (place, position));
-        feeds.push(place.feed(lane, position));
+        readers.push(place.reader(decoder, position));
     }
-    feeds.extend(unmet.into_iter().map(|place| place.feed(ledger.new_lane(), 0)));
-    let mut feeds: Vec<_> = feeds.into_iter().collect::<Option<_>>().ok_or(Unusable::Outrun)?;
+    readers.extend(unmet.into_iter().map(|place| place.reader(collector.new_decoder(), 0)));
+    let mut readers: Vec<_> = readers.into_iter().collect::<Option<_>>().ok_or(Unusable::Outrun)?;
 
-    let last = feeds.iter().flat_map(|feed| feed.ticks().chain([feed.front.polled_until.get()])).max().unwrap_or(0);
-    ledger.scale.extrapolate(last);
+    let last =
+        readers.iter().flat_map(|reader| reader.ticks().chain([reader.header.polled_until.get()])).max().unwrap_or(0);
+    collector.scale.extrapolate(last);
     let Ok(()) = drain(
-        &mut feeds,
-        |feed| feed,
+        &mut readers,
+        |reader| reader,
         [u64::MAX; 2],
-        |feed, bound| {
-            feed.digest::<Nobody>(&mut ledger, &mut nobody, bound, u64::MAX);
+        |reader, bound| {
+            reader.collect::<NoObserver>(&mut collector, &mut observer, bound, u64::MAX);
             Ok::<_, Infallible>(())
         },
     );
-    feeds.retain(|feed| !feed.lane.has_ended());
+    readers.retain(|reader| !reader.decoder.has_ended());
 
-    let heartbeat_ns = process.heartbeat_ns.max(ledger.scale.monotonic(ledger.scale.now()));
+    let heartbeat_ns = process.heartbeat_ns.max(collector.scale.monotonic(collector.scale.now()));
     let state = match leftover.state {
         State::Running if process.state == State::Running && is_whole => State::Killed,
         State::Running => process.state,
-        told if is_whole || told == process.state => told,
+        written if is_whole || written == process.state => written,
         _ => State::Stopped,
     };
     let process = Process { heartbeat_ns, state, rings: None, ..process.clone() };
-    let standing: Vec<_> = feeds.iter().collect();
-    let snapshot = snapshot::whole(&mut ledger, &standing, &nobody.0);
-    let fitted = snapshot::fitted(&mut ledger, &standing, &nobody.0);
-    let stored = fitted.stored(Some(ledger.log.encoder.pages.end()));
+    let live: Vec<_> = readers.iter().collect();
+    let snapshot = snapshot::whole(&collector, &live, &observer.0);
+    let fitted = snapshot::fitted(&collector, &live, &observer.0);
+    let stored = fitted.stored(Some(collector.log.encoder.pages.end()));
     if let Fitted::Brief(_) = fitted {
-        ledger.log.encoder.note(0, 0, &Note::Snapshot(Box::new(snapshot.clone())));
+        collector.log.encoder.note(0, 0, &Note::Snapshot(Box::new(snapshot.clone())));
     }
     let died = heartbeat_ns.saturating_sub(process.origin_ns);
-    feeds.iter_mut().for_each(|feed| feed.lane.abandon(feed.front, died, &mut ledger, &mut nobody));
-    ledger.log.write_totals();
-    ledger.log.write_stacks(&nobody.0);
-    usage.inspect(|usage| ledger.log.encoder.note(0, 0, usage));
-    let head = first_block::encode(&process, ledger.threads(), stored);
-    Ok(Recovered { process, snapshot, head, cut: end, tail: ledger.log.encoder.pages.into_tail() })
+    readers.iter_mut().for_each(|reader| reader.decoder.abandon(reader.header, died, &mut collector, &mut observer));
+    collector.log.write_totals();
+    collector.log.write_stacks(&observer.0);
+    usage.inspect(|usage| collector.log.encoder.note(0, 0, usage));
+    let head = first_block::encode(&process, collector.threads(), stored);
+    Ok(Recovered { process, snapshot, head, cut: end, tail: collector.log.encoder.pages.into_tail() })
 }
 
-/// Gives the ledger back its sites and labels, and returns the stacks.
-fn define(ledger: &mut Ledger, mut definitions: &[u8]) -> Option<Stacks> {
+/// Gives the collector back its sites and labels, and returns the stacks.
+fn define(collector: &mut Collector, mut definitions: &[u8]) -> Option<Stacks> {
     let mut stacks = Stacks::default();
     while !definitions.is_empty() {
         let note;
         (note, definitions) = postcard::take_from_bytes(definitions).ok()?;
         let is_new = match note {
-            Note::Site(site) => ledger.sites.intern(site.call, site.stack).1,
-            Note::Label(_) | Note::Described(_) => ledger.log.learn(&note),
+            Note::Site(site) => collector.sites.intern(site.call, site.stack).1,
+            Note::Label(_) | Note::Described(_) => collector.log.learn(&note),
             _ => note.define(&mut stacks),
         };
         is_new.then_some(())?;

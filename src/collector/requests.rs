@@ -6,12 +6,12 @@
 //! The small types here are `Copy` so that the inner loop can keep them in registers.
 
 use ranktrace_model::snapshot::Action;
-use ranktrace_model::{ANY_TAG, Event, ObjectId, Peer, PostingId, RequestId, SiteId, rarely};
+use ranktrace_model::{ANY_TAG, CommRank, Event, ObjectId, Peer, PostingId, RequestId, SiteId, rarely};
 use ranktrace_ring::slot::{Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::message_counts::Way;
+use crate::objects::Direction;
 use crate::objects::Objects;
 
 const RECENT: usize = 8;
@@ -23,7 +23,7 @@ pub struct Op {
     pub site: SiteId,
     pub object: ObjectId,
     pub peer: Peer,
-    /// Of a collective: the size that its members must agree on, or -1.
+    /// For a collective, this is the size that its members must agree on, or -1.
     pub tag: i32,
     pub bytes: u64,
 }
@@ -51,14 +51,14 @@ pub struct Posted {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Pending {
     pub object: ObjectId,
-    /// Of the call that began it.
+    /// The site of the call that began it.
     pub site: SiteId,
-    /// The same, or of the call that made the persistent request.
+    /// The same site, or for a persistent request that of the call which made it.
     pub made_at: SiteId,
     pub posted: Option<Posted>,
-    /// The last beside the receive.
+    /// The last of its operations other than the receive.
     pub action: Option<Action>,
-    /// How many there are beside the receive. Their ids count up from `request`.
+    /// How many operations it has other than the receive. Their ids count up from `request`.
     pub others: u8,
     pub request: RequestId,
     pub since: i64,
@@ -100,9 +100,9 @@ impl Pending {
 
 /// How a request ended, and what its status said.
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct RequestEnd {
     pub completion: Completion,
-    pub source: i32,
+    pub source: CommRank,
     pub tag: i32,
     pub bytes: u64,
 }
@@ -110,7 +110,7 @@ pub struct Ending {
 /// An operation whose size is settled only when it ends.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Expected {
-    /// Of the call that began it.
+    /// The site of the call that began it.
     pub site: SiteId,
     /// The size of its buffer.
     pub bytes: u64,
@@ -121,13 +121,13 @@ pub struct Requests {
     pub objects: Objects,
     /// The newest requests, oldest first: most are completed soon, and need never be hashed.
     recent: Vec<(u64, Pending)>,
-    /// The others, oldest first. Empty lists stay for a while, since handles come back.
+    /// The older requests by handle, oldest first. Empty lists stay for a while, since handles come back.
     pending: FxHashMap<u64, Vec<Pending>>,
     /// The size of `pending` at which its empty lists are dropped.
     prune_at: usize,
     /// The persistent requests.
     templates: FxHashMap<u64, Op>,
-    /// The reads from files, and the receives without a status, that are under way as requests.
+    /// The reads from files, and the receives without a status, that are under direction as requests.
     pub expected: FxHashMap<RequestId, Expected>,
     /// By file: the split collective read that has begun. MPI allows only one at a time.
     pub split_reads: FxHashMap<ObjectId, Expected>,
@@ -136,40 +136,38 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// `None` if the object's definition was dropped.
-    #[inline(always)]
-    pub fn resolve(
-        &mut self,
-        operation: Operation,
-        site: SiteId,
-        object: u32,
-        peer: i32,
-        tag: i32,
-        bytes: u64,
-    ) -> Option<Op> {
-        let object = ObjectId(object);
-        Some(Op { operation, site, object, peer: self.objects.world_rank(object, peer)?, tag, bytes })
-    }
-
     #[inline(always)]
     pub fn next_posting(&mut self) -> PostingId {
         self.last_posting = self.last_posting.wrapping_add(1);
         PostingId(self.last_posting)
     }
 
-    /// Adds an operation to what a call has begun. That of a persistent request is `started` at a site.
+    /// Numbers a receive. One for any source holds its communicator, whose members will be needed to name the source.
     #[inline(always)]
+    pub fn post(&mut self, comm: ObjectId, from: Peer) -> PostingId {
+        if from == Peer::ANY {
+            self.objects.hold(comm);
+        }
+        self.next_posting()
+    }
+
+    /// Lets go of what [`Requests::post`] has held.
+    #[inline(always)]
+    pub fn unpost(&mut self, comm: ObjectId, from: Peer) {
+        if from == Peer::ANY {
+            self.objects.release(comm);
+        }
+    }
+
+    /// Adds an operation to what a call has begun. That of a persistent request is `started` at a site.
     pub fn add(&mut self, op: Op, started: Option<SiteId>, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
         let Op { operation, site, object, peer, tag, bytes } = op;
         (pending.object, pending.site, pending.made_at) = (object, started.unwrap_or(site), site);
         match operation {
             Operation::Post | Operation::PostWithoutStatus => {
-                let posting = self.next_posting();
+                let posting = self.post(object, peer);
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
                 pending.posted = Some(Posted { posting, from: peer, tag });
-                if peer == Peer::ANY {
-                    self.objects.hold(object);
-                }
                 return;
             }
             Operation::Probe => {
@@ -179,7 +177,7 @@ impl Requests {
             Operation::Send => {
                 emit(&Event::Send { comm: object, to: peer, tag, bytes });
                 pending.action = Some(Action::Send { to: peer, tag, bytes });
-                self.objects.count_mail(Way::Sent, object, peer, tag, 1);
+                self.objects.count_message(Direction::Sent, object, peer, tag, 1);
             }
             Operation::Collective => {
                 emit(&Event::Collective { object, root: peer, bytes });
@@ -201,35 +199,34 @@ impl Requests {
     /// The request's send or collective did not happen after all.
     pub fn undo(&mut self, pending: &Pending) {
         match pending.action {
-            Some(Action::Send { to, tag, .. }) => self.objects.count_mail(Way::Sent, pending.object, to, tag, u32::MAX),
+            Some(Action::Send { to, tag, .. }) => {
+                self.objects.count_message(Direction::Sent, pending.object, to, tag, u32::MAX)
+            }
             Some(Action::Collective { number: 1.. }) => self.objects.undo_collective(pending.object),
             _ => {}
         }
     }
 
     /// Ends a request's operations.
-    #[inline(always)]
-    pub fn end(&mut self, pending: Pending, ending: Ending, mut emit: impl FnMut(&Event)) {
-        let Ending { completion, source, tag, bytes } = ending;
-        if let Some(Posted { posting, mut from, tag: posted_tag }) = pending.posted {
+    pub fn end(&mut self, pending: Pending, ending: RequestEnd, mut emit: impl FnMut(&Event)) {
+        let RequestEnd { completion, source, tag, bytes } = ending;
+        if let Some(Posted { posting, from: asked, tag: posted_tag }) = pending.posted {
             let comm = pending.object;
-            // The status of a combined request may be its send's, so it is asked only about wildcards.
+
             let tag = if posted_tag == ANY_TAG { tag } else { posted_tag };
-            if from == Peer::ANY {
-                from = self.objects.world_rank(comm, source).unwrap_or(Peer::OUTSIDE);
-                self.objects.release(comm);
-            }
+            let from = self.objects.source(comm, asked, source);
+            self.unpost(comm, asked);
             match completion {
                 Completion::Done => {
-                    self.objects.count_mail(Way::Received, comm, from, tag, 1);
+                    self.objects.count_message(Direction::Received, comm, from, tag, 1);
                     emit(&Event::Receive { posting, from, tag, bytes });
                 }
                 _ => emit(&Event::Withdrawn { posting, cancelled: completion == Completion::Cancelled }),
             }
         }
         let mut request = pending.request;
-        // A call has at most two operations. Saying so lets the inner loop know how much it writes.
-        for _ in 0..pending.others.min(2) {
+
+        for _ in 0..pending.others {
             emit(&Event::Completed { request, freed: completion == Completion::Freed });
             request = request.next();
         }
@@ -238,36 +235,12 @@ impl Requests {
     /// Files a request under its handle. Returns the id of its first operation beside a receive.
     #[inline(always)]
     pub fn begin(&mut self, handle: u64, pending: Pending, now: i64) -> Option<RequestId> {
-        let request = self.number(pending.others);
-        self.put(handle, Pending { request, since: now, ..pending });
-        (pending.others != 0).then_some(request)
-    }
-
-    /// The first of so many new ids.
-    #[inline(always)]
-    fn number(&mut self, operations: u8) -> RequestId {
-        let first = RequestId(self.last_request).next();
-        for _ in 0..operations {
+        let request = RequestId(self.last_request).next();
+        for _ in 0..pending.others {
             self.last_request = RequestId(self.last_request).next().0;
         }
-        first
-    }
-
-    /// Whether a request can be filed with no other work.
-    #[inline(always)]
-    pub fn has_room(&self) -> bool {
-        self.recent.len() < RECENT && self.recent.len() != self.recent.capacity()
-    }
-
-    /// As [`Requests::begin`], for a copy of a request with so many `others`. `None` unless there is room.
-    #[inline(always)]
-    pub fn begin_again(&mut self, handle: u64, model: &Pending, others: u8, now: i64) -> Option<&mut Pending> {
-        let request = self.number(others);
-        // Unlike `push`, this copies the model straight to where it will lie.
-        self.has_room().then(|| self.recent.extend(std::iter::once(model).map(|model| (handle, *model))))?;
-        let (_, pending) = self.recent.last_mut()?;
-        (pending.request, pending.since) = (request, now);
-        Some(pending)
+        self.put(handle, Pending { request, since: now, ..pending });
+        (pending.others != 0).then_some(request)
     }
 
     #[inline(always)]
@@ -290,24 +263,22 @@ impl Requests {
         }
     }
 
-    /// The request that a call which began at `entered` means by this handle: the latest one from before then. If a
-    /// completion went unseen, its request thus stays behind and spoils no later one.
-    #[inline(always)]
+    /// Removes the request that [`Requests::find`] gives.
     pub fn take(&mut self, handle: u64, entered: i64) -> Option<Pending> {
-        if self.find_recent(handle, entered).is_none() {
-            self.fetch_older(handle, entered)?;
-        }
+        self.find(handle, entered)?;
         Some(self.recent.pop()?.1)
     }
 
-    /// What [`Requests::take`] would give, if that is a recent one.
+    /// The request that a call which began at `entered` means by this handle: the latest one from before then. If a
+    /// completion went unseen, its request thus stays behind and spoils no later one.
     #[inline(always)]
-    pub fn find_recent(&mut self, handle: u64, entered: i64) -> Option<&Pending> {
+    pub fn find(&mut self, handle: u64, entered: i64) -> Option<&Pending> {
         let is_meant = |(recent, request): &(u64, Pending)| *recent == handle && request.since <= entered;
-        if !is_meant(self.recent.last()?) {
+        if !self.recent.last().is_some_and(is_meant) {
             rarely();
-            for at in self.recent.iter().rposition(is_meant)? + 1..self.recent.len() {
-                self.recent.swap(at - 1, at);
+            match self.recent.iter().rposition(is_meant) {
+                Some(found) => (found + 1..self.recent.len()).for_each(|at| self.recent.swap(at - 1, at)),
+                None => self.fetch_older(handle, entered)?,
             }
         }
         Some(&self.recent.last()?.1)
@@ -331,7 +302,7 @@ impl Requests {
         Some(())
     }
 
-    /// Those that have begun, with their handles.
+    /// The requests that have begun, with their handles.
     pub fn all(&self) -> impl Iterator<Item = (u64, Pending)> {
         let older = self.pending.iter().flat_map(|(&handle, requests)| requests.iter().map(move |&one| (handle, one)));
         older.chain(self.recent.iter().copied())

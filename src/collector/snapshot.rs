@@ -8,52 +8,51 @@ use ranktrace_model::snapshot::{Awaits, Extent, Operation, Place, Snapshot, Thre
 use ranktrace_model::{Function, Role, SiteId, Stacks};
 use rustc_hash::FxHashMap;
 
-use crate::feed::Feed;
-use crate::lane::{Lane, Ledger, Open};
+use crate::ring_reader::RingReader;
+use crate::thread_decoder::{ActiveCall, Collector, ThreadDecoder};
 
-/// So many operations and counts never fit in the first block.
+/// This number of operations and counts never fits in the first block.
 const TOO_MANY_ROWS: usize = SNAPSHOT_BYTES / 6;
-/// After so long without a poll, a thread has stopped polling.
+/// After this time without a poll, a thread has stopped polling.
 const POLL_SILENCE_NS: i64 = 1_000_000_000;
 
 /// Looks at the locks that threads wait for. `holder` reads who holds the one at an address, given the waiting call.
 /// A holder counts once it is seen twice: a waiter that has just got the lock is still in its call.
 pub fn watch_locks<'a, 'b: 'a>(
-    feeds: impl Iterator<Item = &'a mut Feed<'b>>,
+    readers: impl Iterator<Item = &'a mut RingReader<'b>>,
     holder: impl Fn(Function, u64) -> Option<u32>,
 ) {
-    for feed in feeds {
-        if let Some(open) = feed.lane.open.filter(|open| open.call.role() == Role::Lock) {
-            let holders = [feed.while_still(|| holder(open.call, open.subject)), open.holders[0]];
-            feed.lane.open = Some(Open { holders, ..open });
+    for reader in readers {
+        if let Some(open) = reader.decoder.open.filter(|open| open.call.role() == Role::Lock) {
+            let holders = [reader.while_still(|| holder(open.call, open.subject)), open.holders[0]];
+            reader.decoder.open = Some(ActiveCall { holders, ..open });
         }
     }
 }
 
 /// Looks at the threads that poll a window, to see whether they compute in between. `cpu_ns` reads a tid's CPU time.
 pub fn watch_window_polls<'a, 'b: 'a>(
-    feeds: impl Iterator<Item = &'a mut Feed<'b>>,
-    ledger: &mut Ledger,
+    readers: impl Iterator<Item = &'a mut RingReader<'b>>,
+    collector: &mut Collector,
     cpu_ns: impl Fn(u32) -> Option<i64>,
 ) {
-    feeds.for_each(|feed| feed.lane.weigh_window_polls(ledger, &cpu_ns));
+    readers.for_each(|reader| reader.decoder.weigh_window_polls(collector, &cpu_ns));
 }
 
-/// Whether [`whole`] can be built and stored within so many bytes of memory.
-pub fn whole_fits_in(bytes: usize, ledger: &Ledger) -> bool {
+/// Whether [`whole`] can be built and stored within `bytes` of memory.
+pub fn whole_fits_in(bytes: usize, collector: &Collector) -> bool {
     /// An operation is copied several times on its way, into lists that grow by doubling.
     const BYTES_PER_ROW: usize = 1024;
-    ledger.requests.rows(bytes / BYTES_PER_ROW) < bytes / BYTES_PER_ROW
+    collector.requests.rows(bytes / BYTES_PER_ROW) < bytes / BYTES_PER_ROW
 }
 
-/// All there is to say.
-pub fn whole(ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks) -> Snapshot {
-    ledger.requests.objects.settle();
-    let mut builder = Builder::new(ledger, feeds);
+/// The snapshot with all threads, operations and objects.
+pub fn whole(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -> Snapshot {
+    let mut builder = Builder::new(collector, readers);
     builder.list_operations();
-    let objects = ledger.requests.objects.states();
-    let threads = feeds.iter().map(|feed| builder.thread(feed)).collect();
-    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, ledger, stacks)
+    let objects = collector.requests.objects.states();
+    let threads = readers.iter().map(|reader| builder.thread(reader)).collect();
+    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, collector, stacks)
 }
 
 /// What goes into the first block.
@@ -76,19 +75,19 @@ impl Fitted {
     }
 }
 
-pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks) -> Fitted {
+pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -> Fitted {
     /// What the offset of the whole snapshot may add to a brief one.
     const SPARE: usize = 16;
-    if ledger.requests.rows(TOO_MANY_ROWS) < TOO_MANY_ROWS
-        && let Some(stored) = StoredSnapshot::new(whole(ledger, feeds, stacks), 0)
+    if collector.requests.rows(TOO_MANY_ROWS) < TOO_MANY_ROWS
+        && let Some(stored) = StoredSnapshot::new(whole(collector, readers, stacks), 0)
     {
         return Fitted::Whole(stored);
     }
-    let mut builder = Builder::new(ledger, feeds);
-    let mut threads: Vec<_> = feeds.iter().take(TOO_MANY_ROWS).map(|feed| builder.thread(feed)).collect();
+    let mut builder = Builder::new(collector, readers);
+    let mut threads: Vec<_> = readers.iter().take(TOO_MANY_ROWS).map(|reader| builder.thread(reader)).collect();
     loop {
         let extent = Extent::Brief { whole_at: None };
-        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, ledger, stacks);
+        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, collector, stacks);
         if threads.is_empty() || StoredSnapshot::new(brief.clone(), SPARE).is_some() {
             return Fitted::Brief(brief);
         }
@@ -97,17 +96,17 @@ pub fn fitted(ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks) -> Fitted {
 }
 
 /// Adds what holds for the whole process, and the definitions of what the snapshot names.
-fn finish(mut snapshot: Snapshot, ledger: &Ledger, stacks: &Stacks) -> Snapshot {
+fn finish(mut snapshot: Snapshot, collector: &Collector, stacks: &Stacks) -> Snapshot {
     let of_threads = snapshot.threads.iter().filter_map(|thread| thread.place.site());
     let of_objects = snapshot.objects.iter().flat_map(|state| &state.recent).map(|collective| collective.site);
     let named: BTreeSet<SiteId> =
         of_threads.chain(of_objects).chain(snapshot.operations.iter().map(|operation| operation.site)).collect();
-    named.into_iter().filter_map(|site| ledger.sites.get(site)).for_each(|site| snapshot.add_site(site, stacks));
+    named.into_iter().filter_map(|site| collector.sites.get(site)).for_each(|site| snapshot.add_site(site, stacks));
     Snapshot {
-        lossy: ledger.log.totals.lost_events != 0,
-        thread_multiple: ledger.thread_multiple,
-        mpi_progress_ns: ledger.mpi_progress.map(|ns| ledger.scale.monotonic(ns)),
-        progress_ns: ledger.scale.monotonic(ledger.progress),
+        lossy: collector.log.totals.lost_events != 0,
+        thread_multiple: collector.thread_multiple,
+        mpi_progress_ns: collector.mpi_progress.map(|ns| collector.scale.monotonic(ns)),
+        progress_ns: collector.scale.monotonic(collector.progress),
         ..snapshot
     }
 }
@@ -121,30 +120,30 @@ enum Owner {
 }
 
 struct Builder<'a> {
-    ledger: &'a Ledger,
-    feeds: &'a [&'a Feed<'a>],
+    collector: &'a Collector,
+    readers: &'a [&'a RingReader<'a>],
     operations: Vec<Operation>,
     /// Each owner's requests, oldest first, as indices of operations. `None` in a brief snapshot.
     requests: Option<FxHashMap<Owner, Vec<Vec<u32>>>>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(ledger: &'a Ledger, feeds: &'a [&'a Feed<'a>]) -> Self {
-        Self { ledger, feeds, operations: Vec::new(), requests: None }
+    fn new(collector: &'a Collector, readers: &'a [&'a RingReader<'a>]) -> Self {
+        Self { collector, readers, operations: Vec::new(), requests: None }
     }
 
     fn list_operations(&mut self) {
-        let of_calls = self.feeds.iter().filter_map(|Feed { lane, .. }| {
-            let mut own = lane.own;
-            own.since = lane.open?.since;
-            Some((Owner::Call(lane.thread), own))
+        let of_calls = self.readers.iter().filter_map(|RingReader { decoder, .. }| {
+            let mut own = decoder.own;
+            own.since = decoder.open?.since;
+            Some((Owner::Call(decoder.thread), own))
         });
-        let of_handles = self.ledger.requests.all().map(|(handle, pending)| (Owner::Handle(handle), pending));
+        let of_handles = self.collector.requests.all().map(|(handle, pending)| (Owner::Handle(handle), pending));
         let mut all: Vec<_> = of_handles.chain(of_calls).collect();
         all.sort_by_key(|(_, pending)| pending.order());
         let mut requests = FxHashMap::<_, Vec<_>>::default();
         for (owner, pending) in all {
-            let (first, since_ns) = (self.operations.len() as u32, self.ledger.scale.monotonic(pending.since));
+            let (first, since_ns) = (self.operations.len() as u32, self.collector.scale.monotonic(pending.since));
             let operation = |action| Operation { site: pending.made_at, object: pending.object, since_ns, action };
             self.operations.extend(pending.actions().map(operation));
             requests.entry(owner).or_default().push((first..self.operations.len() as u32).collect());
@@ -152,25 +151,28 @@ impl<'a> Builder<'a> {
         self.requests = Some(requests);
     }
 
-    fn thread(&mut self, feed: &Feed) -> Thread {
-        let (lane, scale) = (&feed.lane, &self.ledger.scale);
-        let polling = lane.window_polling(scale.now() - POLL_SILENCE_NS);
-        let (since, place) = polling.unwrap_or_else(|| match lane.open {
-            None => (lane.since, Place::Outside { last: lane.last }),
-            Some(Open { call: Function::MPI_polling, site, .. }) => match scale.ns(feed.front.polled_until.get()) {
-                last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (lane.since, Place::Polling { site }),
+    fn thread(&mut self, reader: &RingReader) -> Thread {
+        let (decoder, scale) = (&reader.decoder, &self.collector.scale);
+        let polling = decoder.window_polling(scale.now() - POLL_SILENCE_NS);
+        let (since, place) = polling.unwrap_or_else(|| match decoder.open {
+            None => (decoder.since, Place::Outside { last: decoder.last }),
+            Some(ActiveCall { call: Function::MPI_polling, site, .. }) => match scale
+                .ns(reader.header.polled_until.get())
+            {
+                last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (decoder.since, Place::Polling { site }),
                 last => (last, Place::Outside { last: Some(site) }),
             },
-            Some(open) if open.call.role() == Role::Scope => (lane.since, Place::Outside { last: lane.last }),
-            Some(open) => {
-                (open.since, Place::In { site: open.site, awaits: self.awaits(feed, open).unwrap_or(Awaits::Unknown) })
-            }
+            Some(open) if open.call.role() == Role::Scope => (decoder.since, Place::Outside { last: decoder.last }),
+            Some(open) => (
+                open.since,
+                Place::In { site: open.site, awaits: self.awaits(reader, open).unwrap_or(Awaits::Unknown) },
+            ),
         });
-        let Lane { thread, tid, uses_mpi, .. } = *lane;
-        Thread { thread, tid, uses_mpi, since_ns: self.ledger.scale.monotonic(since), place }
+        let ThreadDecoder { thread, tid, uses_mpi, .. } = *decoder;
+        Thread { thread, tid, uses_mpi, since_ns: self.collector.scale.monotonic(since), place }
     }
 
-    fn awaits(&mut self, feed: &Feed, open: Open) -> Option<Awaits> {
+    fn awaits(&mut self, reader: &RingReader, open: ActiveCall) -> Option<Awaits> {
         let spec = open.call.spec();
         match (spec.role, spec.shape) {
             (Role::Lock, _) => {
@@ -178,17 +180,18 @@ impl<'a> Builder<'a> {
                 Some(Awaits::Lock { address: open.subject, holder: holder.filter(|_| holder == before) })
             }
             (Role::Join, _) => {
-                let joined = self.feeds.iter().rfind(|feed| open.subject != 0 && feed.lane.pthread == open.subject)?;
-                Some(Awaits::Join { tid: joined.lane.tid })
+                let joined =
+                    self.readers.iter().rfind(|reader| open.subject != 0 && reader.decoder.pthread == open.subject)?;
+                Some(Awaits::Join { tid: joined.decoder.tid })
             }
             (_, Shape::Complete) if !spec.is_poll() => {
                 let known = self.requests.as_mut()?;
                 let mut requests = Vec::new();
-                for handle in feed.awaited()?.into_iter().filter(|&handle| handle != 0) {
+                for handle in reader.awaited()?.into_iter().filter(|&handle| handle != 0) {
                     match known.get_mut(&Owner::Handle(handle)).and_then(Vec::pop) {
                         Some(request) => requests.push(request),
                         // A persistent request that has not been started.
-                        None if self.ledger.requests.has_template(handle) => {}
+                        None if self.collector.requests.has_template(handle) => {}
                         None => return None,
                     }
                 }
@@ -197,7 +200,7 @@ impl<'a> Builder<'a> {
             }
             _ if !open.call.is_mpi() || spec.is_poll() || spec.position(Argument::NewRequest).is_some() => None,
             _ => {
-                let requests = self.requests.as_mut()?.remove(&Owner::Call(feed.lane.thread))?;
+                let requests = self.requests.as_mut()?.remove(&Owner::Call(reader.decoder.thread))?;
                 requests.iter().all(|request| !request.is_empty()).then_some(Awaits::Requests { requests, any: false })
             }
         }

@@ -85,8 +85,8 @@ impl Encoder {
     /// Room for whole calls of one thread. They count once [`Encoder::keep`] is called. Calls that will not be `kept`
     /// need not fit in the file's current block.
     #[inline]
-    pub fn burst(&mut self, thread: u32, kept: bool) -> Burst<'_> {
-        Burst { rank: self.pages.rank, thread: thread as i32, latest: self.latest, room: self.pages.window(kept) }
+    pub fn burst(&mut self, kept: bool) -> Burst<'_> {
+        Burst { latest: self.latest, room: self.pages.window(kept) }
     }
 
     /// Keeps the first `bytes` of a burst, whose last call returned at `latest`.

@@ -17,4 +17,4 @@ pub mod plain;
 
 pub use decode::{DecodeError, Decoder, Item};
 pub use encoder::Encoder;
-pub use pages::{Mark, Pages};
+pub use pages::{Bookmark, Pages};

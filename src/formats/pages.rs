@@ -17,7 +17,7 @@ pub struct Pages {
 }
 
 /// A place that pages can be rewound to.
-pub struct Mark(Packer, usize);
+pub struct Bookmark(Packer, usize);
 
 impl Default for Pages {
     fn default() -> Self {
@@ -142,12 +142,12 @@ impl Pages {
         self.buffer = buffer;
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark(self.packer, self.used)
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark(self.packer, self.used)
     }
 
     /// Lets the next records replace those appended since the mark, and lets go of the whole pages before it.
-    pub fn rewind(&mut self, Mark(packer, length): Mark, page: usize) {
+    pub fn rewind(&mut self, Bookmark(packer, length): Bookmark, page: usize) {
         let whole_pages = length / page * page;
         if length <= self.buffer.len() {
             self.buffer.copy_within(whole_pages..length, 0);

@@ -8,7 +8,7 @@ use clog2::{
     BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, StateDef, Text, Uuid,
 };
 use ranktrace_model::function::Group;
-use ranktrace_model::{Event, Function, Note, ObjectId, Peer, Role, SiteId};
+use ranktrace_model::{Event, Function, Note, ObjectId, Peer, Role};
 
 use crate::marks;
 
@@ -42,7 +42,7 @@ pub(crate) mod carrier {
     pub const FREED: u32 = 11;
     /// The true size of the next message, which its record cannot hold.
     pub const SIZE: u32 = 12;
-    /// The next event happened so many nanoseconds before its record's time.
+    /// The next event happened before its record's time. This gives the difference in nanoseconds.
     pub const EARLIER: u32 = 13;
 }
 
@@ -122,9 +122,10 @@ pub fn earlier(ns: u64) -> Body {
 
 /// One record for a call's entry and the collective that follows it, if they are small enough, as most barriers and
 /// reductions in loops are. That saves 40 of the call's 104 bytes.
-#[inline(always)]
-pub fn join(call: Function, site: SiteId, event: &Event) -> Option<Body> {
-    let Event::Collective { object, root: Peer::NONE, bytes } = *event else { return None };
+pub fn join(events: &[Event]) -> Option<Body> {
+    let [Event::Enter { call, site }, Event::Collective { object, root: Peer::NONE, bytes }, ..] = *events else {
+        return None;
+    };
     let [site_bits, object_bits, bytes_bits] = JOINED_BITS;
     let fits = site.0 >> site_bits == 0 && object.0 >> object_bits == 0 && bytes >> bytes_bits == 0;
     let pad = JOINED | ((bytes as u32) << object_bits | object.0) << site_bits | site.0;

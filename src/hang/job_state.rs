@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use ranktrace_model::snapshot::{self, Awaits, Extent, ObjectState, Operation, Place, Snapshot};
-use ranktrace_model::{Function, Members, Object, ObjectId, Peer, Site, SiteId};
+use ranktrace_model::{CommRank, Function, Members, Object, ObjectId, Peer, Site, SiteId};
 use ranktrace_trace::{Member, Run};
 use rustc_hash::FxHashMap;
 
@@ -183,7 +183,7 @@ impl<'a> JobState<'a> {
     pub fn peers(&self, group: &Members) -> impl Iterator<Item = Peer> {
         // A group that is larger than the world has an outsider among its first `size + 1` members, so the rest are not
         // needed.
-        let members = (0..group.size().min(self.size + 1)).filter_map(|at| group.get(at));
+        let members = (0..group.size().min(self.size + 1)).filter_map(|at| group.get(CommRank(at as i32)));
         members.map(|peer| if peer.rank().is_some_and(|rank| rank < self.size) { peer } else { Peer::OUTSIDE })
     }
 }
@@ -197,7 +197,7 @@ pub(crate) fn partners(object: &Object) -> &Members {
 pub(crate) type CommSide = (u64, Option<Peer>);
 
 pub(crate) fn side(object: &Object) -> CommSide {
-    (object.identity, object.members.get(0))
+    (object.identity, object.members.get(CommRank(0)))
 }
 
 /// The time during which several waits all lasted. Hosts' clocks differ, so each end is kept twice: by the wall clocks,

@@ -1,9 +1,9 @@
 //! The timeline: what a thread did, in world ranks and ids that hold for the whole process.
 //!
 //! Calls on one thread nest, as far as [`Function::hides`] lets them. An event belongs to the thread's innermost call.
-//! Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`,
-//! `Probe`, `Collective`, `Put`, `Get`, `Sync`), at the time of its entry, and then what it completed (`Receive`,
-//! `Withdrawn`, `Completed`), at the time of its return. So does the `Get` of a blocking read from a file.
+//! Between a call's `Enter` and its `Leave` stand its operations (`Send`, `Post`, `Probe`, `Collective`, `Put`, `Get`,
+//! `Sync`), at the time of its entry. What it completed (`Receive`, `Withdrawn`, `Completed`) follows at the time of
+//! its return, and so does the `Get` of a blocking read from a file.
 
 use crate::Function;
 use crate::ids::{ObjectId, Peer, PostingId, RequestId, SiteId};
@@ -96,13 +96,13 @@ pub enum Event {
         request: RequestId,
         freed: bool,
     },
-    /// Part of a run of failed polls: so many from one site, with so much time inside them.
+    /// Part of a run of failed polls: `count` polls from one site, with `ns` inside them.
     Polled {
         site: SiteId,
         count: u32,
         ns: u64,
     },
-    /// Of those who held the lock that the open call waited for, the longest released it at this site.
+    /// The open call waited for a lock, and the thread that held it longest meanwhile released it at this site.
     Held {
         site: SiteId,
     },
@@ -110,7 +110,7 @@ pub enum Event {
     Freed {
         object: ObjectId,
     },
-    /// The program's own. It stands outside any call but a [scope](crate::Role::Scope).
+    /// A region's boundary, a marker or a counter's value. It stands outside any call but a [scope](crate::Role::Scope).
     Mark(Mark),
 }
 

@@ -50,5 +50,15 @@ impl Peer {
     }
 }
 
+/// A rank in a communicator, window or file, as the program names it. A negative one stands for the constant of
+/// [`Peer`] with the same value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CommRank(pub i32);
+
+impl CommRank {
+    pub const ANY: Self = Self(Peer::ANY.0);
+    pub const NONE: Self = Self(Peer::NONE.0);
+}
+
 /// `MPI_ANY_TAG`, whatever the MPI calls it.
 pub const ANY_TAG: i32 = -1;

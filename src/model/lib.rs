@@ -20,13 +20,13 @@ pub mod usage;
 pub use calls::{CallStack, OpenCall, PerCall};
 pub use event::{Event, Outcome};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
-pub use ids::{ANY_TAG, ObjectId, Peer, PostingId, RequestId, SiteId};
+pub use ids::{ANY_TAG, CommRank, ObjectId, Peer, PostingId, RequestId, SiteId};
 pub use note::{Gap, Note, Unseen, UnseenCounts};
 pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
-pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Told};
+pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Written};
 pub use time::{Alignment, seconds};
-pub use totals::{CallTally, CallTotal, LockTotal, Moved, Totals, Traffic, accumulate};
+pub use totals::{CallTally, CallTotal, LockTotal, Totals, Traffic, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
 #[cold]

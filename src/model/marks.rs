@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// A longer name is cut.
 pub const MAX_NAME_BYTES: usize = 128;
-/// Of one process. It may have as many descriptions.
+/// One process may have this many labels, and as many descriptions.
 pub const MAX_LABELS: usize = 4096;
 pub const MAX_DEPTH: usize = 64;
 
@@ -28,7 +28,7 @@ pub fn cut(text: &str) -> &str {
 
 pub type Cargo = [u8; 32];
 
-/// They count from 0 in each process.
+/// Labels count from 0 in each process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LabelId(pub u32);
 
@@ -47,11 +47,11 @@ pub struct Label {
     pub parent: Option<LabelId>,
     /// Where it has `numbers`, a [`Description`] has the true name.
     pub name: String,
-    /// Of its cargo.
+    /// The format of its cargo.
     pub format: String,
     /// The events by which the program logged it with MPE's API. A solo event's are equal.
     pub numbers: Option<[i32; 2]>,
-    /// Those of its records, from [`events`].
+    /// The CLOG2 events that start and end it.
     pub events: [i32; 2],
 }
 
@@ -70,12 +70,12 @@ pub struct Description {
     pub format: String,
 }
 
-/// The latest for each pair of numbers.
+/// The latest description of each pair of numbers.
 #[derive(Clone, Debug, Default)]
 pub struct Descriptions(BTreeMap<[i32; 2], Description>);
 
 impl Descriptions {
-    /// Of a whole run.
+    /// The most that a whole run may have.
     const MAX: usize = 16 * MAX_LABELS;
 
     /// Returns whether it says anything new, within the limits.
@@ -132,7 +132,7 @@ impl Act {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
-    /// Of its record.
+    /// The CLOG2 event of its record.
     pub event: i32,
     pub label: LabelId,
     pub act: Act,

@@ -10,7 +10,7 @@ use crate::object::Object;
 use crate::process::Process;
 use crate::regions::MarkTotals;
 use crate::snapshot::Snapshot;
-use crate::stack::{Module, Name, Node, Site, StackId, Stacks, Told};
+use crate::stack::{Module, Name, Node, Site, StackId, Stacks, Written};
 use crate::time::Alignment;
 use crate::totals::{self, CallTotal, Totals};
 use crate::usage::Usage;
@@ -39,7 +39,7 @@ pub enum Note {
         tid: u32,
     },
     ThreadEnd,
-    /// Everything up to here, without the calls still open. Replaces what was counted from the timeline so far.
+    /// The totals up to here, without the calls still open. They replace what was counted from the timeline so far.
     Totals(Box<Totals>),
     /// The process's events are incomplete from here on.
     Gap(Gap),
@@ -54,11 +54,11 @@ pub enum Note {
         to: Peer,
         bytes: u64,
     },
-    /// Everything up to here. Replaces the one before. Its sites precede it.
+    /// The usage up to here, which replaces the one before. Its sites precede it.
     Usage(Box<Usage>),
     /// From here on, states are defined with this format for the counts in their `Leave`s.
     CargoFormat(String),
-    /// The one that counts follows the process's header. It is no part of the timeline.
+    /// The current snapshot follows the process's header. A snapshot is no part of the timeline.
     Snapshot(Box<Snapshot>),
     /// The timeline goes on after [`Gap::Paused`]. `Post`s follow, outside any call, for the receives that were posted
     /// in the pause and are still pending.
@@ -81,7 +81,7 @@ pub enum Note {
     },
     /// Precedes a [`Gap::Paused`] that the recorder made itself, because the file system was not taking its writes.
     WritesStalled,
-    /// A read from a file, which an earlier call began at this site, got so many bytes less than it asked for.
+    /// A read from a file, which an earlier call began at this site, got `bytes` less than it asked for.
     Unread {
         site: SiteId,
         bytes: u64,
@@ -107,9 +107,9 @@ impl Note {
         }
     }
 
-    /// The definitions that `stacks` has gained since they were last `told`.
-    pub fn defining(stacks: &Stacks, told: &mut Told) -> impl Iterator<Item = Self> {
-        let (modules, names, first, nodes) = stacks.since(told);
+    /// The definitions that `stacks` has gained since they were last `written`.
+    pub fn defining(stacks: &Stacks, written: &mut Written) -> impl Iterator<Item = Self> {
+        let (modules, names, first, nodes) = stacks.since(written);
         let nodes = (!nodes.is_empty()).then(|| Self::Stacks { first, nodes: nodes.to_vec() });
         modules.iter().cloned().map(Self::Module).chain(names.iter().cloned().map(Self::Name)).chain(nodes)
     }
@@ -139,7 +139,7 @@ pub struct UnseenCounts {
 pub enum Gap {
     /// The timeline has reached its size limit and ends. Totals go on.
     Limit,
-    /// So many of the thread's events were dropped, up to now. They are missing from the totals too.
+    /// The thread has dropped this number of events. They are missing from the totals too.
     Lost { events: u64 },
     /// `MPI_Pcontrol(0)`: until [`Note::Resumed`], calls are in the totals alone. Open calls have just been ended with
     /// [`Outcome::Open`](crate::Outcome::Open). What began before and completes now is written, outside any call.
@@ -154,7 +154,7 @@ impl Totals {
     pub fn count_note(&mut self, note: &Note) {
         match *note {
             Note::Site(_) => self.calls.push(CallTotal::default()),
-            Note::Totals(ref checkpoint) => self.clone_from(checkpoint),
+            Note::Totals(ref totals) => self.clone_from(totals),
             Note::Gap(Gap::Lost { events }) => totals::add(&mut self.lost_events, events),
             Note::ThreadStart { .. } => totals::add(&mut self.threads, 1),
             Note::Stalled { ns } => totals::add(&mut self.stalled_ns, ns),

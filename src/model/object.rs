@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::function::{Function, Kind};
-use crate::ids::{ObjectId, Peer};
+use crate::ids::{CommRank, ObjectId, Peer};
 
 /// A communicator, window or file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +51,8 @@ impl Members {
 
     /// The world rank of the member with this rank in the group.
     #[inline(always)]
-    pub fn get(&self, rank: u32) -> Option<Peer> {
+    pub fn get(&self, rank: CommRank) -> Option<Peer> {
+        let Ok(rank) = u32::try_from(rank.0) else { return Some(Peer(rank.0)) };
         let run = match self.0.as_slice() {
             [only] => only,
             runs => runs.get(runs.partition_point(|run| run.end <= rank))?,

@@ -1,8 +1,8 @@
 //! Which region each of a process's threads is in, and the exact totals of its marks. As with
-//! [`Totals`](crate::Totals), the flusher and the readers count with the same code, and a checkpoint replaces what a
+//! [`Totals`](crate::Totals), the flusher and the readers count with the same code, and a note of totals replaces what a
 //! reader has counted.
 //!
-//! Time goes to the innermost region at each boundary, so a checkpoint has most of the time of regions that are open.
+//! Time goes to the innermost region at each boundary, so such a note has most of the time of regions that are open.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ pub struct LabelTotal {
     pub values: Option<Values>,
 }
 
-/// Of a counter's finite values.
+/// A summary of a counter's finite values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Values {
     pub count: u64,
@@ -72,7 +72,7 @@ impl Flaw {
 pub struct MarkTotals {
     /// Indexed by [`LabelId`].
     pub labels: Vec<LabelTotal>,
-    /// How often, and the name that it first happened to. Only checkpoints have them.
+    /// How often, and the name that it first happened to. The timeline does not show them.
     pub flaws: BTreeMap<Flaw, (u64, String)>,
 }
 
@@ -95,7 +95,7 @@ impl MarkTotals {
 
 /// A thread that is in a region.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Stay {
+struct Visit {
     label: LabelId,
     /// Its time up to here has been counted.
     since: i64,
@@ -103,11 +103,11 @@ struct Stay {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Phases {
-    /// By id. A checkpoint of the flusher's keeps them elsewhere.
+    /// The labels by id. The flusher's checkpoints keep them elsewhere.
     #[serde(skip)]
     labels: Vec<Label>,
-    /// In the order of the threads.
-    threads: Vec<(i32, Stay)>,
+    /// The innermost region of each thread that is in one, sorted by thread.
+    threads: Vec<(i32, Visit)>,
     pub totals: MarkTotals,
 }
 
@@ -163,7 +163,7 @@ impl Phases {
         is_sound
     }
 
-    /// Takes a checkpoint.
+    /// Takes the totals of a note in place of those counted so far.
     pub fn replace_totals(&mut self, totals: &MarkTotals) {
         self.totals.clone_from(totals);
         self.totals.labels.resize(self.labels.len(), LabelTotal::default());
@@ -194,10 +194,10 @@ impl Phases {
     }
 
     fn cross(&mut self, thread: i32, ns: i64, into: Option<LabelId>) {
-        let former = match (self.place(thread), into.map(|label| Stay { label, since: ns })) {
-            (Ok(place), Some(stay)) => std::mem::replace(&mut self.threads[place].1, stay),
+        let former = match (self.place(thread), into.map(|label| Visit { label, since: ns })) {
+            (Ok(place), Some(visit)) => std::mem::replace(&mut self.threads[place].1, visit),
             (Ok(place), None) => self.threads.remove(place).1,
-            (Err(place), Some(stay)) => return self.threads.insert(place, (thread, stay)),
+            (Err(place), Some(visit)) => return self.threads.insert(place, (thread, visit)),
             (Err(_), None) => return,
         };
         if let Some(total) = self.total(former.label) {
@@ -231,19 +231,19 @@ impl Phases {
 
     /// Counts all threads' time up to now.
     pub fn settle(&mut self, ns: i64) {
-        for (_, stay) in &mut self.threads {
-            if let Some(total) = self.totals.labels.get_mut(stay.label.0 as usize) {
-                add(&mut total.ns, span(stay.since, ns));
+        for (_, visit) in &mut self.threads {
+            if let Some(total) = self.totals.labels.get_mut(visit.label.0 as usize) {
+                add(&mut total.ns, span(visit.since, ns));
             }
-            stay.since = stay.since.max(ns);
+            visit.since = visit.since.max(ns);
         }
     }
 
     /// The marks, each with its thread, that would close all open regions by this act, or open them again.
     pub fn for_all_open(&self, act: Act) -> Vec<(i32, Mark)> {
         let mut marks = Vec::new();
-        for &(thread, stay) in &self.threads {
-            marks.extend(self.chain(Some(stay.label)).map(|label| (thread, label.mark(act, None))));
+        for &(thread, visit) in &self.threads {
+            marks.extend(self.chain(Some(visit.label)).map(|label| (thread, label.mark(act, None))));
         }
         if act.opens() {
             marks.reverse();

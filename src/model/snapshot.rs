@@ -20,14 +20,14 @@ pub struct Snapshot {
     pub mpi_progress_ns: Option<i64>,
     /// The same for calls of any kind, but for waits with a time limit.
     pub progress_ns: i64,
-    /// Those that are alive, in the order in which they were first seen.
+    /// The threads that are alive, in the order in which they were first seen.
     pub threads: Vec<Thread>,
-    /// Begun and not seen to complete, in the order of their beginning. MPI may have finished some: that shows only
+    /// The operations that were not seen to complete, oldest first. MPI may have finished some: that shows only
     /// when the program waits or tests.
     pub operations: Vec<Operation>,
-    /// Those that are not freed, and the last few that are.
+    /// The objects that are not freed, and the last few that are.
     pub objects: Vec<ObjectState>,
-    /// Those that are named here, by rising id.
+    /// The sites that are named here, by rising id.
     pub sites: Vec<Site>,
     /// The stacks of those sites, under ids that hold only here.
     pub stacks: Stacks,
@@ -45,7 +45,7 @@ pub enum Extent {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread {
-    /// As in the records.
+    /// The thread's number in the trace.
     pub thread: u32,
     pub tid: u32,
     /// It has made an MPI call.
@@ -72,7 +72,7 @@ pub enum Place {
 }
 
 impl Place {
-    /// Of the call that the thread is in, or last left.
+    /// The site of the call that the thread is in, or last left.
     pub fn site(&self) -> Option<SiteId> {
         match *self {
             Self::Outside { last } => last,
@@ -98,7 +98,7 @@ pub enum Awaits {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operation {
-    /// Of the call that began it. For a persistent request, of the call that made it.
+    /// The site of the call that began it, or for a persistent request, of the call that made it.
     pub site: SiteId,
     /// It may have been freed since.
     pub object: ObjectId,
@@ -138,7 +138,7 @@ pub struct ObjectState {
     pub object: Object,
     /// How many collective calls this rank has entered on it. Making an object from it is one, and so is freeing it.
     pub collectives: u64,
-    /// The last few, oldest first.
+    /// The last few collectives, oldest first.
     pub recent: Vec<Collective>,
     pub messages: Vec<PeerCounts>,
 }
@@ -172,11 +172,25 @@ impl PeerCounts {
     }
 }
 
-/// Both wrap round. The difference of two gives the tag of a lone message.
+/// A number of messages and the sum of their tags, both of which wrap round. Where two counts differ by one message,
+/// the difference of the sums is its tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageCount {
     pub count: u32,
     pub tag_sum: u32,
+}
+
+impl MessageCount {
+    /// Stands for `times` messages with this tag. If `times` is all ones, adding it takes one message back.
+    #[inline(always)]
+    pub fn of(tag: i32, times: u32) -> Self {
+        Self { count: times, tag_sum: times.wrapping_mul(tag as u32) }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        (self.count, self.tag_sum) = (self.count.wrapping_add(other.count), self.tag_sum.wrapping_add(other.tag_sum));
+    }
 }
 
 impl Snapshot {

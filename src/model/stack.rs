@@ -104,7 +104,7 @@ impl Eq for Stacks {}
 
 /// How many of a tree's modules, names and nodes have been passed on.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Told([usize; 3]);
+pub struct Written([usize; 3]);
 
 impl Stacks {
     pub fn modules(&self) -> &[Module] {
@@ -206,10 +206,10 @@ impl Stacks {
         known.inspect(|&known| self.nodes.extend(nodes.iter().skip(known))).is_some()
     }
 
-    /// The modules, names and nodes that have not been `told`, with the id of the first of those nodes.
-    pub(crate) fn since(&self, told: &mut Told) -> (&[Module], &[Name], StackId, &[Node]) {
-        let Told([modules, names, nodes]) =
-            std::mem::replace(told, Told([self.modules.len(), self.names.len(), self.nodes.len()]));
+    /// The modules, names and nodes that have not been `written`, with the id of the first of those nodes.
+    pub(crate) fn since(&self, written: &mut Written) -> (&[Module], &[Name], StackId, &[Node]) {
+        let Written([modules, names, nodes]) =
+            std::mem::replace(written, Written([self.modules.len(), self.names.len(), self.nodes.len()]));
         fn from<T>(all: &[T], start: usize) -> &[T] {
             all.get(start..).unwrap_or_default()
         }
@@ -233,10 +233,12 @@ mod tests {
 
     #[test]
     fn stacks_share_their_callers_and_reach_a_reader_in_pieces() {
-        let (mut written, mut read, mut told) = (Stacks::default(), Stacks::default(), Told::default());
+        let (mut written, mut read, mut progress) = (Stacks::default(), Stacks::default(), Written::default());
         for offsets in [&[3, 2, 1][..], &[4, 2, 1], &[2, 1], &[1, 2], &[]] {
             let stack = written.intern(&frames(offsets));
-            assert!(Note::defining(&written, &mut told).all(|note| note.define(&mut read) && note.define(&mut read)));
+            assert!(
+                Note::defining(&written, &mut progress).all(|note| note.define(&mut read) && note.define(&mut read))
+            );
             assert_eq!(read.frames(stack).collect::<Vec<_>>(), frames(offsets));
             assert_eq!(read.intern(&frames(offsets)), stack);
         }

@@ -1,5 +1,5 @@
 //! Exact totals of one process. The flusher counts every event into them, also past the timeline's end, and writes
-//! checkpoints; a reader counts the timeline the same way and takes each checkpoint as it comes.
+//! them from time to time. A reader counts the timeline the same way, and replaces its count with each note of totals.
 //!
 //! Sums wrap rather than panic, since a reader's input may be damaged.
 
@@ -49,7 +49,7 @@ pub struct Totals {
     pub receives: Traffic,
     /// By the waiter's site and the holder's.
     pub locks: BTreeMap<(SiteId, Option<SiteId>), LockTotal>,
-    /// Acquisitions that did not wait. Only checkpoints have them.
+    /// Acquisitions that did not wait. The timeline does not show them.
     pub uncontended_locks: u64,
     /// The time between the calls of runs of failed polls.
     pub between_polls_ns: u64,
@@ -62,40 +62,20 @@ pub struct Totals {
 /// What an open call has done so far. That is counted when it ends, so that a failed call adds no message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CallTally {
-    moved: Moved,
-    /// Those before the one in `moved`.
-    earlier_sends: Vec<(Peer, u64)>,
+    /// Its `sent` and `received` bytes.
+    total: CallTotal,
+    sends: Vec<(Peer, u64)>,
+    receives: Traffic,
     polled_ns: u64,
     holder: Option<SiteId>,
 }
 
-/// The data that one call has moved.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Moved {
-    /// Its last message.
-    send: Option<(Peer, u64)>,
-    sent: u64,
-    /// From windows and files.
-    received: u64,
-    receives: Traffic,
-}
-
-impl Moved {
+impl Traffic {
+    /// Sums wrap round, so adding the negatives of a count and a size takes them back.
     #[inline(always)]
-    pub fn count(&mut self, event: &Event) {
-        match *event {
-            Event::Send { to, bytes, .. } => {
-                self.send = Some((to, bytes));
-                add(&mut self.sent, bytes);
-            }
-            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut self.sent, bytes),
-            Event::Receive { bytes, .. } => {
-                add(&mut self.receives.count, 1);
-                add(&mut self.receives.bytes, bytes);
-            }
-            Event::Get { bytes, .. } => add(&mut self.received, bytes),
-            _ => {}
-        }
+    pub fn add(&mut self, count: u64, bytes: u64) {
+        add(&mut self.count, count);
+        add(&mut self.bytes, bytes);
     }
 }
 
@@ -110,85 +90,74 @@ impl Totals {
     pub fn count(&mut self, call: &OpenCall, open: &mut CallTally, ns: i64, event: &Event) {
         match *event {
             Event::Enter { .. } => {
-                open.earlier_sends.clear();
-                (open.moved, open.polled_ns, open.holder) = (Moved::default(), 0, None);
+                open.sends.clear();
+                (open.total, open.receives, open.polled_ns, open.holder) = Default::default();
             }
             Event::Leave { outcome, .. } => self.close(call, open, ns, outcome),
-            Event::Send { .. } => {
-                open.earlier_sends.extend(open.moved.send);
-                open.moved.count(event);
+            Event::Send { to, bytes, .. } => {
+                open.sends.push((to, bytes));
+                add(&mut open.total.sent, bytes);
             }
+            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut open.total.sent, bytes),
+            Event::Receive { bytes, .. } => {
+                open.receives.add(1, bytes);
+                add(&mut open.total.received, bytes);
+            }
+            Event::Get { bytes, .. } => add(&mut open.total.received, bytes),
             Event::Polled { site, count, ns } => {
                 add(&mut open.polled_ns, ns);
-                if let Some(total) = self.calls.get_mut(site.0 as usize) {
-                    add(&mut total.count, count.into());
-                    add(&mut total.ns, ns);
-                }
+                self.count_calls(site, CallTotal { count: count.into(), ns, sent: 0, received: 0 });
             }
             Event::Held { site } => open.holder = Some(site),
-            _ => open.moved.count(event),
+            _ => {}
         }
     }
 
     #[inline(always)]
-    fn close(
-        &mut self,
-        &OpenCall { function: call, site, start, .. }: &OpenCall,
-        open: &CallTally,
-        ns: i64,
-        outcome: Outcome,
-    ) {
-        let ns = ns.saturating_sub(start).max(0) as u64;
-        if call == Function::MPI_polling {
+    fn close(&mut self, &OpenCall { function, site, start, .. }: &OpenCall, open: &CallTally, end: i64, how: Outcome) {
+        let ns = end.saturating_sub(start).max(0) as u64;
+        if function == Function::MPI_polling {
             return add(&mut self.between_polls_ns, ns.saturating_sub(open.polled_ns));
         }
-        if outcome == Outcome::Failed {
-            self.count_calls(site, 1, ns, Moved::default());
-        } else {
-            self.count_calls(site, 1, ns, open.moved);
-            open.earlier_sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
+        let moved = if how == Outcome::Failed { CallTotal::default() } else { open.total };
+        if self.count_calls(site, CallTotal { count: 1, ns, ..moved }) && how != Outcome::Failed {
+            self.receives.add(open.receives.count, open.receives.bytes);
+            open.sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
         }
-        if call.role() == Role::Lock {
+        if function.role() == Role::Lock {
             let lock = self.locks.entry((site, open.holder)).or_default();
             add(&mut lock.count, 1);
             add(&mut lock.ns, ns);
         }
     }
 
-    /// Counts whole calls that took `ns` in all. Each `moved` the same, sent at most one message, and waited for no lock.
+    /// Returns whether the site is known.
     #[inline(always)]
-    pub fn count_calls(&mut self, site: SiteId, times: u64, ns: u64, moved: Moved) {
-        let Some(total) = self.calls.get_mut(site.0 as usize) else { return };
-        add(&mut total.count, times);
-        add(&mut total.ns, ns);
-        add(&mut total.sent, moved.sent.wrapping_mul(times));
-        add(&mut total.received, moved.received.wrapping_add(moved.receives.bytes).wrapping_mul(times));
-        add(&mut self.receives.count, moved.receives.count.wrapping_mul(times));
-        add(&mut self.receives.bytes, moved.receives.bytes.wrapping_mul(times));
-        if let Some((to, bytes)) = moved.send {
-            self.count_send(site, to, bytes, times);
-        }
+    pub fn count_calls(&mut self, site: SiteId, calls: CallTotal) -> bool {
+        let Some(total) = self.calls.get_mut(site.0 as usize) else { return false };
+        add(&mut total.count, calls.count);
+        add(&mut total.ns, calls.ns);
+        add(&mut total.sent, calls.sent);
+        add(&mut total.received, calls.received);
+        true
     }
 
     /// Adds `times` messages, or takes one back if `times` is all ones.
     #[inline(always)]
     pub fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
-        let class = (u64::BITS - bytes.leading_zeros()) as usize;
-        let rows = match (self.pairs.get_mut(&(site, to)), self.sizes.get_mut(class)) {
-            (Some(pair), Some(size)) => [pair, size],
-            _ => self.new_rows(site, to, class),
-        };
-        for traffic in rows {
-            add(&mut traffic.count, times);
-            add(&mut traffic.bytes, bytes.wrapping_mul(times));
-        }
+        self.pairs.entry((site, to)).or_default().add(times, bytes.wrapping_mul(times));
+        self.count_size(bytes, times);
     }
 
-    #[cold]
-    #[inline(never)]
-    fn new_rows(&mut self, site: SiteId, to: Peer, class: usize) -> [&mut Traffic; 2] {
-        self.sizes.resize(self.sizes.len().max(class + 1), Traffic::default());
-        [self.pairs.entry((site, to)).or_default(), &mut self.sizes[class]]
+    /// The part of [`Totals::count_send`] that goes by the message's size.
+    #[inline(always)]
+    pub fn count_size(&mut self, bytes: u64, times: u64) {
+        let class = (u64::BITS - bytes.leading_zeros()) as usize;
+        if class >= self.sizes.len() {
+            crate::rarely();
+            self.sizes.resize(class + 1, Traffic::default());
+        }
+        self.sizes[class].add(times, bytes.wrapping_mul(times));
     }
 }
 

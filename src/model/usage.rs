@@ -1,5 +1,5 @@
 //! What the hardware and the kernel did for a process, by thread and region. The flusher keeps it for the whole run,
-//! past the timeline's end too, and writes checkpoints; each replaces the one before.
+//! past the timeline's end too, and writes it as notes, each of which replaces the one before.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +9,17 @@ use crate::ids::SiteId;
 use crate::marks::LabelId;
 use crate::stack::StackId;
 
-/// A thread is sampled each time that it has run so long. No multiple of the scheduler's tick, to stay out of step.
+/// A thread is sampled whenever it has run for this time, which is no multiple of the scheduler's tick.
 /// A sample takes up to 16 us in a virtual machine, which is 0.3% of this.
 pub const SAMPLE_NS: u64 = 5_003_000;
-/// One page fault in so many is recorded with its time.
+/// One out of this number of page faults is recorded with its time.
 pub const FAULTS_PER_SAMPLE: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Region {
     /// Inside a call. A run of failed polls counts for the site of its first.
     Call(SiteId),
-    /// The computation between two calls. `None` is the thread's start, or its end or the time of the checkpoint.
+    /// The computation between two calls. `None` is the thread's start, or its end or the time of the note.
     Between(Option<SiteId>, Option<SiteId>),
     /// Counted, but it is not known where: before the thread was watched, or with no samples to go by.
     Unknown,
@@ -105,7 +105,7 @@ pub enum Refusal {
 /// From `getrusage`, for the whole process: the flusher and MPI's own threads too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
-    /// From the process's start, which is before that of the recording, to the checkpoint. Good to 10 ms.
+    /// From the process's start, which is before that of the recording, to the note. Good to 10 ms.
     pub real_ns: u64,
     pub user_ns: u64,
     pub system_ns: u64,
@@ -154,7 +154,7 @@ pub enum KernelGroup {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KernelTime {
-    /// Stretches off the core, or page faults; 0 for the other groups, which are only sampled.
+    /// The number of intervals off the core, or page faults; 0 for the other groups, which are only sampled.
     pub count: u64,
     /// Those of different groups do not overlap.
     pub own_ns: u64,
@@ -202,7 +202,7 @@ pub struct Usage {
     pub resources: Resources,
     /// The cores that the process's threads may run on, or last could. In order.
     pub cpus: Vec<u32>,
-    /// Of the clock that the hooks read.
+    /// The smallest step of the clock that the hooks read.
     pub clock_resolution_ps: u64,
     pub counters: Vec<Counter>,
     /// Whether any count was read at a flush and shared out by samples, rather than read at the calls.

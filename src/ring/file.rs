@@ -22,7 +22,7 @@ pub const STATE_AT: u64 = PLACES_AT - 4096;
 pub const MAX_PLACES: u32 = 256;
 pub const MAX_SLOTS: u32 = 64 << 10;
 
-/// A place starts with a [`Front`]. At this offset follow the number of requests that the thread last began to wait
+/// A place starts with a [`RingHeader`]. At this offset follow the number of requests that the thread last began to wait
 /// for, and their handles, with 0 for null ones.
 pub const AWAITED_AT: usize = 1 << 10;
 pub const CELLS_AT: usize = 64 << 10;
@@ -36,16 +36,16 @@ pub fn path(name: u64) -> std::path::PathBuf {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Geometry {
     pub places: u32,
-    /// The most that a ring has. A power of two.
+    /// The most slots that a ring has, which is a power of two.
     pub slots: u32,
 }
 
 impl Geometry {
-    /// What a process may take when so many bytes are free, with rings of at most so many slots.
+    /// What a process may take of `free` bytes of shared memory, for rings of at most `slots` slots.
     pub fn within(free: u64, mut slots: u32) -> Self {
         /// A process's rings take at most this part: MPI needs shared memory too, and containers have little.
         const SHARE: u64 = 16;
-        /// Where there is no room for so many rings of full size, they are made smaller, down to `LEAST_SLOTS`.
+        /// Where there is no room for this number of rings of full size, they are made smaller, down to `LEAST_SLOTS`.
         const ENOUGH_PLACES: u64 = 16;
         const LEAST_SLOTS: u32 = 8 << 10;
         let fitting = |slots| free / SHARE / Self { places: 0, slots }.place_bytes() as u64;
@@ -67,9 +67,9 @@ impl Geometry {
 /// A number that one thread writes and the flusher may read at any time.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Gauge(pub AtomicU64);
+pub struct SharedWord(pub AtomicU64);
 
-impl Gauge {
+impl SharedWord {
     #[inline(always)]
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
@@ -91,47 +91,48 @@ impl Gauge {
 #[derive(Default)]
 #[repr(C)]
 pub struct PollCount {
-    pub site: Gauge,
-    pub count: Gauge,
-    pub inside: Gauge,
+    pub site: SharedWord,
+    pub count: SharedWord,
+    pub inside: SharedWord,
 }
 
 /// What a thread keeps beside its ring's cells. All zeros is its first state.
 #[derive(Default)]
 #[repr(C)]
-pub struct Front {
+pub struct RingHeader {
     pub positions: Positions,
     /// Numbers the process's threads, from 1. It is 0 in a free place, and in a ring that is not all in the file.
-    pub serial: Gauge,
+    pub serial: SharedWord,
     /// Events dropped since the last `Lost` slot.
-    pub lost: Gauge,
+    pub lost: SharedWord,
     /// How many of `polls` are in use; 0 outside a run.
-    pub poll_sites: Gauge,
+    pub poll_sites: SharedWord,
     /// When the run's last poll returned.
-    pub polled_until: Gauge,
+    pub polled_until: SharedWord,
     /// The run of failed polls is kept here so that it can be ended if the thread never does.
     pub polls: [PollCount; 16],
     /// How many of the place's cells the ring has: a power of two.
-    pub slots: Gauge,
+    pub slots: SharedWord,
 }
 
-const _: () = assert!(size_of::<Front>() <= AWAITED_AT);
+const _: () = assert!(size_of::<RingHeader>() <= AWAITED_AT);
 
-impl Front {
+impl RingHeader {
     /// From the words that a place starts with.
     pub fn copy_of(words: &[u64]) -> Box<Self> {
-        let front = Box::<Self>::default();
-        let polls = front.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
-        let gauges =
-            [&front.serial, &front.lost, &front.poll_sites, &front.polled_until, &front.slots].into_iter().chain(polls);
-        for word in gauges.map(|gauge| &gauge.0).chain(front.positions.words()) {
-            let offset = &raw const *word as usize - &raw const *front as usize;
+        let header = Box::<Self>::default();
+        let polls = header.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
+        let gauges = [&header.serial, &header.lost, &header.poll_sites, &header.polled_until, &header.slots]
+            .into_iter()
+            .chain(polls);
+        for word in gauges.map(|gauge| &gauge.0).chain(header.positions.words()) {
+            let offset = &raw const *word as usize - &raw const *header as usize;
             word.store(words.get(offset / 8).copied().unwrap_or(0), Ordering::Relaxed);
         }
-        front
+        header
     }
 
-    /// The slots that end the run of failed polls, but for the first few `told` already.
+    /// The slots that end the run of failed polls, but for the first `told`, which the ring has had already.
     pub fn end_of_polls(&self, told: usize) -> impl Iterator<Item = Slot> {
         let counts = self.polls.iter().take(self.poll_sites.get() as usize).skip(told).map(|poll| Slot::Polled {
             site: poll.site.get() as u32,
@@ -144,7 +145,7 @@ impl Front {
 
 /// What an area starts with. Its checksum and its checkpoint follow.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Label {
+pub struct AreaHeader {
     /// Tells the versions of ranktrace apart whose slots or checkpoints may differ.
     pub layout: u32,
     /// Counts the checkpoints, and chooses the area.
@@ -155,15 +156,15 @@ pub struct Label {
     pub checkpoint_bytes: u64,
 }
 
-impl Label {
-    /// With the checksum.
+impl AreaHeader {
+    /// Its stored size, with the checksum.
     pub const BYTES: usize = 64;
 
     pub fn new(layout: u32, geometry: Geometry) -> Self {
         Self { layout, number: 0, geometry, definition_bytes: 0, checkpoint_bytes: 0 }
     }
 
-    /// Where to write so many more bytes of definitions. `None` if they do not fit.
+    /// Where to write `bytes` more of definitions. `None` if they do not fit.
     pub fn add_definitions(&mut self, bytes: usize) -> Option<u64> {
         let offset = DEFINITIONS_AT + self.definition_bytes;
         self.definition_bytes += bytes as u64;

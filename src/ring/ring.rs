@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub type Words = [u64; 4];
 pub type Cell = [AtomicU64; 4];
 
-/// For a cell that a [`Consumer`] has given.
+/// Reads a cell that a [`Consumer`] has given.
 #[inline(always)]
 pub fn read(cell: &Cell) -> Words {
     cell.each_ref().map(|word| word.load(Ordering::Relaxed))
@@ -38,12 +38,12 @@ pub struct Positions {
 }
 
 impl Positions {
-    /// For making a copy.
+    /// The two positions, for making a copy.
     pub fn words(&self) -> [&AtomicU64; 2] {
         [&self.written.0, &self.read.0]
     }
 
-    /// Whether a ring of so many cells, whose producer has stopped, has every slot from this one on.
+    /// Whether a ring with this number of `cells`, whose producer has stopped, has every slot from this one on.
     pub fn has_all_from(&self, position: u64, cells: usize) -> bool {
         let [written, read] = self.words().map(|word| word.load(Ordering::Relaxed));
         (read..=written).contains(&position) && written - position <= cells as u64 && written < 1 << 63
@@ -77,7 +77,7 @@ impl<'a> Producer<'a> {
         Self { ring, next: 0, limit: 0 }
     }
 
-    /// Whether [`Producer::push`] may be called so many times. If not, [`Producer::renew`] may find more room.
+    /// Whether there is room to push `slots` slots. If not, [`Producer::renew`] may find more room.
     #[inline(always)]
     pub fn has_room(&self, slots: u64) -> bool {
         self.limit - self.next >= slots

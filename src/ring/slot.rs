@@ -4,7 +4,7 @@
 //! without ticks has the time of the last one with them.
 
 use ranktrace_model::marks::Description;
-use ranktrace_model::{Frame, Function, Module, Object};
+use ranktrace_model::{CommRank, Frame, Function, Module, Object};
 
 use crate::ring::{self, Cell, Words};
 
@@ -32,6 +32,18 @@ macro_rules! numbers {
 }
 
 numbers!(u8 as u8, u32 as u32, i32 as u32, u64 as u64);
+
+impl Bits for CommRank {
+    const BITS: usize = 32;
+    #[inline(always)]
+    fn to_bits(self) -> u64 {
+        self.0.to_bits()
+    }
+    #[inline(always)]
+    fn from_bits(bits: u64) -> Option<Self> {
+        i32::from_bits(bits).map(Self)
+    }
+}
 
 macro_rules! choices {
     ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
@@ -180,15 +192,15 @@ macro_rules! slots {
 slots! {
     /// `site` counts from 0 in each thread. `subject` is the lock or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
-    /// `peer` is a rank in the object, or the value of a [`Peer`](ranktrace_model::Peer) constant. A collective's `tag` is
-    /// the size that its members must agree on, or -1. That of a `Get` is the low half of its displacement.
-    2 Op { operation: Operation, object: u32, peer: i32, tag: i32, bytes: u64 }
+    /// A collective's `tag` is the size that its members must agree on, or -1. That of a `Get` is the low half of its
+    /// displacement.
+    2 Op { operation: Operation, object: u32, peer: CommRank, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Exit, ticks: u64, handle: u64 }
     /// The call has returned.
     4 Completing { ticks: u64 }
     /// A `handle` of 0 stands for the receive that this call posted, or for its read from a file.
-    5 Completed { completion: Completion, source: i32, tag: i32, handle: u64, bytes: u64 }
+    5 Completed { completion: Completion, source: CommRank, tag: i32, handle: u64, bytes: u64 }
     /// A persistent request was started, and has the `new` handle from now on.
     6 Started { old: u64, new: u64 }
     /// A matched message became a request.
@@ -206,9 +218,9 @@ slots! {
     15 ThreadStart { tid: u32, ticks: u64, pthread: u64 }
     16 ThreadEnd { ticks: u64 }
     /// An `Enter` and its first `Op` in one.
-    17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: i32, tag: i32, bytes: u32 }
+    17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: CommRank, tag: i32, bytes: u32 }
     /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
-    18 Finish { source: i32, ticks: u64, handle: u64, tag: i32, bytes: u32 }
+    18 Finish { source: CommRank, ticks: u64, handle: u64, tag: i32, bytes: u32 }
     /// The thread's own reading of three counters, from number `first` on, for the slot that follows. Each is the
     /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each of the three.
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
@@ -248,13 +260,15 @@ impl Definition {
 
 /// Where the slots of plain calls have their fields, for those who compare them without decoding.
 pub mod word {
+    /// The slot's kind, and in the upper half the site of an `Enter` or a `Begin`, or the source of a `Finish`.
+    pub const HEAD: usize = 0;
     /// In `Enter`, `Begin`, `Leave` and `Finish`.
     pub const TICKS: usize = 1;
-    /// The object and the peer of a `Begin`.
+    /// The object of a `Begin`, and in the upper half its peer.
     pub const ROUTE: usize = 2;
     /// In `Leave` and `Finish`.
     pub const HANDLE: usize = 2;
-    /// The tag and the bytes of a `Begin` or a `Finish`.
+    /// The tag of a `Begin` or a `Finish`, and in the upper half its bytes.
     pub const MESSAGE: usize = 3;
 }
 
@@ -269,12 +283,6 @@ impl Slot {
     #[inline(always)]
     pub fn kind_in(cell: &Cell) -> u16 {
         ring::read_word(cell, 0) as u16
-    }
-
-    /// Decodes words whose [`Slot::kind`] the caller knows. With a constant, the tests for it fold away.
-    #[inline(always)]
-    pub fn of_kind(kind: u16, [first, b, c, d]: Words) -> Option<Self> {
-        Self::from_words([first & !0xffff | u64::from(kind), b, c, d])
     }
 
     /// Whether the words are an `Op`, without decoding them.

@@ -3,10 +3,10 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use ranktrace_collector::Leftover;
+use ranktrace_collector::RingFileCopy;
 use ranktrace_collector::checkpoint::LAYOUT;
 use ranktrace_model::Process;
-use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Geometry, Label};
+use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Geometry, AreaHeader};
 
 use crate::{part, parts};
 
@@ -56,7 +56,7 @@ pub fn file(input: &[u8]) -> Option<(Process, Sparse)> {
     let find = |wanted| parts(input).find(|&(kind, _)| kind == wanted).map_or(&[][..], |(_, bytes)| bytes);
     let places = parts(input).filter(|&(kind, _)| kind == FRONT).count().min(8) as u32;
     let geometry = Geometry { places, slots: postcard::from_bytes(find(SLOTS)).ok()? };
-    let (mut label, mut pieces, mut place) = (Label::new(LAYOUT, geometry), Vec::new(), 0);
+    let (mut label, mut pieces, mut place) = (AreaHeader::new(LAYOUT, geometry), Vec::new(), 0);
     for (kind, bytes) in parts(input) {
         place += u32::from(kind == FRONT);
         let within = [(FRONT, 0), (AWAITED, AWAITED_AT), (CELLS, CELLS_AT)].into_iter().find(|piece| piece.0 == kind);
@@ -72,11 +72,11 @@ pub fn file(input: &[u8]) -> Option<(Process, Sparse)> {
 }
 
 /// The input for what a process left.
-pub fn unpacked(process: &Process, leftover: &Leftover) -> Vec<u8> {
+pub fn unpacked(process: &Process, leftover: &RingFileCopy) -> Vec<u8> {
     let mut input = vec![
         part(HEADER, &postcard::to_stdvec(process).unwrap()),
         part(SLOTS, &postcard::to_stdvec(&leftover.slots).unwrap()),
-        part(LABEL, &postcard::to_stdvec(&Label::new(LAYOUT, Geometry { places: 1, slots: 1 })).unwrap()),
+        part(LABEL, &postcard::to_stdvec(&AreaHeader::new(LAYOUT, Geometry { places: 1, slots: 1 })).unwrap()),
         part(CHECKPOINT, &leftover.checkpoint),
         part(DEFINITIONS, &leftover.definitions),
     ];

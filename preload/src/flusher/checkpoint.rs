@@ -5,11 +5,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use ranktrace_collector::Ledger;
+use ranktrace_collector::Collector;
 use ranktrace_collector::checkpoint::Definitions;
 use ranktrace_model::Stacks;
 use ranktrace_ring::file as rings;
-use ranktrace_ring::file::Label;
+use ranktrace_ring::file::AreaHeader;
 use rustix::fs::{FallocateFlags, FileType, FlockOperation};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
@@ -30,7 +30,7 @@ pub struct CheckpointWriter {
     file: Option<File>,
     /// Whether a mapping holds the lock too.
     is_pinned: bool,
-    label: Label,
+    label: AreaHeader,
     definitions: Definitions,
     /// Whether the file has all definitions.
     is_defined: bool,
@@ -51,7 +51,7 @@ impl CheckpointWriter {
     pub fn new(rings: &'static RingFile) -> Option<Self> {
         let (file, label) = (
             open_locked(&rings::path(rings.name))?,
-            Label::new(ranktrace_collector::checkpoint::LAYOUT, rings.geometry),
+            AreaHeader::new(ranktrace_collector::checkpoint::LAYOUT, rings.geometry),
         );
         Some(Self {
             rings,
@@ -99,22 +99,22 @@ impl CheckpointWriter {
     /// checkpoint is withdrawn rather than outrun.
     pub fn save(
         &mut self,
-        ledger: &mut Ledger,
+        collector: &mut Collector,
         stacks: &Stacks,
         must: bool,
-        checkpoint: impl FnOnce(&mut Ledger) -> Vec<u8>,
+        checkpoint: impl FnOnce(&mut Collector) -> Vec<u8>,
     ) -> bool {
-        let now = ledger.scale.now();
+        let now = collector.scale.now();
         if now < self.due {
             if must {
                 self.withdraw();
             }
             return must;
         }
-        let news = self.definitions.news(ledger, stacks);
+        let news = self.definitions.news(collector, stacks);
         let offset = self.label.add_definitions(news.len());
         self.is_defined &= offset.is_some_and(|offset| self.write_at(&news, offset));
-        let checkpoint = if self.is_defined { checkpoint(ledger) } else { Vec::new() };
+        let checkpoint = if self.is_defined { checkpoint(collector) } else { Vec::new() };
         self.due = now + checkpoint.len().saturating_sub(SMALL_BYTES) as i64 * NS_PER_BYTE;
         self.write(&checkpoint);
         true
@@ -132,7 +132,7 @@ impl CheckpointWriter {
     /// Frees the place of a ring that no checkpoint needs.
     pub fn wipe(&self, channel: &Channel) {
         let Some((place, file)) = channel.place.zip(self.file.as_ref()) else { return };
-        channel.front.serial.set(0);
+        channel.header.serial.set(0);
         let (geometry, flags) = (self.rings.geometry, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
         if rustix::fs::fallocate(file, flags, geometry.place_at(place), geometry.place_bytes() as u64).is_ok() {
             self.rings.give_back(place);

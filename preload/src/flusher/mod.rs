@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ranktrace_collector::checkpoint::Checkpoint;
-use ranktrace_collector::{Feed, Ledger, Log, Prefetch, Scale, snapshot};
+use ranktrace_collector::{Collector, Log, Prefetch, RingReader, TimeScale, snapshot};
 use ranktrace_environment::settings::{Clock, CountersAt};
 use ranktrace_model::{Function, Note, SiteId, Stacks, State};
 use ranktrace_ring::ring::Cell;
@@ -78,7 +78,7 @@ impl Prefetch for Processor {
 /// One of the program's threads.
 struct Thread {
     channel: &'static Channel,
-    feed: Feed<'static>,
+    reader: RingReader<'static>,
     watch: Watch,
     /// Whether it had closed its channel at the last refresh.
     closed: bool,
@@ -86,7 +86,7 @@ struct Thread {
 
 struct Flusher {
     recorder: &'static Recorder,
-    ledger: Ledger,
+    collector: Collector,
     trace: Trace,
     checkpoints: Option<CheckpointWriter>,
     observer: Observer,
@@ -101,23 +101,26 @@ impl Flusher {
     fn start(recorder: &'static Recorder, writer: &'static Writer) -> Result<Self, Failed> {
         let mut checkpoints = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
         let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
-        let scale = Scale::new(recorder.origin, recorder.clock == Clock::Tsc);
-        let mut ledger = Ledger::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
-        ledger.scale.advance(clock::pair());
+        let scale = TimeScale::new(recorder.origin, recorder.clock == Clock::Tsc);
+        let mut collector =
+            Collector::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
+        collector.scale.advance(clock::pair());
         // Before the file names the rings, they must have a checkpoint.
-        let first = |ledger: &mut Ledger| Checkpoint::save(ledger, [].into_iter(), Vec::new(), recorder.origin.ns);
+        let first =
+            |collector: &mut Collector| Checkpoint::save(collector, [].into_iter(), Vec::new(), recorder.origin.ns);
         checkpoints
             .iter_mut()
-            .for_each(|checkpoints| _ = checkpoints.save(&mut ledger, &Stacks::default(), true, first));
+            .for_each(|checkpoints| _ = checkpoints.save(&mut collector, &Stacks::default(), true, first));
         let header = Header::new(recorder, checkpoints.as_ref().map(CheckpointWriter::name));
-        let trace = Trace::create(Output::new(writer), header, &mut ledger.log)?;
+        let trace = Trace::create(Output::new(writer), header, &mut collector.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
-        let mut flusher = Self { recorder, ledger, trace, checkpoints, observer, threads, retired, retired_locks: 0 };
+        let mut flusher =
+            Self { recorder, collector, trace, checkpoints, observer, threads, retired, retired_locks: 0 };
         flusher.commit(true)?;
         recorder.progress.notify();
         checkpoint::sweep();
         if settings::get().counters_at == CountersAt::Calls {
-            flusher.ledger.log.note(0, 0, &Note::CargoFormat(flusher.observer.cargo_format()));
+            flusher.collector.log.note(0, 0, &Note::CargoFormat(flusher.observer.cargo_format()));
         }
         Ok(flusher)
     }
@@ -156,7 +159,7 @@ impl Flusher {
 
     /// If the check is `due` and the program has no thread left, ends the recording and returns the exit status.
     fn end_if_orphaned(&self, due: &mut i64) -> Option<u64> {
-        let now = Some(self.ledger.scale.now()).filter(|now| now >= due)?;
+        let now = Some(self.collector.scale.now()).filter(|now| now >= due)?;
         *due = now + ORPHAN_CHECK_NS;
         // The count of threads takes the writer to be alive. If it has ended, one of them was the program's.
         let status = own_thread::exit_status_if_orphaned().filter(|_| !self.trace.output.has_writer_ended())?;
@@ -172,22 +175,22 @@ impl Flusher {
         suspensions: &mut SuspensionDetector,
     ) -> Result<i64, Failed> {
         // This comes before the horizon is read, so that a suspension has ended by then.
-        let is_due = clock::monotonic_ns() - self.ledger.scale.monotonic(published.at) >= PERIOD_NS;
+        let is_due = clock::monotonic_ns() - self.collector.scale.monotonic(published.at) >= PERIOD_NS;
         let suspended = is_due.then(|| suspensions.look()).flatten();
         let horizon = clock::pair();
-        self.ledger.scale.advance(horizon);
-        let now = self.ledger.scale.now();
+        self.collector.scale.advance(horizon);
+        let now = self.collector.scale.now();
         let is_asked = request.is_last || request.parks || request.number != published.request;
         let publishes = is_asked || is_due;
         self.trace.output.begin_round()?;
         self.meet_threads()?;
-        let origin_ns = self.ledger.scale.monotonic(0);
+        let origin_ns = self.collector.scale.monotonic(0);
         let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
         let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
         self.drain(horizon.ticks)?;
-        suspended.inspect(|&ns| self.ledger.log.note(0, now, &Note::Suspended { ns }));
+        suspended.inspect(|&ns| self.collector.log.note(0, now, &Note::Suspended { ns }));
         if !self.trace.output.is_stalled() {
-            self.ledger.log.resume_after_stall(now);
+            self.collector.log.resume_after_stall(now);
         }
         if publishes {
             self.publish(request, is_asked)?;
@@ -195,7 +198,7 @@ impl Flusher {
         } else {
             self.reach_horizon(|_, _, _| {});
         }
-        let is_crowded = |thread: &Thread| 2 * thread.feed.held() >= thread.channel.capacity();
+        let is_crowded = |thread: &Thread| 2 * thread.reader.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         if must_commit || publishes {
             self.commit(must_commit)?;
@@ -210,35 +213,40 @@ impl Flusher {
 
     fn meet_threads(&mut self) -> Result<(), Failed> {
         while let Some(channel) = self.recorder.new_channels.pop() {
-            let lane = self.ledger.new_lane();
-            let watch = Watch::new(lane.thread(), channel, self.ledger.scale.now());
-            let feed = Feed::new(lane, channel.front, channel.awaited(), channel.ring().cells, 0);
-            self.threads.push(Thread { channel, feed, watch, closed: false });
+            let decoder = self.collector.new_decoder();
+            let watch = Watch::new(decoder.thread(), channel, self.collector.scale.now());
+            let reader = RingReader::new(decoder, channel.header, channel.awaited(), channel.ring().cells, 0);
+            self.threads.push(Thread { channel, reader, watch, closed: false });
         }
-        self.ledger.thread_multiple = self.recorder.thread_multiple.load(Ordering::Relaxed);
-        let threads = self.ledger.threads();
-        self.trace.introduce(&mut self.ledger.log, threads, self.recorder.world.get())
+        self.collector.thread_multiple = self.recorder.thread_multiple.load(Ordering::Relaxed);
+        let threads = self.collector.threads();
+        self.trace.introduce(&mut self.collector.log, threads, self.recorder.world.get())
     }
 
     /// Collects all rings up to the horizon, and lets go of the threads that have ended.
     fn drain(&mut self, horizon: u64) -> Result<(), Failed> {
-        let Self { ledger, trace, observer, threads, .. } = self;
+        let Self { collector, trace, observer, threads, .. } = self;
         for thread in threads.iter_mut() {
             thread.closed = thread.channel.is_closed();
-            thread.feed.refresh();
+            thread.reader.refresh();
         }
         let present = clock::ticks();
         ranktrace_collector::drain(
             threads,
-            |thread| &thread.feed,
+            |thread| &thread.reader,
             [horizon, present],
             |thread, bound| {
-                thread.feed.digest::<Processor>(ledger, &mut Watching(&mut thread.watch, observer), bound, present);
-                trace.keep_up(&mut ledger.log)
+                thread.reader.collect::<Processor>(
+                    collector,
+                    &mut Watching(&mut thread.watch, observer),
+                    bound,
+                    present,
+                );
+                trace.keep_up(&mut collector.log)
             },
         )?;
-        for mut thread in threads.extract_if(.., |thread| thread.closed && thread.feed.is_empty()) {
-            thread.abandon(ledger, observer);
+        for mut thread in threads.extract_if(.., |thread| thread.closed && thread.reader.is_empty()) {
+            thread.abandon(collector, observer);
             self.retired_locks += thread.channel.uncontended_locks.get();
             self.retired.push(thread.channel);
         }
@@ -247,65 +255,69 @@ impl Flusher {
 
     /// Places the kernel's records up to the horizon, and then visits each watch with the site of its open call.
     fn reach_horizon(&mut self, mut visit: impl FnMut(&mut Watch, &mut Observer, Option<SiteId>)) {
-        for Thread { feed, watch, .. } in &mut self.threads {
-            let call =
-                feed.lane.reach_horizon(feed.front, &self.ledger.scale, &mut Watching(watch, &mut self.observer));
+        for Thread { reader, watch, .. } in &mut self.threads {
+            let call = reader.decoder.reach_horizon(
+                reader.header,
+                &self.collector.scale,
+                &mut Watching(watch, &mut self.observer),
+            );
             visit(watch, &mut self.observer, call);
         }
     }
 
     fn publish(&mut self, request: &Request, is_asked: bool) -> Result<(), Failed> {
-        let (now, &Request { state, is_last, .. }) = (self.ledger.scale.now(), request);
+        let (now, &Request { state, is_last, .. }) = (self.collector.scale.now(), request);
         let settles = is_asked || self.observer.is_due(now);
         self.reach_horizon(|watch, observer, call| {
             if !is_last {
                 watch.share_counts(observer, settles, call);
             }
         });
-        let Self { ledger, trace, observer, threads, .. } = self;
+        let Self { collector, trace, observer, threads, .. } = self;
         let holder = |function, lock| wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock));
-        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.feed), holder);
-        snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.feed), ledger, resources::cpu_ns);
-        let feeds: Vec<_> = threads.iter().map(|thread| &thread.feed).collect();
-        let has_new_tail = trace.snapshots.update(ledger, &feeds, &observer.code.stacks, is_asked);
+        snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.reader), holder);
+        snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.reader), collector, resources::cpu_ns);
+        let readers: Vec<_> = threads.iter().map(|thread| &thread.reader).collect();
+        let has_new_tail = trace.snapshots.update(collector, &readers, &observer.code.stacks, is_asked);
         if is_last {
-            threads.iter_mut().for_each(|thread| thread.abandon(ledger, observer));
+            threads.iter_mut().for_each(|thread| thread.abandon(collector, observer));
         }
-        ledger.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
-        if let Some(complaint) =
-            (is_last || request.parks && state == State::Exited).then(|| ledger.log.phases.totals.complaint()).flatten()
+        collector.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
+        if let Some(complaint) = (is_last || request.parks && state == State::Exited)
+            .then(|| collector.log.phases.totals.complaint())
+            .flatten()
         {
             let _ = self.recorder.complaint.set(Box::new(format!("the program's marks have {complaint}")));
         }
         observer.sort_kernel(state != State::Running, threads.iter_mut().map(|thread| &mut thread.watch));
         let locks = threads.iter().map(|thread| thread.channel.uncontended_locks.get());
-        ledger.log.totals.uncontended_locks = self.retired_locks + locks.sum::<u64>();
+        collector.log.totals.uncontended_locks = self.retired_locks + locks.sum::<u64>();
 
         if settles {
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
-            let usage = observer.usage_note(&ledger.scale, trace.process().id.started, watches);
-            ledger.log.write_stacks(&observer.code.stacks);
-            trace.set_usage(&mut ledger.log, usage);
+            let usage = observer.usage_note(&collector.scale, trace.process().id.started, watches);
+            collector.log.write_stacks(&observer.code.stacks);
+            trace.set_usage(&mut collector.log, usage);
         }
-        trace.publish(&mut ledger.log, now, state, is_asked || has_new_tail)
+        trace.publish(&mut collector.log, now, state, is_asked || has_new_tail)
     }
 
     /// Writes what has been collected, and gives its slots back if a checkpoint is saved or they `must` be.
     fn commit(&mut self, must: bool) -> Result<(), Failed> {
-        let Self { ledger, trace, observer, threads, retired, checkpoints, .. } = self;
+        let Self { collector, trace, observer, threads, retired, checkpoints, .. } = self;
 
         if !trace.output.is_stalled() {
-            trace.write_out(&mut ledger.log)?;
+            trace.write_out(&mut collector.log)?;
         }
         let heartbeat_ns = trace.process().heartbeat_ns;
-        let checkpoint = |ledger: &mut Ledger| {
-            let retired = retired.iter().map(|channel| channel.front.serial.get()).collect();
-            Checkpoint::save(ledger, threads.iter().map(|thread| &thread.feed), retired, heartbeat_ns)
+        let checkpoint = |collector: &mut Collector| {
+            let retired = retired.iter().map(|channel| channel.header.serial.get()).collect();
+            Checkpoint::save(collector, threads.iter().map(|thread| &thread.reader), retired, heartbeat_ns)
         };
         let may_release = if trace.output.wait()? {
             let saved = checkpoints
                 .as_mut()
-                .is_none_or(|checkpoints| checkpoints.save(ledger, &observer.code.stacks, must, checkpoint));
+                .is_none_or(|checkpoints| checkpoints.save(collector, &observer.code.stacks, must, checkpoint));
             // Release: pairs with the Acquire in `Recorder::await_file`.
             self.recorder.has_file.store(true, Ordering::Release);
             saved
@@ -314,10 +326,10 @@ impl Flusher {
             must
         };
         if may_release {
-            threads.iter().for_each(|thread| thread.feed.release());
+            threads.iter().for_each(|thread| thread.reader.release());
             for channel in retired.drain(..) {
                 checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
-                // SAFETY: the thread has closed the channel, and its feed and watch are gone.
+                // SAFETY: the thread has closed the channel, and its reader and watch are gone.
                 unsafe { Channel::destroy(channel) };
             }
         }
@@ -326,7 +338,12 @@ impl Flusher {
 }
 
 impl Thread {
-    fn abandon(&mut self, ledger: &mut Ledger, observer: &mut Observer) {
-        self.feed.lane.abandon(self.feed.front, ledger.scale.now(), ledger, &mut Watching(&mut self.watch, observer));
+    fn abandon(&mut self, collector: &mut Collector, observer: &mut Observer) {
+        self.reader.decoder.abandon(
+            self.reader.header,
+            collector.scale.now(),
+            collector,
+            &mut Watching(&mut self.watch, observer),
+        );
     }
 }

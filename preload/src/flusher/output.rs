@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 use ranktrace_formats::first_block::TIMELINE_START;
-use ranktrace_formats::{Mark, Pages};
+use ranktrace_formats::{Bookmark, Pages};
 
 use super::file::TraceFile;
 use super::writer::Writer;
@@ -152,7 +152,7 @@ impl Output {
     pub fn write(&mut self, pages: &mut Pages) -> Result<(), Failed> {
         let (base, records, length) = (pages.base(), self.submitted..pages.end(), pages.file_length());
         if self.is_stalled() || records.end - base < LEND_FROM || pages.room() == 0 {
-            self.write_and_rewind(pages, pages.mark());
+            self.write_and_rewind(pages, pages.bookmark());
             return self.wait().map(drop);
         }
         (self.submitted, self.high_water) = (records.end, records.end);
@@ -166,12 +166,12 @@ impl Output {
     }
 
     /// Submits all, but lets the next records replace those appended since the mark.
-    pub fn write_and_rewind(&mut self, pages: &mut Pages, mark: Mark) {
+    pub fn write_and_rewind(&mut self, pages: &mut Pages, bookmark: Bookmark) {
         self.high_water = self.high_water.max(pages.end());
         let (offset, length) = (self.submitted, pages.file_length());
         let bytes = pages.contents(offset..self.high_water).concat();
         self.submit(bytes.len(), move |file| file.write(&bytes, offset, length));
-        pages.rewind(mark, PAGE);
+        pages.rewind(bookmark, PAGE);
         self.submitted = pages.end();
     }
 }

@@ -1,7 +1,7 @@
 //! Puts the process's snapshot where readers find it: in the first block, and if that is too small, also further on.
 
 use ranktrace_collector::snapshot::{self, Fitted};
-use ranktrace_collector::{Feed, Ledger};
+use ranktrace_collector::{Collector, RingReader};
 use ranktrace_formats::first_block::StoredSnapshot;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Stacks};
@@ -37,21 +37,28 @@ impl SnapshotWriter {
     }
 
     /// Takes a new snapshot. If `settle`, a large one is written at once. Returns whether the file's tail has changed.
-    pub fn update(&mut self, ledger: &mut Ledger, feeds: &[&Feed], stacks: &Stacks, settle: bool) -> bool {
-        self.latest = snapshot::fitted(ledger, feeds, stacks);
+    pub fn update(
+        &mut self,
+        collector: &mut Collector,
+        readers: &[&RingReader],
+        stacks: &Stacks,
+        settle: bool,
+    ) -> bool {
+        self.latest = snapshot::fitted(collector, readers, stacks);
         let Fitted::Brief(brief) = &self.latest else { return self.large.take().is_some() };
         // Readers take the threads from the brief one, and only MPI's operations from the large one.
-        let progress = ledger.mpi_progress.filter(|_| brief.threads.len() == feeds.len()).unwrap_or(ledger.progress);
+        let progress =
+            collector.mpi_progress.filter(|_| brief.threads.len() == readers.len()).unwrap_or(collector.progress);
         if self.large.take_if(|large| large.progress != progress).is_some() {
             self.standstill_ns = (2 * self.standstill_ns).min(*STANDSTILL_NS.end());
         }
         let is_due = self.large.is_none()
-            && (settle || ledger.scale.now() - progress >= self.standstill_ns)
-            && snapshot::whole_fits_in(arena::room(), ledger);
+            && (settle || collector.scale.now() - progress >= self.standstill_ns)
+            && snapshot::whole_fits_in(arena::room(), collector);
         if is_due {
             let note =
-                ranktrace_formats::plain::store(&Note::Snapshot(Box::new(snapshot::whole(ledger, feeds, stacks))));
-            let place = if ledger.log.has_ended() { Err(note) } else { Ok(append(ledger, &note)) };
+                ranktrace_formats::plain::store(&Note::Snapshot(Box::new(snapshot::whole(collector, readers, stacks))));
+            let place = if collector.log.has_ended() { Err(note) } else { Ok(append(collector, &note)) };
             self.large = Some(Large { progress, place });
         }
         is_due
@@ -68,8 +75,8 @@ impl SnapshotWriter {
     }
 }
 
-fn append(ledger: &mut Ledger, note: &[u8]) -> u64 {
-    let offset = ledger.log.encoder.pages.end();
-    ledger.log.encoder.stored(note);
+fn append(collector: &mut Collector, note: &[u8]) -> u64 {
+    let offset = collector.log.encoder.pages.end();
+    collector.log.encoder.stored(note);
     offset
 }

@@ -74,7 +74,7 @@ impl Threads {
             flusher
                 .take()
                 .into_iter()
-                .for_each(|flusher| flusher.trace.output.give_back(flusher.ledger.log.encoder.pages));
+                .for_each(|flusher| flusher.trace.output.give_back(flusher.collector.log.encoder.pages));
             arena::give_back();
         }
         recorder.flusher_has_ended();

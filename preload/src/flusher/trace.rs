@@ -110,11 +110,11 @@ impl Trace {
 
     /// After the timeline, these notes end the file, and the next ones take their place.
     fn write_tail(&mut self, log: &mut Log) {
-        let mark = log.encoder.pages.mark();
+        let bookmark = log.encoder.pages.bookmark();
         log.encoder.stored(self.snapshots.tail());
         log.write_totals();
         log.encoder.stored(&self.usage);
-        self.output.write_and_rewind(&mut log.encoder.pages, mark);
+        self.output.write_and_rewind(&mut log.encoder.pages, bookmark);
     }
 
     /// Makes all that has been collected visible in the file. If `settle`, the totals are brought up to date too. While

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
-use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Front, Gauge};
+use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Ring};
 
 use crate::arch::PAGE;
@@ -12,9 +12,9 @@ use crate::runtime::resources::Spent;
 use crate::runtime::shared_memory::{self, RingFile};
 use crate::runtime::{address_space, arena, clock};
 
-/// How much a thread maps of the two parts of its place in the file of rings: the front and the cells.
+/// How much a thread maps of the two parts of its place in the file of rings: the header and the cells.
 pub struct Size {
-    front_bytes: usize,
+    header_bytes: usize,
     /// A power of two.
     pub slots: u32,
 }
@@ -28,7 +28,7 @@ impl Size {
         let bytes = address_space::spare() / PART;
         let slots = 1 << (bytes / size_of::<Cell>()).clamp(LEAST_SLOTS, u32::MAX as usize).ilog2();
         Self {
-            front_bytes: (bytes / 4).clamp(PAGE, CELLS_AT) / PAGE * PAGE,
+            header_bytes: (bytes / 4).clamp(PAGE, CELLS_AT) / PAGE * PAGE,
             slots: most_slots.min(arena::sizes().ring_slots).min(slots),
         }
     }
@@ -41,24 +41,24 @@ impl Size {
 /// It has cache lines of its own, since its thread counts every uncontended lock in it.
 #[repr(align(64))]
 pub struct Channel {
-    pub front: &'static Front,
-    /// The addresses of the two parts: the front with the awaited requests, and the cells.
+    pub header: &'static RingHeader,
+    /// The addresses of the two parts: the header with the awaited requests, and the cells.
     parts: [Range<usize>; 2],
     slots: u32,
     /// The number of its place in the file of rings. `None` if the ring is in private memory.
     pub place: Option<u32>,
     /// How many bytes of each part may be touched. Only the thread uses them.
-    allocated: [Gauge; 2],
+    allocated: [SharedWord; 2],
     pub tid: i32,
-    pub uncontended_locks: Gauge,
+    pub uncontended_locks: SharedWord,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
-    spent: [Gauge; 3],
+    spent: [SharedWord; 3],
     /// When the thread's last two waits for a flush began and ended, on the monotonic clock, the latest first. That
     /// time off the core is the tracer's. The wait at exit may begin before that of `MPI_Finalize` has been collected.
-    flush_waits: [[Gauge; 2]; 2],
+    flush_waits: [[SharedWord; 2]; 2],
     /// Not 0 once the thread can no longer read its own counters.
-    pub meter_failed: Gauge,
+    pub meter_failed: SharedWord,
     /// Set by the thread as its last use of the channel.
     closed: AtomicBool,
 }
@@ -70,9 +70,9 @@ impl Channel {
         let claimed = file.and_then(|file| file.claim());
         let (start, cells) = match &claimed {
             Some((_, place)) => (place.start, place.start + CELLS_AT),
-            None => address_space::map(size.front_bytes + size.cell_bytes()).map(|at| (at, at + size.front_bytes))?,
+            None => address_space::map(size.header_bytes + size.cell_bytes()).map(|at| (at, at + size.header_bytes))?,
         };
-        let parts = [start..start + size.front_bytes, cells..cells + size.cell_bytes()];
+        let parts = [start..start + size.header_bytes, cells..cells + size.cell_bytes()];
         if let Some((_, place)) = &claimed {
             for rest in [parts[0].end..cells, parts[1].end..place.end] {
                 // SAFETY: the place is new, and these are the pages that its parts leave over.
@@ -86,26 +86,26 @@ impl Channel {
             parts.iter().all(|part| unsafe { shared_memory::make_private(part.clone()) }).then_some(())?;
         }
         // SAFETY: the page is aligned, zeroed and allocated, and stays until `destroy`.
-        let front = unsafe { &*(start as *const Front) };
+        let header = unsafe { &*(start as *const RingHeader) };
         let allocated = if is_shared { [PAGE as u64, 0] } else { [u64::MAX; 2] };
-        front.slots.set(size.slots.into());
-        front.serial.set(file.filter(|_| is_shared).map_or(0, RingFile::next_serial));
+        header.slots.set(size.slots.into());
+        header.serial.set(file.filter(|_| is_shared).map_or(0, RingFile::next_serial));
         Some(Box::leak(Box::new(Self {
-            front,
+            header,
             parts,
             slots: size.slots,
             place: claimed.map(|(place, _)| place),
-            allocated: allocated.map(|bytes| Gauge(bytes.into())),
+            allocated: allocated.map(|bytes| SharedWord(bytes.into())),
             tid,
-            uncontended_locks: Gauge::default(),
+            uncontended_locks: SharedWord::default(),
             spent: Default::default(),
             flush_waits: Default::default(),
-            meter_failed: Gauge::default(),
+            meter_failed: SharedWord::default(),
             closed: AtomicBool::new(false),
         })))
     }
 
-    /// Readies the first `bytes` of the front's part (0) or the cells' (1). If shared memory is full, the rest of the
+    /// Readies the first `bytes` of the header's part (0) or the cells' (1). If shared memory is full, the rest of the
     /// mapping becomes private. Returns whether they may be touched.
     #[cold]
     fn allocate(&self, part: usize, bytes: usize) -> bool {
@@ -117,7 +117,7 @@ impl Channel {
             return true;
         }
         shared_memory::warn_once(rustix::io::Errno::NOSPC);
-        self.front.serial.set(0);
+        self.header.serial.set(0);
         // SAFETY: these pages have never been touched.
         let is_private = [0, 1].into_iter().all(|part| unsafe { shared_memory::make_private(rest(part)) });
         self.allocated.iter().filter(|_| is_private).for_each(|allocated| allocated.set(u64::MAX));
@@ -159,14 +159,14 @@ impl Channel {
 
     /// The number of awaited requests, and then their handles. The words after those may have no memory behind them.
     #[inline(always)]
-    pub fn awaited(&self) -> &'static [Gauge] {
+    pub fn awaited(&self) -> &'static [SharedWord] {
         self.awaited_words((self.parts[0].end - self.parts[0].start - AWAITED_AT) / 8)
     }
 
     #[inline(always)]
-    fn awaited_words(&self, count: usize) -> &'static [Gauge] {
+    fn awaited_words(&self, count: usize) -> &'static [SharedWord] {
         // SAFETY: both callers ask for no more than the first part has.
-        unsafe { std::slice::from_raw_parts((self.parts[0].start + AWAITED_AT) as *const Gauge, count) }
+        unsafe { std::slice::from_raw_parts((self.parts[0].start + AWAITED_AT) as *const SharedWord, count) }
     }
 
     pub fn begin_flush_wait(&self) {
@@ -221,7 +221,7 @@ impl Channel {
         let first = self.parts[1].start as *const Cell;
         // SAFETY: `new` mapped the second part with room for all cells.
         let cells = unsafe { std::slice::from_raw_parts(first, self.capacity() as usize) };
-        Ring { positions: &self.front.positions, cells }
+        Ring { positions: &self.header.positions, cells }
     }
 
     /// Detaches the child of a `fork` from its parent's ring, to which a hook that a signal interrupted may yet write.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use ranktrace_collector::{Pair, Scale};
+use ranktrace_collector::{ClockPair, TimeScale};
 use ranktrace_environment::settings::Clock;
 
 use crate::arch;
@@ -77,17 +77,17 @@ fn nanoseconds(fill_in: impl FnOnce(*mut libc::timespec) -> libc::c_int) -> i64 
 }
 
 /// The ticks and the monotonic time of one moment: the tightest of a few readings, as one may be preempted.
-pub fn pair() -> Pair {
+pub fn pair() -> ClockPair {
     let attempt = || {
         let (before, ns, after) = (ticks(), monotonic_ns(), ticks());
         let width = after.wrapping_sub(before);
-        (width, Pair { ticks: before.wrapping_add(width / 2), ns })
+        (width, ClockPair { ticks: before.wrapping_add(width / 2), ns })
     };
     (0..3).fold(attempt(), |best, _| std::cmp::min_by_key(best, attempt(), |attempt| attempt.0)).1
 }
 
 /// The smallest step of the clock that the hooks read.
-pub fn resolution_ps(scale: &Scale) -> u64 {
+pub fn resolution_ps(scale: &TimeScale) -> u64 {
     let mut step = libc::timespec { tv_sec: 0, tv_nsec: 1 };
     match SOURCE.load(Ordering::Relaxed) {
         CYCLES => return scale.duration_ns(1000).max(1),

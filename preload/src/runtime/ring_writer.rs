@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use ranktrace_model::rarely;
-use ranktrace_ring::file::Front;
+use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Producer, Words};
 use ranktrace_ring::slot::{Definition, Exit, Slot};
 
@@ -27,7 +27,7 @@ const POLL_RUN: u64 = 1024 * arch::TICKS_PER_MILLISECOND;
 
 pub struct RingWriter {
     producer: Producer<'static>,
-    front: &'static Front,
+    header: &'static RingHeader,
     pub channel: &'static Channel,
     recorder: &'static Recorder,
     /// True while events are dropped, because the flusher made no room in time.
@@ -45,7 +45,7 @@ impl RingWriter {
         Self {
             meter,
             producer: Producer::new(channel.ring()),
-            front: channel.front,
+            header: channel.header,
             channel,
             recorder,
             dropping: false,
@@ -90,7 +90,7 @@ impl RingWriter {
         if !self.dropping && self.make_room(1) {
             self.producer.push(words);
         } else if recorder::is_recording() {
-            self.front.lost.add(1);
+            self.header.lost.add(1);
         }
         self.force_slow_path();
     }
@@ -124,8 +124,8 @@ impl RingWriter {
             return false;
         }
         if std::mem::take(&mut self.dropping) {
-            self.push(Slot::Lost { ticks: clock::ticks(), events: self.front.lost.get() });
-            self.front.lost.set(0);
+            self.push(Slot::Lost { ticks: clock::ticks(), events: self.header.lost.get() });
+            self.header.lost.set(0);
         }
         if self.stalled != 0 {
             self.end_polls();
@@ -223,16 +223,16 @@ impl RingWriter {
     /// Counts the poll if it belongs to the open run and its site has been seen in that run. Returns whether it did.
     #[inline(always)]
     pub fn try_failed_poll(&mut self, site: u32, start: u64, end: u64) -> bool {
-        let front = self.front;
+        let header = self.header;
         if !self.run_goes_on(start, end) {
             rarely();
             return false;
         }
-        for count in front.polls.iter().take(front.poll_sites.get() as usize) {
+        for count in header.polls.iter().take(header.poll_sites.get() as usize) {
             if count.site.get() == site.into() {
                 count.count.add(1);
                 count.inside.add(end.saturating_sub(start));
-                front.polled_until.set(end);
+                header.polled_until.set(end);
                 return true;
             }
             rarely();
@@ -242,7 +242,7 @@ impl RingWriter {
 
     #[inline(always)]
     fn run_goes_on(&self, start: u64, end: u64) -> bool {
-        start.wrapping_sub(self.front.polled_until.get()) < POLL_GAP && end.wrapping_sub(self.polling_since) < POLL_RUN
+        start.wrapping_sub(self.header.polled_until.get()) < POLL_GAP && end.wrapping_sub(self.polling_since) < POLL_RUN
     }
 
     #[cold]
@@ -255,19 +255,19 @@ impl RingWriter {
     }
 
     fn first_poll(&mut self, site: u32, start: u64, end: u64) {
-        let front = self.front;
-        if !self.run_goes_on(start, end) || !(1..front.polls.len() as u64).contains(&front.poll_sites.get()) {
+        let header = self.header;
+        if !self.run_goes_on(start, end) || !(1..header.polls.len() as u64).contains(&header.poll_sites.get()) {
             self.end_polls();
             self.push(Slot::Polling { site, ticks: start });
             self.polling_since = start;
         }
-        if let Some(count) = front.polls.get(front.poll_sites.get() as usize) {
+        if let Some(count) = header.polls.get(header.poll_sites.get() as usize) {
             count.site.set(site.into());
             count.count.set(1);
             count.inside.set(end.saturating_sub(start));
-            front.poll_sites.add(1);
+            header.poll_sites.add(1);
         }
-        front.polled_until.set(end);
+        header.polled_until.set(end);
         self.force_slow_path();
     }
 
@@ -291,15 +291,15 @@ impl RingWriter {
     /// Whether a run of failed polls is open.
     #[inline(always)]
     pub fn is_polling(&self) -> bool {
-        self.front.poll_sites.get() != 0
+        self.header.poll_sites.get() != 0
     }
 
     /// Ends the run of failed polls, if one is open.
     #[inline(never)]
     pub fn end_polls(&mut self) {
         if self.is_polling() {
-            self.front.end_of_polls(0).for_each(|slot| self.push(slot));
-            self.front.poll_sites.set(0);
+            self.header.end_of_polls(0).for_each(|slot| self.push(slot));
+            self.header.poll_sites.set(0);
         }
     }
 }

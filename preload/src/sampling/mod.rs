@@ -9,7 +9,7 @@ mod watch;
 use std::collections::BTreeSet;
 use std::io::BufReader;
 
-use ranktrace_collector::Scale;
+use ranktrace_collector::TimeScale;
 use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
 use ranktrace_model::{Frame, Note};
 use ranktrace_perf::counters::Plan;
@@ -189,7 +189,7 @@ impl Observer {
     /// short life.
     pub fn usage_note<'a>(
         &mut self,
-        scale: &Scale,
+        scale: &TimeScale,
         started: u64,
         watches: impl Iterator<Item = &'a mut Watch>,
     ) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! One thread's perf events, and the regions that their records fall in.
 
-use ranktrace_collector::Bystander;
+use ranktrace_collector::CallObserver;
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, RegionTracker, Usage};
 use ranktrace_model::{SiteId, Stacks};
@@ -366,10 +366,10 @@ impl Watch {
     }
 }
 
-/// A watch, as its thread's lane sees it.
+/// A watch, as its thread's decoder sees it.
 pub struct Watching<'a>(pub &'a mut Watch, pub &'a mut Observer);
 
-impl Bystander for Watching<'_> {
+impl CallObserver for Watching<'_> {
     fn stacks(&mut self) -> &mut Stacks {
         &mut self.1.code.stacks
     }

@@ -11,7 +11,7 @@ use super::Log;
 
 /// What a label is made from, but for its parent.
 #[derive(Clone, Copy)]
-pub(crate) struct Title<'a> {
+pub(crate) struct LabelSpec<'a> {
     pub kind: LabelKind,
     /// Empty if it has `numbers`.
     pub name: &'a str,
@@ -19,8 +19,8 @@ pub(crate) struct Title<'a> {
     pub numbers: Option<[i32; 2]>,
 }
 
-impl Title<'_> {
-    /// Stands for the title, which is then never compared.
+impl LabelSpec<'_> {
+    /// A hash that stands for the whole, so that names are never compared.
     pub fn key(&self) -> u64 {
         let name = if self.numbers.is_some() { "" } else { self.name };
         FxBuildHasher.hash_one((self.kind, self.numbers, self.format.len(), name))
@@ -34,15 +34,15 @@ impl Title<'_> {
         }
     }
 
-    pub fn of(label: &Label) -> Title<'_> {
-        Title { kind: label.kind, name: &label.name, format: &label.format, numbers: label.numbers }
+    pub fn of(label: &Label) -> LabelSpec<'_> {
+        LabelSpec { kind: label.kind, name: &label.name, format: &label.format, numbers: label.numbers }
     }
 }
 
-/// All of it follows from its `notes`, which a checkpoint leaves to the area of definitions.
+/// The process's labels and descriptions. All follows from the `notes`, which a checkpoint leaves to the area of definitions.
 #[derive(Default)]
-pub(crate) struct Lexicon {
-    /// By the parent and the title's key.
+pub(crate) struct Labels {
+    /// By the parent and the specification's key.
     ids: FxHashMap<(Option<LabelId>, u64), LabelId>,
     descriptions: Descriptions,
     described: usize,
@@ -54,18 +54,18 @@ pub(crate) struct Lexicon {
 impl Log {
     /// Takes a label or a description. Returns false if it is refused, or says nothing new.
     pub(crate) fn learn(&mut self, note: &Note) -> bool {
-        let lexicon = &mut self.lexicon;
+        let labels = &mut self.labels;
         match note {
             Note::Label(label) if self.phases.define(label) => {
-                lexicon.ids.insert((label.parent, Title::of(label).key()), label.id);
+                labels.ids.insert((label.parent, LabelSpec::of(label).key()), label.id);
             }
-            Note::Described(description) if lexicon.descriptions.add(description) => {
-                lexicon.described += 1;
-                lexicon.pairs.extend(description.numbers.map(|number| (number, description.numbers)));
+            Note::Described(description) if labels.descriptions.add(description) => {
+                labels.described += 1;
+                labels.pairs.extend(description.numbers.map(|number| (number, description.numbers)));
             }
             _ => return false,
         }
-        lexicon.notes.push(note.clone());
+        labels.notes.push(note.clone());
         true
     }
 
@@ -76,7 +76,7 @@ impl Log {
         for text in [&mut description.name, &mut description.color, &mut description.format] {
             text.truncate(marks::cut(text).len());
         }
-        if self.lexicon.described >= marks::MAX_LABELS {
+        if self.labels.described >= marks::MAX_LABELS {
             return self.phases.totals.add_flaw(Flaw::TooMany, 1, &description.name);
         }
         let note = Note::Described(description);
@@ -85,33 +85,33 @@ impl Log {
         }
     }
 
-    pub(crate) fn flaw(&mut self, flaw: Flaw, title: Title) {
-        let described = title.numbers.and_then(|numbers| self.lexicon.descriptions.get(numbers));
+    pub(crate) fn flaw(&mut self, flaw: Flaw, spec: LabelSpec) {
+        let described = spec.numbers.and_then(|numbers| self.labels.descriptions.get(numbers));
         match self.phases.totals.flaws.get_mut(&flaw) {
             Some((count, _)) => *count = count.saturating_add(1),
-            None => self.phases.totals.add_flaw(flaw, 1, &described.map_or(title.text(), |found| found.name.clone())),
+            None => self.phases.totals.add_flaw(flaw, 1, &described.map_or(spec.text(), |found| found.name.clone())),
         }
     }
 
     /// Whether a thread has had a region with this key, outside all others.
     pub(crate) fn knows(&self, key: u64) -> bool {
-        self.lexicon.ids.contains_key(&(None, key))
+        self.labels.ids.contains_key(&(None, key))
     }
 
-    /// The label of a title with this key, in the thread's region if it is one itself. `None` past the limits.
-    pub(crate) fn label(&mut self, thread: u32, ns: i64, title: Title, key: u64) -> Option<LabelId> {
-        let parent = self.phases.within(thread as i32).filter(|_| title.kind == LabelKind::Region);
-        if let Some(&id) = self.lexicon.ids.get(&(parent, key)) {
+    /// The label of a specification with this key, in the thread's region if it is one itself. `None` past the limits.
+    pub(crate) fn label(&mut self, thread: u32, ns: i64, spec: LabelSpec, key: u64) -> Option<LabelId> {
+        let parent = self.phases.within(thread as i32).filter(|_| spec.kind == LabelKind::Region);
+        if let Some(&id) = self.labels.ids.get(&(parent, key)) {
             return Some(id);
         }
         let id = LabelId(self.phases.labels().len() as u32);
         if id.0 as usize >= marks::MAX_LABELS {
-            self.flaw(Flaw::TooMany, title);
+            self.flaw(Flaw::TooMany, spec);
             return None;
         }
-        let Title { kind, numbers, .. } = title;
-        let (name, format) = (title.text(), title.format.to_owned());
-        let level = self.phases.chain(parent).filter(|outer| Title::of(outer).key() == key).count();
+        let LabelSpec { kind, numbers, .. } = spec;
+        let (name, format) = (spec.text(), spec.format.to_owned());
+        let level = self.phases.chain(parent).filter(|outer| LabelSpec::of(outer).key() == key).count();
         let events = ranktrace_formats::marks::events(kind, &name, numbers, level);
         let label = Label { id, kind, parent, name, format, numbers, events };
         let note = Note::Label(label.clone());
@@ -120,13 +120,13 @@ impl Log {
         }
         self.encoder.note(thread, ns, &note);
         if !self.has_ended {
-            self.encoder.name_label(thread, &label, &self.lexicon.descriptions);
+            self.encoder.name_label(thread, &label, &self.labels.descriptions);
         }
         Some(id)
     }
 
     fn hides_marks(&self) -> bool {
-        self.has_ended || self.sieve.is_paused()
+        self.has_ended || self.filter.is_paused()
     }
 
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
@@ -143,8 +143,8 @@ impl Log {
         }
     }
 
-    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. So many more marks
-    /// have been `skipped` by their threads.
+    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. It also
+    /// counts the marks that threads have `skipped` since the last time.
     pub fn settle_marks(&mut self, now: i64, skipped: u64) {
         if skipped > 0 {
             self.phases.totals.add_flaw(Flaw::Skipped, skipped, "");

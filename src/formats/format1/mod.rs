@@ -14,7 +14,7 @@ use ranktrace_model::snapshot::{self, Extent, ObjectState, Operation, PeerCounts
 use ranktrace_model::usage::{self, Counter, KernelGroup, KernelTime, Refusal, Region, Resources, Usage};
 use ranktrace_model::{
     Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Peer, Process,
-    RequestId, Role, Site, SiteId, StackId, Stacks, Told, Totals, Unseen,
+    RequestId, Role, Site, SiteId, StackId, Stacks, Totals, Unseen, Written,
 };
 use serde::Deserialize;
 
@@ -91,7 +91,7 @@ struct OldSnapshot {
 #[derive(Debug, Default)]
 pub(crate) struct Upgrader {
     stacks: Stacks,
-    told: Told,
+    written: Written,
 }
 
 impl Upgrader {
@@ -126,7 +126,7 @@ impl Upgrader {
             OldNote::WritesStalled => Note::WritesStalled,
             OldNote::Unread(site, bytes) => Note::Unread { site, bytes },
         };
-        Some(Note::defining(&self.stacks, &mut self.told).chain([note]).collect())
+        Some(Note::defining(&self.stacks, &mut self.written).chain([note]).collect())
     }
 }
 

@@ -66,7 +66,7 @@ proptest! {
     fn a_small_collective_shares_the_record_of_its_entry(site in 0..1u32 << 15, object in 0..256u32, bytes in 0..2048u64, root in -2..0) {
         let (call, site) = (Function::MPI_Allreduce, SiteId(site));
         let collective = Event::Collective { object: ObjectId(object), root: Peer(root), bytes };
-        let body = plain::join(call, site, &collective);
+        let body = plain::join(&[Event::Enter { call, site }, collective]);
         prop_assert_eq!(body.is_some(), site.0 < 16_384 && object < 128 && bytes < 1024 && Peer(root) == Peer::NONE);
         if let Some(body) = body {
             let items = [Event::Enter { call, site }, collective].map(|event| Item::Event(0, event));
@@ -95,7 +95,7 @@ proptest! {
     #[test]
     fn groups_keep_their_members(ranks in prop::collection::vec(-3..6i32, 0..40)) {
         let members: Members = ranks.iter().copied().map(Peer).collect();
-        let back: Vec<_> = (0..).map_while(|rank| members.get(rank)).map(|peer| peer.0).collect();
+        let back: Vec<_> = (0..).map_while(|rank| members.get(ranktrace_model::CommRank(rank))).map(|peer| peer.0).collect();
         prop_assert_eq!(members.size() as usize, ranks.len());
         prop_assert_eq!(back, ranks);
     }

@@ -70,7 +70,7 @@ pub struct Function(u16);
 
 macro_rules! list {
     (
-        [$($group:ident $shape:ident $(($detail:expr))?, $arguments:tt $($mpi:ident)+;)*]
+        [$($group:ident $shape:expr, $arguments:tt $further:tt $($mpi:ident)+;)*]
         $($role:ident $has_deadline:literal $($pthread:ident)+;)*
     ) => {
         #[allow(non_camel_case_types)] // The functions' own names.
@@ -93,15 +93,15 @@ macro_rules! list {
 
         const SPECS: &[Spec; Function::LISTED.len()] = &{
             use spec::Kind::{Communicator, File, Window};
-            use spec::{Origin::*, Pattern::*};
+            use spec::{Origin::*, Pattern::*, Shape::*};
             let mut specs = [const { Spec::mpi("MPI_polling", Group::Request, Shape::Timed, &[]) }; _];
             $($(
                 specs[Row::$pthread as usize] = Spec::new(stringify!($pthread), Paradigm::Pthread, Role::$role);
                 specs[Row::$pthread as usize].has_deadline = $has_deadline;
             )+)*
             $(
-                let shape = Shape::$shape $(($detail))?;
-                $(specs[Row::$mpi as usize] = Spec::mpi(stringify!($mpi), Group::$group, shape, list!(@ $arguments));)+
+                let arguments: &[Argument] = list!(@ $arguments $further);
+                $(specs[Row::$mpi as usize] = Spec::mpi(stringify!($mpi), Group::$group, $shape, arguments);)+
             )*
             specs
         };
@@ -115,8 +115,8 @@ macro_rules! list {
             }
         }
     };
-    (@ [$($argument:ident)*]) => {
-        &[$(Argument::$argument),*]
+    (@ [$($argument:ident)*] [$($further:ident)*]) => {
+        &[$(Argument::$argument,)* $(Argument::$further,)*]
     };
 }
 

@@ -1,12 +1,33 @@
 //! The table of MPI's functions. Their hooks and their [`Spec`](super::Spec)s are generated from it.
 //!
-//! A row is a group, a shape, the meaning of each argument, and the functions that it describes.
+//! A row is a group, a shape, the meaning of each argument, and the functions that it describes. The functions after a
+//! comma also take a request. Those after a second comma are persistent collectives, which take an info and a request;
+//! Open MPI 4 has them under `MPIX_` names.
+
+/// Gives each part of a row a row of its own, with its further arguments in a second pair of brackets.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! split_rows {
+    ($then:ident $(
+        $group:ident $shape:expr, $arguments:tt
+        $($blocking:ident)+ $(, $($nonblocking:ident)+ $(, $($persistent:ident)+)?)?;
+    )*) => {
+        $then! {$(
+            $group $shape, $arguments [] $($blocking)+;
+            $(
+                $group $shape, $arguments [NewRequest] $($nonblocking)+;
+                $($group $shape, $arguments [X NewRequest] $($persistent)+;)?
+            )?
+        )*}
+    };
+}
 
 /// Hands the table to the macro `$then`.
 #[macro_export]
 macro_rules! with_mpi_table {
     ($then:ident) => {
-        $then! {
+        $crate::split_rows! {
+            $then
             Setup Init, [X X] MPI_Init;
             Setup Init, [X X X X] MPI_Init_thread;
             Setup Finalize, [] MPI_Finalize;
@@ -14,21 +35,19 @@ macro_rules! with_mpi_table {
             Setup SessionInit, [X X Handle] MPI_Session_init;
             Setup Finalize, [Handle] MPI_Session_finalize;
             Setup Timed, [X X] MPI_Buffer_detach MPI_Buffer_detach_c;
-            Setup Timed, [] MPI_Buffer_flush;
+            Setup Timed, [] MPI_Buffer_flush, MPI_Buffer_iflush;
             Setup Timed, [X X X]
                 MPI_Comm_detach_buffer MPI_Comm_detach_buffer_c MPI_Session_detach_buffer MPI_Session_detach_buffer_c;
-            Setup Timed, [X] MPI_Comm_flush_buffer MPI_Session_flush_buffer;
-            Setup Timed, [NewRequest] MPI_Buffer_iflush;
-            Setup Timed, [X NewRequest] MPI_Comm_iflush_buffer MPI_Session_iflush_buffer;
+            Setup Timed, [X]
+                MPI_Comm_flush_buffer MPI_Session_flush_buffer, MPI_Comm_iflush_buffer MPI_Session_iflush_buffer;
             Setup CommitType, [Handle] MPI_Type_commit;
             Setup FreeType, [Handle] MPI_Type_free;
 
             Point Transfer, [X Count Type Dest Tag Comm]
-                MPI_Send MPI_Send_c MPI_Bsend MPI_Bsend_c MPI_Ssend MPI_Ssend_c MPI_Rsend MPI_Rsend_c;
-            Point Transfer, [X Count Type Dest Tag Comm NewRequest]
-                MPI_Isend MPI_Isend_c MPI_Ibsend MPI_Ibsend_c MPI_Issend MPI_Issend_c MPI_Irsend MPI_Irsend_c
-                MPI_Send_init MPI_Send_init_c MPI_Bsend_init MPI_Bsend_init_c MPI_Ssend_init MPI_Ssend_init_c
-                MPI_Rsend_init MPI_Rsend_init_c;
+                MPI_Send MPI_Send_c MPI_Bsend MPI_Bsend_c MPI_Ssend MPI_Ssend_c MPI_Rsend MPI_Rsend_c, MPI_Isend
+                MPI_Isend_c MPI_Ibsend MPI_Ibsend_c MPI_Issend MPI_Issend_c MPI_Irsend MPI_Irsend_c MPI_Send_init
+                MPI_Send_init_c MPI_Bsend_init MPI_Bsend_init_c MPI_Ssend_init MPI_Ssend_init_c MPI_Rsend_init
+                MPI_Rsend_init_c;
             Point Transfer, [X X X Source RTag Comm Status] MPI_Recv MPI_Recv_c;
             Point Transfer, [X X X Source RTag Comm NewRequest] MPI_Irecv MPI_Irecv_c MPI_Recv_init MPI_Recv_init_c;
             Point Transfer, [X Count Type Dest Tag X X X Source RTag Comm Status] MPI_Sendrecv MPI_Sendrecv_c;
@@ -65,114 +84,68 @@ macro_rules! with_mpi_table {
             Request Timed, [X X X Flag X] MPI_Request_get_status_any;
             Request Timed, [X X Done X X] MPI_Request_get_status_some;
 
-            Collective Collective(Barrier), [Comm] MPI_Barrier;
-            Collective Collective(Barrier), [Comm NewRequest] MPI_Ibarrier;
-            Collective Collective(Barrier), [Comm X NewRequest] MPI_Barrier_init;
-            Collective Collective(Bcast), [X Count Type Root Comm] MPI_Bcast MPI_Bcast_c;
-            Collective Collective(Bcast), [X Count Type Root Comm NewRequest] MPI_Ibcast MPI_Ibcast_c;
-            Collective Collective(Bcast), [X Count Type Root Comm X NewRequest] MPI_Bcast_init MPI_Bcast_init_c;
-            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm] MPI_Gather MPI_Gather_c;
-            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm NewRequest]
-                MPI_Igather MPI_Igather_c;
-            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm X NewRequest]
-                MPI_Gather_init MPI_Gather_init_c;
-            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm] MPI_Gatherv MPI_Gatherv_c;
-            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm NewRequest]
-                MPI_Igatherv MPI_Igatherv_c;
-            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm X NewRequest]
-                MPI_Gatherv_init MPI_Gatherv_init_c;
-            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm] MPI_Scatter MPI_Scatter_c;
-            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm NewRequest]
-                MPI_Iscatter MPI_Iscatter_c;
-            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm X NewRequest]
-                MPI_Scatter_init MPI_Scatter_init_c;
-            Collective Collective(Scatter), [X Counts X Type X X X Root Comm] MPI_Scatterv MPI_Scatterv_c;
-            Collective Collective(Scatter), [X Counts X Type X X X Root Comm NewRequest] MPI_Iscatterv MPI_Iscatterv_c;
-            Collective Collective(Scatter), [X Counts X Type X X X Root Comm X NewRequest]
-                MPI_Scatterv_init MPI_Scatterv_init_c;
-            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm] MPI_Allgather MPI_Allgather_c;
-            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm NewRequest]
-                MPI_Iallgather MPI_Iallgather_c;
-            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm X NewRequest]
-                MPI_Allgather_init MPI_Allgather_init_c;
-            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm] MPI_Allgatherv MPI_Allgatherv_c;
-            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm NewRequest]
-                MPI_Iallgatherv MPI_Iallgatherv_c;
-            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm X NewRequest]
-                MPI_Allgatherv_init MPI_Allgatherv_init_c;
-            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm] MPI_Alltoall MPI_Alltoall_c;
-            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm NewRequest]
-                MPI_Ialltoall MPI_Ialltoall_c;
-            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm X NewRequest]
-                MPI_Alltoall_init MPI_Alltoall_init_c;
-            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm] MPI_Alltoallv MPI_Alltoallv_c;
-            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm NewRequest]
-                MPI_Ialltoallv MPI_Ialltoallv_c;
-            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm X NewRequest]
-                MPI_Alltoallv_init MPI_Alltoallv_init_c;
-            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm] MPI_Alltoallw MPI_Alltoallw_c;
-            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm NewRequest]
-                MPI_Ialltoallw MPI_Ialltoallw_c;
-            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm X NewRequest]
-                MPI_Alltoallw_init MPI_Alltoallw_init_c;
-            Collective Collective(Reduce), [X X Count Type X Root Comm] MPI_Reduce MPI_Reduce_c;
-            Collective Collective(Reduce), [X X Count Type X Root Comm NewRequest] MPI_Ireduce MPI_Ireduce_c;
-            Collective Collective(Reduce), [X X Count Type X Root Comm X NewRequest] MPI_Reduce_init MPI_Reduce_init_c;
-            Collective Collective(Allreduce), [X X Count Type X Comm] MPI_Allreduce MPI_Allreduce_c;
-            Collective Collective(Allreduce), [X X Count Type X Comm NewRequest] MPI_Iallreduce MPI_Iallreduce_c;
-            Collective Collective(Allreduce), [X X Count Type X Comm X NewRequest]
-                MPI_Allreduce_init MPI_Allreduce_init_c;
-            Collective Collective(ReduceScatter), [X X Counts Type X Comm] MPI_Reduce_scatter MPI_Reduce_scatter_c;
-            Collective Collective(ReduceScatter), [X X Counts Type X Comm NewRequest]
-                MPI_Ireduce_scatter MPI_Ireduce_scatter_c;
-            Collective Collective(ReduceScatter), [X X Counts Type X Comm X NewRequest]
-                MPI_Reduce_scatter_init MPI_Reduce_scatter_init_c;
+            Collective Collective(Barrier), [Comm] MPI_Barrier, MPI_Ibarrier, MPI_Barrier_init MPIX_Barrier_init;
+            Collective Collective(Bcast), [X Count Type Root Comm]
+                MPI_Bcast MPI_Bcast_c, MPI_Ibcast MPI_Ibcast_c, MPI_Bcast_init MPI_Bcast_init_c MPIX_Bcast_init;
+            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm]
+                MPI_Gather MPI_Gather_c, MPI_Igather MPI_Igather_c, MPI_Gather_init MPI_Gather_init_c MPIX_Gather_init;
+            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm]
+                MPI_Gatherv MPI_Gatherv_c, MPI_Igatherv MPI_Igatherv_c, MPI_Gatherv_init MPI_Gatherv_init_c
+                MPIX_Gatherv_init;
+            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm]
+                MPI_Scatter MPI_Scatter_c, MPI_Iscatter MPI_Iscatter_c, MPI_Scatter_init MPI_Scatter_init_c
+                MPIX_Scatter_init;
+            Collective Collective(Scatter), [X Counts X Type X X X Root Comm]
+                MPI_Scatterv MPI_Scatterv_c, MPI_Iscatterv MPI_Iscatterv_c, MPI_Scatterv_init MPI_Scatterv_init_c
+                MPIX_Scatterv_init;
+            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm]
+                MPI_Allgather MPI_Allgather_c, MPI_Iallgather MPI_Iallgather_c, MPI_Allgather_init MPI_Allgather_init_c
+                MPIX_Allgather_init;
+            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm]
+                MPI_Allgatherv MPI_Allgatherv_c, MPI_Iallgatherv MPI_Iallgatherv_c, MPI_Allgatherv_init
+                MPI_Allgatherv_init_c MPIX_Allgatherv_init;
+            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm]
+                MPI_Alltoall MPI_Alltoall_c, MPI_Ialltoall MPI_Ialltoall_c, MPI_Alltoall_init MPI_Alltoall_init_c
+                MPIX_Alltoall_init;
+            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm]
+                MPI_Alltoallv MPI_Alltoallv_c, MPI_Ialltoallv MPI_Ialltoallv_c, MPI_Alltoallv_init MPI_Alltoallv_init_c
+                MPIX_Alltoallv_init;
+            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm]
+                MPI_Alltoallw MPI_Alltoallw_c, MPI_Ialltoallw MPI_Ialltoallw_c, MPI_Alltoallw_init MPI_Alltoallw_init_c
+                MPIX_Alltoallw_init;
+            Collective Collective(Reduce), [X X Count Type X Root Comm]
+                MPI_Reduce MPI_Reduce_c, MPI_Ireduce MPI_Ireduce_c, MPI_Reduce_init MPI_Reduce_init_c MPIX_Reduce_init;
+            Collective Collective(Allreduce), [X X Count Type X Comm]
+                MPI_Allreduce MPI_Allreduce_c, MPI_Iallreduce MPI_Iallreduce_c, MPI_Allreduce_init MPI_Allreduce_init_c
+                MPIX_Allreduce_init;
+            Collective Collective(ReduceScatter), [X X Counts Type X Comm]
+                MPI_Reduce_scatter MPI_Reduce_scatter_c, MPI_Ireduce_scatter MPI_Ireduce_scatter_c,
+                MPI_Reduce_scatter_init MPI_Reduce_scatter_init_c MPIX_Reduce_scatter_init;
             Collective Collective(ReduceScatter), [X X Count Type X Comm]
-                MPI_Reduce_scatter_block MPI_Reduce_scatter_block_c;
-            Collective Collective(ReduceScatter), [X X Count Type X Comm NewRequest]
-                MPI_Ireduce_scatter_block MPI_Ireduce_scatter_block_c;
-            Collective Collective(ReduceScatter), [X X Count Type X Comm X NewRequest]
-                MPI_Reduce_scatter_block_init MPI_Reduce_scatter_block_init_c;
-            Collective Collective(Scan), [X X Count Type X Comm] MPI_Scan MPI_Scan_c MPI_Exscan MPI_Exscan_c;
-            Collective Collective(Scan), [X X Count Type X Comm NewRequest]
-                MPI_Iscan MPI_Iscan_c MPI_Iexscan MPI_Iexscan_c;
-            Collective Collective(Scan), [X X Count Type X Comm X NewRequest]
-                MPI_Scan_init MPI_Scan_init_c MPI_Exscan_init MPI_Exscan_init_c;
+                MPI_Reduce_scatter_block MPI_Reduce_scatter_block_c, MPI_Ireduce_scatter_block
+                MPI_Ireduce_scatter_block_c, MPI_Reduce_scatter_block_init MPI_Reduce_scatter_block_init_c
+                MPIX_Reduce_scatter_block_init;
+            Collective Collective(Scan), [X X Count Type X Comm]
+                MPI_Scan MPI_Scan_c MPI_Exscan MPI_Exscan_c, MPI_Iscan MPI_Iscan_c MPI_Iexscan MPI_Iexscan_c,
+                MPI_Scan_init MPI_Scan_init_c MPI_Exscan_init MPI_Exscan_init_c MPIX_Scan_init MPIX_Exscan_init;
             Collective Collective(NeighborGather), [X Count Type X X X Comm]
-                MPI_Neighbor_allgather MPI_Neighbor_allgather_c;
-            Collective Collective(NeighborGather), [X Count Type X X X Comm NewRequest]
-                MPI_Ineighbor_allgather MPI_Ineighbor_allgather_c;
-            Collective Collective(NeighborGather), [X Count Type X X X Comm X NewRequest]
-                MPI_Neighbor_allgather_init MPI_Neighbor_allgather_init_c;
+                MPI_Neighbor_allgather MPI_Neighbor_allgather_c, MPI_Ineighbor_allgather MPI_Ineighbor_allgather_c,
+                MPI_Neighbor_allgather_init MPI_Neighbor_allgather_init_c MPIX_Neighbor_allgather_init;
             Collective Collective(NeighborGather), [X Count Type X X X X Comm]
-                MPI_Neighbor_allgatherv MPI_Neighbor_allgatherv_c;
-            Collective Collective(NeighborGather), [X Count Type X X X X Comm NewRequest]
-                MPI_Ineighbor_allgatherv MPI_Ineighbor_allgatherv_c;
-            Collective Collective(NeighborGather), [X Count Type X X X X Comm X NewRequest]
-                MPI_Neighbor_allgatherv_init MPI_Neighbor_allgatherv_init_c;
+                MPI_Neighbor_allgatherv MPI_Neighbor_allgatherv_c, MPI_Ineighbor_allgatherv MPI_Ineighbor_allgatherv_c,
+                MPI_Neighbor_allgatherv_init MPI_Neighbor_allgatherv_init_c MPIX_Neighbor_allgatherv_init;
             Collective Collective(NeighborAlltoall), [X Count Type X X X Comm]
-                MPI_Neighbor_alltoall MPI_Neighbor_alltoall_c;
-            Collective Collective(NeighborAlltoall), [X Count Type X X X Comm NewRequest]
-                MPI_Ineighbor_alltoall MPI_Ineighbor_alltoall_c;
-            Collective Collective(NeighborAlltoall), [X Count Type X X X Comm X NewRequest]
-                MPI_Neighbor_alltoall_init MPI_Neighbor_alltoall_init_c;
+                MPI_Neighbor_alltoall MPI_Neighbor_alltoall_c, MPI_Ineighbor_alltoall MPI_Ineighbor_alltoall_c,
+                MPI_Neighbor_alltoall_init MPI_Neighbor_alltoall_init_c MPIX_Neighbor_alltoall_init;
             Collective Collective(NeighborAlltoall), [X Counts X Type X X X X Comm]
-                MPI_Neighbor_alltoallv MPI_Neighbor_alltoallv_c;
-            Collective Collective(NeighborAlltoall), [X Counts X Type X X X X Comm NewRequest]
-                MPI_Ineighbor_alltoallv MPI_Ineighbor_alltoallv_c;
-            Collective Collective(NeighborAlltoall), [X Counts X Type X X X X Comm X NewRequest]
-                MPI_Neighbor_alltoallv_init MPI_Neighbor_alltoallv_init_c;
+                MPI_Neighbor_alltoallv MPI_Neighbor_alltoallv_c, MPI_Ineighbor_alltoallv MPI_Ineighbor_alltoallv_c,
+                MPI_Neighbor_alltoallv_init MPI_Neighbor_alltoallv_init_c MPIX_Neighbor_alltoallv_init;
             Collective Collective(NeighborAlltoall), [X Counts X Types X X X X Comm]
-                MPI_Neighbor_alltoallw MPI_Neighbor_alltoallw_c;
-            Collective Collective(NeighborAlltoall), [X Counts X Types X X X X Comm NewRequest]
-                MPI_Ineighbor_alltoallw MPI_Ineighbor_alltoallw_c;
-            Collective Collective(NeighborAlltoall), [X Counts X Types X X X X Comm X NewRequest]
-                MPI_Neighbor_alltoallw_init MPI_Neighbor_alltoallw_init_c;
+                MPI_Neighbor_alltoallw MPI_Neighbor_alltoallw_c, MPI_Ineighbor_alltoallw MPI_Ineighbor_alltoallw_c,
+                MPI_Neighbor_alltoallw_init MPI_Neighbor_alltoallw_init_c MPIX_Neighbor_alltoallw_init;
 
-            Communicator Create(Copy(Communicator)), [Comm Handle] MPI_Comm_dup;
-            Communicator Create(Copy(Communicator)), [Comm X Handle] MPI_Comm_dup_with_info;
-            Communicator Create(Copy(Communicator)), [Comm Handle NewRequest] MPI_Comm_idup;
-            Communicator Create(Copy(Communicator)), [Comm X Handle NewRequest] MPI_Comm_idup_with_info;
+            Communicator Create(Copy(Communicator)), [Comm Handle] MPI_Comm_dup, MPI_Comm_idup;
+            Communicator Create(Copy(Communicator)), [Comm X Handle] MPI_Comm_dup_with_info, MPI_Comm_idup_with_info;
             Communicator Create(Child), [Comm X Handle] MPI_Comm_create MPI_Cart_sub MPI_Intercomm_merge;
             Communicator Create(Child), [Comm X X Handle] MPI_Comm_split;
             Communicator Create(Child), [Comm X X X Handle] MPI_Comm_split_type;
@@ -195,15 +168,12 @@ macro_rules! with_mpi_table {
                 MPI_Win_allocate MPI_Win_allocate_c MPI_Win_allocate_shared MPI_Win_allocate_shared_c;
             OneSided Create(Copy(Window)), [X Comm Handle] MPI_Win_create_dynamic;
             OneSided Free(Window), [Handle] MPI_Win_free;
-            OneSided Access, [X Count Type Dest X X X Win] MPI_Put MPI_Put_c;
-            OneSided Access, [X Count Type Dest X X X Win NewRequest] MPI_Rput MPI_Rput_c;
-            OneSided Access, [X RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c;
-            OneSided Access, [X RCount RType Dest Disp X X Win NewRequest] MPI_Rget MPI_Rget_c;
-            OneSided Access, [X Count Type Dest X X X X Win] MPI_Accumulate MPI_Accumulate_c;
-            OneSided Access, [X Count Type Dest X X X X Win NewRequest] MPI_Raccumulate MPI_Raccumulate_c;
-            OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win] MPI_Get_accumulate MPI_Get_accumulate_c;
-            OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win NewRequest]
-                MPI_Rget_accumulate MPI_Rget_accumulate_c;
+            OneSided Access, [X Count Type Dest X X X Win] MPI_Put MPI_Put_c, MPI_Rput MPI_Rput_c;
+            OneSided Access, [X RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c, MPI_Rget MPI_Rget_c;
+            OneSided Access, [X Count Type Dest X X X X Win]
+                MPI_Accumulate MPI_Accumulate_c, MPI_Raccumulate MPI_Raccumulate_c;
+            OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win]
+                MPI_Get_accumulate MPI_Get_accumulate_c, MPI_Rget_accumulate MPI_Rget_accumulate_c;
             OneSided Access, [X X Type Dest Disp Op Win] MPI_Fetch_and_op;
             OneSided Access, [X X X Type Dest X Win] MPI_Compare_and_swap;
             OneSided Collective(Barrier), [X Win] MPI_Win_fence;
@@ -263,38 +233,9 @@ macro_rules! with_mpi_table {
             Communicator Timed, [X X] MPI_Open_port;
             Communicator Timed, [X X X] MPI_Publish_name MPI_Unpublish_name MPI_Lookup_name;
 
-            // Open MPI 4's persistent collectives.
-            Collective Collective(Barrier), [Comm X NewRequest] MPIX_Barrier_init;
-            Collective Collective(Bcast), [X Count Type Root Comm X NewRequest] MPIX_Bcast_init;
-            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm X NewRequest] MPIX_Gather_init;
-            Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm X NewRequest] MPIX_Gatherv_init;
-            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm X NewRequest] MPIX_Scatter_init;
-            Collective Collective(Scatter), [X Counts X Type X X X Root Comm X NewRequest] MPIX_Scatterv_init;
-            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm X NewRequest] MPIX_Allgather_init;
-            Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm X NewRequest] MPIX_Allgatherv_init;
-            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm X NewRequest] MPIX_Alltoall_init;
-            Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm X NewRequest]
-                MPIX_Alltoallv_init;
-            Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm X NewRequest]
-                MPIX_Alltoallw_init;
-            Collective Collective(Reduce), [X X Count Type X Root Comm X NewRequest] MPIX_Reduce_init;
-            Collective Collective(Allreduce), [X X Count Type X Comm X NewRequest] MPIX_Allreduce_init;
-            Collective Collective(ReduceScatter), [X X Counts Type X Comm X NewRequest] MPIX_Reduce_scatter_init;
-            Collective Collective(ReduceScatter), [X X Count Type X Comm X NewRequest] MPIX_Reduce_scatter_block_init;
-            Collective Collective(Scan), [X X Count Type X Comm X NewRequest] MPIX_Scan_init MPIX_Exscan_init;
-            Collective Collective(NeighborGather), [X Count Type X X X Comm X NewRequest] MPIX_Neighbor_allgather_init;
-            Collective Collective(NeighborGather), [X Count Type X X X X Comm X NewRequest]
-                MPIX_Neighbor_allgatherv_init;
-            Collective Collective(NeighborAlltoall), [X Count Type X X X Comm X NewRequest] MPIX_Neighbor_alltoall_init;
-            Collective Collective(NeighborAlltoall), [X Counts X Type X X X X Comm X NewRequest]
-                MPIX_Neighbor_alltoallv_init;
-            Collective Collective(NeighborAlltoall), [X Counts X Types X X X X Comm X NewRequest]
-                MPIX_Neighbor_alltoallw_init;
-
             // Fault tolerance (ULFM). The communicator of `MPIX_Comm_ishrink` is not ready when the call returns, so
             // it is taken note of at its first use.
-            Communicator Collective(Barrier), [Comm X] MPIX_Comm_agree;
-            Communicator Collective(Barrier), [Comm X NewRequest] MPIX_Comm_iagree MPIX_Comm_ishrink;
+            Communicator Collective(Barrier), [Comm X] MPIX_Comm_agree, MPIX_Comm_iagree MPIX_Comm_ishrink;
             Communicator Create(Child), [Comm Handle] MPIX_Comm_shrink;
             Communicator Timed, [X] MPIX_Comm_revoke MPIX_Comm_failure_ack;
             Communicator Timed, [X X] MPIX_Comm_failure_get_acked MPIX_Comm_get_failed;
@@ -303,8 +244,8 @@ macro_rules! with_mpi_table {
             // MPICH's streams and thread communicators.
             Communicator Create(Copy(Communicator)), [Comm X Handle] MPIX_Stream_comm_create;
             Communicator Create(Copy(Communicator)), [Comm X X Handle] MPIX_Stream_comm_create_multiplex;
-            Point Transfer, [X Count Type Dest Tag Comm X X] MPIX_Stream_send MPIX_Stream_send_c;
-            Point Transfer, [X Count Type Dest Tag Comm X X NewRequest] MPIX_Stream_isend MPIX_Stream_isend_c;
+            Point Transfer, [X Count Type Dest Tag Comm X X]
+                MPIX_Stream_send MPIX_Stream_send_c, MPIX_Stream_isend MPIX_Stream_isend_c;
             Point Transfer, [X X X Source RTag Comm X X Status] MPIX_Stream_recv MPIX_Stream_recv_c;
             Point Transfer, [X X X Source RTag Comm X X NewRequest] MPIX_Stream_irecv MPIX_Stream_irecv_c;
             Request Timed, [X] MPIX_Stream_progress;

@@ -5,7 +5,7 @@
 use std::collections::hash_map::Entry;
 
 use ranktrace_model::function::{Argument, Pattern, Shape};
-use ranktrace_model::{Function, Object, Peer};
+use ranktrace_model::{CommRank, Function, Object, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::End;
@@ -28,7 +28,11 @@ pub struct Membership {
 impl From<&Object> for Membership {
     fn from(Object { identity, members, remote, .. }: &Object) -> Self {
         let size = members.size().saturating_add(remote.as_ref().map_or(0, |remote| remote.size()));
-        Self { identity: *identity, size, side: remote.as_ref().map(|remote| members.get(0) < remote.get(0)) }
+        Self {
+            identity: *identity,
+            size,
+            side: remote.as_ref().map(|remote| members.get(CommRank(0)) < remote.get(CommRank(0))),
+        }
     }
 }
 

@@ -127,7 +127,7 @@ struct Moment {
 
 /// How the start of a state was told.
 #[derive(Clone, Copy)]
-enum Told {
+enum Written {
     Call(Function),
     /// MPE writes its buffer, which is told as a stall.
     Flush,
@@ -152,7 +152,7 @@ struct Pass<'a> {
     /// By process.
     ranks: Vec<Rank>,
     /// The starts of open states, oldest first. Each communicator has a timeline of its own.
-    open: FxHashMap<(i32, StateKey), VecDeque<(i64, Told)>>,
+    open: FxHashMap<(i32, StateKey), VecDeque<(i64, Written)>>,
     /// How many ends are still to come for each of those.
     ends_left: FxHashMap<(i32, StateKey), usize>,
     steps: Vec<Step>,
@@ -246,24 +246,24 @@ impl Pass<'_> {
         let is_free = self.ranks[at.process].pairing.innermost(at.thread).is_none();
         let told = match call.spec().group {
             // The totals leave out a state that never ends, so nothing else shows it either.
-            _ if !will_end => Told::Not,
+            _ if !will_end => Written::Not,
             _ if call.name() == FLUSH => {
                 if is_free {
-                    Told::Flush
+                    Written::Flush
                 } else {
-                    Told::Not
+                    Written::Not
                 }
             }
-            Group::NotMpi => Told::Logged,
-            _ if is_free && call != Function::MPI_polling => Told::Call(call),
-            _ => Told::Logged,
+            Group::NotMpi => Written::Logged,
+            _ if is_free && call != Function::MPI_polling => Written::Call(call),
+            _ => Written::Logged,
         };
         match told {
-            Told::Call(_) => self.event(at, Event::Enter { call, site }),
-            Told::Logged => self.logged(at, event, Edge::Start, cargo),
-            Told::Flush | Told::Not => {}
+            Written::Call(_) => self.event(at, Event::Enter { call, site }),
+            Written::Logged => self.logged(at, event, Edge::Start, cargo),
+            Written::Flush | Written::Not => {}
         }
-        if matches!(told, Told::Call(_)) && call.spec().group == Group::Collective {
+        if matches!(told, Written::Call(_)) && call.spec().group == Group::Collective {
             // Sizes are not recorded. With one count for all, an empty call is too short to matter.
             let (object, bytes) = (self.object(at, [icomm; 2]), call.spec().has(Argument::Count).into());
             self.event(at, Event::Collective { object, root: Peer::NONE, bytes });
@@ -278,12 +278,12 @@ impl Pass<'_> {
             return self.defects.unpaired_ends += 1;
         };
         match told {
-            Told::Call(call) => {
+            Written::Call(call) => {
                 self.event(at, Event::Leave { call, outcome: Outcome::Returned, request: None, counts: None })
             }
-            Told::Flush => self.push(at, Item::Note(Box::new(Note::Stalled { ns: at.ns.abs_diff(started) }))),
-            Told::Logged => self.logged(at, event, Edge::End, cargo),
-            Told::Not => {}
+            Written::Flush => self.push(at, Item::Note(Box::new(Note::Stalled { ns: at.ns.abs_diff(started) }))),
+            Written::Logged => self.logged(at, event, Edge::End, cargo),
+            Written::Not => {}
         }
         let (site, focus) = (self.site(at, event).id, &self.log.focus);
         let is_counted = focus.touches(started, at.ns);

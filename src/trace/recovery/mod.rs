@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ranktrace_collector::{Leftover, Recovered, Unusable};
+use ranktrace_collector::{Recovered, RingFileCopy, Unusable};
 use ranktrace_formats::first_block::{self, StoredSnapshot};
 use ranktrace_model::{Process, State};
 use ranktrace_ring::file as rings;
@@ -62,7 +62,7 @@ pub fn open(path: &Path) -> Result<Completed, Fault> {
 fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: PathBuf) -> io::Result<Patch> {
     let process = &mut heading.process;
     process.rings = None;
-    if Leftover::state(rings)? != process.state {
+    if RingFileCopy::state(rings)? != process.state {
         process.state = State::Stopped;
     }
     let snapshot = heading.snapshot.clone().and_then(|snapshot| StoredSnapshot::new(snapshot, 0)).unwrap_or_default();
@@ -115,7 +115,7 @@ pub fn note_exit(path: &Path, child: u32) -> Option<()> {
     let (file, mut head) = header::read(path).ok()?;
     let heading = only_process(&file, &mut head)?;
     let (rings, rings_path) = leftover(path, heading)?;
-    let is_unexplained = Leftover::state(&rings).ok()? == State::Running && heading.process.world.is_none();
+    let is_unexplained = RingFileCopy::state(&rings).ok()? == State::Running && heading.process.world.is_none();
     (is_unexplained && heading.process.id.pid == child).then_some(())?;
     let writable = File::from(rustix::fs::open(&rings_path, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
     writable.write_all_at(&[State::Exited as u8], rings::STATE_AT).ok()
@@ -123,7 +123,7 @@ pub fn note_exit(path: &Path, child: u32) -> Option<()> {
 
 fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
     let notes_from = |offset| snapshots::notes_from(file, offset);
-    let recovered = ranktrace_collector::recover(&Leftover::read(rings)?, &heading.process, notes_from)?;
+    let recovered = ranktrace_collector::recover(&RingFileCopy::read(rings)?, &heading.process, notes_from)?;
     if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
 }
 

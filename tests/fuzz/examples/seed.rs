@@ -5,7 +5,7 @@ use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use clog2::{Body, Preamble, Reader, Record, Writer};
-use ranktrace_collector::Leftover;
+use ranktrace_collector::RingFileCopy;
 use ranktrace_formats::{Decoder, Item, plain};
 use ranktrace_fuzz::{rings, traces};
 use ranktrace_model::{Note, Process};
@@ -34,12 +34,12 @@ fn shrink(path: &Path) -> Result<(Vec<Record>, Vec<u8>), clog2::Error> {
 }
 
 /// The header of a process that has left its rings, and those.
-fn leftover(records: &[Record]) -> Option<(Process, Leftover)> {
+fn leftover(records: &[Record]) -> Option<(Process, RingFileCopy)> {
     let mut decoder = Decoder::default();
     let Item::Note(_, note) = records.iter().find_map(|record| decoder.decode(record).ok()?)? else { return None };
     let Note::Process(process) = *note else { return None };
     let file = File::open(ranktrace_ring::file::path(process.rings?)).ok()?;
-    Some((*process, Leftover::read(&file).ok()?))
+    Some((*process, RingFileCopy::read(&file).ok()?))
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

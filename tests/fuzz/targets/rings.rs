@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use ranktrace_collector::{Leftover, recover};
+use ranktrace_collector::{RingFileCopy, recover};
 
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((process, file)) = ranktrace_fuzz::rings::file(input)
-        && let Ok(leftover) = Leftover::read(&file)
+        && let Ok(leftover) = RingFileCopy::read(&file)
         && let Ok(recovered) = recover(&leftover, &process, |_| None)
     {
         // Readers lay the head over the file's start, and the tail over its end.

@@ -3,8 +3,8 @@
 //! A missing argument, or one behind a null pointer, reads as 0: MPI will refuse such a call, and we must not crash
 //! before it can. Callers owe that they read no argument that MPI ignores, and no output of a call that failed.
 
-use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Kind, Spec};
+use ranktrace_model::{CommRank, Function};
 
 use super::library::Library;
 use crate::arch::Arguments;
@@ -171,8 +171,8 @@ impl Status {
     }
 
     #[inline(always)]
-    pub fn source(self) -> i32 {
-        self.field(self.library.abi.source_offset)
+    pub fn source(self) -> CommRank {
+        CommRank(self.field(self.library.abi.source_offset))
     }
 
     #[inline(always)]

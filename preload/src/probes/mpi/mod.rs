@@ -2,6 +2,7 @@
 //! one of the [`HOOKS`]. Each forwards to the next definition of its own name, and only the outermost is recorded.
 //! Calls that are bound straight to the MPI library come by the inner trampolines of [`redirect`].
 
+mod cache;
 mod invocation;
 mod library;
 mod operations;
@@ -34,7 +35,7 @@ use queries::WorldSource;
 use registry::Registry;
 
 macro_rules! hooks {
-    ($($group:ident $shape:ident $(($detail:expr))?, $roles:tt $($name:ident)+;)*) => {
+    ($($group:ident $shape:expr, $arguments:tt $further:tt $($name:ident)+;)*) => {
         $($(
             trampoline!(stringify!($name), 2 * Function::$name.index() as u32, HOOKS, Function::$name.index());
             trampoline!(concat!("P", stringify!($name)), 2 * Function::$name.index() as u32 + 1, HOOKS, Function::$name.index());
@@ -74,19 +75,12 @@ impl Probe for Mpi {
 }
 
 /// What a thread keeps for its MPI calls. It serves one call at a time, since every MPI function hides the others.
+#[derive(Default)]
 pub struct Local {
-    registry: &'static Registry,
-    cache: registry::Cache,
+    cache: cache::Cache,
     scratch: requests::Scratch,
     /// The object that the current call is freeing.
     retired: Option<registry::Entry>,
-}
-
-impl Default for Local {
-    fn default() -> Self {
-        let (cache, scratch) = Default::default();
-        Self { registry: Registry::get_or_create(), cache, scratch, retired: None }
-    }
 }
 
 impl wiring::Local for Local {}
@@ -287,7 +281,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
     match spec.shape {
         Shape::CommitType => return started,
         Shape::FreeType => {
-            state.probes.mpi.registry.forget_type(invocation.handle_behind(Argument::Handle));
+            state.probes.mpi.cache.registry.forget_type(invocation.handle_behind(Argument::Handle));
             return started;
         }
         Shape::MatchedReceive => started.handle = invocation.handle_behind(Argument::Message),
@@ -317,7 +311,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
         // The handle is forgotten before the call. Afterwards, another thread could be given the same one first.
         Shape::Free(kind) => {
             started.handle = invocation.subject(kind);
-            state.probes.mpi.retired = state.probes.mpi.registry.take(kind, started.handle);
+            state.probes.mpi.retired = state.probes.mpi.cache.registry.take(kind, started.handle);
         }
         Shape::Abort => state.recorder.flush(State::Aborted),
         _ => {}
@@ -332,7 +326,7 @@ fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut 
     match spec.shape {
         Shape::CommitType if status == 0 => {
             let datatype = invocation.handle_behind(Argument::Handle);
-            state.probes.mpi.registry.type_size(library, datatype, true, &mut state.probes.mpi.cache);
+            state.probes.mpi.cache.type_size(library, datatype, true);
             return;
         }
         Shape::CommitType | Shape::FreeType => return,
@@ -367,7 +361,9 @@ fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut 
         Shape::Probe if status == 0 => handle = operations::post_matched(invocation, state),
         Shape::Start if status == 0 => requests::report_starts(invocation, state),
         Shape::FreeRequest if status == 0 => requests::report_free(invocation, end, state),
-        Shape::Create(origin) if status == 0 => state.probes.mpi.registry.created(invocation, origin, &mut state.ring),
+        Shape::Create(origin) if status == 0 => {
+            state.probes.mpi.cache.registry.created(invocation, origin, &mut state.ring)
+        }
         _ => {}
     }
     state.ring.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
@@ -382,7 +378,7 @@ fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut 
 #[cold]
 #[inline(never)]
 fn after_rare_call(invocation: Invocation, handle: u64, status: c_int, end: u64, state: &mut ThreadState) {
-    let (recorder, registry, library) = (state.recorder, state.probes.mpi.registry, invocation.library);
+    let (recorder, registry, library) = (state.recorder, state.probes.mpi.cache.registry, invocation.library);
     let source = |session| {
         invocation.spec.position(Argument::Handle).map_or(WorldSource::CommWorld, |_| WorldSource::Session(session))
     };

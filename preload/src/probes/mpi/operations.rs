@@ -1,7 +1,7 @@
 //! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
 
 use ranktrace_model::function::{Argument, Group, Origin, Pattern, Shape};
-use ranktrace_model::{ANY_TAG, Peer, rarely};
+use ranktrace_model::{ANY_TAG, CommRank, rarely};
 use ranktrace_ring::slot::{Operation, Slot};
 
 use super::invocation::Invocation;
@@ -27,13 +27,7 @@ pub fn describe(
         _ => None,
     };
     let Some(object) = object else { return true };
-    let info = state.probes.mpi.registry.info(
-        invocation.library,
-        object,
-        is_accepted,
-        &mut state.probes.mpi.cache,
-        &mut state.ring,
-    );
+    let info = state.probes.mpi.cache.info(invocation.library, object, is_accepted, &mut state.ring);
     // If this used `and_then` and the compiler did not inline it, the function's row would not be folded in.
     let Some(info) = info else { return false };
     Describer { invocation, state, is_accepted, info, entering }.describe().is_some()
@@ -50,37 +44,39 @@ pub fn post_matched(invocation: Invocation, state: &mut ThreadState) -> u64 {
         return 0;
     }
     // SAFETY: the probe has succeeded, so MPI has filled in its status.
-    let (registry, status) = (state.probes.mpi.registry, unsafe { invocation.status(0) });
-    let info = invocation.object().and_then(|object| {
-        registry.info(invocation.library, object, true, &mut state.probes.mpi.cache, &mut state.ring)
+    let (status, cache) = (unsafe { invocation.status(0) }, &mut state.probes.mpi.cache);
+    let info = invocation.object().and_then(|object| cache.info(invocation.library, object, true, &mut state.ring));
+    let Some(ObjectInfo { id: object, .. }) = info else { return 0 };
+    state.ring.push(Slot::Op {
+        operation: Operation::Post,
+        object,
+        peer: status.source(),
+        tag: status.tag(),
+        bytes: 0,
     });
-    let Some(info) = info else { return 0 };
-    Describer { invocation, state, is_accepted: true, info, entering: &mut None }.push(
-        Operation::Post,
-        status.source(),
-        status.tag(),
-        0,
-    );
     invocation.handle_behind(Argument::Message)
 }
 
 /// `None` if the call has no such argument, or it is `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn peer(invocation: Invocation, argument: Argument) -> Option<i32> {
+pub fn peer(invocation: Invocation, argument: Argument) -> Option<CommRank> {
     let rank = invocation.has(argument).then(|| invocation.int(argument))?;
     if rank == invocation.library.abi.proc_null {
         rarely();
         return None;
     }
-    Some(rank)
+    Some(CommRank(rank))
 }
 
 /// The source and the tag of a receive or a probe, with our own wildcards.
 #[inline(always)]
-pub fn asked_source(invocation: Invocation) -> Option<(i32, i32)> {
+pub fn asked_source(invocation: Invocation) -> Option<(CommRank, i32)> {
     let (abi, source, tag) =
         (&invocation.library.abi, peer(invocation, Argument::Source)?, invocation.int(Argument::RTag));
-    Some((if source == abi.any_source { Peer::ANY.0 } else { source }, if tag == abi.any_tag { ANY_TAG } else { tag }))
+    Some((
+        if source.0 == abi.any_source { CommRank::ANY } else { source },
+        if tag == abi.any_tag { ANY_TAG } else { tag },
+    ))
 }
 
 /// For a collective whose members need not agree on a size.
@@ -136,13 +132,13 @@ impl Describer<'_> {
             Shape::Probe => self.listen(Operation::Probe, 0),
             Shape::Collective(pattern) => self.collective(pattern)?,
             Shape::Access => self.access()?,
-            _ => self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0),
+            _ => self.push(Operation::Collective, CommRank::NONE, ANY_SIZE, 0),
         }
         Some(())
     }
 
     #[inline(always)]
-    fn push(&mut self, operation: Operation, peer: i32, tag: i32, bytes: u64) {
+    fn push(&mut self, operation: Operation, peer: CommRank, tag: i32, bytes: u64) {
         let (ring, object) = (&mut self.state.ring, self.info.id);
         if let Some(site) = self.entering.take() {
             if let Ok(bytes) = u32::try_from(bytes) {
@@ -167,12 +163,7 @@ impl Describer<'_> {
         if count == 0 {
             return Some(0);
         }
-        let size = self.state.probes.mpi.registry.type_size(
-            self.invocation.library,
-            datatype,
-            self.is_accepted,
-            &mut self.state.probes.mpi.cache,
-        );
+        let size = self.state.probes.mpi.cache.type_size(self.invocation.library, datatype, self.is_accepted);
         size.or(self.is_accepted.then_some(0)).map(|size| size.saturating_mul(count))
     }
 
@@ -217,7 +208,7 @@ impl Describer<'_> {
     #[inline(always)]
     fn collective(&mut self, pattern: Pattern) -> Option<()> {
         if pattern == Pattern::Barrier {
-            self.push(Operation::Collective, Peer::NONE.0, ANY_SIZE, 0);
+            self.push(Operation::Collective, CommRank::NONE, ANY_SIZE, 0);
         } else {
             let (root, bytes) = self.contribution(pattern)?;
             let size = self.agreed_size(pattern, root, bytes).and_then(|size| i32::try_from(size).ok());
@@ -227,8 +218,8 @@ impl Describer<'_> {
     }
 
     /// The size of one member's block, if all members must give the same. This rank puts in `bytes`.
-    fn agreed_size(&mut self, pattern: Pattern, root: i32, bytes: u64) -> Option<u64> {
-        let is_root = root == self.info.rank as i32;
+    fn agreed_size(&mut self, pattern: Pattern, root: CommRank, bytes: u64) -> Option<u64> {
+        let is_root = root.0 == self.info.rank as i32;
         match pattern {
             _ if self.info.remote_size != 0 => None,
             Pattern::Reduce | Pattern::Allreduce | Pattern::Scan | Pattern::ReduceScatter => Some(bytes),
@@ -244,7 +235,7 @@ impl Describer<'_> {
     }
 
     /// The root, and the bytes that this rank puts in.
-    fn contribution(&mut self, pattern: Pattern) -> Option<(i32, u64)> {
+    fn contribution(&mut self, pattern: Pattern) -> Option<(CommRank, u64)> {
         let (invocation, ObjectInfo { rank, size, remote_size, neighbors, .. }) = (self.invocation, self.info);
         let (abi, inter) = (&invocation.library.abi, remote_size != 0);
         let root = invocation.int(Argument::Root);
@@ -266,7 +257,7 @@ impl Describer<'_> {
             Pattern::NeighborGather if neighbors.real == 0 => 0,
             _ => self.block(SENT)?,
         };
-        Some((if invocation.has(Argument::Root) && root >= 0 { root } else { Peer::NONE.0 }, bytes))
+        Some((if invocation.has(Argument::Root) && root >= 0 { CommRank(root) } else { CommRank::NONE }, bytes))
     }
 
     fn access(&mut self) -> Option<()> {
@@ -274,7 +265,7 @@ impl Describer<'_> {
         let target = match peer(invocation, Argument::Dest) {
             Some(target) => target,
             None if invocation.has(Argument::Dest) => return Some(()),
-            None => Peer::NONE.0,
+            None => CommRank::NONE,
         };
         let puts = invocation.has(Argument::Type)
             && !(invocation.has(Argument::Op) && invocation.handle(Argument::Op) == invocation.library.no_op);

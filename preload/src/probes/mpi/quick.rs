@@ -2,7 +2,7 @@
 //! `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
 
 use ranktrace_environment::abi::Hidden;
-use ranktrace_model::Peer;
+use ranktrace_model::CommRank;
 use ranktrace_model::function::{Argument, Pattern, Shape, Spec};
 use ranktrace_ring::slot::{Exit, Operation, Slot};
 
@@ -40,17 +40,17 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -
         state.ring.channel.publish_one_awaited(if handle == library.request_null { 0 } else { handle });
         Slot::Enter { site, ticks: arch::cycles(), subject: 0 }
     } else {
-        let (registry, cache) = (state.probes.mpi.registry, &state.probes.mpi.cache);
-        let object = registry.cached_info(invocation.object()?, cache)?.id;
+        let cache = &state.probes.mpi.cache;
+        let object = cache.cached_info(invocation.object()?)?.id;
         let (operation, peer, tag, bytes) = if invocation.has(Argument::Dest) {
-            let size = registry.cached_type_size(invocation.handle(Argument::Type), cache)?;
+            let size = cache.cached_type_size(invocation.handle(Argument::Type))?;
             let bytes = u32::try_from(size.checked_mul(invocation.count(Argument::Count))?).ok()?;
             (Operation::Send, peer(invocation, Argument::Dest)?, invocation.int(Argument::Tag), bytes)
         } else if invocation.has(Argument::Source) {
             let (source, tag) = asked_source(invocation)?;
             (Operation::Post, source, tag, 0)
         } else {
-            (Operation::Collective, Peer::NONE.0, ANY_SIZE, 0)
+            (Operation::Collective, CommRank::NONE, ANY_SIZE, 0)
         };
         Slot::Begin { operation, site, ticks: arch::cycles(), object, peer, tag, bytes }
     };

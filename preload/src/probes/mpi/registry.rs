@@ -1,6 +1,6 @@
 //! The process's live communicators, windows, files and datatypes, by handle.
 //!
-//! Hooks read them through a per-thread [`Cache`]; only a miss takes the lock, which is never held across a call into
+//! Hooks read them through a per-thread [cache](super::cache); only a miss takes the lock, which is never held across a call into
 //! MPI or a wait for the flusher. MPI is asked about a handle only once it has *accepted* it in a call, since a bad
 //! one would fire the program's error handler.
 //!
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use ranktrace_model::function::{Argument, Kind, Origin};
-use ranktrace_model::{Function, Object, ObjectId, Peer, World, rarely};
+use ranktrace_model::{Function, Object, ObjectId, Peer, World};
 use ranktrace_ring::slot::Definition;
 use rustc_hash::FxHashMap;
 
@@ -22,7 +22,7 @@ use super::invocation::Invocation;
 use super::library::Library;
 use super::queries::{Membership, Neighbors, WorldSource};
 use super::type_sizes::TypeSizes;
-use crate::runtime::hash::bucket;
+
 use crate::runtime::own_stack;
 use crate::runtime::ring_writer::RingWriter;
 use crate::runtime::signals::{self, Lock};
@@ -82,31 +82,12 @@ static REGISTRY: AtomicPtr<Registry> = AtomicPtr::new(null_mut());
 #[derive(Default)]
 pub struct Registry {
     tables: Lock<Tables>,
-    type_sizes: TypeSizes,
+    pub type_sizes: TypeSizes,
     next_id: AtomicU32,
     /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
-    epoch: AtomicU32,
+    pub epoch: AtomicU32,
     /// Changes whenever a datatype's handle does. Some programs free a datatype after every message.
-    type_epoch: AtomicU32,
-}
-
-/// One thread's direct-mapped cache of the registry.
-#[derive(Default)]
-pub struct Cache {
-    epoch: u32,
-    type_epoch: u32,
-    objects: [Option<(Kind, u64, ObjectInfo)>; LINES],
-    type_sizes: [Option<(u64, u64)>; LINES],
-    /// All objects that the thread has used in this epoch, so that two on one line do not take the lock in turn.
-    all_objects: FxHashMap<(Kind, u64), ObjectInfo>,
-}
-
-const LINES: usize = 16;
-
-/// Whether the epoch has changed since it was `seen`.
-fn has_changed(epoch: &AtomicU32, seen: &mut u32) -> bool {
-    let epoch = epoch.load(Ordering::Relaxed);
-    std::mem::replace(seen, epoch) != epoch
+    pub type_epoch: AtomicU32,
 }
 
 impl Registry {
@@ -146,91 +127,13 @@ impl Registry {
         self.epoch.fetch_add(1, Ordering::Relaxed);
     }
 
-    #[inline(always)]
-    pub fn cached_type_size(&self, datatype: u64, cache: &Cache) -> Option<u64> {
-        match cache.type_sizes[bucket(datatype, LINES)] {
-            Some((known, size)) if known == datatype && cache.type_epoch == self.type_epoch.load(Ordering::Relaxed) => {
-                Some(size)
-            }
-            _ => None,
-        }
-    }
-
-    #[inline(always)]
-    pub fn type_size(&self, library: &Library, datatype: u64, is_accepted: bool, cache: &mut Cache) -> Option<u64> {
-        match self.cached_type_size(datatype, cache) {
-            None => self.find_type_size(library, datatype, is_accepted, cache),
-            size => size,
-        }
-    }
-
-    #[cold]
-    fn find_type_size(&self, library: &Library, datatype: u64, is_accepted: bool, cache: &mut Cache) -> Option<u64> {
-        if has_changed(&self.type_epoch, &mut cache.type_epoch) {
-            cache.type_sizes = Default::default();
-        }
-        let size = self.type_sizes.get(datatype).or_else(|| {
-            let safe = datatype != library.datatype_null && (is_accepted || library.abi.safe_types.contains(&datatype));
-            let size = safe.then(|| library.type_size(datatype))??;
-            self.type_sizes.insert(datatype, size);
-            Some(size)
-        })?;
-        cache.type_sizes[bucket(datatype, LINES)] = Some((datatype, size));
-        Some(size)
-    }
-
     pub fn forget_type(&self, datatype: u64) {
         self.type_sizes.remove(datatype);
         self.type_epoch.fetch_add(1, Ordering::Relaxed);
     }
 
-    #[inline(always)]
-    pub fn cached_info(&self, (kind, handle): (Kind, u64), cache: &Cache) -> Option<ObjectInfo> {
-        let (known_kind, known, info) = cache.objects[bucket(handle, LINES)]?;
-        (known == handle && known_kind == kind && cache.epoch == self.epoch.load(Ordering::Relaxed)).then_some(info)
-    }
-
-    #[inline(always)]
-    pub fn info(
-        &self,
-        library: &Library,
-        key: (Kind, u64),
-        is_accepted: bool,
-        cache: &mut Cache,
-        ring: &mut RingWriter,
-    ) -> Option<ObjectInfo> {
-        if let Some(info) = self.cached_info(key, cache) {
-            return Some(info);
-        }
-        rarely();
-        self.find_for_cache(library, key, is_accepted, cache, ring)
-    }
-
-    #[cold]
-    fn find_for_cache(
-        &self,
-        library: &Library,
-        key: (Kind, u64),
-        is_accepted: bool,
-        cache: &mut Cache,
-        ring: &mut RingWriter,
-    ) -> Option<ObjectInfo> {
-        if has_changed(&self.epoch, &mut cache.epoch) {
-            cache.objects = Default::default();
-            signals::blocked(|| cache.all_objects.clear());
-        }
-        let info = cache.all_objects.get(&key).copied().or_else(|| {
-            signals::blocked(|| {
-                let info = self.find(library, key, is_accepted, ring)?;
-                own_stack::run(|| cache.all_objects.insert(key, info)).map(|_| info)
-            })
-        })?;
-        cache.objects[bucket(key.1, LINES)] = Some((key.0, key.1, info));
-        Some(info)
-    }
-
     /// An object whose creation was not seen is known by its members alone.
-    fn find(
+    pub fn find(
         &self,
         library: &Library,
         key: (Kind, u64),
@@ -369,14 +272,5 @@ mod tests {
         let first = one.next_identity(1);
         assert_eq!(first, other.next_identity(1));
         assert_ne!(first, one.next_identity(1));
-    }
-
-    #[test]
-    fn a_cached_size_is_not_used_after_a_datatype_is_freed() {
-        let (registry, mut cache) = (Registry::default(), Cache::default());
-        cache.type_sizes[bucket(7, LINES)] = Some((7, 24));
-        assert_eq!(registry.cached_type_size(7, &cache), Some(24));
-        registry.forget_type(7);
-        assert_eq!(registry.cached_type_size(7, &cache), None);
     }
 }

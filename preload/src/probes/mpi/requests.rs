@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Shape};
+use ranktrace_model::{CommRank, Function};
 use ranktrace_ring::slot::{Completion, Slot};
 
 use super::invocation::{Invocation, Status};
@@ -203,7 +203,7 @@ fn report_after_error(invocation: Invocation, status: c_int, state: &mut ThreadS
 }
 
 fn without_status(completion: Completion, handle: u64) -> Slot {
-    Slot::Completed { completion, source: -1, tag: -1, handle, bytes: 0 }
+    Slot::Completed { completion, source: CommRank::ANY, tag: -1, handle, bytes: 0 }
 }
 
 /// Reports what a call has received or read, if it has a status. `handle` is the matched message that it took, or 0.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
-use ranktrace_collector::Pair;
+use ranktrace_collector::ClockPair;
 use ranktrace_environment::settings::Clock;
 use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
@@ -46,7 +46,7 @@ pub struct Recorder {
     pub key: libc::pthread_key_t,
     pub clock: Clock,
     /// When the recording began, in ticks and on the monotonic clock, and then on the wall clock.
-    pub origin: Pair,
+    pub origin: ClockPair,
     pub wall_origin_ns: i64,
     pid: u32,
     /// `None` if shared memory cannot be used. The rings are then private memory.

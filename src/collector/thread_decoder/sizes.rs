@@ -7,13 +7,13 @@ use ranktrace_model::function::Argument;
 use ranktrace_model::{ANY_TAG, Event, Note, Peer};
 use ranktrace_ring::slot::{Completion, Operation};
 
-use super::{Lane, Ledger};
-use crate::requests::{Ending, Expected, Op, Pending};
+use super::{Collector, ThreadDecoder};
+use crate::requests::{Expected, Op, Pending, RequestEnd};
 
-impl Lane {
+impl ThreadDecoder {
     /// Begins such an operation in the open call.
-    pub(super) fn expect(&mut self, ledger: &mut Ledger, op: Op) {
-        let Ledger { requests, log, .. } = ledger;
+    pub(super) fn expect(&mut self, collector: &mut Collector, op: Op) {
+        let Collector { requests, log, .. } = collector;
         // A blocking read is written once its size is known.
         let is_deferred = op.operation == Operation::Read
             && self.open.is_some_and(|open| open.call.spec().position(Argument::Status).is_some());
@@ -25,38 +25,40 @@ impl Lane {
         self.expected = Some(Expected { site: op.site, bytes: op.bytes });
     }
 
-    /// The open call, a blocking read or the end of a split one, has a status with so many bytes.
-    pub(super) fn finish_read(&mut self, ledger: &mut Ledger, bytes: u64) {
+    /// The open call, a blocking read or the end of a split one, has a status that says `bytes`.
+    pub(super) fn finish_read(&mut self, collector: &mut Collector, bytes: u64) {
         let object = self.own.object;
         if let Some(asked) = self.expected.take() {
             // ROMIO leaves the status of an empty read as it was.
-            self.emit(ledger, Event::Get { object, target: Peer::NONE, bytes: bytes.min(asked.bytes) });
-        } else if let Some(asked) = ledger.requests.split_reads.remove(&object) {
-            self.take_back_unread(ledger, asked, bytes);
+            self.emit(collector, Event::Get { object, target: Peer::NONE, bytes: bytes.min(asked.bytes) });
+        } else if let Some(asked) = collector.requests.split_reads.remove(&object) {
+            self.take_back_unread(collector, asked, bytes);
         }
     }
 
     /// How a request has truly ended.
-    pub(super) fn settle(&self, ledger: &mut Ledger, pending: &Pending, ending: Ending) -> Ending {
+    pub(super) fn settle(&self, collector: &mut Collector, pending: &Pending, ending: RequestEnd) -> RequestEnd {
         // A request that is only a receive has no id of its own.
-        let expected = (pending.others != 0).then(|| ledger.requests.expected.remove(&pending.request));
+        let expected = (pending.others != 0).then(|| collector.requests.expected.remove(&pending.request));
         let Some(expected) = expected.flatten() else { return ending };
         match (pending.posted, ending.completion) {
             (Some(posted), Completion::Done) if posted.from == Peer::ANY || posted.tag == ANY_TAG => {
                 // It has taken a message, but nothing says which.
-                return Ending { completion: Completion::Failed, ..ending };
+                return RequestEnd { completion: Completion::Failed, ..ending };
             }
-            (Some(_), _) => return Ending { bytes: expected.bytes, ..ending },
+            (Some(_), _) => return RequestEnd { bytes: expected.bytes, ..ending },
             (None, Completion::Freed) => {}
-            (None, Completion::Failed) => self.take_back_unread(ledger, expected, 0),
-            (None, Completion::Done | Completion::Cancelled) => self.take_back_unread(ledger, expected, ending.bytes),
+            (None, Completion::Failed) => self.take_back_unread(collector, expected, 0),
+            (None, Completion::Done | Completion::Cancelled) => {
+                self.take_back_unread(collector, expected, ending.bytes)
+            }
         }
         ending
     }
 
-    fn take_back_unread(&self, ledger: &mut Ledger, asked: Expected, read: u64) {
+    fn take_back_unread(&self, collector: &mut Collector, asked: Expected, read: u64) {
         if read < asked.bytes {
-            self.note(ledger, Note::Unread { site: asked.site, bytes: asked.bytes - read });
+            self.note(collector, Note::Unread { site: asked.site, bytes: asked.bytes - read });
         }
     }
 }

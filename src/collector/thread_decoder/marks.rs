@@ -11,12 +11,12 @@ use ranktrace_model::regions::Flaw;
 use ranktrace_ring::slot::Marking;
 use serde::{Deserialize, Serialize};
 
-use super::{Bystander, Lane, Ledger};
-use crate::log::{Log, Title};
+use super::{CallObserver, Collector, ThreadDecoder};
+use crate::log::{LabelSpec, Log};
 
-/// So many open regions are remembered, to be matched with their ends. Further ones are only counted.
+/// This number of open regions is remembered, to be matched with their ends. Further ones are only counted.
 const MAX_OPEN: usize = 4096;
-/// Above the longest that a hook sends.
+/// This is more than the longest payload that a hook sends.
 const MAX_PAYLOAD: usize = 2 * MAX_NAME_BYTES;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ struct OpenRegion {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Nest {
+pub(super) struct RegionStack {
     /// Outermost first.
     open: Vec<OpenRegion>,
     unremembered: u64,
@@ -37,7 +37,7 @@ pub(super) struct Nest {
     is_lossy: bool,
 }
 
-impl Nest {
+impl RegionStack {
     pub fn extend(&mut self, words: &[u64]) {
         if self.payload.len() < MAX_PAYLOAD {
             words.iter().for_each(|word| self.payload.extend_from_slice(&word.to_le_bytes()));
@@ -46,44 +46,44 @@ impl Nest {
 }
 
 /// One thread's marks at one moment.
-struct Marker<'a> {
-    nest: &'a mut Nest,
+struct MarkDecoder<'a> {
+    regions: &'a mut RegionStack,
     log: &'a mut Log,
     thread: u32,
     ns: i64,
 }
 
-impl Lane {
-    fn marker<'a>(&'a mut self, ledger: &'a mut Ledger) -> Marker<'a> {
-        Marker { nest: &mut self.nest, log: &mut ledger.log, thread: self.thread, ns: self.now }
+impl ThreadDecoder {
+    fn marks<'a>(&'a mut self, collector: &'a mut Collector) -> MarkDecoder<'a> {
+        MarkDecoder { regions: &mut self.regions, log: &mut collector.log, thread: self.thread, ns: self.now }
     }
 
     /// As in [`Slot::Mark`](ranktrace_ring::slot::Slot::Mark).
     pub(super) fn mark(
         &mut self,
-        ledger: &mut Ledger,
-        bystander: &mut dyn Bystander,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
         marking: Marking,
         length: u32,
         last: [u64; 2],
     ) {
-        self.unwind(ledger, bystander, Paradigm::User);
-        self.nest.extend(&last);
-        let mut payload = std::mem::take(&mut self.nest.payload);
-        let before = ledger.log.phases.within(self.thread as i32);
-        payload.get(..length as usize).and_then(|bytes| self.marker(ledger).take(marking, bytes));
-        let after = ledger.log.phases.within(self.thread as i32);
+        self.unwind(collector, observer, Paradigm::User);
+        self.regions.extend(&last);
+        let mut payload = std::mem::take(&mut self.regions.payload);
+        let before = collector.log.phases.within(self.thread as i32);
+        payload.get(..length as usize).and_then(|bytes| self.marks(collector).take(marking, bytes));
+        let after = collector.log.phases.within(self.thread as i32);
         if after != before {
-            bystander.cross(after);
+            observer.cross(after);
         }
         payload.clear();
-        self.nest.payload = payload;
+        self.regions.payload = payload;
     }
 
     /// Closes the thread's regions: it has ended, or else events were lost.
-    pub(super) fn close_regions(&mut self, ledger: &mut Ledger, is_lossy: bool) {
-        self.marker(ledger).close_from(0, if is_lossy { Act::Suspend } else { Act::Abandon });
-        self.nest = Nest { is_lossy: self.nest.is_lossy || is_lossy, ..Nest::default() };
+    pub(super) fn close_regions(&mut self, collector: &mut Collector, is_lossy: bool) {
+        self.marks(collector).close_from(0, if is_lossy { Act::Suspend } else { Act::Abandon });
+        self.regions = RegionStack { is_lossy: self.regions.is_lossy || is_lossy, ..RegionStack::default() };
     }
 }
 
@@ -91,20 +91,20 @@ fn padded(bytes: &[u8]) -> Cargo {
     std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
 }
 
-impl Marker<'_> {
+impl MarkDecoder<'_> {
     /// `None` if the payload is too short.
     fn take(&mut self, marking: Marking, payload: &[u8]) -> Option<()> {
         match marking {
-            Marking::Begin => self.named(LabelKind::Region, payload, |marker, title| marker.begin(title, None)),
+            Marking::Begin => self.named(LabelKind::Region, payload, |marks, spec| marks.begin(spec, None)),
             Marking::End if payload.is_empty() => self.end_innermost(),
-            Marking::End => self.named(LabelKind::Region, payload, Marker::end),
+            Marking::End => self.named(LabelKind::Region, payload, MarkDecoder::end),
             Marking::Marker => {
-                self.named(LabelKind::Marker, payload, |marker, title| marker.instant(title, Act::Instant, None))
+                self.named(LabelKind::Marker, payload, |marks, spec| marks.instant(spec, Act::Instant, None))
             }
             Marking::Counter => {
                 let (value, name) = payload.split_at_checked(size_of::<f64>())?;
-                self.named(LabelKind::Counter, name, |marker, title| {
-                    marker.instant(Title { format: VALUE_FORMAT, ..title }, Act::Instant, Some(padded(value)))
+                self.named(LabelKind::Counter, name, |marks, spec| {
+                    marks.instant(LabelSpec { format: VALUE_FORMAT, ..spec }, Act::Instant, Some(padded(value)))
                 })
             }
             Marking::Event => {
@@ -116,22 +116,22 @@ impl Marker<'_> {
                     Marking::Send => ("MPE_Log_send", Act::Send),
                     _ => ("MPE_Log_receive", Act::Receive),
                 };
-                let title = Title { kind: LabelKind::Marker, name, format: MESSAGE_FORMAT, numbers: None };
-                self.instant(title, act, Some(padded(payload)))
+                let spec = LabelSpec { kind: LabelKind::Marker, name, format: MESSAGE_FORMAT, numbers: None };
+                self.instant(spec, act, Some(padded(payload)))
             }
         }
         Some(())
     }
 
-    /// Hands `work` a title whose name is text, within the limit and not empty.
-    fn named(&mut self, kind: LabelKind, bytes: &[u8], work: impl FnOnce(&mut Self, Title)) {
+    /// Hands `work` a specification whose name is text, within the limit and not empty.
+    fn named(&mut self, kind: LabelKind, bytes: &[u8], work: impl FnOnce(&mut Self, LabelSpec)) {
         let whole = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let name = if whole.is_empty() { "(unnamed)" } else { cut(&whole) };
-        let title = Title { kind, name, format: "", numbers: None };
+        let spec = LabelSpec { kind, name, format: "", numbers: None };
         if name.len() < whole.len() {
-            self.log.flaw(Flaw::LongName, title);
+            self.log.flaw(Flaw::LongName, spec);
         }
-        work(self, title)
+        work(self, spec)
     }
 
     fn write(&mut self, label: Option<LabelId>, act: Act, cargo: Option<Cargo>) {
@@ -140,89 +140,89 @@ impl Marker<'_> {
         }
     }
 
-    fn instant(&mut self, title: Title, act: Act, cargo: Option<Cargo>) {
-        let label = self.log.label(self.thread, self.ns, title, title.key());
+    fn instant(&mut self, spec: LabelSpec, act: Act, cargo: Option<Cargo>) {
+        let label = self.log.label(self.thread, self.ns, spec, spec.key());
         self.write(label, act, cargo);
     }
 
-    fn begin(&mut self, title: Title, cargo: Option<Cargo>) {
-        self.open(title, Act::Begin, cargo);
+    fn begin(&mut self, spec: LabelSpec, cargo: Option<Cargo>) {
+        self.open(spec, Act::Begin, cargo);
     }
 
-    fn open(&mut self, title: Title, act: Act, cargo: Option<Cargo>) {
-        let (key, depth) = (title.key(), self.nest.open.len());
+    fn open(&mut self, spec: LabelSpec, act: Act, cargo: Option<Cargo>) {
+        let (key, depth) = (spec.key(), self.regions.open.len());
         let label = if depth < MAX_DEPTH {
-            self.log.label(self.thread, self.ns, title, key)
+            self.log.label(self.thread, self.ns, spec, key)
         } else {
-            self.log.flaw(Flaw::TooDeep, title);
+            self.log.flaw(Flaw::TooDeep, spec);
             None
         };
         self.write(label, act, cargo);
         if depth < MAX_OPEN {
-            self.nest.open.push(OpenRegion { key, label });
+            self.regions.open.push(OpenRegion { key, label });
         } else {
-            self.nest.unremembered = self.nest.unremembered.saturating_add(1);
+            self.regions.unremembered = self.regions.unremembered.saturating_add(1);
         }
     }
 
-    fn position(&self, title: Title) -> Option<usize> {
-        let key = title.key();
-        self.nest.open.iter().rposition(|region| region.key == key)
+    fn position(&self, spec: LabelSpec) -> Option<usize> {
+        let key = spec.key();
+        self.regions.open.iter().rposition(|region| region.key == key)
     }
 
     /// The depth of the region that an end is for, given the one that has its name. `None` if there is none to close.
-    fn ended(&mut self, title: Title, depth: Option<usize>) -> Option<usize> {
-        if self.nest.unremembered > 0 {
-            self.nest.unremembered -= 1;
+    fn ended(&mut self, spec: LabelSpec, depth: Option<usize>) -> Option<usize> {
+        if self.regions.unremembered > 0 {
+            self.regions.unremembered -= 1;
             return None;
-        } else if depth.is_none() && !self.nest.is_lossy {
-            self.log.flaw(Flaw::StrayEnd, title);
+        } else if depth.is_none() && !self.regions.is_lossy {
+            self.log.flaw(Flaw::StrayEnd, spec);
         }
         depth
     }
 
     fn close_from(&mut self, depth: usize, act: Act) {
-        while self.nest.open.len() > depth {
-            let label = self.nest.open.pop().and_then(|region| region.label);
+        while self.regions.open.len() > depth {
+            let label = self.regions.open.pop().and_then(|region| region.label);
             if let Some(own) = label.filter(|_| act == Act::Abandon).and_then(|id| self.log.phases.label(id)).cloned() {
-                self.log.flaw(Flaw::Unended, Title::of(&own));
+                self.log.flaw(Flaw::Unended, LabelSpec::of(&own));
             }
             self.write(label, act, None);
         }
     }
 
     /// Those inside it were left by a `return`, an exception or a `longjmp`, and end with it.
-    fn end(&mut self, title: Title) {
-        if let Some(depth) = self.ended(title, self.position(title)) {
+    fn end(&mut self, spec: LabelSpec) {
+        if let Some(depth) = self.ended(spec, self.position(spec)) {
             self.close_from(depth + 1, Act::Abandon);
             self.close_from(depth, Act::End);
         }
     }
 
     fn end_innermost(&mut self) {
-        let title = Title { kind: LabelKind::Region, name: "(innermost)", format: "", numbers: None };
-        if let Some(depth) = self.ended(title, self.nest.open.len().checked_sub(1)) {
+        let spec = LabelSpec { kind: LabelKind::Region, name: "(innermost)", format: "", numbers: None };
+        if let Some(depth) = self.ended(spec, self.regions.open.len().checked_sub(1)) {
             self.close_from(depth, Act::End);
         }
     }
 
     /// MPE's states may overlap. Those that began inside this one go on after it, as new pieces.
-    fn end_state(&mut self, title: Title, cargo: Option<Cargo>) {
-        let Some(depth) = self.ended(title, self.position(title)) else { return };
-        let inner = self.nest.open.get(depth + 1..).unwrap_or_default().to_vec();
+    fn end_state(&mut self, spec: LabelSpec, cargo: Option<Cargo>) {
+        let Some(depth) = self.ended(spec, self.position(spec)) else { return };
+        let inner = self.regions.open.get(depth + 1..).unwrap_or_default().to_vec();
         self.close_from(depth + 1, Act::Suspend);
-        let label = self.nest.open.pop().and_then(|region| region.label);
+        let label = self.regions.open.pop().and_then(|region| region.label);
         self.write(label, Act::End, cargo);
         for region in inner {
             match region.label.and_then(|id| self.log.phases.label(id)).cloned() {
-                Some(label) => self.open(Title::of(&label), Act::Resume, None),
-                None => self.nest.open.push(region),
+                Some(label) => self.open(LabelSpec::of(&label), Act::Resume, None),
+                None => self.regions.open.push(region),
             }
         }
     }
 
     fn event(&mut self, number: i32, cargo: Option<Cargo>) {
-        let numbers @ [start, end] = self.log.lexicon.pairs.get(&number).copied().unwrap_or_else(|| self.guess(number));
+        let numbers @ [start, end] = self.log.labels.pairs.get(&number).copied().unwrap_or_else(|| self.guess(number));
         match number {
             _ if start == end => self.instant(numbered(numbers), Act::Instant, cargo),
             _ if number == start => self.begin(numbered(numbers), cargo),
@@ -245,7 +245,7 @@ impl Marker<'_> {
     }
 }
 
-fn numbered(numbers @ [start, end]: [i32; 2]) -> Title<'static> {
+fn numbered(numbers @ [start, end]: [i32; 2]) -> LabelSpec<'static> {
     let kind = if start == end { LabelKind::Marker } else { LabelKind::Region };
-    Title { kind, name: "", format: "", numbers: Some(numbers) }
+    LabelSpec { kind, name: "", format: "", numbers: Some(numbers) }
 }

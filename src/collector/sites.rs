@@ -1,6 +1,6 @@
 //! Threads number their modules and sites on their own, to need no lock. Here those numbers become the process's.
 
-use ranktrace_model::{Frame, Function, Module, ModuleId, Peer, Site, SiteId, StackId, Stacks};
+use ranktrace_model::{Frame, Function, Module, ModuleId, Site, SiteId, StackId, Stacks};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -9,29 +9,19 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Aliases {
     modules: FxHashMap<ModuleId, ModuleId>,
     sites: Vec<SiteId>,
-    /// The same, for those that the fast path may take.
+    /// The sites whose calls the fast path may take.
     #[serde(skip)]
-    plain: Vec<Option<Plain>>,
-}
-
-pub(crate) struct Plain {
-    pub call: Function,
-    pub site: SiteId,
-    /// The object and the rank in it that the site last named, as a slot has them, and that rank in the world. An
-    /// object's members never change.
-    pub route: (u64, Peer),
+    plain: Vec<Option<Site>>,
 }
 
 impl Aliases {
-    #[inline(always)]
-    pub fn plain_site(&mut self, alias: u32) -> Option<&mut Plain> {
-        self.plain.get_mut(alias as usize)?.as_mut()
+    pub fn plain_site(&self, alias: u32) -> Option<Site> {
+        *self.plain.get(alias as usize)?
     }
 
-    pub fn mark_plain(&mut self, alias: u32, site: &Site) {
-        if let Some(plain @ None) = self.plain.get_mut(alias as usize) {
-            // No object has this id.
-            *plain = Some(Plain { call: site.call, site: site.id, route: (u64::MAX, Peer::NONE) });
+    pub fn mark_plain(&mut self, alias: u32, site: Site) {
+        if let Some(plain) = self.plain.get_mut(alias as usize) {
+            *plain = Some(site);
         }
     }
 

@@ -1,19 +1,19 @@
-//! The flusher's inner loop gives the same events, totals and snapshot as digesting slot by slot.
+//! The fast path gives the same events, totals and snapshot as collecting slot by slot.
 
 use std::convert::Infallible;
 
 use clog2::Reader;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_collector::{Bystander, Feed, Ledger, Log, Pair, Prefetch, Scale, drain, snapshot};
+use ranktrace_collector::{CallObserver, ClockPair, Collector, Log, Prefetch, RingReader, TimeScale, drain, snapshot};
 use ranktrace_formats::first_block::{self, StoredSnapshot, TIMELINE_START};
 use ranktrace_formats::{Decoder, Encoder, Item, Pages};
 use ranktrace_model::function::Kind;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{
-    ANY_TAG, Event, Function, Object, ObjectId, Paradigm, Peer, Process, Role, SiteId, Stacks, Totals,
+    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Paradigm, Peer, Process, Role, SiteId, Stacks, Totals,
 };
-use ranktrace_ring::file::Front;
+use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
 use ranktrace_ring::slot::{Completion, Definition, Exit, Operation, Slot};
 
@@ -99,11 +99,15 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
         let begin =
             |operation, peer, tag, bytes| Slot::Begin { operation, site, ticks: start, object, peer, tag, bytes };
         let (enter, send) =
-            (Slot::Enter { site, ticks: start, subject: 0 }, begin(Operation::Send, source, true_tag, bytes));
-        let post =
-            begin(Operation::Post, if peer < 0 { Peer::ANY.0 } else { peer }, if tag < 0 { ANY_TAG } else { tag }, 0);
+            (Slot::Enter { site, ticks: start, subject: 0 }, begin(Operation::Send, CommRank(source), true_tag, bytes));
+        let post = begin(
+            Operation::Post,
+            if peer < 0 { CommRank::ANY } else { CommRank(peer) },
+            if tag < 0 { ANY_TAG } else { tag },
+            0,
+        );
         let leave = |handle| Slot::Leave { exit: Exit::Returned, ticks, handle };
-        let finish = |handle| Slot::Finish { source, ticks, handle, tag: true_tag, bytes };
+        let finish = |handle| Slot::Finish { source: CommRank(source), ticks, handle, tag: true_tag, bytes };
         let call = calls[site as usize];
         slots.extend(match call {
             Function::MPI_Send if fails => vec![send, Slot::Leave { exit: Exit::Failed, ticks, handle: 0 }],
@@ -120,19 +124,19 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
                 let (completion, tag, bytes) = (Completion::Done, true_tag, bytes.into());
                 let done = handles.drain(handles.len() / 2..).map(|handle| Slot::Completed {
                     completion,
-                    source,
+                    source: CommRank(source),
                     tag,
                     handle,
                     bytes,
                 });
                 [enter, Slot::Completing { ticks }].into_iter().chain(done).chain([leave(0)]).collect()
             }
-            Function::MPI_Barrier => vec![begin(Operation::Collective, Peer::NONE.0, -1, 0), leave(0)],
+            Function::MPI_Barrier => vec![begin(Operation::Collective, CommRank::NONE, -1, 0), leave(0)],
             Function::MPI_Ibcast => {
                 handles.push(handle);
-                vec![begin(Operation::Collective, source, 8, bytes), leave(handle)]
+                vec![begin(Operation::Collective, CommRank(source), 8, bytes), leave(handle)]
             }
-            _ => vec![begin(Operation::Collective, source, 8, bytes), leave(0)],
+            _ => vec![begin(Operation::Collective, CommRank(source), 8, bytes), leave(0)],
         });
     }
     slots
@@ -145,7 +149,7 @@ struct Onlooker {
     strides: u32,
 }
 
-impl Bystander for Onlooker {
+impl CallObserver for Onlooker {
     fn stacks(&mut self) -> &mut Stacks {
         &mut self.stacks
     }
@@ -174,32 +178,34 @@ fn items(pages: &mut Pages) -> Vec<(i32, Item)> {
     items
 }
 
-fn digest(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, Snapshot) {
+fn collect(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, Snapshot) {
     let pages = Pages::new(vec![0; 1 << 19].leak(), TIMELINE_START);
-    let mut ledger =
-        Ledger::new(Log::new(Encoder::new(pages), [].into_iter()), Scale::new(Pair { ticks: 0, ns: 0 }, true));
-    ledger.scale.advance(Pair { ticks: 3_000_000, ns: 1_000_000 });
-    let rings: Vec<(Front, Vec<Cell>)> =
-        threads.iter().map(|_| (Front::default(), (0..1 << 13).map(|_| Cell::default()).collect())).collect();
-    let mut feeds = Vec::new();
-    for ((front, cells), slots) in rings.iter().zip(threads) {
-        let mut producer = Producer::new(Ring { positions: &front.positions, cells });
+    let mut collector = Collector::new(
+        Log::new(Encoder::new(pages), [].into_iter()),
+        TimeScale::new(ClockPair { ticks: 0, ns: 0 }, true),
+    );
+    collector.scale.advance(ClockPair { ticks: 3_000_000, ns: 1_000_000 });
+    let rings: Vec<(RingHeader, Vec<Cell>)> =
+        threads.iter().map(|_| (RingHeader::default(), (0..1 << 13).map(|_| Cell::default()).collect())).collect();
+    let mut readers = Vec::new();
+    for ((header, cells), slots) in rings.iter().zip(threads) {
+        let mut producer = Producer::new(Ring { positions: &header.positions, cells });
         for slot in slots {
             producer.renew();
             producer.push(slot.to_words());
         }
-        feeds.push(Feed::new(ledger.new_lane(), front, &[], cells, 0));
+        readers.push(RingReader::new(collector.new_decoder(), header, &[], cells, 0));
     }
-    feeds.iter_mut().for_each(Feed::refresh);
+    readers.iter_mut().for_each(RingReader::refresh);
     let mut onlooker = Onlooker { stacks: Stacks::default(), watchful, strides: 0 };
-    let turn = |feed: &mut Feed, bound| {
-        feed.digest::<Onlooker>(&mut ledger, &mut onlooker, bound, u64::MAX);
+    let turn = |reader: &mut RingReader, bound| {
+        reader.collect::<Onlooker>(&mut collector, &mut onlooker, bound, u64::MAX);
         Ok::<_, Infallible>(())
     };
-    let Ok(()) = drain(&mut feeds, |feed| feed, [u64::MAX; 2], turn);
+    let Ok(()) = drain(&mut readers, |reader| reader, [u64::MAX; 2], turn);
     assert_eq!(onlooker.strides == 0, watchful);
-    let snapshot = snapshot::whole(&mut ledger, &feeds.iter().collect::<Vec<_>>(), &onlooker.stacks);
-    (items(&mut ledger.log.encoder.pages), ledger.log.totals, snapshot)
+    let snapshot = snapshot::whole(&mut collector, &readers.iter().collect::<Vec<_>>(), &onlooker.stacks);
+    (items(&mut collector.log.encoder.pages), collector.log.totals, snapshot)
 }
 
 #[test]
@@ -209,7 +215,7 @@ fn a_wildcard_receive_that_outlives_its_communicator_is_counted_on_it() {
     let wait = slots.len() - 2;
     slots.insert(wait, Slot::Freed { object: 1, ticks: slots[wait].ticks().unwrap() });
     for watchful in [false, true] {
-        let (_, _, snapshot) = digest(&[slots.clone()], watchful);
+        let (_, _, snapshot) = collect(&[slots.clone()], watchful);
         let freed = snapshot.objects.iter().find(|state| state.object.id == ObjectId(1)).unwrap();
         assert_eq!(freed.messages.iter().map(|counts| counts.received.count).sum::<u32>(), 2);
     }
@@ -226,7 +232,7 @@ fn calls_nest_where_the_outer_one_does_not_hide_the_inner() {
     let calls = [enter(0, 10), enter(1, 20), enter(2, 30), leave(34), leave(40), enter(1, 50), enter(3, 60), leave(61)];
     let slots =
         slots(0, &[]).into_iter().chain(sites(functions)).chain(calls).chain([Slot::ThreadEnd { ticks: 3000 * 100 }]);
-    let (items, totals, _) = digest(&[slots.collect()], true);
+    let (items, totals, _) = collect(&[slots.collect()], true);
     let events = items.iter().filter_map(|(_, item)| match *item {
         Item::Event(ns, Event::Enter { call, .. }) => Some(format!("{} {call:?}", (ns + 500) / 1000)),
         Item::Event(ns, Event::Leave { call, outcome, .. }) => {
@@ -258,7 +264,7 @@ proptest! {
     #[test]
     fn whole_calls_give_what_single_slots_give(threads in prop::collection::vec(acts(), 1..3)) {
         let slots: Vec<_> = (0..).zip(&threads).map(|(thread, acts)| slots(thread, acts)).collect();
-        let (quick, slow) = (digest(&slots, false), digest(&slots, true));
+        let (quick, slow) = (collect(&slots, false), collect(&slots, true));
         prop_assert_eq!(slow.1.calls.iter().map(|total| total.count).sum::<u64>(), threads.concat().len() as u64);
         prop_assert_eq!(quick.0.iter().zip(&slow.0).find(|(quick, slow)| quick != slow), None);
         prop_assert_eq!(quick.0.len(), slow.0.len());

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 /// Both clocks at one moment.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Pair {
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ClockPair {
     pub ticks: u64,
     pub ns: i64,
 }
 
-impl Pair {
+impl ClockPair {
     /// Nanoseconds per tick up to `later`, times 2^32.
     fn rate_to(self, later: Self) -> u64 {
         let ns = u128::from(later.ns.saturating_sub(self.ns).max(0) as u64);
@@ -18,28 +18,28 @@ impl Pair {
 }
 
 /// Interpolates between the last two pairs. Times already given out are never revised.
-#[derive(Serialize, Deserialize)]
-pub struct Scale {
-    origin: Pair,
-    from: Pair,
-    to: Pair,
+#[derive(Default, Serialize, Deserialize)]
+pub struct TimeScale {
+    origin: ClockPair,
+    from: ClockPair,
+    to: ClockPair,
     rate: u64,
-    /// Since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
+    /// The rate since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
     steady_rate: u64,
-    /// Otherwise ticks are nanoseconds of some clock.
+    /// True if ticks are the processor's cycles, and false if they are nanoseconds of some clock.
     counts_cycles: bool,
 }
 
-/// A stretch of a [`Scale`] that is short enough for 64-bit arithmetic.
+/// A part of a [`TimeScale`] that is short enough for 64-bit arithmetic.
 #[derive(Clone, Copy)]
-pub struct Line {
-    start: Pair,
+pub struct Segment {
+    start: ClockPair,
     ticks: u64,
     rate: u64,
 }
 
-impl Line {
-    /// The times of a span, if it lies on the line.
+impl Segment {
+    /// The times of a span, if it lies in the segment.
     #[inline(always)]
     pub fn span(&self, ticks: [u64; 2]) -> Option<[i64; 2]> {
         let [start, end] = ticks.map(|ticks| ticks.wrapping_sub(self.start.ticks));
@@ -53,13 +53,13 @@ fn scaled(ticks: u64, rate: u64) -> u64 {
     ((u128::from(ticks) * u128::from(rate)) >> 32) as u64
 }
 
-impl Scale {
-    pub fn new(origin: Pair, counts_cycles: bool) -> Self {
+impl TimeScale {
+    pub fn new(origin: ClockPair, counts_cycles: bool) -> Self {
         Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0, counts_cycles }
     }
 
     /// Moves on to the present.
-    pub fn advance(&mut self, present: Pair) {
+    pub fn advance(&mut self, present: ClockPair) {
         (self.from, self.to) = (self.to, present);
         self.rate = self.from.rate_to(self.to);
         // The wall clock may be set, but between settings it runs with the monotonic one.
@@ -68,18 +68,18 @@ impl Scale {
 
     /// Moves on to these ticks at the steady rate, if they are later: a dead process has no more readings.
     pub(crate) fn extrapolate(&mut self, ticks: u64) {
-        /// A flusher that has not come back for so long tells of a clock that was set, or of damage.
+        /// A flusher that has not come back for this long tells of a clock that was set, or of damage.
         const MOST_NS: u64 = 30 * 86_400_000_000_000;
         let ticks = ticks.max(self.to.ticks);
         let ns = self.to.ns.saturating_add_unsigned(self.duration_ns(ticks - self.to.ticks).min(MOST_NS));
-        self.advance(Pair { ticks, ns });
+        self.advance(ClockPair { ticks, ns });
     }
 
-    /// As [`Scale::ns`], for ticks from the last pair but one, and up to `bound` and the monotonic time `until`.
-    pub(crate) fn line(&self, bound: u64, until: i64) -> Line {
+    /// As [`TimeScale::ns`], for ticks from the last pair but one, and up to `bound` and the monotonic time `until`.
+    pub(crate) fn segment(&self, bound: u64, until: i64) -> Segment {
         let ns = until.saturating_sub(self.from.ns).clamp(0, u32::MAX.into()) as u64;
         let ticks = bound.min(self.to.ticks).saturating_sub(self.from.ticks).min((ns << 32) / self.rate.max(1));
-        Line { start: Pair { ns: self.from.ns - self.origin.ns, ..self.from }, ticks, rate: self.rate }
+        Segment { start: ClockPair { ns: self.from.ns - self.origin.ns, ..self.from }, ticks, rate: self.rate }
     }
 
     /// Nanoseconds since the origin, and never beyond the present.

@@ -7,12 +7,12 @@
 
 use ranktrace_model::function::{Argument, Group, Shape};
 use ranktrace_model::snapshot::Place;
-use ranktrace_model::{Function, SiteId};
+use ranktrace_model::{CommRank, Function, SiteId};
 use ranktrace_ring::slot::Operation;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Lane, Ledger};
+use super::{Collector, ThreadDecoder};
 
 /// A cache line. A longer read fetches data and not a flag.
 const FLAG_BYTES: u64 = 64;
@@ -20,13 +20,13 @@ const FLAG_BYTES: u64 = 64;
 const MAX_ACCESSES: usize = 2048;
 /// The CPU time that a loop may take for each poll without counting as computation. A short sleep takes about 10 us.
 const LOOP_NS: i64 = 200_000;
-/// So much computation between polls is progress.
+/// This much computation between polls is progress.
 const COMPUTATION_NS: i64 = 50_000_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WindowPolls {
     /// The last displacement, by call site, window and target, since the thread last did anything else.
-    accesses: FxHashMap<(SiteId, u32, i32), i32>,
+    accesses: FxHashMap<(SiteId, u32, CommRank), i32>,
     /// Whether the open call is a poll, as far as is known yet.
     pub is_in_poll: bool,
     /// After `MPI_Rget` or its like: whether that was a poll. The call that completes the request is the same.
@@ -73,7 +73,7 @@ impl WindowPolls {
         &mut self,
         call: Function,
         operation: Operation,
-        key: (SiteId, u32, i32),
+        key: (SiteId, u32, CommRank),
         at: i32,
         bytes: u64,
     ) {
@@ -95,7 +95,7 @@ impl WindowPolls {
         }
     }
 
-    /// The thread has left a call that took so long.
+    /// The thread has left a call that took `ns`.
     pub(super) fn leave(&mut self, call: Function, ns: i64) {
         // A loop may also call `MPI_Iprobe`, to drive MPI's progress.
         if std::mem::take(&mut self.is_in_poll) || (call == Function::MPI_polling && self.site.is_some()) {
@@ -104,15 +104,15 @@ impl WindowPolls {
     }
 }
 
-impl Lane {
+impl ThreadDecoder {
     /// Counts the latest polls as progress if the thread computes between them. `cpu_ns` reads a tid's CPU time.
-    pub(crate) fn weigh_window_polls(&mut self, ledger: &mut Ledger, cpu_ns: impl FnOnce(u32) -> Option<i64>) {
+    pub(crate) fn weigh_window_polls(&mut self, collector: &mut Collector, cpu_ns: impl FnOnce(u32) -> Option<i64>) {
         let polls = &mut self.window_polls;
         if polls.polls_ns == 0 {
             return;
         }
         // The open call will be counted in full when it returns.
-        let open_ns = self.open.map_or(0, |open| ledger.scale.now() - open.since);
+        let open_ns = self.open.map_or(0, |open| collector.scale.now() - open.since);
         let now = cpu_ns(self.tid).map(|ns| ns - open_ns);
         let used = now.zip(std::mem::replace(&mut polls.cpu_ns, now)).map(|(now, before)| now - before);
         let accounted = std::mem::take(&mut polls.polls_ns);
@@ -120,7 +120,7 @@ impl Lane {
         polls.computed_ns = used.map_or(COMPUTATION_NS, |used| (polls.computed_ns + used - accounted).max(0));
         if polls.computed_ns >= COMPUTATION_NS {
             (polls.computed_ns, self.since) = (0, self.now);
-            ledger.note_progress(true, self.now);
+            collector.note_progress(true, self.now);
         }
     }
 

@@ -9,9 +9,9 @@ use ranktrace_model::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::message_counts::Way;
+use crate::objects::Direction;
 
-/// A pause counts so many kinds of message: by communicator, peer and tag.
+/// A pause counts messages by communicator, peer and tag, up to this number of combinations.
 const MAX_KINDS: usize = 1 << 16;
 
 /// A thread, and the depth of one of its open calls.
@@ -20,9 +20,9 @@ pub(crate) type CallKey = (u32, u8);
 /// An open call that the timeline does not show.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Hidden {
-    /// Or else it is hidden by a pause.
+    /// True if its function is excluded, and false if a pause hides it.
     excluded: bool,
-    /// Its operations that get a request each.
+    /// How many of its operations get a request.
     operations: u32,
 }
 
@@ -46,9 +46,9 @@ struct Pause {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Sieve {
+pub(crate) struct Filter {
     excluded: FxHashSet<Function>,
-    /// Those of which readers have been told.
+    /// The excluded functions of which readers have been told.
     announced: FxHashSet<Function>,
     /// The sites of excluded polls, whose runs are excluded with them.
     excluded_polls: FxHashMap<u32, Function>,
@@ -60,11 +60,11 @@ pub(crate) struct Sieve {
     requests: FxHashSet<RequestId>,
     has_hidden: bool,
     lacks_messages: bool,
-    /// For the caller to write.
+    /// Notes that the caller has yet to write.
     pub news: Vec<Note>,
 }
 
-impl Sieve {
+impl Filter {
     pub fn new(excluded: impl Iterator<Item = Function>) -> Self {
         Self { excluded: excluded.collect(), ..Self::default() }
     }
@@ -161,7 +161,7 @@ impl Sieve {
             Event::Receive { posting, from, tag, .. } => {
                 let Some(hidden) = self.postings.remove(&posting) else { return true };
                 if hidden.serial.is_some() {
-                    self.count((hidden.identity, from, tag), Way::Received);
+                    self.count((hidden.identity, from, tag), Direction::Received);
                 }
             }
             Event::Withdrawn { posting, cancelled } => {
@@ -203,7 +203,7 @@ impl Sieve {
                 };
             }
             Event::Send { .. } if call.excluded => self.lack_messages(),
-            Event::Send { comm, to, tag, .. } => self.count((identity(comm), to, tag), Way::Sent),
+            Event::Send { comm, to, tag, .. } => self.count((identity(comm), to, tag), Direction::Sent),
             Event::Collective { object, .. } => {
                 let identity = identity(object);
                 if let Some(pause) = self.pause.as_mut().filter(|_| !call.excluded) {
@@ -218,11 +218,11 @@ impl Sieve {
         self.calls.insert(key, call);
     }
 
-    fn count(&mut self, kind: (u64, Peer, i32), way: Way) {
+    fn count(&mut self, kind: (u64, Peer, i32), direction: Direction) {
         match &mut self.pause {
             Some(pause) if pause.is_miscounted => {}
             Some(pause) if pause.messages.len() < MAX_KINDS => {
-                let count = &mut pause.messages.entry(kind).or_default()[way as usize];
+                let count = &mut pause.messages.entry(kind).or_default()[direction as usize];
                 *count = count.wrapping_add(1);
             }
             _ => self.miscount(),

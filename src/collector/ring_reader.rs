@@ -4,26 +4,37 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::{Ordering, fence};
 
-use ranktrace_ring::file::{Front, Gauge};
+use ranktrace_ring::file::{RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Consumer, Ring};
 use ranktrace_ring::slot::Slot;
 
-use crate::lane::{Bystander, Lane, Ledger, Prefetch};
+use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
 
-/// Slots or whole calls per turn, so that the file's buffer and size limit are looked at often enough.
+/// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often enough.
 const TURN: usize = 512;
 
-pub struct Feed<'a> {
-    pub lane: Lane,
-    pub front: &'a Front,
-    awaited: &'a [Gauge],
+pub struct RingReader<'a> {
+    pub decoder: ThreadDecoder,
+    pub header: &'a RingHeader,
+    awaited: &'a [SharedWord],
     consumer: Consumer<'a>,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> RingReader<'a> {
     /// Goes on from the slot at `position`.
-    pub fn new(lane: Lane, front: &'a Front, awaited: &'a [Gauge], cells: &'a [Cell], position: u64) -> Self {
-        Self { lane, front, awaited, consumer: Consumer::at(Ring { positions: &front.positions, cells }, position) }
+    pub fn new(
+        decoder: ThreadDecoder,
+        header: &'a RingHeader,
+        awaited: &'a [SharedWord],
+        cells: &'a [Cell],
+        position: u64,
+    ) -> Self {
+        Self {
+            decoder,
+            header,
+            awaited,
+            consumer: Consumer::at(Ring { positions: &header.positions, cells }, position),
+        }
     }
 
     /// Takes note of the slots written since the last time.
@@ -40,12 +51,12 @@ impl<'a> Feed<'a> {
         self.consumer.position()
     }
 
-    /// How many slots have been digested and not released.
+    /// How many slots have been collected and not released.
     pub fn held(&self) -> u64 {
         self.consumer.held()
     }
 
-    /// Lets the thread overwrite the slots that have been digested.
+    /// Lets the thread overwrite the slots that have been collected.
     pub fn release(&self) {
         self.consumer.release();
     }
@@ -62,17 +73,17 @@ impl<'a> Feed<'a> {
     }
 
     /// Takes a turn's slots, up to the first with a time after `bound`.
-    pub fn digest<P: Prefetch>(
+    pub fn collect<P: Prefetch>(
         &mut self,
-        ledger: &mut Ledger,
-        bystander: &mut dyn Bystander,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
         bound: u64,
         present: u64,
     ) {
         let mut turn = TURN;
         loop {
             if !self.consumer.peek(0).is_some_and(|words| Slot::is_of_mark(&words)) {
-                turn -= self.lane.stride::<P>(&mut self.consumer, ledger, bystander, bound, turn);
+                turn -= self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn);
             }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
             if let Some(slot) = Slot::from_words(words) {
@@ -80,7 +91,7 @@ impl<'a> Feed<'a> {
                     break;
                 }
                 let is_doomed = matches!(slot, Slot::Op { .. } | Slot::Begin { .. }) && self.shows_failure();
-                self.lane.take(slot, is_doomed, ledger, bystander);
+                self.decoder.take(slot, is_doomed, collector, observer);
             }
             self.consumer.advance(1);
             turn -= 1;
@@ -94,7 +105,7 @@ impl<'a> Feed<'a> {
         following.find(|words| !Slot::is_op(words)).is_some_and(|words| Slot::is_failure(&words))
     }
 
-    /// The result of `look`, if the thread has recorded nothing that is not digested by the time it is done.
+    /// The result of `look`, if the thread has recorded nothing that is not collected by the time it is done.
     pub(crate) fn while_still<T>(&self, look: impl FnOnce() -> Option<T>) -> Option<T> {
         let seen = look();
         // Acquire: what was read is then no newer than the ring's position.
@@ -106,20 +117,20 @@ impl<'a> Feed<'a> {
     pub(crate) fn awaited(&self) -> Option<Vec<u64>> {
         self.while_still(|| {
             let (count, handles) = self.awaited.split_first()?;
-            Some(handles.get(..usize::try_from(count.get()).ok()?)?.iter().map(Gauge::get).collect())
+            Some(handles.get(..usize::try_from(count.get()).ok()?)?.iter().map(SharedWord::get).collect())
         })
     }
 }
 
-/// Gives each thread its turns, earliest first, until all are digested up to the `horizon`. A time after the `present`
+/// Gives each thread its turns, earliest first, until all are collected up to the `horizon`. A time after the `present`
 /// is in the future, so the clock has been set back, and waiting for it could take for ever.
 pub fn drain<'a, T, E>(
     threads: &mut [T],
-    feed: impl Fn(&T) -> &Feed<'a>,
+    reader: impl Fn(&T) -> &RingReader<'a>,
     [horizon, present]: [u64; 2],
     mut turn: impl FnMut(&mut T, u64) -> Result<(), E>,
 ) -> Result<(), E> {
-    let due = |thread: &T| feed(thread).next_ticks(present).filter(|&ticks| ticks <= horizon);
+    let due = |thread: &T| reader(thread).next_ticks(present).filter(|&ticks| ticks <= horizon);
     let mut queue: BinaryHeap<_> =
         threads.iter().enumerate().filter_map(|(index, thread)| Some(Reverse((due(thread)?, index)))).collect();
     while let Some(Reverse((_, index))) = queue.pop() {

@@ -1,0 +1,335 @@
+//! The flusher's inner loop. In a program's loop, a call differs from an earlier one of its site and peer only in its
+//! times, its ids, and its message's tag and size. The cache keeps that call's records as a template, and counts its
+//! repeats in a batch, which is added to the totals all at once.
+
+use ranktrace_formats::burst::{Burst, CallRoom, Template};
+use ranktrace_model::snapshot::{Action, MessageCount, PeerCounts};
+use ranktrace_model::{
+    ANY_TAG, CallTotal, CommRank, Event, ObjectId, Outcome, Peer, PostingId, RequestId, Site, SiteId, Totals, rarely,
+};
+use ranktrace_ring::ring::{Cell, read_word};
+use ranktrace_ring::slot::{Operation, Slot, tag, word};
+
+use super::Prefetch;
+use crate::objects::{Direction, Objects};
+use crate::requests::{Pending, Posted, Requests};
+use crate::sites::Aliases;
+use crate::time_scale::Segment;
+
+const ENTRIES: usize = 256;
+
+const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
+const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
+const COLLECTIVE: u16 = tag::Begin | (Operation::Collective as u16) << 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Send,
+    Post,
+    Collective,
+    Receive,
+    WaitForReceive,
+    WaitForRequest,
+}
+
+/// All that decides a call's template: its [head](word::HEAD) combined with its kind, its [route](word::ROUTE), and a
+/// collective's size or a blocking receive's source. The route of a wait has a world rank, and not the communicator's.
+type Key = [u64; 3];
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Entry {
+    key: Key,
+    kind: Kind,
+    site: SiteId,
+    object: ObjectId,
+    /// The message's source or destination, or the collective's root.
+    peer: Peer,
+    /// The calls that are not in the totals yet, with their time and their bytes.
+    calls: u32,
+    ns: u64,
+    bytes: u64,
+    /// The messages that their communicator has not been told of yet. Their tags are all of this class.
+    messages: MessageCount,
+    class: u8,
+    template: Template,
+}
+
+/// One thread's cache, which is direct-mapped.
+pub(super) struct CallCache {
+    entries: Box<[Entry; ENTRIES]>,
+    /// The indexes of the entries that have a batch.
+    used: Vec<u8>,
+    /// The time in the batches that have been added since the last [`CallCache::settle`].
+    settled_ns: u64,
+    /// What the records carry.
+    pub rank: i32,
+    thread: u32,
+}
+
+/// What the cache reads and changes of the collector's state.
+pub(super) struct Context<'a> {
+    pub aliases: &'a Aliases,
+    pub requests: &'a mut Requests,
+    pub totals: &'a mut Totals,
+}
+
+#[inline(always)]
+fn halves(word: u64) -> [u32; 2] {
+    [word as u32, (word >> 32) as u32]
+}
+
+/// A slot's tag and size. `None` if the size does not fit in a message's record.
+#[inline(always)]
+fn message(cell: &Cell) -> Option<[u32; 2]> {
+    Some(read_word(cell, word::MESSAGE)).filter(|&word| word as i64 >= 0).map(halves)
+}
+
+impl CallCache {
+    #[cold]
+    #[inline(never)]
+    pub fn new(rank: i32, thread: u32) -> Self {
+        let empty = Entry::new([0; _], Kind::Post, SiteId(0), (ObjectId(0), Peer::NONE), Template::new(0, 0, &[]));
+        // `Box::new` would build the array in the stack.
+        let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
+        Self { entries, used: Vec::new(), settled_ns: 0, rank, thread }
+    }
+
+    /// Writes and counts calls up to the first that it cannot take, and returns how many it took. It calls nothing in
+    /// the usual case, and so has all registers to itself.
+    #[inline(never)]
+    pub fn take<P: Prefetch>(
+        &mut self,
+        calls: &[[Cell; 2]],
+        segment: &Segment,
+        burst: &mut Burst,
+        cx: &mut Context,
+    ) -> usize {
+        let (mut room, mut latest, mut rest) = (std::mem::take(&mut burst.room), burst.latest, calls.iter());
+        while let (Some(call @ [first, last]), Some(out)) = (rest.as_slice().first(), room.first_chunk_mut()) {
+            P::ahead_of(call, out);
+            let ticks = [first, last].map(|cell| read_word(cell, word::TICKS));
+            let Some(times) = segment.span(ticks).filter(|&[start, _]| start >= latest) else { break };
+            let written = match (Slot::kind_in(first), Slot::kind_in(last)) {
+                (SEND, tag::Leave) => self.begin(Kind::Send, call, times, out, cx),
+                (POST, tag::Leave) => self.begin(Kind::Post, call, times, out, cx),
+                (COLLECTIVE, tag::Leave) => self.begin(Kind::Collective, call, times, out, cx),
+                (POST, tag::Finish) => self.receive(call, times, out, cx),
+                (tag::Enter, tag::Finish) => self.wait(call, times, out, cx),
+                _ => None,
+            };
+            let Some(length) = written else { break };
+            (room, latest) = (&mut room[length..], times[1]);
+            rest.next();
+        }
+        (burst.room, burst.latest) = (room, latest);
+        calls.len() - rest.len()
+    }
+
+    /// Takes a call that begins one operation. Like the next two methods, it returns the length of the call's records,
+    /// or `None` if it has left the call to the general path.
+    #[inline(always)]
+    fn begin(
+        &mut self,
+        kind: Kind,
+        call: &[Cell; 2],
+        times: [i64; 2],
+        out: &mut CallRoom,
+        cx: &mut Context,
+    ) -> Option<usize> {
+        let (handle, message @ [tag, bytes]) = (read_word(&call[1], word::HANDLE), message(&call[0])?);
+        if handle == 0 && kind == Kind::Post {
+            return None;
+        }
+        let size = if kind == Kind::Collective { bytes.into() } else { 0 };
+        let entry =
+            self.count(kind, [read_word(&call[0], word::HEAD), read_word(&call[0], word::ROUTE), size], times, cx)?;
+        let &mut Entry { site, object, peer, .. } = entry;
+        let mut begun = Pending { object, site, made_at: site, ..Pending::NONE };
+        if kind == Kind::Post {
+            let posting = cx.requests.post(object, peer);
+            begun.posted = Some(Posted { posting, from: peer, tag: tag as i32 });
+            cx.requests.begin(handle, begun, times[1]);
+            return Some(entry.template.post(times, tag, posting, out));
+        }
+        let action = if kind == Kind::Send {
+            entry.count_message(message, &mut cx.requests.objects);
+            cx.totals.count_size(bytes.into(), 1);
+            Action::Send { to: peer, tag: tag as i32, bytes: bytes.into() }
+        } else {
+            entry.bytes += u64::from(bytes);
+            Action::Collective { number: cx.requests.objects.enter_collective(object, site, peer, tag as i32) }
+        };
+        (begun.action, begun.others) = (Some(action), 1);
+        let request = if handle == 0 { 0 } else { cx.requests.begin(handle, begun, times[1])?.0 };
+        Some(match kind {
+            Kind::Send => entry.template.send(times, message, request, out),
+            _ => entry.template.collective(times, request, out),
+        })
+    }
+
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        [first, last]: &[Cell; 2],
+        times: [i64; 2],
+        out: &mut CallRoom,
+        cx: &mut Context,
+    ) -> Option<usize> {
+        let ([asked, _], [tag, bytes]) = (message(first)?, message(last)?);
+        let key = [read_word(first, word::HEAD), read_word(first, word::ROUTE), read_word(last, word::HEAD) >> 32];
+        let entry = self.count(Kind::Receive, key, times, cx)?;
+        let tag = if asked as i32 == ANY_TAG { tag } else { asked };
+        entry.count_message([tag, bytes], &mut cx.requests.objects);
+        Some(entry.template.receive(times, [asked, tag], bytes, cx.requests.next_posting(), out))
+    }
+
+    #[inline(always)]
+    fn wait(
+        &mut self,
+        [first, last]: &[Cell; 2],
+        times: [i64; 2],
+        out: &mut CallRoom,
+        cx: &mut Context,
+    ) -> Option<usize> {
+        let head = read_word(first, word::HEAD);
+        let length = match *cx.requests.find(read_word(last, word::HANDLE), times[0])? {
+            Pending { posted: None, others: 1, request, .. } => self
+                .count(Kind::WaitForRequest, [head, 0, 0], times, cx)?
+                .template
+                .wait_for_request(times, request.0, out),
+            Pending { posted: Some(Posted { posting, from: asked, tag }), others: 0, object, .. } => {
+                let [got, bytes] = message(last)?;
+                let message = [if tag == ANY_TAG { got } else { tag as u32 }, bytes];
+                let source = CommRank((read_word(last, word::HEAD) >> 32) as i32);
+                let route =
+                    u64::from(cx.requests.objects.source(object, asked, source).0 as u32) << 32 | u64::from(object.0);
+                let entry = self.count(Kind::WaitForReceive, [head, route, 0], times, cx)?;
+                entry.count_message(message, &mut cx.requests.objects);
+                cx.requests.unpost(object, asked);
+                entry.template.wait_for_receive(times, message, posting, out)
+            }
+            _ => return None,
+        };
+        cx.requests.forget_found();
+        Some(length)
+    }
+
+    /// Counts a call in its entry's batch, and returns the entry.
+    #[inline(always)]
+    fn count(
+        &mut self,
+        kind: Kind,
+        [head, route, detail]: Key,
+        times: [i64; 2],
+        cx: &mut Context,
+    ) -> Option<&mut Entry> {
+        const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+        let key = [head | (kind as u64) << 16, route, detail];
+        let index = (((key[0] ^ detail).wrapping_mul(MIXER) ^ route).wrapping_mul(MIXER)
+            >> (u64::BITS - ENTRIES.ilog2())) as usize;
+        let (known, has_detail) = (&self.entries[index].key, matches!(kind, Kind::Collective | Kind::Receive));
+        if known[0] != key[0] || known[1] != route || (has_detail && known[2] != detail) {
+            self.replace(index, kind, [key[0], route, detail], cx)?;
+        }
+        let entry = &mut self.entries[index];
+        if entry.calls == 0 {
+            rarely();
+            self.used.push(index as u8);
+        }
+        entry.calls += 1;
+        entry.ns += (times[1] - times[0]) as u64;
+        Some(entry)
+    }
+
+    /// Gives an entry to the call with this key, unless such calls must take the general path.
+    #[cold]
+    #[inline(never)]
+    fn replace(&mut self, index: usize, kind: Kind, key @ [head, route, detail]: Key, cx: &mut Context) -> Option<()> {
+        let Site { id: site, call, .. } = cx.aliases.plain_site(halves(head)[1])?;
+        let (comm, rank, objects) = (ObjectId(halves(route)[0]), halves(route)[1] as i32, &mut cx.requests.objects);
+        let asked = match kind {
+            Kind::WaitForReceive | Kind::WaitForRequest => Peer(rank),
+            _ => objects
+                .world_rank(comm, CommRank(rank))
+                .filter(|&peer| peer != Peer::NONE || kind == Kind::Collective)?,
+        };
+        let peer = if kind == Kind::Receive { objects.source(comm, asked, CommRank(detail as i32)) } else { asked };
+        let (posting, tag) = (PostingId(0), 0);
+        let enter = Event::Enter { call, site };
+        let post = Event::Post { comm, from: asked, tag, posting };
+        let receive = Event::Receive { posting, from: peer, tag, bytes: 0 };
+        let leave = Event::Leave { call, outcome: Outcome::Returned, request: None, counts: None };
+        let events: &[Event] = match kind {
+            Kind::Send if peer == Peer::ANY => return None,
+            Kind::Send => &[enter, Event::Send { comm, to: peer, tag, bytes: 0 }, leave],
+            Kind::Post => &[enter, post, leave],
+            Kind::Collective => &[enter, Event::Collective { object: comm, root: peer, bytes: detail }, leave],
+            Kind::Receive => &[enter, post, receive, leave],
+            Kind::WaitForReceive => &[enter, receive, leave],
+            Kind::WaitForRequest => &[enter, Event::Completed { request: RequestId(0), freed: false }, leave],
+        };
+        self.settled_ns += self.entries[index].settle(cx.totals, objects);
+        self.entries[index] = Entry::new(key, kind, site, (comm, peer), Template::new(self.rank, self.thread, events));
+        Some(())
+    }
+
+    /// Adds all batches to the totals. Returns the time in all calls since it was last called.
+    pub fn settle(&mut self, totals: &mut Totals, objects: &mut Objects) -> u64 {
+        let batches = self.used.drain(..).map(|index| self.entries[usize::from(index)].settle(totals, objects));
+        batches.sum::<u64>() + std::mem::take(&mut self.settled_ns)
+    }
+}
+
+impl Entry {
+    fn new(key: Key, kind: Kind, site: SiteId, (object, peer): (ObjectId, Peer), template: Template) -> Self {
+        Self {
+            key,
+            kind,
+            site,
+            object,
+            peer,
+            calls: 0,
+            ns: 0,
+            bytes: 0,
+            messages: MessageCount::default(),
+            class: 0,
+            template,
+        }
+    }
+
+    #[inline(always)]
+    fn count_message(&mut self, [tag, bytes]: [u32; 2], objects: &mut Objects) {
+        if self.class != PeerCounts::class(tag as i32) {
+            self.settle_messages(objects);
+            self.class = PeerCounts::class(tag as i32);
+        }
+        self.messages.add(MessageCount::of(tag as i32, 1));
+        self.bytes += u64::from(bytes);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_messages(&mut self, objects: &mut Objects) {
+        let direction = if self.kind == Kind::Send { Direction::Sent } else { Direction::Received };
+        if self.messages.count != 0 {
+            objects.count_messages(direction, self.object, self.peer, self.class, std::mem::take(&mut self.messages));
+        }
+    }
+
+    /// Adds the batch to the totals, and returns its time.
+    fn settle(&mut self, totals: &mut Totals, objects: &mut Objects) -> u64 {
+        self.settle_messages(objects);
+        let (count, ns, bytes) = (u64::from(self.calls), self.ns, self.bytes);
+        (self.calls, self.ns, self.bytes) = (0, 0, 0);
+        let receives = matches!(self.kind, Kind::Receive | Kind::WaitForReceive);
+        let [sent, received] = if receives { [0, bytes] } else { [bytes, 0] };
+        totals.count_calls(self.site, CallTotal { count, ns, sent, received });
+        if receives {
+            totals.receives.add(count, bytes);
+        } else if self.kind == Kind::Send && count != 0 {
+            totals.pairs.entry((self.site, self.peer)).or_default().add(count, bytes);
+        }
+        ns
+    }
+}

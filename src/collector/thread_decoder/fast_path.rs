@@ -1,0 +1,99 @@
+//! Most MPI calls are two slots, of which the second is there already. The fast path hands runs of such calls to the
+//! [`CallCache`]. The result is the same as on the general path, which takes all other calls slot by slot.
+
+use ranktrace_formats::burst::CallRoom;
+use ranktrace_model::Paradigm;
+use ranktrace_ring::ring::{self, Cell, Consumer};
+use ranktrace_ring::slot::{Slot, word};
+
+use super::call_cache::{CallCache, Context};
+use super::{CallObserver, Collector, ThreadDecoder};
+
+/// Hints to the processor.
+pub trait Prefetch {
+    /// The slots that follow these will be read, and were last written by the thread's core. The bytes that follow
+    /// those will be written, and were last read by the disk.
+    fn ahead_of(_slots: &[Cell], _records: &[u8]) {}
+}
+
+impl ThreadDecoder {
+    /// Takes at most `most` plain calls that end by `bound`, and returns how many.
+    #[inline(always)]
+    pub(crate) fn take_fast<P: Prefetch>(
+        &mut self,
+        consumer: &mut Consumer,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
+        bound: u64,
+        most: usize,
+    ) -> usize {
+        // Only MPI calls go this way, and its cache takes 64 KiB for each thread.
+        if !self.uses_mpi {
+            return 0;
+        }
+        let calls = consumer.run().as_chunks().0;
+        // Where threads' calls overlap, none ends in time, and the set-up would cost more than the general path.
+        // The wait for a read from a window may be part of a poll, which only the general path can tell.
+        if self.open.is_some()
+            || self.window_polls.request.is_some()
+            || !calls.first().is_some_and(|[_, last]| ends_by(last, bound))
+        {
+            return 0;
+        }
+        // Any wait may end a request whose size is still to be settled.
+        if !collector.requests.expected.is_empty() {
+            return 0;
+        }
+        let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound);
+        consumer.advance(2 * taken);
+        taken
+    }
+
+    #[inline(never)]
+    fn take_calls<P: Prefetch>(
+        &mut self,
+        calls: &[[Cell; 2]],
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
+        bound: u64,
+    ) -> usize {
+        let Collector { log, requests, scale, .. } = collector;
+        let (segment, rank, thread) =
+            (scale.segment(bound, observer.quiet_until()), log.encoder.pages.rank, self.thread);
+        let mut cache =
+            self.cache.take().filter(|cache| cache.rank == rank).unwrap_or_else(|| CallCache::new(rank, thread));
+        let mut rest = calls;
+        while let Some((mut burst, totals)) = log.burst() {
+            burst.latest = burst.latest.max(self.now);
+            let room = burst.room.len();
+            let taken =
+                cache.take::<P>(rest, &segment, &mut burst, &mut Context { aliases: &self.aliases, requests, totals });
+            if taken == 0 {
+                break;
+            }
+            let left = burst.room.len();
+            (rest, self.now) = (&rest[taken..], burst.latest);
+            let is_full = !rest.is_empty() && left < size_of::<CallRoom>();
+            log.keep(thread, room - left, self.now, is_full);
+            if !is_full {
+                break;
+            }
+        }
+        let inside_ns = self.cache.insert(cache).settle(&mut log.totals, &mut requests.objects);
+        let taken = calls.len() - rest.len();
+        let last_alias = calls[..taken].last().map(|[first, _]| (ring::read_word(first, word::HEAD) >> 32) as u32);
+        if let Some(site) = last_alias.and_then(|alias| self.aliases.site(alias)) {
+            (self.since, self.last, self.is_polling) = (self.now, Some(site), false);
+            observer.passed(site);
+            log.phases.count_calls(thread as i32, Paradigm::Mpi, inside_ns);
+            collector.note_progress(true, self.now);
+        }
+        taken
+    }
+}
+
+#[inline(always)]
+fn ends_by(cell: &Cell, bound: u64) -> bool {
+    let slot = Slot::from_words(ring::read(cell));
+    matches!(slot, Some(Slot::Leave { ticks, .. } | Slot::Finish { ticks, .. }) if ticks <= bound)
+}

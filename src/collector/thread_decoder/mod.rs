@@ -1,0 +1,513 @@
+//! Turns one thread's slots into events: ticks into time, handles into requests, and ranks into world ranks.
+
+mod call_cache;
+mod fast_path;
+mod marks;
+mod sizes;
+mod window_polls;
+
+use ranktrace_model::function::Group;
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::snapshot::Action;
+use ranktrace_model::{
+    CallStack, CommRank, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Role, SiteId, Stacks,
+};
+use ranktrace_ring::file::RingHeader;
+use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::log::Log;
+use crate::requests::{Expected, Op, Pending, RequestEnd, Requests};
+use crate::sites::{Aliases, Sites};
+use crate::time_scale::TimeScale;
+
+pub use fast_path::Prefetch;
+
+/// After this time without a poll, a thread counts as computing.
+const POLL_PAUSE_NS: i64 = 50_000_000;
+
+/// Follows one thread's calls, to lay perf's records beside them. Its times are the monotonic clock's, and a `call` is
+/// the site of the one that the thread is in.
+pub trait CallObserver {
+    /// The process's stacks, which samples name too.
+    fn stacks(&mut self) -> &mut Stacks;
+
+    /// Until this time, the observer need not be told of each call, as long as [`CallObserver::passed`] follows.
+    fn quiet_until(&self) -> i64 {
+        i64::MIN
+    }
+
+    /// The last of the calls that it was not told of came from this site.
+    fn passed(&mut self, _: SiteId) {}
+
+    fn catch_up(&mut self, _until: i64, _call: Option<SiteId>) {}
+
+    fn enter(&mut self, _: SiteId) {}
+
+    /// The thread comes to be in another of the program's regions, or in none.
+    fn cross(&mut self, _into: Option<LabelId>) {}
+
+    /// As in [`Slot::Counted`].
+    fn take_reading(&mut self, _call: Option<SiteId>, _first: usize, _scaled: u32, _counts: [u64; 3]) {}
+
+    /// What the counters counted in the call that the thread is leaving.
+    fn shown_counts(&mut self) -> Option<[u64; 4]> {
+        None
+    }
+
+    /// The thread has ended.
+    fn end(&mut self, _ns: i64) {}
+
+    /// Nothing more will be read from it.
+    fn finish(&mut self, _call: Option<SiteId>) {}
+}
+
+/// What all decoders share. Times count from the scale's origin.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Collector {
+    pub log: Log,
+    pub scale: TimeScale,
+    /// These three are as in a snapshot.
+    pub thread_multiple: bool,
+    pub mpi_progress: Option<i64>,
+    pub progress: i64,
+    threads: u32,
+    #[serde(skip)]
+    pub(crate) sites: Sites,
+    pub(crate) requests: Requests,
+    /// The waits for locks that are under way, by thread.
+    lock_waits: FxHashMap<u32, LockWait>,
+}
+
+impl Collector {
+    pub fn new(log: Log, scale: TimeScale) -> Self {
+        Self { log, scale, ..Self::default() }
+    }
+
+    /// How many decoders there have been.
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
+    pub fn new_decoder(&mut self) -> ThreadDecoder {
+        let thread = self.threads;
+        self.threads = thread.saturating_add(1);
+        ThreadDecoder { thread, ..ThreadDecoder::default() }
+    }
+
+    #[inline]
+    fn note_progress(&mut self, is_mpi: bool, ns: i64) {
+        self.progress = self.progress.max(ns);
+        if is_mpi {
+            self.mpi_progress = self.mpi_progress.max(Some(ns));
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct LockWait {
+    lock: u64,
+    /// When the wait began, or the lock last changed hands.
+    since: i64,
+    /// The longest hold so far, and where it ended.
+    longest: Option<(i64, SiteId)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct ActiveCall {
+    pub call: Function,
+    pub site: SiteId,
+    pub since: i64,
+    /// As in [`Slot::Enter`].
+    pub subject: u64,
+    /// Who held the lock at the last two looks.
+    pub holders: [Option<u32>; 2],
+    /// How many sites of a run of polls have been told.
+    pub written: u8,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ThreadDecoder {
+    pub(crate) thread: u32,
+    pub(crate) tid: u32,
+    pub(crate) pthread: u64,
+    pub(crate) uses_mpi: bool,
+    has_ended: bool,
+    /// The time of the last slot that had one. It never goes back.
+    now: i64,
+    /// When the thread left its `last` call, or since when it has made only failed polls.
+    pub(crate) since: i64,
+    pub(crate) last: Option<SiteId>,
+    is_polling: bool,
+    window_polls: window_polls::WindowPolls,
+    aliases: Aliases,
+    #[serde(skip)]
+    cache: Option<call_cache::CallCache>,
+    /// The innermost open call.
+    pub(crate) open: Option<ActiveCall>,
+    /// What the open call's own operations have begun.
+    pub(crate) own: Pending,
+    /// The operation of an open call that makes a persistent request.
+    template: Option<Op>,
+    /// The open call's operation whose size is not settled yet.
+    expected: Option<Expected>,
+    /// The requests that the open call has started, by handle.
+    started: Vec<(u64, Pending)>,
+    /// The calls around the open one, outermost first, each with its `own` and its `expected`.
+    outer: Vec<(ActiveCall, Pending, Option<Expected>)>,
+    /// A definition that is coming in, and how many of its bytes are still to come.
+    note: (Vec<u8>, u32),
+    regions: marks::RegionStack,
+}
+
+impl ThreadDecoder {
+    pub fn thread(&self) -> u32 {
+        self.thread
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// If the call `is_doomed` to fail, its operations are not written.
+    pub(crate) fn take(
+        &mut self,
+        slot: Slot,
+        is_doomed: bool,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
+    ) {
+        if let Some(ticks) = slot.ticks() {
+            self.now = self.now.max(collector.scale.ns(ticks));
+            observer.catch_up(collector.scale.monotonic(self.now), self.site());
+        }
+        match slot {
+            Slot::Enter { site, subject, .. } => self.enter(collector, observer, site, None, subject),
+            Slot::Op { .. } if is_doomed => {}
+            Slot::Op { operation, object, peer, tag, bytes } => self.op(collector, operation, object, peer, tag, bytes),
+            Slot::Begin { operation, site, object, peer, tag, bytes, .. } => {
+                self.enter(collector, observer, site, None, 0);
+                if !is_doomed {
+                    self.op(collector, operation, object, peer, tag, bytes.into());
+                }
+            }
+            Slot::Completing { .. } => {}
+            Slot::Completed { completion, source, tag, handle, bytes } => {
+                self.complete(collector, handle, RequestEnd { completion, source, tag, bytes })
+            }
+            Slot::Leave { exit, handle, .. } => self.leave(collector, observer, exit.into(), handle),
+            Slot::Finish { source, handle, tag, bytes, .. } => {
+                let ending = RequestEnd { completion: Completion::Done, source, tag, bytes: bytes.into() };
+                self.complete(collector, handle, ending);
+                self.leave(collector, observer, Outcome::Returned, 0);
+            }
+            Slot::Started { old, new } => self.start(collector, old, new),
+            Slot::Renamed { old, new } => {
+                if let Some(pending) = collector.requests.take(old, self.now) {
+                    collector.requests.put(new, pending);
+                }
+            }
+            Slot::Polling { site, .. } => self.enter(collector, observer, site, Some(Function::MPI_polling), 0),
+            Slot::Polled { site, count, inside } => {
+                let Some(open) = &mut self.open else { return };
+                open.written = open.written.saturating_add(1);
+                if let Some(site) = self.aliases.site(site) {
+                    self.emit(collector, Event::Polled { site, count, ns: collector.scale.duration_ns(inside) });
+                }
+            }
+            Slot::Released { site, lock, .. } => {
+                let Some(site) = self.aliases.site(site) else { return };
+                for wait in collector.lock_waits.values_mut().filter(|wait| wait.lock == lock) {
+                    wait.longest = wait.longest.max(Some((self.now.saturating_sub(wait.since), site)));
+                    wait.since = wait.since.max(self.now);
+                }
+            }
+            Slot::Freed { object, .. } => collector.requests.objects.release(ObjectId(object)),
+            Slot::Chunk { left, first, second, third } => self.chunk(collector, observer, left, [first, second, third]),
+            Slot::Stalled { ticks, since } => {
+                self.note(collector, Note::Stalled { ns: collector.scale.duration_ns(ticks.wrapping_sub(since)) })
+            }
+            Slot::Counted { first, scaled, a, b, c } => {
+                observer.take_reading(self.site(), first.into(), scaled, [a, b, c])
+            }
+            Slot::Control { on, .. } => collector.log.control(self.thread, self.now, on != 0),
+            Slot::Payload { first, second, third } => self.regions.extend(&[first, second, third]),
+            Slot::Mark { marking, length, first, second, .. } => {
+                self.mark(collector, observer, marking, length, [first, second])
+            }
+            Slot::Lost { events, .. } => self.lose(collector, observer, events),
+            Slot::ThreadStart { tid, pthread, .. } => {
+                (self.tid, self.pthread, self.since) = (tid, pthread, self.now);
+                self.note(collector, Note::ThreadStart { tid });
+            }
+            Slot::ThreadEnd { .. } => {
+                self.leave_all(collector, observer, Outcome::Unwound);
+                observer.end(collector.scale.monotonic(self.now));
+                self.close_regions(collector, false);
+                self.note(collector, Note::ThreadEnd);
+                collector.note_progress(self.uses_mpi, self.now);
+                self.has_ended = true;
+            }
+        }
+        while let Some(object) = collector.requests.objects.gone.pop() {
+            self.emit(collector, Event::Freed { object });
+        }
+    }
+
+    /// The site of the call that samples count for, which is the outermost that is no scope.
+    fn site(&self) -> Option<SiteId> {
+        let mut calls = self.outer.iter().map(|(open, ..)| open).chain(&self.open);
+        calls.find(|open| open.call.role() != Role::Scope).map(|open| open.site)
+    }
+
+    fn open_polls(&self) -> Option<ActiveCall> {
+        self.open.filter(|open| open.call == Function::MPI_polling)
+    }
+
+    /// Lets the observer catch up with the present, to which the decoder has been collected. Returns the site of the call
+    /// that the thread is in.
+    pub fn reach_horizon(
+        &self,
+        header: &RingHeader,
+        scale: &TimeScale,
+        observer: &mut dyn CallObserver,
+    ) -> Option<SiteId> {
+        let (now, mut call) = (scale.now(), self.site());
+        if self.open_polls().is_some() {
+            // A run's end is told only with the thread's next call, and it may compute for long before that.
+            let last_poll = scale.ns(header.polled_until.get());
+            observer.catch_up(scale.monotonic(last_poll), call);
+            if now - last_poll < POLL_PAUSE_NS {
+                return call;
+            }
+            call = None;
+        }
+        observer.catch_up(scale.monotonic(now), call);
+        call
+    }
+
+    fn emit(&self, collector: &mut Collector, event: Event) {
+        collector.log.event(self.thread, self.now, &event);
+    }
+
+    fn note(&self, collector: &mut Collector, note: Note) {
+        collector.log.note(self.thread, self.now, &note);
+    }
+
+    fn lose(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, events: u64) {
+        self.leave_all(collector, observer, Outcome::Open);
+        self.note = (Vec::new(), 0);
+        self.close_regions(collector, true);
+        observer.cross(None);
+        // With no events it would read as the mark of a damaged file.
+        self.note(collector, Note::Gap(Gap::Lost { events: events.max(1) }));
+    }
+
+    fn chunk(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, left: u32, words: [u64; 3]) {
+        let (bytes, expected) = &mut self.note;
+        if left != *expected {
+            bytes.clear();
+        }
+        bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()).take(left as usize));
+        *expected = left.saturating_sub(24);
+        let Some(definition) = (*expected == 0).then(|| Definition::from_bytes(&std::mem::take(bytes))).flatten()
+        else {
+            return;
+        };
+        match definition {
+            Definition::Module(module) => self.aliases.add_module(module, observer.stacks()),
+            Definition::Site { id, call, frames } => {
+                let (site, is_new) = collector.sites.intern(call, self.aliases.stack(frames, observer.stacks()));
+                if self.aliases.add_site(id, site.id) {
+                    self.cache = None;
+                }
+                if is_new {
+                    collector.log.write_stacks(observer.stacks());
+                    self.note(collector, Note::Site(site));
+                }
+            }
+            Definition::Object(object) => {
+                collector.requests.objects.define(&object);
+                self.note(collector, Note::Object(object));
+            }
+            Definition::Described(description) => collector.log.describe(self.thread, self.now, description),
+        }
+    }
+
+    /// Ends the calls that the thread must have left unseen, because they would hide what it does now.
+    fn unwind(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, inner: Paradigm) {
+        while self.open.is_some_and(|open| open.call.hides(inner) || self.outer.len() + 1 >= CallStack::MAX_DEPTH) {
+            self.leave(collector, observer, Outcome::Unwound, 0);
+        }
+    }
+
+    fn leave_all(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, outcome: Outcome) {
+        while self.open.is_some() {
+            self.leave(collector, observer, outcome, 0);
+        }
+    }
+
+    fn enter(
+        &mut self,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
+        alias: u32,
+        state: Option<Function>,
+        subject: u64,
+    ) {
+        let Some(&known) = self.aliases.site(alias).and_then(|site| collector.sites.get(site)) else {
+            self.unwind(collector, observer, Paradigm::User);
+            return self.lose(collector, observer, 1);
+        };
+        let (function, site, call) = (known.call, known.id, state.unwrap_or(known.call));
+        self.unwind(collector, observer, call.paradigm());
+        if self.site().is_none() && call.role() != Role::Scope {
+            observer.enter(site);
+        }
+        if let Some(outer) = self.open {
+            self.outer.push((outer, std::mem::take(&mut self.own), self.expected.take()));
+        }
+        self.open = Some(ActiveCall { call, site, since: self.now, subject, holders: [None; 2], written: 0 });
+        if call.role() == Role::Lock {
+            collector.lock_waits.insert(self.thread, LockWait { lock: subject, since: self.now, longest: None });
+        }
+        self.window_polls.enter(call);
+        self.pass(collector, call);
+        self.emit(collector, Event::Enter { call, site });
+        if function.is_mpi() && !function.spec().persistent && collector.log.is_plain(function) {
+            self.aliases.mark_plain(alias, known);
+        }
+    }
+
+    /// The thread enters or leaves a call.
+    fn pass(&mut self, collector: &mut Collector, call: Function) {
+        let polls = call == Function::MPI_polling || self.window_polls.is_in_poll;
+        if !(std::mem::replace(&mut self.is_polling, polls) && polls) {
+            self.since = self.now;
+        }
+        self.uses_mpi |= call.is_mpi();
+        if !polls && !call.spec().has_deadline {
+            collector.note_progress(call.is_mpi(), self.now);
+        }
+    }
+
+    fn op(
+        &mut self,
+        collector: &mut Collector,
+        operation: Operation,
+        object: u32,
+        peer: CommRank,
+        tag: i32,
+        bytes: u64,
+    ) {
+        let Some(open) = self.open else { return };
+        if self.window_polls.is_in_poll {
+            self.window_polls.access(open.call, operation, (open.site, object, peer), tag, bytes);
+            self.pass(collector, open.call);
+        }
+        let Collector { requests, log, .. } = collector;
+        let (site, object) = (open.site, ObjectId(object));
+        match requests.objects.world_rank(object, peer).map(|peer| Op { operation, site, object, peer, tag, bytes }) {
+            // MPI will refuse it, perhaps by ending the job before the call can return.
+            Some(op) if op.names_nobody() => {}
+            Some(op) if open.call.spec().persistent => self.template = Some(requests.prepare_template(op)),
+            Some(op) if matches!(operation, Operation::Read | Operation::PostWithoutStatus) => {
+                self.expect(collector, op)
+            }
+            Some(op) => requests.add(op, None, &mut self.own, |event| log.event(self.thread, self.now, event)),
+            None => self.note(collector, Note::Gap(Gap::Lost { events: 1 })),
+        }
+    }
+
+    fn start(&mut self, collector: &mut Collector, old: u64, new: u64) {
+        let Collector { requests, log, .. } = collector;
+        let Some((open, op)) = self.open.zip(requests.template(old, new)) else { return };
+        let mut pending = Pending::NONE;
+        requests.add(op, Some(open.site), &mut pending, |event| log.event(self.thread, self.now, event));
+        self.started.push((new, pending));
+    }
+
+    fn complete(&mut self, collector: &mut Collector, handle: u64, ending: RequestEnd) {
+        let Some(open) = self.open else { return };
+        let pending = match handle {
+            0 if open.call.spec().group == Group::Io => return self.finish_read(collector, ending.bytes),
+            0 => Some(self.own.take_receive()),
+            _ => collector.requests.take(handle, open.since),
+        };
+        if let Some(pending) = pending {
+            let ending = self.settle(collector, &pending, ending);
+            if let (Some(Action::Send { to, bytes, .. }), Completion::Cancelled) = (pending.action, ending.completion) {
+                self.note(collector, Note::Unsent { request: pending.request, site: pending.site, to, bytes });
+                collector.requests.undo(&pending);
+            }
+            collector.requests.end(pending, ending, |event| collector.log.event(self.thread, self.now, event));
+        }
+        if ending.completion == Completion::Freed {
+            collector.requests.free_template(handle);
+        }
+    }
+
+    fn leave(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, outcome: Outcome, handle: u64) {
+        let Some(open) = self.open.take() else { return };
+        let (mut own, template) = (std::mem::take(&mut self.own), self.template.take());
+        if outcome == Outcome::Failed {
+            collector.requests.undo(&own);
+        }
+        if handle != 0 && open.call.spec().persistent {
+            template.inspect(|&op| collector.requests.define_template(handle, op));
+        } else if handle != 0 {
+            self.started.push((handle, own));
+        } else {
+            // Readers take back the receive of a call that failed, and keep that of one that is still open.
+            let ending = RequestEnd { completion: Completion::Failed, source: CommRank::ANY, tag: -1, bytes: 0 };
+            collector.requests.end(own.take_receive(), ending, |event| {
+                if outcome == Outcome::Unwound {
+                    collector.log.event(self.thread, self.now, event);
+                }
+            });
+        }
+        if open.call.role() == Role::Lock
+            && let Some((_, site)) = collector.lock_waits.remove(&self.thread).and_then(|wait| wait.longest)
+        {
+            self.emit(collector, Event::Held { site });
+        }
+        let begun = self.started.drain(..).map(|(handle, pending)| collector.requests.begin(handle, pending, self.now));
+        let request = begun.fold(None, Option::or);
+        if let Some(expected) = self.expected.take().filter(|_| outcome == Outcome::Returned) {
+            match request {
+                Some(request) => collector.requests.expected.insert(request, expected),
+                None => collector.requests.split_reads.insert(own.object, expected),
+            };
+        }
+        self.last = Some(open.site);
+        self.pass(collector, open.call);
+        self.window_polls.leave(open.call, self.now - open.since);
+        self.emit(collector, Event::Leave { call: open.call, outcome, request, counts: observer.shown_counts() });
+        if let Some((outer, own, expected)) = self.outer.pop() {
+            (self.open, self.own, self.expected) = (Some(outer), own, expected);
+        }
+    }
+
+    /// Ends what the thread has left open at the time `now`, since nothing more will be read from it.
+    pub fn abandon(
+        &mut self,
+        header: &RingHeader,
+        now: i64,
+        collector: &mut Collector,
+        observer: &mut dyn CallObserver,
+    ) {
+        if let Some(open) = self.open_polls() {
+            header.end_of_polls(open.written.into()).for_each(|slot| self.take(slot, false, collector, observer));
+        }
+        self.now = self.now.max(now);
+        observer.catch_up(collector.scale.monotonic(self.now), self.site());
+        observer.finish(self.site());
+        match header.lost.get() {
+            0 => self.leave_all(collector, observer, Outcome::Open),
+            events => self.lose(collector, observer, events),
+        }
+        self.close_regions(collector, false);
+        collector.log.forget_thread(self.thread);
+    }
+}
