@@ -1,4 +1,4 @@
-//! Other tools' formats.
+//! Writes a run in other tools' formats.
 
 #![forbid(unsafe_code)]
 

@@ -14,7 +14,7 @@ impl Check {
         Self { name, passed: true, text }
     }
 
-    /// The caller owes a text that ends with the remedy.
+    /// The text must end with the remedy.
     pub fn failed(name: &'static str, text: String) -> Self {
         Self { name, passed: false, text }
     }

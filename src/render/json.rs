@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::place::CodeRegion;
+use ranktrace_analysis::place::{CodeRegion, Place};
 use ranktrace_analysis::usage::functions::Excess;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
@@ -36,11 +36,11 @@ fn region(region: &CodeRegion) -> Value {
     json!({ "region": region_name(region) })
 }
 
-fn region_and_functions(region: &CodeRegion, functions: &[Excess]) -> Value {
-    let functions = functions.iter().map(
-        |part| json!({ "function": function_name(part), "seconds": part.seconds, "others_seconds": part.others_seconds }),
-    );
-    json!({ "region": region_name(region), "functions": functions.collect_vec() })
+fn place(place: &Place, functions: &[Excess]) -> Value {
+    let functions = functions.iter().map(|part @ Excess { seconds, others_seconds, .. }| {
+        json!({ "function": function_name(part), "seconds": seconds, "others_seconds": others_seconds })
+    });
+    json!({ "region": region_name(&place.region), "functions": functions.collect_vec() })
 }
 
 pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
@@ -62,13 +62,10 @@ impl Serialize for JsonReport<'_> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("schema", &report.schema)?;
         map.serialize_entry("run", &Extended { row: run, more: warnings })?;
-        map.serialize_entry("findings", &Rows(findings, |it| region_and_functions(&it.place.region, &it.functions)))?;
+        map.serialize_entry("findings", &Rows(findings, |it| place(&it.place, &it.functions)))?;
         map.serialize_entry("stuck", &report.status.stuck)?;
         map.serialize_entry("waits", &waiting.waits)?;
-        map.serialize_entry(
-            "causes",
-            &Rows(&waiting.causes, |it| region_and_functions(&it.place.region, &it.functions)),
-        )?;
+        map.serialize_entry("causes", &Rows(&waiting.causes, |it| place(&it.place, &it.functions)))?;
         map.serialize_entry("efficiency", &waiting.efficiency)?;
         map.serialize_entry("critical_path", &Rows(&waiting.critical_path, |row| region(&row.place.region)))?;
         map.serialize_entry("calls", &report.calls)?;

@@ -1,20 +1,21 @@
 //! Lists in words, cut short so that no sentence grows with the job.
 
+use std::borrow::Borrow;
 use std::fmt::Display;
 
 use itertools::Itertools;
 
-/// `rank 3`, or `ranks 0-3, 8`, cut short after a few ranges. The ranks are in order.
-pub fn name_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+/// `rank 3`, or `ranks 0-3, 8`, cut short after a few ranges. The ranks must be in order.
+pub fn name_ranks(ranks: impl IntoIterator<Item = impl Borrow<u32>>) -> String {
     let (list, is_one) = number_list(ranks);
     format!("rank{} {list}", if is_one { "" } else { "s" })
 }
 
-/// `0-3, 8`, cut short after a few ranges, and whether that is a single number. The numbers are in order.
-pub(crate) fn number_list(numbers: impl IntoIterator<Item = u32>) -> (String, bool) {
+/// `0-3, 8`, cut short after a few ranges, and whether that is a single number. They must be in order.
+pub(crate) fn number_list(numbers: impl IntoIterator<Item = impl Borrow<u32>>) -> (String, bool) {
     const SHOWN: usize = 6;
     let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for number in numbers {
+    for number in numbers.into_iter().map(|number| *number.borrow()) {
         match ranges.last_mut() {
             Some((_, last)) if number <= last.saturating_add(1) => *last = number,
             _ => ranges.push((number, number)),
@@ -28,9 +29,23 @@ pub(crate) fn number_list(numbers: impl IntoIterator<Item = u32>) -> (String, bo
     }
 }
 
-/// `a, b`, or past the first few `a, b and 3 more`.
-pub(crate) fn name_some(names: impl ExactSizeIterator<Item = impl Display>) -> String {
-    const SHOWN: usize = 4;
-    let (more, list) = (names.len().saturating_sub(SHOWN), names.take(SHOWN).join(", "));
-    if more == 0 { list } else { format!("{list} and {more} more") }
+/// `a, b`, or with more than `shown` names `a, b`, the `joint`, and `3 more`.
+pub(crate) fn name_some(names: impl ExactSizeIterator<Item = impl Display>, shown: usize, joint: &str) -> String {
+    let more = beyond(names.len(), shown).map(|more| format!("{joint}{more} more"));
+    names.take(shown).join(", ") + &more.unwrap_or_default()
+}
+
+/// The number of items that are left out when only the first `shown` are listed. `None` if none is.
+pub(crate) fn beyond(all: usize, shown: usize) -> Option<usize> {
+    all.checked_sub(shown).filter(|&more| more > 0)
+}
+
+/// The sentences whose conditions hold.
+pub(crate) fn applicable<const N: usize>(sentences: [(bool, &str); N]) -> impl Iterator<Item = String> {
+    sentences.into_iter().filter(|&(applies, _)| applies).map(|(_, sentence)| sentence.to_owned())
+}
+
+pub(crate) fn capitalized(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }

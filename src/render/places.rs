@@ -35,7 +35,12 @@ pub(crate) fn short(frame: &Frame, width: usize) -> String {
 }
 
 pub(crate) fn short_name(function: &str, width: usize) -> String {
-    short(&Frame { name: function.into(), line: None }, width)
+    short(&Frame::named(function), width)
+}
+
+/// The innermost frames of a path, for the page.
+pub(crate) fn path_text(frames: &[Frame]) -> String {
+    frames.iter().take(4).map(|frame| short(frame, 80)).join(" < ")
 }
 
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.

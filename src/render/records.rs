@@ -9,24 +9,20 @@ use itertools::Itertools;
 use ranktrace_environment::secrets;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, Peer, Process};
+use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Peer, Process};
 
 use crate::terminal::escape;
 
 /// The most counters that are listed, which is more than the recorder ever has.
 const MAX_COUNTERS: usize = 32;
 
-struct Definition {
-    label: String,
-    format: String,
-}
-
 /// Lists one file. If the file may be MPE's, which defines its states last, first give every record to
 /// [`Listing::define`].
 #[derive(Default)]
 pub struct Listing {
     finalized: bool,
-    definitions: HashMap<i32, Definition>,
+    /// The label and the cargo format of each event number.
+    definitions: HashMap<i32, (String, String)>,
     /// A decoder for each rank of a merged file, or one for a local file. Empty until a note shows that the file is
     /// ours.
     decoders: HashMap<i32, Decoder>,
@@ -35,7 +31,7 @@ pub struct Listing {
 impl Listing {
     pub fn define(&mut self, record: &Record) {
         let mut define = |event, label, format: &clog2::Text<40>| {
-            self.definitions.insert(event, Definition { label, format: format.to_str().into_owned() });
+            self.definitions.insert(event, (label, format.to_str().into_owned()));
         };
         match &record.body {
             Body::StateDef(state) => {
@@ -88,16 +84,12 @@ impl Listing {
         if self.decoders.is_empty() && !plain::is_note(&record.body) {
             return Ok(Vec::new());
         }
-        self.decoders.entry(self.row(record)).or_default().decode_all(record)
-    }
-
-    fn row(&self, record: &Record) -> i32 {
-        if self.finalized { record.rank } else { 0 }
+        self.decoders.entry(if self.finalized { record.rank } else { 0 }).or_default().decode_all(record)
     }
 
     fn standard(&self, body: &Body) -> String {
         let label = |event: i32| match self.definitions.get(&event) {
-            Some(definition) => format!("event={event} {}", definition.label),
+            Some((label, _)) => format!("event={event} {label}"),
             None => format!("event={event}"),
         };
         match body {
@@ -112,9 +104,8 @@ impl Listing {
             Body::ConstDef(known) => format!("event={} value={} name={:?}", known.event, known.value, known.name),
             Body::Bare(bare) => label(bare.event),
             Body::Cargo(loaded) => {
-                let format = self.definitions.get(&loaded.event).map(|definition| &definition.format);
-                let values =
-                    format.filter(|format| !format.is_empty()).map(|format| cargo::display(format, &loaded.cargo));
+                let definition = self.definitions.get(&loaded.event).filter(|(_, format)| !format.is_empty());
+                let values = definition.map(|(_, format)| cargo::display(format, &loaded.cargo));
                 let values = values.and_then(Result::ok).unwrap_or_else(|| format!("cargo={}", hex(&loaded.cargo)));
                 format!("{}: {values}", label(loaded.event))
             }
@@ -150,6 +141,7 @@ fn event(event: Event) -> String {
     };
     let wanted =
         |from, tag| format!("from={} tag={}", peer(from), if tag == ANY_TAG { "any".into() } else { format!("{tag}") });
+    let access = |object: ObjectId, target| format!("object={} target={}", object.0, peer(target));
     match event {
         Event::Enter { call, site } => format!("enter {} site={}", call.name(), site.0),
         Event::Leave { call, outcome, request, counts } => {
@@ -169,13 +161,9 @@ fn event(event: Event) -> String {
         Event::Collective { object, root, bytes } => {
             format!("collective object={} root={} bytes={bytes}", object.0, peer(root))
         }
-        Event::Put { object, target, bytes } => {
-            format!("put object={} target={} bytes={bytes}", object.0, peer(target))
-        }
-        Event::Get { object, target, bytes } => {
-            format!("get object={} target={} bytes={bytes}", object.0, peer(target))
-        }
-        Event::Sync { object, target } => format!("sync object={} target={}", object.0, peer(target)),
+        Event::Put { object, target, bytes } => format!("put {} bytes={bytes}", access(object, target)),
+        Event::Get { object, target, bytes } => format!("get {} bytes={bytes}", access(object, target)),
+        Event::Sync { object, target } => format!("sync {}", access(object, target)),
         Event::Completed { request, freed } => format!("completed request={} freed={freed}", request.0),
         Event::Polled { site, count, ns } => format!("polled site={} count={count} ns={ns}", site.0),
         Event::Held { site } => format!("held site={}", site.0),
@@ -213,13 +201,13 @@ fn note(note: &Note) -> String {
         Note::Site(site) => format!("site {} {} stack={}", site.id.0, site.call.name(), site.stack.0),
         Note::Object(object) => format!("{object:?}"),
         Note::Totals(totals) => format!("{totals:?}"),
-        Note::Usage(checkpoint) => usage(checkpoint),
+        Note::Usage(reading) => usage(reading),
         Note::CargoFormat(format) => format!("cargo format {format:?}"),
         other => format!("{other:?}"),
     }
 }
 
-/// Lists only the sums of a checkpoint: the tallies of a long run would fill many screens.
+/// Lists only the sums of a usage reading: the tallies of a long run would fill many screens.
 fn usage(usage: &Usage) -> String {
     let tallies = || usage.tallies.values();
     let counters = usage.counters.iter().enumerate().map(|(at, counter)| {

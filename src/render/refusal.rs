@@ -16,12 +16,10 @@ pub const TO_LOCK_MORE: &str = "Raise `ulimit -l`, or kernel.perf_event_mlock_kb
 
 /// The cause, as a clause to follow a colon, and then the remedy as a sentence.
 pub fn explain(refusal: Refusal) -> String {
-    match refusal {
+    let text = match refusal {
         Refusal::Off => "RANKTRACE_COUNTERS is none. Unset it, or name some counters.",
         Refusal::Paranoid => {
-            return format!(
-                "perf_event_paranoid is above 2, or a security module forbids perf events. {TO_ALLOW_PERF}"
-            );
+            &format!("perf_event_paranoid is above 2, or a security module forbids perf events. {TO_ALLOW_PERF}")
         }
         Refusal::Filtered => {
             "a seccomp filter forbids perf_event_open. Allow it in the container's profile; with Docker, add \
@@ -35,10 +33,8 @@ pub fn explain(refusal: Refusal) -> String {
             "the processor or virtual machine has no such counter. Enable the virtual machine's PMU, or choose from \
              `perf list`."
         }
-        Refusal::KernelOnly => return format!("the event happens in the kernel, which is hidden. {TO_SEE_THE_KERNEL}"),
-        Refusal::LockedMemory => {
-            return format!("there was not enough locked memory for perf's buffers. {TO_LOCK_MORE}");
-        }
+        Refusal::KernelOnly => &format!("the event happens in the kernel, which is hidden. {TO_SEE_THE_KERNEL}"),
+        Refusal::LockedMemory => &format!("there was not enough locked memory for perf's buffers. {TO_LOCK_MORE}"),
         Refusal::Descriptors => "there were not enough file descriptors. Raise `ulimit -n`, or name fewer counters.",
         Refusal::Ended => "the threads ended within milliseconds, before they were watched. Trace a longer run.",
         Refusal::NeverRan => {
@@ -47,8 +43,8 @@ pub fn explain(refusal: Refusal) -> String {
         }
         Refusal::Other { errno } => {
             let error = std::io::Error::from_raw_os_error(errno);
-            return format!("perf_event_open failed: {error}. See whether `perf stat true` works there.");
+            &format!("perf_event_open failed: {error}. See whether `perf stat true` works there.")
         }
-    }
-    .to_owned()
+    };
+    text.to_owned()
 }

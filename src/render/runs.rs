@@ -18,13 +18,8 @@ pub fn run_list(runs: &[Run], chosen: usize, now_ns: i64) -> String {
         };
         let more = if run.commands() > 1 { format!(" and {} more", run.commands() - 1) } else { String::new() };
         let number = format!("{}{}", if at == chosen { "* " } else { "" }, at + 1);
-        vec![
-            number,
-            ago(now_ns.saturating_sub(run.started_ns) / 1_000_000_000),
-            size,
-            took,
-            fit(&what, 46 - more.len()) + &more,
-        ]
+        let started = ago(now_ns.saturating_sub(run.started_ns) / 1_000_000_000);
+        vec![number, started, size, took, fit(&what, 46 - more.len()) + &more]
     });
     table(&["run", "started", "size", "took", "command"], &[4], rows).join("\n")
 }

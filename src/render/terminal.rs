@@ -3,8 +3,12 @@
 use std::borrow::Cow;
 
 use comfy_table::{CellAlignment, Table, presets};
+use itertools::{Itertools, chain};
 use textwrap::{Options, WordSplitter};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::lists::beyond;
+use crate::units::{counted, time};
 
 pub(crate) const WIDTH: usize = 100;
 
@@ -43,17 +47,12 @@ pub(crate) fn paragraph(mark: &str, text: &str) -> String {
 
 /// The sections that have any lines, with an empty line between them.
 pub(crate) fn joined(sections: impl IntoIterator<Item = Vec<String>>) -> String {
-    let sections = sections.into_iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n");
-    sections.collect::<Vec<_>>().join("\n")
+    sections.into_iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").join("\n")
 }
 
-/// One line for the header and one for each row. The columns in `left` are text and the rest numbers. The caller owes
-/// cells that are escaped and that fit.
-pub(crate) fn table(
-    header: &[impl ToString],
-    left: &[usize],
-    rows: impl IntoIterator<Item = Vec<String>>,
-) -> Vec<String> {
+/// One line for the header and one for each row. The columns in `left` are text and the rest numbers. The cells must
+/// already be escaped and narrow enough.
+pub(crate) fn table(header: &[impl ToString], left: &[usize], rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header.iter().map(ToString::to_string)).add_rows(rows);
     for (at, column) in table.column_iter_mut().enumerate() {
@@ -61,4 +60,25 @@ pub(crate) fn table(
         column.set_cell_alignment(if left.contains(&at) { CellAlignment::Left } else { CellAlignment::Right });
     }
     table.trim_fmt().lines().map(str::to_owned).collect()
+}
+
+/// A title, the lines of a [`table`] and a footer. Empty if the table has no rows.
+pub(crate) fn titled(title: &str, table: Vec<String>, footer: impl IntoIterator<Item = String>) -> Vec<String> {
+    if table.len() > 1 { chain!([title.to_owned()], table, footer).collect() } else { Vec::new() }
+}
+
+/// Puts further lines, such as a call path, under each row of a [`table`].
+pub(crate) fn with_details(table: Vec<String>, details: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+    table.into_iter().zip(chain([Vec::new()], details)).flat_map(|(row, lines)| chain([row], lines)).collect()
+}
+
+/// The footer of a table that shows only its first rows. `None` if it shows all.
+pub(crate) fn more_rows(all: usize, shown: usize, noun: &str) -> Option<String> {
+    beyond(all, shown).map(|more| format!("  {}; --json has every row.", counted(more as u64, noun)))
+}
+
+/// As [`more_rows`], but it also gives the sum of the `seconds` of the rows that are left out.
+pub(crate) fn more_time<T>(all: &[T], shown: usize, noun: &str, seconds: fn(&T) -> f64) -> Option<String> {
+    let (rows, sum) = (counted(beyond(all.len(), shown)? as u64, noun), all[shown..].iter().map(seconds).sum());
+    Some(format!("  {rows}, with {} in all; --json has every row.", time(sum)))
 }

@@ -48,6 +48,10 @@ pub(crate) fn count(count: u64) -> String {
     }
 }
 
+pub(crate) fn rounded_count(value: f64) -> String {
+    count(value.round() as u64)
+}
+
 /// `1 rank`, `2 ranks`.
 pub(crate) fn counted(number: u64, noun: &str) -> String {
     let ending = if noun.ends_with('s') { "es" } else { "s" };

@@ -1,4 +1,4 @@
-//! Words for the warnings that qualify a run's figures. The caller owes the escaping, since some quote the trace.
+//! Words for the warnings that qualify a run's figures. Some quote the trace, so the caller must escape them.
 
 use itertools::Itertools;
 use ranktrace_analysis::warning::{Condition, Processes, SharedCores, UsageGap, Warning};
@@ -7,8 +7,9 @@ use ranktrace_symbols::{Lack, Unresolved};
 use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
 
+const MAX_NAMES: usize = 4;
+
 pub fn warning_text(warning: &Warning) -> String {
-    let named = |ranks: &[u32]| name_ranks(ranks.iter().copied());
     let left_out = |what: &str, count: &u64| format!("{what}: {count}. They are left out.");
     match warning {
         Warning::Cores(shared) => shared_cores(shared),
@@ -19,14 +20,14 @@ pub fn warning_text(warning: &Warning) -> String {
         Warning::MissingRanks(ranks) => format!(
             "There is no trace of {}. Either the files are elsewhere, such as on another host's own disk, or not every \
              rank was traced.",
-            named(ranks)
+            name_ranks(ranks)
         ),
         Warning::OneRankJobs(jobs) => format!(
             "{jobs} one-rank jobs ran side by side, and this is one of them. If one job was meant, the launcher \
              belongs to another MPI than the program's, or the program has a stub MPI."
         ),
         Warning::Excluded { functions, hidden_in } => {
-            let names = name_some(functions.iter().map(|function| function.name()));
+            let names = name_some(functions.iter().map(|function| function.name()), MAX_NAMES, " and ");
             let effect = hidden_in.as_ref().map(processes).map_or(String::new(), |who| {
                 format!(" They cannot be told from computation there, so that of {who} is blamed for nothing.")
             });
@@ -45,7 +46,7 @@ pub fn warning_text(warning: &Warning) -> String {
         Warning::UnboundedClocks { first, ranks } => format!(
             "Messages do not go both ways between the hosts of rank {first} and of {}, so nothing says how far their \
              clocks differ. No wait between hosts is asserted for the latter.",
-            named(ranks)
+            name_ranks(ranks)
         ),
         Warning::Startup(seconds) => format!(
             "The program ran for {seconds:.2} s before its first MPI call or thread. Recording starts there, so the \
@@ -72,17 +73,17 @@ pub fn warning_text(warning: &Warning) -> String {
         ),
         Warning::PartialExport(ranks) => format!(
             "The timeline lacks part of what {} did; `ranktrace report` says why. Totals are not affected.",
-            named(ranks)
+            name_ranks(ranks)
         ),
         Warning::UnnumberedMessages { ranks, limit } => format!(
             "Some messages of {} have no number: only {limit} combinations of communicator, peer and tag are counted.",
-            named(ranks)
+            name_ranks(ranks)
         ),
     }
 }
 
 fn processes(Processes { ranks, pids }: &Processes) -> String {
-    let ranks = (!ranks.is_empty()).then(|| name_ranks(ranks.iter().copied()));
+    let ranks = (!ranks.is_empty()).then(|| name_ranks(ranks));
     let others = pids.first().map(|first| match pids.len() {
         1 => format!("process {first}"),
         count => format!("{count} processes (the first is {first})"),
@@ -164,7 +165,7 @@ fn shared_cores(shared: &SharedCores) -> String {
     match shared {
         SharedCores::Oversubscribed { ranks, cores, host, more_hosts } => {
             let mut text = format!("{} ranks shared {}", ranks.len(), plural(*cores as u64, "core"));
-            text.extend(host.iter().map(|host| format!(" on {host} ({})", name_ranks(ranks.iter().copied()))));
+            text.extend(host.iter().map(|host| format!(" on {host} ({})", name_ranks(ranks))));
             if *more_hosts > 0 {
                 text += &format!(", and so did ranks on {}", plural(*more_hosts as u64, "more host"));
             }
@@ -172,7 +173,7 @@ fn shared_cores(shared: &SharedCores) -> String {
         }
         SharedCores::Preempted { ranks, seconds, runnable_seconds, is_range } => {
             let (who, what) = match ranks {
-                Some(ranks) => (name_ranks(ranks.iter().copied()), "MPI times"),
+                Some(ranks) => (name_ranks(ranks), "MPI times"),
                 None => ("threads".to_owned(), "waits for locks and for each other"),
             };
             format!(
@@ -204,7 +205,7 @@ fn usage_gap(gap: &UsageGap) -> String {
 }
 
 pub(crate) fn unresolved(Unresolved { lack, binaries }: &Unresolved) -> String {
-    let list = name_some(binaries.iter());
+    let list = name_some(binaries.iter(), MAX_NAMES, " and ");
     match lack {
         Lack::File => format!(
             "Names are unknown in {list}: not found, or not readable, where the run had it. Report on a machine that \

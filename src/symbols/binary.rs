@@ -38,17 +38,8 @@ pub(super) struct Located {
     pub in_system_header: bool,
 }
 
-impl Located {
-    /// Code that belongs to no file.
-    pub fn nowhere(address: u64) -> Self {
-        Self::named(format!("unknown+{address:#x}"))
-    }
-
-    fn named(name: String) -> Self {
-        Self::plain(Frame { name: name.into(), line: None })
-    }
-
-    pub fn plain(frame: Frame) -> Self {
+impl From<Frame> for Located {
+    fn from(frame: Frame) -> Self {
         Self { frame, in_standard_library: false, in_system_header: false }
     }
 }
@@ -177,19 +168,13 @@ impl Binary {
         before.last().filter(|function| address - function.start < function.size).map(|function| &*function.name)
     }
 
-    /// The frames of a return address, innermost first: several where calls were inlined, and never none.
-    pub fn locate(&self, return_address: u64) -> Vec<Located> {
-        self.frames(return_address.saturating_sub(1), &format!("{}+{return_address:#x}", self.name))
-    }
-
-    /// As [`Binary::locate`], for an instruction's own address. `nameless` is the name to use if no symbol covers it.
+    /// The frames of an instruction, innermost first: several where calls were inlined, and never none. `nameless` is
+    /// the name to use if no symbol covers it.
     pub fn frames(&self, address: u64, nameless: &str) -> Vec<Located> {
         let symbol = self.symbol(address);
         let fallback = || symbol.map_or_else(|| nameless.to_owned(), |name| demangle(name, true));
-        let mut frames = Vec::new();
-        if let Some(mut found) = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(address).ok()) {
-            frames.extend(std::iter::from_fn(|| found.next().ok().flatten()));
-        }
+        let mut found = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(address).ok());
+        let frames: Vec<_> = std::iter::from_fn(|| found.as_mut()?.next().ok()?).collect();
         let located = frames.iter().enumerate().map(|(depth, frame)| {
             let name = frame.function.as_ref().and_then(|function| {
                 let name = function.raw_name().ok()?;
@@ -208,7 +193,7 @@ impl Binary {
             }
         });
         let located: Vec<_> = located.collect();
-        if located.is_empty() { vec![Located::named(fallback())] } else { located }
+        if located.is_empty() { vec![Frame::named(fallback()).into()] } else { located }
     }
 }
 

@@ -14,6 +14,13 @@ pub struct Frame {
     pub line: Option<(Arc<str>, u32)>,
 }
 
+impl Frame {
+    /// A frame with no line.
+    pub fn named(name: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), line: None }
+    }
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.name)?;

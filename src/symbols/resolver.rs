@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ranktrace_model::Frame::{Interpreted, Native};
 use ranktrace_model::{Module, ModuleId, Site, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -30,16 +31,13 @@ pub struct Instruction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BinaryId(usize);
 
-/// An address in a binary, or in code that has no file.
-type Address = (Option<BinaryId>, u64);
-
 /// Ranks mostly run the same code, so each file is opened once and each path is named once.
 #[derive(Default)]
 pub struct Symbols {
     binaries: Vec<Binary>,
     ids: FxHashMap<Module, BinaryId>,
     paths: FxHashMap<Vec<Origin>, CallPath>,
-    instructions: FxHashMap<Address, Instruction>,
+    instructions: FxHashMap<(Option<BinaryId>, u64), Instruction>,
     /// The names of the binaries that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
@@ -61,12 +59,11 @@ impl Symbols {
     pub fn instruction(&mut self, id: Option<BinaryId>, address: u64) -> &Instruction {
         let binary = id.map(|id| &self.binaries[id.0]);
         self.instructions.entry((id, address)).or_insert_with(|| {
-            let unnamed = |name: &str| (Frame { name: name.into(), line: None }, None);
             let in_hooks = binary.is_some_and(|binary| binary.name == "libtrace.so");
             let (frame, inlined_into) = match binary {
-                None => unnamed("(code with no file)"),
+                None => (Frame::named("(code with no file)"), None),
                 // The cost of tracing is worth one row, and our functions' names would mean nothing to the user.
-                Some(_) if in_hooks => unnamed("(ranktrace's hooks)"),
+                Some(_) if in_hooks => (Frame::named("(ranktrace's hooks)"), None),
                 Some(binary) => {
                     let frames = binary.frames(address, &binary.name);
                     let mut own = frames.iter().filter(|it| !it.in_system_header && !is_wrapper(&it.frame.name));
@@ -90,8 +87,14 @@ impl Symbols {
     pub fn paths(&mut self, sites: &[Site], stacks: &Stacks) -> Vec<CallPath> {
         let ids = self.binaries(stacks);
         let path = |site: &Site| {
-            let origins = stacks.frames(site.stack).take(Site::DEPTH).map(|frame| Origin::of(frame, stacks, &ids));
-            let origins: Vec<_> = origins.collect();
+            let origin = |frame| match frame {
+                Native { module, offset } => Origin::Native(ids.get(&module).copied(), offset),
+                Interpreted { function, line } => stacks.name(function).map_or(Origin::Native(None, 0), |name| {
+                    let line = Some((name.file.as_str().into(), line));
+                    Origin::Interpreted(Frame { name: name.function.as_str().into(), line })
+                }),
+            };
+            let origins: Vec<_> = stacks.frames(site.stack).take(Site::DEPTH).map(origin).collect();
             if let Some(path) = self.paths.get(&origins) {
                 return path.clone();
             }
@@ -105,9 +108,13 @@ impl Symbols {
     fn name(&mut self, origins: &[Origin]) -> CallPath {
         let located = origins.iter().flat_map(|origin| {
             let (binary, frames) = match *origin {
-                Origin::Native(Some(id), address) => (Some(&self.binaries[id.0]), self.binaries[id.0].locate(address)),
-                Origin::Native(None, address) => (None, vec![Located::nowhere(address)]),
-                Origin::Interpreted(ref frame) => (None, vec![Located::plain(frame.clone())]),
+                Origin::Native(Some(BinaryId(id)), address) => {
+                    // A return address lies just past its call.
+                    let binary = &self.binaries[id];
+                    (Some(binary), binary.frames(address.saturating_sub(1), &format!("{}+{address:#x}", binary.name)))
+                }
+                Origin::Native(None, address) => (None, vec![Frame::named(format!("unknown+{address:#x}")).into()]),
+                Origin::Interpreted(ref frame) => (None, vec![frame.clone().into()]),
             };
             frames.into_iter().map(move |located| (binary, located))
         });
@@ -157,20 +164,4 @@ fn is_wrapper(name: &str) -> bool {
 enum Origin {
     Native(Option<BinaryId>, u64),
     Interpreted(Frame),
-}
-
-impl Origin {
-    fn of(frame: ranktrace_model::Frame, stacks: &Stacks, ids: &FxHashMap<ModuleId, BinaryId>) -> Self {
-        match frame {
-            ranktrace_model::Frame::Native { module, offset } => Self::Native(ids.get(&module).copied(), offset),
-            ranktrace_model::Frame::Interpreted { function, line } => {
-                stacks.name(function).map_or(Self::Native(None, 0), |name| {
-                    Self::Interpreted(Frame {
-                        name: name.function.as_str().into(),
-                        line: Some((name.file.as_str().into(), line)),
-                    })
-                })
-            }
-        }
-    }
 }

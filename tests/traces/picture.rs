@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ranktrace_analysis::Report;
 use ranktrace_model::{Function, Gap, Note};
 use ranktrace_render::view;
-use ranktrace_render::view::picture::{Budget, Picture, Sheet, State};
+use ranktrace_render::view::picture::{Budget, Category, Layer, Picture};
 use ranktrace_trace::{Focus, Silent};
 
 use crate::build::*;
@@ -28,12 +28,13 @@ fn busy_ranks(steps: i64) -> Vec<Recorded> {
 }
 
 /// The number of spans and their nanoseconds, by rank.
-fn sums<A>(picture: &Picture, sheet: &Sheet<A>) -> BTreeMap<u32, [u64; 2]> {
+fn sums<A>(picture: &Picture, layer: &Layer<A>) -> BTreeMap<u32, [u64; 2]> {
     let mut sums = BTreeMap::<_, [u64; 2]>::new();
-    for ((lane, _), track) in sheet.tracks() {
+    for ((lane, _), track) in layer.tracks() {
         let sum = sums.entry(picture.processes[picture.lanes[lane as usize].process].who.rank).or_default();
         let spans = track.spans.iter().map(|span| [1, (span.end_ns - span.start_ns) as u64]);
-        for [count, ns] in spans.chain(track.mixes.iter().map(|mix| [mix.count.into(), mix.ns])) {
+        for [count, ns] in spans.chain(track.aggregates.iter().map(|aggregate| [aggregate.count.into(), aggregate.ns]))
+        {
             *sum = [sum[0] + count, sum[1] + ns];
         }
     }
@@ -96,7 +97,7 @@ fn time_after_the_size_limit_is_a_gap_and_no_computation() {
     let (picture, _) = picture(&[rank], &Focus::default(), Budget::default());
     let gap = picture.gaps.tracks()[0].1.spans[0];
     assert_eq!((gap.start_ns, gap.end_ns), (400_000, 1_000_000));
-    assert!(matches!(picture.states[gap.state as usize], State::Gap(why) if why.contains("size limit")));
+    assert!(matches!(picture.categories[gap.category as usize], Category::Gap(why) if why.contains("size limit")));
 }
 
 #[test]

@@ -4,16 +4,19 @@
 
 mod table;
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::io::{self, Write};
 
+use itertools::{Itertools, chain};
 use parquet::data_type::ByteArray;
-use ranktrace_model::{Function, Outcome, SiteId};
+use ranktrace_model::{Function, SiteId};
 use ranktrace_render::region_name;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::Instance;
-use ranktrace_trace::matching::{Entered, MessageEnd};
+use ranktrace_trace::matching::MessageEnd;
 
-use crate::stream::{Exporter, Piece, Sheet};
+use crate::stream::{Entry, Exporter, Format, ProcessInfo};
 use table::Type::{Flag, Int, Real, Series, Text, Texts};
 use table::{Columns, Table, Value};
 
@@ -117,50 +120,77 @@ impl EncodedPath {
     }
 }
 
-/// One rank's tables. A table is `None` until it is begun.
-type RankTables<W> = [Option<Table<W>>; TABLES.len()];
-
 struct Writer<'a, F: Folder> {
     folder: &'a mut F,
     origin_ns: i64,
+    is_first_batch: bool,
     group_rows: usize,
-    /// Sorted by rank.
-    ranks: Vec<(u32, RankTables<F::File>)>,
+    /// The tables that the batch has begun, by rank and index in [`TABLES`].
+    tables: BTreeMap<(u32, usize), Table<F::File>>,
+    /// The batch's call paths, by process and site.
+    paths: Vec<Vec<EncodedPath>>,
 }
 
-/// Writes the ranks in focus, each whole before the next but where ranks share a trace file. A table has no file for a
-/// rank with no rows, except for the first rank: readers need a file to learn the columns from.
+/// Writes the ranks in focus one after the other, except that ranks which share a trace file are written together.
 pub fn parquet(exporter: &mut Exporter, folder: &mut impl Folder) -> io::Result<()> {
-    for (batch, processes) in exporter.batches().into_iter().enumerate() {
-        let share = exporter.share(processes);
-        let mut ranks: Vec<_> = share.sheets.iter().map(|sheet| (sheet.who.rank, Default::default())).collect();
-        ranks.dedup_by_key(|(rank, _)| *rank);
-        let (origin_ns, group_rows) = (exporter.origin_ns(), GROUP_ROWS / ranks.len());
-        let mut writer = Writer { folder, origin_ns, group_rows, ranks };
-        if batch == 0 {
-            (0..TABLES.len()).try_for_each(|table| writer.table(&share.sheets[0], table).map(drop))?;
+    let (origin_ns, (tables, paths)) = (exporter.origin_ns(), Default::default());
+    exporter.export(&mut Writer { folder, origin_ns, is_first_batch: true, group_rows: 0, tables, paths })
+}
+
+impl<F: Folder> Format for Writer<'_, F> {
+    const JOINS_RANKS: bool = false;
+
+    fn begin(&mut self, batch: &[ProcessInfo]) -> io::Result<()> {
+        self.group_rows = GROUP_ROWS / batch.iter().map(|process| process.who.rank).dedup().count();
+        self.paths = batch.iter().map(|process| process.paths.iter().map(EncodedPath::new).collect()).collect();
+        // A rank with no rows gets no file, except for the first rank: readers need a file to learn the columns from.
+        if std::mem::take(&mut self.is_first_batch) {
+            (0..TABLES.len()).try_for_each(|table| self.table(&batch[0], table).map(drop))?;
         }
-        let paths: Vec<Vec<_>> =
-            share.sheets.iter().map(|sheet| sheet.paths.iter().map(EncodedPath::new).collect()).collect();
-        exporter.apart(&share, &mut |sheet, piece| writer.take(sheet, &paths[sheet.index], piece))?;
-        share.sheets.iter().try_for_each(|sheet| writer.sum_up(sheet))?;
-        for (rank, tables) in writer.ranks {
-            // All are finished before any appears, so a full disk leaves no part of a rank.
-            let files = tables.into_iter().map(|table| table.map(Table::finish).transpose());
-            for (name, file) in TABLES.iter().zip(files.collect::<io::Result<Vec<_>>>()?) {
-                file.into_iter().try_for_each(|file| folder.publish(name, rank, file))?;
+        Ok(())
+    }
+
+    fn write(&mut self, process: &ProcessInfo, entry: Entry) -> io::Result<()> {
+        let pid = maybe(process.who.pid);
+        match entry {
+            Entry::Call(Instance { call: Function::MPI_polling, .. }) => Ok(()),
+            Entry::Call(call) => self.call(process, call, 1, call.end_ns.abs_diff(call.start_ns)),
+            Entry::Polls(polls) => self.call(process, polls, polls.polls, polls.polled_ns),
+            Entry::MessageEnd(end) => self.message_end(process, end),
+            Entry::Region { thread, span, text: cargo } => {
+                let (name, start, end) =
+                    (Value::Text(span.name.into()), self.time(span.start_ns), self.time(span.end_ns));
+                self.table(process, REGIONS)?.push([pid, int(thread), name, int(span.depth), start, end, text(cargo)])
             }
+            Entry::Instant { kind, thread, name, text: cargo, ns } => {
+                let row = [pid, int(thread), fixed(kind), text(name), self.time(ns), Value::Null, text(cargo)];
+                self.table(process, MARKS)?.push(row)
+            }
+            Entry::Counter { thread, name, ns, value } => {
+                let kind = fixed(if thread.is_some() { "counter" } else { "measured" });
+                let row = [pid, maybe(thread), kind, text(name), self.time(ns), Value::Real(value), Value::Null];
+                self.table(process, MARKS)?.push(row)
+            }
+            Entry::Message(..) | Entry::Wait(_) | Entry::Critical(_) => Ok(()),
         }
     }
-    Ok(())
+
+    fn end(&mut self, batch: &[ProcessInfo]) -> io::Result<()> {
+        batch.iter().try_for_each(|process| self.totals(process))?;
+        for (rank, tables) in &std::mem::take(&mut self.tables).into_iter().chunk_by(|&((rank, _), _)| rank) {
+            // All of a rank's files are finished before any appears, so a full disk leaves no part of a rank.
+            let files: Vec<_> = tables.map(|((_, at), table)| table.finish().map(|file| (at, file))).try_collect()?;
+            files.into_iter().try_for_each(|(at, file)| self.folder.publish(TABLES[at], rank, file))?;
+        }
+        Ok(())
+    }
 }
 
 impl<F: Folder> Writer<'_, F> {
-    fn table(&mut self, sheet: &Sheet, table: usize) -> io::Result<&mut Table<F::File>> {
-        let at = self.ranks.partition_point(|(rank, _)| *rank < sheet.who.rank);
-        Ok(match &mut self.ranks[at].1[table] {
-            Some(open) => open,
-            empty => empty.insert(Table::new(self.folder.draft()?, COLUMNS[table], self.group_rows)?),
+    fn table(&mut self, process: &ProcessInfo, table: usize) -> io::Result<&mut Table<F::File>> {
+        Ok(match self.tables.entry((process.who.rank, table)) {
+            Occupied(open) => open.into_mut(),
+            Vacant(new) => new.insert(Table::new(self.folder.draft()?, COLUMNS[table], self.group_rows)?),
         })
     }
 
@@ -168,48 +198,21 @@ impl<F: Folder> Writer<'_, F> {
         int(ns.saturating_add(self.origin_ns))
     }
 
-    fn take(&mut self, sheet: &Sheet, paths: &[EncodedPath], piece: Piece) -> io::Result<()> {
-        let pid = || maybe(sheet.who.pid);
-        match piece {
-            Piece::Call(Instance { call: Function::MPI_polling, .. }) => Ok(()),
-            Piece::Call(call) => self.call(sheet, paths, &call, 1, call.end_ns.abs_diff(call.start_ns)),
-            Piece::Polls(polls) => {
-                let Some(site) = sheet.sites.get(polls.site.0 as usize) else { return Ok(()) };
-                let entered = Instance::entered(sheet.index, polls.thread, site.call, polls.site, polls.start_ns);
-                let call = Instance { end_ns: polls.end_ns, outcome: Outcome::Returned, ..entered };
-                self.call(sheet, paths, &call, polls.count, polls.ns)
-            }
-            Piece::End(end) => self.end(sheet, paths, &end),
-            Piece::Region(span) => {
-                let (name, [start, end]) =
-                    (Value::Text(span.name.into()), [span.start_ns, span.end_ns].map(|ns| self.time(ns)));
-                self.table(sheet, REGIONS)?.push([
-                    pid(),
-                    int(span.thread),
-                    name,
-                    int(span.depth),
-                    start,
-                    end,
-                    text(span.text),
-                ])
-            }
-            Piece::Marker(at) => self.mark(sheet, Some(at.thread), ["marker", at.name, at.text], at.ns, None),
-            Piece::Gap(at) => self.mark(sheet, Some(at.thread), ["gap", at.name, at.text], at.ns, None),
-            Piece::Reading(at) => {
-                let kind = if at.thread.is_some() { "counter" } else { "measured" };
-                self.mark(sheet, at.thread, [kind, at.name, ""], at.ns, Some(at.value))
-            }
-            Piece::Message(..) | Piece::Wait(_) | Piece::Critical(_) => Ok(()),
-        }
+    fn path(&self, process: &ProcessInfo, site: SiteId) -> Option<&EncodedPath> {
+        self.paths[process.index].get(site.0 as usize)
     }
 
-    fn call(&mut self, sheet: &Sheet, paths: &[EncodedPath], call: &Instance, count: u64, ns: u64) -> io::Result<()> {
+    fn site(&self, process: &ProcessInfo, site: Option<SiteId>) -> Value {
+        site.and_then(|site| self.path(process, site)).map_or(Value::Null, EncodedPath::site)
+    }
+
+    fn call(&mut self, process: &ProcessInfo, call: &Instance, count: u64, ns: u64) -> io::Result<()> {
         let row = [
-            maybe(sheet.who.pid),
+            maybe(process.who.pid),
             int(call.thread),
             fixed(call.call.name()),
-            site(paths, Some(call.site)),
-            bits(paths.get(call.site.0 as usize).and_then(|path| path.id)),
+            self.site(process, Some(call.site)),
+            bits(self.path(process, call.site).and_then(|path| path.id)),
             self.time(call.start_ns),
             self.time(call.end_ns),
             int(count),
@@ -221,93 +224,43 @@ impl<F: Folder> Writer<'_, F> {
             maybe(call.from.rank()),
             maybe(call.tag),
             fixed(super::outcome_name(call.outcome)),
-            site(paths, call.holder),
+            self.site(process, call.holder),
         ];
-        self.table(sheet, CALLS)?.push(row)
+        self.table(process, CALLS)?.push(row)
     }
 
-    fn end(&mut self, sheet: &Sheet, paths: &[EncodedPath], end: &MessageEnd) -> io::Result<()> {
-        let (posted, waiter) = (end.posted, end.waiter.map(|waiter| waiter.entered));
-        let function = |call: Option<Entered>| call.map_or(Value::Null, |call| fixed(call.call.name()));
-        let thread = |call: Option<Entered>| maybe(call.map(|call| call.thread));
-        let time = |ns: Option<i64>| ns.map_or(Value::Null, |ns| self.time(ns));
-        let row = [
-            fixed(if end.is_send { "send" } else { "receive" }),
-            bits(end.comm),
-            int(end.from),
-            int(end.to),
-            int(end.tag),
-            maybe(end.number),
-            int(end.bytes),
-            self.time(end.ns),
-            thread(posted),
-            function(posted),
-            site(paths, posted.map(|call| call.site)),
-            time(posted.map(|call| call.ns)),
-            thread(waiter),
-            function(waiter),
-            site(paths, waiter.map(|call| call.site)),
-            time(waiter.map(|call| call.ns)),
-            time(end.waiter.map(|waiter| waiter.returned_ns)),
-        ];
-        self.table(sheet, MESSAGES)?.push(row)
+    fn message_end(&mut self, process: &ProcessInfo, end: &MessageEnd) -> io::Result<()> {
+        let (side, number) = (fixed(if end.is_send { "send" } else { "receive" }), maybe(end.number));
+        let message =
+            [side, bits(end.comm), int(end.from), int(end.to), int(end.tag), number, int(end.bytes), self.time(end.ns)];
+        let [posted, waiter] = [end.posted, end.waiter.map(|waiter| waiter.entered)].map(|call| match call {
+            Some(call) => {
+                [int(call.thread), fixed(call.call.name()), self.site(process, Some(call.site)), self.time(call.ns)]
+            }
+            None => [const { Value::Null }; 4],
+        });
+        let returned = end.waiter.map_or(Value::Null, |waiter| self.time(waiter.returned_ns));
+        self.table(process, MESSAGES)?.push(chain!(message, posted, waiter, [returned]))
     }
 
-    /// Adds a row to `marks`. The `texts` are the mark's kind, its name and its cargo.
-    fn mark(
-        &mut self,
-        sheet: &Sheet,
-        thread: Option<i32>,
-        texts: [&str; 3],
-        ns: i64,
-        value: Option<f64>,
-    ) -> io::Result<()> {
-        let [kind, name, cargo] = texts.map(text);
-        let (time, value) = (self.time(ns), value.map_or(Value::Null, Value::Real));
-        self.table(sheet, MARKS)?.push([maybe(sheet.who.pid), maybe(thread), kind, name, time, value, cargo])
-    }
-
-    fn sum_up(&mut self, sheet: &Sheet) -> io::Result<()> {
-        let (who, pid) = (&sheet.who, || maybe(sheet.who.pid));
-        for total in &sheet.calls {
-            let path = EncodedPath::new(&total.path);
-            self.table(sheet, TOTALS)?.push([
-                pid(),
-                fixed(total.function.name()),
-                path.site(),
-                bits(path.id),
-                Value::Texts(path.frames),
-                int(total.count),
-                int((total.seconds * 1e9).round() as i64),
-                int(total.bytes),
-                int(total.bytes_received),
-            ])?;
+    /// Adds the rows that are of the process as a whole.
+    fn totals(&mut self, process: &ProcessInfo) -> io::Result<()> {
+        let (who, pid) = (&process.who, || maybe(process.who.pid));
+        for total in &process.calls {
+            let (path, ns) = (EncodedPath::new(&total.path), (total.seconds * 1e9).round() as i64);
+            let key = [pid(), fixed(total.function.name()), path.site(), bits(path.id), Value::Texts(path.frames)];
+            let sums = [int(total.count), int(ns), int(total.bytes), int(total.bytes_received)];
+            self.table(process, TOTALS)?.push(chain(key, sums))?;
         }
-        for counter in &sheet.counters {
+        for counter in &process.counters {
             let region = text(&region_name(&counter.region).unwrap_or_default());
-            let [scaled, user_only, apportioned] =
-                [counter.scaled, counter.user_only, counter.apportioned].map(Value::Flag);
-            let row = [pid(), region, text(&counter.name), maybe(counter.value), scaled, user_only, apportioned];
-            self.table(sheet, COUNTERS)?.push(row)?;
+            let flags = [counter.scaled, counter.user_only, counter.apportioned].map(Value::Flag);
+            self.table(process, COUNTERS)?
+                .push(chain([pid(), region, text(&counter.name), maybe(counter.value)], flags))?;
         }
-
-        let row = [
-            pid(),
-            Value::Flag(who.is_rank),
-            text(&who.host),
-            text(&who.program),
-            self.time(who.started_ns),
-            self.time(who.ended_ns),
-            Value::Flag(who.ended_normally()),
-            Value::Real(sheet.timeline_share),
-            self.time(0),
-            int(sheet.clock),
-            maybe(sheet.clock_error_ns),
-        ];
-        self.table(sheet, PROCESSES)?.push(row)
+        let identity = [pid(), Value::Flag(who.is_rank), text(&who.host), text(&who.program)];
+        let life = [self.time(who.started_ns), self.time(who.ended_ns), Value::Flag(who.ended_normally())];
+        let clock = [self.time(0), int(process.clock), maybe(process.clock_error_ns)];
+        self.table(process, PROCESSES)?.push(chain!(identity, life, [Value::Real(process.timeline_share)], clock))
     }
-}
-
-fn site(paths: &[EncodedPath], site: Option<SiteId>) -> Value {
-    site.and_then(|site| paths.get(site.0 as usize)).map_or(Value::Null, EncodedPath::site)
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
@@ -10,6 +11,8 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
+
+const LIST_OF_TEXTS: &str = "repeated group list { required binary element (STRING); }";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Type {
@@ -69,11 +72,7 @@ impl<W: Write + Send> Table<W> {
             Type::Int | Type::Series => format!("optional int64 {name};"),
             Type::Real => format!("optional double {name};"),
             Type::Text => format!("optional binary {name} (STRING);"),
-            Type::Texts => {
-                format!(
-                    "required group {name} (LIST) {{ repeated group list {{ required binary element (STRING); }} }}"
-                )
-            }
+            Type::Texts => format!("required group {name} (LIST) {{ {LIST_OF_TEXTS} }}"),
         };
         let schema = format!("message row {{ {} }}", columns.iter().map(field).collect::<String>());
         // Indexes of pages would stay in memory until the file ends.
@@ -92,9 +91,8 @@ impl<W: Write + Send> Table<W> {
     }
 
     #[inline]
-    pub fn push<const N: usize>(&mut self, row: [Value; N]) -> io::Result<()> {
-        debug_assert_eq!(row.len(), self.columns.len());
-        for (column, value) in self.columns.iter_mut().zip(row) {
+    pub fn push(&mut self, row: impl IntoIterator<Item = Value>) -> io::Result<()> {
+        for (column, value) in self.columns.iter_mut().zip_eq(row) {
             match value {
                 Value::Flag(flag) => column.flags.push(flag),
                 Value::Int(number) => column.ints.push(number),
@@ -120,23 +118,17 @@ impl<W: Write + Send> Table<W> {
 
     fn flush(&mut self) -> Result<(), ParquetError> {
         let mut group = self.writer.next_row_group()?;
-        for Column { flags, ints, reals, texts, defined, repeated } in &mut self.columns {
+        for Column { flags, ints, reals, texts, defined, repeated } in self.columns.iter_mut().map(std::mem::take) {
             let Some(mut column) = group.next_column()? else { break };
             let (levels, repeats) = (Some(&defined[..]), (!repeated.is_empty()).then_some(&repeated[..]));
             match column.untyped() {
-                ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(flags, levels, None)?,
-                ColumnWriter::Int64ColumnWriter(writer) => writer.write_batch(ints, levels, None)?,
-                ColumnWriter::DoubleColumnWriter(writer) => writer.write_batch(reals, levels, None)?,
-                ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(texts, levels, repeats)?,
+                ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(&flags, levels, None)?,
+                ColumnWriter::Int64ColumnWriter(writer) => writer.write_batch(&ints, levels, None)?,
+                ColumnWriter::DoubleColumnWriter(writer) => writer.write_batch(&reals, levels, None)?,
+                ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(&texts, levels, repeats)?,
                 _ => unreachable!("our schemas have no other type"),
             };
             column.close()?;
-            flags.clear();
-            ints.clear();
-            reals.clear();
-            texts.clear();
-            defined.clear();
-            repeated.clear();
         }
         self.rows = 0;
         group.close().map(drop)

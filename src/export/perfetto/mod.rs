@@ -12,52 +12,38 @@ use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
 use rustc_hash::FxHashMap;
 
-use crate::stream::{Exporter, Moment, Piece, Reading, Sheet};
-use proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
+use crate::stream::{Entry, Exporter, Format, ProcessInfo};
+use proto::{ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
 use sequence::{NameKind, Sequence};
 
-/// One of a thread's tracks.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum ThreadTrack {
-    Calls,
-    Waits,
+/// A track that is described when its first event is written. Each holds the index of its process.
+#[derive(PartialEq, Eq, Hash)]
+enum Track {
+    Calls(usize, i32),
+    Waits(usize, i32),
     /// A thread has one track for each depth of regions. The viewer draws tracks with one name and parent as one.
-    Regions(u32),
+    Regions(usize, i32, u32),
+    Counter(usize, String),
+    CriticalPath,
 }
 
-struct Writer<W> {
+struct Writer<'a, W> {
     out: Sequence<W>,
+    left_out: &'a str,
     /// The track of each exported process.
     processes: Vec<u64>,
-    thread_tracks: FxHashMap<(usize, i32, ThreadTrack), u64>,
-    counters: FxHashMap<(usize, String), u64>,
+    tracks: FxHashMap<Track, u64>,
     /// The interned ids of a site's own frame and of its whole path.
     sites: FxHashMap<(usize, SiteId), Option<(u64, u64)>>,
-    critical: Option<u64>,
     flows: u64,
+    first_call_ns: Option<i64>,
 }
 
 /// `left_out` is shown in the trace, unless it is empty. Returns the number of slices.
 pub fn perfetto(exporter: &mut Exporter, left_out: &str, out: impl Write) -> io::Result<u64> {
-    let share = exporter.share(exporter.processes());
-    let mut out = Sequence::new(out)?;
-    let processes = share.sheets.iter().map(|sheet| out.track(|uuid| process(uuid, &sheet.who))).try_collect()?;
-    let (thread_tracks, counters, sites) = Default::default();
-    let mut writer = Writer { out, processes, thread_tracks, counters, sites, critical: None, flows: 0 };
-    let mut first_ns = i64::MAX;
-    exporter.together(&share, &mut |sheet, piece| {
-        if let Piece::Call(call) = &piece {
-            first_ns = first_ns.min(call.start_ns);
-        }
-        writer.take(sheet, piece)
-    })?;
-    let mut out = writer.out;
-    if !left_out.is_empty() {
-        let track = out.track(|_| named("Left out", None))?;
-        let note = out.instant(track, left_out);
-        out.event(if first_ns == i64::MAX { 0 } else { first_ns }, note)?;
-    }
-    out.flush().map(|()| out.slices)
+    let (out, (processes, tracks, sites)) = (Sequence::new(out)?, Default::default());
+    let mut writer = Writer { out, left_out, processes, tracks, sites, flows: 0, first_call_ns: None };
+    exporter.export(&mut writer).map(|()| writer.out.slices)
 }
 
 /// Describes a process. Real pids and thread ids repeat across hosts, so the track's `uuid` stands in for them.
@@ -71,75 +57,100 @@ fn process(uuid: u64, who: &Participant) -> TrackDescriptor {
     TrackDescriptor { process, ..Default::default() }
 }
 
-fn named(name: impl Into<String>, parent_uuid: Option<u64>) -> TrackDescriptor {
+fn named(name: &str, parent_uuid: Option<u64>) -> TrackDescriptor {
     TrackDescriptor { name: Some(name.into()), parent_uuid, ..Default::default() }
 }
 
-impl<W: Write> Writer<W> {
-    fn thread_track(&mut self, sheet: usize, thread: i32, kind: ThreadTrack) -> io::Result<u64> {
-        if let Some(&track) = self.thread_tracks.get(&(sheet, thread, kind)) {
-            return Ok(track);
-        }
-        let process = self.processes[sheet];
-        let track = self.out.track(|uuid| match kind {
-            ThreadTrack::Calls => {
-                let (pid, tid) = (process as i32, if thread == 0 { process } else { uuid } as i64);
-                let thread = Some(ThreadDescriptor { pid, tid, thread_name: format!("thread {thread}") });
-                TrackDescriptor { thread, ..Default::default() }
-            }
-            ThreadTrack::Waits => named(format!("thread {thread} waits"), Some(process)),
-            ThreadTrack::Regions(_) => named(format!("thread {thread} regions"), Some(process)),
-        })?;
-        self.thread_tracks.insert((sheet, thread, kind), track);
-        Ok(track)
+impl<W: Write> Format for Writer<'_, W> {
+    const JOINS_RANKS: bool = true;
+
+    fn begin(&mut self, batch: &[ProcessInfo]) -> io::Result<()> {
+        self.processes = batch.iter().map(|one| self.out.track(|uuid| process(uuid, &one.who))).try_collect()?;
+        Ok(())
     }
 
-    fn take(&mut self, sheet: &Sheet, piece: Piece) -> io::Result<()> {
-        match piece {
-            Piece::Call(call) => self.call(sheet, &call),
-            Piece::Region(span) => {
-                let track = self.thread_track(sheet.index, span.thread, ThreadTrack::Regions(span.depth))?;
-                self.out.text("text", span.text);
+    fn write(&mut self, process: &ProcessInfo, entry: Entry) -> io::Result<()> {
+        match entry {
+            Entry::Call(call) => self.call(process, call),
+            Entry::Region { thread, span, text } => {
+                let track = self.track(Track::Regions(process.index, thread, span.depth))?;
+                self.out.text("text", text);
                 self.out.slice(track, span.name, span.start_ns, span.end_ns)
             }
-            Piece::Marker(Moment { thread, name, text, ns }) | Piece::Gap(Moment { thread, name, text, ns }) => {
-                let track = self.thread_track(sheet.index, thread, ThreadTrack::Calls)?;
+            Entry::Instant { thread, name, text, ns, .. } => {
+                let track = self.track(Track::Calls(process.index, thread))?;
                 self.out.text("text", text);
-                let marker = self.out.instant(track, name);
-                self.out.event(ns, marker)
+                self.out.instant(track, name, ns, TrackEvent::default())
             }
-            Piece::Reading(reading) if reading.value.is_finite() => self.reading(sheet.index, &reading),
-            Piece::Message(message, receiver) => self.message(message, [sheet.index, receiver]),
-            Piece::Wait(wait) => {
-                let track = self.thread_track(sheet.index, wait.thread, ThreadTrack::Waits)?;
+            Entry::Counter { name, ns, value, .. } if value.is_finite() => {
+                let track_uuid = self.track(Track::Counter(process.index, name.to_owned()))?;
+                let event = TrackEvent { r#type: proto::COUNTER, track_uuid, ..Default::default() };
+                self.out.event(ns, TrackEvent { double_counter_value: Some(value), ..event })
+            }
+            Entry::Message(message, receiver) => self.message(message, [process.index, receiver]),
+            Entry::Wait(wait) => {
+                let track = self.track(Track::Waits(process.index, wait.thread))?;
                 self.out.number("caused_by", Some(wait.caused_by));
                 self.out.number("waited_ns", Some(wait.ns));
                 self.out.slice(track, wait.kind.name(), wait.start_ns, wait.end_ns)
             }
-            Piece::Critical(segment) => {
-                let track = self.critical.map_or_else(|| self.out.track(|_| named("Critical path", None)), Ok)?;
-                self.critical = Some(track);
+            Entry::Critical(segment) => {
+                let track = self.track(Track::CriticalPath)?;
                 self.out.number("thread", Some(segment.thread));
                 // Segments come last to first, so they must not touch.
                 let end_ns = (segment.end_ns - 1).max(segment.start_ns);
                 self.out.slice(track, &format!("rank {}", segment.rank), segment.start_ns, end_ns)
             }
-            Piece::Reading(_) | Piece::Polls(_) | Piece::End(_) => Ok(()),
+            Entry::Counter { .. } | Entry::Polls(_) | Entry::MessageEnd(_) => Ok(()),
         }
     }
 
-    fn site(&mut self, sheet: &Sheet, site: SiteId) -> Option<(u64, u64)> {
-        *self.sites.entry((sheet.index, site)).or_insert_with(|| {
-            let path = sheet.paths.get(site.0 as usize)?;
+    fn end(&mut self, _: &[ProcessInfo]) -> io::Result<()> {
+        if !self.left_out.is_empty() {
+            let track = self.out.track(|_| named("Left out", None))?;
+            self.out.instant(track, self.left_out, self.first_call_ns.unwrap_or(0), TrackEvent::default())?;
+        }
+        self.out.flush()
+    }
+}
+
+impl<W: Write> Writer<'_, W> {
+    fn track(&mut self, track: Track) -> io::Result<u64> {
+        if let Some(&uuid) = self.tracks.get(&track) {
+            return Ok(uuid);
+        }
+        let within = |process: usize, name: &str| named(name, Some(self.processes[process]));
+        let uuid = self.out.track(|uuid| match track {
+            Track::Calls(process, thread) => {
+                let (pid, thread_name) = (self.processes[process], format!("thread {thread}"));
+                let tid = if thread == 0 { pid } else { uuid } as i64;
+                TrackDescriptor {
+                    thread: Some(ThreadDescriptor { pid: pid as i32, tid, thread_name }),
+                    ..Default::default()
+                }
+            }
+            Track::Waits(process, thread) => within(process, &format!("thread {thread} waits")),
+            Track::Regions(process, thread, _) => within(process, &format!("thread {thread} regions")),
+            Track::Counter(process, ref name) => TrackDescriptor { counter: Some(()), ..within(process, name) },
+            Track::CriticalPath => named("Critical path", None),
+        })?;
+        self.tracks.insert(track, uuid);
+        Ok(uuid)
+    }
+
+    fn site(&mut self, process: &ProcessInfo, site: SiteId) -> Option<(u64, u64)> {
+        *self.sites.entry((process.index, site)).or_insert_with(|| {
+            let path = process.paths.get(site.0 as usize)?;
             let names = [path.first()?.to_string(), path.iter().join("\n")];
             Some(names.map(|name| self.out.intern(NameKind::Value, &name)).into())
         })
     }
 
-    fn call(&mut self, sheet: &Sheet, call: &Instance) -> io::Result<()> {
-        let track = self.thread_track(sheet.index, call.thread, ThreadTrack::Calls)?;
-        let (site, path) = self.site(sheet, call.site).unzip();
-        let holder = call.holder.and_then(|site| self.site(sheet, site)).map(|(site, _)| site);
+    fn call(&mut self, process: &ProcessInfo, call: &Instance) -> io::Result<()> {
+        self.first_call_ns = Some(self.first_call_ns.map_or(call.start_ns, |first| first.min(call.start_ns)));
+        let track = self.track(Track::Calls(process.index, call.thread))?;
+        let (site, path) = self.site(process, call.site).unzip();
+        let holder = call.holder.and_then(|site| self.site(process, site)).map(|(site, _)| site);
         let (out, positive) = (&mut self.out, |amount: u64| (amount > 0).then_some(amount));
         out.interned("site", site);
         out.interned("path", path.filter(|_| path != site));
@@ -149,14 +160,14 @@ impl<W: Write> Writer<W> {
         out.number("tag", call.tag);
         out.number("bytes", positive(call.sent));
         out.number("bytes_received", positive(call.received));
-        for (name, count) in sheet.call_counters.iter().zip(call.counts.into_iter().flatten()) {
+        for (name, count) in process.call_counters.iter().zip(call.counts.into_iter().flatten()) {
             out.number(name, Some(count));
         }
         if call.outcome != Outcome::Returned {
             out.text("outcome", super::outcome_name(call.outcome));
         }
         if call.call == Function::MPI_polling {
-            out.text("function", sheet.sites.get(call.site.0 as usize).map_or("", |site| site.call.name()));
+            out.text("function", process.sites.get(call.site.0 as usize).map_or("", |site| site.call.name()));
             out.number("polls", Some(call.polls));
             out.number("inside_ns", Some(call.polled_ns));
         }
@@ -169,27 +180,20 @@ impl<W: Write> Writer<W> {
         let Message { send, receive, .. } = message;
         self.flows += 1;
         let ends = [(sender, send, "send", "to", receive.rank), (receiver, receive, "receive", "from", send.rank)];
-        for (is_receive, (sheet, end, name, key, peer)) in [false, true].into_iter().zip(ends) {
-            let track = self.thread_track(sheet, end.thread, ThreadTrack::Calls)?;
+        for (is_receive, (process, end, name, key, peer)) in [false, true].into_iter().zip(ends) {
+            let track = self.track(Track::Calls(process, end.thread))?;
             self.out.number(key, Some(peer));
             self.out.number("tag", Some(message.tag));
             self.out.number("bytes", Some(message.bytes));
             let is_later = is_receive == (send.ns <= receive.ns);
             let (flow_ids, terminating_flow_ids) = ((!is_later).then_some(self.flows), is_later.then_some(self.flows));
-            let event = TrackEvent { flow_ids, terminating_flow_ids, ..self.out.instant(track, name) };
-            self.out.event(end.ns, event)?;
+            self.out.instant(
+                track,
+                name,
+                end.ns,
+                TrackEvent { flow_ids, terminating_flow_ids, ..Default::default() },
+            )?;
         }
         Ok(())
-    }
-
-    fn reading(&mut self, sheet: usize, &Reading { name, ns, value, .. }: &Reading) -> io::Result<()> {
-        let key = (sheet, name.to_owned());
-        let parent = Some(self.processes[sheet]);
-        let describe = |_| TrackDescriptor { counter: Some(CounterDescriptor {}), ..named(name, parent) };
-        let track_uuid = self.counters.get(&key).copied().map_or_else(|| self.out.track(describe), Ok)?;
-        self.counters.insert(key, track_uuid);
-        let double_counter_value = Some(value);
-        self.out
-            .event(ns, TrackEvent { r#type: proto::COUNTER, track_uuid, double_counter_value, ..Default::default() })
     }
 }

@@ -94,8 +94,9 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, optional, tag = "5")]
     pub parent_uuid: Option<u64>,
+    /// An empty `CounterDescriptor` makes this a counter's track.
     #[prost(message, optional, tag = "8")]
-    pub counter: Option<CounterDescriptor>,
+    pub counter: Option<()>,
 }
 
 #[derive(Message)]
@@ -117,6 +118,3 @@ pub struct ThreadDescriptor {
     #[prost(string, tag = "5")]
     pub thread_name: String,
 }
-
-#[derive(Message)]
-pub struct CounterDescriptor {}

@@ -76,7 +76,7 @@ impl<W: Write> Sequence<W> {
         self.annotations.push(DebugAnnotation { name_iid, ..value });
     }
 
-    /// Annotates the next event, if there is a value. So do [`Self::interned`] and [`Self::text`].
+    /// Annotates the next event, if there is a value. [`Self::interned`] and [`Self::text`] do the same.
     pub fn number(&mut self, key: &str, value: Option<impl TryInto<i64>>) {
         if let Some(value) = value {
             let int_value = Some(value.try_into().unwrap_or(i64::MAX));
@@ -110,17 +110,17 @@ impl<W: Write> Sequence<W> {
         result
     }
 
-    /// An event that takes no time, for the caller to complete.
-    pub fn instant(&mut self, track_uuid: u64, name: &str) -> TrackEvent {
+    /// Writes an event that takes no time. `flows` has its flow ids, if any.
+    pub fn instant(&mut self, track_uuid: u64, name: &str, ns: i64, flows: TrackEvent) -> io::Result<()> {
         let name_iid = Some(self.intern(NameKind::Event, name));
-        TrackEvent { r#type: proto::INSTANT, track_uuid, name_iid, ..Default::default() }
+        self.event(ns, TrackEvent { r#type: proto::INSTANT, track_uuid, name_iid, ..flows })
     }
 
-    /// Readers sort events by time, and keep the file's order among equals. So of a track's slices that touch, the
-    /// caller owes the earlier first.
+    /// Readers sort events by time, and keep the file's order among equals. So if two slices of a track touch,
+    /// the earlier must be written first.
     pub fn slice(&mut self, track_uuid: u64, name: &str, start_ns: i64, end_ns: i64) -> io::Result<()> {
-        let begin = TrackEvent { r#type: proto::SLICE_BEGIN, ..self.instant(track_uuid, name) };
-        self.event(start_ns, begin)?;
+        let name_iid = Some(self.intern(NameKind::Event, name));
+        self.event(start_ns, TrackEvent { r#type: proto::SLICE_BEGIN, track_uuid, name_iid, ..Default::default() })?;
         self.event(end_ns, TrackEvent { r#type: proto::SLICE_END, track_uuid, ..Default::default() })
     }
 }

@@ -1,57 +1,31 @@
-//! A run as exports want it: a [`Sheet`] for each process, and then a stream of named [`Piece`]s.
+//! Streams a run into a [`Format`]. To add an export, implement that trait in a folder of its own.
 //!
-//! Names are known only at a file's end, so a [`Share`] of the ranks is read twice: once for its sheets, and once for
-//! its pieces. [`Exporter::apart`] reads no other rank's file, which lets shares be exported on different machines.
+//! Names are known only at a file's end, so each batch of ranks is read twice: once for what its processes' traces say
+//! as a whole, and once for their timelines.
 
-mod cutter;
-mod pieces;
+mod clip;
+mod format;
 
 use std::convert::Infallible;
 use std::io;
 
 use itertools::Itertools;
 use ranktrace_analysis::Observer;
-use ranktrace_analysis::profile::Account;
-use ranktrace_analysis::report::CallRow;
-use ranktrace_analysis::usage::{CounterRow, UsageTables};
+use ranktrace_analysis::profile::{Account, report};
+use ranktrace_analysis::usage::UsageTables;
 use ranktrace_analysis::warning::Warning;
-use ranktrace_model::{Note, Site};
-use ranktrace_symbols::{CallPath, Symbols};
+use ranktrace_model::Note;
+use ranktrace_symbols::Symbols;
 use ranktrace_trace::matching::{Cancelled, MAX_ENVELOPES, Matcher, Numbering};
 use ranktrace_trace::regions::Regions;
 use ranktrace_trace::{ClockError, Focus, Item, Participant, Progress, Run, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use cutter::Cutter;
-
-pub use pieces::{Moment, Piece, Reading, Span, Timed};
+use clip::Clip;
+pub(crate) use format::{Entry, Format, ProcessInfo};
 
 /// How many ranks of one file are exported in one reading of it. Each has its own open files and buffers.
 const RANKS_AT_ONCE: usize = 32;
-
-/// What a process's trace says as a whole.
-pub struct Sheet {
-    /// Its place in its share.
-    pub index: usize,
-    pub who: Participant,
-    /// The lowest rank that reads the same clock.
-    pub clock: u32,
-    /// Against the first clock. `None` if nothing bounds it.
-    pub clock_error_ns: Option<u64>,
-    /// How much of its life the timeline covers.
-    pub timeline_share: f64,
-    /// The paths go with the sites.
-    pub sites: Vec<Site>,
-    pub paths: Vec<CallPath>,
-    /// These two are its rows of the report.
-    pub calls: Vec<CallRow>,
-    pub counters: Vec<CounterRow>,
-    /// Of the counts that come with each call, if any do.
-    pub call_counters: Vec<String>,
-}
-
-/// Hears the pieces, each with its process's sheet.
-pub type Listener<'a> = &'a mut dyn FnMut(&Sheet, Piece) -> io::Result<()>;
 
 pub struct Exporter<'a> {
     run: &'a Run,
@@ -62,7 +36,7 @@ pub struct Exporter<'a> {
     regions: Regions<'a>,
     /// For each clock, the lowest rank that reads it.
     first_ranks: FxHashMap<u32, u32>,
-    /// As in [`ClockError::bound`].
+    /// The most by which any message seemed to arrive before it was sent.
     backwards_ns: u64,
     warnings: Vec<Warning>,
     /// The ranks whose timelines have holes, and those with more envelopes than can be counted.
@@ -70,16 +44,8 @@ pub struct Exporter<'a> {
     uncounted: Vec<u32>,
 }
 
-/// Some ranks, with their children.
-pub struct Share {
-    pub sheets: Vec<Sheet>,
-    /// For each sheet, its process among all the run's.
-    processes: Vec<usize>,
-    cancelled: Cancelled,
-}
-
 impl<'a> Exporter<'a> {
-    /// `source` is the run's, with this focus.
+    /// `source` must be the run's own, opened with this focus.
     pub fn new(run: &'a Run, source: &'a dyn Source, focus: &'a Focus, progress: &'a dyn Progress) -> Self {
         let first_ranks = source.processes().iter().rev().map(|who| (who.clock, who.rank)).collect();
         let mut backwards_ns = 0;
@@ -91,14 +57,14 @@ impl<'a> Exporter<'a> {
             });
             backwards_ns = matcher.finish().0.backwards_ns;
         }
-        let (symbols, warnings, incomplete, uncounted) = Default::default();
+        let (regions, (symbols, warnings, incomplete, uncounted)) = (Regions::new(source), Default::default());
         Self {
             run,
             source,
             focus,
             progress,
             symbols,
-            regions: Regions::new(source),
+            regions,
             first_ranks,
             backwards_ns,
             warnings,
@@ -113,7 +79,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// The run's time 0, in nanoseconds since 1970. MPE's files hold no date.
-    pub fn origin_ns(&self) -> i64 {
+    pub(crate) fn origin_ns(&self) -> i64 {
         if self.run.is_mpe() { 0 } else { self.run.started_ns }
     }
 
@@ -122,7 +88,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// The processes in focus, by rank.
-    pub fn processes(&self) -> Vec<usize> {
+    fn processes(&self) -> Vec<usize> {
         let chosen = (0..self.source.processes().len()).filter(|&process| self.focus.has_rank(self.rank_of(process)));
         chosen.sorted_by_key(|&process| self.rank_of(process)).collect()
     }
@@ -133,7 +99,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// The processes in focus, in batches of whole ranks: one rank each, unless ranks share a file.
-    pub fn batches(&self) -> Vec<Vec<usize>> {
+    fn batches(&self) -> Vec<Vec<usize>> {
         let processes = self.processes();
         let file = |ranks: &[usize]| self.run.members.get(ranks[0]).map(|member| member.file);
         let ranks = processes.chunk_by(|&a, &b| self.rank_of(a) == self.rank_of(b)).collect_vec();
@@ -141,13 +107,31 @@ impl<'a> Exporter<'a> {
         files.flat_map(|ranks| ranks.chunks(RANKS_AT_ONCE)).map(<[_]>::concat).collect()
     }
 
-    /// Reads the sheets of these processes.
-    pub fn share(&mut self, processes: Vec<usize>) -> Share {
+    pub(crate) fn export<F: Format>(&mut self, format: &mut F) -> io::Result<()> {
+        for processes in if F::JOINS_RANKS { vec![self.processes()] } else { self.batches() } {
+            let (batch, cancelled) = self.survey(&processes);
+            format.begin(&batch)?;
+            let mut clip = Clip::new(format, &batch, &processes, self.focus);
+            if F::JOINS_RANKS {
+                // The report's warnings say all that ours do, and more.
+                self.warnings = report(self.run, self.source, self.focus, self.progress, Some(&mut clip)).run.warnings;
+                (self.incomplete, self.symbols) = Default::default();
+            } else {
+                self.read_alone(&processes, &cancelled, &mut clip)?;
+            }
+            clip.finish()?;
+            format.end(&batch)?;
+        }
+        Ok(())
+    }
+
+    /// The first pass over some processes. It also finds the sends that were cancelled, which must get no numbers.
+    fn survey(&mut self, processes: &[usize]) -> (Vec<ProcessInfo>, Cancelled) {
         let (all, has_mpi) = (self.source.processes(), self.source.world_size().is_some());
         let mut accounts: FxHashMap<_, _> =
             processes.iter().map(|&at| (at, Account::new(&all[at], has_mpi, self.focus))).collect();
         let mut cancelled = Cancelled::default();
-        let Ok(defects) = self.source.walk(Some(&processes), self.progress, |step| {
+        let Ok(defects) = self.source.walk(Some(processes), self.progress, |step| {
             accounts.entry(step.process).and_modify(|account| account.count(step));
             self.regions.define(step);
             if let Item::Note(note) = &step.item
@@ -157,17 +141,15 @@ impl<'a> Exporter<'a> {
             }
             Ok::<_, Infallible>(())
         });
-        let news =
-            Warning::of_defects(&defects).into_iter().filter(|warning| !self.warnings.contains(warning)).collect_vec();
-        self.warnings.extend(news);
+        let warnings = Warning::of_defects(&defects).into_iter();
+        self.warnings.extend(warnings.filter(|warning| !self.warnings.contains(warning)).collect_vec());
         self.regions.read_ahead();
         let accounts = processes.iter().filter_map(|&process| Some((process, accounts.remove(&process)?)));
-        let sheets =
-            accounts.enumerate().map(|(index, (process, account))| self.sheet(index, process, account)).collect();
-        Share { sheets, processes, cancelled }
+        let batch = accounts.enumerate().map(|(index, (process, account))| self.describe(index, process, account));
+        (batch.collect(), cancelled)
     }
 
-    fn sheet(&mut self, index: usize, process: usize, mut account: Account) -> Sheet {
+    fn describe(&mut self, index: usize, process: usize, mut account: Account) -> ProcessInfo {
         account.names = self.regions.take_names(process);
         let (who, paths) = (account.who, self.symbols.paths(&account.sites, &account.stacks));
         let mut usage = UsageTables::default();
@@ -182,14 +164,12 @@ impl<'a> Exporter<'a> {
         let counted = account.usage.iter().flat_map(|usage| &usage.counters).filter(|one| one.refusal.is_none());
         // A host that sees only its own files takes its clock for the first.
         let has_first = self.first_ranks.len() > 1 || self.first_ranks.get(&0) == Some(&0);
-        Sheet {
+        let is_bounded = has_first || who.clock_error == ClockError::Unstated;
+        ProcessInfo {
             index,
             who: Participant { ended_ns: account.end_ns, ..who.clone() },
             clock: self.first_ranks[&who.clock],
-            clock_error_ns: who
-                .clock_error
-                .bound(self.backwards_ns)
-                .filter(|_| has_first || who.clock_error == ClockError::Unstated),
+            clock_error_ns: who.clock_error.bound(self.backwards_ns).filter(|_| is_bounded),
             timeline_share: if elapsed == 0 { 1.0 } else { covered as f64 / elapsed as f64 },
             calls: account.call_rows(&paths),
             counters: usage.counters,
@@ -199,33 +179,26 @@ impl<'a> Exporter<'a> {
         }
     }
 
-    /// Hands out the last share's pieces, with each message as two numbered [ends](Piece::End).
-    pub fn apart(&mut self, share: &Share, listener: Listener) -> io::Result<()> {
-        let ends = Matcher::numbering(self.source, &share.processes, Numbering::new(&share.cancelled));
-        let mut cutter = Cutter::new(&share.sheets, &share.processes, self.focus, Some(ends), listener);
-        self.source.walk(Some(&share.processes), self.progress, |step| {
-            cutter.step(step);
-            self.regions.step(step, |annotation| cutter.annotation(step.process, step.thread, annotation));
-            cutter.check()
+    /// The second pass over some processes, which reads no other rank's file.
+    fn read_alone(&mut self, batch: &[usize], cancelled: &Cancelled, clip: &mut Clip<impl Format>) -> io::Result<()> {
+        let mut matcher = Matcher::numbering(self.source, batch, Numbering::new(cancelled));
+        self.source.walk(Some(batch), self.progress, |step| {
+            clip.step(step);
+            matcher.step(step);
+            matcher.queues.ready.drain(..).for_each(|end| clip.message_end(end));
+            self.regions.step(step, |annotation| clip.annotation(step.process, step.thread, annotation));
+            clip.error.take().map_or(Ok(()), Err)
         })?;
-        share.processes.iter().for_each(|&process| drop(self.regions.take_names(process)));
-        if cutter.finish()? {
-            self.uncounted.extend(share.sheets.iter().map(|sheet| sheet.who.rank));
+        matcher.finish();
+        matcher.queues.ready.drain(..).for_each(|end| clip.message_end(end));
+        for &process in batch {
+            self.regions.take_names(process);
+            self.uncounted.extend(matcher.queues.is_full.then_some(self.rank_of(process)));
         }
         Ok(())
     }
 
-    /// Reads all ranks, and hands out a share's pieces with its matched messages, its waits and the critical path.
-    pub fn together(&mut self, share: &Share, listener: Listener) -> io::Result<()> {
-        let mut cutter = Cutter::new(&share.sheets, &share.processes, self.focus, None, listener);
-        let report =
-            ranktrace_analysis::profile::report(self.run, self.source, self.focus, self.progress, Some(&mut cutter));
-        // They say all that ours do, and more.
-        (self.warnings, self.incomplete, self.symbols) = (report.run.warnings, Vec::new(), Symbols::default());
-        cutter.finish().map(drop)
-    }
-
-    /// What qualifies the export.
+    /// The warnings that qualify the export.
     pub fn warnings(mut self) -> Vec<Warning> {
         if !self.incomplete.is_empty() {
             self.warnings.push(Warning::PartialExport(self.incomplete));

@@ -1,9 +1,10 @@
 //! What changed between two runs, for people.
 
+use itertools::chain;
 use ranktrace_regression::{CountChange, Diff, Metric, Side, TimeChange, TimeIn};
 
 use super::words::{self, amount, change};
-use crate::terminal::{WIDTH, fit, joined, paragraph, table};
+use crate::terminal::{WIDTH, fit, joined, more_rows, paragraph, table, titled, with_details};
 use crate::units::{count, counted, percent, time};
 
 const MAX_ROWS: usize = 10;
@@ -23,26 +24,16 @@ fn headline(diff: &Diff) -> Vec<String> {
     let [before, after] = run_seconds(diff);
     let side = |side: &Side, seconds| {
         let state = if side.complete { "" } else { ", INCOMPLETE" };
-        format!(
-            "{}, {}, {}{state}",
-            fit(&side.program, 40),
-            words::size(side.ranks),
-            amount(Metric::RunSeconds, seconds)
-        )
+        let (program, size) = (fit(&side.program, 40), words::size(side.ranks));
+        format!("{program}, {size}, {}{state}", amount(Metric::RunSeconds, seconds))
     };
-    let mut lines = vec![
-        format!("before  {}", side(&diff.before, before)),
-        format!("after   {}  {}", side(&diff.after, after), change(Metric::RunSeconds, before, after))
-            .trim_end()
-            .into(),
-    ];
+    let second = format!("after   {}  {}", side(&diff.after, after), change(Metric::RunSeconds, before, after));
+    let mut lines = vec![format!("before  {}", side(&diff.before, before)), second.trim_end().to_owned()];
     if let Some((speedup, scaling)) = diff.scaling.and_then(|one| Some((one.speedup?, one))) {
         let (ideal, possible) = (scaling.ideal_speedup, scaling.possible_speedup);
         lines.push(if possible == ideal {
-            let efficiency = 100.0 * speedup / ideal;
-            format!(
-                "Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency:.0}% efficiency, if the problem is the same."
-            )
+            let efficiency = format!("{:.0}% efficiency", 100.0 * speedup / ideal);
+            format!("Speed-up {speedup:.2} of an ideal {ideal:.2}: {efficiency}, if the problem is the same.")
         } else {
             format!("Speed-up {speedup:.2}. The ranks would allow {ideal:.2}, but the cores allow {possible:.2}.")
         });
@@ -64,15 +55,9 @@ fn shared_cores(diff: &Diff) -> Option<String> {
     ))
 }
 
-/// Puts each row's path under it.
-fn with_paths<'a>(title: &str, rows: Vec<String>, paths: impl Iterator<Item = &'a [String]>) -> Vec<String> {
-    let mut rows = rows.into_iter();
-    let mut lines: Vec<_> = [title.to_owned()].into_iter().chain(rows.next()).collect();
-    for (row, path) in rows.zip(paths) {
-        lines.push(row);
-        lines.extend((!path.is_empty()).then(|| format!("      {}", words::path_within(path, WIDTH - 6))));
-    }
-    lines
+/// The line under a row that shows its path, if it has one.
+fn path_line(path: &[String]) -> Vec<String> {
+    Vec::from_iter((!path.is_empty()).then(|| format!("      {}", words::path_within(path, WIDTH - 6))))
 }
 
 /// What stands in a row's `function` column, and the call path if it has one.
@@ -105,40 +90,22 @@ fn times(diff: &Diff) -> Vec<String> {
         };
         [name, time(one.before), time(one.after)].into_iter().chain(last).collect()
     });
-    let (title, header): (_, &[_]) = match diff.scaling {
-        Some(_) => (
-            "What did not scale, in the mean rank's time",
-            &["function", "before", "after", "ideal", "excess", "share"],
-        ),
-        None => ("Changes in the mean rank's time, largest first", &["function", "before", "after", "change", ""]),
+    let (title, last): (_, &[_]) = match diff.scaling {
+        Some(_) => ("What did not scale, in the mean rank's time", &["ideal", "excess", "share"]),
+        None => ("Changes in the mean rank's time, largest first", &["change", ""]),
     };
-    with_paths(
-        title,
-        table(header, &[0], rows),
-        shown.iter().map(|one| name_and_path(&one.place).1.unwrap_or_default()),
-    )
+    let paths = shown.iter().map(|one| path_line(name_and_path(&one.place).1.unwrap_or_default()));
+    titled(title, with_details(table(&[&["function", "before", "after"], last].concat(), &[0], rows), paths), None)
 }
 
 fn regions(diff: &Diff) -> Vec<String> {
-    if diff.regions.is_empty() {
-        return Vec::new();
-    }
     let rows = diff.regions.iter().take(MAX_ROWS).map(|one| {
-        let change = change(Metric::Seconds, Some(one.before), Some(one.after));
-        vec![
-            fit(&one.name, 30),
-            time(one.before),
-            time(one.after),
-            change,
-            count(one.count_before),
-            count(one.count_after),
-        ]
+        let times = [time(one.before), time(one.after), change(Metric::Seconds, Some(one.before), Some(one.after))];
+        chain!([fit(&one.name, 30)], times, [one.count_before, one.count_after].map(count)).collect()
     });
-    let mut lines = vec!["Your regions: the mean rank's time, and how often all ranks entered them".to_owned()];
-    lines.extend(table(&["region", "before", "after", "change", "times", "after"], &[0], rows));
-    let more = diff.regions.len().saturating_sub(MAX_ROWS) as u64;
-    lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more region"))));
-    lines
+    let rows = table(&["region", "before", "after", "change", "times", "after"], &[0], rows);
+    let more = more_rows(diff.regions.len(), MAX_ROWS, "more region");
+    titled("Your regions: the mean rank's time, and how often all ranks entered them", rows, more)
 }
 
 fn counts(diff: &Diff) -> Vec<String> {
@@ -160,10 +127,8 @@ fn counts(diff: &Diff) -> Vec<String> {
     });
     let rows = table(&["function", "calls", "after", "change", "bytes", "after", "change"], &[0], rows);
     let title = format!("Changes in calls and bytes, {whose}, largest first");
-    let mut lines = with_paths(&title, rows, steady.iter().map(|one| &one.path[..]));
-    let more = steady.len().saturating_sub(MAX_ROWS) as u64;
-    lines.extend((more > 0).then(|| format!("  {}; --json has every row.", counted(more, "more path"))));
-    lines
+    let paths = steady.iter().map(|one| path_line(&one.path));
+    titled(&title, with_details(rows, paths), more_rows(steady.len(), MAX_ROWS, "more path"))
 }
 
 fn metrics(diff: &Diff) -> Vec<String> {
@@ -172,7 +137,6 @@ fn metrics(diff: &Diff) -> Vec<String> {
         let [before, after] = [one.before, one.after].map(|value| amount(one.metric, value));
         vec![words::label(one.metric).to_owned(), before, after, change(one.metric, one.before, one.after)]
     });
-    let mut lines = vec!["The whole run. Times and memory are those of the rank with the most".to_owned()];
-    lines.extend(table(&words::COLUMNS[..4], &[0], rows));
-    lines
+    let title = "The whole run. Times and memory are those of the rank with the most";
+    chain([title.to_owned()], table(&words::COLUMNS[..4], &[0], rows)).collect()
 }

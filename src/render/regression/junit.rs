@@ -1,7 +1,7 @@
 //! A check's verdict as JUnit XML: a suite for each program and a test for each comparison. Names hold no measured
 //! values, so that a CI system can follow a test from commit to commit.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 use ranktrace_regression::{CheckResult, Comparison, ProgramResult, Remark, Verdict};
 
@@ -72,9 +72,7 @@ fn case(class: &str, name: String, verdict: Verdict, message: &str, details: &[S
         Verdict::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
     // Some systems show the message, and others only the text.
-    status
-        .set_message(message)
-        .set_description([message].into_iter().chain(details.iter().map(|line| &**line)).join("\n"));
+    status.set_message(message).set_description(chain([message], details.iter().map(|line| &**line)).join("\n"));
     let mut case = TestCase::new(name, status);
     case.set_classname(class);
     case

@@ -3,18 +3,18 @@
 
 use ranktrace_regression::{CheckResult, ProgramResult, Remark, Verdict};
 
-use super::remarks::texts;
+use super::remarks::remark_text;
 use super::words;
 use crate::terminal::fit;
 
 /// Lets a bot find its own comment, and lets `check` recognise a file that it may replace.
-const MARK: &str = "<!-- ranktrace check -->";
+const SIGNATURE: &str = "<!-- ranktrace check -->";
 const MAX_FINDINGS: usize = 20;
 /// GitHub refuses a comment of more than 65,536 characters.
 const MAX_BYTES: usize = 60_000;
 
 pub fn is_markdown(text: &str) -> bool {
-    text.starts_with(MARK)
+    text.starts_with(SIGNATURE)
 }
 
 fn code(name: &str) -> String {
@@ -25,7 +25,7 @@ fn code(name: &str) -> String {
 }
 
 pub fn markdown(result: &CheckResult, strict: bool) -> String {
-    let mut text = format!("{MARK}\n## ranktrace: {}\n", words::verdict(result.verdict));
+    let mut text = format!("{SIGNATURE}\n## ranktrace: {}\n", words::verdict(result.verdict));
     text.extend(words::advice(result, strict).map(|advice| format!("\n{advice}\n")));
     text += &remarks(&result.errors, &result.notes);
     for (shown, one) in result.programs.iter().enumerate() {
@@ -39,9 +39,8 @@ pub fn markdown(result: &CheckResult, strict: bool) -> String {
 }
 
 fn remarks(errors: &[Remark], notes: &[Remark]) -> String {
-    let (errors, notes) = (texts(errors), texts(notes));
-    let errors = errors.iter().take(MAX_FINDINGS).map(|error| format!("\n**Error:** {error}\n"));
-    errors.chain(notes.iter().map(|note| format!("\n> {note}\n"))).collect()
+    let errors = errors.iter().take(MAX_FINDINGS).map(remark_text).map(|error| format!("\n**Error:** {error}\n"));
+    errors.chain(notes.iter().map(remark_text).map(|note| format!("\n> {note}\n"))).collect()
 }
 
 fn program(program: &ProgramResult) -> String {

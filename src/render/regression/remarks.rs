@@ -77,7 +77,7 @@ pub(super) fn texts(remarks: &[Remark]) -> Vec<String> {
 
 fn flaw_text(flaw: &Flaw) -> String {
     match flaw {
-        Flaw::MissingRanks(ranks) => format!("there is no trace of {}", name_ranks(ranks.iter().copied())),
+        Flaw::MissingRanks(ranks) => format!("there is no trace of {}", name_ranks(ranks)),
         Flaw::DamagedFile => "a file is damaged".into(),
         Flaw::StillRunning => "it is still running".into(),
         Flaw::LostEvents(events) => format!("events were dropped ({events})"),

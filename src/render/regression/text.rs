@@ -1,34 +1,27 @@
 //! A check's verdict and a new baseline's summary, for a terminal or a CI log.
 
+use itertools::chain;
 use ranktrace_regression::{Baseline, CheckResult, ProgramResult, Remark};
 
-use super::remarks::texts;
+use super::remarks::remark_text;
 use super::words;
+use crate::lists::beyond;
 use crate::terminal::{fit, joined, paragraph, table};
 use crate::units::{count, counted};
 
 const MAX_FINDINGS: usize = 10;
 
-/// [`paragraph`] does the escaping.
-fn plain(name: &str) -> String {
-    name.to_owned()
-}
-
 pub fn check_text(result: &CheckResult, strict: bool) -> String {
-    let mut sections: Vec<_> = result.programs.iter().flat_map(program).collect();
-    let mut end = remarks(&result.errors, &result.notes);
     let advice = words::advice(result, strict).unwrap_or_default();
+    let mut end = remarks(&result.errors, &result.notes);
     end.push(paragraph("", &format!("Verdict: {}. {advice}", words::verdict(result.verdict))));
-    sections.push(end);
-    joined(sections)
+    joined(result.programs.iter().flat_map(program).chain([end]))
 }
 
 fn remarks(errors: &[Remark], notes: &[Remark]) -> Vec<String> {
-    let (errors, notes) = (texts(errors), texts(notes));
-    let mut lines: Vec<_> = errors.iter().take(MAX_FINDINGS).map(|error| paragraph("! ", error)).collect();
-    lines.extend((errors.len() > MAX_FINDINGS).then(|| format!("! And {} more.", errors.len() - MAX_FINDINGS)));
-    lines.extend(notes.iter().map(|note| paragraph("Note: ", note)));
-    lines
+    let more = beyond(errors.len(), MAX_FINDINGS).map(|more| format!("! And {more} more."));
+    let errors = errors.iter().take(MAX_FINDINGS).map(|error| paragraph("! ", &remark_text(error)));
+    chain!(errors, more, notes.iter().map(|note| paragraph("Note: ", &remark_text(note)))).collect()
 }
 
 fn program(program: &ProgramResult) -> [Vec<String>; 3] {
@@ -36,19 +29,20 @@ fn program(program: &ProgramResult) -> [Vec<String>; 3] {
     let mut head = vec![paragraph(&mark, &words::heading(program, |name| fit(name, 40)))];
     head.extend(remarks(&program.errors, &[]));
 
+    // Names need no quoting here, since `paragraph` escapes them.
     let findings = words::findings(program);
     let mut lines = Vec::new();
     for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
-        let (verdict, subject) = (words::verdict(finding.verdict), words::subject(finding, plain));
+        let (verdict, subject) = (words::verdict(finding.verdict), words::subject(finding, str::to_owned));
         lines.push(paragraph(&format!("{number:2}. "), &format!("{verdict}: {subject}, {}", words::movement(finding))));
-        let details = words::details(finding, program.baseline_runs, plain);
+        let details = words::details(finding, program.baseline_runs, str::to_owned);
         lines.extend(details.iter().map(|detail| paragraph("      ", detail)));
     }
     let more = findings.len().saturating_sub(MAX_FINDINGS);
     lines.extend((more > 0).then(|| format!("    And {} more; --json lists them.", count(more as u64))));
 
     let rows = words::metric_rows(program);
-    let mut metrics = if rows.is_empty() { Vec::new() } else { table(&words::COLUMNS, &[0, 5], rows) };
+    let mut metrics = if rows.is_empty() { Vec::new() } else { table(&words::COLUMNS, &[0, 5], rows.into_iter()) };
     metrics.extend(words::tally(program).map(|tally| format!("  {tally}")));
     metrics.extend(remarks(&[], &program.notes));
     [head, lines, metrics]

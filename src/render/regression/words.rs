@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use super::remarks::rationale;
 use crate::places::short_name;
 use crate::terminal::fit;
-use crate::units::{bytes, count, counted, time};
+use crate::units::{bytes, count, counted, rounded_count, time};
 
 pub(super) type Quote = fn(&str) -> String;
 
@@ -64,7 +64,7 @@ pub(super) fn amount(metric: Metric, value: Option<f64>) -> String {
     let Some(value) = value else { return "n/a".to_owned() };
     match label_and_unit(metric).1 {
         Unit::Count if value < 100.0 && value.fract() != 0.0 => format!("{value:.1}"),
-        Unit::Count => count(value.round() as u64),
+        Unit::Count => rounded_count(value),
         Unit::Bytes => bytes(value.round() as u64),
         Unit::Seconds => time(value),
         Unit::Share => format!("{:.1}%", 100.0 * value),
@@ -79,7 +79,6 @@ pub(super) fn change(metric: Metric, before: Option<f64>, after: Option<f64>) ->
     match label_and_unit(metric).1 {
         Unit::Share if (after - before).abs() < 0.0005 => String::new(),
         Unit::Share => format!("{:+.1} points", 100.0 * (after - before)),
-
         _ if percent >= 99_900.0 => "new".to_owned(),
         _ if percent >= 900.0 => format!("{:.0}x", after / before),
         // An exact count may differ by less than three digits show.

@@ -4,8 +4,10 @@ pub mod mpe;
 mod sentences;
 mod table;
 
+use itertools::Itertools;
 use ranktrace_hang::{Activity, Cause, RunState, SCHEMA, Status};
 
+use crate::lists::name_ranks;
 use crate::object::{object, pretty};
 use crate::terminal::{fit, paragraph};
 use crate::units::{counted, time};
@@ -29,10 +31,8 @@ pub fn text(status: &Status) -> String {
     let mut lines = finding(status);
     if lines.is_empty() {
         lines.push(headline(status));
-        let missing = Some(&status.ranks_missing).filter(|missing| !missing.is_empty());
-        lines.extend(
-            missing.map(|missing| paragraph("! ", &format!("There is no trace of {}.", sentences::ranks(missing)))),
-        );
+        let missing = format!("There is no trace of {}.", name_ranks(&status.ranks_missing));
+        lines.extend((!status.ranks_missing.is_empty()).then(|| paragraph("! ", &missing)));
     }
     lines.extend(status.caveats.iter().take(MAX_WARNINGS).map(|caveat| paragraph("! ", &sentences::caveat(caveat))));
     lines.extend(status.unresolved.iter().map(|binaries| paragraph("", &unresolved(binaries))));
@@ -54,7 +54,7 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     let near_misses = status.near_misses.iter().take(MAX_NEAR_MISSES);
     lines.extend(near_misses.map(|miss| paragraph("Near miss: ", &sentences::near_miss(miss))));
     lines.extend(
-        status.first_dead.map(|(rank, lead)| format!("Rank {rank} died first, {} before any other.", span(lead))),
+        status.first_dead.map(|(rank, by)| format!("Rank {rank} died first, {} before any other.", duration(by))),
     );
     // Beside a cause, those that it does not name are a distraction.
     let awaited = status.awaited.iter().filter(|_| state != RunState::Deadlocked);
@@ -66,7 +66,7 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     lines
 }
 
-fn state_mark(state: RunState) -> &'static str {
+fn state_label(state: RunState) -> &'static str {
     match state {
         RunState::Running => "RUNNING  ",
         RunState::Finished => "FINISHED  ",
@@ -82,7 +82,7 @@ fn ending(state: RunState, seconds: f64) -> String {
         RunState::Unknown => "unrecorded",
         _ => "dead",
     };
-    format!(", {how} after {}.", span(seconds))
+    format!(", {how} after {}.", duration(seconds))
 }
 
 fn headline(status: &Status) -> String {
@@ -97,16 +97,16 @@ fn headline(status: &Status) -> String {
     let traced = status.ranks as usize - status.ranks_missing.len();
     let alive = traced.saturating_sub(status.dead.len() + status.finalized + status.unrecorded);
     let has_ended = alive == 0 && status.state != RunState::Running;
-    facts += &if has_ended { ending(status.state, status.seconds) } else { census(status, alive) };
+    facts += &if has_ended { ending(status.state, status.seconds) } else { rank_counts(status, alive) };
     if let Some(idle) = status.idle_seconds.filter(|&idle| idle >= 1.0) {
         let kind = if status.has_mpi || status.starting > 0 { "MPI" } else { "pthread" };
         let has = if has_ended { "had" } else { "has" };
-        facts += &format!(" No {kind} call {has} completed for {}.", span(idle));
+        facts += &format!(" No {kind} call {has} completed for {}.", duration(idle));
     }
-    paragraph(state_mark(status.state), &facts)
+    paragraph(state_label(status.state), &facts)
 }
 
-fn census(status: &Status, alive: usize) -> String {
+fn rank_counts(status: &Status, alive: usize) -> String {
     let untraced = status.ranks_missing.len() + status.unrecorded;
     let others = [(status.dead.len(), "dead"), (status.finalized, "finalized"), (untraced, "untraced")];
     let others = others.into_iter().filter(|&(number, _)| number > 0);
@@ -120,24 +120,20 @@ fn census(status: &Status, alive: usize) -> String {
 /// Where to attach a debugger.
 fn pointers(status: &Status) -> Option<String> {
     let has_trouble = !status.causes.is_empty() || !status.awaited.is_empty();
-    let rows = status
-        .groups
-        .iter()
-        .filter(|row| has_trouble && !matches!(row.activity, Activity::Untraced | Activity::Finalized));
+    let rows = status.groups.iter().filter(|row| !matches!(row.activity, Activity::Untraced | Activity::Finalized));
     let named: Vec<_> = match status.causes.first() {
         Some(Cause::Cycle { steps, .. }) => steps.iter().map(|step| &step.who).collect(),
-        _ => rows.map(|row| &row.who[0]).collect(),
+        _ => rows.filter(|_| has_trouble).map(|row| &row.who[0]).collect(),
     };
-    let mut places = Vec::new();
-    for who in named.into_iter().take(MAX_POINTERS) {
+    let mut places = named.iter().take(MAX_POINTERS).map(|who| {
         let tid = who.thread.map(|(_, tid)| format!(" tid {tid}")).unwrap_or_default();
-        places.push(format!("{} ({} pid {}{tid})", sentences::name(who, status), fit(&who.host, 30), who.pid));
-    }
-    (!places.is_empty()).then(|| paragraph("Look at: ", &places.join(", ")))
+        format!("{} ({} pid {}{tid})", sentences::name(who, status), fit(&who.host, 30), who.pid)
+    });
+    (!named.is_empty()).then(|| paragraph("Look at: ", &places.join(", ")))
 }
 
 /// A duration. From a minute on it reads like `4m10s` or `2h05m`.
-fn span(seconds: f64) -> String {
+fn duration(seconds: f64) -> String {
     match seconds as u64 {
         // A killed thread's last event is often its last sign of life.
         0 if seconds < 1e-6 => "<1 us".to_owned(),

@@ -3,7 +3,7 @@
 use ranktrace_analysis::report::Summary;
 use ranktrace_hang::SCHEMA;
 
-use super::{MAX_WARNINGS, ending, state_mark};
+use super::{MAX_WARNINGS, ending, state_label};
 use crate::object::{object, pretty};
 use crate::terminal::paragraph;
 use crate::units::counted;
@@ -25,5 +25,5 @@ pub fn json(run: &Summary) -> serde_json::Result<String> {
 pub fn text(run: &Summary) -> String {
     let facts = format!("MPE trace, {}{}", counted(run.ranks.into(), "rank"), ending(run.state, run.seconds));
     let warnings = warnings(run).into_iter().take(MAX_WARNINGS).map(|warning| paragraph("! ", &warning));
-    warnings.fold(paragraph(state_mark(run.state), &facts), |text, warning| text + "\n" + &warning) + "\n"
+    warnings.fold(paragraph(state_label(run.state), &facts), |text, warning| text + "\n" + &warning) + "\n"
 }

@@ -1,31 +1,22 @@
 //! Causes, hints and caveats in words.
 
+use itertools::Itertools;
 use ranktrace_hang::{Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, Status, Who};
 use ranktrace_model::{ANY_TAG, Function, Paradigm, Role};
 
-use crate::lists::name_ranks;
+use crate::lists::{capitalized, name_ranks};
 use crate::units::{count, counted};
 
 const MAX_STEPS: usize = 4;
 const MAX_CHOICES: usize = 3;
-
-pub(super) fn ranks(ranks: &[u32]) -> String {
-    name_ranks(ranks.iter().copied())
-}
 
 /// `one` for a single rank, and else `several`.
 fn agreeing<'a>(ranks: &[u32], one: &'a str, several: &'a str) -> &'a str {
     if ranks.len() == 1 { one } else { several }
 }
 
-fn capitalized(mut sentence: String) -> String {
-    sentence[..1].make_ascii_uppercase();
-    sentence
-}
-
 pub(super) fn has_several_processes(status: &Status) -> bool {
-    let mut pids = status.groups.iter().flat_map(|row| &row.who).map(|who| who.pid);
-    pids.next().is_some_and(|first| pids.any(|pid| pid != first))
+    !status.groups.iter().flat_map(|row| &row.who).map(|who| who.pid).all_equal()
 }
 
 pub(super) fn name(who: &Who, status: &Status) -> String {
@@ -42,9 +33,9 @@ pub(super) fn cause(cause: &Cause, status: &Status) -> String {
         Cause::Mismatch(mismatch) => disagreement(mismatch),
         Cause::Finalized { ranks: gone, waiters } => format!(
             "{} {} called MPI_Finalize while {} still {} for {}.",
-            ranks(gone),
+            name_ranks(gone),
             agreeing(gone, "has", "have"),
-            ranks(waiters),
+            name_ranks(waiters),
             agreeing(waiters, "waits", "wait"),
             agreeing(gone, "it", "them"),
         ),
@@ -65,28 +56,19 @@ fn waits(function: Function) -> String {
 
 fn cycle(steps: &[CycleStep], status: &Status) -> String {
     let name = |step: &CycleStep| name(&step.who, status);
+    let links = steps.iter().circular_tuple_windows();
+    let mut links = links.map(|(step, next)| format!("{} {}", waits(step.function), name(next)));
     match steps {
         [] => "a cycle.".to_owned(),
         [only] if only.function.role() == Role::Lock => {
             format!("{} waits for a lock that it holds itself.", name(only))
         }
         [only] => format!("{} {} itself.", name(only), waits(only.function)),
-        [first, ..] => {
-            let links = steps.iter().zip(steps[1..].iter().chain([first]));
-            let links: Vec<_> =
-                links.take(MAX_STEPS).map(|(step, next)| format!("{} {}", waits(step.function), name(next))).collect();
-            match steps.len() {
-                ..=MAX_STEPS => format!("a cycle: {} {}.", name(first), links.join(", which ")),
-                length => format!(
-                    "a cycle of {}: {} {}, and so on to {}, which {} {}.",
-                    count(length as u64),
-                    name(first),
-                    links[..2].join(", which "),
-                    name(&steps[length - 1]),
-                    waits(steps[length - 1].function),
-                    name(first),
-                ),
-            }
+        [first, ..] if steps.len() <= MAX_STEPS => format!("a cycle: {} {}.", name(first), links.join(", which ")),
+        [first, .., last] => {
+            let (length, first, links) = (count(steps.len() as u64), name(first), links.take(2).join(", which "));
+            let (last, waits) = (name(last), waits(last.function));
+            format!("a cycle of {length}: {first} {links}, and so on to {last}, which {waits} {first}.")
         }
     }
 }
@@ -99,21 +81,19 @@ fn disagreement(mismatch: &Mismatch) -> String {
         Choice::Root(_) => format!("the root of {function}, collective {number} of {communicator}"),
         Choice::Bytes(_) => format!("the size of {function}, collective {number} of {communicator}"),
     };
-    let before = previous
-        .map(|function| format!(" ({}, {}, completed on all)", number - 1, function.name()))
-        .unwrap_or_default();
+    let before = previous.map_or(String::new(), |it| format!(" ({}, {}, completed on all)", number - 1, it.name()));
     let chosen = |(choice, members): &(Choice, Vec<u32>)| match *choice {
-        Choice::Function(function) => format!("{} called {}", ranks(members), function.name()),
-        Choice::Root(root) => format!("{} named rank {root}", ranks(members)),
-        Choice::Bytes(bytes) => format!("{} gave {}", ranks(members), counted(bytes.into(), "byte")),
+        Choice::Function(function) => format!("{} called {}", name_ranks(members), function.name()),
+        Choice::Root(root) => format!("{} named rank {root}", name_ranks(members)),
+        Choice::Bytes(bytes) => format!("{} gave {}", name_ranks(members), counted(bytes.into(), "byte")),
     };
-    let mut parts: Vec<_> = choices.iter().take(MAX_CHOICES).map(chosen).collect();
-    parts.extend(
-        (choices.len() > MAX_CHOICES).then(|| format!("there are {} in all", counted(choices.len() as u64, "choice"))),
-    );
-    let mut text = format!("ranks disagree on {subject}{before}: {}.", parts.join("; "));
+    let all =
+        (choices.len() > MAX_CHOICES).then(|| format!("there are {} choices in all", count(choices.len() as u64)));
+    let parts = choices.iter().take(MAX_CHOICES).map(chosen).chain(all).join("; ");
+    let mut text = format!("ranks disagree on {subject}{before}: {parts}.");
     if !gone_on.is_empty() {
-        text += &format!(" {} {} gone on past it.", capitalized(ranks(gone_on)), agreeing(gone_on, "has", "have"));
+        text +=
+            &format!(" {} {} gone on past it.", capitalized(&name_ranks(gone_on)), agreeing(gone_on, "has", "have"));
     }
     text
 }
@@ -128,37 +108,28 @@ fn functions(cause: &Cause) -> Vec<Function> {
 
 pub(super) fn advice(cause: &Cause) -> Option<String> {
     let functions = functions(cause);
+    let all_send = functions.iter().all(|function| matches!(*function, Function::MPI_Send | Function::MPI_Send_c));
+    let all_lock = functions.len() > 1 && functions.iter().all(|function| function.role() == Role::Lock);
     Some(match cause {
         Cause::Mismatch(Mismatch { absent, .. }) if !absent.is_empty() => {
-            capitalized(format!("{} cannot free the others by arriving.", ranks(absent)))
+            format!("{} cannot free the others by arriving.", capitalized(&name_ranks(absent)))
         }
-        Cause::Cycle { .. }
-            if functions.iter().all(|function| matches!(*function, Function::MPI_Send | Function::MPI_Send_c)) =>
-        {
-            "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives \
-             first."
-                .to_owned()
-        }
-        Cause::Cycle { .. }
-            if functions.len() > 1 && functions.iter().all(|function| function.role() == Role::Lock) =>
-        {
-            "Take these locks in the same order everywhere.".to_owned()
-        }
+        Cause::Cycle { .. } if all_send => String::from(
+            "MPI_Send may wait for its receive, and does for large messages. Use MPI_Sendrecv, or post the receives first.",
+        ),
+        Cause::Cycle { .. } if all_lock => "Take these locks in the same order everywhere.".to_owned(),
         _ => return None,
     })
 }
 
 /// Why the causes are only suspected.
 pub(super) fn doubt(causes: &[Cause]) -> &'static str {
+    let may_be_woken = |function: Function| function.paradigm() == Paradigm::Pthread && function.role() != Role::Lock;
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
     } else if causes.iter().any(|cause| functions(cause) == [Function::pthread_mutex_lock]) {
         "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
-    } else if causes
-        .iter()
-        .flat_map(functions)
-        .any(|function| function.paradigm() == Paradigm::Pthread && function.role() != Role::Lock)
-    {
+    } else if causes.iter().flat_map(functions).any(may_be_woken) {
         "This is not certain: another process or a signal handler may yet end one of these waits."
     } else {
         "This is not certain: these ranks have other threads, which may yet call MPI."
@@ -176,15 +147,9 @@ pub(super) fn near_miss(miss: &NearMiss) -> String {
         true => (String::new(), format!("has {}", tag(sent.1))),
         false => (format!(" on {}", wanted.0), format!("is on {}", sent.0)),
     };
-    let mut text = format!(
-        "rank {} waits for {} from {source}{place}, but what rank {sender} sent {difference}.",
-        receivers[0],
-        tag(wanted.1)
-    );
-    if receivers.len() > 1 {
-        text += &format!(" So it is for {}.", ranks(&receivers[1..]));
-    }
-    text
+    let (first, wanted) = (receivers[0], tag(wanted.1));
+    let others = if receivers.len() > 1 { &format!(" So it is for {}.", name_ranks(&receivers[1..])) } else { "" };
+    format!("rank {first} waits for {wanted} from {source}{place}, but what rank {sender} sent {difference}.{others}")
 }
 
 pub(super) fn awaited(Awaited { reason, ranks: awaited, waiters }: &Awaited, status: &Status) -> String {
@@ -194,17 +159,12 @@ pub(super) fn awaited(Awaited { reason, ranks: awaited, waiters }: &Awaited, sta
         Absence::Polling => ("is polling", "are polling"),
         Absence::Untraced => ("has no trace", "have no trace"),
     };
-    let (who, whom) = (ranks(waiters), ranks(awaited));
-    capitalized(match status.dead.binary_search(&waiters[0]) {
-        Ok(_) if *reason == Absence::Dead => {
-            format!("{who} {} waiting for {whom}, which died outside any wait.", agreeing(waiters, "was", "were"))
-        }
-        _ => format!(
-            "{who} {} for {whom}, which {}.",
-            agreeing(waiters, "waits", "wait"),
-            agreeing(awaited, one, several)
-        ),
-    })
+    let (who, whom) = (capitalized(&name_ranks(waiters)), name_ranks(awaited));
+    if *reason == Absence::Dead && status.dead.binary_search(&waiters[0]).is_ok() {
+        format!("{who} {} waiting for {whom}, which died outside any wait.", agreeing(waiters, "was", "were"))
+    } else {
+        format!("{who} {} for {whom}, which {}.", agreeing(waiters, "waits", "wait"), agreeing(awaited, one, several))
+    }
 }
 
 pub(super) fn caveat((caveat, processes): &(Caveat, Vec<Who>)) -> String {

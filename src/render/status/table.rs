@@ -1,10 +1,14 @@
 //! Where everybody is: a row for those in the same state, and under its path, what they wait for.
 
+use std::iter::zip;
+
+use itertools::{Itertools, chain};
 use ranktrace_hang::{Activity, Liveness, Status, ThreadGroup};
 use unicode_width::UnicodeWidthStr;
 
-use super::sentences::{self, name, ranks, tag};
-use super::span;
+use super::duration;
+use super::sentences::{self, name, tag};
+use crate::lists::{name_ranks, name_some, number_list};
 use crate::places::short;
 use crate::terminal::{WIDTH, fit, table};
 use crate::units::{count, counted};
@@ -18,10 +22,8 @@ const MORE: &str = " < ...";
 
 /// `0-3, 8`, cut short after whole ranges.
 fn list(numbers: impl Iterator<Item = u32>) -> String {
-    let mut numbers: Vec<_> = numbers.collect();
-    numbers.sort_unstable();
-    let named = ranks(&numbers);
-    let list = named.split_once(' ').filter(|_| !numbers.is_empty()).map_or("-", |(_, list)| list).replace(", ", ",");
+    let list = number_list(numbers.sorted()).0.replace(", ", ",");
+    let list = if list.is_empty() { "-".to_owned() } else { list };
     let cut = list.match_indices(',').map(|(at, _)| at).rfind(|at| at + 4 <= LIST_WIDTH).or(list.find(','));
     cut.filter(|_| list.len() > LIST_WIDTH).map_or(list.clone(), |at| format!("{},...", &list[..at]))
 }
@@ -61,16 +63,13 @@ fn place(row: &ThreadGroup, room: usize) -> String {
 fn wait(row: &ThreadGroup, status: &Status) -> Option<String> {
     let mut parts = Vec::new();
     if !row.holders.is_empty() {
-        let mut holders: Vec<_> = row.holders.iter().take(MAX_HOLDERS).map(|who| name(who, status)).collect();
-        holders.extend((row.holders.len() > MAX_HOLDERS).then(|| format!("{} more", row.holders.len() - MAX_HOLDERS)));
-        parts.push(format!("for {}", holders.join(", ")));
+        parts.push(format!("for {}", name_some(row.holders.iter().map(|who| name(who, status)), MAX_HOLDERS, ", ")));
     } else if row.waits_for.len() > 1 && !row.pairs.is_empty() {
         let pairs = row.pairs.iter().take(MAX_PAIRS).map(|(rank, peer)| format!("{rank} for {peer}"));
-        let pairs: Vec<_> = pairs.chain((row.pairs.len() > MAX_PAIRS).then(|| "...".to_owned())).collect();
-        parts.push(format!("({})", pairs.join(", ")));
+        parts.push(format!("({}{})", pairs.format(", "), if row.pairs.len() > MAX_PAIRS { ", ..." } else { "" }));
     } else if !row.waits_for.is_empty() {
         let any = if row.waits_for_any && row.waits_for.len() > 1 { "any of " } else { "" };
-        parts.push(format!("for {any}{}", ranks(&row.waits_for)));
+        parts.push(format!("for {any}{}", name_ranks(&row.waits_for)));
     }
     parts.extend(row.tags.iter().take(MAX_TAGS).map(|&one| tag(one)));
     parts.extend((row.tags.len() > MAX_TAGS).then(|| counted((row.tags.len() - MAX_TAGS) as u64, "more tag")));
@@ -85,19 +84,14 @@ fn wait(row: &ThreadGroup, status: &Status) -> Option<String> {
 pub(super) fn lines(status: &Status) -> Vec<String> {
     let rows = &status.groups[..status.groups.len().min(MAX_ROWS)];
     let everybody = || rows.iter().flat_map(|row| &row.who);
-    let has_pids = if status.has_mpi {
-        everybody().any(|who| who.rank.is_none())
-    } else {
-        sentences::has_several_processes(status)
-    };
+    let has_non_ranks = everybody().any(|who| who.rank.is_none());
+    let has_pids = if status.has_mpi { has_non_ranks } else { sentences::has_several_processes(status) };
     let has_threads = everybody().any(|who| who.thread.is_some());
     // If all are dead in one way, the headline has said so.
     let endings_differ = rows.iter().any(|row| row.liveness != rows[0].liveness);
     let header = ["ranks", "pids", "threads", "n", "in", "for", "at"];
     let wanted = [status.has_mpi, has_pids, has_threads, true, true, true, true];
-    let keep = |cells: [String; 7]| {
-        cells.into_iter().zip(wanted).filter_map(|(cell, keep)| keep.then_some(cell)).collect::<Vec<_>>()
-    };
+    let keep = |cells: [String; 7]| zip(cells, wanted).filter_map(|(cell, keep)| keep.then_some(cell)).collect_vec();
     let cells = rows.iter().map(|row| {
         keep([
             list(row.who.iter().filter_map(|who| who.rank)),
@@ -105,7 +99,7 @@ pub(super) fn lines(status: &Status) -> Vec<String> {
             list(row.who.iter().filter_map(|who| Some(who.thread?.0))),
             count(row.who.len() as u64),
             activity(row, status.has_mpi),
-            row.seconds.map_or("-".to_owned(), span),
+            row.seconds.map_or("-".to_owned(), duration),
             "@".to_owned(),
         ])
     });
@@ -122,22 +116,15 @@ pub(super) fn lines(status: &Status) -> Vec<String> {
             _ => None,
         };
         let room = WIDTH.saturating_sub(head.len()).max(MORE.len());
-        let texts =
-            [place(row, room)].into_iter().chain(wait(row, status)).chain(ending).filter(|text| !text.is_empty());
-        let pieces: Vec<_> = texts
-            .flat_map(|text| textwrap::wrap(&text, room).into_iter().map(String::from).collect::<Vec<_>>())
-            .collect();
-        lines.push(format!("{head}{}", pieces.first().map_or("", String::as_str)).trim_end().to_owned());
-        lines.extend(pieces.iter().skip(1).map(|piece| " ".repeat(head.len()) + piece));
+        let texts = chain!([place(row, room)], wait(row, status), ending).filter(|text| !text.is_empty()).collect_vec();
+        let mut pieces = texts.iter().flat_map(|text| textwrap::wrap(text, room));
+        lines.push(format!("{head}{}", pieces.next().unwrap_or_default()).trim_end().to_owned());
+        lines.extend(pieces.map(|piece| " ".repeat(head.len()) + &piece));
     }
     let rest = &status.groups[rows.len()..];
-    lines.extend((!rest.is_empty()).then(|| {
-        let threads = rest.iter().map(|row| row.who.len() as u64).sum();
-        format!(
-            "  {} in {}; --json has every open call.",
-            counted(threads, "thread"),
-            counted(rest.len() as u64, "more place")
-        )
-    }));
+    if !rest.is_empty() {
+        let threads = counted(rest.iter().map(|row| row.who.len() as u64).sum(), "thread");
+        lines.push(format!("  {threads} in {}; --json has every open call.", counted(rest.len() as u64, "more place")));
+    }
     lines
 }

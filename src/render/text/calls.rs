@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::spread::{self, Spread};
 use ranktrace_symbols::Frame;
@@ -9,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::lists::name_ranks;
 use crate::places::short;
-use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::terminal::{WIDTH, fit, more_time, paragraph, table, titled, with_details};
 use crate::units::{bytes, count, counted, time};
 
 const MAX_FUNCTIONS: usize = 12;
@@ -24,12 +25,10 @@ pub(super) fn by_function(report: &Report) -> Vec<String> {
     if spreads.is_empty() {
         return Vec::from_iter((!super::lacks_range(report)).then(|| "No calls were recorded.".to_owned()));
     }
-    let mut lines = vec![title("function", report)];
     // One more row is as short as the line that would stand for it.
     let shown = if spreads.len() <= MAX_FUNCTIONS + 1 { spreads.len() } else { MAX_FUNCTIONS };
-    lines.extend(spread_table(report, &spreads[..shown]));
-    lines.extend(rest(spreads.iter().skip(shown).map(|spread| spread.seconds), "more function"));
-    lines
+    let more = more_time(&spreads, shown, "more function", |spread| spread.seconds);
+    titled(&title("function", report), spread_table(report, &spreads[..shown]), more)
 }
 
 pub(super) fn by_path(report: &Report) -> Vec<String> {
@@ -38,14 +37,8 @@ pub(super) fn by_path(report: &Report) -> Vec<String> {
         return Vec::new();
     }
     let shown = &spreads[..spreads.len().min(MAX_PATHS)];
-    let mut rows = spread_table(report, shown).into_iter();
-    let mut lines: Vec<_> = [title("call path", report)].into_iter().chain(rows.next()).collect();
-    for (row, spread) in rows.zip(shown) {
-        lines.push(row);
-        lines.extend(path_lines("", spread.path));
-    }
-    lines.extend(rest(spreads.iter().skip(MAX_PATHS).map(|spread| spread.seconds), "more path"));
-    lines
+    let rows = with_details(spread_table(report, shown), shown.iter().map(|spread| path_lines("", spread.path)));
+    titled(&title("call path", report), rows, more_time(&spreads, MAX_PATHS, "more path", |spread| spread.seconds))
 }
 
 pub(super) fn children(report: &Report) -> Vec<String> {
@@ -63,33 +56,28 @@ pub(super) fn children(report: &Report) -> Vec<String> {
         let shown = spreads.iter().take(MAX_CHILD_ROWS);
         let rows = shown.map(|spread| vec![fit(spread.name, 31), count(spread.count), time(spread.seconds)]);
         lines.extend(table(&["function", "calls", "time of all threads"], &[0], rows));
-        lines.extend(rest(spreads.iter().skip(MAX_CHILD_ROWS).map(|spread| spread.seconds), "more function"));
+        lines.extend(more_time(&spreads, MAX_CHILD_ROWS, "more function", |spread| spread.seconds));
     }
     lines
 }
 
 fn title(what: &str, report: &Report) -> String {
-    match report.ranks.len() {
-        0 | 1 => format!("Calls by {what}: time is summed over threads"),
-        _ if report.run.setting.threaded_ranks => {
-            format!("Calls by {what}: min, mean and max are a rank's time, summed over its threads")
-        }
-        _ => format!("Calls by {what}: min, mean and max are a rank's time"),
-    }
+    let whose = match report.ranks.len() {
+        0 | 1 => "time is summed over threads",
+        _ if report.run.setting.threaded_ranks => "min, mean and max are a rank's time, summed over its threads",
+        _ => "min, mean and max are a rank's time",
+    };
+    format!("Calls by {what}: {whose}")
 }
 
 fn spread_table(report: &Report, spreads: &[Spread]) -> Vec<String> {
     let (has_mpi, several) = (!report.ranks.is_empty(), report.ranks.len() > 1);
-    let mut header = vec!["function", "calls"];
-    header.extend(has_mpi.then_some("sent"));
-    header.extend_from_slice(if several { &["min", "mean", "max", "max on"] } else { &["time", "per call"] });
+    let times: &[_] = if several { &["min", "mean", "max", "max on"] } else { &["time", "per call"] };
     let rows = spreads.iter().map(|spread| {
-        let mut row = vec![fit(spread.name, 31), count(spread.count)];
-        row.extend(has_mpi.then(|| if spread.bytes == 0 { "-".to_owned() } else { bytes(spread.bytes) }));
-        row.extend(time_cells(spread, several));
-        row
+        let sent = has_mpi.then(|| if spread.bytes == 0 { "-".to_owned() } else { bytes(spread.bytes) });
+        chain!([fit(spread.name, 31), count(spread.count)], sent, time_cells(spread, several)).collect()
     });
-    table(&header, &[0], rows)
+    table(&chain!(&["function", "calls"], has_mpi.then_some(&"sent"), times).collect_vec(), &[0], rows)
 }
 
 /// The min, mean and max and the rank with the max, or with only one rank its time and the mean time of each call.
@@ -100,13 +88,6 @@ pub(super) fn time_cells(spread: &Spread, several: bool) -> Vec<String> {
         0 => vec![time(spread.seconds), "-".to_owned()],
         count => vec![time(spread.seconds), time(spread.seconds / count as f64)],
     }
-}
-
-/// The line for rows that were left out, if any were.
-pub(super) fn rest(seconds: impl ExactSizeIterator<Item = f64>, noun: &str) -> Option<String> {
-    let number = seconds.len() as u64;
-    (number > 0)
-        .then(|| format!("  {}, with {} in all; --json has every row.", counted(number, noun), time(seconds.sum())))
 }
 
 /// A call path in at most two lines, in which `<` leads from the site to its callers.
@@ -144,30 +125,19 @@ pub(super) fn locks(report: &Report) -> Vec<String> {
     if groups.is_empty() {
         return Vec::from_iter((free > 0).then(|| format!("Locks: {all}, and none had to wait.")));
     }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by(|(_, a), (_, b)| b.1.total_cmp(&a.1));
+    let groups = groups.into_iter().sorted_by(|(_, a), (_, b)| b.1.total_cmp(&a.1)).collect_vec();
     let several = report.ranks.len() > 1;
-    let rows = groups.iter_mut().take(MAX_LOCKS).map(|((function, ..), (waits, seconds, ranks))| {
-        ranks.sort_unstable();
-        let mut row =
-            vec![function.to_string(), count(*waits), time(*seconds), time(*seconds / (*waits).max(1) as f64)];
-        row.extend(several.then(|| fit(&name_ranks(ranks.iter().copied()), 30)));
-        row
+    let rows = groups.iter().take(MAX_LOCKS).map(|&((function, ..), (waits, seconds, ref ranks))| {
+        let on = several.then(|| fit(&name_ranks(ranks.iter().sorted()), 30));
+        chain([function.to_owned(), count(waits), time(seconds), time(seconds / waits.max(1) as f64)], on).collect()
     });
-    let header = ["function", "waits", "time", "per wait", "on"];
-    let mut rows = table(&header[..4 + usize::from(several)], &[0, 4], rows).into_iter();
+    let rows = table(&["function", "waits", "time", "per wait", "on"][..4 + usize::from(several)], &[0, 4], rows);
+    let paths = groups.iter().map(|(key, _)| [path_lines("waiter: ", key.1), path_lines("holder: ", key.2)].concat());
     let how_many = match report.run.uncontended_locks {
         Some(_) => format!("{} of {all}", count(waited)),
         None => counted(waited, "acquisition"),
     };
     let title = format!("Contended locks: {how_many} waited; a holder is shown where it unlocked");
-    let mut lines = vec![paragraph("", &title)];
-    lines.extend(rows.next());
-    for (row, ((_, waiter, holder), _)) in rows.zip(&groups) {
-        lines.push(row);
-        lines.extend(path_lines("waiter: ", waiter));
-        lines.extend(path_lines("holder: ", holder));
-    }
-    lines.extend(rest(groups.iter().skip(MAX_LOCKS).map(|(_, group)| group.1), "more place"));
-    lines
+    let more = more_time(&groups, MAX_LOCKS, "more place", |(_, group)| group.1);
+    titled(&paragraph("", &title), with_details(rows, paths), more)
 }

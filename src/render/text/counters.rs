@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::Summary;
@@ -12,9 +13,9 @@ use ranktrace_hang::RunState;
 use ranktrace_model::usage::Refusal;
 
 use super::by_rank::{self, Column};
-use crate::lists::name_ranks;
+use crate::lists::{applicable, beyond, name_ranks, name_some};
 use crate::refusal;
-use crate::terminal::{fit, paragraph, table};
+use crate::terminal::{fit, paragraph, table, titled};
 use crate::units::{count, time};
 use crate::warnings::warning_text;
 
@@ -35,6 +36,10 @@ const MAX_OTHERS: usize = 8;
 const MAX_NAMES: usize = 6;
 const PERF_OFF: &str = "The run had `--counters none`, so there are no CPU times by rank, hot spots or kernel times. \
                         `report --stat cpu` has each process's CPU time.";
+const INCLUDES_MPI: &str =
+    "These include spinning in MPI. `run --counters-at calls` keeps it apart, unless counts are scaled.";
+const UNFINISHED: &str = "CPU times, hot spots and counts end at each process's last checkpoint.";
+const APPORTIONED: &str = "Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.";
 
 fn share(rate: f64) -> String {
     format!("{:.1}%", 100.0 * rate)
@@ -47,33 +52,21 @@ pub(super) fn rates(report: &Report, summaries: &[ProcessSummary]) -> Vec<String
     if rates.is_empty() {
         return Vec::new();
     }
-    let columns = |phase| {
-        let column = |rate: &&Rate| {
-            Column::new(rate.name, rate.show, summaries, |summary| summary.ratio(phase, rate.counter, rate.per))
-        };
-        rates.iter().map(column).collect::<Vec<_>>()
-    };
+    let column =
+        |rate: &Rate, phase| Column::new(rate.name, rate.show, summaries, |it| it.ratio(phase, rate.counter, rate.per));
+    let columns = |phase| rates.iter().map(|rate| column(rate, phase)).collect_vec();
+    let has_mpi = !report.ranks.is_empty();
     if !is_split_exactly(summaries) {
-        let mut lines = by_rank::section("Hardware rates", report, summaries, columns(None));
-        lines.extend((!report.ranks.is_empty()).then(|| {
-            paragraph(
-                "  ",
-                "These include spinning in MPI. `run --counters-at calls` keeps it apart, unless counts are scaled.",
-            )
-        }));
-        return lines;
+        let lines = by_rank::section("Hardware rates", report, summaries, columns(None));
+        return chain(lines, has_mpi.then(|| paragraph("  ", INCLUDES_MPI))).collect();
     }
-    let mut sides = vec![("computing", columns(Some(Phase::Compute)))];
-    sides.extend((!report.ranks.is_empty()).then(|| ("in MPI", columns(Some(Phase::Mpi)))));
-    let shown = by_rank::shown(summaries);
-    let rows = sides.iter().flat_map(|(name, columns)| {
-        shown.iter().enumerate().map(move |(line, &at)| {
-            let name = if line == 0 { *name } else { "" };
-            [name.to_owned()].into_iter().chain(by_rank::row(report, summaries, columns, at)).collect()
-        })
+    let phases = chain([("computing", Phase::Compute)], has_mpi.then_some(("in MPI", Phase::Mpi)));
+    let rows = phases.flat_map(|(name, phase)| {
+        let rows = by_rank::rows(report, summaries, &columns(Some(phase))).into_iter().enumerate();
+        rows.map(move |(line, row)| chain([if line == 0 { name } else { "" }.to_owned()], row).collect())
     });
-    let header: Vec<_> = ["", by_rank::heading(report)].into_iter().chain(rates.iter().map(|rate| rate.name)).collect();
-    [by_rank::title("Hardware rates", report, summaries)].into_iter().chain(table(&header, &[0], rows)).collect()
+    let header = chain(["", by_rank::heading(report)], rates.iter().map(|rate| rate.name)).collect_vec();
+    titled(&by_rank::title("Hardware rates", report, summaries), table(&header, &[0], rows), None)
 }
 
 fn is_split_exactly(summaries: &[ProcessSummary]) -> bool {
@@ -94,9 +87,6 @@ pub(super) fn others(report: &Report, summaries: &[ProcessSummary]) -> Vec<Strin
             *sums = [sums[0] + counts.total(), sums[1] + counts.of(Phase::Compute), sums[2] + counts.of(Phase::Mpi)];
         }
     }
-    if sums.is_empty() {
-        return Vec::new();
-    }
     let columns = match is_split_exactly(summaries) {
         false => 1,
         true if report.ranks.is_empty() => 2,
@@ -106,13 +96,10 @@ pub(super) fn others(report: &Report, summaries: &[ProcessSummary]) -> Vec<Strin
         let show = |&sum: &f64| if name == "cpu-clock" { time(sum / 1e9) } else { count(sum as u64) };
         [fit(name, 31)].into_iter().chain(sums[..columns].iter().map(show)).collect()
     });
-    let mut lines =
-        vec![format!("Counters, summed over {}", if report.ranks.is_empty() { "threads" } else { "ranks" })];
-    lines.extend(table(&["counter", "total", "computing", "in MPI"][..=columns], &[0], rows));
-    if sums.len() > MAX_OTHERS {
-        lines.push(format!("  {} more; --json has every row.", count((sums.len() - MAX_OTHERS) as u64)));
-    }
-    lines
+    let title = format!("Counters, summed over {}", if report.ranks.is_empty() { "threads" } else { "ranks" });
+    let more =
+        beyond(sums.len(), MAX_OTHERS).map(|more| format!("  {} more; --json has every row.", count(more as u64)));
+    titled(&title, table(&["counter", "total", "computing", "in MPI"][..=columns], &[0], rows), more)
 }
 
 /// How the figures were measured, and which could not be.
@@ -120,39 +107,30 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
     let rows = || report.usage.counters.iter().filter(|row| !row.owner.of_child);
     let names = |test: &dyn Fn(&CounterRow) -> bool| {
         let names: BTreeSet<&str> = rows().filter(|row| test(row)).map(|row| &*row.name).collect();
-        let mut list: Vec<_> = names.iter().take(MAX_NAMES).map(|name| fit(name, 31)).collect();
-        list.extend((names.len() > MAX_NAMES).then(|| format!("{} more", names.len() - MAX_NAMES)));
-        (!list.is_empty()).then(|| list.join(", "))
+        (!names.is_empty()).then(|| name_some(names.iter().map(|name| fit(name, 31)), MAX_NAMES, ", "))
     };
-    let mut notes = Vec::new();
-    if report.usage.processes.iter().any(|row| row.is_perf_off && !row.owner.of_child) {
-        notes.push(PERF_OFF.to_owned());
-    }
+    let is_off = report.usage.processes.iter().any(|row| row.is_perf_off && !row.owner.of_child);
+    let mut notes = Vec::from_iter(is_off.then(|| PERF_OFF.to_owned()));
     let causes: BTreeSet<Refusal> = rows().filter_map(|row| row.unavailable).collect();
     for cause in causes.into_iter().filter(|&cause| cause != Refusal::Off).take(MAX_NAMES) {
-        let refused = |name: &str| rows().any(|row| &*row.name == name && row.unavailable == Some(cause));
-        let what = match rows().all(|row| row.unavailable == Some(cause)) {
+        let is_refused = |row: &CounterRow| row.unavailable == Some(cause);
+        let lacks = |rate: &Rate| rows().any(|row| &*row.name == rate.counter && is_refused(row));
+        let what = match rows().all(is_refused) {
             true => "Counters".to_owned(),
-            false if RATES.iter().all(|rate| refused(rate.counter)) => "Hardware counters".to_owned(),
-            false => format!("Counts of {}", names(&|row| row.unavailable == Some(cause)).unwrap_or_default()),
+            false if RATES.iter().all(lacks) => "Hardware counters".to_owned(),
+            false => format!("Counts of {}", names(&is_refused).unwrap_or_default()),
         };
-        let ranks: BTreeSet<u32> =
-            rows().filter(|row| row.unavailable == Some(cause)).map(|row| row.owner.rank).collect();
-        let whose = match rows().all(|row| ranks.contains(&row.owner.rank)) {
-            true => String::new(),
-            false => format!(" on {}", name_ranks(ranks)),
-        };
+        let ranks: BTreeSet<u32> = rows().filter(|row| is_refused(row)).map(|row| row.owner.rank).collect();
+        let is_everywhere = rows().all(|row| ranks.contains(&row.owner.rank));
+        let whose = if is_everywhere { String::new() } else { format!(" on {}", name_ranks(ranks)) };
         notes.push(format!("{what} are unavailable{whose}: {}", refusal::explain(cause)));
     }
     let omissions = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Usage(_)));
     notes.extend(omissions.map(warning_text));
-    if report.run.state != RunState::Finished && rows().any(|row| row.value.is_some()) {
-        notes.push("CPU times, hot spots and counts end at each process's last checkpoint.".into());
-    }
-    if rows().any(|row| row.apportioned && row.region.phase() != Phase::Unknown) {
-        notes
-            .push("Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.".into());
-    }
+    notes.extend(applicable([
+        (report.run.state != RunState::Finished && rows().any(|row| row.value.is_some()), UNFINISHED),
+        (rows().any(|row| row.apportioned && row.region.phase() != Phase::Unknown), APPORTIONED),
+    ]));
     notes.extend(names(&|row| row.scaled).map(|names| format!("Scaled up from part of the time: {names}.")));
     notes.extend(names(&|row| row.user_only).map(|names| format!("User mode only, without the kernel: {names}.")));
     notes.extend(clock(&report.run));

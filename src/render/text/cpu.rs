@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::usage::group_name;
 use ranktrace_analysis::usage::summary::{ByPhase, ProcessSummary, Sampled};
 
 use super::by_rank::{self, Column};
+use crate::lists::applicable;
 use crate::refusal;
-use crate::terminal::{paragraph, table};
-use crate::units::{count, counted, percent, time};
+use crate::terminal::{more_time, paragraph, table, titled};
+use crate::units::{counted, percent, rounded_count, time};
 
 /// A column or a remark is shown only for more than this share of the CPU time.
 const NOTICEABLE: f64 = 0.02;
@@ -38,36 +40,28 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary]) -> Vec<Stri
     let sampled = |name, part: fn(&Sampled) -> ByPhase| {
         Column::new(name, time, summaries, |summary| Some(part(summary.sampled.as_ref()?).without_setup()))
     };
-    let mut columns = vec![on_core("computing", Phase::Compute)];
+    let faults = |summary: &ProcessSummary| Some(summary.faults()?.without_setup());
     // With calls missed, most of the time in MPI counts as computing, and the rest would mislead.
     let knows_mpi = has_mpi && !report.run.setting.missed_calls;
-    columns.extend(knows_mpi.then(|| on_core("in MPI", Phase::Mpi)));
-    columns.extend(matters(Phase::Pthread).then(|| on_core("in pthread", Phase::Pthread)));
-    columns.extend(matters(Phase::Unknown).then(|| on_core("unplaced", Phase::Unknown)));
-    columns.extend([
-        sampled("kernel", |sampled| sampled.kernel),
-        sampled("blocked", |sampled| sampled.blocked),
-        sampled("preempted", |sampled| sampled.preempted),
-        Column::new(
-            "page faults",
-            |faults| count(faults.round() as u64),
-            summaries,
-            |summary| Some(summary.faults()?.without_setup()),
-        ),
-    ]);
-    let mut lines = by_rank::section("CPU time", report, summaries, columns);
-    let mut legend = Vec::new();
+    let columns = [
+        Some(on_core("computing", Phase::Compute)),
+        knows_mpi.then(|| on_core("in MPI", Phase::Mpi)),
+        matters(Phase::Pthread).then(|| on_core("in pthread", Phase::Pthread)),
+        matters(Phase::Unknown).then(|| on_core("unplaced", Phase::Unknown)),
+        Some(sampled("kernel", |sampled| sampled.kernel)),
+        Some(sampled("blocked", |sampled| sampled.blocked)),
+        Some(sampled("preempted", |sampled| sampled.preempted)),
+        Some(Column::new("page faults", rounded_count, summaries, faults)),
+    ];
     let splits_mpi = knows_mpi && summaries.iter().any(ProcessSummary::knows_phases);
-    legend.extend(splits_mpi.then_some("In MPI is mostly spinning. Init and finalize are left out."));
-    if summaries.iter().any(|summary| summary.sampled.is_some()) {
-        legend.push("Kernel is part of the times before it.");
-    }
-    if report.run.setting.threaded_ranks || (!has_mpi && report.run.setting.threads > 1) {
-        legend.push("Threads are added.");
-    }
-    legend.extend(matters(Phase::Unknown).then_some("Unplaced is start-up, and what no sample fell in."));
-    lines.extend((!legend.is_empty()).then(|| paragraph("  ", &legend.join(" "))));
-    lines
+    let legend = applicable([
+        (splits_mpi, "In MPI is mostly spinning. Init and finalize are left out."),
+        (summaries.iter().any(|summary| summary.sampled.is_some()), "Kernel is part of the times before it."),
+        (report.run.setting.threaded_ranks || (!has_mpi && report.run.setting.threads > 1), "Threads are added."),
+        (matters(Phase::Unknown), "Unplaced is start-up, and what no sample fell in."),
+    ]);
+    let lines = by_rank::section("CPU time", report, summaries, columns.into_iter().flatten().collect());
+    chain(lines, legend.reduce(|all, next| all + " " + &next).map(|legend| paragraph("  ", &legend))).collect()
 }
 
 pub(super) fn kernel(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
@@ -86,24 +80,17 @@ pub(super) fn kernel(report: &Report, summaries: &[ProcessSummary]) -> Vec<Strin
         // The recorder also leaves a little kernel time unsorted, for which no setting is to blame.
         let much = summaries.iter().flat_map(|summary| &summary.sampled).any(|of| of.kernel.total() >= 0.5);
         let worth_it = kernel > (MUCH_KERNEL * all).max(MUCH_KERNEL_SECONDS) && (much || !visible);
-        return Vec::from_iter(
-            worth_it.then(|| paragraph("", &format!("{title}. Its groups are unavailable. {remedy}"))),
-        );
+        let advice = paragraph("", &format!("{title}. Its groups are unavailable. {remedy}"));
+        return Vec::from_iter(worth_it.then_some(advice));
     }
-    if kernel == 0.0 {
-        return Vec::new();
-    }
-    let mut groups: Vec<_> = groups.into_iter().filter(|(_, [_, inclusive])| *inclusive > 0.0).collect();
-    groups.sort_by(|(_, a), (_, b)| b[0].total_cmp(&a[0]).then(b[1].total_cmp(&a[1])));
+    let groups = groups.into_iter().filter(|(_, [_, inclusive])| kernel != 0.0 && *inclusive > 0.0);
+    let groups = groups.sorted_by(|(_, a), (_, b)| b[0].total_cmp(&a[0]).then(b[1].total_cmp(&a[1]))).collect_vec();
     let rows = groups.iter().take(MAX_GROUPS).map(|&(group, [own, inclusive])| {
         vec![group_name(group).to_owned(), time(own), percent(own, kernel), time(inclusive)]
     });
-    let mut lines = vec![title];
-    lines.extend(table(&["group", "own", "share", "with nested"], &[0], rows));
-    lines.extend(super::calls::rest(groups.iter().skip(MAX_GROUPS).map(|(_, [own, _])| *own), "more group"));
+    let more = more_time(&groups, MAX_GROUPS, "more group", |&(_, [own, _])| own);
     let unsorted = summaries.iter().filter_map(sampling).filter(|sampling| !sampling.kernel_sorted).count() as u64;
-    lines.extend(
-        (unsorted > 0).then(|| format!("  That of {} is unsorted, and all in other.", counted(unsorted, "process"))),
-    );
-    lines
+    let note =
+        (unsorted > 0).then(|| format!("  That of {} is unsorted, and all in other.", counted(unsorted, "process")));
+    titled(&title, table(&["group", "own", "share", "with nested"], &[0], rows), chain(more, note))
 }

@@ -1,6 +1,6 @@
 //! The findings, in sentences: what is wrong, where, how much could be gained and what to try.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{Phase, Place};
 use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
@@ -12,10 +12,8 @@ use ranktrace_model::function::Group;
 use ranktrace_trace::matching::WaitKind;
 
 use super::unseen;
-use crate::lists::{name_ranks, number_list};
-use crate::places::{
-    MAX_FRAMES, at_call, call_path, function_name, location, reason, short, short_name, sleeps, was_suspended,
-};
+use crate::lists::{capitalized, name_ranks, name_some, number_list};
+use crate::places::{self, at_call, function_name, location, reason, short, short_name, sleeps, was_suspended};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -41,9 +39,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
         let (first, rest) = sentences(finding, report);
         let rest = rest.into_iter().map(|detail| match detail {
             Detail::Sentence(text) => paragraph(INDENT, &text),
-            Detail::Table(header, rows) => {
-                table(&header, &[0], rows).iter().map(|row| format!("{INDENT}{row}")).join("\n")
-            }
+            Detail::Table(header, rows) => textwrap::indent(&table(&header, &[0], rows.into_iter()).join("\n"), INDENT),
         });
         [paragraph(&format!("{number}. "), &first)].into_iter().chain(rest).join("\n")
     });
@@ -79,11 +75,6 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
     }
 }
 
-fn capitalized(text: &str) -> String {
-    let mut characters = text.chars();
-    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
-}
-
 /// Names the time of which a saving is a share, where the timeline ended before the run did.
 fn of_what(finding: &Finding, report: &Report) -> String {
     let is_window =
@@ -98,6 +89,10 @@ fn of_what(finding: &Finding, report: &Report) -> String {
 pub(super) fn cut_part(part: Part, report: &Report) -> Option<(f64, f64)> {
     let is_asked_for = report.run.setting.focus.limits_time() && report.run.timeline_share >= 1.0;
     part.bounds().filter(|_| !is_asked_for)
+}
+
+pub(super) fn only_from((from, to): (f64, f64), report: &Report) -> String {
+    format!("only the time from {} to {} of the run's {}", time(from), time(to), time(report.run.seconds))
 }
 
 /// Whether the extra time is mostly sleep or I/O. The exact amount of sleep is known only for a whole run.
@@ -119,12 +114,7 @@ fn is_work(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let (first, mut rest) = statement(finding, report);
     let covers = cut_part(finding.part, report).map(|(from, to)| match to < report.run.seconds {
-        true => format!(
-            "This covers only the time from {} to {} of the run's {}.",
-            time(from),
-            time(to),
-            time(report.run.seconds)
-        ),
+        true => format!("This covers {}.", only_from((from, to), report)),
         false => format!("This covers the time from {} on.", time(from)),
     });
     rest.splice(..0, covers.map(Detail::Sentence));
@@ -133,35 +123,28 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
 
 fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let gain = format!("up to {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
-    let (place, ranks) = (&*finding.place, name_ranks(finding.ranks.iter().copied()));
+    let (place, ranks) = (&*finding.place, name_ranks(&finding.ranks));
     let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
+    let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
     let (first, rest) = match &finding.evidence {
         Evidence::Imbalance(found) => {
-            let advice = match found.others.len() < finding.ranks.len() {
+            let sharing = format!(" Try giving {} a share of it.", name_ranks(&found.others));
+            let (saving, advice) = match found.others.len() < finding.ranks.len() {
                 _ if is_sleep(finding, found, report) => {
-                    format!("Evening it out would save {gain}. Try sharing that I/O, or overlapping it with work.")
+                    ("Evening it out", " Try sharing that I/O, or overlapping it with work.")
                 }
-                _ if !is_work(finding, found, report) => format!("Evening it out would save {gain}."),
-                true => format!(
-                    "Even work would save {gain}. Try giving {} a share of it.",
-                    name_ranks(found.others.iter().copied())
-                ),
-                false => format!("Even work would save {gain}. Try dividing that work by its cost, or speeding it up."),
+                _ if !is_work(finding, found, report) => ("Evening it out", ""),
+                true => ("Even work", &*sharing),
+                false => ("Even work", " Try dividing that work by its cost, or speeding it up."),
             };
-            return (imbalance(finding, found, report), details(finding, found, report, &advice));
+            return imbalance(finding, found, report, format!("{saving} would save {gain}.{advice}"));
         }
         Evidence::SlowHost(found, hosts) => {
-            let more = hosts.len().saturating_sub(MAX_HOSTS);
-            let names = hosts.iter().take(MAX_HOSTS).map(|host| fit(host, 40));
-            let names = names.chain((more > 0).then(|| format!("{more} more"))).join(", ");
+            let names = name_some(hosts.iter().map(|host| fit(host, 40)), MAX_HOSTS, ", ");
             let subject = if hosts.len() == 1 { format!("Host {names} seems") } else { format!("Hosts {names} seem") };
-            let advice = format!(
-                "Equal speed would save {gain}. Try the job on other hosts: if the same ranks lag there, they have more work."
-            );
-            return (
-                format!("{subject} slow. {}", imbalance(finding, found, report)),
-                details(finding, found, report, &advice),
-            );
+            let advice = "Try the job on other hosts: if the same ranks lag there, they have more work.";
+            let (first, rest) = imbalance(finding, found, report, format!("Equal speed would save {gain}. {advice}"));
+            return (format!("{subject} slow. {first}"), rest);
         }
         &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
             let (what, advice) = match kind {
@@ -179,7 +162,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             );
             let most = format!("They wait in {} ({}).", at_call(place), reason(kind));
             let advice = format!("Working side by side would save {gain}. {advice}");
-            (first, [most].into_iter().chain(turns(report)).chain([advice]).collect())
+            (first, chain!([most], turns(report), [advice]).collect())
         }
         &Evidence::TinyMessages { count: messages, mean_bytes } => {
             let first = format!("{} messages are tiny, with {} on average.", count(messages), bytes(mean_bytes));
@@ -188,26 +171,20 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             (first, most.into_iter().chain([advice]).collect())
         }
         &Evidence::Polling { count: polls, seconds } => {
-            let first = format!(
-                "Polling takes {} of the time{on}, in {}.",
-                percent(seconds, finding.looked_at_seconds),
-                counted(polls, "call")
-            );
+            let share = percent(seconds, finding.looked_at_seconds);
+            let first = format!("Polling takes {share} of the time{on}, in {}.", counted(polls, "call"));
             let advice =
                 format!("Less of it would save {gain}. Try polling after more work, or MPI_Wait when there is none.");
             (first, vec![format!("The most goes to {}.", at_call(place)), advice])
         }
         &Evidence::Unexplained { seconds, there_seconds, is_analysed } => {
-            let first = format!(
-                "{} a rank ({}) goes to MPI{}.",
-                time(seconds),
-                percent(seconds, finding.looked_at_seconds),
-                if is_analysed {
-                    " with no late partner to explain it"
-                } else {
-                    ", perhaps waiting for a late partner"
-                }
-            );
+            let why = if is_analysed {
+                " with no late partner to explain it"
+            } else {
+                ", perhaps waiting for a late partner"
+            };
+            let share = percent(seconds, finding.looked_at_seconds);
+            let first = format!("{} a rank ({share}) goes to MPI{why}.", time(seconds));
             let advice = match place.call.map(|call| call.spec().group) {
                 _ if !is_analysed => "Its waits are not analysed. Try a barrier before it, which would show them.",
                 Some(Group::Io) => "That is the file system's time. Try fewer and larger accesses, made collectively.",
@@ -219,20 +196,16 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let most = format!("{} of it is in {}.", time(there_seconds), at_call(place));
             let bound = (finding.seconds < BULK * seconds)
                 .then(|| format!("The ranks' work limits the saving to {}.", time(finding.seconds)));
-            (first, [most].into_iter().chain(bound).chain([advice.to_owned()]).collect())
+            (first, chain!([most], bound, [advice.to_owned()]).collect())
         }
         Evidence::Lock { count: waits, waited_seconds, holder } => {
-            let first = format!(
-                "A lock is contended{on}: threads waited {} for it, {}.",
-                time(*waited_seconds),
-                counted(*waits, "time")
-            );
-            let holder = holder.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).join(" < ");
+            let (waited, times) = (time(*waited_seconds), counted(*waits, "time"));
+            let first = format!("A lock is contended{on}: threads waited {waited} for it, {times}.");
+            let holder = holder.iter().take(places::MAX_FRAMES).map(|frame| short(frame, 60)).join(" < ");
             let holder = (!holder.is_empty()).then(|| format!("The holder mostly unlocks it in {holder}."));
-            let advice = format!(
-                "Without that the run would save {gain}. Try doing less under the lock, or a lock for each part of the data."
-            );
-            (first, [format!("They wait in {}.", at_call(place))].into_iter().chain(holder).chain([advice]).collect())
+            let advice = "Try doing less under the lock, or a lock for each part of the data.";
+            let advice = format!("Without that the run would save {gain}. {advice}");
+            (first, chain!([format!("They wait in {}.", at_call(place))], holder, [advice]).collect())
         }
         Evidence::IdleThreads { threads, idle_seconds, busy, stragglers } => {
             let idle = match threads {
@@ -241,13 +214,11 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             };
             let first = stragglers.as_ref().map_or(format!("{idle}, on average."), |found| straggling(found, &idle));
             let joins = place.call.is_some_and(|call| call.role() == Role::Join);
-            let most = match joins {
-                true => format!("They end early, and the run goes on waiting in {}.", at_call(place)),
-                false => format!("They wait in {}.", at_call(place)),
-            };
+            let how = if joins { "They end early, and the run goes on waiting" } else { "They wait" };
+            let most = format!("{how} in {}.", at_call(place));
             let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", location(busy)));
             let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
-            (first, [most].into_iter().chain(busy).chain([advice]).collect())
+            (first, chain!([most], busy, [advice]).collect())
         }
         Evidence::Serial { serial_seconds, cores, function } => {
             let share = percent(*serial_seconds, finding.looked_at_seconds);
@@ -255,10 +226,8 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let function =
                 function.as_ref().map(|name| format!(" The most sampled function there is {}.", short_name(name, 60)));
             let most = format!("It spends longest {}.{}", location(place), function.unwrap_or_default());
-            (
-                first,
-                vec![most, format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"))],
-            )
+            let advice = format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"));
+            (first, vec![most, advice])
         }
         &Evidence::Suspended { seconds } => {
             let who = match finding.ranks.len() {
@@ -269,12 +238,14 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let first = format!("{who} stopped for {}, as by SIGSTOP, a debugger or a frozen cgroup.", time(seconds));
             (first, vec![format!("The tables below include that time. Without it the run would save {gain}.")])
         }
-        Evidence::Unseen | Evidence::MissedCalls => unseen::sentences(finding, report),
+        Evidence::Unseen | Evidence::MissedCalls => {
+            let share = percent(finding.share, 1.0);
+            unseen::sentences(finding, &format!("{share} of the {whole}{on} ({})", time(finding.seconds)))
+        }
         &Evidence::SharedCores { share, in_mpi_seconds } => {
             let who = if report.ranks.is_empty() { "Threads" } else { "Ranks" };
-            let when = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
             let mean = if finding.share > share + 0.005 { ", on average" } else { "" };
-            let first = format!("{who} wait for a core {} of the {when}{mean}.", percent(share, 1.0));
+            let first = format!("{who} wait for a core {} of the {whole}{mean}.", percent(share, 1.0));
             let unexplained = in_mpi_seconds.map(|seconds| {
                 format!("That is the likely cause of the {} in MPI that no late partner explains.", time(seconds))
             });
@@ -319,15 +290,12 @@ fn times_as_long(seconds: f64, others_seconds: f64) -> String {
 fn straggling(found: &Stragglers, idle: &str) -> String {
     let (list, is_one) = number_list(found.threads.iter().copied());
     let subject = if is_one { format!("Thread {list} works") } else { format!("Threads {list} work") };
-    format!(
-        "{subject} {} the others ({} against {}), so {idle}.",
-        times_as_long(found.seconds, found.others_seconds),
-        time(found.seconds),
-        time(found.others_seconds)
-    )
+    let how = times_as_long(found.seconds, found.others_seconds);
+    format!("{subject} {how} the others ({} against {}), so {idle}.", time(found.seconds), time(found.others_seconds))
 }
 
-fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
+/// The first sentence of an imbalance.
+fn comparison(finding: &Finding, found: &Imbalance, report: &Report) -> String {
     let how = times_as_long(found.seconds, found.others_seconds);
     // Nothing says how much of a range was sleep.
     let may_sleep = !is_work(finding, found, report) || report.run.setting.focus.limits_time();
@@ -337,68 +305,48 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report) -> String {
         (false, true) => "computes",
         (false, false) => "compute",
     };
-    let others = match found.others.len() < finding.ranks.len() {
-        true => name_ranks(found.others.iter().copied()),
-        false => "the others".to_owned(),
-    };
-    format!(
-        "{} {verb} {how} {others} ({}{} against {}{}).",
-        capitalized(&name_ranks(finding.ranks.iter().copied())),
-        time(found.seconds),
-        if found.measure == Measure::Sampled { " of CPU time" } else { "" },
-        time(found.others_seconds),
-        if matches!(found.measure, Measure::Unpreempted { .. }) { ", without waits for a core" } else { "" }
-    )
+    let who = capitalized(&name_ranks(&finding.ranks));
+    let others = if found.others.len() < finding.ranks.len() { &name_ranks(&found.others) } else { "the others" };
+    let [own, theirs] = [found.seconds, found.others_seconds].map(time);
+    let unit = if found.measure == Measure::Sampled { " of CPU time" } else { "" };
+    let without = if matches!(found.measure, Measure::Unpreempted { .. }) { ", without waits for a core" } else { "" };
+    format!("{who} {verb} {how} {others} ({own}{unit} against {theirs}{without}).")
 }
 
-/// Sentences that say what the times in an imbalance's first sentence are made of.
-fn caveats(found: &Imbalance) -> Vec<String> {
-    let parts = found
-        .unseen
-        .iter()
-        .map(|&(reason, seconds)| format!("{} of the difference is {}.", time(seconds), unseen::what(reason)));
+fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: String) -> (String, Vec<Detail>) {
+    let is_one = finding.ranks.len() == 1;
     let preempted = match found.measure {
-        Measure::Unpreempted { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => Some(format!(
-            "With those waits it takes {}. The saving and the tables below include them.",
-            time(elapsed_seconds)
-        )),
+        Measure::Unpreempted { elapsed_seconds } if elapsed_seconds > 1.2 * found.seconds => {
+            Some(time(elapsed_seconds))
+        }
         _ => None,
     };
-    preempted.into_iter().chain(parts).collect()
-}
-
-fn details(finding: &Finding, found: &Imbalance, report: &Report, advice: &str) -> Vec<Detail> {
-    let is_one = finding.ranks.len() == 1;
-    let mut lines = Vec::from_iter(found.caused.as_ref().map(|caused| Detail::Sentence(waiting(caused, is_one))));
-    lines.splice(..0, caveats(found).into_iter().map(Detail::Sentence));
-    let end = if finding.functions.is_empty() { "." } else { ":" };
-    if finding.place.phase() != Phase::Unknown {
+    let preempted =
+        preempted.map(|all| format!("With those waits it takes {all}. The saving and the tables below include them."));
+    let unseen = found.unseen.iter();
+    let unseen = unseen.map(|&(why, seconds)| format!("{} of the difference is {}.", time(seconds), unseen::what(why)));
+    let caused = found.caused.as_ref().map(|caused| waiting(caused, is_one));
+    let place = (finding.place.phase() != Phase::Unknown).then(|| {
         let what = if is_work(finding, found, report) { "work" } else { "time" };
         let subject = match found.share_there {
             BULK.. => format!("The extra {what}"),
             0.5.. => format!("Most of the extra {what}"),
             share => format!("The largest part of the extra {what}, {},", percent(share, 1.0)),
         };
-        lines.push(Detail::Sentence(format!("{subject} lies {}{end}", location(&finding.place))));
-    }
-    if !finding.functions.is_empty() {
-        let rows = finding.functions.iter().map(|part| {
-            let name = short_name(function_name(part), 60);
-            vec![name, time(part.seconds), time(part.others_seconds)]
-        });
-        let own = if is_one { name_ranks(finding.ranks.iter().copied()) } else { "these".to_owned() };
+        format!("{subject} lies {}{}", location(&finding.place), if finding.functions.is_empty() { "." } else { ":" })
+    });
+    let functions = (!finding.functions.is_empty()).then(|| {
+        let row = |part| vec![short_name(function_name(part), 60), time(part.seconds), time(part.others_seconds)];
+        let own = if is_one { name_ranks(&finding.ranks) } else { "these".to_owned() };
         let what = if finding.part.bounds().is_some() { "sampled over the whole run in" } else { "sampled in" };
-        lines.push(Detail::Table(vec![what.to_owned(), own, "others".to_owned()], rows.collect()));
-    }
-    lines.push(Detail::Sentence(advice.to_owned()));
-    if let Some((kind, function, path)) = found.caused.as_ref().and_then(|caused| caused.victims.as_ref()) {
-        lines.push(Detail::Sentence(format!(
-            "The others wait in {} ({}).",
-            call_path(function.name(), path),
-            reason(*kind)
-        )));
-    }
-    lines
+        Detail::Table(vec![what.to_owned(), own, "others".to_owned()], finding.functions.iter().map(row).collect())
+    });
+    let victims = found.caused.iter().flat_map(|caused| &caused.victims).map(|(kind, function, path)| {
+        format!("The others wait in {} ({}).", places::call_path(function.name(), path), reason(*kind))
+    });
+    let (before, after) = (chain!(preempted, unseen, caused, place), chain([advice], victims));
+    let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
+    (comparison(finding, found, report), details.collect())
 }
 
 fn waiting(caused: &Caused, is_one: bool) -> String {
@@ -407,7 +355,7 @@ fn waiting(caused: &Caused, is_one: bool) -> String {
     let mut text = format!("{subject} {} of the {} of waiting", time(sum), time(caused.all_seconds));
     if caused.indirect_seconds > sum / 20.0 && !caused.through.is_empty() {
         let [direct, indirect] = [caused.direct_seconds, caused.indirect_seconds].map(time);
-        text += &format!(": {direct} directly, {indirect} through {}", name_ranks(caused.through.iter().copied()));
+        text += &format!(": {direct} directly, {indirect} through {}", name_ranks(&caused.through));
     }
     text + "."
 }

@@ -1,11 +1,14 @@
 //! Point-to-point messages: who sent how much to whom, and in what sizes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{Messages, Pair};
+use ranktrace_model::accumulate;
 
-use crate::terminal::{paragraph, table};
+use crate::terminal::{paragraph, table, titled};
 use crate::units::{binary_bytes, bytes, count, counted, percent};
 
 /// The widest matrix that fits the page.
@@ -17,17 +20,13 @@ const BAR: f64 = 30.0;
 pub(super) fn pairs(report: &Report) -> Vec<String> {
     let Some(verdict) = verdict(&report.messages) else {
         return Vec::from_iter(
-            (report.ranks.len() > 1).then(|| "No point-to-point messages between the ranks.".to_owned()),
+            (report.ranks.len() > 1).then(|| "No point-to-point messages between the ranks.".into()),
         );
     };
-    let mut lines = vec![paragraph("", &verdict)];
     let pairs = &report.messages.pairs;
-    let Some(highest) = pairs.iter().map(|pair| pair.from.max(pair.to)).max() else { return lines };
-    match report.run.ranks.max(highest.saturating_add(1)) {
-        size @ ..=MAX_MATRIX => lines.extend(matrix(pairs, size)),
-        _ => lines.extend(busiest(pairs)),
-    }
-    lines
+    let size = pairs.iter().map(|pair| report.run.ranks.max(pair.from.max(pair.to).saturating_add(1))).max();
+    let rows = size.map(|size| if size <= MAX_MATRIX { matrix(pairs, size) } else { busiest(pairs) });
+    chain([paragraph("", &verdict)], rows.unwrap_or_default()).collect()
 }
 
 fn verdict(messages: &Messages) -> Option<String> {
@@ -39,8 +38,7 @@ fn verdict(messages: &Messages) -> Option<String> {
         (messages.receives_not_covered, "receive", "whose send the trace does not cover"),
     ];
     let exceptions = exceptions.into_iter().filter(|&(number, ..)| number > 0);
-    let exceptions: Vec<_> =
-        exceptions.map(|(number, noun, what)| format!("{} {what}", counted(number, noun))).collect();
+    let exceptions = exceptions.map(|(number, noun, what)| format!("{} {what}", counted(number, noun))).join("; ");
     let outside = (messages.sends_to_other_worlds > 0).then(|| {
         let sends = counted(messages.sends_to_other_worlds, "send");
         format!("{sends} went to another MPI world, as after MPI_Comm_spawn.")
@@ -48,7 +46,7 @@ fn verdict(messages: &Messages) -> Option<String> {
     let matched = match exceptions.is_empty() {
         true if sent == 0 => return outside.map(|outside| format!("Messages: none within this world. {outside}")),
         true => "all matched".to_owned(),
-        false => format!("{} matched; {}", count(messages.matched), exceptions.join("; ")),
+        false => format!("{} matched; {exceptions}", count(messages.matched)),
     };
     let mut text = format!("Messages: {}, {}, {matched}.", count(sent), bytes(volume));
     if messages.backwards > 0 {
@@ -74,40 +72,29 @@ fn matrix(pairs: &[Pair], size: u32) -> Vec<String> {
 }
 
 fn busiest(pairs: &[Pair]) -> Vec<String> {
-    let mut sorted: Vec<_> = pairs.iter().collect();
-    sorted.sort_by_key(|pair| Reverse((pair.bytes, pair.count)));
-    let rows = sorted.iter().take(MAX_PAIRS);
+    let rows = pairs.iter().sorted_by_key(|pair| Reverse((pair.bytes, pair.count))).take(MAX_PAIRS);
     let rows = rows.map(|pair| vec![pair.from.to_string(), pair.to.to_string(), count(pair.count), bytes(pair.bytes)]);
-    let mut lines = table(&["from", "to", "messages", "bytes"], &[], rows);
-    if pairs.len() > MAX_PAIRS {
-        lines.push(format!("  These are the busiest of {} pairs; --json has them all.", count(pairs.len() as u64)));
-    }
-    lines
+    let footer = format!("  These are the busiest of {} pairs; --json has them all.", count(pairs.len() as u64));
+    chain(table(&["from", "to", "messages", "bytes"], &[], rows), (pairs.len() > MAX_PAIRS).then_some(footer)).collect()
 }
 
 pub(super) fn sizes(report: &Report) -> Vec<String> {
     // Each class spans a power of two. Rows join neighbouring classes until they are few enough.
     let joined = |span: u32| {
-        let mut rows: Vec<(u32, u64, u64)> = Vec::new();
-        for class in &report.messages.sizes {
-            let group = class.max_bytes.count_ones().div_ceil(span);
-            match rows.last_mut().filter(|row| row.0 == group) {
-                Some(row) => *row = (group, row.1.saturating_add(class.count), row.2.saturating_add(class.bytes)),
-                None => rows.push((group, class.count, class.bytes)),
-            }
-        }
-        (span, rows)
+        let classes = report.messages.sizes.iter();
+        let rows = classes.map(|class| (class.max_bytes.count_ones().div_ceil(span), [class.count, class.bytes]));
+        let mut groups = BTreeMap::<u32, [u64; 2]>::new();
+        rows.for_each(|(group, sums)| accumulate(groups.entry(group).or_default(), sums));
+        (span, groups)
     };
     let Some((span, rows)) = (1..=10).map(joined).find(|(_, rows)| rows.len() <= MAX_SIZES) else { return Vec::new() };
-    let Some(most) = rows.iter().map(|row| row.1).max() else { return Vec::new() };
-    let all_bytes: f64 = rows.iter().map(|row| row.2 as f64).sum();
-    let rows = rows.iter().map(|&(group, messages, volume)| {
+    let most = rows.values().map(|&[messages, _]| messages).max().unwrap_or(0);
+    let all_bytes: f64 = rows.values().map(|&[_, volume]| volume as f64).sum();
+    let rows = rows.into_iter().map(|(group, [messages, volume])| {
         let bound = |group: u32| binary_bytes(1 << (group * span));
         let (from, below) = if group == 0 { ("0 B".to_owned(), bound(0)) } else { (bound(group - 1), bound(group)) };
         let bar = "#".repeat((BAR * messages as f64 / most as f64).ceil() as usize);
         vec![from, below, bytes(volume), percent(volume as f64, all_bytes), count(messages), bar]
     });
-    let mut lines = vec!["Message sizes".to_owned()];
-    lines.extend(table(&["from", "below", "bytes", "share", "messages", ""], &[5], rows));
-    lines
+    titled("Message sizes", table(&["from", "below", "bytes", "share", "messages", ""], &[5], rows), None)
 }

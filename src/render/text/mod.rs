@@ -13,6 +13,7 @@ mod stat;
 mod unseen;
 mod waits;
 
+use itertools::{Itertools, chain};
 use ranktrace_analysis::report::{Messages, Summary};
 use ranktrace_analysis::usage::summary;
 use ranktrace_analysis::warning::Warning;
@@ -80,12 +81,7 @@ fn lacks_range(report: &Report) -> bool {
 /// The process tables alone. Unlike the report's tables, they have a row for every rank.
 pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
     let tables = stats.iter().filter(|_| !report.usage.processes.is_empty()).map(|&stat| stat::section(report, stat));
-    joined(
-        [headline(&report.run), warning_lines(&report.run.warnings)]
-            .into_iter()
-            .chain(tables)
-            .chain([stat::notes(report)]),
-    )
+    joined(chain!([headline(&report.run), warning_lines(&report.run.warnings)], tables, [stat::notes(report)]))
 }
 
 /// What ran, on what, and how it ended. All three texts are escaped.
@@ -130,10 +126,7 @@ impl Headline {
             verdict += ", no events lost";
         }
         let command = match setting.command.split_first() {
-            Some((program, arguments)) => {
-                let name = program.rsplit('/').next().unwrap_or(program);
-                arguments.iter().fold(name.to_owned(), |line, argument| line + " " + argument)
-            }
+            Some((program, arguments)) => chain(program.rsplit('/').next(), arguments.iter().map(|it| &**it)).join(" "),
             None if setting.hosts == 0 => "MPE trace".to_owned(),
             None => "unknown command".to_owned(),
         };
@@ -162,21 +155,19 @@ pub(crate) fn part(run: &Summary) -> Option<String> {
     let [from, to] = [(focus.from_ns, "the start"), (focus.to_ns, "the end")]
         .map(|(ns, open)| ns.map_or(open.to_owned(), |ns| format!("{} s", ns as f64 / 1e9)));
     let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and samples"));
-    let parts: Vec<_> = ranks.into_iter().chain(range).collect();
-    (!parts.is_empty()).then(|| format!("Only {}", parts.join(", ")))
+    chain(ranks, range).reduce(|ranks, range| format!("{ranks}, {range}")).map(|parts| format!("Only {parts}"))
 }
 
+/// Shared cores come first, then damaged files, and then the other warnings that are not minor.
 fn warning_lines(warnings: &[Warning]) -> Vec<String> {
-    let damage: Vec<_> = warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).collect();
-    let cores = warnings.iter().filter(|warning| matches!(warning, Warning::Cores(_)));
-    let first = cores.chain(damage.iter().copied().take(MAX_DAMAGE_WARNINGS));
-    let mut lines: Vec<_> = first.map(|one| paragraph("! ", &warning_text(one))).collect();
+    let lines = |is_chosen: fn(&Warning) -> bool| {
+        warnings.iter().filter(move |one| is_chosen(one)).map(|one| paragraph("! ", &warning_text(one)))
+    };
+    let mut damage = lines(|one| matches!(one, Warning::Damage(_))).collect_vec();
     if damage.len() > MAX_DAMAGE_WARNINGS {
-        lines.push(format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64)));
+        let all = format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64));
+        damage.splice(MAX_DAMAGE_WARNINGS.., [all]);
     }
-    let others = warnings
-        .iter()
-        .filter(|warning| !warning.is_minor() && !matches!(warning, Warning::Cores(_) | Warning::Damage(_)));
-    lines.extend(others.map(|warning| paragraph("! ", &warning_text(warning))));
-    lines
+    let others = lines(|one| !one.is_minor() && !matches!(one, Warning::Cores(_) | Warning::Damage(_)));
+    chain!(lines(|one| matches!(one, Warning::Cores(_))), damage, others).collect()
 }

@@ -1,12 +1,12 @@
 //! Each rank's time in and outside MPI, by the totals.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::RankTime;
 
 use super::by_rank::UNAVAILABLE;
 use crate::lists::name_ranks;
-use crate::terminal::{paragraph, table};
+use crate::terminal::{paragraph, table, titled};
 use crate::units::{count, time};
 
 const MAX_ROWS: usize = 8;
@@ -37,9 +37,6 @@ pub(super) fn bar(parts: [f64; 3], marks: [&str; 3], longest: f64, width: f64) -
 
 pub(super) fn section(report: &Report) -> Vec<String> {
     let ranks = &report.ranks;
-    if !ranks.iter().any(RankTime::is_known) {
-        return Vec::new();
-    }
     let total = |rank: &RankTime| rank.outside_seconds() + rank.mpi_seconds + rank.setup_seconds;
     let longest = ranks.iter().map(total).fold(f64::MIN_POSITIVE, f64::max);
     let known = ranks.iter().copied().filter(RankTime::is_known).collect_vec();
@@ -58,22 +55,16 @@ pub(super) fn section(report: &Report) -> Vec<String> {
         false => "from start to end",
     };
     let header = ["rank", "elapsed", "outside MPI", "in MPI", "init+finalize", "# outside  ~ in  . init"];
-    let mut lines = vec![paragraph("", &format!("Time by rank, {scope}{which}"))];
-    lines.extend(table(&header, &[5], rows));
-    if known.len() < ranks.len() {
-        let unknown = ranks.iter().filter(|rank| !rank.is_known()).map(|rank| rank.rank);
-        lines.push(paragraph("  ", &format!("Nothing is known of {} in that range.", name_ranks(unknown))));
-    }
-    if ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds) {
-        lines.push("  Threads were in MPI at the same time, and their times are added.".to_owned());
-    }
+    let unknown = ranks.iter().filter(|rank| !rank.is_known()).map(|rank| rank.rank);
+    let unknown =
+        (known.len() < ranks.len()).then(|| format!("Nothing is known of {} in that range.", name_ranks(unknown)));
+    let overlap = ranks.iter().any(|rank| total(rank) > 1.01 * rank.seconds);
+    let overlap = overlap.then(|| "Threads were in MPI at the same time, and their times are added.".to_owned());
     let polling = ranks.iter().filter(|rank| rank.polling_seconds > rank.outside_seconds() / 10.0);
-    if let Some(rank) = polling.max_by(|a, b| a.polling_seconds.total_cmp(&b.polling_seconds)) {
-        let seconds = time(rank.polling_seconds.min(rank.outside_seconds()));
-        lines.push(format!(
-            "  Outside MPI includes the time between failed polls: up to {seconds}, on rank {}.",
-            rank.rank
-        ));
-    }
-    lines
+    let polling = polling.max_by(|a, b| a.polling_seconds.total_cmp(&b.polling_seconds)).map(|most| {
+        let seconds = time(most.polling_seconds.min(most.outside_seconds()));
+        format!("Outside MPI includes the time between failed polls: up to {seconds}, on rank {}.", most.rank)
+    });
+    let notes = chain!(unknown, overlap, polling).map(|note| paragraph("  ", &note));
+    titled(&paragraph("", &format!("Time by rank, {scope}{which}")), table(&header, &[5], rows), notes)
 }

@@ -1,13 +1,11 @@
 //! Words for time that the trace cannot judge.
 
-use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
 
-use crate::lists::name_ranks;
 use crate::places::location;
 use crate::terminal::fit;
-use crate::units::{percent, time};
+use crate::units::percent;
 
 /// Completes "20% is ...".
 pub(super) fn what(reason: Reason) -> &'static str {
@@ -36,13 +34,8 @@ fn library(part: &UnseenTime) -> String {
     part.library.as_ref().map_or(String::new(), |file| format!(" ({})", fit(file, 40)))
 }
 
-pub(super) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<String>) {
-    let on = match finding.ranks.is_empty() {
-        true => String::new(),
-        false => format!(" on {}", name_ranks(finding.ranks.iter().copied())),
-    };
-    let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
-    let amount = format!("{} of the {whole}{on} ({})", percent(finding.share, 1.0), time(finding.seconds));
+/// `amount` says how much time it is, as in "20% of the time on rank 3 (1.20 s)".
+pub(super) fn sentences(finding: &Finding, amount: &str) -> (String, Vec<String>) {
     let place = (finding.place.phase() != Phase::Unknown)
         .then(|| format!("The largest part lies {}.", location(&finding.place)));
     if finding.evidence == Evidence::MissedCalls {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Place;
 use ranktrace_analysis::report::Evidence;
@@ -10,12 +10,11 @@ use ranktrace_analysis::waits::Share;
 use ranktrace_hang::RunState;
 use ranktrace_symbols::CallPath;
 
-use super::calls::rest;
-use super::findings::cut_part;
+use super::findings::{cut_part, only_from};
 use super::ranks;
-use crate::lists::number_list;
+use crate::lists::{applicable, number_list};
 use crate::places::{activity, reason, short, useful_frames};
-use crate::terminal::{WIDTH, fit, paragraph, table};
+use crate::terminal::{WIDTH, fit, more_time, paragraph, table};
 use crate::units::{count, percent, time};
 
 const MAX_ROWS: usize = 4;
@@ -41,40 +40,28 @@ fn was_suspended(report: &Report) -> bool {
 /// The sentences that qualify the efficiencies, if any do.
 pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
     let figures = &report.waiting.efficiency;
-    let part = cut_part(figures.part, report).map(|(from, to)| {
-        format!(
-            "These cover only the time from {} to {} of the run's {}.",
-            time(from),
-            time(to),
-            time(report.run.seconds)
-        )
-    });
+    let part = cut_part(figures.part, report).map(|ends| format!("These cover {}.", only_from(ends, report)));
     let is_some_ranks = report.waiting.shares.len() < report.run.ranks as usize;
-    let others = [
+    let others = applicable([
         (figures.is_from_totals, "These are from the whole run's totals. The part that has a timeline is not typical."),
         (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
         (!is_some_ranks && report.run.shares_cores(), "These go by the clock, so they include the waits for a core."),
         (was_suspended(report), "The time for which a rank was stopped outside MPI counts as work."),
         (has_unseen_time(report), "Time that cannot be judged counts as work, so the true efficiency may be lower."),
-    ];
-    let others = others.into_iter().filter(|&(applies, _)| applies).map(|(_, text)| text.to_owned());
+    ]);
     part.into_iter().chain(others).reduce(|all, next| all + " " + &next)
 }
 
 /// Why there are no efficiencies, where the trace seems whole enough to have them.
 fn no_efficiency(report: &Report) -> Option<&'static str> {
     let figures = &report.waiting.efficiency;
-    match () {
-        () if report.run.setting.missed_calls => {
-            Some("No efficiencies: MPI calls went around the hooks, as finding 1 says.")
-        }
-        () if report.waiting.shares.len() < 2 => None,
-        () if figures.is_withheld => Some("No efficiencies: they would count time that cannot be judged as work."),
-        () if figures.is_from_totals => {
-            Some("No efficiencies: the totals show that the part with a timeline is not typical.")
-        }
-        () => None,
-    }
+    Some(match () {
+        () if report.run.setting.missed_calls => "MPI calls went around the hooks, as finding 1 says",
+        () if report.waiting.shares.len() < 2 => return None,
+        () if figures.is_withheld => "they would count time that cannot be judged as work",
+        () if figures.is_from_totals => "the totals show that the part with a timeline is not typical",
+        () => return None,
+    })
 }
 
 pub(super) fn efficiency(report: &Report) -> Vec<String> {
@@ -82,7 +69,7 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
     let (Some(parallel), Some(balance), Some(communication)) =
         (figures.parallel, figures.load_balance, figures.communication)
     else {
-        return Vec::from_iter(no_efficiency(report).map(str::to_owned));
+        return Vec::from_iter(no_efficiency(report).map(|why| format!("No efficiencies: {why}.")));
     };
     let [parallel, balance, communication] = [parallel, balance, communication].map(share);
     let mut lines =
@@ -103,37 +90,30 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
     let rows = shown.into_iter().map(|(share, parts)| {
         let label = share.map_or("mean".to_owned(), |share| share.rank.to_string());
         let awaited = share.map_or(String::new(), |share| awaited(report, share, window));
-        [label]
-            .into_iter()
-            .chain(parts.map(time))
-            .chain([ranks::bar(parts, ["#", ".", "~"], window, 24.0), awaited])
-            .collect()
+        chain!([label], parts.map(time), [ranks::bar(parts, ["#", ".", "~"], window, 24.0), awaited]).collect()
     });
     let mut lines = vec![paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)))];
     let outside = if has_unseen_time(report) || was_suspended(report) { "# outside" } else { "# compute" };
     let header = ["rank", outside, ". waiting", "~ other MPI", "", "waits mostly for"];
     lines.extend(table(&header, &[4, 5], rows));
-    if let Some((all, unexplained)) = figures.mpi_seconds.zip(figures.unexplained_seconds).filter(|(all, _)| *all > 0.0)
-    {
-        let mut text = format!(
-            "Of {} in MPI, no wait explains {} ({}). The timeline covers {} of the run.",
-            time(all),
-            time(unexplained),
-            percent(unexplained, all),
-            percent(report.run.timeline_share, 1.0)
-        );
-        if !report.waiting.is_whole {
-            text += " Waiting for what the trace lacks counts as other MPI.";
-        }
-        if let Some(error) = report.run.clock_error_seconds.filter(|&error| error > 0.0) {
-            text += &match report.run.setting.hosts {
-                0 => format!(" Ranks' clocks differ by at least {}, so shorter waits are left out.", time(error)),
-                _ => format!(" Hosts' clocks agree to within {}; waits within their error are left out.", time(error)),
-            };
-        }
-        lines.push(paragraph("  ", &text));
-    }
+    lines.extend(unexplained(report).map(|text| paragraph("  ", &text)));
     lines
+}
+
+/// Says how much of the time in MPI is no wait, and what the waits leave out.
+fn unexplained(report: &Report) -> Option<String> {
+    let figures = &report.waiting.efficiency;
+    let (all, unexplained) = (figures.mpi_seconds.filter(|&all| all > 0.0)?, figures.unexplained_seconds?);
+    let (share, covered) = (percent(unexplained, all), percent(report.run.timeline_share, 1.0));
+    let mut text = format!("Of {} in MPI, no wait explains {} ({share}).", time(all), time(unexplained));
+    text += &format!(" The timeline covers {covered} of the run.");
+    text.extend((!report.waiting.is_whole).then_some(" Waiting for what the trace lacks counts as other MPI."));
+    let error = report.run.clock_error_seconds.filter(|&error| error > 0.0).map(time);
+    text.extend(error.map(|error| match report.run.setting.hosts {
+        0 => format!(" Ranks' clocks differ by at least {error}, so shorter waits are left out."),
+        _ => format!(" Hosts' clocks agree to within {error}; waits within their error are left out."),
+    }));
+    Some(text)
 }
 
 fn scope(report: &Report) -> &'static str {
@@ -153,19 +133,13 @@ fn awaited(report: &Report, share: &Share, window: f64) -> String {
         let large = sums.into_iter().filter_map(|(partner, seconds)| partner.filter(|_| seconds > all / 3.0));
         large.sorted().collect_vec()
     };
-    let waits_much = |share: &Share| share.waiting_seconds > window / 20.0;
-    if !waits_much(share) {
+    if share.waiting_seconds <= window / 20.0 {
         return "-".to_owned();
     }
     let partners = main(share.rank);
-    let is_victim = |rank: &u32| {
-        report
-            .waiting
-            .shares
-            .iter()
-            .any(|other| other.rank == *rank && other.waiting_seconds > share.waiting_seconds / 2.0)
-    };
-    let mut onward = partners.iter().map(|partner| if is_victim(partner) { main(*partner) } else { Vec::new() });
+    let also_waiting = report.waiting.shares.iter().filter(|other| other.waiting_seconds > share.waiting_seconds / 2.0);
+    let is_victim = |rank: u32| also_waiting.clone().any(|other| other.rank == rank);
+    let mut onward = partners.iter().map(|&partner| if is_victim(partner) { main(partner) } else { Vec::new() });
     let text = match (partners.len(), onward.all_equal_value().as_deref()) {
         (0, _) => "many".to_owned(),
         (several, Ok(&[next])) if next != share.rank => {
@@ -200,7 +174,7 @@ fn largest<T>(
         let text = item.map_or("where".to_owned(), |item| describe(item, describe(item, false).len() > room));
         format!("{line}{}", fit(&text, room))
     });
-    [title.to_owned()].into_iter().chain(lines).chain(rest(rows[shown..].iter().map(|row| row.0), noun)).collect()
+    chain!([title.to_owned()], lines, more_time(&rows, shown, noun, |row| row.0)).collect()
 }
 
 /// A table that sums the ranks at each place, and names those with most of its time.
@@ -217,9 +191,8 @@ fn by_place<'a>(report: &Report, title: &str, rows: impl Iterator<Item = (u32, &
 fn main_ranks(ranks: &[(u32, f64)]) -> String {
     let sums = ranks.iter().copied().into_grouping_map().sum();
     let most = sums.values().copied().fold(0.0, f64::max);
-    let ranks =
-        sums.into_iter().filter(|&(_, seconds)| seconds >= most / 4.0).map(|(rank, _)| rank).sorted().collect_vec();
-    let (list, _) = number_list(ranks.iter().copied());
+    let ranks = sums.keys().copied().filter(|rank| sums[rank] >= most / 4.0).sorted().collect_vec();
+    let (list, _) = number_list(&ranks);
     if list.len() <= 12 { list } else { format!("({})", count(ranks.len() as u64)) }
 }
 
@@ -237,10 +210,7 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
         (ranks.iter().map(|rank| rank.1).sum(), vec![main_ranks(&ranks), reason(kind).to_owned()], (function, path))
     });
     let call = |&(function, path): &(&str, &CallPath), _| {
-        [function.to_owned()]
-            .into_iter()
-            .chain(useful_frames(path).iter().take(2).map(|frame| short(frame, 60)))
-            .join(" < ")
+        chain([function.to_owned()], useful_frames(path).iter().take(2).map(|frame| short(frame, 60))).join(" < ")
     };
     let causes = waiting.causes.iter().map(|row| (row.rank, &*row.place, row.seconds));
     // No work sets the length of a deadlocked run, and its path would be mostly the call that hangs.

@@ -3,16 +3,15 @@
 //! All that comes from the trace travels in one compressed block, which `page/data.js` unpacks. So no name ever stands
 //! in the markup, and the script shows names only as text.
 
-mod facts;
-mod hang;
 mod omissions;
 mod pack;
 pub mod picture;
+mod summary;
 mod tables;
 
 use std::io::{self, Write};
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use itertools::Itertools;
@@ -21,7 +20,6 @@ use serde_json::json;
 
 use crate::terminal::escape;
 use crate::view::picture::Picture;
-use pack::Packed;
 
 pub const MAX_BYTES: usize = 19_500_000;
 
@@ -69,12 +67,11 @@ pub fn is_page(text: &str) -> bool {
 /// until it has nothing more to give up.
 pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usize) -> io::Result<Page> {
     let (start, end) = shell();
-    let open = hang::OpenCalls::of(&picture.hang, report);
-    let (summary, tables) = (facts::summary(report, &open), tables::all(report, &open));
+    let (summary, tables) = (summary::summary(report, &picture.hang), tables::all(report, &picture.hang));
     let ranks = report.run.setting.focus.ranks.as_ref();
     let again = ranks.map_or(trace.to_owned(), |ranks| format!("{trace} --ranks {ranks}"));
     loop {
-        let Packed { timeline, numbers, pathless } = pack::timeline(picture);
+        let (timeline, numbers, pathless) = pack::timeline(picture);
         let omissions = omissions::sentences(picture, pathless);
         let again = omissions::is_coarse(picture).then_some(&again);
         let head = json!({
@@ -82,12 +79,10 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
         });
         let head = serde_json::to_vec(&head)?;
         let mut block = ZlibEncoder::new(Vec::new(), Compression::new(3));
-        [&(head.len() as u32).to_le_bytes()[..], &head, &numbers]
-            .into_iter()
-            .try_for_each(|part| block.write_all(part))?;
-        let mut html = start.clone();
-        base64::engine::general_purpose::STANDARD.encode_string(block.finish()?, &mut html);
-        html += &end;
+        for part in [&(head.len() as u32).to_le_bytes()[..], &head, &numbers] {
+            block.write_all(part)?;
+        }
+        let html = format!("{start}{}{end}", BASE64_STANDARD.encode(block.finish()?));
         if html.len() <= max_bytes || !picture.shrink() {
             return Ok(Page { html, omissions, offers_closer: again.is_some() });
         }

@@ -1,7 +1,7 @@
 //! Says what a page lacks of its trace.
 
 use crate::units::{count, counted, time};
-use crate::view::picture::{MAX_DEPTH, Picture, Sheet, State};
+use crate::view::picture::{Category, Layer, MAX_DEPTH, Picture};
 
 /// Whether a page of a shorter range would show more.
 pub(super) fn is_coarse(picture: &Picture) -> bool {
@@ -14,12 +14,12 @@ pub(super) fn is_coarse(picture: &Picture) -> bool {
 pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
     let Picture { arrows, counters, left_out, .. } = picture;
     let mut all = [
-        sheet(picture, &picture.calls, "calls"),
-        sheet(picture, &picture.waits, "waits"),
-        sheet(picture, &picture.regions, "regions"),
-        sheet(picture, &picture.markers, "markers"),
-        sheet(picture, &picture.critical, "parts of the critical path"),
-        sheet(picture, &picture.gaps, "gaps in the recording"),
+        layer(picture, &picture.calls, "calls"),
+        layer(picture, &picture.waits, "waits"),
+        layer(picture, &picture.regions, "regions"),
+        layer(picture, &picture.markers, "markers"),
+        layer(picture, &picture.critical, "parts of the critical path"),
+        layer(picture, &picture.gaps, "gaps in the recording"),
     ]
     .concat();
     if (arrows.kept.len() as u64) < arrows.count {
@@ -32,10 +32,8 @@ pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
     }
     if left_out.processes > 0 {
         let from = left_out.first_rank.map_or(String::new(), |rank| format!(", from rank {rank} on"));
-        all.push(format!(
-            "There is no row for {}{from}; --ranks picks others.",
-            counted(left_out.processes, "process")
-        ));
+        let processes = counted(left_out.processes, "process");
+        all.push(format!("There is no row for {processes}{from}; --ranks picks others."));
     }
     let rest = [
         (left_out.threads, "Threads with no row".to_owned()),
@@ -44,20 +42,17 @@ pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
         (counters.left_out, "Values of counters with no track".to_owned()),
         (pathless as u64, "Call sites without their paths".to_owned()),
     ];
-    all.extend(
-        rest.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{what}: {}.", count(*number))),
-    );
-    all
+    let rest = rest.into_iter().filter(|&(number, _)| number > 0);
+    all.into_iter().chain(rest.map(|(number, what)| format!("{what}: {}.", count(number)))).collect()
 }
 
-fn sheet<A>(picture: &Picture, sheet: &Sheet<A>, what: &str) -> Vec<String> {
+fn layer<A>(picture: &Picture, layer: &Layer<A>, what: &str) -> Vec<String> {
     // The tracer's stalls lie among the calls.
-    let (exact, mixed) = sheet.counts(|state| picture.states[state as usize] != State::Stalled);
-    let (some, all, grain) = (count(mixed), count(exact + mixed), time(sheet.grain_ns as f64 / 1e9));
-    let mixes =
+    let (exact, mixed) = layer.counts(|category| picture.categories[category as usize] != Category::Stalled);
+    let (some, all, grain) = (count(mixed), count(exact + mixed), time(layer.grain_ns as f64 / 1e9));
+    let aggregates =
         format!("{some} of {all} {what} are shorter than {grain}, and are only summed, in steps of that length.");
-    let blank = sheet
-        .first_blank
-        .map(|lanes| format!("Only {} show {what}; --ranks picks fewer.", counted(lanes.into(), "thread")));
-    (mixed > 0).then_some(mixes).into_iter().chain(blank).collect()
+    let blank = layer.first_blank.map(|lanes| counted(lanes.into(), "thread"));
+    let blank = blank.map(|threads| format!("Only {threads} show {what}; --ranks picks fewer."));
+    (mixed > 0).then_some(aggregates).into_iter().chain(blank).collect()
 }

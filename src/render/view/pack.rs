@@ -12,19 +12,12 @@ use serde_json::{Value, json};
 
 use super::text;
 use crate::places::{reason, short};
-use crate::view::picture::{Facts, LeftOut, Picture, Sheet, State, Unit};
+use crate::view::picture::{CallDetails, Category, Layer, LeftOut, Picture};
 
 /// The page's room for the frames' names and the paths that list them.
 const PATH_BYTES: usize = 2_000_000;
-/// A mix's time is given in units of the grain divided by this number.
-const MIX_PARTS: i64 = 4096;
-
-pub(super) struct Packed {
-    pub timeline: Value,
-    pub numbers: Vec<u8>,
-    /// How many call sites lack their paths.
-    pub pathless: usize,
-}
+/// An aggregate's time is given in units of the grain divided by this number.
+const PARTS_PER_GRAIN: i64 = 4096;
 
 #[derive(Default)]
 struct Numbers(Vec<u8>);
@@ -66,12 +59,8 @@ impl Sites {
             return number;
         }
         let (has_room, known) = (self.bytes < PATH_BYTES, self.frames.len());
-        let frames = site
-            .1
-            .iter()
-            .filter(|_| has_room)
-            .map(|frame| self.frames.insert_full(text(&short(frame, 120), 200)).0 as u64);
-        let frames = frames.collect_vec();
+        let names = site.1.iter().filter(|_| has_room).map(|frame| text(&short(frame, 120), 200));
+        let frames = names.map(|name| self.frames.insert_full(name).0 as u64).collect_vec();
         self.bytes += 30 + 6 * frames.len() + self.frames[known..].iter().map(String::len).sum::<usize>();
         self.pathless += usize::from(!has_room);
         let number = self.sites.insert_full((site.0, frames)).0 as u64;
@@ -80,45 +69,45 @@ impl Sites {
     }
 }
 
-pub(super) fn timeline(picture: &Picture) -> Packed {
+/// Returns the description, the numbers, and how many call sites lack their paths.
+pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
     let (origin, mut numbers) = (picture.start_ns, Numbers::default());
     let mut sites = Sites::default();
     let mut site_numbers: Vec<_> = picture.processes.iter().map(|process| vec![None; process.sites.len()]).collect();
     let mut facts = IndexSet::new();
     // Here and in the facts, 0 stands for none.
-    let about_call = |lane: u32, about: &Option<Facts>| {
+    let call_detail = |lane: u32, detail: &Option<CallDetails>| {
         let process = picture.lanes[lane as usize].process;
         let mut site = |SiteId(id): SiteId| {
             let (site, number) = (picture.processes[process].sites.get(id as usize)?, &mut site_numbers[process]);
             Some(1 + *number[id as usize].get_or_insert_with(|| sites.number(site)) as i64)
         };
-        about.map_or(0, |about| {
-            let [own, holder] = [Some(about.site), about.holder].map(|id| id.and_then(&mut site).unwrap_or(0));
-            1 + facts.insert_full(fact_row(&about, own, holder)).0 as u64
+        detail.map_or(0, |detail| {
+            let [own, holder] = [Some(detail.site), detail.holder].map(|id| id.and_then(&mut site).unwrap_or(0));
+            1 + facts.insert_full(fact_row(&detail, own, holder)).0 as u64
         })
     };
-    let sheets = json!({
-        "calls": sheet(&picture.calls, origin, &mut numbers, about_call),
-        "regions": sheet(&picture.regions, origin, &mut numbers, |_, &text| text.into()),
-        "markers": sheet(&picture.markers, origin, &mut numbers, |_, &text| text.into()),
-        "waits": sheet(&picture.waits, origin, &mut numbers, |_, &rank| rank.into()),
-        "critical": sheet(&picture.critical, origin, &mut numbers, |_, _| 0),
-        "gaps": sheet(&picture.gaps, origin, &mut numbers, |_, _| 0),
+    let layers = json!({
+        "calls": layer(&picture.calls, origin, &mut numbers, call_detail),
+        "regions": layer(&picture.regions, origin, &mut numbers, |_, &text| text.into()),
+        "markers": layer(&picture.markers, origin, &mut numbers, |_, &text| text.into()),
+        "waits": layer(&picture.waits, origin, &mut numbers, |_, &rank| rank.into()),
+        "critical": layer(&picture.critical, origin, &mut numbers, |_, _| 0),
+        "gaps": layer(&picture.gaps, origin, &mut numbers, |_, _| 0),
     });
-    // A summed call or region keeps only its state. These counts let the search find them by path and text too.
+    // A summed call or region keeps only its category. These counts let the search find them by path and text too.
     let mut site_counts = BTreeMap::<_, u64>::new();
     for process in picture.processes.iter().filter(|_| picture.calls.grain_ns > 0) {
-        for (&(state, SiteId(id)), count) in process.call_counts.iter().sorted_by_key(|((state, id), _)| (*state, id.0))
-        {
+        for (&(category, SiteId(id)), count) in process.call_counts.iter().sorted_by_key(|(key, _)| (key.0, key.1.0)) {
             if let Some(site) = process.sites.get(id as usize) {
-                *site_counts.entry((state, sites.number(site))).or_default() += count;
+                *site_counts.entry((category, sites.number(site))).or_default() += count;
             }
         }
     }
-    let site_counts = site_counts.into_iter().map(|((state, site), count)| [state.into(), site, count]);
+    let site_counts = site_counts.into_iter().map(|((category, site), count)| [category.into(), site, count]);
     let sums_texts = picture.regions.grain_ns > 0 || picture.markers.grain_ns > 0;
     let text_counts = picture.text_counts.iter().filter(|_| sums_texts);
-    let text_counts = text_counts.map(|(&(state, text), &count)| [state.into(), text.into(), count]).sorted();
+    let text_counts = text_counts.map(|(&(category, text), &count)| [category.into(), text.into(), count]).sorted();
     (0..FACT_COLUMNS).for_each(|column| numbers.signed(facts.iter().map(|row| row[column])));
 
     let arrows = &picture.arrows.kept;
@@ -133,12 +122,6 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
     let counters = picture.counters.series.iter().map(|(&(process, unit, ref name), series)| {
         numbers.steps(series.points.iter().map(|&(ns, _)| since(ns)));
         numbers.0.extend(series.points.iter().flat_map(|(_, value)| value.to_le_bytes()));
-        let unit = match unit {
-            Unit::Plain => "plain",
-            Unit::Cores => "cores",
-            Unit::Bytes => "bytes",
-            Unit::PerSecond => "rate",
-        };
         let end = since(series.until_ns.unwrap_or(picture.processes[process].who.ended_ns));
         json!({ "process": process, "name": text(name, 120), "unit": unit, "end": end, "points": series.points.len() })
     });
@@ -154,10 +137,10 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         let (start, end) = (since(lane.start_ns), since(lane.end_ns));
         json!({ "process": lane.process, "thread": lane.thread, "tid": lane.tid, "start": start, "end": end, "mpi": lane.uses_mpi })
     });
-    let states = picture.states.iter().zip(&picture.durations).map(|(state, durations)| {
-        let (kind, name) = describe(state);
+    let categories = picture.categories.iter().zip(&picture.durations).map(|(category, durations)| {
+        let (kind, name) = describe(category);
         let used = durations.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
-        let rooted = matches!(state, State::Call(call) if call.spec().group == Group::Collective);
+        let rooted = matches!(category, Category::Call(call) if call.spec().group == Group::Collective);
         json!({ "kind": kind, "name": text(&name, 120), "collective": rooted, "durations": durations[..used] })
     });
     let timeline = json!({
@@ -165,11 +148,11 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         "length": (picture.end_ns - origin).max(1),
         "processes": processes.collect_vec(),
         "lanes": lanes.collect_vec(),
-        "states": states.collect_vec(),
+        "states": categories.collect_vec(),
         "texts": picture.texts.iter().map(|one| text(one, 120)).collect_vec(),
         "frames": sites.frames.iter().collect_vec(),
         "sites": sites.sites.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
-        "sheets": sheets,
+        "sheets": layers,
         "siteCounts": site_counts.collect_vec(),
         "textCounts": text_counts.collect_vec(),
         "lacksSome": sites.pathless > 0 || lacks_some(picture),
@@ -177,7 +160,7 @@ pub(super) fn timeline(picture: &Picture) -> Packed {
         "arrows": { "kept": arrows.len(), "count": picture.arrows.count, "room": picture.arrows.budget },
         "counters": counters,
     });
-    Packed { timeline, numbers: numbers.0, pathless: sites.pathless }
+    (timeline, numbers.0, sites.pathless)
 }
 
 /// Whether some calls, regions or markers are neither drawn nor summed, or have lost their names or texts.
@@ -188,7 +171,7 @@ fn lacks_some(Picture { left_out, calls, regions, markers, .. }: &Picture) -> bo
 const FACT_COLUMNS: usize = 11;
 
 /// The facts of a call, in the order in which `data.js` names them.
-fn fact_row(facts: &Facts, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
+fn fact_row(facts: &CallDetails, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
     let outcome = match facts.outcome {
         Outcome::Returned => 0,
         Outcome::Failed => 1,
@@ -201,40 +184,40 @@ fn fact_row(facts: &Facts, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
     [site, holder, outcome, to, from, tag, sent, received, sends, receives, polls]
 }
 
-fn sheet<A>(sheet: &Sheet<A>, origin: i64, numbers: &mut Numbers, mut about: impl FnMut(u32, &A) -> u64) -> Value {
-    let (tracks, part_ns) = (sheet.tracks(), (sheet.grain_ns / MIX_PARTS).max(1));
+fn layer<A>(layer: &Layer<A>, origin: i64, numbers: &mut Numbers, mut detail: impl FnMut(u32, &A) -> u64) -> Value {
+    let (tracks, part_ns) = (layer.tracks(), (layer.grain_ns / PARTS_PER_GRAIN).max(1));
     let spans = || tracks.iter().flat_map(|&((lane, _), track)| track.spans.iter().map(move |span| (lane, span)));
-    let mixes = || tracks.iter().flat_map(|(_, track)| &track.mixes);
+    let aggregates = || tracks.iter().flat_map(|(_, track)| &track.aggregates);
     // From the end of each span to the start of the next.
     let edges = spans().scan(origin, |end, (_, span)| Some(span.start_ns - std::mem::replace(end, span.end_ns)));
     numbers.signed(edges);
     numbers.column(spans().map(|(_, span)| (span.end_ns - span.start_ns) as u64));
-    numbers.column(spans().map(|(_, span)| span.state.into()));
-    numbers.column(spans().map(|(lane, span)| about(lane, &span.about)));
-    numbers.steps(mixes().map(|mix| mix.bin));
-    numbers.column(mixes().map(|mix| mix.state.into()));
-    numbers.column(mixes().map(|mix| mix.count.into()));
-    numbers.column(mixes().map(|mix| (mix.ns as f64 / part_ns as f64).round() as u64));
+    numbers.column(spans().map(|(_, span)| span.category.into()));
+    numbers.column(spans().map(|(lane, span)| detail(lane, &span.detail)));
+    numbers.steps(aggregates().map(|aggregate| aggregate.bin));
+    numbers.column(aggregates().map(|aggregate| aggregate.category.into()));
+    numbers.column(aggregates().map(|aggregate| aggregate.count.into()));
+    numbers.column(aggregates().map(|aggregate| (aggregate.ns as f64 / part_ns as f64).round() as u64));
     let tracks =
-        tracks.iter().map(|&((lane, depth), track)| json!([lane, depth, track.spans.len(), track.mixes.len()]));
-    json!({ "grain": sheet.grain_ns, "part": part_ns, "room": sheet.room(), "tracks": tracks.collect_vec() })
+        tracks.iter().map(|&((lane, depth), track)| json!([lane, depth, track.spans.len(), track.aggregates.len()]));
+    json!({ "grain": layer.grain_ns, "part": part_ns, "room": layer.room(), "tracks": tracks.collect_vec() })
 }
 
-/// A state's kind, as the script knows it, and its name.
-fn describe(state: &State) -> (&'static str, String) {
-    let (kind, name) = match state {
-        State::Call(Function::MPI_polling) => ("call", "failed polls"),
-        State::Call(call) if call.role() == Role::Setup => ("setup", call.name()),
-        State::Call(call) => ("call", call.name()),
-        State::OtherCall(name) => ("call", name.as_str()),
-        State::Region(name) => ("region", name.as_str()),
-        State::Marker(name) => ("marker", name.as_str()),
-        State::Wait(kind) => ("wait", reason(*kind)),
-        State::OpenWait { for_several: false } => ("wait", "open at the end"),
-        State::OpenWait { for_several: true } => ("wait", "open at the end, and for other ranks too"),
-        State::Critical => ("critical", "critical path"),
-        State::Stalled => ("setup", "writing the trace"),
-        State::Gap(why) => ("gap", *why),
+/// A category's kind, as the script knows it, and its name.
+fn describe(category: &Category) -> (&'static str, String) {
+    let (kind, name) = match category {
+        Category::Call(Function::MPI_polling) => ("call", "failed polls"),
+        Category::Call(call) if call.role() == Role::Setup => ("setup", call.name()),
+        Category::Call(call) => ("call", call.name()),
+        Category::OtherCall(name) => ("call", name.as_str()),
+        Category::Region(name) => ("region", name.as_str()),
+        Category::Marker(name) => ("marker", name.as_str()),
+        Category::Wait(kind) => ("wait", reason(*kind)),
+        Category::OpenWaitForOne => ("wait", "open at the end"),
+        Category::OpenWaitForSeveral => ("wait", "open at the end, and for other ranks too"),
+        Category::Critical => ("critical", "critical path"),
+        Category::Stalled => ("setup", "writing the trace"),
+        Category::Gap(why) => ("gap", *why),
     };
     (kind, name.to_owned())
 }

@@ -9,16 +9,18 @@ use ranktrace_analysis::spread::{self, Spread};
 use ranktrace_symbols::Frame;
 use serde_json::{Value, json};
 
-use super::hang::OpenCalls;
+use super::picture::{Hang, OpenCall};
 use crate::lists::name_ranks;
-use crate::places::{activity, reason, short};
+use crate::places::{activity, path_text, reason};
 use crate::units::counted;
 
 const MAX_ROWS: usize = 300;
+/// The table of processes has a row for each rank, and so a higher limit.
 const MAX_RANKS: usize = 8192;
 
 /// A column's name, and what its values are: `name`, `text`, `rank`, `count`, `time`, `bytes` or `number`.
 type Column = (&'static str, &'static str);
+type Row = Vec<Value>;
 
 const SPREAD: [Column; 7] = [
     ("Calls", "count"),
@@ -34,54 +36,32 @@ fn cell(text: &str) -> Value {
     super::text(text, 240).into()
 }
 
-pub(super) fn path_text(frames: &[Frame]) -> String {
-    frames.iter().take(4).map(|frame| short(frame, 80)).join(" < ")
-}
-
 fn path(frames: &[Frame]) -> Value {
     cell(&path_text(frames))
 }
 
 /// Sorts rows by the time in one of their columns, longest first, and drops those that have none.
-fn by_time(rows: impl Iterator<Item = Vec<Value>>, column: usize) -> impl Iterator<Item = Vec<Value>> {
-    let seconds = move |row: &Vec<Value>| row[column].as_f64().unwrap_or(0.0);
+fn by_time(rows: impl Iterator<Item = Row>, column: usize) -> impl Iterator<Item = Row> {
+    let seconds = move |row: &Row| row[column].as_f64().unwrap_or(0.0);
     rows.filter(|row| seconds(row) > 0.0).sorted_by(|a, b| seconds(b).total_cmp(&seconds(a)))
 }
 
-struct Table {
-    title: &'static str,
-    columns: Vec<Column>,
-    rows: Vec<Vec<Value>>,
-    /// How many rows are left out.
-    more: usize,
+/// A table of the first rows, in the order in which the page first shows them. `None` if there are no rows.
+fn table(report: &Report, title: &str, columns: &[Column], mut all: impl Iterator<Item = Row>) -> Option<Value> {
+    let rows =
+        all.by_ref().take(if matches!(title, "Ranks" | "Processes") { MAX_RANKS } else { MAX_ROWS }).collect_vec();
+    // A column says nothing if it is empty, or if it compares ranks where there is only one.
+    let tells = |&at: &usize| match columns[at] {
+        (name, _) if report.run.ranks <= 1 && name.to_lowercase().ends_with("rank") => false,
+        (_, kind) => rows.iter().any(|row| !(row[at].is_null() || kind == "bytes" && row[at] == 0)),
+    };
+    let kept = (0..columns.len()).filter(tells).collect_vec();
+    let columns = kept.iter().map(|&at| columns[at]).collect_vec();
+    let rows = rows.iter().map(|row| kept.iter().map(|&at| &row[at]).collect_vec()).collect_vec();
+    (!rows.is_empty()).then(|| json!({ "title": title, "columns": columns, "rows": rows, "more": all.count() }))
 }
 
-/// A table of the first `most` rows, in the order in which the page first shows them. `None` if there are no rows.
-fn table(
-    title: &'static str,
-    columns: &[Column],
-    most: usize,
-    mut all: impl Iterator<Item = Vec<Value>>,
-) -> Option<Table> {
-    let rows = all.by_ref().take(most).collect_vec();
-    (!rows.is_empty()).then(|| Table { title, columns: columns.to_vec(), rows, more: all.count() })
-}
-
-impl Table {
-    /// Without the columns that say nothing: the empty ones, and those that compare ranks where there is only one.
-    fn to_json(&self, has_ranks: bool) -> Value {
-        let tells = |&at: &usize| match self.columns[at] {
-            (name, _) if !has_ranks && name.to_lowercase().ends_with("rank") => false,
-            (_, kind) => self.rows.iter().any(|row| !(row[at].is_null() || kind == "bytes" && row[at] == 0)),
-        };
-        let kept = (0..self.columns.len()).filter(tells).collect_vec();
-        let columns = kept.iter().map(|&at| self.columns[at]).collect_vec();
-        let rows = self.rows.iter().map(|row| kept.iter().map(|&at| &row[at]).collect_vec()).collect_vec();
-        json!({ "title": self.title, "columns": columns, "rows": rows, "more": self.more })
-    }
-}
-
-pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
+pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
     let waiting = &report.waiting;
     let figures = |spread: &Spread| -> Vec<Value> {
         let &Spread { count, seconds, min_mean_max: [min, mean, max], max_rank, bytes, .. } = spread;
@@ -94,38 +74,35 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
         let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
         vec![rank, cell(row.function.name()), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
     });
-    let open_waits = open.waits().map(|(stuck, call)| {
+    let open_waits = hang.waits.iter().map(|OpenCall { stuck, seconds, .. }| {
         let (kind, late) = match stuck.waits_for[..] {
             [rank] if stuck.waits_for_count == 1 => ("open at the end".to_owned(), Some(rank)),
             _ if stuck.waits_for.len() < stuck.waits_for_count => {
                 (format!("open at the end, for {}", counted(stuck.waits_for_count as u64, "rank")), None)
             }
-            _ => (format!("open at the end, for {}", name_ranks(stuck.waits_for.iter().copied())), None),
+            _ => (format!("open at the end, for {}", name_ranks(&stuck.waits_for)), None),
         };
         let (function, at) = (cell(stuck.function.name()), path(&stuck.path));
-        vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), call.seconds.into()]
+        vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), (*seconds).into()]
     });
     let waits = by_time(waits.chain(open_waits), 6);
     let place = |rank: u32, place: &Place| cell(&activity(report, rank, place, false));
-    let causes = waiting
-        .causes
-        .iter()
-        .map(|row| vec![row.rank.into(), place(row.rank, &row.place), row.seconds.into(), row.direct_seconds.into()]);
-    let culprits = open.hang.culprits.iter().map(|culprit| {
-        let place = cell(&format!("at the end, {}", open.place(culprit.rank)));
-        vec![culprit.rank.into(), place, culprit.seconds.into(), culprit.direct_seconds.into()]
-    });
+    let cause = |rank: u32, place, all: f64, direct: f64| vec![rank.into(), place, all.into(), direct.into()];
+    let causes = waiting.causes.iter();
+    let causes = causes.map(|row| cause(row.rank, place(row.rank, &row.place), row.seconds, row.direct_seconds));
+    let culprits = hang.culprits.iter();
+    let culprits =
+        culprits.map(|it| cause(it.rank, cell(&format!("at the end, {}", it.position)), it.seconds, it.direct_seconds));
     let causes = by_time(causes.chain(culprits), 2);
     // The critical path does not follow locks, so within one process it says nothing.
     let critical = waiting.critical_path.iter().filter(|_| report.run.ranks > 1);
     // The path starts from whichever rank was heard of last. If that one was waiting, its open call is no work.
-    let waiting_on_path = open.waits().filter(|(_, call)| call.critical_seconds > 0.0).collect_vec();
+    let waiting_on_path = hang.waits.iter().filter(|call| call.critical_seconds > 0.0).collect_vec();
     let critical = critical.map(|row| {
-        let function = row.place.call.map(|call| call.name());
-        let own = waiting_on_path.iter().filter(|(stuck, _)| {
-            stuck.rank == row.rank && Some(stuck.function.name()) == function && stuck.path == row.place.path
+        let own = waiting_on_path.iter().filter(|OpenCall { stuck, .. }| {
+            stuck.rank == row.rank && Some(stuck.function) == row.place.call && stuck.path == row.place.path
         });
-        let ns = (1e9 * (row.seconds - own.map(|(_, call)| call.critical_seconds).sum::<f64>())).round();
+        let ns = (1e9 * (row.seconds - own.map(|call| call.critical_seconds).sum::<f64>())).round();
         vec![row.rank.into(), place(row.rank, &row.place), (ns / 1e9).into()]
     });
     let critical = by_time(critical, 2);
@@ -151,28 +128,27 @@ pub(super) fn all(report: &Report, open: &OpenCalls) -> Vec<Value> {
     let (function, at, rank, time) = (("Function", "name"), ("Call path", "text"), ("Rank", "rank"), ("Time", "time"));
     let (waited, doing) = (("Waits", "count"), ("Doing", "text"));
     let tables = [
-        table("Functions", &[&[function], &SPREAD[..]].concat(), MAX_ROWS, by_function),
-        table("Call paths", &[&[function, at], &SPREAD[..]].concat(), MAX_ROWS, by_path),
-        table("Regions", &region, MAX_ROWS, regions),
-        table("Markers", &[("Marker", "name"), rank, times], MAX_ROWS, markers),
-        table("Counters", &[&[("Counter", "name"), rank, times], &values[..]].concat(), MAX_ROWS, counters),
-        processes(report, open),
-        table("Waits", &[rank, function, at, ("Kind", "text"), ("For rank", "rank"), waited, time], MAX_ROWS, waits),
-        table("Causes of waiting", &[rank, doing, ("Waiting caused", "time"), ("Directly", "time")], MAX_ROWS, causes),
-        table("Critical path", &[rank, doing, time], MAX_ROWS, critical),
-        table("Locks", &[rank, function, at, ("Holder unlocks in", "text"), waited, time], MAX_ROWS, locks),
-        table("Hot spots", &[&[("Function, at its hottest line", "text")], &SPREAD[1..6]].concat(), MAX_ROWS, hot),
+        table(report, "Functions", &[&[function], &SPREAD[..]].concat(), by_function),
+        table(report, "Call paths", &[&[function, at], &SPREAD[..]].concat(), by_path),
+        table(report, "Regions", &region, regions),
+        table(report, "Markers", &[("Marker", "name"), rank, times], markers),
+        table(report, "Counters", &[&[("Counter", "name"), rank, times], &values[..]].concat(), counters),
+        processes(report, hang),
+        table(report, "Waits", &[rank, function, at, ("Kind", "text"), ("For rank", "rank"), waited, time], waits),
+        table(report, "Causes of waiting", &[rank, doing, ("Waiting caused", "time"), ("Directly", "time")], causes),
+        table(report, "Critical path", &[rank, doing, time], critical),
+        table(report, "Locks", &[rank, function, at, ("Holder unlocks in", "text"), waited, time], locks),
+        table(report, "Hot spots", &[&[("Function, at its hottest line", "text")], &SPREAD[1..6]].concat(), hot),
     ];
-    tables.iter().flatten().map(|table| table.to_json(report.run.ranks > 1)).collect()
+    tables.into_iter().flatten().collect()
 }
 
-fn processes(report: &Report, open: &OpenCalls) -> Option<Table> {
-    let at_the_end = open.shares();
+fn processes(report: &Report, hang: &Hang) -> Option<Value> {
     let shares: BTreeMap<_, _> = report.waiting.shares.iter().map(|share| (share.rank, share)).collect();
     let times = |rank: u32| {
         let parts =
             shares.get(&rank).map(|share| [share.useful_seconds, share.waiting_seconds, share.other_mpi_seconds]);
-        let more = at_the_end.get(&rank).copied().unwrap_or_default();
+        let more = hang.shares.get(&rank).copied().unwrap_or_default();
         parts.map_or([const { Value::Null }; 3], |parts| [0, 1, 2].map(|at| Value::from(parts[at] + more[at])))
     };
     let own = report.usage.processes.iter().filter(|row| !row.owner.of_child).map(|row| {
@@ -186,6 +162,6 @@ fn processes(report: &Report, open: &OpenCalls) -> Option<Table> {
     // MPE's files know nothing of processes.
     let bare = shares.keys().map(|&rank| [rank.into()].into_iter().chain(times(rank)).collect());
     let title = if report.ranks.is_empty() { "Processes" } else { "Ranks" };
-    table(title, &[&[rank, ("Host", "text")], &parts[..], &used].concat(), MAX_RANKS, own)
-        .or_else(|| table(title, &[&[rank], &parts[..]].concat(), MAX_RANKS, bare))
+    table(report, title, &[&[rank, ("Host", "text")], &parts[..], &used].concat(), own)
+        .or_else(|| table(report, title, &[&[rank], &parts[..]].concat(), bare))
 }

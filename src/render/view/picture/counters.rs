@@ -9,13 +9,14 @@ use ranktrace_model::usage::{Resources, Usage};
 use ranktrace_trace::Focus;
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Unit {
-    /// The program's own.
+    /// The unit of the program's own counters is not known.
     Plain,
     Cores,
     Bytes,
-    PerSecond,
+    Rate,
 }
 
 /// Each value holds until the next.
@@ -26,7 +27,7 @@ pub struct Series {
     pub until_ns: Option<i64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Default)]
 pub struct Counters {
     /// By process, unit and name.
     pub series: BTreeMap<(usize, Unit, String), Series>,
@@ -34,34 +35,28 @@ pub struct Counters {
     pub grain_ns: i64,
     /// How many values belong to series for which there was no room.
     pub left_out: u64,
-    /// Each process's previous checkpoint.
+    /// Each process's previous usage reading.
     meters: FxHashMap<usize, Meter>,
+    focus: Focus,
     points: usize,
     budget: usize,
 }
 
 impl Counters {
-    pub(super) fn new(budget: usize) -> Self {
-        Self { series: BTreeMap::new(), grain_ns: 0, left_out: 0, meters: FxHashMap::default(), points: 0, budget }
+    pub(super) fn new(budget: usize, focus: &Focus) -> Self {
+        Self { budget, focus: focus.clone(), ..Self::default() }
     }
 
-    pub(super) fn add(
-        &mut self,
-        key: (usize, Unit, String),
-        ns: i64,
-        value: f64,
-        until_ns: Option<i64>,
-        focus: &Focus,
-    ) {
-        if !value.is_finite() || focus.clamp(ns) < ns {
+    pub(super) fn add(&mut self, key: (usize, Unit, String), ns: i64, value: f64, until_ns: Option<i64>) {
+        if !value.is_finite() || self.focus.clamp(ns) < ns {
             return;
         }
-        // Thinning leaves three values of each.
+        // Thinning leaves three values of each series, so the number of series needs a limit too.
         if self.series.len() >= self.budget / 8 && !self.series.contains_key(&key) {
             self.left_out += 1;
             return;
         }
-        let (series, ns) = (self.series.entry(key).or_default(), focus.clamp(ns));
+        let (series, ns) = (self.series.entry(key).or_default(), self.focus.clamp(ns));
         // Threads' values may come a little out of order, and all that came before the range falls on its start.
         let ns = series.points.last().map_or(ns, |&(last, _)| ns.max(last));
         self.points += usize::from(series.points.pop_if(|(last, _)| *last == ns).is_none());
@@ -72,21 +67,21 @@ impl Counters {
         }
     }
 
-    /// The rates since the process's previous checkpoint, or since its start.
-    pub(super) fn checkpoint(&mut self, process: usize, started_ns: i64, ns: i64, usage: &Usage, focus: &Focus) {
+    /// Adds the rates since the process's previous usage reading, or since its start.
+    pub(super) fn add_usage(&mut self, process: usize, started_ns: i64, ns: i64, usage: &Usage) {
         let old = self.meters.get(&process).cloned().unwrap_or(Meter::new(started_ns));
         let Some(new) = old.next(ns, usage) else { return };
         let rate = |count: fn(&Resources) -> u64| new.rate(&old, count);
         let values = [
             (Unit::Cores, "CPU use", rate(|used| used.user_ns.saturating_add(used.system_ns)) / 1e9),
             (Unit::Bytes, "Peak memory", usage.resources.max_rss_bytes as f64),
-            (Unit::PerSecond, "Page faults", rate(|used| used.minor_faults.saturating_add(used.major_faults))),
-            (Unit::PerSecond, "Preemptions", rate(|used| used.involuntary_switches)),
+            (Unit::Rate, "Page faults", rate(|used| used.minor_faults.saturating_add(used.major_faults))),
+            (Unit::Rate, "Preemptions", rate(|used| used.involuntary_switches)),
         ];
         let counted = new.counter_rates(&old, usage);
         let counted = counted.filter(|(name, _)| !matches!(*name, "task-clock" | "cpu-clock" | "page-faults"));
-        for (unit, name, value) in values.into_iter().chain(counted.map(|(name, rate)| (Unit::PerSecond, name, rate))) {
-            self.add((process, unit, super::cut(name)), old.ns, value, Some(ns), focus);
+        for (unit, name, value) in values.into_iter().chain(counted.map(|(name, rate)| (Unit::Rate, name, rate))) {
+            self.add((process, unit, super::truncated(name)), old.ns, value, Some(ns));
         }
         self.meters.insert(process, new);
     }
@@ -98,7 +93,7 @@ impl Counters {
     }
 
     /// Gives up a quarter of the values, or as many as can go.
-    pub(super) fn shrink(&mut self) {
+    fn shrink(&mut self) {
         let target = (self.points * 3 / 4).max(3 * self.series.len());
         // The values since the last thinning may be enough.
         self.thin(self.grain_ns.max(1024));
@@ -121,8 +116,9 @@ impl Counters {
         self.points = self.series.values().map(|series| series.points.len()).sum();
     }
 
-    pub(super) fn is_large(&self) -> bool {
-        self.points > (self.budget / 20).max(3 * self.series.len()) && self.grain_ns < 1 << 61
+    pub(super) fn shrink_if_large(&mut self) -> bool {
+        let is_large = self.points > (self.budget / 20).max(3 * self.series.len()) && self.grain_ns < 1 << 61;
+        is_large.then(|| self.shrink()).is_some()
     }
 }
 
@@ -132,10 +128,10 @@ mod tests {
 
     #[test]
     fn thinning_keeps_a_lone_spike_and_the_last_value() {
-        let (mut counters, key) = (Counters::new(100), (0, Unit::Plain, "residual".to_owned()));
+        let (mut counters, key) = (Counters::new(100, &Focus::default()), (0, Unit::Plain, "residual".to_owned()));
         for at in 0..10_000 {
             let value = if at == 4321 { 1e6 } else { f64::from(at % 7) };
-            counters.add(key.clone(), i64::from(at) * 1000, value, None, &Focus::default());
+            counters.add(key.clone(), i64::from(at) * 1000, value, None);
         }
         let points = &counters.series[&key].points;
         assert!(points.len() <= 100 && points.is_sorted_by_key(|point| point.0) && points.contains(&(4_321_000, 1e6)));
@@ -145,20 +141,21 @@ mod tests {
 
     #[test]
     fn a_value_holds_no_longer_than_its_own_timeline() {
-        let (mut counters, key) = (Counters::new(100), |process| (process, Unit::Plain, "step".to_owned()));
-        (0..2).for_each(|process| counters.add(key(process), 5, 1.0, None, &Focus::default()));
+        let (mut counters, key) =
+            (Counters::new(100, &Focus::default()), |process| (process, Unit::Plain, "step".to_owned()));
+        (0..2).for_each(|process| counters.add(key(process), 5, 1.0, None));
         counters.interrupt(0, 9);
         assert_eq!([0, 1].map(|process| counters.series[&key(process)].until_ns), [Some(9), None]);
     }
 
     #[test]
     fn a_checkpoint_gives_the_rates_since_the_one_before() {
-        let mut counters = Counters::new(100);
+        let mut counters = Counters::new(100, &Focus::default());
         for (seconds, cpu_ms) in [(1, 500), (3, 4500)] {
             let resources =
                 Resources { real_ns: seconds * 1_000_000_000, user_ns: cpu_ms * 1_000_000, ..Resources::default() };
             let usage = Usage { resources, ..Usage::default() };
-            counters.checkpoint(0, 0, resources.real_ns as i64, &usage, &Focus::default());
+            counters.add_usage(0, 0, resources.real_ns as i64, &usage);
         }
         let expected = Series { points: vec![(0, 0.5), (1_000_000_000, 2.0)], until_ns: Some(3_000_000_000) };
         assert_eq!(counters.series[&(0, Unit::Cores, "CPU use".to_owned())], expected);

@@ -4,25 +4,21 @@
 //! Times are nanoseconds on the run's clock, cut to the focus.
 
 mod arrows;
+mod builder;
 mod counters;
 mod hang;
+mod level_of_detail;
 
-mod painter;
-mod sheet;
-
+use indexmap::IndexSet;
 use ranktrace_analysis::Report;
 use ranktrace_model::{Function, Outcome, Peer, SiteId};
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::matching::WaitKind;
 use ranktrace_trace::{Focus, Participant, Progress, Run};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use painter::Painter;
-
-pub use arrows::{Arrow, Arrows};
-pub use counters::{Counters, Series, Unit};
-pub use hang::{Culprit, Hang, OpenCall};
-pub use sheet::{Mix, Sheet, Span, Track};
+pub(super) use hang::{Hang, OpenCall};
+pub use level_of_detail::Layer;
 
 /// Regions that nest deeper are not drawn.
 pub const MAX_DEPTH: u32 = 8;
@@ -30,7 +26,7 @@ pub const MAX_DEPTH: u32 = 8;
 /// How much a picture may hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
-    /// So many calls are kept exactly. The other kinds get a share of that.
+    /// The number of calls that are kept exactly. Each other kind of span gets a fraction of that.
     pub calls: usize,
     pub processes: usize,
 }
@@ -41,18 +37,18 @@ impl Default for Budget {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum State {
+/// What a span stands for. Each category has its own entry in the legend.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Category {
     Call(Function),
     /// One of MPE's states that is named like an MPI call, but is none that we record.
     OtherCall(String),
     Region(String),
     Marker(String),
     Wait(WaitKind),
-    /// A wait in a call that was open at the end, for one rank or for more.
-    OpenWait {
-        for_several: bool,
-    },
+    /// A wait in a call that was open at the end, for one rank or for several.
+    OpenWaitForOne,
+    OpenWaitForSeveral,
     Critical,
     /// The thread waited for the trace to be written.
     Stalled,
@@ -62,7 +58,7 @@ pub enum State {
 
 /// What a call did. The fields are those of an [`Instance`](ranktrace_trace::calls::Instance).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Facts {
+pub struct CallDetails {
     pub site: SiteId,
     pub holder: Option<SiteId>,
     pub outcome: Outcome,
@@ -77,17 +73,16 @@ pub struct Facts {
 }
 
 /// A process that is drawn.
-#[derive(Clone, Debug)]
 pub struct Process {
     pub who: Participant,
     pub sites: Vec<(Function, CallPath)>,
-    /// How many calls there are of each state and site, be they exact or summed.
+    /// How many calls there are of each category and site, be they exact or summed.
     pub call_counts: FxHashMap<(u32, SiteId), u64>,
 }
 
-/// A thread that is drawn.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lane {
+/// The row in which one thread is drawn.
+#[derive(Default)]
+pub struct Swimlane {
     /// An index into [`Picture::processes`].
     pub process: usize,
     pub thread: i32,
@@ -101,7 +96,7 @@ pub struct Lane {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeftOut {
     pub processes: u64,
-    /// The lowest rank among those.
+    /// The lowest rank among the processes that are left out.
     pub first_rank: Option<u32>,
     pub threads: u64,
     pub deep_regions: u64,
@@ -109,62 +104,56 @@ pub struct LeftOut {
     pub labels: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Default)]
 pub struct Picture {
     pub start_ns: i64,
     pub end_ns: i64,
     /// By rank.
     pub processes: Vec<Process>,
-    pub lanes: Vec<Lane>,
-    pub states: Vec<State>,
-    /// By state: how many of its spans took 0 ns, 1, 2 to 3, 4 to 7, and so on. It leaves none out.
+    pub lanes: Vec<Swimlane>,
+    pub categories: IndexSet<Category, FxBuildHasher>,
+    /// By category: how many of its spans took 0 ns, 1, 2 to 3, 4 to 7, and so on. It leaves none out.
     pub durations: Vec<[u64; 64]>,
     /// What regions and markers say. The first is empty.
-    pub texts: Vec<String>,
-    /// How many regions and markers there are of each state and text, be they exact or summed. Empty texts are left out.
+    pub texts: IndexSet<String, FxBuildHasher>,
+    /// How many regions and markers there are of each category and text, be they exact or summed. Empty texts are left out.
     pub text_counts: FxHashMap<(u32, u32), u64>,
-    pub calls: Sheet<Option<Facts>>,
-    /// These two are about one of the `texts`.
-    pub regions: Sheet<u32>,
-    pub markers: Sheet<u32>,
-    /// About the rank that was waited for.
-    pub waits: Sheet<u32>,
-    pub critical: Sheet<()>,
-    pub gaps: Sheet<()>,
-    pub arrows: Arrows,
-    pub counters: Counters,
+    pub calls: Layer<Option<CallDetails>>,
+    /// A region's or a marker's detail is an index into `texts`.
+    pub regions: Layer<u32>,
+    pub markers: Layer<u32>,
+    /// A wait's detail is the rank that was waited for.
+    pub waits: Layer<u32>,
+    pub critical: Layer<()>,
+    pub gaps: Layer<()>,
+    pub arrows: arrows::Arrows,
+    pub counters: counters::Counters,
     pub hang: Hang,
     pub left_out: LeftOut,
 }
 
 impl Picture {
-    /// Reads a run once for both.
+    /// Makes the picture and the report in one pass over the run.
     pub fn with_report(run: &Run, focus: &Focus, budget: Budget, progress: &dyn Progress) -> (Self, Report) {
-        let mut painter = Painter::new(focus, budget);
-        let report = Report::of_part(run, focus, progress, &mut painter);
-        (painter.finish(&report.status), report)
+        let mut builder = builder::Builder::new(focus, budget);
+        let report = Report::of_part(run, focus, progress, &mut builder);
+        (builder.finish(&report.status), report)
     }
 
     /// Gives up some detail of all its larger parts. Returns whether there were any.
     pub fn shrink(&mut self) -> bool {
-        fn sheet<A>(sheet: &mut Sheet<A>) -> bool {
-            sheet.is_large().then(|| sheet.shrink()).is_some()
-        }
-        let shrunk = [
-            sheet(&mut self.calls),
-            sheet(&mut self.regions),
-            sheet(&mut self.markers),
-            sheet(&mut self.waits),
-            sheet(&mut self.critical),
-            sheet(&mut self.gaps),
-            self.arrows.is_large().then(|| self.arrows.shrink()).is_some(),
-            self.counters.is_large().then(|| self.counters.shrink()).is_some(),
-        ];
-        shrunk.contains(&true)
+        self.calls.shrink_if_large()
+            | self.regions.shrink_if_large()
+            | self.markers.shrink_if_large()
+            | self.waits.shrink_if_large()
+            | self.critical.shrink_if_large()
+            | self.gaps.shrink_if_large()
+            | self.arrows.shrink_if_large()
+            | self.counters.shrink_if_large()
     }
 }
 
-/// As much of a user's name or text as is kept.
-fn cut(text: &str) -> String {
+/// The part of a user's name or text that is kept.
+fn truncated(text: &str) -> String {
     text.char_indices().take_while(|&(at, _)| at < 128).map(|(_, character)| character).collect()
 }

@@ -12,16 +12,16 @@ use ranktrace_trace::regions::{self, Annotation};
 use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
 use rustc_hash::FxHashMap;
 
+use super::arrows::{Arrow, Arrows};
+use super::counters::{Counters, Unit};
 use super::hang::{Hang, OpenCall, is_communication};
-use super::{
-    Arrow, Arrows, Budget, Counters, Facts, Lane, LeftOut, MAX_DEPTH, Picture, Process, Sheet, Span, State, Unit, cut,
-};
+use super::level_of_detail::{Layer, Span};
+use super::{Budget, CallDetails, Category, MAX_DEPTH, Picture, Process, Swimlane, truncated};
 use crate::gaps;
 
-/// Of regions and markers.
+/// The most names and texts of regions and markers that are kept, and the most pairs of a name and a text.
 const MAX_NAMES: usize = 2000;
 const MAX_TEXTS: usize = 10_000;
-/// Of the pairs of a name and a text.
 const MAX_NAMED_TEXTS: usize = 50_000;
 const LATEST_NS: i64 = 1 << 60;
 
@@ -29,14 +29,13 @@ const LATEST_NS: i64 = 1 << 60;
 #[derive(Default)]
 struct Thread {
     lane: Option<u32>,
-    /// It would have one, if there were room.
+    /// True if there was no room for its lane.
     is_left_out: bool,
     tid: Option<u32>,
     started_ns: Option<i64>,
-    ended_ns: Option<i64>,
+    has_ended: bool,
     /// The end of its last call.
     last_ns: Option<i64>,
-
     /// The start of its last call, if that was still open when the trace ended.
     open_since: Option<i64>,
     /// The end of its last wait.
@@ -45,56 +44,46 @@ struct Thread {
     open_critical: Option<Span<()>>,
 }
 
-/// What is kept beside a process of the picture.
+/// What is kept of a process only while the picture is built.
 #[derive(Default)]
-struct Seat {
+struct ProcessState {
     threads: FxHashMap<i32, Thread>,
     lanes: usize,
     /// Since when its timeline is missing, and why.
     gap: Option<(i64, &'static str)>,
-    /// Then a call that its timeline leaves open is not the one that was open at the end.
+    /// If true, a call that its timeline leaves open is not the one that was open at the end.
     ends_in_a_gap: bool,
 }
 
-pub(super) struct Painter<'a> {
+pub(super) struct Builder<'a> {
     picture: Picture,
     focus: &'a Focus,
     budget: Budget,
     calls: Calls,
-    /// From the run's processes to the picture's, and from the ranks of those that have messages and waits.
-    places: Vec<Option<usize>>,
+    /// The index of a process in the picture, by its index in the run and by its rank.
+    indices: Vec<Option<usize>>,
     principals: FxHashMap<u32, usize>,
-    seats: Vec<Seat>,
-    states: FxHashMap<State, u32>,
-    texts: FxHashMap<String, u32>,
+    states: Vec<ProcessState>,
+    /// The number of categories whose names come from the trace.
     names: usize,
 }
 
-impl<'a> Painter<'a> {
+impl<'a> Builder<'a> {
     pub fn new(focus: &'a Focus, budget: Budget) -> Self {
         let picture = Picture {
-            start_ns: 0,
-            end_ns: 0,
-            processes: Vec::new(),
-            lanes: Vec::new(),
-            states: Vec::new(),
-            durations: Vec::new(),
-            texts: vec![String::new()],
-            text_counts: FxHashMap::default(),
-            calls: Sheet::new(budget.calls),
-            regions: Sheet::new(budget.calls / 4),
-            markers: Sheet::new(budget.calls / 8),
-            waits: Sheet::new(budget.calls / 2),
-            critical: Sheet::new(budget.calls / 8),
-            gaps: Sheet::new(budget.calls / 8),
+            texts: [String::new()].into_iter().collect(),
+            calls: Layer::new(budget.calls),
+            regions: Layer::new(budget.calls / 4),
+            markers: Layer::new(budget.calls / 8),
+            waits: Layer::new(budget.calls / 2),
+            critical: Layer::new(budget.calls / 8),
+            gaps: Layer::new(budget.calls / 8),
             arrows: Arrows::new(budget.calls * 3 / 8),
-            counters: Counters::new(budget.calls / 2),
-            hang: Hang::default(),
-            left_out: LeftOut::default(),
+            counters: Counters::new(budget.calls / 2, focus),
+            ..Picture::default()
         };
-        let (calls, places, principals, seats, states) = Default::default();
-        let texts = [(String::new(), 0)].into_iter().collect();
-        Self { picture, focus, budget, calls, places, principals, seats, states, texts, names: 0 }
+        let (calls, indices, principals, states) = Default::default();
+        Self { picture, focus, budget, calls, indices, principals, states, names: 0 }
     }
 
     fn clamp(&self, ns: i64) -> i64 {
@@ -102,22 +91,22 @@ impl<'a> Painter<'a> {
     }
 
     fn thread(&mut self, process: usize, thread: i32) -> &mut Thread {
-        self.seats[process].threads.entry(thread).or_default()
+        self.states[process].threads.entry(thread).or_default()
     }
 
-    /// Makes it if there is room. Each process has the same share of that.
+    /// A thread's lane, which is made if there is room. Each process has the same share of the room.
     #[inline]
     fn lane(&mut self, process: usize, thread: i32) -> Option<u32> {
-        let room = 2 * self.budget.processes / self.seats.len();
-        let seat = &mut self.seats[process];
-        let known = seat.threads.entry(thread).or_default();
+        let room = 2 * self.budget.processes / self.states.len();
+        let state = &mut self.states[process];
+        let known = state.threads.entry(thread).or_default();
         if known.lane.is_none() && !known.is_left_out {
             // The first thread also bears its process's gaps.
-            known.is_left_out = seat.lanes >= room && thread != 0;
+            known.is_left_out = state.lanes >= room && thread != 0;
             self.picture.left_out.threads += u64::from(known.is_left_out);
             if !known.is_left_out {
-                (known.lane, seat.lanes) = (Some(self.picture.lanes.len() as u32), seat.lanes + 1);
-                self.picture.lanes.push(Lane { process, thread, tid: None, start_ns: 0, end_ns: 0, uses_mpi: false });
+                (known.lane, state.lanes) = (Some(self.picture.lanes.len() as u32), state.lanes + 1);
+                self.picture.lanes.push(Swimlane { process, thread, ..Swimlane::default() });
             }
         }
         known.lane
@@ -125,65 +114,60 @@ impl<'a> Painter<'a> {
 
     /// A thread that has a lane, and that lane.
     fn thread_of_rank(&mut self, rank: u32, thread: i32) -> Option<(u32, &mut Thread)> {
-        let known = self.seats[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
+        let known = self.states[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
         Some((known.lane?, known))
     }
 
     #[inline]
-    fn state(&mut self, state: State) -> u32 {
-        *self.states.entry(state).or_insert_with_key(|state| {
-            self.picture.states.push(state.clone());
-            self.picture.durations.push([0; 64]);
-            self.picture.states.len() as u32 - 1
-        })
+    fn category(&mut self, category: Category) -> u32 {
+        let (index, _) = self.picture.categories.insert_full(category);
+        self.picture.durations.resize(self.picture.categories.len(), [0; 64]);
+        index as u32
     }
 
-    fn named_state(&mut self, kind: fn(String) -> State, name: &str) -> u32 {
-        let state = kind(cut(name));
-        if !self.states.contains_key(&state) {
+    fn named_category(&mut self, kind: fn(String) -> Category, name: &str) -> u32 {
+        let category = kind(truncated(name));
+        if !self.picture.categories.contains(&category) {
             if self.names >= MAX_NAMES {
                 self.picture.left_out.labels += 1;
-                return self.state(kind("(other names)".to_owned()));
+                return self.category(kind("(other names)".to_owned()));
             }
             self.names += 1;
         }
-        self.state(state)
+        self.category(category)
     }
 
     fn text(&mut self, text: &str) -> u32 {
-        let (text, texts) = (cut(text), &mut self.picture.texts);
-        if texts.len() >= MAX_TEXTS && !self.texts.contains_key(&text) {
+        let (text, texts) = (truncated(text), &mut self.picture.texts);
+        if texts.len() >= MAX_TEXTS && !texts.contains(&text) {
             self.picture.left_out.labels += 1;
             return 0;
         }
-        *self.texts.entry(text).or_insert_with_key(|text| {
-            texts.push(text.clone());
-            texts.len() as u32 - 1
-        })
+        texts.insert_full(text).0 as u32
     }
 
     /// Counts a region or marker by its text. If there is no room for that count, the span loses its text.
     fn count_text(&mut self, span: Span<u32>) -> Span<u32> {
-        let (counts, key) = (&mut self.picture.text_counts, (span.state, span.about));
-        if span.about == 0 {
+        let (counts, key) = (&mut self.picture.text_counts, (span.category, span.detail));
+        if span.detail == 0 {
             return span;
         }
         if counts.len() >= MAX_NAMED_TEXTS && !counts.contains_key(&key) {
             self.picture.left_out.labels += 1;
-            return Span { about: 0, ..span };
+            return Span { detail: 0, ..span };
         }
         *counts.entry(key).or_default() += 1;
         span
     }
 
-    /// The span's lane and its part within the focus, if it is to be drawn. It counts among the durations.
+    /// The span's lane and its part within the focus, if it is to be drawn. Its whole duration is counted.
     #[inline]
-    fn place<A>(&mut self, process: usize, thread: i32, span: Span<A>) -> Option<(u32, Span<A>)> {
+    fn clip<A>(&mut self, process: usize, thread: i32, span: Span<A>) -> Option<(u32, Span<A>)> {
         if !self.focus.touches(span.start_ns, span.end_ns) {
             return None;
         }
         let bits = u64::BITS - span.end_ns.saturating_sub(span.start_ns).max(0).leading_zeros();
-        self.picture.durations[span.state as usize][bits as usize] += 1;
+        self.picture.durations[span.category as usize][bits as usize] += 1;
         let (start_ns, end_ns) = (self.clamp(span.start_ns), self.clamp(span.end_ns));
         Some((self.lane(process, thread)?, Span { start_ns, end_ns: end_ns.max(start_ns), ..span }))
     }
@@ -193,27 +177,27 @@ impl<'a> Painter<'a> {
         let &Instance { thread, call, start_ns, end_ns, site, holder, outcome, to, from, tag, .. } = instance;
         let &Instance { sent, received, sends, receives, polls, .. } = instance;
         let polls = polls.try_into().unwrap_or(u32::MAX);
-        let about = Some(Facts { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
-        let state = self.state(State::Call(call));
+        let detail = Some(CallDetails { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
+        let category = self.category(Category::Call(call));
         let known = self.thread(process, thread);
         (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
-        if let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about }) {
+        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) {
             self.picture.lanes[lane as usize].uses_mpi |= call.is_mpi();
-            *self.picture.processes[process].call_counts.entry((state, site)).or_default() += 1;
+            *self.picture.processes[process].call_counts.entry((category, site)).or_default() += 1;
             self.picture.calls.add((lane, 0), span);
         }
     }
 
     /// A gap of depth 0 is the thread's own, and one of depth 1 its whole process's.
     fn gap(&mut self, process: usize, thread: Option<i32>, (start_ns, why): (i64, &'static str), end_ns: i64) {
-        let span = Span { start_ns, end_ns, state: self.state(State::Gap(why)), about: () };
-        if let Some((lane, span)) = self.place(process, thread.unwrap_or(0), span) {
+        let span = Span { start_ns, end_ns, category: self.category(Category::Gap(why)), detail: () };
+        if let Some((lane, span)) = self.clip(process, thread.unwrap_or(0), span) {
             self.picture.gaps.add((lane, thread.is_none().into()), span);
         }
     }
 
     fn end_gap(&mut self, process: usize, ns: i64) {
-        if let Some(gap) = self.seats[process].gap.take() {
+        if let Some(gap) = self.states[process].gap.take() {
             self.gap(process, None, gap, ns);
         }
     }
@@ -222,17 +206,20 @@ impl<'a> Painter<'a> {
         let &regions::Span { name, depth, other_states, start_ns, end_ns, .. } = region;
         // MPE may log one MPI call inside another.
         if other_states.is_some() && name.starts_with("MPI_") {
-            let state = match Function::named(name) {
-                Some(function) => self.state(State::Call(function)),
-                None => self.named_state(State::OtherCall, name),
+            let category = match Function::named(name) {
+                Some(function) => self.category(Category::Call(function)),
+                None => self.named_category(Category::OtherCall, name),
             };
-            if let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about: None }) {
+            if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail: None }) {
                 self.picture.calls.add((lane, 0), span);
             }
             return;
         }
-        let (state, about) = (self.named_state(State::Region, name), self.text(&gaps::region_text(region, " → ")));
-        let Some((lane, span)) = self.place(process, thread, Span { start_ns, end_ns, state, about }) else { return };
+        let (category, detail) =
+            (self.named_category(Category::Region, name), self.text(&gaps::region_text(region, " → ")));
+        let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) else {
+            return;
+        };
         // If one of MPE's states starts more often than it ends, its instances overlap without limit. So that they leave
         // room for other states, they share a level once half of the levels are taken.
         let level = other_states.map_or(depth, |others| depth.min(MAX_DEPTH / 2 + others));
@@ -245,12 +232,10 @@ impl<'a> Painter<'a> {
     }
 
     fn marker(&mut self, process: usize, thread: i32, ns: i64, name: &str, text: &str) {
-        if self.focus.has_time(ns) {
-            let (state, about) = (self.named_state(State::Marker, name), self.text(text));
-            if let Some((lane, span)) = self.place(process, thread, Span { start_ns: ns, end_ns: ns, state, about }) {
-                let span = self.count_text(span);
-                self.picture.markers.add((lane, 0), span);
-            }
+        let (category, detail) = (self.named_category(Category::Marker, name), self.text(text));
+        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns: ns, end_ns: ns, category, detail }) {
+            let span = self.count_text(span);
+            self.picture.markers.add((lane, 0), span);
         }
     }
 
@@ -258,15 +243,15 @@ impl<'a> Painter<'a> {
     fn end_thread(&mut self, process: usize, thread: i32, ns: i64) {
         let first_ns = self.picture.processes[process].who.started_ns;
         let known = self.thread(process, thread);
-        known.ended_ns = Some(ns);
+        known.has_ended = true;
         let (tid, started_ns) = (known.tid, known.started_ns.filter(|_| thread != 0).unwrap_or(first_ns));
         let (start_ns, end_ns) = (self.clamp(started_ns), self.clamp(ns));
         match (self.focus.touches(started_ns, ns) || thread == 0).then(|| self.lane(process, thread)).flatten() {
             Some(lane) => {
                 let lane = &mut self.picture.lanes[lane as usize];
-                *lane = Lane { tid, start_ns, end_ns: end_ns.max(start_ns), ..*lane };
+                *lane = Swimlane { tid, start_ns, end_ns: end_ns.max(start_ns), ..*lane };
             }
-            None => drop(self.seats[process].threads.remove(&thread)),
+            None => drop(self.states[process].threads.remove(&thread)),
         }
     }
 
@@ -279,7 +264,7 @@ impl<'a> Painter<'a> {
             }
             (_, Some(why)) => {
                 let since = if *note == Note::Gap(Gap::Unselected) { started_ns } else { ns };
-                self.seats[process].gap.get_or_insert((since, why));
+                self.states[process].gap.get_or_insert((since, why));
                 self.picture.counters.interrupt(process, self.focus.clamp(since));
             }
             (_, None) => {}
@@ -289,8 +274,9 @@ impl<'a> Painter<'a> {
             Note::Stalled { ns: length } => {
                 // A stall inside a call is part of that call.
                 let since = self.thread(process, thread).last_ns.unwrap_or(0).max(ns.saturating_sub_unsigned(length));
-                let span = Span { start_ns: since, end_ns: ns, state: self.state(State::Stalled), about: None };
-                if let Some((lane, span)) = self.place(process, thread, span) {
+                let span =
+                    Span { start_ns: since, end_ns: ns, category: self.category(Category::Stalled), detail: None };
+                if let Some((lane, span)) = self.clip(process, thread, span) {
                     self.picture.calls.add((lane, 0), span);
                 }
             }
@@ -299,31 +285,20 @@ impl<'a> Painter<'a> {
                 (known.tid, known.started_ns) = (Some(tid), Some(ns));
             }
             Note::ThreadEnd => self.end_thread(process, thread, ns),
-            Note::Usage(ref usage) => self.picture.counters.checkpoint(process, started_ns, ns, usage, self.focus),
+            Note::Usage(ref usage) => self.picture.counters.add_usage(process, started_ns, ns, usage),
             _ => {}
         }
     }
 
-    fn end_process(&mut self, process: usize) {
-        let ended_ns = self.picture.processes[process].who.ended_ns;
-        self.seats[process].ends_in_a_gap = self.seats[process].gap.is_some();
-        self.end_gap(process, ended_ns);
-        self.thread(process, 0);
-        let threads = self.seats[process].threads.iter().filter(|(_, thread)| thread.ended_ns.is_none());
-        for thread in threads.map(|(&thread, _)| thread).sorted() {
-            self.end_thread(process, thread, ended_ns);
-        }
-    }
-
     /// Draws the wait of a call that the status shows as open. Returns the call's figures, if it is within the focus.
-    fn open_call(&mut self, at: usize, stuck: &Stuck) -> Option<OpenCall> {
+    fn open_call(&mut self, stuck: &Stuck) -> Option<OpenCall> {
         let process = self.principals.get(&stuck.rank).map(|&process| &self.picture.processes[process].who);
         if !is_communication(stuck) || process.is_some_and(|who| who.pid != Some(stuck.pid)) {
             return None;
         }
         let end_ns = process.map_or(self.picture.end_ns, |who| who.ended_ns);
         let mut start_ns = end_ns.saturating_sub((stuck.seconds * 1e9) as i64);
-        let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.seats[process].ends_in_a_gap);
+        let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.states[process].ends_in_a_gap);
         let (mut lane, mut critical) = (None, None);
         if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread as i32).filter(|_| !has_gap)
             && let Some(since) = known.open_since
@@ -337,60 +312,59 @@ impl<'a> Painter<'a> {
             return None;
         }
         if let Some((lane, &rank)) = lane.zip(stuck.waits_for.first()) {
-            self.add_wait(lane, State::OpenWait { for_several: stuck.waits_for_count > 1 }, start_ns, end_ns, rank);
+            let category =
+                if stuck.waits_for_count > 1 { Category::OpenWaitForSeveral } else { Category::OpenWaitForOne };
+            self.add_wait(lane, category, start_ns, end_ns, rank);
         }
         let critical_seconds = critical.map_or(0.0, |span| seconds(span.end_ns.abs_diff(span.start_ns)));
-        Some(OpenCall { stuck: at, seconds: seconds(end_ns.abs_diff(start_ns)), critical_seconds })
+        Some(OpenCall { stuck: stuck.clone(), seconds: seconds(end_ns.abs_diff(start_ns)), critical_seconds })
     }
 
-    fn add_wait(&mut self, lane: u32, state: State, start_ns: i64, end_ns: i64, caused_by: u32) {
-        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(state));
-        self.picture.durations[state as usize][(u64::BITS - (end_ns - start_ns).leading_zeros()) as usize] += 1;
-        self.picture.waits.add((lane, 0), Span { start_ns, end_ns, state, about: caused_by });
+    fn add_wait(&mut self, lane: u32, category: Category, start_ns: i64, end_ns: i64, caused_by: u32) {
+        let (start_ns, end_ns, category) = (self.clamp(start_ns), self.clamp(end_ns), self.category(category));
+        self.picture.durations[category as usize][(u64::BITS - (end_ns - start_ns).leading_zeros()) as usize] += 1;
+        self.picture.waits.add((lane, 0), Span { start_ns, end_ns, category, detail: caused_by });
     }
 
     pub fn finish(mut self, status: &Status) -> Picture {
         let ends = self.picture.processes.iter().map(|process| process.who.ended_ns);
         (self.picture.start_ns, self.picture.end_ns) = (self.clamp(0), self.clamp(ends.max().unwrap_or(0)));
-        let open = status.stuck.iter().enumerate().filter_map(|(at, stuck)| self.open_call(at, stuck)).collect();
+        let open = status.stuck.iter().filter_map(|stuck| self.open_call(stuck)).collect();
         self.picture.hang = Hang::of(status, open);
         let Picture { calls, regions, markers, waits, critical, gaps, arrows, .. } = &mut self.picture;
         // An open call that waits for nobody may well be what holds the run up.
-        for thread in self.seats.iter().flat_map(|seat| seat.threads.values()) {
+        for thread in self.states.iter().flat_map(|state| state.threads.values()) {
             thread.lane.zip(thread.open_critical).into_iter().for_each(|(lane, span)| critical.add((lane, 0), span));
         }
         calls.finish();
-        [regions, markers, waits].into_iter().for_each(Sheet::finish);
-        [critical, gaps].into_iter().for_each(Sheet::finish);
+        [regions, markers, waits].into_iter().for_each(Layer::finish);
+        [critical, gaps].into_iter().for_each(Layer::finish);
         arrows.kept.sort_by_key(|arrow| arrow.sent_ns);
         self.picture
     }
 }
 
-impl Observer for Painter<'_> {
+impl Observer for Builder<'_> {
     fn processes(&mut self, all: &[Participant]) {
-        self.places = vec![None; all.len()];
+        self.indices = vec![None; all.len()];
         let chosen = all.iter().enumerate().filter(|(_, who)| self.focus.has_rank(who.rank));
         // If not all fit, ranks go before their children.
         let mut chosen = chosen.collect_vec();
         let rest = chosen.split_off(chosen.len().min(self.budget.processes));
         self.picture.left_out.processes = rest.len() as u64;
         self.picture.left_out.first_rank = rest.first().filter(|(_, who)| who.is_rank).map(|(_, who)| who.rank);
-        for (place, (process, who)) in chosen.into_iter().sorted_by_key(|(_, who)| who.rank).enumerate() {
-            self.places[process] = Some(place);
-            self.principals.entry(who.rank).or_insert(place);
-            self.picture.processes.push(Process {
-                who: who.clone(),
-                sites: Vec::new(),
-                call_counts: FxHashMap::default(),
-            });
-            self.seats.push(Seat::default());
+        for (index, (process, who)) in chosen.into_iter().sorted_by_key(|(_, who)| who.rank).enumerate() {
+            self.indices[process] = Some(index);
+            self.principals.entry(who.rank).or_insert(index);
+            let (sites, call_counts) = Default::default();
+            self.picture.processes.push(Process { who: who.clone(), sites, call_counts });
+            self.states.push(ProcessState::default());
         }
     }
 
     #[inline]
     fn step(&mut self, step: &Step) {
-        let Some(process) = self.places[step.process] else { return };
+        let Some(process) = self.indices[step.process] else { return };
         let who = &mut self.picture.processes[process].who;
         who.ended_ns = who.ended_ns.max(step.at);
         if let Some(instance) = self.calls.step(step) {
@@ -403,46 +377,52 @@ impl Observer for Painter<'_> {
     #[inline]
     fn message(&mut self, &Message { send, receive, tag, bytes, .. }: &Message) {
         let (sent_ns, received_ns) = (send.ns.clamp(0, LATEST_NS), receive.ns.clamp(0, LATEST_NS));
-        if !self.focus.touches(sent_ns.min(received_ns), sent_ns.max(received_ns)) {
-            return;
-        }
-        let Some((&from, &to)) = self.principals.get(&send.rank).zip(self.principals.get(&receive.rank)) else {
-            return;
-        };
-        if let Some((from, to)) = self.lane(from, send.thread).zip(self.lane(to, receive.thread)) {
-            self.picture.arrows.add(Arrow { from, to, sent_ns, received_ns, tag, bytes, luck: 0 });
+        if self.focus.touches(sent_ns.min(received_ns), sent_ns.max(received_ns))
+            && let Some((&from, &to)) = self.principals.get(&send.rank).zip(self.principals.get(&receive.rank))
+            && let Some((from, to)) = self.lane(from, send.thread).zip(self.lane(to, receive.thread))
+        {
+            self.picture.arrows.add(Arrow { from, to, sent_ns, received_ns, tag, bytes, level: 0 });
         }
     }
 
     fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
-        let Some(process) = self.places[process] else { return };
+        let Some(process) = self.indices[process] else { return };
         match annotation {
             Annotation::Region(region) => self.region(process, thread, &region),
-            Annotation::Marker { name, text, ns } => self.marker(process, thread, ns, name, text),
+            Annotation::Marker { name, text, ns } if self.focus.has_time(ns) => {
+                self.marker(process, thread, ns, name, text)
+            }
+            Annotation::Marker { .. } => {}
             Annotation::Counter { name, value, ns } => {
-                self.picture.counters.add((process, Unit::Plain, cut(name)), ns, value, None, self.focus)
+                self.picture.counters.add((process, Unit::Plain, truncated(name)), ns, value, None)
             }
         }
     }
 
-    /// No step follows.
+    /// No step follows the names, so the process's gap and threads end here.
     fn named(&mut self, process: usize, sites: &[Site], paths: &[CallPath]) {
-        let Some(process) = self.places[process] else { return };
+        let Some(process) = self.indices[process] else { return };
         let calls = sites.iter().map(|site| site.call);
         self.picture.processes[process].sites = calls.zip(paths.iter().cloned()).collect();
-        self.end_process(process);
+        let ended_ns = self.picture.processes[process].who.ended_ns;
+        self.states[process].ends_in_a_gap = self.states[process].gap.is_some();
+        self.end_gap(process, ended_ns);
+        self.thread(process, 0);
+        let threads = self.states[process].threads.iter().filter(|(_, thread)| !thread.has_ended);
+        threads.map(|(&thread, _)| thread).sorted().for_each(|thread| self.end_thread(process, thread, ended_ns));
     }
 
     fn wait(&mut self, &Wait { kind, rank, thread, caused_by, start_ns, end_ns, .. }: &Wait) {
         let Some((lane, known)) = self.thread_of_rank(rank, thread) else { return };
         known.waited_until = end_ns;
-        self.add_wait(lane, State::Wait(kind), start_ns, end_ns, caused_by);
+        self.add_wait(lane, Category::Wait(kind), start_ns, end_ns, caused_by);
     }
 
     fn critical(&mut self, &Segment { rank, thread, start_ns, end_ns }: &Segment) {
         let Some((lane, &mut Thread { open_since, .. })) = self.thread_of_rank(rank, thread) else { return };
-        let (start_ns, end_ns, state) = (self.clamp(start_ns), self.clamp(end_ns), self.state(State::Critical));
-        let mut span = Span { start_ns, end_ns, state, about: () };
+        let (start_ns, end_ns, category) =
+            (self.clamp(start_ns), self.clamp(end_ns), self.category(Category::Critical));
+        let mut span = Span { start_ns, end_ns, category, detail: () };
         // Only the status, which comes later, tells whether an open call is waiting.
         if let Some(since) = open_since.map(|since| self.clamp(since).max(start_ns)).filter(|&since| since < end_ns)
             && let Some((_, known @ Thread { open_critical: None, .. })) = self.thread_of_rank(rank, thread)

@@ -10,8 +10,8 @@ use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use serde_json::{Value, json};
 
-use super::hang::OpenCalls;
-use super::text;
+use super::picture::Hang;
+use crate::lists::beyond;
 use crate::text::{Detail, Headline, all_clear, efficiency_caveat, part, sentences, shows_efficiency};
 use crate::warnings::warning_text;
 
@@ -20,7 +20,7 @@ const SENTENCE_BYTES: usize = 2000;
 /// With more ranks, a cell of the heat map stands for several.
 const MAX_CELLS: usize = 128;
 
-pub(super) fn summary(report: &Report, open: &OpenCalls) -> Value {
+pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
     let (run, figures) = (&report.run, &report.waiting.efficiency);
     let Headline { command, what, verdict } = Headline::of(run, 300);
     let (notes, cautions): (Vec<_>, Vec<_>) = run.warnings.iter().partition(|warning| warning.is_minor());
@@ -34,9 +34,10 @@ pub(super) fn summary(report: &Report, open: &OpenCalls) -> Value {
     let efficiency = efficiency.into_iter().filter(|_| shows_efficiency(report));
     let efficiency =
         efficiency.filter_map(|(name, share, what)| Some(json!({ "name": name, "share": share?, "what": what })));
+    let status = crate::status::finding(&report.status);
     let sizes = report.messages.sizes.iter().map(|class| json!([class.min_bytes, class.count, class.bytes]));
     json!({
-        "command": text(&command, SENTENCE_BYTES),
+        "command": sentence(command),
         "what": what,
         "seconds": run.seconds,
         "verdict": verdict,
@@ -46,54 +47,47 @@ pub(super) fn summary(report: &Report, open: &OpenCalls) -> Value {
         "part": part(run),
         "efficiency": efficiency.collect_vec(),
         "efficiencyCaveat": efficiency_caveat(report).filter(|_| shows_efficiency(report) && figures.parallel.is_some()),
-        "status": text_lines(&crate::status::finding(&report.status)),
-        "oddOnesOut": open.odd_ones_out().map(|sentence| text(&sentence, SENTENCE_BYTES)),
-        "hangs": !open.hang.culprits.is_empty(),
+        "status": status.iter().flat_map(|paragraph| paragraph.lines()).map(sentence).collect_vec(),
+        "oddOnesOut": hang.odd_ones_out().map(sentence),
+        "hangs": !hang.culprits.is_empty(),
         "findings": report.findings.iter().map(|one| finding(one, report)).collect_vec(),
         "allClear": all_clear(report),
         "cautions": warnings(&cautions),
         "notes": warnings(&notes),
         "sizes": sizes.collect_vec(),
-        "matrix": matrix(report, open),
+        "matrix": matrix(report, hang),
     })
 }
 
-fn text_lines(paragraphs: &[String]) -> Vec<String> {
-    paragraphs.iter().flat_map(|paragraph| paragraph.lines()).map(|line| text(line, SENTENCE_BYTES)).collect()
+fn sentence(text: impl AsRef<str>) -> String {
+    super::text(text.as_ref(), SENTENCE_BYTES)
 }
 
 fn warnings(all: &[&Warning]) -> Vec<String> {
-    let more = all
-        .len()
-        .checked_sub(MAX_WARNINGS + 1)
-        .map(|more| format!("And {} more, which report --json lists.", more + 1));
-    all.iter().take(MAX_WARNINGS).map(|warning| text(&warning_text(warning), SENTENCE_BYTES)).chain(more).collect()
+    let more = beyond(all.len(), MAX_WARNINGS).map(|more| format!("And {more} more, which report --json lists."));
+    all.iter().take(MAX_WARNINGS).map(|warning| sentence(warning_text(warning))).chain(more).collect()
 }
 
 fn finding(finding: &Finding, report: &Report) -> Value {
     let (title, details) = sentences(finding, report);
     let details = details.into_iter().map(|detail| match detail {
-        Detail::Sentence(sentence) => json!(text(&sentence, SENTENCE_BYTES)),
+        Detail::Sentence(text) => json!(sentence(text)),
         Detail::Table(header, rows) => json!([header].into_iter().chain(rows).collect_vec()),
     });
     let example = finding.example.map(|example| {
         json!({ "rank": example.rank, "start": (example.at_seconds * 1e9).round(), "length": (example.seconds * 1e9).round() })
     });
-    json!({
-        "title": text(&title, SENTENCE_BYTES),
-        "details": details.collect_vec(),
-        "example": example,
-    })
+    json!({ "title": sentence(title), "details": details.collect_vec(), "example": example })
 }
 
 /// Each cell is a row and a column of `groups`, and then the messages, bytes and seconds of waiting from one to the other.
-fn matrix(report: &Report, open: &OpenCalls) -> Value {
+fn matrix(report: &Report, hang: &Hang) -> Value {
     let pairs =
         report.messages.pairs.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));
     let waits = report.waiting.waits.iter().filter_map(|row| Some((row.rank, row.caused_by?, [0.0, 0.0, row.seconds])));
     let all = pairs.chain(waits);
     let named = all.clone().flat_map(|(from, to, _)| [from, to]).chain(report.ranks.iter().map(|time| time.rank));
-    let named = named.chain(open.waits().flat_map(|(stuck, _)| stuck.waits_for.iter().copied()));
+    let named = named.chain(hang.waits.iter().flat_map(|call| call.stuck.waits_for.iter().copied()));
     let ranks = named.unique().sorted().collect_vec();
     let width = ranks.len().div_ceil(MAX_CELLS).max(1);
     let group = |rank| ranks.partition_point(|&other| other < rank) / width;
@@ -102,9 +96,9 @@ fn matrix(report: &Report, open: &OpenCalls) -> Value {
         let sums = cells.entry((group(from), group(to))).or_default();
         *sums = std::array::from_fn(|at| sums[at] + amounts[at]);
     }
-    for (stuck, call) in open.waits() {
-        for to in stuck.waits_for.iter().map(|&rank| group(rank)).dedup() {
-            cells.entry((group(stuck.rank), to)).or_default()[2] += call.seconds;
+    for call in &hang.waits {
+        for to in call.stuck.waits_for.iter().map(|&rank| group(rank)).dedup() {
+            cells.entry((group(call.stuck.rank), to)).or_default()[2] += call.seconds;
         }
     }
     let cells =
