@@ -7,11 +7,11 @@
 
 mod findings;
 pub mod marks;
-
 mod observer;
 pub mod place;
+mod poll_backoff;
+pub mod process;
 pub mod profile;
-
 pub mod report;
 pub mod spread;
 mod sums;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use ranktrace_model::marks::{Act, LabelKind, Mark};
 use ranktrace_model::regions::{LabelTotal, MarkTotals, Phases};
-use ranktrace_model::{Event, Note, OpenCall, accumulate, seconds};
+use ranktrace_model::{Event, Note, OpenCall, seconds};
 use ranktrace_trace::Focus;
 use serde::Serialize;
+
+use crate::sums::totals_by_key;
 
 /// Each table is by rank, then process, then name. All are empty for MPE's files, whose states count as calls.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,12 +29,12 @@ pub struct RegionRow {
     pub rank: u32,
     pub pid: u32,
     pub count: u64,
-    /// So many of them were never ended.
+    /// How many of those were never ended.
     pub unfinished: u64,
     pub seconds: f64,
-    /// Outside the regions inside it.
+    /// The part of `seconds` outside the regions that it encloses.
     pub own_seconds: f64,
-    /// The parts of `seconds` that were in calls.
+    /// The parts of `seconds` in MPI calls and in pthread calls.
     pub mpi_seconds: f64,
     pub pthread_seconds: f64,
     /// The process is a child of the rank, so this is not the rank's time.
@@ -60,18 +62,18 @@ pub struct UserCounterRow {
     pub max: Option<f64>,
     pub sum: Option<f64>,
     pub last: Option<f64>,
-    /// How many were finite.
+    /// How many of the values were finite.
     #[serde(skip)]
     pub finite: u64,
 }
 
 #[derive(Default)]
-pub struct Account(Phases);
+pub(crate) struct MarkProfile(Phases);
 
-impl Account {
+impl MarkProfile {
     /// In a range of time, a region counts if it begins there, and has the part of its time that lies there.
     #[inline]
-    pub fn mark(&mut self, thread: i32, ns: i64, mark: Mark, focus: &Focus) {
+    pub fn mark(&mut self, thread: u32, ns: i64, mark: Mark, focus: &Focus) {
         let act = match mark.act {
             act if focus.has_time(ns) => act,
             act if act.opens() => Act::Resume,
@@ -83,7 +85,7 @@ impl Account {
 
     /// Takes an event of a call.
     #[inline]
-    pub fn count(&mut self, thread: i32, call: &OpenCall, ns: i64, event: &Event) {
+    pub fn count(&mut self, thread: u32, call: &OpenCall, ns: i64, event: &Event) {
         if !self.0.is_idle() {
             self.0.count(thread, call, ns, event);
         }
@@ -104,35 +106,28 @@ impl Account {
 
     /// The `names` go with its labels. Labels that come to the same names are one to the reader.
     pub fn add_rows(&self, tables: &mut MarkTables, names: &[Arc<str>], rank: u32, pid: u32, of_child: bool) {
-        // By the names from the outermost inwards.
-        let mut regions = BTreeMap::<Vec<&Arc<str>>, [u64; 6]>::new();
-        let (mut markers, mut counters) = (BTreeMap::<_, [u64; 1]>::new(), BTreeMap::new());
+        // Regions are keyed by their names, from the outermost inwards.
+        let (mut regions, mut markers, mut counters) = (Vec::new(), Vec::new(), BTreeMap::new());
         for ((label, total), name) in self.0.labels().iter().zip(&self.0.totals.labels).zip(names) {
             let &LabelTotal { count, unfinished, ns, mpi_ns, pthread_ns, values } = total;
             match label.kind {
                 LabelKind::Region if count > 0 || ns > 0 => {
                     let mut path: Vec<_> = self.0.chain(Some(label.id)).map(|one| &names[one.id.0 as usize]).collect();
                     path.reverse();
-                    accumulate(
-                        regions.entry(path.clone()).or_default(),
-                        [count, unfinished, ns, ns, mpi_ns, pthread_ns],
-                    );
-                    for depth in 1..path.len() {
-                        let outer = regions.entry(path[..depth].to_vec()).or_default();
-                        accumulate(outer, [0, 0, ns, 0, mpi_ns, pthread_ns]);
-                    }
+                    regions
+                        .extend((1..path.len()).map(|end| (path[..end].to_vec(), [0, 0, ns, 0, mpi_ns, pthread_ns])));
+                    regions.push((path, [count, unfinished, ns, ns, mpi_ns, pthread_ns]));
                 }
-                LabelKind::Marker if count > 0 => accumulate(markers.entry(name).or_default(), [count]),
-                LabelKind::Counter if count > 0 => drop(counters.insert(name, (count, values))),
+                LabelKind::Marker if count > 0 => markers.push((name.clone(), [count])),
+                LabelKind::Counter if count > 0 => drop(counters.insert(name.clone(), (count, values))),
                 _ => {}
             }
         }
-        tables.regions.extend(regions.into_iter().filter_map(|(mut path, [count, unfinished, times @ ..])| {
+        for (mut path, [count, unfinished, times @ ..]) in totals_by_key(regions) {
             let [seconds, own_seconds, mpi_seconds, pthread_seconds] = times.map(seconds);
-            let (name, within) = (path.pop()?.clone(), path.into_iter().rev().cloned().collect());
-            Some(RegionRow {
-                name,
-                within,
+            tables.regions.extend(path.pop().map(|name| RegionRow {
+                name: name.clone(),
+                within: path.into_iter().rev().cloned().collect(),
                 rank,
                 pid,
                 count,
@@ -142,26 +137,16 @@ impl Account {
                 mpi_seconds,
                 pthread_seconds,
                 of_child,
-            })
-        }));
-        tables.markers.extend(markers.into_iter().map(|(name, [count])| MarkerRow {
-            name: name.clone(),
-            rank,
-            pid,
-            count,
-        }));
-        let finite = |figure: f64| Some(figure).filter(|figure| figure.is_finite());
-        tables.user_counters.extend(counters.into_iter().map(|(name, (count, values))| UserCounterRow {
-            name: name.clone(),
-            rank,
-            pid,
-            count,
-            min: values.and_then(|values| finite(values.min)),
-            mean: values.and_then(|values| finite(values.sum / values.count as f64)),
-            max: values.and_then(|values| finite(values.max)),
-            sum: values.and_then(|values| finite(values.sum)),
-            last: values.and_then(|values| finite(values.last)),
-            finite: values.map_or(0, |values| values.count),
-        }));
+            }));
+        }
+        let markers = totals_by_key(markers).into_iter();
+        tables.markers.extend(markers.map(|(name, [count])| MarkerRow { name, rank, pid, count }));
+        for (name, (count, values)) in counters {
+            let figures =
+                values.map_or([f64::NAN; 5], |it| [it.min, it.sum / it.count as f64, it.max, it.sum, it.last]);
+            let [min, mean, max, sum, last] = figures.map(|figure| figure.is_finite().then_some(figure));
+            let finite = values.map_or(0, |values| values.count);
+            tables.user_counters.push(UserCounterRow { name, rank, pid, count, min, mean, max, sum, last, finite });
+        }
     }
 }

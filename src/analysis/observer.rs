@@ -11,7 +11,7 @@ use ranktrace_trace::{Participant, Step};
 pub struct Wait {
     pub kind: WaitKind,
     pub rank: u32,
-    pub thread: i32,
+    pub thread: u32,
     pub caused_by: u32,
     pub start_ns: i64,
     pub end_ns: i64,
@@ -19,11 +19,11 @@ pub struct Wait {
     pub ns: u64,
 }
 
-/// The critical path's stay on one thread.
+/// A part of the critical path that lies on one thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub rank: u32,
-    pub thread: i32,
+    pub thread: u32,
     pub start_ns: i64,
     pub end_ns: i64,
 }
@@ -32,12 +32,12 @@ pub struct Segment {
 /// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
 /// and the path keep to the report's focus.
 pub trait Observer {
-    /// A step's `process` is an index into them.
+    /// A step's `process` is an index into these processes.
     fn processes(&mut self, _: &[Participant]) {}
     fn step(&mut self, _: &Step) {}
     fn message(&mut self, _: &Message) {}
-    fn annotation(&mut self, _process: usize, _thread: i32, _: Annotation) {}
-    /// If it is false, the steps and the annotations are not told.
+    fn annotation(&mut self, _process: usize, _thread: u32, _: Annotation) {}
+    /// If this returns false, the observer is given no steps and no annotations.
     fn hears_steps(&self) -> bool {
         true
     }

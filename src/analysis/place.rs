@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::Region;
-use ranktrace_model::{Function, Paradigm, Role, Site, SiteId};
+use ranktrace_model::{Function, Paradigm, Role, SiteId};
 use ranktrace_symbols::{CallPath, Frame};
 use serde::{Serialize, Serializer};
+
+use crate::process::ProcessProfile;
 
 /// The kind of thing that a thread does in a code region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,8 +75,8 @@ pub struct Place {
 }
 
 impl Place {
-    /// `paths` is indexed like `sites`. A region with a site or label that the trace never defined is unknown.
-    pub(crate) fn of(region: Region, sites: &[Site], paths: &[CallPath], labels: &[Arc<str>]) -> Self {
+    /// A region with a site or label that the trace never defined is unknown.
+    pub(crate) fn of(region: Region, ProcessProfile { sites, paths, labels, .. }: &ProcessProfile) -> Self {
         let known = |SiteId(id)| Some((sites.get(id as usize)?.call, paths.get(id as usize)?));
         let site = |id| known(id).map(|(function, path)| (function, path.first().cloned()));
         let bound = |id: Option<SiteId>| id.map_or(Some(None), |id| site(id).map(Some));

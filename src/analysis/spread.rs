@@ -1,14 +1,13 @@
 //! Sums a report's calls, regions and hot spots over ranks, keeping how unevenly they fall.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_symbols::Frame;
 
 use crate::place::Phase;
 use crate::report::Report;
-use crate::sums::{largest, sum_by_key};
+use crate::sums::{group_by_key, largest, sum_by_key, total};
 use crate::usage::{Owner, UsageTables};
 
 /// The time of one function or region, summed over ranks and for each rank. A rank that has none counts as zero.
@@ -36,12 +35,6 @@ impl<'a> Spread<'a> {
     }
 }
 
-fn group_by_key<K: Ord, T>(rows: impl Iterator<Item = T>, key: impl Fn(&T) -> K) -> BTreeMap<K, Vec<T>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    rows.for_each(|row| groups.entry(key(&row)).or_default().push(row));
-    groups
-}
-
 /// One of the program's regions, inside the same enclosing regions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RegionSpread<'a> {
@@ -66,7 +59,7 @@ pub fn by_region(report: &Report) -> Vec<RegionSpread<'_>> {
         let all = Spread::of(name, rows.iter().map(|row| (row.rank, row.seconds)), report.ranks.len());
         Some(RegionSpread {
             within: within.to_vec(),
-            all: Spread { count: rows.iter().map(|row| row.count).fold(0, u64::saturating_add), ..all },
+            all: Spread { count: total(rows.iter().map(|row| row.count)), ..all },
             own_seconds: rows.iter().map(|row| row.own_seconds).sum(),
             mpi_seconds: rows.iter().map(|row| row.mpi_seconds).sum(),
             pthread_seconds: rows.iter().map(|row| row.pthread_seconds).sum(),
@@ -95,8 +88,8 @@ fn calls(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_>
     let groups = group_by_key(rows, |&row| (row.function.name(), if keep_paths { &row.path[..] } else { &[] }));
     let spreads = groups.into_iter().map(|((name, path), rows)| Spread {
         path,
-        count: rows.iter().map(|row| row.count).fold(0, u64::saturating_add),
-        bytes: rows.iter().map(|row| row.bytes).fold(0, u64::saturating_add),
+        count: total(rows.iter().map(|row| row.count)),
+        bytes: total(rows.iter().map(|row| row.bytes)),
         ..Spread::of(name, rows.iter().map(|row| (row.rank, row.seconds)), report.ranks.len())
     });
     spreads.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()

@@ -6,6 +6,7 @@ use ranktrace_model::Function;
 use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::usage::Refusal;
 use ranktrace_symbols::Unresolved;
+use ranktrace_trace::matching::Dropped;
 use ranktrace_trace::{Defects, FileFault};
 
 /// Lists of ranks are in order.
@@ -41,6 +42,8 @@ pub enum Warning {
     Unanalysed { functions: Vec<Function>, share: f64 },
     /// Waits were not analysed, because a temporary file in `directory` failed.
     SpillFailed { directory: PathBuf, error: String },
+    /// Matching gave up some entries, so waits may be missing or misplaced.
+    MatchingDropped(Dropped),
     /// One of MPE's files lost its end before it was repaired.
     MpeCut,
     /// The number of MPE's states that never end.
@@ -61,6 +64,18 @@ impl Warning {
     /// True if it only says that counters, samples or names are missing, so that the report's times stand.
     pub fn is_minor(&self) -> bool {
         matches!(self, Self::Usage(_) | Self::Symbols(_))
+    }
+
+    pub fn of_defects(defects: &Defects) -> Vec<Self> {
+        let counted = |count: u64, warning: fn(u64) -> Self| (count > 0).then(|| warning(count));
+        let others = [
+            defects.cut.map(|_| Self::MpeCut),
+            counted(defects.unpaired_starts, Self::UnpairedStarts),
+            counted(defects.unpaired_ends, Self::UnpairedEnds),
+            counted(defects.unknown_events, Self::UnknownEvents),
+            defects.has_nameless_states.then_some(Self::NamelessStates),
+        ];
+        defects.faults.iter().map(Self::from).chain(others.into_iter().flatten()).collect()
     }
 }
 
@@ -113,7 +128,7 @@ pub enum Condition {
     RecordingFailed,
     /// Their traces lost their ends before they were merged or repaired.
     Cut,
-    /// These two take more from a report on a range of time, which is counted from the timeline alone.
+    /// This and `Unselected` take more from a report on a range of time, which is counted from the timeline alone.
     SizeLimit {
         is_range: bool,
     },
@@ -127,18 +142,4 @@ pub enum Condition {
     FlawedMarks(MarkTotals),
     /// The number of events that they dropped.
     LostEvents(u64),
-}
-
-impl Warning {
-    pub fn of_defects(defects: &Defects) -> Vec<Self> {
-        let counted = |count: u64, warning: fn(u64) -> Self| (count > 0).then(|| warning(count));
-        let others = [
-            defects.cut.map(|_| Self::MpeCut),
-            counted(defects.unpaired_starts, Self::UnpairedStarts),
-            counted(defects.unpaired_ends, Self::UnpairedEnds),
-            counted(defects.unknown_events, Self::UnknownEvents),
-            defects.has_nameless_states.then_some(Self::NamelessStates),
-        ];
-        defects.faults.iter().map(Self::from).chain(others.into_iter().flatten()).collect()
-    }
 }

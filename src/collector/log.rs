@@ -85,7 +85,7 @@ impl Log {
         if let Some(call) = &call {
             self.totals.count(call, self.calls.tallies.of(call), ns, event);
             if !self.phases.is_idle() {
-                self.phases.count(thread as i32, call, ns, event);
+                self.phases.count(thread, call, ns, event);
             }
         }
         if !self.has_ended && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {

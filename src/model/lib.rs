@@ -25,7 +25,7 @@ pub use note::{Gap, Note, Unseen, UnseenCounts};
 pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
 pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Written};
-pub use time::{Alignment, seconds};
+pub use time::{Alignment, GlobalNs, LocalNs, seconds};
 pub use totals::{CallTally, CallTotal, LockTotal, Totals, Traffic, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.

@@ -107,7 +107,7 @@ pub struct Phases {
     #[serde(skip)]
     labels: Vec<Label>,
     /// The innermost region of each thread that is in one, sorted by thread.
-    threads: Vec<(i32, Visit)>,
+    threads: Vec<(u32, Visit)>,
     pub totals: MarkTotals,
 }
 
@@ -132,13 +132,13 @@ impl Phases {
 
     /// Where the thread is in `threads`, or would be.
     #[inline]
-    fn place(&self, thread: i32) -> Result<usize, usize> {
+    fn place(&self, thread: u32) -> Result<usize, usize> {
         self.threads.binary_search_by_key(&thread, |&(thread, _)| thread)
     }
 
     /// The thread's innermost region.
     #[inline]
-    pub fn within(&self, thread: i32) -> Option<LabelId> {
+    pub fn within(&self, thread: u32) -> Option<LabelId> {
         self.place(thread).ok().map(|place| self.threads[place].1.label)
     }
 
@@ -170,7 +170,7 @@ impl Phases {
     }
 
     /// Counts a mark. Returns false, and changes nothing, if it does not fit its label or its thread's regions.
-    pub fn mark(&mut self, thread: i32, ns: i64, mark: &Mark) -> bool {
+    pub fn mark(&mut self, thread: u32, ns: i64, mark: &Mark) -> bool {
         let Some(&Label { id, kind, parent, .. }) = self.label(mark.label) else { return false };
         let (opens, closes, within) = (mark.act.opens(), mark.act.closes(), self.within(thread));
         if (opens || closes) != (kind == LabelKind::Region)
@@ -193,7 +193,7 @@ impl Phases {
         true
     }
 
-    fn cross(&mut self, thread: i32, ns: i64, into: Option<LabelId>) {
+    fn cross(&mut self, thread: u32, ns: i64, into: Option<LabelId>) {
         let former = match (self.place(thread), into.map(|label| Visit { label, since: ns })) {
             (Ok(place), Some(visit)) => std::mem::replace(&mut self.threads[place].1, visit),
             (Ok(place), None) => self.threads.remove(place).1,
@@ -210,7 +210,7 @@ impl Phases {
     }
 
     /// Counts the time of a call towards the region that it is made in. `call` is the one that the event belongs to.
-    pub fn count(&mut self, thread: i32, call: &OpenCall, ns: i64, event: &Event) {
+    pub fn count(&mut self, thread: u32, call: &OpenCall, ns: i64, event: &Event) {
         let length = match *event {
             Event::Leave { .. } if call.is_principal && call.function != Function::MPI_polling => span(call.start, ns),
             Event::Polled { ns, .. } => ns,
@@ -221,7 +221,7 @@ impl Phases {
 
     /// As [`Phases::count`], for whole calls that took `ns` in all.
     #[inline]
-    pub fn count_calls(&mut self, thread: i32, paradigm: Paradigm, ns: u64) {
+    pub fn count_calls(&mut self, thread: u32, paradigm: Paradigm, ns: u64) {
         match (self.within(thread).and_then(|label| self.total(label)), paradigm) {
             (Some(total), Paradigm::Mpi) => add(&mut total.mpi_ns, ns),
             (Some(total), Paradigm::Pthread) => add(&mut total.pthread_ns, ns),
@@ -240,7 +240,7 @@ impl Phases {
     }
 
     /// The marks, each with its thread, that would close all open regions by this act, or open them again.
-    pub fn for_all_open(&self, act: Act) -> Vec<(i32, Mark)> {
+    pub fn for_all_open(&self, act: Act) -> Vec<(u32, Mark)> {
         let mut marks = Vec::new();
         for &(thread, visit) in &self.threads {
             marks.extend(self.chain(Some(visit.label)).map(|label| (thread, label.mark(act, None))));

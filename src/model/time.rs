@@ -6,7 +6,15 @@ pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
-/// What moves times from the scale of a host's wall clock to the run's common clock.
+/// A time on one host's clock, as a process's file holds it. Those of different hosts cannot be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LocalNs(pub i64);
+
+/// A time on the run's common clock, which starts with the run's first process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GlobalNs(pub i64);
+
+/// Converts the times of one host to the run's common clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alignment {
     pub shift_ns: i64,
@@ -18,14 +26,14 @@ pub struct Alignment {
 
 impl Alignment {
     #[inline]
-    pub fn apply(&self, ns: i64) -> i64 {
+    pub fn apply(&self, LocalNs(ns): LocalNs) -> GlobalNs {
         let drifted = if self.drift == 0.0 { 0 } else { (self.drift * ns as f64).round() as i64 };
-        ns.saturating_add(self.shift_ns).saturating_add(drifted)
+        GlobalNs(ns.saturating_add(self.shift_ns).saturating_add(drifted))
     }
 
     /// Undoes [`Alignment::apply`], to a nanosecond.
-    pub fn undo(&self, ns: i64) -> i64 {
+    pub fn undo(&self, GlobalNs(ns): GlobalNs) -> LocalNs {
         let ns = ns.saturating_sub(self.shift_ns);
-        ns.saturating_sub((ns as f64 * self.drift / (1.0 + self.drift)).round() as i64)
+        LocalNs(ns.saturating_sub((ns as f64 * self.drift / (1.0 + self.drift)).round() as i64))
     }
 }

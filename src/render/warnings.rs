@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use ranktrace_analysis::warning::{Condition, Processes, SharedCores, UsageGap, Warning};
 use ranktrace_symbols::{Lack, Unresolved};
+use ranktrace_trace::matching::Dropped;
 
 use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
@@ -63,6 +64,7 @@ pub fn warning_text(warning: &Warning) -> String {
              about as much room as the trace takes, and see that `ulimit -f` allows as much.",
             directory.display()
         ),
+        Warning::MatchingDropped(dropped) => matching_dropped(dropped),
         Warning::MpeCut => "A file was cut or damaged before it was repaired, and its end is missing.".to_owned(),
         Warning::UnpairedStarts(count) => left_out("States that never end", count),
         Warning::UnpairedEnds(count) => left_out("Ends of states that never started", count),
@@ -80,6 +82,16 @@ pub fn warning_text(warning: &Warning) -> String {
             name_ranks(ranks)
         ),
     }
+}
+
+fn matching_dropped(dropped: &Dropped) -> String {
+    let parts = [
+        (dropped.collective_calls, "collective calls whose ranks were out of step or too far apart"),
+        (dropped.requests, "requests whose partners were found too late"),
+        (dropped.receive_places, "the order of receives that were pending for very long"),
+    ];
+    let mut parts = parts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what} ({count})"));
+    format!("Matching gave up on {}. Waits in those calls may be missing or misplaced.", parts.join(", and on "))
 }
 
 fn processes(Processes { ranks, pids }: &Processes) -> String {

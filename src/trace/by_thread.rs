@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 pub struct ByThread<T> {
     first: Option<T>,
-    others: FxHashMap<i32, T>,
+    others: FxHashMap<u32, T>,
 }
 
 impl<T> Default for ByThread<T> {
@@ -14,12 +14,12 @@ impl<T> Default for ByThread<T> {
 }
 
 impl<T> ByThread<T> {
-    pub fn get(&self, thread: i32) -> Option<&T> {
+    pub fn get(&self, thread: u32) -> Option<&T> {
         if thread == 0 { self.first.as_ref() } else { self.others.get(&thread) }
     }
 
     #[inline(always)]
-    pub fn or_default(&mut self, thread: i32) -> &mut T
+    pub fn or_default(&mut self, thread: u32) -> &mut T
     where
         T: Default,
     {
@@ -27,17 +27,17 @@ impl<T> ByThread<T> {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, thread: i32, value: T) {
+    pub fn insert(&mut self, thread: u32, value: T) {
         if thread == 0 { self.first = Some(value) } else { drop(self.others.insert(thread, value)) }
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, thread: i32) {
+    pub fn remove(&mut self, thread: u32) {
         if thread == 0 { self.first = None } else { drop(self.others.remove(&thread)) }
     }
 
     /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = (i32, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         self.first.iter().map(|value| (0, value)).chain(self.others.iter().map(|(&thread, value)| (thread, value)))
     }
 

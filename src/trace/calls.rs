@@ -9,7 +9,7 @@ use crate::step::{Item, Step};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub process: usize,
-    pub thread: i32,
+    pub thread: u32,
     pub call: Function,
     pub site: SiteId,
     pub start_ns: i64,
@@ -17,11 +17,11 @@ pub struct Instance {
     pub outcome: Outcome,
     /// The identity of its first operation's communicator, window or file.
     pub comm: Option<u64>,
-    /// Of its first send; or a collective's root, or an access's target.
+    /// The destination of its first send, the root of its collective, or the target of its access.
     pub to: Peer,
-    /// Of the first message that it received, else of the first that it posted or probed for.
+    /// The source of the first message that it received, or else of the first that it posted or probed for.
     pub from: Peer,
-    /// Of its first send, else as `from`.
+    /// The tag of its first send, or else of the message that gives `from`.
     pub tag: Option<i32>,
     pub sent: u64,
     pub received: u64,
@@ -29,7 +29,7 @@ pub struct Instance {
     pub sends: u32,
     pub receives: u32,
     pub polls: u64,
-    /// The time inside those polls.
+    /// The time inside the failed polls of a run.
     pub polled_ns: u64,
     /// Where the lock that it waited for was released.
     pub holder: Option<SiteId>,
@@ -40,7 +40,7 @@ pub struct Instance {
 impl Instance {
     /// A call that has done nothing yet.
     #[inline]
-    pub fn entered(process: usize, thread: i32, call: Function, site: SiteId, ns: i64) -> Self {
+    pub fn entered(process: usize, thread: u32, call: Function, site: SiteId, ns: i64) -> Self {
         Self {
             process,
             thread,
@@ -102,7 +102,7 @@ impl Instance {
 #[derive(Default)]
 pub struct Calls {
     /// By process, thread and depth.
-    open: FxHashMap<(usize, i32, u8), Instance>,
+    open: FxHashMap<(usize, u32, u8), Instance>,
     identities: FxHashMap<(usize, ObjectId), u64>,
 }
 
@@ -113,14 +113,12 @@ impl Calls {
         match *item {
             Item::Event(_, Event::Freed { object }, _) => drop(self.identities.remove(&(process, object))),
             Item::Event(_, Event::Enter { .. }, Some(ref call)) => {
-                _ = self.open.insert(
-                    (process, thread, call.depth),
-                    Instance::entered(process, thread, call.function, call.site, call.start),
-                );
+                let instance = Instance::entered(process, thread, call.function, call.site, call.start);
+                self.open.insert((process, thread, call.depth), instance);
             }
             Item::Event(ns, Event::Leave { outcome, counts, .. }, Some(call)) => {
                 let open = self.open.remove(&(process, thread, call.depth))?;
-                return Some(Instance { end_ns: ns.max(call.start), outcome, counts, ..open });
+                return Some(Instance { end_ns: ns.0.max(call.start), outcome, counts, ..open });
             }
             Item::Event(_, ref event, Some(call)) => {
                 let open = self.open.get_mut(&(process, thread, call.depth))?;

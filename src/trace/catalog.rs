@@ -1,16 +1,17 @@
 //! Finds the runs in files and directories.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clog2::Uuid;
+use ranktrace_model::{Function, Note};
 use rustc_hash::FxHashSet;
 
 use crate::error::{Error, FileFault};
-use crate::file::TraceFile;
-use crate::header::{Head, Heading};
-use crate::recovery::{self, Completed};
+use crate::file::{Silent, TraceFile};
+use crate::header::Head;
 use crate::run::{Member, Run};
-use crate::{grouping, spawning};
+use crate::{grouping, recovery, timeline};
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -28,9 +29,7 @@ impl Catalog {
         for path in paths.iter().map(AsRef::as_ref) {
             let blame = |fault| FileFault { path: path.to_owned(), fault };
             if !path.is_dir() {
-                let Completed { file, head, fault } = recovery::open(path).map_err(blame)?;
-                heads.push((file, head));
-                skipped.extend(fault);
+                heads.push(recovery::open(path, &mut skipped).map_err(blame)?);
                 continue;
             }
             let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -61,59 +60,69 @@ impl Catalog {
         let Some(last) = self.runs.last() else { return 0 };
         let job = self.runs.iter().rposition(|run| run.world_size().is_some());
         let latest = job.filter(|&at| self.runs[at].ended_ns > last.started_ns).unwrap_or(self.runs.len() - 1);
-        let spawner = |world, job| if spawning::started(&self.runs[job], &self.runs[world]) { job } else { world };
+        let spawner = |world, job| if has_spawned(&self.runs[job], &self.runs[world]) { job } else { world };
         (0..latest).rev().fold(latest, spawner)
     }
+}
+
+pub fn spawns(call: Function) -> bool {
+    matches!(call, Function::MPI_Comm_spawn | Function::MPI_Comm_spawn_multiple)
+}
+
+/// Tells a world that `job` spawned from one that merely ran beside it: `job` was alive when `world` started, and asked
+/// for a world before that one ended. No header says so, so this reads `job` up to that point if the two overlap.
+fn has_spawned(job: &Run, world: &Run) -> bool {
+    let both_mpi = [job, world].iter().all(|run| !run.is_mpe() && run.world_size().is_some());
+    if !both_mpi || !(job.started_ns..job.ended_ns).contains(&world.started_ns) {
+        return false;
+    }
+    let until = world.ended_ns.saturating_sub(job.started_ns);
+    // Sites are kept past the size limit, where the calls themselves are not.
+    let answer = timeline::walk(job, &Silent, |step| match step.note() {
+        _ if step.at.0 > until => Err(false),
+        Some(Note::Site(site)) if spawns(site.call) => Err(true),
+        _ => Ok(()),
+    });
+    matches!(answer, Err(true))
 }
 
 fn read_all(files: Vec<PathBuf>) -> (Vec<(TraceFile, Head)>, Vec<FileFault>) {
     let (mut heads, mut faults) = (Vec::new(), Vec::new());
     for path in files {
-        match recovery::open(&path) {
-            Ok(Completed { file, head, fault }) => {
-                heads.push((file, head));
-                faults.extend(fault);
-            }
+        match recovery::open(&path, &mut faults) {
+            Ok(opened) => heads.push(opened),
             Err(fault) => faults.push(FileFault { path, fault }),
         }
     }
     (heads, faults)
 }
 
-/// MPE's local files of one run.
-struct MpeFiles {
-    world: Uuid,
-    by_rank: std::collections::BTreeMap<i32, TraceFile>,
-    modified_ns: i64,
-}
-
 fn runs(mut heads: Vec<(TraceFile, Head)>) -> Vec<Run> {
     // A merged file often lies beside its inputs. They win, because a running job may have added to them.
     heads.sort_by_key(|(file, _)| (file.preamble.finalized, std::cmp::Reverse(file.bytes)));
     let (mut files, mut members, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
-    let (mut runs, mut locals) = (Vec::new(), Vec::<MpeFiles>::new());
+    // MPE's local files are gathered by their world, which takes the date of its first file.
+    let (mut runs, mut locals) = (Vec::new(), Vec::<(Uuid, i64, BTreeMap<i32, TraceFile>)>::new());
     for (file, head) in heads {
         match head {
             Head::Ours(processes) => {
-                for Heading { row, process, snapshot } in processes {
-                    let member = Member::new(process, snapshot, files.len(), row);
+                for member in processes {
                     if seen.insert((member.machine().to_owned(), member.header.id, member.header.started_ns)) {
-                        members.push(member);
+                        members.push(Member { file: files.len(), ..member });
                     }
                 }
                 files.push(file);
             }
             Head::Mpe { world: Some((world, rank)), modified_ns } if !file.preamble.finalized => {
-                let at = locals.iter().position(|run| run.world == world).unwrap_or_else(|| {
-                    locals.push(MpeFiles { world, by_rank: Default::default(), modified_ns });
-                    locals.len() - 1
-                });
-                locals[at].by_rank.entry(rank).or_insert(file);
+                match locals.iter_mut().find(|(known, ..)| *known == world) {
+                    Some((.., by_rank)) => _ = by_rank.entry(rank).or_insert(file),
+                    None => locals.push((world, modified_ns, BTreeMap::from([(rank, file)]))),
+                }
             }
             Head::Mpe { modified_ns, .. } => runs.push(Run::of_mpe(vec![file], modified_ns)),
         }
     }
-    runs.extend(locals.into_iter().map(|run| Run::of_mpe(run.by_rank.into_values().collect(), run.modified_ns)));
+    runs.extend(locals.into_iter().map(|(_, date, by_rank)| Run::of_mpe(by_rank.into_values().collect(), date)));
     runs.extend(grouping::group(members).into_iter().map(|members| Run::new(members, &files)));
     runs.sort_by_key(|run| run.started_ns);
     grouping::mark_one_rank_jobs(&mut runs);

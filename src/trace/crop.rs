@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Gap, Note, ObjectId, OpenCall, Peer, PostingId, Unseen, UnseenCounts};
+use ranktrace_model::{Event, Gap, GlobalNs, Note, ObjectId, Peer, PostingId, Unseen, UnseenCounts};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
@@ -13,9 +14,9 @@ use crate::step::{Item, Step};
 /// With more envelopes than this before the range, messages within it are not matched.
 const MAX_ENVELOPES: usize = 1 << 16;
 
-/// What one process has begun.
+/// What one process did before the range, and what it has open.
 #[derive(Default)]
-struct Past {
+struct Prefix {
     pairing: Pairing,
     paused: bool,
     /// Whether the reader has been told what went before.
@@ -30,7 +31,7 @@ struct Past {
     posted: u64,
 }
 
-impl Past {
+impl Prefix {
     fn count(&mut self, envelope: (u64, Peer, i32), amounts: [u64; 2]) {
         ranktrace_model::accumulate(self.messages.entry(envelope).or_default(), amounts);
         if self.messages.len() > MAX_ENVELOPES {
@@ -41,11 +42,9 @@ impl Past {
 
     fn add(&mut self, unseen: &Unseen) {
         self.has_lost_count |= unseen.messages.is_none();
-        unseen
-            .messages
-            .iter()
-            .flatten()
-            .for_each(|one| self.count((one.comm, one.peer, one.tag), [one.sent, one.received]));
+        for one in unseen.messages.iter().flatten() {
+            self.count((one.comm, one.peer, one.tag), [one.sent, one.received]);
+        }
         for &(identity, missed) in &unseen.collectives {
             let count = self.collectives.entry(identity).or_default();
             *count = count.wrapping_add(missed);
@@ -85,95 +84,88 @@ impl Past {
     }
 
     /// The steps, each with its thread, that take up the timeline.
-    fn resume(&mut self, ns: i64, thread: i32) -> Vec<(i32, Item)> {
+    fn resume(&mut self, ns: GlobalNs, thread: u32) -> Vec<(u32, Item)> {
         self.has_resumed = true;
         let messages = std::mem::take(&mut self.messages).into_iter();
         let messages =
             messages.map(|((comm, peer, tag), [sent, received])| UnseenCounts { comm, peer, tag, sent, received });
         let collectives = std::mem::take(&mut self.collectives).into_iter().collect();
         let unseen = Unseen { messages: (!self.has_lost_count).then(|| messages.collect()), collectives };
-        let mut postings: Vec<_> = self.postings.drain().map(|(_, posting)| posting).collect();
-        postings.sort_by_key(|&(turn, ..)| turn);
-        let posts = postings.into_iter().map(|(.., post)| (thread, post, None));
+        let postings = self.postings.drain().map(|(_, posting)| posting).sorted_by_key(|&(turn, ..)| turn);
+        let posts = postings.map(|(.., post)| (thread, Item::Event(ns, post, None)));
         let resumed = (thread, Item::Note(Box::new(Note::Resumed(Box::new(unseen)))));
-        [resumed].into_iter().chain(items(ns, posts.chain(self.pairing.reopening()))).collect()
+        [resumed].into_iter().chain(posts).chain(self.pairing.for_all_open(Act::Resume, ns)).collect()
     }
-}
-
-fn items(
-    ns: i64,
-    events: impl IntoIterator<Item = (i32, Event, Option<OpenCall>)>,
-) -> impl Iterator<Item = (i32, Item)> {
-    events.into_iter().map(move |(thread, event, call)| (thread, Item::Event(ns, event, call)))
 }
 
 pub struct Crop {
     /// The ends of the range, each until it is passed.
-    from_ns: Option<i64>,
-    to_ns: Option<i64>,
+    from_ns: Option<GlobalNs>,
+    to_ns: Option<GlobalNs>,
     is_over: bool,
     has_begun: bool,
-    pasts: Vec<Past>,
+    prefixes: Vec<Prefix>,
 }
 
 impl Crop {
     pub fn new(focus: &Focus, processes: usize) -> Self {
-        let pasts = (0..processes).map(|_| Past { has_resumed: focus.from_ns.is_none(), ..Past::default() }).collect();
-        Self { from_ns: focus.from_ns, to_ns: focus.to_ns, is_over: false, has_begun: false, pasts }
+        let prefixes =
+            (0..processes).map(|_| Prefix { has_resumed: focus.from_ns.is_none(), ..Prefix::default() }).collect();
+        let [from_ns, to_ns] = [focus.from_ns, focus.to_ns].map(|ns| ns.map(GlobalNs));
+        Self { from_ns, to_ns, is_over: false, has_begun: false, prefixes }
     }
 
     /// Hands `emit` what becomes of a step, in order.
     pub fn step<E>(&mut self, step: &Step, mut emit: impl FnMut(&Step) -> Result<(), E>) -> Result<(), E> {
         let pause = || (0, Item::Note(Box::new(Note::Gap(Gap::Paused))));
-        let mut for_all = |pasts: &mut [Past], at: i64, items: &dyn Fn(&mut Past) -> Vec<(i32, Item)>| {
-            pasts.iter_mut().enumerate().try_for_each(|(process, past)| {
-                items(past).into_iter().try_for_each(|(thread, item)| emit(&Step { at, process, thread, item }))
+        let mut for_all = |prefixes: &mut [Prefix], at, items: &dyn Fn(&mut Prefix) -> Vec<(u32, Item)>| {
+            prefixes.iter_mut().enumerate().try_for_each(|(process, prefix)| {
+                items(prefix).into_iter().try_for_each(|(thread, item)| emit(&Step { at, process, thread, item }))
             })
         };
         if !std::mem::replace(&mut self.has_begun, true) && self.from_ns.is_some() {
-            for_all(&mut self.pasts, 0, &|_| vec![pause()])?;
+            for_all(&mut self.prefixes, GlobalNs(0), &|_| vec![pause()])?;
         }
         if let Some(ns) = self.from_ns.take_if(|ns| step.at >= *ns) {
-            for_all(&mut self.pasts, ns, &|past| if past.paused { Vec::new() } else { past.resume(ns, 0) })?;
+            for_all(&mut self.prefixes, ns, &|prefix| if prefix.paused { Vec::new() } else { prefix.resume(ns, 0) })?;
         }
         if let Some(ns) = self.to_ns.take_if(|ns| step.at > *ns) {
             self.is_over = true;
-            for_all(&mut self.pasts, ns, &|past| {
-                items(ns, past.pairing.closing(Act::Suspend)).chain((!past.paused).then(pause)).collect()
+            for_all(&mut self.prefixes, ns, &|prefix| {
+                prefix.pairing.for_all_open(Act::Suspend, ns).into_iter().chain((!prefix.paused).then(pause)).collect()
             })?;
         }
 
-        let (past, is_early) = (&mut self.pasts[step.process], self.from_ns.is_some());
+        let (prefix, is_early) = (&mut self.prefixes[step.process], self.from_ns.is_some());
         let is_inside = !is_early && !self.is_over;
         let keep = match &step.item {
             Item::Event(ns, event, _) => {
-                past.pairing.take(step.thread, *ns, *event, |_, _| {});
-                if !past.has_resumed {
-                    past.skip(event);
+                prefix.pairing.take(step.thread, *ns, *event, drop);
+                if !prefix.has_resumed {
+                    prefix.skip(event);
                 }
-                is_inside && past.has_resumed
+                is_inside && prefix.has_resumed
             }
             Item::Logged(_) | Item::Totals(_) => false,
             Item::Note(note) => match &**note {
                 // These are sums over the whole run.
                 Note::Totals(_) | Note::Usage(_) | Note::MarkTotals(_) => false,
-                Note::Label(label) => past.pairing.define(label),
+                Note::Label(label) => prefix.pairing.define(label),
                 Note::Object(object) => {
-                    past.identities.extend((!past.has_resumed).then_some((object.id, object.identity)));
+                    prefix.identities.extend((!prefix.has_resumed).then_some((object.id, object.identity)));
                     !self.is_over
                 }
-                Note::Gap(Gap::Paused) => !std::mem::replace(&mut past.paused, true) && is_inside,
-                Note::Resumed(unseen) if !past.has_resumed => {
-                    past.paused = false;
-                    past.add(unseen);
-                    let items = if is_inside { past.resume(step.at, step.thread) } else { Vec::new() };
-                    return items
-                        .into_iter()
-                        .try_for_each(|(thread, item)| emit(&Step { thread, item, ..step.clone() }));
+                Note::Gap(Gap::Paused) => !std::mem::replace(&mut prefix.paused, true) && is_inside,
+                Note::Resumed(unseen) if !prefix.has_resumed => {
+                    prefix.paused = false;
+                    prefix.add(unseen);
+                    let items = if is_inside { prefix.resume(step.at, step.thread) } else { Vec::new() };
+                    let mut steps = items.into_iter().map(|(thread, item)| Step { thread, item, ..*step });
+                    return steps.try_for_each(|step| emit(&step));
                 }
-                Note::Resumed(_) => std::mem::replace(&mut past.paused, false) && is_inside,
+                Note::Resumed(_) => std::mem::replace(&mut prefix.paused, false) && is_inside,
                 Note::Unsent { .. } => {
-                    past.has_lost_count = true;
+                    prefix.has_lost_count = true;
                     is_inside
                 }
                 Note::Stalled { .. } | Note::Unread { .. } => is_inside,

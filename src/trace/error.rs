@@ -56,5 +56,5 @@ pub enum Error {
     #[error("{}: the directory holds no *.clog2 file; give the one that RANKTRACE_DIR or `run -o` named", .0.display())]
     NoTrace(PathBuf),
     #[error(transparent)]
-    Write(clog2::Error),
+    Write(#[from] clog2::Error),
 }

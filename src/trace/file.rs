@@ -12,7 +12,7 @@ use crate::error::{Fault, FileFault};
 
 /// Hears how far a pass over a trace has come.
 pub trait Progress: Sync {
-    /// A pass over so many bytes starts.
+    /// Announces a pass that will read `bytes` bytes.
     fn start(&self, bytes: u64);
     fn advance(&self, bytes: u64);
 }
@@ -62,7 +62,7 @@ impl TraceFile {
 pub struct FileReader<'a> {
     path: &'a Path,
     patch: Option<&'a Patch>,
-    /// So many bytes after the preamble are left out.
+    /// The number of bytes that are left out after the preamble.
     skipped: u64,
     offset: u64,
     progress: &'a dyn Progress,

@@ -36,13 +36,13 @@ impl Focus {
         ns.max(self.from_ns.unwrap_or(i64::MIN)).min(self.to_ns.unwrap_or(i64::MAX))
     }
 
-    /// How much of a stretch of time lies within the range.
+    /// How much of an interval lies within the range.
     #[inline]
     pub fn overlap(&self, start: i64, end: i64) -> i64 {
         self.clamp(end).saturating_sub(self.clamp(start)).max(0)
     }
 
-    /// Whether any moment of a stretch of time lies within the range.
+    /// Whether any moment of an interval lies within the range.
     #[inline]
     pub fn touches(&self, start: i64, end: i64) -> bool {
         self.has_time(start) || self.overlap(start, end) > 0

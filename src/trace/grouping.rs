@@ -74,12 +74,8 @@ fn join_across_clocks(parts: Vec<Part>) -> Vec<Part> {
         let is_exact = ranks.len() == size && pieces.iter().map(|piece| piece.ranks.len()).sum::<usize>() == size;
         if is_exact && pieces.iter().flat_map(|piece| piece.members.iter().map(Member::machine).unique()).all_unique() {
             let (start, end) = (pieces[0].start, pieces[0].end);
-            parts.push(Part {
-                members: pieces.into_iter().flat_map(|piece| piece.members).collect(),
-                ranks,
-                start,
-                end,
-            });
+            let members = pieces.into_iter().flat_map(|piece| piece.members).collect();
+            parts.push(Part { members, ranks, start, end });
         } else {
             parts.extend(pieces);
         }

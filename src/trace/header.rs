@@ -5,27 +5,18 @@ use std::path::Path;
 use clog2::{Body, CommEvent, Reader, Uuid};
 use ranktrace_environment::secrets;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
-use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process};
 use rustc_hash::FxHashMap;
 
 use crate::error::Fault;
 use crate::file::{FileReader, Silent, TraceFile};
-use crate::run::since_1970;
+use crate::run::{Member, since_1970};
 
 /// Far above any job, and low enough that a list of missing ranks fits in memory.
 pub const MAX_RANKS: u32 = 1 << 22;
 
-/// What a file says of one process before its timeline.
-pub struct Heading {
-    /// The `rank` that its records carry.
-    pub row: i32,
-    pub process: Process,
-    pub snapshot: Option<Snapshot>,
-}
-
 pub enum Head {
-    Ours(Vec<Heading>),
+    Ours(Vec<Member>),
     /// MPE's files hold no date, so the file's own orders them.
     Mpe {
         world: Option<(Uuid, i32)>,
@@ -53,7 +44,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
         return Err(Fault::Record { offset: 0, what: "(the preamble) claims more than 4,194,304 processes" });
     }
     let finalized = file.preamble.finalized;
-    let mut processes = Vec::<Heading>::new();
+    let mut processes = Vec::<Member>::new();
     let mut decoders = FxHashMap::<i32, Decoder>::default();
     // Only `clog2_join` leaves shifts in a finalized file of ours, and it scatters the headers by their times.
     let mut shifts = FxHashMap::<i32, i64>::default();
@@ -86,11 +77,11 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
                 match *note {
                     Note::Process(process) => {
                         check(&process).map_err(|what| Fault::Record { offset, what })?;
-                        processes.push(Heading { row: record.rank, process: *process, snapshot: None });
+                        processes.push(Member::new(*process, record.rank));
                     }
                     Note::Snapshot(snapshot) => {
-                        if let Some(heading) = processes.iter_mut().rfind(|heading| heading.row == record.rank) {
-                            heading.snapshot = Some(*snapshot);
+                        if let Some(member) = processes.iter_mut().rfind(|member| member.row == record.rank) {
+                            member.snapshot = Some(snapshot.into());
                         }
                         if !finalized {
                             break offset;
@@ -110,7 +101,7 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
     if processes.is_empty() {
         return Err(Fault::Record { offset, what: "stands where the header of a process should" });
     }
-    for Heading { row, process, .. } in &mut processes {
+    for Member { row, header: process, .. } in &mut processes {
         // Release 0.1.0 recorded the arguments as they were.
         process.command = secrets::mask(process.command.iter().map(String::as_str));
         let shift = shifts.get(row).copied().unwrap_or(0);

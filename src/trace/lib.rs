@@ -28,15 +28,13 @@ pub mod regions;
 pub mod repair;
 mod run;
 mod source;
-pub mod spawning;
 mod step;
 pub mod timeline;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, spawns};
 pub use error::{Error, Fault, FileFault};
 pub use file::{Progress, Silent, TraceFile};
 pub use focus::Focus;
-pub use merge::{merge, merge_part};
+pub use merge::merge;
 pub use run::{Member, Run, since_1970};
-
 pub use step::{CUT, ClockError, Defects, Edge, Item, Logged, Participant, Source, Step};

@@ -1,6 +1,8 @@
 //! Tells a process that is still recording from one that died without a word.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
@@ -9,7 +11,7 @@ use ranktrace_model::{Process, ProcessId, State};
 
 use crate::run::{Member, since_1970};
 
-/// Many flushes, with room for a network file system's caching.
+/// A heartbeat is fresh for this time. It spans many flushes, with room for a network file system's caching.
 const FRESH_NS: i128 = 5_000_000_000;
 
 /// This machine's boot id and name. A container shares the first, but not our pids.
@@ -29,22 +31,18 @@ impl Member {
         matches!(self.header.state, State::Running | State::Finalized | State::Stopped) && self.is_alive()
     }
 
-    /// By its pid on this host, and by its heartbeat on another.
+    /// Whether it lives. That is told by its pid on this host, and by its heartbeat on another.
     pub fn is_alive(&self) -> bool {
-        if self.is_here() {
-            self.stat().is_some_and(|stat| stat.is_alive())
+        if is_here(&self.header) {
+            self.stat().is_some_and(|it| it.is_alive())
         } else {
             self.silence_ns().abs() < FRESH_NS
         }
     }
 
-    /// By a signal or a debugger. That can be told only on its own host.
+    /// Whether a signal or a debugger has stopped it. That can be told only on its own host.
     pub fn is_suspended(&self) -> bool {
-        self.is_here() && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
-    }
-
-    fn is_here(&self) -> bool {
-        is_here(&self.header)
+        is_here(&self.header) && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
     }
 
     fn stat(&self) -> Option<Stat> {
@@ -61,4 +59,20 @@ impl Member {
     fn silence_ns(&self) -> i128 {
         i128::from(since_1970(SystemTime::now())) - i128::from(self.lifetime().1)
     }
+}
+
+/// The pid of a process that has the file open for writing. Other users' processes are seen only by root. MPE's
+/// files have no heartbeat, so nothing else tells that their process is running.
+pub fn writer_of(path: &Path) -> Option<u32> {
+    let path = path.canonicalize().ok()?;
+    // proc(5): the link's own mode is that of the descriptor. Not following it keeps us off other people's mounts.
+    let writes = |link: fs::DirEntry| {
+        link.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
+            && fs::read_link(link.path()).is_ok_and(|target| target == path)
+    };
+    let pids = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // Another repair holds the file open while it waits for its turn.
+    let ours = std::env::current_exe().ok();
+    pids.filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok() != ours)
+        .find(|pid| fs::read_dir(format!("/proc/{pid}/fd")).is_ok_and(|links| links.flatten().any(writes)))
 }

@@ -19,35 +19,17 @@ use crate::step::{Item, Step};
 use crate::timeline;
 
 type Written = Result<(), clog2::Error>;
+type Merged = Result<Vec<FileFault>, Error>;
 
-/// Writes to an empty `sink`, and returns what kept input files from being read to their ends.
-pub fn merge(run: &Run, sink: impl Write + Seek, progress: &dyn Progress) -> Result<Vec<FileFault>, Error> {
-    merge_part(run, &Focus::default(), sink, progress)
-}
-
-/// As [`merge`]. Other ranks are missing from the file, and outside the range of time it is as if paused. MPE's files
-/// cannot say that, and are written whole.
-pub fn merge_part(
-    run: &Run,
-    focus: &Focus,
-    sink: impl Write + Seek,
-    progress: &dyn Progress,
-) -> Result<Vec<FileFault>, Error> {
+/// Writes to an empty `sink`, and returns what kept input files from being read to their ends. Ranks outside the focus
+/// are missing from the file, and outside its range of time the run reads as paused. MPE's files cannot say that, and
+/// are written whole.
+pub fn merge(run: &Run, focus: &Focus, sink: impl Write + Seek, progress: &dyn Progress) -> Merged {
     if run.is_mpe() {
-        return crate::mpe::join(run, sink, progress).map_err(Error::Write);
+        return crate::mpe::join(run, sink, progress).map_err(Error::from);
     }
-    let run = run.aligned(progress);
-    let part = run.only(run.members.iter().filter(|member| focus.has_rank(member.rank)));
-    merge_ours(&part, run.clocks() > 1, focus, sink, progress).map_err(Error::Write)
-}
-
-fn merge_ours(
-    run: &Run,
-    is_aligned: bool,
-    focus: &Focus,
-    sink: impl Write + Seek,
-    progress: &dyn Progress,
-) -> Result<Vec<FileFault>, clog2::Error> {
+    let whole = run.aligned(progress);
+    let run = &whole.only(whole.members.iter().filter(|member| focus.has_rank(member.rank)));
     // Messages name their peers by rank, so ranks keep their rows and other processes come after the whole world.
     let mut spare_rows = run.world_size().unwrap_or(0)..;
     let row = |member: &Member| if member.is_rank() { member.rank } else { spare_rows.next().unwrap_or(0) } as i32;
@@ -68,7 +50,8 @@ fn merge_ours(
         let snapshot = member.snapshot.as_deref().map(|snapshot| Note::Snapshot(Box::new(snapshot.clone())));
         [Note::Process(Box::new(header))].into_iter().chain(snapshot).map(move |note| (note, row))
     });
-    let alignments = run.members.iter().map(|member| Note::Aligned(member.alignment)).zip(&rows).filter(|_| is_aligned);
+    let alignments =
+        run.members.iter().map(|member| Note::Aligned(member.alignment)).zip(&rows).filter(|_| whole.clocks() > 1);
     for (note, &row) in headers.chain(alignments) {
         plain::encode_note(&note).try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
     }
@@ -79,8 +62,8 @@ fn merge_ours(
     // By event: a label that has it, and how the file defines it so far.
     let (mut descriptions, mut labels, mut latest) = (Descriptions::default(), BTreeMap::new(), 0);
     let mut write_step = |step: &Step| {
-        latest = step.at;
-        let (time, row) = (plain::seconds(step.at), rows[step.process]);
+        latest = step.at.0;
+        let (time, row) = (plain::seconds(latest), rows[step.process]);
         let mut write = |body| write(&mut writer, time, row, step.thread, body);
         match &step.item {
             Item::Note(note) => {
@@ -107,7 +90,7 @@ fn merge_ours(
                     plain::encode_note(&Note::Function(call.definition())).chain(state).try_for_each(&mut write)?;
                 }
                 if *ns < step.at {
-                    write(plain::earlier(step.at.abs_diff(*ns)))?;
+                    write(plain::earlier(latest.abs_diff(ns.0)))?;
                 }
                 write_event(&mut writer, time, row, step.thread, event)
             }
@@ -120,30 +103,25 @@ fn merge_ours(
     })?;
     // A state of MPE's may be described after its use. The last definition counts.
     for (label, _) in labels.values().filter(|(label, written)| marks::define(label, &descriptions) != *written) {
-        write(
-            &mut writer,
-            plain::seconds(latest),
-            rows.first().copied().unwrap_or(0),
-            0,
-            marks::define(label, &descriptions),
-        )?;
+        let row = rows.first().copied().unwrap_or(0);
+        write(&mut writer, plain::seconds(latest), row, 0, marks::define(label, &descriptions))?;
     }
     writer.finish(&[plain::world_entry()])?;
     Ok(faults)
 }
 
-fn write(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: i32, body: Body) -> Written {
-    writer.write(&Record { time, icomm: 0, rank, thread, body })
+fn write(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: u32, body: Body) -> Written {
+    writer.write(&Record { time, icomm: 0, rank, thread: thread as i32, body })
 }
 
 /// With the writer inlined, a record goes from registers to the buffer.
-fn write_event(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: i32, event: &Event) -> Written {
+fn write_event(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: u32, event: &Event) -> Written {
     let mut result = Ok(());
     plain::encode(
         event,
         #[inline(always)]
         |body| {
-            if let Err(error) = writer.write(&Record { time, icomm: 0, rank, thread, body }) {
+            if let Err(error) = writer.write(&Record { time, icomm: 0, rank, thread: thread as i32, body }) {
                 result = Err(error);
             }
         },

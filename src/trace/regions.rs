@@ -33,7 +33,7 @@ pub enum Annotation<'a> {
     },
 }
 
-/// One stay of a thread in one of the program's regions, or in a state of MPE's that is not told as a call.
+/// One pass of a thread through one of the program's regions, or through a state of MPE's that is not a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span<'a> {
     pub name: &'a str,
@@ -65,27 +65,21 @@ pub struct Regions<'a> {
     /// True once it has the descriptions of the whole run.
     has_read_ahead: bool,
     /// By process and thread, and then by depth.
-    open: FxHashMap<(usize, i32), Vec<Option<Open>>>,
+    open: FxHashMap<(usize, u32), Vec<Option<Open>>>,
 }
 
 impl<'a> Regions<'a> {
     pub fn new(source: &'a dyn Source) -> Self {
-        Self {
-            source,
-            labels: FxHashMap::default(),
-            descriptions: Descriptions::default(),
-            has_read_ahead: false,
-            open: FxHashMap::default(),
-        }
+        let (labels, descriptions, open) = Default::default();
+        Self { source, labels, descriptions, has_read_ahead: false, open }
     }
 
     /// Takes a step only for the names that it gives.
     #[inline]
     pub fn define(&mut self, step: &Step) {
-        let Item::Note(note) = &step.item else { return };
-        match &**note {
-            Note::Label(label) => self.labels.entry(step.process).or_default().push(label.clone()),
-            Note::Described(description) if !self.has_read_ahead => drop(self.descriptions.add(description)),
+        match step.note() {
+            Some(Note::Label(label)) => self.labels.entry(step.process).or_default().push(label.clone()),
+            Some(Note::Described(description)) if !self.has_read_ahead => drop(self.descriptions.add(description)),
             _ => {}
         }
     }
@@ -94,7 +88,13 @@ impl<'a> Regions<'a> {
     /// program that uses MPE's API this takes one pass over the run.
     pub fn read_ahead(&mut self) {
         if !self.has_read_ahead && self.labels.values().flatten().any(|label| label.numbers.is_some()) {
-            (self.descriptions, self.has_read_ahead) = (all_descriptions(self.source), true);
+            (self.descriptions, self.has_read_ahead) = (Descriptions::default(), true);
+            let Ok(_) = self.source.walk(None, &Silent, |step| {
+                if let Some(Note::Described(description)) = step.note() {
+                    self.descriptions.add(description);
+                }
+                Ok::<_, Infallible>(())
+            });
         }
     }
 
@@ -107,11 +107,11 @@ impl<'a> Regions<'a> {
     #[inline]
     pub fn step(&mut self, step: &Step, visit: impl FnOnce(Annotation)) {
         match &step.item {
-            Item::Event(ns, Event::Mark(mark), _) => self.mark(step, *ns, mark, visit),
+            Item::Event(ns, Event::Mark(mark), _) => self.mark(step, ns.0, mark, visit),
             Item::Logged(logged) => {
                 let Logged { edge, name, text } = &**logged;
                 let open = self.open.entry((step.process, step.thread)).or_default();
-                take_edge(open, step.at, *edge, [name, text], None, visit)
+                take_edge(open, step.at.0, *edge, [name, text], None, visit)
             }
             Item::Note(note) => {
                 self.define(step);
@@ -176,29 +176,8 @@ fn take_edge(
                 return;
             };
             let (&Open { other_states, start_ns, .. }, is_abandoned) = (&state, act == Some(Act::Abandon));
-            let texts = [&state.text, text];
-            visit(Annotation::Region(Span {
-                name,
-                texts,
-                is_abandoned,
-                depth,
-                other_states,
-                start_ns,
-                end_ns: ns.max(start_ns),
-            }));
+            let (texts, end_ns) = ([&state.text, text], ns.max(start_ns));
+            visit(Annotation::Region(Span { name, texts, is_abandoned, depth, other_states, start_ns, end_ns }));
         }
     }
-}
-
-fn all_descriptions(source: &dyn Source) -> Descriptions {
-    let mut descriptions = Descriptions::default();
-    let Ok(_) = source.walk(None, &Silent, |step| {
-        if let Item::Note(note) = &step.item
-            && let Note::Described(description) = &**note
-        {
-            descriptions.add(description);
-        }
-        Ok::<_, Infallible>(())
-    });
-    descriptions
 }

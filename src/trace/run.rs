@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use itertools::Itertools;
 use ranktrace_model::snapshot::Snapshot;
-use ranktrace_model::{Alignment, Process, ProcessId, State};
+use ranktrace_model::{Alignment, GlobalNs, LocalNs, Process, ProcessId, State};
 use rustc_hash::FxHashMap;
 
 use crate::file::TraceFile;
@@ -16,7 +16,7 @@ use crate::step::{ClockError, Participant};
 const SAME_CLOCK_NS: u64 = 100_000_000;
 
 /// A process of a run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Member {
     pub header: Process,
     /// Where it stood at its heartbeat. `None` if that cannot be read.
@@ -36,18 +36,8 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(header: Process, snapshot: Option<Snapshot>, file: usize, row: i32) -> Self {
-        let rank = header.world.as_ref().map_or(0, |world| world.rank);
-        Self {
-            rank,
-            header,
-            snapshot: snapshot.map(Arc::new),
-            offset_ns: 0,
-            alignment: Alignment::default(),
-            clock: 0,
-            file,
-            row,
-        }
+    pub(crate) fn new(header: Process, row: i32) -> Self {
+        Self { rank: header.world.as_ref().map_or(0, |world| world.rank), header, row, ..Self::default() }
     }
 
     /// False for a rank's children, and without MPI.
@@ -74,9 +64,15 @@ impl Member {
         self.is_rank() || self.snapshot.as_ref().is_some_and(|snapshot| snapshot.mpi_progress_ns.is_some())
     }
 
+    /// Moves a time of its records to the run's clock.
+    #[inline(always)]
+    pub(crate) fn align(&self, LocalNs(ns): LocalNs) -> GlobalNs {
+        self.alignment.apply(LocalNs(ns.saturating_add(self.offset_ns)))
+    }
+
     /// A time of its header or its snapshot, on the run's clock.
     pub fn on_run_clock(&self, monotonic_ns: i64) -> i64 {
-        self.alignment.apply(monotonic_ns.saturating_sub(self.header.origin_ns).saturating_add(self.offset_ns))
+        self.align(LocalNs(monotonic_ns.saturating_sub(self.header.origin_ns))).0
     }
 
     /// On the run's clock.
@@ -89,12 +85,12 @@ impl Member {
         self.on_run_clock(self.header.heartbeat_ns)
     }
 
-    /// Its file's name.
+    /// The name of its executable.
     pub fn program(&self) -> Option<&str> {
         self.header.command.first()?.rsplit('/').next()
     }
 
-    /// The oldest of its line that has the library preloaded.
+    /// Its machine, and its oldest ancestor that has the library preloaded.
     pub fn root(&self) -> (String, ProcessId) {
         (self.machine().to_owned(), self.header.ancestors.last().copied().unwrap_or(self.header.id))
     }

@@ -1,6 +1,6 @@
 //! What every reader of a trace consumes: the [`Step`]s of a [`Source`].
 
-use ranktrace_model::{Event, Gap, Note, OpenCall, State, Totals};
+use ranktrace_model::{Event, Gap, GlobalNs, Note, OpenCall, State, Totals};
 
 use crate::error::FileFault;
 use crate::file::Progress;
@@ -12,19 +12,26 @@ pub const CUT: Gap = Gap::Lost { events: 0 };
 #[derive(Clone, Debug)]
 pub struct Step {
     /// It does not decrease from one step to the next. An event's own time may be earlier.
-    pub at: i64,
+    pub at: GlobalNs,
     /// An index into [`Source::processes`].
     pub process: usize,
-    pub thread: i32,
+    pub thread: u32,
     pub item: Item,
+}
+
+impl Step {
+    #[inline]
+    pub fn note(&self) -> Option<&Note> {
+        if let Item::Note(note) = &self.item { Some(note) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
     /// With its own time, and the call that it enters, leaves or stands in.
-    Event(i64, Event, Option<OpenCall>),
+    Event(GlobalNs, Event, Option<OpenCall>),
     Note(Box<Note>),
-    /// An edge of one of MPE's states that is not told as a call, or one of its solo events.
+    /// An edge of one of MPE's states that is not turned into a call, or one of its solo events.
     Logged(Box<Logged>),
     /// The source's own count of the process's calls and messages, within the focus. It replaces any other.
     Totals(Box<Totals>),
@@ -46,7 +53,7 @@ pub enum Edge {
 }
 
 /// A process of the run, as far as it is known before its steps. Times are on the run's clock.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Participant {
     /// Its world rank, that of the rank it descends from, or 0.
     pub rank: u32,
@@ -54,7 +61,7 @@ pub struct Participant {
     pub is_rank: bool,
     /// `None` in MPE's files.
     pub pid: Option<u32>,
-    /// These two are empty in MPE's files.
+    /// The host and the program are empty in MPE's files.
     pub host: String,
     pub program: String,
     pub started_ns: i64,
@@ -79,11 +86,12 @@ impl Participant {
 }
 
 /// How far a process's times may be off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClockError {
     AtMost(u64),
     Unbounded,
     /// The writer set the clocks itself and gave no bound, as MPE does.
+    #[default]
     Unstated,
 }
 
@@ -104,7 +112,7 @@ impl ClockError {
 pub struct Defects {
     /// What kept files from being read to their ends.
     pub faults: Vec<FileFault>,
-    /// The other fields are of MPE's files. These two count states that never end, and ends of states that never began.
+    /// All the other fields are of MPE's files. First come the states that never end, and the ends with no start.
     pub unpaired_starts: u64,
     pub unpaired_ends: u64,
     /// Events that nothing defines, or whose rank nothing declares.

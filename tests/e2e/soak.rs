@@ -137,7 +137,7 @@ fn check_torrent(scenario: &str, processes: u64) {
                 event @ (Event::Enter { call: Function::sem_wait, .. } | Event::Leave { call: Function::sem_wait, .. }),
                 _,
             ) => {
-                assert!(std::mem::replace(&mut thread.latest, ns) <= ns);
+                assert!(std::mem::replace(&mut thread.latest, ns.0) <= ns.0);
                 thread.is_open = !thread.is_open;
                 assert_eq!(matches!(event, Event::Enter { .. }), thread.is_open);
                 if let Event::Enter { site, .. } = event {

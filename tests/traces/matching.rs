@@ -1,8 +1,9 @@
 use std::convert::Infallible;
 
 use ranktrace_analysis::Report;
+use ranktrace_analysis::warning::Warning;
 use ranktrace_model::*;
-use ranktrace_trace::matching::{End, Matcher, Message, Numbering, Sink};
+use ranktrace_trace::matching::{Dropped, End, Matcher, Message, Numbering, Sink};
 use ranktrace_trace::{Focus, Silent};
 
 use crate::build::*;
@@ -22,7 +23,7 @@ fn pairing(processes: &[Recorded]) -> Vec<(u64, i64)> {
     numbering.finish();
     let posted_us = |receive: End| {
         let mut ends = numbering.queues.ready.iter();
-        ends.find(|end| !end.is_send && (end.to, end.ns) == (receive.rank, receive.ns)).unwrap().posted.unwrap().ns
+        ends.find(|end| !end.is_send && (end.to, end.ns) == (receive.rank, receive.ns)).unwrap().posted.unwrap().ns.0
             / 1000
     };
     let mut pairs: Vec<_> =
@@ -203,6 +204,65 @@ fn a_receive_that_waits_for_a_missing_rank_is_not_covered() {
     let [mut a, _] = world();
     a.post(10, 1, 1);
     assert_eq!(counts(&report(&[a])), (0, [0, 0], [0, 1]));
+}
+
+fn dropped(report: &Report) -> Option<Dropped> {
+    let found = |warning: &Warning| if let Warning::MatchingDropped(dropped) = warning { Some(*dropped) } else { None };
+    report.run.warnings.iter().find_map(found)
+}
+
+const COLLECTIVE: [Event; 1] = [Event::Collective { object: WORLD, root: Peer::NONE, bytes: 0 }];
+
+#[test]
+fn collectives_that_are_out_of_step_are_counted_in_a_warning() {
+    let [mut a, mut b] = world();
+    [&mut a, &mut b].into_iter().for_each(|rank| rank.call(10, Function::MPI_Barrier, &COLLECTIVE));
+    assert_eq!(dropped(&report(&[a.clone(), b.clone()])), None);
+    // Rank 1's allreduce meets a barrier, so neither that collective nor the next one can be trusted.
+    a.call(20, Function::MPI_Barrier, &COLLECTIVE);
+    a.call(30, Function::MPI_Barrier, &COLLECTIVE);
+    b.call(40, Function::MPI_Allreduce, &COLLECTIVE);
+    b.call(50, Function::MPI_Barrier, &COLLECTIVE);
+    let report = report(&[a, b]);
+    assert_eq!(dropped(&report), Some(Dropped { collective_calls: 4, ..Dropped::default() }));
+    assert!(warns(&report, "Matching gave up on collective calls whose ranks were out of step or too far apart (4)."));
+}
+
+#[test]
+fn collectives_and_requests_past_the_limits_are_counted_in_a_warning() {
+    let [mut a, mut b] = world();
+    let (rounds, call) = (66_000, Function::MPI_Isend);
+    // Rank 0 completes all its sends before rank 1 takes any, and rank 1 never joins its barriers.
+    for round in 1..=rounds {
+        let (us, request) = (i64::from(round) * 10, RequestId(round));
+        a.enter(us, call);
+        a.event(us, Event::Send { comm: WORLD, to: Peer(1), tag: 0, bytes: 8 });
+        a.event(us, Event::Leave { call, outcome: Outcome::Returned, request: Some(request), counts: None });
+        a.call(us + 2, Function::MPI_Wait, &[Event::Completed { request, freed: false }]);
+        a.call(us + 4, Function::MPI_Barrier, &COLLECTIVE);
+        b.receive(1_000_000 + us, 0, 0);
+    }
+    let report = report_of(trace(&[a, b]));
+    // 65,600 calls are held, and the next one drops all but the last 32,800. The table of requests overflows again and
+    // again, so each completion is gone before its receive comes.
+    assert_eq!(dropped(&report), Some(Dropped { collective_calls: 32_801, requests: 66_000, receive_places: 0 }));
+    assert_eq!(report.messages.matched, u64::from(rounds));
+}
+
+#[test]
+fn a_receive_that_lost_its_place_is_counted_once_it_takes_a_message() {
+    let [mut a, mut b] = world();
+    let early = b.post(1, 0, 9);
+    for us in (1..=1100).map(|round| round * 10) {
+        a.send(us, 1, 0, 8);
+        b.receive(us + 2, 0, 0);
+    }
+    assert_eq!(dropped(&report(&[a.clone(), b.clone()])), None);
+    a.send(20_000, 1, 9, 8);
+    b.wait(20_010, early, 0, 9);
+    let report = report(&[a, b]);
+    assert_eq!(dropped(&report), Some(Dropped { receive_places: 1, ..Dropped::default() }));
+    assert!(warns(&report, "the order of receives that were pending for very long (1)"));
 }
 
 #[test]

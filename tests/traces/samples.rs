@@ -115,8 +115,8 @@ fn cargo_row(record: &Record, all: &[Record]) -> Option<Value> {
 #[derive(Default)]
 struct Heard {
     ranks: Vec<u32>,
-    states: BTreeMap<(String, u32, i32), u64>,
-    solo_events: BTreeMap<(String, u32, i32), u64>,
+    states: BTreeMap<(String, u32, u32), u64>,
+    solo_events: BTreeMap<(String, u32, u32), u64>,
     arrows: Vec<[i64; 4]>,
 }
 
@@ -134,7 +134,7 @@ impl Observer for Heard {
         *self.states.entry((name.into(), self.ranks[step.process], step.thread)).or_default() += 1;
     }
 
-    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+    fn annotation(&mut self, process: usize, thread: u32, annotation: Annotation) {
         let (counts, name) = match annotation {
             Annotation::Region(span) => (&mut self.states, span.name),
             Annotation::Marker { name, .. } | Annotation::Counter { name, .. } => (&mut self.solo_events, name),
@@ -181,7 +181,7 @@ fn facts_as_read(path: &Path) -> Value {
     let rows = |key: &str, at: usize, count: fn(u64, u64) -> u64| {
         let rows = logged[at].iter().map(|(&(event, rank, thread), &starts)| {
             let shown = survey.names.get(&event).cloned().unwrap_or(format!("UnknownType-{event}"));
-            let told = [&heard.states, &heard.solo_events][at].get(&(shown, rank, thread)).copied().unwrap_or(0);
+            let told = [&heard.states, &heard.solo_events][at].get(&(shown, rank, thread as u32)).copied().unwrap_or(0);
             (names.get(&event), event, rank, thread, count(starts, told))
         });
         let mut rows: Vec<_> = rows.filter(|row| row.4 > 0).collect();

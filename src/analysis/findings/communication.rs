@@ -7,7 +7,7 @@ use ranktrace_trace::matching::WaitKind;
 
 use super::{RunData, machine, totals};
 use crate::report::{CallRow, Evidence, Finding};
-use crate::sums::largest_sum;
+use crate::sums::{largest_sum, total};
 use crate::waits::{Activity, Visit};
 
 /// The least share of the window for each finding. Any program loses some time in these ways.
@@ -117,7 +117,7 @@ fn polling(data: &RunData) -> Option<Finding> {
     let (visit, _) = data.top_place(lost)?;
     let polls = data.report.calls.iter().filter(|row| row.function.is_poll());
     let seconds = per_rank(data, data.visits().map(lost).sum());
-    let evidence = Evidence::Polling { count: polls.map(|row| row.count).fold(0, u64::saturating_add), seconds };
+    let evidence = Evidence::Polling { count: total(polls.map(|row| row.count)), seconds };
     let finding = data.finding(evidence, seconds, data.window(), OVERHEAD_SHARE)?;
     let by_rank = data.visits().map(|visit| (visit.rank, lost(visit))).into_grouping_map().sum();
     let ranks = by_rank.iter().filter(|&(_, &own)| own > seconds / 2.0).map(|(&rank, _)| rank).sorted().collect_vec();
@@ -135,7 +135,7 @@ fn unexplained(data: &RunData, explained: f64) -> Option<Finding> {
     let evidence = Evidence::Unexplained {
         seconds,
         there_seconds: per_rank(data, there).min(seconds),
-        is_analysed: !data.unanalysed.has(visit),
+        is_analysed: data.hidden_in(visit).is_none(),
     };
     Some(data.finding(evidence, seconds, data.window(), UNEXPLAINED_SHARE)?.at(visit))
 }

@@ -10,8 +10,7 @@ use super::activity::{ByReason, ThreadSamples};
 use super::{Coverage, LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Caused, Evidence, Finding, Imbalance, Measure, RankTime, Reason};
-use crate::sums::{largest, largest_sum, sum_by_key};
-use crate::usage::ProcessRow;
+use crate::sums::{group_by_key, largest, largest_sum, sum_by_key};
 use crate::usage::functions::{Excess, SamplesByPlace};
 use crate::waits::{CauseRow, Part, Share};
 
@@ -55,7 +54,7 @@ fn unseen(data: &RunData, split: &LoadSplit, measure: Measure) -> Option<Vec<(Re
         Some((amounts, samples.threads.iter().map(|thread| thread.running).sum()))
     };
     let [heavy, light] = [&split.heavy, &split.light].map(|side| side.iter().map(of_rank).collect::<Option<Vec<_>>>());
-    let (heavy, light) = heavy.zip(light).filter(|_| !data.report.run.setting.focus.limits_time())?;
+    let (heavy, light) = heavy.zip(light).filter(|_| !data.focus.limits_time())?;
     let extra =
         |amount: &dyn Fn(&(ByReason, f64)) -> f64| mean(heavy.iter().map(amount)) - mean(light.iter().map(amount));
     let difference = split.seconds - split.others_seconds;
@@ -223,7 +222,7 @@ fn sampled_excess<'a>(data: &RunData<'a>, split: &LoadSplit) -> impl Iterator<It
 
 /// Gives the finding its place, and the functions that ran longer at that place alone.
 fn located(data: &RunData, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
-    let sampled_place = place.filter(|_| !data.report.run.setting.focus.limits_time());
+    let sampled_place = place.filter(|_| !data.focus.limits_time());
     let functions =
         sampled_place.map_or(Vec::new(), |place| SamplesByPlace::of(&data.report.usage).excess(&finding.ranks, place));
     data.placed(Finding { functions, ..finding }, place)
@@ -304,10 +303,7 @@ fn by_totals(data: &RunData) -> Option<Finding> {
 /// the hosts are slow.
 fn slow_hosts(data: &RunData, ranks: &[u32]) -> Option<Vec<String>> {
     let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
-    let mut hosts = BTreeMap::<&str, Vec<&ProcessRow>>::new();
-    for row in data.report.usage.processes.iter().filter(|row| !row.owner.of_child) {
-        hosts.entry(&row.host).or_default().push(row);
-    }
+    let hosts = group_by_key(data.report.usage.processes.iter().filter(|row| !row.owner.of_child), |&row| &*row.host);
     let slow: Vec<_> = hosts.iter().filter(|(_, rows)| rows.iter().all(|row| is_heavy(row.owner.rank))).collect();
     let instructions = |heavy: bool| {
         let summaries = data.summaries.iter().filter(|summary| is_heavy(summary.owner.rank) == heavy);

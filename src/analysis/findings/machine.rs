@@ -22,7 +22,7 @@ fn preemption(data: &RunData) -> Option<Vec<(f64, f64)>> {
         });
         return each.collect();
     }
-    let is_all = !basis.is_cut_short && !data.report.run.setting.focus.limits_time();
+    let is_all = !basis.is_cut_short && !data.focus.limits_time();
     let each = basis.shares.iter().map(|share| {
         let (summary, useful) = (data.summary(share.rank)?, share.useful_seconds - share.suspended_seconds);
         // Idle threads make the process's preempted share too small, so the first thread's own wait is a lower limit.
@@ -88,8 +88,8 @@ pub(super) fn tracer(data: &RunData) -> Option<Finding> {
     // In a run of failed polls, the hooks only take the place of more polls.
     let polls = |row: &PlaceRow| row.place.phase() == Phase::Mpi && row.place.call.is_some_and(Function::is_poll);
     // Samples are of the whole run, so they say nothing of a range of time.
-    let focus = &data.report.run.setting.focus;
-    let rows = data.report.usage.places.iter().filter(|row| focus.has_rank(row.owner.rank) && !focus.limits_time());
+    let rows =
+        data.report.usage.places.iter().filter(|row| data.focus.has_rank(row.owner.rank) && !data.focus.limits_time());
     let hooks =
         rows.filter(|row| !polls(row)).map(|row| (row.owner.process, row.hook_seconds())).into_grouping_map().sum();
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);

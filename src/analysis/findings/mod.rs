@@ -13,12 +13,14 @@ mod unseen;
 
 use std::sync::Arc;
 
+use ranktrace_model::Function;
+use ranktrace_trace::Focus;
+
 use crate::place::Place;
 use crate::report::{Evidence, Example, Finding, Report};
 use crate::usage::summary::{self, ProcessSummary};
 use crate::waits::{Basis, Efficiency, Part, Visit};
 use activity::RankSamples;
-use unanalysed::Unanalysed;
 
 const MAX_FINDINGS: usize = 5;
 /// Less than this is noise on any machine.
@@ -44,17 +46,19 @@ impl Coverage {
 /// What findings are drawn from. The report's `ranks` and `usage` are still those of all ranks.
 struct RunData<'a> {
     report: &'a Report,
+    focus: &'a Focus,
     basis: &'a Basis,
     summaries: Vec<ProcessSummary<'a>>,
     by_rank: Vec<RankSamples<'a>>,
     shares_cores: bool,
-    unanalysed: Unanalysed,
+    /// An unanalysed nonblocking or persistent function that the program calls. Any completion may wait for it.
+    unanalysed: Option<Function>,
 }
 
 impl RunData<'_> {
     /// The visits of the ranks that the report was asked about.
     fn visits(&self) -> impl Iterator<Item = &Visit> {
-        self.basis.visits.iter().filter(|visit| self.report.run.setting.focus.has_rank(visit.rank))
+        self.basis.visits.iter().filter(|visit| self.focus.has_rank(visit.rank))
     }
 
     fn summary(&self, rank: u32) -> Option<&ProcessSummary<'_>> {
@@ -79,16 +83,14 @@ impl RunData<'_> {
 
     /// The time over which the timelines can be compared.
     fn window(&self) -> Coverage {
-        let is_part = self.basis.is_cut_short || self.report.run.setting.focus.limits_time();
-        Coverage::of(
-            self.basis.window_seconds,
-            if is_part { Part::between(self.basis.bounds) } else { Part::default() },
-        )
+        let is_part = self.basis.is_cut_short || self.focus.limits_time();
+        let part = if is_part { Part::between(self.basis.bounds) } else { Part::default() };
+        Coverage::of(self.basis.window_seconds, part)
     }
 
     /// The run, or as much of the range that was asked for as has a timeline.
     fn run(&self) -> Coverage {
-        let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, &self.report.run.setting.focus);
+        let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, self.focus);
         if focus.limits_time() && self.basis.is_cut_short {
             return self.window();
         }
@@ -119,7 +121,7 @@ impl RunData<'_> {
     fn top_place(&self, seconds: impl Fn(&Visit) -> f64) -> Option<(&Visit, f64)> {
         let mut sums = std::collections::BTreeMap::<u32, (&Visit, f64)>::new();
         for visit in self.visits().filter(|visit| seconds(visit) > 0.0) {
-            let (largest, sum) = sums.entry(visit.code).or_insert((visit, 0.0));
+            let (largest, sum) = sums.entry(visit.place_id).or_insert((visit, 0.0));
             (*largest, *sum) =
                 (if seconds(visit) > seconds(largest) { visit } else { *largest }, *sum + seconds(visit));
         }
@@ -192,11 +194,12 @@ impl Finding {
 }
 
 /// Adds the findings to a report, and takes out the efficiencies that they show to be false.
-pub fn add(report: &mut Report, basis: &Basis) {
+pub(crate) fn add(report: &mut Report, basis: &Basis) {
     let shares_cores = report.run.shares_cores();
     let (summaries, by_rank) =
         (summary::by_process(&report.usage), RankSamples::all(report, &basis.visits, shares_cores));
-    let data = RunData { report, basis, summaries, by_rank, shares_cores, unanalysed: Unanalysed::of(report) };
+    let (focus, unanalysed) = (&report.run.setting.focus, unanalysed::started(report));
+    let data = RunData { report, focus, basis, summaries, by_rank, shares_cores, unanalysed };
     if let Some(missed) = unseen::missed_calls(&data) {
         // Waiting in MPI passes for computation, so nothing that compares the two can be trusted.
         report.findings = [missed].into_iter().chain(threads::lock(&data)).collect();

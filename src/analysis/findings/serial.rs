@@ -17,7 +17,7 @@ type Alone<'a> = (f64, &'a Arc<Place>);
 
 /// This finding needs samples, since a thread that sleeps outside any call looks busy in the timeline.
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
-    if !data.report.ranks.is_empty() || data.report.run.setting.focus.limits_time() {
+    if !data.report.ranks.is_empty() || data.focus.limits_time() {
         return None;
     }
     let threads = &data.by_rank.first()?.threads;
@@ -26,11 +26,8 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let coverage = data.run();
     let serial_seconds = serial_seconds.min(coverage.seconds);
 
-    let times = threads
-        .iter()
-        .flat_map(ThreadSamples::computation)
-        .filter(|row| row.place == *place)
-        .flat_map(|row| &row.functions);
+    let rows = threads.iter().flat_map(ThreadSamples::computation).filter(|row| row.place == *place);
+    let times = rows.flat_map(|row| &row.functions);
     let times = times.map(|time| (time.inlined_into.as_ref().unwrap_or(&time.function), time.seconds));
     let function = largest_sum(times).map(|(name, _)| name.clone());
     let cores = data.cores().unwrap_or(u32::MAX).min(data.report.run.setting.threads.try_into().unwrap_or(u32::MAX));

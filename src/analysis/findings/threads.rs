@@ -1,13 +1,12 @@
 //! Threads that wait for a lock, or for something to do.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use ranktrace_model::{Function, Role};
 
 use super::{LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, LockRow, Stragglers};
+use crate::sums::{group_by_key, total};
 use crate::usage::summary::ProcessSummary;
 use crate::waits::{Activity, Visit, Worker};
 
@@ -22,10 +21,7 @@ const BULK: f64 = 0.9;
 const CRITICAL_SHARE: f64 = 0.1;
 
 pub(super) fn lock(data: &RunData) -> Option<Finding> {
-    let mut places = BTreeMap::<_, Vec<&LockRow>>::new();
-    for row in data.report.locks.iter().filter(|row| !row.of_child) {
-        places.entry((row.function, &row.path)).or_default().push(row);
-    }
+    let places = group_by_key(data.report.locks.iter().filter(|row| !row.of_child), |&row| (row.function, &row.path));
     let waited = |rows: &[&LockRow]| rows.iter().map(|row| row.seconds).sum::<f64>();
     let ((function, path), rows) = places.into_iter().max_by(|a, b| waited(&a.1).total_cmp(&waited(&b.1)))?;
     let worst = rows[0];
@@ -37,7 +33,7 @@ pub(super) fn lock(data: &RunData) -> Option<Finding> {
     let threads = visit.map_or(setting.threads as f64 / setting.processes.max(1) as f64, |visit| visit.threads.into());
     let by_process = rows.iter().map(|row| ((row.rank, row.pid), row.seconds)).into_grouping_map().sum();
     let most = by_process.values().copied().fold(0.0, f64::max);
-    let count = rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
+    let count = total(rows.iter().map(|row| row.count));
     let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder: worst.holder_path.clone() };
     // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
     let unpreempted = data.summaries.iter().filter(|summary| data.shares_cores && summary.owner.pid == worst.pid);
@@ -70,7 +66,7 @@ fn cohort<'a>(data: &RunData<'a>) -> Option<Vec<&'a Worker>> {
 /// Whether the run waits for the work of the threads that wait at a place. If not, they are helpers, such as a garbage
 /// collector's or an unused pool.
 fn are_needed(data: &RunData, visit: &Visit) -> bool {
-    let members = data.basis.workers.iter().filter(|worker| worker.waits_at.contains(&visit.code));
+    let members = data.basis.workers.iter().filter(|worker| worker.waits_at.contains(&visit.place_id));
     members.map(|worker| worker.critical_seconds).sum::<f64>() >= CRITICAL_SHARE * data.basis.window_seconds
 }
 

@@ -81,7 +81,7 @@ pub(super) fn efficiency(data: &RunData) -> Efficiency {
     else {
         return timed;
     };
-    totals.retain(|total| data.report.run.setting.focus.has_rank(total.rank));
+    totals.retain(|total| data.focus.has_rank(total.rank));
     let seconds = totals.iter().map(|total| total.seconds).fold(1e-9, f64::max);
     let ratios = |useful: fn(&Total) -> f64| {
         let shares = totals.iter().map(|total| (useful(total) / seconds).clamp(0.0, 1.0)).collect_vec();

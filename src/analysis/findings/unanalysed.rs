@@ -11,12 +11,6 @@ use crate::warning::Warning;
 
 const SHOWN_FUNCTIONS: usize = 3;
 
-pub(super) struct Unanalysed {
-    /// The unanalysed nonblocking and persistent functions that the program calls. Any call that completes a request
-    /// may wait for them.
-    started: Vec<Function>,
-}
-
 fn is_unanalysed(call: Function) -> bool {
     let spec = call.spec();
     match (spec.group, spec.shape) {
@@ -30,30 +24,24 @@ fn is_unanalysed(call: Function) -> bool {
     }
 }
 
-impl Unanalysed {
-    pub fn of(report: &Report) -> Self {
-        let calls = report.calls.iter().map(|row| row.function).filter(|it| it.spec().has(Argument::NewRequest));
-        Self { started: calls.filter(|&call| is_unanalysed(call)).sorted().dedup().collect() }
-    }
+pub(super) fn started(report: &Report) -> Option<Function> {
+    let calls = report.calls.iter().map(|row| row.function);
+    calls.filter(|&call| call.spec().has(Argument::NewRequest) && is_unanalysed(call)).min()
+}
 
-    /// The function whose waits may lie in this visit.
-    fn hidden_in(&self, visit: &Visit) -> Option<Function> {
+impl RunData<'_> {
+    /// The function whose waits may lie unseen in this visit.
+    pub(super) fn hidden_in(&self, visit: &Visit) -> Option<Function> {
         let call = visit.place.call.filter(|_| matches!(visit.activity, Activity::Mpi | Activity::Spinning))?;
         match call.spec().shape {
-            Shape::Complete => self.started.first().copied(),
+            Shape::Complete => self.unanalysed,
             _ => is_unanalysed(call).then_some(call),
         }
     }
 
-    pub fn has(&self, visit: &Visit) -> bool {
-        self.hidden_in(visit).is_some()
-    }
-}
-
-impl RunData<'_> {
     /// The mean rank's time in calls whose waits are not analysed, if that is a real part of the window.
     pub(super) fn unanalysed_seconds(&self) -> Option<f64> {
-        let all: f64 = self.visits().filter(|visit| self.unanalysed.has(visit)).map(Visit::unwaited_seconds).sum();
+        let all: f64 = self.visits().filter(|visit| self.hidden_in(visit).is_some()).map(Visit::unwaited_seconds).sum();
         let each = all / self.report.waiting.shares.len().max(1) as f64;
         (each >= MIN_SECONDS.max(MIN_SHARE * self.basis.window_seconds)).then_some(each)
     }
@@ -61,7 +49,7 @@ impl RunData<'_> {
 
 pub(super) fn warning(data: &RunData) -> Option<Warning> {
     let each = data.unanalysed_seconds()?;
-    let times = data.visits().filter_map(|visit| Some((data.unanalysed.hidden_in(visit)?, visit.unwaited_seconds())));
+    let times = data.visits().filter_map(|visit| Some((data.hidden_in(visit)?, visit.unwaited_seconds())));
     let times = times.into_grouping_map().sum();
     let large = times.into_iter().filter(|&(_, seconds)| seconds >= each / 100.0);
     let largest = large.sorted_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))).take(SHOWN_FUNCTIONS);

@@ -43,7 +43,7 @@ pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<
         let share = samples.shares.total() - named(samples).unwrap_or(0.0).min(samples.shares.of(Reason::Asleep));
         share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS
     };
-    let chosen = data.by_rank.iter().filter(|samples| data.report.run.setting.focus.has_rank(samples.rank));
+    let chosen = data.by_rank.iter().filter(|samples| data.focus.has_rank(samples.rank));
     finding(data, &chosen.filter(is_large).collect_vec(), &Reason::ALL, Evidence::Unseen)
 }
 

@@ -1,25 +1,25 @@
 //! Reads a run into a report, in one pass.
 
-mod account;
+mod rows;
 mod summary;
+mod warnings;
 
 use itertools::Itertools;
 use ranktrace_hang::Status;
 use ranktrace_model::seconds;
-use ranktrace_symbols::{CallPath, Symbols};
-use ranktrace_trace::matching::{Counts, Matcher};
+use ranktrace_symbols::Symbols;
+use ranktrace_trace::matching::{Counts, Dropped, Matcher};
 use ranktrace_trace::regions::Regions;
 use ranktrace_trace::{Focus, Progress, Run, Source, Step};
 
 use crate::findings;
 use crate::observer::Observer;
-use crate::report::{Messages, Report, Sends};
+use crate::process::ProcessProfile;
+use crate::report::Report;
 use crate::usage::functions::SamplesByPlace;
-use crate::usage::{UsageTables, warnings};
-use crate::waits::{self, Extent, Links, Stretches};
+use crate::usage::{self, UsageTables};
+use crate::waits::{Basis, Context, Links, Timelines};
 use crate::warning::Warning;
-
-pub use account::Account;
 
 impl Report {
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
@@ -49,17 +49,17 @@ pub fn report(
     observer: Option<&mut dyn Observer>,
 ) -> Report {
     let has_mpi = source.world_size().is_some();
-    let mut accounts: Vec<_> = source.processes().iter().map(|who| Account::new(who, has_mpi, focus)).collect();
+    let mut profiles: Vec<_> = source.processes().iter().map(|who| ProcessProfile::new(who, has_mpi, focus)).collect();
     let status = observer.as_ref().filter(|_| !run.members.is_empty()).map(|_| Status::of(run));
     let mut followers = observer.map(|observer| {
         observer.processes(source.processes());
         let deadlocked = status.as_ref().map(Status::deadlocked_ranks).unwrap_or_default();
-        (Matcher::new(source, &deadlocked, focus, Links::new(observer)), Stretches::new(source.principals()))
+        (Matcher::new(source, &deadlocked, focus, Links::new(observer)), Timelines::new(source.principals()))
     });
     let mut regions = Regions::new(source);
-    let mut count = |steps: &[Step]| steps.iter().for_each(|step| accounts[step.process].count(step));
+    let mut count = |steps: &[Step]| steps.iter().for_each(|step| profiles[step.process].count(step));
     let defects = source.read(None, progress, &mut count, &mut |steps| {
-        let Some((matcher, stretches)) = &mut followers else {
+        let Some((matcher, timelines)) = &mut followers else {
             steps.iter().for_each(|step| regions.define(step));
             return true;
         };
@@ -73,77 +73,80 @@ pub fn report(
                 regions.define(step);
             }
             matcher.step(step);
-            stretches.step(step);
+            timelines.step(step);
         }
         true
     });
     for (rank, site, bytes) in followers.iter().flat_map(|(matcher, _)| matcher.unfilled()) {
-        let account = accounts.iter_mut().find(|account| account.who.is_rank && account.who.rank == rank);
-        account.into_iter().for_each(|account| account.take_back_received(site, bytes));
+        let profile = profiles.iter_mut().find(|profile| profile.who.is_rank && profile.who.rank == rank);
+        profile.into_iter().for_each(|profile| profile.take_back_received(site, bytes));
     }
-    accounts.iter_mut().enumerate().for_each(|(process, account)| account.names = regions.take_names(process));
-
     let mut symbols = Symbols::default();
-    let paths: Vec<_> = accounts.iter().map(|account| symbols.paths(&account.sites, &account.stacks)).collect();
-    let by_rank = accounts.iter().zip(&paths).sorted_by_key(|(account, _)| account.who.rank).collect_vec();
-    let chosen = by_rank.iter().copied().filter(|(account, _)| focus.has_rank(account.who.rank)).collect_vec();
-    let ranks: Vec<_> = accounts.iter().filter(|account| account.who.is_rank).map(Account::rank_time).collect();
+    for (process, profile) in profiles.iter_mut().enumerate() {
+        profile.name(regions.take_names(process), &mut symbols);
+    }
+
+    let by_rank = profiles.iter().sorted_by_key(|profile| profile.who.rank).collect_vec();
+    let chosen = by_rank.iter().copied().filter(|profile| focus.has_rank(profile.who.rank)).collect_vec();
+    let ranks = profiles.iter().filter(|profile| profile.who.is_rank).map(ProcessProfile::rank_time).collect_vec();
+    let end_ns = profiles.iter().map(|profile| profile.end_ns).fold(0, i64::max);
     let mut report = Report {
         schema: ranktrace_hang::SCHEMA,
-        run: summary::summarize(run, &accounts, &ranks, &defects, focus),
-        calls: chosen.iter().flat_map(|(account, paths)| account.call_rows(paths)).collect(),
-        locks: chosen.iter().flat_map(|(account, paths)| account.lock_rows(paths)).collect(),
-        usage: usage_tables(&by_rank, &mut symbols),
+        run: summary::summarize(run, &profiles, end_ns, &defects, focus),
+        calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
+        locks: chosen.iter().flat_map(|profile| profile.lock_rows()).collect(),
+        usage: UsageTables::of(&by_rank, &mut symbols),
         ranks,
         ..Report::default()
     };
-    chosen.iter().for_each(|(account, _)| account.add_marks(&mut report.marks));
+    for ProcessProfile { marks, labels, who, is_child, .. } in &chosen {
+        marks.add_rows(&mut report.marks, labels, who.rank, who.pid.unwrap_or(0), *is_child);
+    }
     report.locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    let checkpoints =
-        run.members.iter().zip(&accounts).filter_map(|(member, account)| Some((member, account.usage.as_deref()?)));
-    let checkpoints: Vec<_> = checkpoints.collect();
-    report.run.warnings.splice(..0, warnings::shared_cores(&checkpoints, &report.usage, focus.limits_time()));
-    report.run.warnings.extend(warnings::startup(&report.usage, report.run.seconds));
-    report.run.warnings.extend(warnings::omissions(&checkpoints));
+    let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
+    let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
+    warnings.splice(..0, usage::warnings::shared_cores(&checkpoints, &report.usage, focus.limits_time()));
+    warnings.extend(usage::warnings::startup(&report.usage, report.run.seconds));
+    warnings.extend(usage::warnings::omissions(&checkpoints));
 
     let (mut counts, mut basis) = (Counts::default(), None);
-    if let Some((matcher, stretches)) = followers {
-        let end_ns = accounts.iter().map(|account| account.end_ns).max().unwrap_or(0).max(0);
-        let extent = Extent { world: run.world_size().unwrap_or(0), end_ns, lacks_messages: matcher.has_lost_count() };
-        let links;
-        (counts, links) = matcher.finish();
-        let inputs = accounts.iter().zip(&paths).take(source.principals().len());
-        let inputs: Vec<_> = inputs.map(|(account, paths)| account.waits_input(paths, counts.backwards_ns)).collect();
-        for (process, (account, paths)) in accounts.iter().zip(&paths).enumerate() {
-            links.observer.named(process, &account.sites, paths);
+    if let Some((matcher, timelines)) = followers {
+        let (lacks_messages, links);
+        (lacks_messages, (counts, links)) = (matcher.has_lost_count(), matcher.finish());
+        for (process, profile) in profiles.iter().enumerate() {
+            links.observer.named(process, &profile.sites, &profile.paths);
         }
-        let analysis = waits::analyse(stretches, links, &inputs, &extent, focus, &mut report.run.warnings);
-        (report.waiting, basis) = (analysis.tables, Some(analysis.basis));
-        report.run.warnings.extend(summary::unbounded_clocks(run));
+        let (world, backwards_ns) = (run.world_size().unwrap_or(0), counts.backwards_ns);
+        let profiles = &profiles[..source.principals().len()];
+        let context = Context { timelines, profiles, focus, world, end_ns, backwards_ns, lacks_messages };
+        let (tables, found) = context.analyse(links).unwrap_or_else(|error| {
+            warnings.push(Warning::SpillFailed { directory: std::env::temp_dir(), error: error.to_string() });
+            Default::default()
+        });
+        (report.waiting, basis) = (tables, Some(Basis { seconds: focus.overlap(0, end_ns) as f64 / 1e9, ..found }));
+        warnings.extend(warnings::unbounded_clocks(run));
+        warnings.extend((counts.dropped != Dropped::default()).then_some(Warning::MatchingDropped(counts.dropped)));
         match status {
             Some(status) => (report.run.state, report.status) = (status.state, status),
             // MPE states no error for its clocks.
             None => report.run.clock_error_seconds = Some(seconds(counts.backwards_ns)),
         }
     }
-    report.messages = messages(&chosen, counts);
+    report.messages = rows::messages(&chosen, counts);
 
     // Samples are summed over the whole run, so they say nothing of a range.
-    if !focus.limits_time() {
-        let samples = SamplesByPlace::of(&report.usage);
-        for row in &mut report.waiting.causes {
-            row.functions = samples.excess(&[row.rank], &row.place);
-        }
-    }
     if focus.limits_time() {
         report.usage.hotspots.clear();
+    } else {
+        let samples = SamplesByPlace::of(&report.usage);
+        report.waiting.causes.iter_mut().for_each(|row| row.functions = samples.excess(&[row.rank], &row.place));
     }
     if let Some(basis) = basis {
         findings::add(&mut report, &basis);
     }
     report.ranks.retain(|time| focus.has_rank(time.rank));
     if chosen.len() < by_rank.len() {
-        report.usage = usage_tables(&chosen, &mut symbols);
+        report.usage = UsageTables::of(&chosen, &mut symbols);
     }
     if focus.limits_time() {
         report.usage = UsageTables { processes: report.usage.processes, ..UsageTables::default() };
@@ -151,29 +154,4 @@ pub fn report(
     }
     report.run.warnings.extend(symbols.unresolved().map(Warning::Symbols));
     report
-}
-
-fn usage_tables(accounts: &[(&Account, &Vec<CallPath>)], symbols: &mut Symbols) -> UsageTables {
-    let mut tables = UsageTables::default();
-    // MPE records nothing of its processes but their calls.
-    accounts
-        .iter()
-        .filter(|(account, _)| account.who.pid.is_some())
-        .for_each(|(account, paths)| tables.add(&account.usage_input(paths), symbols));
-    tables
-}
-
-fn messages(accounts: &[(&Account, &Vec<CallPath>)], counts: Counts) -> Messages {
-    let mut sends = Sends::default();
-    accounts.iter().for_each(|(account, _)| account.add_sends(&mut sends));
-    let outside = accounts.iter().map(|(account, _)| account.sends_to_other_worlds());
-    sends.complete(Messages {
-        matched: counts.matched,
-        unmatched_sends: counts.unmatched_sends,
-        unmatched_receives: counts.unmatched_receives,
-        receives_not_covered: counts.receives_not_covered,
-        backwards: counts.backwards,
-        sends_to_other_worlds: outside.fold(0, u64::saturating_add),
-        ..Messages::default()
-    })
 }

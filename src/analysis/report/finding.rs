@@ -6,6 +6,7 @@ use ranktrace_model::Function;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::matching::WaitKind;
 use serde::{Serialize, Serializer};
+use strum::IntoStaticStr;
 
 use crate::place::Place;
 use crate::usage::functions::Excess;
@@ -46,7 +47,8 @@ pub struct Example {
 }
 
 /// The kind of a finding, and its figures. Times are means over the ranks, unless they say otherwise.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Evidence {
     /// Some ranks spend longer outside MPI than the others.
     Imbalance(Imbalance),
@@ -79,6 +81,7 @@ pub enum Evidence {
     /// Time between calls may be work, waiting or waste. The finding has the reasons.
     Unseen,
     /// Time between recorded calls lies in MPI calls that went around the hooks.
+    #[strum(serialize = "unseen")]
     MissedCalls,
 }
 
@@ -93,21 +96,7 @@ impl Evidence {
 
 impl Serialize for Evidence {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(match self {
-            Self::Imbalance(_) => "imbalance",
-            Self::SlowHost(..) => "slow_host",
-            Self::Serialisation { .. } => "serialisation",
-            Self::TinyMessages { .. } => "tiny_messages",
-            Self::Polling { .. } => "polling",
-            Self::Unexplained { .. } => "unexplained",
-            Self::Lock { .. } => "lock",
-            Self::IdleThreads { .. } => "idle_threads",
-            Self::SharedCores { .. } => "shared_cores",
-            Self::Tracer { .. } => "tracer",
-            Self::Serial { .. } => "serial",
-            Self::Suspended { .. } => "suspended",
-            Self::Unseen | Self::MissedCalls => "unseen",
-        })
+        serializer.serialize_str(self.into())
     }
 }
 

@@ -6,16 +6,16 @@ mod finding;
 use std::collections::BTreeMap;
 
 use ranktrace_hang::{RunState, Status};
-use ranktrace_model::{Function, accumulate};
+use ranktrace_model::Function;
 use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
-use crate::{marks, waits};
-
 use crate::place::serialize_name;
+use crate::sums::total;
 use crate::usage::UsageTables;
 use crate::warning::Warning;
+use crate::{marks, waits};
 pub use finding::{Caused, Evidence, Example, Finding, Imbalance, Measure, Reason, Stragglers, UnseenTime};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -151,10 +151,7 @@ pub struct Messages {
 impl Messages {
     /// The number of sends between ranks, and their bytes.
     pub fn sent(&self) -> (u64, u64) {
-        let add = |(count, bytes): (u64, u64), pair: &Pair| {
-            (count.saturating_add(pair.count), bytes.saturating_add(pair.bytes))
-        };
-        self.pairs.iter().fold((0, 0), add)
+        (total(self.pairs.iter().map(|pair| pair.count)), total(self.pairs.iter().map(|pair| pair.bytes)))
     }
 }
 
@@ -173,38 +170,6 @@ pub struct SizeClass {
     pub max_bytes: u64,
     pub count: u64,
     pub bytes: u64,
-}
-
-/// Sums sends into [`Messages::pairs`] and [`Messages::sizes`].
-#[derive(Debug, Default)]
-pub struct Sends {
-    pairs: BTreeMap<(u32, u32), [u64; 2]>,
-    /// The count and the bytes, by the number of bits in a message's size.
-    sizes: BTreeMap<u32, [u64; 2]>,
-}
-
-impl Sends {
-    pub fn add_pair(&mut self, from: u32, to: u32, count: u64, bytes: u64) {
-        accumulate(self.pairs.entry((from, to)).or_default(), [count, bytes]);
-    }
-
-    pub fn add_size(&mut self, bits: u32, count: u64, bytes: u64) {
-        accumulate(self.sizes.entry(bits.min(u64::BITS)).or_default(), [count, bytes]);
-    }
-
-    /// Completes `messages`, whose other counts are known. A send that was neither matched nor seen to be unmatched
-    /// is not covered: that includes those past a timeline's end, which only the totals know.
-    pub fn complete(self, mut messages: Messages) -> Messages {
-        let pairs = self.pairs.into_iter().map(|((from, to), [count, bytes])| Pair { from, to, count, bytes });
-        messages.pairs = pairs.filter(|pair| pair.count > 0).collect();
-        let sizes = self.sizes.into_iter().map(|(bits, [count, bytes])| {
-            let max_bytes = ((1u128 << bits) - 1) as u64;
-            SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count, bytes }
-        });
-        messages.sizes = sizes.filter(|class| class.count > 0).collect();
-        messages.sends_not_covered = messages.sent().0.saturating_sub(messages.matched + messages.unmatched_sends);
-        messages
-    }
 }
 
 /// One process's waits for a lock by one path, while another path held it.
@@ -249,14 +214,4 @@ impl RankTime {
     pub fn is_known(&self) -> bool {
         self.unknown_seconds == 0.0 || self.unknown_seconds < self.seconds
     }
-}
-
-/// Returns the ranks below `size` that are not among the sorted `present` ones, and adds a warning if there are any.
-pub fn missing_ranks(size: u32, present: &[RankTime], warnings: &mut Vec<Warning>) -> Vec<u32> {
-    let absent = |rank: &u32| present.binary_search_by_key(rank, |time| time.rank).is_err();
-    let missing: Vec<u32> = (0..size).filter(absent).collect();
-    if !missing.is_empty() {
-        warnings.push(Warning::MissingRanks(missing.clone()));
-    }
-    missing
 }

@@ -4,11 +4,9 @@
 
 pub mod functions;
 pub mod meter;
-pub(crate) mod poll_backoff;
-pub mod summary;
-
-pub mod rows;
+mod rows;
 pub(crate) mod runtime;
+pub mod summary;
 pub(crate) mod warnings;
 
 use std::sync::Arc;
@@ -18,7 +16,7 @@ use ranktrace_symbols::Frame;
 use serde::Serialize;
 
 use crate::place::{CodeRegion, Phase, Place};
-
+pub use crate::process::Suspension;
 pub use runtime::Runtime;
 
 /// Each table is by rank, then process. All are empty for MPE's files.
@@ -103,15 +101,6 @@ impl ProcessRow {
     }
 }
 
-/// The time for which a whole process stood still, as after `SIGSTOP`. The kernel counts it as blocked.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Suspension {
-    pub seconds: f64,
-    /// When the longest suspension began, on the run's clock, and its length.
-    pub at_seconds: f64,
-    pub longest_seconds: f64,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
     /// The time that one sample stands for.
@@ -146,7 +135,6 @@ pub struct KernelRow {
     pub thread: Option<u32>,
     #[serde(skip)]
     pub region: Arc<CodeRegion>,
-    #[serde(serialize_with = "serialize_group")]
     pub group: KernelGroup,
     pub count: Option<u64>,
     pub seconds: Option<f64>,
@@ -216,26 +204,4 @@ impl PlaceRow {
     pub fn seconds(&self) -> f64 {
         self.runnable_seconds() + self.blocked_seconds
     }
-}
-
-pub fn group_name(group: KernelGroup) -> &'static str {
-    match group {
-        KernelGroup::Blocked => "blocked",
-        KernelGroup::Preempted => "preempted",
-        KernelGroup::PageFault => "page_fault",
-        KernelGroup::Syscall => "syscall",
-        KernelGroup::Irq => "irq",
-        KernelGroup::Softirq => "softirq",
-        KernelGroup::Scheduler => "scheduler",
-        KernelGroup::Exception => "exception",
-        KernelGroup::Signal => "signal",
-        KernelGroup::Socket => "socket",
-        KernelGroup::Tcp => "tcp",
-        KernelGroup::Icmp => "icmp",
-        KernelGroup::Other => "other",
-    }
-}
-
-fn serialize_group<S: serde::Serializer>(group: &KernelGroup, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(group_name(*group))
 }

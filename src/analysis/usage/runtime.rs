@@ -14,41 +14,18 @@ pub enum Runtime {
     Network,
 }
 
-/// These two are file names up to the first dot or dash, since Python wheels carry copies such as
+/// `OPENMP` and `MPI` are file names up to the first dot or dash, since Python wheels carry copies such as
 /// `libgomp-a34b3233.so.1`.
 const OPENMP: [&str; 5] = ["libgomp", "libomp", "libiomp5", "libnvomp", "libcraymp"];
 const MPI: [&str; 3] = ["libmpi", "libmpich", "libopen_mpi"];
 
-/// How the file names of GPU libraries start.
-const GPU: [&str; 24] = [
-    // NVIDIA
-    "libcuda",
-    "libcublas",
-    "libcudnn",
-    "libcufft",
-    "libcusolver",
-    "libcusparse",
-    "libnccl",
-    "libnvidia-",
-    "libaccdevice",
-    // AMD
-    "libamdhip64",
-    "libamdocl",
-    "libhsa-runtime",
-    "libhsakmt",
-    "librccl",
-    "librocblas",
-    "librocfft",
-    "libMIOpen",
-    // Intel
-    "libze_",
-    "libigdrcl",
-    "libsycl",
-    "libur_adapter_",
-    // Any vendor
-    "libOpenCL",
-    "libomptarget",
-    "libgomp-plugin-",
+/// How the file names of GPU libraries start: NVIDIA's, those of its OpenACC, AMD's, Intel's, and those for any vendor.
+const GPU: [&[&str]; 5] = [
+    &["libcuda", "libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse", "libnccl", "libnvidia-"],
+    &["libaccdevice"],
+    &["libamdhip64", "libamdocl", "libhsa-runtime", "libhsakmt", "librccl", "librocblas", "librocfft", "libMIOpen"],
+    &["libze_", "libigdrcl", "libsycl", "libur_adapter_"],
+    &["libOpenCL", "libomptarget", "libgomp-plugin-"],
 ];
 const MPI_PARTS: [&str; 3] = ["libmpi_", "libopen-pal", "mca_op_"];
 /// Open MPI's components, other than those that compute reductions.
@@ -73,7 +50,7 @@ impl Runtime {
     pub fn of_file(file: &str) -> Option<Self> {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));
         match () {
-            () if starts(&GPU) => Some(Self::Gpu),
+            () if GPU.into_iter().any(starts) => Some(Self::Gpu),
             () if OPENMP.contains(&stem(file)) => Some(Self::OpenMp),
             () if MPI.contains(&stem(file)) || starts(&MPI_PARTS) => Some(Self::Mpi),
             () if starts(&MPI_COMPONENTS) => Some(Self::MpiProgress),

@@ -8,6 +8,7 @@ use ranktrace_trace::Member;
 
 use super::UsageTables;
 use super::summary::{self, ProcessSummary};
+use crate::sums::{group_by_key, total, totals_by_key};
 use crate::warning::{SharedCores, UsageGap, Warning};
 
 /// Preemption is worth a warning once it takes both this time and this share of a rank's runnable time.
@@ -18,43 +19,32 @@ const PREEMPTED_SHARE: f64 = 0.1;
 const STARTUP_SECONDS: f64 = 0.5;
 const STARTUP_SHARE: f64 = 0.1;
 
-/// Ranks of one host that outnumber the cores which they may run on.
-struct Oversubscription<'a> {
-    host: &'a str,
-    ranks: Vec<u32>,
-    cores: usize,
-}
+type Checkpoint<'a> = (&'a Member, &'a Usage);
 
-pub fn shared_cores(processes: &[(&Member, &Usage)], tables: &UsageTables, is_range: bool) -> Option<Warning> {
-    let mut hosts = BTreeMap::<&str, Vec<(&Member, BTreeSet<u32>)>>::new();
-    for &(member, usage) in processes.iter().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty()) {
-        hosts.entry(member.machine()).or_default().push((member, usage.cpus.iter().copied().collect()));
-    }
-    let found = hosts.values().filter_map(|ranks| oversubscription(ranks));
-    let found: Vec<_> = found.sorted_by_key(|oversubscription| oversubscription.ranks[0]).collect();
+pub fn shared_cores(processes: &[Checkpoint], tables: &UsageTables, is_range: bool) -> Option<Warning> {
+    let ranks = processes.iter().copied().filter(|(member, usage)| member.is_rank() && !usage.cpus.is_empty());
+    let hosts = group_by_key(ranks, |&(member, _)| member.machine());
+    let found =
+        hosts.values().map(|ranks| oversubscription(ranks)).filter(|(ranks, _)| !ranks.is_empty()).collect_vec();
     let has_mpi = processes.iter().any(|(member, _)| member.is_rank());
-    let Some(first) = found.first() else { return preempted(&summary::by_process(tables), has_mpi, is_range) };
-
-    let is_part = first.ranks.len() < hosts.values().map(Vec::len).sum();
-    Some(Warning::Cores(SharedCores::Oversubscribed {
-        ranks: first.ranks.clone(),
-        cores: first.cores,
-        host: is_part.then(|| first.host.to_owned()),
-        more_hosts: found.len() - 1,
-    }))
+    let Some((ranks, cores)) = found.iter().min_by_key(|(ranks, _)| ranks[0].rank) else {
+        return preempted(&summary::by_process(tables), has_mpi, is_range);
+    };
+    let host = (ranks.len() < hosts.values().map(Vec::len).sum()).then(|| ranks[0].header.host.clone());
+    let ranks = ranks.iter().map(|member| member.rank).collect();
+    Some(Warning::Cores(SharedCores::Oversubscribed { ranks, cores: *cores, host, more_hosts: found.len() - 1 }))
 }
 
-/// Looks for a set of cores with more ranks than cores. It tries all the cores that the host's ranks may use, and then
-/// each rank's own, since pinned ranks may share a few cores and leave the rest idle.
-fn oversubscription<'a>(ranks: &[(&'a Member, BTreeSet<u32>)]) -> Option<Oversubscription<'a>> {
+/// The ranks of one host that outnumber the cores which they may run on, and the number of those cores. It tries all
+/// the cores that the ranks may use, and then each rank's own, since pinned ranks may share a few and leave the rest idle.
+fn oversubscription<'a>(ranks: &[Checkpoint<'a>]) -> (Vec<&'a Member>, usize) {
+    let ranks = ranks.iter().map(|&(member, usage)| (member, BTreeSet::from_iter(usage.cpus.clone()))).collect_vec();
     let all: BTreeSet<u32> = ranks.iter().flat_map(|(_, cpus)| cpus).copied().collect();
-    let confined = |cores: &BTreeSet<u32>| -> Vec<_> { ranks.iter().filter(|rank| rank.1.is_subset(cores)).collect() };
+    let confined = |cores: &BTreeSet<u32>| ranks.iter().filter(|it| it.1.is_subset(cores)).map(|it| it.0).collect_vec();
     let sets = [&all].into_iter().chain(ranks.iter().map(|(_, cpus)| cpus)).unique();
     let too_few = sets.filter(|cores| cores.len() < ranks.len() && confined(cores).len() > cores.len());
     let cores: BTreeSet<u32> = too_few.flatten().copied().collect();
-    let ranks = confined(&cores);
-    let host = &ranks.first()?.0.header.host;
-    Some(Oversubscription { host, ranks: ranks.iter().map(|(member, _)| member.rank).collect(), cores: cores.len() })
+    (confined(&cores), cores.len())
 }
 
 /// Finds by the samples that cores were shared in other ways: with other jobs, or among a rank's own threads.
@@ -81,15 +71,12 @@ pub fn startup(tables: &UsageTables, run_seconds: f64) -> Option<Warning> {
 
 /// Says what the counters and samples lack. Threads that were too brief to watch are not worth a warning, and nor is
 /// what the user switched off.
-pub fn omissions(processes: &[(&Member, &Usage)]) -> Vec<Warning> {
-    let sum = |amount: fn(&Usage) -> u64| processes.iter().map(|(_, usage)| amount(usage)).fold(0, u64::saturating_add);
+pub fn omissions(processes: &[Checkpoint]) -> Vec<Warning> {
+    let sum = |amount: fn(&Usage) -> u64| total(processes.iter().map(|(_, usage)| amount(usage)));
     let by_cause = |threads: fn(&Usage) -> &BTreeMap<Refusal, u64>| {
-        let mut sums = BTreeMap::<Refusal, u64>::new();
-        for (&cause, &count) in processes.iter().flat_map(|(_, usage)| threads(usage)) {
-            let sum = sums.entry(cause).or_default();
-            *sum = sum.saturating_add(count);
-        }
-        sums.into_iter().filter(|&(cause, count)| count > 0 && !matches!(cause, Refusal::Ended | Refusal::Off))
+        let counts = processes.iter().flat_map(|(_, usage)| threads(usage)).map(|(&cause, &count)| (cause, [count]));
+        let sums = totals_by_key(counts).into_iter().map(|(cause, [count])| (cause, count));
+        sums.filter(|&(cause, count)| count > 0 && !matches!(cause, Refusal::Ended | Refusal::Off))
     };
     let has_samples = sum(|usage| usage.sampled_threads) > 0;
     let unsampled = by_cause(|usage| &usage.unsampled_threads)

@@ -1,4 +1,4 @@
-//! Goes through the stretches from the last to the first. It carries each wait back to where it began, and follows the
+//! Goes through the intervals from the last to the first. It carries each wait back to where it began, and follows the
 //! critical path.
 //!
 //! A thread's waits are laid end to end on one scale. What a later wait passes on is spread evenly over a part of that
@@ -10,20 +10,21 @@ use std::io;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Context;
+use super::categories::Activity;
 use super::history::WAITING;
-use super::legend::Activity;
+use super::intervals::{Interval, flag};
 use super::spill::Spill;
-use super::stretches::{Stretch, mark};
-use super::{Context, Observer, Segment};
+use crate::observer::{Observer, Segment};
 
 /// A call that was held up by another thread.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Delay {
-    /// The index of its stretch.
-    pub stretch: u64,
+    /// The index of its interval.
+    pub interval: u64,
+    /// When the partner arrived.
     pub until: i64,
-
     /// The length of its wait, and how much of that was asked about.
     pub ns: i64,
     pub counted: i64,
@@ -37,20 +38,20 @@ pub(super) struct Delay {
 /// One cause's share in a [`Delay`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Blame {
-    spot: u32,
+struct Contribution {
+    category: u32,
     weight: f32,
 }
 
 impl Delay {
     #[inline]
-    pub fn share(&mut self, spot: u32, weight: i64, spill: &mut Spill) {
-        spill.push(Blame { spot, weight: weight as f32 });
+    pub fn share(&mut self, category: u32, weight: i64, spill: &mut Spill) {
+        spill.push(Contribution { category, weight: weight as f32 });
         self.shares += 1;
     }
 }
 
-/// Below this place on a thread's scale, each nanosecond of waiting has caused so much more.
+/// A position on a thread's scale, and the further waiting that each nanosecond of waiting below it has caused.
 struct Edge(i64, f64);
 
 impl Ord for Edge {
@@ -73,15 +74,15 @@ impl PartialEq for Edge {
 
 impl Eq for Edge {}
 
-/// What later waits have passed on to one thread's.
-struct Debt {
+/// The cost that later waits have passed on to the waits of one thread.
+struct PropagatedCost {
     /// The end of the next wait.
     at: i64,
     density: f64,
     edges: BinaryHeap<Edge>,
 }
 
-impl Debt {
+impl PropagatedCost {
     /// What the next wait, of this length, has caused.
     #[inline]
     fn take(&mut self, ns: i64) -> f64 {
@@ -99,15 +100,15 @@ impl Debt {
     }
 }
 
-/// All in nanoseconds.
-pub(super) struct Traced {
-    /// By spot: the waiting that it caused directly, and through other waits.
+/// What the backward pass finds, in nanoseconds.
+pub(super) struct Costs {
+    /// By category: the waiting that it caused directly, and through other waits.
     pub caused: Vec<[f64; 2]>,
     /// By process: the waiting that its own waits passed on.
     pub relayed: Vec<f64>,
-    /// By spot.
+    /// By category.
     pub critical: Vec<i64>,
-    /// By lane: its part of the critical path outside calls.
+    /// By thread: its part of the critical path outside calls.
     pub critical_work: Vec<i64>,
 }
 
@@ -115,56 +116,48 @@ pub(super) struct Traced {
 struct Path<'a> {
     context: &'a Context<'a>,
     observer: &'a mut dyn Observer,
-    lane: u32,
+    thread: u32,
     now: i64,
-    /// When it came to this lane.
+    /// When it came to this thread.
     came: i64,
-    /// When it leaves this lane, and for which.
+    /// When it leaves this thread, and for which.
     jump: Option<(i64, u32)>,
-    /// By lane: the earliest stretch so far.
-    earliest: Vec<Option<Stretch>>,
-    /// The threads that exist at the time reached, each as its process and lane.
+    /// By thread: the earliest interval so far.
+    earliest: Vec<Option<Interval>>,
+    /// The threads that exist at the time reached, each as its process and thread.
     alive: BTreeSet<(u32, u32)>,
-    critical: Vec<i64>,
-    critical_work: Vec<i64>,
+    found: Costs,
 }
 
 impl Path<'_> {
-    fn spend(&mut self, spot: u32, since: i64) {
+    fn spend(&mut self, category: u32, since: i64) {
         let ns = self.context.focus.overlap(since, self.now);
-        self.critical[spot as usize] += ns;
-        if self.context.legend.activities[spot as usize] == Activity::Compute {
-            self.critical_work[self.lane as usize] += ns;
+        self.found.critical[category as usize] += ns;
+        if self.context.timelines.meaning(category).activity == Activity::Compute {
+            self.found.critical_work[self.thread as usize] += ns;
         }
         self.now = self.now.min(since);
     }
 
-    fn leave_lane(&mut self) {
-        let Context { stretches, focus, .. } = self.context;
-        let lane = &stretches.lanes[self.lane as usize];
+    fn leave_thread(&mut self) {
+        let Context { timelines, focus, .. } = self.context;
         if focus.overlap(self.now, self.came) > 0 {
-            let (rank, thread) = (stretches.processes[lane.process as usize].life.rank, lane.thread);
-            self.observer.critical(&Segment {
-                rank,
-                thread,
-                start_ns: focus.clamp(self.now),
-                end_ns: focus.clamp(self.came),
-            });
+            let (rank, number) = (timelines.process_of(self.thread).who.rank, timelines.thread(self.thread).number);
+            let [start_ns, end_ns] = [self.now, self.came].map(|ns| focus.clamp(ns));
+            self.observer.critical(&Segment { rank, thread: number, start_ns, end_ns });
         }
         self.came = self.now;
     }
 
-    /// Takes a stretch of any lane.
+    /// Takes an interval of any thread.
     #[inline]
-    fn pass(&mut self, stretch: Stretch) {
-        let is_last = self.earliest[stretch.lane as usize].replace(stretch).is_none();
-        if is_last || stretch.has(mark::FIRST) {
-            let thread = (self.context.stretches.lanes[stretch.lane as usize].process, stretch.lane);
-            if stretch.has(mark::FIRST) {
-                self.alive.remove(&thread)
-            } else {
-                self.alive.insert(thread)
-            };
+    fn pass(&mut self, interval: Interval) {
+        let is_last = self.earliest[interval.thread as usize].replace(interval).is_none();
+        let key = || (self.context.timelines.thread(interval.thread).process, interval.thread);
+        if interval.has(flag::FIRST) {
+            self.alive.remove(&key());
+        } else if is_last {
+            self.alive.insert(key());
         }
     }
 
@@ -172,117 +165,107 @@ impl Path<'_> {
     /// not recorded, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last one
     /// that ended during the wait.
     #[cold]
-    fn waker(&self, wait: &Stretch, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
-        let Context { stretches, legend, .. } = *self.context;
-        let (process, woken) = (stretches.lanes[wait.lane as usize].process, wait.end.min(self.now));
-        let others = self.alive.range((process, 0)..=(process, u32::MAX)).filter(|&&(_, lane)| lane != wait.lane);
-        let candidates = others.filter_map(|&(_, lane)| {
-            let other = self.earliest[lane as usize].filter(|other| other.start <= woken)?;
-            if matches!(legend.activities[other.spot as usize], Activity::Join | Activity::Pthread) {
-                return (other.start > wait.start).then_some((woken - other.start, other.start, lane));
+    fn waker(&self, wait: &Interval, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
+        let timelines = &self.context.timelines;
+        let (process, woken) = (timelines.thread(wait.thread).process, wait.end.min(self.now));
+        let others = self.alive.range((process, 0)..=(process, u32::MAX)).filter(|&&(_, thread)| thread != wait.thread);
+        let candidates = others.filter_map(|&(_, thread)| {
+            let other = self.earliest[thread as usize].filter(|other| other.start <= woken)?;
+            if matches!(timelines.meaning(other.category).activity, Activity::Join | Activity::Pthread) {
+                return (other.start > wait.start).then_some((woken - other.start, other.start, thread));
             }
-            // The thread that hands out the work may go on for long without a call. Any other that does is a bystander.
+            // The thread that hands out the work may go on for long without a call. Any other such thread is unrelated.
             let distance = other.end.saturating_sub(woken);
-            let leads = lane == process || stretches.lanes[lane as usize].uses_mpi;
-            let is_near = distance <= woken - wait.start && !legend.is_sleep[other.spot as usize];
-            (leads || is_near || other.start > wait.start).then_some((distance, woken, lane))
+            let leads = thread == process || timelines.thread(thread).uses_mpi;
+            let is_near = distance <= woken - wait.start && !timelines.meaning(other.category).is_sleep;
+            (leads || is_near || other.start > wait.start).then_some((distance, woken, thread))
         });
-        let ended = ended.filter(|&(ns, _)| ns <= woken).map(|(ns, lane)| (woken - ns, ns, lane));
-        candidates.chain(ended).min().map(|(_, until, lane)| (until, lane))
+        let ended = ended.filter(|&(ns, _)| ns <= woken).map(|(ns, thread)| (woken - ns, ns, thread));
+        candidates.chain(ended).min().map(|(_, until, thread)| (until, thread))
     }
 
-    /// Takes a stretch of its own lane.
+    /// Takes an interval of its own thread.
     #[inline]
-    fn follow(&mut self, mut stretch: Stretch, delay: Option<&Delay>) {
+    fn follow(&mut self, mut interval: Interval, delay: Option<&Delay>) {
         let cause = delay.map(|delay| (delay.until, delay.partner));
-        let cause = match self.context.legend.awaits_signal(stretch.spot) {
-            true if stretch.start < self.now => self.waker(&stretch, cause),
+        let cause = match self.context.timelines.meaning(interval.category).awaits_signal() {
+            true if interval.start < self.now => self.waker(&interval, cause),
             true => None,
-            false => cause.filter(|_| stretch.start < self.now || stretch.end == self.now),
+            false => cause.filter(|_| interval.start < self.now || interval.end == self.now),
         };
         self.jump = self.jump.or(cause.map(|(until, partner)| (until.min(self.now), partner)));
         loop {
-            let process = self.context.stretches.lanes[self.lane as usize].process;
+            let process = self.context.timelines.thread(self.thread).process;
             // A thread's start leads to the first thread of its process.
-            let starts = (stretch.has(mark::FIRST) && self.lane != process).then_some((stretch.start, process));
-            let Some((until, partner)) = self.jump.take_if(|(until, _)| *until >= stretch.start).or(starts) else {
-                return self.spend(stretch.spot, stretch.start);
+            let starts = (interval.has(flag::FIRST) && self.thread != process).then_some((interval.start, process));
+            let Some((until, partner)) = self.jump.take_if(|(until, _)| *until >= interval.start).or(starts) else {
+                return self.spend(interval.category, interval.start);
             };
-            self.spend(stretch.spot, until);
-            self.leave_lane();
-            (self.lane, self.jump) = (partner, None);
+            self.spend(interval.category, until);
+            self.leave_thread();
+            (self.thread, self.jump) = (partner, None);
             match self.earliest[partner as usize] {
-                Some(earliest) => stretch = earliest,
+                Some(earliest) => interval = earliest,
                 None => return,
             }
         }
     }
 }
 
-/// `waited` is each lane's whole waiting, and the run ends at `end_ns`.
-pub(super) fn trace<'a>(
-    context: &'a Context<'a>,
+/// `waited` is each thread's whole waiting.
+pub(super) fn trace(
+    context: &Context,
     delays: &Spill,
-    waited: impl Iterator<Item = i64>,
-    end_ns: i64,
-    observer: &'a mut dyn Observer,
-) -> io::Result<Traced> {
-    let Context { stretches, focus, .. } = *context;
-    let mut debts: Vec<_> = waited.map(|at| Debt { at, density: 0.0, edges: BinaryHeap::new() }).collect();
-    let (mut caused, mut relayed) = (vec![[0.0; 2]; stretches.spots.len()], vec![0.0; stretches.processes.len()]);
+    waited: Vec<i64>,
+    observer: &mut dyn Observer,
+) -> io::Result<Costs> {
+    let Context { ref timelines, focus, end_ns, .. } = *context;
+    let mut propagated: Vec<_> =
+        waited.into_iter().map(|at| PropagatedCost { at, density: 0.0, edges: BinaryHeap::new() }).collect();
+    let (threads, categories) = (timelines.threads.len(), timelines.categories.len());
+    let (caused, relayed) = (vec![[0.0; 2]; categories], vec![0.0; timelines.processes.len()]);
+    let found = Costs { caused, relayed, critical: vec![0; categories], critical_work: vec![0; threads] };
 
-    // Of the lanes that end last, the first. A process whose timeline ended early has nothing to show.
-    let process_of = |lane: u32| &stretches.processes[stretches.lanes[lane as usize].process as usize];
-    let lanes = (0..stretches.lanes.len() as u32).rev().filter(|&lane| focus.has_rank(process_of(lane).life.rank));
-    let lane = lanes.max_by_key(|&lane| (!process_of(lane).absent, stretches.lanes[lane as usize].now)).unwrap_or(0);
-    let (earliest, critical) = (vec![None; stretches.lanes.len()], vec![0; stretches.spots.len()]);
-    let (alive, critical_work) = (BTreeSet::new(), vec![0; stretches.lanes.len()]);
-    let mut path = Path {
-        context,
-        observer,
-        lane,
-        now: end_ns,
-        came: end_ns,
-        jump: None,
-        earliest,
-        alive,
-        critical,
-        critical_work,
-    };
-    let unknown = |path: &Path| stretches.lanes[path.lane as usize].process;
-    path.spend(unknown(&path), stretches.lanes[lane as usize].now);
+    // The path ends on the first of the threads that end last. A process whose timeline ended early has nothing to show.
+    let chosen = (0..threads as u32).rev().filter(|&thread| focus.has_rank(timelines.process_of(thread).who.rank));
+    let thread =
+        chosen.max_by_key(|&thread| (!timelines.process_of(thread).absent, timelines.thread(thread).now)).unwrap_or(0);
+    let (earliest, alive) = (vec![None; threads], BTreeSet::new());
+    let mut path = Path { context, observer, thread, now: end_ns, came: end_ns, jump: None, earliest, alive, found };
+    let unknown = |path: &Path| timelines.thread(path.thread).process;
+    path.spend(unknown(&path), timelines.thread(thread).now);
 
-    let (mut all, mut delays, mut shares) = (stretches.spill.backward(), delays.backward(), Vec::new());
+    let (mut all, mut delays, mut shares) = (timelines.spill.backward(), delays.backward(), Vec::new());
     let mut next = delays.pop::<Delay>()?;
-    for index in (0..stretches.count).rev() {
-        let Some(stretch) = all.pop::<Stretch>()? else { break };
+    for index in (0..timelines.count).rev() {
+        let Some(interval) = all.pop::<Interval>()? else { break };
         let mut last = None;
-        while let Some(delay) = next.filter(|delay| delay.stretch == index) {
+        while let Some(delay) = next.filter(|delay| delay.interval == index) {
             shares.clear();
             for _ in 0..delay.shares {
-                shares.extend(delays.pop()?.map(|Blame { spot, weight }| (spot, f64::from(weight))));
+                shares.extend(delays.pop()?.map(|Contribution { category, weight }| (category, f64::from(weight))));
             }
-            let (direct, indirect) = (delay.counted as f64, debts[stretch.lane as usize].take(delay.ns));
-            relayed[stretches.lanes[stretch.lane as usize].process as usize] += indirect;
+            let (direct, indirect) = (delay.counted as f64, propagated[interval.thread as usize].take(delay.ns));
+            path.found.relayed[timelines.thread(interval.thread).process as usize] += indirect;
             let weights: f64 = shares.iter().map(|(_, weight)| weight).sum();
-            for &(spot, weight) in shares.iter().filter(|_| direct + indirect > 0.0) {
+            for &(category, weight) in shares.iter().filter(|_| direct + indirect > 0.0) {
                 let (part, [low, high]) = (weight / weights, delay.passed);
-                if spot == WAITING {
+                if category == WAITING {
                     let density = part * (direct + indirect) / (high - low) as f64;
-                    debts[delay.partner as usize].edges.extend([Edge(high, density), Edge(low, -density)]);
+                    propagated[delay.partner as usize].edges.extend([Edge(high, density), Edge(low, -density)]);
                 } else {
-                    let sums = &mut caused[spot as usize];
+                    let sums = &mut path.found.caused[category as usize];
                     *sums = [sums[0] + part * direct, sums[1] + part * indirect];
                 }
             }
             (last, next) = (Some(delay), delays.pop::<Delay>()?);
         }
-        path.pass(stretch);
-        if stretch.lane == path.lane {
-            path.follow(stretch, last.as_ref());
+        path.pass(interval);
+        if interval.thread == path.thread {
+            path.follow(interval, last.as_ref());
         }
     }
     path.spend(unknown(&path), 0);
-    path.leave_lane();
-    Ok(Traced { caused, relayed, critical: path.critical, critical_work: path.critical_work })
+    path.leave_thread();
+    Ok(path.found)
 }

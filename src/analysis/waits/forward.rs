@@ -1,4 +1,4 @@
-//! Goes through the stretches in order. It finds each call's wait, says what the late partner did beyond the waiter,
+//! Goes through the intervals in order. It finds each call's wait, says what the late partner did beyond the waiter,
 //! and replays the run on an instant network.
 
 use std::io;
@@ -10,13 +10,13 @@ use ranktrace_trace::matching::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::backward::Delay;
+use super::categories::{Activity, Doing};
 use super::concurrency::Concurrency;
 use super::history::{History, WAITING};
-use super::legend::Activity;
+use super::intervals::{Interval, flag};
 use super::links::{Link, Links};
 use super::partners::Partners;
 use super::spill::Spill;
-use super::stretches::{Doing, Stretch, mark};
 use super::window::Window;
 use super::{Context, Wait};
 
@@ -29,9 +29,9 @@ const AWAITED_SHARE_IF_ASLEEP: f64 = 0.5;
 /// What a call that has not yet returned depends on.
 #[derive(Clone, Copy, Default)]
 struct Pending {
-    /// When the last of it happens in the replay.
+    /// When the last of its causes happens in the replay.
     replayed: i64,
-    /// The last of it in the real run.
+    /// The last of its causes in the real run.
     latest: Option<Partner>,
     meeting: u32,
 }
@@ -40,35 +40,35 @@ struct Pending {
 struct Partner {
     entered: i64,
     kind: std::cmp::Reverse<WaitKind>,
-    lane: u32,
-    /// Of its call, if it is overdue as in [`Link`].
+    thread: u32,
+    /// The site of its call, if it is overdue as in [`Link`].
     site: Option<u32>,
 }
 
 /// One thread so far. Its sums, `reading` and `replayed` are on the window's clock.
 #[derive(Default)]
-pub(super) struct Runner {
+pub(super) struct ThreadTimes {
     pub history: History,
-    /// Outside MPI.
+    /// The time outside MPI.
     pub useful: i64,
     /// The parts of `useful` that were in pthread calls, and waiting for the trace to be written.
     pub idle: i64,
     pub stalled: i64,
     /// The time in which its process stood still: within `useful`, and in MPI.
     pub suspended: [i64; 2],
-    /// In MPI calls, and between polls that leave no room for work.
+    /// The time in MPI calls, and between polls that leave no room for work.
     pub in_calls: i64,
     pub waiting: i64,
     pub replayed: i64,
     /// Its work kept another thread waiting in a join.
     pub is_awaited: bool,
-    /// Its last stretch was mostly sleep outside any call.
+    /// Its last interval was mostly sleep outside any call.
     ended_asleep: bool,
     reading: i64,
     now: i64,
     call: u64,
     in_mpi: bool,
-    /// As of the end of its last stretch.
+    /// Its last call and its innermost region, as of the end of its last interval.
     after: Option<SiteId>,
     within: Option<LabelId>,
     /// Since when it has made no call but failed polls, and the reading then.
@@ -77,7 +77,7 @@ pub(super) struct Runner {
 
 /// One process so far, on the window's clock.
 #[derive(Clone, Default)]
-pub(super) struct Team {
+pub(super) struct ProcessTimes {
     pub mpi_threads: u32,
     /// The time in which any thread was in MPI, and its own part of the window.
     pub in_mpi: i64,
@@ -89,23 +89,24 @@ pub(super) struct Team {
     front: (i64, i64),
 }
 
-/// One spot so far, on the window's clock.
+/// One category so far, on the window's clock.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Stay {
+pub(super) struct CategoryTimes {
     pub ns: i64,
     pub waited: i64,
     /// Without MPI: the part in which all other threads were in pthread calls.
     pub alone: i64,
-    /// The length of its longest stretch, and when that began on the run's clock.
+    /// The length of its longest interval, and when that began on the run's clock.
     pub longest: (i64, i64),
 }
 
 pub(super) struct Forward<'a> {
     context: &'a Context<'a>,
+    pub links: Links<'a>,
     pub window: Window,
-    pub runners: Vec<Runner>,
-    pub teams: Vec<Team>,
-    pub stays: Vec<Stay>,
+    pub threads: Vec<ThreadTimes>,
+    pub processes: Vec<ProcessTimes>,
+    pub categories: Vec<CategoryTimes>,
     pub partners: Partners,
     pub concurrency: Concurrency,
     /// The waits that the clocks' errors could have made, on the window's clock.
@@ -116,212 +117,212 @@ pub(super) struct Forward<'a> {
     pending: FxHashMap<u64, Pending>,
     gathered: FxHashMap<u64, i64>,
     calls: u64,
-    /// The index of the stretch in hand.
+    /// The index of the interval in hand.
     index: u64,
-    /// By code: the partner's time less the waiter's, and the partner's spot. All zeros between waits.
+    /// By place id: the partner's time less the waiter's, and the partner's category. All zeros between waits.
     excess: Vec<(i64, u32)>,
     touched: Vec<u32>,
 }
 
 impl<'a> Forward<'a> {
-    pub fn run(context: &'a Context<'a>, links: &mut Links) -> io::Result<Self> {
-        let Context { stretches, legend, inputs, focus } = *context;
-        let mut teams = vec![Team::default(); stretches.processes.len()];
-        stretches.lanes.iter().for_each(|lane| teams[lane.process as usize].mpi_threads += u32::from(lane.uses_mpi));
-        let endings = inputs.iter().map(|input| input.ended_normally);
+    pub fn run(context: &'a Context<'a>, links: Links<'a>) -> io::Result<Self> {
+        let timelines = &context.timelines;
+        let mut processes = vec![ProcessTimes::default(); timelines.processes.len()];
+        timelines
+            .threads
+            .iter()
+            .for_each(|thread| processes[thread.process as usize].mpi_threads += u32::from(thread.uses_mpi));
         let mut forward = Self {
             context,
-            window: Window::new(stretches.processes.iter().zip(endings), focus),
-            runners: stretches.lanes.iter().map(|_| Runner::default()).collect(),
-            stays: vec![Stay::default(); stretches.spots.len()],
-            partners: Partners::new(teams.len()),
-            concurrency: Concurrency::new(stretches.lanes.len()),
-            teams,
+            links,
+            window: Window::new(&timelines.processes, context.focus),
+            threads: timelines.threads.iter().map(|_| ThreadTimes::default()).collect(),
+            categories: vec![CategoryTimes::default(); timelines.categories.len()],
+            partners: Partners::new(processes.len()),
+            concurrency: Concurrency::new(timelines.threads.len()),
+            processes,
             doubtful: 0,
-            delays: Spill::new(),
+            delays: Spill::default(),
             pending: FxHashMap::default(),
             gathered: FxHashMap::default(),
             calls: 0,
             index: 0,
-            excess: vec![(0, 0); legend.places.len()],
+            excess: vec![(0, 0); timelines.categories.len()],
             touched: Vec::new(),
         };
-        links.rows.close();
-        stretches.spill.forward(|stretch| forward.take(stretch, links))?;
+        forward.links.rows.close();
+        timelines.spill.forward(|interval| forward.take(interval))?;
         Ok(forward)
     }
 
     #[inline]
-    fn take(&mut self, stretch: Stretch, links: &mut Links) -> io::Result<()> {
-        let lane = &self.context.stretches.lanes[stretch.lane as usize];
-        let (process, uses_mpi) = (lane.process as usize, lane.uses_mpi);
-        let activity = self.context.legend.activities[stretch.spot as usize];
-        let length = self.advance(&stretch, process);
-        self.account(&stretch, process, uses_mpi, activity, length);
+    fn take(&mut self, interval: Interval) -> io::Result<()> {
+        let thread = self.context.timelines.thread(interval.thread);
+        let (process, uses_mpi) = (thread.process as usize, thread.uses_mpi);
+        let activity = self.context.timelines.meaning(interval.category).activity;
+        let length = self.advance(&interval, process);
+        self.add_times(&interval, process, uses_mpi, activity, length);
 
-        let runner = &mut self.runners[stretch.lane as usize];
-        if !self.context.stretches.processes[process].life.is_rank {
-            let alone = self.concurrency.take(&stretch, runner.reading).min(length);
-            self.stays[stretch.spot as usize].alone += alone;
+        let times = &mut self.threads[interval.thread as usize];
+        if !self.context.timelines.processes[process].who.is_rank {
+            let alone = self.concurrency.take(&interval, times.reading).min(length);
+            self.categories[interval.category as usize].alone += alone;
         }
-        match self.context.stretches.spots[stretch.spot as usize].doing {
-            Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => runner.after = Some(site),
-            Doing::In(Region::Between(after, _)) => (runner.within, runner.after) = (None, after),
-            Doing::In(Region::Within(label, after, _)) => (runner.within, runner.after) = (Some(label), after),
+        match self.context.timelines.categories[interval.category as usize].doing {
+            Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => times.after = Some(site),
+            Doing::In(Region::Between(after, _)) => (times.within, times.after) = (None, after),
+            Doing::In(Region::Within(label, after, _)) => (times.within, times.after) = (Some(label), after),
             _ => {}
         }
-        if let Some(pending) = Some(std::mem::take(&mut runner.call)).filter(|&call| call != 0) {
-            let polled = self.follow_polls(&stretch, activity, length);
+        if let Some(pending) = Some(std::mem::take(&mut times.call)).filter(|&call| call != 0) {
+            let polled = self.follow_polls(&interval, activity, length);
             match self.pending.remove(&pending) {
                 Some(Pending { latest: Some(partner), .. }) if !partner.kind.0.is_wait_state() => {
-                    self.lead_path(&stretch, partner, activity)
+                    self.lead_path(&interval, partner, activity)
                 }
-                Some(pending) => self.complete(&stretch, pending, polled, length, links),
+                Some(pending) => self.complete(&interval, pending, polled, length),
                 None => {}
             }
         } else if activity == Activity::Unknown {
-            runner.polling = None;
+            times.polling = None;
         }
 
-        let (runner, team) = (&mut self.runners[stretch.lane as usize], &mut self.teams[process]);
+        let (times, owner) = (&mut self.threads[interval.thread as usize], &mut self.processes[process]);
         if uses_mpi {
-            team.front = (team.front.0.max(runner.reading), team.front.1.max(runner.replayed));
+            owner.front = (owner.front.0.max(times.reading), owner.front.1.max(times.replayed));
         }
-        if stretch.has(mark::LAST) {
-            runner.ended_asleep = self.context.legend.is_sleep[stretch.spot as usize];
-            runner.history.sum(0);
+        if interval.has(flag::LAST) {
+            times.ended_asleep = self.context.timelines.meaning(interval.category).is_sleep;
+            times.history.sum(0);
         }
-        if stretch.has(mark::PAUSES | mark::RESUMES) && !self.context.stretches.processes[process].absent {
-            self.window.mark(&stretch);
+        if interval.has(flag::PAUSES | flag::RESUMES) && !self.context.timelines.processes[process].absent {
+            self.window.mark(&interval);
         }
-        if stretch.has(mark::ENTERS) {
-            self.enter(&stretch, process, links)?;
+        if interval.has(flag::ENTERS) {
+            self.enter(&interval, process)?;
         }
         self.index += 1;
         Ok(())
     }
 
-    /// Moves the lane to the stretch's end, and returns how much of the stretch counts.
+    /// Moves the thread to the interval's end, and returns how much of the interval counts.
     #[inline]
-    fn advance(&mut self, stretch: &Stretch, process: usize) -> i64 {
-        let (runner, team) = (&mut self.runners[stretch.lane as usize], &mut self.teams[process]);
-        let (start, end) = self.context.stretches.processes[process].span();
-        let reading = self.window.reading(stretch.end.min(end)).max(runner.reading);
-        let length = (reading - runner.reading).min(stretch.end.min(end) - stretch.start.max(start)).max(0);
-        if stretch.end <= start {
-            runner.replayed = reading;
-        } else if stretch.has(mark::FIRST) {
-            runner.replayed = (reading - (team.front.0 - team.front.1)).max(0);
+    fn advance(&mut self, interval: &Interval, process: usize) -> i64 {
+        let (times, owner) = (&mut self.threads[interval.thread as usize], &mut self.processes[process]);
+        let (start, end) = self.context.timelines.processes[process].span();
+        let reading = self.window.reading(interval.end.min(end)).max(times.reading);
+        let length = (reading - times.reading).min(interval.end.min(end) - interval.start.max(start)).max(0);
+        if interval.end <= start {
+            times.replayed = reading;
+        } else if interval.has(flag::FIRST) {
+            times.replayed = (reading - (owner.front.0 - owner.front.1)).max(0);
         }
-        (runner.reading, runner.now) = (reading, stretch.end);
+        (times.reading, times.now) = (reading, interval.end);
         if length > 0 {
-            team.span = team.span.max(reading - *team.first_reading.get_or_insert(reading - length));
+            owner.span = owner.span.max(reading - *owner.first_reading.get_or_insert(reading - length));
         }
-        if std::mem::take(&mut runner.in_mpi) {
-            team.inside -= 1;
-            if team.inside == 0 {
-                team.in_mpi += (reading - team.inside_since.max(team.first_reading.unwrap_or(reading))).max(0);
+        if std::mem::take(&mut times.in_mpi) {
+            owner.inside -= 1;
+            if owner.inside == 0 {
+                owner.in_mpi += (reading - owner.inside_since.max(owner.first_reading.unwrap_or(reading))).max(0);
             }
         }
         length
     }
 
     #[inline]
-    fn account(&mut self, stretch: &Stretch, process: usize, uses_mpi: bool, activity: Activity, length: i64) {
-        let &Stretch { start, end, spot, .. } = stretch;
-        let (runner, stay) = (&mut self.runners[stretch.lane as usize], &mut self.stays[spot as usize]);
-        if length > stay.longest.0 {
-            stay.longest = (length, self.context.focus.clamp(start));
+    fn add_times(&mut self, interval: &Interval, process: usize, uses_mpi: bool, activity: Activity, length: i64) {
+        let &Interval { start, end, category, .. } = interval;
+        let (times, sums) = (&mut self.threads[interval.thread as usize], &mut self.categories[category as usize]);
+        if length > sums.longest.0 {
+            sums.longest = (length, self.context.focus.clamp(start));
         }
         let (mut own, mut whole) = (length, end - start);
         let useful = match activity {
-            Activity::Mpi | Activity::Spinning | Activity::Init | Activity::Finalize | Activity::Unknown => 0,
+            Activity::Mpi | Activity::Spinning | Activity::Setup | Activity::Unknown => 0,
             Activity::Polls { inside, between } => {
                 [own, whole] = [own, whole].map(|ns| (ns as f64 * inside) as i64);
-                runner.history.add(start, end, end - start - whole, between);
+                times.history.add(start, end, end - start - whole, between);
                 length - own
             }
             Activity::Compute => length,
             Activity::Stalled => {
-                runner.stalled += length;
+                times.stalled += length;
                 length
             }
             Activity::Join | Activity::Pthread => {
-                runner.idle += length;
+                times.idle += length;
                 length
             }
         };
         // A suspension lengthens whatever it interrupts, and is neither work nor that call's cost.
-        let suspended = self.context.stretches.processes[process].suspended(start, end, self.context.focus).min(length);
+        let suspended = self.context.timelines.processes[process].suspended(start, end, self.context.focus).min(length);
         let outside = suspended.min(useful);
-        runner.suspended = [runner.suspended[0] + outside, runner.suspended[1] + suspended - outside];
-        stay.ns += (own - suspended).max(0);
-        runner.useful += useful;
-        runner.in_calls += if matches!(activity, Activity::Mpi | Activity::Spinning) { length } else { 0 };
-        let team = &self.teams[process];
-        runner.replayed = match activity {
-            // Whichever thread it waited for has come at least so far.
-            Activity::Join | Activity::Pthread if team.mpi_threads > 1 => {
-                team.front.1.clamp(runner.replayed, runner.replayed + length)
+        times.suspended = [times.suspended[0] + outside, times.suspended[1] + suspended - outside];
+        sums.ns += (own - suspended).max(0);
+        times.useful += useful;
+        times.in_calls += if matches!(activity, Activity::Mpi | Activity::Spinning) { length } else { 0 };
+        let owner = &self.processes[process];
+        times.replayed = match activity {
+            // Whichever thread it waited for has come at least this far.
+            Activity::Join | Activity::Pthread if owner.mpi_threads > 1 => {
+                owner.front.1.clamp(times.replayed, times.replayed + length)
             }
-            _ => runner.replayed + useful - outside,
+            _ => times.replayed + useful - outside,
         };
         if uses_mpi {
-            runner.history.add(start, end, whole, spot);
+            times.history.add(start, end, whole, category);
         }
     }
 
-    /// Takes the stretch of a call. If it is a poll that succeeded, returns when the failed ones before it began, and
+    /// Takes the interval of a call. If it is a poll that succeeded, returns when the failed ones before it began, and
     /// the reading then.
     #[inline]
-    fn follow_polls(&mut self, stretch: &Stretch, activity: Activity, length: i64) -> Option<(i64, i64)> {
-        let runner = &mut self.runners[stretch.lane as usize];
+    fn follow_polls(&mut self, interval: &Interval, activity: Activity, length: i64) -> Option<(i64, i64)> {
+        let times = &mut self.threads[interval.thread as usize];
         if matches!(activity, Activity::Spinning | Activity::Polls { .. }) {
-            runner.polling.get_or_insert((stretch.start, runner.reading - length));
+            times.polling.get_or_insert((interval.start, times.reading - length));
             return None;
         }
-        let is_poll = || self.context.legend.place(stretch.spot).call.is_some_and(|call| call.is_poll());
-        runner.polling.take().filter(|_| is_poll())
+        let is_poll =
+            || self.context.timelines.meaning(interval.category).place.call.is_some_and(|call| call.is_poll());
+        times.polling.take().filter(|_| is_poll())
     }
 
     /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting, but the critical
     /// path goes through it to what held it up.
-    fn lead_path(
-        &mut self,
-        stretch: &Stretch,
-        Partner { entered: until, lane: partner, kind, .. }: Partner,
-        activity: Activity,
-    ) {
-        if activity == Activity::Unknown || until <= stretch.start || stretch.end < until {
+    fn lead_path(&mut self, interval: &Interval, partner: Partner, activity: Activity) {
+        let Partner { entered: until, thread: partner, kind, .. } = partner;
+        if activity == Activity::Unknown || until <= interval.start || interval.end < until {
             return;
         }
         if kind.0 == WaitKind::Join {
-            let life = until.saturating_sub(self.context.stretches.lanes[partner as usize].started);
-            let joined = &mut self.runners[partner as usize];
+            let life = until.saturating_sub(self.context.timelines.thread(partner).started);
+            let joined = &mut self.threads[partner as usize];
             let least = if joined.ended_asleep { AWAITED_SHARE_IF_ASLEEP } else { AWAITED_SHARE };
-            if ((until - stretch.start) as f64) < least * life as f64 {
+            if ((until - interval.start) as f64) < least * life as f64 {
                 return;
             }
             joined.is_awaited = true;
         }
-        self.delays.push(Delay { stretch: self.index, until, partner, ..Delay::default() });
+        self.delays.push(Delay { interval: self.index, until, partner, ..Delay::default() });
     }
 
     #[inline]
-    fn enter(&mut self, stretch: &Stretch, process: usize, links: &mut Links) -> io::Result<()> {
-        let (runner, team) = (&mut self.runners[stretch.lane as usize], &mut self.teams[process]);
+    fn enter(&mut self, interval: &Interval, process: usize) -> io::Result<()> {
+        let (times, owner) = (&mut self.threads[interval.thread as usize], &mut self.processes[process]);
         self.calls += 1;
-        (runner.call, runner.in_mpi) = (self.calls, stretch.has(mark::ENTERS_MPI));
-        if runner.in_mpi {
-            team.inside += 1;
-            if team.inside == 1 {
-                team.inside_since = runner.reading;
+        (times.call, times.in_mpi) = (self.calls, interval.has(flag::ENTERS_MPI));
+        if times.in_mpi {
+            owner.inside += 1;
+            if owner.inside == 1 {
+                owner.inside_since = times.reading;
             }
         }
-        let own = runner.replayed;
+        let own = times.replayed;
         let all =
             if self.gathered.is_empty() { own } else { self.gathered.remove(&self.calls).unwrap_or(own).max(own) };
-        while let Some(link) = links.rows.take(self.calls)? {
+        while let Some(link) = self.links.rows.take(self.calls)? {
             let Link { to, meeting, .. } = link;
             let Some(kind) = link.kind() else {
                 let latest = self.gathered.entry(to).or_default();
@@ -329,16 +330,18 @@ impl<'a> Forward<'a> {
                 continue;
             };
             let partner =
-                Partner { entered: stretch.end, kind: std::cmp::Reverse(kind), lane: stretch.lane, site: None };
+                Partner { entered: interval.end, kind: std::cmp::Reverse(kind), thread: interval.thread, site: None };
             let pending = self.pending.entry(to).or_default();
             let partner = match link.overdue() {
                 None => {
                     pending.replayed = pending.replayed.max(if kind.is_collective() { all } else { own });
                     Some(partner)
                 }
-                Some((rank, thread, site)) => {
-                    let lane = self.context.lane_of(rank, thread);
-                    lane.map(|lane| Partner { entered: i64::MAX, lane, site: Some(site), ..partner })
+                Some((rank, number, site)) => {
+                    let processes = &self.context.timelines.processes;
+                    let at = processes.binary_search_by_key(&rank, |process| process.who.rank).ok();
+                    let late = at.and_then(|at| processes[at].threads.get(&number));
+                    late.map(|&thread| Partner { entered: i64::MAX, thread, site: Some(site), ..partner })
                 }
             };
             (pending.latest, pending.meeting) = (pending.latest.max(partner), pending.meeting.max(meeting));
@@ -346,108 +349,100 @@ impl<'a> Forward<'a> {
         Ok(())
     }
 
-    /// Takes the stretch of a call that depends on others.
+    /// Takes the interval of a call that depends on others.
     #[inline]
-    fn complete(
-        &mut self,
-        stretch: &Stretch,
-        pending: Pending,
-        polled: Option<(i64, i64)>,
-        length: i64,
-        links: &mut Links,
-    ) {
+    fn complete(&mut self, interval: &Interval, pending: Pending, polled: Option<(i64, i64)>, length: i64) {
         let Some(partner) = pending.latest else { return };
-        let late = &self.runners[partner.lane as usize];
-        let (until, reading) = (partner.entered.min(stretch.end), self.runners[stretch.lane as usize].reading);
+        let late = &self.threads[partner.thread as usize];
+        let (until, reading) = (partner.entered.min(interval.end), self.threads[interval.thread as usize].reading);
         // An overdue partner is still computing.
         let overdue = partner.site.map_or(0, |_| late.replayed + (reading - late.reading).max(0));
-        let runner = &mut self.runners[stretch.lane as usize];
-        runner.replayed = runner.replayed.max(pending.replayed.max(overdue).min(reading));
+        let times = &mut self.threads[interval.thread as usize];
+        times.replayed = times.replayed.max(pending.replayed.max(overdue).min(reading));
 
-        let (begun, begun_reading) = polled.unwrap_or((stretch.start, reading - length));
-        let is_known = self.context.legend.activities[stretch.spot as usize] != Activity::Unknown;
+        let (begun, begun_reading) = polled.unwrap_or((interval.start, reading - length));
+        let is_known = self.context.timelines.meaning(interval.category).activity != Activity::Unknown;
         if until > begun && is_known {
             let room = reading - begun_reading;
-            match self.context.is_certain(stretch.lane, partner.lane, until - begun) {
-                true => self.wait(stretch, partner, (begun, until), room, links),
+            match self.context.is_certain(interval.thread, partner.thread, until - begun) {
+                true => self.wait(interval, partner, (begun, until), room),
                 false => self.doubtful = self.doubtful.saturating_add(room.min(until - begun)),
             }
         }
         if pending.meeting != 0 {
-            self.runners[stretch.lane as usize].history.meet_on(pending.meeting, until);
+            self.threads[interval.thread as usize].history.meet_on(pending.meeting, until);
         }
     }
 
     /// `room` is how much of the call, with its polls, lies in the window.
-    fn wait(&mut self, stretch: &Stretch, partner: Partner, (begun, until): (i64, i64), room: i64, links: &mut Links) {
-        let Context { stretches, legend, focus, .. } = *self.context;
-        let [own, late] = [stretch.lane, partner.lane].map(|lane| &stretches.lanes[lane as usize]);
-        let [rank, caused_by] = [own, late].map(|lane| stretches.processes[lane.process as usize].life.rank);
+    fn wait(&mut self, interval: &Interval, partner: Partner, (begun, until): (i64, i64), room: i64) {
+        let Context { timelines, focus, .. } = self.context;
+        let own = timelines.thread(interval.thread);
+        let [rank, caused_by] = [interval.thread, partner.thread].map(|thread| timelines.process_of(thread).who.rank);
         let in_range = focus.overlap(begun, until) as f64 / (until - begun) as f64;
         let in_window = in_range.min(room as f64 / (until - begun) as f64);
 
-        let (runner, stays) = (&mut self.runners[stretch.lane as usize], &mut self.stays);
-        let ns = runner.history.turn_to_waiting(begun, until, |spot, ns| {
-            let is_mpi =
-                matches!(legend.activities[spot as usize], Activity::Mpi | Activity::Spinning | Activity::Polls { .. });
-            stays[spot as usize].waited += if is_mpi { (ns as f64 * in_window).round() as i64 } else { 0 };
+        let (times, categories) = (&mut self.threads[interval.thread as usize], &mut self.categories);
+        let ns = times.history.turn_to_waiting(begun, until, |category, ns| {
+            let activity = timelines.meaning(category).activity;
+            let is_mpi = matches!(activity, Activity::Mpi | Activity::Spinning | Activity::Polls { .. });
+            categories[category as usize].waited += if is_mpi { (ns as f64 * in_window).round() as i64 } else { 0 };
             is_mpi
         });
         if ns == 0 {
             return;
         }
-        runner.waiting += (ns as f64 * in_window).round() as i64;
+        times.waiting += (ns as f64 * in_window).round() as i64;
         let counted = if focus.has_rank(rank) { (ns as f64 * in_range).round() as i64 } else { 0 };
         let kind = partner.kind.0;
         if counted > 0 {
-            self.partners.add(own.process, (stretch.spot, kind, caused_by), counted as u64);
-            let (thread, start_ns, end_ns) = (own.thread, focus.clamp(begun), focus.clamp(until));
-            links.observer.wait(&Wait { kind, rank, thread, caused_by, start_ns, end_ns, ns: counted as u64 });
+            self.partners.add(own.process, (interval.category, kind, caused_by), counted as u64);
+            let (thread, start_ns, end_ns) = (own.number, focus.clamp(begun), focus.clamp(until));
+            self.links.observer.wait(&Wait { kind, rank, thread, caused_by, start_ns, end_ns, ns: counted as u64 });
         }
 
-        let delay = Delay { stretch: self.index, until, partner: partner.lane, ns, counted, ..Delay::default() };
-        self.blame(stretch.lane, partner, begun, delay);
-        self.runners[stretch.lane as usize].history.meet(partner.lane, until);
-        self.runners[partner.lane as usize].history.meet(stretch.lane, until);
+        let delay = Delay { interval: self.index, until, partner: partner.thread, ns, counted, ..Delay::default() };
+        self.blame(interval.thread, partner, begun, delay);
+        self.threads[interval.thread as usize].history.meet(partner.thread, until);
+        self.threads[partner.thread as usize].history.meet(interval.thread, until);
     }
 
     /// Spills a wait with what the partner did, beyond the waiter, since the two last met.
-    fn blame(&mut self, lane: u32, partner: Partner, begun: i64, mut delay: Delay) {
-        let Context { stretches, legend, .. } = *self.context;
-        let [own, late] = [lane, partner.lane].map(|lane| &self.runners[lane as usize]);
-        let [own_process, late_process] = [lane, partner.lane].map(|lane| stretches.lanes[lane as usize].process);
-        let [own_start, late_start] = [own_process, late_process].map(|at| stretches.processes[at as usize].span().0);
-        let since = own.history.last_met(&late.history, partner.lane).unwrap_or(own_start.min(late_start)).min(begun);
+    fn blame(&mut self, thread: u32, partner: Partner, begun: i64, mut delay: Delay) {
+        let timelines = &self.context.timelines;
+        let [own, late] = [thread, partner.thread].map(|thread| &self.threads[thread as usize]);
+        let [own_start, late_start] = [thread, partner.thread].map(|thread| timelines.process_of(thread).span().0);
+        let since = own.history.last_met(&late.history, partner.thread).unwrap_or(own_start.min(late_start)).min(begun);
 
         let (excess, touched) = (&mut self.excess, &mut self.touched);
-        let mut add = |spot: u32, ns: i64| {
-            let code = legend.codes[spot as usize];
-            let (sum, known) = &mut excess[code as usize];
+        let mut add = |category: u32, ns: i64| {
+            let place_id = timelines.meaning(category).place_id;
+            let (sum, known) = &mut excess[place_id as usize];
             if *sum == 0 {
-                touched.push(code);
+                touched.push(place_id);
             }
-            (*sum, *known) = (*sum + ns, spot);
+            (*sum, *known) = (*sum + ns, category);
         };
         delay.passed = late.history.between(since, delay.until, &mut add);
-        // A process's spot for the unknown has its own index.
-        let mut last_spot = late_process;
+        // A process's category for the unknown has its own index.
+        let mut fallback = timelines.thread(partner.thread).process;
         if let Some(site) = partner.site.filter(|_| late.now < delay.until) {
             let doing = Doing::In(Region::between(late.within, late.after, Some(SiteId(site))));
-            last_spot = stretches.processes[late_process as usize].spots.get(&doing).copied().unwrap_or(last_spot);
-            add(last_spot, delay.until - late.now.max(since));
+            fallback = timelines.process_of(partner.thread).categories.get(&doing).copied().unwrap_or(fallback);
+            add(fallback, delay.until - late.now.max(since));
         }
-        let own_waiting = own.history.between(since, begun, |spot, ns| {
-            let sum = &mut excess[legend.codes[spot as usize] as usize].0;
+        let own_waiting = own.history.between(since, begun, |category, ns| {
+            let sum = &mut excess[timelines.meaning(category).place_id as usize].0;
             *sum = (*sum - ns).max(0);
         });
 
         let waiting = (delay.passed[1] - delay.passed[0] - (own_waiting[1] - own_waiting[0])).max(0);
-        let shares = touched.drain(..).map(|code| std::mem::take(&mut excess[code as usize]));
-        for (ns, spot) in shares.chain([(waiting, WAITING)]).filter(|&(ns, _)| ns > 0) {
-            delay.share(spot, ns, &mut self.delays);
+        let shares = touched.drain(..).map(|place_id| std::mem::take(&mut excess[place_id as usize]));
+        for (ns, category) in shares.chain([(waiting, WAITING)]).filter(|&(ns, _)| ns > 0) {
+            delay.share(category, ns, &mut self.delays);
         }
         if delay.shares == 0 {
-            delay.share(last_spot, 1, &mut self.delays);
+            delay.share(fallback, 1, &mut self.delays);
         }
         self.delays.push(delay);
     }

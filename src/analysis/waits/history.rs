@@ -1,11 +1,11 @@
 //! What one thread has done since it last met each of its partners, in bounded memory.
 //!
-//! Its newest stretches are kept as they are. Older ones are summed by spot, but never across one of its latest
+//! Its newest intervals are kept as they are. Older ones are summed by category, but never across one of its latest
 //! meetings, so the time since such a meeting is exact however long ago it was. Other sums are shared out by time.
 
 use rustc_hash::FxHashMap;
 
-/// Stands for time spent waiting, in place of a spot.
+/// Stands for time spent waiting, in place of a category.
 pub(super) const WAITING: u32 = u32::MAX;
 
 /// How many entries are kept as they are, and how many there may be before the rest are summed.
@@ -22,7 +22,7 @@ struct Entry {
     end: i64,
     /// Spread evenly from `start` to `end`.
     ns: i64,
-    spot: u32,
+    category: u32,
 }
 
 impl Entry {
@@ -44,7 +44,7 @@ pub(super) struct History {
     summed: usize,
     /// All its waiting so far.
     pub waited: i64,
-    /// By lane: when a wait of one of the two for the other last ended.
+    /// By thread: when a wait of one of the two for the other last ended.
     partners: FxHashMap<u32, i64>,
     /// By communicator, the latest last: when all members were last in a collective together.
     communicators: Vec<(u32, i64)>,
@@ -52,16 +52,16 @@ pub(super) struct History {
 
 impl History {
     #[inline]
-    pub fn add(&mut self, start: i64, end: i64, ns: i64, spot: u32) {
+    pub fn add(&mut self, start: i64, end: i64, ns: i64, category: u32) {
         if ns > 0 {
             if self.entries.len() >= ENTRIES.max(2 * self.summed) {
                 self.sum(RECENT);
             }
-            self.entries.push(Entry { start, end, ns, spot });
+            self.entries.push(Entry { start, end, ns, category });
         }
     }
 
-    /// Sums all but so many entries.
+    /// Sums all entries but the last `recent` ones.
     #[cold]
     pub fn sum(&mut self, recent: usize) {
         let mut borders: Vec<i64> = self.partners.values().copied().collect();
@@ -77,11 +77,11 @@ impl History {
             let block = &mut self.entries[next..next + count];
             let span = block.iter().map(|entry| (entry.start, entry.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
             let Some((start, end)) = span else { continue };
-            block.sort_unstable_by_key(|entry| entry.spot);
+            block.sort_unstable_by_key(|entry| entry.category);
             let first = kept;
             for at in next..next + count {
                 let entry = self.entries[at];
-                if kept > first && self.entries[kept - 1].spot == entry.spot {
+                if kept > first && self.entries[kept - 1].category == entry.category {
                     self.entries[kept - 1].ns += entry.ns;
                 } else {
                     self.entries[kept] = Entry { start, end, ..entry };
@@ -97,34 +97,34 @@ impl History {
         }
     }
 
-    /// Hands `visit` the time at each spot between two moments. Returns where on the scale of
+    /// Hands `visit` the time at each category between two moments. Returns where on the scale of
     /// [`History::waited`] the waiting between them starts and ends.
     #[inline]
     pub fn between(&self, from: i64, to: i64, mut visit: impl FnMut(u32, i64)) -> [i64; 2] {
         let (mut within, mut after) = (0, 0);
         for entry in self.entries.iter().rev().take_while(|entry| entry.end > from) {
             let ns = entry.within(from, to);
-            if entry.spot == WAITING {
+            if entry.category == WAITING {
                 (within, after) = (within + ns, after + entry.within(to, i64::MAX));
             } else if ns > 0 {
-                visit(entry.spot, ns);
+                visit(entry.category, ns);
             }
         }
         [(self.waited - after - within).max(0), (self.waited - after).max(0)]
     }
 
-    /// Turns into waiting the time between two moments at the spots that `take` accepts, and returns how much it was.
+    /// Turns into waiting the time between two moments at the categories that `take` accepts, and returns how much it was.
     pub fn turn_to_waiting(&mut self, from: i64, to: i64, mut take: impl FnMut(u32, i64) -> bool) -> i64 {
         let (mut at, mut all) = (self.entries.len(), 0);
         while at > 0 && self.entries[at - 1].end > from {
             at -= 1;
             let entry = self.entries[at];
             let ns = entry.within(from, to);
-            if entry.spot == WAITING || ns == 0 || !take(entry.spot, ns) {
+            if entry.category == WAITING || ns == 0 || !take(entry.category, ns) {
                 continue;
             }
             all += ns;
-            let waiting = Entry { start: entry.start.max(from), end: entry.end.min(to), ns, spot: WAITING };
+            let waiting = Entry { start: entry.start.max(from), end: entry.end.min(to), ns, category: WAITING };
             if ns == entry.ns {
                 self.entries[at] = waiting;
             } else {
@@ -137,8 +137,8 @@ impl History {
         all
     }
 
-    pub fn meet(&mut self, lane: u32, time: i64) {
-        let last = self.partners.entry(lane).or_insert(time);
+    pub fn meet(&mut self, thread: u32, time: i64) {
+        let last = self.partners.entry(thread).or_insert(time);
         *last = time.max(*last);
         if self.partners.len() > PARTNERS {
             let mut times: Vec<i64> = self.partners.values().copied().collect();
@@ -156,11 +156,11 @@ impl History {
         self.communicators.push((communicator, time));
     }
 
-    /// When this thread last met the other, whose lane that is.
+    /// When this thread last met the thread whose history is `other`.
     #[inline]
-    pub fn last_met(&self, other: &Self, lane: u32) -> Option<i64> {
+    pub fn last_met(&self, other: &Self, thread: u32) -> Option<i64> {
         let is_shared = |(own, _): &&(u32, i64)| other.communicators.iter().any(|(theirs, _)| theirs == own);
         let together = self.communicators.iter().rev().find(is_shared).map(|&(_, time)| time);
-        together.max(self.partners.get(&lane).copied())
+        together.max(self.partners.get(&thread).copied())
     }
 }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use ranktrace_trace::matching::{Dependency, End, Message, Sink, WaitKind};
 
-use super::spill::{Keyed, Shuffled};
+use super::spill::{Keyed, SortedSpill};
 use crate::observer::Observer;
 
 /// A [`Dependency`] as it is spilled. Calls have the numbers of [`End::call`].
@@ -16,9 +16,9 @@ pub(super) struct Link {
     pub to: u64,
     /// The communicator's identity, cut short, or 0 for no meeting.
     pub meeting: u32,
-    /// These three say where the cause lies.
+    /// The rank, the thread and the site of the cause.
     rank: u32,
-    thread: i32,
+    thread: u32,
     site: u32,
     kind: u16,
     is_overdue: u16,
@@ -27,11 +27,11 @@ pub(super) struct Link {
 impl Link {
     /// `None` if `to` is a later entry of the same collective, which stands for the cause too.
     pub fn kind(&self) -> Option<WaitKind> {
-        WaitKind::ALL.get(usize::from(self.kind)).copied()
+        WaitKind::from_repr(self.kind.into())
     }
 
     /// The rank, thread and site of the cause, if by the clocks it came only after the waiter had returned.
-    pub fn overdue(&self) -> Option<(u32, i32, u32)> {
+    pub fn overdue(&self) -> Option<(u32, u32, u32)> {
         (self.is_overdue != 0).then_some((self.rank, self.thread, self.site))
     }
 }
@@ -43,13 +43,13 @@ impl Keyed for Link {
 }
 
 pub(crate) struct Links<'a> {
-    pub(super) rows: Shuffled<Link>,
+    pub(super) rows: SortedSpill<Link>,
     pub observer: &'a mut dyn Observer,
 }
 
 impl<'a> Links<'a> {
     pub fn new(observer: &'a mut dyn Observer) -> Self {
-        Self { rows: Shuffled::new(), observer }
+        Self { rows: SortedSpill::new(), observer }
     }
 }
 
@@ -64,16 +64,8 @@ impl Sink for Links<'_> {
         let meeting = meeting.map_or(0, |identity| ((identity ^ identity >> 31) as u32) << 1 | 1);
         let (is_overdue, End { rank, thread, site, .. }) = (cause.call > waiter.calls, cause);
         let key = if is_overdue { waiter.call } else { cause.call };
-        self.rows.push(Link {
-            key,
-            to: waiter.call,
-            meeting,
-            rank,
-            thread,
-            site: site.0,
-            kind: kind as u16,
-            is_overdue: is_overdue.into(),
-        });
+        let (kind, is_overdue) = (kind as u16, is_overdue.into());
+        self.rows.push(Link { key, to: waiter.call, meeting, rank, thread, site: site.0, kind, is_overdue });
     }
 
     #[inline]

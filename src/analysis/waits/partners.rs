@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 const ROWS: usize = 1 << 18;
 const ROWS_PER_RANK: usize = 16;
 
-/// A spot, a kind and the partner's rank, which is `None` for the sum of those that were folded away.
+/// A category, a kind and the partner's rank, which is `None` for the sum of those that were folded away.
 pub(super) type Key = (u32, WaitKind, Option<u32>);
 
 #[derive(Default)]
@@ -32,9 +32,9 @@ impl Partners {
     }
 
     #[inline]
-    pub fn add(&mut self, process: u32, (spot, kind, partner): (u32, WaitKind, u32), ns: u64) {
+    pub fn add(&mut self, process: u32, (category, kind, partner): (u32, WaitKind, u32), ns: u64) {
         let rows = &mut self.rows[process as usize];
-        accumulate(rows.sums.entry((spot, kind, Some(partner))).or_default(), [1, ns]);
+        accumulate(rows.sums.entry((category, kind, Some(partner))).or_default(), [1, ns]);
         if rows.sums.len() > self.kept + rows.folded.max(self.kept) {
             rows.fold(self.kept);
         }

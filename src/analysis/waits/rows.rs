@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
-use ranktrace_model::{Function, Paradigm, Role, accumulate, seconds};
+use ranktrace_model::{Function, Paradigm, Role, seconds};
 use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::matching::WaitKind;
 use serde::Serialize;
 
 use super::Context;
-use super::backward::Traced;
-use super::forward::Forward;
-use super::legend::Activity;
+use super::backward::Costs;
+use super::categories::{Activity, Meaning};
+use super::forward::{Forward, ThreadTimes};
 use super::partners::Partners;
 use crate::place::{Place, serialize_name};
+use crate::sums::totals_by_key;
 use crate::usage::functions::Excess;
 
 /// Each table is by falling time.
@@ -54,7 +55,7 @@ pub struct CauseRow {
     pub seconds: f64,
     /// The part that was waiting for this rank itself, rather than for its victims.
     pub direct_seconds: f64,
-    /// Those that ran longer here than on the other ranks.
+    /// The functions that ran longer here than on the other ranks.
     #[serde(skip)]
     pub functions: Vec<Excess>,
 }
@@ -76,7 +77,7 @@ pub struct Efficiency {
     pub transfer: Option<f64>,
     /// The length of the window that the figures are of.
     pub seconds: Option<f64>,
-    /// Within it, summed over ranks: the time in MPI, and the part of that which no wait explains.
+    /// Within that window, summed over ranks: the time in MPI, and the part of that which no wait explains.
     pub mpi_seconds: Option<f64>,
     pub unexplained_seconds: Option<f64>,
     /// What the five ratios cover.
@@ -111,7 +112,7 @@ impl Part {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Share {
     pub rank: u32,
-    /// Outside MPI.
+    /// The time outside MPI.
     pub useful_seconds: f64,
     pub waiting_seconds: f64,
     pub other_mpi_seconds: f64,
@@ -128,6 +129,8 @@ pub struct Share {
     pub mpi_threads: u32,
     /// How long it was recorded before it entered `MPI_Init`. That is outside the window.
     pub before_init_seconds: f64,
+    /// When it would end on an instant network.
+    pub replayed_seconds: f64,
 }
 
 impl Share {
@@ -137,12 +140,34 @@ impl Share {
     }
 }
 
+/// What findings need beside the tables. It is of all ranks, whichever were asked about.
+#[derive(Default)]
+pub(crate) struct Basis {
+    pub visits: Vec<Visit>,
+    pub shares: Vec<Share>,
+    /// Empty with MPI.
+    pub workers: Vec<Worker>,
+    /// Without MPI: the time in which every thread was in a pthread call.
+    pub all_waiting_seconds: f64,
+    /// The length of the window on an instant network.
+    pub replayed_seconds: f64,
+    /// The length of the run, or of the range asked for.
+    pub seconds: f64,
+    /// The length of the time over which all processes can be compared.
+    pub window_seconds: f64,
+    /// The window's start and end on the run's clock. Pauses may lie between them.
+    pub bounds: [f64; 2],
+    /// Summed over ranks: the waits that were too short for the clocks to be sure of.
+    pub doubtful_seconds: f64,
+    pub is_cut_short: bool,
+}
+
 /// One process's time at one place, within the window.
 #[derive(Clone, Debug)]
-pub struct Visit {
+pub(crate) struct Visit {
     pub rank: u32,
-    /// Equal for equal places.
-    pub code: u32,
+    /// It is equal for equal places.
+    pub place_id: u32,
     pub place: Arc<Place>,
     pub activity: Activity,
     pub seconds: f64,
@@ -151,7 +176,7 @@ pub struct Visit {
     pub alone_seconds: f64,
     /// How many threads waited here, if it is a pthread call.
     pub threads: u32,
-    /// When its longest stretch began, and its length.
+    /// When its longest interval began, and its length.
     pub at_seconds: f64,
     pub longest_seconds: f64,
 }
@@ -164,16 +189,16 @@ impl Visit {
 
 /// How one thread spent the window.
 #[derive(Clone, Debug)]
-pub struct Worker {
+pub(crate) struct Worker {
     pub process: u32,
     pub thread: u32,
     pub started_seconds: f64,
-    /// Outside pthread calls, and inside them.
+    /// The time outside pthread calls, and inside them.
     pub busy_seconds: f64,
     pub idle_seconds: f64,
     /// The part of its busy time that lies on the critical path.
     pub critical_seconds: f64,
-    /// The codes of the places of its pthread calls.
+    /// The ids of the places of its pthread calls.
     pub waits_at: Vec<u32>,
     /// Its work kept another thread waiting in a join.
     pub is_awaited: bool,
@@ -183,136 +208,151 @@ fn signed(ns: i64) -> f64 {
     ns as f64 / 1e9
 }
 
+fn longest_replay(shares: &[Share]) -> f64 {
+    shares.iter().map(|share| share.replayed_seconds).fold(0.0, f64::max)
+}
+
 fn falling<T>(rows: impl Iterator<Item = T>, seconds: fn(&T) -> f64) -> Vec<T> {
     rows.filter(|row| seconds(row) > 0.0).sorted_by(|a, b| seconds(b).total_cmp(&seconds(a))).collect()
 }
 
 impl Context<'_> {
-    fn rank_of(&self, spot: usize) -> u32 {
-        self.stretches.processes[self.stretches.spots[spot].process as usize].life.rank
+    fn rank_of(&self, category: usize) -> u32 {
+        self.profiles[self.timelines.categories[category].process as usize].who.rank
     }
 
-    /// Sums the spots of one rank that are the same code.
+    /// Sums the categories of one rank that have the same place.
     fn by_place<const N: usize>(&self, amounts: impl Iterator<Item = [f64; N]>) -> Vec<(u32, Arc<Place>, [f64; N])> {
         let mut sums = BTreeMap::new();
-        for (spot, amounts) in amounts.enumerate().filter(|(_, amounts)| amounts.iter().any(|&ns| ns > 0.0)) {
-            let sums = sums.entry((self.rank_of(spot), self.legend.codes[spot])).or_insert([0.0; N]);
+        for (category, amounts) in amounts.enumerate().filter(|(_, amounts)| amounts.iter().any(|&ns| ns > 0.0)) {
+            let Meaning { place, place_id, .. } = &self.timelines.meanings[category];
+            let (_, sums) = sums.entry((self.rank_of(category), place_id)).or_insert((place, [0.0; N]));
             *sums = std::array::from_fn(|at| sums[at] + amounts[at]);
         }
-        let row = |((rank, code), ns): (_, [f64; N])| {
-            (rank, self.legend.places[code as usize].clone(), ns.map(|ns| ns / 1e9))
-        };
-        sums.into_iter().map(row).collect()
+        sums.into_iter().map(|((rank, _), (place, ns))| (rank, place.clone(), ns.map(|ns| ns / 1e9))).collect()
     }
 
     pub(super) fn wait_rows(&self, partners: Partners) -> Vec<WaitRow> {
-        let rows = partners.into_rows().zip(&self.stretches.processes).flat_map(|(rows, process)| {
-            let mut sums = BTreeMap::<_, [u64; 2]>::new();
-            for ((spot, kind, partner), amounts) in rows {
-                accumulate(sums.entry((self.legend.codes[spot as usize], kind, partner)).or_default(), amounts);
-            }
-            sums.into_iter().map(|((code, kind, caused_by), [count, ns])| {
-                let Place { call, path, .. } = &*self.legend.places[code as usize];
+        let rows = partners.into_rows().zip(self.profiles).flat_map(|(rows, profile)| {
+            let sums = totals_by_key(rows.into_iter().map(|((category, kind, partner), amounts)| {
+                let Meaning { place, place_id, .. } = self.timelines.meaning(category);
+                ((place_id, kind, partner, place), amounts)
+            }));
+            sums.into_iter().map(|((_, kind, caused_by, place), [count, ns])| {
                 // Only a damaged trace has a wait at a site that it never defined.
-                let function = call.unwrap_or_else(|| Function::define("", Paradigm::Mpi, Role::Other));
-                let site = path.first().cloned();
-                let (rank, path) = (process.life.rank, path.clone());
+                let function = place.call.unwrap_or_else(|| Function::define("", Paradigm::Mpi, Role::Other));
+                let (rank, site, path) = (profile.who.rank, place.path.first().cloned(), place.path.clone());
                 WaitRow { kind, rank, function, site, path, count, seconds: seconds(ns), caused_by }
             })
         });
         falling(rows, |row| row.seconds)
     }
 
-    pub(super) fn cause_rows(&self, traced: &Traced) -> Vec<CauseRow> {
-        let rows = self.by_place(traced.caused.iter().copied()).into_iter().map(|(rank, place, [direct, indirect])| {
+    pub(super) fn cause_rows(&self, costs: &Costs) -> Vec<CauseRow> {
+        let rows = self.by_place(costs.caused.iter().copied()).into_iter().map(|(rank, place, [direct, indirect])| {
             CauseRow { rank, place, seconds: direct + indirect, direct_seconds: direct, functions: Vec::new() }
         });
-        // Less is the dust of rounding.
+        // Anything less comes from rounding.
         falling(rows.filter(|row| row.seconds > 1e-12), |row| row.seconds)
     }
 
-    pub(super) fn path_rows(&self, traced: &Traced) -> Vec<PathRow> {
-        let rows = self.by_place(traced.critical.iter().map(|&ns| [ns as f64])).into_iter();
+    pub(super) fn path_rows(&self, costs: &Costs) -> Vec<PathRow> {
+        let rows = self.by_place(costs.critical.iter().map(|&ns| [ns as f64])).into_iter();
         falling(rows.map(|(rank, place, [seconds])| PathRow { rank, place, seconds }), |row| row.seconds)
     }
 
-    pub(super) fn visits(&self, forward: &Forward) -> Vec<Visit> {
-        let stays = forward.stays.iter().zip(&self.stretches.spots).enumerate();
-        let visits = stays.filter(|(_, (stay, _))| stay.ns > 0).map(|(at, (stay, spot))| Visit {
+    pub(super) fn basis(&self, forward: &Forward, costs: &Costs) -> Basis {
+        let window_seconds = signed(forward.window.length());
+        let shares = if window_seconds > 0.0 { self.shares(forward, costs) } else { Vec::new() };
+        Basis {
+            visits: self.visits(forward),
+            workers: if self.world == 0 { self.workers(forward, costs) } else { Vec::new() },
+            all_waiting_seconds: signed(forward.concurrency.all_waiting),
+            replayed_seconds: longest_replay(&shares).min(window_seconds),
+            shares,
+            window_seconds,
+            bounds: forward.window.bounds().map(signed),
+            doubtful_seconds: signed(forward.doubtful),
+            is_cut_short: forward.window.is_cut_short,
+            ..Basis::default()
+        }
+    }
+
+    fn visits(&self, forward: &Forward) -> Vec<Visit> {
+        let all = izip!(0.., &forward.categories, &self.timelines.categories, &self.timelines.meanings);
+        let visits = all.filter(|(_, sums, ..)| sums.ns > 0).map(|(at, sums, category, meaning)| Visit {
             rank: self.rank_of(at),
-            code: self.legend.codes[at],
-            place: self.legend.place(at as u32).clone(),
-            activity: self.legend.activities[at],
-            seconds: signed(stay.ns),
-            waited_seconds: signed(stay.waited.min(stay.ns)),
-            alone_seconds: signed(stay.alone),
-            threads: spot.threads,
-            at_seconds: signed(stay.longest.1),
-            longest_seconds: signed(stay.longest.0),
+            place_id: meaning.place_id,
+            place: meaning.place.clone(),
+            activity: meaning.activity,
+            seconds: signed(sums.ns),
+            waited_seconds: signed(sums.waited.min(sums.ns)),
+            alone_seconds: signed(sums.alone),
+            threads: category.threads,
+            at_seconds: signed(sums.longest.1),
+            longest_seconds: signed(sums.longest.0),
         });
         visits.collect()
     }
 
-    pub(super) fn workers(&self, forward: &Forward, traced: &Traced) -> Vec<Worker> {
+    fn workers(&self, forward: &Forward, costs: &Costs) -> Vec<Worker> {
         let workers =
-            izip!(&self.stretches.lanes, &forward.runners, &traced.critical_work).map(|(lane, runner, &ns)| Worker {
+            izip!(&self.timelines.threads, &forward.threads, &costs.critical_work).map(|(thread, times, &ns)| Worker {
                 critical_seconds: signed(ns),
-                process: lane.process,
-                thread: lane.thread as u32,
-                started_seconds: signed(lane.started),
-                busy_seconds: signed(runner.useful - runner.idle),
-                idle_seconds: signed(runner.idle),
-                waits_at: lane.waits_at.iter().map(|&spot| self.legend.codes[spot as usize]).collect(),
-                is_awaited: runner.is_awaited,
+                process: thread.process,
+                thread: thread.number,
+                started_seconds: signed(thread.started),
+                busy_seconds: signed(times.useful - times.idle),
+                idle_seconds: signed(times.idle),
+                waits_at: thread.waits_at.iter().map(|&category| self.timelines.meaning(category).place_id).collect(),
+                is_awaited: times.is_awaited,
             });
         workers.collect()
     }
 
-    /// Of all ranks, each with the length of its replay.
-    pub(super) fn shares(&self, forward: &Forward, traced: &Traced) -> Vec<(Share, f64)> {
+    fn shares(&self, forward: &Forward, costs: &Costs) -> Vec<Share> {
         let mut shares = Vec::new();
-        for (at, (process, team)) in self.stretches.processes.iter().zip(&forward.teams).enumerate() {
-            if !process.life.is_rank || process.absent {
+        for (at, (process, owner)) in self.timelines.processes.iter().zip(&forward.processes).enumerate() {
+            if !process.who.is_rank || process.absent {
                 continue;
             }
-            let uses_mpi = |lane: &&u32| self.stretches.lanes[**lane as usize].uses_mpi || team.mpi_threads == 0;
-            let runners = || process.lanes.values().filter(uses_mpi).map(|&lane| &forward.runners[lane as usize]);
+            let uses_mpi = |thread: &&u32| self.timelines.threads[**thread as usize].uses_mpi || owner.mpi_threads == 0;
+            let threads = || process.threads.values().filter(uses_mpi).map(|&thread| &forward.threads[thread as usize]);
             // A thread that sleeps between polls is waiting in MPI, though it is seldom inside a call.
-            let in_mpi = runners().map(|runner| runner.in_calls).fold(team.in_mpi, i64::max);
-            let useful = match team.mpi_threads {
-                0 | 1 => runners().map(|runner| runner.useful).max(),
-                _ => runners().map(|runner| runner.useful - runner.idle).chain([team.span - in_mpi]).max(),
+            let in_mpi = threads().map(|times| times.in_calls).fold(owner.in_mpi, i64::max);
+            let useful = match owner.mpi_threads {
+                0 | 1 => threads().map(|times| times.useful).max(),
+                _ => threads().map(|times| times.useful - times.idle).chain([owner.span - in_mpi]).max(),
             };
-            let useful = useful.unwrap_or(0).min(team.span);
-            let waiting = runners().map(|runner| runner.waiting).sum::<i64>().min(team.span - useful);
-            let replayed = runners().map(|runner| runner.replayed).fold(0, i64::max);
-            let hides_calls = self.inputs[at].hides_calls;
+            let useful = useful.unwrap_or(0).min(owner.span);
+            let waiting = threads().map(|times| times.waiting).sum::<i64>().min(owner.span - useful);
+            let most = |ns: fn(&ThreadTimes) -> i64| signed(threads().map(ns).fold(0, i64::max));
+            let hides_calls = self.profiles[at].hides_calls();
             // Its computation has no region, and so was not counted.
-            let useful = if hides_calls { (team.span - team.in_mpi).max(0) } else { useful };
-            let share = Share {
-                rank: process.life.rank,
+            let useful = if hides_calls { (owner.span - owner.in_mpi).max(0) } else { useful };
+            let initializing = process.initializing.unwrap_or(process.who.started_ns);
+            shares.push(Share {
+                rank: process.who.rank,
                 useful_seconds: signed(useful),
                 waiting_seconds: signed(waiting),
-                other_mpi_seconds: signed((team.span - useful - waiting).max(0)),
-                stalled_seconds: signed(runners().map(|runner| runner.stalled).max().unwrap_or(0)),
-                suspended_seconds: signed(runners().map(|runner| runner.suspended[0]).max().unwrap_or(0)),
-                suspended_in_mpi_seconds: signed(runners().map(|runner| runner.suspended[1]).max().unwrap_or(0)),
-                relayed_seconds: traced.relayed[at] / 1e9,
+                other_mpi_seconds: signed((owner.span - useful - waiting).max(0)),
+                stalled_seconds: most(|times| times.stalled),
+                suspended_seconds: most(|times| times.suspended[0]),
+                suspended_in_mpi_seconds: most(|times| times.suspended[1]),
+                relayed_seconds: costs.relayed[at] / 1e9,
                 hides_calls,
-                mpi_threads: team.mpi_threads,
-                before_init_seconds: signed(
-                    process.initializing.map_or(0, |ns| ns.saturating_sub(process.life.started_ns)),
-                ),
-            };
-            shares.push((share, signed(replayed)));
+                mpi_threads: owner.mpi_threads,
+                before_init_seconds: signed(initializing.saturating_sub(process.who.started_ns)),
+                replayed_seconds: most(|times| times.replayed),
+            });
         }
         shares
     }
 }
 
 impl Efficiency {
-    /// The shares are of a window of so many `seconds`. `has_all` says that they are those of all ranks asked about.
-    pub(super) fn of(shares: &[Share], seconds: f64, has_all: bool, replayed: Option<f64>) -> Self {
+    /// The shares are of a window that is `seconds` long. `has_all` says that they are those of all ranks asked about.
+    pub(super) fn of(shares: &[Share], seconds: f64, has_all: bool, is_whole: bool) -> Self {
         if shares.is_empty() || seconds <= 0.0 {
             return Self::default();
         }
@@ -329,7 +369,7 @@ impl Efficiency {
         }
         let most = shares.iter().map(|share| share.useful_seconds).fold(0.0, f64::max).min(seconds);
         let mean = (sum(|share| share.useful_seconds) / shares.len() as f64).min(most);
-        let replayed = replayed.map(|replayed| replayed.clamp(most, seconds));
+        let replayed = is_whole.then(|| longest_replay(shares).clamp(most, seconds));
         let ratio = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 1.0 };
         Self {
             parallel: Some(mean / seconds),

@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 /// How many bytes are written or read at a time.
 const PIECE: usize = 256 << 10;
-/// How many rows of a [`Shuffled`] are sorted at a time, and how many keys make a bucket.
+/// How many rows of a [`SortedSpill`] are sorted at a time, and how many keys make a bucket.
 const BATCH: usize = 1 << 14;
 const BUCKET_BITS: u32 = 12;
 
@@ -23,11 +23,13 @@ pub(super) struct Spill {
     error: Option<io::Error>,
 }
 
-impl Spill {
-    pub fn new() -> Self {
+impl Default for Spill {
+    fn default() -> Self {
         Self { file: None, written: 0, tail: Vec::with_capacity(PIECE), error: None }
     }
+}
 
+impl Spill {
     fn len(&self) -> u64 {
         self.written + self.tail.len() as u64
     }
@@ -111,7 +113,7 @@ pub(super) trait Keyed: Pod {
 
 /// Rows that are pushed in any order, and taken in the order of their keys. It is quickest when they come nearly in
 /// that order.
-pub(super) struct Shuffled<T> {
+pub(super) struct SortedSpill<T> {
     spill: Spill,
     batch: Vec<T>,
     /// The bucket, start and end of each part of the spill. While rows are taken, the lowest bucket is last.
@@ -121,15 +123,10 @@ pub(super) struct Shuffled<T> {
     taken: usize,
 }
 
-impl<T: Keyed> Shuffled<T> {
+impl<T: Keyed> SortedSpill<T> {
     pub fn new() -> Self {
-        Self {
-            spill: Spill::new(),
-            batch: Vec::with_capacity(BATCH),
-            parts: Vec::new(),
-            bytes: Vec::with_capacity(PIECE),
-            taken: 0,
-        }
+        let (batch, bytes) = (Vec::with_capacity(BATCH), Vec::with_capacity(PIECE));
+        Self { spill: Spill::default(), batch, parts: Vec::new(), bytes, taken: 0 }
     }
 
     #[inline]
@@ -194,7 +191,7 @@ mod tests {
 
     #[test]
     fn rows_come_back_in_both_directions_across_pieces() {
-        let mut spill = Spill::new();
+        let mut spill = Spill::default();
         (0..ROWS).for_each(|row| spill.push([row, 1, 2 * row]));
         let mut rows = Vec::new();
         let keep = |row: [u64; 3]| {
@@ -209,11 +206,11 @@ mod tests {
 
     #[test]
     fn rows_pushed_in_any_order_are_taken_by_key() {
-        let mut shuffled = Shuffled::new();
-        (0..2 * ROWS).for_each(|row| shuffled.push([row * 7919 % ROWS, row * 7919 % ROWS + 1]));
-        shuffled.close();
+        let mut sorted = SortedSpill::new();
+        (0..2 * ROWS).for_each(|row| sorted.push([row * 7919 % ROWS, row * 7919 % ROWS + 1]));
+        sorted.close();
         for key in 0..ROWS {
-            let rows = [(); 3].map(|()| shuffled.take(key).unwrap());
+            let rows = [(); 3].map(|()| sorted.take(key).unwrap());
             assert_eq!(rows, [Some([key, key + 1]), Some([key, key + 1]), None]);
         }
     }

@@ -3,9 +3,9 @@
 
 use ranktrace_trace::Focus;
 
-use super::stretches::{Process, Stretch, mark};
+use super::intervals::{Interval, Process, flag};
 
-/// A clock that stands still outside the window. It is told the stretches in order.
+/// A clock that stands still outside the window. It takes the intervals in order.
 pub(super) struct Window {
     start: i64,
     end: i64,
@@ -20,7 +20,7 @@ pub(super) struct Window {
 impl Process {
     /// Its own part of the window, if nothing else limits that.
     pub fn span(&self) -> (i64, i64) {
-        let start = self.initialized.unwrap_or(self.life.started_ns);
+        let start = self.initialized.unwrap_or(self.who.started_ns);
         (start, self.finalizing.unwrap_or(self.ended_ns).max(start))
     }
 
@@ -33,11 +33,11 @@ impl Process {
     }
 
     /// When the rest of its span is unknown, or is no longer the program at work.
-    fn horizon(&self, ended_normally: bool) -> Option<i64> {
+    fn horizon(&self) -> Option<i64> {
         match self.finalizing {
             Some(ns) => self.stop.filter(|&stop| stop < ns),
-            None if self.life.is_rank => {
-                let end = (!ended_normally).then_some(self.ended_ns);
+            None if self.who.is_rank => {
+                let end = (!self.who.is_done_with_mpi()).then_some(self.ended_ns);
                 [self.stop, self.stuck_since, end].into_iter().flatten().min()
             }
             None => self.stop,
@@ -46,13 +46,12 @@ impl Process {
 }
 
 impl Window {
-    /// With each process, whether it ended normally.
-    pub fn new<'a>(processes: impl Iterator<Item = (&'a Process, bool)>, focus: &Focus) -> Self {
+    pub fn new(processes: &[Process], focus: &Focus) -> Self {
         let (mut start, mut end, mut horizon) = (i64::MAX, i64::MIN, i64::MAX);
-        for (process, ended_normally) in processes.filter(|(process, _)| !process.absent) {
+        for process in processes.iter().filter(|process| !process.absent) {
             let span = process.span();
             (start, end) = (start.min(span.0), end.max(span.1));
-            horizon = horizon.min(process.horizon(ended_normally).unwrap_or(i64::MAX));
+            horizon = horizon.min(process.horizon().unwrap_or(i64::MAX));
         }
         let start = focus.clamp(start);
         let [wanted, end] = [end, end.min(horizon)].map(|ns| focus.clamp(ns).max(start));
@@ -66,9 +65,9 @@ impl Window {
     }
 
     #[cold]
-    pub fn mark(&mut self, stretch: &Stretch) {
-        let ns = stretch.end.clamp(self.start, self.end);
-        if stretch.has(mark::PAUSES) {
+    pub fn mark(&mut self, interval: &Interval) {
+        let ns = interval.end.clamp(self.start, self.end);
+        if interval.has(flag::PAUSES) {
             self.paused += 1;
             if self.paused == 1 {
                 self.paused_since = ns;

@@ -100,7 +100,7 @@ impl Log {
 
     /// The label of a specification with this key, in the thread's region if it is one itself. `None` past the limits.
     pub(crate) fn label(&mut self, thread: u32, ns: i64, spec: LabelSpec, key: u64) -> Option<LabelId> {
-        let parent = self.phases.within(thread as i32).filter(|_| spec.kind == LabelKind::Region);
+        let parent = self.phases.within(thread).filter(|_| spec.kind == LabelKind::Region);
         if let Some(&id) = self.labels.ids.get(&(parent, key)) {
             return Some(id);
         }
@@ -130,7 +130,7 @@ impl Log {
     }
 
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
-        if self.phases.mark(thread as i32, ns, &mark) && !self.hides_marks() {
+        if self.phases.mark(thread, ns, &mark) && !self.hides_marks() {
             self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
@@ -139,7 +139,7 @@ impl Log {
     pub(super) fn write_open_regions(&mut self, ns: i64, act: Act) {
         self.phases.settle(ns);
         for (thread, mark) in self.phases.for_all_open(act) {
-            self.encoder.event(thread as u32, ns, &Event::Mark(mark));
+            self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
 

@@ -70,9 +70,9 @@ impl ThreadDecoder {
         self.unwind(collector, observer, Paradigm::User);
         self.regions.extend(&last);
         let mut payload = std::mem::take(&mut self.regions.payload);
-        let before = collector.log.phases.within(self.thread as i32);
+        let before = collector.log.phases.within(self.thread);
         payload.get(..length as usize).and_then(|bytes| self.marks(collector).take(marking, bytes));
-        let after = collector.log.phases.within(self.thread as i32);
+        let after = collector.log.phases.within(self.thread);
         if after != before {
             observer.cross(after);
         }

@@ -14,7 +14,7 @@ use ranktrace_model::{Function, SiteId};
 use ranktrace_render::region_name;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::Instance;
-use ranktrace_trace::matching::MessageEnd;
+use ranktrace_trace::matching::{End, MessageEnd};
 
 use crate::stream::{Entry, Exporter, Format, ProcessInfo};
 use table::Type::{Flag, Int, Real, Series, Text, Texts};
@@ -231,15 +231,27 @@ impl<F: Folder> Writer<'_, F> {
 
     fn message_end(&mut self, process: &ProcessInfo, end: &MessageEnd) -> io::Result<()> {
         let (side, number) = (fixed(if end.is_send { "send" } else { "receive" }), maybe(end.number));
-        let message =
-            [side, bits(end.comm), int(end.from), int(end.to), int(end.tag), number, int(end.bytes), self.time(end.ns)];
-        let [posted, waiter] = [end.posted, end.waiter.map(|waiter| waiter.entered)].map(|call| match call {
-            Some(call) => {
-                [int(call.thread), fixed(call.call.name()), self.site(process, Some(call.site)), self.time(call.ns)]
-            }
-            None => [const { Value::Null }; 4],
-        });
-        let returned = end.waiter.map_or(Value::Null, |waiter| self.time(waiter.returned_ns));
+        let message = [
+            side,
+            bits(end.comm),
+            int(end.from),
+            int(end.to),
+            int(end.tag),
+            number,
+            int(end.bytes),
+            self.time(end.ns.0),
+        ];
+        let [posted, waiter] =
+            [end.posted, end.waiter.map(|waiter| End { ns: waiter.since_ns, ..waiter })].map(|call| match call {
+                Some(call) => [
+                    int(call.thread),
+                    fixed(call.function.name()),
+                    self.site(process, Some(call.site)),
+                    self.time(call.ns.0),
+                ],
+                None => [const { Value::Null }; 4],
+            });
+        let returned = end.waiter.map_or(Value::Null, |waiter| self.time(waiter.ns.0));
         self.table(process, MESSAGES)?.push(chain!(message, posted, waiter, [returned]))
     }
 

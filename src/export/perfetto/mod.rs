@@ -19,10 +19,10 @@ use sequence::{NameKind, Sequence};
 /// A track that is described when its first event is written. Each holds the index of its process.
 #[derive(PartialEq, Eq, Hash)]
 enum Track {
-    Calls(usize, i32),
-    Waits(usize, i32),
+    Calls(usize, u32),
+    Waits(usize, u32),
     /// A thread has one track for each depth of regions. The viewer draws tracks with one name and parent as one.
-    Regions(usize, i32, u32),
+    Regions(usize, u32, u32),
     Counter(usize, String),
     CriticalPath,
 }
@@ -190,7 +190,7 @@ impl<W: Write> Writer<'_, W> {
             self.out.instant(
                 track,
                 name,
-                end.ns,
+                end.ns.0,
                 TrackEvent { flow_ids, terminating_flow_ids, ..Default::default() },
             )?;
         }

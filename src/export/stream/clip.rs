@@ -7,7 +7,7 @@ use ranktrace_analysis::usage::meter::Meter;
 use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{Event, Function, Note, Outcome};
+use ranktrace_model::{Event, Function, GlobalNs, Note, Outcome};
 use ranktrace_render::gaps;
 use ranktrace_trace::calls::{Calls, Instance};
 use ranktrace_trace::matching::{Message, MessageEnd};
@@ -27,7 +27,7 @@ pub(super) struct Clip<'a, F> {
     ranks: FxHashMap<u32, &'a ProcessInfo>,
     calls: Calls,
     /// By process and thread: the time up to which a run of failed polls has been written.
-    polled_until: FxHashMap<(usize, i32), i64>,
+    polled_until: FxHashMap<(usize, u32), i64>,
     /// For each process of the batch: its last usage reading, and the names of the rates that it gave.
     meters: Vec<(&'a ProcessInfo, Meter, Vec<String>)>,
 }
@@ -61,7 +61,7 @@ impl<'a, F: Format> Clip<'a, F> {
 
     pub fn message_end(&mut self, end: MessageEnd) {
         let process = self.ranks.get(if end.is_send { &end.from } else { &end.to });
-        if let Some(process) = process.filter(|_| self.focus.has_time(end.ns)) {
+        if let Some(process) = process.filter(|_| self.focus.has_time(end.ns.0)) {
             self.write(process, Entry::MessageEnd(&end));
         }
     }
@@ -100,10 +100,10 @@ impl<F: Format> Observer for Clip<'_, F> {
         let Some(&process) = self.processes.get(&step.process) else { return };
         let (thread, focus) = (step.thread, self.focus);
         match step.item {
-            Item::Event(ns, Event::Enter { call: Function::MPI_polling, .. }, _) => {
+            Item::Event(GlobalNs(ns), Event::Enter { call: Function::MPI_polling, .. }, _) => {
                 self.polled_until.insert((step.process, thread), ns);
             }
-            Item::Event(end_ns, Event::Polled { site, count, ns: polled_ns }, _) => {
+            Item::Event(GlobalNs(end_ns), Event::Polled { site, count, ns: polled_ns }, _) => {
                 let start_ns = focus.clamp(self.polled_until.insert((step.process, thread), end_ns).unwrap_or(end_ns));
                 if let Some(defined) = process.sites.get(site.0 as usize).filter(|_| focus.has_time(end_ns)) {
                     let call = Instance::entered(step.process, thread, defined.call, site, start_ns);
@@ -113,9 +113,9 @@ impl<F: Format> Observer for Clip<'_, F> {
             }
             Item::Note(ref note) => {
                 if let Note::Usage(usage) = &**note {
-                    self.usage(process, step.at, usage);
-                } else if let Some(name) = gaps::announcement(note).filter(|_| focus.has_time(step.at)) {
-                    self.write(process, Entry::Instant { kind: "gap", thread, name, text: "", ns: step.at });
+                    self.usage(process, step.at.0, usage);
+                } else if let Some(name) = gaps::announcement(note).filter(|_| focus.has_time(step.at.0)) {
+                    self.write(process, Entry::Instant { kind: "gap", thread, name, text: "", ns: step.at.0 });
                 }
             }
             _ => {}
@@ -126,14 +126,14 @@ impl<F: Format> Observer for Clip<'_, F> {
     }
 
     fn message(&mut self, message @ Message { send, receive, .. }: &Message) {
-        let is_in_range = self.focus.has_time(send.ns) && self.focus.has_time(receive.ns);
+        let is_in_range = self.focus.has_time(send.ns.0) && self.focus.has_time(receive.ns.0);
         if let Some((from, to)) = self.ranks.get(&send.rank).zip(self.ranks.get(&receive.rank)).filter(|_| is_in_range)
         {
             self.write(from, Entry::Message(message, to.index));
         }
     }
 
-    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+    fn annotation(&mut self, process: usize, thread: u32, annotation: Annotation) {
         let (Some(&process), focus) = (self.processes.get(&process), self.focus) else { return };
         match annotation {
             Annotation::Marker { name, text, ns } if focus.has_time(ns) => {

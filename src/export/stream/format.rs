@@ -52,21 +52,21 @@ pub enum Entry<'a> {
     Polls(&'a Instance),
     /// One of the program's regions, or a state of MPE's that is no MPI call.
     Region {
-        thread: i32,
+        thread: u32,
         span: Span<'a>,
         text: &'a str,
     },
     /// `kind` is "marker", or "gap" where the timeline ends, pauses or resumes. A gap's name says why.
     Instant {
         kind: &'static str,
-        thread: i32,
+        thread: u32,
         name: &'a str,
         text: &'a str,
         ns: i64,
     },
     /// A counter's value from this time on. It has a thread if the program gave it, and none if it was measured.
     Counter {
-        thread: Option<i32>,
+        thread: Option<u32>,
         name: &'a str,
         ns: i64,
         value: f64,

@@ -11,7 +11,8 @@ use std::io;
 
 use itertools::Itertools;
 use ranktrace_analysis::Observer;
-use ranktrace_analysis::profile::{Account, report};
+use ranktrace_analysis::process::ProcessProfile;
+use ranktrace_analysis::profile::report;
 use ranktrace_analysis::usage::UsageTables;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_model::Note;
@@ -128,11 +129,11 @@ impl<'a> Exporter<'a> {
     /// The first pass over some processes. It also finds the sends that were cancelled, which must get no numbers.
     fn survey(&mut self, processes: &[usize]) -> (Vec<ProcessInfo>, Cancelled) {
         let (all, has_mpi) = (self.source.processes(), self.source.world_size().is_some());
-        let mut accounts: FxHashMap<_, _> =
-            processes.iter().map(|&at| (at, Account::new(&all[at], has_mpi, self.focus))).collect();
+        let mut profiles: FxHashMap<_, _> =
+            processes.iter().map(|&at| (at, ProcessProfile::new(&all[at], has_mpi, self.focus))).collect();
         let mut cancelled = Cancelled::default();
         let Ok(defects) = self.source.walk(Some(processes), self.progress, |step| {
-            accounts.entry(step.process).and_modify(|account| account.count(step));
+            profiles.entry(step.process).and_modify(|profile| profile.count(step));
             self.regions.define(step);
             if let Item::Note(note) = &step.item
                 && let Note::Unsent { request, site, .. } = **note
@@ -144,38 +145,35 @@ impl<'a> Exporter<'a> {
         let warnings = Warning::of_defects(&defects).into_iter();
         self.warnings.extend(warnings.filter(|warning| !self.warnings.contains(warning)).collect_vec());
         self.regions.read_ahead();
-        let accounts = processes.iter().filter_map(|&process| Some((process, accounts.remove(&process)?)));
-        let batch = accounts.enumerate().map(|(index, (process, account))| self.describe(index, process, account));
+        let profiles = processes.iter().filter_map(|&process| Some((process, profiles.remove(&process)?)));
+        let batch = profiles.enumerate().map(|(index, (process, profile))| self.describe(index, process, profile));
         (batch.collect(), cancelled)
     }
 
-    fn describe(&mut self, index: usize, process: usize, mut account: Account) -> ProcessInfo {
-        account.names = self.regions.take_names(process);
-        let (who, paths) = (account.who, self.symbols.paths(&account.sites, &account.stacks));
-        let mut usage = UsageTables::default();
+    fn describe(&mut self, index: usize, process: usize, mut profile: ProcessProfile) -> ProcessInfo {
+        profile.name(self.regions.take_names(process), &mut self.symbols);
+        let who = &profile.who;
         // Counts are sums over the whole run, so they say nothing of a range.
-        if !self.focus.limits_time() {
-            usage.add(&account.usage_input(&paths), &mut self.symbols);
-        }
-        let (covered, elapsed) = (account.covered_ns(), account.elapsed_ns());
-        if covered < elapsed || !account.excluded.is_empty() {
+        let usage = (!self.focus.limits_time()).then(|| UsageTables::of(&[&profile], &mut self.symbols));
+        let (covered, elapsed) = (profile.covered_ns(), profile.elapsed_ns());
+        if covered < elapsed || !profile.excluded.is_empty() {
             self.incomplete.push(who.rank);
         }
-        let counted = account.usage.iter().flat_map(|usage| &usage.counters).filter(|one| one.refusal.is_none());
+        let counted = profile.usage.iter().flat_map(|usage| &usage.counters).filter(|one| one.refusal.is_none());
         // A host that sees only its own files takes its clock for the first.
         let has_first = self.first_ranks.len() > 1 || self.first_ranks.get(&0) == Some(&0);
         let is_bounded = has_first || who.clock_error == ClockError::Unstated;
         ProcessInfo {
             index,
-            who: Participant { ended_ns: account.end_ns, ..who.clone() },
+            who: Participant { ended_ns: profile.end_ns, ..who.clone() },
             clock: self.first_ranks[&who.clock],
             clock_error_ns: who.clock_error.bound(self.backwards_ns).filter(|_| is_bounded),
             timeline_share: if elapsed == 0 { 1.0 } else { covered as f64 / elapsed as f64 },
-            calls: account.call_rows(&paths),
-            counters: usage.counters,
+            calls: profile.call_rows(),
+            counters: usage.unwrap_or_default().counters,
             call_counters: counted.take(4).map(|counter| counter.name.clone()).collect(),
-            sites: account.sites,
-            paths,
+            sites: profile.sites,
+            paths: profile.paths,
         }
     }
 

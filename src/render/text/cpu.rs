@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
-use ranktrace_analysis::usage::group_name;
 use ranktrace_analysis::usage::summary::{ByPhase, ProcessSummary, Sampled};
 
 use super::by_rank::{self, Column};
@@ -86,7 +85,7 @@ pub(super) fn kernel(report: &Report, summaries: &[ProcessSummary]) -> Vec<Strin
     let groups = groups.into_iter().filter(|(_, [_, inclusive])| kernel != 0.0 && *inclusive > 0.0);
     let groups = groups.sorted_by(|(_, a), (_, b)| b[0].total_cmp(&a[0]).then(b[1].total_cmp(&a[1]))).collect_vec();
     let rows = groups.iter().take(MAX_GROUPS).map(|&(group, [own, inclusive])| {
-        vec![group_name(group).to_owned(), time(own), percent(own, kernel), time(inclusive)]
+        vec![<&str>::from(group).to_owned(), time(own), percent(own, kernel), time(inclusive)]
     });
     let more = more_time(&groups, MAX_GROUPS, "more group", |&(_, [own, _])| own);
     let unsorted = summaries.iter().filter_map(sampling).filter(|sampling| !sampling.kernel_sorted).count() as u64;

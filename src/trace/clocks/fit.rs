@@ -7,7 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use ranktrace_model::Alignment;
+use petgraph::algo::dijkstra;
+use petgraph::graph::{DiGraph, NodeIndex};
+use ranktrace_model::{Alignment, LocalNs};
 
 /// No two clocks' rates are taken to differ by more. It is also the most by which NTP slews one.
 const MAX_DRIFT: f64 = 500e-6;
@@ -36,7 +38,7 @@ struct Point {
 }
 
 /// By sending and receiving clock: when each message was sent and received.
-pub(super) type Messages = BTreeMap<(u32, u32), Vec<(i64, i64)>>;
+pub(super) type Messages = BTreeMap<(u32, u32), Vec<(LocalNs, LocalNs)>>;
 
 pub(super) struct Fit {
     pub alignments: Vec<Alignment>,
@@ -53,10 +55,10 @@ struct Problem {
 }
 
 pub(super) fn fit(clocks: usize, messages: &Messages) -> Fit {
-    let sent = || messages.values().flatten().map(|&(sent, _)| sent);
+    let sent = || messages.values().flatten().map(|(sent, _)| sent.0);
     let (first, last) = (sent().min().unwrap_or(0) as f64, sent().max().unwrap_or(0) as f64);
     let (middle, half) = ((first + last) / 2.0, ((last - first) / 2.0).max(1.0));
-    let point = |&(sent, received): &(i64, i64)| Point {
+    let point = |&(LocalNs(sent), LocalNs(received)): &(LocalNs, LocalNs)| Point {
         sent: (sent as f64 - middle) / half,
         received: (received as f64 - middle) / half,
         latency_ns: received.saturating_sub(sent) as f64 - ROUNDING_NS,
@@ -210,25 +212,15 @@ impl Problem {
 
     /// The shortest paths from the reference along the messages, and against them.
     fn distances(&self, length: impl Fn(usize, usize) -> f64) -> [Vec<f64>; 2] {
-        let mut graphs = [(); 2].map(|()| vec![Vec::new(); self.lines.len()]);
-        for &(from, to) in self.edges.keys() {
-            let length = length(from, to).max(0.0);
-            graphs[0][from].push((to, length));
-            graphs[1][to].push((from, length));
-        }
-        graphs.map(|graph| {
-            let mut distances = vec![f64::INFINITY; graph.len()];
-            // Numbers that are not negative are ordered as their bits are.
-            let mut frontier = BinaryHeap::from([Reverse((0, 0))]);
-            while let Some(Reverse((bits, clock))) = frontier.pop() {
-                if f64::from_bits(bits) < distances[clock] {
-                    distances[clock] = f64::from_bits(bits);
-                    let onward =
-                        |&(next, length): &(usize, f64)| Reverse(((distances[clock] + length).to_bits(), next));
-                    frontier.extend(graph[clock].iter().map(onward));
-                }
-            }
-            distances
+        let mut graph = DiGraph::new();
+        let clocks: Vec<NodeIndex> = self.lines.iter().map(|_| graph.add_node(())).collect();
+        graph.extend_with_edges(
+            self.edges.keys().map(|&(from, to)| (clocks[from], clocks[to], length(from, to).max(0.0))),
+        );
+        [(); 2].map(|()| {
+            let distances = dijkstra(&graph, clocks[0], None, |edge| *edge.weight());
+            graph.reverse();
+            clocks.iter().map(|clock| distances.get(clock).copied().unwrap_or(f64::INFINITY)).collect()
         })
     }
 }

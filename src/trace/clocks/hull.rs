@@ -1,5 +1,7 @@
 //! Keeps, of all messages from one clock to another, the few that limit how the two can be related.
 
+use ranktrace_model::LocalNs;
+
 /// More are left only where a clock's rate keeps changing, and then no line fits anyway.
 const MAX_POINTS: usize = 256;
 
@@ -7,20 +9,20 @@ const MAX_POINTS: usize = 256;
 #[derive(Clone, Default)]
 pub(super) struct Hull {
     /// When each was sent and received.
-    points: Vec<(i64, i64)>,
+    points: Vec<(LocalNs, LocalNs)>,
     corners: usize,
 }
 
 impl Hull {
     #[inline]
-    pub fn add(&mut self, sent: i64, received: i64) {
+    pub fn add(&mut self, sent: LocalNs, received: LocalNs) {
         self.points.push((sent, received));
         if self.points.len() > 2 * self.corners + 16 {
             self.reduce();
         }
     }
 
-    pub fn corners(&mut self) -> &[(i64, i64)] {
+    pub fn corners(&mut self) -> &[(LocalNs, LocalNs)] {
         self.reduce();
         &self.points
     }
@@ -29,8 +31,8 @@ impl Hull {
         let points = &mut self.points;
         points.sort_unstable();
         points.dedup_by_key(|point| point.0);
-        let from =
-            |a: (i64, i64), b: (i64, i64)| (i128::from(b.0) - i128::from(a.0), i128::from(b.1) - i128::from(a.1));
+        let span = |a: LocalNs, b: LocalNs| i128::from(b.0) - i128::from(a.0);
+        let from = |a: (_, _), b: (_, _)| (span(a.0, b.0), span(a.1, b.1));
         let mut kept = 0;
         for at in 0..points.len() {
             while kept >= 2 {

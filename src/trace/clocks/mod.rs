@@ -9,7 +9,7 @@ use std::convert::Infallible;
 
 use itertools::Itertools;
 use ranktrace_model::function::Shape;
-use ranktrace_model::{Alignment, Event, Function, Note, Outcome};
+use ranktrace_model::{Alignment, Event, Function, GlobalNs, LocalNs, Note, Outcome};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::file::{Progress, Silent};
@@ -52,10 +52,10 @@ impl Run {
         for member in &mut run.members {
             member.alignment.shift_ns = rough.get(member.clock as usize).copied().unwrap_or(0);
         }
-        let fitted = survey(&run, progress).fit();
+        let fitted = constraints(&run, progress).fit();
         for Member { clock, alignment, .. } in &mut run.members {
             if let Some(&fit) = fitted.get(*clock as usize) {
-                *alignment = Alignment { shift_ns: fit.apply(alignment.shift_ns), ..fit };
+                *alignment = Alignment { shift_ns: fit.apply(LocalNs(alignment.shift_ns)).0, ..fit };
             }
         }
         let start = run.members.iter().map(Member::started_ns).min().unwrap_or(0);
@@ -66,27 +66,26 @@ impl Run {
     }
 }
 
-/// Each member's, if the run is all of one merged file.
+/// The alignment of each member, if the run is all of one merged file.
 fn stored(run: &Run) -> Option<Vec<Alignment>> {
     if run.files.len() != 1 || run.members.iter().any(|member| member.offset_ns != 0) {
         return None;
     }
     let mut alignments = vec![None; run.members.len()];
     let _ = timeline::walk(run, &Silent, |step| {
-        let Item::Note(note) = &step.item else { return Err(()) };
-        let Note::Aligned(alignment) = **note else { return Err(()) };
+        let Some(&Note::Aligned(alignment)) = step.note() else { return Err(()) };
         alignments[step.process] = Some(alignment);
         Ok(())
     });
     alignments.into_iter().collect()
 }
 
-/// By clock, from the first steps of one of its ranks.
+/// A rough shift for each clock, from the first steps of one of its ranks.
 fn rough_shifts(run: &Run) -> Vec<i64> {
     let firsts = run.members.iter().filter(|member| member.is_rank()).unique_by(|rank| rank.clock);
     let anchors = firsts.map(|rank| {
         let first_return = timeline::walk(&run.only([rank]), &Silent, |step| match step.item {
-            Item::Event(ns, Event::Leave { call, .. }, _) if call.is_mpi() => Err(starts_mpi(call).then_some(ns)),
+            Item::Event(ns, Event::Leave { call, .. }, _) if call.is_mpi() => Err(starts_mpi(call).then_some(ns.0)),
             _ => Ok(()),
         });
         (first_return.err().flatten(), rank.started_ns())
@@ -104,23 +103,23 @@ fn starts_mpi(call: Function) -> bool {
 }
 
 /// What the messages say about the clocks.
-struct Survey {
+#[derive(Default)]
+struct Constraints {
     /// By world rank.
     clock_of: FxHashMap<u32, u32>,
     clocks: usize,
     hulls: FxHashMap<(u32, u32), Hull>,
     /// For the collective in hand: each clock, its last entry and its first return.
-    meeting: Vec<(u32, i64, i64)>,
+    meeting: Vec<(u32, GlobalNs, GlobalNs)>,
     /// The ranks' calls of `MPI_Init`, and of `MPI_Finalize`: each a rank, its entry and its return.
-    setup: [Vec<(u32, i64, i64)>; 2],
+    setup: [Vec<(u32, GlobalNs, GlobalNs)>; 2],
 }
 
-fn survey(run: &Run, progress: &dyn Progress) -> Survey {
+fn constraints(run: &Run, progress: &dyn Progress) -> Constraints {
     let ranks = run.members.iter().filter(|member| member.is_rank());
     let clock_of = ranks.map(|rank| (rank.rank, rank.clock)).collect();
-    let (hulls, meeting, setup) = Default::default();
-    let survey = Survey { clock_of, clocks: run.clocks(), hulls, meeting, setup };
-    let mut matcher = Matcher::new(&Recording::new(run), &FxHashSet::default(), &Focus::default(), survey);
+    let constraints = Constraints { clock_of, clocks: run.clocks(), ..Constraints::default() };
+    let mut matcher = Matcher::new(&Recording::new(run), &FxHashSet::default(), &Focus::default(), constraints);
     let mut setup = [Vec::new(), Vec::new()];
     let Ok(_) = timeline::walk(run, progress, |step| {
         matcher.step(step);
@@ -128,14 +127,18 @@ fn survey(run: &Run, progress: &dyn Progress) -> Survey {
             && (starts_mpi(call.function) || call.function == Function::MPI_Finalize)
             && run.members[step.process].is_rank()
         {
-            setup[usize::from(!starts_mpi(call.function))].push((run.members[step.process].rank, call.start, ns));
+            setup[usize::from(!starts_mpi(call.function))].push((
+                run.members[step.process].rank,
+                GlobalNs(call.start),
+                ns,
+            ));
         }
         Ok::<_, Infallible>(())
     });
-    Survey { setup, ..matcher.finish().1 }
+    Constraints { setup, ..matcher.finish().1 }
 }
 
-impl Survey {
+impl Constraints {
     fn solve(&mut self) -> Fit {
         let messages: Messages = self.hulls.iter_mut().map(|(&pair, hull)| (pair, hull.corners().to_vec())).collect();
         fit::fit(self.clocks, &messages)
@@ -156,15 +159,16 @@ impl Survey {
         Some(self.solve()).filter(|lenient| lenient.is_exact).unwrap_or(strict).alignments
     }
 
+    /// The steps have had only a rough shift, so their times are still those of different hosts.
     #[inline]
-    fn order(&mut self, from: u32, sent: i64, to: u32, received: i64) {
+    fn order(&mut self, from: u32, GlobalNs(sent): GlobalNs, to: u32, GlobalNs(received): GlobalNs) {
         if from != to {
-            self.hulls.entry((from, to)).or_default().add(sent, received);
+            self.hulls.entry((from, to)).or_default().add(LocalNs(sent), LocalNs(received));
         }
     }
 }
 
-impl Sink for Survey {
+impl Sink for Constraints {
     #[inline]
     fn depend(&mut self, &Dependency { waiter, cause, is_certain, meeting, .. }: &Dependency) {
         if let (true, None, Some(&from), Some(&to)) =
@@ -175,7 +179,7 @@ impl Sink for Survey {
     }
 
     /// Holds each clock against the lowest alone, since all pairs would be a square.
-    fn synchronise(&mut self, calls: &mut dyn Iterator<Item = (u32, i64, i64)>) {
+    fn synchronise(&mut self, calls: &mut dyn Iterator<Item = (u32, GlobalNs, GlobalNs)>) {
         let mut meeting = std::mem::take(&mut self.meeting);
         meeting.extend(calls.filter_map(|(rank, entry, exit)| Some((*self.clock_of.get(&rank)?, entry, exit))));
         meeting.sort_unstable_by_key(|&(clock, ..)| clock);

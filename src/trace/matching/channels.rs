@@ -3,21 +3,20 @@
 use std::collections::VecDeque;
 
 use itertools::Itertools;
-use ranktrace_model::{ANY_TAG, Peer, RequestId, SiteId};
+use ranktrace_model::{Peer, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
-use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Message, Need, Sink, WaitKind};
-use super::postings::{Envelope, Fate, Outfall, Pattern, Posting};
-use super::rank::{Queues, Sight};
+use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Message, Sink, WaitKind};
+use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
 use crate::focus::Focus;
 
-/// How many ends are kept for partners that are paused. Of older ones only the number is.
-const HELD: usize = 1 << 15;
-/// A paused rank is given up once it is owed on so many envelopes, beside its share of [`HELD`].
+/// How many ends are kept for partners that are paused. Of older ends, only their number is kept.
+const MAX_HELD: usize = 1 << 15;
+/// A paused rank counts as lost once ends wait for it on this number of envelopes, beyond its share of [`MAX_HELD`].
 const ENVELOPES_PER_RANK: usize = 4096;
 /// While there are no more channels than this, an empty one stays for its next message.
-const FEW: usize = 256;
+const KEPT_CHANNELS: usize = 256;
 
 #[derive(Clone, Copy)]
 struct Send {
@@ -28,18 +27,13 @@ struct Send {
     ending: Option<Ending>,
 }
 
-#[derive(Clone, Copy)]
-struct Receive {
-    posting: Posting,
-    bytes: u64,
-    end: End,
-}
+type Receive = (Posting, Received);
 
 /// One kind of end of an envelope's messages, oldest first.
 struct Queue<T> {
-    /// Each follows so many of which only the number is known.
+    /// Each end comes with the number of unseen ends that stand right before it.
     ends: VecDeque<(u64, T)>,
-    /// And so many follow the last.
+    /// The number of unseen ends after the last one.
     unseen: u64,
 }
 
@@ -54,6 +48,10 @@ impl<T> Queue<T> {
         self.ends.push_back((std::mem::take(&mut self.unseen), end));
     }
 
+    fn skip(&mut self, count: u64) {
+        self.unseen = self.unseen.saturating_add(count);
+    }
+
     fn unseen_first(&mut self) -> &mut u64 {
         self.ends.front_mut().map_or(&mut self.unseen, |(unseen, _)| unseen)
     }
@@ -62,8 +60,14 @@ impl<T> Queue<T> {
         self.ends.is_empty() && self.unseen == 0
     }
 
-    fn seen(&self) -> impl Iterator<Item = &T> {
-        self.ends.iter().map(|(_, end)| end)
+    /// Takes the oldest end if it was seen. Otherwise it removes up to `step` unseen ends.
+    #[inline]
+    fn take(&mut self, step: u64) -> Option<T> {
+        match self.unseen_first() {
+            0 => return self.ends.pop_front().map(|(_, end)| end),
+            unseen => *unseen = unseen.saturating_sub(step),
+        }
+        None
     }
 
     /// Takes out an end, and leaves `instead` unseen ones in its place.
@@ -92,12 +96,24 @@ pub struct Counts {
     pub unmatched_sends: u64,
     pub unmatched_receives: u64,
     pub receives_not_covered: u64,
+    pub dropped: Dropped,
 }
 
-/// What becomes of the ends that leave a channel.
-pub(super) struct Outlet<S> {
+/// What matching gave up, in the whole run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dropped {
+    /// Calls of collectives whose members were out of step, or too far apart to be held in memory.
+    pub collective_calls: u64,
+    /// Requests that were forgotten between their completion and the point at which their partner was known.
+    pub requests: u64,
+    /// Receives that were pending for so long that they lost their place in the order of posting.
+    pub receive_places: u64,
+}
+
+/// Counts the ends that leave a channel, and passes their messages on.
+pub(super) struct Output<S> {
     /// By world rank.
-    sights: Vec<Sight>,
+    visibilities: Vec<Visibility>,
     focus: Focus,
     counts: Counts,
     /// As in [`Matcher::unfilled`](super::Matcher::unfilled).
@@ -105,41 +121,43 @@ pub(super) struct Outlet<S> {
     pub dependencies: Dependencies<S>,
 }
 
-impl<S: Sink> Outlet<S> {
+impl<S: Sink> Output<S> {
     #[inline]
-    pub fn sight(&self, rank: u32) -> Sight {
-        self.sights.get(rank as usize).copied().unwrap_or(Sight::Lost)
+    pub fn visibility(&self, rank: u32) -> Visibility {
+        self.visibilities.get(rank as usize).copied().unwrap_or(Visibility::Lost)
     }
 
-    fn weigh(&self, end: &End) -> u64 {
-        self.focus.holds(end.rank, end.ns).into()
+    /// 1 if the end lies in the focus, and 0 otherwise.
+    fn counted(&self, end: &End) -> u64 {
+        self.focus.holds(end.rank, end.ns.0).into()
     }
 
     pub fn miss_send(&mut self, receive: &End) {
-        self.counts.receives_not_covered += self.weigh(receive);
+        self.counts.receives_not_covered += self.counted(receive);
     }
 
     #[inline]
     fn pair(&mut self, Envelope { comm, tag, .. }: Envelope, send: Option<Send>, receive: Option<Option<Receive>>) {
         let Some(Send { end: send, bytes, ending, .. }) = send else {
-            return receive.flatten().iter().for_each(|receive| self.miss_send(&receive.end));
+            return receive.flatten().iter().for_each(|(_, received)| self.miss_send(&received.end));
         };
-        let (weight, mut posting) = (self.weigh(&send), None);
+        let (weight, mut posting) = (self.counted(&send), None);
         self.counts.matched += weight * u64::from(receive.is_some());
-        if let Some(Receive { posting: Posting { posted, probe, is_exchange }, bytes: room, end }) = receive.flatten() {
-            if is_exchange && room > bytes && self.weigh(&end) != 0 {
+        if let Some((Posting { posted, probe, is_exchange, .. }, Received { bytes: room, end, .. })) = receive.flatten()
+        {
+            if is_exchange && room > bytes && self.counted(&end) != 0 {
                 let unfilled = self.unfilled.entry((end.rank, end.site)).or_default();
                 *unfilled = unfilled.saturating_add(room - bytes);
             }
             if end.ns < send.ns {
                 self.counts.backwards += weight;
-                self.counts.backwards_ns = self.counts.backwards_ns.max(send.ns.abs_diff(end.ns));
+                self.counts.backwards_ns = self.counts.backwards_ns.max(send.ns.0.abs_diff(end.ns.0));
             }
             self.dependencies.sink.message(&Message { comm, tag, bytes, send, receive: end });
-            let need = Need { kind: WaitKind::LateSender, cause: send, certain: true, meeting: None };
-            self.dependencies.depend(&need, &end);
-            probe.inspect(|probe| self.dependencies.depend(&Need { certain: false, ..need }, probe));
-            posting = Some(Need { kind: WaitKind::LateReceiver, cause: posted, certain: false, meeting: None });
+            let need = Dependency::on(send, WaitKind::LateSender);
+            self.dependencies.depend(Dependency { is_certain: true, ..need }, end);
+            probe.inspect(|&probe| self.dependencies.depend(need, probe));
+            posting = Some(Dependency::on(posted, WaitKind::LateReceiver));
         }
         self.dependencies.resolve(send.rank, ending.unwrap_or(Ending::Unseen), posting);
     }
@@ -154,8 +172,8 @@ impl<S: Sink> Outlet<S> {
             let unsettled = matches!(sends.ends.front(), Some((0, Send { ending: None, .. })));
             let stuck = match (sends.is_empty(), receives.is_empty()) {
                 (true, true) => return false,
-                (true, false) => self.sight(envelope.from) != Sight::Lost,
-                (false, true) => self.sight(envelope.to) != Sight::Lost,
+                (true, false) => self.visibility(envelope.from) != Visibility::Lost,
+                (false, true) => self.visibility(envelope.to) != Visibility::Lost,
                 (false, false) => false,
             };
             if stuck || unsettled {
@@ -163,20 +181,8 @@ impl<S: Sink> Outlet<S> {
             }
             // With nothing to be paired with, a whole run of unseen ends goes at once.
             let step = if sends.is_empty() || receives.is_empty() { u64::MAX } else { 1 };
-            let (send, receive) = (take(sends, step), take(receives, step));
+            let (send, receive) = (sends.take(step), receives.take(step));
             self.pair(envelope, send, receive);
-        }
-    }
-}
-
-/// The oldest end if it was seen. Otherwise up to `step` unseen ones go.
-#[inline]
-fn take<T>(queue: &mut Queue<T>, step: u64) -> Option<T> {
-    match queue.unseen_first() {
-        0 => queue.ends.pop_front().map(|(_, end)| end),
-        unseen => {
-            *unseen = unseen.saturating_sub(step);
-            None
         }
     }
 }
@@ -185,67 +191,40 @@ fn take<T>(queue: &mut Queue<T>, step: u64) -> Option<T> {
 pub struct Channels<S> {
     collectives: Collectives,
     channels: FxHashMap<Envelope, Channel>,
-    /// Empty ones, for their memory.
+    /// Empty channels, whose memory is used again.
     spare: Vec<Channel>,
     /// Wildcard receives whose outcome was not seen. Each excuses one send that is left at the end.
     unseen: FxHashMap<Pattern, u64>,
     serial: u64,
     /// How many changes since the last [`Channels::thin`] have left something for a paused rank.
     held: usize,
-    pub(super) outlet: Outlet<S>,
+    pub(super) output: Output<S>,
 }
 
 impl<S: Sink> Channels<S> {
-    pub(super) fn new(sights: Vec<Sight>, focus: &Focus, ranks: usize, sink: S) -> Self {
+    pub(super) fn new(visibilities: Vec<Visibility>, focus: &Focus, ranks: usize, sink: S) -> Self {
+        let (channels, spare, unseen, counts, unfilled) = Default::default();
         let dependencies = Dependencies::new(sink, ranks);
-        let outlet = Outlet {
-            sights,
-            focus: focus.clone(),
-            counts: Counts::default(),
-            unfilled: FxHashMap::default(),
-            dependencies,
-        };
-        let (channels, spare, unseen) = Default::default();
-        Self { collectives: Collectives::new(ranks), channels, spare, unseen, serial: 0, held: 0, outlet }
-    }
-
-    #[inline]
-    fn receive(&mut self, envelope: Envelope, receive: Option<Receive>) {
-        self.update(envelope, |channel| channel.receives.push(receive));
-    }
-
-    fn receive_unseen(&mut self, pattern: Pattern) {
-        let Pattern { comm, from, to, tag } = pattern;
-        match from.rank() {
-            Some(from) if tag != ANY_TAG => self.receive(Envelope { comm, from, to, tag }, None),
-            _ => *self.unseen.entry(pattern).or_default() += 1,
-        }
-    }
-
-    /// Gives their places to so many sends and receives that a pause hid.
-    fn skip(&mut self, envelope: Envelope, sent: u64, received: u64) {
-        self.update(envelope, |Channel { sends, receives }| {
-            sends.unseen = sends.unseen.saturating_add(sent);
-            receives.unseen = receives.unseen.saturating_add(received);
-        });
+        let output = Output { visibilities, focus: focus.clone(), counts, unfilled, dependencies };
+        Self { collectives: Collectives::new(ranks), channels, spare, unseen, serial: 0, held: 0, output }
     }
 
     #[inline]
     fn update(&mut self, envelope: Envelope, change: impl FnOnce(&mut Channel)) {
-        let is_crowded = self.channels.len() > FEW;
+        let is_crowded = self.channels.len() > KEPT_CHANNELS;
         let channel = match self.channels.get_mut(&envelope) {
             Some(channel) => channel,
             None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()),
         };
         change(channel);
-        if !self.outlet.drain(envelope, channel) {
+        if !self.output.drain(envelope, channel) {
             let is_small = channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16;
             if is_crowded || !is_small {
                 self.spare.extend(self.channels.remove(&envelope).filter(|_| is_small));
             }
-        } else if [envelope.from, envelope.to].iter().any(|&rank| self.outlet.sight(rank) == Sight::Paused) {
+        } else if [envelope.from, envelope.to].iter().any(|&rank| self.output.visibility(rank) == Visibility::Paused) {
             self.held += 1;
-            if self.held > HELD + self.channels.len() / 2 {
+            if self.held > MAX_HELD + self.channels.len() / 2 {
                 self.thin();
             }
         }
@@ -256,45 +235,44 @@ impl<S: Sink> Channels<S> {
     fn thin(&mut self) {
         self.held = 0;
         self.channels.retain(|_, channel| !channel.sends.is_empty() || !channel.receives.is_empty());
-        let debtor = |envelope: &Envelope, channel: &Channel| match channel.sends.is_empty() {
-            true => envelope.from,
-            false => envelope.to,
-        };
-        let debtors = self.channels.iter().map(|(envelope, channel)| debtor(envelope, channel));
-        let envelopes = debtors.filter(|&rank| self.outlet.sight(rank) == Sight::Paused).counts();
-        let kept = HELD / envelopes.values().sum::<usize>().max(1);
+        let awaited = |key: &Envelope, channel: &Channel| if channel.sends.is_empty() { key.from } else { key.to };
+        let awaited_ranks = self.channels.iter().map(|(envelope, channel)| awaited(envelope, channel));
+        let envelopes = awaited_ranks.filter(|&rank| self.output.visibility(rank) == Visibility::Paused).counts();
+        let kept = MAX_HELD / envelopes.values().sum::<usize>().max(1);
         for (&rank, &count) in &envelopes {
-            if count > ENVELOPES_PER_RANK + HELD / envelopes.len() {
-                self.set_sight(rank, Sight::Lost);
+            if count > ENVELOPES_PER_RANK + MAX_HELD / envelopes.len() {
+                self.set_visibility(rank, Visibility::Lost);
             }
         }
-        let outlet = &mut self.outlet;
+        let output = &mut self.output;
         self.channels.retain(|envelope, channel| {
-            if outlet.sight(debtor(envelope, channel)) == Sight::Paused {
+            if output.visibility(awaited(envelope, channel)) == Visibility::Paused {
                 let Channel { sends, receives } = channel;
                 while sends.ends.len() > kept && sends.ends[0].1.ending.is_some() {
-                    outlet.pair(*envelope, sends.remove(0, 1), None);
+                    output.pair(*envelope, sends.remove(0, 1), None);
                 }
                 while receives.ends.len() > kept {
-                    outlet.pair(*envelope, None, receives.remove(0, 1));
+                    output.pair(*envelope, None, receives.remove(0, 1));
                 }
                 sends.ends.shrink_to_fit();
                 receives.ends.shrink_to_fit();
             }
-            outlet.drain(*envelope, channel)
+            output.drain(*envelope, channel)
         });
     }
 
     /// Counts what is left. `pending` are the receives that never completed.
-    pub(super) fn finish(self, pending: &[(Pattern, Posting)]) -> (Counts, S) {
-        let Self { channels, mut unseen, mut outlet, .. } = self;
+    pub(super) fn finish(self, pending: &[Posting], receive_places: u64) -> (Counts, S) {
+        let Self { collectives, channels, mut unseen, mut output, .. } = self;
+        let (collective_calls, requests) = (collectives.dropped(), output.dependencies.dropped());
+        output.counts.dropped = Dropped { collective_calls, requests, receive_places };
         let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
-        pending.iter().for_each(|&(pattern, _)| *open.entry(pattern).or_default() += 1);
+        pending.iter().for_each(|posting| *open.entry(posting.pattern).or_default() += 1);
         for (envelope, Channel { sends, receives }) in channels.into_iter().sorted_by_key(|&(envelope, _)| envelope) {
-            let left: u64 = receives.seen().flatten().map(|receive| outlet.weigh(&receive.end)).sum();
-            match outlet.sight(envelope.from) {
-                Sight::Clear => outlet.counts.unmatched_receives += left,
-                _ => outlet.counts.receives_not_covered += left,
+            let left: u64 = receives.ends.iter().flat_map(|(_, it)| it).map(|(_, it)| output.counted(&it.end)).sum();
+            match output.visibility(envelope.from) {
+                Visibility::Visible => output.counts.unmatched_receives += left,
+                _ => output.counts.receives_not_covered += left,
             }
             let mut take = |count: u64| {
                 let mut left = count;
@@ -311,57 +289,42 @@ impl<S: Sink> Channels<S> {
             for (before, send) in &sends.ends {
                 take(*before);
                 if take(1) {
-                    outlet.counts.matched += outlet.weigh(&send.end);
-                } else if outlet.sight(envelope.to) == Sight::Clear {
-                    outlet.counts.unmatched_sends += outlet.weigh(&send.end);
+                    output.counts.matched += output.counted(&send.end);
+                } else if output.visibility(envelope.to) == Visibility::Visible {
+                    output.counts.unmatched_sends += output.counted(&send.end);
                 }
             }
             take(sends.unseen);
         }
-        let sees_all = outlet.sights.iter().all(|&sight| sight == Sight::Clear);
-        for (pattern, Posting { posted, .. }) in pending.iter().sorted_by_key(|(_, posting)| -posting.posted.ns) {
+        let sees_all = output.visibilities.iter().all(|&visibility| visibility == Visibility::Visible);
+        for Posting { pattern, posted, .. } in pending.iter().sorted_by_key(|posting| -posting.posted.ns.0) {
             let covered = match pattern.from.rank() {
-                Some(from) => outlet.sight(from) == Sight::Clear,
+                Some(from) => output.visibility(from) == Visibility::Visible,
                 None => pattern.from == Peer::ANY && sees_all,
             };
             if let Some(count) = open.get_mut(pattern).filter(|count| **count > 0) {
                 *count -= 1;
                 if covered {
-                    outlet.counts.unmatched_receives += outlet.weigh(posted);
+                    output.counts.unmatched_receives += output.counted(posted);
                 } else if pattern.from != Peer::OUTSIDE {
-                    outlet.miss_send(posted);
+                    output.miss_send(posted);
                 }
             }
         }
-        (outlet.counts, outlet.dependencies.sink)
-    }
-}
-
-impl<S: Sink> Outfall for Channels<S> {
-    #[inline]
-    fn release(&mut self, pattern @ Pattern { comm, to, .. }: Pattern, posting: Posting, fate: Fate) {
-        match fate {
-            Fate::Received { from, tag, bytes, end } => {
-                self.receive(Envelope { comm, from, to, tag }, Some(Receive { posting, bytes, end }))
-            }
-            Fate::Unseen => self.receive_unseen(pattern),
-            Fate::Skipped(count) => {
-                self.skip(Envelope { comm, from: pattern.from.0 as u32, to, tag: pattern.tag }, 0, count)
-            }
-            Fate::Cancelled => {}
-        }
+        (output.counts, output.dependencies.sink)
     }
 }
 
 impl<S: Sink> Queues for Channels<S> {
     #[inline]
-    fn sight(&self, rank: u32) -> Sight {
-        self.outlet.sight(rank)
+    fn visibility(&self, rank: u32) -> Visibility {
+        self.output.visibility(rank)
     }
 
-    fn set_sight(&mut self, rank: u32, sight: Sight) {
-        if let Some(known) = self.outlet.sights.get_mut(rank as usize).filter(|known| **known != Sight::Lost) {
-            *known = sight;
+    fn set_visibility(&mut self, rank: u32, visibility: Visibility) {
+        if let Some(known) = self.output.visibilities.get_mut(rank as usize).filter(|known| **known != Visibility::Lost)
+        {
+            *known = visibility;
         }
     }
 
@@ -389,7 +352,8 @@ impl<S: Sink> Queues for Channels<S> {
 
     fn unsend(&mut self, from: u32, to: Peer, request: RequestId, site: SiteId, bytes: u64) {
         let between = self.channels.iter().filter(|(key, _)| key.from == from && Some(key.to) == to.rank());
-        let sends = between.flat_map(|(&envelope, channel)| channel.sends.seen().map(move |send| (envelope, send)));
+        let sends =
+            between.flat_map(|(&envelope, channel)| channel.sends.ends.iter().map(move |(_, it)| (envelope, it)));
         let is_it = |send: &Send| matches!(send.ending, Some(Ending::Later(own)) if own == request);
         let likeness = |send: &Send| (is_it(send), send.end.site == site, send.bytes == bytes);
         if let Some((envelope, send)) = sends.max_by_key(|(_, send)| (likeness(send), send.serial)) {
@@ -398,24 +362,39 @@ impl<S: Sink> Queues for Channels<S> {
     }
 
     fn skip_sends(&mut self, envelope: Envelope, count: u64) {
-        self.skip(envelope, count, 0);
+        self.update(envelope, |channel| channel.sends.skip(count));
+    }
+
+    #[inline]
+    fn receive(&mut self, posting: Posting, outcome: ReceiveOutcome) {
+        let pattern @ Pattern { comm, to, .. } = posting.pattern;
+        match outcome {
+            ReceiveOutcome::Received(received @ Received { from, tag, .. }) => self
+                .update(Envelope { comm, from, to, tag }, |channel| channel.receives.push(Some((posting, received)))),
+            ReceiveOutcome::Unseen => match pattern.envelope() {
+                Some(envelope) => self.update(envelope, |channel| channel.receives.push(None)),
+                None => *self.unseen.entry(pattern).or_default() += 1,
+            },
+            ReceiveOutcome::Skipped(envelope, count) => self.update(envelope, |channel| channel.receives.skip(count)),
+            ReceiveOutcome::Cancelled => {}
+        }
     }
 
     fn receive_unposted(&mut self, _: Peer, _: i32, _: u64, end: End) {
-        self.outlet.miss_send(&end);
+        self.output.miss_send(&end);
     }
 
     #[inline]
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
-        self.outlet.dependencies.complete(rank, request, completion);
+        self.output.dependencies.complete(rank, request, completion);
     }
 
     #[inline]
     fn arrive(&mut self, on: Membership, number: u64, arrival: Arrival) {
-        self.collectives.arrive(on, number, arrival, &mut self.outlet.dependencies);
+        self.collectives.arrive(on, number, arrival, &mut self.output.dependencies);
     }
 
     fn depend(&mut self, dependency: &Dependency) {
-        self.outlet.dependencies.sink.depend(dependency);
+        self.output.dependencies.sink.depend(dependency);
     }
 }

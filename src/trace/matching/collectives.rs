@@ -4,14 +4,13 @@
 
 use std::collections::hash_map::Entry;
 
-use ranktrace_model::function::{Argument, Pattern, Shape};
+use ranktrace_model::function::{Argument, Pattern::*, Shape};
 use ranktrace_model::{CommRank, Function, Object, Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dependencies::End;
-use super::dependencies::{Dependencies, Ending, Need, Sink, WaitKind};
+use super::dependencies::{Dependencies, Dependency, End, Ending, Sink, WaitKind};
 
-/// How many calls wait for their fellows, for each rank and in all, before the older ones are given up.
+/// How many calls may wait for the other members, for each rank and in all, before the older ones are dropped.
 const HELD_PER_RANK: u64 = 32;
 const HELD: u64 = 1 << 16;
 
@@ -45,7 +44,7 @@ pub struct Arrival {
     pub has_data: bool,
     pub side: Option<bool>,
     /// It starts a persistent collective that may be a scan or a neighbourhood's: a start does not say which it is.
-    pub is_obscure: bool,
+    pub is_ambiguous: bool,
 }
 
 #[derive(Default)]
@@ -53,11 +52,12 @@ pub(super) struct Collectives {
     /// By the object's identity and the collective's number on it, each with the serial number of its first arrival.
     open: FxHashMap<(u64, u64), (u64, Vec<Arrival>)>,
     /// The objects whose members' calls were out of step, as when only some exclude a function.
-    muddled: FxHashSet<u64>,
+    out_of_step: FxHashSet<u64>,
     spare: Vec<Vec<Arrival>>,
     serial: u64,
     held: u64,
     limit: u64,
+    dropped: u64,
 }
 
 impl Collectives {
@@ -66,7 +66,8 @@ impl Collectives {
     }
 
     pub fn arrive<S: Sink>(&mut self, on: Membership, number: u64, arrival: Arrival, out: &mut Dependencies<S>) {
-        if on.size < 2 || self.muddled.contains(&on.identity) {
+        if on.size < 2 || self.out_of_step.contains(&on.identity) {
+            self.dropped += u64::from(on.size >= 2);
             return out.resolve(arrival.entry.rank, arrival.ending, None);
         }
         (self.serial, self.held) = (self.serial + 1, self.held + 1);
@@ -76,16 +77,17 @@ impl Collectives {
         };
         let arrivals = &mut entry.get_mut().1;
         arrivals.push(arrival);
-        if arrivals[0].entry.function.spec().shape != arrival.entry.function.spec().shape
-            && is_plain(arrivals[0].entry.function, arrival.entry.function)
-        {
-            self.muddled.insert(on.identity);
+        // Persistent collectives may be started in another order on each member.
+        let shapes = [&arrivals[0], &arrival].map(|one| one.entry.function.spec().shape);
+        if shapes[0] != shapes[1] && !shapes.contains(&Shape::Start) {
+            self.out_of_step.insert(on.identity);
         }
         if arrivals.len() >= on.size as usize {
             let mut arrivals = entry.remove().1;
             self.held -= arrivals.len() as u64;
-            if !self.muddled.contains(&on.identity) {
-                conclude(on.identity, &arrivals, out);
+            match self.out_of_step.contains(&on.identity) {
+                true => self.dropped += arrivals.len() as u64,
+                false => conclude(on.identity, &arrivals, out),
             }
             arrivals.clear();
             if self.spare.len() < 16 {
@@ -93,15 +95,17 @@ impl Collectives {
             }
         } else if self.held > self.limit {
             let oldest = self.serial - self.limit / 2;
-            self.open.retain(|_, (serial, _)| *serial > oldest);
-            self.held = self.open.values().map(|(_, arrivals)| arrivals.len() as u64).sum();
+            let old = self.open.extract_if(|_, (serial, _)| *serial <= oldest);
+            let calls: u64 = old.map(|(_, (_, arrivals))| arrivals.len() as u64).sum();
+            (self.held, self.dropped) = (self.held - calls, self.dropped + calls);
         }
     }
-}
 
-/// Persistent collectives may be started in another order on each member.
-fn is_plain(first: Function, second: Function) -> bool {
-    [first, second].iter().all(|call| call.spec().shape != Shape::Start)
+    /// How many calls were dropped for the limit, or because their members were out of step.
+    pub fn dropped(&self) -> u64 {
+        let left = self.open.iter().filter(|((identity, _), _)| self.out_of_step.contains(identity));
+        self.dropped + left.map(|(_, (_, arrivals))| arrivals.len() as u64).sum::<u64>()
+    }
 }
 
 /// `None` if the calls do not say who waits for whom.
@@ -109,21 +113,18 @@ fn kind_of(arrivals: &[Arrival], root: Option<&Arrival>) -> Option<WaitKind> {
     let shape = arrivals[0].entry.function.spec().shape;
     let agrees = |one: &Arrival| {
         let same_root = root.is_none_or(|root| one.root.0 == root.entry.rank as i32 || one.side.is_some());
-        one.entry.function.spec().shape == shape && same_root && !one.is_obscure
+        one.entry.function.spec().shape == shape && same_root && !one.is_ambiguous
     };
     if !arrivals.iter().all(agrees) {
         return None;
     }
     let with_data = arrivals.iter().filter(|one| one.has_data).count();
     Some(match (shape, root) {
-        (Shape::Collective(Pattern::Barrier), _) => WaitKind::WaitAtBarrier,
-        (Shape::Collective(Pattern::Bcast | Pattern::Scatter), Some(_)) => WaitKind::LateBroadcast,
-        (Shape::Collective(Pattern::Reduce | Pattern::Gather), Some(_)) => WaitKind::EarlyReduce,
-        (
-            Shape::Collective(Pattern::Allreduce | Pattern::Allgather | Pattern::Alltoall | Pattern::ReduceScatter),
-            _,
-        )
-        | (Shape::Create(_) | Shape::Free(_), _) => WaitKind::WaitAtNxn,
+        (Shape::Collective(Barrier), _) => WaitKind::WaitAtBarrier,
+        (Shape::Collective(Bcast | Scatter), Some(_)) => WaitKind::LateBroadcast,
+        (Shape::Collective(Reduce | Gather), Some(_)) => WaitKind::EarlyReduce,
+        (Shape::Collective(Allreduce | Allgather | Alltoall | ReduceScatter), _) => WaitKind::WaitAtNxn,
+        (Shape::Create(_) | Shape::Free(_), _) => WaitKind::WaitAtNxn,
         (Shape::Start, None) if with_data == 0 => WaitKind::WaitAtBarrier,
         (Shape::Start, None) => WaitKind::WaitAtNxn,
         (Shape::Start, Some(root)) if root.has_data && with_data == 1 => WaitKind::LateBroadcast,
@@ -136,11 +137,9 @@ fn kind_of(arrivals: &[Arrival], root: Option<&Arrival>) -> Option<WaitKind> {
 fn is_binding(arrival: &Arrival) -> bool {
     let spec = arrival.entry.function.spec();
     match spec.shape {
-        Shape::Collective(Pattern::Barrier) => {
-            matches!(arrival.entry.function, Function::MPI_Barrier | Function::MPI_Ibarrier)
-        }
+        Shape::Collective(Barrier) => matches!(arrival.entry.function, Function::MPI_Barrier | Function::MPI_Ibarrier),
         // With a count for each member, some may get nothing from this one.
-        Shape::Collective(_) => arrival.has_data && spec.position(Argument::Counts).is_none(),
+        Shape::Collective(_) => arrival.has_data && !spec.has(Argument::Counts),
         _ => false,
     }
 }
@@ -156,10 +155,9 @@ fn conclude<S: Sink>(identity: u64, arrivals: &[Arrival], out: &mut Dependencies
     let mut latest = |gives: &dyn Fn(&Arrival) -> bool| {
         let givers = || arrivals.iter().filter(|one| gives(one));
         let last = givers().max_by_key(|one| one.entry.call)?;
-        givers()
-            .filter(|one| one.entry.call != last.entry.call)
-            .for_each(|one| out.sink.gather(&one.entry, &last.entry));
-        Some(Need { kind, cause: last.entry, certain: is_binding(last), meeting: None })
+        let earlier = givers().filter(|one| one.entry.call != last.entry.call);
+        earlier.for_each(|one| out.sink.gather(&one.entry, &last.entry));
+        Some(Dependency { is_certain: is_binding(last), ..Dependency::on(last.entry, kind) })
     };
     let is_inter = arrivals[0].side.is_some();
     // For the root and the others, or for the two groups.
@@ -175,6 +173,7 @@ fn conclude<S: Sink>(identity: u64, arrivals: &[Arrival], out: &mut Dependencies
         _ => None,
     };
     let meets = !is_rooted && !is_inter && returned(&arrivals[0]).is_some();
+    let meeting = meets.then_some(identity);
     if meets && arrivals.iter().all(is_binding) {
         out.sink.synchronise(&mut arrivals.iter().filter_map(returned));
     }
@@ -184,6 +183,6 @@ fn conclude<S: Sink>(identity: u64, arrivals: &[Arrival], out: &mut Dependencies
             true => needs[0].filter(|_| Some(one.entry.rank) == root_rank),
             false => needs[usize::from(one.side == Some(true))],
         };
-        out.resolve(one.entry.rank, one.ending, need.map(|need| Need { meeting: meets.then_some(identity), ..need }));
+        out.resolve(one.entry.rank, one.ending, need.map(|need| Dependency { meeting, ..need }));
     }
 }

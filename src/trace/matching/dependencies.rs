@@ -2,11 +2,12 @@
 
 use std::collections::hash_map::Entry;
 
-use ranktrace_model::{Function, RequestId, SiteId};
+use ranktrace_model::{Function, GlobalNs, RequestId, SiteId};
 use rustc_hash::FxHashMap;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::{FromRepr, IntoStaticStr};
 
-/// How many halves are kept for each rank, and in all, before the older ones are given up: some never get the other.
+/// Some [`Half`]s never get their other half. Past this number for each rank and in all, the older ones are dropped.
 const HALVES_PER_RANK: usize = 64;
 const HALVES: usize = 1 << 16;
 
@@ -14,17 +15,17 @@ const HALVES: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct End {
     pub rank: u32,
-    pub thread: i32,
-    /// These two are of the call that it lies in, if it lies in one.
+    pub thread: u32,
+    /// The function and the site of the call that it lies in. They mean nothing outside a call.
     pub function: Function,
     pub site: SiteId,
-    pub ns: i64,
+    pub ns: GlobalNs,
     /// When that call was entered. For a poll that succeeded, it is when the first of the failed ones before it was.
-    pub since_ns: i64,
+    pub since_ns: GlobalNs,
     /// The number of that call, or 0 outside any. The principal calls and the ends of threads of all processes are
     /// numbered together, from 1 and in the order of their steps.
     pub call: u64,
-    /// How many had been numbered by this step.
+    /// How many calls and ends of threads had been numbered when its step was read.
     pub calls: u64,
 }
 
@@ -46,7 +47,9 @@ pub struct Message {
 }
 
 /// Of two waits that end together, the one that is first here names the call's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr, FromRepr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum WaitKind {
     LateSender,
     WaitAtBarrier,
@@ -63,32 +66,9 @@ pub enum WaitKind {
 }
 
 impl WaitKind {
-    /// In the order of their numbers.
-    pub const ALL: [Self; 9] = [
-        Self::LateSender,
-        Self::WaitAtBarrier,
-        Self::WaitAtNxn,
-        Self::LateBroadcast,
-        Self::EarlyReduce,
-        Self::LateReceiver,
-        Self::Join,
-        Self::Signal,
-        Self::Finalize,
-    ];
-
     /// As in the report's JSON.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::LateSender => "late_sender",
-            Self::WaitAtBarrier => "wait_at_barrier",
-            Self::WaitAtNxn => "wait_at_nxn",
-            Self::LateBroadcast => "late_broadcast",
-            Self::EarlyReduce => "early_reduce",
-            Self::LateReceiver => "late_receiver",
-            Self::Join => "join",
-            Self::Signal => "signal",
-            Self::Finalize => "finalize",
-        }
+        self.into()
     }
 
     pub fn is_collective(self) -> bool {
@@ -98,12 +78,6 @@ impl WaitKind {
     /// Whether it counts among the wait states. The other kinds only lead the critical path to another thread.
     pub fn is_wait_state(self) -> bool {
         self <= Self::LateReceiver
-    }
-}
-
-impl Serialize for WaitKind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
     }
 }
 
@@ -123,13 +97,11 @@ pub struct Dependency {
     pub meeting: Option<u64>,
 }
 
-/// A [`Dependency`] whose waiter is not known yet.
-#[derive(Clone, Copy)]
-pub struct Need {
-    pub kind: WaitKind,
-    pub cause: End,
-    pub certain: bool,
-    pub meeting: Option<u64>,
+impl Dependency {
+    /// An uncertain dependency on `cause`. The caller sets the waiter once that is known.
+    pub(super) fn on(cause: End, kind: WaitKind) -> Self {
+        Self { waiter: cause, cause, kind, is_certain: false, meeting: None }
+    }
 }
 
 /// Hears what matching finds, some time after the steps that show it.
@@ -140,7 +112,7 @@ pub trait Sink {
     /// Whoever needs the collective entry `last` needs `earlier` too.
     fn gather(&mut self, _earlier: &End, _last: &End) {}
     /// None of these blocking calls can have returned before all were entered: each is a rank, its entry and its return.
-    fn synchronise(&mut self, _calls: &mut dyn Iterator<Item = (u32, i64, i64)>) {}
+    fn synchronise(&mut self, _calls: &mut dyn Iterator<Item = (u32, GlobalNs, GlobalNs)>) {}
 }
 
 /// The return of a call that completed a send or a collective.
@@ -162,7 +134,7 @@ pub enum Ending {
 /// A request may complete before or after its need is known.
 enum Half {
     Completed(Option<Completion>),
-    Needs(Option<Need>),
+    Needs(Option<Dependency>),
 }
 
 pub(super) struct Dependencies<S> {
@@ -171,24 +143,25 @@ pub(super) struct Dependencies<S> {
     halves: FxHashMap<(u32, RequestId), (u64, Half)>,
     serial: u64,
     limit: usize,
+    /// How many known needs have been dropped. `None` until the limit is first reached.
+    dropped: Option<u64>,
 }
 
 impl<S: Sink> Dependencies<S> {
     pub fn new(sink: S, ranks: usize) -> Self {
-        Self { sink, halves: FxHashMap::default(), serial: 0, limit: HALVES + HALVES_PER_RANK * ranks }
+        Self { sink, halves: FxHashMap::default(), serial: 0, limit: HALVES + HALVES_PER_RANK * ranks, dropped: None }
     }
 
     #[inline]
-    pub fn depend(&mut self, need: &Need, effect: &End) {
-        if need.cause.is_in_call() && effect.is_in_call() && (need.certain || need.cause.ns <= effect.ns) {
-            let &Need { kind, cause, certain, meeting } = need;
-            self.sink.depend(&Dependency { waiter: *effect, cause, kind, is_certain: certain, meeting });
+    pub fn depend(&mut self, need: Dependency, waiter: End) {
+        if need.cause.is_in_call() && waiter.is_in_call() && (need.is_certain || need.cause.ns <= waiter.ns) {
+            self.sink.depend(&Dependency { waiter, ..need });
         }
     }
 
     /// Says what an operation of `rank` needed, if anything.
     #[inline]
-    pub fn resolve(&mut self, rank: u32, ending: Ending, need: Option<Need>) {
+    pub fn resolve(&mut self, rank: u32, ending: Ending, need: Option<Dependency>) {
         match ending {
             Ending::In(completion) => self.join(need, Some(completion)),
             Ending::Later(request) => self.add(rank, request, Half::Needs(need)),
@@ -202,12 +175,12 @@ impl<S: Sink> Dependencies<S> {
     }
 
     #[inline]
-    fn join(&mut self, need: Option<Need>, completion: Option<Completion>) {
+    fn join(&mut self, need: Option<Dependency>, completion: Option<Completion>) {
         // A send may be buffered, so it is known to need its receive only if it waited for it.
         if let Some((need, Completion { end, begun })) = need.zip(completion)
             && (need.kind != WaitKind::LateReceiver || need.cause.call > begun)
         {
-            self.depend(&need, &end);
+            self.depend(need, end);
         }
     }
 
@@ -224,8 +197,16 @@ impl<S: Sink> Dependencies<S> {
         }
         if self.halves.len() > self.limit {
             let oldest = self.serial - self.limit as u64 / 2;
-            self.halves.retain(|_, (serial, _)| *serial > oldest);
+            let old = self.halves.extract_if(|_, (serial, _)| *serial <= oldest);
+            *self.dropped.get_or_insert(0) +=
+                old.filter(|(_, (_, half))| matches!(half, Half::Needs(Some(_)))).count() as u64;
         }
+    }
+
+    /// How many dependencies the limit has cost. A dropped completion leaves its need in the table, so those count too.
+    pub fn dropped(&self) -> u64 {
+        let left = self.halves.values().filter(|(_, half)| matches!(half, Half::Needs(Some(_))));
+        self.dropped.map_or(0, |dropped| dropped + left.count() as u64)
     }
 }
 

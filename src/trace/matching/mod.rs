@@ -9,20 +9,21 @@ mod collectives;
 mod dependencies;
 mod numbering;
 mod postings;
+mod queues;
 mod rank;
-mod threads;
 
 use ranktrace_model::{SiteId, State};
 use rustc_hash::FxHashSet;
 
 use crate::focus::Focus;
-use crate::step::{Item, Source, Step};
-use rank::{Rank, Sight};
+use crate::step::{Participant, Source, Step};
+use queues::Visibility;
+use rank::Rank;
 
-pub use channels::{Channels, Counts};
+pub use channels::{Channels, Counts, Dropped};
 pub use dependencies::{Dependency, End, Message, Sink, WaitKind};
-pub use numbering::{Cancelled, Entered, MAX_ENVELOPES, MessageEnd, Numbering, Waiter};
-pub use rank::Queues;
+pub use numbering::{Cancelled, MAX_ENVELOPES, MessageEnd, Numbering};
+pub use queues::Queues;
 
 /// Takes the steps of a source in order. It follows each process's calls, and puts the ends of its messages into the
 /// queues `Q` in the order in which MPI matches them. [`Channels`] pair them there, and a [`Numbering`] numbers them.
@@ -37,13 +38,8 @@ pub struct Matcher<Q> {
 impl<Q: Queues> Matcher<Q> {
     #[inline]
     pub fn step(&mut self, step: &Step) {
-        let Some(Some(rank)) = self.ranks.get_mut(step.process) else { return };
-        match &step.item {
-            Item::Event(ns, event, call) => {
-                rank.event(step.thread, *ns, event, call.as_ref(), &mut self.calls, &mut self.queues)
-            }
-            Item::Note(note) => rank.note(step.thread, step.at, note, &mut self.calls, &mut self.queues),
-            Item::Logged(_) | Item::Totals(_) => {}
+        if let Some(Some(rank)) = self.ranks.get_mut(step.process) {
+            rank.step(step, &mut self.calls, &mut self.queues);
         }
     }
 }
@@ -60,7 +56,7 @@ impl<'a> Matcher<Numbering<'a>> {
         let mut ranks = Vec::new();
         for &process in chosen {
             ranks.resize_with(ranks.len().max(process + 1), || None);
-            ranks[process] = Some(Box::new(Rank::new(&source.processes()[process])));
+            ranks[process] = Some(Rank::new(&source.processes()[process]));
         }
         Self { ranks, queues, calls: 0 }
     }
@@ -70,27 +66,25 @@ impl<S: Sink> Matcher<Channels<S>> {
     /// Follows all [principals](Source::principals). The ranks that are `deadlocked` would have done nothing more if
     /// they had not been killed. The focus limits what is counted, and not what the sink hears.
     pub fn new(source: &dyn Source, deadlocked: &FxHashSet<u32>, focus: &Focus, sink: S) -> Self {
-        let mut sights = vec![Sight::Lost; source.world_size().unwrap_or(0) as usize];
-        let ranks = source.principals().iter().map(|process| {
-            sights.get_mut(process.rank as usize).into_iter().for_each(|sight| *sight = Sight::Clear);
-            let mut rank = Rank::new(process);
-            if rank.state == State::Killed && deadlocked.contains(&process.rank) {
-                rank.state = State::Exited;
-            }
-            Some(Box::new(rank))
-        });
-        let ranks: Vec<_> = ranks.collect();
-        Self { queues: Channels::new(sights, focus, ranks.len(), sink), ranks, calls: 0 }
+        let mut visibilities = vec![Visibility::Lost; source.world_size().unwrap_or(0) as usize];
+        let mut ranks = Vec::new();
+        for who in source.principals() {
+            visibilities.get_mut(who.rank as usize).into_iter().for_each(|known| *known = Visibility::Visible);
+            let state =
+                if who.state == State::Killed && deadlocked.contains(&who.rank) { State::Exited } else { who.state };
+            ranks.push(Some(Rank::new(&Participant { state, ..who.clone() })));
+        }
+        Self { queues: Channels::new(visibilities, focus, ranks.len(), sink), ranks, calls: 0 }
     }
 
     /// By rank and completing site: the bytes by which receives were counted too high. MPICH does not tell how much an
     /// `MPI_Isendrecv` has received, so its rank records the size of the buffer, and only the send has the true size.
     pub fn unfilled(&self) -> impl Iterator<Item = (u32, SiteId, u64)> {
-        self.queues.outlet.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
+        self.queues.output.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
     }
 
     pub fn sink(&mut self) -> &mut S {
-        &mut self.queues.outlet.dependencies.sink
+        &mut self.queues.output.dependencies.sink
     }
 
     /// Whether the messages of some rank that has a trace can be numbered no longer.
@@ -99,26 +93,24 @@ impl<S: Sink> Matcher<Channels<S>> {
     }
 
     pub fn finish(mut self) -> (Counts, S) {
-        threads::finalize(
-            self.ranks.iter().flatten().map(|rank| &rank.threads),
-            &mut self.queues.outlet.dependencies.sink,
-        );
+        let mut ranks: Vec<_> = std::mem::take(&mut self.ranks).into_iter().flatten().collect();
+        // Only after the last step is it known which rank was the last to enter `MPI_Finalize`.
+        let returns = ranks.iter().filter_map(|rank| rank.finalized);
+        let last = returns.clone().max_by_key(|end| end.since_ns).map(|end| End { ns: end.since_ns, ..end });
+        returns
+            .filter_map(|waiter| rank::during(waiter, last?, WaitKind::Finalize))
+            .for_each(|it| self.queues.depend(&it));
         let mut pending = Vec::new();
-        for rank in self.ranks.iter_mut().flatten() {
+        for rank in &mut ranks {
             let left = rank.postings.drain(&mut self.queues);
             // If the rank still runs, or its last events were lost, its pending receives may have completed.
-            if !matches!(rank.state, State::Running | State::Stopped) {
+            if !matches!(rank.who.state, State::Running | State::Stopped) {
                 pending.extend(left);
             }
         }
-        for rank in self
-            .ranks
-            .iter()
-            .flatten()
-            .filter(|rank| matches!(rank.state, State::Running | State::Stopped | State::Killed))
-        {
-            self.queues.set_sight(rank.rank, Sight::Lost);
+        for rank in ranks.iter().filter(|it| matches!(it.who.state, State::Running | State::Stopped | State::Killed)) {
+            self.queues.set_visibility(rank.who.rank, Visibility::Lost);
         }
-        self.queues.finish(&pending)
+        self.queues.finish(&pending, ranks.iter().map(|rank| rank.postings.out_of_order).sum())
     }
 }

@@ -3,34 +3,16 @@
 
 use std::collections::VecDeque;
 
-use ranktrace_model::{ANY_TAG, Function, Peer, RequestId, SiteId};
+use ranktrace_model::{GlobalNs, Peer, RequestId, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::{Completion, End, Ending};
-use super::postings::{Envelope, Fate, Outfall, Pattern, Posting};
-use super::rank::{Queues, Sight};
+use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
 
 /// How many envelopes are counted. Their table then takes 43 MB; the ends of later ones have no number.
 pub const MAX_ENVELOPES: usize = 900_000;
 /// With more sends than this under way, the older half is given up: some are never seen to complete.
 const MAX_UNDER_WAY: usize = 1 << 16;
-
-/// A call, and when it was entered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entered {
-    pub thread: i32,
-    pub call: Function,
-    pub site: SiteId,
-    pub ns: i64,
-}
-
-/// The call that had to wait if the other end was late: the one that completed this end, or a probe before it. If
-/// failed polls led up to it, it counts as entered with the first of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Waiter {
-    pub entered: Entered,
-    pub returned_ns: i64,
-}
 
 /// One end of a message between two ranks of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,25 +27,24 @@ pub struct MessageEnd {
     pub number: Option<u64>,
     pub bytes: u64,
     /// The entry of the sending call, or the return of the receiving one.
-    pub ns: i64,
-    /// The call that sent the message, or posted the receive.
-    pub posted: Option<Entered>,
-    pub waiter: Option<Waiter>,
+    pub ns: GlobalNs,
+    /// The entry of the call that sent the message, or posted the receive.
+    pub posted: Option<End>,
+    /// The return of the call that had to wait if the other end was late: the call that completed this end, or a probe
+    /// before it.
+    pub waiter: Option<End>,
 }
 
 impl MessageEnd {
-    /// One of which nothing more is known.
-    fn new(is_send: bool, [from, to]: [u32; 2], tag: i32, bytes: u64, ns: i64) -> Self {
-        Self { is_send, comm: None, from, to, tag, number: None, bytes, ns, posted: None, waiter: None }
+    /// A receive of which nothing is known but its completion.
+    fn of(Received { from, tag, bytes, end }: Received) -> Self {
+        let (to, ns, waiter) = (end.rank, end.ns, in_call(end));
+        Self { is_send: false, comm: None, from, to, tag, number: None, bytes, ns, posted: None, waiter }
     }
 }
 
-fn entered(end: End, ns: i64) -> Option<Entered> {
-    end.is_in_call().then_some(Entered { thread: end.thread, call: end.function, site: end.site, ns })
-}
-
-fn waiter(end: End) -> Option<Waiter> {
-    Some(Waiter { entered: entered(end, end.since_ns)?, returned_ns: end.ns })
+fn in_call(end: End) -> Option<End> {
+    end.is_in_call().then_some(end)
 }
 
 /// A rank, and the request and the site of a send that it cancels.
@@ -110,44 +91,30 @@ impl<'a> Numbering<'a> {
     }
 }
 
-impl Outfall for Numbering<'_> {
-    fn release(
-        &mut self,
-        Pattern { comm, from, to, tag }: Pattern,
-        Posting { posted, probe, .. }: Posting,
-        fate: Fate,
-    ) {
-        let missed = match fate {
-            Fate::Received { from, tag, bytes, end } => {
-                let number = self.count(Envelope { comm, from, to, tag }, false, 1);
-                let (posted, waiter) = (entered(posted, posted.ns), waiter(probe.unwrap_or(end)));
-                let bare = MessageEnd::new(false, [from, to], tag, bytes, end.ns);
-                return self.ready.push(MessageEnd { comm: Some(comm), number, posted, waiter, ..bare });
-            }
-            Fate::Unseen => 1,
-            Fate::Skipped(count) => count,
-            Fate::Cancelled => return,
-        };
-        if let Some(from) = from.rank().filter(|_| tag != ANY_TAG) {
-            self.count(Envelope { comm, from, to, tag }, false, missed);
-        }
-    }
-}
-
 impl Queues for Numbering<'_> {
     /// A rank's ends are handed out whatever is missing of the others, and even once they have no numbers.
-    fn sight(&self, _: u32) -> Sight {
-        Sight::Clear
+    fn visibility(&self, _: u32) -> Visibility {
+        Visibility::Visible
     }
 
-    fn set_sight(&mut self, rank: u32, sight: Sight) {
-        self.lost.extend((sight == Sight::Lost).then_some(rank));
+    fn set_visibility(&mut self, rank: u32, visibility: Visibility) {
+        self.lost.extend((visibility == Visibility::Lost).then_some(rank));
     }
 
     fn send(&mut self, envelope @ Envelope { comm, from, to, tag }: Envelope, end: End, bytes: u64) -> u64 {
-        let (number, posted) = (self.count(envelope, true, 1), entered(end, end.since_ns));
-        let send =
-            MessageEnd { comm: Some(comm), number, posted, ..MessageEnd::new(true, [from, to], tag, bytes, end.ns) };
+        let (number, posted) = (self.count(envelope, true, 1), in_call(End { ns: end.since_ns, ..end }));
+        let send = MessageEnd {
+            is_send: true,
+            comm: Some(comm),
+            from,
+            to,
+            tag,
+            number,
+            bytes,
+            ns: end.ns,
+            posted,
+            waiter: None,
+        };
         self.serial += 1;
         self.unsettled.push_back((self.serial, envelope, send));
         self.serial
@@ -159,7 +126,7 @@ impl Queues for Numbering<'_> {
         let is_cancelled =
             |request| send.posted.is_some_and(|call| self.cancelled.contains(&(send.from, request, call.site)));
         match ending {
-            Some(Ending::In(completion)) => self.ready.push(MessageEnd { waiter: waiter(completion.end), ..send }),
+            Some(Ending::In(completion)) => self.ready.push(MessageEnd { waiter: in_call(completion.end), ..send }),
             Some(Ending::Unseen) => self.ready.push(send),
             Some(Ending::Later(request)) if !is_cancelled(request) => {
                 self.ready.extend(self.under_way.insert((send.from, request), send))
@@ -172,7 +139,7 @@ impl Queues for Numbering<'_> {
             }
         }
         if self.under_way.len() > MAX_UNDER_WAY {
-            let mut times: Vec<i64> = self.under_way.values().map(|send| send.ns).collect();
+            let mut times: Vec<_> = self.under_way.values().map(|send| send.ns).collect();
             let middle = *times.select_nth_unstable(MAX_UNDER_WAY / 2).1;
             self.ready.extend(self.under_way.extract_if(|_, send| send.ns <= middle).map(|(_, send)| send));
         }
@@ -182,14 +149,26 @@ impl Queues for Numbering<'_> {
         self.count(envelope, true, count);
     }
 
+    fn receive(&mut self, Posting { pattern, posted, probe, .. }: Posting, outcome: ReceiveOutcome) {
+        let Pattern { comm, to, .. } = pattern;
+        match outcome {
+            ReceiveOutcome::Received(received @ Received { from, tag, end, .. }) => {
+                let number = self.count(Envelope { comm, from, to, tag }, false, 1);
+                let (posted, waiter) = (in_call(posted), in_call(probe.unwrap_or(end)));
+                self.ready.push(MessageEnd { comm: Some(comm), number, posted, waiter, ..MessageEnd::of(received) });
+            }
+            ReceiveOutcome::Unseen => _ = pattern.envelope().and_then(|envelope| self.count(envelope, false, 1)),
+            ReceiveOutcome::Skipped(envelope, count) => _ = self.count(envelope, false, count),
+            ReceiveOutcome::Cancelled => {}
+        }
+    }
+
     fn receive_unposted(&mut self, from: Peer, tag: i32, bytes: u64, end: End) {
-        let receive =
-            |from| MessageEnd { waiter: waiter(end), ..MessageEnd::new(false, [from, end.rank], tag, bytes, end.ns) };
-        self.ready.extend(from.rank().map(receive));
+        self.ready.extend(from.rank().map(|from| MessageEnd::of(Received { from, tag, bytes, end })));
     }
 
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
-        let waiter = completion.and_then(|completion| waiter(completion.end));
+        let waiter = completion.and_then(|completion| in_call(completion.end));
         self.ready.extend(self.under_way.remove(&(rank, request)).map(|send| MessageEnd { waiter, ..send }));
     }
 }

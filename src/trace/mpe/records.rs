@@ -41,7 +41,7 @@ struct Ids {
     remote: i32,
 }
 
-struct Lane<'a> {
+struct FileRecords<'a> {
     file: &'a TraceFile,
     index: usize,
     reader: Option<Reader<FileReader<'a>>>,
@@ -53,7 +53,7 @@ struct Lane<'a> {
     faults: &'a RefCell<Vec<FileFault>>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> FileRecords<'a> {
     fn open(&mut self, among: usize, progress: &'a dyn Progress) -> Result<(), Fault> {
         let reader = self.reader.insert(self.file.reader(among, progress)?);
         // The table is the first thing that a cut file loses, and its COMMEVTs say the same.
@@ -125,7 +125,7 @@ impl<'a> Lane<'a> {
     }
 }
 
-impl Iterator for Lane<'_> {
+impl Iterator for FileRecords<'_> {
     type Item = (usize, Record);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -142,16 +142,16 @@ pub fn walk<E>(
 ) -> Result<(Vec<CommEntry>, Vec<FileFault>), E> {
     progress.start(run.bytes());
     let (table, faults) = (RefCell::default(), RefCell::default());
-    let lanes = run.files.iter().enumerate().map(|(index, file)| {
-        let ids = FxHashMap::default();
-        let mut lane = Lane { file, index, reader: None, shift: 0.0, ids, inter: None, table: &table, faults: &faults };
-        lane.open(run.files.len(), progress).unwrap_or_else(|fault| lane.fail(fault));
-        Box::new(lane)
+    let inputs = run.files.iter().enumerate().map(|(index, file)| {
+        let (ids, table, faults) = (FxHashMap::default(), &table, &faults);
+        let mut records = FileRecords { file, index, reader: None, shift: 0.0, ids, inter: None, table, faults };
+        records.open(run.files.len(), progress).unwrap_or_else(|fault| records.fail(fault));
+        Box::new(records)
     });
     // All tables are read before any record, so that ids follow the tables' order.
-    let lanes: Vec<_> = lanes.collect();
+    let inputs: Vec<_> = inputs.collect();
     let earlier = |a: &(usize, Record), b: &(usize, Record)| (a.1.time, a.0) < (b.1.time, b.0);
-    lanes.into_iter().kmerge_by(earlier).try_for_each(|(_, record)| visit(&record))?;
+    inputs.into_iter().kmerge_by(earlier).try_for_each(|(_, record)| visit(&record))?;
     Ok((table.into_inner().entries, faults.into_inner()))
 }
 

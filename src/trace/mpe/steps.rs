@@ -1,6 +1,6 @@
 //! Turns MPE's records into steps, as far as they hold the facts.
 //!
-//! A state that is an MPI function is told as a call, unless it lies inside another. MPE does not say where a
+//! A state that is an MPI function becomes a call, unless it lies inside another. MPE does not say where a
 //! nonblocking receive was posted, which call completed a send, or who a collective's root is.
 
 use std::collections::VecDeque;
@@ -12,8 +12,8 @@ use ranktrace_formats::plain::nanoseconds;
 use ranktrace_model::function::{Argument, Group, Kind};
 use ranktrace_model::marks::{Act, Cargo};
 use ranktrace_model::{
-    CallTotal, Event, Function, Note, Object, ObjectId, Outcome, Paradigm, Peer, PostingId, Role, Site, SiteId,
-    StackId, State, Totals,
+    CallTotal, Event, Function, GlobalNs, Note, Object, ObjectId, Outcome, Paradigm, Peer, PostingId, Role, Site,
+    SiteId, StackId, State, Totals,
 };
 use rustc_hash::FxHashMap;
 
@@ -22,7 +22,7 @@ use crate::file::Progress;
 use crate::focus::Focus;
 use crate::pairing::Pairing;
 use crate::run::Run;
-use crate::step::{ClockError, Defects, Edge, Item, Logged, Participant, Source, Step};
+use crate::step::{Defects, Edge, Item, Logged, Participant, Source, Step};
 
 const BATCH_STEPS: usize = 4096;
 
@@ -51,14 +51,11 @@ impl<'a> MpeLog<'a> {
         let processes = spans.iter().zip(0..).map(|((&rank, &(first, last)), clock)| Participant {
             rank,
             is_rank: true,
-            pid: None,
-            host: String::new(),
-            program: String::new(),
             started_ns: first - origin_ns,
             ended_ns: last - origin_ns,
             state: if is_whole { State::Exited } else { State::Stopped },
             clock,
-            clock_error: ClockError::Unstated,
+            ..Participant::default()
         });
         let preamble = run.files.first().map(|file| file.preamble.clone()).unwrap_or_default();
         let sizes = survey.sizes(run.world_size().unwrap_or(1), spans.len());
@@ -121,18 +118,18 @@ impl Source for MpeLog<'_> {
 #[derive(Clone, Copy)]
 struct Moment {
     process: usize,
-    thread: i32,
+    thread: u32,
     ns: i64,
 }
 
-/// How the start of a state was told.
+/// What the start of a state was turned into.
 #[derive(Clone, Copy)]
-enum Written {
+enum Treatment {
     Call(Function),
-    /// MPE writes its buffer, which is told as a stall.
+    /// MPE writes its buffer, which becomes a stall.
     Flush,
     Logged,
-    Not,
+    Ignored,
 }
 
 #[derive(Default)]
@@ -140,11 +137,11 @@ struct Rank {
     pairing: Pairing,
     /// By start event.
     sites: FxHashMap<i32, Site>,
-    /// Every state has its site here, whether or not it is told as a call.
+    /// Every state has its site here, whether or not it becomes a call.
     totals: Totals,
     objects: FxHashMap<u64, ObjectId>,
     /// By thread: the state that a message belongs to.
-    innermost: FxHashMap<i32, SiteId>,
+    innermost: FxHashMap<u32, SiteId>,
 }
 
 struct Pass<'a> {
@@ -152,7 +149,7 @@ struct Pass<'a> {
     /// By process.
     ranks: Vec<Rank>,
     /// The starts of open states, oldest first. Each communicator has a timeline of its own.
-    open: FxHashMap<(i32, StateKey), VecDeque<(i64, Written)>>,
+    open: FxHashMap<(i32, StateKey), VecDeque<(i64, Treatment)>>,
     /// How many ends are still to come for each of those.
     ends_left: FxHashMap<(i32, StateKey), usize>,
     steps: Vec<Step>,
@@ -161,12 +158,12 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn push(&mut self, Moment { process, thread, ns }: Moment, item: Item) {
-        self.steps.push(Step { at: ns, process, thread, item });
+        self.steps.push(Step { at: GlobalNs(ns), process, thread, item });
     }
 
     fn event(&mut self, Moment { process, thread, ns }: Moment, event: Event) {
-        let emit = |event, call| self.steps.push(Step { at: ns, process, thread, item: Item::Event(ns, event, call) });
-        self.ranks[process].pairing.take(thread, ns, event, emit);
+        let at = GlobalNs(ns);
+        self.ranks[process].pairing.take(thread, at, event, |item| self.steps.push(Step { at, process, thread, item }));
     }
 
     fn take(&mut self, record: &Record) {
@@ -180,7 +177,7 @@ impl Pass<'_> {
         let Some(process) = rank.and_then(|rank| log.processes.binary_search_by_key(&rank, |one| one.rank).ok()) else {
             return self.defects.unknown_events += 1;
         };
-        let at = Moment { process, thread, ns: nanoseconds(record.time) - log.origin_ns };
+        let at = Moment { process, thread: thread as u32, ns: nanoseconds(record.time) - log.origin_ns };
         let key = |event| (record.icomm, StateKey { event, rank: log.processes[process].rank, thread });
         match (record.body, log.survey.meaning(event, &log.preamble)) {
             // The converter skips this id.
@@ -204,11 +201,8 @@ impl Pass<'_> {
         let name = self.log.shown_name(event);
         let (paradigm, role) =
             if name.starts_with("MPI_") { (Paradigm::Mpi, Role::Other) } else { (Paradigm::User, Role::Scope) };
-        let site = Site {
-            id: SiteId(rank.sites.len() as u32),
-            call: Function::define(&name, paradigm, role),
-            stack: StackId::default(),
-        };
+        let call = Function::define(&name, paradigm, role);
+        let site = Site { id: SiteId(rank.sites.len() as u32), call, stack: StackId::default() };
         rank.sites.insert(event, site);
         rank.totals.count_note(&Note::Site(site));
         self.push(at, Item::Note(Box::new(Note::Site(site))));
@@ -244,46 +238,41 @@ impl Pass<'_> {
         let will_end =
             self.ends_left.get(&key).is_some_and(|&ends| ends > self.open.get(&key).map_or(0, VecDeque::len));
         let is_free = self.ranks[at.process].pairing.innermost(at.thread).is_none();
-        let told = match call.spec().group {
+        let treatment = match call.spec().group {
             // The totals leave out a state that never ends, so nothing else shows it either.
-            _ if !will_end => Written::Not,
-            _ if call.name() == FLUSH => {
-                if is_free {
-                    Written::Flush
-                } else {
-                    Written::Not
-                }
-            }
-            Group::NotMpi => Written::Logged,
-            _ if is_free && call != Function::MPI_polling => Written::Call(call),
-            _ => Written::Logged,
+            _ if !will_end => Treatment::Ignored,
+            _ if call.name() == FLUSH && is_free => Treatment::Flush,
+            _ if call.name() == FLUSH => Treatment::Ignored,
+            Group::NotMpi => Treatment::Logged,
+            _ if is_free && call != Function::MPI_polling => Treatment::Call(call),
+            _ => Treatment::Logged,
         };
-        match told {
-            Written::Call(_) => self.event(at, Event::Enter { call, site }),
-            Written::Logged => self.logged(at, event, Edge::Start, cargo),
-            Written::Flush | Written::Not => {}
+        match treatment {
+            Treatment::Call(_) => self.event(at, Event::Enter { call, site }),
+            Treatment::Logged => self.logged(at, event, Edge::Start, cargo),
+            Treatment::Flush | Treatment::Ignored => {}
         }
-        if matches!(told, Written::Call(_)) && call.spec().group == Group::Collective {
+        if matches!(treatment, Treatment::Call(_)) && call.spec().group == Group::Collective {
             // Sizes are not recorded. With one count for all, an empty call is too short to matter.
             let (object, bytes) = (self.object(at, [icomm; 2]), call.spec().has(Argument::Count).into());
             self.event(at, Event::Collective { object, root: Peer::NONE, bytes });
         }
-        self.open.entry(key).or_default().push_back((at.ns, told));
+        self.open.entry(key).or_default().push_back((at.ns, treatment));
         self.ranks[at.process].innermost.insert(at.thread, site);
     }
 
     fn end(&mut self, at: Moment, key @ (_, StateKey { event, .. }): (i32, StateKey), cargo: Option<&Cargo>) {
         self.ends_left.entry(key).and_modify(|ends| *ends = ends.saturating_sub(1));
-        let Some((started, told)) = self.open.get_mut(&key).and_then(VecDeque::pop_front) else {
+        let Some((started, treatment)) = self.open.get_mut(&key).and_then(VecDeque::pop_front) else {
             return self.defects.unpaired_ends += 1;
         };
-        match told {
-            Written::Call(call) => {
+        match treatment {
+            Treatment::Call(call) => {
                 self.event(at, Event::Leave { call, outcome: Outcome::Returned, request: None, counts: None })
             }
-            Written::Flush => self.push(at, Item::Note(Box::new(Note::Stalled { ns: at.ns.abs_diff(started) }))),
-            Written::Logged => self.logged(at, event, Edge::End, cargo),
-            Written::Not => {}
+            Treatment::Flush => self.push(at, Item::Note(Box::new(Note::Stalled { ns: at.ns.abs_diff(started) }))),
+            Treatment::Logged => self.logged(at, event, Edge::End, cargo),
+            Treatment::Ignored => {}
         }
         let (site, focus) = (self.site(at, event).id, &self.log.focus);
         let is_counted = focus.touches(started, at.ns);
@@ -301,9 +290,8 @@ impl Pass<'_> {
             let CallTotal { sent, received, .. } = &mut rank.totals.calls[site.0 as usize];
             *(if is_send { sent } else { received }) += bytes;
         }
-        let Some(peer) =
-            self.log.survey.world_rank((message.peer_icomm, message.peer_rank)).map(|rank| Peer(rank as i32))
-        else {
+        let peer = self.log.survey.world_rank((message.peer_icomm, message.peer_rank));
+        let Some(peer) = peer.map(|rank| Peer(rank as i32)) else {
             // A negative peer is MPI_PROC_NULL. Any other is known only to a file that is not here.
             return self.defects.unknown_events += u64::from(message.peer_rank >= 0);
         };
@@ -323,10 +311,10 @@ impl Pass<'_> {
         self.defects.unpaired_starts = self.open.values().map(|starts| starts.len() as u64).sum();
         for (process, rank) in std::mem::take(&mut self.ranks).into_iter().enumerate() {
             let ns = self.log.processes[process].ended_ns;
-            for (thread, event, call) in rank.pairing.closing(Act::Abandon) {
-                self.push(Moment { process, thread, ns }, Item::Event(ns, event, call));
+            let totals = (0, Item::Totals(Box::new(rank.totals)));
+            for (thread, item) in rank.pairing.for_all_open(Act::Abandon, GlobalNs(ns)).into_iter().chain([totals]) {
+                self.push(Moment { process, thread, ns }, item);
             }
-            self.push(Moment { process, thread: 0, ns }, Item::Totals(Box::new(rank.totals)));
         }
     }
 }

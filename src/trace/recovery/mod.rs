@@ -18,60 +18,53 @@ use rustix::fs::{FlockOperation, Mode, OFlags};
 
 use crate::error::{Fault, FileFault};
 use crate::file::{Patch, TraceFile};
-use crate::header::{self, Head, Heading};
+use crate::header::{self, Head};
+use crate::run::Member;
 
-/// A file, as it would be with all that its process recorded.
-pub struct Completed {
-    pub file: TraceFile,
-    pub head: Head,
-    /// Why its rings could not be used.
-    pub fault: Option<FileFault>,
-}
-
-pub fn open(path: &Path) -> Result<Completed, Fault> {
+/// Opens a file as it would be with all that its process recorded. If its rings cannot be used, `unused` gets the reason.
+pub(crate) fn open(path: &Path, unused: &mut Vec<FileFault>) -> Result<(TraceFile, Head), Fault> {
     let (mut file, mut head) = header::read(path)?;
-    let mut fault = None;
-    if let Some((rings, rings_path)) = only_process(&file, &mut head).and_then(|heading| leftover(path, heading)) {
+    if let Some((rings, rings_path)) = only_process(&file, &mut head).and_then(|member| leftover(path, member)) {
         // The process may have written more between that read and its death.
         (file, head) = header::read(path)?;
-        if let Some(heading) = only_process(&file, &mut head) {
-            match recover(&file, heading, &rings) {
+        if let Some(member) = only_process(&file, &mut head) {
+            match recover(&file, member, &rings) {
                 Ok(Recovered { process, snapshot, head, cut, tail }) => {
-                    (heading.process, heading.snapshot) = (process, Some(snapshot));
+                    (member.header, member.snapshot) = (process, Some(snapshot.into()));
                     file.preamble = clog2::Reader::new(io::Cursor::new(&head))?.preamble().clone();
                     file.bytes = cut + tail.len() as u64;
                     file.patch = Some(Arc::new(Patch { head, cut, tail, source: rings_path }));
                 }
                 Err(why) => {
                     if matches!(why, Unusable::Outrun) {
-                        file.patch = Some(Arc::new(without_rings(&file, heading, &rings, rings_path.clone())?));
+                        file.patch = Some(Arc::new(without_rings(&file, member, &rings, rings_path.clone())?));
                     }
                     let text = format!("it holds the last events of {}, but {why}", path.display());
-                    fault = Some(FileFault { path: rings_path, fault: io::Error::other(text).into() });
+                    unused.push(FileFault { path: rings_path, fault: io::Error::other(text).into() });
                 }
             }
         }
     }
-    if let Some(snapshot) = only_process(&file, &mut head).and_then(|heading| heading.snapshot.as_mut()) {
-        snapshots::make_whole(&file, snapshot);
+    if let Some(snapshot) = only_process(&file, &mut head).and_then(|member| member.snapshot.as_mut()) {
+        snapshots::make_whole(&file, Arc::make_mut(snapshot));
     }
-    Ok(Completed { file, head, fault })
+    Ok((file, head))
 }
 
 /// Rings without a checkpoint can never be read. They still tell whether the process outlived its trace.
-fn without_rings(file: &TraceFile, heading: &mut Heading, rings: &File, source: PathBuf) -> io::Result<Patch> {
-    let process = &mut heading.process;
+fn without_rings(file: &TraceFile, member: &mut Member, rings: &File, source: PathBuf) -> io::Result<Patch> {
+    let process = &mut member.header;
     process.rings = None;
     if RingFileCopy::state(rings)? != process.state {
         process.state = State::Stopped;
     }
-    let snapshot = heading.snapshot.clone().and_then(|snapshot| StoredSnapshot::new(snapshot, 0)).unwrap_or_default();
+    let snapshot = member.snapshot.as_deref().and_then(|it| StoredSnapshot::new(it.clone(), 0)).unwrap_or_default();
     let head = first_block::encode(process, file.preamble.max_thread_count, snapshot);
     Ok(Patch { head, cut: file.bytes, tail: Vec::new(), source })
 }
 
-/// That of a file which a recorder wrote.
-fn only_process<'a>(file: &TraceFile, head: &'a mut Head) -> Option<&'a mut Heading> {
+/// The process of a file that a recorder wrote. Merged files and those of MPE have no such process.
+fn only_process<'a>(file: &TraceFile, head: &'a mut Head) -> Option<&'a mut Member> {
     match head {
         Head::Ours(processes) if !file.preamble.finalized => processes.first_mut(),
         _ => None,
@@ -99,31 +92,31 @@ pub fn has_live_rings(trace: &Path, process: &Process) -> bool {
 }
 
 /// Its rings, if the process has died.
-fn leftover(trace: &Path, heading: &Heading) -> Option<(File, PathBuf)> {
-    rings(trace, &heading.process).filter(|(file, _)| is_unlocked(file))
+fn leftover(trace: &Path, member: &Member) -> Option<(File, PathBuf)> {
+    rings(trace, &member.header).filter(|(file, _)| is_unlocked(file))
 }
 
 /// Whether [`fold`] has anything to do.
 pub fn has_rings_left(path: &Path) -> bool {
     let Ok((file, mut head)) = header::read(path) else { return false };
-    only_process(&file, &mut head).is_some_and(|heading| leftover(path, heading).is_some())
+    only_process(&file, &mut head).is_some_and(|member| leftover(path, member).is_some())
 }
 
 /// Tells the rings that a process has left that it exited, if it is this child of the caller's and is no rank. A
 /// program that makes the system call itself, as Go's do, passes no hook on its way out.
 pub fn note_exit(path: &Path, child: u32) -> Option<()> {
     let (file, mut head) = header::read(path).ok()?;
-    let heading = only_process(&file, &mut head)?;
-    let (rings, rings_path) = leftover(path, heading)?;
-    let is_unexplained = RingFileCopy::state(&rings).ok()? == State::Running && heading.process.world.is_none();
-    (is_unexplained && heading.process.id.pid == child).then_some(())?;
+    let member = only_process(&file, &mut head)?;
+    let (rings, rings_path) = leftover(path, member)?;
+    let is_unexplained = RingFileCopy::state(&rings).ok()? == State::Running && member.header.world.is_none();
+    (is_unexplained && member.header.id.pid == child).then_some(())?;
     let writable = File::from(rustix::fs::open(&rings_path, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
     writable.write_all_at(&[State::Exited as u8], rings::STATE_AT).ok()
 }
 
-fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovered, Unusable> {
+fn recover(file: &TraceFile, member: &Member, rings: &File) -> Result<Recovered, Unusable> {
     let notes_from = |offset| snapshots::notes_from(file, offset);
-    let recovered = ranktrace_collector::recover(&RingFileCopy::read(rings)?, &heading.process, notes_from)?;
+    let recovered = ranktrace_collector::recover(&RingFileCopy::read(rings)?, &member.header, notes_from)?;
     if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
 }
 
@@ -132,8 +125,9 @@ fn recover(file: &TraceFile, heading: &Heading, rings: &File) -> Result<Recovere
 /// The caller owes that nobody else changes the file meanwhile.
 pub fn fold(path: &Path) -> Result<bool, FileFault> {
     let blame = |fault| FileFault { path: path.to_owned(), fault };
-    let Completed { file, fault, .. } = open(path).map_err(blame)?;
-    let Some(patch) = file.patch else { return fault.map_or(Ok(false), Err) };
+    let mut unused = Vec::new();
+    let (file, _) = open(path, &mut unused).map_err(blame)?;
+    let Some(patch) = file.patch else { return unused.pop().map_or(Ok(false), Err) };
     let write = || {
         let trace = OpenOptions::new().write(true).open(path)?;
         trace.write_all_at(&patch.tail, patch.cut)?;
@@ -146,5 +140,5 @@ pub fn fold(path: &Path) -> Result<bool, FileFault> {
     write().map_err(|error| blame(error.into()))?;
     // Another command may have been quicker, and a recorder clears what is left.
     let _ = fs::remove_file(&patch.source);
-    fault.map_or(Ok(true), Err)
+    unused.pop().map_or(Ok(true), Err)
 }

@@ -4,11 +4,9 @@
 //! a cut, is written down there. A whole file is not written to, and one that has records behind its damage is copied
 //! first. The caller owes that nobody else repairs the file meanwhile.
 
-mod ending;
 mod patch;
 mod survey;
 mod table;
-mod writers;
 
 use std::convert::Infallible;
 use std::io;
@@ -65,7 +63,7 @@ pub fn is_of_another_host(path: &Path) -> bool {
     let Ok((file, Head::Ours(processes))) = header::read(path) else { return false };
     // A container may have a name of its own and still share the host's `/dev/shm`.
     let is_foreign = |process: &Process| !liveness::is_here(process) && recovery::rings(path, process).is_none();
-    !file.preamble.finalized && processes.iter().any(|heading| is_foreign(&heading.process))
+    !file.preamble.finalized && processes.iter().any(|member| is_foreign(&member.header))
 }
 
 /// Mends one file, ours or MPE's, local or finalized. If that is interrupted, the file still reads as it did, and
@@ -84,7 +82,7 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
     }
     let members: Vec<&Member> = runs.iter().flat_map(|run| &run.members).collect();
     let survey = Survey::of(&file, &members, first_damage(&runs)?)?;
-    let patch = Patch::plan(&file, &survey, &ending::records(&file, &members, &survey))?;
+    let patch = Patch::plan(&file, &survey, &survey.ending(&file, &members))?;
     let mut mended = Mended {
         recovered,
         unused_rings,
@@ -98,7 +96,7 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
         return Ok(mended);
     }
     if members.is_empty()
-        && let Some(pid) = writers::of(path)
+        && let Some(pid) = liveness::writer_of(path)
     {
         return Err(Refusal::Open { pid });
     }

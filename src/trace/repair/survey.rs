@@ -1,9 +1,9 @@
 //! One pass over a file's good records: where they end, and what is unfinished there.
 
 use clog2::{Body, CommEntry, Error, Record};
-use ranktrace_formats::{Decoder, Item, plain};
+use ranktrace_formats::{Decoder, Item as Decoded, mpe, plain};
 use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Note};
+use ranktrace_model::{GlobalNs, Note};
 use rustc_hash::FxHashMap;
 
 use super::table::Communicators;
@@ -11,6 +11,7 @@ use crate::error::Fault;
 use crate::file::{Silent, TraceFile};
 use crate::pairing::Pairing;
 use crate::run::Member;
+use crate::step::{CUT, Item};
 
 pub(super) struct Survey {
     /// Where the ENDLOG is, or should be. Its block has room for one.
@@ -24,7 +25,7 @@ pub(super) struct Survey {
     /// In files of ours: the latest time of any event or note, in nanoseconds.
     pub latest_ns: i64,
     /// In files of ours: the events that end the open calls and regions, by row and each with its thread.
-    pub closing: FxHashMap<i32, Vec<(i32, Event)>>,
+    pub closing: FxHashMap<i32, Vec<(u32, Item)>>,
     /// The file's own, unless that is lost.
     pub table: Vec<CommEntry>,
     pub table_is_lost: bool,
@@ -61,8 +62,8 @@ impl Survey {
             };
             for item in std::iter::successors(decoder.decode(&record).ok().flatten(), |_| decoder.more()) {
                 match item {
-                    Item::Event(ns, event) => drop(pairing.take(record.thread, ns, event, |_, _| {})),
-                    Item::Note(_, note) => match *note {
+                    Decoded::Event(ns, event) => drop(pairing.take(record.thread as u32, GlobalNs(ns), event, drop)),
+                    Decoded::Note(_, note) => match *note {
                         Note::Label(label) => drop(pairing.define(&label)),
                         _ if !note.is_timed() => continue,
                         _ => {}
@@ -71,9 +72,7 @@ impl Survey {
                 latest_ns = latest_ns.max(plain::nanoseconds(record.time));
             }
         };
-        let closing = rows.into_iter().map(|(row, (_, pairing))| {
-            (row, pairing.closing(Act::Abandon).into_iter().map(|(thread, event, _)| (thread, event)).collect())
-        });
+        let closing = rows.iter().map(|(&row, (_, pairing))| (row, pairing.for_all_open(Act::Abandon, GlobalNs(0))));
 
         let stored = match reader.table() {
             Err(Error::Io(error)) => return Err(error.into()),
@@ -85,5 +84,35 @@ impl Survey {
             _ => (stored.first().is_none_or(|entry| entry.id != 0), vec![plain::world_entry()]),
         };
         Ok(Self { end, cut, beyond, last, latest_ns, closing: closing.collect(), table, table_is_lost })
+    }
+
+    /// The records that the file lacks before its ENDLOG, in order of time.
+    pub fn ending(&self, file: &TraceFile, members: &[&Member]) -> Vec<Record> {
+        if members.is_empty() {
+            // MPE's open states stay open. It loses what it had buffered, so they are not where its process was.
+            let body = mpe::cut_mark(!file.preamble.finalized && file.preamble.table_offset == 0);
+            let last = self.last.unwrap_or(Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body });
+            return self.cut.then_some(Record { icomm: 0, thread: 0, body, ..last }).into_iter().collect();
+        }
+        // These are the steps that readers make up at the end of each process's records.
+        let mut records = Vec::new();
+        for &&Member { ref header, row: rank, .. } in members {
+            let last_sign = if self.cut { header.started_ns } else { header.heartbeat_ns };
+            let time = plain::seconds(last_sign.saturating_sub(header.origin_ns).max(self.latest_ns));
+            let mut write =
+                |thread: u32, body| records.push(Record { time, icomm: 0, rank, thread: thread as i32, body });
+            let closing = self.closing.get(&rank).map_or(&[][..], Vec::as_slice);
+            // The last good record may be the first half of a late event, and would put ours back in time.
+            closing.first().inspect(|(thread, _)| write(*thread, plain::earlier(0)));
+            for (thread, item) in closing {
+                let Item::Event(_, event, _) = item else { continue };
+                plain::encode(event, |body| write(*thread, body));
+            }
+            if self.cut {
+                plain::encode_note(&Note::Gap(CUT)).for_each(|body| write(0, body));
+            }
+        }
+        records.sort_by(|a, b| a.time.total_cmp(&b.time));
+        records
     }
 }

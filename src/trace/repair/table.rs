@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clog2::{Body, CommEntry, CommEvent, Record, Text, Uuid};
 
-/// A finalized file may lose the COMMEVTs of lower ids with its end. Beyond so many of those, an id is damage.
+/// A finalized file may lose the COMMEVTs of lower ids with its end. An id that needs more of them is damage.
 const UNDECLARED: usize = 1 << 16;
 
 pub(super) struct Communicators {

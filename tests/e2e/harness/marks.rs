@@ -20,7 +20,7 @@ struct Listener {
     ranks: Vec<u32>,
     heard: Vec<String>,
     /// By process and thread: the places in `heard` of the starts of open regions, whose names come with their ends.
-    starts: BTreeMap<(usize, i32), Vec<usize>>,
+    starts: BTreeMap<(usize, u32), Vec<usize>>,
 }
 
 impl Observer for Listener {
@@ -36,7 +36,7 @@ impl Observer for Listener {
         }
     }
 
-    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+    fn annotation(&mut self, process: usize, thread: u32, annotation: Annotation) {
         if self.ranks[process] != self.rank {
             return;
         }

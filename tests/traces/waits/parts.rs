@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::Config;
 use ranktrace_analysis::Report;
 use ranktrace_trace::matching::WaitKind::*;
-use ranktrace_trace::{Focus, Silent, merge_part};
+use ranktrace_trace::{Focus, Silent, merge};
 
 use super::play::*;
 use super::properties::{assert_sound, plays};
@@ -77,7 +77,7 @@ proptest! {
 
         for (focus, whole) in focuses.iter().zip([early, late]) {
             let path = directory.path().join("part");
-            merge_part(&run, focus, File::create(&path).unwrap(), &Silent).unwrap();
+            merge(&run, focus, File::create(&path).unwrap(), &Silent).unwrap();
             let cropped = report_of(&path);
             let all = &cropped.messages;
             prop_assert_eq!([all.unmatched_sends, all.unmatched_receives, all.backwards], [0; 3]);

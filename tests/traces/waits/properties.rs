@@ -101,9 +101,9 @@ proptest! {
             use ranktrace_model::Event;
             use ranktrace_trace::Item;
             match step.item {
-                Item::Event(ns, Event::Enter { .. }, _) => _ = entered.entry(step.process).or_insert(ns),
+                Item::Event(ns, Event::Enter { .. }, _) => _ = entered.entry(step.process).or_insert(ns.0),
                 Item::Event(ns, Event::Leave { call, .. }, _) if call != Function::MPI_polling => {
-                    calls.push((step.process as u32, entered.remove(&step.process).unwrap(), ns));
+                    calls.push((step.process as u32, entered.remove(&step.process).unwrap(), ns.0));
                 }
                 _ => {}
             }

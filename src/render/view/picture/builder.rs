@@ -47,7 +47,7 @@ struct Thread {
 /// What is kept of a process only while the picture is built.
 #[derive(Default)]
 struct ProcessState {
-    threads: FxHashMap<i32, Thread>,
+    threads: FxHashMap<u32, Thread>,
     lanes: usize,
     /// Since when its timeline is missing, and why.
     gap: Option<(i64, &'static str)>,
@@ -90,13 +90,13 @@ impl<'a> Builder<'a> {
         self.focus.clamp(ns).clamp(0, LATEST_NS)
     }
 
-    fn thread(&mut self, process: usize, thread: i32) -> &mut Thread {
+    fn thread(&mut self, process: usize, thread: u32) -> &mut Thread {
         self.states[process].threads.entry(thread).or_default()
     }
 
     /// A thread's lane, which is made if there is room. Each process has the same share of the room.
     #[inline]
-    fn lane(&mut self, process: usize, thread: i32) -> Option<u32> {
+    fn lane(&mut self, process: usize, thread: u32) -> Option<u32> {
         let room = 2 * self.budget.processes / self.states.len();
         let state = &mut self.states[process];
         let known = state.threads.entry(thread).or_default();
@@ -113,7 +113,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A thread that has a lane, and that lane.
-    fn thread_of_rank(&mut self, rank: u32, thread: i32) -> Option<(u32, &mut Thread)> {
+    fn thread_of_rank(&mut self, rank: u32, thread: u32) -> Option<(u32, &mut Thread)> {
         let known = self.states[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
         Some((known.lane?, known))
     }
@@ -162,7 +162,7 @@ impl<'a> Builder<'a> {
 
     /// The span's lane and its part within the focus, if it is to be drawn. Its whole duration is counted.
     #[inline]
-    fn clip<A>(&mut self, process: usize, thread: i32, span: Span<A>) -> Option<(u32, Span<A>)> {
+    fn clip<A>(&mut self, process: usize, thread: u32, span: Span<A>) -> Option<(u32, Span<A>)> {
         if !self.focus.touches(span.start_ns, span.end_ns) {
             return None;
         }
@@ -189,7 +189,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A gap of depth 0 is the thread's own, and one of depth 1 its whole process's.
-    fn gap(&mut self, process: usize, thread: Option<i32>, (start_ns, why): (i64, &'static str), end_ns: i64) {
+    fn gap(&mut self, process: usize, thread: Option<u32>, (start_ns, why): (i64, &'static str), end_ns: i64) {
         let span = Span { start_ns, end_ns, category: self.category(Category::Gap(why)), detail: () };
         if let Some((lane, span)) = self.clip(process, thread.unwrap_or(0), span) {
             self.picture.gaps.add((lane, thread.is_none().into()), span);
@@ -202,7 +202,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn region(&mut self, process: usize, thread: i32, region: &regions::Span) {
+    fn region(&mut self, process: usize, thread: u32, region: &regions::Span) {
         let &regions::Span { name, depth, other_states, start_ns, end_ns, .. } = region;
         // MPE may log one MPI call inside another.
         if other_states.is_some() && name.starts_with("MPI_") {
@@ -231,7 +231,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn marker(&mut self, process: usize, thread: i32, ns: i64, name: &str, text: &str) {
+    fn marker(&mut self, process: usize, thread: u32, ns: i64, name: &str, text: &str) {
         let (category, detail) = (self.named_category(Category::Marker, name), self.text(text));
         if let Some((lane, span)) = self.clip(process, thread, Span { start_ns: ns, end_ns: ns, category, detail }) {
             let span = self.count_text(span);
@@ -240,7 +240,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Gives the thread a lane even if it made no call.
-    fn end_thread(&mut self, process: usize, thread: i32, ns: i64) {
+    fn end_thread(&mut self, process: usize, thread: u32, ns: i64) {
         let first_ns = self.picture.processes[process].who.started_ns;
         let known = self.thread(process, thread);
         known.has_ended = true;
@@ -255,7 +255,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn note(&mut self, process: usize, thread: i32, ns: i64, note: &Note) {
+    fn note(&mut self, process: usize, thread: u32, ns: i64, note: &Note) {
         let started_ns = self.picture.processes[process].who.started_ns;
         match (note, gaps::reason(note)) {
             (&Note::Gap(gap @ Gap::Lost { .. }), Some(why)) if gap != CUT => {
@@ -300,7 +300,7 @@ impl<'a> Builder<'a> {
         let mut start_ns = end_ns.saturating_sub((stuck.seconds * 1e9) as i64);
         let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.states[process].ends_in_a_gap);
         let (mut lane, mut critical) = (None, None);
-        if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread as i32).filter(|_| !has_gap)
+        if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread).filter(|_| !has_gap)
             && let Some(since) = known.open_since
         {
             // One part of the call, such as the send of an MPI_Sendrecv, may have had a wait that ended.
@@ -366,17 +366,17 @@ impl Observer for Builder<'_> {
     fn step(&mut self, step: &Step) {
         let Some(process) = self.indices[step.process] else { return };
         let who = &mut self.picture.processes[process].who;
-        who.ended_ns = who.ended_ns.max(step.at);
+        who.ended_ns = who.ended_ns.max(step.at.0);
         if let Some(instance) = self.calls.step(step) {
             self.call(process, &instance);
         } else if let Item::Note(note) = &step.item {
-            self.note(process, step.thread, step.at, note);
+            self.note(process, step.thread, step.at.0, note);
         }
     }
 
     #[inline]
     fn message(&mut self, &Message { send, receive, tag, bytes, .. }: &Message) {
-        let (sent_ns, received_ns) = (send.ns.clamp(0, LATEST_NS), receive.ns.clamp(0, LATEST_NS));
+        let (sent_ns, received_ns) = (send.ns.0.clamp(0, LATEST_NS), receive.ns.0.clamp(0, LATEST_NS));
         if self.focus.touches(sent_ns.min(received_ns), sent_ns.max(received_ns))
             && let Some((&from, &to)) = self.principals.get(&send.rank).zip(self.principals.get(&receive.rank))
             && let Some((from, to)) = self.lane(from, send.thread).zip(self.lane(to, receive.thread))
@@ -385,7 +385,7 @@ impl Observer for Builder<'_> {
         }
     }
 
-    fn annotation(&mut self, process: usize, thread: i32, annotation: Annotation) {
+    fn annotation(&mut self, process: usize, thread: u32, annotation: Annotation) {
         let Some(process) = self.indices[process] else { return };
         match annotation {
             Annotation::Region(region) => self.region(process, thread, &region),

@@ -85,7 +85,7 @@ pub struct Process {
 pub struct Swimlane {
     /// An index into [`Picture::processes`].
     pub process: usize,
-    pub thread: i32,
+    pub thread: u32,
     pub tid: Option<u32>,
     pub start_ns: i64,
     pub end_ns: i64,

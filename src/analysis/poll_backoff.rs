@@ -3,9 +3,11 @@
 //! The recorder ends a run of failed polls at any gap of a millisecond, so such sleep may lie inside a poll's region or
 //! between two of them.
 
-use ranktrace_model::usage::{KernelGroup, Region, Tally, Usage};
-use ranktrace_model::{Site, SiteId, accumulate};
+use ranktrace_model::usage::{KernelGroup, Region, Usage};
+use ranktrace_model::{Site, SiteId};
 use rustc_hash::FxHashMap;
+
+use crate::sums::{total, totals_by_key};
 
 /// The regions in which a process sleeps for longer than it runs, each with its whole time in nanoseconds.
 #[derive(Default)]
@@ -14,13 +16,11 @@ pub struct PollBackoff(FxHashMap<Region, u64>);
 impl PollBackoff {
     pub fn of(usage: Option<&Usage>) -> Self {
         let Some(usage) = usage else { return Self::default() };
-        let own = |tally: &Tally, group| tally.kernel.get(&group).map_or(0, |time| time.own_ns);
-        let mut times = FxHashMap::<_, [u64; 3]>::default();
-        for (&(_, region), tally) in &usage.tallies {
-            let running = tally.samples.values().copied().fold(0, u64::saturating_add).saturating_mul(usage.sample_ns);
-            let all = tally.kernel.values().map(|time| time.own_ns).fold(running, u64::saturating_add);
-            accumulate(times.entry(region).or_default(), [own(tally, KernelGroup::Blocked), running, all]);
-        }
+        let times = totals_by_key(usage.tallies.iter().map(|(&(_, region), tally)| {
+            let blocked = tally.kernel.get(&KernelGroup::Blocked).map_or(0, |time| time.own_ns);
+            let running = total(tally.samples.values().copied()).saturating_mul(usage.sample_ns);
+            (region, [blocked, running, total(tally.kernel.values().map(|time| time.own_ns).chain([running]))])
+        }));
         let sleeps = times.into_iter().filter(|(_, [blocked, running, _])| blocked > running);
         Self(sleeps.map(|(region, [.., all])| (region, all)).collect())
     }
@@ -38,6 +38,6 @@ impl PollBackoff {
     /// The time in all regions that are sleep between two polls from one site.
     pub fn between_polls_ns(&self, sites: &[Site]) -> u64 {
         let between = self.0.iter().filter(|&(&region, _)| self.poll(region, sites).is_some());
-        between.map(|(_, &ns)| ns).fold(0, u64::saturating_add)
+        total(between.map(|(_, &ns)| ns))
     }
 }

@@ -1,0 +1,224 @@
+//! What one process's steps add up to. The rows of the report, the analysis of waits and the exports all start here.
+
+use std::sync::Arc;
+
+use ranktrace_model::usage::Usage;
+use ranktrace_model::{CallTally, Event, Function, Gap, GlobalNs, Note, Peer, PerCall, Site, SiteId, Stacks, Totals};
+use ranktrace_symbols::{CallPath, Symbols};
+use ranktrace_trace::by_thread::ByThread;
+use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
+
+use crate::marks::MarkProfile;
+use crate::sums::total;
+
+/// The time for which a whole process stood still, as after `SIGSTOP`. The kernel counts it as blocked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Suspension {
+    pub seconds: f64,
+    /// When the longest suspension began, on the run's clock, and its length.
+    pub at_seconds: f64,
+    pub longest_seconds: f64,
+}
+
+#[derive(Default)]
+struct Thread {
+    tallies: PerCall<CallTally>,
+    last_ns: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct ProcessProfile {
+    pub who: Participant,
+    /// True if the process descends from a rank.
+    pub is_child: bool,
+    pub totals: Totals,
+    /// The last checkpoint.
+    pub usage: Option<Box<Usage>>,
+    pub sites: Vec<Site>,
+    pub(crate) marks: MarkProfile,
+    /// The call path of each site and the name of each label, once it has been [named](Self::name).
+    pub paths: Vec<CallPath>,
+    pub labels: Vec<Arc<str>>,
+    pub stacks: Stacks,
+    threads: ByThread<Thread>,
+    has_events: bool,
+    /// The later of the heartbeat and the last step.
+    pub end_ns: i64,
+    /// When and why the timeline ended early.
+    pub stop: Option<(i64, Gap)>,
+    /// True if its file lost its end.
+    pub cut: bool,
+    /// How long events were being dropped.
+    dropping_ns: u64,
+    /// Since when it is paused, and how long its earlier pauses took.
+    paused_since: Option<i64>,
+    pub paused_ns: u64,
+    /// The part of those pauses that lies in the focus.
+    paused_in_focus_ns: i64,
+    /// How long the whole process stood still, within the focus, and the start and length of the longest time.
+    suspended_ns: i64,
+    longest_suspension: (i64, i64),
+    pub excluded: Vec<Function>,
+    /// The time in the excluded MPI functions, by the last checkpoint.
+    excluded_ns: u64,
+    /// An excluded function sent or received, or a pause hid more kinds of messages than could be counted.
+    pub lacks_messages: bool,
+    /// The recorder paused the timeline itself, for a file system that had stalled.
+    pub writes_stalled: bool,
+    pub(crate) focus: Focus,
+}
+
+impl ProcessProfile {
+    pub fn new(who: &Participant, has_mpi: bool, focus: &Focus) -> Self {
+        let (is_child, end_ns) = (has_mpi && !who.is_rank, who.ended_ns.max(who.started_ns));
+        Self { who: who.clone(), is_child, end_ns, focus: focus.clone(), ..Self::default() }
+    }
+
+    /// Resolves the call paths, and takes the names of the labels. The caller owes all steps first.
+    pub fn name(&mut self, labels: Vec<Arc<str>>, symbols: &mut Symbols) {
+        (self.labels, self.paths) = (labels, symbols.paths(&self.sites, &self.stacks));
+    }
+
+    #[inline]
+    pub fn count(&mut self, step: &Step) {
+        self.end_ns = self.end_ns.max(step.at.0);
+        match &step.item {
+            &Item::Event(GlobalNs(ns), ref event, call) => {
+                let (thread, focus) = (self.threads.or_default(step.thread), &self.focus);
+                (thread.last_ns, self.has_events) = (Some(ns), true);
+                if let Event::Mark(mark) = *event {
+                    return self.marks.mark(step.thread, ns, mark, focus);
+                }
+                let Some(mut call) = call else { return };
+                // A call counts if any of it lies in the focus, and with only those of its events that lie there.
+                let is_counted = match event {
+                    _ if !focus.limits_time() => true,
+                    Event::Enter { .. } | Event::Held { .. } => true,
+                    Event::Leave { .. } => focus.touches(call.start, ns),
+                    _ => focus.has_time(ns),
+                };
+                if is_counted {
+                    call.start = focus.clamp(call.start);
+                    self.totals.count(&call, thread.tallies.of(&call), focus.clamp(ns), event);
+                    self.marks.count(step.thread, &call, focus.clamp(ns), event);
+                }
+            }
+            Item::Note(note) => self.count_note(step, note),
+            Item::Totals(totals) => self.totals.clone_from(totals),
+            Item::Logged(_) => {}
+        }
+    }
+
+    fn count_note(&mut self, &Step { at: GlobalNs(at), thread, .. }: &Step, note: &Note) {
+        self.marks.count_note(note, &self.focus);
+        let is_counted = match note {
+            Note::Totals(_) => !self.focus.limits_time(),
+            Note::Unsent { .. } | Note::Unread { .. } | Note::Stalled { .. } => self.focus.has_time(at),
+            _ => true,
+        };
+        if is_counted {
+            self.totals.count_note(note);
+        }
+        match note {
+            Note::Totals(totals) if !self.excluded.is_empty() => {
+                let is_hidden = |site: &Site| site.call.is_mpi() && self.excluded.contains(&site.call);
+                let hidden = self.sites.iter().zip(&totals.calls).filter(|(site, _)| is_hidden(site));
+                let polls = self.excluded.iter().any(|call| call.is_poll()).then_some(totals.between_polls_ns);
+                self.excluded_ns = total(hidden.map(|(_, call)| call.ns).chain(polls));
+            }
+            Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
+            Note::Gap(Gap::Messages) => self.lacks_messages = true,
+            Note::WritesStalled => self.writes_stalled = true,
+            Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(at.max(self.who.started_ns))),
+            Note::Resumed(unseen) => {
+                let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, at));
+                self.paused_in_focus_ns = self.paused_in_focus_ns.saturating_add(in_focus);
+                let ns = self.paused_since.take().map_or(0, |since| at.saturating_sub(since).max(0) as u64);
+                self.paused_ns = self.paused_ns.saturating_add(ns);
+                self.lacks_messages |= unseen.messages.is_none();
+            }
+            &Note::Suspended { ns } => {
+                let since = at.saturating_sub_unsigned(ns).max(self.who.started_ns);
+                let length = self.focus.overlap(since, at);
+                self.suspended_ns = self.suspended_ns.saturating_add(length);
+                if length > self.longest_suspension.1 {
+                    self.longest_suspension = (self.focus.clamp(since), length);
+                }
+            }
+            Note::Site(site) => self.sites.push(*site),
+            Note::Module(_) | Note::Name(_) | Note::Stacks { .. } => drop(note.define(&mut self.stacks)),
+            Note::Usage(usage) => self.usage = Some(usage.clone()),
+            Note::ThreadEnd => self.threads.remove(thread),
+            &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
+                let own = if self.has_events && gap != Gap::Unselected { at } else { self.who.started_ns };
+                self.stop.get_or_insert((self.paused_since.map_or(own, |since| since.min(own)), gap));
+                self.cut |= gap == CUT;
+            }
+            Note::Gap(Gap::Lost { .. }) => {
+                let since = self.threads.or_default(thread).last_ns.replace(at);
+                let ns = at.abs_diff(since.unwrap_or(self.who.started_ns));
+                self.dropping_ns = self.dropping_ns.saturating_add(ns);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn elapsed_ns(&self) -> u64 {
+        self.end_ns.abs_diff(self.who.started_ns)
+    }
+
+    pub fn covered_ns(&self) -> u64 {
+        let after_stop = self.stop.map(|(ns, _)| ns).or(self.paused_since).map_or(0, |ns| self.end_ns.abs_diff(ns));
+        [after_stop, self.dropping_ns, self.paused_ns].into_iter().fold(self.elapsed_ns(), u64::saturating_sub)
+    }
+
+    /// How much of its life lies in the focus, and how much of that is in no figure. The totals cover a whole life, but
+    /// a range of time is counted from the timeline.
+    pub(crate) fn focused_ns(&self) -> (u64, u64) {
+        let life = self.focus.overlap(self.who.started_ns, self.end_ns);
+        let ends = self.stop.map(|(ns, _)| ns).or(self.paused_since).unwrap_or(self.end_ns);
+        let unknown = self.focus.overlap(ends, self.end_ns).saturating_add(self.paused_in_focus_ns);
+        (life as u64, if self.focus.limits_time() { unknown.min(life) as u64 } else { 0 })
+    }
+
+    /// The last checkpoint, unless the process was killed so long after it that its figures would mislead.
+    pub(crate) fn usage(&self) -> Option<&Usage> {
+        let is_stale = |usage: &Usage| (1..self.elapsed_ns() / 2).contains(&usage.resources.real_ns);
+        self.usage.as_deref().filter(|usage| self.who.ended_normally() || !is_stale(usage))
+    }
+
+    pub(crate) fn suspension(&self) -> Option<Suspension> {
+        let (at, longest) = self.longest_suspension;
+        let [seconds, at_seconds, longest_seconds] = [self.suspended_ns, at, longest].map(|ns| ns as f64 / 1e9);
+        (self.suspended_ns > 0).then_some(Suspension { seconds, at_seconds, longest_seconds })
+    }
+
+    pub fn was_paused(&self) -> bool {
+        self.paused_ns > 0 || self.paused_since.is_some()
+    }
+
+    /// Whether more than a hundredth of its time may be in MPI calls that look like computation.
+    pub fn hides_calls(&self) -> bool {
+        let is_known = self.who.is_done_with_mpi() && !self.cut;
+        self.excluded.iter().any(|call| call.is_mpi()) && (!is_known || self.excluded_ns > self.elapsed_ns() / 100)
+    }
+
+    /// Whether it called such a function. This goes by its sites, since totals
+    /// past the size limit leave out a call that never returned.
+    pub fn called(&self, test: impl Fn(Function) -> bool) -> bool {
+        self.sites.iter().any(|site| test(site.call))
+    }
+
+    /// The receives that completed at this site got `bytes` less than the process recorded.
+    pub fn take_back_received(&mut self, site: SiteId, bytes: u64) {
+        let at_site = self.totals.calls.get_mut(site.0 as usize).map(|total| &mut total.received);
+        for received in at_site.into_iter().chain([&mut self.totals.receives.bytes]) {
+            *received = received.saturating_sub(bytes);
+        }
+    }
+
+    pub fn sends_to_other_worlds(&self) -> u64 {
+        let sends = self.totals.pairs.iter().filter(|((_, to), _)| *to == Peer::OUTSIDE);
+        total(sends.map(|(_, traffic)| traffic.count))
+    }
+}

@@ -1,0 +1,83 @@
+//! Turns the totals of processes into the report's rows of calls, locks, ranks and messages.
+
+use itertools::Itertools;
+use ranktrace_model::{Role, SiteId, seconds};
+use ranktrace_trace::matching::Counts;
+
+use crate::poll_backoff::PollBackoff;
+use crate::process::ProcessProfile;
+use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass};
+use crate::sums::{total, totals_by_key};
+
+impl ProcessProfile {
+    /// Sites differ by address, but those on one line of one path make one row.
+    pub fn call_rows(&self) -> Vec<CallRow> {
+        let sites = self.sites.iter().zip(&self.paths).zip(&self.totals.calls).filter(|(_, sum)| sum.count > 0);
+        let sums = sites.map(|((site, path), sum)| ((site.call, path), [sum.count, sum.ns, sum.sent, sum.received]));
+        let (rank, pid, of_child) = (self.who.rank, self.who.pid, self.is_child);
+        let rows = totals_by_key(sums).into_iter().map(|((function, path), [count, ns, bytes, bytes_received])| {
+            let (site, path, seconds) = (path.first().cloned(), path.clone(), seconds(ns));
+            CallRow { function, rank, pid, site, path, count, seconds, bytes, bytes_received, of_child }
+        });
+        rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
+    }
+
+    pub(super) fn lock_rows(&self) -> impl Iterator<Item = LockRow> {
+        let path =
+            |site: Option<SiteId>| site.and_then(|site| self.paths.get(site.0 as usize)).cloned().unwrap_or_default();
+        let sums = self.totals.locks.iter().filter_map(|(&(waiter, holder), sum)| {
+            Some(((self.sites.get(waiter.0 as usize)?.call, path(Some(waiter)), path(holder)), [sum.count, sum.ns]))
+        });
+        let (rank, pid, of_child) = (self.who.rank, self.who.pid.unwrap_or(0), self.is_child);
+        totals_by_key(sums).into_iter().map(move |((function, path, holder_path), [count, ns])| {
+            let (site, holder_site, seconds) = (path.first().cloned(), holder_path.first().cloned(), seconds(ns));
+            LockRow { function, rank, pid, site, path, holder_site, holder_path, count, seconds, of_child }
+        })
+    }
+
+    pub(super) fn rank_time(&self) -> RankTime {
+        let (life, unknown) = self.focused_ns();
+        let backoff = PollBackoff::of(self.usage().filter(|_| !self.focus.limits_time()));
+        let in_mpi = |is_setup: bool| {
+            let calls = self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi());
+            let calls = calls.filter(|(site, _)| (site.call.role() == Role::Setup) == is_setup);
+            calls.fold(0.0, |sum, (_, call)| sum + seconds(call.ns))
+        };
+        RankTime {
+            rank: self.who.rank,
+            seconds: seconds(life),
+            setup_seconds: in_mpi(true),
+            mpi_seconds: in_mpi(false),
+            polling_seconds: seconds(self.totals.between_polls_ns) + seconds(backoff.between_polls_ns(&self.sites)),
+            unknown_seconds: seconds(unknown),
+        }
+    }
+}
+
+/// A send that was neither matched nor seen to be unmatched is not covered. That includes the sends past a timeline's
+/// end, which only the totals know.
+pub(super) fn messages(profiles: &[&ProcessProfile], counts: Counts) -> Messages {
+    let pairs = totals_by_key(profiles.iter().flat_map(|ProcessProfile { who, totals, .. }| {
+        totals.pairs.iter().filter_map(|((_, to), sum)| Some(((who.rank, to.rank()?), [sum.count, sum.bytes])))
+    }));
+    let pairs = pairs.into_iter().map(|((from, to), [count, bytes])| Pair { from, to, count, bytes });
+    let pairs = pairs.filter(|pair| pair.count > 0).collect_vec();
+    let by_bits = profiles.iter().flat_map(|profile| (0..).zip(&profile.totals.sizes));
+    let sizes = totals_by_key(by_bits.map(|(bits, sum)| (u64::BITS.min(bits), [sum.count, sum.bytes])));
+    let sizes = sizes.into_iter().filter(|(_, [count, _])| *count > 0).map(|(bits, [count, bytes])| {
+        let max_bytes = ((1u128 << bits) - 1) as u64;
+        SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count, bytes }
+    });
+    let Counts { matched, unmatched_sends, unmatched_receives, receives_not_covered, backwards, .. } = counts;
+    Messages {
+        matched,
+        unmatched_sends,
+        unmatched_receives,
+        sends_not_covered: total(pairs.iter().map(|pair| pair.count)).saturating_sub(matched + unmatched_sends),
+        receives_not_covered,
+        backwards,
+        pairs,
+        sizes: sizes.collect(),
+        sends_to_other_worlds: total(profiles.iter().map(|profile| profile.sends_to_other_worlds())),
+    }
+}

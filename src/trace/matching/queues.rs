@@ -1,0 +1,123 @@
+//! What following a rank's calls finds, and the interface of the two kinds of queues that take it.
+
+use ranktrace_model::{ANY_TAG, Peer, RequestId, SiteId};
+
+use super::collectives::{Arrival, Membership};
+use super::dependencies::{Completion, Dependency, End, Ending};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Envelope {
+    pub comm: u64,
+    pub from: u32,
+    pub to: u32,
+    pub tag: i32,
+}
+
+impl Envelope {
+    /// The patterns that accept it, narrowest first.
+    pub fn patterns(self) -> [Pattern; 4] {
+        let (from, tag) = (Peer(self.from as i32), self.tag);
+        let pattern = |from, tag| Pattern { comm: self.comm, from, to: self.to, tag };
+        [pattern(from, tag), pattern(from, ANY_TAG), pattern(Peer::ANY, tag), pattern(Peer::ANY, ANY_TAG)]
+    }
+}
+
+/// The messages that a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern {
+    pub comm: u64,
+    pub from: Peer,
+    pub to: u32,
+    pub tag: i32,
+}
+
+impl Pattern {
+    /// Whether a receive with this pattern may be for the message that the probe found.
+    pub fn follows(self, probe: Self) -> bool {
+        let same_source = probe.from == self.from || probe.from == Peer::ANY || self.from == Peer::ANY;
+        let same_tag = probe.tag == self.tag || probe.tag == ANY_TAG || self.tag == ANY_TAG;
+        probe.comm == self.comm && same_source && same_tag
+    }
+
+    /// The only envelope that it accepts, if it has no wildcard.
+    pub fn envelope(self) -> Option<Envelope> {
+        let Self { comm, from, to, tag } = self;
+        from.rank().filter(|_| tag != ANY_TAG).map(|from| Envelope { comm, from, to, tag })
+    }
+}
+
+/// A receive that has been posted.
+#[derive(Clone, Copy)]
+pub struct Posting {
+    pub pattern: Pattern,
+    /// The entry of the call that posted it.
+    pub posted: End,
+    /// The return of a probe that had waited for the message.
+    pub probe: Option<End>,
+    /// True for the receive of an `MPI_Isendrecv`, whose size may be its buffer's and not its message's.
+    pub is_exchange: bool,
+}
+
+/// The message that a receive took, and the return of the call that completed the receive.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub from: u32,
+    pub tag: i32,
+    pub bytes: u64,
+    pub end: End,
+}
+
+/// What became of a posted receive.
+#[derive(Clone, Copy)]
+pub enum ReceiveOutcome {
+    Received(Received),
+    /// It took no message of this world.
+    Cancelled,
+    /// It may have taken a message, but the trace does not say which.
+    Unseen,
+    /// It stands for this number of receives, which a pause hid.
+    Skipped(Envelope, u64),
+}
+
+/// Whether a rank's messages are in the timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    Visible,
+    /// They are missing for now, but the trace may give their number when the timeline resumes.
+    Paused,
+    Lost,
+}
+
+/// Takes the ends of each rank's messages in the order in which MPI matches them.
+pub trait Queues {
+    fn visibility(&self, rank: u32) -> Visibility;
+
+    /// A rank that is lost stays lost.
+    fn set_visibility(&mut self, rank: u32, visibility: Visibility);
+
+    /// Gives a send its place. Returns the serial number that [`Queues::settle_send`] needs.
+    fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64;
+
+    /// The call of a send has returned. With no `ending`, the send never happened.
+    fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>);
+
+    /// Takes back a cancelled send. If a receive was paired with it meanwhile, a similar send is removed instead.
+    fn unsend(&mut self, _from: u32, _to: Peer, _: RequestId, _: SiteId, _bytes: u64) {}
+
+    /// Gives their places to the sends that a pause hid.
+    fn skip_sends(&mut self, envelope: Envelope, count: u64);
+
+    /// Takes the finished receives in the order of their posting.
+    fn receive(&mut self, posting: Posting, outcome: ReceiveOutcome);
+
+    /// A receive whose posting was not seen has completed.
+    fn receive_unposted(&mut self, from: Peer, tag: i32, bytes: u64, end: End);
+
+    /// A request has ended. If there is a `completion`, that call may have waited for it.
+    fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>);
+
+    /// A member has returned from the collective that has this number on its object.
+    fn arrive(&mut self, _: Membership, _number: u64, _: Arrival) {}
+
+    fn depend(&mut self, _: &Dependency) {}
+}
