@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use ranktrace_render::escape;
+use ranktrace_analysis::warning::Warning;
+use ranktrace_render::{escape, warning_text};
 use ranktrace_trace::{FileFault, Progress};
 
 /// Prints one line, with control characters escaped.
@@ -30,6 +31,10 @@ pub fn warn_each(warnings: impl IntoIterator<Item = impl Display>) {
 
 pub fn warn_skipped(skipped: &[FileFault]) {
     warn_each(skipped.iter().map(|fault| format!("skipped {fault}")));
+}
+
+pub fn warn_damaged(warnings: &[Warning]) {
+    warn_each(warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).map(warning_text));
 }
 
 /// A progress bar. It shows only on a terminal, and only once the work has taken a while. Dropping it clears it.

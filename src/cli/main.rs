@@ -26,17 +26,11 @@ mod view;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser};
 
 /// Tells why an MPI or pthread program is slow, without rebuilding it.
 #[derive(Parser)]
 #[command(version, after_help = "Example:\n  ranktrace run -- mpirun -n 4 ./app")]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
 enum Command {
     /// Trace a program or a launcher line, and print the report to stderr
     #[command(
@@ -93,7 +87,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
-    let result = match Cli::parse().command {
+    let result = match Command::parse() {
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
@@ -107,7 +101,7 @@ fn main() -> ExitCode {
         Command::Print(arguments) => print::main(&arguments).map(done),
         Command::Doctor => doctor::main().map(done),
         Command::LibPath => library::print_path().map(done),
-        Command::InternalShare(arguments) => share::main(&arguments, &Cli::command()).map(done),
+        Command::InternalShare(arguments) => share::main(&arguments, &Command::command()).map(done),
     };
     result.unwrap_or_else(|error| {
         // The reader has all that it wants, as with `| head`.
@@ -125,7 +119,7 @@ mod tests {
 
     #[test]
     fn every_help_has_an_example_that_parses() {
-        let cli = Cli::command();
+        let cli = Command::command();
         for command in cli.get_subcommands().chain([&cli]) {
             let (name, help) = (command.get_name(), command.clone().render_long_help().to_string());
             let (_, examples) = help.split_once("\nExample").unwrap_or_else(|| panic!("`{name}` has no example"));

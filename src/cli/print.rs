@@ -44,11 +44,6 @@ fn open(path: &Path) -> Result<Reader<File>> {
     }
 }
 
-/// Filters by the rank and the time that the listing shows.
-fn is_shown(record: &Record, focus: &Focus) -> bool {
-    focus.has_rank(record.rank as u32) && focus.has_time(nanoseconds(record.time))
-}
-
 /// Returns what is wrong with the file. A truncated file also lacks its table, so a fault in the records is reported in
 /// preference.
 fn list(mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Result<Option<clog2::Error>> {
@@ -56,9 +51,11 @@ fn list(mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Re
     let mut fault = None;
     let table = reader.table().map_err(|error| fault = Some(error)).unwrap_or_default();
     listing.head(reader.preamble(), &table, &mut out)?;
+    // This goes by the rank and the time that the listing shows.
+    let is_shown = |record: &Record| focus.has_rank(record.rank as u32) && focus.has_time(nanoseconds(record.time));
     for record in reader {
         match record {
-            Ok(record) if is_shown(&record, focus) => listing.record(&record, &mut out)?,
+            Ok(record) if is_shown(&record) => listing.record(&record, &mut out)?,
             // It may define what later records use.
             Ok(record) => listing.record(&record, &mut io::sink())?,
             Err(error) => fault = Some(error),

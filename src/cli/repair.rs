@@ -84,7 +84,7 @@ fn is_stray(path: &Path, why: &Refusal) -> bool {
         && !is_named_like_a_trace(path)
 }
 
-/// Repairs the files in parallel, and returns the outcomes sorted by path. A file that is left to its own host has none.
+/// Repairs the files in parallel, and returns the outcomes sorted by path. Files left to their own hosts have none.
 fn repair_all(paths: &[PathBuf], any_host: bool) -> Vec<(&PathBuf, Result<Mended, Refusal>)> {
     let size = |path: &PathBuf| path.metadata().map_or(0, |metadata| metadata.len());
     let files = paths.iter().map(|path| (path, size(path))).collect_vec();

@@ -4,7 +4,6 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use ranktrace_analysis::Report;
-use ranktrace_analysis::warning::Warning;
 use ranktrace_render::Stat;
 
 use crate::console::{self, Bar};
@@ -47,8 +46,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     arguments.part.check_start(report.run.seconds)?;
     // The report names damaged files too, but where it goes to a program, nobody may see that.
     if arguments.json || !io::stdout().is_terminal() {
-        let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));
-        console::warn_each(damage.map(ranktrace_render::warning_text));
+        console::warn_damaged(&report.run.warnings);
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match &stats(&arguments.stat)[..] {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ranktrace_analysis::warning::Warning;
 use ranktrace_render::view;
 use ranktrace_render::view::picture::{Budget, Picture};
 
@@ -35,8 +34,7 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     let page = view::page(&mut picture, &report, &selection.words(), view::MAX_BYTES)?;
     file.write(page.html.as_bytes())?;
 
-    let damage = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_)));
-    console::warn_each(damage.map(ranktrace_render::warning_text));
+    console::warn_damaged(&report.run.warnings);
     let size = ranktrace_render::bytes(page.html.len() as u64);
     console::say(format_args!("wrote {} ({size}); open it in a browser", output.display()));
     if !page.omissions.is_empty() {

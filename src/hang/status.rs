@@ -100,7 +100,7 @@ pub struct Stuck {
     pub host: String,
     pub pid: u32,
     pub thread: u32,
-    #[serde(serialize_with = "serialize_name")]
+    #[serde(serialize_with = "Function::serialize_name")]
     pub function: Function,
     pub site: Option<Frame>,
     pub path: CallPath,
@@ -294,8 +294,4 @@ impl Serialize for Communicator {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
-}
-
-fn serialize_name<S: Serializer>(function: &Function, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(function.name())
 }

@@ -20,7 +20,8 @@ pub struct Baseline {
 }
 
 fn some_programs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Program>, D::Error> {
-    let programs = Some(unique(from)?).filter(|programs| !programs.is_empty());
+    let name = |one: &Program| format!("{} with {} ranks", one.program, one.size().unwrap_or(0));
+    let programs = Some(unique(from, name)?).filter(|programs| !programs.is_empty());
     programs.ok_or_else(|| serde::de::Error::custom("the list of programs is empty"))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_model::function::{Argument, Group};
 use ranktrace_model::{Function, Paradigm, Role};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::metric::Metric;
 use crate::value::Value;
@@ -14,7 +14,7 @@ use crate::value::Value;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PathRow {
-    #[serde(serialize_with = "write_name", deserialize_with = "read_name")]
+    #[serde(serialize_with = "Function::serialize_name", deserialize_with = "read_name")]
     pub function: Function,
     /// The functions that led to the call, innermost first.
     pub path: Vec<String>,
@@ -23,10 +23,6 @@ pub(crate) struct PathRow {
     pub bytes: Value,
     #[serde(default, skip_serializing_if = "Value::is_zero")]
     pub seconds: Value,
-}
-
-fn write_name<S: Serializer>(function: &Function, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(function.name())
 }
 
 /// A baseline stores only a function's name. One that is not listed is a state from MPE's files.

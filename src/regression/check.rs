@@ -1,7 +1,6 @@
 //! Finds each program's entry in a baseline, and gives the verdicts.
 
 use std::cmp::Reverse;
-use std::num::NonZeroU32;
 
 use crate::baseline::Baseline;
 use crate::calls::{PathRow, is_mpi_work};
@@ -14,10 +13,6 @@ use crate::reuse;
 use crate::rules::{Budget, Rules};
 use crate::verdict::{CheckResult, Comparison, ProgramResult, Verdict};
 
-fn size(program: &Program) -> Option<u32> {
-    program.ranks.map(NonZeroU32::get)
-}
-
 pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResult {
     let mut expected: Vec<_> = baseline.programs.iter().filter(|one| !rules.ignore.has_program(&one.program)).collect();
     let found: Vec<_> = trace.programs.iter().filter(|runs| !rules.ignore.has_program(&runs.program)).collect();
@@ -28,7 +23,7 @@ pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResu
         for (runs, entry) in found.iter().zip(&mut entries).filter(|(_, entry)| entry.is_none()) {
             let fits = |one: &&Program| {
                 let is_named = one.program == runs.program;
-                [is_named && size(one) == runs.ranks, is_named, is_only_one][strictness]
+                [is_named && one.size() == runs.ranks, is_named, is_only_one][strictness]
             };
             *entry = expected.iter().position(fits).map(|at| expected.remove(at));
         }
@@ -49,7 +44,6 @@ pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResu
 
     let mut errors = trace.errors.clone();
     errors.extend(programs.is_empty().then_some(Remark::AllProgramsIgnored));
-
     let worst = programs.iter().map(|program| program.verdict).max();
     let verdict = worst.filter(|_| errors.is_empty()).unwrap_or(Verdict::Error);
     CheckResult { verdict, errors, notes: trace.notes.clone(), programs }
@@ -66,7 +60,7 @@ fn why_unknown(baseline: &Baseline, runs: &ProgramRuns) -> Remark {
 fn missing(entry: &Program) -> ProgramResult {
     ProgramResult {
         program: entry.program.clone(),
-        ranks: size(entry),
+        ranks: entry.size(),
         verdict: Verdict::Error,
         baseline_runs: entry.runs.get(),
         errors: vec![Remark::NotInTrace],
@@ -78,7 +72,7 @@ fn missing(entry: &Program) -> ProgramResult {
 fn mismatch(before: &Program, runs: &ProgramRuns) -> Option<Remark> {
     let has_work = |calls: &[PathRow]| calls.iter().any(|row| is_mpi_work(row.function));
     let only_sets_up = !runs.complete.is_empty() && !runs.complete.iter().any(|run| has_work(&run.calls));
-    match (size(before), runs.ranks) {
+    match (before.size(), runs.ranks) {
         (Some(_), None) => Some(Remark::MpiOnlyInBaseline),
         (None, Some(_)) => Some(Remark::MpiOnlyInTrace),
         (Some(before), Some(after)) if before != after => Some(Remark::RanksDiffer { before, after }),

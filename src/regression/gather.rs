@@ -44,9 +44,8 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> TraceRuns {
         let report = Report::totals(run, progress);
         let measured = RunMetrics::of(&report);
         let (program, ranks) = (measured.program.clone(), measured.ranks);
-        let (runs, arguments) = programs
-            .entry((program.clone(), ranks))
-            .or_insert_with(|| (ProgramRuns { program, ranks, ..ProgramRuns::default() }, Vec::new()));
+        let empty = (ProgramRuns { program: program.clone(), ranks, ..ProgramRuns::default() }, Vec::new());
+        let (runs, arguments) = programs.entry((program, ranks)).or_insert(empty);
         arguments.push(run.command().get(1..).unwrap_or_default());
         let nameless = |warning: &Warning| matches!(warning, Warning::Symbols(found) if found.lack <= Lack::SameFile);
         if report.run.warnings.iter().any(nameless) && runs.notes.is_empty() {

@@ -28,9 +28,9 @@ pub struct Program {
     pub runs: NonZeroU32,
     #[serde(rename = "figures", deserialize_with = "metrics")]
     pub(crate) metrics: BTreeMap<Metric, Value>,
-    #[serde(deserialize_with = "unique")]
+    #[serde(deserialize_with = "paths")]
     pub(crate) calls: Vec<PathRow>,
-    #[serde(default, deserialize_with = "unique", skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "regions", skip_serializing_if = "Vec::is_empty")]
     pub(crate) user_regions: Vec<RegionRow>,
     /// The seconds of each function on the rank with the most. These and `regions` are not judged: they tell where
     /// computation grew.
@@ -57,7 +57,7 @@ impl RegionRow {
 }
 
 impl Program {
-    /// `None` if there are no runs. A metric that any run lacks is left out.
+    /// Returns `None` if there are no runs. A metric that any run lacks is left out.
     pub(crate) fn learn(runs: &[RunMetrics]) -> Option<Self> {
         let first = runs.first()?;
         let metrics = first.metrics.keys().filter_map(|metric| {
@@ -91,7 +91,7 @@ impl Program {
         })
     }
 
-    /// Leaves out the small times, and rounds.
+    /// Leaves out the small times, and rounds all values.
     pub(crate) fn abridged(mut self) -> Self {
         let least = KEPT_SHARE * self.get(Metric::RunSeconds).mean;
         self.metrics.values_mut().for_each(|value| *value = value.map(rounded));
@@ -110,9 +110,13 @@ impl Program {
         self
     }
 
-    /// 0 for a metric that was not measured.
+    /// Returns 0 for a metric that was not measured.
     pub(crate) fn get(&self, metric: Metric) -> Value {
         self.metrics.get(&metric).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn size(&self) -> Option<u32> {
+        self.ranks.map(NonZeroU32::get)
     }
 
     /// The slowest rank's time outside MPI, without its waits for a core.
@@ -126,41 +130,31 @@ impl Program {
     }
 }
 
-/// An entry of a list in which no two may stand for the same thing, as they can after a bad merge.
-pub(crate) trait Entry {
-    fn identity(&self) -> String;
+fn paths<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathRow>, D::Error> {
+    unique(from, |row: &PathRow| format!("{} by the path {:?}", row.function.name(), row.path))
 }
 
-impl Entry for PathRow {
-    fn identity(&self) -> String {
-        format!("{} by the path {:?}", self.function.name(), self.path)
-    }
+fn regions<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RegionRow>, D::Error> {
+    unique(from, |row: &RegionRow| format!("the region {}", row.name))
 }
 
-impl Entry for RegionRow {
-    fn identity(&self) -> String {
-        format!("the region {}", self.name)
-    }
-}
+/// Reads a list and refuses two entries with the same `name`, as a bad merge can leave them. It checks while it reads,
+/// so that an error has the entry's line.
+pub(crate) fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+    name: fn(&T) -> String,
+) -> Result<Vec<T>, D::Error> {
+    struct Next<'a, T>(&'a mut BTreeMap<String, T>, fn(&T) -> String);
 
-impl Entry for Program {
-    fn identity(&self) -> String {
-        format!("{} with {} ranks", self.program, self.ranks.map_or(0, NonZeroU32::get))
-    }
-}
-
-/// Reads a list and refuses duplicates. It checks while it reads, so that an error has the entry's line.
-pub(crate) fn unique<'de, D: Deserializer<'de>, T: Entry + Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
-    struct Next<'a, T>(&'a mut BTreeMap<String, T>);
-
-    impl<'de, T: Entry + Deserialize<'de>> DeserializeSeed<'de> for Next<'_, T> {
+    impl<'de, T: Deserialize<'de>> DeserializeSeed<'de> for Next<'_, T> {
         type Value = ();
 
         fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+            let Self(entries, name) = self;
             let visitor = UntaggedEnumVisitor::new().expecting("an object").map(|map| {
                 let entry: T = map.deserialize()?;
-                let twin = self.0.insert(entry.identity(), entry);
-                twin.map_or(Ok(()), |twin| Err(Error::custom(format!("{} is listed twice", twin.identity()))))
+                let twin = entries.insert(name(&entry), entry);
+                twin.map_or(Ok(()), |twin| Err(Error::custom(format!("{} is listed twice", name(&twin)))))
             });
             visitor.deserialize(from)
         }
@@ -168,7 +162,7 @@ pub(crate) fn unique<'de, D: Deserializer<'de>, T: Entry + Deserialize<'de>>(fro
 
     let visitor = UntaggedEnumVisitor::new().expecting("a list").seq(|mut list| {
         let mut entries = BTreeMap::new();
-        while list.next_element_seed(Next(&mut entries))?.is_some() {}
+        while list.next_element_seed(Next(&mut entries, name))?.is_some() {}
         Ok(entries.into_values().collect())
     });
     visitor.deserialize(from)

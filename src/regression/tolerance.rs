@@ -60,7 +60,7 @@ impl ProgramPair<'_> {
         self.after.get(metric).mean - self.before.get(metric).mean
     }
 
-    /// The baseline's run time. Never 0.
+    /// The baseline's run time, which is never 0.
     pub fn seconds(&self) -> f64 {
         self.before.get(Metric::RunSeconds).mean.max(1e-6)
     }
@@ -73,7 +73,7 @@ impl ProgramPair<'_> {
     }
 
     fn ranks(&self) -> u32 {
-        self.before.ranks.map_or(1, |ranks| ranks.get())
+        self.before.size().unwrap_or(1)
     }
 
     pub fn both_have(&self, metric: Metric) -> bool {

@@ -24,8 +24,10 @@ pub fn main() -> Result<()> {
 }
 
 fn checklist(rows: Vec<Row>) -> String {
-    let check =
-        |(name, outcome): Row| outcome.map_or_else(|why| Check::failed(name, why), |ok| Check::passed(name, ok));
+    let check = |(name, outcome): Row| match outcome {
+        Ok(text) => Check::passed(name, text),
+        Err(text) => Check::failed(name, text),
+    };
     ranktrace_render::checklist(&rows.into_iter().map(check).collect::<Vec<_>>())
 }
 

@@ -26,7 +26,7 @@ pub enum ListState {
     Fixed,
 }
 
-/// Returns `None` if it cannot be found out. `prefix` is what precedes the launcher on the command line, as in `env NAME=VALUE`.
+/// Returns `None` if the list cannot be found out. `prefix` is what precedes the launcher, such as `env NAME=VALUE`.
 pub fn find(prefix: &[OsString], launcher: &OsStr, line: &Line) -> Option<EnvList> {
     // A wrapper script may set the list where `ompi_info` does not see it, as by loading a module.
     if launcher::script(launcher).is_some() {

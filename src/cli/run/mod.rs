@@ -62,8 +62,8 @@ pub struct Arguments {
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long)]
     clock: Option<Clock>,
-    /// When no rank has entered or left an MPI call for so long, such as 90s or 10m: print the status, end the job and
-    /// exit with 124. Choose more than the longest computation between two calls
+    /// When no rank has entered or left an MPI call for this long, such as 90s or 10m: print the status, end the job
+    /// and exit with 124. Choose more than the longest computation between two calls
     #[arg(long, value_name = "DURATION", value_parser = watchdog::duration)]
     hang_timeout: Option<Duration>,
     /// Run the command N times in a row, until one fails, and report on the last
@@ -256,10 +256,8 @@ fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
     let size = ranktrace_render::bytes(runs.iter().map(Run::bytes).sum());
     let older = if has_older { ", beside older ones, which `baseline` and `check` use too" } else { "" };
     console::show("\n");
-    console::say(match shown.len() == runs.len() {
-        true => format!("the trace is in {} ({size}){older}", list(places)),
-        false => {
-            format!("{} runs were traced ({size}); `ranktrace report {}` lists them", runs.len(), selection.words())
-        }
+    console::say(match runs.len() {
+        all if all == shown.len() => format!("the trace is in {} ({size}){older}", list(places)),
+        all => format!("{all} runs were traced ({size}); `ranktrace report {}` lists them", selection.words()),
     });
 }

@@ -186,6 +186,11 @@ impl Function {
         self.spec().name
     }
 
+    /// Serializes the name alone, as JSON has it.
+    pub fn serialize_name<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+
     #[inline]
     pub fn paradigm(self) -> Paradigm {
         self.spec().paradigm
