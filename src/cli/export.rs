@@ -190,7 +190,7 @@ impl<'a> Tables<'a> {
 impl Folder for Tables<'_> {
     type File = AtomicFile;
 
-    fn draft(&mut self) -> io::Result<AtomicFile> {
+    fn create(&mut self) -> io::Result<AtomicFile> {
         AtomicFile::new(self.0)
     }
 

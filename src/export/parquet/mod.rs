@@ -27,7 +27,7 @@ const GROUP_ROWS: usize = 1 << 17;
 pub trait Folder {
     type File: Write + Send;
     /// Creates a file that stays hidden until it is published.
-    fn draft(&mut self) -> io::Result<Self::File>;
+    fn create(&mut self) -> io::Result<Self::File>;
     fn publish(&mut self, table: &str, rank: u32, file: Self::File) -> io::Result<()>;
 }
 
@@ -190,7 +190,7 @@ impl<F: Folder> Writer<'_, F> {
     fn table(&mut self, process: &ProcessInfo, table: usize) -> io::Result<&mut Table<F::File>> {
         Ok(match self.tables.entry((process.who.rank, table)) {
             Occupied(open) => open.into_mut(),
-            Vacant(new) => new.insert(Table::new(self.folder.draft()?, COLUMNS[table], self.group_rows)?),
+            Vacant(new) => new.insert(Table::new(self.folder.create()?, COLUMNS[table], self.group_rows)?),
         })
     }
 

@@ -123,7 +123,7 @@ pub(super) fn keep_original(path: &Path) -> io::Result<PathBuf> {
         name.extend([path.file_name().unwrap_or_default(), ending.as_ref()]);
         path.with_file_name(name)
     };
-    let (draft, mut copy) = (hidden(".copying"), hidden(".damaged"));
+    let (partial, mut copy) = (hidden(".copying"), hidden(".damaged"));
     for number in 2u64.. {
         if copy.symlink_metadata().is_err() {
             break;
@@ -131,14 +131,14 @@ pub(super) fn keep_original(path: &Path) -> io::Result<PathBuf> {
         copy = hidden(&format!(".damaged-{number}"));
     }
     // An interrupted repair may have left one. Creating it anew follows no link that was put in its place.
-    let _ = fs::remove_file(&draft);
-    let (mut from, mut to) = (File::open(path)?, File::create_new(&draft)?);
+    let _ = fs::remove_file(&partial);
+    let (mut from, mut to) = (File::open(path)?, File::create_new(&partial)?);
     let mut write = || {
         to.set_permissions(from.metadata()?.permissions())?;
         io::copy(&mut from, &mut to)?;
         to.sync_data()?;
-        fs::rename(&draft, &copy)
+        fs::rename(&partial, &copy)
     };
-    write().inspect_err(|_| _ = fs::remove_file(&draft))?;
+    write().inspect_err(|_| _ = fs::remove_file(&partial))?;
     Ok(copy)
 }
