@@ -14,8 +14,7 @@ use crate::sums::{total, totals_by_key};
 pub struct PollBackoff(FxHashMap<Region, u64>);
 
 impl PollBackoff {
-    pub fn of(usage: Option<&Usage>) -> Self {
-        let Some(usage) = usage else { return Self::default() };
+    pub fn of(usage: &Usage) -> Self {
         let times = totals_by_key(usage.tallies.iter().map(|(&(_, region), tally)| {
             let blocked = tally.kernel.get(&KernelGroup::Blocked).map_or(0, |time| time.own_ns);
             let running = total(tally.samples.values().copied()).saturating_mul(usage.sample_ns);

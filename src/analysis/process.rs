@@ -9,6 +9,7 @@ use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
 
 use crate::marks::MarkProfile;
+use crate::poll_backoff::PollBackoff;
 use crate::sums::total;
 
 /// The time for which a whole process stood still, as after `SIGSTOP`. The kernel counts it as blocked.
@@ -36,10 +37,11 @@ pub struct ProcessProfile {
     pub usage: Option<Box<Usage>>,
     pub sites: Vec<Site>,
     pub(crate) marks: MarkProfile,
-    /// The call path of each site and the name of each label, once it has been [named](Self::name).
+    /// The call path of each site and the name of each label, once it is [finished](Self::finish).
     pub paths: Vec<CallPath>,
     pub labels: Vec<Arc<str>>,
     pub stacks: Stacks,
+    pub(crate) backoff: PollBackoff,
     threads: ByThread<Thread>,
     has_events: bool,
     /// The later of the heartbeat and the last step.
@@ -74,9 +76,10 @@ impl ProcessProfile {
         Self { who: who.clone(), is_child, end_ns, focus: focus.clone(), ..Self::default() }
     }
 
-    /// Resolves the call paths, and takes the names of the labels. The caller owes all steps first.
-    pub fn name(&mut self, labels: Vec<Arc<str>>, symbols: &mut Symbols) {
+    /// After the last step: resolves the call paths, takes the names of the labels, and finds the sleep between polls.
+    pub fn finish(&mut self, labels: Vec<Arc<str>>, symbols: &mut Symbols) {
         (self.labels, self.paths) = (labels, symbols.paths(&self.sites, &self.stacks));
+        self.backoff = self.usage().map(PollBackoff::of).unwrap_or_default();
     }
 
     #[inline]

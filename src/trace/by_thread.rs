@@ -2,33 +2,20 @@
 
 use rustc_hash::FxHashMap;
 
+#[derive(Default)]
 pub struct ByThread<T> {
     first: Option<T>,
     others: FxHashMap<u32, T>,
 }
 
-impl<T> Default for ByThread<T> {
-    fn default() -> Self {
-        Self { first: None, others: FxHashMap::default() }
-    }
-}
-
-impl<T> ByThread<T> {
+impl<T: Default> ByThread<T> {
     pub fn get(&self, thread: u32) -> Option<&T> {
         if thread == 0 { self.first.as_ref() } else { self.others.get(&thread) }
     }
 
     #[inline(always)]
-    pub fn or_default(&mut self, thread: u32) -> &mut T
-    where
-        T: Default,
-    {
+    pub fn or_default(&mut self, thread: u32) -> &mut T {
         if thread == 0 { self.first.get_or_insert_default() } else { self.others.entry(thread).or_default() }
-    }
-
-    #[inline(always)]
-    pub fn insert(&mut self, thread: u32, value: T) {
-        if thread == 0 { self.first = Some(value) } else { drop(self.others.insert(thread, value)) }
     }
 
     #[inline(always)]
@@ -36,7 +23,7 @@ impl<T> ByThread<T> {
         if thread == 0 { self.first = None } else { drop(self.others.remove(&thread)) }
     }
 
-    /// In no order.
+    /// The threads come in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         self.first.iter().map(|value| (0, value)).chain(self.others.iter().map(|(&thread, value)| (thread, value)))
     }

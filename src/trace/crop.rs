@@ -26,7 +26,7 @@ struct Prefix {
     messages: BTreeMap<(u64, Peer, i32), [u64; 2]>,
     has_lost_count: bool,
     collectives: BTreeMap<u64, u64>,
-    /// Each with its turn and its communicator's identity.
+    /// The pending receives, each with its turn and its communicator's identity.
     postings: FxHashMap<PostingId, (u64, u64, Event)>,
     posted: u64,
 }

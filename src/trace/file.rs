@@ -17,7 +17,7 @@ pub trait Progress: Sync {
     fn advance(&self, bytes: u64);
 }
 
-/// For callers with nobody to tell.
+/// A [`Progress`] that shows nothing.
 pub struct Silent;
 
 impl Progress for Silent {
@@ -37,9 +37,9 @@ pub struct TraceFile {
 /// What a file reads as, where that differs from what it holds.
 #[derive(Debug)]
 pub struct Patch {
-    /// Its first bytes.
+    /// These take the place of the file's first bytes.
     pub head: Vec<u8>,
-    /// From here on it is `tail`.
+    /// From this offset on, the file reads as `tail`.
     pub cut: u64,
     pub tail: Vec<u8>,
     /// The file of rings that this came from.

@@ -37,4 +37,4 @@ pub use file::{Progress, Silent, TraceFile};
 pub use focus::Focus;
 pub use merge::merge;
 pub use run::{Member, Run, since_1970};
-pub use step::{CUT, ClockError, Defects, Edge, Item, Logged, Participant, Source, Step};
+pub use step::{CUT, ClockError, Defects, Item, Logged, Participant, Source, Step};

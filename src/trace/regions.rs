@@ -1,4 +1,4 @@
-//! Names a program's own regions, markers and counters, and puts each region together from its two edges. It does the
+//! Names a program's own regions, markers and counters, and puts each region together from its start and its end. It does the
 //! same for MPE's states and solo events.
 
 use std::convert::Infallible;
@@ -10,7 +10,7 @@ use ranktrace_model::{Event, Note};
 use rustc_hash::FxHashMap;
 
 use crate::file::Silent;
-use crate::step::{Edge, Item, Logged, Source, Step};
+use crate::step::{Item, Logged, Source, Step};
 
 /// How many of MPE's states a thread may have open. They need not nest, so past this the oldest is dropped.
 const MAX_OPEN: usize = 256;
@@ -18,19 +18,12 @@ const MAX_OPEN: usize = 256;
 /// Something that the program said of itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Annotation<'a> {
+    /// It comes when the region ends.
     Region(Span<'a>),
     /// The text is its cargo, as Jumpshot shows it.
-    Marker {
-        name: &'a str,
-        text: &'a str,
-        ns: i64,
-    },
+    Marker { name: &'a str, text: &'a str, ns: i64 },
     /// The value need not be finite.
-    Counter {
-        name: &'a str,
-        value: f64,
-        ns: i64,
-    },
+    Counter { name: &'a str, value: f64, ns: i64 },
 }
 
 /// One pass of a thread through one of the program's regions, or through a state of MPE's that is not a call.
@@ -64,8 +57,8 @@ pub struct Regions<'a> {
     descriptions: Descriptions,
     /// True once it has the descriptions of the whole run.
     has_read_ahead: bool,
-    /// By process and thread, and then by depth.
-    open: FxHashMap<(usize, u32), Vec<Option<Open>>>,
+    /// By process and thread.
+    open: FxHashMap<(usize, u32), OpenRegions>,
 }
 
 impl<'a> Regions<'a> {
@@ -109,9 +102,9 @@ impl<'a> Regions<'a> {
         match &step.item {
             Item::Event(ns, Event::Mark(mark), _) => self.mark(step, ns.0, mark, visit),
             Item::Logged(logged) => {
-                let Logged { edge, name, text } = &**logged;
+                let Logged { act, name, text } = &**logged;
                 let open = self.open.entry((step.process, step.thread)).or_default();
-                take_edge(open, step.at.0, *edge, [name, text], None, visit)
+                open.take(step.at.0, *act, [name, text], true, visit)
             }
             Item::Note(note) => {
                 self.define(step);
@@ -133,51 +126,41 @@ impl<'a> Regions<'a> {
             return visit(Annotation::Counter { name, value: marks::value(cargo), ns });
         }
         let text = mark.cargo.and_then(|cargo| clog2::cargo::display(descriptions.format(label), &cargo).ok());
-        let edge = match mark.act {
-            act if act.opens() => Edge::Start,
-            act if act.closes() => Edge::End,
-            _ => Edge::Solo,
-        };
         let open = self.open.entry((step.process, step.thread)).or_default();
-        take_edge(open, ns, edge, [name, &text.unwrap_or_default()], Some(mark.act), visit);
+        open.take(ns, mark.act, [name, &text.unwrap_or_default()], false, visit);
     }
 }
 
-/// An end with an `act` is ours, and is for the innermost region. One of MPE's is for the oldest open instance of its
-/// state, as in MPE's converter.
-fn take_edge(
-    open: &mut Vec<Option<Open>>,
-    ns: i64,
-    edge: Edge,
-    [name, text]: [&str; 2],
-    act: Option<Act>,
-    visit: impl FnOnce(Annotation),
-) {
-    let oldest = |name: Option<&str>| {
-        let states = open.iter().enumerate().filter_map(|(depth, state)| Some((depth, state.as_ref()?)));
-        let named = states.filter(|(_, state)| name.is_none_or(|name| state.name == name));
-        named.min_by_key(|(_, state)| state.start_ns).map(|(depth, _)| depth)
-    };
-    match edge {
-        Edge::Solo => visit(Annotation::Marker { name, text, ns }),
-        Edge::Start => {
-            let others =
-                || open.iter().flatten().map(|state| &state.name).filter(|other| *other != name).unique().count();
-            let other_states = act.is_none().then(|| others() as u32);
+/// The regions that one thread has open, by depth.
+#[derive(Default)]
+struct OpenRegions(Vec<Option<Open>>);
+
+impl OpenRegions {
+    /// An end of ours is for the innermost region. One of MPE's is for the oldest open instance of its state, as in
+    /// MPE's converter.
+    fn take(&mut self, ns: i64, act: Act, [name, text]: [&str; 2], is_mpe: bool, visit: impl FnOnce(Annotation)) {
+        let open = &mut self.0;
+        let oldest = |name: Option<&str>| {
+            let states = open.iter().enumerate().filter_map(|(depth, state)| Some((depth, state.as_ref()?)));
+            let named = states.filter(|(_, state)| name.is_none_or(|name| state.name == name));
+            named.min_by_key(|(_, state)| state.start_ns).map(|(depth, _)| depth)
+        };
+        if act.opens() {
+            let others = open.iter().flatten().map(|state| &state.name).filter(|other| *other != name);
+            let other_states = is_mpe.then(|| others.unique().count() as u32);
             let state = Some(Open { name: name.to_owned(), text: text.to_owned(), other_states, start_ns: ns });
             match open.iter().position(Option::is_none).or_else(|| oldest(None).filter(|_| open.len() == MAX_OPEN)) {
                 Some(depth) => open[depth] = state,
                 None => open.push(state),
             }
-        }
-        Edge::End => {
-            let depth = if act.is_some() { open.iter().rposition(Option::is_some) } else { oldest(Some(name)) };
-            let Some((depth, state)) = depth.and_then(|depth| Some((depth as u32, open[depth].take()?))) else {
-                return;
-            };
-            let (&Open { other_states, start_ns, .. }, is_abandoned) = (&state, act == Some(Act::Abandon));
-            let (texts, end_ns) = ([&state.text, text], ns.max(start_ns));
+        } else if act.closes() {
+            let depth = if is_mpe { oldest(Some(name)) } else { open.iter().rposition(Option::is_some) };
+            let Some((depth, state)) = depth.and_then(|at| Some((at as u32, open[at].take()?))) else { return };
+            let Open { other_states, start_ns, .. } = state;
+            let (texts, is_abandoned, end_ns) = ([&state.text, text], act == Act::Abandon, ns.max(start_ns));
             visit(Annotation::Region(Span { name, texts, is_abandoned, depth, other_states, start_ns, end_ns }));
+        } else {
+            visit(Annotation::Marker { name, text, ns });
         }
     }
 }

@@ -25,9 +25,9 @@ pub struct Member {
     pub rank: u32,
     /// Added to its records' times, this gives nanoseconds since the run's first process started, by the wall clocks.
     pub offset_ns: i64,
-    /// From there to the run's clock. It moves nothing until [`Run::aligned`] has found it.
+    /// It moves those times on to the run's clock. It changes nothing until [`Run::aligned`] has found it.
     pub alignment: Alignment,
-    /// The same for processes that read the same clock. They are numbered in the order of the members.
+    /// This is equal for processes that read the same clock. They are numbered in the order of the members.
     pub clock: u32,
     /// An index into the run's files.
     pub file: usize,
@@ -75,12 +75,12 @@ impl Member {
         self.align(LocalNs(monotonic_ns.saturating_sub(self.header.origin_ns))).0
     }
 
-    /// On the run's clock.
+    /// When recording began, on the run's clock.
     pub fn started_ns(&self) -> i64 {
         self.on_run_clock(self.header.started_ns)
     }
 
-    /// On the run's clock.
+    /// When it last flushed, on the run's clock.
     pub fn heartbeat_ns(&self) -> i64 {
         self.on_run_clock(self.header.heartbeat_ns)
     }
@@ -127,9 +127,8 @@ pub struct Run {
     pub files: Vec<TraceFile>,
     /// Ranks in order, then the other processes. Empty if MPE wrote the files.
     pub members: Vec<Member>,
-    /// Since 1970.
+    /// The start and the end of the run, in nanoseconds since 1970.
     pub started_ns: i64,
-    /// Since 1970.
     pub ended_ns: i64,
     /// If this is a one-rank job: how many of them ran side by side. Else 0.
     pub one_rank_jobs: usize,
@@ -184,7 +183,7 @@ impl Run {
         }
     }
 
-    /// That of the lowest rank, or of the first process.
+    /// The command of the lowest rank, or of the first process.
     pub fn command(&self) -> &[String] {
         self.members.first().map_or(&[], |member| &member.header.command)
     }

@@ -1,5 +1,6 @@
 //! What every reader of a trace consumes: the [`Step`]s of a [`Source`].
 
+use ranktrace_model::marks::Act;
 use ranktrace_model::{Event, Gap, GlobalNs, Note, OpenCall, State, Totals};
 
 use crate::error::FileFault;
@@ -28,10 +29,10 @@ impl Step {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {
-    /// With its own time, and the call that it enters, leaves or stands in.
+    /// An event comes with its own time, and with the call that it enters, leaves or stands in.
     Event(GlobalNs, Event, Option<OpenCall>),
     Note(Box<Note>),
-    /// An edge of one of MPE's states that is not turned into a call, or one of its solo events.
+    /// The start or end of one of MPE's states that is not turned into a call, or one of its solo events.
     Logged(Box<Logged>),
     /// The source's own count of the process's calls and messages, within the focus. It replaces any other.
     Totals(Box<Totals>),
@@ -39,17 +40,11 @@ pub enum Item {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Logged {
-    pub edge: Edge,
+    /// `Begin`, `End` or `Instant`.
+    pub act: Act,
     pub name: String,
     /// Its cargo, as Jumpshot shows it.
     pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edge {
-    Start,
-    End,
-    Solo,
 }
 
 /// A process of the run, as far as it is known before its steps. Times are on the run's clock.
@@ -122,6 +117,9 @@ pub struct Defects {
     pub cut: Option<bool>,
 }
 
+pub type FirstStage<'a> = &'a mut (dyn FnMut(&[Step]) + Send);
+pub type LastStage<'a> = &'a mut dyn FnMut(&[Step]) -> bool;
+
 /// A run as one stream of steps, whoever wrote its files.
 ///
 /// Whatever became of the processes and their files, every call and region that is entered is left. So a consumer needs
@@ -135,13 +133,7 @@ pub trait Source {
 
     /// Makes a pass over the `chosen` processes, or else over all. Each batch of steps goes to `first`, perhaps on
     /// another thread, and then to `visit`, until that returns false.
-    fn read(
-        &self,
-        chosen: Option<&[usize]>,
-        progress: &dyn Progress,
-        first: &mut (dyn FnMut(&[Step]) + Send),
-        visit: &mut dyn FnMut(&[Step]) -> bool,
-    ) -> Defects;
+    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects;
 }
 
 impl dyn Source + '_ {

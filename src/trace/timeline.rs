@@ -17,7 +17,7 @@ use crate::loser_tree::LoserTree;
 use crate::pairing::Pairing;
 use crate::pipeline;
 use crate::run::{Member, Run};
-use crate::step::{CUT, Defects, Item, Participant, Source, Step};
+use crate::step::{CUT, Defects, FirstStage, Item, LastStage, Participant, Source, Step};
 
 /// No record lies further than this outside its process's life, even if the process ran on while we read.
 const DAY_NS: i64 = 86_400_000_000_000;
@@ -50,13 +50,7 @@ impl Source for Recording<'_> {
         self.run.world_size()
     }
 
-    fn read(
-        &self,
-        chosen: Option<&[usize]>,
-        progress: &dyn Progress,
-        first: &mut (dyn FnMut(&[Step]) + Send),
-        visit: &mut dyn FnMut(&[Step]) -> bool,
-    ) -> Defects {
+    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects {
         let mut rows = BTreeMap::<usize, Vec<ProcessDecoder>>::new();
         for process in chosen.map_or_else(|| (0..self.run.members.len()).collect(), <[_]>::to_vec) {
             let member = &self.run.members[process];
@@ -242,9 +236,15 @@ impl FileDecoder<'_> {
         match item {
             Decoded::Event(ns, event) => {
                 let (at, ns) = at.map(|at| at.max(self.latest)).zip(row.on_run_clock(ns)).ok_or_else(bad_time)?;
-                // Unlike `push`, `extend` makes room first, and so builds the step where it will lie.
-                let emit = |item| steps.extend(std::iter::once(item).map(|item| Step { at, process, thread, item }));
-                if !row.pairing.take(thread, ns, event, emit) {
+                let fits = row.pairing.take(
+                    thread,
+                    ns,
+                    event,
+                    // Unlike `push`, `extend` makes room first, and so builds the step where it will lie.
+                    #[inline(always)]
+                    |item| steps.extend(std::iter::once(item).map(|item| Step { at, process, thread, item })),
+                );
+                if !fits {
                     return Err(Fault::Record {
                         offset,
                         what: "has a mark that fits neither its label nor its thread",

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
+use strum::VariantArray;
 
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
@@ -24,10 +25,6 @@ const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
 const PROGRESS_THREAD_SHARE: f64 = 0.5;
 
-impl Reason {
-    pub(super) const ALL: [Self; 6] = [Self::Mpi, Self::OpenMp, Self::Gpu, Self::Kernel, Self::Asleep, Self::OffCore];
-}
-
 impl From<Runtime> for Reason {
     fn from(runtime: Runtime) -> Self {
         match runtime {
@@ -40,7 +37,7 @@ impl From<Runtime> for Reason {
 
 /// An amount for each [`Reason`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct ByReason([f64; Reason::ALL.len()]);
+pub(super) struct ByReason([f64; Reason::VARIANTS.len()]);
 
 impl ByReason {
     /// The row's seconds for each reason. All of MPI's code counts, whether or not it communicates.
@@ -48,9 +45,8 @@ impl ByReason {
         let mut amounts = Self::default();
         amounts.set(Reason::Kernel, row.kernel_seconds);
         amounts.set(Reason::Asleep, row.blocked_seconds);
-        for (runtime, seconds) in row.functions.iter().filter_map(|time| Some((time.runtime.as_ref()?.0, time.seconds)))
-        {
-            amounts.0[Reason::from(runtime) as usize] += seconds;
+        for time in &row.functions {
+            time.runtime.iter().for_each(|(runtime, _)| amounts.0[Reason::from(*runtime) as usize] += time.seconds);
         }
         amounts
     }
@@ -160,6 +156,7 @@ impl<'a> ThreadSamples<'a> {
 }
 
 /// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
+#[derive(Default)]
 pub(super) struct RankSamples<'a> {
     pub rank: u32,
     /// How long it was recorded, without `MPI_Init` and `MPI_Finalize`.
@@ -175,7 +172,7 @@ pub(super) struct RankSamples<'a> {
 }
 
 impl<'a> RankSamples<'a> {
-    /// In the order of their ranks.
+    /// The samples of all ranks, in order.
     pub fn all(report: &'a Report, visits: &[Visit], shares_cores: bool) -> Vec<Self> {
         let usage = &report.usage;
         let threads = usage.places.chunk_by(|a, b| (a.owner.process, a.thread) == (b.owner.process, b.thread));
@@ -190,26 +187,19 @@ impl<'a> RankSamples<'a> {
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
             let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
             let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
-            match threads.remove(&rank) {
-                Some(threads) => Self::sampled(rank, life, suspended, threads, visits, time.is_some()),
-                None => {
-                    let seconds = life - time.map_or(0.0, |time| time.setup_seconds);
-                    let shares = unsampled(report, processes, time, shares_cores).unwrap_or_default();
-                    Self { rank, seconds, suspended, shares, threads: Vec::new(), rows: Vec::new() }
-                }
+            let mut samples = Self { rank, seconds: life, suspended, ..Self::default() };
+            if let Some(threads) = threads.remove(&rank) {
+                return samples.with_threads(threads, visits, time.is_some());
             }
+            samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
+            Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
         });
         by_rank.collect()
     }
 
-    fn sampled(
-        rank: u32,
-        life: f64,
-        suspended: f64,
-        threads: Vec<ThreadSamples<'a>>,
-        visits: &[Visit],
-        is_rank: bool,
-    ) -> Self {
+    /// Fills in the samples of a rank whose `seconds` are still all of its life.
+    fn with_threads(self, threads: Vec<ThreadSamples<'a>>, visits: &[Visit], is_rank: bool) -> Self {
+        let Self { rank, seconds: life, suspended, .. } = self;
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
@@ -234,11 +224,8 @@ impl<'a> RankSamples<'a> {
         let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
         // `all_asleep` is too small where threads ran at the same time. Without MPI the timeline gives a second
         // estimate.
-        let all_asleep = if is_rank {
-            all_asleep
-        } else {
-            all_asleep.max(alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum())
-        };
+        let by_timeline = || alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum();
+        let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         shares.set(Reason::Asleep, shares.of(Reason::Asleep).max((all_asleep - suspended) / seconds.max(1e-9)));
         let shares = shares.times(1.0 / shares.total().max(1.0));
         let mut samples = Self { rank, seconds, suspended, shares, threads, rows };
@@ -276,16 +263,11 @@ pub(super) fn alone<'a>(
 
 /// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in MPI and
 /// before the recording.
-fn unsampled(
-    report: &Report,
-    processes: &[&ProcessRow],
-    time: Option<&RankTime>,
-    shares_cores: bool,
-) -> Option<ByReason> {
+fn unsampled(report: &Report, rows: &[&ProcessRow], time: Option<&RankTime>, shares_cores: bool) -> Option<ByReason> {
     if report.run.setting.focus.limits_time() || report.run.state != RunState::Finished {
         return None;
     }
-    let sum = |seconds: fn(&ProcessRow) -> Option<f64>| processes.iter().map(|row| seconds(row)).sum::<Option<f64>>();
+    let sum = |seconds: fn(&ProcessRow) -> Option<f64>| rows.iter().map(|row| seconds(row)).sum::<Option<f64>>();
     let (user, system) = (sum(|row| row.user_seconds)?, sum(|row| row.system_seconds)?);
     let seconds = time.map_or(report.run.seconds, |time| time.seconds - time.setup_seconds).max(1e-9);
     let (setup, in_mpi) = time.map_or((0.0, 0.0), |time| (time.setup_seconds, time.mpi_seconds + time.polling_seconds));

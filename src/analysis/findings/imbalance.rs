@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use strum::VariantArray;
 
 use super::activity::{ByReason, ThreadSamples};
 use super::{Coverage, LoadSplit, MIN_SHARE, RunData, mean};
@@ -59,9 +60,8 @@ fn unseen(data: &RunData, split: &LoadSplit, measure: Measure) -> Option<Vec<(Re
         |amount: &dyn Fn(&(ByReason, f64)) -> f64| mean(heavy.iter().map(amount)) - mean(light.iter().map(amount));
     let difference = split.seconds - split.others_seconds;
     let sampled = if data.basis.is_cut_short { extra(&|(_, outside)| *outside) } else { difference };
-    let parts = Reason::ALL.map(|reason| (reason, extra(&|(amounts, _)| amounts.of(reason)) / sampled));
-    let parts =
-        parts.into_iter().filter(|(_, share)| *share >= 0.1).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
+    let parts = Reason::VARIANTS.iter().map(|&reason| (reason, extra(&|(amounts, _)| amounts.of(reason)) / sampled));
+    let parts = parts.filter(|(_, share)| *share >= 0.1).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
     let all: f64 = parts.iter().map(|(_, share)| share).sum();
     let seconds = parts.into_iter().map(|(reason, share)| (reason, difference * share / all.max(1.0)));
     (sampled > 0.0 && all >= 0.5).then(|| seconds.collect())

@@ -142,7 +142,7 @@ fn mean(values: impl Iterator<Item = f64>) -> f64 {
 
 /// Ranks or threads, split into those that work long and the others.
 struct LoadSplit {
-    /// Those whose time is nearer the longest time than the mean, and the others.
+    /// The ranks or threads whose time is nearer the longest time than the mean, and the others.
     heavy: Vec<u32>,
     light: Vec<u32>,
     /// The mean time of the heavy ones, and of the light ones.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use strum::VariantArray;
 
 use super::activity::{ByReason, RankSamples};
 use super::{Coverage, MIN_SHARE, RunData, mean};
@@ -44,7 +45,7 @@ pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<
         share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS
     };
     let chosen = data.by_rank.iter().filter(|samples| data.focus.has_rank(samples.rank));
-    finding(data, &chosen.filter(is_large).collect_vec(), &Reason::ALL, Evidence::Unseen)
+    finding(data, &chosen.filter(is_large).collect_vec(), Reason::VARIANTS, Evidence::Unseen)
 }
 
 /// The finding's figures are means over the given ranks, and cover the whole run.

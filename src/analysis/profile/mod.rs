@@ -83,7 +83,7 @@ pub fn report(
     }
     let mut symbols = Symbols::default();
     for (process, profile) in profiles.iter_mut().enumerate() {
-        profile.name(regions.take_names(process), &mut symbols);
+        profile.finish(regions.take_names(process), &mut symbols);
     }
 
     let by_rank = profiles.iter().sorted_by_key(|profile| profile.who.rank).collect_vec();

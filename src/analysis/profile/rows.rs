@@ -4,7 +4,6 @@ use itertools::Itertools;
 use ranktrace_model::{Role, SiteId, seconds};
 use ranktrace_trace::matching::Counts;
 
-use crate::poll_backoff::PollBackoff;
 use crate::process::ProcessProfile;
 use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass};
 use crate::sums::{total, totals_by_key};
@@ -37,7 +36,7 @@ impl ProcessProfile {
 
     pub(super) fn rank_time(&self) -> RankTime {
         let (life, unknown) = self.focused_ns();
-        let backoff = PollBackoff::of(self.usage().filter(|_| !self.focus.limits_time()));
+        let asleep = if self.focus.limits_time() { 0 } else { self.backoff.between_polls_ns(&self.sites) };
         let in_mpi = |is_setup: bool| {
             let calls = self.sites.iter().zip(&self.totals.calls).filter(|(site, _)| site.call.is_mpi());
             let calls = calls.filter(|(site, _)| (site.call.role() == Role::Setup) == is_setup);
@@ -48,7 +47,7 @@ impl ProcessProfile {
             seconds: seconds(life),
             setup_seconds: in_mpi(true),
             mpi_seconds: in_mpi(false),
-            polling_seconds: seconds(self.totals.between_polls_ns) + seconds(backoff.between_polls_ns(&self.sites)),
+            polling_seconds: seconds(self.totals.between_polls_ns) + seconds(asleep),
             unknown_seconds: seconds(unknown),
         }
     }

@@ -6,7 +6,7 @@ use ranktrace_model::Function;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::matching::WaitKind;
 use serde::{Serialize, Serializer};
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::place::Place;
 use crate::usage::functions::Excess;
@@ -156,7 +156,7 @@ pub struct UnseenTime {
 }
 
 /// Why time between calls cannot be judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// In MPI calls that went around the hooks.

@@ -31,17 +31,6 @@ pub struct UsageTables {
     pub places: Vec<PlaceRow>,
 }
 
-impl UsageTables {
-    /// How long the program ran before the recording began, which is until its first process made an MPI call or a
-    /// thread. The start-up of a later process is part of the run.
-    pub fn startup_seconds(&self) -> Option<f64> {
-        let first = self.processes.first()?;
-        // Without MPI, the processes are in the order in which they were recorded, and all have the same rank.
-        let others = self.processes.iter().filter(|row| !row.owner.of_child && row.owner.rank != first.owner.rank);
-        others.chain([first]).filter_map(|row| row.startup_seconds).reduce(f64::min)
-    }
-}
-
 /// The process that a row belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Owner {

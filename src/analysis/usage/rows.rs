@@ -11,7 +11,6 @@ use ranktrace_symbols::{Instruction, Symbols};
 use super::runtime::Runtime;
 use super::{CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, PlaceRow, ProcessRow, Sampling, UsageTables};
 use crate::place::{Phase, Place};
-use crate::poll_backoff::PollBackoff;
 use crate::process::ProcessProfile;
 use crate::sums::{sum_by_key, total, totals_by_key};
 
@@ -29,9 +28,9 @@ impl UsageTables {
                 Owner { rank: profile.who.rank, pid, process: tables.processes.len(), of_child: profile.is_child };
             tables.processes.push(process_row(owner, profile));
             let Some(usage) = profile.usage() else { continue };
-            let (mut places, backoff) = (BTreeMap::new(), PollBackoff::of(Some(usage)));
+            let mut places = BTreeMap::new();
             let tallies = usage.tallies.iter().map(|(&(thread, region), tally)| {
-                let region = backoff.poll(region, &profile.sites).map_or(region, Region::Call);
+                let region = profile.backoff.poll(region, &profile.sites).map_or(region, Region::Call);
                 (thread, places.entry(region).or_insert_with(|| Arc::new(Place::of(region, profile))).clone(), tally)
             });
             let tallies = tallies.collect_vec();

@@ -63,10 +63,15 @@ fn preempted(summaries: &[ProcessSummary], has_mpi: bool, is_range: bool) -> Opt
     (seconds > 0.0).then_some(Warning::Cores(SharedCores::Preempted { ranks, seconds, runnable_seconds, is_range }))
 }
 
-/// Warns of a long time before the recording began, since no other time in the report includes it.
+/// Warns of a long time before the recording began, since no other time in the report includes it. Recording begins
+/// with the first process's first MPI call or thread. The start-up of a later process is part of the run.
 pub fn startup(tables: &UsageTables, run_seconds: f64) -> Option<Warning> {
     let least = STARTUP_SECONDS.max(STARTUP_SHARE * run_seconds);
-    tables.startup_seconds().filter(|&seconds| seconds >= least).map(Warning::Startup)
+    let first = tables.processes.first()?;
+    // Without MPI, the processes are in the order in which they were recorded, and all have the same rank.
+    let others = tables.processes.iter().filter(|row| !row.owner.of_child && row.owner.rank != first.owner.rank);
+    let startup = others.chain([first]).filter_map(|row| row.startup_seconds).reduce(f64::min);
+    startup.filter(|&seconds| seconds >= least).map(Warning::Startup)
 }
 
 /// Says what the counters and samples lack. Threads that were too brief to watch are not worth a warning, and nor is

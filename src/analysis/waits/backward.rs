@@ -75,6 +75,7 @@ impl PartialEq for Edge {
 impl Eq for Edge {}
 
 /// The cost that later waits have passed on to the waits of one thread.
+#[derive(Default)]
 struct PropagatedCost {
     /// The end of the next wait.
     at: i64,
@@ -90,7 +91,7 @@ impl PropagatedCost {
         while let Some(&Edge(at, change)) = self.edges.peek().filter(|edge| edge.0 >= start) {
             caused += self.density * (self.at - at.min(self.at)) as f64;
             self.edges.pop();
-            // Exactly, so that rounding does not add up over a long run.
+            // The density returns to exactly 0, so that rounding does not add up over a long run.
             (self.at, self.density) =
                 (at.min(self.at), if self.edges.is_empty() { 0.0 } else { self.density + change });
         }
@@ -115,7 +116,7 @@ pub(super) struct Costs {
 /// The critical path, as far back as it has been followed.
 struct Path<'a> {
     context: &'a Context<'a>,
-    observer: &'a mut dyn Observer,
+    out: &'a mut dyn Observer,
     thread: u32,
     now: i64,
     /// When it came to this thread.
@@ -144,7 +145,7 @@ impl Path<'_> {
         if focus.overlap(self.now, self.came) > 0 {
             let (rank, number) = (timelines.process_of(self.thread).who.rank, timelines.thread(self.thread).number);
             let [start_ns, end_ns] = [self.now, self.came].map(|ns| focus.clamp(ns));
-            self.observer.critical(&Segment { rank, thread: number, start_ns, end_ns });
+            self.out.critical(&Segment { rank, thread: number, start_ns, end_ns });
         }
         self.came = self.now;
     }
@@ -213,15 +214,9 @@ impl Path<'_> {
 }
 
 /// `waited` is each thread's whole waiting.
-pub(super) fn trace(
-    context: &Context,
-    delays: &Spill,
-    waited: Vec<i64>,
-    observer: &mut dyn Observer,
-) -> io::Result<Costs> {
+pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut dyn Observer) -> io::Result<Costs> {
     let Context { ref timelines, focus, end_ns, .. } = *context;
-    let mut propagated: Vec<_> =
-        waited.into_iter().map(|at| PropagatedCost { at, density: 0.0, edges: BinaryHeap::new() }).collect();
+    let mut propagated: Vec<_> = waited.iter().map(|&at| PropagatedCost { at, ..PropagatedCost::default() }).collect();
     let (threads, categories) = (timelines.threads.len(), timelines.categories.len());
     let (caused, relayed) = (vec![[0.0; 2]; categories], vec![0.0; timelines.processes.len()]);
     let found = Costs { caused, relayed, critical: vec![0; categories], critical_work: vec![0; threads] };
@@ -231,7 +226,7 @@ pub(super) fn trace(
     let thread =
         chosen.max_by_key(|&thread| (!timelines.process_of(thread).absent, timelines.thread(thread).now)).unwrap_or(0);
     let (earliest, alive) = (vec![None; threads], BTreeSet::new());
-    let mut path = Path { context, observer, thread, now: end_ns, came: end_ns, jump: None, earliest, alive, found };
+    let mut path = Path { context, out, thread, now: end_ns, came: end_ns, jump: None, earliest, alive, found };
     let unknown = |path: &Path| timelines.thread(path.thread).process;
     path.spend(unknown(&path), timelines.thread(thread).now);
 

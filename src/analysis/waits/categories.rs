@@ -8,19 +8,15 @@ use ranktrace_model::{Function, Paradigm, Role, SiteId};
 use rustc_hash::FxHashMap;
 
 use crate::place::{CodeRegion, Place};
-use crate::poll_backoff::PollBackoff;
 use crate::process::ProcessProfile;
 
 /// What a thread is doing, by its own process's sites and labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Doing {
+    /// A call, or the computation between calls.
     In(Region),
     /// A run of failed polls, by the site of its first. Between `loose` polls the thread works or sleeps.
-    Polls {
-        site: SiteId,
-        loose: bool,
-        within: Option<LabelId>,
-    },
+    Polls { site: SiteId, loose: bool, within: Option<LabelId> },
     /// Waiting for the trace to be written.
     Stalled,
 }
@@ -92,14 +88,13 @@ impl Meaning {
 impl super::Timelines {
     /// Finds the meaning of each category.
     pub(super) fn classify(&mut self, profiles: &[ProcessProfile]) {
-        let backoffs: Vec<_> = profiles.iter().map(|profile| PollBackoff::of(profile.usage())).collect();
         let mut places = FxHashMap::<Arc<Place>, u32>::default();
         for category in &self.categories {
-            let (profile, backoff) = (&profiles[category.process as usize], &backoffs[category.process as usize]);
-            let activity = self.activity(category, profile, backoff).unwrap_or(Activity::Unknown);
+            let profile @ ProcessProfile { backoff, sites, .. } = &profiles[category.process as usize];
+            let activity = self.activity(category, profile).unwrap_or(Activity::Unknown);
             let region = match (category.doing, activity) {
                 (_, Activity::Unknown) => Some(Region::Unknown),
-                (Doing::In(region), _) => Some(backoff.poll(region, &profile.sites).map_or(region, Region::Call)),
+                (Doing::In(region), _) => Some(backoff.poll(region, sites).map_or(region, Region::Call)),
                 (Doing::Polls { site, .. }, _) => Some(Region::Call(site)),
                 (Doing::Stalled, _) => None,
             };
@@ -113,8 +108,9 @@ impl super::Timelines {
     }
 
     /// `None` if it is not known, as when the trace never defined the category's sites.
-    fn activity(&self, category: &Category, profile: &ProcessProfile, backoff: &PollBackoff) -> Option<Activity> {
-        let call = |SiteId(site)| profile.sites.get(site as usize).map(|site| site.call);
+    fn activity(&self, category: &Category, profile: &ProcessProfile) -> Option<Activity> {
+        let ProcessProfile { backoff, sites, .. } = profile;
+        let call = |SiteId(site)| sites.get(site as usize).map(|site| site.call);
         Some(match category.doing {
             Doing::In(Region::Call(site)) => match call(site).map(|call| (call.paradigm(), call.role()))? {
                 (_, Role::Join) => Activity::Join,
@@ -125,7 +121,7 @@ impl super::Timelines {
             Doing::In(region) => {
                 let bounds = region.bounds().filter(|_| !profile.hides_calls())?;
                 bounds.into_iter().flatten().try_for_each(|site| call(site).map(drop))?;
-                if backoff.poll(region, &profile.sites).is_some() { Activity::Spinning } else { Activity::Compute }
+                if backoff.poll(region, sites).is_some() { Activity::Spinning } else { Activity::Compute }
             }
             Doing::Polls { site, loose, within } => {
                 call(site)?;

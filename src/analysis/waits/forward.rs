@@ -1,6 +1,7 @@
 //! Goes through the intervals in order. It finds each call's wait, says what the late partner did beyond the waiter,
 //! and replays the run on an instant network.
 
+use std::cmp::Reverse;
 use std::io;
 
 use ranktrace_model::SiteId;
@@ -10,7 +11,7 @@ use ranktrace_trace::matching::WaitKind;
 use rustc_hash::FxHashMap;
 
 use super::backward::Delay;
-use super::categories::{Activity, Doing};
+use super::categories::{Activity, Doing, Meaning};
 use super::concurrency::Concurrency;
 use super::history::{History, WAITING};
 use super::intervals::{Interval, flag};
@@ -39,7 +40,7 @@ struct Pending {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Partner {
     entered: i64,
-    kind: std::cmp::Reverse<WaitKind>,
+    kind: Reverse<WaitKind>,
     thread: u32,
     /// The site of its call, if it is overdue as in [`Link`].
     site: Option<u32>,
@@ -64,8 +65,10 @@ pub(super) struct ThreadTimes {
     pub is_awaited: bool,
     /// Its last interval was mostly sleep outside any call.
     ended_asleep: bool,
+    /// The end of its last interval, on the window's clock and on the run's.
     reading: i64,
     now: i64,
+    /// The number of its open call, or 0.
     call: u64,
     in_mpi: bool,
     /// Its last call and its innermost region, as of the end of its last interval.
@@ -73,6 +76,19 @@ pub(super) struct ThreadTimes {
     within: Option<LabelId>,
     /// Since when it has made no call but failed polls, and the reading then.
     polling: Option<(i64, i64)>,
+}
+
+impl ThreadTimes {
+    /// Takes the interval of a call. If it is a poll that succeeded, returns when the failed ones before it began, and
+    /// the reading then.
+    #[inline]
+    fn follow_polls(&mut self, interval: &Interval, meaning: &Meaning, length: i64) -> Option<(i64, i64)> {
+        if matches!(meaning.activity, Activity::Spinning | Activity::Polls { .. }) {
+            self.polling.get_or_insert((interval.start, self.reading - length));
+            return None;
+        }
+        self.polling.take().filter(|_| meaning.place.call.is_some_and(|call| call.is_poll()))
+    }
 }
 
 /// One process so far, on the window's clock.
@@ -111,10 +127,11 @@ pub(super) struct Forward<'a> {
     pub concurrency: Concurrency,
     /// The waits that the clocks' errors could have made, on the window's clock.
     pub doubtful: i64,
-    /// Each is the shares of its causes and then a [`Delay`].
+    /// For each wait, it holds the contributions of its causes and then a [`Delay`].
     pub delays: Spill,
-    /// By call. Under a collective's last entry, until it comes, also the entries gathered to it.
+    /// By the number of the call that waits.
     pending: FxHashMap<u64, Pending>,
+    /// By the number of a collective's last entry, until that comes: the latest replayed time of the earlier entries.
     gathered: FxHashMap<u64, i64>,
     calls: u64,
     /// The index of the interval in hand.
@@ -128,10 +145,9 @@ impl<'a> Forward<'a> {
     pub fn run(context: &'a Context<'a>, links: Links<'a>) -> io::Result<Self> {
         let timelines = &context.timelines;
         let mut processes = vec![ProcessTimes::default(); timelines.processes.len()];
-        timelines
-            .threads
-            .iter()
-            .for_each(|thread| processes[thread.process as usize].mpi_threads += u32::from(thread.uses_mpi));
+        for thread in &timelines.threads {
+            processes[thread.process as usize].mpi_threads += u32::from(thread.uses_mpi);
+        }
         let mut forward = Self {
             context,
             links,
@@ -157,25 +173,25 @@ impl<'a> Forward<'a> {
 
     #[inline]
     fn take(&mut self, interval: Interval) -> io::Result<()> {
-        let thread = self.context.timelines.thread(interval.thread);
-        let (process, uses_mpi) = (thread.process as usize, thread.uses_mpi);
-        let activity = self.context.timelines.meaning(interval.category).activity;
+        let timelines = &self.context.timelines;
+        let (thread, meaning) = (timelines.thread(interval.thread), timelines.meaning(interval.category));
+        let (process, uses_mpi, activity) = (thread.process as usize, thread.uses_mpi, meaning.activity);
         let length = self.advance(&interval, process);
         self.add_times(&interval, process, uses_mpi, activity, length);
 
         let times = &mut self.threads[interval.thread as usize];
-        if !self.context.timelines.processes[process].who.is_rank {
+        if !timelines.processes[process].who.is_rank {
             let alone = self.concurrency.take(&interval, times.reading).min(length);
             self.categories[interval.category as usize].alone += alone;
         }
-        match self.context.timelines.categories[interval.category as usize].doing {
+        match timelines.categories[interval.category as usize].doing {
             Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => times.after = Some(site),
             Doing::In(Region::Between(after, _)) => (times.within, times.after) = (None, after),
             Doing::In(Region::Within(label, after, _)) => (times.within, times.after) = (Some(label), after),
             _ => {}
         }
         if let Some(pending) = Some(std::mem::take(&mut times.call)).filter(|&call| call != 0) {
-            let polled = self.follow_polls(&interval, activity, length);
+            let polled = times.follow_polls(&interval, meaning, length);
             match self.pending.remove(&pending) {
                 Some(Pending { latest: Some(partner), .. }) if !partner.kind.0.is_wait_state() => {
                     self.lead_path(&interval, partner, activity)
@@ -192,10 +208,10 @@ impl<'a> Forward<'a> {
             owner.front = (owner.front.0.max(times.reading), owner.front.1.max(times.replayed));
         }
         if interval.has(flag::LAST) {
-            times.ended_asleep = self.context.timelines.meaning(interval.category).is_sleep;
+            times.ended_asleep = meaning.is_sleep;
             times.history.sum(0);
         }
-        if interval.has(flag::PAUSES | flag::RESUMES) && !self.context.timelines.processes[process].absent {
+        if interval.has(flag::PAUSES | flag::RESUMES) && !timelines.processes[process].absent {
             self.window.mark(&interval);
         }
         if interval.has(flag::ENTERS) {
@@ -240,28 +256,25 @@ impl<'a> Forward<'a> {
         let (mut own, mut whole) = (length, end - start);
         let useful = match activity {
             Activity::Mpi | Activity::Spinning | Activity::Setup | Activity::Unknown => 0,
+            Activity::Compute | Activity::Stalled | Activity::Join | Activity::Pthread => length,
             Activity::Polls { inside, between } => {
                 [own, whole] = [own, whole].map(|ns| (ns as f64 * inside) as i64);
                 times.history.add(start, end, end - start - whole, between);
                 length - own
             }
-            Activity::Compute => length,
-            Activity::Stalled => {
-                times.stalled += length;
-                length
-            }
-            Activity::Join | Activity::Pthread => {
-                times.idle += length;
-                length
-            }
         };
+        match activity {
+            Activity::Mpi | Activity::Spinning => times.in_calls += length,
+            Activity::Join | Activity::Pthread => times.idle += length,
+            Activity::Stalled => times.stalled += length,
+            _ => {}
+        }
         // A suspension lengthens whatever it interrupts, and is neither work nor that call's cost.
         let suspended = self.context.timelines.processes[process].suspended(start, end, self.context.focus).min(length);
         let outside = suspended.min(useful);
         times.suspended = [times.suspended[0] + outside, times.suspended[1] + suspended - outside];
         sums.ns += (own - suspended).max(0);
         times.useful += useful;
-        times.in_calls += if matches!(activity, Activity::Mpi | Activity::Spinning) { length } else { 0 };
         let owner = &self.processes[process];
         times.replayed = match activity {
             // Whichever thread it waited for has come at least this far.
@@ -273,20 +286,6 @@ impl<'a> Forward<'a> {
         if uses_mpi {
             times.history.add(start, end, whole, category);
         }
-    }
-
-    /// Takes the interval of a call. If it is a poll that succeeded, returns when the failed ones before it began, and
-    /// the reading then.
-    #[inline]
-    fn follow_polls(&mut self, interval: &Interval, activity: Activity, length: i64) -> Option<(i64, i64)> {
-        let times = &mut self.threads[interval.thread as usize];
-        if matches!(activity, Activity::Spinning | Activity::Polls { .. }) {
-            times.polling.get_or_insert((interval.start, times.reading - length));
-            return None;
-        }
-        let is_poll =
-            || self.context.timelines.meaning(interval.category).place.call.is_some_and(|call| call.is_poll());
-        times.polling.take().filter(|_| is_poll())
     }
 
     /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting, but the critical
@@ -329,8 +328,7 @@ impl<'a> Forward<'a> {
                 *latest = own.max(*latest);
                 continue;
             };
-            let partner =
-                Partner { entered: interval.end, kind: std::cmp::Reverse(kind), thread: interval.thread, site: None };
+            let partner = Partner { entered: interval.end, kind: Reverse(kind), thread: interval.thread, site: None };
             let pending = self.pending.entry(to).or_default();
             let partner = match link.overdue() {
                 None => {

@@ -71,33 +71,25 @@ impl History {
         }
         borders.extend(self.communicators.iter().map(|&(_, time)| time));
         borders.sort_unstable();
-        let (old, mut kept, mut next) = (self.entries.len().saturating_sub(recent), 0, 0);
+        let (old, mut sums, mut next) = (self.entries.len().saturating_sub(recent), Vec::new(), 0);
         for border in borders.into_iter().chain([i64::MAX]) {
             let count = self.entries[next..old].iter().take_while(|entry| entry.end <= border).count();
             let block = &mut self.entries[next..next + count];
             let span = block.iter().map(|entry| (entry.start, entry.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
             let Some((start, end)) = span else { continue };
             block.sort_unstable_by_key(|entry| entry.category);
-            let first = kept;
-            for at in next..next + count {
-                let entry = self.entries[at];
-                if kept > first && self.entries[kept - 1].category == entry.category {
-                    self.entries[kept - 1].ns += entry.ns;
-                } else {
-                    self.entries[kept] = Entry { start, end, ..entry };
-                    kept += 1;
-                }
-            }
+            let same = block.chunk_by(|a, b| a.category == b.category);
+            sums.extend(same.map(|same| Entry { start, end, ns: same.iter().map(|entry| entry.ns).sum(), ..same[0] }));
             next += count;
         }
-        self.entries.drain(kept..old);
+        self.entries.splice(..old, sums);
         self.summed = self.entries.len();
         if recent == 0 {
             self.entries.shrink_to_fit();
         }
     }
 
-    /// Hands `visit` the time at each category between two moments. Returns where on the scale of
+    /// Hands `visit` the time in each category between two moments. Returns where on the scale of
     /// [`History::waited`] the waiting between them starts and ends.
     #[inline]
     pub fn between(&self, from: i64, to: i64, mut visit: impl FnMut(u32, i64)) -> [i64; 2] {
@@ -113,7 +105,7 @@ impl History {
         [(self.waited - after - within).max(0), (self.waited - after).max(0)]
     }
 
-    /// Turns into waiting the time between two moments at the categories that `take` accepts, and returns how much it was.
+    /// Turns the time between two moments into waiting, in the categories that `take` accepts. Returns how much it was.
     pub fn turn_to_waiting(&mut self, from: i64, to: i64, mut take: impl FnMut(u32, i64) -> bool) -> i64 {
         let (mut at, mut all) = (self.entries.len(), 0);
         while at > 0 && self.entries[at - 1].end > from {
@@ -156,7 +148,7 @@ impl History {
         self.communicators.push((communicator, time));
     }
 
-    /// When this thread last met the thread whose history is `other`.
+    /// When this thread last met `thread`, whose history is `other`.
     #[inline]
     pub fn last_met(&self, other: &Self, thread: u32) -> Option<i64> {
         let is_shared = |(own, _): &&(u32, i64)| other.communicators.iter().any(|(theirs, _)| theirs == own);

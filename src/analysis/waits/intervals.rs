@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::{Act, LabelId, Mark};
 use ranktrace_model::usage::{Region, RegionTracker};
-use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, Outcome, SiteId};
+use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, Outcome, SiteId, accumulate};
 use ranktrace_trace::{Item, Participant, Step};
 use rustc_hash::FxHashMap;
 
@@ -47,7 +47,6 @@ impl Interval {
     }
 }
 
-/// One thread.
 #[derive(Default)]
 pub(super) struct Thread {
     pub process: u32,
@@ -76,7 +75,7 @@ pub(super) struct Thread {
 pub(super) struct Process {
     pub who: Participant,
     pub ended_ns: i64,
-    /// By their numbers. Thread 0 has the process's own index.
+    /// The index of each thread, by its number. Thread 0 has the process's own index.
     pub threads: FxHashMap<u32, u32>,
     pub categories: FxHashMap<Doing, u32>,
     /// The region around each label.
@@ -164,11 +163,8 @@ impl Timelines {
     /// The index of the thread with this number. If it is new, it starts at `ns`.
     #[inline(always)]
     fn find_thread(&mut self, process: usize, number: u32, ns: i64) -> u32 {
-        if number == 0 && process < self.threads.len() {
-            process as u32
-        } else {
-            self.find_later_thread(process, number, ns)
-        }
+        let is_first = number == 0 && process < self.threads.len();
+        if is_first { process as u32 } else { self.find_later_thread(process, number, ns) }
     }
 
     fn find_later_thread(&mut self, process: usize, number: u32, ns: i64) -> u32 {
@@ -223,7 +219,7 @@ impl Timelines {
             let loose = length.saturating_sub(inside) > inside.max(count.saturating_mul(SPIN_GAP_NS));
             let category = self.cut(thread, ns, Doing::Polls { site, loose, within }, flags);
             if loose {
-                ranktrace_model::accumulate(&mut self.categories[category as usize].polled_ns, [inside, length]);
+                accumulate(&mut self.categories[category as usize].polled_ns, [inside, length]);
                 self.category(thread, Doing::In(Region::between(within, Some(site), Some(site))));
             }
         } else {
@@ -238,26 +234,28 @@ impl Timelines {
 
     #[inline]
     pub fn step(&mut self, step: &Step) {
-        if step.process >= self.processes.len() {
-            return;
-        }
-        match step.item {
-            Item::Event(GlobalNs(ns), Event::Enter { call, site }, Some(open)) if open.is_principal => {
-                self.enter(step, ns, call, site)
+        let (ns, event, is_principal) = match step.item {
+            _ if step.process >= self.processes.len() => return,
+            Item::Event(GlobalNs(ns), ref event, call) => (ns, event, call.is_some_and(|call| call.is_principal)),
+            Item::Note(ref note) => return self.note(step, note),
+            _ => return,
+        };
+        match *event {
+            Event::Enter { call, site } if is_principal => self.enter(step, ns, call, site),
+            Event::Leave { outcome, .. } if is_principal => self.leave(step, ns, outcome),
+            Event::Polled { count, ns: inside, .. } => {
+                accumulate(&mut self.own(step, ns).polled, [count.into(), inside])
             }
-            Item::Event(GlobalNs(ns), Event::Leave { outcome, .. }, Some(open)) if open.is_principal => {
-                self.leave(step, ns, outcome)
-            }
-            Item::Event(GlobalNs(ns), Event::Polled { count, ns: inside, .. }, _) => {
-                let thread = self.find_thread(step.process, step.thread, ns);
-                ranktrace_model::accumulate(&mut self.threads[thread as usize].polled, [count.into(), inside]);
-            }
-            Item::Event(GlobalNs(ns), Event::Mark(ref mark), _) if mark.act.opens() || mark.act.closes() => {
-                self.cross(step, ns, mark)
-            }
-            Item::Note(ref note) => self.note(step, note),
+            Event::Mark(ref mark) if mark.act.opens() || mark.act.closes() => self.cross(step, ns, mark),
             _ => {}
         }
+    }
+
+    /// The thread of a step. If it is new, it starts at `ns`.
+    #[inline]
+    fn own(&mut self, step: &Step, ns: i64) -> &mut Thread {
+        let thread = self.find_thread(step.process, step.thread, ns);
+        &mut self.threads[thread as usize]
     }
 
     #[inline]
@@ -298,8 +296,7 @@ impl Timelines {
         let (thread, process) = (self.find_thread(step.process, step.thread, ns), &mut self.processes[step.process]);
         process.has_calls = true;
         let parent = process.parents.get(mark.label.0 as usize).copied().flatten();
-        let mut tracker = self.threads[thread as usize].tracker;
-        let is_unknown = self.threads[thread as usize].is_unknown;
+        let Thread { mut tracker, is_unknown, .. } = self.threads[thread as usize];
         self.close_as(thread, ns, tracker.cross(if mark.act.opens() { Some(mark.label) } else { parent }), 0);
         self.threads[thread as usize].tracker = tracker;
         // It has no length, and tells where the thread is until its next interval ends.
@@ -332,8 +329,7 @@ impl Timelines {
                 self.threads[thread as usize].ended = true;
             }
             Note::Stalled { ns: length } => {
-                let thread = self.find_thread(at, step.thread, ns);
-                let stalled = &mut self.threads[thread as usize].stalled_ns;
+                let stalled = &mut self.own(step, ns).stalled_ns;
                 *stalled = stalled.saturating_add(length);
             }
             Note::Suspended { ns: length } => {
@@ -357,8 +353,7 @@ impl Timelines {
             Note::Gap(gap) if stop.is_none() => {
                 let mut since = ns;
                 if let Gap::Lost { .. } = gap {
-                    let thread = self.find_thread(at, step.thread, ns);
-                    let thread = &mut self.threads[thread as usize];
+                    let thread = self.own(step, ns);
                     (since, thread.is_unknown) = (thread.now, true);
                 }
                 self.close_all(at, ns, 0);

@@ -56,8 +56,8 @@ impl Context<'_> {
         }
         self.timelines.classify(self.profiles);
         let forward = Forward::run(&self, Links { rows: links.rows, observer: &mut *links.observer })?;
-        let waited = forward.threads.iter().map(|times| times.history.waited).collect();
-        let costs = backward::trace(&self, &forward.delays, waited, &mut *forward.links.observer)?;
+        let waited: Vec<_> = forward.threads.iter().map(|times| times.history.waited).collect();
+        let costs = backward::trace(&self, &forward.delays, &waited, &mut *forward.links.observer)?;
 
         let is_sound = |profile: &ProcessProfile| !profile.hides_calls() && self.clock_error_ns(profile).is_some();
         let is_whole =

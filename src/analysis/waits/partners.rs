@@ -40,7 +40,7 @@ impl Partners {
         }
     }
 
-    /// For each process, in no order.
+    /// The sums of each process in turn.
     pub fn into_rows(self) -> impl Iterator<Item = FxHashMap<Key, [u64; 2]>> {
         self.rows.into_iter().map(move |mut rows| {
             rows.fold(self.kept);

@@ -271,7 +271,7 @@ impl Context<'_> {
             replayed_seconds: longest_replay(&shares).min(window_seconds),
             shares,
             window_seconds,
-            bounds: forward.window.bounds().map(signed),
+            bounds: [forward.window.start, forward.window.end].map(signed),
             doubtful_seconds: signed(forward.doubtful),
             is_cut_short: forward.window.is_cut_short,
             ..Basis::default()
@@ -296,17 +296,17 @@ impl Context<'_> {
     }
 
     fn workers(&self, forward: &Forward, costs: &Costs) -> Vec<Worker> {
-        let workers =
-            izip!(&self.timelines.threads, &forward.threads, &costs.critical_work).map(|(thread, times, &ns)| Worker {
-                critical_seconds: signed(ns),
-                process: thread.process,
-                thread: thread.number,
-                started_seconds: signed(thread.started),
-                busy_seconds: signed(times.useful - times.idle),
-                idle_seconds: signed(times.idle),
-                waits_at: thread.waits_at.iter().map(|&category| self.timelines.meaning(category).place_id).collect(),
-                is_awaited: times.is_awaited,
-            });
+        let all = izip!(&self.timelines.threads, &forward.threads, &costs.critical_work);
+        let workers = all.map(|(thread, times, &ns)| Worker {
+            critical_seconds: signed(ns),
+            process: thread.process,
+            thread: thread.number,
+            started_seconds: signed(thread.started),
+            busy_seconds: signed(times.useful - times.idle),
+            idle_seconds: signed(times.idle),
+            waits_at: thread.waits_at.iter().map(|&category| self.timelines.meaning(category).place_id).collect(),
+            is_awaited: times.is_awaited,
+        });
         workers.collect()
     }
 

@@ -7,8 +7,9 @@ use super::intervals::{Interval, Process, flag};
 
 /// A clock that stands still outside the window. It takes the intervals in order.
 pub(super) struct Window {
-    start: i64,
-    end: i64,
+    /// The window's ends on the run's clock.
+    pub start: i64,
+    pub end: i64,
     /// How many processes are paused, and since when any has been.
     paused: u32,
     paused_since: i64,
@@ -78,11 +79,6 @@ impl Window {
                 self.skipped += (ns - self.paused_since).max(0);
             }
         }
-    }
-
-    /// On the run's clock.
-    pub fn bounds(&self) -> [i64; 2] {
-        [self.start, self.end]
     }
 
     pub fn length(&self) -> i64 {

@@ -151,7 +151,7 @@ impl<'a> Exporter<'a> {
     }
 
     fn describe(&mut self, index: usize, process: usize, mut profile: ProcessProfile) -> ProcessInfo {
-        profile.name(self.regions.take_names(process), &mut self.symbols);
+        profile.finish(self.regions.take_names(process), &mut self.symbols);
         let who = &profile.who;
         // Counts are sums over the whole run, so they say nothing of a range.
         let usage = (!self.focus.limits_time()).then(|| UsageTables::of(&[&profile], &mut self.symbols));

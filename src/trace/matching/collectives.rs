@@ -18,7 +18,7 @@ const HELD: u64 = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct Membership {
     pub identity: u64,
-    /// Of both groups together.
+    /// The number of members, in both groups together.
     pub size: u32,
     /// Which group of an intercommunicator the member is in.
     pub side: Option<bool>,

@@ -46,7 +46,7 @@ pub struct Message {
     pub receive: End,
 }
 
-/// Of two waits that end together, the one that is first here names the call's.
+/// If two waits of one call end together, the call gets the kind that comes first here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, IntoStaticStr, FromRepr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -131,7 +131,7 @@ pub enum Ending {
     Unseen,
 }
 
-/// A request may complete before or after its need is known.
+/// A request may complete before or after it is known what it needed. Whichever half comes first waits for the other.
 enum Half {
     Completed(Option<Completion>),
     Needs(Option<Dependency>),

@@ -23,7 +23,7 @@ pub struct MessageEnd {
     pub from: u32,
     pub to: u32,
     pub tag: i32,
-    /// From 0. `None` once some ends of the rank have gone by uncounted.
+    /// Its number among the ends with its envelope, from 0. `None` once some ends of the rank have gone by uncounted.
     pub number: Option<u64>,
     pub bytes: u64,
     /// The entry of the sending call, or the return of the receiving one.

@@ -20,9 +20,9 @@ struct CallState {
     since_ns: GlobalNs,
     /// The operations so far that get a request each.
     operations: u32,
-    /// With their serial numbers, and their places among the operations.
+    /// Each send comes with its serial number, and its place among the operations.
     sends: Vec<(Envelope, u64, u32)>,
-    /// With their numbers on the object, and their places among the operations.
+    /// Each collective comes with its number on the object, and its place among the operations.
     collectives: Vec<(Membership, u64, Arrival, u32)>,
     postings: Vec<PostingId>,
     completed: Vec<RequestId>,

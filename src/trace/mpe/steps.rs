@@ -22,7 +22,7 @@ use crate::file::Progress;
 use crate::focus::Focus;
 use crate::pairing::Pairing;
 use crate::run::Run;
-use crate::step::{Defects, Edge, Item, Logged, Participant, Source, Step};
+use crate::step::{Defects, FirstStage, Item, LastStage, Logged, Participant, Source, Step};
 
 const BATCH_STEPS: usize = 4096;
 
@@ -81,13 +81,7 @@ impl Source for MpeLog<'_> {
         self.run.world_size()
     }
 
-    fn read(
-        &self,
-        chosen: Option<&[usize]>,
-        progress: &dyn Progress,
-        first: &mut (dyn FnMut(&[Step]) + Send),
-        visit: &mut dyn FnMut(&[Step]) -> bool,
-    ) -> Defects {
+    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects {
         let mut pass = Pass {
             log: self,
             ranks: self.processes.iter().map(|_| Rank::default()).collect(),
@@ -188,7 +182,7 @@ impl Pass<'_> {
             (Body::Message(_), _) | (_, None) => self.defects.unknown_events += 1,
             (_, Some(Meaning::Start)) => self.start(at, key(event), cargo),
             (_, Some(Meaning::End { start })) => self.end(at, key(start), cargo),
-            (_, Some(Meaning::Solo)) => self.logged(at, event, Edge::Solo, cargo),
+            (_, Some(Meaning::Solo)) => self.logged(at, event, Act::Instant, cargo),
         }
     }
 
@@ -226,9 +220,9 @@ impl Pass<'_> {
     }
 
     /// `event` is a state's start event, or a solo event.
-    fn logged(&mut self, at: Moment, event: i32, edge: Edge, cargo: Option<&Cargo>) {
+    fn logged(&mut self, at: Moment, event: i32, act: Act, cargo: Option<&Cargo>) {
         let text = cargo.and_then(|cargo| clog2::cargo::display(self.log.survey.formats.get(&event)?, cargo).ok());
-        let logged = Logged { edge, name: self.log.shown_name(event), text: text.unwrap_or_default() };
+        let logged = Logged { act, name: self.log.shown_name(event), text: text.unwrap_or_default() };
         self.push(at, Item::Logged(Box::new(logged)));
     }
 
@@ -249,7 +243,7 @@ impl Pass<'_> {
         };
         match treatment {
             Treatment::Call(_) => self.event(at, Event::Enter { call, site }),
-            Treatment::Logged => self.logged(at, event, Edge::Start, cargo),
+            Treatment::Logged => self.logged(at, event, Act::Begin, cargo),
             Treatment::Flush | Treatment::Ignored => {}
         }
         if matches!(treatment, Treatment::Call(_)) && call.spec().group == Group::Collective {
@@ -271,7 +265,7 @@ impl Pass<'_> {
                 self.event(at, Event::Leave { call, outcome: Outcome::Returned, request: None, counts: None })
             }
             Treatment::Flush => self.push(at, Item::Note(Box::new(Note::Stalled { ns: at.ns.abs_diff(started) }))),
-            Treatment::Logged => self.logged(at, event, Edge::End, cargo),
+            Treatment::Logged => self.logged(at, event, Act::End, cargo),
             Treatment::Ignored => {}
         }
         let (site, focus) = (self.site(at, event).id, &self.log.focus);

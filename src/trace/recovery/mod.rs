@@ -91,7 +91,7 @@ pub fn has_live_rings(trace: &Path, process: &Process) -> bool {
     rings(trace, process).is_some_and(|(file, _)| !is_unlocked(&file))
 }
 
-/// Its rings, if the process has died.
+/// A process's rings, if it has died.
 fn leftover(trace: &Path, member: &Member) -> Option<(File, PathBuf)> {
     rings(trace, &member.header).filter(|(file, _)| is_unlocked(file))
 }
