@@ -28,8 +28,8 @@ pub struct Segment {
     pub end_ns: i64,
 }
 
-/// Hears the processes; then all steps, with the messages and annotations among them; then each process's sites; then the
-/// waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
+/// Hears the processes; then all steps, with the messages and annotations among them; then each process's sites; then
+/// the waits in the order of their calls' returns; and last the critical path, from its end to its start. Only the waits
 /// and the path keep to the report's focus.
 pub trait Observer {
     /// A step's `process` is an index into these processes.

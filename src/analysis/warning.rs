@@ -90,8 +90,8 @@ pub enum SharedCores {
     /// The `ranks` outnumber the `cores` that they may run on, and so do ranks on `more_hosts` other hosts. `host` is
     /// `None` if these are all the ranks of the job.
     Oversubscribed { ranks: Vec<u32>, cores: usize, host: Option<String>, more_hosts: usize },
-    /// The `ranks`, or without MPI the threads, waited `seconds` for a core, out of the `runnable_seconds` in which they
-    /// could have run. Both times are of the whole run, even if the report `is_range`.
+    /// The `ranks`, or without MPI the threads, waited `seconds` for a core, out of the `runnable_seconds` in which
+    /// they could have run. Both times are of the whole run, even if the report `is_range`.
     Preempted { ranks: Option<Vec<u32>>, seconds: f64, runnable_seconds: f64, is_range: bool },
 }
 

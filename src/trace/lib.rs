@@ -1,8 +1,8 @@
 //! Opens traces, and reads them as one stream of steps on one clock.
 //!
-//! A [`Catalog`] reads the headers of a trace's files and groups them into [`Run`]s. A [`Source`] streams a run's events
-//! in order, and [`matching`] pairs their messages. Memory follows the number of threads, sites and messages in flight,
-//! never the number of events.
+//! A [`Catalog`] reads the headers of a trace's files and groups them into [`Run`]s. A [`Source`] streams a run's
+//! events in order, and [`matching`] pairs their messages. Memory follows the number of threads, sites and messages in
+//! flight, never the number of events.
 
 #![forbid(unsafe_code)]
 

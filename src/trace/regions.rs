@@ -1,4 +1,4 @@
-//! Names a program's own regions, markers and counters, and puts each region together from its start and its end. It does the
+//! Names a program's own regions, markers and counters, and pairs each region's start with its end. It does the
 //! same for MPE's states and solo events.
 
 use std::convert::Infallible;

@@ -89,7 +89,7 @@ fn uneven(data: &RunData, elapsed: &[(u32, f64)]) -> Option<(LoadSplit, Imbalanc
     Some((split, imbalance, gain))
 }
 
-/// Whether some of the ranks that a cut timeline blames are also overloaded over the whole run, as far as that is known.
+/// Whether some ranks that a cut timeline blames are also overloaded over the whole run, as far as that is known.
 fn totals_agree(data: &RunData, ranks: &[u32]) -> bool {
     if !data.basis.is_cut_short || !data.has_final_totals() {
         return true;

@@ -36,7 +36,7 @@ pub fn shared_cores(processes: &[Checkpoint], tables: &UsageTables, is_range: bo
 }
 
 /// The ranks of one host that outnumber the cores which they may run on, and the number of those cores. It tries all
-/// the cores that the ranks may use, and then each rank's own, since pinned ranks may share a few and leave the rest idle.
+/// the cores that the ranks may use, and then each rank's own, since pinned ranks may crowd onto a few of them.
 fn oversubscription<'a>(ranks: &[Checkpoint<'a>]) -> (Vec<&'a Member>, usize) {
     let ranks = ranks.iter().map(|&(member, usage)| (member, BTreeSet::from_iter(usage.cpus.clone()))).collect_vec();
     let all: BTreeSet<u32> = ranks.iter().flat_map(|(_, cpus)| cpus).copied().collect();

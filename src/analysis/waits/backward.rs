@@ -163,8 +163,8 @@ impl Path<'_> {
     }
 
     /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Signals are
-    /// not recorded, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last one
-    /// that ended during the wait.
+    /// not recorded, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last
+    /// one that ended during the wait.
     #[cold]
     fn waker(&self, wait: &Interval, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
         let timelines = &self.context.timelines;
@@ -221,7 +221,7 @@ pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut
     let (caused, relayed) = (vec![[0.0; 2]; categories], vec![0.0; timelines.processes.len()]);
     let found = Costs { caused, relayed, critical: vec![0; categories], critical_work: vec![0; threads] };
 
-    // The path ends on the first of the threads that end last. A process whose timeline ended early has nothing to show.
+    // The path ends on the first of the threads that end last. A process without a timeline has nothing to show.
     let chosen = (0..threads as u32).rev().filter(|&thread| focus.has_rank(timelines.process_of(thread).who.rank));
     let thread =
         chosen.max_by_key(|&thread| (!timelines.process_of(thread).absent, timelines.thread(thread).now)).unwrap_or(0);

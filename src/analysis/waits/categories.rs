@@ -42,7 +42,7 @@ pub(crate) enum Activity {
     Mpi,
     /// Failed polls with nothing done between them.
     Spinning,
-    /// Failed polls with work between them. The share `inside` lies in the calls, and the rest is the category `between`'s.
+    /// Failed polls with work between them. The share `inside` lies in the calls, and the rest in category `between`.
     Polls {
         inside: f64,
         between: u32,

@@ -22,8 +22,8 @@ use super::window::Window;
 use super::{Context, Wait};
 
 /// A join waits for a thread's work only if it lasts for this share of the thread's life. A shorter one is the end of a
-/// helper that was told to stop, and at most this much is lost by keeping the critical path on the joiner. A thread that
-/// ends in sleep may be slow to notice that it should stop, so it needs the larger share.
+/// helper that was told to stop, and at most this much is lost by keeping the critical path on the joiner. A thread
+/// that ends in sleep may be slow to notice that it should stop, so it needs the larger share.
 const AWAITED_SHARE: f64 = 0.05;
 const AWAITED_SHARE_IF_ASLEEP: f64 = 0.5;
 

@@ -66,8 +66,8 @@ pub(super) struct Thread {
     ended: bool,
     /// The categories of its pthread calls.
     pub waits_at: Vec<u32>,
-    /// Recent categories with their [shorthands](Doing::shorthand), direct-mapped. With thousands of ranks, the process's
-    /// table has left the cache.
+    /// Recent categories with their [shorthands](Doing::shorthand), direct-mapped. With thousands of ranks, the
+    /// process's table has left the cache.
     recent: [[u32; 2]; 32],
 }
 

@@ -1,8 +1,8 @@
 //! Wait states, their root causes, the critical path and the efficiencies.
 //!
 //! While the trace is read, [`Timelines`] spills what each thread did, and [`Links`] what depends on what.
-//! [`Context::analyse`] then goes through the spills once forward and once backward. Memory follows threads, regions and
-//! operations in flight; the spills follow the number of calls.
+//! [`Context::analyse`] then goes through the spills once forward and once backward. Memory follows threads, regions
+//! and operations in flight; the spills follow the number of calls.
 
 mod backward;
 mod categories;

@@ -111,7 +111,7 @@ pub trait Sink {
 
     /// Whoever needs the collective entry `last` needs `earlier` too.
     fn gather(&mut self, _earlier: &End, _last: &End) {}
-    /// None of these blocking calls can have returned before all were entered: each is a rank, its entry and its return.
+    /// None of these blocking calls can return before all were entered. Each is a rank, its entry and its return.
     fn synchronise(&mut self, _calls: &mut dyn Iterator<Item = (u32, GlobalNs, GlobalNs)>) {}
 }
 

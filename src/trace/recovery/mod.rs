@@ -21,7 +21,7 @@ use crate::file::{Patch, TraceFile};
 use crate::header::{self, Head};
 use crate::run::Member;
 
-/// Opens a file as it would be with all that its process recorded. If its rings cannot be used, `unused` gets the reason.
+/// Opens a file as it would be with all that its process recorded. If its rings cannot be used, `unused` says why.
 pub(crate) fn open(path: &Path, unused: &mut Vec<FileFault>) -> Result<(TraceFile, Head), Fault> {
     let (mut file, mut head) = header::read(path)?;
     if let Some((rings, rings_path)) = only_process(&file, &mut head).and_then(|member| leftover(path, member)) {
