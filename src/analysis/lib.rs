@@ -17,6 +17,7 @@ pub mod spread;
 mod sums;
 pub mod usage;
 pub mod waits;
+pub mod walk;
 pub mod warning;
 
 pub use observer::Observer;

@@ -6,16 +6,18 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{CodeRegion, Place};
+use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::functions::Excess;
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use crate::object::object;
 use crate::places::{function_name, region_name};
 use crate::refusal;
 use crate::warnings::warning_text;
 
 /// A row with further keys.
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 struct Extended<'a, T> {
     #[serde(flatten)]
     row: &'a T,
@@ -44,40 +46,25 @@ fn place(place: &Place, functions: &[Excess]) -> Value {
 }
 
 pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut out, &JsonReport(report))?;
+    serde_json::to_writer_pretty(&mut out, &json_document(report))?;
     writeln!(out)
 }
 
-pub struct JsonReport<'a>(pub &'a Report);
-
-impl Serialize for JsonReport<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let report @ Report { run, findings, waiting, marks, usage, .. } = self.0;
-        let warnings = json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() });
-        let counters = Rows(
-            &usage.counters,
-            |row| json!({ "region": region_name(&row.region), "unavailable": row.unavailable.map(refusal::explain) }),
-        );
-
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("schema", &report.schema)?;
-        map.serialize_entry("run", &Extended { row: run, more: warnings })?;
-        map.serialize_entry("findings", &Rows(findings, |it| place(&it.place, &it.functions)))?;
-        map.serialize_entry("stuck", &report.status.stuck)?;
-        map.serialize_entry("waits", &waiting.waits)?;
-        map.serialize_entry("causes", &Rows(&waiting.causes, |it| place(&it.place, &it.functions)))?;
-        map.serialize_entry("efficiency", &waiting.efficiency)?;
-        map.serialize_entry("critical_path", &Rows(&waiting.critical_path, |row| region(&row.place.region)))?;
-        map.serialize_entry("calls", &report.calls)?;
-        map.serialize_entry("regions", &marks.regions)?;
-        map.serialize_entry("markers", &marks.markers)?;
-        map.serialize_entry("user_counters", &marks.user_counters)?;
-        map.serialize_entry("messages", &report.messages)?;
-        map.serialize_entry("locks", &report.locks)?;
-        map.serialize_entry("processes", &usage.processes)?;
-        map.serialize_entry("counters", &counters)?;
-        map.serialize_entry("kernel", &Rows(&usage.kernel, |row| region(&row.region)))?;
-        map.serialize_entry("hotspots", &Rows(&usage.hotspots, |row| region(&row.region)))?;
-        map.end()
+pub fn json_document(report: &Report) -> impl Serialize {
+    let Report { schema, run, findings, status, waiting, calls, marks, messages, locks, usage, .. } = report;
+    let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
+    let findings = Rows(findings, |row| place(&row.place, &row.functions));
+    let causes = Rows(&waiting.causes, |row| place(&row.place, &row.functions));
+    let critical_path = Rows(&waiting.critical_path, |row| region(&row.place.region));
+    let counters = Rows(
+        &usage.counters,
+        |CounterRow { region, unavailable, .. }| json!({ "region": region_name(region), "unavailable": unavailable.map(refusal::explain) }),
+    );
+    let kernel = Rows(&usage.kernel, |row| region(&row.region));
+    let hotspots = Rows(&usage.hotspots, |row| region(&row.region));
+    object! {
+        schema, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes, efficiency: &waiting.efficiency,
+        critical_path, calls, regions: &marks.regions, markers: &marks.markers, user_counters: &marks.user_counters,
+        messages, locks, processes: &usage.processes, counters, kernel, hotspots,
     }
 }

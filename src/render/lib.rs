@@ -22,7 +22,7 @@ pub mod view;
 mod warnings;
 
 pub use checklist::{Check, checklist};
-pub use json::{JsonReport, json_report};
+pub use json::{json_document, json_report};
 pub use lists::name_ranks;
 pub use places::region_name;
 pub use records::Listing;

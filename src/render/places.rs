@@ -89,11 +89,9 @@ pub fn region_name(region: &CodeRegion) -> Option<String> {
         Some(frame) => format!("{} in {frame}", function.name()),
         None => function.name().to_owned(),
     };
-    let compute = |after: &Option<CallSite>, before: Option<String>| match (after.as_ref().map(call), before) {
-        (Some(after), Some(before)) => format!("compute after {after}, before {before}"),
-        (Some(after), None) => format!("compute after {after}"),
-        (None, Some(before)) => format!("compute before {before}"),
-        (None, None) => "compute".to_owned(),
+    let compute = |after: &Option<CallSite>, before: Option<String>| {
+        let after = after.iter().map(|site| format!(" after {}", call(site)));
+        format!("compute{}", after.chain(before.map(|before| format!(" before {before}"))).join(","))
     };
     Some(match region {
         CodeRegion::Between(after, before) => compute(after, before.as_ref().map(call)),
@@ -133,18 +131,14 @@ fn between_calls(place: &Place, is_brief: bool) -> Option<String> {
             after.get(depth + 1).filter(|_| goes_back).map(|caller| format!(" or its caller {}", name(caller)));
         format!(", in {}{}", name(&after[depth]), caller.unwrap_or_default())
     });
+    let (within, is_same_call) = (within.unwrap_or_default(), place.after == place.call && after == before);
     Some(match (first, second) {
         // The loop may be in any of the callers.
-        (Some(_), Some(_)) if place.after == place.call && after == before => {
-            format!("between calls of {}", at_call(place))
-        }
-        (Some(first), Some(second)) if first == second => {
-            format!("between calls of {first}{}", within.unwrap_or_default())
-        }
+        (Some(_), Some(_)) if is_same_call => format!("between calls of {}", at_call(place)),
+        (Some(first), Some(second)) if first == second => format!("between calls of {first}{within}"),
         (Some(first), Some(second)) => {
             let class = first.rfind("::").map_or("", |at| &first[..at + 2]);
-            let second = second.strip_prefix(class).unwrap_or(&second);
-            format!("between {first} and {second}{}", within.unwrap_or_default())
+            format!("between {first} and {}{within}", second.strip_prefix(class).unwrap_or(&second))
         }
         (Some(first), None) => format!("after {first}"),
         (None, Some(second)) => format!("before {second}"),

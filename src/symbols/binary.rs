@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use addr2line::{Loader, gimli};
+use addr2line::Loader;
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 use ranktrace_model::Module;
 
@@ -162,7 +162,7 @@ impl Binary {
         Self { name, functions, dwarf, lack }
     }
 
-    /// Only a symbol that spans the address counts: in a stripped file, the nearest before it is some other function.
+    /// Only a symbol that spans the address counts. In a stripped file, the nearest earlier one is some other function.
     fn symbol(&self, address: u64) -> Option<&str> {
         let before = &self.functions[..self.functions.partition_point(|function| function.start <= address)];
         before.last().filter(|function| address - function.start < function.size).map(|function| &*function.name)
@@ -180,7 +180,8 @@ impl Binary {
                 let name = function.raw_name().ok()?;
                 // DWARF leaves a C++ function with internal linkage unqualified, but its symbol is not.
                 let qualified = symbol.filter(|symbol| symbol.starts_with("_Z") && depth + 1 == frames.len());
-                Some(demangle(qualified.unwrap_or(&name), function.language.is_none_or(is_fortran)))
+                let may_be_fortran = function.language.is_none_or(|language| language.to_string().contains("Fortran"));
+                Some(demangle(qualified.unwrap_or(&name), may_be_fortran))
             });
             let location = frame.location.as_ref().and_then(|location| Some((location.file?, location.line?)));
             let line = location.map(|(file, line)| (file.rsplit('/').next().unwrap_or(file).into(), line));
@@ -195,10 +196,6 @@ impl Binary {
         let located: Vec<_> = located.collect();
         if located.is_empty() { vec![Frame::named(fallback()).into()] } else { located }
     }
-}
-
-fn is_fortran(language: gimli::DwLang) -> bool {
-    language.static_string().is_some_and(|name| name.contains("Fortran"))
 }
 
 /// Whether a file of this name is the C or C++ runtime.

@@ -259,5 +259,5 @@ pub fn warns(report: &Report, words: &str) -> bool {
 
 /// As `report --json` prints it.
 pub fn json_of(report: &Report) -> serde_json::Value {
-    serde_json::to_value(ranktrace_render::JsonReport(report)).unwrap()
+    serde_json::to_value(ranktrace_render::json_document(report)).unwrap()
 }

@@ -19,6 +19,7 @@ use crate::report::Report;
 use crate::usage::functions::SamplesByPlace;
 use crate::usage::{self, UsageTables};
 use crate::waits::{Basis, Context, Links, Timelines};
+use crate::walk::Walk;
 use crate::warning::Warning;
 
 impl Report {
@@ -56,7 +57,7 @@ pub fn report(
         let deadlocked = status.as_ref().map(Status::deadlocked_ranks).unwrap_or_default();
         (Matcher::new(source, &deadlocked, focus, Links::new(observer)), Timelines::new(source.principals()))
     });
-    let mut regions = Regions::new(source);
+    let (mut regions, mut walk) = (Regions::new(source), Walk::new(source.processes(), focus));
     let mut count = |steps: &[Step]| steps.iter().for_each(|step| profiles[step.process].count(step));
     let defects = source.read(None, progress, &mut count, &mut |steps| {
         let Some((matcher, timelines)) = &mut followers else {
@@ -66,9 +67,7 @@ pub fn report(
         let is_heard = matcher.sink().observer.hears_steps();
         for step in steps {
             if is_heard {
-                let observer = &mut *matcher.sink().observer;
-                observer.step(step);
-                regions.step(step, |annotation| observer.annotation(step.process, step.thread, annotation));
+                walk.step(step, &mut regions, matcher.sink().observer);
             } else {
                 regions.define(step);
             }

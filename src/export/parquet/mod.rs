@@ -99,7 +99,6 @@ fn text(text: &str) -> Value {
 }
 
 /// A call path as the tables have it.
-#[derive(Default)]
 struct EncodedPath {
     frames: Vec<ByteArray>,
     id: Option<u64>,

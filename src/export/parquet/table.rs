@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
@@ -93,24 +93,20 @@ impl<W: Write + Send> Table<W> {
     #[inline]
     pub fn push(&mut self, row: impl IntoIterator<Item = Value>) -> io::Result<()> {
         for (column, value) in self.columns.iter_mut().zip_eq(row) {
+            let is_missing = matches!(&value, Value::Null) || matches!(&value, Value::Texts(texts) if texts.is_empty());
+            column.defined.push((!is_missing).into());
             match value {
+                Value::Null => {}
                 Value::Flag(flag) => column.flags.push(flag),
                 Value::Int(number) => column.ints.push(number),
                 Value::Real(number) => column.reals.push(number),
                 Value::Text(text) => column.texts.push(text),
-                Value::Null => {
-                    column.defined.push(0);
-                    continue;
-                }
                 Value::Texts(texts) => {
-                    let slots = 0..texts.len().max(1);
-                    column.defined.extend(slots.clone().map(|_| i16::from(!texts.is_empty())));
-                    column.repeated.extend(slots.map(|slot| i16::from(slot > 0)));
+                    column.defined.extend((1..texts.len()).map(|_| 1));
+                    column.repeated.extend(chain([0], (1..texts.len()).map(|_| 1)));
                     column.texts.extend(texts);
-                    continue;
                 }
             }
-            column.defined.push(1);
         }
         self.rows += 1;
         if self.rows == self.group_rows { self.flush().map_err(unwrapped) } else { Ok(()) }

@@ -187,12 +187,8 @@ impl<W: Write> Writer<'_, W> {
             self.out.number("bytes", Some(message.bytes));
             let is_later = is_receive == (send.ns <= receive.ns);
             let (flow_ids, terminating_flow_ids) = ((!is_later).then_some(self.flows), is_later.then_some(self.flows));
-            self.out.instant(
-                track,
-                name,
-                end.ns.0,
-                TrackEvent { flow_ids, terminating_flow_ids, ..Default::default() },
-            )?;
+            let flow = TrackEvent { flow_ids, terminating_flow_ids, ..Default::default() };
+            self.out.instant(track, name, end.ns.0, flow)?;
         }
         Ok(())
     }

@@ -7,9 +7,9 @@ use ranktrace_analysis::usage::meter::Meter;
 use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{Event, Function, GlobalNs, Note, Outcome};
+use ranktrace_model::{Event, Function, GlobalNs, Outcome};
 use ranktrace_render::gaps;
-use ranktrace_trace::calls::{Calls, Instance};
+use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::{Message, MessageEnd};
 use ranktrace_trace::regions::{Annotation, Span};
 use ranktrace_trace::{Focus, Item, Step};
@@ -25,11 +25,10 @@ pub(super) struct Clip<'a, F> {
     /// The batch's processes, by their index in the run and by rank.
     processes: FxHashMap<usize, &'a ProcessInfo>,
     ranks: FxHashMap<u32, &'a ProcessInfo>,
-    calls: Calls,
     /// By process and thread: the time up to which a run of failed polls has been written.
     polled_until: FxHashMap<(usize, u32), i64>,
-    /// For each process of the batch: its last usage reading, and the names of the rates that it gave.
-    meters: Vec<(&'a ProcessInfo, Meter, Vec<String>)>,
+    /// By a process's index in the batch: the time of its last usage reading, and the names of the rates that it gave.
+    last_rates: Vec<(&'a ProcessInfo, i64, Vec<String>)>,
 }
 
 impl<'a, F: Format> Clip<'a, F> {
@@ -37,9 +36,8 @@ impl<'a, F: Format> Clip<'a, F> {
     pub fn new(format: &'a mut F, batch: &'a [ProcessInfo], indices: &[usize], focus: &'a Focus) -> Self {
         let processes = indices.iter().copied().zip(batch).collect();
         let ranks = batch.iter().filter(|one| one.who.is_rank).map(|one| (one.who.rank, one)).collect();
-        let meters = batch.iter().map(|one| (one, Meter::new(one.who.started_ns), Vec::new())).collect();
-        let (calls, polled_until) = Default::default();
-        Self { format, error: None, focus, processes, ranks, calls, polled_until, meters }
+        let last_rates = batch.iter().map(|one| (one, 0, Vec::new())).collect();
+        Self { format, error: None, focus, processes, ranks, polled_until: FxHashMap::default(), last_rates }
     }
 
     #[inline]
@@ -51,7 +49,7 @@ impl<'a, F: Format> Clip<'a, F> {
 
     /// Sets each rate to 0 at its process's last reading.
     pub fn finish(mut self) -> io::Result<()> {
-        for (process, Meter { ns, .. }, names) in std::mem::take(&mut self.meters) {
+        for (process, ns, names) in std::mem::take(&mut self.last_rates) {
             for name in names.iter().filter(|_| self.focus.has_time(ns)) {
                 self.write(process, Entry::Counter { thread: None, name, ns, value: 0.0 });
             }
@@ -64,33 +62,6 @@ impl<'a, F: Format> Clip<'a, F> {
         if let Some(process) = process.filter(|_| self.focus.has_time(end.ns.0)) {
             self.write(process, Entry::MessageEnd(&end));
         }
-    }
-
-    fn call(&mut self, process: &ProcessInfo, call: Instance) {
-        let (focus, Instance { start_ns, end_ns, .. }) = (self.focus, call);
-        // Data is asked of windows and files at the entry, and messages arrive at the return.
-        let received_ns = if matches!(call.call.spec().group, Group::OneSided | Group::Io) { start_ns } else { end_ns };
-        let moved = |bytes, ns| if focus.has_time(ns) && call.outcome != Outcome::Failed { bytes } else { 0 };
-        // MPE gives no size for a collective. Its step has one byte, to say that it has data.
-        let sent = if call.sends > 0 || process.who.pid.is_some() { moved(call.sent, start_ns) } else { 0 };
-        let received = moved(call.received, received_ns);
-        let (start_ns, end_ns) = (focus.clamp(start_ns), focus.clamp(end_ns));
-        self.write(process, Entry::Call(&Instance { start_ns, end_ns, sent, received, ..call }));
-    }
-
-    /// Writes each counter's rate since the process's previous usage reading.
-    fn usage(&mut self, process: &'a ProcessInfo, at: i64, usage: &Usage) {
-        let (_, old, _) = &self.meters[process.index];
-        let Some(new) = old.next(at, usage) else { return };
-        let rates = new.counter_rates(old, usage).map(|(name, rate)| (format!("{name} per second"), rate));
-        let (names, rates): (Vec<_>, Vec<_>) = rates.unzip();
-        if self.focus.touches(old.ns, at) {
-            let (ns, peak) = (self.focus.clamp(old.ns), ("peak resident bytes", usage.resources.max_rss_bytes as f64));
-            for (name, value) in names.iter().map(String::as_str).zip(rates).chain([peak]) {
-                self.write(process, Entry::Counter { thread: None, name, ns, value });
-            }
-        }
-        self.meters[process.index] = (process, new, names);
     }
 }
 
@@ -111,24 +82,45 @@ impl<F: Format> Observer for Clip<'_, F> {
                     self.write(process, Entry::Polls(&polls));
                 }
             }
-            Item::Note(ref note) => {
-                if let Note::Usage(usage) = &**note {
-                    self.usage(process, step.at.0, usage);
-                } else if let Some(name) = gaps::announcement(note).filter(|_| focus.has_time(step.at.0)) {
+            Item::Note(ref note) if focus.has_time(step.at.0) => {
+                if let Some(name) = gaps::announcement(note) {
                     self.write(process, Entry::Instant { kind: "gap", thread, name, text: "", ns: step.at.0 });
                 }
             }
             _ => {}
         }
-        if let Some(call) = self.calls.step(step).filter(|call| focus.touches(call.start_ns, call.end_ns)) {
-            self.call(process, call);
+    }
+
+    fn call(&mut self, call @ &Instance { start_ns, end_ns, .. }: &Instance) {
+        let focus = self.focus;
+        let process = self.processes.get(&call.process).filter(|_| focus.touches(start_ns, end_ns));
+        let Some(process) = process else { return };
+        // Data is asked of windows and files at the entry, and messages arrive at the return.
+        let received_ns = if matches!(call.call.spec().group, Group::OneSided | Group::Io) { start_ns } else { end_ns };
+        let moved = |bytes, ns| if focus.has_time(ns) && call.outcome != Outcome::Failed { bytes } else { 0 };
+        // MPE gives no size for a collective. Its step has one byte, to say that it has data.
+        let sent = if call.sends > 0 || process.who.pid.is_some() { moved(call.sent, start_ns) } else { 0 };
+        let received = moved(call.received, received_ns);
+        let (start_ns, end_ns) = (focus.clamp(start_ns), focus.clamp(end_ns));
+        self.write(process, Entry::Call(&Instance { start_ns, end_ns, sent, received, ..*call }));
+    }
+
+    fn usage(&mut self, process: usize, [old, new]: [&Meter; 2], usage: &Usage) {
+        let Some(&process) = self.processes.get(&process) else { return };
+        let rates = new.counter_rates(old, usage).map(|(name, rate)| (format!("{name} per second"), rate));
+        let (names, rates): (Vec<_>, Vec<_>) = rates.unzip();
+        if self.focus.touches(old.ns, new.ns) {
+            let (ns, peak) = (self.focus.clamp(old.ns), ("peak resident bytes", usage.resources.max_rss_bytes as f64));
+            for (name, value) in names.iter().map(String::as_str).zip(rates).chain([peak]) {
+                self.write(process, Entry::Counter { thread: None, name, ns, value });
+            }
         }
+        self.last_rates[process.index] = (process, new.ns, names);
     }
 
     fn message(&mut self, message @ Message { send, receive, .. }: &Message) {
-        let is_in_range = self.focus.has_time(send.ns.0) && self.focus.has_time(receive.ns.0);
-        if let Some((from, to)) = self.ranks.get(&send.rank).zip(self.ranks.get(&receive.rank)).filter(|_| is_in_range)
-        {
+        let [from, to] = [send, receive].map(|end| self.ranks.get(&end.rank).filter(|_| self.focus.has_time(end.ns.0)));
+        if let Some((from, to)) = from.zip(to) {
             self.write(from, Entry::Message(message, to.index));
         }
     }

@@ -14,8 +14,8 @@ use ranktrace_trace::regions::Span;
 
 /// A file format. It is given the processes in batches, each with all its entries between `begin` and `end`.
 pub trait Format {
-    /// If true, there is one batch, with matched messages, waits and the critical path. If false, a batch reads no other
-    /// rank's file, so that ranks can be exported on different machines, and messages come as numbered ends.
+    /// If true, there is one batch, with matched messages, waits and the critical path. If false, a batch reads no
+    /// other rank's file, so that ranks can be exported on different machines, and messages come as numbered ends.
     const JOINS_RANKS: bool;
 
     fn begin(&mut self, batch: &[ProcessInfo]) -> io::Result<()>;
@@ -51,30 +51,17 @@ pub enum Entry<'a> {
     /// The polls of one site within a run of failed polls. They come before the run.
     Polls(&'a Instance),
     /// One of the program's regions, or a state of MPE's that is no MPI call.
-    Region {
-        thread: u32,
-        span: Span<'a>,
-        text: &'a str,
-    },
+    Region { thread: u32, span: Span<'a>, text: &'a str },
     /// `kind` is "marker", or "gap" where the timeline ends, pauses or resumes. A gap's name says why.
-    Instant {
-        kind: &'static str,
-        thread: u32,
-        name: &'a str,
-        text: &'a str,
-        ns: i64,
-    },
+    Instant { kind: &'static str, thread: u32, name: &'a str, text: &'a str, ns: i64 },
     /// A counter's value from this time on. It has a thread if the program gave it, and none if it was measured.
-    Counter {
-        thread: Option<u32>,
-        name: &'a str,
-        ns: i64,
-        value: f64,
-    },
+    Counter { thread: Option<u32>, name: &'a str, ns: i64, value: f64 },
+    /// The send or the receive of a message, with its number among those of its envelope.
     MessageEnd(&'a MessageEnd),
-    /// It comes with the sending process, and has the index of the receiving one.
+    /// A matched message. It comes with the sending process, and has the index of the receiving one.
     Message(&'a Message, usize),
+    /// A thread's wait for another rank.
     Wait(&'a Wait),
-    /// The segments come from the path's end to its start.
+    /// A segment of the critical path. The segments come from the path's end to its start.
     Critical(&'a Segment),
 }

@@ -10,10 +10,10 @@ use std::convert::Infallible;
 use std::io;
 
 use itertools::Itertools;
-use ranktrace_analysis::Observer;
 use ranktrace_analysis::process::ProcessProfile;
 use ranktrace_analysis::profile::report;
 use ranktrace_analysis::usage::UsageTables;
+use ranktrace_analysis::walk::Walk;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_model::Note;
 use ranktrace_symbols::Symbols;
@@ -35,10 +35,8 @@ pub struct Exporter<'a> {
     progress: &'a dyn Progress,
     symbols: Symbols,
     regions: Regions<'a>,
-    /// For each clock, the lowest rank that reads it.
-    first_ranks: FxHashMap<u32, u32>,
-    /// The most by which any message seemed to arrive before it was sent.
-    backwards_ns: u64,
+    /// By process: the lowest rank that reads the same clock, and the bound on that clock's error.
+    clocks: Vec<(u32, Option<u64>)>,
     warnings: Vec<Warning>,
     /// The ranks whose timelines have holes, and those with more envelopes than can be counted.
     incomplete: Vec<u32>,
@@ -48,30 +46,9 @@ pub struct Exporter<'a> {
 impl<'a> Exporter<'a> {
     /// `source` must be the run's own, opened with this focus.
     pub fn new(run: &'a Run, source: &'a dyn Source, focus: &'a Focus, progress: &'a dyn Progress) -> Self {
-        let first_ranks = source.processes().iter().rev().map(|who| (who.clock, who.rank)).collect();
-        let mut backwards_ns = 0;
-        if source.processes().iter().any(|who| who.clock_error == ClockError::Unstated) {
-            let mut matcher = Matcher::new(source, &FxHashSet::default(), focus, ());
-            source.read(None, progress, &mut |_| {}, &mut |steps| {
-                steps.iter().for_each(|step| matcher.step(step));
-                true
-            });
-            backwards_ns = matcher.finish().0.backwards_ns;
-        }
-        let (regions, (symbols, warnings, incomplete, uncounted)) = (Regions::new(source), Default::default());
-        Self {
-            run,
-            source,
-            focus,
-            progress,
-            symbols,
-            regions,
-            first_ranks,
-            backwards_ns,
-            warnings,
-            incomplete,
-            uncounted,
-        }
+        let (regions, clocks) = (Regions::new(source), clocks(source, focus, progress));
+        let (symbols, warnings, incomplete, uncounted) = Default::default();
+        Self { run, source, focus, progress, symbols, regions, clocks, warnings, incomplete, uncounted }
     }
 
     /// The length of the whole run.
@@ -160,14 +137,11 @@ impl<'a> Exporter<'a> {
             self.incomplete.push(who.rank);
         }
         let counted = profile.usage.iter().flat_map(|usage| &usage.counters).filter(|one| one.refusal.is_none());
-        // A host that sees only its own files takes its clock for the first.
-        let has_first = self.first_ranks.len() > 1 || self.first_ranks.get(&0) == Some(&0);
-        let is_bounded = has_first || who.clock_error == ClockError::Unstated;
         ProcessInfo {
             index,
             who: Participant { ended_ns: profile.end_ns, ..who.clone() },
-            clock: self.first_ranks[&who.clock],
-            clock_error_ns: who.clock_error.bound(self.backwards_ns).filter(|_| is_bounded),
+            clock: self.clocks[process].0,
+            clock_error_ns: self.clocks[process].1,
             timeline_share: if elapsed == 0 { 1.0 } else { covered as f64 / elapsed as f64 },
             calls: profile.call_rows(),
             counters: usage.unwrap_or_default().counters,
@@ -180,11 +154,11 @@ impl<'a> Exporter<'a> {
     /// The second pass over some processes, which reads no other rank's file.
     fn read_alone(&mut self, batch: &[usize], cancelled: &Cancelled, clip: &mut Clip<impl Format>) -> io::Result<()> {
         let mut matcher = Matcher::numbering(self.source, batch, Numbering::new(cancelled));
+        let mut walk = Walk::new(self.source.processes(), self.focus);
         self.source.walk(Some(batch), self.progress, |step| {
-            clip.step(step);
+            walk.step(step, &mut self.regions, clip);
             matcher.step(step);
             matcher.queues.ready.drain(..).for_each(|end| clip.message_end(end));
-            self.regions.step(step, |annotation| clip.annotation(step.process, step.thread, annotation));
             clip.error.take().map_or(Ok(()), Err)
         })?;
         matcher.finish();
@@ -207,4 +181,22 @@ impl<'a> Exporter<'a> {
         self.warnings.extend(self.symbols.unresolved().map(Warning::Symbols));
         self.warnings
     }
+}
+
+/// Gives [`Exporter::clocks`]. If the trace states no error, it takes a pass to find messages that go back in time.
+fn clocks(source: &dyn Source, focus: &Focus, progress: &dyn Progress) -> Vec<(u32, Option<u64>)> {
+    let first_ranks: FxHashMap<_, _> = source.processes().iter().rev().map(|who| (who.clock, who.rank)).collect();
+    let mut backwards_ns = 0;
+    if source.processes().iter().any(|who| who.clock_error == ClockError::Unstated) {
+        let mut matcher = Matcher::new(source, &FxHashSet::default(), focus, ());
+        source.read(None, progress, &mut |_| {}, &mut |steps| {
+            steps.iter().for_each(|step| matcher.step(step));
+            true
+        });
+        backwards_ns = matcher.finish().0.backwards_ns;
+    }
+    // A host that sees only its own files takes its clock for the first.
+    let has_first = first_ranks.len() > 1 || first_ranks.get(&0) == Some(&0);
+    let bound = |error: ClockError| error.bound(backwards_ns).filter(|_| has_first || error == ClockError::Unstated);
+    source.processes().iter().map(|who| (first_ranks[&who.clock], bound(who.clock_error))).collect()
 }

@@ -5,6 +5,7 @@ use ranktrace_regression::{CheckResult, ProgramResult, Remark, Verdict};
 
 use super::remarks::remark_text;
 use super::words;
+use crate::lists::beyond;
 use crate::terminal::fit;
 
 /// Lets a bot find its own comment, and lets `check` recognise a file that it may replace.
@@ -53,9 +54,7 @@ fn program(program: &ProgramResult) -> String {
         text += &format!("- **{verdict}**: {subject}, {}\n", words::movement(finding));
         text.extend(words::details(finding, program.baseline_runs, code).iter().map(|line| format!("  - {line}\n")));
     }
-    if findings.len() > MAX_FINDINGS {
-        text += &format!("- And {} more; `--json` lists them.\n", findings.len() - MAX_FINDINGS);
-    }
+    text.extend(beyond(findings.len(), MAX_FINDINGS).map(|more| format!("- And {more} more; `--json` lists them.\n")));
     let rows = words::metric_rows(program);
     if !rows.is_empty() {
         let open = if program.verdict == Verdict::Pass { "" } else { " open" };

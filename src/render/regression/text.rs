@@ -38,8 +38,8 @@ fn program(program: &ProgramResult) -> [Vec<String>; 3] {
         let details = words::details(finding, program.baseline_runs, str::to_owned);
         lines.extend(details.iter().map(|detail| paragraph("      ", detail)));
     }
-    let more = findings.len().saturating_sub(MAX_FINDINGS);
-    lines.extend((more > 0).then(|| format!("    And {} more; --json lists them.", count(more as u64))));
+    let more = beyond(findings.len(), MAX_FINDINGS);
+    lines.extend(more.map(|more| format!("    And {} more; --json lists them.", count(more as u64))));
 
     let rows = words::metric_rows(program);
     let mut metrics = if rows.is_empty() { Vec::new() } else { table(&words::COLUMNS, &[0, 5], rows.into_iter()) };

@@ -16,8 +16,8 @@ fn warnings(run: &Summary) -> Vec<String> {
 }
 
 pub fn json(run: &Summary) -> serde_json::Result<String> {
-    let (Summary { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, .. }, warnings) =
-        (run, warnings(run));
+    let Summary { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, .. } = run;
+    let warnings = warnings(run);
     let run = object! { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, warnings };
     pretty(&object! { schema: SCHEMA, run, stuck: [(); 0] })
 }

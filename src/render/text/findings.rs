@@ -112,13 +112,12 @@ fn is_work(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
 }
 
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
-    let (first, mut rest) = statement(finding, report);
+    let (first, rest) = statement(finding, report);
     let covers = cut_part(finding.part, report).map(|(from, to)| match to < report.run.seconds {
         true => format!("This covers {}.", only_from((from, to), report)),
         false => format!("This covers the time from {} on.", time(from)),
     });
-    rest.splice(..0, covers.map(Detail::Sentence));
-    (first, rest)
+    (first, chain(covers.map(Detail::Sentence), rest).collect())
 }
 
 fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {

@@ -84,63 +84,49 @@ pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
     joined(chain!([headline(&report.run), warning_lines(&report.run.warnings)], tables, [stat::notes(report)]))
 }
 
-/// What ran, on what, and how it ended. All three texts are escaped.
-pub(crate) struct Headline {
-    pub command: String,
-    pub what: String,
-    pub verdict: String,
-}
-
-impl Headline {
-    /// The command is cut to `width` columns.
-    pub fn of(run: &Summary, width: usize) -> Self {
-        let setting = &run.setting;
-        let mut what = Vec::new();
-        if setting.library.is_some() || setting.hosts == 0 {
-            what.push(counted(run.ranks.into(), "rank"));
-            let children = setting.children.processes();
-            what.extend((children > 0).then(|| counted(children, "child process")));
-            what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
-            what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
-        } else {
-            what.extend((setting.processes > 1).then(|| counted(setting.processes as u64, "process")));
-            what.extend([counted(setting.threads.max(1), "thread"), "no MPI".to_owned()]);
-        }
-        let mut verdict = match run.state {
-            RunState::Running => "still running",
-            RunState::Unknown => "incomplete",
-            RunState::Dead => "dead, incomplete",
-            RunState::Deadlocked => "deadlocked",
-            RunState::Finished if setting.missed_calls => "finished",
-            RunState::Finished if run.complete => "complete",
-            RunState::Finished => "incomplete",
-        }
-        .to_owned();
-        if setting.missed_calls {
-            verdict += ", MPI calls missed";
-        } else if run.lost_events > 0 {
-            verdict += &format!(", {} lost", counted(run.lost_events, "event"));
-        } else if run.timeline_share < 1.0 {
-            verdict += &format!(", timeline covers {}", percent(run.timeline_share, 1.0));
-        } else if run.complete {
-            verdict += ", no events lost";
-        }
-        let command = match setting.command.split_first() {
-            Some((program, arguments)) => chain(program.rsplit('/').next(), arguments.iter().map(|it| &**it)).join(" "),
-            None if setting.hosts == 0 => "MPE trace".to_owned(),
-            None => "unknown command".to_owned(),
-        };
-        let among = match setting.commands {
-            0 | 1 => String::new(),
-            commands => format!(" (first of {} commands)", count(commands as u64)),
-        };
-        let command = fit(&command, width - among.len()) + &among;
-        Self { command, what: what.join(", "), verdict }
+/// The command, cut to `width` columns; what it ran on; and how it ended. All three texts are escaped.
+pub(crate) fn overview(run: &Summary, width: usize) -> [String; 3] {
+    let setting = &run.setting;
+    let mut what = Vec::new();
+    if setting.library.is_some() || setting.hosts == 0 {
+        what.push(counted(run.ranks.into(), "rank"));
+        let children = setting.children.processes();
+        what.extend((children > 0).then(|| counted(children, "child process")));
+        what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
+        what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));
+    } else {
+        what.extend((setting.processes > 1).then(|| counted(setting.processes as u64, "process")));
+        what.extend([counted(setting.threads.max(1), "thread"), "no MPI".to_owned()]);
     }
+    let ending = match run.state {
+        RunState::Running => "still running",
+        RunState::Dead => "dead, incomplete",
+        RunState::Deadlocked => "deadlocked",
+        RunState::Finished if setting.missed_calls => "finished",
+        RunState::Finished if run.complete => "complete",
+        RunState::Finished | RunState::Unknown => "incomplete",
+    };
+    let verdict = match () {
+        () if setting.missed_calls => format!("{ending}, MPI calls missed"),
+        () if run.lost_events > 0 => format!("{ending}, {} lost", counted(run.lost_events, "event")),
+        () if run.timeline_share < 1.0 => format!("{ending}, timeline covers {}", percent(run.timeline_share, 1.0)),
+        () if run.complete => format!("{ending}, no events lost"),
+        () => ending.to_owned(),
+    };
+    let command = match setting.command.split_first() {
+        Some((program, arguments)) => chain(program.rsplit('/').next(), arguments.iter().map(|it| &**it)).join(" "),
+        None if setting.hosts == 0 => "MPE trace".to_owned(),
+        None => "unknown command".to_owned(),
+    };
+    let among = match setting.commands {
+        0 | 1 => String::new(),
+        commands => format!(" (first of {} commands)", count(commands as u64)),
+    };
+    [fit(&command, width - among.len()) + &among, what.join(", "), verdict]
 }
 
 fn headline(run: &Summary) -> Vec<String> {
-    let Headline { command, what, verdict } = Headline::of(run, WIDTH);
+    let [command, what, verdict] = overview(run, WIDTH);
     let facts = [what, time(run.seconds), verdict].join("    ");
     let line = format!("{command}    {facts}");
     let mut lines = if line.width() <= WIDTH { vec![line] } else { vec![command, paragraph("", &facts)] };

@@ -1,5 +1,6 @@
 //! Words for time that the trace cannot judge.
 
+use itertools::chain;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
 
@@ -44,7 +45,7 @@ pub(super) fn sentences(finding: &Finding, amount: &str) -> (String, Vec<String>
         let evidence = format!("{amount} is in MPI's library{file}, outside any recorded call. {}", why(Reason::Mpi));
         let cause = "That happens to code that loads its own MPI, or that looks MPI's functions up before the program's \
                      first MPI call. Try linking that code to the program's MPI.";
-        return (first, [evidence].into_iter().chain(place).chain([cause.to_owned()]).collect());
+        return (first, chain!([evidence], place, [cause.to_owned()]).collect());
     }
     let parts = finding.reasons.iter().map(|part| {
         format!("{} is {}{}. {}", percent(part.share, 1.0), what(part.reason), library(part), why(part.reason))

@@ -92,12 +92,10 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
         let awaited = share.map_or(String::new(), |share| awaited(report, share, window));
         chain!([label], parts.map(time), [ranks::bar(parts, ["#", ".", "~"], window, 24.0), awaited]).collect()
     });
-    let mut lines = vec![paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)))];
+    let title = paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)));
     let outside = if has_unseen_time(report) || was_suspended(report) { "# outside" } else { "# compute" };
     let header = ["rank", outside, ". waiting", "~ other MPI", "", "waits mostly for"];
-    lines.extend(table(&header, &[4, 5], rows));
-    lines.extend(unexplained(report).map(|text| paragraph("  ", &text)));
-    lines
+    chain!([title], table(&header, &[4, 5], rows), unexplained(report).map(|text| paragraph("  ", &text))).collect()
 }
 
 /// Says how much of the time in MPI is no wait, and what the waits leave out.
@@ -150,8 +148,8 @@ fn awaited(report: &Report, share: &Share, window: f64) -> String {
     fit(&text, 30)
 }
 
-/// A table of the largest few of `rows`. Each is a time, its cells, and the `item` that `describe` words for the rest of
-/// the line: in full if that fits, and else briefly.
+/// A table of the largest few of `rows`. Each is a time, its cells, and the `item` that `describe` words for the rest
+/// of the line: in full if that fits, and else briefly.
 fn largest<T>(
     [title, noun]: [&str; 2],
     header: &[&str],

@@ -48,11 +48,11 @@ pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
 
 fn layer<A>(picture: &Picture, layer: &Layer<A>, what: &str) -> Vec<String> {
     // The tracer's stalls lie among the calls.
-    let (exact, mixed) = layer.counts(|category| picture.categories[category as usize] != Category::Stalled);
-    let (some, all, grain) = (count(mixed), count(exact + mixed), time(layer.grain_ns as f64 / 1e9));
-    let aggregates =
+    let (exact, summed) = layer.counts(|category| picture.categories[category as usize] != Category::Stalled);
+    let (some, all, grain) = (count(summed), count(exact + summed), time(layer.grain_ns as f64 / 1e9));
+    let sums =
         format!("{some} of {all} {what} are shorter than {grain}, and are only summed, in steps of that length.");
     let blank = layer.first_blank.map(|lanes| counted(lanes.into(), "thread"));
     let blank = blank.map(|threads| format!("Only {threads} show {what}; --ranks picks fewer."));
-    (mixed > 0).then_some(aggregates).into_iter().chain(blank).collect()
+    (summed > 0).then_some(sums).into_iter().chain(blank).collect()
 }

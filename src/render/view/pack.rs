@@ -141,7 +141,7 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
         let (kind, name) = describe(category);
         let used = durations.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
         let rooted = matches!(category, Category::Call(call) if call.spec().group == Group::Collective);
-        json!({ "kind": kind, "name": text(&name, 120), "collective": rooted, "durations": durations[..used] })
+        json!({ "kind": kind, "name": text(name, 120), "collective": rooted, "durations": durations[..used] })
     });
     let timeline = json!({
         "origin": origin,
@@ -152,7 +152,7 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
         "texts": picture.texts.iter().map(|one| text(one, 120)).collect_vec(),
         "frames": sites.frames.iter().collect_vec(),
         "sites": sites.sites.iter().map(|(call, frames)| json!({ "call": call.name(), "frames": frames })).collect_vec(),
-        "sheets": layers,
+        "layers": layers,
         "siteCounts": site_counts.collect_vec(),
         "textCounts": text_counts.collect_vec(),
         "lacksSome": sites.pathless > 0 || lacks_some(picture),
@@ -188,7 +188,7 @@ fn layer<A>(layer: &Layer<A>, origin: i64, numbers: &mut Numbers, mut detail: im
     let (tracks, part_ns) = (layer.tracks(), (layer.grain_ns / PARTS_PER_GRAIN).max(1));
     let spans = || tracks.iter().flat_map(|&((lane, _), track)| track.spans.iter().map(move |span| (lane, span)));
     let aggregates = || tracks.iter().flat_map(|(_, track)| &track.aggregates);
-    // From the end of each span to the start of the next.
+    // A span's start is written as its distance from the end of the span before.
     let edges = spans().scan(origin, |end, (_, span)| Some(span.start_ns - std::mem::replace(end, span.end_ns)));
     numbers.signed(edges);
     numbers.column(spans().map(|(_, span)| (span.end_ns - span.start_ns) as u64));
@@ -204,20 +204,18 @@ fn layer<A>(layer: &Layer<A>, origin: i64, numbers: &mut Numbers, mut detail: im
 }
 
 /// A category's kind, as the script knows it, and its name.
-fn describe(category: &Category) -> (&'static str, String) {
-    let (kind, name) = match category {
+fn describe(category: &Category) -> (&'static str, &str) {
+    match category {
         Category::Call(Function::MPI_polling) => ("call", "failed polls"),
         Category::Call(call) if call.role() == Role::Setup => ("setup", call.name()),
         Category::Call(call) => ("call", call.name()),
-        Category::OtherCall(name) => ("call", name.as_str()),
-        Category::Region(name) => ("region", name.as_str()),
-        Category::Marker(name) => ("marker", name.as_str()),
+        Category::OtherCall(name) => ("call", name),
+        Category::Region(name) => ("region", name),
+        Category::Marker(name) => ("marker", name),
         Category::Wait(kind) => ("wait", reason(*kind)),
-        Category::OpenWaitForOne => ("wait", "open at the end"),
-        Category::OpenWaitForSeveral => ("wait", "open at the end, and for other ranks too"),
+        Category::OpenWait(name) => ("wait", name),
         Category::Critical => ("critical", "critical path"),
         Category::Stalled => ("setup", "writing the trace"),
-        Category::Gap(why) => ("gap", *why),
-    };
-    (kind, name.to_owned())
+        Category::Gap(why) => ("gap", why),
+    }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::picture::Hang;
 use crate::lists::beyond;
-use crate::text::{Detail, Headline, all_clear, efficiency_caveat, part, sentences, shows_efficiency};
+use crate::text::{Detail, all_clear, efficiency_caveat, overview, part, sentences, shows_efficiency};
 use crate::warnings::warning_text;
 
 const MAX_WARNINGS: usize = 12;
@@ -22,7 +22,7 @@ const MAX_CELLS: usize = 128;
 
 pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
     let (run, figures) = (&report.run, &report.waiting.efficiency);
-    let Headline { command, what, verdict } = Headline::of(run, 300);
+    let [command, what, verdict] = overview(run, 300);
     let (notes, cautions): (Vec<_>, Vec<_>) = run.warnings.iter().partition(|warning| warning.is_minor());
     let efficiency = [
         ("Parallel efficiency", figures.parallel, "load balance × communication"),
@@ -80,7 +80,7 @@ fn finding(finding: &Finding, report: &Report) -> Value {
     json!({ "title": sentence(title), "details": details.collect_vec(), "example": example })
 }
 
-/// Each cell is a row and a column of `groups`, and then the messages, bytes and seconds of waiting from one to the other.
+/// Each cell holds two indices into `groups`, and then the messages, bytes and seconds waited from one to the other.
 fn matrix(report: &Report, hang: &Hang) -> Value {
     let pairs =
         report.messages.pairs.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));

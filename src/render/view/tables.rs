@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Place;
 use ranktrace_analysis::spread::{self, Spread};
@@ -20,7 +20,6 @@ const MAX_RANKS: usize = 8192;
 
 /// A column's name, and what its values are: `name`, `text`, `rank`, `count`, `time`, `bytes` or `number`.
 type Column = (&'static str, &'static str);
-type Row = Vec<Value>;
 
 const SPREAD: [Column; 7] = [
     ("Calls", "count"),
@@ -41,15 +40,15 @@ fn path(frames: &[Frame]) -> Value {
 }
 
 /// Sorts rows by the time in one of their columns, longest first, and drops those that have none.
-fn by_time(rows: impl Iterator<Item = Row>, column: usize) -> impl Iterator<Item = Row> {
-    let seconds = move |row: &Row| row[column].as_f64().unwrap_or(0.0);
+fn by_time(rows: impl Iterator<Item = Value>, column: usize) -> impl Iterator<Item = Value> {
+    let seconds = move |row: &Value| row[column].as_f64().unwrap_or(0.0);
     rows.filter(|row| seconds(row) > 0.0).sorted_by(|a, b| seconds(b).total_cmp(&seconds(a)))
 }
 
-/// A table of the first rows, in the order in which the page first shows them. `None` if there are no rows.
-fn table(report: &Report, title: &str, columns: &[Column], mut all: impl Iterator<Item = Row>) -> Option<Value> {
-    let rows =
-        all.by_ref().take(if matches!(title, "Ranks" | "Processes") { MAX_RANKS } else { MAX_ROWS }).collect_vec();
+/// A table of the first rows, which are arrays, in the order that the page starts with. `None` if there are none.
+fn table(report: &Report, title: &str, columns: &[Column], mut all: impl Iterator<Item = Value>) -> Option<Value> {
+    let most = if matches!(title, "Ranks" | "Processes") { MAX_RANKS } else { MAX_ROWS };
+    let rows = all.by_ref().take(most).collect_vec();
     // A column says nothing if it is empty, or if it compares ranks where there is only one.
     let tells = |&at: &usize| match columns[at] {
         (name, _) if report.run.ranks <= 1 && name.to_lowercase().ends_with("rank") => false,
@@ -63,16 +62,15 @@ fn table(report: &Report, title: &str, columns: &[Column], mut all: impl Iterato
 
 pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
     let waiting = &report.waiting;
-    let figures = |spread: &Spread| -> Vec<Value> {
-        let &Spread { count, seconds, min_mean_max: [min, mean, max], max_rank, bytes, .. } = spread;
-        vec![count.into(), seconds.into(), min.into(), mean.into(), max.into(), max_rank.into(), bytes.into()]
+    let figures = |&Spread { count, seconds, min_mean_max: [min, mean, max], max_rank, bytes, .. }: &Spread| {
+        [json!(count), json!(seconds), json!(min), json!(mean), json!(max), json!(max_rank), json!(bytes)]
     };
-    let by_function = spread::by_function(report).into_iter().map(|one| [vec![cell(one.name)], figures(&one)].concat());
+    let by_function =
+        spread::by_function(report).into_iter().map(|one| chain([cell(one.name)], figures(&one)).collect());
     let by_path = spread::by_path(report).into_iter().filter(|one| !one.path.is_empty());
-    let by_path = by_path.map(|one| [vec![cell(one.name), path(one.path)], figures(&one)].concat());
-    let waits = waiting.waits.iter().map(|row| {
-        let (rank, kind, late) = (row.rank.into(), reason(row.kind).into(), row.caused_by.into());
-        vec![rank, cell(row.function.name()), path(&row.path), kind, late, row.count.into(), row.seconds.into()]
+    let by_path = by_path.map(|one| chain([cell(one.name), path(one.path)], figures(&one)).collect());
+    let waits = waiting.waits.iter().map(|it| {
+        json!([it.rank, cell(it.function.name()), path(&it.path), reason(it.kind), it.caused_by, it.count, it.seconds])
     });
     let open_waits = hang.waits.iter().map(|OpenCall { stuck, seconds, .. }| {
         let (kind, late) = match stuck.waits_for[..] {
@@ -82,17 +80,16 @@ pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
             }
             _ => (format!("open at the end, for {}", name_ranks(&stuck.waits_for)), None),
         };
-        let (function, at) = (cell(stuck.function.name()), path(&stuck.path));
-        vec![stuck.rank.into(), function, at, cell(&kind), late.into(), 1.into(), (*seconds).into()]
+        json!([stuck.rank, cell(stuck.function.name()), path(&stuck.path), cell(&kind), late, 1, seconds])
     });
     let waits = by_time(waits.chain(open_waits), 6);
     let place = |rank: u32, place: &Place| cell(&activity(report, rank, place, false));
-    let cause = |rank: u32, place, all: f64, direct: f64| vec![rank.into(), place, all.into(), direct.into()];
-    let causes = waiting.causes.iter();
-    let causes = causes.map(|row| cause(row.rank, place(row.rank, &row.place), row.seconds, row.direct_seconds));
-    let culprits = hang.culprits.iter();
-    let culprits =
-        culprits.map(|it| cause(it.rank, cell(&format!("at the end, {}", it.position)), it.seconds, it.direct_seconds));
+    let causes =
+        waiting.causes.iter().map(|it| json!([it.rank, place(it.rank, &it.place), it.seconds, it.direct_seconds]));
+    let culprits = hang
+        .culprits
+        .iter()
+        .map(|it| json!([it.rank, cell(&format!("at the end, {}", it.position)), it.seconds, it.direct_seconds]));
     let causes = by_time(causes.chain(culprits), 2);
     // The critical path does not follow locks, so within one process it says nothing.
     let critical = waiting.critical_path.iter().filter(|_| report.run.ranks > 1);
@@ -103,26 +100,23 @@ pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
             stuck.rank == row.rank && Some(stuck.function) == row.place.call && stuck.path == row.place.path
         });
         let ns = (1e9 * (row.seconds - own.map(|call| call.critical_seconds).sum::<f64>())).round();
-        vec![row.rank.into(), place(row.rank, &row.place), (ns / 1e9).into()]
+        json!([row.rank, place(row.rank, &row.place), ns / 1e9])
     });
     let critical = by_time(critical, 2);
     let locks = report.locks.iter().map(|row| {
-        let (waiter, holder) = (path(&row.path), path(&row.holder_path));
-        vec![row.rank.into(), cell(row.function.name()), waiter, holder, row.count.into(), row.seconds.into()]
+        json!([row.rank, cell(row.function.name()), path(&row.path), path(&row.holder_path), row.count, row.seconds])
     });
     let hot = spread::hotspots(&report.usage).into_iter().map(|one| {
         let name = path(&[Frame { name: one.all.name.into(), line: one.hottest.line.clone() }]);
-        [&[name], &figures(&one.all)[1..6]].concat()
+        [&[name], &figures(&one.all)[1..6]].concat().into()
     });
     let regions = spread::by_region(report).into_iter().map(|one| {
         let name = one.within.iter().chain([&one.all.name]).join(" > ");
-        [&[cell(&name)], &figures(&one.all)[..6], &[one.own_seconds.into(), one.mpi_seconds.into()]].concat()
+        [&[cell(&name)], &figures(&one.all)[..6], &[one.own_seconds.into(), one.mpi_seconds.into()]].concat().into()
     });
-    let markers = report.marks.markers.iter().map(|row| vec![cell(&row.name), row.rank.into(), row.count.into()]);
-    let counters = report.marks.user_counters.iter().map(|row| {
-        let values = [row.min, row.mean, row.max, row.last].map(Value::from);
-        [cell(&row.name), row.rank.into(), row.count.into()].into_iter().chain(values).collect()
-    });
+    let markers = report.marks.markers.iter().map(|row| json!([cell(&row.name), row.rank, row.count]));
+    let counters = report.marks.user_counters.iter();
+    let counters = counters.map(|it| json!([cell(&it.name), it.rank, it.count, it.min, it.mean, it.max, it.last]));
     let (times, values) = (("Times", "count"), ["Least", "Mean", "Most", "Last"].map(|name| (name, "number")));
     let region = [&[("Region", "text"), times], &SPREAD[1..6], &[("Its own", "time"), ("In MPI", "time")]].concat();
     let (function, at, rank, time) = (("Function", "name"), ("Call path", "text"), ("Rank", "rank"), ("Time", "time"));

@@ -1,6 +1,6 @@
 // Says what the page left out, and gives the command for a page that has all of a closer range.
 
-import { firstFrom, measure, SHEETS } from "./data.js";
+import { firstFrom, LAYERS, measure } from "./data.js";
 import { byId, fill, make } from "./dom.js";
 import { duration, moment } from "./units.js";
 
@@ -16,14 +16,14 @@ const SETTLED_MS = 150;
 function fullness({ timeline, tracks, arrows }, from, to) {
   const { kept, count: all, room } = timeline.arrows;
   const sampled = firstFrom(arrows.sent, to) - firstFrom(arrows.sent, from);
-  const shares = SHEETS.map((name) => {
+  const shares = LAYERS.map((name) => {
     let sum = 0;
     /** @param {number} _state @param {number} _ns @param {number} number */
     const add = (_state, _ns, number) => {
       sum += number;
     };
     for (const track of tracks[name]) measure(track, from, to, add);
-    return sum / timeline.sheets[name].room;
+    return sum / timeline.layers[name].room;
   });
   return Math.max(kept > 0 ? (sampled * all) / kept / room : 0, ...shares);
 }

@@ -1,9 +1,9 @@
 // Unpacks the block that pack.rs wrote. The columns are read in the order in which they were written.
 
-/** @import { Head, Intervals, Lane, Sheet, SheetName, Trace, Track } from "./trace.d.ts" */
+/** @import { Head, Intervals, Lane, Layer, LayerName, Trace, Track } from "./trace.d.ts" */
 
-/** @type {SheetName[]} */
-export const SHEETS = ["calls", "regions", "markers", "waits", "critical", "gaps"];
+/** @type {LayerName[]} */
+export const LAYERS = ["calls", "regions", "markers", "waits", "critical", "gaps"];
 
 /** The outcome of a call that had not returned when the trace ended. */
 export const OPEN = 3;
@@ -91,7 +91,7 @@ export function measure({ spans, mixes }, from, to, take) {
 /**
  * Narrows each mix from its bin to what the thread's life and its long spans leave of that. Those spans are no shorter
  * than a bin, so they can only cover its ends.
- * @param {Track} track @param {Lane} lane @param {Sheet} sheet @param {number} origin
+ * @param {Track} track @param {Lane} lane @param {Layer} layer @param {number} origin
  */
 function placeMixes({ spans, mixes }, lane, { grain, part }, origin) {
   let next = 0;
@@ -106,9 +106,9 @@ function placeMixes({ spans, mixes }, lane, { grain, part }, origin) {
   }
 }
 
-/** @param {Columns} columns @param {Sheet} sheet @param {Lane[]} lanes @param {number} origin @returns {Track[]} */
-function readSheet(columns, sheet, lanes, origin) {
-  const [spanCount, mixCount] = [2, 3].map((column) => sheet.tracks.reduce((sum, track) => sum + track[column], 0));
+/** @param {Columns} columns @param {Layer} layer @param {Lane[]} lanes @param {number} origin @returns {Track[]} */
+function readLayer(columns, layer, lanes, origin) {
+  const [spanCount, mixCount] = [2, 3].map((column) => layer.tracks.reduce((sum, track) => sum + track[column], 0));
   const start = columns.signed(spanCount);
   const [end, state, about] = [0, 1, 2].map(() => columns.unsigned(spanCount));
   for (let at = 0; at < spanCount; at++) {
@@ -120,7 +120,7 @@ function readSheet(columns, sheet, lanes, origin) {
   const [reach, mixEnd] = [end.slice(), new Float64Array(mixCount)];
 
   let [spanAt, mixAt] = [0, 0];
-  return sheet.tracks.map(([lane, depth, spanLength, mixLength]) => {
+  return layer.tracks.map(([lane, depth, spanLength, mixLength]) => {
     for (let at = spanAt + 1; at < spanAt + spanLength; at++) reach[at] = Math.max(reach[at], reach[at - 1]);
     /** @param {Float64Array} all */
     const own = (all) => all.subarray(spanAt, spanAt + spanLength);
@@ -139,7 +139,7 @@ function readSheet(columns, sheet, lanes, origin) {
         ns: mix(ns),
       },
     };
-    placeMixes(track, lanes[lane], sheet, origin);
+    placeMixes(track, lanes[lane], layer, origin);
     [spanAt, mixAt] = [spanAt + spanLength, mixAt + mixLength];
     return track;
   });
@@ -162,12 +162,12 @@ export async function unpack(base64) {
   const { timeline } = head;
   const columns = new Columns(new Uint8Array(block, 4 + headBytes));
 
-  /** @returns {Record<SheetName, Track[]>} */
+  /** @returns {Record<LayerName, Track[]>} */
   const noTracks = () => ({ calls: [], regions: [], markers: [], waits: [], critical: [], gaps: [] });
   const lanes = timeline.lanes.map((thread) => ({ ...thread, ...noTracks() }));
   const [tracks, totals] = [noTracks(), new Float64Array(timeline.states.length)];
-  for (const name of SHEETS) {
-    tracks[name] = readSheet(columns, timeline.sheets[name], lanes, timeline.origin);
+  for (const name of LAYERS) {
+    tracks[name] = readLayer(columns, timeline.layers[name], lanes, timeline.origin);
     for (const track of tracks[name]) {
       lanes[track.lane][name].push(track);
       measure(track, -Infinity, Infinity, (state, ns) => {

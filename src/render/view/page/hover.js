@@ -160,9 +160,9 @@ function computingPart(scene, lane, ns) {
 
 /** What the pixels at the pointer hold. @param {Scene} scene @param {Row} row @param {Track[]} tracks @param {number} ns */
 function mixPart(scene, row, tracks, ns) {
-  const { length, sheets } = scene.trace.timeline;
+  const { length, layers } = scene.trace.timeline;
   const grain = tracks.some((track) => isMixedNear(scene, track, ns))
-    ? sheets[row.regions ? "regions" : "calls"].grain
+    ? layers[row.regions ? "regions" : "calls"].grain
     : 0;
   const half = Math.max(REACH * scene.nsPerPixel, grain / 2);
   const [from, to] = [Math.max(0, ns - half), Math.min(length, ns + half)];

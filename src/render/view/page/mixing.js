@@ -5,7 +5,7 @@ import { within } from "./data.js";
 import { DIM_SLOT, rgb, SLOTS, slotName } from "./palette.js";
 import { band } from "./rows.js";
 
-/** @import { Lane, SheetName, Track } from "./trace.d.ts" */
+/** @import { Lane, LayerName, Track } from "./trace.d.ts" */
 /** @import { Rgb } from "./palette.js" */
 /** @import { Row } from "./rows.js" */
 /** @import { Scene } from "./scene.js" */
@@ -56,15 +56,15 @@ export class Mixer {
     }
   }
 
-  /** @param {SheetName} sheet @param {Track} track @param {number} weight @param {number} [into] In place of its slot. */
-  #add(sheet, { spans, mixes }, weight, into) {
+  /** @param {LayerName} layer @param {Track} track @param {number} weight @param {number} [into] In place of its slot. */
+  #add(layer, { spans, mixes }, weight, into) {
     const { scene, from, to } = this;
     for (let [at, last] = within(spans, from, to); at < last; at++) {
-      const slot = scene.slot(sheet, spans.state[at], spans.about[at]);
+      const slot = scene.slot(layer, spans.state[at], spans.about[at]);
       if (slot >= 0) this.#spread(into ?? slot, spans.start[at], spans.end[at], weight);
     }
     for (let [at, last] = within(mixes, from, to); at < last; at++) {
-      const slot = scene.slot(sheet, mixes.state[at]);
+      const slot = scene.slot(layer, mixes.state[at]);
       const density = (weight * mixes.ns[at]) / (mixes.end[at] - mixes.start[at]);
       if (slot >= 0) this.#spread(into ?? slot, mixes.start[at], mixes.end[at], density);
     }

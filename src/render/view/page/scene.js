@@ -5,7 +5,7 @@ import { assignSlots, DIM_SLOT } from "./palette.js";
 import { groupsOf, LABEL_HEIGHT, layOut } from "./rows.js";
 import { clamp } from "./units.js";
 
-/** @import { SheetName, Trace } from "./trace.d.ts" */
+/** @import { LayerName, Trace } from "./trace.d.ts" */
 /** @import { Row } from "./rows.js" */
 /** @typedef {{ lane: number, start: number, end: number, regions?: number }} Selected `regions` is a depth. */
 /** @typedef {Record<"states" | "facts" | "texts", Uint8Array> & { summed: Float64Array }} Matches By index, 1 for a match.
@@ -110,20 +110,20 @@ export class Scene extends EventTarget {
 
   /**
    * The slot of a span's colour, or -1 if it is hidden. A mix has no `about`.
-   * @param {SheetName} sheet @param {number} state @param {number} [about]
+   * @param {LayerName} layer @param {number} state @param {number} [about]
    */
-  slot(sheet, state, about) {
+  slot(layer, state, about) {
     if (this.hidden.size > 0 && this.hidden.has(state)) return -1;
-    return this.matches && !this.isMatch(sheet, state, about) ? DIM_SLOT : this.slots[state];
+    return this.matches && !this.isMatch(layer, state, about) ? DIM_SLOT : this.slots[state];
   }
 
-  /** A mix matches if it may hold a match. @param {SheetName} sheet @param {number} state @param {number} [about] */
-  isMatch(sheet, state, about) {
+  /** A mix matches if it may hold a match. @param {LayerName} layer @param {number} state @param {number} [about] */
+  isMatch(layer, state, about) {
     const { matches } = this;
     if (!matches || matches.states[state]) return true;
     if (about === undefined) return matches.summed[state] > 0;
-    if (sheet === "calls") return about > 0 && matches.facts[about - 1] === 1;
-    return (sheet === "regions" || sheet === "markers") && matches.texts[about] === 1;
+    if (layer === "calls") return about > 0 && matches.facts[about - 1] === 1;
+    return (layer === "regions" || layer === "markers") && matches.texts[about] === 1;
   }
 
   /** @param {number} from @param {number} to */

@@ -3,10 +3,10 @@
 import { byId, find } from "./dom.js";
 import { count } from "./units.js";
 
-/** @import { SheetName, Trace } from "./trace.d.ts" */
+/** @import { LayerName, Trace } from "./trace.d.ts" */
 /** @import { Matches, Scene, Selected } from "./scene.js" */
 
-/** @type {SheetName[]} */
+/** @type {LayerName[]} */
 const SEARCHED = ["calls", "regions", "markers"];
 const RANK_QUERY = /^rank\s+(\d+)$/;
 
@@ -24,11 +24,11 @@ function matching({ timeline, facts, tracks }, query) {
   const summed = new Float64Array(states.length);
   for (const [state, site, number] of timeline.siteCounts) if (!states[state] && sites[site]) summed[state] += number;
   for (const [state, text, number] of timeline.textCounts) if (!states[state] && texts[text]) summed[state] += number;
-  for (const sheet of SEARCHED) {
-    for (const { spans, mixes } of tracks[sheet]) {
+  for (const layer of SEARCHED) {
+    for (const { spans, mixes } of tracks[layer]) {
       for (let at = 0; at < spans.state.length; at++) {
         const [state, about] = [spans.state[at], spans.about[at]];
-        const isMatch = sheet === "calls" ? inFacts[about - 1] : texts[about];
+        const isMatch = layer === "calls" ? inFacts[about - 1] : texts[about];
         if (isMatch && !states[state] && summed[state] > 0) summed[state]--;
       }
       for (let at = 0; at < mixes.state.length; at++) {
@@ -45,11 +45,11 @@ function matching({ timeline, facts, tracks }, query) {
  */
 function eachMatch(scene, matches, take) {
   let [summed, hidden] = [0, 0];
-  for (const sheet of SEARCHED) {
-    for (const { lane, depth, spans } of scene.trace.tracks[sheet]) {
-      const regions = sheet === "regions" ? depth : undefined;
+  for (const layer of SEARCHED) {
+    for (const { lane, depth, spans } of scene.trace.tracks[layer]) {
+      const regions = layer === "regions" ? depth : undefined;
       for (let at = 0; at < spans.state.length; at++) {
-        if (!scene.isMatch(sheet, spans.state[at], spans.about[at])) continue;
+        if (!scene.isMatch(layer, spans.state[at], spans.about[at])) continue;
         if (scene.hidden.has(spans.state[at])) hidden++;
         else take({ lane, start: spans.start[at], end: spans.end[at], regions });
       }

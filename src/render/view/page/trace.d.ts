@@ -78,9 +78,9 @@ export interface State {
   durations: number[];
 }
 
-export type SheetName = "calls" | "regions" | "markers" | "waits" | "critical" | "gaps";
+export type LayerName = "calls" | "regions" | "markers" | "waits" | "critical" | "gaps";
 
-export interface Sheet {
+export interface Layer {
   /** The width of the mixes' bins, and the unit of their times. */
   grain: number;
   part: number;
@@ -106,7 +106,7 @@ export interface Timeline {
   texts: string[];
   frames: string[];
   sites: { call: string; frames: number[] }[];
-  sheets: Record<SheetName, Sheet>;
+  layers: Record<LayerName, Layer>;
   /** How many there are in all, exact or summed. Each list is empty if none of its kind is summed. */
   siteCounts: [state: number, site: number, count: number][];
   textCounts: [state: number, text: number, count: number][];
@@ -144,7 +144,7 @@ export interface Track {
 }
 
 /** Its tracks are in the order of their depths. */
-export type Lane = Thread & Record<SheetName, Track[]>;
+export type Lane = Thread & Record<LayerName, Track[]>;
 
 export type Series = Counter & { times: Float64Array; values: Float64Array };
 
@@ -161,7 +161,7 @@ export interface Trace {
   head: Head;
   timeline: Timeline;
   lanes: Lane[];
-  tracks: Record<SheetName, Track[]>;
+  tracks: Record<LayerName, Track[]>;
   facts: Facts;
   arrows: Arrows;
   series: Series[];

@@ -2,11 +2,13 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Observer;
+use ranktrace_analysis::usage::meter::Meter;
 use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_hang::{Status, Stuck};
-use ranktrace_model::{Function, Gap, Note, Outcome, Site, seconds};
+use ranktrace_model::usage::Usage;
+use ranktrace_model::{Function, Gap, Note, Outcome, Site, SiteId, seconds};
 use ranktrace_symbols::CallPath;
-use ranktrace_trace::calls::{Calls, Instance};
+use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
 use ranktrace_trace::regions::{self, Annotation};
 use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
@@ -16,13 +18,14 @@ use super::arrows::{Arrow, Arrows};
 use super::counters::{Counters, Unit};
 use super::hang::{Hang, OpenCall, is_communication};
 use super::level_of_detail::{Layer, Span};
-use super::{Budget, CallDetails, Category, MAX_DEPTH, Picture, Process, Swimlane, truncated};
+use super::{Budget, CallDetails, Category, MAX_DEPTH, Picture, Swimlane, truncated};
 use crate::gaps;
 
 /// The most names and texts of regions and markers that are kept, and the most pairs of a name and a text.
 const MAX_NAMES: usize = 2000;
 const MAX_TEXTS: usize = 10_000;
 const MAX_NAMED_TEXTS: usize = 50_000;
+const OPEN_FOR_SEVERAL: &str = "open at the end, and for other ranks too";
 const LATEST_NS: i64 = 1 << 60;
 
 /// A thread that lives, or that has a lane.
@@ -44,9 +47,12 @@ struct Thread {
     open_critical: Option<Span<()>>,
 }
 
-/// What is kept of a process only while the picture is built.
-#[derive(Default)]
-struct ProcessState {
+/// A process that is drawn. Its private fields are needed only while the picture is built.
+pub struct Process {
+    pub who: Participant,
+    pub sites: Vec<(Function, CallPath)>,
+    /// How many calls there are of each category and site, be they exact or summed.
+    pub call_counts: FxHashMap<(u32, SiteId), u64>,
     threads: FxHashMap<u32, Thread>,
     lanes: usize,
     /// Since when its timeline is missing, and why.
@@ -59,11 +65,9 @@ pub(super) struct Builder<'a> {
     picture: Picture,
     focus: &'a Focus,
     budget: Budget,
-    calls: Calls,
     /// The index of a process in the picture, by its index in the run and by its rank.
     indices: Vec<Option<usize>>,
     principals: FxHashMap<u32, usize>,
-    states: Vec<ProcessState>,
     /// The number of categories whose names come from the trace.
     names: usize,
 }
@@ -82,8 +86,8 @@ impl<'a> Builder<'a> {
             counters: Counters::new(budget.calls / 2, focus),
             ..Picture::default()
         };
-        let (calls, indices, principals, states) = Default::default();
-        Self { picture, focus, budget, calls, indices, principals, states, names: 0 }
+        let (indices, principals) = Default::default();
+        Self { picture, focus, budget, indices, principals, names: 0 }
     }
 
     fn clamp(&self, ns: i64) -> i64 {
@@ -91,21 +95,21 @@ impl<'a> Builder<'a> {
     }
 
     fn thread(&mut self, process: usize, thread: u32) -> &mut Thread {
-        self.states[process].threads.entry(thread).or_default()
+        self.picture.processes[process].threads.entry(thread).or_default()
     }
 
     /// A thread's lane, which is made if there is room. Each process has the same share of the room.
     #[inline]
     fn lane(&mut self, process: usize, thread: u32) -> Option<u32> {
-        let room = 2 * self.budget.processes / self.states.len();
-        let state = &mut self.states[process];
-        let known = state.threads.entry(thread).or_default();
+        let room = 2 * self.budget.processes / self.picture.processes.len();
+        let drawn = &mut self.picture.processes[process];
+        let known = drawn.threads.entry(thread).or_default();
         if known.lane.is_none() && !known.is_left_out {
             // The first thread also bears its process's gaps.
-            known.is_left_out = state.lanes >= room && thread != 0;
+            known.is_left_out = drawn.lanes >= room && thread != 0;
             self.picture.left_out.threads += u64::from(known.is_left_out);
             if !known.is_left_out {
-                (known.lane, state.lanes) = (Some(self.picture.lanes.len() as u32), state.lanes + 1);
+                (known.lane, drawn.lanes) = (Some(self.picture.lanes.len() as u32), drawn.lanes + 1);
                 self.picture.lanes.push(Swimlane { process, thread, ..Swimlane::default() });
             }
         }
@@ -114,7 +118,7 @@ impl<'a> Builder<'a> {
 
     /// A thread that has a lane, and that lane.
     fn thread_of_rank(&mut self, rank: u32, thread: u32) -> Option<(u32, &mut Thread)> {
-        let known = self.states[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
+        let known = self.picture.processes[*self.principals.get(&rank)?].threads.get_mut(&thread)?;
         Some((known.lane?, known))
     }
 
@@ -172,18 +176,9 @@ impl<'a> Builder<'a> {
         Some((self.lane(process, thread)?, Span { start_ns, end_ns: end_ns.max(start_ns), ..span }))
     }
 
-    #[inline]
-    fn call(&mut self, process: usize, instance: &Instance) {
-        let &Instance { thread, call, start_ns, end_ns, site, holder, outcome, to, from, tag, .. } = instance;
-        let &Instance { sent, received, sends, receives, polls, .. } = instance;
-        let polls = polls.try_into().unwrap_or(u32::MAX);
-        let detail = Some(CallDetails { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
-        let category = self.category(Category::Call(call));
-        let known = self.thread(process, thread);
-        (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
-        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) {
-            self.picture.lanes[lane as usize].uses_mpi |= call.is_mpi();
-            *self.picture.processes[process].call_counts.entry((category, site)).or_default() += 1;
+    /// Draws a span that lies among the calls but is no call that we recorded.
+    fn other_call(&mut self, process: usize, thread: u32, category: u32, [start_ns, end_ns]: [i64; 2]) {
+        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail: None }) {
             self.picture.calls.add((lane, 0), span);
         }
     }
@@ -197,7 +192,7 @@ impl<'a> Builder<'a> {
     }
 
     fn end_gap(&mut self, process: usize, ns: i64) {
-        if let Some(gap) = self.states[process].gap.take() {
+        if let Some(gap) = self.picture.processes[process].gap.take() {
             self.gap(process, None, gap, ns);
         }
     }
@@ -210,18 +205,13 @@ impl<'a> Builder<'a> {
                 Some(function) => self.category(Category::Call(function)),
                 None => self.named_category(Category::OtherCall, name),
             };
-            if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail: None }) {
-                self.picture.calls.add((lane, 0), span);
-            }
-            return;
+            return self.other_call(process, thread, category, [start_ns, end_ns]);
         }
-        let (category, detail) =
-            (self.named_category(Category::Region, name), self.text(&gaps::region_text(region, " → ")));
-        let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) else {
-            return;
-        };
-        // If one of MPE's states starts more often than it ends, its instances overlap without limit. So that they leave
-        // room for other states, they share a level once half of the levels are taken.
+        let category = self.named_category(Category::Region, name);
+        let span = Span { start_ns, end_ns, category, detail: self.text(&gaps::region_text(region, " → ")) };
+        let Some((lane, span)) = self.clip(process, thread, span) else { return };
+        // If one of MPE's states starts more often than it ends, its instances overlap without limit. So that they
+        // leave room for other states, they share a level once half of the levels are taken.
         let level = other_states.map_or(depth, |others| depth.min(MAX_DEPTH / 2 + others));
         if level < MAX_DEPTH {
             let span = self.count_text(span);
@@ -251,7 +241,7 @@ impl<'a> Builder<'a> {
                 let lane = &mut self.picture.lanes[lane as usize];
                 *lane = Swimlane { tid, start_ns, end_ns: end_ns.max(start_ns), ..*lane };
             }
-            None => drop(self.states[process].threads.remove(&thread)),
+            None => drop(self.picture.processes[process].threads.remove(&thread)),
         }
     }
 
@@ -264,7 +254,7 @@ impl<'a> Builder<'a> {
             }
             (_, Some(why)) => {
                 let since = if *note == Note::Gap(Gap::Unselected) { started_ns } else { ns };
-                self.states[process].gap.get_or_insert((since, why));
+                self.picture.processes[process].gap.get_or_insert((since, why));
                 self.picture.counters.interrupt(process, self.focus.clamp(since));
             }
             (_, None) => {}
@@ -274,31 +264,26 @@ impl<'a> Builder<'a> {
             Note::Stalled { ns: length } => {
                 // A stall inside a call is part of that call.
                 let since = self.thread(process, thread).last_ns.unwrap_or(0).max(ns.saturating_sub_unsigned(length));
-                let span =
-                    Span { start_ns: since, end_ns: ns, category: self.category(Category::Stalled), detail: None };
-                if let Some((lane, span)) = self.clip(process, thread, span) {
-                    self.picture.calls.add((lane, 0), span);
-                }
+                let category = self.category(Category::Stalled);
+                self.other_call(process, thread, category, [since, ns]);
             }
             Note::ThreadStart { tid } => {
                 let known = self.thread(process, thread);
                 (known.tid, known.started_ns) = (Some(tid), Some(ns));
             }
             Note::ThreadEnd => self.end_thread(process, thread, ns),
-            Note::Usage(ref usage) => self.picture.counters.add_usage(process, started_ns, ns, usage),
             _ => {}
         }
     }
 
     /// Draws the wait of a call that the status shows as open. Returns the call's figures, if it is within the focus.
     fn open_call(&mut self, stuck: &Stuck) -> Option<OpenCall> {
-        let process = self.principals.get(&stuck.rank).map(|&process| &self.picture.processes[process].who);
-        if !is_communication(stuck) || process.is_some_and(|who| who.pid != Some(stuck.pid)) {
+        let process = self.principals.get(&stuck.rank).map(|&process| &self.picture.processes[process]);
+        if !is_communication(stuck) || process.is_some_and(|process| process.who.pid != Some(stuck.pid)) {
             return None;
         }
-        let end_ns = process.map_or(self.picture.end_ns, |who| who.ended_ns);
+        let (end_ns, has_gap) = process.map_or((self.picture.end_ns, false), |it| (it.who.ended_ns, it.ends_in_a_gap));
         let mut start_ns = end_ns.saturating_sub((stuck.seconds * 1e9) as i64);
-        let has_gap = self.principals.get(&stuck.rank).is_some_and(|&process| self.states[process].ends_in_a_gap);
         let (mut lane, mut critical) = (None, None);
         if let Some((own, known)) = self.thread_of_rank(stuck.rank, stuck.thread).filter(|_| !has_gap)
             && let Some(since) = known.open_since
@@ -312,9 +297,8 @@ impl<'a> Builder<'a> {
             return None;
         }
         if let Some((lane, &rank)) = lane.zip(stuck.waits_for.first()) {
-            let category =
-                if stuck.waits_for_count > 1 { Category::OpenWaitForSeveral } else { Category::OpenWaitForOne };
-            self.add_wait(lane, category, start_ns, end_ns, rank);
+            let name = if stuck.waits_for_count > 1 { OPEN_FOR_SEVERAL } else { "open at the end" };
+            self.add_wait(lane, Category::OpenWait(name), start_ns, end_ns, rank);
         }
         let critical_seconds = critical.map_or(0.0, |span| seconds(span.end_ns.abs_diff(span.start_ns)));
         Some(OpenCall { stuck: stuck.clone(), seconds: seconds(end_ns.abs_diff(start_ns)), critical_seconds })
@@ -331,9 +315,9 @@ impl<'a> Builder<'a> {
         (self.picture.start_ns, self.picture.end_ns) = (self.clamp(0), self.clamp(ends.max().unwrap_or(0)));
         let open = status.stuck.iter().filter_map(|stuck| self.open_call(stuck)).collect();
         self.picture.hang = Hang::of(status, open);
-        let Picture { calls, regions, markers, waits, critical, gaps, arrows, .. } = &mut self.picture;
+        let Picture { calls, regions, markers, waits, critical, gaps, arrows, processes, .. } = &mut self.picture;
         // An open call that waits for nobody may well be what holds the run up.
-        for thread in self.states.iter().flat_map(|state| state.threads.values()) {
+        for thread in processes.iter().flat_map(|process| process.threads.values()) {
             thread.lane.zip(thread.open_critical).into_iter().for_each(|(lane, span)| critical.add((lane, 0), span));
         }
         calls.finish();
@@ -356,9 +340,8 @@ impl Observer for Builder<'_> {
         for (index, (process, who)) in chosen.into_iter().sorted_by_key(|(_, who)| who.rank).enumerate() {
             self.indices[process] = Some(index);
             self.principals.entry(who.rank).or_insert(index);
-            let (sites, call_counts) = Default::default();
-            self.picture.processes.push(Process { who: who.clone(), sites, call_counts });
-            self.states.push(ProcessState::default());
+            let (who, (sites, call_counts, threads, lanes, gap, ends_in_a_gap)) = (who.clone(), Default::default());
+            self.picture.processes.push(Process { who, sites, call_counts, threads, lanes, gap, ends_in_a_gap });
         }
     }
 
@@ -367,11 +350,31 @@ impl Observer for Builder<'_> {
         let Some(process) = self.indices[step.process] else { return };
         let who = &mut self.picture.processes[process].who;
         who.ended_ns = who.ended_ns.max(step.at.0);
-        if let Some(instance) = self.calls.step(step) {
-            self.call(process, &instance);
-        } else if let Item::Note(note) = &step.item {
+        if let Item::Note(note) = &step.item {
             self.note(process, step.thread, step.at.0, note);
         }
+    }
+
+    #[inline]
+    fn call(&mut self, instance: &Instance) {
+        let Some(process) = self.indices[instance.process] else { return };
+        let &Instance { thread, call, start_ns, end_ns, site, holder, outcome, to, from, tag, .. } = instance;
+        let &Instance { sent, received, sends, receives, polls, .. } = instance;
+        let polls = polls.try_into().unwrap_or(u32::MAX);
+        let detail = Some(CallDetails { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
+        let category = self.category(Category::Call(call));
+        let known = self.thread(process, thread);
+        (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
+        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) {
+            self.picture.lanes[lane as usize].uses_mpi |= call.is_mpi();
+            *self.picture.processes[process].call_counts.entry((category, site)).or_default() += 1;
+            self.picture.calls.add((lane, 0), span);
+        }
+    }
+
+    fn usage(&mut self, process: usize, readings: [&Meter; 2], usage: &Usage) {
+        let Some(process) = self.indices[process] else { return };
+        self.picture.counters.add_usage(process, readings, usage);
     }
 
     #[inline]
@@ -389,10 +392,8 @@ impl Observer for Builder<'_> {
         let Some(process) = self.indices[process] else { return };
         match annotation {
             Annotation::Region(region) => self.region(process, thread, &region),
-            Annotation::Marker { name, text, ns } if self.focus.has_time(ns) => {
-                self.marker(process, thread, ns, name, text)
-            }
-            Annotation::Marker { .. } => {}
+            Annotation::Marker { ns, .. } if !self.focus.has_time(ns) => {}
+            Annotation::Marker { name, text, ns } => self.marker(process, thread, ns, name, text),
             Annotation::Counter { name, value, ns } => {
                 self.picture.counters.add((process, Unit::Plain, truncated(name)), ns, value, None)
             }
@@ -402,13 +403,13 @@ impl Observer for Builder<'_> {
     /// No step follows the names, so the process's gap and threads end here.
     fn named(&mut self, process: usize, sites: &[Site], paths: &[CallPath]) {
         let Some(process) = self.indices[process] else { return };
-        let calls = sites.iter().map(|site| site.call);
-        self.picture.processes[process].sites = calls.zip(paths.iter().cloned()).collect();
-        let ended_ns = self.picture.processes[process].who.ended_ns;
-        self.states[process].ends_in_a_gap = self.states[process].gap.is_some();
+        let drawn = &mut self.picture.processes[process];
+        drawn.sites = sites.iter().map(|site| site.call).zip(paths.iter().cloned()).collect();
+        drawn.ends_in_a_gap = drawn.gap.is_some();
+        let ended_ns = drawn.who.ended_ns;
         self.end_gap(process, ended_ns);
         self.thread(process, 0);
-        let threads = self.states[process].threads.iter().filter(|(_, thread)| !thread.has_ended);
+        let threads = self.picture.processes[process].threads.iter().filter(|(_, thread)| !thread.has_ended);
         threads.map(|(&thread, _)| thread).sorted().for_each(|thread| self.end_thread(process, thread, ended_ns));
     }
 

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use ranktrace_analysis::usage::meter::Meter;
 use ranktrace_model::usage::{Resources, Usage};
 use ranktrace_trace::Focus;
-use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,11 +18,11 @@ pub enum Unit {
     Rate,
 }
 
-/// Each value holds until the next.
+/// The values of one counter over time. Each value holds until the next.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Series {
     pub points: Vec<(i64, f64)>,
-    /// The last value holds until then, or else until its process ends.
+    /// The last value holds until this time, or else until its process ends.
     pub until_ns: Option<i64>,
 }
 
@@ -35,8 +34,6 @@ pub struct Counters {
     pub grain_ns: i64,
     /// How many values belong to series for which there was no room.
     pub left_out: u64,
-    /// Each process's previous usage reading.
-    meters: FxHashMap<usize, Meter>,
     focus: Focus,
     points: usize,
     budget: usize,
@@ -67,23 +64,20 @@ impl Counters {
         }
     }
 
-    /// Adds the rates since the process's previous usage reading, or since its start.
-    pub(super) fn add_usage(&mut self, process: usize, started_ns: i64, ns: i64, usage: &Usage) {
-        let old = self.meters.get(&process).cloned().unwrap_or(Meter::new(started_ns));
-        let Some(new) = old.next(ns, usage) else { return };
-        let rate = |count: fn(&Resources) -> u64| new.rate(&old, count);
+    /// Adds the rates between two of a process's usage readings.
+    pub(super) fn add_usage(&mut self, process: usize, [old, new]: [&Meter; 2], usage: &Usage) {
+        let rate = |count: fn(&Resources) -> u64| new.rate(old, count);
         let values = [
             (Unit::Cores, "CPU use", rate(|used| used.user_ns.saturating_add(used.system_ns)) / 1e9),
             (Unit::Bytes, "Peak memory", usage.resources.max_rss_bytes as f64),
             (Unit::Rate, "Page faults", rate(|used| used.minor_faults.saturating_add(used.major_faults))),
             (Unit::Rate, "Preemptions", rate(|used| used.involuntary_switches)),
         ];
-        let counted = new.counter_rates(&old, usage);
+        let counted = new.counter_rates(old, usage);
         let counted = counted.filter(|(name, _)| !matches!(*name, "task-clock" | "cpu-clock" | "page-faults"));
         for (unit, name, value) in values.into_iter().chain(counted.map(|(name, rate)| (Unit::Rate, name, rate))) {
-            self.add((process, unit, super::truncated(name)), old.ns, value, Some(ns));
+            self.add((process, unit, super::truncated(name)), old.ns, value, Some(new.ns));
         }
-        self.meters.insert(process, new);
     }
 
     /// The program's own values are not known past the end of its timeline.
@@ -151,11 +145,14 @@ mod tests {
     #[test]
     fn a_checkpoint_gives_the_rates_since_the_one_before() {
         let mut counters = Counters::new(100, &Focus::default());
+        let mut old = Meter::new(0);
         for (seconds, cpu_ms) in [(1, 500), (3, 4500)] {
             let resources =
                 Resources { real_ns: seconds * 1_000_000_000, user_ns: cpu_ms * 1_000_000, ..Resources::default() };
             let usage = Usage { resources, ..Usage::default() };
-            counters.add_usage(0, 0, resources.real_ns as i64, &usage);
+            let new = old.next(resources.real_ns as i64, &usage).unwrap();
+            counters.add_usage(0, [&old, &new], &usage);
+            old = new;
         }
         let expected = Series { points: vec![(0, 0.5), (1_000_000_000, 2.0)], until_ns: Some(3_000_000_000) };
         assert_eq!(counters.series[&(0, Unit::Cores, "CPU use".to_owned())], expected);

@@ -24,7 +24,7 @@ pub struct OpenCall {
 /// A rank at which the waits of a hung job end.
 pub struct Culprit {
     pub rank: u32,
-    /// Its share of the other ranks' open waits, and the part of that which is of waits for this rank itself.
+    /// Its share of the other ranks' open waits. The direct part comes from waits for this rank itself.
     pub seconds: f64,
     pub direct_seconds: f64,
     /// Where it was at the end, as in "in MPI_Allreduce < main at heat.c:41".
@@ -37,7 +37,7 @@ pub struct Hang {
     pub waits: Vec<OpenCall>,
     /// By rank: the seconds of computing, waiting and other MPI that follow those in the report's shares.
     pub shares: BTreeMap<u32, [f64; 3]>,
-    /// By rank. Empty if the job was making progress.
+    /// Sorted by rank. Empty if the job was making progress.
     pub culprits: Vec<Culprit>,
     /// Whether the culprits do something other than most ranks do. In a ring of equal receives, none does.
     pub are_odd_ones_out: bool,

@@ -166,8 +166,7 @@ impl<A> Layer<A> {
     /// How many spans of the chosen categories it keeps exactly, and how many only in aggregates.
     pub fn counts(&self, chosen: impl Fn(u32) -> bool) -> (u64, u64) {
         let spans = self.tracks.values().flat_map(|track| &track.spans).filter(|span| chosen(span.category));
-        let aggregates =
-            self.tracks.values().flat_map(|track| &track.aggregates).filter(|aggregate| chosen(aggregate.category));
+        let aggregates = self.tracks.values().flat_map(|track| &track.aggregates).filter(|one| chosen(one.category));
         (spans.count() as u64, aggregates.map(|aggregate| u64::from(aggregate.count)).sum())
     }
 }

@@ -12,11 +12,11 @@ mod level_of_detail;
 use indexmap::IndexSet;
 use ranktrace_analysis::Report;
 use ranktrace_model::{Function, Outcome, Peer, SiteId};
-use ranktrace_symbols::CallPath;
 use ranktrace_trace::matching::WaitKind;
-use ranktrace_trace::{Focus, Participant, Progress, Run};
+use ranktrace_trace::{Focus, Progress, Run};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use builder::{Builder, Process};
 pub(super) use hang::{Hang, OpenCall};
 pub use level_of_detail::Layer;
 
@@ -46,9 +46,8 @@ pub enum Category {
     Region(String),
     Marker(String),
     Wait(WaitKind),
-    /// A wait in a call that was open at the end, for one rank or for several.
-    OpenWaitForOne,
-    OpenWaitForSeveral,
+    /// A wait in a call that was open at the end, and its name.
+    OpenWait(&'static str),
     Critical,
     /// The thread waited for the trace to be written.
     Stalled,
@@ -70,14 +69,6 @@ pub struct CallDetails {
     pub sends: u32,
     pub receives: u32,
     pub polls: u32,
-}
-
-/// A process that is drawn.
-pub struct Process {
-    pub who: Participant,
-    pub sites: Vec<(Function, CallPath)>,
-    /// How many calls there are of each category and site, be they exact or summed.
-    pub call_counts: FxHashMap<(u32, SiteId), u64>,
 }
 
 /// The row in which one thread is drawn.
@@ -108,7 +99,7 @@ pub struct LeftOut {
 pub struct Picture {
     pub start_ns: i64,
     pub end_ns: i64,
-    /// By rank.
+    /// Sorted by rank.
     pub processes: Vec<Process>,
     pub lanes: Vec<Swimlane>,
     pub categories: IndexSet<Category, FxBuildHasher>,
@@ -116,7 +107,7 @@ pub struct Picture {
     pub durations: Vec<[u64; 64]>,
     /// What regions and markers say. The first is empty.
     pub texts: IndexSet<String, FxBuildHasher>,
-    /// How many regions and markers there are of each category and text, be they exact or summed. Empty texts are left out.
+    /// The number of regions and markers, exact or summed, by category and text. Empty texts are left out.
     pub text_counts: FxHashMap<(u32, u32), u64>,
     pub calls: Layer<Option<CallDetails>>,
     /// A region's or a marker's detail is an index into `texts`.
@@ -135,7 +126,7 @@ pub struct Picture {
 impl Picture {
     /// Makes the picture and the report in one pass over the run.
     pub fn with_report(run: &Run, focus: &Focus, budget: Budget, progress: &dyn Progress) -> (Self, Report) {
-        let mut builder = builder::Builder::new(focus, budget);
+        let mut builder = Builder::new(focus, budget);
         let report = Report::of_part(run, focus, progress, &mut builder);
         (builder.finish(&report.status), report)
     }
