@@ -122,28 +122,19 @@ impl Objects {
         }
     }
 
-    /// Counts messages whose tags are all of one [class](PeerCounts::class).
-    pub fn count_messages(
-        &mut self,
-        direction: Direction,
-        comm: ObjectId,
-        peer: Peer,
-        class: u8,
-        messages: MessageCount,
-    ) {
+    /// Counts `times` messages, or takes one back if `times` is all ones.
+    #[inline(always)]
+    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: Peer, tag: i32, times: u32) {
         // A receive may complete after its communicator has been freed.
         let known = match self.get(comm) {
             Some(known) => Some(known),
             None => self.former.iter_mut().rfind(|known| known.object.id == comm),
         };
         if let Some(known) = known {
-            known.messages.entry((peer, class)).or_default()[direction as usize].add(messages);
+            let sum = &mut known.messages.entry((peer, PeerCounts::class(tag))).or_default()[direction as usize];
+            (sum.count, sum.tag_sum) =
+                (sum.count.wrapping_add(times), sum.tag_sum.wrapping_add(times.wrapping_mul(tag as u32)));
         }
-    }
-
-    /// Counts `times` messages, or takes one back if `times` is all ones.
-    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: Peer, tag: i32, times: u32) {
-        self.count_messages(direction, comm, peer, PeerCounts::class(tag), MessageCount::of(tag, times));
     }
 
     /// How many rows [`Objects::states`] would have, counting to about `most`.

@@ -180,19 +180,6 @@ pub struct MessageCount {
     pub tag_sum: u32,
 }
 
-impl MessageCount {
-    /// Stands for `times` messages with this tag. If `times` is all ones, adding it takes one message back.
-    #[inline(always)]
-    pub fn of(tag: i32, times: u32) -> Self {
-        Self { count: times, tag_sum: times.wrapping_mul(tag as u32) }
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, other: Self) {
-        (self.count, self.tag_sum) = (self.count.wrapping_add(other.count), self.tag_sum.wrapping_add(other.tag_sum));
-    }
-}
-
 impl Snapshot {
     pub fn site(&self, id: SiteId) -> Option<&Site> {
         self.sites.binary_search_by_key(&id, |site| site.id).ok().map(|at| &self.sites[at])

@@ -3,7 +3,7 @@
 //! repeats in a batch, which is added to the totals all at once.
 
 use ranktrace_formats::burst::{Burst, CallRoom, Template};
-use ranktrace_model::snapshot::{Action, MessageCount, PeerCounts};
+use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
     ANY_TAG, CallTotal, CommRank, Event, ObjectId, Outcome, Peer, PostingId, RequestId, Site, SiteId, Totals, rarely,
 };
@@ -11,7 +11,7 @@ use ranktrace_ring::ring::{Cell, read_word};
 use ranktrace_ring::slot::{Operation, Slot, tag, word};
 
 use super::Prefetch;
-use crate::objects::{Direction, Objects};
+use crate::objects::Direction;
 use crate::requests::{Pending, Posted, Requests};
 use crate::sites::Aliases;
 use crate::time_scale::Segment;
@@ -45,21 +45,21 @@ struct Entry {
     object: ObjectId,
     /// The message's source or destination, or the collective's root.
     peer: Peer,
-    /// The calls that are not in the totals yet, with their time and their bytes.
+    /// The calls that are not in the totals yet, and their time.
     calls: u32,
     ns: u64,
+    /// The tag and the size of the last call's message. The first `counted` calls had others, with `bytes` in all.
+    message: u64,
+    counted: u32,
     bytes: u64,
-    /// The messages that their communicator has not been told of yet. Their tags are all of this class.
-    messages: MessageCount,
-    class: u8,
     template: Template,
 }
 
 /// One thread's cache, which is direct-mapped.
 pub(super) struct CallCache {
     entries: Box<[Entry; ENTRIES]>,
-    /// The indexes of the entries that have a batch.
-    used: Vec<u8>,
+    /// A bit for each entry that has a batch.
+    used: [u64; ENTRIES / 64],
     /// The time in the batches that have been added since the last [`CallCache::settle`].
     settled_ns: u64,
     /// What the records carry.
@@ -92,7 +92,7 @@ impl CallCache {
         let empty = Entry::new([0; _], Kind::Post, SiteId(0), (ObjectId(0), Peer::NONE), Template::new(0, 0, &[]));
         // `Box::new` would build the array in the stack.
         let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
-        Self { entries, used: Vec::new(), settled_ns: 0, rank, thread }
+        Self { entries, used: [0; _], settled_ns: 0, rank, thread }
     }
 
     /// Writes and counts calls up to the first that it cannot take, and returns how many it took. It calls nothing in
@@ -153,11 +153,9 @@ impl CallCache {
             return Some(entry.template.post(times, tag, posting, out));
         }
         let action = if kind == Kind::Send {
-            entry.count_message(message, &mut cx.requests.objects);
-            cx.totals.count_size(bytes.into(), 1);
+            entry.set_message(message, cx);
             Action::Send { to: peer, tag: tag as i32, bytes: bytes.into() }
         } else {
-            entry.bytes += u64::from(bytes);
             Action::Collective { number: cx.requests.objects.enter_collective(object, site, peer, tag as i32) }
         };
         (begun.action, begun.others) = (Some(action), 1);
@@ -180,7 +178,7 @@ impl CallCache {
         let key = [read_word(first, word::HEAD), read_word(first, word::ROUTE), read_word(last, word::HEAD) >> 32];
         let entry = self.count(Kind::Receive, key, times, cx)?;
         let tag = if asked as i32 == ANY_TAG { tag } else { asked };
-        entry.count_message([tag, bytes], &mut cx.requests.objects);
+        entry.set_message([tag, bytes], cx);
         Some(entry.template.receive(times, [asked, tag], bytes, cx.requests.next_posting(), out))
     }
 
@@ -205,7 +203,7 @@ impl CallCache {
                 let route =
                     u64::from(cx.requests.objects.source(object, asked, source).0 as u32) << 32 | u64::from(object.0);
                 let entry = self.count(Kind::WaitForReceive, [head, route, 0], times, cx)?;
-                entry.count_message(message, &mut cx.requests.objects);
+                entry.set_message(message, cx);
                 cx.requests.unpost(object, asked);
                 entry.template.wait_for_receive(times, message, posting, out)
             }
@@ -226,16 +224,16 @@ impl CallCache {
     ) -> Option<&mut Entry> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
         let key = [head | (kind as u64) << 16, route, detail];
-        let index = (((key[0] ^ detail).wrapping_mul(MIXER) ^ route).wrapping_mul(MIXER)
-            >> (u64::BITS - ENTRIES.ilog2())) as usize;
+        let index =
+            ((key[0] ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> (u64::BITS - ENTRIES.ilog2())) as usize;
         let (known, has_detail) = (&self.entries[index].key, matches!(kind, Kind::Collective | Kind::Receive));
         if known[0] != key[0] || known[1] != route || (has_detail && known[2] != detail) {
-            self.replace(index, kind, [key[0], route, detail], cx)?;
+            self.replace(index, kind, (key[0], route), detail, cx)?;
         }
         let entry = &mut self.entries[index];
         if entry.calls == 0 {
             rarely();
-            self.used.push(index as u8);
+            self.used[index / 64] |= 1 << (index % 64);
         }
         entry.calls += 1;
         entry.ns += (times[1] - times[0]) as u64;
@@ -245,7 +243,15 @@ impl CallCache {
     /// Gives an entry to the call with this key, unless such calls must take the general path.
     #[cold]
     #[inline(never)]
-    fn replace(&mut self, index: usize, kind: Kind, key @ [head, route, detail]: Key, cx: &mut Context) -> Option<()> {
+    fn replace(
+        &mut self,
+        index: usize,
+        kind: Kind,
+        (head, route): (u64, u64),
+        detail: u64,
+        cx: &mut Context,
+    ) -> Option<()> {
+        let key = [head, route, detail];
         let Site { id: site, call, .. } = cx.aliases.plain_site(halves(head)[1])?;
         let (comm, rank, objects) = (ObjectId(halves(route)[0]), halves(route)[1] as i32, &mut cx.requests.objects);
         let asked = match kind {
@@ -269,67 +275,72 @@ impl CallCache {
             Kind::WaitForReceive => &[enter, receive, leave],
             Kind::WaitForRequest => &[enter, Event::Completed { request: RequestId(0), freed: false }, leave],
         };
-        self.settled_ns += self.entries[index].settle(cx.totals, objects);
+        self.settled_ns += self.entries[index].settle(cx);
         self.entries[index] = Entry::new(key, kind, site, (comm, peer), Template::new(self.rank, self.thread, events));
         Some(())
     }
 
     /// Adds all batches to the totals. Returns the time in all calls since it was last called.
-    pub fn settle(&mut self, totals: &mut Totals, objects: &mut Objects) -> u64 {
-        let batches = self.used.drain(..).map(|index| self.entries[usize::from(index)].settle(totals, objects));
-        batches.sum::<u64>() + std::mem::take(&mut self.settled_ns)
+    pub fn settle(&mut self, cx: &mut Context) -> u64 {
+        for (bits, entries) in self.used.iter_mut().zip(self.entries.chunks_mut(64)) {
+            while let Some(entry) = entries.get_mut(bits.trailing_zeros() as usize) {
+                *bits &= *bits - 1;
+                self.settled_ns += entry.settle(cx);
+            }
+        }
+        std::mem::take(&mut self.settled_ns)
     }
 }
 
 impl Entry {
     fn new(key: Key, kind: Kind, site: SiteId, (object, peer): (ObjectId, Peer), template: Template) -> Self {
-        Self {
-            key,
-            kind,
-            site,
-            object,
-            peer,
-            calls: 0,
-            ns: 0,
-            bytes: 0,
-            messages: MessageCount::default(),
-            class: 0,
-            template,
-        }
+        Self { key, kind, site, object, peer, calls: 0, ns: 0, message: 0, counted: 0, bytes: 0, template }
     }
 
+    /// Takes the tag and the size of the message of the call that has just been counted.
     #[inline(always)]
-    fn count_message(&mut self, [tag, bytes]: [u32; 2], objects: &mut Objects) {
-        if self.class != PeerCounts::class(tag as i32) {
-            self.settle_messages(objects);
-            self.class = PeerCounts::class(tag as i32);
+    fn set_message(&mut self, [tag, bytes]: [u32; 2], cx: &mut Context) {
+        let message = u64::from(bytes) << 32 | u64::from(tag);
+        if self.message != message {
+            self.count_messages(self.calls - 1, cx);
+            self.message = message;
         }
-        self.messages.add(MessageCount::of(tag as i32, 1));
-        self.bytes += u64::from(bytes);
     }
 
+    /// Counts the last message for those of the first `calls` that have not been counted.
     #[cold]
     #[inline(never)]
-    fn settle_messages(&mut self, objects: &mut Objects) {
-        let direction = if self.kind == Kind::Send { Direction::Sent } else { Direction::Received };
-        if self.messages.count != 0 {
-            objects.count_messages(direction, self.object, self.peer, self.class, std::mem::take(&mut self.messages));
+    fn count_messages(&mut self, calls: u32, cx: &mut Context) {
+        let ([tag, bytes], times) = (halves(self.message), calls - std::mem::replace(&mut self.counted, calls));
+        if times != 0 {
+            let direction = if self.kind == Kind::Send { Direction::Sent } else { Direction::Received };
+            cx.requests.objects.count_message(direction, self.object, self.peer, tag as i32, times);
+            self.bytes += u64::from(bytes) * u64::from(times);
+            if self.kind == Kind::Send {
+                cx.totals.count_size(bytes.into(), times.into());
+            }
         }
     }
 
     /// Adds the batch to the totals, and returns its time.
-    fn settle(&mut self, totals: &mut Totals, objects: &mut Objects) -> u64 {
-        self.settle_messages(objects);
-        let (count, ns, bytes) = (u64::from(self.calls), self.ns, self.bytes);
-        (self.calls, self.ns, self.bytes) = (0, 0, 0);
-        let receives = matches!(self.kind, Kind::Receive | Kind::WaitForReceive);
-        let [sent, received] = if receives { [0, bytes] } else { [bytes, 0] };
-        totals.count_calls(self.site, CallTotal { count, ns, sent, received });
-        if receives {
-            totals.receives.add(count, bytes);
-        } else if self.kind == Kind::Send && count != 0 {
-            totals.pairs.entry((self.site, self.peer)).or_default().add(count, bytes);
+    fn settle(&mut self, cx: &mut Context) -> u64 {
+        let mut total = CallTotal { count: self.calls.into(), ns: self.ns, sent: 0, received: 0 };
+        match self.kind {
+            Kind::Send if self.calls != 0 => {
+                self.count_messages(self.calls, cx);
+                total.sent = self.bytes;
+                cx.totals.pairs.entry((self.site, self.peer)).or_default().add(total.count, self.bytes);
+            }
+            Kind::Receive | Kind::WaitForReceive => {
+                self.count_messages(self.calls, cx);
+                total.received = self.bytes;
+                cx.totals.receives.add(total.count, self.bytes);
+            }
+            Kind::Collective => total.sent = self.key[2] * total.count,
+            _ => {}
         }
-        ns
+        cx.totals.count_calls(self.site, total);
+        (self.calls, self.ns, self.counted, self.bytes) = (0, 0, 0, 0);
+        total.ns
     }
 }

@@ -79,7 +79,8 @@ impl ThreadDecoder {
                 break;
             }
         }
-        let inside_ns = self.cache.insert(cache).settle(&mut log.totals, &mut requests.objects);
+        let inside_ns =
+            self.cache.insert(cache).settle(&mut Context { aliases: &self.aliases, requests, totals: &mut log.totals });
         let taken = calls.len() - rest.len();
         let last_alias = calls[..taken].last().map(|[first, _]| (ring::read_word(first, word::HEAD) >> 32) as u32);
         if let Some(site) = last_alias.and_then(|alias| self.aliases.site(alias)) {
