@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ranktrace_model::marks::{Act, LabelKind, Mark};
-use ranktrace_model::regions::{LabelTotal, MarkTotals, Phases};
+use ranktrace_model::regions::{LabelTotal, MarkTotals, RegionStacks};
 use ranktrace_model::{Event, Note, OpenCall, seconds};
 use ranktrace_trace::Focus;
 use serde::Serialize;
@@ -68,7 +68,7 @@ pub struct UserCounterRow {
 }
 
 #[derive(Default)]
-pub(crate) struct MarkProfile(Phases);
+pub(crate) struct MarkProfile(RegionStacks);
 
 impl MarkProfile {
     /// In a range of time, a region counts if it begins there, and has the part of its time that lies there.

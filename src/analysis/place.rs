@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::Region;
+use ranktrace_model::usage::Section;
 use ranktrace_model::{Function, Paradigm, Role, SiteId};
 use ranktrace_symbols::{CallPath, Frame};
 use serde::{Serialize, Serializer};
@@ -76,17 +76,17 @@ pub struct Place {
 
 impl Place {
     /// A region with a site or label that the trace never defined is unknown.
-    pub(crate) fn of(region: Region, ProcessProfile { sites, paths, labels, .. }: &ProcessProfile) -> Self {
+    pub(crate) fn of(region: Section, ProcessProfile { sites, paths, labels, .. }: &ProcessProfile) -> Self {
         let known = |SiteId(id)| Some((sites.get(id as usize)?.call, paths.get(id as usize)?));
         let site = |id| known(id).map(|(function, path)| (function, path.first().cloned()));
         let bound = |id: Option<SiteId>| id.map_or(Some(None), |id| site(id).map(Some));
         let label = |LabelId(id)| labels.get(id as usize).cloned();
         let (code, bounds) = match region {
-            Region::Call(id) => (site(id).map(CodeRegion::Call), [None, Some(id)]),
-            Region::Between(a, b) => (bound(a).zip(bound(b)).map(|(a, b)| CodeRegion::Between(a, b)), [a, b]),
-            Region::Before(a, id) => (bound(a).zip(label(id)).map(|(a, name)| CodeRegion::Before(a, name)), [a, None]),
-            Region::Within(id, a, b) => (label(id).map(CodeRegion::Within), [a, b]),
-            Region::Unknown => (None, [None, None]),
+            Section::Call(id) => (site(id).map(CodeRegion::Call), [None, Some(id)]),
+            Section::Between(a, b) => (bound(a).zip(bound(b)).map(|(a, b)| CodeRegion::Between(a, b)), [a, b]),
+            Section::Before(a, id) => (bound(a).zip(label(id)).map(|(a, name)| CodeRegion::Before(a, name)), [a, None]),
+            Section::Within(id, a, b) => (label(id).map(CodeRegion::Within), [a, b]),
+            Section::Unknown => (None, [None, None]),
         };
         let [(after, after_path), (call, path)] = bounds
             .map(|id| id.and_then(known).map(|(function, path)| (Some(function), path.clone())).unwrap_or_default());

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{CallTally, Event, Function, Gap, GlobalNs, Note, Peer, PerCall, Site, SiteId, Stacks, Totals};
+use ranktrace_model::{
+    CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Site, SiteId, Stacks, Totals, WorldRank,
+};
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
@@ -221,7 +223,7 @@ impl ProcessProfile {
     }
 
     pub fn sends_to_other_worlds(&self) -> u64 {
-        let sends = self.totals.pairs.iter().filter(|((_, to), _)| *to == Peer::OUTSIDE);
+        let sends = self.totals.pairs.iter().filter(|((_, to), _)| *to == WorldRank::OUTSIDE);
         total(sends.map(|(_, traffic)| traffic.count))
     }
 }

@@ -4,7 +4,7 @@
 //! falls in. Readers pair messages and collectives by counting, so they are told what a pause has hidden.
 
 use ranktrace_model::{
-    Event, Function, Gap, Note, ObjectId, Outcome, Peer, PostingId, RequestId, Unseen, UnseenCounts,
+    Event, Function, Gap, Note, ObjectId, Outcome, PostingId, RequestId, Unseen, UnseenCounts, WorldRank,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -33,14 +33,14 @@ struct Posting {
     serial: Option<u64>,
     comm: ObjectId,
     identity: u64,
-    from: Peer,
+    from: WorldRank,
     tag: i32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Pause {
     /// Sent and received, by the communicator's identity, the peer and the tag.
-    messages: FxHashMap<(u64, Peer, i32), [u64; 2]>,
+    messages: FxHashMap<(u64, WorldRank, i32), [u64; 2]>,
     is_miscounted: bool,
     collectives: FxHashMap<u64, u64>,
 }
@@ -218,7 +218,7 @@ impl Filter {
         self.calls.insert(key, call);
     }
 
-    fn count(&mut self, kind: (u64, Peer, i32), direction: Direction) {
+    fn count(&mut self, kind: (u64, WorldRank, i32), direction: Direction) {
         match &mut self.pause {
             Some(pause) if pause.is_miscounted => {}
             Some(pause) if pause.messages.len() < MAX_KINDS => {

@@ -5,7 +5,7 @@ mod marks;
 use ranktrace_formats::Encoder;
 use ranktrace_formats::burst::Burst;
 use ranktrace_model::marks::Act;
-use ranktrace_model::regions::Phases;
+use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, PerCall, Stacks, Totals, Written};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub struct Log {
     is_switched_off: bool,
     is_stalled: bool,
     filter: Filter,
-    pub phases: Phases,
+    pub regions: RegionStacks,
     #[serde(skip)]
     pub(crate) labels: Labels,
 }
@@ -84,8 +84,8 @@ impl Log {
         let call = self.calls.stack.take(ns, event);
         if let Some(call) = &call {
             self.totals.count(call, self.calls.tallies.of(call), ns, event);
-            if !self.phases.is_idle() {
-                self.phases.count(thread, call, ns, event);
+            if !self.regions.is_idle() {
+                self.regions.count(thread, call, ns, event);
             }
         }
         if !self.has_ended && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
@@ -135,8 +135,8 @@ impl Log {
     /// Writes the totals, also after the timeline's end.
     pub fn write_totals(&mut self) {
         self.encoder.note(0, 0, &Note::Totals(Box::new(self.totals.clone())));
-        if !self.phases.totals.is_empty() {
-            self.encoder.note(0, 0, &Note::MarkTotals(Box::new(self.phases.totals.clone())));
+        if !self.regions.totals.is_empty() {
+            self.encoder.note(0, 0, &Note::MarkTotals(Box::new(self.regions.totals.clone())));
         }
     }
 

@@ -2,7 +2,7 @@
 //! its freeing for as long as requests need it.
 
 use ranktrace_model::snapshot::{Collective, MessageCount, ObjectState, PeerCounts};
-use ranktrace_model::{CommRank, Object, ObjectId, Peer, SiteId};
+use ranktrace_model::{CommRank, Object, ObjectId, SiteId, WorldRank};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ struct LiveObject {
     collectives: u64,
     /// The site, root and size of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
     recent: [(u32, i32, i32); RECENT],
-    messages: FxHashMap<(Peer, u8), [MessageCount; 2]>,
+    messages: FxHashMap<(WorldRank, u8), [MessageCount; 2]>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -62,18 +62,18 @@ impl Objects {
         self.places.get(&object).map(|&place| self.last_used = place)
     }
 
-    /// Ranks in calls refer to the remote group, if there is one. A rank that is too large gives [`Peer::NONE`].
+    /// Ranks in calls refer to the remote group, if there is one. A rank that is too large gives [`WorldRank::NONE`].
     /// `None` if the object's definition was dropped.
-    pub fn world_rank(&mut self, object: ObjectId, rank: CommRank) -> Option<Peer> {
+    pub fn world_rank(&mut self, object: ObjectId, rank: CommRank) -> Option<WorldRank> {
         let Object { members, remote, .. } = &self.get(object)?.object;
-        Some(remote.as_ref().unwrap_or(members).get(rank).unwrap_or(Peer::NONE))
+        Some(remote.as_ref().unwrap_or(members).get(rank).unwrap_or(WorldRank::NONE))
     }
 
     /// Where a message came from, given the source that its receive `asked` for and the one in its status. The status
     /// of a combined request may be its send's, so it is asked only about wildcards.
     #[inline(always)]
-    pub fn source(&mut self, comm: ObjectId, asked: Peer, status: CommRank) -> Peer {
-        if asked == Peer::ANY { self.world_rank(comm, status).unwrap_or(Peer::OUTSIDE) } else { asked }
+    pub fn source(&mut self, comm: ObjectId, asked: WorldRank, status: CommRank) -> WorldRank {
+        if asked == WorldRank::ANY { self.world_rank(comm, status).unwrap_or(WorldRank::OUTSIDE) } else { asked }
     }
 
     #[inline(never)]
@@ -106,7 +106,7 @@ impl Objects {
 
     /// Returns the collective's number.
     #[inline(always)]
-    pub fn enter_collective(&mut self, object: ObjectId, site: SiteId, root: Peer, size: i32) -> u64 {
+    pub fn enter_collective(&mut self, object: ObjectId, site: SiteId, root: WorldRank, size: i32) -> u64 {
         let Some(known) = self.get(object) else { return 0 };
         known.collectives = known.collectives.wrapping_add(1);
         known.recent[known.collectives as usize % RECENT] = (site.0, root.0, size);
@@ -124,7 +124,7 @@ impl Objects {
 
     /// Counts `times` messages, or takes one back if `times` is all ones.
     #[inline(always)]
-    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: Peer, tag: i32, times: u32) {
+    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: WorldRank, tag: i32, times: u32) {
         // A receive may complete after its communicator has been freed.
         let known = match self.get(comm) {
             Some(known) => Some(known),
@@ -148,7 +148,7 @@ impl Objects {
             let recent = numbers.map_while(|number| {
                 let (site, root, size) = known.recent[number as usize % RECENT];
                 let (site, size) = (SiteId(site), u32::try_from(size).ok());
-                (site.0 != u32::MAX).then_some(Collective { site, root: Peer(root), size })
+                (site.0 != u32::MAX).then_some(Collective { site, root: WorldRank(root), size })
             });
             let mut recent: Vec<_> = recent.collect();
             recent.reverse();

@@ -6,7 +6,7 @@
 //! The small types here are `Copy` so that the inner loop can keep them in registers.
 
 use ranktrace_model::snapshot::Action;
-use ranktrace_model::{ANY_TAG, CommRank, Event, ObjectId, Peer, PostingId, RequestId, SiteId, rarely};
+use ranktrace_model::{ANY_TAG, CommRank, Event, ObjectId, PostingId, RequestId, SiteId, WorldRank, rarely};
 use ranktrace_ring::slot::{Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ pub struct Op {
     pub operation: Operation,
     pub site: SiteId,
     pub object: ObjectId,
-    pub peer: Peer,
+    pub peer: WorldRank,
     /// For a collective, this is the size that its members must agree on, or -1.
     pub tag: i32,
     pub bytes: u64,
@@ -31,10 +31,10 @@ pub struct Op {
 impl Op {
     /// Whether it is a transfer with a rank that the communicator does not have.
     pub fn names_nobody(&self) -> bool {
-        let exists = self.peer.rank().is_some() || self.peer == Peer::OUTSIDE;
+        let exists = self.peer.rank().is_some() || self.peer == WorldRank::OUTSIDE;
         match self.operation {
             Operation::Send => !exists,
-            Operation::Post | Operation::PostWithoutStatus => !exists && self.peer != Peer::ANY,
+            Operation::Post | Operation::PostWithoutStatus => !exists && self.peer != WorldRank::ANY,
             _ => false,
         }
     }
@@ -43,7 +43,7 @@ impl Op {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Posted {
     pub posting: PostingId,
-    pub from: Peer,
+    pub from: WorldRank,
     pub tag: i32,
 }
 
@@ -144,8 +144,8 @@ impl Requests {
 
     /// Numbers a receive. One for any source holds its communicator, whose members will be needed to name the source.
     #[inline(always)]
-    pub fn post(&mut self, comm: ObjectId, from: Peer) -> PostingId {
-        if from == Peer::ANY {
+    pub fn post(&mut self, comm: ObjectId, from: WorldRank) -> PostingId {
+        if from == WorldRank::ANY {
             self.objects.hold(comm);
         }
         self.next_posting()
@@ -153,8 +153,8 @@ impl Requests {
 
     /// Lets go of what [`Requests::post`] has held.
     #[inline(always)]
-    pub fn unpost(&mut self, comm: ObjectId, from: Peer) {
-        if from == Peer::ANY {
+    pub fn unpost(&mut self, comm: ObjectId, from: WorldRank) {
+        if from == WorldRank::ANY {
             self.objects.release(comm);
         }
     }

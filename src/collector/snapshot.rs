@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ranktrace_formats::first_block::{SNAPSHOT_BYTES, StoredSnapshot};
 use ranktrace_model::function::{Argument, Shape};
-use ranktrace_model::snapshot::{Awaits, Extent, Operation, Place, Snapshot, Thread};
+use ranktrace_model::snapshot::{Awaits, Extent, Location, Operation, Snapshot, Thread};
 use ranktrace_model::{Function, Role, SiteId, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -97,7 +97,7 @@ pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -
 
 /// Adds what holds for the whole process, and the definitions of what the snapshot names.
 fn finish(mut snapshot: Snapshot, collector: &Collector, stacks: &Stacks) -> Snapshot {
-    let of_threads = snapshot.threads.iter().filter_map(|thread| thread.place.site());
+    let of_threads = snapshot.threads.iter().filter_map(|thread| thread.location.site());
     let of_objects = snapshot.objects.iter().flat_map(|state| &state.recent).map(|collective| collective.site);
     let named: BTreeSet<SiteId> =
         of_threads.chain(of_objects).chain(snapshot.operations.iter().map(|operation| operation.site)).collect();
@@ -154,22 +154,24 @@ impl<'a> Builder<'a> {
     fn thread(&mut self, reader: &RingReader) -> Thread {
         let (decoder, scale) = (&reader.decoder, &self.collector.scale);
         let polling = decoder.window_polling(scale.now() - POLL_SILENCE_NS);
-        let (since, place) = polling.unwrap_or_else(|| match decoder.open {
-            None => (decoder.since, Place::Outside { last: decoder.last }),
-            Some(ActiveCall { call: Function::MPI_polling, site, .. }) => match scale
-                .ns(reader.header.polled_until.get())
-            {
-                last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => (decoder.since, Place::Polling { site }),
-                last => (last, Place::Outside { last: Some(site) }),
-            },
-            Some(open) if open.call.role() == Role::Scope => (decoder.since, Place::Outside { last: decoder.last }),
+        let (since, location) = polling.unwrap_or_else(|| match decoder.open {
+            None => (decoder.since, Location::Outside { last: decoder.last }),
+            Some(ActiveCall { call: Function::MPI_polling, site, .. }) => {
+                match scale.ns(reader.header.polled_until.get()) {
+                    last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => {
+                        (decoder.since, Location::Polling { site })
+                    }
+                    last => (last, Location::Outside { last: Some(site) }),
+                }
+            }
+            Some(open) if open.call.role() == Role::Scope => (decoder.since, Location::Outside { last: decoder.last }),
             Some(open) => (
                 open.since,
-                Place::In { site: open.site, awaits: self.awaits(reader, open).unwrap_or(Awaits::Unknown) },
+                Location::In { site: open.site, awaits: self.awaits(reader, open).unwrap_or(Awaits::Unknown) },
             ),
         });
         let ThreadDecoder { thread, tid, uses_mpi, .. } = *decoder;
-        Thread { thread, tid, uses_mpi, since_ns: self.collector.scale.monotonic(since), place }
+        Thread { thread, tid, uses_mpi, since_ns: self.collector.scale.monotonic(since), location }
     }
 
     fn awaits(&mut self, reader: &RingReader, open: ActiveCall) -> Option<Awaits> {

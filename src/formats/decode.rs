@@ -2,7 +2,7 @@
 //! [`format1`](crate::format1) upgrade what release 0.1.0 wrote.
 
 use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, ConstDef, MessageEvent, Record};
-use ranktrace_model::{Event, Function, FunctionDef, Note, ObjectId, Outcome, Peer, PostingId, RequestId, SiteId};
+use ranktrace_model::{Event, Function, FunctionDef, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, WorldRank};
 
 use crate::format1::{self, Upgrader};
 use crate::marks;
@@ -100,7 +100,7 @@ impl Decoder {
                 rest >>= bits;
                 field
             });
-            let collective = Event::Collective { object: ObjectId(object), root: Peer::NONE, bytes: bytes.into() };
+            let collective = Event::Collective { object: ObjectId(object), root: WorldRank::NONE, bytes: bytes.into() };
             if pad & JOINED != 0 {
                 self.more.push(Item::Event(ns.saturating_sub_unsigned(self.earlier), collective));
             }
@@ -118,7 +118,7 @@ impl Decoder {
     #[inline(always)]
     fn message(&mut self, message: MessageEvent) -> Result<Event, DecodeError> {
         let bytes = self.size.take().unwrap_or(message.bytes.max(0) as u64);
-        let (peer, tag, pad) = (Peer(message.peer_rank), message.tag, u32::from_be_bytes(message.pad));
+        let (peer, tag, pad) = (WorldRank(message.peer_rank), message.tag, u32::from_be_bytes(message.pad));
         match message.event {
             MessageEvent::SEND => Ok(Event::Send { comm: ObjectId(pad), to: peer, tag, bytes }),
             MessageEvent::RECEIVE => Ok(Event::Receive { posting: PostingId(pad), from: peer, tag, bytes }),
@@ -130,7 +130,7 @@ impl Decoder {
     fn carried(&mut self, carried: CollectiveEvent) -> Result<Option<Event>, DecodeError> {
         let id = carried.event as u32 & ObjectId::MAX;
         let (small, low, high) = (carried.root, carried.bytes, u32::from_be_bytes(carried.pad));
-        let (object, peer, large) = (ObjectId(id), Peer(small), pair(low, high));
+        let (object, peer, large) = (ObjectId(id), WorldRank(small), pair(low, high));
         Ok(Some(match carried.event as u32 >> 28 {
             carrier::POST => Event::Post { comm: object, from: peer, tag: low, posting: PostingId(high) },
             carrier::WITHDRAWN => Event::Withdrawn { posting: PostingId(low as u32), cancelled: small != 0 },

@@ -8,7 +8,7 @@ use clog2::{
     BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, StateDef, Text, Uuid,
 };
 use ranktrace_model::function::Group;
-use ranktrace_model::{Event, Function, Note, ObjectId, Peer, Role};
+use ranktrace_model::{Event, Function, Note, ObjectId, Role, WorldRank};
 
 use crate::marks;
 
@@ -123,7 +123,7 @@ pub fn earlier(ns: u64) -> Body {
 /// One record for a call's entry and the collective that follows it, if they are small enough, as most barriers and
 /// reductions in loops are. That saves 40 of the call's 104 bytes.
 pub fn join(events: &[Event]) -> Option<Body> {
-    let [Event::Enter { call, site }, Event::Collective { object, root: Peer::NONE, bytes }, ..] = *events else {
+    let [Event::Enter { call, site }, Event::Collective { object, root: WorldRank::NONE, bytes }, ..] = *events else {
         return None;
     };
     let [site_bits, object_bits, bytes_bits] = JOINED_BITS;
@@ -140,7 +140,7 @@ fn bare(call: Function, end: i32, pad: u32) -> BareEvent {
 /// Hands `write` the records of an event.
 #[inline(always)]
 pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
-    let message = |event, peer: Peer, tag, bytes: u64, pad: u32| {
+    let message = |event, peer: WorldRank, tag, bytes: u64, pad: u32| {
         let bytes = i32::try_from(bytes).unwrap_or(i32::MAX);
         Body::Message(MessageEvent { event, peer_icomm: 0, peer_rank: peer.0, tag, bytes, pad: pad.to_be_bytes() })
     };

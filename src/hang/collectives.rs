@@ -8,7 +8,7 @@ use ranktrace_model::function::Pattern::{
 };
 use ranktrace_model::function::{Argument, Origin, Shape};
 use ranktrace_model::snapshot::{Action, ObjectState};
-use ranktrace_model::{Function, Object, Peer, Role};
+use ranktrace_model::{Function, Object, Role, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::job_state::{JobState, Process};
@@ -30,7 +30,7 @@ pub(crate) fn pending(job: &JobState) -> Pending {
 #[derive(Clone, Copy)]
 pub(crate) struct Collective {
     pub call: Function,
-    pub root: Peer,
+    pub root: WorldRank,
     pub size: Option<u32>,
 }
 

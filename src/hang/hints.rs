@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use ranktrace_model::function::Shape;
-use ranktrace_model::snapshot::{Extent, Place};
-use ranktrace_model::{Function, Peer, seconds};
+use ranktrace_model::snapshot::{Extent, Location};
+use ranktrace_model::{Function, WorldRank, seconds};
 use rustc_hash::FxHashMap;
 
 use crate::job_state::{JobState, Process};
@@ -40,7 +40,7 @@ fn reason(job: &JobState, rank: u32) -> Option<Absence> {
     };
     let threads = job.threads_of(process);
     let is_in_mpi = threads.iter().any(|thread| thread.is_in(Function::is_mpi));
-    let is_polling = threads.iter().any(|thread| matches!(thread.snapshot.place, Place::Polling { .. }));
+    let is_polling = threads.iter().any(|thread| matches!(thread.snapshot.location, Location::Polling { .. }));
     match () {
         () if process.is_dead() => Some(Absence::Dead),
         () if is_in_mpi || job.has_finalized(process) || process.snapshot.is_none() => None,
@@ -99,7 +99,7 @@ pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenW
             let (Some(wanted_on), Some(sent_on), Some(sender)) = (name(wanted), name(sent), sent.from.rank()) else {
                 continue;
             };
-            let (key, from_any) = ((wanted.tag, sent.tag, wanted.comm == sent.comm), wanted.from == Peer::ANY);
+            let (key, from_any) = ((wanted.tag, sent.tag, wanted.comm == sent.comm), wanted.from == WorldRank::ANY);
             let (wanted, sent) = ((wanted_on, wanted.tag), (sent_on, sent.tag));
             let miss = found.entry(key).or_insert(NearMiss { receivers: Vec::new(), sender, from_any, wanted, sent });
             if miss.receivers.last() != Some(&process.member.rank) {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use ranktrace_model::snapshot::{self, Awaits, Extent, ObjectState, Operation, Place, Snapshot};
-use ranktrace_model::{CommRank, Function, Members, Object, ObjectId, Peer, Site, SiteId};
+use ranktrace_model::snapshot::{self, Awaits, Extent, Location, ObjectState, Operation, Snapshot};
+use ranktrace_model::{CommRank, Function, Members, Object, ObjectId, Site, SiteId, WorldRank};
 use ranktrace_trace::{Member, Run};
 use rustc_hash::FxHashMap;
 
@@ -119,8 +119,8 @@ impl<'a> JobState<'a> {
             by_identity: objects().map(|state| (state.object.identity, state)).collect(),
         };
         for thread in snapshot.filter(|_| !member.ended_normally()).into_iter().flat_map(|all| &all.threads) {
-            let open = match &thread.place {
-                Place::In { site, awaits } => process.function(*site).map(|function| (function, awaits)),
+            let open = match &thread.location {
+                Location::In { site, awaits } => process.function(*site).map(|function| (function, awaits)),
                 _ => None,
             };
             let is_stalled = process.ns_since(thread.since_ns) >= STALLED_NS;
@@ -179,12 +179,12 @@ impl<'a> JobState<'a> {
         process.member.is_done_with_mpi() || self.finalizing(process).is_some()
     }
 
-    /// A group's members. Any that are no ranks of this world are [`Peer::OUTSIDE`].
-    pub fn peers(&self, group: &Members) -> impl Iterator<Item = Peer> {
+    /// A group's members. Any that are no ranks of this world are [`WorldRank::OUTSIDE`].
+    pub fn peers(&self, group: &Members) -> impl Iterator<Item = WorldRank> {
         // A group that is larger than the world has an outsider among its first `size + 1` members, so the rest are not
         // needed.
         let members = (0..group.size().min(self.size + 1)).filter_map(|at| group.get(CommRank(at as i32)));
-        members.map(|peer| if peer.rank().is_some_and(|rank| rank < self.size) { peer } else { Peer::OUTSIDE })
+        members.map(|peer| if peer.rank().is_some_and(|rank| rank < self.size) { peer } else { WorldRank::OUTSIDE })
     }
 }
 
@@ -194,7 +194,7 @@ pub(crate) fn partners(object: &Object) -> &Members {
 }
 
 /// Identifies a communicator and, if it is an intercommunicator, one of its two groups.
-pub(crate) type CommSide = (u64, Option<Peer>);
+pub(crate) type CommSide = (u64, Option<WorldRank>);
 
 pub(crate) fn side(object: &Object) -> CommSide {
     (object.identity, object.members.get(CommRank(0)))

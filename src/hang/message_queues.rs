@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use ranktrace_model::function::SendMode;
 use ranktrace_model::snapshot::{Action, MessageCount, Operation, PeerCounts};
-use ranktrace_model::{ANY_TAG, Peer};
+use ranktrace_model::{ANY_TAG, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::job_state::{JobState, Process};
@@ -18,7 +18,7 @@ use crate::job_state::{JobState, Process};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Selector {
     pub comm: u64,
-    pub from: Peer,
+    pub from: WorldRank,
     pub tag: i32,
 }
 
@@ -30,12 +30,12 @@ impl Selector {
     }
 
     fn is_exact(self) -> bool {
-        self.from != Peer::ANY && self.tag != ANY_TAG
+        self.from != WorldRank::ANY && self.tag != ANY_TAG
     }
 
     /// This selector and each form of it with more wildcards, each once.
     fn widenings(self) -> impl Iterator<Item = Self> {
-        let sources = [Peer::ANY].into_iter().chain((self.from != Peer::ANY).then_some(self.from));
+        let sources = [WorldRank::ANY].into_iter().chain((self.from != WorldRank::ANY).then_some(self.from));
         let tags = [ANY_TAG].into_iter().chain((self.tag != ANY_TAG).then_some(self.tag));
         sources.flat_map(move |from| tags.clone().map(move |tag| Self { from, tag, ..self }))
     }
@@ -144,7 +144,7 @@ pub(crate) struct MessageQueues {
 fn addressed(job: &JobState, process: &Process, operation: &Operation) -> Option<(usize, Selector, u64)> {
     let Action::Send { to, tag, bytes } = operation.action else { return None };
     let comm = process.object(operation.object)?.object.identity;
-    Some((job.index_of(to.rank()?)?, Selector { comm, from: Peer(process.member.rank as i32), tag }, bytes))
+    Some((job.index_of(to.rank()?)?, Selector { comm, from: WorldRank(process.member.rank as i32), tag }, bytes))
 }
 
 /// The counts of the process's messages, each with the identity of its communicator.
@@ -179,7 +179,7 @@ impl MessageQueues {
             for (comm, &PeerCounts { peer, class, sent, .. }) in channels(process) {
                 let to = peer.rank().and_then(|rank| job.index_of(rank));
                 let Some(to) = to.filter(|&to| job.processes[to].state_of(comm).is_some()) else { continue };
-                let key = (to, Selector { comm, from: Peer(process.member.rank as i32), tag: class.into() });
+                let key = (to, Selector { comm, from: WorldRank(process.member.rank as i32), tag: class.into() });
                 let taken = received.get(&key).copied().unwrap_or_default();
                 // If the receiver's snapshot is the later one, this wraps round, and any message may be in flight.
                 let count = sent.count.wrapping_sub(taken.count);
@@ -211,7 +211,7 @@ impl MessageQueues {
     pub fn near_misses(&self, process: usize, wanted: impl Iterator<Item = Selector>) -> Vec<(Selector, Selector)> {
         let (queues, mut unexpected) = (&self.by_process[process], BTreeMap::new());
         for &message in queues.in_flight.iter().filter(|&&message| queues.receives_for(message) == 0) {
-            for from in [message.from, Peer::ANY] {
+            for from in [message.from, WorldRank::ANY] {
                 for (comm, tag) in [(Some(message.comm), None), (None, Some(message.tag)), (None, None)] {
                     unexpected.entry((from, comm, tag)).or_insert(message);
                 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use ranktrace_model::snapshot::{Action, Place};
+use ranktrace_model::snapshot::{Action, Location};
 use ranktrace_model::{ANY_TAG, Role, State, seconds};
 use ranktrace_symbols::{CallPath, Symbols};
 
@@ -45,10 +45,10 @@ struct Position<'a> {
 impl<'a> Position<'a> {
     fn of(job: &'a JobState<'a>, at: usize, wait: &'a OpenWait, path: CallPath) -> Self {
         let (process, thread) = (job.process_of(at), job.threads[at].snapshot);
-        let activity = match (&thread.place, thread.place.site().and_then(|site| process.function(site))) {
-            (Place::Outside { .. }, last) => Activity::Outside { last },
-            (Place::Polling { .. }, Some(function)) => Activity::Polling(function),
-            (Place::In { .. }, Some(function)) => Activity::In(function),
+        let activity = match (&thread.location, thread.location.site().and_then(|site| process.function(site))) {
+            (Location::Outside { .. }, last) => Activity::Outside { last },
+            (Location::Polling { .. }, Some(function)) => Activity::Polling(function),
+            (Location::In { .. }, Some(function)) => Activity::In(function),
             (_, None) => Activity::Unknown,
         };
         let operations = wait.operations.iter().map(|&at| &process.operations()[at]);
@@ -78,7 +78,7 @@ impl<'a> Positions<'a> {
         let mut all = Vec::new();
         for process in &job.processes {
             let Some(snapshot) = process.snapshot.filter(|_| !process.threads.is_empty()) else { continue };
-            let site = |at: usize| snapshot.site(job.threads[at].snapshot.place.site()?);
+            let site = |at: usize| snapshot.site(job.threads[at].snapshot.location.site()?);
             let sites = process.threads.clone().filter_map(site).cloned().collect_vec();
             let mut paths = symbols.paths(&sites, &snapshot.stacks).into_iter();
             let mut path = |at| site(at).and_then(|_| paths.next()).unwrap_or_default();

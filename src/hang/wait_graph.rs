@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_model::function::{Pattern, Shape};
-use ranktrace_model::snapshot::{Action, Awaits, ObjectState, Place};
-use ranktrace_model::{Function, Object, Paradigm, Peer, Role};
+use ranktrace_model::snapshot::{Action, Awaits, Location, ObjectState};
+use ranktrace_model::{Function, Object, Paradigm, Role, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::collectives::{CollectiveInstance, Pending, Prerequisite, entered, needs, pending};
@@ -169,7 +169,7 @@ impl<'a> WaitGraph<'a> {
     }
 
     /// The rank's node, or a free one if we do not know what the rank has done on this object.
-    fn peer_node(&self, peer: Peer, identity: u64) -> Node {
+    fn peer_node(&self, peer: WorldRank, identity: u64) -> Node {
         let is_known = |&rank: &u32| self.job.rank(rank).is_some_and(|process| process.state_of(identity).is_some());
         peer.rank().filter(is_known).map_or(Node::FREE, |rank| self.rank_node(rank))
     }
@@ -240,7 +240,7 @@ impl<'a> WaitGraph<'a> {
     fn open_call(&mut self, thread: &Thread) -> (Node, OpenWait) {
         let process = &self.job.processes[thread.process];
         let Some((function, awaits)) = thread.open else {
-            let polled = matches!(thread.snapshot.place, Place::Polling { .. })
+            let polled = matches!(thread.snapshot.location, Location::Polling { .. })
                 .then(|| (0..process.operations().len() as u32).collect());
             return (Node::FREE, polled.map_or_else(OpenWait::default, |all| self.requests(thread, &[all], false).1));
         };
@@ -342,7 +342,7 @@ impl<'a> WaitGraph<'a> {
             return Some((Blocking::Unknown, peer.rank().map(Peers::One)));
         };
         let (node, peers) = match peer {
-            Peer::ANY => {
+            WorldRank::ANY => {
                 let (node, ranks) = self.senders(object);
                 (node, Some(Peers::Any(ranks)))
             }
@@ -364,7 +364,7 @@ impl<'a> WaitGraph<'a> {
         }
         let peers = self.job.peers(partners(object)).sorted().collect_vec();
         let node = self.graph.any(peers.iter().map(|&peer| self.peer_node(peer, object.identity)).collect());
-        let senders = (node, peers.into_iter().filter_map(Peer::rank).collect());
+        let senders = (node, peers.into_iter().filter_map(WorldRank::rank).collect());
         self.senders.entry(side(object)).or_insert(senders).clone()
     }
 
@@ -381,7 +381,7 @@ impl<'a> WaitGraph<'a> {
         let missing =
             Some(Peers::All(if instance.absent.is_empty() { &instance.unknown } else { &instance.absent }.clone()));
         let arrival = *arrivals.entry(side(object)).or_insert_with(|| {
-            let others = self.job.peers(partners(object)).filter_map(Peer::rank);
+            let others = self.job.peers(partners(object)).filter_map(WorldRank::rank);
             let absent = others.filter(|rank| instance.absent.binary_search(rank).is_ok());
             let nodes: Vec<_> = absent.map(|rank| self.rank_node(rank)).collect();
             (!nodes.is_empty()).then(|| self.graph.all(nodes))

@@ -6,7 +6,7 @@
 //! its return, and so does the `Get` of a blocking read from a file.
 
 use crate::Function;
-use crate::ids::{ObjectId, Peer, PostingId, RequestId, SiteId};
+use crate::ids::{ObjectId, PostingId, RequestId, SiteId, WorldRank};
 use crate::marks::Mark;
 
 /// How a call ended.
@@ -38,21 +38,21 @@ pub enum Event {
     },
     Send {
         comm: ObjectId,
-        to: Peer,
+        to: WorldRank,
         tag: i32,
         bytes: u64,
     },
     /// Every receive is posted first, a blocking one too. A matched probe posts the receive for its message.
     Post {
         comm: ObjectId,
-        from: Peer,
+        from: WorldRank,
         tag: i32,
         posting: PostingId,
     },
     /// With the true source, tag and size. Where MPI tells none, as for MPICH's `MPI_Isendrecv`, the size is the buffer's.
     Receive {
         posting: PostingId,
-        from: Peer,
+        from: WorldRank,
         tag: i32,
         bytes: u64,
     },
@@ -64,32 +64,32 @@ pub enum Event {
     },
     Probe {
         comm: ObjectId,
-        from: Peer,
+        from: WorldRank,
         tag: i32,
     },
     /// All the object's members make this call. `bytes` is this rank's contribution.
     Collective {
         object: ObjectId,
-        root: Peer,
+        root: WorldRank,
         bytes: u64,
     },
     /// Data goes to a window or a file.
     Put {
         object: ObjectId,
-        target: Peer,
+        target: WorldRank,
         bytes: u64,
     },
     /// Data comes from a window or a file. If a read goes on after its call, these are the bytes that it asks for, and
     /// a [`Note::Unread`](crate::Note::Unread) takes back any that it does not get.
     Get {
         object: ObjectId,
-        target: Peer,
+        target: WorldRank,
         bytes: u64,
     },
     /// Some other use of a window or a file: a lock, a flush, the end of an epoch.
     Sync {
         object: ObjectId,
-        target: Peer,
+        target: WorldRank,
     },
     /// A request ends: in the open call, unless it was `freed` while still going on.
     Completed {

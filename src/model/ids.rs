@@ -35,9 +35,9 @@ impl RequestId {
 
 /// A rank in `MPI_COMM_WORLD`, or one of the constants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Peer(pub i32);
+pub struct WorldRank(pub i32);
 
-impl Peer {
+impl WorldRank {
     /// `MPI_ANY_SOURCE`.
     pub const ANY: Self = Self(-1);
     /// The operation has no root or target. Transfers with `MPI_PROC_NULL` leave no event at all.
@@ -51,13 +51,13 @@ impl Peer {
 }
 
 /// A rank in a communicator, window or file, as the program names it. A negative one stands for the constant of
-/// [`Peer`] with the same value.
+/// [`WorldRank`] with the same value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CommRank(pub i32);
 
 impl CommRank {
-    pub const ANY: Self = Self(Peer::ANY.0);
-    pub const NONE: Self = Self(Peer::NONE.0);
+    pub const ANY: Self = Self(WorldRank::ANY.0);
+    pub const NONE: Self = Self(WorldRank::NONE.0);
 }
 
 /// `MPI_ANY_TAG`, whatever the MPI calls it.

@@ -20,7 +20,7 @@ pub mod usage;
 pub use calls::{CallStack, OpenCall, PerCall};
 pub use event::{Event, Outcome};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
-pub use ids::{ANY_TAG, CommRank, ObjectId, Peer, PostingId, RequestId, SiteId};
+pub use ids::{ANY_TAG, CommRank, ObjectId, PostingId, RequestId, SiteId, WorldRank};
 pub use note::{Gap, Note, Unseen, UnseenCounts};
 pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::function::{Function, FunctionDef};
-use crate::ids::{Peer, RequestId, SiteId};
+use crate::ids::{RequestId, SiteId, WorldRank};
 use crate::marks::{Description, Label};
 use crate::object::Object;
 use crate::process::Process;
@@ -51,7 +51,7 @@ pub enum Note {
     Unsent {
         request: RequestId,
         site: SiteId,
-        to: Peer,
+        to: WorldRank,
         bytes: u64,
     },
     /// The usage up to here, which replaces the one before. Its sites precede it.
@@ -128,7 +128,7 @@ pub struct Unseen {
 pub struct UnseenCounts {
     /// The communicator's identity.
     pub comm: u64,
-    pub peer: Peer,
+    pub peer: WorldRank,
     pub tag: i32,
     pub sent: u64,
     /// Both posted and completed in the pause.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::function::{Function, Kind};
-use crate::ids::{CommRank, ObjectId, Peer};
+use crate::ids::{CommRank, ObjectId, WorldRank};
 
 /// A communicator, window or file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,20 +51,20 @@ impl Members {
 
     /// The world rank of the member with this rank in the group.
     #[inline(always)]
-    pub fn get(&self, rank: CommRank) -> Option<Peer> {
-        let Ok(rank) = u32::try_from(rank.0) else { return Some(Peer(rank.0)) };
+    pub fn get(&self, rank: CommRank) -> Option<WorldRank> {
+        let Ok(rank) = u32::try_from(rank.0) else { return Some(WorldRank(rank.0)) };
         let run = match self.0.as_slice() {
             [only] => only,
             runs => runs.get(runs.partition_point(|run| run.end <= rank))?,
         };
-        (rank < run.end).then(|| Peer(run.at(rank)))
+        (rank < run.end).then(|| WorldRank(run.at(rank)))
     }
 }
 
-impl FromIterator<Peer> for Members {
-    fn from_iter<I: IntoIterator<Item = Peer>>(peers: I) -> Self {
+impl FromIterator<WorldRank> for Members {
+    fn from_iter<I: IntoIterator<Item = WorldRank>>(peers: I) -> Self {
         let mut runs: Vec<Run> = Vec::new();
-        for (rank, Peer(peer)) in (0..).zip(peers) {
+        for (rank, WorldRank(peer)) in (0..).zip(peers) {
             match runs.last_mut() {
                 Some(run) if run.start + 1 == rank => (run.step, run.end) = (peer.wrapping_sub(run.first), rank + 1),
                 Some(run) if run.at(rank) == peer => run.end = rank + 1,

@@ -102,7 +102,7 @@ struct Visit {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Phases {
+pub struct RegionStacks {
     /// The labels by id. The flusher's checkpoints keep them elsewhere.
     #[serde(skip)]
     labels: Vec<Label>,
@@ -115,7 +115,7 @@ fn span(start: i64, end: i64) -> u64 {
     end.saturating_sub(start).max(0) as u64
 }
 
-impl Phases {
+impl RegionStacks {
     pub fn labels(&self) -> &[Label] {
         &self.labels
     }
@@ -219,7 +219,7 @@ impl Phases {
         self.count_calls(thread, call.function.paradigm(), length);
     }
 
-    /// As [`Phases::count`], for whole calls that took `ns` in all.
+    /// As [`RegionStacks::count`], for whole calls that took `ns` in all.
     #[inline]
     pub fn count_calls(&mut self, thread: u32, paradigm: Paradigm, ns: u64) {
         match (self.within(thread).and_then(|label| self.total(label)), paradigm) {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{ObjectId, Peer, SiteId};
+use crate::ids::{ObjectId, SiteId, WorldRank};
 use crate::object::Object;
 use crate::stack::{Site, Stacks};
 
@@ -50,13 +50,13 @@ pub struct Thread {
     pub tid: u32,
     /// It has made an MPI call.
     pub uses_mpi: bool,
-    /// When it came to this place.
+    /// When it came to this location.
     pub since_ns: i64,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
+pub enum Location {
     /// In the program's own code, or in a wait that is not recorded.
     Outside {
         last: Option<SiteId>,
@@ -71,7 +71,7 @@ pub enum Place {
     },
 }
 
-impl Place {
+impl Location {
     /// The site of the call that the thread is in, or last left.
     pub fn site(&self) -> Option<SiteId> {
         match *self {
@@ -109,17 +109,17 @@ pub struct Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Send {
-        to: Peer,
+        to: WorldRank,
         tag: i32,
         bytes: u64,
     },
-    /// With [`Peer::ANY`] and [`ANY_TAG`](crate::ANY_TAG) for wildcards.
+    /// With [`WorldRank::ANY`] and [`ANY_TAG`](crate::ANY_TAG) for wildcards.
     Receive {
-        from: Peer,
+        from: WorldRank,
         tag: i32,
     },
     Probe {
-        from: Peer,
+        from: WorldRank,
         tag: i32,
     },
     /// The object's collective with this number, from 1. It is 0 for the start of a persistent one, which takes no
@@ -129,7 +129,7 @@ pub enum Action {
     },
     /// Any other use of a window or a file.
     Access {
-        target: Peer,
+        target: WorldRank,
     },
 }
 
@@ -146,8 +146,8 @@ pub struct ObjectState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Collective {
     pub site: SiteId,
-    /// [`Peer::NONE`] if it has none, and within the root's group of an intercommunicator.
-    pub root: Peer,
+    /// [`WorldRank::NONE`] if it has none, and within the root's group of an intercommunicator.
+    pub root: WorldRank,
     /// The bytes of one member's block, where the standard has all members agree on that.
     pub size: Option<u32>,
 }
@@ -156,7 +156,7 @@ pub struct Collective {
 /// `sent` less its peer's `received` is what is under way. Classes keep this small where tags count up without end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PeerCounts {
-    pub peer: Peer,
+    pub peer: WorldRank,
     /// From [`PeerCounts::class`].
     pub class: u8,
     /// Counted when they begin, less those that failed or were cancelled.

@@ -12,7 +12,7 @@ use crate::Function;
 use crate::calls::OpenCall;
 use crate::event::{Event, Outcome};
 use crate::function::Role;
-use crate::ids::{Peer, SiteId};
+use crate::ids::{SiteId, WorldRank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallTotal {
@@ -42,7 +42,7 @@ pub struct LockTotal {
 pub struct Totals {
     /// Indexed by [`SiteId`]. A site's note makes room; events of other sites are not counted.
     pub calls: Vec<CallTotal>,
-    pub pairs: FxHashMap<(SiteId, Peer), Traffic>,
+    pub pairs: FxHashMap<(SiteId, WorldRank), Traffic>,
     /// Indexed by the number of bits in the message's size: 0, 1, 2 to 3, 4 to 7, ...
     pub sizes: Vec<Traffic>,
     /// Point-to-point receives.
@@ -64,7 +64,7 @@ pub struct Totals {
 pub struct CallTally {
     /// Its `sent` and `received` bytes.
     total: CallTotal,
-    sends: Vec<(Peer, u64)>,
+    sends: Vec<(WorldRank, u64)>,
     receives: Traffic,
     polled_ns: u64,
     holder: Option<SiteId>,
@@ -144,7 +144,7 @@ impl Totals {
 
     /// Adds `times` messages, or takes one back if `times` is all ones.
     #[inline(always)]
-    pub fn count_send(&mut self, site: SiteId, to: Peer, bytes: u64, times: u64) {
+    pub fn count_send(&mut self, site: SiteId, to: WorldRank, bytes: u64, times: u64) {
         self.pairs.entry((site, to)).or_default().add(times, bytes.wrapping_mul(times));
         self.count_size(bytes, times);
     }

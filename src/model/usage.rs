@@ -1,4 +1,4 @@
-//! What the hardware and the kernel did for a process, by thread and region. The flusher keeps it for the whole run,
+//! What the hardware and the kernel did for a process, by thread and section. The flusher keeps it for the whole run,
 //! past the timeline's end too, and writes it as notes, each of which replaces the one before.
 
 use std::collections::BTreeMap;
@@ -15,8 +15,9 @@ pub const SAMPLE_NS: u64 = 5_003_000;
 /// One out of this number of page faults is recorded with its time.
 pub const FAULTS_PER_SAMPLE: u64 = 16;
 
+/// A part of a thread's time: one site's calls, or the computation between two sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Region {
+pub enum Section {
     /// Inside a call. A run of failed polls counts for the site of its first.
     Call(SiteId),
     /// The computation between two calls. `None` is the thread's start, or its end or the time of the note.
@@ -29,7 +30,7 @@ pub enum Region {
     Before(Option<SiteId>, LabelId),
 }
 
-impl Region {
+impl Section {
     /// The computation between two calls, in the program's region if there is one.
     #[inline]
     pub fn between(within: Option<LabelId>, after: Option<SiteId>, before: Option<SiteId>) -> Self {
@@ -46,9 +47,9 @@ impl Region {
     }
 }
 
-/// Where a thread's computation lies. The flusher and the readers follow it alike, and so name the same regions.
+/// Where a thread's computation lies. The flusher and the readers follow it alike, and so name the same sections.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct RegionTracker {
+pub struct SectionTracker {
     /// The thread's last call, unless it has since crossed a boundary and is in a region.
     pub after: Option<SiteId>,
     pub within: Option<LabelId>,
@@ -56,17 +57,17 @@ pub struct RegionTracker {
     earlier: Option<SiteId>,
 }
 
-impl RegionTracker {
+impl SectionTracker {
     /// The computation so far, if it ends in a call from this site.
     #[inline]
-    pub fn until(&self, before: Option<SiteId>) -> Region {
-        Region::between(self.within, self.after, before)
+    pub fn until(&self, before: Option<SiteId>) -> Section {
+        Section::between(self.within, self.after, before)
     }
 
     /// The thread comes to be in another of the program's regions, or in none. Returns the computation that ends.
-    pub fn cross(&mut self, into: Option<LabelId>) -> Region {
+    pub fn cross(&mut self, into: Option<LabelId>) -> Section {
         let ended = match (self.within, into) {
-            (None, Some(label)) => Region::Before(self.after, label),
+            (None, Some(label)) => Section::Before(self.after, label),
             _ => self.until(None),
         };
         let earlier = self.after.or(self.earlier);
@@ -164,7 +165,7 @@ pub struct KernelTime {
     pub inclusive_ns: u64,
 }
 
-/// What one thread did in one region.
+/// What one thread did in one section.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     /// Indexed as [`Usage::counters`]; it may be shorter.
@@ -226,7 +227,7 @@ pub struct Usage {
     pub lost_records: u64,
     /// By the thread's number in the trace; `None` stands for the ended threads after the first
     /// [`Usage::MAX_THREADS`].
-    pub tallies: BTreeMap<(Option<u32>, Region), Tally>,
+    pub tallies: BTreeMap<(Option<u32>, Section), Tally>,
 }
 
 impl Usage {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use ranktrace_environment::secrets;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Peer, Process};
+use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Process, WorldRank};
 
 use crate::terminal::escape;
 
@@ -133,11 +133,11 @@ fn hex(bytes: &[u8]) -> String {
 }
 
 fn event(event: Event) -> String {
-    let peer = |peer: Peer| match peer {
-        Peer::ANY => "any".to_owned(),
-        Peer::NONE => "none".to_owned(),
-        Peer::OUTSIDE => "outside".to_owned(),
-        Peer(rank) => rank.to_string(),
+    let peer = |peer: WorldRank| match peer {
+        WorldRank::ANY => "any".to_owned(),
+        WorldRank::NONE => "none".to_owned(),
+        WorldRank::OUTSIDE => "outside".to_owned(),
+        WorldRank(rank) => rank.to_string(),
     };
     let wanted =
         |from, tag| format!("from={} tag={}", peer(from), if tag == ANY_TAG { "any".into() } else { format!("{tag}") });

@@ -1,6 +1,6 @@
 //! Sums up what each call did, for readers that show calls one by one.
 
-use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, Peer, SiteId};
+use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, SiteId, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::step::{Item, Step};
@@ -18,9 +18,9 @@ pub struct Instance {
     /// The identity of its first operation's communicator, window or file.
     pub comm: Option<u64>,
     /// The destination of its first send, the root of its collective, or the target of its access.
-    pub to: Peer,
+    pub to: WorldRank,
     /// The source of the first message that it received, or else of the first that it posted or probed for.
-    pub from: Peer,
+    pub from: WorldRank,
     /// The tag of its first send, or else of the message that gives `from`.
     pub tag: Option<i32>,
     pub sent: u64,
@@ -50,8 +50,8 @@ impl Instance {
             end_ns: ns,
             outcome: Outcome::Open,
             comm: None,
-            to: Peer::NONE,
-            from: Peer::NONE,
+            to: WorldRank::NONE,
+            from: WorldRank::NONE,
             tag: None,
             sent: 0,
             received: 0,
@@ -72,7 +72,7 @@ impl Instance {
                 }
                 (self.sends, self.sent) = (self.sends.saturating_add(1), self.sent.saturating_add(bytes));
             }
-            Event::Post { from, tag, .. } | Event::Probe { from, tag, .. } if self.from == Peer::NONE => {
+            Event::Post { from, tag, .. } | Event::Probe { from, tag, .. } if self.from == WorldRank::NONE => {
                 (self.from, self.tag) = (from, self.tag.or((tag != ANY_TAG).then_some(tag)));
             }
             Event::Receive { from, tag, bytes, .. } => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Gap, GlobalNs, Note, ObjectId, Peer, PostingId, Unseen, UnseenCounts};
+use ranktrace_model::{Event, Gap, GlobalNs, Note, ObjectId, PostingId, Unseen, UnseenCounts, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
@@ -23,7 +23,7 @@ struct Prefix {
     has_resumed: bool,
     identities: FxHashMap<ObjectId, u64>,
     /// The messages sent and received, by communicator, peer and tag.
-    messages: BTreeMap<(u64, Peer, i32), [u64; 2]>,
+    messages: BTreeMap<(u64, WorldRank, i32), [u64; 2]>,
     has_lost_count: bool,
     collectives: BTreeMap<u64, u64>,
     /// The pending receives, each with its turn and its communicator's identity.
@@ -32,7 +32,7 @@ struct Prefix {
 }
 
 impl Prefix {
-    fn count(&mut self, envelope: (u64, Peer, i32), amounts: [u64; 2]) {
+    fn count(&mut self, envelope: (u64, WorldRank, i32), amounts: [u64; 2]) {
         ranktrace_model::accumulate(self.messages.entry(envelope).or_default(), amounts);
         if self.messages.len() > MAX_ENVELOPES {
             self.messages.clear();

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ranktrace_formats::marks::is_of_mark;
 use ranktrace_model::marks::{Act, Label};
-use ranktrace_model::regions::Phases;
+use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::{CallStack, Event, GlobalNs, OpenCall, Outcome};
 
 use crate::by_thread::ByThread;
@@ -13,7 +13,7 @@ use crate::step::Item;
 #[derive(Default)]
 pub(crate) struct Pairing {
     calls: ByThread<CallStack>,
-    regions: Phases,
+    regions: RegionStacks,
 }
 
 impl Pairing {

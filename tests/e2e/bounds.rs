@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ranktrace_model::Event;
-use ranktrace_model::snapshot::{Awaits, Extent, Place, Snapshot};
+use ranktrace_model::snapshot::{Awaits, Extent, Location, Snapshot};
 use ranktrace_trace::{Catalog, Item, Silent, timeline};
 
 use crate::harness::{Job, Mpi, Scratch, Trace};
@@ -83,7 +83,7 @@ on_each_mpi! {
 
 #[track_caller]
 fn assert_crowded(snapshot: &Snapshot) {
-    let Place::In { awaits: Awaits::Requests { requests, any: false }, .. } = &snapshot.threads[0].place else {
+    let Location::In { awaits: Awaits::Requests { requests, any: false }, .. } = &snapshot.threads[0].location else {
         panic!("{:?}", snapshot.threads)
     };
     assert_eq!(*requests, Vec::from_iter((0..3000).map(|at| vec![at])));

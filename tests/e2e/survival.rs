@@ -5,8 +5,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ranktrace_model::snapshot::{Action, Awaits, Place};
-use ranktrace_model::{Function, Peer};
+use ranktrace_model::snapshot::{Action, Awaits, Location};
+use ranktrace_model::{Function, WorldRank};
 use ranktrace_ring::file as rings;
 use ranktrace_trace::{Catalog, recovery};
 
@@ -41,8 +41,9 @@ fn assert_last_moments(trace: &Trace, how: &str) {
     let [first, second] = [0, 1].map(|rank| catalog.runs[0].members[rank].snapshot.clone().unwrap());
     let open_calls = |snapshot: &ranktrace_model::snapshot::Snapshot| {
         let call = |site| snapshot.sites.iter().find(|known| known.id == site).unwrap().call;
-        let open = |place: &Place| matches!(place, Place::In { .. }).then(|| call(place.site().unwrap()));
-        snapshot.threads.iter().map(|thread| open(&thread.place)).collect::<Vec<_>>()
+        let open =
+            |location: &Location| matches!(location, Location::In { .. }).then(|| call(location.site().unwrap()));
+        snapshot.threads.iter().map(|thread| open(&thread.location)).collect::<Vec<_>>()
     };
     assert_eq!(open_calls(&first), [Some(Function::MPI_Sendrecv), Some(Function::sem_wait)], "{how}");
     assert_eq!(
@@ -50,11 +51,14 @@ fn assert_last_moments(trace: &Trace, how: &str) {
         [(how == "by_mpi_abort").then_some(Function::MPI_Abort), Some(Function::sem_wait)],
         "{how}"
     );
-    let Place::In { awaits: Awaits::Requests { requests, any: false }, .. } = &first.threads[0].place else {
+    let Location::In { awaits: Awaits::Requests { requests, any: false }, .. } = &first.threads[0].location else {
         panic!("{first:?}")
     };
     let awaited: Vec<_> = requests.concat().iter().map(|&at| first.operations[at as usize].action).collect();
-    assert_eq!(awaited, [Action::Send { to: Peer(1), tag: 1000, bytes: 4 }, Action::Receive { from: Peer(1), tag: 7 }]);
+    assert_eq!(
+        awaited,
+        [Action::Send { to: WorldRank(1), tag: 1000, bytes: 4 }, Action::Receive { from: WorldRank(1), tag: 7 }]
+    );
 }
 
 on_each_mpi! {

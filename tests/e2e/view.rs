@@ -7,7 +7,7 @@ mod build;
 use std::fs;
 
 use clog2::{Body, CargoEvent, CommEntry, CommEvent, Preamble, Record, StateDef, Text, Uuid, Writer};
-use ranktrace_model::{Event, Function, Note, Outcome, Peer, PostingId};
+use ranktrace_model::{Event, Function, Note, Outcome, PostingId, WorldRank};
 use ranktrace_render::view::picture::{Budget, Picture};
 use ranktrace_trace::{Focus, Silent};
 
@@ -49,12 +49,12 @@ fn scripted_ranks() -> [Recorded; 2] {
     let [sender, receiver] = &mut ranks;
     // Sites are defined in turn.
     sender.site(0, Function::sem_wait, &[]);
-    let (comm, from, tag, bytes) = (WORLD, Peer(0), 7, 4096);
+    let (comm, from, tag, bytes) = (WORLD, WorldRank(0), 7, 4096);
     [&mut *sender, receiver].into_iter().for_each(|rank| call(rank, Function::MPI_Init, [0, MS], &[], &[]));
     for step in 0..10 {
         let (start, posting) = (100 * MS * step, PostingId(step as u32));
         let sent = start + if step == 6 { 90 * MS } else { 80 * MS };
-        call(sender, Function::MPI_Send, [sent, sent + MS], &[Event::Send { comm, to: Peer(1), tag, bytes }], &[]);
+        call(sender, Function::MPI_Send, [sent, sent + MS], &[Event::Send { comm, to: WorldRank(1), tag, bytes }], &[]);
         let (post, receive) = (Event::Post { comm, from, tag, posting }, Event::Receive { posting, from, tag, bytes });
         call(receiver, Function::MPI_Recv, [start + 20 * MS, sent + 2 * MS], &[post], &[receive]);
     }

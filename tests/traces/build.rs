@@ -132,7 +132,8 @@ impl Recorded {
 
     /// With `remote` members it is an intercommunicator.
     pub fn group(&mut self, us: i64, id: ObjectId, identity: u64, members: &[i32], remote: &[i32]) {
-        let [members, remote] = [members, remote].map(|ranks| ranks.iter().copied().map(Peer).collect::<Members>());
+        let [members, remote] =
+            [members, remote].map(|ranks| ranks.iter().copied().map(WorldRank).collect::<Members>());
         let remote = Some(remote).filter(|remote| remote.size() > 0);
         self.note(us, Note::Object(Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote }));
     }
@@ -184,13 +185,13 @@ impl Recorded {
     }
 
     pub fn send(&mut self, us: i64, to: i32, tag: i32, bytes: u64) {
-        self.call(us, Function::MPI_Send, &[Event::Send { comm: WORLD, to: Peer(to), tag, bytes }]);
+        self.call(us, Function::MPI_Send, &[Event::Send { comm: WORLD, to: WorldRank(to), tag, bytes }]);
     }
 
     pub fn post_on(&mut self, us: i64, comm: ObjectId, from: i32, tag: i32) -> PostingId {
         self.postings += 1;
         let posting = PostingId(self.postings);
-        self.call(us, Function::MPI_Irecv, &[Event::Post { comm, from: Peer(from), tag, posting }]);
+        self.call(us, Function::MPI_Irecv, &[Event::Post { comm, from: WorldRank(from), tag, posting }]);
         posting
     }
 
@@ -199,7 +200,7 @@ impl Recorded {
     }
 
     pub fn wait(&mut self, us: i64, posting: PostingId, from: i32, tag: i32) {
-        self.call(us, Function::MPI_Wait, &[Event::Receive { posting, from: Peer(from), tag, bytes: 8 }]);
+        self.call(us, Function::MPI_Wait, &[Event::Receive { posting, from: WorldRank(from), tag, bytes: 8 }]);
     }
 
     pub fn receive(&mut self, us: i64, from: i32, tag: i32) {

@@ -51,7 +51,7 @@ fn receives_match_in_posting_order_not_completion_order() {
 #[test]
 fn an_earlier_wildcard_takes_the_earlier_message() {
     let [mut a, mut b] = world();
-    let (wild, exact) = (b.post(10, Peer::ANY.0, ANY_TAG), b.post(20, 0, 5));
+    let (wild, exact) = (b.post(10, WorldRank::ANY.0, ANY_TAG), b.post(20, 0, 5));
     a.send(30, 1, 5, 1);
     a.send(40, 1, 5, 2);
     b.wait(50, exact, 0, 5);
@@ -64,7 +64,7 @@ fn communicators_are_told_apart_by_identity_not_by_id() {
     let [mut a, mut b] = world();
     a.communicator(0, ObjectId(1), 77);
     b.communicator(0, ObjectId(9), 77);
-    a.call(10, Function::MPI_Send, &[Event::Send { comm: ObjectId(1), to: Peer(1), tag: 5, bytes: 1 }]);
+    a.call(10, Function::MPI_Send, &[Event::Send { comm: ObjectId(1), to: WorldRank(1), tag: 5, bytes: 1 }]);
     a.send(20, 1, 5, 2);
     b.receive(30, 0, 5);
     let posting = b.post_on(40, ObjectId(9), 0, 5);
@@ -77,7 +77,7 @@ fn communicators_are_told_apart_by_identity_not_by_id() {
 fn a_send_keeps_its_place_while_another_thread_overtakes_it() {
     let [mut a, mut b] = world();
     a.enter(10, Function::MPI_Send);
-    a.event(10, Event::Send { comm: WORLD, to: Peer(1), tag: 5, bytes: 1 });
+    a.event(10, Event::Send { comm: WORLD, to: WorldRank(1), tag: 5, bytes: 1 });
     a.thread = 1;
     a.send(30, 1, 5, 2);
     a.thread = 0;
@@ -90,10 +90,10 @@ fn a_send_keeps_its_place_while_another_thread_overtakes_it() {
 #[test]
 fn failed_and_cancelled_operations_are_no_messages() {
     let [mut a, mut b] = world();
-    let send = |bytes| Event::Send { comm: WORLD, to: Peer(1), tag: 5, bytes };
+    let send = |bytes| Event::Send { comm: WORLD, to: WorldRank(1), tag: 5, bytes };
     a.enter(10, Function::MPI_Sendrecv);
     a.event(10, send(1));
-    a.event(10, Event::Post { comm: WORLD, from: Peer(1), tag: 5, posting: PostingId(0) });
+    a.event(10, Event::Post { comm: WORLD, from: WorldRank(1), tag: 5, posting: PostingId(0) });
     a.leave(11, Function::MPI_Sendrecv, Outcome::Failed);
     a.enter(20, Function::MPI_Isend);
     a.event(20, send(2));
@@ -107,7 +107,7 @@ fn failed_and_cancelled_operations_are_no_messages() {
         },
     );
     a.send(30, 1, 5, 3);
-    a.note(40, Note::Unsent { request: RequestId(1), site: SiteId(1), to: Peer(1), bytes: 2 });
+    a.note(40, Note::Unsent { request: RequestId(1), site: SiteId(1), to: WorldRank(1), bytes: 2 });
     let posting = b.post(5, 0, 5);
     b.call(7, Function::MPI_Wait, &[Event::Withdrawn { posting, cancelled: true }]);
     b.receive(50, 0, 5);
@@ -119,7 +119,7 @@ fn failed_and_cancelled_operations_are_no_messages() {
 #[test]
 fn a_freed_receive_takes_a_send_if_there_is_one() {
     let [mut a, mut b] = world();
-    for (us, from, tag) in [(10, 0, 1), (20, Peer::ANY.0, 2), (30, 0, 3)] {
+    for (us, from, tag) in [(10, 0, 1), (20, WorldRank::ANY.0, 2), (30, 0, 3)] {
         let posting = b.post(us, from, tag);
         b.call(us + 2, Function::MPI_Request_free, &[Event::Withdrawn { posting, cancelled: false }]);
     }
@@ -139,8 +139,8 @@ fn a_wrong_tag_leaves_both_ends_unmatched() {
 #[test]
 fn another_world_is_neither_matched_nor_unmatched() {
     let [mut a] = world();
-    a.send(10, Peer::OUTSIDE.0, 1, 8);
-    a.receive(20, Peer::OUTSIDE.0, 1);
+    a.send(10, WorldRank::OUTSIDE.0, 1, 8);
+    a.receive(20, WorldRank::OUTSIDE.0, 1);
     let report = report(&[a]);
     assert_eq!(counts(&report), (0, [0, 0], [0, 0]));
     assert!(report.messages.pairs.is_empty() && warns(&report, "other MPI worlds"));
@@ -176,7 +176,7 @@ fn a_rank_that_was_killed_or_went_on_unrecorded_might_have_received_and_sent_mor
         let [mut a, mut b] = world();
         a.send(10, 1, 1, 8);
         a.post(20, 1, 2);
-        a.post(30, Peer::ANY.0, 3);
+        a.post(30, WorldRank::ANY.0, 3);
         b.header.state = state;
         assert_eq!(counts(&report(&[a, b])), (0, [0, 0], [1, 2]), "{state:?}");
     }
@@ -211,7 +211,7 @@ fn dropped(report: &Report) -> Option<Dropped> {
     report.run.warnings.iter().find_map(found)
 }
 
-const COLLECTIVE: [Event; 1] = [Event::Collective { object: WORLD, root: Peer::NONE, bytes: 0 }];
+const COLLECTIVE: [Event; 1] = [Event::Collective { object: WORLD, root: WorldRank::NONE, bytes: 0 }];
 
 #[test]
 fn collectives_that_are_out_of_step_are_counted_in_a_warning() {
@@ -236,7 +236,7 @@ fn collectives_and_requests_past_the_limits_are_counted_in_a_warning() {
     for round in 1..=rounds {
         let (us, request) = (i64::from(round) * 10, RequestId(round));
         a.enter(us, call);
-        a.event(us, Event::Send { comm: WORLD, to: Peer(1), tag: 0, bytes: 8 });
+        a.event(us, Event::Send { comm: WORLD, to: WorldRank(1), tag: 0, bytes: 8 });
         a.event(us, Event::Leave { call, outcome: Outcome::Returned, request: Some(request), counts: None });
         a.call(us + 2, Function::MPI_Wait, &[Event::Completed { request, freed: false }]);
         a.call(us + 4, Function::MPI_Barrier, &COLLECTIVE);

@@ -43,7 +43,7 @@ unsafe impl GlobalAlloc for Counting {
 fn a_long_run_needs_no_more_memory_than_a_short_one() {
     let peak = |rounds: u32| {
         let [mut a, mut b, _missing] = world();
-        b.post(0, Peer::ANY.0, ANY_TAG - 1);
+        b.post(0, WorldRank::ANY.0, ANY_TAG - 1);
         for round in 1..=rounds {
             let (us, comm, tag) = (i64::from(round) * 20, ObjectId(round), round as i32);
             a.communicator(us, comm, round.into());
@@ -51,7 +51,7 @@ fn a_long_run_needs_no_more_memory_than_a_short_one() {
             a.call(
                 us,
                 Function::MPI_Send,
-                &[Event::Send { comm, to: Peer(1), tag, bytes: 8 }, Event::Freed { object: comm }],
+                &[Event::Send { comm, to: WorldRank(1), tag, bytes: 8 }, Event::Freed { object: comm }],
             );
             a.send(us + 2, 1, tag, 8);
             a.send(us + 4, 2, tag, 8);

@@ -43,7 +43,7 @@ fn a_merged_file_is_what_the_converter_needs() {
 fn event() -> impl Strategy<Value = Event> {
     let size = prop_oneof![0..9u64, Just(u64::MAX)];
     (0..9, 0..2u32, -3..3i32, -1..2i32, 0..4u32, size).prop_map(|(kind, comm, peer, tag, number, bytes)| {
-        let (comm, peer, posting, site) = (ObjectId(comm), Peer(peer), PostingId(number), SiteId(number));
+        let (comm, peer, posting, site) = (ObjectId(comm), WorldRank(peer), PostingId(number), SiteId(number));
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][number as usize];
         let call = [Function::MPI_Send, Function::pthread_mutex_lock, Function::MPI_polling][number as usize % 3];
         match kind {
@@ -90,7 +90,7 @@ proptest! {
         let (mut ranks, mut waits) = (world::<3>(), Vec::new());
         for (us, &(from, to, tag, wild, turn)) in (0..).step_by(4).zip(&messages) {
             ranks[from].send(us, to as i32, tag, 8);
-            let posting = ranks[to].post(us + 2, if wild { Peer::ANY.0 } else { from as i32 }, tag);
+            let posting = ranks[to].post(us + 2, if wild { WorldRank::ANY.0 } else { from as i32 }, tag);
             waits.push((turn, to, posting, from as i32, tag));
         }
         waits.sort();

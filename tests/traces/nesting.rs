@@ -13,7 +13,7 @@ fn late_sender(around: impl Fn(&mut Recorded, &dyn Fn(&mut Recorded))) -> [Recor
     let [mut sender, mut receiver] = world();
     around(&mut sender, &|rank| rank.send(600, 1, 0, 8));
     around(&mut receiver, &|rank| {
-        let (from, posting) = (Peer(0), PostingId(1));
+        let (from, posting) = (WorldRank(0), PostingId(1));
         rank.enter(100, Function::MPI_Recv);
         rank.event(100, Event::Post { comm: WORLD, from, tag: 0, posting });
         rank.event(610, Event::Receive { posting, from, tag: 0, bytes: 8 });
@@ -43,9 +43,9 @@ fn mpi_calls_inside_a_parallel_region_wait_as_they_do_outside() {
 fn a_write_inside_mpi_io_is_counted_apart_and_takes_nothing_from_mpi() {
     let ([mut rank], write) = (world(), Function::define("write", Paradigm::Io, Role::FileIo));
     rank.enter(100, Function::MPI_File_write);
-    rank.event(100, Event::Put { object: WORLD, target: Peer::NONE, bytes: 64 });
+    rank.event(100, Event::Put { object: WORLD, target: WorldRank::NONE, bytes: 64 });
     rank.enter(120, write);
-    rank.event(120, Event::Put { object: WORLD, target: Peer::NONE, bytes: 4096 });
+    rank.event(120, Event::Put { object: WORLD, target: WorldRank::NONE, bytes: 4096 });
     rank.leave(190, write, Outcome::Returned);
     rank.leave(200, Function::MPI_File_write, Outcome::Returned);
     let report = report(&[rank]);

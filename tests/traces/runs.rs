@@ -124,7 +124,7 @@ fn a_job_is_preferred_to_the_worlds_it_spawned_but_not_to_a_neighbour() {
 #[test]
 fn sends_to_another_world_are_not_called_no_messages() {
     let [mut a, b] = world();
-    a.send(10, ranktrace_model::Peer::OUTSIDE.0, 0, 8);
+    a.send(10, ranktrace_model::WorldRank::OUTSIDE.0, 0, 8);
     let text = ranktrace_render::text_report(&report(&[a, b]));
     assert!(text.contains("Messages: none within this world. 1 send went to another MPI world"), "{text}");
 }

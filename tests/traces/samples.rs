@@ -10,7 +10,7 @@ use std::{env, fs};
 use clog2::{Body, ByteOrder, MessageEvent, Reader, Record, cargo};
 use ranktrace_analysis::{Observer, Report};
 use ranktrace_formats::mpe::{FLUSH, Meaning, Survey};
-use ranktrace_model::{Event, Note};
+use ranktrace_model::{Event, Note, SiteId};
 use ranktrace_trace::matching::Message;
 use ranktrace_trace::regions::Annotation;
 use ranktrace_trace::{Catalog, Focus, Item, Participant, Run, Silent, Step};
@@ -118,6 +118,8 @@ struct Heard {
     states: BTreeMap<(String, u32, u32), u64>,
     solo_events: BTreeMap<(String, u32, u32), u64>,
     arrows: Vec<[i64; 4]>,
+    /// By process: the site of the state in which MPE writes its buffer. Inside a call, only the totals show it.
+    flushes: BTreeMap<usize, SiteId>,
 }
 
 impl Observer for Heard {
@@ -126,12 +128,19 @@ impl Observer for Heard {
     }
 
     fn step(&mut self, step: &Step) {
-        let name = match &step.item {
-            Item::Event(_, Event::Leave { call, .. }, _) => call.name(),
-            Item::Note(note) if matches!(**note, Note::Stalled { .. }) => FLUSH,
-            _ => return,
-        };
-        *self.states.entry((name.into(), self.ranks[step.process], step.thread)).or_default() += 1;
+        let key = |name: &str| (name.into(), self.ranks[step.process], step.thread);
+        match &step.item {
+            Item::Event(_, Event::Leave { call, .. }, _) => *self.states.entry(key(call.name())).or_default() += 1,
+            Item::Note(note) => match **note {
+                Note::Site(site) if site.call.name() == FLUSH => drop(self.flushes.insert(step.process, site.id)),
+                _ => {}
+            },
+            Item::Totals(totals) => {
+                let count = self.flushes.get(&step.process).map(|site| totals.calls[site.0 as usize].count);
+                self.states.extend(count.map(|count| (key(FLUSH), count)));
+            }
+            _ => {}
+        }
     }
 
     fn annotation(&mut self, process: usize, thread: u32, annotation: Annotation) {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use object::Object;
 use ranktrace_analysis::Report;
-use ranktrace_model::usage::{Region, Tally};
+use ranktrace_model::usage::{Section, Tally};
 use ranktrace_model::{Event, Function, Module, Note};
 use tempfile::TempDir;
 
@@ -112,7 +112,9 @@ int main(void) { printf("%lu", (unsigned long)second); }
     let start: u64 = shell(&directory, &format!("cc -no-pie {flags} -o app app.c\n./app")).parse().unwrap();
     let samples = offsets.map(|offset| (crate::build::sample(3, start.wrapping_add_signed(offset)), 1));
     let (mut app, mut usage) = (process(50), crate::usage::sampled());
-    usage.tallies.insert((Some(0), Region::Between(None, None)), Tally { samples: samples.into(), ..Tally::default() });
+    usage
+        .tallies
+        .insert((Some(0), Section::Between(None, None)), Tally { samples: samples.into(), ..Tally::default() });
     app.note(0, Note::Module(describe(&directory.path().join("app"))));
     app.note(0, Note::Usage(Box::new(usage)));
     let rows = report(&[app]).usage.hotspots.into_iter();
@@ -134,7 +136,7 @@ fn names_in(library: &Path, address: u64) -> [String; 2] {
     let site = app.site(0, call, &[outside, crate::build::native(3, address + 1), outside]);
     app.event(0, Event::Enter { call, site });
     let tally = Tally { samples: [(inside, 1)].into(), ..Tally::default() };
-    usage.tallies.insert((Some(0), Region::Between(None, None)), tally);
+    usage.tallies.insert((Some(0), Section::Between(None, None)), tally);
     app.note(0, Note::Module(describe(library)));
     app.note(0, Note::Usage(Box::new(usage)));
     let report = report(&[app]);

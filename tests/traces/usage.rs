@@ -14,7 +14,7 @@ use crate::merging::quick;
 const MS: u64 = 1_000_000;
 const STATS: [Stat; 3] = [Stat::Cpu, Stat::Memory, Stat::Messages];
 const SEND: SiteId = SiteId(0);
-const COMPUTE: Region = Region::Between(Some(SEND), None);
+const COMPUTE: Section = Section::Between(Some(SEND), None);
 
 fn counter(name: &str) -> Counter {
     Counter { name: name.into(), ..Counter::default() }
@@ -32,7 +32,7 @@ pub fn sampled() -> Usage {
     Usage { sample_ns: 10 * MS, sampled_threads: 1, clock_resolution_ps: 400, ..Usage::default() }
 }
 
-fn tally(usage: &mut Usage, region: Region) -> &mut Tally {
+fn tally(usage: &mut Usage, region: Section) -> &mut Tally {
     usage.tallies.entry((Some(0), region)).or_default()
 }
 
@@ -69,7 +69,7 @@ pub fn busy(rank: u32, solving: u64) -> Usage {
         (KernelGroup::Blocked, spent(3, 150, 150)),
     ]);
     // At 2 GHz and 3 instructions a cycle, missing 0.1% of both.
-    let spin = tally(&mut usage, Region::Call(SEND));
+    let spin = tally(&mut usage, Section::Call(SEND));
     spin.counts = vec![1000 * MS, 3000 * MS, 1000, 1, 1000, 1, 500 * MS, 0, 2];
     spin.samples.insert(crate::build::sample(u32::MAX, 1), 50);
     spin.kernel.insert(KernelGroup::Preempted, spent(2, 4, 4));
@@ -88,7 +88,7 @@ fn job(size: u32, usage: impl Fn(u32) -> Usage) -> Vec<Recorded> {
         let mut one = rank(number, size);
         (one.header.clock, one.header.heartbeat_ns) = ("tsc".into(), one.header.started_ns + 2_000_000_000);
         one.send(1, ((number + 1) % size) as i32, 0, 1000);
-        let (from, posting) = (Peer(((number + size - 1) % size) as i32), PostingId(1));
+        let (from, posting) = (WorldRank(((number + size - 1) % size) as i32), PostingId(1));
         let post = Event::Post { comm: WORLD, from, tag: 0, posting };
         one.call(5, Function::MPI_Recv, &[post, Event::Receive { posting, from, tag: 0, bytes: 1000 }]);
         for (id, path) in (0..).zip(["/absent/libsolve.so", "/absent/libpack.so"]) {
@@ -121,8 +121,8 @@ fn counters_are_summed_over_threads_and_null_where_refused() {
     usage.tallies.extend([
         ((Some(0), COMPUTE), counts(&[9, 100])),
         ((None, COMPUTE), counts(&[9, 20])),
-        ((Some(0), Region::Unknown), counts(&[0, 3])),
-        ((Some(0), Region::Call(SiteId(99))), counts(&[0, 1])),
+        ((Some(0), Section::Unknown), counts(&[0, 3])),
+        ((Some(0), Section::Call(SiteId(99))), counts(&[0, 1])),
     ]);
     let report = report(&job(1, |_| usage.clone()));
     let expected = json!([
@@ -145,12 +145,12 @@ fn regions_are_named_by_their_calls_and_equal_names_share_a_row() {
     let send_too = app.site(0, Function::MPI_Send, &[at(1), at(8)]);
     let receive = app.site(0, Function::MPI_Recv, &[at(2)]);
     let regions = [
-        Region::Call(send),
-        Region::Call(send_too),
-        Region::Between(Some(send), Some(receive)),
-        Region::Between(None, Some(send)),
-        Region::Between(Some(receive), None),
-        Region::Between(None, None),
+        Section::Call(send),
+        Section::Call(send_too),
+        Section::Between(Some(send), Some(receive)),
+        Section::Between(None, Some(send)),
+        Section::Between(Some(receive), None),
+        Section::Between(None, None),
     ];
     let tallies = regions.map(|region| ((Some(0), region), counts(&[1]))).into();
     app.note(1, Note::Usage(Box::new(Usage { counters: vec![counter("cycles")], tallies, ..sampled() })));
@@ -299,7 +299,7 @@ fn rates_are_split_between_computing_and_mpi_only_where_counts_were() {
 fn cpu_time_that_no_sample_places_is_not_shown_as_zero() {
     let usage = |_| Usage {
         counters: vec![counter("task-clock")],
-        tallies: [((Some(0), Region::Unknown), counts(&[900 * MS]))].into(),
+        tallies: [((Some(0), Section::Unknown), counts(&[900 * MS]))].into(),
         unsampled_threads: [(Refusal::LockedMemory, 1)].into(),
         apportioned: true,
         ..Usage::default()
@@ -369,9 +369,9 @@ fn absurd() -> impl Strategy<Value = Usage> {
         let mut next = || numbers.next().unwrap();
         let mut usage = Usage { kernel_sorted: sorted, cpus: vec![u32::MAX, 0, 0], ..busy(0, 40) };
         if unplaced {
-            *tally(&mut usage, Region::Unknown) = counts(&[0; 30]);
+            *tally(&mut usage, Section::Unknown) = counts(&[0; 30]);
             let lock = tally(&mut usage, COMPUTE).clone();
-            *tally(&mut usage, Region::Call(SiteId(2))) = lock;
+            *tally(&mut usage, Section::Call(SiteId(2))) = lock;
         }
         let Usage { resources: used, sample_ns, lost_records, clock_resolution_ps, .. } = &mut usage;
         let Resources { real_ns, user_ns, system_ns, max_rss_bytes, minor_faults, major_faults, .. } = used;

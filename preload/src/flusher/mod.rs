@@ -284,7 +284,7 @@ impl Flusher {
         }
         collector.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
         if let Some(complaint) = (is_last || request.parks && state == State::Exited)
-            .then(|| collector.log.phases.totals.complaint())
+            .then(|| collector.log.regions.totals.complaint())
             .flatten()
         {
             let _ = self.recorder.complaint.set(Box::new(format!("the program's marks have {complaint}")));

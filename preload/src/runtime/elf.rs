@@ -267,8 +267,8 @@ impl Object {
     pub fn address_of(&self, name: &str) -> Option<usize> {
         let symbol = self.symbol(name)?;
         let address = self.bias.wrapping_add(symbol.st_value as usize);
-        // SAFETY: we look up only what the program is calling or has linked to, so its object has been relocated.
         Some(if symbol.st_info & 0xf == INDIRECT_FUNCTION {
+            // SAFETY: we look up only what the program is calling or has linked to, so its object has been relocated.
             unsafe { arch::resolve_indirect(address) }
         } else {
             address

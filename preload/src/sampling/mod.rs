@@ -1,4 +1,4 @@
-//! Counters, kernel time and hot spots, by thread and region.
+//! Counters, kernel time and hot spots, by thread and section.
 //!
 //! The kernel's records carry the monotonic clock, so the flusher lays them beside each thread's calls as it collects
 //! those, and keeps only sums. They therefore cost the hooks nothing, and go on past the timeline's size limit.
@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::io::BufReader;
 
 use ranktrace_collector::TimeScale;
-use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, Region, SAMPLE_NS, Tally, Usage};
+use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section, Tally, Usage};
 use ranktrace_model::{Frame, Note};
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
@@ -26,11 +26,11 @@ pub use watch::{Watch, Watching};
 const SORT_FROM: u64 = 200_000_000 / SAMPLE_NS;
 const LONG_RUN: u64 = 5_000_000_000 / SAMPLE_NS;
 const SORT_AT_LATEST: u64 = 2000;
-/// Past this number of sampled instructions, new ones are not told apart by region; past twice that, only by module.
+/// Past this number of sampled instructions, new ones are not told apart by section; past twice that, only by module.
 const MAX_SPOTS: u64 = 50_000;
 
-/// A thread, or `None` for several that are counted together, and a region of its time.
-type Key = (Option<u32>, Region);
+/// A thread, or `None` for several that are counted together, and a section of its time.
+type Key = (Option<u32>, Section);
 
 enum Sorting {
     /// Kernel samples count as `Other` for now. Their chains are kept, here for threads that have ended.
@@ -130,7 +130,7 @@ impl Observer {
         if !self.tally(key).samples.contains_key(&stack) {
             self.spots += 1;
             if self.spots > MAX_SPOTS {
-                key = (None, Region::Unknown);
+                key = (None, Section::Unknown);
                 self.spots -= u64::from(self.tally(key).samples.contains_key(&stack));
             }
         }

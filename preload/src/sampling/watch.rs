@@ -1,8 +1,8 @@
-//! One thread's perf events, and the regions that their records fall in.
+//! One thread's perf events, and the sections that their records fall in.
 
 use ranktrace_collector::CallObserver;
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Region, RegionTracker, Usage};
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Section, SectionTracker, Usage};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader};
@@ -21,9 +21,9 @@ const INFANCY_NS: i64 = 5_000_000;
 
 type Counts = [u64; Selection::MAX];
 
-/// The samples that fell in a region since counts were last shared out.
+/// The samples that fell in a section since counts were last shared out.
 struct Weight {
-    region: Region,
+    section: Section,
     /// The number of samples of time on the core, and that of samples of page faults.
     samples: [u64; 2],
 }
@@ -40,7 +40,7 @@ struct Metered {
 struct Polled {
     counters: Counters,
     readings: [Reading; Selection::MAX],
-    /// The scaled counts that have been shared out among regions, and the latest scaled counts.
+    /// The scaled counts that have been shared out among sections, and the latest scaled counts.
     shared: Counts,
     counts: Counts,
 }
@@ -57,12 +57,12 @@ pub struct Watch {
     /// `Err` once it is clear that the flusher cannot count this thread.
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
-    tracker: RegionTracker,
+    tracker: SectionTracker,
     /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
     is_between: bool,
     cpus: Vec<u32>,
     weights: Vec<Weight>,
-    chains: Vec<(Region, Vec<u64>)>,
+    chains: Vec<(Section, Vec<u64>)>,
 }
 
 impl Watch {
@@ -76,7 +76,7 @@ impl Watch {
             parked: [false; 2],
             polled: None,
             metered: None,
-            tracker: RegionTracker::default(),
+            tracker: SectionTracker::default(),
             is_between: false,
             cpus: Vec::new(),
             weights: Vec::new(),
@@ -93,14 +93,14 @@ impl Watch {
         &self.cpus
     }
 
-    fn key(&self, region: Region) -> Key {
-        (Some(self.thread), region)
+    fn key(&self, section: Section) -> Key {
+        (Some(self.thread), section)
     }
 
-    /// The region of the call that the thread is in, or else that of its computation.
-    fn region(&mut self, call: Option<SiteId>) -> Region {
+    /// The section of the call that the thread is in, or else that of its computation.
+    fn section(&mut self, call: Option<SiteId>) -> Section {
         self.is_between |= call.is_none();
-        call.map_or(self.tracker.until(None), Region::Call)
+        call.map_or(self.tracker.until(None), Section::Call)
     }
 
     /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
@@ -195,7 +195,7 @@ impl Watch {
         let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
         for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
             if spent.of(counter.config) != 0 {
-                observer.tally(self.key(Region::Unknown)).count(index, spent.of(counter.config));
+                observer.tally(self.key(Section::Unknown)).count(index, spent.of(counter.config));
             }
         }
         (spent, seen.map(|(_, runnable)| runnable))
@@ -205,7 +205,7 @@ impl Watch {
     fn add_early_faults(&self, observer: &mut Observer, spent: Spent) {
         let count = spent.minor_faults + spent.major_faults;
         if count != 0 && observer.usage.sampled_threads != 0 {
-            observer.add_faults(self.key(Region::Unknown), count);
+            observer.add_faults(self.key(Section::Unknown), count);
         }
     }
 
@@ -240,15 +240,15 @@ impl Watch {
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
             && let Some((time, fact)) = activity.facts.pop_front()
         {
-            let region = self.region(call);
-            let key = self.key(region);
+            let section = self.section(call);
+            let key = self.key(section);
             let samples = match fact {
                 Fact::User(address) => {
                     observer.user_sample(key, address);
                     [1, 0]
                 }
                 Fact::Kernel(chain) => {
-                    self.chains.extend(observer.kernel_sample(key, chain).map(|chain| (region, chain)));
+                    self.chains.extend(observer.kernel_sample(key, chain).map(|chain| (section, chain)));
                     [1, 0]
                 }
                 Fact::Faults => {
@@ -265,22 +265,23 @@ impl Watch {
                 }
             };
             match self.weights.last_mut() {
-                Some(last) if last.region == region => {
+                Some(last) if last.section == section => {
                     last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
                 }
-                _ => self.weights.push(Weight { region, samples }),
+                _ => self.weights.push(Weight { section, samples }),
             }
         }
     }
 
-    /// Gives the computation that a call or a region's boundary has just ended its final region.
-    fn close(&mut self, observer: &mut Observer, open: Region, closed: Region) {
+    /// Gives the computation that a call or a region's boundary has just ended its final section.
+    fn close(&mut self, observer: &mut Observer, open: Section, closed: Section) {
         if std::mem::take(&mut self.is_between) && open != closed {
             observer.relabel(self.key(open), self.key(closed));
             let weights =
-                self.weights.iter_mut().rev().map(|weight| &mut weight.region).take_while(|region| **region == open);
-            let chains = self.chains.iter_mut().rev().map(|(region, _)| region).take_while(|region| **region == open);
-            weights.chain(chains).for_each(|region| *region = closed);
+                self.weights.iter_mut().rev().map(|weight| &mut weight.section).take_while(|section| **section == open);
+            let chains =
+                self.chains.iter_mut().rev().map(|(section, _)| section).take_while(|section| **section == open);
+            weights.chain(chains).for_each(|section| *section = closed);
         }
     }
 
@@ -293,8 +294,8 @@ impl Watch {
         scaled: u32,
         counts: [u64; 3],
     ) {
-        let region = self.region(call);
-        let (key, known) = (self.key(region), observer.plan().counters.len());
+        let section = self.section(call);
+        let (key, known) = (self.key(section), observer.plan().counters.len());
         let metered = self.metered.get_or_insert_default();
         for (index, count) in (first..known).zip(counts) {
             let is_scaled = scaled >> (index - first) & 1 != 0;
@@ -308,7 +309,7 @@ impl Watch {
         }
     }
 
-    /// Shares what the flusher has counted among the regions, by their samples. A count with none waits for some,
+    /// Shares what the flusher has counted among the sections, by their samples. A count with none waits for some,
     /// unless it must `settle`: then it goes to the `call` that the thread is in, or else to its computation.
     pub fn share_counts(&mut self, observer: &mut Observer, settle: bool, call: Option<SiteId>) {
         let weights = std::mem::take(&mut self.weights);
@@ -320,12 +321,12 @@ impl Watch {
             observer.usage.apportioned |= left != 0;
             for weight in weights.iter().filter(|weight| weight.samples[kind] != 0) {
                 let share = (u128::from(left) * u128::from(weight.samples[kind]) / u128::from(samples)) as u64;
-                observer.tally(self.key(weight.region)).count(index, share);
+                observer.tally(self.key(weight.section)).count(index, share);
                 (left, samples) = (left - share, samples - weight.samples[kind]);
             }
             if left != 0 && (settle || self.sampler.is_none()) {
-                let region = if self.sampler.is_some() { self.region(call) } else { Region::Unknown };
-                observer.tally(self.key(region)).count(index, std::mem::take(&mut left));
+                let section = if self.sampler.is_some() { self.section(call) } else { Section::Unknown };
+                observer.tally(self.key(section)).count(index, std::mem::take(&mut left));
             }
             polled.shared[index] = polled.counts[index] - left;
         }
@@ -333,7 +334,7 @@ impl Watch {
     }
 
     pub(super) fn take_chains(&mut self) -> Vec<(Key, Vec<u64>)> {
-        self.chains.drain(..).map(|(region, chain)| ((Some(self.thread), region), chain)).collect()
+        self.chains.drain(..).map(|(section, chain)| ((Some(self.thread), section), chain)).collect()
     }
 
     /// Takes the last figures, and closes the events.
@@ -355,10 +356,10 @@ impl Watch {
         self.close_sampler();
         let thread = Some(self.thread).filter(|&thread| thread < Usage::MAX_THREADS);
         if let Sorting::Waiting(waiting) = &mut observer.sorting {
-            waiting.extend(self.chains.drain(..).map(|(region, chain)| ((thread, region), chain)));
+            waiting.extend(self.chains.drain(..).map(|(section, chain)| ((thread, section), chain)));
         }
         if thread.is_none() {
-            let own = observer.usage.tallies.range(self.key(Region::Call(SiteId(0)))..).map(|(&key, _)| key);
+            let own = observer.usage.tallies.range(self.key(Section::Call(SiteId(0)))..).map(|(&key, _)| key);
             for key in own.take_while(|key| key.0 == Some(self.thread)).collect::<Vec<_>>() {
                 observer.relabel(key, (None, key.1));
             }

@@ -54,7 +54,7 @@ impl Meter {
 
 #[cfg(test)]
 mod tests {
-    use ranktrace_model::usage::{Counter, Region};
+    use ranktrace_model::usage::{Counter, Section};
 
     use super::*;
 
@@ -63,7 +63,7 @@ mod tests {
         let counters = ["task-clock", "cycles"].map(|name| Counter { name: name.into(), ..Counter::default() });
         let resources = Resources { real_ns: 40_000_000, ..Resources::default() };
         let mut usage = Usage { resources, counters: counters.into(), ..Usage::default() };
-        usage.tallies.entry((Some(0), Region::Between(None, None))).or_default().counts = vec![20_000_000, 3000];
+        usage.tallies.entry((Some(0), Section::Between(None, None))).or_default().counts = vec![20_000_000, 3000];
         let old = Meter::new(0);
         let new = old.next(1_000_000, &usage).unwrap();
         assert_eq!(new.counter_rates(&old, &usage).collect::<Vec<_>>(), [("task-clock", 5e8), ("cycles", 3e6)]);

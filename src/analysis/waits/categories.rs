@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::Region;
+use ranktrace_model::usage::Section;
 use ranktrace_model::{Function, Paradigm, Role, SiteId};
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,7 @@ use crate::process::ProcessProfile;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Doing {
     /// A call, or the computation between calls.
-    In(Region),
+    In(Section),
     /// A run of failed polls, by the site of its first. Between `loose` polls the thread works or sleeps.
     Polls { site: SiteId, loose: bool, within: Option<LabelId> },
     /// Waiting for the trace to be written.
@@ -27,8 +27,8 @@ impl Doing {
     pub fn shorthand(self) -> Option<u32> {
         const BITS: u32 = 15;
         match self {
-            Self::In(Region::Call(SiteId(site))) if site >> BITS == 0 => Some(1 << 31 | site),
-            Self::In(Region::Between(Some(SiteId(after)), Some(SiteId(before)))) if (after | before) >> BITS == 0 => {
+            Self::In(Section::Call(SiteId(site))) if site >> BITS == 0 => Some(1 << 31 | site),
+            Self::In(Section::Between(Some(SiteId(after)), Some(SiteId(before)))) if (after | before) >> BITS == 0 => {
                 Some(1 << 30 | after << BITS | before)
             }
             _ => None,
@@ -92,17 +92,17 @@ impl super::Timelines {
         for category in &self.categories {
             let profile @ ProcessProfile { backoff, sites, .. } = &profiles[category.process as usize];
             let activity = self.activity(category, profile).unwrap_or(Activity::Unknown);
-            let region = match (category.doing, activity) {
-                (_, Activity::Unknown) => Some(Region::Unknown),
-                (Doing::In(region), _) => Some(backoff.poll(region, sites).map_or(region, Region::Call)),
-                (Doing::Polls { site, .. }, _) => Some(Region::Call(site)),
+            let section = match (category.doing, activity) {
+                (_, Activity::Unknown) => Some(Section::Unknown),
+                (Doing::In(section), _) => Some(backoff.poll(section, sites).map_or(section, Section::Call)),
+                (Doing::Polls { site, .. }, _) => Some(Section::Call(site)),
                 (Doing::Stalled, _) => None,
             };
-            let stall = || Place { region: CodeRegion::Stall.into(), ..Place::default() };
+            let stall = || Place { section: CodeRegion::Stall.into(), ..Place::default() };
             let next_id = places.len() as u32;
-            let entry = places.entry(region.map_or_else(stall, |region| Place::of(region, profile)).into());
+            let entry = places.entry(section.map_or_else(stall, |section| Place::of(section, profile)).into());
             let (place, place_id) = (entry.key().clone(), *entry.or_insert(next_id));
-            let is_sleep = activity == Activity::Compute && region.is_some_and(|region| backoff.has(region));
+            let is_sleep = activity == Activity::Compute && section.is_some_and(|section| backoff.has(section));
             self.meanings.push(Meaning { activity, is_sleep, place, place_id });
         }
     }
@@ -112,23 +112,23 @@ impl super::Timelines {
         let ProcessProfile { backoff, sites, .. } = profile;
         let call = |SiteId(site)| sites.get(site as usize).map(|site| site.call);
         Some(match category.doing {
-            Doing::In(Region::Call(site)) => match call(site).map(|call| (call.paradigm(), call.role()))? {
+            Doing::In(Section::Call(site)) => match call(site).map(|call| (call.paradigm(), call.role()))? {
                 (_, Role::Join) => Activity::Join,
                 (Paradigm::Pthread, _) => Activity::Pthread,
                 (Paradigm::Mpi, Role::Setup) => Activity::Setup,
                 _ => Activity::Mpi,
             },
-            Doing::In(region) => {
-                let bounds = region.bounds().filter(|_| !profile.hides_calls())?;
+            Doing::In(section) => {
+                let bounds = section.bounds().filter(|_| !profile.hides_calls())?;
                 bounds.into_iter().flatten().try_for_each(|site| call(site).map(drop))?;
-                if backoff.poll(region, sites).is_some() { Activity::Spinning } else { Activity::Compute }
+                if backoff.poll(section, sites).is_some() { Activity::Spinning } else { Activity::Compute }
             }
             Doing::Polls { site, loose, within } => {
                 call(site)?;
-                if !loose || backoff.has(Region::Call(site)) {
+                if !loose || backoff.has(Section::Call(site)) {
                     return Some(Activity::Spinning);
                 }
-                let between = Doing::In(Region::between(within, Some(site), Some(site)));
+                let between = Doing::In(Section::between(within, Some(site), Some(site)));
                 let between = *self.processes[category.process as usize].categories.get(&between)?;
                 let [inside, whole] = category.polled_ns;
                 Activity::Polls { inside: (inside as f64 / whole.max(1) as f64).min(1.0), between }

@@ -6,7 +6,7 @@ use std::io;
 
 use ranktrace_model::SiteId;
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::Region;
+use ranktrace_model::usage::Section;
 use ranktrace_trace::matching::WaitKind;
 use rustc_hash::FxHashMap;
 
@@ -185,9 +185,9 @@ impl<'a> Forward<'a> {
             self.categories[interval.category as usize].alone += alone;
         }
         match timelines.categories[interval.category as usize].doing {
-            Doing::In(Region::Call(site)) | Doing::Polls { site, .. } => times.after = Some(site),
-            Doing::In(Region::Between(after, _)) => (times.within, times.after) = (None, after),
-            Doing::In(Region::Within(label, after, _)) => (times.within, times.after) = (Some(label), after),
+            Doing::In(Section::Call(site)) | Doing::Polls { site, .. } => times.after = Some(site),
+            Doing::In(Section::Between(after, _)) => (times.within, times.after) = (None, after),
+            Doing::In(Section::Within(label, after, _)) => (times.within, times.after) = (Some(label), after),
             _ => {}
         }
         if let Some(pending) = Some(std::mem::take(&mut times.call)).filter(|&call| call != 0) {
@@ -425,7 +425,7 @@ impl<'a> Forward<'a> {
         // A process's category for the unknown has its own index.
         let mut fallback = timelines.thread(partner.thread).process;
         if let Some(site) = partner.site.filter(|_| late.now < delay.until) {
-            let doing = Doing::In(Region::between(late.within, late.after, Some(SiteId(site))));
+            let doing = Doing::In(Section::between(late.within, late.after, Some(SiteId(site))));
             fallback = timelines.process_of(partner.thread).categories.get(&doing).copied().unwrap_or(fallback);
             add(fallback, delay.until - late.now.max(since));
         }

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::{Act, LabelId, Mark};
-use ranktrace_model::usage::{Region, RegionTracker};
+use ranktrace_model::usage::{Section, SectionTracker};
 use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, Outcome, SiteId, accumulate};
 use ranktrace_trace::{Item, Participant, Step};
 use rustc_hash::FxHashMap;
@@ -57,7 +57,7 @@ pub(super) struct Thread {
     /// Where its last interval ended.
     pub now: i64,
     open: Option<(Function, SiteId)>,
-    tracker: RegionTracker,
+    tracker: SectionTracker,
     /// The number of the open run's polls, and the time inside them.
     polled: [u64; 2],
     stalled_ns: u64,
@@ -174,7 +174,7 @@ impl Timelines {
         let thread = self.threads.len() as u32;
         self.processes[process].threads.insert(number, thread);
         self.threads.push(Thread { process: process as u32, number, started: ns, now: ns, ..Thread::default() });
-        self.cut(thread, ns, Doing::In(Region::Unknown), flag::FIRST);
+        self.cut(thread, ns, Doing::In(Section::Unknown), flag::FIRST);
         thread
     }
 
@@ -186,7 +186,7 @@ impl Timelines {
         let Process { paused, stop, .. } = self.processes[process as usize];
         let is_known = !std::mem::take(is_unknown) && !paused && stop.is_none();
         *now = end;
-        let category = self.category(thread, if is_known { doing } else { Doing::In(Region::Unknown) });
+        let category = self.category(thread, if is_known { doing } else { Doing::In(Section::Unknown) });
         self.spill.push(Interval { start, end, thread, category, flags });
         self.count += 1;
         category
@@ -200,7 +200,7 @@ impl Timelines {
 
     /// As [`Timelines::close`], with the region that it was in if that is computation.
     #[inline]
-    fn close_as(&mut self, thread: u32, ns: i64, computation: Region, flags: u8) {
+    fn close_as(&mut self, thread: u32, ns: i64, computation: Section, flags: u8) {
         let own = &mut self.threads[thread as usize];
         let length = ns.saturating_sub(own.now).max(0) as u64;
         let stalled = std::mem::take(&mut own.stalled_ns).min(length);
@@ -220,10 +220,10 @@ impl Timelines {
             let category = self.cut(thread, ns, Doing::Polls { site, loose, within }, flags);
             if loose {
                 accumulate(&mut self.categories[category as usize].polled_ns, [inside, length]);
-                self.category(thread, Doing::In(Region::between(within, Some(site), Some(site))));
+                self.category(thread, Doing::In(Section::between(within, Some(site), Some(site))));
             }
         } else {
-            let category = self.cut(thread, ns, Doing::In(Region::Call(site)), flags);
+            let category = self.cut(thread, ns, Doing::In(Section::Call(site)), flags);
             let waits_at = &mut self.threads[thread as usize].waits_at;
             if !call.is_mpi() && !waits_at.contains(&category) {
                 waits_at.push(category);
@@ -313,7 +313,7 @@ impl Timelines {
         threads.iter().for_each(|&thread| self.close(thread, ns, None, 0));
         if flags != 0 {
             let thread = threads.first().copied().unwrap_or(process as u32);
-            self.cut(thread, ns, Doing::In(Region::Unknown), flags);
+            self.cut(thread, ns, Doing::In(Section::Unknown), flags);
         }
     }
 
@@ -346,7 +346,7 @@ impl Timelines {
                 self.processes[at].paused = false;
                 for &thread in self.processes[at].threads.values() {
                     let thread = &mut self.threads[thread as usize];
-                    (thread.tracker, thread.is_unknown) = (RegionTracker::default(), thread.number != step.thread);
+                    (thread.tracker, thread.is_unknown) = (SectionTracker::default(), thread.number != step.thread);
                 }
             }
             Note::Gap(Gap::Paused | Gap::Messages) => {}

@@ -56,7 +56,7 @@ impl Log {
     pub(crate) fn learn(&mut self, note: &Note) -> bool {
         let labels = &mut self.labels;
         match note {
-            Note::Label(label) if self.phases.define(label) => {
+            Note::Label(label) if self.regions.define(label) => {
                 labels.ids.insert((label.parent, LabelSpec::of(label).key()), label.id);
             }
             Note::Described(description) if labels.descriptions.add(description) => {
@@ -71,13 +71,13 @@ impl Log {
 
     pub(crate) fn describe(&mut self, thread: u32, ns: i64, mut description: Description) {
         if marks::cut(&description.name).len() < description.name.len() {
-            self.phases.totals.add_flaw(Flaw::LongName, 1, &description.name);
+            self.regions.totals.add_flaw(Flaw::LongName, 1, &description.name);
         }
         for text in [&mut description.name, &mut description.color, &mut description.format] {
             text.truncate(marks::cut(text).len());
         }
         if self.labels.described >= marks::MAX_LABELS {
-            return self.phases.totals.add_flaw(Flaw::TooMany, 1, &description.name);
+            return self.regions.totals.add_flaw(Flaw::TooMany, 1, &description.name);
         }
         let note = Note::Described(description);
         if self.learn(&note) {
@@ -87,9 +87,9 @@ impl Log {
 
     pub(crate) fn flaw(&mut self, flaw: Flaw, spec: LabelSpec) {
         let described = spec.numbers.and_then(|numbers| self.labels.descriptions.get(numbers));
-        match self.phases.totals.flaws.get_mut(&flaw) {
+        match self.regions.totals.flaws.get_mut(&flaw) {
             Some((count, _)) => *count = count.saturating_add(1),
-            None => self.phases.totals.add_flaw(flaw, 1, &described.map_or(spec.text(), |found| found.name.clone())),
+            None => self.regions.totals.add_flaw(flaw, 1, &described.map_or(spec.text(), |found| found.name.clone())),
         }
     }
 
@@ -100,18 +100,18 @@ impl Log {
 
     /// The label of a specification with this key, in the thread's region if it is one itself. `None` past the limits.
     pub(crate) fn label(&mut self, thread: u32, ns: i64, spec: LabelSpec, key: u64) -> Option<LabelId> {
-        let parent = self.phases.within(thread).filter(|_| spec.kind == LabelKind::Region);
+        let parent = self.regions.within(thread).filter(|_| spec.kind == LabelKind::Region);
         if let Some(&id) = self.labels.ids.get(&(parent, key)) {
             return Some(id);
         }
-        let id = LabelId(self.phases.labels().len() as u32);
+        let id = LabelId(self.regions.labels().len() as u32);
         if id.0 as usize >= marks::MAX_LABELS {
             self.flaw(Flaw::TooMany, spec);
             return None;
         }
         let LabelSpec { kind, numbers, .. } = spec;
         let (name, format) = (spec.text(), spec.format.to_owned());
-        let level = self.phases.chain(parent).filter(|outer| LabelSpec::of(outer).key() == key).count();
+        let level = self.regions.chain(parent).filter(|outer| LabelSpec::of(outer).key() == key).count();
         let events = ranktrace_formats::marks::events(kind, &name, numbers, level);
         let label = Label { id, kind, parent, name, format, numbers, events };
         let note = Note::Label(label.clone());
@@ -130,15 +130,15 @@ impl Log {
     }
 
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
-        if self.phases.mark(thread, ns, &mark) && !self.hides_marks() {
+        if self.regions.mark(thread, ns, &mark) && !self.hides_marks() {
             self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
 
     /// Closes all open regions in the timeline at a gap's start, or opens them again at its end.
     pub(super) fn write_open_regions(&mut self, ns: i64, act: Act) {
-        self.phases.settle(ns);
-        for (thread, mark) in self.phases.for_all_open(act) {
+        self.regions.settle(ns);
+        for (thread, mark) in self.regions.for_all_open(act) {
             self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
@@ -147,10 +147,10 @@ impl Log {
     /// counts the marks that threads have `skipped` since the last time.
     pub fn settle_marks(&mut self, now: i64, skipped: u64) {
         if skipped > 0 {
-            self.phases.totals.add_flaw(Flaw::Skipped, skipped, "");
+            self.regions.totals.add_flaw(Flaw::Skipped, skipped, "");
         }
         if self.hides_marks() {
-            self.phases.settle(now);
+            self.regions.settle(now);
         }
     }
 }

@@ -11,7 +11,7 @@ use ranktrace_formats::{Decoder, Encoder, Item, Pages};
 use ranktrace_model::function::Kind;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{
-    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Paradigm, Peer, Process, Role, SiteId, Stacks, Totals,
+    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Paradigm, Process, Role, SiteId, Stacks, Totals, WorldRank,
 };
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
@@ -77,7 +77,7 @@ fn sites<const N: usize>(calls: [Function; N]) -> impl Iterator<Item = Slot> {
 fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
     let mut slots = vec![Slot::ThreadStart { tid: thread, ticks: 1, pthread: 1 }];
     for id in (0..2).filter(|_| thread == 0) {
-        let members = (0..RANKS).map(|rank| Peer((rank + id) % RANKS)).collect();
+        let members = (0..RANKS).map(|rank| WorldRank((rank + id) % RANKS)).collect();
         let (id, kind) = (ObjectId(id as u32), Kind::Communicator);
         let object = Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None };
         slots.extend(chunks(Definition::Object(object)));

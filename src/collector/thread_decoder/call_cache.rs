@@ -5,7 +5,8 @@
 use ranktrace_formats::burst::{Burst, CallRoom, Template};
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
-    ANY_TAG, CallTotal, CommRank, Event, ObjectId, Outcome, Peer, PostingId, RequestId, Site, SiteId, Totals, rarely,
+    ANY_TAG, CallTotal, CommRank, Event, ObjectId, Outcome, PostingId, RequestId, Site, SiteId, Totals, WorldRank,
+    rarely,
 };
 use ranktrace_ring::ring::{Cell, read_word};
 use ranktrace_ring::slot::{Operation, Slot, tag, word};
@@ -44,7 +45,7 @@ struct Entry {
     site: SiteId,
     object: ObjectId,
     /// The message's source or destination, or the collective's root.
-    peer: Peer,
+    peer: WorldRank,
     /// The calls that are not in the totals yet, and their time.
     calls: u32,
     ns: u64,
@@ -89,7 +90,7 @@ impl CallCache {
     #[cold]
     #[inline(never)]
     pub fn new(rank: i32, thread: u32) -> Self {
-        let empty = Entry::new([0; _], Kind::Post, SiteId(0), (ObjectId(0), Peer::NONE), Template::new(0, 0, &[]));
+        let empty = Entry::new([0; _], Kind::Post, SiteId(0), (ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
         // `Box::new` would build the array in the stack.
         let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
         Self { entries, used: [0; _], settled_ns: 0, rank, thread }
@@ -255,10 +256,10 @@ impl CallCache {
         let Site { id: site, call, .. } = cx.aliases.plain_site(halves(head)[1])?;
         let (comm, rank, objects) = (ObjectId(halves(route)[0]), halves(route)[1] as i32, &mut cx.requests.objects);
         let asked = match kind {
-            Kind::WaitForReceive | Kind::WaitForRequest => Peer(rank),
+            Kind::WaitForReceive | Kind::WaitForRequest => WorldRank(rank),
             _ => objects
                 .world_rank(comm, CommRank(rank))
-                .filter(|&peer| peer != Peer::NONE || kind == Kind::Collective)?,
+                .filter(|&peer| peer != WorldRank::NONE || kind == Kind::Collective)?,
         };
         let peer = if kind == Kind::Receive { objects.source(comm, asked, CommRank(detail as i32)) } else { asked };
         let (posting, tag) = (PostingId(0), 0);
@@ -267,7 +268,7 @@ impl CallCache {
         let receive = Event::Receive { posting, from: peer, tag, bytes: 0 };
         let leave = Event::Leave { call, outcome: Outcome::Returned, request: None, counts: None };
         let events: &[Event] = match kind {
-            Kind::Send if peer == Peer::ANY => return None,
+            Kind::Send if peer == WorldRank::ANY => return None,
             Kind::Send => &[enter, Event::Send { comm, to: peer, tag, bytes: 0 }, leave],
             Kind::Post => &[enter, post, leave],
             Kind::Collective => &[enter, Event::Collective { object: comm, root: peer, bytes: detail }, leave],
@@ -293,7 +294,7 @@ impl CallCache {
 }
 
 impl Entry {
-    fn new(key: Key, kind: Kind, site: SiteId, (object, peer): (ObjectId, Peer), template: Template) -> Self {
+    fn new(key: Key, kind: Kind, site: SiteId, (object, peer): (ObjectId, WorldRank), template: Template) -> Self {
         Self { key, kind, site, object, peer, calls: 0, ns: 0, message: 0, counted: 0, bytes: 0, template }
     }
 

@@ -86,7 +86,7 @@ impl ThreadDecoder {
         if let Some(site) = last_alias.and_then(|alias| self.aliases.site(alias)) {
             (self.since, self.last, self.is_polling) = (self.now, Some(site), false);
             observer.passed(site);
-            log.phases.count_calls(thread, Paradigm::Mpi, inside_ns);
+            log.regions.count_calls(thread, Paradigm::Mpi, inside_ns);
             collector.note_progress(true, self.now);
         }
         taken

@@ -70,9 +70,9 @@ impl ThreadDecoder {
         self.unwind(collector, observer, Paradigm::User);
         self.regions.extend(&last);
         let mut payload = std::mem::take(&mut self.regions.payload);
-        let before = collector.log.phases.within(self.thread);
+        let before = collector.log.regions.within(self.thread);
         payload.get(..length as usize).and_then(|bytes| self.marks(collector).take(marking, bytes));
-        let after = collector.log.phases.within(self.thread);
+        let after = collector.log.regions.within(self.thread);
         if after != before {
             observer.cross(after);
         }
@@ -135,7 +135,7 @@ impl MarkDecoder<'_> {
     }
 
     fn write(&mut self, label: Option<LabelId>, act: Act, cargo: Option<Cargo>) {
-        if let Some(mark) = label.and_then(|id| self.log.phases.label(id)).map(|label| label.mark(act, cargo)) {
+        if let Some(mark) = label.and_then(|id| self.log.regions.label(id)).map(|label| label.mark(act, cargo)) {
             self.log.mark(self.thread, self.ns, mark);
         }
     }
@@ -184,7 +184,8 @@ impl MarkDecoder<'_> {
     fn close_from(&mut self, depth: usize, act: Act) {
         while self.regions.open.len() > depth {
             let label = self.regions.open.pop().and_then(|region| region.label);
-            if let Some(own) = label.filter(|_| act == Act::Abandon).and_then(|id| self.log.phases.label(id)).cloned() {
+            if let Some(own) = label.filter(|_| act == Act::Abandon).and_then(|id| self.log.regions.label(id)).cloned()
+            {
                 self.log.flaw(Flaw::Unended, LabelSpec::of(&own));
             }
             self.write(label, act, None);
@@ -214,7 +215,7 @@ impl MarkDecoder<'_> {
         let label = self.regions.open.pop().and_then(|region| region.label);
         self.write(label, Act::End, cargo);
         for region in inner {
-            match region.label.and_then(|id| self.log.phases.label(id)).cloned() {
+            match region.label.and_then(|id| self.log.regions.label(id)).cloned() {
                 Some(label) => self.open(LabelSpec::of(&label), Act::Resume, None),
                 None => self.regions.open.push(region),
             }

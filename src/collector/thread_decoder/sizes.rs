@@ -4,7 +4,7 @@
 //! began it. The status of MPICH's `MPI_Isendrecv` is left over from another request, so nothing in it is believed.
 
 use ranktrace_model::function::Argument;
-use ranktrace_model::{ANY_TAG, Event, Note, Peer};
+use ranktrace_model::{ANY_TAG, Event, Note, WorldRank};
 use ranktrace_ring::slot::{Completion, Operation};
 
 use super::{Collector, ThreadDecoder};
@@ -30,7 +30,7 @@ impl ThreadDecoder {
         let object = self.own.object;
         if let Some(asked) = self.expected.take() {
             // ROMIO leaves the status of an empty read as it was.
-            self.emit(collector, Event::Get { object, target: Peer::NONE, bytes: bytes.min(asked.bytes) });
+            self.emit(collector, Event::Get { object, target: WorldRank::NONE, bytes: bytes.min(asked.bytes) });
         } else if let Some(asked) = collector.requests.split_reads.remove(&object) {
             self.take_back_unread(collector, asked, bytes);
         }
@@ -42,7 +42,7 @@ impl ThreadDecoder {
         let expected = (pending.others != 0).then(|| collector.requests.expected.remove(&pending.request));
         let Some(expected) = expected.flatten() else { return ending };
         match (pending.posted, ending.completion) {
-            (Some(posted), Completion::Done) if posted.from == Peer::ANY || posted.tag == ANY_TAG => {
+            (Some(posted), Completion::Done) if posted.from == WorldRank::ANY || posted.tag == ANY_TAG => {
                 // It has taken a message, but nothing says which.
                 return RequestEnd { completion: Completion::Failed, ..ending };
             }

@@ -6,7 +6,7 @@
 //! thread computes. This decides nothing but progress and the snapshot: the timeline has every call.
 
 use ranktrace_model::function::{Argument, Group, Shape};
-use ranktrace_model::snapshot::Place;
+use ranktrace_model::snapshot::Location;
 use ranktrace_model::{CommRank, Function, SiteId};
 use ranktrace_ring::slot::Operation;
 use rustc_hash::FxHashMap;
@@ -126,11 +126,11 @@ impl ThreadDecoder {
 
     /// Since when the thread is where, if its last calls were polls of a window. A loop whose last sign of life lies
     /// before `recent` has ended, or is stuck in its open call.
-    pub(crate) fn window_polling(&self, recent: i64) -> Option<(i64, Place)> {
+    pub(crate) fn window_polling(&self, recent: i64) -> Option<(i64, Location)> {
         let site = self.window_polls.site.filter(|_| self.is_polling)?;
         match self.open {
-            _ if self.now >= recent => Some((self.since, Place::Polling { site })),
-            None => Some((self.now, Place::Outside { last: self.last })),
+            _ if self.now >= recent => Some((self.since, Location::Polling { site })),
+            None => Some((self.now, Location::Outside { last: self.last })),
             Some(_) => None,
         }
     }

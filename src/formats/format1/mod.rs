@@ -11,10 +11,10 @@ use ranktrace_model::function::Kind;
 use ranktrace_model::marks::{Description, Label};
 use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::snapshot::{self, Extent, ObjectState, Operation, PeerCounts, Snapshot, Thread};
-use ranktrace_model::usage::{self, Counter, KernelGroup, KernelTime, Refusal, Region, Resources, Usage};
+use ranktrace_model::usage::{self, Counter, KernelGroup, KernelTime, Refusal, Resources, Section, Usage};
 use ranktrace_model::{
-    Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Peer, Process,
-    RequestId, Role, Site, SiteId, StackId, Stacks, Totals, Unseen, Written,
+    Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Process, RequestId,
+    Role, Site, SiteId, StackId, Stacks, Totals, Unseen, WorldRank, Written,
 };
 use serde::Deserialize;
 
@@ -38,7 +38,7 @@ type OldFrame = (Option<ModuleId>, u64);
 type OldSite = (SiteId, u32, Vec<OldFrame>);
 type OldObject = (ObjectId, u64, Kind, Option<u32>, Members, Option<Members>);
 /// A function, a site, a root and a size.
-type OldCollective = (u32, SiteId, Peer, Option<u32>);
+type OldCollective = (u32, SiteId, WorldRank, Option<u32>);
 type OldTally = (Vec<u64>, BTreeMap<KernelGroup, KernelTime>, Vec<(OldFrame, u64)>);
 
 #[derive(Deserialize)]
@@ -52,7 +52,7 @@ enum OldNote {
     Totals(Box<Totals>),
     Gap(Gap),
     Stalled(u64),
-    Unsent(RequestId, SiteId, Peer, u64),
+    Unsent(RequestId, SiteId, WorldRank, u64),
     Usage(Box<OldUsage>),
     CargoFormat(String),
     /// A checksum, and the bytes of an [`OldSnapshot`].
@@ -74,7 +74,7 @@ struct OldUsage {
     counting: (Vec<Counter>, bool),
     sampling: (u64, bool, bool, u64),
     omissions: (BTreeMap<Refusal, u64>, BTreeMap<Refusal, u64>, u64),
-    tallies: BTreeMap<(Option<u32>, Region), OldTally>,
+    tallies: BTreeMap<(Option<u32>, Section), OldTally>,
 }
 
 #[derive(Deserialize)]

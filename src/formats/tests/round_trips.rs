@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::{
-    Event, Function, FunctionDef, Members, Module, Note, ObjectId, Outcome, Paradigm, Peer, PostingId, RequestId, Role,
-    SiteId,
+    Event, Function, FunctionDef, Members, Module, Note, ObjectId, Outcome, Paradigm, PostingId, RequestId, Role,
+    SiteId, WorldRank,
 };
 
 fn record(ns: i64, body: Body) -> Record {
@@ -31,7 +31,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
     let bytes = prop_oneof![0..1u64 << 32, any::<u64>()];
     let ids = (0..Function::LISTED.len(), 0..=ObjectId::MAX, 1..=RequestId::MAX, any::<u32>());
     (ids, any::<(i32, i32, bool)>(), bytes).prop_map(|((call, id, request, count), (peer, tag, flag), bytes)| {
-        let (call, site, object, peer) = (Function::LISTED[call], SiteId(id), ObjectId(id), Peer(peer));
+        let (call, site, object, peer) = (Function::LISTED[call], SiteId(id), ObjectId(id), WorldRank(peer));
         let (request, posting) = (RequestId(request), PostingId(count));
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][count as usize % 4];
         vec![
@@ -65,9 +65,9 @@ proptest! {
     #[test]
     fn a_small_collective_shares_the_record_of_its_entry(site in 0..1u32 << 15, object in 0..256u32, bytes in 0..2048u64, root in -2..0) {
         let (call, site) = (Function::MPI_Allreduce, SiteId(site));
-        let collective = Event::Collective { object: ObjectId(object), root: Peer(root), bytes };
+        let collective = Event::Collective { object: ObjectId(object), root: WorldRank(root), bytes };
         let body = plain::join(&[Event::Enter { call, site }, collective]);
-        prop_assert_eq!(body.is_some(), site.0 < 16_384 && object < 128 && bytes < 1024 && Peer(root) == Peer::NONE);
+        prop_assert_eq!(body.is_some(), site.0 < 16_384 && object < 128 && bytes < 1024 && WorldRank(root) == WorldRank::NONE);
         if let Some(body) = body {
             let items = [Event::Enter { call, site }, collective].map(|event| Item::Event(0, event));
             prop_assert_eq!(decode(0, &[call.definition()], [body]), Ok(items.into()));
@@ -94,7 +94,7 @@ proptest! {
 
     #[test]
     fn groups_keep_their_members(ranks in prop::collection::vec(-3..6i32, 0..40)) {
-        let members: Members = ranks.iter().copied().map(Peer).collect();
+        let members: Members = ranks.iter().copied().map(WorldRank).collect();
         let back: Vec<_> = (0..).map_while(|rank| members.get(ranktrace_model::CommRank(rank))).map(|peer| peer.0).collect();
         prop_assert_eq!(members.size() as usize, ranks.len());
         prop_assert_eq!(back, ranks);

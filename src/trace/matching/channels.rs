@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use itertools::Itertools;
-use ranktrace_model::{Peer, RequestId, SiteId};
+use ranktrace_model::{RequestId, SiteId, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
@@ -300,13 +300,13 @@ impl<S: Sink> Channels<S> {
         for Posting { pattern, posted, .. } in pending.iter().sorted_by_key(|posting| -posting.posted.ns.0) {
             let covered = match pattern.from.rank() {
                 Some(from) => output.visibility(from) == Visibility::Visible,
-                None => pattern.from == Peer::ANY && sees_all,
+                None => pattern.from == WorldRank::ANY && sees_all,
             };
             if let Some(count) = open.get_mut(pattern).filter(|count| **count > 0) {
                 *count -= 1;
                 if covered {
                     output.counts.unmatched_receives += output.counted(posted);
-                } else if pattern.from != Peer::OUTSIDE {
+                } else if pattern.from != WorldRank::OUTSIDE {
                     output.miss_send(posted);
                 }
             }
@@ -350,7 +350,7 @@ impl<S: Sink> Queues for Channels<S> {
         });
     }
 
-    fn unsend(&mut self, from: u32, to: Peer, request: RequestId, site: SiteId, bytes: u64) {
+    fn unsend(&mut self, from: u32, to: WorldRank, request: RequestId, site: SiteId, bytes: u64) {
         let between = self.channels.iter().filter(|(key, _)| key.from == from && Some(key.to) == to.rank());
         let sends =
             between.flat_map(|(&envelope, channel)| channel.sends.ends.iter().map(move |(_, it)| (envelope, it)));
@@ -380,7 +380,7 @@ impl<S: Sink> Queues for Channels<S> {
         }
     }
 
-    fn receive_unposted(&mut self, _: Peer, _: i32, _: u64, end: End) {
+    fn receive_unposted(&mut self, _: WorldRank, _: i32, _: u64, end: End) {
         self.output.miss_send(&end);
     }
 

@@ -5,7 +5,7 @@
 use std::collections::hash_map::Entry;
 
 use ranktrace_model::function::{Argument, Pattern::*, Shape};
-use ranktrace_model::{CommRank, Function, Object, Peer};
+use ranktrace_model::{CommRank, Function, Object, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::{Dependencies, Dependency, End, Ending, Sink, WaitKind};
@@ -40,7 +40,7 @@ impl From<&Object> for Membership {
 pub struct Arrival {
     pub entry: End,
     pub ending: Ending,
-    pub root: Peer,
+    pub root: WorldRank,
     pub has_data: bool,
     pub side: Option<bool>,
     /// It starts a persistent collective that may be a scan or a neighbourhood's: a start does not say which it is.

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ranktrace_model::{GlobalNs, Peer, RequestId, SiteId};
+use ranktrace_model::{GlobalNs, RequestId, SiteId, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::{Completion, End, Ending};
@@ -163,7 +163,7 @@ impl Queues for Numbering<'_> {
         }
     }
 
-    fn receive_unposted(&mut self, from: Peer, tag: i32, bytes: u64, end: End) {
+    fn receive_unposted(&mut self, from: WorldRank, tag: i32, bytes: u64, end: End) {
         self.ready.extend(from.rank().map(|from| MessageEnd::of(Received { from, tag, bytes, end })));
     }
 

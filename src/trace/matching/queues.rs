@@ -1,6 +1,6 @@
 //! What following a rank's calls finds, and the interface of the two kinds of queues that take it.
 
-use ranktrace_model::{ANY_TAG, Peer, RequestId, SiteId};
+use ranktrace_model::{ANY_TAG, RequestId, SiteId, WorldRank};
 
 use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Dependency, End, Ending};
@@ -16,9 +16,9 @@ pub struct Envelope {
 impl Envelope {
     /// The patterns that accept it, narrowest first.
     pub fn patterns(self) -> [Pattern; 4] {
-        let (from, tag) = (Peer(self.from as i32), self.tag);
+        let (from, tag) = (WorldRank(self.from as i32), self.tag);
         let pattern = |from, tag| Pattern { comm: self.comm, from, to: self.to, tag };
-        [pattern(from, tag), pattern(from, ANY_TAG), pattern(Peer::ANY, tag), pattern(Peer::ANY, ANY_TAG)]
+        [pattern(from, tag), pattern(from, ANY_TAG), pattern(WorldRank::ANY, tag), pattern(WorldRank::ANY, ANY_TAG)]
     }
 }
 
@@ -26,7 +26,7 @@ impl Envelope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     pub comm: u64,
-    pub from: Peer,
+    pub from: WorldRank,
     pub to: u32,
     pub tag: i32,
 }
@@ -34,7 +34,7 @@ pub struct Pattern {
 impl Pattern {
     /// Whether a receive with this pattern may be for the message that the probe found.
     pub fn follows(self, probe: Self) -> bool {
-        let same_source = probe.from == self.from || probe.from == Peer::ANY || self.from == Peer::ANY;
+        let same_source = probe.from == self.from || probe.from == WorldRank::ANY || self.from == WorldRank::ANY;
         let same_tag = probe.tag == self.tag || probe.tag == ANY_TAG || self.tag == ANY_TAG;
         probe.comm == self.comm && same_source && same_tag
     }
@@ -102,7 +102,7 @@ pub trait Queues {
     fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>);
 
     /// Takes back a cancelled send. If a receive was paired with it meanwhile, a similar send is removed instead.
-    fn unsend(&mut self, _from: u32, _to: Peer, _: RequestId, _: SiteId, _bytes: u64) {}
+    fn unsend(&mut self, _from: u32, _to: WorldRank, _: RequestId, _: SiteId, _bytes: u64) {}
 
     /// Gives their places to the sends that a pause hid.
     fn skip_sends(&mut self, envelope: Envelope, count: u64);
@@ -111,7 +111,7 @@ pub trait Queues {
     fn receive(&mut self, posting: Posting, outcome: ReceiveOutcome);
 
     /// A receive whose posting was not seen has completed.
-    fn receive_unposted(&mut self, from: Peer, tag: i32, bytes: u64, end: End);
+    fn receive_unposted(&mut self, from: WorldRank, tag: i32, bytes: u64, end: End);
 
     /// A request has ended. If there is a `completion`, that call may have waited for it.
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>);

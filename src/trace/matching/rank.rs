@@ -1,7 +1,7 @@
 //! Follows one process's calls, and hands their operations to the [`Queues`].
 
 use ranktrace_model::function::{Argument, Pattern as Flow, Shape};
-use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, ObjectId, OpenCall, Outcome, Paradigm, Peer};
+use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, ObjectId, OpenCall, Outcome, Paradigm, WorldRank};
 use ranktrace_model::{PostingId, RequestId, Role, SiteId, Unseen};
 use rustc_hash::FxHashMap;
 
@@ -150,7 +150,7 @@ impl Rank {
                     from.rank().is_none_or(|from| queues.visibility(from) != Visibility::Visible);
                 let received = from.rank().map(|from| Received { from, tag, bytes, end });
                 let outcome = received.map_or(ReceiveOutcome::Cancelled, ReceiveOutcome::Received);
-                if !self.postings.resolve(posting, outcome, queues) && from != Peer::OUTSIDE {
+                if !self.postings.resolve(posting, outcome, queues) && from != WorldRank::OUTSIDE {
                     queues.receive_unposted(from, tag, bytes, end);
                 }
             }

@@ -12,8 +12,8 @@ use ranktrace_formats::plain::nanoseconds;
 use ranktrace_model::function::{Argument, Group, Kind};
 use ranktrace_model::marks::{Act, Cargo};
 use ranktrace_model::{
-    CallTotal, Event, Function, GlobalNs, Note, Object, ObjectId, Outcome, Paradigm, Peer, PostingId, Role, Site,
-    SiteId, StackId, State, Totals,
+    CallTotal, Event, Function, GlobalNs, Note, Object, ObjectId, Outcome, Paradigm, PostingId, Role, Site, SiteId,
+    StackId, State, Totals, WorldRank,
 };
 use rustc_hash::FxHashMap;
 
@@ -213,7 +213,7 @@ impl Pass<'_> {
         let id = ObjectId(objects.len() as u32);
         objects.insert(identity, id);
         // Only their number is asked for.
-        let members = (0..self.log.sizes.get(&local).copied().unwrap_or(0) as i32).map(Peer).collect();
+        let members = (0..self.log.sizes.get(&local).copied().unwrap_or(0) as i32).map(WorldRank).collect();
         let object = Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote: None };
         self.push(at, Item::Note(Box::new(Note::Object(object))));
         id
@@ -249,7 +249,7 @@ impl Pass<'_> {
         if matches!(treatment, Treatment::Call(_)) && call.spec().group == Group::Collective {
             // Sizes are not recorded. With one count for all, an empty call is too short to matter.
             let (object, bytes) = (self.object(at, [icomm; 2]), call.spec().has(Argument::Count).into());
-            self.event(at, Event::Collective { object, root: Peer::NONE, bytes });
+            self.event(at, Event::Collective { object, root: WorldRank::NONE, bytes });
         }
         self.open.entry(key).or_default().push_back((at.ns, treatment));
         self.ranks[at.process].innermost.insert(at.thread, site);
@@ -285,7 +285,7 @@ impl Pass<'_> {
             *(if is_send { sent } else { received }) += bytes;
         }
         let peer = self.log.survey.world_rank((message.peer_icomm, message.peer_rank));
-        let Some(peer) = peer.map(|rank| Peer(rank as i32)) else {
+        let Some(peer) = peer.map(|rank| WorldRank(rank as i32)) else {
             // A negative peer is MPI_PROC_NULL. Any other is known only to a file that is not here.
             return self.defects.unknown_events += u64::from(message.peer_rank >= 0);
         };

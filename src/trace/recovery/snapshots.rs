@@ -3,7 +3,7 @@
 use clog2::{Preamble, Reader};
 use ranktrace_formats::{Decoder, Item};
 use ranktrace_model::Note;
-use ranktrace_model::snapshot::{Awaits, Extent, Place, Snapshot, Thread};
+use ranktrace_model::snapshot::{Awaits, Extent, Location, Snapshot, Thread};
 
 use crate::file::{FileReader, Silent, TraceFile};
 
@@ -33,7 +33,7 @@ pub(super) fn make_whole(file: &TraceFile, snapshot: &mut Snapshot) {
         // Nothing has happened in MPI since, but threads have moved.
         let in_mpi = |thread: &Thread| {
             whole.threads.iter().find(|earlier| {
-                let waits = matches!(earlier.place, Place::In { awaits: Awaits::Requests { .. }, .. });
+                let waits = matches!(earlier.location, Location::In { awaits: Awaits::Requests { .. }, .. });
                 waits && (earlier.thread, earlier.since_ns) == (thread.thread, thread.since_ns)
             })
         };

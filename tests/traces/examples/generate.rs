@@ -105,7 +105,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             state: State::Exited,
             ..Process::default()
         })))?;
-        let members = (0..size as i32).map(Peer).collect();
+        let members = (0..size as i32).map(WorldRank).collect();
         let kind = Kind::Communicator;
         out.note(Note::Object(Object {
             id: WORLD,
@@ -123,7 +123,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
         out.call(Function::MPI_Init, [0, START_NS], &[], &[])?;
         let (left, right) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
-        let (from, to, comm, tag, bytes) = (Peer(left as i32), Peer(right as i32), WORLD, 0, 8192);
+        let (from, to, comm, tag, bytes) = (WorldRank(left as i32), WorldRank(right as i32), WORLD, 0, 8192);
         for origin in (0..rounds).map(|round| START_NS + round * round_ns) {
             let mut now = origin;
             for sends in &sends {
@@ -141,7 +141,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                     [Event::Receive { posting, from, tag, bytes }, Event::Completed { request, freed: false }];
                 out.call(Function::MPI_Waitall, [sent + CALL_NS, now], &[], &completed)?;
             }
-            let sum = Event::Collective { object: WORLD, root: Peer::NONE, bytes: 8 };
+            let sum = Event::Collective { object: WORLD, root: WorldRank::NONE, bytes: 8 };
             out.call(Function::MPI_Allreduce, [now, origin + round_ns], &[sum], &[])?;
         }
         out.call(Function::MPI_Finalize, [end, end + CALL_NS], &[], &[])?;

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ranktrace_hang::{RunState, Status};
 use ranktrace_model::function::Kind;
 use ranktrace_model::snapshot::*;
-use ranktrace_model::{Function, Object, ObjectId, Peer, Site, SiteId, State};
+use ranktrace_model::{Function, Object, ObjectId, Site, SiteId, State, WorldRank};
 
 use crate::build::{self, Recorded, only_run, trace};
 
@@ -49,8 +49,8 @@ impl Actor {
     pub fn thread(&mut self, thread: usize) -> &mut Self {
         while self.snapshot.threads.len() <= thread {
             let at = self.snapshot.threads.len();
-            let place = Place::Outside { last: None };
-            let new = Thread { thread: at as u32, tid: self.tid(at), uses_mpi: false, since_ns: self.now_ns, place };
+            let location = Location::Outside { last: None };
+            let new = Thread { thread: at as u32, tid: self.tid(at), uses_mpi: false, since_ns: self.now_ns, location };
             self.snapshot.threads.push(new);
         }
         self.thread = thread;
@@ -87,8 +87,8 @@ impl Actor {
         remote: Option<&[i32]>,
     ) -> &mut Self {
         self.object = self.snapshot.objects.len();
-        let (id, members) = (ObjectId(self.object as u32), members.into_iter().map(Peer).collect());
-        let remote = remote.map(|remote| remote.iter().copied().map(Peer).collect());
+        let (id, members) = (ObjectId(self.object as u32), members.into_iter().map(WorldRank).collect());
+        let remote = remote.map(|remote| remote.iter().copied().map(WorldRank).collect());
         let object = Object { id, identity, kind: Kind::Communicator, made_by, members, remote };
         self.snapshot.objects.push(ObjectState { object, collectives: 0, recent: Vec::new(), messages: Vec::new() });
         self
@@ -105,25 +105,25 @@ impl Actor {
         id
     }
 
-    fn go(&mut self, call: Function, place: impl FnOnce(SiteId) -> Place) -> &mut Self {
-        let place = place(self.site(call));
+    fn go(&mut self, call: Function, location: impl FnOnce(SiteId) -> Location) -> &mut Self {
+        let location = location(self.site(call));
         let thread = &mut self.snapshot.threads[self.thread];
-        (thread.place, thread.since_ns, thread.uses_mpi) = (place, self.now_ns, thread.uses_mpi || call.is_mpi());
+        (thread.location, thread.since_ns, thread.uses_mpi) = (location, self.now_ns, thread.uses_mpi || call.is_mpi());
         self.snapshot.progress_ns = self.now_ns;
         self.snapshot.mpi_progress_ns = call.is_mpi().then_some(self.now_ns).or(self.snapshot.mpi_progress_ns);
         self
     }
 
     pub fn leave(&mut self, call: Function) -> &mut Self {
-        self.go(call, |site| Place::Outside { last: Some(site) })
+        self.go(call, |site| Location::Outside { last: Some(site) })
     }
 
     pub fn polls(&mut self, call: Function) -> &mut Self {
-        self.go(call, |site| Place::Polling { site })
+        self.go(call, |site| Location::Polling { site })
     }
 
     pub fn awaits(&mut self, call: Function, awaits: Awaits) -> &mut Self {
-        self.go(call, |site| Place::In { site, awaits })
+        self.go(call, |site| Location::In { site, awaits })
     }
 
     pub fn enters(&mut self, call: Function) -> &mut Self {
@@ -160,7 +160,8 @@ impl Actor {
     }
 
     fn count(&mut self, peer: i32, tag: i32, side: fn(&mut PeerCounts) -> &mut MessageCount) -> &mut Self {
-        let (all, peer, class) = (&mut self.snapshot.objects[self.object].messages, Peer(peer), PeerCounts::class(tag));
+        let (all, peer, class) =
+            (&mut self.snapshot.objects[self.object].messages, WorldRank(peer), PeerCounts::class(tag));
         let at = all.iter().position(|counts| (counts.peer, counts.class) == (peer, class)).unwrap_or_else(|| {
             all.push(PeerCounts { peer, class, sent: MessageCount::default(), received: MessageCount::default() });
             all.len() - 1
@@ -181,19 +182,19 @@ impl Actor {
 
     pub fn sends(&mut self, call: Function, to: i32, tag: i32) -> &mut Self {
         let bytes = self.bytes;
-        self.sent(to, tag).begin(call, Action::Send { to: Peer(to), tag, bytes })
+        self.sent(to, tag).begin(call, Action::Send { to: WorldRank(to), tag, bytes })
     }
 
     pub fn recv(&mut self, from: i32, tag: i32) -> &mut Self {
-        self.begin(Function::MPI_Recv, Action::Receive { from: Peer(from), tag })
+        self.begin(Function::MPI_Recv, Action::Receive { from: WorldRank(from), tag })
     }
 
     pub fn irecv(&mut self, from: i32, tag: i32) -> &mut Self {
-        self.begin(Function::MPI_Irecv, Action::Receive { from: Peer(from), tag })
+        self.begin(Function::MPI_Irecv, Action::Receive { from: WorldRank(from), tag })
     }
 
     pub fn probe(&mut self, from: i32, tag: i32) -> &mut Self {
-        self.begin(Function::MPI_Probe, Action::Probe { from: Peer(from), tag })
+        self.begin(Function::MPI_Probe, Action::Probe { from: WorldRank(from), tag })
     }
 
     /// A collective that has completed.
@@ -202,7 +203,7 @@ impl Actor {
         let (site, size) = (self.site(call), has_size.then_some(self.bytes as u32));
         let state = &mut self.snapshot.objects[self.object];
         state.collectives += 1;
-        state.recent.push(Collective { site, root: root.map_or(Peer::NONE, Peer), size });
+        state.recent.push(Collective { site, root: root.map_or(WorldRank::NONE, WorldRank), size });
         state.recent.drain(..state.recent.len().saturating_sub(4));
         self.leave(call)
     }

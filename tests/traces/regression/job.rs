@@ -155,7 +155,8 @@ impl Job {
                 out.call(Function::pthread_barrier_wait, "step", 0, &[]);
                 continue;
             }
-            let send = Event::Send { comm: WORLD, to: Peer(((number + 1) % size) as i32), tag: 0, bytes: self.bytes };
+            let send =
+                Event::Send { comm: WORLD, to: WorldRank(((number + 1) % size) as i32), tag: 0, bytes: self.bytes };
             for &(name, count) in &self.sends {
                 for _ in 0..count {
                     out.call(Function::MPI_Send, name, 0, &[send]);
@@ -163,7 +164,7 @@ impl Job {
             }
             let polled = Event::Polled { site: out.site(Function::MPI_Test, "halo"), count: self.polls, ns: 0 };
             out.call(Function::MPI_polling, "halo", 0, &[polled]);
-            let collective = Event::Collective { object: WORLD, root: Peer(0), bytes: 8 };
+            let collective = Event::Collective { object: WORLD, root: WorldRank(0), bytes: 8 };
             reduce = Some(out.call(Function::MPI_Allreduce, "total", 1000 * spinning / STEPS, &[collective]));
         }
         if self.has_mpi {
@@ -208,9 +209,9 @@ impl Job {
             kernel: [(KernelGroup::Blocked, off(self.asleep)), (KernelGroup::Preempted, off(self.preempted))].into(),
             samples: [(hot, work / 5)].into(),
         };
-        usage.tallies.insert((Some(0), Region::Between(reduce, None)), computing);
+        usage.tallies.insert((Some(0), Section::Between(reduce, None)), computing);
         let spun = Tally { counts: vec![spinning * MS, spinning * 5_000_000], ..Tally::default() };
-        usage.tallies.extend(reduce.map(|site| ((Some(0), Region::Call(site)), spun)));
+        usage.tallies.extend(reduce.map(|site| ((Some(0), Section::Call(site)), spun)));
         usage
     }
 }

@@ -94,7 +94,7 @@ fn with_no_bound_no_wait_is_asserted() {
     a.send(500, 1, 0, 8);
     let posting = b.post(10, 0, 0);
     b.enter(20, Function::MPI_Wait);
-    b.event(501, Event::Receive { posting, from: Peer(0), tag: 0, bytes: 8 });
+    b.event(501, Event::Receive { posting, from: WorldRank(0), tag: 0, bytes: 8 });
     b.leave(501, Function::MPI_Wait, Outcome::Returned);
     assert_eq!(waits(&report(&[a.clone(), b.clone()])).len(), 1);
     let report = report(&scatter(vec![a, b], &HOSTS));

@@ -2,7 +2,7 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{Evidence, Finding};
-use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Region, Usage};
+use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Section, Usage};
 use ranktrace_model::*;
 
 use super::play::*;
@@ -31,7 +31,7 @@ fn sample(rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
 
 fn sample_after(site: SiteId, rank: &mut Recorded, samples: u64, preempted_ms: u64, cpu: u32) {
     let mut usage = Usage { cpus: vec![cpu], ..sampled() };
-    let tally = usage.tallies.entry((Some(0), Region::Between(Some(site), Some(SiteId(1))))).or_default();
+    let tally = usage.tallies.entry((Some(0), Section::Between(Some(site), Some(SiteId(1))))).or_default();
     tally.samples.insert(crate::build::sample(0, 16), samples);
     let ns = preempted_ms * 1_000_000;
     tally.add_kernel(KernelGroup::Preempted, KernelTime { count: 1, own_ns: ns, inclusive_ns: ns });
@@ -90,7 +90,7 @@ fn a_findings_table_is_about_the_place_that_it_names() {
             play.now = vec![end; 2];
         }
     }
-    let between = |after, before| Region::Between(Some(SiteId(after)), Some(SiteId(before)));
+    let between = |after, before| Section::Between(Some(SiteId(after)), Some(SiteId(before)));
     let times =
         |rank: usize| vec![(0, between(2, 1), APP, [100, 300][rank]), (0, between(1, 2), APP, [100, 200][rank])];
     let report = report(&sampled_ranks(play, times));
@@ -206,7 +206,7 @@ fn equal_ranks_that_work_in_turn_are_a_serial_chain() {
 fn exchanges(count: i64, bytes: u64, us: i64) -> Report {
     let mut play = Play::new(2);
     for (rank, other) in [(0, 1), (1, 0)].into_iter().cycle().take(2 * count as usize) {
-        let ([post, receive], to) = (play.receive(other), Peer(other as i32));
+        let ([post, receive], to) = (play.receive(other), WorldRank(other as i32));
         let begun = [Event::Send { comm: WORLD, to, tag: 0, bytes }, post];
         play.call(rank, Function::MPI_Sendrecv, play.now[rank] + us, &begun, &[receive]);
     }

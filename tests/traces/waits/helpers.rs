@@ -2,7 +2,7 @@
 
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::Evidence;
-use ranktrace_model::usage::{Region, Usage};
+use ranktrace_model::usage::{Section, Usage};
 use ranktrace_model::{Role, *};
 
 use super::findings::assert_finds;
@@ -29,8 +29,8 @@ fn add_thread(process: &mut Recorded, thread: i32, Life(start, calls, end): &Lif
 
 const WAIT: Function = Function::pthread_cond_wait;
 const JOIN: Function = Function::pthread_join;
-const BEFORE_JOIN: Region = Region::Between(None, Some(SiteId(1)));
-const NO_CALLS: Region = Region::Between(None, None);
+const BEFORE_JOIN: Section = Section::Between(None, Some(SiteId(1)));
+const NO_CALLS: Section = Section::Between(None, None);
 
 /// A process of a second on four cores, with the first thread first. Site 0 is the wait, and site 1 the join.
 fn program(lives: &[Life], times: &[Spent]) -> Report {
@@ -47,7 +47,7 @@ fn program(lives: &[Life], times: &[Spent]) -> Report {
 /// The first thread ends two others that have waited all along.
 fn beside_sleepers(doing: Doing) -> Report {
     let sleeper = || Life(0, vec![(WAIT, 1, 999)], 1000);
-    let waits = [1, 2].map(|thread| (thread, Region::Call(SiteId(0)), ASLEEP, 998));
+    let waits = [1, 2].map(|thread| (thread, Section::Call(SiteId(0)), ASLEEP, 998));
     let times = [&waits[..], &[(0, BEFORE_JOIN, doing, 995)]].concat();
     program(&[Life(0, vec![(JOIN, 998, 1000)], 0), sleeper(), sleeper()], &times)
 }
@@ -85,7 +85,7 @@ fn an_idle_server_cannot_be_judged() {
 #[test]
 fn a_helper_that_sleeps_outside_any_call_is_no_straggler() {
     let lives = [Life(0, vec![(JOIN, 1, 400)], 0), Life(0, vec![], 400), Life(0, vec![], 1000)];
-    let after_join = Region::Between(Some(SiteId(1)), None);
+    let after_join = Section::Between(Some(SiteId(1)), None);
     let report = program(&lives, &[(0, after_join, APP, 600), (1, NO_CALLS, APP, 400), (2, NO_CALLS, ASLEEP, 1000)]);
     assert_eq!(findings(&report), [("serial".to_owned(), vec![])]);
 }

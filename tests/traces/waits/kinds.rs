@@ -114,7 +114,13 @@ fn spinning_on_a_test_is_waiting_and_working_between_tests_is_not() {
 fn a_probe_takes_the_wait_of_the_receive_that_follows_it() {
     let mut play = late_by([300, 100]);
     play.call(0, Function::MPI_Send, START + 301, &[send(1)], &[]);
-    play.call(1, Function::MPI_Probe, START + 302, &[Event::Probe { comm: WORLD, from: Peer::ANY, tag: ANY_TAG }], &[]);
+    play.call(
+        1,
+        Function::MPI_Probe,
+        START + 302,
+        &[Event::Probe { comm: WORLD, from: WorldRank::ANY, tag: ANY_TAG }],
+        &[],
+    );
     let [post, receive] = play.receive(0);
     play.call(1, Function::MPI_Recv, START + 303, &[post], &[receive]);
     assert_eq!(waits(&play.report()), [(LateSender, 1, "MPI_Probe", 0, 200)]);

@@ -1,7 +1,7 @@
 //! Findings where threads sleep, or wait for a core.
 
 use ranktrace_analysis::Report;
-use ranktrace_model::usage::{KernelGroup, Region, Usage};
+use ranktrace_model::usage::{KernelGroup, Section, Usage};
 use ranktrace_model::*;
 use ranktrace_trace::{Focus, Silent};
 
@@ -10,7 +10,7 @@ use super::play::*;
 use super::sampling::*;
 use crate::build::*;
 
-fn spending<const N: usize>(play: Play, times: impl Fn(usize) -> [(Region, Doing, u64); N]) -> Vec<Recorded> {
+fn spending<const N: usize>(play: Play, times: impl Fn(usize) -> [(Section, Doing, u64); N]) -> Vec<Recorded> {
     sampled_ranks(play, |rank| times(rank).map(|(region, doing, ms)| (0, region, doing, ms)).into())
 }
 
@@ -149,7 +149,7 @@ fn sleep_between_polls_is_waiting_in_the_totals_too() {
     play.poll(0, play.now[0] + 1, 1, 0);
     play.work(0, 300 * MS);
     play.poll(0, play.now[0] + 1, 1, 0);
-    let working = Region::Between(Some(SiteId(2)), Some(SiteId(1)));
+    let working = Section::Between(Some(SiteId(2)), Some(SiteId(1)));
     let report =
         totals_only(spending(play, |rank| [(working, APP, [100, 400][rank]), (BETWEEN, ASLEEP, [300, 0][rank])]));
     let asleep = report.usage.kernel.iter().find(|row| row.group == KernelGroup::Blocked).unwrap();
@@ -181,7 +181,7 @@ fn a_rank_whose_second_thread_sleeps_between_polls_is_not_overloaded() {
 
 #[test]
 fn a_lock_whose_holders_wait_for_cores_is_not_blamed() {
-    let computing = Region::Between(None, None);
+    let computing = Section::Between(None, None);
     let with = |preempted: u64| {
         let times =
             (1..=3).flat_map(|thread| [(thread, computing, APP, 40), (thread, computing, PREEMPTED, preempted / 3)]);

@@ -34,11 +34,11 @@ impl std::fmt::Debug for Play {
 }
 
 pub fn send(to: usize) -> Event {
-    Event::Send { comm: WORLD, to: Peer(to as i32), tag: 0, bytes: 8 }
+    Event::Send { comm: WORLD, to: WorldRank(to as i32), tag: 0, bytes: 8 }
 }
 
 pub fn collective(object: ObjectId, root: Option<usize>, bytes: u64) -> Event {
-    Event::Collective { object, root: root.map_or(Peer::NONE, |root| Peer(root as i32)), bytes }
+    Event::Collective { object, root: root.map_or(WorldRank::NONE, |root| WorldRank(root as i32)), bytes }
 }
 
 impl Play {
@@ -88,7 +88,7 @@ impl Play {
     /// The events that post a receive, and that complete it.
     pub fn receive(&mut self, from: usize) -> [Event; 2] {
         self.ids += 1;
-        let (from, posting) = (Peer(from as i32), PostingId(self.ids));
+        let (from, posting) = (WorldRank(from as i32), PostingId(self.ids));
         [Event::Post { comm: WORLD, from, tag: 0, posting }, Event::Receive { posting, from, tag: 0, bytes: 8 }]
     }
 

@@ -1,14 +1,14 @@
 //! Gives a built process its samples. Times are in milliseconds, and a sample stands for five.
 
-use ranktrace_model::usage::{KernelGroup, KernelTime, Region, Usage};
+use ranktrace_model::usage::{KernelGroup, KernelTime, Section, Usage};
 use ranktrace_model::*;
 
 use super::play::Play;
 use crate::build::Recorded;
 
 /// Site 0 is `MPI_Init`, and site 1 the call that comes next.
-pub const IN_MPI: Region = Region::Call(SiteId(1));
-pub const BETWEEN: Region = Region::Between(Some(SiteId(1)), Some(SiteId(1)));
+pub const IN_MPI: Section = Section::Call(SiteId(1));
+pub const BETWEEN: Section = Section::Between(Some(SiteId(1)), Some(SiteId(1)));
 
 #[derive(Clone, Copy)]
 pub enum Doing {
@@ -23,7 +23,7 @@ pub const ASLEEP: Doing = Doing::Kernel(KernelGroup::Blocked);
 pub const PREEMPTED: Doing = Doing::Kernel(KernelGroup::Preempted);
 
 /// A thread, where it is, what it does there, and for how long.
-pub type Spent = (u32, Region, Doing, u64);
+pub type Spent = (u32, Section, Doing, u64);
 
 pub fn end_us(process: &Recorded) -> i64 {
     (process.header.heartbeat_ns - process.header.started_ns) / 1000

@@ -1,7 +1,7 @@
 //! Time between calls that cannot be judged, and MPI calls that went around the hooks.
 
 use ranktrace_analysis::Report;
-use ranktrace_model::usage::{Refusal, Region, Resources, Usage};
+use ranktrace_model::usage::{Refusal, Resources, Section, Usage};
 use ranktrace_trace::{Focus, Silent};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::sampling::*;
 use crate::build::*;
 
 /// The region of a thread that makes no call.
-const ALONE: Region = Region::Between(None, None);
+const ALONE: Section = Section::Between(None, None);
 const MPICH: Doing = Doing::In("libmpich.so.12.2.2");
 const UCX: Doing = Doing::In("libuct.so.0.0.0");
 

@@ -127,8 +127,8 @@ impl Invocation {
     /// The object that the call makes or frees.
     #[inline(always)]
     pub fn subject(self, kind: Kind) -> u64 {
-        // SAFETY: the pointer to the handle is null or valid. A file's handle is a word in every ABI.
         if kind == Kind::File {
+            // SAFETY: the pointer to the handle is null or valid. A file's handle is a word in every ABI.
             unsafe { self.element(Argument::Handle, 0) }
         } else {
             self.handle_behind(Argument::Handle)
@@ -190,8 +190,8 @@ impl Status {
         match self.library.abi.hidden {
             Hidden::OpenMpi => self.field(16),
             Hidden::Mpich => u64::from(self.field::<u32>(4) >> 1) << 32 | u64::from(self.field::<u32>(0)),
-            // SAFETY: the address is that of a status.
             Hidden::Opaque => {
+                // SAFETY: the address is that of a status.
                 unsafe { self.library.queries.get_count_c(self.address, self.library.byte) }.unwrap_or(0).max(0) as u64
             }
         }

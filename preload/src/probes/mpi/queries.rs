@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use ranktrace_model::function::Kind;
-use ranktrace_model::{Members, Peer, World};
+use ranktrace_model::{Members, World, WorldRank};
 
 use super::library::Library;
 use super::parts::Parts;
@@ -98,7 +98,7 @@ impl Group<'_> {
         let (ranks, mut translated) = own_stack::run(|| (Vec::from_iter(0..size), vec![0i32; size as usize]))?;
         // SAFETY: both lists have `size` elements.
         unsafe { self.1.group_translate_ranks(self.0, size, ranks.as_ptr(), world.0, translated.as_mut_ptr()) }?;
-        let peers = translated.into_iter().map(|rank| if rank < 0 { Peer::OUTSIDE } else { Peer(rank) });
+        let peers = translated.into_iter().map(|rank| if rank < 0 { WorldRank::OUTSIDE } else { WorldRank(rank) });
         own_stack::run(|| peers.collect())
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use ranktrace_model::function::{Argument, Kind, Origin};
-use ranktrace_model::{Function, Object, ObjectId, Peer, World};
+use ranktrace_model::{Function, Object, ObjectId, World, WorldRank};
 use ranktrace_ring::slot::Definition;
 use rustc_hash::FxHashMap;
 
@@ -204,7 +204,7 @@ impl Registry {
             (library.comm_self, hash(("self", world.rank)), 0, world.rank..world.rank + 1),
         ];
         for (handle, identity, rank, ranks) in predefined {
-            let members = ranks.map(|rank| Peer(rank as i32)).collect();
+            let members = ranks.map(|rank| WorldRank(rank as i32)).collect();
             let membership = Arc::new(Membership { rank, members, remote: None, neighbors: Neighbors::default() });
             self.insert((Kind::Communicator, handle), identity, None, membership, ring);
         }
@@ -259,7 +259,7 @@ mod tests {
     #[test]
     fn both_sides_of_an_intercommunicator_agree_on_its_members() {
         let side = |local: i32, remote: i32| {
-            let [members, remote] = [local, remote].map(|rank| [Peer(rank)].into_iter().collect());
+            let [members, remote] = [local, remote].map(|rank| [WorldRank(rank)].into_iter().collect());
             hash_members(&Membership { rank: 0, members, remote: Some(remote), neighbors: Neighbors::default() })
         };
         assert!(side(0, 1) == side(1, 0) && side(0, 1) != side(0, 2));

@@ -74,11 +74,10 @@ pub fn try_prepare(invocation: Invocation, scratch: &mut Scratch) -> Result<(), 
     }
     scratch.handles = handles;
     let (saved, room) = scratch.words.split_at_mut(handles);
-    // SAFETY: the call has `handles` requests.
-    saved
-        .iter_mut()
-        .enumerate()
-        .for_each(|(index, saved)| *saved = unsafe { invocation.handle_at(Argument::Requests, index) });
+    for (index, saved) in saved.iter_mut().enumerate() {
+        // SAFETY: the call has `handles` requests.
+        *saved = unsafe { invocation.handle_at(Argument::Requests, index) };
+    }
     if invocation.word(argument) == invocation.library.abi.status_ignore {
         invocation.replace(argument, room.as_mut_ptr() as usize);
     }
@@ -102,10 +101,9 @@ fn completed(invocation: Invocation, scratch: &Scratch) -> impl Iterator<Item = 
         #[inline(always)]
         move |status| {
             // SAFETY: MPI has written `count` indices.
-            let index =
-                if invocation.has(indices) { unsafe { invocation.int_at(indices, status) as usize } } else { status };
+            let index = invocation.has(indices).then(|| unsafe { invocation.int_at(indices, status) as usize });
             handles
-                .get(index)
+                .get(index.unwrap_or(status))
                 .filter(|&&handle| handle != invocation.library.request_null)
                 .map(|&handle| (handle, status))
         },

@@ -11,7 +11,7 @@ mod level_of_detail;
 
 use indexmap::IndexSet;
 use ranktrace_analysis::Report;
-use ranktrace_model::{Function, Outcome, Peer, SiteId};
+use ranktrace_model::{Function, Outcome, SiteId, WorldRank};
 use ranktrace_trace::matching::WaitKind;
 use ranktrace_trace::{Focus, Progress, Run};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -61,8 +61,8 @@ pub struct CallDetails {
     pub site: SiteId,
     pub holder: Option<SiteId>,
     pub outcome: Outcome,
-    pub to: Peer,
-    pub from: Peer,
+    pub to: WorldRank,
+    pub from: WorldRank,
     pub tag: Option<i32>,
     pub sent: u64,
     pub received: u64,
