@@ -1,7 +1,11 @@
 //! The start of a process's file, which is rewritten in place: the preamble, the process's note, its snapshot and the
 //! communicator table. The notes are padded, so no record ever moves and half a rewrite is still valid CLOG2.
 
-use clog2::{Body, CommEntry, Packer, Preamble, Record, TimeShift};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use clog2::{Body, CommEntry, Packer, Preamble, Reader, Record, TimeShift};
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process};
 
@@ -82,4 +86,18 @@ fn encode_part(process: &Process, threads: u32, snapshot: StoredSnapshot, whole:
         bytes.extend(CommEntry::encode_table(&[plain::world_entry()], preamble.byte_order));
     }
     bytes
+}
+
+/// Puts a rank into the records that follow the first block, up to the offset `end`.
+pub fn set_later_ranks(file: &File, rank: i32, end: u64) -> io::Result<()> {
+    const RANK_OFFSET: u64 = 12;
+    let mut reader = Reader::new(file).map_err(io::Error::other)?;
+    let mut offset = reader.offset();
+    while offset < end && reader.next_record().map_err(io::Error::other)?.is_some() {
+        if offset >= TIMELINE_START {
+            file.write_all_at(&rank.to_be_bytes(), offset + RANK_OFFSET)?;
+        }
+        offset = reader.offset();
+    }
+    Ok(())
 }

@@ -10,8 +10,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use clog2::{Reader, Record};
-use ranktrace_formats::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, StoredSnapshot, TIMELINE_START};
+use clog2::Record;
+use ranktrace_formats::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, StoredSnapshot};
 use ranktrace_model::{Process, State};
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 
@@ -23,8 +23,6 @@ use crate::runtime::{clock, settings};
 const GROWTH: RangeInclusive<u64> = 1 << 20..=256 << 20;
 /// NFS keeps writes from other hosts for half a minute, and the process would seem dead to them.
 const NFS_SYNC_NS: i64 = 2_000_000_000;
-/// Where a record's header has its rank.
-const RANK_OFFSET: u64 = 12;
 
 /// What the first block holds.
 pub struct Head {
@@ -156,15 +154,7 @@ impl TraceFile {
     pub fn become_rank(&mut self, rank: i32, end: u64, stem: &str) -> io::Result<()> {
         if rank != 0 {
             self.reranked_until = end;
-            let file = self.file()?;
-            let mut reader = Reader::new(file).map_err(io::Error::other)?;
-            let mut offset = reader.offset();
-            while offset < end && reader.next_record().map_err(io::Error::other)?.is_some() {
-                if offset >= TIMELINE_START {
-                    file.write_all_at(&rank.to_be_bytes(), offset + RANK_OFFSET)?;
-                }
-                offset = reader.offset();
-            }
+            first_block::set_later_ranks(self.file()?, rank, end)?;
         }
         // NFS has no rename that refuses to replace. Where there are no links either, the file keeps its name.
         let rename =
