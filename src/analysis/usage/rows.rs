@@ -48,14 +48,14 @@ impl UsageTables {
             let [scaled, user_only, apportioned] =
                 [counter.scaled, counter.user_only, usage.apportioned].map(|it| it && counted);
             let counts =
-                tallies.iter().filter_map(|(_, place, tally)| Some((place.section.clone(), [*tally.counts.get(at)?])));
+                tallies.iter().filter_map(|(_, place, tally)| Some((place.region.clone(), [*tally.counts.get(at)?])));
             let mut sums = totals_by_key(counts.filter(|&(_, [count])| counted && count > 0));
             if sums.is_empty() {
                 sums.insert(Arc::default(), [0]);
             }
-            self.counters.extend(sums.into_iter().map(|(section, [sum])| {
+            self.counters.extend(sums.into_iter().map(|(region, [sum])| {
                 let (name, value) = (name.clone(), counted.then_some(sum));
-                CounterRow { owner, section, name, value, scaled, user_only, apportioned, unavailable }
+                CounterRow { owner, region, name, value, scaled, user_only, apportioned, unavailable }
             }));
         }
     }
@@ -65,14 +65,14 @@ impl UsageTables {
             tally
                 .kernel
                 .iter()
-                .map(|(&group, it)| ((*thread, &place.section, group), [it.count, it.own_ns, it.inclusive_ns]))
+                .map(|(&group, it)| ((*thread, &place.region, group), [it.count, it.own_ns, it.inclusive_ns]))
         });
-        for ((thread, section, group), [count, times @ ..]) in totals_by_key(times) {
+        for ((thread, region, group), [count, times @ ..]) in totals_by_key(times) {
             let counted = matches!(group, KernelGroup::Blocked | KernelGroup::Preempted | KernelGroup::PageFault);
             let timed = group != KernelGroup::PageFault || usage.kernel_sorted;
             let [seconds, inclusive_seconds] = times.map(|ns| timed.then(|| seconds(ns)));
-            let (section, count) = (section.clone(), counted.then_some(count));
-            self.kernel.push(KernelRow { owner, thread, section, group, count, seconds, inclusive_seconds });
+            let (region, count) = (region.clone(), counted.then_some(count));
+            self.kernel.push(KernelRow { owner, thread, region, group, count, seconds, inclusive_seconds });
         }
     }
 
@@ -91,7 +91,7 @@ impl UsageTables {
                     computing.push((binary.filter(|_| frame.line.is_none()), count as f64));
                 }
                 by_function.push(((frame.name.clone(), inlined_into, file, in_hooks), [count]));
-                by_line.push(((place.section.clone(), frame), [count]));
+                by_line.push(((place.region.clone(), frame), [count]));
             }
             let functions =
                 totals_by_key(by_function).into_iter().map(|((function, inlined_into, file, in_hooks), [count])| {
@@ -122,9 +122,9 @@ impl UsageTables {
         let missed = computing.into_iter().filter(|&(_, count)| count >= least).filter_map(|(binary, _)| binary);
         missed.for_each(|binary| symbols.miss_lines(binary));
 
-        let hotspots = totals_by_key(by_line).into_iter().map(|((section, site), [count])| HotspotRow {
+        let hotspots = totals_by_key(by_line).into_iter().map(|((region, site), [count])| HotspotRow {
             owner,
-            section,
+            region,
             function: site.name.clone(),
             site,
             seconds: sampled(count),

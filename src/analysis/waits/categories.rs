@@ -98,7 +98,7 @@ impl super::Timelines {
                 (Doing::Polls { site, .. }, _) => Some(Section::Call(site)),
                 (Doing::Stalled, _) => None,
             };
-            let stall = || Place { section: CodeRegion::Stall.into(), ..Place::default() };
+            let stall = || Place { region: CodeRegion::Stall.into(), ..Place::default() };
             let next_id = places.len() as u32;
             let entry = places.entry(section.map_or_else(stall, |section| Place::of(section, profile)).into());
             let (place, place_id) = (entry.key().clone(), *entry.or_insert(next_id));
