@@ -14,7 +14,7 @@ pub mod process;
 pub mod profile;
 pub mod report;
 pub mod spread;
-mod sums;
+pub mod sums;
 pub mod usage;
 pub mod waits;
 pub mod walk;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ranktrace_model::marks::{Act, LabelKind, Mark};
-use ranktrace_model::regions::{LabelTotal, MarkTotals, RegionStacks};
-use ranktrace_model::{Event, Note, OpenCall, seconds};
+use ranktrace_model::regions::{LabelTotal, RegionStacks};
+use ranktrace_model::{Note, seconds};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
@@ -68,7 +68,7 @@ pub struct UserCounterRow {
 }
 
 #[derive(Default)]
-pub(crate) struct MarkProfile(RegionStacks);
+pub(crate) struct MarkProfile(pub RegionStacks);
 
 impl MarkProfile {
     /// In a range of time, a region counts if it begins there, and has the part of its time that lies there.
@@ -83,14 +83,6 @@ impl MarkProfile {
         self.0.mark(thread, focus.clamp(ns), &Mark { act, ..mark });
     }
 
-    /// Takes an event of a call.
-    #[inline]
-    pub fn count(&mut self, thread: u32, call: &OpenCall, ns: i64, event: &Event) {
-        if !self.0.is_idle() {
-            self.0.count(thread, call, ns, event);
-        }
-    }
-
     pub fn count_note(&mut self, note: &Note, focus: &Focus) {
         match note {
             Note::Label(label) => drop(self.0.define(label)),
@@ -98,10 +90,6 @@ impl MarkProfile {
             Note::MarkTotals(totals) => self.0.replace_totals(totals),
             _ => {}
         }
-    }
-
-    pub fn totals(&self) -> &MarkTotals {
-        &self.0.totals
     }
 
     /// The `names` go with its labels. Labels that come to the same names are one to the reader.

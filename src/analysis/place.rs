@@ -6,7 +6,7 @@ use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::Section;
 use ranktrace_model::{Function, Paradigm, Role, SiteId};
 use ranktrace_symbols::{CallPath, Frame};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::process::ProcessProfile;
 
@@ -105,9 +105,4 @@ impl Place {
     pub(crate) fn is_call(&self, function: Function, path: &CallPath) -> bool {
         self.call == Some(function) && self.path == *path
     }
-}
-
-/// A [`Function`] is a number that holds only within the running program, so a report gives its name.
-pub(crate) fn serialize_name<S: Serializer>(function: &Function, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(function.name())
 }

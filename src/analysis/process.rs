@@ -8,7 +8,7 @@ use ranktrace_model::{
 };
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
-use ranktrace_trace::{CUT, Focus, Item, Participant, Step};
+use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
 
 use crate::marks::MarkProfile;
 use crate::poll_backoff::PollBackoff;
@@ -73,8 +73,8 @@ pub struct ProcessProfile {
 }
 
 impl ProcessProfile {
-    pub fn new(who: &Participant, has_mpi: bool, focus: &Focus) -> Self {
-        let (is_child, end_ns) = (has_mpi && !who.is_rank, who.ended_ns.max(who.started_ns));
+    pub fn new(who: &Participant, Source { run, focus, .. }: &Source) -> Self {
+        let (is_child, end_ns) = (run.world_size().is_some() && !who.is_rank, who.ended_ns.max(who.started_ns));
         Self { who: who.clone(), is_child, end_ns, focus: focus.clone(), ..Self::default() }
     }
 
@@ -105,7 +105,9 @@ impl ProcessProfile {
                 if is_counted {
                     call.start = focus.clamp(call.start);
                     self.totals.count(&call, thread.tallies.of(&call), focus.clamp(ns), event);
-                    self.marks.count(step.thread, &call, focus.clamp(ns), event);
+                    if !self.marks.0.is_idle() {
+                        self.marks.0.count(step.thread, &call, focus.clamp(ns), event);
+                    }
                 }
             }
             Item::Note(note) => self.count_note(step, note),

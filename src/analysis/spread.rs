@@ -28,7 +28,10 @@ impl<'a> Spread<'a> {
     /// `times` are the seconds of some of the `ranks`, each with its rank. A rank may come several times.
     fn of(name: &'a str, times: impl Iterator<Item = (u32, f64)>, ranks: usize) -> Self {
         let times = sum_by_key(times);
-        let (seconds, (max_rank, max)) = (times.values().sum::<f64>(), largest(&times).unwrap_or_default());
+        let (seconds, (max_rank, max)) = (
+            times.values().sum::<f64>(),
+            largest(times.iter().map(|(&rank, &seconds)| (rank, seconds))).unwrap_or_default(),
+        );
         let min = if times.len() < ranks { 0.0 } else { times.values().copied().fold(max, f64::min) };
         let mean = seconds / ranks.max(times.len()) as f64;
         Self { name, seconds, min_mean_max: [min, mean, max], max_rank, ..Self::default() }
@@ -111,7 +114,7 @@ pub fn hotspots(tables: &UsageTables) -> Vec<Hotspot<'_>> {
     let sampled = tables.processes.iter().filter(|row| is_sampled(row.owner)).count();
     let rows = tables.hotspots.iter().filter(|row| row.region.phase() == Phase::Compute && is_sampled(row.owner));
     let hotspots = group_by_key(rows, |&row| &*row.function).into_iter().filter_map(|(name, rows)| {
-        let (hottest, _) = largest(&sum_by_key(rows.iter().map(|&row| (&row.site, row.seconds))))?;
+        let (hottest, _) = largest(sum_by_key(rows.iter().map(|&row| (&row.site, row.seconds))))?;
         let by_process = Spread::of(name, rows.iter().map(|row| (row.owner.process as u32, row.seconds)), sampled);
         let max_on = tables.processes[by_process.max_rank as usize].owner;
         Some(Hotspot { all: Spread { max_rank: max_on.rank, ..by_process }, hottest, max_on })

@@ -3,7 +3,7 @@
 use ranktrace_model::Note;
 use ranktrace_trace::calls::Calls;
 use ranktrace_trace::regions::Regions;
-use ranktrace_trace::{Focus, Item, Participant, Step};
+use ranktrace_trace::{Item, Source, Step};
 use rustc_hash::FxHashMap;
 
 use crate::observer::Observer;
@@ -12,23 +12,22 @@ use crate::usage::meter::Meter;
 /// Takes the steps of a source in order, and puts together its calls, its regions and the intervals between its usage
 /// readings.
 pub struct Walk<'a> {
-    processes: &'a [Participant],
-    focus: &'a Focus,
+    source: &'a Source<'a>,
     calls: Calls,
     /// Each process's latest usage reading.
     meters: FxHashMap<usize, Meter>,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(processes: &'a [Participant], focus: &'a Focus) -> Self {
-        Self { processes, focus, calls: Calls::default(), meters: FxHashMap::default() }
+    pub fn new(source: &'a Source) -> Self {
+        Self { source, calls: Calls::default(), meters: FxHashMap::default() }
     }
 
     /// Hands the observer a step and whatever it completes, unless the step's rank is outside the focus.
     #[inline]
     pub fn step(&mut self, step: &Step, regions: &mut Regions, observer: &mut (impl Observer + ?Sized)) {
-        let who = &self.processes[step.process];
-        if !self.focus.has_rank(who.rank) {
+        let who = &self.source.processes[step.process];
+        if !self.source.focus.has_rank(who.rank) {
             return regions.define(step);
         }
         observer.step(step);

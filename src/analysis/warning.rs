@@ -6,8 +6,8 @@ use ranktrace_model::Function;
 use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::usage::Refusal;
 use ranktrace_symbols::Unresolved;
+use ranktrace_trace::Defects;
 use ranktrace_trace::matching::Dropped;
-use ranktrace_trace::{Defects, FileFault};
 
 /// Lists of ranks are in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,13 +75,8 @@ impl Warning {
             counted(defects.unknown_events, Self::UnknownEvents),
             defects.has_nameless_states.then_some(Self::NamelessStates),
         ];
-        defects.faults.iter().map(Self::from).chain(others.into_iter().flatten()).collect()
-    }
-}
-
-impl From<&FileFault> for Warning {
-    fn from(fault: &FileFault) -> Self {
-        Self::Damage(fault.to_string())
+        let damage = defects.faults.iter().map(|fault| Self::Damage(fault.to_string()));
+        damage.chain(others.into_iter().flatten()).collect()
     }
 }
 

@@ -139,7 +139,7 @@ fn streamed(
     let (bar, output) = (Bar::new("Exporting"), &arguments.output);
     let run = if arguments.clocks == Some(Clocks::Wall) { Cow::Borrowed(run) } else { run.aligned(&bar) };
     let source = run.source(focus, &bar);
-    let mut exporter = Exporter::new(&run, &*source, focus, &bar);
+    let mut exporter = Exporter::new(&source, &bar);
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {
         let mut tables = Tables::claim(output, &exporter.ranks())?;

@@ -35,6 +35,6 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     let failed = || cannot_write(output);
     let faults = ranktrace_trace::merge(&run, &focus, &mut out.file, &Bar::new("Merging")).with_context(failed)?;
     out.publish(output).with_context(failed)?;
-    console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::from(fault))));
+    console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::Damage(fault.to_string()))));
     Ok(())
 }

@@ -92,7 +92,7 @@ pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenW
         let stalled = process.threads.clone().filter(|&thread| job.threads[thread].is_stalled);
         let operations = stalled.flat_map(|thread| &waits[thread].operations);
         let unmatched = operations
-            .filter(|&&operation| matches!(queues.state(at, operation), MatchState::Unmatched | MatchState::Doubtful));
+            .filter(|&&operation| matches!(queues.states[at][operation], MatchState::Unmatched | MatchState::Doubtful));
         let wanted = unmatched.filter_map(|&operation| Selector::of(process, &process.operations()[operation]));
         let name = |selector: Selector| Some(Communicator::of(&process.state_of(selector.comm)?.object));
         for (wanted, sent) in queues.near_misses(at, wanted) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use ranktrace_model::snapshot::{self, Awaits, Extent, Location, ObjectState, Operation, Snapshot};
-use ranktrace_model::{CommRank, Function, Members, Object, ObjectId, Site, SiteId, WorldRank};
+use ranktrace_model::{CommRank, Function, Members, Object, ObjectId, SiteId, WorldRank};
 use ranktrace_trace::{Member, Run};
 use rustc_hash::FxHashMap;
 
@@ -45,12 +45,8 @@ impl<'a> Process<'a> {
         !self.is_running && !self.member.ended_normally() && !self.member.outlived_its_trace()
     }
 
-    pub fn site(&self, id: SiteId) -> Option<&'a Site> {
-        self.snapshot?.site(id)
-    }
-
     pub fn function(&self, id: SiteId) -> Option<Function> {
-        Some(self.site(id)?.call)
+        Some(self.snapshot?.site(id)?.call)
     }
 
     pub fn object(&self, id: ObjectId) -> Option<&'a ObjectState> {
@@ -226,10 +222,6 @@ impl Overlap {
     pub fn of(process: &Process, since_ns: i64) -> Self {
         let until_ns = Self::both(process, process.member.header.heartbeat_ns);
         Self { until_ns, has_death: process.is_dead(), ..Self::from(process, since_ns) }
-    }
-
-    pub fn since_ns(&self) -> i64 {
-        self.since_ns[0]
     }
 
     pub fn and(self, other: Self) -> Self {

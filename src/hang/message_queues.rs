@@ -136,8 +136,9 @@ pub(crate) enum MatchState {
 pub(crate) struct MessageQueues {
     /// Indexed by process.
     by_process: Vec<RankQueues>,
-    /// Indexed by process, then by operation.
-    states: Vec<Vec<MatchState>>,
+    /// Indexed by process, then by operation. The state of a receive holds only if its senders' counts on the
+    /// communicator are known.
+    pub states: Vec<Vec<MatchState>>,
 }
 
 /// The process that a send goes to, its envelope and its bytes.
@@ -199,11 +200,6 @@ impl MessageQueues {
             states
         });
         Self { states: states.collect(), by_process }
-    }
-
-    /// The answer for a receive holds only if its senders' counts on the communicator are known.
-    pub fn state(&self, process: usize, operation: usize) -> MatchState {
-        self.states[process][operation]
     }
 
     /// For each receive in `wanted`, an unexpected message that differs from it only in the tag, or else only in the

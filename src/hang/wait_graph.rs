@@ -348,7 +348,7 @@ impl<'a> WaitGraph<'a> {
             }
             _ => (self.peer_node(peer, object.identity), peer.rank().map(Peers::One)),
         };
-        let blocking = match self.queues.state(process, at) {
+        let blocking = match self.queues.states[process][at] {
             MatchState::Unmatched => Blocking::Certain(node),
             MatchState::Doubtful => Blocking::Doubtful(node),
             MatchState::Matched { bytes } => Blocking::Moving(node, bytes),
@@ -442,7 +442,7 @@ impl<'a> WaitGraph<'a> {
             (_, None) => Some(Overlap::ALWAYS),
         };
         let witnesses = instance.choices.iter().enumerate().filter_map(|(choice, (_, ranks))| {
-            Some((choice, ranks.iter().filter_map(witness).min_by_key(Overlap::since_ns)?))
+            Some((choice, ranks.iter().filter_map(witness).min_by_key(|overlap| overlap.since_ns[0])?))
         });
         let witnesses: Vec<_> = witnesses.take(2).collect();
         let mut mismatched = FxHashMap::default();

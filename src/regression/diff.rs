@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::usage::summary;
-use ranktrace_analysis::warning::Warning;
 use ranktrace_model::{Function, Role};
 use serde::Serialize;
 
@@ -125,7 +124,7 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
         ranks: run.ranks,
         complete: report.run.complete,
         cores: run.get(Metric::Cores).map(|cores| cores as u32),
-        shared_cores: report.run.warnings.iter().any(|warning| matches!(warning, Warning::Cores(_))),
+        shared_cores: report.run.shares_cores(),
     };
     let sides = [side(&old, before), side(&new, after)];
     let possible_speedup = sides[1].parallelism() / sides[0].parallelism();

@@ -87,7 +87,7 @@ fn flaw(run: &Run, report: &Report) -> Option<Flaw> {
         RunState::Finished if summary.lost_events > 0 => Flaw::LostEvents(summary.lost_events),
         RunState::Finished if summary.complete || (has_silent_child && run.world_size().is_some()) => return None,
         RunState::Finished => Flaw::MissingEnd,
-        _ if summary.setting.outlived_its_trace => Flaw::RecordingFailed,
+        _ if run.members.iter().any(Member::outlived_its_trace) => Flaw::RecordingFailed,
         _ => Flaw::Died,
     })
 }

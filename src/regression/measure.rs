@@ -6,6 +6,7 @@ use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::RankTime;
+use ranktrace_analysis::sums::{largest, sum_by_key};
 use ranktrace_analysis::usage::summary::{self, ProcessSummary};
 use ranktrace_analysis::usage::{Owner, ProcessRow};
 use ranktrace_model::function::Group;
@@ -29,7 +30,7 @@ pub(crate) struct PlaceTime {
 impl PlaceTime {
     fn of(report: &Report, by_rank: BTreeMap<u32, f64>) -> Self {
         let mean = by_rank.values().sum::<f64>() / report.ranks.len().max(1) as f64;
-        let (rank, max) = maximum(by_rank).unwrap_or_default();
+        let (rank, max) = largest(by_rank).unwrap_or_default();
         Self { mean, max, rank }
     }
 }
@@ -110,7 +111,7 @@ impl RunMetrics {
         let outside: Vec<_> = each(outside).map(|(rank, seconds)| (rank, seconds.max(0.0))).collect();
         self.add_maximum(Metric::OutsideMpiSeconds, outside.iter().copied());
         self.add_balance(Metric::WallBalance, &outside);
-        let off_core = by_rank(report.usage.kernel.iter().filter_map(|row| {
+        let off_core = sum_by_key(report.usage.kernel.iter().filter_map(|row| {
             let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
             let is_outside = matches!(row.region.phase(), Phase::Compute | Phase::Pthread);
             (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
@@ -136,7 +137,10 @@ impl RunMetrics {
             (Metric::MessagePairs, pairs.len() as f64),
             (Metric::BusiestSenderBytes, 0.0),
         ]);
-        self.add_maximum(Metric::BusiestSenderBytes, by_rank(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))));
+        self.add_maximum(
+            Metric::BusiestSenderBytes,
+            sum_by_key(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))),
+        );
     }
 
     /// Threads that wait mostly sleep, so the CPU time is the work, and it is known without perf events.
@@ -157,11 +161,11 @@ impl RunMetrics {
         self.metrics.extend((!cores.is_empty()).then_some((Metric::Cores, cores.len() as f64)));
 
         let sampled = summaries.iter().filter_map(|summary| Some((summary.owner, summary.sampled.as_ref()?)));
-        let preempted = by_rank(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
+        let preempted = sum_by_key(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
         if preempted.is_empty() {
             let has_threads = self.ranks.is_none() || report.run.setting.threaded_ranks;
             let guesses = processes().filter_map(|row| Some((row.owner.rank, guess_preempted(row, has_threads)?)));
-            self.add_maximum(Metric::PreemptedSeconds, by_rank(guesses));
+            self.add_maximum(Metric::PreemptedSeconds, sum_by_key(guesses));
         } else {
             self.add_maximum(Metric::PreemptedSeconds, preempted);
             self.metrics.insert(Metric::BlockedSeconds, 0.0);
@@ -181,7 +185,7 @@ impl RunMetrics {
             let counts = summary.counts.get("instructions")?;
             Some((summary.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
         });
-        let Some(counted) = counted.collect::<Option<Vec<_>>>().map(by_rank) else { return };
+        let Some(counted) = counted.collect::<Option<Vec<_>>>().map(sum_by_key) else { return };
         let total: f64 = counted.values().sum();
         if total == 0.0 || counted.len() < report.ranks.len() {
             return;
@@ -194,7 +198,7 @@ impl RunMetrics {
     }
 
     fn add_maximum(&mut self, metric: Metric, ranks: impl IntoIterator<Item = (u32, f64)>) {
-        let Some((rank, most)) = maximum(ranks) else { return };
+        let Some((rank, most)) = largest(ranks) else { return };
         self.metrics.insert(metric, most.max(0.0));
         self.top_ranks.extend((self.ranks > Some(1)).then_some((metric, rank)));
     }
@@ -211,17 +215,6 @@ impl RunMetrics {
 
 fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
-}
-
-fn by_rank(amounts: impl IntoIterator<Item = (u32, f64)>) -> BTreeMap<u32, f64> {
-    let mut sums = BTreeMap::new();
-    amounts.into_iter().for_each(|(rank, amount)| *sums.entry(rank).or_default() += amount);
-    sums
-}
-
-/// The first of the ranks with the largest amount.
-fn maximum(amounts: impl IntoIterator<Item = (u32, f64)>) -> Option<(u32, f64)> {
-    amounts.into_iter().min_by(|a, b| b.1.total_cmp(&a.1))
 }
 
 fn cpu_seconds(row: &ProcessRow) -> Option<f64> {
@@ -248,7 +241,7 @@ fn blocked(report: &Report) -> BTreeMap<u32, f64> {
     let is_first = |owner: Owner| if report.ranks.is_empty() { owner.process == 0 } else { !owner.of_child };
     let firsts = report.usage.processes.iter().filter(|row| is_first(row.owner));
     let suspended = firsts.filter_map(|row| Some((row.owner.rank, -row.suspension?.seconds)));
-    by_rank(suspended.chain(report.usage.kernel.iter().filter_map(|row| {
+    sum_by_key(suspended.chain(report.usage.kernel.iter().filter_map(|row| {
         let sign = match (row.group, is_first(row.owner) && row.thread == Some(0)) {
             (KernelGroup::Blocked, true) if row.region.phase() == Phase::Compute => 1.0,
             (KernelGroup::Preempted, false) => -1.0,
@@ -277,7 +270,7 @@ fn regions(report: &Report) -> impl Iterator<Item = (Owner, String, f64)> {
 fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> BTreeMap<String, PlaceTime> {
     let rows = rows.filter(|(owner, ..)| !owner.of_child);
     let places = rows.map(|(owner, name, seconds)| (name, (owner.rank, seconds))).into_group_map();
-    places.into_iter().map(|(name, times)| (name, PlaceTime::of(report, by_rank(times)))).collect()
+    places.into_iter().map(|(name, times)| (name, PlaceTime::of(report, sum_by_key(times)))).collect()
 }
 
 fn calls(report: &Report) -> Vec<PathRow> {
@@ -303,7 +296,7 @@ fn user_regions(report: &Report) -> BTreeMap<String, RegionTotals> {
     let regions = by_name.into_iter().map(|(name, rows)| {
         // The time of a region inside itself is in the outer one's already.
         let outermost = || rows.iter().filter(|row| !row.within.contains(name));
-        let times = by_rank(outermost().map(|row| (row.rank, row.seconds)));
+        let times = sum_by_key(outermost().map(|row| (row.rank, row.seconds)));
         let in_calls = share(outermost().map(|row| row.mpi_seconds + row.pthread_seconds).sum(), times.values().sum());
         let count = rows.iter().map(|row| row.count as f64).sum();
         (name.to_string(), RegionTotals { count, time: PlaceTime::of(report, times), in_calls })

@@ -89,10 +89,3 @@ impl Comparison {
         }
     }
 }
-
-impl ProgramResult {
-    /// The number of runs that would settle every comparison that more runs can.
-    pub fn runs_needed(&self) -> Option<u32> {
-        self.comparisons.iter().filter_map(|comparison| comparison.runs_needed).max()
-    }
-}

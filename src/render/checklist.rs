@@ -2,28 +2,11 @@
 
 use crate::terminal::paragraph;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Check {
-    name: &'static str,
-    passed: bool,
-    text: String,
-}
-
-impl Check {
-    pub fn passed(name: &'static str, text: String) -> Self {
-        Self { name, passed: true, text }
-    }
-
-    /// The text must end with the remedy.
-    pub fn failed(name: &'static str, text: String) -> Self {
-        Self { name, passed: false, text }
-    }
-}
-
-pub fn checklist(checks: &[Check]) -> String {
-    let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
-    let line = |Check { name, passed, text }: &Check| {
-        paragraph(&format!("{}  {name:width$}  ", if *passed { "ok" } else { "! " }), text) + "\n"
-    };
-    checks.iter().map(line).collect()
+/// Each check is a name and what was found. The text of a check that failed must end with the remedy.
+pub fn checklist(checks: &[(&str, Result<String, String>)]) -> String {
+    let width = checks.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let lines = checks.iter().map(|(name, outcome @ (Ok(text) | Err(text)))| {
+        paragraph(&format!("{}  {name:width$}  ", if outcome.is_ok() { "ok" } else { "! " }), text) + "\n"
+    });
+    lines.collect()
 }

@@ -8,6 +8,7 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{CodeRegion, Place};
 use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::functions::Excess;
+use ranktrace_hang::SCHEMA;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -51,7 +52,7 @@ pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
 }
 
 pub fn json_document(report: &Report) -> impl Serialize {
-    let Report { schema, run, findings, status, waiting, calls, marks, messages, locks, usage, .. } = report;
+    let Report { run, findings, status, waiting, calls, marks, messages, locks, usage, .. } = report;
     let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
     let findings = Rows(findings, |row| place(&row.place, &row.functions));
     let causes = Rows(&waiting.causes, |row| place(&row.place, &row.functions));
@@ -63,7 +64,7 @@ pub fn json_document(report: &Report) -> impl Serialize {
     let kernel = Rows(&usage.kernel, |row| region(&row.region));
     let hotspots = Rows(&usage.hotspots, |row| region(&row.region));
     object! {
-        schema, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes, efficiency: &waiting.efficiency,
+        schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes, efficiency: &waiting.efficiency,
         critical_path, calls, regions: &marks.regions, markers: &marks.markers, user_counters: &marks.user_counters,
         messages, locks, processes: &usage.processes, counters, kernel, hotspots,
     }

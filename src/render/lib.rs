@@ -21,7 +21,7 @@ mod units;
 pub mod view;
 mod warnings;
 
-pub use checklist::{Check, checklist};
+pub use checklist::checklist;
 pub use json::{json_document, json_report};
 pub use lists::name_ranks;
 pub use places::region_name;

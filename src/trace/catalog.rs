@@ -11,7 +11,7 @@ use crate::error::{Error, FileFault};
 use crate::file::{Silent, TraceFile};
 use crate::header::Head;
 use crate::run::{Member, Run};
-use crate::{grouping, recovery, timeline};
+use crate::{grouping, recovery};
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -78,7 +78,7 @@ fn has_spawned(job: &Run, world: &Run) -> bool {
     }
     let until = world.ended_ns.saturating_sub(job.started_ns);
     // Sites are kept past the size limit, where the calls themselves are not.
-    let answer = timeline::walk(job, &Silent, |step| match step.note() {
+    let answer = job.walk(&Silent, |step| match step.note() {
         _ if step.at.0 > until => Err(false),
         Some(Note::Site(site)) if spawns(site.call) => Err(true),
         _ => Ok(()),

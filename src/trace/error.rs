@@ -55,6 +55,4 @@ pub enum Error {
     File(#[from] FileFault),
     #[error("{}: the directory holds no *.clog2 file; give the one that RANKTRACE_DIR or `run -o` named", .0.display())]
     NoTrace(PathBuf),
-    #[error(transparent)]
-    Write(#[from] clog2::Error),
 }

@@ -25,11 +25,6 @@ impl Focus {
         self.clamp(ns) == ns
     }
 
-    #[inline]
-    pub fn holds(&self, rank: u32, ns: i64) -> bool {
-        self.has_time(ns) && self.has_rank(rank)
-    }
-
     /// The nearest time within the range.
     #[inline]
     pub fn clamp(&self, ns: i64) -> i64 {

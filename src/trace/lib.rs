@@ -29,7 +29,7 @@ pub mod repair;
 mod run;
 mod source;
 mod step;
-pub mod timeline;
+mod timeline;
 
 pub use catalog::{Catalog, spawns};
 pub use error::{Error, Fault, FileFault};
@@ -37,4 +37,5 @@ pub use file::{Progress, Silent, TraceFile};
 pub use focus::Focus;
 pub use merge::merge;
 pub use run::{Member, Run, since_1970};
-pub use step::{CUT, ClockError, Defects, Item, Logged, Participant, Source, Step};
+pub use source::Source;
+pub use step::{CUT, ClockError, Defects, Item, Logged, Participant, Step};

@@ -11,22 +11,21 @@ use ranktrace_model::{Event, Note, Process};
 use rustc_hash::FxHashSet;
 
 use crate::crop::Crop;
-use crate::error::{Error, FileFault};
+use crate::error::FileFault;
 use crate::file::Progress;
 use crate::focus::Focus;
 use crate::run::{Member, Run};
 use crate::step::{Item, Step};
-use crate::timeline;
 
 type Written = Result<(), clog2::Error>;
-type Merged = Result<Vec<FileFault>, Error>;
+type Merged = Result<Vec<FileFault>, clog2::Error>;
 
 /// Writes to an empty `sink`, and returns what kept input files from being read to their ends. Ranks outside the focus
 /// are missing from the file, and outside its range of time the run reads as paused. MPE's files cannot say that, and
 /// are written whole.
 pub fn merge(run: &Run, focus: &Focus, sink: impl Write + Seek, progress: &dyn Progress) -> Merged {
     if run.is_mpe() {
-        return crate::mpe::join(run, sink, progress).map_err(Error::from);
+        return crate::mpe::join(run, sink, progress);
     }
     let whole = run.aligned(progress);
     let run = &whole.only(whole.members.iter().filter(|member| focus.has_rank(member.rank)));
@@ -97,7 +96,7 @@ pub fn merge(run: &Run, focus: &Focus, sink: impl Write + Seek, progress: &dyn P
         }
     };
     let mut crop = focus.limits_time().then(|| Crop::new(focus, run.members.len()));
-    let faults = timeline::walk(run, progress, |step| match &mut crop {
+    let faults = run.walk(progress, |step| match &mut crop {
         Some(crop) => crop.step(step, &mut write_step),
         None => write_step(step),
     })?;

@@ -1,7 +1,6 @@
 //! Names a program's own regions, markers and counters, and pairs each region's start with its end. It does the
 //! same for MPE's states and solo events.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -10,7 +9,8 @@ use ranktrace_model::{Event, Note};
 use rustc_hash::FxHashMap;
 
 use crate::file::Silent;
-use crate::step::{Item, Logged, Source, Step};
+use crate::source::Source;
+use crate::step::{Item, Logged, Step};
 
 /// How many of MPE's states a thread may have open. They need not nest, so past this the oldest is dropped.
 const MAX_OPEN: usize = 256;
@@ -51,7 +51,7 @@ struct Open {
 
 /// Takes the steps of a source in order.
 pub struct Regions<'a> {
-    source: &'a dyn Source,
+    source: &'a Source<'a>,
     /// By process, and then by id.
     labels: FxHashMap<usize, Vec<Label>>,
     descriptions: Descriptions,
@@ -62,7 +62,7 @@ pub struct Regions<'a> {
 }
 
 impl<'a> Regions<'a> {
-    pub fn new(source: &'a dyn Source) -> Self {
+    pub fn new(source: &'a Source<'a>) -> Self {
         let (labels, descriptions, open) = Default::default();
         Self { source, labels, descriptions, has_read_ahead: false, open }
     }
@@ -82,11 +82,10 @@ impl<'a> Regions<'a> {
     pub fn read_ahead(&mut self) {
         if !self.has_read_ahead && self.labels.values().flatten().any(|label| label.numbers.is_some()) {
             (self.descriptions, self.has_read_ahead) = (Descriptions::default(), true);
-            let Ok(_) = self.source.walk(None, &Silent, |step| {
+            self.source.for_each(None, &Silent, |step| {
                 if let Some(Note::Described(description)) = step.note() {
                     self.descriptions.add(description);
                 }
-                Ok::<_, Infallible>(())
             });
         }
     }

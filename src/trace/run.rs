@@ -85,11 +85,6 @@ impl Member {
         self.on_run_clock(self.header.heartbeat_ns)
     }
 
-    /// The name of its executable.
-    pub fn program(&self) -> Option<&str> {
-        self.header.command.first()?.rsplit('/').next()
-    }
-
     /// Its machine, and its oldest ancestor that has the library preloaded.
     pub fn root(&self) -> (String, ProcessId) {
         (self.machine().to_owned(), self.header.ancestors.last().copied().unwrap_or(self.header.id))
@@ -101,7 +96,13 @@ impl Member {
             is_rank: self.is_rank(),
             pid: Some(self.header.id.pid),
             host: self.header.host.clone(),
-            program: self.program().unwrap_or_default().to_owned(),
+            program: self
+                .header
+                .command
+                .first()
+                .and_then(|path| path.rsplit('/').next())
+                .unwrap_or_default()
+                .to_owned(),
             started_ns: self.started_ns(),
             ended_ns: self.heartbeat_ns(),
             state: self.header.state,

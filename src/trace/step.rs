@@ -1,10 +1,9 @@
-//! What every reader of a trace consumes: the [`Step`]s of a [`Source`].
+//! What every reader of a trace consumes: the [`Step`]s of a [`Source`](crate::Source).
 
 use ranktrace_model::marks::Act;
 use ranktrace_model::{Event, Gap, GlobalNs, Note, OpenCall, State, Totals};
 
 use crate::error::FileFault;
-use crate::file::Progress;
 
 /// The rest of the process's events, however many, were in the unreadable part of a file.
 pub const CUT: Gap = Gap::Lost { events: 0 };
@@ -14,7 +13,7 @@ pub const CUT: Gap = Gap::Lost { events: 0 };
 pub struct Step {
     /// It does not decrease from one step to the next. An event's own time may be earlier.
     pub at: GlobalNs,
-    /// An index into [`Source::processes`].
+    /// An index into [`Source::processes`](crate::Source::processes).
     pub process: usize,
     pub thread: u32,
     pub item: Item,
@@ -119,42 +118,3 @@ pub struct Defects {
 
 pub type FirstStage<'a> = &'a mut (dyn FnMut(&[Step]) + Send);
 pub type LastStage<'a> = &'a mut dyn FnMut(&[Step]) -> bool;
-
-/// A run as one stream of steps, whoever wrote its files.
-///
-/// Whatever became of the processes and their files, every call and region that is entered is left. So a consumer needs
-/// no special case for a killed run.
-pub trait Source {
-    /// The ranks in order, and then the other processes.
-    fn processes(&self) -> &[Participant];
-
-    /// `None` without MPI.
-    fn world_size(&self) -> Option<u32>;
-
-    /// Makes a pass over the `chosen` processes, or else over all. Each batch of steps goes to `first`, perhaps on
-    /// another thread, and then to `visit`, until that returns false.
-    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects;
-}
-
-impl dyn Source + '_ {
-    /// As [`Source::read`], step by step and in one stage.
-    pub fn walk<E>(
-        &self,
-        chosen: Option<&[usize]>,
-        progress: &dyn Progress,
-        mut visit: impl FnMut(&Step) -> Result<(), E>,
-    ) -> Result<Defects, E> {
-        let mut result = Ok(());
-        let defects = self.read(chosen, progress, &mut |_| {}, &mut |steps| {
-            result = steps.iter().try_for_each(&mut visit);
-            result.is_ok()
-        });
-        result.map(|()| defects)
-    }
-
-    /// The ranks, or without MPI all processes. A rank's children have no part in its waits.
-    pub fn principals(&self) -> &[Participant] {
-        let all = self.processes();
-        &all[..all.partition_point(|process| process.is_rank == self.world_size().is_some())]
-    }
-}

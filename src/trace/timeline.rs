@@ -17,7 +17,7 @@ use crate::loser_tree::LoserTree;
 use crate::pairing::Pairing;
 use crate::pipeline;
 use crate::run::{Member, Run};
-use crate::step::{CUT, Defects, FirstStage, Item, LastStage, Participant, Source, Step};
+use crate::step::{CUT, Defects, FirstStage, Item, LastStage, Step};
 
 /// No record lies further than this outside its process's life, even if the process ran on while we read.
 const DAY_NS: i64 = 86_400_000_000_000;
@@ -30,52 +30,29 @@ const PARALLEL_BYTES: u64 = 16 << 20;
 
 type Checked = Result<(), Fault>;
 
-pub(crate) struct Recording<'a> {
-    run: &'a Run,
-    processes: Vec<Participant>,
-}
-
-impl<'a> Recording<'a> {
-    pub fn new(run: &'a Run) -> Self {
-        Self { run, processes: run.members.iter().map(Member::participant).collect() }
-    }
-}
-
-impl Source for Recording<'_> {
-    fn processes(&self) -> &[Participant] {
-        &self.processes
-    }
-
-    fn world_size(&self) -> Option<u32> {
-        self.run.world_size()
-    }
-
-    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects {
-        let mut rows = BTreeMap::<usize, Vec<ProcessDecoder>>::new();
-        for process in chosen.map_or_else(|| (0..self.run.members.len()).collect(), <[_]>::to_vec) {
-            let member = &self.run.members[process];
-            rows.entry(member.file).or_default().push(ProcessDecoder::new(process, member));
-        }
-        let files: Vec<_> = rows.into_iter().map(|(file, rows)| (&self.run.files[file], rows)).collect();
-        let bytes = files.iter().map(|(file, _)| file.bytes).sum();
-        progress.start(bytes);
-        let mut merger = Merger::new(files, progress);
-        let mut fill = |batch: &mut Vec<Step>| {
-            merger.fill(batch);
-            first(batch);
-        };
-        pipeline::run(bytes >= PARALLEL_BYTES, &mut fill, visit);
-        Defects { faults: merger.files.into_iter().filter_map(|file| file.fault).collect(), ..Defects::default() }
-    }
-}
-
-/// Hands `visit` every step of a run of ours, and returns what kept files from being read to their ends.
-pub fn walk<E>(
+/// Does for a run of ours what [`Source::read`](crate::Source::read) says.
+pub fn read(
     run: &Run,
+    chosen: Option<&[usize]>,
     progress: &dyn Progress,
-    visit: impl FnMut(&Step) -> Result<(), E>,
-) -> Result<Vec<FileFault>, E> {
-    <dyn Source>::walk(&Recording::new(run), None, progress, visit).map(|defects| defects.faults)
+    first: FirstStage,
+    visit: LastStage,
+) -> Defects {
+    let mut rows = BTreeMap::<usize, Vec<ProcessDecoder>>::new();
+    for process in chosen.map_or_else(|| (0..run.members.len()).collect(), <[_]>::to_vec) {
+        let member = &run.members[process];
+        rows.entry(member.file).or_default().push(ProcessDecoder::new(process, member));
+    }
+    let files: Vec<_> = rows.into_iter().map(|(file, rows)| (&run.files[file], rows)).collect();
+    let bytes = files.iter().map(|(file, _)| file.bytes).sum();
+    progress.start(bytes);
+    let mut merger = Merger::new(files, progress);
+    let mut fill = |batch: &mut Vec<Step>| {
+        merger.fill(batch);
+        first(batch);
+    };
+    pipeline::run(bytes >= PARALLEL_BYTES, &mut fill, visit);
+    Defects { faults: merger.files.into_iter().filter_map(|file| file.fault).collect(), ..Defects::default() }
 }
 
 /// Brings the files' steps into the order of their times, and then of their processes.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ranktrace_model::Event;
 use ranktrace_model::snapshot::{Awaits, Extent, Location, Snapshot};
-use ranktrace_trace::{Catalog, Item, Silent, timeline};
+use ranktrace_trace::{Catalog, Item, Silent};
 
 use crate::harness::{Job, Mpi, Scratch, Trace};
 use crate::ring;
@@ -16,7 +16,7 @@ use crate::ring;
 fn shown(trace: &Trace) -> Vec<BTreeSet<&'static str>> {
     let run = Catalog::open(&[trace.scratch.path("ranktrace.out")]).unwrap().runs.remove(0);
     let mut shown = vec![BTreeSet::new(); run.members.len()];
-    let Ok(_) = timeline::walk(&run, &Silent, |step| {
+    let Ok(_) = run.walk(&Silent, |step| {
         if let Item::Event(_, Event::Enter { call, .. }, _) = step.item {
             shown[step.process].insert(call.name());
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ranktrace_model::Note;
-use ranktrace_trace::{Catalog, Item, Silent, timeline};
+use ranktrace_trace::{Catalog, Item, Silent};
 
 use crate::harness::{Job, Mpi, Output, Scratch, Trace, User, compile, frame, include};
 
@@ -250,7 +250,7 @@ fn a_process_that_is_stopped_loses_no_event_and_says_for_how_long() {
     let trace = job("is_stopped").trace();
     assert_eq!(trace.counts("sem_wait"), [300_000]);
     let (run, mut suspended_ns) = (Catalog::open(&trace.files).unwrap().runs.remove(0), 0);
-    let Ok(_) = timeline::walk(&run, &Silent, |step| {
+    let Ok(_) = run.walk(&Silent, |step| {
         if let Item::Note(note) = &step.item
             && let Note::Suspended { ns } = **note
         {

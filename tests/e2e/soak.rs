@@ -6,7 +6,7 @@ use std::fs;
 
 use ranktrace_analysis::Report;
 use ranktrace_model::{Event, Function, Note, SiteId};
-use ranktrace_trace::{Catalog, Item, Silent, recovery, timeline};
+use ranktrace_trace::{Catalog, Item, Silent, recovery};
 
 use crate::harness::{Job, Scratch, clog2_files, compile};
 
@@ -124,7 +124,7 @@ fn check_torrent(scenario: &str, processes: u64) {
     let mut threads = BTreeMap::<_, Poured>::new();
     let catalog = Catalog::open(&[scratch.path("ranktrace.out")]).unwrap();
     assert_eq!((catalog.runs.len(), catalog.runs[0].members.len() as u64), (1, processes));
-    let Ok(faults) = timeline::walk(&catalog.runs[0], &Silent, |step_taken| {
+    let Ok(faults) = catalog.runs[0].walk(&Silent, |step_taken| {
         let thread = threads.entry((step_taken.process, step_taken.thread)).or_default();
         match step_taken.item {
             Item::Note(ref note) => match **note {

@@ -13,8 +13,8 @@ fn pairing(processes: &[Recorded]) -> Vec<(u64, i64)> {
     let directory = trace(processes);
     let (run, cancelled) = (only_run(&directory), Default::default());
     let source = run.source(&Focus::default(), &Silent);
-    let mut matcher = Matcher::new(&*source, &Default::default(), &Focus::default(), Matched(Vec::new()));
-    let mut numbering = Matcher::numbering(&*source, &Vec::from_iter(0..processes.len()), Numbering::new(&cancelled));
+    let mut matcher = Matcher::new(&source, &Default::default(), Matched(Vec::new()));
+    let mut numbering = Matcher::numbering(&source, &Vec::from_iter(0..processes.len()), Numbering::new(&cancelled));
     let Ok(_) = source.walk(None, &Silent, |step| {
         matcher.step(step);
         numbering.step(step);

@@ -1,6 +1,6 @@
 use ranktrace_analysis::Report;
 use ranktrace_model::Function;
-use ranktrace_trace::{Catalog, Silent, timeline};
+use ranktrace_trace::{Catalog, Silent};
 
 use crate::build::*;
 
@@ -105,7 +105,7 @@ fn thousands_of_ranks_are_read_with_no_file_held_open() {
     let directory = trace(&ring.collect::<Vec<_>>());
     let run = only_run(&directory);
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    assert!(timeline::walk(&run, &Silent, |_| Err(descriptors())).unwrap_err() < 1000);
+    assert!(run.walk(&Silent, |_| Err(descriptors())).unwrap_err() < 1000);
     assert_eq!(Report::of(&run, &Silent).messages.matched, SIZE as u64);
 }
 

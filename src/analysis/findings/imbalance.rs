@@ -174,11 +174,6 @@ impl Imbalance {
         let unseen = unseen(data, split, measure).unwrap_or_default();
         Self { seconds, others_seconds, others, measure, unseen, share_there: 0.0, caused: None }
     }
-
-    /// The seconds of [`Imbalance::unseen`] that have this reason.
-    pub fn unseen_for(&self, reason: Reason) -> f64 {
-        self.unseen.iter().find(|part| part.0 == reason).map_or(0.0, |part| part.1)
-    }
 }
 
 impl LoadSplit {
@@ -209,8 +204,8 @@ fn caused_by(data: &RunData, causes: &[&CauseRow], light: &[&Share]) -> Caused {
 fn top_place<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
     let mut sums = sum_by_key(amounts);
     sums.retain(|_, seconds| *seconds > 0.0);
-    let (place, most) = largest(&sums)?;
-    Some((place, most / sums.values().sum::<f64>()))
+    let all: f64 = sums.values().sum();
+    largest(sums).map(|(place, most)| (place, most / all))
 }
 
 /// Times by place whose sums say how much longer the heavy ranks' main threads ran or slept than the others', over the

@@ -17,7 +17,7 @@ use ranktrace_model::Function;
 use ranktrace_trace::Focus;
 
 use crate::place::Place;
-use crate::report::{Evidence, Example, Finding, Report};
+use crate::report::{Evidence, Example, Finding, LoadSplit, Report};
 use crate::usage::summary::{self, ProcessSummary};
 use crate::waits::{Basis, Efficiency, Part, Visit};
 use activity::RankSamples;
@@ -138,18 +138,6 @@ impl RunData<'_> {
 fn mean(values: impl Iterator<Item = f64>) -> f64 {
     let (sum, count) = values.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
     sum / f64::from(count.max(1))
-}
-
-/// Ranks or threads, split into those that work long and the others.
-struct LoadSplit {
-    /// The ranks or threads whose time is nearer the longest time than the mean, and the others.
-    heavy: Vec<u32>,
-    light: Vec<u32>,
-    /// The mean time of the heavy ones, and of the light ones.
-    seconds: f64,
-    others_seconds: f64,
-    /// The longest time less the mean of all.
-    excess: f64,
 }
 
 impl LoadSplit {

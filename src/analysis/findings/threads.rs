@@ -5,7 +5,7 @@ use ranktrace_model::{Function, Role};
 
 use super::{LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
-use crate::report::{Evidence, Finding, LockRow, Stragglers};
+use crate::report::{Evidence, Finding, LockRow};
 use crate::sums::{group_by_key, total};
 use crate::usage::summary::ProcessSummary;
 use crate::waits::{Activity, Visit, Worker};
@@ -110,9 +110,8 @@ pub(super) fn idle(data: &RunData) -> Option<Finding> {
     let busy = busy.map(|row| row.place.clone());
     let others = split.light.len() as u32;
     let evidence = if is_uneven && (size == others || size == cohort.len() as u32) {
-        let LoadSplit { heavy: threads, seconds, others_seconds, .. } = split;
-        let stragglers = Some(Stragglers { threads, seconds, others_seconds });
-        Evidence::IdleThreads { threads: others, idle_seconds: seconds - others_seconds, busy, stragglers }
+        let idle_seconds = split.seconds - split.others_seconds;
+        Evidence::IdleThreads { threads: others, idle_seconds, busy, stragglers: Some(split) }
     } else {
         Evidence::IdleThreads { threads: size, idle_seconds: seconds, busy, stragglers: None }
     };

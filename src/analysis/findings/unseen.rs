@@ -38,7 +38,9 @@ pub(super) fn missed_calls(data: &RunData) -> Option<Finding> {
 pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<Finding> {
     let named = |samples: &RankSamples| {
         let found = imbalance.filter(|found| found.ranks.binary_search(&samples.rank).is_ok())?;
-        Some(found.evidence.imbalance()?.unseen_for(Reason::Asleep) / found.looked_at_seconds.min(samples.seconds))
+        let (Evidence::Imbalance(parts) | Evidence::SlowHost(parts, _)) = &found.evidence else { return None };
+        let asleep = parts.unseen.iter().find(|(reason, _)| *reason == Reason::Asleep).map_or(0.0, |part| part.1);
+        Some(asleep / found.looked_at_seconds.min(samples.seconds))
     };
     let is_large = |samples: &&RankSamples| {
         let share = samples.shares.total() - named(samples).unwrap_or(0.0).min(samples.shares.of(Reason::Asleep));

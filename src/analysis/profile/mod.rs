@@ -30,34 +30,27 @@ impl Report {
 
     /// All ranks are read whatever the focus, since the causes of its waits may lie outside it.
     pub fn of_part(run: &Run, focus: &Focus, progress: &dyn Progress, observer: &mut dyn Observer) -> Self {
-        let run = run.aligned(progress);
-        report(&run, &*run.source(focus, progress), focus, progress, Some(observer))
+        report(&run.aligned(progress).source(focus, progress), progress, Some(observer))
     }
 
     /// What the totals alone give. Messages are not matched, so of `messages` only `pairs` and `sizes` mean anything,
     /// and there are no waits or findings.
     pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
-        report(run, &*run.source(&Focus::default(), progress), &Focus::default(), progress, None)
+        report(&run.source(&Focus::default(), progress), progress, None)
     }
 }
 
-/// Makes one pass over the run's `source`. With no observer, only the totals are counted.
-pub fn report(
-    run: &Run,
-    source: &dyn Source,
-    focus: &Focus,
-    progress: &dyn Progress,
-    observer: Option<&mut dyn Observer>,
-) -> Report {
-    let has_mpi = source.world_size().is_some();
-    let mut profiles: Vec<_> = source.processes().iter().map(|who| ProcessProfile::new(who, has_mpi, focus)).collect();
+/// Makes one pass over the source. With no observer, only the totals are counted.
+pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dyn Observer>) -> Report {
+    let (run, focus) = (source.run, &source.focus);
+    let mut profiles: Vec<_> = source.processes.iter().map(|who| ProcessProfile::new(who, source)).collect();
     let status = observer.as_ref().filter(|_| !run.members.is_empty()).map(|_| Status::of(run));
     let mut followers = observer.map(|observer| {
-        observer.processes(source.processes());
+        observer.processes(&source.processes);
         let deadlocked = status.as_ref().map(Status::deadlocked_ranks).unwrap_or_default();
-        (Matcher::new(source, &deadlocked, focus, Links::new(observer)), Timelines::new(source.principals()))
+        (Matcher::new(source, &deadlocked, Links::new(observer)), Timelines::new(source.principals()))
     });
-    let (mut regions, mut walk) = (Regions::new(source), Walk::new(source.processes(), focus));
+    let (mut regions, mut walk) = (Regions::new(source), Walk::new(source));
     let mut count = |steps: &[Step]| steps.iter().for_each(|step| profiles[step.process].count(step));
     let defects = source.read(None, progress, &mut count, &mut |steps| {
         let Some((matcher, timelines)) = &mut followers else {
@@ -90,7 +83,6 @@ pub fn report(
     let ranks = profiles.iter().filter(|profile| profile.who.is_rank).map(ProcessProfile::rank_time).collect_vec();
     let end_ns = profiles.iter().map(|profile| profile.end_ns).fold(0, i64::max);
     let mut report = Report {
-        schema: ranktrace_hang::SCHEMA,
         run: summary::summarize(run, &profiles, end_ns, &defects, focus),
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
         locks: chosen.iter().flat_map(|profile| profile.lock_rows()).collect(),

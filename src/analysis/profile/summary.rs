@@ -71,7 +71,6 @@ pub(super) fn summarize(
             hosts: run.members.iter().map(|member| &member.header.host).unique().count(),
             threads: sum(|profile| profile.totals.threads),
             threaded_ranks: ranks.iter().any(|profile| profile.totals.threads > 1),
-            outlived_its_trace: run.members.iter().any(Member::outlived_its_trace),
             children: children(profiles),
             binaries: profiles.iter().take(1).flat_map(|first| first.stacks.modules()).map(build).collect(),
             ..common.setting

@@ -66,8 +66,9 @@ pub enum Evidence {
     /// Threads wait for a lock. The count and the time are summed over all threads.
     Lock { count: u64, waited_seconds: f64, holder: CallPath },
     /// Threads have nothing to do, while the run spends longest on the computation at `busy`. If there are
-    /// `stragglers`, then `threads` and `idle_seconds` are of the other threads.
-    IdleThreads { threads: u32, idle_seconds: f64, busy: Option<Arc<Place>>, stragglers: Option<Stragglers> },
+    /// `stragglers`, which work longer than the threads that started with them, then `threads` and `idle_seconds` are
+    /// of the other threads.
+    IdleThreads { threads: u32, idle_seconds: f64, busy: Option<Arc<Place>>, stragglers: Option<LoadSplit> },
     /// Only one thread works for `serial_seconds`, though `cores` threads could. `function` has the most samples at the
     /// finding's place.
     Serial { serial_seconds: f64, cores: u32, function: Option<Arc<str>> },
@@ -83,15 +84,6 @@ pub enum Evidence {
     /// Time between recorded calls lies in MPI calls that went around the hooks.
     #[strum(serialize = "unseen")]
     MissedCalls,
-}
-
-impl Evidence {
-    pub(crate) fn imbalance(&self) -> Option<&Imbalance> {
-        match self {
-            Self::Imbalance(imbalance) | Self::SlowHost(imbalance, _) => Some(imbalance),
-            _ => None,
-        }
-    }
 }
 
 impl Serialize for Evidence {
@@ -136,14 +128,17 @@ pub struct Caused {
     pub victims: Option<(WaitKind, Function, CallPath)>,
 }
 
-/// Threads that work longer than the threads which started with them.
+/// Ranks or threads, split into those that work long and the others.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stragglers {
-    /// The threads' numbers in the trace, in order.
-    pub threads: Vec<u32>,
-    /// The mean time outside pthread calls of these threads, and of the others.
+pub struct LoadSplit {
+    /// The ranks or threads whose time is nearer the longest time than the mean, and the others.
+    pub heavy: Vec<u32>,
+    pub light: Vec<u32>,
+    /// The mean time of the heavy ones, and of the light ones.
     pub seconds: f64,
     pub others_seconds: f64,
+    /// The longest time less the mean of all.
+    pub excess: f64,
 }
 
 /// One reason's part of an `unseen` finding.

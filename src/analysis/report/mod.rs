@@ -11,16 +11,14 @@ use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
-use crate::place::serialize_name;
 use crate::sums::total;
 use crate::usage::UsageTables;
 use crate::warning::Warning;
 use crate::{marks, waits};
-pub use finding::{Caused, Evidence, Example, Finding, Imbalance, Measure, Reason, Stragglers, UnseenTime};
+pub use finding::{Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, Reason, UnseenTime};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    pub schema: u32,
     pub run: Summary,
     /// At most five findings. Faults come first, by falling time at stake.
     pub findings: Vec<Finding>,
@@ -87,8 +85,6 @@ pub struct Setting {
     pub threads: u64,
     /// Whether any rank's own process had more than one thread.
     pub threaded_ranks: bool,
-    /// Whether the recording of some process failed, so that how it ended is not known.
-    pub outlived_its_trace: bool,
     /// Whether samples show MPI calls that went around the hooks.
     pub missed_calls: bool,
     pub children: Children,
@@ -107,16 +103,10 @@ pub struct Children {
     pub uncontended_locks: u64,
 }
 
-impl Children {
-    pub fn processes(&self) -> u64 {
-        self.programs.iter().map(|(_, processes)| processes).sum()
-    }
-}
-
 /// One process's calls of one function by one path.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CallRow {
-    #[serde(serialize_with = "serialize_name")]
+    #[serde(serialize_with = "Function::serialize_name")]
     pub function: Function,
     pub rank: u32,
     pub pid: Option<u32>,
@@ -175,7 +165,7 @@ pub struct SizeClass {
 /// One process's waits for a lock by one path, while another path held it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LockRow {
-    #[serde(serialize_with = "serialize_name")]
+    #[serde(serialize_with = "Function::serialize_name")]
     pub function: Function,
     pub rank: u32,
     pub pid: u32,

@@ -172,17 +172,13 @@ impl PlaceRow {
         self.place.phase() == Phase::Compute
     }
 
-    pub fn user_seconds(&self) -> f64 {
-        self.functions.iter().map(|time| time.seconds).sum()
-    }
-
     pub fn hook_seconds(&self) -> f64 {
         self.functions.iter().filter(|time| time.in_hooks).map(|time| time.seconds).sum()
     }
 
     /// The time on a core.
     pub fn running_seconds(&self) -> f64 {
-        self.user_seconds() + self.kernel_seconds
+        self.functions.iter().map(|time| time.seconds).sum::<f64>() + self.kernel_seconds
     }
 
     /// The time on a core, or waiting for one.

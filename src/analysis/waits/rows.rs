@@ -14,7 +14,7 @@ use super::backward::Costs;
 use super::categories::{Activity, Meaning};
 use super::forward::{Forward, ThreadTimes};
 use super::partners::Partners;
-use crate::place::{Place, serialize_name};
+use crate::place::Place;
 use crate::sums::totals_by_key;
 use crate::usage::functions::Excess;
 
@@ -36,7 +36,7 @@ pub struct WaitTables {
 pub struct WaitRow {
     pub kind: WaitKind,
     pub rank: u32,
-    #[serde(serialize_with = "serialize_name")]
+    #[serde(serialize_with = "Function::serialize_name")]
     pub function: Function,
     pub site: Option<Frame>,
     pub path: CallPath,

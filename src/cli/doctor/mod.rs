@@ -8,7 +8,7 @@ mod perf;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use ranktrace_render::Check;
+use ranktrace_render::checklist;
 use ranktrace_ring::file::DIRECTORY as RING_DIRECTORY;
 
 /// What a test has found. If something is wrong, the text ends with the remedy.
@@ -20,15 +20,7 @@ type Row = (&'static str, Outcome);
 pub fn main() -> Result<()> {
     let mut rows = [library::rows(), mpi::rows(), vec![("clock source", machine::clock())], perf::rows()].concat();
     rows.extend([(RING_DIRECTORY, machine::shared_memory()), ("locked memory", machine::locked_memory())]);
-    io::stdout().write_all(checklist(rows).as_bytes()).context("cannot write the findings")
-}
-
-fn checklist(rows: Vec<Row>) -> String {
-    let check = |(name, outcome): Row| match outcome {
-        Ok(text) => Check::passed(name, text),
-        Err(text) => Check::failed(name, text),
-    };
-    ranktrace_render::checklist(&rows.into_iter().map(check).collect::<Vec<_>>())
+    io::stdout().write_all(checklist(&rows).as_bytes()).context("cannot write the findings")
 }
 
 /// A value from `/proc` or `/sys`.

@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn each_level_gets_the_advice_that_helps_there() {
         let text = |level, sampling| {
-            let lines = super::super::checklist(vec![("perf_event_paranoid", paranoid(Some(level), sampling))]);
+            let lines = ranktrace_render::checklist(&[("perf_event_paranoid", paranoid(Some(level), sampling))]);
             lines.split_whitespace().collect::<Vec<_>>().join(" ")
         };
         for level in [3, 4] {

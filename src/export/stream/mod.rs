@@ -6,7 +6,6 @@
 mod clip;
 mod format;
 
-use std::convert::Infallible;
 use std::io;
 
 use itertools::Itertools;
@@ -19,7 +18,7 @@ use ranktrace_model::Note;
 use ranktrace_symbols::Symbols;
 use ranktrace_trace::matching::{Cancelled, MAX_ENVELOPES, Matcher, Numbering};
 use ranktrace_trace::regions::Regions;
-use ranktrace_trace::{ClockError, Focus, Item, Participant, Progress, Run, Source};
+use ranktrace_trace::{ClockError, Item, Participant, Progress, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use clip::Clip;
@@ -29,9 +28,7 @@ pub(crate) use format::{Entry, Format, ProcessInfo};
 const RANKS_AT_ONCE: usize = 32;
 
 pub struct Exporter<'a> {
-    run: &'a Run,
-    source: &'a dyn Source,
-    focus: &'a Focus,
+    source: &'a Source<'a>,
     progress: &'a dyn Progress,
     symbols: Symbols,
     regions: Regions<'a>,
@@ -44,30 +41,30 @@ pub struct Exporter<'a> {
 }
 
 impl<'a> Exporter<'a> {
-    /// `source` must be the run's own, opened with this focus.
-    pub fn new(run: &'a Run, source: &'a dyn Source, focus: &'a Focus, progress: &'a dyn Progress) -> Self {
-        let (regions, clocks) = (Regions::new(source), clocks(source, focus, progress));
+    pub fn new(source: &'a Source, progress: &'a dyn Progress) -> Self {
+        let (regions, clocks) = (Regions::new(source), clocks(source, progress));
         let (symbols, warnings, incomplete, uncounted) = Default::default();
-        Self { run, source, focus, progress, symbols, regions, clocks, warnings, incomplete, uncounted }
+        Self { source, progress, symbols, regions, clocks, warnings, incomplete, uncounted }
     }
 
     /// The length of the whole run.
     pub fn seconds(&self) -> f64 {
-        self.source.processes().iter().map(|who| who.ended_ns).max().unwrap_or(0) as f64 / 1e9
+        self.source.processes.iter().map(|who| who.ended_ns).max().unwrap_or(0) as f64 / 1e9
     }
 
     /// The run's time 0, in nanoseconds since 1970. MPE's files hold no date.
     pub(crate) fn origin_ns(&self) -> i64 {
-        if self.run.is_mpe() { 0 } else { self.run.started_ns }
+        if self.source.run.is_mpe() { 0 } else { self.source.run.started_ns }
     }
 
     fn rank_of(&self, process: usize) -> u32 {
-        self.source.processes()[process].rank
+        self.source.processes[process].rank
     }
 
     /// The processes in focus, by rank.
     fn processes(&self) -> Vec<usize> {
-        let chosen = (0..self.source.processes().len()).filter(|&process| self.focus.has_rank(self.rank_of(process)));
+        let chosen =
+            (0..self.source.processes.len()).filter(|&process| self.source.focus.has_rank(self.rank_of(process)));
         chosen.sorted_by_key(|&process| self.rank_of(process)).collect()
     }
 
@@ -79,7 +76,7 @@ impl<'a> Exporter<'a> {
     /// The processes in focus, in batches of whole ranks: one rank each, unless ranks share a file.
     fn batches(&self) -> Vec<Vec<usize>> {
         let processes = self.processes();
-        let file = |ranks: &[usize]| self.run.members.get(ranks[0]).map(|member| member.file);
+        let file = |ranks: &[usize]| self.source.run.members.get(ranks[0]).map(|member| member.file);
         let ranks = processes.chunk_by(|&a, &b| self.rank_of(a) == self.rank_of(b)).collect_vec();
         let files = ranks.chunk_by(|a, b| file(a) == file(b));
         files.flat_map(|ranks| ranks.chunks(RANKS_AT_ONCE)).map(<[_]>::concat).collect()
@@ -89,10 +86,10 @@ impl<'a> Exporter<'a> {
         for processes in if F::JOINS_RANKS { vec![self.processes()] } else { self.batches() } {
             let (batch, cancelled) = self.survey(&processes);
             format.begin(&batch)?;
-            let mut clip = Clip::new(format, &batch, &processes, self.focus);
+            let mut clip = Clip::new(format, &batch, &processes, &self.source.focus);
             if F::JOINS_RANKS {
                 // The report's warnings say all that ours do, and more.
-                self.warnings = report(self.run, self.source, self.focus, self.progress, Some(&mut clip)).run.warnings;
+                self.warnings = report(self.source, self.progress, Some(&mut clip)).run.warnings;
                 (self.incomplete, self.symbols) = Default::default();
             } else {
                 self.read_alone(&processes, &cancelled, &mut clip)?;
@@ -105,11 +102,11 @@ impl<'a> Exporter<'a> {
 
     /// The first pass over some processes. It also finds the sends that were cancelled, which must get no numbers.
     fn survey(&mut self, processes: &[usize]) -> (Vec<ProcessInfo>, Cancelled) {
-        let (all, has_mpi) = (self.source.processes(), self.source.world_size().is_some());
+        let all = &self.source.processes;
         let mut profiles: FxHashMap<_, _> =
-            processes.iter().map(|&at| (at, ProcessProfile::new(&all[at], has_mpi, self.focus))).collect();
+            processes.iter().map(|&at| (at, ProcessProfile::new(&all[at], self.source))).collect();
         let mut cancelled = Cancelled::default();
-        let Ok(defects) = self.source.walk(Some(processes), self.progress, |step| {
+        let defects = self.source.for_each(Some(processes), self.progress, |step| {
             profiles.entry(step.process).and_modify(|profile| profile.count(step));
             self.regions.define(step);
             if let Item::Note(note) = &step.item
@@ -117,7 +114,6 @@ impl<'a> Exporter<'a> {
             {
                 cancelled.insert((all[step.process].rank, request, site));
             }
-            Ok::<_, Infallible>(())
         });
         let warnings = Warning::of_defects(&defects).into_iter();
         self.warnings.extend(warnings.filter(|warning| !self.warnings.contains(warning)).collect_vec());
@@ -131,7 +127,7 @@ impl<'a> Exporter<'a> {
         profile.finish(self.regions.take_names(process), &mut self.symbols);
         let who = &profile.who;
         // Counts are sums over the whole run, so they say nothing of a range.
-        let usage = (!self.focus.limits_time()).then(|| UsageTables::of(&[&profile], &mut self.symbols));
+        let usage = (!self.source.focus.limits_time()).then(|| UsageTables::of(&[&profile], &mut self.symbols));
         let (covered, elapsed) = (profile.covered_ns(), profile.elapsed_ns());
         if covered < elapsed || !profile.excluded.is_empty() {
             self.incomplete.push(who.rank);
@@ -154,7 +150,7 @@ impl<'a> Exporter<'a> {
     /// The second pass over some processes, which reads no other rank's file.
     fn read_alone(&mut self, batch: &[usize], cancelled: &Cancelled, clip: &mut Clip<impl Format>) -> io::Result<()> {
         let mut matcher = Matcher::numbering(self.source, batch, Numbering::new(cancelled));
-        let mut walk = Walk::new(self.source.processes(), self.focus);
+        let mut walk = Walk::new(self.source);
         self.source.walk(Some(batch), self.progress, |step| {
             walk.step(step, &mut self.regions, clip);
             matcher.step(step);
@@ -184,19 +180,16 @@ impl<'a> Exporter<'a> {
 }
 
 /// Gives [`Exporter::clocks`]. If the trace states no error, it takes a pass to find messages that go back in time.
-fn clocks(source: &dyn Source, focus: &Focus, progress: &dyn Progress) -> Vec<(u32, Option<u64>)> {
-    let first_ranks: FxHashMap<_, _> = source.processes().iter().rev().map(|who| (who.clock, who.rank)).collect();
+fn clocks(source: &Source, progress: &dyn Progress) -> Vec<(u32, Option<u64>)> {
+    let first_ranks: FxHashMap<_, _> = source.processes.iter().rev().map(|who| (who.clock, who.rank)).collect();
     let mut backwards_ns = 0;
-    if source.processes().iter().any(|who| who.clock_error == ClockError::Unstated) {
-        let mut matcher = Matcher::new(source, &FxHashSet::default(), focus, ());
-        source.read(None, progress, &mut |_| {}, &mut |steps| {
-            steps.iter().for_each(|step| matcher.step(step));
-            true
-        });
+    if source.processes.iter().any(|who| who.clock_error == ClockError::Unstated) {
+        let mut matcher = Matcher::new(source, &FxHashSet::default(), ());
+        source.for_each(None, progress, |step| matcher.step(step));
         backwards_ns = matcher.finish().0.backwards_ns;
     }
     // A host that sees only its own files takes its clock for the first.
     let has_first = first_ranks.len() > 1 || first_ranks.get(&0) == Some(&0);
     let bound = |error: ClockError| error.bound(backwards_ns).filter(|_| has_first || error == ClockError::Unstated);
-    source.processes().iter().map(|who| (first_ranks[&who.clock], bound(who.clock_error))).collect()
+    source.processes.iter().map(|who| (first_ranks[&who.clock], bound(who.clock_error))).collect()
 }

@@ -213,8 +213,8 @@ pub(super) fn tally(program: &ProgramResult) -> Option<String> {
 
 /// What to do next.
 pub(super) fn advice(result: &CheckResult, strict: bool) -> Option<String> {
-    let needed =
-        result.programs.iter().filter_map(|program| Some((program.runs_needed()?, program.baseline_runs))).max();
+    let runs = |program: &ProgramResult| program.comparisons.iter().filter_map(|one| one.runs_needed).max();
+    let needed = result.programs.iter().filter_map(|program| Some((runs(program)?, program.baseline_runs))).max();
     let findings = || result.programs.iter().flat_map(|program| &program.comparisons);
     Some(match result.verdict {
         Verdict::Pass => return None,

@@ -59,7 +59,7 @@ fn job(size: u32) -> Report {
         mpi_seconds: waited(rank),
         ..RankTime::default()
     });
-    Report { schema: 1, run, calls: calls.collect(), messages, ranks: ranks.collect(), ..Report::default() }
+    Report { run, calls: calls.collect(), messages, ranks: ranks.collect(), ..Report::default() }
 }
 
 fn lock(waiter: &[Frame], holder: &[Frame]) -> LockRow {

@@ -3,7 +3,7 @@
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{Phase, Place};
-use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, Measure, Reason, Stragglers};
+use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, LoadSplit, Measure, Reason};
 use ranktrace_analysis::waits::Part;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
@@ -286,8 +286,8 @@ fn times_as_long(seconds: f64, others_seconds: f64) -> String {
     }
 }
 
-fn straggling(found: &Stragglers, idle: &str) -> String {
-    let (list, is_one) = number_list(found.threads.iter().copied());
+fn straggling(found: &LoadSplit, idle: &str) -> String {
+    let (list, is_one) = number_list(&found.heavy);
     let subject = if is_one { format!("Thread {list} works") } else { format!("Threads {list} work") };
     let how = times_as_long(found.seconds, found.others_seconds);
     format!("{subject} {how} the others ({} against {}), so {idle}.", time(found.seconds), time(found.others_seconds))

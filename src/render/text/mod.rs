@@ -90,7 +90,7 @@ pub(crate) fn overview(run: &Summary, width: usize) -> [String; 3] {
     let mut what = Vec::new();
     if setting.library.is_some() || setting.hosts == 0 {
         what.push(counted(run.ranks.into(), "rank"));
-        let children = setting.children.processes();
+        let children = setting.children.programs.iter().map(|(_, processes)| processes).sum();
         what.extend((children > 0).then(|| counted(children, "child process")));
         what.extend((setting.hosts > 0).then(|| counted(setting.hosts as u64, "host")));
         what.extend(setting.library.iter().filter(|name| !name.is_empty()).map(|name| fit(name, 30)));

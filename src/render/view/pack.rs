@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use ranktrace_model::function::Group;
-use ranktrace_model::{Function, Outcome, Role, SiteId};
+use ranktrace_model::{Function, Role, SiteId};
 use ranktrace_symbols::CallPath;
 use serde_json::{Value, json};
 
@@ -170,18 +170,13 @@ fn lacks_some(Picture { left_out, calls, regions, markers, .. }: &Picture) -> bo
 
 const FACT_COLUMNS: usize = 11;
 
-/// The facts of a call, in the order in which `data.js` names them.
+/// The facts of a call, in the order in which `data.js` names them. The outcome is an index into `OUTCOMES` in
+/// `hover.js`, which has the order of the enum.
 fn fact_row(facts: &CallDetails, site: i64, holder: i64) -> [i64; FACT_COLUMNS] {
-    let outcome = match facts.outcome {
-        Outcome::Returned => 0,
-        Outcome::Failed => 1,
-        Outcome::Unwound => 2,
-        Outcome::Open => 3,
-    };
     let [sent, received] = [facts.sent, facts.received].map(|bytes| bytes.min(1 << 62) as i64);
     let [to, from, tag] = [facts.to.0, facts.from.0, facts.tag.unwrap_or(-1)].map(i64::from);
     let [sends, receives, polls] = [facts.sends, facts.receives, facts.polls].map(i64::from);
-    [site, holder, outcome, to, from, tag, sent, received, sends, receives, polls]
+    [site, holder, facts.outcome as i64, to, from, tag, sent, received, sends, receives, polls]
 }
 
 fn layer<A>(layer: &Layer<A>, origin: i64, numbers: &mut Numbers, mut detail: impl FnMut(u32, &A) -> u64) -> Value {

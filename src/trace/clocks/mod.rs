@@ -5,7 +5,6 @@ mod fit;
 mod hull;
 
 use std::borrow::Cow;
-use std::convert::Infallible;
 
 use itertools::Itertools;
 use ranktrace_model::function::Shape;
@@ -16,8 +15,7 @@ use crate::file::{Progress, Silent};
 use crate::focus::Focus;
 use crate::matching::{Dependency, Matcher, Sink};
 use crate::run::{Member, Run};
-use crate::step::Item;
-use crate::timeline::{self, Recording};
+use crate::step::{Item, Participant};
 use fit::{Fit, Messages};
 use hull::Hull;
 
@@ -72,7 +70,7 @@ fn stored(run: &Run) -> Option<Vec<Alignment>> {
         return None;
     }
     let mut alignments = vec![None; run.members.len()];
-    let _ = timeline::walk(run, &Silent, |step| {
+    let _ = run.walk(&Silent, |step| {
         let Some(&Note::Aligned(alignment)) = step.note() else { return Err(()) };
         alignments[step.process] = Some(alignment);
         Ok(())
@@ -84,7 +82,7 @@ fn stored(run: &Run) -> Option<Vec<Alignment>> {
 fn rough_shifts(run: &Run) -> Vec<i64> {
     let firsts = run.members.iter().filter(|member| member.is_rank()).unique_by(|rank| rank.clock);
     let anchors = firsts.map(|rank| {
-        let first_return = timeline::walk(&run.only([rank]), &Silent, |step| match step.item {
+        let first_return = run.only([rank]).walk(&Silent, |step| match step.item {
             Item::Event(ns, Event::Leave { call, .. }, _) if call.is_mpi() => Err(starts_mpi(call).then_some(ns.0)),
             _ => Ok(()),
         });
@@ -119,21 +117,17 @@ fn constraints(run: &Run, progress: &dyn Progress) -> Constraints {
     let ranks = run.members.iter().filter(|member| member.is_rank());
     let clock_of = ranks.map(|rank| (rank.rank, rank.clock)).collect();
     let constraints = Constraints { clock_of, clocks: run.clocks(), ..Constraints::default() };
-    let mut matcher = Matcher::new(&Recording::new(run), &FxHashSet::default(), &Focus::default(), constraints);
-    let mut setup = [Vec::new(), Vec::new()];
-    let Ok(_) = timeline::walk(run, progress, |step| {
+    let source = run.source(&Focus::default(), progress);
+    let (mut matcher, mut setup) =
+        (Matcher::new(&source, &FxHashSet::default(), constraints), [Vec::new(), Vec::new()]);
+    source.for_each(None, progress, |step| {
         matcher.step(step);
         if let Item::Event(ns, Event::Leave { outcome: Outcome::Returned, .. }, Some(call)) = step.item
             && (starts_mpi(call.function) || call.function == Function::MPI_Finalize)
-            && run.members[step.process].is_rank()
+            && let Participant { is_rank: true, rank, .. } = source.processes[step.process]
         {
-            setup[usize::from(!starts_mpi(call.function))].push((
-                run.members[step.process].rank,
-                GlobalNs(call.start),
-                ns,
-            ));
+            setup[usize::from(!starts_mpi(call.function))].push((rank, GlobalNs(call.start), ns));
         }
-        Ok::<_, Infallible>(())
     });
     Constraints { setup, ..matcher.finish().1 }
 }

@@ -129,7 +129,7 @@ impl<S: Sink> Output<S> {
 
     /// 1 if the end lies in the focus, and 0 otherwise.
     fn counted(&self, end: &End) -> u64 {
-        self.focus.holds(end.rank, end.ns.0).into()
+        (self.focus.has_time(end.ns.0) && self.focus.has_rank(end.rank)).into()
     }
 
     pub fn miss_send(&mut self, receive: &End) {

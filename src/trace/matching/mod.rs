@@ -15,8 +15,8 @@ mod rank;
 use ranktrace_model::{SiteId, State};
 use rustc_hash::FxHashSet;
 
-use crate::focus::Focus;
-use crate::step::{Participant, Source, Step};
+use crate::source::Source;
+use crate::step::{Participant, Step};
 use queues::Visibility;
 use rank::Rank;
 
@@ -48,15 +48,15 @@ impl<'a> Matcher<Numbering<'a>> {
     /// Hands out the ends that are still held.
     pub fn finish(&mut self) {
         self.ranks.iter_mut().flatten().for_each(|rank| drop(rank.postings.drain(&mut self.queues)));
-        self.queues.finish();
+        self.queues.ready.extend(self.queues.under_way.drain().map(|(_, send)| send));
     }
 
     /// Follows the `chosen` processes, each on its own.
-    pub fn numbering(source: &dyn Source, chosen: &[usize], queues: Numbering<'a>) -> Self {
+    pub fn numbering(source: &Source, chosen: &[usize], queues: Numbering<'a>) -> Self {
         let mut ranks = Vec::new();
         for &process in chosen {
             ranks.resize_with(ranks.len().max(process + 1), || None);
-            ranks[process] = Some(Rank::new(&source.processes()[process]));
+            ranks[process] = Some(Rank::new(&source.processes[process]));
         }
         Self { ranks, queues, calls: 0 }
     }
@@ -65,8 +65,8 @@ impl<'a> Matcher<Numbering<'a>> {
 impl<S: Sink> Matcher<Channels<S>> {
     /// Follows all [principals](Source::principals). The ranks that are `deadlocked` would have done nothing more if
     /// they had not been killed. The focus limits what is counted, and not what the sink hears.
-    pub fn new(source: &dyn Source, deadlocked: &FxHashSet<u32>, focus: &Focus, sink: S) -> Self {
-        let mut visibilities = vec![Visibility::Lost; source.world_size().unwrap_or(0) as usize];
+    pub fn new(source: &Source, deadlocked: &FxHashSet<u32>, sink: S) -> Self {
+        let mut visibilities = vec![Visibility::Lost; source.run.world_size().unwrap_or(0) as usize];
         let mut ranks = Vec::new();
         for who in source.principals() {
             visibilities.get_mut(who.rank as usize).into_iter().for_each(|known| *known = Visibility::Visible);
@@ -74,7 +74,7 @@ impl<S: Sink> Matcher<Channels<S>> {
                 if who.state == State::Killed && deadlocked.contains(&who.rank) { State::Exited } else { who.state };
             ranks.push(Some(Rank::new(&Participant { state, ..who.clone() })));
         }
-        Self { queues: Channels::new(visibilities, focus, ranks.len(), sink), ranks, calls: 0 }
+        Self { queues: Channels::new(visibilities, &source.focus, ranks.len(), sink), ranks, calls: 0 }
     }
 
     /// By rank and completing site: the bytes by which receives were counted too high. MPICH does not tell how much an

@@ -60,7 +60,7 @@ pub struct Numbering<'a> {
     /// The sends whose calls have not returned, with their serial numbers.
     unsettled: VecDeque<(u64, Envelope, MessageEnd)>,
     serial: u64,
-    under_way: FxHashMap<(u32, RequestId), MessageEnd>,
+    pub(super) under_way: FxHashMap<(u32, RequestId), MessageEnd>,
     /// True once some envelope has found the table of counts full.
     pub is_full: bool,
     /// The ends that are complete, for the caller to take.
@@ -84,10 +84,6 @@ impl<'a> Numbering<'a> {
         }
         let count = self.counts.entry(key).or_default();
         Some(std::mem::replace(count, count.wrapping_add(ends)))
-    }
-
-    pub(super) fn finish(&mut self) {
-        self.ready.extend(self.under_way.drain().map(|(_, send)| send));
     }
 }
 

@@ -22,7 +22,7 @@ use crate::file::Progress;
 use crate::focus::Focus;
 use crate::pairing::Pairing;
 use crate::run::Run;
-use crate::step::{Defects, FirstStage, Item, LastStage, Logged, Participant, Source, Step};
+use crate::step::{Defects, FirstStage, Item, LastStage, Logged, Participant, Step};
 
 const BATCH_STEPS: usize = 4096;
 
@@ -32,7 +32,7 @@ pub(crate) struct MpeLog<'a> {
     preamble: Preamble,
     survey: Survey,
     /// The ranks that have records.
-    processes: Vec<Participant>,
+    pub processes: Vec<Participant>,
     /// The records' time at the run's time 0.
     origin_ns: i64,
     /// How many members each communicator has.
@@ -70,18 +70,15 @@ impl<'a> MpeLog<'a> {
     fn shown_name(&self, event: i32) -> String {
         self.name(event).map_or_else(|| format!("UnknownType-{event}"), str::to_owned)
     }
-}
 
-impl Source for MpeLog<'_> {
-    fn processes(&self) -> &[Participant] {
-        &self.processes
-    }
-
-    fn world_size(&self) -> Option<u32> {
-        self.run.world_size()
-    }
-
-    fn read(&self, chosen: Option<&[usize]>, progress: &dyn Progress, first: FirstStage, visit: LastStage) -> Defects {
+    /// Does what [`Source::read`](crate::Source::read) says.
+    pub fn read(
+        &self,
+        chosen: Option<&[usize]>,
+        progress: &dyn Progress,
+        first: FirstStage,
+        visit: LastStage,
+    ) -> Defects {
         let mut pass = Pass {
             log: self,
             ranks: self.processes.iter().map(|_| Rank::default()).collect(),

@@ -19,7 +19,7 @@ use crate::error::Fault;
 use crate::file::{Silent, TraceFile};
 use crate::header::{self, Head};
 use crate::run::{Member, Run};
-use crate::{liveness, mpe, recovery, timeline};
+use crate::{liveness, mpe, recovery};
 use patch::Patch;
 use survey::Survey;
 
@@ -135,7 +135,7 @@ fn first_damage(runs: &[Run]) -> Result<Option<u64>, Fault> {
     for run in runs {
         let Ok(faults) = match run.is_mpe() {
             true => mpe::walk(run, &Silent, |_| Ok::<_, Infallible>(())).map(|(_, faults)| faults),
-            false => timeline::walk(run, &Silent, |_| Ok(())),
+            false => run.walk(&Silent, |_| Ok(())),
         };
         for found in faults {
             let offset = found.fault.damage_offset().ok_or(found.fault)?;

@@ -97,7 +97,7 @@ proptest! {
         let report = Report::of_part(&run, &Focus::default(), &Silent, &mut heard);
         // A run of failed polls is one call with the poll that ends it.
         let (mut calls, mut entered) = (Vec::new(), BTreeMap::new());
-        let _ = ranktrace_trace::timeline::walk(&run, &Silent, |step| {
+        let _ = run.walk(&Silent, |step| {
             use ranktrace_model::Event;
             use ranktrace_trace::Item;
             match step.item {
