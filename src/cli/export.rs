@@ -9,13 +9,12 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_export::stream::Exporter;
-use ranktrace_export::{self, Folder, TABLES};
+use ranktrace_export::{TABLES, Weight};
 use ranktrace_render::{name_ranks, warning_text};
-use ranktrace_trace::{Focus, Run};
+use ranktrace_trace::{Focus, Run, is_named_like_a_trace};
 
 use crate::atomic_file::{AtomicFile, cannot_write};
 use crate::console::{self, Bar};
-use crate::files;
 use crate::selection::{Part, Selection};
 
 /// With more slices than this, the user is told how to get fewer.
@@ -55,14 +54,6 @@ enum Format {
     Folded,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Weight {
-    /// The time in MPI and pthread calls
-    Time,
-    /// The part of it spent waiting for another rank, or for a lock
-    Waiting,
-}
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Clocks {
     /// By the messages, as in the report. That reads all ranks' files
@@ -90,35 +81,31 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let run = selection.open()?;
     let focus = part.focus_on(&run)?;
-    let left_out = left_out(&run, &focus);
     let warnings = match format {
         Format::Folded => folded(arguments, &run, &focus, out)?,
-        _ => streamed(arguments, &run, &focus, &left_out, out)?,
+        _ => streamed(arguments, &run, &focus, out)?,
     };
     file.map(|file| file.publish(output)).transpose().with_context(|| cannot_write(output))?;
     console::warn_each(warnings);
-    if !left_out.is_empty() {
-        console::say(left_out);
-    }
+    left_out(&run, &focus).into_iter().for_each(console::say);
     Ok(())
 }
 
-/// Says which ranks and times the focus leaves out. Empty if it leaves out nothing.
-fn left_out(run: &Run, focus: &Focus) -> String {
+/// Says which ranks and times the focus leaves out. `None` if it leaves out nothing.
+fn left_out(run: &Run, focus: &Focus) -> Option<String> {
     let mut others = (0..run.world_size().unwrap_or(1)).filter(|&rank| !focus.has_rank(rank)).peekable();
     let ranks = others.peek().is_some().then(|| name_ranks(others));
     let time = |word, ns: Option<i64>| ns.filter(|&ns| ns > 0).map(|ns| format!("all {word} {} s", ns as f64 / 1e9));
     let parts = [ranks, time("before", focus.from_ns), time("after", focus.to_ns)].into_iter().flatten().join("; ");
-    if parts.is_empty() { parts } else { format!("left out, as asked: {parts}") }
+    (!parts.is_empty()).then(|| format!("left out, as asked: {parts}"))
 }
 
 fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<String>> {
-    let bar = Bar::new("Reading");
-    let (report, weight) = match arguments.weight.unwrap_or(Weight::Time) {
+    let (bar, weight) = (Bar::new("Reading"), arguments.weight.unwrap_or(Weight::Time));
+    let report = match weight {
         // Without a range, the clocks do not matter.
-        Weight::Time if *focus == Focus::default() => (Report::totals(run, &bar), ranktrace_export::Weight::Time),
-        Weight::Time => (Report::of_part(run, focus, &bar, &mut ()), ranktrace_export::Weight::Time),
-        Weight::Waiting => (Report::of_part(run, focus, &bar, &mut ()), ranktrace_export::Weight::Waiting),
+        Weight::Time if *focus == Focus::default() => Report::totals(run, &bar),
+        _ => Report::of_part(run, focus, &bar, &mut ()),
     };
     arguments.part.check_start(report.run.seconds)?;
     let lines = ranktrace_export::folded(&report, weight, BufWriter::new(out));
@@ -129,23 +116,17 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
     Ok(warnings)
 }
 
-fn streamed(
-    arguments: &Arguments,
-    run: &Run,
-    focus: &Focus,
-    left_out: &str,
-    out: &mut dyn Write,
-) -> Result<Vec<String>> {
+fn streamed(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<String>> {
     let (bar, output) = (Bar::new("Exporting"), &arguments.output);
     let run = if arguments.clocks == Some(Clocks::Wall) { Cow::Borrowed(run) } else { run.aligned(&bar) };
     let source = run.source(focus, &bar);
     let mut exporter = Exporter::new(&source, &bar);
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {
-        let mut tables = Tables::claim(output, &exporter.ranks())?;
-        ranktrace_export::parquet(&mut exporter, &mut tables).with_context(|| cannot_write(output))?;
+        parquet(&mut exporter, output)?;
         return Ok(exporter.warnings().iter().map(warning_text).collect());
     }
+    let left_out = left_out(&run, focus);
     let slices = ranktrace_export::perfetto(&mut exporter, left_out, out).with_context(|| cannot_write(output))?;
     let large = (slices > BROWSER_SLICES).then(|| {
         let from = focus.from_ns.unwrap_or(0) as f64 / 1e9;
@@ -159,44 +140,27 @@ fn streamed(
     Ok(large.into_iter().chain(exporter.warnings().iter().map(warning_text)).collect())
 }
 
-/// A directory that other tasks may be writing other ranks to.
-struct Tables<'a>(&'a Path);
-
-impl<'a> Tables<'a> {
-    fn claim(root: &'a Path, ranks: &[u32]) -> Result<Self> {
-        let tables = Self(root);
-        let has = |rank: &u32| TABLES.iter().any(|table| tables.file(table, *rank).symlink_metadata().is_ok());
-        let present: Vec<u32> = ranks.iter().copied().filter(has).collect();
-        if !present.is_empty() {
-            bail!(
-                "{}: it already has {}, and ranktrace overwrites nothing; choose another directory, or other --ranks",
-                root.display(),
-                name_ranks(present)
-            );
-        }
-        let mut entries = root.read_dir().into_iter().flatten().flatten();
-        if entries.any(|entry| files::is_named_like_a_trace(entry.path())) {
-            bail!("{}: it holds a trace; give the tables a directory of their own", root.display());
-        }
-        fs::create_dir_all(root).with_context(|| cannot_write(root))?;
-        Ok(tables)
+/// Writes to a directory that other tasks may be writing other ranks to.
+fn parquet(exporter: &mut Exporter, root: &Path) -> Result<()> {
+    let path = |table: &str, rank: u32| root.join(format!("{table}/rank={rank}/data.parquet"));
+    let has = |rank: &u32| TABLES.iter().any(|table| path(table, *rank).symlink_metadata().is_ok());
+    let present: Vec<u32> = exporter.ranks().into_iter().filter(has).collect();
+    if !present.is_empty() {
+        bail!(
+            "{}: it already has {}, and ranktrace overwrites nothing; choose another directory, or other --ranks",
+            root.display(),
+            name_ranks(present)
+        );
     }
-
-    fn file(&self, table: &str, rank: u32) -> PathBuf {
-        self.0.join(format!("{table}/rank={rank}/data.parquet"))
+    let mut entries = root.read_dir().into_iter().flatten().flatten();
+    if entries.any(|entry| is_named_like_a_trace(entry.path())) {
+        bail!("{}: it holds a trace; give the tables a directory of their own", root.display());
     }
-}
-
-impl Folder for Tables<'_> {
-    type File = AtomicFile;
-
-    fn create(&mut self) -> io::Result<AtomicFile> {
-        AtomicFile::new(self.0)
-    }
-
-    fn publish(&mut self, table: &str, rank: u32, file: AtomicFile) -> io::Result<()> {
-        let path = self.file(table, rank);
+    fs::create_dir_all(root).with_context(|| cannot_write(root))?;
+    let publish = |table: &str, rank, file: AtomicFile| {
+        let path = path(table, rank);
         path.parent().map(fs::create_dir_all).transpose()?;
         file.publish(&path)
-    }
+    };
+    ranktrace_export::parquet(exporter, &|| AtomicFile::new(root), &publish).with_context(|| cannot_write(root))
 }

@@ -23,10 +23,6 @@ pub fn is_same_file(path: &Path, other: &Metadata) -> bool {
     path.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (other.dev(), other.ino()))
 }
 
-pub fn is_named_like_a_trace(path: impl AsRef<Path>) -> bool {
-    path.as_ref().extension().is_some_and(|extension| extension == "clog2")
-}
-
 pub fn read<T>(path: &Path, what: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<T> {
     let bytes = head(path).with_context(|| format!("{}: cannot read the {what}", path.display()))?;
     let text = str::from_utf8(&bytes).map_err(|error| {

@@ -10,10 +10,9 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use ranktrace_render::escape;
 use ranktrace_trace::repair::{self, Mended, Refusal};
-use ranktrace_trace::{Error, Fault, Progress};
+use ranktrace_trace::{Error, Fault, Progress, is_named_like_a_trace};
 
 use crate::console::{self, Bar};
-use crate::files::is_named_like_a_trace;
 use crate::lock;
 
 /// How many files are repaired at once. Each waits for its disk once, which on a network file system takes far longer

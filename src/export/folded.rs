@@ -9,11 +9,12 @@ use ranktrace_model::{Function, Role};
 use ranktrace_render::escape;
 use ranktrace_symbols::CallPath;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+// The variants' comments are the help of `export --weight`.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Weight {
-    /// The time in calls.
+    /// The time in MPI and pthread calls
     Time,
-    /// The time spent waiting for another rank or for a lock.
+    /// The part of it spent waiting for another rank, or for a lock
     Waiting,
 }
 

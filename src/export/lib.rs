@@ -9,7 +9,7 @@ pub mod stream;
 
 use ranktrace_model::Outcome;
 
-pub use self::parquet::{Folder, TABLES, parquet};
+pub use self::parquet::{TABLES, parquet};
 pub use folded::{Weight, folded};
 pub use perfetto::perfetto;
 

@@ -7,7 +7,7 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use ranktrace_symbols::Lack;
-use ranktrace_trace::{Catalog, Member, Progress, Run};
+use ranktrace_trace::{Catalog, Member, Progress, Run, is_named_like_a_trace};
 
 use crate::measure::{RunMetrics, builds};
 use crate::remark::{Flaw, Remark};
@@ -61,7 +61,7 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> TraceRuns {
         runs.notes.extend((builds(&runs.complete).len() > 1).then_some(Remark::Rebuilt));
         runs
     });
-    let unread = catalog.skipped.iter().filter(|fault| fault.path.extension().is_some_and(|end| end == "clog2"));
+    let unread = catalog.skipped.iter().filter(|fault| is_named_like_a_trace(&fault.path));
     let errors = Some(unread.count()).filter(|&files| files > 0).map(Remark::UnreadableFiles);
     let notes = (helpers > 0).then_some(Remark::HelpersLeftOut(helpers));
     TraceRuns { programs: programs.collect(), errors: Vec::from_iter(errors), notes: Vec::from_iter(notes) }

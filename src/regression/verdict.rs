@@ -6,8 +6,9 @@ use crate::metric::Metric;
 use crate::remark::{Rationale, Remark};
 
 /// The variants are sorted from best to worst. A program, or a whole check, gets the worst verdict of its parts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     #[default]
     Pass,

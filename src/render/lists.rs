@@ -14,13 +14,9 @@ pub fn name_ranks(ranks: impl IntoIterator<Item = impl Borrow<u32>>) -> String {
 /// `0-3, 8`, cut short after a few ranges, and whether that is a single number. They must be in order.
 pub(crate) fn number_list(numbers: impl IntoIterator<Item = impl Borrow<u32>>) -> (String, bool) {
     const SHOWN: usize = 6;
-    let mut ranges: Vec<(u32, u32)> = Vec::new();
-    for number in numbers.into_iter().map(|number| *number.borrow()) {
-        match ranges.last_mut() {
-            Some((_, last)) if number <= last.saturating_add(1) => *last = number,
-            _ => ranges.push((number, number)),
-        }
-    }
+    let ranges = numbers.into_iter().map(|number| (*number.borrow(), *number.borrow()));
+    let ranges = ranges.coalesce(|a, b| if b.0 <= a.1.saturating_add(1) { Ok((a.0, b.1)) } else { Err((a, b)) });
+    let ranges = ranges.collect_vec();
     let name = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
     let list = ranges.iter().take(SHOWN).map(name).join(", ");
     match ranges.iter().skip(SHOWN).map(|(first, last)| u64::from(last - first) + 1).sum() {

@@ -8,7 +8,7 @@ use ranktrace_model::{Function, Note};
 use rustc_hash::FxHashSet;
 
 use crate::error::{Error, FileFault};
-use crate::file::{Silent, TraceFile};
+use crate::file::{Silent, TraceFile, is_named_like_a_trace};
 use crate::header::Head;
 use crate::run::{Member, Run};
 use crate::{grouping, recovery};
@@ -39,7 +39,7 @@ impl Catalog {
             entries.sort();
             let (found, faults) = read_all(entries);
             if found.is_empty() {
-                let damaged = faults.into_iter().find(|fault| fault.path.extension().is_some_and(|end| end == "clog2"));
+                let damaged = faults.into_iter().find(|fault| is_named_like_a_trace(&fault.path));
                 return Err(damaged.map_or_else(|| Error::NoTrace(path.to_owned()), Error::File));
             }
             heads.extend(found);

@@ -25,6 +25,10 @@ impl Progress for Silent {
     fn advance(&self, _: u64) {}
 }
 
+pub fn is_named_like_a_trace(path: impl AsRef<Path>) -> bool {
+    path.as_ref().extension().is_some_and(|extension| extension == "clog2")
+}
+
 /// A file whose preamble is good.
 #[derive(Clone, Debug)]
 pub struct TraceFile {

@@ -33,7 +33,7 @@ mod timeline;
 
 pub use catalog::{Catalog, spawns};
 pub use error::{Error, Fault, FileFault};
-pub use file::{Progress, Silent, TraceFile};
+pub use file::{Progress, Silent, TraceFile, is_named_like_a_trace};
 pub use focus::Focus;
 pub use merge::merge;
 pub use run::{Member, Run, since_1970};

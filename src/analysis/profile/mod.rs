@@ -83,7 +83,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     let ranks = profiles.iter().filter(|profile| profile.who.is_rank).map(ProcessProfile::rank_time).collect_vec();
     let end_ns = profiles.iter().map(|profile| profile.end_ns).fold(0, i64::max);
     let mut report = Report {
-        run: summary::summarize(run, &profiles, end_ns, &defects, focus),
+        run: summary::summarize(source, &profiles, end_ns, &defects),
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
         locks: chosen.iter().flat_map(|profile| profile.lock_rows()).collect(),
         usage: UsageTables::of(&by_rank, &mut symbols),

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ranktrace_hang::RunState;
 use ranktrace_model::{Module, seconds};
-use ranktrace_trace::{Defects, Focus, Member, Run};
+use ranktrace_trace::{Defects, Member, Source};
 
 use super::warnings;
 use crate::process::ProcessProfile;
@@ -11,13 +11,8 @@ use crate::report::{Children, Setting, Summary};
 use crate::sums::total;
 use crate::warning::Warning;
 
-pub(super) fn summarize(
-    run: &Run,
-    profiles: &[ProcessProfile],
-    end_ns: i64,
-    defects: &Defects,
-    focus: &Focus,
-) -> Summary {
+pub(super) fn summarize(source: &Source, profiles: &[ProcessProfile], end_ns: i64, defects: &Defects) -> Summary {
+    let Source { run, focus, .. } = source;
     let ranks = &profiles[..profiles.partition_point(|profile| profile.who.is_rank)];
     let is_missing = |rank: &u32| ranks.binary_search_by_key(rank, |profile| profile.who.rank).is_err();
     let missing = (0..run.world_size().unwrap_or(0)).filter(is_missing).collect_vec();

@@ -10,9 +10,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ranktrace_trace::is_named_like_a_trace;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use crate::files::{is_named_like_a_trace, is_same_file};
+use crate::files::is_same_file;
 
 pub struct Directory {
     /// Where it was at the start. A process that starts after a move or a deletion makes a new directory there.

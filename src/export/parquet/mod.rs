@@ -23,13 +23,8 @@ use table::{Columns, Table, Value};
 /// How many rows of one table are kept in memory, by all the ranks that are being written.
 const GROUP_ROWS: usize = 1 << 17;
 
-/// Where the files go.
-pub trait Folder {
-    type File: Write + Send;
-    /// Creates a file that stays hidden until it is published.
-    fn create(&mut self) -> io::Result<Self::File>;
-    fn publish(&mut self, table: &str, rank: u32, file: Self::File) -> io::Result<()>;
-}
+/// Gives a finished file its name, by its table and its rank.
+type Publish<'a, F> = &'a dyn Fn(&str, u32, F) -> io::Result<()>;
 
 const CALLS: usize = 0;
 const MESSAGES: usize = 1;
@@ -119,24 +114,30 @@ impl EncodedPath {
     }
 }
 
-struct Writer<'a, F: Folder> {
-    folder: &'a mut F,
+struct Writer<'a, F: Write + Send> {
+    create: &'a dyn Fn() -> io::Result<F>,
+    publish: Publish<'a, F>,
     origin_ns: i64,
     is_first_batch: bool,
     group_rows: usize,
     /// The tables that the batch has begun, by rank and index in [`TABLES`].
-    tables: BTreeMap<(u32, usize), Table<F::File>>,
+    tables: BTreeMap<(u32, usize), Table<F>>,
     /// The batch's call paths, by process and site.
     paths: Vec<Vec<EncodedPath>>,
 }
 
 /// Writes the ranks in focus one after the other, except that ranks which share a trace file are written together.
-pub fn parquet(exporter: &mut Exporter, folder: &mut impl Folder) -> io::Result<()> {
+/// `create` makes a file that stays hidden until it is published.
+pub fn parquet<F: Write + Send>(
+    exporter: &mut Exporter,
+    create: &dyn Fn() -> io::Result<F>,
+    publish: Publish<F>,
+) -> io::Result<()> {
     let (origin_ns, (tables, paths)) = (exporter.origin_ns(), Default::default());
-    exporter.export(&mut Writer { folder, origin_ns, is_first_batch: true, group_rows: 0, tables, paths })
+    exporter.export(&mut Writer { create, publish, origin_ns, is_first_batch: true, group_rows: 0, tables, paths })
 }
 
-impl<F: Folder> Format for Writer<'_, F> {
+impl<F: Write + Send> Format for Writer<'_, F> {
     const JOINS_RANKS: bool = false;
 
     fn begin(&mut self, batch: &[ProcessInfo]) -> io::Result<()> {
@@ -179,17 +180,17 @@ impl<F: Folder> Format for Writer<'_, F> {
         for (rank, tables) in &std::mem::take(&mut self.tables).into_iter().chunk_by(|&((rank, _), _)| rank) {
             // All of a rank's files are finished before any appears, so a full disk leaves no part of a rank.
             let files: Vec<_> = tables.map(|((_, at), table)| table.finish().map(|file| (at, file))).try_collect()?;
-            files.into_iter().try_for_each(|(at, file)| self.folder.publish(TABLES[at], rank, file))?;
+            files.into_iter().try_for_each(|(at, file)| (self.publish)(TABLES[at], rank, file))?;
         }
         Ok(())
     }
 }
 
-impl<F: Folder> Writer<'_, F> {
-    fn table(&mut self, process: &ProcessInfo, table: usize) -> io::Result<&mut Table<F::File>> {
+impl<F: Write + Send> Writer<'_, F> {
+    fn table(&mut self, process: &ProcessInfo, table: usize) -> io::Result<&mut Table<F>> {
         Ok(match self.tables.entry((process.who.rank, table)) {
             Occupied(open) => open.into_mut(),
-            Vacant(new) => new.insert(Table::new(self.folder.create()?, COLUMNS[table], self.group_rows)?),
+            Vacant(new) => new.insert(Table::new((self.create)()?, COLUMNS[table], self.group_rows)?),
         })
     }
 

@@ -27,9 +27,9 @@ enum Track {
     CriticalPath,
 }
 
-struct Writer<'a, W> {
+struct Writer<W> {
     out: Sequence<W>,
-    left_out: &'a str,
+    left_out: Option<String>,
     /// The track of each exported process.
     processes: Vec<u64>,
     tracks: FxHashMap<Track, u64>,
@@ -39,8 +39,8 @@ struct Writer<'a, W> {
     first_call_ns: Option<i64>,
 }
 
-/// `left_out` is shown in the trace, unless it is empty. Returns the number of slices.
-pub fn perfetto(exporter: &mut Exporter, left_out: &str, out: impl Write) -> io::Result<u64> {
+/// `left_out` is shown in the trace. Returns the number of slices.
+pub fn perfetto(exporter: &mut Exporter, left_out: Option<String>, out: impl Write) -> io::Result<u64> {
     let (out, (processes, tracks, sites)) = (Sequence::new(out)?, Default::default());
     let mut writer = Writer { out, left_out, processes, tracks, sites, flows: 0, first_call_ns: None };
     exporter.export(&mut writer).map(|()| writer.out.slices)
@@ -61,7 +61,7 @@ fn named(name: &str, parent_uuid: Option<u64>) -> TrackDescriptor {
     TrackDescriptor { name: Some(name.into()), parent_uuid, ..Default::default() }
 }
 
-impl<W: Write> Format for Writer<'_, W> {
+impl<W: Write> Format for Writer<W> {
     const JOINS_RANKS: bool = true;
 
     fn begin(&mut self, batch: &[ProcessInfo]) -> io::Result<()> {
@@ -106,15 +106,15 @@ impl<W: Write> Format for Writer<'_, W> {
     }
 
     fn end(&mut self, _: &[ProcessInfo]) -> io::Result<()> {
-        if !self.left_out.is_empty() {
+        if let Some(left_out) = &self.left_out {
             let track = self.out.track(|_| named("Left out", None))?;
-            self.out.instant(track, self.left_out, self.first_call_ns.unwrap_or(0), TrackEvent::default())?;
+            self.out.instant(track, left_out, self.first_call_ns.unwrap_or(0), TrackEvent::default())?;
         }
         self.out.flush()
     }
 }
 
-impl<W: Write> Writer<'_, W> {
+impl<W: Write> Writer<W> {
     fn track(&mut self, track: Track) -> io::Result<u64> {
         if let Some(&uuid) = self.tracks.get(&track) {
             return Ok(uuid);

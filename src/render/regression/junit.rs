@@ -44,7 +44,7 @@ fn suite(program: &ProgramResult, strict: bool) -> TestSuite {
     for (test, twins) in &by_name.chunk_by(|(test, _)| test.clone()) {
         for (number, (_, comparison)) in (1..).zip(twins) {
             let test = if number == 1 { test.clone() } else { format!("{test} ({number})") };
-            let message = format!("{}: {}", words::verdict(comparison.verdict), words::movement(comparison));
+            let message = format!("{}: {}", comparison.verdict, words::movement(comparison));
             let details = words::details(comparison, program.baseline_runs, harmless);
             suite.add_test_case(case(&name, test, comparison.verdict, &message, &details, strict));
         }

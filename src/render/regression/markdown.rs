@@ -26,7 +26,7 @@ fn code(name: &str) -> String {
 }
 
 pub fn markdown(result: &CheckResult, strict: bool) -> String {
-    let mut text = format!("{SIGNATURE}\n## ranktrace: {}\n", words::verdict(result.verdict));
+    let mut text = format!("{SIGNATURE}\n## ranktrace: {}\n", result.verdict);
     text.extend(words::advice(result, strict).map(|advice| format!("\n{advice}\n")));
     text += &remarks(&result.errors, &result.notes);
     for (shown, one) in result.programs.iter().enumerate() {
@@ -45,12 +45,12 @@ fn remarks(errors: &[Remark], notes: &[Remark]) -> String {
 }
 
 fn program(program: &ProgramResult) -> String {
-    let mut text = format!("\n### {}: {}\n", words::heading(program, code), words::verdict(program.verdict));
+    let mut text = format!("\n### {}: {}\n", words::heading(program, code), program.verdict);
     text += &remarks(&program.errors, &[]);
     let findings = words::findings(program);
     text += if findings.is_empty() { "" } else { "\n" };
     for finding in findings.iter().take(MAX_FINDINGS) {
-        let (verdict, subject) = (words::verdict(finding.verdict), words::subject(finding, code));
+        let (verdict, subject) = (finding.verdict, words::subject(finding, code));
         text += &format!("- **{verdict}**: {subject}, {}\n", words::movement(finding));
         text.extend(words::details(finding, program.baseline_runs, code).iter().map(|line| format!("  - {line}\n")));
     }

@@ -14,7 +14,7 @@ const MAX_FINDINGS: usize = 10;
 pub fn check_text(result: &CheckResult, strict: bool) -> String {
     let advice = words::advice(result, strict).unwrap_or_default();
     let mut end = remarks(&result.errors, &result.notes);
-    end.push(paragraph("", &format!("Verdict: {}. {advice}", words::verdict(result.verdict))));
+    end.push(paragraph("", &format!("Verdict: {}. {advice}", result.verdict)));
     joined(result.programs.iter().flat_map(program).chain([end]))
 }
 
@@ -25,7 +25,7 @@ fn remarks(errors: &[Remark], notes: &[Remark]) -> Vec<String> {
 }
 
 fn program(program: &ProgramResult) -> [Vec<String>; 3] {
-    let mark = format!("{}  ", words::verdict(program.verdict).to_uppercase());
+    let mark = format!("{}  ", program.verdict.to_string().to_uppercase());
     let mut head = vec![paragraph(&mark, &words::heading(program, |name| fit(name, 40)))];
     head.extend(remarks(&program.errors, &[]));
 
@@ -33,7 +33,7 @@ fn program(program: &ProgramResult) -> [Vec<String>; 3] {
     let findings = words::findings(program);
     let mut lines = Vec::new();
     for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
-        let (verdict, subject) = (words::verdict(finding.verdict), words::subject(finding, str::to_owned));
+        let (verdict, subject) = (finding.verdict, words::subject(finding, str::to_owned));
         lines.push(paragraph(&format!("{number:2}. "), &format!("{verdict}: {subject}, {}", words::movement(finding))));
         let details = words::details(finding, program.baseline_runs, str::to_owned);
         lines.extend(details.iter().map(|detail| paragraph("      ", detail)));

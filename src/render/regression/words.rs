@@ -11,16 +11,6 @@ use crate::units::{bytes, count, counted, rounded_count, time};
 
 pub(super) type Quote = fn(&str) -> String;
 
-pub(super) fn verdict(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::Improved => "improved",
-        Verdict::Inconclusive => "inconclusive",
-        Verdict::Regressed => "regressed",
-        Verdict::Error => "error",
-    }
-}
-
 enum Unit {
     Count,
     Bytes,
@@ -188,9 +178,8 @@ pub(super) fn metric_rows(program: &ProgramResult) -> Vec<Vec<String>> {
         let &Comparison { metric, before, after, limit, .. } = one;
         let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(metric, limit) };
         let [old, new] = [before, after].map(|value| amount(metric, value));
-        let verdict =
-            if one.reason == Some(Rationale::PassedForBusyCores) { "pass: busy cores" } else { verdict(one.verdict) };
-        vec![label(metric).into(), old, new, change(metric, before, after), limit, verdict.into()]
+        let excuse = if one.reason == Some(Rationale::PassedForBusyCores) { ": busy cores" } else { "" };
+        vec![label(metric).into(), old, new, change(metric, before, after), limit, format!("{}{excuse}", one.verdict)]
     });
     rows.collect()
 }

@@ -1,12 +1,11 @@
 //! Point-to-point messages: who sent how much to whom, and in what sizes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{Messages, Pair};
-use ranktrace_model::accumulate;
+use ranktrace_analysis::sums::totals_by_key;
 
 use crate::terminal::{paragraph, table, titled};
 use crate::units::{binary_bytes, bytes, count, counted, percent};
@@ -83,9 +82,7 @@ pub(super) fn sizes(report: &Report) -> Vec<String> {
     let joined = |span: u32| {
         let classes = report.messages.sizes.iter();
         let rows = classes.map(|class| (class.max_bytes.count_ones().div_ceil(span), [class.count, class.bytes]));
-        let mut groups = BTreeMap::<u32, [u64; 2]>::new();
-        rows.for_each(|(group, sums)| accumulate(groups.entry(group).or_default(), sums));
-        (span, groups)
+        (span, totals_by_key(rows))
     };
     let Some((span, rows)) = (1..=10).map(joined).find(|(_, rows)| rows.len() <= MAX_SIZES) else { return Vec::new() };
     let most = rows.values().map(|&[messages, _]| messages).max().unwrap_or(0);

@@ -1,11 +1,10 @@
 //! The efficiencies, how each rank's time divides into computing and waiting, and the tables behind the findings.
 
-use std::collections::BTreeMap;
-
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Place;
 use ranktrace_analysis::report::Evidence;
+use ranktrace_analysis::sums::{group_by_key, sum_by_key};
 use ranktrace_analysis::waits::Share;
 use ranktrace_hang::RunState;
 use ranktrace_symbols::CallPath;
@@ -177,9 +176,8 @@ fn largest<T>(
 
 /// A table that sums the ranks at each place, and names those with most of its time.
 fn by_place<'a>(report: &Report, title: &str, rows: impl Iterator<Item = (u32, &'a Place, f64)>) -> Vec<String> {
-    let mut places = BTreeMap::<&Place, Vec<(u32, f64)>>::new();
-    rows.for_each(|(rank, place, seconds)| places.entry(place).or_default().push((rank, seconds)));
-    let rows = places.into_iter().map(|(place, ranks)| {
+    let rows = group_by_key(rows, |&(_, place, _)| place).into_iter().map(|(place, rows)| {
+        let ranks = rows.iter().map(|&(rank, _, seconds)| (rank, seconds)).collect_vec();
         let longest = ranks.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |&(rank, _)| rank);
         (ranks.iter().map(|rank| rank.1).sum(), vec![main_ranks(&ranks)], (longest, place))
     });
@@ -187,9 +185,9 @@ fn by_place<'a>(report: &Report, title: &str, rows: impl Iterator<Item = (u32, &
 }
 
 fn main_ranks(ranks: &[(u32, f64)]) -> String {
-    let sums = ranks.iter().copied().into_grouping_map().sum();
+    let sums = sum_by_key(ranks.iter().copied());
     let most = sums.values().copied().fold(0.0, f64::max);
-    let ranks = sums.keys().copied().filter(|rank| sums[rank] >= most / 4.0).sorted().collect_vec();
+    let ranks = sums.keys().copied().filter(|rank| sums[rank] >= most / 4.0).collect_vec();
     let (list, _) = number_list(&ranks);
     if list.len() <= 12 { list } else { format!("({})", count(ranks.len() as u64)) }
 }
@@ -200,11 +198,9 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
     if waited <= MIN_SHARE * waiting.efficiency.seconds.unwrap_or(0.0) * waiting.shares.len() as f64 {
         return Default::default();
     }
-    let mut waits = BTreeMap::<_, Vec<(u32, f64)>>::new();
-    for row in &waiting.waits {
-        waits.entry((row.kind, row.function.name(), &row.path)).or_default().push((row.rank, row.seconds));
-    }
-    let waits = waits.into_iter().map(|((kind, function, path), ranks)| {
+    let waits = group_by_key(waiting.waits.iter(), |&row| (row.kind, row.function.name(), &row.path));
+    let waits = waits.into_iter().map(|((kind, function, path), rows)| {
+        let ranks = rows.iter().map(|row| (row.rank, row.seconds)).collect_vec();
         (ranks.iter().map(|rank| rank.1).sum(), vec![main_ranks(&ranks), reason(kind).to_owned()], (function, path))
     });
     let call = |&(function, path): &(&str, &CallPath), _| {
