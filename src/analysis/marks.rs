@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ranktrace_model::marks::{Act, LabelKind, Mark};
-use ranktrace_model::regions::{LabelTotal, RegionStacks};
+use ranktrace_model::regions::LabelTotal;
 use ranktrace_model::{Note, seconds};
-use ranktrace_trace::Focus;
 use serde::Serialize;
 
+use crate::process::ProcessProfile;
 use crate::sums::totals_by_key;
 
 /// Each table is by rank, then process, then name. All are empty for MPE's files, whose states count as calls.
@@ -67,40 +67,39 @@ pub struct UserCounterRow {
     pub finite: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct MarkProfile(pub RegionStacks);
-
-impl MarkProfile {
+impl ProcessProfile {
     /// In a range of time, a region counts if it begins there, and has the part of its time that lies there.
     #[inline]
-    pub fn mark(&mut self, thread: u32, ns: i64, mark: Mark, focus: &Focus) {
+    pub(crate) fn count_mark(&mut self, thread: u32, ns: i64, mark: Mark) {
         let act = match mark.act {
-            act if focus.has_time(ns) => act,
+            act if self.focus.has_time(ns) => act,
             act if act.opens() => Act::Resume,
             act if act.closes() => Act::Suspend,
             _ => return,
         };
-        self.0.mark(thread, focus.clamp(ns), &Mark { act, ..mark });
+        self.marks.mark(thread, self.focus.clamp(ns), &Mark { act, ..mark });
     }
 
-    pub fn count_note(&mut self, note: &Note, focus: &Focus) {
+    pub(crate) fn count_mark_note(&mut self, note: &Note) {
         match note {
-            Note::Label(label) => drop(self.0.define(label)),
-            Note::MarkTotals(totals) if focus.limits_time() => self.0.totals.flaws.clone_from(&totals.flaws),
-            Note::MarkTotals(totals) => self.0.replace_totals(totals),
+            Note::Label(label) => drop(self.marks.define(label)),
+            Note::MarkTotals(totals) if self.focus.limits_time() => self.marks.totals.flaws.clone_from(&totals.flaws),
+            Note::MarkTotals(totals) => self.marks.replace_totals(totals),
             _ => {}
         }
     }
 
-    /// The `names` go with its labels. Labels that come to the same names are one to the reader.
-    pub fn add_rows(&self, tables: &mut MarkTables, names: &[Arc<str>], rank: u32, pid: u32, of_child: bool) {
+    /// Labels that come to the same names are one to the reader.
+    pub(crate) fn add_mark_rows(&self, tables: &mut MarkTables) {
+        let (names, rank, pid, of_child) = (&self.labels, self.who.rank, self.who.pid.unwrap_or(0), self.is_child);
         // Regions are keyed by their names, from the outermost inwards.
         let (mut regions, mut markers, mut counters) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for ((label, total), name) in self.0.labels().iter().zip(&self.0.totals.labels).zip(names) {
+        for ((label, total), name) in self.marks.labels().iter().zip(&self.marks.totals.labels).zip(names) {
             let &LabelTotal { count, unfinished, ns, mpi_ns, pthread_ns, values } = total;
             match label.kind {
                 LabelKind::Region if count > 0 || ns > 0 => {
-                    let mut path: Vec<_> = self.0.chain(Some(label.id)).map(|one| &names[one.id.0 as usize]).collect();
+                    let mut path: Vec<_> =
+                        self.marks.chain(Some(label.id)).map(|one| &names[one.id.0 as usize]).collect();
                     path.reverse();
                     regions
                         .extend((1..path.len()).map(|end| (path[..end].to_vec(), [0, 0, ns, 0, mpi_ns, pthread_ns])));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{
     CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Site, SiteId, Stacks, Totals, WorldRank,
@@ -10,7 +11,6 @@ use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
 
-use crate::marks::MarkProfile;
 use crate::poll_backoff::PollBackoff;
 use crate::sums::total;
 
@@ -38,7 +38,7 @@ pub struct ProcessProfile {
     /// The last checkpoint.
     pub usage: Option<Box<Usage>>,
     pub sites: Vec<Site>,
-    pub(crate) marks: MarkProfile,
+    pub(crate) marks: RegionStacks,
     /// The call path of each site and the name of each label, once it is [finished](Self::finish).
     pub paths: Vec<CallPath>,
     pub labels: Vec<Arc<str>>,
@@ -92,7 +92,7 @@ impl ProcessProfile {
                 let (thread, focus) = (self.threads.or_default(step.thread), &self.focus);
                 (thread.last_ns, self.has_events) = (Some(ns), true);
                 if let Event::Mark(mark) = *event {
-                    return self.marks.mark(step.thread, ns, mark, focus);
+                    return self.count_mark(step.thread, ns, mark);
                 }
                 let Some(mut call) = call else { return };
                 // A call counts if any of it lies in the focus, and with only those of its events that lie there.
@@ -105,8 +105,8 @@ impl ProcessProfile {
                 if is_counted {
                     call.start = focus.clamp(call.start);
                     self.totals.count(&call, thread.tallies.of(&call), focus.clamp(ns), event);
-                    if !self.marks.0.is_idle() {
-                        self.marks.0.count(step.thread, &call, focus.clamp(ns), event);
+                    if !self.marks.is_idle() {
+                        self.marks.count(step.thread, &call, focus.clamp(ns), event);
                     }
                 }
             }
@@ -117,7 +117,7 @@ impl ProcessProfile {
     }
 
     fn count_note(&mut self, &Step { at: GlobalNs(at), thread, .. }: &Step, note: &Note) {
-        self.marks.count_note(note, &self.focus);
+        self.count_mark_note(note);
         let is_counted = match note {
             Note::Totals(_) => !self.focus.limits_time(),
             Note::Unsent { .. } | Note::Unread { .. } | Note::Stalled { .. } => self.focus.has_time(at),

@@ -28,10 +28,8 @@ impl<'a> Spread<'a> {
     /// `times` are the seconds of some of the `ranks`, each with its rank. A rank may come several times.
     fn of(name: &'a str, times: impl Iterator<Item = (u32, f64)>, ranks: usize) -> Self {
         let times = sum_by_key(times);
-        let (seconds, (max_rank, max)) = (
-            times.values().sum::<f64>(),
-            largest(times.iter().map(|(&rank, &seconds)| (rank, seconds))).unwrap_or_default(),
-        );
+        let seconds: f64 = times.values().sum();
+        let (max_rank, max) = largest(times.iter().map(|(&rank, &seconds)| (rank, seconds))).unwrap_or_default();
         let min = if times.len() < ranks { 0.0 } else { times.values().copied().fold(max, f64::min) };
         let mean = seconds / ranks.max(times.len()) as f64;
         Self { name, seconds, min_mean_max: [min, mean, max], max_rank, ..Self::default() }

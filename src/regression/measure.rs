@@ -137,10 +137,8 @@ impl RunMetrics {
             (Metric::MessagePairs, pairs.len() as f64),
             (Metric::BusiestSenderBytes, 0.0),
         ]);
-        self.add_maximum(
-            Metric::BusiestSenderBytes,
-            sum_by_key(pairs.iter().map(|pair| (pair.from, pair.bytes as f64))),
-        );
+        let sent = sum_by_key(pairs.iter().map(|pair| (pair.from, pair.bytes as f64)));
+        self.add_maximum(Metric::BusiestSenderBytes, sent);
     }
 
     /// Threads that wait mostly sleep, so the CPU time is the work, and it is known without perf events.

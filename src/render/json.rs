@@ -64,8 +64,8 @@ pub fn json_document(report: &Report) -> impl Serialize {
     let kernel = Rows(&usage.kernel, |row| region(&row.region));
     let hotspots = Rows(&usage.hotspots, |row| region(&row.region));
     object! {
-        schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes, efficiency: &waiting.efficiency,
-        critical_path, calls, regions: &marks.regions, markers: &marks.markers, user_counters: &marks.user_counters,
-        messages, locks, processes: &usage.processes, counters, kernel, hotspots,
+        schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes,
+        efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,
+        user_counters: &marks.user_counters, messages, locks, processes: &usage.processes, counters, kernel, hotspots,
     }
 }

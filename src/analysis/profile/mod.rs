@@ -90,9 +90,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         ranks,
         ..Report::default()
     };
-    for ProcessProfile { marks, labels, who, is_child, .. } in &chosen {
-        marks.add_rows(&mut report.marks, labels, who.rank, who.pid.unwrap_or(0), *is_child);
-    }
+    chosen.iter().for_each(|profile| profile.add_mark_rows(&mut report.marks));
     report.locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);

@@ -55,13 +55,13 @@ pub(super) fn of(run: &Run, profiles: &[ProcessProfile], running: &[bool], has_f
         warnings.push(Warning::Excluded { functions, hidden_in: who(&|profile| profile.hides_calls()) });
     }
     let mut marks = MarkTotals::default();
-    for (&flaw, (count, first)) in profiles.iter().flat_map(|profile| &profile.marks.0.totals.flaws) {
+    for (&flaw, (count, first)) in profiles.iter().flat_map(|profile| &profile.marks.totals.flaws) {
         marks.add_flaw(flaw, *count, first);
     }
     let lost_events = sum(|profile| profile.totals.lost_events);
     let losses = [
         (who(&|profile| profile.lacks_messages), UncountedMessages),
-        (who(&|profile| !profile.marks.0.totals.flaws.is_empty()), FlawedMarks(marks)),
+        (who(&|profile| !profile.marks.totals.flaws.is_empty()), FlawedMarks(marks)),
         (who(&|profile| profile.totals.lost_events > 0), LostEvents(lost_events)),
     ];
     warnings.extend(losses.into_iter().filter_map(affected));
