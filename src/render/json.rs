@@ -27,12 +27,17 @@ struct Extended<'a, T> {
 }
 
 /// A table, and what gives each row its further keys. Rows are worded as they are written, since there may be millions.
-struct Rows<'a, T>(&'a [T], fn(&T) -> Value);
+struct Rows<'a, T>(Vec<&'a T>, fn(&T) -> Value);
 
 impl<T: Serialize> Serialize for Rows<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|row| Extended { row, more: self.1(row) }))
+        serializer.collect_seq(self.0.iter().map(|&row| Extended { row, more: self.1(row) }))
     }
+}
+
+/// Sorts the rows that are otherwise `alike` by the names of their regions.
+fn by_region<T>(rows: &[T], alike: fn(&T, &T) -> bool, region: fn(&T) -> &CodeRegion) -> Vec<&T> {
+    rows.chunk_by(alike).flat_map(|rows| rows.iter().sorted_by_cached_key(|row| region_name(region(row)))).collect()
 }
 
 fn region(region: &CodeRegion) -> Value {
@@ -54,15 +59,16 @@ pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
 pub fn json_document(report: &Report) -> impl Serialize {
     let Report { run, findings, status, waiting, calls, marks, messages, locks, usage, .. } = report;
     let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
-    let findings = Rows(findings, |row| place(&row.place, &row.functions));
-    let causes = Rows(&waiting.causes, |row| place(&row.place, &row.functions));
-    let critical_path = Rows(&waiting.critical_path, |row| region(&row.place.region));
+    let findings = Rows(findings.iter().collect(), |row| place(&row.place, &row.functions));
+    let causes = Rows(waiting.causes.iter().collect(), |row| place(&row.place, &row.functions));
+    let critical_path = Rows(waiting.critical_path.iter().collect(), |row| region(&row.place.region));
     let counters = Rows(
-        &usage.counters,
+        by_region(&usage.counters, |a, b| (a.owner, &a.name) == (b.owner, &b.name), |row| &row.region),
         |CounterRow { region, unavailable, .. }| json!({ "region": region_name(region), "unavailable": unavailable.map(refusal::explain) }),
     );
-    let kernel = Rows(&usage.kernel, |row| region(&row.region));
-    let hotspots = Rows(&usage.hotspots, |row| region(&row.region));
+    let kernel = by_region(&usage.kernel, |a, b| (a.owner, a.thread) == (b.owner, b.thread), |row| &row.region);
+    let hotspots = by_region(&usage.hotspots, |a, b| (a.owner, a.seconds) == (b.owner, b.seconds), |row| &row.region);
+    let (kernel, hotspots) = (Rows(kernel, |row| region(&row.region)), Rows(hotspots, |row| region(&row.region)));
     object! {
         schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes,
         efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,

@@ -6,7 +6,6 @@ use ranktrace_formats::burst::{Burst, CallRoom, Template};
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
     ANY_TAG, CallTotal, CommRank, Event, ObjectId, Outcome, PostingId, RequestId, Site, SiteId, Totals, WorldRank,
-    rarely,
 };
 use ranktrace_ring::ring::{Cell, read_word};
 use ranktrace_ring::slot::{Operation, Slot, tag, word};
@@ -18,6 +17,8 @@ use crate::sites::Aliases;
 use crate::time_scale::Segment;
 
 const ENTRIES: usize = 256;
+/// Set in the key of an entry that has no batch, so that one comparison tells a call that can simply be counted.
+const IDLE: u64 = 1 << 31;
 
 const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
 const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
@@ -59,12 +60,17 @@ struct Entry {
 /// One thread's cache, which is direct-mapped.
 pub(super) struct CallCache {
     entries: Box<[Entry; ENTRIES]>,
-    /// A bit for each entry that has a batch.
-    used: [u64; ENTRIES / 64],
-    /// The time in the batches that have been added since the last [`CallCache::settle`].
+    batches: Batches,
+}
+
+/// All of the cache that a call needs only if it begins a batch.
+struct Batches {
+    /// The indexes of the entries that have one.
+    used: Vec<u8>,
+    /// The time in those that have been added since the last [`CallCache::settle`].
     settled_ns: u64,
     /// What the records carry.
-    pub rank: i32,
+    rank: i32,
     thread: u32,
 }
 
@@ -90,10 +96,15 @@ impl CallCache {
     #[cold]
     #[inline(never)]
     pub fn new(rank: i32, thread: u32) -> Self {
-        let empty = Entry::new([0; _], Kind::Post, SiteId(0), (ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
+        let (route, template) = ((ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
+        let empty = Entry::new([IDLE, 0, 0], Kind::Post, SiteId(0), route, template);
         // `Box::new` would build the array in the stack.
         let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
-        Self { entries, used: [0; _], settled_ns: 0, rank, thread }
+        Self { entries, batches: Batches { used: Vec::new(), settled_ns: 0, rank, thread } }
+    }
+
+    pub fn rank(&self) -> i32 {
+        self.batches.rank
     }
 
     /// Writes and counts calls up to the first that it cannot take, and returns how many it took. It calls nothing in
@@ -224,35 +235,48 @@ impl CallCache {
         cx: &mut Context,
     ) -> Option<&mut Entry> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
-        let key = [head | (kind as u64) << 16, route, detail];
+        let head = head | (kind as u64) << 16;
         let index =
-            ((key[0] ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> (u64::BITS - ENTRIES.ilog2())) as usize;
-        let (known, has_detail) = (&self.entries[index].key, matches!(kind, Kind::Collective | Kind::Receive));
-        if known[0] != key[0] || known[1] != route || (has_detail && known[2] != detail) {
-            self.replace(index, kind, (key[0], route), detail, cx)?;
-        }
-        let entry = &mut self.entries[index];
-        if entry.calls == 0 {
-            rarely();
-            self.used[index / 64] |= 1 << (index % 64);
+            ((head ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> (u64::BITS - ENTRIES.ilog2())) as usize;
+        let (entry, has_detail) = (&mut self.entries[index], matches!(kind, Kind::Collective | Kind::Receive));
+        if entry.key[0] != head || entry.key[1] != route || (has_detail && entry.key[2] != detail) {
+            self.batches.begin((index, entry), kind, (head, route), detail, cx)?;
         }
         entry.calls += 1;
         entry.ns += (times[1] - times[0]) as u64;
         Some(entry)
     }
 
-    /// Gives an entry to the call with this key, unless such calls must take the general path.
+    /// Adds all batches to the totals. Returns the time in all calls since it was last called.
+    pub fn settle(&mut self, cx: &mut Context) -> u64 {
+        let times = self.batches.used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx));
+        times.sum::<u64>() + std::mem::take(&mut self.batches.settled_ns)
+    }
+}
+
+impl Batches {
+    /// Begins a batch in an entry for the call with this key, unless such calls must take the general path.
     #[cold]
     #[inline(never)]
-    fn replace(
+    fn begin(
         &mut self,
-        index: usize,
+        (index, entry): (usize, &mut Entry),
         kind: Kind,
         (head, route): (u64, u64),
         detail: u64,
         cx: &mut Context,
     ) -> Option<()> {
-        let key = [head, route, detail];
+        let is_idle = entry.key[0] & IDLE != 0;
+        if entry.key != [head | IDLE, route, detail] {
+            let new = self.entry(kind, [head, route, detail], cx)?;
+            self.settled_ns += std::mem::replace(entry, new).settle(cx);
+        }
+        entry.key[0] = head;
+        self.used.extend(is_idle.then_some(index as u8));
+        Some(())
+    }
+
+    fn entry(&self, kind: Kind, key @ [head, route, detail]: Key, cx: &mut Context) -> Option<Entry> {
         let Site { id: site, call, .. } = cx.aliases.plain_site(halves(head)[1])?;
         let (comm, rank, objects) = (ObjectId(halves(route)[0]), halves(route)[1] as i32, &mut cx.requests.objects);
         let asked = match kind {
@@ -276,20 +300,7 @@ impl CallCache {
             Kind::WaitForReceive => &[enter, receive, leave],
             Kind::WaitForRequest => &[enter, Event::Completed { request: RequestId(0), freed: false }, leave],
         };
-        self.settled_ns += self.entries[index].settle(cx);
-        self.entries[index] = Entry::new(key, kind, site, (comm, peer), Template::new(self.rank, self.thread, events));
-        Some(())
-    }
-
-    /// Adds all batches to the totals. Returns the time in all calls since it was last called.
-    pub fn settle(&mut self, cx: &mut Context) -> u64 {
-        for (bits, entries) in self.used.iter_mut().zip(self.entries.chunks_mut(64)) {
-            while let Some(entry) = entries.get_mut(bits.trailing_zeros() as usize) {
-                *bits &= *bits - 1;
-                self.settled_ns += entry.settle(cx);
-            }
-        }
-        std::mem::take(&mut self.settled_ns)
+        Some(Entry::new(key, kind, site, (comm, peer), Template::new(self.rank, self.thread, events)))
     }
 }
 
@@ -342,6 +353,7 @@ impl Entry {
         }
         cx.totals.count_calls(self.site, total);
         (self.calls, self.ns, self.counted, self.bytes) = (0, 0, 0, 0);
+        self.key[0] |= IDLE;
         total.ns
     }
 }

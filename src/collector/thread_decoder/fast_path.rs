@@ -61,7 +61,7 @@ impl ThreadDecoder {
         let (segment, rank, thread) =
             (scale.segment(bound, observer.quiet_until()), log.encoder.pages.rank, self.thread);
         let mut cache =
-            self.cache.take().filter(|cache| cache.rank == rank).unwrap_or_else(|| CallCache::new(rank, thread));
+            self.cache.take().filter(|cache| cache.rank() == rank).unwrap_or_else(|| CallCache::new(rank, thread));
         let mut rest = calls;
         while let Some((mut burst, totals)) = log.burst() {
             burst.latest = burst.latest.max(self.now);
