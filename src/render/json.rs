@@ -35,9 +35,10 @@ impl<T: Serialize> Serialize for Rows<'_, T> {
     }
 }
 
-/// Sorts the rows that are otherwise `alike` by the names of their regions.
+/// Sorts the rows that are otherwise `alike` by the phases of their regions, and then by the names.
 fn by_region<T>(rows: &[T], alike: fn(&T, &T) -> bool, region: fn(&T) -> &CodeRegion) -> Vec<&T> {
-    rows.chunk_by(alike).flat_map(|rows| rows.iter().sorted_by_cached_key(|row| region_name(region(row)))).collect()
+    let key = |row: &&T| (region(row).phase(), region_name(region(row)));
+    rows.chunk_by(alike).flat_map(|rows| rows.iter().sorted_by_cached_key(key)).collect()
 }
 
 fn region(region: &CodeRegion) -> Value {
