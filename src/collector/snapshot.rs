@@ -59,7 +59,7 @@ pub fn whole(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) ->
 pub enum Fitted {
     Whole(StoredSnapshot),
     /// It has room for `whole_at`.
-    Brief(Snapshot),
+    Brief(Box<Snapshot>),
 }
 
 impl Fitted {
@@ -68,7 +68,7 @@ impl Fitted {
         match self {
             Self::Whole(stored) => stored.clone(),
             Self::Brief(brief) => {
-                StoredSnapshot::new(Snapshot { extent: Extent::Brief { whole_at }, ..brief.clone() }, 0)
+                StoredSnapshot::new(Snapshot { extent: Extent::Brief { whole_at }, ..Snapshot::clone(brief) }, 0)
                     .unwrap_or_default()
             }
         }
@@ -89,7 +89,7 @@ pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -
         let extent = Extent::Brief { whole_at: None };
         let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, collector, stacks);
         if threads.is_empty() || StoredSnapshot::new(brief.clone(), SPARE).is_some() {
-            return Fitted::Brief(brief);
+            return Fitted::Brief(Box::new(brief));
         }
         threads.truncate(threads.len() / 2);
     }
