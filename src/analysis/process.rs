@@ -191,7 +191,7 @@ impl ProcessProfile {
     /// The last checkpoint, unless the process was killed so long after it that its figures would mislead.
     pub(crate) fn usage(&self) -> Option<&Usage> {
         let is_stale = |usage: &Usage| (1..self.elapsed_ns() / 2).contains(&usage.resources.real_ns);
-        self.usage.as_deref().filter(|usage| self.who.ended_normally() || !is_stale(usage))
+        self.usage.as_deref().filter(|usage| self.who.state.ended_normally() || !is_stale(usage))
     }
 
     pub(crate) fn suspension(&self) -> Option<Suspension> {
@@ -206,7 +206,7 @@ impl ProcessProfile {
 
     /// Whether more than a hundredth of its time may be in MPI calls that look like computation.
     pub fn hides_calls(&self) -> bool {
-        let is_known = self.who.is_done_with_mpi() && !self.cut;
+        let is_known = self.who.state.is_done_with_mpi() && !self.cut;
         self.excluded.iter().any(|call| call.is_mpi()) && (!is_known || self.excluded_ns > self.elapsed_ns() / 100)
     }
 

@@ -34,7 +34,7 @@ impl Checkpoint {
         retired: Vec<u64>,
         heartbeat_ns: i64,
     ) -> Vec<u8> {
-        let decoders = readers.map(|reader| (reader.header.serial.get(), reader.position(), &reader.decoder)).collect();
+        let decoders = readers.map(|it| (it.header.serial.get(), it.consumer.position(), &it.decoder)).collect();
         let checkpoint =
             Checkpoint { end: collector.log.encoder.pages.end(), heartbeat_ns, decoders, retired, collector };
         postcard::to_stdvec(&checkpoint).unwrap_or_default()

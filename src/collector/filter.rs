@@ -58,7 +58,7 @@ pub(crate) struct Filter {
     postings: FxHashMap<PostingId, Posting>,
     serial: u64,
     requests: FxHashSet<RequestId>,
-    has_hidden: bool,
+    pub has_hidden: bool,
     lacks_messages: bool,
     /// Notes that the caller has yet to write.
     pub news: Vec<Note>,
@@ -71,10 +71,6 @@ impl Filter {
 
     pub fn excludes(&self, call: Function) -> bool {
         self.excluded.contains(&call)
-    }
-
-    pub fn has_hidden(&self) -> bool {
-        self.has_hidden
     }
 
     pub fn is_paused(&self) -> bool {

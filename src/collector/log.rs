@@ -55,7 +55,7 @@ impl Log {
 
     /// Whether any call has been kept out of the timeline, so that readers cannot count the totals from it.
     pub fn has_hidden(&self) -> bool {
-        self.filter.has_hidden()
+        self.filter.has_hidden
     }
 
     /// Whether a call of this function may go into a [`Burst`], if any may.
@@ -101,14 +101,11 @@ impl Log {
         (self.has_ended || self.filter.is_idle()).then(|| (self.encoder.burst(!self.has_ended), &mut self.totals))
     }
 
-    /// Keeps what was written in a burst, unless the timeline has ended. If the burst `is_full`, the next gets more room.
+    /// As [`Encoder::keep`], unless the timeline has ended.
     #[inline]
     pub(crate) fn keep(&mut self, thread: u32, bytes: usize, latest: i64, is_full: bool) {
         if !self.has_ended {
-            self.encoder.keep(bytes, latest);
-            if is_full {
-                self.encoder.make_room(thread);
-            }
+            self.encoder.keep(thread, bytes, latest, is_full);
         }
     }
 

@@ -116,10 +116,8 @@ impl RingCopy {
     /// `None` unless the ring still has all slots from `position` on.
     fn reader(&self, decoder: ThreadDecoder, position: u64) -> Option<RingReader<'_>> {
         let mut reader = RingReader::new(decoder, &self.header, &self.awaited, &self.cells, position);
-        self.header.positions.has_all_from(position, self.cells.len()).then(|| {
-            reader.refresh();
-            reader
-        })
+        reader.consumer.refresh();
+        self.header.positions.has_all_from(position, self.cells.len()).then_some(reader)
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Posted {
 }
 
 /// The operations behind one request.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Pending {
     pub object: ObjectId,
     /// The site of the call that began it.
@@ -64,28 +64,11 @@ pub struct Pending {
     pub since: i64,
 }
 
-impl Default for Pending {
-    fn default() -> Self {
-        Self::NONE
-    }
-}
-
 impl Pending {
-    pub const NONE: Self = Self {
-        object: ObjectId(0),
-        site: SiteId(0),
-        made_at: SiteId(0),
-        posted: None,
-        action: None,
-        others: 0,
-        request: RequestId(0),
-        since: 0,
-    };
-
     /// Takes out the receive: all that a blocking call has to complete.
     #[inline(always)]
     pub fn take_receive(&mut self) -> Self {
-        Self { object: self.object, posted: self.posted.take(), ..Self::NONE }
+        Self { object: self.object, posted: self.posted.take(), ..Self::default() }
     }
 
     /// Rises in the order of beginning.

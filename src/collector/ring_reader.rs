@@ -17,7 +17,7 @@ pub struct RingReader<'a> {
     pub decoder: ThreadDecoder,
     pub header: &'a RingHeader,
     awaited: &'a [SharedWord],
-    consumer: Consumer<'a>,
+    pub consumer: Consumer<'a>,
 }
 
 impl<'a> RingReader<'a> {
@@ -37,28 +37,9 @@ impl<'a> RingReader<'a> {
         }
     }
 
-    /// Takes note of the slots written since the last time.
-    pub fn refresh(&mut self) {
-        self.consumer.refresh();
-    }
-
     /// As of the last refresh.
     pub fn is_empty(&self) -> bool {
         self.consumer.peek(0).is_none()
-    }
-
-    pub(crate) fn position(&self) -> u64 {
-        self.consumer.position()
-    }
-
-    /// How many slots have been collected and not released.
-    pub fn held(&self) -> u64 {
-        self.consumer.held()
-    }
-
-    /// Lets the thread overwrite the slots that have been collected.
-    pub fn release(&self) {
-        self.consumer.release();
     }
 
     /// The times of the slots that are waiting.

@@ -1,11 +1,11 @@
 //! The `RANKTRACE_` environment variables, which the library reads and `ranktrace run` sets.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use ranktrace_model::Function;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 pub const PREFIX: &str = "RANKTRACE_";
 pub const DIR: &str = "RANKTRACE_DIR";
@@ -37,7 +37,7 @@ pub const RANK_VARIABLES: [&str; 8] = [
 /// What a setting's value should have been.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
-pub struct Expected(Cow<'static, str>);
+pub struct Expected(String);
 
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,7 +127,7 @@ impl FromStr for Functions {
     fn from_str(text: &str) -> Result<Self, Expected> {
         const EXAMPLE: &str = "functions such as MPI_Iprobe,MPI_Test*,pthread_*";
         match items(text).find(|pattern| !Function::LISTED.iter().any(|&call| Self::fits(pattern, call))) {
-            Some(stray) => Err(Expected(format!("{EXAMPLE}, but {stray:?} fits none that is recorded").into())),
+            Some(stray) => Err(Expected(format!("{EXAMPLE}, but {stray:?} fits none that is recorded"))),
             None => Ok(Self(items(text).map(str::to_owned).collect())),
         }
     }
@@ -139,54 +139,37 @@ impl fmt::Display for Functions {
     }
 }
 
-/// Declares settings whose value is one of a few words, in any case. Parsing one allocates nothing, even to refuse it:
-/// the library's allocator reads [`Memory`].
-macro_rules! keywords {
-    ($($(#[$doc:meta])* $name:ident $expected:literal { $($(#[$word_doc:meta])* $variant:ident $word:literal,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name {
-            $($(#[$word_doc])* $variant,)*
-        }
-
-        impl $name {
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word,)*
-                }
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Expected;
-
-            fn from_str(text: &str) -> Result<Self, Expected> {
-                let is_named = |choice: &Self| text.trim().eq_ignore_ascii_case(choice.name());
-                [$(Self::$variant),*].into_iter().find(is_named).ok_or(Expected($expected.into()))
-            }
-        }
-    )*};
+/// Parses a setting whose value is the name of one of `T`'s variants, in any case.
+pub fn keyword<T: VariantArray + Copy + Into<&'static str>>(text: &str) -> Result<T, Expected> {
+    let names: Vec<&str> = T::VARIANTS.iter().map(|&choice| choice.into()).collect();
+    let (others, last) = names.split_at(names.len() - 1);
+    let found = names.iter().position(|name| text.trim().eq_ignore_ascii_case(name));
+    found.map(|at| T::VARIANTS[at]).ok_or_else(|| Expected(format!("{} or {}", others.join(", "), last[0])))
 }
 
-keywords! {
-    /// What the hooks read the time from.
-    Clock "tsc, monotonic or realtime" {
-        Tsc "tsc",
-        Monotonic "monotonic",
-        Realtime "realtime",
-    }
+/// What the hooks read the time from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Clock {
+    Tsc,
+    Monotonic,
+    Realtime,
+}
 
-    /// When counters are read.
-    CountersAt "flush or calls" {
-        Flush "flush",
-        /// They are read at the entry and the exit of every call.
-        Calls "calls",
-    }
+/// When counters are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum CountersAt {
+    Flush,
+    /// They are read at the entry and the exit of every call.
+    Calls,
+}
 
-    /// How much memory the library starts with.
-    Memory "normal or tiny" {
-        Normal "normal",
-        /// Tests use this: with so little memory, every growth and overflow path is taken.
-        Tiny "tiny",
-    }
+/// How much memory the library starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Memory {
+    Normal,
+    /// Tests use this: with so little memory, every growth and overflow path is taken.
+    Tiny,
 }

@@ -89,15 +89,13 @@ impl Encoder {
         Burst { latest: self.latest, room: self.pages.window(kept) }
     }
 
-    /// Keeps the first `bytes` of a burst, whose last call returned at `latest`.
+    /// Keeps the first `bytes` of a burst, whose last call returned at `latest`. If it `is_full`, the next gets more room.
     #[inline]
-    pub fn keep(&mut self, bytes: usize, latest: i64) {
+    pub fn keep(&mut self, thread: u32, bytes: usize, latest: i64, is_full: bool) {
         self.latest = latest;
         self.pages.advance(bytes);
-    }
-
-    /// Gives the next burst more room than the last one had left.
-    pub fn make_room(&mut self, thread: u32) {
-        self.pages.close_block(plain::seconds(self.latest), thread);
+        if is_full {
+            self.pages.close_block(plain::seconds(latest), thread);
+        }
     }
 }

@@ -60,12 +60,8 @@ pub fn encode(process: &Process, threads: u32, snapshot: StoredSnapshot) -> Vec<
     encode_part(process, threads, snapshot, true)
 }
 
-/// As [`encode`], but only up to the snapshot's end. What follows is padding that never changes.
-pub fn encode_start(process: &Process, threads: u32, snapshot: StoredSnapshot) -> Vec<u8> {
-    encode_part(process, threads, snapshot, false)
-}
-
-fn encode_part(process: &Process, threads: u32, snapshot: StoredSnapshot, whole: bool) -> Vec<u8> {
+/// As [`encode`]. Unless `whole`, it stops at the snapshot's end: what follows is padding that never changes.
+pub fn encode_part(process: &Process, threads: u32, snapshot: StoredSnapshot, whole: bool) -> Vec<u8> {
     let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
     let preamble = preamble(size, threads);
     let (mut packer, mut bytes) = (packer(), preamble.encode().to_vec());

@@ -43,19 +43,15 @@ pub fn define(label: &Label, descriptions: &Descriptions) -> Body {
     let color = Text::new(given.filter(|color| !color.is_empty()).unwrap_or_else(by_name));
     let format = Some(Text::new(descriptions.format(label)));
     let format = format.filter(|format| clog2::cargo::decode(&format.to_str(), &[0; 32]).is_ok());
-    let ([start_event, end_event], format) = (label.events, format.unwrap_or(Text::new("")));
+    let format = format.unwrap_or(Text::new(""));
     match label.kind {
-        LabelKind::Region => Body::StateDef(StateDef {
-            state: start_event / 2,
-            start_event,
-            end_event,
-            pad: [0; 4],
-            color,
-            name,
-            format,
-        }),
-        _ => Body::EventDef(EventDef { event: start_event, pad: [0; 4], color, name, format }),
+        LabelKind::Region => state(label.events, color, name, format),
+        _ => Body::EventDef(EventDef { event: label.events[0], pad: [0; 4], color, name, format }),
     }
+}
+
+pub(crate) fn state([start_event, end_event]: [i32; 2], color: Text<24>, name: Text<32>, format: Text<40>) -> Body {
+    Body::StateDef(StateDef { state: start_event / 2, start_event, end_event, pad: [0; 4], color, name, format })
 }
 
 /// The mark's record, and for a logged message one more that Jumpshot draws an arrow from.

@@ -4,9 +4,7 @@
 //! in the two record types that MPE's tools keep and never draw: COLLEVT for small facts, CONSTDEF for notes. Pads are
 //! big-endian. A process's records start with its [`Note::Process`], before anything that is drawn.
 
-use clog2::{
-    BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, StateDef, Text, Uuid,
-};
+use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Text, Uuid};
 use ranktrace_model::function::Group;
 use ranktrace_model::{Event, Function, Note, ObjectId, Role, WorldRank};
 
@@ -103,16 +101,8 @@ pub fn define_state(call: Function, format: &str) -> Body {
         Group::NotMpi if call.role() == Role::Lock => "orange",
         Group::NotMpi => "yellow",
     };
-    let start_event = FIRST_EVENT + 2 * call.index() as i32;
-    Body::StateDef(StateDef {
-        state: start_event / 2,
-        start_event,
-        end_event: start_event + 1,
-        pad: [0; 4],
-        color: Text::new(color),
-        name: Text::new(call.name()),
-        format: Text::new(format),
-    })
+    let events = [0, 1].map(|end| bare(call, end, 0).event);
+    marks::state(events, Text::new(color), Text::new(call.name()), Text::new(format))
 }
 
 /// Precedes an event whose record is `ns` later than the event was, to keep the file in order.

@@ -10,7 +10,8 @@ use crate::ids::{ObjectId, PostingId, RequestId, SiteId, WorldRank};
 use crate::marks::Mark;
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub enum Outcome {
     Returned,
     /// It returned an error, so its operations never happened. Usually they were not written either.

@@ -10,7 +10,8 @@ pub struct ProcessId {
     pub started: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::FromRepr)]
+#[repr(u8)]
 pub enum State {
     /// As of the heartbeat: the process may have died since.
     #[default]
@@ -30,8 +31,16 @@ pub enum State {
 impl State {
     /// The inverse of `state as u8`. Any other number gives [`State::Running`].
     pub fn from_number(number: u8) -> Self {
-        let others = [Self::Finalized, Self::Exited, Self::Aborted, Self::Killed, Self::Stopped];
-        others.into_iter().find(|&state| state as u8 == number).unwrap_or_default()
+        Self::from_repr(number).unwrap_or_default()
+    }
+
+    /// Whether the process's trace has all its MPI calls. It may still work, hang or crash after them.
+    pub fn is_done_with_mpi(self) -> bool {
+        matches!(self, Self::Finalized | Self::Exited)
+    }
+
+    pub fn ended_normally(self) -> bool {
+        self == Self::Exited
     }
 }
 

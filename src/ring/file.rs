@@ -6,10 +6,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ranktrace_model::Outcome;
 use serde::{Deserialize, Serialize};
 
 use crate::ring::{Cell, Positions};
-use crate::slot::{Exit, Slot};
+use crate::slot::Slot;
 
 pub const DIRECTORY: &str = "/dev/shm";
 pub const PREFIX: &str = "ranktrace-";
@@ -139,7 +140,7 @@ impl RingHeader {
             count: poll.count.get() as u32,
             inside: poll.inside.get(),
         });
-        counts.chain([Slot::Leave { exit: Exit::Returned, ticks: self.polled_until.get(), handle: 0 }])
+        counts.chain([Slot::Leave { exit: Outcome::Returned, ticks: self.polled_until.get(), handle: 0 }])
     }
 }
 

@@ -4,7 +4,9 @@
 //! without ticks has the time of the last one with them.
 
 use ranktrace_model::marks::Description;
-use ranktrace_model::{CommRank, Frame, Function, Module, Object};
+use ranktrace_model::{CommRank, Frame, Function, Module, Object, Outcome};
+use serde::{Deserialize, Serialize};
+use strum::FromRepr;
 
 use crate::ring::{self, Cell, Words};
 
@@ -15,117 +17,79 @@ trait Bits: Sized {
     fn from_bits(bits: u64) -> Option<Self>;
 }
 
-macro_rules! numbers {
-    ($($number:ty as $unsigned:ty),*) => {$(
-        impl Bits for $number {
-            const BITS: usize = <$number>::BITS as usize;
+/// Each row is a type, its width, and its conversions to and from bits.
+macro_rules! bits {
+    ($($type:ty, $width:literal, |$value:ident| $to_bits:expr, |$bits:ident| $from_bits:expr;)*) => {$(
+        impl Bits for $type {
+            const BITS: usize = $width;
             #[inline(always)]
             fn to_bits(self) -> u64 {
-                self as $unsigned as u64
+                let $value = self;
+                $to_bits as u64
             }
             #[inline(always)]
-            fn from_bits(bits: u64) -> Option<Self> {
-                Some(bits as $number)
+            fn from_bits($bits: u64) -> Option<Self> {
+                $from_bits
             }
         }
     )*};
 }
 
-numbers!(u8 as u8, u32 as u32, i32 as u32, u64 as u64);
-
-impl Bits for CommRank {
-    const BITS: usize = 32;
-    #[inline(always)]
-    fn to_bits(self) -> u64 {
-        self.0.to_bits()
-    }
-    #[inline(always)]
-    fn from_bits(bits: u64) -> Option<Self> {
-        i32::from_bits(bits).map(Self)
-    }
+bits! {
+    u8, 8, |number| number, |bits| Some(bits as u8);
+    u32, 32, |number| number, |bits| Some(bits as u32);
+    i32, 32, |number| number as u32, |bits| Some(bits as i32);
+    u64, 64, |number| number, |bits| Some(bits);
+    CommRank, 32, |rank| rank.0 as u32, |bits| Some(Self(bits as i32));
+    Operation, 8, |operation| operation, |bits| Self::from_repr(bits as u8);
+    Marking, 8, |marking| marking, |bits| Self::from_repr(bits as u8);
+    Completion, 8, |completion| completion, |bits| Self::from_repr(bits as u8);
+    // No hook reports a call as still open.
+    Outcome, 8, |outcome| outcome, |bits| Self::from_repr(bits as u8).filter(|&outcome| outcome != Self::Open);
 }
 
-macro_rules! choices {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant,)*
-        }
-
-        impl Bits for $name {
-            const BITS: usize = 8;
-            #[inline(always)]
-            fn to_bits(self) -> u64 {
-                self as u64
-            }
-            #[inline(always)]
-            fn from_bits(bits: u64) -> Option<Self> {
-                $(if bits as u8 == Self::$variant as u8 {
-                    return Some(Self::$variant);
-                })*
-                None
-            }
-        }
-    )*};
+/// Unless it says otherwise, each stands for the [`Event`](ranktrace_model::Event) of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Operation {
+    Send,
+    Post,
+    Probe,
+    Collective,
+    Put,
+    Get,
+    Sync,
+    /// A `Get` from a file. Its status will say how many of the bytes were read.
+    Read,
+    /// A `Post` whose status will mean nothing. Its bytes are the size of its buffer.
+    PostWithoutStatus,
 }
 
-choices! {
-    /// Unless it says otherwise, each stands for the [`Event`](ranktrace_model::Event) of the same name.
-    Operation {
-        Send,
-        Post,
-        Probe,
-        Collective,
-        Put,
-        Get,
-        Sync,
-        /// A `Get` from a file. Its status will say how many of the bytes were read.
-        Read,
-        /// A `Post` whose status will mean nothing. Its bytes are the size of its buffer.
-        PostWithoutStatus,
-    }
-
-    /// How a call ended.
-    Exit {
-        Returned,
-        Failed,
-        Unwound,
-    }
-
-    /// What the program says, and what the payload is. Numbers in it are big-endian.
-    Marking {
-        /// A name, as for the next two. An end with none is for the innermost region.
-        Begin,
-        End,
-        Marker,
-        /// An `f64` and a name.
-        Counter,
-        /// One of MPE's events, and perhaps its cargo.
-        Event,
-        /// The peer, the tag and the size, as for the next.
-        Send,
-        Receive,
-    }
-
-    /// How a request ended.
-    Completion {
-        Done,
-        Cancelled,
-        Failed,
-        Freed,
-    }
+/// What the program says, and what the payload is. Numbers in it are big-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr)]
+#[repr(u8)]
+pub enum Marking {
+    /// A name, as for the next two. An end with none is for the innermost region.
+    Begin,
+    End,
+    Marker,
+    /// An `f64` and a name.
+    Counter,
+    /// One of MPE's events, and perhaps its cargo.
+    Event,
+    /// The peer, the tag and the size, as for the next.
+    Send,
+    Receive,
 }
 
-impl From<Exit> for ranktrace_model::Outcome {
-    #[inline(always)]
-    fn from(exit: Exit) -> Self {
-        match exit {
-            Exit::Returned => Self::Returned,
-            Exit::Failed => Self::Failed,
-            Exit::Unwound => Self::Unwound,
-        }
-    }
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr)]
+#[repr(u8)]
+pub enum Completion {
+    Done,
+    Cancelled,
+    Failed,
+    Freed,
 }
 
 /// Places fields one after another, each aligned to its own size. All of it folds away at compile time.
@@ -147,7 +111,7 @@ macro_rules! slots {
             $($(#[$doc])* $variant { $($field: $type),* },)*
         }
 
-        /// The low byte of each slot's [`Slot::kind`].
+        /// The low byte of each slot's [kind](Slot::kind_in).
         #[allow(non_upper_case_globals)] // The variants' own names.
         pub mod tag {
             $(pub const $variant: u16 = $tag;)*
@@ -196,7 +160,7 @@ slots! {
     /// displacement.
     2 Op { operation: Operation, object: u32, peer: CommRank, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
-    3 Leave { exit: Exit, ticks: u64, handle: u64 }
+    3 Leave { exit: Outcome, ticks: u64, handle: u64 }
     /// The call has returned.
     4 Completing { ticks: u64 }
     /// A `handle` of 0 stands for the receive that this call posted, or for its read from a file.
@@ -234,7 +198,7 @@ slots! {
 
 /// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules and sites on its
 /// own, so as to need no lock.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Definition {
     Module(Module),
     /// The frames come innermost first.
@@ -273,13 +237,7 @@ pub mod word {
 }
 
 impl Slot {
-    /// The bits of the words that say which slot they are, and which operation, exit or completion.
-    #[inline(always)]
-    pub const fn kind(words: &Words) -> u16 {
-        words[0] as u16
-    }
-
-    /// The same, without reading the rest of the cell.
+    /// The bits of a cell that say which slot it holds, and which operation, outcome or completion.
     #[inline(always)]
     pub fn kind_in(cell: &Cell) -> u16 {
         ring::read_word(cell, 0) as u16
@@ -300,7 +258,7 @@ impl Slot {
     /// Whether the words are the `Leave` of a call that failed, without decoding them.
     #[inline(always)]
     pub fn is_failure(words: &Words) -> bool {
-        Self::kind(words) == tag::Leave | (Exit::Failed as u16) << 8
+        words[0] as u16 == tag::Leave | (Outcome::Failed as u16) << 8
     }
 
     /// When it happened, if it has a time of its own.

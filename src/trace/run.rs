@@ -45,15 +45,6 @@ impl Member {
         self.header.world.is_some()
     }
 
-    pub fn ended_normally(&self) -> bool {
-        self.header.state == State::Exited
-    }
-
-    /// Whether its trace has all its MPI calls. It may still work, hang or crash after them.
-    pub fn is_done_with_mpi(&self) -> bool {
-        matches!(self.header.state, State::Finalized | State::Exited)
-    }
-
     /// Whether recording failed. Nothing is known of the process after that.
     pub fn outlived_its_trace(&self) -> bool {
         self.header.state == State::Stopped

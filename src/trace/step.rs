@@ -68,17 +68,6 @@ pub struct Participant {
     pub clock_error: ClockError,
 }
 
-impl Participant {
-    pub fn ended_normally(&self) -> bool {
-        self.state == State::Exited
-    }
-
-    /// Whether its trace has all its MPI calls. It may still have worked, hung or crashed after them.
-    pub fn is_done_with_mpi(&self) -> bool {
-        matches!(self.state, State::Finalized | State::Exited)
-    }
-}
-
 /// How far a process's times may be off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClockError {

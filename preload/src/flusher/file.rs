@@ -127,8 +127,7 @@ impl TraceFile {
         if head.process.state != State::Running && self.head.as_ref().is_some_and(Head::is_running) {
             self.set_length(self.needed)?;
         }
-        let encode = if whole { first_block::encode } else { first_block::encode_start };
-        let bytes = encode(&head.process, head.threads, head.snapshot.clone());
+        let bytes = first_block::encode_part(&head.process, head.threads, head.snapshot.clone(), whole);
         self.head = Some(head);
         self.file()?.write_all_at(&bytes, 0)
     }

@@ -94,7 +94,7 @@ impl Header {
             boot_id: cut(boot_id.trim(), 40),
             command: command(),
             world: None,
-            clock: recorder.clock.name().to_owned(),
+            clock: recorder.clock.to_string(),
             origin_ns: recorder.origin.ns,
             wall_origin_ns: recorder.wall_origin_ns,
             started_ns: recorder.origin.ns,

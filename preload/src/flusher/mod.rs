@@ -198,7 +198,7 @@ impl Flusher {
         } else {
             self.reach_horizon(|_, _, _| {});
         }
-        let is_crowded = |thread: &Thread| 2 * thread.reader.held() >= thread.channel.capacity();
+        let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         if must_commit || publishes {
             self.commit(must_commit)?;
@@ -228,7 +228,7 @@ impl Flusher {
         let Self { collector, trace, observer, threads, .. } = self;
         for thread in threads.iter_mut() {
             thread.closed = thread.channel.is_closed();
-            thread.reader.refresh();
+            thread.reader.consumer.refresh();
         }
         let present = clock::ticks();
         ranktrace_collector::drain(
@@ -326,7 +326,7 @@ impl Flusher {
             must
         };
         if may_release {
-            threads.iter().for_each(|thread| thread.reader.release());
+            threads.iter().for_each(|thread| thread.reader.consumer.release());
             for channel in retired.drain(..) {
                 checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
                 // SAFETY: the thread has closed the channel, and its reader and watch are gone.

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use ranktrace_model::rarely;
+use ranktrace_model::{Outcome, rarely};
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Producer, Words};
-use ranktrace_ring::slot::{Definition, Exit, Slot};
+use ranktrace_ring::slot::{Definition, Slot};
 
 use crate::arch;
 use crate::runtime::channel::Channel;
@@ -206,7 +206,7 @@ impl RingWriter {
     }
 
     #[inline(always)]
-    pub fn leave(&mut self, exit: Exit, ticks: u64, handle: u64) {
+    pub fn leave(&mut self, exit: Outcome, ticks: u64, handle: u64) {
         self.push(Slot::Leave { exit, ticks, handle });
     }
 
@@ -353,7 +353,7 @@ mod tests {
         let work = |ring: &mut RingWriter| {
             // The thread's start has taken one slot.
             let capacity = ring.channel.capacity();
-            (1..capacity).for_each(|_| ring.leave(Exit::Returned, 0, 0));
+            (1..capacity).for_each(|_| ring.leave(Outcome::Returned, 0, 0));
             // This saves the wait for the flusher.
             ring.dropping = true;
             (0..3).for_each(|_| ring.enter(0, 0));

@@ -3,7 +3,6 @@
 
 use std::ffi::CStr;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use once_cell::race::{OnceBool, OnceBox};
 use ranktrace_environment::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
@@ -40,7 +39,7 @@ pub fn memory() -> Memory {
         let value = unsafe { libc::getenv(c"RANKTRACE_MEMORY".as_ptr()) };
         // SAFETY: `getenv` returns null or a C string.
         let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) });
-        value.and_then(|value| value.to_str().ok()?.parse().ok()) == Some(Memory::Tiny)
+        value.is_some_and(|value| value.to_str().is_ok_and(|text| text.trim().eq_ignore_ascii_case("tiny")))
     };
     if IS_TINY.get_or_init(read) { Memory::Tiny } else { Memory::Normal }
 }
@@ -60,15 +59,15 @@ fn read() -> Settings {
             complaints.push(format!("{name:?} is not a setting; the settings are {}", names::ALL.join(", ")));
         }
     }
-    parse::<Memory>(names::MEMORY, &mut complaints);
-    let Size(max_size) = parse(names::MAX_SIZE, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
-    let ranks = parse(names::RANKS, &mut complaints);
-    let exclude = parse(names::EXCLUDE, &mut complaints).unwrap_or_default();
-    let clock = parse(names::CLOCK, &mut complaints);
+    parse(names::MEMORY, names::keyword::<Memory>, &mut complaints);
+    let Size(max_size) = parse(names::MAX_SIZE, str::parse, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
+    let ranks = parse(names::RANKS, str::parse, &mut complaints);
+    let exclude = parse(names::EXCLUDE, str::parse, &mut complaints).unwrap_or_default();
+    let clock = parse(names::CLOCK, names::keyword, &mut complaints);
     let list = value(names::COUNTERS).map(|list| list.to_string_lossy().into_owned());
     let counters = Selection::parse(list.as_deref().unwrap_or(Selection::DEFAULT));
     complaints.extend(counters.complaints.iter().map(|complaint| format!("{}: {complaint}", names::COUNTERS)));
-    let counters_at = parse(names::COUNTERS_AT, &mut complaints).unwrap_or(CountersAt::Flush);
+    let counters_at = parse(names::COUNTERS_AT, names::keyword, &mut complaints).unwrap_or(CountersAt::Flush);
     let dir = PathBuf::from(value(names::DIR).unwrap_or_else(|| names::DEFAULT_DIR.into()));
     Settings {
         dir: std::path::absolute(&dir).unwrap_or(dir),
@@ -89,7 +88,7 @@ fn value(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn parse<T: FromStr<Err = Expected>>(name: &str, complaints: &mut Vec<String>) -> Option<T> {
+fn parse<T>(name: &str, parser: fn(&str) -> Result<T, Expected>, complaints: &mut Vec<String>) -> Option<T> {
     let text = value(name)?.to_string_lossy().into_owned();
-    text.parse().map_err(|expected| complaints.push(format!("{name}={text:?} is ignored: {expected}"))).ok()
+    parser(&text).map_err(|expected| complaints.push(format!("{name}={text:?} is ignored: {expected}"))).ok()
 }

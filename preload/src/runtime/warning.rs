@@ -2,16 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::io;
-use std::os::fd::BorrowedFd;
 
 use once_cell::race::OnceBox;
 use rustix::fs::FileType;
+use rustix::stdio::stderr;
 
 use crate::runtime::signals;
-
-fn stderr() -> BorrowedFd<'static> {
-    rustix::stdio::stderr()
-}
 
 /// The device and inode of the file behind descriptor 2.
 fn identity() -> Option<(u64, u64)> {

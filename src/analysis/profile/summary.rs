@@ -47,7 +47,7 @@ pub(super) fn summarize(source: &Source, profiles: &[ProcessProfile], end_ns: i6
         true => seconds(sum(|profile| profile.covered_ns())) / elapsed,
         false => f64::from(profiles.iter().all(|profile| profile.stop.is_none())),
     };
-    let intact = profiles.iter().all(|profile| profile.who.ended_normally() && !profile.cut);
+    let intact = profiles.iter().all(|profile| profile.who.state.ended_normally() && !profile.cut);
     let clocks = run.members.iter().map(|member| &member.header.clock).filter(|name| !name.is_empty());
     let resolutions = profiles.iter().filter_map(|profile| Some(profile.usage.as_ref()?.clock_resolution_ps));
     Summary {

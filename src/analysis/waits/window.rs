@@ -38,7 +38,7 @@ impl Process {
         match self.finalizing {
             Some(ns) => self.stop.filter(|&stop| stop < ns),
             None if self.who.is_rank => {
-                let end = (!self.who.is_done_with_mpi()).then_some(self.ended_ns);
+                let end = (!self.who.state.is_done_with_mpi()).then_some(self.ended_ns);
                 [self.stop, self.stuck_since, end].into_iter().flatten().min()
             }
             None => self.stop,

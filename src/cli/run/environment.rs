@@ -25,8 +25,8 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
     variables.extend(arguments.ranks.as_ref().map(|ranks| (settings::RANKS, ranks.to_string().into())));
     variables.extend(arguments.exclude.as_ref().map(|functions| (settings::EXCLUDE, functions.to_string().into())));
     variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
-    variables.extend(arguments.counters_at.map(|at| (settings::COUNTERS_AT, at.name().into())));
-    variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.name().into())));
+    variables.extend(arguments.counters_at.map(|at| (settings::COUNTERS_AT, at.to_string().into())));
+    variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.to_string().into())));
     let shared = |name| (name, with_ours(name, env::var_os(name).unwrap_or_default(), library));
     variables.extend(SHARED_VARIABLES.map(shared));
     variables

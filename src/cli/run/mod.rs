@@ -57,10 +57,10 @@ pub struct Arguments {
     #[arg(long, value_name = "LIST")]
     counters: Option<String>,
     /// When counters are read: flush, or calls for exact figures per region, which slows every call [default: flush]
-    #[arg(long, value_name = "WHEN")]
+    #[arg(long, value_name = "WHEN", value_parser = settings::keyword::<CountersAt>)]
     counters_at: Option<CountersAt>,
     /// tsc, monotonic or realtime [default: the fastest safe one]
-    #[arg(long)]
+    #[arg(long, value_parser = settings::keyword::<Clock>)]
     clock: Option<Clock>,
     /// When no rank has entered or left an MPI call for this long, such as 90s or 10m: print the status, end the job
     /// and exit with 124. Choose more than the longest computation between two calls

@@ -93,10 +93,10 @@ impl Watchdog {
         let (mut has_moved, mut is_watched, mut hung) = (false, false, Vec::new());
         for run in runs {
             let mut is_stalled = false;
-            let is_past_mpi = |member: &Member| member.is_done_with_mpi() && member.is_running();
+            let is_past_mpi = |member: &Member| member.header.state.is_done_with_mpi() && member.is_running();
             let is_deadlocked = run.members.iter().any(is_past_mpi) && Status::of(run).state == RunState::Deadlocked;
             for member in run.members.iter().filter(|member| !self.has_mpi || member.calls_mpi()) {
-                let is_running = member.is_running() && (is_deadlocked || !member.is_done_with_mpi());
+                let is_running = member.is_running() && (is_deadlocked || !member.header.state.is_done_with_mpi());
                 is_watched |= is_running;
                 let Some(snapshot) = &member.snapshot else { continue };
                 let ns = snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns);

@@ -11,11 +11,12 @@ use ranktrace_formats::{Decoder, Encoder, Item, Pages};
 use ranktrace_model::function::Kind;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{
-    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Paradigm, Process, Role, SiteId, Stacks, Totals, WorldRank,
+    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Outcome, Paradigm, Process, Role, SiteId, Stacks, Totals,
+    WorldRank,
 };
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
-use ranktrace_ring::slot::{Completion, Definition, Exit, Operation, Slot};
+use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
 
 const CALLS: [Function; 9] = [
     Function::MPI_Send,
@@ -106,11 +107,11 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
             if tag < 0 { ANY_TAG } else { tag },
             0,
         );
-        let leave = |handle| Slot::Leave { exit: Exit::Returned, ticks, handle };
+        let leave = |handle| Slot::Leave { exit: Outcome::Returned, ticks, handle };
         let finish = |handle| Slot::Finish { source: CommRank(source), ticks, handle, tag: true_tag, bytes };
         let call = calls[site as usize];
         slots.extend(match call {
-            Function::MPI_Send if fails => vec![send, Slot::Leave { exit: Exit::Failed, ticks, handle: 0 }],
+            Function::MPI_Send if fails => vec![send, Slot::Leave { exit: Outcome::Failed, ticks, handle: 0 }],
             Function::MPI_Send => vec![send, leave(0)],
             Function::MPI_Recv => vec![post, finish(0)],
             Function::MPI_Isend | Function::MPI_Irecv => {
@@ -196,7 +197,7 @@ fn collect(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, 
         }
         readers.push(RingReader::new(collector.new_decoder(), header, &[], cells, 0));
     }
-    readers.iter_mut().for_each(RingReader::refresh);
+    readers.iter_mut().for_each(|reader| reader.consumer.refresh());
     let mut onlooker = Onlooker { stacks: Stacks::default(), watchful, strides: 0 };
     let turn = |reader: &mut RingReader, bound| {
         reader.collect::<Onlooker>(&mut collector, &mut onlooker, bound, u64::MAX);
@@ -227,7 +228,7 @@ fn calls_nest_where_the_outer_one_does_not_hide_the_inner() {
     let write = Function::define("write", Paradigm::Io, Role::FileIo);
     let functions = [region, Function::MPI_File_write, write, Function::MPI_Cancel];
     let enter = |site, us: u64| Slot::Enter { site, ticks: 3000 * us, subject: 0 };
-    let leave = |us: u64| Slot::Leave { exit: Exit::Returned, ticks: 3000 * us, handle: 0 };
+    let leave = |us: u64| Slot::Leave { exit: Outcome::Returned, ticks: 3000 * us, handle: 0 };
     // The last `MPI_File_write` hides MPI's calls, so the `MPI_Cancel` shows that the thread has jumped out of it.
     let calls = [enter(0, 10), enter(1, 20), enter(2, 30), leave(34), leave(40), enter(1, 50), enter(3, 60), leave(61)];
     let slots =

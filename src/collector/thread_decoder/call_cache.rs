@@ -157,7 +157,7 @@ impl CallCache {
         let entry =
             self.count(kind, [read_word(&call[0], word::HEAD), read_word(&call[0], word::ROUTE), size], times, cx)?;
         let &mut Entry { site, object, peer, .. } = entry;
-        let mut begun = Pending { object, site, made_at: site, ..Pending::NONE };
+        let mut begun = Pending { object, site, made_at: site, ..Pending::default() };
         if kind == Kind::Post {
             let posting = cx.requests.post(object, peer);
             begun.posted = Some(Posted { posting, from: peer, tag: tag as i32 });

@@ -95,7 +95,7 @@ impl MarkDecoder<'_> {
     /// `None` if the payload is too short.
     fn take(&mut self, marking: Marking, payload: &[u8]) -> Option<()> {
         match marking {
-            Marking::Begin => self.named(LabelKind::Region, payload, |marks, spec| marks.begin(spec, None)),
+            Marking::Begin => self.named(LabelKind::Region, payload, |marks, spec| marks.open(spec, Act::Begin, None)),
             Marking::End if payload.is_empty() => self.end_innermost(),
             Marking::End => self.named(LabelKind::Region, payload, MarkDecoder::end),
             Marking::Marker => {
@@ -143,10 +143,6 @@ impl MarkDecoder<'_> {
     fn instant(&mut self, spec: LabelSpec, act: Act, cargo: Option<Cargo>) {
         let label = self.log.label(self.thread, self.ns, spec, spec.key());
         self.write(label, act, cargo);
-    }
-
-    fn begin(&mut self, spec: LabelSpec, cargo: Option<Cargo>) {
-        self.open(spec, Act::Begin, cargo);
     }
 
     fn open(&mut self, spec: LabelSpec, act: Act, cargo: Option<Cargo>) {
@@ -226,7 +222,7 @@ impl MarkDecoder<'_> {
         let numbers @ [start, end] = self.log.labels.pairs.get(&number).copied().unwrap_or_else(|| self.guess(number));
         match number {
             _ if start == end => self.instant(numbered(numbers), Act::Instant, cargo),
-            _ if number == start => self.begin(numbered(numbers), cargo),
+            _ if number == start => self.open(numbered(numbers), Act::Begin, cargo),
             _ => self.end_state(numbered(numbers), cargo),
         }
     }

@@ -196,7 +196,7 @@ impl ThreadDecoder {
             Slot::Completed { completion, source, tag, handle, bytes } => {
                 self.complete(collector, handle, RequestEnd { completion, source, tag, bytes })
             }
-            Slot::Leave { exit, handle, .. } => self.leave(collector, observer, exit.into(), handle),
+            Slot::Leave { exit, handle, .. } => self.leave(collector, observer, exit, handle),
             Slot::Finish { source, handle, tag, bytes, .. } => {
                 let ending = RequestEnd { completion: Completion::Done, source, tag, bytes: bytes.into() };
                 self.complete(collector, handle, ending);
@@ -423,7 +423,7 @@ impl ThreadDecoder {
     fn start(&mut self, collector: &mut Collector, old: u64, new: u64) {
         let Collector { requests, log, .. } = collector;
         let Some((open, op)) = self.open.zip(requests.template(old, new)) else { return };
-        let mut pending = Pending::NONE;
+        let mut pending = Pending::default();
         requests.add(op, Some(open.site), &mut pending, |event| log.event(self.thread, self.now, event));
         self.started.push((new, pending));
     }

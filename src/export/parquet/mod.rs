@@ -271,7 +271,7 @@ impl<F: Write + Send> Writer<'_, F> {
                 .push(chain([pid(), region, text(&counter.name), maybe(counter.value)], flags))?;
         }
         let identity = [pid(), Value::Flag(who.is_rank), text(&who.host), text(&who.program)];
-        let life = [self.time(who.started_ns), self.time(who.ended_ns), Value::Flag(who.ended_normally())];
+        let life = [self.time(who.started_ns), self.time(who.ended_ns), Value::Flag(who.state.ended_normally())];
         let clock = [self.time(0), int(process.clock), maybe(process.clock_error_ns)];
         self.table(process, PROCESSES)?.push(chain!(identity, life, [Value::Real(process.timeline_share)], clock))
     }

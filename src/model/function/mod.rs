@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::with_mpi_table;
-use pthread::with_pthread_table;
+use pthread::list_with_pthread;
 pub use spec::{Argument, Group, Kind, Origin, Pattern, SendMode, Shape, Spec};
 
 /// The programming model that a function belongs to. Traces store it by position, so new ones go at the end.
@@ -89,6 +89,16 @@ macro_rules! list {
 
             /// The functions of the tables, by index.
             pub const LISTED: &[Self] = &[Self::MPI_polling, $($(Self::$pthread,)+)* $($(Self::$mpi,)+)*];
+
+            /// The listed function with this name.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    "MPI_polling" => Some(Self::MPI_polling),
+                    $($(stringify!($pthread) => Some(Self::$pthread),)+)*
+                    $($(stringify!($mpi) => Some(Self::$mpi),)+)*
+                    _ => None,
+                }
+            }
         }
 
         const SPECS: &[Spec; Function::LISTED.len()] = &{
@@ -105,23 +115,10 @@ macro_rules! list {
             )*
             specs
         };
-
-        fn listed(name: &str) -> Option<Function> {
-            match name {
-                "MPI_polling" => Some(Function::MPI_polling),
-                $($(stringify!($pthread) => Some(Function::$pthread),)+)*
-                $($(stringify!($mpi) => Some(Function::$mpi),)+)*
-                _ => None,
-            }
-        }
     };
     (@ [$($argument:ident)*] [$($further:ident)*]) => {
         &[$(Argument::$argument,)* $(Argument::$further,)*]
     };
-}
-
-macro_rules! list_with_pthread {
-    ($($mpi:tt)*) => { with_pthread_table!(list [$($mpi)*]); };
 }
 
 with_mpi_table!(list_with_pthread);
@@ -135,16 +132,11 @@ impl Function {
     /// How many functions a program can tell apart.
     pub const LIMIT: usize = 1 << 15;
 
-    /// The listed function with this name.
-    pub fn named(name: &str) -> Option<Self> {
-        listed(name)
-    }
-
     /// The listed function with this name, or else one with this paradigm and role. Equal arguments give equal results.
     pub fn define(name: &str, paradigm: Paradigm, role: Role) -> Self {
         type Known = FxHashMap<(String, Paradigm, Role), Function>;
         static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
-        listed(name).unwrap_or_else(|| {
+        Self::named(name).unwrap_or_else(|| {
             let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
             let key = (name.to_owned(), paradigm, role);
             if SPECS.len() + known.len() + 1 >= Self::LIMIT {

@@ -1,10 +1,10 @@
 //! The table of pthread's functions. A row is a role, whether the functions have a deadline, and their names.
 
-/// Hands the table to the macro `$then`, after the tokens `$first`.
-macro_rules! with_pthread_table {
-    ($then:ident $($first:tt)*) => {
-        $then! {
-            $($first)*
+/// Hands MPI's table and then this one to the macro `list!`.
+macro_rules! list_with_pthread {
+    ($($mpi:tt)*) => {
+        list! {
+            [$($mpi)*]
             Lock false pthread_mutex_lock pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_spin_lock;
             Lock true pthread_mutex_timedlock pthread_rwlock_timedrdlock pthread_rwlock_timedwrlock;
             Lock true pthread_mutex_clocklock pthread_rwlock_clockrdlock pthread_rwlock_clockwrlock;
@@ -18,4 +18,4 @@ macro_rules! with_pthread_table {
     };
 }
 
-pub(super) use with_pthread_table;
+pub(super) use list_with_pthread;

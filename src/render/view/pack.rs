@@ -129,7 +129,7 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
 
     let processes = picture.processes.iter().map(|process| {
         let who = &process.who;
-        let died = (!who.ended_normally() && (origin..=picture.end_ns).contains(&who.ended_ns)).then(|| who.ended_ns - origin);
+        let died = (!who.state.ended_normally() && (origin..=picture.end_ns).contains(&who.ended_ns)).then(|| who.ended_ns - origin);
         let [host, program] = [&who.host, &who.program].map(|name| text(name, 64));
         json!({ "rank": who.rank, "isRank": who.is_rank, "pid": who.pid, "host": host, "program": program, "cut": died })
     });

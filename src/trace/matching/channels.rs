@@ -212,10 +212,7 @@ impl<S: Sink> Channels<S> {
     #[inline]
     fn update(&mut self, envelope: Envelope, change: impl FnOnce(&mut Channel)) {
         let is_crowded = self.channels.len() > KEPT_CHANNELS;
-        let channel = match self.channels.get_mut(&envelope) {
-            Some(channel) => channel,
-            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()),
-        };
+        let channel = self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default());
         change(channel);
         if !self.output.drain(envelope, channel) {
             let is_small = channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16;
@@ -332,10 +329,7 @@ impl<S: Sink> Queues for Channels<S> {
     fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
         self.serial += 1;
         let send = Send { end, bytes, serial: self.serial, ending: None };
-        match self.channels.get_mut(&envelope) {
-            Some(channel) => channel.sends.push(send),
-            None => self.channels.entry(envelope).or_insert(self.spare.pop().unwrap_or_default()).sends.push(send),
-        }
+        self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default()).sends.push(send);
         self.serial
     }
 

@@ -123,13 +123,8 @@ pub(super) fn keep_original(path: &Path) -> io::Result<PathBuf> {
         name.extend([path.file_name().unwrap_or_default(), ending.as_ref()]);
         path.with_file_name(name)
     };
-    let (partial, mut copy) = (hidden(".copying"), hidden(".damaged"));
-    for number in 2u64.. {
-        if copy.symlink_metadata().is_err() {
-            break;
-        }
-        copy = hidden(&format!(".damaged-{number}"));
-    }
+    let mut names = (1u64..).map(|n| hidden(&if n == 1 { ".damaged".to_owned() } else { format!(".damaged-{n}") }));
+    let (partial, copy) = (hidden(".copying"), names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default());
     // An interrupted repair may have left one. Creating it anew follows no link that was put in its place.
     let _ = fs::remove_file(&partial);
     let (mut from, mut to) = (File::open(path)?, File::create_new(&partial)?);

@@ -19,8 +19,8 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
 use ranktrace_model::function::{Argument, Shape, Spec};
-use ranktrace_model::{Function, Paradigm, State, rarely, with_mpi_table};
-use ranktrace_ring::slot::{Exit, Slot};
+use ranktrace_model::{Function, Outcome, Paradigm, State, rarely, with_mpi_table};
+use ranktrace_ring::slot::Slot;
 
 use crate::arch::{self, Arguments, Hook, HookResult, trampoline};
 use crate::probes::{self, Locals, Thread, ThreadState};
@@ -366,7 +366,7 @@ fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut 
         }
         _ => {}
     }
-    state.ring.leave(if happened { Exit::Returned } else { Exit::Failed }, end, handle);
+    state.ring.leave(if happened { Outcome::Returned } else { Outcome::Failed }, end, handle);
     if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize)
         || invocation.has(Argument::Level)
     {

@@ -85,16 +85,8 @@ impl Drop for Group<'_> {
 }
 
 impl Group<'_> {
-    fn size(&self) -> Option<u32> {
-        self.1.group_size(self.0)
-    }
-
-    fn rank(&self) -> Option<u32> {
-        self.1.group_rank(self.0)
-    }
-
     fn members(&self, world: &Self) -> Option<Members> {
-        let size = self.size()?;
+        let size = self.1.group_size(self.0)?;
         let (ranks, mut translated) = own_stack::run(|| (Vec::from_iter(0..size), vec![0i32; size as usize]))?;
         // SAFETY: both lists have `size` elements.
         unsafe { self.1.group_translate_ranks(self.0, size, ranks.as_ptr(), world.0, translated.as_mut_ptr()) }?;
@@ -144,7 +136,8 @@ impl Library {
     pub fn world(&self, source: WorldSource) -> Option<World> {
         let group = self.world_group(source)?;
         let job = settings::get().job.clone();
-        Some(World { rank: group.rank()?, size: group.size()?, library: self.version().unwrap_or_default(), job })
+        let (rank, size) = (self.queries.group_rank(group.0)?, self.queries.group_size(group.0)?);
+        Some(World { rank, size, library: self.version().unwrap_or_default(), job })
     }
 
     /// A session's level is not asked, and may be any.
@@ -171,7 +164,7 @@ impl Library {
         })?;
         let world = self.world_group(source)?;
         let mut membership = Membership {
-            rank: group.rank()?,
+            rank: queries.group_rank(group.0)?,
             members: group.members(&world)?,
             remote: None,
             neighbors: Neighbors::default(),

@@ -2,9 +2,9 @@
 //! `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
 
 use ranktrace_environment::abi::Hidden;
-use ranktrace_model::CommRank;
 use ranktrace_model::function::{Argument, Pattern, Shape, Spec};
-use ranktrace_ring::slot::{Exit, Operation, Slot};
+use ranktrace_model::{CommRank, Outcome};
+use ranktrace_ring::slot::{Operation, Slot};
 
 use super::invocation::Invocation;
 use super::operations::{ANY_SIZE, asked_source, peer};
@@ -71,7 +71,8 @@ pub fn after(invocation: Invocation, started: CallStart, end: u64, state: &mut T
         }
         requests::finish(invocation, 0, end, &state.probes.mpi.scratch)
     } else {
-        Some(Slot::Leave { exit: Exit::Returned, ticks: end, handle: invocation.handle_behind(Argument::NewRequest) })
+        let handle = invocation.handle_behind(Argument::NewRequest);
+        Some(Slot::Leave { exit: Outcome::Returned, ticks: end, handle })
     };
     let Some(slot) = slot else { return false };
     state.ring.try_push(slot)

@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use libc::{pthread_attr_t, pthread_t};
-use ranktrace_model::{Function, Paradigm};
-use ranktrace_ring::slot::Exit;
+use ranktrace_model::{Function, Outcome, Paradigm};
 
 use crate::probes;
 use crate::runtime::own_thread::{Create, Routine};
@@ -94,7 +93,7 @@ unsafe fn create(
         recorder.inspect(|_| recorder::thread_gone());
     }
     if let Some(call) = call {
-        let exit = if status == 0 { Exit::Returned } else { Exit::Failed };
+        let exit = if status == 0 { Outcome::Returned } else { Outcome::Failed };
         call.finish(|state| state.ring.leave(exit, clock::ticks(), 0));
     }
     status

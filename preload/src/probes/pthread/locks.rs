@@ -8,8 +8,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 
-use ranktrace_model::{Function, Paradigm};
-use ranktrace_ring::slot::{Exit, Slot};
+use ranktrace_model::{Function, Outcome, Paradigm};
+use ranktrace_ring::slot::Slot;
 
 use super::Local;
 use crate::arch;
@@ -205,7 +205,7 @@ unsafe fn contend(
     call.finish(|state| {
         let ticks = clock::ticks();
         stop_waiting(&mut state.probes.pthread);
-        state.ring.leave(if status == 0 { Exit::Returned } else { Exit::Failed }, ticks, 0);
+        state.ring.leave(if status == 0 { Outcome::Returned } else { Outcome::Failed }, ticks, 0);
     });
     status
 }
@@ -309,7 +309,7 @@ mod tests {
         });
         let slots: Vec<_> = slots.into_iter().filter(|slot| !matches!(slot, Slot::Chunk { .. })).collect();
         assert!(
-            matches!(slots[..], [Slot::Enter { subject, .. }, Slot::Leave { exit: Exit::Failed, .. }] if subject == lock as u64)
+            matches!(slots[..], [Slot::Enter { subject, .. }, Slot::Leave { exit: Outcome::Failed, .. }] if subject == lock as u64)
         );
         assert!(!is_awaited(lock));
     }

@@ -2,8 +2,7 @@
 
 use std::ffi::c_int;
 
-use ranktrace_model::{Function, Paradigm, Role};
-use ranktrace_ring::slot::Exit;
+use ranktrace_model::{Function, Outcome, Paradigm, Role};
 
 use super::locks;
 use crate::runtime::clock;
@@ -34,6 +33,6 @@ pub unsafe fn wait(function: Function, real: &RealFunction, arguments: [usize; 4
     let call = tracer.begin_call(function, true);
     // SAFETY: the caller's arguments are forwarded unchanged.
     let status = unsafe { arch::forward_values::<CloseCall>(address, arguments) };
-    call.finish(|state| state.ring.leave(Exit::Returned, clock::ticks(), 0));
+    call.finish(|state| state.ring.leave(Outcome::Returned, clock::ticks(), 0));
     status as c_int
 }

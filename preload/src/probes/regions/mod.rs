@@ -68,6 +68,16 @@ unsafe fn text<'a>(start: *const c_char, length: usize) -> &'a [u8] {
     unsafe { std::slice::from_raw_parts(start.cast(), libc::strnlen(start, length.min(TEXT_BYTES))) }
 }
 
+/// gfortran before version 8 passes an `int`, and this is the lower half of a `size_t` too.
+type Length = u32;
+
+/// # Safety
+/// It is a Fortran string of this length.
+unsafe fn trimmed<'a>(start: *const c_char, length: Length) -> &'a [u8] {
+    // SAFETY: all `length` bytes of a Fortran string can be read.
+    unsafe { text(start, length as usize) }.trim_ascii()
+}
+
 /// The one function behind `ranktrace.h` and its twins. It ignores a `kind` that a later version may add.
 ///
 /// # Safety

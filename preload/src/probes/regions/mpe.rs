@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use ranktrace_model::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER};
 use ranktrace_ring::slot::{Definition, Marking, Slot};
 
-use super::{mark, record, text};
+use super::{Length, mark, record, text, trimmed};
 use crate::arch::PAGE;
 use crate::runtime::warning::warn;
 use crate::runtime::{clock, recorder, settings, shared_memory, thread};
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn MPE_Log_get_solo_eventID(event: *mut c_int) -> c_int {
 }
 
 /// The texts are the name, the color and the format.
-pub fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
+fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
     record(|ring| {
         let [name, color, format] = texts.map(|text| String::from_utf8_lossy(text).into_owned());
         ring.define(&Definition::Described(Description { numbers, name, color, format }));
@@ -106,9 +106,9 @@ pub fn describe(numbers: [c_int; 2], texts: [&[u8]; 3]) -> c_int {
 }
 
 macro_rules! describers {
-    ($($function:ident($($comm:ident)?; $($number:ident),+; $($format:ident)?) $numbers:expr;)*) => {$(
+    ($($c:ident $fortran:ident($($comm:ident)?; $($number:ident),+; $($format:ident $length:ident)?) $numbers:expr;)*) => {$(
         #[cfg_attr(not(test), unsafe(no_mangle))]
-        unsafe extern "C" fn $function(
+        unsafe extern "C" fn $c(
             $($comm: usize,)?
             $($number: c_int,)+
             name: *const c_char,
@@ -119,16 +119,26 @@ macro_rules! describers {
             // SAFETY: each is null or a C string.
             describe($numbers, std::array::from_fn(|at| unsafe { text(given[at], usize::MAX) }))
         }
+
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        unsafe extern "C" fn $fortran(
+            $($comm: &c_int,)? $(&$number: &c_int,)+ name: *const c_char, color: *const c_char,
+            $($format: *const c_char,)? name_length: Length, color_length: Length $(, $length: Length)?
+        ) -> c_int {
+            let given = [(name, name_length), (color, color_length), $(($format, $length),)? (std::ptr::null(), 0)];
+            // SAFETY: each is null or a Fortran string of its length.
+            describe($numbers, std::array::from_fn(|at| unsafe { trimmed(given[at].0, given[at].1) }))
+        }
     )*};
 }
 
 describers! {
-    MPE_Describe_state(; start, end;) [start, end];
-    MPE_Describe_info_state(; start, end; format) [start, end];
-    MPE_Describe_comm_state(_comm; start, end; format) [start, end];
-    MPE_Describe_event(; event;) [event; 2];
-    MPE_Describe_info_event(; event; format) [event; 2];
-    MPE_Describe_comm_event(_comm; event; format) [event; 2];
+    MPE_Describe_state mpe_describe_state_(; start, end;) [start, end];
+    MPE_Describe_info_state mpe_describe_info_state_(; start, end; format length) [start, end];
+    MPE_Describe_comm_state mpe_describe_comm_state_(_comm; start, end; format length) [start, end];
+    MPE_Describe_event mpe_describe_event_(; event;) [event; 2];
+    MPE_Describe_info_event mpe_describe_info_event_(; event; format length) [event; 2];
+    MPE_Describe_comm_event mpe_describe_comm_event_(_comm; event; format length) [event; 2];
 }
 
 /// The cargo is empty, or has at most 32 bytes.

@@ -1,21 +1,12 @@
 //! MPE's logging API for Fortran, as `include/mpe_logf.h` declares it. Names and arguments are those of gfortran, flang
-//! and Intel's compilers: all come by address, and the lengths of the strings follow.
+//! and Intel's compilers: all come by address, and the lengths of the strings follow. Those that take no arguments, and
+//! those that describe events, are generated in [`mpe`] beside their twins for C.
 
 use std::ffi::{c_char, c_int, c_void};
 
 use ranktrace_model::marks::Cargo;
 
-use super::{mpe, text};
-
-/// gfortran before version 8 passes an `int`, and this is the lower half of a `size_t` too.
-type Length = u32;
-
-/// # Safety
-/// It is a Fortran string of this length.
-unsafe fn trimmed<'a>(start: *const c_char, length: Length) -> &'a [u8] {
-    // SAFETY: all `length` bytes of a Fortran string can be read.
-    unsafe { text(start, length as usize) }.trim_ascii()
-}
+use super::{Length, mpe, trimmed};
 
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
@@ -26,29 +17,6 @@ macro_rules! functions {
             unsafe { $body }
         }
     )*};
-}
-
-macro_rules! describers {
-    ($($function:ident($($comm:ident)?; $($number:ident),+; $($format:ident $length:ident)?) $numbers:expr;)*) => {
-        functions! {$(
-            fn $function(
-                $($comm: &c_int,)? $($number: &c_int,)+ name: *const c_char, color: *const c_char,
-                $($format: *const c_char,)? name_length: Length, color_length: Length $(, $length: Length)?
-            ) {
-                let given = [trimmed(name, name_length), trimmed(color, color_length), $(trimmed($format, $length),)? &[]];
-                mpe::describe($numbers, std::array::from_fn(|at| given[at]))
-            }
-        )*}
-    };
-}
-
-describers! {
-    mpe_describe_state_(; start, end;) [*start, *end];
-    mpe_describe_info_state_(; start, end; format length) [*start, *end];
-    mpe_describe_comm_state_(_comm; start, end; format length) [*start, *end];
-    mpe_describe_event_(; event;) [*event; 2];
-    mpe_describe_info_event_(; event; format length) [*event; 2];
-    mpe_describe_comm_event_(_comm; event; format length) [*event; 2];
 }
 
 functions! {

@@ -7,9 +7,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ranktrace_model::Function;
 use ranktrace_model::function::Paradigm;
-use ranktrace_ring::slot::Exit;
+use ranktrace_model::{Function, Outcome};
 
 use super::call_stack::Activity;
 use super::{Thread, ThreadState, with_current};
@@ -87,7 +86,7 @@ impl<L: Local + ?Sized> Thread<L> {
                 state.probes.on_unwind();
                 if is_open {
                     state.ring.end_polls();
-                    state.ring.leave(Exit::Unwound, clock::ticks(), 0);
+                    state.ring.leave(Outcome::Unwound, clock::ticks(), 0);
                 }
             });
         }

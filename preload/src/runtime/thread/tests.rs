@@ -3,9 +3,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use ranktrace_model::{Function, Role};
+use ranktrace_model::{Function, Outcome, Role};
 use ranktrace_ring::ring::Consumer;
-use ranktrace_ring::slot::Exit;
 
 use super::*;
 
@@ -48,7 +47,7 @@ fn spell(slots: Vec<Slot>) -> String {
     let letter = |slot| match slot {
         Slot::Enter { subject, .. } => Some(subject as u8 as char),
         Slot::Polling { .. } => Some('p'),
-        Slot::Leave { exit: Exit::Unwound, .. } => Some('!'),
+        Slot::Leave { exit: Outcome::Unwound, .. } => Some('!'),
         Slot::Leave { .. } => Some(')'),
         Slot::ThreadEnd { .. } => Some('.'),
         _ => None,
@@ -85,7 +84,7 @@ fn call(label: char, body: &dyn Fn()) {
         unsafe { arch::forward_values::<CloseCall>(real as *const () as usize, [&raw const body as usize, 0, 0, 0]) };
         call.finish(|state| match function.is_poll() {
             true => state.ring.failed_poll(0, clock::ticks(), clock::ticks()),
-            false => state.ring.leave(Exit::Returned, clock::ticks(), 0),
+            false => state.ring.leave(Outcome::Returned, clock::ticks(), 0),
         });
     });
 }
@@ -227,7 +226,7 @@ fn a_call_that_returns_on_another_thread_is_closed_on_its_first() {
         tracer.with(|state| state.ring.enter(0, 'S'.into()));
         let fiber = Fiber(tracer.begin_call(Function::MPI_Send, true));
         nest("L", &|| ());
-        assert_eq!(calls(move || { fiber }.0.finish(|state| state.ring.leave(Exit::Returned, 0, 0))), "");
+        assert_eq!(calls(move || { fiber }.0.finish(|state| state.ring.leave(Outcome::Returned, 0, 0))), "");
         nest("R", &|| ());
     };
     assert_eq!(calls(|| with_current(migrate).unwrap()), "S!R)");
