@@ -84,7 +84,7 @@ impl RingFileCopy {
     /// What the header was to say. This is known even if the events cannot be recovered.
     pub fn state(file: &impl FileExt) -> io::Result<State> {
         let mut number = [0];
-        file.read_exact_at(&mut number, rings::STATE_AT).map(|()| State::from_number(number[0]))
+        file.read_exact_at(&mut number, rings::STATE_AT).map(|()| State::from_repr(number[0]).unwrap_or_default())
     }
 }
 

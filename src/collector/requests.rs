@@ -11,8 +11,7 @@ use ranktrace_ring::slot::{Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::objects::Direction;
-use crate::objects::Objects;
+use crate::objects::{Direction, Objects};
 
 const RECENT: usize = 8;
 

@@ -29,12 +29,8 @@ impl<'a> RingReader<'a> {
         cells: &'a [Cell],
         position: u64,
     ) -> Self {
-        Self {
-            decoder,
-            header,
-            awaited,
-            consumer: Consumer::at(Ring { positions: &header.positions, cells }, position),
-        }
+        let consumer = Consumer::at(Ring { positions: &header.positions, cells }, position);
+        Self { decoder, header, awaited, consumer }
     }
 
     /// As of the last refresh.

@@ -37,7 +37,7 @@ impl Status {
 
         let ranks_missing: Vec<_> = (0..job.size).filter(|&rank| job.rank(rank).is_none()).collect();
         let has_lost_events = job.processes.iter().filter_map(|process| process.snapshot).any(|one| one.lossy);
-        let all_ended = run.members.iter().all(|member| member.header.state.ended_normally());
+        let all_ended = run.members.iter().all(|member| member.ended_normally());
         let mut symbols = Symbols::default();
         let positions = Positions::of(&job, &graph.waits, &mut symbols);
         let awaited_ranks: Vec<_> = awaited.iter().flat_map(|awaited| &awaited.ranks).copied().sorted().collect();
@@ -52,7 +52,7 @@ impl Status {
             has_lost_events,
             starting: run.members.iter().filter(|member| job.size == 0 && member.calls_mpi()).count(),
             dead: main.iter().filter(|process| process.is_dead()).map(|process| process.member.rank).collect(),
-            finalized: main.iter().filter(|process| process.member.header.state.ended_normally()).count(),
+            finalized: main.iter().filter(|process| process.member.ended_normally()).count(),
             unrecorded: main.iter().filter(|process| process.member.outlived_its_trace()).count(),
             first_dead: hints::first_dead(&job).filter(|_| state == RunState::Dead),
             idle_seconds: hints::idle_seconds(&job, is_running),

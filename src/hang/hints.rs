@@ -113,9 +113,8 @@ pub(crate) fn near_misses(job: &JobState, queues: &MessageQueues, waits: &[OpenW
 /// The time since any process made progress: any that lives if `any_is_running`, or else any that died.
 pub(crate) fn idle_seconds(job: &JobState, any_is_running: bool) -> Option<f64> {
     let counted = if job.size > 0 { job.main_processes() } else { &job.processes };
-    let counted = counted
-        .iter()
-        .filter(|process| process.is_running == any_is_running && !process.member.header.state.ended_normally());
+    let counted =
+        counted.iter().filter(|process| process.is_running == any_is_running && !process.member.ended_normally());
     let idle_ns = counted.filter_map(|process| {
         let snapshot = process.snapshot?;
         Some(process.ns_since(snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns)))
@@ -133,7 +132,7 @@ pub(crate) fn caveats(job: &JobState) -> Vec<(Caveat, Vec<Who>)> {
         Suspended => is_running && member.is_suspended(),
         Silent => is_running && !member.outlived_its_trace() && member.is_silent() && !member.is_suspended(),
     };
-    let unfinished = job.main_processes().iter().filter(|process| !process.member.header.state.ended_normally());
+    let unfinished = job.main_processes().iter().filter(|process| !process.member.ended_normally());
     let caveats = [RecordingFailed, NoSnapshot, LostEvents, BriefSnapshot, Suspended, Silent].map(|caveat| {
         (caveat, unfinished.clone().filter(|process| applies(caveat, process)).map(Process::who).collect_vec())
     });

@@ -42,7 +42,7 @@ impl<'a> Process<'a> {
     }
 
     pub fn is_dead(&self) -> bool {
-        !self.is_running && !self.member.header.state.ended_normally() && !self.member.outlived_its_trace()
+        !self.is_running && !self.member.ended_normally() && !self.member.outlived_its_trace()
     }
 
     pub fn function(&self, id: SiteId) -> Option<Function> {
@@ -114,9 +114,7 @@ impl<'a> JobState<'a> {
             by_id: objects().map(|state| (state.object.id, state)).collect(),
             by_identity: objects().map(|state| (state.object.identity, state)).collect(),
         };
-        for thread in
-            snapshot.filter(|_| !member.header.state.ended_normally()).into_iter().flat_map(|all| &all.threads)
-        {
+        for thread in snapshot.filter(|_| !member.ended_normally()).into_iter().flat_map(|all| &all.threads) {
             let open = match &thread.location {
                 Location::In { site, awaits } => process.function(*site).map(|function| (function, awaits)),
                 _ => None,

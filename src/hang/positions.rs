@@ -185,7 +185,7 @@ fn threadless(job: &JobState, missing: &[u32]) -> impl Iterator<Item = ThreadGro
             State::Aborted if process.snapshot.is_some() => Activity::Outside { last: None },
             _ => Activity::Unknown,
         };
-        if member.is_rank() || (job.size == 0 && !member.header.state.ended_normally()) {
+        if member.is_rank() || (job.size == 0 && !member.ended_normally()) {
             groups.entry((activity, liveness(process))).or_default().push(process.who());
         }
     }

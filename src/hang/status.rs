@@ -69,12 +69,9 @@ impl RunState {
     pub fn from_liveness(main_processes: &[Member], any_is_running: bool) -> Self {
         if any_is_running {
             Self::Running
-        } else if main_processes.iter().all(|member| member.header.state.ended_normally()) {
+        } else if main_processes.iter().all(Member::ended_normally) {
             Self::Finished
-        } else if main_processes
-            .iter()
-            .all(|member| member.header.state.ended_normally() || member.outlived_its_trace())
-        {
+        } else if main_processes.iter().all(|member| member.ended_normally() || member.outlived_its_trace()) {
             Self::Unknown
         } else {
             Self::Dead

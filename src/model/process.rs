@@ -29,11 +29,6 @@ pub enum State {
 }
 
 impl State {
-    /// The inverse of `state as u8`. Any other number gives [`State::Running`].
-    pub fn from_number(number: u8) -> Self {
-        Self::from_repr(number).unwrap_or_default()
-    }
-
     /// Whether the process's trace has all its MPI calls. It may still work, hang or crash after them.
     pub fn is_done_with_mpi(self) -> bool {
         matches!(self, Self::Finalized | Self::Exited)

@@ -79,7 +79,7 @@ fn helps(run: &Run, job: &Run) -> bool {
 fn flaw(run: &Run, report: &Report) -> Option<Flaw> {
     let summary = &report.run;
     // The ranks' children count in no metric, and one that ends by `exec` does not record its end.
-    let has_silent_child = run.members.iter().any(|member| !member.is_rank() && !member.header.state.ended_normally());
+    let has_silent_child = run.members.iter().any(|member| !member.is_rank() && !member.ended_normally());
     Some(match summary.state {
         _ if !summary.ranks_missing.is_empty() => Flaw::MissingRanks(summary.ranks_missing.clone()),
         _ if summary.warnings.iter().any(|warning| matches!(warning, Warning::Damage(_))) => Flaw::DamagedFile,

@@ -45,6 +45,10 @@ impl Member {
         self.header.world.is_some()
     }
 
+    pub fn ended_normally(&self) -> bool {
+        self.header.state.ended_normally()
+    }
+
     /// Whether recording failed. Nothing is known of the process after that.
     pub fn outlived_its_trace(&self) -> bool {
         self.header.state == State::Stopped

@@ -15,8 +15,8 @@ impl ThreadDecoder {
     pub(super) fn expect(&mut self, collector: &mut Collector, op: Op) {
         let Collector { requests, log, .. } = collector;
         // A blocking read is written once its size is known.
-        let is_deferred = op.operation == Operation::Read
-            && self.open.is_some_and(|open| open.call.spec().position(Argument::Status).is_some());
+        let is_deferred =
+            op.operation == Operation::Read && self.open.is_some_and(|open| open.call.spec().has(Argument::Status));
         requests.add(op, None, &mut self.own, |event| {
             if !is_deferred {
                 log.event(self.thread, self.now, event);

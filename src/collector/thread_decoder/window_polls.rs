@@ -87,7 +87,7 @@ impl WindowPolls {
             return;
         }
         self.accesses.insert(key, at);
-        if call.spec().position(Argument::NewRequest).is_some() {
+        if call.spec().has(Argument::NewRequest) {
             self.request = Some(self.is_in_poll);
         }
         if self.is_in_poll && (operation == Operation::Get || self.site.is_none()) {

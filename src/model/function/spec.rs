@@ -1,5 +1,7 @@
 //! What is known of a function: its paradigm and role, and for MPI's functions what their arguments mean.
 
+use strum::EnumCount;
+
 use super::{Paradigm, Role};
 
 /// The chapter of the MPI standard that a function belongs to.
@@ -87,7 +89,7 @@ pub enum Origin {
 }
 
 /// What an argument means. Those that start with `R` describe what is received.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]
 pub enum Argument {
     /// Passed on unread.
     X,
@@ -132,8 +134,6 @@ pub enum Argument {
     Indices,
 }
 
-const ARGUMENTS: usize = Argument::Indices as usize + 1;
-
 /// When a send may complete. Ready sends, and functions that send nothing, count as standard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
@@ -160,12 +160,12 @@ pub struct Spec {
     /// True if it reads or writes a file together with all the ranks that opened it.
     pub collective_io: bool,
     pub send_mode: SendMode,
-    positions: [u8; ARGUMENTS],
+    positions: [u8; Argument::COUNT],
 }
 
 impl Spec {
     pub(super) const fn new(name: &'static str, paradigm: Paradigm, role: Role) -> Self {
-        let (group, shape, positions) = (Group::NotMpi, Shape::Timed, [u8::MAX; ARGUMENTS]);
+        let (group, shape, positions) = (Group::NotMpi, Shape::Timed, [u8::MAX; Argument::COUNT]);
         Self {
             name,
             paradigm,

@@ -177,19 +177,15 @@ impl Sink for Constraints {
         let mut meeting = std::mem::take(&mut self.meeting);
         meeting.extend(calls.filter_map(|(rank, entry, exit)| Some((*self.clock_of.get(&rank)?, entry, exit))));
         meeting.sort_unstable_by_key(|&(clock, ..)| clock);
-        meeting.dedup_by(|call, known| {
-            let is_same = call.0 == known.0;
-            if is_same {
-                (known.1, known.2) = (known.1.max(call.1), known.2.min(call.2));
-            }
-            is_same
+        let by_clock = meeting.drain(..).coalesce(|one, next| {
+            if one.0 == next.0 { Ok((one.0, one.1.max(next.1), one.2.min(next.2))) } else { Err((one, next)) }
         });
-        for &(clock, entry, exit) in &meeting {
-            let (hub, hub_entry, hub_exit) = meeting[0];
+        let mut lowest = None;
+        for (clock, entry, exit) in by_clock {
+            let (hub, hub_entry, hub_exit) = *lowest.get_or_insert((clock, entry, exit));
             self.order(hub, hub_entry, clock, exit);
             self.order(clock, entry, hub, hub_exit);
         }
-        meeting.clear();
         self.meeting = meeting;
     }
 }

@@ -7,7 +7,7 @@ use ranktrace_model::{RequestId, SiteId, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
-use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Message, Sink, WaitKind};
+use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Half, Message, Sink, WaitKind};
 use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
 use crate::focus::Focus;
 
@@ -380,7 +380,7 @@ impl<S: Sink> Queues for Channels<S> {
 
     #[inline]
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
-        self.output.dependencies.complete(rank, request, completion);
+        self.output.dependencies.add(rank, request, Half::Completed(completion));
     }
 
     #[inline]

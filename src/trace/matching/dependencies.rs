@@ -132,7 +132,7 @@ pub enum Ending {
 }
 
 /// A request may complete before or after it is known what it needed. Whichever half comes first waits for the other.
-enum Half {
+pub(super) enum Half {
     Completed(Option<Completion>),
     Needs(Option<Dependency>),
 }
@@ -170,11 +170,6 @@ impl<S: Sink> Dependencies<S> {
     }
 
     #[inline]
-    pub fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
-        self.add(rank, request, Half::Completed(completion));
-    }
-
-    #[inline]
     fn join(&mut self, need: Option<Dependency>, completion: Option<Completion>) {
         // A send may be buffered, so it is known to need its receive only if it waited for it.
         if let Some((need, Completion { end, begun })) = need.zip(completion)
@@ -184,7 +179,7 @@ impl<S: Sink> Dependencies<S> {
         }
     }
 
-    fn add(&mut self, rank: u32, request: RequestId, half: Half) {
+    pub fn add(&mut self, rank: u32, request: RequestId, half: Half) {
         self.serial += 1;
         match self.halves.entry((rank, request)) {
             Entry::Vacant(entry) => drop(entry.insert((self.serial, half))),

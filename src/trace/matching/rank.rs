@@ -266,13 +266,9 @@ impl Rank {
             queues.skip_sends(Envelope { comm, from: now.rank, to: peer, tag }, counts.sent);
             if counts.received > 0 {
                 let pattern = Pattern { comm, from: counts.peer, to: now.rank, tag };
-                let skipped =
-                    ReceiveOutcome::Skipped(Envelope { comm, from: peer, to: now.rank, tag }, counts.received);
-                self.postings.append(
-                    Posting { pattern, posted: now, probe: None, is_exchange: false },
-                    skipped,
-                    queues,
-                );
+                let posting = Posting { pattern, posted: now, probe: None, is_exchange: false };
+                let envelope = Envelope { comm, from: peer, to: now.rank, tag };
+                self.postings.append(posting, ReceiveOutcome::Skipped(envelope, counts.received), queues);
             }
         }
     }

@@ -33,7 +33,7 @@ impl Invocation {
 
     #[inline(always)]
     pub fn has(self, argument: Argument) -> bool {
-        self.spec.position(argument).is_some()
+        self.spec.has(argument)
     }
 
     #[inline(always)]

@@ -196,7 +196,7 @@ impl Describer<'_> {
         let (invocation, Neighbors { count, real, first_real }) = (self.invocation, self.info.neighbors);
         if real == count || !invocation.has(Argument::Counts) {
             self.blocks(SENT, 0..real)
-        } else if count as usize <= Neighbors::FIRST {
+        } else if count <= u64::BITS {
             self.blocks(SENT, (0..count).filter(|at| first_real >> at & 1 != 0))
         } else {
             let library = invocation.library;

@@ -110,12 +110,8 @@ pub struct Neighbors {
     pub count: u32,
     /// How many are not `MPI_PROC_NULL`.
     pub real: u32,
-    /// A bit for each of the [first](Neighbors::FIRST) destinations, which is set unless that is `MPI_PROC_NULL`.
+    /// A bit for each of the first 64 destinations, which is set unless that is `MPI_PROC_NULL`.
     pub first_real: u64,
-}
-
-impl Neighbors {
-    pub const FIRST: usize = u64::BITS as usize;
 }
 
 impl Library {
@@ -219,7 +215,7 @@ impl Library {
         Neighbors {
             count: destinations.len() as u32,
             real: is_real.clone().filter(|&is_real| is_real).count() as u32,
-            first_real: is_real.take(Neighbors::FIRST).rfold(0, |bits, is_real| bits << 1 | u64::from(is_real)),
+            first_real: is_real.take(u64::BITS as usize).rfold(0, |bits, is_real| bits << 1 | u64::from(is_real)),
         }
     }
 

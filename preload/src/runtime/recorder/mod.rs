@@ -221,7 +221,7 @@ impl Recorder {
     }
 
     fn state(&self) -> State {
-        State::from_number(self.state.load(Ordering::Relaxed))
+        State::from_repr(self.state.load(Ordering::Relaxed)).unwrap_or_default()
     }
 
     fn set_state(&self, state: State) {
@@ -231,7 +231,7 @@ impl Recorder {
 
     /// What the header should say.
     fn shown_state(&self) -> State {
-        match (State::from_number(self.parked_state.load(Ordering::Relaxed)), self.state()) {
+        match (State::from_repr(self.parked_state.load(Ordering::Relaxed)).unwrap_or_default(), self.state()) {
             (_, State::Running | State::Finalized) if self.has_failed() => State::Stopped,
             (State::Running, state) | (state, _) => state,
         }
