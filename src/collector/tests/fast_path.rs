@@ -205,7 +205,7 @@ fn collect(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, 
     };
     let Ok(()) = drain(&mut readers, |reader| reader, [u64::MAX; 2], turn);
     assert_eq!(onlooker.strides == 0, watchful);
-    let snapshot = snapshot::whole(&mut collector, &readers.iter().collect::<Vec<_>>(), &onlooker.stacks);
+    let snapshot = snapshot::whole(&collector, &readers.iter().collect::<Vec<_>>(), &onlooker.stacks);
     (items(&mut collector.log.encoder.pages), collector.log.totals, snapshot)
 }
 
