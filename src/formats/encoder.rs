@@ -89,7 +89,8 @@ impl Encoder {
         Burst { latest: self.latest, room: self.pages.window(kept) }
     }
 
-    /// Keeps the first `bytes` of a burst, whose last call returned at `latest`. If it `is_full`, the next gets more room.
+    /// Keeps the first `bytes` of a burst, whose last call returned at `latest`. If it `is_full`, the next
+    /// burst gets more room.
     #[inline]
     pub fn keep(&mut self, thread: u32, bytes: usize, latest: i64, is_full: bool) {
         self.latest = latest;
