@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::iter::repeat;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 use ranktrace_model::Module;
 
 use super::demangle::demangle;
@@ -67,12 +69,16 @@ impl Elf {
     fn read(path: &Path) -> Option<Self> {
         // Opening a pipe would block.
         let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
-        let file = object::File::parse(&cache).ok()?;
-        let symbols = file.symbols().chain(file.dynamic_symbols());
-        let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
-        let functions = functions.filter(|symbol| !symbol.is_undefined()).filter_map(|symbol| {
+        let file = ElfFile64::<Endianness, _>::parse(&cache).ok()?;
+        // Each table of names is read at once, which saves two system calls for each name.
+        let [own, dynamic] =
+            [".strtab", ".dynstr"].map(|name| file.section_by_name(name).and_then(|it| it.data().ok()));
+        let symbols = file.symbols().zip(repeat(own)).chain(file.dynamic_symbols().zip(repeat(dynamic)));
+        let functions = symbols.filter(|(symbol, _)| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let functions = functions.filter(|(symbol, _)| !symbol.is_undefined()).filter_map(|(symbol, names)| {
             // A symbol table spells a versioned function as `memcpy@@GLIBC_2.14`.
-            let name = symbol.name().ok()?.split('@').next()?;
+            let name = names?.get(symbol.elf_symbol().st_name.get(file.endian()) as usize..)?;
+            let name = str::from_utf8(name.split(|&byte| byte == 0 || byte == b'@').next()?).ok()?;
             Some(FunctionSymbol { start: symbol.address(), size: symbol.size(), name: name.into() })
         });
         // A file that is found by its build id is often a link, and names the shared DWARF from its real place.
