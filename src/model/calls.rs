@@ -55,14 +55,11 @@ impl CallStack {
             Event::Enter { call: function, site } => {
                 let is_free = self.innermost.is_none() || self.push();
                 let is_principal = is_free && function.role() != Role::Scope;
-                Some(*self.innermost.insert(OpenCall {
-                    function,
-                    site,
-                    start: ns,
-                    depth: self.outer.len() as u8,
-                    is_principal,
-                }))
+                let call = Some(OpenCall { function, site, start: ns, depth: self.outer.len() as u8, is_principal });
+                self.innermost = call;
+                call
             }
+            Event::Leave { .. } if self.outer.is_empty() => self.innermost.take(),
             Event::Leave { .. } => std::mem::replace(&mut self.innermost, self.outer.pop()),
             _ => self.innermost,
         }
