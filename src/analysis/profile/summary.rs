@@ -17,7 +17,8 @@ pub(super) fn summarize(source: &Source, profiles: &[ProcessProfile], end_ns: i6
     let is_missing = |rank: &u32| ranks.binary_search_by_key(rank, |profile| profile.who.rank).is_err();
     let missing = (0..run.world_size().unwrap_or(0)).filter(is_missing).collect_vec();
     let (size, mut warnings) = (run.world_size().unwrap_or(1), Warning::of_defects(defects));
-    warnings.extend((!missing.is_empty()).then(|| Warning::MissingRanks(missing.clone())));
+    let damage = defects.faults.len() + usize::from(defects.cut.is_some());
+    warnings.splice(damage..damage, (!missing.is_empty()).then(|| Warning::MissingRanks(missing.clone())));
     let mut common = Summary {
         ranks: size,
         complete: missing.is_empty(),
