@@ -6,18 +6,9 @@ use std::os::unix::fs::FileExt;
 use ranktrace_collector::RingFileCopy;
 use ranktrace_collector::checkpoint::LAYOUT;
 use ranktrace_model::Process;
-use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, Geometry, AreaHeader};
+use ranktrace_ring::file::{AWAITED_AT, AreaHeader, CELLS_AT, Geometry};
 
 use crate::{part, parts};
-
-
-
-
-
-
-
-
-
 
 const HEADER: u8 = b'H';
 /// The number of slots in each ring.

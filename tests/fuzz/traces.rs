@@ -11,15 +11,6 @@ use ranktrace_model::Note;
 
 use crate::{MARK, part, parts};
 
-
-
-
-
-
-
-
-
-
 /// A file, byte for byte.
 const FILE: u8 = b'F';
 /// Starts a local file, which the following parts fill.
@@ -27,14 +18,13 @@ const PROCESS: u8 = b'P';
 const RECORDS: u8 = b'R';
 const NOTE: u8 = b'N';
 
-
 fn preamble(block_size: u32) -> Preamble {
     Preamble { block_size, max_thread_count: 8, ..Preamble::default() }
 }
 
 /// The stored note with these bytes.
 fn seal(note: &[u8]) -> Vec<u8> {
-[&crc32fast::hash(note).to_be_bytes(), note].concat()
+    [&crc32fast::hash(note).to_be_bytes(), note].concat()
 }
 
 /// The files that an input stands for.
@@ -50,7 +40,6 @@ pub fn files(input: &[u8]) -> Vec<Vec<u8>> {
                 records.extend(Reader::with_capacity(file, part.len()).unwrap().map_while(Result::ok));
             }
             (NOTE, Some(records)) => {
-                
                 let last = records.last().copied();
                 let last = last.unwrap_or(Record { time: 0.0, icomm: 0, rank: 0, thread: 0, body: Body::EndLog });
                 records.extend(plain::encode_stored(seal(part)).map(|body| Record { body, ..last }));
@@ -85,9 +74,11 @@ pub fn unpacked(records: &[Record]) -> Vec<u8> {
         if let Ok(Some(Item::Note(_, mut note))) = decoder.decode(record) {
             match &mut *note {
                 Note::Snapshot(snapshot) => {
-for module in snapshot.stacks.modules().to_vec() { snapshot.stacks.add_module(&ranktrace_model::Module { path: b"app".into(), ..module }); }
-}
-Note::Module(module) => module.path = b"app".into(),
+                    for module in snapshot.stacks.modules().to_vec() {
+                        snapshot.stacks.add_module(&ranktrace_model::Module { path: b"app".into(), ..module });
+                    }
+                }
+                Note::Module(module) => module.path = b"app".into(),
                 Note::Process(process) => process.rings = None,
                 _ => {}
             }

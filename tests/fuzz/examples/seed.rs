@@ -10,10 +10,6 @@ use ranktrace_formats::{Decoder, Item, plain};
 use ranktrace_fuzz::{rings, traces};
 use ranktrace_model::{Note, Process};
 
-
-
-
-
 const MAX_RECORDS: usize = 400;
 
 /// The first records, and a file of them with small blocks: changes to padding test nothing.

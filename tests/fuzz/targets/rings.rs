@@ -4,7 +4,6 @@
 
 use ranktrace_collector::{RingFileCopy, recover};
 
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((process, file)) = ranktrace_fuzz::rings::file(input)
         && let Ok(leftover) = RingFileCopy::read(&file)

@@ -9,14 +9,10 @@ use std::path::{Path, PathBuf};
 use clog2::Reader;
 use ranktrace_analysis::Report;
 use ranktrace_hang::Status;
-use ranktrace_render::{Listing, Stat, status};
 use ranktrace_render::view::picture::{Budget, Picture};
-use ranktrace_trace::{Catalog, Focus, Run, Silent};
+use ranktrace_render::{Listing, Stat, status};
 use ranktrace_trace::repair::{Mended, mend};
-
-
-
-
+use ranktrace_trace::{Catalog, Focus, Run, Silent};
 
 fn assert_harmless(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
