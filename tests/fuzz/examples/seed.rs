@@ -17,7 +17,7 @@ fn shrink(path: &Path) -> Result<(Vec<Record>, Vec<u8>), clog2::Error> {
     let mut reader = Reader::new(File::open(path)?)?;
     let table = reader.table().unwrap_or_default();
     let mut writer = Writer::new(Cursor::new(Vec::new()), Preamble { block_size: 1024, ..reader.preamble().clone() })?;
-    let zeros = plain::encode_note(&[0; 3 * plain::PIECE_BYTES]).nth(1);
+    let zeros = plain::encode_stored([0; 3 * plain::PIECE_BYTES]).nth(1);
     let is_padding =
         |record: &Record| matches!(record.body, Body::EndBlock | Body::EndLog) || Some(record.body) == zeros;
     let records: Vec<_> = reader.map_while(Result::ok).collect();
