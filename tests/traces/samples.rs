@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::build::*;
 
 pub fn samples() -> Option<PathBuf> {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
     let folder = env::var_os("SHARED_DIR").map_or_else(beside, PathBuf::from).join("clog2/samples");
     if !folder.is_dir() {
         assert!(env::var_os("CI").is_none(), "MPE's samples are not in {}; set SHARED_DIR", folder.display());

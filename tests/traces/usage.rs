@@ -156,9 +156,9 @@ fn regions_are_named_by_their_calls_and_equal_names_share_a_row() {
     app.note(1, Note::Usage(Box::new(Usage { counters: vec![counter("cycles")], tallies, ..sampled() })));
     let expected = json!([
         ["compute", 1],
-        ["compute before MPI_Send in unknown+0x1", 1],
-        ["compute after MPI_Send in unknown+0x1, before MPI_Recv in unknown+0x2", 1],
         ["compute after MPI_Recv in unknown+0x2", 1],
+        ["compute after MPI_Send in unknown+0x1, before MPI_Recv in unknown+0x2", 1],
+        ["compute before MPI_Send in unknown+0x1", 1],
         ["MPI_Send in unknown+0x1", 2],
     ]);
     assert_eq!(rows(&report(&[app]), "counters", "region value"), expected);
