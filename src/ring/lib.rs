@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-#[cfg(not(loom))]
+#[cfg(not(ring_loom))]
 pub mod file;
 pub mod ring;
 pub mod slot;

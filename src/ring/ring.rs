@@ -3,9 +3,9 @@
 //! The consumer sees whole slots, in order, each once. The caller owes at most one [`Producer`] and one [`Consumer`]
 //! per ring. All shared words are atomics, so a misuse garbles events but is never undefined behaviour.
 
-#[cfg(loom)]
+#[cfg(ring_loom)]
 use loom::sync::atomic::{AtomicU64, Ordering};
-#[cfg(not(loom))]
+#[cfg(not(ring_loom))]
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub type Words = [u64; 4];

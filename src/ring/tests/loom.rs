@@ -1,7 +1,7 @@
 //! Model-checks the ring under every interleaving and every reordering that the memory model allows.
-//! Run with `RUSTFLAGS="--cfg loom"`, as `scripts/test` does.
+//! Run with `RUSTFLAGS="--cfg ring_loom"`, as `scripts/test` does.
 
-#![cfg(loom)]
+#![cfg(ring_loom)]
 
 use loom::sync::Arc;
 use loom::thread;

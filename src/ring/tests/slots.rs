@@ -1,6 +1,6 @@
 //! Slots come back as they went in.
 
-#![cfg(not(loom))]
+#![cfg(not(ring_loom))]
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
