@@ -162,10 +162,10 @@ pub fn recover<I: Iterator<Item = Note>>(
     let mut observer = NoObserver(define(&mut collector, &leftover.definitions).ok_or(Unusable::Damaged)?);
 
     // The file may go on past the checkpoint. The samples there cannot be had again, and their stacks keep their ids.
-    let mut usage = None;
+    let mut sampled = Vec::new();
     for note in notes_from(end) {
         note.define(&mut observer.0);
-        usage = Some(note).filter(|note| matches!(note, Note::Usage(_))).or(usage);
+        sampled.extend(Some(note).filter(|note| matches!(note, Note::Usage(_) | Note::Interval(_))));
     }
 
     let mut places: Vec<_> = leftover.places.iter().map(|bytes| RingCopy::new(bytes, leftover.slots)).collect();
@@ -215,7 +215,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     readers.iter_mut().for_each(|reader| reader.decoder.abandon(reader.header, died, &mut collector, &mut observer));
     collector.log.write_totals();
     collector.log.write_stacks(&observer.0);
-    usage.inspect(|usage| collector.log.encoder.note(0, 0, usage));
+    sampled.iter().for_each(|note| collector.log.encoder.note(0, 0, note));
     let head = first_block::encode(&process, collector.threads(), stored);
     Ok(Recovered { process, snapshot, head, cut: end, tail: collector.log.encoder.pages.into_tail() })
 }

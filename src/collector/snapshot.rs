@@ -1,11 +1,11 @@
 //! Works out where a process stands, from the flusher's state.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use ranktrace_formats::first_block::{SNAPSHOT_BYTES, StoredSnapshot};
 use ranktrace_model::function::{Argument, Shape};
 use ranktrace_model::snapshot::{Awaits, Extent, Location, Operation, Snapshot, Thread};
-use ranktrace_model::{Function, Role, SiteId, Stacks};
+use ranktrace_model::{Function, Role, Site, SiteId, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::ring_reader::RingReader;
@@ -97,11 +97,14 @@ pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -
 
 /// Adds what holds for the whole process, and the definitions of what the snapshot names.
 fn finish(mut snapshot: Snapshot, collector: &Collector, stacks: &Stacks) -> Snapshot {
-    let of_threads = snapshot.threads.iter().filter_map(|thread| thread.location.site());
+    // The first block has little room, and only where the threads are is worth a long path.
+    let of_threads = snapshot.threads.iter().filter_map(|thread| Some((thread.location.site()?, 4 * Site::DEPTH)));
     let of_objects = snapshot.objects.iter().flat_map(|state| &state.recent).map(|collective| collective.site);
-    let named: BTreeSet<SiteId> =
-        of_threads.chain(of_objects).chain(snapshot.operations.iter().map(|operation| operation.site)).collect();
-    named.into_iter().filter_map(|site| collector.sites.get(site)).for_each(|site| snapshot.add_site(site, stacks));
+    let others = of_objects.chain(snapshot.operations.iter().map(|operation| operation.site));
+    let depths: BTreeMap<SiteId, usize> = others.map(|site| (site, Site::DEPTH)).chain(of_threads).collect();
+    for (site, depth) in depths {
+        collector.sites.get(site).inspect(|site| snapshot.add_site(site, stacks, depth));
+    }
     Snapshot {
         lossy: collector.log.totals.lost_events != 0,
         thread_multiple: collector.thread_multiple,

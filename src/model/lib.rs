@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account;
 mod calls;
 mod event;
 pub mod function;

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::account::Interval;
 use crate::function::{Function, FunctionDef};
 use crate::ids::{RequestId, SiteId, WorldRank};
 use crate::marks::{Description, Label};
@@ -86,6 +87,8 @@ pub enum Note {
         site: SiteId,
         bytes: u64,
     },
+    /// The next part of the time account. It is also written after the timeline's end. Its sites and stacks precede it.
+    Interval(Box<Interval>),
 }
 
 impl Note {

@@ -185,10 +185,10 @@ impl Snapshot {
         self.sites.binary_search_by_key(&id, |site| site.id).ok().map(|at| &self.sites[at])
     }
 
-    /// Takes a site whose stack is one of `stacks`, unless it has that site.
-    pub fn add_site(&mut self, site: &Site, stacks: &Stacks) {
+    /// Takes a site whose stack is one of `stacks`, with at most `depth` frames, unless it has that site.
+    pub fn add_site(&mut self, site: &Site, stacks: &Stacks, depth: usize) {
         if let Err(at) = self.sites.binary_search_by_key(&site.id, |known| known.id) {
-            self.sites.insert(at, Site { stack: self.stacks.import(stacks, site.stack), ..*site });
+            self.sites.insert(at, Site { stack: self.stacks.import(stacks, site.stack, depth), ..*site });
         }
     }
 }

@@ -57,6 +57,8 @@ pub enum Frame {
         function: NameId,
         line: u32,
     },
+    /// Stands for the outer frames of a stack that could not be unwound to its end.
+    Missing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,11 +73,12 @@ pub struct Site {
     pub id: SiteId,
     /// For the site where a lock was released, this is the function that waits for that kind of lock.
     pub call: Function,
-    /// It starts at the first frame outside the MPI's libraries and ours, and has at most [`Site::DEPTH`] frames.
+    /// It starts at the first frame outside the MPI's libraries and ours.
     pub stack: StackId,
 }
 
 impl Site {
+    /// How many of a path's frames are enough to tell where in the program a call is. Release 0.1.0 kept no more.
     pub const DEPTH: usize = 8;
 }
 
@@ -128,6 +131,23 @@ impl Stacks {
         })
     }
 
+    /// The stack without its innermost frame.
+    pub fn caller(&self, stack: StackId) -> StackId {
+        let node = stack.0.checked_sub(1).and_then(|at| self.nodes.get(at as usize));
+        node.map(|node| node.caller).filter(|&caller| caller < stack).unwrap_or_default()
+    }
+
+    /// How many stacks it has, beside the empty one.
+    pub fn count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The stack of as many of these frames as it has, from the outermost on. They come innermost first.
+    pub fn known_callers(&self, frames: &[Frame]) -> StackId {
+        let inner = |caller, &frame| self.ids.get(&Node { caller, frame }).copied().ok_or(caller);
+        frames.iter().try_rfold(StackId::default(), inner).unwrap_or_else(|known| known)
+    }
+
     /// The module and the offset of a stack's innermost native frame.
     pub fn instruction(&self, stack: StackId) -> (ModuleId, u64) {
         let native = |frame| if let Frame::Native { module, offset } = frame { Some((module, offset)) } else { None };
@@ -170,9 +190,9 @@ impl Stacks {
         })
     }
 
-    /// Makes a stack of another tree one of this tree.
-    pub fn import(&mut self, other: &Self, stack: StackId) -> StackId {
-        let frames = other.frames(stack).map(|frame| match frame {
+    /// Makes the innermost frames of a stack of another tree a stack of this tree.
+    pub fn import(&mut self, other: &Self, stack: StackId, depth: usize) -> StackId {
+        let frames = other.frames(stack).take(depth).map(|frame| match frame {
             Frame::Native { module, offset } => Frame::Native {
                 module: other.module(module).map_or(ModuleId::NONE, |it| self.intern_module(it.clone())),
                 offset,
@@ -181,6 +201,7 @@ impl Stacks {
                 let (function, file) = other.name(function).map_or(("", ""), |name| (&name.function, &name.file));
                 Frame::Interpreted { function: self.intern_name(function, file), line }
             }
+            Frame::Missing => frame,
         });
         let frames: Vec<_> = frames.collect();
         self.intern(&frames)

@@ -10,7 +10,7 @@ use crate::marks::LabelId;
 use crate::stack::StackId;
 
 /// A thread is sampled whenever it has run for this time, which is no multiple of the scheduler's tick.
-/// A sample takes up to 16 us in a virtual machine, which is 0.3% of this.
+/// A thread that has run for long is sampled less often, and each of its samples then counts several times.
 pub const SAMPLE_NS: u64 = 5_003_000;
 /// One out of this number of page faults is recorded with its time.
 pub const FAULTS_PER_SAMPLE: u64 = 16;

@@ -9,14 +9,12 @@ use ranktrace_model::usage::SAMPLE_NS;
 
 use crate::sampler::Record;
 
-const PERIOD: i64 = SAMPLE_NS as i64;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fact {
-    /// One sample's worth of time at this instruction.
-    User(u64),
+pub enum Fact<S> {
+    /// One sample's worth of time in the program's code.
+    User(S),
     /// One sample's worth in the kernel. The chain of calls is empty if it is not known.
-    Kernel(Vec<u64>),
+    Kernel(Vec<u64>, Option<S>),
     /// One sample's worth of page faults.
     Faults,
     /// Time off the core. A long interval comes in pieces, of which the first `starts` it.
@@ -40,28 +38,30 @@ enum State {
     Unknown,
 }
 
-pub struct Activity {
+pub struct Activity<S> {
+    /// The time that the thread runs between two samples.
+    pub period: i64,
     state: State,
     /// The state has been accounted for up to here.
     until: i64,
     sees_kernel: bool,
     /// In order of time.
-    pub facts: VecDeque<(i64, Fact)>,
+    pub facts: VecDeque<(i64, Fact<S>)>,
     pub lost_records: u64,
 }
 
-impl Activity {
+impl<S> Activity<S> {
     /// For a sampler opened at `now`, on a thread that was `runnable` or asleep.
     pub fn new(now: i64, runnable: bool, sees_kernel: bool) -> Self {
         let state =
             if runnable { State::Runnable } else { State::Off { preempted: false, starts: true, unsampled: 0 } };
-        Self { state, until: now, sees_kernel, facts: VecDeque::new(), lost_records: 0 }
+        Self { period: SAMPLE_NS as i64, state, until: now, sees_kernel, facts: VecDeque::new(), lost_records: 0 }
     }
 
-    pub fn take(&mut self, record: Record) {
+    pub fn take(&mut self, record: Record<S>) {
         match record {
-            Record::User(ns, address) => self.sample(ns, Fact::User(address)),
-            Record::Kernel(ns, chain) => self.sample(ns, Fact::Kernel(chain)),
+            Record::User(ns, user) => self.sample(ns, Fact::User(user)),
+            Record::Kernel(ns, chain, user) => self.sample(ns, Fact::Kernel(chain, user)),
             Record::Faults(ns) => {
                 self.state = State::Running { unsampled: self.ran_until(ns) };
                 self.facts.push_back((ns, Fact::Faults));
@@ -85,7 +85,12 @@ impl Activity {
         }
     }
 
-    fn sample(&mut self, ns: i64, fact: Fact) {
+    /// Whether the records show the thread on a core, or waiting for one since it was preempted.
+    pub fn is_runnable(&self) -> bool {
+        matches!(self.state, State::Running { .. } | State::Off { preempted: true, .. })
+    }
+
+    fn sample(&mut self, ns: i64, fact: Fact<S>) {
         self.ran_until(ns);
         self.state = State::Running { unsampled: 0 };
         self.facts.push_back((ns, fact));
@@ -107,9 +112,9 @@ impl Activity {
             State::Running { unsampled } if !self.sees_kernel => {
                 *unsampled += elapsed;
                 // A sample may come a little late.
-                while *unsampled >= PERIOD + PERIOD / 2 {
-                    *unsampled -= PERIOD;
-                    self.facts.push_back(((now - *unsampled).max(self.until), Fact::Kernel(Vec::new())));
+                while *unsampled >= self.period + self.period / 2 {
+                    *unsampled -= self.period;
+                    self.facts.push_back(((now - *unsampled).max(self.until), Fact::Kernel(Vec::new(), None)));
                 }
             }
             State::Off { preempted, starts, .. } if elapsed > 0 => {

@@ -12,16 +12,39 @@ use crate::mapping::Mapping;
 use crate::names::{PAGE_FAULTS, TASK_CLOCK};
 
 const MAX_CHAIN: u16 = 64;
-/// The largest record is a sample with a chain of `MAX_CHAIN` addresses.
-const MAX_RECORD_WORDS: usize = MAX_CHAIN as usize + 8;
+/// The largest record is a sample with a chain of `MAX_CHAIN` addresses. This leaves out its copy of the stack.
+const MAX_RECORD_WORDS: usize = MAX_CHAIN as usize + 16;
+/// The frame pointer, the stack pointer and the instruction pointer of x86-64, which a sample holds in this order.
+const REGISTERS: u64 = 0b111 << 6;
+/// A buffer has room for about this many copies of the stack.
+const COPIES: usize = 32;
 
-/// A record of the kernel's, with its time in nanoseconds of the monotonic clock.
+/// The program's own state when a sample was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UserState<'a> {
+    pub frame_pointer: u64,
+    pub stack_pointer: u64,
+    pub instruction: u64,
+    /// A copy of the stack from the stack pointer up.
+    pub stack: &'a [u8],
+}
+
+/// What a sampler's samples hold.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Without privilege, no sample is taken while the thread is in the kernel, and none has a chain of the kernel's.
+    pub sees_kernel: bool,
+    pub stack_bytes: usize,
+}
+
+/// A record of the kernel's, with its time in nanoseconds of the monotonic clock. `S` is what the reader has made of
+/// a sample's [`UserState`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Record {
-    /// The thread was running this instruction of the program.
-    User(i64, u64),
+pub enum Record<S> {
+    /// The thread was running the program's code.
+    User(i64, S),
     /// It was in the kernel, by this chain of calls, innermost first.
-    Kernel(i64, Vec<u64>),
+    Kernel(i64, Vec<u64>, Option<S>),
     Faults(i64),
     SwitchedOut {
         ns: i64,
@@ -34,17 +57,21 @@ pub enum Record {
 
 pub struct Sampler {
     buffer: Mapping,
-    _events: [OwnedFd; 2],
+    clock: OwnedFd,
+    _faults: OwnedFd,
     claim: Claim,
-    /// Without privilege, no sample is taken while the thread is in the kernel.
-    pub sees_kernel: bool,
+    pub layout: Layout,
 }
 
 impl Sampler {
-    /// The data pages of a thread's buffer.
+    /// The data pages of most threads' buffers.
     pub const PAGES: usize = 8;
-    /// The first thread is usually the rank's, and gets more.
-    pub const FIRST_PAGES: usize = 32;
+
+    /// The data pages for a process's thread with this number. The first is usually the rank's. A larger buffer takes
+    /// larger copies of the stack.
+    pub fn pages_for(thread: u32) -> usize {
+        Self::PAGES * [8, 2, 2, 2].get(thread as usize).unwrap_or(&1)
+    }
 
     /// About how many threads can be sampled under this `RLIMIT_MEMLOCK` and perf's own allowance, both in bytes.
     pub fn threads_within(limit: u64, allowance: u64) -> u64 {
@@ -69,51 +96,78 @@ impl Sampler {
             attributes.set_sample_id_all(1);
             attributes
         };
+        let claim = allowance::claim(data_pages)?;
+        let stack_bytes = (Mapping::length(claim.data_pages) - Mapping::length(0)) / COPIES;
+        let stack_bytes = stack_bytes.min(8 << 10);
         let (clock, user_only) = event::with_or_without_kernel(|user_only| {
             let mut attributes = attributes(TASK_CLOCK, user_only, SAMPLE_NS);
-            attributes.sample_type |=
-                u64::from(abi::PERF_SAMPLE_IP | if user_only { 0 } else { abi::PERF_SAMPLE_CALLCHAIN });
+            attributes.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
+            attributes.sample_type |= u64::from(if user_only { 0 } else { abi::PERF_SAMPLE_CALLCHAIN });
+            (attributes.sample_regs_user, attributes.sample_stack_user) = (REGISTERS, stack_bytes as u32);
             attributes.set_exclude_callchain_user(1);
             attributes.sample_max_stack = if user_only { 0 } else { MAX_CHAIN };
             attributes.set_context_switch(1);
             event::open(&mut attributes, tid, None)
         })?;
-        let claim = allowance::claim(data_pages)?;
         let buffer = Mapping::new(clock.as_fd(), claim.data_pages)?;
         let faults = event::open(&mut attributes(PAGE_FAULTS, user_only, FAULTS_PER_SAMPLE), tid, None)?;
         // SAFETY: both descriptors are events of one thread, on one clock.
         if unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } != 0 {
             return Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) });
         }
-        Ok(Self { buffer, _events: [clock, faults], claim, sees_kernel: !user_only })
+        Ok(Self { buffer, clock, _faults: faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
+    }
+
+    /// Samples the thread whenever it has run for `ns`. Returns whether the kernel has agreed.
+    pub fn set_period(&self, mut ns: u64) -> bool {
+        // SAFETY: this request reads one number.
+        unsafe { libc::ioctl(self.clock.as_raw_fd(), abi::PERIOD as _, &raw mut ns) == 0 }
     }
 
     /// Empties the buffer, and returns how full it was, in percent.
-    pub fn drain(&self, visit: impl FnMut(Record)) -> u64 {
+    pub fn drain<S>(&self, locate: impl FnMut(UserState) -> S, visit: impl FnMut(Record<S>)) -> u64 {
         let (page, data) = (self.buffer.page(), self.buffer.data());
         // Acquire and Release: as the kernel's documentation of `data_head` and `data_tail` asks.
         let (tail, head) = (page.data_tail.load(Ordering::Relaxed), page.data_head.load(Ordering::Acquire));
-        parse(data, tail / 8..head / 8, visit);
+        parse(data, tail / 8..head / 8, self.layout, locate, visit);
         page.data_tail.store(head, Ordering::Release);
         head.wrapping_sub(tail).saturating_mul(100) / (8 * data.len() as u64)
     }
 }
 
 /// Reads the records in these words of a circular buffer.
-pub fn parse(data: &[AtomicU64], words: std::ops::Range<u64>, mut visit: impl FnMut(Record)) {
-    let mut at = words.start;
+pub fn parse<S>(
+    data: &[AtomicU64],
+    words: std::ops::Range<u64>,
+    layout: Layout,
+    mut locate: impl FnMut(UserState) -> S,
+    mut visit: impl FnMut(Record<S>),
+) {
+    let (mut at, mut stack) = (words.start, Vec::new());
     while at < words.end {
         let word = |index: u64| data[((at + index) % data.len() as u64) as usize].load(Ordering::Relaxed);
         let (kind, misc, length) = (word(0) as u32, u32::from((word(0) >> 32) as u16), (word(0) >> 48) / 8);
         let is_kernel = misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
         match kind {
-            // Only the clock's samples have an address before their time.
+            // The samples of page faults have nothing but their time.
             abi::PERF_RECORD_SAMPLE if length == 2 => visit(Record::Faults(word(1) as i64)),
-            abi::PERF_RECORD_SAMPLE if is_kernel => {
-                let chain = (4..length).map(word).filter(|&address| address < abi::PERF_CONTEXT_MAX);
-                visit(Record::Kernel(word(2) as i64, chain.collect()));
+            abi::PERF_RECORD_SAMPLE => {
+                let chain = if layout.sees_kernel { 3..3 + word(2).min(length) } else { 2..2 };
+                // The registers follow their ABI, unless that is none. The copy lies between its room and its true size.
+                let user = (word(chain.end) != 0).then(|| {
+                    let [frame_pointer, stack_pointer, instruction, room] = [1, 2, 3, 4].map(|at| word(chain.end + at));
+                    let (copy, room) = (chain.end + 5, (room / 8).min(length));
+                    let words = (copy..copy + room.min(word(copy + room) / 8)).map(word);
+                    stack.clear();
+                    words.for_each(|word| stack.extend_from_slice(&word.to_ne_bytes()));
+                    locate(UserState { frame_pointer, stack_pointer, instruction, stack: &stack })
+                });
+                let chain = chain.map(word).filter(|&address| address < abi::PERF_CONTEXT_MAX);
+                visit(match user {
+                    Some(user) if !is_kernel => Record::User(word(1) as i64, user),
+                    user => Record::Kernel(word(1) as i64, chain.collect(), user),
+                });
             }
-            abi::PERF_RECORD_SAMPLE => visit(Record::User(word(2) as i64, word(1))),
             abi::PERF_RECORD_SWITCH if misc & abi::PERF_RECORD_MISC_SWITCH_OUT == 0 => {
                 visit(Record::SwitchedIn(word(1) as i64))
             }
@@ -129,7 +183,7 @@ pub fn parse(data: &[AtomicU64], words: std::ops::Range<u64>, mut visit: impl Fn
         at += length.max(1);
     }
     // The kernel tells of a loss only when it next has room.
-    if words.end.saturating_sub(words.start) + MAX_RECORD_WORDS as u64 >= data.len() as u64 {
+    if words.end.saturating_sub(words.start) + (MAX_RECORD_WORDS + layout.stack_bytes / 8) as u64 >= data.len() as u64 {
         visit(Record::Lost(0));
     }
 }

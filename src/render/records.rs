@@ -194,6 +194,7 @@ fn note(note: &Note) -> String {
             let node = |(node, id): (&Node, u64)| match node.frame {
                 Frame::Native { module: ModuleId::NONE, offset } => format!(" {id}={offset:#x}<{}", node.caller.0),
                 Frame::Native { module, offset } => format!(" {id}={}+{offset:#x}<{}", module.0, node.caller.0),
+                Frame::Missing => format!(" {id}=missing<{}", node.caller.0),
                 Frame::Interpreted { function, line } => format!(" {id}=name{}:{line}<{}", function.0, node.caller.0),
             };
             format!("stacks{}", nodes.iter().zip(first.0.into()..).map(node).collect::<String>())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ranktrace_model::Frame::{Interpreted, Native};
+use ranktrace_model::Frame::{Interpreted, Missing, Native};
 use ranktrace_model::{Module, ModuleId, Site, Stacks};
 use rustc_hash::FxHashMap;
 
@@ -88,13 +88,14 @@ impl Symbols {
         let ids = self.binaries(stacks);
         let path = |site: &Site| {
             let origin = |frame| match frame {
-                Native { module, offset } => Origin::Native(ids.get(&module).copied(), offset),
-                Interpreted { function, line } => stacks.name(function).map_or(Origin::Native(None, 0), |name| {
+                Missing => None,
+                Native { module, offset } => Some(Origin::Native(ids.get(&module).copied(), offset)),
+                Interpreted { function, line } => stacks.name(function).map(|name| {
                     let line = Some((name.file.as_str().into(), line));
                     Origin::Interpreted(Frame { name: name.function.as_str().into(), line })
                 }),
             };
-            let origins: Vec<_> = stacks.frames(site.stack).take(Site::DEPTH).map(origin).collect();
+            let origins: Vec<_> = stacks.frames(site.stack).take(Site::DEPTH).filter_map(origin).collect();
             if let Some(path) = self.paths.get(&origins) {
                 return path.clone();
             }

@@ -3,6 +3,8 @@
 use std::arch::{asm, global_asm, naked_asm};
 use std::ffi::{c_int, c_long, c_void};
 
+use ranktrace_unwind::Cursor;
+
 use super::{OnUnwind, ThreadWord, personality};
 
 /// The name that the kernel gives the clock source behind [`cycles`].
@@ -196,6 +198,26 @@ pub fn stack_pointer() -> usize {
     // SAFETY: reads a register.
     unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
+}
+
+/// The frame of the function that this is inlined into.
+#[inline(always)]
+pub fn this_frame() -> Cursor {
+    let (address, stack_pointer, frame_pointer);
+    // SAFETY: reads registers.
+    unsafe {
+        asm!(
+            "mov rax, rbp",
+            "mov rcx, rsp",
+            "lea rdx, [rip]",
+            "nop",
+            out("rax") frame_pointer,
+            out("rcx") stack_pointer,
+            out("rdx") address,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    Cursor { address, stack_pointer, frame_pointer: Some(frame_pointer), is_interrupted: true }
 }
 
 /// How glibc hides the addresses in a `jmp_buf`: it combines them with a key of the process, and rotates them.

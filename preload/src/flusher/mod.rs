@@ -185,6 +185,9 @@ impl Flusher {
         self.trace.output.begin_round()?;
         self.meet_threads()?;
         let origin_ns = self.collector.scale.monotonic(0);
+        if is_asked {
+            self.observer.cut_interval(origin_ns + now);
+        }
         let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
         let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
         self.drain(horizon.ticks)?;
@@ -198,6 +201,9 @@ impl Flusher {
         } else {
             self.reach_horizon(|_, _, _| {});
         }
+        let next_border = self.observer.until_border(origin_ns + now);
+        let watches = self.threads.iter_mut().map(|thread| &mut thread.watch);
+        let next_look = self.observer.look_at_sleepers(watches).unwrap_or(PERIOD_NS).min(next_look).min(next_border);
         let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         if must_commit || publishes {
@@ -293,6 +299,8 @@ impl Flusher {
         let locks = threads.iter().map(|thread| thread.channel.uncontended_locks.get());
         collector.log.totals.uncontended_locks = self.retired_locks + locks.sum::<u64>();
 
+        let watches = threads.iter().map(|thread| &thread.watch);
+        observer.write_intervals(collector.scale.monotonic(now), watches, &mut collector.log);
         if settles {
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
             let usage = observer.usage_note(&collector.scale, trace.process().id.started, watches);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
+use once_cell::race::OnceBox;
 use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Ring};
 
@@ -50,6 +51,10 @@ pub struct Channel {
     /// How many bytes of each part may be touched. Only the thread uses them.
     allocated: [SharedWord; 2],
     pub tid: i32,
+    /// The thread's CPU time when it began to be recorded.
+    pub cpu_ns_before: i64,
+    /// The name that the thread had when it ended.
+    pub last_name: OnceBox<String>,
     pub uncontended_locks: SharedWord,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
@@ -97,6 +102,8 @@ impl Channel {
             place: claimed.map(|(place, _)| place),
             allocated: allocated.map(|bytes| SharedWord(bytes.into())),
             tid,
+            cpu_ns_before: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
+            last_name: OnceBox::new(),
             uncontended_locks: SharedWord::default(),
             spent: Default::default(),
             flush_waits: Default::default(),
@@ -185,7 +192,11 @@ impl Channel {
         self.flush_waits.iter().any(|[from, until]| (from.get()..until.get()).contains(&(ns as u64)))
     }
 
+    /// The thread's last use of the channel.
     pub fn close(&self) {
+        if let Ok(name) = rustix::thread::name() {
+            self.last_name.get_or_init(|| Box::new(name.to_string_lossy().into_owned()));
+        }
         // Release: pairs with the Acquire in `is_closed`, so that the flusher sees the last slot before it frees the
         // ring.
         self.closed.store(true, Ordering::Release);

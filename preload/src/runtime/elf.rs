@@ -192,6 +192,16 @@ impl Object {
         self.segments(libc::PT_LOAD).map(|(range, _)| range).find(|range| range.contains(&address))
     }
 
+    /// The addresses of the object's instructions.
+    pub fn code(&self) -> impl Iterator<Item = Range<usize>> {
+        self.segments(libc::PT_LOAD).filter(|(_, header)| header.p_flags & libc::PF_X != 0).map(|(range, _)| range)
+    }
+
+    /// The address of its `.eh_frame_hdr`, or 0.
+    pub fn search_table(&self) -> usize {
+        self.segments(libc::PT_GNU_EH_FRAME).next().map_or(0, |(range, _)| range.start)
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.segment_of(address).is_some()
     }

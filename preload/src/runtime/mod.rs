@@ -5,6 +5,7 @@
 
 pub mod address_space;
 pub mod arena;
+mod backtrace;
 pub mod channel;
 pub mod clock;
 pub mod elf;

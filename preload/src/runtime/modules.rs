@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::ops::Range;
+
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -122,18 +122,23 @@ pub fn after_fork_in_child() {
     LOCATING.store(false, Ordering::SeqCst);
 }
 
-/// For the flusher: the segment that an address lies in, with its object's load bias and description. No frame of the
-/// flusher's keeps that object loaded, so it is read under the dynamic linker's lock.
-pub fn locate(address: usize) -> Option<(Range<usize>, usize, Module)> {
+/// As [`elf::find`], for the flusher. No frame of its own keeps an object loaded, so it reads them only under the dynamic
+/// linker's lock.
+pub fn find_between_forks<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     let mut found = None;
     wakeup::poll_until(FORK_TIMEOUT, || {
         LOCATING.store(true, Ordering::SeqCst);
         let is_safe = FORKS.load(Ordering::SeqCst) == 0;
         if is_safe {
-            found = elf::find(|object| Some((object.segment_of(address)?, object.bias, as_loaded(&object))));
+            found = elf::find(&mut visit);
         }
         LOCATING.store(false, Ordering::SeqCst);
         is_safe
     });
-    found.map(|(segment, bias, module)| (segment.clone(), bias, with_file(module, segment.start)))
+    found
+}
+
+/// For the flusher: describes the object that an address lies in.
+pub fn describe_at(address: usize) -> Option<Module> {
+    find_between_forks(|object| object.contains(address).then(|| as_loaded(&object))).map(|it| with_file(it, address))
 }

@@ -3,22 +3,24 @@
 //! A path is unwound once. After that it is recognised by its stack pointer and by the words in the stack that held
 //! its return addresses. Those words are read only within the thread's own stack: on a fiber or a signal stack, a path
 //! is just the innermost frame.
+//!
+//! Many paths may lead to one wrapper with the same stack pointer. The first is compared, and where a word differs, that
+//! word names the next path to compare from there on. So the cost does not grow with the number of paths.
 
-use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
-use ranktrace_model::{Frame, Function, ModuleId, Site, rarely};
+use ranktrace_model::{Frame, Function, ModuleId, rarely};
 use ranktrace_ring::slot::Definition;
+use ranktrace_unwind::Cursor;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
+use crate::runtime::backtrace::{self, ReturnSlot};
 use crate::runtime::ring_writer::RingWriter;
 use crate::runtime::{elf, hash, modules, own_stack};
 
 /// Recursion makes new stack pointers without end, so the cache starts again at this size.
 const MAX_PATHS: usize = 16 << 10;
-/// How many frames are unwound: those of a path, and those of the wrappers that it skips.
-const MAX_FRAMES: usize = Site::DEPTH + 12;
 const BUCKETS: usize = 1024;
 /// The id for a site that could not be recorded. The flusher counts its call as lost.
 const NONE: u32 = u32::MAX;
@@ -48,13 +50,10 @@ impl Anchor {
     }
 }
 
-/// An address in the stack, and the return address that it holds.
-type ReturnSlot = [usize; 2];
-
 struct Path {
     key: Anchor,
     function: Function,
-    /// The next path in the same bucket.
+    /// The next path in the same bucket. Only the first path of each key and function is in one.
     next: u16,
     /// The words that tell this path from others with the same key, innermost first.
     slots: Box<[ReturnSlot]>,
@@ -66,6 +65,9 @@ pub struct Paths {
     /// The newest path with each hash.
     buckets: Box<[u16; BUCKETS]>,
     paths: Vec<Path>,
+    /// By a path, the first of its slots that differs, and the word found there: the next path to compare, and how many
+    /// slots the two share. The word is 0 for a path that has that slot elsewhere, as above an array of variable size.
+    forks: FxHashMap<(u32, u32, usize), (u32, u32)>,
     /// By load bias: the thread's id for the module, and whether it is a [wrapper](modules::is_wrapper).
     modules: FxHashMap<usize, (u32, bool)>,
     unloads: u32,
@@ -77,6 +79,7 @@ impl Paths {
             stack,
             buckets: Box::new([u16::MAX; BUCKETS]),
             paths: Vec::new(),
+            forks: FxHashMap::default(),
             modules: FxHashMap::default(),
             unloads: 0,
         }
@@ -100,20 +103,49 @@ impl Paths {
     /// As [`Paths::known`], on the thread's own stack.
     #[inline(always)]
     pub fn find(&self, function: Function, key: Anchor) -> Option<u32> {
+        let (first, path) = self.first(function, key)?;
+        if path.slots.iter().all(|&slot| Self::word(slot) == slot[1]) {
+            Some(first)
+        } else {
+            self.follow_forks(first).ok()
+        }
+    }
+
+    /// The first path with this key and function.
+    #[inline(always)]
+    fn first(&self, function: Function, key: Anchor) -> Option<(u32, &Path)> {
         if self.unloads != modules::unloads() {
             return None;
         }
         let mut index = self.buckets[Self::bucket(key)];
         loop {
             let path = self.paths.get(usize::from(index))?;
-            // SAFETY: the slots lie in the thread's own stack, above this same stack pointer.
-            let unchanged =
-                |&[slot, address]: &ReturnSlot| unsafe { (slot as *const usize).read_volatile() } == address;
-            if path.key == key && path.function == function && path.slots.iter().all(unchanged) {
-                return Some(index.into());
+            if path.key == key && path.function == function {
+                return Some((index.into(), path));
             }
             rarely();
             index = path.next;
+        }
+    }
+
+    /// What a slot of a path holds now. The path's key must be that of the calling hook.
+    #[inline(always)]
+    fn word([slot, _]: ReturnSlot) -> usize {
+        // SAFETY: the slot lies in the thread's own stack, above the hook's stack pointer.
+        unsafe { (slot as *const usize).read_volatile() }
+    }
+
+    /// The path that the thread is on. If it is new, the error has the last path that was compared and where it differs.
+    #[cold]
+    #[inline(never)]
+    fn follow_forks(&self, first: u32) -> Result<u32, (u32, u32)> {
+        let (mut index, mut shared) = (first, 0);
+        loop {
+            let slots = self.paths.get(index as usize).map_or(&[][..], |path| &path.slots);
+            let mut rest = slots.iter().zip(0..).skip(shared as usize);
+            let Some((&slot, at)) = rest.find(|&(&slot, _)| Self::word(slot) != slot[1]) else { return Ok(index) };
+            let fork = self.forks.get(&(index, at, Self::word(slot))).or_else(|| self.forks.get(&(index, at, 0)));
+            (index, shared) = *fork.ok_or((index, at))?;
         }
     }
 
@@ -123,6 +155,7 @@ impl Paths {
     }
 
     #[cold]
+    #[inline(never)]
     fn learn(&mut self, function: Function, anchor: Anchor, ring: &mut RingWriter) -> u32 {
         if let Some(site) = self.known(function, anchor) {
             return site;
@@ -135,43 +168,39 @@ impl Paths {
         if !ring.reserve() {
             return NONE;
         }
+        let frame = arch::this_frame();
         let add = || {
             if starts_again {
                 *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
             }
-            self.add(function, anchor, ring)
+            self.add(function, anchor, frame, ring)
         };
         own_stack::run(add).unwrap_or(NONE)
     }
 
-    fn add(&mut self, function: Function, anchor: Anchor, ring: &mut RingWriter) -> u32 {
+    fn add(&mut self, function: Function, anchor: Anchor, frame: Cursor, ring: &mut RingWriter) -> u32 {
         let key @ Anchor { stack_pointer, .. } = self.key(anchor);
-        let (mut slots, complete) =
-            if stack_pointer != 0 { unwind(stack_pointer..self.stack.end) } else { (Vec::new(), false) };
+        // SAFETY: the frame is that of `learn`, which lies on the same stack as the hook's.
+        let unwind = || unsafe { backtrace::return_slots(frame, stack_pointer..self.stack.end) };
+        let (mut slots, is_whole) = if stack_pointer != 0 { unwind() } else { (Vec::new(), false) };
         let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
-        let (mut frames, mut used) = (Vec::new(), 0);
+        let mut frames = Vec::new();
         for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
-            if frames.len() == Site::DEPTH {
-                break;
-            }
-            used += 1;
             let Some(object) = elf::containing(address - 1) else {
                 frames.push(Frame::Native { module: ModuleId::NONE, offset: address as u64 });
                 continue;
             };
             let (module, is_wrapper) = self.module(&object, ring);
+            let offset = address.wrapping_sub(object.bias) as u64;
             if !(is_wrapper && (frames.is_empty() || object.is_ours())) {
-                frames
-                    .push(Frame::Native { module: ModuleId(module), offset: address.wrapping_sub(object.bias) as u64 });
+                frames.push(Frame::Native { module: ModuleId(module), offset });
             }
         }
+        frames.extend((!is_whole).then_some(Frame::Missing));
         // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
-        let starting = if complete {
-            slots.iter().rev().skip(1).take_while(|&&[_, address]| modules::starts_threads(address)).count()
-        } else {
-            0
-        };
-        slots.truncate(used.min(slots.len() - starting - usize::from(starting != 0)));
+        if is_whole && slots.pop().is_some() {
+            while slots.pop_if(|&mut [_, address]| modules::starts_threads(address)).is_some() {}
+        }
         slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
         let id = self.paths.len() as u32;
         if !ring.define(&Definition::Site { id, call: function, frames }) {
@@ -179,7 +208,16 @@ impl Paths {
             self.modules.clear();
             return NONE;
         }
-        let next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16);
+        let mut next = u16::MAX;
+        match self.first(function, key).and_then(|(first, _)| self.follow_forks(first).err()) {
+            Some((parent, at)) => {
+                let others = &self.paths[parent as usize].slots;
+                let shared = slots.iter().zip(others).take_while(|(own, other)| own == other).count();
+                let word = slots.iter().find(|own| own[0] == others[at as usize][0]).map_or(0, |own| own[1]);
+                self.forks.insert((parent, at, word), (id, shared as u32));
+            }
+            None => next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16),
+        }
         self.paths.push(Path { key, function, next, slots: slots.into() });
         id
     }
@@ -191,49 +229,6 @@ impl Paths {
             (id, modules::is_wrapper(object))
         })
     }
-}
-
-unsafe extern "C" {
-    fn _Unwind_Backtrace(step: extern "C" fn(*mut c_void, &mut Walk) -> c_int, walk: &mut Walk) -> c_int;
-    fn _Unwind_GetIP(context: *mut c_void) -> usize;
-    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
-}
-
-#[repr(C)]
-struct Walk {
-    low: usize,
-    high: usize,
-    count: usize,
-    complete: bool,
-    slots: [ReturnSlot; MAX_FRAMES],
-}
-
-/// The return addresses in this part of the stack, up to a signal's frame at most, and whether they reach the thread's
-/// first frame.
-fn unwind(stack: Range<usize>) -> (Vec<ReturnSlot>, bool) {
-    extern "C" fn step(context: *mut c_void, walk: &mut Walk) -> c_int {
-        const GO_ON: c_int = 0;
-        const STOP: c_int = 5;
-        // SAFETY: the context is the unwinder's.
-        let (address, slot) = unsafe { (_Unwind_GetIP(context), arch::return_slot(_Unwind_GetCFA(context))) };
-        let inside = (walk.low..walk.high).contains(&slot) && slot.is_multiple_of(8);
-        // The hook's own frames come first, on our stack and then on the thread's.
-        if !inside && walk.count == 0 {
-            return GO_ON;
-        }
-        walk.complete = address == 0;
-        // SAFETY: the slot is in the live part of this thread's stack.
-        if address == 0 || !inside || walk.count == MAX_FRAMES || unsafe { *(slot as *const usize) } != address {
-            return STOP;
-        }
-        walk.slots[walk.count] = [slot, address];
-        walk.count += 1;
-        GO_ON
-    }
-    let mut walk = Walk { low: stack.start, high: stack.end, count: 0, complete: false, slots: [[0; 2]; MAX_FRAMES] };
-    // SAFETY: `step` is given the `Walk` that it expects.
-    unsafe { _Unwind_Backtrace(step, &mut walk) };
-    (walk.slots[..walk.count].to_vec(), walk.complete)
 }
 
 #[cfg(test)]
@@ -271,7 +266,7 @@ mod tests {
                 assert!(functions().eq([2, 3]));
             }
         };
-        let slots_after = |count| recorded(|| below(MAX_FRAMES, &|| rounds(count))).len();
+        let slots_after = |count| recorded(|| below(20, &|| rounds(count))).len();
         assert_eq!(slots_after(1), slots_after(5), "a known path was recorded again");
     }
 

@@ -1,9 +1,13 @@
 //! What the kernel knows of the process and its threads without any perf event.
 
+use std::fs::File;
+use std::io::Read;
+
 use ranktrace_environment::stat::Stat;
 use ranktrace_model::usage::Resources;
 use ranktrace_perf::names::Config;
 
+use crate::arch::PAGE;
 use crate::runtime::clock;
 
 /// A thread's own account, from its start. It covers the time before the thread's counters were opened.
@@ -27,6 +31,19 @@ fn usage(who: libc::c_int) -> libc::rusage {
 pub fn cpu_ns(tid: u32) -> Option<i64> {
     // What `pthread_getcpuclockid` gives: the id, inverted, above the bits for a thread's scheduling clock.
     Some(clock::read(!(tid as libc::clockid_t) << 3 | 6)).filter(|&ns| ns != 0)
+}
+
+/// A file in the directory of one of this process's threads.
+pub fn task_file(tid: i32, name: &str) -> Option<String> {
+    // One read gives all of such a file, which spares the calls that find its size and its end.
+    let (mut file, mut bytes) = (File::open(format!("/proc/self/task/{tid}/{name}")).ok()?, [0; 256]);
+    let length = file.read(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..length]).trim_end_matches('\n').to_owned())
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    let statm = std::fs::read_to_string("/proc/thread-self/statm").ok()?;
+    Some(statm.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)
 }
 
 impl Spent {

@@ -1,23 +1,29 @@
-//! Counters, kernel time and hot spots, by thread and section.
+//! The time account, and counters, kernel time and hot spots by thread and section.
 //!
 //! The kernel's records carry the monotonic clock, so the flusher lays them beside each thread's calls as it collects
 //! those, and keeps only sums. They therefore cost the hooks nothing, and go on past the timeline's size limit.
 
+mod account;
 mod code;
+mod intervals;
+mod scheduler;
+mod sleep;
 mod watch;
 
 use std::collections::BTreeSet;
 use std::io::BufReader;
 
-use ranktrace_collector::TimeScale;
+use ranktrace_collector::{Log, TimeScale};
 use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section, Tally, Usage};
-use ranktrace_model::{Frame, Note};
+use ranktrace_model::{Note, StackId};
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
 
 use crate::runtime::recorder::Recorder;
 use crate::runtime::{clock, resources};
 use code::Code;
+use intervals::Intervals;
+use scheduler::LOOK_NS;
 
 pub use watch::{Watch, Watching};
 
@@ -26,7 +32,7 @@ pub use watch::{Watch, Watching};
 const SORT_FROM: u64 = 200_000_000 / SAMPLE_NS;
 const LONG_RUN: u64 = 5_000_000_000 / SAMPLE_NS;
 const SORT_AT_LATEST: u64 = 2000;
-/// Past this number of sampled instructions, new ones are not told apart by section; past twice that, only by module.
+/// Past this number of sampled stacks, new ones are not told apart by section.
 const MAX_SPOTS: u64 = 50_000;
 
 /// A thread, or `None` for several that are counted together, and a section of its time.
@@ -44,6 +50,12 @@ pub struct Observer {
     recorder: &'static Recorder,
     usage: Usage,
     pub code: Code,
+    intervals: Intervals,
+    /// What the counters have counted since the last interval was written.
+    counts: Vec<u64>,
+    /// When the last look at sleeping threads was, and the earliest time for the next.
+    looked: i64,
+    look_due: i64,
     /// The cores that the threads which have ended could run on.
     cpus: BTreeSet<u32>,
     /// By counter: whether it has been seen counting, and whether it has been seen kept from it.
@@ -62,6 +74,10 @@ impl Observer {
             recorder,
             usage: Usage { sample_ns: SAMPLE_NS, ..Usage::default() },
             code: Code::default(),
+            intervals: Intervals::new(recorder.origin.ns, recorder.wall_origin_ns),
+            counts: Vec::new(),
+            looked: recorder.origin.ns,
+            look_due: 0,
             cpus: BTreeSet::new(),
             ran: Vec::new(),
             sorting: Sorting::Waiting(Vec::new()),
@@ -82,6 +98,7 @@ impl Observer {
         };
         if self.usage.counters.is_empty() {
             self.usage.counters = plan.counters.iter().map(describe).collect();
+            self.counts = vec![0; plan.counters.len()];
             self.ran = vec![[false; 2]; plan.counters.len()];
         }
         plan
@@ -122,10 +139,7 @@ impl Observer {
         }
     }
 
-    fn user_sample(&mut self, mut key: Key, address: u64) {
-        let (module, offset) = self.code.locate(address as usize);
-        let offset = if self.spots > 2 * MAX_SPOTS { 0 } else { offset };
-        let stack = self.code.stacks.intern(&[Frame::Native { module, offset }]);
+    fn user_sample(&mut self, mut key: Key, stack: StackId) {
         self.samples += 1;
         if !self.tally(key).samples.contains_key(&stack) {
             self.spots += 1;
@@ -177,6 +191,46 @@ impl Observer {
                 (own_ns != 0).then_some((KernelGroup::Other, KernelTime { count: 0, own_ns, inclusive_ns: own_ns })),
             );
             self.charge_kernel(key, &chain);
+        }
+    }
+
+    /// Ends the current interval now, on the monotonic clock, because all that is known has to be written.
+    pub fn cut_interval(&mut self, now: i64) {
+        self.intervals.cut(now);
+    }
+
+    /// The time from `now`, on the monotonic clock, to the current interval's end.
+    pub fn until_border(&mut self, now: i64) -> i64 {
+        self.intervals.border_after(now) - now
+    }
+
+    /// Looks at the threads that may be asleep, if that is due. Returns how soon to come back, if that matters.
+    pub fn look_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
+        /// Looking takes at most a two-hundredth of the time.
+        const PART: i64 = 200;
+        let now = clock::monotonic_ns();
+        if now < self.look_due {
+            return Some(self.look_due - now).filter(|_| { watches }.any(|watch| watch.is_restless()));
+        }
+        let (since_ns, cpu_ns) =
+            (now - std::mem::replace(&mut self.looked, now), clock::read(libc::CLOCK_THREAD_CPUTIME_ID));
+        let restless = watches.map(|watch| watch.look_if_asleep(since_ns, &mut self.code)).filter(|&it| it).count();
+        // The clock's low digits keep the looks out of step with the program's loop.
+        let pause = LOOK_NS / 2 + now.wrapping_mul(7919).rem_euclid(LOOK_NS);
+        let cost_ns =
+            (clock::read(libc::CLOCK_THREAD_CPUTIME_ID) - cpu_ns).min(5 * LOOK_NS / PART * (1 + restless as i64));
+        self.look_due = now + pause.max(PART * cost_ns);
+        (restless != 0).then_some(self.look_due - now)
+    }
+
+    /// Writes the intervals that have ended by `now`, on the monotonic clock, and to which all threads have added their part.
+    pub fn write_intervals<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a Watch>, log: &mut Log) {
+        let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
+        while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {
+            interval.counts = self.counts.iter_mut().map(std::mem::take).collect();
+            interval.rss_bytes = resources::resident_bytes().unwrap_or(0);
+            log.write_stacks(&self.code.stacks);
+            log.encoder.note(0, 0, &Note::Interval(Box::new(interval)));
         }
     }
 

@@ -1,15 +1,22 @@
 //! One thread's perf events, and the sections that their records fall in.
 
 use ranktrace_collector::CallObserver;
+use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, Section, SectionTracker, Usage};
+use ranktrace_model::usage::{
+    FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section, SectionTracker, Usage,
+};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::counters::{Counters, Reader};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Reading;
-use ranktrace_perf::sampler::Sampler;
+use ranktrace_perf::sampler::{Record, Sampler, UserState};
+use ranktrace_unwind::{Cursor, Reach, Sample};
 
+use super::account::{ThreadAccount, nowhere};
+use super::code::{Code, Location};
+use super::scheduler::SchedulerView;
 use super::{Key, Observer, Sorting};
 use crate::arch::{PAGE, ThisCore};
 use crate::runtime::channel::Channel;
@@ -18,6 +25,9 @@ use crate::runtime::{address_space, clock, settings};
 
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
+
+/// A short run needs all the samples that it can get. After this many, which take 2 s, a thread's rate is halved.
+const EARLY_SAMPLES: u64 = 400;
 
 type Counts = [u64; Selection::MAX];
 
@@ -51,7 +61,15 @@ pub struct Watch {
     /// When the flusher met the thread, and once its events are open, when it last looked at them.
     looked: i64,
     is_open: bool,
-    sampler: Option<(Sampler, Activity)>,
+    sampler: Option<(Sampler, Activity<Location>)>,
+    samples: u64,
+    account: ThreadAccount,
+    scheduler: SchedulerView,
+    /// The call that the thread was last known to be in, and whether that is a run of failed polls.
+    call: Option<SiteId>,
+    is_polling: bool,
+    /// Whether the last look found it in the same sleep as the one before.
+    is_still: bool,
     /// Whether the flusher had a sampler and counters for the thread when the recording was parked.
     parked: [bool; 2],
     /// `Err` once it is clear that the flusher cannot count this thread.
@@ -73,6 +91,12 @@ impl Watch {
             looked: now,
             is_open: false,
             sampler: None,
+            samples: 0,
+            account: ThreadAccount::new(thread, channel.cpu_ns_before),
+            scheduler: SchedulerView::default(),
+            call: None,
+            is_polling: false,
+            is_still: false,
             parked: [false; 2],
             polled: None,
             metered: None,
@@ -106,25 +130,71 @@ impl Watch {
     /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
     /// soon to come back, if that is sooner than usual.
     pub fn look(&mut self, observer: &mut Observer, origin_ns: i64, now: i64, counting: bool) -> Option<i64> {
-        if !self.is_open {
-            if now - self.looked < INFANCY_NS {
-                return Some(self.looked + INFANCY_NS - now);
-            }
+        self.account.find_border(&mut observer.intervals);
+        let infancy_ns = Some(self.looked + INFANCY_NS - now).filter(|&left| !self.is_open && left > 0);
+        if !self.is_open && infancy_ns.is_none() {
             self.open(observer);
         }
-        if counting {
+        let back_in = infancy_ns.or_else(|| self.take_records(observer, origin_ns, now));
+        let is_at_stop = self.account.accounted().is_some() && self.account.next_stop() <= clock::monotonic_ns();
+        if is_at_stop {
+            self.scheduler.read(self.channel, clock::monotonic_ns(), self.sampler.is_none(), &mut self.account);
+        }
+        if (counting || is_at_stop) && self.is_open {
             self.read_counters(observer);
         }
+        back_in
+    }
+
+    fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
         let (sampler, activity) = self.sampler.as_mut()?;
-        let percent = sampler.drain(|record| activity.take(record));
+        if self.samples >= EARLY_SAMPLES && activity.period == SAMPLE_NS as i64 && sampler.set_period(2 * SAMPLE_NS) {
+            activity.period *= 2;
+        }
+        let locate = |UserState { frame_pointer, stack_pointer, instruction, stack }: UserState| {
+            let registers = Cursor {
+                address: instruction,
+                stack_pointer,
+                frame_pointer: Some(frame_pointer),
+                is_interrupted: true,
+            };
+            observer.code.locate(&Sample { registers, copy: stack, is_still: false })
+        };
+        let percent = sampler.drain(locate, |record| {
+            if let Record::Lost(_) = record {
+                self.account.set_recorded_from(origin_ns + now);
+            }
+            activity.take(record)
+        });
         // No record tells of a thread's end, so one that has ended would seem to run on.
         if !self.channel.is_closed() {
             activity.advance(origin_ns + now);
         }
         observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
         let since = now - std::mem::replace(&mut self.looked, now);
-        // Aim for a buffer that is a quarter full.
-        (percent > 0).then(|| (since * 25 / percent as i64).max(1_000_000))
+        // Aim for a buffer that is a third full.
+        (percent > 0).then(|| (since * 33 / percent as i64).max(1_000_000))
+    }
+
+    /// Up to where the thread is accounted for. `None` if it holds no interval back.
+    pub(super) fn accounted(&self) -> Option<i64> {
+        self.account.accounted()
+    }
+
+    /// Whether the thread sleeps on and off, so that it takes many looks to tell where.
+    pub(super) fn is_restless(&self) -> bool {
+        self.account.needs_looks() && !self.is_still
+    }
+
+    /// Returns whether the thread [is restless](Self::is_restless).
+    pub(super) fn look_if_asleep(&mut self, since_ns: i64, code: &mut Code) -> bool {
+        // With records of its context switches, only the thread's sleep outside calls needs looking into.
+        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
+        self.is_still = !is_known
+            && self.is_open
+            && !self.channel.is_closed()
+            && self.scheduler.look(self.channel.tid, self.call.is_some(), since_ns, code, &mut self.account);
+        self.is_restless()
     }
 
     fn open(&mut self, observer: &mut Observer) {
@@ -150,20 +220,23 @@ impl Watch {
         /// A buffer takes at most a sixteenth of the spare address space.
         const PART: usize = 16;
         let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
-        let pages = if self.thread == 0 { Sampler::FIRST_PAGES } else { Sampler::PAGES }.min(1 << affordable);
+        let pages = Sampler::pages_for(self.thread).min(1 << affordable);
         let sampler = match Sampler::open(self.channel.tid, pages) {
             Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2)),
             sampler => sampler,
         }?;
         address_space::count(sampler.bytes());
-        observer.usage.kernel_visible |= sampler.sees_kernel;
-        let activity = Activity::new(clock::monotonic_ns(), runnable, sampler.sees_kernel);
+        observer.usage.kernel_visible |= sampler.layout.sees_kernel;
+        let now = clock::monotonic_ns();
+        let activity = Activity::new(now, runnable, sampler.layout.sees_kernel);
+        self.account.set_recorded_from(now);
         self.sampler = Some((sampler, activity));
         Ok(())
     }
 
     /// Returns whether there was a sampler to close.
     fn close_sampler(&mut self) -> bool {
+        self.account.set_recorded_from(i64::MAX);
         self.sampler.take().inspect(|(sampler, _)| address_space::uncount(sampler.bytes())).is_some()
     }
 
@@ -195,6 +268,7 @@ impl Watch {
         let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
         for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
             if spent.of(counter.config) != 0 {
+                observer.counts[index] += spent.of(counter.config);
                 observer.tally(self.key(Section::Unknown)).count(index, spent.of(counter.config));
             }
         }
@@ -230,7 +304,9 @@ impl Watch {
             // The kinds of core of a hybrid processor are read a moment apart.
             counter.scaled |= reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
             observer.ran[index][usize::from(reading.running_ns == 0)] |= reading.enabled_ns != 0;
-            polled.counts[index] = polled.counts[index].max(reading.scaled().unwrap_or(0));
+            let step = reading.scaled().unwrap_or(0).saturating_sub(polled.counts[index]);
+            polled.counts[index] += step;
+            observer.counts[index] += step;
         }
     }
 
@@ -240,16 +316,20 @@ impl Watch {
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
             && let Some((time, fact)) = activity.facts.pop_front()
         {
+            self.account.advance(time, call, &mut observer.intervals);
+            let weight = activity.period as u64 / SAMPLE_NS;
+            self.account_for(time, &fact, weight, call);
             let section = self.section(call);
             let key = self.key(section);
             let samples = match fact {
-                Fact::User(address) => {
-                    observer.user_sample(key, address);
-                    [1, 0]
+                Fact::User(location) => {
+                    (0..weight).for_each(|_| observer.user_sample(key, location.stack));
+                    [weight, 0]
                 }
-                Fact::Kernel(chain) => {
-                    self.chains.extend(observer.kernel_sample(key, chain).map(|chain| (section, chain)));
-                    [1, 0]
+                Fact::Kernel(chain, _) => {
+                    let kept = (0..weight).filter_map(|_| observer.kernel_sample(key, chain.clone()));
+                    self.chains.extend(kept.map(|chain| (section, chain)));
+                    [weight, 0]
                 }
                 Fact::Faults => {
                     observer.add_faults(key, FAULTS_PER_SAMPLE);
@@ -270,6 +350,35 @@ impl Watch {
                 }
                 _ => self.weights.push(Weight { section, samples }),
             }
+        }
+        self.account.advance(until, call, &mut observer.intervals);
+        self.call = call;
+    }
+
+    fn account_for(&mut self, time: i64, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
+        let (state, location) = match *fact {
+            Fact::User(location) => (ThreadState::Computing, Some(location)),
+            Fact::Kernel(_, location) => (ThreadState::System, location),
+            Fact::Faults => return,
+            Fact::Off { ns, preempted, starts } => {
+                if call.is_none() && !preempted && self.channel.was_in_flush_wait(time) {
+                    self.account.hold_up(ns);
+                }
+                return self.account.leave_core(time..time + ns as i64, preempted, starts, call);
+            }
+        };
+        self.samples += 1;
+        let is_between_polls =
+            self.is_polling && location.is_some_and(|it| it.reach != Reach::Partial && !it.is_in_hook);
+        if let Some(site) = call.filter(|_| self.is_polling) {
+            self.account.add_poll_sample(site, is_between_polls);
+        }
+        let place = location.map_or(nowhere(state), |Location { stack, function, reach, is_ours, .. }| {
+            let state = if is_ours { ThreadState::Tracer } else { state };
+            (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred }, function)
+        });
+        if call.is_none() || is_between_polls {
+            self.account.add_sample(place, weight);
         }
     }
 
@@ -304,6 +413,7 @@ impl Watch {
             if count != u64::MAX {
                 metered.step[index] = count.saturating_sub(metered.counts[index]);
                 metered.counts[index] += metered.step[index];
+                observer.counts[index] += metered.step[index];
                 observer.tally(key).count(index, metered.step[index]);
             }
         }
@@ -340,6 +450,8 @@ impl Watch {
     /// Takes the last figures, and closes the events.
     fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
         observer.cpus.extend(self.cpus());
+        self.scheduler.read(self.channel, clock::monotonic_ns(), self.sampler.is_none(), &mut self.account);
+        self.account.finish(&mut observer.intervals);
         if self.is_open {
             self.read_counters(observer);
         } else {
@@ -379,7 +491,7 @@ impl CallObserver for Watching<'_> {
     /// site.
     fn quiet_until(&self) -> i64 {
         let next = self.0.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
-        if self.0.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns) }
+        if self.0.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns).min(self.0.account.next_stop()) }
     }
 
     fn passed(&mut self, site: SiteId) {
@@ -390,7 +502,16 @@ impl CallObserver for Watching<'_> {
         self.0.catch_up(self.1, until, call);
     }
 
-    fn enter(&mut self, site: SiteId) {
+    fn spent(&mut self, site: SiteId, ns: u64) {
+        self.0.account.add_calls(site, ns);
+    }
+
+    fn stalled(&mut self, ns: u64) {
+        self.0.account.hold_up(ns);
+    }
+
+    fn enter(&mut self, site: SiteId, is_polling: bool) {
+        self.0.is_polling = is_polling;
         self.0.close(self.1, self.0.tracker.until(None), self.0.tracker.until(Some(site)));
         self.passed(site);
     }
@@ -413,6 +534,7 @@ impl CallObserver for Watching<'_> {
     fn end(&mut self, ns: i64) {
         self.0.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
         self.catch_up(ns, None);
+        self.0.account.end_at(ns);
     }
 
     fn finish(&mut self, call: Option<SiteId>) {

@@ -134,13 +134,16 @@ fn sampling() -> (Outcome, Outcome) {
     let (mut samples, mut switches, mut chains) = (false, false, false);
     for _ in 0..MAX_ROUNDS {
         work();
-        sampler.drain(|record| match record {
-            Record::User(..) => samples = true,
-            Record::Kernel(_, chain) => chains |= !chain.is_empty(),
-            Record::SwitchedOut { .. } => switches = true,
-            _ => {}
-        });
-        if samples && switches && (chains || !sampler.sees_kernel) {
+        sampler.drain(
+            |_| (),
+            |record| match record {
+                Record::User(..) => samples = true,
+                Record::Kernel(_, chain, _) => chains |= !chain.is_empty(),
+                Record::SwitchedOut { .. } => switches = true,
+                _ => {}
+            },
+        );
+        if samples && switches && (chains || !sampler.layout.sees_kernel) {
             break;
         }
     }
@@ -150,7 +153,7 @@ fn sampling() -> (Outcome, Outcome) {
         (true, false) => silent("context switches"),
         (false, _) => silent("samples"),
     };
-    let chains = match (chains, sampler.sees_kernel) {
+    let chains = match (chains, sampler.layout.sees_kernel) {
         (true, _) => Ok("arrive with the samples".to_owned()),
         (false, true) => silent("call chains"),
         (false, false) => Err(format!("hidden, so kernel time is not sorted into groups. {TO_SEE_THE_KERNEL}")),

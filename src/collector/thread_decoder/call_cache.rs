@@ -67,8 +67,8 @@ pub(super) struct CallCache {
 struct Batches {
     /// The indexes of the entries that have one.
     used: Vec<u8>,
-    /// The time in those that have been added since the last [`CallCache::settle`].
-    settled_ns: u64,
+    /// The site and the time of each that has been added since the last [`CallCache::settle`].
+    settled: Vec<(SiteId, u64)>,
     /// What the records carry.
     rank: i32,
     thread: u32,
@@ -100,7 +100,7 @@ impl CallCache {
         let empty = Entry::new([IDLE, 0, 0], Kind::Post, SiteId(0), route, template);
         // `Box::new` would build the array in the stack.
         let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
-        Self { entries, batches: Batches { used: Vec::new(), settled_ns: 0, rank, thread } }
+        Self { entries, batches: Batches { used: Vec::new(), settled: Vec::new(), rank, thread } }
     }
 
     pub fn rank(&self) -> i32 {
@@ -247,11 +247,12 @@ impl CallCache {
         Some(entry)
     }
 
-    /// Adds all batches to the totals. Returns the time in all calls since it was last called.
-    pub fn settle(&mut self, cx: &mut Context) -> u64 {
-        let times = self.batches.used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx));
-        times.sum::<u64>() + std::mem::take(&mut self.batches.settled_ns)
-    }
+    /// Adds all batches to the totals. Returns the site and the time of each since it was last called.
+pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
+let Batches { used, settled, .. } = &mut self.batches;
+settled.extend(used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx)));
+settled.drain(..).filter(|&(_, ns)| ns != 0)
+}
 }
 
 impl Batches {
@@ -269,7 +270,7 @@ impl Batches {
         let is_idle = entry.key[0] & IDLE != 0;
         if entry.key != [head | IDLE, route, detail] {
             let new = self.entry(kind, [head, route, detail], cx)?;
-            self.settled_ns += std::mem::replace(entry, new).settle(cx);
+            self.settled.push(std::mem::replace(entry, new).settle(cx));
         }
         entry.key[0] = head;
         self.used.extend(is_idle.then_some(index as u8));
@@ -334,8 +335,8 @@ impl Entry {
         }
     }
 
-    /// Adds the batch to the totals, and returns its time.
-    fn settle(&mut self, cx: &mut Context) -> u64 {
+    /// Adds the batch to the totals, and returns its site and its time.
+    fn settle(&mut self, cx: &mut Context) -> (SiteId, u64) {
         let mut total = CallTotal { count: self.calls.into(), ns: self.ns, sent: 0, received: 0 };
         match self.kind {
             Kind::Send if self.calls != 0 => {
@@ -354,6 +355,6 @@ impl Entry {
         cx.totals.count_calls(self.site, total);
         (self.calls, self.ns, self.counted, self.bytes) = (0, 0, 0, 0);
         self.key[0] |= IDLE;
-        total.ns
+(self.site, total.ns)
     }
 }

@@ -79,8 +79,12 @@ impl ThreadDecoder {
                 break;
             }
         }
-        let inside_ns =
-            self.cache.insert(cache).settle(&mut Context { aliases: &self.aliases, requests, totals: &mut log.totals });
+        let mut inside_ns = 0;
+        let mut cx = Context { aliases: &self.aliases, requests, totals: &mut log.totals };
+        for (site, ns) in self.cache.insert(cache).settle(&mut cx) {
+            observer.spent(site, ns);
+            inside_ns += ns;
+        }
         let taken = calls.len() - rest.len();
         let last_alias = calls[..taken].last().map(|[first, _]| (ring::read_word(first, word::HEAD) >> 32) as u32);
         if let Some(site) = last_alias.and_then(|alias| self.aliases.site(alias)) {

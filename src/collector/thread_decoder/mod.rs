@@ -41,9 +41,17 @@ pub trait CallObserver {
     /// The last of the calls that it was not told of came from this site.
     fn passed(&mut self, _: SiteId) {}
 
+    /// Some of the calls that it was not told of came from this site, and took `ns` in all.
+    fn spent(&mut self, _: SiteId, _ns: u64) {}
+
+    /// The thread has been in the `call`, or else outside all calls, since the last time.
     fn catch_up(&mut self, _until: i64, _call: Option<SiteId>) {}
 
-    fn enter(&mut self, _: SiteId) {}
+    /// If it `is_polling`, the call stands for a run of failed polls and all that lies between them.
+    fn enter(&mut self, _: SiteId, _is_polling: bool) {}
+
+    /// The thread has just waited for room in its ring.
+    fn stalled(&mut self, _ns: u64) {}
 
     /// The thread comes to be in another of the program's regions, or in none.
     fn cross(&mut self, _into: Option<LabelId>) {}
@@ -226,7 +234,9 @@ impl ThreadDecoder {
             Slot::Freed { object, .. } => collector.requests.objects.release(ObjectId(object)),
             Slot::Chunk { left, first, second, third } => self.chunk(collector, observer, left, [first, second, third]),
             Slot::Stalled { ticks, since } => {
-                self.note(collector, Note::Stalled { ns: collector.scale.duration_ns(ticks.wrapping_sub(since)) })
+                let ns = collector.scale.duration_ns(ticks.wrapping_sub(since));
+                observer.stalled(ns);
+                self.note(collector, Note::Stalled { ns })
             }
             Slot::Counted { first, scaled, a, b, c } => {
                 observer.take_reading(self.site(), first.into(), scaled, [a, b, c])
@@ -317,7 +327,8 @@ impl ThreadDecoder {
         };
         match definition {
             Definition::Module(module) => self.aliases.add_module(module, observer.stacks()),
-            Definition::Site { id, call, frames } => {
+            Definition::Site { id, call, mut frames } => {
+                collector.sites.shorten(&mut frames);
                 let (site, is_new) = collector.sites.intern(call, self.aliases.stack(frames, observer.stacks()));
                 if self.aliases.add_site(id, site.id) {
                     self.cache = None;
@@ -363,7 +374,7 @@ impl ThreadDecoder {
         let (function, site, call) = (known.call, known.id, state.unwrap_or(known.call));
         self.unwind(collector, observer, call.paradigm());
         if self.site().is_none() && call.role() != Role::Scope {
-            observer.enter(site);
+            observer.enter(site, call == Function::MPI_polling);
         }
         if let Some(outer) = self.open {
             self.outer.push((outer, std::mem::take(&mut self.own), self.expected.take()));

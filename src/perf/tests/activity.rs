@@ -7,27 +7,27 @@ use ranktrace_perf::sampler::Record::*;
 
 const PERIOD: i64 = SAMPLE_NS as i64;
 
-fn after(mut activity: Activity, records: impl IntoIterator<Item = Record>, now: i64) -> Activity {
+fn after(mut activity: Activity<u64>, records: impl IntoIterator<Item = Record<u64>>, now: i64) -> Activity<u64> {
     records.into_iter().for_each(|record| activity.take(record));
     activity.advance(now);
     activity
 }
 
 /// For a thread that is runnable at time 0.
-fn facts(sees_kernel: bool, records: impl IntoIterator<Item = Record>, now: i64) -> Vec<(i64, Fact)> {
+fn facts(sees_kernel: bool, records: impl IntoIterator<Item = Record<u64>>, now: i64) -> Vec<(i64, Fact<u64>)> {
     after(Activity::new(0, true, sees_kernel), records, now).facts.into()
 }
 
-fn out(ns: i64, preempted: bool) -> Record {
+fn out(ns: i64, preempted: bool) -> Record<u64> {
     SwitchedOut { ns, preempted }
 }
 
-fn off(ns: i64, preempted: bool, starts: bool) -> Fact {
+fn off(ns: i64, preempted: bool, starts: bool) -> Fact<u64> {
     Fact::Off { ns: ns as u64, preempted, starts }
 }
 
-fn withheld(ns: i64) -> (i64, Fact) {
-    (ns, Fact::Kernel(Vec::new()))
+fn withheld(ns: i64) -> (i64, Fact<u64>) {
+    (ns, Fact::Kernel(Vec::new(), None))
 }
 
 #[test]
@@ -64,15 +64,16 @@ fn a_thread_that_a_sample_shows_running_was_not_asleep() {
 
 #[test]
 fn with_privilege_only_the_kernels_own_samples_are_kernel_time() {
-    let records = [User(PERIOD, 7), Kernel(2 * PERIOD, vec![8, 9]), Faults(9 * PERIOD)];
-    let expected = [(PERIOD, Fact::User(7)), (2 * PERIOD, Fact::Kernel(vec![8, 9])), (9 * PERIOD, Fact::Faults)];
+    let records = [User(PERIOD, 7), Kernel(2 * PERIOD, vec![8, 9], Some(7)), Faults(9 * PERIOD)];
+    let expected =
+        [(PERIOD, Fact::User(7)), (2 * PERIOD, Fact::Kernel(vec![8, 9], Some(7))), (9 * PERIOD, Fact::Faults)];
     assert_eq!(facts(true, records, 20 * PERIOD), expected);
 }
 
 #[test]
 fn without_privilege_the_missing_samples_are_kernel_time() {
     let records = [User(PERIOD, 7), Faults(2 * PERIOD + 5), User(4 * PERIOD, 8)];
-    let kernel = facts(false, records, 4 * PERIOD).into_iter().filter(|(_, fact)| matches!(fact, Fact::Kernel(_)));
+    let kernel = facts(false, records, 4 * PERIOD).into_iter().filter(|(_, fact)| matches!(fact, Fact::Kernel(..)));
     let times: Vec<_> = kernel.map(|(ns, _)| (ns + PERIOD / 2) / PERIOD).collect();
     assert_eq!(times, [2, 3], "in periods");
 }

@@ -38,7 +38,7 @@ pub(super) fn make_whole(file: &TraceFile, snapshot: &mut Snapshot) {
             })
         };
         whole.threads = snapshot.threads.iter().map(|thread| in_mpi(thread).unwrap_or(thread).clone()).collect();
-        snapshot.sites.iter().for_each(|site| whole.add_site(site, &snapshot.stacks));
+        snapshot.sites.iter().for_each(|site| whole.add_site(site, &snapshot.stacks, usize::MAX));
     }
     *snapshot = Snapshot { lossy: snapshot.lossy, progress_ns: snapshot.progress_ns, ..*whole };
 }

@@ -1,0 +1,84 @@
+//! What the flusher asks the kernel about one thread for its account, with no need for perf events or privilege.
+
+use ranktrace_environment::stat::Stat;
+use ranktrace_model::account::{Sampled, ThreadState};
+use ranktrace_unwind::{Reach, Sample};
+
+use super::account::{Reading, ThreadAccount, Where, nowhere};
+use super::code::Code;
+use super::sleep;
+use crate::runtime::channel::Channel;
+use crate::runtime::resources;
+
+/// The time between two looks at threads that sleep on and off.
+pub const LOOK_NS: i64 = 20_000_000;
+
+#[derive(Default)]
+pub struct SchedulerView {
+    name: String,
+    /// The ticks in user code and in the kernel, at the last reading.
+    ticks: [u64; 2],
+    /// The thread's CPU time at the last look that found it asleep, and where that was, unless it was in a call.
+    sleep: Option<(i64, Option<Where>)>,
+}
+
+impl SchedulerView {
+    /// Gives the account a reading and the thread's name. If it `lacks_samples`, the kernel's own ticks stand in for them.
+    pub fn read(&mut self, channel: &Channel, now: i64, lacks_samples: bool, account: &mut ThreadAccount) {
+        let (mut reading, mut name) = (Reading { ns: now, ..Reading::default() }, None);
+        // The id of a thread that has ended may be another thread's by now.
+        if channel.is_closed() {
+            reading.cpu_ns = channel.spent().map_or(0, |spent| spent.cpu_ns as i64);
+            name = channel.last_name.get().cloned();
+        } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
+            let schedstat = resources::task_file(channel.tid, "schedstat");
+            let queued_ns = schedstat.and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0);
+            (reading, name) = (Reading { ns: now, cpu_ns, queued_ns }, resources::task_file(channel.tid, "comm"));
+            let stat = lacks_samples.then(|| Stat::read(&format!("self/task/{}", channel.tid))).flatten();
+            if let Some(ticks) = stat.and_then(|stat| Some([stat.number(14)?, stat.number(15)?])) {
+                let before = std::mem::replace(&mut self.ticks, ticks);
+                for (kind, state) in [ThreadState::Computing, ThreadState::System].into_iter().enumerate() {
+                    (ticks[kind] > before[kind])
+                        .then(|| account.add_sample(nowhere(state), ticks[kind] - before[kind]));
+                }
+            }
+        }
+        account.take_reading(reading);
+        if let Some(name) = name.filter(|name| *name != self.name) {
+            self.name.clone_from(&name);
+            account.name = Some(name);
+        }
+    }
+
+    /// Looks whether the thread sleeps, and where. `since_ns` is the time since the last look. Returns whether the thread
+    /// is still in the sleep that it was in then.
+    pub fn look(
+        &mut self,
+        tid: i32,
+        is_in_call: bool,
+        since_ns: i64,
+        code: &mut Code,
+        account: &mut ThreadAccount,
+    ) -> bool {
+        let cpu_ns = || resources::cpu_ns(tid as u32);
+        let Some(before) = cpu_ns() else { return false };
+        if let Some((_, place)) = self.sleep.filter(|&(then, _)| then == before) {
+            account.add_look(place, since_ns as u64);
+            return true;
+        }
+        self.sleep = sleep::of_thread(tid).and_then(|sleep| {
+            let sample = Sample { registers: sleep.registers, copy: &[], is_still: true };
+            // A thread may have entered its call since the flusher last read its ring.
+            let location = (!is_in_call).then(|| code.locate(&sample)).filter(|it| it.is_ours || !it.is_in_hook);
+            let place = location.map(|location| {
+                let state = if location.is_ours { ThreadState::Tracer } else { sleep.state };
+                let is_inferred = location.reach == Reach::Inferred;
+                (Sampled { state, is_on_core: false, stack: location.stack, is_inferred }, location.function)
+            });
+            // If the thread has run meanwhile, the stack may be torn.
+            (cpu_ns()? == before).then_some((before, place))
+        });
+        self.sleep.inspect(|&(_, place)| account.add_look(place, since_ns.min(LOOK_NS) as u64));
+        false
+    }
+}

@@ -1,0 +1,187 @@
+//! Makes a whole stack of a sample, though its copy of the stack may end too soon and its code may lack rules.
+//!
+//! The frames that the rules give within the copy are exact. Where those end, the rest is inferred, in the first of
+//! these ways that reaches the thread's first frame:
+//!
+//! 1. The rules go on in the thread's live stack, whose outer frames have often not changed since the sample. Each return
+//!    address must fit the function below it. Where rules fail, the next word that does fit is tried.
+//! 2. An earlier whole stack had the same function with the same stack pointer.
+
+use rustc_hash::FxHashMap;
+
+use crate::MAX_FRAMES;
+use crate::links::{Fit, Links};
+use crate::memory::{AddressSpace, StackWords};
+use crate::unwinder::{Cursor, Step, Unwinder};
+
+/// How many words of the stack one sample may search for return addresses, and how many of those it may follow.
+const MAX_SEARCHED: u32 = 16 << 10;
+const MAX_GUESSES: u32 = 32;
+const MAX_REMEMBERED: usize = 1 << 14;
+
+pub struct Sample<'a> {
+    pub registers: Cursor,
+    /// The thread's stack at that moment, from its stack pointer up.
+    pub copy: &'a [u8],
+    /// True if the thread has not run since, so that its live stack is as good as a copy.
+    pub is_still: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// All frames up to the thread's first are exact.
+    Whole,
+    /// The frames reach the thread's first, but some of the outer ones are inferred.
+    Inferred,
+    /// The frames are exact, but their callers are not known.
+    Partial,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stack {
+    /// Innermost first. There is at least one.
+    pub frames: Vec<Cursor>,
+    pub reach: Reach,
+}
+
+/// Serves all threads of a process. The caller owes a new one once code has been unloaded.
+#[derive(Default)]
+pub struct Completer {
+    pub unwinder: Unwinder,
+    links: Links,
+    /// The caller of each frame of earlier stacks, by the frame's function and stack pointer. A first frame has none.
+    callers: FxHashMap<(u64, u64), Option<Cursor>>,
+}
+
+/// The work on one sample.
+struct Attempt<'a> {
+    completer: &'a mut Completer,
+    space: &'a mut dyn AddressSpace,
+    words: StackWords<'a>,
+    frames: Vec<Cursor>,
+    searched: u32,
+    guesses: u32,
+}
+
+impl Completer {
+    pub fn stack(&mut self, space: &mut dyn AddressSpace, sample: &Sample) -> Stack {
+        let mut words = StackWords::new(sample.registers.stack_pointer, sample.copy);
+        words.may_read_live = sample.is_still;
+        let mut attempt =
+            Attempt { completer: self, space, words, frames: vec![sample.registers], searched: 0, guesses: 0 };
+        let reach = attempt.complete();
+        let frames = attempt.frames;
+        if reach != Reach::Partial {
+            self.remember(space, &frames);
+        }
+        Stack { frames, reach }
+    }
+
+    fn key(&mut self, space: &mut dyn AddressSpace, frame: &Cursor) -> Option<(u64, u64)> {
+        Some((self.unwinder.function(space, frame.instruction())?.start, frame.stack_pointer))
+    }
+
+    fn remember(&mut self, space: &mut dyn AddressSpace, frames: &[Cursor]) {
+        if self.callers.len() >= MAX_REMEMBERED {
+            self.callers.clear();
+        }
+        for (at, frame) in frames.iter().enumerate() {
+            let key = self.key(space, frame);
+            self.callers.extend(key.map(|key| (key, frames.get(at + 1).copied())));
+        }
+    }
+}
+
+impl Attempt<'_> {
+    fn complete(&mut self) -> Reach {
+        if self.follow_rules(None) {
+            return Reach::Whole;
+        }
+        // If the rules failed on words that were at hand, they may have made up the last return address.
+        let is_cut = self.words.went_beyond && !self.words.may_read_live;
+        while !is_cut && self.frames.len() > 1 && self.last_fit() == Fit::None {
+            self.frames.pop();
+        }
+        let exact = self.frames.len();
+        self.words.may_read_live = true;
+        for infer in [Self::go_on, Self::recall] {
+            if exact < MAX_FRAMES && infer(self) {
+                return Reach::Inferred;
+            }
+            self.frames.truncate(exact);
+        }
+        Reach::Partial
+    }
+
+    /// How well the outermost frame so far fits the one that it has called.
+    fn last_fit(&mut self) -> Fit {
+        let [.., callee, caller] = self.frames[..] else { return Fit::Good };
+        let Completer { unwinder, links, .. } = self.completer;
+        let callee = unwinder.function(self.space, callee.instruction());
+        if caller.is_interrupted { Fit::Good } else { links.fit(unwinder, self.space, caller.address, callee.as_ref()) }
+    }
+
+    /// Adds the callers that the rules give, as long as they fit at least as well as `least`. Returns whether that has
+    /// reached the thread's first frame.
+    fn follow_rules(&mut self, least: Option<Fit>) -> bool {
+        while let Some(&frame) = self.frames.last().filter(|_| self.frames.len() < MAX_FRAMES) {
+            self.words.went_beyond = false;
+            match self.completer.unwinder.step(self.space, frame, |space, address| self.words.get(space, address)) {
+                Step::Caller(caller) => self.frames.push(caller),
+                step => return step == Step::First,
+            }
+            if least.is_some_and(|least| self.last_fit() < least) {
+                self.frames.pop();
+                break;
+            }
+        }
+        false
+    }
+
+    /// Goes on by the rules, and where the code has none that work, by searching the stack.
+    fn go_on(&mut self) -> bool {
+        if self.follow_rules(Some(Fit::Weak)) {
+            return true;
+        }
+        let Some(&frame) = self.frames.last() else { return false };
+        // Rules that led to a return address which does not fit have shown that the live stack has changed. Searching
+        // on would find the callers of some other function.
+        let step = self.completer.unwinder.step(self.space, frame, |space, address| self.words.get(space, address));
+        let has_changed = matches!(step, Step::Caller(_)) && self.words.went_beyond;
+        let needs_search = frame.frame_pointer.is_none() || self.frames.len() == 1;
+        let has_rules = self.completer.unwinder.function(self.space, frame.instruction()).is_some();
+        (!has_rules || (needs_search && !has_changed)) && self.search(frame)
+    }
+
+    fn search(&mut self, frame: Cursor) -> bool {
+        let known = self.frames.len();
+        for slot in (frame.stack_pointer / 8 * 8..u64::MAX - 8).step_by(8) {
+            self.searched += 1;
+            let may_go_on = self.searched <= MAX_SEARCHED && self.guesses < MAX_GUESSES;
+            let Some(address) = may_go_on.then(|| self.words.get(self.space, slot)).flatten() else { break };
+            if self.space.search_table(address).is_none() {
+                continue;
+            }
+            self.frames.push(Cursor { address, stack_pointer: slot + 8, frame_pointer: None, is_interrupted: false });
+            if self.last_fit() == Fit::Good {
+                self.guesses += 1;
+                if self.go_on() {
+                    return true;
+                }
+            }
+            self.frames.truncate(known);
+        }
+        false
+    }
+
+    /// Adds the callers that the outermost frame had in an earlier stack.
+    fn recall(&mut self) -> bool {
+        while let Some(&frame) = self.frames.last().filter(|_| self.frames.len() < MAX_FRAMES) {
+            match self.completer.key(self.space, &frame).and_then(|key| self.completer.callers.get(&key)) {
+                Some(&Some(caller)) => self.frames.push(caller),
+                found => return found.is_some(),
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,85 @@
+//! Tells whether a word can be the return address of a given function, by the code before that address.
+//!
+//! A stack is full of return addresses that earlier calls have left behind. One of those rarely follows a call of just
+//! the function in question.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::memory::{AddressSpace, read_vec};
+use crate::unwinder::Unwinder;
+use crate::x86_64::{self as arch, Call, Jump};
+
+const MAX_LINKS: usize = 1 << 15;
+/// How much of a function is searched for its tail calls, and how many of those may lie between a call and its callee.
+const MAX_CODE_BYTES: u64 = 64 << 10;
+const MAX_TAIL_CALLS: u8 = 2;
+
+/// How well a return address fits a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fit {
+    None,
+    /// The call leads to a function with an indirect jump, which may be a tail call of any function.
+    Weak,
+    /// The call is indirect, or leads to the function.
+    Good,
+}
+
+/// Keeps its answers, by the return address and the function's start.
+#[derive(Default)]
+pub(crate) struct Links(FxHashMap<(u64, u64), Fit>);
+
+impl Links {
+    /// `callee` is the code of the function, or `None` if it has no unwind table.
+    pub fn fit(
+        &mut self,
+        unwinder: &mut Unwinder,
+        space: &mut dyn AddressSpace,
+        address: u64,
+        callee: Option<&Range<u64>>,
+    ) -> Fit {
+        if space.search_table(address).is_none() {
+            return Fit::None;
+        } else if self.0.len() >= MAX_LINKS {
+            self.0.clear();
+        }
+        *self.0.entry((address, callee.map_or(0, |code| code.start))).or_insert_with(|| {
+            match arch::call_before(space, address) {
+                None => Fit::None,
+                Some(Call::Indirect) => Fit::Good,
+                Some(Call::Direct { target }) => leads_to(unwinder, space, target, callee, MAX_TAIL_CALLS),
+            }
+        })
+    }
+}
+
+fn leads_to(
+    unwinder: &mut Unwinder,
+    space: &mut dyn AddressSpace,
+    target: u64,
+    callee: Option<&Range<u64>>,
+    tail_calls: u8,
+) -> Fit {
+    let target = arch::through_stub(space, target);
+    let called = unwinder.function(space, target);
+    if called.as_ref() == callee {
+        return Fit::Good;
+    }
+    let Some(called) = called.filter(|_| tail_calls != 0) else { return Fit::None };
+    let length = (called.end - called.start).min(MAX_CODE_BYTES);
+    let code = read_vec(space, called.start, length as usize).unwrap_or_default();
+    let fits = arch::jumps(&code, called.start).map(|jump| match jump {
+        // The cold part of a function has a table of its own, and is entered anywhere.
+        Jump::Direct { target } if callee.is_some_and(|callee| callee.contains(&target)) => Fit::Good,
+        // Compilers align functions, so few bytes that merely look like a jump get further than this.
+        Jump::Direct { target }
+            if target % 16 == 0 && !called.contains(&target) && space.search_table(target).is_some() =>
+        {
+            leads_to(unwinder, space, target, callee, tail_calls - 1)
+        }
+        Jump::Direct { .. } => Fit::None,
+        Jump::Indirect => Fit::Weak,
+    });
+    fits.max().unwrap_or(Fit::None)
+}
