@@ -1,6 +1,6 @@
 //! Threads number their modules and sites on their own, to need no lock. Here those numbers become the process's.
 
-use ranktrace_model::{Frame, Function, Module, ModuleId, Site, SiteId, StackId, Stacks};
+use ranktrace_model::{Frame, Function, Module, ModuleId, Name, NameId, Site, SiteId, StackId, Stacks};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Aliases {
     modules: FxHashMap<ModuleId, ModuleId>,
+    names: FxHashMap<NameId, NameId>,
     sites: Vec<SiteId>,
     /// The sites whose calls the fast path may take.
     #[serde(skip)]
@@ -34,11 +35,19 @@ impl Aliases {
         self.modules.insert(module.id, stacks.intern_module(module));
     }
 
-    /// The stack of frames that have the thread's numbers for their modules.
+    pub fn add_name(&mut self, name: &Name, stacks: &mut Stacks) {
+        self.names.insert(name.id, stacks.intern_name(&name.function, &name.file));
+    }
+
+    /// The stack of frames that have the thread's numbers for their modules and names.
     pub fn stack(&self, mut frames: Vec<Frame>, stacks: &mut Stacks) -> StackId {
         for frame in &mut frames {
-            if let Frame::Native { module, .. } = frame {
-                *module = self.modules.get(module).copied().unwrap_or(ModuleId::NONE);
+            match frame {
+                Frame::Native { module, .. } => *module = self.modules.get(module).copied().unwrap_or(ModuleId::NONE),
+                Frame::Interpreted { function, .. } => {
+                    *function = self.names.get(function).copied().unwrap_or_else(|| stacks.intern_name("", ""))
+                }
+                Frame::Missing => {}
             }
         }
         stacks.intern(&frames)

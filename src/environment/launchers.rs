@@ -39,3 +39,9 @@ pub fn is_launcher(file_name: &str, links_to: impl Fn(&str) -> bool) -> bool {
     };
     DISTINCTIVE.contains(&stem) || AMBIGUOUS.iter().any(is_confirmed)
 }
+
+/// Whether a program with this file name is a shell, whose time is that of the commands that it starts.
+pub fn is_shell(file_name: &str) -> bool {
+    ["sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "csh", "bsd-csh", "tcsh", "fish", "busybox"]
+        .contains(&file_name)
+}

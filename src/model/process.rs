@@ -39,7 +39,7 @@ impl State {
     }
 }
 
-/// A process's place in an MPI job.
+/// A process's place in an MPI job, or in one that `torchrun` has started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct World {
     pub rank: u32,
@@ -48,6 +48,15 @@ pub struct World {
     pub library: String,
     /// The launcher's name for this world. Hydra gives none.
     pub job: Option<String>,
+}
+
+impl World {
+    /// Stands in the place of the library for the ranks of `torchrun`.
+    pub const TORCHRUN: &str = "torchrun";
+
+    pub fn is_mpi(&self) -> bool {
+        self.library != Self::TORCHRUN
+    }
 }
 
 /// The header of a process's trace. The recorder rewrites it at every flush. Its texts are cut to fit.
@@ -69,11 +78,13 @@ pub struct Process {
     pub origin_ns: i64,
     /// The host's wall clock at the records' time 0, since 1970.
     pub wall_origin_ns: i64,
-    /// The host's monotonic clock when recording began.
+    /// The host's monotonic clock when the recording of calls began. The time account may start earlier.
     pub started_ns: i64,
     /// The host's monotonic clock at the last flush.
     pub heartbeat_ns: i64,
     pub state: State,
     /// Names the file in shared memory that holds its rings, if there is one.
     pub rings: Option<u64>,
+    /// True while the process has made no recorded call and started no thread. `started_ns` is then when it was loaded.
+    pub is_bare: bool,
 }

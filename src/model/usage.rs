@@ -200,6 +200,17 @@ impl Tally {
     }
 }
 
+/// The CPU time that recording has taken, beside that of the hooks' usual work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    /// That of the recorder's own threads.
+    pub own_threads_ns: u64,
+    /// What the program's threads spent on perf's events: their number, times the cost of one as measured in this process.
+    pub events_ns: u64,
+    /// What they spent on unwinding the paths of calls.
+    pub paths_ns: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub resources: Resources,
@@ -228,6 +239,12 @@ pub struct Usage {
     /// By the thread's number in the trace; `None` stands for the ended threads after the first
     /// [`Usage::MAX_THREADS`].
     pub tallies: BTreeMap<(Option<u32>, Section), Tally>,
+    /// `None` in format 1.
+    pub cost: Option<Cost>,
+    /// How many threads switched so often that they were watched for only a part of the time. Their figures are scaled.
+    pub throttled_threads: u64,
+    /// The version of a Python in the process whose frames cannot be read.
+    pub unknown_python: Option<[u8; 2]>,
 }
 
 impl Usage {

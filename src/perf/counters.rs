@@ -166,11 +166,16 @@ impl Counters {
                 groups[at].members.push(Member { counter, descriptor: ManuallyDrop::new(descriptor), id, page });
             }
         }
-        for leader in groups.iter().filter_map(|group| group.members.first()) {
-            // SAFETY: the request takes no pointer.
-            unsafe { perf_event_open_sys::ioctls::ENABLE(leader.descriptor.as_raw_fd(), 0) };
-        }
-        Ok(Self { groups })
+        let counters = Self { groups };
+        counters.switch(true);
+        Ok(counters)
+    }
+
+    pub fn switch(&self, on: bool) {
+        self.groups
+            .iter()
+            .filter_map(|group| group.members.first())
+            .for_each(|leader| event::switch(&leader.descriptor, on));
     }
 
     /// It allocates nothing. Returns `None` once the program has closed our descriptors.

@@ -46,3 +46,10 @@ pub fn with_or_without_kernel<T>(mut open: impl FnMut(bool) -> Result<T, Refusal
         opened => Ok((opened?, false)),
     }
 }
+
+/// Switches an event on or off, and with it the group that it leads.
+pub fn switch(event: &OwnedFd, on: bool) {
+    let request = if on { perf_event_open_sys::ioctls::ENABLE } else { perf_event_open_sys::ioctls::DISABLE };
+    // SAFETY: neither request takes a pointer.
+    unsafe { request(event.as_raw_fd(), 0) };
+}

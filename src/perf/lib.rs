@@ -8,6 +8,7 @@
 
 pub mod activity;
 pub mod allowance;
+pub mod cost;
 pub mod counters;
 mod event;
 pub mod kernel;

@@ -1,6 +1,6 @@
 //! One thread's samples, page faults and context switches, which the kernel writes to a buffer at no cost to the hooks.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings as abi;
@@ -22,6 +22,8 @@ const COPIES: usize = 32;
 /// The program's own state when a sample was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UserState<'a> {
+    /// The sample's time.
+    pub ns: i64,
     pub frame_pointer: u64,
     pub stack_pointer: u64,
     pub instruction: u64,
@@ -58,7 +60,7 @@ pub enum Record<S> {
 pub struct Sampler {
     buffer: Mapping,
     clock: OwnedFd,
-    _faults: OwnedFd,
+    faults: OwnedFd,
     claim: Claim,
     pub layout: Layout,
 }
@@ -85,8 +87,9 @@ impl Sampler {
         Mapping::length(self.claim.data_pages)
     }
 
-    /// `data_pages` is a power of two. The buffer has fewer where the user's locked memory is short.
-    pub fn open(tid: i32, data_pages: usize) -> Result<Self, Refusal> {
+    /// `data_pages` is a power of two. The buffer has fewer where the user's locked memory is short. If the sampler
+    /// `wakes`, its descriptor becomes readable with each sample.
+    pub fn open(tid: i32, data_pages: usize, wakes: bool) -> Result<Self, Refusal> {
         let attributes = |config, user_only, period: u64| {
             let mut attributes = event::attributes(config, user_only);
             attributes.sample_period = period;
@@ -107,6 +110,7 @@ impl Sampler {
             attributes.set_exclude_callchain_user(1);
             attributes.sample_max_stack = if user_only { 0 } else { MAX_CHAIN };
             attributes.set_context_switch(1);
+            attributes.wakeup_events = wakes.into();
             event::open(&mut attributes, tid, None)
         })?;
         let buffer = Mapping::new(clock.as_fd(), claim.data_pages)?;
@@ -115,13 +119,22 @@ impl Sampler {
         if unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } != 0 {
             return Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) });
         }
-        Ok(Self { buffer, clock, _faults: faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
+        Ok(Self { buffer, clock, faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
     }
 
     /// Samples the thread whenever it has run for `ns`. Returns whether the kernel has agreed.
     pub fn set_period(&self, mut ns: u64) -> bool {
         // SAFETY: this request reads one number.
         unsafe { libc::ioctl(self.clock.as_raw_fd(), abi::PERIOD as _, &raw mut ns) == 0 }
+    }
+
+    /// While it is switched off, a sampler costs its thread next to nothing.
+    pub fn switch(&self, on: bool) {
+        [&self.clock, &self.faults].into_iter().for_each(|event| event::switch(event, on));
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.clock.as_fd()
     }
 
     /// Empties the buffer, and returns how full it was, in percent.
@@ -160,7 +173,7 @@ pub fn parse<S>(
                     let words = (copy..copy + room.min(word(copy + room) / 8)).map(word);
                     stack.clear();
                     words.for_each(|word| stack.extend_from_slice(&word.to_ne_bytes()));
-                    locate(UserState { frame_pointer, stack_pointer, instruction, stack: &stack })
+                    locate(UserState { ns: word(1) as i64, frame_pointer, stack_pointer, instruction, stack: &stack })
                 });
                 let chain = chain.map(word).filter(|&address| address < abi::PERF_CONTEXT_MAX);
                 visit(match user {

@@ -4,7 +4,7 @@
 //! without ticks has the time of the last one with them.
 
 use ranktrace_model::marks::Description;
-use ranktrace_model::{CommRank, Frame, Function, Module, Object, Outcome};
+use ranktrace_model::{CommRank, Frame, Function, Module, Name, Object, Outcome};
 use serde::{Deserialize, Serialize};
 use strum::FromRepr;
 
@@ -196,7 +196,7 @@ slots! {
     41 Payload { first: u64, second: u64, third: u64 }
 }
 
-/// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules and sites on its
+/// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules, names and sites on its
 /// own, so as to need no lock.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Definition {
@@ -209,6 +209,7 @@ pub enum Definition {
     },
     Object(Object),
     Described(Description),
+    Name(Name),
 }
 
 impl Definition {

@@ -10,7 +10,7 @@ use ranktrace_model::{Process, ProcessId, State, World};
 
 use super::file::Head;
 use crate::runtime::recorder::Recorder;
-use crate::runtime::{elf, modules};
+use crate::runtime::{modules, origin};
 
 const MAX_ANCESTORS: usize = 16;
 const MAX_COMMAND_BYTES: usize = 640;
@@ -37,15 +37,6 @@ fn identify(pid: u32) -> Option<(ProcessId, u32)> {
     Some((ProcessId { pid, started: stat.started()? }, stat.parent()?))
 }
 
-/// Whether a process was started with a library of our file's name preloaded.
-fn is_preloaded(pid: u32) -> bool {
-    let Some(ours) = elf::containing(identify as *const () as usize) else { return false };
-    let name = ours.file_name();
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let preloads = environment.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
-    preloads.is_some_and(|list| list.split(|byte| b"/: ".contains(byte)).any(|part| part == name))
-}
-
 /// The program's command line, with its secrets masked.
 fn command() -> Vec<String> {
     unsafe extern "C" {
@@ -68,7 +59,7 @@ impl Header {
         let pid = std::process::id();
         let (id, parent) = identify(pid).unwrap_or((ProcessId { pid, started: 0 }, 0));
         let line = || std::iter::successors(identify(parent), |&(_, parent)| identify(parent)).map(|(id, _)| id);
-        let mut ancestors: Vec<_> = line().take_while(|id| is_preloaded(id.pid)).collect();
+        let mut ancestors: Vec<_> = line().take_while(|id| origin::is_preloaded(id.pid)).collect();
         let mut parent = line().next().unwrap_or_default();
         // SAFETY: a lineage is never freed.
         let inherited = unsafe { ANCESTRY.load(Ordering::Acquire).as_ref() };
@@ -97,10 +88,11 @@ impl Header {
             clock: recorder.clock.to_string(),
             origin_ns: recorder.origin.ns,
             wall_origin_ns: recorder.wall_origin_ns,
-            started_ns: recorder.origin.ns,
+            started_ns: recorder.calls_began_ns().unwrap_or(recorder.origin.ns),
             heartbeat_ns: recorder.origin.ns,
             state: State::Running,
             rings,
+            is_bare: recorder.calls_began_ns().is_none(),
         };
         Self { process, threads: 1 }
     }
@@ -108,6 +100,12 @@ impl Header {
     pub fn join(&mut self, world: &World) {
         let (library, job) = (cut(&world.library, 64), world.job.as_ref().map(|job| cut(job, MAX_NAME_BYTES)));
         self.process.world = Some(World { library, job, ..*world });
+    }
+
+    /// Returns whether the header has changed.
+    pub fn begin_calls(&mut self, ns: i64) -> bool {
+        self.process.started_ns = ns;
+        std::mem::take(&mut self.process.is_bare)
     }
 
     /// Returns whether the header has changed.

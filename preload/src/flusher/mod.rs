@@ -20,7 +20,6 @@ mod trace;
 mod writer;
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use ranktrace_collector::checkpoint::Checkpoint;
 use ranktrace_collector::{Collector, Log, Prefetch, RingReader, TimeScale, snapshot};
@@ -95,6 +94,8 @@ struct Flusher {
     retired: Vec<&'static Channel>,
     /// The uncontended locks of threads that have ended.
     retired_locks: u64,
+    /// The CPU time of the flusher's threads that ended when the recording was parked.
+    former_threads_ns: u64,
 }
 
 impl Flusher {
@@ -114,8 +115,17 @@ impl Flusher {
         let header = Header::new(recorder, checkpoints.as_ref().map(CheckpointWriter::name));
         let trace = Trace::create(Output::new(writer), header, &mut collector.log)?;
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
-        let mut flusher =
-            Self { recorder, collector, trace, checkpoints, observer, threads, retired, retired_locks: 0 };
+        let mut flusher = Self {
+            recorder,
+            collector,
+            trace,
+            checkpoints,
+            observer,
+            threads,
+            retired,
+            retired_locks: 0,
+            former_threads_ns: 0,
+        };
         flusher.commit(true)?;
         recorder.progress.notify();
         checkpoint::sweep();
@@ -127,6 +137,7 @@ impl Flusher {
 
     /// Lets go of all descriptors, which end with this thread.
     fn park(&mut self) {
+        self.former_threads_ns += clock::read(libc::CLOCK_THREAD_CPUTIME_ID) as u64;
         self.checkpoints.iter_mut().for_each(CheckpointWriter::close);
         self.threads.iter_mut().for_each(|thread| thread.watch.park());
     }
@@ -152,7 +163,7 @@ impl Flusher {
                 return Ok(Ending::Parked);
             }
             let start = clock::monotonic_ns();
-            recorder.work.wait(wakeups, Duration::from_nanos(pause as u64));
+            self.observer.wait(wakeups, pause, self.threads.iter_mut().map(|thread| &mut thread.watch));
             suspensions.excuse(pause.min(clock::monotonic_ns() - start) + self.trace.output.take_waited_ns());
         }
     }
@@ -185,9 +196,7 @@ impl Flusher {
         self.trace.output.begin_round()?;
         self.meet_threads()?;
         let origin_ns = self.collector.scale.monotonic(0);
-        if is_asked {
-            self.observer.cut_interval(origin_ns + now);
-        }
+        self.observer.begin_round(origin_ns + now, is_asked, self.threads.iter_mut().map(|thread| &mut thread.watch));
         let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
         let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
         self.drain(horizon.ticks)?;
@@ -220,13 +229,13 @@ impl Flusher {
     fn meet_threads(&mut self) -> Result<(), Failed> {
         while let Some(channel) = self.recorder.new_channels.pop() {
             let decoder = self.collector.new_decoder();
-            let watch = Watch::new(decoder.thread(), channel, self.collector.scale.now());
+            let watch = self.observer.watch(decoder.thread(), channel, self.collector.scale.now());
             let reader = RingReader::new(decoder, channel.header, channel.awaited(), channel.ring().cells, 0);
             self.threads.push(Thread { channel, reader, watch, closed: false });
         }
         self.collector.thread_multiple = self.recorder.thread_multiple.load(Ordering::Relaxed);
         let threads = self.collector.threads();
-        self.trace.introduce(&mut self.collector.log, threads, self.recorder.world.get())
+        self.trace.introduce(&mut self.collector.log, threads, self.recorder)
     }
 
     /// Collects all rings up to the horizon, and lets go of the threads that have ended.
@@ -302,8 +311,11 @@ impl Flusher {
         let watches = threads.iter().map(|thread| &thread.watch);
         observer.write_intervals(collector.scale.monotonic(now), watches, &mut collector.log);
         if settles {
+            let own_threads_ns = self.former_threads_ns
+                + clock::read(libc::CLOCK_THREAD_CPUTIME_ID) as u64
+                + trace.output.writer_cpu_ns();
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
-            let usage = observer.usage_note(&collector.scale, trace.process().id.started, watches);
+            let usage = observer.usage_note(&collector.scale, own_threads_ns, watches);
             collector.log.write_stacks(&observer.code.stacks);
             trace.set_usage(&mut collector.log, usage);
         }

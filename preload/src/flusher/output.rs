@@ -5,6 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
@@ -110,6 +111,10 @@ impl Output {
 
     pub fn has_writer_ended(&self) -> bool {
         self.writer.has_ended()
+    }
+
+    pub fn writer_cpu_ns(&self) -> u64 {
+        self.writer.cpu_ns.load(Ordering::Relaxed)
     }
 
     pub fn is_stalled(&self) -> bool {

@@ -2,16 +2,21 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ranktrace_model::State;
 
 use super::output::Failed;
 use super::suspension::SuspensionDetector;
 use super::writer::Writer;
 use super::{Ending, Flusher};
 use crate::runtime::own_thread::{self, OwnThread};
+use crate::runtime::recorder::Recorder;
 use crate::runtime::signals::Lock;
 use crate::runtime::warning::describe;
 use crate::runtime::wiring::FlusherThreads;
-use crate::runtime::{arena, own_stack, recorder, settings};
+use crate::runtime::{arena, clock, own_stack, recorder, settings};
 
 struct Threads {
     flusher_thread: OwnThread<Self>,
@@ -39,6 +44,24 @@ impl FlusherThreads for Threads {
     }
 }
 
+/// Gives a process that has made no call a moment in which to end or to call `exec`, as `env` or `mkdir` would.
+fn is_worth_a_file(recorder: &Recorder) -> bool {
+    const MOMENT_NS: i64 = 20_000_000;
+    loop {
+        let (wakeups, request) = (recorder.work.count(), recorder.request());
+        let left_ns = recorder.origin.ns + MOMENT_NS - clock::monotonic_ns();
+        if recorder.calls_began_ns().is_some() || request.parks || (left_ns <= 0 && request.state == State::Running) {
+            return true;
+        } else if request.is_last {
+            return false;
+        }
+        // There is nothing to write before an `exec`. Release: pairs with the Acquire in `Recorder::announce`.
+        recorder.served.store(request.number, Ordering::Release);
+        recorder.progress.notify();
+        recorder.work.wait(wakeups, Duration::from_nanos(if left_ns > 0 { left_ns } else { MOMENT_NS } as u64));
+    }
+}
+
 impl Threads {
     /// Runs until the recording is over or parked.
     fn run_flusher(&'static self) {
@@ -49,6 +72,9 @@ impl Threads {
             if let Err(error) = own_thread::leave_descriptors() {
                 recorder::fail(format!("cannot get a descriptor table of our own ({})", describe(&error)));
                 return Err(Failed);
+            }
+            if flusher.is_none() && !is_worth_a_file(recorder) {
+                return Ok(Ending::Over);
             }
             let suspensions = SuspensionDetector::new();
             match &mut *flusher {

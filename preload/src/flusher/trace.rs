@@ -2,11 +2,12 @@
 
 use ranktrace_collector::Log;
 use ranktrace_formats::first_block::BLOCK_SIZE;
-use ranktrace_model::{Gap, Process, State, World};
+use ranktrace_model::{Gap, Process, State};
 
 use super::header::Header;
 use super::output::{Failed, Output};
 use super::snapshot_writer::SnapshotWriter;
+use crate::runtime::recorder::Recorder;
 use crate::runtime::settings;
 
 /// The least time between two writes of the totals.
@@ -43,9 +44,10 @@ impl Trace {
     }
 
     /// Brings the header up to date with what the coming records need of it.
-    pub fn introduce(&mut self, log: &mut Log, threads: u32, world: Option<&World>) -> Result<(), Failed> {
+    pub fn introduce(&mut self, log: &mut Log, threads: u32, recorder: &Recorder) -> Result<(), Failed> {
         self.is_header_stale |= self.header.make_room_for(threads);
-        if let Some(world) = world.filter(|_| self.process().world.is_none()) {
+        self.is_header_stale |= recorder.calls_began_ns().is_some_and(|ns| self.header.begin_calls(ns));
+        if let Some(world) = recorder.world.get().filter(|_| self.process().world.is_none()) {
             self.write_out(log)?;
             self.header.join(world);
             let (rank, end, stem) = (world.rank as i32, log.encoder.pages.end(), self.header.file_stem());

@@ -3,7 +3,7 @@
 //! Jobs are done in order. After one has failed, the header says that recording has stopped, and the rest are dropped.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 use super::file::TraceFile;
 use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
-use crate::runtime::{own_stack, own_thread};
+use crate::runtime::{clock, own_stack, own_thread};
 
 /// No wait here has a limit of its own: the program's threads wait for the flusher, and they have one.
 const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
@@ -39,6 +39,8 @@ pub struct Writer {
     /// Set together with `stops` if the flusher could not finish its last round.
     gives_up: AtomicBool,
     has_ended: AtomicBool,
+    /// The CPU time that its threads have taken.
+    pub cpu_ns: AtomicU64,
     /// The file, without its descriptors, while the recording is parked.
     parked: Lock<TraceFile>,
 }
@@ -73,6 +75,7 @@ impl Writer {
     }
 
     fn work(&self, file: &mut TraceFile) -> io::Result<()> {
+        let former_ns = self.cpu_ns.load(Ordering::Relaxed);
         loop {
             // Acquire: pairs with the Release in `stop`, so that no job is missed.
             let (count, stops) = (self.submitted.count(), self.stops.load(Ordering::Acquire));
@@ -85,6 +88,7 @@ impl Writer {
                 return Ok(());
             }
             self.done.notify();
+            self.cpu_ns.store(former_ns + clock::read(libc::CLOCK_THREAD_CPUTIME_ID) as u64, Ordering::Relaxed);
             self.submitted.wait(count, FOR_EVER);
         }
     }

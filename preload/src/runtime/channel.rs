@@ -51,6 +51,7 @@ pub struct Channel {
     /// How many bytes of each part may be touched. Only the thread uses them.
     allocated: [SharedWord; 2],
     pub tid: i32,
+    pub pthread: u64,
     /// The thread's CPU time when it began to be recorded.
     pub cpu_ns_before: i64,
     /// The name that the thread had when it ended.
@@ -102,6 +103,8 @@ impl Channel {
             place: claimed.map(|(place, _)| place),
             allocated: allocated.map(|bytes| SharedWord(bytes.into())),
             tid,
+            // SAFETY: has no preconditions.
+            pthread: unsafe { libc::pthread_self() },
             cpu_ns_before: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
             last_name: OnceBox::new(),
             uncontended_locks: SharedWord::default(),

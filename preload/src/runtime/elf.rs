@@ -12,6 +12,7 @@ use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, Elf64_Sym};
 use rustix::mm::MprotectFlags;
 
 use crate::arch::{self, PAGE};
+use crate::runtime::memory;
 
 mod tag {
     pub const NEEDED: u64 = 1;
@@ -144,40 +145,60 @@ impl RealFunction {
 
 pub static FIND_OBJECT: RealFunction = RealFunction::new("_dl_find_object");
 
-/// The object that an address lies in. From glibc 2.35 on this takes no lock, so it is safe wherever a hook may run.
+/// The object that an address lies in. This takes no lock, so it is safe wherever a hook may run.
 pub fn containing(address: usize) -> Option<Object> {
-    /// The public start of `struct link_map`.
-    #[repr(C)]
-    struct LinkMap {
-        bias: usize,
-        name: *const c_char,
-    }
-    let Some(function) = FIND_OBJECT.get() else {
-        return find(|object| object.contains(address).then_some(object));
-    };
+    let Some(function) = FIND_OBJECT.get() else { return search_link_maps(address) };
     // `struct dl_find_object`: flags, start, end, link map and reserved words.
     let mut found = [0usize; 16];
-    // SAFETY: this is its signature. It describes a loaded object, whose first page holds the ELF and program
-    // headers. Only the program may be mapped in several pieces, and the kernel says where its headers are.
+    // SAFETY: this is its signature. It describes a loaded object.
     unsafe {
         let function = std::mem::transmute::<usize, unsafe extern "C" fn(usize, *mut usize) -> c_int>(function);
-        if function(address, found.as_mut_ptr()) != 0 {
-            return None;
-        }
-        let map = element::<LinkMap>(found[3], 0);
-        let name = CStr::from_ptr(map.name);
+        (function(address, found.as_mut_ptr()) == 0).then(|| from_link_map(*element(found[3], 0), found[1]))?
+    }
+}
+
+/// The public start of `struct link_map`: the bias, the name, the dynamic section and the next map.
+type LinkMap = [usize; 4];
+
+/// # Safety
+/// The map is that of a loaded object, whose first page is at `start`.
+unsafe fn from_link_map([bias, name, ..]: LinkMap, start: usize) -> Option<Object> {
+    // SAFETY: an object's first page holds its ELF and program headers. Only the program may be mapped in several pieces,
+    // and the kernel says where its headers are.
+    unsafe {
+        let name = CStr::from_ptr(name as *const c_char);
         let (headers, count) = if name.is_empty() {
             (libc::getauxval(libc::AT_PHDR) as usize, libc::getauxval(libc::AT_PHNUM) as usize)
         } else {
-            let header = element::<Elf64_Ehdr>(found[1], 0);
+            let header = element::<Elf64_Ehdr>(start, 0);
             let end = header.e_phoff as usize + usize::from(header.e_phnum) * size_of::<Elf64_Phdr>();
-            if !header.e_ident.starts_with(b"\x7fELF") || end > PAGE {
-                return find(|object| object.contains(address).then_some(object));
-            }
-            (found[1] + header.e_phoff as usize, header.e_phnum.into())
+            (header.e_ident.starts_with(b"\x7fELF") && end <= PAGE).then_some(())?;
+            (start + header.e_phoff as usize, header.e_phnum.into())
         };
-        Some(Object { bias: map.bias, name, headers: std::slice::from_raw_parts(headers as *const _, count) })
+        Some(Object { bias, name, headers: std::slice::from_raw_parts(headers as *const _, count) })
     }
+}
+
+/// As [`containing`], before glibc 2.35. The list of objects that debuggers use may change meanwhile, so it is read
+/// through the kernel.
+fn search_link_maps(address: usize) -> Option<Object> {
+    unsafe extern "C" {
+        /// Its version, and then the program's map.
+        static _r_debug: [usize; 2];
+    }
+    const MAX_OBJECTS: usize = 1 << 14;
+    // SAFETY: the dynamic linker has set it before any of our code runs.
+    let maps =
+        std::iter::successors(memory::words(unsafe { _r_debug[1] }), |&[.., next]: &LinkMap| memory::words(next));
+    // Objects do not overlap, so the highest bias below the address is that of its object.
+    let map @ [bias, name, ..] =
+        maps.take(MAX_OBJECTS).filter(|&[bias, ..]| bias <= address).max_by_key(|&[bias, ..]| bias)?;
+    // A library that was linked for a fixed address does not start at its bias.
+    let mut first_letter = [0];
+    memory::read(name as u64, &mut first_letter)?;
+    (first_letter == [0] || memory::words::<1>(bias).is_some()).then_some(())?;
+    // SAFETY: the address lies in this object, which the caller keeps loaded.
+    unsafe { from_link_map(map, bias) }.filter(|object| object.contains(address))
 }
 
 impl Object {

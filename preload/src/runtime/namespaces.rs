@@ -4,14 +4,15 @@
 
 use std::ffi::c_int;
 
+use crate::arch::{Arguments, Hook, HookResult, trampoline};
 use crate::runtime::elf::RealFunction;
 use crate::runtime::{errno, recorder};
 
 /// # Safety
 /// `real` takes these arguments, or the first of them.
-unsafe fn call(real: &RealFunction, first: usize, second: usize) -> c_int {
+unsafe fn call(real: &RealFunction, [first, second, third]: [usize; 3]) -> c_int {
     // SAFETY: a function of fewer arguments ignores the spare registers.
-    let attempt = || unsafe { real.call([first, second, 0, 0]) };
+    let attempt = || unsafe { real.call([first, second, third, 0]) };
     let errno = errno::of_this_thread();
     let before = errno.get();
     let status = attempt();
@@ -30,12 +31,27 @@ unsafe fn call(real: &RealFunction, first: usize, second: usize) -> c_int {
 unsafe extern "C" fn unshare(flags: usize) -> c_int {
     static REAL: RealFunction = RealFunction::new("unshare");
     // SAFETY: the caller's argument is forwarded unchanged.
-    unsafe { call(&REAL, flags, 0) }
+    unsafe { call(&REAL, [flags, 0, 0]) }
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn setns(descriptor: usize, kind: usize) -> c_int {
     static REAL: RealFunction = RealFunction::new("setns");
     // SAFETY: the caller's arguments are forwarded unchanged.
-    unsafe { call(&REAL, descriptor, kind) }
+    unsafe { call(&REAL, [descriptor, kind, 0]) }
+}
+
+pub static SYSCALL: RealFunction = RealFunction::new("syscall");
+static SYSCALL_HOOK: Hook = by_number;
+trampoline!("syscall", 0, SYSCALL_HOOK, 0);
+
+/// Some programs make these calls through `syscall`.
+unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResult {
+    // SAFETY: the first three arguments are in registers, whether or not the caller has passed them.
+    let words @ [number, ..] = [0, 1, 2].map(|index| unsafe { arguments.get(index) });
+    if ![libc::SYS_unshare, libc::SYS_setns].contains(&(number as libc::c_long)) {
+        return HookResult::pass_to(SYSCALL.get());
+    }
+    // SAFETY: the caller's arguments are forwarded unchanged.
+    HookResult::returning(unsafe { call(&SYSCALL, words) } as usize)
 }

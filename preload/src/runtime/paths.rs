@@ -6,24 +6,32 @@
 //!
 //! Many paths may lead to one wrapper with the same stack pointer. The first is compared, and where a word differs, that
 //! word names the next path to compare from there on. So the cost does not grow with the number of paths.
+//!
+//! Python's frames are not in the stack. A path that goes through the interpreter has one more word, which stands for them.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
-use ranktrace_model::{Frame, Function, ModuleId, rarely};
+use ranktrace_model::{Frame, Function, ModuleId, Name, NameId, rarely};
+use ranktrace_python::{Joined, Part, Source};
 use ranktrace_ring::slot::Definition;
 use ranktrace_unwind::Cursor;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
 use crate::runtime::backtrace::{self, ReturnSlot};
+use crate::runtime::python::Python;
 use crate::runtime::ring_writer::RingWriter;
-use crate::runtime::{elf, hash, modules, own_stack};
+use crate::runtime::{clock, elf, hash, modules, own_stack, recorder};
 
 /// Recursion makes new stack pointers without end, so the cache starts again at this size.
 const MAX_PATHS: usize = 16 << 10;
 const BUCKETS: usize = 1024;
 /// The id for a site that could not be recorded. The flusher counts its call as lost.
 const NONE: u32 = u32::MAX;
+
+/// The slot of the word for a path's Python frames. No path has the word that it really holds.
+static PYTHON_SLOT: usize = 0;
 
 /// Where a hook is in the stack.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +78,10 @@ pub struct Paths {
     forks: FxHashMap<(u32, u32, usize), (u32, u32)>,
     /// By load bias: the thread's id for the module, and whether it is a [wrapper](modules::is_wrapper).
     modules: FxHashMap<usize, (u32, bool)>,
+    /// The Python that a path has gone through, and whether this is the first thread of its process.
+    python: Option<Box<(Python, bool)>>,
+    /// The ids of functions of Python, by their names and files.
+    names: FxHashMap<(String, String), NameId>,
     unloads: u32,
 }
 
@@ -81,6 +93,8 @@ impl Paths {
             paths: Vec::new(),
             forks: FxHashMap::default(),
             modules: FxHashMap::default(),
+            python: None,
+            names: FxHashMap::default(),
             unloads: 0,
         }
     }
@@ -139,12 +153,19 @@ impl Paths {
     #[cold]
     #[inline(never)]
     fn follow_forks(&self, first: u32) -> Result<u32, (u32, u32)> {
-        let (mut index, mut shared) = (first, 0);
+        let ((mut index, mut shared), mut fingerprint) = ((first, 0), None);
+        let mut word = |slot: ReturnSlot| match self.python.as_deref() {
+            // SAFETY: this slot comes last, so the thread is on a path whose other slots lead through the interpreter's loop.
+            Some((python, is_main)) if slot[0] == &raw const PYTHON_SLOT as usize => {
+                *fingerprint.get_or_insert_with(|| unsafe { python.fingerprint(*is_main) })
+            }
+            _ => Self::word(slot),
+        };
         loop {
             let slots = self.paths.get(index as usize).map_or(&[][..], |path| &path.slots);
             let mut rest = slots.iter().zip(0..).skip(shared as usize);
-            let Some((&slot, at)) = rest.find(|&(&slot, _)| Self::word(slot) != slot[1]) else { return Ok(index) };
-            let fork = self.forks.get(&(index, at, Self::word(slot))).or_else(|| self.forks.get(&(index, at, 0)));
+            let Some((&slot, at)) = rest.find(|&(&slot, _)| word(slot) != slot[1]) else { return Ok(index) };
+            let fork = self.forks.get(&(index, at, word(slot))).or_else(|| self.forks.get(&(index, at, 0)));
             (index, shared) = *fork.ok_or((index, at))?;
         }
     }
@@ -173,7 +194,10 @@ impl Paths {
             if starts_again {
                 *self = Self { unloads: modules::unloads(), ..Self::new(self.stack.clone()) };
             }
-            self.add(function, anchor, frame, ring)
+            let (start, site) = (clock::monotonic_ns(), self.add(function, anchor, frame, ring));
+            recorder::current()
+                .inspect(|it| _ = it.paths_ns.fetch_add(clock::monotonic_ns().abs_diff(start), Ordering::Relaxed));
+            site
         };
         own_stack::run(add).unwrap_or(NONE)
     }
@@ -184,28 +208,21 @@ impl Paths {
         let unwind = || unsafe { backtrace::return_slots(frame, stack_pointer..self.stack.end) };
         let (mut slots, is_whole) = if stack_pointer != 0 { unwind() } else { (Vec::new(), false) };
         let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
-        let mut frames = Vec::new();
-        for address in slots.iter().map(|&[_, address]| address).chain(fallback) {
-            let Some(object) = elf::containing(address - 1) else {
-                frames.push(Frame::Native { module: ModuleId::NONE, offset: address as u64 });
-                continue;
-            };
-            let (module, is_wrapper) = self.module(&object, ring);
-            let offset = address.wrapping_sub(object.bias) as u64;
-            if !(is_wrapper && (frames.is_empty() || object.is_ours())) {
-                frames.push(Frame::Native { module: ModuleId(module), offset });
-            }
-        }
+        let mut frames = self.native_frames(slots.iter().map(|&[_, address]| address).chain(fallback), ring);
+        let python_slot = self.join_python(&mut frames, is_whole, ring);
+        let mut frames: Vec<_> = frames.into_iter().map(|(frame, _)| frame).collect();
         frames.extend((!is_whole).then_some(Frame::Missing));
         // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
         if is_whole && slots.pop().is_some() {
             while slots.pop_if(|&mut [_, address]| modules::starts_threads(address)).is_some() {}
         }
         slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
+        slots.extend(python_slot);
         let id = self.paths.len() as u32;
         if !ring.define(&Definition::Site { id, call: function, frames }) {
-            // Its modules may have been dropped too.
+            // Its modules and names may have been dropped too.
             self.modules.clear();
+            self.names.clear();
             return NONE;
         }
         let mut next = u16::MAX;
@@ -222,10 +239,62 @@ impl Paths {
         id
     }
 
+    /// The frames of these return addresses, each with its address, but for those between the program and the hook.
+    fn native_frames(&mut self, addresses: impl Iterator<Item = usize>, ring: &mut RingWriter) -> Vec<(Frame, usize)> {
+        let mut frames = Vec::new();
+        for address in addresses {
+            let Some(object) = elf::containing(address - 1) else {
+                frames.push((Frame::Native { module: ModuleId::NONE, offset: address as u64 }, address));
+                continue;
+            };
+            let (module, is_wrapper) = self.module(&object, ring);
+            let offset = address.wrapping_sub(object.bias) as u64;
+            if !(is_wrapper && (frames.is_empty() || object.is_ours())) {
+                frames.push((Frame::Native { module: ModuleId(module), offset }, address));
+            }
+        }
+        frames
+    }
+
+    /// Puts the thread's Python frames in the place of the interpreter's, if it has any. Returns the slot that stands for them.
+    fn join_python(
+        &mut self,
+        frames: &mut Vec<(Frame, usize)>,
+        is_whole: bool,
+        ring: &mut RingWriter,
+    ) -> Option<ReturnSlot> {
+        let (python, is_main) = self.python.as_deref().filter(|(python, _)| python.interpreter.is_some())?;
+        let parts: Vec<_> = frames.iter().map(|&(_, address)| python.part(address - 1)).collect();
+        parts.contains(&Part::Loop).then_some(())?;
+        // SAFETY: the thread's stack has a frame of the interpreter's loop.
+        let (fingerprint, sources) =
+            unsafe { (python.fingerprint(*is_main), python.frames(*is_main).unwrap_or_default()) };
+        let entries: Vec<_> = sources.iter().map(|&(_, is_entry)| is_entry).collect();
+        let joined = ranktrace_python::join(&parts, &entries, is_whole).into_iter().map(|frame| match frame {
+            Joined::Native(at) => frames[at],
+            Joined::Python(at) => (self.interpreted(&sources[at].0, ring), 0),
+        });
+        *frames = joined.collect();
+        Some([&raw const PYTHON_SLOT as usize, fingerprint])
+    }
+
+    fn interpreted(&mut self, Source { function, file, line }: &Source, ring: &mut RingWriter) -> Frame {
+        let id = NameId(self.names.len() as u32);
+        let function = *self.names.entry((function.clone(), file.clone())).or_insert_with(|| {
+            ring.define(&Definition::Name(Name { id, function: function.clone(), file: file.clone() }));
+            id
+        });
+        Frame::Interpreted { function, line: *line }
+    }
+
     fn module(&mut self, object: &elf::Object, ring: &mut RingWriter) -> (u32, bool) {
         let id = self.modules.len() as u32;
         *self.modules.entry(object.bias).or_insert_with(|| {
             ring.define(&Definition::Module(ranktrace_model::Module { id: ModuleId(id), ..modules::describe(object) }));
+            if let Some(python) = Python::of(object) {
+                let is_main = rustix::thread::gettid() == rustix::process::getpid();
+                self.python = Some(Box::new((python.apart_from_program(), is_main)));
+            }
             (id, modules::is_wrapper(object))
         })
     }

@@ -41,6 +41,11 @@ pub fn task_file(tid: i32, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes[..length]).trim_end_matches('\n').to_owned())
 }
 
+/// A thread's time in the run queue, or 0 if the kernel does not keep that.
+pub fn queued_ns(tid: i32) -> i64 {
+    task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0)
+}
+
 pub fn resident_bytes() -> Option<u64> {
     let statm = std::fs::read_to_string("/proc/thread-self/statm").ok()?;
     Some(statm.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)
@@ -60,26 +65,30 @@ impl Spent {
         Some((Self { cpu_ns, minor_faults: stat.number(10)?, major_faults: stat.number(12)? }, stat.field(3)? == "R"))
     }
 
-    /// The part that a counter would have counted.
-    pub fn of(self, counter: Config) -> u64 {
-        match counter.config {
-            _ if !counter.is_software() => 0,
-            0 | 1 => self.cpu_ns,
-            2 => self.minor_faults + self.major_faults,
-            5 => self.minor_faults,
-            6 => self.major_faults,
-            _ => 0,
+    /// The part that a counter would have counted, if it is one of those that the kernel keeps anyway.
+    pub fn of(self, counter: Config) -> Option<u64> {
+        match Some(counter.config).filter(|_| counter.is_software())? {
+            0 | 1 => Some(self.cpu_ns),
+            2 => Some(self.minor_faults + self.major_faults),
+            5 => Some(self.minor_faults),
+            6 => Some(self.major_faults),
+            _ => None,
         }
     }
 }
 
-/// `recorded_ns` is how long the process has been recorded, and `started` is its start in the kernel's ticks.
-pub fn of_process(started: u64, recorded_ns: i64) -> Resources {
+/// How long ago the process started, to within 5 ms. It is 0 if that is not known.
+pub fn age_ns() -> i64 {
     /// `USER_HZ` is 100.
     const TICK_NS: i64 = 10_000_000;
-    let usage = usage(libc::RUSAGE_SELF);
+    let started = Stat::read("self").and_then(|stat| stat.started());
+    started.map_or(0, |ticks| clock::read(libc::CLOCK_BOOTTIME) - ticks as i64 * TICK_NS - TICK_NS / 2).max(0)
+}
+
+/// `recorded_ns` is how long the process has been recorded.
+pub fn of_process(recorded_ns: i64) -> Resources {
+    let (usage, age) = (usage(libc::RUSAGE_SELF), age_ns());
     let ns = |time: libc::timeval| (time.tv_sec * 1_000_000_000 + time.tv_usec * 1000) as u64;
-    let age = if started == 0 { 0 } else { clock::read(libc::CLOCK_BOOTTIME) - started as i64 * TICK_NS - TICK_NS / 2 };
     Resources {
         real_ns: age.max(recorded_ns) as u64,
         user_ns: ns(usage.ru_utime),

@@ -116,9 +116,9 @@ pub struct ThreadAccount {
 }
 
 impl ThreadAccount {
-    /// `cpu_ns` is the CPU time that the thread had used before it was recorded.
-    pub fn new(thread: u32, cpu_ns: i64) -> Self {
-        let (before, never) = (Reading { cpu_ns, ..Reading::default() }, i64::MAX);
+    /// The reading has the sums from `before` the thread was recorded.
+    pub fn new(thread: u32, before: Reading) -> Self {
+        let never = i64::MAX;
         Self { thread, border: i64::MIN, end: never, recorded_from: never, before, latest: before, ..Self::default() }
     }
 

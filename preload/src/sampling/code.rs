@@ -6,10 +6,15 @@
 use std::ops::Range;
 
 use ranktrace_model::{Frame, ModuleId, StackId, Stacks};
+use ranktrace_python::{Joined, Part};
 use ranktrace_unwind::{AddressSpace, Completer, Cursor, Reach, Sample};
 
+use super::jit::JitNames;
+use super::python::{PythonStack, PythonThreads};
+use crate::arch;
 use crate::runtime::elf::Object;
-use crate::runtime::{clock, modules};
+use crate::runtime::python::Python;
+use crate::runtime::{clock, memory, modules};
 
 /// Past this number of stacks, a new one counts for the nearest of its callers that is known.
 const MAX_STACKS: usize = 100_000;
@@ -25,7 +30,7 @@ pub struct Location {
     /// The same stack, with the start of its innermost function in place of the instruction.
     pub function: StackId,
     pub reach: Reach,
-    /// Whether the instruction is ours, and whether any frame is.
+    /// Whether the thread was doing our work, and whether any frame is ours.
     pub is_ours: bool,
     pub is_in_hook: bool,
 }
@@ -50,12 +55,14 @@ impl Loaded {
         self.0.get_mut(at).filter(|segment| segment.code.start as u64 <= address)
     }
 
-    /// Adds the objects that have been loaded since the last time. Returns whether there were any.
-    fn list(&mut self) -> bool {
+    /// Adds the objects that have been loaded since the last time. Returns whether there were any, and the Python
+    /// that one of them has.
+    fn list(&mut self) -> (bool, Option<Python>) {
         /// Nothing may be allocated under the dynamic linker's lock, so further segments wait for the next time.
         const AT_ONCE: usize = 512;
-        let mut new = Vec::with_capacity(AT_ONCE);
+        let (mut new, mut python) = (Vec::with_capacity(AT_ONCE), None);
         modules::find_between_forks(|object: Object| {
+            let before = new.len();
             for code in object.code().filter(|code| !code.is_empty() && self.segment(code.start as u64).is_none()) {
                 let (bias, search_table, is_ours) = (object.bias, object.search_table(), object.is_ours());
                 new.extend((new.len() < AT_ONCE).then_some(Segment {
@@ -66,24 +73,21 @@ impl Loaded {
                     module: None,
                 }));
             }
+            if new.len() > before && python.is_none() {
+                python = Python::of(&object);
+            }
             None::<()>
         });
         let has_grown = !new.is_empty();
         self.0.extend(new);
         self.0.sort_unstable_by_key(|segment| segment.code.start);
-        has_grown
+        (has_grown, python)
     }
 }
 
 impl AddressSpace for Loaded {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
-        // The process's own id would not do once its first thread has ended.
-        let tid = rustix::thread::gettid().as_raw_pid();
-        // SAFETY: the kernel writes only to `bytes`, and checks the other address.
-        let length = unsafe { libc::syscall(libc::SYS_process_vm_readv, tid, &local, 1usize, &remote, 1usize, 0usize) };
-        (length == bytes.len() as libc::c_long).then_some(())
+        memory::read(address, bytes)
     }
 
     fn search_table(&mut self, address: u64) -> Option<u64> {
@@ -97,42 +101,81 @@ pub struct Code {
     pub stacks: Stacks,
     loaded: Loaded,
     completer: Completer,
+    pub python: Option<PythonThreads>,
+    jit: JitNames,
     /// The count of unloads that `loaded` is good for, and when it may be listed again.
     unloads: u32,
     listing_due: i64,
 }
 
 impl Code {
-    pub fn locate(&mut self, sample: &Sample) -> Location {
-        if self.unloads != modules::unloads() {
-            *self = Self { stacks: std::mem::take(&mut self.stacks), unloads: modules::unloads(), ..Self::default() };
-        }
+    /// `python` has the thread's Python frames at about that time.
+    pub fn locate(&mut self, sample: &Sample, python: Option<&PythonStack>) -> Location {
+        self.forget_unloaded();
         let mut stack = self.completer.stack(&mut self.loaded, sample);
         if stack.reach != Reach::Whole && self.has_loaded_more() {
             stack = self.completer.stack(&mut self.loaded, sample);
         }
+        let (innermost, is_whole) = (sample.registers, stack.reach != Reach::Partial);
+        let slow_path = self.completer.unwinder.function(&mut self.loaded, arch::call_on_stack as *const () as u64);
         let mut is_ours = |frame: &Cursor| self.loaded.segment(frame.instruction()).is_some_and(|it| it.is_ours);
-        let is_in_hook = stack.frames.iter().rev().skip(STARTING_FRAMES).any(&mut is_ours);
-        let (innermost, is_ours_innermost) = (sample.registers, is_ours(&sample.registers));
-        let callers: Vec<_> = stack.frames.into_iter().skip(1).filter(|frame| !is_ours(frame)).collect();
-        // Readers take all frames but the innermost for return addresses.
-        let addresses =
-            [innermost.address].into_iter().chain(callers.iter().map(|it| it.instruction().wrapping_add(1)));
-        let mut frames: Vec<_> = addresses.map(|address| self.frame(address)).collect();
-        frames.extend((stack.reach == Reach::Partial).then_some(Frame::Missing));
+        let is_slow_path = |frame: &Cursor| slow_path.as_ref().is_some_and(|code| code.contains(&frame.instruction()));
+        let is_our_work = is_ours(&innermost) || stack.frames.iter().any(is_slow_path);
+        let is_in_hook = is_our_work || stack.frames.iter().rev().skip(STARTING_FRAMES).any(&mut is_ours);
+        // Of our own work, only the place in the program matters.
+        let skipped = stack.frames.iter().rposition(is_slow_path).unwrap_or(0);
+        let native: Vec<_> =
+            stack.frames.iter().skip(skipped).filter(|frame| !is_ours(frame)).map(Cursor::instruction).collect();
+        let part = |&address: &u64| self.python.as_ref().map_or(Part::Other, |it| it.python.part(address as usize));
+        let python = python.map_or(&[][..], Vec::as_slice);
+        let entries: Vec<_> = python.iter().map(|&(_, is_entry)| is_entry).collect();
+        let joined = ranktrace_python::join(&native.iter().map(part).collect::<Vec<_>>(), &entries, is_whole);
+        let frames = joined.iter().enumerate().map(|(depth, frame)| match *frame {
+            // Readers take all frames but the innermost for return addresses.
+            Joined::Native(at) => self.frame(native[at].wrapping_add(u64::from(depth != 0))),
+            Joined::Python(at) => python[at].0,
+        });
+        let mut frames: Vec<_> = frames.chain((!is_whole).then_some(Frame::Missing)).collect();
         let exact = self.intern(&frames);
-        if let Some(code) = self.completer.unwinder.function(&mut self.loaded, innermost.address) {
+        if let Some(&Joined::Native(at)) = joined.first()
+            && let Some(code) = self.completer.unwinder.function(&mut self.loaded, native[at])
+        {
             frames[0] = self.frame(code.start);
         }
-        let (function, is_in_hook) = (self.intern(&frames), is_in_hook || is_ours_innermost);
-        Location { stack: exact, function, reach: stack.reach, is_ours: is_ours_innermost, is_in_hook }
+        Location { stack: exact, function: self.intern(&frames), reach: stack.reach, is_ours: is_our_work, is_in_hook }
+    }
+
+    /// The Python frames that a thread has now.
+    pub fn python_stack(&mut self, pthread: u64) -> PythonStack {
+        self.python.as_mut().map(|threads| threads.stack(pthread, &mut self.stacks)).unwrap_or_default()
+    }
+
+    /// Finds the threads that run Python, if the process has any.
+    pub fn refresh(&mut self) {
+        self.forget_unloaded();
+        if self.loaded.0.is_empty() {
+            self.has_loaded_more();
+        }
+        self.python.iter_mut().for_each(PythonThreads::refresh);
+    }
+
+    fn forget_unloaded(&mut self) {
+        if self.unloads != modules::unloads() {
+            let (stacks, jit) = (std::mem::take(&mut self.stacks), std::mem::take(&mut self.jit));
+            *self = Self { stacks, jit, unloads: modules::unloads(), ..Self::default() };
+            self.refresh();
+        }
     }
 
     fn has_loaded_more(&mut self) -> bool {
         let now = clock::monotonic_ns();
-        let is_due = now >= self.listing_due;
-        self.listing_due = if is_due { now + LISTING_NS } else { self.listing_due };
-        is_due && self.loaded.list()
+        if now < self.listing_due {
+            return false;
+        }
+        self.listing_due = now + LISTING_NS;
+        let (has_grown, python) = self.loaded.list();
+        self.python = self.python.take().or(python.map(PythonThreads::new));
+        has_grown
     }
 
     fn intern(&mut self, frames: &[Frame]) -> StackId {
@@ -141,7 +184,11 @@ impl Code {
 
     fn frame(&mut self, address: u64) -> Frame {
         let Some(segment) = self.loaded.segment(address) else {
-            return Frame::Native { module: ModuleId::NONE, offset: address };
+            let named = self
+                .jit
+                .name(address)
+                .map(|name| Frame::Interpreted { function: self.stacks.intern_name(name, ""), line: 0 });
+            return named.unwrap_or(Frame::Native { module: ModuleId::NONE, offset: address });
         };
         let describe =
             || modules::describe_at(segment.code.start).map_or(ModuleId::NONE, |it| self.stacks.intern_module(it));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use ranktrace_model::Stacks;
-use ranktrace_model::account::{CallTime, Interval, Sampled, StackTime, ThreadTime};
+use ranktrace_model::account::{CallTime, Interval, Sampled, StackTime, ThreadState, ThreadTime};
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{SiteId, StackId};
 use rustc_hash::FxHashMap;
@@ -43,9 +43,23 @@ impl Intervals {
         Self { origin_ns, wall_ahead_ns: wall_origin_ns - origin_ns, end_ns: origin_ns, open: VecDeque::new() }
     }
 
+    /// Accounts for the life of the process's first thread before the recording, for which only sums are known. It must
+    /// be called before any interval is taken out.
+    pub fn add_beginning(&mut self, thread: u32, times: [(ThreadState, i64); 3]) {
+        let stacks = times
+            .iter()
+            .filter(|(_, ns)| *ns > 0)
+            .map(|&(state, ns)| ((Sampled::nowhere(state), StackId::default()), ns as u64));
+        let parts = FxHashMap::from_iter([(Some(thread), Part { stacks: stacks.collect(), ..Part::default() })]);
+        let from_ns = self.origin_ns - times.iter().map(|(_, ns)| ns.max(&0)).sum::<i64>();
+        if self.start() == self.origin_ns && from_ns < self.origin_ns {
+            self.open.push_front(OpenInterval { from_ns, to_ns: self.origin_ns, parts });
+        }
+    }
+
     /// The earliest time that can still be accounted for.
     pub fn start(&self) -> i64 {
-        self.open.front().map_or(self.end_ns, |first| first.from_ns)
+        self.open.front().map_or(self.end_ns, |first| first.from_ns).max(self.origin_ns)
     }
 
     fn at(&mut self, ns: i64) -> &mut OpenInterval {

@@ -5,23 +5,34 @@
 
 mod account;
 mod code;
+mod counting;
 mod intervals;
+mod jit;
+mod python;
 mod scheduler;
 mod sleep;
+mod throttle;
 mod watch;
 
 use std::collections::BTreeSet;
 use std::io::BufReader;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use ranktrace_collector::{Log, TimeScale};
-use ranktrace_model::usage::{Counter, KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section, Tally, Usage};
+use ranktrace_model::account::ThreadState;
+use ranktrace_model::usage::{Cost, Counter, KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section, Tally, Usage};
 use ranktrace_model::{Note, StackId};
+use ranktrace_perf::cost::Costs;
 use ranktrace_perf::counters::Plan;
 use ranktrace_perf::kernel;
+use rustix::event::{PollFd, PollFlags, Timespec};
 
+use crate::runtime::channel::Channel;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::{clock, resources};
 use code::Code;
+use counting::Counted;
 use intervals::Intervals;
 use scheduler::LOOK_NS;
 
@@ -51,15 +62,21 @@ pub struct Observer {
     usage: Usage,
     pub code: Code,
     intervals: Intervals,
-    /// What the counters have counted since the last interval was written.
-    counts: Vec<u64>,
+    counted: Counted,
+    /// The tallies leave out the time before the hooks began to record.
+    calls_began_ns: i64,
+    /// Whether all that is known has to be written in this round.
+    settles: bool,
+    /// How many samples and context switches there have been, and what one of each costs once that has been measured.
+    events: [u64; 2],
+    costs: Option<Costs>,
+
     /// When the last look at sleeping threads was, and the earliest time for the next.
     looked: i64,
     look_due: i64,
     /// The cores that the threads which have ended could run on.
     cpus: BTreeSet<u32>,
-    /// By counter: whether it has been seen counting, and whether it has been seen kept from it.
-    ran: Vec<[bool; 2]>,
+
     sorting: Sorting,
     samples: u64,
     kernel_samples: u64,
@@ -75,11 +92,15 @@ impl Observer {
             usage: Usage { sample_ns: SAMPLE_NS, ..Usage::default() },
             code: Code::default(),
             intervals: Intervals::new(recorder.origin.ns, recorder.wall_origin_ns),
-            counts: Vec::new(),
+            counted: Counted::default(),
+            calls_began_ns: 0,
+            settles: false,
+            events: [0; 2],
+            costs: None,
             looked: recorder.origin.ns,
             look_due: 0,
             cpus: BTreeSet::new(),
-            ran: Vec::new(),
+
             sorting: Sorting::Waiting(Vec::new()),
             samples: 0,
             kernel_samples: 0,
@@ -98,8 +119,7 @@ impl Observer {
         };
         if self.usage.counters.is_empty() {
             self.usage.counters = plan.counters.iter().map(describe).collect();
-            self.counts = vec![0; plan.counters.len()];
-            self.ran = vec![[false; 2]; plan.counters.len()];
+            self.counted = Counted { recent: vec![0; plan.counters.len()], ran: vec![[false; 2]; plan.counters.len()] };
         }
         plan
     }
@@ -139,8 +159,8 @@ impl Observer {
         }
     }
 
-    fn user_sample(&mut self, mut key: Key, stack: StackId) {
-        self.samples += 1;
+    fn user_sample(&mut self, mut key: Key, stack: StackId, weight: u64) {
+        self.samples += weight;
         if !self.tally(key).samples.contains_key(&stack) {
             self.spots += 1;
             if self.spots > MAX_SPOTS {
@@ -148,7 +168,7 @@ impl Observer {
                 self.spots -= u64::from(self.tally(key).samples.contains_key(&stack));
             }
         }
-        *self.tally(key).samples.entry(stack).or_default() += 1;
+        *self.tally(key).samples.entry(stack).or_default() += weight;
     }
 
     /// Returns the chain if it is to be kept until the kernel's symbols have been read.
@@ -194,9 +214,89 @@ impl Observer {
         }
     }
 
-    /// Ends the current interval now, on the monotonic clock, because all that is known has to be written.
-    pub fn cut_interval(&mut self, now: i64) {
-        self.intervals.cut(now);
+    /// `now` is on the monotonic clock. If the round `settles`, all that is known has to be written, and the interval ends.
+    pub fn begin_round<'a>(&mut self, now: i64, settles: bool, watches: impl Iterator<Item = &'a mut Watch>) {
+        self.settles = settles;
+        if settles {
+            self.intervals.cut(now);
+        }
+        self.code.refresh();
+        if let Some(ns) = self.recorder.calls_began_ns().filter(|_| self.calls_began_ns == 0) {
+            self.calls_began_ns = ns;
+            watches.for_each(|watch| drop(watch.take_chains()));
+            self.forget_time_before_calls();
+        }
+    }
+
+    /// The tallies go with the calls, and so start when those do. Only counts are kept from before.
+    fn forget_time_before_calls(&mut self) {
+        for ((thread, _), Tally { counts, mut kernel, .. }) in std::mem::take(&mut self.usage.tallies) {
+            let faults = kernel.remove(&KernelGroup::PageFault).map(|time| time.count);
+            faults.inspect(|&count| self.add_faults((thread, Section::Unknown), count));
+            self.tally((thread, Section::Unknown)).add(&Tally { counts, ..Tally::default() });
+        }
+        (self.samples, self.kernel_samples, self.spots) = (0, 0, 0);
+    }
+
+    /// Starts to watch a thread.
+    pub fn watch(&mut self, thread: u32, channel: &'static Channel, now: i64) -> Watch {
+        if channel.tid as u32 == std::process::id() {
+            let before_ns = resources::age_ns() - (clock::monotonic_ns() - self.recorder.origin.ns);
+            let cpu_ns = channel.cpu_ns_before;
+            let queued_ns = resources::queued_ns(channel.tid).min(before_ns - cpu_ns).max(0);
+            let rest = (ThreadState::Unknown, before_ns - cpu_ns - queued_ns);
+            self.intervals
+                .add_beginning(thread, [(ThreadState::Computing, cpu_ns), (ThreadState::NoCore, queued_ns), rest]);
+            return Watch::new(thread, channel, queued_ns, now);
+        }
+        Watch::new(thread, channel, 0, now)
+    }
+
+    fn reads_python(&self) -> bool {
+        self.code.python.as_ref().is_some_and(|threads| threads.python.interpreter.is_some())
+    }
+
+    fn count_unsampled(&mut self, refusal: Refusal) {
+        *self.usage.unsampled_threads.entry(refusal).or_default() += 1;
+    }
+
+    /// Returns what the switches have cost.
+    fn count_events(&mut self, samples: u64, switches: u64) -> i64 {
+        /// Fewer events than this cost less than measuring their cost does.
+        const WORTH_MEASURING: u64 = 100;
+        self.events = [self.events[0] + samples, self.events[1] + switches];
+        if self.costs.is_none() && self.events.iter().sum::<u64>() >= WORTH_MEASURING {
+            self.costs = Some(Costs::measure(clock::monotonic_ns).unwrap_or_default());
+        }
+        (switches * self.costs.unwrap_or_default().switch_ns) as i64
+    }
+
+    /// Waits for at most `ns`, or until the recorder's count of wake-ups is no longer `wakeups`. Meanwhile it reads the
+    /// Python frames for each sample.
+    pub fn wait<'a>(&mut self, wakeups: u32, ns: i64, watches: impl Iterator<Item = &'a mut Watch>) {
+        /// A wait for samples cannot be woken by the program, so it looks this often whether it should have been.
+        const STEP_NS: i64 = 10_000_000;
+        let end = clock::monotonic_ns() + ns;
+        let mut watches: Vec<_> = watches.filter(|watch| watch.python_alarm(&self.code).is_some()).collect();
+        while let left @ 1.. = end - clock::monotonic_ns()
+            && self.recorder.work.count() == wakeups
+        {
+            let alarms = watches.iter().map(|watch| watch.python_alarm(&self.code));
+            let mut alarms: Vec<_> =
+                alarms.map_while(|alarm| Some(PollFd::from_borrowed_fd(alarm?, PollFlags::IN))).collect();
+            if alarms.is_empty()
+                || rustix::event::poll(&mut alarms, Some(&Timespec { tv_sec: 0, tv_nsec: left.min(STEP_NS) })).is_err()
+            {
+                return self.recorder.work.wait(wakeups, Duration::from_nanos(left as u64));
+            }
+            let mut events = alarms.iter().map(PollFd::revents).collect::<Vec<_>>().into_iter();
+            // The descriptor of a thread that has ended would be ready for ever.
+            watches.retain_mut(|watch| {
+                let events = events.next().unwrap_or(PollFlags::HUP);
+                (events == PollFlags::IN).then(|| watch.read_python(&mut self.code));
+                PollFlags::IN.contains(events)
+            });
+        }
     }
 
     /// The time from `now`, on the monotonic clock, to the current interval's end.
@@ -227,7 +327,7 @@ impl Observer {
     pub fn write_intervals<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a Watch>, log: &mut Log) {
         let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
         while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {
-            interval.counts = self.counts.iter_mut().map(std::mem::take).collect();
+            interval.counts = self.counted.recent.iter_mut().map(std::mem::take).collect();
             interval.rss_bytes = resources::resident_bytes().unwrap_or(0);
             log.write_stacks(&self.code.stacks);
             log.encoder.note(0, 0, &Note::Interval(Box::new(interval)));
@@ -244,16 +344,22 @@ impl Observer {
     pub fn usage_note<'a>(
         &mut self,
         scale: &TimeScale,
-        started: u64,
+        own_threads_ns: u64,
         watches: impl Iterator<Item = &'a mut Watch>,
     ) -> Vec<u8> {
         let now = scale.now();
         let mut usage = Box::new(self.usage.clone());
-        usage.resources = resources::of_process(started, now);
+        usage.resources = resources::of_process(now);
+        let (Costs { sample_ns, switch_ns }, [samples, switches]) = (self.costs.unwrap_or_default(), self.events);
+        let (events_ns, paths_ns) =
+            (samples * sample_ns + switches * switch_ns, self.recorder.paths_ns.load(Ordering::Relaxed));
+        usage.cost = Some(Cost { own_threads_ns, events_ns, paths_ns });
+        let python = self.code.python.as_ref().map(|threads| &threads.python);
+        usage.unknown_python = python.filter(|python| python.interpreter.is_none()).map(|python| python.version);
         let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();
         usage.cpus = cpus.union(&self.cpus).copied().collect();
         usage.clock_resolution_ps = clock::resolution_ps(scale);
-        for (counter, _) in usage.counters.iter_mut().zip(&self.ran).filter(|(_, ran)| **ran == [false, true]) {
+        for (counter, _) in usage.counters.iter_mut().zip(&self.counted.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);
         }
         let bytes = ranktrace_formats::plain::store(&Note::Usage(usage));

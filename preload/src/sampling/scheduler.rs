@@ -31,8 +31,7 @@ impl SchedulerView {
             reading.cpu_ns = channel.spent().map_or(0, |spent| spent.cpu_ns as i64);
             name = channel.last_name.get().cloned();
         } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
-            let schedstat = resources::task_file(channel.tid, "schedstat");
-            let queued_ns = schedstat.and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0);
+            let queued_ns = resources::queued_ns(channel.tid);
             (reading, name) = (Reading { ns: now, cpu_ns, queued_ns }, resources::task_file(channel.tid, "comm"));
             let stat = lacks_samples.then(|| Stat::read(&format!("self/task/{}", channel.tid))).flatten();
             if let Some(ticks) = stat.and_then(|stat| Some([stat.number(14)?, stat.number(15)?])) {
@@ -54,31 +53,34 @@ impl SchedulerView {
     /// is still in the sleep that it was in then.
     pub fn look(
         &mut self,
-        tid: i32,
+        channel: &Channel,
         is_in_call: bool,
         since_ns: i64,
         code: &mut Code,
         account: &mut ThreadAccount,
     ) -> bool {
-        let cpu_ns = || resources::cpu_ns(tid as u32);
+        let cpu_ns = || resources::cpu_ns(channel.tid as u32);
         let Some(before) = cpu_ns() else { return false };
         if let Some((_, place)) = self.sleep.filter(|&(then, _)| then == before) {
             account.add_look(place, since_ns as u64);
             return true;
         }
-        self.sleep = sleep::of_thread(tid).and_then(|sleep| {
-            let sample = Sample { registers: sleep.registers, copy: &[], is_still: true };
-            // A thread may have entered its call since the flusher last read its ring.
-            let location = (!is_in_call).then(|| code.locate(&sample)).filter(|it| it.is_ours || !it.is_in_hook);
-            let place = location.map(|location| {
-                let state = if location.is_ours { ThreadState::Tracer } else { sleep.state };
-                let is_inferred = location.reach == Reach::Inferred;
-                (Sampled { state, is_on_core: false, stack: location.stack, is_inferred }, location.function)
-            });
-            // If the thread has run meanwhile, the stack may be torn.
-            (cpu_ns()? == before).then_some((before, place))
+        self.sleep = None;
+        let Some(sleep) = sleep::of_thread(channel.tid) else { return false };
+        let sample = Sample { registers: sleep.registers, copy: &[], is_still: true };
+        let python = (!is_in_call).then(|| code.python_stack(channel.pthread));
+        let location = python.map(|python| code.locate(&sample, Some(&python)));
+        // If the thread has run meanwhile, its stack may be torn.
+        let is_still = cpu_ns() == Some(before);
+        // A thread may have entered its call since the flusher last read its ring.
+        let place = location.filter(|it| !is_still || it.is_ours || !it.is_in_hook).map(|location| {
+            let state = if is_still && location.is_ours { ThreadState::Tracer } else { sleep.state };
+            let is_inferred = location.reach == Reach::Inferred;
+            let sampled = Sampled { state, is_on_core: false, stack: location.stack, is_inferred };
+            if is_still { (sampled, location.function) } else { nowhere(state) }
         });
-        self.sleep.inspect(|&(_, place)| account.add_look(place, since_ns.min(LOOK_NS) as u64));
+        self.sleep = is_still.then_some((before, place));
+        account.add_look(place, since_ns.min(LOOK_NS) as u64);
         false
     }
 }

@@ -1,5 +1,7 @@
 //! One thread's perf events, and the sections that their records fall in.
 
+use std::os::fd::BorrowedFd;
+
 use ranktrace_collector::CallObserver;
 use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_model::marks::LabelId;
@@ -8,17 +10,17 @@ use ranktrace_model::usage::{
 };
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::{Activity, Fact};
-use ranktrace_perf::counters::{Counters, Reader};
-use ranktrace_perf::names::Selection;
-use ranktrace_perf::page::Reading;
 use ranktrace_perf::sampler::{Record, Sampler, UserState};
 use ranktrace_unwind::{Cursor, Reach, Sample};
 
-use super::account::{ThreadAccount, nowhere};
+use super::account::{Reading, ThreadAccount, nowhere};
 use super::code::{Code, Location};
+use super::counting::{Counts, Polled};
+use super::python::PythonSamples;
 use super::scheduler::SchedulerView;
+use super::throttle::Throttle;
 use super::{Key, Observer, Sorting};
-use crate::arch::{PAGE, ThisCore};
+use crate::arch::PAGE;
 use crate::runtime::channel::Channel;
 use crate::runtime::resources::{self, Spent};
 use crate::runtime::{address_space, clock, settings};
@@ -26,10 +28,9 @@ use crate::runtime::{address_space, clock, settings};
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
 
-/// A short run needs all the samples that it can get. After this many, which take 2 s, a thread's rate is halved.
+/// A short run needs all the samples that it can get. After this many, which take 2 s, a thread's rate is halved, or quartered if
+/// it runs Python, whose samples cost more.
 const EARLY_SAMPLES: u64 = 400;
-
-type Counts = [u64; Selection::MAX];
 
 /// The samples that fell in a section since counts were last shared out.
 struct Weight {
@@ -46,15 +47,6 @@ struct Metered {
     step: Counts,
 }
 
-/// The flusher's readings of a thread's counters.
-struct Polled {
-    counters: Counters,
-    readings: [Reading; Selection::MAX],
-    /// The scaled counts that have been shared out among sections, and the latest scaled counts.
-    shared: Counts,
-    counts: Counts,
-}
-
 pub struct Watch {
     thread: u32,
     channel: &'static Channel,
@@ -62,6 +54,13 @@ pub struct Watch {
     looked: i64,
     is_open: bool,
     sampler: Option<(Sampler, Activity<Location>)>,
+    /// Whether each sample wakes the flusher, for it to read the thread's Python frames.
+    wakes: bool,
+    python: PythonSamples,
+    throttle: Throttle,
+    was_throttled: bool,
+    /// The fractions of samples, of faults and of times off the core that scaling has left over.
+    carries: [u64; 3],
     samples: u64,
     account: ThreadAccount,
     scheduler: SchedulerView,
@@ -84,15 +83,21 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(thread: u32, channel: &'static Channel, now: i64) -> Self {
+    /// `queued_ns` is the thread's time in the run queue that has been accounted for already.
+    pub(super) fn new(thread: u32, channel: &'static Channel, queued_ns: i64, now: i64) -> Self {
         Self {
             thread,
             channel,
             looked: now,
             is_open: false,
             sampler: None,
+            wakes: false,
+            python: PythonSamples::default(),
+            throttle: Throttle::new(now),
+            was_throttled: false,
+            carries: [0; 3],
             samples: 0,
-            account: ThreadAccount::new(thread, channel.cpu_ns_before),
+            account: ThreadAccount::new(thread, Reading { ns: 0, cpu_ns: channel.cpu_ns_before, queued_ns }),
             scheduler: SchedulerView::default(),
             call: None,
             is_polling: false,
@@ -134,6 +139,10 @@ impl Watch {
         let infancy_ns = Some(self.looked + INFANCY_NS - now).filter(|&left| !self.is_open && left > 0);
         if !self.is_open && infancy_ns.is_none() {
             self.open(observer);
+        } else if !self.wakes && self.sampler.is_some() && observer.reads_python() {
+            // The program has loaded Python since the sampler was opened.
+            self.close_sampler();
+            self.open_sampler(observer, true).unwrap_or_else(|refusal| observer.count_unsampled(refusal));
         }
         let back_in = infancy_ns.or_else(|| self.take_records(observer, origin_ns, now));
         let is_at_stop = self.account.accounted().is_some() && self.account.next_stop() <= clock::monotonic_ns();
@@ -148,21 +157,30 @@ impl Watch {
 
     fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
         let (sampler, activity) = self.sampler.as_mut()?;
-        if self.samples >= EARLY_SAMPLES && activity.period == SAMPLE_NS as i64 && sampler.set_period(2 * SAMPLE_NS) {
-            activity.period *= 2;
+        if !self.throttle.is_due(now) && !observer.settles && !self.channel.is_closed() {
+            return self.throttle.next_change().map(|due| due - now);
         }
-        let locate = |UserState { frame_pointer, stack_pointer, instruction, stack }: UserState| {
+        let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 2 }
+            * SAMPLE_NS;
+        if self.samples >= EARLY_SAMPLES && activity.period == SAMPLE_NS as i64 && sampler.set_period(period) {
+            activity.period = period as i64;
+        }
+        let locate = |UserState { ns, frame_pointer, stack_pointer, instruction, stack }: UserState| {
             let registers = Cursor {
                 address: instruction,
                 stack_pointer,
                 frame_pointer: Some(frame_pointer),
                 is_interrupted: true,
             };
-            observer.code.locate(&Sample { registers, copy: stack, is_still: false })
+            observer.code.locate(&Sample { registers, copy: stack, is_still: false }, self.python.for_sample(ns))
         };
+        let (mut samples, mut switches, mut last_ns) = (0, 0, None);
         let percent = sampler.drain(locate, |record| {
-            if let Record::Lost(_) = record {
-                self.account.set_recorded_from(origin_ns + now);
+            match record {
+                Record::Lost(_) => self.account.set_recorded_from(origin_ns + now),
+                Record::SwitchedIn(ns) => (switches, last_ns) = (switches + 1, Some(ns)),
+                Record::User(..) | Record::Kernel(..) => samples += 1,
+                _ => {}
             }
             activity.take(record)
         });
@@ -172,8 +190,58 @@ impl Watch {
         }
         observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
         let since = now - std::mem::replace(&mut self.looked, now);
-        // Aim for a buffer that is a third full.
-        (percent > 0).then(|| (since * 33 / percent as i64).max(1_000_000))
+        // The switches that found the buffer full have cost as much as the others.
+        let recorded_ns = last_ns.filter(|_| percent >= 90).map_or(since, |ns| ns - (origin_ns + now - since));
+        let switches = switches * since.max(1) as u64 / recorded_ns.clamp(1, since.max(1)) as u64;
+        let cost_ns = observer.count_events(samples, switches);
+        self.throttle_by(cost_ns, observer, origin_ns, now);
+        // Aim for a buffer that is a third full, and for a look before the switches have cost a millisecond.
+        let full_in = (percent > 0).then(|| since * 33 / percent as i64);
+        let costly_in = (cost_ns > since / 100).then(|| since * 1_000_000 / cost_ns);
+        // A new thread soon shows whether it switches often.
+        let young_in = (self.samples < 4 && switches > 0).then_some(4 * since);
+        let steady = [full_in, costly_in, young_in].into_iter().flatten().min();
+        self.throttle.next_change().map(|due| due - now).or(steady).map(|ns| ns.max(1_000_000))
+    }
+
+    /// Switches the thread's events off or on, as the cost of its context switches since the last time demands.
+    fn throttle_by(&mut self, cost_ns: i64, observer: &mut Observer, origin_ns: i64, now: i64) {
+        let (was_on, was_steady) = (self.throttle.is_on(), self.throttle.is_steady());
+        self.throttle.charge(now, cost_ns);
+        let Some((sampler, activity)) = self.sampler.as_mut() else { return };
+        if !was_steady || !self.throttle.is_steady() {
+            self.account.set_recorded_from(if self.throttle.is_steady() { origin_ns + now } else { i64::MAX });
+            observer.usage.throttled_threads += u64::from(!std::mem::replace(&mut self.was_throttled, true));
+        }
+        if was_on != self.throttle.is_on() {
+            sampler.switch(!was_on);
+            activity.pause();
+            self.switch_counters(observer, !was_on);
+        }
+    }
+
+    fn switch_counters(&mut self, observer: &mut Observer, on: bool) {
+        let (plan, Some(Ok(polled))) = (observer.plan(), &mut self.polled) else { return };
+        // The id of a thread that has ended may be another thread's by now.
+        let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
+        if let Some(spent) = seen.map(|(spent, _)| spent).or_else(|| self.channel.spent()) {
+            if on {
+                polled.resume(spent, plan, &mut observer.usage)
+            } else {
+                polled.pause(spent)
+            }
+            polled.read(&mut observer.usage, &mut observer.counted);
+        }
+    }
+
+    /// The descriptor that tells of a sample whose Python frames should be read.
+    pub(super) fn python_alarm(&self, code: &Code) -> Option<BorrowedFd<'_>> {
+        let runs_python = code.python.as_ref()?.has(self.channel.pthread) && !self.channel.is_closed();
+        self.sampler.as_ref().filter(|_| self.wakes && runs_python).map(|(sampler, _)| sampler.descriptor())
+    }
+
+    pub(super) fn read_python(&mut self, code: &mut Code) {
+        self.python.add(code.python_stack(self.channel.pthread));
     }
 
     /// Up to where the thread is accounted for. `None` if it holds no interval back.
@@ -189,11 +257,12 @@ impl Watch {
     /// Returns whether the thread [is restless](Self::is_restless).
     pub(super) fn look_if_asleep(&mut self, since_ns: i64, code: &mut Code) -> bool {
         // With records of its context switches, only the thread's sleep outside calls needs looking into.
-        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
+        let is_known = self.throttle.is_steady()
+            && self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
         self.is_still = !is_known
             && self.is_open
             && !self.channel.is_closed()
-            && self.scheduler.look(self.channel.tid, self.call.is_some(), since_ns, code, &mut self.account);
+            && self.scheduler.look(self.channel, self.call.is_some(), since_ns, code, &mut self.account);
         self.is_restless()
     }
 
@@ -212,7 +281,7 @@ impl Watch {
                 observer.usage.sampled_threads += 1;
                 self.add_early_faults(observer, spent);
             }
-            Err(refusal) => *observer.usage.unsampled_threads.entry(refusal).or_default() += 1,
+            Err(refusal) => observer.count_unsampled(refusal),
         }
     }
 
@@ -221,8 +290,9 @@ impl Watch {
         const PART: usize = 16;
         let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
         let pages = Sampler::pages_for(self.thread).min(1 << affordable);
-        let sampler = match Sampler::open(self.channel.tid, pages) {
-            Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2)),
+        (self.wakes, self.throttle) = (observer.reads_python(), Throttle::new(self.looked));
+        let sampler = match Sampler::open(self.channel.tid, pages, self.wakes) {
+            Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2), self.wakes),
             sampler => sampler,
         }?;
         address_space::count(sampler.bytes());
@@ -251,7 +321,7 @@ impl Watch {
             self.open_counters(observer);
         }
         if had_sampler && let Err(refusal) = self.open_sampler(observer, true) {
-            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
+            observer.count_unsampled(refusal);
         }
     }
 
@@ -267,9 +337,9 @@ impl Watch {
         let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
         let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
         for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
-            if spent.of(counter.config) != 0 {
-                observer.counts[index] += spent.of(counter.config);
-                observer.tally(self.key(Section::Unknown)).count(index, spent.of(counter.config));
+            if let Some(count @ 1..) = spent.of(counter.config) {
+                observer.counted.recent[index] += count;
+                observer.tally(self.key(Section::Unknown)).count(index, count);
             }
         }
         (spent, seen.map(|(_, runnable)| runnable))
@@ -284,29 +354,15 @@ impl Watch {
     }
 
     fn open_counters(&mut self, observer: &mut Observer) {
-        let counters = Counters::open(observer.plan(), Reader::Observer { tid: self.channel.tid });
-        let (readings, shared, counts) = Default::default();
-        self.polled = Some(counters.map(|counters| Box::new(Polled { counters, readings, shared, counts })));
+        self.polled = Some(Polled::open(observer.plan(), self.channel.tid));
     }
 
     fn read_counters(&mut self, observer: &mut Observer) {
         if self.polled.is_none() && self.channel.meter_failed.get() != 0 {
             self.open_counters(observer);
         }
-        let Some(Ok(polled)) = &mut self.polled else { return };
-        let readings = polled.counters.read(&ThisCore).into_iter().flatten().enumerate();
-        for (index, reading) in readings.filter_map(|(index, reading)| Some((index, reading?))) {
-            let (counter, last) =
-                (&mut observer.usage.counters[index], std::mem::replace(&mut polled.readings[index], reading));
-            counter.raw += reading.raw.saturating_sub(last.raw);
-            counter.enabled_ns += reading.enabled_ns.saturating_sub(last.enabled_ns);
-            counter.running_ns += reading.running_ns.saturating_sub(last.running_ns);
-            // The kinds of core of a hybrid processor are read a moment apart.
-            counter.scaled |= reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
-            observer.ran[index][usize::from(reading.running_ns == 0)] |= reading.enabled_ns != 0;
-            let step = reading.scaled().unwrap_or(0).saturating_sub(polled.counts[index]);
-            polled.counts[index] += step;
-            observer.counts[index] += step;
+        if let Some(Ok(polled)) = &mut self.polled {
+            polled.read(&mut observer.usage, &mut observer.counted);
         }
     }
 
@@ -317,13 +373,22 @@ impl Watch {
             && let Some((time, fact)) = activity.facts.pop_front()
         {
             self.account.advance(time, call, &mut observer.intervals);
-            let weight = activity.period as u64 / SAMPLE_NS;
+            let periods = activity.period as u64 / SAMPLE_NS;
+            let (kind, amount) = match fact {
+                Fact::User(_) | Fact::Kernel(..) => (0, periods),
+                Fact::Faults => (1, 1),
+                Fact::Off { starts, .. } => (2, starts.into()),
+            };
+            let (scale, weight) = (self.throttle.scale, self.throttle.scale.times(amount, &mut self.carries[kind]));
             self.account_for(time, &fact, weight, call);
+            if time < observer.calls_began_ns && !matches!(fact, Fact::Faults) {
+                continue;
+            }
             let section = self.section(call);
             let key = self.key(section);
             let samples = match fact {
                 Fact::User(location) => {
-                    (0..weight).for_each(|_| observer.user_sample(key, location.stack));
+                    observer.user_sample(key, location.stack, weight);
                     [weight, 0]
                 }
                 Fact::Kernel(chain, _) => {
@@ -332,15 +397,14 @@ impl Watch {
                     [weight, 0]
                 }
                 Fact::Faults => {
-                    observer.add_faults(key, FAULTS_PER_SAMPLE);
-                    [0, 1]
+                    observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
+                    [0, weight]
                 }
                 Fact::Off { .. } if self.channel.was_in_flush_wait(time) => continue,
-                Fact::Off { ns, preempted, starts } => {
+                Fact::Off { ns, preempted, .. } => {
+                    let ns = scale.times(ns, &mut 0);
                     let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
-                    observer
-                        .tally(key)
-                        .add_kernel(group, KernelTime { count: starts.into(), own_ns: ns, inclusive_ns: ns });
+                    observer.tally(key).add_kernel(group, KernelTime { count: weight, own_ns: ns, inclusive_ns: ns });
                     continue;
                 }
             };
@@ -409,11 +473,11 @@ impl Watch {
         for (index, count) in (first..known).zip(counts) {
             let is_scaled = scaled >> (index - first) & 1 != 0;
             observer.usage.counters[index].scaled |= is_scaled;
-            observer.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
+            observer.counted.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
             if count != u64::MAX {
                 metered.step[index] = count.saturating_sub(metered.counts[index]);
                 metered.counts[index] += metered.step[index];
-                observer.counts[index] += metered.step[index];
+                observer.counted.recent[index] += metered.step[index];
                 observer.tally(key).count(index, metered.step[index]);
             }
         }
@@ -453,12 +517,15 @@ impl Watch {
         self.scheduler.read(self.channel, clock::monotonic_ns(), self.sampler.is_none(), &mut self.account);
         self.account.finish(&mut observer.intervals);
         if self.is_open {
+            if !self.throttle.is_on() {
+                self.switch_counters(observer, true);
+            }
             self.read_counters(observer);
         } else {
             let (spent, _) = self.start_counting(observer, false);
             self.add_early_faults(observer, spent);
             let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
-            *observer.usage.unsampled_threads.entry(refusal).or_default() += 1;
+            observer.count_unsampled(refusal);
         }
         self.share_counts(observer, true, call);
         let refusal = self.polled.take().map_or(self.metered.is_none().then_some(Refusal::Ended), Result::err);

@@ -29,7 +29,7 @@ const NEVER_ZERO: [&str; 5] = ["cycles", "instructions", "branches", "task-clock
 const FORBIDDEN: &str = "a security module such as SELinux forbids perf events. Allow them in its policy.";
 
 pub fn rows() -> Vec<Row> {
-    let mut rows = vec![("perf_event_paranoid", paranoid(level(), Sampler::open(0, 1).map(drop)))];
+    let mut rows = vec![("perf_event_paranoid", paranoid(level(), Sampler::open(0, 1, false).map(drop)))];
     let defaults = Selection::parse(Selection::DEFAULT);
     rows.extend(counters(&defaults));
     if let Ok(list) = env::var(settings::COUNTERS) {
@@ -124,7 +124,7 @@ fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Out
 
 /// Returns the outcomes for the samples, and for their kernel call chains.
 fn sampling() -> (Outcome, Outcome) {
-    let sampler = match Sampler::open(0, Sampler::PAGES) {
+    let sampler = match Sampler::open(0, Sampler::PAGES, false) {
         Ok(sampler) => sampler,
         Err(refusal) => {
             let text = format!("kernel times and hot spots are unavailable: {}", explain(refusal));

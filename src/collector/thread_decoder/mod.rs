@@ -327,6 +327,7 @@ impl ThreadDecoder {
         };
         match definition {
             Definition::Module(module) => self.aliases.add_module(module, observer.stacks()),
+            Definition::Name(name) => self.aliases.add_name(&name, observer.stacks()),
             Definition::Site { id, call, mut frames } => {
                 collector.sites.shorten(&mut frames);
                 let (site, is_new) = collector.sites.intern(call, self.aliases.stack(frames, observer.stacks()));

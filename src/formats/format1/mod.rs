@@ -13,8 +13,8 @@ use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::snapshot::{self, Extent, ObjectState, Operation, PeerCounts, Snapshot, Thread};
 use ranktrace_model::usage::{self, Counter, KernelGroup, KernelTime, Refusal, Resources, Section, Usage};
 use ranktrace_model::{
-    Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Process, RequestId,
-    Role, Site, SiteId, StackId, Stacks, Totals, Unseen, WorldRank, Written,
+    Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Process, ProcessId,
+    RequestId, Role, Site, SiteId, StackId, Stacks, State, Totals, Unseen, World, WorldRank, Written,
 };
 use serde::Deserialize;
 
@@ -43,7 +43,7 @@ type OldTally = (Vec<u64>, BTreeMap<KernelGroup, KernelTime>, Vec<(OldFrame, u64
 
 #[derive(Deserialize)]
 enum OldNote {
-    Process(Box<Process>),
+    Process(Box<OldProcess>),
     Module(Module),
     Site(OldSite),
     Object(OldObject),
@@ -66,6 +66,15 @@ enum OldNote {
     Suspended(u64),
     WritesStalled,
     Unread(SiteId, u64),
+}
+
+#[derive(Deserialize)]
+struct OldProcess {
+    kin: (ProcessId, ProcessId, Vec<ProcessId>),
+    job: (String, String, Vec<String>, Option<World>),
+    times: (String, i64, i64, i64, i64),
+    state: State,
+    rings: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +107,7 @@ impl Upgrader {
     /// The notes that a stored one becomes. `None` if it is damaged.
     pub fn upgrade(&mut self, stored: &[u8]) -> Option<Vec<Note>> {
         let note = match postcard::from_bytes(stored).ok()? {
-            OldNote::Process(process) => Note::Process(process),
+            OldNote::Process(old) => Note::Process(Box::new(process(*old))),
             OldNote::Module(module) => Note::Module(module),
             OldNote::Site(old) => Note::Site(site(old, &mut self.stacks)?),
             OldNote::Object(old) => Note::Object(object(old)?),
@@ -127,6 +136,27 @@ impl Upgrader {
             OldNote::Unread(site, bytes) => Note::Unread { site, bytes },
         };
         Some(Note::defining(&self.stacks, &mut self.written).chain([note]).collect())
+    }
+}
+
+fn process(OldProcess { kin: (id, parent, ancestors), job, times, state, rings }: OldProcess) -> Process {
+    let ((host, boot_id, command, world), (clock, origin_ns, wall_origin_ns, started_ns, heartbeat_ns)) = (job, times);
+    Process {
+        id,
+        parent,
+        ancestors,
+        host,
+        boot_id,
+        command,
+        world,
+        clock,
+        origin_ns,
+        wall_origin_ns,
+        started_ns,
+        heartbeat_ns,
+        state,
+        rings,
+        is_bare: false,
     }
 }
 
@@ -166,6 +196,7 @@ fn usage(old: OldUsage, stacks: &mut Stacks) -> Usage {
         uncounted_threads,
         lost_records,
         tallies: tallies.collect(),
+        ..Usage::default()
     }
 }
 

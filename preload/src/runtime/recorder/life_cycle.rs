@@ -1,6 +1,7 @@
 //! The life cycle of a process's recording: what moves it from one [`Stage`] to the next.
 //!
-//! It starts when a probe first asks for that, so a process that makes no call of interest gets no thread and no file.
+//! Calls are recorded from when a probe first asks for that. Until then a process has no thread of ours and no file, unless
+//! its [`Origin`] says that it is to be watched from its start.
 //!
 //! A *parked* recording has written all that it has, and has no threads of its own. It is parked when the last thread
 //! that we know of ends, because a process ends only with its last thread, and its `exit` must run on a thread that
@@ -16,11 +17,12 @@ use ranktrace_model::State;
 use super::stage::{SharedStage, Stage};
 use super::{Recorder, SHORT_TIMEOUT, fail, report_failure};
 use crate::arch::PageAligned;
+use crate::runtime::origin::{self, Origin};
 use crate::runtime::shared_memory::RingFile;
 use crate::runtime::warning::{self, describe, warn};
 use crate::runtime::wiring::wiring;
 use crate::runtime::{
-    arena, clock, elf, errno, exits, jumps, modules, own_stack, own_thread, settings, signals, thread,
+    arena, clock, elf, errno, exits, jumps, modules, namespaces, own_stack, own_thread, settings, signals, thread,
 };
 
 /// Alone in a page that the kernel zeroes in a child. A child made by `_Fork` or a raw `clone` runs no fork handler,
@@ -69,9 +71,27 @@ pub extern "C" fn on_load() {
         own_thread::real_create();
         elf::FIND_OBJECT.get();
         wiring().probes.iter().for_each(|probe| probe.on_load());
+        watch_from_start();
     };
     // Otherwise each allocation would block signals for itself.
     errno::keep(|| signals::blocked(load));
+}
+
+fn watch_from_start() {
+    let world = match own_stack::run(origin::of_this_process) {
+        None | Some(Origin::Other) => return,
+        Some(Origin::Command) => None,
+        Some(Origin::Rank(world)) => Some(world),
+    };
+    change(Stage::Dormant, launch);
+    if let Some(recorder) = current().filter(|_| STAGE.0.get() == Stage::Watching) {
+        expect_thread();
+        thread::register(recorder, None);
+    }
+    if let Some(world) = world {
+        start();
+        current().inspect(|recorder| recorder.join(world));
+    }
 }
 
 /// Does what must happen before the program has threads or changes its environment, and what must happen only once.
@@ -92,6 +112,7 @@ pub fn prepare() {
         clock::monotonic_ns();
         exits::prepare();
         jumps::prepare();
+        namespaces::SYSCALL.get();
 
         // Registered so early, and for no object, it runs after the program's handlers and all libraries' destructors.
         // SAFETY: a preloaded library is never unloaded.
@@ -117,14 +138,15 @@ pub fn start_without_waiting() -> bool {
     // A thread that loses the race for a change goes round again, and then waits for the winner.
     loop {
         match STAGE.0.get() {
-            Stage::Dormant if change(Stage::Dormant, launch) => return true,
+            Stage::Dormant if change(Stage::Dormant, || begin_calls(launch())) => return true,
             Stage::Dormant => {}
             // This may be the thread that is making a change, in a hook that the program's allocator has called. Or it
             // has ended, and runs the process's exit handlers: if our threads started and ended now, glibc would take
             // that for the end of the process, and flush the program's streams to descriptors that ours do not have.
             _ if thread::is_ignored() => return false,
-            Stage::Parked if change(Stage::Parked, resume) => return true,
-            Stage::Parked => {}
+            Stage::Watching if change(Stage::Watching, || begin_calls(Stage::Watching)) => return true,
+            Stage::Parked if change(Stage::Parked, || begin_calls(resume())) => return true,
+            Stage::Watching | Stage::Parked => {}
             Stage::Changing if STAGE.0.await_change(SHORT_TIMEOUT) => {}
             Stage::Changing | Stage::Recording | Stage::Over => return false,
         }
@@ -189,13 +211,24 @@ fn launch() -> Stage {
 fn resume() -> Stage {
     let Some(recorder) = current() else { return Stage::Over };
     match recorder.start_threads() {
-        Ok(()) => Stage::Recording,
+        Ok(()) => running_stage(recorder),
         Err(error) => {
             fail(format!("cannot start a thread ({})", describe(&error)));
             recorder.remove_rings();
             Stage::Over
         }
     }
+}
+
+fn running_stage(recorder: &Recorder) -> Stage {
+    if recorder.calls_began_ns().is_some() { Stage::Recording } else { Stage::Watching }
+}
+
+fn begin_calls(stage: Stage) -> Stage {
+    let Some(recorder) = current().filter(|_| stage == Stage::Watching) else { return stage };
+    recorder.calls_began_ns.store(clock::monotonic_ns(), Ordering::Relaxed);
+    recorder.work.notify();
+    Stage::Recording
 }
 
 /// A thread is about to be created and recorded, by one that is being recorded.
@@ -222,7 +255,7 @@ pub fn thread_gone() {
 fn count_out(thread: usize) {
     fn park() -> Stage {
         match current() {
-            _ if THREADS.load(Ordering::SeqCst) != 0 => Stage::Recording,
+            Some(recorder) if THREADS.load(Ordering::SeqCst) != 0 => running_stage(recorder),
             // The process most likely ends now, and no thread can be started for its last flush once it has.
             Some(recorder) if recorder.park(recorder.final_state()) => Stage::Parked,
             _ => Stage::Over,
@@ -237,7 +270,7 @@ fn count_out(thread: usize) {
 
 /// Parks the recording by `park`. If it is over already, waits for its last flush and joins our threads instead.
 fn end_our_threads(recorder: &Recorder, park: fn() -> Stage) {
-    if !change(Stage::Recording, park) && is_over() {
+    if !change(running_stage(recorder), park) && is_over() {
         errno::keep(|| recorder.finish().then(|| recorder.flusher.join()));
     }
 }

@@ -9,7 +9,7 @@ pub mod tests;
 
 use std::borrow::Cow;
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crossbeam_queue::SegQueue;
@@ -48,6 +48,8 @@ pub struct Recorder {
     /// When the recording began, in ticks and on the monotonic clock, and then on the wall clock.
     pub origin: ClockPair,
     pub wall_origin_ns: i64,
+    /// When the hooks began to record, on the monotonic clock, or 0.
+    calls_began_ns: AtomicI64,
     pid: u32,
     /// `None` if shared memory cannot be used. The rings are then private memory.
     pub ring_file: Option<RingFile>,
@@ -66,6 +68,8 @@ pub struct Recorder {
     plan: OnceBox<Plan>,
     /// How many marks came while their thread could not record.
     pub skipped_marks: AtomicU64,
+    /// The time that the program's threads have spent on unwinding the paths of calls.
+    pub paths_ns: AtomicU64,
     /// What was wrong with the program's marks, from the flusher's last round.
     pub complaint: OnceBox<String>,
     /// What the header should say once all that is in the rings has been written.
@@ -126,6 +130,7 @@ impl Recorder {
             clock,
             origin: clock::pair(),
             wall_origin_ns: clock::wall_ns(),
+            calls_began_ns: AtomicI64::new(0),
             pid: std::process::id(),
             ring_file: None,
 
@@ -138,6 +143,7 @@ impl Recorder {
             plan: OnceBox::new(),
 
             skipped_marks: AtomicU64::new(0),
+            paths_ns: AtomicU64::new(0),
             complaint: OnceBox::new(),
             state: AtomicU8::new(State::Running as u8),
             requested: AtomicU32::new(0),
@@ -176,6 +182,10 @@ impl Recorder {
         self.warn(|| {
             "the flusher has stalled; the program runs on, and events are dropped and counted while that lasts".into()
         });
+    }
+
+    pub fn calls_began_ns(&self) -> Option<i64> {
+        Some(self.calls_began_ns.load(Ordering::Relaxed)).filter(|&ns| ns != 0)
     }
 
     /// Whether this process speaks for the job, in warnings that every rank could give.
@@ -310,7 +320,7 @@ impl Recorder {
         match self.state() {
             State::Aborted => State::Aborted,
             _ if self.has_failed() => State::Stopped,
-            State::Running if self.world.get().is_some() => State::Aborted,
+            State::Running if self.world.get().is_some_and(World::is_mpi) => State::Aborted,
             _ => State::Exited,
         }
     }

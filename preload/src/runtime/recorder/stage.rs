@@ -4,6 +4,7 @@
 //! Dormant ──start──▶ Recording ──park──▶ Parked ──resume──▶ Recording
 //! ```
 //!
+//! A process whose time is accounted for from its start is `Watching` before it is `Recording`, and can be parked then too.
 //! Each of these changes passes through `Changing`, and only one thread makes it. From any stage the recording can
 //! become `Over`, which is final, except that a forked child is `Dormant` again.
 
@@ -18,6 +19,8 @@ pub enum Stage {
     Dormant = 0,
     Changing,
     Recording,
+    /// The flusher runs, but the hooks record nothing yet.
+    Watching,
     Parked,
     Over,
 }
@@ -41,7 +44,7 @@ impl SharedStage {
 
     pub fn get(&self) -> Stage {
         let number = self.stage.load(Ordering::SeqCst);
-        let stages = [Stage::Dormant, Stage::Changing, Stage::Recording, Stage::Parked];
+        let stages = [Stage::Dormant, Stage::Changing, Stage::Recording, Stage::Watching, Stage::Parked];
         stages.into_iter().find(|&stage| stage as u8 == number).unwrap_or(Stage::Over)
     }
 

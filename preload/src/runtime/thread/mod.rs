@@ -155,9 +155,8 @@ pub(super) type SetUp = fn(&'static Recorder, i32, Range<usize>) -> Option<()>;
 pub(super) fn set_up<L: Default>(recorder: &'static Recorder, tid: i32, stack: Range<usize>) -> Option<()> {
     let channel = Channel::new(tid, recorder)?;
     let mut ring = RingWriter::new(channel, recorder);
-    // SAFETY: has no preconditions.
-    let pthread = unsafe { libc::pthread_self() };
-    ring.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread });
+
+    ring.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread: channel.pthread });
     recorder.new_channels.push(channel);
     // For the flusher to open the thread's perf events.
     recorder.work.notify();

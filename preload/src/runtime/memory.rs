@@ -1,0 +1,17 @@
+//! Reads the process's own memory through the kernel, so that an address which is no longer mapped does no harm.
+
+/// Fills `bytes` from this address. `None` if not all of them can be read. It leaves `errno` alone.
+pub fn read(address: u64, bytes: &mut [u8]) -> Option<()> {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // The process's own id would not do once its first thread has ended.
+    let tid = rustix::thread::gettid().as_raw_pid();
+    // SAFETY: the kernel writes only to `bytes`, and checks the other address.
+    let read = || unsafe { libc::syscall(libc::SYS_process_vm_readv, tid, &local, 1usize, &remote, 1usize, 0usize) };
+    (super::errno::keep(read) == bytes.len() as libc::c_long).then_some(())
+}
+
+pub fn words<const N: usize>(address: usize) -> Option<[usize; N]> {
+    let mut words = [[0; size_of::<usize>()]; N];
+    read(address as u64, words.as_flattened_mut()).map(|()| words.map(usize::from_ne_bytes))
+}
