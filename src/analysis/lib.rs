@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod account;
+pub mod account_sums;
 mod findings;
 pub mod marks;
 mod observer;

@@ -11,6 +11,7 @@ use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
 
+use crate::account_sums::AccountSums;
 use crate::poll_backoff::PollBackoff;
 use crate::sums::total;
 
@@ -43,6 +44,11 @@ pub struct ProcessProfile {
     pub paths: Vec<CallPath>,
     pub labels: Vec<Arc<str>>,
     pub stacks: Stacks,
+    /// The names that a merged file has saved.
+    pub(crate) saved_symbols: Vec<u8>,
+    pub(crate) account: AccountSums,
+    /// The innermost frames of each path, by which runs are compared.
+    pub(crate) short_paths: Vec<CallPath>,
     pub(crate) backoff: PollBackoff,
     threads: ByThread<Thread>,
     has_events: bool,
@@ -80,6 +86,8 @@ impl ProcessProfile {
 
     /// After the last step: resolves the call paths, takes the names of the labels, and finds the sleep between polls.
     pub fn finish(&mut self, labels: Vec<Arc<str>>, symbols: &mut Symbols) {
+        symbols.load(&self.saved_symbols);
+        self.short_paths = symbols.paths_within(Site::DEPTH, &self.sites, &self.stacks);
         (self.labels, self.paths) = (labels, symbols.paths(&self.sites, &self.stacks));
         self.backoff = self.usage().map(PollBackoff::of).unwrap_or_default();
     }
@@ -155,6 +163,8 @@ impl ProcessProfile {
             Note::Site(site) => self.sites.push(*site),
             Note::Module(_) | Note::Name(_) | Note::Stacks { .. } => drop(note.define(&mut self.stacks)),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
+            Note::Interval(interval) => self.account.add(interval, &self.who, &self.sites, &self.focus),
+            Note::Symbols(bytes) => self.saved_symbols.clone_from(bytes),
             Note::ThreadEnd => self.threads.remove(thread),
             &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
                 let own = if self.has_events && gap != Gap::Unselected { at } else { self.who.started_ns };

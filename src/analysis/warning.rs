@@ -98,6 +98,10 @@ pub enum UsageGap {
     Uncounted { cause: Refusal, threads: u64 },
     /// The number of samples and context switches that found perf's buffer full.
     LostRecords(u64),
+    /// The number of threads that were watched for only a part of the time.
+    Throttled(u64),
+    /// The version of a Python whose frames cannot be read.
+    UnknownPython([u8; 2]),
 }
 
 /// At least one process: ranks by their numbers, and other processes by their pids.

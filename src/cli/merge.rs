@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use ranktrace_analysis::Report;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_trace::Focus;
 
@@ -33,7 +34,10 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
         );
     }
     let failed = || cannot_write(output);
-    let faults = ranktrace_trace::merge(&run, &focus, &mut out.file, &Bar::new("Merging")).with_context(failed)?;
+    // A file that was merged before has its names among its notes.
+    let symbols = run.directory().map(|_| Report::totals(&run, &Bar::new("Naming")).symbols).unwrap_or_default();
+    let faults =
+        ranktrace_trace::merge(&run, &focus, symbols, &mut out.file, &Bar::new("Merging")).with_context(failed)?;
     out.publish(output).with_context(failed)?;
     console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::Damage(fault.to_string()))));
     Ok(())

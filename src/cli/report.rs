@@ -21,6 +21,15 @@ pub struct Arguments {
     /// Print these process tables instead, with a row for every rank
     #[arg(long, value_name = "TABLES", value_delimiter = ',', conflicts_with = "json")]
     stat: Vec<Table>,
+    /// Print the call tree instead, from the top, with each function's time and that of what it calls
+    #[arg(long, conflicts_with_all = ["json", "stat"])]
+    tree: bool,
+    /// Print the callers of this function instead
+    #[arg(long, value_name = "FUNCTION", conflicts_with_all = ["json", "stat", "tree"])]
+    callers: Option<String>,
+    /// Cut no name, however long the lines become
+    #[arg(long)]
+    wide: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -49,10 +58,15 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         console::warn_damaged(&report.run.warnings);
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    let written = match &stats(&arguments.stat)[..] {
-        [] if arguments.json => ranktrace_render::json_report(&report, &mut out),
-        [] => write!(out, "{}\n{}", ranktrace_render::text_report(&report), arguments.selection.next_step(&run)),
-        stats => out.write_all(ranktrace_render::stat_report(&report, stats).as_bytes()),
+    let text = || match (&stats(&arguments.stat)[..], &arguments.callers) {
+        (_, Some(function)) => ranktrace_render::callers_report(&report, function.trim()).map_err(anyhow::Error::msg),
+        ([], _) if arguments.tree => Ok(ranktrace_render::tree_report(&report)),
+        ([], _) => Ok(format!("{}\n{}", ranktrace_render::text_report(&report), arguments.selection.next_step(&run))),
+        (stats, _) => Ok(ranktrace_render::stat_report(&report, stats)),
+    };
+    let written = match arguments.json {
+        true => ranktrace_render::json_report(&report, &mut out),
+        false => out.write_all(if arguments.wide { ranktrace_render::wide(text) } else { text() }?.as_bytes()),
     };
     written.and_then(|()| out.flush()).context("cannot write the report")
 }

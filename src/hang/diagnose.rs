@@ -38,7 +38,7 @@ impl Status {
         let ranks_missing: Vec<_> = (0..job.size).filter(|&rank| job.rank(rank).is_none()).collect();
         let has_lost_events = job.processes.iter().filter_map(|process| process.snapshot).any(|one| one.lossy);
         let all_ended = run.members.iter().all(|member| member.ended_normally());
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::of_trace(run.directory());
         let positions = Positions::of(&job, &graph.waits, &mut symbols);
         let awaited_ranks: Vec<_> = awaited.iter().flat_map(|awaited| &awaited.ranks).copied().sorted().collect();
         Self {

@@ -11,7 +11,22 @@ use crate::ids::SiteId;
 use crate::stack::StackId;
 
 /// Traces store it by position, so new ones go at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ThreadState {
     /// On a core, in user code.
     Computing,
@@ -20,6 +35,8 @@ pub enum ThreadState {
     /// In an MPI call other than file access.
     Mpi,
     /// In an OpenMP barrier or lock, or in the runtime's own work.
+    #[serde(rename = "openmp")]
+    #[strum(serialize = "openmp")]
     OpenMp,
     /// Waiting for another thread.
     Lock,

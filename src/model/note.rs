@@ -89,6 +89,8 @@ pub enum Note {
     },
     /// The next part of the time account. It is also written after the timeline's end. Its sites and stacks precede it.
     Interval(Box<Interval>),
+    /// Only in a merged file: the names of its addresses, as they are saved beside a trace.
+    Symbols(Vec<u8>),
 }
 
 impl Note {

@@ -148,12 +148,6 @@ impl Stacks {
         frames.iter().try_rfold(StackId::default(), inner).unwrap_or_else(|known| known)
     }
 
-    /// The module and the offset of a stack's innermost native frame.
-    pub fn instruction(&self, stack: StackId) -> (ModuleId, u64) {
-        let native = |frame| if let Frame::Native { module, offset } = frame { Some((module, offset)) } else { None };
-        self.frames(stack).find_map(native).unwrap_or((ModuleId::NONE, 0))
-    }
-
     /// The stack that has these frames, which come innermost first.
     pub fn intern(&mut self, frames: &[Frame]) -> StackId {
         let unindexed = self.nodes.iter().zip(1..).skip(self.indexed);

@@ -273,7 +273,7 @@ fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> B
 
 fn calls(report: &Report) -> Vec<PathRow> {
     let mut sums = BTreeMap::new();
-    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (row.function, &row.path));
+    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (row.function, &row.short_path));
     for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
         // Recursion, and a stripped binary's frames, count once however deep they go.
         let path: Vec<_> = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();

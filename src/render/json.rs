@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{CodeRegion, Place};
+use ranktrace_analysis::report::Finding;
 use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::functions::Excess;
 use ranktrace_hang::SCHEMA;
@@ -52,15 +53,22 @@ fn place(place: &Place, functions: &[Excess]) -> Value {
     json!({ "region": region_name(&place.region), "functions": functions.collect_vec() })
 }
 
+fn finding(finding: &Finding) -> Value {
+    let mut keys = place(&finding.place, &finding.functions);
+    keys["stack"] = json!(finding.culprit.as_ref().map(|culprit| &culprit.path));
+    keys["stack_share"] = json!(finding.culprit.as_ref().map(|culprit| culprit.share));
+    keys
+}
+
 pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut out, &json_document(report))?;
     writeln!(out)
 }
 
 pub fn json_document(report: &Report) -> impl Serialize {
-    let Report { run, findings, status, waiting, calls, marks, messages, locks, usage, .. } = report;
+    let Report { run, findings, status, waiting, calls, marks, messages, locks, usage, account, .. } = report;
     let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
-    let findings = Rows(findings.iter().collect(), |row| place(&row.place, &row.functions));
+    let findings = Rows(findings.iter().collect(), finding);
     let causes = Rows(waiting.causes.iter().collect(), |row| place(&row.place, &row.functions));
     let critical_path = Rows(waiting.critical_path.iter().collect(), |row| region(&row.place.region));
     let counters = Rows(
@@ -74,5 +82,6 @@ pub fn json_document(report: &Report) -> impl Serialize {
         schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes,
         efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,
         user_counters: &marks.user_counters, messages, locks, processes: &usage.processes, counters, kernel, hotspots,
+        time: &account.time, stacks: &account.stacks, intervals: &account.intervals,
     }
 }

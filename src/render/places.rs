@@ -2,34 +2,46 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::account::tree;
 use ranktrace_analysis::place::{CallSite, CodeRegion, Phase, Place};
 use ranktrace_analysis::usage::functions::Excess;
 use ranktrace_model::usage::KernelGroup;
 use ranktrace_symbols::Frame;
 use ranktrace_trace::matching::WaitKind;
 
-use crate::terminal::fit;
+use crate::terminal::{fit, is_wide};
 
 pub(crate) const MAX_FRAMES: usize = 3;
 /// A call path that would be wider than this is shown without its last frame.
 const PATH_WIDTH: usize = 55;
 const STALL: &str = "waiting for the trace to be written";
 
-/// A frame without template arguments and outer namespaces, which fill a line and tell little.
-pub(crate) fn short(frame: &Frame, width: usize) -> String {
-    let mut name = String::new();
-    let mut depth = 0usize;
-    // In `operator<` and in Rust's `<T as Trait>::f` the brackets enclose no arguments.
-    let plain = frame.name.contains("operator<") || frame.name.contains("operator>") || frame.name.starts_with('<');
-    for character in frame.name.chars() {
+/// In `operator<`, Rust's `<T as Trait>::f` and Python's `f.<locals>.g`, the brackets enclose no arguments.
+fn has_own_brackets(name: &str) -> bool {
+    name.contains("operator<") || name.contains("operator>") || name.starts_with('<') || name.contains(".<")
+}
+
+/// A function's name without template arguments.
+pub(crate) fn plain_name(function: &str) -> String {
+    let (mut name, mut depth, is_plain) = (String::new(), 0usize, has_own_brackets(function));
+    for character in function.chars() {
         match character {
-            '<' if !plain => depth += 1,
+            '<' if !is_plain => depth += 1,
             '>' if depth > 0 => depth -= 1,
             _ if depth == 0 => name.push(character),
             _ => {}
         }
     }
-    let outer = name.rmatch_indices("::").nth(1).filter(|_| !plain && !name.contains(['(', '{']));
+    name
+}
+
+/// A frame without template arguments and outer namespaces, which fill a line and tell little.
+pub(crate) fn short(frame: &Frame, width: usize) -> String {
+    if is_wide() {
+        return fit(&frame.to_string(), width);
+    }
+    let name = plain_name(&frame.name);
+    let outer = name.rmatch_indices("::").nth(1).filter(|_| !has_own_brackets(&name) && !name.contains(['(', '{']));
     let name = outer.map_or(&name[..], |(at, _)| &name[at + 2..]);
     fit(&Frame { name: name.into(), line: frame.line.clone() }.to_string(), width)
 }
@@ -45,17 +57,33 @@ pub(crate) fn path_text(frames: &[Frame]) -> String {
 
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
 pub(crate) fn call_path(function: &str, path: &[Frame]) -> String {
-    let mut text = function.to_owned();
-    for (depth, frame) in useful_frames(path).iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
+    let (mut text, path, mut shown) = (function.to_owned(), useful_frames(path), 0);
+    for (depth, frame) in path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
         if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
-            text += &format!(" < {frame}");
+            (text, shown) = (format!("{text} < {frame}"), depth + 1);
         }
     }
-    text
+    text + &own_caller(path, shown)
 }
 
-/// The path, or nothing if it goes through mpi4py: such a path goes on into the interpreter, and says nothing of the
-/// script.
+/// The first frame that has a line, with its separator, if that is not among the first `shown`. Libraries are mostly built
+/// without lines, so this is where the user's code calls them.
+pub(crate) fn own_caller(path: &[Frame], shown: usize) -> String {
+    match path.iter().find_position(|frame| frame.line.is_some()).filter(|&(depth, _)| depth >= shown) {
+        Some((depth, frame)) => format!(" <{} {}", if depth > shown { " ... <" } else { "" }, short(frame, 60)),
+        None => String::new(),
+    }
+}
+
+/// A function that holds some time, with its nearest callers.
+pub(crate) fn function_with_callers(path: &[Frame]) -> String {
+    let named = |frame: &Frame| Frame { name: frame.function().into(), line: frame.line.clone() };
+    let frames = tree::functions(path).rev().map(named).collect_vec();
+    frames.split_first().map(|(function, callers)| call_path(&short(function, 60), callers)).unwrap_or_default()
+}
+
+/// The path, or nothing if it starts in mpi4py. It does that only where Python's frames are not known, and then says
+/// nothing of the script.
 pub(crate) fn useful_frames(path: &[Frame]) -> &[Frame] {
     let is_binding = |name: &str| name.contains("mpi4py") || (name.starts_with("MPI.") && name.contains(".so+0x"));
     if path.first().is_some_and(|frame| is_binding(&frame.name)) { &[] } else { path }

@@ -1,6 +1,7 @@
 //! Keeps text harmless to a terminal, and within its width.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use comfy_table::{CellAlignment, Table, presets};
 use itertools::{Itertools, chain};
@@ -11,6 +12,22 @@ use crate::lists::beyond;
 use crate::units::{counted, time};
 
 pub(crate) const WIDTH: usize = 100;
+
+thread_local! {
+static IS_WIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Writes a document in which no name is cut, however long its lines become.
+pub fn wide<T>(write: impl FnOnce() -> T) -> T {
+    let former = IS_WIDE.replace(true);
+    let document = write();
+    IS_WIDE.set(former);
+    document
+}
+
+pub(crate) fn is_wide() -> bool {
+    IS_WIDE.get()
+}
 
 /// Spells out the characters that move the cursor, start an escape sequence or reverse the direction of text.
 pub fn escape(text: &str) -> Cow<'_, str> {
@@ -24,7 +41,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 /// Escapes a text, and cuts it to `width` columns. The cut is in the middle, since names differ at both ends.
 pub(crate) fn fit(text: &str, width: usize) -> String {
     let text = escape(text);
-    if text.width() <= width {
+    if text.width() <= width || is_wide() {
         return text.into_owned();
     }
     let take = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
@@ -41,7 +58,7 @@ pub(crate) fn fit(text: &str, width: usize) -> String {
 /// Escapes and wraps a text, with `mark` before the first line and as much space before the others.
 pub(crate) fn paragraph(mark: &str, text: &str) -> String {
     let indent = " ".repeat(mark.len());
-    let options = Options::new(WIDTH).initial_indent(mark).subsequent_indent(&indent);
+    let options = Options::new(WIDTH).initial_indent(mark).subsequent_indent(&indent).break_words(!is_wide());
     textwrap::fill(&escape(text), options.word_splitter(WordSplitter::NoHyphenation))
 }
 

@@ -50,8 +50,8 @@ pub fn warning_text(warning: &Warning) -> String {
             name_ranks(ranks)
         ),
         Warning::Startup(seconds) => format!(
-            "The program ran for {seconds:.2} s before its first MPI call or thread. Recording starts there, so the \
-             times here leave that out."
+            "The program ran for {seconds:.2} s before its first MPI call or thread. The timeline starts there, so the \
+             run's time and the tables of ranks leave that out."
         ),
         Warning::Unanalysed { functions, share } => format!(
             "Waits for {} are not analysed, and may take up to {:.0}% of the time. A late partner there shows as other \
@@ -209,6 +209,15 @@ fn usage_gap(gap: &UsageGap) -> String {
             let threads = plural(threads, "thread");
             format!("Counters other than task-clock and page-faults leave out {threads}: {}", explain(cause))
         }
+        UsageGap::Throttled(threads) => format!(
+            "To keep the cost of tracing low, {} that switched very often had events for only a part of the time. Their \
+             samples are fewer, and their figures are scaled up.",
+            plural(threads, "thread")
+        ),
+        UsageGap::UnknownPython([major, minor]) => format!(
+            "Python's frames are not shown: the program has Python {major}.{minor}{}, and ranktrace reads 3.9 to 3.14.",
+            if minor <= 8 { " or older" } else { "" }
+        ),
         UsageGap::LostRecords(lost) => format!(
             "Samples and context switches were lost ({lost}) because perf's buffers were full, so kernel times and hot \
              spots are too low. Threads switched or faulted faster than the recorder could read."

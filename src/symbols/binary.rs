@@ -6,20 +6,21 @@ use std::iter::repeat;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use addr2line::Loader;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 use ranktrace_model::Module;
+use serde::{Deserialize, Serialize};
 
 use super::demangle::demangle;
-use super::frame::Frame;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const SYSTEM_HEADERS: [&str; 4] = ["/usr/include/", "/lib/gcc/", "/lib/clang/", "/rustc/"];
 
 /// Why a frame has no line, worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lack {
     /// The binary is missing or unreadable.
     File,
@@ -31,8 +32,11 @@ pub enum Lack {
     Symbols,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Located {
-    pub frame: Frame,
+    /// `None` if no symbol covers the address.
+    pub function: Option<Arc<str>>,
+    pub line: Option<(Arc<str>, u32)>,
     /// True if the line is in a header of C++'s library. Templates made for a lambda have no qualified name, so only
     /// the header tells.
     pub in_standard_library: bool,
@@ -40,9 +44,9 @@ pub(super) struct Located {
     pub in_system_header: bool,
 }
 
-impl From<Frame> for Located {
-    fn from(frame: Frame) -> Self {
-        Self { frame, in_standard_library: false, in_system_header: false }
+impl Located {
+    pub fn plain(function: Option<Arc<str>>, line: Option<(Arc<str>, u32)>) -> Self {
+        Self { function, line, in_standard_library: false, in_system_header: false }
     }
 }
 
@@ -134,8 +138,6 @@ fn installed_debug_file(build_id: &[u8]) -> Option<Elf> {
 }
 
 pub(super) struct Binary {
-    /// The file's name, without its directory.
-    pub name: String,
     /// Sorted by address.
     functions: Vec<FunctionSymbol>,
     dwarf: Option<Loader>,
@@ -145,7 +147,7 @@ pub(super) struct Binary {
 impl Binary {
     pub fn open(module: &Module) -> Self {
         let path = path_of(&module.path);
-        let name = path.file_name().map_or("unknown".into(), |name| name.to_string_lossy().into_owned());
+
         let found = Elf::read(path);
         let mut lack = if found.is_some() { Lack::SameFile } else { Lack::File };
         let main = found.filter(|elf| elf.is(module));
@@ -154,7 +156,7 @@ impl Binary {
             _ => installed_debug_file(&module.build_id).or_else(|| main.as_ref()?.linked_debug_file()),
         };
         // The runtime's functions are named from the symbol table alone: inflating its DWARF outlasts a small report.
-        let debug = debug.map(|debug| Elf { has_dwarf: debug.has_dwarf && !is_runtime(&name), ..debug });
+        let debug = debug.map(|debug| Elf { has_dwarf: debug.has_dwarf && !is_runtime(&file_name(module)), ..debug });
         let (mut functions, mut dwarf) = (Vec::new(), None);
         for elf in main.into_iter().chain(debug) {
             lack = if elf.has_symbol_table { Lack::Lines } else { Lack::Symbols };
@@ -165,7 +167,7 @@ impl Binary {
         }
         // Of a function's aliases, lookup takes the last: the shortest is most often the public one.
         functions.sort_by_key(|function| (function.start, std::cmp::Reverse(function.name.len())));
-        Self { name, functions, dwarf, lack }
+        Self { functions, dwarf, lack }
     }
 
     /// Only a symbol that spans the address counts. In a stripped file, the nearest earlier one is some other function.
@@ -174,11 +176,10 @@ impl Binary {
         before.last().filter(|function| address - function.start < function.size).map(|function| &*function.name)
     }
 
-    /// The frames of an instruction, innermost first: several where calls were inlined, and never none. `nameless` is
-    /// the name to use if no symbol covers it.
-    pub fn frames(&self, address: u64, nameless: &str) -> Vec<Located> {
+    /// The frames of an instruction, innermost first: several where calls were inlined, and never none.
+    pub fn frames(&self, address: u64) -> Vec<Located> {
         let symbol = self.symbol(address);
-        let fallback = || symbol.map_or_else(|| nameless.to_owned(), |name| demangle(name, true));
+        let fallback = || symbol.map(|name| demangle(name, true));
         let mut found = self.dwarf.as_ref().and_then(|dwarf| dwarf.find_frames(address).ok());
         let frames: Vec<_> = std::iter::from_fn(|| found.as_mut()?.next().ok()?).collect();
         let located = frames.iter().enumerate().map(|(depth, frame)| {
@@ -194,14 +195,20 @@ impl Binary {
             let file = location.map_or("", |(file, _)| file);
             let in_standard_library = file.contains("/c++/") && file.contains("/include/");
             Located {
-                frame: Frame { name: name.unwrap_or_else(fallback).into(), line },
+                function: name.or_else(fallback).map(Arc::from),
+                line,
                 in_standard_library,
                 in_system_header: in_standard_library || SYSTEM_HEADERS.iter().any(|folder| file.contains(folder)),
             }
         });
         let located: Vec<_> = located.collect();
-        if located.is_empty() { vec![Frame::named(fallback()).into()] } else { located }
+        if located.is_empty() { vec![Located::plain(fallback().map(Arc::from), None)] } else { located }
     }
+}
+
+/// The name of a module's file, without its directory.
+pub(super) fn file_name(module: &Module) -> String {
+    path_of(&module.path).file_name().map_or("unknown".into(), |name| name.to_string_lossy().into_owned())
 }
 
 /// Whether a file of this name is the C or C++ runtime.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use crate::binary::is_runtime;
+
 /// A frame is shown as `solve at grid.c:12`, without a line as `solve`, and without a symbol as `libgrid.so+0x1a2b`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
@@ -15,6 +17,17 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The name of the frame that stands for the unknown callers at the end of a stack.
+    pub const MISSING: &str = "(callers unknown)";
+
+    /// Its function, or without a symbol its module, since the addresses of one function could not be told apart.
+    pub fn function(&self) -> &str {
+        self.name
+            .rsplit_once("+0x")
+            .filter(|(_, offset)| u64::from_str_radix(offset, 16).is_ok())
+            .map_or(&self.name, |it| it.0)
+    }
+
     /// A frame with no line.
     pub fn named(name: impl Into<Arc<str>>) -> Self {
         Self { name: name.into(), line: None }
@@ -34,6 +47,25 @@ impl Serialize for Frame {
     }
 }
 
-/// The frames that led to a call, from the innermost in the program's own code. There are at most
-/// [`Site::DEPTH`](ranktrace_model::Site::DEPTH), inlined ones included.
+/// The frames of a stack or of the path to a call, innermost first, with inlined ones among them.
 pub type CallPath = Arc<[Frame]>;
+
+/// Whether a function of this name only starts the process or thread.
+pub(super) fn starts_up(name: &str) -> bool {
+    name.starts_with("__libc_start_") || matches!(name, "_start" | "start_thread" | "__clone" | "__clone3" | "clone3")
+}
+
+/// Whether a function of this name only stands between the program and what it calls.
+pub(super) fn is_wrapper(name: &str) -> bool {
+    let name = name.trim_start_matches('<');
+    ["std::", "core::", "__gthread_", "__gnu_cxx::", "MPI::", "PMPI::"].iter().any(|start| name.starts_with(start))
+}
+
+/// A stack without the outer frames that start every process or thread. It keeps at least its innermost frame.
+pub fn without_start_up(stack: &[Frame]) -> &[Frame] {
+    let end = stack.iter().skip(1).position(|frame| starts_up(&frame.name)).map_or(stack.len(), |at| at + 1);
+    let is_own = |frame: &Frame| {
+        !is_runtime(&frame.name) && !is_wrapper(&frame.name) && &*frame.name != "execute_native_thread_routine"
+    };
+    &stack[..stack[..end].iter().rposition(is_own).map_or(end, |at| at + 1)]
+}

@@ -1,14 +1,16 @@
 //! Names the addresses of all processes of a run, and notes which binaries gave no lines.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use ranktrace_model::Frame::{Interpreted, Missing, Native};
-use ranktrace_model::{Module, ModuleId, Site, Stacks};
+use ranktrace_model::{Module, ModuleId, Site, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
-use crate::binary::{Binary, Lack, Located, is_runtime};
-use crate::frame::{CallPath, Frame};
+use crate::binary::{Lack, Located, is_runtime};
+use crate::frame::{CallPath, Frame, is_wrapper, starts_up};
+use crate::saved::{self, NamedBinary};
 
 /// The names of the `binaries` whose frames have no lines for one reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,117 +33,185 @@ pub struct Instruction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BinaryId(usize);
 
+/// The binaries of one process's modules, by the modules' ids.
+pub type Binaries = FxHashMap<ModuleId, BinaryId>;
+
+/// A frame of a stack, in terms that hold for all processes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Origin {
+    Native(Option<BinaryId>, u64),
+    Named(Frame),
+}
+
+/// A frame with its name, and with its binary and the address of its instruction if it has those.
+struct Resolved {
+    frame: Frame,
+    located: Located,
+    code: Option<(BinaryId, u64)>,
+}
+
 /// Ranks mostly run the same code, so each file is opened once and each path is named once.
 #[derive(Default)]
 pub struct Symbols {
-    binaries: Vec<Binary>,
+    binaries: Vec<NamedBinary>,
     ids: FxHashMap<Module, BinaryId>,
     paths: FxHashMap<Vec<Origin>, CallPath>,
-    instructions: FxHashMap<(Option<BinaryId>, u64), Instruction>,
+    /// By whether the innermost frame has a return address, too.
+    stacks: FxHashMap<(Vec<Origin>, bool), CallPath>,
+    instructions: FxHashMap<(BinaryId, u64), Instruction>,
     /// The names of the binaries that left a frame without a line, by reason.
     lacks: BTreeMap<Lack, BTreeSet<String>>,
 }
 
 impl Symbols {
-    /// The binaries of one process's modules, by the modules' ids.
-    pub fn binaries(&mut self, stacks: &Stacks) -> FxHashMap<ModuleId, BinaryId> {
-        let mut open = |module: &Module| {
-            *self.ids.entry(Module { id: ModuleId::default(), ..module.clone() }).or_insert_with(|| {
-                self.binaries.push(Binary::open(module));
-                BinaryId(self.binaries.len() - 1)
-            })
-        };
-        stacks.modules().iter().map(|module| (module.id, open(module))).collect()
+    /// Starts with the names that are saved in a trace's directory, if there is one.
+    pub fn of_trace(directory: Option<&Path>) -> Self {
+        let mut symbols = Self::default();
+        symbols.load(&directory.map(saved::read).unwrap_or_default());
+        symbols
     }
 
-    /// Names a sampled instruction. Code that was inlined from a system header counts for the line that used it.
-    /// Without a symbol it gets the binary's name, since the addresses of one function could not be told apart.
-    pub fn instruction(&mut self, id: Option<BinaryId>, address: u64) -> &Instruction {
-        let binary = id.map(|id| &self.binaries[id.0]);
-        self.instructions.entry((id, address)).or_insert_with(|| {
-            let in_hooks = binary.is_some_and(|binary| binary.name == "libtrace.so");
-            let (frame, inlined_into) = match binary {
-                None => (Frame::named("(code with no file)"), None),
-                // The cost of tracing is worth one row, and our functions' names would mean nothing to the user.
-                Some(_) if in_hooks => (Frame::named("(ranktrace's hooks)"), None),
-                Some(binary) => {
-                    let frames = binary.frames(address, &binary.name);
-                    let mut own = frames.iter().filter(|it| !it.in_system_header && !is_wrapper(&it.frame.name));
-                    let innermost = own.next().unwrap_or(&frames[frames.len() - 1]);
-                    (innermost.frame.clone(), own.next_back().map(|outermost| outermost.frame.name.clone()))
-                }
-            };
-            Instruction { frame, inlined_into, file: binary.map(|binary| binary.name.as_str().into()), in_hooks }
+    /// Takes [saved](Self::save) names, for the binaries that it has not met yet.
+    pub fn load(&mut self, bytes: &[u8]) {
+        saved::decode(bytes).into_iter().for_each(|binary| _ = self.add(binary.module.clone(), |_| binary));
+    }
+
+    /// Returns all names so far, and saves them in the `directory` if any is new and it can be written to.
+    pub fn save(&mut self, directory: Option<&Path>) -> Vec<u8> {
+        let (bytes, has_news) = saved::encode(&mut self.binaries);
+        directory.filter(|_| has_news).map(|directory| saved::write(directory, &bytes));
+        bytes
+    }
+
+    fn add(&mut self, module: Module, new: impl FnOnce(Module) -> NamedBinary) -> BinaryId {
+        *self.ids.entry(Module { id: ModuleId::default(), ..module }).or_insert_with_key(|module| {
+            self.binaries.push(new(module.clone()));
+            BinaryId(self.binaries.len() - 1)
         })
     }
 
-    /// Has [`Symbols::unresolved`] list a binary for its lack of lines, unless it is the system's.
-    pub fn miss_lines(&mut self, id: BinaryId) {
+    pub fn binaries(&mut self, stacks: &Stacks) -> Binaries {
+        stacks.modules().iter().map(|module| (module.id, self.add(module.clone(), NamedBinary::new))).collect()
+    }
+
+    /// Names the innermost frame of a sample, and returns its binary and address. Code that was inlined from a system header counts for
+    /// the line that used it. Without a symbol it gets the binary's name.
+    pub fn instruction(
+        &mut self,
+        ids: &Binaries,
+        stacks: &Stacks,
+        stack: StackId,
+    ) -> (Instruction, Option<(BinaryId, u64)>) {
+        let plain = |frame| Instruction { frame, inlined_into: None, file: None, in_hooks: false };
+        let (id, address) = match origins(ids, stacks, stack).next() {
+            Some(Origin::Native(Some(id), address)) => (id, address),
+            Some(Origin::Named(frame)) => return (plain(frame), None),
+            _ => return (plain(Frame::named("(code with no file)")), None),
+        };
+        let binary = &mut self.binaries[id.0];
+        let instruction = self.instructions.entry((id, address)).or_insert_with(|| {
+            let (file, in_hooks) = (Some(binary.name.clone()), &*binary.name == "libtrace.so");
+            // The cost of tracing is worth one row, and our functions' names would mean nothing to the user.
+            if in_hooks {
+                return Instruction { file, in_hooks, ..plain(Frame::named("(ranktrace's hooks)")) };
+            }
+            let located = binary.frames(address);
+            let mut own = own_frames(&located).map(|it| named(it, || binary.name.clone()));
+            let frame = own.next().unwrap_or(Frame::named(binary.name.clone()));
+            Instruction { frame, inlined_into: own.last().map(|outermost| outermost.name), file, in_hooks }
+        });
+        (instruction.clone(), Some((id, address)))
+    }
+
+    /// Has [`Symbols::unresolved`] list a binary for its lack of a line at this address, unless it is the system's.
+    pub fn miss_lines(&mut self, (id, address): (BinaryId, u64)) {
         let binary = &self.binaries[id.0];
         if !is_runtime(&binary.name) && !binary.name.starts_with("libm.so") && !binary.name.contains("vdso") {
-            self.lacks.entry(binary.lack).or_default().insert(binary.name.clone());
+            self.lacks.entry(binary.lack(address)).or_default().insert(binary.name.to_string());
         }
     }
 
-    /// The paths of one process's sites.
+    /// The whole paths of one process's sites, each from the innermost frame in the program's own code.
     pub fn paths(&mut self, sites: &[Site], stacks: &Stacks) -> Vec<CallPath> {
+        self.paths_within(usize::MAX, sites, stacks)
+    }
+
+    /// As [`Symbols::paths`], from at most `depth` frames of each stack, and with at most that many.
+    pub fn paths_within(&mut self, depth: usize, sites: &[Site], stacks: &Stacks) -> Vec<CallPath> {
         let ids = self.binaries(stacks);
         let path = |site: &Site| {
-            let origin = |frame| match frame {
-                Missing => None,
-                Native { module, offset } => Some(Origin::Native(ids.get(&module).copied(), offset)),
-                Interpreted { function, line } => stacks.name(function).map(|name| {
-                    let line = Some((name.file.as_str().into(), line));
-                    Origin::Interpreted(Frame { name: name.function.as_str().into(), line })
-                }),
-            };
-            let origins: Vec<_> = stacks.frames(site.stack).take(Site::DEPTH).filter_map(origin).collect();
-            if let Some(path) = self.paths.get(&origins) {
-                return path.clone();
-            }
-            let path = self.name(&origins);
+            let origins = origins(&ids, stacks, site.stack).take(depth);
+            let origins: Vec<_> =
+                origins.filter(|it| !matches!(it, Origin::Named(frame) if &*frame.name == Frame::MISSING)).collect();
+            let path = self.paths.get(&origins).cloned().unwrap_or_else(|| self.name_path(&origins));
             self.paths.insert(origins, path.clone());
-            path
+            if path.len() > depth { path[..depth].into() } else { path }
         };
         sites.iter().map(path).collect()
     }
 
-    fn name(&mut self, origins: &[Origin]) -> CallPath {
-        let located = origins.iter().flat_map(|origin| {
-            let (binary, frames) = match *origin {
-                Origin::Native(Some(BinaryId(id)), address) => {
-                    // A return address lies just past its call.
-                    let binary = &self.binaries[id];
-                    (Some(binary), binary.frames(address.saturating_sub(1), &format!("{}+{address:#x}", binary.name)))
-                }
-                Origin::Native(None, address) => (None, vec![Frame::named(format!("unknown+{address:#x}")).into()]),
-                Origin::Interpreted(ref frame) => (None, vec![frame.clone().into()]),
-            };
-            frames.into_iter().map(move |located| (binary, located))
+    /// All frames of a stack, up to the first of its thread or else to [`Frame::MISSING`]. If it `is_of_call`, even its
+    /// innermost frame has a return address.
+    pub fn stack(&mut self, ids: &Binaries, stacks: &Stacks, stack: StackId, is_of_call: bool) -> CallPath {
+        let key = (origins(ids, stacks, stack).collect::<Vec<_>>(), is_of_call);
+        if let Some(path) = self.stacks.get(&key) {
+            return path.clone();
+        }
+        let frames = key.0.iter().enumerate().flat_map(|(depth, origin)| {
+            let resolved = self.resolve(origin, is_of_call || depth > 0);
+            let located: Vec<_> = resolved.iter().map(|it| it.located.clone()).collect();
+            let own: Vec<_> = own_frames(&located).cloned().collect();
+            resolved.into_iter().filter(move |it| own.contains(&it.located)).map(|it| it.frame)
         });
-        let mut frames: Vec<_> = located.collect();
-        let start_up = frames.iter().skip(1).position(|(_, located)| starts_up(&located.frame.name));
+        let path: CallPath = frames.collect();
+        self.stacks.insert(key, path.clone());
+        path
+    }
+
+    /// An address that `is_return` lies just past its call.
+    fn resolve(&mut self, origin: &Origin, is_return: bool) -> Vec<Resolved> {
+        let plain = |frame: Frame| {
+            vec![Resolved { located: Located::plain(Some(frame.name.clone()), frame.line.clone()), frame, code: None }]
+        };
+        let (id, address) = match *origin {
+            Origin::Native(Some(id), address) => (id, address),
+            Origin::Native(None, address) => return plain(Frame::named(format!("unknown+{address:#x}"))),
+            Origin::Named(ref frame) => return plain(frame.clone()),
+        };
+        let (binary, instruction) = (&mut self.binaries[id.0], address.saturating_sub(is_return.into()));
+        let located = binary.frames(instruction);
+        let nameless = || if is_return { format!("{}+{address:#x}", binary.name).into() } else { binary.name.clone() };
+        let code = Some((id, instruction));
+        located.iter().map(|it| Resolved { frame: named(it, nameless), located: it.clone(), code }).collect()
+    }
+
+    fn name_path(&mut self, origins: &[Origin]) -> CallPath {
+        let mut frames: Vec<_> = origins.iter().flat_map(|origin| self.resolve(origin, true)).collect();
+        let start_up = frames.iter().skip(1).position(|it| starts_up(&it.frame.name));
         frames.truncate(start_up.map_or(usize::MAX, |at| at + 1));
+        let has_script = origins.iter().any(|origin| matches!(origin, Origin::Named(_)));
         // Stripped runtimes name few of their functions, so they are also known by their files.
-        let is_own = |(binary, located): &(Option<&Binary>, Located)| {
-            !located.in_standard_library
-                && !is_wrapper(&located.frame.name)
-                && !binary.is_some_and(|binary| is_runtime(&binary.name))
+        let is_runtime = |binary: &NamedBinary| {
+            is_runtime(&binary.name) || (has_script && binary.module.path.windows(8).any(|part| part == b"/mpi4py/"))
+        };
+        let is_own = |it: &Resolved| {
+            !it.located.in_standard_library
+                && !is_wrapper(&it.frame.name)
+                && !it.code.is_some_and(|(id, _)| is_runtime(&self.binaries[id.0]))
         };
         let own = match (frames.iter().position(is_own), frames.iter().rposition(is_own)) {
             (Some(first), Some(last)) => &frames[first..=last],
             _ => &frames[..],
         };
-        let own = &own[..own.len().min(Site::DEPTH)];
-        for (depth, (binary, located)) in own.iter().enumerate() {
+        for (depth, it) in own.iter().enumerate().take(Site::DEPTH) {
+            let Some((id, address)) = it.code.filter(|_| it.frame.line.is_none()) else { continue };
             // Callers are often system libraries, whose lines nobody misses.
-            if let Some(binary) = binary.filter(|_| located.frame.line.is_none())
-                && (depth == 0 || binary.lack < Lack::Lines)
-            {
-                self.lacks.entry(binary.lack).or_default().insert(binary.name.clone());
+            let (binary, lack) = (&self.binaries[id.0], self.binaries[id.0].lack(address));
+            if depth == 0 || lack < Lack::Lines {
+                self.lacks.entry(lack).or_default().insert(binary.name.to_string());
             }
         }
-        own.iter().map(|(_, located)| located.frame.clone()).collect()
+        own.iter().map(|it| it.frame.clone()).collect()
     }
 
     /// The binaries that left frames without names or lines so far, the worst lack first.
@@ -150,19 +220,24 @@ impl Symbols {
     }
 }
 
-/// Whether a function of this name only starts the process or thread, so that a call path ends before it.
-fn starts_up(name: &str) -> bool {
-    name.starts_with("__libc_start_") || matches!(name, "_start" | "start_thread" | "__clone" | "__clone3" | "clone3")
+fn origins(ids: &Binaries, stacks: &Stacks, stack: StackId) -> impl Iterator<Item = Origin> {
+    stacks.frames(stack).filter_map(|frame| match frame {
+        Missing => Some(Origin::Named(Frame::named(Frame::MISSING))),
+        Native { module, offset } => Some(Origin::Native(ids.get(&module).copied(), offset)),
+        Interpreted { function, line } => stacks.name(function).map(|name| {
+            // Code that a runtime has made has no file.
+            let line = (!name.file.is_empty()).then(|| (name.file.as_str().into(), line));
+            Origin::Named(Frame { name: name.function.as_str().into(), line })
+        }),
+    })
 }
 
-fn is_wrapper(name: &str) -> bool {
-    let name = name.trim_start_matches('<');
-    ["std::", "core::", "__gthread_", "__gnu_cxx::", "MPI::", "PMPI::"].iter().any(|start| name.starts_with(start))
+fn named(located: &Located, nameless: impl FnOnce() -> Arc<str>) -> Frame {
+    Frame { name: located.function.clone().unwrap_or_else(nameless), line: located.line.clone() }
 }
 
-/// A frame of a stack, in terms that hold for all processes.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Origin {
-    Native(Option<BinaryId>, u64),
-    Interpreted(Frame),
+/// The frames of one address without those that were inlined from the system's headers, or else the outermost alone.
+fn own_frames(frames: &[Located]) -> impl Iterator<Item = &Located> {
+    let is_own = |it: &&Located| !it.in_system_header && !it.function.as_deref().is_some_and(is_wrapper);
+    frames.iter().filter(is_own).chain(frames.last().filter(|_| !frames.iter().any(|it| is_own(&it))))
 }

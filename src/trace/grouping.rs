@@ -88,8 +88,27 @@ fn lineage(member: &Member) -> impl Iterator<Item = ProcessId> {
     [member.header.id, member.header.parent].into_iter().chain(member.header.ancestors.iter().copied())
 }
 
+/// Leaves out the processes that made no call and only served others that were recorded: a wrapper such as `timeout`, a
+/// program's earlier self before an `exec`, or a command beside an MPI job.
+fn without_bystanders(mut members: Vec<Member>) -> Vec<Member> {
+    let on_machine = |member: &Member, id| (member.machine().to_owned(), id);
+    let ancestors = members.iter().flat_map(|member| lineage(member).skip(1).map(|id| on_machine(member, id)));
+    let ancestors: FxHashSet<_> = ancestors.collect();
+    let latest =
+        members.iter().map(|it| (on_machine(it, it.header.id), it.header.started_ns)).into_grouping_map().max();
+    let ranks = members.iter().filter(|member| member.is_rank()).map(Member::lifetime).collect_vec();
+    members.retain(|member| {
+        let (key, (start, end)) = (on_machine(member, member.header.id), member.lifetime());
+        let is_beside_a_job = || ranks.iter().any(|&(from, to)| start <= to && from <= end);
+        !member.header.is_bare
+            || member.is_rank()
+            || !(ancestors.contains(&key) || latest[&key] > member.header.started_ns || is_beside_a_job())
+    });
+    members
+}
+
 pub fn group(members: Vec<Member>) -> Vec<Vec<Member>> {
-    let (mut ranks, mut others): (Vec<_>, Vec<_>) = members.into_iter().partition(Member::is_rank);
+    let (mut ranks, mut others): (Vec<_>, Vec<_>) = without_bystanders(members).into_iter().partition(Member::is_rank);
     ranks.sort_by_key(Member::lifetime);
     // Closest kin first, which keeps two simultaneous jobs of one size apart.
     let parts = join(ranks.into_iter().map(Part::of).collect(), |rank| (rank.machine().to_owned(), rank.header.parent));

@@ -22,8 +22,8 @@ type Merged = Result<Vec<FileFault>, clog2::Error>;
 
 /// Writes to an empty `sink`, and returns what kept input files from being read to their ends. Ranks outside the focus
 /// are missing from the file, and outside its range of time the run reads as paused. MPE's files cannot say that, and
-/// are written whole.
-pub fn merge(run: &Run, focus: &Focus, sink: impl Write + Seek, progress: &dyn Progress) -> Merged {
+/// are written whole. `symbols` are the saved names of its addresses, if it has any.
+pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek, progress: &dyn Progress) -> Merged {
     if run.is_mpe() {
         return crate::mpe::join(run, sink, progress);
     }
@@ -51,7 +51,8 @@ pub fn merge(run: &Run, focus: &Focus, sink: impl Write + Seek, progress: &dyn P
     });
     let alignments =
         run.members.iter().map(|member| Note::Aligned(member.alignment)).zip(&rows).filter(|_| whole.clocks() > 1);
-    for (note, &row) in headers.chain(alignments) {
+    let symbols = (!symbols.is_empty()).then_some(Note::Symbols(symbols)).into_iter().zip(&rows);
+    for (note, &row) in headers.chain(alignments).chain(symbols) {
         plain::encode_note(&note).try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
     }
 

@@ -1,5 +1,6 @@
 //! One MPI world, or one process tree without MPI, on a common clock.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -99,6 +100,7 @@ impl Member {
                 .unwrap_or_default()
                 .to_owned(),
             started_ns: self.started_ns(),
+            monotonic_started_ns: self.header.started_ns,
             ended_ns: self.heartbeat_ns(),
             state: self.header.state,
             clock: self.clock,
@@ -189,6 +191,11 @@ impl Run {
         let has_mpi = self.world_size().is_some();
         let principals = self.members.iter().filter(|member| member.is_rank() == has_mpi);
         principals.map(|member| &member.header.command).unique().count()
+    }
+
+    /// The directory that its processes wrote to. `None` for a merged file, and for MPE's.
+    pub fn directory(&self) -> Option<&Path> {
+        self.files.first().filter(|file| !file.preamble.finalized && !self.is_mpe())?.path.parent()
     }
 
     pub fn bytes(&self) -> u64 {

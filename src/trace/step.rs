@@ -59,6 +59,8 @@ pub struct Participant {
     pub host: String,
     pub program: String,
     pub started_ns: i64,
+    /// The same moment on its host's monotonic clock, which the time account uses.
+    pub monotonic_started_ns: i64,
     /// When it was last heard of. Steps may come later, if it runs on while they are read.
     pub ended_ns: i64,
     /// In MPE's files it is `Exited` if all files are whole, and else `Stopped`.

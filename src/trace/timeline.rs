@@ -232,7 +232,9 @@ impl FileDecoder<'_> {
             Decoded::Note(_, note) => {
                 let (at, thread) = match *note {
                     Note::Aligned(_) => (GlobalNs(0), 0),
-                    _ if note.is_timed() => (at.ok_or_else(bad_time)?, thread),
+                    _ if note.is_timed() && self.file.preamble.finalized => (at.ok_or_else(bad_time)?, thread),
+                    // A process may have been watched before its first call, but the timeline starts there.
+                    _ if note.is_timed() => (at.ok_or_else(bad_time)?.max(GlobalNs(row.member.started_ns())), thread),
                     _ => return Ok(()),
                 };
                 row.define(thread, &note).map_err(|what| Fault::Record { offset, what })?;

@@ -250,7 +250,7 @@ pub fn report(processes: &[Recorded]) -> Report {
 
 pub fn merged(run: &Run, directory: impl AsRef<Path>, name: &str) -> PathBuf {
     let path = directory.as_ref().join(name);
-    ranktrace_trace::merge(run, &Default::default(), File::create(&path).unwrap(), &Silent).unwrap();
+    ranktrace_trace::merge(run, &Default::default(), Vec::new(), File::create(&path).unwrap(), &Silent).unwrap();
     path
 }
 

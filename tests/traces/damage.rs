@@ -114,7 +114,7 @@ proptest! {
             let text = ranktrace_render::text_report(&report)
                 + &stat_report(&report, &[Stat::Cpu, Stat::Memory, Stat::Messages]);
             prop_assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
-            prop_assert!(ranktrace_trace::merge(&run, &Default::default(), Cursor::new(Vec::new()), &Silent).is_ok());
+            prop_assert!(ranktrace_trace::merge(&run, &Default::default(), Vec::new(), Cursor::new(Vec::new()), &Silent).is_ok());
         }
         let mut listing = Listing::default();
         for record in clog2::Reader::new(Cursor::new(bytes)).into_iter().flatten().flatten() {

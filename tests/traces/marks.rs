@@ -39,7 +39,7 @@ fn a_range_of_time_has_its_part_of_each_region_and_so_has_a_merge_of_it() {
     let expected = [("step", 0, [300.0, 50.0, 50.0]), ("solve", 1, [250.0, 250.0, 50.0])];
     assert_eq!(figures(&Report::of_part(&run, &focus, &Silent, &mut ())), expected);
     let part = directory.path().join("part");
-    ranktrace_trace::merge(&run, &focus, std::fs::File::create(&part).unwrap(), &Silent).unwrap();
+    ranktrace_trace::merge(&run, &focus, Vec::new(), std::fs::File::create(&part).unwrap(), &Silent).unwrap();
     assert_eq!(figures(&report_of(part)), expected);
 }
 

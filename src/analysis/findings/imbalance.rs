@@ -22,6 +22,9 @@ const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
+    if data.report.run.setting.is_torchrun() {
+        return by_cpu_samples(data);
+    }
     let finding = by_timeline(data).filter(|found| totals_agree(data, &found.ranks));
     let finding = finding.or_else(|| after_timeline(data)).or_else(|| without_timeline(data))?;
     let Evidence::Imbalance(imbalance) = &finding.evidence else { return Some(finding) };

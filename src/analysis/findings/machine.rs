@@ -85,13 +85,14 @@ pub(super) fn shared_cores(data: &RunData) -> Option<Finding> {
 }
 
 pub(super) fn tracer(data: &RunData) -> Option<Finding> {
-    // In a run of failed polls, the hooks only take the place of more polls.
-    let polls = |row: &PlaceRow| row.place.phase() == Phase::Mpi && row.place.call.is_some_and(Function::is_poll);
     // Samples are of the whole run, so they say nothing of a range of time.
     let rows =
         data.report.usage.places.iter().filter(|row| data.focus.has_rank(row.owner.rank) && !data.focus.limits_time());
-    let hooks =
-        rows.filter(|row| !polls(row)).map(|row| (row.owner.process, row.hook_seconds())).into_grouping_map().sum();
+    let mut hooks = rows.map(|row| (row.owner.process, row.added_by_hooks())).into_grouping_map().sum();
+    for (process, seconds) in &mut hooks {
+        *seconds =
+            data.report.usage.processes[*process].cost.map_or(0.0, |cost| cost.paths_ns as f64 / 1e9).max(*seconds);
+    }
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);
     let stalls = data.visits().filter(|visit| visit.activity == Activity::Stalled);
     let stall = stalls.max_by(|a, b| a.seconds.total_cmp(&b.seconds));

@@ -3,6 +3,7 @@
 mod activity;
 mod bound;
 mod communication;
+mod culprit;
 mod imbalance;
 mod machine;
 mod serial;
@@ -165,6 +166,7 @@ impl Finding {
             ranks: Vec::new(),
             place: Arc::default(),
             functions: Vec::new(),
+            culprit: None,
             reasons: Vec::new(),
             example: None,
         })
@@ -196,7 +198,13 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
         report.waiting.shares.clear();
         return;
     }
-    let findings = ranked(&data);
+    let mut findings = ranked(&data);
+    findings.iter_mut().for_each(|finding| finding.culprit = culprit::of(finding, &report.account));
+    if report.run.setting.is_torchrun() {
+        // Its ranks wait for each other outside any call that is recorded.
+        (report.findings, report.waiting.efficiency) = (findings, Efficiency::default());
+        return report.waiting.shares.clear();
+    }
     let mut efficiency = totals::efficiency(&data);
     if let Some(unseen) = findings.iter().find(|finding| finding.evidence == Evidence::Unseen) {
         efficiency = unseen::qualify(efficiency, unseen, data.report.waiting.shares.len());

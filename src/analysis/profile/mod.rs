@@ -12,10 +12,12 @@ use ranktrace_trace::matching::{Counts, Dropped, Matcher};
 use ranktrace_trace::regions::Regions;
 use ranktrace_trace::{Focus, Progress, Run, Source, Step};
 
+use crate::account::Account;
 use crate::findings;
 use crate::observer::Observer;
 use crate::process::ProcessProfile;
 use crate::report::Report;
+use crate::usage::cost::TracingCost;
 use crate::usage::functions::SamplesByPlace;
 use crate::usage::{self, UsageTables};
 use crate::waits::{Basis, Context, Links, Timelines};
@@ -73,7 +75,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         let profile = profiles.iter_mut().find(|profile| profile.who.is_rank && profile.who.rank == rank);
         profile.into_iter().for_each(|profile| profile.take_back_received(site, bytes));
     }
-    let mut symbols = Symbols::default();
+    let mut symbols = Symbols::of_trace(run.directory());
     for (process, profile) in profiles.iter_mut().enumerate() {
         profile.finish(regions.take_names(process), &mut symbols);
     }
@@ -87,6 +89,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
         locks: chosen.iter().flat_map(|profile| profile.lock_rows()).collect(),
         usage: UsageTables::of(&by_rank, &mut symbols),
+        account: Account::of(&by_rank, &mut symbols),
         ranks,
         ..Report::default()
     };
@@ -135,12 +138,17 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     }
     report.ranks.retain(|time| focus.has_rank(time.rank));
     if chosen.len() < by_rank.len() {
-        report.usage = UsageTables::of(&chosen, &mut symbols);
+        (report.usage, report.account) = (UsageTables::of(&chosen, &mut symbols), Account::of(&chosen, &mut symbols));
     }
+    report.run.tracing = TracingCost::of(&report.usage).filter(|_| !focus.limits_time());
     if focus.limits_time() {
         report.usage = UsageTables { processes: report.usage.processes, ..UsageTables::default() };
         report.usage.processes.iter_mut().for_each(|row| row.sampling = None);
     }
     report.run.warnings.extend(symbols.unresolved().map(Warning::Symbols));
+    // A trace of format 1 has no account, and is left as it is.
+    if !report.account.time.is_empty() {
+        report.symbols = symbols.save(run.directory());
+    }
     report
 }

@@ -11,13 +11,32 @@ use crate::sums::{total, totals_by_key};
 impl ProcessProfile {
     /// Sites differ by address, but those on one line of one path make one row.
     pub fn call_rows(&self) -> Vec<CallRow> {
-        let sites = self.sites.iter().zip(&self.paths).zip(&self.totals.calls).filter(|(_, sum)| sum.count > 0);
+        let sites = self
+            .sites
+            .iter()
+            .zip(self.paths.iter().zip(&self.short_paths))
+            .zip(&self.totals.calls)
+            .filter(|(_, sum)| sum.count > 0);
         let sums = sites.map(|((site, path), sum)| ((site.call, path), [sum.count, sum.ns, sum.sent, sum.received]));
         let (rank, pid, of_child) = (self.who.rank, self.who.pid, self.is_child);
-        let rows = totals_by_key(sums).into_iter().map(|((function, path), [count, ns, bytes, bytes_received])| {
-            let (site, path, seconds) = (path.first().cloned(), path.clone(), seconds(ns));
-            CallRow { function, rank, pid, site, path, count, seconds, bytes, bytes_received, of_child }
-        });
+        let rows = totals_by_key(sums).into_iter().map(
+            |((function, (path, short_path)), [count, ns, bytes, bytes_received])| {
+                let (site, path, seconds) = (path.first().cloned(), path.clone(), seconds(ns));
+                CallRow {
+                    function,
+                    rank,
+                    pid,
+                    site,
+                    path,
+                    short_path: short_path.clone(),
+                    count,
+                    seconds,
+                    bytes,
+                    bytes_received,
+                    of_child,
+                }
+            },
+        );
         rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
     }
 

@@ -8,6 +8,7 @@ use ranktrace_trace::matching::WaitKind;
 use serde::{Serialize, Serializer};
 use strum::{IntoStaticStr, VariantArray};
 
+use crate::account::tree::Culprit;
 use crate::place::Place;
 use crate::usage::functions::Excess;
 use crate::waits::Part;
@@ -31,6 +32,9 @@ pub struct Finding {
     /// The functions that ran longer at the place on these ranks than on the others.
     #[serde(skip)]
     pub functions: Vec<Excess>,
+    /// The deepest function that holds most of the time at stake, over all of the run that was asked about.
+    #[serde(skip)]
+    pub culprit: Option<Culprit>,
     /// Why the time cannot be judged, by falling share. Empty unless the kind is `unseen`.
     pub reasons: Vec<UnseenTime>,
     /// Where in the timeline the finding is seen best.

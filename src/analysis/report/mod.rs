@@ -6,13 +6,15 @@ mod finding;
 use std::collections::BTreeMap;
 
 use ranktrace_hang::{RunState, Status};
-use ranktrace_model::Function;
+use ranktrace_model::{Function, World};
 use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
+use crate::account::Account;
 use crate::sums::total;
 use crate::usage::UsageTables;
+use crate::usage::cost::TracingCost;
 use crate::warning::Warning;
 use crate::{marks, waits};
 pub use finding::{Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, Reason, UnseenTime};
@@ -32,6 +34,9 @@ pub struct Report {
     /// By falling time.
     pub locks: Vec<LockRow>,
     pub usage: UsageTables,
+    pub account: Account,
+    /// The names of the run's addresses, as they are saved with a trace.
+    pub symbols: Vec<u8>,
     /// The ranks that have a trace, in order. Empty without MPI.
     pub ranks: Vec<RankTime>,
 }
@@ -54,6 +59,8 @@ pub struct Summary {
     /// The number of locks taken without waiting. `None` in MPE's files, which have no locks, and for a range of time,
     /// since only the totals count them.
     pub uncontended_locks: Option<u64>,
+    /// `None` in traces that have not measured it, and for a range of time.
+    pub tracing: Option<TracingCost>,
     /// In MPE's files: states that never end.
     pub unpaired_starts: u64,
     /// In MPE's files: ends of states that never started.
@@ -94,6 +101,13 @@ pub struct Setting {
     pub focus: Focus,
 }
 
+impl Setting {
+    /// Whether the ranks are those of `torchrun`, and have no MPI.
+    pub fn is_torchrun(&self) -> bool {
+        self.library.as_deref() == Some(World::TORCHRUN)
+    }
+}
+
 /// The processes that descend from ranks and left a trace. Without MPI there are none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Children {
@@ -112,6 +126,9 @@ pub struct CallRow {
     pub pid: Option<u32>,
     pub site: Option<Frame>,
     pub path: CallPath,
+    /// Its innermost frames, by which runs are compared.
+    #[serde(skip)]
+    pub short_path: CallPath,
     pub count: u64,
     pub seconds: f64,
     pub bytes: u64,

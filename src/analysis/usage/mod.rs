@@ -2,6 +2,7 @@
 //!
 //! A figure that was not measured is `None`, never 0.
 
+pub mod cost;
 pub mod functions;
 pub mod meter;
 mod rows;
@@ -11,7 +12,7 @@ pub(crate) mod warnings;
 
 use std::sync::Arc;
 
-use ranktrace_model::usage::{KernelGroup, Refusal};
+use ranktrace_model::usage::{Cost, KernelGroup, Refusal};
 use ranktrace_symbols::Frame;
 use serde::Serialize;
 
@@ -70,6 +71,10 @@ pub struct ProcessRow {
     /// The time from the process's first MPI call or thread to its end.
     #[serde(skip)]
     pub recorded_seconds: f64,
+    /// `None` in a trace of format 1.
+    #[serde(skip)]
+    pub cost: Option<Cost>,
+
     /// `None` if the process was never suspended.
     #[serde(skip)]
     pub suspension: Option<Suspension>,
@@ -170,10 +175,6 @@ pub struct FunctionTime {
 impl PlaceRow {
     pub fn is_computation(&self) -> bool {
         self.place.phase() == Phase::Compute
-    }
-
-    pub fn hook_seconds(&self) -> f64 {
-        self.functions.iter().filter(|time| time.in_hooks).map(|time| time.seconds).sum()
     }
 
     /// The time on a core.

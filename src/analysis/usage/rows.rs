@@ -80,15 +80,18 @@ impl UsageTables {
     fn add_samples(&mut self, owner: Owner, usage: &Usage, tallies: &Tallies, stacks: &Stacks, symbols: &mut Symbols) {
         let (binaries, sampled) =
             (symbols.binaries(stacks), |count: u64| seconds(count.saturating_mul(usage.sample_ns)));
-        let (mut by_line, mut computing) = (Vec::new(), Vec::new());
+        let (mut by_line, mut computing, mut examples) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (thread, place, tally) in tallies {
             let mut by_function = Vec::new();
             for (&stack, &count) in tally.samples.iter().filter(|(_, count)| **count > 0) {
-                let (module, address) = stacks.instruction(stack);
-                let binary = binaries.get(&module).copied();
-                let Instruction { frame, inlined_into, file, in_hooks } = symbols.instruction(binary, address).clone();
+                let (Instruction { frame, inlined_into, file, in_hooks }, code) =
+                    symbols.instruction(&binaries, stacks, stack);
                 if place.phase() == Phase::Compute {
-                    computing.push((binary.filter(|_| frame.line.is_none()), count as f64));
+                    let lacking = code.filter(|_| frame.line.is_none());
+                    computing.push((
+                        lacking.map(|(binary, address)| (binary, *examples.entry(binary).or_insert(address))),
+                        count as f64,
+                    ));
                 }
                 by_function.push(((frame.name.clone(), inlined_into, file, in_hooks), [count]));
                 by_line.push(((place.region.clone(), frame), [count]));
@@ -158,6 +161,7 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         messages_received: known(totals.receives.count),
         bytes_received: known(totals.receives.bytes),
         recorded_seconds: seconds(profile.elapsed_ns()),
+        cost: usage.and_then(|usage| usage.cost),
         suspension: profile.suspension(),
         cpus: usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         sampling: usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {

@@ -92,5 +92,7 @@ pub fn omissions(processes: &[Checkpoint]) -> Vec<Warning> {
         .filter(|&(cause, _)| counters().all(|counter| counter.refusal != Some(cause)))
         .map(|(cause, threads)| UsageGap::Uncounted { cause, threads });
     let lost = Some(sum(|usage| usage.lost_records)).filter(|&lost| lost > 0).map(UsageGap::LostRecords);
-    unsampled.chain(uncounted).chain(lost).map(Warning::Usage).collect()
+    let throttled = Some(sum(|usage| usage.throttled_threads)).filter(|&threads| threads > 0).map(UsageGap::Throttled);
+    let python = processes.iter().find_map(|(_, usage)| usage.unknown_python).map(UsageGap::UnknownPython);
+    unsampled.chain(uncounted).chain(lost).chain(throttled).chain(python).map(Warning::Usage).collect()
 }

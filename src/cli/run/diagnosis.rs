@@ -42,8 +42,8 @@ pub fn explain(command: &[OsString], directory: &Directory, named: &Path, runs: 
              dropped LD_PRELOAD; or the ranks' hosts do not share the library or the trace directory with this one."
         ),
         None => format!(
-            "{what}. Unless a warning above says why, likely causes are: the program made no MPI call and started no \
-             thread; it links MPI statically, or calls it through dlsym on the library's handle; or a wrapper dropped \
+            "{what}. Unless a warning above says why, likely causes are: the program ended within 20 ms, or a script \
+             started it, and it made no MPI call and started no thread; it is linked statically; or a wrapper dropped \
              LD_PRELOAD."
         ),
     })

@@ -43,7 +43,8 @@ pub struct Exporter<'a> {
 impl<'a> Exporter<'a> {
     pub fn new(source: &'a Source, progress: &'a dyn Progress) -> Self {
         let (regions, clocks) = (Regions::new(source), clocks(source, progress));
-        let (symbols, warnings, incomplete, uncounted) = Default::default();
+        let (symbols, (warnings, incomplete, uncounted)) =
+            (Symbols::of_trace(source.run.directory()), Default::default());
         Self { source, progress, symbols, regions, clocks, warnings, incomplete, uncounted }
     }
 
@@ -90,7 +91,7 @@ impl<'a> Exporter<'a> {
             if F::JOINS_RANKS {
                 // The report's warnings say all that ours do, and more.
                 self.warnings = report(self.source, self.progress, Some(&mut clip)).run.warnings;
-                (self.incomplete, self.symbols) = Default::default();
+                (self.incomplete, self.symbols) = (Default::default(), Symbols::of_trace(self.source.run.directory()));
             } else {
                 self.read_alone(&processes, &cancelled, &mut clip)?;
             }

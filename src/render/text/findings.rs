@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
+use ranktrace_analysis::account::tree::Culprit;
 use ranktrace_analysis::place::{Phase, Place};
 use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, LoadSplit, Measure, Reason};
 use ranktrace_analysis::waits::Part;
@@ -239,7 +240,10 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
         Evidence::Unseen | Evidence::MissedCalls => {
             let share = percent(finding.share, 1.0);
-            unseen::sentences(finding, &format!("{share} of the {whole}{on} ({})", time(finding.seconds)))
+            let (first, rest) =
+                unseen::sentences(finding, &format!("{share} of the {whole}{on} ({})", time(finding.seconds)));
+            let what = finding.reasons.first().map(|part| format!("the time that is {}", unseen::what(part.reason)));
+            (first, chain(rest, what.and_then(|what| culprit(finding, &what))).collect())
         }
         &Evidence::SharedCores { share, in_mpi_seconds } => {
             let who = if report.ranks.is_empty() { "Threads" } else { "Ranks" };
@@ -261,6 +265,12 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
     };
     (first, rest.into_iter().map(Detail::Sentence).collect())
+}
+
+/// Names the function that holds most of `what`.
+fn culprit(finding: &Finding, what: &str) -> Option<String> {
+    let Culprit { path, share } = finding.culprit.as_ref()?;
+    Some(format!("{} of {what} is in {}.", percent(*share, 1.0), places::function_with_callers(path)))
 }
 
 /// Who works while the others wait, and where: the two largest places of the critical path.
@@ -343,7 +353,8 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
     let victims = found.caused.iter().flat_map(|caused| &caused.victims).map(|(kind, function, path)| {
         format!("The others wait in {} ({}).", places::call_path(function.name(), path), reason(*kind))
     });
-    let (before, after) = (chain!(preempted, unseen, caused, place), chain([advice], victims));
+    let culprit = culprit(finding, "the extra time");
+    let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain([advice], victims));
     let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
     (comparison(finding, found, report), details.collect())
 }

@@ -1,5 +1,6 @@
 //! The report for people. No line is wider than 100 columns, and no table grows with the number of ranks.
 
+mod account;
 mod by_rank;
 mod calls;
 mod counters;
@@ -10,6 +11,7 @@ mod marks;
 mod messages;
 mod ranks;
 mod stat;
+mod tree;
 mod unseen;
 mod waits;
 
@@ -35,7 +37,7 @@ const MAX_DAMAGE_WARNINGS: usize = 3;
 
 pub fn text_report(report: &Report) -> String {
     let warnings = &report.run.warnings;
-    let notes = warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
+
     let (summaries, functions) = (summary::by_process(&report.usage), spread::hotspots(&report.usage));
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
@@ -46,9 +48,11 @@ pub fn text_report(report: &Report) -> String {
     let has_messages = report.messages != Messages::default();
     joined([
         [headline(&report.run), waits::efficiency(report)].concat(),
+        account::section(report),
         crate::status::finding(&report.status),
         warning_lines(warnings),
         findings::section(report),
+        tree::top(&report.account),
         by_rank,
         if needs_totals && !misses_calls { ranks::section(report) } else { Vec::new() },
         marks::regions(report),
@@ -68,7 +72,7 @@ pub fn text_report(report: &Report) -> String {
         counters::others(report, &summaries),
         cpu::kernel(report, &summaries),
         calls::children(report),
-        counters::notes(report).into_iter().chain(notes.map(|note| paragraph("", &warning_text(note)))).collect(),
+        [counters::notes(report), notes(report)].concat(),
     ])
 }
 
@@ -82,6 +86,23 @@ fn lacks_range(report: &Report) -> bool {
 pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
     let tables = stats.iter().filter(|_| !report.usage.processes.is_empty()).map(|&stat| stat::section(report, stat));
     joined(chain!([headline(&report.run), warning_lines(&report.run.warnings)], tables, [stat::notes(report)]))
+}
+
+/// The call tree alone.
+pub fn tree_report(report: &Report) -> String {
+    joined([headline(&report.run), warning_lines(&report.run.warnings), tree::whole(&report.account), notes(report)])
+}
+
+/// The callers of one function. The error says why there are none.
+pub fn callers_report(report: &Report, function: &str) -> Result<String, String> {
+    let callers = tree::callers(&report.account, function)?;
+    Ok(joined([headline(&report.run), warning_lines(&report.run.warnings), callers, notes(report)]))
+}
+
+/// Says which binaries lack names or lines.
+fn notes(report: &Report) -> Vec<String> {
+    let notes = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
+    notes.map(|note| paragraph("", &warning_text(note))).collect()
 }
 
 /// The command, cut to `width` columns; what it ran on; and how it ended. All three texts are escaped.

@@ -33,7 +33,7 @@ fn analyse(run: &Run) {
         ranktrace_render::json_report(&report, io::sink()).unwrap();
         status.as_ref().map_or_else(|| status::mpe::json(&report.run), status::json).unwrap();
     }
-    ranktrace_trace::merge(run, &Default::default(), Cursor::new(Vec::new()), &Silent).unwrap();
+    ranktrace_trace::merge(run, &Default::default(), Vec::new(), Cursor::new(Vec::new()), &Silent).unwrap();
 }
 
 fn list(file: &[u8]) {

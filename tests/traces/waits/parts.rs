@@ -77,7 +77,7 @@ proptest! {
 
         for (focus, whole) in focuses.iter().zip([early, late]) {
             let path = directory.path().join("part");
-            merge(&run, focus, File::create(&path).unwrap(), &Silent).unwrap();
+            merge(&run, focus, Vec::new(), File::create(&path).unwrap(), &Silent).unwrap();
             let cropped = report_of(&path);
             let all = &cropped.messages;
             prop_assert_eq!([all.unmatched_sends, all.unmatched_receives, all.backwards], [0; 3]);

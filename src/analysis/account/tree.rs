@@ -1,0 +1,115 @@
+//! Sums stacks by function: from the top down, from one function up, or to find where most of some time lies.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use ranktrace_symbols::{CallPath, Frame, without_start_up};
+
+use super::{Account, StackRow};
+use crate::sums::{largest, largest_sum};
+
+/// A function, under the same chain of others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node<'a> {
+    /// It is empty for a root.
+    pub function: &'a str,
+    /// Its own time, with that of its children.
+    pub seconds: f64,
+    children: BTreeMap<&'a str, Node<'a>>,
+    /// Its time by line.
+    lines: BTreeMap<&'a Frame, f64>,
+}
+
+/// A stack's frames, outermost first and without those that start the thread. Recursion counts once, and so does a run of
+/// frames in one binary that has no symbols.
+pub fn functions(path: &[Frame]) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
+    without_start_up(path).chunk_by(|a, b| a.function() == b.function()).map(|run| &run[0]).rev()
+}
+
+impl<'a> Node<'a> {
+    /// The call tree of the working threads. Time that has no stack is the root's own.
+    pub fn top_down(account: &'a Account) -> Self {
+        let mut root = Self::default();
+        account.stacks.iter().for_each(|row| root.add(functions(&row.path), row.working_seconds));
+        root
+    }
+
+    /// A root for each function that `is_wanted`, whose children are its callers.
+    pub fn bottom_up(account: &'a Account, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut root = Self::default();
+        for row in &account.stacks {
+            // Where a function is in the stack twice, its outer call has all the time of the inner one.
+            let callers = functions(&row.path).take_while_inclusive(|frame| !is_wanted(frame.function())).collect_vec();
+            if callers.last().is_some_and(|frame| is_wanted(frame.function())) {
+                root.add(callers.into_iter().rev(), row.seconds);
+            }
+        }
+        root
+    }
+
+    fn add(&mut self, frames: impl Iterator<Item = &'a Frame>, seconds: f64) {
+        self.seconds += seconds;
+        frames.filter(|_| seconds > 0.0).fold(self, |node, frame| {
+            let function = frame.function();
+            let child = node.children.entry(function).or_insert_with(|| Self { function, ..Self::default() });
+            child.seconds += seconds;
+            *child.lines.entry(frame).or_default() += seconds;
+            child
+        });
+    }
+
+    /// By falling time.
+    pub fn children(&self) -> Vec<&Self> {
+        self.children.values().sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
+    }
+
+    pub fn child(&self, function: &str) -> Option<&Self> {
+        self.children.get(function)
+    }
+
+    pub fn own_seconds(&self) -> f64 {
+        (self.seconds - self.children.values().map(|child| child.seconds).sum::<f64>()).max(0.0)
+    }
+
+    /// The function's frame with the most time.
+    pub fn hottest(&self) -> Option<&'a Frame> {
+        largest(self.lines.iter().map(|(&frame, &seconds)| (frame, seconds))).map(|(frame, _)| frame)
+    }
+}
+
+/// The deepest function that holds most of some time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Culprit {
+    /// The function at its costliest line, and then its costliest callers.
+    pub path: CallPath,
+    /// Its share of that time, with what it calls.
+    pub share: f64,
+}
+
+impl Culprit {
+    /// `seconds` gives each row's part of the time, which is negative for a row that it is compared with. `None` unless
+    /// one function holds more than half of the sum, and at least the `least` seconds.
+    pub(crate) fn find(account: &Account, seconds: impl Fn(&StackRow) -> f64, least: f64) -> Option<Self> {
+        let rows =
+            account.stacks.iter().map(|row| (row, seconds(row))).filter(|&(_, seconds)| seconds != 0.0).collect_vec();
+        let all: f64 = rows.iter().map(|(_, seconds)| seconds).sum();
+        // For each function: its time, its positive time, and the latter times its depth.
+        let mut sums = BTreeMap::<&str, [f64; 3]>::new();
+        for &(row, seconds) in &rows {
+            for (depth, function) in functions(&row.path).map(Frame::function).unique().enumerate() {
+                let [time, weight, depths] = sums.entry(function).or_default();
+                (*time, *weight, *depths) =
+                    (*time + seconds, *weight + seconds.max(0.0), *depths + seconds.max(0.0) * depth as f64);
+            }
+        }
+        sums.retain(|&function, [time, ..]| *time > least.max(all / 2.0) && function != Frame::MISSING);
+        let (function, _) = largest(sums.iter().map(|(&function, [_, weight, depths])| (function, depths / weight)))?;
+        let paths = rows.iter().filter_map(|&(row, seconds)| {
+            let path = without_start_up(&row.path);
+            Some((&path[path.iter().position(|frame| frame.function() == function)?..], seconds))
+        });
+        let (line, _) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;
+        let (path, _) = largest_sum(paths.filter(|(path, _)| path[0] == *line))?;
+        (all > 0.0).then(|| Self { path: path.into(), share: (sums[function][0] / all).min(1.0) })
+    }
+}
