@@ -203,7 +203,7 @@ fn note(note: &Note) -> String {
         Note::Object(object) => format!("{object:?}"),
         Note::Totals(totals) => format!("{totals:?}"),
         Note::Usage(reading) => usage(reading),
-Note::Symbols(bytes) => format!("symbols bytes={}", bytes.len()),
+        Note::Symbols(bytes) => format!("symbols bytes={}", bytes.len()),
         Note::CargoFormat(format) => format!("cargo format {format:?}"),
         other => format!("{other:?}"),
     }

@@ -62,5 +62,5 @@ fn of_threads(data: &RunData, evidence: &Evidence, coverage: Coverage) -> Vec<f6
 }
 
 fn in_hooks(thread: &ThreadSamples) -> f64 {
-    thread.computation().map(PlaceRow::hook_seconds).sum()
+    thread.computation().map(PlaceRow::added_by_hooks).sum()
 }

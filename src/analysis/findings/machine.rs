@@ -1,13 +1,11 @@
 //! Time that the program did not lose by its own doing.
 
 use itertools::Itertools;
-use ranktrace_model::Function;
 use ranktrace_model::usage::KernelGroup;
 
 use super::{Coverage, MIN_SHARE, RunData, mean};
 use crate::place::Phase;
 use crate::report::{Evidence, Example, Finding};
-use crate::usage::PlaceRow;
 use crate::waits::Activity;
 
 /// Each rank's time outside MPI, and the part of it that was spent waiting for a core. `None` if a rank was not

@@ -248,11 +248,11 @@ impl CallCache {
     }
 
     /// Adds all batches to the totals. Returns the site and the time of each since it was last called.
-pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
-let Batches { used, settled, .. } = &mut self.batches;
-settled.extend(used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx)));
-settled.drain(..).filter(|&(_, ns)| ns != 0)
-}
+    pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
+        let Batches { used, settled, .. } = &mut self.batches;
+        settled.extend(used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx)));
+        settled.drain(..).filter(|&(_, ns)| ns != 0)
+    }
 }
 
 impl Batches {
@@ -355,6 +355,6 @@ impl Entry {
         cx.totals.count_calls(self.site, total);
         (self.calls, self.ns, self.counted, self.bytes) = (0, 0, 0, 0);
         self.key[0] |= IDLE;
-(self.site, total.ns)
+        (self.site, total.ns)
     }
 }

@@ -17,6 +17,7 @@ fn call(function: &str, rank: u32, path: &[Frame], seconds: f64, bytes: u64) -> 
     let (function, site, path) =
         (Function::define(function, Paradigm::Mpi, Role::Other), path.first().cloned(), path.into());
     CallRow {
+        short_path: Clone::clone(&path),
         function,
         rank,
         pid: Some(1),
