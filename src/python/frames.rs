@@ -1,17 +1,14 @@
 //! Finds the interpreter's threads, and follows the frames of one.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashSet;
 
 use crate::MAX_FRAMES;
 use crate::layout::{Entries, Layout, Position};
 use crate::memory::{Memory, State, int, word};
 
 const MAX_THREADS: usize = 4096;
-/// Where an object has its type, a string its hash, a thread's state the next one, and a frame its instruction.
+/// Where an object has its type, a thread's state the next one, and a frame its instruction.
 const TYPE: u64 = 8;
-const HASH: u64 = 24;
 const NEXT_THREAD: u64 = 8;
 const INSTRUCTION: u64 = 56;
 /// Where a frame has the index of its thread's copy of the bytecode, and a code object the array of those copies.
@@ -54,8 +51,10 @@ impl Interpreter {
     pub fn threads(&self, memory: &mut impl Memory) -> Vec<(u64, u64)> {
         let (layout, mut threads) = (&self.layout, Vec::new());
         let (mut interpreter, mut thread) = (word(memory, self.runtime, layout.interpreters).unwrap_or(0), 0);
+        // A list that is changing may lead back to a thread that it has had already.
+        let mut seen = FxHashSet::default();
         for _ in 0..MAX_THREADS {
-            if let Some(pthread) = word(memory, thread, layout.pthread) {
+            if let Some(pthread) = word(memory, thread, layout.pthread).filter(|_| seen.insert(thread)) {
                 threads.push((pthread, thread));
                 thread = word(memory, thread, NEXT_THREAD).unwrap_or(0);
             } else if let Some(newest) = word(memory, interpreter, layout.threads) {
@@ -108,6 +107,9 @@ impl Interpreter {
         // From 3.14 on, the lowest bits are a tag.
         let code = u64::from_ne_bytes(state.field(layout.code)?) & !3;
         word(memory, code, header + TYPE).filter(|&kind| kind == self.code_type)?;
+        if int(memory, code, header + layout.first_line)? == 0 {
+            return Some(None);
+        }
         let bytecode = match layout.position {
             Position::Index(..) => 0,
             Position::Pointer(offset) => code.wrapping_add(header + offset),
@@ -126,18 +128,7 @@ impl Interpreter {
             Entries::Flagged(offset) => state.field(offset)? != [0],
             Entries::Marked(_) => false,
         };
-        let is_real = int(memory, code, header + layout.first_line)? != 0;
-        Some(is_real.then_some(Frame { code, identity: self.identity(memory, code)?, offset, is_entry }))
-    }
-
-    /// Programs make and free code objects by the thousand, and the allocator reuses their addresses and their strings'.
-    #[inline(always)]
-    pub(crate) fn identity(&self, memory: &mut impl Memory, code: u64) -> Option<u64> {
-        let (layout, header) = (&self.layout, self.layout.header);
-        let [name, file] = [word(memory, code, header + layout.name)?, word(memory, code, header + layout.file)?];
-        let hashes = [word(memory, name, header + HASH)?, word(memory, file, header + HASH)?];
-        let lines = (word(memory, code, header + layout.line_table)?, int(memory, code, header + layout.first_line)?);
-        Some(FxBuildHasher.hash_one((name, file, hashes[0], hashes[1], lines)))
+        Some(Some(Frame { code, identity: self.identity(memory, code)?, offset, is_entry }))
     }
 
     /// The frames of a thread that may be running, innermost first. One reading may mix frames that were never in the

@@ -24,7 +24,8 @@ pub(crate) struct State([u8; 112]);
 impl State {
     #[inline(always)]
     pub fn read(memory: &mut impl Memory, object: u64, part: Range<u64>) -> Option<Self> {
-        let (mut state, address) = (Self([0; _]), Some(object).filter(|&object| object != 0)?.checked_add(part.start)?);
+        let (mut state, address) =
+            (Self([0; 112]), Some(object).filter(|&object| object != 0)?.checked_add(part.start)?);
         memory.read_state(address, state.0.get_mut(..(part.end - part.start) as usize)?).map(|()| state)
     }
 
