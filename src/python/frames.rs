@@ -96,8 +96,10 @@ impl Interpreter {
             }
             address = u64::from_ne_bytes(state.field(layout.caller)?);
         }
+        // A generator that has just yielded has no caller any more. From 3.12 on, it is then no entry either.
+        let is_cut = address == 0 && inner.is_some_and(|outermost| !outermost.is_entry);
         inner.map(visit);
-        Some(())
+        (!is_cut).then_some(())
     }
 
     /// The inner `None` stands for a frame of the interpreter's own making.

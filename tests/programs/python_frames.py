@@ -14,8 +14,7 @@ import gc
 import os
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -55,7 +54,7 @@ def generator() -> Iterator[int]:
         yield stop("generator with an exception")
 
 
-def delegating() -> Iterator[int]:
+def delegating() -> Generator[int, None, None]:
     yield from generator()
 
 
@@ -74,15 +73,15 @@ class Shape:
 
     @property
     def area(self) -> int:
-        return self.case and stop("property")
+        return stop("property") if self.case else 0
 
     def __getitem__(self, case: str) -> int:
-        return case and stop(case)
+        return stop(case) if case else 0
 
 
 def use_shape(case: str) -> int:
     shape = Shape(case)
-    return shape.area + shape[case and "subscript"] if case else shape.area or shape[case]
+    return shape.area + shape[case and "subscript"]
 
 
 def key(number: int) -> int:
@@ -140,47 +139,78 @@ def hot(case: str) -> None:
 
 
 def beside_threads() -> None:
-    """The threads wait in a function of C's, so each is at its last line once it has been seen there."""
-    lock = threading.Lock()
+    """Each thread notes its arrival in the line in which it then waits, so its frames stay as they are from then on."""
+    reader, writer = os.pipe()
+    arrived = os.pipe()
 
-    def wait(depth: int) -> bool:
-        return wait(depth - 1) if depth else lock.acquire() and lock.release()
-
-    def waits(thread: threading.Thread, depth: int) -> bool:
-        frame = sys._current_frames()[thread.ident]
-        for _ in range(depth + 1):
-            if frame.f_code is not wait.__code__ or frame.f_lineno == wait.__code__.co_firstlineno:
-                return False
-            frame = frame.f_back
-        return True
+    def wait(depth: int) -> bytes:
+        return wait(depth - 1) if depth else os.read(reader, os.write(arrived[1], b"x"))
 
     threads = [threading.Thread(target=wait, args=(depth,)) for depth in range(3)]
-    with lock:
-        for depth, thread in enumerate(threads):
-            thread.start()
-            while not waits(thread, depth):
-                time.sleep(0.001)
-        stop("threads")
+    for thread in threads:
+        thread.start()
+        os.read(arrived[0], 1)
+    stop("threads")
+    os.close(writer)
     for thread in threads:
         thread.join()
 
 
 def in_thread(function: Callable[[str], None], case: str) -> None:
-    """The main thread waits for the lock from before the other thread calls the function."""
-    lock, main = threading.Lock(), sys._getframe()
+    """The main thread lets the other one begin in the line in which it then waits."""
+    begin, end = os.pipe(), os.pipe()
 
     def run() -> None:
-        while main.f_lineno != waiting_line or sys._current_frames()[threading.main_thread().ident] is not main:
-            time.sleep(0.001)
+        os.read(begin[0], 1)
         function(case)
-        lock.release()
+        os.close(end[1])
 
     thread = threading.Thread(target=run)
-    waiting_line = main.f_lineno + 3
-    lock.acquire()
     thread.start()
-    lock.acquire()
+    os.read(end[0], os.write(begin[1], b"x"))
     thread.join()
+
+
+def spin_leaf() -> int:
+    return sum(range(20))
+
+
+def spin_left() -> int:
+    return spin_leaf() + spin_leaf()
+
+
+def spin_right() -> Iterator[int]:
+    yield sum(range(20))
+
+
+def spin(started: threading.Event, done: list[bool]) -> None:
+    started.set()
+    while not done:
+        spin_left()
+        list(spin_right())
+
+
+def beside_running_thread() -> None:
+    started = threading.Event()
+    done: list[bool] = []
+    thread = threading.Thread(target=spin, args=(started, done))
+    thread.start()
+    started.wait()
+    # With free threading, it is not safe to follow the frames of a thread that runs.
+    print(f"thread\t{thread.ident}\nstop\trunning", flush=True)
+    os.read(0, 1)
+    done.append(True)
+    thread.join()
+
+
+class Last:
+    """The interpreter frees this as it shuts down. Modules may be gone by then."""
+
+    def __del__(
+        self, write: Callable[[int, bytes], int] = os.write, read: Callable[[int, int], bytes] = os.read
+    ) -> None:
+        write(1, b"stop\tshutdown\n")
+        read(0, 1)
 
 
 def main() -> None:
@@ -222,11 +252,12 @@ def main() -> None:
     in_thread(hot, "hot loop in a thread")
     # Each kind of code differs from the one before it in one thing only, and may get its addresses.
     for number in range(96):
-        name, file, gap = (number, 0, 0) if number < 32 else (0, number, 0) if number < 64 else (0, 0, number)
+        name, suffix, gap = (number, 0, 0) if number < 32 else (0, number, 0) if number < 64 else (0, 0, number)
         blank = "\n" * gap
-        made(f"def f{name}():\n{blank}    stop('reused')\nf{name}()", f"made{file:02}.py")
+        made(f"def f{name}():\n{blank}    stop('reused')\nf{name}()", f"made{suffix:02}.py")
         gc.collect()
-    stop("end")
+    beside_running_thread()
 
 
+last = Last()
 main()

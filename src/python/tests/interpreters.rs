@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -67,11 +68,11 @@ fn settle(pid: u32) {
         std::fs::read_to_string(task.unwrap().path().join("status")).is_ok_and(|status| status.contains("State:\tS"))
     };
     while !std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().all(sleeps) {
-        std::thread::sleep(std::time::Duration::from_micros(200));
+        std::thread::sleep(Duration::from_micros(200));
     }
 }
 
-/// Visits the stops with these names, or all if none is named, in each interpreter.
+/// Visits the stops with these names, or all at which the script's threads stand still if none is named, in each interpreter.
 fn at_stops(cases: &[&str], mut visit: impl FnMut(&mut Stop)) {
     for python in std::env::var("PYTHONS").unwrap_or("python3".into()).split(':') {
         let mut child = Command::new(python).arg(SCRIPT).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -85,15 +86,20 @@ fn at_stops(cases: &[&str], mut visit: impl FnMut(&mut Stop)) {
         let (mut thread, mut seen) = (0, HashSet::new());
         for line in lines {
             match line.split('\t').collect::<Vec<_>>()[..] {
-                ["thread", pthread] => thread = pthread.parse().unwrap(),
+                ["thread", pthread] => {
+                    thread = pthread.parse().unwrap();
+                    stop.expected.insert(thread, Vec::new());
+                }
                 ["frame", function, file, line] => {
                     let source = Source { function: function.into(), file: file.into(), line: line.parse().unwrap() };
                     stop.expected.entry(thread).or_default().push(source);
                 }
                 ["stop", case] => {
                     stop.case = case.into();
-                    if cases.is_empty() || cases.contains(&case) {
-                        settle(child.id());
+                    if cases.contains(&case) || (cases.is_empty() && !["running", "shutdown"].contains(&case)) {
+                        if case != "running" {
+                            settle(child.id());
+                        }
                         visit(&mut stop);
                         seen.insert(case.to_owned());
                     }
@@ -103,7 +109,7 @@ fn at_stops(cases: &[&str], mut visit: impl FnMut(&mut Stop)) {
                 _ => panic!("the script has printed {line:?}"),
             }
         }
-        assert!(child.wait().unwrap().success() && stop.case == "end", "{stop} has ended too soon");
+        assert!(child.wait().unwrap().success() && stop.case == "shutdown", "{stop} has ended too soon");
         assert!(cases.iter().all(|&case| seen.contains(case)), "of {cases:?}, the script has only {seen:?}");
     }
 }
@@ -153,6 +159,33 @@ fn a_frame_is_an_entry_if_c_has_called_it() {
             _ => vec!["<module>"],
         };
         assert_eq!(entries, expected, "{stop}");
+    });
+}
+
+#[test]
+fn shutting_down_is_noticed() {
+    at_stops(&["shutdown"], |stop| assert!(stop.interpreter.is_finalizing(&mut stop.memory), "{stop}"));
+}
+
+#[test]
+fn samples_of_a_running_thread_are_stacks_that_it_can_have() {
+    const POSSIBLE: [&[&str]; 4] = [&[], &["spin_left"], &["spin_leaf", "spin_left"], &["spin_right"]];
+    at_stops(&["running"], |stop| {
+        let state = stop.state(stop.only_thread());
+        let (mut possible, mut impossible) = (0, 0);
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while possible + impossible < 500 && Instant::now() < deadline {
+            let frames = stop.interpreter.sample(&mut stop.memory, state);
+            let names = frames.iter().map(|&frame| Some(stop.interpreter.source(&mut stop.memory, frame)?.function));
+            let names: Vec<_> = names.flatten().filter(|name| name.starts_with("spin")).collect();
+            match names.split_last() {
+                Some((outer, inner)) if outer == "spin" && POSSIBLE.iter().any(|&it| it == inner) => possible += 1,
+                Some(_) => impossible += 1,
+                None => {}
+            }
+        }
+        // Two readings may be spoilt in the same way, which is so for up to 4 in 100 in this tight loop.
+        assert!(possible >= 425, "{stop} has {possible} possible samples, and {impossible} others");
     });
 }
 
