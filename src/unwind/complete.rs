@@ -12,7 +12,9 @@ use rustc_hash::FxHashMap;
 use crate::MAX_FRAMES;
 use crate::links::{Fit, Links};
 use crate::memory::{AddressSpace, StackWords};
+use crate::rules::Rules;
 use crate::unwinder::{Cursor, Step, Unwinder};
+use crate::x86_64 as arch;
 
 /// How many words of the stack one sample may search for return addresses, and how many of those it may follow.
 const MAX_SEARCHED: u32 = 16 << 10;
@@ -144,12 +146,11 @@ impl Attempt<'_> {
             return true;
         }
         let Some(&frame) = self.frames.last() else { return false };
-        // Rules that led to a return address which does not fit have shown that the live stack has changed. Searching
-        // on would find the callers of some other function.
-        let step = self.completer.unwinder.step(self.space, frame, |space, address| self.words.get(space, address));
-        let has_changed = matches!(step, Step::Caller(_)) && self.words.went_beyond;
+        // Rules that have found no fitting return address in the live stack have shown that it has changed. Searching on
+        // would find the callers of some other function.
+        let has_changed = self.words.went_beyond;
         let needs_search = frame.frame_pointer.is_none() || self.frames.len() == 1;
-        let has_rules = self.completer.unwinder.function(self.space, frame.instruction()).is_some();
+        let has_rules = self.completer.unwinder.rules(self.space, frame.instruction()).is_some();
         (!has_rules || (needs_search && !has_changed)) && self.search(frame)
     }
 
@@ -162,7 +163,8 @@ impl Attempt<'_> {
             if self.space.search_table(address).is_none() {
                 continue;
             }
-            self.frames.push(Cursor { address, stack_pointer: slot + 8, frame_pointer: None, is_interrupted: false });
+            let Some(caller) = self.caller_at(frame, slot, address) else { continue };
+            self.frames.push(caller);
             if self.last_fit() == Fit::Good {
                 self.guesses += 1;
                 if self.go_on() {
@@ -172,6 +174,23 @@ impl Attempt<'_> {
             self.frames.truncate(known);
         }
         false
+    }
+
+    /// The frame's caller, supposing that this slot has the frame's return address.
+    ///
+    /// If the rules lack only the frame pointer, the slot tells it. They can then refute the guess, and give the caller's
+    /// frame pointer, so that the frames further out need no search.
+    fn caller_at(&mut self, frame: Cursor, slot: u64, address: u64) -> Option<Cursor> {
+        let unwinder = &mut self.completer.unwinder;
+        let uses_frame_pointer = unwinder.rules(self.space, frame.instruction()).is_some_and(Rules::use_frame_pointer);
+        if frame.frame_pointer.is_some() || !uses_frame_pointer {
+            return Some(Cursor { address, stack_pointer: slot + 8, frame_pointer: None, is_interrupted: false });
+        }
+        let frame = Cursor { frame_pointer: Some(arch::frame_pointer_beside(slot)), ..frame };
+        match unwinder.step(self.space, frame, |space, address| self.words.get(space, address)) {
+            Step::Caller(caller) if caller.address == address => Some(caller),
+            _ => None,
+        }
     }
 
     /// Adds the callers that the outermost frame had in an earlier stack.

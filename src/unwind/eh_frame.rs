@@ -66,9 +66,4 @@ impl Excerpt {
         bytes.extend(fde);
         Some(Self { code, bytes, address: fde_address.checked_sub(fde_at as u64)?, fde_at })
     }
-
-    /// Whether the function is the one to which signal handlers return. Its CIE has an `S` in its augmentation string.
-    pub fn is_signal_frame(&self) -> bool {
-        self.bytes.iter().skip(9).take_while(|&&letter| letter != 0).any(|&letter| letter == b'S')
-    }
 }

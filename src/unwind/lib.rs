@@ -12,6 +12,7 @@ mod complete;
 mod eh_frame;
 mod links;
 mod memory;
+mod rules;
 mod unwinder;
 mod x86_64;
 

@@ -15,6 +15,8 @@ const MAX_LINKS: usize = 1 << 15;
 /// How much of a function is searched for its tail calls, and how many of those may lie between a call and its callee.
 const MAX_CODE_BYTES: u64 = 64 << 10;
 const MAX_TAIL_CALLS: u8 = 2;
+/// How much code is searched for one return address, in all the functions that its call may lead to.
+const MAX_SEARCHED_BYTES: u64 = 4 * MAX_CODE_BYTES;
 
 /// How well a return address fits a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +50,10 @@ impl Links {
             match arch::call_before(space, address) {
                 None => Fit::None,
                 Some(Call::Indirect) => Fit::Good,
-                Some(Call::Direct { target }) => leads_to(unwinder, space, target, callee, MAX_TAIL_CALLS),
+                Some(Call::Direct { target }) => {
+                    let mut bytes_left = MAX_SEARCHED_BYTES;
+                    leads_to(unwinder, space, target, callee, MAX_TAIL_CALLS, &mut bytes_left)
+                }
             }
         })
     }
@@ -60,6 +65,7 @@ fn leads_to(
     target: u64,
     callee: Option<&Range<u64>>,
     tail_calls: u8,
+    bytes_left: &mut u64,
 ) -> Fit {
     let target = arch::through_stub(space, target);
     let called = unwinder.function(space, target);
@@ -67,7 +73,8 @@ fn leads_to(
         return Fit::Good;
     }
     let Some(called) = called.filter(|_| tail_calls != 0) else { return Fit::None };
-    let length = (called.end - called.start).min(MAX_CODE_BYTES);
+    let length = (called.end - called.start).min(MAX_CODE_BYTES).min(*bytes_left);
+    *bytes_left -= length;
     let code = read_vec(space, called.start, length as usize).unwrap_or_default();
     let fits = arch::jumps(&code, called.start).map(|jump| match jump {
         // The cold part of a function has a table of its own, and is entered anywhere.
@@ -76,7 +83,7 @@ fn leads_to(
         Jump::Direct { target }
             if target % 16 == 0 && !called.contains(&target) && space.search_table(target).is_some() =>
         {
-            leads_to(unwinder, space, target, callee, tail_calls - 1)
+            leads_to(unwinder, space, target, callee, tail_calls - 1, bytes_left)
         }
         Jump::Direct { .. } => Fit::None,
         Jump::Indirect => Fit::Weak,

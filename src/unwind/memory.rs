@@ -32,7 +32,7 @@ pub(crate) struct StackWords<'a> {
     /// The pieces of the live stack that have been read, by their addresses. One that cannot be read is empty.
     live: Vec<(u64, Vec<u8>)>,
     pub may_read_live: bool,
-    /// Set whenever a word beyond the copy is asked for.
+    /// Set whenever a word outside the copy is asked for. The frames that a signal has interrupted may lie below it.
     pub went_beyond: bool,
 }
 
@@ -46,7 +46,7 @@ impl<'a> StackWords<'a> {
 
     pub fn get(&mut self, space: &mut dyn AddressSpace, address: u64) -> Option<u64> {
         let word = |bytes: &[u8], at: u64| bytes.get(usize::try_from(at).ok()?..)?.first_chunk().copied();
-        if let Some(copied) = word(self.copy, address.checked_sub(self.start)?) {
+        if let Some(copied) = address.checked_sub(self.start).and_then(|at| word(self.copy, at)) {
             return Some(u64::from_ne_bytes(copied));
         }
         self.went_beyond = true;

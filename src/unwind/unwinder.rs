@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
-use rustc_hash::FxHashSet;
+use gimli::UnwindContext;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::eh_frame::Excerpt;
 use crate::memory::AddressSpace;
-use crate::x86_64::{self as arch, Registers, RuleCache, Rules};
+use crate::rules::Rules;
 
 /// When the copied tables take about this many bytes, they are dropped, and copied again as needed.
 const MAX_BYTES: usize = 4 << 20;
-/// What is kept for a function beside its table.
-const FUNCTION_BYTES: usize = 512;
-/// Stands for a frame pointer that is not known. Nothing can be read there.
-const UNKNOWN: u64 = 1 << 62;
+/// About this much is kept for a function beside its table, and for an instruction's rules.
+const ENTRY_BYTES: usize = 192;
 
 /// A frame, by the registers that its function has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,22 +41,14 @@ pub enum Step {
     Failed,
 }
 
-#[derive(Clone, Copy)]
-enum Layout {
-    Usual,
-    Signal,
-    /// The caller's stack pointer lies at this offset from the frame pointer.
-    Realigned(i8),
-}
-
 /// Copies each function's rules when it is first met. The caller owes a new unwinder once code has been unloaded.
 #[derive(Default)]
 pub struct Unwinder {
-    /// Each function is a module of its own here.
-    rules: Rules,
-    cache: RuleCache,
-    /// The end and the layout of each function, by its start.
-    functions: BTreeMap<u64, (u64, Layout)>,
+    /// The table of each function, by its start.
+    functions: BTreeMap<u64, Excerpt>,
+    /// The rules for each instruction that has been met in those functions.
+    rules: FxHashMap<u64, Option<Rules>>,
+    context: UnwindContext<usize>,
     /// Addresses in objects that have no rules for them.
     without_rules: FxHashSet<u64>,
     bytes: usize,
@@ -67,40 +57,39 @@ pub struct Unwinder {
 impl Unwinder {
     /// The code of the function that holds this address. `None` if it has no unwind table.
     pub fn function(&mut self, space: &mut dyn AddressSpace, address: u64) -> Option<Range<u64>> {
-        self.look_up(space, address).map(|(code, _)| code)
-    }
-
-    fn look_up(&mut self, space: &mut dyn AddressSpace, address: u64) -> Option<(Range<u64>, Layout)> {
-        let known = self.functions.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
-        if let Some((&start, &(end, layout))) = known {
-            return Some((start..end, layout));
+        let known = self.functions.range(..=address).next_back().filter(|(_, known)| known.code.contains(&address));
+        if let Some((_, known)) = known {
+            return Some(known.code.clone());
         }
         let table =
             space.search_table(address).filter(|&table| table != 0 && !self.without_rules.contains(&address))?;
-        if self.bytes > MAX_BYTES {
-            *self = Self::default();
-        }
+        self.make_room();
         let Some(excerpt) = Excerpt::find(space, table, address) else {
             self.bytes += 4 * size_of::<u64>();
             self.without_rules.insert(address);
             return None;
         };
-        let layout = match arch::realigned_frame(&excerpt.bytes[excerpt.fde_at..]) {
-            _ if excerpt.is_signal_frame() => Layout::Signal,
-            Some(offset) => Layout::Realigned(offset),
-            None => Layout::Usual,
-        };
-        let Excerpt { code, bytes, address, .. } = excerpt;
-        self.bytes += FUNCTION_BYTES + bytes.len();
-        let sections = ExplicitModuleSectionInfo {
-            base_svma: code.start,
-            eh_frame_svma: Some(address..address.saturating_add(bytes.len() as u64)),
-            eh_frame: Some(bytes.into()),
-            ..Default::default()
-        };
-        self.rules.add_module(Module::new(String::new(), code.clone(), code.start, sections));
-        self.functions.insert(code.start, (code.end, layout));
-        Some((code, layout))
+        let code = excerpt.code.clone();
+        self.bytes += ENTRY_BYTES + excerpt.bytes.len();
+        self.functions.insert(code.start, excerpt);
+        Some(code)
+    }
+
+    fn make_room(&mut self) {
+        if self.bytes > MAX_BYTES {
+            (self.functions, self.rules, self.without_rules, self.bytes) = Default::default();
+        }
+    }
+
+    /// `None` if the instruction has no rules that can be followed.
+    pub(crate) fn rules(&mut self, space: &mut dyn AddressSpace, instruction: u64) -> Option<&Rules> {
+        if !self.rules.contains_key(&instruction) {
+            self.make_room();
+            let start = self.function(space, instruction)?.start;
+            self.rules.insert(instruction, Rules::find(self.functions.get(&start)?, &mut self.context, instruction));
+            self.bytes += ENTRY_BYTES;
+        }
+        self.rules.get(&instruction)?.as_ref()
     }
 
     /// `word` reads a word of the thread's stack.
@@ -110,49 +99,7 @@ impl Unwinder {
         frame: Cursor,
         mut word: impl FnMut(&mut dyn AddressSpace, u64) -> Option<u64>,
     ) -> Step {
-        // `framehop` would guess that code without rules has a frame pointer, and take a null one for the stack's end.
-        let Some((_, layout)) = self.look_up(space, frame.instruction()) else { return Step::Failed };
-        let frame_pointer = frame.frame_pointer.filter(|pointer| (1..UNKNOWN).contains(pointer)).unwrap_or(UNKNOWN);
-        let (mut reads, stack_pointer) = (0, frame.stack_pointer.clamp(size_of::<u64>() as u64, UNKNOWN));
-        let mut read = |address| {
-            reads += 1;
-            word(space, address).ok_or(())
-        };
-        if let Layout::Signal = layout {
-            let [Ok(address), Ok(stack_pointer), Ok(frame_pointer)] =
-                arch::SIGNAL_CONTEXT.map(|at| read(stack_pointer + at))
-            else {
-                return Step::Failed;
-            };
-            return Step::Caller(Cursor {
-                address,
-                stack_pointer,
-                frame_pointer: Some(frame_pointer),
-                is_interrupted: true,
-            });
-        }
-        let address = match FrameAddress::from_return_address(frame.address).filter(|_| !frame.is_interrupted) {
-            Some(address) => address,
-            None => FrameAddress::from_instruction_pointer(frame.address),
-        };
-        let mut registers = Registers::new(frame.address, stack_pointer, frame_pointer);
-        let address = match self.rules.unwind_frame(address, &mut registers, &mut self.cache, &mut read) {
-            Ok(Some(address)) => address,
-            // Rules that say that there is no return address need no word of the stack.
-            Ok(None) if reads == 0 => return Step::First,
-            _ => return Step::Failed,
-        };
-        let callers = match layout {
-            // `framehop` has gone by the frame pointer, and found the copy of the return address that lies beside it.
-            Layout::Realigned(offset) if registers.sp() == frame_pointer + 16 => {
-                read(frame_pointer.wrapping_add_signed(offset.into())).unwrap_or(0)
-            }
-            _ => registers.sp(),
-        };
-        let frame_pointer = Some(registers.bp()).filter(|&pointer| pointer != UNKNOWN);
-        match callers > frame.stack_pointer {
-            true => Step::Caller(Cursor { address, stack_pointer: callers, frame_pointer, is_interrupted: false }),
-            false => Step::Failed,
-        }
+        let Some(rules) = self.rules(space, frame.instruction()) else { return Step::Failed };
+        rules.step(&frame, &mut |address| word(space, address))
     }
 }

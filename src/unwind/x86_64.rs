@@ -1,26 +1,16 @@
-//! All that the unwinder knows of x86-64: its registers, its call instructions and its unusual frames.
+//! All that the unwinder knows of x86-64: its registers, and its instructions for calls and jumps.
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use gimli::{Register, X86_64};
 
 use crate::memory::{AddressSpace, read, relative};
 
-pub(crate) type Rules = UnwinderX86_64<Box<[u8]>>;
-pub(crate) type RuleCache = CacheX86_64;
-pub(crate) type Registers = UnwindRegsX86_64;
+pub(crate) const STACK_POINTER: Register = X86_64::RSP;
+pub(crate) const FRAME_POINTER: Register = X86_64::RBP;
+pub(crate) const RETURN_ADDRESS: Register = X86_64::RA;
 
-/// Where the kernel saves the instruction pointer, the stack pointer and the frame pointer of an interrupted thread,
-/// counted from the stack pointer with which a signal's handler returns.
-pub(crate) const SIGNAL_CONTEXT: [u64; 3] = [168, 160, 120];
-
-/// Where a function keeps its caller's stack pointer, relative to its frame pointer, if it has realigned its stack.
-///
-/// GCC does that for wide vectors beside arrays of variable size. The rule then reads memory, which `framehop` cannot:
-/// `DW_CFA_def_cfa_expression`, of 3 bytes: `DW_OP_breg6` with an offset, and `DW_OP_deref`.
-pub(crate) fn realigned_frame(fde: &[u8]) -> Option<i8> {
-    fde.windows(5).find_map(|bytes| match *bytes {
-        [0x0f, 3, 0x76, offset @ 0x40..0x80, 0x06] => Some((offset | 0x80) as i8),
-        _ => None,
-    })
+/// The frame pointer of a function that keeps one, and has its return address in this slot of the stack.
+pub(crate) fn frame_pointer_beside(slot: u64) -> u64 {
+    slot.wrapping_sub(8)
 }
 
 pub(crate) enum Call {
