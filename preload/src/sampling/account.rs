@@ -340,7 +340,8 @@ mod tests {
     const SITE: Option<SiteId> = Some(SiteId(3));
 
     fn start(recorded_from: i64) -> (ThreadAccount, Intervals) {
-        let (mut account, mut intervals) = (ThreadAccount::new(0, Reading { cpu_ns: 5000 * MS, ..Reading::default() }), Intervals::new(0, 0));
+        let (mut account, mut intervals) =
+            (ThreadAccount::new(0, Reading { cpu_ns: 5000 * MS, ..Reading::default() }), Intervals::new(0, 0));
         account.advance(0, None, &mut intervals);
         account.set_recorded_from(recorded_from);
         (account, intervals)

@@ -240,10 +240,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
         Evidence::Unseen | Evidence::MissedCalls => {
             let share = percent(finding.share, 1.0);
-            let (first, rest) =
-                unseen::sentences(finding, &format!("{share} of the {whole}{on} ({})", time(finding.seconds)));
-            let what = finding.reasons.first().map(|part| format!("the time that is {}", unseen::what(part.reason)));
-            (first, chain(rest, what.and_then(|what| culprit(finding, &what))).collect())
+            unseen::sentences(finding, &format!("{share} of the {whole}{on} ({})", time(finding.seconds)))
         }
         &Evidence::SharedCores { share, in_mpi_seconds } => {
             let who = if report.ranks.is_empty() { "Threads" } else { "Ranks" };
@@ -265,12 +262,6 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
     };
     (first, rest.into_iter().map(Detail::Sentence).collect())
-}
-
-/// Names the function that holds most of `what`.
-fn culprit(finding: &Finding, what: &str) -> Option<String> {
-    let Culprit { path, share } = finding.culprit.as_ref()?;
-    Some(format!("{} of {what} is in {}.", percent(*share, 1.0), places::function_with_callers(path)))
 }
 
 /// Who works while the others wait, and where: the two largest places of the critical path.
@@ -353,7 +344,10 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
     let victims = found.caused.iter().flat_map(|caused| &caused.victims).map(|(kind, function, path)| {
         format!("The others wait in {} ({}).", places::call_path(function.name(), path), reason(*kind))
     });
-    let culprit = culprit(finding, "the extra time");
+    let culprit = finding.culprit.as_ref().map(|Culprit { path, share }| {
+        let whole = if cut_part(finding.part, report).is_some() { " over the whole run" } else { "" };
+        format!("{} of the extra time{whole} is in {}.", percent(*share, 1.0), places::function_with_callers(path))
+    });
     let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain([advice], victims));
     let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
     (comparison(finding, found, report), details.collect())

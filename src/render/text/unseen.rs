@@ -4,7 +4,7 @@ use itertools::chain;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
 
-use crate::places::location;
+use crate::places::{function_with_callers, location};
 use crate::terminal::fit;
 use crate::units::percent;
 
@@ -37,7 +37,8 @@ fn library(part: &UnseenTime) -> String {
 
 /// `amount` says how much time it is, as in "20% of the time on rank 3 (1.20 s)".
 pub(super) fn sentences(finding: &Finding, amount: &str) -> (String, Vec<String>) {
-    let place = (finding.place.phase() != Phase::Unknown)
+    // A stack tells better than the calls around it where the time is.
+    let place = (finding.place.phase() != Phase::Unknown && finding.culprit.is_none())
         .then(|| format!("The largest part lies {}.", location(&finding.place)));
     if finding.evidence == Evidence::MissedCalls {
         let file = finding.reasons.first().map(library).unwrap_or_default();
@@ -47,8 +48,14 @@ pub(super) fn sentences(finding: &Finding, amount: &str) -> (String, Vec<String>
                      first MPI call. Try linking that code to the program's MPI.";
         return (first, chain!([evidence], place, [cause.to_owned()]).collect());
     }
-    let parts = finding.reasons.iter().map(|part| {
-        format!("{} is {}{}. {}", percent(part.share, 1.0), what(part.reason), library(part), why(part.reason))
+    let parts = finding.reasons.iter().enumerate().map(|(at, part)| {
+        let why = match &finding.culprit {
+            Some(culprit) if at == 0 => {
+                format!("{} of that is in {}.", percent(culprit.share, 1.0), function_with_callers(&culprit.path))
+            }
+            _ => why(part.reason).to_owned(),
+        };
+        format!("{} is {}{}. {why}", percent(part.share, 1.0), what(part.reason), library(part))
     });
     (format!("Cannot judge {amount}."), parts.chain(place).collect())
 }

@@ -146,8 +146,12 @@ unsafe fn hook<const COPY: usize>(
     // SAFETY: the call is in progress.
     let anchor = unsafe { Anchor::of_call(arguments) };
     // SAFETY: the wiring is made with the probes' `Locals`, the anchor is this hook's, and the guard does not leave it.
-    let tracer =
-        unsafe { thread::current().or_else(|| first_call()).and_then(|thread| thread.enter(Paradigm::Mpi, anchor)) };
+    let tracer = unsafe {
+        thread::current()
+            .filter(|_| recorder::is_recording())
+            .or_else(|| first_call())
+            .and_then(|thread| thread.enter(Paradigm::Mpi, anchor))
+    };
     let Some(mut tracer) = tracer else {
         unrecorded(invocation);
         return pass;
