@@ -1,4 +1,4 @@
-"""What tracing adds to one call: beside EZTrace, and with two threads beside one."""
+"""What tracing adds to one call: beside EZTrace, with two threads beside one, and with many or long paths."""
 
 from dataclasses import dataclass, replace
 from statistics import median
@@ -8,6 +8,7 @@ from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
 TOOLS = ("untraced", "ranktrace", "eztrace")
 MAX_ADDED_MIB = 16
 MAX_TWO_OVER_ONE = 1.2
+MAX_OVER_PLAIN_PATH = 2.0
 
 
 @dataclass(frozen=True)
@@ -107,3 +108,13 @@ def two_threads(bench: Bench) -> list[str]:
     one, two = (ours.cpu_ns - untraced.cpu_ns for untraced, ours in (costs[:2], costs[2:]))
     print(f"A call adds {one:.1f} ns in one thread, and {two:.1f} ns in two at once: {two / one:.2f} times as much.")
     return at_most("threads: the cost in two over that in one", two / one, MAX_TWO_OVER_ONE)
+
+
+def by_path(bench: Bench) -> list[str]:
+    """Prints what a call costs with 1,000 paths and with a deep one, and returns the targets that are missed."""
+    kernels = [Kernel(name, 3_000_000, ("MPI_Barrier",)) for name in ("barrier", "paths", "deep")]
+    costs = in_turns(bench, [(kernel, tool) for kernel in kernels for tool in TOOLS[:2]])
+    plain, many, deep = (ours.cpu_ns - untraced.cpu_ns for untraced, ours in zip(costs[::2], costs[1::2], strict=True))
+    print(f"A call adds {plain:.1f} ns by one short path, {many:.1f} ns by 1,000 and {deep:.1f} ns 40 frames down.")
+    missed = at_most("paths: the cost with 1,000 paths over that with one", many / plain, MAX_OVER_PLAIN_PATH)
+    return missed + at_most("paths: the cost 40 frames down over that at the top", deep / plain, MAX_OVER_PLAIN_PATH)

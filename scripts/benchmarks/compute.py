@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
+from runs import Bench, BenchError, at_most, figures_in, output_of, print_row, within_twice
 
-MAX_ADDED_PERCENT = 1.0
+MAX_ADDED_PERCENT = 0.7
 MAX_KB_PER_SECOND = 50.0
 SETUPS = ("untraced", "none", "defaults")
 
@@ -20,14 +20,15 @@ class Load:
     interrupted_percent: float
     other_threads_percent: float
     trace_kb: float
+    reported_percent: float
 
     @property
     def percent(self) -> float:
         return self.interrupted_percent + self.other_threads_percent
 
 
-def check_samples(bench: Bench, directory: Path, seconds: float) -> None:
-    """Perf events that were refused would look cheap."""
+def reported_cost(bench: Bench, directory: Path, seconds: float) -> float:
+    """The seconds that the report gives as the cost of tracing. Perf events that were refused would look cheap."""
     report = bench.whole_report(directory)
     sampled = sum(row["seconds"] for row in report["hotspots"])
     counted = sum(row["value"] or 0 for row in report["counters"] if row["name"] == "task-clock") / 1e9
@@ -35,6 +36,7 @@ def check_samples(bench: Bench, directory: Path, seconds: float) -> None:
         raise BenchError(
             f"of {seconds:.1f} s, {sampled:.1f} were sampled and {counted:.1f} counted: see `ranktrace doctor`"
         )
+    return float(report["run"]["tracing"]["seconds"])
 
 
 def measure_load(bench: Bench, seconds: float, setup: str, core: int | None = None) -> Load:
@@ -44,10 +46,9 @@ def measure_load(bench: Bench, seconds: float, setup: str, core: int | None = No
         pin = [] if core is None else ["taskset", "-c", str(core)]
         command = ["mpirun.mpich", "-n", "1", *pin, *tracer, *settings, str(bench.programs / "compute"), str(seconds)]
         result = figures_in(output_of(command, directory))
-        if setup == "defaults":
-            check_samples(bench, directory, seconds)
+        reported = reported_cost(bench, directory, seconds) if setup == "defaults" else 0
         written = sum(file.stat().st_size for file in directory.glob("ranktrace.out/*.clog2"))
-        figures = (100 * result["interrupted"], 100 * result["other_threads"], written / 1000)
+        figures = (100 * result["interrupted"], 100 * result["other_threads"], written / 1000, 100 * reported)
         return Load(*(figure / result["seconds"] for figure in figures))
 
 
@@ -86,5 +87,8 @@ def while_computing(bench: Bench, seconds: float) -> list[str]:
         spread = (median(added[setup]), min(added[setup]), max(added[setup]))
         print_row(setup, *(f"{percent:.2f}" for percent in (*parts, *spread)), f"{sizes[setup]:.1f}")
 
+    reported = median(load.reported_percent for load in loads["defaults"])
+    print(f"With the defaults, the report gives the cost as {reported:.2f}%.")
     missed = at_most("compute: the added CPU time in percent", median(added["defaults"]), MAX_ADDED_PERCENT)
+    missed += within_twice("compute", reported, median(added["defaults"]))
     return missed + at_most("compute: the trace's size in kB a second", sizes["defaults"], MAX_KB_PER_SECOND)

@@ -9,14 +9,16 @@ import os
 import sys
 from pathlib import Path
 
-from calls import KERNELS, beside_eztrace, two_threads
+from calls import KERNELS, beside_eztrace, by_path, two_threads
 from compute import while_computing
 from programs import PROGRAMS, on_two_ranks, start_up
 from runs import Bench, BenchError
+from switches import while_switching
 
 
 def main() -> int:
-    names = [*(part.name for part in KERNELS), "threads", "start", *(part.name for part in PROGRAMS), "compute"]
+    others = ["threads", "paths", "start", "compute", "switches"]
+    names = [*(part.name for part in KERNELS), *others, *(part.name for part in PROGRAMS)]
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures what tracing adds to calls, to programs and to computation.",
@@ -42,6 +44,8 @@ def main() -> int:
         missed += beside_eztrace(bench, kernels)
     if "threads" in chosen:
         missed += two_threads(bench)
+    if "paths" in chosen:
+        missed += by_path(bench)
     if "start" in chosen:
         missed += start_up(bench)
     for program in PROGRAMS:
@@ -49,6 +53,8 @@ def main() -> int:
             missed += on_two_ranks(bench, program)
     if "compute" in chosen:
         missed += while_computing(bench, options.seconds)
+    if "switches" in chosen:
+        missed += while_switching(bench)
     for line in missed:
         print(f"too costly: {line}", file=sys.stderr)
     return 1 if missed else 0

@@ -68,3 +68,9 @@ def print_row(*cells: str) -> None:
 def at_most(what: str, figure: float, target: float | None) -> list[str]:
     """A line that says so, if the figure misses its target."""
     return [] if target is None or figure <= target else [f"{what} is {figure:.3g}, and the target {target:.3g}"]
+
+
+def within_twice(what: str, reported: float, measured: float) -> list[str]:
+    """A line that says so, if the cost that a report gives is not within a factor of two of the measured one."""
+    is_near = measured / 2 <= reported <= 2 * measured
+    return [] if is_near else [f"{what}: the reported cost is {reported:.3g}%, and the measured one {measured:.3g}%"]

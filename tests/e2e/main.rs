@@ -4,6 +4,7 @@
 mod harness;
 
 mod abi;
+mod account;
 mod bounds;
 mod call_paths;
 mod clusters;
