@@ -64,6 +64,17 @@ make_venv() {
   cp "$2" "$1/requirements.txt"
 }
 
+# Installs conda-forge's CPython of this version, such as 3.14 or the free-threaded 3.14t, and adds it to PYTHONS.
+add_python() {
+  local prefix=$target/python/$1 package=python
+  [[ $1 != *t ]] || package=python-freethreading
+  if [[ ! -x $prefix/bin/python3 ]]; then
+    say "installing Python $1 into $prefix"
+    micromamba create --quiet --yes --no-pyc --prefix "$prefix" --channel conda-forge "$package=${1%t}" >&2
+  fi
+  PYTHONS+=:$prefix/bin/python3
+}
+
 need_rust() {
   have cargo || die "cargo is not on the PATH: install Rust from https://rustup.rs"
   have cc || install_packages gcc libc6-dev || die "Rust needs a C compiler to link with"
