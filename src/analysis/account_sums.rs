@@ -22,6 +22,8 @@ pub struct ThreadSums {
     pub name: Option<String>,
     pub seconds: FxHashMap<Activity, f64>,
     pub on_core_seconds: f64,
+    /// The part of each activity's `seconds` in which the thread was on a core. It has no entry where that is 0.
+    pub on_core: FxHashMap<Activity, f64>,
 }
 
 /// The part of an interval that lies in the range, on the run's clock.
@@ -43,11 +45,12 @@ pub fn bounds_ns(interval: &Interval, who: &Participant) -> [i64; 2] {
         .map(|ns| ns.saturating_sub(who.monotonic_started_ns).saturating_add(who.started_ns))
 }
 
-/// A thread's activities in one interval, each with its seconds. `sites` are those of its process.
+/// A thread's activities in one interval, each with its seconds and the part of those on a core. `sites` are those of
+/// its process.
 ///
 /// No sample is taken of a thread that has no core. It mostly loses its core where it runs, so that time is shared out among
 /// the stacks in which it ran.
-pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, f64)> {
+pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, [f64; 2])> {
     let outside = |Sampled { state, stack, is_inferred, .. }| Activity { state, call: None, stack, is_inferred };
     let calls = time.calls.iter().map(|call| {
         let activity = sites.get(call.site.0 as usize).map(|&Site { call, stack, .. }| Activity {
@@ -56,7 +59,7 @@ pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, f64)> {
             stack,
             is_inferred: false,
         });
-        (activity.unwrap_or(outside(Sampled::nowhere(ThreadState::Unknown))), call.ns as f64)
+        (activity.unwrap_or(outside(Sampled::nowhere(ThreadState::Unknown))), [call.ns as f64, call.on_core_ns as f64])
     });
     let sum = |rows: &[&StackTime]| rows.iter().map(|row| row.ns as f64).sum::<f64>();
     let running: Vec<_> = time.stacks.iter().filter(|row| row.sampled.is_on_core && row.ns > 0).collect();
@@ -65,10 +68,13 @@ pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, f64)> {
     let part = sum(&no_core) / sum(&running).max(1.0);
     let no_core = running.iter().filter(|_| part > 0.0).map(|row| {
         let is_inferred = row.sampled.stack != StackId::default();
-        (Activity { state: ThreadState::NoCore, is_inferred, ..outside(row.sampled) }, part * row.ns as f64)
+        (Activity { state: ThreadState::NoCore, is_inferred, ..outside(row.sampled) }, [part * row.ns as f64, 0.0])
     });
-    let all = calls.chain(others.iter().map(|row| (outside(row.sampled), row.ns as f64))).chain(no_core);
-    all.map(|(activity, ns)| (activity, ns / 1e9)).collect()
+    let others = others.iter().map(|row| {
+        let on_core_ns = if row.sampled.is_on_core { row.ns } else { 0 };
+        (outside(row.sampled), [row.ns as f64, on_core_ns as f64])
+    });
+    calls.chain(others).chain(no_core).map(|(activity, ns)| (activity, ns.map(|ns| ns / 1e9))).collect()
 }
 
 impl AccountSums {
@@ -80,14 +86,14 @@ impl AccountSums {
         for time in &interval.threads {
             let sums = self.threads.entry(time.thread).or_default();
             sums.name = time.name.clone().or(sums.name.take());
-            for (activity, seconds) in activities(time, sites).into_iter().filter(|_| share > 0.0) {
+            for (activity, [seconds, on_core]) in activities(time, sites).into_iter().filter(|_| share > 0.0) {
                 *sums.seconds.entry(activity).or_default() += share * seconds;
                 *by_state.entry(activity.state).or_default() += share * seconds;
+                if on_core > 0.0 {
+                    *sums.on_core.entry(activity).or_default() += share * on_core;
+                    sums.on_core_seconds += share * on_core;
+                }
             }
-            let running = time.stacks.iter().filter(|row| row.sampled.is_on_core).map(|row| row.ns);
-            let on_core_ns: f64 =
-                running.chain(time.calls.iter().map(|call| call.on_core_ns)).map(|ns| ns as f64).sum();
-            sums.on_core_seconds += share * on_core_ns / 1e9;
         }
         if share > 0.0 {
             let bounds_ns = [from, to].map(|ns| focus.clamp(ns));

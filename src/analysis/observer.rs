@@ -2,7 +2,7 @@
 
 use ranktrace_model::Site;
 use ranktrace_model::usage::Usage;
-use ranktrace_symbols::CallPath;
+use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::{Message, WaitKind};
 use ranktrace_trace::regions::Annotation;
@@ -33,8 +33,8 @@ pub struct Segment {
 }
 
 /// Hears the processes; then the steps of the ranks in focus, with what they complete and with all ranks' messages
-/// among them; then each process's sites; then the waits in the order of their calls' returns; and last the critical
-/// path, from its end to its start. Only the waits and the path keep to the focus's range of time.
+/// among them; then each process's sites, and the symbols; then the waits in the order of their calls' returns; and
+/// last the critical path, from its end to its start. Only the waits and the path keep to the focus's range of time.
 pub trait Observer {
     /// A step's `process` is an index into these processes.
     fn processes(&mut self, _: &[Participant]) {}
@@ -50,6 +50,8 @@ pub trait Observer {
     }
     /// The paths go with the sites.
     fn named(&mut self, _process: usize, _: &[Site], _: &[CallPath]) {}
+    /// Lets the observer name stacks of its own, with the names that the trace has saved.
+    fn symbols(&mut self, _: &mut Symbols) {}
     fn wait(&mut self, _: &Wait) {}
     fn critical(&mut self, _: &Segment) {}
 }

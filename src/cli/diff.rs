@@ -28,7 +28,11 @@ pub struct Arguments {
 
 fn totals(trace: &Path, run: Option<NonZeroUsize>) -> Result<Report> {
     let report = Report::totals(&Selection { traces: vec![trace.to_owned()], run }.open()?, &Bar::new("Reading"));
-    let matters = |one: &&Warning| !report.run.complete && !one.is_minor() && !matches!(one, Warning::Cores(_));
+    let matters = |one: &&Warning| match one {
+        // Functions are matched by name, so those of a binary that is gone would all seem to have changed.
+        Warning::Symbols(unresolved) => unresolved.is_of_missing_files() && !report.account.time.is_empty(),
+        _ => !report.run.complete && !one.is_minor() && !matches!(one, Warning::Cores(_)),
+    };
     let warnings = report.run.warnings.iter().filter(matters).map(ranktrace_render::warning_text);
     console::warn_each(warnings.map(|warning| format!("{}: {warning}", trace.display())));
     Ok(report)

@@ -24,6 +24,7 @@ const BROWSER_SLICES: u64 = 5_000_000;
 #[command(after_help = "Examples:
   ranktrace export ranktrace.out --format perfetto --from 2 --to 2.5 -o app.pftrace
   ranktrace export ranktrace.out --format parquet --ranks 0-63 -o tables
+  ranktrace export ranktrace.out --format folded --weight cpu -o - | inferno-flamegraph >cpu.svg
   ranktrace export ranktrace.out --format folded --weight waiting -o - | inferno-flamegraph >waits.svg")]
 pub struct Arguments {
     #[command(flatten)]
@@ -104,14 +105,23 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
     let (bar, weight) = (Bar::new("Reading"), arguments.weight.unwrap_or(Weight::Time));
     let report = match weight {
         // Without a range, the clocks do not matter.
-        Weight::Time if *focus == Focus::default() => Report::totals(run, &bar),
+        Weight::Time | Weight::Cpu | Weight::Wall if *focus == Focus::default() => Report::totals(run, &bar),
         _ => Report::of_part(run, focus, &bar, &mut ()),
     };
     arguments.part.check_start(report.run.seconds)?;
+    if weight.needs_account() && report.account.time.is_empty() {
+        let what = if *focus == Focus::default() { "the trace" } else { "that part of the trace" };
+        bail!(
+            "{what} has no time account, which --weight cpu and wall need. Traces of ranktrace 0.1.0 and of MPE have \
+             none: record the run again, or take --weight time"
+        );
+    }
     let lines = ranktrace_export::folded(&report, weight, BufWriter::new(out));
     let mut warnings: Vec<_> = report.run.warnings.iter().map(warning_text).collect();
     if lines.with_context(|| cannot_write(&arguments.output))? == 0 {
-        warnings.insert(0, "The output is empty: no call path has any of that weight.".to_owned());
+        let has_more = !weight.needs_account() && !report.account.time.is_empty();
+        let advice = if has_more { " --weight cpu and wall include the time outside calls." } else { "" };
+        warnings.insert(0, format!("The output is empty: no call path has any of that weight.{advice}"));
     }
     Ok(warnings)
 }

@@ -6,6 +6,7 @@ use ranktrace_analysis::usage::summary;
 use ranktrace_model::{Function, Role};
 use serde::Serialize;
 
+use crate::call_tree::{self, TreeChanges};
 use crate::calls::{depends_on_timing, paired};
 use crate::measure::RunMetrics;
 use crate::metric::Metric;
@@ -24,6 +25,8 @@ pub struct Diff {
     pub counts: Vec<CountChange>,
     /// The program's own regions, sorted like `times`.
     pub regions: Vec<RegionChange>,
+    /// `None` unless both runs have a time account.
+    pub call_tree: Option<TreeChanges>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -136,7 +139,8 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     let metrics = old.metrics.keys().merge(new.metrics.keys()).dedup().map(change);
 
     let mut times = times(&old, &new, ideal_speedup);
-    if sides.iter().any(|side| side.shared_cores) {
+    let shared_cores = sides.iter().any(|side| side.shared_cores);
+    if shared_cores {
         let waited = [before, after].map(waited_in_computation);
         let (least, most) = effect_of_sharing([&old, &new], &sides, ideal_speedup);
         let is_explained = |time: &TimeChange| {
@@ -155,8 +159,12 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     times.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
     let mut regions = regions(&old, &new, ideal_speedup);
     regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
+    let mut call_tree = call_tree::changes([before, after], ideal_speedup, shared_cores);
+    if let Some(tree) = &mut call_tree {
+        tree.functions.sort_by(|a, b| size(b.own_excess).total_cmp(&size(a.own_excess)));
+    }
     let [before, after] = sides;
-    Diff { before, after, scaling, metrics: metrics.collect(), times, counts: counts(&old, &new), regions }
+    Diff { before, after, scaling, metrics: metrics.collect(), times, counts: counts(&old, &new), regions, call_tree }
 }
 
 /// How long the mean rank's first thread waited for a core outside calls.

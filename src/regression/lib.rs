@@ -8,6 +8,7 @@
 
 mod baseline;
 mod budget;
+mod call_tree;
 mod calls;
 mod check;
 mod compare;
@@ -27,6 +28,7 @@ mod value;
 mod verdict;
 
 pub use baseline::Baseline;
+pub use call_tree::{FunctionChange, TreeChanges};
 pub use check::check;
 pub use diff::{CountChange, Diff, Side, TimeChange, TimeIn, diff};
 pub use error::ParseError;

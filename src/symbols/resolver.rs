@@ -19,6 +19,13 @@ pub struct Unresolved {
     pub binaries: BTreeSet<String>,
 }
 
+impl Unresolved {
+    /// Whether the binaries are gone or were rebuilt, and the trace has not saved their names.
+    pub fn is_of_missing_files(&self) -> bool {
+        self.lack < Lack::Lines
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instruction {
     pub frame: Frame,

@@ -2,6 +2,7 @@
 
 mod build;
 mod damage;
+mod flames;
 mod hang;
 mod marks;
 mod matching;
@@ -15,6 +16,7 @@ mod regression;
 mod repair;
 mod runs;
 mod samples;
+mod spend;
 mod symbols;
 mod usage;
 mod waits;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_model::Stacks;
 use ranktrace_model::account::ThreadState;
 use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ use crate::process::ProcessProfile;
 use crate::sums::sum_by_key;
 
 /// A thread that is on a core for less than this share of its life only waits for work that never comes.
-const DORMANT_SHARE: f64 = 0.01;
+pub const DORMANT_SHARE: f64 = 0.01;
 
 /// Each table is by rank, and then by process.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +61,9 @@ pub struct StackRow {
     /// The part of `seconds` that is of [working](TimeRow::is_working) threads.
     #[serde(skip)]
     pub working_seconds: f64,
+    /// The part of `seconds` in which a thread was on a core.
+    #[serde(skip)]
+    pub on_core_seconds: f64,
     #[serde(skip)]
     pub is_recorded_call: bool,
 }
@@ -84,8 +88,8 @@ impl ThreadSums {
 
 impl Activity {
     /// Its stack by names, innermost first.
-    pub fn path(&self, profile: &ProcessProfile, binaries: &Binaries, symbols: &mut Symbols) -> CallPath {
-        let stack = symbols.stack(binaries, &profile.stacks, self.stack, self.call.is_some());
+    pub fn path(&self, stacks: &Stacks, binaries: &Binaries, symbols: &mut Symbols) -> CallPath {
+        let stack = symbols.stack(binaries, stacks, self.stack, self.call.is_some());
         self.call.map_or(stack.clone(), |call| {
             [Frame::named(call.name())].into_iter().chain(stack.iter().cloned()).collect()
         })
@@ -108,7 +112,7 @@ impl Account {
 
     fn add(&mut self, profile: &ProcessProfile, symbols: &mut Symbols) {
         let (rank, pid, binaries) = (profile.who.rank, profile.who.pid.unwrap_or(0), symbols.binaries(&profile.stacks));
-        let mut by_activity = FxHashMap::<Activity, [f64; 2]>::default();
+        let mut by_activity = FxHashMap::<Activity, [f64; 3]>::default();
         for (&thread, sums) in &profile.account.threads {
             let (name, is_working) =
                 (sums.name.as_deref().map(Arc::from), sums.is_working(thread) && !profile.is_child);
@@ -116,23 +120,35 @@ impl Account {
             let row = |(state, seconds)| TimeRow { rank, pid, thread, name: name.clone(), state, seconds, is_working };
             self.time.extend(states.into_iter().map(row));
             for (&activity, &seconds) in &sums.seconds {
-                let [all, working] = by_activity.entry(activity).or_default();
+                let [all, working, on_core] = by_activity.entry(activity).or_default();
                 (*all, *working) = (*all + seconds, *working + if is_working { seconds } else { 0.0 });
+                *on_core += sums.on_core.get(&activity).unwrap_or(&0.0);
             }
         }
         // Stacks differ by address, but those on the same lines make one row.
-        let mut by_path = BTreeMap::<_, [f64; 2]>::new();
-        for (activity, [all, working]) in by_activity {
-            let path = activity.path(profile, &binaries, symbols);
+        let mut by_path = BTreeMap::<_, [f64; 3]>::new();
+        for (activity, [all, working, on_core]) in by_activity {
+            let path = activity.path(&profile.stacks, &binaries, symbols);
             let sums =
                 by_path.entry((activity.state, path, activity.is_inferred, activity.call.is_some())).or_default();
-            *sums = [sums[0] + all, sums[1] + working];
+            *sums = [sums[0] + all, sums[1] + working, sums[2] + on_core];
         }
-        let rows =
-            by_path.into_iter().map(|((state, path, inferred, is_recorded_call), [seconds, working_seconds])| {
-                let whole = path.last().is_some_and(|frame| &*frame.name != Frame::MISSING);
-                StackRow { rank, pid, state, path, seconds, whole, inferred, working_seconds, is_recorded_call }
-            });
+        let rows = by_path.into_iter().map(|((state, path, inferred, is_recorded_call), sums)| {
+            let [seconds, working_seconds, on_core_seconds] = sums;
+            let whole = path.last().is_some_and(|frame| &*frame.name != Frame::MISSING);
+            StackRow {
+                rank,
+                pid,
+                state,
+                path,
+                seconds,
+                whole,
+                inferred,
+                working_seconds,
+                on_core_seconds,
+                is_recorded_call,
+            }
+        });
         self.stacks.extend(rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)));
         self.intervals.extend(profile.account.intervals.iter().map(|sums| {
             let [from_seconds, to_seconds] = sums.bounds_ns.map(|ns| ns as f64 / 1e9);

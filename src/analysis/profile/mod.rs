@@ -108,6 +108,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         for (process, profile) in profiles.iter().enumerate() {
             links.observer.named(process, &profile.sites, &profile.paths);
         }
+        links.observer.symbols(&mut symbols);
         let (world, backwards_ns) = (run.world_size().unwrap_or(0), counts.backwards_ns);
         let profiles = &profiles[..source.principals().len()];
         let context = Context { timelines, profiles, focus, world, end_ns, backwards_ns, lacks_messages };

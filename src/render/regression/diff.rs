@@ -1,7 +1,7 @@
 //! What changed between two runs, for people.
 
 use itertools::chain;
-use ranktrace_regression::{CountChange, Diff, Metric, Side, TimeChange, TimeIn};
+use ranktrace_regression::{CountChange, Diff, FunctionChange, Metric, Side, TimeChange, TimeIn};
 
 use super::words::{self, amount, change};
 use crate::terminal::{WIDTH, fit, joined, more_rows, paragraph, table, titled, with_details};
@@ -12,7 +12,7 @@ const MAX_ROWS: usize = 10;
 const LEAST_SHARE: f64 = 0.005;
 
 pub fn diff_text(diff: &Diff) -> String {
-    joined([headline(diff), times(diff), regions(diff), counts(diff), metrics(diff)])
+    joined([headline(diff), times(diff), call_tree(diff), regions(diff), counts(diff), metrics(diff)])
 }
 
 fn run_seconds(diff: &Diff) -> [Option<f64>; 2] {
@@ -83,7 +83,7 @@ fn times(diff: &Diff) -> Vec<String> {
     let lost: f64 = diff.times.iter().map(|one| one.excess.max(0.0)).sum();
     let rows = shown.iter().map(|one| {
         let name = fit(&words::path(&[name_and_path(&one.place).0.to_owned()]), 44);
-        let signed = format!("{}{}", if one.excess < 0.0 { '-' } else { '+' }, time(one.excess.abs()));
+        let signed = signed_time(one.excess);
         let last = match diff.scaling {
             Some(_) => vec![time(one.after - one.excess), signed, percent(one.excess, lost)],
             None => vec![signed, change(Metric::Seconds, Some(one.before), Some(one.after))],
@@ -96,6 +96,53 @@ fn times(diff: &Diff) -> Vec<String> {
     };
     let paths = shown.iter().map(|one| path_line(name_and_path(&one.place).1.unwrap_or_default()));
     titled(title, with_details(table(&[&["function", "before", "after"], last].concat(), &[0], rows), paths), None)
+}
+
+fn signed_time(seconds: f64) -> String {
+    format!("{}{}", if seconds < 0.0 { '-' } else { '+' }, time(seconds.abs()))
+}
+
+fn call_tree(diff: &Diff) -> Vec<String> {
+    let Some(tree) = &diff.call_tree else { return Vec::new() };
+    let all: Vec<_> = tree.functions.iter().filter(|one| diff.scaling.is_none() || one.own_excess > 0.0).collect();
+    let left_out = match tree.leaves_out_waits {
+        true => "Since cores were shared, time in MPI, OpenMP and locks is left out, as is time without a core.",
+        false => "Time without a core is left out.",
+    };
+    if all.is_empty() {
+        let what = if diff.scaling.is_some() { "fell short of scaling" } else { "changed" };
+        let text = format!(
+            "No function in the call tree {what} by more than both its sampling error and {}% of the time. {left_out}",
+            100.0 * FunctionChange::LEAST_SHARE
+        );
+        return vec![paragraph("", &text)];
+    }
+    let rows = all.iter().take(MAX_ROWS).map(|one| {
+        let name = fit(&words::path(std::slice::from_ref(&one.function)), 44);
+        let middle = match diff.scaling {
+            Some(_) => [time(one.after - one.excess), signed_time(one.excess)],
+            None => [signed_time(one.excess), change(Metric::Seconds, Some(one.before), Some(one.after))],
+        };
+        let error = if one.error > 0.0 { time(one.error) } else { "exact".to_owned() };
+        chain!([name, time(one.before), time(one.after)], middle, [error]).collect()
+    });
+    let details = all.iter().map(|one| {
+        let own = signed_time(one.own_excess);
+        let own = (one.own_excess != one.excess).then(|| format!("      {own} without its callees that have rows"));
+        chain(path_line(&one.path), own).collect()
+    });
+    let whose = if diff.after.ranks.is_some() { "the mean rank's time" } else { "time" };
+    let (title, middle) = match diff.scaling {
+        Some(_) => (format!("What did not scale in the call tree: {whose}, callees included"), ["ideal", "excess"]),
+        None => (format!("Changes in the call tree: {whose}, callees included"), ["change", ""]),
+    };
+    let header = [&["function", "before", "after"][..], &middle, &["error"]].concat();
+    let footer = format!(
+        "Each row is the deepest function that holds a change, with its callers below it. Times are summed over threads. \
+         Changes within the sampling error are not shown. {left_out}"
+    );
+    let footer = chain(more_rows(all.len(), MAX_ROWS, "more function"), [paragraph("  ", &footer)]);
+    titled(&title, with_details(table(&header, &[0], rows), details), footer)
 }
 
 fn regions(diff: &Diff) -> Vec<String> {

@@ -35,7 +35,7 @@ pub fn diff_json(diff: &Diff) -> serde_json::Result<String> {
         let (function, path) = name_and_path(place);
         object! { function, path, before, after, excess }
     });
-    pretty(
-        &object! { schema: SCHEMA, before, after, scaling, figures: &diff.metrics, times: times.collect_vec(), counts, regions },
-    )
+    let (figures, times) = (&diff.metrics, times.collect_vec());
+    let call_tree = diff.call_tree.as_ref().map(|tree| &tree.functions);
+    pretty(&object! { schema: SCHEMA, before, after, scaling, figures, times, counts, regions, call_tree })
 }

@@ -26,12 +26,9 @@ pub(crate) fn state_name(state: ThreadState) -> &'static str {
     }
 }
 
-pub(super) fn section(report: &Report) -> Vec<String> {
-    let (account, states) = (&report.account, report.account.by_state());
-    let all: f64 = states.values().sum();
-    if all <= 0.0 {
-        return Vec::new();
-    }
+/// The sentence on the cores in use, and the title of the split.
+pub(crate) fn heading(report: &Report) -> [String; 2] {
+    let account = &report.account;
     let cores = account.cores.map_or(String::new(), |cores| format!(" of {cores}"));
     let cost = report.run.tracing.map(|cost| match 100.0 * cost.share {
         share @ ..9.95 => format!(" Tracing took {share:.1}% of the CPU time."),
@@ -48,8 +45,21 @@ pub(super) fn section(report: &Report) -> Vec<String> {
     let others =
         if others == 0 { String::new() } else { format!(", without {others} that hardly ran or are no rank's own") };
     let title = format!("The time of {} over {}{span}{others}:", counted(working, "thread"), time(account.seconds()));
+    [first, title]
+}
+
+/// The states that are shown, by falling seconds, and the seconds of all states. `None` if the trace has no account.
+pub(crate) fn states(report: &Report) -> Option<(Vec<(ThreadState, f64)>, f64)> {
+    let states = report.account.by_state();
+    let all: f64 = states.values().sum();
     let states = states.into_iter().filter(|(_, seconds)| *seconds >= LEAST_SHARE * all);
-    let cells = states.sorted_by(|a, b| b.1.total_cmp(&a.1)).map(|(state, seconds)| {
+    (all > 0.0).then(|| (states.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect(), all))
+}
+
+pub(super) fn section(report: &Report) -> Vec<String> {
+    let Some((states, all)) = states(report) else { return Vec::new() };
+    let [first, title] = heading(report);
+    let cells = states.into_iter().map(|(state, seconds)| {
         let bar = "#".repeat((BAR_WIDTH * seconds / all).round() as usize);
         format!("  {:<15} {:>4}  {bar:<24}", state_name(state), percent(seconds, all))
     });

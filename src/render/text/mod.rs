@@ -28,6 +28,7 @@ use crate::terminal::{WIDTH, fit, joined, paragraph};
 use crate::units::{count, counted, percent, time};
 use crate::warnings::warning_text;
 
+pub(crate) use account::{heading as account_heading, state_name, states as account_states};
 pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
 pub(crate) use waits::{efficiency_caveat, shows_efficiency};

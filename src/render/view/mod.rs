@@ -43,6 +43,10 @@ const MODULES: &[&str] = &[
     include_str!("page/input.js"),
     include_str!("page/closer.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/stacks.js"),
+    include_str!("page/states.js"),
+    include_str!("page/boxes.js"),
+    include_str!("page/flame.js"),
     include_str!("page/heatmap.js"),
     include_str!("page/histograms.js"),
     include_str!("page/tables.js"),
@@ -72,18 +76,22 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
     let again = ranks.map_or(trace.to_owned(), |ranks| format!("{trace} --ranks {ranks}"));
     loop {
         let (timeline, numbers, pathless) = pack::timeline(picture);
-        let omissions = omissions::sentences(picture, pathless);
+        let (flame, flame_numbers) = pack::flame(&picture.flame, picture.start_ns);
+        let (mut omissions, flame_omissions) =
+            (omissions::sentences(picture, pathless), omissions::of_flame(&picture.flame));
         let again = omissions::is_coarse(picture).then_some(&again);
         let head = json!({
             "summary": summary, "tables": tables, "timeline": timeline, "omissions": omissions, "again": again,
+            "flame": flame, "flameOmissions": flame_omissions,
         });
         let head = serde_json::to_vec(&head)?;
         let mut block = ZlibEncoder::new(Vec::new(), Compression::new(3));
-        for part in [&(head.len() as u32).to_le_bytes()[..], &head, &numbers] {
+        for part in [&(head.len() as u32).to_le_bytes()[..], &head, &numbers, &flame_numbers] {
             block.write_all(part)?;
         }
         let html = format!("{start}{}{end}", BASE64_STANDARD.encode(block.finish()?));
         if html.len() <= max_bytes || !picture.shrink() {
+            omissions.extend(flame_omissions);
             return Ok(Page { html, omissions, offers_closer: again.is_some() });
         }
     }

@@ -1,7 +1,7 @@
 //! Says what a page lacks of its trace.
 
 use crate::units::{count, counted, time};
-use crate::view::picture::{Category, Layer, MAX_DEPTH, Picture};
+use crate::view::picture::{Category, Flame, Layer, MAX_DEPTH, Picture};
 
 /// Whether a page of a shorter range would show more.
 pub(super) fn is_coarse(picture: &Picture) -> bool {
@@ -44,6 +44,22 @@ pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
     ];
     let rest = rest.into_iter().filter(|&(number, _)| number > 0);
     all.into_iter().chain(rest.map(|(number, what)| format!("{what}: {}.", count(number)))).collect()
+}
+
+pub(super) fn of_flame(flame: &Flame) -> Vec<String> {
+    let ranks = (flame.group_size() > 1).then(|| match (flame.group_size(), flame.has_ranks) {
+        (size, true) => format!("The flame graph merges ranks in groups of {size}; --ranks picks fewer."),
+        (size, false) => format!("The flame graph merges processes in groups of {size}."),
+    });
+    let steps = flame.step_ns().map(|ns| {
+        let step = time(ns as f64 / 1e9);
+        format!("The flame graph merges intervals into steps of about {step}; --from and --to pick a shorter range.")
+    });
+    let stacks = (flame.folded > 0).then(|| {
+        let stacks = counted(flame.folded, "rare or very deep stack");
+        format!("The flame graph counts the time of {stacks} for their callers; export --format folded has them all.")
+    });
+    [ranks, steps, stacks].into_iter().flatten().collect()
 }
 
 fn layer<A>(picture: &Picture, layer: &Layer<A>, what: &str) -> Vec<String> {

@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 use itertools::Itertools;
+use ranktrace_model::account::ThreadState;
 use ranktrace_model::function::Group;
 use ranktrace_model::{Function, Role, SiteId};
 use ranktrace_symbols::CallPath;
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::text;
-use crate::places::{reason, short};
-use crate::view::picture::{CallDetails, Category, Layer, LeftOut, Picture};
+use crate::places::{reason, short, short_name};
+use crate::text::state_name;
+use crate::view::picture::{CallDetails, Category, Flame, Layer, LeftOut, Picture};
 
 /// The page's room for the frames' names and the paths that list them.
 const PATH_BYTES: usize = 2_000_000;
@@ -161,6 +164,43 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
         "counters": counters,
     });
     (timeline, numbers.0, sites.pathless)
+}
+
+/// Returns the flame graph's description and its numbers. The description is null if the trace has no time account.
+pub(super) fn flame(flame: &Flame, origin: i64) -> (Value, Vec<u8>) {
+    let (mut numbers, slices) = (Numbers::default(), flame.slices());
+    if slices.is_empty() {
+        return (Value::Null, numbers.0);
+    }
+    let mut names = IndexSet::new();
+    numbers.column(flame.nodes.iter().enumerate().map(|(at, node)| at as u64 - u64::from(node.caller)));
+    numbers.column(flame.nodes.iter().map(|node| names.insert_full(&*node.function).0 as u64));
+
+    numbers.column(slices.iter().map(|slice| slice.group.into()));
+    numbers.steps(slices.iter().map(|slice| slice.bounds_ns[0] - origin));
+    numbers.column(slices.iter().map(|slice| slice.bounds_ns[1].abs_diff(slice.bounds_ns[0])));
+    numbers.column(slices.iter().map(|slice| slice.cells.len() as u64));
+
+    let cells = || slices.iter().flat_map(|slice| &slice.cells);
+    let microseconds = |seconds: f64| (seconds * 1e6).round() as u64;
+    numbers.steps(cells().map(|(place, _)| place.node.into()));
+    numbers.column(cells().map(|(place, _)| place.state as u64));
+    numbers.column(cells().map(|(place, _)| place.is_working.into()));
+    numbers.column(cells().map(|&(_, [all, _])| microseconds(all)));
+    numbers.column(cells().map(|&(_, [_, on_core])| microseconds(on_core)));
+
+    let states = ThreadState::VARIANTS.iter();
+    let states = states.map(|&state| json!({ "key": <&str>::from(state), "name": state_name(state) }));
+    let description = json!({
+        "states": states.collect_vec(),
+        "names": names.iter().map(|name| [text(&short_name(name, 80), 120), text(name, 300)]).collect_vec(),
+        "hasRanks": flame.has_ranks,
+        "members": flame.members,
+        "groupSize": flame.group_size(),
+        "nodes": flame.nodes.len(),
+        "slices": slices.len(),
+    });
+    (description, numbers.0)
 }
 
 /// Whether some calls, regions or markers are neither drawn nor summed, or have lost their names or texts.

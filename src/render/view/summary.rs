@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::picture::Hang;
 use crate::lists::beyond;
-use crate::text::{Detail, all_clear, efficiency_caveat, overview, part, sentences, shows_efficiency};
+use crate::text::{
+    Detail, account_heading, account_states, all_clear, efficiency_caveat, overview, part, sentences, shows_efficiency,
+};
 use crate::warnings::warning_text;
 
 const MAX_WARNINGS: usize = 12;
@@ -47,6 +49,7 @@ pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
         "part": part(run),
         "efficiency": efficiency.collect_vec(),
         "efficiencyCaveat": efficiency_caveat(report).filter(|_| shows_efficiency(report) && figures.parallel.is_some()),
+        "account": account(report),
         "status": status.iter().flat_map(|paragraph| paragraph.lines()).map(sentence).collect_vec(),
         "oddOnesOut": hang.odd_ones_out().map(sentence),
         "hangs": !hang.culprits.is_empty(),
@@ -57,6 +60,14 @@ pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
         "sizes": sizes.collect_vec(),
         "matrix": matrix(report, hang),
     })
+}
+
+/// The split of all time by state. Each state is an index into the flame graph's `states`.
+fn account(report: &Report) -> Option<Value> {
+    let (states, all) = account_states(report)?;
+    let [cores, title] = account_heading(report);
+    let states = states.into_iter().map(|(state, seconds)| json!([state as u8, seconds])).collect_vec();
+    Some(json!({ "cores": cores, "title": title, "seconds": all, "states": states }))
 }
 
 fn sentence(text: impl AsRef<str>) -> String {

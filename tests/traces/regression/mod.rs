@@ -1,5 +1,6 @@
 //! The regression check's decisions, on traces whose every time is given.
 
+mod call_tree;
 mod decisions;
 mod files;
 mod job;

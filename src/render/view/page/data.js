@@ -1,6 +1,6 @@
 // Unpacks the block that pack.rs wrote. The columns are read in the order in which they were written.
 
-/** @import { Head, Intervals, Lane, Layer, LayerName, Trace, Track } from "./trace.d.ts" */
+/** @import { Flame, FlameHead, Head, Intervals, Lane, Layer, LayerName, Trace, Track } from "./trace.d.ts" */
 
 /** @type {LayerName[]} */
 export const LAYERS = ["calls", "regions", "markers", "waits", "critical", "gaps"];
@@ -145,6 +145,20 @@ function readLayer(columns, layer, lanes, origin) {
   });
 }
 
+/** @param {Columns} columns @param {FlameHead} head @returns {Flame} */
+function readFlame(columns, head) {
+  const caller = columns.unsigned(head.nodes).map((back, node) => node - back);
+  const name = columns.unsigned(head.nodes);
+  const [group, start] = [columns.unsigned(head.slices), columns.steps(head.slices)];
+  const end = columns.unsigned(head.slices).map((ns, at) => start[at] + ns);
+  const first = new Float64Array(head.slices + 1);
+  for (const [at, length] of columns.unsigned(head.slices).entries()) first[at + 1] = first[at] + length;
+  const length = first[head.slices];
+  const [node, state, isWorking] = [columns.steps(length), columns.unsigned(length), columns.unsigned(length)];
+  const [ns, onCore] = [0, 1].map(() => columns.unsigned(length).map((microseconds) => 1000 * microseconds));
+  return { ...head, caller, name, slice: { group, start, end, first }, cells: { node, state, isWorking, ns, onCore } };
+}
+
 /** @param {string} base64 */
 async function inflate(base64) {
   const text = atob(base64);
@@ -192,5 +206,6 @@ export async function unpack(base64) {
     times: columns.steps(counter.points),
     values: columns.floats(counter.points),
   }));
-  return { head, timeline, lanes, tracks, facts, arrows, series, totals };
+  const flame = head.flame && readFlame(columns, head.flame);
+  return { head, timeline, lanes, tracks, facts, arrows, series, totals, flame };
 }

@@ -17,7 +17,7 @@ const DRAG_START = 4;
  * @param {HTMLElement} element
  * @param {(press: PointerEvent) => Drag} begin @param {(press: PointerEvent) => void} [click]
  */
-function onDrag(element, begin, click) {
+export function onDrag(element, begin, click) {
   element.addEventListener("pointerdown", (press) => {
     if (press.button !== 0) return;
     const [drag, listening] = [begin(press), new AbortController()];
@@ -41,25 +41,25 @@ function onDrag(element, begin, click) {
   });
 }
 
+/** Drags out a range of time. @param {Scene} scene @param {PointerEvent} press @returns {Drag} */
+export function brushing(scene, press) {
+  const anchor = scene.time(press.offsetX);
+  return {
+    move({ offsetX }) {
+      const other = clamp(scene.time(offsetX), scene.from, scene.to);
+      scene.brush = [Math.max(scene.from, Math.min(anchor, other)), Math.max(anchor, other)];
+      scene.changed();
+    },
+    end() {
+      if (scene.brush) scene.show(...scene.brush);
+      scene.brush = null;
+    },
+  };
+}
+
 /** @param {Scene} scene @param {Painter} painter */
 export function listenToPointer(scene, painter) {
   const [rows, axis, overview] = ["rows", "axis", "overview"].map(byId);
-
-  /** @param {PointerEvent} press @returns {Drag} */
-  function brushing(press) {
-    const anchor = scene.time(press.offsetX);
-    return {
-      move({ offsetX }) {
-        const other = clamp(scene.time(offsetX), scene.from, scene.to);
-        scene.brush = [Math.max(scene.from, Math.min(anchor, other)), Math.max(anchor, other)];
-        scene.changed();
-      },
-      end() {
-        if (scene.brush) scene.show(...scene.brush);
-        scene.brush = null;
-      },
-    };
-  }
 
   /** @param {PointerEvent} press @returns {Drag} */
   function panning({ clientX, clientY }) {
@@ -83,8 +83,8 @@ export function listenToPointer(scene, painter) {
   /** @param {PointerEvent} event */
   const inOverview = ({ offsetX }) => clamp((offsetX - GUTTER) / scene.width, 0, 1) * scene.trace.timeline.length;
 
-  onDrag(rows, (press) => (press.shiftKey ? brushing(press) : panning(press)), choose);
-  onDrag(axis, brushing);
+  onDrag(rows, (press) => (press.shiftKey ? brushing(scene, press) : panning(press)), choose);
+  onDrag(axis, (press) => brushing(scene, press));
   onDrag(
     overview,
     (press) => {

@@ -2,8 +2,10 @@
 
 import { unpack } from "./data.js";
 import { byId, fill } from "./dom.js";
+import { showFlame } from "./flame.js";
 import { heatMap } from "./heatmap.js";
 import { durationHistogram, sizeHistogram } from "./histograms.js";
+import { showStateSplit } from "./states.js";
 import { showSummary } from "./summary.js";
 import { showTables } from "./tables.js";
 import { showTimeline } from "./timeline.js";
@@ -23,6 +25,8 @@ try {
   const trace = await unpack(byId("data").textContent ?? "");
   const scene = showTimeline(trace);
   showSummary(scene);
+  showStateSplit(trace);
+  showFlame(scene);
   fill(byId("charts"), [heatMap(scene), durationHistogram(trace), sizeHistogram(trace)]);
   showTables(trace.head.tables);
   byId("loading").hidden = true;

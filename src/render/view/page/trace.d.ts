@@ -27,6 +27,8 @@ export interface Summary {
   part: string | null;
   efficiency: { name: string; share: number; what: string }[];
   efficiencyCaveat: string | null;
+  /** The working threads' time, and its split. A state is an index into the flame graph's. */
+  account: { cores: string; title: string; seconds: number; states: [state: number, seconds: number][] } | null;
   /** The lines of `ranktrace status`, for a job that did not finish. */
   status: string[];
   /** A sentence that names the ranks of a hung job that do something other than the rest. */
@@ -117,11 +119,41 @@ export interface Timeline {
   counters: Counter[];
 }
 
+export interface ThreadState {
+  /** As in `report --json`. The style sheet has a colour for each. */
+  key: string;
+  name: string;
+}
+
+export interface FlameHead {
+  states: ThreadState[];
+  names: [short: string, whole: string][];
+  hasRanks: boolean;
+  /** The ranks, or without MPI the ids of the processes, in rising order. Each `groupSize` of them are a group. */
+  members: number[];
+  groupSize: number;
+  nodes: number;
+  slices: number;
+}
+
+export interface Flame extends FlameHead {
+  /** By node. Node 0 is the root, and each other comes after its caller. `name` is an index into `names`. */
+  caller: Float64Array;
+  name: Float64Array;
+  /** A slice has one group's time between two moments. Its cells go from its `first` up to that of the next. */
+  slice: Record<"group" | "start" | "end" | "first", Float64Array>;
+  /** A cell has time in a node itself. `onCore` is a part of `ns`. */
+  cells: Record<"node" | "state" | "isWorking" | "ns" | "onCore", Float64Array>;
+}
+
 export interface Head {
   summary: Summary;
   tables: Table[];
   timeline: Timeline;
   omissions: string[];
+  /** Null if the trace has no time account. */
+  flame: FlameHead | null;
+  flameOmissions: string[];
   /** The arguments that name this run, and these ranks, again; null if a closer range would show no more. */
   again: string | null;
 }
@@ -167,4 +199,5 @@ export interface Trace {
   series: Series[];
   /** By state, over all lanes. */
   totals: Float64Array;
+  flame: Flame | null;
 }

@@ -1,13 +1,13 @@
 //! Fills a [`Picture`] with what an [`Observer`] hears.
 
 use itertools::Itertools;
-use ranktrace_analysis::Observer;
 use ranktrace_analysis::usage::meter::Meter;
 use ranktrace_analysis::waits::{Segment, Wait};
-use ranktrace_hang::{Status, Stuck};
+use ranktrace_analysis::{Observer, Report};
+use ranktrace_hang::Stuck;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{Function, Gap, Note, Outcome, Site, SiteId, seconds};
-use ranktrace_symbols::CallPath;
+use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
 use ranktrace_trace::regions::{self, Annotation};
@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::arrows::{Arrow, Arrows};
 use super::counters::{Counters, Unit};
+use super::flame::FlameBuilder;
 use super::hang::{Hang, OpenCall, is_communication};
 use super::level_of_detail::{Layer, Span};
 use super::{Budget, CallDetails, Category, MAX_DEPTH, Picture, Swimlane, truncated};
@@ -63,6 +64,7 @@ pub struct Process {
 
 pub(super) struct Builder<'a> {
     picture: Picture,
+    flame: FlameBuilder<'a>,
     focus: &'a Focus,
     budget: Budget,
     /// The index of a process in the picture, by its index in the run and by its rank.
@@ -87,7 +89,15 @@ impl<'a> Builder<'a> {
             ..Picture::default()
         };
         let (indices, principals) = Default::default();
-        Self { picture, focus, budget, indices, principals, names: 0 }
+        Self {
+            picture,
+            flame: FlameBuilder::new(focus, budget.calls / 2),
+            focus,
+            budget,
+            indices,
+            principals,
+            names: 0,
+        }
     }
 
     fn clamp(&self, ns: i64) -> i64 {
@@ -310,7 +320,8 @@ impl<'a> Builder<'a> {
         self.picture.waits.add((lane, 0), Span { start_ns, end_ns, category, detail: caused_by });
     }
 
-    pub fn finish(mut self, status: &Status) -> Picture {
+    pub fn finish(mut self, report: &Report) -> Picture {
+        let status = &report.status;
         let ends = self.picture.processes.iter().map(|process| process.who.ended_ns);
         (self.picture.start_ns, self.picture.end_ns) = (self.clamp(0), self.clamp(ends.max().unwrap_or(0)));
         let open = status.stuck.iter().filter_map(|stuck| self.open_call(stuck)).collect();
@@ -324,12 +335,13 @@ impl<'a> Builder<'a> {
         [regions, markers, waits].into_iter().for_each(Layer::finish);
         [critical, gaps].into_iter().for_each(Layer::finish);
         arrows.kept.sort_by_key(|arrow| arrow.sent_ns);
-        self.picture
+        Picture { flame: self.flame.finish(&report.account), ..self.picture }
     }
 }
 
 impl Observer for Builder<'_> {
     fn processes(&mut self, all: &[Participant]) {
+        self.flame.processes(all);
         self.indices = vec![None; all.len()];
         let chosen = all.iter().enumerate().filter(|(_, who)| self.focus.has_rank(who.rank));
         // If not all fit, ranks go before their children.
@@ -347,6 +359,9 @@ impl Observer for Builder<'_> {
 
     #[inline]
     fn step(&mut self, step: &Step) {
+        if let Some(note) = step.note() {
+            self.flame.note(step.process, note);
+        }
         let Some(process) = self.indices[step.process] else { return };
         let who = &mut self.picture.processes[process].who;
         who.ended_ns = who.ended_ns.max(step.at.0);
@@ -411,6 +426,10 @@ impl Observer for Builder<'_> {
         self.thread(process, 0);
         let threads = self.picture.processes[process].threads.iter().filter(|(_, thread)| !thread.has_ended);
         threads.map(|(&thread, _)| thread).sorted().for_each(|thread| self.end_thread(process, thread, ended_ns));
+    }
+
+    fn symbols(&mut self, symbols: &mut Symbols) {
+        self.flame.name(symbols);
     }
 
     fn wait(&mut self, &Wait { kind, rank, thread, caused_by, start_ns, end_ns, .. }: &Wait) {

@@ -6,6 +6,7 @@
 mod arrows;
 mod builder;
 mod counters;
+mod flame;
 mod hang;
 mod level_of_detail;
 
@@ -17,6 +18,7 @@ use ranktrace_trace::{Focus, Progress, Run};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use builder::{Builder, Process};
+pub use flame::Flame;
 pub(super) use hang::{Hang, OpenCall};
 pub use level_of_detail::Layer;
 
@@ -119,6 +121,7 @@ pub struct Picture {
     pub gaps: Layer<()>,
     pub arrows: arrows::Arrows,
     pub counters: counters::Counters,
+    pub flame: Flame,
     pub hang: Hang,
     pub left_out: LeftOut,
 }
@@ -128,7 +131,7 @@ impl Picture {
     pub fn with_report(run: &Run, focus: &Focus, budget: Budget, progress: &dyn Progress) -> (Self, Report) {
         let mut builder = Builder::new(focus, budget);
         let report = Report::of_part(run, focus, progress, &mut builder);
-        (builder.finish(&report.status), report)
+        (builder.finish(&report), report)
     }
 
     /// Gives up some detail of all its larger parts. Returns whether there were any.
@@ -141,6 +144,7 @@ impl Picture {
             | self.gaps.shrink_if_large()
             | self.arrows.shrink_if_large()
             | self.counters.shrink_if_large()
+            | self.flame.shrink_if_large()
     }
 }
 
