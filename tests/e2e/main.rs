@@ -12,6 +12,7 @@ mod collectives;
 mod commands;
 mod communicators;
 mod damaged_input;
+mod diff;
 mod disks;
 mod endings;
 mod export;

@@ -3,16 +3,20 @@
 #[allow(dead_code)] // The analyses' tests use the rest.
 #[path = "../traces/build.rs"]
 mod build;
+#[path = "../traces/spend.rs"]
+mod spend;
 
 use std::fs;
 
 use clog2::{Body, CargoEvent, CommEntry, CommEvent, Preamble, Record, StateDef, Text, Uuid, Writer};
+use ranktrace_model::account::ThreadState::{Computing, Idle};
 use ranktrace_model::{Event, Function, Note, Outcome, PostingId, WorldRank};
 use ranktrace_render::view::picture::{Budget, Picture};
 use ranktrace_trace::{Focus, Silent};
 
 use crate::harness::{Job, Mpi, Scratch, compile, include, program_source, ranktrace, root, shared, skip, venv};
 use build::{Recorded, WORLD};
+use spend::{Spent, spend};
 
 const DIR: &str = "ranktrace.out";
 const MS: i64 = 1000;
@@ -84,6 +88,34 @@ fn the_page_zooms_hovers_filters_searches_and_follows_a_finding() {
     assert_eq!(report.lines().last(), Some("Next: ranktrace view ranktrace.out -o app.html"));
     view(&scratch, DIR, "scripted");
     check(&scratch, &["scripted"]);
+}
+
+#[test]
+fn the_flame_graph_zooms_searches_and_follows_the_timeline() {
+    let scratch = with_trace(&spend::two_phases());
+    view(&scratch, DIR, "flames");
+    check(&scratch, &["flames"]);
+}
+
+#[test]
+fn a_flame_graph_of_merged_ranks_says_whose_time_it_has() {
+    let mut ranks = build::world::<16>();
+    ranks.iter_mut().for_each(|rank| spend(rank, [0, 1000], &[&[Spent::In(Computing, "main", 1000)]]));
+    let scratch = with_trace(&ranks);
+    let (run, budget) = (build::only_run(scratch.path(DIR)), Budget { calls: 20, ..Budget::default() });
+    let (mut picture, report) = Picture::with_report(&run, &Focus::default(), budget, &Silent);
+    let page = ranktrace_render::view::page(&mut picture, &report, DIR, usize::MAX).unwrap();
+    fs::write(scratch.path("merged.html"), page.html).unwrap();
+    check(&scratch, &["merged"]);
+}
+
+#[test]
+fn a_program_with_no_calls_starts_with_its_flame_graph_and_its_names_stay_text() {
+    let mut program = build::process(7);
+    spend(&mut program, [0, 1000], &[&[Spent::In(Computing, "main;<img src=x>&", 750), Spent::In(Idle, "main", 250)]]);
+    let scratch = with_trace(&[program]);
+    view(&scratch, DIR, "callless");
+    check(&scratch, &["callless"]);
 }
 
 #[test]

@@ -103,6 +103,16 @@ class View:
         rows = self["#tables tbody tr"].all_inner_texts()
         return [dict(zip(headings, row.split("\t"), strict=True)) for row in rows]
 
+    def boxes(self) -> dict[str, str]:
+        """The figures of each box of the flame graph, by its name."""
+        self.settle()
+        labels = self[".box"].evaluate_all("(boxes) => boxes.map((box) => box.ariaLabel)")
+        return dict(label.rsplit(": ", 1) for label in labels)
+
+    def function(self, name: str) -> Locator:
+        """Its box in the flame graph."""
+        return self.page.get_by_role("treeitem", name=re.compile(f"^{re.escape(name)}: "))
+
     def search(self, query: str) -> str:
         self["#search"].fill(query)
         return self["#matches"].inner_text()

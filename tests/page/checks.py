@@ -126,7 +126,8 @@ def charts_and_tables(view: View) -> None:
 @check
 def scripted(view: View) -> None:
     """All times are those that view.rs wrote."""
-    expect(view["#omissions"]).to_be_hidden()
+    for absent in ("#omissions", "#flame", "#states"):
+        expect(view[absent]).to_be_hidden()
     for part in (zooms_and_pans, hovers, filters, searches, charts_and_tables):
         part(view)
     view["#findings h3"].get_by_text("1. Rank 0 computes").click()
@@ -135,6 +136,116 @@ def scripted(view: View) -> None:
     expect(view["#rows"]).to_be_in_viewport()
     view["#theme"].click()
     assert set(view.colours("rank 0", 0.62)) == {DARK_GREY}
+
+
+def has_time(view: View, function: str, time: str) -> None:
+    expect(view.function(function)).to_have_attribute("aria-label", re.compile(f": {time}, "))
+
+
+def flame_zooms(view: View) -> None:
+    whole, keyboard = view.box("#flame-boxes .boxes")["width"], view.page.keyboard
+    view.function("kernel").hover()
+    says(view["#tip"].inner_text(), "1.40 s, 33% of all", "70% of its caller solve", "without a core 14%")
+    view.function("solve").click()
+    assert list(view.boxes()) == ["all", "main", "solve", "kernel", "MPI_Barrier"]
+    assert abs(view.box(".box:text-is('kernel')")["width"] - 0.7 * whole) < 1
+    for key in ("ArrowDown", "ArrowRight", "ArrowRight"):
+        keyboard.press(key)
+    expect(view["#flame-current"]).to_have_text("MPI_Barrier: 600 ms, 14% of all")
+    shows(view, 0, 2)
+    keyboard.press("Enter")
+    assert "kernel" not in view.boxes()
+    keyboard.press("Escape")
+    assert "kernel" in view.boxes() and "read" not in view.boxes()
+    view.press("All functions")
+    assert "read" in view.boxes()
+    view.press("Back")
+    assert "read" not in view.boxes()
+    view.function("all").click()
+
+
+def flame_searches(view: View) -> None:
+    search, matches = view["#flame-search"], view["#flame-matches"]
+    search.fill("nothing like it")
+    expect(matches).to_have_text("No match")
+    # This finds `solve` and `kernel`, whose time counts once, and the idle time that has no stack.
+    search.fill("L")
+    expect(matches).to_have_text("2.80 s, 67% of all, in 2 places")
+    assert view[".box.match"].all_inner_texts() == ["(idle, no stack)", "solve", "kernel"]
+    search.press("Enter")
+    says(view["#flame-current"].inner_text(), "solve: 2.00 s")
+    search.fill("")
+    expect(view[".box.match"]).to_have_count(0)
+    view.press("All functions")
+
+
+def flame_follows(view: View) -> None:
+    ranks, part = view["#flame-ranks"], view["#flame-part"]
+    ranks.fill("1")
+    has_time(view, "kernel", "500 ms")
+    ranks.fill("one")
+    says(part.inner_text(), "as in 0-3,8")
+    ranks.fill("7")
+    says(part.inner_text(), "no such rank")
+    ranks.fill("")
+    view.page.mouse.click(view.box("#rows")["x"] + 40, view.top("rank 0") + 8)
+    expect(ranks).to_have_value("0")
+    has_time(view, "kernel", "900 ms")
+    view.press("Fold")
+    has_time(view, "kernel", "1.40 s")
+
+    # Zooming in once shows 0.375 to 1.625 s, which is five eighths of each interval.
+    view.press("Zoom in")
+    has_time(view, "read", "750 ms")
+    says(part.inner_text(), "all 2 ranks", "estimated at its ends from intervals of 1.00 s")
+    assert "(computing, no stack)" not in view.boxes()
+    view.press("All time")
+    start, end = view.x(1.2), view.x(1.8)
+    y = view.box("#flame-time")["y"] + 20
+    says(view.tip(start, y), "computing 60%", "MPI 30%")
+    view.drag((start, y), (end, y))
+    shows(view, 1.2, 1.8)
+    expect(view.function("read")).to_have_count(0)
+    view.press("All time")
+    has_time(view, "all", "4.20 s")
+
+
+@check
+def flames(view: View) -> None:
+    """All times are those of `two_phases` in spend.rs."""
+    says(view["#states"].inner_text(), "2 threads over 2.10 s", "computing 62%", "idle 19%", "MPI 14%")
+    says(view["#flame-part"].inner_text(), "all 2 ranks", "start-up and 0.00 to 2.00 s")
+    expect(view["#flame-omissions"]).to_be_hidden()
+    has_time(view, "(computing, no stack)", "200 ms")
+    for part in (flame_zooms, flame_searches, flame_follows):
+        part(view)
+    view["#flame-weight"].select_option("Wall time, all threads")
+    has_time(view, "poll", "4.00 s")
+    view["#flame-weight"].select_option("Time on a core")
+    has_time(view, "MPI_Barrier", "100 ms")
+    expect(view.function("kernel")).to_have_css("background-color", "rgb(245, 196, 105)")
+    view["#theme"].click()
+    expect(view.function("kernel")).to_have_css("background-color", "rgb(134, 96, 15)")
+
+
+@check
+def merged(view: View) -> None:
+    says(view["#flame-omissions"].inner_text(), "merges ranks in groups of 4")
+    view["#flame-ranks"].fill("5, 15-20")
+    says(view["#flame-part"].inner_text(), "ranks 4-7, 12-15")
+    has_time(view, "all", "8.00 s")
+
+
+@check
+def callless(view: View) -> None:
+    expect(view["#flame-boxes"]).to_be_in_viewport()
+    expect(view["#flame + #timeline"]).to_be_attached()
+    says(view["#states"].inner_text(), "computing 75%", "idle 25%")
+    view.function("main").hover()
+    says(view["#tip"].inner_text(), "250 ms without its callees")
+    view[".box"].last.hover()
+    says(view["#tip"].inner_text(), "<img src=x>&", "750 ms, 75% of all")
+    assert view["img, svg, script"].count() == 2
 
 
 @check
@@ -149,6 +260,11 @@ def lammps(view: View) -> None:
     report = json.loads(Path("lammps.json").read_text())
     calls = sum(row["count"] for row in report["calls"] if "reverse_comm" in " ".join(row["path"]))
     assert view.search("reverse_comm") == f"{calls:,} matches"
+    expect(view["#flame-ranks"]).to_have_value("0")
+    view["#flame-ranks"].fill("")
+    view.press("All time")
+    expect(view.function("Verlet::run").first).to_be_visible()
+    view.page.get_by_role("article").filter(has_text="Rank 0 computes").get_by_role("button").click()
     view["#counter"].select_option("Peak memory")
     assert re.match(r"Peak memory: [\d.]+ MB", view.hover("rank 1, Peak memory", middle))
 

@@ -73,7 +73,7 @@ fn folded_stacks_and_the_page_keep_to_the_chosen_ranks_and_range() {
     // That is a quarter of the reading and half of the solving.
     assert_eq!(folded(&report, Weight::Cpu), ["main;read 150", "main;solve;MPI_Barrier 25", "main;solve;kernel 200"]);
     assert_eq!(picture.flame.members, [1]);
-    assert_eq!(drawn(&picture.flame, &[0], [750, 1000], true), ["(no stack: idle) 100", "main;read 150"]);
+    assert_eq!(drawn(&picture.flame, &[0], [750, 1000], true), ["(idle, no stack) 100", "main;read 150"]);
     assert_adds_up(&picture.flame, &report);
 }
 
@@ -83,7 +83,7 @@ fn the_page_has_each_ranks_stacks_in_each_interval() {
     let solving = ["main;solve;MPI_Barrier 500", "main;solve;kernel 500", "progress;poll 1000"];
     assert_eq!(drawn(&picture.flame, &[1], [1000, 2000], false), solving);
     assert_eq!(drawn(&picture.flame, &[1], [1000, 2000], true), solving[..2]);
-    assert_eq!(drawn(&picture.flame, &[0, 1], [-100, 0], true), ["(no stack: computing) 200"]);
+    assert_eq!(drawn(&picture.flame, &[0, 1], [-100, 0], true), ["(computing, no stack) 200"]);
     assert_adds_up(&picture.flame, &report);
     assert_eq!(view::page(&mut picture, &report, "trace", view::MAX_BYTES).unwrap().omissions, [""; 0]);
 }

@@ -131,15 +131,15 @@ fn call_tree(diff: &Diff) -> Vec<String> {
         let own = (one.own_excess != one.excess).then(|| format!("      {own} without its callees that have rows"));
         chain(path_line(&one.path), own).collect()
     });
-    let whose = if diff.after.ranks.is_some() { "the mean rank's time" } else { "time" };
+    let whose = if diff.after.ranks.is_some() { "the mean rank's time" } else { "each function's time" };
     let (title, middle) = match diff.scaling {
         Some(_) => (format!("What did not scale in the call tree: {whose}, callees included"), ["ideal", "excess"]),
         None => (format!("Changes in the call tree: {whose}, callees included"), ["change", ""]),
     };
-    let header = [&["function", "before", "after"][..], &middle, &["error"]].concat();
+    let header = [&["function", "before", "after"][..], &middle, &["+/-"]].concat();
     let footer = format!(
         "Each row is the deepest function that holds a change, with its callers below it. Times are summed over threads. \
-         Changes within the sampling error are not shown. {left_out}"
+         Changes within the sampling error (+/-) are not shown. {left_out}"
     );
     let footer = chain(more_rows(all.len(), MAX_ROWS, "more function"), [paragraph("  ", &footer)]);
     titled(&title, with_details(table(&header, &[0], rows), details), footer)

@@ -4,7 +4,7 @@ use inferno::flamegraph::{self, Options};
 use serde_json::Value;
 
 use super::{DIR, export};
-use crate::harness::{Job, Mpi, Scratch, Trace, shared};
+use crate::harness::{Job, Mpi, Scratch, Trace, root, shared};
 
 /// The width of each box of the flame graph whose name starts so, in nanoseconds.
 fn widths(trace: &Trace, flags: &[&str], name: &str) -> Vec<u64> {
@@ -37,6 +37,30 @@ fn boxes_are_as_wide_as_the_reports_time_or_waiting() {
         widths(&trace, &waiting, "early_reduce "),
         [ns(waits.iter().filter(|row| row["kind"] == "early_reduce"))]
     );
+}
+
+#[test]
+fn wall_adds_up_to_the_time_account_and_cpu_to_a_part_of_it() {
+    let trace = Job::mpi(Mpi::OpenMpi, 2, "waits.c").trace_only();
+    let all = |flags: &[&str]| widths(&trace, flags, "all ")[0];
+    let (time, wall) = (trace.table("time"), all(&["--weight", "wall"]));
+    // Each line and each row is rounded to a nanosecond.
+    assert!(wall.abs_diff(ns(time)) < 10_000, "{wall}");
+    let of_rank = all(&["--weight", "wall", "--ranks", "1"]);
+    assert!(of_rank.abs_diff(ns(time.iter().filter(|row| row["rank"] == 1))) < 10_000, "{of_rank}");
+    let halves = ["--to", "--from"].map(|flag| all(&["--weight", "wall", flag, "0.1"]));
+    assert!(wall.abs_diff(halves[0] + halves[1]) < 10_000, "{halves:?} of {wall}");
+    let computing = ns(time.iter().filter(|row| row["state"] == "computing"));
+    assert!((computing..wall).contains(&all(&["--weight", "cpu"])));
+}
+
+#[test]
+fn a_trace_with_no_time_account_has_no_cpu_or_wall_weight() {
+    let (scratch, old) = (Scratch::new(), root().join("tests/released/0.1.0/phases"));
+    for weight in ["cpu", "wall"] {
+        let said = export(&scratch, old.to_str().unwrap(), "folded", "out", &["--weight", weight]).exits_with(2).stderr;
+        assert!(said.contains("has no time account") && !scratch.path("out").exists(), "{said}");
+    }
 }
 
 #[test]

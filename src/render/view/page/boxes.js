@@ -106,6 +106,12 @@ export class Boxes {
     return `${duration(all[node])}, ${percent(all[node] / (all[0] || 1))} of all`;
   }
 
+  /** It is empty unless the node has both callees and time of its own. @param {number} node */
+  #ownTime(node) {
+    const [own, all] = [this.sums.own[node], this.sums.all[node]];
+    return own > 0 && own < all ? `${duration(own)} without its callees` : "";
+  }
+
   /** @param {number} node */
   #describe(node) {
     const { flame, sums } = this;
@@ -114,8 +120,10 @@ export class Boxes {
     return tipPart(
       [flame.names[flame.name[node]][1]],
       this.#figures(node),
-      caller > 0 && `${percent(sums.all[node] / sums.all[caller])} of its caller ${flame.names[flame.name[caller]][0]}`,
-      node > 0 && `${duration(sums.own[node])} in the function itself`,
+      caller > 0 &&
+        sums.all[node] > 0 &&
+        `${percent(sums.all[node] / sums.all[caller])} of its caller ${flame.names[flame.name[caller]][0]}`,
+      this.#ownTime(node),
       ...states.map((state) => make("p", {}, ...stateLabel(state, percent(state.ns / sums.all[node])))),
     );
   }
@@ -173,8 +181,8 @@ export class Boxes {
     if (node !== this.#current) document.getElementById(`box-${this.#current}`)?.removeAttribute("aria-selected");
     this.#current = node;
     this.element.setAttribute("aria-activedescendant", `box-${node}`);
-    const own = node > 0 ? `, ${duration(this.sums.own[node])} in the function itself` : "";
-    byId("flame-current").textContent = `${names[name[node]][0]}: ${this.#figures(node)}${own}`;
+    const figures = [this.#figures(node), this.#ownTime(node)].filter(Boolean).join(" · ");
+    byId("flame-current").textContent = `${names[name[node]][0]}: ${figures}`;
   }
 
   /** Scrolls the graph, and leaves the page where it is. */

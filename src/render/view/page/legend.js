@@ -63,9 +63,11 @@ export function showLegend(scene) {
   const toggleMessages = () => {
     scene.showsMessages = !scene.showsMessages;
   };
+  // The time account tells computation from sleep, and gives "computing" a colour of its own.
+  const outside = trace.flame ? "outside calls" : "computing";
   const hasDied = processes.some((process) => process.cut !== null) && !trace.head.summary.isRunning;
   fill(byId("legend"), [
-    make("span", { class: "key", title: "Outside all traced calls" }, swatch("call", "computing"), "computing"),
+    make("span", { class: "key", title: "Outside all traced calls" }, swatch("call", "computing"), outside),
     ...["call", "setup"].flatMap((kind) =>
       keys(statesByTime(trace, kind), "calls", statesByTime(trace, "call", "setup")),
     ),

@@ -169,7 +169,7 @@ impl<'a> FlameBuilder<'a> {
         for activity in &self.activities {
             let path = activity.path(&self.stacks, &binaries, symbols);
             let names = functions(&path).map(|frame| Arc::<str>::from(frame.function()));
-            let names = names.pad_using(1, |_| format!("(no stack: {})", state_name(activity.state)).into());
+            let names = names.pad_using(1, |_| format!("({}, no stack)", state_name(activity.state)).into());
             let names = names.collect_vec();
             let node = names.iter().take(MAX_DEPTH).fold(0, |caller, function| {
                 *known.entry((caller, function.clone())).or_insert_with(|| {
