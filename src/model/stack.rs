@@ -150,7 +150,7 @@ impl Stacks {
 
     /// The stack that has these frames, which come innermost first.
     pub fn intern(&mut self, frames: &[Frame]) -> StackId {
-        let unindexed = self.nodes.iter().zip(1..).skip(self.indexed);
+        let unindexed = self.nodes.iter().skip(self.indexed).zip(self.indexed as u32 + 1..);
         self.ids.extend(unindexed.map(|(&node, id)| (node, StackId(id))));
         let stack = frames.iter().rfold(StackId::default(), |caller, &frame| {
             *self.ids.entry(Node { caller, frame }).or_insert_with_key(|&node| {
