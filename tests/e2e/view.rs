@@ -112,7 +112,8 @@ fn a_flame_graph_of_merged_ranks_says_whose_time_it_has() {
 #[test]
 fn a_program_with_no_calls_starts_with_its_flame_graph_and_its_names_stay_text() {
     let mut program = build::process(7);
-    spend(&mut program, [0, 1000], &[&[Spent::In(Computing, "main;<img src=x>&", 750), Spent::In(Idle, "main", 250)]]);
+    let stacks = [(Computing, "main;<img src=x>&", 7500), (Idle, "main", 2499), (Computing, "main;brief;tiny", 1)];
+    spend(&mut program, [0, 10_000], &[&stacks.map(|(state, path, ms)| Spent::In(state, path, ms))]);
     let scratch = with_trace(&[program]);
     view(&scratch, DIR, "callless");
     check(&scratch, &["callless"]);

@@ -242,9 +242,12 @@ def callless(view: View) -> None:
     expect(view["#flame + #timeline"]).to_be_attached()
     says(view["#states"].inner_text(), "computing 75%", "idle 25%")
     view.function("main").hover()
-    says(view["#tip"].inner_text(), "250 ms without its callees")
+    says(view["#tip"].inner_text(), "2.50 s without its callees")
     view[".box"].last.hover()
-    says(view["#tip"].inner_text(), "<img src=x>&", "750 ms, 75% of all")
+    says(view["#tip"].inner_text(), "<img src=x>&", "7.50 s, 75% of all")
+    assert "tiny" not in view.boxes()
+    view["#flame-search"].fill("tiny")
+    assert view.box(".box.match")["width"] >= 2
     assert view["img, svg, script"].count() == 2
 
 
@@ -261,10 +264,7 @@ def lammps(view: View) -> None:
     calls = sum(row["count"] for row in report["calls"] if "reverse_comm" in " ".join(row["path"]))
     assert view.search("reverse_comm") == f"{calls:,} matches"
     expect(view["#flame-ranks"]).to_have_value("0")
-    view["#flame-ranks"].fill("")
-    view.press("All time")
     expect(view.function("Verlet::run").first).to_be_visible()
-    view.page.get_by_role("article").filter(has_text="Rank 0 computes").get_by_role("button").click()
     view["#counter"].select_option("Peak memory")
     assert re.match(r"Peak memory: [\d.]+ MB", view.hover("rank 1, Peak memory", middle))
 

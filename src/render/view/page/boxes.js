@@ -8,6 +8,7 @@ import { duration, percent } from "./units.js";
 /** @import { Sums } from "./stacks.js" */
 /** @import { Flame } from "./trace.d.ts" */
 /** @typedef {{ node: number, depth: number, left: number, width: number }} Box `left` and `width` are shares. */
+/** @typedef {Record<"isMatch" | "leadsToMatch", Uint8Array>} Found By node, 1 where that holds. */
 
 const BOX_HEIGHT = 19;
 /** Boxes of fewer pixels are not drawn, and those under the second number have no name. */
@@ -24,7 +25,7 @@ export class Boxes {
   #history = [];
   /** In the order of depth, and then from left to right. @type {Box[]} */
   #drawn = [];
-  /** By node, 1 for a match of the search. @type {Uint8Array | null} */
+  /** Null without a search. @type {Found | null} */
   #matches = null;
 
   /** @param {Flame} flame @param {Sums} sums */
@@ -49,7 +50,7 @@ export class Boxes {
     byId("flame-whole").addEventListener("click", () => this.zoom(0));
   }
 
-  /** @param {Sums} sums @param {Uint8Array | null} matches */
+  /** @param {Sums} sums @param {Found | null} matches */
   show(sums, matches) {
     [this.sums, this.#matches] = [sums, matches];
     this.#draw();
@@ -135,11 +136,17 @@ export class Boxes {
     while (path[0] > 0) path.unshift(this.flame.caller[path[0]]);
     const boxes = path.map((node, depth) => ({ node, depth, left: 0, width: 1 }));
     const least = NARROWEST_BOX / Math.max(1, this.element.clientWidth);
+    /** However narrow a match is, it is drawn unless the box before it starts at the same place. @param {Box} box */
+    const showsMatch = ({ node, depth, left }) => {
+      const last = boxes[boxes.length - 1];
+      return this.#matches?.leadsToMatch[node] && (last.depth < depth || left - last.left >= least);
+    };
     for (let at = boxes.length - 1; at < boxes.length && boxes.length < MOST_BOXES; at++) {
       let { left } = boxes[at];
       for (const node of this.callees[boxes[at].node]) {
         const width = all[node] / (all[this.root] || 1);
-        if (width >= least) boxes.push({ node, depth: boxes[at].depth + 1, left, width });
+        const box = { node, depth: boxes[at].depth + 1, left, width };
+        if (width >= least || showsMatch(box)) boxes.push(box);
         left += width;
       }
     }
@@ -152,7 +159,7 @@ export class Boxes {
     const pixels = element.clientWidth;
     const elements = boxes.map(({ node, depth, left, width }) => {
       const name = flame.names[flame.name[node]][0];
-      const look = this.#matches?.[node] ? "match" : this.#matches || depth < rootDepth ? "faded" : "";
+      const look = this.#matches?.isMatch[node] ? "match" : this.#matches || depth < rootDepth ? "faded" : "";
       const state = statesOf(flame, sums, node)[0]?.key ?? "unknown";
       const place = `top: ${depth * BOX_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%`;
       const attributes = {

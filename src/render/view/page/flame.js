@@ -80,7 +80,7 @@ export function showFlame(scene) {
     const sums = sumStacks(flame, choice);
     const matches = searchStacks(flame, sums, query);
     found = matches.outermost;
-    boxes.show(sums, query ? matches.isMatch : null);
+    boxes.show(sums, query ? matches : null);
     chart.choose(choice);
     chart.draw();
 

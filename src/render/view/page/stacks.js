@@ -108,8 +108,10 @@ export function searchStacks({ nodes, names, name, caller }, { all }, query) {
     isCovered[node] = isMatch[node] | isCovered[caller[node]];
     if (isMatch[node] && !isCovered[caller[node]]) outermost.push(node);
   }
+  const leadsToMatch = isMatch.slice();
+  for (let node = nodes - 1; node > 0; node--) leadsToMatch[caller[node]] |= leadsToMatch[node];
   outermost.sort((a, b) => all[b] - all[a]);
-  return { isMatch, outermost, ns: outermost.reduce((sum, node) => sum + all[node], 0) };
+  return { isMatch, leadsToMatch, outermost, ns: outermost.reduce((sum, node) => sum + all[node], 0) };
 }
 
 /** The groups that have any of the ranks of a text such as `0-3,8`, or null if it is no such text. @param {Flame} flame @param {string} text */
