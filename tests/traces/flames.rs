@@ -15,7 +15,8 @@ use crate::spend::Spent::In;
 use crate::spend::{spend, two_phases};
 
 fn read(processes: &[Recorded], focus: &Focus, calls: usize) -> (Picture, Report) {
-    Picture::with_report(&only_run(&trace(processes)), focus, Budget { calls, ..Budget::default() }, &Silent)
+    let directory = trace(processes);
+    Picture::with_report(&only_run(&directory), focus, Budget { calls, ..Budget::default() }, &Silent)
 }
 
 /// The lines, with milliseconds for nanoseconds.
@@ -100,8 +101,8 @@ fn a_thread_that_starts_its_work_late_is_working_all_its_life() {
     assert_adds_up(&picture.flame, &report);
 }
 
-/// In each of 40 intervals, each of 16 ranks spends 190 ms in `kernel`, and 10 ms in one of 100 other functions. The odd
-/// ranks' second threads start to work halfway.
+/// In each of 40 intervals, each of 16 ranks spends 190 ms in `kernel`, and 10 ms in one of 100 other functions. The
+/// odd ranks' second threads start to work halfway.
 fn many_stacks() -> [Recorded; 16] {
     let mut ranks = world::<16>();
     for (number, rank) in (0..).zip(&mut ranks) {

@@ -138,8 +138,8 @@ fn call_tree(diff: &Diff) -> Vec<String> {
     };
     let header = [&["function", "before", "after"][..], &middle, &["+/-"]].concat();
     let footer = format!(
-        "Each row is the deepest function that holds a change, with its callers below it. Times are summed over threads. \
-         Changes within the sampling error (+/-) are not shown. {left_out}"
+        "Each row is the deepest function that holds a change, with its callers below it. Times are summed over \
+         threads. Changes within the sampling error (+/-) are not shown. {left_out}"
     );
     let footer = chain(more_rows(all.len(), MAX_ROWS, "more function"), [paragraph("  ", &footer)]);
     titled(&title, with_details(table(&header, &[0], rows), details), footer)

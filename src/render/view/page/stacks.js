@@ -17,7 +17,10 @@
  * @property {Float64Array} byState With its callees, at `node * states.length + state`.
  */
 
-/** The time of a cell that counts under a weight. @param {Flame} flame @param {Choice["weight"]} weight @param {number} cell */
+/**
+ * The time of a cell that counts under a weight.
+ * @param {Flame} flame @param {Choice["weight"]} weight @param {number} cell
+ */
 function weigh({ cells }, weight, cell) {
   if (weight === "cpu") return cells.onCore[cell];
   return weight === "all" || cells.isWorking[cell] ? cells.ns[cell] : 0;
@@ -55,7 +58,10 @@ export function sumStacks(flame, choice) {
   return { all, own, byState };
 }
 
-/** The states in which a node has time, the longest first. @param {Flame} flame @param {Sums} sums @param {number} node */
+/**
+ * The states in which a node has time, the longest first.
+ * @param {Flame} flame @param {Sums} sums @param {number} node
+ */
 export function statesOf({ states }, { byState }, node) {
   const all = states.map((state, at) => ({ ...state, ns: byState[node * states.length + at] }));
   return all.filter(({ ns }) => ns > 0).sort((a, b) => b.ns - a.ns);
@@ -114,7 +120,10 @@ export function searchStacks({ nodes, names, name, caller }, { all }, query) {
   return { isMatch, leadsToMatch, outermost, ns: outermost.reduce((sum, node) => sum + all[node], 0) };
 }
 
-/** The groups that have any of the ranks of a text such as `0-3,8`, or null if it is no such text. @param {Flame} flame @param {string} text */
+/**
+ * The groups that have any of the ranks of a text such as `0-3,8`, or null if it is no such text.
+ * @param {Flame} flame @param {string} text
+ */
 export function chosenGroups({ members, groupSize }, text) {
   const groups = new Uint8Array(Math.ceil(members.length / groupSize));
   const parts = text.split(",").filter((part) => part.trim() !== "");

@@ -1,5 +1,5 @@
-//! The stacks of the flame graph, by rank and by time, within a budget. Where they do not fit, ranks are merged, intervals
-//! are merged, and rare stacks are folded into their callers. The times always add up to the report's time account.
+//! The stacks of the flame graph, by rank and by time, within a budget. Where they do not fit, ranks are merged,
+//! intervals are merged, and rare stacks are folded into their callers. The times always add up to the time account.
 
 mod builder;
 mod grid;
