@@ -10,10 +10,11 @@
 use rustc_hash::FxHashMap;
 
 use crate::MAX_FRAMES;
+use crate::cursor::{Cursor, Step};
 use crate::links::{Fit, Links};
 use crate::memory::{AddressSpace, StackWords};
 use crate::rules::Rules;
-use crate::unwinder::{Cursor, Step, Unwinder};
+use crate::unwinder::Unwinder;
 use crate::x86_64 as arch;
 
 /// How many words of the stack one sample may search for return addresses, and how many of those it may follow.

@@ -9,6 +9,7 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
 mod complete;
+mod cursor;
 mod eh_frame;
 mod links;
 mod memory;
@@ -17,8 +18,9 @@ mod unwinder;
 mod x86_64;
 
 pub use complete::{Completer, Reach, Sample, Stack};
+pub use cursor::{Cursor, Step};
 pub use memory::AddressSpace;
-pub use unwinder::{Cursor, Step, Unwinder};
+pub use unwinder::Unwinder;
 
 /// A deeper stack loses its outer frames.
 pub const MAX_FRAMES: usize = 512;

@@ -8,8 +8,8 @@ use gimli::{
     NativeEndian, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
 };
 
+use crate::cursor::{Cursor, Step};
 use crate::eh_frame::Excerpt;
-use crate::unwinder::{Cursor, Step};
 use crate::x86_64::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 
 /// An expression may loop. Those that compilers and linkers write have about ten operations.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use gimli::UnwindContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::cursor::{Cursor, Step};
 use crate::eh_frame::Excerpt;
 use crate::memory::AddressSpace;
 use crate::rules::Rules;
@@ -14,32 +15,6 @@ use crate::rules::Rules;
 const MAX_BYTES: usize = 4 << 20;
 /// About this much is kept for a function beside its table, and for an instruction's rules.
 const ENTRY_BYTES: usize = 192;
-
-/// A frame, by the registers that its function has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cursor {
-    /// A return address, unless the frame `is_interrupted`. Then it is the next instruction.
-    pub address: u64,
-    pub stack_pointer: u64,
-    pub frame_pointer: Option<u64>,
-    pub is_interrupted: bool,
-}
-
-impl Cursor {
-    /// An address within the frame's current instruction. A call may be the last instruction of its function.
-    pub fn instruction(&self) -> u64 {
-        self.address.wrapping_sub(u64::from(!self.is_interrupted))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    Caller(Cursor),
-    /// The frame is its thread's first.
-    First,
-    /// The code has no rules, or they lead nowhere.
-    Failed,
-}
 
 /// Copies each function's rules when it is first met. The caller owes a new unwinder once code has been unloaded.
 #[derive(Default)]
