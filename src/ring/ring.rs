@@ -131,6 +131,10 @@ impl<'a> Consumer<'a> {
         Self { ring, next: position, limit: position }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.ring.cells.len()
+    }
+
     pub fn position(&self) -> u64 {
         self.next
     }

@@ -1,4 +1,4 @@
-//! The one stage that pairs the entries of calls and regions with their ends.
+//! The one stage that pairs the entries of calls with their ends. It also ends the regions that a timeline leaves open.
 
 use itertools::Itertools;
 use ranktrace_formats::marks::is_of_mark;

@@ -12,7 +12,8 @@ on_each_mpi! {
         let at = |function, mark| frame(function, "paths.cpp", mark);
         let wrapper = at("solver::Grid<double>::synchronize", "// shared");
         let mut deep = vec![wrapper.clone(), at("solver::descend", "else Grid")];
-        deep.resize(8, at("solver::descend", "// deeper"));
+        deep.resize(22, at("solver::descend", "// deeper"));
+deep.push(at("main", "descend(20)"));
         let expected = [
             (1, deep),
             (10, vec![wrapper.clone(), at("solver::correct", "// from correct"), at("main", "// every third step")]),
@@ -25,7 +26,7 @@ on_each_mpi! {
             assert_eq!(rows.len(), expected.len(), "{rows:?}");
             for (row, (count, path)) in rows.iter().zip(&expected) {
                 let found: Vec<_> = row["path"].as_array().unwrap().iter().map(bare).collect();
-                assert!(found.starts_with(path) && found.len() <= 8, "{found:#?} is not {path:#?}");
+                assert_eq!(&found, path);
                 assert_eq!(bare(&row["site"]), wrapper);
                 assert_eq!(row["count"], *count);
             }

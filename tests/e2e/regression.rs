@@ -132,7 +132,7 @@ fn what_cannot_be_compared_exits_with_2_and_makes_no_baseline() {
     ring(&scratch, "one", &program, "1", "5");
     scratch.ranktrace(&["baseline", "two", "-o", "base.json"]).success();
     assert!(scratch.ranktrace(&["diff", "one", "two"]).success().stdout.contains("of an ideal 2.00"));
-    fs::remove_file(scratch.path("two").read_dir().unwrap().next().unwrap().unwrap().path()).unwrap();
+    fs::remove_file(&crate::harness::clog2_files(&scratch.path("two"))[0]).unwrap();
     for (trace, words) in [("one", "number of ranks is 1"), ("old", "no MPI calls"), ("two", "no trace of rank")] {
         let text = check(&scratch, &[trace, "--junit", "gate.xml"]).exits_with(2).stdout;
         assert!(text.contains(words) && read(&scratch, "gate.xml").contains("<error"), "{text}");

@@ -67,15 +67,25 @@ struct Path {
     slots: Box<[ReturnSlot]>,
 }
 
+/// A path, the first of its slots that differs, and the word found there. The word is 0 for a path that has that slot
+/// elsewhere, as above an array of variable size.
+#[derive(PartialEq, Eq, Hash)]
+struct Fork(u64, usize);
+
+impl Fork {
+    fn new(path: u32, slot: u32, word: usize) -> Self {
+        Self(u64::from(path) << 32 | u64::from(slot), word)
+    }
+}
+
 /// One thread's paths. Their indexes are its site ids.
 pub struct Paths {
     stack: Range<usize>,
     /// The newest path with each hash.
     buckets: Box<[u16; BUCKETS]>,
     paths: Vec<Path>,
-    /// By a path, the first of its slots that differs, and the word found there: the next path to compare, and how many
-    /// slots the two share. The word is 0 for a path that has that slot elsewhere, as above an array of variable size.
-    forks: FxHashMap<(u32, u32, usize), (u32, u32)>,
+    /// The next path to compare, and how many slots it shares with the one before.
+    forks: FxHashMap<Fork, (u32, u32)>,
     /// By load bias: the thread's id for the module, and whether it is a [wrapper](modules::is_wrapper).
     modules: FxHashMap<usize, (u32, bool)>,
     /// The Python that a path has gone through, and whether this is the first thread of its process.
@@ -153,21 +163,28 @@ impl Paths {
     #[cold]
     #[inline(never)]
     fn follow_forks(&self, first: u32) -> Result<u32, (u32, u32)> {
-        let ((mut index, mut shared), mut fingerprint) = ((first, 0), None);
-        let mut word = |slot: ReturnSlot| match self.python.as_deref() {
-            // SAFETY: this slot comes last, so the thread is on a path whose other slots lead through the interpreter's loop.
-            Some((python, is_main)) if slot[0] == &raw const PYTHON_SLOT as usize => {
-                *fingerprint.get_or_insert_with(|| unsafe { python.fingerprint(*is_main) })
+        let ((mut index, mut at), mut fingerprint) = ((first, 0), 0);
+        let slots_of = |index: u32| self.paths.get(index as usize).map_or(&[][..], |path| &path.slots);
+        let mut slots = slots_of(index);
+        while let Some(&slot) = slots.get(at as usize) {
+            let mut word = Self::word(slot);
+            if word != slot[1]
+                && slot[0] == &raw const PYTHON_SLOT as usize
+                && let Some((python, is_main)) = self.python.as_deref()
+            {
+                // SAFETY: this slot comes last, so the path's other slots have led through the interpreter's loop.
+                fingerprint = if fingerprint == 0 { unsafe { python.fingerprint(*is_main) } } else { fingerprint };
+                word = fingerprint;
             }
-            _ => Self::word(slot),
-        };
-        loop {
-            let slots = self.paths.get(index as usize).map_or(&[][..], |path| &path.slots);
-            let mut rest = slots.iter().zip(0..).skip(shared as usize);
-            let Some((&slot, at)) = rest.find(|&(&slot, _)| word(slot) != slot[1]) else { return Ok(index) };
-            let fork = self.forks.get(&(index, at, word(slot))).or_else(|| self.forks.get(&(index, at, 0)));
-            (index, shared) = *fork.ok_or((index, at))?;
+            if word == slot[1] {
+                at += 1;
+                continue;
+            }
+            let fork = |word| self.forks.get(&Fork::new(index, at, word));
+            (index, at) = *fork(word).or_else(|| fork(0)).ok_or((index, at))?;
+            slots = slots_of(index);
         }
+        Ok(index)
     }
 
     #[inline(always)]
@@ -231,7 +248,7 @@ impl Paths {
                 let others = &self.paths[parent as usize].slots;
                 let shared = slots.iter().zip(others).take_while(|(own, other)| own == other).count();
                 let word = slots.iter().find(|own| own[0] == others[at as usize][0]).map_or(0, |own| own[1]);
-                self.forks.insert((parent, at, word), (id, shared as u32));
+                self.forks.insert(Fork::new(parent, at, word), (id, shared as u32));
             }
             None => next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16),
         }

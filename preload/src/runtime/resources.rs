@@ -46,6 +46,10 @@ pub fn queued_ns(tid: i32) -> i64 {
     task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0)
 }
 
+pub fn has_had_children() -> bool {
+    usage(libc::RUSAGE_CHILDREN).ru_maxrss != 0
+}
+
 pub fn resident_bytes() -> Option<u64> {
     let statm = std::fs::read_to_string("/proc/thread-self/statm").ok()?;
     Some(statm.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)

@@ -16,7 +16,9 @@ use crate::requests::{Pending, Posted, Requests};
 use crate::sites::Aliases;
 use crate::time_scale::Segment;
 
-const ENTRIES: usize = 256;
+pub(super) const FIRST_ENTRIES: usize = 256;
+/// A cache is too small once it has replaced this many times as many entries as it has.
+const MAX_TURNOVER: usize = 8;
 /// Set in the key of an entry that has no batch, so that one comparison tells a call that can simply be counted.
 const IDLE: u64 = 1 << 31;
 
@@ -59,14 +61,18 @@ struct Entry {
 
 /// One thread's cache, which is direct-mapped.
 pub(super) struct CallCache {
-    entries: Box<[Entry; ENTRIES]>,
+    /// Their number is a power of two.
+    entries: Box<[Entry]>,
+    /// Turns a hash into an index.
+    shift: u32,
     batches: Batches,
 }
 
 /// All of the cache that a call needs only if it begins a batch.
 struct Batches {
     /// The indexes of the entries that have one.
-    used: Vec<u8>,
+    used: Vec<u32>,
+    replaced: usize,
     /// The site and the time of each that has been added since the last [`CallCache::settle`].
     settled: Vec<(SiteId, u64)>,
     /// What the records carry.
@@ -95,16 +101,21 @@ fn message(cell: &Cell) -> Option<[u32; 2]> {
 impl CallCache {
     #[cold]
     #[inline(never)]
-    pub fn new(rank: i32, thread: u32) -> Self {
+    pub fn new(rank: i32, thread: u32, entries: usize) -> Self {
         let (route, template) = ((ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
         let empty = Entry::new([IDLE, 0, 0], Kind::Post, SiteId(0), route, template);
-        // `Box::new` would build the array in the stack.
-        let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
-        Self { entries, batches: Batches { used: Vec::new(), settled: Vec::new(), rank, thread } }
+        let batches = Batches { used: Vec::new(), replaced: 0, settled: Vec::new(), rank, thread };
+        Self { entries: vec![empty; entries].into(), shift: u64::BITS - entries.ilog2(), batches }
     }
 
     pub fn rank(&self) -> i32 {
         self.batches.rank
+    }
+
+    /// The cache, or else an empty one of twice its size if it is too small and has under `most` entries. It must be settled.
+    pub fn grown(self, most: usize) -> Self {
+        let (entries, Batches { replaced, rank, thread, .. }) = (self.entries.len(), &self.batches);
+        if *replaced > MAX_TURNOVER * entries && entries < most { Self::new(*rank, *thread, 2 * entries) } else { self }
     }
 
     /// Writes and counts calls up to the first that it cannot take, and returns how many it took. It calls nothing in
@@ -236,8 +247,7 @@ impl CallCache {
     ) -> Option<&mut Entry> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
         let head = head | (kind as u64) << 16;
-        let index =
-            ((head ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> (u64::BITS - ENTRIES.ilog2())) as usize;
+        let index = ((head ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> self.shift) as usize;
         let (entry, has_detail) = (&mut self.entries[index], matches!(kind, Kind::Collective | Kind::Receive));
         if entry.key[0] != head || entry.key[1] != route || (has_detail && entry.key[2] != detail) {
             self.batches.begin((index, entry), kind, (head, route), detail, cx)?;
@@ -250,7 +260,7 @@ impl CallCache {
     /// Adds all batches to the totals. Returns the site and the time of each since it was last called.
     pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
         let Batches { used, settled, .. } = &mut self.batches;
-        settled.extend(used.drain(..).map(|index| self.entries[usize::from(index)].settle(cx)));
+        settled.extend(used.drain(..).map(|index| self.entries[index as usize].settle(cx)));
         settled.drain(..).filter(|&(_, ns)| ns != 0)
     }
 }
@@ -271,9 +281,10 @@ impl Batches {
         if entry.key != [head | IDLE, route, detail] {
             let new = self.entry(kind, [head, route, detail], cx)?;
             self.settled.push(std::mem::replace(entry, new).settle(cx));
+            self.replaced += 1;
         }
         entry.key[0] = head;
-        self.used.extend(is_idle.then_some(index as u8));
+        self.used.extend(is_idle.then_some(index as u32));
         Some(())
     }
 

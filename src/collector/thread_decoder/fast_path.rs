@@ -6,7 +6,7 @@ use ranktrace_model::Paradigm;
 use ranktrace_ring::ring::{self, Cell, Consumer};
 use ranktrace_ring::slot::{Slot, word};
 
-use super::call_cache::{CallCache, Context};
+use super::call_cache::{CallCache, Context, FIRST_ENTRIES};
 use super::{CallObserver, Collector, ThreadDecoder};
 
 /// Hints to the processor.
@@ -27,7 +27,7 @@ impl ThreadDecoder {
         bound: u64,
         most: usize,
     ) -> usize {
-        // Only MPI calls go this way, and its cache takes 64 KiB for each thread.
+        // Only MPI calls go this way, and its cache takes at least 64 KiB for each thread.
         if !self.uses_mpi {
             return 0;
         }
@@ -44,7 +44,9 @@ impl ThreadDecoder {
         if !collector.requests.expected.is_empty() {
             return 0;
         }
-        let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound);
+        // A cache takes at most half as much memory as its ring, which is small where memory is short.
+        let most_entries = consumer.capacity() / 16;
+        let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound, most_entries);
         consumer.advance(2 * taken);
         taken
     }
@@ -56,12 +58,13 @@ impl ThreadDecoder {
         collector: &mut Collector,
         observer: &mut dyn CallObserver,
         bound: u64,
+        most_entries: usize,
     ) -> usize {
         let Collector { log, requests, scale, .. } = collector;
         let (segment, rank, thread) =
             (scale.segment(bound, observer.quiet_until()), log.encoder.pages.rank, self.thread);
-        let mut cache =
-            self.cache.take().filter(|cache| cache.rank() == rank).unwrap_or_else(|| CallCache::new(rank, thread));
+        let cache = self.cache.take().filter(|cache| cache.rank() == rank);
+        let mut cache = cache.map_or_else(|| CallCache::new(rank, thread, FIRST_ENTRIES), |it| it.grown(most_entries));
         let mut rest = calls;
         while let Some((mut burst, totals)) = log.burst() {
             burst.latest = burst.latest.max(self.now);

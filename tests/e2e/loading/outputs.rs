@@ -19,10 +19,12 @@ fn a_closed_pipe_ends_each_command_quietly_and_a_full_disk_does_not() {
         assert!(message.lines().count() == 1 && message.contains("No space left"), "{command}: {message}");
     }
 
+    let files = || fs::read_dir(scratch.path("ranktrace.out")).unwrap().count();
+    let before = files();
     let mut cut_short = scratch.command("sh");
     cut_short.args(["-c", r#"ulimit -f 8 && exec "$0" merge ranktrace.out -o ranktrace.out/half.clog2"#]);
     assert!(!scratch.run(cut_short.arg(ranktrace())).status.success());
-    assert_eq!(fs::read_dir(scratch.path("ranktrace.out")).unwrap().count(), 2, "merge left half a file");
+    assert_eq!(files(), before, "merge left half a file");
 }
 
 #[test]

@@ -94,11 +94,15 @@ fn a_library_that_is_unloaded_or_rebuilt_never_gives_a_wrong_line() {
         report["calls"].as_array().unwrap().iter().find(is_it).unwrap()["site"].as_str().unwrap().to_owned()
     };
     let [first, second] = ["first", "second"].map(|name| frame(name, "plugin.c", &format!("void {name}")));
-    assert_eq!([site(&trace.report, 3), site(&trace.report, 4)], [first, second.clone()]);
+    assert_eq!([site(&trace.report, 3), site(&trace.report, 4)], [&*first, &*second]);
 
     fs::copy(plugin(&["-DSECOND"]), trace.scratch.path("first.so")).unwrap();
-    let report = trace.scratch.ranktrace(&["report", "ranktrace.out", "--json"]).success().stdout;
-    let report: Value = serde_json::from_str(&report).unwrap();
+    let read = || -> Value {
+        serde_json::from_str(&trace.scratch.ranktrace(&["report", "ranktrace.out", "--json"]).success().stdout).unwrap()
+    };
+    assert_eq!(site(&read(), 3), first);
+    fs::remove_file(trace.scratch.path("ranktrace.out/.ranktrace-names")).unwrap();
+    let report = read();
     assert!(site(&report, 3).starts_with("first.so+0x") && site(&report, 4) == second, "{}", report["calls"]);
     assert!(report["run"]["warnings"].to_string().contains("first.so"), "{}", report["run"]["warnings"]);
 }

@@ -22,7 +22,8 @@ use crate::runtime::shared_memory::RingFile;
 use crate::runtime::warning::{self, describe, warn};
 use crate::runtime::wiring::wiring;
 use crate::runtime::{
-    arena, clock, elf, errno, exits, jumps, modules, namespaces, own_stack, own_thread, settings, signals, thread,
+    arena, clock, elf, errno, exits, jumps, modules, namespaces, own_stack, own_thread, resources, settings, signals,
+    thread,
 };
 
 /// Alone in a page that the kernel zeroes in a child. A child made by `_Fork` or a raw `clone` runs no fork handler,
@@ -186,12 +187,6 @@ fn launch() -> Stage {
     prepare();
     let settings = settings::get();
     let clock = clock::choose(settings.clock);
-    if !settings::get().is_later_rank {
-        settings.complaints.iter().for_each(|complaint| warn(complaint));
-        if settings.clock.is_some_and(|wanted| wanted != clock) {
-            warn("RANKTRACE_CLOCK=tsc is ignored, because the kernel does not use the TSC as its own clock");
-        }
-    }
     let mut key = 0;
     // SAFETY: `on_exit` takes what `thread::register` stores.
     if unsafe { libc::pthread_key_create(&mut key, Some(thread::on_exit)) } != 0 {
@@ -224,8 +219,21 @@ fn running_stage(recorder: &Recorder) -> Stage {
     if recorder.calls_began_ns().is_some() { Stage::Recording } else { Stage::Watching }
 }
 
+fn complain_of_settings(recorder: &Recorder) {
+    let settings = settings::get();
+    if !settings.is_later_rank {
+        settings.complaints.iter().for_each(|complaint| warn(complaint));
+        if settings.clock.is_some_and(|wanted| wanted != recorder.clock) {
+            warn("RANKTRACE_CLOCK=tsc is ignored, because the kernel does not use the TSC as its own clock");
+        }
+    }
+}
+
 fn begin_calls(stage: Stage) -> Stage {
     let Some(recorder) = current().filter(|_| stage == Stage::Watching) else { return stage };
+    complain_of_settings(recorder);
+    // That count goes with the calls.
+    thread::with_current(|thread| thread.channel.uncontended_locks.set(0));
     recorder.calls_began_ns.store(clock::monotonic_ns(), Ordering::Relaxed);
     recorder.work.notify();
     Stage::Recording
@@ -318,6 +326,10 @@ extern "C" fn at_exit(_: *mut c_void) {
     if let Some(recorder) = of_this_process() {
         thread::before_process_exit();
         errno::keep(|| recorder.finish());
+        // A process that made no call may be a wrapper, whose command has complained already.
+        if recorder.calls_began_ns().is_none() && !resources::has_had_children() {
+            errno::keep(|| complain_of_settings(recorder));
+        }
         // One rank warns for the job. The report has the complaints of all ranks.
         if let Some(complaint) = recorder.complaint.get().filter(|_| recorder.is_first()) {
             errno::keep(|| warn(complaint));
