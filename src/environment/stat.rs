@@ -5,8 +5,10 @@ pub struct Stat(String);
 
 impl Stat {
     pub fn read(directory: &str) -> Option<Self> {
-        let stat = std::fs::read(format!("/proc/{directory}/stat")).ok()?;
-        Some(Self(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.to_owned()))
+        // One read gives all of the file.
+        let (mut file, mut stat) = (std::fs::File::open(format!("/proc/{directory}/stat")).ok()?, [0; 1280]);
+        let length = std::io::Read::read(&mut file, &mut stat).ok()?;
+        Some(Self(String::from_utf8_lossy(&stat[..length]).rsplit_once(')')?.1.to_owned()))
     }
 
     /// Fields are numbered as in proc(5). The first that can be read is 3.

@@ -85,11 +85,6 @@ impl<S> Activity<S> {
         }
     }
 
-    /// The sampler has been switched off, and nothing is known until its next record.
-    pub fn pause(&mut self) {
-        self.state = State::Unknown;
-    }
-
     /// Whether the records show the thread on a core, or waiting for one since it was preempted.
     pub fn is_runnable(&self) -> bool {
         matches!(self.state, State::Running { .. } | State::Off { preempted: true, .. })

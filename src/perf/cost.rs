@@ -4,7 +4,7 @@ use crate::event;
 use crate::names::TASK_CLOCK;
 
 /// Each cost is the median of this many measurements.
-const TIMES: usize = 7;
+const TIMES: usize = 5;
 /// The period of the timer whose interrupts are measured.
 const PERIOD_NS: i64 = 100_000;
 
@@ -16,7 +16,7 @@ pub struct Costs {
 }
 
 impl Costs {
-    /// Samples the calling thread for about a millisecond. `now` reads a clock in nanoseconds.
+    /// Samples the calling thread for under a millisecond. `now` reads a clock in nanoseconds.
     pub fn measure(now: impl Fn() -> i64) -> Option<Self> {
         let mut attributes = event::attributes(TASK_CLOCK, true);
         attributes.sample_period = PERIOD_NS as u64;

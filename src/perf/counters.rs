@@ -166,16 +166,11 @@ impl Counters {
                 groups[at].members.push(Member { counter, descriptor: ManuallyDrop::new(descriptor), id, page });
             }
         }
-        let counters = Self { groups };
-        counters.switch(true);
-        Ok(counters)
-    }
-
-    pub fn switch(&self, on: bool) {
-        self.groups
+        groups
             .iter()
             .filter_map(|group| group.members.first())
-            .for_each(|leader| event::switch(&leader.descriptor, on));
+            .for_each(|leader| event::switch(&leader.descriptor, true));
+        Ok(Self { groups })
     }
 
     /// It allocates nothing. Returns `None` once the program has closed our descriptors.

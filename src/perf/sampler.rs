@@ -60,7 +60,7 @@ pub enum Record<S> {
 pub struct Sampler {
     buffer: Mapping,
     clock: OwnedFd,
-    faults: OwnedFd,
+    _faults: OwnedFd,
     claim: Claim,
     pub layout: Layout,
 }
@@ -119,18 +119,13 @@ impl Sampler {
         if unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } != 0 {
             return Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) });
         }
-        Ok(Self { buffer, clock, faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
+        Ok(Self { buffer, clock, _faults: faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
     }
 
     /// Samples the thread whenever it has run for `ns`. Returns whether the kernel has agreed.
     pub fn set_period(&self, mut ns: u64) -> bool {
         // SAFETY: this request reads one number.
         unsafe { libc::ioctl(self.clock.as_raw_fd(), abi::PERIOD as _, &raw mut ns) == 0 }
-    }
-
-    /// While it is switched off, a sampler costs its thread next to nothing.
-    pub fn switch(&self, on: bool) {
-        [&self.clock, &self.faults].into_iter().for_each(|event| event::switch(event, on));
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {

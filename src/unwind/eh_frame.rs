@@ -10,6 +10,8 @@ use crate::memory::{AddressSpace, read, read_vec, relative};
 /// The version, and the encodings that GNU ld, gold, lld and mold all use: the address of `.eh_frame`, the number of
 /// FDEs and the table's entries have 32 bits each.
 const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+/// A read may be a system call, so the last entries that a search has left are read at once.
+const BLOCK_ENTRIES: u64 = 512;
 /// A longer entry is taken for damage.
 const MAX_ENTRY_BYTES: u32 = 256 << 10;
 
@@ -27,10 +29,20 @@ pub(crate) struct Excerpt {
 fn search(space: &mut dyn AddressSpace, table: u64, address: u64) -> Option<(u64, u64)> {
     let header = read::<12>(space, table)?;
     let [encodings, _, count] = *header.as_chunks().0.first_chunk()?;
-    let (mut candidates, mut found) = (0..u64::from(u32::from_le_bytes(count)), None);
+    let (mut candidates, mut found, mut block) = (0..u64::from(u32::from_le_bytes(count)), None, None);
     while encodings == HEADER && !candidates.is_empty() {
         let middle = candidates.start.midpoint(candidates.end);
-        let entry = read::<8>(space, table.wrapping_add(12 + 8 * middle))?;
+        let place = |index: u64| table.wrapping_add(12 + 8 * index);
+        if block.is_none() && candidates.end - candidates.start <= BLOCK_ENTRIES {
+            block = Some((
+                candidates.start,
+                read_vec(space, place(candidates.start), 8 * (candidates.end - candidates.start) as usize)?,
+            ));
+        }
+        let entry: [u8; 8] = match &block {
+            Some((first, bytes)) => *bytes.as_chunks().0.get((middle - first) as usize)?,
+            None => read(space, place(middle))?,
+        };
         let [start, fde] = entry.as_chunks().0.first_chunk()?.map(|offset| relative(table, offset));
         if start <= address {
             (candidates.start, found) = (middle + 1, Some((fde, start)));

@@ -140,6 +140,7 @@ impl Flusher {
         self.former_threads_ns += clock::read(libc::CLOCK_THREAD_CPUTIME_ID) as u64;
         self.checkpoints.iter_mut().for_each(CheckpointWriter::close);
         self.threads.iter_mut().for_each(|thread| thread.watch.park());
+        self.observer.park();
     }
 
     fn resume(&mut self) {
@@ -210,9 +211,9 @@ impl Flusher {
         } else {
             self.reach_horizon(|_, _, _| {});
         }
-        let next_border = self.observer.until_border(origin_ns + now);
+
         let watches = self.threads.iter_mut().map(|thread| &mut thread.watch);
-        let next_look = self.observer.look_at_sleepers(watches).unwrap_or(PERIOD_NS).min(next_look).min(next_border);
+        let next_look = self.observer.end_round(origin_ns + now, watches).unwrap_or(PERIOD_NS).min(next_look);
         let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         if must_commit || publishes {

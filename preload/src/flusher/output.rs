@@ -51,9 +51,25 @@ pub struct Output {
     /// How long the flusher has waited since it was last asked.
     waited: Duration,
     max_backlog: usize,
+    has_lent: bool,
 }
 
-/// Zeroed memory, in huge pages where the system gives them: each page of a direct write has to be pinned.
+/// Asks for huge pages, because each page of a direct write has to be pinned. A process that makes no such write is spared
+/// the milliseconds that it takes to clear one.
+fn use_huge_pages(buffer: &mut [u8]) {
+    for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
+        // SAFETY: neither advice changes what the buffer holds.
+        unsafe {
+            libc::madvise(
+                buffer.as_mut_ptr().cast(),
+                buffer.len().min(if advice == libc::MADV_COLLAPSE { HUGE_PAGE } else { BUFFER }),
+                advice,
+            )
+        };
+    }
+}
+
+/// Zeroed memory.
 fn new_buffer() -> Result<Buffer, Failed> {
     let is_huge = address_space::spare() / 8 >= BUFFER;
     let (length, alignment) = if is_huge { (BUFFER, HUGE_PAGE) } else { (SMALL_BUFFER, PAGE) };
@@ -65,7 +81,6 @@ fn new_buffer() -> Result<Buffer, Failed> {
     // A forked child does not get the buffer, which the fork would have to copy.
     // SAFETY: the mapping is new, and stays until the buffer is given to `Output::give_back`.
     unsafe {
-        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage);
         let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
         Ok(std::slice::from_raw_parts_mut(start, length))
     }
@@ -85,6 +100,7 @@ impl Output {
             high_water: 0,
             timeout: Some(TIMEOUT),
             waited: Duration::ZERO,
+            has_lent: false,
             max_backlog: MAX_BACKLOG.min(address_space::share() / 8),
         }
     }
@@ -162,6 +178,9 @@ impl Output {
         }
         (self.submitted, self.high_water) = (records.end, records.end);
         let (buffer, spare) = (pages.take_buffer(PAGE), Arc::clone(&self.spare));
+        if !std::mem::replace(&mut self.has_lent, true) {
+            use_huge_pages(buffer);
+        }
         self.submit((records.end - base) as usize, move |file| {
             file.write_pages(buffer, base, records, length).map(|()| drop(spare.push(buffer)))
         });

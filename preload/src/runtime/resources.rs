@@ -46,13 +46,27 @@ pub fn queued_ns(tid: i32) -> i64 {
     task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0)
 }
 
+/// How often a thread has come to a core, or 0 if the kernel does not keep that.
+pub fn time_slices(tid: i32) -> u64 {
+    task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(2)?.parse().ok()).unwrap_or(0)
+}
+
 pub fn has_had_children() -> bool {
     usage(libc::RUSAGE_CHILDREN).ru_maxrss != 0
 }
 
-pub fn resident_bytes() -> Option<u64> {
-    let statm = std::fs::read_to_string("/proc/thread-self/statm").ok()?;
-    Some(statm.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)
+pub struct ResidentMemory(File);
+
+impl ResidentMemory {
+    pub fn open() -> Option<Self> {
+        File::open("/proc/thread-self/statm").ok().map(Self)
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        let mut text = [0; 128];
+        let length = rustix::io::pread(&self.0, &mut text, 0).ok()?;
+        Some(str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)
+    }
 }
 
 impl Spent {

@@ -11,6 +11,7 @@ mod jit;
 mod python;
 mod scheduler;
 mod sleep;
+mod stand_in;
 mod throttle;
 mod watch;
 
@@ -30,6 +31,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::runtime::channel::Channel;
 use crate::runtime::recorder::Recorder;
+use crate::runtime::resources::ResidentMemory;
 use crate::runtime::{clock, resources};
 use code::Code;
 use counting::Counted;
@@ -63,10 +65,11 @@ pub struct Observer {
     pub code: Code,
     intervals: Intervals,
     counted: Counted,
+    /// It is kept open, since opening it costs more than the rest of an interval.
+    memory: Option<ResidentMemory>,
     /// The tallies leave out the time before the hooks began to record.
     calls_began_ns: i64,
-    /// Whether all that is known has to be written in this round.
-    settles: bool,
+
     /// How many samples and context switches there have been, and what one of each costs once that has been measured.
     events: [u64; 2],
     costs: Option<Costs>,
@@ -94,7 +97,7 @@ impl Observer {
             intervals: Intervals::new(recorder.origin.ns, recorder.wall_origin_ns),
             counted: Counted::default(),
             calls_began_ns: 0,
-            settles: false,
+            memory: None,
             events: [0; 2],
             costs: None,
             looked: recorder.origin.ns,
@@ -216,7 +219,6 @@ impl Observer {
 
     /// `now` is on the monotonic clock. If the round `settles`, all that is known has to be written, and the interval ends.
     pub fn begin_round<'a>(&mut self, now: i64, settles: bool, watches: impl Iterator<Item = &'a mut Watch>) {
-        self.settles = settles;
         if settles {
             self.intervals.cut(now);
         }
@@ -260,15 +262,17 @@ impl Observer {
         *self.usage.unsampled_threads.entry(refusal).or_default() += 1;
     }
 
-    /// Returns what the switches have cost.
-    fn count_events(&mut self, samples: u64, switches: u64) -> i64 {
+    fn switch_ns(&self) -> u64 {
+        self.costs.unwrap_or_default().switch_ns
+    }
+
+    fn count_events(&mut self, samples: u64, switches: u64) {
         /// Fewer events than this cost less than measuring their cost does.
         const WORTH_MEASURING: u64 = 100;
         self.events = [self.events[0] + samples, self.events[1] + switches];
         if self.costs.is_none() && self.events.iter().sum::<u64>() >= WORTH_MEASURING {
             self.costs = Some(Costs::measure(clock::monotonic_ns).unwrap_or_default());
         }
-        (switches * self.costs.unwrap_or_default().switch_ns) as i64
     }
 
     /// Waits for at most `ns`, or until the recorder's count of wake-ups is no longer `wakeups`. Meanwhile it reads the
@@ -299,13 +303,23 @@ impl Observer {
         }
     }
 
-    /// The time from `now`, on the monotonic clock, to the current interval's end.
-    pub fn until_border(&mut self, now: i64) -> i64 {
-        self.intervals.border_after(now) - now
+    /// Must follow the placing of all records up to `now`, on the monotonic clock. Returns how soon to come back, if that matters.
+    pub fn end_round<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
+        let mut watches: Vec<_> = watches.collect();
+        let costly_in = watches.iter_mut().filter_map(|watch| watch.bound_cost(self, now)).min();
+        let look_in = self.look_at_sleepers(watches.iter_mut().map(|watch| &mut **watch));
+        let border_in =
+            watches.iter().any(|watch| watch.needs_borders()).then(|| self.intervals.border_after(now) - now);
+        [costly_in, look_in, border_in].into_iter().flatten().min()
+    }
+
+    /// Closes the descriptors that belong to no watch.
+    pub fn park(&mut self) {
+        self.memory = None;
     }
 
     /// Looks at the threads that may be asleep, if that is due. Returns how soon to come back, if that matters.
-    pub fn look_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
+    fn look_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
         /// Looking takes at most a two-hundredth of the time.
         const PART: i64 = 200;
         let now = clock::monotonic_ns();
@@ -328,7 +342,8 @@ impl Observer {
         let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
         while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {
             interval.counts = self.counted.recent.iter_mut().map(std::mem::take).collect();
-            interval.rss_bytes = resources::resident_bytes().unwrap_or(0);
+            self.memory = self.memory.take().or_else(ResidentMemory::open);
+            interval.rss_bytes = self.memory.as_ref().and_then(ResidentMemory::bytes).unwrap_or(0);
             log.write_stacks(&self.code.stacks);
             log.encoder.note(0, 0, &Note::Interval(Box::new(interval)));
         }

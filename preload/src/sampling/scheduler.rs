@@ -16,6 +16,7 @@ pub const LOOK_NS: i64 = 20_000_000;
 #[derive(Default)]
 pub struct SchedulerView {
     name: String,
+    readings: u32,
     /// The ticks in user code and in the kernel, at the last reading.
     ticks: [u64; 2],
     /// The thread's CPU time at the last look that found it asleep, and where that was, unless it was in a call.
@@ -32,7 +33,10 @@ impl SchedulerView {
             name = channel.last_name.get().cloned();
         } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
             let queued_ns = resources::queued_ns(channel.tid);
-            (reading, name) = (Reading { ns: now, cpu_ns, queued_ns }, resources::task_file(channel.tid, "comm"));
+            reading = Reading { ns: now, cpu_ns, queued_ns };
+            // A thread takes its name early, if at all.
+            self.readings += 1;
+            name = self.readings.is_power_of_two().then(|| resources::task_file(channel.tid, "comm")).flatten();
             let stat = lacks_samples.then(|| Stat::read(&format!("self/task/{}", channel.tid))).flatten();
             if let Some(ticks) = stat.and_then(|stat| Some([stat.number(14)?, stat.number(15)?])) {
                 let before = std::mem::replace(&mut self.ticks, ticks);

@@ -18,7 +18,8 @@ use super::code::{Code, Location};
 use super::counting::{Counts, Polled};
 use super::python::PythonSamples;
 use super::scheduler::SchedulerView;
-use super::throttle::Throttle;
+use super::stand_in::{Placed, StandIns};
+use super::throttle::{CHEAPER, Throttle};
 use super::{Key, Observer, Sorting};
 use crate::arch::PAGE;
 use crate::runtime::channel::Channel;
@@ -27,6 +28,9 @@ use crate::runtime::{address_space, clock, settings};
 
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
+
+/// The shortest time between two looks at a thread's records.
+const SOONEST_NS: i64 = 1_000_000;
 
 /// A short run needs all the samples that it can get. After this many, which take 2 s, a thread's rate is halved, or quartered if
 /// it runs Python, whose samples cost more.
@@ -37,6 +41,18 @@ struct Weight {
     section: Section,
     /// The number of samples of time on the core, and that of samples of page faults.
     samples: [u64; 2],
+}
+
+/// A thread's context switches since their cost was last charged.
+#[derive(Default)]
+struct Switches {
+    all: u64,
+    /// Those by which it gave way while it waited in a call. The kernel's work for them takes only the place of more waiting.
+    yields: u64,
+    /// The kernel's count of all, while there are no records.
+    counted: u64,
+    /// What a switch cost when there last were records.
+    each_ns: u64,
 }
 
 /// The thread's own readings of its counters.
@@ -59,8 +75,8 @@ pub struct Watch {
     python: PythonSamples,
     throttle: Throttle,
     was_throttled: bool,
-    /// The fractions of samples, of faults and of times off the core that scaling has left over.
-    carries: [u64; 3],
+    switches: Switches,
+    stand_ins: StandIns,
     samples: u64,
     account: ThreadAccount,
     scheduler: SchedulerView,
@@ -93,9 +109,10 @@ impl Watch {
             sampler: None,
             wakes: false,
             python: PythonSamples::default(),
-            throttle: Throttle::new(now),
+            throttle: Throttle::new(clock::monotonic_ns()),
             was_throttled: false,
-            carries: [0; 3],
+            switches: Switches::default(),
+            stand_ins: StandIns::default(),
             samples: 0,
             account: ThreadAccount::new(thread, Reading { ns: 0, cpu_ns: channel.cpu_ns_before, queued_ns }),
             scheduler: SchedulerView::default(),
@@ -120,6 +137,10 @@ impl Watch {
             self.cpus = resources::cpus(self.channel.tid).collect();
         }
         &self.cpus
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.sampler.is_some() || self.throttle.is_paused()
     }
 
     fn key(&self, section: Section) -> Key {
@@ -147,7 +168,7 @@ impl Watch {
         let back_in = infancy_ns.or_else(|| self.take_records(observer, origin_ns, now));
         let is_at_stop = self.account.accounted().is_some() && self.account.next_stop() <= clock::monotonic_ns();
         if is_at_stop {
-            self.scheduler.read(self.channel, clock::monotonic_ns(), self.sampler.is_none(), &mut self.account);
+            self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
         }
         if (counting || is_at_stop) && self.is_open {
             self.read_counters(observer);
@@ -156,13 +177,22 @@ impl Watch {
     }
 
     fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
-        let (sampler, activity) = self.sampler.as_mut()?;
-        if !self.throttle.is_due(now) && !observer.settles && !self.channel.is_closed() {
-            return self.throttle.next_change().map(|due| due - now);
+        if self.throttle.is_paused() && !self.channel.is_closed() {
+            for placed in self.stand_ins.take(origin_ns + now) {
+                if !matches!(placed.section, Section::Call(_)) {
+                    self.account_for_sample(&placed.fact, placed.weight, None);
+                }
+                self.tally(observer, placed);
+            }
         }
+        let (sampler, activity) = self.sampler.as_mut()?;
         let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 2 }
             * SAMPLE_NS;
-        if self.samples >= EARLY_SAMPLES && activity.period == SAMPLE_NS as i64 && sampler.set_period(period) {
+        if self.samples >= EARLY_SAMPLES
+            && self.throttle.is_calm()
+            && activity.period == SAMPLE_NS as i64
+            && sampler.set_period(period)
+        {
             activity.period = period as i64;
         }
         let locate = |UserState { ns, frame_pointer, stack_pointer, instruction, stack }: UserState| {
@@ -193,31 +223,47 @@ impl Watch {
         // The switches that found the buffer full have cost as much as the others.
         let recorded_ns = last_ns.filter(|_| percent >= 90).map_or(since, |ns| ns - (origin_ns + now - since));
         let switches = switches * since.max(1) as u64 / recorded_ns.clamp(1, since.max(1)) as u64;
-        let cost_ns = observer.count_events(samples, switches);
-        self.throttle_by(cost_ns, observer, origin_ns, now);
-        // Aim for a buffer that is a third full, and for a look before the switches have cost a millisecond.
+        observer.count_events(samples, switches);
+        self.switches.all += switches;
+        // Aim for a buffer that is a third full.
         let full_in = (percent > 0).then(|| since * 33 / percent as i64);
-        let costly_in = (cost_ns > since / 100).then(|| since * 1_000_000 / cost_ns);
         // A new thread soon shows whether it switches often.
         let young_in = (self.samples < 4 && switches > 0).then_some(4 * since);
-        let steady = [full_in, costly_in, young_in].into_iter().flatten().min();
-        self.throttle.next_change().map(|due| due - now).or(steady).map(|ns| ns.max(1_000_000))
+        full_in.into_iter().chain(young_in).min().map(|ns| ns.max(SOONEST_NS))
     }
 
-    /// Switches the thread's events off or on, as the cost of its context switches since the last time demands.
-    fn throttle_by(&mut self, cost_ns: i64, observer: &mut Observer, origin_ns: i64, now: i64) {
-        let (was_on, was_steady) = (self.throttle.is_on(), self.throttle.is_steady());
-        self.throttle.charge(now, cost_ns);
-        let Some((sampler, activity)) = self.sampler.as_mut() else { return };
-        if !was_steady || !self.throttle.is_steady() {
-            self.account.set_recorded_from(if self.throttle.is_steady() { origin_ns + now } else { i64::MAX });
-            observer.usage.throttled_threads += u64::from(!std::mem::replace(&mut self.was_throttled, true));
+    /// Closes or opens the thread's events, as the cost of its context switches demands. The records up to `now`, on the
+    /// monotonic clock, must have been placed. Returns how soon to come back, if that matters.
+    pub(super) fn bound_cost(&mut self, observer: &mut Observer, now: i64) -> Option<i64> {
+        (self.is_sampled() && !self.channel.is_closed()).then_some(())?;
+        let (was_paused, Switches { all, yields, counted, each_ns }) = (self.throttle.is_paused(), &mut self.switches);
+        let (mut all, yields) = (std::mem::take(all), std::mem::take(yields));
+        if was_paused {
+            let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
+            all = counted.saturating_sub(before);
+            observer.count_events(0, all / CHEAPER);
+        } else if all != 0 {
+            *each_ns = observer.switch_ns() * (all.saturating_sub(yields) + yields.min(all) / CHEAPER) / all;
         }
-        if was_on != self.throttle.is_on() {
-            sampler.switch(!was_on);
-            activity.pause();
-            self.switch_counters(observer, !was_on);
+        let lasts_ns = self.throttle.charge(now, (all * *each_ns) as i64);
+        match [was_paused, self.throttle.is_paused()] {
+            [false, true] => {
+                *counted = resources::time_slices(self.channel.tid);
+                observer.usage.throttled_threads += u64::from(!std::mem::replace(&mut self.was_throttled, true));
+                self.stand_ins.pause(now);
+                self.close_sampler();
+                self.switch_counters(observer, false);
+            }
+            [true, false] => {
+                self.switch_counters(observer, true);
+                let runnable = Spent::by_thread(self.channel.tid).is_some_and(|(_, runnable)| runnable);
+                self.open_sampler(observer, runnable).unwrap_or_else(|refusal| observer.count_unsampled(refusal));
+                return Some(SOONEST_NS);
+            }
+            _ if self.throttle.is_calm() && !was_paused => self.stand_ins.begin(now),
+            _ => {}
         }
+        lasts_ns.map(|ns| ns.max(SOONEST_NS))
     }
 
     fn switch_counters(&mut self, observer: &mut Observer, on: bool) {
@@ -225,13 +271,15 @@ impl Watch {
         // The id of a thread that has ended may be another thread's by now.
         let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
         if let Some(spent) = seen.map(|(spent, _)| spent).or_else(|| self.channel.spent()) {
-            if on {
-                polled.resume(spent, plan, &mut observer.usage)
-            } else {
-                polled.pause(spent)
-            }
+            polled.bridge(spent, plan, &mut observer.usage);
             polled.read(&mut observer.usage, &mut observer.counted);
+            if on { polled.resume(plan, self.channel.tid) } else { polled.pause(spent) }
         }
+    }
+
+    /// Whether the account needs the scheduler's sums right at each border, for want of records.
+    pub(super) fn needs_borders(&self) -> bool {
+        self.sampler.is_none() && !self.is_still
     }
 
     /// The descriptor that tells of a sample whose Python frames should be read.
@@ -257,8 +305,7 @@ impl Watch {
     /// Returns whether the thread [is restless](Self::is_restless).
     pub(super) fn look_if_asleep(&mut self, since_ns: i64, code: &mut Code) -> bool {
         // With records of its context switches, only the thread's sleep outside calls needs looking into.
-        let is_known = self.throttle.is_steady()
-            && self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
+        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
         self.is_still = !is_known
             && self.is_open
             && !self.channel.is_closed()
@@ -290,7 +337,7 @@ impl Watch {
         const PART: usize = 16;
         let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
         let pages = Sampler::pages_for(self.thread).min(1 << affordable);
-        (self.wakes, self.throttle) = (observer.reads_python(), Throttle::new(self.looked));
+        self.wakes = observer.reads_python();
         let sampler = match Sampler::open(self.channel.tid, pages, self.wakes) {
             Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2), self.wakes),
             sampler => sampler,
@@ -300,6 +347,7 @@ impl Watch {
         let now = clock::monotonic_ns();
         let activity = Activity::new(now, runnable, sampler.layout.sees_kernel);
         self.account.set_recorded_from(now);
+        self.stand_ins.begin(now);
         self.sampler = Some((sampler, activity));
         Ok(())
     }
@@ -361,7 +409,9 @@ impl Watch {
         if self.polled.is_none() && self.channel.meter_failed.get() != 0 {
             self.open_counters(observer);
         }
-        if let Some(Ok(polled)) = &mut self.polled {
+        if self.throttle.is_paused() {
+            self.switch_counters(observer, false);
+        } else if let Some(Ok(polled)) = &mut self.polled {
             polled.read(&mut observer.usage, &mut observer.counted);
         }
     }
@@ -373,63 +423,61 @@ impl Watch {
             && let Some((time, fact)) = activity.facts.pop_front()
         {
             self.account.advance(time, call, &mut observer.intervals);
-            let periods = activity.period as u64 / SAMPLE_NS;
-            let (kind, amount) = match fact {
-                Fact::User(_) | Fact::Kernel(..) => (0, periods),
-                Fact::Faults => (1, 1),
-                Fact::Off { starts, .. } => (2, starts.into()),
-            };
-            let (scale, weight) = (self.throttle.scale, self.throttle.scale.times(amount, &mut self.carries[kind]));
-            self.account_for(time, &fact, weight, call);
-            if time < observer.calls_began_ns && !matches!(fact, Fact::Faults) {
-                continue;
-            }
-            let section = self.section(call);
-            let key = self.key(section);
-            let samples = match fact {
-                Fact::User(location) => {
-                    observer.user_sample(key, location.stack, weight);
-                    [weight, 0]
-                }
-                Fact::Kernel(chain, _) => {
-                    let kept = (0..weight).filter_map(|_| observer.kernel_sample(key, chain.clone()));
-                    self.chains.extend(kept.map(|chain| (section, chain)));
-                    [weight, 0]
-                }
-                Fact::Faults => {
-                    observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
-                    [0, weight]
-                }
-                Fact::Off { .. } if self.channel.was_in_flush_wait(time) => continue,
-                Fact::Off { ns, preempted, .. } => {
-                    let ns = scale.times(ns, &mut 0);
-                    let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
-                    observer.tally(key).add_kernel(group, KernelTime { count: weight, own_ns: ns, inclusive_ns: ns });
+            let weight =
+                if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
+            self.account_for_sample(&fact, weight, call);
+            if let Fact::Off { ns, preempted, starts } = fact {
+                self.switches.yields += u64::from(starts && preempted && call.is_some());
+                self.account.leave_core(time..time + ns as i64, preempted, starts, call);
+                if self.channel.was_in_flush_wait(time) {
+                    self.account.hold_up(if call.is_none() && !preempted { ns } else { 0 });
                     continue;
                 }
-            };
-            match self.weights.last_mut() {
-                Some(last) if last.section == section => {
-                    last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
-                }
-                _ => self.weights.push(Weight { section, samples }),
             }
+            let placed = Placed { ns: time, section: self.section(call), fact, weight };
+            self.stand_ins.keep(placed.clone());
+            self.tally(observer, placed);
         }
         self.account.advance(until, call, &mut observer.intervals);
         self.call = call;
     }
 
-    fn account_for(&mut self, time: i64, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
+    fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight }: Placed) {
+        let key = self.key(section);
+        let samples = match fact {
+            Fact::Faults => {
+                observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
+                [0, weight]
+            }
+            _ if ns < observer.calls_began_ns => return,
+            Fact::User(location) => {
+                observer.user_sample(key, location.stack, weight);
+                [weight, 0]
+            }
+            Fact::Kernel(chain, _) => {
+                let kept = (0..weight).filter_map(|_| observer.kernel_sample(key, chain.clone()));
+                self.chains.extend(kept.map(|chain| (section, chain)));
+                [weight, 0]
+            }
+            Fact::Off { ns, preempted, starts } => {
+                let (count, ns) = (weight * u64::from(starts), weight * ns);
+                let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
+                return observer.tally(key).add_kernel(group, KernelTime { count, own_ns: ns, inclusive_ns: ns });
+            }
+        };
+        match self.weights.last_mut() {
+            Some(last) if last.section == section => {
+                last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
+            }
+            _ => self.weights.push(Weight { section, samples }),
+        }
+    }
+
+    fn account_for_sample(&mut self, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
         let (state, location) = match *fact {
             Fact::User(location) => (ThreadState::Computing, Some(location)),
             Fact::Kernel(_, location) => (ThreadState::System, location),
-            Fact::Faults => return,
-            Fact::Off { ns, preempted, starts } => {
-                if call.is_none() && !preempted && self.channel.was_in_flush_wait(time) {
-                    self.account.hold_up(ns);
-                }
-                return self.account.leave_core(time..time + ns as i64, preempted, starts, call);
-            }
+            Fact::Faults | Fact::Off { .. } => return,
         };
         self.samples += 1;
         let is_between_polls =
@@ -450,6 +498,7 @@ impl Watch {
     fn close(&mut self, observer: &mut Observer, open: Section, closed: Section) {
         if std::mem::take(&mut self.is_between) && open != closed {
             observer.relabel(self.key(open), self.key(closed));
+            self.stand_ins.relabel(open, closed);
             let weights =
                 self.weights.iter_mut().rev().map(|weight| &mut weight.section).take_while(|section| **section == open);
             let chains =
@@ -498,8 +547,8 @@ impl Watch {
                 observer.tally(self.key(weight.section)).count(index, share);
                 (left, samples) = (left - share, samples - weight.samples[kind]);
             }
-            if left != 0 && (settle || self.sampler.is_none()) {
-                let section = if self.sampler.is_some() { self.section(call) } else { Section::Unknown };
+            if left != 0 && (settle || !self.is_sampled()) {
+                let section = if self.is_sampled() { self.section(call) } else { Section::Unknown };
                 observer.tally(self.key(section)).count(index, std::mem::take(&mut left));
             }
             polled.shared[index] = polled.counts[index] - left;
@@ -514,12 +563,9 @@ impl Watch {
     /// Takes the last figures, and closes the events.
     fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
         observer.cpus.extend(self.cpus());
-        self.scheduler.read(self.channel, clock::monotonic_ns(), self.sampler.is_none(), &mut self.account);
+        self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
         self.account.finish(&mut observer.intervals);
         if self.is_open {
-            if !self.throttle.is_on() {
-                self.switch_counters(observer, true);
-            }
             self.read_counters(observer);
         } else {
             let (spent, _) = self.start_counting(observer, false);
