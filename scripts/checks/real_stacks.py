@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,28 +21,16 @@ def lammps_timer(output: str, name: str) -> float:
     return float(re.findall(rf"^{name} +\|.*\| *([\d.]+)$", output, re.MULTILINE)[0])
 
 
-def espresso_timer(output: str, name: str) -> float:
-    """The timer's share of `electrons`, in percent."""
-    part, whole = (float(re.findall(rf" {timer} +:.* ([\d.]+)s WALL", output)[0]) for timer in (name, "electrons"))
-    return 100 * part / whole
-
-
 class Program(NamedTuple):
     command: str
     preparation: tuple[str, ...] = ()
-    # The function that the timers are shares of, how one is read from the output, and the function of each.
+    # The function that LAMMPS's timers are shares of, and the function of each. Debian's pw.x has no symbols.
     loop: str = ""
-    read_timer: Callable[[str, str], float] = lammps_timer
     timers: tuple[tuple[str, str], ...] = ()
 
 
 PROGRAMS = {
-    "pw.x": Program(
-        "mpirun.openmpi -n 2 pw.x -in silicon.pwi",
-        loop="electrons",
-        read_timer=espresso_timer,
-        timers=(("vloc_psi", "vloc_psi_k"), ("sum_band", "sum_band")),
-    ),
+    "pw.x": Program("mpirun.openmpi -n 2 pw.x -in silicon.pwi"),
     "LAMMPS": Program(
         "mpirun.openmpi -n 1 lmp -in dumped.lammps",
         loop="Verlet::run",
@@ -53,7 +40,9 @@ PROGRAMS = {
         "gmx mdrun -s water.tpr -ntmpi 1 -ntomp 1",
         preparation=(
             "gmx solvate -cs spc216.gro -box 5 -o water.gro -p water.top",
-            "gmx grompp -f water.mdp -c water.gro -p water.top -o water.tpr",
+            "gmx grompp -f relax.mdp -c water.gro -p water.top -o relax.tpr",
+            "gmx mdrun -s relax.tpr -ntmpi 1 -ntomp 1 -c relaxed.gro",
+            "gmx grompp -f water.mdp -c relaxed.gro -p water.top -o water.tpr",
         ),
     ),
 }
@@ -69,10 +58,10 @@ def run(command: list[str], directory: Path) -> str:
 
 
 def seconds_under(stacks: list[dict[str, Any]], *functions: str) -> float:
-    """The time in the stacks that have all these functions. Fortran's names may end in an underscore."""
+    """The time in the stacks that have all these functions. """
 
     def has(row: dict[str, Any], function: str) -> bool:
-        return any(re.search(rf"\b{function}_?( |$)", frame) for frame in row["path"])
+        return any(re.search(rf"\b{function}( |$)", frame) for frame in row["path"])
 
     return float(sum(row["seconds"] for row in stacks if all(has(row, function) for function in functions)))
 
@@ -89,7 +78,7 @@ def check(ranktrace: str, name: str, program: Program, directory: Path) -> bool:
     print(f"{name}: of {total:.1f} s sampled, {whole:.1f}% has whole stacks, and {inferred:.1f}% inferred ones.")
     passes = whole >= LEAST_WHOLE_PERCENT
     for timer, function in program.timers:
-        own = program.read_timer(output, timer)
+        own = lammps_timer(output, timer)
         ours = 100 * seconds_under(stacks, program.loop, function) / seconds_under(stacks, program.loop)
         print(f"  {function} has {ours:.1f}% of {program.loop}, and its timer {timer} {own:.1f}%.")
         passes &= abs(ours - own) <= MOST_POINTS_APART

@@ -165,10 +165,15 @@ pub fn parse<S>(
                 let user = (word(chain.end) != 0).then(|| {
                     let [frame_pointer, stack_pointer, instruction, room] = [1, 2, 3, 4].map(|at| word(chain.end + at));
                     let (copy, room) = (chain.end + 5, (room / 8).min(length));
-                    let words = (copy..copy + room.min(word(copy + room) / 8)).map(word);
+                    let (start, count) =
+                        (((at + copy) % data.len() as u64) as usize, room.min(word(copy + room) / 8) as usize);
                     stack.clear();
-                    words.for_each(|word| stack.extend_from_slice(&word.to_ne_bytes()));
-                    locate(UserState { ns: word(1) as i64, frame_pointer, stack_pointer, instruction, stack: &stack })
+                    for part in [&data[start..], &data[..start]] {
+                        let part = &part[..part.len().min(count - stack.len())];
+                        stack.extend(part.iter().map(|word| word.load(Ordering::Relaxed).to_ne_bytes()));
+                    }
+                    let stack = stack.as_flattened();
+                    locate(UserState { ns: word(1) as i64, frame_pointer, stack_pointer, instruction, stack })
                 });
                 let chain = chain.map(word).filter(|&address| address < abi::PERF_CONTEXT_MAX);
                 visit(match user {

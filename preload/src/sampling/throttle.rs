@@ -20,15 +20,22 @@ pub struct Throttle {
     charged: i64,
     credit_ns: i64,
     paused_until: Option<i64>,
+    /// When the thread last had events.
+    open_ns: i64,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
-        Self { charged: now, credit_ns: MAX_CREDIT_NS, paused_until: None }
+        Self { charged: now, credit_ns: MAX_CREDIT_NS, paused_until: None, open_ns: now }
     }
 
     pub fn is_paused(&self) -> bool {
         self.paused_until.is_some()
+    }
+
+    /// Whether the thread still pays a little for the events that it had.
+    pub fn lingers(&self, now: i64) -> bool {
+        now - self.open_ns <= 1_000_000_000
     }
 
     /// Whether the switches have lately cost no more than their share.
@@ -41,6 +48,7 @@ impl Throttle {
     pub fn charge(&mut self, now: i64, cost_ns: i64) -> Option<i64> {
         let passed_ns = (now - std::mem::replace(&mut self.charged, now)).max(0);
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });
+        self.open_ns = if self.is_paused() { self.open_ns } else { now };
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
         self.paused_until = match self.paused_until {
             Some(until) if now < until && cost_ns > earned_ns / 2 => Some(until),

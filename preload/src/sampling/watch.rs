@@ -241,7 +241,7 @@ impl Watch {
         if was_paused {
             let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
             all = counted.saturating_sub(before);
-            observer.count_events(0, all / CHEAPER);
+            observer.count_events(0, if self.throttle.lingers(now) { all / CHEAPER } else { 0 });
         } else if all != 0 {
             *each_ns = observer.switch_ns() * (all.saturating_sub(yields) + yields.min(all) / CHEAPER) / all;
         }
