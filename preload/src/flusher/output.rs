@@ -174,7 +174,8 @@ impl Output {
         let (base, records, length) = (pages.base(), self.submitted..pages.end(), pages.file_length());
         if self.is_stalled() || records.end - base < LEND_FROM || pages.room() == 0 {
             self.write_and_rewind(pages, pages.bookmark());
-            return self.wait().map(drop);
+            // The round's commit waits for a small write, together with the header's.
+return if records.end - base < LEND_FROM { Ok(()) } else { self.wait().map(drop) };
         }
         (self.submitted, self.high_water) = (records.end, records.end);
         let (buffer, spare) = (pages.take_buffer(PAGE), Arc::clone(&self.spare));

@@ -32,9 +32,9 @@ const INFANCY_NS: i64 = 5_000_000;
 /// The shortest time between two looks at a thread's records.
 const SOONEST_NS: i64 = 1_000_000;
 
-/// A short run needs all the samples that it can get. After this many, which take 2 s, a thread's rate is halved, or quartered if
+/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate is halved, or quartered if
 /// it runs Python, whose samples cost more.
-const EARLY_SAMPLES: u64 = 400;
+const EARLY_SAMPLES: u64 = 240;
 
 /// The samples that fell in a section since counts were last shared out.
 struct Weight {
