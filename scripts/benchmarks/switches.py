@@ -23,6 +23,6 @@ def while_switching(bench: Bench) -> list[str]:
     pairs = [(measure(bench, "untraced")[0], *measure(bench, "ranktrace")) for _ in range(bench.rounds)]
     added = median(100 * (traced / untraced - 1) for untraced, traced, _ in pairs)
     reported = median(100 * cost / untraced for untraced, _, cost in pairs)
-    print(f"Two threads that hand a futex back and forth on one core take {added:.1f}% more, and report {reported:.1f}%.")
+    print(f"Two threads that hand over a futex on one core take {added:.1f}% more, and report {reported:.1f}%.")
     missed = at_most("switches: the added CPU time in percent", added, MAX_ADDED_PERCENT)
     return missed + within_twice("switches", reported, added)

@@ -48,8 +48,8 @@ pub fn bounds_ns(interval: &Interval, who: &Participant) -> [i64; 2] {
 /// A thread's activities in one interval, each with its seconds and the part of those on a core. `sites` are those of
 /// its process.
 ///
-/// No sample is taken of a thread that has no core. It mostly loses its core where it runs, so that time is shared out among
-/// the stacks in which it ran.
+/// No sample is taken of a thread that has no core. It mostly loses its core where it runs, so that time is shared out
+/// among the stacks in which it ran.
 pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, [f64; 2])> {
     let outside = |Sampled { state, stack, is_inferred, .. }| Activity { state, call: None, stack, is_inferred };
     let calls = time.calls.iter().map(|call| {

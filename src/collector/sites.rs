@@ -76,7 +76,8 @@ impl Sites {
         self.all.get(site.0 as usize)
     }
 
-    /// Recursion makes new paths without end. Once there are many sites, only the innermost frames tell a new one apart.
+    /// Recursion makes new paths without end. Once there are many sites, only the innermost frames tell a new one
+    /// apart.
     pub fn shorten(&self, frames: &mut Vec<Frame>) {
         const MAX_WHOLE: usize = 16 << 10;
         if self.all.len() >= MAX_WHOLE && frames.len() > Site::DEPTH {

@@ -85,8 +85,9 @@ impl Interval {
     /// About 0.13 s.
     pub const SHORTEST_NS: i64 = 1 << 27;
 
-    /// When an interval that starts at `from_ns` on the wall clock ends, in a process of this age. Intervals lengthen to
-    /// about a sixty-fourth of the age. Their borders are multiples of a power of two, so ranks agree without a message.
+    /// When an interval that starts at `from_ns` on the wall clock ends, in a process of this age. Intervals lengthen
+    /// to about a sixty-fourth of the age. Their borders are multiples of a power of two, so ranks agree without a
+    /// message.
     pub fn end(from_ns: i64, age_ns: i64) -> i64 {
         let length = 1 << (age_ns / 48).max(Self::SHORTEST_NS).ilog2();
         (from_ns.div_euclid(length) + 1) * length
@@ -127,7 +128,8 @@ pub struct Sampled {
     pub state: ThreadState,
     pub is_on_core: bool,
     /// It is empty if no sample tells where. Rare stacks are folded, first to the start of their innermost function and
-    /// then into their callers. If its outer frames are not known, it ends with [`Frame::Missing`](crate::Frame::Missing).
+    /// then into their callers. If its outer frames are not known, it ends with
+    /// [`Frame::Missing`](crate::Frame::Missing).
     pub stack: StackId,
     /// True if its outer frames did not come from the sample's own copy of the stack.
     pub is_inferred: bool,

@@ -205,7 +205,8 @@ impl Tally {
 pub struct Cost {
     /// That of the recorder's own threads.
     pub own_threads_ns: u64,
-    /// What the program's threads spent on perf's events: their number, times the cost of one as measured in this process.
+    /// What the program's threads spent on perf's events: their number, times the cost of one as measured in this
+    /// process.
     pub events_ns: u64,
     /// What they spent on unwinding the paths of calls.
     pub paths_ns: u64,

@@ -161,7 +161,8 @@ pub fn parse<S>(
             abi::PERF_RECORD_SAMPLE if length == 2 => visit(Record::Faults(word(1) as i64)),
             abi::PERF_RECORD_SAMPLE => {
                 let chain = if layout.sees_kernel { 3..3 + word(2).min(length) } else { 2..2 };
-                // The registers follow their ABI, unless that is none. The copy lies between its room and its true size.
+                // The registers follow their ABI, unless that is none. The copy lies between its room and its true
+                // size.
                 let user = (word(chain.end) != 0).then(|| {
                     let [frame_pointer, stack_pointer, instruction, room] = [1, 2, 3, 4].map(|at| word(chain.end + at));
                     let (copy, room) = (chain.end + 5, (room / 8).min(length));

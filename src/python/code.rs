@@ -16,7 +16,8 @@ const LENGTH: u64 = 16;
 const HASH: u64 = 24;
 const STATE: u64 = 32;
 const CONTENTS: u64 = 32;
-/// Python hashes an object only once it needs to. Until then, this many bytes at the object's end stand for its contents.
+/// Python hashes an object only once it needs to. Until then, this many bytes at the object's end stand for its
+/// contents.
 const TAIL_BYTES: u64 = 64;
 const NO_HASH: u64 = u64::MAX;
 

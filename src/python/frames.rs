@@ -66,8 +66,8 @@ impl Interpreter {
         threads
     }
 
-    /// Visits the frames of the thread with this state, innermost first, and allocates nothing. `None` if they could not
-    /// be followed to their end.
+    /// Visits the frames of the thread with this state, innermost first, and allocates nothing. `None` if they could
+    /// not be followed to their end.
     #[inline]
     pub fn walk(&self, memory: &mut impl Memory, thread: u64, mut visit: impl FnMut(Frame)) -> Option<()> {
         let layout = &self.layout;

@@ -17,11 +17,12 @@ pub enum Joined {
     Python(usize),
 }
 
-/// All lists come innermost first. `entries` says for each Python frame whether it [is an entry](crate::Frame::is_entry).
+/// All lists come innermost first. `entries` says for each Python frame whether it [is an
+/// entry](crate::Frame::is_entry).
 ///
 /// Each call of the loop gets the frames up to the next entry. The two lists may disagree: they may be of slightly
-/// different moments, and the compiler moves rare parts of the loop elsewhere. So they are matched from their outer ends
-/// if the native stack `is_whole`, and the innermost of the interpreter's frames gets what is left over.
+/// different moments, and the compiler moves rare parts of the loop elsewhere. So they are matched from their outer
+/// ends if the native stack `is_whole`, and the innermost of the interpreter's frames gets what is left over.
 pub fn join(native: &[Part], entries: &[bool], is_whole: bool) -> Vec<Joined> {
     let is_own = |at: &usize| native[*at] != Part::Other;
     let loops: Vec<_> = (0..native.len()).filter(|&at| native[at] == Part::Loop).collect();

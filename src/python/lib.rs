@@ -1,4 +1,5 @@
-//! The Python frames of a thread, read from CPython's memory. Internal to ranktrace: this API may change in any release.
+//! The Python frames of a thread, read from CPython's memory. Internal to ranktrace: this API may change in any
+//! release.
 //!
 //! An [`Interpreter`] reads the process only through a [`Memory`], calls none of CPython's functions and takes no lock.
 //! What it reads may be changing or freed, so no input makes it panic or loop for ever.

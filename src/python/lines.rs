@@ -1,5 +1,5 @@
-//! Finds an instruction's line in a code object's table. CPython describes the formats in `Objects/lnotab_notes.txt` and
-//! `InternalDocs/code_objects.md`.
+//! Finds an instruction's line in a code object's table. CPython describes the formats in `Objects/lnotab_notes.txt`
+//! and `InternalDocs/code_objects.md`.
 
 #[derive(Clone, Copy)]
 pub(crate) enum Format {

@@ -7,8 +7,8 @@ pub trait Memory {
     /// Fills `bytes` from this address. `None` if not all of them can be read.
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()>;
 
-    /// As `read`, for a thread's state and its frames. Unlike code objects and their strings, these change as the thread
-    /// runs, and are freed when the interpreter shuts down.
+    /// As `read`, for a thread's state and its frames. Unlike code objects and their strings, these change as the
+    /// thread runs, and are freed when the interpreter shuts down.
     #[inline(always)]
     fn read_state(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
         self.read(address, bytes)

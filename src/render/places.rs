@@ -66,8 +66,8 @@ pub(crate) fn call_path(function: &str, path: &[Frame]) -> String {
     text + &own_caller(path, shown)
 }
 
-/// The first frame that has a line, with its separator, if that is not among the first `shown`. Libraries are mostly built
-/// without lines, so this is where the user's code calls them.
+/// The first frame that has a line, with its separator, if that is not among the first `shown`. Libraries are mostly
+/// built without lines, so this is where the user's code calls them.
 pub(crate) fn own_caller(path: &[Frame], shown: usize) -> String {
     match path.iter().find_position(|frame| frame.line.is_some()).filter(|&(depth, _)| depth >= shown) {
         Some((depth, frame)) => format!(" <{} {}", if depth > shown { " ... <" } else { "" }, short(frame, 60)),

@@ -210,8 +210,8 @@ fn usage_gap(gap: &UsageGap) -> String {
             format!("Counters other than task-clock and page-faults leave out {threads}: {}", explain(cause))
         }
         UsageGap::Throttled(threads) => format!(
-            "To keep the cost of tracing low, {} that switched very often had events for only a part of the time. Their \
-             samples are fewer, and their figures are scaled up.",
+            "To keep the cost of tracing low, {} that switched very often had events for only a part of the time. \
+             Their last samples stand in for the missing ones.",
             plural(threads, "thread")
         ),
         UsageGap::UnknownPython([major, minor]) => format!(

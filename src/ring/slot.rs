@@ -196,8 +196,8 @@ slots! {
     41 Payload { first: u64, second: u64, third: u64 }
 }
 
-/// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules, names and sites on its
-/// own, so as to need no lock.
+/// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules, names and sites
+/// on its own, so as to need no lock.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Definition {
     Module(Module),

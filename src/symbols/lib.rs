@@ -1,5 +1,5 @@
-//! Names the frames of call paths from the files on this machine, or from the names saved with the trace. A file that is not
-//! the one that ran gives no names: an address is better than a wrong line.
+//! Names the frames of call paths from the files on this machine, or from the names saved with the trace. A file that
+//! is not the one that ran gives no names: an address is better than a wrong line.
 
 #![forbid(unsafe_code)]
 

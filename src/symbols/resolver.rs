@@ -101,8 +101,8 @@ impl Symbols {
         stacks.modules().iter().map(|module| (module.id, self.add(module.clone(), NamedBinary::new))).collect()
     }
 
-    /// Names the innermost frame of a sample, and returns its binary and address. Code that was inlined from a system header counts for
-    /// the line that used it. Without a symbol it gets the binary's name.
+    /// Names the innermost frame of a sample, and returns its binary and address. Code that was inlined from a system
+    /// header counts for the line that used it. Without a symbol it gets the binary's name.
     pub fn instruction(
         &mut self,
         ids: &Binaries,

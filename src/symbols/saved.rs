@@ -1,5 +1,5 @@
-//! The names that have been found for each binary's addresses. They are saved with the trace, and so outlast a rebuild of
-//! the program or a copy of the trace to another machine.
+//! The names that have been found for each binary's addresses. They are saved with the trace, and so outlast a rebuild
+//! of the program or a copy of the trace to another machine.
 
 use std::collections::BTreeMap;
 use std::io::Write;

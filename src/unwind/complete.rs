@@ -3,8 +3,8 @@
 //! The frames that the rules give within the copy are exact. Where those end, the rest is inferred, in the first of
 //! these ways that reaches the thread's first frame:
 //!
-//! 1. The rules go on in the thread's live stack, whose outer frames have often not changed since the sample. Each return
-//!    address must fit the function below it. Where rules fail, the next word that does fit is tried.
+//! 1. The rules go on in the thread's live stack, whose outer frames have often not changed since the sample. Each
+//!    return address must fit the function below it. Where rules fail, the next word that does fit is tried.
 //! 2. An earlier whole stack had the same function with the same stack pointer.
 
 use rustc_hash::FxHashMap;
@@ -147,8 +147,8 @@ impl Attempt<'_> {
             return true;
         }
         let Some(&frame) = self.frames.last() else { return false };
-        // Rules that have found no fitting return address in the live stack have shown that it has changed. Searching on
-        // would find the callers of some other function.
+        // Rules that have found no fitting return address in the live stack have shown that it has changed. Searching
+        // on would find the callers of some other function.
         let has_changed = self.words.went_beyond;
         let needs_search = frame.frame_pointer.is_none() || self.frames.len() == 1;
         let has_rules = self.completer.unwinder.rules(self.space, frame.instruction()).is_some();
@@ -179,8 +179,8 @@ impl Attempt<'_> {
 
     /// The frame's caller, supposing that this slot has the frame's return address.
     ///
-    /// If the rules lack only the frame pointer, the slot tells it. They can then refute the guess, and give the caller's
-    /// frame pointer, so that the frames further out need no search.
+    /// If the rules lack only the frame pointer, the slot tells it. They can then refute the guess, and give the
+    /// caller's frame pointer, so that the frames further out need no search.
     fn caller_at(&mut self, frame: Cursor, slot: u64, address: u64) -> Option<Cursor> {
         let unwinder = &mut self.completer.unwinder;
         let uses_frame_pointer = unwinder.rules(self.space, frame.instruction()).is_some_and(Rules::use_frame_pointer);

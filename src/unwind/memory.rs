@@ -5,8 +5,8 @@ pub trait AddressSpace {
     /// Fills `bytes` from this address. `None` if not all of them can be read.
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()>;
 
-    /// The address of the `.eh_frame_hdr` of the object whose code holds `address`, or 0 if that object has none. `None`
-    /// if no object's code holds it. Most words of a stack may be asked about, so the answer must be cheap.
+    /// The address of the `.eh_frame_hdr` of the object whose code holds `address`, or 0 if that object has none.
+    /// `None` if no object's code holds it. Most words of a stack may be asked about, so the answer must be cheap.
     fn search_table(&mut self, address: u64) -> Option<u64>;
 }
 

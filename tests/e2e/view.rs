@@ -46,8 +46,8 @@ fn call(rank: &mut Recorded, call: Function, [start, end]: [i64; 2], begun: &[Ev
     rank.leave(end, call, Outcome::Returned);
 }
 
-/// Ten steps of 100 ms. Rank 1 receives from 20 ms on, and rank 0 sends at 80 ms, or at 90 in the seventh. It also has a
-/// thread that waits from 400 to 500 ms.
+/// Ten steps of 100 ms. Rank 1 receives from 20 ms on, and rank 0 sends at 80 ms, or at 90 in the seventh. It also has
+/// a thread that waits from 400 to 500 ms.
 fn scripted_ranks() -> [Recorded; 2] {
     let mut ranks = build::world::<2>();
     let [sender, receiver] = &mut ranks;

@@ -54,8 +54,8 @@ pub struct Output {
     has_lent: bool,
 }
 
-/// Asks for huge pages, because each page of a direct write has to be pinned. A process that makes no such write is spared
-/// the milliseconds that it takes to clear one.
+/// Asks for huge pages, because each page of a direct write has to be pinned. A process that makes no such write is
+/// spared the milliseconds that it takes to clear one.
 fn use_huge_pages(buffer: &mut [u8]) {
     for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
         // SAFETY: neither advice changes what the buffer holds.
@@ -175,7 +175,7 @@ impl Output {
         if self.is_stalled() || records.end - base < LEND_FROM || pages.room() == 0 {
             self.write_and_rewind(pages, pages.bookmark());
             // The round's commit waits for a small write, together with the header's.
-return if records.end - base < LEND_FROM { Ok(()) } else { self.wait().map(drop) };
+            return if records.end - base < LEND_FROM { Ok(()) } else { self.wait().map(drop) };
         }
         (self.submitted, self.high_water) = (records.end, records.end);
         let (buffer, spare) = (pages.take_buffer(PAGE), Arc::clone(&self.spare));

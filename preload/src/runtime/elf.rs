@@ -163,8 +163,8 @@ type LinkMap = [usize; 4];
 /// # Safety
 /// The map is that of a loaded object, whose first page is at `start`.
 unsafe fn from_link_map([bias, name, ..]: LinkMap, start: usize) -> Option<Object> {
-    // SAFETY: an object's first page holds its ELF and program headers. Only the program may be mapped in several pieces,
-    // and the kernel says where its headers are.
+    // SAFETY: an object's first page holds its ELF and program headers. Only the program may be mapped in several
+    // pieces, and the kernel says where its headers are.
     unsafe {
         let name = CStr::from_ptr(name as *const c_char);
         let (headers, count) = if name.is_empty() {

@@ -122,8 +122,8 @@ pub fn after_fork_in_child() {
     LOCATING.store(false, Ordering::SeqCst);
 }
 
-/// As [`elf::find`], for the flusher. No frame of its own keeps an object loaded, so it reads them only under the dynamic
-/// linker's lock.
+/// As [`elf::find`], for the flusher. No frame of its own keeps an object loaded, so it reads them only under the
+/// dynamic linker's lock.
 pub fn find_between_forks<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     let mut found = None;
     wakeup::poll_until(FORK_TIMEOUT, || {

@@ -4,10 +4,11 @@
 //! its return addresses. Those words are read only within the thread's own stack: on a fiber or a signal stack, a path
 //! is just the innermost frame.
 //!
-//! Many paths may lead to one wrapper with the same stack pointer. The first is compared, and where a word differs, that
-//! word names the next path to compare from there on. So the cost does not grow with the number of paths.
+//! Many paths may lead to one wrapper with the same stack pointer. The first is compared, and where a word differs,
+//! that word names the next path to compare from there on. So the cost does not grow with the number of paths.
 //!
-//! Python's frames are not in the stack. A path that goes through the interpreter has one more word, which stands for them.
+//! Python's frames are not in the stack. A path that goes through the interpreter has one more word, which stands for
+//! them.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
@@ -159,7 +160,8 @@ impl Paths {
         unsafe { (slot as *const usize).read_volatile() }
     }
 
-    /// The path that the thread is on. If it is new, the error has the last path that was compared and where it differs.
+    /// The path that the thread is on. If it is new, the error has the last path that was compared and where it
+    /// differs.
     #[cold]
     #[inline(never)]
     fn follow_forks(&self, first: u32) -> Result<u32, (u32, u32)> {
@@ -273,7 +275,8 @@ impl Paths {
         frames
     }
 
-    /// Puts the thread's Python frames in the place of the interpreter's, if it has any. Returns the slot that stands for them.
+    /// Puts the thread's Python frames in the place of the interpreter's, if it has any. Returns the slot that stands
+    /// for them.
     fn join_python(
         &mut self,
         frames: &mut Vec<(Frame, usize)>,

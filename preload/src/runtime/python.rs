@@ -32,7 +32,8 @@ struct OwnMemory {
 impl Memory for OwnMemory {
     #[inline(always)]
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        // SAFETY: the address is within the interpreter's own data, or in an object that one of this thread's frames holds.
+        // SAFETY: the address is within the interpreter's own data, or in an object that one of this thread's frames
+        // holds.
         unsafe { std::ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
         Some(())
     }
@@ -43,7 +44,8 @@ impl Memory for OwnMemory {
     }
 }
 
-/// As [`OwnMemory`], but what has been read of a thread's state counts only if the interpreter was not yet shutting down.
+/// As [`OwnMemory`], but what has been read of a thread's state counts only if the interpreter was not yet shutting
+/// down.
 struct UntilShutdown(OwnMemory, Interpreter);
 
 impl Memory for UntilShutdown {

@@ -199,7 +199,8 @@ impl ThreadAccount {
         self.calls.entry(site).or_default().time.ns += ns;
     }
 
-    /// The thread, which is in the `call`, is off its core from now on. If this `starts` a sleep, a wake-up will follow.
+    /// The thread, which is in the `call`, is off its core from now on. If this `starts` a sleep, a wake-up will
+    /// follow.
     pub fn leave_core(&mut self, span: Range<i64>, is_preempted: bool, starts: bool, call: Option<SiteId>) {
         self.off = (span, is_preempted);
         let time = call.map_or(&mut self.outside, |site| &mut self.calls.entry(site).or_default().time);

@@ -68,8 +68,8 @@ impl Polled {
             (None, Default::default(), self.counts, Some(spent));
     }
 
-    /// Makes up for the pause so far, if there is one. The kernel keeps some counts anyway. The others are taken to go on at
-    /// their last rate.
+    /// Makes up for the pause so far, if there is one. The kernel keeps some counts anyway. The others are taken to go
+    /// on at their last rate.
     pub fn bridge(&mut self, spent: Spent, plan: &Plan, usage: &mut Usage) {
         let Some(before) = self.paused.as_mut().map(|paused| std::mem::replace(paused, spent)) else { return };
         for (index, (planned, [count, ns])) in plan.counters.iter().zip(self.rates).enumerate() {

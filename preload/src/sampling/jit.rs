@@ -1,6 +1,7 @@
 //! Names the code that a runtime has made, from the file `/tmp/perf-PID.map` that it writes for perf.
 //!
-//! Each line has the start and the size of some code, in hexadecimal, and then its name. Later lines replace earlier ones.
+//! Each line has the start and the size of some code, in hexadecimal, and then its name. Later lines replace earlier
+//! ones.
 
 use std::collections::BTreeMap;
 use std::fs::OpenOptions;

@@ -217,7 +217,8 @@ impl Observer {
         }
     }
 
-    /// `now` is on the monotonic clock. If the round `settles`, all that is known has to be written, and the interval ends.
+    /// `now` is on the monotonic clock. If the round `settles`, all that is known has to be written, and the interval
+    /// ends.
     pub fn begin_round<'a>(&mut self, now: i64, settles: bool, watches: impl Iterator<Item = &'a mut Watch>) {
         if settles {
             self.intervals.cut(now);
@@ -303,7 +304,8 @@ impl Observer {
         }
     }
 
-    /// Must follow the placing of all records up to `now`, on the monotonic clock. Returns how soon to come back, if that matters.
+    /// Must follow the placing of all records up to `now`, on the monotonic clock. Returns how soon to come back, if
+    /// that matters.
     pub fn end_round<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
         let mut watches: Vec<_> = watches.collect();
         let costly_in = watches.iter_mut().filter_map(|watch| watch.bound_cost(self, now)).min();
@@ -337,7 +339,8 @@ impl Observer {
         (restless != 0).then_some(self.look_due - now)
     }
 
-    /// Writes the intervals that have ended by `now`, on the monotonic clock, and to which all threads have added their part.
+    /// Writes the intervals that have ended by `now`, on the monotonic clock, and to which all threads have added their
+    /// part.
     pub fn write_intervals<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a Watch>, log: &mut Log) {
         let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
         while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {

@@ -1,7 +1,7 @@
 //! Reads the Python frames of the program's threads, from the flusher.
 //!
-//! They lie on the heap, so a sample's copy of the stack lacks them. In a process with Python, each sample therefore wakes
-//! the flusher, which reads them at once, and keeps them until the sample itself is unwound.
+//! They lie on the heap, so a sample's copy of the stack lacks them. In a process with Python, each sample therefore
+//! wakes the flusher, which reads them at once, and keeps them until the sample itself is unwound.
 
 use std::collections::VecDeque;
 

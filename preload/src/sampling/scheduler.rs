@@ -24,7 +24,8 @@ pub struct SchedulerView {
 }
 
 impl SchedulerView {
-    /// Gives the account a reading and the thread's name. If it `lacks_samples`, the kernel's own ticks stand in for them.
+    /// Gives the account a reading and the thread's name. If it `lacks_samples`, the kernel's own ticks stand in for
+    /// them.
     pub fn read(&mut self, channel: &Channel, now: i64, lacks_samples: bool, account: &mut ThreadAccount) {
         let (mut reading, mut name) = (Reading { ns: now, ..Reading::default() }, None);
         // The id of a thread that has ended may be another thread's by now.
@@ -53,8 +54,8 @@ impl SchedulerView {
         }
     }
 
-    /// Looks whether the thread sleeps, and where. `since_ns` is the time since the last look. Returns whether the thread
-    /// is still in the sleep that it was in then.
+    /// Looks whether the thread sleeps, and where. `since_ns` is the time since the last look. Returns whether the
+    /// thread is still in the sleep that it was in then.
     pub fn look(
         &mut self,
         channel: &Channel,

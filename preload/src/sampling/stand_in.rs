@@ -96,8 +96,9 @@ mod tests {
         }
         stand_ins.pause(1000);
         let taken: Vec<_> = (1..=640).flat_map(|step| stand_ins.take(1000 + 100 * step)).collect();
-        let count =
-            |faults| taken.iter().filter(|it| matches!(it.fact, Fact::Faults) == faults).map(|it| it.weight).sum();
-        assert_eq!([true, false].map(count), [256u64, 64_000]);
+        let count = |faults| {
+            taken.iter().filter(|it| matches!(it.fact, Fact::Faults) == faults).map(|it| it.weight).sum::<u64>()
+        };
+        assert_eq!([true, false].map(count), [256, 64_000]);
     }
 }

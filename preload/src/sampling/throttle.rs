@@ -1,8 +1,8 @@
 //! Bounds what perf's events cost a thread that switches often.
 //!
-//! The kernel stops and starts a thread's events at each of its context switches. A thread earns credit for that cost as
-//! time passes. When it has none left, its events are closed until it has earned it back, or switches less often. Merely
-//! switching them off would leave a third of the cost.
+//! The kernel stops and starts a thread's events at each of its context switches. A thread earns credit for that cost
+//! as time passes. When it has none left, its events are closed until it has earned it back, or switches less often.
+//! Merely switching them off would leave a third of the cost.
 
 /// Events may take a hundredth of a thread's time.
 const PART: i64 = 100;
@@ -43,8 +43,8 @@ impl Throttle {
         self.credit_ns == MAX_CREDIT_NS
     }
 
-    /// Takes what the switches since the last time have cost, or in a pause would have. Returns how long the credit lasts
-    /// at that rate, if it is being used up.
+    /// Takes what the switches since the last time have cost, or in a pause would have. Returns how long the credit
+    /// lasts at that rate, if it is being used up.
     pub fn charge(&mut self, now: i64, cost_ns: i64) -> Option<i64> {
         let passed_ns = (now - std::mem::replace(&mut self.charged, now)).max(0);
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });

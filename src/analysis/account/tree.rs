@@ -20,8 +20,8 @@ pub struct Node<'a> {
     lines: BTreeMap<&'a Frame, f64>,
 }
 
-/// A stack's frames, outermost first and without those that start the thread. Recursion counts once, and so does a run of
-/// frames in one binary that has no symbols.
+/// A stack's frames, outermost first and without those that start the thread. Recursion counts once, and so does a run
+/// of frames in one binary that has no symbols.
 pub fn functions(path: &[Frame]) -> impl DoubleEndedIterator<Item = &Frame> + Clone {
     without_start_up(path).chunk_by(|a, b| a.function() == b.function()).map(|run| &run[0]).rev()
 }

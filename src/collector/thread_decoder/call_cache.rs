@@ -112,7 +112,8 @@ impl CallCache {
         self.batches.rank
     }
 
-    /// The cache, or else an empty one of twice its size if it is too small and has under `most` entries. It must be settled.
+    /// The cache, or else an empty one of twice its size if it is too small and has under `most` entries. It must be
+    /// settled.
     pub fn grown(self, most: usize) -> Self {
         let (entries, Batches { replaced, rank, thread, .. }) = (self.entries.len(), &self.batches);
         if *replaced > MAX_TURNOVER * entries && entries < most { Self::new(*rank, *thread, 2 * entries) } else { self }

@@ -275,8 +275,8 @@ impl ThreadDecoder {
         self.open.filter(|open| open.call == Function::MPI_polling)
     }
 
-    /// Lets the observer catch up with the present, to which the decoder has been collected. Returns the site of the call
-    /// that the thread is in.
+    /// Lets the observer catch up with the present, to which the decoder has been collected. Returns the site of the
+    /// call that the thread is in.
     pub fn reach_horizon(
         &self,
         header: &RingHeader,

@@ -72,7 +72,8 @@ fn settle(pid: u32) {
     }
 }
 
-/// Visits the stops with these names, or all at which the script's threads stand still if none is named, in each interpreter.
+/// Visits the stops with these names, or all at which the script's threads stand still if none is named, in each
+/// interpreter.
 fn at_stops(cases: &[&str], mut visit: impl FnMut(&mut Stop)) {
     for python in std::env::var("PYTHONS").unwrap_or("python3".into()).split(':') {
         let mut child = Command::new(python).arg(SCRIPT).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -114,8 +114,8 @@ pub(super) fn whole(account: &Account) -> Vec<String> {
         ]
     });
     let footer = format!(
-        "Times are summed over threads, whether those ran or waited. Each function has its costliest line. {} has no stack, \
-         and functions with under {}% are left out; --json has every stack.",
+        "Times are summed over threads, whether those ran or waited. Each function has its costliest line. {} has no \
+         stack, and functions with under {}% are left out; --json has every stack.",
         percent(root.own_seconds(), root.seconds),
         100.0 * LEAST_SHARE
     );

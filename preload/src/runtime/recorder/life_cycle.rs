@@ -1,7 +1,7 @@
 //! The life cycle of a process's recording: what moves it from one [`Stage`] to the next.
 //!
-//! Calls are recorded from when a probe first asks for that. Until then a process has no thread of ours and no file, unless
-//! its [`Origin`] says that it is to be watched from its start.
+//! Calls are recorded from when a probe first asks for that. Until then a process has no thread of ours and no file,
+//! unless its [`Origin`] says that it is to be watched from its start.
 //!
 //! A *parked* recording has written all that it has, and has no threads of its own. It is parked when the last thread
 //! that we know of ends, because a process ends only with its last thread, and its `exit` must run on a thread that

@@ -4,8 +4,8 @@
 //! Dormant ──start──▶ Recording ──park──▶ Parked ──resume──▶ Recording
 //! ```
 //!
-//! A process whose time is accounted for from its start is `Watching` before it is `Recording`, and can be parked then too.
-//! Each of these changes passes through `Changing`, and only one thread makes it. From any stage the recording can
+//! A process whose time is accounted for from its start is `Watching` before it is `Recording`, and can be parked then
+//! too. Each of these changes passes through `Changing`, and only one thread makes it. From any stage the recording can
 //! become `Over`, which is final, except that a forked child is `Dormant` again.
 
 use std::sync::atomic::{AtomicU8, Ordering};

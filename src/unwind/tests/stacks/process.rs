@@ -16,10 +16,11 @@ pub struct Moment {
     pub registers: Cursor,
     /// From the stack pointer to the end of the thread's stack.
     pub stack: Vec<u8>,
-    /// The stack below the stack pointer, with its address. It has the interrupted frames of a handler with its own stack.
+    /// The stack below the stack pointer, with its address. It has the interrupted frames of a handler with its own
+    /// stack.
     pub below: (u64, Vec<u8>),
-    /// The addresses of its frames according to the system's unwinder, innermost first. It is empty under the trap flag,
-    /// because that unwinder crashes in the epilogue of a realigned frame.
+    /// The addresses of its frames according to the system's unwinder, innermost first. It is empty under the trap
+    /// flag, because that unwinder crashes in the epilogue of a realigned frame.
     pub expected: Vec<u64>,
 }
 

@@ -1,0 +1,165 @@
+//! Opens and closes a thread's perf events: when it is met, when they cost too much, and when the recording is parked.
+
+use ranktrace_collector::CallObserver;
+use ranktrace_model::usage::{Refusal, Section};
+use ranktrace_perf::activity::Activity;
+use ranktrace_perf::sampler::Sampler;
+
+use crate::arch::PAGE;
+use crate::runtime::resources::{self, Spent};
+use crate::runtime::{address_space, clock, settings};
+use crate::sampling::Observer;
+use crate::sampling::counting::Polled;
+use crate::sampling::throttle::CHEAPER;
+
+use super::{SOONEST_NS, Switches, Watch};
+
+impl Watch {
+    pub(super) fn open(&mut self, observer: &mut Observer) {
+        self.is_open = true;
+        self.cpus();
+        observer.plan();
+        let (spent, runnable) = self.start_counting(observer, !settings::get().counters.is_off);
+        let sampling = match runnable {
+            _ if settings::get().counters.is_off => Err(Refusal::Off),
+            None => Err(Refusal::Ended),
+            Some(runnable) => self.open_sampler(observer, runnable),
+        };
+        match sampling {
+            Ok(()) => {
+                observer.usage.sampled_threads += 1;
+                self.add_early_faults(observer, spent);
+            }
+            Err(refusal) => observer.count_unsampled(refusal),
+        }
+    }
+
+    pub(super) fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
+        /// A buffer takes at most a sixteenth of the spare address space.
+        const PART: usize = 16;
+        let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
+        let pages = Sampler::pages_for(self.thread).min(1 << affordable);
+        self.wakes = observer.reads_python();
+        let sampler = match Sampler::open(self.channel.tid, pages, self.wakes) {
+            Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2), self.wakes),
+            sampler => sampler,
+        }?;
+        address_space::count(sampler.bytes());
+        observer.usage.kernel_visible |= sampler.layout.sees_kernel;
+        let now = clock::monotonic_ns();
+        let activity = Activity::new(now, runnable, sampler.layout.sees_kernel);
+        self.account.set_recorded_from(now);
+        self.stand_ins.begin(now);
+        self.sampler = Some((sampler, activity));
+        Ok(())
+    }
+
+    /// Returns whether there was a sampler to close.
+    pub(super) fn close_sampler(&mut self) -> bool {
+        self.account.set_recorded_from(i64::MAX);
+        self.sampler.take().inspect(|(sampler, _)| address_space::uncount(sampler.bytes())).is_some()
+    }
+
+    /// Closes the thread's events, whose counts must have been shared out.
+    pub fn park(&mut self) {
+        self.parked = [self.close_sampler(), self.polled.take_if(|polled| polled.is_ok()).is_some()];
+    }
+
+    pub fn resume(&mut self, observer: &mut Observer) {
+        let [had_sampler, had_counters] = self.parked;
+        if had_counters {
+            self.open_counters(observer);
+        }
+        if had_sampler && let Err(refusal) = self.open_sampler(observer, true) {
+            observer.count_unsampled(refusal);
+        }
+    }
+
+    /// Counts what the thread has spent so far, and if `going_on`, opens its counters unless it reads its own.
+    /// Returns what it has spent, and whether the thread is runnable, or `None` if it has ended.
+    pub(super) fn start_counting(&mut self, observer: &mut Observer, going_on: bool) -> (Spent, Option<bool>) {
+        let plan = observer.plan();
+        let told = self.channel.spent();
+        if told.is_none() && going_on {
+            self.open_counters(observer);
+        }
+        // The id of a thread that has ended may be another thread's by now.
+        let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
+        let spent = told.or(seen.map(|(spent, _)| spent)).or_else(|| self.channel.spent()).unwrap_or_default();
+        for (index, counter) in plan.counters.iter().enumerate().filter(|(_, counter)| counter.user_only.is_ok()) {
+            if let Some(count @ 1..) = spent.of(counter.config) {
+                observer.counted.recent[index] += count;
+                observer.tally(self.key(Section::Unknown)).count(index, count);
+            }
+        }
+        (spent, seen.map(|(_, runnable)| runnable))
+    }
+
+    /// Adds the page faults that the thread had before any could be sampled.
+    pub(super) fn add_early_faults(&self, observer: &mut Observer, spent: Spent) {
+        let count = spent.minor_faults + spent.major_faults;
+        if count != 0 && observer.usage.sampled_threads != 0 {
+            observer.add_faults(self.key(Section::Unknown), count);
+        }
+    }
+
+    pub(super) fn open_counters(&mut self, observer: &mut Observer) {
+        self.polled = Some(Polled::open(observer.plan(), self.channel.tid));
+    }
+
+    pub(super) fn read_counters(&mut self, observer: &mut Observer) {
+        if self.polled.is_none() && self.channel.meter_failed.get() != 0 {
+            self.open_counters(observer);
+        }
+        if self.throttle.is_paused() {
+            self.switch_counters(observer, false);
+        } else if let Some(Ok(polled)) = &mut self.polled {
+            polled.read(&mut observer.usage, &mut observer.counted);
+        }
+    }
+
+    /// Closes or opens the thread's events, as the cost of its context switches demands. The records up to `now`, on the
+    /// monotonic clock, must have been placed. Returns how soon to come back, if that matters.
+    pub(in crate::sampling) fn bound_cost(&mut self, observer: &mut Observer, now: i64) -> Option<i64> {
+        (self.is_sampled() && !self.channel.is_closed()).then_some(())?;
+        let (was_paused, Switches { all, yields, counted, each_ns }) = (self.throttle.is_paused(), &mut self.switches);
+        let (mut all, yields) = (std::mem::take(all), std::mem::take(yields));
+        if was_paused {
+            let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
+            all = counted.saturating_sub(before);
+            observer.count_events(0, if self.throttle.lingers(now) { all / CHEAPER } else { 0 });
+        } else if all != 0 {
+            *each_ns = observer.switch_ns() * (all.saturating_sub(yields) + yields.min(all) / CHEAPER) / all;
+        }
+        let lasts_ns = self.throttle.charge(now, (all * *each_ns) as i64);
+        match [was_paused, self.throttle.is_paused()] {
+            [false, true] => {
+                *counted = resources::time_slices(self.channel.tid);
+                observer.usage.throttled_threads += u64::from(!std::mem::replace(&mut self.was_throttled, true));
+                self.stand_ins.pause(now);
+                self.close_sampler();
+                self.switch_counters(observer, false);
+            }
+            [true, false] => {
+                self.switch_counters(observer, true);
+                let runnable = Spent::by_thread(self.channel.tid).is_some_and(|(_, runnable)| runnable);
+                self.open_sampler(observer, runnable).unwrap_or_else(|refusal| observer.count_unsampled(refusal));
+                return Some(SOONEST_NS);
+            }
+            _ if self.throttle.is_calm() && !was_paused => self.stand_ins.begin(now),
+            _ => {}
+        }
+        lasts_ns.map(|ns| ns.max(SOONEST_NS))
+    }
+
+    pub(super) fn switch_counters(&mut self, observer: &mut Observer, on: bool) {
+        let (plan, Some(Ok(polled))) = (observer.plan(), &mut self.polled) else { return };
+        // The id of a thread that has ended may be another thread's by now.
+        let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
+        if let Some(spent) = seen.map(|(spent, _)| spent).or_else(|| self.channel.spent()) {
+            polled.bridge(spent, plan, &mut observer.usage);
+            polled.read(&mut observer.usage, &mut observer.counted);
+            if on { polled.resume(plan, self.channel.tid) } else { polled.pause(spent) }
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Watches one thread through its perf events and the scheduler's sums.
+
+mod events;
+mod placing;
+
+use std::os::fd::BorrowedFd;
+
+use ranktrace_collector::CallObserver;
+use ranktrace_model::SiteId;
+use ranktrace_model::usage::{Refusal, SAMPLE_NS, Section, SectionTracker, Usage};
+use ranktrace_perf::activity::Activity;
+use ranktrace_perf::sampler::{Record, Sampler, UserState};
+use ranktrace_unwind::{Cursor, Sample};
+
+use super::account::{Reading, ThreadAccount};
+use super::code::{Code, Location};
+use super::counting::{Counts, Polled};
+use super::python::PythonSamples;
+use super::scheduler::SchedulerView;
+use super::stand_in::StandIns;
+use super::throttle::Throttle;
+use super::{Key, Observer, Sorting};
+use crate::runtime::channel::Channel;
+use crate::runtime::resources::{self};
+use crate::runtime::{clock, settings};
+
+pub use placing::Watching;
+
+/// Opening a thread's events costs more than a thread that ends within this time is worth.
+const INFANCY_NS: i64 = 5_000_000;
+
+/// The shortest time between two looks at a thread's records.
+const SOONEST_NS: i64 = 1_000_000;
+
+/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate is halved, or
+/// quartered if it runs Python, whose samples cost more.
+const EARLY_SAMPLES: u64 = 240;
+
+/// The samples that fell in a section since counts were last shared out.
+struct Weight {
+    section: Section,
+    /// The number of samples of time on the core, and that of samples of page faults.
+    samples: [u64; 2],
+}
+
+/// A thread's context switches since their cost was last charged.
+#[derive(Default)]
+struct Switches {
+    all: u64,
+    /// Those by which it gave way while it waited in a call. The kernel's work for them takes only the place of more
+    /// waiting.
+    yields: u64,
+    /// The kernel's count of all, while there are no records.
+    counted: u64,
+    /// What a switch cost when there last were records.
+    each_ns: u64,
+}
+
+/// The thread's own readings of its counters.
+#[derive(Default)]
+struct Metered {
+    counts: Counts,
+    /// What the last reading added.
+    step: Counts,
+}
+
+pub struct Watch {
+    thread: u32,
+    channel: &'static Channel,
+    /// When the flusher met the thread, and once its events are open, when it last looked at them.
+    looked: i64,
+    is_open: bool,
+    sampler: Option<(Sampler, Activity<Location>)>,
+    /// Whether each sample wakes the flusher, for it to read the thread's Python frames.
+    wakes: bool,
+    python: PythonSamples,
+    throttle: Throttle,
+    was_throttled: bool,
+    switches: Switches,
+    stand_ins: StandIns,
+    samples: u64,
+    account: ThreadAccount,
+    scheduler: SchedulerView,
+    /// The call that the thread was last known to be in, and whether that is a run of failed polls.
+    call: Option<SiteId>,
+    is_polling: bool,
+    /// Whether the last look found it in the same sleep as the one before.
+    is_still: bool,
+    /// Whether the flusher had a sampler and counters for the thread when the recording was parked.
+    parked: [bool; 2],
+    /// `Err` once it is clear that the flusher cannot count this thread.
+    polled: Option<Result<Box<Polled>, Refusal>>,
+    metered: Option<Box<Metered>>,
+    tracker: SectionTracker,
+    /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
+    is_between: bool,
+    cpus: Vec<u32>,
+    weights: Vec<Weight>,
+    chains: Vec<(Section, Vec<u64>)>,
+}
+
+impl Watch {
+    /// `queued_ns` is the thread's time in the run queue that has been accounted for already.
+    pub(super) fn new(thread: u32, channel: &'static Channel, queued_ns: i64, now: i64) -> Self {
+        Self {
+            thread,
+            channel,
+            looked: now,
+            is_open: false,
+            sampler: None,
+            wakes: false,
+            python: PythonSamples::default(),
+            throttle: Throttle::new(clock::monotonic_ns()),
+            was_throttled: false,
+            switches: Switches::default(),
+            stand_ins: StandIns::default(),
+            samples: 0,
+            account: ThreadAccount::new(thread, Reading { ns: 0, cpu_ns: channel.cpu_ns_before, queued_ns }),
+            scheduler: SchedulerView::default(),
+            call: None,
+            is_polling: false,
+            is_still: false,
+            parked: [false; 2],
+            polled: None,
+            metered: None,
+            tracker: SectionTracker::default(),
+            is_between: false,
+            cpus: Vec::new(),
+            weights: Vec::new(),
+            chains: Vec::new(),
+        }
+    }
+
+    /// The cores that the thread may run on now, or could when last asked. MPI visits them all while it starts, so
+    /// earlier answers do not count.
+    pub(super) fn cpus(&mut self) -> &[u32] {
+        if !self.channel.is_closed() {
+            self.cpus = resources::cpus(self.channel.tid).collect();
+        }
+        &self.cpus
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.sampler.is_some() || self.throttle.is_paused()
+    }
+
+    fn key(&self, section: Section) -> Key {
+        (Some(self.thread), section)
+    }
+
+    /// The section of the call that the thread is in, or else that of its computation.
+    fn section(&mut self, call: Option<SiteId>) -> Section {
+        self.is_between |= call.is_none();
+        call.map_or(self.tracker.until(None), Section::Call)
+    }
+
+    /// Takes in the kernel's records, and if `counting`, the counters. All times are since `origin_ns`. Returns how
+    /// soon to come back, if that is sooner than usual.
+    pub fn look(&mut self, observer: &mut Observer, origin_ns: i64, now: i64, counting: bool) -> Option<i64> {
+        self.account.find_border(&mut observer.intervals);
+        let infancy_ns = Some(self.looked + INFANCY_NS - now).filter(|&left| !self.is_open && left > 0);
+        if !self.is_open && infancy_ns.is_none() {
+            self.open(observer);
+        } else if !self.wakes && self.sampler.is_some() && observer.reads_python() {
+            // The program has loaded Python since the sampler was opened.
+            self.close_sampler();
+            self.open_sampler(observer, true).unwrap_or_else(|refusal| observer.count_unsampled(refusal));
+        }
+        let back_in = infancy_ns.or_else(|| self.take_records(observer, origin_ns, now));
+        let is_at_stop = self.account.accounted().is_some() && self.account.next_stop() <= clock::monotonic_ns();
+        if is_at_stop {
+            self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
+        }
+        if (counting || is_at_stop) && self.is_open {
+            self.read_counters(observer);
+        }
+        back_in
+    }
+
+    fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
+        if self.throttle.is_paused() && !self.channel.is_closed() {
+            for placed in self.stand_ins.take(origin_ns + now) {
+                if !matches!(placed.section, Section::Call(_)) {
+                    self.account_for_sample(&placed.fact, placed.weight, None);
+                }
+                self.tally(observer, placed);
+            }
+        }
+        let (sampler, activity) = self.sampler.as_mut()?;
+        let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 2 }
+            * SAMPLE_NS;
+        if self.samples >= EARLY_SAMPLES
+            && self.throttle.is_calm()
+            && activity.period == SAMPLE_NS as i64
+            && sampler.set_period(period)
+        {
+            activity.period = period as i64;
+        }
+        let locate = |UserState { ns, frame_pointer, stack_pointer, instruction, stack }: UserState| {
+            let registers = Cursor {
+                address: instruction,
+                stack_pointer,
+                frame_pointer: Some(frame_pointer),
+                is_interrupted: true,
+            };
+            observer.code.locate(&Sample { registers, copy: stack, is_still: false }, self.python.for_sample(ns))
+        };
+        let (mut samples, mut switches, mut last_ns) = (0, 0, None);
+        let percent = sampler.drain(locate, |record| {
+            match record {
+                Record::Lost(_) => self.account.set_recorded_from(origin_ns + now),
+                Record::SwitchedIn(ns) => (switches, last_ns) = (switches + 1, Some(ns)),
+                Record::User(..) | Record::Kernel(..) => samples += 1,
+                _ => {}
+            }
+            activity.take(record)
+        });
+        // No record tells of a thread's end, so one that has ended would seem to run on.
+        if !self.channel.is_closed() {
+            activity.advance(origin_ns + now);
+        }
+        observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
+        let since = now - std::mem::replace(&mut self.looked, now);
+        // The switches that found the buffer full have cost as much as the others.
+        let recorded_ns = last_ns.filter(|_| percent >= 90).map_or(since, |ns| ns - (origin_ns + now - since));
+        let switches = switches * since.max(1) as u64 / recorded_ns.clamp(1, since.max(1)) as u64;
+        observer.count_events(samples, switches);
+        self.switches.all += switches;
+        // Aim for a buffer that is a third full.
+        let full_in = (percent > 0).then(|| since * 33 / percent as i64);
+        // A new thread soon shows whether it switches often.
+        let young_in = (self.samples < 4 && switches > 0).then_some(4 * since);
+        full_in.into_iter().chain(young_in).min().map(|ns| ns.max(SOONEST_NS))
+    }
+
+    /// Whether the account needs the scheduler's sums right at each border, for want of records.
+    pub(super) fn needs_borders(&self) -> bool {
+        self.sampler.is_none() && !self.is_still
+    }
+
+    /// The descriptor that tells of a sample whose Python frames should be read.
+    pub(super) fn python_alarm(&self, code: &Code) -> Option<BorrowedFd<'_>> {
+        let runs_python = code.python.as_ref()?.has(self.channel.pthread) && !self.channel.is_closed();
+        self.sampler.as_ref().filter(|_| self.wakes && runs_python).map(|(sampler, _)| sampler.descriptor())
+    }
+
+    pub(super) fn read_python(&mut self, code: &mut Code) {
+        self.python.add(code.python_stack(self.channel.pthread));
+    }
+
+    /// Up to where the thread is accounted for. `None` if it holds no interval back.
+    pub(super) fn accounted(&self) -> Option<i64> {
+        self.account.accounted()
+    }
+
+    /// Whether the thread sleeps on and off, so that it takes many looks to tell where.
+    pub(super) fn is_restless(&self) -> bool {
+        self.account.needs_looks() && !self.is_still
+    }
+
+    /// Returns whether the thread [is restless](Self::is_restless).
+    pub(super) fn look_if_asleep(&mut self, since_ns: i64, code: &mut Code) -> bool {
+        // With records of its context switches, only the thread's sleep outside calls needs looking into.
+        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
+        self.is_still = !is_known
+            && self.is_open
+            && !self.channel.is_closed()
+            && self.scheduler.look(self.channel, self.call.is_some(), since_ns, code, &mut self.account);
+        self.is_restless()
+    }
+
+    /// Takes the last figures, and closes the events.
+    fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
+        observer.cpus.extend(self.cpus());
+        self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
+        self.account.finish(&mut observer.intervals);
+        if self.is_open {
+            self.read_counters(observer);
+        } else {
+            let (spent, _) = self.start_counting(observer, false);
+            self.add_early_faults(observer, spent);
+            let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
+            observer.count_unsampled(refusal);
+        }
+        self.share_counts(observer, true, call);
+        let refusal = self.polled.take().map_or(self.metered.is_none().then_some(Refusal::Ended), Result::err);
+        if let Some(refusal) = refusal.filter(|_| !settings::get().counters.is_off) {
+            *observer.usage.uncounted_threads.entry(refusal).or_default() += 1;
+        }
+        self.close_sampler();
+        let thread = Some(self.thread).filter(|&thread| thread < Usage::MAX_THREADS);
+        if let Sorting::Waiting(waiting) = &mut observer.sorting {
+            waiting.extend(self.chains.drain(..).map(|(section, chain)| ((thread, section), chain)));
+        }
+        if thread.is_none() {
+            let own = observer.usage.tallies.range(self.key(Section::Call(SiteId(0)))..).map(|(&key, _)| key);
+            for key in own.take_while(|key| key.0 == Some(self.thread)).collect::<Vec<_>>() {
+                observer.relabel(key, (None, key.1));
+            }
+        }
+    }
+}

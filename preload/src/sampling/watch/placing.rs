@@ -1,0 +1,225 @@
+//! Lays a thread's records and counts beside its calls, and adds them to its account and to its sections' tallies.
+
+use ranktrace_collector::CallObserver;
+use ranktrace_model::account::{Sampled, ThreadState};
+use ranktrace_model::marks::LabelId;
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, SAMPLE_NS, Section};
+use ranktrace_model::{SiteId, Stacks};
+use ranktrace_perf::activity::Fact;
+use ranktrace_unwind::Reach;
+
+use crate::sampling::account::nowhere;
+use crate::sampling::code::Location;
+use crate::sampling::stand_in::Placed;
+use crate::sampling::{Key, Observer};
+
+use super::{Watch, Weight};
+
+impl Watch {
+    /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
+    fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
+        while let Some((_, activity)) = &mut self.sampler
+            && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
+            && let Some((time, fact)) = activity.facts.pop_front()
+        {
+            self.account.advance(time, call, &mut observer.intervals);
+            let weight =
+                if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
+            self.account_for_sample(&fact, weight, call);
+            if let Fact::Off { ns, preempted, starts } = fact {
+                self.switches.yields += u64::from(starts && preempted && call.is_some());
+                self.account.leave_core(time..time + ns as i64, preempted, starts, call);
+                if self.channel.was_in_flush_wait(time) {
+                    self.account.hold_up(if call.is_none() && !preempted { ns } else { 0 });
+                    continue;
+                }
+            }
+            let placed = Placed { ns: time, section: self.section(call), fact, weight };
+            self.stand_ins.keep(placed.clone());
+            self.tally(observer, placed);
+        }
+        self.account.advance(until, call, &mut observer.intervals);
+        self.call = call;
+    }
+
+    fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight }: Placed) {
+        let key = self.key(section);
+        let samples = match fact {
+            Fact::Faults => {
+                observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
+                [0, weight]
+            }
+            _ if ns < observer.calls_began_ns => return,
+            Fact::User(location) => {
+                observer.user_sample(key, location.stack, weight);
+                [weight, 0]
+            }
+            Fact::Kernel(chain, _) => {
+                let kept = (0..weight).filter_map(|_| observer.kernel_sample(key, chain.clone()));
+                self.chains.extend(kept.map(|chain| (section, chain)));
+                [weight, 0]
+            }
+            Fact::Off { ns, preempted, starts } => {
+                let (count, ns) = (weight * u64::from(starts), weight * ns);
+                let group = if preempted { KernelGroup::Preempted } else { KernelGroup::Blocked };
+                return observer.tally(key).add_kernel(group, KernelTime { count, own_ns: ns, inclusive_ns: ns });
+            }
+        };
+        match self.weights.last_mut() {
+            Some(last) if last.section == section => {
+                last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
+            }
+            _ => self.weights.push(Weight { section, samples }),
+        }
+    }
+
+    fn account_for_sample(&mut self, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
+        let (state, location) = match *fact {
+            Fact::User(location) => (ThreadState::Computing, Some(location)),
+            Fact::Kernel(_, location) => (ThreadState::System, location),
+            Fact::Faults | Fact::Off { .. } => return,
+        };
+        self.samples += 1;
+        let is_between_polls =
+            self.is_polling && location.is_some_and(|it| it.reach != Reach::Partial && !it.is_in_hook);
+        if let Some(site) = call.filter(|_| self.is_polling) {
+            self.account.add_poll_sample(site, is_between_polls);
+        }
+        let place = location.map_or(nowhere(state), |Location { stack, function, reach, is_ours, .. }| {
+            let state = if is_ours { ThreadState::Tracer } else { state };
+            (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred }, function)
+        });
+        if call.is_none() || is_between_polls {
+            self.account.add_sample(place, weight);
+        }
+    }
+
+    /// Gives the computation that a call or a region's boundary has just ended its final section.
+    fn close(&mut self, observer: &mut Observer, open: Section, closed: Section) {
+        if std::mem::take(&mut self.is_between) && open != closed {
+            observer.relabel(self.key(open), self.key(closed));
+            self.stand_ins.relabel(open, closed);
+            let weights =
+                self.weights.iter_mut().rev().map(|weight| &mut weight.section).take_while(|section| **section == open);
+            let chains =
+                self.chains.iter_mut().rev().map(|(section, _)| section).take_while(|section| **section == open);
+            weights.chain(chains).for_each(|section| *section = closed);
+        }
+    }
+
+    /// Takes the thread's own reading of the counters from `first` on.
+    fn take_reading(
+        &mut self,
+        observer: &mut Observer,
+        call: Option<SiteId>,
+        first: usize,
+        scaled: u32,
+        counts: [u64; 3],
+    ) {
+        let section = self.section(call);
+        let (key, known) = (self.key(section), observer.plan().counters.len());
+        let metered = self.metered.get_or_insert_default();
+        for (index, count) in (first..known).zip(counts) {
+            let is_scaled = scaled >> (index - first) & 1 != 0;
+            observer.usage.counters[index].scaled |= is_scaled;
+            observer.counted.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
+            if count != u64::MAX {
+                metered.step[index] = count.saturating_sub(metered.counts[index]);
+                metered.counts[index] += metered.step[index];
+                observer.counted.recent[index] += metered.step[index];
+                observer.tally(key).count(index, metered.step[index]);
+            }
+        }
+    }
+
+    /// Shares what the flusher has counted among the sections, by their samples. A count with none waits for some,
+    /// unless it must `settle`: then it goes to the `call` that the thread is in, or else to its computation.
+    pub fn share_counts(&mut self, observer: &mut Observer, settle: bool, call: Option<SiteId>) {
+        let weights = std::mem::take(&mut self.weights);
+        let Some(Ok(mut polled)) = self.polled.take_if(|polled| polled.is_ok()) else { return };
+        for (index, counter) in observer.plan().counters.iter().enumerate() {
+            let kind = usize::from(counter.config.is_faults());
+            let mut left = polled.counts[index] - polled.shared[index];
+            let mut samples: u64 = weights.iter().map(|weight| weight.samples[kind]).sum();
+            observer.usage.apportioned |= left != 0;
+            for weight in weights.iter().filter(|weight| weight.samples[kind] != 0) {
+                let share = (u128::from(left) * u128::from(weight.samples[kind]) / u128::from(samples)) as u64;
+                observer.tally(self.key(weight.section)).count(index, share);
+                (left, samples) = (left - share, samples - weight.samples[kind]);
+            }
+            if left != 0 && (settle || !self.is_sampled()) {
+                let section = if self.is_sampled() { self.section(call) } else { Section::Unknown };
+                observer.tally(self.key(section)).count(index, std::mem::take(&mut left));
+            }
+            polled.shared[index] = polled.counts[index] - left;
+        }
+        self.polled = Some(Ok(polled));
+    }
+
+    pub(in crate::sampling) fn take_chains(&mut self) -> Vec<(Key, Vec<u64>)> {
+        self.chains.drain(..).map(|(section, chain)| ((Some(self.thread), section), chain)).collect()
+    }
+}
+
+/// A watch, as its thread's decoder sees it.
+pub struct Watching<'a>(pub &'a mut Watch, pub &'a mut Observer);
+
+impl CallObserver for Watching<'_> {
+    fn stacks(&mut self) -> &mut Stacks {
+        &mut self.1.code.stacks
+    }
+
+    /// The time of the next record that has not been placed. Calls before it need not be told, but for the last one's
+    /// site.
+    fn quiet_until(&self) -> i64 {
+        let next = self.0.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
+        if self.0.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns).min(self.0.account.next_stop()) }
+    }
+
+    fn passed(&mut self, site: SiteId) {
+        self.0.tracker.after = Some(site);
+    }
+
+    fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
+        self.0.catch_up(self.1, until, call);
+    }
+
+    fn spent(&mut self, site: SiteId, ns: u64) {
+        self.0.account.add_calls(site, ns);
+    }
+
+    fn stalled(&mut self, ns: u64) {
+        self.0.account.hold_up(ns);
+    }
+
+    fn enter(&mut self, site: SiteId, is_polling: bool) {
+        self.0.is_polling = is_polling;
+        self.0.close(self.1, self.0.tracker.until(None), self.0.tracker.until(Some(site)));
+        self.passed(site);
+    }
+
+    fn cross(&mut self, into: Option<LabelId>) {
+        let (open, closed) = (self.0.tracker.until(None), self.0.tracker.cross(into));
+        self.0.close(self.1, open, closed);
+    }
+
+    fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {
+        self.0.take_reading(self.1, call, first, scaled, counts);
+    }
+
+    fn shown_counts(&mut self) -> Option<[u64; 4]> {
+        let step = std::mem::take(&mut self.0.metered.as_mut().filter(|_| self.0.polled.is_none())?.step);
+        let mut shown = self.1.shown().map(|index| step[index]);
+        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
+    }
+
+    fn end(&mut self, ns: i64) {
+        self.0.sampler.iter_mut().for_each(|(_, activity)| activity.advance(ns));
+        self.catch_up(ns, None);
+        self.0.account.end_at(ns);
+    }
+
+    fn finish(&mut self, call: Option<SiteId>) {
+        self.0.finish(self.1, call);
+    }
+}
