@@ -58,7 +58,7 @@ def run(command: list[str], directory: Path) -> str:
 
 
 def seconds_under(stacks: list[dict[str, Any]], *functions: str) -> float:
-    """The time in the stacks that have all these functions. """
+    """The time in the stacks that have all these functions."""
 
     def has(row: dict[str, Any], function: str) -> bool:
         return any(re.search(rf"\b{function}( |$)", frame) for frame in row["path"])

@@ -38,6 +38,8 @@ pub enum Warning {
     UnboundedClocks { first: u32, ranks: Vec<u32> },
     /// The seconds that the program ran before the recording began.
     Startup(f64),
+    /// Processes that the program started, and that left no trace, took this many seconds of CPU time.
+    UnrecordedChildren(f64),
     /// No waits are looked for in `functions`, which take this `share` of the time.
     Unanalysed { functions: Vec<Function>, share: f64 },
     /// Waits were not analysed, because a temporary file in `directory` failed.

@@ -79,7 +79,15 @@ pub(crate) fn own_caller(path: &[Frame], shown: usize) -> String {
 pub(crate) fn function_with_callers(path: &[Frame]) -> String {
     let named = |frame: &Frame| Frame { name: frame.function().into(), line: frame.line.clone() };
     let frames = tree::functions(path).rev().map(named).collect_vec();
-    frames.split_first().map(|(function, callers)| call_path(&short(function, 60), callers)).unwrap_or_default()
+    let text =
+        frames.split_first().map(|(function, callers)| call_path(&short(function, 60), callers)).unwrap_or_default();
+    // Python's libraries have lines too. The program's own file is that of the outermost frame.
+    let file = |frame: &Frame| frame.line.as_ref().map(|(file, _)| file.clone());
+    let own = frames.iter().rev().find_map(file).and_then(|own| frames.iter().find(|it| file(it) == Some(own.clone())));
+    match own.map(|frame| short(frame, 60)).filter(|own| !text.contains(own)) {
+        Some(own) => format!("{text} < ... < {own}"),
+        None => text,
+    }
 }
 
 /// The path, or nothing if it starts in mpi4py. It does that only where Python's frames are not known, and then says

@@ -50,8 +50,12 @@ pub fn warning_text(warning: &Warning) -> String {
             name_ranks(ranks)
         ),
         Warning::Startup(seconds) => format!(
-            "The program ran for {seconds:.2} s before its first MPI call or thread. The timeline starts there, so the \
-             run's time and the tables of ranks leave that out."
+            "The program ran for {seconds:.2} s before its first MPI call or thread. The run's time, the findings and \
+             the tables start there. Only the split by state and the call tree can include that start-up."
+        ),
+        Warning::UnrecordedChildren(seconds) => format!(
+            "Child processes that made no recorded call took {seconds:.2} s of CPU time, which is in no other figure \
+             here. To see into one, run it under ranktrace itself."
         ),
         Warning::Unanalysed { functions, share } => format!(
             "Waits for {} are not analysed, and may take up to {:.0}% of the time. A late partner there shows as other \

@@ -139,6 +139,33 @@ fn the_tree_and_the_callers_show_the_planted_functions_within_a_range() {
     assert!(tree.contains("on_futex") && late.contains("heavy") && !late.contains("on_futex"), "{late}");
 }
 
+fn easily_misread(case: &str) -> Trace {
+    Job::plain(compile(None, "easily_misread.c", OPTIMISED)).arg(case).trace_only()
+}
+
+#[test]
+fn a_finding_names_no_caller_that_has_only_a_part_of_the_time() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let trace = easily_misread("two_callers");
+        let stack = trace.report["findings"][0]["stack"].as_array().unwrap();
+        assert_eq!(stack.last().unwrap(), &frame("nap", "easily_misread.c", "void nap"), "{stack:?}");
+    }
+}
+
+#[test]
+fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
+    let trace = easily_misread("short_threads");
+    assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);
+    let on_core = ["computing", "system"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
+    assert_within(on_core.iter().sum(), 0.45..=trace.output.seconds);
+}
+
+#[test]
+fn the_work_of_a_child_that_leaves_no_trace_is_named() {
+    let warnings = easily_misread("child").report["run"]["warnings"].to_string();
+    assert!(warnings.contains("Child processes that made no recorded call took 0.4"), "{warnings}");
+}
+
 #[test]
 fn names_outlast_the_program() {
     if !User::Unprivileged.sees(Sight::UserCode) {

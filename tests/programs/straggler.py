@@ -35,7 +35,7 @@ def without_mpi() -> None:
 
 
 def with_mpi() -> None:
-    from mpi4py import MPI  # type: ignore[import-not-found]  # noqa: PLC0415
+    from mpi4py import MPI
 
     world = MPI.COMM_WORLD
     for _ in range(0 if "hang" in sys.argv else 25):

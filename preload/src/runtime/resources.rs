@@ -51,8 +51,20 @@ pub fn time_slices(tid: i32) -> u64 {
     task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(2)?.parse().ok()).unwrap_or(0)
 }
 
-pub fn has_had_children() -> bool {
-    usage(libc::RUSAGE_CHILDREN).ru_maxrss != 0
+fn ns(time: libc::timeval) -> u64 {
+    (time.tv_sec * 1_000_000_000 + time.tv_usec * 1000) as u64
+}
+
+/// The CPU time of the descendants that have ended and been waited for.
+pub fn children_cpu_ns() -> u64 {
+    let usage = usage(libc::RUSAGE_CHILDREN);
+    ns(usage.ru_utime) + ns(usage.ru_stime)
+}
+
+/// The kernel's share of the process's CPU time so far.
+pub fn kernel_share() -> f64 {
+    let usage = usage(libc::RUSAGE_SELF);
+    ns(usage.ru_stime) as f64 / (ns(usage.ru_utime) + ns(usage.ru_stime)).max(1) as f64
 }
 
 pub struct ResidentMemory(File);
@@ -106,7 +118,7 @@ pub fn age_ns() -> i64 {
 /// `recorded_ns` is how long the process has been recorded.
 pub fn of_process(recorded_ns: i64) -> Resources {
     let (usage, age) = (usage(libc::RUSAGE_SELF), age_ns());
-    let ns = |time: libc::timeval| (time.tv_sec * 1_000_000_000 + time.tv_usec * 1000) as u64;
+
     Resources {
         real_ns: age.max(recorded_ns) as u64,
         user_ns: ns(usage.ru_utime),

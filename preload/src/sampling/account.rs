@@ -278,13 +278,19 @@ impl ThreadAccount {
         (self.split, self.on_core_ns, self.asleep_ns) =
             (until, self.on_core_ns + on_core_ns, self.asleep_ns + asleep_ns);
 
+        // The records count the work of switching as time off the core. That adds up where a call yields all the time.
+        let recorded_ns = on_core_ns + inside.ns.saturating_sub(inside.asleep_ns + inside.preempted_ns);
+        let switching_ns = cpu_ns.saturating_sub(recorded_ns).min(inside.preempted_ns);
         let part = intervals.part(since, self.thread);
         if no_core_ns != 0 {
             *part.stacks.entry(nowhere(ThreadState::NoCore)).or_default() += no_core_ns;
         }
         for (site, CallSum { time, .. }) in self.calls.drain().filter(|(_, sum)| sum.time.ns != 0) {
             let running_ns = match is_recorded {
-                true => time.ns.saturating_sub(time.asleep_ns + time.preempted_ns),
+                true => {
+                    time.ns.saturating_sub(time.asleep_ns + time.preempted_ns)
+                        + share(switching_ns, time.preempted_ns, inside.preempted_ns)
+                }
                 false => share(time.ns, cpu_ns.saturating_sub(on_core_ns), inside.ns),
             };
             let [ns, on_core_ns] = part.calls.entry(site).or_default();

@@ -45,7 +45,7 @@ impl Intervals {
 
     /// Accounts for the life of the process's first thread before the recording, for which only sums are known. It must
     /// be called before any interval is taken out.
-    pub fn add_beginning(&mut self, thread: u32, times: [(ThreadState, i64); 3]) {
+    pub fn add_beginning(&mut self, thread: u32, times: [(ThreadState, i64); 4]) {
         let stacks = times
             .iter()
             .filter(|(_, ns)| *ns > 0)

@@ -247,9 +247,17 @@ impl Observer {
             let before_ns = resources::age_ns() - (clock::monotonic_ns() - self.recorder.origin.ns);
             let cpu_ns = channel.cpu_ns_before;
             let queued_ns = resources::queued_ns(channel.tid).min(before_ns - cpu_ns).max(0);
+            let kernel_ns = (cpu_ns as f64 * resources::kernel_share()) as i64;
             let rest = (ThreadState::Unknown, before_ns - cpu_ns - queued_ns);
-            self.intervals
-                .add_beginning(thread, [(ThreadState::Computing, cpu_ns), (ThreadState::NoCore, queued_ns), rest]);
+            self.intervals.add_beginning(
+                thread,
+                [
+                    (ThreadState::Computing, cpu_ns - kernel_ns),
+                    (ThreadState::System, kernel_ns),
+                    (ThreadState::NoCore, queued_ns),
+                    rest,
+                ],
+            );
             return Watch::new(thread, channel, queued_ns, now);
         }
         Watch::new(thread, channel, 0, now)
@@ -367,7 +375,7 @@ impl Observer {
     ) -> Vec<u8> {
         let now = scale.now();
         let mut usage = Box::new(self.usage.clone());
-        usage.resources = resources::of_process(now);
+        (usage.resources, usage.children_cpu_ns) = (resources::of_process(now), resources::children_cpu_ns());
         let (Costs { sample_ns, switch_ns }, [samples, switches]) = (self.costs.unwrap_or_default(), self.events);
         let (events_ns, paths_ns) =
             (samples * sample_ns + switches * switch_ns, self.recorder.paths_ns.load(Ordering::Relaxed));

@@ -77,10 +77,18 @@ impl<'a> Node<'a> {
     }
 }
 
+/// The share of a culprit's time that must come through a caller for that to be named.
+const CALLER_SHARE: f64 = 0.9;
+
+/// Innermost first, and with recursion counted once.
+fn functions_of(path: &[Frame]) -> impl Iterator<Item = &str> {
+    path.iter().map(Frame::function).dedup()
+}
+
 /// The deepest function that holds most of some time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Culprit {
-    /// The function at its costliest line, and then its costliest callers.
+    /// The function at its costliest line, and then the callers through which nearly all of its time comes.
     pub path: CallPath,
     /// Its share of that time, with what it calls.
     pub share: f64,
@@ -109,7 +117,16 @@ impl Culprit {
             Some((&path[path.iter().position(|frame| frame.function() == function)?..], seconds))
         });
         let (line, _) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;
-        let (path, _) = largest_sum(paths.filter(|(path, _)| path[0] == *line))?;
+        let (longest, _) = largest_sum(paths.clone().filter(|(path, _)| path[0] == *line))?;
+        // A caller is named only if nearly all of that time comes through it.
+        let through = |depth: usize| {
+            let has_callers = |path: &[Frame]| functions_of(path).take(depth).eq(functions_of(longest).take(depth));
+            paths.clone().filter(|(path, _)| has_callers(path)).map(|(_, seconds)| seconds).sum::<f64>()
+        };
+        let levels = longest.chunk_by(|a, b| a.function() == b.function()).zip(1..);
+        let shared =
+            levels.take_while(|&(_, depth)| through(depth) >= CALLER_SHARE * through(1)).map(|(run, _)| run.len());
+        let path = &longest[..shared.sum::<usize>().max(1)];
         (all > 0.0).then(|| Self { path: path.into(), share: (sums[function][0] / all).min(1.0) })
     }
 }

@@ -8,10 +8,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
+use ranktrace_model::account::ThreadState;
 use strum::VariantArray;
 
+use crate::account::TimeRow;
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
+use crate::sums::sum_by_key;
 use crate::usage::{PlaceRow, ProcessRow, Runtime};
 use crate::waits::{Activity, Visit};
 
@@ -182,6 +185,11 @@ impl<'a> RankSamples<'a> {
         });
         let mut threads = threads.into_group_map();
         let processes = usage.processes.iter().filter(|row| !row.owner.of_child).collect_vec();
+        let is_runnable =
+            |row: &&TimeRow| matches!(row.state, ThreadState::Computing | ThreadState::System | ThreadState::NoCore);
+        let later_threads =
+            report.account.time.iter().filter(|row| row.is_working && row.thread != Some(0)).filter(is_runnable);
+        let later_threads = sum_by_key(later_threads.map(|row| (row.rank, row.seconds)));
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
@@ -189,7 +197,12 @@ impl<'a> RankSamples<'a> {
             let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
             let mut samples = Self { rank, seconds: life, suspended, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
-                return samples.with_threads(threads, visits, time.is_some());
+                return samples.with_threads(
+                    threads,
+                    visits,
+                    time.is_some(),
+                    later_threads.get(&rank).copied().unwrap_or(0.0),
+                );
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -197,8 +210,15 @@ impl<'a> RankSamples<'a> {
         by_rank.collect()
     }
 
-    /// Fills in the samples of a rank whose `seconds` are still all of its life.
-    fn with_threads(self, threads: Vec<ThreadSamples<'a>>, visits: &[Visit], is_rank: bool) -> Self {
+    /// Fills in the samples of a rank whose `seconds` are still all of its life. By the time account, the threads after
+    /// its first ran or waited for a core for `later_seconds`.
+    fn with_threads(
+        self,
+        threads: Vec<ThreadSamples<'a>>,
+        visits: &[Visit],
+        is_rank: bool,
+        later_seconds: f64,
+    ) -> Self {
         let Self { rank, seconds: life, suspended, .. } = self;
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
@@ -217,6 +237,10 @@ impl<'a> RankSamples<'a> {
             occupied += runnable + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
             rows.extend(thread.computation().filter(|_| works));
         }
+        // A thread's first milliseconds have no samples, and short threads may do all the work.
+        let later = threads.iter().filter(|thread| thread.number != Some(0));
+        occupied +=
+            (later_seconds - later.map(|thread| thread.sum(&ACTIVE, PlaceRow::runnable_seconds)).sum::<f64>()).max(0.0);
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.

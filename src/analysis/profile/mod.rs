@@ -99,6 +99,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
     warnings.splice(..0, usage::warnings::shared_cores(&checkpoints, &report.usage, focus.limits_time()));
     warnings.extend(usage::warnings::startup(&report.usage, report.run.seconds));
+    warnings.extend(usage::warnings::unrecorded_children(&checkpoints));
     warnings.extend(usage::warnings::omissions(&checkpoints));
 
     let (mut counts, mut basis) = (Counts::default(), None);

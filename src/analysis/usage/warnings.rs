@@ -74,6 +74,22 @@ pub fn startup(tables: &UsageTables, run_seconds: f64) -> Option<Warning> {
     startup.filter(|&seconds| seconds >= least).map(Warning::Startup)
 }
 
+/// Warns if descendants that left no trace did a noticeable part of the work.
+pub fn unrecorded_children(processes: &[Checkpoint]) -> Option<Warning> {
+    const LEAST_SECONDS: f64 = 0.2;
+    const LEAST_SHARE: f64 = 0.1;
+    let ids: BTreeSet<_> = processes.iter().map(|(member, _)| (member.machine(), member.header.id.pid)).collect();
+    let (mut recorded, mut unrecorded) = (0.0, 0.0);
+    for (member, usage) in processes {
+        let own = (usage.resources.user_ns as f64 + usage.resources.system_ns as f64) / 1e9;
+        let mut ancestors = member.header.ancestors.iter().chain([&member.header.parent]);
+        let is_descendant = ancestors.any(|id| ids.contains(&(member.machine(), id.pid)));
+        recorded += own;
+        unrecorded += if is_descendant { -own } else { usage.children_cpu_ns as f64 / 1e9 };
+    }
+    (unrecorded >= LEAST_SECONDS.max(LEAST_SHARE * recorded)).then_some(Warning::UnrecordedChildren(unrecorded))
+}
+
 /// Says what the counters and samples lack. Threads that were too brief to watch are not worth a warning, and nor is
 /// what the user switched off.
 pub fn omissions(processes: &[Checkpoint]) -> Vec<Warning> {

@@ -42,9 +42,18 @@ pub(crate) fn heading(report: &Report) -> [String; 2] {
     let threads = account.time.iter().dedup_by(|a, b| (a.rank, a.pid, a.thread) == (b.rank, b.pid, b.thread));
     let [working, others] = [true, false].map(|is| threads.clone().filter(|row| row.is_working == is).count() as u64);
     let span = if report.run.setting.focus.from_ns.is_some() { "" } else { ", start-up included" };
-    let others =
-        if others == 0 { String::new() } else { format!(", without {others} that hardly ran or are no rank's own") };
-    let title = format!("The time of {} over {}{span}{others}:", counted(working, "thread"), time(account.seconds()));
+    let working = if account.time.iter().any(|row| row.thread.is_none()) {
+        "all threads".to_owned()
+    } else {
+        counted(working, "thread")
+    };
+    let whose = if report.run.setting.children.programs.is_empty() {
+        "that hardly ran"
+    } else {
+        "of child processes or that hardly ran"
+    };
+    let others = if others == 0 { String::new() } else { format!(", without {others} {whose}") };
+    let title = format!("The time of {working} over {}{span}{others}:", time(account.seconds()));
     [first, title]
 }
 

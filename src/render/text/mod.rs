@@ -162,7 +162,7 @@ pub(crate) fn part(run: &Summary) -> Option<String> {
     let ranks = focus.ranks.as_ref().map(|ranks| name_ranks((0..run.ranks).filter(|&rank| ranks.contains(rank))));
     let [from, to] = [(focus.from_ns, "the start"), (focus.to_ns, "the end")]
         .map(|(ns, open)| ns.map_or(open.to_owned(), |ns| format!("{} s", ns as f64 / 1e9)));
-    let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and samples"));
+    let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and hot spots"));
     chain(ranks, range).reduce(|ranks, range| format!("{ranks}, {range}")).map(|parts| format!("Only {parts}"))
 }
 

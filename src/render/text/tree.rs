@@ -18,6 +18,8 @@ const TOP_ROWS: usize = 10;
 /// The least shares of the time that get a row: on the first screen, and otherwise.
 const TOP_SHARE: f64 = 0.02;
 const LEAST_SHARE: f64 = 0.005;
+/// The first screen says so if this share of the time has no stack.
+const STACKLESS_SHARE: f64 = 0.1;
 /// On the first screen, a function shares its row with a callee that has this much of its time.
 const CHAIN_SHARE: f64 = 0.9;
 const NAME_WIDTH: usize = 70;
@@ -74,7 +76,9 @@ pub(super) fn top(account: &Account) -> Vec<String> {
     let rows = shown.iter().sorted_by_key(|chain| &chain.order);
     let rows = rows.map(|chain| format!("  {:>4}  {}", percent(chain.last().seconds, root.seconds), chain.text()));
     let title = "Where the time goes, with what each function calls; `report --tree` has more";
-    if shown.is_empty() { Vec::new() } else { chain([title.to_owned()], rows).collect() }
+    let stackless = (root.own_seconds() >= STACKLESS_SHARE * root.seconds)
+        .then(|| format!("  {:>4}  has no stack", percent(root.own_seconds(), root.seconds)));
+    if shown.is_empty() { Vec::new() } else { chain!([title.to_owned()], rows, stackless).collect() }
 }
 
 /// The nodes under one that have at least `least` seconds, each with its depth and before its children.

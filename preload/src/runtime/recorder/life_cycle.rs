@@ -327,7 +327,7 @@ extern "C" fn at_exit(_: *mut c_void) {
         thread::before_process_exit();
         errno::keep(|| recorder.finish());
         // A process that made no call may be a wrapper, whose command has complained already.
-        if recorder.calls_began_ns().is_none() && !resources::has_had_children() {
+        if recorder.calls_began_ns().is_none() && resources::children_cpu_ns() == 0 {
             errno::keep(|| complain_of_settings(recorder));
         }
         // One rank warns for the job. The report has the complaints of all ranks.

@@ -1,6 +1,5 @@
 //! Opens and closes a thread's perf events: when it is met, when they cost too much, and when the recording is parked.
 
-use ranktrace_collector::CallObserver;
 use ranktrace_model::usage::{Refusal, Section};
 use ranktrace_perf::activity::Activity;
 use ranktrace_perf::sampler::Sampler;
@@ -118,8 +117,8 @@ impl Watch {
         }
     }
 
-    /// Closes or opens the thread's events, as the cost of its context switches demands. The records up to `now`, on the
-    /// monotonic clock, must have been placed. Returns how soon to come back, if that matters.
+    /// Closes or opens the thread's events, as the cost of its context switches demands. The records up to `now`, on
+    /// the monotonic clock, must have been placed. Returns how soon to come back, if that matters.
     pub(in crate::sampling) fn bound_cost(&mut self, observer: &mut Observer, now: i64) -> Option<i64> {
         (self.is_sampled() && !self.channel.is_closed()).then_some(())?;
         let (was_paused, Switches { all, yields, counted, each_ns }) = (self.throttle.is_paused(), &mut self.switches);
@@ -128,8 +127,10 @@ impl Watch {
             let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
             all = counted.saturating_sub(before);
             observer.count_events(0, if self.throttle.lingers(now) { all / CHEAPER } else { 0 });
-        } else if all != 0 {
-            *each_ns = observer.switch_ns() * (all.saturating_sub(yields) + yields.min(all) / CHEAPER) / all;
+        } else {
+            let costly = all.saturating_sub(yields) + yields.min(all) / CHEAPER;
+            observer.count_events(0, costly);
+            *each_ns = (observer.switch_ns() * costly).checked_div(all).unwrap_or(*each_ns);
         }
         let lasts_ns = self.throttle.charge(now, (all * *each_ns) as i64);
         match [was_paused, self.throttle.is_paused()] {

@@ -5,7 +5,6 @@ mod placing;
 
 use std::os::fd::BorrowedFd;
 
-use ranktrace_collector::CallObserver;
 use ranktrace_model::SiteId;
 use ranktrace_model::usage::{Refusal, SAMPLE_NS, Section, SectionTracker, Usage};
 use ranktrace_perf::activity::Activity;
@@ -224,7 +223,7 @@ impl Watch {
         // The switches that found the buffer full have cost as much as the others.
         let recorded_ns = last_ns.filter(|_| percent >= 90).map_or(since, |ns| ns - (origin_ns + now - since));
         let switches = switches * since.max(1) as u64 / recorded_ns.clamp(1, since.max(1)) as u64;
-        observer.count_events(samples, switches);
+        observer.count_events(samples, 0);
         self.switches.all += switches;
         // Aim for a buffer that is a third full.
         let full_in = (percent > 0).then(|| since * 33 / percent as i64);

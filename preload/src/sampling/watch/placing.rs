@@ -42,7 +42,7 @@ impl Watch {
         self.call = call;
     }
 
-    fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight }: Placed) {
+    pub(super) fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight }: Placed) {
         let key = self.key(section);
         let samples = match fact {
             Fact::Faults => {
@@ -73,7 +73,7 @@ impl Watch {
         }
     }
 
-    fn account_for_sample(&mut self, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
+    pub(super) fn account_for_sample(&mut self, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
         let (state, location) = match *fact {
             Fact::User(location) => (ThreadState::Computing, Some(location)),
             Fact::Kernel(_, location) => (ThreadState::System, location),
