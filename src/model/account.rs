@@ -86,10 +86,10 @@ impl Interval {
     pub const SHORTEST_NS: i64 = 1 << 27;
 
     /// When an interval that starts at `from_ns` on the wall clock ends, in a process of this age. Intervals lengthen
-    /// to about a sixty-fourth of the age. Their borders are multiples of a power of two, so ranks agree without a
+    /// to one or two sixty-fourths of the age. Their borders are multiples of a power of two, so ranks agree without a
     /// message.
     pub fn end(from_ns: i64, age_ns: i64) -> i64 {
-        let length = 1 << (age_ns / 48).max(Self::SHORTEST_NS).ilog2();
+        let length = 1 << (age_ns / 32).max(Self::SHORTEST_NS).ilog2();
         (from_ns.div_euclid(length) + 1) * length
     }
 }

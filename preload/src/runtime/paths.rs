@@ -28,6 +28,8 @@ use crate::runtime::{clock, elf, hash, modules, own_stack, recorder};
 /// Recursion makes new stack pointers without end, so the cache starts again at this size.
 const MAX_PATHS: usize = 16 << 10;
 const BUCKETS: usize = 1024;
+/// At most this many frames lie between a thread's first one and the program's.
+const STARTING_FRAMES: usize = 3;
 /// The id for a site that could not be recorded. The flusher counts its call as lost.
 const NONE: u32 = u32::MAX;
 
@@ -233,7 +235,8 @@ impl Paths {
         frames.extend((!is_whole).then_some(Frame::Missing));
         // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
         if is_whole && slots.pop().is_some() {
-            while slots.pop_if(|&mut [_, address]| modules::starts_threads(address)).is_some() {}
+            let starting = slots.iter().rev().take(STARTING_FRAMES).take_while(|slot| modules::starts_threads(slot[1]));
+            slots.truncate(slots.len() - starting.count());
         }
         slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));
         slots.extend(python_slot);

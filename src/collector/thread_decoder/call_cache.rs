@@ -16,9 +16,10 @@ use crate::requests::{Pending, Posted, Requests};
 use crate::sites::Aliases;
 use crate::time_scale::Segment;
 
-pub(super) const FIRST_ENTRIES: usize = 256;
-/// A cache is too small once it has replaced this many times as many entries as it has.
-const MAX_TURNOVER: usize = 8;
+const FEW: usize = 256;
+const MANY: usize = 4096;
+/// A small cache gives way to a large one after replacing this many entries, which takes about as long as making that.
+const MAX_REPLACED: usize = 8192;
 /// Set in the key of an entry that has no batch, so that one comparison tells a call that can simply be counted.
 const IDLE: u64 = 1 << 31;
 
@@ -59,12 +60,15 @@ struct Entry {
     template: Template,
 }
 
-/// One thread's cache, which is direct-mapped.
-pub(super) struct CallCache {
-    /// Their number is a power of two.
-    entries: Box<[Entry]>,
-    /// Turns a hash into an index.
-    shift: u32,
+/// One thread's cache. Each size has its own code, which needs no bounds check.
+pub(super) enum CallCache {
+    Small(Table<FEW>),
+    Large(Table<MANY>),
+}
+
+/// It is direct-mapped.
+pub(super) struct Table<const ENTRIES: usize> {
+    entries: Box<[Entry; ENTRIES]>,
     batches: Batches,
 }
 
@@ -99,30 +103,66 @@ fn message(cell: &Cell) -> Option<[u32; 2]> {
 }
 
 impl CallCache {
-    #[cold]
-    #[inline(never)]
-    pub fn new(rank: i32, thread: u32, entries: usize) -> Self {
-        let (route, template) = ((ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
-        let empty = Entry::new([IDLE, 0, 0], Kind::Post, SiteId(0), route, template);
-        let batches = Batches { used: Vec::new(), replaced: 0, settled: Vec::new(), rank, thread };
-        Self { entries: vec![empty; entries].into(), shift: u64::BITS - entries.ilog2(), batches }
+    pub fn new(rank: i32, thread: u32) -> Self {
+        Self::Small(Table::new(rank, thread))
     }
 
     pub fn rank(&self) -> i32 {
-        self.batches.rank
+        let (Self::Small(Table { batches, .. }) | Self::Large(Table { batches, .. })) = self;
+        batches.rank
     }
 
-    /// The cache, or else an empty one of twice its size if it is too small and has under `most` entries. It must be
-    /// settled.
-    pub fn grown(self, most: usize) -> Self {
-        let (entries, Batches { replaced, rank, thread, .. }) = (self.entries.len(), &self.batches);
-        if *replaced > MAX_TURNOVER * entries && entries < most { Self::new(*rank, *thread, 2 * entries) } else { self }
+    /// The cache, or an empty large one if it is too small and that takes at most `bytes`. It must be settled.
+    pub fn grown(self, bytes: usize) -> Self {
+        match self {
+            Self::Small(Table { batches, .. })
+                if batches.replaced > MAX_REPLACED && MANY * size_of::<Entry>() <= bytes =>
+            {
+                Self::Large(Table::new(batches.rank, batches.thread))
+            }
+            cache => cache,
+        }
+    }
+
+    pub fn take<P: Prefetch>(
+        &mut self,
+        calls: &[[Cell; 2]],
+        segment: &Segment,
+        burst: &mut Burst,
+        cx: &mut Context,
+    ) -> usize {
+        match self {
+            Self::Small(table) => table.take::<P>(calls, segment, burst, cx),
+            Self::Large(table) => table.take::<P>(calls, segment, burst, cx),
+        }
+    }
+
+    /// Adds all batches to the totals. Returns the site and the time of each since it was last called.
+    pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
+        let (entries, Batches { used, settled, .. }) = match self {
+            Self::Small(table) => (&mut table.entries[..], &mut table.batches),
+            Self::Large(table) => (&mut table.entries[..], &mut table.batches),
+        };
+        settled.extend(used.drain(..).map(|index| entries[index as usize].settle(cx)));
+        settled.drain(..).filter(|&(_, ns)| ns != 0)
+    }
+}
+
+impl<const ENTRIES: usize> Table<ENTRIES> {
+    #[cold]
+    #[inline(never)]
+    fn new(rank: i32, thread: u32) -> Self {
+        let (route, template) = ((ObjectId(0), WorldRank::NONE), Template::new(0, 0, &[]));
+        let empty = Entry::new([IDLE, 0, 0], Kind::Post, SiteId(0), route, template);
+        // `Box::new` would build the array in the stack.
+        let Ok(entries) = vec![empty; ENTRIES].try_into() else { unreachable!() };
+        Self { entries, batches: Batches { used: Vec::new(), replaced: 0, settled: Vec::new(), rank, thread } }
     }
 
     /// Writes and counts calls up to the first that it cannot take, and returns how many it took. It calls nothing in
     /// the usual case, and so has all registers to itself.
     #[inline(never)]
-    pub fn take<P: Prefetch>(
+    fn take<P: Prefetch>(
         &mut self,
         calls: &[[Cell; 2]],
         segment: &Segment,
@@ -248,7 +288,8 @@ impl CallCache {
     ) -> Option<&mut Entry> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
         let head = head | (kind as u64) << 16;
-        let index = ((head ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> self.shift) as usize;
+        let index =
+            ((head ^ detail ^ route.rotate_left(20)).wrapping_mul(MIXER) >> (u64::BITS - ENTRIES.ilog2())) as usize;
         let (entry, has_detail) = (&mut self.entries[index], matches!(kind, Kind::Collective | Kind::Receive));
         if entry.key[0] != head || entry.key[1] != route || (has_detail && entry.key[2] != detail) {
             self.batches.begin((index, entry), kind, (head, route), detail, cx)?;
@@ -256,13 +297,6 @@ impl CallCache {
         entry.calls += 1;
         entry.ns += (times[1] - times[0]) as u64;
         Some(entry)
-    }
-
-    /// Adds all batches to the totals. Returns the site and the time of each since it was last called.
-    pub fn settle(&mut self, cx: &mut Context) -> impl Iterator<Item = (SiteId, u64)> + use<'_> {
-        let Batches { used, settled, .. } = &mut self.batches;
-        settled.extend(used.drain(..).map(|index| self.entries[index as usize].settle(cx)));
-        settled.drain(..).filter(|&(_, ns)| ns != 0)
     }
 }
 

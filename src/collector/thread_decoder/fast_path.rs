@@ -6,7 +6,7 @@ use ranktrace_model::Paradigm;
 use ranktrace_ring::ring::{self, Cell, Consumer};
 use ranktrace_ring::slot::{Slot, word};
 
-use super::call_cache::{CallCache, Context, FIRST_ENTRIES};
+use super::call_cache::{CallCache, Context};
 use super::{CallObserver, Collector, ThreadDecoder};
 
 /// Hints to the processor.
@@ -45,8 +45,8 @@ impl ThreadDecoder {
             return 0;
         }
         // A cache takes at most half as much memory as its ring, which is small where memory is short.
-        let most_entries = consumer.capacity() / 16;
-        let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound, most_entries);
+        let cache_bytes = consumer.capacity() * size_of::<Cell>() / 2;
+        let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound, cache_bytes);
         consumer.advance(2 * taken);
         taken
     }
@@ -58,13 +58,13 @@ impl ThreadDecoder {
         collector: &mut Collector,
         observer: &mut dyn CallObserver,
         bound: u64,
-        most_entries: usize,
+        cache_bytes: usize,
     ) -> usize {
         let Collector { log, requests, scale, .. } = collector;
         let (segment, rank, thread) =
             (scale.segment(bound, observer.quiet_until()), log.encoder.pages.rank, self.thread);
         let cache = self.cache.take().filter(|cache| cache.rank() == rank);
-        let mut cache = cache.map_or_else(|| CallCache::new(rank, thread, FIRST_ENTRIES), |it| it.grown(most_entries));
+        let mut cache = cache.map_or_else(|| CallCache::new(rank, thread), |it| it.grown(cache_bytes));
         let mut rest = calls;
         while let Some((mut burst, totals)) = log.burst() {
             burst.latest = burst.latest.max(self.now);

@@ -145,7 +145,11 @@ pub fn start_without_waiting() -> bool {
             // has ended, and runs the process's exit handlers: if our threads started and ended now, glibc would take
             // that for the end of the process, and flush the program's streams to descriptors that ours do not have.
             _ if thread::is_ignored() => return false,
-            Stage::Watching if change(Stage::Watching, || begin_calls(Stage::Watching)) => return true,
+            Stage::Watching if change(Stage::Watching, || begin_calls(Stage::Watching)) => {
+                // That count begins with the calls.
+                thread::with_current(|thread| thread.channel.uncontended_locks.set(0));
+                return true;
+            }
             Stage::Parked if change(Stage::Parked, || begin_calls(resume())) => return true,
             Stage::Watching | Stage::Parked => {}
             Stage::Changing if STAGE.0.await_change(SHORT_TIMEOUT) => {}
@@ -232,8 +236,7 @@ fn complain_of_settings(recorder: &Recorder) {
 fn begin_calls(stage: Stage) -> Stage {
     let Some(recorder) = current().filter(|_| stage == Stage::Watching) else { return stage };
     complain_of_settings(recorder);
-    // That count goes with the calls.
-    thread::with_current(|thread| thread.channel.uncontended_locks.set(0));
+
     recorder.calls_began_ns.store(clock::monotonic_ns(), Ordering::Relaxed);
     recorder.work.notify();
     Stage::Recording
