@@ -244,6 +244,8 @@ pub struct Usage {
     pub cost: Option<Cost>,
     /// The CPU time of the descendants that have ended and been waited for, whether or not they were recorded.
     pub children_cpu_ns: u64,
+    /// The longest time between two samples of a thread, if it has grown. Such a sample counts several times.
+    pub longest_period_ns: u64,
     /// How many threads switched so often that they were watched for only a part of the time. Their figures are scaled.
     pub throttled_threads: u64,
     /// The version of a Python in the process whose frames cannot be read.

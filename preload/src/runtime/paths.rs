@@ -10,6 +10,7 @@
 //! Python's frames are not in the stack. A path that goes through the interpreter has one more word, which stands for
 //! them.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
@@ -66,6 +67,10 @@ struct Path {
     function: Function,
     /// The next path in the same bucket. Only the first path of each key and function is in one.
     next: u16,
+    /// The first path with its key and function.
+    first: u32,
+    /// Of the paths that are found by forks, the one that last came after it. In a loop it will again.
+    successor: Cell<u32>,
     /// The words that tell this path from others with the same key, innermost first.
     slots: Box<[ReturnSlot]>,
 }
@@ -87,6 +92,8 @@ pub struct Paths {
     /// The newest path with each hash.
     buckets: Box<[u16; BUCKETS]>,
     paths: Vec<Path>,
+    /// The path that was last found by forks.
+    latest: Cell<u32>,
     /// The next path to compare, and how many slots it shares with the one before.
     forks: FxHashMap<Fork, (u32, u32)>,
     /// By load bias: the thread's id for the module, and whether it is a [wrapper](modules::is_wrapper).
@@ -104,6 +111,7 @@ impl Paths {
             stack,
             buckets: Box::new([u16::MAX; BUCKETS]),
             paths: Vec::new(),
+            latest: Cell::new(NONE),
             forks: FxHashMap::default(),
             modules: FxHashMap::default(),
             python: None,
@@ -167,28 +175,40 @@ impl Paths {
     #[cold]
     #[inline(never)]
     fn follow_forks(&self, first: u32) -> Result<u32, (u32, u32)> {
-        let ((mut index, mut at), mut fingerprint) = ((first, 0), 0);
-        let slots_of = |index: u32| self.paths.get(index as usize).map_or(&[][..], |path| &path.slots);
-        let mut slots = slots_of(index);
-        while let Some(&slot) = slots.get(at as usize) {
-            let mut word = Self::word(slot);
-            if word != slot[1]
-                && slot[0] == &raw const PYTHON_SLOT as usize
-                && let Some((python, is_main)) = self.python.as_deref()
-            {
-                // SAFETY: this slot comes last, so the path's other slots have led through the interpreter's loop.
-                fingerprint = if fingerprint == 0 { unsafe { python.fingerprint(*is_main) } } else { fingerprint };
-                word = fingerprint;
-            }
-            if word == slot[1] {
-                at += 1;
-                continue;
-            }
-            let fork = |word| self.forks.get(&Fork::new(index, at, word));
-            (index, at) = *fork(word).or_else(|| fork(0)).ok_or((index, at))?;
-            slots = slots_of(index);
+        let mut fingerprint = 0;
+        let before = self.paths.get(self.latest.get() as usize);
+        let likely = before
+            .map(|path| path.successor.get())
+            .filter(|&it| self.paths.get(it as usize).is_some_and(|it| it.first == first));
+        if let Some(index) = likely.filter(|&index| self.difference(index, 0, &mut fingerprint).is_none()) {
+            self.latest.set(index);
+            return Ok(index);
         }
+        let (mut index, mut shared) = (first, 0);
+        while let Some((at, word)) = self.difference(index, shared, &mut fingerprint) {
+            let fork = |word| self.forks.get(&Fork::new(index, at, word));
+            (index, shared) = *fork(word).or_else(|| fork(0)).ok_or((index, at))?;
+        }
+        before.inspect(|path| path.successor.set(index));
+        self.latest.set(index);
         Ok(index)
+    }
+
+    /// The first of a path's slots from `at` on that holds another word now, and that word. The path's key must be that
+    /// of the calling hook, and its earlier slots must match. `fingerprint` is 0 until it has been taken.
+    #[inline(always)]
+    fn difference(&self, index: u32, at: u32, fingerprint: &mut usize) -> Option<(u32, usize)> {
+        let rest = self.paths.get(index as usize)?.slots.get(at as usize..)?;
+        let (&slot, at) = rest.iter().zip(at..).find(|&(&slot, _)| Self::word(slot) != slot[1])?;
+        let Some((python, is_main)) = self.python.as_deref().filter(|_| slot[0] == &raw const PYTHON_SLOT as usize)
+        else {
+            return Some((at, Self::word(slot)));
+        };
+        if *fingerprint == 0 {
+            // SAFETY: this slot comes last, so the path's other slots have led through the interpreter's loop.
+            *fingerprint = unsafe { python.fingerprint(*is_main) };
+        }
+        (*fingerprint != slot[1]).then_some((at, *fingerprint))
     }
 
     #[inline(always)]
@@ -248,7 +268,8 @@ impl Paths {
             return NONE;
         }
         let mut next = u16::MAX;
-        match self.first(function, key).and_then(|(first, _)| self.follow_forks(first).err()) {
+        let first = self.first(function, key).map(|(first, _)| first);
+        match first.and_then(|first| self.follow_forks(first).err()) {
             Some((parent, at)) => {
                 let others = &self.paths[parent as usize].slots;
                 let shared = slots.iter().zip(others).take_while(|(own, other)| own == other).count();
@@ -257,7 +278,14 @@ impl Paths {
             }
             None => next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16),
         }
-        self.paths.push(Path { key, function, next, slots: slots.into() });
+        self.paths.push(Path {
+            key,
+            function,
+            next,
+            first: first.unwrap_or(id),
+            successor: Cell::new(NONE),
+            slots: slots.into(),
+        });
         id
     }
 

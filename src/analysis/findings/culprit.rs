@@ -24,9 +24,9 @@ pub(super) fn of(finding: &Finding, account: &Account) -> Option<Culprit> {
         true if has(others, row) => -row.working_seconds / light,
         _ => 0.0,
     };
-    // The standard error of a count of n samples is the root of n, and a long run has half as many.
+    // The standard error of a count of n samples is the root of n, and a long run has a third as many.
     let own: f64 = account.stacks.iter().map(seconds).filter(|&seconds| seconds > 0.0).sum();
-    Culprit::find(account, seconds, 2.0 * (own * 2.0 * SAMPLE_NS as f64 / 1e9 / heavy).sqrt())
+    Culprit::find(account, seconds, 2.0 * (own * 3.0 * SAMPLE_NS as f64 / 1e9 / heavy).sqrt())
 }
 
 fn states_of(reason: Reason) -> &'static [ThreadState] {

@@ -165,7 +165,7 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         suspension: profile.suspension(),
         cpus: usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         sampling: usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
-            seconds: seconds(usage.sample_ns),
+            seconds: seconds(usage.sample_ns.max(usage.longest_period_ns)),
             kernel_sorted: usage.kernel_sorted,
             kernel_visible: usage.kernel_visible,
         }),

@@ -31,8 +31,8 @@ const INFANCY_NS: i64 = 5_000_000;
 /// The shortest time between two looks at a thread's records.
 const SOONEST_NS: i64 = 1_000_000;
 
-/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate is halved, or
-/// quartered if it runs Python, whose samples cost more.
+/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate falls to a
+/// third, or to a quarter if it runs Python, whose samples cost more.
 const EARLY_SAMPLES: u64 = 240;
 
 /// The samples that fell in a section since counts were last shared out.
@@ -186,7 +186,7 @@ impl Watch {
             }
         }
         let (sampler, activity) = self.sampler.as_mut()?;
-        let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 2 }
+        let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 3 }
             * SAMPLE_NS;
         if self.samples >= EARLY_SAMPLES
             && self.throttle.is_calm()
@@ -194,6 +194,7 @@ impl Watch {
             && sampler.set_period(period)
         {
             activity.period = period as i64;
+            observer.usage.longest_period_ns = observer.usage.longest_period_ns.max(period);
         }
         let locate = |UserState { ns, frame_pointer, stack_pointer, instruction, stack }: UserState| {
             let registers = Cursor {
