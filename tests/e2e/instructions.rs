@@ -1,11 +1,12 @@
-//! Guards the hot path by the instructions that callgrind counts in the library, which no other load can change.
+//! Guards the hot path by the instructions that callgrind counts in the library, which other load hardly changes.
 
 use std::fs;
 use std::path::Path;
 
 use crate::harness::{Mpi, Scratch, compile, library, root};
 
-const ITERATIONS: u64 = 200_000;
+/// So many that the work of starting a recording, which varies with the load, adds little to each call.
+const ITERATIONS: u64 = 1_000_000;
 
 /// The instructions that one thread ran in the library itself, from its uncompressed profile.
 fn in_library(profile: &Path) -> u64 {
@@ -39,6 +40,7 @@ fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
     let flusher = threads.drain(1..3).sum();
     let counts = [threads.iter().sum(), flusher].map(|count: u64| count / (calls * ITERATIONS));
     assert!(counts[0] > 0, "no hook ran");
+    println!("{kernel} takes {counts:?} of {budgets:?}");
     assert!(counts[0] <= budgets[0] && counts[1] <= budgets[1], "{kernel} takes {counts:?}, not {budgets:?}");
 }
 
