@@ -7,6 +7,9 @@
 //! A slot is given back to its thread only once its records are in the file and a checkpoint has been saved. So at
 //! any moment, the file up to the checkpoint and the rings from there on hold every event, once. If a ring fills up
 //! while the file system has stalled, the checkpoint is withdrawn instead, until the writer has caught up.
+//!
+//! While the flusher waits for the writer, it can neither look at sleeping threads nor read Python's frames. So a round
+//! leaves its checkpoint to the start of the next, unless somebody needs it now.
 
 mod checkpoint;
 mod file;
@@ -45,6 +48,8 @@ pub use threads::new_threads;
 const PERIOD_NS: i64 = 100_000_000;
 /// How often to look whether the program still has a thread.
 const ORPHAN_CHECK_NS: i64 = 500_000_000;
+/// The longest that checkpoints are put off because the writer is still busy.
+const COMMIT_NS: i64 = 2_000_000_000;
 /// How many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;
 
@@ -96,6 +101,10 @@ struct Flusher {
     retired_locks: u64,
     /// The CPU time of the flusher's threads that ended when the recording was parked.
     former_threads_ns: u64,
+    /// Whether the writer has been given all that was collected, and that has no checkpoint yet.
+    is_written_out: bool,
+    /// When a round must next wait for the writer.
+    commit_due: i64,
 }
 
 impl Flusher {
@@ -125,8 +134,13 @@ impl Flusher {
             retired,
             retired_locks: 0,
             former_threads_ns: 0,
+            is_written_out: false,
+            commit_due: COMMIT_NS,
         };
-        flusher.commit(true)?;
+        flusher.write_out()?;
+        if flusher.is_file_awaited() {
+            flusher.commit(true)?;
+        }
         recorder.progress.notify();
         checkpoint::sweep();
         if settings::get().counters_at == CountersAt::Calls {
@@ -186,6 +200,10 @@ impl Flusher {
         published: &mut Published,
         suspensions: &mut SuspensionDetector,
     ) -> Result<i64, Failed> {
+        if self.is_written_out && self.trace.output.is_done()? {
+            self.commit(false)?;
+        }
+        self.is_written_out = false;
         // This comes before the horizon is read, so that a suspension has ended by then.
         let is_due = clock::monotonic_ns() - self.collector.scale.monotonic(published.at) >= PERIOD_NS;
         let suspended = is_due.then(|| suspensions.look()).flatten();
@@ -216,7 +234,11 @@ impl Flusher {
         let next_look = self.observer.end_round(origin_ns + now, watches).unwrap_or(PERIOD_NS).min(next_look);
         let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
-        if must_commit || publishes {
+        let waits = must_commit || is_asked || self.is_file_awaited() || (publishes && now >= self.commit_due);
+        if waits || publishes {
+            self.write_out()?;
+        }
+        if waits {
             self.commit(must_commit)?;
         }
         if self.trace.output.is_done()? {
@@ -323,19 +345,28 @@ impl Flusher {
         trace.publish(&mut collector.log, now, state, is_asked || has_new_tail)
     }
 
-    /// Writes what has been collected, and gives its slots back if a checkpoint is saved or they `must` be.
-    fn commit(&mut self, must: bool) -> Result<(), Failed> {
-        let Self { collector, trace, observer, threads, retired, checkpoints, .. } = self;
+    /// The thread that makes a process's first call waits until there is a file.
+    fn is_file_awaited(&self) -> bool {
+        !self.recorder.has_file.load(Ordering::Relaxed) && self.recorder.calls_began_ns().is_some()
+    }
 
-        if !trace.output.is_stalled() {
-            trace.write_out(&mut collector.log)?;
-        }
+    /// Gives the writer what has been collected, unless the output is stalled.
+    fn write_out(&mut self) -> Result<(), Failed> {
+        self.is_written_out = !self.trace.output.is_stalled();
+        if self.is_written_out { self.trace.write_out(&mut self.collector.log) } else { Ok(()) }
+    }
+
+    /// Waits for what has been written out, and gives its slots back if a checkpoint is saved or they `must` be.
+    fn commit(&mut self, must: bool) -> Result<(), Failed> {
+        let is_written_out = std::mem::take(&mut self.is_written_out);
+        self.commit_due = self.collector.scale.now() + COMMIT_NS;
+        let Self { collector, trace, observer, threads, retired, checkpoints, .. } = self;
         let heartbeat_ns = trace.process().heartbeat_ns;
         let checkpoint = |collector: &mut Collector| {
             let retired = retired.iter().map(|channel| channel.header.serial.get()).collect();
             Checkpoint::save(collector, threads.iter().map(|thread| &thread.reader), retired, heartbeat_ns)
         };
-        let may_release = if trace.output.wait()? {
+        let may_release = if is_written_out && trace.output.wait()? {
             let saved = checkpoints
                 .as_mut()
                 .is_none_or(|checkpoints| checkpoints.save(collector, &observer.code.stacks, must, checkpoint));
