@@ -10,6 +10,7 @@ pub mod account_sums;
 mod findings;
 pub mod marks;
 mod observer;
+pub mod openmp;
 pub mod place;
 mod poll_backoff;
 pub mod process;

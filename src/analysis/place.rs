@@ -16,8 +16,8 @@ pub enum Phase {
     Compute,
     /// In an MPI call that neither starts nor ends MPI.
     Mpi,
-    /// In a lock, a barrier or another pthread call.
-    Pthread,
+    /// In a lock, a barrier, or another call of pthread's or OpenMP's.
+    ThreadWait,
     /// In a call that starts or ends MPI, or waiting for the trace to be written.
     Setup,
     #[default]
@@ -36,6 +36,8 @@ pub enum CodeRegion {
     Before(Option<CallSite>, Arc<str>),
     /// The computation inside the program's region of this name.
     Within(Arc<str>),
+    /// The computation in the parallel region at this line, up to a call or to the region's end.
+    Parallel(Option<Frame>, Option<CallSite>),
     Call(CallSite),
     /// Waiting for the trace to be written.
     Stall,
@@ -46,12 +48,12 @@ pub enum CodeRegion {
 impl CodeRegion {
     pub fn phase(&self) -> Phase {
         match self {
-            Self::Between(..) | Self::Before(..) | Self::Within(_) => Phase::Compute,
+            Self::Between(..) | Self::Before(..) | Self::Within(_) | Self::Parallel(..) => Phase::Compute,
             Self::Call((function, _)) => match (function.paradigm(), function.role()) {
                 (_, Role::Setup) => Phase::Setup,
                 (_, Role::Scope) | (Paradigm::Io | Paradigm::User, _) => Phase::Compute,
                 (Paradigm::Mpi, _) => Phase::Mpi,
-                (Paradigm::Pthread | Paradigm::OpenMp, _) => Phase::Pthread,
+                (Paradigm::Pthread | Paradigm::OpenMp, _) => Phase::ThreadWait,
             },
             Self::Stall => Phase::Setup,
             Self::Unknown => Phase::Unknown,
@@ -68,7 +70,7 @@ pub struct Place {
     #[serde(skip)]
     pub call: Option<Function>,
     pub path: CallPath,
-    /// The function that was called last before a computation, and the path of that call.
+    /// The function that was called last before a computation, and the path of that call. In a parallel region, they are the region's.
     #[serde(skip)]
     pub after: Option<Function>,
     pub after_path: CallPath,
@@ -96,6 +98,16 @@ impl Place {
     pub(crate) fn of_call(function: Function, path: &CallPath) -> Self {
         let region = CodeRegion::Call((function, path.first().cloned())).into();
         Self { region, call: Some(function), path: path.clone(), ..Self::default() }
+    }
+
+    /// The computation in the parallel region with this path, up to a call or to the region's end. Its `path` is then the region's too.
+    pub(crate) fn in_region(region: &CallPath, before: Option<(Function, &CallPath)>) -> Self {
+        let before = before.filter(|(function, _)| *function != Function::omp_join);
+        let code =
+            CodeRegion::Parallel(region.first().cloned(), before.map(|(call, path)| (call, path.first().cloned())));
+        let (call, path) = before.unwrap_or((Function::omp_join, region));
+        let (after, after_path) = (Some(Function::omp_parallel), region.clone());
+        Self { region: code.into(), call: Some(call), path: path.clone(), after, after_path }
     }
 
     pub fn phase(&self) -> Phase {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{
-    CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Site, SiteId, Stacks, Totals, WorldRank,
+    CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Role, Site, SiteId, Stacks, Totals, WorldRank,
 };
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
@@ -14,6 +14,20 @@ use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
 use crate::account_sums::AccountSums;
 use crate::poll_backoff::PollBackoff;
 use crate::sums::total;
+
+/// Nothing in a wait at a futex or a condition says that it is for a lock, but its callers do. These are parts of their
+/// names in Rust's standard library, in `parking_lot`, in Abseil and in the JVM.
+const LOCK_FUNCTIONS: [&str; 8] = [
+    "Mutex::lock_contended",
+    "RwLock::read_contended",
+    "RwLock::write_contended",
+    "RawMutex::lock_slow",
+    "RawRwLock::lock_",
+    "Mutex::LockSlow",
+    "ObjectMonitor::EnterI",
+    "ObjectMonitor::enter",
+];
+const LOCK_DEPTH: usize = 6;
 
 /// The time for which a whole process stood still, as after `SIGSTOP`. The kernel counts it as blocked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +63,10 @@ pub struct ProcessProfile {
     pub(crate) account: AccountSums,
     /// The innermost frames of each path, by which runs are compared.
     pub(crate) short_paths: Vec<CallPath>,
+    /// For each site, whether its calls wait for a lock.
+    pub(crate) locks: Vec<bool>,
+    /// When the timeline began to leave brief calls out, and the longest that it has left out since.
+    pub(crate) summed: Option<(i64, u64)>,
     pub(crate) backoff: PollBackoff,
     threads: ByThread<Thread>,
     has_events: bool,
@@ -89,6 +107,15 @@ impl ProcessProfile {
         symbols.load(&self.saved_symbols);
         self.short_paths = symbols.paths_within(Site::DEPTH, &self.sites, &self.stacks);
         (self.labels, self.paths) = (labels, symbols.paths(&self.sites, &self.stacks));
+        let binaries = symbols.binaries(&self.stacks);
+        let is_lock = |site: &Site| match site.call.role() {
+            Role::Condition => {
+                let frames = symbols.stack(&binaries, &self.stacks, site.stack, true);
+                frames.iter().take(LOCK_DEPTH).any(|frame| LOCK_FUNCTIONS.iter().any(|name| frame.name.contains(name)))
+            }
+            role => role == Role::Lock,
+        };
+        self.locks = self.sites.iter().map(is_lock).collect();
         self.backoff = self.usage().map(PollBackoff::of).unwrap_or_default();
     }
 
@@ -106,7 +133,7 @@ impl ProcessProfile {
                 // A call counts if any of it lies in the focus, and with only those of its events that lie there.
                 let is_counted = match event {
                     _ if !focus.limits_time() => true,
-                    Event::Enter { .. } | Event::Held { .. } => true,
+                    Event::Enter { .. } | Event::Held(_) | Event::Woken { .. } => true,
                     Event::Leave { .. } => focus.touches(call.start, ns),
                     _ => focus.has_time(ns),
                 };
@@ -144,6 +171,9 @@ impl ProcessProfile {
             Note::Excluded(call) if !self.excluded.contains(call) => self.excluded.push(*call),
             Note::Gap(Gap::Messages) => self.lacks_messages = true,
             Note::WritesStalled => self.writes_stalled = true,
+            &Note::Summed { below_ns } if self.focus.to_ns.is_none_or(|to| at < to) => {
+                self.summed = Some((self.summed.map_or(at, |(since, _)| since), below_ns))
+            }
             Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(at.max(self.who.started_ns))),
             Note::Resumed(unseen) => {
                 let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, at));
@@ -224,6 +254,16 @@ impl ProcessProfile {
     /// past the size limit leave out a call that never returned.
     pub fn called(&self, test: impl Fn(Function) -> bool) -> bool {
         self.sites.iter().any(|site| test(site.call))
+    }
+
+    /// Whether its parallel regions were recorded.
+    pub fn has_openmp(&self) -> bool {
+        self.called(|call| call == Function::omp_parallel)
+    }
+
+    /// It is empty for a site that was never defined.
+    pub(crate) fn path(&self, SiteId(site): SiteId) -> CallPath {
+        self.paths.get(site as usize).cloned().unwrap_or_default()
     }
 
     /// The receives that completed at this site got `bytes` less than the process recorded.

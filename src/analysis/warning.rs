@@ -32,8 +32,10 @@ pub enum Warning {
     Stalled(f64),
     /// The number of sends to ranks of other MPI worlds.
     OtherWorlds(u64),
-    /// The name of the OpenMP runtime that is in use.
+    /// The name of an OpenMP runtime that is in use, and whose regions were not recorded.
     OpenMp(String),
+    /// From this time on, the timeline lacks the briefest of OpenMP's calls and of the waits at futexes.
+    Summed { from_seconds: f64, below_seconds: f64 },
     /// Nothing bounds the difference between the clocks of `ranks` and the clock of rank `first`.
     UnboundedClocks { first: u32, ranks: Vec<u32> },
     /// The seconds that the program ran before the recording began.
@@ -63,9 +65,9 @@ pub enum Warning {
 }
 
 impl Warning {
-    /// True if it only says that counters, samples or names are missing, so that the report's times stand.
+    /// True if it only says that counters, samples, names or brief calls are missing, so that the report's times stand.
     pub fn is_minor(&self) -> bool {
-        matches!(self, Self::Usage(_) | Self::Symbols(_))
+        matches!(self, Self::Usage(_) | Self::Symbols(_) | Self::Summed { .. })
     }
 
     pub fn of_defects(defects: &Defects) -> Vec<Self> {

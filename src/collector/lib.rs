@@ -18,10 +18,12 @@ mod recovery;
 mod requests;
 mod sites;
 pub mod snapshot;
+mod teams;
+mod thread_waits;
 mod time_scale;
 
 pub use log::Log;
 pub use recovery::{Recovered, RingFileCopy, Unusable, recover};
 pub use ring_reader::{RingReader, drain};
-pub use thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
+pub use thread_decoder::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
 pub use time_scale::{ClockPair, TimeScale};

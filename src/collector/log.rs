@@ -1,17 +1,19 @@
 //! Where events and notes go: into the totals always, and into the timeline while that lasts and wants them.
 
 mod marks;
+mod summing;
 
 use ranktrace_formats::Encoder;
 use ranktrace_formats::burst::Burst;
 use ranktrace_model::marks::Act;
 use ranktrace_model::regions::RegionStacks;
-use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, PerCall, Stacks, Totals, Written};
+use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, OpenCall, PerCall, Stacks, Totals, Written};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::filter::{CallKey, Filter};
 use marks::Labels;
+use summing::Summing;
 
 pub(crate) use marks::LabelSpec;
 
@@ -38,6 +40,7 @@ pub struct Log {
     is_switched_off: bool,
     is_stalled: bool,
     filter: Filter,
+    summing: Summing,
     pub regions: RegionStacks,
     #[serde(skip)]
     pub(crate) labels: Labels,
@@ -48,6 +51,18 @@ impl Log {
         Self { encoder, filter: Filter::new(excluded), ..Self::default() }
     }
 
+    /// Tells how large the timeline may become. Without that, no call is left out for being brief.
+    pub fn set_max_size(&mut self, bytes: u64) {
+        self.summing = Summing::within(bytes);
+    }
+
+    /// The timeline lacks the calls that [may be summed](Function::may_be_summed) and take less than this. `None` if it
+    /// lacks them all.
+    #[inline]
+    pub(crate) fn shortest_shown_ns(&self) -> Option<u64> {
+        (!self.has_ended).then_some(self.summing.below_ns)
+    }
+
     /// True once the timeline has ended, at its size limit or because none was asked of this rank.
     pub fn has_ended(&self) -> bool {
         self.has_ended
@@ -55,7 +70,7 @@ impl Log {
 
     /// Whether any call has been kept out of the timeline, so that readers cannot count the totals from it.
     pub fn has_hidden(&self) -> bool {
-        self.filter.has_hidden
+        self.filter.has_hidden || self.summing.below_ns != 0 || !self.totals.openmp.phases.is_empty()
     }
 
     /// Whether a call of this function may go into a [`Burst`], if any may.
@@ -67,7 +82,14 @@ impl Log {
         self.parked.remove(&thread);
     }
 
+    #[inline(always)]
     fn switch_to(&mut self, thread: u32) {
+        if thread != self.thread {
+            self.park_for(thread);
+        }
+    }
+
+    fn park_for(&mut self, thread: u32) {
         let next = self.parked.get_mut(&thread).map(std::mem::take).unwrap_or_default();
         let former = std::mem::replace(&mut self.calls, next);
         if former.stack.innermost().is_some() {
@@ -78,9 +100,7 @@ impl Log {
 
     #[inline(never)]
     pub(crate) fn event(&mut self, thread: u32, ns: i64, event: &Event) {
-        if thread != self.thread {
-            self.switch_to(thread);
-        }
+        self.switch_to(thread);
         let call = self.calls.stack.take(ns, event);
         if let Some(call) = &call {
             self.totals.count(call, self.calls.tallies.of(call), ns, event);
@@ -88,8 +108,29 @@ impl Log {
                 self.regions.count(thread, call, ns, event);
             }
         }
+        self.write(thread, ns, event, call);
+    }
+
+    /// Puts an event in the timeline, and leaves the counting to the caller.
+    pub(crate) fn show(&mut self, thread: u32, ns: i64, event: &Event) {
+        self.switch_to(thread);
+        let call = self.calls.stack.take(ns, event);
+        self.write(thread, ns, event, call);
+    }
+
+    /// The thread's innermost call, of those that it has been given.
+    pub(crate) fn innermost(&mut self, thread: u32) -> Option<OpenCall> {
+        self.switch_to(thread);
+        self.calls.stack.innermost()
+    }
+
+    #[inline(always)]
+    fn write(&mut self, thread: u32, ns: i64, event: &Event, call: Option<OpenCall>) {
         if !self.has_ended && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
             self.encoder.event(thread, ns, event);
+            if call.is_some_and(|call| call.function.may_be_summed()) {
+                self.filter.news.extend(self.summing.count().map(|below_ns| Note::Summed { below_ns }));
+            }
         }
         self.write_news(thread, ns);
     }

@@ -195,6 +195,9 @@ pub fn recover<I: Iterator<Item = Note>>(
         },
     );
     readers.retain(|reader| !reader.decoder.has_ended());
+    readers
+        .iter_mut()
+        .for_each(|reader| _ = reader.decoder.reach_horizon(reader.header, &mut collector, &mut observer));
 
     let heartbeat_ns = process.heartbeat_ns.max(collector.scale.monotonic(collector.scale.now()));
     let state = match leftover.state {

@@ -8,7 +8,7 @@ use ranktrace_ring::file::{RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Consumer, Ring};
 use ranktrace_ring::slot::Slot;
 
-use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
+use crate::thread_decoder::{CallObserver, Collector, Outlook, Prefetch, ThreadDecoder};
 
 /// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often enough.
 const TURN: usize = 512;
@@ -53,22 +53,32 @@ impl<'a> RingReader<'a> {
     pub fn collect<P: Prefetch>(
         &mut self,
         collector: &mut Collector,
-        observer: &mut dyn CallObserver,
+        observer: &mut impl CallObserver,
         bound: u64,
         present: u64,
     ) {
         let mut turn = TURN;
         loop {
-            if !self.consumer.peek(0).is_some_and(|words| Slot::is_of_mark(&words)) {
+            let next = self.consumer.peek(0);
+            if next.is_some_and(|words| Slot::is_of_team(&words)) {
+                match self.decoder.take_team(&mut self.consumer, collector, observer, [bound, present], turn) {
+                    0 => break,
+                    taken => turn -= taken,
+                }
+                continue;
+            } else if !next.is_some_and(|words| Slot::is_of_mark(&words)) {
                 turn -= self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn);
             }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
-            if let Some(slot) = Slot::from_words(words) {
+            if Slot::is_of_team(&words) {
+                continue;
+            } else if let Some(slot) = Slot::from_words(words) {
                 if slot.ticks().is_some_and(|ticks| ticks > bound && ticks <= present) {
                     break;
                 }
                 let is_doomed = matches!(slot, Slot::Op { .. } | Slot::Begin { .. }) && self.shows_failure();
-                self.decoder.take(slot, is_doomed, collector, observer);
+                let is_brief = matches!(slot, Slot::Enter { site, ticks, .. } if self.decoder.is_brief(site, ticks, &self.consumer, collector));
+                self.decoder.take(slot, Outlook { is_doomed, is_brief }, collector, observer);
             }
             self.consumer.advance(1);
             turn -= 1;

@@ -4,6 +4,8 @@ use ranktrace_model::{Frame, Function, Module, ModuleId, Name, NameId, Site, Sit
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::teams::RegionSites;
+
 /// One thread's numbers. It may give a number a new meaning at any time.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Aliases {
@@ -69,6 +71,10 @@ pub(crate) struct Sites {
     ids: FxHashMap<(Function, StackId), SiteId>,
     /// By id.
     pub all: Vec<Site>,
+    /// For a site that a thread has defined and the root of that thread's stacks: the site that its whole team has
+    /// there, or for a region all its sites.
+    pub in_teams: FxHashMap<(SiteId, Option<StackId>), SiteId>,
+    pub regions: FxHashMap<(SiteId, Option<StackId>), RegionSites>,
 }
 
 impl Sites {

@@ -110,6 +110,7 @@ fn finish(mut snapshot: Snapshot, collector: &Collector, stacks: &Stacks) -> Sna
         thread_multiple: collector.thread_multiple,
         mpi_progress_ns: collector.mpi_progress.map(|ns| collector.scale.monotonic(ns)),
         progress_ns: collector.scale.monotonic(collector.progress),
+        openmp_progress_ns: collector.openmp_progress.map(|ns| collector.scale.monotonic(ns)),
         ..snapshot
     }
 }
@@ -158,7 +159,10 @@ impl<'a> Builder<'a> {
         let (decoder, scale) = (&reader.decoder, &self.collector.scale);
         let polling = decoder.window_polling(scale.now() - POLL_SILENCE_NS);
         let (since, location) = polling.unwrap_or_else(|| match decoder.open {
-            None => (decoder.since, Location::Outside { last: decoder.last }),
+            None => match decoder.team.wait() {
+                Some((site, since)) => (since, Location::In { site, awaits: Awaits::Unknown }),
+                None => (decoder.since, Location::Outside { last: decoder.team.region().or(decoder.last) }),
+            },
             Some(ActiveCall { call: Function::MPI_polling, site, .. }) => {
                 match scale.ns(reader.header.polled_until.get()) {
                     last if scale.now().saturating_sub(last) < POLL_SILENCE_NS => {

@@ -83,6 +83,7 @@ impl TimeScale {
     }
 
     /// Nanoseconds since the origin, and never beyond the present.
+    #[inline]
     pub fn ns(&self, ticks: u64) -> i64 {
         let ns = match ticks.checked_sub(self.from.ticks) {
             Some(since) => self.from.ns.saturating_add_unsigned(scaled(since, self.rate)).min(self.to.ns),
@@ -91,16 +92,23 @@ impl TimeScale {
         ns.saturating_sub(self.origin.ns)
     }
 
+    /// The present, in ticks.
+    pub(crate) fn horizon(&self) -> u64 {
+        self.to.ticks
+    }
+
     /// The present, in nanoseconds since the origin.
     pub fn now(&self) -> i64 {
         self.to.ns.saturating_sub(self.origin.ns)
     }
 
     /// A time since the origin, on the monotonic clock.
+    #[inline]
     pub fn monotonic(&self, ns: i64) -> i64 {
         self.origin.ns.saturating_add(ns)
     }
 
+    #[inline]
     pub fn duration_ns(&self, ticks: u64) -> u64 {
         scaled(ticks, self.steady_rate)
     }

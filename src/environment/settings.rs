@@ -17,7 +17,8 @@ pub const MEMORY: &str = "RANKTRACE_MEMORY";
 pub const MPIRUN: &str = "RANKTRACE_MPIRUN";
 pub const COUNTERS: &str = "RANKTRACE_COUNTERS";
 pub const COUNTERS_AT: &str = "RANKTRACE_COUNTERS_AT";
-pub const ALL: [&str; 9] = [DIR, MAX_SIZE, RANKS, EXCLUDE, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
+pub const PROBES: &str = "RANKTRACE_PROBES";
+pub const ALL: [&str; 10] = [DIR, MAX_SIZE, RANKS, EXCLUDE, PROBES, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
 
 pub const DEFAULT_DIR: &str = "ranktrace.out";
 pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
@@ -77,6 +78,11 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 pub struct Ranks(Vec<RangeInclusive<u32>>);
 
 impl Ranks {
+    /// How many it lists. The kernel lists cores in the same way.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|range| (range.end() - range.start()) as usize + 1).sum()
+    }
+
     pub fn contains(&self, rank: u32) -> bool {
         self.0.iter().any(|range| range.contains(&rank))
     }
@@ -136,6 +142,49 @@ impl FromStr for Functions {
 impl fmt::Display for Functions {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0.join(","))
+    }
+}
+
+/// A probe that can be left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum OptionalProbe {
+    OpenMp,
+    Futex,
+}
+
+/// Changes to the probes that are on, as in `-openmp,+futex`. All are on at first, and the last word on each holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Probes {
+    left_out: Vec<OptionalProbe>,
+}
+
+impl Probes {
+    #[inline(always)]
+    pub fn has(&self, probe: OptionalProbe) -> bool {
+        !self.left_out.contains(&probe)
+    }
+}
+
+impl FromStr for Probes {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        let mut left_out = Vec::new();
+        for item in items(text) {
+            let name = item.trim_start_matches(['+', '-', '\u{2013}']);
+            let probe = keyword(name)
+                .map_err(|Expected(names)| Expected(format!("{names}, with - before it to leave it out")))?;
+            left_out.retain(|&other| other != probe);
+            left_out.extend(item.starts_with(['-', '\u{2013}']).then_some(probe));
+        }
+        Ok(Self { left_out })
+    }
+}
+
+impl fmt::Display for Probes {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.left_out.iter().map(|probe| format!("-{probe}")).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -2,7 +2,9 @@
 //! [`format1`](crate::format1) upgrade what release 0.1.0 wrote.
 
 use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, ConstDef, MessageEvent, Record};
-use ranktrace_model::{Event, Function, FunctionDef, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, WorldRank};
+use ranktrace_model::{
+    Event, Function, FunctionDef, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, Waker, WorldRank,
+};
 
 use crate::format1::{self, Upgrader};
 use crate::marks;
@@ -131,6 +133,8 @@ impl Decoder {
         let id = carried.event as u32 & ObjectId::MAX;
         let (small, low, high) = (carried.root, carried.bytes, u32::from_be_bytes(carried.pad));
         let (object, peer, large) = (ObjectId(id), WorldRank(small), pair(low, high));
+        let waker =
+            || Waker { thread: (small as u32).checked_sub(1), site: (id != ObjectId::MAX).then_some(SiteId(id)) };
         Ok(Some(match carried.event as u32 >> 28 {
             carrier::POST => Event::Post { comm: object, from: peer, tag: low, posting: PostingId(high) },
             carrier::WITHDRAWN => Event::Withdrawn { posting: PostingId(low as u32), cancelled: small != 0 },
@@ -141,7 +145,8 @@ impl Decoder {
             carrier::SYNC => Event::Sync { object, target: peer },
             carrier::COMPLETED => Event::Completed { request: RequestId(low as u32), freed: small != 0 },
             carrier::POLLED => Event::Polled { site: SiteId(id), count: small as u32, ns: large },
-            carrier::HELD => Event::Held { site: SiteId(id) },
+            carrier::HELD => Event::Held(waker()),
+            carrier::WOKEN => Event::Woken { by: waker(), ago_ns: large },
             carrier::FREED => Event::Freed { object },
             carrier::SIZE => {
                 self.size = Some(large);

@@ -6,7 +6,7 @@
 
 use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Text, Uuid};
 use ranktrace_model::function::Group;
-use ranktrace_model::{Event, Function, Note, ObjectId, Role, WorldRank};
+use ranktrace_model::{Event, Function, Note, ObjectId, Role, Waker, WorldRank};
 
 use crate::marks;
 
@@ -42,6 +42,7 @@ pub(crate) mod carrier {
     pub const SIZE: u32 = 12;
     /// The next event happened before its record's time. This gives the difference in nanoseconds.
     pub const EARLIER: u32 = 13;
+    pub const WOKEN: u32 = 14;
 }
 
 /// An entry's pad with this bit holds a site, and the object and the bytes of a collective with no root.
@@ -58,6 +59,11 @@ fn carry(kind: u32, id: u32, small: i32, large: u64) -> Body {
         bytes: large as i32,
         pad: ((large >> 32) as u32).to_be_bytes(),
     })
+}
+
+/// The highest id stands for no site. The thread's number is one too high, and 0 stands for none.
+fn carry_waker(kind: u32, Waker { thread, site }: Waker, large: u64) -> Body {
+    carry(kind, site.map_or(ObjectId::MAX, |site| site.0), thread.map_or(0, |it| it.wrapping_add(1) as i32), large)
 }
 
 #[inline(always)]
@@ -99,6 +105,8 @@ pub fn define_state(call: Function, format: &str) -> Body {
         Group::OneSided => "green",
         Group::Io => "cyan",
         Group::NotMpi if call.role() == Role::Lock => "orange",
+        Group::NotMpi if call.role() == Role::Scope => "aquamarine",
+        Group::NotMpi if call.role() == Role::Idle => "gray",
         Group::NotMpi => "yellow",
     };
     let events = [0, 1].map(|end| bare(call, end, 0).event);
@@ -163,7 +171,8 @@ pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
         Event::Sync { object, target } => carry(carrier::SYNC, object.0, target.0, 0),
         Event::Completed { request, freed } => carry(carrier::COMPLETED, 0, freed.into(), request.0.into()),
         Event::Polled { site, count, ns } => carry(carrier::POLLED, site.0, count as i32, ns),
-        Event::Held { site } => carry(carrier::HELD, site.0, 0, 0),
+        Event::Held(by) => carry_waker(carrier::HELD, by, 0),
+        Event::Woken { by, ago_ns } => carry_waker(carrier::WOKEN, by, ago_ns),
         Event::Freed { object } => carry(carrier::FREED, object.0, 0, 0),
         Event::Mark(ref mark) => return marks::encode(mark).for_each(write),
     });

@@ -117,7 +117,7 @@ pub(crate) fn idle_seconds(job: &JobState, any_is_running: bool) -> Option<f64> 
         counted.iter().filter(|process| process.is_running == any_is_running && !process.member.ended_normally());
     let idle_ns = counted.filter_map(|process| {
         let snapshot = process.snapshot?;
-        Some(process.ns_since(snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns)))
+        Some(process.ns_since(snapshot.work_progress_ns()))
     });
     idle_ns.min().map(|ns| seconds(ns as u64))
 }

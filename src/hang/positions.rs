@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use ranktrace_model::snapshot::{Action, Location};
-use ranktrace_model::{ANY_TAG, Role, State, seconds};
+use ranktrace_model::{ANY_TAG, Function, Paradigm, Role, State, seconds};
 use ranktrace_symbols::{CallPath, Symbols};
 
 use crate::deadlock::Deadlock;
@@ -115,13 +115,21 @@ impl<'a> Positions<'a> {
         self.all.iter().filter_map(row).collect()
     }
 
-    /// The threads to show, in order. In an MPI job, those that have no part in MPI or in anybody's wait would only
+    /// The threads to show, in order. In an MPI job, those that have no part in MPI, in a parallel region or in anybody's wait would only
     /// crowd the table.
     fn shown(&self, deadlock: &Deadlock) -> BTreeSet<usize> {
-        let matters = self.all.iter().filter(|&&Position { at, .. }| {
+        let matters = self.all.iter().filter(|&&Position { at, activity, .. }| {
+            let is_in_team = match activity {
+                Activity::In(function) => function.paradigm() == Paradigm::OpenMp && function.role() != Role::Idle,
+                _ => activity == Activity::Outside { last: Some(Function::omp_parallel) },
+            };
             let thread = &self.job.threads[at];
             let is_locked_out = thread.is_stalled && thread.is_in(|function| function.role() == Role::Lock);
-            self.job.size == 0 || thread.snapshot.uses_mpi || is_locked_out || deadlock.blocked.contains(&at)
+            self.job.size == 0
+                || thread.snapshot.uses_mpi
+                || is_locked_out
+                || is_in_team
+                || deadlock.blocked.contains(&at)
         });
         let mut shown: BTreeSet<_> = matters.flat_map(|one| [one.at].into_iter().chain(one.wait.holder)).collect();
         for (_, rank) in self.job.ranks() {

@@ -125,11 +125,14 @@ pub(crate) fn thread_node(thread: usize) -> Node {
     Node(1 + thread)
 }
 
-/// True for a wait at a condition, a semaphore or a thread barrier that has no time limit.
+/// True for a wait at a condition, a semaphore, a futex or a thread barrier that has no time limit, and for OpenMP's waits.
 fn awaits_a_signal(function: Function) -> bool {
-    function.paradigm() == Paradigm::Pthread
-        && matches!(function.role(), Role::Condition | Role::Barrier)
-        && !function.spec().has_deadline
+    match function.paradigm() {
+        Paradigm::Pthread => {
+            matches!(function.role(), Role::Condition | Role::Barrier) && !function.spec().has_deadline
+        }
+        paradigm => paradigm == Paradigm::OpenMp && function != Function::omp_fork,
+    }
 }
 
 impl<'a> WaitGraph<'a> {
@@ -207,8 +210,10 @@ impl<'a> WaitGraph<'a> {
             return None;
         }
         // The condition of a pool's idle worker may be shared with other processes of its host, but unlike a
-        // semaphore it cannot be signalled by a signal handler.
-        let is_idle = thread.is_in(|function| awaits_a_signal(function) && function != Function::sem_wait);
+        // semaphore or a futex it cannot be signalled by a signal handler.
+        let is_idle = thread.is_in(|function| {
+            awaits_a_signal(function) && ![Function::sem_wait, Function::futex_wait].contains(&function)
+        });
         let is_idle_worker = never_called_mpi && thread.is_stalled && is_idle;
         Some(if is_idle_worker { self.host_node(process.member.machine()) } else { thread_node(at) })
     }

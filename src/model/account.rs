@@ -57,6 +57,7 @@ impl ThreadState {
     pub fn in_call(function: Function) -> Self {
         match (function.paradigm(), function.role()) {
             (_, Role::FileIo) | (Paradigm::Io, _) => Self::Io,
+            (_, Role::Idle) => Self::Idle,
             (Paradigm::Mpi, _) => Self::Mpi,
             (Paradigm::OpenMp, _) => Self::OpenMp,
             (_, Role::Lock | Role::Barrier | Role::Join | Role::Condition) => Self::Lock,
@@ -133,13 +134,15 @@ pub struct Sampled {
     pub stack: StackId,
     /// True if its outer frames did not come from the sample's own copy of the stack.
     pub is_inferred: bool,
+    /// True if the thread was on a core in a parallel region.
+    pub is_parallel: bool,
 }
 
 impl Sampled {
     /// Time in a state, with no stack.
     pub fn nowhere(state: ThreadState) -> Self {
         let is_on_core = matches!(state, ThreadState::Computing | ThreadState::System);
-        Self { state, is_on_core, stack: StackId::default(), is_inferred: false }
+        Self { state, is_on_core, stack: StackId::default(), is_inferred: false, is_parallel: false }
     }
 }
 

@@ -5,6 +5,8 @@
 //! `Sync`), at the time of its entry. What it completed (`Receive`, `Withdrawn`, `Completed`) follows at the time of
 //! its return, and so does the `Get` of a blocking read from a file.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Function;
 use crate::ids::{ObjectId, PostingId, RequestId, SiteId, WorldRank};
 use crate::marks::Mark;
@@ -20,6 +22,15 @@ pub enum Outcome {
     Unwound,
     /// It was still open when the process or the timeline ended, or when events were lost.
     Open,
+}
+
+/// The thread that ended a wait, or that held a lock, and the site from which it signalled or unlocked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Waker {
+    /// `None` in trace format 1.
+    pub thread: Option<u32>,
+    /// `None` if it did so by ending, or by reaching an OpenMP barrier or region.
+    pub site: Option<SiteId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,9 +114,13 @@ pub enum Event {
         count: u32,
         ns: u64,
     },
-    /// The open call waited for a lock, and the thread that held it longest meanwhile released it at this site.
-    Held {
-        site: SiteId,
+    /// The open call waited for a lock, which this thread held longest meanwhile. If there is no such event, that is the
+    /// thread of its `Woken`.
+    Held(Waker),
+    /// Another thread ended the open call's wait, `ago_ns` before this event.
+    Woken {
+        by: Waker,
+        ago_ns: u64,
     },
     /// The object is not named again. Receives that were posted on it may still complete.
     Freed {

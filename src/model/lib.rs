@@ -10,6 +10,7 @@ mod ids;
 pub mod marks;
 mod note;
 mod object;
+pub mod openmp;
 mod process;
 pub mod regions;
 pub mod snapshot;
@@ -19,7 +20,7 @@ mod totals;
 pub mod usage;
 
 pub use calls::{CallStack, OpenCall, PerCall};
-pub use event::{Event, Outcome};
+pub use event::{Event, Outcome, Waker};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
 pub use ids::{ANY_TAG, CommRank, ObjectId, PostingId, RequestId, SiteId, WorldRank};
 pub use note::{Gap, Note, Unseen, UnseenCounts};
@@ -27,7 +28,7 @@ pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
 pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Written};
 pub use time::{Alignment, GlobalNs, LocalNs, seconds};
-pub use totals::{CallTally, CallTotal, LockTotal, Totals, Traffic, accumulate};
+pub use totals::{CallTally, CallTotal, Totals, Traffic, WaitTotal, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
 #[cold]

@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub mpi_progress_ns: Option<i64>,
     /// The same for calls of any kind, but for waits with a time limit.
     pub progress_ns: i64,
+    /// When a team last began a parallel region or passed a barrier.
+    pub openmp_progress_ns: Option<i64>,
     /// The threads that are alive, in the order in which they were first seen.
     pub threads: Vec<Thread>,
     /// The operations that were not seen to complete, oldest first. MPI may have finished some: that shows only
@@ -57,7 +59,7 @@ pub struct Thread {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Location {
-    /// In the program's own code, or in a wait that is not recorded.
+    /// In the program's own code, or in a wait that is not recorded. In a parallel region, `last` is that region's site.
     Outside {
         last: Option<SiteId>,
     },
@@ -181,6 +183,12 @@ pub struct MessageCount {
 }
 
 impl Snapshot {
+    /// When the process last made progress. Once it has called MPI, only that and OpenMP's regions count, since helper
+    /// threads go on making calls while a job hangs.
+    pub fn work_progress_ns(&self) -> i64 {
+        self.mpi_progress_ns.map_or(self.progress_ns, |ns| ns.max(self.openmp_progress_ns.unwrap_or(ns)))
+    }
+
     pub fn site(&self, id: SiteId) -> Option<&Site> {
         self.sites.binary_search_by_key(&id, |site| site.id).ok().map(|at| &self.sites[at])
     }

@@ -36,6 +36,18 @@ pub struct Module {
     pub modified_ns: i64,
 }
 
+impl Module {
+    pub fn file_name(&self) -> &[u8] {
+        self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// Whether a file is an OpenMP runtime. Python's wheels carry copies with names such as `libgomp-a34b3233.so.1`.
+    pub fn is_openmp_runtime(file_name: &[u8]) -> bool {
+        let stem = file_name.split(|byte| b".-".contains(byte)).next().unwrap_or_default();
+        matches!(stem, b"libgomp" | b"libomp" | b"libiomp5" | b"libnvomp" | b"libcraymp")
+    }
+}
+
 /// A function of an interpreted language. No file could name it later, so the trace does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name {
@@ -71,7 +83,7 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub id: SiteId,
-    /// For the site where a lock was released, this is the function that waits for that kind of lock.
+    /// For the site where a lock was released or a signal given, this is the function that waits for that.
     pub call: Function,
     /// It starts at the first frame outside the MPI's libraries and ours.
     pub stack: StackId,
@@ -160,6 +172,24 @@ impl Stacks {
         });
         self.indexed = self.nodes.len();
         stack
+    }
+
+    /// A stack in a parallel region as the programmer sees it, so that all threads of a team have the same one.
+    ///
+    /// The runtime's frames are left out, except for those that a sample `is_inside`. A worker's first frames give way to
+    /// the `root`, which is the stack from which its master began the region.
+    pub fn in_region(&mut self, stack: StackId, root: Option<StackId>, is_inside: bool) -> StackId {
+        let is_runtime = |frame: &Frame| {
+            let module = if let &Frame::Native { module, .. } = frame { self.module(module) } else { None };
+            module.is_some_and(|module| Module::is_openmp_runtime(module.file_name()))
+        };
+        let frames: Vec<_> = self.frames(stack).collect();
+        let inside = frames.iter().take_while(|frame| is_inside && is_runtime(frame)).count();
+        let start = frames.iter().rposition(is_runtime).filter(|_| frames.last() != Some(&Frame::Missing));
+        let (end, root) = start.zip(root).map_or((frames.len(), StackId::default()), |(at, root)| (at + 1, root));
+        let own = frames[inside..end].iter().filter(|frame| !is_runtime(frame));
+        let frames: Vec<_> = frames[..inside].iter().chain(own).copied().chain(self.frames(root)).collect();
+        self.intern(&frames)
     }
 
     /// The id of a module, whatever id it comes with.

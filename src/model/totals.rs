@@ -3,16 +3,15 @@
 //!
 //! Sums wrap rather than panic, since a reader's input may be damaged.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Function;
 use crate::calls::OpenCall;
-use crate::event::{Event, Outcome};
-use crate::function::Role;
+use crate::event::{Event, Outcome, Waker};
 use crate::ids::{SiteId, WorldRank};
+use crate::openmp::OpenMpTotals;
+use crate::usage::Usage;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallTotal {
@@ -31,9 +30,9 @@ pub struct Traffic {
     pub bytes: u64,
 }
 
-/// Acquisitions that had to wait.
+/// Waits for another thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LockTotal {
+pub struct WaitTotal {
     pub count: u64,
     pub ns: u64,
 }
@@ -47,8 +46,9 @@ pub struct Totals {
     pub sizes: Vec<Traffic>,
     /// Point-to-point receives.
     pub receives: Traffic,
-    /// By the waiter's site and the holder's.
-    pub locks: BTreeMap<(SiteId, Option<SiteId>), LockTotal>,
+    /// By the waiter's site, and by who ended the wait or held the lock longest. Only the first
+    /// [`MAX_THREADS`](Usage::MAX_THREADS) threads are named.
+    pub waits: FxHashMap<(SiteId, Waker), WaitTotal>,
     /// Acquisitions that did not wait. The timeline does not show them.
     pub uncontended_locks: u64,
     /// The time between the calls of runs of failed polls.
@@ -57,6 +57,8 @@ pub struct Totals {
     pub stalled_ns: u64,
     pub lost_events: u64,
     pub threads: u64,
+    /// The timeline adds nothing to these.
+    pub openmp: OpenMpTotals,
 }
 
 /// What an open call has done so far. That is counted when it ends, so that a failed call adds no message.
@@ -67,7 +69,7 @@ pub struct CallTally {
     sends: Vec<(WorldRank, u64)>,
     receives: Traffic,
     polled_ns: u64,
-    holder: Option<SiteId>,
+    waker: Option<Waker>,
 }
 
 impl Traffic {
@@ -91,7 +93,7 @@ impl Totals {
         match *event {
             Event::Enter { .. } => {
                 open.sends.clear();
-                (open.total, open.receives, open.polled_ns, open.holder) = Default::default();
+                (open.total, open.receives, open.polled_ns, open.waker) = Default::default();
             }
             Event::Leave { outcome, .. } => self.close(call, open, ns, outcome),
             Event::Send { to, bytes, .. } => {
@@ -108,7 +110,7 @@ impl Totals {
                 add(&mut open.polled_ns, ns);
                 self.count_calls(site, CallTotal { count: count.into(), ns, sent: 0, received: 0 });
             }
-            Event::Held { site } => open.holder = Some(site),
+            Event::Held(by) | Event::Woken { by, .. } => open.waker = open.waker.or(Some(by)),
             _ => {}
         }
     }
@@ -124,11 +126,17 @@ impl Totals {
             self.receives.add(open.receives.count, open.receives.bytes);
             open.sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
         }
-        if function.role() == Role::Lock {
-            let lock = self.locks.entry((site, open.holder)).or_default();
-            add(&mut lock.count, 1);
-            add(&mut lock.ns, ns);
+        if function.waits_for_thread() {
+            self.count_wait(site, open.waker.unwrap_or_default(), ns);
         }
+    }
+
+    /// Counts who ended a wait. The call itself is counted apart.
+    pub fn count_wait(&mut self, site: SiteId, by: Waker, ns: u64) {
+        let thread = by.thread.filter(|&thread| thread < Usage::MAX_THREADS);
+        let total = self.waits.entry((site, Waker { thread, ..by })).or_default();
+        add(&mut total.count, 1);
+        add(&mut total.ns, ns);
     }
 
     /// Returns whether the site is known.

@@ -250,6 +250,8 @@ pub struct Usage {
     pub throttled_threads: u64,
     /// The version of a Python in the process whose frames cannot be read.
     pub unknown_python: Option<[u8; 2]>,
+    /// How many cores the host has, or 0 if that is not known.
+    pub host_cpus: u32,
 }
 
 impl Usage {

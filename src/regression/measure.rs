@@ -12,7 +12,7 @@ use ranktrace_analysis::usage::{Owner, ProcessRow};
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::KernelGroup;
 
-use crate::calls::{PathRow, is_lock};
+use crate::calls::{PathRow, is_compared, is_lock};
 use crate::metric::Metric;
 use crate::names::{program_name, stable_name, stable_region};
 
@@ -113,7 +113,7 @@ impl RunMetrics {
         self.add_balance(Metric::WallBalance, &outside);
         let off_core = sum_by_key(report.usage.kernel.iter().filter_map(|row| {
             let is_off = matches!(row.group, KernelGroup::Blocked | KernelGroup::Preempted);
-            let is_outside = matches!(row.region.phase(), Phase::Compute | Phase::Pthread);
+            let is_outside = matches!(row.region.phase(), Phase::Compute | Phase::ThreadWait);
             (is_off && is_outside && row.thread == Some(0) && !row.owner.of_child)
                 .then_some((row.owner.rank, row.seconds?))
         }));
@@ -273,7 +273,11 @@ fn spent(report: &Report, rows: impl Iterator<Item = (Owner, String, f64)>) -> B
 
 fn calls(report: &Report) -> Vec<PathRow> {
     let mut sums = BTreeMap::new();
-    let rows = report.calls.iter().filter(|row| !row.of_child).into_group_map_by(|row| (row.function, &row.short_path));
+    let rows = report
+        .calls
+        .iter()
+        .filter(|row| !row.of_child && is_compared(row.function))
+        .into_group_map_by(|row| (row.function, &row.short_path));
     for ((function, path), rows) in rows.into_iter().sorted_by_key(|&(key, _)| key) {
         // Recursion, and a stripped binary's frames, count once however deep they go.
         let path: Vec<_> = path.iter().map(|frame| stable_name(&frame.name)).dedup().collect();

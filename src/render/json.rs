@@ -66,7 +66,21 @@ pub fn json_report(report: &Report, mut out: impl Write) -> io::Result<()> {
 }
 
 pub fn json_document(report: &Report) -> impl Serialize {
-    let Report { run, findings, status, waiting, calls, marks, messages, locks, usage, account, .. } = report;
+    let Report {
+        run,
+        findings,
+        status,
+        waiting,
+        calls,
+        marks,
+        messages,
+        locks,
+        thread_waits,
+        openmp,
+        usage,
+        account,
+        ..
+    } = report;
     let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
     let findings = Rows(findings.iter().collect(), finding);
     let causes = Rows(waiting.causes.iter().collect(), |row| place(&row.place, &row.functions));
@@ -81,7 +95,8 @@ pub fn json_document(report: &Report) -> impl Serialize {
     object! {
         schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes,
         efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,
-        user_counters: &marks.user_counters, messages, locks, processes: &usage.processes, counters, kernel, hotspots,
+        user_counters: &marks.user_counters, messages, locks, thread_waits, openmp: &openmp.regions,
+        processes: &usage.processes, counters, kernel, hotspots,
         time: &account.time, stacks: &account.stacks, intervals: &account.intervals,
     }
 }

@@ -5,13 +5,14 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::account::tree;
 use ranktrace_analysis::place::{CallSite, CodeRegion, Phase, Place};
 use ranktrace_analysis::usage::functions::Excess;
+use ranktrace_model::Function;
 use ranktrace_model::usage::KernelGroup;
 use ranktrace_symbols::Frame;
 use ranktrace_trace::matching::WaitKind;
 
 use crate::terminal::{fit, is_wide};
 
-pub(crate) const MAX_FRAMES: usize = 3;
+const MAX_FRAMES: usize = 3;
 /// A call path that would be wider than this is shown without its last frame.
 const PATH_WIDTH: usize = 55;
 const STALL: &str = "waiting for the trace to be written";
@@ -53,6 +54,11 @@ pub(crate) fn short_name(function: &str, width: usize) -> String {
 /// The innermost frames of a path, for the page.
 pub(crate) fn path_text(frames: &[Frame]) -> String {
     frames.iter().take(4).map(|frame| short(frame, 80)).join(" < ")
+}
+
+/// The innermost frames of a path.
+pub(crate) fn frames(path: &[Frame]) -> String {
+    path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).join(" < ")
 }
 
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
@@ -133,6 +139,10 @@ pub fn region_name(region: &CodeRegion) -> Option<String> {
         CodeRegion::Between(after, before) => compute(after, before.as_ref().map(call)),
         CodeRegion::Before(after, name) => compute(after, Some(format!("region {name}"))),
         CodeRegion::Within(name) => name.to_string(),
+        CodeRegion::Parallel(region, before) => {
+            let before = before.iter().map(|site| format!(", before {}", call(site)));
+            format!("compute within {}", call(&(Function::omp_parallel, region.clone()))) + &before.collect::<String>()
+        }
         CodeRegion::Call(site) => call(site),
         CodeRegion::Stall => STALL.to_owned(),
         CodeRegion::Unknown => return None,
@@ -182,6 +192,13 @@ fn between_calls(place: &Place, is_brief: bool) -> Option<String> {
     })
 }
 
+/// The parallel region that a place is in.
+pub(crate) fn parallel_region(place: &Place) -> String {
+    let path = &place.after_path;
+    let line = path.first().map(|frame| format!(" in {}{}", short(frame, 60), own_caller(path, 1)));
+    format!("the parallel region{}", line.unwrap_or_default())
+}
+
 /// Where a place lies, as in "The extra work lies ...".
 pub(crate) fn location(place: &Place) -> String {
     describe(place, "", "in ", false)
@@ -200,6 +217,12 @@ fn describe(place: &Place, verb: &str, preposition: &str, is_brief: bool) -> Str
         (CodeRegion::Call((function, _)), _) => {
             preposition.to_owned() + &call_path(function.name(), &place.path[..place.path.len().min(2)])
         }
+        (CodeRegion::Parallel(_, None), _) => format!("{verb}in {}", parallel_region(place)),
+        (CodeRegion::Parallel(_, Some((function, site))), _) => {
+            let line =
+                site.iter().flat_map(|site| &site.line).map(|(file, line)| format!(" at {}:{line}", fit(file, 40)));
+            format!("{verb}in {}, before {}{}", parallel_region(place), function.name(), line.collect::<String>())
+        }
         (CodeRegion::Stall, _) => format!("{preposition}{STALL}"),
         (CodeRegion::Unknown, _) => format!("{preposition}not in the timeline"),
     }
@@ -208,7 +231,8 @@ fn describe(place: &Place, verb: &str, preposition: &str, is_brief: bool) -> Str
 pub(crate) fn reason(kind: WaitKind) -> &'static str {
     match kind {
         WaitKind::Join => "join",
-        WaitKind::Signal => "signal",
+        WaitKind::Signal | WaitKind::Woken => "signal",
+        WaitKind::Fork => "fork",
         WaitKind::Finalize => "wait in MPI_Finalize",
         WaitKind::LateSender => "late sender",
         WaitKind::LateReceiver => "late receiver",

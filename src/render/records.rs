@@ -9,7 +9,7 @@ use itertools::Itertools;
 use ranktrace_environment::secrets;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Process, WorldRank};
+use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Process, Waker, WorldRank};
 
 use crate::terminal::escape;
 
@@ -166,10 +166,15 @@ fn event(event: Event) -> String {
         Event::Sync { object, target } => format!("sync {}", access(object, target)),
         Event::Completed { request, freed } => format!("completed request={} freed={freed}", request.0),
         Event::Polled { site, count, ns } => format!("polled site={} count={count} ns={ns}", site.0),
-        Event::Held { site } => format!("held site={}", site.0),
+        Event::Held(by) => format!("held{}", waker(by)),
+        Event::Woken { by, ago_ns } => format!("woken{} ago_ns={ago_ns}", waker(by)),
         Event::Freed { object } => format!("freed object={}", object.0),
         Event::Mark(mark) => format!("{} label={}", format!("{:?}", mark.act).to_lowercase(), mark.label.0),
     }
+}
+
+fn waker(Waker { thread, site }: Waker) -> String {
+    site.iter().map(|site| format!(" site={}", site.0)).chain(thread.map(|thread| format!(" by={thread}"))).collect()
 }
 
 fn note(note: &Note) -> String {

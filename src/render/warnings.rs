@@ -7,6 +7,7 @@ use ranktrace_trace::matching::Dropped;
 
 use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
+use crate::units::time;
 
 const MAX_NAMES: usize = 4;
 
@@ -41,8 +42,14 @@ pub fn warning_text(warning: &Warning) -> String {
             format!("Sends to other MPI worlds ({sends}) count as calls and sizes, but not as messages.")
         }
         Warning::OpenMp(runtime) => format!(
-            "OpenMP is in use ({runtime}). Its barriers and critical sections spin or wait on futexes, which are not \
-             recorded, so that waiting is missing here."
+            "OpenMP is in use ({runtime}), but none of its regions was recorded, so its waits are missing here. That happens \
+             beside another OpenMP tool, with a runtime that has no OMPT, and with --probes -openmp."
+        ),
+        &Warning::Summed { from_seconds, below_seconds } => format!(
+            "From {} on, the timeline lacks the OpenMP calls and futex waits that took less than {}. The figures of the \
+             whole run have them all.",
+            time(from_seconds),
+            time(below_seconds)
         ),
         Warning::UnboundedClocks { first, ranks } => format!(
             "Messages do not go both ways between the hosts of rank {first} and of {}, so nothing says how far their \
@@ -50,8 +57,8 @@ pub fn warning_text(warning: &Warning) -> String {
             name_ranks(ranks)
         ),
         Warning::Startup(seconds) => format!(
-            "The program ran for {seconds:.2} s before its first MPI call or thread. The run's time, the findings and \
-             the tables start there. Only the split by state and the call tree can include that start-up."
+            "The program ran for {seconds:.2} s before its first MPI call or thread. The run's time and the tables \
+             start there. The split by state, the call tree and a finding of serial work include that start-up."
         ),
         Warning::UnrecordedChildren(seconds) => format!(
             "Child processes that made no recorded call took {seconds:.2} s of CPU time, which is in no other figure \

@@ -154,7 +154,7 @@ macro_rules! slots {
 }
 
 slots! {
-    /// `site` counts from 0 in each thread. `subject` is the lock or the thread that is waited for, or 0.
+    /// `site` counts from 0 in each thread. `subject` is the address or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
     /// A collective's `tag` is the size that its members must agree on, or -1. That of a `Get` is the low half of its
     /// displacement.
@@ -172,7 +172,7 @@ slots! {
     /// A run of failed polls starts. Its `Polled`s follow when it ends, and then a `Leave`.
     8 Polling { site: u32, ticks: u64 }
     9 Polled { site: u32, count: u32, inside: u64 }
-    /// The thread released a lock that others were waiting for.
+    /// The thread released a lock, or signalled a condition, a semaphore or a futex, that others were waiting for.
     10 Released { site: u32, ticks: u64, lock: u64 }
     11 Freed { object: u32, ticks: u64 }
     /// Up to 24 bytes of a stored [`Definition`], in little-endian words. `left` counts these and the rest.
@@ -190,11 +190,26 @@ slots! {
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
     /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
     20 Control { on: u8, ticks: u64 }
+    /// The thread begins a parallel region. No other in the process has the number of this `instance`.
+    32 Fork { site: u32, ticks: u64, instance: u64 }
+    /// The thread begins its part of a region, as number `index` of the team. Only number 0 tells how many `threads` that has.
+    33 Part { index: u32, ticks: u64, instance: u64, threads: u32 }
+    /// The thread comes to a barrier or a wait for tasks, or with the site [`JOIN`] to the end of its part.
+    34 Wait { site: u32, ticks: u64 }
+    /// That wait is over. A worker is never told so of the join.
+    35 Resume { ticks: u64 }
+    /// The region that the thread has begun is over.
+    36 Joined { ticks: u64 }
+    /// The thread leaves its wait to run tasks, or comes back to it.
+    37 Task { starts: u8, ticks: u64 }
     /// The program marks something, with a payload of `length` bytes in little-endian words. What does not fit here
     /// has come before, in `Payload`s.
     40 Mark { marking: Marking, length: u32, ticks: u64, first: u64, second: u64 }
     41 Payload { first: u64, second: u64, third: u64 }
 }
+
+/// Stands for a site in a [`Slot::Wait`].
+pub const JOIN: u32 = u32::MAX - 1;
 
 /// What a thread says once, in [`Slot::Chunk`]s, and later names by a number. It numbers its modules, names and sites
 /// on its own, so as to need no lock.
@@ -256,6 +271,12 @@ impl Slot {
         matches!(u16::from(words[0] as u8), tag::Mark | tag::Payload)
     }
 
+    /// Whether the words are one of the slots from `Fork` to `Task`, without decoding them.
+    #[inline(always)]
+    pub fn is_of_team(words: &Words) -> bool {
+        (tag::Fork..=tag::Task).contains(&u16::from(words[0] as u8))
+    }
+
     /// Whether the words are the `Leave` of a call that failed, without decoding them.
     #[inline(always)]
     pub fn is_failure(words: &Words) -> bool {
@@ -277,6 +298,12 @@ impl Slot {
             | Self::Stalled { ticks, .. }
             | Self::Lost { ticks, .. }
             | Self::Control { ticks, .. }
+            | Self::Fork { ticks, .. }
+            | Self::Part { ticks, .. }
+            | Self::Wait { ticks, .. }
+            | Self::Resume { ticks }
+            | Self::Joined { ticks }
+            | Self::Task { ticks, .. }
             | Self::Mark { ticks, .. }
             | Self::ThreadStart { ticks, .. }
             | Self::ThreadEnd { ticks } => Some(ticks),

@@ -152,6 +152,17 @@ impl Symbols {
                 origins.filter(|it| !matches!(it, Origin::Named(frame) if &*frame.name == Frame::MISSING)).collect();
             let path = self.paths.get(&origins).cloned().unwrap_or_else(|| self.name_path(&origins));
             self.paths.insert(origins, path.clone());
+            // A region's innermost frame is its own code. The compiler names that after the function around it, which follows.
+            let path = match &path[..] {
+                [code, caller, rest @ ..]
+                    if site.call.is_of_region()
+                        && (code.function() == caller.function()
+                            || code.line.is_some() && code.line == caller.line) =>
+                {
+                    [Frame { name: caller.name.clone(), line: code.line.clone() }].iter().chain(rest).cloned().collect()
+                }
+                _ => path,
+            };
             if path.len() > depth { path[..depth].into() } else { path }
         };
         sites.iter().map(path).collect()

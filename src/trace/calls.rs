@@ -1,6 +1,6 @@
 //! Sums up what each call did, for readers that show calls one by one.
 
-use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, SiteId, WorldRank};
+use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, Role, SiteId, Waker, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::step::{Item, Step};
@@ -12,6 +12,8 @@ pub struct Instance {
     pub thread: u32,
     pub call: Function,
     pub site: SiteId,
+    /// How many calls lie around it.
+    pub depth: u8,
     pub start_ns: i64,
     pub end_ns: i64,
     pub outcome: Outcome,
@@ -31,8 +33,8 @@ pub struct Instance {
     pub polls: u64,
     /// The time inside the failed polls of a run.
     pub polled_ns: u64,
-    /// Where the lock that it waited for was released.
-    pub holder: Option<SiteId>,
+    /// Who ended its wait for another thread. For a lock, that is who held it longest.
+    pub waker: Option<Waker>,
     /// What the first four counters counted in it, if they were read at calls.
     pub counts: Option<[u64; 4]>,
 }
@@ -46,6 +48,7 @@ impl Instance {
             thread,
             call,
             site,
+            depth: 0,
             start_ns: ns,
             end_ns: ns,
             outcome: Outcome::Open,
@@ -59,9 +62,14 @@ impl Instance {
             receives: 0,
             polls: 0,
             polled_ns: 0,
-            holder: None,
+            waker: None,
             counts: None,
         }
+    }
+
+    /// Where the lock that it waited for was released.
+    pub fn holder(&self) -> Option<SiteId> {
+        self.waker?.site.filter(|_| self.call.role() == Role::Lock)
     }
 
     fn take(&mut self, event: &Event) {
@@ -92,7 +100,7 @@ impl Instance {
                 self.polls = self.polls.saturating_add(count.into());
                 self.polled_ns = self.polled_ns.saturating_add(ns);
             }
-            Event::Held { site } => self.holder = Some(site),
+            Event::Held(by) | Event::Woken { by, .. } => self.waker = self.waker.or(Some(by)),
             _ => {}
         }
     }
@@ -114,7 +122,7 @@ impl Calls {
             Item::Event(_, Event::Freed { object }, _) => drop(self.identities.remove(&(process, object))),
             Item::Event(_, Event::Enter { .. }, Some(ref call)) => {
                 let instance = Instance::entered(process, thread, call.function, call.site, call.start);
-                self.open.insert((process, thread, call.depth), instance);
+                self.open.insert((process, thread, call.depth), Instance { depth: call.depth, ..instance });
             }
             Item::Event(ns, Event::Leave { outcome, counts, .. }, Some(call)) => {
                 let open = self.open.remove(&(process, thread, call.depth))?;

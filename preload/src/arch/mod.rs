@@ -9,7 +9,7 @@ use std::ffi::c_int;
 
 pub use x86_64::*;
 
-/// One of the three words that each thread has for itself. They are 0 at first.
+/// One of the four words that each thread has for itself. They are 0 at first.
 pub struct ThreadWord<const OFFSET: usize = 0>;
 
 impl ThreadWord {
@@ -19,6 +19,8 @@ impl ThreadWord {
     pub const SIGNALS_BLOCKED: ThreadWord<8> = ThreadWord;
     /// While the thread runs on a stack of ours, the argument for [`return_from_stack`].
     pub const WAY_BACK: ThreadWord<16> = ThreadWord;
+    /// The OpenMP runtime that the thread has last called.
+    pub const OPENMP_RUNTIME: ThreadWord<24> = ThreadWord;
 }
 
 /// What a [`trampoline`] leads to. It is given the call's arguments and the trampoline's index.

@@ -31,7 +31,7 @@ global_asm!(
     ".p2align 3",
     ".globl ranktrace_thread_words",
     ".hidden ranktrace_thread_words",
-    "ranktrace_thread_words: .zero 24",
+    "ranktrace_thread_words: .zero 32",
     ".popsection",
 );
 
@@ -52,6 +52,7 @@ impl<const OFFSET: usize> ThreadWord<OFFSET> {
         word
     }
 
+    #[inline(always)]
     pub fn set(self, word: usize) {
         // SAFETY: the offset lies within `ranktrace_thread_words`, which only this thread uses.
         unsafe {

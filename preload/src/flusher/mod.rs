@@ -114,6 +114,7 @@ impl Flusher {
         let scale = TimeScale::new(recorder.origin, recorder.clock == Clock::Tsc);
         let mut collector =
             Collector::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
+        collector.log.set_max_size(settings::get().max_size);
         collector.scale.advance(clock::pair());
         // Before the file names the rings, they must have a checkpoint.
         let first =
@@ -283,6 +284,7 @@ impl Flusher {
                 trace.keep_up(&mut collector.log)
             },
         )?;
+        collector.end_round();
         for mut thread in threads.extract_if(.., |thread| thread.closed && thread.reader.is_empty()) {
             thread.abandon(collector, observer);
             self.retired_locks += thread.channel.uncontended_locks.get();
@@ -296,7 +298,7 @@ impl Flusher {
         for Thread { reader, watch, .. } in &mut self.threads {
             let call = reader.decoder.reach_horizon(
                 reader.header,
-                &self.collector.scale,
+                &mut self.collector,
                 &mut Watching(watch, &mut self.observer),
             );
             visit(watch, &mut self.observer, call);

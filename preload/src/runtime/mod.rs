@@ -17,7 +17,7 @@ pub mod launcher;
 pub mod memory;
 mod meter;
 pub mod modules;
-mod namespaces;
+pub mod namespaces;
 pub mod origin;
 pub mod own_stack;
 pub mod own_thread;

@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use crate::arch::{Arguments, Hook, HookResult, trampoline};
+use crate::arch::HookResult;
 use crate::runtime::elf::RealFunction;
 use crate::runtime::{errno, recorder};
 
@@ -42,13 +42,13 @@ unsafe extern "C" fn setns(descriptor: usize, kind: usize) -> c_int {
 }
 
 pub static SYSCALL: RealFunction = RealFunction::new("syscall");
-static SYSCALL_HOOK: Hook = by_number;
-trampoline!("syscall", 0, SYSCALL_HOOK, 0);
 
-/// Some programs make these calls through `syscall`.
-unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResult {
-    // SAFETY: the first three arguments are in registers, whether or not the caller has passed them.
-    let words @ [number, ..] = [0, 1, 2].map(|index| unsafe { arguments.get(index) });
+/// Some programs make these calls through `syscall`. Any other call is left to that.
+///
+/// # Safety
+/// These are the first arguments of a call of `syscall`.
+#[inline]
+pub unsafe fn by_number(words @ [number, ..]: [usize; 3]) -> HookResult {
     if ![libc::SYS_unshare, libc::SYS_setns].contains(&(number as libc::c_long)) {
         return HookResult::pass_to(SYSCALL.get());
     }

@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use ranktrace_model::{Frame, Function, ModuleId, Name, NameId, rarely};
+use ranktrace_model::{Frame, Function, ModuleId, Name, NameId, Role, rarely};
 use ranktrace_python::{Joined, Part, Source};
 use ranktrace_ring::slot::Definition;
 use ranktrace_unwind::Cursor;
@@ -42,7 +42,8 @@ static PYTHON_SLOT: usize = 0;
 pub struct Anchor {
     /// Frames from here up are the same whenever the same path is taken.
     pub stack_pointer: usize,
-    /// The hook's return address, or 0 if it is not at hand.
+    /// The hook's return address, or 0 if it is not at hand. For a scope it is an address in the scope's own code, which
+    /// becomes one more frame of the path.
     pub caller: usize,
 }
 
@@ -100,6 +101,8 @@ pub struct Paths {
     modules: FxHashMap<usize, (u32, bool)>,
     /// The Python that a path has gone through, and whether this is the first thread of its process.
     python: Option<Box<(Python, bool)>>,
+    /// The addresses of that Python's `_PyRuntime`, which holds the state of its main interpreter.
+    pub python_state: Range<usize>,
     /// The ids of functions of Python, by their names and files.
     names: FxHashMap<(String, String), NameId>,
     unloads: u32,
@@ -115,6 +118,7 @@ impl Paths {
             forks: FxHashMap::default(),
             modules: FxHashMap::default(),
             python: None,
+            python_state: 0..0,
             names: FxHashMap::default(),
             unloads: 0,
         }
@@ -248,8 +252,9 @@ impl Paths {
         // SAFETY: the frame is that of `learn`, which lies on the same stack as the hook's.
         let unwind = || unsafe { backtrace::return_slots(frame, stack_pointer..self.stack.end) };
         let (mut slots, is_whole) = if stack_pointer != 0 { unwind() } else { (Vec::new(), false) };
-        let fallback = Some(anchor.caller).filter(|&caller| caller != 0 && slots.is_empty());
-        let mut frames = self.native_frames(slots.iter().map(|&[_, address]| address).chain(fallback), ring);
+        let first =
+            Some(anchor.caller).filter(|&caller| caller != 0 && (slots.is_empty() || function.role() == Role::Scope));
+        let mut frames = self.native_frames(first.into_iter().chain(slots.iter().map(|&[_, address]| address)), ring);
         let python_slot = self.join_python(&mut frames, is_whole, ring);
         let mut frames: Vec<_> = frames.into_iter().map(|(frame, _)| frame).collect();
         frames.extend((!is_whole).then_some(Frame::Missing));
@@ -342,6 +347,10 @@ impl Paths {
         let id = self.modules.len() as u32;
         *self.modules.entry(object.bias).or_insert_with(|| {
             ring.define(&Definition::Module(ranktrace_model::Module { id: ModuleId(id), ..modules::describe(object) }));
+            if let Some(state) = object.symbol("_PyRuntime") {
+                let start = object.bias.wrapping_add(state.st_value as usize);
+                self.python_state = start..start + state.st_size as usize;
+            }
             if let Some(python) = Python::of(object) {
                 let is_main = rustix::thread::gettid() == rustix::process::getpid();
                 self.python = Some(Box::new((python.apart_from_program(), is_main)));

@@ -138,3 +138,14 @@ pub fn cpus(tid: i32) -> impl Iterator<Item = u32> {
         (0..rustix::thread::CpuSet::MAX_CPU).filter(move |&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32)
     })
 }
+
+/// How many cores the host has online, or 0 if that is not known. `sysconf` may call `malloc`, or count only ours.
+pub fn host_cpus() -> u32 {
+    static COUNT: once_cell::race::OnceNonZeroUsize = once_cell::race::OnceNonZeroUsize::new();
+    let count = || {
+        let list = std::fs::read_to_string("/sys/devices/system/cpu/online").ok();
+        let online = list.and_then(|list| list.parse::<ranktrace_environment::settings::Ranks>().ok());
+        online.and_then(|online| std::num::NonZero::new(online.count())).ok_or(())
+    };
+    COUNT.get_or_try_init(count).map_or(0, |count| count.get() as u32)
+}

@@ -5,7 +5,9 @@ use std::ffi::CStr;
 use std::path::PathBuf;
 
 use once_cell::race::{OnceBool, OnceBox};
-use ranktrace_environment::settings::{self as names, Clock, CountersAt, Expected, Functions, Memory, Ranks, Size};
+use ranktrace_environment::settings::{
+    self as names, Clock, CountersAt, Expected, Functions, Memory, Probes, Ranks, Size,
+};
 use ranktrace_perf::names::Selection;
 
 pub struct Settings {
@@ -14,6 +16,9 @@ pub struct Settings {
     pub max_size: u64,
     pub ranks: Option<Ranks>,
     pub exclude: Functions,
+    pub probes: Probes,
+    /// Whether the user has named an OpenMP tool for the runtime to load.
+    pub has_ompt_tools: bool,
     pub clock: Option<Clock>,
     pub counters: Selection,
     pub counters_at: CountersAt,
@@ -26,8 +31,15 @@ pub struct Settings {
     pub complaints: Vec<String>,
 }
 
+static SETTINGS: OnceBox<Settings> = OnceBox::new();
+
+/// For hooks that may run before the library's constructor, where nothing may be allocated.
+#[inline(always)]
+pub fn if_read() -> Option<&'static Settings> {
+    SETTINGS.get()
+}
+
 pub fn get() -> &'static Settings {
-    static SETTINGS: OnceBox<Settings> = OnceBox::new();
     SETTINGS.get_or_init(|| Box::new(read()))
 }
 
@@ -63,6 +75,7 @@ fn read() -> Settings {
     let Size(max_size) = parse(names::MAX_SIZE, str::parse, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
     let ranks = parse(names::RANKS, str::parse, &mut complaints);
     let exclude = parse(names::EXCLUDE, str::parse, &mut complaints).unwrap_or_default();
+    let probes = parse(names::PROBES, str::parse, &mut complaints).unwrap_or_default();
     let clock = parse(names::CLOCK, names::keyword, &mut complaints);
     let list = value(names::COUNTERS).map(|list| list.to_string_lossy().into_owned());
     let counters = Selection::parse(list.as_deref().unwrap_or(Selection::DEFAULT));
@@ -74,6 +87,8 @@ fn read() -> Settings {
         max_size,
         ranks,
         exclude,
+        probes,
+        has_ompt_tools: value("OMP_TOOL_LIBRARIES").is_some(),
         clock,
         counters,
         counters_at,

@@ -34,8 +34,8 @@ struct Weights {
 }
 
 impl Weights {
-    /// Shares `ns` out among the samples. If there have never been any, it all goes to this state.
-    fn share(&mut self, ns: u64, otherwise: ThreadState, mut add: impl FnMut(Where, u64)) {
+    /// Shares `ns` out among the samples. If there have never been any, it all goes `otherwise`.
+    fn share(&mut self, ns: u64, otherwise: Sampled, mut add: impl FnMut(Where, u64)) {
         if !self.current.is_empty() {
             self.earlier = std::mem::take(&mut self.current);
         }
@@ -45,7 +45,7 @@ impl Weights {
             (left, weights) = (left - part, weights - weight);
             add(place, part);
         }
-        add(nowhere(otherwise), left);
+        add((otherwise, StackId::default()), left);
     }
 }
 
@@ -99,20 +99,25 @@ pub struct ThreadAccount {
     // What has been counted since `split`.
     calls: FxHashMap<SiteId, CallSum>,
     outside: Time,
+    /// The part of `outside` that lies in parallel regions, less its time off the core.
+    parallel_ns: u64,
     /// The latest time off the core, and whether the thread was preempted.
     off: (Range<i64>, bool),
     /// How long looks have found the thread asleep outside calls, and inside them.
     found_asleep_ns: [u64; 2],
 
-    // What the interval has so far, outside calls.
-    on_core_ns: u64,
+    // What the interval has so far, outside calls. Its time on a core is outside parallel regions, or inside.
+    on_core_ns: [u64; 2],
     asleep_ns: u64,
     held_up_ns: u64,
-    samples: Weights,
+    samples: [Weights; 2],
     looks: Weights,
     /// Whether the thread slept outside calls for a noticeable part of the last interval. `None` in its first.
     has_slept: Option<bool>,
     pub name: Option<String>,
+    /// Whether it is in a parallel region, and how long it has been preempted in those outside calls.
+    pub is_parallel: bool,
+    pub preempted_ns: i64,
 }
 
 impl ThreadAccount {
@@ -182,14 +187,18 @@ impl ThreadAccount {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, until: i64, call: Option<SiteId>) {
         let (since, (off, is_preempted)) = (self.until, &self.off);
-        if until > since && (call.is_some() || off.end > since) {
+        if until > since {
+            let (ns, off_ns) = ((until - since) as u64, (off.end.min(until) - off.start.max(since)).max(0) as u64);
             let time = call.map_or(&mut self.outside, |site| &mut self.calls.entry(site).or_default().time);
-            let off_ns = (off.end.min(until) - off.start.max(since)).max(0) as u64;
-            time.ns += (until - since) as u64;
+            time.ns += ns;
             *if *is_preempted { &mut time.preempted_ns } else { &mut time.asleep_ns } += off_ns;
+            if call.is_none() && self.is_parallel {
+                self.parallel_ns += ns - off_ns;
+                self.preempted_ns += if *is_preempted { off_ns as i64 } else { 0 };
+            }
         }
         self.until = since.max(until);
     }
@@ -213,7 +222,7 @@ impl ThreadAccount {
     }
 
     pub fn add_sample(&mut self, place: Where, weight: u64) {
-        *self.samples.current.entry(place).or_default() += weight;
+        *self.samples[usize::from(place.0.is_parallel)].current.entry(place).or_default() += weight;
     }
 
     /// Counts a sample in a run of failed polls. One that `is_between` two polls must be [added](Self::add_sample) too.
@@ -275,8 +284,11 @@ impl ThreadAccount {
         let asleep_ns = asleep_ns.min(outside.ns);
         let no_core_ns = no_core_ns.min(outside.ns - asleep_ns);
         let on_core_ns = outside.ns - asleep_ns - no_core_ns;
-        (self.split, self.on_core_ns, self.asleep_ns) =
-            (until, self.on_core_ns + on_core_ns, self.asleep_ns + asleep_ns);
+        let running_ns =
+            outside.ns.saturating_sub(if is_recorded { outside.asleep_ns + outside.preempted_ns } else { 0 });
+        let parallel_ns = share(on_core_ns, std::mem::take(&mut self.parallel_ns), running_ns);
+        self.on_core_ns = [self.on_core_ns[0] + on_core_ns - parallel_ns, self.on_core_ns[1] + parallel_ns];
+        (self.split, self.asleep_ns) = (until, self.asleep_ns + asleep_ns);
 
         // The records count the work of switching as time off the core. That adds up where a call yields all the time.
         let recorded_ns = on_core_ns + inside.ns.saturating_sub(inside.asleep_ns + inside.preempted_ns);
@@ -311,8 +323,11 @@ impl ThreadAccount {
         let (asleep_ns, held_up_ns) = (std::mem::take(&mut self.asleep_ns), std::mem::take(&mut self.held_up_ns));
         add(nowhere(ThreadState::Tracer), held_up_ns.min(asleep_ns));
         let asleep_ns = asleep_ns.saturating_sub(held_up_ns);
-        self.samples.share(std::mem::take(&mut self.on_core_ns), ThreadState::Computing, &mut add);
-        self.looks.share(asleep_ns, ThreadState::Unknown, &mut add);
+        for (at, ns) in std::mem::take(&mut self.on_core_ns).into_iter().enumerate() {
+            let otherwise = Sampled { is_parallel: at == 1, ..Sampled::nowhere(ThreadState::Computing) };
+            self.samples[at].share(ns, otherwise, &mut add);
+        }
+        self.looks.share(asleep_ns, Sampled::nowhere(ThreadState::Unknown), &mut add);
         self.has_slept = Some(100 * asleep_ns > self.split.abs_diff(from));
         self.find_border(intervals);
     }

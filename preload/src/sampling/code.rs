@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
-use ranktrace_model::{Frame, ModuleId, StackId, Stacks};
+use ranktrace_collector::TeamPart;
+use ranktrace_model::{Frame, Module, ModuleId, StackId, Stacks};
 use ranktrace_python::{Joined, Part};
 use ranktrace_unwind::{AddressSpace, Completer, Cursor, Reach, Sample};
+use rustc_hash::FxHashMap;
 
 use super::jit::JitNames;
 use super::python::{PythonStack, PythonThreads};
@@ -33,6 +35,8 @@ pub struct Location {
     /// Whether the thread was doing our work, and whether any frame is ours.
     pub is_ours: bool,
     pub is_in_hook: bool,
+    /// Whether its innermost frame is in an OpenMP runtime.
+    pub is_in_openmp: bool,
 }
 
 /// One object's code.
@@ -41,6 +45,7 @@ struct Segment {
     bias: usize,
     search_table: usize,
     is_ours: bool,
+    is_openmp: bool,
     /// `None` until a stack has gone through it.
     module: Option<ModuleId>,
 }
@@ -70,6 +75,7 @@ impl Loaded {
                     bias,
                     search_table,
                     is_ours,
+                    is_openmp: Module::is_openmp_runtime(object.file_name()),
                     module: None,
                 }));
             }
@@ -103,6 +109,7 @@ pub struct Code {
     completer: Completer,
     pub python: Option<PythonThreads>,
     jit: JitNames,
+    in_teams: FxHashMap<(StackId, Option<StackId>), StackId>,
     /// The count of unloads that `loaded` is good for, and when it may be listed again.
     unloads: u32,
     listing_due: i64,
@@ -142,7 +149,18 @@ impl Code {
         {
             frames[0] = self.frame(code.start);
         }
-        Location { stack: exact, function: self.intern(&frames), reach: stack.reach, is_ours: is_our_work, is_in_hook }
+        let is_in_openmp = self.loaded.segment(innermost.instruction()).is_some_and(|it| it.is_openmp);
+        let function = self.intern(&frames);
+        Location { stack: exact, function, reach: stack.reach, is_ours: is_our_work, is_in_hook, is_in_openmp }
+    }
+
+    /// The same place as all threads of a team have it, if the thread is in a parallel region.
+    pub fn in_team(&mut self, location: Location, part: Option<TeamPart>) -> Location {
+        let Some(TeamPart { root }) = part.filter(|_| self.stacks.count() < MAX_STACKS) else { return location };
+        let [stack, function] = [location.stack, location.function].map(|stack| {
+            *self.in_teams.entry((stack, root)).or_insert_with(|| self.stacks.in_region(stack, root, true))
+        });
+        Location { stack, function, ..location }
     }
 
     /// The Python frames that a thread has now.

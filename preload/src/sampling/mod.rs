@@ -384,6 +384,7 @@ impl Observer {
         usage.unknown_python = python.filter(|python| python.interpreter.is_none()).map(|python| python.version);
         let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();
         usage.cpus = cpus.union(&self.cpus).copied().collect();
+        usage.host_cpus = resources::host_cpus();
         usage.clock_resolution_ps = clock::resolution_ps(scale);
         for (counter, _) in usage.counters.iter_mut().zip(&self.counted.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);

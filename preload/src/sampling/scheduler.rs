@@ -1,5 +1,6 @@
 //! What the flusher asks the kernel about one thread for its account, with no need for perf events or privilege.
 
+use ranktrace_collector::TeamPart;
 use ranktrace_environment::stat::Stat;
 use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_unwind::{Reach, Sample};
@@ -42,8 +43,10 @@ impl SchedulerView {
             if let Some(ticks) = stat.and_then(|stat| Some([stat.number(14)?, stat.number(15)?])) {
                 let before = std::mem::replace(&mut self.ticks, ticks);
                 for (kind, state) in [ThreadState::Computing, ThreadState::System].into_iter().enumerate() {
-                    (ticks[kind] > before[kind])
-                        .then(|| account.add_sample(nowhere(state), ticks[kind] - before[kind]));
+                    for is_parallel in [false, true].into_iter().filter(|_| ticks[kind] > before[kind]) {
+                        let place = (Sampled { is_parallel, ..Sampled::nowhere(state) }, Default::default());
+                        account.add_sample(place, ticks[kind] - before[kind]);
+                    }
                 }
             }
         }
@@ -59,7 +62,7 @@ impl SchedulerView {
     pub fn look(
         &mut self,
         channel: &Channel,
-        is_in_call: bool,
+        (is_in_call, part): (bool, Option<TeamPart>),
         since_ns: i64,
         code: &mut Code,
         account: &mut ThreadAccount,
@@ -74,14 +77,14 @@ impl SchedulerView {
         let Some(sleep) = sleep::of_thread(channel.tid) else { return false };
         let sample = Sample { registers: sleep.registers, copy: &[], is_still: true };
         let python = (!is_in_call).then(|| code.python_stack(channel.pthread));
-        let location = python.map(|python| code.locate(&sample, Some(&python)));
+        let location = python.map(|python| code.locate(&sample, Some(&python))).map(|it| code.in_team(it, part));
         // If the thread has run meanwhile, its stack may be torn.
         let is_still = cpu_ns() == Some(before);
         // A thread may have entered its call since the flusher last read its ring.
         let place = location.filter(|it| !is_still || it.is_ours || !it.is_in_hook).map(|location| {
             let state = if is_still && location.is_ours { ThreadState::Tracer } else { sleep.state };
             let is_inferred = location.reach == Reach::Inferred;
-            let sampled = Sampled { state, is_on_core: false, stack: location.stack, is_inferred };
+            let sampled = Sampled { state, is_on_core: false, stack: location.stack, is_inferred, is_parallel: false };
             if is_still { (sampled, location.function) } else { nowhere(state) }
         });
         self.sleep = is_still.then_some((before, place));

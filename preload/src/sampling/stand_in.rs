@@ -17,6 +17,8 @@ pub struct Placed {
     pub fact: Fact<Location>,
     /// How many times it counts.
     pub weight: u64,
+    /// Whether the thread was in a parallel region.
+    pub is_parallel: bool,
 }
 
 /// The latest facts of one kind.

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
-use ranktrace_model::Stacks;
 use ranktrace_model::account::ThreadState;
+use ranktrace_model::{Function, Stacks};
 use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -64,6 +64,12 @@ pub struct StackRow {
     /// The part of `seconds` in which a thread was on a core.
     #[serde(skip)]
     pub on_core_seconds: f64,
+    /// The part that is the work of a thread outside the parallel regions that it begins, and the part that is work before
+    /// the process's first call or thread.
+    #[serde(skip)]
+    pub serial_seconds: f64,
+    #[serde(skip)]
+    pub startup_seconds: f64,
     #[serde(skip)]
     pub is_recorded_call: bool,
 }
@@ -89,7 +95,9 @@ impl ThreadSums {
 impl Activity {
     /// Its stack by names, innermost first.
     pub fn path(&self, stacks: &Stacks, binaries: &Binaries, symbols: &mut Symbols) -> CallPath {
-        let stack = symbols.stack(binaries, stacks, self.stack, self.call.is_some());
+        // The fork and the join lie outside the region's own code.
+        let stack = if self.call.is_some_and(Function::is_of_region) { stacks.caller(self.stack) } else { self.stack };
+        let stack = symbols.stack(binaries, stacks, stack, self.call.is_some());
         self.call.map_or(stack.clone(), |call| {
             [Frame::named(call.name())].into_iter().chain(stack.iter().cloned()).collect()
         })
@@ -112,29 +120,32 @@ impl Account {
 
     fn add(&mut self, profile: &ProcessProfile, symbols: &mut Symbols) {
         let (rank, pid, binaries) = (profile.who.rank, profile.who.pid.unwrap_or(0), symbols.binaries(&profile.stacks));
-        let mut by_activity = FxHashMap::<Activity, [f64; 3]>::default();
+        let mut by_activity = FxHashMap::<Activity, [f64; 5]>::default();
         for (&thread, sums) in &profile.account.threads {
             let (name, is_working) =
                 (sums.name.as_deref().map(Arc::from), sums.is_working(thread) && !profile.is_child);
             let states = sum_by_key(sums.seconds.iter().map(|(activity, &seconds)| (activity.state, seconds)));
             let row = |(state, seconds)| TimeRow { rank, pid, thread, name: name.clone(), state, seconds, is_working };
             self.time.extend(states.into_iter().map(row));
+            let is_master = sums.begins_regions();
             for (&activity, &seconds) in &sums.seconds {
-                let [all, working, on_core] = by_activity.entry(activity).or_default();
+                let [all, working, on_core, serial, startup] = by_activity.entry(activity).or_default();
+                *serial += if is_master && activity.is_work() && !activity.is_parallel { seconds } else { 0.0 };
+                *startup += sums.startup.get(&activity).unwrap_or(&0.0);
                 (*all, *working) = (*all + seconds, *working + if is_working { seconds } else { 0.0 });
                 *on_core += sums.on_core.get(&activity).unwrap_or(&0.0);
             }
         }
         // Stacks differ by address, but those on the same lines make one row.
-        let mut by_path = BTreeMap::<_, [f64; 3]>::new();
-        for (activity, [all, working, on_core]) in by_activity {
+        let mut by_path = BTreeMap::<_, [f64; 5]>::new();
+        for (activity, parts) in by_activity {
             let path = activity.path(&profile.stacks, &binaries, symbols);
             let sums =
                 by_path.entry((activity.state, path, activity.is_inferred, activity.call.is_some())).or_default();
-            *sums = [sums[0] + all, sums[1] + working, sums[2] + on_core];
+            *sums = std::array::from_fn(|at| sums[at] + parts[at]);
         }
         let rows = by_path.into_iter().map(|((state, path, inferred, is_recorded_call), sums)| {
-            let [seconds, working_seconds, on_core_seconds] = sums;
+            let [seconds, working_seconds, on_core_seconds, serial_seconds, startup_seconds] = sums;
             let whole = path.last().is_some_and(|frame| &*frame.name != Frame::MISSING);
             StackRow {
                 rank,
@@ -146,6 +157,8 @@ impl Account {
                 inferred,
                 working_seconds,
                 on_core_seconds,
+                serial_seconds,
+                startup_seconds,
                 is_recorded_call,
             }
         });

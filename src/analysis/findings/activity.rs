@@ -220,7 +220,7 @@ impl<'a> RankSamples<'a> {
         later_seconds: f64,
     ) -> Self {
         let Self { rank, seconds: life, suspended, .. } = self;
-        const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::Pthread];
+        const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
         let busiest = longest(&|thread| thread.sum(&ACTIVE, PlaceRow::running_seconds));
@@ -244,7 +244,7 @@ impl<'a> RankSamples<'a> {
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
-        let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::Pthread] };
+        let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::ThreadWait] };
         let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
         // `all_asleep` is too small where threads ran at the same time. Without MPI the timeline gives a second
         // estimate.

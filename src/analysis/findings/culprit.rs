@@ -1,13 +1,13 @@
 //! Names the function that holds most of a finding's time, from the stacks of the time account.
 
-use ranktrace_model::account::ThreadState::{self, Computing, Idle, Io, Lock, System};
-use ranktrace_model::usage::SAMPLE_NS;
+use ranktrace_model::account::ThreadState::{self, Computing, Idle, Io, Lock, OpenMp, System};
 
+use super::RunData;
+use crate::account::StackRow;
 use crate::account::tree::Culprit;
-use crate::account::{Account, StackRow};
 use crate::report::{Evidence, Finding, Measure, Reason};
 
-pub(super) fn of(finding: &Finding, account: &Account) -> Option<Culprit> {
+pub(super) fn of(finding: &Finding, data: &RunData) -> Option<Culprit> {
     let has = |ranks: &[u32], row: &StackRow| ranks.binary_search(&row.rank).is_ok();
     let is_at_fault = |row: &StackRow| finding.ranks.is_empty() || has(&finding.ranks, row);
     let (states, others): (Vec<ThreadState>, &[u32]) = match &finding.evidence {
@@ -24,15 +24,22 @@ pub(super) fn of(finding: &Finding, account: &Account) -> Option<Culprit> {
         true if has(others, row) => -row.working_seconds / light,
         _ => 0.0,
     };
-    // The standard error of a count of n samples is the root of n, and a long run has a third as many.
-    let own: f64 = account.stacks.iter().map(seconds).filter(|&seconds| seconds > 0.0).sum();
-    Culprit::find(account, seconds, 2.0 * (own * 3.0 * SAMPLE_NS as f64 / 1e9 / heavy).sqrt())
+    find(data, seconds, heavy)
+}
+
+/// As [`Culprit::find`], for a mean over this many `ranks`. The culprit's time must be twice the sampling error.
+pub(super) fn find(data: &RunData, seconds: impl Fn(&StackRow) -> f64, ranks: f64) -> Option<Culprit> {
+    let own: f64 = data.report.account.stacks.iter().map(&seconds).filter(|&seconds| seconds > 0.0).sum();
+    let period = data.report.usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds)).fold(0.0, f64::max);
+    // The standard error of a count of n samples is the root of n.
+    Culprit::find(&data.report.account, seconds, 2.0 * (own * period / ranks).sqrt())
 }
 
 fn states_of(reason: Reason) -> &'static [ThreadState] {
     match reason {
         Reason::Kernel => &[System],
         Reason::Asleep => &[Io, Idle, Lock],
-        Reason::Mpi | Reason::OpenMp | Reason::Gpu | Reason::OffCore => &[],
+        Reason::OpenMp => &[OpenMp],
+        Reason::Mpi | Reason::Gpu | Reason::OffCore => &[],
     }
 }

@@ -153,7 +153,8 @@ fn by_timeline(data: &RunData) -> Option<Finding> {
     if !tables.is_whole && (in_mpi(&light) < gain / 2.0 || in_mpi(&heavy) > gain / 2.0) {
         return None;
     }
-    let is_work = |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.phase(), Phase::Compute | Phase::Pthread);
+    let is_work =
+        |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.phase(), Phase::Compute | Phase::ThreadWait);
     let causes: Vec<_> = tables.causes.iter().filter(is_work).collect();
     let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= gain / 10.0;
     // The extra work is where the waiting began, or else where these ranks spend the most beyond the others.

@@ -51,7 +51,7 @@ pub(super) fn shared_cores(data: &RunData) -> Option<Finding> {
     // Threads' times are added, so only shares can be compared. A thread that sleeps in a pthread call wants no core.
     let shares = sampled.iter().map(|(sampled, cpu)| {
         let (preempted, asleep) = (sampled.preempted.without_setup(), &sampled.blocked);
-        let all = preempted + cpu.without_setup() + asleep.without_setup() - asleep.of(Phase::Pthread);
+        let all = preempted + cpu.without_setup() + asleep.without_setup() - asleep.of(Phase::ThreadWait);
         preempted / all.max(f64::MIN_POSITIVE)
     });
     let shares = shares.collect_vec();

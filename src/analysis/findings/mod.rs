@@ -1,11 +1,13 @@
 //! Picks out what is worth acting on. Each finding needs its own evidence, so a trace that shows less gives fewer.
 
 mod activity;
+mod binding;
 mod bound;
 mod communication;
 mod culprit;
 mod imbalance;
 mod machine;
+mod openmp;
 mod serial;
 mod threads;
 mod totals;
@@ -14,13 +16,14 @@ mod unseen;
 
 use std::sync::Arc;
 
-use ranktrace_model::Function;
+use ranktrace_model::{Function, Role};
 use ranktrace_trace::Focus;
 
 use crate::place::Place;
 use crate::report::{Evidence, Example, Finding, LoadSplit, Report};
 use crate::usage::summary::{self, ProcessSummary};
 use crate::waits::{Basis, Efficiency, Part, Visit};
+use crate::warning::{SharedCores, Warning};
 use activity::RankSamples;
 
 const MAX_FINDINGS: usize = 5;
@@ -75,6 +78,18 @@ impl RunData<'_> {
         let share = self.basis.shares.binary_search_by_key(&rank, |share| share.rank).map(|at| &self.basis.shares[at]);
         let in_mpi = share.map_or(0.0, |share| share.suspended_in_mpi_seconds);
         (self.samples(rank).map_or(0.0, |samples| samples.suspended) - in_mpi).max(0.0)
+    }
+
+    /// Whether OpenMP's findings are the ones that judge the threads. That holds if its teams work, or if there are no others.
+    fn has_only_openmp(&self) -> bool {
+        let has_others = || {
+            self.report.calls.iter().any(|row| {
+                row.function.waits_for_thread()
+                    && row.function.role() != Role::Lock
+                    && row.seconds > MIN_SHARE * self.basis.seconds
+            })
+        };
+        self.report.run.setting.has_openmp && (!self.report.openmp.teams.is_empty() || !has_others())
     }
 
     /// The most cores that any process may run on, if that is known.
@@ -199,7 +214,9 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
         return;
     }
     let mut findings = ranked(&data);
-    findings.iter_mut().for_each(|finding| finding.culprit = culprit::of(finding, &report.account));
+    findings
+        .iter_mut()
+        .for_each(|finding| finding.culprit = finding.culprit.take().or_else(|| culprit::of(finding, &data)));
     if report.run.setting.is_torchrun() {
         // Its ranks wait for each other outside any call that is recorded.
         (report.findings, report.waiting.efficiency) = (findings, Efficiency::default());
@@ -209,26 +226,35 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
     if let Some(unseen) = findings.iter().find(|finding| finding.evidence == Evidence::Unseen) {
         efficiency = unseen::qualify(efficiency, unseen, data.report.waiting.shares.len());
     }
+    let efficiency = openmp::efficiency(&data, Efficiency { serial_share: serial::share(&data), ..efficiency });
     let warning = unanalysed::warning(&data);
+    if findings.iter().any(|finding| matches!(finding.evidence, Evidence::Binding(_))) {
+        // Its advice to find an idle host would be wrong.
+        report.run.warnings.retain(|warning| !matches!(warning, Warning::Cores(SharedCores::Preempted { .. })));
+    }
     (report.findings, report.waiting.efficiency) = (findings, efficiency);
     report.run.warnings.extend(warning);
 }
 
-/// Faults come by falling time at stake, and then what cannot be judged. Shared cores come last: they are the machine's
-/// fault, and a warning has said so already.
+/// Faults come by falling time at stake, and then what cannot be judged. A host with too few cores comes last, since
+/// that is no fault of the program's.
 fn ranked(data: &RunData) -> Vec<Finding> {
     let imbalance = imbalance::finding(data);
     let unseen = unseen::other_time(data, imbalance.as_ref());
     let mut findings = communication::findings(data, imbalance.as_ref());
+    let mut of_threads = openmp::imbalances(data);
+    let imbalance = openmp::explain(&mut of_threads, imbalance);
     let waits = [threads::lock(data), threads::idle(data)];
     // Threads that wait for a lock or a straggler also leave one to work alone.
     let serial = waits.iter().all(Option::is_none).then(|| serial::finding(data)).flatten();
-    findings.extend(
-        waits.into_iter().chain([imbalance, serial, machine::tracer(data), machine::suspended(data)]).flatten(),
-    );
+    let of_teams = [openmp::serial(data), openmp::short_regions(data)];
+    let others = [imbalance, serial, machine::tracer(data), machine::suspended(data)];
+    findings.extend(waits.into_iter().chain(of_teams).chain(others).flatten().chain(of_threads));
+    let mut cores = binding::finding(data).or_else(|| machine::shared_cores(data));
+    findings.extend(cores.take_if(|it| matches!(it.evidence, Evidence::Binding(binding) if binding.has_spare_cores())));
     findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     findings.truncate(MAX_FINDINGS - usize::from(unseen.is_some()));
-    findings.extend(unseen.into_iter().chain(machine::shared_cores(data)));
+    findings.extend(unseen.into_iter().chain(cores));
     findings.truncate(MAX_FINDINGS);
     findings
 }

@@ -1,39 +1,89 @@
-//! A threaded program without MPI in which one thread works while the others have nothing to do.
+//! A threaded program without MPI or OpenMP in which one thread works while the others have nothing to do.
 
 use std::sync::Arc;
 
-use super::RunData;
+use itertools::Itertools;
+
 use super::activity::{self, ThreadSamples};
+use super::{MIN_SHARE, RunData, culprit};
+use crate::account::StackRow;
+use crate::account::tree::Culprit;
 use crate::place::Place;
 use crate::report::{Evidence, Finding};
-use crate::sums::largest_sum;
+use crate::sums::{largest_sum, sum_by_key};
 use crate::usage::PlaceRow;
+use crate::usage::functions::Excess;
+use crate::warning::Warning;
 
 /// The least share of the run that using the other cores must be able to save.
-const SERIAL_SHARE: f64 = 0.1;
+pub(super) const SERIAL_SHARE: f64 = 0.1;
 
 /// The time in which one thread runs alone, and the place that has the most of it.
 type Alone<'a> = (f64, &'a Arc<Place>);
 
-/// This finding needs samples, since a thread that sleeps outside any call looks busy in the timeline.
-pub(super) fn finding(data: &RunData) -> Option<Finding> {
-    if !data.report.ranks.is_empty() || data.focus.limits_time() {
+/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline.
+fn alone<'a>(data: &RunData<'a>) -> Option<Alone<'a>> {
+    if !data.report.ranks.is_empty() || data.focus.limits_time() || data.has_only_openmp() {
         return None;
     }
     let threads = &data.by_rank.first()?.threads;
     let candidates = by_timeline(data, threads).into_iter().chain(by_samples(threads));
-    let (serial_seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let coverage = data.run();
-    let serial_seconds = serial_seconds.min(coverage.seconds);
+    let (seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some((seconds.clamp(0.0, data.run().seconds), place))
+}
 
+/// The work before the first thread, if that is long enough to be more than loading the program.
+fn startup_seconds(data: &RunData) -> f64 {
+    let is_long = data.report.run.warnings.iter().any(|warning| matches!(warning, Warning::Startup(_)));
+    let first = data.report.usage.processes.first().map(|row| row.owner.pid);
+    let rows = data.report.account.stacks.iter().filter(|row| is_long && Some(row.pid) == first);
+    rows.fold(0.0, |sum, row| sum + row.startup_seconds)
+}
+
+/// The share of the time in which one of several threads works alone.
+pub(super) fn share(data: &RunData) -> Option<f64> {
+    let (seconds, _) = alone(data).filter(|_| data.report.run.setting.threads > 1)?;
+    let startup = startup_seconds(data);
+    Some(((seconds + startup) / if startup > 0.0 { data.life() } else { data.run() }.seconds).min(1.0))
+}
+
+/// Gives a finding the functions that have most of the `seconds` of the account's rows, on the ranks at fault.
+pub(super) fn with_functions(data: &RunData, finding: Finding, seconds: impl Fn(&StackRow) -> f64) -> Finding {
+    const MAX_FUNCTIONS: usize = 3;
+    let ranks = if finding.ranks.is_empty() { data.report.ranks.len().max(1) } else { finding.ranks.len() } as f64;
+    let is_at_fault = |row: &StackRow| finding.ranks.is_empty() || finding.ranks.binary_search(&row.rank).is_ok();
+    let seconds = |row: &StackRow| if is_at_fault(row) { seconds(row) / ranks } else { 0.0 };
+    let rows = data.report.account.stacks.iter();
+    let sums = sum_by_key(rows.filter_map(|row| Some((row.path.first()?.function(), seconds(row)))));
+    let least = MIN_SHARE * sums.values().sum::<f64>();
+    let functions = sums.into_iter().filter(|(_, seconds)| *seconds > least).sorted_by(|a, b| b.1.total_cmp(&a.1));
+    let functions =
+        functions.map(|(name, seconds)| Excess { function: Some(name.into()), seconds, others_seconds: 0.0 });
+    let (functions, culprit) = (functions.take(MAX_FUNCTIONS).collect(), culprit::find(data, seconds, ranks));
+    let place = Place { path: culprit.as_ref().map(|it| it.path.clone()).unwrap_or_default(), ..Place::default() };
+    Finding { functions, culprit, place: place.into(), ..finding }
+}
+
+pub(super) fn finding(data: &RunData) -> Option<Finding> {
+    let ((serial_seconds, place), threads) = (alone(data)?, &data.by_rank.first()?.threads);
     let rows = threads.iter().flat_map(ThreadSamples::computation).filter(|row| row.place == *place);
     let times = rows.flat_map(|row| &row.functions);
     let times = times.map(|time| (time.inlined_into.as_ref().unwrap_or(&time.function), time.seconds));
     let function = largest_sum(times).map(|(name, _)| name.clone());
     let cores = data.cores().unwrap_or(u32::MAX).min(data.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
-    let saving = serial_seconds * (1.0 - 1.0 / f64::from(cores.max(1)));
-    let finding = data.finding(Evidence::Serial { serial_seconds, cores, function }, saving, coverage, SERIAL_SHARE)?;
-    Some(data.placed(finding, Some(place)))
+    let (part, startup) = (1.0 - 1.0 / f64::from(cores.max(1)), startup_seconds(data));
+    if startup > serial_seconds {
+        let evidence = Evidence::Serial { serial_seconds: serial_seconds + startup, cores, function: None };
+        let finding = Finding::new(evidence, part * (serial_seconds + startup), data.life(), SERIAL_SHARE)?;
+        let share = startup / (serial_seconds + startup);
+        let finding = with_functions(data, finding, |row| row.startup_seconds);
+        return Some(Finding {
+            culprit: finding.culprit.map(|it| Culprit { share: it.share * share, ..it }),
+            ..finding
+        });
+    }
+    let evidence = Evidence::Serial { serial_seconds, cores, function };
+    Some(data.placed(data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?, Some(place)))
 }
 
 /// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.

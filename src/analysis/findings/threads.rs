@@ -1,9 +1,9 @@
 //! Threads that wait for a lock, or for something to do.
 
 use itertools::Itertools;
-use ranktrace_model::{Function, Role};
+use ranktrace_model::{Function, Paradigm, Role};
 
-use super::{LoadSplit, MIN_SHARE, RunData, mean};
+use super::{LoadSplit, MIN_SHARE, RunData, mean, openmp};
 use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, LockRow};
 use crate::sums::{group_by_key, total};
@@ -21,24 +21,36 @@ const BULK: f64 = 0.9;
 const CRITICAL_SHARE: f64 = 0.1;
 
 pub(super) fn lock(data: &RunData) -> Option<Finding> {
-    let places = group_by_key(data.report.locks.iter().filter(|row| !row.of_child), |&row| (row.function, &row.path));
+    // Python has one lock, wherever its threads come to need it.
+    let rows = data.report.locks.iter().filter(|row| !row.of_child);
+    let places =
+        group_by_key(rows, |&row| (row.function, Some(&row.path).filter(|_| row.function != Function::python_gil)));
     let waited = |rows: &[&LockRow]| rows.iter().map(|row| row.seconds).sum::<f64>();
-    let ((function, path), rows) = places.into_iter().max_by(|a, b| waited(&a.1).total_cmp(&waited(&b.1)))?;
-    let worst = rows[0];
-    let is_there = |visit: &&Visit| visit.activity == Activity::Pthread && visit.place.is_call(function, path);
+    let rows = places.into_values().max_by(|a, b| waited(a).total_cmp(&waited(b)))?;
+    let worst @ &LockRow { function, ref path, .. } = rows[0];
+    let is_there = |visit: &&Visit| visit.activity == Activity::ThreadWait && visit.place.is_call(function, path);
     let visit = data.visits().filter(is_there).max_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
     // The threads wait at the same time, so the run gains only one thread's share of the waiting.
     let setting = &data.report.run.setting;
-    let threads = visit.map_or(setting.threads as f64 / setting.processes.max(1) as f64, |visit| visit.threads.into());
+    let visit_threads = visit.filter(|_| function != Function::python_gil);
+    let threads =
+        visit_threads.map_or(setting.threads as f64 / setting.processes.max(1) as f64, |visit| visit.threads.into());
     let by_process = rows.iter().map(|row| ((row.rank, row.pid), row.seconds)).into_grouping_map().sum();
     let most = by_process.values().copied().fold(0.0, f64::max);
     let count = total(rows.iter().map(|row| row.count));
-    let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder: worst.holder_path.clone() };
+    let holder = rows.iter().map(|row| &row.holder_path).find(|path| !path.is_empty()).cloned().unwrap_or_default();
+    let evidence = Evidence::Lock { count, waited_seconds: waited(&rows), holder };
     // A holder that waits for a core keeps the lock meanwhile, and that is not the lock's fault.
     let unpreempted = data.summaries.iter().filter(|summary| data.shares_cores && summary.owner.pid == worst.pid);
     let unpreempted = unpreempted.filter_map(ProcessSummary::unpreempted).fold(1.0, f64::min);
-    let mut finding = data.finding(evidence, unpreempted * most / threads.max(1.0), data.run(), MIN_SHARE)?;
+    let mut finding = if function.paradigm() == Paradigm::OpenMp && !data.report.openmp.teams.is_empty() {
+        // A team knows how much later its locks have made it end.
+        let all = data.report.locks.iter().filter(|row| !row.of_child).map(|row| row.seconds).sum::<f64>();
+        Finding::new(evidence, unpreempted * openmp::lock_saving(data) * waited(&rows) / all, data.life(), MIN_SHARE)?
+    } else {
+        data.finding(evidence, unpreempted * most / threads.max(1.0), data.run(), MIN_SHARE)?
+    };
     if data.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);
         finding.ranks = waiters.map(|((rank, _), _)| *rank).sorted().dedup().collect();
@@ -74,12 +86,14 @@ fn are_needed(data: &RunData, visit: &Visit) -> bool {
 /// finds threads that end early: they wait nowhere, but the thread that joins them waits for the last.
 pub(super) fn idle(data: &RunData) -> Option<Finding> {
     let (visits, window) = (&data.basis.visits, data.basis.window_seconds);
-    if !data.report.ranks.is_empty() || data.basis.is_cut_short {
+    if !data.report.ranks.is_empty() || data.basis.is_cut_short || data.has_only_openmp() {
         return None;
     }
     let is_team = |visit: &&Visit| {
-        let role = visit.place.call.map(Function::role);
-        visit.activity == Activity::Pthread && role.is_some_and(|role| role != Role::Lock) && visit.threads > 1
+        let waits =
+            visit.place.call.is_some_and(|call| call.paradigm() == Paradigm::Pthread && call.role() != Role::Lock);
+        let is_lock = || data.report.locks.iter().any(|row| visit.place.is_call(row.function, &row.path));
+        visit.activity == Activity::ThreadWait && waits && visit.threads > 1 && !is_lock()
     };
     let each = |visit: &Visit| visit.seconds / f64::from(visit.threads.max(1));
     let teams = visits.iter().filter(is_team).filter(|team| each(team) >= IDLE_SHARE * window);

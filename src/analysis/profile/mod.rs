@@ -15,6 +15,7 @@ use ranktrace_trace::{Focus, Progress, Run, Source, Step};
 use crate::account::Account;
 use crate::findings;
 use crate::observer::Observer;
+use crate::openmp::OpenMpTables;
 use crate::process::ProcessProfile;
 use crate::report::Report;
 use crate::usage::cost::TracingCost;
@@ -87,14 +88,17 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     let mut report = Report {
         run: summary::summarize(source, &profiles, end_ns, &defects),
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
-        locks: chosen.iter().flat_map(|profile| profile.lock_rows()).collect(),
+        thread_waits: chosen.iter().flat_map(|profile| profile.thread_wait_rows()).collect(),
+        openmp: OpenMpTables::of(&by_rank),
         usage: UsageTables::of(&by_rank, &mut symbols),
         account: Account::of(&by_rank, &mut symbols),
         ranks,
         ..Report::default()
     };
     chosen.iter().for_each(|profile| profile.add_mark_rows(&mut report.marks));
-    report.locks.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    report.locks = rows::locks(&report.thread_waits);
+    report.thread_waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    report.run.setting.has_openmp = profiles.iter().any(ProcessProfile::has_openmp);
     let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
     warnings.splice(..0, usage::warnings::shared_cores(&checkpoints, &report.usage, focus.limits_time()));
@@ -141,7 +145,9 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     report.ranks.retain(|time| focus.has_rank(time.rank));
     if chosen.len() < by_rank.len() {
         (report.usage, report.account) = (UsageTables::of(&chosen, &mut symbols), Account::of(&chosen, &mut symbols));
+        report.openmp = OpenMpTables::of(&chosen);
     }
+    report.waiting.efficiency.cores_used = (!report.account.time.is_empty()).then(|| report.account.cores_in_use());
     report.run.tracing = TracingCost::of(&report.usage).filter(|_| !focus.limits_time());
     if focus.limits_time() {
         report.usage = UsageTables { processes: report.usage.processes, ..UsageTables::default() };

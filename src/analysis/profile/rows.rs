@@ -1,12 +1,12 @@
 //! Turns the totals of processes into the report's rows of calls, locks, ranks and messages.
 
 use itertools::Itertools;
-use ranktrace_model::{Role, SiteId, seconds};
+use ranktrace_model::{Role, seconds};
 use ranktrace_trace::matching::Counts;
 
 use crate::process::ProcessProfile;
-use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass};
-use crate::sums::{total, totals_by_key};
+use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass, ThreadWaitRow};
+use crate::sums::{group_by_key, total, totals_by_key};
 
 impl ProcessProfile {
     /// Sites differ by address, but those on one line of one path make one row.
@@ -40,16 +40,32 @@ impl ProcessProfile {
         rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
     }
 
-    pub(super) fn lock_rows(&self) -> impl Iterator<Item = LockRow> {
-        let path =
-            |site: Option<SiteId>| site.and_then(|site| self.paths.get(site.0 as usize)).cloned().unwrap_or_default();
-        let sums = self.totals.locks.iter().filter_map(|(&(waiter, holder), sum)| {
-            Some(((self.sites.get(waiter.0 as usize)?.call, path(Some(waiter)), path(holder)), [sum.count, sum.ns]))
+    /// Its waits for other threads.
+    pub(super) fn thread_wait_rows(&self) -> impl Iterator<Item = ThreadWaitRow> {
+        let sums = self.totals.waits.iter().filter_map(|(&(waiter, by), sum)| {
+            let (at, waker_path) = (waiter.0 as usize, by.site.map(|site| self.path(site)).unwrap_or_default());
+            Some((
+                (self.sites.get(at)?.call, self.path(waiter), waker_path, by.thread, *self.locks.get(at)?),
+                [sum.count, sum.ns],
+            ))
         });
         let (rank, pid, of_child) = (self.who.rank, self.who.pid.unwrap_or(0), self.is_child);
-        totals_by_key(sums).into_iter().map(move |((function, path, holder_path), [count, ns])| {
-            let (site, holder_site, seconds) = (path.first().cloned(), holder_path.first().cloned(), seconds(ns));
-            LockRow { function, rank, pid, site, path, holder_site, holder_path, count, seconds, of_child }
+        totals_by_key(sums).into_iter().map(move |((function, path, waker_path, woken_by, is_lock), [count, ns])| {
+            let (site, waker_site, seconds) = (path.first().cloned(), waker_path.first().cloned(), seconds(ns));
+            ThreadWaitRow {
+                function,
+                rank,
+                pid,
+                site,
+                path,
+                woken_by,
+                waker_site,
+                waker_path,
+                count,
+                seconds,
+                is_lock,
+                of_child,
+            }
         })
     }
 
@@ -70,6 +86,30 @@ impl ProcessProfile {
             unknown_seconds: seconds(unknown),
         }
     }
+}
+
+/// The waits for locks, whichever thread held them. The rows come by falling time.
+pub(super) fn locks(waits: &[ThreadWaitRow]) -> Vec<LockRow> {
+    let groups = group_by_key(waits.iter().filter(|row| row.is_lock), |&row| {
+        (row.rank, row.pid, row.function, &row.path, &row.waker_path)
+    });
+    let rows = groups.into_values().map(|rows| {
+        let ThreadWaitRow { function, rank, pid, site, path, waker_site, waker_path, of_child, .. } = rows[0].clone();
+        let (count, seconds) = (total(rows.iter().map(|row| row.count)), rows.iter().map(|row| row.seconds).sum());
+        LockRow {
+            function,
+            rank,
+            pid,
+            site,
+            path,
+            holder_site: waker_site,
+            holder_path: waker_path,
+            count,
+            seconds,
+            of_child,
+        }
+    });
+    rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
 }
 
 /// A send that was neither matched nor seen to be unmatched is not covered. That includes the sends past a timeline's

@@ -70,7 +70,12 @@ pub(super) fn of(run: &Run, profiles: &[ProcessProfile], running: &[bool], has_f
     let elapsed = seconds(sum(|profile| profile.elapsed_ns()));
     warnings.extend((stalled > 0.01 && stalled > 0.01 * elapsed).then_some(Warning::Stalled(stalled)));
     warnings.extend((outside > 0).then_some(Warning::OtherWorlds(outside)));
-    warnings.extend(profiles.iter().find_map(openmp_runtime).map(Warning::OpenMp));
+    warnings.extend(profiles.iter().find_map(unrecorded_openmp).map(Warning::OpenMp));
+    let summed = profiles.iter().filter_map(|profile| profile.summed).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    warnings.extend(summed.map(|(from_ns, below_ns)| Warning::Summed {
+        from_seconds: from_ns.max(0) as f64 / 1e9,
+        below_seconds: seconds(below_ns),
+    }));
     warnings
 }
 
@@ -91,8 +96,9 @@ fn how_aborted(profile: &ProcessProfile) -> Option<Condition> {
     (profile.who.state == State::Aborted).then_some(how)
 }
 
-/// A trace has only the modules that a call path went through.
-fn openmp_runtime(profile: &ProcessProfile) -> Option<String> {
+/// The runtime of a process that has threads and no recorded region. A trace has only the modules that a stack went through.
+fn unrecorded_openmp(profile: &ProcessProfile) -> Option<String> {
+    (profile.totals.threads > 1 && !profile.has_openmp()).then_some(())?;
     let files = profile.stacks.modules().iter().map(runtime::file_name);
     files.filter(|file| Runtime::of_file(file) == Some(Runtime::OpenMp)).map(|file| runtime::stem(&file).into()).min()
 }

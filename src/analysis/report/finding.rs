@@ -76,6 +76,13 @@ pub enum Evidence {
     /// Only one thread works for `serial_seconds`, though `cores` threads could. `function` has the most samples at the
     /// finding's place.
     Serial { serial_seconds: f64, cores: u32, function: Option<Arc<str>> },
+    /// The threads of a team have uneven work in one loop.
+    ThreadImbalance(ThreadImbalance),
+    /// Starting and gathering teams takes long, beside their work. The figures are of the region that loses most, whose
+    /// threads meet `count` times.
+    ShortRegions { count: u64, has_barriers: bool, work_seconds: f64, overhead_seconds: f64 },
+    /// A process has more threads than cores that it may run on.
+    Binding(Binding),
     /// Threads waited for a core for this `share` of the time. `in_mpi_seconds` is the time in MPI that is no wait,
     /// summed over ranks, if the lack of cores can account for it.
     SharedCores { share: f64, in_mpi_seconds: Option<f64> },
@@ -108,6 +115,45 @@ pub struct Imbalance {
     /// How much of the extra time lies at the finding's place, from 0 to 1.
     pub share_there: f64,
     pub caused: Option<Caused>,
+}
+
+/// The figures are of one loop, and are means over the ranks at fault.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ThreadImbalance {
+    /// The barrier that the loop ends in, unless that is the region's join.
+    pub barrier: Option<CallPath>,
+    /// How often it has run, and with how many threads.
+    pub count: u64,
+    pub threads: u32,
+    /// The sums of each instance's longest work, and of its mean work.
+    pub longest_seconds: f64,
+    pub mean_seconds: f64,
+    /// The team's number for the thread that is nearly always the slowest, if one is.
+    pub slowest: Option<u32>,
+    /// Of how many loops the finding's saving is.
+    pub loops: usize,
+    pub caused: Option<Caused>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Binding {
+    pub threads: u32,
+    /// How many cores the process may run on.
+    pub cores: u32,
+    /// How many its host has, or 0 if that is not known, and how many ranks share those.
+    pub host_cores: u32,
+    pub ranks: u32,
+}
+
+impl Binding {
+    /// Its part of the host's cores.
+    pub fn free_cores(self) -> u32 {
+        self.host_cores / self.ranks.max(1)
+    }
+
+    pub fn has_spare_cores(self) -> bool {
+        self.free_cores() > self.cores
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

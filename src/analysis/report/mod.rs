@@ -12,12 +12,15 @@ use ranktrace_trace::Focus;
 use serde::Serialize;
 
 use crate::account::Account;
+use crate::openmp::OpenMpTables;
 use crate::sums::total;
 use crate::usage::UsageTables;
 use crate::usage::cost::TracingCost;
 use crate::warning::Warning;
 use crate::{marks, waits};
-pub use finding::{Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, Reason, UnseenTime};
+pub use finding::{
+    Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, Reason, ThreadImbalance, UnseenTime,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -31,8 +34,10 @@ pub struct Report {
     pub calls: Vec<CallRow>,
     pub marks: marks::MarkTables,
     pub messages: Messages,
-    /// By falling time.
+    /// These two are by falling time.
     pub locks: Vec<LockRow>,
+    pub thread_waits: Vec<ThreadWaitRow>,
+    pub openmp: OpenMpTables,
     pub usage: UsageTables,
     pub account: Account,
     /// The names of the run's addresses, as they are saved with a trace.
@@ -92,6 +97,8 @@ pub struct Setting {
     pub threads: u64,
     /// Whether any rank's own process had more than one thread.
     pub threaded_ranks: bool,
+    /// Whether any process has recorded parallel regions.
+    pub has_openmp: bool,
     /// Whether samples show MPI calls that went around the hooks.
     pub missed_calls: bool,
     pub children: Children,
@@ -194,6 +201,28 @@ pub struct LockRow {
     pub count: u64,
     pub seconds: f64,
     /// The process is a child of the rank, so this is not the rank's time.
+    #[serde(skip)]
+    pub of_child: bool,
+}
+
+/// One process's waits by one path, which one thread has ended from one path. For a lock, that is the thread that held it
+/// longest.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ThreadWaitRow {
+    #[serde(serialize_with = "Function::serialize_name")]
+    pub function: Function,
+    pub rank: u32,
+    pub pid: u32,
+    pub site: Option<Frame>,
+    pub path: CallPath,
+    /// `None` if the waits timed out, were not needed, or were ended from outside the recording.
+    pub woken_by: Option<u32>,
+    pub waker_site: Option<Frame>,
+    pub waker_path: CallPath,
+    pub count: u64,
+    pub seconds: f64,
+    #[serde(skip)]
+    pub is_lock: bool,
     #[serde(skip)]
     pub of_child: bool,
 }

@@ -81,6 +81,9 @@ pub struct ProcessRow {
     /// The cores that it may run on. Empty if it wrote no checkpoint.
     #[serde(skip)]
     pub cpus: Vec<u32>,
+    /// How many cores its host has, or 0 if that is not known.
+    #[serde(skip)]
+    pub host_cpus: u32,
     /// `None` if no thread was sampled, so that the lack of kernel rows and hot spots means nothing.
     #[serde(skip)]
     pub sampling: Option<Sampling>,

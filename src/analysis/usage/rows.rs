@@ -164,6 +164,7 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         cost: usage.and_then(|usage| usage.cost),
         suspension: profile.suspension(),
         cpus: usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
+        host_cpus: usage.map_or(0, |usage| usage.host_cpus),
         sampling: usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {
             seconds: seconds(usage.sample_ns.max(usage.longest_period_ns)),
             kernel_sorted: usage.kernel_sorted,

@@ -14,9 +14,7 @@ pub enum Runtime {
     Network,
 }
 
-/// `OPENMP` and `MPI` are file names up to the first dot or dash, since Python wheels carry copies such as
-/// `libgomp-a34b3233.so.1`.
-const OPENMP: [&str; 5] = ["libgomp", "libomp", "libiomp5", "libnvomp", "libcraymp"];
+/// File names up to the first dot or dash, since Python wheels carry copies such as `libmpi-a34b3233.so.1`.
 const MPI: [&str; 3] = ["libmpi", "libmpich", "libopen_mpi"];
 
 /// How the file names of GPU libraries start: NVIDIA's, those of its OpenACC, AMD's, Intel's, and those for any vendor.
@@ -38,7 +36,7 @@ const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 const PROGRESS_FUNCTIONS: [&str; 8] = ["progress", "poll", "wait", "barrier", "mpidi_", "_btl_", "_pml_", "_coll_"];
 
 pub fn file_name(module: &Module) -> String {
-    String::from_utf8_lossy(module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()).into_owned()
+    String::from_utf8_lossy(module.file_name()).into_owned()
 }
 
 /// A library's name without its version or a wheel's hash: `libgomp`.
@@ -51,7 +49,7 @@ impl Runtime {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));
         match () {
             () if GPU.into_iter().any(starts) => Some(Self::Gpu),
-            () if OPENMP.contains(&stem(file)) => Some(Self::OpenMp),
+            () if Module::is_openmp_runtime(file.as_bytes()) => Some(Self::OpenMp),
             () if MPI.contains(&stem(file)) || starts(&MPI_PARTS) => Some(Self::Mpi),
             () if starts(&MPI_COMPONENTS) => Some(Self::MpiProgress),
             () if starts(&NETWORK) || file.contains("-fi.so") => Some(Self::Network),

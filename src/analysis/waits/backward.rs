@@ -9,10 +9,11 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 
 use super::Context;
 use super::categories::Activity;
-use super::history::WAITING;
+use super::history::{CURRENT, WAITING};
 use super::intervals::{Interval, flag};
 use super::spill::Spill;
 use crate::observer::{Observer, Segment};
@@ -51,8 +52,11 @@ impl Delay {
     }
 }
 
+/// Waiting for a rank itself, and waiting for its victims.
+type Caused = [f64; 2];
+
 /// A position on a thread's scale, and the further waiting that each nanosecond of waiting below it has caused.
-struct Edge(i64, f64);
+struct Edge(i64, Caused);
 
 impl Ord for Edge {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -79,32 +83,40 @@ impl Eq for Edge {}
 struct PropagatedCost {
     /// The end of the next wait.
     at: i64,
-    density: f64,
+    density: Caused,
     edges: BinaryHeap<Edge>,
 }
 
 impl PropagatedCost {
     /// What the next wait, of this length, has caused.
     #[inline]
-    fn take(&mut self, ns: i64) -> f64 {
-        let (start, mut caused) = (self.at - ns, 0.0);
+    fn take(&mut self, ns: i64) -> Caused {
+        let (start, mut caused) = (self.at - ns, [0.0; 2]);
         while let Some(&Edge(at, change)) = self.edges.peek().filter(|edge| edge.0 >= start) {
-            caused += self.density * (self.at - at.min(self.at)) as f64;
+            add(&mut caused, self.density, (self.at - at.min(self.at)) as f64);
             self.edges.pop();
+            self.at = at.min(self.at);
+            add(&mut self.density, change, 1.0);
             // The density returns to exactly 0, so that rounding does not add up over a long run.
-            (self.at, self.density) =
-                (at.min(self.at), if self.edges.is_empty() { 0.0 } else { self.density + change });
+            self.density = if self.edges.is_empty() { [0.0; 2] } else { self.density };
         }
-        caused += self.density * (self.at - start) as f64;
+        add(&mut caused, self.density, (self.at - start) as f64);
         self.at = start;
-        caused.max(0.0)
+        caused.map(|ns| ns.max(0.0))
     }
+}
+
+#[inline]
+fn add(sums: &mut Caused, amounts: Caused, factor: f64) {
+    *sums = [sums[0] + amounts[0] * factor, sums[1] + amounts[1] * factor];
 }
 
 /// What the backward pass finds, in nanoseconds.
 pub(super) struct Costs {
     /// By category: the waiting that it caused directly, and through other waits.
-    pub caused: Vec<[f64; 2]>,
+    pub caused: Vec<Caused>,
+    /// By category and thread, for all threads but the first of each process: their part of that, and of the critical path.
+    pub of_later_threads: FxHashMap<(u32, u32), [f64; 2]>,
     /// By process: the waiting that its own waits passed on.
     pub relayed: Vec<f64>,
     /// By category.
@@ -134,6 +146,9 @@ impl Path<'_> {
     fn spend(&mut self, category: u32, since: i64) {
         let ns = self.context.focus.overlap(since, self.now);
         self.found.critical[category as usize] += ns;
+        if self.thread != self.context.timelines.thread(self.thread).process {
+            self.found.of_later_threads.entry((category, self.thread)).or_default()[1] += ns as f64;
+        }
         if self.context.timelines.meaning(category).activity == Activity::Compute {
             self.found.critical_work[self.thread as usize] += ns;
         }
@@ -162,8 +177,8 @@ impl Path<'_> {
         }
     }
 
-    /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Signals are
-    /// not recorded, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last
+    /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Trace format 1
+    /// has no signals, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last
     /// one that ended during the wait.
     #[cold]
     fn waker(&self, wait: &Interval, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
@@ -172,7 +187,7 @@ impl Path<'_> {
         let others = self.alive.range((process, 0)..=(process, u32::MAX)).filter(|&&(_, thread)| thread != wait.thread);
         let candidates = others.filter_map(|&(_, thread)| {
             let other = self.earliest[thread as usize].filter(|other| other.start <= woken)?;
-            if matches!(timelines.meaning(other.category).activity, Activity::Join | Activity::Pthread) {
+            if matches!(timelines.meaning(other.category).activity, Activity::Join | Activity::ThreadWait) {
                 return (other.start > wait.start).then_some((woken - other.start, other.start, thread));
             }
             // The thread that hands out the work may go on for long without a call. Any other such thread is unrelated.
@@ -188,8 +203,10 @@ impl Path<'_> {
     /// Takes an interval of its own thread.
     #[inline]
     fn follow(&mut self, mut interval: Interval, delay: Option<&Delay>) {
-        let cause = delay.map(|delay| (delay.until, delay.partner));
-        let cause = match self.context.timelines.meaning(interval.category).awaits_signal() {
+        let (timelines, cause) = (&self.context.timelines, delay.map(|delay| (delay.until, delay.partner)));
+        let cause = match timelines.meaning(interval.category).awaits_signal()
+            && !timelines.process_of(interval.thread).names_wakers
+        {
             true if interval.start < self.now => self.waker(&interval, cause),
             true => None,
             false => cause.filter(|_| interval.start < self.now || interval.end == self.now),
@@ -219,7 +236,13 @@ pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut
     let mut propagated: Vec<_> = waited.iter().map(|&at| PropagatedCost { at, ..PropagatedCost::default() }).collect();
     let (threads, categories) = (timelines.threads.len(), timelines.categories.len());
     let (caused, relayed) = (vec![[0.0; 2]; categories], vec![0.0; timelines.processes.len()]);
-    let found = Costs { caused, relayed, critical: vec![0; categories], critical_work: vec![0; threads] };
+    let found = Costs {
+        caused,
+        of_later_threads: FxHashMap::default(),
+        relayed,
+        critical: vec![0; categories],
+        critical_work: vec![0; threads],
+    };
 
     // The path ends on the first of the threads that end last. A process without a timeline has nothing to show.
     let chosen = (0..threads as u32).rev().filter(|&thread| focus.has_rank(timelines.process_of(thread).who.rank));
@@ -240,17 +263,27 @@ pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut
             for _ in 0..delay.shares {
                 shares.extend(delays.pop()?.map(|Contribution { category, weight }| (category, f64::from(weight))));
             }
-            let (direct, indirect) = (delay.counted as f64, propagated[interval.thread as usize].take(delay.ns));
-            path.found.relayed[timelines.thread(interval.thread).process as usize] += indirect;
+            let mut caused @ [direct, indirect] = propagated[interval.thread as usize].take(delay.ns);
+            // A wait for another thread keeps the fault within its rank.
+            if !matches!(timelines.meaning(interval.category).activity, Activity::ThreadWait | Activity::Join) {
+                caused = [delay.counted as f64, direct + indirect];
+                path.found.relayed[timelines.thread(interval.thread).process as usize] += caused[1];
+            }
             let weights: f64 = shares.iter().map(|(_, weight)| weight).sum();
-            for &(category, weight) in shares.iter().filter(|_| direct + indirect > 0.0) {
-                let (part, [low, high]) = (weight / weights, delay.passed);
+            for &(category, weight) in shares.iter().filter(|_| caused != [0.0; 2]) {
+                let (part, [low, high], process) =
+                    (weight / weights, delay.passed, timelines.thread(delay.partner).process);
                 if category == WAITING {
-                    let density = part * (direct + indirect) / (high - low) as f64;
-                    propagated[delay.partner as usize].edges.extend([Edge(high, density), Edge(low, -density)]);
-                } else {
-                    let sums = &mut path.found.caused[category as usize];
-                    *sums = [sums[0] + part * direct, sums[1] + part * indirect];
+                    let edge = |at, sign: f64| Edge(at, caused.map(|ns| sign * part * ns / (high - low) as f64));
+                    propagated[delay.partner as usize].edges.extend([edge(high, 1.0), edge(low, -1.0)]);
+                    continue;
+                }
+                let current = || path.earliest[delay.partner as usize].map_or(process, |interval| interval.category);
+                let category = if category == CURRENT { current() } else { category };
+                add(&mut path.found.caused[category as usize], caused, part);
+                if delay.partner != process {
+                    path.found.of_later_threads.entry((category, delay.partner)).or_default()[0] +=
+                        part * (caused[0] + caused[1]);
                 }
             }
             (last, next) = (Some(delay), delays.pop::<Delay>()?);

@@ -17,6 +17,8 @@ pub(super) enum Doing {
     In(Section),
     /// A run of failed polls, by the site of its first. Between `loose` polls the thread works or sleeps.
     Polls { site: SiteId, loose: bool, within: Option<LabelId> },
+    /// The computation in a parallel region, up to a call or to the region's end.
+    Parallel { region: SiteId, before: Option<SiteId> },
     /// Waiting for the trace to be written.
     Stalled,
 }
@@ -50,8 +52,8 @@ pub(crate) enum Activity {
     /// A call that starts or ends MPI.
     Setup,
     Join,
-    /// Any other pthread call.
-    Pthread,
+    /// Any other call of pthread's or OpenMP's.
+    ThreadWait,
     Stalled,
     Unknown,
 }
@@ -81,7 +83,7 @@ impl Meaning {
     #[inline]
     pub fn awaits_signal(&self) -> bool {
         let waits = |call: Function| matches!(call.role(), Role::Condition | Role::Barrier);
-        self.activity == Activity::Pthread && self.place.call.is_some_and(waits)
+        self.activity == Activity::ThreadWait && self.place.call.is_some_and(waits)
     }
 }
 
@@ -96,11 +98,17 @@ impl super::Timelines {
                 (_, Activity::Unknown) => Some(Section::Unknown),
                 (Doing::In(section), _) => Some(backoff.poll(section, sites).map_or(section, Section::Call)),
                 (Doing::Polls { site, .. }, _) => Some(Section::Call(site)),
-                (Doing::Stalled, _) => None,
+                (Doing::Stalled | Doing::Parallel { .. }, _) => None,
             };
-            let stall = || Place { region: CodeRegion::Stall.into(), ..Place::default() };
+            let other = || match category.doing {
+                Doing::Parallel { region, before } => {
+                    let before = before.and_then(|site| Some((sites.get(site.0 as usize)?.call, profile.path(site))));
+                    Place::in_region(&profile.path(region), before.as_ref().map(|(call, path)| (*call, path)))
+                }
+                _ => Place { region: CodeRegion::Stall.into(), ..Place::default() },
+            };
             let next_id = places.len() as u32;
-            let entry = places.entry(section.map_or_else(stall, |section| Place::of(section, profile)).into());
+            let entry = places.entry(section.map_or_else(other, |section| Place::of(section, profile)).into());
             let (place, place_id) = (entry.key().clone(), *entry.or_insert(next_id));
             let is_sleep = activity == Activity::Compute && section.is_some_and(|section| backoff.has(section));
             self.meanings.push(Meaning { activity, is_sleep, place, place_id });
@@ -114,7 +122,7 @@ impl super::Timelines {
         Some(match category.doing {
             Doing::In(Section::Call(site)) => match call(site).map(|call| (call.paradigm(), call.role()))? {
                 (_, Role::Join) => Activity::Join,
-                (Paradigm::Pthread, _) => Activity::Pthread,
+                (Paradigm::Pthread | Paradigm::OpenMp, _) => Activity::ThreadWait,
                 (Paradigm::Mpi, Role::Setup) => Activity::Setup,
                 _ => Activity::Mpi,
             },
@@ -132,6 +140,9 @@ impl super::Timelines {
                 let between = *self.processes[category.process as usize].categories.get(&between)?;
                 let [inside, whole] = category.polled_ns;
                 Activity::Polls { inside: (inside as f64 / whole.max(1) as f64).min(1.0), between }
+            }
+            Doing::Parallel { region, .. } => {
+                call(region).filter(|_| !profile.hides_calls()).map(|_| Activity::Compute)?
             }
             Doing::Stalled => Activity::Stalled,
         })

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::backward::Delay;
 use super::categories::{Activity, Doing, Meaning};
 use super::concurrency::Concurrency;
-use super::history::{History, WAITING};
+use super::history::{CURRENT, History, WAITING};
 use super::intervals::{Interval, flag};
 use super::links::{Link, Links};
 use super::partners::Partners;
@@ -177,7 +177,7 @@ impl<'a> Forward<'a> {
         let (thread, meaning) = (timelines.thread(interval.thread), timelines.meaning(interval.category));
         let (process, uses_mpi, activity) = (thread.process as usize, thread.uses_mpi, meaning.activity);
         let length = self.advance(&interval, process);
-        self.add_times(&interval, process, uses_mpi, activity, length);
+        self.add_times(&interval, process, activity, length);
 
         let times = &mut self.threads[interval.thread as usize];
         if !timelines.processes[process].who.is_rank {
@@ -247,7 +247,7 @@ impl<'a> Forward<'a> {
     }
 
     #[inline]
-    fn add_times(&mut self, interval: &Interval, process: usize, uses_mpi: bool, activity: Activity, length: i64) {
+    fn add_times(&mut self, interval: &Interval, process: usize, activity: Activity, length: i64) {
         let &Interval { start, end, category, .. } = interval;
         let (times, sums) = (&mut self.threads[interval.thread as usize], &mut self.categories[category as usize]);
         if length > sums.longest.0 {
@@ -256,7 +256,7 @@ impl<'a> Forward<'a> {
         let (mut own, mut whole) = (length, end - start);
         let useful = match activity {
             Activity::Mpi | Activity::Spinning | Activity::Setup | Activity::Unknown => 0,
-            Activity::Compute | Activity::Stalled | Activity::Join | Activity::Pthread => length,
+            Activity::Compute | Activity::Stalled | Activity::Join | Activity::ThreadWait => length,
             Activity::Polls { inside, between } => {
                 [own, whole] = [own, whole].map(|ns| (ns as f64 * inside) as i64);
                 times.history.add(start, end, end - start - whole, between);
@@ -265,7 +265,7 @@ impl<'a> Forward<'a> {
         };
         match activity {
             Activity::Mpi | Activity::Spinning => times.in_calls += length,
-            Activity::Join | Activity::Pthread => times.idle += length,
+            Activity::Join | Activity::ThreadWait => times.idle += length,
             Activity::Stalled => times.stalled += length,
             _ => {}
         }
@@ -278,21 +278,25 @@ impl<'a> Forward<'a> {
         let owner = &self.processes[process];
         times.replayed = match activity {
             // Whichever thread it waited for has come at least this far.
-            Activity::Join | Activity::Pthread if owner.mpi_threads > 1 => {
+            Activity::Join | Activity::ThreadWait if owner.mpi_threads > 1 => {
                 owner.front.1.clamp(times.replayed, times.replayed + length)
             }
             _ => times.replayed + useful - outside,
         };
-        if uses_mpi {
+        if self.context.timelines.processes[process].who.is_rank {
             times.history.add(start, end, whole, category);
         }
     }
 
-    /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting, but the critical
-    /// path goes through it to what held it up.
+    /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting of its own. But the
+    /// critical path goes through it to what held it up, and so does the waiting that it has caused in MPI.
     fn lead_path(&mut self, interval: &Interval, partner: Partner, activity: Activity) {
         let Partner { entered: until, thread: partner, kind, .. } = partner;
-        if activity == Activity::Unknown || until <= interval.start || interval.end < until {
+        // A worker's idle time may be missing from the timeline, and it owes its work to its master all the same.
+        if activity == Activity::Unknown
+            || (until <= interval.start && kind.0 != WaitKind::Fork)
+            || interval.end < until
+        {
             return;
         }
         if kind.0 == WaitKind::Join {
@@ -304,7 +308,26 @@ impl<'a> Forward<'a> {
             }
             joined.is_awaited = true;
         }
-        self.delays.push(Delay { interval: self.index, until, partner, ..Delay::default() });
+        let mut delay = Delay { interval: self.index, until, partner, ..Delay::default() };
+        if matches!(kind.0, WaitKind::Woken | WaitKind::Join) {
+            let history = &mut self.threads[interval.thread as usize].history;
+            delay.ns = history.turn_to_waiting(interval.start, until, |category, _| category == { interval.category });
+        }
+        if delay.ns > 0 {
+            // The cause is whatever the other thread did meanwhile.
+            let late = &self.threads[partner as usize];
+            let mut shares = vec![(CURRENT, until - late.now.max(interval.start))];
+            delay.passed = late.history.between(interval.start, until, |category, ns| shares.push((category, ns)));
+            shares.push((WAITING, delay.passed[1] - delay.passed[0]));
+            shares
+                .into_iter()
+                .filter(|&(_, ns)| ns > 0)
+                .for_each(|(category, ns)| delay.share(category, ns, &mut self.delays));
+            if delay.shares == 0 {
+                delay.share(interval.category, 1, &mut self.delays);
+            }
+        }
+        self.delays.push(delay);
     }
 
     #[inline]
@@ -329,6 +352,12 @@ impl<'a> Forward<'a> {
                 continue;
             };
             let partner = Partner { entered: interval.end, kind: Reverse(kind), thread: interval.thread, site: None };
+            if let Some((number, entered)) = link.waker() {
+                let waker = self.context.timelines.processes[process].threads.get(&number);
+                let latest = waker.map(|&thread| Partner { entered, thread, ..partner });
+                self.pending.insert(self.calls, Pending { latest, ..Pending::default() });
+                continue;
+            }
             let pending = self.pending.entry(to).or_default();
             let partner = match link.overdue() {
                 None => {

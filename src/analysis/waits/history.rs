@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 
 /// Stands for time spent waiting, in place of a category.
 pub(super) const WAITING: u32 = u32::MAX;
+/// Stands for the category of a thread's interval that has not ended yet.
+pub(super) const CURRENT: u32 = u32::MAX - 1;
 
 /// How many entries are kept as they are, and how many there may be before the rest are summed.
 const RECENT: usize = 64;

@@ -58,6 +58,8 @@ pub(super) struct Thread {
     pub now: i64,
     open: Option<(Function, SiteId)>,
     tracker: SectionTracker,
+    /// The parallel regions that it is in, outermost first.
+    regions: Vec<SiteId>,
     /// The number of the open run's polls, and the time inside them.
     polled: [u64; 2],
     stalled_ns: u64,
@@ -93,6 +95,8 @@ pub(super) struct Process {
     pub suspensions: Vec<(i64, i64)>,
     /// It was not asked for a timeline.
     pub absent: bool,
+    /// Its trace names the threads that end waits, as format 1 does not.
+    pub names_wakers: bool,
     paused: bool,
     has_calls: bool,
 }
@@ -205,11 +209,15 @@ impl Timelines {
         let length = ns.saturating_sub(own.now).max(0) as u64;
         let stalled = std::mem::take(&mut own.stalled_ns).min(length);
         let Some((call, site)) = own.open.take() else {
+            let doing = match (computation, own.regions.last()) {
+                (Section::Between(_, before), Some(&region)) => Doing::Parallel { region, before },
+                _ => Doing::In(computation),
+            };
             let until = own.now.saturating_add_unsigned(stalled);
             if stalled > 0 {
                 self.cut(thread, until, Doing::Stalled, 0);
             }
-            self.cut(thread, ns, Doing::In(computation), flags);
+            self.cut(thread, ns, doing, flags);
             return;
         };
         own.tracker.after = Some(site);
@@ -243,6 +251,9 @@ impl Timelines {
         match *event {
             Event::Enter { call, site } if is_principal => self.enter(step, ns, call, site),
             Event::Leave { outcome, .. } if is_principal => self.leave(step, ns, outcome),
+            Event::Enter { call: Function::omp_parallel, site } => self.cross_region(step, ns, Some(site)),
+            Event::Leave { call: Function::omp_parallel, .. } => self.cross_region(step, ns, None),
+            Event::Woken { .. } => self.processes[step.process].names_wakers = true,
             Event::Polled { count, ns: inside, .. } => {
                 accumulate(&mut self.own(step, ns).polled, [count.into(), inside])
             }
@@ -290,6 +301,20 @@ impl Timelines {
             process.initialized.get_or_insert(ns);
         }
         self.close(thread, ns, None, 0);
+    }
+
+    /// The thread enters the parallel region that has this site, or leaves its innermost.
+    fn cross_region(&mut self, step: &Step, ns: i64, site: Option<SiteId>) {
+        let thread = self.find_thread(step.process, step.thread, ns);
+        self.processes[step.process].has_calls = true;
+        if self.threads[thread as usize].open.is_none() {
+            self.close(thread, ns, site, 0);
+        }
+        let own = &mut self.threads[thread as usize];
+        match site {
+            Some(site) => own.regions.push(site),
+            None => own.tracker.after = own.regions.pop(),
+        }
     }
 
     fn cross(&mut self, step: &Step, ns: i64, mark: &Mark) {

@@ -10,9 +10,9 @@ use crate::observer::Observer;
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, packed(4))]
 pub(super) struct Link {
-    /// The cause, or else the waiter if the cause is overdue.
+    /// The cause, or else the waiter if the cause is overdue or is no call.
     key: u64,
-    /// The call that waits.
+    /// The call that waits. If the cause is no call, its time.
     pub to: u64,
     /// The communicator's identity, cut short, or 0 for no meeting.
     pub meeting: u32,
@@ -21,13 +21,19 @@ pub(super) struct Link {
     thread: u32,
     site: u32,
     kind: u16,
-    is_overdue: u16,
+    is_overdue: u8,
+    is_moment: u8,
 }
 
 impl Link {
     /// `None` if `to` is a later entry of the same collective, which stands for the cause too.
     pub fn kind(&self) -> Option<WaitKind> {
         WaitKind::from_repr(self.kind.into())
+    }
+
+    /// The number of the thread that woke the waiter, and when, if the cause is that and no call.
+    pub fn waker(&self) -> Option<(u32, i64)> {
+        (self.is_moment != 0).then_some((self.thread, self.to as i64))
     }
 
     /// The rank, thread and site of the cause, if by the clocks it came only after the waiter had returned.
@@ -63,9 +69,11 @@ impl Sink for Links<'_> {
     fn depend(&mut self, &Dependency { waiter, cause, kind, meeting, .. }: &Dependency) {
         let meeting = meeting.map_or(0, |identity| ((identity ^ identity >> 31) as u32) << 1 | 1);
         let (is_overdue, End { rank, thread, site, .. }) = (cause.call > waiter.calls, cause);
-        let key = if is_overdue { waiter.call } else { cause.call };
-        let (kind, is_overdue) = (kind as u16, is_overdue.into());
-        self.rows.push(Link { key, to: waiter.call, meeting, rank, thread, site: site.0, kind, is_overdue });
+        let is_moment = cause.call == 0;
+        let key = if is_overdue || is_moment { waiter.call } else { cause.call };
+        let to = if is_moment { cause.ns.0 as u64 } else { waiter.call };
+        let (kind, is_overdue, is_moment) = (kind as u16, is_overdue.into(), is_moment.into());
+        self.rows.push(Link { key, to, meeting, rank, thread, site: site.0, kind, is_overdue, is_moment });
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use super::categories::{Activity, Meaning};
 use super::forward::{Forward, ThreadTimes};
 use super::partners::Partners;
 use crate::place::Place;
-use crate::sums::totals_by_key;
+use crate::sums::{sum_by_key, totals_by_key};
 use crate::usage::functions::Excess;
 
 /// Each table is by falling time.
@@ -50,6 +50,8 @@ pub struct WaitRow {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CauseRow {
     pub rank: u32,
+    /// The thread that has most of it, if one has.
+    pub thread: Option<u32>,
     #[serde(flatten)]
     pub place: Arc<Place>,
     pub seconds: f64,
@@ -63,6 +65,8 @@ pub struct CauseRow {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PathRow {
     pub rank: u32,
+    /// The thread that has most of it, if one has.
+    pub thread: Option<u32>,
     #[serde(flatten)]
     pub place: Arc<Place>,
     pub seconds: f64,
@@ -75,6 +79,13 @@ pub struct Efficiency {
     pub communication: Option<f64>,
     pub serialisation: Option<f64>,
     pub transfer: Option<f64>,
+    /// The share of their time outside MPI that the threads of OpenMP's teams work, and its product with `parallel`. These
+    /// and the next two are of the whole run.
+    pub openmp: Option<f64>,
+    pub hybrid: Option<f64>,
+    /// The share of the time in which one of several threads works alone.
+    pub serial_share: Option<f64>,
+    pub cores_used: Option<f64>,
     /// The length of the window that the figures are of.
     pub seconds: Option<f64>,
     /// Within that window, summed over ranks: the time in MPI, and the part of that which no wait explains.
@@ -221,15 +232,31 @@ impl Context<'_> {
         self.profiles[self.timelines.categories[category].process as usize].who.rank
     }
 
-    /// Sums the categories of one rank that have the same place.
-    fn by_place<const N: usize>(&self, amounts: impl Iterator<Item = [f64; N]>) -> Vec<(u32, Arc<Place>, [f64; N])> {
+    /// Sums the categories of one rank that have the same place. Each sum comes with the thread that has more than half of it,
+    /// by the figure with this index among [`Costs::of_later_threads`].
+    fn by_place<const N: usize>(
+        &self,
+        amounts: impl Iterator<Item = [f64; N]>,
+        costs: &Costs,
+        figure: usize,
+    ) -> Vec<(u32, Option<u32>, Arc<Place>, [f64; N])> {
+        let key = |category: usize| (self.rank_of(category), self.timelines.meanings[category].place_id);
         let mut sums = BTreeMap::new();
         for (category, amounts) in amounts.enumerate().filter(|(_, amounts)| amounts.iter().any(|&ns| ns > 0.0)) {
-            let Meaning { place, place_id, .. } = &self.timelines.meanings[category];
-            let (_, sums) = sums.entry((self.rank_of(category), place_id)).or_insert((place, [0.0; N]));
+            let (_, sums) = sums.entry(key(category)).or_insert((&self.timelines.meanings[category].place, [0.0; N]));
             *sums = std::array::from_fn(|at| sums[at] + amounts[at]);
         }
-        sums.into_iter().map(|((rank, _), (place, ns))| (rank, place.clone(), ns.map(|ns| ns / 1e9))).collect()
+        let later = costs.of_later_threads.iter();
+        let later = sum_by_key(later.map(|(&(category, thread), ns)| {
+            ((key(category as usize), self.timelines.thread(thread).number), ns[figure])
+        }));
+        let rows = sums.into_iter().map(|(key @ (rank, _), (place, ns))| {
+            let (all, later) = (ns.iter().sum::<f64>(), later.range((key, 0)..=(key, u32::MAX)));
+            let first = (0, all - later.clone().map(|(_, ns)| ns).sum::<f64>());
+            let thread = later.map(|(&(_, thread), &ns)| (thread, ns)).chain([first]).find(|(_, ns)| *ns > all / 2.0);
+            (rank, thread.map(|(thread, _)| thread), place.clone(), ns.map(|ns| ns / 1e9))
+        });
+        rows.collect()
     }
 
     pub(super) fn wait_rows(&self, partners: Partners) -> Vec<WaitRow> {
@@ -249,16 +276,25 @@ impl Context<'_> {
     }
 
     pub(super) fn cause_rows(&self, costs: &Costs) -> Vec<CauseRow> {
-        let rows = self.by_place(costs.caused.iter().copied()).into_iter().map(|(rank, place, [direct, indirect])| {
-            CauseRow { rank, place, seconds: direct + indirect, direct_seconds: direct, functions: Vec::new() }
-        });
+        let rows = self.by_place(costs.caused.iter().copied(), costs, 0).into_iter().map(
+            |(rank, thread, place, [direct, indirect])| CauseRow {
+                rank,
+                thread,
+                place,
+                seconds: direct + indirect,
+                direct_seconds: direct,
+                functions: Vec::new(),
+            },
+        );
         // Anything less comes from rounding.
         falling(rows.filter(|row| row.seconds > 1e-12), |row| row.seconds)
     }
 
     pub(super) fn path_rows(&self, costs: &Costs) -> Vec<PathRow> {
-        let rows = self.by_place(costs.critical.iter().map(|&ns| [ns as f64])).into_iter();
-        falling(rows.map(|(rank, place, [seconds])| PathRow { rank, place, seconds }), |row| row.seconds)
+        let rows = self.by_place(costs.critical.iter().map(|&ns| [ns as f64]), costs, 1).into_iter();
+        falling(rows.map(|(rank, thread, place, [seconds])| PathRow { rank, thread, place, seconds }), |row| {
+            row.seconds
+        })
     }
 
     pub(super) fn basis(&self, forward: &Forward, costs: &Costs) -> Basis {

@@ -24,6 +24,7 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
     variables.extend(arguments.max_size.map(|size| (settings::MAX_SIZE, size.0.to_string().into())));
     variables.extend(arguments.ranks.as_ref().map(|ranks| (settings::RANKS, ranks.to_string().into())));
     variables.extend(arguments.exclude.as_ref().map(|functions| (settings::EXCLUDE, functions.to_string().into())));
+    variables.extend(arguments.probes.as_ref().map(|probes| (settings::PROBES, probes.to_string().into())));
     variables.extend(arguments.counters.as_ref().map(|list| (settings::COUNTERS, list.into())));
     variables.extend(arguments.counters_at.map(|at| (settings::COUNTERS_AT, at.to_string().into())));
     variables.extend(arguments.clock.map(|clock| (settings::CLOCK, clock.to_string().into())));

@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Functions to keep out of the timeline, such as 'MPI_Test*,pthread_*'; their totals stay exact [default: none]
     #[arg(long, value_name = "PATTERNS")]
     exclude: Option<Functions>,
+    /// Probes to leave out, such as -openmp,-futex; their calls are then not recorded at all [default: all are on]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    probes: Option<settings::Probes>,
     /// Events by the names of `perf list` or as raw codes, with commas, or none [default: cycles, instructions, cache
     /// and branch references and misses, task-clock, page-faults]
     #[arg(long, value_name = "LIST")]
@@ -62,7 +65,7 @@ pub struct Arguments {
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long, value_parser = settings::keyword::<Clock>)]
     clock: Option<Clock>,
-    /// When no rank has entered or left an MPI call for this long, such as 90s or 10m: print the status, end the job
+    /// When no rank has entered or left an MPI call or a parallel region for this long, such as 90s or 10m: print the status, end the job
     /// and exit with 124. Choose more than the longest computation between two calls
     #[arg(long, value_name = "DURATION", value_parser = watchdog::duration)]
     hang_timeout: Option<Duration>,

@@ -99,7 +99,7 @@ impl Watchdog {
                 let is_running = member.is_running() && (is_deadlocked || !member.header.state.is_done_with_mpi());
                 is_watched |= is_running;
                 let Some(snapshot) = &member.snapshot else { continue };
-                let ns = snapshot.mpi_progress_ns.unwrap_or(snapshot.progress_ns);
+                let ns = snapshot.work_progress_ns();
                 has_moved |= self.progress.insert((member.header.host.clone(), member.header.id), ns) != Some(ns);
                 // A trace that can no longer be written shows no progress either, but nor does its heartbeat go on.
                 let idle = Duration::from_nanos(member.header.heartbeat_ns.saturating_sub(ns).max(0) as u64);

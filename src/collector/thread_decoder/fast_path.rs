@@ -35,6 +35,7 @@ impl ThreadDecoder {
         // Where threads' calls overlap, none ends in time, and the set-up would cost more than the general path.
         // The wait for a read from a window may be part of a poll, which only the general path can tell.
         if self.open.is_some()
+            || self.team.is_waiting()
             || self.window_polls.request.is_some()
             || !calls.first().is_some_and(|[_, last]| ends_by(last, bound))
         {
@@ -94,6 +95,7 @@ impl ThreadDecoder {
             (self.since, self.last, self.is_polling) = (self.now, Some(site), false);
             observer.passed(site);
             log.regions.count_calls(thread, Paradigm::Mpi, inside_ns);
+            self.team.count_call(inside_ns as i64, false);
             collector.note_progress(true, self.now);
         }
         taken

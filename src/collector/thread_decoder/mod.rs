@@ -4,28 +4,49 @@ mod call_cache;
 mod fast_path;
 mod marks;
 mod sizes;
+mod team;
 mod window_polls;
 
 use ranktrace_model::function::Group;
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
-    CallStack, CommRank, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Role, SiteId, Stacks,
+    CallStack, CallTotal, CommRank, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Role, SiteId, StackId,
+    Stacks, Waker,
 };
 use ranktrace_ring::file::RingHeader;
+use ranktrace_ring::ring::Consumer;
 use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
-use rustc_hash::FxHashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::log::Log;
 use crate::requests::{Expected, Op, Pending, RequestEnd, Requests};
 use crate::sites::{Aliases, Sites};
+use crate::teams::Teams;
+use crate::thread_waits::ThreadWaits;
 use crate::time_scale::TimeScale;
 
 pub use fast_path::Prefetch;
 
 /// After this time without a poll, a thread counts as computing.
 const POLL_PAUSE_NS: i64 = 50_000_000;
+
+/// What a thread is to the parallel region that it works in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TeamPart {
+    /// For a worker, the stack from which its master began the region.
+    pub root: Option<StackId>,
+}
+
+/// What the slots that follow show of the call that a slot enters.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outlook {
+    /// It fails, so its operations are not written.
+    pub is_doomed: bool,
+    /// It is too brief for the timeline.
+    pub is_brief: bool,
+}
 
 /// Follows one thread's calls, to lay perf's records beside them. Its times are the monotonic clock's, and a `call` is
 /// the site of the one that the thread is in.
@@ -47,8 +68,17 @@ pub trait CallObserver {
     /// The thread has been in the `call`, or else outside all calls, since the last time.
     fn catch_up(&mut self, _until: i64, _call: Option<SiteId>) {}
 
-    /// If it `is_polling`, the call stands for a run of failed polls and all that lies between them.
+    /// If it `is_polling`, the call stands for a run of failed polls and all that lies between them. It is not told of
+    /// OpenMP's calls, which divide no computation.
     fn enter(&mut self, _: SiteId, _is_polling: bool) {}
+
+    /// The thread comes to be in another parallel region, or in none.
+    fn work_in(&mut self, _: Option<TeamPart>) {}
+
+    /// How long the thread has been preempted outside calls so far.
+    fn preempted_ns(&self) -> i64 {
+        0
+    }
 
     /// The thread has just waited for room in its ring.
     fn stalled(&mut self, _ns: u64) {}
@@ -76,16 +106,17 @@ pub trait CallObserver {
 pub struct Collector {
     pub log: Log,
     pub scale: TimeScale,
-    /// These three are as in a snapshot.
+    /// These four are as in a snapshot.
     pub thread_multiple: bool,
     pub mpi_progress: Option<i64>,
     pub progress: i64,
+    pub openmp_progress: Option<i64>,
     threads: u32,
     #[serde(skip)]
     pub(crate) sites: Sites,
     pub(crate) requests: Requests,
-    /// The waits for locks that are under way, by thread.
-    lock_waits: FxHashMap<u32, LockWait>,
+    waits: ThreadWaits,
+    teams: Teams,
 }
 
 impl Collector {
@@ -104,6 +135,11 @@ impl Collector {
         ThreadDecoder { thread, ..ThreadDecoder::default() }
     }
 
+    /// Must follow the collecting of all rings up to the present.
+    pub fn end_round(&mut self) {
+        self.teams.forget_ended(self.scale.now());
+    }
+
     #[inline]
     fn note_progress(&mut self, is_mpi: bool, ns: i64) {
         self.progress = self.progress.max(ns);
@@ -111,15 +147,6 @@ impl Collector {
             self.mpi_progress = self.mpi_progress.max(Some(ns));
         }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct LockWait {
-    lock: u64,
-    /// When the wait began, or the lock last changed hands.
-    since: i64,
-    /// The longest hold so far, and where it ended.
-    longest: Option<(i64, SiteId)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -133,6 +160,8 @@ pub(crate) struct ActiveCall {
     pub holders: [Option<u32>; 2],
     /// How many sites of a run of polls have been told.
     pub written: u8,
+    /// It is only counted, and the log is not given its events.
+    pub is_brief: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -167,6 +196,7 @@ pub struct ThreadDecoder {
     /// A definition that is coming in, and how many of its bytes are still to come.
     note: (Vec<u8>, u32),
     regions: marks::RegionStack,
+    pub(crate) team: team::Membership,
 }
 
 impl ThreadDecoder {
@@ -178,24 +208,30 @@ impl ThreadDecoder {
         self.has_ended
     }
 
-    /// If the call `is_doomed` to fail, its operations are not written.
+    /// Whether the call that a slot enters at `ticks` is too brief for the timeline. That slot is the consumer's next.
+    #[inline]
+    pub(crate) fn is_brief(&self, alias: u32, ticks: u64, slots: &Consumer, collector: &Collector) -> bool {
+        let site = self.aliases.site(alias).and_then(|site| collector.sites.get(site));
+        site.is_some_and(|site| site.call.may_be_summed()) && !team::lasts(ticks, slots, collector)
+    }
+
     pub(crate) fn take(
         &mut self,
         slot: Slot,
-        is_doomed: bool,
+        Outlook { is_doomed, is_brief }: Outlook,
         collector: &mut Collector,
         observer: &mut dyn CallObserver,
     ) {
         if let Some(ticks) = slot.ticks() {
             self.now = self.now.max(collector.scale.ns(ticks));
-            observer.catch_up(collector.scale.monotonic(self.now), self.site());
+            self.catch_up(self.now, collector, observer);
         }
         match slot {
-            Slot::Enter { site, subject, .. } => self.enter(collector, observer, site, None, subject),
+            Slot::Enter { site, subject, .. } => self.enter(collector, observer, site, None, subject, is_brief),
             Slot::Op { .. } if is_doomed => {}
             Slot::Op { operation, object, peer, tag, bytes } => self.op(collector, operation, object, peer, tag, bytes),
             Slot::Begin { operation, site, object, peer, tag, bytes, .. } => {
-                self.enter(collector, observer, site, None, 0);
+                self.enter(collector, observer, site, None, 0, false);
                 if !is_doomed {
                     self.op(collector, operation, object, peer, tag, bytes.into());
                 }
@@ -216,7 +252,7 @@ impl ThreadDecoder {
                     collector.requests.put(new, pending);
                 }
             }
-            Slot::Polling { site, .. } => self.enter(collector, observer, site, Some(Function::MPI_polling), 0),
+            Slot::Polling { site, .. } => self.enter(collector, observer, site, Some(Function::MPI_polling), 0, false),
             Slot::Polled { site, count, inside } => {
                 let Some(open) = &mut self.open else { return };
                 open.written = open.written.saturating_add(1);
@@ -225,12 +261,13 @@ impl ThreadDecoder {
                 }
             }
             Slot::Released { site, lock, .. } => {
-                let Some(site) = self.aliases.site(site) else { return };
-                for wait in collector.lock_waits.values_mut().filter(|wait| wait.lock == lock) {
-                    wait.longest = wait.longest.max(Some((self.now.saturating_sub(wait.since), site)));
-                    wait.since = wait.since.max(self.now);
+                if let Some(site) = self.known_site(site, collector, observer) {
+                    collector.waits.wake(lock, self.thread, Some(site.id), self.now);
                 }
             }
+            // `take_team` takes these.
+            Slot::Fork { .. } | Slot::Part { .. } | Slot::Wait { .. } => {}
+            Slot::Resume { .. } | Slot::Joined { .. } | Slot::Task { .. } => {}
             Slot::Freed { object, .. } => collector.requests.objects.release(ObjectId(object)),
             Slot::Chunk { left, first, second, third } => self.chunk(collector, observer, left, [first, second, third]),
             Slot::Stalled { ticks, since } => {
@@ -256,6 +293,7 @@ impl ThreadDecoder {
                 observer.end(collector.scale.monotonic(self.now));
                 self.close_regions(collector, false);
                 self.note(collector, Note::ThreadEnd);
+                collector.waits.wake(self.pthread, self.thread, None, self.now);
                 collector.note_progress(self.uses_mpi, self.now);
                 self.has_ended = true;
             }
@@ -266,9 +304,18 @@ impl ThreadDecoder {
     }
 
     /// The site of the call that samples count for, which is the outermost that is no scope.
+    #[inline]
     fn site(&self) -> Option<SiteId> {
-        let mut calls = self.outer.iter().map(|(open, ..)| open).chain(&self.open);
+        let Some(innermost) = &self.open else { return self.team.wait().map(|(site, _)| site) };
+        let mut calls = self.outer.iter().map(|(open, ..)| open).chain([innermost]);
         calls.find(|open| open.call.role() != Role::Scope).map(|open| open.site)
+    }
+
+    /// Brings the observer up to `ns`.
+    #[inline(always)]
+    fn catch_up<O: CallObserver + ?Sized>(&mut self, ns: i64, collector: &mut Collector, observer: &mut O) {
+        self.follow_master(ns, collector, observer);
+        observer.catch_up(collector.scale.monotonic(ns), self.site());
     }
 
     fn open_polls(&self) -> Option<ActiveCall> {
@@ -278,12 +325,13 @@ impl ThreadDecoder {
     /// Lets the observer catch up with the present, to which the decoder has been collected. Returns the site of the
     /// call that the thread is in.
     pub fn reach_horizon(
-        &self,
+        &mut self,
         header: &RingHeader,
-        scale: &TimeScale,
+        collector: &mut Collector,
         observer: &mut dyn CallObserver,
     ) -> Option<SiteId> {
-        let (now, mut call) = (scale.now(), self.site());
+        self.follow_master(collector.scale.now(), collector, observer);
+        let (scale, now, mut call) = (&collector.scale, collector.scale.now(), self.site());
         if self.open_polls().is_some() {
             // A run's end is told only with the thread's next call, and it may compute for long before that.
             let last_poll = scale.ns(header.polled_until.get());
@@ -358,6 +406,7 @@ impl ThreadDecoder {
         while self.open.is_some() {
             self.leave(collector, observer, outcome, 0);
         }
+        self.leave_teams(collector, observer, outcome);
     }
 
     fn enter(
@@ -367,26 +416,32 @@ impl ThreadDecoder {
         alias: u32,
         state: Option<Function>,
         subject: u64,
+        is_brief: bool,
     ) {
-        let Some(&known) = self.aliases.site(alias).and_then(|site| collector.sites.get(site)) else {
+        let Some(known) = self.known_site(alias, collector, observer) else {
             self.unwind(collector, observer, Paradigm::User);
             return self.lose(collector, observer, 1);
         };
         let (function, site, call) = (known.call, known.id, state.unwrap_or(known.call));
         self.unwind(collector, observer, call.paradigm());
-        if self.site().is_none() && call.role() != Role::Scope {
+        if self.open.is_none() {
+            self.interrupt_wait(collector);
+        }
+        if self.site().is_none() && call.role() != Role::Scope && call.paradigm() != Paradigm::OpenMp {
             observer.enter(site, call == Function::MPI_polling);
         }
         if let Some(outer) = self.open {
             self.outer.push((outer, std::mem::take(&mut self.own), self.expected.take()));
         }
-        self.open = Some(ActiveCall { call, site, since: self.now, subject, holders: [None; 2], written: 0 });
-        if call.role() == Role::Lock {
-            collector.lock_waits.insert(self.thread, LockWait { lock: subject, since: self.now, longest: None });
+        self.open = Some(ActiveCall { call, site, since: self.now, subject, holders: [None; 2], written: 0, is_brief });
+        if call.waits_for_thread() && subject != 0 {
+            collector.waits.begin(subject, self.thread, (call.role() == Role::Barrier).then_some(site), self.now);
         }
         self.window_polls.enter(call);
         self.pass(collector, call);
-        self.emit(collector, Event::Enter { call, site });
+        if !is_brief {
+            self.emit(collector, Event::Enter { call, site });
+        }
         if function.is_mpi() && !function.spec().persistent && collector.log.is_plain(function) {
             self.aliases.mark_plain(alias, known);
         }
@@ -479,11 +534,7 @@ impl ThreadDecoder {
                 }
             });
         }
-        if open.call.role() == Role::Lock
-            && let Some((_, site)) = collector.lock_waits.remove(&self.thread).and_then(|wait| wait.longest)
-        {
-            self.emit(collector, Event::Held { site });
-        }
+        let waker = open.call.waits_for_thread().then(|| self.end_thread_wait(collector, &open, outcome));
         let begun = self.started.drain(..).map(|(handle, pending)| collector.requests.begin(handle, pending, self.now));
         let request = begun.fold(None, Option::or);
         if let Some(expected) = self.expected.take().filter(|_| outcome == Outcome::Returned) {
@@ -495,10 +546,37 @@ impl ThreadDecoder {
         self.last = Some(open.site);
         self.pass(collector, open.call);
         self.window_polls.leave(open.call, self.now - open.since);
-        self.emit(collector, Event::Leave { call: open.call, outcome, request, counts: observer.shown_counts() });
+        let (counts, ns) = (observer.shown_counts(), self.now.saturating_sub(open.since));
+        if open.is_brief {
+            collector.log.totals.count_calls(open.site, CallTotal { count: 1, ns: ns as u64, sent: 0, received: 0 });
+            waker.inspect(|&by| collector.log.totals.count_wait(open.site, by, ns as u64));
+            collector.log.regions.count_calls(self.thread, open.call.paradigm(), ns as u64);
+        } else {
+            self.emit(collector, Event::Leave { call: open.call, outcome, request, counts });
+        }
         if let Some((outer, own, expected)) = self.outer.pop() {
             (self.open, self.own, self.expected) = (Some(outer), own, expected);
+        } else {
+            self.team.count_call(ns, open.call.role() == Role::Lock);
+            self.resume_interrupted_wait(collector);
         }
+    }
+
+    /// Tells who ended the open call's wait for another thread. Returns the one that its totals name.
+    fn end_thread_wait(&mut self, collector: &mut Collector, open: &ActiveCall, outcome: Outcome) -> Waker {
+        let role = open.call.role();
+        let Some([(last_ns, last), (_, longest)]) =
+            collector.waits.end(open.subject, self.thread, role == Role::Barrier)
+        else {
+            return Waker::default();
+        };
+        // A wait that has timed out was ended by nobody, though a lock may have changed hands meanwhile.
+        let woken = (outcome == Outcome::Returned).then_some(last);
+        let holder = (role == Role::Lock && Some(longest) != woken).then_some(longest);
+        let ago_ns = self.now.saturating_sub(last_ns).max(0) as u64;
+        let events = holder.map(Event::Held).into_iter().chain(woken.map(|by| Event::Woken { by, ago_ns }));
+        events.filter(|_| !open.is_brief).for_each(|event| self.emit(collector, event));
+        holder.or(woken).unwrap_or_default()
     }
 
     /// Ends what the thread has left open at the time `now`, since nothing more will be read from it.
@@ -510,10 +588,12 @@ impl ThreadDecoder {
         observer: &mut dyn CallObserver,
     ) {
         if let Some(open) = self.open_polls() {
-            header.end_of_polls(open.written.into()).for_each(|slot| self.take(slot, false, collector, observer));
+            header
+                .end_of_polls(open.written.into())
+                .for_each(|slot| self.take(slot, Outlook::default(), collector, observer));
         }
         self.now = self.now.max(now);
-        observer.catch_up(collector.scale.monotonic(self.now), self.site());
+        self.catch_up(self.now, collector, observer);
         observer.finish(self.site());
         match header.lost.get() {
             0 => self.leave_all(collector, observer, Outcome::Open),

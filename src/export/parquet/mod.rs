@@ -224,7 +224,7 @@ impl<F: Write + Send> Writer<'_, F> {
             maybe(call.from.rank()),
             maybe(call.tag),
             fixed(super::outcome_name(call.outcome)),
-            self.site(process, call.holder),
+            self.site(process, call.holder()),
         ];
         self.table(process, CALLS)?.push(row)
     }

@@ -150,11 +150,13 @@ impl<W: Write> Writer<W> {
         self.first_call_ns = Some(self.first_call_ns.map_or(call.start_ns, |first| first.min(call.start_ns)));
         let track = self.track(Track::Calls(process.index, call.thread))?;
         let (site, path) = self.site(process, call.site).unzip();
-        let holder = call.holder.and_then(|site| self.site(process, site)).map(|(site, _)| site);
+        let waker = call.waker.unwrap_or_default();
+        let from = waker.site.and_then(|site| self.site(process, site)).map(|(site, _)| site);
         let (out, positive) = (&mut self.out, |amount: u64| (amount > 0).then_some(amount));
         out.interned("site", site);
         out.interned("path", path.filter(|_| path != site));
-        out.interned("holder_site", holder);
+        out.interned(if call.holder().is_some() { "holder_site" } else { "waker_site" }, from);
+        out.number("woken_by_thread", waker.thread);
         out.number("to", call.to.rank());
         out.number("from", call.from.rank());
         out.number("tag", call.tag);

@@ -16,6 +16,8 @@ use ranktrace_model::{
     Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Process, ProcessId,
     RequestId, Role, Site, SiteId, StackId, Stacks, State, Totals, Unseen, World, WorldRank, Written,
 };
+use ranktrace_model::{CallTotal, Traffic, WaitTotal, Waker};
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 pub(crate) const VERSION: u8 = 1;
@@ -49,7 +51,7 @@ enum OldNote {
     Object(OldObject),
     ThreadStart(u32),
     ThreadEnd,
-    Totals(Box<Totals>),
+    Totals(Box<OldTotals>),
     Gap(Gap),
     Stalled(u64),
     Unsent(RequestId, SiteId, WorldRank, u64),
@@ -75,6 +77,16 @@ struct OldProcess {
     times: (String, i64, i64, i64, i64),
     state: State,
     rings: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct OldTotals {
+    calls: Vec<CallTotal>,
+    pairs: FxHashMap<(SiteId, WorldRank), Traffic>,
+    messages: (Vec<Traffic>, Traffic),
+    /// By the waiter's site and the holder's.
+    locks: Vec<((SiteId, Option<SiteId>), WaitTotal)>,
+    counts: [u64; 5],
 }
 
 #[derive(Deserialize)]
@@ -113,7 +125,7 @@ impl Upgrader {
             OldNote::Object(old) => Note::Object(object(old)?),
             OldNote::ThreadStart(tid) => Note::ThreadStart { tid },
             OldNote::ThreadEnd => Note::ThreadEnd,
-            OldNote::Totals(totals) => Note::Totals(totals),
+            OldNote::Totals(old) => Note::Totals(Box::new(totals(*old))),
             OldNote::Gap(gap) => Note::Gap(gap),
             OldNote::Stalled(ns) => Note::Stalled { ns },
             OldNote::Unsent(request, site, to, bytes) => Note::Unsent { request, site, to, bytes },
@@ -136,6 +148,26 @@ impl Upgrader {
             OldNote::Unread(site, bytes) => Note::Unread { site, bytes },
         };
         Some(Note::defining(&self.stacks, &mut self.written).chain([note]).collect())
+    }
+}
+
+fn totals(OldTotals { calls, pairs, messages: (sizes, receives), locks, counts }: OldTotals) -> Totals {
+    let [uncontended_locks, between_polls_ns, stalled_ns, lost_events, threads] = counts;
+    let waits =
+        locks.into_iter().map(|((waiter, site), total)| ((waiter, Waker { thread: None, site }), total)).collect();
+    let openmp = Default::default();
+    Totals {
+        calls,
+        pairs,
+        sizes,
+        receives,
+        waits,
+        uncontended_locks,
+        between_polls_ns,
+        stalled_ns,
+        lost_events,
+        threads,
+        openmp,
     }
 }
 
@@ -214,6 +246,7 @@ fn snapshot(old: OldSnapshot) -> Option<Snapshot> {
     });
     let objects = objects.collect::<Option<_>>()?;
     Some(Snapshot {
+        openmp_progress_ns: None,
         extent,
         lossy,
         thread_multiple,

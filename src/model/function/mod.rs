@@ -1,11 +1,11 @@
 //! The functions whose calls are recorded. What a call means follows from its function's [`Paradigm`] and [`Role`].
 //!
-//! MPI's and pthread's functions are *listed* in tables. Any other is [defined](Function::define) at run time: by a
+//! The functions of MPI, pthread and OpenMP are *listed* in tables. Any other is [defined](Function::define) at run time: by a
 //! probe, or by a reader that meets it in a trace. So a reader understands the functions of a later recorder.
 
 mod mpi;
-mod pthread;
 mod spec;
+mod threads;
 
 use std::fmt;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::with_mpi_table;
-use pthread::list_with_pthread;
 pub use spec::{Argument, Group, Kind, Origin, Pattern, SendMode, Shape, Spec};
+use threads::list_with_threads;
 
 /// The programming model that a function belongs to. Traces store it by position, so new ones go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +49,8 @@ pub enum Role {
     Join,
     /// It waits until another thread signals a condition or a semaphore.
     Condition,
+    /// Its thread has nothing to do until the next parallel region.
+    Idle,
 }
 
 /// A function's number in one process's trace.
@@ -71,12 +73,12 @@ pub struct Function(u16);
 macro_rules! list {
     (
         [$($group:ident $shape:expr, $arguments:tt $further:tt $($mpi:ident)+;)*]
-        $($role:ident $has_deadline:literal $($pthread:ident)+;)*
+        $($paradigm:ident $role:ident $has_deadline:literal $($other:ident)+;)*
     ) => {
         #[allow(non_camel_case_types)] // The functions' own names.
         enum Row {
             MPI_polling,
-            $($($pthread,)+)*
+            $($($other,)+)*
             $($($mpi,)+)*
         }
 
@@ -84,17 +86,17 @@ macro_rules! list {
         impl Function {
             /// No real function: a call of it stands for a run of failed polls.
             pub const MPI_polling: Self = Self(Row::MPI_polling as u16);
-            $($(pub const $pthread: Self = Self(Row::$pthread as u16);)+)*
+            $($(pub const $other: Self = Self(Row::$other as u16);)+)*
             $($(pub const $mpi: Self = Self(Row::$mpi as u16);)+)*
 
             /// The functions of the tables, by index.
-            pub const LISTED: &[Self] = &[Self::MPI_polling, $($(Self::$pthread,)+)* $($(Self::$mpi,)+)*];
+            pub const LISTED: &[Self] = &[Self::MPI_polling, $($(Self::$other,)+)* $($(Self::$mpi,)+)*];
 
             /// The listed function with this name.
             pub fn named(name: &str) -> Option<Self> {
                 match name {
                     "MPI_polling" => Some(Self::MPI_polling),
-                    $($(stringify!($pthread) => Some(Self::$pthread),)+)*
+                    $($(stringify!($other) => Some(Self::$other),)+)*
                     $($(stringify!($mpi) => Some(Self::$mpi),)+)*
                     _ => None,
                 }
@@ -106,8 +108,8 @@ macro_rules! list {
             use spec::{Origin::*, Pattern::*, Shape::*};
             let mut specs = [const { Spec::mpi("MPI_polling", Group::Request, Shape::Timed, &[]) }; _];
             $($(
-                specs[Row::$pthread as usize] = Spec::new(stringify!($pthread), Paradigm::Pthread, Role::$role);
-                specs[Row::$pthread as usize].has_deadline = $has_deadline;
+                specs[Row::$other as usize] = Spec::new(stringify!($other), Paradigm::$paradigm, Role::$role);
+                specs[Row::$other as usize].has_deadline = $has_deadline;
             )+)*
             $(
                 let arguments: &[Argument] = list!(@ $arguments $further);
@@ -121,7 +123,7 @@ macro_rules! list {
     };
 }
 
-with_mpi_table!(list_with_pthread);
+with_mpi_table!(list_with_threads);
 
 /// The functions that are not listed, by index after the listed ones.
 static DEFINED: boxcar::Vec<Spec> = boxcar::Vec::new();
@@ -201,6 +203,27 @@ impl Function {
     #[inline]
     pub fn is_poll(self) -> bool {
         self.role() == Role::Poll
+    }
+
+    /// Whether it waits until another thread of its process releases a lock, signals, arrives or ends.
+    #[inline]
+    pub fn waits_for_thread(self) -> bool {
+        match self.role() {
+            Role::Lock => true,
+            Role::Condition | Role::Barrier | Role::Join => self.paradigm() == Paradigm::Pthread,
+            _ => false,
+        }
+    }
+
+    /// Whether its sites have the path of a parallel region, which starts with an address in the region's own code.
+    pub fn is_of_region(self) -> bool {
+        matches!(self, Self::omp_parallel | Self::omp_fork | Self::omp_join)
+    }
+
+    /// Whether the timeline does without its briefest calls once there have been many. Totals have them all.
+    #[inline]
+    pub fn may_be_summed(self) -> bool {
+        matches!(self, Self::futex_wait | Self::futex_timedwait) || self.paradigm() == Paradigm::OpenMp
     }
 
     /// Whether calls of this paradigm go unrecorded inside a call of this function. That keeps out the locks that MPI

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ranktrace_hang::{Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, Status, Who};
-use ranktrace_model::{ANY_TAG, Function, Paradigm, Role};
+use ranktrace_model::{ANY_TAG, Function, Role};
 
 use crate::lists::{capitalized, name_ranks};
 use crate::units::{count, counted};
@@ -124,7 +124,7 @@ pub(super) fn advice(cause: &Cause) -> Option<String> {
 
 /// Why the causes are only suspected.
 pub(super) fn doubt(causes: &[Cause]) -> &'static str {
-    let may_be_woken = |function: Function| function.paradigm() == Paradigm::Pthread && function.role() != Role::Lock;
+    let may_be_woken = |function: Function| !function.is_mpi() && function.role() != Role::Lock;
     if causes.iter().all(|cause| matches!(cause, Cause::Mismatch(_))) {
         "That is an error, but MPI may put up with it, and not every member is blocked."
     } else if causes.iter().any(|cause| functions(cause) == [Function::pthread_mutex_lock]) {

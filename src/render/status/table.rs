@@ -4,6 +4,7 @@ use std::iter::zip;
 
 use itertools::{Itertools, chain};
 use ranktrace_hang::{Activity, Liveness, Status, ThreadGroup};
+use ranktrace_model::Function;
 use unicode_width::UnicodeWidthStr;
 
 use super::duration;
@@ -43,6 +44,7 @@ fn activity(row: &ThreadGroup, has_mpi: bool) -> String {
 /// `<` leads from the site to its callers.
 fn place(row: &ThreadGroup, room: usize) -> String {
     let mut line = match row.activity {
+        Activity::Outside { last: Some(Function::omp_parallel) } => "works in a parallel region".to_owned(),
         Activity::Outside { last: Some(function) } => format!("last left {}", function.name()),
         Activity::Polling(function) => function.name().to_owned(),
         _ => String::new(),

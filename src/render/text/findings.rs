@@ -8,13 +8,13 @@ use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, LoadSplit
 use ranktrace_analysis::waits::Part;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
-use ranktrace_model::Role;
 use ranktrace_model::function::Group;
+use ranktrace_model::{Function, Role};
 use ranktrace_trace::matching::WaitKind;
 
-use super::unseen;
+use super::{thread_findings, unseen};
 use crate::lists::{capitalized, name_ranks, name_some, number_list};
-use crate::places::{self, at_call, function_name, location, reason, short, short_name, sleeps, was_suspended};
+use crate::places::{self, at_call, function_name, location, reason, short_name, sleeps, was_suspended};
 use crate::terminal::{fit, paragraph, table};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -48,7 +48,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
 }
 
 pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
-    let (run, processes) = (&report.run, &report.usage.processes);
+    let (run, processes, figures) = (&report.run, &report.usage.processes, &report.waiting.efficiency);
     let is_sampled = !processes.is_empty() && processes.iter().all(|row| row.owner.of_child || row.sampling.is_some());
     match run.state {
         RunState::Deadlocked => None,
@@ -58,7 +58,10 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
             (run.timeline_share < 1.0).then_some("There is no timeline in which to look for waits.")
         }
         _ if report.run.shares_cores() => Some("Nothing else stands out, but shared cores can hide a fault."),
-        _ if report.waiting.efficiency.parallel.is_some_and(|parallel| parallel < LOW_EFFICIENCY) => {
+        _ if run.setting.has_openmp && run.setting.focus.limits_time() => {
+            Some("Nothing else stands out. OpenMP's regions are judged only over the whole run.")
+        }
+        _ if [figures.parallel, figures.openmp, figures.hybrid].into_iter().flatten().any(|it| it < LOW_EFFICIENCY) => {
             Some("No one cause stands out, though the efficiency is low. The tables show where the time goes.")
         }
         _ if !is_sampled => Some(
@@ -124,7 +127,7 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
 fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let gain = format!("up to {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
     let (place, ranks) = (&*finding.place, name_ranks(&finding.ranks));
-    let on = if finding.ranks.is_empty() { String::new() } else { format!(" on {ranks}") };
+    let on = thread_findings::on_ranks(finding);
     let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
     let (first, rest) = match &finding.evidence {
         Evidence::Imbalance(found) => {
@@ -200,10 +203,21 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
         Evidence::Lock { count: waits, waited_seconds, holder } => {
             let (waited, times) = (time(*waited_seconds), counted(*waits, "time"));
-            let first = format!("A lock is contended{on}: threads waited {waited} for it, {times}.");
-            let holder = holder.iter().take(places::MAX_FRAMES).map(|frame| short(frame, 60)).join(" < ");
-            let holder = (!holder.is_empty()).then(|| format!("The holder mostly unlocks it in {holder}."));
-            let advice = "Try doing less under the lock, or a lock for each part of the data.";
+            let (what, advice) = match place.call {
+                Some(Function::python_gil) => {
+                    ("Python's GIL", "Try processes in place of threads, or calls that release the GIL.")
+                }
+                Some(Function::omp_critical) => {
+                    ("A critical section", "Try doing less in it, or a reduction or atomic in its place.")
+                }
+                Some(Function::omp_ordered) => {
+                    ("An ordered section", "Try doing less in it, or keeping the results for later.")
+                }
+                _ => ("A lock", "Try doing less under the lock, or a lock for each part of the data."),
+            };
+            let first = format!("{what} is contended{on}: threads waited {waited} for it, {times}.");
+            let holder =
+                (!holder.is_empty()).then(|| format!("The holder mostly unlocks it in {}.", places::frames(holder)));
             let advice = format!("Without that the run would save {gain}. {advice}");
             (first, chain!([format!("They wait in {}.", at_call(place))], holder, [advice]).collect())
         }
@@ -221,14 +235,19 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             (first, chain!([most], busy, [advice]).collect())
         }
         Evidence::Serial { serial_seconds, cores, function } => {
-            let share = percent(*serial_seconds, finding.looked_at_seconds);
-            let first = format!("Only one thread works for {share} of the run ({}).", time(*serial_seconds));
-            let function =
-                function.as_ref().map(|name| format!(" The most sampled function there is {}.", short_name(name, 60)));
-            let most = format!("It spends longest {}.{}", location(place), function.unwrap_or_default());
-            let advice = format!("Spreading that work over {} would save {gain}.", counted((*cores).into(), "core"));
-            (first, vec![most, advice])
+            thread_findings::serial(finding, *serial_seconds, *cores, function.as_deref(), &gain)
         }
+        Evidence::ThreadImbalance(found) => {
+            let caused = found
+                .caused
+                .iter()
+                .flat_map(|caused| chain([waiting(caused, true)], victims(caused, "The other ranks")));
+            thread_findings::imbalance(finding, found, &gain, caused.collect())
+        }
+        &Evidence::ShortRegions { count, has_barriers, work_seconds, overhead_seconds } => {
+            thread_findings::short_regions(finding, count, has_barriers, [work_seconds, overhead_seconds], &gain)
+        }
+        &Evidence::Binding(found) => thread_findings::binding(finding, found, report, &gain),
         &Evidence::Suspended { seconds } => {
             let who = match finding.ranks.len() {
                 0 => "The program was".to_owned(),
@@ -341,9 +360,7 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
         let what = if finding.part.bounds().is_some() { "sampled over the whole run in" } else { "sampled in" };
         Detail::Table(vec![what.to_owned(), own, "others".to_owned()], finding.functions.iter().map(row).collect())
     });
-    let victims = found.caused.iter().flat_map(|caused| &caused.victims).map(|(kind, function, path)| {
-        format!("The others wait in {} ({}).", places::call_path(function.name(), path), reason(*kind))
-    });
+    let victims = found.caused.as_ref().and_then(|caused| victims(caused, "The others"));
     let culprit = finding.culprit.as_ref().map(|Culprit { path, share }| {
         let whole = if cut_part(finding.part, report).is_some() { " over the whole run" } else { "" };
         format!("{} of the extra time{whole} is in {}.", percent(*share, 1.0), places::function_with_callers(path))
@@ -351,6 +368,11 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
     let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain([advice], victims));
     let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
     (comparison(finding, found, report), details.collect())
+}
+
+fn victims(caused: &Caused, who: &str) -> Option<String> {
+    let (kind, function, path) = caused.victims.as_ref()?;
+    Some(format!("{who} wait in {} ({}).", places::call_path(function.name(), path), reason(*kind)))
 }
 
 fn waiting(caused: &Caused, is_one: bool) -> String {

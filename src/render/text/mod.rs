@@ -11,6 +11,8 @@ mod marks;
 mod messages;
 mod ranks;
 mod stat;
+mod thread_findings;
+mod threads;
 mod tree;
 mod unseen;
 mod waits;
@@ -48,7 +50,8 @@ pub fn text_report(report: &Report) -> String {
     let may_lack_messages = misses_calls || report.ranks.iter().any(|time| time.unknown_seconds > 0.0);
     let has_messages = report.messages != Messages::default();
     joined([
-        [headline(&report.run), waits::efficiency(report)].concat(),
+        [headline(&report.run), waits::efficiency(report), waits::hybrid_efficiency(report).into_iter().collect()]
+            .concat(),
         account::section(report),
         crate::status::finding(&report.status),
         warning_lines(warnings),
@@ -56,6 +59,8 @@ pub fn text_report(report: &Report) -> String {
         tree::top(&report.account),
         by_rank,
         if needs_totals && !misses_calls { ranks::section(report) } else { Vec::new() },
+        threads::threads(report),
+        threads::regions(report),
         marks::regions(report),
         waits,
         causes,
@@ -67,6 +72,7 @@ pub fn text_report(report: &Report) -> String {
         if has_messages || !may_lack_messages { messages::pairs(report) } else { Vec::new() },
         messages::sizes(report),
         calls::locks(report),
+        threads::waits(report),
         marks::markers(report),
         marks::counters(report),
         counters::rates(report, &summaries),
@@ -100,9 +106,10 @@ pub fn callers_report(report: &Report, function: &str) -> Result<String, String>
     Ok(joined([headline(&report.run), warning_lines(&report.run.warnings), callers, notes(report)]))
 }
 
-/// Says which binaries lack names or lines.
+/// Says which binaries lack names or lines, and which calls the timeline lacks.
 fn notes(report: &Report) -> Vec<String> {
-    let notes = report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_)));
+    let notes =
+        report.run.warnings.iter().filter(|warning| matches!(warning, Warning::Symbols(_) | Warning::Summed { .. }));
     notes.map(|note| paragraph("", &warning_text(note))).collect()
 }
 

@@ -23,7 +23,7 @@ pub(super) fn what(reason: Reason) -> &'static str {
 fn why(reason: Reason) -> &'static str {
     match reason {
         Reason::Mpi => "It counts as computation in the tables below.",
-        Reason::OpenMp => "Threads spin there while they wait, and OpenMP's waits are not recorded.",
+        Reason::OpenMp => "It may be handing out iterations or tasks, or spinning in a wait that is not recorded.",
         Reason::Gpu => "The GPU's work, and the waits for it, are not recorded.",
         Reason::Kernel => "File I/O, page faults and other system calls are not recorded.",
         Reason::Asleep => "The trace does not show what for: a file, a socket, a timer or a lock that is not recorded.",

@@ -81,6 +81,17 @@ pub(super) fn efficiency(report: &Report) -> Vec<String> {
     if shows_efficiency(report) { lines } else { Vec::new() }
 }
 
+/// POP's factors for threads, if there are parallel regions.
+pub(crate) fn hybrid_efficiency(report: &Report) -> Option<String> {
+    let (figures, share) = (&report.waiting.efficiency, |share| percent(share, 1.0));
+    let (openmp, serial) = (share(figures.openmp?), share(figures.serial_share?));
+    let factors = match figures.hybrid.zip(figures.parallel).filter(|_| shows_efficiency(report)) {
+        Some((hybrid, mpi)) => format!("Hybrid efficiency {} = MPI {} x OpenMP {openmp}", share(hybrid), share(mpi)),
+        None => format!("OpenMP efficiency {openmp}"),
+    };
+    (report.run.state != RunState::Deadlocked).then(|| format!("{factors}, with {serial} of the time serial"))
+}
+
 pub(super) fn by_rank(report: &Report) -> Vec<String> {
     let (shares, figures) = (&report.waiting.shares, &report.waiting.efficiency);
     let Some(window) = figures.seconds else { return Vec::new() };

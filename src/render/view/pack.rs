@@ -86,13 +86,13 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
             Some(1 + *number[id as usize].get_or_insert_with(|| sites.number(site)) as i64)
         };
         detail.map_or(0, |detail| {
-            let [own, holder] = [Some(detail.site), detail.holder].map(|id| id.and_then(&mut site).unwrap_or(0));
+            let [own, holder] = [Some(detail.site), detail.waker.site].map(|id| id.and_then(&mut site).unwrap_or(0));
             1 + facts.insert_full(fact_row(&detail, own, holder)).0 as u64
         })
     };
     let layers = json!({
         "calls": layer(&picture.calls, origin, &mut numbers, call_detail),
-        "regions": layer(&picture.regions, origin, &mut numbers, |_, &text| text.into()),
+        "regions": layer(&picture.regions, origin, &mut numbers, |_, &text| picture.region_text(text).into()),
         "markers": layer(&picture.markers, origin, &mut numbers, |_, &text| text.into()),
         "waits": layer(&picture.waits, origin, &mut numbers, |_, &rank| rank.into()),
         "critical": layer(&picture.critical, origin, &mut numbers, |_, _| 0),
@@ -143,8 +143,9 @@ pub(super) fn timeline(picture: &Picture) -> (Value, Vec<u8>, usize) {
     let categories = picture.categories.iter().zip(&picture.durations).map(|(category, durations)| {
         let (kind, name) = describe(category);
         let used = durations.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
-        let rooted = matches!(category, Category::Call(call) if call.spec().group == Group::Collective);
-        json!({ "kind": kind, "name": text(name, 120), "collective": rooted, "durations": durations[..used] })
+        let is_lock = matches!(category, Category::Call(call) if call.role() == Role::Lock);
+ let rooted = matches!(category, Category::Call(call) if call.spec().group == Group::Collective);
+        json!({ "kind": kind, "name": text(name, 120), "collective": rooted, "lock": is_lock, "durations": durations[..used] })
     });
     let timeline = json!({
         "origin": origin,
@@ -208,7 +209,7 @@ fn lacks_some(Picture { left_out, calls, regions, markers, .. }: &Picture) -> bo
     *left_out != LeftOut::default() || calls.first_blank.or(regions.first_blank).or(markers.first_blank).is_some()
 }
 
-const FACT_COLUMNS: usize = 11;
+const FACT_COLUMNS: usize = 12;
 
 /// The facts of a call, in the order in which `data.js` names them. The outcome is an index into `OUTCOMES` in
 /// `hover.js`, which has the order of the enum.
@@ -216,7 +217,20 @@ fn fact_row(facts: &CallDetails, site: i64, holder: i64) -> [i64; FACT_COLUMNS] 
     let [sent, received] = [facts.sent, facts.received].map(|bytes| bytes.min(1 << 62) as i64);
     let [to, from, tag] = [facts.to.0, facts.from.0, facts.tag.unwrap_or(-1)].map(i64::from);
     let [sends, receives, polls] = [facts.sends, facts.receives, facts.polls].map(i64::from);
-    [site, holder, facts.outcome as i64, to, from, tag, sent, received, sends, receives, polls]
+    [
+        site,
+        holder,
+        facts.waker.thread.map_or(-1, i64::from),
+        facts.outcome as i64,
+        to,
+        from,
+        tag,
+        sent,
+        received,
+        sends,
+        receives,
+        polls,
+    ]
 }
 
 fn layer<A>(layer: &Layer<A>, origin: i64, numbers: &mut Numbers, mut detail: impl FnMut(u32, &A) -> u64) -> Value {

@@ -1,4 +1,4 @@
-//! Says what each call had to wait for. A message, a collective, a join and `MPI_Finalize` all give a [`Dependency`].
+//! Says what each call had to wait for. A message, a collective, `MPI_Finalize` and each wait for another thread give a [`Dependency`].
 
 use std::collections::hash_map::Entry;
 
@@ -59,7 +59,12 @@ pub enum WaitKind {
     LateReceiver,
     /// A join waits for the end of a thread.
     Join,
-    /// A thread ended during a wait at a condition, a barrier or a semaphore, and may have ended that wait too.
+    /// Another thread released a lock, signalled, or came to a barrier.
+    Woken,
+    /// An OpenMP worker waits for its master to begin a region.
+    Fork,
+    /// In trace format 1: a thread ended during a wait at a condition, a barrier or a semaphore, and may have ended that
+    /// wait too.
     Signal,
     /// `MPI_Finalize` waits for the last rank to enter it.
     Finalize,
@@ -75,7 +80,7 @@ impl WaitKind {
         matches!(self, Self::WaitAtBarrier | Self::WaitAtNxn | Self::LateBroadcast | Self::EarlyReduce)
     }
 
-    /// Whether it counts among the wait states. The other kinds only lead the critical path to another thread.
+    /// Whether it counts among the wait states. The other kinds only lead causes and the critical path to another thread.
     pub fn is_wait_state(self) -> bool {
         self <= Self::LateReceiver
     }
@@ -86,7 +91,7 @@ impl WaitKind {
 pub struct Dependency {
     /// The return of the call that may have waited.
     pub waiter: End,
-    /// The entry of a call, or the end of a thread. In a collective it is the last of the entries that are needed, and
+    /// The entry of a call, the end of a thread, or a moment outside any call at which a thread woke the waiter. In a collective it is the last of the entries that are needed, and
     /// stands for those that were [gathered](Sink::gather) to it.
     pub cause: End,
     pub kind: WaitKind,

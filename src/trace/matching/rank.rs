@@ -2,7 +2,7 @@
 
 use ranktrace_model::function::{Argument, Pattern as Flow, Shape};
 use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, ObjectId, OpenCall, Outcome, Paradigm, WorldRank};
-use ranktrace_model::{PostingId, RequestId, Role, SiteId, Unseen};
+use ranktrace_model::{PostingId, RequestId, Role, SiteId, Unseen, Waker};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Membership};
@@ -32,6 +32,8 @@ struct CallState {
     polling_since: Option<(u64, GlobalNs)>,
     /// The last probe, until a receive is posted, and its return once that has come.
     probe: Option<(Pattern, Option<End>)>,
+    /// The moment at which another thread ended its wait.
+    woken: Option<End>,
 }
 
 #[derive(Default)]
@@ -44,6 +46,8 @@ pub(super) struct Rank {
     /// It has made a persistent scan or neighbourhood collective.
     has_ambiguous_starts: bool,
     threads: ByThread<CallState>,
+    /// Whether its trace names the threads that end waits. If not, the last thread that has ended has to do.
+    names_wakers: bool,
     last_thread_end: Option<End>,
     /// The return of its last `MPI_Finalize`.
     pub finalized: Option<End>,
@@ -98,7 +102,7 @@ impl Rank {
                 *calls += 1;
                 state.polling_since.take_if(|_| !call.function.is_poll() && call.function != Function::MPI_polling);
                 (state.number, state.since_ns) = (*calls, state.polling_since.map_or(ns, |(_, since)| since));
-                (state.operations, state.has_unseen_sender) = (0, false);
+                (state.operations, state.has_unseen_sender, state.woken) = (0, false, None);
             }
             (Event::Leave { outcome, request, .. }, Some(_)) => self.leave(end, outcome, request, queues),
             (Event::Send { comm, to, tag, bytes }, _) => {
@@ -126,6 +130,10 @@ impl Rank {
                     }
                 }
                 state.operations = state.operations.wrapping_add(1);
+            }
+            (Event::Woken { by: Waker { thread: Some(thread), .. }, ago_ns }, Some(_)) => {
+                let ns = GlobalNs(ns.0.saturating_sub_unsigned(ago_ns));
+                (state.woken, self.names_wakers) = (Some(End { thread, ns, since_ns: ns, ..outside }), true);
             }
             (Event::Put { .. } | Event::Get { .. }, Some(_)) => state.operations = state.operations.wrapping_add(1),
             (Event::Probe { comm, from, tag }, _) => {
@@ -203,14 +211,18 @@ impl Rank {
         if let Some((_, returned @ None)) = &mut state.probe {
             *returned = Some(end);
         }
+        let woken = state.woken.take();
         let kind = match (end.function.paradigm(), end.function.role()) {
             (_, Role::Join) => WaitKind::Join,
+            (_, Role::Idle) => WaitKind::Fork,
+            _ if woken.is_some() => WaitKind::Woken,
             (Paradigm::Pthread, Role::Condition | Role::Barrier) => WaitKind::Signal,
             _ if end.function.spec().shape == Shape::Finalize => return self.finalized = Some(end),
             _ => return,
         };
-        // The trace does not say which thread a call waited for, so it is taken to be the last that ended meanwhile.
-        self.last_thread_end.and_then(|ended| during(end, ended, kind)).inspect(|found| queues.depend(found));
+        let guess = || during(end, self.last_thread_end.filter(|_| !self.names_wakers)?, kind);
+        let known = woken.map(|cause| Dependency { waiter: end, ..Dependency::on(cause, kind) });
+        known.or_else(guess).inspect(|found| queues.depend(found));
     }
 
     fn note(&mut self, now: End, note: &Note, calls: &mut u64, queues: &mut impl Queues) {

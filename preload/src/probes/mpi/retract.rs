@@ -12,20 +12,7 @@ use crate::runtime::elf;
 /// editing symbols.
 pub fn retract_missing_names(mpi: Option<&Parts>) {
     let Some(ours) = elf::find(|object| object.is_ours().then_some(object)) else { return };
-    let is_mpi = |name: &str| ["MPI_", "PMPI_", "MPIX_", "PMPIX_"].iter().any(|start| name.starts_with(start));
-    let is_missing =
-        |name: &str| mpi.is_none_or(|mpi| mpi.front.symbol(name).is_none()) && elf::next_definition(name).is_none();
-    elf::find(|object| {
-        for (slot, name) in object.references(true) {
-            let Some(name) = name.to_str().ok().filter(|name| is_mpi(name)) else { continue };
-            // SAFETY: a relocation's slot is a word of its object.
-            if ours.contains(unsafe { (slot as *const usize).read_unaligned() }) && is_missing(name) {
-                // SAFETY: a weak reference may be null.
-                unsafe { object.patch_all(&mut [(slot, 0)]) };
-            }
-        }
-        None::<()>
-    });
+    crate::probes::weak::clear_missing(&ours, |name| mpi.is_some_and(|mpi| mpi.front.symbol(name).is_some()));
     mpi.inspect(|mpi| hide_missing_names(&ours, mpi));
 }
 

@@ -1,12 +1,12 @@
-//! The hook for `pthread_create`. A new thread is recorded if the call that makes it is, so MPI's own threads are not.
+//! The hooks for `pthread_create` and `thrd_create`. A new thread is recorded if the call that makes it is, so MPI's own threads are not.
 
 use std::ffi::{c_int, c_void};
 
-use libc::{pthread_attr_t, pthread_t};
 use ranktrace_model::{Function, Outcome, Paradigm};
 
 use crate::probes;
-use crate::runtime::own_thread::{Create, Routine};
+use crate::runtime::elf::RealFunction;
+use crate::runtime::own_thread::Routine;
 use crate::runtime::paths::Anchor;
 use crate::runtime::recorder::{self, Recorder};
 use crate::runtime::{clock, errno, launcher, thread};
@@ -16,8 +16,9 @@ use crate::runtime::{clock, errno, launcher, thread};
 #[allow(unsafe_op_in_unsafe_fn, static_mut_refs, missing_abi, clippy::missing_transmute_annotations)]
 pub mod hook {
     use super::*;
-    use crate::runtime::elf::RealFunction;
-    use crate::runtime::own_thread;
+
+    use crate::runtime::own_thread::{self, Create};
+    use libc::{pthread_attr_t, pthread_t};
 
     pub fn real() -> Create {
         // `redhook` looks only after this library, which comes after the C library if just a library links to it.
@@ -27,9 +28,23 @@ pub mod hook {
 
     redhook::hook! {
         unsafe fn pthread_create(id: *mut pthread_t, attributes: *const pthread_attr_t, routine: Routine, argument: *mut c_void) -> c_int => hook {
-            create(real, id, attributes, routine, argument)
+            let stack_size = thread::stack_size(attributes.as_ref());
+            create(Function::pthread_create, routine, argument, stack_size, |routine, argument| real()(id, attributes, routine, argument))
         }
     }
+}
+
+/// Its routine returns an `int`, in the same register as a pointer.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+unsafe extern "C" fn thrd_create(id: usize, routine: Routine, argument: *mut c_void) -> c_int {
+    static REAL: RealFunction = RealFunction::new("thrd_create");
+    // SAFETY: the real function takes these arguments.
+    let start =
+        |routine: Routine, argument: *mut c_void| unsafe { REAL.call([id, routine as usize, argument as usize, 0]) };
+    if !super::table::has_glibcs_c11() {
+        return start(routine, argument);
+    }
+    create(Function::thrd_create, routine, argument, thread::stack_size(None), start)
 }
 
 /// What a new thread needs to know.
@@ -52,30 +67,27 @@ extern "C-unwind" fn begin(new: *mut c_void) -> *mut c_void {
     routine(argument)
 }
 
-/// # Safety
-/// The last four arguments are those of a call of `pthread_create`.
+/// `start` starts a thread with a routine and its argument, and returns 0 if it did.
 #[inline(always)]
-unsafe fn create(
-    real: fn() -> Create,
-    id: *mut pthread_t,
-    attributes: *const pthread_attr_t,
+fn create(
+    function: Function,
     routine: Routine,
     argument: *mut c_void,
+    stack_size: usize,
+    start: impl FnOnce(Routine, *mut c_void) -> c_int,
 ) -> c_int {
     if !launcher::is_this_process() {
         recorder::start();
     }
     let Some(recorder) = recorder::current().filter(|_| recorder::is_recording()) else {
-        // SAFETY: the caller's arguments are forwarded unchanged.
-        return unsafe { real()(id, attributes, routine, argument) };
+        return start(routine, argument);
     };
 
-    let (function, anchor) = (Function::pthread_create, Anchor::here());
+    let anchor = Anchor::here();
     // SAFETY: the anchor is this hook's, and the guard does not leave it.
     let tracer = unsafe { probes::enter(Paradigm::Pthread, anchor) };
     let recorder = tracer.is_some().then_some(recorder);
-    // SAFETY: the attributes are null or valid.
-    let stack_size = thread::stack_size(unsafe { attributes.as_ref() });
+
     let new = errno::keep(|| Box::into_raw(Box::new(NewThread { routine, argument, recorder, stack_size })));
     let call = tracer.map(|mut tracer| {
         recorder::expect_thread();
@@ -85,8 +97,7 @@ unsafe fn create(
         });
         tracer.begin_call(function, true)
     });
-    // SAFETY: `begin` takes the box, and runs the caller's routine.
-    let status = unsafe { real()(id, attributes, begin, new.cast()) };
+    let status = start(begin, new.cast());
     if status != 0 {
         // SAFETY: no thread was made, so the box is still ours.
         errno::keep(|| drop(unsafe { Box::from_raw(new) }));

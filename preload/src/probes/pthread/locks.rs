@@ -1,52 +1,23 @@
 //! The hooks for mutexes, read-write locks and spin locks.
 //!
-//! An acquisition that succeeds at once is only counted. One that has to wait is recorded, and marks the lock in a
-//! table; an unlock that finds the mark records its own path, which names the holder.
+//! An acquisition that succeeds at once is only counted. One that has to wait is recorded, and marks the lock as
+//! [awaited].
 
 use std::ffi::c_int;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use ranktrace_model::{Function, Outcome, Paradigm};
 use ranktrace_ring::slot::Slot;
 
-use super::Local;
+use super::awaited;
 use crate::arch;
-use crate::probes::{self, Thread, ThreadState};
+use crate::probes::{self, Thread};
+use crate::runtime::clock;
 use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::CloseCall;
-use crate::runtime::{clock, hash};
-
-/// How many threads wait for the locks with each hash. A collision only makes a needless event.
-static WAITERS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
-
-#[inline(always)]
-fn waiters(lock: usize) -> &'static AtomicU32 {
-    &WAITERS[hash::bucket(lock as u64, WAITERS.len())]
-}
-
-#[inline(always)]
-pub fn is_awaited(lock: usize) -> bool {
-    waiters(lock).load(Ordering::Relaxed) != 0
-}
-
-pub fn stop_waiting(local: &mut Local) {
-    if local.awaited_lock != 0 {
-        waiters(std::mem::take(&mut local.awaited_lock)).fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// In the child of a `fork`, the waiting threads are gone.
-pub fn forget_waiters() {
-    WAITERS.iter().for_each(|waiters| waiters.store(0, Ordering::Relaxed));
-}
-
-pub fn record_release(state: &mut ThreadState, site: u32, lock: usize, ticks: u64) {
-    state.ring.begin();
-    state.ring.push(Slot::Released { site, ticks, lock: lock as u64 });
-}
 
 /// What the hooks need to know of a kind of lock.
 pub struct LockKind {
@@ -175,7 +146,7 @@ unsafe fn contend(
 ) -> c_int {
     let (anchor, lock, Some(address)) = (Anchor::here(), arguments[0], real.get()) else { return libc::ENOSYS };
     // SAFETY: the anchor is this hook's, and the guard does not leave it.
-    let Some(mut tracer) = (unsafe { thread.enter(Paradigm::Pthread, anchor) }) else {
+    let Some(mut tracer) = (unsafe { super::enter_wait(anchor) }) else {
         // SAFETY: the caller's arguments are forwarded unchanged.
         return unsafe { real.call(*arguments) };
     };
@@ -183,9 +154,7 @@ unsafe fn contend(
         let site = state.paths.site(function, anchor, &mut state.ring);
         state.ring.begin();
         let ticks = clock::ticks();
-        state.probes.pthread.awaited_lock = lock;
-        // SeqCst: the mark must be out before the lock is looked at again.
-        waiters(lock).fetch_add(1, Ordering::SeqCst);
+        awaited::mark(&mut state.probes.pthread, lock);
         // A holder that left before the mark was made has not told its path; but then there is nothing to wait for.
         // SAFETY: the first argument is a lock of this kind.
         let is_acquired = unsafe { kind.attempt(lock, &thread.tid) } == Attempt::Acquired;
@@ -196,7 +165,7 @@ unsafe fn contend(
     });
     if is_acquired == Some(true) {
         thread.channel.uncontended_locks.add(1);
-        tracer.finish(|state| stop_waiting(&mut state.probes.pthread));
+        tracer.finish(|state| awaited::unmark(&mut state.probes.pthread));
         return 0;
     }
     let call = tracer.begin_call(function, true);
@@ -204,43 +173,27 @@ unsafe fn contend(
     let status = unsafe { arch::forward_values::<CloseCall>(address, *arguments) } as c_int;
     call.finish(|state| {
         let ticks = clock::ticks();
-        stop_waiting(&mut state.probes.pthread);
+        awaited::unmark(&mut state.probes.pthread);
         state.ring.leave(if status == 0 { Outcome::Returned } else { Outcome::Failed }, ticks, 0);
     });
     status
 }
 
 /// # Safety
-/// `real` unlocks `lock`.
+/// `real` unlocks or signals `lock`.
 #[inline(always)]
 pub unsafe fn release(function: Function, real: &RealFunction, lock: usize) -> c_int {
     // SAFETY: either way, the caller's argument is forwarded unchanged.
-    unsafe { if is_awaited(lock) { release_awaited(function, real, lock) } else { real.call([lock, 0, 0, 0]) } }
+    unsafe { if awaited::has(lock) { release_awaited(function, real, lock) } else { real.call([lock, 0, 0, 0]) } }
 }
 
 /// # Safety
-/// `real` unlocks `lock`.
+/// `real` unlocks or signals `lock`.
 #[cold]
 #[inline(never)]
 unsafe fn release_awaited(function: Function, real: &RealFunction, lock: usize) -> c_int {
-    // SAFETY: the caller's argument is forwarded unchanged.
-    let (anchor, unlock) = (Anchor::here(), || unsafe { real.call([lock, 0, 0, 0]) });
-    // SAFETY: the anchor is this hook's, and the guard does not leave it.
-    let Some(mut tracer) = (unsafe { probes::enter(Paradigm::Pthread, anchor) }) else { return unlock() };
-    let ticks = clock::ticks();
-    // If the release is recorded before the unlock, the flusher is sure to have it when the waiter returns. But a new
-    // path is unwound only afterwards, since the lock may be the unwinder's own.
-    let recorded =
-        tracer.with(|state| state.paths.known(function, anchor).map(|site| record_release(state, site, lock, ticks)));
-    let call = tracer.begin_call(function, false);
-    let status = unlock();
-    call.finish(|state| {
-        if recorded.flatten().is_none() {
-            let site = state.paths.site(function, anchor, &mut state.ring);
-            record_release(state, site, lock, ticks);
-        }
-    });
-    status
+    // SAFETY: the anchor is this hook's, and the caller's argument is forwarded unchanged.
+    unsafe { awaited::release(function, Anchor::here(), lock, || real.call([lock, 0, 0, 0])) }
 }
 
 #[cfg(test)]
@@ -285,7 +238,9 @@ mod tests {
     #[test]
     fn the_hooks_table_agrees_with_the_models_on_what_is_a_lock() {
         for &function in Function::LISTED {
-            let is_lock = function.paradigm() == Paradigm::Pthread && function.role() == ranktrace_model::Role::Lock;
+            let is_lock = function.paradigm() == Paradigm::Pthread
+                && function.role() == ranktrace_model::Role::Lock
+                && function != Function::python_gil;
             assert_eq!(table::lock_kind(function).is_some(), is_lock, "{function:?}");
         }
     }
@@ -311,6 +266,6 @@ mod tests {
         assert!(
             matches!(slots[..], [Slot::Enter { subject, .. }, Slot::Leave { exit: Outcome::Failed, .. }] if subject == lock as u64)
         );
-        assert!(!is_awaited(lock));
+        assert!(!awaited::has(lock));
     }
 }

@@ -1,12 +1,17 @@
-//! The probe for POSIX threads: their locks, their other waits, and their creation.
+//! The probe for POSIX and C11 threads and for futexes: their locks, their other waits, and their creation.
 
+pub mod awaited;
 mod create;
+mod futex;
+
 mod locks;
 mod table;
 mod waits;
 
-use ranktrace_model::Function;
+use ranktrace_model::{Function, Paradigm};
 
+use crate::probes::{self, InTracer};
+use crate::runtime::paths::Anchor;
 use crate::runtime::wiring::{self, Probe};
 
 pub struct Pthread;
@@ -22,7 +27,7 @@ impl Probe for Pthread {
     }
 
     fn after_fork(&self) {
-        locks::forget_waiters();
+        awaited::forget_all();
     }
 
     fn lock_holder(&self, function: Function, lock: u64) -> Option<u32> {
@@ -32,12 +37,30 @@ impl Probe for Pthread {
 
 #[derive(Default)]
 pub struct Local {
-    /// The lock that the thread has marked as waited for, or 0.
-    awaited_lock: usize,
+    /// The address that the thread has marked as waited for, or 0.
+    awaited: usize,
+
+    /// Whether it waits in a runtime that is recorded in its own terms, so that the runtime's locks are left out.
+    pub is_in_runtime: bool,
 }
 
 impl wiring::Local for Local {
     fn on_unwind(&mut self) {
-        locks::stop_waiting(self);
+        awaited::unmark(self);
     }
+}
+
+/// As [`probes::enter`], for a wait or for what ends one.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+unsafe fn enter_wait<'hook>(anchor: Anchor) -> Option<InTracer<'hook>> {
+    // SAFETY: the caller owes the same.
+    let mut tracer = unsafe { probes::enter(Paradigm::Pthread, anchor) }?;
+    if tracer.without_errno(|state| state.probes.pthread.is_in_runtime) != Some(false) {
+        tracer.release();
+        return None;
+    }
+    Some(tracer)
 }

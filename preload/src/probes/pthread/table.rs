@@ -46,7 +46,12 @@ macro_rules! hooks {
             pub unsafe extern "C-unwind" fn $acquire(lock: usize, b: usize, c: usize) -> c_int {
                 let (function, deadline) = (Function::$acquire, Deadline::$deadline);
                 // SAFETY: the row describes the function. None takes more than three arguments.
-                unsafe { locks::acquire(function, $acquired, deadline, &real::$acquire, [lock, b, c, 0]) }
+                unsafe {
+                    if matches!(function, Function::mtx_lock | Function::mtx_timedlock) && !has_glibcs_c11() {
+                        return real::$acquire.call([lock, b, c, 0]);
+                    }
+                    locks::acquire(function, $acquired, deadline, &real::$acquire, [lock, b, c, 0])
+                }
             }
         )*
 
@@ -69,6 +74,12 @@ macro_rules! hooks {
     };
 }
 
+/// Some libraries bring C11's functions themselves, with other types and other codes for success.
+pub fn has_glibcs_c11() -> bool {
+    static OF_GLIBC: RealFunction = RealFunction::of_glibc("mtx_lock");
+    real::mtx_lock.get() == OF_GLIBC.get()
+}
+
 hooks! {
     kinds {
         MUTEX: pthread_mutex_trylock, owner at Some(arch::MUTEX_OWNER), type at Some(arch::MUTEX_KIND);
@@ -87,12 +98,20 @@ hooks! {
         pthread_rwlock_timedwrlock WRITE_LOCK Realtime;
         pthread_rwlock_clockwrlock WRITE_LOCK OnGivenClock;
         pthread_spin_lock SPIN_LOCK Never;
+        mtx_lock MUTEX Never;
+        mtx_timedlock MUTEX Realtime;
     }
-    // The site of a release is recorded under the name of a function that acquires the lock.
+    // The site of a release is recorded under the name of a function that waits for it.
     release {
         pthread_mutex_unlock as pthread_mutex_lock;
         pthread_rwlock_unlock as pthread_rwlock_wrlock;
         pthread_spin_unlock as pthread_spin_lock;
+        pthread_cond_signal as pthread_cond_wait;
+        pthread_cond_broadcast as pthread_cond_wait;
+        sem_post as sem_wait;
+        mtx_unlock as mtx_lock;
+        cnd_signal as cnd_wait;
+        cnd_broadcast as cnd_wait;
     }
     // The number is that of the argument, from 0, which is a mutex that the call unlocks while it waits.
     wait {
@@ -106,5 +125,8 @@ hooks! {
         sem_wait;
         sem_timedwait;
         sem_clockwait;
+        thrd_join;
+        cnd_wait releasing 1;
+        cnd_timedwait releasing 1;
     }
 }

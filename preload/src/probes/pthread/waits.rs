@@ -1,38 +1,66 @@
-//! The hook for the calls that are always recorded as waits: joins, conditions, barriers and semaphores.
+//! The hook for the calls that are always recorded as waits: joins, conditions, barriers, semaphores and futexes.
 
 use std::ffi::c_int;
 
-use ranktrace_model::{Function, Outcome, Paradigm, Role};
+use ranktrace_model::{Function, Outcome, Role};
 
-use super::locks;
+use super::awaited;
+use crate::arch;
 use crate::runtime::clock;
 use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::CloseCall;
-use crate::{arch, probes};
 
-/// `released` is a mutex that the call unlocks first, or 0.
+/// Records a wait for `subject`, which is an address or a `pthread_t`. `forward` makes the call, and tells whether the wait
+/// was ended as it should be. `released` is a mutex that the call unlocks first, or 0. `None` if the call is not
+/// recorded, and has not been made.
 ///
 /// # Safety
-/// `real` takes these arguments.
+/// `anchor` is that of the calling hook, which holds no guard.
+#[inline(always)]
+pub unsafe fn record(
+    function: Function,
+    anchor: Anchor,
+    [subject, released]: [usize; 2],
+    forward: impl FnOnce() -> (usize, bool),
+) -> Option<usize> {
+    // SAFETY: the guard does not leave the hook.
+    let mut tracer = unsafe { super::enter_wait(anchor) }?;
+    tracer.with(|state| {
+        let mut site = state.paths.site(function, anchor, &mut state.ring);
+        // Python's lock is a mutex with two conditions, which are the only ones in its runtime's state.
+        if released != 0 && state.paths.python_state.contains(&subject) {
+            site = state.paths.site(Function::python_gil, anchor, &mut state.ring);
+        }
+        if released != 0 && awaited::has(released) {
+            awaited::record_release(state, site, released, clock::ticks());
+        }
+        state.ring.enter(site, subject as u64);
+        if function.role() != Role::Join && function.role() != Role::Barrier {
+            awaited::mark(&mut state.probes.pthread, subject);
+        }
+    });
+    let call = tracer.begin_call(function, true);
+    let (result, is_woken) = forward();
+    call.finish(|state| {
+        state.ring.leave(if is_woken { Outcome::Returned } else { Outcome::Failed }, clock::ticks(), 0);
+        awaited::unmark(&mut state.probes.pthread);
+    });
+    Some(result)
+}
+
+/// # Safety
+/// `real` takes these arguments, the first of which is what it waits for.
 #[inline(always)]
 pub unsafe fn wait(function: Function, real: &RealFunction, arguments: [usize; 4], released: usize) -> c_int {
     let (anchor, Some(address)) = (Anchor::here(), real.get()) else { return libc::ENOSYS };
-    // SAFETY: the anchor is this hook's, and the guard does not leave it.
-    let Some(mut tracer) = (unsafe { probes::enter(Paradigm::Pthread, anchor) }) else {
-        // SAFETY: the caller's arguments are forwarded unchanged.
-        return unsafe { real.call(arguments) };
-    };
-    tracer.with(|state| {
-        let site = state.paths.site(function, anchor, &mut state.ring);
-        if released != 0 && locks::is_awaited(released) {
-            locks::record_release(state, site, released, clock::ticks());
-        }
-        state.ring.enter(site, if function.role() == Role::Join { arguments[0] as u64 } else { 0 });
-    });
-    let call = tracer.begin_call(function, true);
-    // SAFETY: the caller's arguments are forwarded unchanged.
-    let status = unsafe { arch::forward_values::<CloseCall>(address, arguments) };
-    call.finish(|state| state.ring.leave(Outcome::Returned, clock::ticks(), 0));
-    status as c_int
+    // SAFETY: the anchor is this hook's, and the caller's arguments are forwarded unchanged.
+    unsafe {
+        let forward = || {
+            let status = arch::forward_values::<CloseCall>(address, arguments);
+            (status, status as c_int == 0 || !function.spec().has_deadline)
+        };
+        record(function, anchor, [arguments[0], released], forward)
+            .map_or_else(|| real.call(arguments), |status| status as c_int)
+    }
 }

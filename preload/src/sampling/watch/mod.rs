@@ -5,6 +5,7 @@ mod placing;
 
 use std::os::fd::BorrowedFd;
 
+use ranktrace_collector::TeamPart;
 use ranktrace_model::SiteId;
 use ranktrace_model::usage::{Refusal, SAMPLE_NS, Section, SectionTracker, Usage};
 use ranktrace_perf::activity::Activity;
@@ -80,9 +81,11 @@ pub struct Watch {
     samples: u64,
     account: ThreadAccount,
     scheduler: SchedulerView,
-    /// The call that the thread was last known to be in, and whether that is a run of failed polls.
+    /// The call that the thread was last known to be in, and its last run of failed polls if no call has followed.
     call: Option<SiteId>,
-    is_polling: bool,
+    polls: Option<SiteId>,
+    /// The parallel region that it is in.
+    part: Option<TeamPart>,
     /// Whether the last look found it in the same sleep as the one before.
     is_still: bool,
     /// Whether the flusher had a sampler and counters for the thread when the recording was parked.
@@ -117,7 +120,8 @@ impl Watch {
             account: ThreadAccount::new(thread, Reading { ns: 0, cpu_ns: channel.cpu_ns_before, queued_ns }),
             scheduler: SchedulerView::default(),
             call: None,
-            is_polling: false,
+            polls: None,
+            part: None,
             is_still: false,
             parked: [false; 2],
             polled: None,
@@ -180,7 +184,7 @@ impl Watch {
         if self.throttle.is_paused() && !self.channel.is_closed() {
             for placed in self.stand_ins.take(origin_ns + now) {
                 if !matches!(placed.section, Section::Call(_)) {
-                    self.account_for_sample(&placed.fact, placed.weight, None);
+                    self.account_for_sample(&placed.fact, placed.weight, None, placed.is_parallel);
                 }
                 self.tally(observer, placed);
             }
@@ -265,7 +269,7 @@ impl Watch {
         self.is_still = !is_known
             && self.is_open
             && !self.channel.is_closed()
-            && self.scheduler.look(self.channel, self.call.is_some(), since_ns, code, &mut self.account);
+            && self.scheduler.look(self.channel, (self.call.is_some(), self.part), since_ns, code, &mut self.account);
         self.is_restless()
     }
 

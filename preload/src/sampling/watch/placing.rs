@@ -1,6 +1,6 @@
 //! Lays a thread's records and counts beside its calls, and adds them to its account and to its sections' tallies.
 
-use ranktrace_collector::CallObserver;
+use ranktrace_collector::{CallObserver, TeamPart};
 use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, SAMPLE_NS, Section};
@@ -17,15 +17,34 @@ use super::{Watch, Weight};
 
 impl Watch {
     /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
+    #[inline(always)]
     fn catch_up(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
+        if self.next_record() < until {
+            self.place_records(observer, until, call);
+        }
+        self.account.advance(until, call, &mut observer.intervals);
+        self.call = call;
+    }
+
+    /// The time of the first record that has not been placed.
+    #[inline(always)]
+    fn next_record(&self) -> i64 {
+        self.sampler.as_ref().and_then(|(_, activity)| activity.facts.front()).map_or(i64::MAX, |&(ns, _)| ns)
+    }
+
+    #[inline(never)]
+    fn place_records(&mut self, observer: &mut Observer, until: i64, call: Option<SiteId>) {
         while let Some((_, activity)) = &mut self.sampler
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
-            && let Some((time, fact)) = activity.facts.pop_front()
+            && let Some((time, mut fact)) = activity.facts.pop_front()
         {
+            if let Fact::User(location) | Fact::Kernel(_, Some(location)) = &mut fact {
+                *location = observer.code.in_team(*location, self.part);
+            }
             self.account.advance(time, call, &mut observer.intervals);
             let weight =
                 if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
-            self.account_for_sample(&fact, weight, call);
+            self.account_for_sample(&fact, weight, call, self.part.is_some());
             if let Fact::Off { ns, preempted, starts } = fact {
                 self.switches.yields += u64::from(starts && preempted && call.is_some());
                 self.account.leave_core(time..time + ns as i64, preempted, starts, call);
@@ -34,15 +53,14 @@ impl Watch {
                     continue;
                 }
             }
-            let placed = Placed { ns: time, section: self.section(call), fact, weight };
+            let placed =
+                Placed { ns: time, section: self.section(call), fact, weight, is_parallel: self.part.is_some() };
             self.stand_ins.keep(placed.clone());
             self.tally(observer, placed);
         }
-        self.account.advance(until, call, &mut observer.intervals);
-        self.call = call;
     }
 
-    pub(super) fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight }: Placed) {
+    pub(super) fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight, .. }: Placed) {
         let key = self.key(section);
         let samples = match fact {
             Fact::Faults => {
@@ -73,24 +91,35 @@ impl Watch {
         }
     }
 
-    pub(super) fn account_for_sample(&mut self, fact: &Fact<Location>, weight: u64, call: Option<SiteId>) {
+    pub(super) fn account_for_sample(
+        &mut self,
+        fact: &Fact<Location>,
+        weight: u64,
+        call: Option<SiteId>,
+        is_parallel: bool,
+    ) {
         let (state, location) = match *fact {
             Fact::User(location) => (ThreadState::Computing, Some(location)),
             Fact::Kernel(_, location) => (ThreadState::System, location),
             Fact::Faults | Fact::Off { .. } => return,
         };
         self.samples += 1;
+        let polls = call.filter(|_| call == self.polls);
         let is_between_polls =
-            self.is_polling && location.is_some_and(|it| it.reach != Reach::Partial && !it.is_in_hook);
-        if let Some(site) = call.filter(|_| self.is_polling) {
+            polls.is_some() && location.is_some_and(|it| it.reach != Reach::Partial && !it.is_in_hook);
+        if let Some(site) = polls {
             self.account.add_poll_sample(site, is_between_polls);
         }
-        let place = location.map_or(nowhere(state), |Location { stack, function, reach, is_ours, .. }| {
-            let state = if is_ours { ThreadState::Tracer } else { state };
-            (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred }, function)
+        let (sampled, function) = location.map_or(nowhere(state), |it @ Location { stack, function, reach, .. }| {
+            let state = match state {
+                _ if it.is_ours => ThreadState::Tracer,
+                ThreadState::Computing if it.is_in_openmp => ThreadState::OpenMp,
+                state => state,
+            };
+            (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred, is_parallel }, function)
         });
         if call.is_none() || is_between_polls {
-            self.account.add_sample(place, weight);
+            self.account.add_sample((Sampled { is_parallel, ..sampled }, function), weight);
         }
     }
 
@@ -99,11 +128,9 @@ impl Watch {
         if std::mem::take(&mut self.is_between) && open != closed {
             observer.relabel(self.key(open), self.key(closed));
             self.stand_ins.relabel(open, closed);
-            let weights =
-                self.weights.iter_mut().rev().map(|weight| &mut weight.section).take_while(|section| **section == open);
-            let chains =
-                self.chains.iter_mut().rev().map(|(section, _)| section).take_while(|section| **section == open);
-            weights.chain(chains).for_each(|section| *section = closed);
+            let weights = self.weights.iter_mut().map(|weight| &mut weight.section);
+            let sections = weights.chain(self.chains.iter_mut().map(|(section, _)| section));
+            sections.filter(|section| **section == open).for_each(|section| *section = closed);
         }
     }
 
@@ -172,14 +199,14 @@ impl CallObserver for Watching<'_> {
     /// The time of the next record that has not been placed. Calls before it need not be told, but for the last one's
     /// site.
     fn quiet_until(&self) -> i64 {
-        let next = self.0.sampler.as_ref().and_then(|(_, activity)| activity.facts.front());
-        if self.0.is_between { i64::MIN } else { next.map_or(i64::MAX, |&(ns, _)| ns).min(self.0.account.next_stop()) }
+        if self.0.is_between { i64::MIN } else { self.0.next_record().min(self.0.account.next_stop()) }
     }
 
     fn passed(&mut self, site: SiteId) {
         self.0.tracker.after = Some(site);
     }
 
+    #[inline(always)]
     fn catch_up(&mut self, until: i64, call: Option<SiteId>) {
         self.0.catch_up(self.1, until, call);
     }
@@ -188,12 +215,22 @@ impl CallObserver for Watching<'_> {
         self.0.account.add_calls(site, ns);
     }
 
+    #[inline(always)]
+    fn work_in(&mut self, part: Option<TeamPart>) {
+        (self.0.part, self.0.account.is_parallel) = (part, part.is_some());
+    }
+
+    #[inline(always)]
+    fn preempted_ns(&self) -> i64 {
+        self.0.account.preempted_ns
+    }
+
     fn stalled(&mut self, ns: u64) {
         self.0.account.hold_up(ns);
     }
 
     fn enter(&mut self, site: SiteId, is_polling: bool) {
-        self.0.is_polling = is_polling;
+        self.0.polls = is_polling.then_some(site);
         self.0.close(self.1, self.0.tracker.until(None), self.0.tracker.until(Some(site)));
         self.passed(site);
     }

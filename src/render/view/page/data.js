@@ -191,7 +191,8 @@ export async function unpack(base64) {
   }
 
   const fact = () => columns.signed(timeline.facts);
-  const caller = { site: fact(), holder: fact(), outcome: fact(), to: fact(), from: fact(), tag: fact() };
+  const paths = { site: fact(), wakerSite: fact(), waker: fact() };
+  const caller = { ...paths, outcome: fact(), to: fact(), from: fact(), tag: fact() };
   const facts = { ...caller, sent: fact(), received: fact(), sends: fact(), receives: fact(), polls: fact() };
 
   const { kept } = timeline.arrows;

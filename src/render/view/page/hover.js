@@ -112,8 +112,11 @@ function callFacts(scene, state, at) {
     lines.push(`${counted(facts.polls[at], "call")} of ${timeline.sites[facts.site[at] - 1]?.call ?? "MPI"}`);
   const isRunning = scene.trace.head.summary.isRunning && facts.outcome[at] === OPEN;
   lines.push(isRunning ? "It has not returned yet." : OUTCOMES[facts.outcome[at]]);
-  const holder = pathOf(scene, facts.holder[at]);
-  return [...lines, ...pathOf(scene, facts.site[at]), holder.length > 0 && "The holder unlocked in:", ...holder];
+  const [waker, wakerPath] = [facts.waker[at], pathOf(scene, facts.wakerSite[at])];
+  const isLock = timeline.states[state].lock;
+  const who = waker >= 0 && (isLock ? `Thread ${waker} held the lock.` : `Thread ${waker} ended the wait.`);
+  const where = wakerPath.length > 0 && (isLock ? "The holder unlocked in:" : "It did so in:");
+  return [...lines, ...pathOf(scene, facts.site[at]), who, where, ...wakerPath];
 }
 
 /** @param {Scene} scene @param {Track} track @param {number} at @param {(Node | string | false)[]} more */

@@ -17,7 +17,9 @@ function matching({ timeline, facts, tracks }, query) {
   const frames = timeline.frames.map(has);
   const sites = timeline.sites.map((site) => has(site.call) || Number(site.frames.some((frame) => frames[frame])));
   const states = Uint8Array.from(timeline.states, (state) => has(state.name));
-  const inFacts = new Uint8Array(facts.site.map((site) => (site > 0 ? sites[site - 1] : 0)));
+  /** @param {number} site */
+  const inSite = (site) => (site > 0 ? sites[site - 1] : 0);
+  const inFacts = new Uint8Array(facts.site.map((site, at) => inSite(site) || inSite(facts.wakerSite[at])));
   const texts = Uint8Array.from(timeline.texts, has);
 
   // A mix knows only its state. Its matches by path or text are all such matches less the exact ones.

@@ -76,6 +76,7 @@ export interface State {
   kind: "call" | "setup" | "region" | "marker" | "wait" | "critical" | "gap";
   name: string;
   collective: boolean;
+  lock: boolean;
   /** How many spans took 0 ns, 1, 2 to 3, 4 to 7, and so on. */
   durations: number[];
 }
@@ -180,9 +181,9 @@ export type Lane = Thread & Record<LayerName, Track[]>;
 
 export type Series = Counter & { times: Float64Array; values: Float64Array };
 
-/** `site` and `holder` are one more than an index of `sites`, or 0. */
+/** `site` and `wakerSite` are one more than an index of `sites`, or 0. `waker` is a thread's number, or -1. */
 export type Facts = Record<
-  "site" | "holder" | "outcome" | "to" | "from" | "tag" | "sent" | "received" | "sends" | "receives" | "polls",
+  "site" | "wakerSite" | "waker" | "outcome" | "to" | "from" | "tag" | "sent" | "received" | "sends" | "receives" | "polls",
   Float64Array
 >;
 

@@ -6,7 +6,7 @@ use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_analysis::{Observer, Report};
 use ranktrace_hang::Stuck;
 use ranktrace_model::usage::Usage;
-use ranktrace_model::{Function, Gap, Note, Outcome, Site, SiteId, seconds};
+use ranktrace_model::{Function, Gap, Note, Outcome, Role, Site, SiteId, seconds};
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
@@ -19,8 +19,8 @@ use super::counters::{Counters, Unit};
 use super::flame::FlameBuilder;
 use super::hang::{Hang, OpenCall, is_communication};
 use super::level_of_detail::{Layer, Span};
-use super::{Budget, CallDetails, Category, MAX_DEPTH, Picture, Swimlane, truncated};
-use crate::gaps;
+use super::{Budget, CallDetails, Category, MAX_DEPTH, PARALLEL_TEXT, Picture, Swimlane, truncated};
+use crate::{gaps, places};
 
 /// The most names and texts of regions and markers that are kept, and the most pairs of a name and a text.
 const MAX_NAMES: usize = 2000;
@@ -231,6 +231,21 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Draws a parallel region below the program's own. Its text is its path, which is not known yet.
+    fn parallel_region(
+        &mut self,
+        process: usize,
+        &Instance { thread, call, site, start_ns, end_ns, depth, .. }: &Instance,
+    ) {
+        let category = self.category(Category::Region(call.name().to_owned()));
+        let entry = self.picture.parallel_texts.entry((process, site));
+        let detail = PARALLEL_TEXT | entry.index() as u32;
+        entry.or_default();
+        if let Some((lane, span)) = self.clip(process, thread, Span { start_ns, end_ns, category, detail }) {
+            self.picture.regions.add((lane, MAX_DEPTH + u32::from(depth)), span);
+        }
+    }
+
     fn marker(&mut self, process: usize, thread: u32, ns: i64, name: &str, text: &str) {
         let (category, detail) = (self.named_category(Category::Marker, name), self.text(text));
         if let Some((lane, span)) = self.clip(process, thread, Span { start_ns: ns, end_ns: ns, category, detail }) {
@@ -373,10 +388,14 @@ impl Observer for Builder<'_> {
     #[inline]
     fn call(&mut self, instance: &Instance) {
         let Some(process) = self.indices[instance.process] else { return };
-        let &Instance { thread, call, start_ns, end_ns, site, holder, outcome, to, from, tag, .. } = instance;
+        let &Instance { thread, call, start_ns, end_ns, site, waker, outcome, to, from, tag, .. } = instance;
+        if call.role() == Role::Scope {
+            return self.parallel_region(process, instance);
+        }
+        let waker = waker.unwrap_or_default();
         let &Instance { sent, received, sends, receives, polls, .. } = instance;
         let polls = polls.try_into().unwrap_or(u32::MAX);
-        let detail = Some(CallDetails { site, holder, outcome, to, from, tag, sent, received, sends, receives, polls });
+        let detail = Some(CallDetails { site, waker, outcome, to, from, tag, sent, received, sends, receives, polls });
         let category = self.category(Category::Call(call));
         let known = self.thread(process, thread);
         (known.last_ns, known.open_since) = (Some(end_ns), (outcome == Outcome::Open).then_some(start_ns));
@@ -418,6 +437,11 @@ impl Observer for Builder<'_> {
     /// No step follows the names, so the process's gap and threads end here.
     fn named(&mut self, process: usize, sites: &[Site], paths: &[CallPath]) {
         let Some(process) = self.indices[process] else { return };
+        for (site, path) in sites.iter().zip(paths) {
+            if let Some(at) = self.picture.parallel_texts.get_index_of(&(process, site.id)) {
+                self.picture.parallel_texts[at] = self.text(&places::path_text(path));
+            }
+        }
         let drawn = &mut self.picture.processes[process];
         drawn.sites = sites.iter().map(|site| site.call).zip(paths.iter().cloned()).collect();
         drawn.ends_in_a_gap = drawn.gap.is_some();

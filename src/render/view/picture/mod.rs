@@ -12,7 +12,7 @@ mod level_of_detail;
 
 use indexmap::IndexSet;
 use ranktrace_analysis::Report;
-use ranktrace_model::{Function, Outcome, SiteId, WorldRank};
+use ranktrace_model::{Function, Outcome, SiteId, Waker, WorldRank};
 use ranktrace_trace::matching::WaitKind;
 use ranktrace_trace::{Focus, Progress, Run};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -24,6 +24,8 @@ pub use level_of_detail::Layer;
 
 /// Regions that nest deeper are not drawn.
 pub const MAX_DEPTH: u32 = 8;
+/// Set in the text of a region that is an index into [`Picture::parallel_texts`].
+pub const PARALLEL_TEXT: u32 = 1 << 31;
 
 /// How much a picture may hold.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +63,7 @@ pub enum Category {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallDetails {
     pub site: SiteId,
-    pub holder: Option<SiteId>,
+    pub waker: Waker,
     pub outcome: Outcome,
     pub to: WorldRank,
     pub from: WorldRank,
@@ -109,6 +111,8 @@ pub struct Picture {
     pub durations: Vec<[u64; 64]>,
     /// What regions and markers say. The first is empty.
     pub texts: IndexSet<String, FxBuildHasher>,
+    /// The text of each parallel region, by its process and site.
+    pub parallel_texts: indexmap::IndexMap<(usize, SiteId), u32>,
     /// The number of regions and markers, exact or summed, by category and text. Empty texts are left out.
     pub text_counts: FxHashMap<(u32, u32), u64>,
     pub calls: Layer<Option<CallDetails>>,
@@ -127,6 +131,11 @@ pub struct Picture {
 }
 
 impl Picture {
+    /// The index of a region's text, given its span's detail.
+    pub fn region_text(&self, detail: u32) -> u32 {
+        if detail & PARALLEL_TEXT == 0 { detail } else { self.parallel_texts[(detail & !PARALLEL_TEXT) as usize] }
+    }
+
     /// Makes the picture and the report in one pass over the run.
     pub fn with_report(run: &Run, focus: &Focus, budget: Budget, progress: &dyn Progress) -> (Self, Report) {
         let mut builder = Builder::new(focus, budget);

@@ -1,0 +1,278 @@
+//! The hooks for GCC's runtime.
+
+use std::ffi::c_int;
+
+use ranktrace_environment::settings::OptionalProbe;
+use ranktrace_model::Function;
+use ranktrace_ring::slot::Slot;
+
+use super::routing::{Route, route};
+use super::{critical, record, tasks};
+use crate::arch::{Arguments, Hook, HookResult, ThreadWord, trampoline};
+use crate::probes::{self, pthread};
+use crate::runtime::clock;
+use crate::runtime::paths::Anchor;
+
+/// Each row is a hook, and the names that lead to it, each with a number for the hook.
+macro_rules! hooks {
+    ($($hook:ident: $($name:ident $detail:expr),+;)*) => {
+        #[allow(non_camel_case_types)] // The functions' own names.
+        enum Row {
+            $($($name,)+)*
+        }
+
+        static ROWS: &[(&str, usize)] = &[$($((stringify!($name), $detail),)+)*];
+        static HOOKS: [Hook; [$($(Row::$name,)+)*].len()] = [$($({ let _ = Row::$name; $hook },)+)*];
+        $($(trampoline!(stringify!($name), Row::$name as u32, HOOKS, Row::$name as usize);)+)*
+    };
+}
+
+// The number is that of the function's arguments.
+hooks! {
+    parallel: GOMP_parallel 4, GOMP_parallel_sections 5, GOMP_parallel_reductions 4,
+        GOMP_parallel_loop_static 8, GOMP_parallel_loop_dynamic 8, GOMP_parallel_loop_guided 8, GOMP_parallel_loop_runtime 7,
+        GOMP_parallel_loop_nonmonotonic_dynamic 8, GOMP_parallel_loop_nonmonotonic_guided 8,
+        GOMP_parallel_loop_nonmonotonic_runtime 7, GOMP_parallel_loop_maybe_nonmonotonic_runtime 7;
+    barrier: GOMP_barrier 0, GOMP_barrier_cancel 0, GOMP_loop_end 0, GOMP_loop_end_cancel 0,
+        GOMP_sections_end 0, GOMP_sections_end_cancel 0, GOMP_single_copy_end 1;
+    single_copy_start: GOMP_single_copy_start 0;
+    taskwait: GOMP_taskwait 0, GOMP_taskwait_depend 1, GOMP_taskgroup_end 0;
+    task: GOMP_task 10;
+    taskloop: GOMP_taskloop 11, GOMP_taskloop_ull 11;
+    enter_critical: GOMP_critical_start 0, GOMP_critical_name_start 1, GOMP_atomic_start 0;
+    leave_critical: GOMP_critical_end 0, GOMP_critical_name_end 1, GOMP_atomic_end 0;
+    ordered: GOMP_ordered_start 0;
+    set_lock: omp_set_lock 1, omp_set_lock_ 1;
+    unset_lock: omp_unset_lock 1, omp_unset_lock_ 1;
+}
+
+/// A call that has reached a hook.
+#[derive(Clone, Copy)]
+struct Call {
+    arguments: Arguments,
+    count: usize,
+    anchor: Anchor,
+    real: usize,
+}
+
+impl Call {
+    /// `code` is an address in the calling module, if the arguments have one. The error leaves the call to the real
+    /// function.
+    ///
+    /// # Safety
+    /// These are the arguments of a call of the row's function.
+    #[inline(always)]
+    unsafe fn new(arguments: Arguments, row: u32, code: Option<usize>) -> Result<Self, HookResult> {
+        // SAFETY: the call is in progress.
+        let ((name, count), anchor) = (ROWS[row as usize], unsafe { Anchor::of_call(arguments) });
+        match route(name, code.unwrap_or(anchor.caller)) {
+            Route { function: Some(real), is_gnu: true } if probes::is_on(OptionalProbe::OpenMp) => {
+                Ok(Self { arguments, count, anchor, real })
+            }
+            Route { function, .. } => Err(HookResult::pass_to(function)),
+        }
+    }
+
+    #[inline(always)]
+    fn first(self) -> usize {
+        // SAFETY: the first argument is in a register, whether or not the caller has passed it.
+        unsafe { self.arguments.get(0) }
+    }
+
+    #[inline(always)]
+    fn forward(self) -> usize {
+        // SAFETY: the real function takes the row's number of arguments.
+        unsafe { self.arguments.forward::<()>(self.real, self.count) }
+    }
+
+    /// Leaves the call to the real function.
+    #[inline(always)]
+    fn pass(self) -> HookResult {
+        HookResult::pass_to(Some(self.real))
+    }
+
+    /// Forwards it as a wait, if the thread is in a recorded region, or runs a task at the end of one.
+    #[inline(always)]
+    fn wait(self, function: Function) -> HookResult {
+        let is_recorded = record(|state| {
+            (state.probes.openmp.depth != 0 || state.probes.openmp.is_in_task)
+                .then(|| super::begin_wait(state, Some((function, self.anchor))))
+        });
+        if is_recorded.flatten().is_none() {
+            return self.pass();
+        }
+        let result = self.forward();
+        record(|state| super::end_wait(state, |ticks| Slot::Resume { ticks }));
+        HookResult::returning(result)
+    }
+
+    /// Forwards it as the wait for a lock.
+    fn lock_wait(self, function: Function, lock: usize) {
+        let is_recorded = record(|state| super::begin_lock_wait(state, function, self.anchor, lock)).is_some();
+        self.forward();
+        is_recorded.then(|| record(super::end_lock_wait));
+    }
+}
+
+/// Defines hooks whose bodies are given the [`Call`]. One that is marked `by_code` has the program's code as its first
+/// argument, which unlike the return address is right after a tail call too.
+macro_rules! define {
+    ($($(#[$doc:meta])* fn $hook:ident($call:ident, $row:pat $(, $by_code:ident)?) $body:block)*) => {$(
+        $(#[$doc])*
+        unsafe extern "C-unwind" fn $hook(arguments: Arguments, row: u32) -> HookResult {
+            // SAFETY: the first argument is in a register.
+            let code = (!stringify!($($by_code)?).is_empty()).then(|| unsafe { arguments.get(0) });
+            // SAFETY: the row's trampoline has led here.
+            let ($call, $row) = (match unsafe { Call::new(arguments, row, code) } { Ok(call) => call, Err(result) => return result }, row as usize);
+            $body
+        }
+    )*};
+}
+
+/// What a team's threads are given in place of the region's data. It lies in the master's stack.
+#[repr(C, align(64))]
+struct Region {
+    /// `GOMP_parallel_reductions` reads the first word of the data itself.
+    reductions: usize,
+    body: extern "C-unwind" fn(usize),
+    data: usize,
+    instance: u64,
+    runtime: usize,
+    thread_number: extern "C" fn() -> c_int,
+    thread_count: extern "C" fn() -> c_int,
+}
+
+extern "C-unwind" fn run_part(&Region { body, data, instance, runtime, thread_number, thread_count, .. }: &Region) {
+    ThreadWord::OPENMP_RUNTIME.set(runtime);
+    let index = thread_number() as u32;
+    let threads = if index == 0 { thread_count() as u32 } else { 0 };
+    record(|state| {
+        (state.probes.openmp.depth, state.probes.openmp.is_waiting) = (state.probes.openmp.depth + 1, false);
+        super::push(state, |ticks| Slot::Part { index, ticks, instance, threads });
+    });
+    body(data);
+    record(|state| {
+        super::begin_wait(state, None);
+        state.probes.openmp.depth = state.probes.openmp.depth.saturating_sub(1);
+    });
+}
+
+fn count_uncontended_lock() {
+    // SAFETY: the reference is not kept.
+    unsafe { probes::current_thread() }.inspect(|thread| thread.channel.uncontended_locks.add(1));
+}
+
+/// The function and the lock of a critical section. The runtime's own two locks go by addresses of ours.
+fn section(call: Call, is_atomic: bool) -> (Function, usize) {
+    let function = if is_atomic { Function::omp_atomic } else { Function::omp_critical };
+    (function, if call.count == 1 { call.first() } else { std::ptr::from_ref(&HOOKS[usize::from(is_atomic)]).addr() })
+}
+
+define! {
+    fn parallel(call, row, by_code) {
+        let code = call.first();
+        let runtime = ThreadWord::OPENMP_RUNTIME.get();
+        let [thread_number, thread_count] = ["omp_get_thread_num", "omp_get_num_threads"].map(|name| route(name, code).function);
+        let Some((thread_number, thread_count)) = thread_number.zip(thread_count) else { return call.pass() };
+        // Readers take it for a return address.
+        let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }) else { return call.pass() };
+        // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the other.
+        // The two functions take nothing. The region outlives the call, which returns only when all parts have.
+        let result = unsafe {
+            use std::mem::transmute;
+            let data = call.arguments.get(1);
+            let reductions = if row == Row::GOMP_parallel_reductions as usize { *(data as *const usize) } else { 0 };
+            let [thread_number, thread_count] = transmute::<[usize; 2], [extern "C" fn() -> c_int; 2]>([thread_number, thread_count]);
+            let body = transmute::<usize, extern "C-unwind" fn(usize)>(code);
+            let region = Region { reductions, body, data, instance, runtime, thread_number, thread_count };
+            call.arguments.set(0, run_part as *const () as usize);
+            call.arguments.set(1, &raw const region as usize);
+            call.forward()
+        };
+        record(|state| super::end_wait(state, |ticks| Slot::Joined { ticks }));
+        HookResult::returning(result)
+    }
+
+    fn barrier(call, _) {
+        call.wait(Function::omp_barrier)
+    }
+
+    /// All threads but one wait here, until that one has come to `GOMP_single_copy_end`. It returns null to that one.
+    fn single_copy_start(call, _) {
+        let ticks = clock::ticks();
+        let result = call.forward();
+        record(|state| {
+            if result != 0 && state.probes.openmp.depth != 0 {
+                let site = super::site(state, Function::omp_barrier, call.anchor);
+                super::push(state, |_| Slot::Wait { site, ticks });
+                super::push(state, |ticks| Slot::Resume { ticks });
+            }
+        });
+        HookResult::returning(result)
+    }
+
+    fn taskwait(call, _) {
+        call.wait(Function::omp_taskwait)
+    }
+
+    fn task(call, _, by_code) {
+        // SAFETY: the first argument is the task's code, and the wrapper takes the same argument.
+        unsafe { call.arguments.set(0, tasks::wrapper(call.first())) };
+        call.pass()
+    }
+
+    /// It waits for its tasks, unless it was told not to. Then it returns as soon as it has made them.
+    fn taskloop(call, _, by_code) {
+        // SAFETY: as for a task.
+        unsafe { call.arguments.set(0, tasks::wrapper(call.first())) };
+        call.wait(Function::omp_taskwait)
+    }
+
+    fn enter_critical(call, row) {
+        let (function, lock) = section(call, row == Row::GOMP_atomic_start as usize);
+        if critical::arrive(lock) {
+            call.lock_wait(function, lock);
+        } else {
+            call.forward();
+            count_uncontended_lock();
+        }
+        // SAFETY: the reference is not kept.
+        unsafe { probes::current_thread() }.inspect(|thread| critical::hold(lock, thread.tid));
+        HookResult::returning(0)
+    }
+
+    fn leave_critical(call, row) {
+        let (function, lock) = section(call, row == Row::GOMP_atomic_end as usize);
+        if critical::depart(lock) {
+            record(|state| super::release_lock(state, function, call.anchor, lock, clock::ticks()));
+        }
+        call.pass()
+    }
+
+    fn ordered(call, _) {
+        call.lock_wait(Function::omp_ordered, 0);
+        HookResult::returning(0)
+    }
+
+    fn set_lock(call, row) {
+        let (lock, name) = (call.first(), if row == Row::omp_set_lock as usize { "omp_test_lock" } else { "omp_test_lock_" });
+        // No caller is given, so this is the runtime that the lock's own call leads to.
+        let Some(try_lock) = route(name, 0).function else { return call.pass() };
+        // SAFETY: it takes the same argument.
+        if unsafe { call.arguments.forward::<()>(try_lock, 1) } as c_int != 0 {
+            count_uncontended_lock();
+        } else {
+            record(|state| pthread::awaited::mark(&mut state.probes.pthread, lock));
+            call.lock_wait(Function::omp_set_lock, lock);
+            record(|state| pthread::awaited::unmark(&mut state.probes.pthread));
+        }
+        HookResult::returning(0)
+    }
+
+    fn unset_lock(call, _) {
+        if pthread::awaited::has(call.first()) {
+            record(|state| super::release_lock(state, Function::omp_set_lock, call.anchor, call.first(), clock::ticks()));
+        }
+        call.pass()
+    }
+}

@@ -1,0 +1,125 @@
+//! Finds the function that a call of one of GCC's OpenMP names would have reached without us.
+//!
+//! A process may have several runtimes, as Python's wheels each bring their own. A team that starts in one while its code
+//! asks another for its thread's number computes a wrong result, silently. So each module gets the runtime that the
+//! dynamic linker has bound its other OpenMP names to. For that reason `omp_get_thread_num` must never be hooked.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::arch::ThreadWord;
+use crate::runtime::elf::{self, Object};
+use crate::runtime::{errno, hash, modules, signals};
+
+/// Every runtime defines this, and no tool that wraps one does. A runtime is known by its address.
+const MARK: &str = "omp_get_wtick";
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// `None` if nothing defines the function.
+    pub function: Option<usize>,
+    /// False for a runtime that tells of its work through OMPT, and for another tool's wrapper.
+    pub is_gnu: bool,
+}
+
+/// Remembers two words for a key. An entry that another thread has half rewritten fails its check.
+struct Cache([[AtomicUsize; 3]; 2048]);
+
+impl Cache {
+    const fn new() -> Self {
+        Self([const { [const { AtomicUsize::new(0) }; 3] }; _])
+    }
+
+    #[inline(always)]
+    fn mix(words: [usize; 3]) -> usize {
+        let factors: [usize; 3] = [0x9e37_79b9_7f4a_7c15, 0xc2b2_ae3d_27d4_eb4f, 0x1656_67b1_9e37_79f9];
+        words.into_iter().zip(factors).fold(0, |sum: usize, (word, factor)| sum.wrapping_add(word.wrapping_mul(factor)))
+    }
+
+    /// An entry holds until a library is unloaded.
+    #[inline(always)]
+    fn get(&self, [a, b, c]: [usize; 3], find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
+        let key = Self::mix([a, b, c ^ (modules::unloads() as usize).rotate_right(16)]);
+        let entry = &self.0[hash::bucket(key as u64, self.0.len())];
+        // It is never 0, as that of an empty entry is.
+        let check = |[first, second]: [usize; 2]| Self::mix([key, first, second]) | 1;
+        let [stored, words @ ..] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
+        if stored == check(words) {
+            return words;
+        }
+        let words @ [first, second] = find();
+        entry.iter().zip([check(words), first, second]).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
+        words
+    }
+}
+
+/// Where the call of a function from the code at `caller` leads. That runtime is the thread's own from here on.
+#[inline(always)]
+pub fn route(name: &'static str, caller: usize) -> Route {
+    static ROUTES: Cache = Cache::new();
+    let last = ThreadWord::OPENMP_RUNTIME.get();
+    let [function, runtime] = ROUTES.get([caller, name.as_ptr() as usize, last], || find(name, caller, last));
+    ThreadWord::OPENMP_RUNTIME.set(runtime);
+    Route { function: Some(function & !FOREIGN).filter(|&address| address != 0), is_gnu: function & FOREIGN == 0 }
+}
+
+/// Set in the address of a function that is not [GCC's](Route::is_gnu).
+const FOREIGN: usize = 1 << 63;
+
+/// Returns the function and its runtime. `last` is the runtime that the thread has last used, or 0.
+#[cold]
+#[inline(never)]
+fn find(name: &'static str, caller: usize, last: usize) -> [usize; 2] {
+    let search = || {
+        let (first, address) = elf::next_definition(name)?;
+        let Some(only) = first.address_of(MARK) else { return Some([address | FOREIGN, last]) };
+        let has_several = elf::find(|object| object.address_of(MARK).filter(|&other| other != only)).is_some();
+        let chosen = has_several.then(|| elf::containing(runtime_of_call(name, caller).unwrap_or(last))).flatten();
+        let runtime = chosen.filter(|it| it.symbol(MARK).and(it.symbol(name)).is_some()).unwrap_or(first);
+        let kind = if runtime.symbol("__kmpc_fork_call").is_some() { FOREIGN } else { 0 };
+        Some([runtime.address_of(name)? | kind, runtime.address_of(MARK)?])
+    };
+    // A handler that left by `siglongjmp` would keep the dynamic linker's lock.
+    errno::keep(|| signals::blocked(search)).unwrap_or([FOREIGN, last])
+}
+
+/// `None` if the module at `caller` never calls the function. It has then called code that ends in a jump to it.
+fn runtime_of_call(name: &'static str, caller: usize) -> Option<usize> {
+    /// Reading a large module's references takes milliseconds.
+    static MODULES: Cache = Cache::new();
+    let module = elf::containing(caller).filter(|module| !module.is_ours())?;
+    let calls = || [module.references(false).any(|(_, other)| other.to_bytes() == name.as_bytes()).into(), 0];
+    module.address_of(MARK).or_else(|| {
+        (MODULES.get([module.start(), name.as_ptr() as usize, 0], calls)[0] != 0).then_some(())?;
+        let [runtime, _] = MODULES.get([module.start(), 0, 0], || [runtime_of(&module).unwrap_or(0), 0]);
+        Some(runtime).filter(|&runtime| runtime != 0)
+    })
+}
+
+/// With lazy binding no name may be bound yet. The linker would then look in the global scope, and after that in the
+/// libraries that the module needs.
+fn runtime_of(module: &Object) -> Option<usize> {
+    let is_openmp = |name: &[u8]| name.starts_with(b"omp_") || name.starts_with(b"GOMP_");
+    let bound = module.references(false).filter(|(_, name)| is_openmp(name.to_bytes())).find_map(|(slot, _)| {
+        // SAFETY: a relocation's slot is a word of its object.
+        elf::containing(unsafe { (slot as *const usize).read_unaligned() })?.address_of(MARK)
+    });
+    bound.or_else(in_global_scope).or_else(|| among_needed(module, 4))
+}
+
+/// Only the dynamic linker knows which libraries were loaded with `RTLD_GLOBAL`.
+fn in_global_scope() -> Option<usize> {
+    // SAFETY: the name ends in a NUL. The error is cleared, so that the program does not take it for its own.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"omp_get_wtick".as_ptr());
+        address.is_null().then(|| libc::dlerror());
+        Some(address as usize).filter(|&address| address != 0)
+    }
+}
+
+fn among_needed(module: &Object, levels: u32) -> Option<usize> {
+    let is_named =
+        |object: &Object, name: &std::ffi::CStr| object.soname() == Some(name) || object.file_name() == name.to_bytes();
+    let needed = || module.needed().filter_map(|name| elf::find(|object| is_named(&object, name).then_some(object)));
+    let deeper = || needed().find_map(|object| among_needed(&object, levels.checked_sub(1)?));
+    needed().find_map(|object| object.address_of(MARK)).or_else(deeper)
+}

@@ -1,0 +1,53 @@
+//! The hook for `syscall`, through which Rust's locks and C++'s latches, barriers and atomic waits use futexes.
+
+use std::ffi::{c_int, c_long};
+
+use ranktrace_environment::settings::OptionalProbe;
+use ranktrace_model::Function;
+
+use super::{awaited, waits};
+use crate::arch::{Arguments, Hook, HookResult, trampoline};
+use crate::probes;
+use crate::runtime::namespaces::{self, SYSCALL};
+use crate::runtime::paths::Anchor;
+use crate::runtime::thread::CloseCall;
+
+/// The system call's number, and its six arguments.
+const ARGUMENTS: usize = 7;
+
+static HOOK: Hook = by_number;
+trampoline!("syscall", 0, HOOK, 0);
+
+unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResult {
+    // SAFETY: the call is in progress. Its first arguments are in registers, whether or not the caller has passed them.
+    // It is forwarded unchanged, and `syscall` itself reads a word of the stack for the last.
+    unsafe {
+        let [number, address, operation, _, timeout] = [0, 1, 2, 3, 4].map(|index| arguments.get(index));
+        let (true, Some(real)) = (number as c_long == libc::SYS_futex, SYSCALL.get()) else {
+            return namespaces::by_number([number, address, operation]);
+        };
+        let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));
+        let result = match operation as c_int & libc::FUTEX_CMD_MASK {
+            libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if probes::is_on(OptionalProbe::Futex) => {
+                let function = if timeout == 0 { Function::futex_wait } else { Function::futex_timedwait };
+                waits::record(function, anchor, [address, 0], || {
+                    let result = forward();
+                    (result, result == 0)
+                })
+            }
+            libc::FUTEX_WAKE
+            | libc::FUTEX_WAKE_BITSET
+            | libc::FUTEX_WAKE_OP
+            | libc::FUTEX_REQUEUE
+            | libc::FUTEX_CMP_REQUEUE
+                if awaited::has(address) =>
+            {
+                Some(awaited::release(Function::futex_wait, anchor, address, || {
+                    arguments.forward::<()>(real, ARGUMENTS)
+                }))
+            }
+            _ => None,
+        };
+        result.map_or(HookResult::pass_to(Some(real)), HookResult::returning)
+    }
+}

@@ -1,0 +1,37 @@
+//! Bounds the room that OpenMP's calls and futex waits take in the timeline.
+//!
+//! A thread may make them by the million each second, and would soon end the timeline for the MPI calls too. At first
+//! all are written. Whenever they have filled another part of the timeline, the briefest call that is still written
+//! doubles in length. Twenty parts later it takes seconds.
+
+use serde::{Deserialize, Serialize};
+
+/// Into how many parts the timeline is divided.
+const PARTS: u64 = 64;
+/// About what an event takes in the file.
+const EVENT_BYTES: u64 = 32;
+const FIRST_NS: u64 = 4000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Summing {
+    /// Calls that take less than this are left out.
+    pub below_ns: u64,
+    /// How many events fill a part, or 0 for no limit, and how many the present part has.
+    per_part: u64,
+    events: u64,
+}
+
+impl Summing {
+    pub fn within(max_size: u64) -> Self {
+        Self { per_part: (max_size / PARTS / EVENT_BYTES).max(1), ..Self::default() }
+    }
+
+    /// Counts an event that has been written. Returns the new limit, if there is one.
+    pub fn count(&mut self) -> Option<u64> {
+        self.events = self.events.wrapping_add(1);
+        (self.events == self.per_part).then(|| {
+            (self.events, self.below_ns) = (0, self.below_ns.saturating_mul(2).max(FIRST_NS));
+            self.below_ns
+        })
+    }
+}

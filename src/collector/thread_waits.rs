@@ -1,0 +1,53 @@
+//! Follows the waits of threads for each other, to say who ended each.
+//!
+//! A signal does not tell which waiter it wakes. So a wait is put down to the last one that came while it lasted.
+
+use std::collections::BTreeMap;
+
+use ranktrace_model::{SiteId, Waker};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Wait {
+    /// When it began, or the lock last changed hands.
+    since: i64,
+    /// The last to wake it, with the time of that, and the one that came after the longest pause, with its length.
+    wakers: Option<[(i64, Waker); 2]>,
+    /// Another thread has left its barrier, so later arrivals belong to the next round.
+    is_over: bool,
+}
+
+/// By the address or the `pthread_t` that is waited for, and by the thread that waits.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ThreadWaits(BTreeMap<(u64, u32), Wait>);
+
+impl ThreadWaits {
+    fn on(&mut self, subject: u64) -> impl Iterator<Item = &mut Wait> {
+        self.0.range_mut((subject, 0)..=(subject, u32::MAX)).map(|(_, wait)| wait)
+    }
+
+    /// To arrive at a `barrier`, which has this site, may be what ends the waits of the others.
+    pub fn begin(&mut self, subject: u64, thread: u32, barrier: Option<SiteId>, now: i64) {
+        barrier.inspect(|_| self.wake(subject, thread, barrier, now));
+        self.0.insert((subject, thread), Wait { since: now, wakers: None, is_over: false });
+    }
+
+    /// A thread releases, signals or ends.
+    pub fn wake(&mut self, subject: u64, thread: u32, site: Option<SiteId>, now: i64) {
+        let by = Waker { thread: Some(thread), site };
+        for wait in self.on(subject).filter(|wait| !wait.is_over) {
+            let held = (now.saturating_sub(wait.since), by);
+            wait.wakers = Some([(now, by), wait.wakers.map_or(held, |[_, longest]| longest.max(held))]);
+            wait.since = wait.since.max(now);
+        }
+    }
+
+    /// Returns its [wakers](Wait::wakers).
+    pub fn end(&mut self, subject: u64, thread: u32, is_barrier: bool) -> Option<[(i64, Waker); 2]> {
+        let wait = self.0.remove(&(subject, thread))?;
+        if is_barrier && !wait.is_over {
+            self.on(subject).for_each(|other| other.is_over = true);
+        }
+        wait.wakers
+    }
+}
