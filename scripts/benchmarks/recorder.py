@@ -11,13 +11,15 @@ from pathlib import Path
 
 from calls import KERNELS, beside_eztrace, by_path, two_threads
 from compute import while_computing
+from openmp import in_teams, on_gromacs
 from programs import PROGRAMS, on_two_ranks, start_up
 from runs import Bench, BenchError
 from switches import while_switching
 
 
 def main() -> int:
-    others = ["threads", "paths", "start", "compute", "switches"]
+    others = ["threads", "paths", "start", "compute", "switches", "openmp", "gromacs"]
+
     names = [*(part.name for part in KERNELS), *others, *(part.name for part in PROGRAMS)]
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
@@ -55,6 +57,10 @@ def main() -> int:
         missed += while_computing(bench, options.seconds)
     if "switches" in chosen:
         missed += while_switching(bench)
+    if "openmp" in chosen:
+        missed += in_teams(bench)
+    if "gromacs" in chosen:
+        missed += on_gromacs(bench)
     for line in missed:
         print(f"too costly: {line}", file=sys.stderr)
     return 1 if missed else 0

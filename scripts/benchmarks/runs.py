@@ -28,11 +28,12 @@ class Bench:
             yield Path(name)
 
     def tracer(self, tool: str, module: str = "mpich") -> list[str]:
-        """The words that put a command under the tool, with every call in the timeline."""
+        """The words that put a command under the tool. Except with the defaults, every call is in the timeline."""
         library = output_of([str(self.ranktrace), "lib-path"], self.programs).strip()
         return {
             "untraced": ["env"],
             "ranktrace": ["env", f"LD_PRELOAD={library}", "RANKTRACE_MAX_SIZE=1T"],
+            "defaults": ["env", f"LD_PRELOAD={library}"],
             "eztrace": ["eztrace", "-t", module],
         }[tool]
 

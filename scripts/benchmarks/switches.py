@@ -20,7 +20,7 @@ def measure(bench: Bench, tool: str) -> tuple[float, float]:
 
 def while_switching(bench: Bench) -> list[str]:
     """Prints the figures, and returns the targets that are missed."""
-    pairs = [(measure(bench, "untraced")[0], *measure(bench, "ranktrace")) for _ in range(bench.rounds)]
+    pairs = [(measure(bench, "untraced")[0], *measure(bench, "defaults")) for _ in range(bench.rounds)]
     added = median(100 * (traced / untraced - 1) for untraced, traced, _ in pairs)
     reported = median(100 * cost / untraced for untraced, _, cost in pairs)
     print(f"Two threads that hand over a futex on one core take {added:.1f}% more, and report {reported:.1f}%.")

@@ -1,6 +1,6 @@
 //! The tables of parallel regions. They come from exact totals, and so are empty for a range of time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::{EitherOrBoth, Itertools};
 
@@ -63,7 +63,7 @@ pub struct PhaseRow {
 pub struct TeamRow {
     pub rank: u32,
     pub pid: u32,
-    /// The size of its largest team.
+    /// The size of its largest team, among the regions that take any time to speak of.
     pub threads: u32,
     /// The life of the thread that begins its regions, and the part of that which is outside MPI.
     pub seconds: f64,
@@ -146,8 +146,10 @@ impl PhaseRow {
 
 /// A library may start a pool of threads that the program never gives any work. That makes it no parallel program.
 fn team_row(profile: &ProcessProfile) -> Option<TeamRow> {
-    let sizes: BTreeSet<_> = profile.totals.openmp.regions.values().map(|region| region.threads).collect();
-    let (threads, all) = (*sizes.last().filter(|&&threads| threads > 1)?, || profile.account.threads.values());
+    let regions = || profile.totals.openmp.regions.values();
+    let least_seconds = DORMANT_SHARE * regions().map(|region| seconds(region.ns)).sum::<f64>();
+    let threads = regions().filter(|region| seconds(region.ns) >= least_seconds).map(|region| region.threads).max();
+    let (threads, all) = (threads.filter(|&threads| threads > 1)?, || profile.account.threads.values());
     let serial = |sums: &ThreadSums| sums.sum(|activity| activity.is_work() && !activity.is_parallel);
     let master = all().filter(|sums| sums.begins_regions()).max_by(|a, b| serial(a).total_cmp(&serial(b)))?;
     let in_regions = profile.totals.openmp.phases.values().fold(0.0, |sum, phase| sum + seconds(phase.longest_ns));

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use ranktrace_model::Function;
 use ranktrace_symbols::Frame;
 
 use crate::place::Phase;
@@ -85,7 +86,7 @@ pub fn children_by_function(report: &Report) -> Vec<Spread<'_>> {
 }
 
 fn calls(report: &Report, keep_paths: bool, of_children: bool) -> Vec<Spread<'_>> {
-    let rows = report.calls.iter().filter(|row| row.of_child == of_children);
+    let rows = report.calls.iter().filter(|row| is_listed(row.function)).filter(|row| row.of_child == of_children);
     let groups = group_by_key(rows, |&row| (row.function.name(), if keep_paths { &row.path[..] } else { &[] }));
     let spreads = groups.into_iter().map(|((name, path), rows)| Spread {
         path,
@@ -118,4 +119,9 @@ pub fn hotspots(tables: &UsageTables) -> Vec<Hotspot<'_>> {
         Some(Hotspot { all: Spread { max_rank: max_on.rank, ..by_process }, hottest, max_on })
     });
     hotspots.sorted_by(|a, b| b.all.seconds.total_cmp(&a.all.seconds)).collect()
+}
+
+/// A parallel region's time is mostly work, and an idle worker is in no call of the program's. Other tables show them.
+fn is_listed(function: Function) -> bool {
+    !matches!(function, Function::omp_parallel | Function::omp_idle)
 }

@@ -61,7 +61,7 @@ impl<'a> RingReader<'a> {
         loop {
             let next = self.consumer.peek(0);
             if next.is_some_and(|words| Slot::is_of_team(&words)) {
-                match self.decoder.take_team(&mut self.consumer, collector, observer, [bound, present], turn) {
+                match self.decoder.take_team::<P, _>(&mut self.consumer, collector, observer, [bound, present], turn) {
                     0 => break,
                     taken => turn -= taken,
                 }

@@ -1,8 +1,6 @@
 //! The instances of parallel regions that are under way. The threads of a team report to theirs, which judges each
 //! phase once all have left it.
 
-use std::collections::VecDeque;
-
 use ranktrace_model::openmp::OpenMpTotals;
 use ranktrace_model::{SiteId, StackId};
 use rustc_hash::FxHashMap;
@@ -49,8 +47,8 @@ struct Phase {
     due_without_locks: i64,
     busy_ns: i64,
     left: i64,
-    /// When a thread last came to the barrier, or back to it from a task, and which.
-    last: Option<(i64, u32)>,
+    /// When a thread last came to the barrier, or back to it from a task, and which. The time is 0 until one has.
+    last: (i64, u32),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -66,65 +64,107 @@ pub(crate) struct Instance {
     pub is_shown: bool,
     pub shown_workers: Vec<u32>,
     /// 0 until the master has begun its part.
-    pub threads: u32,
+    threads: u32,
+    /// A team's size and its inverse, since multiplying is quicker than dividing.
+    each: (u32, f64),
     /// How many threads have come, and how many of them have gone.
     came: u32,
     gone: u32,
-    /// The phases that some thread has yet to leave, the number of the first, and when the one before ended.
-    phases: VecDeque<Phase>,
+    /// The phases that some thread has yet to leave, as a ring whose length is a power of two. Then the number of the first,
+    /// and when the one before ended.
+    phases: Vec<Phase>,
     first_phase: u64,
     phase_began: i64,
 }
 
+impl Share {
+    /// For a thread that did nothing but work from when it began to when it was due, and then waited until it left.
+    #[inline(always)]
+    pub fn plain(index: u32, barrier: SiteId, [began, due, left]: [i64; 3]) -> Self {
+        Self { index, barrier, due, left, busy_ns: due - began, work_ns: due - began, lock_ns: 0 }
+    }
+}
+
 impl Instance {
-    #[inline]
-    fn phase(&mut self, number: u64) -> Option<&mut Phase> {
-        let at = usize::try_from(number.wrapping_sub(self.first_phase)).ok().filter(|&at| at < MAX_PHASES)?;
-        if at >= self.phases.len() {
-            self.phases.resize(at + 1, Phase::default());
+    #[inline(always)]
+    pub fn set_threads(&mut self, threads: u32) {
+        self.threads = threads;
+        if self.each.0 != threads {
+            self.each = (threads, 1.0 / f64::from(threads));
         }
+    }
+
+    /// The master has left it.
+    #[inline(always)]
+    pub fn join(&mut self, now: i64, totals: &mut OpenMpTotals) {
+        self.joined = Some(now);
+        let total = totals.regions.entry(self.sites.region).or_default();
+        (total.count, total.threads) = (total.count.wrapping_add(1), total.threads.max(self.threads));
+        total.ns = total.ns.wrapping_add(now.wrapping_sub(self.forked).max(0) as u64);
+    }
+
+    #[inline(always)]
+    fn phase(&mut self, number: u64) -> Option<&mut Phase> {
+        if number.wrapping_sub(self.first_phase) >= self.phases.len() as u64 {
+            self.make_room_for(number)?;
+        }
+        let at = number as usize & self.phases.len().wrapping_sub(1);
         self.phases.get_mut(at)
     }
 
-    #[inline]
+    #[cold]
+    fn make_room_for(&mut self, number: u64) -> Option<()> {
+        let ahead = usize::try_from(number.wrapping_sub(self.first_phase)).ok().filter(|&ahead| ahead < MAX_PHASES)?;
+        let length = (ahead + 1).next_power_of_two();
+        let old = std::mem::replace(&mut self.phases, vec![Phase::default(); length]);
+        for number in (0..old.len()).map(|ahead| ahead.wrapping_add(self.first_phase as usize)) {
+            self.phases[number % length] = old[number % old.len()];
+        }
+        Some(())
+    }
+
+    #[inline(always)]
     pub fn arrive(&mut self, phase: u64, thread: u32, now: i64) {
         if let Some(phase) = self.phase(phase) {
-            phase.last = phase.last.max(Some((now, thread)));
+            phase.last = if now > phase.last.0 { (now, thread) } else { phase.last };
         }
     }
 
     /// When the last thread so far came to a phase's barrier, and which.
     pub fn last_arrival(&mut self, phase: u64) -> Option<(i64, u32)> {
-        self.phase(phase)?.last
+        Some(self.phase(phase)?.last).filter(|&(ns, _)| ns != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave_phase(&mut self, number: u64, share: &Share, totals: &mut OpenMpTotals) {
-        let (forked, threads) = (self.forked, self.threads);
-        let Some(phase) = self.phase(number) else { return };
+        let (forked, threads, is_first) = (self.forked, self.threads, number == self.first_phase);
+        let Some(stored) = self.phase(number) else { return };
         let add = |(sum, most): (i64, i64), ns: i64| (sum.wrapping_add(ns), most.max(ns));
         let due = share.due.wrapping_sub(forked);
-        if share.work_ns > phase.work_ns.1 {
-            phase.slowest = share.index;
-        }
-        phase.shares = phase.shares.wrapping_add(1);
-        (phase.due, phase.work_ns) = (add(phase.due, due), add(phase.work_ns, share.work_ns));
-        phase.due_without_locks = phase.due_without_locks.max(due.wrapping_sub(share.lock_ns));
-        phase.busy_ns = phase.busy_ns.max(share.busy_ns);
-        phase.left = phase.left.max(share.left.wrapping_sub(forked));
-        if phase.shares == threads && number == self.first_phase {
-            self.judge_first_phase(share.barrier, totals);
+        let phase = Phase {
+            shares: stored.shares.wrapping_add(1),
+            due: add(stored.due, due),
+            work_ns: add(stored.work_ns, share.work_ns),
+            slowest: if share.work_ns > stored.work_ns.1 { share.index } else { stored.slowest },
+            due_without_locks: stored.due_without_locks.max(due.wrapping_sub(share.lock_ns)),
+            busy_ns: stored.busy_ns.max(share.busy_ns),
+            left: stored.left.max(share.left.wrapping_sub(forked)),
+            last: stored.last,
+        };
+        if phase.shares == threads && is_first {
+            *stored = Phase::default();
+            self.judge(phase, share.barrier, totals);
+        } else {
+            *stored = phase;
         }
     }
 
-    #[inline]
-    fn judge_first_phase(&mut self, barrier: SiteId, totals: &mut OpenMpTotals) {
-        let Some(phase) = self.phases.pop_front() else { return };
+    /// All threads have left the first phase.
+    #[inline(always)]
+    fn judge(&mut self, phase: Phase, barrier: SiteId, totals: &mut OpenMpTotals) {
         let began = std::mem::replace(&mut self.phase_began, phase.left);
         self.first_phase = self.first_phase.wrapping_add(1);
-        // Multiplying is quicker than dividing, and there may be a million phases a second.
-        let each = 1.0 / f64::from(phase.shares.max(1));
-        let [mean_due, mean_ns] = [phase.due.0, phase.work_ns.0].map(|sum| (sum as f64 * each) as i64);
+        let [mean_due, mean_ns] = [phase.due.0, phase.work_ns.0].map(|sum| (sum as f64 * self.each.1) as i64);
         // Uneven arrivals may come from a late start, a lock or a lost core. Uneven work may be what a dynamic schedule
         // has made of those. Only where both are uneven has the work held the team up.
         let imbalance_ns = phase.due.1.wrapping_sub(mean_due).min(phase.work_ns.1.wrapping_sub(mean_ns));
@@ -155,19 +195,19 @@ pub(crate) struct Teams {
 }
 
 impl Teams {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, place: Place) -> Option<&mut Instance> {
         self.instances.get_mut(place as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, id: u64) -> Option<(Place, &Instance)> {
         let place = *self.places.get(&id)?;
         Some((place, self.instances.get(place as usize)?))
     }
 
     /// The master is its first thread to come.
-    #[inline]
+    #[inline(always)]
     pub fn fork(&mut self, id: u64, sites: RegionSites, master: u32, now: i64, is_shown: bool) -> Place {
         let place = self.free.pop().unwrap_or_else(|| {
             self.instances.push(Instance::default());
@@ -179,17 +219,18 @@ impl Teams {
                 (Some(id), sites, master, now, None, is_shown);
             (new.threads, new.came, new.gone, new.first_phase, new.phase_began) = (0, 1, 0, 0, 0);
             new.shown_workers.clear();
-            new.phases.clear();
+            new.phases.truncate(1);
+            new.phases.fill(Phase::default());
         }
         place
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn come(&mut self, place: Place) {
         self.get(place).into_iter().for_each(|instance| instance.came = instance.came.wrapping_add(1));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn go(&mut self, place: Place) {
         let Some(instance) = self.get(place) else { return };
         instance.gone = instance.gone.wrapping_add(1);
@@ -198,7 +239,7 @@ impl Teams {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn forget(&mut self, place: Place) {
         if let Some(id) = self.get(place).and_then(|instance| instance.id.take()) {
             self.places.remove(&id);

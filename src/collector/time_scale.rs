@@ -26,6 +26,8 @@ pub struct TimeScale {
     rate: u64,
     /// The rate since the origin. Two pairs may be microseconds apart, which is too close to extrapolate from.
     steady_rate: u64,
+    /// Its inverse: ticks per nanosecond, times 2^32.
+    tick_rate: u64,
     /// True if ticks are the processor's cycles, and false if they are nanoseconds of some clock.
     counts_cycles: bool,
 }
@@ -55,7 +57,7 @@ fn scaled(ticks: u64, rate: u64) -> u64 {
 
 impl TimeScale {
     pub fn new(origin: ClockPair, counts_cycles: bool) -> Self {
-        Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0, counts_cycles }
+        Self { origin, from: origin, to: origin, rate: 0, steady_rate: 0, tick_rate: 0, counts_cycles }
     }
 
     /// Moves on to the present.
@@ -64,6 +66,7 @@ impl TimeScale {
         self.rate = self.from.rate_to(self.to);
         // The wall clock may be set, but between settings it runs with the monotonic one.
         self.steady_rate = if self.counts_cycles { self.origin.rate_to(self.to) } else { 1 << 32 };
+        self.tick_rate = u64::MAX / self.steady_rate.max(1);
     }
 
     /// Moves on to these ticks at the steady rate, if they are later: a dead process has no more readings.
@@ -106,6 +109,12 @@ impl TimeScale {
     #[inline]
     pub fn monotonic(&self, ns: i64) -> i64 {
         self.origin.ns.saturating_add(ns)
+    }
+
+    /// About how many ticks a time has, up to some hours' worth.
+    #[inline]
+    pub(crate) fn ticks_within(&self, ns: u64) -> u64 {
+        scaled(ns.min(1 << 44), self.tick_rate)
     }
 
     #[inline]

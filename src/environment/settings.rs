@@ -156,14 +156,7 @@ pub enum OptionalProbe {
 /// Changes to the probes that are on, as in `-openmp,+futex`. All are on at first, and the last word on each holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Probes {
-    left_out: Vec<OptionalProbe>,
-}
-
-impl Probes {
-    #[inline(always)]
-    pub fn has(&self, probe: OptionalProbe) -> bool {
-        !self.left_out.contains(&probe)
-    }
+    pub left_out: Vec<OptionalProbe>,
 }
 
 impl FromStr for Probes {

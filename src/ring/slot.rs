@@ -250,6 +250,9 @@ pub mod word {
     pub const HANDLE: usize = 2;
     /// The tag of a `Begin` or a `Finish`, and in the upper half its bytes.
     pub const MESSAGE: usize = 3;
+    /// In `Fork` and `Part`, and the size of the team in `Part`.
+    pub const INSTANCE: usize = 2;
+    pub const THREADS: usize = 3;
 }
 
 impl Slot {

@@ -61,6 +61,26 @@ pub(super) fn is_wrapper(name: &str) -> bool {
     ["std::", "core::", "__gthread_", "__gnu_cxx::", "MPI::", "PMPI::"].iter().any(|start| name.starts_with(start))
 }
 
+/// Whether it is a name that clang before version 17 gives to the code of a parallel region or a task.
+pub(super) fn is_outlined(name: &str) -> bool {
+    name.starts_with(".omp_")
+}
+
+/// Names a region's code after the function around it, as other compilers do. That is its caller, once the runtime's frames
+/// are gone. Clang has several frames for it, of which the innermost has the line.
+pub(super) fn name_outlined(mut frames: Vec<Frame>) -> Vec<Frame> {
+    while let Some(first) = frames.iter().position(|frame| is_outlined(&frame.name)) {
+        let end = first + frames[first..].iter().take_while(|frame| is_outlined(&frame.name)).count();
+        let is_task = frames[first..end].iter().any(|frame| frame.name.starts_with(".omp_task"));
+        let caller = frames
+            .get(end)
+            .filter(|caller| !is_task && !caller.name.starts_with("__kmp") && &*caller.name != Frame::MISSING);
+        frames[first].name = caller.map_or("(OpenMP construct)".into(), |caller| caller.name.clone());
+        frames.drain(first + 1..end);
+    }
+    frames
+}
+
 /// A stack without the outer frames that start every process or thread. It keeps at least its innermost frame.
 pub fn without_start_up(stack: &[Frame]) -> &[Frame] {
     let end = stack.iter().skip(1).position(|frame| starts_up(&frame.name)).map_or(stack.len(), |at| at + 1);

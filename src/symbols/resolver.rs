@@ -9,7 +9,7 @@ use ranktrace_model::{Module, ModuleId, Site, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::binary::{Lack, Located, is_runtime};
-use crate::frame::{CallPath, Frame, is_wrapper, starts_up};
+use crate::frame::{CallPath, Frame, is_outlined, is_wrapper, name_outlined, starts_up};
 use crate::saved::{self, NamedBinary};
 
 /// The names of the `binaries` whose frames have no lines for one reason.
@@ -127,7 +127,12 @@ impl Symbols {
             let frame = own.next().unwrap_or(Frame::named(binary.name.clone()));
             Instruction { frame, inlined_into: own.last().map(|outermost| outermost.name), file, in_hooks }
         });
-        (instruction.clone(), Some((id, address)))
+        let mut instruction = instruction.clone();
+        if is_outlined(&instruction.frame.name) {
+            instruction.frame = self.stack(ids, stacks, stack, false).first().cloned().unwrap_or(instruction.frame);
+        }
+        instruction.inlined_into.take_if(|name| is_outlined(name));
+        (instruction, Some((id, address)))
     }
 
     /// Has [`Symbols::unresolved`] list a binary for its lack of a line at this address, unless it is the system's.
@@ -181,7 +186,7 @@ impl Symbols {
             let own: Vec<_> = own_frames(&located).cloned().collect();
             resolved.into_iter().filter(move |it| own.contains(&it.located)).map(|it| it.frame)
         });
-        let path: CallPath = frames.collect();
+        let path: CallPath = name_outlined(frames.collect()).into();
         self.stacks.insert(key, path.clone());
         path
     }
@@ -225,11 +230,11 @@ impl Symbols {
             let Some((id, address)) = it.code.filter(|_| it.frame.line.is_none()) else { continue };
             // Callers are often system libraries, whose lines nobody misses.
             let (binary, lack) = (&self.binaries[id.0], self.binaries[id.0].lack(address));
-            if depth == 0 || lack < Lack::Lines {
+            if (depth == 0 || lack < Lack::Lines) && !Module::is_openmp_runtime(binary.name.as_bytes()) {
                 self.lacks.entry(lack).or_default().insert(binary.name.to_string());
             }
         }
-        own.iter().map(|it| it.frame.clone()).collect()
+        name_outlined(own.iter().map(|it| it.frame.clone()).collect()).into()
     }
 
     /// The binaries that left frames without names or lines so far, the worst lack first.

@@ -63,11 +63,11 @@ fn sleep_and_time_in_the_kernel_cannot_be_judged() {
 }
 
 #[test]
-fn spinning_in_the_openmp_runtime_cannot_be_judged() {
+fn spinning_in_an_openmp_runtime_that_is_not_recorded_cannot_be_judged() {
     if !has_samples() {
         return;
     }
-    let job = Job::plain(compile(None, "spinning_team.c", &["-fopenmp"]));
+    let job = Job::plain(compile(None, "spinning_team.c", &["-fopenmp"])).env("RANKTRACE_PROBES", "-openmp");
     let trace = job.env("GOMP_SPINCOUNT", "infinite").env("OMP_WAIT_POLICY", "active").trace_only();
     let text = prose(&trace, &[]);
     // With one core, libgomp sleeps where it would spin.

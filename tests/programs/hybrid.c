@@ -14,6 +14,8 @@ int main(int argc, char **argv) {
   int level, rank, all;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  /* The argument is a number of regions to run first, with no MPI call between them. */
+  for (int step = 0; argc > 1 && step < atoi(argv[1]); step++) relax(rank);
   for (int step = 0; step < 30; step++) {
     int done = relax(rank);
     MPI_Allreduce(&done, &all, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD); /* the sum */

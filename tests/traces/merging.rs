@@ -42,10 +42,11 @@ fn a_merged_file_is_what_the_converter_needs() {
 /// Any events in any order, with ids so few that they often meet.
 fn event() -> impl Strategy<Value = Event> {
     let size = prop_oneof![0..9u64, Just(u64::MAX)];
-    (0..9, 0..2u32, -3..3i32, -1..2i32, 0..4u32, size).prop_map(|(kind, comm, peer, tag, number, bytes)| {
+    (0..10, 0..2u32, -3..3i32, -1..2i32, 0..4u32, size).prop_map(|(kind, comm, peer, tag, number, bytes)| {
         let (comm, peer, posting, site) = (ObjectId(comm), WorldRank(peer), PostingId(number), SiteId(number));
         let outcome = [Outcome::Returned, Outcome::Failed, Outcome::Unwound, Outcome::Open][number as usize];
         let call = [Function::MPI_Send, Function::pthread_mutex_lock, Function::MPI_polling][number as usize % 3];
+        let waker = Waker { thread: Some(number), site: (tag == 0).then_some(site) };
         match kind {
             0 => Event::Enter { call, site },
             1 => Event::Leave { call, outcome, request: Some(RequestId(RequestId::MAX)), counts: None },
@@ -54,7 +55,8 @@ fn event() -> impl Strategy<Value = Event> {
             4 => Event::Receive { posting, from: peer, tag, bytes },
             5 => Event::Withdrawn { posting, cancelled: tag == 0 },
             6 => Event::Polled { site, count: number, ns: bytes },
-            7 => Event::Held { site },
+            7 => Event::Held(waker),
+            8 => Event::Woken { by: waker, ago_ns: bytes },
             _ => Event::Collective { object: comm, root: peer, bytes },
         }
     })

@@ -123,7 +123,7 @@ fn a_lock_row_names_its_holder_which_is_no_call() {
     let (mut app, call) = (process(50), Function::pthread_mutex_lock);
     let [waiter, holder] = [0x10, 0x20].map(|address| app.site(0, call, &[crate::build::native(u32::MAX, address)]));
     app.event(10, Event::Enter { call, site: waiter });
-    app.event(40, Event::Held { site: holder });
+    app.event(40, Event::Held(Waker { thread: Some(1), site: Some(holder) }));
     app.leave(40, call, Outcome::Returned);
     let report = report(&[app]);
     let expected = json!([{"function": "pthread_mutex_lock", "rank": 0, "pid": 50, "site": "unknown+0x10",

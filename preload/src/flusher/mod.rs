@@ -74,8 +74,10 @@ impl Prefetch for Processor {
     #[inline(always)]
     fn ahead_of(slots: &[Cell], records: &[u8]) {
         arch::prefetch::<4096>(slots.as_ptr() as usize);
-        arch::prefetch_to_write::<4096>(records.as_ptr() as usize);
-        arch::prefetch_to_write::<4160>(records.as_ptr() as usize);
+        if !records.is_empty() {
+            arch::prefetch_to_write::<4096>(records.as_ptr() as usize);
+            arch::prefetch_to_write::<4160>(records.as_ptr() as usize);
+        }
     }
 }
 

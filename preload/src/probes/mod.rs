@@ -11,12 +11,11 @@ mod pthread;
 mod regions;
 mod weak;
 
-use ranktrace_environment::settings::OptionalProbe;
 use ranktrace_model::Paradigm;
 
 use crate::runtime::paths::Anchor;
+use crate::runtime::thread;
 use crate::runtime::wiring::{Local, Probe};
-use crate::runtime::{settings, thread};
 
 macro_rules! probes {
     ($($probe:ident),*) => {
@@ -41,12 +40,6 @@ probes!(pthread, mpi, openmp);
 type Thread = thread::Thread<Locals>;
 type ThreadState = thread::ThreadState<Locals>;
 type InTracer<'hook> = thread::InTracer<'hook, Locals>;
-
-/// Whether the user has not left the probe out. It is true until the settings have been read.
-#[inline(always)]
-fn is_on(probe: OptionalProbe) -> bool {
-    settings::if_read().is_none_or(|settings| settings.probes.has(probe))
-}
 
 /// This thread, if it is recorded. A thread whose creation was not seen is recorded from here on.
 ///

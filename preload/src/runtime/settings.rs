@@ -3,10 +3,11 @@
 
 use std::ffi::CStr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use once_cell::race::{OnceBool, OnceBox};
 use ranktrace_environment::settings::{
-    self as names, Clock, CountersAt, Expected, Functions, Memory, Probes, Ranks, Size,
+    self as names, Clock, CountersAt, Expected, Functions, Memory, OptionalProbe, Probes, Ranks, Size,
 };
 use ranktrace_perf::names::Selection;
 
@@ -16,7 +17,7 @@ pub struct Settings {
     pub max_size: u64,
     pub ranks: Option<Ranks>,
     pub exclude: Functions,
-    pub probes: Probes,
+
     /// Whether the user has named an OpenMP tool for the runtime to load.
     pub has_ompt_tools: bool,
     pub clock: Option<Clock>,
@@ -31,15 +32,17 @@ pub struct Settings {
     pub complaints: Vec<String>,
 }
 
-static SETTINGS: OnceBox<Settings> = OnceBox::new();
+/// A bit for each probe that the user has left out.
+static LEFT_OUT: AtomicU8 = AtomicU8::new(0);
 
-/// For hooks that may run before the library's constructor, where nothing may be allocated.
+/// It is true until the settings have been read, since a hook that runs before that may not allocate.
 #[inline(always)]
-pub fn if_read() -> Option<&'static Settings> {
-    SETTINGS.get()
+pub fn is_on(probe: OptionalProbe) -> bool {
+    LEFT_OUT.load(Ordering::Relaxed) & 1 << probe as u8 == 0
 }
 
 pub fn get() -> &'static Settings {
+    static SETTINGS: OnceBox<Settings> = OnceBox::new();
     SETTINGS.get_or_init(|| Box::new(read()))
 }
 
@@ -75,7 +78,8 @@ fn read() -> Settings {
     let Size(max_size) = parse(names::MAX_SIZE, str::parse, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
     let ranks = parse(names::RANKS, str::parse, &mut complaints);
     let exclude = parse(names::EXCLUDE, str::parse, &mut complaints).unwrap_or_default();
-    let probes = parse(names::PROBES, str::parse, &mut complaints).unwrap_or_default();
+    let probes: Probes = parse(names::PROBES, str::parse, &mut complaints).unwrap_or_default();
+    LEFT_OUT.store(probes.left_out.iter().map(|&probe| 1 << probe as u8).sum(), Ordering::Relaxed);
     let clock = parse(names::CLOCK, names::keyword, &mut complaints);
     let list = value(names::COUNTERS).map(|list| list.to_string_lossy().into_owned());
     let counters = Selection::parse(list.as_deref().unwrap_or(Selection::DEFAULT));
@@ -87,7 +91,6 @@ fn read() -> Settings {
         max_size,
         ranks,
         exclude,
-        probes,
         has_ompt_tools: value("OMP_TOOL_LIBRARIES").is_some(),
         clock,
         counters,

@@ -13,6 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::intervals::Intervals;
 
+const RECENT: usize = 16;
+
 /// The scheduler's sums for a thread at one moment.
 #[derive(Clone, Copy, Default)]
 pub struct Reading {
@@ -98,6 +100,8 @@ pub struct ThreadAccount {
 
     // What has been counted since `split`.
     calls: FxHashMap<SiteId, CallSum>,
+    /// More time in calls, direct-mapped by site.
+    recent: [(SiteId, u64); RECENT],
     outside: Time,
     /// The part of `outside` that lies in parallel regions, less its time off the core.
     parallel_ns: u64,
@@ -162,7 +166,7 @@ impl ThreadAccount {
     }
 
     /// The thread has been in the `call`, or else outside all calls, up to `until`.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, until: i64, call: Option<SiteId>, intervals: &mut Intervals) {
         if until >= self.next_stop() {
             self.pass_stops(until.min(self.end), call, intervals);
@@ -204,8 +208,27 @@ impl ThreadAccount {
     }
 
     /// Counts calls that the account was not told of one by one.
+    #[inline(always)]
     pub fn add_calls(&mut self, site: SiteId, ns: u64) {
-        self.calls.entry(site).or_default().time.ns += ns;
+        let (known, sum) = &mut self.recent[site.0 as usize % RECENT];
+        if *known != site {
+            ranktrace_model::rarely();
+            self.calls.entry(std::mem::replace(known, site)).or_default().time.ns += std::mem::take(sum);
+        }
+        *sum += ns;
+    }
+
+    /// Whether the thread's last time off its core lasts beyond what has been counted.
+    #[inline(always)]
+    pub fn is_off_core(&self) -> bool {
+        self.off.0.end > self.until
+    }
+
+    /// The thread has been on its core up to `until`, which is no later than the next stop. Its calls have been
+    /// [added](Self::add_calls), and `parallel_ns` of the rest lies in parallel regions.
+    #[inline(always)]
+    pub fn skip_to(&mut self, until: i64, parallel_ns: u64) {
+        (self.until, self.parallel_ns) = (self.until.max(until), self.parallel_ns + parallel_ns);
     }
 
     /// The thread, which is in the `call`, is off its core from now on. If this `starts` a sleep, a wake-up will
@@ -252,6 +275,9 @@ impl ThreadAccount {
     }
 
     fn split_by_state(&mut self, until: i64, intervals: &mut Intervals) {
+        for (site, ns) in self.recent.iter_mut().filter(|(_, ns)| *ns != 0) {
+            self.calls.entry(*site).or_default().time.ns += std::mem::take(ns);
+        }
         let (since, [cpu_ns, queued_ns]) = (self.split, self.take_scheduled(until));
         let (life_ns, mut outside, mut inside) =
             (until.abs_diff(since), std::mem::take(&mut self.outside), Time::default());

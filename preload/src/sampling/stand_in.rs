@@ -91,7 +91,7 @@ mod tests {
     #[test]
     fn rare_and_frequent_facts_each_go_on_at_their_own_rate() {
         let mut stand_ins = StandIns::default();
-        let placed = |ns, fact| Placed { ns, section: Section::Unknown, fact, weight: 1 };
+        let placed = |ns, fact| Placed { ns, section: Section::Unknown, fact, weight: 1, is_parallel: false };
         for ns in 1..=1000 {
             stand_ins.keep(placed(ns, Fact::Off { ns: 1, preempted: false, starts: true }));
             (ns % 250 == 0).then(|| stand_ins.keep(placed(ns, Fact::Faults)));

@@ -18,6 +18,9 @@ use crate::place::Place;
 use crate::sums::{sum_by_key, totals_by_key};
 use crate::usage::functions::Excess;
 
+/// A rank, one of its threads or none, a place, and the seconds there.
+type AtPlace<const N: usize> = (u32, Option<u32>, Arc<Place>, [f64; N]);
+
 /// Each table is by falling time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WaitTables {
@@ -239,7 +242,7 @@ impl Context<'_> {
         amounts: impl Iterator<Item = [f64; N]>,
         costs: &Costs,
         figure: usize,
-    ) -> Vec<(u32, Option<u32>, Arc<Place>, [f64; N])> {
+    ) -> Vec<AtPlace<N>> {
         let key = |category: usize| (self.rank_of(category), self.timelines.meanings[category].place_id);
         let mut sums = BTreeMap::new();
         for (category, amounts) in amounts.enumerate().filter(|(_, amounts)| amounts.iter().any(|&ns| ns > 0.0)) {

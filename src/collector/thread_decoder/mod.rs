@@ -59,6 +59,14 @@ pub trait CallObserver {
         i64::MIN
     }
 
+    /// Until this time, it need not be told of each of OpenMP's calls, as long as [`CallObserver::skip_to`] follows.
+    fn next_record(&self) -> i64 {
+        i64::MIN
+    }
+
+    /// It has not been told what the thread did up to now, apart from its calls' times. `parallel_ns` was work in regions.
+    fn skip_to(&mut self, _now: i64, _parallel_ns: u64) {}
+
     /// The last of the calls that it was not told of came from this site.
     fn passed(&mut self, _: SiteId) {}
 
@@ -380,7 +388,7 @@ impl ThreadDecoder {
                 collector.sites.shorten(&mut frames);
                 let (site, is_new) = collector.sites.intern(call, self.aliases.stack(frames, observer.stacks()));
                 if self.aliases.add_site(id, site.id) {
-                    self.cache = None;
+                    (self.cache, self.team.known) = (None, Default::default());
                 }
                 if is_new {
                     collector.log.write_stacks(observer.stacks());

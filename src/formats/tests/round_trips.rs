@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
 use ranktrace_model::{
     Event, Function, FunctionDef, Members, Module, Note, ObjectId, Outcome, Paradigm, PostingId, RequestId, Role,
-    SiteId, WorldRank,
+    SiteId, Waker, WorldRank,
 };
 
 fn record(ns: i64, body: Body) -> Record {
@@ -53,7 +53,8 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
             Event::Sync { object, target: peer },
             Event::Completed { request, freed: flag },
             Event::Polled { site, count, ns: bytes },
-            Event::Held { site },
+            Event::Held(Waker { thread: Some(id), site: Some(site) }),
+            Event::Woken { by: Waker { thread: Some(id), site: flag.then_some(site) }, ago_ns: bytes },
             Event::Freed { object },
         ]
     })

@@ -102,6 +102,8 @@ pub fn compile(mpi: Option<Mpi>, source: &str, flags: &[&str]) -> PathBuf {
     let built = Arc::clone(BUILT.lock().unwrap().entry(program.clone()).or_default());
     built.get_or_init(|| {
         let (plain, wrapper) = match source.extension().unwrap().to_str().unwrap() {
+            "c" if flags.contains(&"-fopenmp=libomp") => ("clang", ""),
+            "rs" => ("rustc", ""),
             "c" => ("cc", "mpicc"),
             "cpp" => ("c++", "mpicxx"),
             "F90" => ("gfortran", "mpif90"),
@@ -110,7 +112,8 @@ pub fn compile(mpi: Option<Mpi>, source: &str, flags: &[&str]) -> PathBuf {
         // Renamed into place: under nextest another process may be running the previous copy.
         let scratch = Scratch::new();
         let mut compiler = scratch.command(mpi.map_or(plain.into(), |mpi| mpi.compiler(wrapper)));
-        compiler.args(["-g", "-Wall", "-pthread", "-o", "program"]).arg(&source).args(flags);
+        let usual: &[&str] = if plain == "rustc" { &["--edition", "2024"] } else { &["-Wall", "-pthread"] };
+        compiler.args(usual).args(["-g", "-o", "program"]).arg(&source).args(flags);
         scratch.run(&mut compiler).success();
         fs::create_dir_all(&folder).unwrap();
         fs::rename(scratch.path("program"), &program).unwrap();

@@ -125,6 +125,14 @@ impl Job {
         trace
     }
 
+    /// As [`Self::trace_only`], while no other test runs a command.
+    #[track_caller]
+    pub fn trace_alone(&self) -> Trace {
+        let scratch = self.scratch();
+        let output = scratch.run_alone(&mut self.preloaded(&scratch)).success();
+        Trace::read(scratch, "ranktrace.out", output).whole(self.ranks)
+    }
+
     /// As [`Self::trace`], for a run whose output is expected to differ.
     #[track_caller]
     pub fn trace_only(&self) -> Trace {

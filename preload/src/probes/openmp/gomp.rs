@@ -4,14 +4,14 @@ use std::ffi::c_int;
 
 use ranktrace_environment::settings::OptionalProbe;
 use ranktrace_model::Function;
-use ranktrace_ring::slot::Slot;
+use ranktrace_ring::slot::{JOIN, Slot};
 
-use super::routing::{Route, route};
-use super::{critical, record, tasks};
+use super::routing::{self, Route, route};
+use super::{critical, ompt, record, record_call, tasks};
 use crate::arch::{Arguments, Hook, HookResult, ThreadWord, trampoline};
 use crate::probes::{self, pthread};
-use crate::runtime::clock;
 use crate::runtime::paths::Anchor;
+use crate::runtime::{clock, settings};
 
 /// Each row is a hook, and the names that lead to it, each with a number for the hook.
 macro_rules! hooks {
@@ -66,7 +66,11 @@ impl Call {
         // SAFETY: the call is in progress.
         let ((name, count), anchor) = (ROWS[row as usize], unsafe { Anchor::of_call(arguments) });
         match route(name, code.unwrap_or(anchor.caller)) {
-            Route { function: Some(real), is_gnu: true } if probes::is_on(OptionalProbe::OpenMp) => {
+            // OMPT does not tell the wait for a lock from a try, so the program's own locks are hooked in every runtime.
+            Route { function: Some(real), is_gnu }
+                if settings::is_on(OptionalProbe::OpenMp)
+                    && (is_gnu || (row >= Row::omp_set_lock as u32 && ompt::is_active())) =>
+            {
                 Ok(Self { arguments, count, anchor, real })
             }
             Route { function, .. } => Err(HookResult::pass_to(function)),
@@ -94,23 +98,46 @@ impl Call {
     /// Forwards it as a wait, if the thread is in a recorded region, or runs a task at the end of one.
     #[inline(always)]
     fn wait(self, function: Function) -> HookResult {
-        let is_recorded = record(|state| {
-            (state.probes.openmp.depth != 0 || state.probes.openmp.is_in_task)
-                .then(|| super::begin_wait(state, Some((function, self.anchor))))
-        });
+        let is_recorded = record_call(
+            Some((function, self.anchor)),
+            #[inline(always)]
+            |state, site, writer| {
+                (state.probes.openmp.depth != 0 || state.probes.openmp.is_in_task)
+                    .then(|| writer.begin_wait(state, site))
+            },
+        );
         if is_recorded.flatten().is_none() {
             return self.pass();
         }
-        let result = self.forward();
-        record(|state| super::end_wait(state, |ticks| Slot::Resume { ticks }));
+        // A frame of our own around the call would cost as much as recording it.
+        let result = if self.count <= 1 {
+            // SAFETY: it takes at most one argument.
+            unsafe {
+                std::mem::transmute::<usize, unsafe extern "C-unwind" fn(usize) -> usize>(self.real)(self.first())
+            }
+        } else {
+            self.forward()
+        };
+        record(
+            #[inline(always)]
+            |state, writer| writer.end_wait(state, |ticks| Slot::Resume { ticks }),
+        );
         HookResult::returning(result)
     }
 
-    /// Forwards it as the wait for a lock.
+    /// Forwards it as the wait for a lock. It marks the lock as awaited, unless its users are counted.
     fn lock_wait(self, function: Function, lock: usize) {
-        let is_recorded = record(|state| super::begin_lock_wait(state, function, self.anchor, lock)).is_some();
+        let marked = if function == Function::omp_set_lock { lock } else { 0 };
+        let is_recorded = super::begin_lock_wait(function, self.anchor, lock, |state| {
+            pthread::awaited::mark(&mut state.probes.pthread, marked)
+        });
         self.forward();
-        is_recorded.then(|| record(super::end_lock_wait));
+        if is_recorded {
+            record(|state, writer| {
+                super::end_lock_wait(state, writer);
+                pthread::awaited::unmark(&mut state.probes.pthread);
+            });
+        }
     }
 }
 
@@ -146,15 +173,21 @@ extern "C-unwind" fn run_part(&Region { body, data, instance, runtime, thread_nu
     ThreadWord::OPENMP_RUNTIME.set(runtime);
     let index = thread_number() as u32;
     let threads = if index == 0 { thread_count() as u32 } else { 0 };
-    record(|state| {
-        (state.probes.openmp.depth, state.probes.openmp.is_waiting) = (state.probes.openmp.depth + 1, false);
-        super::push(state, |ticks| Slot::Part { index, ticks, instance, threads });
-    });
+    record(
+        #[inline(always)]
+        |state, writer| {
+            (state.probes.openmp.depth, state.probes.openmp.is_waiting) = (state.probes.openmp.depth + 1, false);
+            writer.push(state, |ticks| Slot::Part { index, ticks, instance, threads });
+        },
+    );
     body(data);
-    record(|state| {
-        super::begin_wait(state, None);
-        state.probes.openmp.depth = state.probes.openmp.depth.saturating_sub(1);
-    });
+    record(
+        #[inline(always)]
+        |state, writer| {
+            writer.begin_wait(state, JOIN);
+            state.probes.openmp.depth = state.probes.openmp.depth.saturating_sub(1);
+        },
+    );
 }
 
 fn count_uncontended_lock() {
@@ -172,10 +205,9 @@ define! {
     fn parallel(call, row, by_code) {
         let code = call.first();
         let runtime = ThreadWord::OPENMP_RUNTIME.get();
-        let [thread_number, thread_count] = ["omp_get_thread_num", "omp_get_num_threads"].map(|name| route(name, code).function);
-        let Some((thread_number, thread_count)) = thread_number.zip(thread_count) else { return call.pass() };
+        let Some([thread_number, thread_count]) = routing::team_functions(runtime) else { return call.pass() };
         // Readers take it for a return address.
-        let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }) else { return call.pass() };
+        let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }, |_| ()) else { return call.pass() };
         // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the other.
         // The two functions take nothing. The region outlives the call, which returns only when all parts have.
         let result = unsafe {
@@ -189,7 +221,9 @@ define! {
             call.arguments.set(1, &raw const region as usize);
             call.forward()
         };
-        record(|state| super::end_wait(state, |ticks| Slot::Joined { ticks }));
+        record(
+#[inline(always)]
+|state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }));
         HookResult::returning(result)
     }
 
@@ -201,11 +235,10 @@ define! {
     fn single_copy_start(call, _) {
         let ticks = clock::ticks();
         let result = call.forward();
-        record(|state| {
+        record_call(Some((Function::omp_barrier, call.anchor)), |state, site, writer| {
             if result != 0 && state.probes.openmp.depth != 0 {
-                let site = super::site(state, Function::omp_barrier, call.anchor);
-                super::push(state, |_| Slot::Wait { site, ticks });
-                super::push(state, |ticks| Slot::Resume { ticks });
+                writer.push(state, |_| Slot::Wait { site, ticks });
+                writer.push(state, |ticks| Slot::Resume { ticks });
             }
         });
         HookResult::returning(result)
@@ -244,7 +277,7 @@ define! {
     fn leave_critical(call, row) {
         let (function, lock) = section(call, row == Row::GOMP_atomic_end as usize);
         if critical::depart(lock) {
-            record(|state| super::release_lock(state, function, call.anchor, lock, clock::ticks()));
+            super::release_lock(function, call.anchor, lock, clock::ticks());
         }
         call.pass()
     }
@@ -262,16 +295,16 @@ define! {
         if unsafe { call.arguments.forward::<()>(try_lock, 1) } as c_int != 0 {
             count_uncontended_lock();
         } else {
-            record(|state| pthread::awaited::mark(&mut state.probes.pthread, lock));
+
             call.lock_wait(Function::omp_set_lock, lock);
-            record(|state| pthread::awaited::unmark(&mut state.probes.pthread));
+
         }
         HookResult::returning(0)
     }
 
     fn unset_lock(call, _) {
         if pthread::awaited::has(call.first()) {
-            record(|state| super::release_lock(state, Function::omp_set_lock, call.anchor, call.first(), clock::ticks()));
+            super::release_lock(Function::omp_set_lock, call.anchor, call.first(), clock::ticks());
         }
         call.pass()
     }

@@ -16,7 +16,7 @@ use ranktrace_ring::slot::{JOIN, Slot};
 use crate::probes::{self, ThreadState};
 use crate::runtime::paths::Anchor;
 use crate::runtime::wiring::{self, Probe};
-use crate::runtime::{clock, recorder};
+use crate::runtime::{clock, recorder, settings};
 
 pub struct OpenMp;
 
@@ -43,9 +43,8 @@ pub struct Local {
     is_waiting: bool,
     /// Under OMPT: the callers of the regions that it has begun, by their depth.
     fork_callers: [usize; 4],
-    /// Under OMPT: whether it has entered the wait for a lock, and when it last asked for one.
-    awaits_lock: bool,
-    asked_ticks: u64,
+    /// Under OMPT: whether it has entered the wait for a critical or ordered section.
+    awaits_section: bool,
 }
 
 impl Local {
@@ -58,78 +57,141 @@ impl Local {
 impl wiring::Local for Local {}
 
 /// Does a hook's work, if this thread's OpenMP calls are recorded now.
+///
+/// The usual case takes a way that calls nothing, and so need not keep `errno`: the thread is in no other hook, the ring has
+/// room, and the `call`'s path is known. `work` is given the site of that call, if there is one.
 #[inline(always)]
-fn record<T>(work: impl FnOnce(&mut ThreadState) -> T) -> Option<T> {
-    // SAFETY: the anchor is the calling hook's, and the guard does not leave this function.
+fn record_call<T>(call: Option<(Function, Anchor)>, work: impl Fn(&mut ThreadState, u32, Writer) -> T) -> Option<T> {
+    // SAFETY: the reference is not kept. The anchor is the calling hook's, and the guard does not leave this function.
+    let quick = unsafe {
+        crate::runtime::thread::current()
+            .filter(|it| it.is_outside_hooks() && clock::counts_cycles())
+            .and_then(|it: &probes::Thread| it.enter(Paradigm::OpenMp, Anchor::here()))
+    };
+    if let Some(mut tracer) = quick {
+        let state = tracer.state();
+        let site = match call {
+            Some((function, anchor)) => state.paths.find(function, path(state, anchor)),
+            None => Some(JOIN),
+        };
+        if let Some(site) = site.filter(|_| state.ring.is_ready()) {
+            let result = work(state, site, Writer { is_quick: true });
+            tracer.release();
+            return Some(result);
+        }
+        tracer.release();
+    }
+    record_slowly(call, work)
+}
+
+#[cold]
+#[inline(never)]
+fn record_slowly<T>(call: Option<(Function, Anchor)>, work: impl Fn(&mut ThreadState, u32, Writer) -> T) -> Option<T> {
+    // SAFETY: the anchor is this function's, and the guard does not leave it.
     let mut tracer = unsafe { probes::enter(Paradigm::OpenMp, Anchor::here()) }?;
-    let result = tracer.with(work);
+    let result = tracer.with(|state| {
+        let site =
+            call.map_or(JOIN, |(function, anchor)| state.paths.site(function, path(state, anchor), &mut state.ring));
+        state.ring.begin();
+        work(state, site, Writer { is_quick: false })
+    });
     tracer.release();
     result
 }
 
+/// As [`record_call`], for work that needs no site.
 #[inline(always)]
-fn push(state: &mut ThreadState, slot: impl FnOnce(u64) -> Slot) {
-    state.ring.begin();
-    state.ring.push(slot(clock::ticks()));
+fn record<T>(work: impl Fn(&mut ThreadState, Writer) -> T) -> Option<T> {
+    record_call(
+        None,
+        #[inline(always)]
+        move |state, _, writer| work(state, writer),
+    )
+}
+
+/// Writes the few slots of one hook.
+#[derive(Clone, Copy)]
+struct Writer {
+    is_quick: bool,
+}
+
+impl Writer {
+    /// `slot` is given the time.
+    #[inline(always)]
+    fn push(self, state: &mut ThreadState, slot: impl FnOnce(u64) -> Slot) {
+        if self.is_quick {
+            state.ring.try_push(slot(crate::arch::cycles()));
+        } else {
+            state.ring.push(slot(clock::ticks()));
+        }
+    }
+
+    /// The thread comes to a barrier or a wait for tasks, or with the site `JOIN` to the end of its part.
+    #[inline(always)]
+    fn begin_wait(self, state: &mut ThreadState, site: u32) {
+        state.probes.openmp.is_waiting = true;
+        self.push(state, |ticks| Slot::Wait { site, ticks });
+    }
+
+    #[inline(always)]
+    fn end_wait(self, state: &mut ThreadState, slot: impl FnOnce(u64) -> Slot) {
+        state.probes.openmp.is_waiting = false;
+        self.push(state, slot);
+    }
+
+    /// The thread leaves its wait to run a task, or comes back to it.
+    #[inline(always)]
+    fn switch_task(self, state: &mut ThreadState, starts: bool) {
+        state.probes.openmp.is_waiting = !starts;
+        self.push(state, |ticks| Slot::Task { starts: starts.into(), ticks });
+    }
 }
 
 /// Tasks and nested regions are mostly recursive, and would make new paths without end. There the caller alone is the path.
 #[inline(always)]
-fn site(state: &mut ThreadState, function: Function, anchor: Anchor) -> u32 {
+fn path(state: &ThreadState, anchor: Anchor) -> Anchor {
     let Local { is_in_task, depth, .. } = state.probes.openmp;
-    let anchor = if is_in_task || depth > 1 { Anchor { stack_pointer: 0, ..anchor } } else { anchor };
-    state.paths.site(function, anchor, &mut state.ring)
+    if is_in_task || depth > 1 { Anchor { stack_pointer: 0, ..anchor } } else { anchor }
 }
 
 /// The thread begins a region. The anchor's caller is the region's own code. Returns the instance, which is never 0.
 #[inline(always)]
-fn fork(anchor: Anchor) -> Option<u64> {
-    if !probes::is_on(OptionalProbe::OpenMp) {
+fn fork(anchor: Anchor, more: impl Fn(&mut ThreadState)) -> Option<u64> {
+    if !settings::is_on(OptionalProbe::OpenMp) {
         return None;
     }
     recorder::start();
-    record(|state| {
-        let site = site(state, Function::omp_parallel, anchor);
-        state.probes.openmp.forks = state.probes.openmp.forks.wrapping_add(1);
-        let instance = u64::from(state.ring.channel.tid as u32) << 32 | u64::from(state.probes.openmp.forks);
-        push(state, |ticks| Slot::Fork { site, ticks, instance });
-        instance
-    })
+    record_call(
+        Some((Function::omp_parallel, anchor)),
+        #[inline(always)]
+        move |state, site, writer| {
+            more(state);
+            state.probes.openmp.forks = state.probes.openmp.forks.wrapping_add(1);
+            let instance = u64::from(state.ring.channel.tid as u32) << 32 | u64::from(state.probes.openmp.forks);
+            writer.push(state, |ticks| Slot::Fork { site, ticks, instance });
+            instance
+        },
+    )
 }
 
-/// The thread comes to a barrier or a wait for tasks, or with `None` to the end of its part.
-#[inline(always)]
-fn begin_wait(state: &mut ThreadState, call: Option<(Function, Anchor)>) {
-    let site = call.map_or(JOIN, |(function, anchor)| site(state, function, anchor));
-    state.probes.openmp.is_waiting = true;
-    push(state, |ticks| Slot::Wait { site, ticks });
+/// The thread has to wait for a lock, which has this address or none. Returns whether that is recorded.
+fn begin_lock_wait(function: Function, anchor: Anchor, lock: usize, more: impl Fn(&mut ThreadState)) -> bool {
+    let begin = |state: &mut ThreadState, site, writer: Writer| {
+        more(state);
+        state.probes.pthread.is_in_runtime = true;
+        writer.push(state, |ticks| Slot::Enter { site, ticks, subject: lock as u64 });
+    };
+    record_call(Some((function, anchor)), begin).is_some()
 }
 
-#[inline(always)]
-fn end_wait(state: &mut ThreadState, slot: impl FnOnce(u64) -> Slot) {
-    state.probes.openmp.is_waiting = false;
-    push(state, slot);
-}
-
-/// The thread leaves its wait to run a task, or comes back to it.
-#[inline(always)]
-fn switch_task(state: &mut ThreadState, starts: bool) {
-    state.probes.openmp.is_waiting = !starts;
-    push(state, |ticks| Slot::Task { starts: starts.into(), ticks });
-}
-
-/// The thread has to wait for a lock, which has this address or none.
-fn begin_lock_wait(state: &mut ThreadState, function: Function, anchor: Anchor, lock: usize) {
-    let site = site(state, function, anchor);
-    state.ring.enter(site, lock as u64);
-}
-
-fn end_lock_wait(state: &mut ThreadState) {
-    state.ring.leave(Outcome::Returned, clock::ticks(), 0);
+fn end_lock_wait(state: &mut ThreadState, writer: Writer) {
+    state.probes.pthread.is_in_runtime = false;
+    writer.push(state, |ticks| Slot::Leave { exit: Outcome::Returned, ticks, handle: 0 });
 }
 
 /// The thread releases a lock that others wait for, at `ticks`.
-fn release_lock(state: &mut ThreadState, function: Function, anchor: Anchor, lock: usize, ticks: u64) {
-    let site = site(state, function, anchor);
-    push(state, |_| Slot::Released { site, ticks, lock: lock as u64 });
+fn release_lock(function: Function, anchor: Anchor, lock: usize, ticks: u64) {
+    record_call(Some((function, anchor)), |state, site, writer| {
+        writer.push(state, |_| Slot::Released { site, ticks, lock: lock as u64 })
+    });
 }

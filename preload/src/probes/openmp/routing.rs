@@ -29,21 +29,17 @@ impl Cache {
         Self([const { [const { AtomicUsize::new(0) }; 3] }; _])
     }
 
-    #[inline(always)]
-    fn mix(words: [usize; 3]) -> usize {
-        let factors: [usize; 3] = [0x9e37_79b9_7f4a_7c15, 0xc2b2_ae3d_27d4_eb4f, 0x1656_67b1_9e37_79f9];
-        words.into_iter().zip(factors).fold(0, |sum: usize, (word, factor)| sum.wrapping_add(word.wrapping_mul(factor)))
-    }
-
     /// An entry holds until a library is unloaded.
     #[inline(always)]
     fn get(&self, [a, b, c]: [usize; 3], find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
-        let key = Self::mix([a, b, c ^ (modules::unloads() as usize).rotate_right(16)]);
+        const MIXER: usize = 0xc2b2_ae3d_27d4_eb4f;
+        let key = a ^ (b ^ c.rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40).wrapping_mul(MIXER);
         let entry = &self.0[hash::bucket(key as u64, self.0.len())];
-        // It is never 0, as that of an empty entry is.
-        let check = |[first, second]: [usize; 2]| Self::mix([key, first, second]) | 1;
-        let [stored, words @ ..] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
-        if stored == check(words) {
+        // An empty entry fails it too, since no key is 0 but by a chance of one in 2^64.
+        let check = |[first, second]: [usize; 2]| key ^ (first ^ second.rotate_left(32)).wrapping_mul(MIXER);
+        let load = |at: usize| entry[at].load(Ordering::Relaxed);
+        let words = [load(1), load(2)];
+        if load(0) == check(words) {
             return words;
         }
         let words @ [first, second] = find();
@@ -52,14 +48,25 @@ impl Cache {
     }
 }
 
+static ROUTES: Cache = Cache::new();
+
 /// Where the call of a function from the code at `caller` leads. That runtime is the thread's own from here on.
 #[inline(always)]
 pub fn route(name: &'static str, caller: usize) -> Route {
-    static ROUTES: Cache = Cache::new();
     let last = ThreadWord::OPENMP_RUNTIME.get();
     let [function, runtime] = ROUTES.get([caller, name.as_ptr() as usize, last], || find(name, caller, last));
     ThreadWord::OPENMP_RUNTIME.set(runtime);
     Route { function: Some(function & !FOREIGN).filter(|&address| address != 0), is_gnu: function & FOREIGN == 0 }
+}
+
+/// A runtime's `omp_get_thread_num` and `omp_get_num_threads`.
+#[inline(always)]
+pub fn team_functions(runtime: usize) -> Option<[usize; 2]> {
+    let find = || {
+        ["omp_get_thread_num", "omp_get_num_threads"]
+            .map(|name| elf::containing(runtime).and_then(|it| it.address_of(name)).unwrap_or(0))
+    };
+    Some(ROUTES.get([runtime, 0, 0], || errno::keep(find))).filter(|functions| !functions.contains(&0))
 }
 
 /// Set in the address of a function that is not [GCC's](Route::is_gnu).

@@ -36,9 +36,9 @@ pub fn wrapper(code: usize) -> usize {
 unsafe extern "C-unwind" fn run_task(arguments: Arguments, index: u32) -> HookResult {
     let code = CODE[index as usize].load(Ordering::Relaxed);
     // A task that another one runs at once changes nothing.
-    let before = record(|state| {
+    let before = record(|state, writer| {
         let was = (std::mem::replace(&mut state.probes.openmp.is_in_task, true), state.probes.openmp.is_waiting);
-        was.1.then(|| super::switch_task(state, true));
+        was.1.then(|| writer.switch_task(state, true));
         was
     });
     let Some((was_in_task, was_waiting)) = before.filter(|&was| was != (true, false)) else {
@@ -46,9 +46,9 @@ unsafe extern "C-unwind" fn run_task(arguments: Arguments, index: u32) -> HookRe
     };
     // SAFETY: a task's code takes one argument.
     unsafe { arguments.forward::<()>(code, 1) };
-    record(|state| {
+    record(|state, writer| {
         state.probes.openmp.is_in_task = was_in_task;
-        was_waiting.then(|| super::switch_task(state, false));
+        was_waiting.then(|| writer.switch_task(state, false));
     });
     HookResult::returning(0)
 }

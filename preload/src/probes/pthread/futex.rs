@@ -7,9 +7,9 @@ use ranktrace_model::Function;
 
 use super::{awaited, waits};
 use crate::arch::{Arguments, Hook, HookResult, trampoline};
-use crate::probes;
 use crate::runtime::namespaces::{self, SYSCALL};
 use crate::runtime::paths::Anchor;
+use crate::runtime::settings;
 use crate::runtime::thread::CloseCall;
 
 /// The system call's number, and its six arguments.
@@ -28,7 +28,7 @@ unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResul
         };
         let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));
         let result = match operation as c_int & libc::FUTEX_CMD_MASK {
-            libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if probes::is_on(OptionalProbe::Futex) => {
+            libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if settings::is_on(OptionalProbe::Futex) => {
                 let function = if timeout == 0 { Function::futex_wait } else { Function::futex_timedwait };
                 waits::record(function, anchor, [address, 0], || {
                     let result = forward();

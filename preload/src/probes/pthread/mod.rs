@@ -58,7 +58,7 @@ impl wiring::Local for Local {
 unsafe fn enter_wait<'hook>(anchor: Anchor) -> Option<InTracer<'hook>> {
     // SAFETY: the caller owes the same.
     let mut tracer = unsafe { probes::enter(Paradigm::Pthread, anchor) }?;
-    if tracer.without_errno(|state| state.probes.pthread.is_in_runtime) != Some(false) {
+    if tracer.state().probes.pthread.is_in_runtime {
         tracer.release();
         return None;
     }

@@ -126,13 +126,19 @@ impl<'hook, L: Local + ?Sized> InTracer<'hook, L> {
     /// As [`InTracer::with`], for work that calls nothing and so cannot change `errno`.
     #[inline(always)]
     pub fn without_errno<T>(&mut self, work: impl FnOnce(&mut ThreadState<L>) -> T) -> Option<T> {
-        // SAFETY: no other hook gets a guard while the activity is `Tracer`, and this guard is borrowed mutably.
-        let state = unsafe { &mut *self.thread.state.get() };
+        let state = self.state();
         let result = catch_unwind(AssertUnwindSafe(
             #[inline(always)]
             || work(state),
         ));
         result.ok()
+    }
+
+    /// As [`InTracer::without_errno`], for work that cannot panic either.
+    #[inline(always)]
+    pub fn state(&mut self) -> &mut ThreadState<L> {
+        // SAFETY: no other hook gets a guard while the activity is `Tracer`, and this guard is borrowed mutably.
+        unsafe { &mut *self.thread.state.get() }
     }
 
     /// Does the last of the hook's work, and leaves the hook.

@@ -202,6 +202,16 @@ impl CallObserver for Watching<'_> {
         if self.0.is_between { i64::MIN } else { self.0.next_record().min(self.0.account.next_stop()) }
     }
 
+    #[inline(always)]
+    fn next_record(&self) -> i64 {
+        if self.0.account.is_off_core() { i64::MIN } else { self.0.next_record().min(self.0.account.next_stop()) }
+    }
+
+    #[inline(always)]
+    fn skip_to(&mut self, now: i64, parallel_ns: u64) {
+        self.0.account.skip_to(now, parallel_ns);
+    }
+
     fn passed(&mut self, site: SiteId) {
         self.0.tracker.after = Some(site);
     }
@@ -211,6 +221,7 @@ impl CallObserver for Watching<'_> {
         self.0.catch_up(self.1, until, call);
     }
 
+    #[inline(always)]
     fn spent(&mut self, site: SiteId, ns: u64) {
         self.0.account.add_calls(site, ns);
     }

@@ -1,19 +1,22 @@
 //! Follows one thread through OpenMP's parallel regions, barriers and tasks.
 //!
 //! All of them are counted here, and those that last long enough are also shown in the timeline. A region is shown for
-//! all its threads or for none. While a thread shows nothing, the order of its slots among those of other threads does not
-//! matter, and it runs ahead of them.
+//! all its threads or for none. The order of slots that show nothing does not matter, so with those a thread runs ahead of
+//! the others.
 //!
 //! A worker writes no slot when its region ends. It learns the time from the instance, and its master ends its calls in
 //! the timeline.
 
-use ranktrace_model::{CallTotal, Event, Function, Note, Outcome, Paradigm, Site, SiteId, StackId, Waker};
+mod fast_path;
+
+use ranktrace_model::{Event, Function, Note, Outcome, Paradigm, Site, SiteId, StackId, Waker};
 use ranktrace_ring::ring::{Consumer, Words};
 use ranktrace_ring::slot::{JOIN, Slot, tag, word};
 use serde::{Deserialize, Serialize};
 
-use super::{CallObserver, Collector, TeamPart, ThreadDecoder};
+use super::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
 use crate::teams::{Place, RegionSites, Share};
+use fast_path::{Known, KnownSites};
 
 /// Regions that nest deeper than this are not shown.
 const MAX_SHOWN: usize = 16;
@@ -39,6 +42,18 @@ struct Work {
     taskwait_ns: i64,
     calls_ns: i64,
     lock_ns: i64,
+}
+
+impl Work {
+    /// The thread has `left` the phase, and the observer has counted `preempted_ns` by now.
+    #[inline(always)]
+    fn share(&self, index: u32, barrier: SiteId, left: i64, preempted_ns: i64) -> Share {
+        let due = left.wrapping_sub(self.barrier_ns).wrapping_sub(self.taskwait_ns);
+        let busy_ns = left.wrapping_sub(self.barrier_ns).wrapping_sub(self.began);
+        let lost_ns = self.calls_ns.wrapping_add(preempted_ns.wrapping_sub(self.preempted_ns));
+        let work_ns = due.wrapping_sub(self.began).wrapping_sub(lost_ns).max(0);
+        Share { index, barrier, due, left, busy_ns, work_ns, lock_ns: self.lock_ns }
+    }
 }
 
 /// A thread's part in one instance.
@@ -67,6 +82,8 @@ pub(crate) struct Membership {
     /// The waits that the thread has left to run tasks, and the one that it has left for another call.
     suspended: Vec<Wait>,
     interrupted: Option<(Wait, bool)>,
+    #[serde(skip)]
+    pub known: KnownSites,
 }
 
 impl Membership {
@@ -116,9 +133,10 @@ fn ticks_of(words: Words) -> Option<u64> {
 #[inline(always)]
 fn lasts_until(ticks: u64, slots: &Consumer, collector: &Collector, mut ends: impl FnMut(&Words) -> bool) -> bool {
     let Some(least_ns) = collector.log.shortest_shown_ns() else { return false };
+    let least_ticks = collector.scale.ticks_within(least_ns);
     for words in (1..).map_while(|ahead| slots.peek(ahead)) {
         let Some(later) = ticks_of(words) else { continue };
-        if collector.scale.duration_ns(later.saturating_sub(ticks)) >= least_ns {
+        if later.saturating_sub(ticks) >= least_ticks {
             return true;
         } else if ends(&words) {
             return false;
@@ -211,7 +229,9 @@ impl Collector {
 
     #[inline(always)]
     fn count(&mut self, site: SiteId, count: u64, ns: i64) {
-        self.log.totals.count_calls(site, CallTotal { count, ns: ns.max(0) as u64, sent: 0, received: 0 });
+        if let Some(total) = self.log.totals.calls.get_mut(site.0 as usize) {
+            (total.count, total.ns) = (total.count.wrapping_add(count), total.ns.wrapping_add(ns.max(0) as u64));
+        }
     }
 
     #[inline(always)]
@@ -246,7 +266,7 @@ impl ThreadDecoder {
     /// Takes at most `most` slots of teams, and returns how many. It passes the `bound` only with those that need no
     /// order. A time after the `present` is due at once.
     #[inline(never)]
-    pub(crate) fn take_team<O: CallObserver>(
+    pub(crate) fn take_team<P: Prefetch, O: CallObserver>(
         &mut self,
         slots: &mut Consumer,
         collector: &mut Collector,
@@ -254,7 +274,8 @@ impl ThreadDecoder {
         [bound, present]: [u64; 2],
         most: usize,
     ) -> usize {
-        for taken in 0..most {
+        let mut taken = 0;
+        while taken < most {
             let Some(words) = slots.peek(0).filter(Slot::is_of_team) else { return taken };
             let (Some(slot), ticks) = (Slot::from_words(words), words[word::TICKS]) else { return taken };
             let (team, mut found) = (&self.team, None);
@@ -272,7 +293,8 @@ impl ThreadDecoder {
                 Slot::Wait { .. } | Slot::Task { starts: 0, .. } => team.is_shown() && lasts(ticks, slots, collector),
                 _ => false,
             };
-            let needs_order = shows || team.shows_wait || team.is_shown() || self.open.is_some();
+            let ends_shown = team.is_shown() && matches!(slot, Slot::Joined { .. } | Slot::Part { .. });
+            let needs_order = shows || team.shows_wait || ends_shown || self.open.is_some();
             if ticks > bound && ticks <= present && (needs_order || ticks > collector.scale.horizon()) {
                 return taken;
             }
@@ -296,8 +318,9 @@ impl ThreadDecoder {
             }
             (self.since, self.is_polling) = (self.now, false);
             slots.advance(1);
+            taken += 1 + self.take_brief::<P>(slots, collector, observer, most - taken - 1);
         }
-        most
+        taken
     }
 
     #[inline(always)]
@@ -370,6 +393,7 @@ impl ThreadDecoder {
         self.end_wait(self.now, 1, None, collector);
         let Some(own) = self.own_site(alias, collector) else { return self.lose(collector, observer, 1) };
         let sites = collector.region_sites(own, self.team.root(), observer);
+        self.team.known.set(alias, self.team.root(), Known::Region(sites));
         let place = collector.teams.fork(id, sites, self.thread, self.now, shows);
         self.add_member(place, sites, 0, shows, collector);
         self.begin_wait(sites.fork, false, shows, collector);
@@ -387,7 +411,7 @@ impl ThreadDecoder {
     fn begin_own_part<O: CallObserver>(&mut self, threads: u32, collector: &mut Collector, observer: &mut O) {
         self.end_wait(self.now, 1, None, collector);
         let Some(member) = self.team.members.last().filter(|member| member.index == 0) else { return };
-        collector.teams.get(member.place).into_iter().for_each(|instance| instance.threads = threads);
+        collector.teams.get(member.place).into_iter().for_each(|instance| instance.set_threads(threads));
         observer.work_in(Some(member.part));
         self.start_work(observer);
     }
@@ -427,6 +451,9 @@ impl ThreadDecoder {
         let Some(&Member { sites, is_shown, .. }) = self.team.members.last() else { return };
         self.end_wait(self.now, 1, None, collector);
         let site = (alias != JOIN).then(|| self.known_site(alias, collector, observer)).flatten();
+        if let Some(site) = site.filter(|site| site.call == Function::omp_barrier) {
+            self.team.known.set(alias, self.team.root(), Known::Barrier(site.id));
+        }
         let (site, is_barrier) = site.map_or((sites.join, true), |site| (site.id, site.call == Function::omp_barrier));
         self.begin_wait(site, is_barrier, shows && is_shown, collector);
         if shows && !is_shown {
@@ -465,11 +492,7 @@ impl ThreadDecoder {
         observer: &O,
     ) {
         let Some(Member { place, index, phase, work, .. }) = self.team.members.last_mut() else { return };
-        let due = left.wrapping_sub(work.barrier_ns).wrapping_sub(work.taskwait_ns);
-        let busy_ns = left.wrapping_sub(work.barrier_ns).wrapping_sub(work.began);
-        let lost_ns = work.calls_ns.wrapping_add(observer.preempted_ns().wrapping_sub(work.preempted_ns));
-        let work_ns = due.wrapping_sub(work.began).wrapping_sub(lost_ns).max(0);
-        let share = Share { index: *index, barrier, due, left, busy_ns, work_ns, lock_ns: work.lock_ns };
+        let share = work.share(*index, barrier, left, observer.preempted_ns());
         if let Some(instance) = collector.teams.get(*place) {
             instance.leave_phase(*phase, &share, &mut collector.log.totals.openmp);
         }
@@ -483,10 +506,7 @@ impl ThreadDecoder {
         self.team.suspended.truncate(member.suspended);
         collector.count(member.sites.region, 1, ns.wrapping_sub(member.entered));
         if let Some(instance) = collector.teams.get(member.place).filter(|_| member.index == 0) {
-            instance.joined = Some(ns);
-            let total = collector.log.totals.openmp.regions.entry(member.sites.region).or_default();
-            (total.count, total.threads) = (total.count.wrapping_add(1), total.threads.max(instance.threads));
-            total.ns = total.ns.wrapping_add(ns.wrapping_sub(member.entered).max(0) as u64);
+            instance.join(ns, &mut collector.log.totals.openmp);
         }
         collector.teams.go(member.place);
         observer.work_in(self.team.members.last().map(|outer| outer.part));

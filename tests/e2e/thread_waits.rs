@@ -1,0 +1,80 @@
+//! Waits at futexes, conditions and C11's objects, who ended them, and the findings that rest on them.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Job, Mpi, Trace, compile, frame, program_source};
+use crate::openmp::{faults, has_two_cores, prose};
+
+#[test]
+fn each_wait_names_the_thread_and_the_line_that_ended_it() {
+    let trace = Job::threads("wakers.c").trace();
+    let longest = |function: &str| trace.table("thread_waits").iter().find(|row| row["function"] == function).unwrap();
+    for function in ["mtx_lock", "pthread_cond_wait", "cnd_wait", "sem_wait", "futex_wait", "pthread_barrier_wait"] {
+        let (row, from) = (longest(function), frame("wake", "wakers.c", &format!("ends {function} ")));
+        assert_eq!(
+            [&row["woken_by"], &row["waker_site"], &row["count"]],
+            [&json!(1), &json!(from), &json!(1)],
+            "{row}"
+        );
+    }
+    assert_eq!([&longest("thrd_join")["woken_by"], &longest("thrd_join")["waker_site"]], [&json!(1), &Value::Null]);
+    assert_eq!([&longest("futex_timedwait")["woken_by"], &longest("mtx_timedlock")["woken_by"]], [&Value::Null; 2]);
+    assert!(prose(&trace).contains("ended from wake at wakers.c:"), "{}", trace.text(&[]));
+    // The first thread only ever waits for the second.
+    assert!(
+        trace.rows("critical_path").with("thread", 1).sum("seconds") > 0.7 * trace.rows("critical_path").sum("seconds")
+    );
+}
+
+fn rust(case: &str) -> Trace {
+    Job::plain(compile(None, "futexes.rs", &["-O"])).arg(case).trace_alone()
+}
+
+#[test]
+fn rusts_mutex_is_a_lock() {
+    if has_two_cores() {
+        let trace = rust("mutex");
+        let finding = &trace.report["findings"][0];
+        let line = frame("futexes::under_lock", "futexes.rs", "// contended");
+        assert_eq!([&finding["kind"], &finding["path"][0]], [&json!("lock"), &json!(line)], "{}", trace.text(&[]));
+        assert!(trace.report["locks"][0]["holder_site"].as_str().unwrap().starts_with("futexes::under_lock"));
+    }
+}
+
+#[test]
+fn a_serial_phase_of_rusts_threads_is_named_and_even_work_is_not() {
+    for case in ["join", "latch", "pool", "even"].into_iter().filter(|_| has_two_cores()) {
+        let trace = rust(case);
+        let (kinds, text): (Vec<_>, _) = (faults(&trace).into_iter().map(|it| &it["kind"]).collect(), prose(&trace));
+        assert_eq!(kinds, Vec::from_iter((case != "even").then_some("serial")), "{text}");
+        assert_eq!(text.contains("there is futexes::serial_phase"), case != "even", "{text}");
+    }
+}
+
+#[test]
+fn the_wait_for_pythons_lock_is_called_that() {
+    if has_two_cores() {
+        let trace = Job::plain("/usr/bin/python3").arg(program_source("gil.py")).trace_alone();
+        let (finding, text) = (&trace.report["findings"][0], prose(&trace));
+        assert!(finding["kind"] == "lock" && text.contains("1. Python's GIL is contended"), "{text}");
+        assert!(finding["path"][0].as_str().unwrap().starts_with("count at gil.py"), "{text}");
+    }
+}
+
+#[test]
+fn a_rank_that_is_bound_to_one_core_is_told_the_launchers_flag() {
+    if has_two_cores() {
+        let job =
+            Job::mpi(Mpi::OpenMpi, 1, "bound_to_one_core.c").env("OMPI_MCA_hwloc_base_binding_policy", "hwthread");
+        let trace = job.trace_alone();
+        let (finding, text) = (&trace.report["findings"][0], prose(&trace));
+        assert_eq!([&finding["kind"], &finding["ranks"]], [&json!("binding"), &json!([0])], "{text}");
+        assert!(text.contains("--map-by slot:PE=2") && !text.contains("idle hosts"), "{text}");
+    }
+}
+
+#[test]
+fn futexes_can_be_left_out() {
+    let trace = Job::threads("wakers.c").env("RANKTRACE_PROBES", "-futex").trace();
+    assert_eq!([trace.calls("futex_wait").len(), trace.calls("sem_wait").len()], [0, 1]);
+}
