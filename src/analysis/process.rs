@@ -111,7 +111,9 @@ impl ProcessProfile {
         let is_lock = |site: &Site| match site.call.role() {
             Role::Condition => {
                 let frames = symbols.stack(&binaries, &self.stacks, site.stack, true);
-                frames.iter().take(LOCK_DEPTH).any(|frame| LOCK_FUNCTIONS.iter().any(|name| frame.name.contains(name)))
+                // Rust's newer way of mangling puts a method's type in angle brackets.
+                let mut names = frames.iter().take(LOCK_DEPTH).map(|frame| frame.name.replace('>', ""));
+                names.any(|name| LOCK_FUNCTIONS.iter().any(|part| name.contains(part)))
             }
             role => role == Role::Lock,
         };

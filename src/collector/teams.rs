@@ -145,7 +145,7 @@ impl Instance {
             shares: stored.shares.wrapping_add(1),
             due: add(stored.due, due),
             work_ns: add(stored.work_ns, share.work_ns),
-            slowest: if share.work_ns > stored.work_ns.1 { share.index } else { stored.slowest },
+            slowest: (share.work_ns, share.index).max((stored.work_ns.1, stored.slowest)).1,
             due_without_locks: stored.due_without_locks.max(due.wrapping_sub(share.lock_ns)),
             busy_ns: stored.busy_ns.max(share.busy_ns),
             left: stored.left.max(share.left.wrapping_sub(forked)),

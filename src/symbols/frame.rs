@@ -52,7 +52,9 @@ pub type CallPath = Arc<[Frame]>;
 
 /// Whether a function of this name only starts the process or thread.
 pub(super) fn starts_up(name: &str) -> bool {
-    name.starts_with("__libc_start_") || matches!(name, "_start" | "start_thread" | "__clone" | "__clone3" | "clone3")
+    name.starts_with("__libc_start_")
+        || name.starts_with("std::sys::backtrace::__rust_begin_short_backtrace")
+        || matches!(name, "_start" | "start_thread" | "__clone" | "__clone3" | "clone3")
 }
 
 /// Whether a function of this name only stands between the program and what it calls.

@@ -212,6 +212,14 @@ impl Symbols {
         let mut frames: Vec<_> = origins.iter().flat_map(|origin| self.resolve(origin, true)).collect();
         let start_up = frames.iter().skip(1).position(|it| starts_up(&it.frame.name));
         frames.truncate(start_up.map_or(usize::MAX, |at| at + 1));
+        // A libc that has been updated since the run names nothing. Its outermost caller is then the program's entry point.
+        let is_in_libc = |it: &Resolved| it.code.is_some_and(|(id, _)| self.binaries[id.0].name.starts_with("libc.so"));
+        if let (None, [_, .., libc, _]) = (start_up, &frames[..])
+            && is_in_libc(libc)
+            && libc.located.function.is_none()
+        {
+            frames.pop();
+        }
         let has_script = origins.iter().any(|origin| matches!(origin, Origin::Named(_)));
         // Stripped runtimes name few of their functions, so they are also known by their files.
         let is_runtime = |binary: &NamedBinary| {

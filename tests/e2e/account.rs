@@ -224,7 +224,7 @@ as_each_user! {
 
     fn threads_that_switch_all_the_time_are_watched_for_a_part_of_it(user) {
         let source = crate::harness::root().join("scripts/benchmarks/inputs/handover.c");
-        let trace = Job::plain(compile(None, source.to_str().unwrap(), &["-O2"])).arg("200000").by(user).trace_only();
+        let trace = Job::plain(compile(None, source.to_str().unwrap(), &["-O2"])).arg("200000").env("RANKTRACE_PROBES", "-futex").by(user).trace_only();
         let warnings = trace.report["run"]["warnings"].to_string();
         assert!(warnings.contains("2 threads that switched very often"), "{warnings}");
         let process = &trace.table("processes")[0];
@@ -251,6 +251,14 @@ fn planted_times_come_back_in_python() {
         assert_within(waits.sum("seconds"), 0.2..=planted(&trace)[&("helper", "contend")] + 0.03);
         let in_loop = trace.rows("stacks").only(|row| functions(row).contains(&"_PyEval_EvalFrameDefault"));
         assert!(in_loop.sum("seconds") < 0.1 * trace.rows("stacks").sum("seconds"), "{}", python.display());
+    }
+}
+
+#[test]
+fn a_slow_disk_does_not_hide_where_a_thread_is() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let job = Job::plain("/usr/bin/python3").arg(program_source("planted.py")).env("WRITE_TAKES_MS", "40");
+        assert_work_and_sleep(&job.preload_after(crate::disks::bad_disk()).trace_only(), "<module>");
     }
 }
 

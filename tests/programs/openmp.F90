@@ -24,7 +24,7 @@ contains
     last = cpu_seconds() + ms / 1d3
     do while (cpu_seconds() < last)
       count = 0
-      do while (count < 20000)
+      do while (count < 200000)
         count = count + 1
       end do
     end do

@@ -16,7 +16,7 @@ static double cpu_seconds(void) {
 
 FRAME void burn(double ms) {
   for (double end = cpu_seconds() + ms / 1e3; cpu_seconds() < end;)
-    for (volatile int i = 0; i < 20000; i++) {}
+    for (volatile int i = 0; i < 50000; i++) {}
 }
 
 /* The thread with the number `slow` has three times the work. */

@@ -102,11 +102,19 @@ static long tasks(void) {
 static int cancelled(void) {
   int passed = 0;
 #pragma omp parallel reduction(+ : passed)
-  {
+    {
+#ifndef __clang__
 #pragma omp barrier
+#endif
     if (omp_get_thread_num() == 1) {
 #pragma omp cancel parallel
     }
+#ifdef __clang__
+    /* LLVM's runtime hangs if a region is cancelled while a thread waits in a barrier. */
+    for (;;) {
+#pragma omp cancellation point parallel
+    }
+#endif
 #pragma omp barrier
     passed++;
   }

@@ -21,15 +21,15 @@ fn json_has_the_promised_keys() {
                "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],
                "bytes_received": traffic[3]})
     };
-    let stay =
-        |region: &str, seconds| json!({"rank": 0, "region": region, "path": [], "after_path": [], "seconds": seconds});
+    let stay = |region: &str, seconds| json!({"rank": 0, "thread": 0, "region": region, "path": [], "after_path": [], "seconds": seconds});
     let expected = json!({
         "schema": 1,
         "findings": [], "stuck": [], "waits": [], "causes": [],
         // Ranks 0 and 1 are outside MPI for 999 and 998 of 1000 us.
         "efficiency": {"parallel": 0.9985, "load_balance": 0.9994995, "communication": 0.999, "serialisation": 1.0,
                        "transfer": 0.999, "seconds": 0.001, "mpi_seconds": 3e-6, "unexplained_seconds": 3e-6,
-                       "from_seconds": null, "to_seconds": null},
+                       "from_seconds": null, "to_seconds": null,
+                       "openmp": null, "hybrid": null, "serial_share": null, "cores_used": null},
         "critical_path": [stay("compute after MPI_Send", 989e-6), stay("compute before MPI_Send", 10e-6),
                           stay("MPI_Send", 1e-6)],
         "run": {"state": "finished", "ranks": 2, "ranks_missing": [], "complete": true, "seconds": 0.001,
@@ -42,7 +42,7 @@ fn json_has_the_promised_keys() {
                      "receives_not_covered": 0, "backwards": 0,
                      "pairs": [{"from": 0, "to": 1, "count": 1, "bytes": 3u64 << 30}],
                      "sizes": [{"min_bytes": 1u64 << 31, "max_bytes": u32::MAX, "count": 1, "bytes": 3u64 << 30}]},
-        "locks": [], "counters": [], "kernel": [], "hotspots": [],
+        "locks": [], "thread_waits": [], "openmp": [], "counters": [], "kernel": [], "hotspots": [],
         "regions": [], "markers": [], "user_counters": [],
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });
@@ -176,6 +176,7 @@ fn a_path_through_an_openmp_runtime_is_pointed_out_once() {
     let warnings = |path: &str| {
         let mut ranks = world::<2>();
         for rank in &mut ranks {
+            (1..=2).for_each(|tid| rank.note(0, Note::ThreadStart { tid }));
             rank.site(0, Function::pthread_create, &[crate::build::native(1, 0x10)]);
             rank.note(
                 0,

@@ -147,7 +147,9 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         (report.usage, report.account) = (UsageTables::of(&chosen, &mut symbols), Account::of(&chosen, &mut symbols));
         report.openmp = OpenMpTables::of(&chosen);
     }
-    report.waiting.efficiency.cores_used = (!report.account.time.is_empty()).then(|| report.account.cores_in_use());
+    // Calls that went around the hooks would count as work.
+    let is_known = !report.account.time.is_empty() && !report.run.setting.missed_calls;
+    report.waiting.efficiency.cores_used = is_known.then(|| report.account.cores_in_use());
     report.run.tracing = TracingCost::of(&report.usage).filter(|_| !focus.limits_time());
     if focus.limits_time() {
         report.usage = UsageTables { processes: report.usage.processes, ..UsageTables::default() };

@@ -45,7 +45,7 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary]) -> Vec<Stri
     let columns = [
         Some(on_core("computing", Phase::Compute)),
         knows_mpi.then(|| on_core("in MPI", Phase::Mpi)),
-        matters(Phase::ThreadWait).then(|| on_core("thread waits", Phase::ThreadWait)),
+        matters(Phase::ThreadWait).then(|| on_core("in waits", Phase::ThreadWait)),
         matters(Phase::Unknown).then(|| on_core("unplaced", Phase::Unknown)),
         Some(sampled("kernel", |sampled| sampled.kernel)),
         Some(sampled("blocked", |sampled| sampled.blocked)),

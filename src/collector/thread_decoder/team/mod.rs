@@ -18,9 +18,6 @@ use super::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
 use crate::teams::{Place, RegionSites, Share};
 use fast_path::{Known, KnownSites};
 
-/// Regions that nest deeper than this are not shown.
-const MAX_SHOWN: usize = 16;
-
 /// One of OpenMP's calls, other than a region or a lock.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Wait {
@@ -281,7 +278,8 @@ impl ThreadDecoder {
             let (team, mut found) = (&self.team, None);
             // Whether it begins something that is shown.
             let shows = match slot {
-                Slot::Fork { .. } => team.members.len() < MAX_SHOWN && region_lasts(ticks, slots, collector),
+                // CLOG2 cannot hold a state inside itself, so a nested region is only counted.
+                Slot::Fork { .. } => team.members.is_empty() && region_lasts(ticks, slots, collector),
                 Slot::Part { index: 1.., instance, .. } => {
                     let instance = collector.teams.find(instance);
                     found = instance.map(|(place, _)| place);
