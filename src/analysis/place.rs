@@ -70,7 +70,8 @@ pub struct Place {
     #[serde(skip)]
     pub call: Option<Function>,
     pub path: CallPath,
-    /// The function that was called last before a computation, and the path of that call. In a parallel region, they are the region's.
+    /// The function that was called last before a computation, and the path of that call. In a parallel region, they
+    /// are the region's.
     #[serde(skip)]
     pub after: Option<Function>,
     pub after_path: CallPath,
@@ -100,7 +101,8 @@ impl Place {
         Self { region, call: Some(function), path: path.clone(), ..Self::default() }
     }
 
-    /// The computation in the parallel region with this path, up to a call or to the region's end. Its `path` is then the region's too.
+    /// The computation in the parallel region with this path, up to a call or to the region's end. Its `path` is then
+    /// the region's too.
     pub(crate) fn in_region(region: &CallPath, before: Option<(Function, &CallPath)>) -> Self {
         let before = before.filter(|(function, _)| *function != Function::omp_join);
         let code =

@@ -1,8 +1,8 @@
 //! Turns the slots of a process's rings into its trace. Internal to ranktrace: this API may change in any release.
 //!
-//! The flusher does that while the process lives, and saves all its state as a [checkpoint](checkpoint::Checkpoint) before
-//! it lets a ring's slots be overwritten. After a kill, [`recover`] goes on from the last checkpoint with the same
-//! code. So nothing here asks the operating system anything, and no state may make it panic.
+//! The flusher does that while the process lives, and saves all its state as a [checkpoint](checkpoint::Checkpoint)
+//! before it lets a ring's slots be overwritten. After a kill, [`recover`] goes on from the last checkpoint with the
+//! same code. So nothing here asks the operating system anything, and no state may make it panic.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used)]

@@ -10,7 +10,8 @@ use ranktrace_ring::slot::Slot;
 
 use crate::thread_decoder::{CallObserver, Collector, Outlook, Prefetch, ThreadDecoder};
 
-/// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often enough.
+/// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often
+/// enough.
 const TURN: usize = 512;
 
 pub struct RingReader<'a> {

@@ -70,8 +70,8 @@ pub(crate) struct Instance {
     /// How many threads have come, and how many of them have gone.
     came: u32,
     gone: u32,
-    /// The phases that some thread has yet to leave, as a ring whose length is a power of two. Then the number of the first,
-    /// and when the one before ended.
+    /// The phases that some thread has yet to leave, as a ring whose length is a power of two. Then the number of the
+    /// first, and when the one before ended.
     phases: Vec<Phase>,
     first_phase: u64,
     phase_began: i64,
@@ -247,7 +247,8 @@ impl Teams {
         }
     }
 
-    /// Forgets the instances that are over though some of their threads never came, as happens to one that is not recorded.
+    /// Forgets the instances that are over though some of their threads never came, as happens to one that is not
+    /// recorded.
     pub fn forget_ended(&mut self, now: i64) {
         for place in 0..self.instances.len() as Place {
             if self.get(place).is_some_and(|it| it.gone == it.came && it.joined.is_some_and(|joined| joined <= now)) {

@@ -70,7 +70,8 @@ impl Decoder {
         Ok(Some(Item::Event(ns.saturating_sub_unsigned(std::mem::take(&mut self.earlier)), event)))
     }
 
-    /// A record may complete several items. This gives the next of them, and the caller owes it a call until it gives none.
+    /// A record may complete several items. This gives the next of them, and the caller owes it a call until it gives
+    /// none.
     #[inline]
     pub fn more(&mut self) -> Option<Item> {
         self.more.pop()

@@ -115,8 +115,8 @@ impl<'a> Positions<'a> {
         self.all.iter().filter_map(row).collect()
     }
 
-    /// The threads to show, in order. In an MPI job, those that have no part in MPI, in a parallel region or in anybody's wait would only
-    /// crowd the table.
+    /// The threads to show, in order. In an MPI job, those that have no part in MPI, in a parallel region or in
+    /// anybody's wait would only crowd the table.
     fn shown(&self, deadlock: &Deadlock) -> BTreeSet<usize> {
         let matters = self.all.iter().filter(|&&Position { at, activity, .. }| {
             let is_in_team = match activity {

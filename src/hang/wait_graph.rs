@@ -125,7 +125,8 @@ pub(crate) fn thread_node(thread: usize) -> Node {
     Node(1 + thread)
 }
 
-/// True for a wait at a condition, a semaphore, a futex or a thread barrier that has no time limit, and for OpenMP's waits.
+/// True for a wait at a condition, a semaphore, a futex or a thread barrier that has no time limit, and for OpenMP's
+/// waits.
 fn awaits_a_signal(function: Function) -> bool {
     match function.paradigm() {
         Paradigm::Pthread => {

@@ -61,7 +61,8 @@ pub enum Event {
         tag: i32,
         posting: PostingId,
     },
-    /// With the true source, tag and size. Where MPI tells none, as for MPICH's `MPI_Isendrecv`, the size is the buffer's.
+    /// With the true source, tag and size. Where MPI tells none, as for MPICH's `MPI_Isendrecv`, the size is the
+    /// buffer's.
     Receive {
         posting: PostingId,
         from: WorldRank,
@@ -114,8 +115,8 @@ pub enum Event {
         count: u32,
         ns: u64,
     },
-    /// The open call waited for a lock, which this thread held longest meanwhile. If there is no such event, that is the
-    /// thread of its `Woken`.
+    /// The open call waited for a lock, which this thread held longest meanwhile. If there is no such event, that is
+    /// the thread of its `Woken`.
     Held(Waker),
     /// Another thread ended the open call's wait, `ago_ns` before this event.
     Woken {
@@ -126,7 +127,8 @@ pub enum Event {
     Freed {
         object: ObjectId,
     },
-    /// A region's boundary, a marker or a counter's value. It stands outside any call but a [scope](crate::Role::Scope).
+    /// A region's boundary, a marker or a counter's value. It stands outside any call but a
+    /// [scope](crate::Role::Scope).
     Mark(Mark),
 }
 

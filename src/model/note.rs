@@ -91,7 +91,8 @@ pub enum Note {
     Interval(Box<Interval>),
     /// Only in a merged file: the names of its addresses, as they are saved beside a trace.
     Symbols(Vec<u8>),
-    /// From here on, calls that [may be summed](Function::may_be_summed) and take less than this are in the totals alone.
+    /// From here on, calls that [may be summed](Function::may_be_summed) and take less than this are in the totals
+    /// alone.
     Summed {
         below_ns: u64,
     },

@@ -59,7 +59,8 @@ pub struct Thread {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Location {
-    /// In the program's own code, or in a wait that is not recorded. In a parallel region, `last` is that region's site.
+    /// In the program's own code, or in a wait that is not recorded. In a parallel region, `last` is that region's
+    /// site.
     Outside {
         last: Option<SiteId>,
     },

@@ -176,8 +176,8 @@ impl Stacks {
 
     /// A stack in a parallel region as the programmer sees it, so that all threads of a team have the same one.
     ///
-    /// The runtime's frames are left out, except for those that a sample `is_inside`. A worker's first frames give way to
-    /// the `root`, which is the stack from which its master began the region.
+    /// The runtime's frames are left out, except for those that a sample `is_inside`. A worker's first frames give way
+    /// to the `root`, which is the stack from which its master began the region.
     pub fn in_region(&mut self, stack: StackId, root: Option<StackId>, is_inside: bool) -> StackId {
         let is_runtime = |frame: &Frame| {
             let module = if let &Frame::Native { module, .. } = frame { self.module(module) } else { None };

@@ -76,8 +76,8 @@ pub(crate) fn depends_on_timing(function: Function) -> bool {
     }
 }
 
-/// False for the functions that baselines do not hold. Release 0.1.0 did not record them, and its baselines must not take
-/// them for new calls.
+/// False for the functions that baselines do not hold. Release 0.1.0 did not record them, and its baselines must not
+/// take them for new calls.
 pub(crate) fn is_compared(function: Function) -> bool {
     let is_c11 = ["thrd_", "mtx_", "cnd_"].iter().any(|start| function.name().starts_with(start));
     !function.may_be_summed() && function != Function::python_gil && !is_c11

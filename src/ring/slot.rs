@@ -192,7 +192,8 @@ slots! {
     20 Control { on: u8, ticks: u64 }
     /// The thread begins a parallel region. No other in the process has the number of this `instance`.
     32 Fork { site: u32, ticks: u64, instance: u64 }
-    /// The thread begins its part of a region, as number `index` of the team. Only number 0 tells how many `threads` that has.
+    /// The thread begins its part of a region, as number `index` of the team. Only number 0 tells how many `threads`
+    /// that has.
     33 Part { index: u32, ticks: u64, instance: u64, threads: u32 }
     /// The thread comes to a barrier or a wait for tasks, or with the site [`JOIN`] to the end of its part.
     34 Wait { site: u32, ticks: u64 }

@@ -68,8 +68,8 @@ pub(super) fn is_outlined(name: &str) -> bool {
     name.starts_with(".omp_")
 }
 
-/// Names a region's code after the function around it, as other compilers do. That is its caller, once the runtime's frames
-/// are gone. Clang has several frames for it, of which the innermost has the line.
+/// Names a region's code after the function around it, as other compilers do. That is its caller, once the runtime's
+/// frames are gone. Clang has several frames for it, of which the innermost has the line.
 pub(super) fn name_outlined(mut frames: Vec<Frame>) -> Vec<Frame> {
     while let Some(first) = frames.iter().position(|frame| is_outlined(&frame.name)) {
         let end = first + frames[first..].iter().take_while(|frame| is_outlined(&frame.name)).count();

@@ -157,7 +157,8 @@ impl Symbols {
                 origins.filter(|it| !matches!(it, Origin::Named(frame) if &*frame.name == Frame::MISSING)).collect();
             let path = self.paths.get(&origins).cloned().unwrap_or_else(|| self.name_path(&origins));
             self.paths.insert(origins, path.clone());
-            // A region's innermost frame is its own code. The compiler names that after the function around it, which follows.
+            // A region's innermost frame is its own code. The compiler names that after the function around it, which
+            // follows.
             let path = match &path[..] {
                 [code, caller, rest @ ..]
                     if site.call.is_of_region()
@@ -212,7 +213,8 @@ impl Symbols {
         let mut frames: Vec<_> = origins.iter().flat_map(|origin| self.resolve(origin, true)).collect();
         let start_up = frames.iter().skip(1).position(|it| starts_up(&it.frame.name));
         frames.truncate(start_up.map_or(usize::MAX, |at| at + 1));
-        // A libc that has been updated since the run names nothing. Its outermost caller is then the program's entry point.
+        // A libc that has been updated since the run names nothing. Its outermost caller is then the program's entry
+        // point.
         let is_in_libc = |it: &Resolved| it.code.is_some_and(|(id, _)| self.binaries[id.0].name.starts_with("libc.so"));
         if let (None, [_, .., libc, _]) = (start_up, &frames[..])
             && is_in_libc(libc)

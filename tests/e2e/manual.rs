@@ -1,4 +1,4 @@
-//! The commands in the README and the walk-through, as they stand there.
+//! The commands in the README and the walk-throughs, as they stand there.
 
 use std::os::unix::fs::symlink;
 use std::{env, fs};
@@ -57,10 +57,21 @@ fn the_walk_through_finds_the_overloaded_rank_and_its_remedy_works() {
     if !User::Unprivileged.sees(Sight::UserCode) {
         return;
     }
-    // By CPU samples, since on busy cores either rank may take longer. Rank 0 has five sixths of the atoms, and then half.
+    // By CPU samples, since on busy cores either rank may take longer. Rank 0 has five sixths of the atoms, and then
+    // half.
     let [before, after] = ["before", "after"].map(|trace| pair_samples(&scratch, trace));
     assert!(before.own >= fewest_samples(before.all, 0.75), "{before:?}");
     assert!((fewest_samples(after.all, 0.45)..=most_samples(after.all, 0.55)).contains(&after.own), "{after:?}");
+}
+
+#[test]
+fn the_walk_throughs_for_threads_find_their_loops() {
+    let mut lines = commands("docs/threads.md");
+    lines.insert(0, format!("PATH='{}':$PATH", ranktrace().parent().unwrap().display()));
+    let text = run(&Scratch::new(), &lines);
+    for seen in ["main at pairs.c:11", "main at flame.c:12", "Thread 1 of the team"] {
+        assert!(text.contains(seen) || !crate::openmp::has_two_cores(), "no {seen} in {text}");
+    }
 }
 
 /// The samples in LAMMPS's functions for pairs of atoms: rank 0's, and those of both ranks.

@@ -1,4 +1,5 @@
-//! OpenMP programs with planted faults, on GCC's runtime and on LLVM's, and programs that tracing must leave as they are.
+//! OpenMP programs with planted faults, on GCC's runtime and on LLVM's, and programs that tracing must leave as they
+//! are.
 
 use std::fs;
 use std::path::PathBuf;

@@ -142,7 +142,11 @@ fn real_jobs_show_their_call_paths_regions_and_counters() {
         Job::launched(Mpi::OpenMpi, 2, compile(Some(Mpi::OpenMpi), "phases.c", &[&include()])).arg("4").arg("pause");
     scratch.run(&mut phases.env("RANKTRACE_DIR", "regions").preloaded(&scratch)).success();
     view(&scratch, "regions", "regions");
-    check(&scratch, &["lammps", "threads", "killed", "regions"]);
+
+    let team = Job::plain(compile(None, "openmp.c", &["-O2", "-fopenmp"])).arg("barrier");
+    scratch.run(&mut team.env("RANKTRACE_DIR", "openmp").preloaded(&scratch)).success();
+    view(&scratch, "openmp", "openmp");
+    check(&scratch, &["lammps", "threads", "killed", "regions", "openmp"]);
 }
 
 #[test]

@@ -276,8 +276,21 @@ def threads(view: View) -> None:
         view.hover(*view.selection()),
         "pthread_mutex_lock",
         "add_result at imbalance_threads.c:",
+        "held the lock.",
         "The holder unlocked in:",
     )
+
+
+@check
+def openmp(view: View) -> None:
+    assert view.search("omp_parallel") == "2 matches"
+    assert view.search("omp_barrier") == "80 matches"
+    # By the second barrier, the first thread waits for the second.
+    tips = []
+    for _ in range(4):
+        view.page.keyboard.press("Enter")
+        tips.append(view.hover(*view.selection()))
+    says("".join(tips), "omp_barrier", "at openmp.c:", "Thread 1 ended the wait.")
 
 
 @check

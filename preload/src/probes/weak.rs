@@ -6,8 +6,8 @@ use crate::runtime::elf::{self, Object};
 /// How the names of the functions start that a process may lack.
 const OPTIONAL: [&str; 9] = ["MPI_", "PMPI_", "MPIX_", "PMPIX_", "GOMP_", "omp_", "thrd_", "mtx_", "cnd_"];
 
-/// `is_defined` tells of further definitions than those after this library. The caller owes that no other thread is editing
-/// symbols.
+/// `is_defined` tells of further definitions than those after this library. The caller owes that no other thread is
+/// editing symbols.
 pub fn clear_missing(ours: &Object, is_defined: impl Fn(&str) -> bool) {
     let is_optional = |name: &&str| OPTIONAL.iter().any(|start| name.starts_with(start));
     elf::find(|object| {

@@ -42,8 +42,8 @@ static PYTHON_SLOT: usize = 0;
 pub struct Anchor {
     /// Frames from here up are the same whenever the same path is taken.
     pub stack_pointer: usize,
-    /// The hook's return address, or 0 if it is not at hand. For a scope it is an address in the scope's own code, which
-    /// becomes one more frame of the path.
+    /// The hook's return address, or 0 if it is not at hand. For a scope it is an address in the scope's own code,
+    /// which becomes one more frame of the path.
     pub caller: usize,
 }
 

@@ -348,6 +348,8 @@ impl ThreadAccount {
         };
         let (asleep_ns, held_up_ns) = (std::mem::take(&mut self.asleep_ns), std::mem::take(&mut self.held_up_ns));
         add(nowhere(ThreadState::Tracer), held_up_ns.min(asleep_ns));
+        // A wait that is still going on has been counted whole at its start.
+        self.held_up_ns = if self.is_off_core() { held_up_ns.saturating_sub(asleep_ns) } else { 0 };
         let asleep_ns = asleep_ns.saturating_sub(held_up_ns);
         for (at, ns) in std::mem::take(&mut self.on_core_ns).into_iter().enumerate() {
             let otherwise = Sampled { is_parallel: at == 1, ..Sampled::nowhere(ThreadState::Computing) };

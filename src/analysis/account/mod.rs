@@ -64,8 +64,8 @@ pub struct StackRow {
     /// The part of `seconds` in which a thread was on a core.
     #[serde(skip)]
     pub on_core_seconds: f64,
-    /// The part that is the work of a thread outside the parallel regions that it begins, and the part that is work before
-    /// the process's first call or thread.
+    /// The part that is the work of a thread outside the parallel regions that it begins, and the part that is work
+    /// before the process's first call or thread.
     #[serde(skip)]
     pub serial_seconds: f64,
     #[serde(skip)]

@@ -80,7 +80,8 @@ impl RunData<'_> {
         (self.samples(rank).map_or(0.0, |samples| samples.suspended) - in_mpi).max(0.0)
     }
 
-    /// Whether OpenMP's findings are the ones that judge the threads. That holds if its teams work, or if there are no others.
+    /// Whether OpenMP's findings are the ones that judge the threads. That holds if its teams work, or if there are no
+    /// others.
     fn has_only_openmp(&self) -> bool {
         let has_others = || {
             self.report.calls.iter().any(|row| {

@@ -1,5 +1,5 @@
-//! What keeps the threads of OpenMP's teams from working: uneven shares, work that one does alone, and regions too short
-//! for their overhead. All rest on totals, and so cover the whole run.
+//! What keeps the threads of OpenMP's teams from working: uneven shares, work that one does alone, and regions too
+//! short for their overhead. All rest on totals, and so cover the whole run.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +14,13 @@ use crate::report::{Evidence, Finding, ThreadImbalance};
 use crate::sums::{group_by_key, largest, sum_by_key, total};
 use crate::waits::{Efficiency, Part};
 
-/// The slowest thread must work this many times as long as the mean. With two threads, that is a fifth longer than the other.
+/// The slowest thread must work this many times as long as the mean. With two threads, that is a fifth longer than the
+/// other.
 const RATIO: f64 = 1.09;
 /// A thread is named as the slow one if it is that for this share of the time lost.
 const USUAL_SHARE: f64 = 0.8;
+/// If the slow thread's fellows work this many times as long as the threads of other ranks, the ranks are uneven too.
+const FELLOWS_RATIO: f64 = 1.5;
 /// Any region has some overhead, so that must take this share of the run.
 const OVERHEAD_SHARE: f64 = 0.1;
 /// The most loops that get a finding each.
@@ -113,8 +116,9 @@ pub(super) fn imbalances(data: &RunData) -> Vec<Finding> {
 
 /// The phases are those of one loop. The `seconds` may be those of several `loops`, of which this loses most.
 fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], loops: usize) -> Option<Finding> {
-    let phases =
-        phases.iter().filter(|phase| ranks.is_empty() || ranks.binary_search(&phase.rank).is_ok()).collect_vec();
+    let (phases, others): (Vec<&&PhaseRow>, Vec<_>) =
+        phases.iter().partition(|phase| ranks.is_empty() || ranks.binary_search(&phase.rank).is_ok());
+    let other_ranks = data.report.ranks.len().saturating_sub(ranks.len()).max(1) as f64;
     let worst = phases.iter().max_by(|a, b| a.imbalance().total_cmp(&b.imbalance()))?;
     let processes = phases.iter().map(|phase| (phase.rank, phase.pid)).unique().count() as f64;
     let mean = |part: fn(&PhaseRow) -> f64| phases.iter().map(|phase| part(phase)).sum::<f64>() / processes;
@@ -126,6 +130,7 @@ fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], 
         threads: worst.threads,
         longest_seconds: mean(|phase| phase.longest_seconds),
         mean_seconds: mean(|phase| phase.mean_seconds),
+        other_ranks_seconds: others.iter().map(|phase| phase.mean_seconds).sum::<f64>() / other_ranks,
         slowest: slowest.map(|(thread, _)| thread),
         loops,
         caused: None,
@@ -134,7 +139,8 @@ fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], 
     Some(at_region(data, Finding { ranks: ranks.to_vec(), ..finding }, &worst.region, worst.barrier.as_ref()))
 }
 
-/// Gives a finding the place of a region or of one of its barriers, and the timeline's longest wait there as its example.
+/// Gives a finding the place of a region or of one of its barriers, and the timeline's longest wait there as its
+/// example.
 fn at_region(data: &RunData, finding: Finding, region: &CallPath, barrier: Option<&CallPath>) -> Finding {
     let (wait, path) = barrier.map_or((Function::omp_join, region), |path| (Function::omp_barrier, path));
     let finding = data.placed(finding, Some(&Place::of_call(wait, path).into()));
@@ -147,7 +153,9 @@ pub(super) fn explain(of_threads: &mut [Finding], of_ranks: Option<Finding>) -> 
     let of_ranks = of_ranks?;
     let Evidence::Imbalance(imbalance) = &of_ranks.evidence else { return Some(of_ranks) };
     let explains = |it: &&mut Finding| {
-        it.ranks == of_ranks.ranks && it.seconds >= 0.4 * (imbalance.seconds - imbalance.others_seconds)
+        let Evidence::ThreadImbalance(found) = &it.evidence else { return false };
+        let is_alone = found.fellows_seconds() < FELLOWS_RATIO * found.other_ranks_seconds;
+        is_alone && it.ranks == of_ranks.ranks && it.seconds >= 0.4 * (imbalance.seconds - imbalance.others_seconds)
     };
     match of_threads.iter_mut().find(explains) {
         Some(Finding { evidence: Evidence::ThreadImbalance(found), .. }) => found.caused.clone_from(&imbalance.caused),

@@ -96,7 +96,8 @@ fn how_aborted(profile: &ProcessProfile) -> Option<Condition> {
     (profile.who.state == State::Aborted).then_some(how)
 }
 
-/// The runtime of a process that has threads and no recorded region. A trace has only the modules that a stack went through.
+/// The runtime of a process that has threads and no recorded region. A trace has only the modules that a stack went
+/// through.
 fn unrecorded_openmp(profile: &ProcessProfile) -> Option<String> {
     (profile.totals.threads > 1 && !profile.has_openmp()).then_some(())?;
     let files = profile.stacks.modules().iter().map(runtime::file_name);

@@ -128,11 +128,21 @@ pub struct ThreadImbalance {
     /// The sums of each instance's longest work, and of its mean work.
     pub longest_seconds: f64,
     pub mean_seconds: f64,
+    /// The mean work of a thread in this loop on the ranks that are not at fault.
+    pub other_ranks_seconds: f64,
     /// The team's number for the thread that is nearly always the slowest, if one is.
     pub slowest: Option<u32>,
     /// Of how many loops the finding's saving is.
     pub loops: usize,
     pub caused: Option<Caused>,
+}
+
+impl ThreadImbalance {
+    /// The mean work of the threads other than the slowest.
+    pub fn fellows_seconds(&self) -> f64 {
+        let threads = f64::from(self.threads.max(2));
+        (self.mean_seconds * threads - self.longest_seconds).max(0.0) / (threads - 1.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -205,8 +205,8 @@ pub struct LockRow {
     pub of_child: bool,
 }
 
-/// One process's waits by one path, which one thread has ended from one path. For a lock, that is the thread that held it
-/// longest.
+/// One process's waits by one path, which one thread has ended from one path. For a lock, that is the thread that held
+/// it longest.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ThreadWaitRow {
     #[serde(serialize_with = "Function::serialize_name")]

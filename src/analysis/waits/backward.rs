@@ -115,7 +115,8 @@ fn add(sums: &mut Caused, amounts: Caused, factor: f64) {
 pub(super) struct Costs {
     /// By category: the waiting that it caused directly, and through other waits.
     pub caused: Vec<Caused>,
-    /// By category and thread, for all threads but the first of each process: their part of that, and of the critical path.
+    /// By category and thread, for all threads but the first of each process: their part of that, and of the critical
+    /// path.
     pub of_later_threads: FxHashMap<(u32, u32), [f64; 2]>,
     /// By process: the waiting that its own waits passed on.
     pub relayed: Vec<f64>,
@@ -177,9 +178,9 @@ impl Path<'_> {
         }
     }
 
-    /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Trace format 1
-    /// has no signals, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is the last
-    /// one that ended during the wait.
+    /// The thread that most likely ended a wait at a condition, barrier or semaphore, and when it last ran. Trace
+    /// format 1 has no signals, so it is the thread that enters a call, or ends, nearest to the wait's end. `ended` is
+    /// the last one that ended during the wait.
     #[cold]
     fn waker(&self, wait: &Interval, ended: Option<(i64, u32)>) -> Option<(i64, u32)> {
         let timelines = &self.context.timelines;

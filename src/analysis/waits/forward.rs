@@ -288,8 +288,8 @@ impl<'a> Forward<'a> {
         }
     }
 
-    /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting of its own. But the
-    /// critical path goes through it to what held it up, and so does the waiting that it has caused in MPI.
+    /// Takes a call that depends on another thread in a way that is no wait state. It adds no waiting of its own. But
+    /// the critical path goes through it to what held it up, and so does the waiting that it has caused in MPI.
     fn lead_path(&mut self, interval: &Interval, partner: Partner, activity: Activity) {
         let Partner { entered: until, thread: partner, kind, .. } = partner;
         // A worker's idle time may be missing from the timeline, and it owes its work to its master all the same.

@@ -82,8 +82,8 @@ pub struct Efficiency {
     pub communication: Option<f64>,
     pub serialisation: Option<f64>,
     pub transfer: Option<f64>,
-    /// The share of their time outside MPI that the threads of OpenMP's teams work, and its product with `parallel`. These
-    /// and the next two are of the whole run.
+    /// The share of their time outside MPI that the threads of OpenMP's teams work, and its product with `parallel`.
+    /// These and the next two are of the whole run.
     pub openmp: Option<f64>,
     pub hybrid: Option<f64>,
     /// The share of the time in which one of several threads works alone.
@@ -235,8 +235,8 @@ impl Context<'_> {
         self.profiles[self.timelines.categories[category].process as usize].who.rank
     }
 
-    /// Sums the categories of one rank that have the same place. Each sum comes with the thread that has more than half of it,
-    /// by the figure with this index among [`Costs::of_later_threads`].
+    /// Sums the categories of one rank that have the same place. Each sum comes with the thread that has more than half
+    /// of it, by the figure with this index among [`Costs::of_later_threads`].
     fn by_place<const N: usize>(
         &self,
         amounts: impl Iterator<Item = [f64; N]>,

@@ -65,8 +65,8 @@ pub struct Arguments {
     /// tsc, monotonic or realtime [default: the fastest safe one]
     #[arg(long, value_parser = settings::keyword::<Clock>)]
     clock: Option<Clock>,
-    /// When no rank has entered or left an MPI call or a parallel region for this long, such as 90s or 10m: print the status, end the job
-    /// and exit with 124. Choose more than the longest computation between two calls
+    /// When no rank has entered or left an MPI call or a parallel region for this long, such as 90s or 10m: print the
+    /// status, end the job and exit with 124. Choose more than the longest computation between two calls
     #[arg(long, value_name = "DURATION", value_parser = watchdog::duration)]
     hang_timeout: Option<Duration>,
     /// Run the command N times in a row, until one fails, and report on the last

@@ -1,5 +1,5 @@
-//! Teams whose every moment is known give exact totals, however much of them the timeline shows and whichever path takes
-//! their slots.
+//! Teams whose every moment is known give exact totals, however much of them the timeline shows and whichever path
+//! takes their slots.
 
 use std::convert::Infallible;
 

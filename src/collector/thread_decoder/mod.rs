@@ -64,7 +64,8 @@ pub trait CallObserver {
         i64::MIN
     }
 
-    /// It has not been told what the thread did up to now, apart from its calls' times. `parallel_ns` was work in regions.
+    /// It has not been told what the thread did up to now, apart from its calls' times. `parallel_ns` was work in
+    /// regions.
     fn skip_to(&mut self, _now: i64, _parallel_ns: u64) {}
 
     /// The last of the calls that it was not told of came from this site.

@@ -1,7 +1,8 @@
 //! The functions whose calls are recorded. What a call means follows from its function's [`Paradigm`] and [`Role`].
 //!
-//! The functions of MPI, pthread and OpenMP are *listed* in tables. Any other is [defined](Function::define) at run time: by a
-//! probe, or by a reader that meets it in a trace. So a reader understands the functions of a later recorder.
+//! The functions of MPI, pthread and OpenMP are *listed* in tables. Any other is [defined](Function::define) at run
+//! time: by a probe, or by a reader that meets it in a trace. So a reader understands the functions of a later
+//! recorder.
 
 mod mpi;
 mod spec;

@@ -18,7 +18,7 @@ pub(super) fn on_ranks(finding: &Finding) -> String {
 
 /// `gain` completes "would save". `waiting` has the sentences on the waiting that it causes in MPI.
 pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, waiting: Vec<String>) -> Sentences {
-    let &ThreadImbalance { count: times, threads, longest_seconds, mean_seconds, loops, .. } = found;
+    let &ThreadImbalance { count: times, threads, longest_seconds, loops, .. } = found;
     let (on, region) = (on_ranks(finding), parallel_region(&finding.place));
     let place = match found.barrier.as_ref().and_then(|path| path.first()) {
         Some(barrier) => format!("the loop or block that ends in the barrier in {}, in {region}", short(barrier, 60)),
@@ -28,8 +28,7 @@ pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, 
         1 => format!("Threads{on} have uneven work in {place}."),
         _ => format!("Threads{on} have uneven work in {} loops, and most of all in {place}.", count(loops as u64)),
     };
-    let others_seconds =
-        ((f64::from(threads) * mean_seconds - longest_seconds) / f64::from(threads.max(2) - 1)).max(0.0);
+    let others_seconds = found.fellows_seconds();
     let who = found.slowest.map_or("The slowest thread".to_owned(), |thread| format!("Thread {thread} of the team"));
     let others = if threads == 2 {
         "the other".to_owned()

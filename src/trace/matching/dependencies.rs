@@ -1,4 +1,5 @@
-//! Says what each call had to wait for. A message, a collective, `MPI_Finalize` and each wait for another thread give a [`Dependency`].
+//! Says what each call had to wait for. A message, a collective, `MPI_Finalize` and each wait for another thread give a
+//! [`Dependency`].
 
 use std::collections::hash_map::Entry;
 
@@ -63,8 +64,8 @@ pub enum WaitKind {
     Woken,
     /// An OpenMP worker waits for its master to begin a region.
     Fork,
-    /// In trace format 1: a thread ended during a wait at a condition, a barrier or a semaphore, and may have ended that
-    /// wait too.
+    /// In trace format 1: a thread ended during a wait at a condition, a barrier or a semaphore, and may have ended
+    /// that wait too.
     Signal,
     /// `MPI_Finalize` waits for the last rank to enter it.
     Finalize,
@@ -80,7 +81,8 @@ impl WaitKind {
         matches!(self, Self::WaitAtBarrier | Self::WaitAtNxn | Self::LateBroadcast | Self::EarlyReduce)
     }
 
-    /// Whether it counts among the wait states. The other kinds only lead causes and the critical path to another thread.
+    /// Whether it counts among the wait states. The other kinds only lead causes and the critical path to another
+    /// thread.
     pub fn is_wait_state(self) -> bool {
         self <= Self::LateReceiver
     }
@@ -91,8 +93,9 @@ impl WaitKind {
 pub struct Dependency {
     /// The return of the call that may have waited.
     pub waiter: End,
-    /// The entry of a call, the end of a thread, or a moment outside any call at which a thread woke the waiter. In a collective it is the last of the entries that are needed, and
-    /// stands for those that were [gathered](Sink::gather) to it.
+    /// The entry of a call, the end of a thread, or a moment outside any call at which a thread woke the waiter. In a
+    /// collective it is the last of the entries that are needed, and stands for those that were
+    /// [gathered](Sink::gather) to it.
     pub cause: End,
     pub kind: WaitKind,
     /// True if MPI guarantees it, so that a return before the cause shows that clocks disagree. Otherwise such a

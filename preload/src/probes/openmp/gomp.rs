@@ -66,7 +66,8 @@ impl Call {
         // SAFETY: the call is in progress.
         let ((name, count), anchor) = (ROWS[row as usize], unsafe { Anchor::of_call(arguments) });
         match route(name, code.unwrap_or(anchor.caller)) {
-            // OMPT does not tell the wait for a lock from a try, so the program's own locks are hooked in every runtime.
+            // OMPT does not tell the wait for a lock from a try, so the program's own locks are hooked in every
+            // runtime.
             Route { function: Some(real), is_gnu }
                 if settings::is_on(OptionalProbe::OpenMp)
                     && (is_gnu || (row >= Row::omp_set_lock as u32 && ompt::is_active())) =>
@@ -208,8 +209,8 @@ define! {
         let Some([thread_number, thread_count]) = routing::team_functions(runtime) else { return call.pass() };
         // Readers take it for a return address.
         let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }, |_| ()) else { return call.pass() };
-        // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the other.
-        // The two functions take nothing. The region outlives the call, which returns only when all parts have.
+        // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the
+        // other. The two functions take nothing. The region outlives the call, which returns only when all parts have.
         let result = unsafe {
             use std::mem::transmute;
             let data = call.arguments.get(1);
@@ -222,8 +223,9 @@ define! {
             call.forward()
         };
         record(
-#[inline(always)]
-|state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }));
+            #[inline(always)]
+            |state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }),
+        );
         HookResult::returning(result)
     }
 
@@ -295,9 +297,7 @@ define! {
         if unsafe { call.arguments.forward::<()>(try_lock, 1) } as c_int != 0 {
             count_uncontended_lock();
         } else {
-
             call.lock_wait(Function::omp_set_lock, lock);
-
         }
         HookResult::returning(0)
     }

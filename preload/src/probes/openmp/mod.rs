@@ -1,7 +1,7 @@
 //! The probe for OpenMP. It hooks the functions of GCC's runtime, and is a tool to those that have OMPT.
 //!
-//! Both ways lead to the same slots. No hook holds its thread while the runtime works, since the program's own code runs
-//! inside a region, and inside a barrier too.
+//! Both ways lead to the same slots. No hook holds its thread while the runtime works, since the program's own code
+//! runs inside a region, and inside a barrier too.
 
 mod critical;
 mod gomp;
@@ -58,8 +58,8 @@ impl wiring::Local for Local {}
 
 /// Does a hook's work, if this thread's OpenMP calls are recorded now.
 ///
-/// The usual case takes a way that calls nothing, and so need not keep `errno`: the thread is in no other hook, the ring has
-/// room, and the `call`'s path is known. `work` is given the site of that call, if there is one.
+/// The usual case takes a way that calls nothing, and so need not keep `errno`: the thread is in no other hook, the
+/// ring has room, and the `call`'s path is known. `work` is given the site of that call, if there is one.
 #[inline(always)]
 fn record_call<T>(call: Option<(Function, Anchor)>, work: impl Fn(&mut ThreadState, u32, Writer) -> T) -> Option<T> {
     // SAFETY: the reference is not kept. The anchor is the calling hook's, and the guard does not leave this function.
@@ -147,7 +147,8 @@ impl Writer {
     }
 }
 
-/// Tasks and nested regions are mostly recursive, and would make new paths without end. There the caller alone is the path.
+/// Tasks and nested regions are mostly recursive, and would make new paths without end. There the caller alone is the
+/// path.
 #[inline(always)]
 fn path(state: &ThreadState, anchor: Anchor) -> Anchor {
     let Local { is_in_task, depth, .. } = state.probes.openmp;

@@ -216,7 +216,8 @@ extern "C" fn mutex_acquired(kind: c_int, lock: usize) {
     });
 }
 
-/// The section was left a moment ago. The slot is dated back by about a microsecond, or the next holder's would come first.
+/// The section was left a moment ago. The slot is dated back by about a microsecond, or the next holder's would come
+/// first.
 extern "C" fn mutex_released(kind: c_int, lock: usize, caller: usize) {
     if let Some((function, _)) = section(kind).filter(|&(_, is_counted)| is_counted && critical::depart(lock)) {
         super::release_lock(

@@ -1,8 +1,8 @@
 //! Finds the function that a call of one of GCC's OpenMP names would have reached without us.
 //!
-//! A process may have several runtimes, as Python's wheels each bring their own. A team that starts in one while its code
-//! asks another for its thread's number computes a wrong result, silently. So each module gets the runtime that the
-//! dynamic linker has bound its other OpenMP names to. For that reason `omp_get_thread_num` must never be hooked.
+//! A process may have several runtimes, as Python's wheels each bring their own. A team that starts in one while its
+//! code asks another for its thread's number computes a wrong result, silently. So each module gets the runtime that
+//! the dynamic linker has bound its other OpenMP names to. For that reason `omp_get_thread_num` must never be hooked.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

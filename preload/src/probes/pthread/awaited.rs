@@ -1,5 +1,5 @@
-//! Marks the addresses that threads wait at. A release or a signal is recorded only if it finds the mark, and then names
-//! the thread and the line that ended the wait.
+//! Marks the addresses that threads wait at. A release or a signal is recorded only if it finds the mark, and then
+//! names the thread and the line that ended the wait.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 

@@ -1,4 +1,5 @@
-//! The hooks for `pthread_create` and `thrd_create`. A new thread is recorded if the call that makes it is, so MPI's own threads are not.
+//! The hooks for `pthread_create` and `thrd_create`. A new thread is recorded if the call that makes it is, so MPI's
+//! own threads are not.
 
 use std::ffi::{c_int, c_void};
 

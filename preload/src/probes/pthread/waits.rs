@@ -11,8 +11,8 @@ use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::CloseCall;
 
-/// Records a wait for `subject`, which is an address or a `pthread_t`. `forward` makes the call, and tells whether the wait
-/// was ended as it should be. `released` is a mutex that the call unlocks first, or 0. `None` if the call is not
+/// Records a wait for `subject`, which is an address or a `pthread_t`. `forward` makes the call, and tells whether the
+/// wait was ended as it should be. `released` is a mutex that the call unlocks first, or 0. `None` if the call is not
 /// recorded, and has not been made.
 ///
 /// # Safety

@@ -227,7 +227,7 @@ impl Recorder {
 
     fn await_file(&self) {
         // Acquire: pairs with the flusher's Release store.
-        self.progress.wait_until(SHORT_TIMEOUT, || self.has_file.load(Ordering::Acquire) || self.has_flusher_ended());
+        self.await_flusher(SHORT_TIMEOUT, || self.has_file.load(Ordering::Acquire));
     }
 
     fn state(&self) -> State {

@@ -105,8 +105,8 @@ impl ThreadDecoder {
         taken
     }
 
-    /// The thread works in a region. Like the next two, this returns how many slots it took, and their time outside waits
-    /// in regions.
+    /// The thread works in a region. Like the next two, this returns how many slots it took, and their time outside
+    /// waits in regions.
     #[inline(never)]
     fn take_barriers<P: Prefetch>(
         &mut self,

@@ -1,22 +1,26 @@
 //! Follows one thread through OpenMP's parallel regions, barriers and tasks.
 //!
 //! All of them are counted here, and those that last long enough are also shown in the timeline. A region is shown for
-//! all its threads or for none. The order of slots that show nothing does not matter, so with those a thread runs ahead of
-//! the others.
+//! all its threads or for none. The order of slots that show nothing does not matter, so with those a thread runs ahead
+//! of the others.
 //!
 //! A worker writes no slot when its region ends. It learns the time from the instance, and its master ends its calls in
 //! the timeline.
 
 mod fast_path;
+mod sites;
+mod timeline;
 
-use ranktrace_model::{Event, Function, Note, Outcome, Paradigm, Site, SiteId, StackId, Waker};
-use ranktrace_ring::ring::{Consumer, Words};
-use ranktrace_ring::slot::{JOIN, Slot, tag, word};
+use ranktrace_model::{Function, Outcome, Paradigm, SiteId, StackId};
+use ranktrace_ring::ring::Consumer;
+use ranktrace_ring::slot::{JOIN, Slot, word};
 use serde::{Deserialize, Serialize};
 
 use super::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
 use crate::teams::{Place, RegionSites, Share};
 use fast_path::{Known, KnownSites};
+pub(super) use timeline::lasts;
+use timeline::region_lasts;
 
 /// One of OpenMP's calls, other than a region or a lock.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -74,7 +78,8 @@ pub(crate) struct Membership {
     /// Outermost first.
     members: Vec<Member>,
     wait: Option<Wait>,
-    /// Whether the timeline has the thread in a wait. That is its idle time, if it only waits for the join of a brief region.
+    /// Whether the timeline has the thread in a wait. That is its idle time, if it only waits for the join of a brief
+    /// region.
     shows_wait: bool,
     /// The waits that the thread has left to run tasks, and the one that it has left for another call.
     suspended: Vec<Wait>,
@@ -120,110 +125,7 @@ impl Membership {
     }
 }
 
-#[inline(always)]
-fn ticks_of(words: Words) -> Option<u64> {
-    if Slot::is_of_team(&words) { Some(words[word::TICKS]) } else { Slot::from_words(words)?.ticks() }
-}
-
-/// Whether what the consumer's next slot begins at `ticks` is long enough for the timeline, if the first of the following
-/// slots that `ends` it does. One that has not ended yet is.
-#[inline(always)]
-fn lasts_until(ticks: u64, slots: &Consumer, collector: &Collector, mut ends: impl FnMut(&Words) -> bool) -> bool {
-    let Some(least_ns) = collector.log.shortest_shown_ns() else { return false };
-    let least_ticks = collector.scale.ticks_within(least_ns);
-    for words in (1..).map_while(|ahead| slots.peek(ahead)) {
-        let Some(later) = ticks_of(words) else { continue };
-        if later.saturating_sub(ticks) >= least_ticks {
-            return true;
-        } else if ends(&words) {
-            return false;
-        }
-    }
-    true
-}
-
-/// As [`lasts_until`], for a wait.
-#[inline(always)]
-pub(super) fn lasts(ticks: u64, slots: &Consumer, collector: &Collector) -> bool {
-    lasts_until(ticks, slots, collector, |_| true)
-}
-
-/// As [`lasts_until`], for a region.
-#[inline(always)]
-fn region_lasts(ticks: u64, slots: &Consumer, collector: &Collector) -> bool {
-    let mut depth = 1;
-    lasts_until(ticks, slots, collector, |words| {
-        let kind = u16::from(words[word::HEAD] as u8);
-        depth += i64::from(kind == tag::Fork) - i64::from(kind == tag::Joined);
-        depth == 0
-    })
-}
-
 impl Collector {
-    /// The site with this function and stack, which is defined if it is new.
-    fn derived_site<O: CallObserver + ?Sized>(&mut self, call: Function, stack: StackId, observer: &mut O) -> Site {
-        let (site, is_new) = self.sites.intern(call, stack);
-        if is_new {
-            self.log.write_stacks(observer.stacks());
-            self.log.note(0, 0, &Note::Site(site));
-        }
-        site
-    }
-
-    /// The site that a thread has defined, with the stack that its whole team has there.
-    #[inline(always)]
-    fn team_site<O: CallObserver + ?Sized>(&mut self, own: Site, root: Option<StackId>, observer: &mut O) -> Site {
-        if let Some(&id) = self.sites.in_teams.get(&(own.id, root)) {
-            return Site { id, ..own };
-        }
-        let stack = observer.stacks().in_region(own.stack, root, false);
-        let site = self.derived_site(own.call, stack, observer);
-        self.sites.in_teams.insert((own.id, root), site.id);
-        site
-    }
-
-    #[inline(always)]
-    fn region_sites<O: CallObserver + ?Sized>(
-        &mut self,
-        own: Site,
-        root: Option<StackId>,
-        observer: &mut O,
-    ) -> RegionSites {
-        if let Some(&sites) = self.sites.regions.get(&(own.id, root)) {
-            return sites;
-        }
-        // A region's innermost frame is its own code, which is no caller of that.
-        let stacks = observer.stacks();
-        let (stack, callers) = (stacks.in_region(own.stack, root, false), stacks.caller(own.stack));
-        let callers = stacks.in_region(callers, root, false);
-        let [region, fork, join] =
-            [own.call, Function::omp_fork, Function::omp_join].map(|call| self.derived_site(call, stack, observer).id);
-        let idle = self.derived_site(Function::omp_idle, StackId::default(), observer).id;
-        let sites = RegionSites { region, fork, join, idle, callers };
-        self.sites.regions.insert((own.id, root), sites);
-        sites
-    }
-
-    fn show_entry(&mut self, thread: u32, ns: i64, site: SiteId) {
-        if let Some(&Site { call, .. }) = self.sites.get(site) {
-            self.log.show(thread, ns, &Event::Enter { call, site });
-        }
-    }
-
-    /// Ends the thread's innermost call in the timeline, and returns its function. `cause` is when another thread did what
-    /// it may have waited for, and which.
-    fn show_end(&mut self, thread: u32, ns: i64, outcome: Outcome, cause: Option<(i64, u32)>) -> Option<Function> {
-        let call = self.log.innermost(thread)?;
-        let is_awaited =
-            |&(then, other): &(i64, u32)| other != thread && (then > call.start || call.function == Function::omp_idle);
-        if let Some((then, other)) = cause.filter(is_awaited).filter(|_| call.is_principal) {
-            let by = Waker { thread: Some(other), site: None };
-            self.log.show(thread, ns, &Event::Woken { by, ago_ns: ns.saturating_sub(then).max(0) as u64 });
-        }
-        self.log.show(thread, ns, &Event::Leave { call: call.function, outcome, request: None, counts: None });
-        Some(call.function)
-    }
-
     #[inline(always)]
     fn count(&mut self, site: SiteId, count: u64, ns: i64) {
         if let Some(total) = self.log.totals.calls.get_mut(site.0 as usize) {
@@ -239,27 +141,6 @@ impl Collector {
 }
 
 impl ThreadDecoder {
-    #[inline(always)]
-    fn own_site(&self, alias: u32, collector: &Collector) -> Option<Site> {
-        collector.sites.get(self.aliases.site(alias)?).copied()
-    }
-
-    /// The site that the thread has this number for.
-    #[inline(always)]
-    pub(super) fn known_site<O: CallObserver + ?Sized>(
-        &self,
-        alias: u32,
-        collector: &mut Collector,
-        observer: &mut O,
-    ) -> Option<Site> {
-        let own = self.own_site(alias, collector)?;
-        Some(if own.call.paradigm() == Paradigm::OpenMp {
-            collector.team_site(own, self.team.root(), observer)
-        } else {
-            own
-        })
-    }
-
     /// Takes at most `most` slots of teams, and returns how many. It passes the `bound` only with those that need no
     /// order. A time after the `present` is due at once.
     #[inline(never)]
