@@ -250,6 +250,7 @@ on_each_mpi! {
             assert_eq!([&row["rank"], &row["thread"], &row["path"][0]], [&json!(1), &json!(1), &json!(slow_loop)], "{row}");
         }
         assert!(cause["direct_seconds"].as_f64().unwrap() > 0.45, "{cause}");
+        Tolerance(0.2, trace.output.stolen_seconds).assert(crate::account::seconds_under(&trace, &["idle"], &["relax", "main"]), 1.8);
     }
 }
 

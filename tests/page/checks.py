@@ -283,7 +283,8 @@ def threads(view: View) -> None:
 
 @check
 def openmp(view: View) -> None:
-    assert view.search("omp_parallel") == "2 matches"
+    # Each thread has a part in the region, and GOMP_parallel is in the path that starts the second thread.
+    assert view.search("omp_parallel") == "3 matches"
     assert view.search("omp_barrier") == "80 matches"
     # By the second barrier, the first thread waits for the second.
     tips = []

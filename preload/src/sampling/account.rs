@@ -257,6 +257,8 @@ impl ThreadAccount {
     /// A look that stands for `ns` has found the thread asleep in this place, or else in a call.
     pub fn add_look(&mut self, place: Option<Where>, ns: u64) {
         self.found_asleep_ns[usize::from(place.is_none())] += ns;
+        // The records give the waits for the flusher exactly, so those must not stand in for other sleep.
+        let place = place.filter(|(sampled, _)| sampled.state != ThreadState::Tracer || self.recorded_from == i64::MAX);
         place.inspect(|&place| *self.looks.current.entry(place).or_default() += ns);
     }
 

@@ -32,7 +32,7 @@ pub struct Location {
     /// The same stack, with the start of its innermost function in place of the instruction.
     pub function: StackId,
     pub reach: Reach,
-    /// Whether the thread was doing our work, and whether any frame is ours.
+    /// Whether the thread was doing our work, and whether it was in a call through one of our hooks.
     pub is_ours: bool,
     pub is_in_hook: bool,
     /// Whether its innermost frame is in an OpenMP runtime.
@@ -128,7 +128,9 @@ impl Code {
         let mut is_ours = |frame: &Cursor| self.loaded.segment(frame.instruction()).is_some_and(|it| it.is_ours);
         let is_slow_path = |frame: &Cursor| slow_path.as_ref().is_some_and(|code| code.contains(&frame.instruction()));
         let is_our_work = is_ours(&innermost) || stack.frames.iter().any(is_slow_path);
-        let is_in_hook = is_our_work || stack.frames.iter().rev().skip(STARTING_FRAMES).any(&mut is_ours);
+        let first_of_ours =
+            stack.frames[..stack.frames.len().saturating_sub(STARTING_FRAMES)].iter().position(&mut is_ours);
+        let its_caller = first_of_ours.map(|at| stack.frames[at..].iter().find(|frame| !is_ours(frame)));
         // Of our own work, only the place in the program matters.
         let skipped = stack.frames.iter().rposition(is_slow_path).unwrap_or(0);
         let native: Vec<_> =
@@ -149,7 +151,10 @@ impl Code {
         {
             frames[0] = self.frame(code.start);
         }
-        let is_in_openmp = self.loaded.segment(innermost.instruction()).is_some_and(|it| it.is_openmp);
+        let mut is_openmp = |frame: &Cursor| self.loaded.segment(frame.instruction()).is_some_and(|it| it.is_openmp);
+        // An OpenMP runtime calls a region's or a task's code through a function of ours, which is no hook.
+        let is_in_hook = is_our_work || its_caller.is_some_and(|caller| !caller.is_some_and(&mut is_openmp));
+        let is_in_openmp = is_openmp(&innermost);
         let function = self.intern(&frames);
         Location { stack: exact, function, reach: stack.reach, is_ours: is_our_work, is_in_hook, is_in_openmp }
     }

@@ -116,10 +116,12 @@ pub(super) fn imbalances(data: &RunData) -> Vec<Finding> {
 
 /// The phases are those of one loop. The `seconds` may be those of several `loops`, of which this loses most.
 fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], loops: usize) -> Option<Finding> {
-    let (phases, others): (Vec<&&PhaseRow>, Vec<_>) =
-        phases.iter().partition(|phase| ranks.is_empty() || ranks.binary_search(&phase.rank).is_ok());
+    let is_at_fault = |phase: &PhaseRow| ranks.is_empty() || ranks.binary_search(&phase.rank).is_ok();
+    let phases = phases.iter().filter(|phase| is_at_fault(phase)).collect_vec();
     let other_ranks = data.report.ranks.len().saturating_sub(ranks.len()).max(1) as f64;
     let worst = phases.iter().max_by(|a, b| a.imbalance().total_cmp(&b.imbalance()))?;
+    let others =
+        data.report.openmp.phases.iter().filter(|phase| !is_at_fault(phase) && loop_of(phase) == loop_of(worst));
     let processes = phases.iter().map(|phase| (phase.rank, phase.pid)).unique().count() as f64;
     let mean = |part: fn(&PhaseRow) -> f64| phases.iter().map(|phase| part(phase)).sum::<f64>() / processes;
     let by_thread = sum_by_key(phases.iter().flat_map(|phase| (0..).zip(phase.imbalance_seconds.iter().copied())));
@@ -130,7 +132,7 @@ fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], 
         threads: worst.threads,
         longest_seconds: mean(|phase| phase.longest_seconds),
         mean_seconds: mean(|phase| phase.mean_seconds),
-        other_ranks_seconds: others.iter().map(|phase| phase.mean_seconds).sum::<f64>() / other_ranks,
+        other_ranks_seconds: others.map(|phase| phase.mean_seconds).sum::<f64>() / other_ranks,
         slowest: slowest.map(|(thread, _)| thread),
         loops,
         caused: None,

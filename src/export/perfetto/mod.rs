@@ -6,7 +6,7 @@ mod sequence;
 use std::io::{self, Write};
 
 use itertools::Itertools;
-use ranktrace_model::{Function, Outcome, SiteId};
+use ranktrace_model::{Function, Outcome, Role, SiteId};
 use ranktrace_trace::Participant;
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::Message;
@@ -23,6 +23,8 @@ enum Track {
     Waits(usize, u32),
     /// A thread has one track for each depth of regions. The viewer draws tracks with one name and parent as one.
     Regions(usize, u32, u32),
+    /// Slices are written when they end, so the viewer could not nest a region and a call that start or end together.
+    ParallelRegions(usize, u32),
     Counter(usize, String),
     CriticalPath,
 }
@@ -130,7 +132,9 @@ impl<W: Write> Writer<W> {
                 }
             }
             Track::Waits(process, thread) => within(process, &format!("thread {thread} waits")),
-            Track::Regions(process, thread, _) => within(process, &format!("thread {thread} regions")),
+            Track::Regions(process, thread, _) | Track::ParallelRegions(process, thread) => {
+                within(process, &format!("thread {thread} regions"))
+            }
             Track::Counter(process, ref name) => TrackDescriptor { counter: Some(()), ..within(process, name) },
             Track::CriticalPath => named("Critical path", None),
         })?;
@@ -148,7 +152,10 @@ impl<W: Write> Writer<W> {
 
     fn call(&mut self, process: &ProcessInfo, call: &Instance) -> io::Result<()> {
         self.first_call_ns = Some(self.first_call_ns.map_or(call.start_ns, |first| first.min(call.start_ns)));
-        let track = self.track(Track::Calls(process.index, call.thread))?;
+        let track = self.track(match call.call.role() {
+            Role::Scope => Track::ParallelRegions(process.index, call.thread),
+            _ => Track::Calls(process.index, call.thread),
+        })?;
         let (site, path) = self.site(process, call.site).unzip();
         let waker = call.waker.unwrap_or_default();
         let from = waker.site.and_then(|site| self.site(process, site)).map(|(site, _)| site);

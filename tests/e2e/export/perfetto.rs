@@ -8,11 +8,6 @@ use super::{DIR, export, read, report, rows, sums};
 use crate::harness::{Job, Mpi, Scratch, compile, frame, shared};
 use crate::regions;
 
-/// Whether it is a call that the programs of these tests make only inside a parallel region.
-fn is_in_region(slice: &Value) -> bool {
-    ["omp_fork", "omp_barrier", "omp_join"].iter().any(|name| slice["name"] == *name)
-}
-
 /// Its slices, instants and flows. They get a `rank`, a `count` of 1 and their `seconds`, as the report's rows have.
 fn exported(scratch: &Scratch, trace: &str, flags: &[&str]) -> Value {
     export(scratch, trace, "perfetto", "trace.pftrace", flags).success();
@@ -22,7 +17,7 @@ fn exported(scratch: &Scratch, trace: &str, flags: &[&str]) -> Value {
         let rank = row["process"].as_str().and_then(|name| name.strip_prefix("rank ")?.parse::<u32>().ok());
         let ns = row["end_ns"].as_i64().unwrap() - row["start_ns"].as_i64().unwrap();
         (row["rank"], row["count"], row["seconds"]) = (json!(rank), json!(1), json!(ns as f64 / 1e9));
-        assert_eq!(row["depth"].as_u64().unwrap() > 0, is_in_region(row), "slices of one track overlap: {row}");
+        assert_eq!(row["depth"], 0, "slices of one track overlap: {row}");
     }
     contents
 }
@@ -77,7 +72,11 @@ fn parallel_regions_and_their_waits_are_on_each_threads_track() {
     let contents = exported(&trace.scratch, DIR, &[]);
     for track in ["thread 0", "thread 1"] {
         let count = |name: &str| on(&contents, track).iter().filter(|row| row["name"] == name).count();
-        assert_eq!(["omp_parallel", "omp_barrier", "omp_join"].map(count), [1, 40, 1], "{track}");
+        assert_eq!(["omp_barrier", "omp_join"].map(count), [40, 1], "{track}");
+        assert_eq!(
+            Vec::from_iter(on(&contents, &format!("{track} regions")).iter().map(|row| &row["name"])),
+            ["omp_parallel"]
+        );
     }
     let uneven = frame("", "openmp.c", "uneven barrier");
     let waits = on(&contents, "thread 0").into_iter().filter(|row| row["site"].as_str().unwrap().ends_with(&uneven));
