@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
+use ranktrace_analysis::report::Evidence;
 use ranktrace_analysis::report::RankTime;
 use ranktrace_analysis::sums::{largest, sum_by_key};
 use ranktrace_analysis::usage::summary::{self, ProcessSummary};
@@ -157,6 +158,13 @@ impl RunMetrics {
         self.add_maximum(Metric::StartupSeconds, firsts.filter_map(|row| Some((row.owner.rank, row.startup_seconds?))));
         let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
         self.metrics.extend((!cores.is_empty()).then_some((Metric::Cores, cores.len() as f64)));
+
+        self.metrics.extend(report.findings.iter().find_map(|finding| match finding.evidence {
+            Evidence::Binding(it) if it.has_spare_cores() => {
+                Some((Metric::BindingSeconds, f64::from(it.threads) * finding.seconds))
+            }
+            _ => None,
+        }));
 
         let sampled = summaries.iter().filter_map(|summary| Some((summary.owner, summary.sampled.as_ref()?)));
         let preempted = sum_by_key(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));

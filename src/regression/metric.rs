@@ -33,6 +33,8 @@ pub enum Metric {
     // Of the machine. These only help to judge the others.
     PreemptedSeconds,
     Cores,
+    /// The waits for a core that come from being bound to fewer than the host has free.
+    BindingSeconds,
 }
 
 impl Metric {

@@ -84,7 +84,10 @@ impl ProgramPair<'_> {
     /// more.
     pub fn delay(&self) -> f64 {
         let rise = if self.both_have(Metric::PreemptedSeconds) { self.rise(Metric::PreemptedSeconds) } else { 0.0 };
-        rise * self.delay_factor()
+        // A job that has come to bind its threads to fewer cores cannot blame the machine.
+        let has_fewer_cores = self.both_have(Metric::Cores) && self.rise(Metric::Cores) < 0.0;
+        let own = if has_fewer_cores { self.after.get(Metric::BindingSeconds).mean.min(rise.max(0.0)) } else { 0.0 };
+        (rise - own) * self.delay_factor()
     }
 
     fn delay_factor(&self) -> f64 {

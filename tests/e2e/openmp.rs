@@ -60,6 +60,11 @@ pub fn has_two_cores() -> bool {
     is_enough && User::Unprivileged.sees(Sight::UserCode)
 }
 
+/// The core that this process last ran on.
+pub fn present_core() -> String {
+    fs::read_to_string("/proc/self/stat").unwrap().rsplit(' ').nth(13).unwrap().to_owned()
+}
+
 /// The findings that are the program's fault, and not the machine's.
 pub fn faults(trace: &Trace) -> Vec<&Value> {
     trace.table("findings").iter().filter(|finding| finding["kind"] != "shared_cores").collect()
@@ -181,9 +186,9 @@ on_each_runtime! {
 
     fn a_team_on_one_core_is_told_so(runtime) {
         if has_two_cores() {
-            let core = fs::read_to_string("/proc/self/stat").unwrap().rsplit(' ').nth(13).unwrap().to_owned();
+
             let job = runtime.case("balanced");
-            let trace = job.line().iter().fold(Job::plain("taskset").arg("-c").arg(core), Job::arg).trace_only();
+            let trace = job.line().iter().fold(Job::plain("taskset").arg("-c").arg(present_core()), Job::arg).trace_only();
             assert_eq!(trace.report["findings"][0]["kind"], "binding", "{}", trace.text(&[]));
             assert!(prose(&trace).contains("runs 2 threads bound to 1 of the host's"));
         }

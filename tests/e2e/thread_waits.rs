@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Mpi, Trace, compile, frame, program_source};
-use crate::openmp::{faults, has_two_cores, prose};
+use crate::harness::{Job, Mpi, Scratch, Trace, compile, frame, program_source, ranktrace};
+use crate::openmp::{faults, has_two_cores, present_core, prose};
 
 #[test]
 fn each_wait_names_the_thread_and_the_line_that_ended_it() {
@@ -47,7 +47,7 @@ fn a_serial_phase_of_rusts_threads_is_named_and_even_work_is_not() {
         let trace = rust(case);
         let (kinds, text): (Vec<_>, _) = (faults(&trace).into_iter().map(|it| &it["kind"]).collect(), prose(&trace));
         assert_eq!(kinds, Vec::from_iter((case != "even").then_some("serial")), "{text}");
-        assert_eq!(text.contains("there is futexes::serial_phase"), case != "even", "{text}");
+        assert_eq!(trace.report["findings"][0]["stack"].to_string().contains("serial_phase"), case != "even", "{text}");
     }
 }
 
@@ -70,6 +70,25 @@ fn a_rank_that_is_bound_to_one_core_is_told_the_launchers_flag() {
         let (finding, text) = (&trace.report["findings"][0], prose(&trace));
         assert_eq!([&finding["kind"], &finding["ranks"]], [&json!("binding"), &json!([0])], "{text}");
         assert!(text.contains("--map-by slot:PE=2") && !text.contains("idle hosts"), "{text}");
+    }
+}
+
+#[test]
+fn the_gate_fails_a_program_that_has_come_to_be_bound_to_one_core() {
+    if has_two_cores() {
+        let (scratch, program) = (Scratch::new(), compile(None, "futexes.rs", &["-O"]));
+        let run = |directory: &str, starter: &[&str]| {
+            let mut command = scratch.command(ranktrace());
+            scratch
+                .run_alone(command.args(["run", "-o", directory, "--"]).args(starter).arg(&program).arg("even"))
+                .success();
+        };
+        (0..3).for_each(|_| run("free", &[]));
+        run("bound", &["taskset", "-c", &present_core()]);
+        scratch.ranktrace(&["baseline", "free", "-o", "baseline.json"]).success();
+        let text = scratch.ranktrace(&["check", "--baseline", "baseline.json", "bound"]).stdout;
+        let row = text.lines().find(|line| line.trim().starts_with("run time")).unwrap();
+        assert!(row.to_lowercase().contains("regressed"), "{text}");
     }
 }
 

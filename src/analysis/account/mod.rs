@@ -64,8 +64,8 @@ pub struct StackRow {
     /// The part of `seconds` in which a thread was on a core.
     #[serde(skip)]
     pub on_core_seconds: f64,
-    /// The part that is the work of a thread outside the parallel regions that it begins, and the part that is work
-    /// before the process's first call or thread.
+    /// The part that is the work of a thread outside the parallel regions that it begins. Without regions, it is what one
+    /// thread works here beyond all the others together. The next is the work before the process's first call or thread.
     #[serde(skip)]
     pub serial_seconds: f64,
     #[serde(skip)]
@@ -120,7 +120,7 @@ impl Account {
 
     fn add(&mut self, profile: &ProcessProfile, symbols: &mut Symbols) {
         let (rank, pid, binaries) = (profile.who.rank, profile.who.pid.unwrap_or(0), symbols.binaries(&profile.stacks));
-        let mut by_activity = FxHashMap::<Activity, [f64; 5]>::default();
+        let (mut by_activity, mut has_regions) = (FxHashMap::<Activity, [f64; 5]>::default(), false);
         for (&thread, sums) in &profile.account.threads {
             let (name, is_working) =
                 (sums.name.as_deref().map(Arc::from), sums.is_working(thread) && !profile.is_child);
@@ -128,12 +128,20 @@ impl Account {
             let row = |(state, seconds)| TimeRow { rank, pid, thread, name: name.clone(), state, seconds, is_working };
             self.time.extend(states.into_iter().map(row));
             let is_master = sums.begins_regions();
+            has_regions |= is_master;
             for (&activity, &seconds) in &sums.seconds {
                 let [all, working, on_core, serial, startup] = by_activity.entry(activity).or_default();
                 *serial += if is_master && activity.is_work() && !activity.is_parallel { seconds } else { 0.0 };
                 *startup += sums.startup.get(&activity).unwrap_or(&0.0);
                 (*all, *working) = (*all + seconds, *working + if is_working { seconds } else { 0.0 });
                 *on_core += sums.on_core.get(&activity).unwrap_or(&0.0);
+            }
+        }
+        for sums in profile.account.threads.values().filter(|_| !has_regions) {
+            for (activity, seconds) in sums.seconds.iter().filter(|(activity, _)| activity.is_work()) {
+                if let Some([all, _, _, serial, _]) = by_activity.get_mut(activity) {
+                    *serial += (2.0 * seconds - *all).max(0.0);
+                }
             }
         }
         // Stacks differ by address, but those on the same lines make one row.

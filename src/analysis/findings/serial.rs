@@ -82,8 +82,19 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
             ..finding
         });
     }
+    let culprit = function.as_ref().and_then(|function| with_callers(data, function, serial_seconds));
     let evidence = Evidence::Serial { serial_seconds, cores, function };
-    Some(data.placed(data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?, Some(place)))
+    let finding = data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?;
+    Some(Finding { culprit, ..data.placed(finding, Some(place)) })
+}
+
+/// The stack by which one thread alone runs the `function`, if that has most of the `serial_seconds`.
+fn with_callers(data: &RunData, function: &str, serial_seconds: f64) -> Option<Culprit> {
+    let has_it = |row: &StackRow| row.path.iter().any(|frame| frame.function() == function);
+    let seconds = |row: &StackRow| if has_it(row) { row.serial_seconds } else { 0.0 };
+    let (found, all) =
+        (culprit::find(data, seconds, 1.0)?, data.report.account.stacks.iter().map(seconds).sum::<f64>());
+    Some(Culprit { share: (found.share * all / serial_seconds).min(1.0), ..found }).filter(|it| it.share > 0.5)
 }
 
 /// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.

@@ -11,7 +11,7 @@ use crate::verdict::{Comparison, Verdict};
 
 fn is_judged(pair: &ProgramPair, metric: Metric) -> bool {
     match metric {
-        Metric::PreemptedSeconds | Metric::Cores => false,
+        Metric::PreemptedSeconds | Metric::Cores | Metric::BindingSeconds => false,
         // These wall-clock metrics are judged only where a better metric is missing.
         Metric::OutsideMpiSeconds if pair.both_have(Metric::ComputeSeconds) => false,
         Metric::WallBalance if pair.both_have(Metric::LoadBalance) => false,

@@ -43,6 +43,7 @@ fn label_and_unit(metric: Metric) -> (&'static str, Unit) {
         Metric::BusiestSenderBytes => ("bytes from the busiest sender", Unit::Bytes),
         Metric::PreemptedSeconds => ("waiting for a core", Unit::Seconds),
         Metric::Cores => ("cores", Unit::Count),
+        Metric::BindingSeconds => ("waiting due to binding", Unit::Seconds),
     }
 }
 
