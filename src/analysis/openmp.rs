@@ -96,8 +96,8 @@ fn phase_rows(profile: &ProcessProfile) -> Vec<PhaseRow> {
     let (totals, mut rows) = (&profile.totals.openmp, BTreeMap::<_, PhaseRow>::new());
     for (&(region, barrier), total) in totals.phases.iter().sorted_by_key(|&(key, _)| key) {
         let is_join = profile.sites.get(barrier.0 as usize).is_none_or(|site| site.call == Function::omp_join);
-        let row = rows.entry((profile.path(region), (!is_join).then(|| profile.path(barrier)))).or_default();
-        row.threads = row.threads.max(totals.regions.get(&region).map_or(0, |region| region.threads));
+        let threads = totals.regions.get(&region).map_or(0, |region| region.threads);
+        let row = rows.entry((profile.path(region), (!is_join).then(|| profile.path(barrier)), threads)).or_default();
         row.count = row.count.saturating_add(total.count);
         row.mean_seconds += seconds(total.mean_ns);
         row.longest_seconds += seconds(total.longest_ns);
@@ -107,20 +107,23 @@ fn phase_rows(profile: &ProcessProfile) -> Vec<PhaseRow> {
         row.imbalance_seconds = sums.map(|both: EitherOrBoth<f64>| both.reduce(|a, b| a + b)).collect();
     }
     let (rank, pid) = (profile.who.rank, profile.who.pid.unwrap_or(0));
-    rows.into_iter().map(|((region, barrier), row)| PhaseRow { rank, pid, region, barrier, ..row }).collect()
+    rows.into_iter()
+        .map(|((region, barrier, threads), row)| PhaseRow { rank, pid, region, barrier, threads, ..row })
+        .collect()
 }
 
 fn region_rows(profile: &ProcessProfile, phases: &[PhaseRow]) -> impl Iterator<Item = RegionRow> {
-    let mut sums = BTreeMap::<CallPath, (u64, u32, u64)>::new();
+    // A region may have the same path as the one that it lies in. Their teams mostly differ.
+    let mut sums = BTreeMap::<(CallPath, u32), (u64, u64)>::new();
     for (&site, total) in &profile.totals.openmp.regions {
-        let (count, threads, ns) = sums.entry(profile.path(site)).or_default();
-        (*count, *threads, *ns) =
-            (count.saturating_add(total.count), total.threads.max(*threads), ns.saturating_add(total.ns));
+        let (count, ns) = sums.entry((profile.path(site), total.threads)).or_default();
+        (*count, *ns) = (count.saturating_add(total.count), ns.saturating_add(total.ns));
     }
-    let phases = phases.iter().into_group_map_by(|phase| &phase.region);
-    let rows = sums.into_iter().map(|(path, (count, threads, ns))| {
-        let sum =
-            |part: fn(&PhaseRow) -> f64| phases.get(&path).into_iter().flatten().fold(0.0, |sum, it| sum + part(it));
+    let phases = phases.iter().into_group_map_by(|phase| (&phase.region, phase.threads));
+    let rows = sums.into_iter().map(|((path, threads), (count, ns))| {
+        let sum = |part: fn(&PhaseRow) -> f64| {
+            phases.get(&(&path, threads)).into_iter().flatten().fold(0.0, |sum, it| sum + part(it))
+        };
         RegionRow {
             rank: profile.who.rank,
             pid: profile.who.pid.unwrap_or(0),

@@ -2,8 +2,6 @@
 //!
 //! A signal does not tell which waiter it wakes. So a wait is put down to the last one that came while it lasted.
 
-use std::collections::BTreeMap;
-
 use ranktrace_model::{SiteId, Waker};
 use serde::{Deserialize, Serialize};
 
@@ -17,19 +15,29 @@ struct Wait {
     is_over: bool,
 }
 
-/// By the address or the `pthread_t` that is waited for, and by the thread that waits.
+/// In the order of the address or the `pthread_t` that is waited for, and then of the thread that waits. There is at
+/// most one for each thread, and they come and go too often for a tree.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct ThreadWaits(BTreeMap<(u64, u32), Wait>);
+pub(crate) struct ThreadWaits(Vec<((u64, u32), Wait)>);
 
 impl ThreadWaits {
     fn on(&mut self, subject: u64) -> impl Iterator<Item = &mut Wait> {
-        self.0.range_mut((subject, 0)..=(subject, u32::MAX)).map(|(_, wait)| wait)
+        let first = self.0.partition_point(|&((other, _), _)| other < subject);
+        self.0[first..].iter_mut().take_while(move |((other, _), _)| *other == subject).map(|(_, wait)| wait)
+    }
+
+    fn find(&self, key: (u64, u32)) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&key, |&(key, _)| key)
     }
 
     /// To arrive at a `barrier`, which has this site, may be what ends the waits of the others.
     pub fn begin(&mut self, subject: u64, thread: u32, barrier: Option<SiteId>, now: i64) {
         barrier.inspect(|_| self.wake(subject, thread, barrier, now));
-        self.0.insert((subject, thread), Wait { since: now, wakers: None, is_over: false });
+        let entry = ((subject, thread), Wait { since: now, wakers: None, is_over: false });
+        match self.find(entry.0) {
+            Ok(at) => self.0[at] = entry,
+            Err(at) => self.0.insert(at, entry),
+        }
     }
 
     /// A thread releases, signals or ends.
@@ -44,7 +52,7 @@ impl ThreadWaits {
 
     /// Returns its [wakers](Wait::wakers).
     pub fn end(&mut self, subject: u64, thread: u32, is_barrier: bool) -> Option<[(i64, Waker); 2]> {
-        let wait = self.0.remove(&(subject, thread))?;
+        let (_, wait) = self.0.remove(self.find((subject, thread)).ok()?);
         if is_barrier && !wait.is_over {
             self.on(subject).for_each(|other| other.is_over = true);
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
-use ranktrace_analysis::report::Evidence;
+
 use ranktrace_analysis::report::RankTime;
 use ranktrace_analysis::sums::{largest, sum_by_key};
 use ranktrace_analysis::usage::summary::{self, ProcessSummary};
@@ -159,13 +159,6 @@ impl RunMetrics {
         let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
         self.metrics.extend((!cores.is_empty()).then_some((Metric::Cores, cores.len() as f64)));
 
-        self.metrics.extend(report.findings.iter().find_map(|finding| match finding.evidence {
-            Evidence::Binding(it) if it.has_spare_cores() => {
-                Some((Metric::BindingSeconds, f64::from(it.threads) * finding.seconds))
-            }
-            _ => None,
-        }));
-
         let sampled = summaries.iter().filter_map(|summary| Some((summary.owner, summary.sampled.as_ref()?)));
         let preempted = sum_by_key(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
         if preempted.is_empty() {
@@ -173,6 +166,11 @@ impl RunMetrics {
             let guesses = processes().filter_map(|row| Some((row.owner.rank, guess_preempted(row, has_threads)?)));
             self.add_maximum(Metric::PreemptedSeconds, sum_by_key(guesses));
         } else {
+            let bound = bound_ranks(report);
+            self.add_maximum(
+                Metric::BindingSeconds,
+                preempted.clone().into_iter().filter(|(rank, _)| bound.contains(rank)),
+            );
             self.add_maximum(Metric::PreemptedSeconds, preempted);
             self.metrics.insert(Metric::BlockedSeconds, 0.0);
             self.add_maximum(Metric::BlockedSeconds, blocked(report));
@@ -255,6 +253,15 @@ fn blocked(report: &Report) -> BTreeMap<u32, f64> {
         };
         Some((row.owner.rank, sign * row.seconds?))
     })))
+}
+
+/// The ranks that have more threads than they may use cores, though their host has more cores for each.
+fn bound_ranks(report: &Report) -> BTreeSet<u32> {
+    let (setting, processes) = (&report.run.setting, report.usage.processes.iter().filter(|row| !row.owner.of_child));
+    let (threads, neighbours) =
+        (setting.threads as usize / setting.processes.max(1), processes.clone().counts_by(|row| &row.host));
+    let is_bound = |row: &&ProcessRow| row.cpus.len() < threads.min(row.host_cpus as usize / neighbours[&row.host]);
+    processes.filter(is_bound).map(|row| row.owner.rank).collect()
 }
 
 /// Estimates the wait for a core without perf events. A single thread cannot have waited for longer than it was off its

@@ -33,7 +33,7 @@ pub enum Metric {
     // Of the machine. These only help to judge the others.
     PreemptedSeconds,
     Cores,
-    /// The waits for a core that come from being bound to fewer than the host has free.
+    /// The waits for a core of ranks whose threads are bound to fewer cores than the host has for them.
     BindingSeconds,
 }
 

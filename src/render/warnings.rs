@@ -42,8 +42,8 @@ pub fn warning_text(warning: &Warning) -> String {
             format!("Sends to other MPI worlds ({sends}) count as calls and sizes, but not as messages.")
         }
         Warning::OpenMp(runtime) => format!(
-            "OpenMP is in use ({runtime}), but none of its regions was recorded, so its waits are missing here. That happens \
-             beside another OpenMP tool, with a runtime that has no OMPT, and with --probes -openmp."
+            "A process uses OpenMP ({runtime}), but none of its regions was recorded, so its waits are missing here. \
+             That happens beside another OpenMP tool, with a runtime that has no OMPT, and with --probes -openmp."
         ),
         &Warning::Summed { from_seconds, below_seconds } => format!(
             "From {} on, the timeline lacks the OpenMP calls and futex waits that took less than {}. The figures of the \

@@ -29,6 +29,11 @@ impl Frame {
     }
 
     /// A frame with no line.
+    /// What tells its place in the source from others: its line, or else its name.
+    pub fn source(&self) -> Result<&(Arc<str>, u32), &str> {
+        self.line.as_ref().ok_or(&self.name)
+    }
+
     pub fn named(name: impl Into<Arc<str>>) -> Self {
         Self { name: name.into(), line: None }
     }
@@ -74,8 +79,18 @@ pub(super) fn name_outlined(mut frames: Vec<Frame>) -> Vec<Frame> {
     while let Some(first) = frames.iter().position(|frame| is_outlined(&frame.name)) {
         let end = first + frames[first..].iter().take_while(|frame| is_outlined(&frame.name)).count();
         let is_task = frames[first..end].iter().any(|frame| frame.name.starts_with(".omp_task"));
+        // After a tail call the caller is another function, which is mostly known by lying further down or in another
+        // file.
+        let lies_before = |caller: &&Frame| {
+            caller
+                .line
+                .as_ref()
+                .zip(frames[end - 1].line.as_ref())
+                .is_none_or(|(its, own)| its.0 == own.0 && its.1 <= own.1)
+        };
         let caller = frames
             .get(end)
+            .filter(lies_before)
             .filter(|caller| !is_task && !caller.name.starts_with("__kmp") && &*caller.name != Frame::MISSING);
         frames[first].name = caller.map_or("(OpenMP construct)".into(), |caller| caller.name.clone());
         frames.drain(first + 1..end);

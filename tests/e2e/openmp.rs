@@ -96,7 +96,7 @@ fn planted_faults(runtime: Runtime, source: &str) {
     for policy in ["active", "passive"].into_iter().filter(|_| has_two_cores()) {
         let trace = |case: &str| runtime.job(source).arg(case).env("OMP_WAIT_POLICY", policy).trace_alone();
         let [uneven, alternating] = ["uneven", "alternating"].map(trace);
-        for (trace, words) in [(uneven, "Thread 1 of the team works"), (alternating, "Which thread that is changes")] {
+        for (trace, words) in [(uneven, "Thread 1 of the team takes"), (alternating, "Which thread that is changes")] {
             assert_planted(&trace, "thread_imbalance", &line(source, "uneven loop"));
             assert!(prose(&trace).contains(words), "{}", trace.text(&[]));
         }
@@ -131,6 +131,25 @@ on_each_runtime! {
             let planted = if case == "tasks" { 0.8 } else if case == "idle_pool" { 0.6 } else { 1.0 };
             Tolerance(0.15, trace.output.stolen_seconds).assert(work, planted);
         }
+    }
+
+    fn a_team_of_one_is_serial_and_a_chain_of_tasks_is_pointed_out(runtime) {
+        if has_two_cores() {
+            assert_eq!(runtime.case("team_of_one").trace_alone().report["findings"][0]["kind"], "serial");
+            let trace = runtime.case("chain").trace_alone();
+            let kinds = Vec::from_iter(faults(&trace).into_iter().map(|it| it["kind"].as_str().unwrap()));
+            // One thread may happen to get most of the tasks.
+            let is_found = kinds.contains(&"openmp_waits") || kinds.contains(&"thread_imbalance");
+            assert!(is_found || prose(&trace).contains("Cores were shared"), "{}", trace.text(&[]));
+        }
+    }
+
+    fn regions_that_end_their_functions_or_each_other_stay_apart(runtime) {
+        let flag = if runtime == Runtime::Llvm { "-fopenmp=libomp" } else { "-fopenmp" };
+        let trace = Job::plain(compile(None, "tail_calls.c", &["-O2", flag])).trace();
+        let mut rows = Vec::from_iter(trace.table("openmp").iter().map(|row| ["count", "threads"].map(|key| row[key].as_u64().unwrap())));
+        rows.sort();
+        assert_eq!(rows, [[3, 2], [4, 2], [5, 1], [5, 2]], "{:?}", trace.table("openmp"));
     }
 
     fn a_worker_that_spins_between_regions_is_idle(runtime) {

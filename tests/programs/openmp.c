@@ -158,6 +158,19 @@ int main(int argc, char **argv) {
     for (int step = 0; step < STEPS; step++) done += assemble();
   } else if (!strcmp(name, "tasks")) {
     done = tasks();
+  } else if (!strcmp(name, "team_of_one")) {
+    for (int step = 0; step < STEPS; step++) {
+#pragma omp parallel if (argc > 2)
+      burn(30);
+      done += even(5);
+    }
+  } else if (!strcmp(name, "chain")) {
+#pragma omp parallel
+#pragma omp single
+    for (int step = 0; step < 10 * STEPS; step++) {
+#pragma omp task depend(inout : done) shared(done)
+      burn(2), done++;
+    }
   } else if (!strcmp(name, "fibonacci")) {
 #pragma omp parallel
 #pragma omp single

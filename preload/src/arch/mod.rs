@@ -9,7 +9,7 @@ use std::ffi::c_int;
 
 pub use x86_64::*;
 
-/// One of the four words that each thread has for itself. They are 0 at first.
+/// One of the five words that each thread has for itself. They are 0 at first.
 pub struct ThreadWord<const OFFSET: usize = 0>;
 
 impl ThreadWord {
@@ -21,6 +21,8 @@ impl ThreadWord {
     pub const WAY_BACK: ThreadWord<16> = ThreadWord;
     /// The OpenMP runtime that the thread has last called.
     pub const OPENMP_RUNTIME: ThreadWord<24> = ThreadWord;
+    /// The code of the parallel region that the thread is about to begin under OMPT.
+    pub const OPENMP_REGION: ThreadWord<32> = ThreadWord;
 }
 
 /// What a [`trampoline`] leads to. It is given the call's arguments and the trampoline's index.

@@ -31,7 +31,7 @@ global_asm!(
     ".p2align 3",
     ".globl ranktrace_thread_words",
     ".hidden ranktrace_thread_words",
-    "ranktrace_thread_words: .zero 32",
+    "ranktrace_thread_words: .zero 40",
     ".popsection",
 );
 

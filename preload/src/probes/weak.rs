@@ -4,7 +4,7 @@
 use crate::runtime::elf::{self, Object};
 
 /// How the names of the functions start that a process may lack.
-const OPTIONAL: [&str; 9] = ["MPI_", "PMPI_", "MPIX_", "PMPIX_", "GOMP_", "omp_", "thrd_", "mtx_", "cnd_"];
+const OPTIONAL: [&str; 10] = ["MPI_", "PMPI_", "MPIX_", "PMPIX_", "GOMP_", "__kmpc_", "omp_", "thrd_", "mtx_", "cnd_"];
 
 /// `is_defined` tells of further definitions than those after this library. The caller owes that no other thread is
 /// editing symbols.

@@ -35,7 +35,7 @@ pub struct Location {
     /// Whether the thread was doing our work, and whether it was in a call through one of our hooks.
     pub is_ours: bool,
     pub is_in_hook: bool,
-    /// Whether its innermost frame is in an OpenMP runtime.
+    /// Whether it is in an OpenMP runtime, or in the `sched_yield` of one that spins.
     pub is_in_openmp: bool,
 }
 
@@ -151,17 +151,19 @@ impl Code {
         {
             frames[0] = self.frame(code.start);
         }
+        let yielding = self.completer.unwinder.function(&mut self.loaded, libc::sched_yield as *const () as u64);
+        let is_yielding = yielding.is_some_and(|code| code.contains(&innermost.instruction()));
         let mut is_openmp = |frame: &Cursor| self.loaded.segment(frame.instruction()).is_some_and(|it| it.is_openmp);
         // An OpenMP runtime calls a region's or a task's code through a function of ours, which is no hook.
         let is_in_hook = is_our_work || its_caller.is_some_and(|caller| !caller.is_some_and(&mut is_openmp));
-        let is_in_openmp = is_openmp(&innermost);
+        let is_in_openmp = is_openmp(&innermost) || (is_yielding && stack.frames.get(1).is_some_and(is_openmp));
         let function = self.intern(&frames);
         Location { stack: exact, function, reach: stack.reach, is_ours: is_our_work, is_in_hook, is_in_openmp }
     }
 
     /// The same place as all threads of a team have it, if the thread is in a parallel region.
     pub fn in_team(&mut self, location: Location, part: Option<TeamPart>) -> Location {
-        let Some(TeamPart { root }) = part.filter(|_| self.stacks.count() < MAX_STACKS) else { return location };
+        let Some(TeamPart { root, .. }) = part.filter(|_| self.stacks.count() < MAX_STACKS) else { return location };
         let [stack, function] = [location.stack, location.function].map(|stack| {
             *self.in_teams.entry((stack, root)).or_insert_with(|| self.stacks.in_region(stack, root, true))
         });

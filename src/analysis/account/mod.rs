@@ -64,8 +64,9 @@ pub struct StackRow {
     /// The part of `seconds` in which a thread was on a core.
     #[serde(skip)]
     pub on_core_seconds: f64,
-    /// The part that is the work of a thread outside the parallel regions that it begins. Without regions, it is what one
-    /// thread works here beyond all the others together. The next is the work before the process's first call or thread.
+    /// The part that is the work of a thread outside the parallel regions that it begins. Without regions, it is what
+    /// one thread works here beyond all the others together. The next is the work before the process's first call or
+    /// thread.
     #[serde(skip)]
     pub serial_seconds: f64,
     #[serde(skip)]

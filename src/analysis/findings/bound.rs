@@ -32,7 +32,10 @@ pub(super) fn remaining_work(data: &RunData, evidence: &Evidence, coverage: Cove
         | Evidence::Suspended { .. }
         | Evidence::Tracer { .. } => longest,
         // These rest on the teams' own figures, which leave the remaining work in.
-        Evidence::ThreadImbalance(_) | Evidence::ShortRegions { .. } | Evidence::Binding(_) => 0.0,
+        Evidence::ThreadImbalance(_)
+        | Evidence::ShortRegions { .. }
+        | Evidence::OpenmpWaits { .. }
+        | Evidence::Binding(_) => 0.0,
         Evidence::Unseen | Evidence::MissedCalls => 0.0,
     }
 }

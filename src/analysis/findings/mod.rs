@@ -248,7 +248,7 @@ fn ranked(data: &RunData) -> Vec<Finding> {
     let waits = [threads::lock(data), threads::idle(data)];
     // Threads that wait for a lock or a straggler also leave one to work alone.
     let serial = waits.iter().all(Option::is_none).then(|| serial::finding(data)).flatten();
-    let of_teams = [openmp::serial(data), openmp::short_regions(data)];
+    let of_teams = [openmp::serial(data), openmp::short_regions(data), openmp::other_waits(data)];
     let others = [imbalance, serial, machine::tracer(data), machine::suspended(data)];
     findings.extend(waits.into_iter().chain(of_teams).chain(others).flatten().chain(of_threads));
     let mut cores = binding::finding(data).or_else(|| machine::shared_cores(data));

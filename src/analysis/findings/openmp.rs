@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_model::Function;
-use ranktrace_symbols::CallPath;
+use ranktrace_model::account::ThreadState;
+use ranktrace_symbols::{CallPath, Frame};
 
 use super::{Coverage, MIN_SHARE, RunData, serial};
-use crate::openmp::{PhaseRow, TeamRow};
+use crate::account::StackRow;
+use crate::openmp::{PhaseRow, RegionRow, TeamRow};
 use crate::place::Place;
 use crate::report::{Evidence, Finding, ThreadImbalance};
 use crate::sums::{group_by_key, largest, sum_by_key, total};
@@ -23,6 +25,10 @@ const USUAL_SHARE: f64 = 0.8;
 const FELLOWS_RATIO: f64 = 1.5;
 /// Any region has some overhead, so that must take this share of the run.
 const OVERHEAD_SHARE: f64 = 0.1;
+/// The figure is a remainder, and so has the errors of all the others.
+const OTHER_WAITS_SHARE: f64 = 0.2;
+/// The place of those waits is sought among this many of the longest regions.
+const MAX_CANDIDATES: usize = 8;
 /// The most loops that get a finding each.
 const MAX_LOOPS: usize = 2;
 
@@ -84,8 +90,8 @@ impl RunData<'_> {
 }
 
 /// A loop is known by its region's line and its barrier's, whatever calls it.
-fn loop_of(phase: &PhaseRow) -> [Option<&ranktrace_symbols::Frame>; 2] {
-    [phase.region.first(), phase.barrier.as_ref().and_then(|path| path.first())]
+fn loop_of(phase: &PhaseRow) -> impl Ord + Copy {
+    [phase.region.first(), phase.barrier.as_ref().and_then(|path| path.first())].map(|frame| frame.map(Frame::source))
 }
 
 pub(super) fn imbalances(data: &RunData) -> Vec<Finding> {
@@ -200,6 +206,44 @@ pub(super) fn short_regions(data: &RunData) -> Option<Finding> {
     };
     let finding = Finding::new(evidence, seconds, data.life(), OVERHEAD_SHARE)?;
     Some(at_region(data, Finding { ranks, ..finding }, &worst.region, None))
+}
+
+/// Tasks and iterations that depend on each other leave all threads with even work, and so do tasks that are too small.
+pub(super) fn other_waits(data: &RunData) -> Option<Finding> {
+    let (tables, account) = (&data.report.openmp, &data.report.account);
+    let in_openmp = account.time.iter().filter(|row| row.state == ThreadState::OpenMp);
+    let in_openmp = sum_by_key(in_openmp.map(|row| ((row.rank, row.pid), row.seconds)));
+    let losses = |it: &PhaseRow| f64::from(it.threads) * (it.imbalance() + it.lock_seconds + it.overhead_seconds);
+    let explained = sum_by_key(tables.phases.iter().map(|it| ((it.rank, it.pid), losses(it))));
+    let left = |team: &TeamRow| {
+        let (owner, others) = ((team.rank, team.pid), f64::from(team.threads - 1));
+        let for_mpi = others * (team.seconds - team.outside_mpi_seconds);
+        let has_cores = !data.shares_cores && data.cores_of(owner).is_none_or(|cores| cores >= team.threads);
+        Some(in_openmp.get(&owner)? - explained.get(&owner)? - for_mpi).filter(|&seconds| has_cores && seconds > 0.0)
+    };
+    let saved =
+        tables.teams.iter().filter_map(|team| Some(((team.rank, team.pid), left(team)? / f64::from(team.threads))));
+    let (seconds, ranks) = data.saving(&saved.collect());
+    let evidence = Evidence::OpenmpWaits { seconds: tables.teams.iter().filter_map(left).reduce(f64::max)? };
+    let finding = Finding { ranks, ..Finding::new(evidence, seconds, data.life(), OTHER_WAITS_SHARE)? };
+    let is_at_fault = |rank| finding.ranks.is_empty() || finding.ranks.binary_search(&rank).is_ok();
+    let regions = tables.regions.iter().filter(|row| !row.of_child && row.threads > 1 && is_at_fault(row.rank));
+    let is_in = |row: &&StackRow, region: &CallPath| {
+        region.first().is_some_and(|it| row.path.iter().any(|frame| frame.function() == it.function()))
+    };
+    let waited = |region: &RegionRow| {
+        let rows = account
+            .stacks
+            .iter()
+            .filter(|row| row.state == ThreadState::OpenMp && (row.rank, row.pid) == (region.rank, region.pid));
+        rows.filter(|row| is_in(row, &region.path))
+            .map(|row| row.seconds)
+            .sum::<f64>()
+            .min(f64::from(region.threads) * region.seconds)
+    };
+    let longest = regions.k_largest_by(MAX_CANDIDATES, |a, b| a.seconds.total_cmp(&b.seconds));
+    let (_, worst) = longest.map(|region| (waited(region), region)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(at_region(data, finding, &worst.path, None))
 }
 
 /// How much sooner the run would end without OpenMP's waits for locks, if it has any.

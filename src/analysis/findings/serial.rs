@@ -1,5 +1,6 @@
 //! A threaded program without MPI or OpenMP in which one thread works while the others have nothing to do.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -82,7 +83,16 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
             ..finding
         });
     }
-    let culprit = function.as_ref().and_then(|function| with_callers(data, function, serial_seconds));
+    // Where threads take turns, the stack of one stands for only a part of the time.
+    let is_there = |thread: &&ThreadSamples| thread.computation().any(|row| row.place == *place);
+    let own: BTreeSet<_> =
+        threads.iter().filter(is_there).flat_map(ThreadSamples::computation).map(|row| &row.place).collect();
+    let alone_there = activity::alone(&data.basis.visits, threads, PlaceRow::runnable_seconds);
+    let elsewhere: f64 = alone_there.filter(|(_, other)| !own.contains(other)).map(|(seconds, _)| seconds).sum();
+    let culprit = function
+        .as_ref()
+        .filter(|_| elsewhere < serial_seconds / 3.0)
+        .and_then(|function| with_callers(data, function, serial_seconds));
     let evidence = Evidence::Serial { serial_seconds, cores, function };
     let finding = data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?;
     Some(Finding { culprit, ..data.placed(finding, Some(place)) })

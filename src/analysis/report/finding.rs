@@ -81,6 +81,9 @@ pub enum Evidence {
     /// Starting and gathering teams takes long, beside their work. The figures are of the region that loses most, whose
     /// threads meet `count` times.
     ShortRegions { count: u64, has_barriers: bool, work_seconds: f64, overhead_seconds: f64 },
+    /// Threads spend these `seconds` in OpenMP, beyond what uneven work, locks, overhead and MPI explain. That is a sum
+    /// over the threads of the process with the most.
+    OpenmpWaits { seconds: f64 },
     /// A process has more threads than cores that it may run on.
     Binding(Binding),
     /// Threads waited for a core for this `share` of the time. `in_mpi_seconds` is the time in MPI that is no wait,

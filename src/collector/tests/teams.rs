@@ -219,4 +219,13 @@ proptest! {
         }
         prop_assert_eq!([&slow, &quick].map(|it| it.onlookers[0].skips > 0), [false, true]);
     }
+
+    #[test]
+    fn a_team_of_one_needs_no_join(regions in regions()) {
+        let mut rings = slots(&regions, 1);
+        rings[0].retain(|slot| !matches!(slot, Slot::Wait { site: JOIN, .. }));
+        let [whole, quick] = [None, Some(200_000)].map(|size| collect(&rings, size, true));
+        prop_assert_eq!([whole.calls(Function::omp_parallel)[0], whole.calls(Function::omp_join)[0]], [regions.len() as u64, 0]);
+        prop_assert_eq!((&quick.totals, quick.onlookers[0].waited_ns), (&whole.totals, whole.onlookers[0].waited_ns));
+    }
 }

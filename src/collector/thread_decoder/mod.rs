@@ -37,6 +37,8 @@ const POLL_PAUSE_NS: i64 = 50_000_000;
 pub struct TeamPart {
     /// For a worker, the stack from which its master began the region.
     pub root: Option<StackId>,
+    /// Whether the region, or one around it, has several threads.
+    pub is_parallel: bool,
 }
 
 /// What the slots that follow show of the call that a slot enters.

@@ -210,6 +210,9 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
                 Some(Function::omp_critical) => {
                     ("A critical section", "Try doing less in it, or a reduction or atomic in its place.")
                 }
+                Some(Function::omp_atomic) => {
+                    ("The lock of OpenMP's reductions and wide atomics", "Try reducing less data, or less often.")
+                }
                 Some(Function::omp_ordered) => {
                     ("An ordered section", "Try doing less in it, or keeping the results for later.")
                 }
@@ -247,6 +250,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         &Evidence::ShortRegions { count, has_barriers, work_seconds, overhead_seconds } => {
             thread_findings::short_regions(finding, count, has_barriers, [work_seconds, overhead_seconds], &gain)
         }
+        &Evidence::OpenmpWaits { seconds } => thread_findings::other_waits(finding, seconds, &gain),
         &Evidence::Binding(found) => thread_findings::binding(finding, found, report, &gain),
         &Evidence::Suspended { seconds } => {
             let who = match finding.ranks.len() {

@@ -21,7 +21,7 @@ pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, 
     let &ThreadImbalance { count: times, threads, longest_seconds, loops, .. } = found;
     let (on, region) = (on_ranks(finding), parallel_region(&finding.place));
     let place = match found.barrier.as_ref().and_then(|path| path.first()) {
-        Some(barrier) => format!("the loop or block that ends in the barrier in {}, in {region}", short(barrier, 60)),
+        Some(barrier) => format!("the code before the barrier in {}", short(barrier, 60)),
         None => region,
     };
     let first = match loops {
@@ -33,14 +33,14 @@ pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, 
     let others = if threads == 2 {
         "the other".to_owned()
     } else {
-        format!("the other {} on average", threads.saturating_sub(1))
+        format!("the other {} an average of", threads.saturating_sub(1))
     };
     let [own, theirs] = [longest_seconds, others_seconds].map(time);
-    let figures = format!("{who} works for {own} there, and {others} for {theirs}, over {}.", counted(times, "pass"));
+    let figures = format!("{who} takes {own} there, and {others} {theirs}, over {}.", counted(times, "pass"));
     let changes = found.slowest.is_none().then(|| "Which thread that is changes, so their totals hide it.".to_owned());
     let advice = match others_seconds < longest_seconds / 20.0 {
         true => "Try sharing out the work that one thread does alone there.",
-        false => "Try schedule(dynamic) or schedule(guided), or dividing the work by its cost.",
+        false => "Try dividing the work by its cost, or schedule(dynamic) if it is a loop with a static schedule.",
     };
     (first, chain!([figures], changes, waiting, [format!("Even work would save {gain}. {advice}")]).collect())
 }
@@ -96,6 +96,14 @@ pub(super) fn short_regions(
     (first, vec![most, format!("Without the overhead the run would save {gain}. {advice}")])
 }
 
+pub(super) fn other_waits(finding: &Finding, seconds: f64, gain: &str) -> Sentences {
+    let (on, seconds) = (on_ranks(finding), time(seconds));
+    let first = format!("Threads{on} spend {seconds} in OpenMP that neither uneven work nor locks explain.");
+    let most = format!("Look first at {}.", parallel_region(&finding.place));
+    let causes = "The usual causes are tasks or iterations that depend on each other, and tasks that are too small.";
+    (first, vec![most, format!("Without that the run would save {gain}. {causes}")])
+}
+
 pub(super) fn binding(finding: &Finding, found: Binding, report: &Report, gain: &str) -> Sentences {
     let Binding { threads, cores, host_cores, ranks, .. } = found;
     let who = match (finding.ranks.len(), report.ranks.is_empty()) {
@@ -111,8 +119,9 @@ pub(super) fn binding(finding: &Finding, found: Binding, report: &Report, gain: 
     let first = format!("{who} {} {allowed}.", counted(threads.into(), "thread"));
     if !found.has_spare_cores() {
         let full = if ranks > 1 { format!(" for its {ranks} ranks") } else { String::new() };
-        let advice = format!("The host has no more{full}, so try OMP_NUM_THREADS={cores}, or more hosts.");
-        return (first, vec![format!("A core for each thread would save {gain}. {advice}")]);
+        let gain = format!("A core for each thread would save {gain}, but the host has no more{full}.");
+        let advice = format!("On this host, OMP_NUM_THREADS={cores} saves only the threads' waits for each other.");
+        return (first, vec![gain, advice]);
     }
     let wanted = threads.min(found.free_cores());
     let library = report.run.setting.library.as_deref();

@@ -7,6 +7,7 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::openmp::RegionRow;
 use ranktrace_analysis::report::ThreadWaitRow;
 use ranktrace_model::account::ThreadState;
+use ranktrace_symbols::Frame;
 
 use super::account::state_name;
 use crate::lists::number_list;
@@ -24,12 +25,14 @@ const LEAST_SHARE: f64 = 0.01;
 /// Threads with the same number are taken together over the ranks.
 pub(super) fn threads(report: &Report) -> Vec<String> {
     let mut threads = BTreeMap::<_, (Vec<&str>, BTreeMap<ThreadState, f64>)>::new();
+    let owners = report.account.time.iter().filter(|row| row.is_working).map(|row| (row.thread, row.rank));
+    let ranks = owners.unique().counts_by(|(thread, _)| thread);
     let has_ranks = !report.ranks.is_empty();
     for row in report.account.time.iter().filter(|row| row.is_working) {
         let (names, states) =
             threads.entry(((!has_ranks).then_some(row.pid), row.thread.is_none(), row.thread)).or_default();
         names.extend(row.name.as_deref().filter(|name| !names.contains(name)));
-        *states.entry(row.state).or_default() += row.seconds / report.ranks.len().max(1) as f64;
+        *states.entry(row.state).or_default() += row.seconds / ranks[&row.thread] as f64;
     }
     let processes = threads.keys().map(|(pid, ..)| pid).dedup().count();
     if threads.len() <= processes {
@@ -64,13 +67,18 @@ pub(super) fn threads(report: &Report) -> Vec<String> {
 
 /// A region is taken together over its callers.
 pub(super) fn regions(report: &Report) -> Vec<String> {
-    let rows = report.openmp.regions.iter().filter(|row| !row.of_child).into_group_map_by(|row| &row.site);
+    let rows = report
+        .openmp
+        .regions
+        .iter()
+        .filter(|row| !row.of_child)
+        .into_group_map_by(|row| (row.site.as_ref().map(Frame::source), row.threads));
     let ranks = report.ranks.len().max(1) as f64;
     let mean = |rows: &[&RegionRow], part: fn(&RegionRow) -> f64| rows.iter().map(|row| part(row)).sum::<f64>() / ranks;
     let regions = rows
         .into_iter()
         .sorted_by_key(|(site, _)| *site)
-        .map(|(site, rows)| (mean(&rows, |row| row.seconds), site, rows));
+        .map(|(_, rows)| (mean(&rows, |row| row.seconds), &rows[0].site, rows));
     let regions = regions.sorted_by(|a, b| b.0.total_cmp(&a.0)).collect_vec();
     let lines = regions.iter().take(MAX_REGIONS).map(|(seconds, site, rows)| {
         let losses: [fn(&RegionRow) -> f64; 3] =

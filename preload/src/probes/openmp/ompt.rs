@@ -9,8 +9,8 @@ use ranktrace_environment::settings::OptionalProbe;
 use ranktrace_model::Function;
 use ranktrace_ring::slot::Slot;
 
-use super::{critical, record, record_call};
-use crate::arch;
+use super::{critical, record, record_call, routing};
+use crate::arch::{self, Arguments, Hook, HookResult, ThreadWord, trampoline};
 use crate::probes::ThreadState;
 use crate::runtime::paths::Anchor;
 use crate::runtime::{clock, elf, errno, recorder, settings};
@@ -25,6 +25,17 @@ static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 /// Whether a runtime has taken this tool.
 pub fn is_active() -> bool {
     IS_ACTIVE.load(Ordering::Relaxed)
+}
+
+static FORK_HOOK: Hook = fork_call;
+trampoline!("__kmpc_fork_call", 0, FORK_HOOK, 0);
+
+/// Notes the region's code. OMPT gives only the return address, which after a tail call lies in another function.
+unsafe extern "C-unwind" fn fork_call(arguments: Arguments, _: u32) -> HookResult {
+    // SAFETY: the call is in progress, and its third argument is the code.
+    let code = unsafe { arguments.get(2) };
+    ThreadWord::OPENMP_REGION.set(code);
+    HookResult::pass_to(routing::route("__kmpc_fork_call", code).function)
 }
 
 /// The word that the runtime keeps for the tool, with a region or a task.
@@ -98,7 +109,10 @@ extern "C" fn parallel_begin(_task: Word, _frame: usize, region: Word, _threads:
         hide_own_waits(state, true);
         *state.probes.openmp.fork_caller(state.probes.openmp.depth + 1) = caller;
     };
-    let instance = if flags & LEAGUE == 0 && caller != 0 { super::fork(anchor(caller), note) } else { None };
+    // Readers take it for a return address.
+    let code = Some(ThreadWord::OPENMP_REGION.get()).filter(|&code| code != 0).map_or(caller, |code| code + 1);
+    ThreadWord::OPENMP_REGION.set(0);
+    let instance = if flags & LEAGUE == 0 && caller != 0 { super::fork(anchor(code), note) } else { None };
     region.inspect(|word| word.set(instance.unwrap_or(0)));
 }
 

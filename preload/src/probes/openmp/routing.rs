@@ -105,7 +105,7 @@ fn runtime_of_call(name: &'static str, caller: usize) -> Option<usize> {
 /// With lazy binding no name may be bound yet. The linker would then look in the global scope, and after that in the
 /// libraries that the module needs.
 fn runtime_of(module: &Object) -> Option<usize> {
-    let is_openmp = |name: &[u8]| name.starts_with(b"omp_") || name.starts_with(b"GOMP_");
+    let is_openmp = |name: &[u8]| [&b"omp_"[..], b"GOMP_", b"__kmpc_"].iter().any(|start| name.starts_with(start));
     let bound = module.references(false).filter(|(_, name)| is_openmp(name.to_bytes())).find_map(|(slot, _)| {
         // SAFETY: a relocation's slot is a word of its object.
         elf::containing(unsafe { (slot as *const usize).read_unaligned() })?.address_of(MARK)

@@ -44,7 +44,7 @@ impl Watch {
             self.account.advance(time, call, &mut observer.intervals);
             let weight =
                 if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
-            self.account_for_sample(&fact, weight, call, self.part.is_some());
+            self.account_for_sample(&fact, weight, call, self.account.is_parallel);
             if let Fact::Off { ns, preempted, starts } = fact {
                 self.switches.yields += u64::from(starts && preempted && call.is_some());
                 self.account.leave_core(time..time + ns as i64, preempted, starts, call);
@@ -54,7 +54,7 @@ impl Watch {
                 }
             }
             let placed =
-                Placed { ns: time, section: self.section(call), fact, weight, is_parallel: self.part.is_some() };
+                Placed { ns: time, section: self.section(call), fact, weight, is_parallel: self.account.is_parallel };
             self.stand_ins.keep(placed.clone());
             self.tally(observer, placed);
         }
@@ -113,7 +113,7 @@ impl Watch {
         let (sampled, function) = location.map_or(nowhere(state), |it @ Location { stack, function, reach, .. }| {
             let state = match state {
                 _ if it.is_ours => ThreadState::Tracer,
-                ThreadState::Computing if it.is_in_openmp => ThreadState::OpenMp,
+                _ if it.is_in_openmp => ThreadState::OpenMp,
                 state => state,
             };
             (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred, is_parallel }, function)
@@ -228,7 +228,7 @@ impl CallObserver for Watching<'_> {
 
     #[inline(always)]
     fn work_in(&mut self, part: Option<TeamPart>) {
-        (self.0.part, self.0.account.is_parallel) = (part, part.is_some());
+        (self.0.part, self.0.account.is_parallel) = (part, part.is_some_and(|part| part.is_parallel));
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use ranktrace_ring::slot::{JOIN, tag, word};
 
 use super::{Member, Wait, Work};
 use crate::teams::{RegionSites, Share};
-use crate::thread_decoder::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
+use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
 use crate::time_scale::Segment;
 
 /// What one of a thread's site numbers stands for, as the general path has found.
@@ -106,7 +106,7 @@ impl ThreadDecoder {
     }
 
     /// The thread works in a region. Like the next two, this returns how many slots it took, and their time outside
-    /// waits in regions.
+    /// waits in regions with several threads.
     #[inline(never)]
     fn take_barriers<P: Prefetch>(
         &mut self,
@@ -143,8 +143,9 @@ impl ThreadDecoder {
             (member.phase, member.work) = (member.phase + 1, Work { began: left, preempted_ns, ..Work::default() });
             (taken, work_ns, self.now) = (taken + 2, work_ns + arrived - self.now, left);
         }
+        let parallel_ns = if member.part.is_parallel { work_ns } else { 0 };
         (taken != 0).then(|| collector.note_team_progress(self.now));
-        (taken, work_ns)
+        (taken, parallel_ns)
     }
 
     /// The thread is in no region, and begins some that have no barrier.
@@ -157,35 +158,41 @@ impl ThreadDecoder {
         observer: &mut impl CallObserver,
     ) -> (usize, i64) {
         let (mut taken, mut work_ns) = (0, 0);
-        for slots @ [fork, part, wait, joined] in cells.as_chunks().0 {
+        while let Some(slots @ [fork, part, wait, last]) = cells.get(taken..).and_then(<[Cell]>::first_chunk) {
             P::ahead_of(slots, &[]);
             P::ahead_of(&slots[2..], &[]);
-            let heads = [part, wait, joined].map(|cell| read_word(cell, word::HEAD));
+            // Under OMPT a team of one thread has no join to wait in.
+            let has_join = read_word(wait, word::HEAD) == head(tag::Wait, JOIN);
+            let joined = if has_join { last } else { wait };
+            let heads = [part, joined].map(|cell| read_word(cell, word::HEAD));
             let known = number_if(fork, tag::Fork).and_then(|alias| self.team.known.get(alias, None));
             let (Some(&Known::Region(sites)), Some([forked, left]), Some([began, due])) =
                 (known, window.brief([fork, joined]), window.span([part, wait]))
             else {
                 break;
             };
-            if heads != [head(tag::Part, 0), head(tag::Wait, JOIN), head(tag::Joined, 0)]
-                || forked < self.now
-                || began < forked
-                || left < due
+            if heads != [head(tag::Part, 0), head(tag::Joined, 0)] || forked < self.now || began < forked || left < due
             {
                 break;
             }
+            let threads = read_word(part, word::THREADS) as u32;
             let place = collector.teams.fork(read_word(fork, word::INSTANCE), sites, self.thread, forked, false);
             if let Some(instance) = collector.teams.get(place) {
-                instance.set_threads(read_word(part, word::THREADS) as u32);
+                instance.set_threads(threads);
                 let share = Share::plain(0, sites.join, [began, due, left]);
                 instance.leave_phase(0, &share, &mut collector.log.totals.openmp);
                 instance.join(left, &mut collector.log.totals.openmp);
             }
             collector.teams.go(place);
             count(sites.fork, began - forked, collector, observer);
-            count(sites.join, left - due, collector, observer);
+            has_join.then(|| count(sites.join, left - due, collector, observer));
             collector.count(sites.region, 1, left - forked);
-            (taken, work_ns, self.now, self.last) = (taken + 4, work_ns + due - began, left, Some(sites.join));
+            (taken, work_ns, self.now, self.last) = (
+                taken + 3 + usize::from(has_join),
+                work_ns + if threads > 1 { due - began } else { 0 },
+                left,
+                Some(sites.join),
+            );
         }
         (taken != 0).then(|| collector.note_team_progress(self.now));
         (taken, work_ns)
@@ -229,8 +236,7 @@ impl ThreadDecoder {
             count(member.sites.idle, began - joined, collector, observer);
             collector.count(member.sites.region, 1, joined - member.entered);
             self.last = Some(member.sites.join);
-            let (part, work) =
-                (TeamPart { root: Some(sites.callers) }, Work { began, preempted_ns, ..Work::default() });
+            let (part, work) = (sites.part_of_worker(), Work { began, preempted_ns, ..Work::default() });
             *member = Member { place, sites, part, index, entered: began, phase: 0, work, ..*member };
             (taken, work_ns, self.now, waits) =
                 (taken + 2, work_ns + due - began, due, Wait { site: sites.join, since: due, ..waits });

@@ -258,7 +258,12 @@ impl ThreadDecoder {
 
     #[inline(always)]
     fn add_member(&mut self, place: Place, sites: RegionSites, index: u32, is_shown: bool, collector: &mut Collector) {
-        let part = TeamPart { root: if index == 0 { self.team.root() } else { Some(sites.callers) } };
+        let outer = self.team.members.last().map(|outer| outer.part);
+        let part = if index == 0 {
+            outer.unwrap_or(TeamPart { root: None, is_parallel: false })
+        } else {
+            sites.part_of_worker()
+        };
         let (entered, suspended, work) =
             (self.now, self.team.suspended.len(), Work { began: self.now, ..Work::default() });
         self.team.members.push(Member { place, sites, part, index, is_shown, entered, phase: 0, work, suspended });
@@ -289,7 +294,8 @@ impl ThreadDecoder {
     #[inline(always)]
     fn begin_own_part<O: CallObserver>(&mut self, threads: u32, collector: &mut Collector, observer: &mut O) {
         self.end_wait(self.now, 1, None, collector);
-        let Some(member) = self.team.members.last().filter(|member| member.index == 0) else { return };
+        let Some(member) = self.team.members.last_mut().filter(|member| member.index == 0) else { return };
+        member.part.is_parallel |= threads > 1;
         collector.teams.get(member.place).into_iter().for_each(|instance| instance.set_threads(threads));
         observer.work_in(Some(member.part));
         self.start_work(observer);
@@ -321,7 +327,7 @@ impl ThreadDecoder {
         self.end_wait(self.now, 1, Some(fork), collector);
         collector.teams.come(place);
         self.add_member(place, sites, index, is_shown, collector);
-        observer.work_in(Some(TeamPart { root: Some(sites.callers) }));
+        observer.work_in(Some(sites.part_of_worker()));
         self.start_work(observer);
     }
 

@@ -4,7 +4,14 @@
 use ranktrace_model::{Function, Note, Paradigm, Site, StackId};
 
 use crate::teams::RegionSites;
-use crate::thread_decoder::{CallObserver, Collector, ThreadDecoder};
+use crate::thread_decoder::{CallObserver, Collector, TeamPart, ThreadDecoder};
+
+impl RegionSites {
+    #[inline(always)]
+    pub(super) fn part_of_worker(self) -> TeamPart {
+        TeamPart { root: Some(self.callers), is_parallel: true }
+    }
+}
 
 impl Collector {
     /// The site with this function and stack, which is defined if it is new.
