@@ -28,12 +28,12 @@ impl Frame {
             .map_or(&self.name, |it| it.0)
     }
 
-    /// A frame with no line.
     /// What tells its place in the source from others: its line, or else its name.
     pub fn source(&self) -> Result<&(Arc<str>, u32), &str> {
         self.line.as_ref().ok_or(&self.name)
     }
 
+    /// A frame with no line.
     pub fn named(name: impl Into<Arc<str>>) -> Self {
         Self { name: name.into(), line: None }
     }

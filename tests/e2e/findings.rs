@@ -85,7 +85,8 @@ fn a_serial_phase_is_named_however_the_other_threads_wait() {
         let text = prose(&trace, &[]);
         // With one core, serial work costs nothing.
         assert_eq!(finding(&trace, "serial").is_some(), cores > 1, "{text}");
-        assert_eq!(text.contains("function there is serial_phase."), cores > 1, "{text}");
+        let stack = finding(&trace, "serial").map(|finding| finding["stack"].to_string());
+        assert_eq!(stack.is_some_and(|stack| stack.contains("serial_phase at")), cores > 1, "{text}");
         assert_eq!(finding(&trace, "idle_threads"), None, "{text}");
     }
 }

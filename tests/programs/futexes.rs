@@ -54,9 +54,9 @@ fn main() {
             let ready = Barrier::new(2);
             team(|number| {
                 if number == 0 {
-                    announce(&ready)
+                    announce(&ready);
                 } else {
-                    drop(black_box(ready.wait()))
+                    ready.wait();
                 }
                 parallel_work(300);
             });

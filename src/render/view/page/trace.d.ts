@@ -183,7 +183,18 @@ export type Series = Counter & { times: Float64Array; values: Float64Array };
 
 /** `site` and `wakerSite` are one more than an index of `sites`, or 0. `waker` is a thread's number, or -1. */
 export type Facts = Record<
-  "site" | "wakerSite" | "waker" | "outcome" | "to" | "from" | "tag" | "sent" | "received" | "sends" | "receives" | "polls",
+  | "site"
+  | "wakerSite"
+  | "waker"
+  | "outcome"
+  | "to"
+  | "from"
+  | "tag"
+  | "sent"
+  | "received"
+  | "sends"
+  | "receives"
+  | "polls",
   Float64Array
 >;
 
