@@ -3,22 +3,27 @@
 use std::hint::black_box;
 use std::sync::{Barrier, Condvar, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
+/// Goes by the clock, so that even work ends together on cores of different speeds. A step is half a millisecond.
 #[inline(always)]
-fn burn(millions: u64) {
-    for turn in 0..millions * 1_000_000 {
-        black_box(turn);
+fn burn(steps: u64) {
+    let end = Instant::now() + Duration::from_micros(500 * steps);
+    while Instant::now() < end {
+        for turn in 0..100_000 {
+            black_box(turn);
+        }
     }
 }
 
 #[inline(never)]
-fn serial_phase(millions: u64) {
-    burn(millions);
+fn serial_phase(steps: u64) {
+    burn(steps);
 }
 
 #[inline(never)]
-fn parallel_work(millions: u64) {
-    burn(millions + 1);
+fn parallel_work(steps: u64) {
+    burn(steps + 1);
 }
 
 #[inline(never)]
