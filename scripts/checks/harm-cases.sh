@@ -160,10 +160,11 @@ case_node() {
 
 # Its garbage collector stops the threads by signals.
 add_case guile guile-3.0
+# With `apply` in place of `fold`, Guile itself crashes in about one run of seventy.
 case_guile() {
   subject guile --no-auto-compile -c '
-    (use-modules (ice-9 threads))
-    (define (start n) (call-with-new-thread (lambda () (gc) (apply + (iota (* n 20000))))))
+    (use-modules (ice-9 threads) (srfi srfi-1))
+    (define (start n) (call-with-new-thread (lambda () (gc) (fold + 0 (iota (* n 20000))))))
     (display (map join-thread (map start (iota 4 1))))'
 }
 
