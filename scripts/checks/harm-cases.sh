@@ -60,10 +60,12 @@ prepare_redis() {
   ln -sf /usr/bin/redis-check-rdb redis-server
 }
 case_redis() {
-  local port server
+  local port server background_threads=yes
+  # jemalloc starts those at any moment or not at all, each with a stack of 8 MiB, so bisection would not find the need.
+  [[ ${limited[*]} != *--as=* ]] || background_threads=no
   port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
   "${in_time[@]}" "${limited[@]}" "$work/redis-server" --bind 127.0.0.1 --port "$port" --logfile log --save '' \
-    --appendonly yes --enable-debug-command local &
+    --appendonly yes --enable-debug-command local --jemalloc-bg-thread "$background_threads" &
   server=$!
   # Only once our server has the port do we connect to it.
   until grep -qs 'Ready to accept connections' log; do
