@@ -2,11 +2,10 @@
 
 import shlex
 import shutil
-from math import sqrt
 from pathlib import Path
-from statistics import mean, median, stdev
+from statistics import median
 
-from programs import MORE_ROUNDS, T_95, cpu_seconds
+from programs import MORE_ROUNDS, added_cost, cpu_seconds
 from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
 
 MAX_ADDED_NS = {"region": 150.0, "barrier": 80.0}
@@ -74,10 +73,6 @@ def on_gromacs(bench: Bench) -> list[str]:
                         raise BenchError("the trace of GROMACS has no parallel regions")
             percents.append(100 * (seconds["defaults"] / seconds["untraced"] - 1))
             lengths.append(seconds["untraced"])
-    t = min(value for pairs, value in T_95.items() if pairs <= len(percents))
-    added, margin = mean(percents), t * stdev(percents) / sqrt(len(percents))
-    print(
-        f"GROMACS with two threads takes {median(lengths):.2f} s of CPU time. Tracing adds {added:.1f}%, "
-        f"or with 95% confidence {added - margin:.1f} to {added + margin:.1f}%, over {len(percents)} pairs of runs."
-    )
+    added, sentence = added_cost(percents)
+    print(f"GROMACS with two threads takes {median(lengths):.2f} s of CPU time. {sentence}")
     return at_most("gromacs: the added CPU time in percent", added, MAX_GROMACS_PERCENT)

@@ -58,6 +58,16 @@ def start_up(bench: Bench) -> list[str]:
     return at_most("start: our share of what EZTrace adds", share, MAX_START_SHARE)
 
 
+def added_cost(percents: list[float]) -> tuple[float, str]:
+    """The mean of what tracing added in each pair of runs, and a sentence that gives it with Student's interval."""
+    t = min(value for pairs, value in T_95.items() if pairs <= len(percents))
+    added, margin = mean(percents), t * stdev(percents) / sqrt(len(percents))
+    return added, (
+        f"Tracing adds {added:.1f}%, "
+        f"or with 95% confidence {added - margin:.1f} to {added + margin:.1f}%, over {len(percents)} pairs of runs."
+    )
+
+
 def on_two_ranks(bench: Bench, program: Program) -> list[str]:
     """Prints the figures, and returns the targets that are missed."""
     percents, lengths, calls = [], [], 0
@@ -73,10 +83,6 @@ def on_two_ranks(bench: Bench, program: Program) -> list[str]:
                     calls = sum(row["count"] for row in bench.whole_report(directory)["calls"])
         percents.append(100 * (seconds["ranktrace"] / seconds["untraced"] - 1))
         lengths.append(seconds["untraced"])
-    t = min(value for pairs, value in T_95.items() if pairs <= len(percents))
-    added, margin = mean(percents), t * stdev(percents) / sqrt(len(percents))
-    print(
-        f"{program.name} takes {median(lengths):.2f} s of CPU time for {calls:,} calls. Tracing adds {added:.1f}%, "
-        f"or with 95% confidence {added - margin:.1f} to {added + margin:.1f}%, over {len(percents)} pairs of runs."
-    )
+    added, sentence = added_cost(percents)
+    print(f"{program.name} takes {median(lengths):.2f} s of CPU time for {calls:,} calls. {sentence}")
     return at_most(f"{program.name}: the added CPU time in percent", added, program.max_percent)
