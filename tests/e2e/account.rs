@@ -161,6 +161,15 @@ fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
 }
 
 #[test]
+fn short_threads_that_share_a_core_wait_for_it_and_do_not_sleep() {
+    let trace = easily_misread("short_threads_on_a_shared_core");
+    assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);
+
+    let [no_core, unknown] = ["no_core", "unknown"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
+    assert!(no_core > 0.1 && unknown < 0.1 * no_core, "{no_core} s without a core, and {unknown} s unknown");
+}
+
+#[test]
 fn the_work_of_a_child_that_leaves_no_trace_is_named() {
     let warnings = easily_misread("child").report["run"]["warnings"].to_string();
     assert!(warnings.contains("Child processes that made no recorded call took 0.4"), "{warnings}");

@@ -1,6 +1,7 @@
 /* Runs whose time is easily put down to the wrong thing. The argument names one. */
 #include "check.h"
 #include "work.h"
+#include <dirent.h>
 #include <sys/wait.h>
 
 #define FRAME __attribute__((noipa))
@@ -14,11 +15,25 @@ static void *live_briefly(void *unused) {
   return NULL;
 }
 
+/* Puts all threads of the process on one core, with a child that spins there until the process ends. */
+static void share_a_core(void) {
+  cpu_set_t core = {0};
+  CPU_SET(sched_getcpu(), &core);
+  DIR *tasks = opendir("/proc/self/task");
+  for (struct dirent *task; (task = readdir(tasks));) sched_setaffinity(atoi(task->d_name), sizeof core, &core);
+  closedir(tasks);
+  pid_t parent = getpid();
+  if (fork() != 0) return;
+  while (getppid() == parent) BURN_MS(1);
+  _exit(0);
+}
+
 int main(int argc, char **argv) {
   if (!strcmp(argv[1], "two_callers")) {
     early();
     late();
-  } else if (!strcmp(argv[1], "short_threads")) {
+  } else if (!strncmp(argv[1], "short_threads", strlen("short_threads"))) {
+    if (strstr(argv[1], "shared")) share_a_core();
     for (int i = 0; i < 60; i++) pthread_join(start_thread(live_briefly, NULL), NULL);
   } else if (fork() == 0) {
     BURN_MS(400);

@@ -9,7 +9,7 @@ use ranktrace_ring::ring::{Cell, Ring};
 
 use crate::arch::PAGE;
 use crate::runtime::recorder::Recorder;
-use crate::runtime::resources::Spent;
+use crate::runtime::resources::{Ending, Spent};
 use crate::runtime::shared_memory::{self, RingFile};
 use crate::runtime::{address_space, arena, clock};
 
@@ -54,8 +54,7 @@ pub struct Channel {
     pub pthread: u64,
     /// The thread's CPU time when it began to be recorded.
     pub cpu_ns_before: i64,
-    /// The name that the thread had when it ended.
-    pub last_name: OnceBox<String>,
+    pub ending: OnceBox<Ending>,
     pub uncontended_locks: SharedWord,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
@@ -106,7 +105,7 @@ impl Channel {
             // SAFETY: has no preconditions.
             pthread: unsafe { libc::pthread_self() },
             cpu_ns_before: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
-            last_name: OnceBox::new(),
+            ending: OnceBox::new(),
             uncontended_locks: SharedWord::default(),
             spent: Default::default(),
             flush_waits: Default::default(),
@@ -197,9 +196,7 @@ impl Channel {
 
     /// The thread's last use of the channel.
     pub fn close(&self) {
-        if let Ok(name) = rustix::thread::name() {
-            self.last_name.get_or_init(|| Box::new(name.to_string_lossy().into_owned()));
-        }
+        self.ending.get_or_init(|| Box::new(Ending::of_this_thread()));
         // Release: pairs with the Acquire in `is_closed`, so that the flusher sees the last slot before it frees the
         // ring.
         self.closed.store(true, Ordering::Release);

@@ -18,6 +18,24 @@ pub struct Spent {
     pub major_faults: u64,
 }
 
+/// What a thread leaves behind, since the kernel forgets it at once.
+pub struct Ending {
+    pub name: Option<String>,
+    pub cpu_ns: i64,
+    /// If it has not, all of its time off a core was spent in the run queue.
+    pub has_slept: bool,
+}
+
+impl Ending {
+    pub fn of_this_thread() -> Self {
+        Self {
+            name: rustix::thread::name().ok().map(|name| name.to_string_lossy().into_owned()),
+            cpu_ns: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
+            has_slept: usage(libc::RUSAGE_THREAD).ru_nvcsw != 0,
+        }
+    }
+}
+
 fn usage(who: libc::c_int) -> libc::rusage {
     // SAFETY: zeros are a valid `rusage`, which the call fills in.
     unsafe {
@@ -41,14 +59,19 @@ pub fn task_file(tid: i32, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes[..length]).trim_end_matches('\n').to_owned())
 }
 
-/// A thread's time in the run queue, or 0 if the kernel does not keep that.
-pub fn queued_ns(tid: i32) -> i64 {
-    task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(1)?.parse().ok()).unwrap_or(0)
+/// A field of a thread's `schedstat`, or 0 if the kernel does not keep that.
+fn scheduled(tid: i32, field: usize) -> u64 {
+    task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(field)?.parse().ok()).unwrap_or(0)
 }
 
-/// How often a thread has come to a core, or 0 if the kernel does not keep that.
+/// A thread's time in the run queue.
+pub fn queued_ns(tid: i32) -> i64 {
+    scheduled(tid, 1) as i64
+}
+
+/// How often a thread has come to a core.
 pub fn time_slices(tid: i32) -> u64 {
-    task_file(tid, "schedstat").and_then(|text| text.split(' ').nth(2)?.parse().ok()).unwrap_or(0)
+    scheduled(tid, 2)
 }
 
 fn ns(time: libc::timeval) -> u64 {

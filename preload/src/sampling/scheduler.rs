@@ -30,9 +30,10 @@ impl SchedulerView {
     pub fn read(&mut self, channel: &Channel, now: i64, lacks_samples: bool, account: &mut ThreadAccount) {
         let (mut reading, mut name) = (Reading { ns: now, ..Reading::default() }, None);
         // The id of a thread that has ended may be another thread's by now.
-        if channel.is_closed() {
-            reading.cpu_ns = channel.spent().map_or(0, |spent| spent.cpu_ns as i64);
-            name = channel.last_name.get().cloned();
+        if let Some(ending) = channel.ending.get() {
+            // The account takes no more of this than the time that the thread was off its core.
+            reading = Reading { ns: now, cpu_ns: ending.cpu_ns, queued_ns: if ending.has_slept { 0 } else { now } };
+            name = ending.name.clone();
         } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
             let queued_ns = resources::queued_ns(channel.tid);
             reading = Reading { ns: now, cpu_ns, queued_ns };

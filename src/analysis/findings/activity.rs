@@ -11,7 +11,6 @@ use ranktrace_hang::RunState;
 use ranktrace_model::account::ThreadState;
 use strum::VariantArray;
 
-use crate::account::TimeRow;
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
 use crate::sums::sum_by_key;
@@ -158,6 +157,12 @@ impl<'a> ThreadSamples<'a> {
     }
 }
 
+/// What the time account has for a rank's threads after its first, in seconds.
+struct LaterThreads {
+    runnable: f64,
+    unknown: f64,
+}
+
 /// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
 #[derive(Default)]
 pub(super) struct RankSamples<'a> {
@@ -185,11 +190,12 @@ impl<'a> RankSamples<'a> {
         });
         let mut threads = threads.into_group_map();
         let processes = usage.processes.iter().filter(|row| !row.owner.of_child).collect_vec();
-        let is_runnable =
-            |row: &&TimeRow| matches!(row.state, ThreadState::Computing | ThreadState::System | ThreadState::NoCore);
-        let later_threads =
-            report.account.time.iter().filter(|row| row.is_working && row.thread != Some(0)).filter(is_runnable);
-        let later_threads = sum_by_key(later_threads.map(|row| (row.rank, row.seconds)));
+        let of_later_threads = |states: &[ThreadState]| {
+            let rows = report.account.time.iter().filter(|row| row.is_working && row.thread != Some(0));
+            sum_by_key(rows.filter(|row| states.contains(&row.state)).map(|row| (row.rank, row.seconds)))
+        };
+        let runnable = of_later_threads(&[ThreadState::Computing, ThreadState::System, ThreadState::NoCore]);
+        let unknown = of_later_threads(&[ThreadState::Unknown]);
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
@@ -197,12 +203,8 @@ impl<'a> RankSamples<'a> {
             let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
             let mut samples = Self { rank, seconds: life, suspended, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
-                return samples.with_threads(
-                    threads,
-                    visits,
-                    time.is_some(),
-                    later_threads.get(&rank).copied().unwrap_or(0.0),
-                );
+                let [runnable, unknown] = [&runnable, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
+                return samples.with_threads(threads, visits, time.is_some(), LaterThreads { runnable, unknown });
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -210,14 +212,13 @@ impl<'a> RankSamples<'a> {
         by_rank.collect()
     }
 
-    /// Fills in the samples of a rank whose `seconds` are still all of its life. By the time account, the threads after
-    /// its first ran or waited for a core for `later_seconds`.
+    /// Fills in the samples of a rank whose `seconds` are still all of its life.
     fn with_threads(
         self,
         threads: Vec<ThreadSamples<'a>>,
         visits: &[Visit],
         is_rank: bool,
-        later_seconds: f64,
+        later: LaterThreads,
     ) -> Self {
         let Self { rank, seconds: life, suspended, .. } = self;
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
@@ -238,9 +239,9 @@ impl<'a> RankSamples<'a> {
             rows.extend(thread.computation().filter(|_| works));
         }
         // A thread's first milliseconds have no samples, and short threads may do all the work.
-        let later = threads.iter().filter(|thread| thread.number != Some(0));
-        occupied +=
-            (later_seconds - later.map(|thread| thread.sum(&ACTIVE, PlaceRow::runnable_seconds)).sum::<f64>()).max(0.0);
+        let sampled = threads.iter().filter(|thread| thread.number != Some(0));
+        let sampled: f64 = sampled.map(|thread| thread.sum(&ACTIVE, PlaceRow::runnable_seconds)).sum();
+        occupied += (later.runnable - sampled).max(0.0);
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
@@ -250,7 +251,11 @@ impl<'a> RankSamples<'a> {
         // estimate.
         let by_timeline = || alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
-        shares.set(Reason::Asleep, shares.of(Reason::Asleep).max((all_asleep - suspended) / seconds.max(1e-9)));
+        let stood = ((all_asleep - suspended) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
+        // A thread that ended before it was watched may as well have waited for a core.
+        let off_core = stood.min(later.unknown / seconds.max(1e-9));
+        shares.set(Reason::OffCore, off_core);
+        shares.set(Reason::Asleep, shares.of(Reason::Asleep) + stood - off_core);
         let shares = shares.times(1.0 / shares.total().max(1.0));
         let mut samples = Self { rank, seconds, suspended, shares, threads, rows };
         if samples.rows.is_empty() {
