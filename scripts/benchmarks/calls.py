@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
-from runs import Bench, BenchError, at_most, figures_in, output_of, print_row
+from runs import Bench, BenchError, at_most, figures_in, output_of, print_row, trace_bytes
 
-TOOLS = ("untraced", "ranktrace", "eztrace")
+TOOLS = ("untraced", "packed", "plain", "eztrace")
+MAX_PLAIN_SHARE = 1 / 2
 MAX_ADDED_MIB = 16
 MAX_TWO_OVER_ONE = 1.2
 MAX_OVER_PLAIN_PATH = 2.0
@@ -18,9 +19,9 @@ class Kernel:
     functions: tuple[str, ...]
     """The functions or regions that the report must show."""
     max_share: float | None = None
-    """Of the CPU time that EZTrace adds. `None` if it does not see the calls."""
+    """Of the CPU time that EZTrace adds, in the packed stage. `None` if it does not see the calls."""
     max_bytes: float | None = None
-    """A tenth above what MPE writes for a call."""
+    """In the plain stage: a tenth above what MPE writes for a call."""
     program: str = "callcost"
     launcher: tuple[str, ...] = ("mpirun.mpich", "-n", "1")
     module: str = "mpich"
@@ -57,9 +58,9 @@ def measure(bench: Bench, kernel: Kernel, tool: str) -> Cost:
         program = [str(bench.programs / kernel.program), kernel.name, str(kernel.iterations)]
         result = figures_in(output_of([*timed, *bench.tracer(tool, kernel.module), *program], directory))
         peaks_kib = [int(word) for word in (directory / "peak_kib").read_text().split()]
-        written = sum(file.stat().st_size for file in directory.glob("*/**/*") if file.is_file())
+        written = trace_bytes(directory)
         calls = result["calls"] * len(peaks_kib)
-        if tool == "ranktrace":
+        if tool in ("packed", "plain"):
             report = bench.whole_report(directory)
             traced = sum(row["count"] for row in report["calls"] if row["function"] in kernel.functions)
             # A region's two calls count as one, and so do a lock's.
@@ -83,21 +84,23 @@ def in_turns(bench: Bench, runs: list[tuple[Kernel, str]]) -> list[Cost]:
 def beside_eztrace(bench: Bench, kernels: list[Kernel]) -> list[str]:
     """Prints the table, and returns the targets that are missed."""
     print(f"Medians of {bench.rounds} runs, per call.")
-    print_row("", "CPU ns", "added ns", "", "ours over", "", "bytes", "", "added MiB")
-    print_row("kernel", "untraced", *TOOLS[1:], "eztrace", "target", *TOOLS[1:], "ranktrace")
+    print_row("", "CPU ns", "added ns", "", "", "share", "", "", "bytes", "", "", "added MiB")
+    print_row("kernel", "untraced", *TOOLS[1:], "packed", "target", "plain", *TOOLS[1:], "packed")
     missed = []
     for kernel in kernels:
-        untraced, ours, theirs = in_turns(bench, [(kernel, tool) for tool in TOOLS])
-        added, their_added = ours.cpu_ns - untraced.cpu_ns, theirs.cpu_ns - untraced.cpu_ns
-        share, added_mib = added / their_added if kernel.max_share else 0, ours.peak_mib - untraced.peak_mib
+        untraced, *traced = in_turns(bench, [(kernel, tool) for tool in TOOLS])
+        added = [cost.cpu_ns - untraced.cpu_ns for cost in traced]
+        packed_share, plain_share = (ns / added[-1] if kernel.max_share else 0 for ns in added[:2])
+        added_mib = traced[0].peak_mib - untraced.peak_mib
         print_row(
             kernel.name,
-            *(f"{ns:.1f}" for ns in (untraced.cpu_ns, added, their_added)),
-            *(f"{ratio:.3f}" if kernel.max_share else "-" for ratio in (share, kernel.max_share)),
-            *(f"{size:.1f}" for size in (ours.trace_bytes, theirs.trace_bytes, added_mib)),
+            *(f"{ns:.1f}" for ns in (untraced.cpu_ns, *added)),
+            *(f"{ratio:.3f}" if kernel.max_share else "-" for ratio in (packed_share, kernel.max_share, plain_share)),
+            *(f"{size:.1f}" for size in (*(cost.trace_bytes for cost in traced), added_mib)),
         )
-        missed += at_most(f"{kernel.name}: our share of what EZTrace adds", share, kernel.max_share)
-        missed += at_most(f"{kernel.name}: the trace's size in bytes a call", ours.trace_bytes, kernel.max_bytes)
+        missed += at_most(f"{kernel.name}: our share of what EZTrace adds, when packed", packed_share, kernel.max_share)
+        missed += at_most(f"{kernel.name}: our share of what EZTrace adds, when plain", plain_share, MAX_PLAIN_SHARE)
+        missed += at_most(f"{kernel.name}: the size of a plain call in bytes", traced[1].trace_bytes, kernel.max_bytes)
         missed += at_most(f"{kernel.name}: the added memory in MiB", added_mib, MAX_ADDED_MIB)
     return missed
 

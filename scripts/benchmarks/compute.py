@@ -41,7 +41,7 @@ def reported_cost(bench: Bench, directory: Path, seconds: float) -> float:
 
 def measure_load(bench: Bench, seconds: float, setup: str, core: int | None = None) -> Load:
     with bench.directory() as directory:
-        tracer = bench.tracer("untraced" if setup == "untraced" else "ranktrace")
+        tracer = bench.tracer("untraced" if setup == "untraced" else "defaults")
         settings = ["RANKTRACE_COUNTERS=none"] if setup == "none" else []
         pin = [] if core is None else ["taskset", "-c", str(core)]
         command = ["mpirun.mpich", "-n", "1", *pin, *tracer, *settings, str(bench.programs / "compute"), str(seconds)]

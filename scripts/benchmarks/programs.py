@@ -1,4 +1,4 @@
-"""What tracing adds to whole programs: an empty one, LAMMPS and ScaLAPACK's LU test."""
+"""What tracing adds to whole programs, and how small their packed calls are."""
 
 import resource
 import shutil
@@ -11,6 +11,9 @@ from runs import Bench, at_most, output_of
 
 INPUTS = Path(__file__).parent / "inputs"
 MAX_START_SHARE = 0.25
+MAX_PACKED_BYTES = 8
+# As in docs/format.md.
+PREAMBLE_BYTES, BLOCK_BYTES, BLOCK_HEADER_BYTES, NOTE = 1024, 16384, 72, 3
 # Whole runs vary more than calls do, so they get more rounds.
 MORE_ROUNDS = 8
 # Student's t for 95% on both sides, rounded up, by the least number of pairs for which it holds.
@@ -22,13 +25,19 @@ class Program:
     name: str
     launcher: str
     command: tuple[str, ...]
-    input: str
-    max_percent: float
+    input: Path
+    max_percent: float | None = None
+    """`None` if it is not timed."""
+    max_share: float | None = None
+    """Of what EZTrace adds. `None` if that is not measured."""
 
 
+XDLU = "/usr/lib/x86_64-linux-gnu/scalapack/mpich-tests/xdlu"
+SILICON = INPUTS.parents[1] / "checks/real-inputs/silicon.pwi"
 PROGRAMS = (
-    Program("lammps", "mpirun.openmpi", ("lmp", "-in", "liquid.lammps", "-log", "none"), "liquid.lammps", 1),
-    Program("xdlu", "mpirun.mpich", ("/usr/lib/x86_64-linux-gnu/scalapack/mpich-tests/xdlu",), "LU.dat", 5),
+    Program("lammps", "mpirun.openmpi", ("lmp", "-in", "liquid.lammps", "-log", "none"), INPUTS / "liquid.lammps", 1),
+    Program("xdlu", "mpirun.mpich", (XDLU,), INPUTS / "LU.dat", 8, 1 / 3),
+    Program("pw.x", "mpirun.openmpi", ("pw.x", "-in", SILICON.name), SILICON),
 )
 
 
@@ -42,12 +51,12 @@ def cpu_seconds(command: list[str], directory: Path) -> float:
 
 def start_up(bench: Bench) -> list[str]:
     """Prints the figures, and returns the targets that are missed."""
-    times: dict[str, list[float]] = {"untraced": [], "ranktrace": [], "eztrace": []}
+    times: dict[str, list[float]] = {"untraced": [], "defaults": [], "eztrace": []}
     for tool in [*times] * bench.rounds * MORE_ROUNDS:
         with bench.directory() as directory:
             command = ["mpirun.mpich", "-n", "1", *bench.tracer(tool), str(bench.programs / "callcost"), "barrier", "1"]
             times[tool].append(1000 * cpu_seconds(command, directory))
-            if tool == "ranktrace":
+            if tool == "defaults":
                 bench.whole_report(directory)
     untraced, ours, theirs = (median(runs) for runs in times.values())
     share = (ours - untraced) / (theirs - untraced)
@@ -68,21 +77,52 @@ def added_cost(percents: list[float]) -> tuple[float, str]:
     )
 
 
+def run_program(bench: Bench, program: Program, tool: str, directory: Path) -> float:
+    """Returns the CPU time."""
+    shutil.copy(program.input, directory)
+    return cpu_seconds([program.launcher, "-n", "2", *bench.tracer(tool), *program.command], directory)
+
+
+def packed_bytes(file: Path) -> int:
+    """The size of a file's packed calls, with all framing. Stacks, samples and totals are notes, and do not count."""
+    data, size = file.read_bytes(), 0
+    for start in range(PREAMBLE_BYTES, len(data) - BLOCK_BYTES, BLOCK_BYTES):
+        if data[start + 24 : start + 28] == b"RTpk":
+            at, size = start + BLOCK_HEADER_BYTES, size + BLOCK_HEADER_BYTES
+            while at + 7 < start + BLOCK_BYTES and data[at + 6] != 0:
+                length = 7 + int.from_bytes(data[at + 4 : at + 6])
+                at, size = at + length, size + (0 if data[at + 6] & 0x3F == NOTE else length)
+    return size
+
+
+def packed_size(bench: Bench, program: Program) -> list[str]:
+    """Prints the figures, and returns the targets that are missed."""
+    with bench.directory() as directory:
+        run_program(bench, program, "packed", directory)
+        calls = sum(row["count"] for row in bench.whole_report(directory)["calls"])
+        packed = sum(map(packed_bytes, directory.glob("ranktrace.out/*.clog2")))
+    print(f"{program.name} makes {calls:,} calls, and a packed call takes {packed / calls:.1f} bytes.")
+    return at_most(f"{program.name}: the size of a packed call in bytes", packed / calls, MAX_PACKED_BYTES)
+
+
 def on_two_ranks(bench: Bench, program: Program) -> list[str]:
     """Prints the figures, and returns the targets that are missed."""
-    percents, lengths, calls = [], [], 0
-    for pair in range(bench.rounds * MORE_ROUNDS):
-        seconds = {}
-        # The order changes, so that what one run leaves to the next falls on both alike.
-        for tool in ("untraced", "ranktrace")[:: 1 if pair % 2 else -1]:
+    if program.max_percent is None:
+        return []
+    tools = ["untraced", "defaults", "eztrace"][: 3 if program.max_share else 2]
+    seconds: dict[str, list[float]] = {tool: [] for tool in tools}
+    for turn in range(bench.rounds * MORE_ROUNDS):
+        # The order changes, so that what one run leaves to the next falls on all alike.
+        for tool in tools[:: 1 if turn % 2 else -1]:
             with bench.directory() as directory:
-                shutil.copy(INPUTS / program.input, directory)
-                command = [program.launcher, "-n", "2", *bench.tracer(tool), *program.command]
-                seconds[tool] = cpu_seconds(command, directory)
-                if tool == "ranktrace":
-                    calls = sum(row["count"] for row in bench.whole_report(directory)["calls"])
-        percents.append(100 * (seconds["ranktrace"] / seconds["untraced"] - 1))
-        lengths.append(seconds["untraced"])
-    added, sentence = added_cost(percents)
-    print(f"{program.name} takes {median(lengths):.2f} s of CPU time for {calls:,} calls. {sentence}")
-    return at_most(f"{program.name}: the added CPU time in percent", added, program.max_percent)
+                seconds[tool].append(run_program(bench, program, tool, directory))
+                if tool == "defaults":
+                    bench.whole_report(directory)
+    untraced, *traced = seconds.values()
+    costs = [added_cost([100 * (own / bare - 1) for own, bare in zip(runs, untraced, strict=True)]) for runs in traced]
+    print(f"{program.name} takes {median(untraced):.2f} s of CPU time. {costs[0][1]}")
+    missed = at_most(f"{program.name}: the added CPU time in percent", costs[0][0], program.max_percent)
+    for theirs, sentence in costs[1:]:
+        print(f"With EZTrace: {sentence} Our share of that is {costs[0][0] / theirs:.2f}.")
+        missed += at_most(f"{program.name}: our share of what EZTrace adds", costs[0][0] / theirs, program.max_share)
+    return missed

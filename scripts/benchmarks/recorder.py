@@ -12,7 +12,7 @@ from pathlib import Path
 from calls import KERNELS, beside_eztrace, by_path, two_threads
 from compute import while_computing
 from openmp import in_teams, on_gromacs
-from programs import PROGRAMS, on_two_ranks, start_up
+from programs import PROGRAMS, on_two_ranks, packed_size, start_up
 from runs import Bench, BenchError
 from switches import while_switching
 
@@ -52,7 +52,7 @@ def main() -> int:
         missed += start_up(bench)
     for program in PROGRAMS:
         if program.name in chosen:
-            missed += on_two_ranks(bench, program)
+            missed += packed_size(bench, program) + on_two_ranks(bench, program)
     if "compute" in chosen:
         missed += while_computing(bench, options.seconds)
     if "switches" in chosen:

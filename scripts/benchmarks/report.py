@@ -16,10 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from programs import INPUTS, XDLU
+
 MAX_MIB = 200
 ROUNDS = 3
 TURNS = 2_000_000
 MANY_RANKS = 10_000
+FEW_RANKS, LONG_JOB_RANKS = (8, 32), 512
 
 
 class BenchError(Exception):
@@ -83,9 +86,12 @@ class Bench:
         print(f"    {what}: {figure:.2f}; target {target:g}: {'MISSED' if figure > target else 'met'}", flush=True)
 
     def announce(self, what: str) -> None:
-        """Also reads the trace once, since the recorder writes past the page cache."""
+        """Also brings the trace into the page cache."""
         self.run("sync trace/* && cat trace/* >/dev/null")
-        print(f"{what}, {sum(file.stat().st_size for file in (self.work / 'trace').iterdir()) / 1e6:,.0f} MB")
+        print(f"{what}, {self.trace_bytes() / 1e6:,.0f} MB")
+
+    def trace_bytes(self) -> int:
+        return sum(file.stat().st_size for file in (self.work / "trace").iterdir())
 
     def generate(self, ranks: int, events: int) -> None:
         self.remove("trace")
@@ -93,7 +99,7 @@ class Bench:
         self.announce(f"{int(self.printed()):,} generated events on {ranks:,} ranks")
 
     def report_generated(self, rounds: int = ROUNDS) -> Cost:
-        [cost] = self.measure("ranktrace report trace", rounds=rounds)
+        [cost] = self.measure("ranktrace report trace --all", rounds=rounds)
         if "\n1. Rank 1 computes" not in self.printed():
             raise BenchError("the report does not name the rank that was made late")
         return cost
@@ -108,13 +114,42 @@ def calls(bench: Bench) -> None:
     settings = f"LD_PRELOAD={bench.library} RANKTRACE_MAX_SIZE=1T RANKTRACE_DIR=trace"
     bench.run(f"mpirun.mpich -n 1 env {settings} {program} && mpirun.mpich -n 1 eztrace -t mpich {program}")
     bench.announce(f"{3 * TURNS:,} calls of callcost's kernel self")
-    peer, ours = bench.measure("otf2-print --silent callcost_trace/*.otf2", "ranktrace report trace --json")
+    peer, ours = bench.measure("otf2-print --silent callcost_trace/*.otf2", "ranktrace report trace --json --all")
     report = json.loads(bench.printed())
     if report["messages"]["matched"] != TURNS or not report["critical_path"]:
         raise BenchError(f"the report is not of the whole timeline: {report['run']}")
     bench.judge("report over otf2-print", ours.seconds / peer.seconds, 1)
     bench.judge("MiB", ours.mib, MAX_MIB)
-    bench.merge()
+
+
+def xdlu(bench: Bench) -> None:
+    shutil.copy(INPUTS / "LU.dat", bench.work)
+    settings = f"LD_PRELOAD={bench.library} RANKTRACE_DIR=trace"
+    bench.run(f"mpirun.mpich -n 2 env {settings} {XDLU} && mpirun.mpich -n 2 eztrace -t mpich {XDLU}")
+    bench.announce("ScaLAPACK's xdlu")
+    peer, ours = bench.measure("otf2-print --silent xdlu_trace/*.otf2", "ranktrace report trace --json --all")
+    if json.loads(bench.printed())["run"]["timeline_share"] != 1:
+        raise BenchError("the report of xdlu is not of the whole timeline")
+    bench.judge("report over otf2-print", ours.seconds / peer.seconds, 1)
+
+
+def long_job(bench: Bench) -> None:
+    """Two small jobs, with the size limit of the large one, stand for 512 ranks that run for 12 hours."""
+    figures = []
+    for ranks in FEW_RANKS:
+        bench.remove("trace")
+        bench.run(f"long_job trace {ranks} 12 {LONG_JOB_RANKS}")
+        bench.announce(f"12 generated hours on {ranks} ranks")
+        [cost] = bench.measure("ranktrace report trace --json")
+        report = json.loads(bench.printed())
+        first, hours = report["findings"][0], report["run"]["seconds"] / 3600
+        if first["ranks"] != [1] or abs(first["from_seconds"] / 3600 - 0.6 * hours) > 0.25 or hours < 11.9:
+            raise BenchError(f"the report does not say that rank 1 became slow after 7.2 hours: {first}")
+        figures.append((bench.trace_bytes() / 2**30, cost.seconds, cost.mib))
+    steps = (LONG_JOB_RANKS - FEW_RANKS[1]) / (FEW_RANKS[1] - FEW_RANKS[0])
+    for what, target, few, more in zip(("GiB", "seconds", "MiB"), (32, 60, 2048), *figures, strict=True):
+        growth = max(more - few, 0)
+        bench.judge(f"{what} for {LONG_JOB_RANKS} ranks, {more:.2f} + {steps:.1f} x {growth:.2f}", more + steps * growth, target)
 
 
 def large(bench: Bench) -> None:
@@ -150,14 +185,14 @@ def ranks(bench: Bench) -> None:
     bench.generate(MANY_RANKS, 100_000_000)
     text = bench.report_generated(rounds=1)
     bench.judge("lines of text", bench.printed().count("\n"), 200)
-    [as_json] = bench.measure("ranktrace report trace --json", rounds=1)
+    [as_json] = bench.measure("ranktrace report trace --json --all", rounds=1)
     bench.judge("kB of JSON for each rank", len(bench.printed()) / 1000 / MANY_RANKS, 10)
     bench.judge("seconds", max(text.seconds, as_json.seconds), 60)
     bench.judge("MiB", max(text.mib, as_json.mib), 2048)
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (calls, large, events, exports, ranks)}
+    parts = {part.__name__: part for part in (calls, xdlu, long_job, large, events, exports, ranks)}
     parser = argparse.ArgumentParser(prog="scripts/bench-report", description="Measures report, merge and export.")
     parser.add_argument("target", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--part", action="append", choices=parts, help="only this one; may be repeated")

@@ -30,17 +30,19 @@ class Bench:
     def tracer(self, tool: str, module: str = "mpich") -> list[str]:
         """The words that put a command under the tool. Except with the defaults, every call is in the timeline."""
         library = output_of([str(self.ranktrace), "lib-path"], self.programs).strip()
+        whole = ["env", f"LD_PRELOAD={library}", "RANKTRACE_MAX_SIZE=1T"]
         return {
             "untraced": ["env"],
-            "ranktrace": ["env", f"LD_PRELOAD={library}", "RANKTRACE_MAX_SIZE=1T"],
             "defaults": ["env", f"LD_PRELOAD={library}"],
+            "packed": [*whole, "RANKTRACE_PLAIN_SIZE=0"],
+            "plain": [*whole, "RANKTRACE_PLAIN_SIZE=all"],
             "eztrace": ["eztrace", "-t", module],
         }[tool]
 
     def whole_report(self, directory: Path) -> dict[str, Any]:
         """A tracer that drops calls, or stops its timeline, would look cheap."""
         report: dict[str, Any] = json.loads(
-            output_of([str(self.ranktrace), "report", "ranktrace.out", "--json"], directory)
+            output_of([str(self.ranktrace), "report", "ranktrace.out", "--json", "--all"], directory)
         )
         run = report["run"]
         if not run["complete"] or run["lost_events"] != 0 or run["timeline_share"] != 1:
@@ -60,6 +62,11 @@ def output_of(command: list[str], directory: Path) -> str:
 def figures_in(printed: str) -> dict[str, Any]:
     """The one line of JSON among what a program and its tracer printed."""
     return dict(json.loads(next(line for line in printed.splitlines() if line.startswith('{"'))))
+
+
+def trace_bytes(directory: Path) -> int:
+    """What a tracer has written below a run's directory."""
+    return sum(file.stat().st_size for file in directory.glob("*/**/*") if file.is_file())
 
 
 def print_row(*cells: str) -> None:

@@ -3,9 +3,16 @@
 use std::collections::BTreeMap;
 
 use ranktrace_model::account::{Interval, Sampled, StackTime, ThreadState, ThreadTime};
-use ranktrace_model::{Function, Site, StackId};
+use ranktrace_model::function::Shape;
+use ranktrace_model::{Function, Role, Site, StackId, seconds};
 use ranktrace_trace::{Focus, Participant};
 use rustc_hash::FxHashMap;
+use strum::VariantArray;
+
+use crate::sums::largest;
+
+/// A thread that is on a core for less than this share of its life only waits for work that never comes.
+pub const DORMANT_SHARE: f64 = 0.01;
 
 /// What a thread was doing, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +24,8 @@ pub struct Activity {
     pub is_inferred: bool,
     /// Whether it is time on a core in a parallel region, outside calls.
     pub is_parallel: bool,
+    /// Whether it is time outside calls in which the program had recording switched off.
+    pub is_off: bool,
 }
 
 #[derive(Default)]
@@ -35,12 +44,55 @@ pub struct IntervalSums {
     pub bounds_ns: [i64; 2],
     pub seconds: BTreeMap<ThreadState, f64>,
     pub rss_bytes: u64,
+    pub load: Load,
+}
+
+/// What a process's threads did for some time, in seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    /// By state, without the threads that hardly ran.
+    pub states: [f64; ThreadState::VARIANTS.len()],
+    /// All threads' time in MPI calls, other than those that start and end MPI.
+    pub in_mpi: f64,
+    /// The time outside MPI of the thread that is in MPI most, and the part of that in which it had no core.
+    pub outside: f64,
+    pub no_core: f64,
+}
+
+impl Load {
+    pub(crate) fn add(&mut self, other: &Self, share: f64) {
+        self.states.iter_mut().zip(other.states).for_each(|(own, seconds)| *own += share * seconds);
+        self.in_mpi += share * other.in_mpi;
+        self.outside += share * other.outside;
+        self.no_core += share * other.no_core;
+    }
+
+    fn of_thread(activities: &[(Activity, [f64; 2])], is_first: bool, is_lead: bool) -> Self {
+        let mut load = Self::default();
+        for &(Activity { state, call, .. }, [seconds, _]) in activities {
+            load.states[state as usize] += seconds;
+            match call.filter(|call| call.is_mpi()) {
+                Some(call) if call.role() != Role::Setup => load.in_mpi += seconds,
+                None if is_lead => load.outside += seconds,
+                _ => {}
+            }
+        }
+        load.no_core = if is_lead { load.states[ThreadState::NoCore as usize] } else { 0.0 };
+        let on_core: f64 = activities.iter().map(|(_, [_, on_core])| on_core).sum();
+        let is_working = is_first || is_lead || on_core >= DORMANT_SHARE * load.states.iter().sum::<f64>();
+        if is_working { load } else { Self { in_mpi: load.in_mpi, ..Self::default() } }
+    }
 }
 
 #[derive(Default)]
 pub struct AccountSums {
     pub threads: BTreeMap<Option<u32>, ThreadSums>,
     pub intervals: Vec<IntervalSums>,
+    /// About when `MPI_Init` returned and when `MPI_Finalize` was entered, on the run's clock.
+    pub initialized_ns: Option<i64>,
+    pub finalizing_ns: Option<i64>,
+    /// The seconds in MPI so far of each thread that has any.
+    in_mpi: BTreeMap<Option<u32>, f64>,
 }
 
 /// An interval's ends on the run's clock.
@@ -55,12 +107,13 @@ pub fn bounds_ns(interval: &Interval, who: &Participant) -> [i64; 2] {
 /// No sample is taken of a thread that has no core. It mostly loses its core where it runs, so that time is shared out
 /// among the stacks in which it ran.
 pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, [f64; 2])> {
-    let outside = |Sampled { state, stack, is_inferred, is_parallel, .. }| Activity {
+    let outside = |Sampled { state, stack, is_inferred, is_parallel, is_off, .. }| Activity {
         state,
         call: None,
         stack,
         is_inferred,
         is_parallel,
+        is_off,
     };
     let calls = time.calls.iter().map(|call| {
         let activity = sites.get(call.site.0 as usize).map(|&Site { call, stack, .. }| Activity {
@@ -69,6 +122,7 @@ pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, [f64; 2])
             stack,
             is_inferred: false,
             is_parallel: false,
+            is_off: false,
         });
         (activity.unwrap_or(outside(Sampled::nowhere(ThreadState::Unknown))), [call.ns as f64, call.on_core_ns as f64])
     });
@@ -106,17 +160,67 @@ impl ThreadSums {
 }
 
 impl AccountSums {
+    /// Notes an interval's MPI calls. Returns the thread that has been in MPI longest so far, or else the first.
+    fn follow_mpi(&mut self, interval: &Interval, [from, to]: [i64; 2], sites: &[Site]) -> Option<u32> {
+        for (thread, time) in interval.threads.iter().flat_map(|it| it.calls.iter().map(|time| (it.thread, time))) {
+            let Some(site) = sites.get(time.site.0 as usize).filter(|site| site.call.is_mpi()) else { continue };
+            *self.in_mpi.entry(thread).or_default() += seconds(time.ns);
+            match site.call.spec().shape {
+                Shape::Init => self.initialized_ns = Some(from.saturating_add_unsigned(time.ns).min(to)),
+                Shape::Finalize => _ = self.finalizing_ns.get_or_insert(to.saturating_sub_unsigned(time.ns)),
+                _ => {}
+            }
+        }
+        largest(self.in_mpi.iter().map(|(&thread, &seconds)| (thread, seconds))).map_or(Some(0), |(thread, _)| thread)
+    }
+
+    pub(crate) fn has_one_mpi_thread(&self) -> bool {
+        self.in_mpi.len() == 1
+    }
+
+    /// The ends of the time that it covers.
+    pub(crate) fn bounds_ns(&self) -> Option<[i64; 2]> {
+        Some([self.intervals.first()?.bounds_ns[0], self.intervals.last()?.bounds_ns[1]])
+    }
+
+    /// An interval that lies partly between the two times counts with that share.
+    pub(crate) fn load(&self, [from, to]: [i64; 2]) -> Load {
+        let later = &self.intervals[self.intervals.partition_point(|it| it.bounds_ns[1] <= from)..];
+        later.iter().take_while(|it| it.bounds_ns[0] < to).fold(Load::default(), |mut sum, interval| {
+            let [start, end] = interval.bounds_ns;
+            let overlap = end.min(to).saturating_sub(start.max(from)).max(0);
+            sum.add(&interval.load, overlap as f64 / end.abs_diff(start).max(1) as f64);
+            sum
+        })
+    }
+
+    /// The threads' sums, of which each activity keeps the share that it is given.
+    pub(crate) fn threads_with(&self, share: impl Fn(&Activity) -> f64) -> BTreeMap<Option<u32>, ThreadSums> {
+        let scaled = |times: &FxHashMap<Activity, f64>| -> FxHashMap<_, _> {
+            times.iter().map(|(it, seconds)| (*it, share(it) * seconds)).filter(|(_, seconds)| *seconds > 0.0).collect()
+        };
+        let threads = self.threads.iter().map(|(&thread, sums)| {
+            let [seconds, on_core, startup] = [&sums.seconds, &sums.on_core, &sums.startup].map(scaled);
+            let on_core_seconds = on_core.values().sum();
+            (thread, ThreadSums { name: sums.name.clone(), seconds, on_core_seconds, on_core, startup })
+        });
+        threads.collect()
+    }
+
     /// An interval that lies partly in the focus counts with that share of all its times.
     pub fn add(&mut self, interval: &Interval, who: &Participant, sites: &[Site], focus: &Focus) {
         let [from, to] = bounds_ns(interval, who);
         let share = focus.overlap(from, to) as f64 / to.saturating_sub(from).max(1) as f64;
         let early =
             focus.overlap(from, to.min(who.started_ns).max(from)) as f64 / to.saturating_sub(from).max(1) as f64;
-        let mut by_state = BTreeMap::new();
+        let (mut by_state, mut load) = (BTreeMap::new(), Load::default());
+        let lead = self.follow_mpi(interval, [from.max(who.started_ns), to], sites);
         for time in &interval.threads {
+            let activities = activities(time, sites);
+            load.add(&Load::of_thread(&activities, time.thread == Some(0), time.thread == lead), share);
             let sums = self.threads.entry(time.thread).or_default();
             sums.name = time.name.clone().or(sums.name.take());
-            for (activity, [seconds, on_core]) in activities(time, sites).into_iter().filter(|_| share > 0.0) {
+            for (activity, [seconds, on_core]) in activities.into_iter().filter(|_| share > 0.0) {
                 *sums.seconds.entry(activity).or_default() += share * seconds;
                 *by_state.entry(activity.state).or_default() += share * seconds;
                 if early > 0.0 && activity.is_work() && !activity.is_parallel {
@@ -130,7 +234,7 @@ impl AccountSums {
         }
         if share > 0.0 {
             let bounds_ns = [from, to].map(|ns| focus.clamp(ns));
-            self.intervals.push(IntervalSums { bounds_ns, seconds: by_state, rss_bytes: interval.rss_bytes });
+            self.intervals.push(IntervalSums { bounds_ns, seconds: by_state, rss_bytes: interval.rss_bytes, load });
         }
     }
 }

@@ -11,6 +11,8 @@ mod findings;
 pub mod marks;
 mod observer;
 pub mod openmp;
+mod pauses;
+pub mod periods;
 pub mod place;
 mod poll_backoff;
 pub mod process;

@@ -8,8 +8,7 @@ use ranktrace_model::{Function, Paradigm, seconds};
 use ranktrace_symbols::{CallPath, Frame};
 use serde::Serialize;
 
-use crate::account::DORMANT_SHARE;
-use crate::account_sums::{Activity, ThreadSums};
+use crate::account_sums::{Activity, DORMANT_SHARE, ThreadSums};
 use crate::process::ProcessProfile;
 
 /// Each table is by rank, and then by process. The ranks' children have rows only among the regions.

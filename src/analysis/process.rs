@@ -5,13 +5,14 @@ use std::sync::Arc;
 use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{
-    CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Role, Site, SiteId, Stacks, Totals, WorldRank,
+    CallTally, Event, Function, Gap, GlobalNs, Note, PerCall, Role, Site, SiteId, Stacks, Totals, WhileOn, WorldRank,
 };
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
 
 use crate::account_sums::AccountSums;
+use crate::pauses::{PauseSum, Pauses, Reason};
 use crate::poll_backoff::PollBackoff;
 use crate::sums::total;
 
@@ -78,11 +79,9 @@ pub struct ProcessProfile {
     pub cut: bool,
     /// How long events were being dropped.
     dropping_ns: u64,
-    /// Since when it is paused, and how long its earlier pauses took.
-    paused_since: Option<i64>,
-    pub paused_ns: u64,
-    /// The part of those pauses that lies in the focus.
-    paused_in_focus_ns: i64,
+    pauses: Pauses,
+    /// `None` if the program never switched recording off.
+    pub(crate) while_on: Option<Box<WhileOn>>,
     /// How long the whole process stood still, within the focus, and the start and length of the longest time.
     suspended_ns: i64,
     longest_suspension: (i64, i64),
@@ -176,14 +175,15 @@ impl ProcessProfile {
             &Note::Summed { below_ns } if self.focus.to_ns.is_none_or(|to| at < to) => {
                 self.summed = Some((self.summed.map_or(at, |(since, _)| since), below_ns))
             }
-            Note::Gap(Gap::Paused) => drop(self.paused_since.get_or_insert(at.max(self.who.started_ns))),
-            Note::Resumed(unseen) => {
-                let in_focus = self.paused_since.map_or(0, |since| self.focus.overlap(since, at));
-                self.paused_in_focus_ns = self.paused_in_focus_ns.saturating_add(in_focus);
-                let ns = self.paused_since.take().map_or(0, |since| at.saturating_sub(since).max(0) as u64);
-                self.paused_ns = self.paused_ns.saturating_add(ns);
-                self.lacks_messages |= unseen.messages.is_none();
+            &Note::Gap(gap) if gap.is_pause() && self.stop.is_none() => {
+                let reason = if let Gap::Skipped(why) = gap { Some(why) } else { None };
+                self.pauses.change(at.max(self.who.started_ns), Some(reason), &self.focus);
             }
+            Note::Resumed(unseen) => {
+                self.pauses.change(at, None, &self.focus);
+                self.lacks_messages |= unseen.messages.is_none() && self.stop.is_none();
+            }
+            Note::WhileOn(part) if !self.focus.limits_time() => self.while_on = Some(part.clone()),
             &Note::Suspended { ns } => {
                 let since = at.saturating_sub_unsigned(ns).max(self.who.started_ns);
                 let length = self.focus.overlap(since, at);
@@ -200,12 +200,13 @@ impl ProcessProfile {
             Note::ThreadEnd => self.threads.remove(thread),
             &Note::Gap(gap @ (Gap::Limit | Gap::Unselected | CUT)) => {
                 let own = if self.has_events && gap != Gap::Unselected { at } else { self.who.started_ns };
-                self.stop.get_or_insert((self.paused_since.map_or(own, |since| since.min(own)), gap));
+                self.pauses.change(own, None, &self.focus);
+                self.stop.get_or_insert((own, gap));
                 self.cut |= gap == CUT;
             }
             Note::Gap(Gap::Lost { .. }) => {
                 let since = self.threads.or_default(thread).last_ns.replace(at);
-                let ns = at.abs_diff(since.unwrap_or(self.who.started_ns));
+                let ns = self.focus.overlap(since.unwrap_or(self.who.started_ns), at) as u64;
                 self.dropping_ns = self.dropping_ns.saturating_add(ns);
             }
             _ => {}
@@ -216,18 +217,25 @@ impl ProcessProfile {
         self.end_ns.abs_diff(self.who.started_ns)
     }
 
-    pub fn covered_ns(&self) -> u64 {
-        let after_stop = self.stop.map(|(ns, _)| ns).or(self.paused_since).map_or(0, |ns| self.end_ns.abs_diff(ns));
-        [after_stop, self.dropping_ns, self.paused_ns].into_iter().fold(self.elapsed_ns(), u64::saturating_sub)
+    /// How much of its life lies in the focus, and how much of that has no timeline.
+    fn life_and_gaps_ns(&self) -> (u64, u64) {
+        let life = self.focus.overlap(self.who.started_ns, self.end_ns) as u64;
+        let after_stop = self.stop.map_or(0, |(ns, _)| self.focus.overlap(ns, self.end_ns) as u64);
+        let paused = total(self.pauses.until(self.end_ns, &self.focus).values().map(|sum| sum.ns));
+        (life, after_stop.saturating_add(paused).min(life))
+    }
+
+    /// How much of its life lies in the focus, and how much of that its timeline covers.
+    pub fn covered_ns(&self) -> (u64, u64) {
+        let (life, gaps) = self.life_and_gaps_ns();
+        (life, (life - gaps).saturating_sub(self.dropping_ns))
     }
 
     /// How much of its life lies in the focus, and how much of that is in no figure. The totals cover a whole life, but
     /// a range of time is counted from the timeline.
     pub(crate) fn focused_ns(&self) -> (u64, u64) {
-        let life = self.focus.overlap(self.who.started_ns, self.end_ns);
-        let ends = self.stop.map(|(ns, _)| ns).or(self.paused_since).unwrap_or(self.end_ns);
-        let unknown = self.focus.overlap(ends, self.end_ns).saturating_add(self.paused_in_focus_ns);
-        (life as u64, if self.focus.limits_time() { unknown.min(life) as u64 } else { 0 })
+        let (life, gaps) = self.life_and_gaps_ns();
+        (life, if self.focus.limits_time() { gaps } else { 0 })
     }
 
     /// The last checkpoint, unless the process was killed so long after it that its figures would mislead.
@@ -242,8 +250,17 @@ impl ProcessProfile {
         (self.suspended_ns > 0).then_some(Suspension { seconds, at_seconds, longest_seconds })
     }
 
-    pub fn was_paused(&self) -> bool {
-        self.paused_ns > 0 || self.paused_since.is_some()
+    /// `None` if its timeline was never paused for this reason.
+    pub(crate) fn paused(&self, reason: Reason) -> Option<PauseSum> {
+        self.pauses.until(self.end_ns, &self.focus).get(&reason).copied()
+    }
+
+    /// Whether the time account can stand in for its timeline: its time outside MPI must be work that was asked about,
+    /// with no polls or suspension among it.
+    pub(crate) fn has_plain_account(&self) -> bool {
+        let polling = self.totals.between_polls_ns.saturating_add(self.backoff.between_polls_ns(&self.sites));
+        let is_chosen = self.while_on.is_none() && (self.paused(None).is_none() || self.writes_stalled);
+        is_chosen && self.suspended_ns == 0 && polling <= self.elapsed_ns() / 50 && self.account.has_one_mpi_thread()
     }
 
     /// Whether more than a hundredth of its time may be in MPI calls that look like computation.

@@ -6,8 +6,8 @@ use ranktrace_model::Function;
 use ranktrace_model::regions::MarkTotals;
 use ranktrace_model::usage::Refusal;
 use ranktrace_symbols::Unresolved;
-use ranktrace_trace::Defects;
 use ranktrace_trace::matching::Dropped;
+use ranktrace_trace::{Defects, Fault, FileFault};
 
 /// Lists of ranks are in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub enum Warning {
     Cores(SharedCores),
     /// A file was read only up to this error.
     Damage(String),
+    /// A file was read past this error, and lacks only a part of its timeline.
+    Hole(String),
     /// Counters or samples leave something out.
     Usage(UsageGap),
     /// Frames lack names or line numbers.
@@ -70,6 +72,17 @@ impl Warning {
         matches!(self, Self::Usage(_) | Self::Symbols(_) | Self::Summed { .. })
     }
 
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damage(_) | Self::Hole(_))
+    }
+
+    pub fn of_fault(found: &FileFault) -> Self {
+        match found.fault {
+            Fault::Chunk { .. } => Self::Hole(found.to_string()),
+            _ => Self::Damage(found.to_string()),
+        }
+    }
+
     pub fn of_defects(defects: &Defects) -> Vec<Self> {
         let counted = |count: u64, warning: fn(u64) -> Self| (count > 0).then(|| warning(count));
         let others = [
@@ -79,7 +92,7 @@ impl Warning {
             counted(defects.unknown_events, Self::UnknownEvents),
             defects.has_nameless_states.then_some(Self::NamelessStates),
         ];
-        let damage = defects.faults.iter().map(|fault| Self::Damage(fault.to_string()));
+        let damage = defects.faults.iter().map(Self::of_fault);
         damage.chain(others.into_iter().flatten()).collect()
     }
 }
@@ -140,6 +153,19 @@ pub enum Condition {
     },
     WritesStalled,
     Paused,
+    /// From this time on, their timelines are kept only in windows.
+    Thinned {
+        from_seconds: f64,
+        is_range: bool,
+    },
+    /// Their timelines were asked to cover only a part of the run.
+    OutsideRange,
+    /// Only an even sample of their timelines has been read.
+    Sampled {
+        is_range: bool,
+    },
+    /// A part of their timelines was lost to damage before they were merged.
+    Holed,
     /// The timeline lacks an unknown number of their messages.
     UncountedMessages,
     FlawedMarks(MarkTotals),

@@ -34,7 +34,7 @@ pub fn warn_skipped(skipped: &[FileFault]) {
 }
 
 pub fn warn_damaged(warnings: &[Warning]) {
-    warn_each(warnings.iter().filter(|warning| matches!(warning, Warning::Damage(_))).map(warning_text));
+    warn_each(warnings.iter().filter(|warning| warning.is_damage()).map(warning_text));
 }
 
 /// A progress bar. It shows only on a terminal, and only once the work has taken a while. Dropping it clears it.

@@ -129,7 +129,9 @@ fn folded(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) 
 fn streamed(arguments: &Arguments, run: &Run, focus: &Focus, out: &mut dyn Write) -> Result<Vec<String>> {
     let (bar, output) = (Bar::new("Exporting"), &arguments.output);
     let run = if arguments.clocks == Some(Clocks::Wall) { Cow::Borrowed(run) } else { run.aligned(&bar) };
+    // The tables number each message from the run's start, whatever their range.
     let source = run.source(focus, &bar);
+    let source = if arguments.format == Format::Parquet { source.whole() } else { source };
     let mut exporter = Exporter::new(&source, &bar);
     arguments.part.check_start(exporter.seconds())?;
     if arguments.format == Format::Parquet {

@@ -39,6 +39,6 @@ pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
     let faults =
         ranktrace_trace::merge(&run, &focus, symbols, &mut out.file, &Bar::new("Merging")).with_context(failed)?;
     out.publish(output).with_context(failed)?;
-    console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::Damage(fault.to_string()))));
+    console::warn_each(faults.iter().map(|fault| ranktrace_render::warning_text(&Warning::of_fault(fault))));
     Ok(())
 }

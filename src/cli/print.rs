@@ -5,10 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clog2::{Reader, Record};
+use clog2::{Body, Reader};
 use ranktrace_formats::plain::{is_note, nanoseconds};
 use ranktrace_render::Listing;
-use ranktrace_trace::Focus;
+use ranktrace_trace::{Fault, Focus, read_packed};
 
 use crate::console;
 use crate::selection::Part;
@@ -31,8 +31,8 @@ pub fn main(Arguments { file, part }: &Arguments) -> Result<()> {
     for record in open()?.map_while(Result::ok).take_while(|record| !is_note(&record.body)) {
         listing.define(&record);
     }
-    let fault = list(open()?, listing, &focus).context("cannot write the listing")?;
-    console::warn_each(fault.iter().map(|fault| format!("{}: {fault}", file.display())));
+    let faults = list(file, open()?, listing, &focus).context("cannot write the listing")?;
+    console::warn_each(faults.iter().map(|fault| format!("{}: {fault}", file.display())));
     Ok(())
 }
 
@@ -46,21 +46,31 @@ fn open(path: &Path) -> Result<Reader<File>> {
 
 /// Returns what is wrong with the file. A truncated file also lacks its table, so a fault in the records is reported in
 /// preference.
-fn list(mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Result<Option<clog2::Error>> {
+fn list(path: &Path, mut reader: Reader<File>, mut listing: Listing, focus: &Focus) -> io::Result<Vec<Fault>> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let mut fault = None;
-    let table = reader.table().map_err(|error| fault = Some(error)).unwrap_or_default();
+    let (mut faults, mut last) = (Vec::new(), None);
+    let table = reader.table().map_err(|error| last = Some(error)).unwrap_or_default();
     listing.head(reader.preamble(), &table, &mut out)?;
     // This goes by the rank and the time that the listing shows.
-    let is_shown = |record: &Record| focus.has_rank(record.rank as u32) && focus.has_time(nanoseconds(record.time));
-    for record in reader {
-        match record {
-            Ok(record) if is_shown(&record) => listing.record(&record, &mut out)?,
+    let is_shown = |rank: i32, ns| focus.has_rank(rank as u32) && focus.has_time(ns);
+    while let Some(record) = reader.next_record().map_err(|error| last = Some(error)).unwrap_or_default() {
+        match is_shown(record.rank, nanoseconds(record.time)) {
+            true => listing.record(&record, &mut out)?,
             // It may define what later records use.
-            Ok(record) => listing.record(&record, &mut io::sink())?,
-            Err(error) => fault = Some(error),
+            false => listing.record(&record, &mut io::sink())?,
+        }
+        if let Some(decoder) = matches!(record.body, Body::EndBlock).then(|| listing.packed_decoder()).flatten() {
+            let mut written = Ok(());
+            let part = read_packed(path, reader.offset(), decoder, |_, thread, ns, item| {
+                if written.is_ok() && is_shown(record.rank, ns) {
+                    written = Listing::packed(record.rank, thread, ns, item, &mut out);
+                }
+            });
+            written?;
+            reader.skip_to(part.end);
+            faults.extend(part.faults);
         }
     }
     out.flush()?;
-    Ok(fault)
+    Ok(faults.into_iter().chain(last.map(Fault::from)).collect())
 }

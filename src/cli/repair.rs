@@ -36,11 +36,16 @@ pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
     let paths: Vec<_> = traces.iter().map(|trace| files(trace)).flatten_ok().try_collect()?;
     let outcomes = repair_all(&paths, *any_host);
     let elsewhere = paths.len() - outcomes.len();
-    let (mut repaired, mut refused, mut warnings, mut whole) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let (mut repaired, mut refused, mut warnings, mut whole, mut holed) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
     for (path, mut outcome) in outcomes {
         warnings.extend(outcome.as_mut().ok().and_then(|done| done.unused_rings.take()));
+        if let Ok(Mended { lost_chunks: 1.., .. }) = outcome {
+            let what = "a part of its packed timeline is damaged and cannot be mended. Readers pass over that part";
+            console::say(format!("{}: {what}", path.display()));
+        }
         match outcome {
             Ok(done) if done == Mended::default() => whole += 1,
+            Ok(done) if done == (Mended { lost_chunks: done.lost_chunks, ..Mended::default() }) => holed += 1,
             Ok(done) => repaired.push((path, done)),
             Err(why) if is_stray(path, &why) && !traces.contains(path) => {
                 warnings.push(format!("{}: {why}", path.display()))
@@ -48,7 +53,7 @@ pub fn main(Arguments { traces, any_host }: &Arguments) -> Result<()> {
             Err(why) => refused.push(format!("{}: {why}", path.display())),
         }
     }
-    let total = whole + elsewhere + repaired.len() + refused.len();
+    let total = whole + holed + elsewhere + repaired.len() + refused.len();
     if total == 0 {
         bail!(Error::NoTrace(traces[0].clone()));
     }
@@ -121,6 +126,7 @@ fn print(repaired: &mut [(&PathBuf, Mended)], whole: usize, elsewhere: usize) ->
             ("completed from their rings", sum(|done| done.recovered.into())),
             ("cut", sum(|done| done.cut_at.is_some().into())),
             ("open calls closed", sum(|done| done.closed)),
+            ("damaged packed blocks bridged", sum(|done| done.bridged)),
             ("last blocks filled", sum(|done| done.padded.into())),
             ("tables rebuilt", sum(|done| done.table.into())),
             ("originals kept as .*.damaged", sum(|done| done.original.is_some().into())),
@@ -146,6 +152,7 @@ fn describe(done: &Mended) -> String {
         done.recovered.then(|| "completed from the rings that its process left".to_owned()),
         done.cut_at.map(|offset| format!("ended at byte {offset} and marked incomplete")),
         (done.closed > 0).then(|| format!("closed {} open call{plural}", done.closed)),
+        (done.bridged > 0).then(|| format!("let MPE's tools pass the damaged packed blocks ({})", done.bridged)),
         done.padded.then(|| "filled the last block".to_owned()),
         done.table.then(|| "rebuilt the communicator table".to_owned()),
         original.map(|copy| format!("data follows the damage, so the original is kept as {copy}")),

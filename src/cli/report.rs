@@ -7,7 +7,7 @@ use ranktrace_analysis::Report;
 use ranktrace_render::Stat;
 
 use crate::console::{self, Bar};
-use crate::selection::{Part, Selection};
+use crate::selection::{Extent, Part, Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,6 +15,8 @@ pub struct Arguments {
     selection: Selection,
     #[command(flatten)]
     part: Part,
+    #[command(flatten)]
+    extent: Extent,
     /// Print every row, as JSON
     #[arg(long)]
     json: bool,
@@ -51,7 +53,8 @@ fn stats(asked: &[Table]) -> Vec<Stat> {
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let run = arguments.selection.open()?;
-    let report = Report::of_part(&run, &arguments.part.focus_on(&run)?, &Bar::new("Reading"), &mut ());
+    let report =
+        Report::of_part(&run, &arguments.extent.limit(arguments.part.focus_on(&run)?), &Bar::new("Reading"), &mut ());
     arguments.part.check_start(report.run.seconds)?;
     // The report names damaged files too, but where it goes to a program, nobody may see that.
     if arguments.json || !io::stdout().is_terminal() {

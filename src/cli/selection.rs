@@ -87,12 +87,27 @@ fn nanoseconds(text: &str) -> Result<i64, &'static str> {
     duration(text).and_then(|time| time.as_nanos().try_into().ok()).ok_or("expected a time such as 1.5, 250ms or 2m")
 }
 
+/// How much of a long timeline is analysed.
+#[derive(clap::Args)]
+pub struct Extent {
+    /// Read all of a long timeline, and not an even sample of it. That takes about a second and 150 MB of temporary
+    /// files for each million calls
+    #[arg(long)]
+    all: bool,
+}
+
+impl Extent {
+    pub fn limit(&self, focus: Focus) -> Focus {
+        if self.all { focus } else { focus.bounded() }
+    }
+}
+
 impl Part {
     pub fn focus(&self) -> Result<Focus> {
         if self.from.unwrap_or(0) >= self.to.unwrap_or(i64::MAX) {
             bail!("the range of time is empty: --to must be later than --from, or than 0");
         }
-        Ok(Focus { ranks: self.ranks.clone(), from_ns: self.from, to_ns: self.to })
+        Ok(Focus { ranks: self.ranks.clone(), from_ns: self.from, to_ns: self.to, most_calls: None })
     }
 
     /// Refuses ranks of which the run has none.
@@ -105,7 +120,7 @@ impl Part {
         if let Some(ranks) = self.ranks.as_ref().filter(|_| !has_any) {
             bail!("--ranks {ranks}: the trace has none of these; the run's last rank is {}", size - 1);
         }
-        Ok(focus)
+        Ok(run.narrow(&focus))
     }
 
     /// Refuses a range that begins after the end of a run that lasted `seconds`.

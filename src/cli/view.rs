@@ -9,7 +9,7 @@ use ranktrace_render::view::picture::{Budget, Picture};
 use crate::atomic_file::{cannot_write, folder_of};
 use crate::console::{self, Bar};
 use crate::files::Output;
-use crate::selection::{Part, Selection};
+use crate::selection::{Extent, Part, Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,19 +17,21 @@ pub struct Arguments {
     selection: Selection,
     #[command(flatten)]
     part: Part,
+    #[command(flatten)]
+    extent: Extent,
     /// The page to write. An earlier page is replaced, and any other file is refused
     #[arg(short, long, value_name = "FILE.html")]
     output: PathBuf,
 }
 
-pub fn main(Arguments { selection, part, output }: &Arguments) -> Result<()> {
+pub fn main(Arguments { selection, part, extent, output }: &Arguments) -> Result<()> {
     let file = Output::claim(output, &selection.traces, "a page of ranktrace's", view::is_page)?;
     // Reading may take minutes, so a mistyped folder should not wait for it.
     folder_of(output).with_context(|| cannot_write(output))?;
 
     let run = selection.open()?;
     let (mut picture, report) =
-        Picture::with_report(&run, &part.focus_on(&run)?, Budget::default(), &Bar::new("Reading"));
+        Picture::with_report(&run, &extent.limit(part.focus_on(&run)?), Budget::default(), &Bar::new("Reading"));
     part.check_start(report.run.seconds)?;
     let page = view::page(&mut picture, &report, &selection.words(), view::MAX_BYTES)?;
     file.write(page.html.as_bytes())?;

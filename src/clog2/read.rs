@@ -50,6 +50,12 @@ impl<R: Read + Seek> Reader<R> {
         self.offset
     }
 
+    /// Goes on with the first record of the block that has this offset. That must not lie before the next record.
+    pub fn skip_to(&mut self, block: u64) {
+        self.offset = self.offset.max(block);
+        self.block_end = self.preamble.block_end(self.offset);
+    }
+
     /// The communicator table; empty if the file has none. May be called at any point.
     pub fn table(&mut self) -> Result<Vec<CommEntry>, Error> {
         let (offset, order) = (self.preamble.table_offset, self.preamble.byte_order);

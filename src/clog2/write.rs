@@ -33,9 +33,9 @@ impl Packer {
             self.close(&Record { body: if ends { record.body } else { Body::EndBlock }, ..*record }, out);
         }
         if !ends {
-            let start = out.len();
-            out.resize(start + record.size(), 0);
-            record.encode(self.order, &mut out[start..]);
+            let mut bytes = [0; Record::MAX_SIZE];
+            record.encode(self.order, &mut bytes);
+            out.extend_from_slice(&bytes[..record.size()]);
             self.advance(record.size());
         }
     }

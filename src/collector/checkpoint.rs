@@ -29,14 +29,19 @@ pub struct Checkpoint<L = Collector, N = ThreadDecoder> {
 impl Checkpoint {
     /// Returns the checkpoint's bytes. The pages must have been written.
     pub fn save<'a>(
-        collector: &Collector,
+        collector: &mut Collector,
         readers: impl Iterator<Item = &'a RingReader<'a>>,
         retired: Vec<u64>,
         heartbeat_ns: i64,
     ) -> Vec<u8> {
         let decoders = readers.map(|it| (it.header.serial.get(), it.consumer.position(), &it.decoder)).collect();
-        let checkpoint =
-            Checkpoint { end: collector.log.encoder.pages.end(), heartbeat_ns, decoders, retired, collector };
+        let checkpoint = Checkpoint {
+            end: collector.log.encoder.pages().end(),
+            heartbeat_ns,
+            decoders,
+            retired,
+            collector: &*collector,
+        };
         postcard::to_stdvec(&checkpoint).unwrap_or_default()
     }
 }

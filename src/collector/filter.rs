@@ -4,7 +4,7 @@
 //! falls in. Readers pair messages and collectives by counting, so they are told what a pause has hidden.
 
 use ranktrace_model::{
-    Event, Function, Gap, Note, ObjectId, Outcome, PostingId, RequestId, Unseen, UnseenCounts, WorldRank,
+    Event, Function, Gap, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, Unseen, UnseenCounts, WorldRank,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -50,8 +50,8 @@ pub(crate) struct Filter {
     excluded: FxHashSet<Function>,
     /// The excluded functions of which readers have been told.
     announced: FxHashSet<Function>,
-    /// The sites of excluded polls, whose runs are excluded with them.
-    excluded_polls: FxHashMap<u32, Function>,
+    /// The sites of excluded functions. A run of polls is excluded with its first.
+    excluded_sites: FxHashMap<SiteId, Function>,
     identities: FxHashMap<ObjectId, u64>,
     pause: Option<Pause>,
     calls: FxHashMap<CallKey, Hidden>,
@@ -71,6 +71,16 @@ impl Filter {
 
     pub fn excludes(&self, call: Function) -> bool {
         self.excluded.contains(&call)
+    }
+
+    pub fn excludes_site(&self, site: SiteId) -> bool {
+        self.excluded_sites.contains_key(&site)
+    }
+
+    /// The timeline is skipped from here on, so it will not see what is open come to its end.
+    pub fn forget_open(&mut self) {
+        (self.calls, self.postings, self.requests) = Default::default();
+        self.has_hidden = true;
     }
 
     pub fn is_paused(&self) -> bool {
@@ -110,6 +120,7 @@ impl Filter {
         let unseen = Unseen {
             messages: (!pause.is_miscounted).then(|| messages.collect()),
             collectives: pause.collectives.into_iter().collect(),
+            ..Unseen::default()
         };
         (unseen, pending.into_iter().map(post).collect())
     }
@@ -117,8 +128,8 @@ impl Filter {
     pub fn passes_note(&mut self, note: &Note) -> bool {
         match *note {
             Note::Object(ref object) => drop(self.identities.insert(object.id, object.identity)),
-            Note::Site(ref site) if site.call.is_poll() && self.excludes(site.call) => {
-                self.excluded_polls.insert(site.id.0, site.call);
+            Note::Site(ref site) if self.excludes(site.call) => {
+                self.excluded_sites.insert(site.id, site.call);
             }
             Note::Unsent { request, .. } if self.requests.contains(&request) => {
                 self.miscount();
@@ -134,7 +145,7 @@ impl Filter {
     pub fn passes(&mut self, key: CallKey, event: &Event) -> bool {
         match *event {
             Event::Enter { call, site } => {
-                let poll = (call == Function::MPI_polling).then(|| self.excluded_polls.get(&site.0).copied()).flatten();
+                let poll = (call == Function::MPI_polling).then(|| self.excluded_sites.get(&site).copied()).flatten();
                 let excluded = poll.or(self.excludes(call).then_some(call));
                 if excluded.is_none() && !self.is_paused() {
                     return true;

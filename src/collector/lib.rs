@@ -7,23 +7,27 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used)]
 
+mod budget;
 pub mod checkpoint;
-mod log;
-mod ring_reader;
-mod thread_decoder;
-
 mod filter;
+mod log;
 mod objects;
+mod observer;
 mod recovery;
 mod requests;
+mod ring_reader;
 mod sites;
 pub mod snapshot;
+mod stages;
 mod teams;
+mod thread_decoder;
 mod thread_waits;
 mod time_scale;
 
+pub use budget::Budget;
 pub use log::Log;
+pub use observer::{CallObserver, TeamPart};
 pub use recovery::{Recovered, RingFileCopy, Unusable, recover};
 pub use ring_reader::{RingReader, drain};
-pub use thread_decoder::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
+pub use thread_decoder::{Collector, Prefetch, ThreadDecoder};
 pub use time_scale::{ClockPair, TimeScale};

@@ -1,43 +1,39 @@
 //! Where events and notes go: into the totals always, and into the timeline while that lasts and wants them.
 
+mod gaps;
 mod marks;
+mod open_calls;
 mod summing;
+mod switch;
 
 use ranktrace_formats::Encoder;
-use ranktrace_formats::burst::Burst;
-use ranktrace_model::marks::Act;
+
 use ranktrace_model::regions::RegionStacks;
-use ranktrace_model::{CallStack, CallTally, Event, Function, Gap, Note, OpenCall, PerCall, Stacks, Totals, Written};
-use rustc_hash::FxHashMap;
+use ranktrace_model::{Event, Function, Note, OpenCall, Stacks, Totals, Written};
+
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{CallKey, Filter};
+use crate::filter::Filter;
+use gaps::{Skipping, posting_of};
 use marks::Labels;
+use open_calls::OpenCalls;
 use summing::Summing;
+use switch::Switch;
 
 pub(crate) use marks::LabelSpec;
-
-/// The calls that one thread is in, and what each has done so far.
-#[derive(Default, Serialize, Deserialize)]
-struct Calls {
-    stack: CallStack,
-    tallies: PerCall<CallTally>,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Log {
     pub encoder: Encoder,
+    /// Once the program has switched recording off, the calls and messages here are only those of one part.
     pub totals: Totals,
-    /// The calls of `thread`. Those of the other threads are `parked`, so that a run of one thread's events needs no
-    /// lookup.
-    calls: Calls,
-    thread: u32,
-    parked: FxHashMap<u32, Calls>,
+    calls: OpenCalls,
     /// How much of the process's tree of stacks is in the file.
     stacks: Written,
     has_ended: bool,
+    skipping: Option<Skipping>,
     /// The two reasons for a pause: the program has asked for one, and the file system is not taking our writes.
-    is_switched_off: bool,
+    switch: Switch,
     is_stalled: bool,
     filter: Filter,
     summing: Summing,
@@ -47,25 +43,22 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(encoder: Encoder, excluded: impl Iterator<Item = Function>) -> Self {
-        Self { encoder, filter: Filter::new(excluded), ..Self::default() }
+    pub fn new(excluded: impl Iterator<Item = Function>) -> Self {
+        Self { filter: Filter::new(excluded), ..Self::default() }
     }
 
     /// Tells how large the timeline may become. Without that, no call is left out for being brief.
-    pub fn set_max_size(&mut self, bytes: u64) {
-        self.summing = Summing::within(bytes);
+    pub(crate) fn set_max_size(&mut self, bytes: u64) {
+        self.summing.set_max_size(bytes);
     }
 
     /// The timeline lacks the calls that [may be summed](Function::may_be_summed) and take less than this. `None` if it
     /// lacks them all.
     #[inline]
     pub(crate) fn shortest_shown_ns(&self) -> Option<u64> {
-        (!self.has_ended).then_some(self.summing.below_ns)
-    }
-
-    /// True once the timeline has ended, at its size limit or because none was asked of this rank.
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
+        /// While the timeline is skipped, only those calls are followed that may still be open when it goes on.
+        const LASTING_NS: u64 = 1_000_000;
+        (!self.has_ended).then(|| self.summing.below_ns.max(if self.is_skipping() { LASTING_NS } else { 0 }))
     }
 
     /// Whether any call has been kept out of the timeline, so that readers cannot count the totals from it.
@@ -73,39 +66,29 @@ impl Log {
         self.filter.has_hidden || self.summing.below_ns != 0 || !self.totals.openmp.phases.is_empty()
     }
 
-    /// Whether a call of this function may go into a [`Burst`], if any may.
-    pub(crate) fn is_plain(&self, call: Function) -> bool {
-        self.has_ended || (self.encoder.has_defined(call) && !self.filter.excludes(call))
+    /// Whether the user keeps this function's calls out of the timeline.
+    pub(crate) fn excludes(&self, call: Function) -> bool {
+        self.filter.excludes(call)
     }
 
     pub(crate) fn forget_thread(&mut self, thread: u32) {
-        self.parked.remove(&thread);
-    }
-
-    #[inline(always)]
-    fn switch_to(&mut self, thread: u32) {
-        if thread != self.thread {
-            self.park_for(thread);
-        }
-    }
-
-    fn park_for(&mut self, thread: u32) {
-        let next = self.parked.get_mut(&thread).map(std::mem::take).unwrap_or_default();
-        let former = std::mem::replace(&mut self.calls, next);
-        if former.stack.innermost().is_some() {
-            *self.parked.entry(self.thread).or_default() = former;
-        }
-        self.thread = thread;
+        self.calls.forget(thread);
     }
 
     #[inline(never)]
     pub(crate) fn event(&mut self, thread: u32, ns: i64, event: &Event) {
-        self.switch_to(thread);
-        let call = self.calls.stack.take(ns, event);
+        let calls = self.calls.of(thread);
+        let call = calls.stack.take(ns, event);
         if let Some(call) = &call {
-            self.totals.count(call, self.calls.tallies.of(call), ns, event);
+            self.totals.count(call, calls.tallies.of(call), ns, event);
             if !self.regions.is_idle() {
                 self.regions.count(thread, call, ns, event);
+            }
+            match (event, posting_of(event)) {
+                (Event::Post { .. }, _) => calls.posts.push((call.site, *event)),
+                (Event::Leave { .. }, _) => calls.posts.clear(),
+                (_, ended @ Some(_)) => calls.posts.retain(|(_, post)| posting_of(post) != ended),
+                _ => {}
             }
         }
         self.write(thread, ns, event, call);
@@ -113,20 +96,21 @@ impl Log {
 
     /// Puts an event in the timeline, and leaves the counting to the caller.
     pub(crate) fn show(&mut self, thread: u32, ns: i64, event: &Event) {
-        self.switch_to(thread);
-        let call = self.calls.stack.take(ns, event);
+        let call = self.calls.of(thread).stack.take(ns, event);
         self.write(thread, ns, event, call);
     }
 
     /// The thread's innermost call, of those that it has been given.
     pub(crate) fn innermost(&mut self, thread: u32) -> Option<OpenCall> {
-        self.switch_to(thread);
-        self.calls.stack.innermost()
+        self.calls.of(thread).stack.innermost()
     }
 
     #[inline(always)]
     fn write(&mut self, thread: u32, ns: i64, event: &Event, call: Option<OpenCall>) {
-        if !self.has_ended && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
+        if let (Some(skipping), &Event::Freed { object }) = (&mut self.skipping, event) {
+            self.filter.passes((thread, 0), event);
+            skipping.free(object);
+        } else if !self.is_hidden() && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
             self.encoder.event(thread, ns, event);
             if call.is_some_and(|call| call.function.may_be_summed()) {
                 self.filter.news.extend(self.summing.count().map(|below_ns| Note::Summed { below_ns }));
@@ -136,23 +120,19 @@ impl Log {
     }
 
     /// Direct access for the fast path, which makes the checks of [`Log::event`] once for many calls. `None` while
-    /// every event has to pass the filter.
+    /// every event has to pass the filter. There is no encoder while the timeline is hidden.
     #[inline]
-    pub(crate) fn burst(&mut self) -> Option<(Burst<'_>, &mut Totals)> {
-        (self.has_ended || self.filter.is_idle()).then(|| (self.encoder.burst(!self.has_ended), &mut self.totals))
-    }
-
-    /// As [`Encoder::keep`], unless the timeline has ended.
-    #[inline]
-    pub(crate) fn keep(&mut self, thread: u32, bytes: usize, latest: i64, is_full: bool) {
-        if !self.has_ended {
-            self.encoder.keep(thread, bytes, latest, is_full);
-        }
+    pub(crate) fn direct(&mut self) -> Option<(Option<&mut Encoder>, &mut Totals)> {
+        let is_hidden = self.is_hidden();
+        self.filter.is_idle().then(|| ((!is_hidden).then_some(&mut self.encoder), &mut self.totals))
     }
 
     pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
         self.totals.count_note(note);
-        if matches!(note, Note::Site(_) | Note::Suspended { .. }) | (!self.has_ended && self.filter.passes_note(note)) {
+        let passes = !self.has_ended
+            && self.filter.passes_note(note)
+            && self.skipping.as_mut().is_none_or(|skipping| skipping.passes(thread, note));
+        if passes || matches!(note, Note::Site(_) | Note::Suspended { .. }) {
             self.encoder.note(thread, ns, note);
         }
         self.write_news(thread, ns);
@@ -172,72 +152,11 @@ impl Log {
 
     /// Writes the totals, also after the timeline's end.
     pub fn write_totals(&mut self) {
-        self.encoder.note(0, 0, &Note::Totals(Box::new(self.totals.clone())));
+        let (whole, on) = self.switch.totals(&self.totals);
+        self.encoder.note(0, 0, &Note::Totals(Box::new(whole)));
+        on.into_iter().for_each(|on| self.encoder.note(0, 0, &Note::WhileOn(Box::new(on))));
         if !self.regions.totals.is_empty() {
             self.encoder.note(0, 0, &Note::MarkTotals(Box::new(self.regions.totals.clone())));
-        }
-    }
-
-    /// Ends the calls and regions that are open in the timeline, and returns all open calls.
-    fn close_states(&mut self, ns: i64) -> Vec<CallKey> {
-        let threads = self.parked.iter().chain([(&self.thread, &self.calls)]);
-        let open: Vec<_> =
-            threads.flat_map(|(&thread, calls)| calls.stack.iter().rev().map(move |&call| (thread, call))).collect();
-        for &(thread, call) in &open {
-            if !self.filter.hides((thread, call.depth)) {
-                self.encoder.event(thread, ns, &Event::left_open(call.function));
-            }
-        }
-        if !self.filter.is_paused() {
-            self.write_open_regions(ns, Act::Suspend);
-        }
-        open.into_iter().map(|(thread, call)| (thread, call.depth)).collect()
-    }
-
-    /// Ends the timeline, unless it has ended.
-    pub fn end(&mut self, why: Gap) {
-        if !self.has_ended {
-            self.close_states(self.encoder.latest());
-            self.encoder.note(0, self.encoder.latest(), &Note::Gap(why));
-            (self.has_ended, self.filter) = (true, Filter::default());
-        }
-    }
-
-    /// Pauses the timeline or lets it go on, as `MPI_Pcontrol` asks.
-    pub(crate) fn control(&mut self, thread: u32, ns: i64, on: bool) {
-        self.is_switched_off = !on;
-        self.pause_or_resume(thread, ns);
-    }
-
-    /// Pauses the timeline because too much of it waits to be written. Totals go on.
-    pub fn pause_for_stall(&mut self) {
-        if !std::mem::replace(&mut self.is_stalled, true) && !self.has_ended {
-            self.encoder.note(0, self.encoder.latest(), &Note::WritesStalled);
-            self.pause_or_resume(0, self.encoder.latest());
-        }
-    }
-
-    /// Does nothing unless the timeline was paused for a stall.
-    pub fn resume_after_stall(&mut self, ns: i64) {
-        if std::mem::take(&mut self.is_stalled) {
-            self.pause_or_resume(0, ns);
-        }
-    }
-
-    fn pause_or_resume(&mut self, thread: u32, ns: i64) {
-        let on = !self.is_switched_off && !self.is_stalled;
-        if self.has_ended || on != self.filter.is_paused() {
-            return;
-        }
-        if on {
-            let (unseen, postings) = self.filter.resume();
-            self.encoder.note(thread, ns, &Note::Resumed(Box::new(unseen)));
-            postings.iter().for_each(|post| self.encoder.event(thread, ns, post));
-            self.write_open_regions(ns.max(self.encoder.latest()), Act::Resume);
-        } else {
-            let calls = self.close_states(ns.max(self.encoder.latest()));
-            self.filter.pause(calls);
-            self.encoder.note(thread, ns, &Note::Gap(Gap::Paused));
         }
     }
 }

@@ -2,7 +2,7 @@
 //! its freeing for as long as requests need it.
 
 use ranktrace_model::snapshot::{Collective, MessageCount, ObjectState, PeerCounts};
-use ranktrace_model::{CommRank, Object, ObjectId, SiteId, WorldRank};
+use ranktrace_model::{CommRank, Counts, Object, ObjectCounts, ObjectId, SiteId, TagSums, WorldRank};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,10 @@ struct LiveObject {
     collectives: u64,
     /// The site, root and size of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
     recent: [(u32, i32, i32); RECENT],
-    messages: FxHashMap<(WorldRank, u8), [MessageCount; 2]>,
+    messages: FxHashMap<(WorldRank, u8), [TagSums; 2]>,
+    /// How many more collectives readers count. They count the starts of a persistent one and not its making, and never
+    /// those of excluded functions.
+    recounted: i64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,7 +49,14 @@ impl Objects {
         self.remove(object.id);
         self.places.insert(object.id, self.known.len());
         let (object, messages) = (object.clone(), FxHashMap::default());
-        self.known.push(LiveObject { object, holders: 1, collectives: 0, recent: Default::default(), messages });
+        self.known.push(LiveObject {
+            object,
+            holders: 1,
+            collectives: 0,
+            recent: Default::default(),
+            messages,
+            recounted: 0,
+        });
     }
 
     #[inline(always)]
@@ -113,6 +123,10 @@ impl Objects {
         known.collectives
     }
 
+    pub fn recount_collectives(&mut self, object: ObjectId, more: i64) {
+        self.get(object).into_iter().for_each(|known| known.recounted = known.recounted.wrapping_add(more));
+    }
+
     /// The last collective was refused.
     pub fn undo_collective(&mut self, object: ObjectId) {
         if let Some(known) = self.get(object) {
@@ -122,19 +136,28 @@ impl Objects {
         }
     }
 
-    /// Counts `times` messages, or takes one back if `times` is all ones.
+    /// Counts `times` messages, or takes one back if `times` is -1.
     #[inline(always)]
-    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: WorldRank, tag: i32, times: u32) {
+    pub fn count_message(&mut self, direction: Direction, comm: ObjectId, peer: WorldRank, tag: i32, times: i64) {
         // A receive may complete after its communicator has been freed.
         let known = match self.get(comm) {
             Some(known) => Some(known),
             None => self.former.iter_mut().rfind(|known| known.object.id == comm),
         };
         if let Some(known) = known {
-            let sum = &mut known.messages.entry((peer, PeerCounts::class(tag))).or_default()[direction as usize];
-            (sum.count, sum.tag_sum) =
-                (sum.count.wrapping_add(times), sum.tag_sum.wrapping_add(times.wrapping_mul(tag as u32)));
+            known.messages.entry((peer, PeerCounts::class(tag))).or_default()[direction as usize] +=
+                TagSums::of(tag, times);
         }
+    }
+
+    /// What readers have counted, or would have if the timeline had no gap.
+    pub fn counts(&self) -> Counts {
+        let counts = |known: &LiveObject| {
+            let messages = known.messages.iter().map(|(&key, &sums)| (key, sums)).collect();
+            let collectives = known.collectives.wrapping_add_signed(known.recounted);
+            (known.object.identity, ObjectCounts { collectives, messages })
+        };
+        Counts(self.former.iter().chain(&self.known).map(counts).collect())
     }
 
     /// How many rows [`Objects::states`] would have, counting to about `most`.
@@ -152,11 +175,10 @@ impl Objects {
             });
             let mut recent: Vec<_> = recent.collect();
             recent.reverse();
-            let messages = known.messages.iter().map(|(&(peer, class), &[sent, received])| PeerCounts {
-                peer,
-                class,
-                sent,
-                received,
+            let messages = known.messages.iter().map(|(&(peer, class), sums)| {
+                let [sent, received] =
+                    sums.map(|sums| MessageCount { count: sums.count as u32, tag_sum: sums.tags as u32 });
+                PeerCounts { peer, class, sent, received }
             });
             let mut messages: Vec<_> = messages.collect();
             messages.sort_by_key(|counts| (counts.peer, counts.class));

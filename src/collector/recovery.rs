@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 
-use ranktrace_formats::{Pages, first_block};
+use ranktrace_formats::first_block;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process, Stacks, State};
 use ranktrace_ring::file as rings;
@@ -13,9 +13,10 @@ use ranktrace_ring::file::{AreaHeader, RingHeader, SharedWord};
 use ranktrace_ring::ring::Cell;
 
 use crate::checkpoint::{Checkpoint, LAYOUT};
+use crate::observer::CallObserver;
 use crate::ring_reader::{RingReader, drain};
 use crate::snapshot::{self, Fitted};
-use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
+use crate::thread_decoder::{Collector, Prefetch, ThreadDecoder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
@@ -157,8 +158,9 @@ pub fn recover<I: Iterator<Item = Note>>(
     } else if !leftover.slots.is_power_of_two() || leftover.slots > rings::MAX_SLOTS {
         return Err(Unusable::Damaged);
     }
-    let rank = process.world.as_ref().map_or(0, |world| world.rank as i32);
-    collector.log.encoder.pages = Pages::after(end, rank).ok_or(Unusable::Damaged)?;
+    let pages = collector.log.encoder.pages();
+    pages.resume_at(end).ok_or(Unusable::Damaged)?;
+    pages.rank = process.world.as_ref().map_or(0, |world| world.rank as i32);
     let mut observer = NoObserver(define(&mut collector, &leftover.definitions).ok_or(Unusable::Damaged)?);
 
     // The file may go on past the checkpoint. The samples there cannot be had again, and their stacks keep their ids.
@@ -182,6 +184,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     readers.extend(unmet.into_iter().map(|place| place.reader(collector.new_decoder(), 0)));
     let mut readers: Vec<_> = readers.into_iter().collect::<Option<_>>().ok_or(Unusable::Outrun)?;
 
+    collector.take_over();
     let last =
         readers.iter().flat_map(|reader| reader.ticks().chain([reader.header.polled_until.get()])).max().unwrap_or(0);
     collector.scale.extrapolate(last);
@@ -210,7 +213,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     let live: Vec<_> = readers.iter().collect();
     let snapshot = snapshot::whole(&collector, &live, &observer.0);
     let fitted = snapshot::fitted(&collector, &live, &observer.0);
-    let stored = fitted.stored(Some(collector.log.encoder.pages.end()));
+    let stored = fitted.stored(Some(collector.log.encoder.pages().end()));
     if let Fitted::Brief(_) = fitted {
         collector.log.encoder.note(0, 0, &Note::Snapshot(Box::new(snapshot.clone())));
     }
@@ -220,7 +223,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     collector.log.write_stacks(&observer.0);
     sampled.iter().for_each(|note| collector.log.encoder.note(0, 0, note));
     let head = first_block::encode(&process, collector.threads(), stored);
-    Ok(Recovered { process, snapshot, head, cut: end, tail: collector.log.encoder.pages.into_tail() })
+    Ok(Recovered { process, snapshot, head, cut: end, tail: std::mem::take(collector.log.encoder.pages()).into_tail() })
 }
 
 /// Gives the collector back its sites and labels, and returns the stacks.

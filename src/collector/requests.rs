@@ -6,7 +6,7 @@
 //! The small types here are `Copy` so that the inner loop can keep them in registers.
 
 use ranktrace_model::snapshot::Action;
-use ranktrace_model::{ANY_TAG, CommRank, Event, ObjectId, PostingId, RequestId, SiteId, WorldRank, rarely};
+use ranktrace_model::{ANY_TAG, CommRank, Counts, Event, ObjectId, PostingId, RequestId, SiteId, WorldRank, rarely};
 use ranktrace_ring::slot::{Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -163,6 +163,7 @@ impl Requests {
             }
             Operation::Collective => {
                 emit(&Event::Collective { object, root: peer, bytes });
+                started.inspect(|_| self.objects.recount_collectives(object, 1));
                 let number = if started.is_some() { 0 } else { self.objects.enter_collective(object, site, peer, tag) };
                 pending.action = Some(Action::Collective { number });
             }
@@ -182,7 +183,7 @@ impl Requests {
     pub fn undo(&mut self, pending: &Pending) {
         match pending.action {
             Some(Action::Send { to, tag, .. }) => {
-                self.objects.count_message(Direction::Sent, pending.object, to, tag, u32::MAX)
+                self.objects.count_message(Direction::Sent, pending.object, to, tag, -1)
             }
             Some(Action::Collective { number: 1.. }) => self.objects.undo_collective(pending.object),
             _ => {}
@@ -295,10 +296,27 @@ impl Requests {
         self.all().take(most).count() + self.objects.rows(most)
     }
 
+    /// `None` if it has more than this many [rows](Requests::rows).
+    pub fn counts(&self, most: usize) -> Option<Counts> {
+        (self.rows(most) < most).then(|| self.objects.counts())
+    }
+
+    /// The `Post`s of the receives that have begun as requests, each with its call's site.
+    pub fn pending_receives(&self) -> impl Iterator<Item = (SiteId, Event)> {
+        self.all().filter_map(|(_, Pending { object: comm, site, posted, .. })| {
+            posted.map(|Posted { posting, from, tag }| (site, Event::Post { comm, from, tag, posting }))
+        })
+    }
+
+    pub fn last_posting(&self) -> PostingId {
+        PostingId(self.last_posting)
+    }
+
     /// Making a persistent collective takes a place in the order of collectives.
     pub fn prepare_template(&mut self, op: Op) -> Op {
         if op.operation == Operation::Collective {
             self.objects.enter_collective(op.object, op.site, op.peer, op.tag);
+            self.objects.recount_collectives(op.object, -1);
         }
         op
     }

@@ -8,7 +8,8 @@ use ranktrace_ring::file::{RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Consumer, Ring};
 use ranktrace_ring::slot::Slot;
 
-use crate::thread_decoder::{CallObserver, Collector, Outlook, Prefetch, ThreadDecoder};
+use crate::observer::CallObserver;
+use crate::thread_decoder::{Collector, Outlook, Prefetch, ThreadDecoder};
 
 /// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often
 /// enough.
@@ -84,6 +85,7 @@ impl<'a> RingReader<'a> {
             self.consumer.advance(1);
             turn -= 1;
         }
+        collector.keep_within_budget();
     }
 
     /// Whether the ring shows already that the open call fails, so that its operations need not be written. A call

@@ -95,6 +95,12 @@ impl TimeScale {
         ns.saturating_sub(self.origin.ns)
     }
 
+    /// The last tick before the time `ns`, which lies between the last two pairs.
+    pub fn ticks_before(&self, ns: i64) -> u64 {
+        let since = self.monotonic(ns).saturating_sub(self.from.ns).max(0) as u128;
+        self.from.ticks.saturating_add(((since << 32) / u128::from(self.rate.max(1))) as u64).min(self.to.ticks)
+    }
+
     /// The present, in ticks.
     pub(crate) fn horizon(&self) -> u64 {
         self.to.ticks

@@ -10,6 +10,10 @@ use strum::{Display, IntoStaticStr, VariantArray};
 pub const PREFIX: &str = "RANKTRACE_";
 pub const DIR: &str = "RANKTRACE_DIR";
 pub const MAX_SIZE: &str = "RANKTRACE_MAX_SIZE";
+pub const PLAIN_SIZE: &str = "RANKTRACE_PLAIN_SIZE";
+pub const WINDOW: &str = "RANKTRACE_WINDOW";
+pub const FROM: &str = "RANKTRACE_FROM";
+pub const TO: &str = "RANKTRACE_TO";
 pub const RANKS: &str = "RANKTRACE_RANKS";
 pub const EXCLUDE: &str = "RANKTRACE_EXCLUDE";
 pub const CLOCK: &str = "RANKTRACE_CLOCK";
@@ -18,10 +22,21 @@ pub const MPIRUN: &str = "RANKTRACE_MPIRUN";
 pub const COUNTERS: &str = "RANKTRACE_COUNTERS";
 pub const COUNTERS_AT: &str = "RANKTRACE_COUNTERS_AT";
 pub const PROBES: &str = "RANKTRACE_PROBES";
-pub const ALL: [&str; 10] = [DIR, MAX_SIZE, RANKS, EXCLUDE, PROBES, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
+pub const ALL: [&str; 14] =
+    [DIR, MAX_SIZE, PLAIN_SIZE, WINDOW, FROM, TO, RANKS, EXCLUDE, PROBES, COUNTERS, COUNTERS_AT, CLOCK, MEMORY, MPIRUN];
 
 pub const DEFAULT_DIR: &str = "ranktrace.out";
-pub const DEFAULT_MAX_SIZE: Size = Size(256 << 20);
+pub const DEFAULT_WINDOW: Time = Time(2_000_000_000);
+
+/// The size limit of each process in a job of this many ranks, unless the user has set one. It keeps a large job near
+/// 32 GiB.
+pub fn default_max_size(ranks: u32) -> Size {
+    Size(((32 << 30) / u64::from(ranks.max(1))).clamp(1 << 20, 256 << 20))
+}
+
+pub fn default_plain_size(Size(max_size): Size) -> Size {
+    Size((max_size / 8).min(32 << 20))
+}
 
 /// Launchers tell a process its rank in one of these.
 pub const RANK_VARIABLES: [&str; 8] = [
@@ -65,6 +80,44 @@ impl FromStr for Size {
             u64::try_from((digits << shift?) / 10u128.checked_pow(fraction.len() as u32)?).ok()
         };
         bytes().map(Self).ok_or(Expected("a size such as 0, 512K, 256M or 1.5G".into()))
+    }
+}
+
+impl Size {
+    /// As for any size, or `all` for no limit.
+    pub fn or_all(text: &str) -> Result<Self, Expected> {
+        match text.trim().eq_ignore_ascii_case("all") {
+            true => Ok(Self(u64::MAX)),
+            false => text.parse().map_err(|Expected(size)| Expected(format!("all, or {size}"))),
+        }
+    }
+}
+
+/// A number of nanoseconds. Its text is a number of seconds, or an amount with its unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub i64);
+
+impl FromStr for Time {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        let text = text.trim();
+        let is_number = !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let time = humantime::parse_duration(&if is_number { format!("0{text}s") } else { text.to_owned() });
+        let ns = time.ok().and_then(|time| time.as_nanos().try_into().ok());
+        ns.map(Self).ok_or(Expected("a time such as 1.5, 250ms or 1h 30m".into()))
+    }
+}
+
+impl Time {
+    pub fn of_window(text: &str) -> Result<Self, Expected> {
+        Some(text.parse()?).filter(|&Self(ns)| ns >= 1_000_000).ok_or(Expected("a time of at least 1ms".into()))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}ns", self.0)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns the records of one process back into events and notes. It undoes [`plain`](crate::plain), and has
 //! [`format1`](crate::format1) upgrade what release 0.1.0 wrote.
 
-use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, ConstDef, MessageEvent, Record};
+use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, ConstDef, EventDef, MessageEvent, Record};
 use ranktrace_model::{
     Event, Function, FunctionDef, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, Waker, WorldRank,
 };
@@ -9,8 +9,8 @@ use ranktrace_model::{
 use crate::format1::{self, Upgrader};
 use crate::marks;
 use crate::plain::{
-    FIRST_EVENT, FIRST_PIECE, FORMAT_VERSION, JOINED, JOINED_BITS, LAST_PIECE, MAX_NOTE_BYTES, carrier, is_note, load,
-    nanoseconds, pair,
+    FIRST_EVENT, FIRST_PIECE, FORMAT_VERSION, JOINED, JOINED_BITS, LAST_PIECE, LAST_PLAIN_EVENT, MAX_NOTE_BYTES,
+    carrier, is_note, load, nanoseconds, pair,
 };
 
 /// What a record completes. Times are in nanoseconds from the records' time 0.
@@ -29,6 +29,8 @@ pub enum DecodeError {
     UnknownEvent { found: i32 },
     #[error("a note is damaged")]
     DamagedNote,
+    #[error("packed events make no sense")]
+    DamagedEvents,
 }
 
 /// Reads the records of one process, in order.
@@ -39,6 +41,8 @@ pub struct Decoder {
     earlier: u64,
     /// The next message is only the arrow of the last mark.
     expects_arrow: bool,
+    /// The states that end now go on in the packed blocks.
+    is_closing: bool,
     /// By the ids that the trace gives them.
     functions: Vec<Option<Function>>,
     /// What the last record completed beside its first item, last first.
@@ -53,6 +57,15 @@ impl Decoder {
     pub fn decode(&mut self, record: &Record) -> Result<Option<Item>, DecodeError> {
         let ns = nanoseconds(record.time);
         let event = match record.body {
+            Body::Bare(BareEvent { event: LAST_PLAIN_EVENT, .. }) => {
+                self.is_closing = false;
+                return Ok(Some(Item::Note(ns, Note::Packed.into())));
+            }
+            Body::Bare(_) | Body::Cargo(_) if self.is_closing => return Ok(None),
+            Body::EventDef(EventDef { event: LAST_PLAIN_EVENT, .. }) => {
+                self.is_closing = true;
+                return Ok(None);
+            }
             Body::Bare(bare) => self.state(ns, bare, None)?,
             Body::Cargo(CargoEvent { event, pad, cargo }) => self.state(ns, BareEvent { event, pad }, Some(cargo))?,
             Body::Message(_) if std::mem::take(&mut self.expects_arrow) => return Ok(None),
@@ -90,7 +103,7 @@ impl Decoder {
         cargo: Option<[u8; 32]>,
     ) -> Result<Event, DecodeError> {
         let id = event.wrapping_sub(FIRST_EVENT) as u32;
-        let Some(call) = self.functions.get(id as usize / 2).copied().flatten() else {
+        let Some(call) = self.function(id / 2) else {
             let mark = marks::read(BareEvent { event, pad }, cargo);
             self.expects_arrow = mark.is_some_and(|mark| marks::arrow(mark.act, cargo).is_some());
             return mark.map(Event::Mark).ok_or(DecodeError::UnknownEvent { found: event });
@@ -161,6 +174,21 @@ impl Decoder {
         }))
     }
 
+    /// The function that the trace has given this id.
+    #[inline(always)]
+    pub(crate) fn function(&self, id: u32) -> Option<Function> {
+        *self.functions.get(id as usize)?
+    }
+
+    /// Takes what a note defines. A note that came out of a record has been taken already.
+    pub fn learn(&mut self, note: &Note) {
+        if let Note::Function(FunctionDef { id, ref name, paradigm, role }) = *note {
+            let id = usize::from(id.0);
+            self.functions.resize(self.functions.len().max(id + 1), None);
+            self.functions[id] = Some(Function::define(name, paradigm, role));
+        }
+    }
+
     fn piece(&mut self, ns: i64, piece: &ConstDef) -> Result<(), DecodeError> {
         let [_, _, version, flags] = piece.event.to_be_bytes();
         if version > FORMAT_VERSION {
@@ -187,11 +215,7 @@ impl Decoder {
             load(&stored).map(|note| vec![note])
         };
         for note in notes.ok_or(DecodeError::DamagedNote)?.into_iter().rev() {
-            if let Note::Function(FunctionDef { id, ref name, paradigm, role }) = note {
-                let id = usize::from(id.0);
-                self.functions.resize(self.functions.len().max(id + 1), None);
-                self.functions[id] = Some(Function::define(name, paradigm, role));
-            }
+            self.learn(&note);
             self.more.push(Item::Note(ns, Box::new(note)));
         }
         Ok(())

@@ -75,9 +75,8 @@ pub(crate) fn arrow(act: Act, cargo: Option<Cargo>) -> Option<MessageEvent> {
 
 /// `None` if no mark has this event.
 pub(crate) fn read(BareEvent { event, pad }: BareEvent, cargo: Option<Cargo>) -> Option<Mark> {
-    use Act::*;
     let pad = u32::from_be_bytes(pad);
-    let act = [Begin, Resume, End, Suspend, Abandon, Instant, Send, Receive][(pad >> ACT_SHIFT) as usize];
+    let act = Act::from_repr((pad >> ACT_SHIFT) as usize)?;
     let label = LabelId(pad & ((1 << ACT_SHIFT) - 1));
     is_of_mark(event).then_some(Mark { event, label, act, cargo })
 }

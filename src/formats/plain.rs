@@ -4,7 +4,9 @@
 //! in the two record types that MPE's tools keep and never draw: COLLEVT for small facts, CONSTDEF for notes. Pads are
 //! big-endian. A process's records start with its [`Note::Process`], before anything that is drawn.
 
-use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, MessageEvent, Text, Uuid};
+use clog2::{
+    BareEvent, Body, CargoEvent, CollectiveEvent, CommEntry, CommEvent, ConstDef, EventDef, MessageEvent, Text, Uuid,
+};
 use ranktrace_model::function::Group;
 use ranktrace_model::{Event, Function, Note, ObjectId, Role, Waker, WorldRank};
 
@@ -15,6 +17,9 @@ pub const FORMAT_VERSION: u8 = 2;
 
 /// A call's state starts with this event plus twice its id: far above the ids that MPE hands out.
 pub(crate) const FIRST_EVENT: i32 = marks::END_OF_MPE_EVENTS;
+
+/// The solo event that ends the standard records. It lies above those of all functions.
+pub(crate) const LAST_PLAIN_EVENT: i32 = FIRST_EVENT + 2 * Function::LIMIT as i32;
 
 /// A note's CONSTDEFs have the event `RT`, the format version, two flags and the number of bytes carried.
 const NOTE_MARK: [u8; 2] = *b"RT";
@@ -62,6 +67,7 @@ fn carry(kind: u32, id: u32, small: i32, large: u64) -> Body {
 }
 
 /// The highest id stands for no site. The thread's number is one too high, and 0 stands for none.
+#[inline(always)]
 fn carry_waker(kind: u32, Waker { thread, site }: Waker, large: u64) -> Body {
     carry(kind, site.map_or(ObjectId::MAX, |site| site.0), thread.map_or(0, |it| it.wrapping_add(1) as i32), large)
 }
@@ -113,6 +119,14 @@ pub fn define_state(call: Function, format: &str) -> Body {
     marks::state(events, Text::new(color), Text::new(call.name()), Text::new(format))
 }
 
+/// The records of a [`Note::Packed`], which tell a user of MPE's tools where the rest is. Events between the two
+/// are for those tools alone.
+pub(crate) fn end_of_plain() -> [Body; 2] {
+    let (event, pad, name) = (LAST_PLAIN_EVENT, [0; 4], Text::new("Use ranktrace merge for more"));
+    let definition = EventDef { event, pad, color: Text::new("red"), name, format: Text::new("") };
+    [Body::EventDef(definition), Body::Bare(BareEvent { event, pad })]
+}
+
 /// Precedes an event whose record is `ns` later than the event was, to keep the file in order.
 pub fn earlier(ns: u64) -> Body {
     carry(carrier::EARLIER, 0, 0, ns)
@@ -147,21 +161,20 @@ pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
     {
         write(carry(carrier::SIZE, 0, 0, bytes));
     }
-    write(match *event {
-        Event::Enter { call, site } => Body::Bare(bare(call, 0, site.0)),
+    // Each kind of record is written in an arm of its own, where the compiler knows that kind.
+    let carried = match *event {
+        Event::Enter { call, site } => return write(Body::Bare(bare(call, 0, site.0))),
         Event::Leave { call, outcome, request, counts } => {
             let BareEvent { event, pad } = bare(call, 1, (outcome as u32) << 30 | request.map_or(0, |id| id.0));
-            match counts {
-                None => Body::Bare(BareEvent { event, pad }),
-                Some(counts) => Body::Cargo(CargoEvent {
-                    event,
-                    pad,
-                    cargo: std::array::from_fn(|at| counts[at / 8].to_be_bytes()[at % 8]),
-                }),
-            }
+            let Some(counts) = counts else { return write(Body::Bare(BareEvent { event, pad })) };
+            let cargo = std::array::from_fn(|at| counts[at / 8].to_be_bytes()[at % 8]);
+            return write(Body::Cargo(CargoEvent { event, pad, cargo }));
         }
-        Event::Send { comm, to, tag, bytes } => message(MessageEvent::SEND, to, tag, bytes, comm.0),
-        Event::Receive { posting, from, tag, bytes } => message(MessageEvent::RECEIVE, from, tag, bytes, posting.0),
+        Event::Send { comm, to, tag, bytes } => return write(message(MessageEvent::SEND, to, tag, bytes, comm.0)),
+        Event::Receive { posting, from, tag, bytes } => {
+            return write(message(MessageEvent::RECEIVE, from, tag, bytes, posting.0));
+        }
+        Event::Mark(ref mark) => return marks::encode(mark).for_each(write),
         Event::Post { comm, from, tag, posting } => carry(carrier::POST, comm.0, from.0, pair(tag, posting.0)),
         Event::Withdrawn { posting, cancelled } => carry(carrier::WITHDRAWN, 0, cancelled.into(), posting.0.into()),
         Event::Probe { comm, from, tag } => carry(carrier::PROBE, comm.0, from.0, pair(tag, 0)),
@@ -174,8 +187,8 @@ pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
         Event::Held(by) => carry_waker(carrier::HELD, by, 0),
         Event::Woken { by, ago_ns } => carry_waker(carrier::WOKEN, by, ago_ns),
         Event::Freed { object } => carry(carrier::FREED, object.0, 0, 0),
-        Event::Mark(ref mark) => return marks::encode(mark).for_each(write),
-    });
+    };
+    write(carried);
 }
 
 /// A note's bytes, after their checksum. Some notes are rewritten in place, so a reader may meet one half rewritten.

@@ -136,13 +136,15 @@ pub struct Sampled {
     pub is_inferred: bool,
     /// True if the thread was on a core in a parallel region.
     pub is_parallel: bool,
+    /// True if `MPI_Pcontrol` had switched recording off.
+    pub is_off: bool,
 }
 
 impl Sampled {
     /// Time in a state, with no stack.
     pub fn nowhere(state: ThreadState) -> Self {
         let is_on_core = matches!(state, ThreadState::Computing | ThreadState::System);
-        Self { state, is_on_core, stack: StackId::default(), is_inferred: false, is_parallel: false }
+        Self { state, is_on_core, stack: StackId::default(), is_inferred: false, is_parallel: false, is_off: false }
     }
 }
 

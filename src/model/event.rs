@@ -12,7 +12,7 @@ use crate::ids::{ObjectId, PostingId, RequestId, SiteId, WorldRank};
 use crate::marks::Mark;
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::FromRepr)]
 #[repr(u8)]
 pub enum Outcome {
     Returned,
@@ -33,7 +33,7 @@ pub struct Waker {
     pub site: Option<SiteId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     /// With [`Function::MPI_polling`], a run of failed polls starts, and `site` is that of its first.
     Enter {

@@ -6,6 +6,7 @@ pub mod account;
 mod calls;
 mod event;
 pub mod function;
+mod gap;
 mod ids;
 pub mod marks;
 mod note;
@@ -22,13 +23,14 @@ pub mod usage;
 pub use calls::{CallStack, OpenCall, PerCall};
 pub use event::{Event, Outcome, Waker};
 pub use function::{Function, FunctionDef, FunctionId, Paradigm, Role};
+pub use gap::{Counts, Gap, ObjectCounts, Skip, Standing, TagSums, Unseen, UnseenCounts};
 pub use ids::{ANY_TAG, CommRank, ObjectId, PostingId, RequestId, SiteId, WorldRank};
-pub use note::{Gap, Note, Unseen, UnseenCounts};
+pub use note::Note;
 pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
 pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Written};
 pub use time::{Alignment, GlobalNs, LocalNs, seconds};
-pub use totals::{CallTally, CallTotal, Totals, Traffic, WaitTotal, accumulate};
+pub use totals::{CallTally, CallTotal, Totals, Traffic, WaitTotal, WhileOn, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
 #[cold]

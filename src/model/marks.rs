@@ -103,7 +103,7 @@ impl Descriptions {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::FromRepr)]
 pub enum Act {
     Begin,
     /// A region that was suspended goes on.
@@ -130,7 +130,7 @@ impl Act {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     /// The CLOG2 event of its record.
     pub event: i32,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::account::Interval;
 use crate::function::{Function, FunctionDef};
+use crate::gap::{Gap, Unseen};
 use crate::ids::{RequestId, SiteId, WorldRank};
 use crate::marks::{Description, Label};
 use crate::object::Object;
@@ -13,7 +14,7 @@ use crate::regions::MarkTotals;
 use crate::snapshot::Snapshot;
 use crate::stack::{Module, Name, Node, Site, StackId, Stacks, Written};
 use crate::time::Alignment;
-use crate::totals::{self, CallTotal, Totals};
+use crate::totals::{self, CallTotal, Totals, WhileOn};
 use crate::usage::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +62,7 @@ pub enum Note {
     CargoFormat(String),
     /// The current snapshot follows the process's header. A snapshot is no part of the timeline.
     Snapshot(Box<Snapshot>),
-    /// The timeline goes on after [`Gap::Paused`]. `Post`s follow, outside any call, for the receives that were posted
+    /// The timeline goes on after a [pause](Gap::is_pause). `Post`s follow, outside any call, for the receives that were posted
     /// in the pause and are still pending.
     Resumed(Box<Unseen>),
     /// Calls of this function are in the totals alone, so in the timeline they look like computation. It precedes the
@@ -96,12 +97,28 @@ pub enum Note {
     Summed {
         below_ns: u64,
     },
+    /// The standard records end with this block, and the timeline goes on packed.
+    Packed,
+    /// The part of the calls and messages of a [`Note::Totals`] in which the program had not switched recording off.
+    WhileOn(Box<WhileOn>),
+    /// Only in a merged file, after a process's header: the file has only the time between these two.
+    Cropped([Option<i64>; 2]),
 }
 
 impl Note {
     /// Whether its record's time means anything. Readers neither use nor check those of the others.
     pub fn is_timed(&self) -> bool {
-        !matches!(self, Self::Process(_) | Self::Snapshot(_) | Self::Aligned(_) | Self::Function(_))
+        !matches!(self, Self::Process(_) | Self::Snapshot(_) | Self::Aligned(_) | Self::Cropped(_) | Self::Function(_))
+    }
+
+    /// Whether it says something of the events around it, and so goes wherever they go. The others still matter to a
+    /// reader that skips those events.
+    pub fn is_of_timeline(&self) -> bool {
+        match self {
+            Self::Gap(gap) => gap.is_pause(),
+            Self::Resumed(_) | Self::WritesStalled | Self::Stalled { .. } => true,
+            _ => matches!(self, Self::Unsent { .. } | Self::Unread { .. }),
+        }
     }
 
     /// Adds it to a process's stacks, if it is one of their definitions. Returns false if it comes out of turn.
@@ -123,41 +140,6 @@ impl Note {
         let nodes = (!nodes.is_empty()).then(|| Self::Stacks { first, nodes: nodes.to_vec() });
         modules.iter().cloned().map(Self::Module).chain(names.iter().cloned().map(Self::Name)).chain(nodes)
     }
-}
-
-/// What began in a pause, and so is missing from the timeline's numbering of messages and collectives.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unseen {
-    /// `None` if there were too many kinds to count.
-    pub messages: Option<Vec<UnseenCounts>>,
-    /// How many [`Event::Collective`](crate::Event::Collective)s are missing, by the object's identity.
-    pub collectives: Vec<(u64, u64)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UnseenCounts {
-    /// The communicator's identity.
-    pub comm: u64,
-    pub peer: WorldRank,
-    pub tag: i32,
-    pub sent: u64,
-    /// Both posted and completed in the pause.
-    pub received: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Gap {
-    /// The timeline has reached its size limit and ends. Totals go on.
-    Limit,
-    /// The thread has dropped this number of events. They are missing from the totals too.
-    Lost { events: u64 },
-    /// `MPI_Pcontrol(0)`: until [`Note::Resumed`], calls are in the totals alone. Open calls have just been ended with
-    /// [`Outcome::Open`](crate::Outcome::Open). What began before and completes now is written, outside any call.
-    Paused,
-    /// The rank is not among those that write a timeline, so it ends. Totals go on.
-    Unselected,
-    /// An [excluded](Note::Excluded) function sends or receives. The timeline goes on, but lacks some messages.
-    Messages,
 }
 
 impl Totals {

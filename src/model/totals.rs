@@ -3,6 +3,8 @@
 //!
 //! Sums wrap rather than panic, since a reader's input may be damaged.
 
+use std::mem::swap;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +61,15 @@ pub struct Totals {
     pub threads: u64,
     /// The timeline adds nothing to these.
     pub openmp: OpenMpTotals,
+}
+
+/// What a process did while `MPI_Pcontrol` had recording switched on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WhileOn {
+    /// Only those that [`Totals::swap_calls`] exchanges.
+    pub totals: Totals,
+    /// For how long recording was off.
+    pub off_ns: u64,
 }
 
 /// What an open call has done so far. That is counted when it ends, so that a failed call adds no message.
@@ -129,6 +140,32 @@ impl Totals {
         if function.waits_for_thread() {
             self.count_wait(site, open.waker.unwrap_or_default(), ns);
         }
+    }
+
+    /// Exchanges the totals of calls, messages and waits with those of another part of the same run.
+    pub fn swap_calls(&mut self, other: &mut Self) {
+        other.calls.resize(self.calls.len(), CallTotal::default());
+        swap(&mut self.calls, &mut other.calls);
+        swap(&mut self.pairs, &mut other.pairs);
+        swap(&mut self.sizes, &mut other.sizes);
+        swap(&mut self.receives, &mut other.receives);
+        swap(&mut self.waits, &mut other.waits);
+        swap(&mut self.between_polls_ns, &mut other.between_polls_ns);
+    }
+
+    /// Adds what [`Totals::swap_calls`] exchanges.
+    pub fn add_calls(&mut self, other: &Self) {
+        (0..).zip(&other.calls).for_each(|(site, &calls)| _ = self.count_calls(SiteId(site), calls));
+        other.pairs.iter().for_each(|(&key, sent)| self.pairs.entry(key).or_default().add(sent.count, sent.bytes));
+        self.sizes.resize(self.sizes.len().max(other.sizes.len()), Traffic::default());
+        self.sizes.iter_mut().zip(&other.sizes).for_each(|(own, sent)| own.add(sent.count, sent.bytes));
+        self.receives.add(other.receives.count, other.receives.bytes);
+        for (&key, waits) in &other.waits {
+            let own = self.waits.entry(key).or_default();
+            add(&mut own.count, waits.count);
+            add(&mut own.ns, waits.ns);
+        }
+        add(&mut self.between_polls_ns, other.between_polls_ns);
     }
 
     /// Counts who ended a wait. The call itself is counted apart.

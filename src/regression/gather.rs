@@ -82,7 +82,7 @@ fn flaw(run: &Run, report: &Report) -> Option<Flaw> {
     let has_silent_child = run.members.iter().any(|member| !member.is_rank() && !member.ended_normally());
     Some(match summary.state {
         _ if !summary.ranks_missing.is_empty() => Flaw::MissingRanks(summary.ranks_missing.clone()),
-        _ if summary.warnings.iter().any(|warning| matches!(warning, Warning::Damage(_))) => Flaw::DamagedFile,
+        _ if summary.warnings.iter().any(Warning::is_damage) => Flaw::DamagedFile,
         RunState::Running => Flaw::StillRunning,
         RunState::Finished if summary.lost_events > 0 => Flaw::LostEvents(summary.lost_events),
         RunState::Finished if summary.complete || (has_silent_child && run.world_size().is_some()) => return None,

@@ -79,9 +79,11 @@ pub fn json_document(report: &Report) -> impl Serialize {
         openmp,
         usage,
         account,
+        history,
         ..
     } = report;
-    let run = Extended { row: run, more: json!({ "warnings": run.warnings.iter().map(warning_text).collect_vec() }) };
+    let warnings = run.warnings.iter().map(warning_text).collect_vec();
+    let run = Extended { row: run, more: json!({ "estimated": waiting.efficiency.estimated, "warnings": warnings }) };
     let findings = Rows(findings.iter().collect(), finding);
     let causes = Rows(waiting.causes.iter().collect(), |row| place(&row.place, &row.functions));
     let critical_path = Rows(waiting.critical_path.iter().collect(), |row| region(&row.place.region));
@@ -98,5 +100,6 @@ pub fn json_document(report: &Report) -> impl Serialize {
         user_counters: &marks.user_counters, messages, locks, thread_waits, openmp: &openmp.regions,
         processes: &usage.processes, counters, kernel, hotspots,
         time: &account.time, stacks: &account.stacks, intervals: &account.intervals,
+        periods: &history.periods,
     }
 }

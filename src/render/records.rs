@@ -21,6 +21,7 @@ const MAX_COUNTERS: usize = 32;
 #[derive(Default)]
 pub struct Listing {
     finalized: bool,
+    is_packed_next: bool,
     /// The label and the cargo format of each event number.
     definitions: HashMap<i32, (String, String)>,
     /// A decoder for each rank of a merged file, or one for a local file. Empty until a note shows that the file is
@@ -62,13 +63,11 @@ impl Listing {
     pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         let Record { time, icomm, rank, thread, ref body } = *record;
         let items = self.decode(record);
+        let is_last = |item: &Item| matches!(item, Item::Note(_, note) if **note == Note::Packed);
+        self.is_packed_next |= !self.finalized && items.iter().flatten().any(is_last);
         let describe = |item: Item| match item {
             Item::Event(_, mark @ Event::Mark(_)) => format!("{} ({})", self.standard(body), event(mark)),
-            Item::Event(ns, what) => match plain::nanoseconds(time).abs_diff(ns) {
-                0 => event(what),
-                late => format!("{} ({late} ns earlier)", event(what)),
-            },
-            Item::Note(_, what) => note(&what),
+            item => describe(plain::nanoseconds(time), item),
         };
         let text = match items {
             Ok(items) if !items.is_empty() => items.into_iter().map(describe).join("; "),
@@ -76,8 +75,17 @@ impl Listing {
             Ok(_) => self.standard(body),
             Err(error) => format!("{} ({error})", self.standard(body)),
         };
-        let line = format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {:9} {}", body.type_name(), escape(&text));
-        writeln!(out, "{}", line.trim_end())
+        line(time, [icomm, rank, thread], body.type_name(), &text, out)
+    }
+
+    /// The decoder that goes on into the packed blocks, once the record that ends the last standard block is listed.
+    pub fn packed_decoder(&mut self) -> Option<&mut Decoder> {
+        self.decoders.get_mut(&0).filter(|_| std::mem::take(&mut self.is_packed_next))
+    }
+
+    /// Lists something that is packed with the time `ns`.
+    pub fn packed(rank: i32, thread: u32, ns: i64, item: Item, out: &mut impl Write) -> io::Result<()> {
+        line(plain::seconds(ns), [0, rank, thread as i32], "(packed)", &describe(ns, item), out)
     }
 
     fn decode(&mut self, record: &Record) -> Result<Vec<Item>, DecodeError> {
@@ -125,6 +133,19 @@ impl Listing {
             Body::SourceLocation(at) => format!("location={} file={:?} line={}", at.location, at.file, at.line),
             Body::TimeShift(stored) => format!("shift={:.9}", stored.shift),
         }
+    }
+}
+
+fn line(time: f64, [icomm, rank, thread]: [i32; 3], kind: &str, text: &str, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "{}", format!("{time:16.9} {icomm:5} {rank:5} {thread:6} {kind:9} {}", escape(text)).trim_end())
+}
+
+/// The item is stored with the time `stored_ns`.
+fn describe(stored_ns: i64, item: Item) -> String {
+    match item {
+        Item::Event(ns, what) if ns == stored_ns => event(what),
+        Item::Event(ns, what) => format!("{} ({} ns earlier)", event(what), stored_ns.abs_diff(ns)),
+        Item::Note(_, what) => note(&what),
     }
 }
 

@@ -19,6 +19,16 @@ pub(crate) fn time(seconds: f64) -> String {
     }
 }
 
+/// A time since the run began, as `--from` takes it: `2.24 s`, `4m10s` or `2h05m`.
+pub(crate) fn moment(seconds: f64) -> String {
+    let (whole, minutes) = (seconds.round() as u64, (seconds / 60.0).round() as u64);
+    match whole {
+        ..100 => time(seconds),
+        100..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        _ => format!("{}h{:02}m", minutes / 60, minutes % 60),
+    }
+}
+
 /// A size in powers of 1000, as in `104 MB`.
 pub fn bytes(bytes: u64) -> String {
     if bytes < 1000 {
@@ -75,6 +85,7 @@ mod tests {
     #[test]
     fn rounding_moves_to_the_next_unit() {
         assert_eq!([0.0, 42e-9, 999.6e-6, 2.244, 43200.0].map(time), ["0", "42 ns", "1.00 ms", "2.24 s", "12.0 h"]);
+        assert_eq!([2.244, 250.0, 7490.0].map(moment), ["2.24 s", "4m10s", "2h05m"]);
         assert_eq!([999, 999_600, 103_900_000, u64::MAX].map(bytes), ["999 B", "1.00 MB", "104 MB", "18.4 EB"]);
         assert_eq!([5, 1_002_003, u64::MAX].map(count), ["5", "1,002,003", "1.84e19"]);
         assert_eq!([0.0, 0.001, 0.999, 1.0].map(|part| percent(part, 1.0)), ["0%", "<1%", "99%", "100%"]);

@@ -7,7 +7,7 @@ use ranktrace_trace::matching::Dropped;
 
 use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
-use crate::units::time;
+use crate::units::{moment, time};
 
 const MAX_NAMES: usize = 4;
 
@@ -16,6 +16,7 @@ pub fn warning_text(warning: &Warning) -> String {
     match warning {
         Warning::Cores(shared) => shared_cores(shared),
         Warning::Damage(error) => format!("{error}. Only what comes before that was read."),
+        Warning::Hole(error) => format!("{error}. The timeline lacks the damaged part, and the rest was read."),
         Warning::Usage(gap) => usage_gap(gap),
         Warning::Symbols(binaries) => unresolved(binaries),
         Warning::Affected(who, condition) => affected(&processes(who), condition),
@@ -72,7 +73,7 @@ pub fn warning_text(warning: &Warning) -> String {
         ),
         Warning::SpillFailed { directory, error } => format!(
             "Waits could not be analysed: a temporary file in {} failed ({error}). Set TMPDIR to a directory with \
-             about as much room as the trace takes, and see that `ulimit -f` allows as much.",
+             150 bytes of room for each call that is read, and see that `ulimit -f` allows as much.",
             directory.display()
         ),
         Warning::MatchingDropped(dropped) => matching_dropped(dropped),
@@ -114,6 +115,15 @@ fn processes(Processes { ranks, pids }: &Processes) -> String {
     ranks.into_iter().chain(others).join(" and ")
 }
 
+fn estimates(is_range: bool) -> &'static str {
+    match is_range {
+        true => "Waits are estimates, and the calls and messages between the windows are missing from a range of time.",
+        false => {
+            "Calls, times and bytes are exact, but waits are seen only in the windows, and estimated between them."
+        }
+    }
+}
+
 fn affected(who: &str, condition: &Condition) -> String {
     let abnormal = |how: &str| format!("The job did not end normally: {who} {how}.");
     match condition {
@@ -137,9 +147,26 @@ fn affected(who: &str, condition: &Condition) -> String {
             "The recording of {who} failed, as on a full disk or for lack of memory, and the program ran on. The \
              figures end there."
         ),
-        Condition::Cut => {
-            format!("The trace of {who} was damaged before it was merged or repaired, and its end is missing.")
+        Condition::Cut => format!(
+            "The trace of {who} was damaged before it was merged or repaired, and its end is missing. If clog2_join has \
+             merged it, that has dropped its packed part."
+        ),
+        Condition::Holed => {
+            format!("The trace of {who} was damaged before it was merged, and a part of it is missing.")
         }
+        &Condition::Thinned { from_seconds, is_range } => format!(
+            "From {} on, the timeline of {who} is kept only in windows, to stay within --max-size. {}",
+            moment(from_seconds),
+            estimates(is_range)
+        ),
+        &Condition::Sampled { is_range } => format!(
+            "The timeline is long, so only an even sample of it was read. {} --all reads all of it.",
+            estimates(is_range)
+        ),
+        Condition::OutsideRange => format!(
+            "The timeline of {who} covers only the part of the run that --from and --to have chosen. Waits and \
+             efficiencies are of that part."
+        ),
         Condition::SizeLimit { is_range } => {
             let effect = match is_range {
                 true => "Later calls, messages and waits are missing from a range of time",
@@ -163,8 +190,8 @@ fn affected(who: &str, condition: &Condition) -> String {
              exact, but the messages and waits of that time are not seen."
         ),
         Condition::Paused => format!(
-            "The timeline of {who} was paused, by MPI_Pcontrol, MPE_Stop_log or a merge of a range of time. Waits are \
-             of the rest, and efficiencies of the time in which no rank was paused."
+            "The timeline of {who} was paused, as by MPI_Pcontrol or MPE_Stop_log. Waits are of the rest, and \
+             efficiencies of the time in which no rank was paused."
         ),
         Condition::UncountedMessages => format!(
             "Some messages of {who} are not in the timeline, and their number is not known, so later ones are not \

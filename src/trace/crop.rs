@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_model::marks::Act;
-use ranktrace_model::{Event, Gap, GlobalNs, Note, ObjectId, PostingId, Unseen, UnseenCounts, WorldRank};
+use ranktrace_model::{Counts, Event, Gap, GlobalNs, Note, ObjectId, PostingId, Skip, Unseen, UnseenCounts, WorldRank};
 use rustc_hash::FxHashMap;
 
 use crate::focus::Focus;
@@ -18,13 +18,17 @@ const MAX_ENVELOPES: usize = 1 << 16;
 #[derive(Default)]
 struct Prefix {
     pairing: Pairing,
-    paused: bool,
+        paused: bool,
+    /// Why its timeline is being skipped, if it is.
+    skip: Option<Skip>,
     /// Whether the reader has been told what went before.
     has_resumed: bool,
     identities: FxHashMap<ObjectId, u64>,
     /// The messages sent and received, by communicator, peer and tag.
     messages: BTreeMap<(u64, WorldRank, i32), [u64; 2]>,
     has_lost_count: bool,
+    /// Those of the parts that were skipped, if any were.
+    skipped: Option<Counts>,
     collectives: BTreeMap<u64, u64>,
     /// The pending receives, each with its turn and its communicator's identity.
     postings: FxHashMap<PostingId, (u64, u64, Event)>,
@@ -42,6 +46,7 @@ impl Prefix {
 
     fn add(&mut self, unseen: &Unseen) {
         self.has_lost_count |= unseen.messages.is_none();
+        self.skipped.iter_mut().for_each(|counts| counts.add(&unseen.skipped));
         for one in unseen.messages.iter().flatten() {
             self.count((one.comm, one.peer, one.tag), [one.sent, one.received]);
         }
@@ -73,7 +78,11 @@ impl Prefix {
             }
             Event::Collective { object, .. } => {
                 if let Some(identity) = identity(object) {
-                    self.add(&Unseen { messages: Some(Vec::new()), collectives: vec![(identity, 1)] });
+                    self.add(&Unseen {
+                        messages: Some(Vec::new()),
+                        collectives: vec![(identity, 1)],
+                        ..Unseen::default()
+                    });
                 }
             }
             Event::Freed { object } => {
@@ -90,7 +99,8 @@ impl Prefix {
         let messages =
             messages.map(|((comm, peer, tag), [sent, received])| UnseenCounts { comm, peer, tag, sent, received });
         let collectives = std::mem::take(&mut self.collectives).into_iter().collect();
-        let unseen = Unseen { messages: (!self.has_lost_count).then(|| messages.collect()), collectives };
+        let skipped = self.skipped.take().unwrap_or_default();
+        let unseen = Unseen { messages: (!self.has_lost_count).then(|| messages.collect()), collectives, skipped };
         let postings = self.postings.drain().map(|(_, posting)| posting).sorted_by_key(|&(turn, ..)| turn);
         let posts = postings.map(|(.., post)| (thread, Item::Event(ns, post, None)));
         let resumed = (thread, Item::Note(Box::new(Note::Resumed(Box::new(unseen)))));
@@ -127,7 +137,10 @@ impl Crop {
             for_all(&mut self.prefixes, GlobalNs(0), &|_| vec![pause()])?;
         }
         if let Some(ns) = self.from_ns.take_if(|ns| step.at >= *ns) {
-            for_all(&mut self.prefixes, ns, &|prefix| if prefix.paused { Vec::new() } else { prefix.resume(ns, 0) })?;
+            for_all(&mut self.prefixes, ns, &|prefix| match prefix.paused {
+                true => Vec::from_iter(prefix.skip.map(|why| (0, Item::Note(Box::new(Note::Gap(Gap::Skipped(why))))))),
+                false => prefix.resume(ns, 0),
+            })?;
         }
         if let Some(ns) = self.to_ns.take_if(|ns| step.at > *ns) {
             self.is_over = true;
@@ -149,15 +162,27 @@ impl Crop {
             Item::Logged(_) | Item::Totals(_) => false,
             Item::Note(note) => match &**note {
                 // These are sums over the whole run.
-                Note::Totals(_) | Note::Usage(_) | Note::MarkTotals(_) => false,
+                Note::Totals(_) | Note::WhileOn(_) | Note::MarkTotals(_) => false,
                 Note::Label(label) => prefix.pairing.define(label),
                 Note::Object(object) => {
                     prefix.identities.extend((!prefix.has_resumed).then_some((object.id, object.identity)));
                     !self.is_over
                 }
-                Note::Gap(Gap::Paused) => !std::mem::replace(&mut prefix.paused, true) && is_inside,
+                &Note::Gap(Gap::Skipped(why)) if is_early => {
+                    (prefix.paused, prefix.skip, prefix.postings) = (true, Some(why), FxHashMap::default());
+                    let is_first = prefix.skipped.is_none();
+                    prefix.skipped.get_or_insert_default();
+                    // The matcher must know that only the sums of the tags will follow.
+                    let item = Item::Note(Box::new(Note::Gap(Gap::Skipped(Skip::OutsideRange))));
+                    return if is_first { emit(&Step { item, ..*step }) } else { Ok(()) };
+                }
+                Note::Gap(gap) if gap.is_pause() => {
+                    (!std::mem::replace(&mut prefix.paused, true) || *gap != Gap::Paused) && is_inside
+                }
                 Note::Resumed(unseen) if !prefix.has_resumed => {
-                    prefix.paused = false;
+                    (prefix.paused, prefix.skip) = (false, None);
+                    prefix.skipped =
+                        prefix.skipped.take().or_else(|| (unseen.skipped != Counts::default()).then(Counts::default));
                     prefix.add(unseen);
                     let items = if is_inside { prefix.resume(step.at, step.thread) } else { Vec::new() };
                     let mut steps = items.into_iter().map(|(thread, item)| Step { thread, item, ..*step });

@@ -15,6 +15,9 @@ pub enum Fault {
     Time { offset: u64, found: f64 },
     #[error("the record at byte {offset} {what}")]
     Record { offset: u64, what: &'static str },
+    /// Unlike the others, it does not keep the rest of the file from being read.
+    #[error("its packed part is damaged at byte {offset}")]
+    Chunk { offset: u64 },
     #[error("it is not a regular file")]
     NotAFile,
 }
@@ -31,7 +34,7 @@ impl Fault {
             | Self::Decode { offset, .. }
             | Self::Time { offset, .. }
             | Self::Record { offset, .. } => Some(offset),
-            Self::Format(_) | Self::NotAFile => None,
+            Self::Format(_) | Self::Chunk { .. } | Self::NotAFile => None,
         }
     }
 }

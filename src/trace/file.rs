@@ -66,24 +66,29 @@ impl TraceFile {
 pub struct FileReader<'a> {
     path: &'a Path,
     patch: Option<&'a Patch>,
-    /// The number of bytes that are left out after the preamble.
-    skipped: u64,
     offset: u64,
     progress: &'a dyn Progress,
 }
 
 impl<'a> FileReader<'a> {
     pub fn new(path: &'a Path, progress: &'a dyn Progress) -> Self {
-        Self { path, patch: None, skipped: 0, offset: 0, progress }
+        Self { path, patch: None, offset: 0, progress }
     }
 
     pub fn of(file: &'a TraceFile, progress: &'a dyn Progress) -> Self {
         Self { patch: file.patch.as_deref(), ..Self::new(&file.path, progress) }
     }
 
-    /// Lets a reader start at a later block.
-    pub fn skipping(self, bytes: u64) -> Self {
-        Self { skipped: bytes, ..self }
+    /// Reads from this offset until the buffer is full or the file ends. Returns how many bytes it read.
+    pub(crate) fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len()
+            && let count @ 1.. = self.read_at(&mut buffer[filled..], offset + filled as u64)?
+        {
+            filled += count;
+        }
+        self.progress.advance(filled as u64);
+        Ok(filled)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -101,8 +106,7 @@ impl<'a> FileReader<'a> {
 
 impl Read for FileReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let skipped = if self.offset < Preamble::SIZE as u64 { 0 } else { self.skipped };
-        let count = self.read_at(buffer, self.offset.saturating_add(skipped))?;
+        let count = self.read_at(buffer, self.offset)?;
         self.offset += count as u64;
         self.progress.advance(count as u64);
         Ok(count)

@@ -8,9 +8,19 @@ pub struct Focus {
     pub ranks: Option<Ranks>,
     pub from_ns: Option<i64>,
     pub to_ns: Option<i64>,
+    /// If the packed parts have more calls than this, only an even sample of them is read.
+    pub most_calls: Option<u64>,
 }
 
 impl Focus {
+    /// Analysing this many calls takes about half a minute.
+    pub const MOST_CALLS: u64 = 32_000_000;
+
+    /// The same part of the run, or a sample of it if it is long.
+    pub fn bounded(self) -> Self {
+        Self { most_calls: Some(Self::MOST_CALLS), ..self }
+    }
+
     #[inline]
     pub fn has_rank(&self, rank: u32) -> bool {
         self.ranks.as_ref().is_none_or(|ranks| ranks.contains(rank))

@@ -87,6 +87,10 @@ fn read_once(path: &Path) -> Result<(TraceFile, Head), Fault> {
                             break offset;
                         }
                     }
+                    Note::Cropped(bounds) => {
+                        let own = processes.iter_mut().filter(|member| member.row == record.rank);
+                        own.for_each(|member| member.cropped = bounds);
+                    }
                     _ if scattered => {}
                     _ => break offset,
                 }

@@ -27,7 +27,7 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
     if run.is_mpe() {
         return crate::mpe::join(run, sink, progress);
     }
-    let whole = run.aligned(progress);
+    let (whole, focus) = (run.aligned(progress), &run.narrow(focus));
     let run = &whole.only(whole.members.iter().filter(|member| focus.has_rank(member.rank)));
     // Messages name their peers by rank, so ranks keep their rows and other processes come after the whole world.
     let mut spare_rows = run.world_size().unwrap_or(0)..;
@@ -47,7 +47,8 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         let origin_ns = member.header.origin_ns.saturating_sub(member.offset_ns);
         let header = Process { origin_ns, wall_origin_ns: run.started_ns, ..member.header.clone() };
         let snapshot = member.snapshot.as_deref().map(|snapshot| Note::Snapshot(Box::new(snapshot.clone())));
-        [Note::Process(Box::new(header))].into_iter().chain(snapshot).map(move |note| (note, row))
+        let cropped = focus.limits_time().then_some(Note::Cropped([focus.from_ns, focus.to_ns]));
+        [Note::Process(Box::new(header))].into_iter().chain(snapshot).chain(cropped).map(move |note| (note, row))
     });
     let alignments =
         run.members.iter().map(|member| Note::Aligned(member.alignment)).zip(&rows).filter(|_| whole.clocks() > 1);
@@ -68,7 +69,7 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         match &step.item {
             Item::Note(note) => {
                 match &**note {
-                    Note::Aligned(_) => return Ok(()),
+                    Note::Aligned(_) | Note::Cropped(_) => return Ok(()),
                     Note::CargoFormat(theirs) => format = drawable(theirs).to_owned(),
                     Note::Described(description) => drop(descriptions.add(description)),
                     Note::Label(label) => {
@@ -97,7 +98,7 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         }
     };
     let mut crop = focus.limits_time().then(|| Crop::new(focus, run.members.len()));
-    let faults = run.walk(progress, |step| match &mut crop {
+    let defects = run.source(focus, progress).walk(None, progress, |step| match &mut crop {
         Some(crop) => crop.step(step, &mut write_step),
         None => write_step(step),
     })?;
@@ -107,7 +108,7 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         write(&mut writer, plain::seconds(latest), row, 0, marks::define(label, &descriptions))?;
     }
     writer.finish(&[plain::world_entry()])?;
-    Ok(faults)
+    Ok(defects.faults)
 }
 
 fn write(writer: &mut Writer<impl Write + Seek>, time: f64, rank: i32, thread: u32, body: Body) -> Written {

@@ -10,6 +10,7 @@ use ranktrace_model::{Alignment, GlobalNs, LocalNs, Process, ProcessId, State};
 use rustc_hash::FxHashMap;
 
 use crate::file::TraceFile;
+use crate::focus::Focus;
 use crate::step::{ClockError, Participant};
 
 /// Between two processes of one host, the wall clock's lead over the monotonic one differs by less than this, unless
@@ -34,6 +35,8 @@ pub struct Member {
     pub file: usize,
     /// The `rank` of its records in that file.
     pub row: i32,
+    /// The ends of the range of time that its file was cut down to, as times of its records.
+    pub cropped: [Option<i64>; 2],
 }
 
 impl Member {
@@ -167,6 +170,15 @@ impl Run {
     pub fn only<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Self {
         let mut members: Vec<_> = members.into_iter().cloned().collect();
         Self { files: own_files(&mut members, &self.files), members, ..*self }
+    }
+
+    /// The part of the focus that its files have. A merged file may have only a range of time.
+    pub fn narrow(&self, focus: &Focus) -> Focus {
+        let ends =
+            |at: usize| self.members.iter().filter_map(move |it| Some(it.cropped[at]?.saturating_add(it.offset_ns)));
+        let from_ns = ends(0).chain(focus.from_ns).max();
+        let to_ns = ends(1).chain(focus.to_ns).min().map(|ns| ns.max(from_ns.unwrap_or(ns)));
+        Focus { from_ns, to_ns, ..focus.clone() }
     }
 
     pub fn is_mpe(&self) -> bool {

@@ -4,6 +4,7 @@ use crate::error::FileFault;
 use crate::file::Progress;
 use crate::focus::Focus;
 use crate::mpe::MpeLog;
+use crate::packed::Plan;
 use crate::run::{Member, Run};
 use crate::step::{Defects, FirstStage, LastStage, Participant, Step};
 use crate::timeline;
@@ -12,21 +13,27 @@ use crate::timeline;
 /// no special case for a killed run.
 pub struct Source<'a> {
     pub run: &'a Run,
-    /// What the reader was asked about. Of the steps, it limits only what an [`Item::Totals`](crate::Item) counts.
+    /// What the reader was asked about. Packed events that lie far outside it are skipped. Of the other steps, it
+    /// limits only what an [`Item::Totals`](crate::Item) counts.
     pub focus: Focus,
     /// The ranks in order, and then the other processes.
     pub processes: Vec<Participant>,
+    /// How many cores a pass may use. It starts as all that this process has.
+    pub cores: usize,
     mpe: Option<MpeLog<'a>>,
+    plan: Plan,
 }
 
 impl Run {
     /// Its clocks are taken as they are, so the caller may want to [align](Run::aligned) them first. MPE's files take
     /// a pass to open.
     pub fn source(&self, focus: &Focus, progress: &dyn Progress) -> Source<'_> {
+        let focus = &self.narrow(focus);
         let mpe = self.is_mpe().then(|| MpeLog::open(self, focus, progress));
         let ours = || self.members.iter().map(Member::participant).collect();
         let processes = mpe.as_ref().map_or_else(ours, |log| log.processes.clone());
-        Source { run: self, focus: focus.clone(), processes, mpe }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Source { run: self, focus: focus.clone(), processes, cores, mpe, plan: Plan::of(self, focus) }
     }
 
     /// Hands `visit` every step, and returns what kept files from being read to their ends.
@@ -40,6 +47,11 @@ impl Run {
 }
 
 impl Source<'_> {
+    /// Skips nothing, whatever the focus.
+    pub fn whole(self) -> Self {
+        Self { plan: Plan::default(), ..self }
+    }
+
     /// Makes a pass over the `chosen` processes, or else over all. Each batch of steps goes to `first`, perhaps on
     /// another thread, and then to `visit`, until that returns false.
     pub fn read(
@@ -51,7 +63,7 @@ impl Source<'_> {
     ) -> Defects {
         match &self.mpe {
             Some(log) => log.read(chosen, progress, first, visit),
-            None => timeline::read(self.run, chosen, progress, first, visit),
+            None => timeline::read(self.run, (&self.plan, self.cores), chosen, progress, first, visit),
         }
     }
 

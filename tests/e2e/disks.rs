@@ -154,6 +154,8 @@ fn ranks_on_a_disk_that_fills_up_finish_their_job() {
 #[track_caller]
 fn trace_on_a_bad_disk(scenario: &str) -> Trace {
     let (scratch, job) = (Scratch::new(), after("true", scenario).preload_after(bad_disk()));
+    // A packed timeline would take far longer to fill the memory that bridges a stall.
+    let job = job.env("RANKTRACE_PLAIN_SIZE", "all");
     let output = scratch.run(&mut job.preloaded(&scratch)).exits_with(7);
     assert_eq!((&*output.stdout, &*output.stderr), (&*format!("{scenario} done\nbuffered until the end\n"), ""));
     Trace::read(scratch, "disk", output).whole(1)

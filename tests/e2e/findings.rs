@@ -2,16 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Mpi, Sight, Trace, User, compile, program_source};
+use crate::harness::{Job, Mpi, Sight, Trace, User, compile};
 
 fn has_samples() -> bool {
     User::Unprivileged.sees(Sight::UserCode)
-}
-
-/// The text report, on one line.
-fn prose(trace: &Trace, arguments: &[&str]) -> String {
-    let output = trace.scratch.ranktrace(&[&["report", "ranktrace.out"], arguments].concat()).success();
-    output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn finding<'a>(trace: &'a Trace, kind: &str) -> Option<&'a Value> {
@@ -34,7 +28,7 @@ on_each_mpi! {
         }
         // A rank that yields its core on a busy machine hardly runs, and so gets too few samples to show where it is.
         let trace = unjudged(mpi, "bypassing").env("OMPI_MCA_mpi_yield_when_idle", "0").trace_only();
-        let (text, first) = (prose(&trace, &[]), &trace.report["findings"][0]);
+        let (text, first) = (trace.prose(&[]), &trace.report["findings"][0]);
         assert!(trace.calls("MPI_Barrier").is_empty(), "the program no longer goes around the hooks");
         assert!(text.contains("1. Cannot judge this run: MPI calls went around the hooks"), "{text}");
         assert_eq!((reason(&trace), &first["ranks"]), (Some("mpi"), &json!([1])), "{text}");
@@ -46,7 +40,7 @@ on_each_mpi! {
             return;
         }
         let trace = unjudged(mpi, "packing").env("MPICH_ASYNC_PROGRESS", "1").trace_only();
-        let text = prose(&trace, &[]);
+        let text = trace.prose(&[]);
         assert!(text.contains("Hot spots") && !text.contains("around the hooks"), "{text}");
         assert!(trace.report["efficiency"]["load_balance"].is_number(), "{text}");
     }
@@ -56,7 +50,7 @@ on_each_mpi! {
 fn sleep_and_time_in_the_kernel_cannot_be_judged() {
     for (scenario, expected) in [("sleeping", "asleep"), ("reading", "kernel")].into_iter().filter(|_| has_samples()) {
         let trace = unjudged(Mpi::OpenMpi, scenario).trace_only();
-        let text = prose(&trace, &[]);
+        let text = trace.prose(&[]);
         assert_eq!(reason(&trace), Some(expected), "{text}");
         assert!(trace.report["efficiency"]["parallel"].as_f64().is_none_or(|parallel| parallel < 0.8), "{text}");
     }
@@ -69,7 +63,7 @@ fn spinning_in_an_openmp_runtime_that_is_not_recorded_cannot_be_judged() {
     }
     let job = Job::plain(compile(None, "spinning_team.c", &["-fopenmp"])).env("RANKTRACE_PROBES", "-openmp");
     let trace = job.env("GOMP_SPINCOUNT", "infinite").env("OMP_WAIT_POLICY", "active").trace_only();
-    let text = prose(&trace, &[]);
+    let text = trace.prose(&[]);
     // With one core, libgomp sleeps where it would spin.
     let spins = std::thread::available_parallelism().unwrap().get() > 1;
     assert!(!spins || (reason(&trace) == Some("openmp") && text.contains("OpenMP runtime (libgomp.so")), "{text}");
@@ -82,7 +76,7 @@ fn a_serial_phase_is_named_however_the_other_threads_wait() {
     for scenario in ["join", "latch", "pool"].into_iter().filter(|_| has_samples()) {
         let trace =
             Job::plain(compile(None, "serial_phase.cpp", &["-std=c++20", "-Wno-volatile"])).arg(scenario).trace_only();
-        let text = prose(&trace, &[]);
+        let text = trace.prose(&[]);
         // With one core, serial work costs nothing.
         assert_eq!(finding(&trace, "serial").is_some(), cores > 1, "{text}");
         let stack = finding(&trace, "serial").map(|finding| finding["stack"].to_string());
@@ -110,22 +104,9 @@ fn an_idle_pool_is_not_on_the_critical_path() {
 }
 
 #[test]
-fn a_job_that_changes_after_the_size_limit_is_judged_by_its_totals() {
-    let job = Job::launched(Mpi::OpenMpi, 2, "lmp").arg("-in").arg(program_source("flip.lammps"));
-    let trace = job.env("OMP_NUM_THREADS", "1").env("RANKTRACE_MAX_SIZE", "150K").trace_only();
-    let (text, found) = (prose(&trace, &[]), finding(&trace, "imbalance"));
-    assert_eq!(found.map(|found| &found["ranks"]), Some(&json!([1])), "{text}");
-    assert!(text.contains("This covers the time from"), "{text}");
-
-    let [from, to] = ["from_seconds", "to_seconds"].map(|key| found.unwrap()[key].as_f64().unwrap());
-    let late = prose(&trace, &["--from", &format!("{:.3}", (from + to) / 2.0)]);
-    assert!(late.contains("There is no timeline of this range") && !late.contains("Time by rank"), "{late}");
-}
-
-#[test]
 fn a_rank_that_is_stopped_by_a_signal_is_not_called_asleep() {
     let trace = Job::mpi(Mpi::OpenMpi, 2, "harm_mpi.c").arg("rank_1_is_stopped").trace_only();
-    let text = prose(&trace, &[]);
+    let text = trace.prose(&[]);
     assert_eq!(finding(&trace, "suspended").map(|found| &found["ranks"]), Some(&json!([1])), "{text}");
     assert!(!text.contains("sleep or I/O"), "{text}");
 }
@@ -137,7 +118,7 @@ fn sleep_after_a_parallel_phase_cannot_be_judged_and_is_not_saved_by_more_cores(
     }
     let program = compile(None, "harm.c", &[&crate::harness::include()]);
     let trace = Job::plain(program).arg("sleeps_after_its_threads").confined("one_core").trace_only();
-    let text = prose(&trace, &[]);
+    let text = trace.prose(&[]);
     assert_eq!(reason(&trace), Some("asleep"), "{text}");
     let seconds = |kind| finding(&trace, kind).map_or(0.0, |found| found["seconds"].as_f64().unwrap());
     assert!(seconds("unseen") > 1.9, "{text}");

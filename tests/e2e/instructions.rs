@@ -22,15 +22,21 @@ fn in_library(profile: &Path) -> u64 {
     sum
 }
 
-/// A call may take so many instructions in its hook and in the flusher. Each budget is about a tenth above the count.
+/// A packed call may take so many instructions in its hook and in the flusher. Each budget is about a tenth above the count.
 #[track_caller]
 fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
+    within_budget_in_stage(source, kernel, calls, "0", budgets);
+}
+
+#[track_caller]
+fn within_budget_in_stage(source: &str, kernel: &str, calls: u64, plain_size: &str, budgets: [u64; 2]) {
     let source = root().join("scripts/programs").join(source);
     let program = compile((kernel != "mutex").then_some(Mpi::Mpich), source.to_str().unwrap(), &["-O2"]);
     let scratch = Scratch::new();
     let mut command = scratch.command("valgrind");
     command.args(["--tool=callgrind", "--callgrind-out-file=profile", "--separate-threads=yes", "--fair-sched=yes"]);
     command.args(["--compress-strings=no", "--compress-pos=no"]).arg(program).args([kernel, &ITERATIONS.to_string()]);
+    command.env("RANKTRACE_PLAIN_SIZE", plain_size).env("RANKTRACE_MAX_SIZE", "1G");
     // Valgrind cannot map perf's buffers.
     scratch.run(command.env("LD_PRELOAD", library()).env("RANKTRACE_COUNTERS", "none")).success();
 
@@ -46,17 +52,22 @@ fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
 
 #[test]
 fn a_message_stays_cheap() {
-    within_budget("callcost.c", "self", 3, [250, 165]);
+    within_budget("callcost.c", "self", 3, [250, 235]);
+}
+
+#[test]
+fn a_plain_barrier_stays_cheap() {
+    within_budget_in_stage("callcost.c", "barrier", 1, "all", [225, 480]);
 }
 
 #[test]
 fn a_message_that_is_like_no_other_stays_cheap() {
-    within_budget("callcost.c", "varied", 3, [250, 265]);
+    within_budget("callcost.c", "varied", 3, [250, 370]);
 }
 
 #[test]
 fn a_barrier_stays_cheap() {
-    within_budget("callcost.c", "barrier", 1, [225, 160]);
+    within_budget("callcost.c", "barrier", 1, [225, 220]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod languages;
 mod launchers;
 mod loading;
 mod locks;
+mod long_jobs;
 mod manual;
 mod mpe_api;
 mod openmp;

@@ -33,7 +33,7 @@ fn a_size_limit_of_zero_keeps_exact_totals_and_no_timeline() {
 
 #[test]
 fn a_timeline_cut_by_the_size_limit_keeps_exact_totals_and_no_message_is_called_unmatched() {
-    let trace = long_ring(Mpi::OpenMpi, 3).env("RANKTRACE_MAX_SIZE", "300K").trace();
+    let trace = long_ring(Mpi::OpenMpi, 3).env("RANKTRACE_MAX_SIZE", "300K").env("RANKTRACE_PLAIN_SIZE", "all").trace();
     ring::assert_totals(&trace, 3, 2000);
     let share = trace.report["run"]["timeline_share"].as_f64().unwrap();
     assert!(0.0 < share && share < 1.0, "{share}");

@@ -10,6 +10,17 @@ use ranktrace_trace::{Catalog, Item, Silent, recovery};
 
 use crate::harness::{Job, Scratch, clog2_files, compile};
 
+/// The kills take them in turn, and so meet every stage of a timeline.
+const SETTINGS: [&str; 7] = [
+    "MEMORY=normal",
+    "PLAIN_SIZE=0 MEMORY=tiny",
+    "MAX_SIZE=200K WINDOW=5ms",
+    "PLAIN_SIZE=30K",
+    "MAX_SIZE=100K WINDOW=1ms MEMORY=tiny",
+    "EXCLUDE=MPI_I* PLAIN_SIZE=all",
+    "FROM=50ms TO=200ms MEMORY=tiny",
+];
+
 fn size(variable: &str, short: u64) -> u64 {
     std::env::var(variable).map_or(short, |text| text.parse().unwrap())
 }
@@ -35,11 +46,7 @@ fn check_against_counts(scratch: &Scratch, file: &std::path::Path, context: &str
         let catalog = Catalog::open(&[file]).unwrap();
         assert!(catalog.skipped.is_empty(), "{context}: {:?}", catalog.skipped);
         let report = Report::totals(&catalog.runs[0], &Silent);
-        let warnings = report
-            .run
-            .warnings
-            .iter()
-            .filter(|warning| ranktrace_render::warning_text(warning).contains("Only what comes before"));
+        let warnings = report.run.warnings.iter().filter(|warning| warning.is_damage());
         assert!(
             !report.run.complete && report.run.lost_events == 0 && warnings.count() == 0,
             "{context}: {:?}",
@@ -76,17 +83,18 @@ fn check_against_counts(scratch: &Scratch, file: &std::path::Path, context: &str
 on_each_mpi! {
     fn a_kill_at_any_moment_leaves_exactly_the_calls_that_were_made(mpi in OpenMpi, Mpich) {
         let (mut state, mut calls) = (size("SOAK_SEED", 1) << 8 | mpi as u64, 0);
-        let kills = size("SOAK_KILLS", 12) / 2;
+        let kills = size("SOAK_KILLS", 14) / 2;
         for kill in 0..kills {
             // From 0.1 ms to 0.4 s, evenly in the logarithm. Every sixth counts from before `MPI_Init`.
             let us = (100.0 * 4000f64.powf(step(&mut state) as f64 / 2f64.powi(32))) as u64;
             let [victim, is_early] = [step(&mut state) % 2, u64::from(kill % 6 == 5)];
-            let settings = [("MEMORY", "normal"), ("MEMORY", "tiny"), ("MAX_SIZE", "200K"), ("MEMORY", "normal"), ("EXCLUDE", "MPI_I*")];
-            let (name, value) = settings[kill as usize % settings.len()];
-            let context = format!("kill {kill}, of rank {victim} after {us} us, with {name}={value}");
+            let settings = SETTINGS[kill as usize % SETTINGS.len()];
+            let context = format!("kill {kill}, of rank {victim} after {us} us, with {settings}");
             let job = Job::mpi(mpi, 2, "soak.c").arg(victim.to_string()).arg(us.to_string()).arg(is_early.to_string());
             let scratch = Scratch::new();
-            let output = scratch.run(&mut job.env(&format!("RANKTRACE_{name}"), value).preloaded(&scratch));
+            let pairs = settings.split(' ').filter_map(|setting| setting.split_once('='));
+            let job = pairs.fold(job, |job, (name, value)| job.env(&format!("RANKTRACE_{name}"), value));
+            let output = scratch.run(&mut job.preloaded(&scratch));
             assert!(!output.status.success() && !output.stderr.contains("ranktrace"), "{context}: {}", output.stderr);
 
             fs::create_dir_all(scratch.path("ranktrace.out")).unwrap();

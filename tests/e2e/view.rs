@@ -98,6 +98,20 @@ fn the_flame_graph_zooms_searches_and_follows_the_timeline() {
 }
 
 #[test]
+fn the_page_opens_with_the_whole_run_and_a_range_is_picked_from_that() {
+    let mut ranks = build::world::<2>();
+    for (rank, late_work) in ranks.iter_mut().zip([100, 20]) {
+        for (start, work) in (0..4000).step_by(100).map(|start| (start, if start < 3000 { 100 } else { late_work })) {
+            let spent = [Spent::In(Computing, "main", work), Spent::Call(Function::MPI_Barrier, "main", 100 - work, 0)];
+            spend(rank, [start, start + 100], &[&spent]);
+        }
+    }
+    let scratch = with_trace(&ranks);
+    view(&scratch, DIR, "history");
+    check(&scratch, &["history"]);
+}
+
+#[test]
 fn a_flame_graph_of_merged_ranks_says_whose_time_it_has() {
     let mut ranks = build::world::<16>();
     ranks.iter_mut().for_each(|rank| spend(rank, [0, 1000], &[&[Spent::In(Computing, "main", 1000)]]));

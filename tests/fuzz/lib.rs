@@ -3,6 +3,7 @@
 //! Each is a list of parts, which start with [`MARK`] and a letter, so that bytes can be put in or taken out anywhere.
 
 pub mod native;
+pub mod packed;
 pub mod rings;
 pub mod traces;
 

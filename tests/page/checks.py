@@ -229,6 +229,22 @@ def flames(view: View) -> None:
 
 
 @check
+def history(view: View) -> None:
+    """Both ranks work for 3 s. In the fourth second, rank 1 waits for four fifths of the time."""
+    expect(view["#history"]).to_be_in_viewport()
+    early, late, y = view.x(1), view.x(3.55), view.box("#history")["y"] + 20
+    says(view.tip(early, y), "computing 100%", "Load balance 100%")
+    says(view.tip(late, y), "From 3.50 s to 3.60 s", "MPI 40%", "Load balance 60%; rank 0 is busiest")
+    view.drag((early, y), (late, y))
+    shows(view, 1, 3.55)
+    # The chart stays that of the whole run.
+    view.page.mouse.click(late, y)
+    shows(view, 3, 4)
+    view.page.mouse.click(late, y)
+    shows(view, 0, 4)
+
+
+@check
 def merged(view: View) -> None:
     says(view["#flame-omissions"].inner_text(), "merges ranks in groups of 4")
     view["#flame-ranks"].fill("5, 15-20")

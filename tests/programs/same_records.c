@@ -4,7 +4,7 @@
  * call came from. */
 #define FUNCTIONS(F)                                                                                             \
   F(Send) F(Isend) F(Recv) F(Irecv) F(Sendrecv) F(Iprobe) F(Wait) F(Waitall) F(Test) F(Testany) F(Testall) \
-  F(Barrier) F(Bcast) F(Allreduce) F(Type_commit) F(Type_free)
+  F(Barrier) F(Bcast) F(Reduce) F(Allreduce) F(Type_commit) F(Type_free)
 
 #ifdef WITNESS
 #include "check.h"
@@ -99,21 +99,22 @@ static void round_on(MPI_Comm comm, int round) {
   int own;
   MPI_Datatype types[] = {MPI_BYTE, MPI_INT, MPI_DATATYPE_NULL};
   MPI_Comm_rank(comm, &own);
-  /* The handle comes back with another size. */
-  MPI_Type_vector(1 + round, 1, 2, MPI_INT, &types[2]);
-  Type_commit(&types[2]);
   for (int variant = 0; variant < 12; variant++) {
+    /* The handle comes back with another size. */
+    MPI_Type_vector(1 + (round + variant) % 3, 1, 2, MPI_INT, &types[2]);
+    Type_commit(&types[2]);
     MPI_Status filled, *status = variant / 4 == round % 3 ? MPI_STATUS_IGNORE : &filled;
     const int peer = variant == 7 ? MPI_PROC_NULL : 1 - own, count = variant * 5 % 11;
     for (int again = 0; again < 3; again++) {
       exchange(comm, peer, types[variant % 3], count, variant + round, variant % 4, status);
       Barrier(again ? comm : MPI_COMM_SELF);
+      Bcast(in, count, types[variant % 3], variant % 2, comm);
+      Reduce(own == variant % 2 && again ? MPI_IN_PLACE : out, in, count, MPI_INT, MPI_SUM, variant % 2, comm);
+      Allreduce(variant % 2 ? MPI_IN_PLACE : out, in, count, MPI_INT, MPI_SUM, comm);
     }
-    Bcast(in, count, types[variant % 3], variant % 2, comm);
-    Allreduce(variant % 2 ? MPI_IN_PLACE : out, in, count, MPI_INT, MPI_SUM, comm);
     polls(count, variant, status);
+    Type_free(&types[2]);
   }
-  Type_free(&types[2]);
   for (int again = 0; again < 2; again++) failures(comm, 1 - own);
 }
 

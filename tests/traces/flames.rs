@@ -69,7 +69,12 @@ fn wall_has_all_time_of_all_threads_and_cpu_the_part_on_a_core() {
 
 #[test]
 fn folded_stacks_and_the_page_keep_to_the_chosen_ranks_and_range() {
-    let focus = Focus { ranks: Some("1".parse().unwrap()), from_ns: Some(750_000_000), to_ns: Some(1_500_000_000) };
+    let focus = Focus {
+        ranks: Some("1".parse().unwrap()),
+        from_ns: Some(750_000_000),
+        to_ns: Some(1_500_000_000),
+        most_calls: None,
+    };
     let (picture, report) = read(&two_phases(), &focus, 1000);
     // That is a quarter of the reading and half of the solving.
     assert_eq!(folded(&report, Weight::Cpu), ["main;read 150", "main;solve;MPI_Barrier 25", "main;solve;kernel 200"]);

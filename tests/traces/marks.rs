@@ -35,7 +35,8 @@ fn a_region_has_the_time_of_those_inside_it() {
 #[test]
 fn a_range_of_time_has_its_part_of_each_region_and_so_has_a_merge_of_it() {
     let directory = trace(&[stepping()]);
-    let (run, focus) = (only_run(&directory), Focus { from_ns: Some(150_000), to_ns: Some(450_000), ranks: None });
+    let (run, focus) =
+        (only_run(&directory), Focus { from_ns: Some(150_000), to_ns: Some(450_000), ranks: None, most_calls: None });
     let expected = [("step", 0, [300.0, 50.0, 50.0]), ("solve", 1, [250.0, 250.0, 50.0])];
     assert_eq!(figures(&Report::of_part(&run, &focus, &Silent, &mut ())), expected);
     let part = directory.path().join("part");

@@ -130,7 +130,8 @@ fn waits_and_their_causes_are_found_by_the_states_names() {
     assert_eq!(causes(&report)[0], (0, "compute before MPI_Send", 2_000_000));
     assert_eq!(findings(&report), [("imbalance".to_owned(), vec![0])]);
 
-    let focus = Focus { ranks: "1".parse().ok(), from_ns: Some(2_500_000_000), to_ns: Some(3_050_000_000) };
+    let focus =
+        Focus { ranks: "1".parse().ok(), from_ns: Some(2_500_000_000), to_ns: Some(3_050_000_000), most_calls: None };
     let part = Report::of_part(&only_run(&directory), &focus, &Silent, &mut ());
     assert_eq!(waits(&part), [(WaitKind::LateSender, 1, "MPI_Recv", 0, 500_000)]);
     assert_eq!(

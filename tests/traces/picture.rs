@@ -69,7 +69,8 @@ fn a_focus_cuts_calls_at_its_edges_and_leaves_other_ranks_out() {
     let mut play = Play::new(2);
     play.work(0, 10 * MS);
     play.message(0, 1, false);
-    let focus = Focus { ranks: Some("1".parse().unwrap()), from_ns: Some(2_000_000), to_ns: Some(5_000_000) };
+    let focus =
+        Focus { ranks: Some("1".parse().unwrap()), from_ns: Some(2_000_000), to_ns: Some(5_000_000), most_calls: None };
     let (picture, _) = picture(&play.ranks, &focus, Budget::default());
     assert_eq!((picture.start_ns, picture.end_ns, picture.processes.len()), (2_000_000, 5_000_000, 1));
     assert_eq!(sums(&picture, &picture.calls), [(1, [1, 3_000_000])].into());

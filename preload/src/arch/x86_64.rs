@@ -12,7 +12,6 @@ pub const CYCLE_SOURCE: &str = "tsc";
 /// Roughly how far [`cycles`] advances in a millisecond. It is only good for thresholds.
 pub const TICKS_PER_MILLISECOND: u64 = 1 << 21;
 pub const PAGE: usize = 4096;
-pub const HUGE_PAGE: usize = 2 << 20;
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
 

@@ -5,7 +5,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -15,7 +15,6 @@ use ranktrace_formats::first_block::{self, BLOCK_SIZE, SMALLEST_FILE, StoredSnap
 use ranktrace_model::{Process, State};
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 
-use crate::arch::PAGE;
 use crate::runtime::{clock, settings};
 
 /// While the process runs, a file that is too short is doubled, but by no less or more than this. Each change of its
@@ -37,11 +36,6 @@ pub struct TraceFile {
     /// Its device and inode, once it exists.
     identity: Option<(u64, u64)>,
     file: Option<File>,
-    /// The same file with `O_DIRECT`, while that works. Copying a large write to the page cache would cost more than
-    /// all else that we do.
-    direct: Option<File>,
-    /// Before here the flusher's copy of the records has another rank than the file, and must not be written again.
-    reranked_until: u64,
     /// On NFS: when to send what has been written.
     sync_due: Option<i64>,
     head: Option<Head>,
@@ -97,16 +91,14 @@ impl TraceFile {
         if *self.identity.get_or_insert((status.st_dev, status.st_ino)) != (status.st_dev, status.st_ino) {
             return Err(io::Error::other("another file has taken the trace's name"));
         }
-        let again = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
-        self.direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(again).ok();
         let is_nfs = rustix::fs::fstatfs(&file).is_ok_and(|status| status.f_type == rustix::fs::NFS_SUPER_MAGIC);
         (self.file, self.sync_due) = (Some(file), is_nfs.then_some(0));
         Ok(())
     }
 
-    /// Closes the descriptors, which end with the writer's thread.
+    /// Closes the descriptor, which ends with the writer's thread.
     pub fn close(&mut self) {
-        (self.file, self.direct) = (None, None);
+        self.file = None;
     }
 
     /// Does nothing if the file has not been created.
@@ -152,7 +144,6 @@ impl TraceFile {
     /// Puts the rank, which is known only once MPI has started, into the file's name and its records up to `end`.
     pub fn become_rank(&mut self, rank: i32, end: u64, stem: &str) -> io::Result<()> {
         if rank != 0 {
-            self.reranked_until = end;
             first_block::set_later_ranks(self.file()?, rank, end)?;
         }
         // NFS has no rename that refuses to replace. Where there are no links either, the file keeps its name.
@@ -189,31 +180,16 @@ impl TraceFile {
                 self.set_length(needed)?;
             }
         }
-        self.needed = self.needed.max(needed);
+        self.needed = needed;
         Ok(())
     }
 
-    /// Writes records to a file that must have this length.
+    /// Writes records to a file that must have this length. Only zeros may lie beyond that.
     pub fn write(&mut self, records: &[u8], offset: u64, length: u64) -> io::Result<()> {
         self.lengthen(length)?;
-        let file = self.file()?;
+        let (file, records) = (self.file()?, &records[..records.len().min((self.length - offset) as usize)]);
         // A record may be half written. Zeros in its place, in a page that the file has, end the log before it.
         file.write_all_at(records, offset).inspect_err(|_| _ = file.write_all_at(&[0; Record::HEADER_SIZE], offset))
-    }
-
-    /// As [`TraceFile::write`], from a buffer that is aligned to a page and stands for the file from `base` on.
-    pub fn write_pages(&mut self, buffer: &mut [u8], base: u64, records: Range<u64>, length: u64) -> io::Result<()> {
-        let [start, end] = [records.start, records.end].map(|offset| (offset - base) as usize);
-        if self.direct.is_some() && base >= self.reranked_until {
-            // The last page is written with zeros after its last record, and again with the next piece.
-            let pages = &mut buffer[..end.next_multiple_of(PAGE)];
-            pages[end..].fill(0);
-            self.lengthen(length + u64::from(BLOCK_SIZE) * u64::from(base + pages.len() as u64 > length))?;
-            if self.direct.take_if(|direct| direct.write_all_at(pages, base).is_err()).is_none() {
-                return Ok(());
-            }
-        }
-        self.write(&buffer[start..end], records.start, length)
     }
 }
 

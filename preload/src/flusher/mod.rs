@@ -72,12 +72,8 @@ struct Processor;
 
 impl Prefetch for Processor {
     #[inline(always)]
-    fn ahead_of(slots: &[Cell], records: &[u8]) {
+    fn ahead_of(slots: &[Cell]) {
         arch::prefetch::<4096>(slots.as_ptr() as usize);
-        if !records.is_empty() {
-            arch::prefetch_to_write::<4096>(records.as_ptr() as usize);
-            arch::prefetch_to_write::<4160>(records.as_ptr() as usize);
-        }
     }
 }
 
@@ -114,9 +110,7 @@ impl Flusher {
         let mut checkpoints = recorder.ring_file.as_ref().and_then(CheckpointWriter::new);
         let excluded = Function::LISTED.iter().copied().filter(|&call| settings::get().exclude.contains(call));
         let scale = TimeScale::new(recorder.origin, recorder.clock == Clock::Tsc);
-        let mut collector =
-            Collector::new(Log::new(ranktrace_formats::Encoder::new(output::pages()?), excluded), scale);
-        collector.log.set_max_size(settings::get().max_size);
+        let mut collector = Collector::new(Log::new(excluded), scale);
         collector.scale.advance(clock::pair());
         // Before the file names the rings, they must have a checkpoint.
         let first =
@@ -125,7 +119,7 @@ impl Flusher {
             .iter_mut()
             .for_each(|checkpoints| _ = checkpoints.save(&mut collector, &Stacks::default(), true, first));
         let header = Header::new(recorder, checkpoints.as_ref().map(CheckpointWriter::name));
-        let trace = Trace::create(Output::new(writer), header, &mut collector.log)?;
+        let trace = Trace::create(Output::new(writer), header, &mut collector);
         let (observer, threads, retired) = (Observer::new(recorder), Vec::new(), Vec::new());
         let mut flusher = Self {
             recorder,
@@ -140,7 +134,7 @@ impl Flusher {
             is_written_out: false,
             commit_due: COMMIT_NS,
         };
-        flusher.write_out()?;
+        flusher.write_out();
         if flusher.is_file_awaited() {
             flusher.commit(true)?;
         }
@@ -210,13 +204,14 @@ impl Flusher {
         // This comes before the horizon is read, so that a suspension has ended by then.
         let is_due = clock::monotonic_ns() - self.collector.scale.monotonic(published.at) >= PERIOD_NS;
         let suspended = is_due.then(|| suspensions.look()).flatten();
-        let horizon = clock::pair();
+        let (horizon, collected) = (clock::pair(), self.collector.scale.now());
         self.collector.scale.advance(horizon);
         let now = self.collector.scale.now();
         let is_asked = request.is_last || request.parks || request.number != published.request;
         let publishes = is_asked || is_due;
         self.trace.output.begin_round()?;
-        self.meet_threads()?;
+        self.meet_threads();
+        self.trace.introduce(&mut self.collector, self.recorder, collected);
         let origin_ns = self.collector.scale.monotonic(0);
         self.observer.begin_round(origin_ns + now, is_asked, self.threads.iter_mut().map(|thread| &mut thread.watch));
         let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
@@ -227,7 +222,7 @@ impl Flusher {
             self.collector.log.resume_after_stall(now);
         }
         if publishes {
-            self.publish(request, is_asked)?;
+            self.publish(request, is_asked);
             *published = Published { request: request.number, at: now };
         } else {
             self.reach_horizon(|_, _, _| {});
@@ -239,7 +234,7 @@ impl Flusher {
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         let waits = must_commit || is_asked || self.is_file_awaited() || (publishes && now >= self.commit_due);
         if waits || publishes {
-            self.write_out()?;
+            self.write_out();
         }
         if waits {
             self.commit(must_commit)?;
@@ -252,7 +247,7 @@ impl Flusher {
         Ok(next_look.min(published.at + PERIOD_NS - now).max(0))
     }
 
-    fn meet_threads(&mut self) -> Result<(), Failed> {
+    fn meet_threads(&mut self) {
         while let Some(channel) = self.recorder.new_channels.pop() {
             let decoder = self.collector.new_decoder();
             let watch = self.observer.watch(decoder.thread(), channel, self.collector.scale.now());
@@ -260,8 +255,6 @@ impl Flusher {
             self.threads.push(Thread { channel, reader, watch, closed: false });
         }
         self.collector.thread_multiple = self.recorder.thread_multiple.load(Ordering::Relaxed);
-        let threads = self.collector.threads();
-        self.trace.introduce(&mut self.collector.log, threads, self.recorder)
     }
 
     /// Collects all rings up to the horizon, and lets go of the threads that have ended.
@@ -272,20 +265,22 @@ impl Flusher {
             thread.reader.consumer.refresh();
         }
         let present = clock::ticks();
-        ranktrace_collector::drain(
-            threads,
-            |thread| &thread.reader,
-            [horizon, present],
-            |thread, bound| {
-                thread.reader.collect::<Processor>(
-                    collector,
-                    &mut Watching(&mut thread.watch, observer),
-                    bound,
-                    present,
-                );
-                trace.keep_up(&mut collector.log)
-            },
-        )?;
+        loop {
+            let border = Some(collector.next_border()).filter(|&ns| ns <= collector.scale.now());
+            let until = border.map_or(horizon, |ns| collector.scale.ticks_before(ns));
+            ranktrace_collector::drain(
+                threads,
+                |thread| &thread.reader,
+                [until, present],
+                |thread, bound| {
+                    let mut watching = Watching(&mut thread.watch, observer);
+                    thread.reader.collect::<Processor>(collector, &mut watching, bound, present);
+                    trace.keep_up(&mut collector.log)
+                },
+            )?;
+            let Some(border) = border else { break };
+            collector.pass_border(border);
+        }
         collector.end_round();
         for mut thread in threads.extract_if(.., |thread| thread.closed && thread.reader.is_empty()) {
             thread.abandon(collector, observer);
@@ -307,7 +302,7 @@ impl Flusher {
         }
     }
 
-    fn publish(&mut self, request: &Request, is_asked: bool) -> Result<(), Failed> {
+    fn publish(&mut self, request: &Request, is_asked: bool) {
         let (now, &Request { state, is_last, .. }) = (self.collector.scale.now(), request);
         let settles = is_asked || self.observer.is_due(now);
         self.reach_horizon(|watch, observer, call| {
@@ -324,7 +319,7 @@ impl Flusher {
         if is_last {
             threads.iter_mut().for_each(|thread| thread.abandon(collector, observer));
         }
-        collector.log.settle_marks(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
+        collector.log.settle(now, self.recorder.skipped_marks.swap(0, Ordering::Relaxed));
         if let Some(complaint) = (is_last || request.parks && state == State::Exited)
             .then(|| collector.log.regions.totals.complaint())
             .flatten()
@@ -344,9 +339,9 @@ impl Flusher {
             let watches = threads.iter_mut().map(|thread| &mut thread.watch);
             let usage = observer.usage_note(&collector.scale, own_threads_ns, watches);
             collector.log.write_stacks(&observer.code.stacks);
-            trace.set_usage(&mut collector.log, usage);
+            trace.set_usage(&mut collector.log, now, usage);
         }
-        trace.publish(&mut collector.log, now, state, is_asked || has_new_tail)
+        trace.publish(&mut collector.log, now, state, is_asked || has_new_tail);
     }
 
     /// The thread that makes a process's first call waits until there is a file.
@@ -355,9 +350,11 @@ impl Flusher {
     }
 
     /// Gives the writer what has been collected, unless the output is stalled.
-    fn write_out(&mut self) -> Result<(), Failed> {
+    fn write_out(&mut self) {
         self.is_written_out = !self.trace.output.is_stalled();
-        if self.is_written_out { self.trace.write_out(&mut self.collector.log) } else { Ok(()) }
+        if self.is_written_out {
+            self.trace.write_out(&mut self.collector.log);
+        }
     }
 
     /// Waits for what has been written out, and gives its slots back if a checkpoint is saved or they `must` be.

@@ -9,86 +9,32 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
-use ranktrace_formats::first_block::TIMELINE_START;
-use ranktrace_formats::{Bookmark, Pages};
+use ranktrace_formats::Pages;
 
 use super::file::TraceFile;
 use super::writer::Writer;
-use crate::arch::{HUGE_PAGE, PAGE};
-use crate::runtime::{address_space, clock, recorder};
+use crate::runtime::{address_space, clock};
 
 const TIMEOUT: Duration = Duration::from_millis(500);
-/// A larger write borrows the buffer. A smaller one gets a copy.
-const LEND_FROM: u64 = 128 << 10;
-/// Room for the records of a whole ring, since a write costs as much as collecting 5,000 calls. Only a burst reaches
-/// the second huge page.
-const BUFFER: usize = 2 * HUGE_PAGE;
-/// The buffer's size where address space is short.
-const SMALL_BUFFER: usize = 384 << 10;
-/// With less room in the buffer, a turn's records might not fit.
-const TURN_BYTES: usize = 256 << 10;
-/// How many bytes may wait for a stalled file system: about 600,000 calls.
+/// More than this is written at once, so that it is still in the processor's cache.
+pub const BUFFER_BYTES: usize = 128 << 10;
+/// How many bytes may wait for a stalled file system.
 const MAX_BACKLOG: usize = 64 << 20;
-
-// A direct write starts at a page's border, and must not reach back into the header.
-const _: () = assert!(TIMELINE_START >= PAGE as u64);
-
-type Buffer = &'static mut [u8];
 
 /// The flusher cannot go on. The writer has the reason, or the recorder has been told it.
 pub struct Failed;
 
 pub struct Output {
     writer: &'static Writer,
-    /// Where the writer puts a buffer that it has borrowed. A second is made if the first is lent when a stall begins.
-    spare: Arc<ArrayQueue<Buffer>>,
-    /// Up to here the writer has been given all that is in the buffer.
-    submitted: u64,
-    /// Beyond here it has never been given anything.
+    /// Where the writer puts the buffers that it is done with.
+    spare: Arc<ArrayQueue<Vec<u8>>>,
+    /// Beyond here the file has only zeros.
     high_water: u64,
     /// How much longer this round may wait. `None` while the output is stalled.
     timeout: Option<Duration>,
     /// How long the flusher has waited since it was last asked.
     waited: Duration,
     max_backlog: usize,
-    has_lent: bool,
-}
-
-/// Asks for huge pages, because each page of a direct write has to be pinned. A process that makes no such write is
-/// spared the milliseconds that it takes to clear one.
-fn use_huge_pages(buffer: &mut [u8]) {
-    for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
-        // SAFETY: neither advice changes what the buffer holds.
-        unsafe {
-            libc::madvise(
-                buffer.as_mut_ptr().cast(),
-                buffer.len().min(if advice == libc::MADV_COLLAPSE { HUGE_PAGE } else { BUFFER }),
-                advice,
-            )
-        };
-    }
-}
-
-/// Zeroed memory.
-fn new_buffer() -> Result<Buffer, Failed> {
-    let is_huge = address_space::spare() / 8 >= BUFFER;
-    let (length, alignment) = if is_huge { (BUFFER, HUGE_PAGE) } else { (SMALL_BUFFER, PAGE) };
-    let Some(start) = address_space::map_aligned(length, alignment) else {
-        recorder::fail(recorder::OUT_OF_MEMORY);
-        return Err(Failed);
-    };
-    let start = start as *mut u8;
-    // A forked child does not get the buffer, which the fork would have to copy.
-    // SAFETY: the mapping is new, and stays until the buffer is given to `Output::give_back`.
-    unsafe {
-        let _ = rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxDontFork);
-        Ok(std::slice::from_raw_parts_mut(start, length))
-    }
-}
-
-/// The buffer for a new file.
-pub fn pages() -> Result<Pages, Failed> {
-    Ok(Pages::new(new_buffer()?, TIMELINE_START / PAGE as u64 * PAGE as u64))
 }
 
 impl Output {
@@ -96,21 +42,12 @@ impl Output {
         Self {
             writer,
             spare: Arc::new(ArrayQueue::new(2)),
-            submitted: TIMELINE_START,
+
             high_water: 0,
             timeout: Some(TIMEOUT),
             waited: Duration::ZERO,
-            has_lent: false,
-            max_backlog: MAX_BACKLOG.min(address_space::share() / 8),
-        }
-    }
 
-    /// Unmaps the buffers, once the writer has ended.
-    pub fn give_back(self, pages: Pages) {
-        for buffer in std::iter::from_fn(|| self.spare.pop()).chain([pages.into_buffer()]) {
-            let start = buffer.as_ptr() as usize;
-            // SAFETY: `new_buffer` mapped it, and this was the only reference.
-            unsafe { address_space::unmap(start..start + buffer.len()) };
+            max_backlog: MAX_BACKLOG.min(address_space::share() / 8),
         }
     }
 
@@ -162,41 +99,19 @@ impl Output {
         std::mem::take(&mut self.waited).as_nanos() as i64
     }
 
-    pub fn has_news(&self, pages: &Pages) -> bool {
-        pages.end() > self.submitted
-    }
-
-    pub fn is_full(pages: &Pages) -> bool {
-        pages.room() < TURN_BYTES
-    }
-
-    pub fn write(&mut self, pages: &mut Pages) -> Result<(), Failed> {
-        let (base, records, length) = (pages.base(), self.submitted..pages.end(), pages.file_length());
-        if self.is_stalled() || records.end - base < LEND_FROM || pages.room() == 0 {
-            self.write_and_rewind(pages, pages.bookmark());
-            // The round's commit waits for a small write, together with the header's.
-            return if records.end - base < LEND_FROM { Ok(()) } else { self.wait().map(drop) };
+    /// Submits what the pages hold. Zeros follow it, where an earlier tail of the file was longer.
+    pub fn write(&mut self, pages: &mut Pages) {
+        let (length, spare) = (pages.file_length(), Arc::clone(&self.spare));
+        let end = std::mem::replace(&mut self.high_water, pages.end()).max(pages.end());
+        let (offset, mut bytes) = pages.take(spare.pop().unwrap_or_default());
+        bytes.resize((end - offset) as usize, 0);
+        if bytes.capacity() > 4 * BUFFER_BYTES || self.is_stalled() {
+            bytes.shrink_to_fit();
         }
-        (self.submitted, self.high_water) = (records.end, records.end);
-        let (buffer, spare) = (pages.take_buffer(PAGE), Arc::clone(&self.spare));
-        if !std::mem::replace(&mut self.has_lent, true) {
-            use_huge_pages(buffer);
-        }
-        self.submit((records.end - base) as usize, move |file| {
-            file.write_pages(buffer, base, records, length).map(|()| drop(spare.push(buffer)))
+        self.submit(bytes.capacity(), move |file| {
+            file.write(&bytes, offset, length)?;
+            drop((bytes.capacity() <= 4 * BUFFER_BYTES).then(|| spare.push(bytes)));
+            Ok(())
         });
-        self.wait()?;
-        pages.put_buffer(self.spare.pop().map_or_else(new_buffer, Ok)?);
-        Ok(())
-    }
-
-    /// Submits all, but lets the next records replace those appended since the mark.
-    pub fn write_and_rewind(&mut self, pages: &mut Pages, bookmark: Bookmark) {
-        self.high_water = self.high_water.max(pages.end());
-        let (offset, length) = (self.submitted, pages.file_length());
-        let bytes = pages.contents(offset..self.high_water).concat();
-        self.submit(bytes.len(), move |file| file.write(&bytes, offset, length));
-        pages.rewind(bookmark, PAGE);
-        self.submitted = pages.end();
     }
 }

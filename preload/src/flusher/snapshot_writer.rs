@@ -52,13 +52,15 @@ impl SnapshotWriter {
         if self.large.take_if(|large| large.progress != progress).is_some() {
             self.standstill_ns = (2 * self.standstill_ns).min(*STANDSTILL_NS.end());
         }
+        // A timeline that goes on overwrites the tail.
+        self.large.take_if(|large| large.place.is_err() && !collector.log.is_hidden());
         let is_due = self.large.is_none()
             && (settle || collector.scale.now() - progress >= self.standstill_ns)
             && snapshot::whole_fits_in(arena::room(), collector);
         if is_due {
             let note =
                 ranktrace_formats::plain::store(&Note::Snapshot(Box::new(snapshot::whole(collector, readers, stacks))));
-            let place = if collector.log.has_ended() { Err(note) } else { Ok(append(collector, &note)) };
+            let place = if collector.log.is_hidden() { Err(note) } else { Ok(append(collector, &note)) };
             self.large = Some(Large { progress, place });
         }
         is_due
@@ -76,7 +78,7 @@ impl SnapshotWriter {
 }
 
 fn append(collector: &mut Collector, note: &[u8]) -> u64 {
-    let offset = collector.log.encoder.pages.end();
+    let offset = collector.log.encoder.pages().end();
     collector.log.encoder.stored(note);
     offset
 }

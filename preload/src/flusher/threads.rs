@@ -97,10 +97,7 @@ impl Threads {
             recorder.remove_rings();
         }
         if recorder.has_failed() {
-            flusher
-                .take()
-                .into_iter()
-                .for_each(|flusher| flusher.trace.output.give_back(flusher.collector.log.encoder.pages));
+            drop(flusher.take());
             arena::give_back();
         }
         recorder.flusher_has_ended();

@@ -1,18 +1,19 @@
-//! What goes into the file, and when: the timeline up to its size limit, the totals from time to time, and the header.
+//! What goes into the file, and when: the timeline within its budget, the totals from time to time, and the header.
 
-use ranktrace_collector::Log;
+use ranktrace_collector::{Budget, Collector, Log};
+use ranktrace_environment::settings::{Size, default_max_size, default_plain_size};
 use ranktrace_formats::first_block::BLOCK_SIZE;
 use ranktrace_model::{Gap, Process, State};
 
 use super::header::Header;
-use super::output::{Failed, Output};
+use super::output::{BUFFER_BYTES, Failed, Output};
 use super::snapshot_writer::SnapshotWriter;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::settings;
 
 /// The least time between two writes of the totals.
 const TOTALS_NS: i64 = 1_000_000_000;
-/// Past the limit, a large end of the file is rewritten less often.
+/// While the timeline is hidden, a large end of the file is rewritten less often.
 const TAIL_NS_PER_BYTE: i64 = 20_000;
 /// The timeline between two writes of the totals is at least this many times their size.
 const TOTALS_SPACING: u64 = 200;
@@ -27,49 +28,74 @@ pub struct Trace {
     totals: (i64, u64),
     /// The latest [`Note::Usage`](ranktrace_model::Note::Usage), as stored.
     usage: Vec<u8>,
+    /// When the last such note was put in the timeline, where no window overwrites it.
+    usage_kept: i64,
 }
 
 impl Trace {
-    pub fn create(output: Output, header: Header, log: &mut Log) -> Result<Self, Failed> {
+    pub fn create(output: Output, header: Header, collector: &mut Collector) -> Self {
         let snapshots = SnapshotWriter::new(header.process.started_ns);
         let (stem, head) = (header.file_stem(), header.with(snapshots.stored(0)));
         output.submit(0, move |file| file.create(&stem, head));
-        let mut trace = Self { output, header, is_header_stale: false, snapshots, totals: (0, 0), usage: Vec::new() };
-        trace.keep_up(log)?;
-        Ok(trace)
+        let (totals, usage) = ((0, 0), Vec::new());
+        let trace = Self { output, header, is_header_stale: false, snapshots, totals, usage, usage_kept: 0 };
+        trace.set_budget(collector, 0);
+        trace
+    }
+
+    /// The budget depends on the size of the job, and on when the calls began.
+    fn set_budget(&self, collector: &mut Collector, ns: i64) {
+        let (settings, process) = (settings::get(), self.process());
+        let max_size = settings.max_size.unwrap_or(default_max_size(process.world.as_ref().map_or(1, |it| it.size)));
+        let (Size(max_size), Size(plain_size)) =
+            (max_size, settings.plain_size.unwrap_or(default_plain_size(max_size)));
+        let time = |after: i64| {
+            if process.is_bare { i64::MAX } else { after.saturating_add(process.started_ns - process.origin_ns) }
+        };
+        let from_ns = settings.from.filter(|from| from.0 != 0).map_or(i64::MIN, |from| time(from.0));
+        let to_ns = settings.to.map_or(i64::MAX, |to| time(to.0));
+        let (window_ns, wall_origin_ns) = (settings.window.0, process.wall_origin_ns);
+        collector.set_budget(Budget { max_size, plain_size, window_ns, wall_origin_ns, from_ns, to_ns }, ns);
     }
 
     pub fn process(&self) -> &Process {
         &self.header.process
     }
 
-    /// Brings the header up to date with what the coming records need of it.
-    pub fn introduce(&mut self, log: &mut Log, threads: u32, recorder: &Recorder) -> Result<(), Failed> {
-        self.is_header_stale |= self.header.make_room_for(threads);
-        self.is_header_stale |= recorder.calls_began_ns().is_some_and(|ns| self.header.begin_calls(ns));
-        if let Some(world) = recorder.world.get().filter(|_| self.process().world.is_none()) {
-            self.write_out(log)?;
+    /// Brings the header and the budget up to date with what the coming records need of them. The rings have been
+    /// collected up to the time `ns`.
+    pub fn introduce(&mut self, collector: &mut Collector, recorder: &Recorder, ns: i64) {
+        let has_begun = recorder.calls_began_ns().is_some_and(|ns| self.header.begin_calls(ns));
+        self.is_header_stale |= self.header.make_room_for(collector.threads()) | has_begun;
+        let world = recorder.world.get().filter(|_| self.process().world.is_none());
+        if let Some(world) = world {
+            let log = &mut collector.log;
+            self.write_out(log);
             self.header.join(world);
-            let (rank, end, stem) = (world.rank as i32, log.encoder.pages.end(), self.header.file_stem());
+            let (rank, end, stem) = (world.rank as i32, log.encoder.pages().end(), self.header.file_stem());
             self.output.submit(0, move |file| file.become_rank(rank, end, &stem));
-            log.encoder.pages.rank = rank;
+            log.encoder.pages().rank = rank;
             if settings::get().ranks.as_ref().is_some_and(|ranks| !ranks.contains(world.rank)) {
                 log.end(Gap::Unselected);
             }
             self.write_header(log, true);
         }
-        Ok(())
+        if has_begun || world.is_some() {
+            self.set_budget(collector, ns);
+        }
     }
 
-    fn write_header(&mut self, log: &Log, whole: bool) {
-        let head = self.header.with(self.snapshots.stored(log.encoder.pages.end()));
+    fn write_header(&mut self, log: &mut Log, whole: bool) {
+        let head = self.header.with(self.snapshots.stored(log.encoder.pages().end()));
         self.output.submit(BLOCK_SIZE as usize, move |file| file.write_head(head, whole));
         self.is_header_stale = false;
     }
 
-    pub fn set_usage(&mut self, log: &mut Log, note: Vec<u8>) {
-        if !log.has_ended() {
+    pub fn set_usage(&mut self, log: &mut Log, now: i64, note: Vec<u8>) {
+        // Readers do without a note that covers less than half of a life.
+        if !log.is_hidden() || (!log.has_ended() && now / 2 > self.usage_kept.max(TOTALS_NS)) {
             log.encoder.stored(&note);
+            self.usage_kept = now;
             // The timeline may hardly grow while the totals do.
             if log.has_hidden() {
                 self.totals.1 = 0;
@@ -78,13 +104,14 @@ impl Trace {
         self.usage = note;
     }
 
-    /// Writes out a full buffer. Ends the timeline at its limit, and pauses it if too much waits to be written.
+    /// Writes out a full buffer, and pauses the timeline if too much waits to be written.
+    #[inline]
     pub fn keep_up(&mut self, log: &mut Log) -> Result<(), Failed> {
-        if log.encoder.pages.timeline_bytes() >= settings::get().max_size {
-            log.end(Gap::Limit);
-        }
-        if Output::is_full(&log.encoder.pages) {
-            self.write_out(log)?;
+        if log.encoder.held() >= BUFFER_BYTES {
+            // The writer works on one buffer while the next is filled.
+            self.output.wait()?;
+            self.write_out(log);
+            self.output.is_done()?;
             if self.output.is_overdue() {
                 log.pause_for_stall();
             }
@@ -93,54 +120,51 @@ impl Trace {
     }
 
     /// Gives all records to the writer.
-    pub fn write_out(&mut self, log: &mut Log) -> Result<(), Failed> {
-        self.write_records(log, false)
+    pub fn write_out(&mut self, log: &mut Log) {
+        self.write_records(log, false);
     }
 
-    /// If `renews_tail`, the notes after an ended timeline are written even if no record is new.
-    fn write_records(&mut self, log: &mut Log, renews_tail: bool) -> Result<(), Failed> {
+    /// If `renews_tail`, the notes after a hidden timeline are written even if no record is new.
+    fn write_records(&mut self, log: &mut Log, renews_tail: bool) {
         if self.is_header_stale {
             self.write_header(log, false);
         }
-        match log.has_ended() {
-            _ if !renews_tail && !self.output.has_news(&log.encoder.pages) => {}
-            true => self.write_tail(log),
-            false => self.output.write(&mut log.encoder.pages)?,
+        if !renews_tail && log.encoder.pages().held() == 0 {
+            return;
         }
-        Ok(())
-    }
-
-    /// After the timeline, these notes end the file, and the next ones take their place.
-    fn write_tail(&mut self, log: &mut Log) {
-        let bookmark = log.encoder.pages.bookmark();
+        if !log.is_hidden() {
+            return self.output.write(log.encoder.pages());
+        }
+        // These notes end the file, and the next records take their place.
+        let bookmark = log.encoder.pages().bookmark();
         log.encoder.stored(self.snapshots.tail());
         log.write_totals();
         log.encoder.stored(&self.usage);
-        self.output.write_and_rewind(&mut log.encoder.pages, bookmark);
+        self.output.write(log.encoder.pages());
+        log.encoder.pages().rewind(bookmark);
     }
 
     /// Makes all that has been collected visible in the file. If `settle`, the totals are brought up to date too. While
     /// the output is stalled, only such a flush is queued.
-    pub fn publish(&mut self, log: &mut Log, now: i64, state: State, settle: bool) -> Result<(), Failed> {
+    pub fn publish(&mut self, log: &mut Log, now: i64, state: State, settle: bool) {
         if self.output.is_stalled() && !settle {
-            return Ok(());
+            return;
         }
         let (last, worthwhile_at) = self.totals;
         let tail_ns = (self.usage.len() + self.snapshots.tail().len()) as i64 * TAIL_NS_PER_BYTE;
-        let renews_tail = log.has_ended() && (settle || now - last >= TOTALS_NS.max(tail_ns));
+        let renews_tail = log.is_hidden() && (settle || now - last >= TOTALS_NS.max(tail_ns));
         if renews_tail {
             self.totals.0 = now;
-        } else if !log.has_ended() {
-            let start = log.encoder.pages.timeline_bytes();
+        } else if !log.is_hidden() {
+            let start = log.encoder.size();
             if settle || (now - last >= TOTALS_NS && start >= worthwhile_at) {
                 log.write_totals();
-                self.totals = (now, start + TOTALS_SPACING * (log.encoder.pages.timeline_bytes() - start));
+                self.totals = (now, start + TOTALS_SPACING * (log.encoder.size() - start));
             }
         }
-        self.write_records(log, renews_tail)?;
+        self.write_records(log, renews_tail);
         self.header.beat(now, state);
         self.write_header(log, false);
         self.output.submit(0, move |file| file.show_other_hosts(settle));
-        Ok(())
     }
 }

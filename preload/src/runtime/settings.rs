@@ -7,14 +7,20 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use once_cell::race::{OnceBool, OnceBox};
 use ranktrace_environment::settings::{
-    self as names, Clock, CountersAt, Expected, Functions, Memory, OptionalProbe, Probes, Ranks, Size,
+    self as names, Clock, CountersAt, Expected, Functions, Memory, OptionalProbe, Probes, Ranks, Size, Time,
 };
 use ranktrace_perf::names::Selection;
 
 pub struct Settings {
     /// Absolute, unless the working directory is gone.
     pub dir: PathBuf,
-    pub max_size: u64,
+    /// The defaults of these two depend on the size of the job.
+    pub max_size: Option<Size>,
+    pub plain_size: Option<Size>,
+    pub window: Time,
+    /// The range of the timeline, from the first call or thread on.
+    pub from: Option<Time>,
+    pub to: Option<Time>,
     pub ranks: Option<Ranks>,
     pub exclude: Functions,
 
@@ -75,7 +81,13 @@ fn read() -> Settings {
         }
     }
     parse(names::MEMORY, names::keyword::<Memory>, &mut complaints);
-    let Size(max_size) = parse(names::MAX_SIZE, str::parse, &mut complaints).unwrap_or(names::DEFAULT_MAX_SIZE);
+    let max_size = parse(names::MAX_SIZE, str::parse, &mut complaints);
+    let plain_size = parse(names::PLAIN_SIZE, Size::or_all, &mut complaints);
+    let window = parse(names::WINDOW, Time::of_window, &mut complaints).unwrap_or(names::DEFAULT_WINDOW);
+    let [from, mut to] = [names::FROM, names::TO].map(|name| parse(name, str::parse::<Time>, &mut complaints));
+    if to.take_if(|to| to.0 <= from.map_or(0, |from| from.0)).is_some() {
+        complaints.push(format!("{} is ignored: it must be later than {}, or than 0", names::TO, names::FROM));
+    }
     let ranks = parse(names::RANKS, str::parse, &mut complaints);
     let exclude = parse(names::EXCLUDE, str::parse, &mut complaints).unwrap_or_default();
     let probes: Probes = parse(names::PROBES, str::parse, &mut complaints).unwrap_or_default();
@@ -89,6 +101,10 @@ fn read() -> Settings {
     Settings {
         dir: std::path::absolute(&dir).unwrap_or(dir),
         max_size,
+        plain_size,
+        window,
+        from,
+        to,
         ranks,
         exclude,
         has_ompt_tools: value("OMP_TOOL_LIBRARIES").is_some(),

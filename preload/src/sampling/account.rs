@@ -122,6 +122,8 @@ pub struct ThreadAccount {
     /// Whether it is in a parallel region, and how long it has been preempted in those outside calls.
     pub is_parallel: bool,
     pub preempted_ns: i64,
+    /// Whether recording was switched off at the sample or look that is added next.
+    pub is_off: bool,
 }
 
 impl ThreadAccount {
@@ -244,7 +246,8 @@ impl ThreadAccount {
         self.held_up_ns += ns;
     }
 
-    pub fn add_sample(&mut self, place: Where, weight: u64) {
+    pub fn add_sample(&mut self, mut place: Where, weight: u64) {
+        place.0.is_off = self.is_off;
         *self.samples[usize::from(place.0.is_parallel)].current.entry(place).or_default() += weight;
     }
 
@@ -259,7 +262,9 @@ impl ThreadAccount {
         self.found_asleep_ns[usize::from(place.is_none())] += ns;
         // The records give the waits for the flusher exactly, so those must not stand in for other sleep.
         let place = place.filter(|(sampled, _)| sampled.state != ThreadState::Tracer || self.recorded_from == i64::MAX);
-        place.inspect(|&place| *self.looks.current.entry(place).or_default() += ns);
+        if let Some((sampled, function)) = place {
+            *self.looks.current.entry((Sampled { is_off: self.is_off, ..sampled }, function)).or_default() += ns;
+        }
     }
 
     /// The time on a core and in the run queue from `split` to `until`, as far as the readings tell.

@@ -12,6 +12,7 @@ mod python;
 mod scheduler;
 mod sleep;
 mod stand_in;
+mod switches;
 mod throttle;
 mod watch;
 
@@ -37,6 +38,7 @@ use code::Code;
 use counting::Counted;
 use intervals::Intervals;
 use scheduler::LOOK_NS;
+use switches::Switches;
 
 pub use watch::{Watch, Watching};
 
@@ -65,6 +67,7 @@ pub struct Observer {
     pub code: Code,
     intervals: Intervals,
     counted: Counted,
+    control: Switches,
     /// It is kept open, since opening it costs more than the rest of an interval.
     memory: Option<ResidentMemory>,
     /// The tallies leave out the time before the hooks began to record.
@@ -96,6 +99,7 @@ impl Observer {
             code: Code::default(),
             intervals: Intervals::new(recorder.origin.ns, recorder.wall_origin_ns),
             counted: Counted::default(),
+            control: Switches::default(),
             calls_began_ns: 0,
             memory: None,
             events: [0; 2],
@@ -316,6 +320,7 @@ impl Observer {
     /// that matters.
     pub fn end_round<'a>(&mut self, now: i64, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
         let mut watches: Vec<_> = watches.collect();
+        self.control.forget();
         let costly_in = watches.iter_mut().filter_map(|watch| watch.bound_cost(self, now)).min();
         let look_in = self.look_at_sleepers(watches.iter_mut().map(|watch| &mut **watch));
         let border_in =
@@ -338,7 +343,9 @@ impl Observer {
         }
         let (since_ns, cpu_ns) =
             (now - std::mem::replace(&mut self.looked, now), clock::read(libc::CLOCK_THREAD_CPUTIME_ID));
-        let restless = watches.map(|watch| watch.look_if_asleep(since_ns, &mut self.code)).filter(|&it| it).count();
+        let is_off = self.control.is_off(now);
+        let restless =
+            watches.map(|watch| watch.look_if_asleep(since_ns, is_off, &mut self.code)).filter(|&it| it).count();
         // The clock's low digits keep the looks out of step with the program's loop.
         let pause = LOOK_NS / 2 + now.wrapping_mul(7919).rem_euclid(LOOK_NS);
         let cost_ns =

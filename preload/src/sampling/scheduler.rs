@@ -85,7 +85,7 @@ impl SchedulerView {
         let place = location.filter(|it| !is_still || it.is_ours || !it.is_in_hook).map(|location| {
             let state = if is_still && location.is_ours { ThreadState::Tracer } else { sleep.state };
             let is_inferred = location.reach == Reach::Inferred;
-            let sampled = Sampled { state, is_on_core: false, stack: location.stack, is_inferred, is_parallel: false };
+            let sampled = Sampled { is_on_core: false, stack: location.stack, is_inferred, ..Sampled::nowhere(state) };
             if is_still { (sampled, location.function) } else { nowhere(state) }
         });
         self.sleep = is_still.then_some((before, place));

@@ -12,12 +12,9 @@ use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::account_sums::{Activity, ThreadSums};
+use crate::account_sums::{Activity, DORMANT_SHARE, ThreadSums};
 use crate::process::ProcessProfile;
 use crate::sums::sum_by_key;
-
-/// A thread that is on a core for less than this share of its life only waits for work that never comes.
-pub const DORMANT_SHARE: f64 = 0.01;
 
 /// Each table is by rank, and then by process.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +25,8 @@ pub struct Account {
     pub intervals: Vec<IntervalRow>,
     /// How many cores the processes may run on, if all have said.
     pub cores: Option<usize>,
+    /// The mean time that the rows of `time` and `stacks` leave out of each process.
+    pub left_out_seconds: f64,
 }
 
 /// One thread's time in one state.
@@ -109,7 +108,7 @@ impl Account {
     /// The caller owes the processes in the order of their ranks.
     pub(crate) fn of(profiles: &[&ProcessProfile], symbols: &mut Symbols) -> Self {
         let mut account = Self::default();
-        profiles.iter().for_each(|profile| account.add(profile, symbols));
+        profiles.iter().for_each(|profile| account.add(profile, &profile.account.threads, symbols));
         let cpus = profiles.iter().filter(|profile| !profile.is_child).map(|profile| {
             let cpus = &profile.usage.as_ref().filter(|usage| !usage.cpus.is_empty())?.cpus;
             Some(cpus.iter().map(|cpu| (&profile.who.host, cpu)))
@@ -119,10 +118,15 @@ impl Account {
         account
     }
 
-    fn add(&mut self, profile: &ProcessProfile, symbols: &mut Symbols) {
+    pub(crate) fn add(
+        &mut self,
+        profile: &ProcessProfile,
+        threads: &BTreeMap<Option<u32>, ThreadSums>,
+        symbols: &mut Symbols,
+    ) {
         let (rank, pid, binaries) = (profile.who.rank, profile.who.pid.unwrap_or(0), symbols.binaries(&profile.stacks));
         let (mut by_activity, mut has_regions) = (FxHashMap::<Activity, [f64; 5]>::default(), false);
-        for (&thread, sums) in &profile.account.threads {
+        for (&thread, sums) in threads {
             let (name, is_working) =
                 (sums.name.as_deref().map(Arc::from), sums.is_working(thread) && !profile.is_child);
             let states = sum_by_key(sums.seconds.iter().map(|(activity, &seconds)| (activity.state, seconds)));
@@ -138,7 +142,7 @@ impl Account {
                 *on_core += sums.on_core.get(&activity).unwrap_or(&0.0);
             }
         }
-        for sums in profile.account.threads.values().filter(|_| !has_regions) {
+        for sums in threads.values().filter(|_| !has_regions) {
             for (activity, seconds) in sums.seconds.iter().filter(|(activity, _)| activity.is_work()) {
                 if let Some([all, _, _, serial, _]) = by_activity.get_mut(activity) {
                     *serial += (2.0 * seconds - *all).max(0.0);
@@ -184,10 +188,10 @@ impl Account {
         sum_by_key(self.time.iter().filter(|row| row.is_working).map(|row| (row.state, row.seconds)))
     }
 
-    /// The time from the first interval's start to the last one's end.
+    /// The time from the first interval's start to the last one's end, less what is left out.
     pub fn seconds(&self) -> f64 {
         let bounds = self.intervals.iter().flat_map(|row| [row.from_seconds, row.to_seconds]);
-        bounds.minmax().into_option().map_or(0.0, |(first, last)| last - first)
+        bounds.minmax().into_option().map_or(0.0, |(first, last)| last - first - self.left_out_seconds)
     }
 
     /// The mean number of cores that ran the program's own code, or the kernel's on its behalf.

@@ -109,7 +109,7 @@ impl<'a> ThreadSamples<'a> {
         let [in_mpi, in_setup] =
             [Phase::Mpi, Phase::Setup].map(|phase| thread.sum(&[phase], |row| row.blocked_seconds));
         let suspended = Some(owner.suspended_seconds() - in_mpi).filter(|&rest| rest > in_setup).unwrap_or(0.0);
-        thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended);
+        thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended - owner.stalled_seconds);
         let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
         let times = thread.computation().flat_map(|row| &row.functions);
         let yielding: f64 = times.filter(|time| time.function.ends_with("sched_yield")).map(|time| time.seconds).sum();
@@ -169,8 +169,9 @@ pub(super) struct RankSamples<'a> {
     pub rank: u32,
     /// How long it was recorded, without `MPI_Init` and `MPI_Finalize`.
     pub seconds: f64,
-    /// The longest that one of its processes stood still.
+    /// The longest that one of its processes stood still, and the longest that one waited for the trace to be written.
     pub suspended: f64,
+    stalled: f64,
     /// The shares of its working threads' time that may not be work. They add up to 1 at most.
     pub shares: ByReason,
     /// Empty if it was not sampled.
@@ -201,7 +202,8 @@ impl<'a> RankSamples<'a> {
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
             let life = if time.is_some() { processes[0].recorded_seconds } else { report.run.seconds };
             let suspended = processes.iter().map(|row| row.suspended_seconds()).fold(0.0, f64::max);
-            let mut samples = Self { rank, seconds: life, suspended, ..Self::default() };
+            let stalled = processes.iter().map(|row| row.stalled_seconds).fold(0.0, f64::max);
+            let mut samples = Self { rank, seconds: life, suspended, stalled, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
                 let [runnable, unknown] = [&runnable, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
                 return samples.with_threads(threads, visits, time.is_some(), LaterThreads { runnable, unknown });
@@ -220,7 +222,7 @@ impl<'a> RankSamples<'a> {
         is_rank: bool,
         later: LaterThreads,
     ) -> Self {
-        let Self { rank, seconds: life, suspended, .. } = self;
+        let Self { rank, seconds: life, suspended, stalled, .. } = self;
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
@@ -251,13 +253,13 @@ impl<'a> RankSamples<'a> {
         // estimate.
         let by_timeline = || alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
-        let stood = ((all_asleep - suspended) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
+        let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
         // A thread that ended before it was watched may as well have waited for a core.
         let off_core = stood.min(later.unknown / seconds.max(1e-9));
         shares.set(Reason::OffCore, off_core);
         shares.set(Reason::Asleep, shares.of(Reason::Asleep) + stood - off_core);
         let shares = shares.times(1.0 / shares.total().max(1.0));
-        let mut samples = Self { rank, seconds, suspended, shares, threads, rows };
+        let mut samples = Self { rank, seconds, suspended, stalled, shares, threads, rows };
         if samples.rows.is_empty() {
             samples.rows = samples.main_thread().into_iter().flat_map(ThreadSamples::computation).collect();
         }
@@ -304,7 +306,7 @@ fn unsampled(report: &Report, rows: &[&ProcessRow], time: Option<&RankTime>, sha
     shares
         .set(Reason::Kernel, (system - sum(|row| row.startup_seconds)? - setup - in_mpi) / seconds.max(user + system));
     if !shares_cores {
-        let suspended = sum(|row| Some(row.suspended_seconds()))?;
+        let suspended = sum(|row| Some(row.suspended_seconds() + row.stalled_seconds))?;
         shares.set(Reason::OffCore, (seconds - in_mpi - suspended - user - system) / seconds);
     }
     Some(shares)

@@ -17,7 +17,7 @@ pub(super) fn remaining_work(data: &RunData, evidence: &Evidence, coverage: Cove
     let longest = chains.iter().copied().fold(0.0, f64::max);
     match evidence {
         // Work moves between the ranks or threads, but none of it goes away.
-        Evidence::Imbalance(_) | Evidence::SlowHost(..) => mean(chains.into_iter()),
+        Evidence::Imbalance(_) | Evidence::SlowHost(..) | Evidence::MovingImbalance(_) => mean(chains.into_iter()),
         Evidence::IdleThreads { .. } | Evidence::Serial { .. } => {
             // While all threads wait, the run waits for a timer or for something outside it.
             data.basis.all_waiting_seconds + chains.iter().sum::<f64>() / data.cores().map_or(f64::INFINITY, f64::from)

@@ -5,7 +5,7 @@ use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Group};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{RunData, machine, totals};
+use super::{RunData, machine, moving, totals};
 use crate::report::{CallRow, Evidence, Finding};
 use crate::sums::{largest_sum, total};
 use crate::waits::{Activity, Visit};
@@ -27,7 +27,8 @@ const TINY_SECONDS: f64 = 1e-6;
 const MAX_TINY_SECONDS: f64 = 20e-6;
 const BYTE_SECONDS: f64 = 0.2e-9;
 
-pub(super) fn findings(data: &RunData, imbalance: Option<&Finding>) -> Vec<Finding> {
+/// `moved_seconds` is what the `imbalance` explains of the time that the run takes beyond its busiest rank's work.
+pub(super) fn findings(data: &RunData, imbalance: Option<&Finding>, moved_seconds: f64) -> Vec<Finding> {
     // If the trace lacks a partner, waiting for it would be mistaken for one of these findings.
     if !data.report.waiting.is_whole || data.report.waiting.shares.is_empty() {
         return Vec::new();
@@ -41,7 +42,7 @@ pub(super) fn findings(data: &RunData, imbalance: Option<&Finding>) -> Vec<Findi
         let explained = unseen + findings.iter().map(|finding| finding.seconds).sum::<f64>();
         findings.extend(unexplained(data, explained));
     }
-    findings.extend(serialisation(data));
+    findings.extend(serialisation(data, moved_seconds));
     findings.retain(|finding| totals::allow_time_in_mpi(data, finding));
     findings
 }
@@ -50,7 +51,7 @@ fn per_rank(data: &RunData, seconds: f64) -> f64 {
     seconds / data.report.waiting.shares.len() as f64
 }
 
-fn serialisation(data: &RunData) -> Option<Finding> {
+fn serialisation(data: &RunData, moved_seconds: f64) -> Option<Finding> {
     let (waits, basis) = (&data.report.waiting.waits, data.basis);
     if !data.is_typical(waits.iter().map(|row| row.count)) {
         return None;
@@ -63,6 +64,10 @@ fn serialisation(data: &RunData) -> Option<Finding> {
             basis.shares.iter().map(|share| share.useful_seconds - share.suspended_seconds).fold(0.0, f64::max),
         ),
     };
+    let seconds = replayed_seconds - busiest_seconds - moved_seconds;
+    if seconds >= SERIAL_SHARE * basis.window_seconds && moving::moves_by_step(data, seconds + moved_seconds) {
+        return moving::by_step(data, replayed_seconds, seconds);
+    }
     let is_message = |kind| matches!(kind, WaitKind::LateSender | WaitKind::LateReceiver);
     let for_messages: f64 = waits.iter().filter(|row| is_message(row.kind)).map(|row| row.seconds).sum();
     let is_chain = for_messages >= CHAIN_SHARE * waits.iter().map(|row| row.seconds).sum::<f64>();
@@ -73,7 +78,7 @@ fn serialisation(data: &RunData) -> Option<Finding> {
         .top_place(|visit| if is_there(visit) { visit.waited_seconds } else { 0.0 })
         .or_else(|| data.top_place(|visit| visit.waited_seconds))?;
     let evidence = Evidence::Serialisation { kind, replayed_seconds, busiest_seconds };
-    Some(data.finding(evidence, replayed_seconds - busiest_seconds, data.window(), SERIAL_SHARE)?.at(visit))
+    Some(data.finding(evidence, seconds, data.window(), SERIAL_SHARE)?.at(visit))
 }
 
 fn tiny_messages(data: &RunData) -> Option<Finding> {

@@ -29,10 +29,11 @@ pub(super) fn of(finding: &Finding, data: &RunData) -> Option<Culprit> {
 
 /// As [`Culprit::find`], for a mean over this many `ranks`. The culprit's time must be twice the sampling error.
 pub(super) fn find(data: &RunData, seconds: impl Fn(&StackRow) -> f64, ranks: f64) -> Option<Culprit> {
-    let own: f64 = data.report.account.stacks.iter().map(&seconds).filter(|&seconds| seconds > 0.0).sum();
+    let account = data.report.on_part.as_ref().map_or(&data.report.account, |part| &part.account);
+    let own: f64 = account.stacks.iter().map(&seconds).filter(|&seconds| seconds > 0.0).sum();
     let period = data.report.usage.processes.iter().filter_map(|row| Some(row.sampling?.seconds)).fold(0.0, f64::max);
     // The standard error of a count of n samples is the root of n.
-    Culprit::find(&data.report.account, seconds, 2.0 * (own * period / ranks).sqrt())
+    Culprit::find(account, seconds, 2.0 * (own * period / ranks).sqrt())
 }
 
 fn states_of(reason: Reason) -> &'static [ThreadState] {

@@ -17,7 +17,7 @@ use crate::waits::{CauseRow, Part, Share};
 
 /// The heavy ranks must compute this many times as long as the others. Shared cores blur the times, and more so if no
 /// samples say how long each rank waited for a core.
-const RATIO: f64 = 1.15;
+pub(super) const RATIO: f64 = 1.15;
 const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
 
@@ -27,11 +27,16 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     }
     let finding = by_timeline(data).filter(|found| totals_agree(data, &found.ranks));
     let finding = finding.or_else(|| after_timeline(data)).or_else(|| without_timeline(data))?;
-    let Evidence::Imbalance(imbalance) = &finding.evidence else { return Some(finding) };
-    Some(match slow_hosts(data, &finding.ranks) {
+    Some(of_ranks_or_hosts(data, finding))
+}
+
+/// Turns an imbalance into a slow host, if it seems to be one.
+pub(super) fn of_ranks_or_hosts(data: &RunData, finding: Finding) -> Finding {
+    let Evidence::Imbalance(imbalance) = &finding.evidence else { return finding };
+    match slow_hosts(data, &finding.ranks) {
         Some(hosts) => Finding { evidence: Evidence::SlowHost(imbalance.clone(), hosts), ..finding },
         None => finding,
-    })
+    }
 }
 
 /// The rule for load imbalance. `is_corrected` says that the waits for a core were taken out of the times.
@@ -62,7 +67,7 @@ fn unseen(data: &RunData, split: &LoadSplit, measure: Measure) -> Option<Vec<(Re
     let extra =
         |amount: &dyn Fn(&(ByReason, f64)) -> f64| mean(heavy.iter().map(amount)) - mean(light.iter().map(amount));
     let difference = split.seconds - split.others_seconds;
-    let sampled = if data.basis.is_cut_short { extra(&|(_, outside)| *outside) } else { difference };
+    let sampled = if data.basis.is_part() { extra(&|(_, outside)| *outside) } else { difference };
     let parts = Reason::VARIANTS.iter().map(|&reason| (reason, extra(&|(amounts, _)| amounts.of(reason)) / sampled));
     let parts = parts.filter(|(_, share)| *share >= 0.1).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
     let all: f64 = parts.iter().map(|(_, share)| share).sum();
@@ -79,7 +84,15 @@ fn unpreempted(data: &RunData, elapsed: &[(u32, f64)]) -> (LoadSplit, bool) {
 
 /// The ranks at fault, their imbalance, and the saving. `None` if the times outside MPI are even.
 fn uneven(data: &RunData, elapsed: &[(u32, f64)]) -> Option<(LoadSplit, Imbalance, f64)> {
-    let (split, is_corrected) = unpreempted(data, elapsed);
+    judge(data, elapsed, unpreempted(data, elapsed))
+}
+
+/// As [`uneven`], given the split of the ranks, and whether that leaves out their waits for a core.
+pub(super) fn judge(
+    data: &RunData,
+    elapsed: &[(u32, f64)],
+    (split, is_corrected): (LoadSplit, bool),
+) -> Option<(LoadSplit, Imbalance, f64)> {
     if !is_uneven(data, &split, is_corrected) {
         return None;
     }
@@ -153,35 +166,54 @@ fn by_timeline(data: &RunData) -> Option<Finding> {
     if !tables.is_whole && (in_mpi(&light) < gain / 2.0 || in_mpi(&heavy) > gain / 2.0) {
         return None;
     }
-    let is_work =
-        |row: &&CauseRow| is_heavy(row.rank) && matches!(row.place.phase(), Phase::Compute | Phase::ThreadWait);
-    let causes: Vec<_> = tables.causes.iter().filter(is_work).collect();
-    let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= gain / 10.0;
-    // The extra work is where the waiting began, or else where these ranks spend the most beyond the others.
-    let extra = match has_victims {
-        true => top_place(causes.iter().map(|row| (&row.place, row.seconds))),
-        false => {
-            let visits = data.basis.visits.iter().filter(|visit| visit.place.phase() == Phase::Compute);
-            top_place(visits.map(|visit| (&visit.place, split.weight(visit.rank) * visit.seconds)))
-        }
-    };
-    let (place, share_there) = extra.unzip();
-    let caused = has_victims.then(|| caused_by(data, &causes, &light));
-    let imbalance = Imbalance { caused, share_there: share_there.unwrap_or(0.0), ..imbalance };
     let finding = data.finding(Evidence::Imbalance(imbalance), gain, data.window(), MIN_SHARE)?;
-    Some(located(data, Finding { ranks: split.heavy, ..finding }, place))
+    let visits = data.basis.visits.iter().filter(|visit| visit.place.phase() == Phase::Compute);
+    let excess = visits.map(|visit| (&visit.place, split.weight(visit.rank) * visit.seconds));
+    Some(explained(data, finding, &split, excess))
+}
+
+/// Gives an imbalance its ranks, its place and the waiting that it causes. The extra work is where that waiting began,
+/// or else where the `excess` of the heavy ranks' time over the others' sums highest.
+pub(super) fn explained<'a>(
+    data: &RunData<'a>,
+    mut finding: Finding,
+    split: &LoadSplit,
+    excess: impl Iterator<Item = (&'a Arc<Place>, f64)>,
+) -> Finding {
+    let is_work =
+        |row: &&CauseRow| split.is_heavy(row.rank) && matches!(row.place.phase(), Phase::Compute | Phase::ThreadWait);
+    let causes: Vec<_> = data.report.waiting.causes.iter().filter(is_work).collect();
+    let has_victims = causes.iter().map(|row| row.seconds).sum::<f64>() >= finding.seconds / 10.0;
+    let extra =
+        if has_victims { top_place(causes.iter().map(|row| (&row.place, row.seconds))) } else { top_place(excess) };
+    let (place, share_there) = extra.unzip();
+    if let Evidence::Imbalance(imbalance) = &mut finding.evidence {
+        let light = data.basis.shares.iter().filter(|share| !split.is_heavy(share.rank)).collect_vec();
+        imbalance.caused = has_victims.then(|| caused_by(data, &causes, &light));
+        imbalance.share_there = share_there.unwrap_or(0.0);
+    }
+    located(data, Finding { ranks: split.heavy.clone(), ..finding }, place)
 }
 
 impl Imbalance {
     fn of(data: &RunData, split: &LoadSplit, measure: Measure) -> Self {
         let (&LoadSplit { seconds, others_seconds, .. }, others) = (split, split.light.clone());
         let unseen = unseen(data, split, measure).unwrap_or_default();
-        Self { seconds, others_seconds, others, measure, unseen, share_there: 0.0, caused: None }
+        Self {
+            seconds,
+            others_seconds,
+            others,
+            measure,
+            unseen,
+            share_there: 0.0,
+            caused: None,
+            other_turns: Vec::new(),
+        }
     }
 }
 
 impl LoadSplit {
-    fn is_heavy(&self, rank: u32) -> bool {
+    pub(super) fn is_heavy(&self, rank: u32) -> bool {
         self.heavy.binary_search(&rank).is_ok()
     }
 
@@ -205,7 +237,7 @@ fn caused_by(data: &RunData, causes: &[&CauseRow], light: &[&Share]) -> Caused {
 }
 
 /// The place whose amounts sum highest, and its share of the sums that are positive.
-fn top_place<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
+pub(super) fn top_place<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option<(&'a Arc<Place>, f64)> {
     let mut sums = sum_by_key(amounts);
     sums.retain(|_, seconds| *seconds > 0.0);
     let all: f64 = sums.values().sum();
@@ -214,7 +246,7 @@ fn top_place<'a>(amounts: impl Iterator<Item = (&'a Arc<Place>, f64)>) -> Option
 
 /// Times by place whose sums say how much longer the heavy ranks' main threads ran or slept than the others', over the
 /// whole run.
-fn sampled_excess<'a>(data: &RunData<'a>, split: &LoadSplit) -> impl Iterator<Item = (&'a Arc<Place>, f64)> {
+pub(super) fn sampled_excess<'a>(data: &RunData<'a>, split: &LoadSplit) -> impl Iterator<Item = (&'a Arc<Place>, f64)> {
     let rows = data.by_rank.iter().filter_map(|samples| samples.main_thread()).flat_map(ThreadSamples::computation);
     rows.map(|row| (&row.place, split.weight(row.owner.rank) * (row.running_seconds() + row.blocked_seconds)))
 }

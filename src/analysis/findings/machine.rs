@@ -20,7 +20,7 @@ fn preemption(data: &RunData) -> Option<Vec<(f64, f64)>> {
         });
         return each.collect();
     }
-    let is_all = !basis.is_cut_short && !data.focus.limits_time();
+    let is_all = !basis.is_part() && !data.focus.limits_time();
     let each = basis.shares.iter().map(|share| {
         let (summary, useful) = (data.summary(share.rank)?, share.useful_seconds - share.suspended_seconds);
         // Idle threads make the process's preempted share too small, so the first thread's own wait is a lower limit.

@@ -5,8 +5,10 @@ mod binding;
 mod bound;
 mod communication;
 mod culprit;
+mod dating;
 mod imbalance;
 mod machine;
+mod moving;
 mod openmp;
 mod serial;
 mod threads;
@@ -39,11 +41,12 @@ struct Coverage {
     part: Part,
     /// The part of `seconds` that a fault can lie in. `MPI_Init` and `MPI_Finalize` take as long whatever is fixed.
     open_seconds: f64,
+    is_estimate: bool,
 }
 
 impl Coverage {
     fn of(seconds: f64, part: Part) -> Self {
-        Self { seconds, part, open_seconds: seconds }
+        Self { seconds, part, open_seconds: seconds, is_estimate: false }
     }
 }
 
@@ -100,21 +103,24 @@ impl RunData<'_> {
 
     /// The time over which the timelines can be compared.
     fn window(&self) -> Coverage {
-        let is_part = self.basis.is_cut_short || self.focus.limits_time();
+        let is_part = self.basis.is_part() || self.focus.limits_time();
         let part = if is_part { Part::between(self.basis.bounds) } else { Part::default() };
-        Coverage::of(self.basis.window_seconds, part)
+        Coverage { is_estimate: self.basis.is_estimate, ..Coverage::of(self.basis.window_seconds, part) }
     }
 
     /// The run, or as much of the range that was asked for as has a timeline.
     fn run(&self) -> Coverage {
         let (&Basis { seconds, bounds: [start, end], .. }, focus) = (self.basis, self.focus);
-        if focus.limits_time() && self.basis.is_cut_short {
+        if focus.limits_time() && self.basis.is_part() {
             return self.window();
         }
         let from = focus.clamp(0) as f64 / 1e9;
         let part = if focus.limits_time() { Part::between([from, from + seconds]) } else { Part::default() };
-        let knows_setup = end > start && !self.basis.is_cut_short && self.report.waiting.is_whole;
-        Coverage { seconds, part, open_seconds: if knows_setup { seconds.min(end - start) } else { seconds } }
+        let knows_setup = end > start && !self.basis.is_part() && self.report.waiting.is_whole;
+        Coverage {
+            open_seconds: if knows_setup { seconds.min(end - start) } else { seconds },
+            ..Coverage::of(seconds, part)
+        }
     }
 
     /// A finding for a fault that costs `seconds`. The saving is cut to what the remaining work allows. `None` if it is
@@ -128,7 +134,7 @@ impl RunData<'_> {
     fn placed(&self, finding: Finding, place: Option<&Arc<Place>>) -> Finding {
         let Some(place) = place else { return finding };
         let is_own = |visit: &&Visit| finding.ranks.is_empty() || finding.ranks.binary_search(&visit.rank).is_ok();
-        let is_within = |visit: &&Visit| finding.part.from_seconds.is_none_or(|from| visit.at_seconds >= from - 1e-9);
+        let is_within = |visit: &&Visit| finding.part.has(visit.at_seconds);
         let visits = self.basis.visits.iter().filter(is_own).filter(is_within).filter(|visit| visit.place == *place);
         let visit = visits.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
         Finding { place: place.clone(), ..finding }.at(visit)
@@ -179,6 +185,8 @@ impl Finding {
             share: seconds / coverage.seconds,
             looked_at_seconds: coverage.seconds,
             part: coverage.part,
+            is_dated: false,
+            estimated: coverage.is_estimate,
             ranks: Vec::new(),
             place: Arc::default(),
             functions: Vec::new(),
@@ -240,9 +248,10 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
 /// Faults come by falling time at stake, and then what cannot be judged. A host with too few cores comes last, since
 /// that is no fault of the program's.
 fn ranked(data: &RunData) -> Vec<Finding> {
-    let imbalance = imbalance::finding(data);
+    let by_period = moving::by_period(data);
+    let imbalance = by_period.finding.or_else(|| imbalance::finding(data));
     let unseen = unseen::other_time(data, imbalance.as_ref());
-    let mut findings = communication::findings(data, imbalance.as_ref());
+    let mut findings = communication::findings(data, imbalance.as_ref(), by_period.moved_seconds);
     let mut of_threads = openmp::imbalances(data);
     let imbalance = openmp::explain(&mut of_threads, imbalance);
     let waits = [threads::lock(data), threads::idle(data)];
@@ -257,5 +266,5 @@ fn ranked(data: &RunData) -> Vec<Finding> {
     findings.truncate(MAX_FINDINGS - usize::from(unseen.is_some()));
     findings.extend(unseen.into_iter().chain(cores));
     findings.truncate(MAX_FINDINGS);
-    findings
+    findings.into_iter().map(|finding| dating::dated(data, finding)).collect()
 }

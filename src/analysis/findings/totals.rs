@@ -23,10 +23,13 @@ pub(super) struct Total {
 }
 
 impl RunData<'_> {
-    /// Until the ranks have ended, their last checkpoints are of different times.
+    /// Whether the totals are of what was asked about. Until the ranks have ended, their last checkpoints are of
+    /// different times.
     pub(super) fn has_final_totals(&self) -> bool {
         let run = &self.report.run;
-        run.state == RunState::Finished && run.complete && !run.setting.focus.limits_time()
+        let off_seconds = self.report.on_part.as_ref().map_or(0.0, |part| part.account.left_out_seconds);
+        let is_all = !run.setting.focus.limits_time() && off_seconds <= MIN_SHARE * run.seconds;
+        run.state == RunState::Finished && run.complete && is_all
     }
 
     /// The ranks' totals, in order. `None` unless the timeline is cut and the totals can stand in for it. They cannot

@@ -3,6 +3,7 @@
 mod rows;
 mod summary;
 mod warnings;
+mod while_on;
 
 use itertools::Itertools;
 use ranktrace_hang::Status;
@@ -16,8 +17,9 @@ use crate::account::Account;
 use crate::findings;
 use crate::observer::Observer;
 use crate::openmp::OpenMpTables;
+use crate::periods::History;
 use crate::process::ProcessProfile;
-use crate::report::Report;
+use crate::report::{OnPart, Report};
 use crate::usage::cost::TracingCost;
 use crate::usage::functions::SamplesByPlace;
 use crate::usage::{self, UsageTables};
@@ -28,7 +30,7 @@ use crate::warning::Warning;
 impl Report {
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
     pub fn of(run: &Run, progress: &dyn Progress) -> Self {
-        Self::of_part(run, &Focus::default(), progress, &mut ())
+        Self::of_part(run, &Focus::default().bounded(), progress, &mut ())
     }
 
     /// All ranks are read whatever the focus, since the causes of its waits may lie outside it.
@@ -39,7 +41,7 @@ impl Report {
     /// What the totals alone give. Messages are not matched, so of `messages` only `pairs` and `sizes` mean anything,
     /// and there are no waits or findings.
     pub fn totals(run: &Run, progress: &dyn Progress) -> Self {
-        report(&run.source(&Focus::default(), progress), progress, None)
+        report(&run.source(&Focus::default().bounded(), progress), progress, None)
     }
 }
 
@@ -88,7 +90,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     let mut report = Report {
         run: summary::summarize(source, &profiles, end_ns, &defects),
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
-        thread_waits: chosen.iter().flat_map(|profile| profile.thread_wait_rows()).collect(),
+        thread_waits: rows::thread_waits(&chosen, |profile| &profile.totals),
         openmp: OpenMpTables::of(&by_rank),
         usage: UsageTables::of(&by_rank, &mut symbols),
         account: Account::of(&by_rank, &mut symbols),
@@ -97,7 +99,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     };
     chosen.iter().for_each(|profile| profile.add_mark_rows(&mut report.marks));
     report.locks = rows::locks(&report.thread_waits);
-    report.thread_waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+
     report.run.setting.has_openmp = profiles.iter().any(ProcessProfile::has_openmp);
     let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
@@ -130,7 +132,9 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
             None => report.run.clock_error_seconds = Some(seconds(counts.backwards_ns)),
         }
     }
-    report.messages = rows::messages(&chosen, counts);
+    report.messages = rows::messages(&chosen, |profile| &profile.totals, counts);
+    report.on_part = OnPart::of(&by_rank, &report, counts, &mut symbols);
+    report.history = History::of(&profiles[..source.principals().len()], focus);
 
     // Samples are summed over the whole run, so they say nothing of a range.
     if focus.limits_time() {
@@ -146,6 +150,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     if chosen.len() < by_rank.len() {
         (report.usage, report.account) = (UsageTables::of(&chosen, &mut symbols), Account::of(&chosen, &mut symbols));
         report.openmp = OpenMpTables::of(&chosen);
+        report.on_part = OnPart::of(&chosen, &report, counts, &mut symbols);
     }
     // Calls that went around the hooks would count as work.
     let is_known = !report.account.time.is_empty() && !report.run.setting.missed_calls;

@@ -1,7 +1,7 @@
 //! Turns the totals of processes into the report's rows of calls, locks, ranks and messages.
 
 use itertools::Itertools;
-use ranktrace_model::{Role, seconds};
+use ranktrace_model::{Role, Totals, seconds};
 use ranktrace_trace::matching::Counts;
 
 use crate::process::ProcessProfile;
@@ -9,13 +9,17 @@ use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass, Threa
 use crate::sums::{group_by_key, total, totals_by_key};
 
 impl ProcessProfile {
-    /// Sites differ by address, but those on one line of one path make one row.
     pub fn call_rows(&self) -> Vec<CallRow> {
+        self.rows_of_calls(&self.totals)
+    }
+
+    /// Sites differ by address, but those on one line of one path make one row.
+    pub(super) fn rows_of_calls(&self, totals: &Totals) -> Vec<CallRow> {
         let sites = self
             .sites
             .iter()
             .zip(self.paths.iter().zip(&self.short_paths))
-            .zip(&self.totals.calls)
+            .zip(&totals.calls)
             .filter(|(_, sum)| sum.count > 0);
         let sums = sites.map(|((site, path), sum)| ((site.call, path), [sum.count, sum.ns, sum.sent, sum.received]));
         let (rank, pid, of_child) = (self.who.rank, self.who.pid, self.is_child);
@@ -41,8 +45,8 @@ impl ProcessProfile {
     }
 
     /// Its waits for other threads.
-    pub(super) fn thread_wait_rows(&self) -> impl Iterator<Item = ThreadWaitRow> {
-        let sums = self.totals.waits.iter().filter_map(|(&(waiter, by), sum)| {
+    fn thread_wait_rows(&self, totals: &Totals) -> impl Iterator<Item = ThreadWaitRow> {
+        let sums = totals.waits.iter().filter_map(|(&(waiter, by), sum)| {
             let (at, waker_path) = (waiter.0 as usize, by.site.map(|site| self.path(site)).unwrap_or_default());
             Some((
                 (self.sites.get(at)?.call, self.path(waiter), waker_path, by.thread, *self.locks.get(at)?),
@@ -88,6 +92,15 @@ impl ProcessProfile {
     }
 }
 
+/// What picks the totals of the whole run, or of a part of it.
+type Choice = fn(&ProcessProfile) -> &Totals;
+
+/// The rows come by falling time.
+pub(super) fn thread_waits(profiles: &[&ProcessProfile], totals: Choice) -> Vec<ThreadWaitRow> {
+    let rows = profiles.iter().flat_map(|profile| profile.thread_wait_rows(totals(profile)));
+    rows.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect()
+}
+
 /// The waits for locks, whichever thread held them. The rows come by falling time.
 pub(super) fn locks(waits: &[ThreadWaitRow]) -> Vec<LockRow> {
     let groups = group_by_key(waits.iter().filter(|row| row.is_lock), |&row| {
@@ -114,13 +127,13 @@ pub(super) fn locks(waits: &[ThreadWaitRow]) -> Vec<LockRow> {
 
 /// A send that was neither matched nor seen to be unmatched is not covered. That includes the sends past a timeline's
 /// end, which only the totals know.
-pub(super) fn messages(profiles: &[&ProcessProfile], counts: Counts) -> Messages {
-    let pairs = totals_by_key(profiles.iter().flat_map(|ProcessProfile { who, totals, .. }| {
-        totals.pairs.iter().filter_map(|((_, to), sum)| Some(((who.rank, to.rank()?), [sum.count, sum.bytes])))
+pub(super) fn messages(profiles: &[&ProcessProfile], totals: Choice, counts: Counts) -> Messages {
+    let pairs = totals_by_key(profiles.iter().flat_map(|profile @ ProcessProfile { who, .. }| {
+        totals(profile).pairs.iter().filter_map(|((_, to), sum)| Some(((who.rank, to.rank()?), [sum.count, sum.bytes])))
     }));
     let pairs = pairs.into_iter().map(|((from, to), [count, bytes])| Pair { from, to, count, bytes });
     let pairs = pairs.filter(|pair| pair.count > 0).collect_vec();
-    let by_bits = profiles.iter().flat_map(|profile| (0..).zip(&profile.totals.sizes));
+    let by_bits = profiles.iter().flat_map(|profile| (0..).zip(&totals(profile).sizes));
     let sizes = totals_by_key(by_bits.map(|(bits, sum)| (u64::BITS.min(bits), [sum.count, sum.bytes])));
     let sizes = sizes.into_iter().filter(|(_, [count, _])| *count > 0).map(|(bits, [count, bytes])| {
         let max_bytes = ((1u128 << bits) - 1) as u64;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
-use ranktrace_model::{Module, seconds};
+use ranktrace_model::{Module, Skip, seconds};
 use ranktrace_trace::{Defects, Member, Source};
 
 use super::warnings;
@@ -43,12 +43,14 @@ pub(super) fn summarize(source: &Source, profiles: &[ProcessProfile], end_ns: i6
     common.warnings.extend(warnings::of(run, profiles, &running, !defects.faults.is_empty()));
 
     let sum = |amount: fn(&ProcessProfile) -> u64| total(profiles.iter().map(amount));
-    let (lost_events, elapsed) = (sum(|profile| profile.totals.lost_events), seconds(sum(ProcessProfile::elapsed_ns)));
+    let (lost_events, elapsed) =
+        (sum(|profile| profile.totals.lost_events), seconds(sum(|profile| profile.covered_ns().0)));
     let covered = match elapsed > 0.0 {
-        true => seconds(sum(|profile| profile.covered_ns())) / elapsed,
+        true => seconds(sum(|profile| profile.covered_ns().1)) / elapsed,
         false => f64::from(profiles.iter().all(|profile| profile.stop.is_none())),
     };
-    let intact = profiles.iter().all(|profile| profile.who.state.ended_normally() && !profile.cut);
+    let is_damaged = |profile: &ProcessProfile| profile.cut || profile.paused(Some(Skip::Damaged)).is_some();
+    let intact = profiles.iter().all(|profile| profile.who.state.ended_normally() && !is_damaged(profile));
     let clocks = run.members.iter().map(|member| &member.header.clock).filter(|name| !name.is_empty());
     let resolutions = profiles.iter().filter_map(|profile| Some(profile.usage.as_ref()?.clock_resolution_ps));
     Summary {

@@ -2,7 +2,7 @@
 
 use itertools::{Either, Itertools};
 use ranktrace_model::regions::MarkTotals;
-use ranktrace_model::{Function, Gap, State, seconds};
+use ranktrace_model::{Function, Gap, Skip, State, seconds};
 use ranktrace_trace::{Run, spawns};
 
 use crate::process::ProcessProfile;
@@ -34,6 +34,8 @@ pub(super) fn of(run: &Run, profiles: &[ProcessProfile], running: &[bool], has_f
         warnings.extend(affected((processes(by_liveness(true).map(|(profile, _)| profile)), condition)));
     }
     let is_range = profiles.iter().any(|profile| profile.focus.limits_time());
+    let skipped = |why: Skip| who(&|profile| profile.paused(Some(why)).is_some());
+    let thinned_ns = profiles.iter().filter_map(|it| Some(it.paused(Some(Skip::Thinned))?.first_ns)).min();
     let ends = [
         aborted(CalledAbort),
         aborted(NeverFinalized),
@@ -46,7 +48,11 @@ pub(super) fn of(run: &Run, profiles: &[ProcessProfile], running: &[bool], has_f
         (stopped_at(Gap::Limit), SizeLimit { is_range }),
         (stopped_at(Gap::Unselected), Unselected { is_range }),
         (who(&|profile| profile.writes_stalled), WritesStalled),
-        (who(&|profile| profile.was_paused() && !profile.writes_stalled), Paused),
+        (who(&|profile| profile.paused(None).is_some() && !profile.writes_stalled), Paused),
+        (skipped(Skip::Damaged).filter(|_| !has_faults), Holed),
+        (skipped(Skip::OutsideRange), OutsideRange),
+        (skipped(Skip::Thinned), Thinned { from_seconds: thinned_ns.unwrap_or(0) as f64 / 1e9, is_range }),
+        (skipped(Skip::Unread), Sampled { is_range }),
     ];
     warnings.extend(ends.into_iter().filter_map(affected));
 

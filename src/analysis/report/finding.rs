@@ -25,6 +25,11 @@ pub struct Finding {
     pub looked_at_seconds: f64,
     #[serde(flatten)]
     pub part: Part,
+    /// True if `part` is when it happened. Otherwise a part is all that could be looked at.
+    #[serde(skip)]
+    pub is_dated: bool,
+    /// Whether it rests on figures that are scaled up from windows of the timeline.
+    pub estimated: bool,
     /// The ranks at fault, in order. Empty if no rank is more at fault than the others.
     pub ranks: Vec<u32>,
     #[serde(flatten)]
@@ -58,6 +63,8 @@ pub enum Evidence {
     Imbalance(Imbalance),
     /// The ranks that spend longest outside MPI are all the ranks of these hosts.
     SlowHost(Imbalance, Vec<String>),
+    /// At any time some ranks have more work than the others, but not always the same ones.
+    MovingImbalance(MovingImbalance),
     /// Ranks work one after another, mostly with waits of this `kind`. The times leave out the waits for a core.
     Serialisation { kind: WaitKind, replayed_seconds: f64, busiest_seconds: f64 },
     /// Many messages are too small to be worth their latency.
@@ -118,6 +125,24 @@ pub struct Imbalance {
     /// How much of the extra time lies at the finding's place, from 0 to 1.
     pub share_there: f64,
     pub caused: Option<Caused>,
+    /// The times outside the finding's own in which other ranks are the slow ones.
+    pub other_turns: Vec<Turn>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MovingImbalance {
+    /// The time outside MPI of whichever rank is the slowest at the moment, and that of the mean rank.
+    pub slowest_seconds: f64,
+    pub mean_seconds: f64,
+    /// It is empty if the slow ranks change too often to be listed.
+    pub turns: Vec<Turn>,
+}
+
+/// A time in which the same ranks are the slow ones.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Turn {
+    pub ranks: Vec<u32>,
+    pub bounds: [f64; 2],
 }
 
 /// The figures are of one loop, and are means over the ranks at fault.

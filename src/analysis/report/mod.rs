@@ -13,13 +13,15 @@ use serde::Serialize;
 
 use crate::account::Account;
 use crate::openmp::OpenMpTables;
+use crate::periods::History;
 use crate::sums::total;
-use crate::usage::UsageTables;
 use crate::usage::cost::TracingCost;
+use crate::usage::{HotspotRow, UsageTables};
 use crate::warning::Warning;
 use crate::{marks, waits};
 pub use finding::{
-    Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, Reason, ThreadImbalance, UnseenTime,
+    Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, MovingImbalance, Reason,
+    ThreadImbalance, Turn, UnseenTime,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,10 +42,24 @@ pub struct Report {
     pub openmp: OpenMpTables,
     pub usage: UsageTables,
     pub account: Account,
+    /// It is of all ranks, whichever were asked about.
+    pub history: History,
+    pub on_part: Option<OnPart>,
     /// The names of the run's addresses, as they are saved with a trace.
     pub symbols: Vec<u8>,
     /// The ranks that have a trace, in order. Empty without MPI.
     pub ranks: Vec<RankTime>,
+}
+
+/// Some of a report's tables, for the part of the run in which `MPI_Pcontrol` had recording switched on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OnPart {
+    pub account: Account,
+    pub hotspots: Vec<HotspotRow>,
+    pub calls: Vec<CallRow>,
+    pub messages: Messages,
+    pub locks: Vec<LockRow>,
+    pub thread_waits: Vec<ThreadWaitRow>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

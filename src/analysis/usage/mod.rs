@@ -78,6 +78,9 @@ pub struct ProcessRow {
     /// `None` if the process was never suspended.
     #[serde(skip)]
     pub suspension: Option<Suspension>,
+    /// How long its threads waited for the trace to be written.
+    #[serde(skip)]
+    pub stalled_seconds: f64,
     /// The cores that it may run on. Empty if it wrote no checkpoint.
     #[serde(skip)]
     pub cpus: Vec<u32>,

@@ -163,6 +163,7 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         recorded_seconds: seconds(profile.elapsed_ns()),
         cost: usage.and_then(|usage| usage.cost),
         suspension: profile.suspension(),
+        stalled_seconds: seconds(totals.stalled_ns),
         cpus: usage.map(|usage| usage.cpus.clone()).unwrap_or_default(),
         host_cpus: usage.map_or(0, |usage| usage.host_cpus),
         sampling: usage.filter(|usage| usage.sampled_threads > 0).map(|usage| Sampling {

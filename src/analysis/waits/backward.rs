@@ -15,6 +15,7 @@ use super::Context;
 use super::categories::Activity;
 use super::history::{CURRENT, WAITING};
 use super::intervals::{Interval, flag};
+use super::scale::Scale;
 use super::spill::Spill;
 use crate::observer::{Observer, Segment};
 
@@ -129,6 +130,7 @@ pub(super) struct Costs {
 /// The critical path, as far back as it has been followed.
 struct Path<'a> {
     context: &'a Context<'a>,
+    scale: &'a Scale,
     out: &'a mut dyn Observer,
     thread: u32,
     now: i64,
@@ -145,7 +147,8 @@ struct Path<'a> {
 
 impl Path<'_> {
     fn spend(&mut self, category: u32, since: i64) {
-        let ns = self.context.focus.overlap(since, self.now);
+        let [from, to] = [since, self.now].map(|ns| self.context.focus.clamp(ns));
+        let ns = self.scale.between(from, to);
         self.found.critical[category as usize] += ns;
         if self.thread != self.context.timelines.thread(self.thread).process {
             self.found.of_later_threads.entry((category, self.thread)).or_default()[1] += ns as f64;
@@ -232,7 +235,13 @@ impl Path<'_> {
 }
 
 /// `waited` is each thread's whole waiting.
-pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut dyn Observer) -> io::Result<Costs> {
+pub(super) fn trace(
+    context: &Context,
+    scale: &Scale,
+    delays: &Spill,
+    waited: &[i64],
+    out: &mut dyn Observer,
+) -> io::Result<Costs> {
     let Context { ref timelines, focus, end_ns, .. } = *context;
     let mut propagated: Vec<_> = waited.iter().map(|&at| PropagatedCost { at, ..PropagatedCost::default() }).collect();
     let (threads, categories) = (timelines.threads.len(), timelines.categories.len());
@@ -250,7 +259,7 @@ pub(super) fn trace(context: &Context, delays: &Spill, waited: &[i64], out: &mut
     let thread =
         chosen.max_by_key(|&thread| (!timelines.process_of(thread).absent, timelines.thread(thread).now)).unwrap_or(0);
     let (earliest, alive) = (vec![None; threads], BTreeSet::new());
-    let mut path = Path { context, out, thread, now: end_ns, came: end_ns, jump: None, earliest, alive, found };
+    let mut path = Path { context, scale, out, thread, now: end_ns, came: end_ns, jump: None, earliest, alive, found };
     let unknown = |path: &Path| timelines.thread(path.thread).process;
     path.spend(unknown(&path), timelines.thread(thread).now);
 

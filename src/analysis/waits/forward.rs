@@ -17,6 +17,7 @@ use super::history::{CURRENT, History, WAITING};
 use super::intervals::{Interval, flag};
 use super::links::{Link, Links};
 use super::partners::Partners;
+use super::scale::Scale;
 use super::spill::Spill;
 use super::window::Window;
 use super::{Context, Wait};
@@ -26,6 +27,9 @@ use super::{Context, Wait};
 /// that ends in sleep may be slow to notice that it should stop, so it needs the larger share.
 const AWAITED_SHARE: f64 = 0.05;
 const AWAITED_SHARE_IF_ASLEEP: f64 = 0.5;
+
+/// Two ranks share some work if one takes at most this many times as long for it as the other.
+const SAME_WORK_RATIO: i64 = 20;
 
 /// What a call that has not yet returned depends on.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +48,15 @@ struct Partner {
     thread: u32,
     /// The site of its call, if it is overdue as in [`Link`].
     site: Option<u32>,
+}
+
+/// What a late partner did at one place, since it last met the waiter.
+#[derive(Clone, Copy, Default)]
+struct Excess {
+    /// Its time beyond the waiter's, and the waiter's.
+    ns: i64,
+    own_ns: i64,
+    category: u32,
 }
 
 /// One thread so far. Its sums, `reading` and `replayed` are on the window's clock.
@@ -127,6 +140,14 @@ pub(super) struct Forward<'a> {
     pub concurrency: Concurrency,
     /// The waits that the clocks' errors could have made, on the window's clock.
     pub doubtful: i64,
+    /// The time in MPI of which the windows cannot tell whether it is waiting: in calls that reach into a hole, where
+    /// their partners may lie, and in holes that are unlike their stand-ins.
+    pub unjudged: i64,
+    /// The waits for a rank that computed, and the part of those in which the waiter had done less of the same work.
+    pub for_work: f64,
+    pub for_same_work: f64,
+    /// By process: the scale of its waits, if they are estimates.
+    scales: Vec<Scale>,
     /// For each wait, it holds the contributions of its causes and then a [`Delay`].
     pub delays: Spill,
     /// By the number of the call that waits.
@@ -136,8 +157,8 @@ pub(super) struct Forward<'a> {
     calls: u64,
     /// The index of the interval in hand.
     index: u64,
-    /// By place id: the partner's time less the waiter's, and the partner's category. All zeros between waits.
-    excess: Vec<(i64, u32)>,
+    /// By place id. All zeros between waits.
+    excess: Vec<Excess>,
     touched: Vec<u32>,
 }
 
@@ -148,10 +169,17 @@ impl<'a> Forward<'a> {
         for thread in &timelines.threads {
             processes[thread.process as usize].mpi_threads += u32::from(thread.uses_mpi);
         }
+        let window = Window::new(&timelines.processes, context.focus);
+        let (scales, unseen): (_, Vec<f64>) =
+            window.holes.scales_of_waits(timelines, context.profiles)?.into_iter().unzip();
         let mut forward = Self {
             context,
             links,
-            window: Window::new(&timelines.processes, context.focus),
+            scales,
+            window,
+            unjudged: (1e9 * unseen.iter().sum::<f64>()) as i64,
+            for_work: 0.0,
+            for_same_work: 0.0,
             threads: timelines.threads.iter().map(|_| ThreadTimes::default()).collect(),
             categories: vec![CategoryTimes::default(); timelines.categories.len()],
             partners: Partners::new(processes.len()),
@@ -163,7 +191,7 @@ impl<'a> Forward<'a> {
             gathered: FxHashMap::default(),
             calls: 0,
             index: 0,
-            excess: vec![(0, 0); timelines.categories.len()],
+            excess: vec![Excess::default(); timelines.categories.len()],
             touched: Vec::new(),
         };
         forward.links.rows.close();
@@ -190,6 +218,7 @@ impl<'a> Forward<'a> {
             Doing::In(Section::Within(label, after, _)) => (times.within, times.after) = (Some(label), after),
             _ => {}
         }
+        let waited = self.categories[interval.category as usize].waited;
         if let Some(pending) = Some(std::mem::take(&mut times.call)).filter(|&call| call != 0) {
             let polled = times.follow_polls(&interval, meaning, length);
             match self.pending.remove(&pending) {
@@ -201,6 +230,12 @@ impl<'a> Forward<'a> {
             }
         } else if activity == Activity::Unknown {
             times.polling = None;
+        }
+        if matches!(activity, Activity::Mpi | Activity::Spinning)
+            && self.window.holes.touch(interval.start, interval.end)
+        {
+            let waited = self.categories[interval.category as usize].waited - waited;
+            self.unjudged = self.unjudged.saturating_add((length - waited).max(0));
         }
 
         let (times, owner) = (&mut self.threads[interval.thread as usize], &mut self.processes[process]);
@@ -227,7 +262,8 @@ impl<'a> Forward<'a> {
         let (times, owner) = (&mut self.threads[interval.thread as usize], &mut self.processes[process]);
         let (start, end) = self.context.timelines.processes[process].span();
         let reading = self.window.reading(interval.end.min(end)).max(times.reading);
-        let length = (reading - times.reading).min(interval.end.min(end) - interval.start.max(start)).max(0);
+        let own = self.window.scale.between(interval.start.max(start), interval.end.min(end));
+        let length = (reading - times.reading).min(own);
         if interval.end <= start {
             times.replayed = reading;
         } else if interval.has(flag::FIRST) {
@@ -250,8 +286,8 @@ impl<'a> Forward<'a> {
     fn add_times(&mut self, interval: &Interval, process: usize, activity: Activity, length: i64) {
         let &Interval { start, end, category, .. } = interval;
         let (times, sums) = (&mut self.threads[interval.thread as usize], &mut self.categories[category as usize]);
-        if length > sums.longest.0 {
-            sums.longest = (length, self.context.focus.clamp(start));
+        if length.min(end - start) > sums.longest.0 {
+            sums.longest = (length.min(end - start), self.context.focus.clamp(start));
         }
         let (mut own, mut whole) = (length, end - start);
         let useful = match activity {
@@ -393,7 +429,9 @@ impl<'a> Forward<'a> {
             let room = reading - begun_reading;
             match self.context.is_certain(interval.thread, partner.thread, until - begun) {
                 true => self.wait(interval, partner, (begun, until), room),
-                false => self.doubtful = self.doubtful.saturating_add(room.min(until - begun)),
+                false => {
+                    self.doubtful = self.doubtful.saturating_add(room.min(self.window.scale.between(begun, until)))
+                }
             }
         }
         if pending.meeting != 0 {
@@ -406,8 +444,10 @@ impl<'a> Forward<'a> {
         let Context { timelines, focus, .. } = self.context;
         let own = timelines.thread(interval.thread);
         let [rank, caused_by] = [interval.thread, partner.thread].map(|thread| timelines.process_of(thread).who.rank);
-        let in_range = focus.overlap(begun, until) as f64 / (until - begun) as f64;
-        let in_window = in_range.min(room as f64 / (until - begun) as f64);
+        let ([start_ns, end_ns], length) = ([begun, until].map(|ns| focus.clamp(ns)), (until - begun) as f64);
+        let scaled = self.window.scale.between(start_ns, end_ns);
+        let corrected = self.scales.get(own.process as usize).map_or(scaled, |scale| scale.between(start_ns, end_ns));
+        let in_window = scaled.min(room) as f64 / length;
 
         let (times, categories) = (&mut self.threads[interval.thread as usize], &mut self.categories);
         let ns = times.history.turn_to_waiting(begun, until, |category, ns| {
@@ -419,15 +459,19 @@ impl<'a> Forward<'a> {
         if ns == 0 {
             return;
         }
-        times.waiting += (ns as f64 * in_window).round() as i64;
-        let counted = if focus.has_rank(rank) { (ns as f64 * in_range).round() as i64 } else { 0 };
-        let kind = partner.kind.0;
+        let correction = if corrected == scaled { 1.0 } else { corrected as f64 / scaled.max(1) as f64 };
+        times.waiting += (ns as f64 * in_window * correction).round() as i64;
+        let asked =
+            |part: i64| if focus.has_rank(rank) { (ns as f64 * part as f64 / length).round() as i64 } else { 0 };
+        let (kind, counted, seen) = (partner.kind.0, asked(corrected), asked(end_ns - start_ns));
         if counted > 0 {
-            self.partners.add(own.process, (interval.category, kind, caused_by), counted as u64);
-            let (thread, start_ns, end_ns) = (own.number, focus.clamp(begun), focus.clamp(until));
-            self.links.observer.wait(&Wait { kind, rank, thread, caused_by, start_ns, end_ns, ns: counted as u64 });
+            let times = scaled as f64 / (end_ns - start_ns) as f64;
+            self.partners.add(own.process, (interval.category, kind, caused_by), times, counted as u64);
         }
-
+        if seen > 0 {
+            let thread = own.number;
+            self.links.observer.wait(&Wait { kind, rank, thread, caused_by, start_ns, end_ns, ns: seen as u64 });
+        }
         let delay = Delay { interval: self.index, until, partner: partner.thread, ns, counted, ..Delay::default() };
         self.blame(interval.thread, partner, begun, delay);
         self.threads[interval.thread as usize].history.meet(partner.thread, until);
@@ -444,11 +488,11 @@ impl<'a> Forward<'a> {
         let (excess, touched) = (&mut self.excess, &mut self.touched);
         let mut add = |category: u32, ns: i64| {
             let place_id = timelines.meaning(category).place_id;
-            let (sum, known) = &mut excess[place_id as usize];
-            if *sum == 0 {
+            let sum = &mut excess[place_id as usize];
+            if sum.ns == 0 {
                 touched.push(place_id);
             }
-            (*sum, *known) = (*sum + ns, category);
+            (sum.ns, sum.category) = (sum.ns + ns, category);
         };
         delay.passed = late.history.between(since, delay.until, &mut add);
         // A process's category for the unknown has its own index.
@@ -459,15 +503,27 @@ impl<'a> Forward<'a> {
             add(fallback, delay.until - late.now.max(since));
         }
         let own_waiting = own.history.between(since, begun, |category, ns| {
-            let sum = &mut excess[timelines.meaning(category).place_id as usize].0;
-            *sum = (*sum - ns).max(0);
+            let sum = &mut excess[timelines.meaning(category).place_id as usize];
+            if sum.ns > 0 {
+                (sum.ns, sum.own_ns) = ((sum.ns - ns).max(0), sum.own_ns + ns);
+            }
         });
 
         let waiting = (delay.passed[1] - delay.passed[0] - (own_waiting[1] - own_waiting[0])).max(0);
         let shares = touched.drain(..).map(|place_id| std::mem::take(&mut excess[place_id as usize]));
-        for (ns, category) in shares.chain([(waiting, WAITING)]).filter(|&(ns, _)| ns > 0) {
+        let (mut all, mut work, mut same_work) = (waiting, 0, 0);
+        for Excess { ns, own_ns, category } in shares.filter(|share| share.ns > 0) {
             delay.share(category, ns, &mut self.delays);
+            let computing = if timelines.meaning(category).activity == Activity::Compute { ns } else { 0 };
+            (all, work) = (all + ns, work + computing);
+            same_work += if own_ns > (ns + own_ns) / SAME_WORK_RATIO { computing } else { 0 };
         }
+        if waiting > 0 {
+            delay.share(WAITING, waiting, &mut self.delays);
+        }
+        let each = delay.counted as f64 / all.max(1) as f64;
+        self.for_work += each * work as f64;
+        self.for_same_work += each * same_work as f64;
         if delay.shares == 0 {
             delay.share(fallback, 1, &mut self.delays);
         }

@@ -5,12 +5,13 @@ use bytemuck::{Pod, Zeroable};
 use ranktrace_model::function::Shape;
 use ranktrace_model::marks::{Act, LabelId, Mark};
 use ranktrace_model::usage::{Section, SectionTracker};
-use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, Outcome, SiteId, accumulate};
+use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, Outcome, SiteId, Skip, accumulate};
 use ranktrace_trace::{Item, Participant, Step};
 use rustc_hash::FxHashMap;
 
 use super::categories::{Category, Doing, Meaning};
 use super::spill::Spill;
+use crate::process::ProcessProfile;
 
 /// Polls with a shorter gap than this leave no room for work: the gap is the loop and our own hooks.
 const SPIN_GAP_NS: u64 = 2000;
@@ -97,8 +98,16 @@ pub(super) struct Process {
     pub absent: bool,
     /// Its trace names the threads that end waits, as format 1 does not.
     pub names_wakers: bool,
-    paused: bool,
+    /// The parts of its timeline that are skipped, in order. One that never ends has [`i64::MAX`] as its end.
+    pub skips: Vec<([i64; 2], Skip)>,
+    pause: Option<Gap>,
     has_calls: bool,
+}
+
+impl Process {
+    fn end_skip(&mut self, ns: i64) {
+        self.skips.last_mut().into_iter().for_each(|([_, end], _)| *end = ns.min(*end));
+    }
 }
 
 /// Threads and categories are named by their indices here, which hold for the whole run.
@@ -187,8 +196,8 @@ impl Timelines {
     fn cut(&mut self, thread: u32, ns: i64, doing: Doing, flags: u8) -> u32 {
         let Thread { process, now, is_unknown, .. } = &mut self.threads[thread as usize];
         let (process, start, end) = (*process, *now, ns.max(*now));
-        let Process { paused, stop, .. } = self.processes[process as usize];
-        let is_known = !std::mem::take(is_unknown) && !paused && stop.is_none();
+        let Process { pause, stop, .. } = self.processes[process as usize];
+        let is_known = !std::mem::take(is_unknown) && pause.is_none() && stop.is_none();
         *now = end;
         let category = self.category(thread, if is_known { doing } else { Doing::In(Section::Unknown) });
         self.spill.push(Interval { start, end, thread, category, flags });
@@ -342,9 +351,25 @@ impl Timelines {
         }
     }
 
+    /// Pauses a process's timeline, gives its pause another reason, or with `None` lets it go on.
+    fn change_pause(&mut self, at: usize, ns: i64, next: Option<Gap>) {
+        let flags = match [self.processes[at].pause, next].map(|pause| pause == Some(Gap::Paused)) {
+            [false, true] => flag::PAUSES,
+            [true, false] => flag::RESUMES,
+            _ => 0,
+        };
+        self.close_all(at, ns, flags);
+        let process = &mut self.processes[at];
+        process.end_skip(ns);
+        if let Some(Gap::Skipped(why)) = next {
+            process.skips.push(([ns, i64::MAX], why));
+        }
+        (process.pause, process.stuck_since) = (next, None);
+    }
+
     fn note(&mut self, step: &Step, note: &Note) {
         let (at, ns) = (step.process, step.at.0);
-        let Process { paused, stop, has_calls, .. } = self.processes[at];
+        let Process { pause, stop, has_calls, .. } = self.processes[at];
         match *note {
             Note::ThreadStart { .. } => drop(self.find_thread(at, step.thread, ns)),
             Note::Label(ref label) => self.processes[at].parents.push(label.parent),
@@ -362,19 +387,17 @@ impl Timelines {
                 let since = ns.saturating_sub_unsigned(length).max(suspensions.last().map_or(i64::MIN, |last| last.1));
                 suspensions.push((since, ns.max(since)));
             }
-            Note::Gap(Gap::Paused) if !paused => {
-                self.close_all(at, ns, flag::PAUSES);
-                (self.processes[at].paused, self.processes[at].stuck_since) = (true, None);
-            }
-            Note::Resumed(_) if paused => {
-                self.close_all(at, ns, flag::RESUMES);
-                self.processes[at].paused = false;
+            Note::Gap(gap) if gap.is_pause() && stop.is_none() => self.change_pause(at, ns, Some(gap)),
+            Note::Resumed(_) if pause.is_some() => {
+                self.change_pause(at, ns, None);
                 for &thread in self.processes[at].threads.values() {
                     let thread = &mut self.threads[thread as usize];
-                    (thread.tracker, thread.is_unknown) = (SectionTracker::default(), thread.number != step.thread);
+                    // After a skip, the calls that are open are entered anew.
+                    let is_unknown = pause == Some(Gap::Paused) && thread.number != step.thread;
+                    (thread.tracker, thread.is_unknown) = (SectionTracker::default(), is_unknown);
                 }
             }
-            Note::Gap(Gap::Paused | Gap::Messages) => {}
+            Note::Gap(Gap::Messages) => {}
             Note::Gap(gap) if stop.is_none() => {
                 let mut since = ns;
                 if let Gap::Lost { .. } = gap {
@@ -383,17 +406,24 @@ impl Timelines {
                 }
                 self.close_all(at, ns, 0);
                 let process = &mut self.processes[at];
+                process.end_skip(ns);
                 (process.stop, process.absent) = (Some(since), gap == Gap::Unselected || !has_calls);
             }
             _ => {}
         }
     }
 
-    /// Ends all threads, each process's at the time given.
-    pub(super) fn finish(&mut self, ends: impl Iterator<Item = i64>) {
-        for (process, end) in (0..self.processes.len()).zip(ends) {
-            self.processes[process].ended_ns = end;
-            self.close_all(process, end, 0);
+    /// Ends all threads. The profiles go with the processes.
+    pub(super) fn finish(&mut self, profiles: &[ProcessProfile]) {
+        for (process, ProcessProfile { end_ns: end, account, .. }) in profiles.iter().enumerate() {
+            let own = &mut self.processes[process];
+            own.ended_ns = *end;
+            // The calls that start and end MPI may have been skipped.
+            if !own.skips.is_empty() {
+                own.initialized = own.initialized.or(account.initialized_ns);
+                own.finalizing = own.finalizing.or(account.finalizing_ns);
+            }
+            self.close_all(process, *end, 0);
         }
     }
 }

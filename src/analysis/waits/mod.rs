@@ -13,6 +13,7 @@ mod intervals;
 mod links;
 mod partners;
 mod rows;
+mod scale;
 mod spill;
 mod window;
 
@@ -47,7 +48,7 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     /// It fails only if a temporary file does.
     pub fn analyse(mut self, links: Links) -> io::Result<(WaitTables, Basis)> {
-        self.timelines.finish(self.profiles.iter().map(|profile| profile.end_ns));
+        self.timelines.finish(self.profiles);
         let with_timelines = self.timelines.processes.iter().filter(|process| !process.absent).count();
         // If MPE's states have no names, MPI calls cannot be told from computation.
         let lacks_names = self.world > 0 && !self.profiles.iter().any(|profile| profile.called(|call| call.is_mpi()));
@@ -57,15 +58,23 @@ impl Context<'_> {
         self.timelines.classify(self.profiles);
         let forward = Forward::run(&self, Links { rows: links.rows, observer: &mut *links.observer })?;
         let waited: Vec<_> = forward.threads.iter().map(|times| times.history.waited).collect();
-        let costs = backward::trace(&self, &forward.delays, &waited, &mut *forward.links.observer)?;
+        let costs =
+            backward::trace(&self, &forward.window.scale, &forward.delays, &waited, &mut *forward.links.observer)?;
 
         let is_sound = |profile: &ProcessProfile| !profile.hides_calls() && self.clock_error_ns(profile).is_some();
-        let is_whole =
-            with_timelines >= self.world as usize && !self.lacks_messages && self.profiles.iter().all(is_sound);
+        // Where waits are about as long as the windows, too few are seen from start to end.
+        let sees_waits = forward.unjudged / with_timelines as i64 <= forward.window.length() / 20;
+        let is_whole = with_timelines >= self.world as usize
+            && !self.lacks_messages
+            && sees_waits
+            && self.profiles.iter().all(is_sound);
         let basis = self.basis(&forward, &costs);
         let shares: Vec<_> = basis.shares.iter().filter(|share| self.focus.has_rank(share.rank)).copied().collect();
         let has_all = shares.len() == (0..self.world).filter(|&rank| self.focus.has_rank(rank)).count();
-        let efficiency = Efficiency::of(&shares, basis.window_seconds, has_all, is_whole);
+        let efficiency = Efficiency {
+            estimated: basis.is_estimate,
+            ..Efficiency::of(&shares, basis.window_seconds, has_all, is_whole)
+        };
         let (causes, critical_path) = (self.cause_rows(&costs), self.path_rows(&costs));
         Ok((
             WaitTables { waits: self.wait_rows(forward.partners), causes, efficiency, critical_path, shares, is_whole },

@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 /// How many rows with a partner all ranks have together, and how many each has at least.
 const ROWS: usize = 1 << 18;
 const ROWS_PER_RANK: usize = 16;
+/// What a wait adds to a count while it is summed. An estimate may be a fraction.
+const COUNT_UNIT: u64 = 256;
 
 /// A category, a kind and the partner's rank, which is `None` for the sum of those that were folded away.
 pub(super) type Key = (u32, WaitKind, Option<u32>);
@@ -31,10 +33,14 @@ impl Partners {
         Self { rows, kept: ROWS_PER_RANK.max(ROWS / processes.max(1)) }
     }
 
+    /// Adds a wait that stands for this many `times`, and for `ns` in all.
     #[inline]
-    pub fn add(&mut self, process: u32, (category, kind, partner): (u32, WaitKind, u32), ns: u64) {
+    pub fn add(&mut self, process: u32, (category, kind, partner): (u32, WaitKind, u32), times: f64, ns: u64) {
         let rows = &mut self.rows[process as usize];
-        accumulate(rows.sums.entry((category, kind, Some(partner))).or_default(), [1, ns]);
+        accumulate(
+            rows.sums.entry((category, kind, Some(partner))).or_default(),
+            [(times * COUNT_UNIT as f64) as u64, ns],
+        );
         if rows.sums.len() > self.kept + rows.folded.max(self.kept) {
             rows.fold(self.kept);
         }
@@ -44,6 +50,7 @@ impl Partners {
     pub fn into_rows(self) -> impl Iterator<Item = FxHashMap<Key, [u64; 2]>> {
         self.rows.into_iter().map(move |mut rows| {
             rows.fold(self.kept);
+            rows.sums.values_mut().for_each(|[count, _]| *count = count.div_ceil(COUNT_UNIT));
             rows.sums
         })
     }

@@ -97,6 +97,9 @@ pub struct Efficiency {
     /// What the five ratios cover.
     #[serde(flatten)]
     pub part: Part,
+    /// These figures, the waits, their causes and the critical path are scaled up from windows of the timeline.
+    #[serde(skip)]
+    pub estimated: bool,
     /// The timeline ended early and the totals contradict it, so the ratios are those of the totals, or unknown.
     #[serde(skip)]
     pub is_from_totals: bool,
@@ -115,6 +118,10 @@ pub struct Part {
 impl Part {
     pub fn between([from, to]: [f64; 2]) -> Self {
         Self { from_seconds: Some(from), to_seconds: Some(to) }
+    }
+
+    pub(crate) fn has(self, seconds: f64) -> bool {
+        self.bounds().is_none_or(|(from, to)| (from - 1e-9..=to).contains(&seconds))
     }
 
     pub fn bounds(self) -> Option<(f64, f64)> {
@@ -171,9 +178,21 @@ pub(crate) struct Basis {
     pub window_seconds: f64,
     /// The window's start and end on the run's clock. Pauses may lie between them.
     pub bounds: [f64; 2],
-    /// Summed over ranks: the waits that were too short for the clocks to be sure of.
+    /// Summed over ranks: the waits that were too short for the clocks to be sure of, and those that windows may miss.
     pub doubtful_seconds: f64,
     pub is_cut_short: bool,
+    /// The timelines were asked to cover only this window.
+    pub is_chosen: bool,
+    pub is_estimate: bool,
+    /// Of the waits for a rank that computed, the share in which the waiter had done less of the same work.
+    pub same_work_share: f64,
+}
+
+impl Basis {
+    /// Whether the window is only a part of what was asked about.
+    pub fn is_part(&self) -> bool {
+        self.is_cut_short || self.is_chosen
+    }
 }
 
 /// One process's time at one place, within the window.
@@ -311,7 +330,10 @@ impl Context<'_> {
             shares,
             window_seconds,
             bounds: [forward.window.start, forward.window.end].map(signed),
-            doubtful_seconds: signed(forward.doubtful),
+            doubtful_seconds: signed(forward.doubtful.saturating_add(forward.unjudged)),
+            is_chosen: forward.window.is_chosen,
+            is_estimate: forward.window.holes.has_estimates(),
+            same_work_share: forward.for_same_work / forward.for_work.max(1.0),
             is_cut_short: forward.window.is_cut_short,
             ..Basis::default()
         }
@@ -350,7 +372,8 @@ impl Context<'_> {
     }
 
     fn shares(&self, forward: &Forward, costs: &Costs) -> Vec<Share> {
-        let mut shares = Vec::new();
+        // The longest useful time: by the windows, and as far as possible by the time account.
+        let (mut shares, mut busiest) = (Vec::new(), [0; 2]);
         for (at, (process, owner)) in self.timelines.processes.iter().zip(&forward.processes).enumerate() {
             if !process.who.is_rank || process.absent {
                 continue;
@@ -364,6 +387,18 @@ impl Context<'_> {
                 _ => threads().map(|times| times.useful - times.idle).chain([owner.span - in_mpi]).max(),
             };
             let useful = useful.unwrap_or(0).min(owner.span);
+            let ((start, end), window) = (process.span(), &forward.window);
+            let by_account = self.profiles[at].has_plain_account() && window.holes.has_estimates();
+            let by_windows = useful;
+            let useful = match by_account {
+                true => {
+                    (self.profiles[at].account.load([start.max(window.start), end.min(window.end)]).outside * 1e9)
+                        as i64
+                }
+                false => useful,
+            };
+            let useful = useful.min(owner.span);
+            busiest = [busiest[0].max(by_windows), busiest[1].max(useful)];
             let waiting = threads().map(|times| times.waiting).sum::<i64>().min(owner.span - useful);
             let most = |ns: fn(&ThreadTimes) -> i64| signed(threads().map(ns).fold(0, i64::max));
             let hides_calls = self.profiles[at].hides_calls();
@@ -385,6 +420,8 @@ impl Context<'_> {
                 replayed_seconds: most(|times| times.replayed),
             });
         }
+        // The replay knows only the windows, but what it takes beyond the busiest rank still holds.
+        shares.iter_mut().for_each(|share| share.replayed_seconds += signed(busiest[1] - busiest[0]));
         shares
     }
 }

@@ -21,7 +21,10 @@ pub fn variables(arguments: &Arguments, library: &Path, directory: &Path) -> Var
     let inherited = settings::ALL.into_iter().filter(|&name| name != settings::MPIRUN);
     let mut variables: Variables = inherited.filter_map(|name| Some((name, env::var_os(name)?))).collect();
     variables.insert(settings::DIR, directory.into());
-    variables.extend(arguments.max_size.map(|size| (settings::MAX_SIZE, size.0.to_string().into())));
+    let sizes = [(settings::MAX_SIZE, arguments.max_size), (settings::PLAIN_SIZE, arguments.plain_size)];
+    variables.extend(sizes.into_iter().filter_map(|(name, size)| Some((name, size?.0.to_string().into()))));
+    let times = [(settings::WINDOW, arguments.window), (settings::FROM, arguments.from), (settings::TO, arguments.to)];
+    variables.extend(times.into_iter().filter_map(|(name, time)| Some((name, time?.to_string().into()))));
     variables.extend(arguments.ranks.as_ref().map(|ranks| (settings::RANKS, ranks.to_string().into())));
     variables.extend(arguments.exclude.as_ref().map(|functions| (settings::EXCLUDE, functions.to_string().into())));
     variables.extend(arguments.probes.as_ref().map(|probes| (settings::PROBES, probes.to_string().into())));

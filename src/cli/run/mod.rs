@@ -24,7 +24,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_environment::secrets;
-use ranktrace_environment::settings::{self, Clock, CountersAt, Functions, Ranks, Size};
+use ranktrace_environment::settings::{self, Clock, CountersAt, Functions, Ranks, Size, Time};
 use ranktrace_trace::{Catalog, Member, Run, recovery};
 
 use crate::console::{self, Bar};
@@ -43,9 +43,23 @@ pub struct Arguments {
     /// The trace directory; runs that it holds already are kept [default: $RANKTRACE_DIR, or ranktrace.out]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Timeline bytes per process, such as 64M or 2G; 0 keeps totals only [default: 256M]
+    /// Timeline bytes per process, such as 64M or 2G. From half of that on, the timeline is kept in windows that thin
+    /// out. 0 keeps totals only [default: 256M, and less above 128 ranks]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
+    /// How much of the timeline is kept as standard records, which MPE's own tools read, or all. The rest is packed
+    /// [default: 32M, or an eighth of --max-size if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = Size::or_all)]
+    plain_size: Option<Size>,
+    /// The length of the windows of a long timeline. Choose more than one step of the program [default: 2s]
+    #[arg(long, value_name = "TIME", value_parser = Time::of_window)]
+    window: Option<Time>,
+    /// Keep a timeline only from this time after the first MPI call or thread on, such as 90 or 1h 30m
+    #[arg(long, value_name = "TIME")]
+    from: Option<Time>,
+    /// Keep a timeline only up to this time
+    #[arg(long, value_name = "TIME")]
+    to: Option<Time>,
     /// The ranks that write a timeline, such as 0-3,8; the others keep exact totals [default: all]
     #[arg(long, value_name = "LIST")]
     ranks: Option<Ranks>,
@@ -72,12 +86,18 @@ pub struct Arguments {
     /// Run the command N times in a row, until one fails, and report on the last
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
+    /// Print no report, and only say where the trace is
+    #[arg(long)]
+    no_report: bool,
     /// The program or launcher, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    if arguments.to.is_some_and(|Time(to)| to <= arguments.from.map_or(0, |Time(from)| from)) {
+        bail!("the range of time is empty: --to must be later than --from, or than 0");
+    }
     let from_environment = env::var_os(settings::DIR).filter(|value| !value.is_empty()).map(PathBuf::from);
     let named = arguments.output.clone().or(from_environment).unwrap_or_else(|| settings::DEFAULT_DIR.into());
     let directory = path::absolute(&named).with_context(|| unusable(&named))?;
@@ -171,7 +191,8 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
     };
     let was_interrupted = supervisor.interruption().is_some();
     supervisor.finish();
-    report(&ours, &places, directory.has_older() && directory.state() != DirectoryState::Deleted);
+    let has_older = directory.has_older() && directory.state() != DirectoryState::Deleted;
+    report(&ours, &places, has_older, !arguments.no_report);
     if was_interrupted && !ours.runs.is_empty() {
         console::say("the job was interrupted, so a rank that the report shows as dead may have been healthy");
     }
@@ -231,7 +252,8 @@ fn started_by(pid: u32, mut runs: Vec<Run>) -> Vec<Run> {
     runs
 }
 
-fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
+/// Says where the trace is. Before that it prints the reports, if they `are_wanted`.
+fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool, are_wanted: bool) {
     let runs = &catalog.runs;
     if runs.is_empty() {
         return;
@@ -248,17 +270,19 @@ fn report(catalog: &Catalog, places: &[PathBuf], has_older: bool) {
             shown[0] = job;
         }
     }
-    for run in &shown {
+    for run in shown.iter().filter(|_| are_wanted) {
         let report = Report::of(run, &Bar::new("Reading"));
         console::show(&format!("\n{}", ranktrace_render::text_report(&report)));
     }
     let selection = Selection { traces: places.to_vec(), run: None };
-    if let [run] = &runs[..] {
+    if let [run] = &runs[..]
+        && are_wanted
+    {
         console::show(&format!("\n{}", selection.next_step(run)));
     }
     let size = ranktrace_render::bytes(runs.iter().map(Run::bytes).sum());
     let older = if has_older { ", beside older ones, which `baseline` and `check` use too" } else { "" };
-    console::show("\n");
+    console::show(if are_wanted { "\n" } else { "" });
     console::say(match runs.len() {
         all if all == shown.len() => format!("the trace is in {} ({size}){older}", list(places)),
         all => format!("{all} runs were traced ({size}); `ranktrace report {}` lists them", selection.words()),

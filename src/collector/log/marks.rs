@@ -126,7 +126,7 @@ impl Log {
     }
 
     fn hides_marks(&self) -> bool {
-        self.has_ended || self.filter.is_paused()
+        self.is_hidden() || self.filter.is_paused()
     }
 
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
@@ -135,17 +135,18 @@ impl Log {
         }
     }
 
-    /// Closes all open regions in the timeline at a gap's start, or opens them again at its end.
-    pub(super) fn write_open_regions(&mut self, ns: i64, act: Act) {
+    /// Opens the regions in the timeline again, at a pause's end.
+    pub(super) fn reopen_regions(&mut self, ns: i64) {
         self.regions.settle(ns);
-        for (thread, mark) in self.regions.for_all_open(act) {
+        for (thread, mark) in self.regions.for_all_open(Act::Resume) {
             self.encoder.event(thread, ns, &Event::Mark(mark));
         }
     }
 
-    /// Brings the totals of open regions up to now, if readers cannot do that from the timeline. It also
-    /// counts the marks that threads have `skipped` since the last time.
-    pub fn settle_marks(&mut self, now: i64, skipped: u64) {
+    /// Brings the times that readers cannot count from the timeline up to now: those of open regions, and of a pause.
+    /// It also counts the marks that threads have `skipped` since the last time.
+    pub fn settle(&mut self, now: i64, skipped: u64) {
+        self.switch.settle(now);
         if skipped > 0 {
             self.regions.totals.add_flaw(Flaw::Skipped, skipped, "");
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Into how many parts the timeline is divided.
 const PARTS: u64 = 64;
-/// About what an event takes in the file.
+/// About what an event takes as a standard record.
 const EVENT_BYTES: u64 = 32;
 const FIRST_NS: u64 = 4000;
 
@@ -22,14 +22,14 @@ pub(super) struct Summing {
 }
 
 impl Summing {
-    pub fn within(max_size: u64) -> Self {
-        Self { per_part: (max_size / PARTS / EVENT_BYTES).max(1), ..Self::default() }
+    pub fn set_max_size(&mut self, bytes: u64) {
+        self.per_part = (bytes / PARTS / EVENT_BYTES).max(1);
     }
 
     /// Counts an event that has been written. Returns the new limit, if there is one.
     pub fn count(&mut self) -> Option<u64> {
         self.events = self.events.wrapping_add(1);
-        (self.events == self.per_part).then(|| {
+        (self.events >= self.per_part && self.per_part != 0).then(|| {
             (self.events, self.below_ns) = (0, self.below_ns.saturating_mul(2).max(FIRST_NS));
             self.below_ns
         })

@@ -1,14 +1,15 @@
 //! Teams whose every moment is known give exact totals, however much of them the timeline shows and whichever path
 //! takes their slots.
 
+mod common;
+
 use std::convert::Infallible;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_collector::{CallObserver, ClockPair, Collector, Log, Prefetch, RingReader, TimeScale, drain};
-use ranktrace_formats::first_block::{self, StoredSnapshot, TIMELINE_START};
-use ranktrace_formats::{Decoder, Encoder, Item, Pages};
-use ranktrace_model::{Event, Function, Note, Process, SiteId, Stacks, Totals};
+use ranktrace_collector::{Budget, CallObserver, ClockPair, Collector, Log, Prefetch, RingReader, TimeScale, drain};
+use ranktrace_formats::Item;
+use ranktrace_model::{Event, Function, Note, SiteId, Stacks, Totals};
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
 use ranktrace_ring::slot::{Definition, JOIN, Slot};
@@ -28,12 +29,7 @@ fn regions() -> impl Strategy<Value = Vec<Region>> {
 }
 
 fn definition(id: u32, call: Function) -> Vec<Slot> {
-    let bytes = Definition::Site { id, call, frames: Vec::new() }.to_bytes();
-    let chunk = |(index, chunk): (usize, &[u8])| {
-        let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        Slot::Chunk { left: (bytes.len() - 24 * index) as u32, first: word(0), second: word(8), third: word(16) }
-    };
-    bytes.chunks(24).enumerate().map(chunk).collect()
+    common::chunks(Definition::Site { id, call, frames: Vec::new() })
 }
 
 fn slots(regions: &[Region], threads: usize) -> Vec<Vec<Slot>> {
@@ -108,9 +104,8 @@ struct Collected {
 }
 
 fn collect(threads: &[Vec<Slot>], max_size: Option<u64>, is_quiet: bool) -> Collected {
-    let mut log = Log::new(Encoder::new(Pages::new(vec![0; 1 << 22].leak(), TIMELINE_START)), [].into_iter());
-    max_size.inspect(|&bytes| log.set_max_size(bytes));
-    let mut collector = Collector::new(log, TimeScale::new(ClockPair { ticks: 0, ns: 0 }, false));
+    let mut collector = Collector::new(Log::default(), TimeScale::new(ClockPair { ticks: 0, ns: 0 }, false));
+    max_size.inspect(|&max_size| collector.set_budget(Budget { max_size, ..Budget::default() }, 0));
     collector.scale.advance(ClockPair { ticks: END, ns: END as i64 });
     let rings: Vec<(RingHeader, Vec<Cell>)> =
         threads.iter().map(|_| (RingHeader::default(), (0..1 << 15).map(|_| Cell::default()).collect())).collect();
@@ -135,16 +130,7 @@ fn collect(threads: &[Vec<Slot>], max_size: Option<u64>, is_quiet: bool) -> Coll
         },
     );
 
-    let (mut file, pages) =
-        (first_block::encode(&Process::default(), 3, StoredSnapshot::default()), &mut collector.log.encoder.pages);
-    file.resize(TIMELINE_START as usize, 0);
-    let range = TIMELINE_START..pages.file_length();
-    file.extend(pages.contents(range).concat());
-    let (mut decoder, mut items) = (Decoder::default(), Vec::new());
-    for record in clog2::Reader::new(std::io::Cursor::new(file)).unwrap().map(Result::unwrap) {
-        let written = (record.time * 1e9).round() as i64;
-        items.extend(decoder.decode_all(&record).unwrap().into_iter().map(|item| (record.thread, written, item)));
-    }
+    let items = common::items(&common::file(&mut collector));
     Collected {
         totals: collector.log.totals,
         items,

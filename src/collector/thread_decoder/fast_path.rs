@@ -1,19 +1,18 @@
 //! Most MPI calls are two slots, of which the second is there already. The fast path hands runs of such calls to the
 //! [`CallCache`]. The result is the same as on the general path, which takes all other calls slot by slot.
 
-use ranktrace_formats::burst::CallRoom;
 use ranktrace_model::Paradigm;
 use ranktrace_ring::ring::{self, Cell, Consumer};
 use ranktrace_ring::slot::{Slot, word};
 
 use super::call_cache::{CallCache, Context};
-use super::{CallObserver, Collector, ThreadDecoder};
+use super::{Collector, ThreadDecoder};
+use crate::observer::CallObserver;
 
 /// Hints to the processor.
 pub trait Prefetch {
-    /// The slots that follow these will be read, and were last written by the thread's core. The bytes that follow
-    /// those will be written, and were last read by the disk.
-    fn ahead_of(_slots: &[Cell], _records: &[u8]) {}
+    /// The slots that follow these will be read, and were last written by the thread's core.
+    fn ahead_of(_slots: &[Cell]) {}
 }
 
 impl ThreadDecoder {
@@ -62,37 +61,23 @@ impl ThreadDecoder {
         cache_bytes: usize,
     ) -> usize {
         let Collector { log, requests, scale, .. } = collector;
-        let (segment, rank, thread) =
-            (scale.segment(bound, observer.quiet_until()), log.encoder.pages.rank, self.thread);
-        let cache = self.cache.take().filter(|cache| cache.rank() == rank);
-        let mut cache = cache.map_or_else(|| CallCache::new(rank, thread), |it| it.grown(cache_bytes));
-        let mut rest = calls;
-        while let Some((mut burst, totals)) = log.burst() {
-            burst.latest = burst.latest.max(self.now);
-            let room = burst.room.len();
-            let taken =
-                cache.take::<P>(rest, &segment, &mut burst, &mut Context { aliases: &self.aliases, requests, totals });
-            if taken == 0 {
-                break;
-            }
-            let left = burst.room.len();
-            (rest, self.now) = (&rest[taken..], burst.latest);
-            let is_full = !rest.is_empty() && left < size_of::<CallRoom>();
-            log.keep(thread, room - left, self.now, is_full);
-            if !is_full {
-                break;
-            }
-        }
+        let Some((mut encoder, totals)) = log.direct() else { return 0 };
+        let (segment, thread) = (scale.segment(bound, observer.quiet_until()), self.thread);
+        let cache = self.cache.get_or_insert_with(CallCache::new);
+        cache.grow(cache_bytes);
+        encoder.iter_mut().for_each(|encoder| encoder.begin_calls());
+        let earliest = encoder.as_ref().map_or(self.now, |encoder| encoder.latest().max(self.now));
+        let mut cx = Context { aliases: &self.aliases, requests, totals, encoder, thread };
+        let (taken, latest) = cache.take::<P>(calls, &segment, earliest, &mut cx);
         let mut inside_ns = 0;
-        let mut cx = Context { aliases: &self.aliases, requests, totals: &mut log.totals };
-        for (site, ns) in self.cache.insert(cache).settle(&mut cx) {
+        for (site, ns) in cache.settle(&mut cx) {
             observer.spent(site, ns);
             inside_ns += ns;
         }
-        let taken = calls.len() - rest.len();
+
         let last_alias = calls[..taken].last().map(|[first, _]| (ring::read_word(first, word::HEAD) >> 32) as u32);
         if let Some(site) = last_alias.and_then(|alias| self.aliases.site(alias)) {
-            (self.since, self.last, self.is_polling) = (self.now, Some(site), false);
+            (self.now, self.since, self.last, self.is_polling) = (latest, latest, Some(site), false);
             observer.passed(site);
             log.regions.count_calls(thread, Paradigm::Mpi, inside_ns);
             self.team.count_call(inside_ns as i64, false);

@@ -11,8 +11,9 @@ use ranktrace_model::regions::Flaw;
 use ranktrace_ring::slot::Marking;
 use serde::{Deserialize, Serialize};
 
-use super::{CallObserver, Collector, ThreadDecoder};
+use super::{Collector, ThreadDecoder};
 use crate::log::{LabelSpec, Log};
+use crate::observer::CallObserver;
 
 /// This number of open regions is remembered, to be matched with their ends. Further ones are only counted.
 const MAX_OPEN: usize = 4096;

@@ -8,11 +8,10 @@ mod team;
 mod window_polls;
 
 use ranktrace_model::function::Group;
-use ranktrace_model::marks::LabelId;
+
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
-    CallStack, CallTotal, CommRank, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Role, SiteId, StackId,
-    Stacks, Waker,
+    CallStack, CallTotal, CommRank, Event, Function, Gap, Note, ObjectId, Outcome, Paradigm, Role, SiteId, Waker,
 };
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::Consumer;
@@ -20,9 +19,12 @@ use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
 
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Stages;
 use crate::log::Log;
+use crate::observer::CallObserver;
 use crate::requests::{Expected, Op, Pending, RequestEnd, Requests};
 use crate::sites::{Aliases, Sites};
+
 use crate::teams::Teams;
 use crate::thread_waits::ThreadWaits;
 use crate::time_scale::TimeScale;
@@ -32,15 +34,6 @@ pub use fast_path::Prefetch;
 /// After this time without a poll, a thread counts as computing.
 const POLL_PAUSE_NS: i64 = 50_000_000;
 
-/// What a thread is to the parallel region that it works in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TeamPart {
-    /// For a worker, the stack from which its master began the region.
-    pub root: Option<StackId>,
-    /// Whether the region, or one around it, has several threads.
-    pub is_parallel: bool,
-}
-
 /// What the slots that follow show of the call that a slot enters.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Outlook {
@@ -48,68 +41,6 @@ pub(crate) struct Outlook {
     pub is_doomed: bool,
     /// It is too brief for the timeline.
     pub is_brief: bool,
-}
-
-/// Follows one thread's calls, to lay perf's records beside them. Its times are the monotonic clock's, and a `call` is
-/// the site of the one that the thread is in.
-pub trait CallObserver {
-    /// The process's stacks, which samples name too.
-    fn stacks(&mut self) -> &mut Stacks;
-
-    /// Until this time, the observer need not be told of each call, as long as [`CallObserver::passed`] follows.
-    fn quiet_until(&self) -> i64 {
-        i64::MIN
-    }
-
-    /// Until this time, it need not be told of each of OpenMP's calls, as long as [`CallObserver::skip_to`] follows.
-    fn next_record(&self) -> i64 {
-        i64::MIN
-    }
-
-    /// It has not been told what the thread did up to now, apart from its calls' times. `parallel_ns` was work in
-    /// regions.
-    fn skip_to(&mut self, _now: i64, _parallel_ns: u64) {}
-
-    /// The last of the calls that it was not told of came from this site.
-    fn passed(&mut self, _: SiteId) {}
-
-    /// Some of the calls that it was not told of came from this site, and took `ns` in all.
-    fn spent(&mut self, _: SiteId, _ns: u64) {}
-
-    /// The thread has been in the `call`, or else outside all calls, since the last time.
-    fn catch_up(&mut self, _until: i64, _call: Option<SiteId>) {}
-
-    /// If it `is_polling`, the call stands for a run of failed polls and all that lies between them. It is not told of
-    /// OpenMP's calls, which divide no computation.
-    fn enter(&mut self, _: SiteId, _is_polling: bool) {}
-
-    /// The thread comes to be in another parallel region, or in none.
-    fn work_in(&mut self, _: Option<TeamPart>) {}
-
-    /// How long the thread has been preempted outside calls so far.
-    fn preempted_ns(&self) -> i64 {
-        0
-    }
-
-    /// The thread has just waited for room in its ring.
-    fn stalled(&mut self, _ns: u64) {}
-
-    /// The thread comes to be in another of the program's regions, or in none.
-    fn cross(&mut self, _into: Option<LabelId>) {}
-
-    /// As in [`Slot::Counted`].
-    fn take_reading(&mut self, _call: Option<SiteId>, _first: usize, _scaled: u32, _counts: [u64; 3]) {}
-
-    /// What the counters counted in the call that the thread is leaving.
-    fn shown_counts(&mut self) -> Option<[u64; 4]> {
-        None
-    }
-
-    /// The thread has ended.
-    fn end(&mut self, _ns: i64) {}
-
-    /// Nothing more will be read from it.
-    fn finish(&mut self, _call: Option<SiteId>) {}
 }
 
 /// What all decoders share. Times count from the scale's origin.
@@ -128,6 +59,7 @@ pub struct Collector {
     pub(crate) requests: Requests,
     waits: ThreadWaits,
     teams: Teams,
+    pub(crate) stages: Stages,
 }
 
 impl Collector {
@@ -149,6 +81,7 @@ impl Collector {
     /// Must follow the collecting of all rings up to the present.
     pub fn end_round(&mut self) {
         self.teams.forget_ended(self.scale.now());
+        self.keep_within_budget();
     }
 
     #[inline]
@@ -289,7 +222,10 @@ impl ThreadDecoder {
             Slot::Counted { first, scaled, a, b, c } => {
                 observer.take_reading(self.site(), first.into(), scaled, [a, b, c])
             }
-            Slot::Control { on, .. } => collector.log.control(self.thread, self.now, on != 0),
+            Slot::Control { on, .. } => {
+                observer.switch(collector.scale.monotonic(self.now), on != 0);
+                collector.log.control(self.thread, self.now, on != 0)
+            }
             Slot::Payload { first, second, third } => self.regions.extend(&[first, second, third]),
             Slot::Mark { marking, length, first, second, .. } => {
                 self.mark(collector, observer, marking, length, [first, second])
@@ -453,7 +389,7 @@ impl ThreadDecoder {
         if !is_brief {
             self.emit(collector, Event::Enter { call, site });
         }
-        if function.is_mpi() && !function.spec().persistent && collector.log.is_plain(function) {
+        if function.is_mpi() && !function.spec().persistent && !collector.log.excludes(function) {
             self.aliases.mark_plain(alias, known);
         }
     }
@@ -484,7 +420,7 @@ impl ThreadDecoder {
             self.window_polls.access(open.call, operation, (open.site, object, peer), tag, bytes);
             self.pass(collector, open.call);
         }
-        let Collector { requests, log, .. } = collector;
+        let requests = &mut collector.requests;
         let (site, object) = (open.site, ObjectId(object));
         match requests.objects.world_rank(object, peer).map(|peer| Op { operation, site, object, peer, tag, bytes }) {
             // MPI will refuse it, perhaps by ending the job before the call can return.
@@ -493,16 +429,31 @@ impl ThreadDecoder {
             Some(op) if matches!(operation, Operation::Read | Operation::PostWithoutStatus) => {
                 self.expect(collector, op)
             }
-            Some(op) => requests.add(op, None, &mut self.own, |event| log.event(self.thread, self.now, event)),
+            Some(op) => Self::add((self.thread, self.now), open.call, op, None, &mut self.own, collector),
             None => self.note(collector, Note::Gap(Gap::Lost { events: 1 })),
         }
     }
 
-    fn start(&mut self, collector: &mut Collector, old: u64, new: u64) {
+    /// As [`Requests::add`], for a call of this function.
+    fn add(
+        (thread, ns): (u32, i64),
+        call: Function,
+        op: Op,
+        started: Option<SiteId>,
+        pending: &mut Pending,
+        collector: &mut Collector,
+    ) {
         let Collector { requests, log, .. } = collector;
-        let Some((open, op)) = self.open.zip(requests.template(old, new)) else { return };
+        requests.add(op, started, pending, |event| log.event(thread, ns, event));
+        if op.operation == Operation::Collective && log.excludes(call) {
+            requests.objects.recount_collectives(op.object, -1);
+        }
+    }
+
+    fn start(&mut self, collector: &mut Collector, old: u64, new: u64) {
+        let Some((open, op)) = self.open.zip(collector.requests.template(old, new)) else { return };
         let mut pending = Pending::default();
-        requests.add(op, Some(open.site), &mut pending, |event| log.event(self.thread, self.now, event));
+        Self::add((self.thread, self.now), open.call, op, Some(open.site), &mut pending, collector);
         self.started.push((new, pending));
     }
 

@@ -129,7 +129,7 @@ impl<'a> Exporter<'a> {
         let who = &profile.who;
         // Counts are sums over the whole run, so they say nothing of a range.
         let usage = (!self.source.focus.limits_time()).then(|| UsageTables::of(&[&profile], &mut self.symbols));
-        let (covered, elapsed) = (profile.covered_ns(), profile.elapsed_ns());
+        let (elapsed, covered) = profile.covered_ns();
         if covered < elapsed || !profile.excluded.is_empty() {
             self.incomplete.push(who.rank);
         }

@@ -16,7 +16,7 @@ use ranktrace_model::{
     Alignment, Frame, Function, Gap, Members, Module, ModuleId, Note, Object, ObjectId, Paradigm, Process, ProcessId,
     RequestId, Role, Site, SiteId, StackId, Stacks, State, Totals, Unseen, World, WorldRank, Written,
 };
-use ranktrace_model::{CallTotal, Traffic, WaitTotal, Waker};
+use ranktrace_model::{CallTotal, Traffic, UnseenCounts, WaitTotal, Waker};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -59,7 +59,7 @@ enum OldNote {
     CargoFormat(String),
     /// A checksum, and the bytes of an [`OldSnapshot`].
     Snapshot(u32, Vec<u8>),
-    Resumed(Box<Unseen>),
+    Resumed(Option<Vec<UnseenCounts>>, Vec<(u64, u64)>),
     Excluded(u32),
     Aligned(Alignment),
     Label(Label),
@@ -137,7 +137,9 @@ impl Upgrader {
                 let Some(snapshot) = old.and_then(snapshot) else { return Some(Vec::new()) };
                 Note::Snapshot(Box::new(snapshot))
             }
-            OldNote::Resumed(unseen) => Note::Resumed(unseen),
+            OldNote::Resumed(messages, collectives) => {
+                Note::Resumed(Box::new(Unseen { messages, collectives, ..Unseen::default() }))
+            }
             OldNote::Excluded(id) => Note::Excluded(function(id)?),
             OldNote::Aligned(alignment) => Note::Aligned(alignment),
             OldNote::Label(label) => Note::Label(label),

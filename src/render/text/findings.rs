@@ -12,7 +12,7 @@ use ranktrace_model::function::Group;
 use ranktrace_model::{Function, Role};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{thread_findings, unseen};
+use super::{moving, thread_findings, unseen};
 use crate::lists::{capitalized, name_ranks, name_some, number_list};
 use crate::places::{self, at_call, function_name, location, reason, short_name, sleeps, was_suspended};
 use crate::terminal::{fit, paragraph, table};
@@ -83,7 +83,7 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
 fn of_what(finding: &Finding, report: &Report) -> String {
     let is_window =
         report.run.timeline_share < 1.0 && report.waiting.efficiency.seconds == Some(finding.looked_at_seconds);
-    match is_window || cut_part(finding.part, report).is_some() {
+    match !finding.is_dated && !finding.estimated && is_window || covered_part(finding, report).is_some() {
         true => format!(" of the {} analysed", time(finding.looked_at_seconds)),
         false => String::new(),
     }
@@ -91,8 +91,15 @@ fn of_what(finding: &Finding, report: &Report) -> String {
 
 /// The ends of a part of the run, unless it is the range that was asked for, which the headline names.
 pub(super) fn cut_part(part: Part, report: &Report) -> Option<(f64, f64)> {
-    let is_asked_for = report.run.setting.focus.limits_time() && report.run.timeline_share >= 1.0;
-    part.bounds().filter(|_| !is_asked_for)
+    let (run, focus) = (&report.run, &report.run.setting.focus);
+    let asked_seconds = focus.overlap(0, (run.seconds * 1e9) as i64) as f64 / 1e9;
+    let is_all = |(from, to): (f64, f64)| run.timeline_share >= 1.0 || to - from >= 0.9 * asked_seconds;
+    part.bounds().filter(|&bounds| !(focus.limits_time() && is_all(bounds)))
+}
+
+/// The part of the run that could be looked at for a finding, unless that is all that was asked for.
+fn covered_part(finding: &Finding, report: &Report) -> Option<(f64, f64)> {
+    cut_part(finding.part, report).filter(|_| !finding.is_dated)
 }
 
 pub(super) fn only_from((from, to): (f64, f64), report: &Report) -> String {
@@ -117,26 +124,30 @@ fn is_work(finding: &Finding, found: &Imbalance, report: &Report) -> bool {
 
 pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let (first, rest) = statement(finding, report);
-    let covers = cut_part(finding.part, report).map(|(from, to)| match to < report.run.seconds {
+    let covers = covered_part(finding, report).map(|(from, to)| match to < report.run.seconds {
         true => format!("This covers {}.", only_from((from, to), report)),
         false => format!("This covers the time from {} on.", time(from)),
     });
-    (first, chain(covers.map(Detail::Sentence), rest).collect())
+    (moving::dated(first, finding, report), chain(covers.map(Detail::Sentence), rest).collect())
 }
 
 fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
-    let gain = format!("up to {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
+    let bound = if finding.estimated { "up to an estimated" } else { "up to" };
+    let gain =
+        format!("{bound} {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
     let (place, ranks) = (&*finding.place, name_ranks(&finding.ranks));
     let on = thread_findings::on_ranks(finding);
-    let whole = if report.run.setting.focus.limits_time() { "whole run" } else { "time" };
+    let whole = if report.run.setting.focus.limits_time() || finding.is_dated { "whole run" } else { "time" };
     let (first, rest) = match &finding.evidence {
         Evidence::Imbalance(found) => {
             let sharing = format!(" Try giving {} a share of it.", name_ranks(&found.others));
+            let dynamic = format!(" {}", moving::ADVICE);
             let (saving, advice) = match found.others.len() < finding.ranks.len() {
                 _ if is_sleep(finding, found, report) => {
                     ("Evening it out", " Try sharing that I/O, or overlapping it with work.")
                 }
                 _ if !is_work(finding, found, report) => ("Evening it out", ""),
+                _ if !found.other_turns.is_empty() => ("Even work", &*dynamic),
                 true => ("Even work", &*sharing),
                 false => ("Even work", " Try dividing that work by its cost, or speeding it up."),
             };
@@ -149,6 +160,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let (first, rest) = imbalance(finding, found, report, format!("Equal speed would save {gain}. {advice}"));
             return (format!("{subject} slow. {first}"), rest);
         }
+        Evidence::MovingImbalance(found) => moving::sentences(finding, found, report, &gain),
         &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
             let (what, advice) = match kind {
                 WaitKind::LateSender | WaitKind::LateReceiver => (
@@ -366,10 +378,13 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
     });
     let victims = found.caused.as_ref().and_then(|caused| victims(caused, "The others"));
     let culprit = finding.culprit.as_ref().map(|Culprit { path, share }| {
-        let whole = if cut_part(finding.part, report).is_some() { " over the whole run" } else { "" };
+        let whole =
+            if finding.is_dated || covered_part(finding, report).is_some() { " over the whole run" } else { "" };
         format!("{} of the extra time{whole} is in {}.", percent(*share, 1.0), places::function_with_callers(path))
     });
-    let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain([advice], victims));
+    let others = (!found.other_turns.is_empty())
+        .then(|| format!("At other times the slowest is {}.", moving::turns(&found.other_turns, report)));
+    let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain!(others, [advice], victims));
     let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
     (comparison(finding, found, report), details.collect())
 }

@@ -9,6 +9,8 @@ mod findings;
 mod hotspots;
 mod marks;
 mod messages;
+mod moving;
+mod periods;
 mod ranks;
 mod stat;
 mod thread_findings;
@@ -17,7 +19,10 @@ mod tree;
 mod unseen;
 mod waits;
 
+use std::convert::Infallible;
+
 use itertools::{Itertools, chain};
+use ranktrace_analysis::account::Account;
 use ranktrace_analysis::report::{Messages, Summary};
 use ranktrace_analysis::usage::summary;
 use ranktrace_analysis::warning::Warning;
@@ -38,10 +43,10 @@ pub(crate) use waits::{efficiency_caveat, shows_efficiency};
 /// The most damaged files that get a warning each. More warnings would bury the figures.
 const MAX_DAMAGE_WARNINGS: usize = 3;
 
-pub fn text_report(report: &Report) -> String {
-    let warnings = &report.run.warnings;
-
-    let (summaries, functions) = (summary::by_process(&report.usage), spread::hotspots(&report.usage));
+pub fn text_report(whole: &Report) -> String {
+    let on_part = whole.while_on();
+    let (report, warnings) = (on_part.as_ref().unwrap_or(whole), &whole.run.warnings);
+    let (summaries, functions) = (summary::by_process(&whole.usage), spread::hotspots(&report.usage));
     let (by_rank, [waits, causes, critical_path]) = (waits::by_rank(report), waits::tables(report));
     // The totals go on where the timeline does not.
     let needs_totals = by_rank.is_empty() || report.run.timeline_share < 1.0 || !report.run.complete;
@@ -52,11 +57,12 @@ pub fn text_report(report: &Report) -> String {
     joined([
         [headline(&report.run), waits::efficiency(report), waits::hybrid_efficiency(report).into_iter().collect()]
             .concat(),
-        account::section(report),
+        only_while_on(report).into_iter().chain(account::section(report)).collect(),
         crate::status::finding(&report.status),
         warning_lines(warnings),
         findings::section(report),
         tree::top(&report.account),
+        periods::section(report),
         by_rank,
         if needs_totals && !misses_calls { ranks::section(report) } else { Vec::new() },
         threads::threads(report),
@@ -83,6 +89,23 @@ pub fn text_report(report: &Report) -> String {
     ])
 }
 
+/// Says which tables leave out the time in which the program had switched recording off.
+fn only_while_on(report: &Report) -> Option<String> {
+    let off = time(report.on_part.as_ref()?.account.left_out_seconds);
+    let text = format!(
+        "Only the part in which MPI_Pcontrol had recording on: the split by state, the call tree, and the tables of \
+         hot spots, calls, locks and messages leave out the other {off}. --json has the whole run."
+    );
+    Some(paragraph("", &text))
+}
+
+/// The headline and the warnings, then what `section` makes of the time account, and then the notes.
+fn with_account<E>(report: &Report, section: impl Fn(&Account) -> Result<Vec<String>, E>) -> Result<String, E> {
+    let lines = section(report.on_part.as_ref().map_or(&report.account, |part| &part.account))?;
+    let (run, part) = (&report.run, Vec::from_iter(only_while_on(report)));
+    Ok(joined([headline(run), warning_lines(&run.warnings), part, lines, notes(report)]))
+}
+
 /// Whether a range of time was asked for in which no process has a timeline.
 fn lacks_range(report: &Report) -> bool {
     let processes = &report.usage.processes;
@@ -97,13 +120,13 @@ pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
 
 /// The call tree alone.
 pub fn tree_report(report: &Report) -> String {
-    joined([headline(&report.run), warning_lines(&report.run.warnings), tree::whole(&report.account), notes(report)])
+    let Ok(text) = with_account(report, |account| Ok::<_, Infallible>(tree::whole(account)));
+    text
 }
 
 /// The callers of one function. The error says why there are none.
 pub fn callers_report(report: &Report, function: &str) -> Result<String, String> {
-    let callers = tree::callers(&report.account, function)?;
-    Ok(joined([headline(&report.run), warning_lines(&report.run.warnings), callers, notes(report)]))
+    with_account(report, |account| tree::callers(account, function))
 }
 
 /// Says which binaries lack names or lines, and which calls the timeline lacks.
@@ -178,11 +201,11 @@ fn warning_lines(warnings: &[Warning]) -> Vec<String> {
     let lines = |is_chosen: fn(&Warning) -> bool| {
         warnings.iter().filter(move |one| is_chosen(one)).map(|one| paragraph("! ", &warning_text(one)))
     };
-    let mut damage = lines(|one| matches!(one, Warning::Damage(_))).collect_vec();
+    let mut damage = lines(Warning::is_damage).collect_vec();
     if damage.len() > MAX_DAMAGE_WARNINGS {
         let all = format!("! {} files in all are damaged; --json lists them.", count(damage.len() as u64));
         damage.splice(MAX_DAMAGE_WARNINGS.., [all]);
     }
-    let others = lines(|one| !one.is_minor() && !matches!(one, Warning::Cores(_) | Warning::Damage(_)));
+    let others = lines(|one| !one.is_minor() && !one.is_damage() && !matches!(one, Warning::Cores(_)));
     chain!(lines(|one| matches!(one, Warning::Cores(_))), damage, others).collect()
 }

@@ -43,6 +43,10 @@ pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
     let is_some_ranks = report.waiting.shares.len() < report.run.ranks as usize;
     let others = applicable([
         (figures.is_from_totals, "These are from the whole run's totals. The part that has a timeline is not typical."),
+        (
+            figures.estimated && !figures.is_from_totals,
+            "These are estimates, from the time account and windows of the timeline.",
+        ),
         (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
         (!is_some_ranks && report.run.shares_cores(), "These go by the clock, so they include the waits for a core."),
         (was_suspended(report), "The time for which a rank was stopped outside MPI counts as work."),
@@ -114,7 +118,8 @@ fn unexplained(report: &Report) -> Option<String> {
     let (all, unexplained) = (figures.mpi_seconds.filter(|&all| all > 0.0)?, figures.unexplained_seconds?);
     let (share, covered) = (percent(unexplained, all), percent(report.run.timeline_share, 1.0));
     let mut text = format!("Of {} in MPI, no wait explains {} ({share}).", time(all), time(unexplained));
-    text += &format!(" The timeline covers {covered} of the run.");
+    let whole = if report.run.setting.focus.limits_time() { "that range" } else { "the run" };
+    text += &format!(" The timeline covers {covered} of {whole}.");
     text.extend((!report.waiting.is_whole).then_some(" Waiting for what the trace lacks counts as other MPI."));
     let error = report.run.clock_error_seconds.filter(|&error| error > 0.0).map(time);
     text.extend(error.map(|error| match report.run.setting.hosts {
@@ -125,8 +130,10 @@ fn unexplained(report: &Report) -> Option<String> {
 }
 
 fn scope(report: &Report) -> &'static str {
+    let figures = &report.waiting.efficiency;
     match report.run.setting.focus.limits_time() {
         true => "of that range",
+        false if figures.estimated && figures.part.bounds().is_none() => "in which the waits are estimates",
         false if report.run.timeline_share < 1.0 || !report.run.complete => "that all timelines cover",
         false => "from MPI_Init to MPI_Finalize",
     }
@@ -221,9 +228,10 @@ pub(super) fn tables(report: &Report) -> [Vec<String>; 3] {
     // No work sets the length of a deadlocked run, and its path would be mostly the call that hangs.
     let path = waiting.critical_path.iter().filter(|_| report.run.state != RunState::Deadlocked);
     let path = path.map(|row| (row.rank, &*row.place, row.seconds));
+    let title = |title: &str| format!("{title}{}", if waiting.efficiency.estimated { " (estimated)" } else { "" });
     [
-        largest(["Waits, summed over ranks", "more call"], &["ranks", "kind"], waits, call),
-        by_place(report, "Where the waiting began", causes),
-        by_place(report, "Critical path: the work that sets the run's length", path),
+        largest([&title("Waits, summed over ranks"), "more call"], &["ranks", "kind"], waits, call),
+        by_place(report, &title("Where the waiting began"), causes),
+        by_place(report, &title("Critical path: the work that sets the run's length"), path),
     ]
 }

@@ -45,6 +45,7 @@ const MODULES: &[&str] = &[
     include_str!("page/timeline.js"),
     include_str!("page/stacks.js"),
     include_str!("page/states.js"),
+    include_str!("page/history.js"),
     include_str!("page/boxes.js"),
     include_str!("page/flame.js"),
     include_str!("page/heatmap.js"),
@@ -79,7 +80,9 @@ pub fn page(picture: &mut Picture, report: &Report, trace: &str, max_bytes: usiz
         let (flame, flame_numbers) = pack::flame(&picture.flame, picture.start_ns);
         let (mut omissions, flame_omissions) =
             (omissions::sentences(picture, pathless), omissions::of_flame(&picture.flame));
-        let again = omissions::is_coarse(picture).then_some(&again);
+        let sample = omissions::of_sample(report);
+        let again = (omissions::is_coarse(picture) || sample.is_some()).then_some(&again);
+        omissions.extend(sample);
         let head = json!({
             "summary": summary, "tables": tables, "timeline": timeline, "omissions": omissions, "again": again,
             "flame": flame, "flameOmissions": flame_omissions,

@@ -1,5 +1,8 @@
 //! Says what a page lacks of its trace.
 
+use ranktrace_analysis::Report;
+use ranktrace_analysis::warning::{Condition, Warning};
+
 use crate::units::{count, counted, time};
 use crate::view::picture::{Category, Flame, Layer, MAX_DEPTH, Picture};
 
@@ -44,6 +47,11 @@ pub(super) fn sentences(picture: &Picture, pathless: usize) -> Vec<String> {
     ];
     let rest = rest.into_iter().filter(|&(number, _)| number > 0);
     all.into_iter().chain(rest.map(|(number, what)| format!("{what}: {}.", count(number)))).collect()
+}
+
+pub(super) fn of_sample(report: &Report) -> Option<String> {
+    let is_sample = |warning: &Warning| matches!(warning, Warning::Affected(_, Condition::Sampled { .. }));
+    report.run.warnings.iter().any(is_sample).then(|| "Only an even sample of the timeline was read.".to_owned())
 }
 
 pub(super) fn of_flame(flame: &Flame) -> Vec<String> {

@@ -50,6 +50,7 @@ pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
         "efficiency": efficiency.collect_vec(),
         "efficiencyCaveat": efficiency_caveat(report).filter(|_| shows_efficiency(report) && figures.parallel.is_some()),
         "account": account(report),
+        "history": history(report),
         "status": status.iter().flat_map(|paragraph| paragraph.lines()).map(sentence).collect_vec(),
         "oddOnesOut": hang.odd_ones_out().map(sentence),
         "hangs": !hang.culprits.is_empty(),
@@ -68,6 +69,23 @@ fn account(report: &Report) -> Option<Value> {
     let [cores, title] = account_heading(report);
     let states = states.into_iter().map(|(state, seconds)| json!([state as u8, seconds])).collect_vec();
     Some(json!({ "cores": cores, "title": title, "seconds": all, "states": states }))
+}
+
+/// The chart of the whole run. States are numbered as in the account.
+fn history(report: &Report) -> Value {
+    let ns = |seconds: f64| (seconds * 1e9).round();
+    let steps = report.history.steps.iter().map(|step| {
+        let states = step.seconds.iter().map(|(&state, &seconds)| json!([state as u8, seconds as f32]));
+        json!({
+            "start": ns(step.from_seconds),
+            "end": ns(step.to_seconds),
+            "states": states.collect_vec(),
+            "balance": step.load_balance.map(|balance| balance as f32),
+            "busiest": step.busiest_rank,
+        })
+    });
+    let periods = report.history.periods.iter().map(|period| [period.from_seconds, period.to_seconds].map(ns));
+    json!({ "steps": steps.collect_vec(), "periods": periods.collect_vec() })
 }
 
 fn sentence(text: impl AsRef<str>) -> String {

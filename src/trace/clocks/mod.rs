@@ -117,7 +117,7 @@ fn constraints(run: &Run, progress: &dyn Progress) -> Constraints {
     let ranks = run.members.iter().filter(|member| member.is_rank());
     let clock_of = ranks.map(|rank| (rank.rank, rank.clock)).collect();
     let constraints = Constraints { clock_of, clocks: run.clocks(), ..Constraints::default() };
-    let source = run.source(&Focus::default(), progress);
+    let source = run.source(&Focus::default().bounded(), progress);
     let (mut matcher, mut setup) =
         (Matcher::new(&source, &FxHashSet::default(), constraints), [Vec::new(), Vec::new()]);
     source.for_each(None, progress, |step| {

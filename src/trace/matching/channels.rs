@@ -1,9 +1,15 @@
 //! The messages in flight: for each envelope, the sends and receives that wait for their other end.
+//!
+//! While a rank's timeline is skipped, no end waits for it. Such ends, and those that it was not seen to make, go into
+//! the *balance* of their class of tags: the sums of its sends, less those of its receives. Once both ranks are seen
+//! again, the balance is what was under way. If those messages have one tag, they take their places as unseen ends.
+//! Until they do, the class's ends go on into its balance, and are not covered.
 
 use std::collections::VecDeque;
 
 use itertools::Itertools;
-use ranktrace_model::{RequestId, SiteId, WorldRank};
+use ranktrace_model::snapshot::PeerCounts;
+use ranktrace_model::{RequestId, SiteId, TagSums, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
@@ -119,6 +125,14 @@ pub(super) struct Output<S> {
     /// As in [`Matcher::unfilled`](super::Matcher::unfilled).
     pub unfilled: FxHashMap<(u32, SiteId), u64>,
     pub dependencies: Dependencies<S>,
+    /// By envelope, with the class in place of the tag. None of them is zero.
+    balances: FxHashMap<Envelope, TagSums>,
+    /// Whether any rank's timeline has been skipped.
+    has_skips: bool,
+}
+
+fn class_of(envelope: Envelope) -> Envelope {
+    Envelope { tag: PeerCounts::class(envelope.tag).into(), ..envelope }
 }
 
 impl<S: Sink> Output<S> {
@@ -162,6 +176,31 @@ impl<S: Sink> Output<S> {
         self.dependencies.resolve(send.rank, ending.unwrap_or(Ending::Unseen), posting);
     }
 
+    fn add_to_balance(&mut self, class: Envelope, sums: TagSums) {
+        let balance = self.balances.entry(class).or_default();
+        *balance += sums;
+        if balance.is_zero() {
+            self.balances.remove(&class);
+        }
+    }
+
+    /// Moves a channel's ends into their balance, but for the sends whose calls may yet fail.
+    fn fold(&mut self, envelope: Envelope, Channel { sends, receives }: &mut Channel) {
+        let mut count = 0u64;
+        while let Some(&(unseen, send @ Send { ending: Some(_), .. })) = sends.ends.front() {
+            count = count.wrapping_add(unseen).wrapping_add(1);
+            sends.ends.pop_front();
+            self.pair(envelope, Some(send), None);
+        }
+        count =
+            count.wrapping_add(std::mem::take(sends.unseen_first())).wrapping_sub(std::mem::take(&mut receives.unseen));
+        for (unseen, receive) in receives.ends.drain(..) {
+            count = count.wrapping_sub(unseen).wrapping_sub(1);
+            self.pair(envelope, None, Some(receive));
+        }
+        self.add_to_balance(class_of(envelope), TagSums::of(envelope.tag, count as i64));
+    }
+
     /// Pairs what can be paired, and drops what never will be. Returns whether anything is left.
     #[inline]
     fn drain(&mut self, envelope: Envelope, Channel { sends, receives }: &mut Channel) -> bool {
@@ -198,6 +237,8 @@ pub struct Channels<S> {
     serial: u64,
     /// How many changes since the last [`Channels::thin`] have left something for a paused rank.
     held: usize,
+    /// Whether ends may be left from before a rank was skipped.
+    has_leftovers: bool,
     pub(super) output: Output<S>,
 }
 
@@ -205,15 +246,58 @@ impl<S: Sink> Channels<S> {
     pub(super) fn new(visibilities: Vec<Visibility>, focus: &Focus, ranks: usize, sink: S) -> Self {
         let (channels, spare, unseen, counts, unfilled) = Default::default();
         let dependencies = Dependencies::new(sink, ranks);
-        let output = Output { visibilities, focus: focus.clone(), counts, unfilled, dependencies };
-        Self { collectives: Collectives::new(ranks), channels, spare, unseen, serial: 0, held: 0, output }
+        let output = Output {
+            visibilities,
+            focus: focus.clone(),
+            counts,
+            unfilled,
+            dependencies,
+            balances: FxHashMap::default(),
+            has_skips: false,
+        };
+        Self {
+            collectives: Collectives::new(ranks),
+            channels,
+            spare,
+            unseen,
+            serial: 0,
+            held: 0,
+            has_leftovers: false,
+            output,
+        }
+    }
+
+    /// Gives a channel's class the ends of its balance if that can be done, or else moves those ends of the channel into
+    /// the balance that cannot be paired.
+    #[inline(never)]
+    fn settle_balance(&mut self, envelope: Envelope) {
+        let class = class_of(envelope);
+        let is_skipped = |rank| self.output.visibility(rank) == Visibility::Skipped;
+        let (balance, is_seen) =
+            (self.output.balances.get(&class).copied(), !is_skipped(envelope.from) && !is_skipped(envelope.to));
+        if let Some((tag, count)) = balance.and_then(TagSums::uniform).filter(|_| is_seen) {
+            self.output.balances.remove(&class);
+            let channel = self.channels.entry(Envelope { tag, ..envelope }).or_default();
+            let unseen = if count > 0 { channel.sends.unseen_first() } else { channel.receives.unseen_first() };
+            *unseen = unseen.saturating_add(count.unsigned_abs());
+        } else if let Some(channel) = self.channels.get_mut(&envelope) {
+            let is_left = balance.is_some() || self.output.drain(envelope, channel);
+            let awaited = if channel.sends.is_empty() { envelope.from } else { envelope.to };
+            if is_left && (balance.is_some() || self.output.visibility(awaited) == Visibility::Skipped) {
+                self.output.fold(envelope, channel);
+            }
+        }
     }
 
     #[inline]
     fn update(&mut self, envelope: Envelope, change: impl FnOnce(&mut Channel)) {
         let is_crowded = self.channels.len() > KEPT_CHANNELS;
-        let channel = self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default());
+        let mut channel = self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default());
         change(channel);
+        if self.output.has_skips {
+            self.settle_balance(envelope);
+            channel = self.channels.entry(envelope).or_default();
+        }
         if !self.output.drain(envelope, channel) {
             let is_small = channel.sends.ends.capacity().max(channel.receives.ends.capacity()) <= 16;
             if is_crowded || !is_small {
@@ -261,14 +345,19 @@ impl<S: Sink> Channels<S> {
     /// Counts what is left. `pending` are the receives that never completed.
     pub(super) fn finish(self, pending: &[Posting], receive_places: u64) -> (Counts, S) {
         let Self { collectives, channels, mut unseen, mut output, .. } = self;
-        let (collective_calls, requests) = (collectives.dropped(), output.dependencies.dropped());
+        // Each window leaves collectives and requests behind that can never be complete.
+        let (collective_calls, requests) = match output.has_skips {
+            true => (collectives.out_of_step(), 0),
+            false => (collectives.out_of_step() + collectives.evicted, output.dependencies.dropped()),
+        };
         output.counts.dropped = Dropped { collective_calls, requests, receive_places };
         let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
         pending.iter().for_each(|posting| *open.entry(posting.pattern).or_default() += 1);
         for (envelope, Channel { sends, receives }) in channels.into_iter().sorted_by_key(|&(envelope, _)| envelope) {
             let left: u64 = receives.ends.iter().flat_map(|(_, it)| it).map(|(_, it)| output.counted(&it.end)).sum();
             match output.visibility(envelope.from) {
-                Visibility::Visible => output.counts.unmatched_receives += left,
+                // A skipped part hides the messages on communicators that it frees, even from the counts.
+                Visibility::Visible if !output.has_skips => output.counts.unmatched_receives += left,
                 _ => output.counts.receives_not_covered += left,
             }
             let mut take = |count: u64| {
@@ -287,7 +376,9 @@ impl<S: Sink> Channels<S> {
                 take(*before);
                 if take(1) {
                     output.counts.matched += output.counted(&send.end);
-                } else if output.visibility(envelope.to) == Visibility::Visible {
+                } else if output.visibility(envelope.to) == Visibility::Visible
+                    && !output.balances.contains_key(&class_of(envelope))
+                {
                     output.counts.unmatched_sends += output.counted(&send.end);
                 }
             }
@@ -296,7 +387,7 @@ impl<S: Sink> Channels<S> {
         let sees_all = output.visibilities.iter().all(|&visibility| visibility == Visibility::Visible);
         for Posting { pattern, posted, .. } in pending.iter().sorted_by_key(|posting| -posting.posted.ns.0) {
             let covered = match pattern.from.rank() {
-                Some(from) => output.visibility(from) == Visibility::Visible,
+                Some(from) => output.visibility(from) == Visibility::Visible && output.balances.is_empty(),
                 None => pattern.from == WorldRank::ANY && sees_all,
             };
             if let Some(count) = open.get_mut(pattern).filter(|count| **count > 0) {
@@ -319,6 +410,18 @@ impl<S: Sink> Queues for Channels<S> {
     }
 
     fn set_visibility(&mut self, rank: u32, visibility: Visibility) {
+        if visibility == Visibility::Skipped {
+            (self.output.has_skips, self.has_leftovers) = (true, true);
+        } else if self.visibility(rank) == Visibility::Skipped && std::mem::take(&mut self.has_leftovers) {
+            // This serves all ranks that are skipped now, so it is done about once for each window.
+            let output = &mut self.output;
+            self.channels.retain(|&envelope, channel| {
+                if [envelope.from, envelope.to].iter().any(|&rank| output.visibility(rank) == Visibility::Skipped) {
+                    output.fold(envelope, channel);
+                }
+                !channel.sends.is_empty() || !channel.receives.is_empty()
+            });
+        }
         if let Some(known) = self.output.visibilities.get_mut(rank as usize).filter(|known| **known != Visibility::Lost)
         {
             *known = visibility;
@@ -357,6 +460,11 @@ impl<S: Sink> Queues for Channels<S> {
 
     fn skip_sends(&mut self, envelope: Envelope, count: u64) {
         self.update(envelope, |channel| channel.sends.skip(count));
+    }
+
+    fn skip_class(&mut self, class: Envelope, are_sends: bool, sums: TagSums) {
+        self.output.has_skips = true;
+        self.output.add_to_balance(class, if are_sends { sums } else { -sums });
     }
 
     #[inline]

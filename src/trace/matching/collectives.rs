@@ -57,7 +57,9 @@ pub(super) struct Collectives {
     serial: u64,
     held: u64,
     limit: u64,
+    /// How many calls were dropped because their members were out of step, and how many for the limit.
     dropped: u64,
+    pub evicted: u64,
 }
 
 impl Collectives {
@@ -97,12 +99,12 @@ impl Collectives {
             let oldest = self.serial - self.limit / 2;
             let old = self.open.extract_if(|_, (serial, _)| *serial <= oldest);
             let calls: u64 = old.map(|(_, (_, arrivals))| arrivals.len() as u64).sum();
-            (self.held, self.dropped) = (self.held - calls, self.dropped + calls);
+            (self.held, self.evicted) = (self.held - calls, self.evicted + calls);
         }
     }
 
-    /// How many calls were dropped for the limit, or because their members were out of step.
-    pub fn dropped(&self) -> u64 {
+    /// How many calls were of members that were out of step.
+    pub fn out_of_step(&self) -> u64 {
         let left = self.open.iter().filter(|((identity, _), _)| self.out_of_step.contains(identity));
         self.dropped + left.map(|(_, (_, arrivals))| arrivals.len() as u64).sum::<u64>()
     }

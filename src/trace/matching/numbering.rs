@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ranktrace_model::{GlobalNs, RequestId, SiteId, WorldRank};
+use ranktrace_model::{GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::{Completion, End, Ending};
@@ -143,6 +143,13 @@ impl Queues for Numbering<'_> {
 
     fn skip_sends(&mut self, envelope: Envelope, count: u64) {
         self.count(envelope, true, count);
+    }
+
+    fn skip_class(&mut self, class: Envelope, are_sends: bool, sums: TagSums) {
+        match sums.uniform() {
+            Some((tag, count)) => drop(self.count(Envelope { tag, ..class }, are_sends, count as u64)),
+            None => drop(self.lost.insert(if are_sends { class.from } else { class.to })),
+        }
     }
 
     fn receive(&mut self, Posting { pattern, posted, probe, .. }: Posting, outcome: ReceiveOutcome) {

@@ -1,6 +1,6 @@
 //! What following a rank's calls finds, and the interface of the two kinds of queues that take it.
 
-use ranktrace_model::{ANY_TAG, RequestId, SiteId, WorldRank};
+use ranktrace_model::{ANY_TAG, RequestId, SiteId, TagSums, WorldRank};
 
 use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Dependency, End, Ending};
@@ -85,6 +85,8 @@ pub enum Visibility {
     Visible,
     /// They are missing for now, but the trace may give their number when the timeline resumes.
     Paused,
+    /// The same, and the trace will give only the sums of their tags.
+    Skipped,
     Lost,
 }
 
@@ -106,6 +108,9 @@ pub trait Queues {
 
     /// Gives their places to the sends that a pause hid.
     fn skip_sends(&mut self, envelope: Envelope, count: u64);
+
+    /// Takes the sends or the receives that a skipped part hid. The envelope has their class in place of a tag.
+    fn skip_class(&mut self, class: Envelope, are_sends: bool, sums: TagSums);
 
     /// Takes the finished receives in the order of their posting.
     fn receive(&mut self, posting: Posting, outcome: ReceiveOutcome);

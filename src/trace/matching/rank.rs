@@ -45,6 +45,8 @@ pub(super) struct Rank {
     collectives: Option<FxHashMap<u64, u64>>,
     /// It has made a persistent scan or neighbourhood collective.
     has_ambiguous_starts: bool,
+    /// Whether its timeline is being skipped.
+    is_skipped: bool,
     threads: ByThread<CallState>,
     /// Whether its trace names the threads that end waits. If not, the last thread that has ended has to do.
     names_wakers: bool,
@@ -234,8 +236,12 @@ impl Rank {
                 self.has_ambiguous_starts |= spec.persistent && flows.contains(&spec.shape);
             }
             Note::Unsent { request, site, to, bytes } => queues.unsend(now.rank, to, request, site, bytes),
-            Note::Gap(Gap::Paused) => {
-                queues.set_visibility(now.rank, Visibility::Paused);
+            Note::Gap(gap) if gap.is_pause() => {
+                self.is_skipped |= gap != Gap::Paused;
+                if self.is_skipped {
+                    self.postings.drain(queues);
+                }
+                queues.set_visibility(now.rank, if self.is_skipped { Visibility::Skipped } else { Visibility::Paused });
                 self.threads.values_mut().for_each(|state| (state.polling_since, state.probe) = (None, None));
             }
             Note::Resumed(ref unseen) => self.resume(unseen, now, queues),
@@ -262,8 +268,12 @@ impl Rank {
     }
 
     fn resume(&mut self, unseen: &Unseen, now: End, queues: &mut impl Queues) {
+        if std::mem::take(&mut self.is_skipped) && unseen.messages.is_none() {
+            self.collectives = None;
+        }
         if let Some(counts) = &mut self.collectives {
-            for &(identity, missed) in &unseen.collectives {
+            let skipped = unseen.skipped.0.iter().map(|(&identity, counts)| (identity, counts.collectives));
+            for (identity, missed) in unseen.collectives.iter().copied().chain(skipped) {
                 let count = counts.entry(identity).or_default();
                 *count = count.wrapping_add(missed);
             }
@@ -273,6 +283,17 @@ impl Rank {
             return self.lose_messages(queues);
         };
         queues.set_visibility(now.rank, Visibility::Visible);
+        for (&comm, counts) in &unseen.skipped.0 {
+            for (&(peer, class), sums) in &counts.messages {
+                let Some(peer) = peer.rank() else { continue };
+                for (&sums, (from, to, are_sends)) in sums.iter().zip([(now.rank, peer, true), (peer, now.rank, false)])
+                {
+                    if !sums.is_zero() {
+                        queues.skip_class(Envelope { comm, from, to, tag: class.into() }, are_sends, sums);
+                    }
+                }
+            }
+        }
         for counts in messages {
             let (Some(peer), comm, tag) = (counts.peer.rank(), counts.comm, counts.tag) else { continue };
             queues.skip_sends(Envelope { comm, from: now.rank, to: peer, tag }, counts.sent);

@@ -1,25 +1,46 @@
 //! Finds a snapshot that was too large for the first block.
 
-use clog2::{Preamble, Reader};
+use clog2::{Body, Reader};
+use ranktrace_formats::packed::{self, Piece};
 use ranktrace_formats::{Decoder, Item};
 use ranktrace_model::Note;
 use ranktrace_model::snapshot::{Awaits, Extent, Location, Snapshot, Thread};
 
 use crate::file::{FileReader, Silent, TraceFile};
+use crate::packed::{Found, Pieces};
 
-/// The notes of a process's own file from the record at this offset on, as far as it is readable.
+/// The notes of a process's own file from the record or the fragment at this offset on, as far as it is readable.
 pub(super) fn notes_from(file: &TraceFile, offset: u64) -> impl Iterator<Item = Note> {
-    let block = u64::from(file.preamble.block_size);
-    let skipped = offset.saturating_sub(Preamble::SIZE as u64) / block * block;
-    let mut reader = Reader::with_capacity(FileReader::of(file, &Silent).skipping(skipped), block as usize).ok();
+    let open = move || FileReader::of(file, &Silent);
+    let packed_from = move |offset| Pieces::new(open(), offset, usize::MAX, false);
+    let mut pieces = Pieces::lie_at(&open(), offset).then(|| packed_from(offset));
+    let mut reader = Reader::with_capacity(open(), file.preamble.block_size as usize).ok();
+    reader
+        .iter_mut()
+        .for_each(|reader| reader.skip_to(file.preamble.block_end(offset) - u64::from(file.preamble.block_size)));
     let mut decoder = Decoder::default();
-    let items = std::iter::from_fn(move || {
+    let notes = std::iter::from_fn(move || {
+        if let Some(pieces) = &mut pieces {
+            let Found::Piece(_, piece, bytes) = pieces.next().ok()?? else { return None };
+            return Some(Vec::from_iter(
+                (piece == Piece::Note).then(|| packed::load_note(&bytes)).flatten().map(|it| it.2),
+            ));
+        }
         let reader = reader.as_mut()?;
-        let is_wanted = reader.offset() >= offset - skipped;
-        let record = reader.next_record().ok()??;
-        if is_wanted { decoder.decode_all(&record).ok() } else { Some(Vec::new()) }
+        let (is_wanted, record) = (reader.offset() >= offset, reader.next_record().ok()??);
+        if record.body == Body::EndBlock && Pieces::lie_at(&open(), reader.offset()) {
+            pieces = Some(packed_from(reader.offset()));
+        }
+        // The functions are defined further back, so events cannot be decoded.
+        let items = if is_wanted { decoder.decode_all(&record).unwrap_or_default() } else { Vec::new() };
+        Some(
+            items
+                .into_iter()
+                .filter_map(|item| if let Item::Note(_, note) = item { Some(*note) } else { None })
+                .collect(),
+        )
     });
-    items.flatten().filter_map(|item| if let Item::Note(_, note) = item { Some(*note) } else { None })
+    notes.flatten()
 }
 
 /// Completes a brief snapshot, if the file has the whole one and that still holds.

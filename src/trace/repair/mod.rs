@@ -30,6 +30,8 @@ pub struct Mended {
     pub recovered: bool,
     /// Why rings that it left could not be used. This alone is no change to the file.
     pub unused_rings: Option<String>,
+    /// How many parts of its packed timeline are damaged. They cannot be mended, so this too is no change.
+    pub lost_chunks: usize,
     /// The byte at which the file was cut or damaged, and where it is marked as incomplete.
     pub cut_at: Option<u64>,
     /// The calls and regions that were open, and have been ended.
@@ -38,6 +40,8 @@ pub struct Mended {
     pub padded: bool,
     /// The communicator table was lost, and has been made from the records.
     pub table: bool,
+    /// How many damaged packed blocks have got their ENDBLOCK back, so that MPE's tools get past them.
+    pub bridged: usize,
     /// A copy of the file as it was, because there was data behind the damage.
     pub original: Option<PathBuf>,
 }
@@ -81,15 +85,18 @@ pub fn mend(path: &Path) -> Result<Mended, Refusal> {
         (file, runs, _) = open(path)?;
     }
     let members: Vec<&Member> = runs.iter().flat_map(|run| &run.members).collect();
-    let survey = Survey::of(&file, &members, first_damage(&runs)?)?;
+    let (first_damage, lost_chunks) = damage(&runs)?;
+    let survey = Survey::of(&file, &members, first_damage)?;
     let patch = Patch::plan(&file, &survey, &survey.ending(&file, &members))?;
     let mut mended = Mended {
         recovered,
         unused_rings,
+        lost_chunks,
         cut_at: survey.cut.then_some(survey.end),
         closed: survey.closing.values().map(Vec::len).sum(),
         padded: patch.only_pads(),
         table: survey.table_is_lost,
+        bridged: survey.broken_blocks.len(),
         original: None,
     };
     if patch.is_empty() {
@@ -129,18 +136,21 @@ fn is_writing(path: &Path, member: &Member) -> bool {
         && (member.is_alive() || recovery::has_live_rings(path, &member.header))
 }
 
-/// The byte at which every reader gives up. A fault that is no damage, such as a newer format, is an error.
-fn first_damage(runs: &[Run]) -> Result<Option<u64>, Fault> {
-    let mut first = None;
+/// The byte at which every reader gives up, and the number of chunks that they pass over. A fault that is no damage,
+/// such as a newer format, is an error.
+fn damage(runs: &[Run]) -> Result<(Option<u64>, usize), Fault> {
+    let (mut first, mut lost_chunks) = (None, 0);
     for run in runs {
         let Ok(faults) = match run.is_mpe() {
             true => mpe::walk(run, &Silent, |_| Ok::<_, Infallible>(())).map(|(_, faults)| faults),
             false => run.walk(&Silent, |_| Ok(())),
         };
-        for found in faults {
+        let (chunks, others): (Vec<_>, _) = faults.into_iter().partition(|it| matches!(it.fault, Fault::Chunk { .. }));
+        lost_chunks += chunks.len();
+        for found in others {
             let offset = found.fault.damage_offset().ok_or(found.fault)?;
             first = Some(offset.min(first.unwrap_or(u64::MAX)));
         }
     }
-    Ok(first)
+    Ok((first, lost_chunks))
 }

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use clog2::{Body, CommEntry, Packer, Preamble, Record};
 
+use ranktrace_formats::packed::blocks;
+
 use super::survey::Survey;
 use crate::error::Fault;
 use crate::file::TraceFile;
@@ -53,7 +55,7 @@ impl<'a> Patch<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tail.is_empty() && self.table_offset.is_none() && !self.only_pads()
+        self.tail.is_empty() && self.table_offset.is_none() && !self.only_pads() && self.survey.broken_blocks.is_empty()
     }
 
     pub fn only_pads(&self) -> bool {
@@ -86,6 +88,10 @@ impl<'a> Patch<'a> {
 
     pub fn apply(mut self, file: &File) -> io::Result<()> {
         let switch = self.survey.end + TYPE.start as u64;
+        for &block in &self.survey.broken_blocks {
+            let rank = self.survey.last.map_or(0, |record| record.rank);
+            file.write_all_at(&blocks::end_block(rank, self.survey.latest_ns), block)?;
+        }
         let mut new_type = None;
         if let Some(field) = self.tail.get_mut(TYPE) {
             new_type = Some(field.to_vec());

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::table::Communicators;
 use crate::error::Fault;
 use crate::file::{Silent, TraceFile};
+use crate::packed::read_packed;
 use crate::pairing::Pairing;
 use crate::run::Member;
 use crate::step::{CUT, Item};
@@ -29,6 +30,20 @@ pub(super) struct Survey {
     /// The file's own, unless that is lost.
     pub table: Vec<CommEntry>,
     pub table_is_lost: bool,
+    /// The packed blocks that lack their ENDBLOCK.
+    pub broken_blocks: Vec<u64>,
+}
+
+/// Follows what is open. Returns whether the item's time means anything.
+fn take(pairing: &mut Pairing, thread: u32, item: Decoded) -> bool {
+    match item {
+        Decoded::Event(ns, event) => drop(pairing.take(thread, GlobalNs(ns), event, drop)),
+        Decoded::Note(_, note) => match *note {
+            Note::Label(label) => drop(pairing.define(&label)),
+            _ => return note.is_timed(),
+        },
+    }
+    true
 }
 
 impl Survey {
@@ -39,14 +54,35 @@ impl Survey {
             members.iter().map(|member| (member.row, Default::default())).collect();
         let only_row = members.first().filter(|_| !file.preamble.finalized).map(|member| member.row);
         let mut communicators = Communicators::new(file.preamble.finalized);
-        let (mut last, mut latest_ns) = (None, i64::MIN);
+        let (mut last, mut latest_ns, mut is_packed_next, mut broken_blocks) = (None, i64::MIN, false, Vec::new());
         let (end, cut, beyond) = loop {
             let offset = reader.offset();
             let after_header = offset + Record::HEADER_SIZE as u64;
             let record = match reader.next_record() {
                 Ok(Some(record)) if damage == Some(offset) => break (offset, true, offset + record.size() as u64),
                 Ok(None | Some(Record { body: Body::EndLog, .. })) => break (offset, false, after_header),
-                Ok(Some(Record { body: Body::EndBlock, .. })) => continue,
+                Ok(Some(Record { body: Body::EndBlock, .. })) => {
+                    let row =
+                        only_row.and_then(|row| rows.get_mut(&row)).filter(|_| std::mem::take(&mut is_packed_next));
+                    let Some((decoder, pairing)) = row else { continue };
+                    // Damage that readers cannot pass over takes the whole of its block.
+                    let cut =
+                        damage.map(|offset| file.preamble.block_end(offset) - u64::from(file.preamble.block_size));
+                    let part = read_packed(&file.path, reader.offset(), decoder, |offset, thread, ns, item| {
+                        if cut.is_none_or(|cut| offset < cut) && take(pairing, thread, item) {
+                            latest_ns = latest_ns.max(ns);
+                        }
+                    });
+                    // MPE's tools have seen every state end, and have seen none start since.
+                    *pairing = Pairing::default();
+                    broken_blocks = part.broken_blocks;
+                    if let Some(cut) = cut.filter(|&cut| cut < part.end) {
+                        broken_blocks.retain(|&block| block < cut);
+                        break (cut, true, cut);
+                    }
+                    reader.skip_to(part.end);
+                    continue;
+                }
                 Ok(Some(record)) => record,
                 Err(Error::Io(error)) => return Err(error.into()),
                 Err(Error::Truncated { .. }) => break (offset, true, file.bytes),
@@ -61,15 +97,10 @@ impl Survey {
                 continue;
             };
             for item in std::iter::successors(decoder.decode(&record).ok().flatten(), |_| decoder.more()) {
-                match item {
-                    Decoded::Event(ns, event) => drop(pairing.take(record.thread as u32, GlobalNs(ns), event, drop)),
-                    Decoded::Note(_, note) => match *note {
-                        Note::Label(label) => drop(pairing.define(&label)),
-                        _ if !note.is_timed() => continue,
-                        _ => {}
-                    },
+                is_packed_next |= matches!(&item, Decoded::Note(_, note) if **note == Note::Packed);
+                if take(pairing, record.thread as u32, item) {
+                    latest_ns = latest_ns.max(plain::nanoseconds(record.time));
                 }
-                latest_ns = latest_ns.max(plain::nanoseconds(record.time));
             }
         };
         let closing = rows.iter().map(|(&row, (_, pairing))| (row, pairing.for_all_open(Act::Abandon, GlobalNs(0))));
@@ -83,7 +114,7 @@ impl Survey {
             [] => (true, communicators.table()),
             _ => (stored.first().is_none_or(|entry| entry.id != 0), vec![plain::world_entry()]),
         };
-        Ok(Self { end, cut, beyond, last, latest_ns, closing: closing.collect(), table, table_is_lost })
+        Ok(Self { end, cut, beyond, last, latest_ns, closing: closing.collect(), table, table_is_lost, broken_blocks })
     }
 
     /// The records that the file lacks before its ENDLOG, in order of time.

@@ -89,6 +89,12 @@ impl Trace {
         self
     }
 
+    /// The text report with these further arguments, on one line.
+    pub fn prose(&self, arguments: &[&str]) -> String {
+        let output = self.scratch.ranktrace(&[&["report", "ranktrace.out"], arguments].concat()).success();
+        output.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
     pub fn table(&self, name: &str) -> &[Value] {
         self.report[name].as_array().unwrap()
     }

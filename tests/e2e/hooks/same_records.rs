@@ -14,9 +14,24 @@ use ranktrace_model::{Event, Function, SiteId};
 use super::shared_library;
 use crate::harness::{Job, Trace, compile, library, skip};
 
-const WITH_QUICK_HOOK: [&str; 10] =
-    ["Send", "Isend", "Recv", "Irecv", "Iprobe", "Wait", "Test", "Testany", "Testall", "Barrier"];
-const WITH_SPECIAL_HOOK_ONLY: [&str; 6] = ["Sendrecv", "Waitall", "Bcast", "Allreduce", "Type_commit", "Type_free"];
+const WITH_QUICK_HOOK: [&str; 15] = [
+    "Send",
+    "Isend",
+    "Recv",
+    "Irecv",
+    "Iprobe",
+    "Wait",
+    "Test",
+    "Testany",
+    "Testall",
+    "Barrier",
+    "Bcast",
+    "Reduce",
+    "Allreduce",
+    "Type_commit",
+    "Type_free",
+];
+const WITH_SPECIAL_HOOK_ONLY: [&str; 2] = ["Sendrecv", "Waitall"];
 
 /// The code of each hook in the library, with the name of its function in `preload/src/probes/mpi/mod.rs`.
 fn hooks() -> Vec<(Range<u64>, &'static str)> {

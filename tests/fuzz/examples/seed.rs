@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clog2::{Body, Preamble, Reader, Record, Writer};
 use ranktrace_collector::RingFileCopy;
 use ranktrace_formats::{Decoder, Item, plain};
-use ranktrace_fuzz::{rings, traces};
+use ranktrace_fuzz::{packed, rings, traces};
 use ranktrace_model::{Note, Process};
 
 const MAX_RECORDS: usize = 400;
@@ -60,6 +60,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 leftover(&records).map_or(Ok(()), |(process, left)| add("rings", &rings::unpacked(&process, &left)))?;
             }
         }
+        let pieces =
+            files.iter().map(|path| Ok(packed::unpacked(&fs::read(path)?))).collect::<std::io::Result<Vec<_>>>()?;
+        add("packed", &pieces.concat())?;
         [verbatim, unpacked].iter().try_for_each(|input| add("trace", input))?;
     }
     Ok(())

@@ -198,8 +198,19 @@ fn equal_ranks_that_work_in_turn_are_a_serial_chain() {
         &[],
         "the run would take 200 ms, though no rank works for more than 50.0 ms.",
     );
+}
+
+#[test]
+fn an_imbalance_moves_only_if_the_same_work_is_uneven_in_turn() {
     let rotating = Play::steps(4, 20, |step, rank| if step % 4 == rank { 20 * MS } else { 10 * MS });
-    assert_finds(&rotating.report(), "serialisation", &[], "Ranks take turns at being late");
+    assert_finds(&rotating.report(), "moving_imbalance", &[], "works for 400 ms in all, and the mean rank for 250 ms.");
+    // Each half of a step has its own slow rank, which a fixed division of the work can mend.
+    let mut halves = Play::new(2);
+    for (slow, call) in [Function::MPI_Barrier, Function::MPI_Allreduce].into_iter().enumerate().cycle().take(20) {
+        (0..2).for_each(|rank| halves.work(rank, if rank == slow { 30 * MS } else { 10 * MS }));
+        halves.collective(call, 0);
+    }
+    assert_finds(&halves.report(), "serialisation", &[], "Ranks take turns at being late");
 }
 
 /// Two ranks exchange so many messages of this size, each in so long a call.

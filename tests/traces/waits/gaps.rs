@@ -91,7 +91,7 @@ fn an_excluded_call_is_not_taken_for_computation() {
 
 fn resume(play: &mut Play, rank: usize, peer: i32, [sent, received, collectives]: [u64; 3]) {
     let messages = Some(vec![UnseenCounts { comm: Object::WORLD, peer: WorldRank(peer), tag: 0, sent, received }]);
-    let unseen = Unseen { messages, collectives: vec![(Object::WORLD, collectives)] };
+    let unseen = Unseen { messages, collectives: vec![(Object::WORLD, collectives)], ..Unseen::default() };
     play.ranks[rank].note(play.now[rank], Note::Resumed(Box::new(unseen)));
 }
 

@@ -18,7 +18,7 @@ fn part(play: Play, focus: &Focus) -> Report {
 }
 
 fn range(from_us: i64, to_us: i64) -> Focus {
-    Focus { ranks: None, from_ns: Some(from_us * 1000), to_ns: Some(to_us * 1000) }
+    Focus { ranks: None, from_ns: Some(from_us * 1000), to_ns: Some(to_us * 1000), most_calls: None }
 }
 
 #[test]

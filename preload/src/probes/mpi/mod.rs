@@ -22,7 +22,7 @@ use ranktrace_model::function::{Argument, Shape, Spec};
 use ranktrace_model::{Function, Outcome, Paradigm, State, rarely, with_mpi_table};
 use ranktrace_ring::slot::Slot;
 
-use crate::arch::{self, Arguments, Hook, HookResult, trampoline};
+use crate::arch::{Arguments, Hook, HookResult, trampoline};
 use crate::probes::{self, Locals, Thread, ThreadState};
 use crate::runtime::elf::Object;
 use crate::runtime::paths::Anchor;
@@ -121,7 +121,7 @@ static HOOKS: [Hook; Function::LISTED.len()] = {
     }
     specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
     specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany MPI_Testall);
-    specialise!(MPI_Barrier MPI_Bcast MPI_Allreduce);
+    specialise!(MPI_Barrier MPI_Bcast MPI_Reduce MPI_Allreduce);
     // ScaLAPACK makes and frees a datatype for each message.
     specialise!(MPI_Type_commit MPI_Type_free);
     hooks
@@ -205,10 +205,9 @@ unsafe fn quick_hook<const FUNCTION: usize>(arguments: Arguments, index: u32) ->
     let call = tracer.begin_call(function, has_enter_slot(spec));
     // SAFETY: the caller's arguments are forwarded, with at most a status of ours for one that it ignores.
     let status = unsafe { arguments.forward::<CloseCall>(real, spec.arguments.len()) } as c_int;
-    let end = arch::cycles();
     let Err(call) = call.try_finish(
         #[inline(always)]
-        |state| status == 0 && quick::after(invocation, started, end, state),
+        |state| status == 0 && quick::after(invocation, started, state),
     ) else {
         return Some(HookResult::returning(0));
     };
@@ -260,7 +259,7 @@ fn unrecorded(invocation: Invocation) {
     if let Some(registry) = Registry::get().filter(|_| recorder::is_recording()) {
         thread::unobserved(|| match invocation.spec.shape {
             Shape::Free(kind) => drop(registry.take(kind, invocation.subject(kind))),
-            Shape::FreeType => registry.forget_type(invocation.handle_behind(Argument::Handle)),
+            Shape::FreeType => registry.type_sizes.remove(invocation.handle_behind(Argument::Handle)),
             _ => {}
         });
     }
@@ -285,7 +284,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
     match spec.shape {
         Shape::CommitType => return started,
         Shape::FreeType => {
-            state.probes.mpi.cache.registry.forget_type(invocation.handle_behind(Argument::Handle));
+            state.probes.mpi.cache.registry.type_sizes.remove(invocation.handle_behind(Argument::Handle));
             return started;
         }
         Shape::MatchedReceive => started.handle = invocation.handle_behind(Argument::Message),
@@ -325,17 +324,17 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
 
 #[inline(always)]
 fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut ThreadState) {
-    let end = clock::ticks();
     let Invocation { spec, library, .. } = invocation;
     match spec.shape {
         Shape::CommitType if status == 0 => {
             let datatype = invocation.handle_behind(Argument::Handle);
-            state.probes.mpi.cache.type_size(library, datatype, true);
+            state.probes.mpi.cache.registry.type_sizes.get_or_ask(library, datatype, true);
             return;
         }
         Shape::CommitType | Shape::FreeType => return,
         _ => {}
     }
+    let end = clock::ticks();
     if spec.is_poll() {
         if status == 0 && !requests::poll_succeeded(invocation, &state.probes.mpi.scratch) {
             return state.ring.failed_poll(started.site, started.start, end);

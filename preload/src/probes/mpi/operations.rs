@@ -68,6 +68,13 @@ pub fn peer(invocation: Invocation, argument: Argument) -> Option<CommRank> {
     Some(CommRank(rank))
 }
 
+/// [`CommRank::NONE`] if the collective has no root, or that is in this rank's own group of an intercommunicator.
+#[inline(always)]
+pub fn root(invocation: Invocation) -> CommRank {
+    let root = invocation.int(Argument::Root);
+    if invocation.has(Argument::Root) && root >= 0 { CommRank(root) } else { CommRank::NONE }
+}
+
 /// The source and the tag of a receive or a probe, with our own wildcards.
 #[inline(always)]
 pub fn asked_source(invocation: Invocation) -> Option<(CommRank, i32)> {
@@ -163,7 +170,11 @@ impl Describer<'_> {
         if count == 0 {
             return Some(0);
         }
-        let size = self.state.probes.mpi.cache.type_size(self.invocation.library, datatype, self.is_accepted);
+        let size = self.state.probes.mpi.cache.registry.type_sizes.get_or_ask(
+            self.invocation.library,
+            datatype,
+            self.is_accepted,
+        );
         size.or(self.is_accepted.then_some(0)).map(|size| size.saturating_mul(count))
     }
 
@@ -257,7 +268,7 @@ impl Describer<'_> {
             Pattern::NeighborGather if neighbors.real == 0 => 0,
             _ => self.block(SENT)?,
         };
-        Some((if invocation.has(Argument::Root) && root >= 0 { CommRank(root) } else { CommRank::NONE }, bytes))
+        Some((self::root(invocation), bytes))
     }
 
     fn access(&mut self) -> Option<()> {

@@ -1,5 +1,5 @@
-//! The usual case of the calls of inner loops: all is known and the ring has room. Nothing here calls anything, so
-//! `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
+//! The usual case of the calls of inner loops: all is known and the ring has room. Only a new datatype makes it call
+//! anything, so otherwise `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
 
 use ranktrace_environment::abi::Hidden;
 use ranktrace_model::function::{Argument, Pattern, Shape, Spec};
@@ -7,19 +7,25 @@ use ranktrace_model::{CommRank, Outcome};
 use ranktrace_ring::slot::{Operation, Slot};
 
 use super::invocation::Invocation;
-use super::operations::{ANY_SIZE, asked_source, peer};
+use super::operations::{ANY_SIZE, asked_source, peer, root};
+use super::registry::ObjectInfo;
+use super::type_sizes::TypeSizes;
 use super::{CallStart, requests};
 use crate::arch;
 use crate::probes::ThreadState;
+use crate::runtime::errno;
 use crate::runtime::paths::Anchor;
 
-/// Whether the call has at most one operation or awaited request, or is a poll.
+/// Whether the call has at most one simple operation or awaited request, is a poll, or is about a datatype.
 pub const fn knows(spec: &Spec) -> bool {
     match spec.shape {
         _ if spec.is_poll() => true,
         Shape::Transfer => spec.position(Argument::Dest).is_none() || spec.position(Argument::Source).is_none(),
         Shape::Complete => spec.position(Argument::N).is_none(),
-        shape => matches!(shape, Shape::Collective(Pattern::Barrier)),
+        Shape::Collective(pattern) => {
+            matches!(pattern, Pattern::Barrier | Pattern::Bcast | Pattern::Reduce | Pattern::Allreduce)
+        }
+        shape => matches!(shape, Shape::CommitType | Shape::FreeType),
     }
 }
 
@@ -27,7 +33,13 @@ pub const fn knows(spec: &Spec) -> bool {
 #[inline(always)]
 pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Option<CallStart> {
     let Invocation { function, spec, library, .. } = invocation;
-    if !(if spec.is_poll() { state.ring.is_ready_for_poll() } else { state.ring.is_ready() }) {
+    let type_sizes = &state.probes.mpi.cache.registry.type_sizes;
+    if spec.shape == Shape::FreeType {
+        type_sizes.remove(invocation.handle_behind(Argument::Handle));
+    }
+    if matches!(spec.shape, Shape::CommitType | Shape::FreeType) {
+        return Some(CallStart::default());
+    } else if !(if spec.is_poll() { state.ring.is_ready_for_poll() } else { state.ring.is_ready() }) {
         return None;
     }
     let site = state.paths.find(function, anchor)?;
@@ -40,40 +52,63 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -
         state.ring.channel.publish_one_awaited(if handle == library.request_null { 0 } else { handle });
         Slot::Enter { site, ticks: arch::cycles(), subject: 0 }
     } else {
-        let cache = &state.probes.mpi.cache;
-        let object = cache.cached_info(invocation.object()?)?.id;
+        let ObjectInfo { id: object, rank, remote_size, .. } =
+            state.probes.mpi.cache.cached_info(invocation.object()?)?;
         let (operation, peer, tag, bytes) = if invocation.has(Argument::Dest) {
-            let size = cache.cached_type_size(invocation.handle(Argument::Type))?;
-            let bytes = u32::try_from(size.checked_mul(invocation.count(Argument::Count))?).ok()?;
-            (Operation::Send, peer(invocation, Argument::Dest)?, invocation.int(Argument::Tag), bytes)
+            (
+                Operation::Send,
+                peer(invocation, Argument::Dest)?,
+                invocation.int(Argument::Tag),
+                block(invocation, type_sizes)?,
+            )
         } else if invocation.has(Argument::Source) {
             let (source, tag) = asked_source(invocation)?;
             (Operation::Post, source, tag, 0)
-        } else {
+        } else if spec.shape == Shape::Collective(Pattern::Barrier) {
             (Operation::Collective, CommRank::NONE, ANY_SIZE, 0)
+        } else {
+            let (block, root) = (block(invocation, type_sizes).filter(|_| remote_size == 0)?, root(invocation));
+            let gives = spec.shape != Shape::Collective(Pattern::Bcast) || root.0 == rank as i32;
+            (Operation::Collective, root, block as i32, if gives { block } else { 0 })
         };
         Slot::Begin { operation, site, ticks: arch::cycles(), object, peer, tag, bytes }
     };
     state.ring.try_push(slot).then_some(CallStart::default())
 }
 
+/// The size of the call's data, if its datatype is known and it is under 2 GiB.
+#[inline(always)]
+fn block(invocation: Invocation, type_sizes: &TypeSizes) -> Option<u32> {
+    let size = type_sizes.get_quickly(invocation.handle(Argument::Type))?;
+    i32::try_from(size.checked_mul(invocation.count(Argument::Count))?).ok().map(i32::cast_unsigned)
+}
+
 /// As [`super::after`], for a call that returned no error.
 #[inline(always)]
-pub fn after(invocation: Invocation, started: CallStart, end: u64, state: &mut ThreadState) -> bool {
-    if invocation.spec.is_poll() {
-        return !requests::poll_succeeded(invocation, &state.probes.mpi.scratch)
-            && state.ring.try_failed_poll(started.site, started.start, end);
+pub fn after(invocation: Invocation, started: CallStart, state: &mut ThreadState) -> bool {
+    let (Invocation { spec, library, .. }, mpi) = (invocation, &state.probes.mpi);
+    if spec.shape == Shape::CommitType {
+        let datatype = invocation.handle_behind(Argument::Handle);
+        errno::keep(|| mpi.cache.registry.type_sizes.get_or_ask(library, datatype, true));
     }
-    let slot = if invocation.has(Argument::Status) {
+    if matches!(spec.shape, Shape::CommitType | Shape::FreeType) {
+        return true;
+    }
+    let end = arch::cycles();
+    if spec.is_poll() && !requests::poll_succeeded(invocation, &mpi.scratch) {
+        return state.ring.try_failed_poll(started.site, started.start, end);
+    }
+    let slot = if spec.is_poll() || invocation.has(Argument::Status) {
         // The size in an opaque status is known only by asking the library.
-        if invocation.library.abi.hidden == Hidden::Opaque {
+        if library.abi.hidden == Hidden::Opaque {
             return false;
         }
-        requests::finish(invocation, 0, end, &state.probes.mpi.scratch)
+        requests::finish(invocation, 0, end, &mpi.scratch)
     } else {
         let handle = invocation.handle_behind(Argument::NewRequest);
         Some(Slot::Leave { exit: Outcome::Returned, ticks: end, handle })
     };
     let Some(slot) = slot else { return false };
-    state.ring.try_push(slot)
+    let enter = Slot::Enter { site: started.site, ticks: started.start, subject: 0 };
+    (!spec.is_poll() || (state.ring.is_ready() && state.ring.try_push(enter))) && state.ring.try_push(slot)
 }

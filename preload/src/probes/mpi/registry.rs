@@ -86,8 +86,6 @@ pub struct Registry {
     next_id: AtomicU32,
     /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
     pub epoch: AtomicU32,
-    /// Changes whenever a datatype's handle does. Some programs free a datatype after every message.
-    pub type_epoch: AtomicU32,
 }
 
 impl Registry {
@@ -125,11 +123,6 @@ impl Registry {
 
     fn invalidate(&self) {
         self.epoch.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn forget_type(&self, datatype: u64) {
-        self.type_sizes.remove(datatype);
-        self.type_epoch.fetch_add(1, Ordering::Relaxed);
     }
 
     /// An object whose creation was not seen is known by its members alone.
@@ -218,7 +211,6 @@ impl Registry {
         });
         if closed.is_some() {
             self.type_sizes.clear();
-            self.type_epoch.fetch_add(1, Ordering::Relaxed);
             self.invalidate();
         }
         closed.is_some()

@@ -141,11 +141,13 @@ fn report(handle: u64, status: Status, failed: bool, ring: &mut RingWriter) {
 /// handle of the message that it received, or 0.
 #[inline(always)]
 pub fn finish(invocation: Invocation, message: u64, end: u64, scratch: &Scratch) -> Option<Slot> {
-    if !invocation.has(Argument::Status) || CANCELS.load(Ordering::Relaxed) {
+    let has_one_status =
+        invocation.has(Argument::Status) || (invocation.has(Argument::Statuses) && scratch.handles == 1);
+    if !has_one_status || CANCELS.load(Ordering::Relaxed) {
         return None;
     }
     let handle = match invocation.spec.shape {
-        Shape::Complete if invocation.has(Argument::Index) => completed(invocation, scratch).next()?.0,
+        Shape::Complete if invocation.has(Argument::N) => completed(invocation, scratch).next()?.0,
         Shape::Complete => {
             *scratch.handles(invocation).first().filter(|&&handle| handle != invocation.library.request_null)?
         }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use once_cell::race::OnceBox;
 
+use super::library::Library;
 use crate::runtime::{hash, own_stack};
 
 const FREE: u64 = 0;
@@ -21,10 +22,23 @@ struct Entry {
     size: AtomicU64,
 }
 
+impl Entry {
+    #[inline(always)]
+    fn size_of(&self, handle: u64) -> Option<u64> {
+        // Acquire: pairs with the Release in `insert`.
+        (self.handle.load(Ordering::Acquire) == handle && handle != FREE).then(|| self.size.load(Ordering::Relaxed))
+    }
+}
+
+/// It fills one cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Set([Entry; WAYS]);
+
 /// A set-associative table. A handle whose set is full goes to the next table, which is four times as large.
 pub struct TypeSizes {
     /// Their number is a power of two.
-    sets: Box<[[Entry; WAYS]]>,
+    sets: Box<[Set]>,
     next: OnceBox<Self>,
 }
 
@@ -43,29 +57,43 @@ impl TypeSizes {
         std::iter::successors(Some(self), |table| table.next.get())
     }
 
+    #[inline(always)]
     fn set(&self, handle: u64) -> &[Entry; WAYS] {
-        &self.sets[hash::bucket(handle, self.sets.len())]
+        &self.sets[hash::bucket(handle, self.sets.len())].0
     }
 
-    /// The entries for a handle. There are several if threads have inserted the handle at once.
-    fn entries(&self, handle: u64) -> impl Iterator<Item = &Entry> {
-        let candidates = self.tables().flat_map(move |table| table.set(handle));
-        // Acquire: pairs with the Release in `insert`.
-        candidates.filter(move |entry| entry.handle.load(Ordering::Acquire) == handle && handle != FREE)
+    /// The size, if it is in the first table, as nearly all are.
+    #[inline(always)]
+    pub fn get_quickly(&self, handle: u64) -> Option<u64> {
+        self.sets.get(hash::bucket(handle, FIRST_SETS))?.0.iter().find_map(|entry| entry.size_of(handle))
     }
 
-    pub fn get(&self, handle: u64) -> Option<u64> {
-        self.entries(handle).next().map(|entry| entry.size.load(Ordering::Relaxed))
+    fn get(&self, handle: u64) -> Option<u64> {
+        self.tables().flat_map(|table| table.set(handle)).find_map(|entry| entry.size_of(handle))
     }
 
-    pub fn insert(&self, handle: u64, size: u64) {
+    /// MPI is asked only about a handle that `is_accepted`: it has taken it in a call that succeeded.
+    #[inline(always)]
+    pub fn get_or_ask(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<u64> {
+        self.get_quickly(handle).or_else(|| self.find(library, handle, is_accepted))
+    }
+
+    #[inline(never)]
+    fn find(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<u64> {
+        self.next.get().and_then(|next| next.get(handle)).or_else(|| {
+            let is_safe = handle != library.datatype_null && (is_accepted || library.abi.safe_types.contains(&handle));
+            is_safe.then(|| library.type_size(handle))?.inspect(|&size| self.insert(handle, size))
+        })
+    }
+
+    fn insert(&self, handle: u64, size: u64) {
         let claim = |entry: &&Entry| {
             entry.handle.load(Ordering::Relaxed) == FREE
                 && entry.handle.compare_exchange(FREE, CLAIMED, Ordering::Acquire, Ordering::Relaxed).is_ok()
         };
         if let Some(entry) = self.set(handle).iter().find(claim) {
             entry.size.store(size, Ordering::Relaxed);
-            // Release: pairs with the Acquire in `entries`.
+            // Release: pairs with the Acquire in `size_of`.
             entry.handle.store(handle, Ordering::Release);
         } else {
             let grow = || own_stack::run(|| self.next.get_or_init(|| Box::new(Self::new(4 * self.sets.len()))));
@@ -73,13 +101,18 @@ impl TypeSizes {
         }
     }
 
+    /// A handle has several entries if threads have inserted it at once.
+    #[inline(always)]
     pub fn remove(&self, handle: u64) {
-        // Release: pairs with the Acquire in `insert`.
-        self.entries(handle).for_each(|entry| entry.handle.store(FREE, Ordering::Release));
+        for table in self.tables() {
+            let entries = table.set(handle).iter().filter(|entry| entry.size_of(handle).is_some());
+            // Release: pairs with the Acquire in `insert`.
+            entries.for_each(|entry| entry.handle.store(FREE, Ordering::Release));
+        }
     }
 
     pub fn clear(&self) {
-        let entries = self.tables().flat_map(|table| table.sets.iter().flatten());
+        let entries = self.tables().flat_map(|table| table.sets.iter().flat_map(|set| &set.0));
         entries.for_each(|entry| entry.handle.store(FREE, Ordering::Release));
     }
 }

@@ -184,6 +184,7 @@ impl Watch {
         if self.throttle.is_paused() && !self.channel.is_closed() {
             for placed in self.stand_ins.take(origin_ns + now) {
                 if !matches!(placed.section, Section::Call(_)) {
+                    self.account.is_off = observer.control.is_off(placed.ns);
                     self.account_for_sample(&placed.fact, placed.weight, None, placed.is_parallel);
                 }
                 self.tally(observer, placed);
@@ -263,7 +264,8 @@ impl Watch {
     }
 
     /// Returns whether the thread [is restless](Self::is_restless).
-    pub(super) fn look_if_asleep(&mut self, since_ns: i64, code: &mut Code) -> bool {
+    pub(super) fn look_if_asleep(&mut self, since_ns: i64, is_off: bool, code: &mut Code) -> bool {
+        self.account.is_off = is_off;
         // With records of its context switches, only the thread's sleep outside calls needs looking into.
         let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
         self.is_still = !is_known

@@ -44,6 +44,7 @@ impl Watch {
             self.account.advance(time, call, &mut observer.intervals);
             let weight =
                 if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
+            self.account.is_off = observer.control.is_off(time);
             self.account_for_sample(&fact, weight, call, self.account.is_parallel);
             if let Fact::Off { ns, preempted, starts } = fact {
                 self.switches.yields += u64::from(starts && preempted && call.is_some());
@@ -116,7 +117,8 @@ impl Watch {
                 _ if it.is_in_openmp => ThreadState::OpenMp,
                 state => state,
             };
-            (Sampled { state, is_on_core: true, stack, is_inferred: reach == Reach::Inferred, is_parallel }, function)
+            let is_inferred = reach == Reach::Inferred;
+            (Sampled { is_on_core: true, stack, is_inferred, ..Sampled::nowhere(state) }, function)
         });
         if call.is_none() || is_between_polls {
             self.account.add_sample((Sampled { is_parallel, ..sampled }, function), weight);
@@ -234,6 +236,10 @@ impl CallObserver for Watching<'_> {
     #[inline(always)]
     fn preempted_ns(&self) -> i64 {
         self.0.account.preempted_ns
+    }
+
+    fn switch(&mut self, ns: i64, is_on: bool) {
+        self.1.control.add(ns, is_on);
     }
 
     fn stalled(&mut self, ns: u64) {

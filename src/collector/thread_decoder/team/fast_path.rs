@@ -6,8 +6,9 @@ use ranktrace_ring::ring::{Cell, Consumer, read_word};
 use ranktrace_ring::slot::{JOIN, tag, word};
 
 use super::{Member, Wait, Work};
+use crate::observer::CallObserver;
 use crate::teams::{RegionSites, Share};
-use crate::thread_decoder::{CallObserver, Collector, Prefetch, ThreadDecoder};
+use crate::thread_decoder::{Collector, Prefetch, ThreadDecoder};
 use crate::time_scale::Segment;
 
 /// What one of a thread's site numbers stands for, as the general path has found.
@@ -120,7 +121,7 @@ impl ThreadDecoder {
         let Some(instance) = teams.get(member.place) else { return (0, 0) };
         let (preempted_ns, mut taken, mut work_ns) = (observer.preempted_ns(), 0, 0);
         for pair @ [wait, resume] in cells.as_chunks().0 {
-            P::ahead_of(pair, &[]);
+            P::ahead_of(pair);
             let known = number_if(wait, tag::Wait).and_then(|alias| self.team.known.get(alias, member.part.root));
             let (Some(&Known::Barrier(site)), Some([arrived, left])) = (known, window.brief([wait, resume])) else {
                 break;
@@ -159,8 +160,8 @@ impl ThreadDecoder {
     ) -> (usize, i64) {
         let (mut taken, mut work_ns) = (0, 0);
         while let Some(slots @ [fork, part, wait, last]) = cells.get(taken..).and_then(<[Cell]>::first_chunk) {
-            P::ahead_of(slots, &[]);
-            P::ahead_of(&slots[2..], &[]);
+            P::ahead_of(slots);
+            P::ahead_of(&slots[2..]);
             // Under OMPT a team of one thread has no join to wait in.
             let has_join = read_word(wait, word::HEAD) == head(tag::Wait, JOIN);
             let joined = if has_join { last } else { wait };
@@ -211,7 +212,7 @@ impl ThreadDecoder {
         let [member @ Member { index: 1.., is_shown: false, .. }] = &mut self.team.members[..] else { return (0, 0) };
         let (preempted_ns, mut taken, mut work_ns) = (observer.preempted_ns(), 0, 0);
         while let Some(slots @ [part, wait, next]) = cells.get(taken..).and_then(<[Cell]>::first_chunk) {
-            P::ahead_of(slots, &[]);
+            P::ahead_of(slots);
             let (Some(index @ 1..), Some([began, due]), Some(_)) =
                 (number_if(part, tag::Part), window.span([part, wait]), window.brief([wait, next]))
             else {

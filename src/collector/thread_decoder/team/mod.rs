@@ -16,7 +16,8 @@ use ranktrace_ring::ring::Consumer;
 use ranktrace_ring::slot::{JOIN, Slot, word};
 use serde::{Deserialize, Serialize};
 
-use super::{CallObserver, Collector, Prefetch, TeamPart, ThreadDecoder};
+use super::{Collector, Prefetch, ThreadDecoder};
+use crate::observer::{CallObserver, TeamPart};
 use crate::teams::{Place, RegionSites, Share};
 use fast_path::{Known, KnownSites};
 pub(super) use timeline::lasts;

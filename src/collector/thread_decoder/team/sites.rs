@@ -3,8 +3,9 @@
 
 use ranktrace_model::{Function, Note, Paradigm, Site, StackId};
 
+use crate::observer::{CallObserver, TeamPart};
 use crate::teams::RegionSites;
-use crate::thread_decoder::{CallObserver, Collector, TeamPart, ThreadDecoder};
+use crate::thread_decoder::{Collector, ThreadDecoder};
 
 impl RegionSites {
     #[inline(always)]

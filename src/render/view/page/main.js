@@ -5,6 +5,7 @@ import { byId, fill } from "./dom.js";
 import { showFlame } from "./flame.js";
 import { heatMap } from "./heatmap.js";
 import { durationHistogram, sizeHistogram } from "./histograms.js";
+import { showHistory } from "./history.js";
 import { showStateSplit } from "./states.js";
 import { showSummary } from "./summary.js";
 import { showTables } from "./tables.js";
@@ -26,6 +27,7 @@ try {
   const scene = showTimeline(trace);
   showSummary(scene);
   showStateSplit(trace);
+  showHistory(scene);
   showFlame(scene);
   fill(byId("charts"), [heatMap(scene), durationHistogram(trace), sizeHistogram(trace)]);
   showTables(trace.head.tables);

@@ -35,7 +35,7 @@ export function showStateSplit({ head: { summary }, flame }) {
     make("div", { class: "split", "aria-hidden": "true" }, ...parts.map(({ bar }) => bar)),
     make("p", {}, ...parts.map(({ key }) => key)),
   ]);
-  byId("states").hidden = false;
+  byId("account").hidden = false;
 }
 
 /** How many threads are in each state, over the timeline's range. A drag on it chooses a range. */

@@ -15,6 +15,16 @@ export interface Matrix {
   cells: [from: number, to: number, messages: number, bytes: number, waitedSeconds: number][];
 }
 
+export interface HistoryStep {
+  start: number;
+  end: number;
+  /** A state is an index into the flame graph's. */
+  states: [state: number, seconds: number][];
+  /** The load balance, and the rank that is outside MPI longest. */
+  balance: number | null;
+  busiest: number | null;
+}
+
 export interface Summary {
   command: string;
   what: string;
@@ -29,6 +39,8 @@ export interface Summary {
   efficiencyCaveat: string | null;
   /** The working threads' time, and its split. A state is an index into the flame graph's. */
   account: { cores: string; title: string; seconds: number; states: [state: number, seconds: number][] } | null;
+  /** The whole run by intervals, and the periods in which it behaves steadily. Times are on the run's clock. */
+  history: { steps: HistoryStep[]; periods: [start: number, end: number][] };
   /** The lines of `ranktrace status`, for a job that did not finish. */
   status: string[];
   /** A sentence that names the ranks of a hung job that do something other than the rest. */

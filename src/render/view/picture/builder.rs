@@ -279,6 +279,10 @@ impl<'a> Builder<'a> {
             }
             (_, Some(why)) => {
                 let since = if *note == Note::Gap(Gap::Unselected) { started_ns } else { ns };
+                // A stall is told just before the pause that it causes.
+                if *note != Note::Gap(Gap::Paused) && *note != Note::Gap(Gap::Unselected) {
+                    self.end_gap(process, ns);
+                }
                 self.picture.processes[process].gap.get_or_insert((since, why));
                 self.picture.counters.interrupt(process, self.focus.clamp(since));
             }

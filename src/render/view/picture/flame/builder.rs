@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
+use ranktrace_analysis::account::Account;
 use ranktrace_analysis::account::tree::functions;
-use ranktrace_analysis::account::{Account, DORMANT_SHARE};
-use ranktrace_analysis::account_sums::{Activity, activities, bounds_ns};
+
+use ranktrace_analysis::account_sums::{Activity, DORMANT_SHARE, activities, bounds_ns};
 use ranktrace_model::account::Interval;
 use ranktrace_model::{Frame, ModuleId, NameId, Note, Site, StackId, Stacks};
 use ranktrace_symbols::Symbols;

@@ -1,22 +1,27 @@
-//! The fast path gives the same events, totals and snapshot as collecting slot by slot.
+//! The same slots give the same events, totals and snapshot: by the fast path or slot by slot, and plain or packed.
+
+mod common;
 
 use std::convert::Infallible;
+use std::io::Cursor;
 
-use clog2::Reader;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ranktrace_collector::{CallObserver, ClockPair, Collector, Log, Prefetch, RingReader, TimeScale, drain, snapshot};
-use ranktrace_formats::first_block::{self, StoredSnapshot, TIMELINE_START};
-use ranktrace_formats::{Decoder, Encoder, Item, Pages};
+use ranktrace_collector::{
+    Budget, CallObserver, ClockPair, Collector, Log, Prefetch, RingReader, TimeScale, drain, snapshot,
+};
+use ranktrace_formats::Item;
 use ranktrace_model::function::Kind;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{
-    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Outcome, Paradigm, Process, Role, SiteId, Stacks, Totals,
-    WorldRank,
+    ANY_TAG, CommRank, Event, Function, Object, ObjectId, Outcome, Paradigm, Role, SiteId, Stacks, Totals, WorldRank,
 };
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Cell, Producer, Ring};
 use ranktrace_ring::slot::{Completion, Definition, Operation, Slot};
+use ranktrace_trace::{Catalog, Focus, Silent};
+
+use common::{chunks, items};
 
 const CALLS: [Function; 9] = [
     Function::MPI_Send,
@@ -59,15 +64,6 @@ fn acts() -> impl Strategy<Value = Vec<Act>> {
         });
         acts.collect()
     })
-}
-
-fn chunks(definition: Definition) -> Vec<Slot> {
-    let bytes = definition.to_bytes();
-    let chunk = |(index, chunk): (usize, &[u8])| {
-        let word = |at: usize| chunk.iter().skip(at).take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        Slot::Chunk { left: (bytes.len() - 24 * index) as u32, first: word(0), second: word(8), third: word(16) }
-    };
-    bytes.chunks(24).enumerate().map(chunk).collect()
 }
 
 fn sites<const N: usize>(calls: [Function; N]) -> impl Iterator<Item = Slot> {
@@ -166,25 +162,20 @@ impl CallObserver for Onlooker {
 
 impl Prefetch for Onlooker {}
 
-/// With their threads. Not records, since only the inner loop joins two events in one.
-fn items(pages: &mut Pages) -> Vec<(i32, Item)> {
-    let mut file = first_block::encode(&Process::default(), 2, StoredSnapshot::default());
-    file.resize(TIMELINE_START as usize, 0);
-    let range = TIMELINE_START..pages.file_length();
-    file.extend(pages.contents(range).concat());
-    let (mut decoder, mut items) = (Decoder::default(), Vec::new());
-    for record in Reader::new(std::io::Cursor::new(file)).unwrap().map(Result::unwrap) {
-        items.extend(decoder.decode_all(&record).unwrap().into_iter().map(|item| (record.thread, item)));
-    }
-    items
+/// The records that `merge` makes of a file.
+fn merged(file: &[u8]) -> Vec<u8> {
+    let stored = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&stored, file).unwrap();
+    let (run, mut merged) = (Catalog::open(&[&stored]).unwrap().runs.remove(0), Cursor::new(Vec::new()));
+    let faults = ranktrace_trace::merge(&run, &Focus::default(), Vec::new(), &mut merged, &Silent).unwrap();
+    assert!(faults.is_empty(), "{faults:?}");
+    merged.into_inner()
 }
 
-fn collect(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, Snapshot) {
-    let pages = Pages::new(vec![0; 1 << 19].leak(), TIMELINE_START);
-    let mut collector = Collector::new(
-        Log::new(Encoder::new(pages), [].into_iter()),
-        TimeScale::new(ClockPair { ticks: 0, ns: 0 }, true),
-    );
+/// Returns the file first.
+fn collect(threads: &[Vec<Slot>], watchful: bool, plain_size: u64) -> (Vec<u8>, Totals, Snapshot) {
+    let mut collector = Collector::new(Log::default(), TimeScale::new(ClockPair { ticks: 0, ns: 0 }, true));
+    collector.set_budget(Budget { plain_size, ..Budget::default() }, 0);
     collector.scale.advance(ClockPair { ticks: 3_000_000, ns: 1_000_000 });
     let rings: Vec<(RingHeader, Vec<Cell>)> =
         threads.iter().map(|_| (RingHeader::default(), (0..1 << 13).map(|_| Cell::default()).collect())).collect();
@@ -206,7 +197,7 @@ fn collect(threads: &[Vec<Slot>], watchful: bool) -> (Vec<(i32, Item)>, Totals, 
     let Ok(()) = drain(&mut readers, |reader| reader, [u64::MAX; 2], turn);
     assert_eq!(onlooker.strides == 0, watchful);
     let snapshot = snapshot::whole(&collector, &readers.iter().collect::<Vec<_>>(), &onlooker.stacks);
-    (items(&mut collector.log.encoder.pages), collector.log.totals, snapshot)
+    (common::file(&mut collector), collector.log.totals, snapshot)
 }
 
 #[test]
@@ -216,7 +207,7 @@ fn a_wildcard_receive_that_outlives_its_communicator_is_counted_on_it() {
     let wait = slots.len() - 2;
     slots.insert(wait, Slot::Freed { object: 1, ticks: slots[wait].ticks().unwrap() });
     for watchful in [false, true] {
-        let (_, _, snapshot) = collect(&[slots.clone()], watchful);
+        let (_, _, snapshot) = collect(&[slots.clone()], watchful, u64::MAX);
         let freed = snapshot.objects.iter().find(|state| state.object.id == ObjectId(1)).unwrap();
         assert_eq!(freed.messages.iter().map(|counts| counts.received.count).sum::<u32>(), 2);
     }
@@ -233,8 +224,8 @@ fn calls_nest_where_the_outer_one_does_not_hide_the_inner() {
     let calls = [enter(0, 10), enter(1, 20), enter(2, 30), leave(34), leave(40), enter(1, 50), enter(3, 60), leave(61)];
     let slots =
         slots(0, &[]).into_iter().chain(sites(functions)).chain(calls).chain([Slot::ThreadEnd { ticks: 3000 * 100 }]);
-    let (items, totals, _) = collect(&[slots.collect()], true);
-    let events = items.iter().filter_map(|(_, item)| match *item {
+    let (file, totals, _) = collect(&[slots.collect()], true, u64::MAX);
+    let events = items(&file).into_iter().filter_map(|(.., item)| match item {
         Item::Event(ns, Event::Enter { call, .. }) => Some(format!("{} {call:?}", (ns + 500) / 1000)),
         Item::Event(ns, Event::Leave { call, outcome, .. }) => {
             Some(format!("{} {call:?} {outcome:?}", (ns + 500) / 1000))
@@ -265,11 +256,25 @@ proptest! {
     #[test]
     fn whole_calls_give_what_single_slots_give(threads in prop::collection::vec(acts(), 1..3)) {
         let slots: Vec<_> = (0..).zip(&threads).map(|(thread, acts)| slots(thread, acts)).collect();
-        let (quick, slow) = (collect(&slots, false), collect(&slots, true));
+        let (quick, slow) = (collect(&slots, false, u64::MAX), collect(&slots, true, u64::MAX));
         prop_assert_eq!(slow.1.calls.iter().map(|total| total.count).sum::<u64>(), threads.concat().len() as u64);
-        prop_assert_eq!(quick.0.iter().zip(&slow.0).find(|(quick, slow)| quick != slow), None);
-        prop_assert_eq!(quick.0.len(), slow.0.len());
-        prop_assert_eq!(quick.1, slow.1);
-        prop_assert_eq!(quick.2, slow.2);
+        // Not records, since only the inner loop joins two events in one.
+        let [own, theirs] = [&quick.0, &slow.0].map(|file| items(file));
+        prop_assert_eq!(own.iter().zip(&theirs).find(|(quick, slow)| quick != slow), None);
+        prop_assert_eq!(own.len(), theirs.len());
+        prop_assert_eq!((quick.1, quick.2), (slow.1, slow.2));
+    }
+
+    #[test]
+    fn a_packed_run_merges_to_the_records_of_the_plain_one(
+        threads in prop::collection::vec(acts(), 1..3),
+        plain_size in prop_oneof![Just(0), 0..4000u64],
+        watchful: bool,
+    ) {
+        let slots: Vec<_> = (0..).zip(&threads).map(|(thread, acts)| slots(thread, acts)).collect();
+        let (packed, plain) = (collect(&slots, watchful, plain_size), collect(&slots, watchful, u64::MAX));
+        prop_assert!(merged(&packed.0) == merged(&plain.0));
+        prop_assert_eq!((packed.1, packed.2), (plain.1, plain.2));
+        prop_assert!(plain_size > 0 || items(&packed.0).iter().all(|(.., item)| matches!(item, Item::Note(..))));
     }
 }
