@@ -11,6 +11,7 @@ from pathlib import Path
 
 from calls import KERNELS, beside_eztrace, by_path, two_threads
 from compute import while_computing
+from files import on_files
 from openmp import in_teams, on_gromacs
 from programs import PROGRAMS, on_two_ranks, packed_size, start_up
 from runs import Bench, BenchError
@@ -18,7 +19,7 @@ from switches import while_switching
 
 
 def main() -> int:
-    others = ["threads", "paths", "start", "compute", "switches", "openmp", "gromacs"]
+    others = ["threads", "paths", "start", "compute", "switches", "files", "openmp", "gromacs"]
 
     names = [*(part.name for part in KERNELS), *others, *(part.name for part in PROGRAMS)]
     parser = argparse.ArgumentParser(
@@ -57,6 +58,8 @@ def main() -> int:
         missed += while_computing(bench, options.seconds)
     if "switches" in chosen:
         missed += while_switching(bench)
+    if "files" in chosen:
+        missed += on_files(bench)
     if "openmp" in chosen:
         missed += in_teams(bench)
     if "gromacs" in chosen:

@@ -149,7 +149,9 @@ def long_job(bench: Bench) -> None:
     steps = (LONG_JOB_RANKS - FEW_RANKS[1]) / (FEW_RANKS[1] - FEW_RANKS[0])
     for what, target, few, more in zip(("GiB", "seconds", "MiB"), (32, 60, 2048), *figures, strict=True):
         growth = max(more - few, 0)
-        bench.judge(f"{what} for {LONG_JOB_RANKS} ranks, {more:.2f} + {steps:.1f} x {growth:.2f}", more + steps * growth, target)
+        bench.judge(
+            f"{what} for {LONG_JOB_RANKS} ranks, {more:.2f} + {steps:.1f} x {growth:.2f}", more + steps * growth, target
+        )
 
 
 def large(bench: Bench) -> None:

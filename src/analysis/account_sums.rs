@@ -44,6 +44,7 @@ pub struct IntervalSums {
     pub bounds_ns: [i64; 2],
     pub seconds: BTreeMap<ThreadState, f64>,
     pub rss_bytes: u64,
+    pub private_bytes: u64,
     pub load: Load,
 }
 
@@ -88,6 +89,8 @@ impl Load {
 pub struct AccountSums {
     pub threads: BTreeMap<Option<u32>, ThreadSums>,
     pub intervals: Vec<IntervalSums>,
+    /// The samples of page faults.
+    pub faults: FxHashMap<StackId, f64>,
     /// About when `MPI_Init` returned and when `MPI_Finalize` was entered, on the run's clock.
     pub initialized_ns: Option<i64>,
     pub finalizing_ns: Option<i64>,
@@ -234,7 +237,11 @@ impl AccountSums {
         }
         if share > 0.0 {
             let bounds_ns = [from, to].map(|ns| focus.clamp(ns));
-            self.intervals.push(IntervalSums { bounds_ns, seconds: by_state, rss_bytes: interval.rss_bytes, load });
+            let &Interval { rss_bytes, private_bytes, .. } = interval;
+            self.intervals.push(IntervalSums { bounds_ns, seconds: by_state, rss_bytes, private_bytes, load });
+            for &(stack, samples) in &interval.faults {
+                *self.faults.entry(stack).or_default() += share * f64::from(samples);
+            }
         }
     }
 }

@@ -7,8 +7,10 @@
 
 pub mod account;
 pub mod account_sums;
+pub mod files;
 mod findings;
 pub mod marks;
+pub mod memory;
 mod observer;
 pub mod openmp;
 mod pauses;
@@ -18,6 +20,7 @@ mod poll_backoff;
 pub mod process;
 pub mod profile;
 pub mod report;
+mod slow_places;
 pub mod spread;
 pub mod sums;
 pub mod usage;

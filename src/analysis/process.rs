@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ranktrace_model::files::{FileId, FileName};
 use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{
@@ -10,6 +11,8 @@ use ranktrace_model::{
 use ranktrace_symbols::{CallPath, Symbols};
 use ranktrace_trace::by_thread::ByThread;
 use ranktrace_trace::{CUT, Focus, Item, Participant, Source, Step};
+
+use rustc_hash::FxHashMap;
 
 use crate::account_sums::AccountSums;
 use crate::pauses::{PauseSum, Pauses, Reason};
@@ -59,6 +62,7 @@ pub struct ProcessProfile {
     pub paths: Vec<CallPath>,
     pub labels: Vec<Arc<str>>,
     pub stacks: Stacks,
+    pub(crate) file_names: FxHashMap<FileId, FileName>,
     /// The names that a merged file has saved.
     pub(crate) saved_symbols: Vec<u8>,
     pub(crate) account: AccountSums,
@@ -161,6 +165,9 @@ impl ProcessProfile {
         };
         if is_counted {
             self.totals.count_note(note);
+        } else if let Note::Totals(totals) = note {
+            // The timeline lacks most calls on files, so a range of time goes by what the whole run does with them.
+            self.totals.files.clone_from(&totals.files);
         }
         match note {
             Note::Totals(totals) if !self.excluded.is_empty() => {
@@ -193,6 +200,7 @@ impl ProcessProfile {
                 }
             }
             Note::Site(site) => self.sites.push(*site),
+            Note::File(name) => drop(self.file_names.insert(name.id, name.clone())),
             Note::Module(_) | Note::Name(_) | Note::Stacks { .. } => drop(note.define(&mut self.stacks)),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
             Note::Interval(interval) => self.account.add(interval, &self.who, &self.sites, &self.focus),

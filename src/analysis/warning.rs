@@ -20,6 +20,8 @@ pub enum Warning {
     Hole(String),
     /// Counters or samples leave something out.
     Usage(UsageGap),
+    /// The table of files leaves something out.
+    Files(FileGap),
     /// Frames lack names or line numbers.
     Symbols(Unresolved),
     /// Something happened to some processes.
@@ -36,7 +38,7 @@ pub enum Warning {
     OtherWorlds(u64),
     /// The name of an OpenMP runtime that is in use, and whose regions were not recorded.
     OpenMp(String),
-    /// From this time on, the timeline lacks the briefest of OpenMP's calls and of the waits at futexes.
+    /// From this time on, the timeline lacks the briefest of OpenMP's calls, of the waits at futexes and of file I/O.
     Summed { from_seconds: f64, below_seconds: f64 },
     /// Nothing bounds the difference between the clocks of `ranks` and the clock of rank `first`.
     UnboundedClocks { first: u32, ranks: Vec<u32> },
@@ -119,6 +121,16 @@ pub enum UsageGap {
     Throttled(u64),
     /// The version of a Python whose frames cannot be read.
     UnknownPython([u8; 2]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileGap {
+    /// The kernel has counted these bytes beyond those of the hooks.
+    Unseen { read: u64, written: u64 },
+    /// The C library's stdio was not as expected.
+    Stdio,
+    /// The program has restricted its system calls.
+    Confined,
 }
 
 /// At least one process: ranks by their numbers, and other processes by their pids.

@@ -1,6 +1,8 @@
 //! Saves the collector's state in the file of rings, so that another process can go on from it after a kill.
 
+use ranktrace_model::files::FileId;
 use ranktrace_model::{Note, Stacks, Written};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::ring_reader::RingReader;
@@ -52,6 +54,7 @@ pub struct Definitions {
     stacks: Written,
     sites: usize,
     labels: usize,
+    files: FxHashSet<FileId>,
 }
 
 impl Definitions {
@@ -60,7 +63,8 @@ impl Definitions {
         let (sites, labels) = (&collector.sites.all, &collector.log.labels.notes);
         let sites = sites[std::mem::replace(&mut self.sites, sites.len())..].iter().copied().map(Note::Site);
         let labels = labels[std::mem::replace(&mut self.labels, labels.len())..].iter().cloned();
-        let notes = Note::defining(stacks, &mut self.stacks).chain(sites).chain(labels);
+        let files = collector.files.values().filter(|name| self.files.insert(name.id)).cloned().map(Note::File);
+        let notes = Note::defining(stacks, &mut self.stacks).chain(sites).chain(labels).chain(files);
         notes.flat_map(|note| postcard::to_stdvec(&note).unwrap_or_default()).collect()
     }
 }

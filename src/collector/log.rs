@@ -63,7 +63,8 @@ impl Log {
 
     /// Whether any call has been kept out of the timeline, so that readers cannot count the totals from it.
     pub fn has_hidden(&self) -> bool {
-        self.filter.has_hidden || self.summing.below_ns != 0 || !self.totals.openmp.phases.is_empty()
+        let Totals { openmp, files, .. } = &self.totals;
+        self.filter.has_hidden || self.summing.below_ns != 0 || !openmp.phases.is_empty() || !files.0.is_empty()
     }
 
     /// Whether the user keeps this function's calls out of the timeline.
@@ -132,7 +133,7 @@ impl Log {
         let passes = !self.has_ended
             && self.filter.passes_note(note)
             && self.skipping.as_mut().is_none_or(|skipping| skipping.passes(thread, note));
-        if passes || matches!(note, Note::Site(_) | Note::Suspended { .. }) {
+        if passes || matches!(note, Note::Site(_) | Note::File(_) | Note::Suspended { .. }) {
             self.encoder.note(thread, ns, note);
         }
         self.write_news(thread, ns);

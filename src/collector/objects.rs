@@ -48,7 +48,8 @@ impl Objects {
     pub fn define(&mut self, object: &Object) {
         self.remove(object.id);
         self.places.insert(object.id, self.known.len());
-        let (object, messages) = (object.clone(), FxHashMap::default());
+        // Snapshots have no use for its neighbours, and little room.
+        let (object, messages) = (Object { destinations: Vec::new(), ..object.clone() }, FxHashMap::default());
         self.known.push(LiveObject {
             object,
             holders: 1,

@@ -226,7 +226,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     Ok(Recovered { process, snapshot, head, cut: end, tail: std::mem::take(collector.log.encoder.pages()).into_tail() })
 }
 
-/// Gives the collector back its sites and labels, and returns the stacks.
+/// Gives the collector back its sites, files and labels, and returns the stacks.
 fn define(collector: &mut Collector, mut definitions: &[u8]) -> Option<Stacks> {
     let mut stacks = Stacks::default();
     while !definitions.is_empty() {
@@ -234,6 +234,7 @@ fn define(collector: &mut Collector, mut definitions: &[u8]) -> Option<Stacks> {
         (note, definitions) = postcard::take_from_bytes(definitions).ok()?;
         let is_new = match note {
             Note::Site(site) => collector.sites.intern(site.call, site.stack).1,
+            Note::File(name) => collector.files.insert(name.id, name).is_none(),
             Note::Label(_) | Note::Described(_) => collector.log.learn(&note),
             _ => note.define(&mut stacks),
         };

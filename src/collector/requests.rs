@@ -171,7 +171,7 @@ impl Requests {
                 emit(&match operation {
                     Operation::Put => Event::Put { object, target: peer, bytes },
                     Operation::Get | Operation::Read => Event::Get { object, target: peer, bytes },
-                    _ => Event::Sync { object, target: peer },
+                    _ => Event::Sync { object, target: peer, is_exclusive: tag != 0 },
                 });
                 pending.action = Some(Action::Access { target: peer });
             }

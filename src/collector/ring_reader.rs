@@ -68,6 +68,8 @@ impl<'a> RingReader<'a> {
                     taken => turn -= taken,
                 }
                 continue;
+            } else if next.is_some_and(|words| Slot::is_access(&words)) {
+                turn -= self.decoder.take_brief_accesses(&mut self.consumer, collector, observer, bound, turn);
             } else if !next.is_some_and(|words| Slot::is_of_mark(&words)) {
                 turn -= self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn);
             }
@@ -79,7 +81,11 @@ impl<'a> RingReader<'a> {
                     break;
                 }
                 let is_doomed = matches!(slot, Slot::Op { .. } | Slot::Begin { .. }) && self.shows_failure();
-                let is_brief = matches!(slot, Slot::Enter { site, ticks, .. } if self.decoder.is_brief(site, ticks, &self.consumer, collector));
+                let is_brief = match slot {
+                    Slot::Enter { site, ticks, .. } => self.decoder.is_brief(site, ticks, &self.consumer, collector),
+                    Slot::Access { ticks, .. } => ThreadDecoder::is_brief_access(ticks, &self.consumer, collector),
+                    _ => false,
+                };
                 self.decoder.take(slot, Outlook { is_doomed, is_brief }, collector, observer);
             }
             self.consumer.advance(1);

@@ -9,12 +9,32 @@ use ranktrace_model::{Function, Role, Site, SiteId, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::ring_reader::RingReader;
-use crate::thread_decoder::{ActiveCall, Collector, ThreadDecoder};
+use crate::thread_decoder::{Access, ActiveCall, Collector, ThreadDecoder};
 
 /// This number of operations and counts never fits in the first block.
 const TOO_MANY_ROWS: usize = SNAPSHOT_BYTES / 6;
 /// After this time without a poll, a thread has stopped polling.
 const POLL_SILENCE_NS: i64 = 1_000_000_000;
+
+/// A thread that has been in one call on a file for less time is only passing through.
+const LASTING_ACCESS_NS: i64 = 100_000_000;
+/// The first block has little room, so a longer path loses its start.
+const MAX_PATH_BYTES: usize = 256;
+
+/// Looks at the paths that threads are opening. `read` reads the one at an address.
+pub fn watch_opens<'a, 'b: 'a>(
+    readers: impl Iterator<Item = &'a mut RingReader<'b>>,
+    read: impl Fn(u64) -> Option<Vec<u8>>,
+) {
+    for reader in readers {
+        let unread = reader.decoder.access.as_ref().filter(|access| access.path.is_none());
+        if let Some(path) =
+            unread.and_then(|access| access.path_address()).and_then(|at| reader.while_still(|| read(at)))
+        {
+            reader.decoder.access.iter_mut().for_each(|access| access.path = Some(path.clone()));
+        }
+    }
+}
 
 /// Looks at the locks that threads wait for. `holder` reads who holds the one at an address, given the waiting call.
 /// A holder counts once it is seen twice: a waiter that has just got the lock is still in its call.
@@ -52,7 +72,12 @@ pub fn whole(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) ->
     builder.list_operations();
     let objects = collector.requests.objects.states();
     let threads = readers.iter().map(|reader| builder.thread(reader)).collect();
-    finish(Snapshot { threads, operations: builder.operations, objects, ..Snapshot::default() }, collector, stacks)
+    let files = builder.files(readers.len());
+    finish(
+        Snapshot { threads, files, operations: builder.operations, objects, ..Snapshot::default() },
+        collector,
+        stacks,
+    )
 }
 
 /// What goes into the first block.
@@ -87,7 +112,11 @@ pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -
     let mut threads: Vec<_> = readers.iter().take(TOO_MANY_ROWS).map(|reader| builder.thread(reader)).collect();
     loop {
         let extent = Extent::Brief { whole_at: None };
-        let brief = finish(Snapshot { extent, threads: threads.clone(), ..Snapshot::default() }, collector, stacks);
+        let brief = finish(
+            Snapshot { extent, threads: threads.clone(), files: builder.files(threads.len()), ..Snapshot::default() },
+            collector,
+            stacks,
+        );
         if threads.is_empty() || StoredSnapshot::new(brief.clone(), SPARE).is_some() {
             return Fitted::Brief(Box::new(brief));
         }
@@ -108,6 +137,7 @@ fn finish(mut snapshot: Snapshot, collector: &Collector, stacks: &Stacks) -> Sna
     Snapshot {
         lossy: collector.log.totals.lost_events != 0,
         thread_multiple: collector.thread_multiple,
+        memory: collector.memory,
         mpi_progress_ns: collector.mpi_progress.map(|ns| collector.scale.monotonic(ns)),
         progress_ns: collector.scale.monotonic(collector.progress),
         openmp_progress_ns: collector.openmp_progress.map(|ns| collector.scale.monotonic(ns)),
@@ -155,10 +185,27 @@ impl<'a> Builder<'a> {
         self.requests = Some(requests);
     }
 
+    fn lasting_access<'r>(&self, reader: &'r RingReader) -> Option<&'r Access> {
+        let now = self.collector.scale.now();
+        reader.decoder.access.as_ref().filter(|access| now.saturating_sub(access.since) >= LASTING_ACCESS_NS)
+    }
+
+    /// As [`Snapshot::files`], for this many of the first threads.
+    fn files(&self, threads: usize) -> Vec<(u32, Vec<u8>)> {
+        let of_thread = |reader: &&RingReader| {
+            let access = self.lasting_access(reader)?;
+            let path = self.collector.files.get(&access.file()).map(|name| &name.path).or(access.path.as_ref())?;
+            Some((reader.decoder.thread, path[path.len().saturating_sub(MAX_PATH_BYTES)..].to_vec()))
+        };
+        self.readers.iter().take(threads).filter_map(of_thread).collect()
+    }
+
     fn thread(&mut self, reader: &RingReader) -> Thread {
         let (decoder, scale) = (&reader.decoder, &self.collector.scale);
         let polling = decoder.window_polling(scale.now() - POLL_SILENCE_NS);
-        let (since, location) = polling.unwrap_or_else(|| match decoder.open {
+        let access = self.lasting_access(reader).filter(|_| decoder.open.is_none_or(|open| !open.call.is_mpi()));
+        let access = access.map(|access| (access.since, Location::In { site: access.site, awaits: Awaits::Unknown }));
+        let (since, location) = access.or(polling).unwrap_or_else(|| match decoder.open {
             None => match decoder.team.wait() {
                 Some((site, since)) => (since, Location::In { site, awaits: Awaits::Unknown }),
                 None => (decoder.since, Location::Outside { last: decoder.team.region().or(decoder.last) }),

@@ -204,6 +204,7 @@ impl fmt::Display for Functions {
 pub enum OptionalProbe {
     OpenMp,
     Futex,
+    Io,
 }
 
 /// Changes to the probes that are on, as in `-openmp,+futex`. All are on at first, and the last word on each holds.

@@ -2,6 +2,7 @@
 //! [`format1`](crate::format1) upgrade what release 0.1.0 wrote.
 
 use clog2::{BareEvent, Body, CargoEvent, CollectiveEvent, ConstDef, EventDef, MessageEvent, Record};
+use ranktrace_model::files::FileId;
 use ranktrace_model::{
     Event, Function, FunctionDef, Note, ObjectId, Outcome, PostingId, RequestId, SiteId, Waker, WorldRank,
 };
@@ -156,7 +157,8 @@ impl Decoder {
             carrier::COLLECTIVE => Event::Collective { object, root: peer, bytes: large },
             carrier::PUT => Event::Put { object, target: peer, bytes: large },
             carrier::GET => Event::Get { object, target: peer, bytes: large },
-            carrier::SYNC => Event::Sync { object, target: peer },
+            carrier::SYNC => Event::Sync { object, target: peer, is_exclusive: large != 0 },
+            carrier::ACCESSED => Event::Accessed { file: FileId(id as u16), bytes: large },
             carrier::COMPLETED => Event::Completed { request: RequestId(low as u32), freed: small != 0 },
             carrier::POLLED => Event::Polled { site: SiteId(id), count: small as u32, ns: large },
             carrier::HELD => Event::Held(waker()),

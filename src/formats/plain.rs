@@ -48,6 +48,7 @@ pub(crate) mod carrier {
     /// The next event happened before its record's time. This gives the difference in nanoseconds.
     pub const EARLIER: u32 = 13;
     pub const WOKEN: u32 = 14;
+    pub const ACCESSED: u32 = 15;
 }
 
 /// An entry's pad with this bit holds a site, and the object and the bytes of a collective with no root.
@@ -181,7 +182,8 @@ pub fn encode(event: &Event, mut write: impl FnMut(Body)) {
         Event::Collective { object, root, bytes } => carry(carrier::COLLECTIVE, object.0, root.0, bytes),
         Event::Put { object, target, bytes } => carry(carrier::PUT, object.0, target.0, bytes),
         Event::Get { object, target, bytes } => carry(carrier::GET, object.0, target.0, bytes),
-        Event::Sync { object, target } => carry(carrier::SYNC, object.0, target.0, 0),
+        Event::Sync { object, target, is_exclusive } => carry(carrier::SYNC, object.0, target.0, is_exclusive.into()),
+        Event::Accessed { file, bytes } => carry(carrier::ACCESSED, file.0.into(), 0, bytes),
         Event::Completed { request, freed } => carry(carrier::COMPLETED, 0, freed.into(), request.0.into()),
         Event::Polled { site, count, ns } => carry(carrier::POLLED, site.0, count as i32, ns),
         Event::Held(by) => carry_waker(carrier::HELD, by, 0),

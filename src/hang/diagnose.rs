@@ -55,6 +55,7 @@ impl Status {
             finalized: main.iter().filter(|process| process.member.ended_normally()).count(),
             unrecorded: main.iter().filter(|process| process.member.outlived_its_trace()).count(),
             first_dead: hints::first_dead(&job).filter(|_| state == RunState::Dead),
+            out_of_memory: hints::out_of_memory(&job).filter(|_| state == RunState::Dead),
             idle_seconds: hints::idle_seconds(&job, is_running),
             near_misses: hints::near_misses(&job, &queues, &graph.waits),
             stuck: positions.stuck(|thread| state == RunState::Deadlocked && deadlock.blocked.contains(&thread)),

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use ranktrace_model::function::Shape;
+use ranktrace_model::memory::MemoryUse;
 use ranktrace_model::snapshot::{Extent, Location};
-use ranktrace_model::{Function, WorldRank, seconds};
+use ranktrace_model::{Function, State, WorldRank, seconds};
 use rustc_hash::FxHashMap;
 
 use crate::job_state::{JobState, Process};
 use crate::message_queues::{MatchState, MessageQueues, Selector};
-use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, Who};
+use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, OutOfMemory, Who};
 use crate::wait_graph::{OpenWait, Peers};
 
 /// A rank counts as the first to die only with this lead, since its last heartbeat may be one flush older than its
@@ -30,6 +31,36 @@ pub(crate) fn first_dead(job: &JobState) -> Option<(u32, f64)> {
     });
     let (rank, lead) = by_wall.filter(|&(rank, _)| by_start.is_some_and(|(same, _)| same == rank))?;
     Some((rank, seconds(lead as u64)))
+}
+
+/// The kernel kills the largest process when a limit is reached, and leaves no word of it. The limit also covers what
+/// is not traced, and a process grows on after its last flush.
+pub(crate) fn out_of_memory(job: &JobState) -> Option<OutOfMemory> {
+    const NEAR: f64 = 0.8;
+    const FLUSHES: u64 = 2;
+    let known = job.processes.iter().filter(|process| !process.member.ended_normally());
+    let known = known.filter_map(|process| Some((process, process.snapshot?.memory?)));
+    let scopes = known.into_group_map_by(|(process, memory)| (process.member.machine(), memory.limit));
+    let full = scopes.into_iter().filter_map(|((_, limit), all)| {
+        let sum = |part: fn(&MemoryUse) -> u64| all.iter().fold(0u64, |sum, (_, it)| sum.saturating_add(part(it)));
+        let together_bytes = sum(|memory| memory.private_bytes);
+        let reached = together_bytes.saturating_add(sum(|memory| memory.growth_bytes).saturating_mul(FLUSHES));
+        let killed =
+            all.iter().filter(|(process, _)| process.is_dead() && process.member.header.state != State::Aborted);
+        let (process, memory) = killed.max_by_key(|(_, memory)| memory.private_bytes)?;
+        let (Who { rank, host, pid, .. }, bytes) = (process.who(), memory.private_bytes);
+        let (limit_bytes, is_cgroup) = (limit.bytes, limit.cgroup.is_some());
+        (reached as f64 >= NEAR * limit_bytes as f64 && limit_bytes > 0).then_some(OutOfMemory {
+            rank,
+            host,
+            pid,
+            bytes,
+            together_bytes,
+            limit_bytes,
+            is_cgroup,
+        })
+    });
+    full.max_by_key(|found| (found.bytes, found.pid))
 }
 
 /// Why a rank does not answer those that wait for it. `None` if it waits in MPI itself, has finalized, or has no

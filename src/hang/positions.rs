@@ -40,6 +40,7 @@ struct Position<'a> {
     seconds: f64,
     communicator: Option<Communicator>,
     tags: Vec<i32>,
+    file: Option<String>,
 }
 
 impl<'a> Position<'a> {
@@ -59,7 +60,10 @@ impl<'a> Position<'a> {
         });
         let seconds = seconds(process.ns_since(thread.since_ns) as u64);
         let communicator = object.and_then(|id| process.object(id)).map(|state| Communicator::of(&state.object));
-        Self { at, process, wait, activity, path, seconds, communicator, tags: tags.collect() }
+        let mut files = process.snapshot.into_iter().flat_map(|snapshot| &snapshot.files);
+        let file =
+            files.find(|(number, _)| *number == thread.thread).map(|(_, path)| String::from_utf8_lossy(path).into());
+        Self { at, process, wait, activity, path, seconds, communicator, tags: tags.collect(), file }
     }
 
     fn waits_for_any(&self) -> bool {
@@ -105,6 +109,7 @@ impl<'a> Positions<'a> {
                 path: position.path.clone(),
                 communicator: position.communicator,
                 tag: position.tags.first().copied().filter(|&tag| tag != ANY_TAG),
+                file: position.file.clone(),
                 seconds: position.seconds,
                 waits_for,
                 waits_for_count,
@@ -124,7 +129,8 @@ impl<'a> Positions<'a> {
                 _ => activity == Activity::Outside { last: Some(Function::omp_parallel) },
             };
             let thread = &self.job.threads[at];
-            let is_locked_out = thread.is_stalled && thread.is_in(|function| function.role() == Role::Lock);
+            let is_locked_out =
+                thread.is_stalled && thread.is_in(|function| function.role() == Role::Lock || function.is_io());
             self.job.size == 0
                 || thread.snapshot.uses_mpi
                 || is_locked_out
@@ -179,6 +185,7 @@ impl<'a> Positions<'a> {
             waits_for_any: first.waits_for_any(),
             holders: all().filter_map(|one| one.wait.holder).sorted().dedup().map(|at| job.who(at)).collect(),
             communicators: all().filter_map(|one| one.communicator).unique().collect(),
+            files: all().filter_map(|one| one.file.clone()).unique().collect(),
             tags: all().flat_map(|one| &one.tags).copied().sorted().dedup().collect(),
         }
     }

@@ -34,6 +34,7 @@ pub struct Status {
     pub unrecorded: usize,
     /// If all ranks are dead and one died well before the others: that rank, and the seconds until the next death.
     pub first_dead: Option<(u32, f64)>,
+    pub out_of_memory: Option<OutOfMemory>,
     /// The time since a call last began or ended. In an MPI job only MPI calls count.
     pub idle_seconds: Option<f64>,
     /// The causes of the deadlock. If the run is not deadlocked, they are only suspected.
@@ -79,6 +80,21 @@ impl RunState {
     }
 }
 
+/// A process was killed while the memory under its limit was nearly used up.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OutOfMemory {
+    /// The killed process that held the most. `None` if it is no rank.
+    pub rank: Option<u32>,
+    pub host: String,
+    pub pid: u32,
+    /// Its private memory at its last flush, and that of all traced processes under the same limit.
+    pub bytes: u64,
+    pub together_bytes: u64,
+    pub limit_bytes: u64,
+    /// False if the limit is the host's memory.
+    pub is_cgroup: bool,
+}
+
 /// Why a process may no longer be where it is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caveat {
@@ -108,6 +124,8 @@ pub struct Stuck {
     pub communicator: Option<Communicator>,
     /// `None` also for `MPI_ANY_TAG`.
     pub tag: Option<i32>,
+    /// The file that the thread has been in one system call on, for a while.
+    pub file: Option<String>,
     pub seconds: f64,
     /// The ranks that it waits for. The list is cut short in jobs of over a thousand threads.
     pub waits_for: Vec<u32>,
@@ -174,6 +192,7 @@ pub struct ThreadGroup {
     pub holders: Vec<Who>,
     pub communicators: Vec<Communicator>,
     pub tags: Vec<i32>,
+    pub files: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -53,7 +53,7 @@ pub enum ThreadState {
 }
 
 impl ThreadState {
-    /// The state of a thread whose [principal](crate::OpenCall::is_principal) call is of this function.
+    /// The state of a thread whose outermost call, other than a [scope](Role::Scope), is of this function.
     pub fn in_call(function: Function) -> Self {
         match (function.paradigm(), function.role()) {
             (_, Role::FileIo) | (Paradigm::Io, _) => Self::Io,
@@ -80,6 +80,10 @@ pub struct Interval {
     pub counts: Vec<u64>,
     /// The resident memory at its end, or 0 if that is not known.
     pub rss_bytes: u64,
+    /// The part of that which is [private](crate::memory::MemoryUse::private_bytes).
+    pub private_bytes: u64,
+    /// How many [samples of page faults](crate::memory::FAULTS_PER_STACK) had each stack. The rarest have none.
+    pub faults: Vec<(StackId, u32)>,
 }
 
 impl Interval {
@@ -107,7 +111,7 @@ pub struct ThreadTime {
     pub stacks: Vec<StackTime>,
 }
 
-/// Time in the principal calls of one site, whose function [gives the state](ThreadState::in_call).
+/// Time in the outermost calls of one site, whose function [gives the state](ThreadState::in_call).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallTime {
     pub site: SiteId,

@@ -14,8 +14,8 @@ pub struct OpenCall {
     pub start: i64,
     /// How many calls lie around it.
     pub depth: u8,
-    /// True for the one call that says what its thread is doing: the outermost that is no [scope](Role::Scope). For
-    /// an `MPI_File_write` in a parallel region, neither the region nor the `write` inside is the principal call.
+    /// True for the one call that ends its thread's computation: the outermost that is neither a [scope](Role::Scope)
+    /// nor file I/O. Of an `MPI_File_write` in a parallel region and the `write` inside it, that is the former.
     pub is_principal: bool,
 }
 
@@ -54,7 +54,7 @@ impl CallStack {
         match *event {
             Event::Enter { call: function, site } => {
                 let is_free = self.innermost.is_none() || self.push();
-                let is_principal = is_free && function.role() != Role::Scope;
+                let is_principal = is_free && function.role() != Role::Scope && !function.is_io();
                 let call = Some(OpenCall { function, site, start: ns, depth: self.outer.len() as u8, is_principal });
                 self.innermost = call;
                 call
@@ -65,7 +65,7 @@ impl CallStack {
         }
     }
 
-    /// Makes room for an inner call, and returns whether all calls around it are scopes.
+    /// Makes room for an inner call, and returns whether no call around it is principal.
     #[cold]
     fn push(&mut self) -> bool {
         self.outer.extend(self.innermost);

@@ -8,6 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Function;
+use crate::files::FileId;
 use crate::ids::{ObjectId, PostingId, RequestId, SiteId, WorldRank};
 use crate::marks::Mark;
 
@@ -103,6 +104,8 @@ pub enum Event {
     Sync {
         object: ObjectId,
         target: WorldRank,
+        /// True for an exclusive lock. Trace format 1 does not say.
+        is_exclusive: bool,
     },
     /// A request ends: in the open call, unless it was `freed` while still going on.
     Completed {
@@ -130,6 +133,11 @@ pub enum Event {
     /// A region's boundary, a marker or a counter's value. It stands outside any call but a
     /// [scope](crate::Role::Scope).
     Mark(Mark),
+    /// The open call, which is file I/O and ends now, has moved these bytes to or from this file.
+    Accessed {
+        file: FileId,
+        bytes: u64,
+    },
 }
 
 impl Event {

@@ -5,10 +5,12 @@
 pub mod account;
 mod calls;
 mod event;
+pub mod files;
 pub mod function;
 mod gap;
 mod ids;
 pub mod marks;
+pub mod memory;
 mod note;
 mod object;
 pub mod openmp;
@@ -30,7 +32,7 @@ pub use object::{Members, Object};
 pub use process::{Process, ProcessId, State, World};
 pub use stack::{Frame, Module, ModuleId, Name, NameId, Node, Site, StackId, Stacks, Written};
 pub use time::{Alignment, GlobalNs, LocalNs, seconds};
-pub use totals::{CallTally, CallTotal, Totals, Traffic, WaitTotal, WhileOn, accumulate};
+pub use totals::{AccessKind, CallTally, CallTotal, Totals, Traffic, WaitTotal, WhileOn, accumulate};
 
 /// Tells the compiler to lay this branch out of the way. `std::hint::cold_path` would need Rust 1.95.
 #[cold]

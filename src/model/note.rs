@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::account::Interval;
+use crate::files::FileName;
 use crate::function::{Function, FunctionDef};
 use crate::gap::{Gap, Unseen};
 use crate::ids::{RequestId, SiteId, WorldRank};
@@ -103,6 +104,8 @@ pub enum Note {
     WhileOn(Box<WhileOn>),
     /// Only in a merged file, after a process's header: the file has only the time between these two.
     Cropped([Option<i64>; 2]),
+    /// Precedes its use.
+    File(FileName),
 }
 
 impl Note {
@@ -146,7 +149,13 @@ impl Totals {
     pub fn count_note(&mut self, note: &Note) {
         match *note {
             Note::Site(_) => self.calls.push(CallTotal::default()),
-            Note::Totals(ref totals) => self.clone_from(totals),
+            Note::Totals(ref totals) => {
+                let counted = std::mem::replace(self, Totals::clone(totals)).accesses;
+                // The totals of format 1 lack these, but its timeline has them.
+                if self.accesses.is_empty() {
+                    self.accesses = counted;
+                }
+            }
             Note::Gap(Gap::Lost { events }) => totals::add(&mut self.lost_events, events),
             Note::ThreadStart { .. } => totals::add(&mut self.threads, 1),
             Note::Stalled { ns } => totals::add(&mut self.stalled_ns, ns),

@@ -17,6 +17,8 @@ pub struct Object {
     pub members: Members,
     /// The other side of an intercommunicator.
     pub remote: Option<Members>,
+    /// The ranks to which this one sends in a neighbourhood collective. Format 1 does not say.
+    pub destinations: Vec<WorldRank>,
 }
 
 impl Object {
@@ -45,6 +47,15 @@ impl Run {
 }
 
 impl Members {
+    /// The rank in the group of the member with this world rank.
+    pub fn position(&self, member: WorldRank) -> Option<u32> {
+        self.0.iter().find_map(|run| {
+            let (distance, step) = (i64::from(member.0) - i64::from(run.first), i64::from(run.step));
+            let rank = u32::try_from(distance.checked_div(step).unwrap_or(0)).ok()?.checked_add(run.start)?;
+            (rank < run.end && run.at(rank) == member.0).then_some(rank)
+        })
+    }
+
     pub fn size(&self) -> u32 {
         self.0.last().map_or(0, |run| run.end)
     }

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ObjectId, SiteId, WorldRank};
+use crate::memory::MemoryUse;
 use crate::object::Object;
 use crate::stack::{Site, Stacks};
 
@@ -33,6 +34,10 @@ pub struct Snapshot {
     pub sites: Vec<Site>,
     /// The stacks of those sites, under ids that hold only here.
     pub stacks: Stacks,
+    /// The threads that have been in one call on a file for a while, each with the file's path.
+    pub files: Vec<(u32, Vec<u8>)>,
+    /// `None` in format 1.
+    pub memory: Option<MemoryUse>,
 }
 
 /// Whether the snapshot fitted in its place.

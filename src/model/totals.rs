@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::Function;
 use crate::calls::OpenCall;
 use crate::event::{Event, Outcome, Waker};
+use crate::files::FileTotals;
+use crate::function::{Argument, Group};
 use crate::ids::{SiteId, WorldRank};
 use crate::openmp::OpenMpTotals;
 use crate::usage::Usage;
@@ -25,11 +27,23 @@ pub struct CallTotal {
     pub received: u64,
 }
 
-/// Point-to-point messages.
+/// Messages, or one-sided accesses.
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     pub count: u64,
     pub bytes: u64,
+}
+
+/// What a one-sided call does to its target's window. Traces store it by position, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AccessKind {
+    Put,
+    /// Also an atomic call that changes nothing.
+    Get,
+    /// Any atomic call that may change the window. Its bytes are those of both directions.
+    Accumulate,
 }
 
 /// Waits for another thread.
@@ -59,8 +73,11 @@ pub struct Totals {
     pub stalled_ns: u64,
     pub lost_events: u64,
     pub threads: u64,
-    /// The timeline adds nothing to these.
+    /// One-sided calls, by their targets.
+    pub accesses: FxHashMap<(WorldRank, AccessKind), Traffic>,
+    /// The timeline adds nothing to these two.
     pub openmp: OpenMpTotals,
+    pub files: FileTotals,
 }
 
 /// What a process did while `MPI_Pcontrol` had recording switched on.
@@ -81,6 +98,8 @@ pub struct CallTally {
     receives: Traffic,
     polled_ns: u64,
     waker: Option<Waker>,
+    /// The target of its access to a window, and whether it has put anything there.
+    access: Option<(WorldRank, bool)>,
 }
 
 impl Traffic {
@@ -104,19 +123,26 @@ impl Totals {
         match *event {
             Event::Enter { .. } => {
                 open.sends.clear();
-                (open.total, open.receives, open.polled_ns, open.waker) = Default::default();
+                (open.total, open.receives, open.polled_ns, open.waker, open.access) = Default::default();
             }
             Event::Leave { outcome, .. } => self.close(call, open, ns, outcome),
             Event::Send { to, bytes, .. } => {
                 open.sends.push((to, bytes));
                 add(&mut open.total.sent, bytes);
             }
-            Event::Collective { bytes, .. } | Event::Put { bytes, .. } => add(&mut open.total.sent, bytes),
+            Event::Collective { bytes, .. } => add(&mut open.total.sent, bytes),
+            Event::Put { target, bytes, .. } => {
+                add(&mut open.total.sent, bytes);
+                open.access = Some((target, true));
+            }
             Event::Receive { bytes, .. } => {
                 open.receives.add(1, bytes);
                 add(&mut open.total.received, bytes);
             }
-            Event::Get { bytes, .. } => add(&mut open.total.received, bytes),
+            Event::Get { target, bytes, .. } => {
+                add(&mut open.total.received, bytes);
+                open.access.get_or_insert((target, false));
+            }
             Event::Polled { site, count, ns } => {
                 add(&mut open.polled_ns, ns);
                 self.count_calls(site, CallTotal { count: count.into(), ns, sent: 0, received: 0 });
@@ -136,13 +162,28 @@ impl Totals {
         if self.count_calls(site, CallTotal { count: 1, ns, ..moved }) && how != Outcome::Failed {
             self.receives.add(open.receives.count, open.receives.bytes);
             open.sends.iter().for_each(|&(to, bytes)| self.count_send(site, to, bytes, 1));
+            open.access.inspect(|&access| self.count_access(function, access, moved.sent.wrapping_add(moved.received)));
         }
         if function.waits_for_thread() {
             self.count_wait(site, open.waker.unwrap_or_default(), ns);
         }
     }
 
-    /// Exchanges the totals of calls, messages and waits with those of another part of the same run.
+    #[inline(never)]
+    fn count_access(&mut self, function: Function, (target, puts): (WorldRank, bool), bytes: u64) {
+        let spec = function.spec();
+        let is_atomic = spec.has(Argument::Op) || !spec.has(Argument::Count);
+        let kind = match (puts, is_atomic) {
+            (false, _) => AccessKind::Get,
+            (true, false) => AccessKind::Put,
+            (true, true) => AccessKind::Accumulate,
+        };
+        if spec.group == Group::OneSided {
+            self.accesses.entry((target, kind)).or_default().add(1, bytes);
+        }
+    }
+
+    /// Exchanges the totals of calls, messages, files and waits with those of another part of the same run.
     pub fn swap_calls(&mut self, other: &mut Self) {
         other.calls.resize(self.calls.len(), CallTotal::default());
         swap(&mut self.calls, &mut other.calls);
@@ -150,6 +191,8 @@ impl Totals {
         swap(&mut self.sizes, &mut other.sizes);
         swap(&mut self.receives, &mut other.receives);
         swap(&mut self.waits, &mut other.waits);
+        swap(&mut self.accesses, &mut other.accesses);
+        swap(&mut self.files, &mut other.files);
         swap(&mut self.between_polls_ns, &mut other.between_polls_ns);
     }
 
@@ -165,6 +208,8 @@ impl Totals {
             add(&mut own.count, waits.count);
             add(&mut own.ns, waits.ns);
         }
+        other.accesses.iter().for_each(|(&key, it)| self.accesses.entry(key).or_default().add(it.count, it.bytes));
+        other.files.0.iter().for_each(|(&key, total)| self.files.0.entry(key).or_default().add(total));
         add(&mut self.between_polls_ns, other.between_polls_ns);
     }
 

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::files::FileCoverage;
 use crate::ids::SiteId;
 use crate::marks::LabelId;
+use crate::memory::MemoryLimit;
 use crate::stack::StackId;
 
 /// A thread is sampled whenever it has run for this time, which is no multiple of the scheduler's tick.
@@ -252,6 +254,10 @@ pub struct Usage {
     pub unknown_python: Option<[u8; 2]>,
     /// How many cores the host has, or 0 if that is not known.
     pub host_cpus: u32,
+    /// `None` in format 1.
+    pub memory_limit: Option<MemoryLimit>,
+    /// `None` if file I/O was not recorded.
+    pub files: Option<FileCoverage>,
 }
 
 impl Usage {

@@ -17,6 +17,8 @@ pub enum Fact<S> {
     Kernel(Vec<u64>, Option<S>),
     /// One sample's worth of page faults.
     Faults,
+    /// Where the thread was at a page fault. These are rarer, and add nothing to the count of faults.
+    Touch(S),
     /// Time off the core. A long interval comes in pieces, of which the first `starts` it.
     Off { ns: u64, preempted: bool, starts: bool },
 }
@@ -62,10 +64,8 @@ impl<S> Activity<S> {
         match record {
             Record::User(ns, user) => self.sample(ns, Fact::User(user)),
             Record::Kernel(ns, chain, user) => self.sample(ns, Fact::Kernel(chain, user)),
-            Record::Faults(ns) => {
-                self.state = State::Running { unsampled: self.ran_until(ns) };
-                self.facts.push_back((ns, Fact::Faults));
-            }
+            Record::Faults(ns) => self.fault(ns, Fact::Faults),
+            Record::Touch(ns, user) => self.fault(ns, Fact::Touch(user)),
             Record::SwitchedOut { ns, preempted } => {
                 self.state = State::Off { preempted, starts: true, unsampled: self.ran_until(ns) }
             }
@@ -88,6 +88,11 @@ impl<S> Activity<S> {
     /// Whether the records show the thread on a core, or waiting for one since it was preempted.
     pub fn is_runnable(&self) -> bool {
         matches!(self.state, State::Running { .. } | State::Off { preempted: true, .. })
+    }
+
+    fn fault(&mut self, ns: i64, fact: Fact<S>) {
+        self.state = State::Running { unsampled: self.ran_until(ns) };
+        self.facts.push_back((ns, fact));
     }
 
     fn sample(&mut self, ns: i64, fact: Fact<S>) {

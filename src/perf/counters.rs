@@ -7,6 +7,8 @@
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use perf_event_open_sys::bindings::{
     PERF_FORMAT_GROUP, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
 };
@@ -16,6 +18,9 @@ use crate::event;
 use crate::mapping::Mapping;
 use crate::names::{Config, Selection};
 use crate::page::{Page, Processor, Reading};
+
+/// How many bytes this process has read from counters. The kernel counts them as it does those of files.
+pub static BYTES_READ: AtomicU64 = AtomicU64::new(0);
 
 /// One reading for each counter, in the order of the [`Plan`]. It is `None` for a counter that is not open.
 pub type Readings = [Option<Reading>; Selection::MAX];
@@ -202,6 +207,7 @@ impl Group {
         let leader = self.members.first().filter(|leader| leader.is_ours())?;
         let mut bytes = [0; 8 * (3 + Selection::MAX)];
         let length = rustix::io::read(leader.descriptor.as_fd(), &mut bytes).ok()?;
+        BYTES_READ.fetch_add(length as u64, Ordering::Relaxed);
         let mut words = bytes[..length].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
         // A group that has lost a member can no longer say which count is whose.
         words.next().filter(|&count| count == self.members.len() as u64)?;

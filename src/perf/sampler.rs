@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings as abi;
+use ranktrace_model::memory::FAULTS_PER_STACK;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, Refusal, SAMPLE_NS};
 
 use crate::allowance::{self, Claim};
@@ -39,6 +40,13 @@ pub struct Layout {
     pub stack_bytes: usize,
 }
 
+impl Layout {
+    /// The words of the stack that a sample of a page fault copies. Faults come in bursts, so these copies are smaller.
+    fn fault_stack_words(self) -> u64 {
+        self.stack_bytes as u64 / 32
+    }
+}
+
 /// A record of the kernel's, with its time in nanoseconds of the monotonic clock. `S` is what the reader has made of
 /// a sample's [`UserState`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +56,8 @@ pub enum Record<S> {
     /// It was in the kernel, by this chain of calls, innermost first.
     Kernel(i64, Vec<u64>, Option<S>),
     Faults(i64),
+    /// It had a page fault here.
+    Touch(i64, S),
     SwitchedOut {
         ns: i64,
         preempted: bool,
@@ -60,7 +70,7 @@ pub enum Record<S> {
 pub struct Sampler {
     buffer: Mapping,
     clock: OwnedFd,
-    _faults: OwnedFd,
+    _faults: [OwnedFd; 2],
     claim: Claim,
     pub layout: Layout,
 }
@@ -114,12 +124,22 @@ impl Sampler {
             event::open(&mut attributes, tid, None)
         })?;
         let buffer = Mapping::new(clock.as_fd(), claim.data_pages)?;
-        let faults = event::open(&mut attributes(PAGE_FAULTS, user_only, FAULTS_PER_SAMPLE), tid, None)?;
-        // SAFETY: both descriptors are events of one thread, on one clock.
-        if unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } != 0 {
-            return Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) });
-        }
-        Ok(Self { buffer, clock, _faults: faults, claim, layout: Layout { sees_kernel: !user_only, stack_bytes } })
+        let layout = Layout { sees_kernel: !user_only, stack_bytes };
+        let mut with_stack = attributes(PAGE_FAULTS, user_only, FAULTS_PER_STACK);
+        with_stack.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
+        (with_stack.sample_regs_user, with_stack.sample_stack_user) =
+            (REGISTERS, 8 * layout.fault_stack_words() as u32);
+        with_stack.wakeup_events = wakes.into();
+        let open_beside = |mut attributes| {
+            let faults = event::open(&mut attributes, tid, None)?;
+            // SAFETY: both descriptors are events of one thread, on one clock.
+            match unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(faults.as_raw_fd(), clock.as_raw_fd()) } {
+                0 => Ok(faults),
+                _ => Err(Refusal::Other { errno: std::io::Error::last_os_error().raw_os_error().unwrap_or(0) }),
+            }
+        };
+        let faults = [open_beside(attributes(PAGE_FAULTS, user_only, FAULTS_PER_SAMPLE))?, open_beside(with_stack)?];
+        Ok(Self { buffer, clock, _faults: faults, claim, layout })
     }
 
     /// Samples the thread whenever it has run for `ns`. Returns whether the kernel has agreed.
@@ -157,10 +177,13 @@ pub fn parse<S>(
         let (kind, misc, length) = (word(0) as u32, u32::from((word(0) >> 32) as u16), (word(0) >> 48) / 8);
         let is_kernel = misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL;
         match kind {
-            // The samples of page faults have nothing but their time.
+            // Most samples of page faults have nothing but their time.
             abi::PERF_RECORD_SAMPLE if length == 2 => visit(Record::Faults(word(1) as i64)),
             abi::PERF_RECORD_SAMPLE => {
-                let chain = if layout.sees_kernel { 3..3 + word(2).min(length) } else { 2..2 };
+                // The others have no chain, and a smaller copy of the stack.
+                let words = layout.fault_stack_words();
+                let is_fault = words != 0 && length == 8 + words && word(6) == 8 * words;
+                let chain = if layout.sees_kernel && !is_fault { 3..3 + word(2).min(length) } else { 2..2 };
                 // The registers follow their ABI, unless that is none. The copy lies between its room and its true
                 // size.
                 let user = (word(chain.end) != 0).then(|| {
@@ -178,6 +201,7 @@ pub fn parse<S>(
                 });
                 let chain = chain.map(word).filter(|&address| address < abi::PERF_CONTEXT_MAX);
                 visit(match user {
+                    Some(user) if is_fault => Record::Touch(word(1) as i64, user),
                     Some(user) if !is_kernel => Record::User(word(1) as i64, user),
                     user => Record::Kernel(word(1) as i64, chain.collect(), user),
                 });

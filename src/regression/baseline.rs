@@ -26,7 +26,9 @@ fn some_programs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Program>, D::
 }
 
 impl Baseline {
-    const VERSION: u64 = 2;
+    const VERSION: u64 = 3;
+    /// It differs only in lacking the metrics of files.
+    const OLDEST_VERSION: u64 = 2;
 
     /// Learns from the complete runs. The caller must look at the errors of the others.
     pub fn learn(trace: &TraceRuns) -> Self {
@@ -54,7 +56,7 @@ impl Baseline {
         };
         match serde_json::from_str::<Head>(text).map_err(refuse)?.ranktrace_baseline {
             Some(found) if found > Self::VERSION => Err(ParseError::Newer { found, known: Self::VERSION }),
-            Some(found) if found < Self::VERSION => Err(ParseError::Older { found }),
+            Some(found) if found < Self::OLDEST_VERSION => Err(ParseError::Older { found }),
             _ => serde_json::from_str(text).map_err(refuse),
         }
     }

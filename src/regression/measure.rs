@@ -10,6 +10,7 @@ use ranktrace_analysis::report::RankTime;
 use ranktrace_analysis::sums::{largest, sum_by_key};
 use ranktrace_analysis::usage::summary::{self, ProcessSummary};
 use ranktrace_analysis::usage::{Owner, ProcessRow};
+use ranktrace_model::files::FileOperation;
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::KernelGroup;
 
@@ -87,6 +88,7 @@ impl RunMetrics {
         }
         measured.add_machine(report, &summaries);
         measured.add_instructions(report, &summaries);
+        measured.add_files(report);
         let waits = measured.calls.iter().filter(|row| is_lock(row.function));
         let waited = waits.fold(0.0, |sum, row| sum + row.seconds.mean);
         if report.run.uncontended_locks.is_some() {
@@ -199,6 +201,20 @@ impl RunMetrics {
         let metric = if rows().any(|row| row.user_only) { Metric::UserInstructions } else { Metric::Instructions };
         self.metrics.insert(metric, total);
         self.add_balance(Metric::InstructionBalance, &Vec::from_iter(counted));
+    }
+
+    /// The system's files, and the search for them, depend on the machine and are left out.
+    fn add_files(&mut self, report: &Report) {
+        let rows = || report.files.iter().filter(|row| !row.of_child && row.file.is_data());
+        let bytes =
+            |operation| rows().filter(|row| row.operation == operation).fold(0.0, |sum, row| sum + row.bytes as f64);
+        if report.run.setting.has_files {
+            self.metrics.extend([
+                (Metric::FileBytesRead, bytes(FileOperation::Read)),
+                (Metric::FileBytesWritten, bytes(FileOperation::Write)),
+                (Metric::FileOperations, rows().fold(0.0, |sum, row| sum + row.count as f64)),
+            ]);
+        }
     }
 
     fn add_maximum(&mut self, metric: Metric, ranks: impl IntoIterator<Item = (u32, f64)>) {

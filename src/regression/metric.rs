@@ -30,6 +30,9 @@ pub enum Metric {
     MessageBytes,
     MessagePairs,
     BusiestSenderBytes,
+    FileBytesRead,
+    FileBytesWritten,
+    FileOperations,
     // Of the machine. These only help to judge the others.
     PreemptedSeconds,
     Cores,

@@ -33,6 +33,8 @@ pub(crate) struct Thresholds {
     pub lock_share: Percent,
     pub instructions: Percent,
     pub memory: Percent,
+    /// The growth of the bytes and the operations on files.
+    pub files: Percent,
 }
 
 impl Default for Thresholds {
@@ -46,6 +48,7 @@ impl Default for Thresholds {
             lock_share: Percent(0.05),
             instructions: Percent(0.03),
             memory: Percent(0.1),
+            files: Percent(0.1),
         }
     }
 }
@@ -194,7 +197,7 @@ impl TryFrom<Pattern> for FunctionPattern {
 
     fn try_from(pattern: Pattern) -> Result<Self, String> {
         let why = "fits no MPI or pthread function that is traced; the program's own functions are matched as paths";
-        let fits = Function::LISTED.iter().any(|function| pattern.matches(function.name()));
+        let fits = Function::LISTED.iter().any(|function| !function.is_io() && pattern.matches(function.name()));
         if fits { Ok(Self(pattern)) } else { Err(format!("{:?} {why}", pattern.text())) }
     }
 }

@@ -15,6 +15,9 @@ const LEAST_SECONDS: f64 = 0.02;
 /// No smaller change of the start-up time is a regression, since loading libraries from a cold disk can take this long.
 const LEAST_STARTUP_SECONDS: f64 = 0.25;
 const LEAST_BYTES: f64 = 8e6;
+/// A log may grow by this much, or by this many lines, when its figures get longer or a warning is added.
+const LEAST_FILE_BYTES: f64 = 64e3;
+const LEAST_FILE_OPERATIONS: f64 = 100.0;
 /// The relative standard deviation of the time for the same work: in a short run on a shared host, and at best.
 const SPEED_NOISE: [f64; 2] = [0.08, 0.02];
 /// A core's speed changes for about this long at a time, so longer runs average the changes out.
@@ -226,6 +229,10 @@ impl ProgramPair<'_> {
             Metric::MaxRssBytes => {
                 let threshold = (thresholds.memory.0 * before).max(LEAST_BYTES);
                 Tolerance { threshold, noise: 0.015 * before, ..Tolerance::default() }
+            }
+            Metric::FileBytesRead | Metric::FileBytesWritten | Metric::FileOperations => {
+                let least = if metric == Metric::FileOperations { LEAST_FILE_OPERATIONS } else { LEAST_FILE_BYTES };
+                Tolerance { threshold: (thresholds.files.0 * before).max(least), ..Tolerance::default() }
             }
             _ => self.wall_time(part(0.5)),
         }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{CodeRegion, Place};
-use ranktrace_analysis::report::Finding;
+use ranktrace_analysis::report::{Evidence, Finding, MemoryFault};
 use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::functions::Excess;
 use ranktrace_hang::SCHEMA;
@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::object::object;
-use crate::places::{function_name, region_name};
+use crate::places::{file_path, function_name, region_name};
 use crate::refusal;
 use crate::warnings::warning_text;
 
@@ -57,6 +57,21 @@ fn finding(finding: &Finding) -> Value {
     let mut keys = place(&finding.place, &finding.functions);
     keys["stack"] = json!(finding.culprit.as_ref().map(|culprit| &culprit.path));
     keys["stack_share"] = json!(finding.culprit.as_ref().map(|culprit| culprit.share));
+    match &finding.evidence {
+        Evidence::Io(found) => {
+            let causes = found.spread.iter().map(|it| it.kind.into()).chain(found.habit.map(|it| it.kind.into()));
+            keys["causes"] = json!(causes.collect::<Vec<&str>>());
+            keys["file"] = json!(file_path(&found.file));
+        }
+        Evidence::Memory(found) => {
+            keys["causes"] = json!([<&str>::from(found)]);
+            if let MemoryFault::Growth { bytes_per_second, full_at_seconds, .. } = found {
+                (keys["bytes_per_second"], keys["limit_at_seconds"]) =
+                    (json!(bytes_per_second), json!(full_at_seconds));
+            }
+        }
+        _ => {}
+    }
     keys
 }
 
@@ -72,6 +87,8 @@ pub fn json_document(report: &Report) -> impl Serialize {
         status,
         waiting,
         calls,
+        files,
+        memory,
         marks,
         messages,
         locks,
@@ -95,9 +112,17 @@ pub fn json_document(report: &Report) -> impl Serialize {
     let hotspots = by_region(&usage.hotspots, |a, b| (a.owner, a.seconds) == (b.owner, b.seconds), |row| &row.region);
     let (kernel, hotspots) = (Rows(kernel, |row| region(&row.region)), Rows(hotspots, |row| region(&row.region)));
     object! {
-        schema: SCHEMA, run, findings, stuck: &status.stuck, waits: &waiting.waits, causes,
+        schema: SCHEMA, run, findings, stuck: &status.stuck,
+        out_of_memory: &status.out_of_memory, waits: &waiting.waits, causes,
         efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,
-        user_counters: &marks.user_counters, messages, locks, thread_waits, openmp: &openmp.regions,
+        user_counters: &marks.user_counters, messages,
+        one_sided: &messages.one_sided,
+        files: Rows(files.iter().collect(), |row| json!({ "file": file_path(&row.file) })),
+        memory: &memory.processes,
+        page_faults: &memory.faults,
+        locks,
+        thread_waits,
+        openmp: &openmp.regions,
         processes: &usage.processes, counters, kernel, hotspots,
         time: &account.time, stacks: &account.stacks, intervals: &account.intervals,
         periods: &history.periods,

@@ -24,7 +24,7 @@ mod warnings;
 pub use checklist::checklist;
 pub use json::{json_document, json_report};
 pub use lists::name_ranks;
-pub use places::region_name;
+pub use places::{file_path, region_name};
 pub use records::Listing;
 pub use runs::run_list;
 pub use terminal::{escape, wide};

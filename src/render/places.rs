@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use ranktrace_analysis::Report;
 use ranktrace_analysis::account::tree;
+use ranktrace_analysis::files::{FileLabel, FilePath};
 use ranktrace_analysis::place::{CallSite, CodeRegion, Phase, Place};
 use ranktrace_analysis::usage::functions::Excess;
 use ranktrace_model::Function;
@@ -149,6 +150,26 @@ pub fn region_name(region: &CodeRegion) -> Option<String> {
     })
 }
 
+fn label(file: &FileLabel, path: fn(&FilePath) -> &str) -> String {
+    match file {
+        FileLabel::File(file) => path(file).to_owned(),
+        FileLabel::Directory(directory) => format!("{}*", path(directory)),
+        FileLabel::Others => "(other files)".to_owned(),
+        FileLabel::System => "(system and library files)".to_owned(),
+        FileLabel::Missing => "(files that did not open)".to_owned(),
+    }
+}
+
+/// A file's name for people. It is not escaped.
+pub(crate) fn file_name(file: &FileLabel) -> String {
+    label(file, |path| &path.short)
+}
+
+/// A file's name in the JSON and the exports.
+pub fn file_path(file: &FileLabel) -> String {
+    label(file, |path| &path.absolute)
+}
+
 pub(crate) fn function_name(excess: &Excess) -> &str {
     excess.function.as_deref().unwrap_or("(in the kernel)")
 }
@@ -240,6 +261,11 @@ pub(crate) fn reason(kind: WaitKind) -> &'static str {
         WaitKind::WaitAtNxn => "wait at N x N",
         WaitKind::LateBroadcast => "late broadcast",
         WaitKind::EarlyReduce => "early reduce",
+        WaitKind::EarlyScan => "early scan",
+        WaitKind::LateNeighbor => "late neighbour",
+        WaitKind::LockContention => "lock contention",
+        WaitKind::LatePost => "late post",
+        WaitKind::EarlyWait => "early wait",
     }
 }
 

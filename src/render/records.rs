@@ -184,7 +184,10 @@ fn event(event: Event) -> String {
         }
         Event::Put { object, target, bytes } => format!("put {} bytes={bytes}", access(object, target)),
         Event::Get { object, target, bytes } => format!("get {} bytes={bytes}", access(object, target)),
-        Event::Sync { object, target } => format!("sync {}", access(object, target)),
+        Event::Sync { object, target, is_exclusive } => {
+            format!("sync {}{}", access(object, target), if is_exclusive { " exclusive" } else { "" })
+        }
+        Event::Accessed { file, bytes } => format!("accessed file={} bytes={bytes}", file.0),
         Event::Completed { request, freed } => format!("completed request={} freed={freed}", request.0),
         Event::Polled { site, count, ns } => format!("polled site={} count={count} ns={ns}", site.0),
         Event::Held(by) => format!("held{}", waker(by)),
@@ -226,6 +229,7 @@ fn note(note: &Note) -> String {
             format!("stacks{}", nodes.iter().zip(first.0.into()..).map(node).collect::<String>())
         }
         Note::Site(site) => format!("site {} {} stack={}", site.id.0, site.call.name(), site.stack.0),
+        Note::File(name) => format!("file {} path={:?}", name.id.0, String::from_utf8_lossy(&name.path)),
         Note::Object(object) => format!("{object:?}"),
         Note::Totals(totals) => format!("{totals:?}"),
         Note::Usage(reading) => usage(reading),

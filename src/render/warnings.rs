@@ -1,13 +1,13 @@
 //! Words for the warnings that qualify a run's figures. Some quote the trace, so the caller must escape them.
 
 use itertools::Itertools;
-use ranktrace_analysis::warning::{Condition, Processes, SharedCores, UsageGap, Warning};
+use ranktrace_analysis::warning::{Condition, FileGap, Processes, SharedCores, UsageGap, Warning};
 use ranktrace_symbols::{Lack, Unresolved};
 use ranktrace_trace::matching::Dropped;
 
 use crate::lists::{name_ranks, name_some};
 use crate::refusal::explain;
-use crate::units::{moment, time};
+use crate::units::{bytes, moment, time};
 
 const MAX_NAMES: usize = 4;
 
@@ -18,6 +18,7 @@ pub fn warning_text(warning: &Warning) -> String {
         Warning::Damage(error) => format!("{error}. Only what comes before that was read."),
         Warning::Hole(error) => format!("{error}. The timeline lacks the damaged part, and the rest was read."),
         Warning::Usage(gap) => usage_gap(gap),
+        Warning::Files(gap) => file_gap(*gap),
         Warning::Symbols(binaries) => unresolved(binaries),
         Warning::Affected(who, condition) => affected(&processes(who), condition),
         Warning::MissingRanks(ranks) => format!(
@@ -47,8 +48,8 @@ pub fn warning_text(warning: &Warning) -> String {
              That happens beside another OpenMP tool, with a runtime that has no OMPT, and with --probes -openmp."
         ),
         &Warning::Summed { from_seconds, below_seconds } => format!(
-            "From {} on, the timeline lacks the OpenMP calls and futex waits that took less than {}. The figures of the \
-             whole run have them all.",
+            "From {} on, the timeline lacks the OpenMP calls, futex waits and calls on files that took less than {}. \
+             The figures of the whole run have them all.",
             time(from_seconds),
             time(below_seconds)
         ),
@@ -233,6 +234,27 @@ fn shared_cores(shared: &SharedCores) -> String {
                 100.0 * seconds / runnable_seconds,
                 if matches!(ranks.as_deref(), Some([_])) { "it" } else { "they" }
             )
+        }
+    }
+}
+
+fn file_gap(gap: FileGap) -> String {
+    match gap {
+        FileGap::Unseen { read, written } => {
+            let amounts = [(read, "read"), (written, "written")].into_iter().filter(|(amount, _)| *amount > 0);
+            format!(
+                "Some I/O is unseen: the kernel counts {} beyond the table of files. That happens with POSIX \
+                 asynchronous I/O, with system calls that pass no C library, and in MPI's own threads.",
+                amounts.map(|(amount, how)| format!("{} {how}", bytes(amount))).join(" and ")
+            )
+        }
+        FileGap::Stdio => String::from(
+            "This C library's stdio is not as expected, so it was left alone. The table of files lacks what goes through \
+             functions such as fprintf and fwrite.",
+        ),
+        FileGap::Confined => {
+            "The program restricted its system calls with seccomp, and its file I/O after that was not recorded."
+                .to_owned()
         }
     }
 }

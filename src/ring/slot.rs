@@ -3,6 +3,7 @@
 //! A call is an `Enter`, its `Op`s and `Started`s, perhaps a `Completing` with its `Completed`s, and a `Leave`. A slot
 //! without ticks has the time of the last one with them.
 
+use ranktrace_model::files::FileName;
 use ranktrace_model::marks::Description;
 use ranktrace_model::{CommRank, Frame, Function, Module, Name, Object, Outcome};
 use serde::{Deserialize, Serialize};
@@ -157,7 +158,7 @@ slots! {
     /// `site` counts from 0 in each thread. `subject` is the address or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
     /// A collective's `tag` is the size that its members must agree on, or -1. That of a `Get` is the low half of its
-    /// displacement.
+    /// displacement, and that of a `Sync` is 1 for an exclusive lock.
     2 Op { operation: Operation, object: u32, peer: CommRank, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Outcome, ticks: u64, handle: u64 }
@@ -190,6 +191,10 @@ slots! {
     19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
     /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
     20 Control { on: u8, ticks: u64 }
+    /// A call on a file begins. The low 16 bits of `subject` are that file's id, and the next 16 are the id of the one
+    /// that it copies from. The handle of its `Leave` is the number of bytes moved. For an open, `subject` is the
+    /// address of the path, and the handle is the file's id.
+    21 Access { site: u32, ticks: u64, subject: u64 }
     /// The thread begins a parallel region. No other in the process has the number of this `instance`.
     32 Fork { site: u32, ticks: u64, instance: u64 }
     /// The thread begins its part of a region, as number `index` of the team. Only number 0 tells how many `threads`
@@ -226,6 +231,7 @@ pub enum Definition {
     Object(Object),
     Described(Description),
     Name(Name),
+    File(FileName),
 }
 
 impl Definition {
@@ -269,6 +275,12 @@ impl Slot {
         words[0] as u8 == tag::Op as u8
     }
 
+    /// Whether the words are an `Access`, without decoding them.
+    #[inline(always)]
+    pub fn is_access(words: &Words) -> bool {
+        words[0] as u8 == tag::Access as u8
+    }
+
     /// Whether the words are a `Mark` or its `Payload`, without decoding them.
     #[inline(always)]
     pub fn is_of_mark(words: &Words) -> bool {
@@ -293,6 +305,7 @@ impl Slot {
         match *self {
             Self::Enter { ticks, .. }
             | Self::Begin { ticks, .. }
+            | Self::Access { ticks, .. }
             | Self::Finish { ticks, .. }
             | Self::Leave { ticks, .. }
             | Self::Completing { ticks }

@@ -1,5 +1,6 @@
 //! Sums up what each call did, for readers that show calls one by one.
 
+use ranktrace_model::files::{FileId, FileOperation};
 use ranktrace_model::{ANY_TAG, Event, Function, Note, ObjectId, Outcome, Role, SiteId, Waker, WorldRank};
 use rustc_hash::FxHashMap;
 
@@ -37,6 +38,8 @@ pub struct Instance {
     pub waker: Option<Waker>,
     /// What the first four counters counted in it, if they were read at calls.
     pub counts: Option<[u64; 4]>,
+    /// The file of a call of file I/O. Its bytes are `received` if it reads, and else `sent`.
+    pub file: Option<FileId>,
 }
 
 impl Instance {
@@ -64,6 +67,7 @@ impl Instance {
             polled_ns: 0,
             waker: None,
             counts: None,
+            file: None,
         }
     }
 
@@ -96,6 +100,14 @@ impl Instance {
                 (self.to, self.received) = (target, self.received.saturating_add(bytes))
             }
             Event::Sync { target, .. } => self.to = target,
+            Event::Accessed { file, bytes } => {
+                self.file = Some(file);
+                *if FileOperation::of(self.call) == FileOperation::Read {
+                    &mut self.received
+                } else {
+                    &mut self.sent
+                } = bytes;
+            }
             Event::Polled { count, ns, .. } => {
                 self.polls = self.polls.saturating_add(count.into());
                 self.polled_ns = self.polled_ns.saturating_add(ns);

@@ -18,7 +18,7 @@ const MAX_ENVELOPES: usize = 1 << 16;
 #[derive(Default)]
 struct Prefix {
     pairing: Pairing,
-        paused: bool,
+    paused: bool,
     /// Why its timeline is being skipped, if it is.
     skip: Option<Skip>,
     /// Whether the reader has been told what went before.

@@ -49,6 +49,7 @@ fn fits(spec: &Spec, role: Argument, parameter: &str) -> bool {
         Argument::RTypes => pointer("MPI_Datatype") && receives,
         Argument::Parts => value("int") && named(&["partitions"]),
         Argument::Op => value("MPI_Op"),
+        Argument::LockType => value("int") && named(&["lock_type"]),
         Argument::Dest => value("int") && named(&["dest", "rank"]),
         // MPICH's `MPI_Precv_init` calls its source `dest`.
         Argument::Source => value("int") && (named(&["source"]) || spec.name == "MPI_Precv_init"),
@@ -152,7 +153,8 @@ on_each_mpi! {
             ("MPI_ERR_IN_STATUS", abi.err_in_status.to_string()),
             ("MPI_ERR_PENDING", abi.err_pending.to_string()),
             ("MPI_THREAD_MULTIPLE", abi.thread_multiple.to_string()),
-            ("MPI_CART", abi.topologies[0].to_string()),
+            ("MPI_LOCK_EXCLUSIVE", abi.lock_exclusive.to_string()),
+("MPI_CART", abi.topologies[0].to_string()),
             ("MPI_GRAPH", abi.topologies[1].to_string()),
             ("MPI_DIST_GRAPH", abi.topologies[2].to_string()),
             ("MPI_COMM_WORLD", constant(abi.comm_world)),

@@ -317,3 +317,13 @@ fn after_ctrl_c_the_report_names_the_deadlock() {
     assert_eq!(json["run"]["state"], "deadlocked");
     assert_eq!(json["stuck"], Status::of(&scratch, DIRECTORY).unwrap().json["stuck"]);
 }
+
+#[test]
+fn threads_that_are_stuck_on_files_are_shown_with_their_names() {
+    let scratch = Scratch::new();
+    let command = Job::threads("file_hazards.c").arg("stuck").preloaded(&scratch);
+    let (status, _) = watch(&scratch, command, |status| status.has_stood(2), |_| kill(pids(&scratch)[0]));
+    let files = status.column("file").to_string();
+    assert!(status.state() == "running" && files.contains("data.lock") && files.contains("data.fifo"), "{files}");
+    status.says("data.lock").says("data.fifo").says("flock");
+}

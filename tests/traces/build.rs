@@ -135,7 +135,18 @@ impl Recorded {
         let [members, remote] =
             [members, remote].map(|ranks| ranks.iter().copied().map(WorldRank).collect::<Members>());
         let remote = Some(remote).filter(|remote| remote.size() > 0);
-        self.note(us, Note::Object(Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote }));
+        self.note(
+            us,
+            Note::Object(Object {
+                id,
+                identity,
+                kind: Kind::Communicator,
+                made_by: None,
+                members,
+                remote,
+                destinations: Vec::new(),
+            }),
+        );
     }
 
     pub fn site(&mut self, us: i64, call: Function, frames: &[Frame]) -> SiteId {

@@ -1,5 +1,6 @@
 //! Functions that this reader has no row for, calls inside calls, and interpreted frames.
 
+use ranktrace_model::files::FileId;
 use ranktrace_model::*;
 
 use crate::build::{Recorded, WORLD, native, report, world};
@@ -40,17 +41,17 @@ fn mpi_calls_inside_a_parallel_region_wait_as_they_do_outside() {
 }
 
 #[test]
-fn a_write_inside_mpi_io_is_counted_apart_and_takes_nothing_from_mpi() {
-    let ([mut rank], write) = (world(), Function::define("write", Paradigm::Io, Role::FileIo));
+fn a_write_inside_mpi_io_is_no_row_of_the_calls_and_takes_nothing_from_mpi() {
+    let ([mut rank], write) = (world(), Function::write);
     rank.enter(100, Function::MPI_File_write);
     rank.event(100, Event::Put { object: WORLD, target: WorldRank::NONE, bytes: 64 });
     rank.enter(120, write);
-    rank.event(120, Event::Put { object: WORLD, target: WorldRank::NONE, bytes: 4096 });
+    rank.event(190, Event::Accessed { file: FileId::OTHERS, bytes: 4096 });
     rank.leave(190, write, Outcome::Returned);
     rank.leave(200, Function::MPI_File_write, Outcome::Returned);
     let report = report(&[rank]);
     let rows = report.calls.iter().map(|row| (row.function.name(), row.seconds, row.bytes));
-    assert_eq!(rows.collect::<Vec<_>>(), [("MPI_File_write", 100e-6, 64), ("write", 70e-6, 4096)]);
+    assert_eq!(rows.collect::<Vec<_>>(), [("MPI_File_write", 100e-6, 64)]);
     assert_eq!((report.ranks[0].mpi_seconds, report.waiting.efficiency.mpi_seconds), (100e-6, Some(100e-6)));
 }
 

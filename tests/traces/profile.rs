@@ -19,7 +19,7 @@ fn json_has_the_promised_keys() {
                "system_seconds": null, "cpu_ratio": null, "max_rss_bytes": null, "minor_faults": null,
                "major_faults": null, "voluntary_switches": null, "involuntary_switches": null,
                "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],
-               "bytes_received": traffic[3]})
+               "bytes_received": traffic[3], "unseen_bytes_read": null, "unseen_bytes_written": null})
     };
     let stay = |region: &str, seconds| json!({"rank": 0, "thread": 0, "region": region, "path": [], "after_path": [], "seconds": seconds});
     let expected = json!({
@@ -42,7 +42,8 @@ fn json_has_the_promised_keys() {
                      "receives_not_covered": 0, "backwards": 0,
                      "pairs": [{"from": 0, "to": 1, "count": 1, "bytes": 3u64 << 30}],
                      "sizes": [{"min_bytes": 1u64 << 31, "max_bytes": u32::MAX, "count": 1, "bytes": 3u64 << 30}]},
-        "locks": [], "thread_waits": [], "openmp": [], "counters": [], "kernel": [], "hotspots": [],
+        "locks": [], "thread_waits": [], "openmp": [], "files": [], "one_sided": [], "memory": [], "page_faults": [], "out_of_memory": null,
+        "counters": [], "kernel": [], "hotspots": [],
         "regions": [], "markers": [], "user_counters": [],
         "processes": [process(0, [1, 3 << 30, 0, 0]), process(1, [0, 0, 1, 8])],
     });

@@ -189,6 +189,7 @@ impl Recorder<'_> {
             made_by: None,
             members,
             remote: None,
+            destinations: Vec::new(),
         }));
         self.call(Function::MPI_Init, SETUP_NS, enter, leave(0));
         let (mut start, left) = (SETUP_NS + 2 * CALL_NS, (rank + ranks - 1) % ranks);

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 
 pub use x86_64::*;
 
-/// One of the five words that each thread has for itself. They are 0 at first.
+/// One of the six words that each thread has for itself. They are 0 at first.
 pub struct ThreadWord<const OFFSET: usize = 0>;
 
 impl ThreadWord {
@@ -23,6 +23,8 @@ impl ThreadWord {
     pub const OPENMP_RUNTIME: ThreadWord<24> = ThreadWord;
     /// The code of the parallel region that the thread is about to begin under OMPT.
     pub const OPENMP_REGION: ThreadWord<32> = ThreadWord;
+    /// 1 from a call of `vfork` until the thread has found itself to be the parent again.
+    pub const HAS_VFORKED: ThreadWord<40> = ThreadWord;
 }
 
 /// What a [`trampoline`] leads to. It is given the call's arguments and the trampoline's index.

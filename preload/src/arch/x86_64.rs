@@ -30,7 +30,7 @@ global_asm!(
     ".p2align 3",
     ".globl ranktrace_thread_words",
     ".hidden ranktrace_thread_words",
-    "ranktrace_thread_words: .zero 40",
+    "ranktrace_thread_words: .zero 48",
     ".popsection",
 );
 

@@ -16,7 +16,7 @@ use crate::runtime::recorder::Recorder;
 use crate::runtime::signals::Lock;
 use crate::runtime::warning::describe;
 use crate::runtime::wiring::FlusherThreads;
-use crate::runtime::{arena, clock, own_stack, recorder, settings};
+use crate::runtime::{arena, clock, modules, own_stack, recorder, settings};
 
 struct Threads {
     flusher_thread: OwnThread<Self>,
@@ -44,13 +44,15 @@ impl FlusherThreads for Threads {
     }
 }
 
-/// Gives a process that has made no call a moment in which to end or to call `exec`, as `env` or `mkdir` would.
+/// Gives a process that has made no call a moment in which to end or to call `exec`, as `env` or `mkdir` would. A
+/// program that is not one of the system's commands is worth a trace as soon as it uses a file.
 fn is_worth_a_file(recorder: &Recorder) -> bool {
     const MOMENT_NS: i64 = 20_000_000;
     loop {
         let (wakeups, request) = (recorder.work.count(), recorder.request());
         let left_ns = recorder.origin.ns + MOMENT_NS - clock::monotonic_ns();
-        if recorder.calls_began_ns().is_some() || request.parks || (left_ns <= 0 && request.state == State::Running) {
+        let has_begun = recorder.calls_began_ns().is_some() || (recorder.has_used_files() && !modules::is_command());
+        if has_begun || request.parks || (left_ns <= 0 && request.state == State::Running) {
             return true;
         } else if request.is_last {
             return false;

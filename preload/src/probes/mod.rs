@@ -5,6 +5,7 @@
 //! the thread with `begin_call`, forwards the call, and writes its `Leave` slot in `finish`. `pthread::waits` is the
 //! shortest.
 
+mod io;
 mod mpi;
 mod openmp;
 mod pthread;
@@ -35,7 +36,7 @@ macro_rules! probes {
     };
 }
 
-probes!(pthread, mpi, openmp);
+probes!(pthread, mpi, openmp, io);
 
 type Thread = thread::Thread<Locals>;
 type ThreadState = thread::ThreadState<Locals>;

@@ -1,10 +1,23 @@
 //! Clears the weak references that were bound to hooks of ours with no real function behind them. Programs use those to
-//! find out whether they have MPI, OpenMP or C11's threads.
+//! find out whether they have MPI, OpenMP, C11's threads or a newer glibc.
 
 use crate::runtime::elf::{self, Object};
 
 /// How the names of the functions start that a process may lack.
-const OPTIONAL: [&str; 10] = ["MPI_", "PMPI_", "MPIX_", "PMPIX_", "GOMP_", "__kmpc_", "omp_", "thrd_", "mtx_", "cnd_"];
+const OPTIONAL: [&str; 12] = [
+    "MPI_",
+    "PMPI_",
+    "MPIX_",
+    "PMPIX_",
+    "GOMP_",
+    "__kmpc_",
+    "omp_",
+    "thrd_",
+    "mtx_",
+    "cnd_",
+    "close_range",
+    "closefrom",
+];
 
 /// `is_defined` tells of further definitions than those after this library. The caller owes that no other thread is
 /// editing symbols.

@@ -85,10 +85,18 @@ pub fn next_definition(name: &str) -> Option<(Object, usize)> {
     })
 }
 
+/// Where a function is looked for.
+#[derive(Clone, Copy)]
+enum Search {
+    Next,
+    Glibc,
+    NextOrGlibc,
+}
+
 /// A function of the C library, or of a later preload, that is looked up when first needed.
 pub struct RealFunction {
     name: &'static str,
-    skips_preloads: bool,
+    search: Search,
     /// 0 until it has been looked up, and `ABSENT` if no object defines the function.
     address: AtomicUsize,
 }
@@ -97,12 +105,17 @@ impl RealFunction {
     const ABSENT: usize = 1;
 
     pub const fn new(name: &'static str) -> Self {
-        Self { name, skips_preloads: false, address: AtomicUsize::new(0) }
+        Self { name, search: Search::Next, address: AtomicUsize::new(0) }
     }
 
     /// glibc's own function, for our own use, whatever other preloaded libraries put in its place.
     pub const fn of_glibc(name: &'static str) -> Self {
-        Self { name, skips_preloads: true, address: AtomicUsize::new(0) }
+        Self { name, search: Search::Glibc, address: AtomicUsize::new(0) }
+    }
+
+    /// For a function that we call ourselves. We come after the C library if just a library is linked to us.
+    pub const fn next_or_glibcs(name: &'static str) -> Self {
+        Self { name, search: Search::NextOrGlibc, address: AtomicUsize::new(0) }
     }
 
     #[inline(always)]
@@ -131,11 +144,13 @@ impl RealFunction {
         // Before glibc 2.34, threads have a library of their own.
         let is_glibc =
             |object: &Object| ["gnu_get_libc_version", "__pthread_get_minstack"].map(|name| object.symbol(name));
-        let address = match self.skips_preloads {
-            true => {
-                find(|object| object.address_of(self.name).filter(|_| is_glibc(&object).iter().any(Option::is_some)))
-            }
-            false => next_definition(self.name).map(|(_, address)| address),
+        let next = || next_definition(self.name).map(|(_, address)| address);
+        let glibcs =
+            || find(|object| object.address_of(self.name).filter(|_| is_glibc(&object).iter().any(Option::is_some)));
+        let address = match self.search {
+            Search::Next => next(),
+            Search::Glibc => glibcs(),
+            Search::NextOrGlibc => next().or_else(glibcs),
         };
         let address = address.unwrap_or(Self::ABSENT);
         self.address.store(address, Ordering::Relaxed);

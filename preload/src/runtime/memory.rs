@@ -1,5 +1,9 @@
 //! Reads the process's own memory through the kernel, so that an address which is no longer mapped does no harm.
 
+use std::ffi::CStr;
+
+use crate::arch::PAGE;
+
 /// Fills `bytes` from this address. `None` if not all of them can be read. It leaves `errno` alone.
 pub fn read(address: u64, bytes: &mut [u8]) -> Option<()> {
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
@@ -9,6 +13,19 @@ pub fn read(address: u64, bytes: &mut [u8]) -> Option<()> {
     // SAFETY: the kernel writes only to `bytes`, and checks the other address.
     let read = || unsafe { libc::syscall(libc::SYS_process_vm_readv, tid, &local, 1usize, &remote, 1usize, 0usize) };
     (super::errno::keep(read) == bytes.len() as libc::c_long).then_some(())
+}
+
+/// The string at this address, without its NUL. `None` if it cannot be read, or is too long for the buffer.
+pub fn c_string(address: u64, buffer: &mut [u8]) -> Option<&[u8]> {
+    let mut filled = 0;
+    while filled < buffer.len() && !buffer[..filled].contains(&0) {
+        // The next page may not be mapped.
+        let at = address.wrapping_add(filled as u64);
+        let end = buffer.len().min(filled + PAGE - at as usize % PAGE);
+        read(at, &mut buffer[filled..end])?;
+        filled = end;
+    }
+    Some(CStr::from_bytes_until_nul(buffer).ok()?.to_bytes())
 }
 
 pub fn words<const N: usize>(address: usize) -> Option<[usize; N]> {

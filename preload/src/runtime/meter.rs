@@ -56,7 +56,7 @@ impl Meter {
     /// the program has closed the counters.
     pub fn before(&mut self, slot: Slot) -> Option<impl Iterator<Item = Slot> + use<>> {
         let readings = match slot {
-            Slot::Enter { .. } | Slot::Begin { .. } | Slot::Polling { .. } => {
+            Slot::Enter { .. } | Slot::Begin { .. } | Slot::Access { .. } | Slot::Polling { .. } => {
                 Some(self.poll_entry.take().or_else(|| self.read())?)
             }
             Slot::Leave { .. } | Slot::Finish { .. } => Some(self.poll_exit.take().or_else(|| self.read())?),

@@ -38,6 +38,12 @@ pub fn is_wrapper(object: &Object) -> bool {
     object.is_ours() || wiring().probes.iter().any(|probe| probe.is_wrapper(object))
 }
 
+/// Whether the object is a language's own library, whose frames come between a statement for I/O and its system call.
+pub fn is_language_library(object: &Object) -> bool {
+    const NAMES: [&str; 6] = ["libc.so", "libstdc++.", "libc++.", "libgfortran", "libifcore", "libflang"];
+    NAMES.iter().any(|name| object.file_name().starts_with(name.as_bytes()))
+}
+
 /// Whether a return address lies in the C library or in ours, whose frames are the outermost of every thread.
 pub fn starts_threads(address: usize) -> bool {
     elf::containing(address).is_some_and(|object| object.is_ours() || object.name.to_bytes().ends_with(b"/libc.so.6"))
@@ -74,6 +80,11 @@ fn program() -> &'static [u8] {
     static PATH: OnceBox<Vec<u8>> = OnceBox::new();
     // The first object is the program.
     PATH.get_or_init(|| Box::new(elf::find(|object| Some(object.start())).and_then(mapped_file).unwrap_or_default()))
+}
+
+/// Whether the program is one of those that come with the system.
+pub fn is_command() -> bool {
+    ["/usr/bin/", "/bin/", "/usr/sbin/", "/sbin/"].iter().any(|directory| program().starts_with(directory.as_bytes()))
 }
 
 /// The program's file name, without its directory.

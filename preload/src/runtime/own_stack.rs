@@ -9,6 +9,7 @@
 //! must not touch again what the work was changing.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,6 +18,7 @@ use std::time::Duration;
 use rustix::mm::MprotectFlags;
 
 use crate::arch::{self, PAGE, ThreadWord};
+use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
 use crate::runtime::{address_space, recorder, signals};
 
@@ -79,6 +81,17 @@ pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
         } else if WAITING.load(Ordering::SeqCst) != 0 {
             FREED.notify();
         }
+        Some(result)
+    })
+}
+
+/// As [`run`], for work that allocates while it holds a lock. If it is abandoned, the lock is left with the default.
+/// It must not be called from within [`run`], whose way out would skip the unlocking.
+pub fn grow<T: Default, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    lock.with(|place| {
+        let mut value = ManuallyDrop::new(std::mem::take(place));
+        let result = run(|| work(&mut value))?;
+        *place = ManuallyDrop::into_inner(value);
         Some(result)
     })
 }

@@ -254,7 +254,8 @@ impl Paths {
         let (mut slots, is_whole) = if stack_pointer != 0 { unwind() } else { (Vec::new(), false) };
         let first =
             Some(anchor.caller).filter(|&caller| caller != 0 && (slots.is_empty() || function.role() == Role::Scope));
-        let mut frames = self.native_frames(first.into_iter().chain(slots.iter().map(|&[_, address]| address)), ring);
+        let mut frames =
+            self.native_frames(function, first.into_iter().chain(slots.iter().map(|&[_, address]| address)), ring);
         let python_slot = self.join_python(&mut frames, is_whole, ring);
         let mut frames: Vec<_> = frames.into_iter().map(|(frame, _)| frame).collect();
         frames.extend((!is_whole).then_some(Frame::Missing));
@@ -295,7 +296,12 @@ impl Paths {
     }
 
     /// The frames of these return addresses, each with its address, but for those between the program and the hook.
-    fn native_frames(&mut self, addresses: impl Iterator<Item = usize>, ring: &mut RingWriter) -> Vec<(Frame, usize)> {
+    fn native_frames(
+        &mut self,
+        function: Function,
+        addresses: impl Iterator<Item = usize>,
+        ring: &mut RingWriter,
+    ) -> Vec<(Frame, usize)> {
         let mut frames = Vec::new();
         for address in addresses {
             let Some(object) = elf::containing(address - 1) else {
@@ -303,6 +309,7 @@ impl Paths {
                 continue;
             };
             let (module, is_wrapper) = self.module(&object, ring);
+            let is_wrapper = is_wrapper || (function.is_io() && modules::is_language_library(&object));
             let offset = address.wrapping_sub(object.bias) as u64;
             if !(is_wrapper && (frames.is_empty() || object.is_ours())) {
                 frames.push((Frame::Native { module: ModuleId(module), offset }, address));

@@ -7,7 +7,6 @@ use ranktrace_environment::stat::Stat;
 use ranktrace_model::usage::Resources;
 use ranktrace_perf::names::Config;
 
-use crate::arch::PAGE;
 use crate::runtime::clock;
 
 /// A thread's own account, from its start. It covers the time before the thread's counters were opened.
@@ -88,20 +87,6 @@ pub fn children_cpu_ns() -> u64 {
 pub fn kernel_share() -> f64 {
     let usage = usage(libc::RUSAGE_SELF);
     ns(usage.ru_stime) as f64 / (ns(usage.ru_utime) + ns(usage.ru_stime)).max(1) as f64
-}
-
-pub struct ResidentMemory(File);
-
-impl ResidentMemory {
-    pub fn open() -> Option<Self> {
-        File::open("/proc/thread-self/statm").ok().map(Self)
-    }
-
-    pub fn bytes(&self) -> Option<u64> {
-        let mut text = [0; 128];
-        let length = rustix::io::pread(&self.0, &mut text, 0).ok()?;
-        Some(str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse::<u64>().ok()? * PAGE as u64)
-    }
 }
 
 impl Spent {

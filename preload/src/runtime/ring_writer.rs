@@ -89,7 +89,7 @@ impl RingWriter {
     fn push_or_drop(&mut self, words: Words) {
         if !self.dropping && self.make_room(1) {
             self.producer.push(words);
-        } else if recorder::is_recording() {
+        } else if recorder::is_collecting() {
             self.header.lost.add(1);
         }
         self.force_slow_path();
@@ -160,11 +160,11 @@ impl RingWriter {
             let recorder = self.recorder;
             recorder.progress.wait_until(TIMEOUT, || {
                 self.renew();
-                self.producer.has_room(slots) || !recorder::is_recording()
+                self.producer.has_room(slots) || !recorder::is_collecting()
             });
             self.stalled += clock::ticks().saturating_sub(start);
             self.dropping = !self.producer.has_room(slots);
-            if self.dropping && recorder::is_recording() {
+            if self.dropping && recorder::is_collecting() {
                 self.recorder.warn_of_stall();
             }
         }

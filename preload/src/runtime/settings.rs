@@ -14,6 +14,8 @@ use ranktrace_perf::names::Selection;
 pub struct Settings {
     /// Absolute, unless the working directory is gone.
     pub dir: PathBuf,
+    /// The working directory, or empty if that is gone.
+    pub start_directory: PathBuf,
     /// The defaults of these two depend on the size of the job.
     pub max_size: Option<Size>,
     pub plain_size: Option<Size>,
@@ -100,6 +102,7 @@ fn read() -> Settings {
     let dir = PathBuf::from(value(names::DIR).unwrap_or_else(|| names::DEFAULT_DIR.into()));
     Settings {
         dir: std::path::absolute(&dir).unwrap_or(dir),
+        start_directory: std::env::current_dir().unwrap_or_default(),
         max_size,
         plain_size,
         window,

@@ -6,6 +6,7 @@
 use std::io;
 
 use ranktrace_model::Function;
+use ranktrace_model::files::FileCoverage;
 
 use super::elf::Object;
 use super::thread::{self, Thread};
@@ -14,6 +15,12 @@ use super::thread::{self, Thread};
 pub trait Probe: Sync {
     /// The library has been loaded. Hooks may have run before this.
     fn on_load(&self) {}
+
+    /// The process's recording is about to begin.
+    fn on_launch(&self) {}
+
+    /// The process is in `exit`, and its recording is about to end.
+    fn before_exit(&self) {}
 
     /// This is the only thread of a new child process. The current recorder is still the parent's.
     fn after_fork(&self) {}
@@ -28,6 +35,11 @@ pub trait Probe: Sync {
     /// The id of the thread that holds `lock`, for which a call of `function` waits. The flusher asks this, so the lock
     /// may have been freed by now.
     fn lock_holder(&self, _function: Function, _lock: u64) -> Option<u32> {
+        None
+    }
+
+    /// `None` unless the probe records file I/O. The flusher asks this.
+    fn file_coverage(&self) -> Option<FileCoverage> {
         None
     }
 }

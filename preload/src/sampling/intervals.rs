@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 /// The stacks that an interval keeps apart, for all its threads together and at least for each.
 const MAX_ROWS: usize = 1024;
 const LEAST_ROWS: usize = 16;
+/// The stacks of page faults that it keeps apart.
+const MAX_FAULT_ROWS: usize = 32;
 
 /// One thread's time in an interval, before it is folded.
 #[derive(Default)]
@@ -20,6 +22,8 @@ pub struct Part {
     pub calls: FxHashMap<SiteId, [u64; 2]>,
     /// Each stack comes with that of its [function](super::code::Location::function).
     pub stacks: FxHashMap<(Sampled, StackId), u64>,
+    /// The samples of page faults.
+    pub faults: FxHashMap<StackId, u32>,
 }
 
 struct OpenInterval {
@@ -96,13 +100,25 @@ impl Intervals {
         let is_done = self.open.front()?.to_ns <= accounted_ns;
         let OpenInterval { from_ns, to_ns, parts } = is_done.then(|| self.open.pop_front())??;
         let most_rows = (MAX_ROWS / parts.len().max(1)).max(LEAST_ROWS);
+        let faults = commonest(parts.values().flat_map(|part| &part.faults));
         let threads = parts.into_iter().map(|(thread, part)| {
             let calls = part.calls.into_iter().map(|(site, [ns, on_core_ns])| CallTime { site, ns, on_core_ns });
             let name = thread.and(part.name);
             ThreadTime { thread, name, calls: calls.collect(), stacks: fold(part.stacks, most_rows, stacks) }
         });
-        Some(Interval { from_ns, to_ns, threads: threads.collect(), ..Interval::default() })
+        Some(Interval { from_ns, to_ns, threads: threads.collect(), faults, ..Interval::default() })
     }
+}
+
+/// Sums the samples of page faults by stack. The rarest lose theirs.
+fn commonest<'a>(samples: impl Iterator<Item = (&'a StackId, &'a u32)>) -> Vec<(StackId, u32)> {
+    let mut sums = FxHashMap::<StackId, u32>::default();
+    samples.for_each(|(&stack, count)| *sums.entry(stack).or_default() += count);
+    let mut rows = Vec::from_iter(sums);
+    rows.sort_unstable_by_key(|&(stack, count)| (std::cmp::Reverse(count), stack));
+    let rest: u32 = rows.drain(rows.len().min(MAX_FAULT_ROWS)..).map(|(_, count)| count).sum();
+    rows.extend((rest != 0).then_some((StackId::default(), rest)));
+    rows
 }
 
 /// Moves the time of the rarest stacks to their functions, and then to their callers, until few enough are left.

@@ -8,6 +8,7 @@ mod code;
 mod counting;
 mod intervals;
 mod jit;
+mod memory;
 mod python;
 mod scheduler;
 mod sleep;
@@ -32,11 +33,12 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::runtime::channel::Channel;
 use crate::runtime::recorder::Recorder;
-use crate::runtime::resources::ResidentMemory;
+use crate::runtime::wiring::wiring;
 use crate::runtime::{clock, resources};
 use code::Code;
 use counting::Counted;
 use intervals::Intervals;
+use memory::MemoryGauge;
 use scheduler::LOOK_NS;
 use switches::Switches;
 
@@ -68,8 +70,8 @@ pub struct Observer {
     intervals: Intervals,
     counted: Counted,
     control: Switches,
-    /// It is kept open, since opening it costs more than the rest of an interval.
-    memory: Option<ResidentMemory>,
+    /// It must be read before intervals are written.
+    pub memory: MemoryGauge,
     /// The tallies leave out the time before the hooks began to record.
     calls_began_ns: i64,
 
@@ -101,7 +103,7 @@ impl Observer {
             counted: Counted::default(),
             control: Switches::default(),
             calls_began_ns: 0,
-            memory: None,
+            memory: MemoryGauge::default(),
             events: [0; 2],
             costs: None,
             looked: recorder.origin.ns,
@@ -330,7 +332,7 @@ impl Observer {
 
     /// Closes the descriptors that belong to no watch.
     pub fn park(&mut self) {
-        self.memory = None;
+        self.memory.park();
     }
 
     /// Looks at the threads that may be asleep, if that is due. Returns how soon to come back, if that matters.
@@ -360,8 +362,8 @@ impl Observer {
         let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
         while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {
             interval.counts = self.counted.recent.iter_mut().map(std::mem::take).collect();
-            self.memory = self.memory.take().or_else(ResidentMemory::open);
-            interval.rss_bytes = self.memory.as_ref().and_then(ResidentMemory::bytes).unwrap_or(0);
+            interval.rss_bytes = self.memory.resident_bytes;
+            interval.private_bytes = self.memory.latest.map_or(0, |memory| memory.private_bytes);
             log.write_stacks(&self.code.stacks);
             log.encoder.note(0, 0, &Note::Interval(Box::new(interval)));
         }
@@ -392,6 +394,8 @@ impl Observer {
         let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();
         usage.cpus = cpus.union(&self.cpus).copied().collect();
         usage.host_cpus = resources::host_cpus();
+        usage.memory_limit = self.memory.latest.map(|memory| memory.limit);
+        usage.files = wiring().probes.iter().find_map(|probe| probe.file_coverage());
         usage.clock_resolution_ps = clock::resolution_ps(scale);
         for (counter, _) in usage.counters.iter_mut().zip(&self.counted.ran).filter(|(_, ran)| **ran == [false, true]) {
             counter.refusal = Some(Refusal::NeverRan);

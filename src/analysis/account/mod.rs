@@ -84,6 +84,9 @@ pub struct IntervalRow {
     pub to_seconds: f64,
     pub seconds: BTreeMap<ThreadState, f64>,
     pub rss_bytes: Option<u64>,
+    /// It is 0 if it is not known.
+    #[serde(skip)]
+    pub private_bytes: u64,
 }
 
 impl ThreadSums {
@@ -179,7 +182,7 @@ impl Account {
         self.intervals.extend(profile.account.intervals.iter().map(|sums| {
             let [from_seconds, to_seconds] = sums.bounds_ns.map(|ns| ns as f64 / 1e9);
             let (seconds, rss_bytes) = (sums.seconds.clone(), Some(sums.rss_bytes).filter(|&bytes| bytes > 0));
-            IntervalRow { rank, pid, from_seconds, to_seconds, seconds, rss_bytes }
+            IntervalRow { rank, pid, from_seconds, to_seconds, seconds, rss_bytes, private_bytes: sums.private_bytes }
         }));
     }
 

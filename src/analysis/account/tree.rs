@@ -98,13 +98,17 @@ impl Culprit {
     /// `seconds` gives each row's part of the time, which is negative for a row that it is compared with. `None` unless
     /// one function holds more than half of the sum, and at least the `least` seconds.
     pub(crate) fn find(account: &Account, seconds: impl Fn(&StackRow) -> f64, least: f64) -> Option<Self> {
-        let rows =
-            account.stacks.iter().map(|row| (row, seconds(row))).filter(|&(_, seconds)| seconds != 0.0).collect_vec();
+        let rows = account.stacks.iter().map(|row| (&row.path, seconds(row)));
+        Self::among(rows.filter(|&(_, seconds)| seconds != 0.0).collect(), least)
+    }
+
+    /// As [`Culprit::find`], for any amounts by stack.
+    pub(crate) fn among(rows: Vec<(&CallPath, f64)>, least: f64) -> Option<Self> {
         let all: f64 = rows.iter().map(|(_, seconds)| seconds).sum();
         // For each function: its time, its positive time, and the latter times its depth.
         let mut sums = BTreeMap::<&str, [f64; 3]>::new();
-        for &(row, seconds) in &rows {
-            for (depth, function) in functions(&row.path).map(Frame::function).unique().enumerate() {
+        for &(path, seconds) in &rows {
+            for (depth, function) in functions(path).map(Frame::function).unique().enumerate() {
                 let [time, weight, depths] = sums.entry(function).or_default();
                 (*time, *weight, *depths) =
                     (*time + seconds, *weight + seconds.max(0.0), *depths + seconds.max(0.0) * depth as f64);
@@ -112,8 +116,8 @@ impl Culprit {
         }
         sums.retain(|&function, [time, ..]| *time > least.max(all / 2.0) && function != Frame::MISSING);
         let (function, _) = largest(sums.iter().map(|(&function, [_, weight, depths])| (function, depths / weight)))?;
-        let paths = rows.iter().filter_map(|&(row, seconds)| {
-            let path = without_start_up(&row.path);
+        let paths = rows.iter().filter_map(|&(path, seconds)| {
+            let path = without_start_up(path);
             Some((&path[path.iter().position(|frame| frame.function() == function)?..], seconds))
         });
         let (line, _) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;

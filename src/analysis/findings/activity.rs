@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
+use ranktrace_model::Function;
 use ranktrace_model::account::ThreadState;
 use strum::VariantArray;
 
+use crate::files::FileRow;
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
 use crate::sums::sum_by_key;
@@ -45,8 +47,8 @@ impl ByReason {
     /// The row's seconds for each reason. All of MPI's code counts, whether or not it communicates.
     pub fn of_row(row: &PlaceRow) -> Self {
         let mut amounts = Self::default();
-        amounts.set(Reason::Kernel, row.kernel_seconds);
-        amounts.set(Reason::Asleep, row.blocked_seconds);
+        amounts.set(Reason::Kernel, if row.is_file_io() { 0.0 } else { row.kernel_seconds });
+        amounts.set(Reason::Asleep, row.other_sleep_seconds());
         for time in &row.functions {
             time.runtime.iter().for_each(|(runtime, _)| amounts.0[Reason::from(*runtime) as usize] += time.seconds);
         }
@@ -89,6 +91,8 @@ pub(super) struct ThreadSamples<'a> {
     pub running: f64,
     pub preempted: f64,
     pub unseen: ByReason,
+    /// Its time in the kernel and asleep, in calls on files.
+    in_files: [f64; 2],
 }
 
 impl<'a> ThreadSamples<'a> {
@@ -97,11 +101,22 @@ impl<'a> ThreadSamples<'a> {
         let sample_seconds = owner.sampling?.seconds;
         let number = rows[0].thread;
         let calls_mpi = rows.iter().flat_map(|row| [row.place.call, row.place.after]).flatten().any(|it| it.is_mpi());
-        let mut thread = Self { number, rows, calls_mpi, running: 0.0, preempted: 0.0, unseen: ByReason::default() };
+        let mut thread = Self {
+            number,
+            rows,
+            calls_mpi,
+            running: 0.0,
+            preempted: 0.0,
+            unseen: ByReason::default(),
+            in_files: [0.0; 2],
+        };
         for row in rows.iter().filter(|row| row.is_computation()) {
             thread.running += row.running_seconds();
             thread.preempted += row.preempted_seconds;
             thread.unseen += ByReason::of_row(row);
+            if row.is_file_io() {
+                thread.in_files = [thread.in_files[0] + row.kernel_seconds, thread.in_files[1] + row.blocked_seconds];
+            }
         }
         // A suspension shows as sleep wherever the thread was. MPI seldom sleeps, so sleep in MPI is put down to the
         // suspension first. `MPI_Init` and `MPI_Finalize` always sleep a little, so they are taken to hold the rest
@@ -110,7 +125,8 @@ impl<'a> ThreadSamples<'a> {
             [Phase::Mpi, Phase::Setup].map(|phase| thread.sum(&[phase], |row| row.blocked_seconds));
         let suspended = Some(owner.suspended_seconds() - in_mpi).filter(|&rest| rest > in_setup).unwrap_or(0.0);
         thread.unseen.set(Reason::Asleep, thread.unseen.of(Reason::Asleep) - suspended - owner.stalled_seconds);
-        let (user, in_mpi) = (thread.running - thread.unseen.of(Reason::Kernel), thread.unseen.of(Reason::Mpi));
+        let (user, in_mpi) =
+            (thread.running - thread.unseen.of(Reason::Kernel) - thread.in_files[0], thread.unseen.of(Reason::Mpi));
         let times = thread.computation().flat_map(|row| &row.functions);
         let yielding: f64 = times.filter(|time| time.function.ends_with("sched_yield")).map(|time| time.seconds).sum();
         if in_mpi > 0.0 && in_mpi > PROGRESS_THREAD_SHARE * (user - yielding) && number != Some(0) && !calls_mpi {
@@ -149,7 +165,7 @@ impl<'a> ThreadSamples<'a> {
 
     /// Its time between calls, without the waits for a core.
     pub fn outside(&self) -> f64 {
-        self.running + self.unseen.of(Reason::Asleep)
+        self.running + self.unseen.of(Reason::Asleep) + self.in_files[1]
     }
 
     fn sum(&self, phases: &[Phase], seconds: fn(&PlaceRow) -> f64) -> f64 {
@@ -237,7 +253,7 @@ impl<'a> RankSamples<'a> {
             own.set(Reason::Asleep, if works { thread.unseen.of(Reason::Asleep) } else { 0.0 });
             unseen += own;
             whole += if works { all } else { runnable };
-            occupied += runnable + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
+            occupied += runnable + thread.in_files[1] + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
             rows.extend(thread.computation().filter(|_| works));
         }
         // A thread's first milliseconds have no samples, and short threads may do all the work.
@@ -248,10 +264,11 @@ impl<'a> RankSamples<'a> {
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
         let waiting: &[Phase] = if is_rank { &[Phase::Compute] } else { &[Phase::Compute, Phase::ThreadWait] };
-        let all_asleep = (seconds - occupied).min(longest(&|thread| thread.sum(waiting, |row| row.blocked_seconds)));
+        let all_asleep =
+            (seconds - occupied).min(longest(&|thread| thread.sum(waiting, PlaceRow::other_sleep_seconds)));
         // `all_asleep` is too small where threads ran at the same time. Without MPI the timeline gives a second
         // estimate.
-        let by_timeline = || alone(visits, &threads, |row| row.blocked_seconds).map(|(seconds, _)| seconds).sum();
+        let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds).map(|(seconds, _)| seconds).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
         // A thread that ended before it was watched may as well have waited for a core.
@@ -292,7 +309,7 @@ pub(super) fn alone<'a>(
     times.collect_vec().into_iter()
 }
 
-/// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in MPI and
+/// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in calls and
 /// before the recording.
 fn unsampled(report: &Report, rows: &[&ProcessRow], time: Option<&RankTime>, shares_cores: bool) -> Option<ByReason> {
     if report.run.setting.focus.limits_time() || report.run.state != RunState::Finished {
@@ -302,12 +319,17 @@ fn unsampled(report: &Report, rows: &[&ProcessRow], time: Option<&RankTime>, sha
     let (user, system) = (sum(|row| row.user_seconds)?, sum(|row| row.system_seconds)?);
     let seconds = time.map_or(report.run.seconds, |time| time.seconds - time.setup_seconds).max(1e-9);
     let (setup, in_mpi) = time.map_or((0.0, 0.0), |time| (time.setup_seconds, time.mpi_seconds + time.polling_seconds));
+    let is_own = |file: &&FileRow| rows.iter().any(|row| (row.owner.rank, row.owner.pid) == (file.rank, file.pid));
+    let outside_mpi = report.files.iter().filter(is_own).filter(|file| !file.function.is_some_and(Function::is_mpi));
+    let in_calls = in_mpi + outside_mpi.map(|file| file.seconds).sum::<f64>();
     let mut shares = ByReason::default();
-    shares
-        .set(Reason::Kernel, (system - sum(|row| row.startup_seconds)? - setup - in_mpi) / seconds.max(user + system));
+    shares.set(
+        Reason::Kernel,
+        (system - sum(|row| row.startup_seconds)? - setup - in_calls) / seconds.max(user + system),
+    );
     if !shares_cores {
         let suspended = sum(|row| Some(row.suspended_seconds() + row.stalled_seconds))?;
-        shares.set(Reason::OffCore, (seconds - in_mpi - suspended - user - system) / seconds);
+        shares.set(Reason::OffCore, (seconds - in_calls - suspended - user - system) / seconds);
     }
     Some(shares)
 }

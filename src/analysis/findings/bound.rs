@@ -23,16 +23,20 @@ pub(super) fn remaining_work(data: &RunData, evidence: &Evidence, coverage: Cove
             data.basis.all_waiting_seconds + chains.iter().sum::<f64>() / data.cores().map_or(f64::INFINITY, f64::from)
         }
         // With no time at all in MPI, each rank still waits for the work that it depends on.
-        Evidence::TinyMessages { .. } | Evidence::Polling { .. } | Evidence::Unexplained { .. } => {
-            data.basis.replayed_seconds
-        }
+        Evidence::Backlog(_)
+        | Evidence::NoProgress(_)
+        | Evidence::TinyMessages { .. }
+        | Evidence::Polling { .. }
+        | Evidence::Unexplained { .. } => data.basis.replayed_seconds,
         Evidence::Serialisation { .. }
         | Evidence::Lock { .. }
         | Evidence::SharedCores { .. }
         | Evidence::Suspended { .. }
         | Evidence::Tracer { .. } => longest,
-        // These rest on the teams' own figures, which leave the remaining work in.
-        Evidence::ThreadImbalance(_)
+        // These rest on figures of their own, which leave the remaining work in.
+        Evidence::Io(_)
+        | Evidence::Memory(_)
+        | Evidence::ThreadImbalance(_)
         | Evidence::ShortRegions { .. }
         | Evidence::OpenmpWaits { .. }
         | Evidence::Binding(_) => 0.0,

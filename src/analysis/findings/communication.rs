@@ -5,7 +5,7 @@ use ranktrace_model::Function;
 use ranktrace_model::function::{Argument, Group};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{RunData, machine, moving, totals};
+use super::{RunData, files, machine, moving, slow_calls, totals};
 use crate::report::{CallRow, Evidence, Finding};
 use crate::sums::{largest_sum, total};
 use crate::waits::{Activity, Visit};
@@ -27,21 +27,30 @@ const TINY_SECONDS: f64 = 1e-6;
 const MAX_TINY_SECONDS: f64 = 20e-6;
 const BYTE_SECONDS: f64 = 0.2e-9;
 
-/// `moved_seconds` is what the `imbalance` explains of the time that the run takes beyond its busiest rank's work.
-pub(super) fn findings(data: &RunData, imbalance: Option<&Finding>, moved_seconds: f64) -> Vec<Finding> {
+/// `moved_seconds` is what the `imbalance` explains of the time that the run takes beyond its busiest rank's work. If
+/// there is a finding `on_files`, that has the time in MPI's calls on them.
+pub(super) fn findings(
+    data: &RunData,
+    imbalance: Option<&Finding>,
+    moved_seconds: f64,
+    on_files: bool,
+) -> Vec<Finding> {
     // If the trace lacks a partner, waiting for it would be mistaken for one of these findings.
     if !data.report.waiting.is_whole || data.report.waiting.shares.is_empty() {
         return Vec::new();
     }
-    let mut findings: Vec<_> = [tiny_messages(data), polling(data)].into_iter().flatten().collect();
+    let (of_slow_calls, slow_seconds): (Vec<_>, Vec<f64>) = slow_calls::findings(data).into_iter().unzip();
+    let slow_seconds = slow_seconds.iter().sum();
+    let mut findings: Vec<_> = [tiny_messages(data, slow_seconds), polling(data)].into_iter().flatten().collect();
     // Ranks that take turns on a core look as if messages were slow.
     if !data.shares_cores {
         // The others must wait for an overloaded rank somewhere, so that explains time in calls whose waits are not
         // analysed.
         let unseen = imbalance.zip(data.unanalysed_seconds()).map_or(0.0, |(found, most)| found.seconds.min(most));
         let explained = unseen + findings.iter().map(|finding| finding.seconds).sum::<f64>();
-        findings.extend(unexplained(data, explained));
+        findings.extend(unexplained(data, explained + per_rank(data, slow_seconds), on_files));
     }
+    findings.extend(of_slow_calls);
     findings.extend(serialisation(data, moved_seconds));
     findings.retain(|finding| totals::allow_time_in_mpi(data, finding));
     findings
@@ -65,13 +74,20 @@ fn serialisation(data: &RunData, moved_seconds: f64) -> Option<Finding> {
         ),
     };
     let seconds = replayed_seconds - busiest_seconds - moved_seconds;
-    if seconds >= SERIAL_SHARE * basis.window_seconds && moving::moves_by_step(data, seconds + moved_seconds) {
+    let all: f64 = waits.iter().map(|row| row.seconds).sum();
+    let is_lock = |kind| kind == WaitKind::LockContention;
+    let is_locked =
+        waits.iter().filter(|row| is_lock(row.kind)).map(|row| row.seconds).sum::<f64>() > CHAIN_SHARE * all;
+    if !is_locked
+        && seconds >= SERIAL_SHARE * basis.window_seconds
+        && moving::moves_by_step(data, seconds + moved_seconds)
+    {
         return moving::by_step(data, replayed_seconds, seconds);
     }
     let is_message = |kind| matches!(kind, WaitKind::LateSender | WaitKind::LateReceiver);
     let for_messages: f64 = waits.iter().filter(|row| is_message(row.kind)).map(|row| row.seconds).sum();
-    let is_chain = for_messages >= CHAIN_SHARE * waits.iter().map(|row| row.seconds).sum::<f64>();
-    let rows = waits.iter().filter(|row| is_message(row.kind) == is_chain);
+    let is_chain = for_messages >= CHAIN_SHARE * all;
+    let rows = waits.iter().filter(|row| if is_locked { is_lock(row.kind) } else { is_message(row.kind) == is_chain });
     let ((kind, function, path), _) = largest_sum(rows.map(|row| ((row.kind, row.function, &row.path), row.seconds)))?;
     let is_there = |visit: &Visit| visit.place.is_call(function, path);
     let (visit, _) = data
@@ -81,7 +97,8 @@ fn serialisation(data: &RunData, moved_seconds: f64) -> Option<Finding> {
     Some(data.finding(evidence, seconds, data.window(), SERIAL_SHARE)?.at(visit))
 }
 
-fn tiny_messages(data: &RunData) -> Option<Finding> {
+/// The `explained` seconds, summed over ranks, have another cause.
+fn tiny_messages(data: &RunData, explained: f64) -> Option<Finding> {
     let sum = |is_tiny: bool| {
         let classes = data.report.messages.sizes.iter().filter(|class| (class.max_bytes < TINY_BYTES) == is_tiny);
         classes.fold((0.0, 0.0), |(count, bytes), class| (count + class.count as f64, bytes + class.bytes as f64))
@@ -95,7 +112,8 @@ fn tiny_messages(data: &RunData) -> Option<Finding> {
         |visit: &&Visit| visit.activity == Activity::Mpi && visit.place.call.is_some_and(is_point_to_point);
     let spent: f64 = data.visits().filter(moves_messages).map(Visit::unwaited_seconds).sum();
     let share = count * TINY_SECONDS / ((count + large_count) * TINY_SECONDS + large_bytes * BYTE_SECONDS);
-    let seconds = per_rank(data, (share * (spent - data.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
+    let seconds =
+        per_rank(data, (share * (spent - explained - data.basis.doubtful_seconds)).min(count * MAX_TINY_SECONDS));
     let evidence = Evidence::TinyMessages { count: count as u64, mean_bytes: (bytes / count).round() as u64 };
     let finding = data.finding(evidence, seconds, data.window(), OVERHEAD_SHARE)?;
 
@@ -130,9 +148,11 @@ fn polling(data: &RunData) -> Option<Finding> {
     Some(Finding { ranks: if is_all { Vec::new() } else { ranks }, ..finding }.at(visit))
 }
 
-fn unexplained(data: &RunData, explained: f64) -> Option<Finding> {
-    let (visit, there) =
-        data.top_place(|visit| if visit.activity == Activity::Mpi { visit.unwaited_seconds() } else { 0.0 })?;
+fn unexplained(data: &RunData, explained: f64, on_files: bool) -> Option<Finding> {
+    let is_on_files = |visit: &Visit| on_files && visit.place.call.is_some_and(files::is_of_mpi);
+    let in_mpi = |visit: &Visit| if visit.activity == Activity::Mpi { visit.unwaited_seconds() } else { 0.0 };
+    let (visit, there) = data.top_place(|visit| if is_on_files(visit) { 0.0 } else { in_mpi(visit) })?;
+    let explained = explained + per_rank(data, data.visits().filter(|visit| is_on_files(visit)).map(in_mpi).sum());
     // A rank that stands still inside a call may hold the others up there, with no late entry to show for it.
     let suspended = data.basis.shares.iter().map(|share| share.suspended_in_mpi_seconds).fold(0.0, f64::max);
     let all = data.report.waiting.efficiency.unexplained_seconds? - data.basis.doubtful_seconds;

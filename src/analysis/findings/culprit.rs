@@ -1,5 +1,6 @@
 //! Names the function that holds most of a finding's time, from the stacks of the time account.
 
+use ranktrace_model::Function;
 use ranktrace_model::account::ThreadState::{self, Computing, Idle, Io, Lock, OpenMp, System};
 
 use super::RunData;
@@ -18,8 +19,11 @@ pub(super) fn of(finding: &Finding, data: &RunData) -> Option<Culprit> {
         Evidence::Unseen => (states_of(finding.reasons.first()?.reason).to_vec(), &[]),
         _ => return None,
     };
+    // A call on a file is part of an imbalance, but it is seen.
+    let is_io = |row: &StackRow| row.path.first().and_then(|it| Function::named(&it.name)).is_some_and(Function::is_io);
+    let is_outside = |row: &StackRow| !row.is_recorded_call || (!others.is_empty() && row.state == Io && is_io(row));
     let [heavy, light] = [&finding.ranks[..], others].map(|ranks| ranks.len().max(1) as f64);
-    let seconds = |row: &StackRow| match states.contains(&row.state) && !row.is_recorded_call {
+    let seconds = |row: &StackRow| match states.contains(&row.state) && is_outside(row) {
         true if is_at_fault(row) => row.working_seconds / heavy,
         true if has(others, row) => -row.working_seconds / light,
         _ => 0.0,

@@ -5,7 +5,7 @@ use ranktrace_model::account::ThreadState::{self, Computing, Idle, Io, Lock, Mpi
 
 use super::RunData;
 use crate::periods::Period;
-use crate::report::{Evidence, Finding, Reason};
+use crate::report::{Evidence, FileTime, Finding, MemoryFault, Reason};
 use crate::waits::Part;
 
 /// At most this share of a finding's time may lie before the time that it names, and as much after it.
@@ -17,8 +17,14 @@ fn states(finding: &Finding) -> Vec<ThreadState> {
         Evidence::MovingImbalance(_)
         | Evidence::Serialisation { .. }
         | Evidence::TinyMessages { .. }
+        | Evidence::Backlog(_)
+        | Evidence::NoProgress(_)
         | Evidence::Polling { .. }
         | Evidence::Unexplained { .. } => vec![Mpi, Io],
+        Evidence::Io(FileTime { formatting_seconds, seconds, .. }) if formatting_seconds < STRAY_SHARE * seconds => {
+            vec![Io]
+        }
+        Evidence::Memory(MemoryFault::Faults { .. }) => vec![System],
         Evidence::Lock { .. } => vec![Lock, OpenMp],
         Evidence::ThreadImbalance(_) | Evidence::ShortRegions { .. } | Evidence::OpenmpWaits { .. } => vec![OpenMp],
         Evidence::SharedCores { .. } | Evidence::Binding(_) => vec![NoCore, Mpi, OpenMp],

@@ -6,11 +6,15 @@ mod bound;
 mod communication;
 mod culprit;
 mod dating;
+mod files;
+mod formatting;
 mod imbalance;
 mod machine;
+mod memory;
 mod moving;
 mod openmp;
 mod serial;
+mod slow_calls;
 mod threads;
 mod totals;
 mod unanalysed;
@@ -178,11 +182,15 @@ impl LoadSplit {
 impl Finding {
     /// `None` if `seconds` is under the `least` share of the time covered.
     fn new(evidence: Evidence, seconds: f64, coverage: Coverage, least: f64) -> Option<Self> {
+        Some(Self::of(evidence, seconds, coverage)).filter(|it| it.seconds >= MIN_SECONDS.max(least * coverage.seconds))
+    }
+
+    fn of(evidence: Evidence, seconds: f64, coverage: Coverage) -> Self {
         let seconds = seconds.min(coverage.seconds);
-        (seconds >= MIN_SECONDS.max(least * coverage.seconds)).then(|| Self {
+        Self {
             evidence,
             seconds,
-            share: seconds / coverage.seconds,
+            share: seconds / coverage.seconds.max(f64::MIN_POSITIVE),
             looked_at_seconds: coverage.seconds,
             part: coverage.part,
             is_dated: false,
@@ -193,7 +201,7 @@ impl Finding {
             culprit: None,
             reasons: Vec::new(),
             example: None,
-        })
+        }
     }
 
     /// Gives it the place of a visit, and the visit's longest interval as its example.
@@ -232,9 +240,8 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
         return report.waiting.shares.clear();
     }
     let mut efficiency = totals::efficiency(&data);
-    if let Some(unseen) = findings.iter().find(|finding| finding.evidence == Evidence::Unseen) {
-        efficiency = unseen::qualify(efficiency, unseen, data.report.waiting.shares.len());
-    }
+    let no_work = findings.iter().filter(|finding| matches!(finding.evidence, Evidence::Unseen | Evidence::Io(_)));
+    efficiency = unseen::qualify(efficiency, no_work, data.report.waiting.shares.len());
     let efficiency = openmp::efficiency(&data, Efficiency { serial_share: serial::share(&data), ..efficiency });
     let warning = unanalysed::warning(&data);
     if findings.iter().any(|finding| matches!(finding.evidence, Evidence::Binding(_))) {
@@ -250,8 +257,11 @@ pub(crate) fn add(report: &mut Report, basis: &Basis) {
 fn ranked(data: &RunData) -> Vec<Finding> {
     let by_period = moving::by_period(data);
     let imbalance = by_period.finding.or_else(|| imbalance::finding(data));
-    let unseen = unseen::other_time(data, imbalance.as_ref());
-    let mut findings = communication::findings(data, imbalance.as_ref(), by_period.moved_seconds);
+    let (mut of_files, of_memory) = (files::finding(data), memory::MemoryFindings::of(data));
+    let unseen = unseen::other_time(data, imbalance.as_ref(), &of_memory.explained);
+    let mut findings = communication::findings(data, imbalance.as_ref(), by_period.moved_seconds, of_files.is_some());
+    let imbalance = of_memory.explain(files::explain(of_files.as_mut(), imbalance));
+    findings.extend(of_files.into_iter().chain(of_memory.findings));
     let mut of_threads = openmp::imbalances(data);
     let imbalance = openmp::explain(&mut of_threads, imbalance);
     let waits = [threads::lock(data), threads::idle(data)];

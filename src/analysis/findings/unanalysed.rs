@@ -11,22 +11,29 @@ use crate::warning::Warning;
 
 const SHOWN_FUNCTIONS: usize = 3;
 
-fn is_unanalysed(call: Function) -> bool {
+/// A trace of format 1 lacks what the waits of some calls are found by. It `is_old`.
+fn is_unanalysed(call: Function, is_old: bool) -> bool {
     let spec = call.spec();
     match (spec.group, spec.shape) {
-        (_, Shape::Collective(pattern)) => {
-            matches!(pattern, Pattern::Scan | Pattern::NeighborGather | Pattern::NeighborAlltoall)
-        }
+        // The start of a persistent collective does not say which it is.
+        (_, Shape::Collective(Pattern::Scan)) => spec.persistent,
+        (_, Shape::Collective(Pattern::NeighborGather | Pattern::NeighborAlltoall)) => spec.persistent || is_old,
         // The one-sided functions that move no data synchronise.
-        (Group::OneSided, Shape::Access | Shape::Timed) => !spec.has(Argument::Type) && !spec.has(Argument::RType),
-        (Group::Io, _) => spec.collective_io,
+        (Group::OneSided, Shape::Access) => is_old && !spec.has(Argument::Type) && !spec.has(Argument::RType),
+        (Group::OneSided, Shape::Timed) => true,
+        (Group::Io, _) => is_old && spec.collective_io,
         _ => false,
     }
 }
 
+/// Only format 2 has a time account.
+fn is_old(report: &Report) -> bool {
+    report.account.time.is_empty()
+}
+
 pub(super) fn started(report: &Report) -> Option<Function> {
     let calls = report.calls.iter().map(|row| row.function);
-    calls.filter(|&call| call.spec().has(Argument::NewRequest) && is_unanalysed(call)).min()
+    calls.filter(|&call| call.spec().has(Argument::NewRequest) && is_unanalysed(call, is_old(report))).min()
 }
 
 impl RunData<'_> {
@@ -35,7 +42,7 @@ impl RunData<'_> {
         let call = visit.place.call.filter(|_| matches!(visit.activity, Activity::Mpi | Activity::Spinning))?;
         match call.spec().shape {
             Shape::Complete => self.unanalysed,
-            _ => is_unanalysed(call).then_some(call),
+            _ => is_unanalysed(call, is_old(self.report)).then_some(call),
         }
     }
 

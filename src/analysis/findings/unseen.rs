@@ -1,5 +1,6 @@
 //! Time between calls that looks like computation, but that the trace cannot tell from waiting or waste.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -34,8 +35,13 @@ pub(super) fn missed_calls(data: &RunData) -> Option<Finding> {
     finding(data, &by_rank, &[Reason::Mpi], Evidence::MissedCalls)
 }
 
-/// Sleep that an imbalance already names as its cause is not reported a second time.
-pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<Finding> {
+/// Sleep that an imbalance already names as its cause is not reported a second time, and neither is each rank's time
+/// `in_faults` that a finding on memory explains.
+pub(super) fn other_time(
+    data: &RunData,
+    imbalance: Option<&Finding>,
+    in_faults: &BTreeMap<u32, f64>,
+) -> Option<Finding> {
     let named = |samples: &RankSamples| {
         let found = imbalance.filter(|found| found.ranks.binary_search(&samples.rank).is_ok())?;
         let (Evidence::Imbalance(parts) | Evidence::SlowHost(parts, _)) = &found.evidence else { return None };
@@ -44,6 +50,8 @@ pub(super) fn other_time(data: &RunData, imbalance: Option<&Finding>) -> Option<
     };
     let is_large = |samples: &&RankSamples| {
         let share = samples.shares.total() - named(samples).unwrap_or(0.0).min(samples.shares.of(Reason::Asleep));
+        let in_faults = in_faults.get(&samples.rank).map_or(0.0, |seconds| seconds / samples.seconds.max(1e-9));
+        let share = share - in_faults.min(samples.shares.of(Reason::Kernel));
         share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS
     };
     let chosen = data.by_rank.iter().filter(|samples| data.focus.has_rank(samples.rank));
@@ -78,12 +86,17 @@ fn library<'a>(rows: impl Iterator<Item = &'a PlaceRow>, reason: Reason) -> Opti
     largest_sum(times.map(|((_, file), seconds)| (file, seconds))).map(|(file, _)| file.clone())
 }
 
-/// Unseen time counts as computation, so the parallel efficiency is an upper limit. A low efficiency still tells the
-/// truth, but one that is acceptable only thanks to that time is withheld.
-pub(super) fn qualify(efficiency: Efficiency, unseen: &Finding, ranks: usize) -> Efficiency {
-    let affected = if unseen.ranks.is_empty() { 1.0 } else { unseen.ranks.len() as f64 / ranks.max(1) as f64 };
+/// Unseen time and file I/O count as computation, so the parallel efficiency is an upper limit. A low efficiency still
+/// tells the truth, but one that is acceptable only thanks to the time of these findings is withheld.
+pub(super) fn qualify<'a>(
+    efficiency: Efficiency,
+    findings: impl Iterator<Item = &'a Finding>,
+    ranks: usize,
+) -> Efficiency {
+    let affected = |it: &Finding| if it.ranks.is_empty() { 1.0 } else { it.ranks.len() as f64 / ranks.max(1) as f64 };
+    let no_work: f64 = findings.map(|finding| affected(finding) * finding.share).sum();
     match efficiency.parallel {
-        Some(parallel) if parallel >= ACCEPTABLE && parallel - affected * unseen.share < ACCEPTABLE => {
+        Some(parallel) if parallel >= ACCEPTABLE && parallel - no_work < ACCEPTABLE => {
             Efficiency { parallel: None, is_withheld: true, ..efficiency }
         }
         _ => efficiency,

@@ -15,11 +15,13 @@ use ranktrace_trace::{Focus, Progress, Run, Source, Step};
 
 use crate::account::Account;
 use crate::findings;
+use crate::memory::MemoryTables;
 use crate::observer::Observer;
 use crate::openmp::OpenMpTables;
 use crate::periods::History;
 use crate::process::ProcessProfile;
 use crate::report::{OnPart, Report};
+use crate::slow_places::SlowPlace;
 use crate::usage::cost::TracingCost;
 use crate::usage::functions::SamplesByPlace;
 use crate::usage::{self, UsageTables};
@@ -90,6 +92,8 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     let mut report = Report {
         run: summary::summarize(source, &profiles, end_ns, &defects),
         calls: chosen.iter().flat_map(|profile| profile.call_rows()).collect(),
+        files: by_rank.iter().flat_map(|profile| profile.file_rows()).collect(),
+        memory: MemoryTables::of(&by_rank, &mut symbols),
         thread_waits: rows::thread_waits(&chosen, |profile| &profile.totals),
         openmp: OpenMpTables::of(&by_rank),
         usage: UsageTables::of(&by_rank, &mut symbols),
@@ -100,6 +104,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     chosen.iter().for_each(|profile| profile.add_mark_rows(&mut report.marks));
     report.locks = rows::locks(&report.thread_waits);
 
+    report.run.setting.has_files = profiles.iter().all(|it| it.usage().is_some_and(|usage| usage.files.is_some()));
     report.run.setting.has_openmp = profiles.iter().any(ProcessProfile::has_openmp);
     let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
@@ -107,9 +112,11 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     warnings.extend(usage::warnings::startup(&report.usage, report.run.seconds));
     warnings.extend(usage::warnings::unrecorded_children(&checkpoints));
     warnings.extend(usage::warnings::omissions(&checkpoints));
+    warnings.extend(crate::files::warnings(&chosen));
 
     let (mut counts, mut basis) = (Counts::default(), None);
-    if let Some((matcher, timelines)) = followers {
+    if let Some((mut matcher, timelines)) = followers {
+        let slow_places = SlowPlace::all(&matcher.take_slow_calls(), &profiles[..source.principals().len()]);
         let (lacks_messages, links);
         (lacks_messages, (counts, links)) = (matcher.has_lost_count(), matcher.finish());
         for (process, profile) in profiles.iter().enumerate() {
@@ -123,7 +130,8 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
             warnings.push(Warning::SpillFailed { directory: std::env::temp_dir(), error: error.to_string() });
             Default::default()
         });
-        (report.waiting, basis) = (tables, Some(Basis { seconds: focus.overlap(0, end_ns) as f64 / 1e9, ..found }));
+        (report.waiting, basis) =
+            (tables, Some(Basis { seconds: focus.overlap(0, end_ns) as f64 / 1e9, slow_places, ..found }));
         warnings.extend(warnings::unbounded_clocks(run));
         warnings.extend((counts.dropped != Dropped::default()).then_some(Warning::MatchingDropped(counts.dropped)));
         match status {
@@ -147,6 +155,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
         findings::add(&mut report, &basis);
     }
     report.ranks.retain(|time| focus.has_rank(time.rank));
+    report.files.retain(|row| focus.has_rank(row.rank) && !focus.limits_time());
     if chosen.len() < by_rank.len() {
         (report.usage, report.account) = (UsageTables::of(&chosen, &mut symbols), Account::of(&chosen, &mut symbols));
         report.openmp = OpenMpTables::of(&chosen);

@@ -5,7 +5,7 @@ use ranktrace_model::{Role, Totals, seconds};
 use ranktrace_trace::matching::Counts;
 
 use crate::process::ProcessProfile;
-use crate::report::{CallRow, LockRow, Messages, Pair, RankTime, SizeClass, ThreadWaitRow};
+use crate::report::{CallRow, LockRow, Messages, OneSided, Pair, RankTime, SizeClass, ThreadWaitRow};
 use crate::sums::{group_by_key, total, totals_by_key};
 
 impl ProcessProfile {
@@ -13,14 +13,14 @@ impl ProcessProfile {
         self.rows_of_calls(&self.totals)
     }
 
-    /// Sites differ by address, but those on one line of one path make one row.
+    /// Sites differ by address, but those on one line of one path make one row. File I/O has a table of its own.
     pub(super) fn rows_of_calls(&self, totals: &Totals) -> Vec<CallRow> {
         let sites = self
             .sites
             .iter()
             .zip(self.paths.iter().zip(&self.short_paths))
             .zip(&totals.calls)
-            .filter(|(_, sum)| sum.count > 0);
+            .filter(|((site, _), sum)| sum.count > 0 && !site.call.is_io());
         let sums = sites.map(|((site, path), sum)| ((site.call, path), [sum.count, sum.ns, sum.sent, sum.received]));
         let (rank, pid, of_child) = (self.who.rank, self.who.pid, self.is_child);
         let rows = totals_by_key(sums).into_iter().map(
@@ -139,6 +139,17 @@ pub(super) fn messages(profiles: &[&ProcessProfile], totals: Choice, counts: Cou
         let max_bytes = ((1u128 << bits) - 1) as u64;
         SizeClass { min_bytes: max_bytes - max_bytes / 2, max_bytes, count, bytes }
     });
+    let accesses = totals_by_key(profiles.iter().flat_map(|profile @ ProcessProfile { who, .. }| {
+        let accesses = totals(profile).accesses.iter();
+        accesses.filter_map(|(&(to, kind), sum)| Some(((who.rank, to.rank()?, kind), [sum.count, sum.bytes])))
+    }));
+    let one_sided = accesses.into_iter().map(|((from, to, operation), [count, bytes])| OneSided {
+        from,
+        to,
+        operation,
+        count,
+        bytes,
+    });
     let Counts { matched, unmatched_sends, unmatched_receives, receives_not_covered, backwards, .. } = counts;
     Messages {
         matched,
@@ -149,6 +160,7 @@ pub(super) fn messages(profiles: &[&ProcessProfile], totals: Choice, counts: Cou
         backwards,
         pairs,
         sizes: sizes.collect(),
+        one_sided: one_sided.collect(),
         sends_to_other_worlds: total(profiles.iter().map(|profile| profile.sends_to_other_worlds())),
     }
 }

@@ -73,6 +73,7 @@ impl OnPart {
         Some(Self {
             calls: profiles.iter().flat_map(|profile| profile.rows_of_calls(profile.totals_while_on())).collect(),
             messages: rows::messages(profiles, ProcessProfile::totals_while_on, counts),
+            files: profiles.iter().flat_map(|profile| profile.rows_of_files(profile.totals_while_on())).collect(),
             locks: rows::locks(&thread_waits),
             thread_waits,
             account,
@@ -84,8 +85,8 @@ impl OnPart {
 impl Report {
     /// The report with the tables of its [`OnPart`] in place of the whole run's. `None` if it has no such part.
     pub fn while_on(&self) -> Option<Self> {
-        let OnPart { account, hotspots, calls, messages, locks, thread_waits } = self.on_part.clone()?;
-        let mut report = Self { account, calls, messages, locks, thread_waits, ..self.clone() };
+        let OnPart { account, hotspots, calls, files, messages, locks, thread_waits } = self.on_part.clone()?;
+        let mut report = Self { account, calls, files, messages, locks, thread_waits, ..self.clone() };
         (report.usage.hotspots, report.run.uncontended_locks) = (hotspots, None);
         Some(report)
     }

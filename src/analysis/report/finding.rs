@@ -8,6 +8,7 @@ use ranktrace_trace::matching::WaitKind;
 use serde::{Serialize, Serializer};
 use strum::{IntoStaticStr, VariantArray};
 
+use super::{FileTime, LongQueue, MemoryFault, StillTransfer};
 use crate::account::tree::Culprit;
 use crate::place::Place;
 use crate::usage::functions::Excess;
@@ -66,40 +67,87 @@ pub enum Evidence {
     /// At any time some ranks have more work than the others, but not always the same ones.
     MovingImbalance(MovingImbalance),
     /// Ranks work one after another, mostly with waits of this `kind`. The times leave out the waits for a core.
-    Serialisation { kind: WaitKind, replayed_seconds: f64, busiest_seconds: f64 },
+    Serialisation {
+        kind: WaitKind,
+        replayed_seconds: f64,
+        busiest_seconds: f64,
+    },
     /// Many messages are too small to be worth their latency.
-    TinyMessages { count: u64, mean_bytes: u64 },
+    TinyMessages {
+        count: u64,
+        mean_bytes: u64,
+    },
+    /// Receives search a long queue of messages that have come already.
+    Backlog(LongQueue),
+    NoProgress(StillTransfer),
+    Io(FileTime),
+    Memory(MemoryFault),
     /// Failed polls take `seconds`, which may be more than the run can gain.
-    Polling { count: u64, seconds: f64 },
+    Polling {
+        count: u64,
+        seconds: f64,
+    },
     /// `seconds` in MPI are no wait for a late rank, and `there_seconds` of them lie at the finding's place.
     /// `is_analysed` says whether waits are looked for in that call.
-    Unexplained { seconds: f64, there_seconds: f64, is_analysed: bool },
+    Unexplained {
+        seconds: f64,
+        there_seconds: f64,
+        is_analysed: bool,
+    },
     /// Threads wait for a lock. The count and the time are summed over all threads.
-    Lock { count: u64, waited_seconds: f64, holder: CallPath },
+    Lock {
+        count: u64,
+        waited_seconds: f64,
+        holder: CallPath,
+    },
     /// Threads have nothing to do, while the run spends longest on the computation at `busy`. If there are
     /// `stragglers`, which work longer than the threads that started with them, then `threads` and `idle_seconds` are
     /// of the other threads.
-    IdleThreads { threads: u32, idle_seconds: f64, busy: Option<Arc<Place>>, stragglers: Option<LoadSplit> },
+    IdleThreads {
+        threads: u32,
+        idle_seconds: f64,
+        busy: Option<Arc<Place>>,
+        stragglers: Option<LoadSplit>,
+    },
     /// Only one thread works for `serial_seconds`, though `cores` threads could. `function` has the most samples at the
     /// finding's place.
-    Serial { serial_seconds: f64, cores: u32, function: Option<Arc<str>> },
+    Serial {
+        serial_seconds: f64,
+        cores: u32,
+        function: Option<Arc<str>>,
+    },
     /// The threads of a team have uneven work in one loop.
     ThreadImbalance(ThreadImbalance),
     /// Starting and gathering teams takes long, beside their work. The figures are of the region that loses most, whose
     /// threads meet `count` times.
-    ShortRegions { count: u64, has_barriers: bool, work_seconds: f64, overhead_seconds: f64 },
+    ShortRegions {
+        count: u64,
+        has_barriers: bool,
+        work_seconds: f64,
+        overhead_seconds: f64,
+    },
     /// Threads spend these `seconds` in OpenMP, beyond what uneven work, locks, overhead and MPI explain. That is a sum
     /// over the threads of the process with the most.
-    OpenmpWaits { seconds: f64 },
+    OpenmpWaits {
+        seconds: f64,
+    },
     /// A process has more threads than cores that it may run on.
     Binding(Binding),
     /// Threads waited for a core for this `share` of the time. `in_mpi_seconds` is the time in MPI that is no wait,
     /// summed over ranks, if the lack of cores can account for it.
-    SharedCores { share: f64, in_mpi_seconds: Option<f64> },
+    SharedCores {
+        share: f64,
+        in_mpi_seconds: Option<f64>,
+    },
     /// Tracing takes time: in waiting for the trace to be written, and in the hooks.
-    Tracer { stalled_seconds: f64, hook_seconds: f64 },
+    Tracer {
+        stalled_seconds: f64,
+        hook_seconds: f64,
+    },
     /// Processes were stopped from outside, the longest of them for `seconds`.
-    Suspended { seconds: f64 },
+    Suspended {
+        seconds: f64,
+    },
     /// Time between calls may be work, waiting or waste. The finding has the reasons.
     Unseen,
     /// Time between recorded calls lies in MPI calls that went around the hooks.

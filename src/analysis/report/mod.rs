@@ -2,19 +2,22 @@
 //! only the text needs it, or if `render` has to put it into words first.
 
 mod finding;
+mod resources;
 
 use std::collections::BTreeMap;
 
 use ranktrace_hang::{RunState, Status};
-use ranktrace_model::{Function, World};
+use ranktrace_model::{AccessKind, Function, World};
 use ranktrace_symbols::{CallPath, Frame};
 use ranktrace_trace::Focus;
 use serde::Serialize;
 
 use crate::account::Account;
+use crate::files::FileRow;
+use crate::memory::MemoryTables;
 use crate::openmp::OpenMpTables;
 use crate::periods::History;
-use crate::sums::total;
+use crate::sums::{total, totals_by_key};
 use crate::usage::cost::TracingCost;
 use crate::usage::{HotspotRow, UsageTables};
 use crate::warning::Warning;
@@ -23,6 +26,7 @@ pub use finding::{
     Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, MovingImbalance, Reason,
     ThreadImbalance, Turn, UnseenTime,
 };
+pub use resources::{FileHabit, FileSpread, FileTime, HabitKind, LongQueue, MemoryFault, SpreadKind, StillTransfer};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -32,8 +36,10 @@ pub struct Report {
     /// Where each thread was at the end. Empty for MPE's files.
     pub status: Status,
     pub waiting: waits::WaitTables,
-    /// By rank, then process, then falling time.
+    /// These two are by rank, then process, then falling time. A range of time has no files.
     pub calls: Vec<CallRow>,
+    pub files: Vec<FileRow>,
+    pub memory: MemoryTables,
     pub marks: marks::MarkTables,
     pub messages: Messages,
     /// These two are by falling time.
@@ -56,6 +62,7 @@ pub struct Report {
 pub struct OnPart {
     pub account: Account,
     pub hotspots: Vec<HotspotRow>,
+    pub files: Vec<FileRow>,
     pub calls: Vec<CallRow>,
     pub messages: Messages,
     pub locks: Vec<LockRow>,
@@ -115,6 +122,8 @@ pub struct Setting {
     pub threaded_ranks: bool,
     /// Whether any process has recorded parallel regions.
     pub has_openmp: bool,
+    /// Whether all processes have recorded their file I/O.
+    pub has_files: bool,
     /// Whether samples show MPI calls that went around the hooks.
     pub missed_calls: bool,
     pub children: Children,
@@ -176,9 +185,19 @@ pub struct Messages {
     /// Sends to another MPI world are counted in `sizes`, but not in `pairs`.
     #[serde(skip)]
     pub sends_to_other_worlds: u64,
+    /// By origin, then target.
+    #[serde(skip)]
+    pub one_sided: Vec<OneSided>,
 }
 
 impl Messages {
+    /// The messages and the one-sided calls together, by sender or origin and then by receiver or target.
+    pub fn traffic(&self) -> Vec<Pair> {
+        let one_sided = self.one_sided.iter().map(|it| ((it.from, it.to), [it.count, it.bytes]));
+        let sums = totals_by_key(self.pairs.iter().map(|it| ((it.from, it.to), [it.count, it.bytes])).chain(one_sided));
+        sums.into_iter().map(|((from, to), [count, bytes])| Pair { from, to, count, bytes }).collect()
+    }
+
     /// The number of sends between ranks, and their bytes.
     pub fn sent(&self) -> (u64, u64) {
         (total(self.pairs.iter().map(|pair| pair.count)), total(self.pairs.iter().map(|pair| pair.bytes)))
@@ -189,6 +208,16 @@ impl Messages {
 pub struct Pair {
     pub from: u32,
     pub to: u32,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The one-sided calls that the rank `from` has made on the windows of the rank `to`, whichever way the data went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct OneSided {
+    pub from: u32,
+    pub to: u32,
+    pub operation: AccessKind,
     pub count: u64,
     pub bytes: u64,
 }

@@ -68,6 +68,9 @@ pub struct ProcessRow {
     pub bytes_sent: Option<u64>,
     pub messages_received: Option<u64>,
     pub bytes_received: Option<u64>,
+    /// What the kernel has counted beyond the table of files. `None` if the two cannot be compared.
+    pub unseen_bytes_read: Option<u64>,
+    pub unseen_bytes_written: Option<u64>,
     /// The time from the process's first MPI call or thread to its end.
     #[serde(skip)]
     pub recorded_seconds: f64,
@@ -181,6 +184,16 @@ pub struct FunctionTime {
 impl PlaceRow {
     pub fn is_computation(&self) -> bool {
         self.place.phase() == Phase::Compute
+    }
+
+    /// Whether it is in a recorded call on a file.
+    pub fn is_file_io(&self) -> bool {
+        matches!(*self.place.region, CodeRegion::Call((function, _)) if function.is_io())
+    }
+
+    /// The sleep of which no recorded call on a file tells the cause.
+    pub fn other_sleep_seconds(&self) -> f64 {
+        if self.is_file_io() { 0.0 } else { self.blocked_seconds }
     }
 
     /// The time on a core.

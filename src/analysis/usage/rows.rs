@@ -160,6 +160,8 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         bytes_sent: known(total(totals.pairs.values().map(|sent| sent.bytes))),
         messages_received: known(totals.receives.count),
         bytes_received: known(totals.receives.bytes),
+        unseen_bytes_read: profile.unseen_bytes().map(|[read, _]| read),
+        unseen_bytes_written: profile.unseen_bytes().map(|[_, written]| written),
         recorded_seconds: seconds(profile.elapsed_ns()),
         cost: usage.and_then(|usage| usage.cost),
         suspension: profile.suspension(),

@@ -15,6 +15,7 @@ use super::categories::{Activity, Meaning};
 use super::forward::{Forward, ThreadTimes};
 use super::partners::Partners;
 use crate::place::Place;
+use crate::slow_places::SlowPlace;
 use crate::sums::{sum_by_key, totals_by_key};
 use crate::usage::functions::Excess;
 
@@ -186,6 +187,7 @@ pub(crate) struct Basis {
     pub is_estimate: bool,
     /// Of the waits for a rank that computed, the share in which the waiter had done less of the same work.
     pub same_work_share: f64,
+    pub slow_places: Vec<SlowPlace>,
 }
 
 impl Basis {

@@ -66,7 +66,7 @@ pub struct Arguments {
     /// Functions to keep out of the timeline, such as 'MPI_Test*,pthread_*'; their totals stay exact [default: none]
     #[arg(long, value_name = "PATTERNS")]
     exclude: Option<Functions>,
-    /// Probes to leave out, such as -openmp,-futex; their calls are then not recorded at all [default: all are on]
+    /// Probes to leave out, from -openmp,-futex,-io; their calls are then not recorded at all [default: all are on]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
     probes: Option<settings::Probes>,
     /// Events by the names of `perf list` or as raw codes, with commas, or none [default: cycles, instructions, cache

@@ -1,4 +1,4 @@
-//! Bounds the room that OpenMP's calls and futex waits take in the timeline.
+//! Bounds the room that OpenMP's calls, futex waits and file I/O take in the timeline.
 //!
 //! A thread may make them by the million each second, and would soon end the timeline for the MPI calls too. At first
 //! all are written. Whenever they have filled another part of the timeline, the briefest call that is still written

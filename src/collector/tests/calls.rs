@@ -76,7 +76,8 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
     for id in (0..2).filter(|_| thread == 0) {
         let members = (0..RANKS).map(|rank| WorldRank((rank + id) % RANKS)).collect();
         let (id, kind) = (ObjectId(id as u32), Kind::Communicator);
-        let object = Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None };
+        let object =
+            Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None, destinations: Vec::new() };
         slots.extend(chunks(Definition::Object(object)));
     }
     let mut calls = CALLS;

@@ -2,12 +2,17 @@
 
 mod call_cache;
 mod fast_path;
+mod files;
 mod marks;
 mod sizes;
 mod team;
 mod window_polls;
 
+use std::collections::BTreeMap;
+
+use ranktrace_model::files::{FileId, FileName};
 use ranktrace_model::function::Group;
+use ranktrace_model::memory::MemoryUse;
 
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
@@ -30,6 +35,7 @@ use crate::thread_waits::ThreadWaits;
 use crate::time_scale::TimeScale;
 
 pub use fast_path::Prefetch;
+pub(crate) use files::Access;
 
 /// After this time without a poll, a thread counts as computing.
 const POLL_PAUSE_NS: i64 = 50_000_000;
@@ -48,14 +54,17 @@ pub(crate) struct Outlook {
 pub struct Collector {
     pub log: Log,
     pub scale: TimeScale,
-    /// These four are as in a snapshot.
+    /// These five are as in a snapshot.
     pub thread_multiple: bool,
     pub mpi_progress: Option<i64>,
     pub progress: i64,
     pub openmp_progress: Option<i64>,
+    pub memory: Option<MemoryUse>,
     threads: u32,
     #[serde(skip)]
     pub(crate) sites: Sites,
+    #[serde(skip)]
+    pub(crate) files: BTreeMap<FileId, FileName>,
     pub(crate) requests: Requests,
     waits: ThreadWaits,
     teams: Teams,
@@ -137,6 +146,8 @@ pub struct ThreadDecoder {
     started: Vec<(u64, Pending)>,
     /// The calls around the open one, outermost first, each with its `own` and its `expected`.
     outer: Vec<(ActiveCall, Pending, Option<Expected>)>,
+    /// The open call on a file, which lies inside all others.
+    pub(crate) access: Option<Access>,
     /// A definition that is coming in, and how many of its bytes are still to come.
     note: (Vec<u8>, u32),
     regions: marks::RegionStack,
@@ -172,6 +183,7 @@ impl ThreadDecoder {
         }
         match slot {
             Slot::Enter { site, subject, .. } => self.enter(collector, observer, site, None, subject, is_brief),
+            Slot::Access { site, subject, .. } => self.begin_access(collector, observer, site, subject, is_brief),
             Slot::Op { .. } if is_doomed => {}
             Slot::Op { operation, object, peer, tag, bytes } => self.op(collector, operation, object, peer, tag, bytes),
             Slot::Begin { operation, site, object, peer, tag, bytes, .. } => {
@@ -184,7 +196,11 @@ impl ThreadDecoder {
             Slot::Completed { completion, source, tag, handle, bytes } => {
                 self.complete(collector, handle, RequestEnd { completion, source, tag, bytes })
             }
-            Slot::Leave { exit, handle, .. } => self.leave(collector, observer, exit, handle),
+            Slot::Leave { exit, handle, .. } => {
+                if !self.end_access(collector, exit, handle) {
+                    self.leave(collector, observer, exit, handle)
+                }
+            }
             Slot::Finish { source, handle, tag, bytes, .. } => {
                 let ending = RequestEnd { completion: Completion::Done, source, tag, bytes: bytes.into() };
                 self.complete(collector, handle, ending);
@@ -253,9 +269,10 @@ impl ThreadDecoder {
     /// The site of the call that samples count for, which is the outermost that is no scope.
     #[inline]
     fn site(&self) -> Option<SiteId> {
-        let Some(innermost) = &self.open else { return self.team.wait().map(|(site, _)| site) };
+        let access = || self.access.as_ref().map(|access| access.site);
+        let Some(innermost) = &self.open else { return self.team.wait().map(|(site, _)| site).or_else(access) };
         let mut calls = self.outer.iter().map(|(open, ..)| open).chain([innermost]);
-        calls.find(|open| open.call.role() != Role::Scope).map(|open| open.site)
+        calls.find(|open| open.call.role() != Role::Scope).map(|open| open.site).or_else(access)
     }
 
     /// Brings the observer up to `ns`.
@@ -338,18 +355,26 @@ impl ThreadDecoder {
                 collector.requests.objects.define(&object);
                 self.note(collector, Note::Object(object));
             }
+            Definition::File(name) => {
+                // Each thread that uses a file defines it.
+                if collector.files.insert(name.id, name.clone()).is_none() {
+                    self.note(collector, Note::File(name));
+                }
+            }
             Definition::Described(description) => collector.log.describe(self.thread, self.now, description),
         }
     }
 
     /// Ends the calls that the thread must have left unseen, because they would hide what it does now.
     fn unwind(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, inner: Paradigm) {
+        self.end_access(collector, Outcome::Unwound, 0);
         while self.open.is_some_and(|open| open.call.hides(inner) || self.outer.len() + 1 >= CallStack::MAX_DEPTH) {
             self.leave(collector, observer, Outcome::Unwound, 0);
         }
     }
 
     fn leave_all(&mut self, collector: &mut Collector, observer: &mut dyn CallObserver, outcome: Outcome) {
+        self.end_access(collector, outcome, 0);
         while self.open.is_some() {
             self.leave(collector, observer, outcome, 0);
         }

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use itertools::{Itertools, chain};
 use parquet::data_type::ByteArray;
 use ranktrace_model::{Function, SiteId};
-use ranktrace_render::region_name;
+use ranktrace_render::{file_path, region_name};
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::{End, MessageEnd};
@@ -32,13 +32,16 @@ const REGIONS: usize = 2;
 const MARKS: usize = 3;
 const TOTALS: usize = 4;
 const COUNTERS: usize = 5;
-const PROCESSES: usize = 6;
+const FILES: usize = 6;
+const FILE_CALLS: usize = 7;
+const PROCESSES: usize = 8;
 
 /// The tables, in the order in which a rank's files appear. Every rank has a file of the last one.
-pub const TABLES: [&str; 7] = ["calls", "messages", "regions", "marks", "totals", "counters", "processes"];
+pub const TABLES: [&str; 9] =
+    ["calls", "messages", "regions", "marks", "totals", "counters", "files", "file_calls", "processes"];
 
 #[rustfmt::skip]
-const COLUMNS: [Columns; 7] = [
+const COLUMNS: [Columns; 9] = [
     &[
         ("pid", Int), ("thread", Int), ("function", Text), ("site", Text), ("path_id", Int), ("start_ns", Series),
         ("end_ns", Series), ("count", Int), ("duration_ns", Series), ("bytes", Int), ("bytes_received", Int),
@@ -63,6 +66,14 @@ const COLUMNS: [Columns; 7] = [
     &[
         ("pid", Int), ("region", Text), ("name", Text), ("value", Int), ("scaled", Flag), ("user_only", Flag),
         ("apportioned", Flag),
+    ],
+    &[
+        ("pid", Int), ("file", Text), ("operation", Text), ("path_id", Int), ("path", Texts), ("count", Int),
+        ("duration_ns", Int), ("bytes", Int),
+    ],
+    &[
+        ("pid", Int), ("thread", Int), ("function", Text), ("file", Text), ("site", Text), ("start_ns", Series),
+        ("end_ns", Series), ("bytes", Int),
     ],
     &[
         ("pid", Int), ("is_rank", Flag), ("host", Text), ("program", Text), ("start_ns", Int), ("end_ns", Int),
@@ -154,6 +165,7 @@ impl<F: Write + Send> Format for Writer<'_, F> {
         let pid = maybe(process.who.pid);
         match entry {
             Entry::Call(Instance { call: Function::MPI_polling, .. }) => Ok(()),
+            Entry::Call(call) if call.call.is_io() => self.file_call(process, call),
             Entry::Call(call) => self.call(process, call, 1, call.end_ns.abs_diff(call.start_ns)),
             Entry::Polls(polls) => self.call(process, polls, polls.polls, polls.polled_ns),
             Entry::MessageEnd(end) => self.message_end(process, end),
@@ -229,6 +241,20 @@ impl<F: Write + Send> Writer<'_, F> {
         self.table(process, CALLS)?.push(row)
     }
 
+    fn file_call(&mut self, process: &ProcessInfo, call: &Instance) -> io::Result<()> {
+        let row = [
+            maybe(process.who.pid),
+            int(call.thread),
+            fixed(call.call.name()),
+            process.file_of(call).map_or(Value::Null, text),
+            self.site(process, Some(call.site)),
+            self.time(call.start_ns),
+            self.time(call.end_ns),
+            int(call.sent.max(call.received)),
+        ];
+        self.table(process, FILE_CALLS)?.push(row)
+    }
+
     fn message_end(&mut self, process: &ProcessInfo, end: &MessageEnd) -> io::Result<()> {
         let (side, number) = (fixed(if end.is_send { "send" } else { "receive" }), maybe(end.number));
         let message = [
@@ -263,6 +289,17 @@ impl<F: Write + Send> Writer<'_, F> {
             let key = [pid(), fixed(total.function.name()), path.site(), bits(path.id), Value::Texts(path.frames)];
             let sums = [int(total.count), int(ns), int(total.bytes), int(total.bytes_received)];
             self.table(process, TOTALS)?.push(chain(key, sums))?;
+        }
+        for row in &process.files {
+            let (path, ns) = (EncodedPath::new(&row.path), (row.seconds * 1e9).round() as i64);
+            let key = [
+                pid(),
+                text(&file_path(&row.file)),
+                fixed(row.operation.into()),
+                bits(path.id),
+                Value::Texts(path.frames),
+            ];
+            self.table(process, FILES)?.push(chain(key, [int(row.count), int(ns), int(row.bytes)]))?;
         }
         for counter in &process.counters {
             let region = text(&region_name(&counter.region).unwrap_or_default());

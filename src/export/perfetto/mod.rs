@@ -164,6 +164,7 @@ impl<W: Write> Writer<W> {
         out.interned("path", path.filter(|_| path != site));
         out.interned(if call.holder().is_some() { "holder_site" } else { "waker_site" }, from);
         out.number("woken_by_thread", waker.thread);
+        out.text("file", process.file_of(call).unwrap_or_default());
         out.number("to", call.to.rank());
         out.number("from", call.from.rank());
         out.number("tag", call.tag);

@@ -2,15 +2,18 @@
 
 use std::io;
 
+use ranktrace_analysis::files::FileRow;
 use ranktrace_analysis::report::CallRow;
 use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::waits::{Segment, Wait};
 use ranktrace_model::Site;
+use ranktrace_model::files::FileId;
 use ranktrace_symbols::CallPath;
 use ranktrace_trace::Participant;
 use ranktrace_trace::calls::Instance;
 use ranktrace_trace::matching::{Message, MessageEnd};
 use ranktrace_trace::regions::Span;
+use rustc_hash::FxHashMap;
 
 /// A file format. It is given the processes in batches, each with all its entries between `begin` and `end`.
 pub trait Format {
@@ -37,11 +40,19 @@ pub struct ProcessInfo {
     /// Both lists are indexed by the ids of sites.
     pub sites: Vec<Site>,
     pub paths: Vec<CallPath>,
-    /// The process's rows of the report's calls and counters.
+    pub file_paths: FxHashMap<FileId, String>,
+    /// The process's rows of the report's calls, files and counters.
     pub calls: Vec<CallRow>,
+    pub files: Vec<FileRow>,
     pub counters: Vec<CounterRow>,
     /// The names of the counts that come with each call.
     pub call_counters: Vec<String>,
+}
+
+impl ProcessInfo {
+    pub fn file_of(&self, call: &Instance) -> Option<&str> {
+        self.file_paths.get(&call.file?).map(String::as_str)
+    }
 }
 
 /// Something on a process's timeline.

@@ -15,6 +15,7 @@ use ranktrace_analysis::usage::UsageTables;
 use ranktrace_analysis::walk::Walk;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_model::Note;
+use ranktrace_render::file_path;
 use ranktrace_symbols::Symbols;
 use ranktrace_trace::matching::{Cancelled, MAX_ENVELOPES, Matcher, Numbering};
 use ranktrace_trace::regions::Regions;
@@ -140,7 +141,9 @@ impl<'a> Exporter<'a> {
             clock: self.clocks[process].0,
             clock_error_ns: self.clocks[process].1,
             timeline_share: if elapsed == 0 { 1.0 } else { covered as f64 / elapsed as f64 },
+            file_paths: profile.file_labels().map(|(id, label)| (id, file_path(&label))).collect(),
             calls: profile.call_rows(),
+            files: if self.source.focus.limits_time() { Vec::new() } else { profile.file_rows() },
             counters: usage.unwrap_or_default().counters,
             call_counters: counted.take(4).map(|counter| counter.name.clone()).collect(),
             sites: profile.sites,

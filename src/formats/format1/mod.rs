@@ -157,7 +157,7 @@ fn totals(OldTotals { calls, pairs, messages: (sizes, receives), locks, counts }
     let [uncontended_locks, between_polls_ns, stalled_ns, lost_events, threads] = counts;
     let waits =
         locks.into_iter().map(|((waiter, site), total)| ((waiter, Waker { thread: None, site }), total)).collect();
-    let openmp = Default::default();
+
     Totals {
         calls,
         pairs,
@@ -169,7 +169,7 @@ fn totals(OldTotals { calls, pairs, messages: (sizes, receives), locks, counts }
         stalled_ns,
         lost_events,
         threads,
-        openmp,
+        ..Totals::default()
     }
 }
 
@@ -205,7 +205,7 @@ fn site((id, call, frames): OldSite, stacks: &mut Stacks) -> Option<Site> {
 
 fn object((id, identity, kind, made_by, members, remote): OldObject) -> Option<Object> {
     let made_by = made_by.map_or(Some(None), |id| function(id).map(Some))?;
-    Some(Object { id, identity, kind, made_by, members, remote })
+    Some(Object { id, identity, kind, made_by, members, remote, destinations: Vec::new() })
 }
 
 fn usage(old: OldUsage, stacks: &mut Stacks) -> Usage {
@@ -248,7 +248,6 @@ fn snapshot(old: OldSnapshot) -> Option<Snapshot> {
     });
     let objects = objects.collect::<Option<_>>()?;
     Some(Snapshot {
-        openmp_progress_ns: None,
         extent,
         lossy,
         thread_multiple,
@@ -259,5 +258,6 @@ fn snapshot(old: OldSnapshot) -> Option<Snapshot> {
         objects,
         sites,
         stacks,
+        ..Snapshot::default()
     })
 }

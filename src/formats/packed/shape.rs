@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use ranktrace_model::files::FileId;
 use ranktrace_model::marks::{Act, LabelId, Mark};
 use ranktrace_model::{Event, Function, ObjectId, Outcome, PostingId, RequestId, SiteId, Waker, WorldRank};
 use strum::FromRepr;
@@ -39,6 +40,9 @@ pub(super) enum Kind {
     Woken,
     Freed,
     Mark,
+    Accessed,
+    /// The `Sync` of an exclusive lock.
+    Lock,
 }
 
 /// An event without its values and its site.
@@ -166,10 +170,10 @@ impl Part {
     #[inline(always)]
     pub fn values(&self) -> usize {
         match self.0 {
-            Kind::Enter | Kind::Sync | Kind::Held => 0,
+            Kind::Enter | Kind::Sync | Kind::Lock | Kind::Held => 0,
             Kind::Leave if self.2 & HAS_COUNTS != 0 => 5,
             Kind::Mark => 4 * usize::from(self.2 & HAS_CARGO != 0),
-            Kind::Send | Kind::Post | Kind::Polled => 2,
+            Kind::Send | Kind::Post | Kind::Polled | Kind::Accessed => 2,
             Kind::Receive => 3,
             _ => 1,
         }
@@ -232,7 +236,14 @@ impl Part {
                 value(bytes);
                 route(Kind::Get, object, target)
             }
-            Event::Sync { object, target } => route(Kind::Sync, object, target),
+            Event::Sync { object, target, is_exclusive } => {
+                route(if is_exclusive { Kind::Lock } else { Kind::Sync }, object, target)
+            }
+            Event::Accessed { file, bytes } => {
+                value(file.0.into());
+                value(bytes);
+                Self(Kind::Accessed, 0, 0)
+            }
             Event::Completed { request, freed } => {
                 value(signed(ids.request.wrapping_sub(request.0)));
                 Self(Kind::Completed, 0, freed.into())
@@ -298,7 +309,8 @@ impl Part {
             Kind::Collective => Event::Collective { object, root: peer, bytes: value() },
             Kind::Put => Event::Put { object, target: peer, bytes: value() },
             Kind::Get => Event::Get { object, target: peer, bytes: value() },
-            Kind::Sync => Event::Sync { object, target: peer },
+            Kind::Sync | Kind::Lock => Event::Sync { object, target: peer, is_exclusive: kind == Kind::Lock },
+            Kind::Accessed => Event::Accessed { file: FileId(value() as u16), bytes: value() },
             Kind::Completed => {
                 Event::Completed { request: RequestId(last.request.wrapping_sub(value() as u32)), freed: b != 0 }
             }

@@ -4,6 +4,7 @@ use clog2::{BareEvent, Body, ConstDef, Record, Text};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
+use ranktrace_model::files::FileId;
 use ranktrace_model::{
     Event, Function, FunctionDef, Members, Module, Note, ObjectId, Outcome, Paradigm, PostingId, RequestId, Role,
     SiteId, Waker, WorldRank,
@@ -50,7 +51,8 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
             Event::Collective { object, root: peer, bytes },
             Event::Put { object, target: peer, bytes },
             Event::Get { object, target: peer, bytes },
-            Event::Sync { object, target: peer },
+            Event::Sync { object, target: peer, is_exclusive: flag },
+            Event::Accessed { file: FileId(count as u16), bytes },
             Event::Completed { request, freed: flag },
             Event::Polled { site, count, ns: bytes },
             Event::Held(Waker { thread: Some(id), site: Some(site) }),

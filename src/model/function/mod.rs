@@ -1,6 +1,6 @@
 //! The functions whose calls are recorded. What a call means follows from its function's [`Paradigm`] and [`Role`].
 //!
-//! The functions of MPI, pthread and OpenMP are *listed* in tables. Any other is [defined](Function::define) at run
+//! The functions of MPI, pthread, OpenMP and file I/O are *listed* in tables. Any other is [defined](Function::define) at run
 //! time: by a probe, or by a reader that meets it in a trace. So a reader understands the functions of a later
 //! recorder.
 
@@ -202,6 +202,11 @@ impl Function {
     }
 
     #[inline]
+    pub fn is_io(self) -> bool {
+        self.paradigm() == Paradigm::Io
+    }
+
+    #[inline]
     pub fn is_poll(self) -> bool {
         self.role() == Role::Poll
     }
@@ -221,10 +226,11 @@ impl Function {
         matches!(self, Self::omp_parallel | Self::omp_fork | Self::omp_join)
     }
 
-    /// Whether the timeline does without its briefest calls once there have been many. Totals have them all.
+    /// Whether the timeline does without its briefest calls, at least once there have been many. Totals have them all.
     #[inline]
     pub fn may_be_summed(self) -> bool {
-        matches!(self, Self::futex_wait | Self::futex_timedwait) || self.paradigm() == Paradigm::OpenMp
+        matches!(self, Self::futex_wait | Self::futex_timedwait)
+            || matches!(self.paradigm(), Paradigm::OpenMp | Paradigm::Io)
     }
 
     /// Whether calls of this paradigm go unrecorded inside a call of this function. That keeps out the locks that MPI

@@ -170,7 +170,7 @@ macro_rules! with_mpi_table {
             OneSided Free(Window), [Handle] MPI_Win_free;
             OneSided Access, [X Count Type Dest X X X Win] MPI_Put MPI_Put_c, MPI_Rput MPI_Rput_c;
             OneSided Access, [X RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c, MPI_Rget MPI_Rget_c;
-            OneSided Access, [X Count Type Dest X X X X Win]
+            OneSided Access, [X Count Type Dest X X X Op Win]
                 MPI_Accumulate MPI_Accumulate_c, MPI_Raccumulate MPI_Raccumulate_c;
             OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win]
                 MPI_Get_accumulate MPI_Get_accumulate_c, MPI_Rget_accumulate MPI_Rget_accumulate_c;
@@ -178,7 +178,7 @@ macro_rules! with_mpi_table {
             OneSided Access, [X X X Type Dest X Win] MPI_Compare_and_swap;
             OneSided Collective(Barrier), [X Win] MPI_Win_fence;
             OneSided Collective(Barrier), [Win X] MPI_Win_set_info;
-            OneSided Access, [X Dest X Win] MPI_Win_lock;
+            OneSided Access, [LockType Dest X Win] MPI_Win_lock;
             OneSided Access, [Dest Win] MPI_Win_unlock MPI_Win_flush MPI_Win_flush_local;
             OneSided Access, [X Win] MPI_Win_lock_all;
             OneSided Access, [X X Win] MPI_Win_post MPI_Win_start;

@@ -127,6 +127,8 @@ pub enum Argument {
     Status,
     Statuses,
     Flag,
+    /// Whether a window's lock is exclusive or shared.
+    LockType,
     /// Of `MPI_Pcontrol`.
     Level,
     Index,

@@ -1,8 +1,9 @@
-//! The table of the functions by which threads work together. A row is a paradigm, a role, whether the functions have a
+//! The table of the functions of threads and of file I/O. A row is a paradigm, a role, whether the functions have a
 //! deadline, and their names.
 //!
 //! Some names are our own. `futex_wait` is the system call, and `python_gil` a wait at the condition of Python's lock.
-//! Those that start with `omp_` stand for OpenMP's constructs, whichever runtime has them.
+//! Those that start with `omp_` stand for OpenMP's constructs, whichever runtime has them. A function of file I/O
+//! also stands for its variants, as `pread` does for `pread64`, and for the calls that stdio makes.
 
 /// Hands MPI's table and then this one to the macro `list!`.
 macro_rules! list_with_threads {
@@ -26,6 +27,8 @@ macro_rules! list_with_threads {
             OpenMp Condition false omp_taskwait;
             OpenMp Lock false omp_critical omp_atomic omp_ordered omp_set_lock;
             OpenMp Idle false omp_idle;
+            Io FileIo false read pread readv preadv write pwrite writev pwritev sendfile copy_file_range splice;
+            Io FileIo false open fopen close fsync fdatasync ftruncate fallocate flock lockf fcntl;
         }
     };
 }

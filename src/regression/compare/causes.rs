@@ -31,6 +31,7 @@ pub(super) fn of(pair: &ProgramPair, metric: Metric) -> Vec<Growth> {
         Metric::LockShare => [call(Metric::Seconds, |row| is_lock(row.function)), None],
         Metric::BlockedSeconds => [region(), None],
         Metric::MaxRssBytes | Metric::StartupSeconds => [None, None],
+        Metric::FileBytesRead | Metric::FileBytesWritten | Metric::FileOperations => [None, None],
         Metric::Messages | Metric::MessagePairs => [sends(Metric::Count), None],
         Metric::MessageBytes | Metric::BusiestSenderBytes => [sends(Metric::Bytes), None],
         _ => [function(), region()],

@@ -19,12 +19,12 @@ const MAX_WARNINGS: usize = 4;
 
 /// `status --json`, whose keys are a promise.
 pub fn json(status: &Status) -> serde_json::Result<String> {
-    let Status { state, ranks, ranks_missing, complete, seconds, stuck, .. } = status;
+    let Status { state, ranks, ranks_missing, complete, seconds, stuck, out_of_memory, .. } = status;
     // Only the timeline has the number of lost events and its own share of the run, and `status` does not read it.
     let (lost_events, timeline_share) = ((!status.has_lost_events).then_some(0), None::<f64>);
     let warnings: Vec<_> = status.caveats.iter().map(sentences::caveat).collect();
     let run = object! { state, ranks, ranks_missing, complete, seconds, lost_events, timeline_share, warnings };
-    pretty(&object! { schema: SCHEMA, run, stuck })
+    pretty(&object! { schema: SCHEMA, run, stuck, out_of_memory })
 }
 
 pub fn text(status: &Status) -> String {
@@ -47,6 +47,7 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     }
     let label = if state == RunState::Deadlocked { "Cause: " } else { "Suspect: " };
     let mut lines = vec![headline(status)];
+    lines.extend(status.out_of_memory.iter().map(|found| paragraph("", &sentences::out_of_memory(found))));
     lines.extend(status.causes.iter().map(|cause| paragraph(label, &sentences::cause(cause, status))));
     if state != RunState::Deadlocked && !status.causes.is_empty() {
         lines.push(paragraph(&" ".repeat(label.len()), sentences::doubt(&status.causes)));

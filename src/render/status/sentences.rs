@@ -1,11 +1,13 @@
 //! Causes, hints and caveats in words.
 
 use itertools::Itertools;
-use ranktrace_hang::{Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, Status, Who};
+use ranktrace_hang::{
+    Absence, Awaited, Cause, Caveat, Choice, CycleStep, Mismatch, NearMiss, OutOfMemory, Status, Who,
+};
 use ranktrace_model::{ANY_TAG, Function, Role};
 
 use crate::lists::{capitalized, name_ranks};
-use crate::units::{count, counted};
+use crate::units::{bytes, count, counted};
 
 const MAX_STEPS: usize = 4;
 const MAX_CHOICES: usize = 3;
@@ -134,6 +136,17 @@ pub(super) fn doubt(causes: &[Cause]) -> &'static str {
     } else {
         "This is not certain: these ranks have other threads, which may yet call MPI."
     }
+}
+
+pub(super) fn out_of_memory(found: &OutOfMemory) -> String {
+    let who = found.rank.map_or_else(|| format!("Process {}", found.pid), |rank| format!("Rank {rank}"));
+    let limit = if found.is_cgroup { "its cgroup's limit is" } else { "its host has" };
+    let together = match found.together_bytes > found.bytes {
+        true => format!(", or {} with the other processes", bytes(found.together_bytes)),
+        false => String::new(),
+    };
+    let [own, most] = [found.bytes, found.limit_bytes].map(bytes);
+    format!("{who} probably ran out of memory: it last held {own}{together}, and {limit} {most}.")
 }
 
 pub(super) fn tag(tag: i32) -> String {

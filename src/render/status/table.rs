@@ -11,7 +11,7 @@ use super::duration;
 use super::sentences::{self, name, tag};
 use crate::lists::{name_ranks, name_some, number_list};
 use crate::places::short;
-use crate::terminal::{WIDTH, fit, table};
+use crate::terminal::{WIDTH, escape, fit, table};
 use crate::units::{count, counted};
 
 const MAX_ROWS: usize = 10;
@@ -118,7 +118,10 @@ pub(super) fn lines(status: &Status) -> Vec<String> {
             _ => None,
         };
         let room = WIDTH.saturating_sub(head.len()).max(MORE.len());
-        let texts = chain!([place(row, room)], wait(row, status), ending).filter(|text| !text.is_empty()).collect_vec();
+        let files = (!row.files.is_empty())
+            .then(|| format!("on the file {}", name_some(row.files.iter().map(|it| escape(it)), 1, " and ")));
+        let texts =
+            chain!([place(row, room)], files, wait(row, status), ending).filter(|text| !text.is_empty()).collect_vec();
         let mut pieces = texts.iter().flat_map(|text| textwrap::wrap(text, room));
         lines.push(format!("{head}{}", pieces.next().unwrap_or_default()).trim_end().to_owned());
         lines.extend(pieces.map(|piece| " ".repeat(head.len()) + &piece));

@@ -12,7 +12,7 @@ use ranktrace_model::function::Group;
 use ranktrace_model::{Function, Role};
 use ranktrace_trace::matching::WaitKind;
 
-use super::{moving, thread_findings, unseen};
+use super::{files, memory, moving, slow_calls, thread_findings, unseen};
 use crate::lists::{capitalized, name_ranks, name_some, number_list};
 use crate::places::{self, at_call, function_name, location, reason, short_name, sleeps, was_suspended};
 use crate::terminal::{fit, paragraph, table};
@@ -133,8 +133,15 @@ pub(crate) fn sentences(finding: &Finding, report: &Report) -> (String, Vec<Deta
 
 fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
     let bound = if finding.estimated { "up to an estimated" } else { "up to" };
-    let gain =
-        format!("{bound} {} ({}{})", time(finding.seconds), percent(finding.share, 1.0), of_what(finding, report));
+    let gain_of = |seconds: f64| {
+        format!(
+            "{bound} {} ({}{})",
+            time(seconds),
+            percent(seconds, finding.looked_at_seconds),
+            of_what(finding, report)
+        )
+    };
+    let gain = gain_of(finding.seconds);
     let (place, ranks) = (&*finding.place, name_ranks(&finding.ranks));
     let on = thread_findings::on_ranks(finding);
     let whole = if report.run.setting.focus.limits_time() || finding.is_dated { "whole run" } else { "time" };
@@ -161,6 +168,22 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             return (format!("{subject} slow. {first}"), rest);
         }
         Evidence::MovingImbalance(found) => moving::sentences(finding, found, report, &gain),
+        Evidence::Backlog(found) => slow_calls::backlog(finding, found, &gain),
+        Evidence::NoProgress(found) => slow_calls::no_progress(finding, found, &gain),
+        Evidence::Io(found) => {
+            let caused = found.spread.iter().flat_map(|spread| &spread.caused);
+            files::sentences(
+                finding,
+                found,
+                report,
+                gain_of,
+                caused.filter_map(|it| victims(it, "The others")).collect(),
+            )
+        }
+        Evidence::Memory(found) => memory::sentences(finding, found, &gain),
+        Evidence::Serialisation { kind: WaitKind::LockContention, .. } => {
+            slow_calls::window_locks(finding, report, &gain)
+        }
         &Evidence::Serialisation { kind, replayed_seconds, busiest_seconds } => {
             let (what, advice) = match kind {
                 WaitKind::LateSender | WaitKind::LateReceiver => (

@@ -1,4 +1,4 @@
-//! Point-to-point messages: who sent how much to whom, and in what sizes.
+//! Messages and one-sided calls: who sent how much to whom, and in what sizes.
 
 use std::cmp::Reverse;
 
@@ -6,6 +6,7 @@ use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{Messages, Pair};
 use ranktrace_analysis::sums::totals_by_key;
+use ranktrace_model::AccessKind;
 
 use crate::terminal::{paragraph, table, titled};
 use crate::units::{binary_bytes, bytes, count, counted, percent};
@@ -17,15 +18,32 @@ const MAX_SIZES: usize = 8;
 const BAR: f64 = 30.0;
 
 pub(super) fn pairs(report: &Report) -> Vec<String> {
-    let Some(verdict) = verdict(&report.messages) else {
+    let verdicts = chain(verdict(&report.messages), one_sided(&report.messages)).map(|text| paragraph("", &text));
+    let verdicts = verdicts.collect_vec();
+    if verdicts.is_empty() {
         return Vec::from_iter(
             (report.ranks.len() > 1).then(|| "No point-to-point messages between the ranks.".into()),
         );
-    };
-    let pairs = &report.messages.pairs;
+    }
+    let pairs = &report.messages.traffic();
     let size = pairs.iter().map(|pair| report.run.ranks.max(pair.from.max(pair.to).saturating_add(1))).max();
     let rows = size.map(|size| if size <= MAX_MATRIX { matrix(pairs, size) } else { busiest(pairs) });
-    chain([paragraph("", &verdict)], rows.unwrap_or_default()).collect()
+    chain(verdicts, rows.unwrap_or_default()).collect()
+}
+
+fn one_sided(messages: &Messages) -> Option<String> {
+    let sums = totals_by_key(messages.one_sided.iter().map(|row| (row.operation, [row.count, row.bytes])));
+    let parts = sums.into_iter().map(|(kind, [calls, volume])| {
+        let noun = match kind {
+            AccessKind::Put => "put",
+            AccessKind::Get => "get",
+            AccessKind::Accumulate => "accumulate",
+        };
+        format!("{} with {}", counted(calls, noun), bytes(volume))
+    });
+    let also = if messages.pairs.is_empty() { "" } else { "with the messages, " };
+    (!messages.one_sided.is_empty())
+        .then(|| format!("One-sided: {}. The table has them {also}from origin to target.", { parts }.join(", ")))
 }
 
 fn verdict(messages: &Messages) -> Option<String> {

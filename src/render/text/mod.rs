@@ -5,13 +5,16 @@ mod by_rank;
 mod calls;
 mod counters;
 mod cpu;
+mod files;
 mod findings;
 mod hotspots;
 mod marks;
+mod memory;
 mod messages;
 mod moving;
 mod periods;
 mod ranks;
+mod slow_calls;
 mod stat;
 mod thread_findings;
 mod threads;
@@ -36,6 +39,7 @@ use crate::units::{count, counted, percent, time};
 use crate::warnings::warning_text;
 
 pub(crate) use account::{heading as account_heading, state_name, states as account_states};
+pub(crate) use files::FileSum;
 pub(crate) use findings::{Detail, all_clear, sentences};
 pub use stat::Stat;
 pub(crate) use waits::{efficiency_caveat, shows_efficiency};
@@ -73,6 +77,8 @@ pub fn text_report(whole: &Report) -> String {
         critical_path,
         cpu::section(report, &summaries),
         hotspots::section(report, &summaries, &functions),
+        files::section(report),
+        memory::section(report),
         calls::by_function(report),
         calls::by_path(report),
         if has_messages || !may_lack_messages { messages::pairs(report) } else { Vec::new() },
@@ -94,7 +100,7 @@ fn only_while_on(report: &Report) -> Option<String> {
     let off = time(report.on_part.as_ref()?.account.left_out_seconds);
     let text = format!(
         "Only the part in which MPI_Pcontrol had recording on: the split by state, the call tree, and the tables of \
-         hot spots, calls, locks and messages leave out the other {off}. --json has the whole run."
+         hot spots, calls, files, locks and messages leave out the other {off}. --json has the whole run."
     );
     Some(paragraph("", &text))
 }
@@ -192,7 +198,9 @@ pub(crate) fn part(run: &Summary) -> Option<String> {
     let ranks = focus.ranks.as_ref().map(|ranks| name_ranks((0..run.ranks).filter(|&rank| ranks.contains(rank))));
     let [from, to] = [(focus.from_ns, "the start"), (focus.to_ns, "the end")]
         .map(|(ns, open)| ns.map_or(open.to_owned(), |ns| format!("{} s", ns as f64 / 1e9)));
-    let range = focus.limits_time().then(|| format!("from {from} to {to}, which leaves out counters and hot spots"));
+    let range = focus
+        .limits_time()
+        .then(|| format!("from {from} to {to}, which leaves out counters, hot spots and the table of files"));
     chain(ranks, range).reduce(|ranks, range| format!("{ranks}, {range}")).map(|parts| format!("Only {parts}"))
 }
 

@@ -25,8 +25,10 @@ fn why(reason: Reason) -> &'static str {
         Reason::Mpi => "It counts as computation in the tables below.",
         Reason::OpenMp => "It may be handing out iterations or tasks, or spinning in a wait that is not recorded.",
         Reason::Gpu => "The GPU's work, and the waits for it, are not recorded.",
-        Reason::Kernel => "File I/O, page faults and other system calls are not recorded.",
-        Reason::Asleep => "The trace does not show what for: a file, a socket, a timer or a lock that is not recorded.",
+        Reason::Kernel => "That is page faults, and system calls other than those that are recorded on files.",
+        Reason::Asleep => {
+            "The trace does not show what for: a socket, a pipe, a mapped file, a timer or a lock that is not recorded."
+        }
         Reason::OffCore => "Without samples, sleep and I/O cannot be told from waiting for a core.",
     }
 }

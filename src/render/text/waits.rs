@@ -32,6 +32,10 @@ fn has_unseen_time(report: &Report) -> bool {
     report.findings.iter().any(|finding| finding.evidence == Evidence::Unseen)
 }
 
+fn has_file_time(report: &Report) -> bool {
+    report.findings.iter().any(|finding| matches!(finding.evidence, Evidence::Io(_)))
+}
+
 fn was_suspended(report: &Report) -> bool {
     report.findings.iter().any(|finding| matches!(finding.evidence, Evidence::Suspended { .. }))
 }
@@ -50,6 +54,7 @@ pub(crate) fn efficiency_caveat(report: &Report) -> Option<String> {
         (is_some_ranks, "These are of the chosen ranks alone, so their waiting for others counts as serialisation."),
         (!is_some_ranks && report.run.shares_cores(), "These go by the clock, so they include the waits for a core."),
         (was_suspended(report), "The time for which a rank was stopped outside MPI counts as work."),
+        (has_file_time(report), "File I/O outside MPI counts as work, so the true efficiency may be lower."),
         (has_unseen_time(report), "Time that cannot be judged counts as work, so the true efficiency may be lower."),
     ]);
     part.into_iter().chain(others).reduce(|all, next| all + " " + &next)
@@ -61,6 +66,7 @@ fn no_efficiency(report: &Report) -> Option<&'static str> {
     Some(match () {
         () if report.run.setting.missed_calls => "MPI calls went around the hooks, as finding 1 says",
         () if report.waiting.shares.len() < 2 => return None,
+        () if figures.is_withheld && has_file_time(report) => "they would count the time that goes to files as work",
         () if figures.is_withheld => "they would count time that cannot be judged as work",
         () if figures.is_from_totals => "the totals show that the part with a timeline is not typical",
         () => return None,
@@ -107,7 +113,11 @@ pub(super) fn by_rank(report: &Report) -> Vec<String> {
         chain!([label], parts.map(time), [ranks::bar(parts, ["#", ".", "~"], window, 24.0), awaited]).collect()
     });
     let title = paragraph("", &format!("Time by rank, {} {}{which}", time(window), scope(report)));
-    let outside = if has_unseen_time(report) || was_suspended(report) { "# outside" } else { "# compute" };
+    let outside = if has_unseen_time(report) || has_file_time(report) || was_suspended(report) {
+        "# outside"
+    } else {
+        "# compute"
+    };
     let header = ["rank", outside, ". waiting", "~ other MPI", "", "waits mostly for"];
     chain!([title], table(&header, &[4, 5], rows), unexplained(report).map(|text| paragraph("  ", &text))).collect()
 }

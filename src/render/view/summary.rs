@@ -111,8 +111,8 @@ fn finding(finding: &Finding, report: &Report) -> Value {
 
 /// Each cell holds two indices into `groups`, and then the messages, bytes and seconds waited from one to the other.
 fn matrix(report: &Report, hang: &Hang) -> Value {
-    let pairs =
-        report.messages.pairs.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));
+    let traffic = report.messages.traffic();
+    let pairs = traffic.iter().map(|pair| (pair.from, pair.to, [pair.count as f64, pair.bytes as f64, 0.0]));
     let waits = report.waiting.waits.iter().filter_map(|row| Some((row.rank, row.caused_by?, [0.0, 0.0, row.seconds])));
     let all = pairs.chain(waits);
     let named = all.clone().flat_map(|(from, to, _)| [from, to]).chain(report.ranks.iter().map(|time| time.rank));

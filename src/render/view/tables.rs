@@ -1,5 +1,6 @@
 //! The report's tables, with numbers as numbers so that the page can sort them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use itertools::{Itertools, chain};
@@ -11,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::picture::{Hang, OpenCall};
 use crate::lists::name_ranks;
-use crate::places::{activity, path_text, reason};
+use crate::places::{activity, file_name, function_with_callers, path_text, reason};
+use crate::text::FileSum;
 use crate::units::counted;
 
 const MAX_ROWS: usize = 300;
@@ -114,6 +116,23 @@ pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
         let name = one.within.iter().chain([&one.all.name]).join(" > ");
         [&[cell(&name)], &figures(&one.all)[..6], &[one.own_seconds.into(), one.mpi_seconds.into()]].concat().into()
     });
+    let files = FileSum::all(report).into_iter().map(|it| {
+        let (operation, place): (&str, _) = (it.operation.into(), it.place.as_deref().map(cell));
+        let rate = it.operation.moves_data().then(|| (it.bytes as f64 / it.seconds.max(1e-9)).round());
+        json!([cell(&file_name(it.file)), operation, place, it.count, it.seconds, it.bytes, rate])
+    });
+    let file = [
+        ("File", "text"),
+        ("Operation", "name"),
+        ("Mostly from", "text"),
+        ("Calls", "count"),
+        ("Time", "time"),
+        ("Bytes", "bytes"),
+        ("Each second", "bytes"),
+    ];
+    let faults =
+        report.memory.faults.iter().filter(|row| !row.path.is_empty()).sorted_by_key(|row| Reverse(row.faults));
+    let faults = faults.map(|row| json!([row.rank, cell(&function_with_callers(&row.path)), row.faults]));
     let markers = report.marks.markers.iter().map(|row| json!([cell(&row.name), row.rank, row.count]));
     let counters = report.marks.user_counters.iter();
     let counters = counters.map(|it| json!([cell(&it.name), it.rank, it.count, it.min, it.mean, it.max, it.last]));
@@ -124,6 +143,7 @@ pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
     let tables = [
         table(report, "Functions", &[&[function], &SPREAD[..]].concat(), by_function),
         table(report, "Call paths", &[&[function, at], &SPREAD[..]].concat(), by_path),
+        table(report, "Files", &file, files),
         table(report, "Regions", &region, regions),
         table(report, "Markers", &[("Marker", "name"), rank, times], markers),
         table(report, "Counters", &[&[("Counter", "name"), rank, times], &values[..]].concat(), counters),
@@ -133,6 +153,7 @@ pub(super) fn all(report: &Report, hang: &Hang) -> Vec<Value> {
         table(report, "Critical path", &[rank, doing, time], critical),
         table(report, "Locks", &[rank, function, at, ("Holder unlocks in", "text"), waited, time], locks),
         table(report, "Hot spots", &[&[("Function, at its hottest line", "text")], &SPREAD[1..6]].concat(), hot),
+        table(report, "New pages", &[rank, ("First touched in", "text"), ("Page faults, sampled", "count")], faults),
     ];
     tables.into_iter().flatten().collect()
 }

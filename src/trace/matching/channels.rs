@@ -9,12 +9,14 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 use ranktrace_model::snapshot::PeerCounts;
-use ranktrace_model::{RequestId, SiteId, TagSums, WorldRank};
+use ranktrace_model::{GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
 use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Half, Message, Sink, WaitKind};
+use super::epochs::{Epochs, WindowCall};
 use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
+use super::slow_calls::{Party, SlowCallFinder};
 use crate::focus::Focus;
 
 /// How many ends are kept for partners that are paused. Of older ends, only their number is kept.
@@ -29,6 +31,8 @@ struct Send {
     end: End,
     bytes: u64,
     serial: u64,
+    /// Its place among the messages to its receiver.
+    turn: u64,
     /// It takes its place at its call's entry, but is paired only once that call is known not to have failed.
     ending: Option<Ending>,
 }
@@ -125,6 +129,7 @@ pub(super) struct Output<S> {
     /// As in [`Matcher::unfilled`](super::Matcher::unfilled).
     pub unfilled: FxHashMap<(u32, SiteId), u64>,
     pub dependencies: Dependencies<S>,
+    pub slow_calls: SlowCallFinder,
     /// By envelope, with the class in place of the tag. None of them is zero.
     balances: FxHashMap<Envelope, TagSums>,
     /// Whether any rank's timeline has been skipped.
@@ -151,12 +156,14 @@ impl<S: Sink> Output<S> {
     }
 
     #[inline]
-    fn pair(&mut self, Envelope { comm, tag, .. }: Envelope, send: Option<Send>, receive: Option<Option<Receive>>) {
-        let Some(Send { end: send, bytes, ending, .. }) = send else {
+    fn pair(&mut self, Envelope { comm, to, tag, .. }: Envelope, send: Option<Send>, receive: Option<Option<Receive>>) {
+        let Some(Send { end: send, bytes, ending, turn, .. }) = send else {
             return receive.flatten().iter().for_each(|(_, received)| self.miss_send(&received.end));
         };
         let (weight, mut posting) = (self.counted(&send), None);
         self.counts.matched += weight * u64::from(receive.is_some());
+        let searcher = receive.as_ref().and_then(Option::as_ref).map(|(it, _)| it.probe.as_ref().unwrap_or(&it.posted));
+        self.slow_calls.take(to, turn, searcher.filter(|call| call.since_ns > send.ns));
         if let Some((Posting { posted, probe, is_exchange, .. }, Received { bytes: room, end, .. })) = receive.flatten()
         {
             if is_exchange && room > bytes && self.counted(&end) != 0 {
@@ -172,8 +179,27 @@ impl<S: Sink> Output<S> {
             self.dependencies.depend(Dependency { is_certain: true, ..need }, end);
             probe.inspect(|&probe| self.dependencies.depend(need, probe));
             posting = Some(Dependency::on(posted, WaitKind::LateReceiver));
+            self.follow_progress([send, posted, end], ending, bytes);
         }
         self.dependencies.resolve(send.rank, ending.unwrap_or(Ending::Unseen), posting);
+    }
+
+    /// Looks whether either end of a message has stood still while the other rank was outside MPI.
+    #[inline]
+    fn follow_progress(&mut self, [send, posted, received]: [End; 3], ending: Option<Ending>, bytes: u64) {
+        let (finder, begun_ns) = (&mut self.slow_calls, send.ns.max(posted.ns));
+        if let Some(absence) = finder.absence(send.rank, Party::Sender, begun_ns, bytes) {
+            finder.judge(received, absence);
+        }
+        let Some(absence) = finder.absence(received.rank, Party::Receiver, begun_ns, bytes) else { return };
+        match ending {
+            Some(Ending::In(completion)) => finder.judge(completion.end, absence),
+            Some(Ending::Later(request)) => match self.dependencies.completion(send.rank, request) {
+                Some(completion) => completion.into_iter().for_each(|it| finder.judge(it.end, absence)),
+                None => finder.hold(send.rank, request, absence),
+            },
+            Some(Ending::Unseen) | None => {}
+        }
     }
 
     fn add_to_balance(&mut self, class: Envelope, sums: TagSums) {
@@ -229,6 +255,7 @@ impl<S: Sink> Output<S> {
 /// Pairs the ends of messages, and brings the calls of collectives together.
 pub struct Channels<S> {
     collectives: Collectives,
+    epochs: Epochs,
     channels: FxHashMap<Envelope, Channel>,
     /// Empty channels, whose memory is used again.
     spare: Vec<Channel>,
@@ -247,6 +274,7 @@ impl<S: Sink> Channels<S> {
         let (channels, spare, unseen, counts, unfilled) = Default::default();
         let dependencies = Dependencies::new(sink, ranks);
         let output = Output {
+            slow_calls: SlowCallFinder::new(visibilities.len(), focus),
             visibilities,
             focus: focus.clone(),
             counts,
@@ -257,6 +285,7 @@ impl<S: Sink> Channels<S> {
         };
         Self {
             collectives: Collectives::new(ranks),
+            epochs: Epochs::default(),
             channels,
             spare,
             unseen,
@@ -422,6 +451,7 @@ impl<S: Sink> Queues for Channels<S> {
                 !channel.sends.is_empty() || !channel.receives.is_empty()
             });
         }
+        self.output.slow_calls.lose_sight(rank);
         if let Some(known) = self.output.visibilities.get_mut(rank as usize).filter(|known| **known != Visibility::Lost)
         {
             *known = visibility;
@@ -431,13 +461,17 @@ impl<S: Sink> Queues for Channels<S> {
     #[inline]
     fn send(&mut self, envelope: Envelope, end: End, bytes: u64) -> u64 {
         self.serial += 1;
-        let send = Send { end, bytes, serial: self.serial, ending: None };
+        let send =
+            Send { end, bytes, serial: self.serial, turn: self.output.slow_calls.send(envelope.to), ending: None };
         self.channels.entry(envelope).or_insert_with(|| self.spare.pop().unwrap_or_default()).sends.push(send);
         self.serial
     }
 
     #[inline]
     fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>) {
+        if ending.is_none() {
+            self.output.slow_calls.take(envelope.to, 0, None);
+        }
         self.update(envelope, |Channel { sends, .. }| {
             match sends.ends.binary_search_by_key(&serial, |(_, send)| send.serial) {
                 Ok(at) if ending.is_none() => drop(sends.remove(at, 0)),
@@ -488,12 +522,34 @@ impl<S: Sink> Queues for Channels<S> {
 
     #[inline]
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>) {
+        self.output.slow_calls.complete(rank, request, completion.map(|it| it.end));
         self.output.dependencies.add(rank, request, Half::Completed(completion));
     }
 
     #[inline]
-    fn arrive(&mut self, on: Membership, number: u64, arrival: Arrival) {
-        self.collectives.arrive(on, number, arrival, &mut self.output.dependencies);
+    fn arrive(&mut self, on: Membership, number: u64, arrival: Arrival, destinations: &[WorldRank]) {
+        self.collectives.arrive(on, number, arrival, destinations, &mut self.output.dependencies);
+    }
+
+    fn come_back(&mut self, since_ns: GlobalNs, entry: End) {
+        self.output.slow_calls.come_back(since_ns, entry);
+    }
+
+    fn enter_window(&mut self, call: WindowCall, entry: End) {
+        self.epochs.enter(call, entry);
+    }
+
+    fn leave_window(&mut self, call: WindowCall, end: End) {
+        let Output { dependencies, slow_calls, .. } = &mut self.output;
+        let bytes = self.epochs.leave(call, end, |wait| dependencies.sink.depend(&wait));
+        let absence = |(target, bytes)| slow_calls.absence(target, Party::Target, end.since_ns, bytes);
+        if let Some(absence) = call.target.rank().zip(bytes).and_then(absence) {
+            slow_calls.judge(end, absence);
+        }
+    }
+
+    fn free(&mut self, identity: u64) {
+        self.epochs.free(identity);
     }
 
     fn depend(&mut self, dependency: &Dependency) {

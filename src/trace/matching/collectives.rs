@@ -4,7 +4,7 @@
 
 use std::collections::hash_map::Entry;
 
-use ranktrace_model::function::{Argument, Pattern::*, Shape};
+use ranktrace_model::function::{Argument, Kind, Pattern::*, Shape};
 use ranktrace_model::{CommRank, Function, Object, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,13 +22,18 @@ pub struct Membership {
     pub size: u32,
     /// Which group of an intercommunicator the member is in.
     pub side: Option<bool>,
+    /// The member's rank in its group.
+    pub position: u32,
+    pub kind: Kind,
 }
 
-impl From<&Object> for Membership {
-    fn from(Object { identity, members, remote, .. }: &Object) -> Self {
+impl Membership {
+    pub(super) fn of(Object { identity, kind, members, remote, .. }: &Object, rank: u32) -> Self {
         let size = members.size().saturating_add(remote.as_ref().map_or(0, |remote| remote.size()));
         Self {
             identity: *identity,
+            kind: *kind,
+            position: members.position(WorldRank(rank as i32)).unwrap_or(0),
             size,
             side: remote.as_ref().map(|remote| members.get(CommRank(0)) < remote.get(CommRank(0))),
         }
@@ -43,14 +48,23 @@ pub struct Arrival {
     pub root: WorldRank,
     pub has_data: bool,
     pub side: Option<bool>,
+    pub position: u32,
     /// It starts a persistent collective that may be a scan or a neighbourhood's: a start does not say which it is.
     pub is_ambiguous: bool,
+}
+
+impl Arrival {
+    pub(super) fn is_among_neighbors(&self) -> bool {
+        matches!(self.entry.function.spec().shape, Shape::Collective(NeighborGather | NeighborAlltoall))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Collectives {
     /// By the object's identity and the collective's number on it, each with the serial number of its first arrival.
     open: FxHashMap<(u64, u64), (u64, Vec<Arrival>)>,
+    /// For those of them that are among neighbours: by rank, the latest entry so far of a rank that sends to it.
+    sources: FxHashMap<(u64, u64), FxHashMap<u32, End>>,
     /// The objects whose members' calls were out of step, as when only some exclude a function.
     out_of_step: FxHashSet<u64>,
     spare: Vec<Vec<Arrival>>,
@@ -67,12 +81,23 @@ impl Collectives {
         Self { limit: HELD + HELD_PER_RANK * ranks as u64, ..Self::default() }
     }
 
-    pub fn arrive<S: Sink>(&mut self, on: Membership, number: u64, arrival: Arrival, out: &mut Dependencies<S>) {
+    pub fn arrive<S: Sink>(
+        &mut self,
+        on: Membership,
+        number: u64,
+        arrival: Arrival,
+        destinations: &[WorldRank],
+        out: &mut Dependencies<S>,
+    ) {
         if on.size < 2 || self.out_of_step.contains(&on.identity) {
             self.dropped += u64::from(on.size >= 2);
             return out.resolve(arrival.entry.rank, arrival.ending, None);
         }
         (self.serial, self.held) = (self.serial + 1, self.held + 1);
+        for to in destinations.iter().filter_map(|to| to.rank()).filter(|&to| to != arrival.entry.rank) {
+            let latest = self.sources.entry((on.identity, number)).or_default().entry(to).or_insert(arrival.entry);
+            *latest = if arrival.entry.call > latest.call { arrival.entry } else { *latest };
+        }
         let mut entry = match self.open.entry((on.identity, number)) {
             Entry::Occupied(entry) => entry,
             vacant => vacant.insert_entry((self.serial, self.spare.pop().unwrap_or_default())),
@@ -87,9 +112,11 @@ impl Collectives {
         if arrivals.len() >= on.size as usize {
             let mut arrivals = entry.remove().1;
             self.held -= arrivals.len() as u64;
-            match self.out_of_step.contains(&on.identity) {
-                true => self.dropped += arrivals.len() as u64,
-                false => conclude(on.identity, &arrivals, out),
+            let sources = if self.sources.is_empty() { None } else { self.sources.remove(&(on.identity, number)) };
+            match (self.out_of_step.contains(&on.identity), sources) {
+                (true, _) => self.dropped += arrivals.len() as u64,
+                (false, Some(sources)) => conclude_among_neighbors(&arrivals, &sources, out),
+                (false, None) => conclude(on.identity, &mut arrivals, out),
             }
             arrivals.clear();
             if self.spare.len() < 16 {
@@ -100,6 +127,7 @@ impl Collectives {
             let old = self.open.extract_if(|_, (serial, _)| *serial <= oldest);
             let calls: u64 = old.map(|(_, (_, arrivals))| arrivals.len() as u64).sum();
             (self.held, self.evicted) = (self.held - calls, self.evicted + calls);
+            self.sources.retain(|key, _| self.open.contains_key(key));
         }
     }
 
@@ -126,7 +154,8 @@ fn kind_of(arrivals: &[Arrival], root: Option<&Arrival>) -> Option<WaitKind> {
         (Shape::Collective(Bcast | Scatter), Some(_)) => WaitKind::LateBroadcast,
         (Shape::Collective(Reduce | Gather), Some(_)) => WaitKind::EarlyReduce,
         (Shape::Collective(Allreduce | Allgather | Alltoall | ReduceScatter), _) => WaitKind::WaitAtNxn,
-        (Shape::Create(_) | Shape::Free(_), _) => WaitKind::WaitAtNxn,
+        (Shape::Collective(Scan), _) => WaitKind::EarlyScan,
+        (Shape::Create(_) | Shape::Free(_) | Shape::Access, _) => WaitKind::WaitAtNxn,
         (Shape::Start, None) if with_data == 0 => WaitKind::WaitAtBarrier,
         (Shape::Start, None) => WaitKind::WaitAtNxn,
         (Shape::Start, Some(root)) if root.has_data && with_data == 1 => WaitKind::LateBroadcast,
@@ -146,12 +175,33 @@ fn is_binding(arrival: &Arrival) -> bool {
     }
 }
 
-fn conclude<S: Sink>(identity: u64, arrivals: &[Arrival], out: &mut Dependencies<S>) {
+fn conclude_among_neighbors<S: Sink>(arrivals: &[Arrival], sources: &FxHashMap<u32, End>, out: &mut Dependencies<S>) {
+    for one in arrivals {
+        let need = sources.get(&one.entry.rank).map(|&source| Dependency::on(source, WaitKind::LateNeighbor));
+        out.resolve(one.entry.rank, one.ending, need);
+    }
+}
+
+/// Each member needs the latest of those before it.
+fn conclude_scan<S: Sink>(arrivals: &mut [Arrival], out: &mut Dependencies<S>) {
+    arrivals.sort_unstable_by_key(|one| one.position);
+    let mut latest: Option<End> = None;
+    for one in arrivals {
+        out.resolve(one.entry.rank, one.ending, latest.map(|entry| Dependency::on(entry, WaitKind::EarlyScan)));
+        latest = latest.filter(|entry| entry.call > one.entry.call).or(Some(one.entry));
+    }
+}
+
+fn conclude<S: Sink>(identity: u64, arrivals: &mut [Arrival], out: &mut Dependencies<S>) {
     let root_rank = arrivals.iter().find_map(|one| one.root.rank());
     let root = root_rank.and_then(|rank| arrivals.iter().find(|one| one.entry.rank == rank));
     let Some(kind) = kind_of(arrivals, root) else {
         return arrivals.iter().for_each(|one| out.resolve(one.entry.rank, one.ending, None));
     };
+    if kind == WaitKind::EarlyScan {
+        return conclude_scan(arrivals, out);
+    }
+    let arrivals = &*arrivals;
     // On an intercommunicator, the others of the root's group take no part.
     let is_leaf = |one: &Arrival| Some(one.entry.rank) != root_rank && one.root.rank().is_some();
     let mut latest = |gives: &dyn Fn(&Arrival) -> bool| {

@@ -57,6 +57,13 @@ pub enum WaitKind {
     WaitAtNxn,
     LateBroadcast,
     EarlyReduce,
+    /// A scan waits for a rank before it, and a neighbourhood collective for a rank that sends to it.
+    EarlyScan,
+    LateNeighbor,
+    /// A call on a window waits for another rank to unlock it, for the target to post, or for an origin to complete.
+    LockContention,
+    LatePost,
+    EarlyWait,
     LateReceiver,
     /// A join waits for the end of a thread.
     Join,
@@ -187,6 +194,11 @@ impl<S: Sink> Dependencies<S> {
         }
     }
 
+    /// How a request has completed, if it has and nothing has been said yet of what it needed.
+    pub fn completion(&self, rank: u32, request: RequestId) -> Option<Option<Completion>> {
+        if let (_, Half::Completed(completion)) = self.halves.get(&(rank, request))? { Some(*completion) } else { None }
+    }
+
     pub fn add(&mut self, rank: u32, request: RequestId, half: Half) {
         self.serial += 1;
         match self.halves.entry((rank, request)) {
@@ -211,6 +223,12 @@ impl<S: Sink> Dependencies<S> {
         let left = self.halves.values().filter(|(_, half)| matches!(half, Half::Needs(Some(_))));
         self.dropped.map_or(0, |dropped| dropped + left.count() as u64)
     }
+}
+
+/// The dependency of a call on a moment that no message or collective links to it, if that moment lies in the call.
+pub(super) fn during(waiter: End, cause: End, kind: WaitKind) -> Option<Dependency> {
+    let is_within = waiter.since_ns < cause.ns && cause.ns <= waiter.ns && cause.call <= waiter.calls;
+    is_within.then_some(Dependency { waiter, ..Dependency::on(cause, kind) })
 }
 
 impl Sink for () {}

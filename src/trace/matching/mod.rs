@@ -7,10 +7,12 @@
 mod channels;
 mod collectives;
 mod dependencies;
+mod epochs;
 mod numbering;
 mod postings;
 mod queues;
 mod rank;
+mod slow_calls;
 
 use ranktrace_model::{SiteId, State};
 use rustc_hash::FxHashSet;
@@ -24,6 +26,7 @@ pub use channels::{Channels, Counts, Dropped};
 pub use dependencies::{Dependency, End, Message, Sink, WaitKind};
 pub use numbering::{Cancelled, MAX_ENVELOPES, MessageEnd, Numbering};
 pub use queues::Queues;
+pub use slow_calls::{Backlog, Party, SlowCalls, Standstill};
 
 /// Takes the steps of a source in order. It follows each process's calls, and puts the ends of its messages into the
 /// queues `Q` in the order in which MPI matches them. [`Channels`] pair them there, and a [`Numbering`] numbers them.
@@ -83,6 +86,11 @@ impl<S: Sink> Matcher<Channels<S>> {
         self.queues.output.unfilled.iter().map(|(&(rank, site), &bytes)| (rank, site, bytes))
     }
 
+    /// Must follow the last step.
+    pub fn take_slow_calls(&mut self) -> SlowCalls {
+        std::mem::take(&mut self.queues.output.slow_calls.found)
+    }
+
     pub fn sink(&mut self) -> &mut S {
         &mut self.queues.output.dependencies.sink
     }
@@ -98,7 +106,7 @@ impl<S: Sink> Matcher<Channels<S>> {
         let returns = ranks.iter().filter_map(|rank| rank.finalized);
         let last = returns.clone().max_by_key(|end| end.since_ns).map(|end| End { ns: end.since_ns, ..end });
         returns
-            .filter_map(|waiter| rank::during(waiter, last?, WaitKind::Finalize))
+            .filter_map(|waiter| dependencies::during(waiter, last?, WaitKind::Finalize))
             .for_each(|it| self.queues.depend(&it));
         let mut pending = Vec::new();
         for rank in &mut ranks {

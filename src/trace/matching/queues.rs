@@ -1,9 +1,10 @@
 //! What following a rank's calls finds, and the interface of the two kinds of queues that take it.
 
-use ranktrace_model::{ANY_TAG, RequestId, SiteId, TagSums, WorldRank};
+use ranktrace_model::{ANY_TAG, GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 
 use super::collectives::{Arrival, Membership};
 use super::dependencies::{Completion, Dependency, End, Ending};
+use super::epochs::WindowCall;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Envelope {
@@ -121,8 +122,19 @@ pub trait Queues {
     /// A request has ended. If there is a `completion`, that call may have waited for it.
     fn complete(&mut self, rank: u32, request: RequestId, completion: Option<Completion>);
 
-    /// A member has returned from the collective that has this number on its object.
-    fn arrive(&mut self, _: Membership, _number: u64, _: Arrival) {}
+    /// A member has returned from the collective that has this number on its object. It has sent to the
+    /// `destinations`, if the collective is among neighbours.
+    fn arrive(&mut self, _: Membership, _number: u64, _: Arrival, _destinations: &[WorldRank]) {}
+
+    /// A rank enters MPI, after a long time outside it that began at `since_ns`.
+    fn come_back(&mut self, _since_ns: GlobalNs, _entry: End) {}
+
+    fn enter_window(&mut self, _: WindowCall, _entry: End) {}
+
+    fn leave_window(&mut self, _: WindowCall, _end: End) {}
+
+    /// A member has freed the object with this identity.
+    fn free(&mut self, _identity: u64) {}
 
     fn depend(&mut self, _: &Dependency) {}
 }

@@ -1,14 +1,16 @@
 //! Follows one process's calls, and hands their operations to the [`Queues`].
 
-use ranktrace_model::function::{Argument, Pattern as Flow, Shape};
+use ranktrace_model::function::{Argument, Kind, Pattern as Flow, Shape};
 use ranktrace_model::{Event, Function, Gap, GlobalNs, Note, ObjectId, OpenCall, Outcome, Paradigm, WorldRank};
 use ranktrace_model::{PostingId, RequestId, Role, SiteId, Unseen, Waker};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Membership};
-use super::dependencies::{Completion, Dependency, End, Ending, WaitKind};
+use super::dependencies::{Completion, Dependency, End, Ending, WaitKind, during};
+use super::epochs::WindowCall;
 use super::postings::Postings;
 use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
+use super::slow_calls::LEAST_ABSENCE_NS;
 use crate::by_thread::ByThread;
 use crate::step::{Item, Participant, Step};
 
@@ -34,6 +36,7 @@ struct CallState {
     probe: Option<(Pattern, Option<End>)>,
     /// The moment at which another thread ended its wait.
     woken: Option<End>,
+    window: Option<WindowCall>,
 }
 
 #[derive(Default)]
@@ -41,6 +44,11 @@ pub(super) struct Rank {
     pub who: Participant,
     pub postings: Postings,
     objects: FxHashMap<ObjectId, Membership>,
+    /// By identity, for the communicators that have a topology.
+    destinations: FxHashMap<u64, Vec<WorldRank>>,
+    /// How many of its threads are in MPI, and since when none has been.
+    in_mpi: u32,
+    left_mpi_ns: Option<GlobalNs>,
     /// How many collectives it has entered, by the object's identity. `None` once that is not known.
     collectives: Option<FxHashMap<u64, u64>>,
     /// It has made a persistent scan or neighbourhood collective.
@@ -53,12 +61,6 @@ pub(super) struct Rank {
     last_thread_end: Option<End>,
     /// The return of its last `MPI_Finalize`.
     pub finalized: Option<End>,
-}
-
-/// The dependency of a call on a moment that no message or collective links to it, if that moment lies in the call.
-pub(super) fn during(waiter: End, cause: End, kind: WaitKind) -> Option<Dependency> {
-    let is_within = waiter.since_ns < cause.ns && cause.ns <= waiter.ns && cause.call <= waiter.calls;
-    is_within.then_some(Dependency { waiter, ..Dependency::on(cause, kind) })
 }
 
 fn is_blocking(call: Function) -> bool {
@@ -104,7 +106,15 @@ impl Rank {
                 *calls += 1;
                 state.polling_since.take_if(|_| !call.function.is_poll() && call.function != Function::MPI_polling);
                 (state.number, state.since_ns) = (*calls, state.polling_since.map_or(ns, |(_, since)| since));
-                (state.operations, state.has_unseen_sender, state.woken) = (0, false, None);
+                (state.operations, state.has_unseen_sender, state.woken, state.window) = (0, false, None, None);
+                if call.function.is_mpi() {
+                    self.in_mpi += 1;
+                    if let Some(left) =
+                        self.left_mpi_ns.take().filter(|it| ns.0.saturating_sub(it.0) >= LEAST_ABSENCE_NS)
+                    {
+                        queues.come_back(left, End { call: *calls, calls: *calls, since_ns: ns, ..end });
+                    }
+                }
             }
             (Event::Leave { outcome, request, .. }, Some(_)) => self.leave(end, outcome, request, queues),
             (Event::Send { comm, to, tag, bytes }, _) => {
@@ -127,7 +137,8 @@ impl Rank {
                     if let Some(entry) = entry {
                         let is_ambiguous = self.has_ambiguous_starts && entry.function.spec().shape == Shape::Start;
                         let (ending, has_data) = (Ending::Unseen, bytes > 0);
-                        let arrival = Arrival { entry, ending, root, has_data, side: on.side, is_ambiguous };
+                        let (side, position) = (on.side, on.position);
+                        let arrival = Arrival { entry, ending, root, has_data, side, position, is_ambiguous };
                         state.collectives.push((on, number, arrival, state.operations));
                     }
                 }
@@ -137,7 +148,17 @@ impl Rank {
                 let ns = GlobalNs(ns.0.saturating_sub_unsigned(ago_ns));
                 (state.woken, self.names_wakers) = (Some(End { thread, ns, since_ns: ns, ..outside }), true);
             }
-            (Event::Put { .. } | Event::Get { .. }, Some(_)) => state.operations = state.operations.wrapping_add(1),
+            (Event::Put { object, target, bytes } | Event::Get { object, target, bytes }, Some(_)) => {
+                state.operations = state.operations.wrapping_add(1);
+                let bytes = bytes.saturating_add(state.window.map_or(0, |call| call.bytes));
+                let window = self.objects.get(&object).filter(|on| on.kind == Kind::Window);
+                state.window = window.map(|on| WindowCall { window: on.identity, target, is_exclusive: false, bytes });
+            }
+            (Event::Sync { object, target, is_exclusive }, Some(_)) => {
+                let window = self.objects.get(&object).filter(|on| on.kind == Kind::Window);
+                state.window = window.map(|on| WindowCall { window: on.identity, target, is_exclusive, bytes: 0 });
+                state.window.zip(entry).inspect(|&(call, entry)| queues.enter_window(call, entry));
+            }
             (Event::Probe { comm, from, tag }, _) => {
                 let pattern = |comm: &Membership| Pattern { comm: comm.identity, from, to: rank, tag };
                 state.probe = self.objects.get(&comm).map(|comm| (pattern(comm), None));
@@ -171,8 +192,10 @@ impl Rank {
             (Event::Completed { request, freed: false }, Some(_)) => state.completed.push(request),
             (Event::Completed { request, .. }, _) => queues.complete(rank, request, None),
             (Event::Freed { object }, _) => {
-                if let Some((on, counts)) = self.objects.remove(&object).zip(self.collectives.as_mut()) {
-                    counts.remove(&on.identity);
+                if let Some(on) = self.objects.remove(&object) {
+                    self.collectives.iter_mut().for_each(|counts| _ = counts.remove(&on.identity));
+                    self.destinations.remove(&on.identity);
+                    queues.free(on.identity);
                 }
             }
             _ => {}
@@ -205,13 +228,22 @@ impl Rank {
         state.completed.drain(..).for_each(|request| queues.complete(end.rank, request, completion));
         for (on, number, arrival, place) in state.collectives.drain(..) {
             if !failed {
-                queues.arrive(on, number, Arrival { ending: ending(place), ..arrival });
+                let destinations = arrival.is_among_neighbors().then(|| self.destinations.get(&on.identity)).flatten();
+                let destinations = destinations.map_or(&[][..], Vec::as_slice);
+                queues.arrive(on, number, Arrival { ending: ending(place), ..arrival }, destinations);
             } else if let Some(counts) = &mut self.collectives {
                 counts.entry(on.identity).and_modify(|count| *count = number);
             }
         }
         if let Some((_, returned @ None)) = &mut state.probe {
             *returned = Some(end);
+        }
+        if let Some(call) = state.window.take().filter(|_| outcome == Outcome::Returned) {
+            queues.leave_window(call, end);
+        }
+        if end.function.is_mpi() {
+            self.in_mpi = self.in_mpi.saturating_sub(1);
+            self.left_mpi_ns = (self.in_mpi == 0 && outcome != Outcome::Open).then_some(end.ns);
         }
         let woken = state.woken.take();
         let kind = match (end.function.paradigm(), end.function.role()) {
@@ -229,7 +261,12 @@ impl Rank {
 
     fn note(&mut self, now: End, note: &Note, calls: &mut u64, queues: &mut impl Queues) {
         match *note {
-            Note::Object(ref object) => drop(self.objects.insert(object.id, object.into())),
+            Note::Object(ref object) => {
+                self.objects.insert(object.id, Membership::of(object, now.rank));
+                if !object.destinations.is_empty() {
+                    self.destinations.insert(object.identity, object.destinations.clone());
+                }
+            }
             Note::Site(ref site) => {
                 let spec = site.call.spec();
                 let flows = [Flow::Scan, Flow::NeighborGather, Flow::NeighborAlltoall].map(Shape::Collective);
@@ -237,7 +274,7 @@ impl Rank {
             }
             Note::Unsent { request, site, to, bytes } => queues.unsend(now.rank, to, request, site, bytes),
             Note::Gap(gap) if gap.is_pause() => {
-                self.is_skipped |= gap != Gap::Paused;
+                (self.is_skipped, self.left_mpi_ns) = (self.is_skipped || gap != Gap::Paused, None);
                 if self.is_skipped {
                     self.postings.drain(queues);
                 }

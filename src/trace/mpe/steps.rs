@@ -211,7 +211,15 @@ impl Pass<'_> {
         objects.insert(identity, id);
         // Only their number is asked for.
         let members = (0..self.log.sizes.get(&local).copied().unwrap_or(0) as i32).map(WorldRank).collect();
-        let object = Object { id, identity, kind: Kind::Communicator, made_by: None, members, remote: None };
+        let object = Object {
+            id,
+            identity,
+            kind: Kind::Communicator,
+            made_by: None,
+            members,
+            remote: None,
+            destinations: Vec::new(),
+        };
         self.push(at, Item::Note(Box::new(Note::Object(object))));
         id
     }

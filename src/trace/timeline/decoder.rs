@@ -4,7 +4,7 @@ use clog2::{Preamble, Record};
 use ranktrace_formats::{DecodeError, Decoder, Item as Decoded, plain};
 use ranktrace_model::marks::Act;
 use ranktrace_model::{
-    Alignment, Frame, Function, Gap, GlobalNs, LocalNs, Node, Note, Paradigm, Role, Site, SiteId, Skip, StackId,
+    Alignment, Event, Frame, Function, Gap, GlobalNs, LocalNs, Node, Note, Paradigm, Role, Site, SiteId, Skip, StackId,
 };
 use rustc_hash::FxHashMap;
 
@@ -26,6 +26,7 @@ pub(super) struct ProcessDecoder<'a> {
     pub process: usize,
     pub member: &'a Member,
     plausible: std::ops::RangeInclusive<GlobalNs>,
+    started: GlobalNs,
     /// What a merged file has done to its records' times.
     stored: Option<Alignment>,
     pub decoder: Decoder,
@@ -40,7 +41,8 @@ impl<'a> ProcessDecoder<'a> {
         let first = GlobalNs(member.started_ns().saturating_sub(DAY_NS));
         let plausible = first..=GlobalNs(member.heartbeat_ns().saturating_add(DAY_NS));
         let (decoder, pairing) = Default::default();
-        Self { process, member, plausible, stored: None, decoder, sites: 0, stacks: 0, pairing }
+        let started = GlobalNs(member.started_ns());
+        Self { process, member, plausible, started, stored: None, decoder, sites: 0, stacks: 0, pairing }
     }
 
     /// Moves a time of its records to the run's clock. `None` if it then lies far outside the process's life.
@@ -196,6 +198,10 @@ impl<'a> FileDecoder<'a> {
         let (row, bad_time) = (&mut self.rows[place], || Fault::Time { offset, found: plain::seconds(ns) });
         let (process, at) = (row.process, row.on_run_clock(ns).ok_or_else(bad_time)?);
         let own = if own_ns == ns { at } else { row.on_run_clock(own_ns).ok_or_else(bad_time)? };
+        // A process may have used files before its first call, but the timeline starts there.
+        if own < row.started && is_of_file(&event) {
+            return Ok(());
+        }
         let at = at.max(self.latest);
         let fits = row.pairing.take(
             thread,
@@ -261,6 +267,13 @@ impl<'a> FileDecoder<'a> {
         }
         ending.sort_by_key(|step| step.at);
         steps.extend(ending);
+    }
+}
+
+fn is_of_file(event: &Event) -> bool {
+    match event {
+        Event::Enter { call, .. } => call.is_io(),
+        event => matches!(event, Event::Accessed { .. }),
     }
 }
 

@@ -32,6 +32,7 @@ fn calls_messages_waits_and_the_critical_path_are_the_reports() {
     let contents = exported(&trace.scratch, DIR, &[]);
     let (polls, calls): (Vec<_>, Vec<_>) = on(&contents, "thread 0").into_iter().partition(|row| row["polls"].is_u64());
     let is_no_test = |row: &&Value| row["name"] != "MPI_Test" && row["function"] != "MPI_Test";
+    let calls = calls.into_iter().filter(|row| row["name"].as_str().unwrap().starts_with("MPI_")).collect::<Vec<_>>();
     assert_eq!(
         sums(calls.iter().copied().filter(is_no_test), &["rank", "name", "site"], &["count", "seconds"]),
         sums(trace.table("calls").iter().filter(is_no_test), &["rank", "function", "site"], &["count", "seconds"])

@@ -5,7 +5,7 @@ use std::{env, fs, thread};
 use serde_json::{Value, json};
 
 use super::{DIR, export, read, report, rows, sums};
-use crate::harness::{Job, Mpi, Scratch, Trace, program_source, shared};
+use crate::harness::{Job, Mpi, Scratch, Trace, compile, program_source, shared};
 use crate::regions;
 
 const PAGE: &str = include_str!("../../../docs/export.md");
@@ -193,7 +193,10 @@ fn the_tables_have_the_documented_columns_and_the_reports_counters_and_paths() {
     let mut tables: Vec<_> = fs::read_dir(trace.scratch.path("tables")).unwrap().flatten().collect();
     tables.sort_by_key(|table| table.file_name());
     let tables: Vec<_> = tables.iter().map(|table| table.file_name().into_string().unwrap()).collect();
-    assert_eq!(tables, ["calls", "counters", "marks", "messages", "processes", "regions", "totals"]);
+    assert_eq!(
+        tables,
+        ["calls", "counters", "file_calls", "files", "marks", "messages", "processes", "regions", "totals"]
+    );
     let mut queries: Vec<_> = tables.iter().map(|table| format!("DESCRIBE 'tables/{table}/*/*.parquet'")).collect();
     queries.extend(["counters", "totals", "calls"].map(|table| format!("FROM 'tables/{table}/*/*.parquet'")));
     let results = query(&trace.scratch, &Vec::from_iter(queries.iter().map(String::as_str)));
@@ -250,4 +253,17 @@ pub fn region_names(trace: &Trace, ranks: &str) -> Vec<Value> {
     export(&trace.scratch, DIR, "parquet", "tables", &["--ranks", ranks]).success();
     let [names] = answers(&trace.scratch, ["SELECT DISTINCT name FROM regions ORDER BY name"]);
     rows(&names).iter().map(|row| row["name"].clone()).collect()
+}
+
+#[test]
+fn files_are_rows_and_so_are_the_slow_calls_on_them() {
+    let job = Job::mpi(Mpi::Mpich, 2, "slow_files.c").arg("shared").env("SLOW", "pwrite");
+    let trace = job.preload_after(compile(None, "slow_disk.c", &["-shared", "-fPIC"])).trace_only();
+    export(&trace.scratch, DIR, "parquet", "tables", &[]).success();
+    let results = query(&trace.scratch, &["FROM 'tables/files/*/*.parquet'", "FROM 'tables/file_calls/*/*.parquet'"]);
+    let by_file = |table| sums(rows(table), &["rank", "file", "operation"], &["count", "bytes"]);
+    assert_eq!(by_file(&results[0]), by_file(&trace.report["files"]));
+    let is_write = |row: &&Value| row["function"] == "pwrite" && row["bytes"] == 65_536;
+    let writes = rows(&results[1]).iter().filter(is_write);
+    assert_eq!(writes.filter(|row| row["file"].as_str().unwrap().ends_with("/out.0")).count(), 160);
 }

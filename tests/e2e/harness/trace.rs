@@ -45,7 +45,7 @@ impl Trace {
         let run = run.iter().chain(&["uncontended_locks", "clock", "clock_resolution_seconds"]);
         let tables = ["calls", "messages", "locks", "counters", "kernel", "hotspots", "processes"];
         let tables = tables.into_iter().chain(["regions", "markers", "user_counters", "time", "stacks", "intervals"]);
-        let tables = tables.chain(["openmp", "thread_waits"]);
+        let tables = tables.chain(["openmp", "thread_waits", "files", "one_sided", "memory", "page_faults"]);
         for key in &run.map(|key| format!("/run/{key}")).chain(tables.map(|key| format!("/{key}"))).collect::<Vec<_>>()
         {
             let part = |report: &Value| report.pointer(key).unwrap_or_else(|| panic!("no {key} in {report}")).clone();

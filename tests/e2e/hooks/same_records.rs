@@ -65,6 +65,9 @@ fn records(file: &Path) -> (Vec<Event>, BTreeMap<SiteId, u32>) {
         let Some(Item::Event(_, event)) = decoder.decode(&record).unwrap() else { continue };
         match event {
             Event::Enter { call: Function::MPI_polling, .. } | Event::Leave { call: Function::MPI_polling, .. } => {}
+            // Whether a call on a file is shown depends on the clock too.
+            Event::Enter { call, .. } | Event::Leave { call, .. } if call.is_io() => {}
+            Event::Accessed { .. } => {}
             Event::Polled { site, count, .. } => *polls.entry(site).or_default() += count,
             _ => {
                 events.push(event);

@@ -114,6 +114,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             made_by: None,
             members,
             remote: None,
+            destinations: Vec::new(),
         }))?;
         for (id, call) in (0..).zip(CALLS) {
             out.note(Note::Function(call.definition()))?;

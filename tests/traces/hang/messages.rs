@@ -12,7 +12,7 @@ fn two_ranks_that_receive_first_are_deadlocked_and_a_computing_third_changes_not
     let expected = json!({
         "rank": 0, "host": "node", "pid": 100, "thread": 0, "function": "MPI_Recv", "site": null, "path": [],
         "communicator": "MPI_COMM_WORLD", "tag": 7, "seconds": 5.0, "waits_for": [1], "waits_for_count": 1,
-        "waits_for_thread": null, "deadlocked": true,
+        "waits_for_thread": null, "deadlocked": true, "file": null,
     });
     let document: serde_json::Value = ranktrace_render::status::json(&outcome.status).unwrap().parse().unwrap();
     assert_eq!((&document["schema"], &document["run"]["state"]), (&json!(1), &json!("deadlocked")));

@@ -89,7 +89,8 @@ impl Actor {
         self.object = self.snapshot.objects.len();
         let (id, members) = (ObjectId(self.object as u32), members.into_iter().map(WorldRank).collect());
         let remote = remote.map(|remote| remote.iter().copied().map(WorldRank).collect());
-        let object = Object { id, identity, kind: Kind::Communicator, made_by, members, remote };
+        let object =
+            Object { id, identity, kind: Kind::Communicator, made_by, members, remote, destinations: Vec::new() };
         self.snapshot.objects.push(ObjectState { object, collectives: 0, recent: Vec::new(), messages: Vec::new() });
         self
     }

@@ -76,14 +76,14 @@ fn a_wrong_baseline_is_refused_with_its_line() {
 
 #[test]
 fn a_newer_baseline_says_so_whatever_else_it_holds() {
-    let newer = "{\"novelty\": [1], \"ranktrace_baseline\": 3}";
-    assert_eq!(Baseline::parse(newer), Err(ParseError::Newer { found: 3, known: 2 }));
+    let newer = "{\"novelty\": [1], \"ranktrace_baseline\": 4}";
+    assert_eq!(Baseline::parse(newer), Err(ParseError::Newer { found: 4, known: 3 }));
 }
 
 #[test]
 fn a_baseline_from_before_the_first_release_is_refused() {
     assert_eq!(
-        Baseline::parse(&BASELINE.replace("_baseline\": 2", "_baseline\": 1")),
+        Baseline::parse(&BASELINE.replace("_baseline\": 3", "_baseline\": 1")),
         Err(ParseError::Older { found: 1 })
     );
 }

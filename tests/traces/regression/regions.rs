@@ -67,7 +67,7 @@ fn a_budget_may_be_for_a_region() {
 fn a_baseline_has_a_line_for_each_region() {
     let json = baseline_json(&[marked(&[("solve", 20)])]);
     let line = "{\"name\": \"solve\", \"count\": 20, \"seconds\": 0.2}";
-    assert!(json.contains("\"ranktrace_baseline\": 2") && json.contains(line), "{json}");
+    assert!(json.contains("\"ranktrace_baseline\": 3") && json.contains(line), "{json}");
     let twice = Baseline::parse(&json.replace(line, &format!("{line}, {line}"))).unwrap_err();
     assert!(twice.to_string().contains("the region solve is listed twice"), "{twice}");
 }

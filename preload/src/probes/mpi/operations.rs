@@ -292,7 +292,12 @@ impl Describer<'_> {
         let fetch = if invocation.spec.group == Group::Io { Operation::Read } else { Operation::Get };
         get.inspect(|&bytes| self.push(fetch, target, invocation.int(Argument::Disp), bytes));
         if put.or(get).is_none() {
-            self.push(Operation::Sync, target, 0, 0);
+            let is_exclusive = invocation.has(Argument::LockType)
+                && invocation.int(Argument::LockType) == invocation.library.abi.lock_exclusive;
+            self.push(Operation::Sync, target, is_exclusive.into(), 0);
+        }
+        if invocation.spec.collective_io {
+            self.push(Operation::Collective, CommRank::NONE, ANY_SIZE, 0);
         }
         Some(())
     }

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use ranktrace_model::function::Kind;
-use ranktrace_model::{Members, World, WorldRank};
+use ranktrace_model::{CommRank, Members, World, WorldRank};
 
 use super::library::Library;
 use super::parts::Parts;
@@ -102,6 +102,8 @@ pub struct Membership {
     pub members: Members,
     pub remote: Option<Members>,
     pub neighbors: Neighbors,
+    /// The neighbours that are not `MPI_PROC_NULL`.
+    pub destinations: Vec<WorldRank>,
 }
 
 /// This rank's destinations in a communicator's topology. At the edge of a grid, some are `MPI_PROC_NULL`.
@@ -164,12 +166,16 @@ impl Library {
             members: group.members(&world)?,
             remote: None,
             neighbors: Neighbors::default(),
+            destinations: Vec::new(),
         };
         if kind == Kind::Communicator {
             if queries.comm_test_inter(handle)? != 0 {
                 membership.remote = Some(self.group(queries.comm_remote_group(handle))?.members(&world)?);
             } else {
-                membership.neighbors = self.neighbors(handle, membership.rank);
+                let destinations = self.destinations(handle, membership.rank).unwrap_or_default();
+                let ranks = destinations.iter().filter(|&&rank| rank >= 0);
+                membership.destinations = ranks.filter_map(|&rank| membership.members.get(CommRank(rank))).collect();
+                membership.neighbors = self.neighbors(&destinations);
             }
         }
         Some(membership)
@@ -209,8 +215,7 @@ impl Library {
         Some(destinations)
     }
 
-    fn neighbors(&self, comm: u64, rank: u32) -> Neighbors {
-        let destinations = self.destinations(comm, rank).unwrap_or_default();
+    fn neighbors(&self, destinations: &[i32]) -> Neighbors {
         let is_real = destinations.iter().map(|&rank| rank != self.abi.proc_null);
         Neighbors {
             count: destinations.len() as u32,

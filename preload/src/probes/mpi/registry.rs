@@ -8,7 +8,7 @@
 //! how many such objects came before it: MPI has all members create them in the same order.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::mem::ManuallyDrop;
+
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
@@ -113,12 +113,7 @@ impl Registry {
     /// Locks the tables for work that allocates. `None` if memory ran out, which stops the recording and leaves the
     /// tables empty.
     fn grow_tables<T>(&self, work: impl FnOnce(&mut Tables) -> T) -> Option<T> {
-        self.tables.with(|place| {
-            let mut tables = ManuallyDrop::new(std::mem::take(place));
-            let result = own_stack::run(|| work(&mut tables))?;
-            *place = ManuallyDrop::into_inner(tables);
-            Some(result)
-        })
+        own_stack::grow(&self.tables, work)
     }
 
     fn invalidate(&self) {
@@ -198,7 +193,13 @@ impl Registry {
         ];
         for (handle, identity, rank, ranks) in predefined {
             let members = ranks.map(|rank| WorldRank(rank as i32)).collect();
-            let membership = Arc::new(Membership { rank, members, remote: None, neighbors: Neighbors::default() });
+            let membership = Arc::new(Membership {
+                rank,
+                members,
+                remote: None,
+                neighbors: Neighbors::default(),
+                destinations: Vec::new(),
+            });
             self.insert((Kind::Communicator, handle), identity, None, membership, ring);
         }
     }
@@ -225,7 +226,8 @@ impl Registry {
         membership: Arc<Membership>,
         ring: &mut RingWriter,
     ) -> Option<ObjectInfo> {
-        let Membership { rank, members, remote, neighbors } = own_stack::run(|| Membership::clone(&membership))?;
+        let Membership { rank, members, remote, neighbors, destinations } =
+            own_stack::run(|| Membership::clone(&membership))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed) & ObjectId::MAX;
         let info = ObjectInfo {
             id,
@@ -234,7 +236,15 @@ impl Registry {
             remote_size: remote.as_ref().map_or(0, |remote| remote.size()),
             neighbors,
         };
-        ring.define(&Definition::Object(Object { id: ObjectId(id), identity, kind: key.0, made_by, members, remote }));
+        ring.define(&Definition::Object(Object {
+            id: ObjectId(id),
+            identity,
+            kind: key.0,
+            made_by,
+            members,
+            remote,
+            destinations,
+        }));
         let entry = Entry { info, identity, membership, children: Siblings::default() };
         let replaced = self.grow_tables(|tables| tables.objects.insert(key, entry))?;
         if replaced.is_some() {
@@ -252,7 +262,13 @@ mod tests {
     fn both_sides_of_an_intercommunicator_agree_on_its_members() {
         let side = |local: i32, remote: i32| {
             let [members, remote] = [local, remote].map(|rank| [WorldRank(rank)].into_iter().collect());
-            hash_members(&Membership { rank: 0, members, remote: Some(remote), neighbors: Neighbors::default() })
+            hash_members(&Membership {
+                rank: 0,
+                members,
+                remote: Some(remote),
+                neighbors: Neighbors::default(),
+                destinations: Vec::new(),
+            })
         };
         assert!(side(0, 1) == side(1, 0) && side(0, 1) != side(0, 2));
     }

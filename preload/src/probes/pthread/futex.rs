@@ -7,6 +7,7 @@ use ranktrace_model::Function;
 
 use super::{awaited, waits};
 use crate::arch::{Arguments, Hook, HookResult, trampoline};
+use crate::probes::io;
 use crate::runtime::namespaces::{self, SYSCALL};
 use crate::runtime::paths::Anchor;
 use crate::runtime::settings;
@@ -24,6 +25,7 @@ unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResul
     unsafe {
         let [number, address, operation, _, timeout] = [0, 1, 2, 3, 4].map(|index| arguments.get(index));
         let (true, Some(real)) = (number as c_long == libc::SYS_futex, SYSCALL.get()) else {
+            io::before_system_call(number as c_long, [address, operation]);
             return namespaces::by_number([number, address, operation]);
         };
         let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));

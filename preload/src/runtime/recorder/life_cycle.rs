@@ -43,6 +43,12 @@ pub fn is_recording() -> bool {
     STAGE.0.is_recording()
 }
 
+/// True also while the process is only watched.
+#[inline(always)]
+pub fn is_collecting() -> bool {
+    STAGE.0.is_collecting()
+}
+
 pub(super) fn is_over() -> bool {
     STAGE.0.get() == Stage::Over
 }
@@ -202,6 +208,7 @@ fn launch() -> Stage {
     let is_wiped_in_children = unsafe { rustix::mm::madvise(page, bytes, rustix::mm::Advice::LinuxWipeOnFork) }.is_ok();
     let recorder = Box::leak(Box::new(Recorder::new(key, clock)));
     recorder.ring_file = is_wiped_in_children.then(RingFile::create).flatten();
+    wiring().probes.iter().for_each(|probe| probe.on_launch());
     // Release: pairs with the Acquire in `current`.
     RECORDER.store(recorder, Ordering::Release);
     resume()
@@ -327,6 +334,7 @@ pub fn without_our_threads<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 extern "C" fn at_exit(_: *mut c_void) {
     if let Some(recorder) = of_this_process() {
+        errno::keep(|| wiring().probes.iter().for_each(|probe| probe.before_exit()));
         thread::before_process_exit();
         errno::keep(|| recorder.finish());
         // A process that made no call may be a wrapper, whose command has complained already.

@@ -30,7 +30,7 @@ use crate::runtime::{clock, errno, settings, thread};
 #[cfg(not(test))]
 pub use life_cycle::on_load;
 pub use life_cycle::{
-    current, expect_foreign_thread, expect_thread, is_recording, of_this_process, prepare, start,
+    current, expect_foreign_thread, expect_thread, is_collecting, is_recording, of_this_process, prepare, start,
     start_without_waiting, thread_gone, without_our_threads,
 };
 
@@ -61,6 +61,8 @@ pub struct Recorder {
     pub progress: Wakeup,
     /// Whether the trace's file exists, with a checkpoint from which the rings can be read.
     pub has_file: AtomicBool,
+    /// Whether the program has used a file of its own.
+    has_used_files: AtomicBool,
     /// The process's rank and job, once it has one.
     pub world: OnceBox<World>,
     /// Whether several threads may send and receive at once.
@@ -138,6 +140,7 @@ impl Recorder {
             work: Wakeup::new(),
             progress: Wakeup::new(),
             has_file: AtomicBool::new(false),
+            has_used_files: AtomicBool::new(false),
             world: OnceBox::new(),
             thread_multiple: AtomicBool::new(false),
             plan: OnceBox::new(),
@@ -182,6 +185,16 @@ impl Recorder {
         self.warn(|| {
             "the flusher has stalled; the program runs on, and events are dropped and counted while that lasts".into()
         });
+    }
+
+    pub fn note_use_of_files(&self) {
+        if !self.has_used_files.swap(true, Ordering::Relaxed) {
+            self.work.notify();
+        }
+    }
+
+    pub fn has_used_files(&self) -> bool {
+        self.has_used_files.load(Ordering::Relaxed)
     }
 
     pub fn calls_began_ns(&self) -> Option<i64> {

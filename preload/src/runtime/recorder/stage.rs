@@ -19,13 +19,13 @@ pub enum Stage {
     Dormant = 0,
     Changing,
     Recording,
-    /// The flusher runs, but the hooks record nothing yet.
+    /// The flusher runs, but the hooks record only file I/O yet.
     Watching,
     Parked,
     Over,
 }
 
-/// All accesses but `is_recording` are SeqCst. That orders them with the count of threads, and lets a flusher that sees
+/// All accesses but `is_recording` and `is_collecting` are SeqCst. That orders them with the count of threads, and lets a flusher that sees
 /// `Over` see all that was recorded before.
 pub struct SharedStage {
     stage: AtomicU8,
@@ -40,6 +40,12 @@ impl SharedStage {
     #[inline(always)]
     pub fn is_recording(&self) -> bool {
         self.stage.load(Ordering::Relaxed) == Stage::Recording as u8
+    }
+
+    /// Whether the flusher takes what is in the rings.
+    #[inline(always)]
+    pub fn is_collecting(&self) -> bool {
+        [Stage::Recording as u8, Stage::Watching as u8].contains(&self.stage.load(Ordering::Relaxed))
     }
 
     pub fn get(&self) -> Stage {

@@ -44,7 +44,8 @@ impl<L: Local + ?Sized> Thread<L> {
             // SAFETY: the hooks that are still running lie above the calling one.
             unsafe { self.unwind_to(anchor.stack_pointer) };
         }
-        if !self.admits(paradigm) || !recorder::is_recording() {
+        let is_wanted = if paradigm == Paradigm::Io { recorder::is_collecting() } else { recorder::is_recording() };
+        if !self.admits(paradigm) || !is_wanted {
             return None;
         }
         let is_outermost = self.is_outside_hooks();

@@ -215,7 +215,7 @@ impl Watch {
             match record {
                 Record::Lost(_) => self.account.set_recorded_from(origin_ns + now),
                 Record::SwitchedIn(ns) => (switches, last_ns) = (switches + 1, Some(ns)),
-                Record::User(..) | Record::Kernel(..) => samples += 1,
+                Record::User(..) | Record::Kernel(..) | Record::Touch(..) => samples += 1,
                 _ => {}
             }
             activity.take(record)

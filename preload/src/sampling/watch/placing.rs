@@ -38,10 +38,16 @@ impl Watch {
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
             && let Some((time, mut fact)) = activity.facts.pop_front()
         {
-            if let Fact::User(location) | Fact::Kernel(_, Some(location)) = &mut fact {
+            if let Fact::User(location) | Fact::Kernel(_, Some(location)) | Fact::Touch(location) = &mut fact {
                 *location = observer.code.in_team(*location, self.part);
             }
             self.account.advance(time, call, &mut observer.intervals);
+            if let Fact::Touch(Location { stack, is_ours, .. }) = fact {
+                if !is_ours {
+                    *observer.intervals.part(time, self.thread).faults.entry(stack).or_default() += 1;
+                }
+                continue;
+            }
             let weight =
                 if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
             self.account.is_off = observer.control.is_off(time);
@@ -68,6 +74,7 @@ impl Watch {
                 observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
                 [0, weight]
             }
+            Fact::Touch(_) => return,
             _ if ns < observer.calls_began_ns => return,
             Fact::User(location) => {
                 observer.user_sample(key, location.stack, weight);
@@ -102,7 +109,7 @@ impl Watch {
         let (state, location) = match *fact {
             Fact::User(location) => (ThreadState::Computing, Some(location)),
             Fact::Kernel(_, location) => (ThreadState::System, location),
-            Fact::Faults | Fact::Off { .. } => return,
+            Fact::Faults | Fact::Touch(_) | Fact::Off { .. } => return,
         };
         self.samples += 1;
         let polls = call.filter(|_| call == self.polls);

@@ -62,7 +62,7 @@ impl Collector {
 
 impl ThreadDecoder {
     #[inline(always)]
-    pub(super) fn own_site(&self, alias: u32, collector: &Collector) -> Option<Site> {
+    pub(in crate::thread_decoder) fn own_site(&self, alias: u32, collector: &Collector) -> Option<Site> {
         collector.sites.get(self.aliases.site(alias)?).copied()
     }
 

@@ -1,0 +1,286 @@
+//! The hooks for file I/O.
+//!
+//! They run in signal handlers, in allocators and before our constructor. So until a recording has begun they only
+//! forget descriptors, and a call on a descriptor that they know takes no lock and allocates nothing.
+
+use std::ffi::{CStr, c_int};
+
+use ranktrace_model::files::{FileId, FileOperation};
+use ranktrace_model::{Function, Outcome, Paradigm};
+use ranktrace_ring::slot::{Definition, Slot};
+
+use super::table::{ROWS, Shape};
+use super::{descriptors, names, stdio, unseen};
+use crate::arch::{Arguments, HookResult, ThreadWord};
+use crate::probes::{self, InTracer, ThreadState};
+use crate::runtime::paths::Anchor;
+use crate::runtime::thread::CloseCall;
+use crate::runtime::{clock, errno, memory, recorder};
+
+const ARGUMENTS: usize = 6;
+/// The anchor of a call whose path is not worth unwinding.
+const NO_PATH: Anchor = Anchor { stack_pointer: 0, caller: 0 };
+
+/// A call that is in progress, and the function that it is meant for.
+#[derive(Clone, Copy)]
+struct Call {
+    arguments: Arguments,
+    real: usize,
+}
+
+pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookResult {
+    let Some((shape, real)) = ROWS.get(index as usize).and_then(|row| Some((row.shape, row.real.get()?))) else {
+        return unsupported();
+    };
+    let (call, untouched) = (Call { arguments, real }, || HookResult::pass_to(Some(real)));
+    // SAFETY: the call is in progress, and its row describes its arguments.
+    unsafe {
+        match shape {
+            Shape::Use(function) => call.on_descriptor(function, call.int(0)),
+            Shape::UseStream(function) => call.on_descriptor(function, stdio::descriptor(arguments.get(0))),
+            Shape::Control if matches!(call.int(1), libc::F_SETLKW | libc::F_OFD_SETLKW) => {
+                call.on_descriptor(Function::fcntl, call.int(0))
+            }
+            Shape::Copy { function, from, to } if is_collecting() => call.copy(function, [from, to]),
+            Shape::Open { path, flags } => {
+                let only_reads = flags.is_some_and(|at| call.int(at) & libc::O_ACCMODE == libc::O_RDONLY);
+                call.open(Function::open, arguments.get(path), only_reads, |result| result as c_int)
+            }
+            Shape::OpenStream => {
+                // The real function reads the mode unchecked, too.
+                let mode = CStr::from_ptr(arguments.get(1) as _).to_bytes();
+                let only_reads = mode.starts_with(b"r") && !mode.contains(&b'+');
+                call.open(Function::fopen, arguments.get(0), only_reads, |stream| stdio::descriptor(stream))
+            }
+            Shape::Replace(at) => call.then_forget(call.int(at)),
+            Shape::ReplaceStream(at) => call.then_forget(stdio::descriptor(arguments.get(at))),
+            Shape::CloseDirectory if arguments.get(0) != 0 => call.then_forget(libc::dirfd(arguments.get(0) as _)),
+            Shape::CloseFrom => {
+                descriptors::forget_from(call.int(0));
+                untouched()
+            }
+            Shape::Vfork => {
+                ThreadWord::HAS_VFORKED.set(1);
+                untouched()
+            }
+            Shape::Prctl => {
+                super::before_system_call(libc::SYS_prctl, [arguments.get(0), arguments.get(1)]);
+                untouched()
+            }
+            Shape::Control | Shape::Copy { .. } | Shape::CloseDirectory => untouched(),
+        }
+    }
+}
+
+/// For a function that this glibc lacks.
+#[cold]
+fn unsupported() -> HookResult {
+    errno::of_this_thread().set(libc::ENOSYS);
+    HookResult::pass_to(None)
+}
+
+/// False also in the child of a `vfork`, which runs in its parent's memory with descriptors of its own.
+#[inline(always)]
+fn is_collecting() -> bool {
+    #[cold]
+    fn is_parent() -> bool {
+        let is_parent = recorder::of_this_process().is_some();
+        ThreadWord::HAS_VFORKED.set(usize::from(!is_parent));
+        is_parent
+    }
+    recorder::is_collecting() && super::is_on() && (ThreadWord::HAS_VFORKED.get() == 0 || is_parent())
+}
+
+/// Puts a file's name in the thread's ring, unless it has been there.
+#[inline(always)]
+fn define(state: &mut ThreadState, file: FileId) {
+    #[cold]
+    fn send(state: &mut ThreadState, file: FileId) -> bool {
+        state.ring.begin();
+        names::of(file).is_none_or(|name| state.ring.define(&Definition::File(name)))
+    }
+    let (word, bit) = (usize::from(file.0) / 64, 1 << (file.0 % 64));
+    if state.probes.io.defined.get(word).is_some_and(|bits| bits & bit == 0) && send(state, file) {
+        state.probes.io.defined[word] |= bit;
+    }
+}
+
+#[inline(always)]
+fn outcome(has_failed: bool) -> Outcome {
+    if has_failed { Outcome::Failed } else { Outcome::Returned }
+}
+
+/// The caller of each method owes that the call is in progress, that it has the arguments which the method reads, and
+/// that its hook holds no guard.
+impl Call {
+    #[inline(always)]
+    unsafe fn int(self, at: usize) -> c_int {
+        // SAFETY: the caller owes it.
+        unsafe { self.arguments.get(at) as c_int }
+    }
+
+    /// Makes the call, and does not record it.
+    #[inline(always)]
+    unsafe fn forward(self) -> usize {
+        // SAFETY: the arguments are forwarded unchanged.
+        unsafe { self.arguments.forward::<()>(self.real, ARGUMENTS) }
+    }
+
+    /// Another thread may use the descriptor until the call has been made, so it is forgotten afterwards.
+    unsafe fn then_forget(self, descriptor: c_int) -> HookResult {
+        // SAFETY: the caller owes it.
+        let result = unsafe { self.forward() };
+        descriptors::forget(descriptor);
+        HookResult::returning(result)
+    }
+
+    /// `None` if the call is hidden.
+    #[inline(always)]
+    unsafe fn enter<'hook>(self) -> Option<InTracer<'hook>> {
+        // SAFETY: the anchor is this hook's, and the guard does not leave it.
+        unsafe { probes::enter(Paradigm::Io, Anchor::of_call(self.arguments)) }
+    }
+
+    /// Records and makes the call. `ending` gives the outcome and the word of its `Leave` slot.
+    #[inline(always)]
+    unsafe fn record(
+        self,
+        mut tracer: InTracer,
+        function: Function,
+        (subject, has_path): (u64, bool),
+        ending: impl FnOnce(usize, &mut ThreadState) -> (Outcome, u64),
+    ) -> usize {
+        // SAFETY: the call is in progress.
+        let anchor = if has_path { unsafe { Anchor::of_call(self.arguments) } } else { NO_PATH };
+        tracer.with(|state| {
+            let site = state.paths.site(function, anchor, &mut state.ring);
+            state.ring.begin();
+            state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
+        });
+        let call = tracer.begin_call(function, true);
+        // SAFETY: the arguments are forwarded unchanged.
+        let result = unsafe { self.arguments.forward::<CloseCall>(self.real, ARGUMENTS) };
+        call.finish(|state| {
+            let ticks = clock::ticks();
+            let (outcome, word) = ending(result, state);
+            state.ring.leave(outcome, ticks, word);
+        });
+        result
+    }
+
+    /// Makes a call on these descriptors, and records it if one is a file. They are the one that the function's
+    /// operation is on, and the one that it copies from or -1. Returns the call's result, and for each descriptor
+    /// whether its bytes are of no concern to the trace.
+    #[inline(always)]
+    unsafe fn on_descriptors(self, function: Function, numbers: [c_int; 2]) -> (usize, [bool; 2]) {
+        let known = numbers.map(descriptors::known);
+        // SAFETY: the caller owes all that these calls need.
+        unsafe {
+            let Some(mut tracer) = (known != [Some(FileId::NONE); 2]).then(|| self.enter()).flatten() else {
+                return (self.forward(), known.map(|file| !file.is_some_and(FileId::is_data)));
+            };
+            let identify = |state: &mut ThreadState| {
+                [0, 1].map(|at| {
+                    let file = known[at].unwrap_or_else(|| descriptors::identify(numbers[at]));
+                    define(state, file);
+                    file
+                })
+            };
+            let files @ [file, source] = tracer.with(identify).unwrap_or([FileId::NONE; 2]);
+            if files == [FileId::NONE; 2] {
+                tracer.release();
+                return (self.forward(), [true; 2]);
+            }
+            let subject = (u64::from(source.0) << 16 | u64::from(file.0), file.is_data() || source.is_data());
+            let result = self.record(tracer, function, subject, |result, _| match FileOperation::of(function) {
+                operation if operation.moves_data() => (outcome((result as isize) < 0), bytes(result)),
+                _ => (outcome((result as c_int) < 0), 0),
+            });
+            (result, files.map(|file| file == FileId::NONE))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn on_descriptor(self, function: Function, descriptor: c_int) -> HookResult {
+        let is_closing = function == Function::close;
+        // The close of a descriptor that has not been used is not worth finding out what it is.
+        // Our own bytes are summed at any stage, since the last round of writes comes after the recording has ended.
+        if !(is_collecting() || descriptors::is_ours())
+            || (is_closing && descriptors::known(descriptor).is_none_or(|file| file == FileId::NONE))
+        {
+            if is_closing {
+                descriptors::forget(descriptor);
+            }
+            return HookResult::pass_to(Some(self.real));
+        }
+        // SAFETY: the caller owes it.
+        let (result, [is_other, _]) = unsafe { self.on_descriptors(function, [descriptor, -1]) };
+        match FileOperation::of(function) {
+            operation if operation.moves_data() && is_other => unseen::exclude(operation, bytes(result)),
+            _ if is_closing => descriptors::forget(descriptor),
+            _ => {}
+        }
+        HookResult::returning(result)
+    }
+
+    /// `from` and `to` are the places of the two descriptors among the arguments.
+    #[inline(never)]
+    unsafe fn copy(self, function: Function, [from, to]: [usize; 2]) -> HookResult {
+        // SAFETY: the caller owes it.
+        let (result, are_others) = unsafe { self.on_descriptors(function, [self.int(to), self.int(from)]) };
+        for (operation, is_other) in [FileOperation::Write, FileOperation::Read].into_iter().zip(are_others) {
+            // The kernel does not count a splice, so its bytes in the trace must not make up for unseen ones.
+            match (function == Function::splice, is_other) {
+                (false, true) => unseen::exclude(operation, bytes(result)),
+                (true, false) => unseen::exclude(operation, bytes(result).wrapping_neg()),
+                _ => {}
+            }
+        }
+        HookResult::returning(result)
+    }
+
+    /// `descriptor_of` turns the call's result into its descriptor, or -1.
+    #[inline(never)]
+    unsafe fn open(
+        self,
+        function: Function,
+        path: usize,
+        only_reads: bool,
+        descriptor_of: fn(usize) -> c_int,
+    ) -> HookResult {
+        // SAFETY: the caller owes all that these calls need.
+        let result = unsafe {
+            let Some(mut tracer) = is_collecting().then(|| self.enter()).flatten() else {
+                let result = self.forward();
+                // Its number may have been freed by a call that passed no hook.
+                descriptors::forget(descriptor_of(result));
+                return HookResult::returning(result);
+            };
+            let is_system = tracer.with(|_| is_system_path(path, only_reads)) == Some(true);
+            self.record(tracer, function, (path as u64, !is_system), |result, state| {
+                let file = match descriptor_of(result) {
+                    ..0 if is_system => FileId::SYSTEM,
+                    ..0 => FileId::MISSING,
+                    descriptor => descriptors::opened(descriptor, only_reads),
+                };
+                define(state, file);
+                (outcome(descriptor_of(result) < 0), file.0.into())
+            })
+        };
+        HookResult::returning(result)
+    }
+}
+
+/// What a read or a write has moved.
+#[inline(always)]
+fn bytes(result: usize) -> u64 {
+    (result as isize).max(0) as u64
+}
+
+/// The kernel reads the path for us, since the program may have passed any address.
+#[inline(never)]
+fn is_system_path(address: usize, only_reads: bool) -> bool {
+    // Small, as this may be a signal stack. A longer path counts as the program's own until it has been opened.
+    let mut buffer = [0; 256];
+    memory::c_string(address as u64, &mut buffer).is_some_and(|path| names::is_system(path, || only_reads))
+}
