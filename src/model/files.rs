@@ -97,12 +97,14 @@ impl FileTotal {
         Self { count: 1, bytes, ns, small, largest: bytes }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, other: &Self) {
         add(&mut self.count, other.count);
         add(&mut self.bytes, other.bytes);
         add(&mut self.ns, other.ns);
-        self.small.iter_mut().zip(other.small).for_each(|(own, amount)| add(own, amount));
+        for at in 0..self.small.len() {
+            add(&mut self.small[at], other.small[at]);
+        }
         self.largest = self.largest.max(other.largest);
     }
 }

@@ -1,5 +1,6 @@
 /* filecost KERNEL CALLS: makes one kind of small call on a descriptor again and again, and prints what it took. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,11 @@ static double cpu_seconds(void) {
   return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
+static void *rest(void *unused) {
+  pause();
+  return unused;
+}
+
 int main(int argc, char **argv) {
   if (argc != 3) return 2;
   long calls = atol(argv[2]), failures = 0;
@@ -19,6 +25,9 @@ int main(int argc, char **argv) {
   FILE *stream = fopen("/dev/null", "w");
   char bytes[8] = "";
   if (file < 0 || device < 0 || !stream || write(file, bytes, 8) != 8) return 1;
+  /* An MPI program has a second thread, and with one glibc locks its streams and readies its calls for cancellation. */
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, rest, NULL)) return 1;
   /* The recorder's start is no part of a call's cost. */
   usleep(300000);
 

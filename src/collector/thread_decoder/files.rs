@@ -39,27 +39,38 @@ impl Access {
 /// The file that a call's operation is on, and the one that it copies from.
 #[inline(always)]
 fn files(subject: u64) -> [FileId; 2] {
-    [subject, subject >> 16].map(|bits| FileId(bits as u16))
+    [FileId(subject as u16), FileId((subject >> 16) as u16)]
+}
+
+/// The files of a call that has ended, and its total. `word` is the handle of its `Leave`.
+#[inline(always)]
+fn ended(call: Function, subject: u64, word: u64, ns: u64) -> ([FileId; 2], FileTotal) {
+    match FileOperation::of(call) {
+        operation @ FileOperation::Open => ([FileId(word as u16), FileId::NONE], FileTotal::of_call(operation, 0, ns)),
+        operation => (files(subject), FileTotal::of_call(operation, word, ns)),
+    }
 }
 
 impl Collector {
-    /// Counts a call, under the site `at`. `word` is the handle of its `Leave`. Returns its file and its bytes.
-    #[inline(always)]
-    fn count_access(&mut self, (call, at): (Function, SiteId), subject: u64, word: u64, ns: u64) -> (FileId, u64) {
-        let (operation, totals) = (FileOperation::of(call), &mut self.log.totals.files);
-        let ([file, source], bytes) = match operation {
-            FileOperation::Open => ([FileId(word as u16), FileId::NONE], 0),
-            _ => (files(subject), word),
-        };
+    /// Counts some calls from one `site`. Their files get them under the site `at`.
+    fn count_accesses(
+        &mut self,
+        (call, site, at): (Function, SiteId, SiteId),
+        [file, source]: [FileId; 2],
+        total: &FileTotal,
+    ) {
+        let totals = &mut self.log.totals;
+        totals.count_calls(site, CallTotal { count: total.count, ns: total.ns, sent: 0, received: 0 });
         if file != FileId::NONE {
-            totals.add((file, operation, Some(at)), &FileTotal::of_call(operation, bytes, ns));
+            totals.files.add((file, FileOperation::of(call), Some(at)), total);
         }
         if source != FileId::NONE {
             // The time of a copy counts once.
-            let read = FileTotal::of_call(FileOperation::Read, bytes, if file == FileId::NONE { ns } else { 0 });
-            totals.add((source, FileOperation::Read, Some(at)), &read);
+            let untimed = FileTotal { ns: 0, small: [total.small[0], total.small[1], 0], ..*total };
+            totals
+                .files
+                .add((source, FileOperation::Read, Some(at)), if file == FileId::NONE { total } else { &untimed });
         }
-        (if file == FileId::NONE { source } else { file }, bytes)
     }
 
     fn shortest_shown_access_ns(&self) -> Option<u64> {
@@ -84,27 +95,36 @@ impl ThreadDecoder {
         }
         let (quiet_until, shown_ns) =
             (observer.next_record(), collector.shortest_shown_access_ns().unwrap_or(u64::MAX));
-        for taken in 0..most {
-            let [first, last] = [0, 1].map(|ahead| slots.peek(ahead).and_then(Slot::from_words));
-            let (
-                Some(Slot::Access { site, ticks: start, subject }),
-                Some(Slot::Leave { exit: Outcome::Returned | Outcome::Failed, ticks: end, handle }),
-            ) = (first, last)
-            else {
-                return taken;
-            };
+        // The latest calls, as long as they have one site and the same files.
+        let mut run: Option<(Function, SiteId, [FileId; 2], FileTotal)> = None;
+        let mut taken = 0;
+        while taken < most
+            && let Some(Slot::Access { site, ticks: start, subject }) = slots.peek(0).and_then(Slot::from_words)
+            && let Some(Slot::Leave { exit: Outcome::Returned | Outcome::Failed, ticks: end, handle }) =
+                slots.peek(1).and_then(Slot::from_words)
+        {
             let since = self.now.max(collector.scale.ns(start));
             let until = since.max(collector.scale.ns(end));
             let ns = until.abs_diff(since);
             let is_quiet = end <= bound && ns < shown_ns && collector.scale.monotonic(until) < quiet_until;
-            let Some(Site { id, call, .. }) = self.own_site(site, collector).filter(|_| is_quiet) else { return taken };
-            collector.log.totals.count_calls(id, CallTotal { count: 1, ns, sent: 0, received: 0 });
-            collector.count_access((call, id), subject, handle, ns);
+            let Some(Site { id, call, .. }) = self.own_site(site, collector).filter(|_| is_quiet) else { break };
+            let (files, total) = ended(call, subject, handle, ns);
+            match &mut run {
+                Some((_, site, used, sum)) if (*site, *used) == (id, files) => sum.add(&total),
+                _ => {
+                    if let Some((call, site, files, sum)) = run.replace((call, id, files, total)) {
+                        collector.count_accesses((call, site, site), files, &sum);
+                    }
+                }
+            }
             observer.spent(id, ns);
-            self.now = until;
+            (self.now, taken) = (until, taken + 1);
             slots.advance(2);
         }
-        most
+        if let Some((call, site, files, sum)) = run {
+            collector.count_accesses((call, site, site), files, &sum);
+        }
+        taken
     }
 
     /// Whether the call that the consumer's next slot begins at `ticks` is too brief for the timeline.
@@ -143,8 +163,9 @@ impl ThreadDecoder {
         let has_returned = matches!(outcome, Outcome::Returned | Outcome::Failed);
         let word = if has_returned || FileOperation::of(call) != FileOperation::Open { word } else { u64::MAX };
         let at = self.open.filter(|outer| outer.call.is_mpi()).map_or(site, |outer| outer.site);
-        collector.log.totals.count_calls(site, CallTotal { count: 1, ns, sent: 0, received: 0 });
-        let (file, bytes) = collector.count_access((call, at), subject, word, ns);
+        let (files, total) = ended(call, subject, word, ns);
+        collector.count_accesses((call, site, at), files, &total);
+        let (file, bytes) = (files[usize::from(files[0] == FileId::NONE)], total.bytes);
         if is_shown {
             if file != FileId::NONE {
                 collector.log.show(self.thread, self.now, &Event::Accessed { file, bytes });

@@ -18,6 +18,8 @@ use crate::runtime::thread::CloseCall;
 use crate::runtime::{clock, errno, memory, recorder};
 
 const ARGUMENTS: usize = 6;
+/// The kernel moves no more in one call.
+const MOST_BYTES: usize = 1 << 31;
 /// The anchor of a call whose path is not worth unwinding.
 const NO_PATH: Anchor = Anchor { stack_pointer: 0, caller: 0 };
 
@@ -36,6 +38,7 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
     // SAFETY: the call is in progress, and its row describes its arguments.
     unsafe {
         match shape {
+            Shape::Move(function) => call.move_bytes(function, call.int(0)),
             Shape::Use(function) => call.on_descriptor(function, call.int(0)),
             Shape::UseStream(function) => call.on_descriptor(function, stdio::descriptor(arguments.get(0))),
             Shape::Control if matches!(call.int(1), libc::F_SETLKW | libc::F_OFD_SETLKW) => {
@@ -152,19 +155,25 @@ impl Call {
     ) -> usize {
         // SAFETY: the call is in progress.
         let anchor = if has_path { unsafe { Anchor::of_call(self.arguments) } } else { NO_PATH };
-        tracer.with(|state| {
-            let site = state.paths.site(function, anchor, &mut state.ring);
-            state.ring.begin();
-            state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
-        });
+        tracer.with(
+            #[inline(always)]
+            |state| {
+                let site = state.paths.site(function, anchor, &mut state.ring);
+                state.ring.begin();
+                state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
+            },
+        );
         let call = tracer.begin_call(function, true);
         // SAFETY: the arguments are forwarded unchanged.
         let result = unsafe { self.arguments.forward::<CloseCall>(self.real, ARGUMENTS) };
-        call.finish(|state| {
-            let ticks = clock::ticks();
-            let (outcome, word) = ending(result, state);
-            state.ring.leave(outcome, ticks, word);
-        });
+        call.finish(
+            #[inline(always)]
+            |state| {
+                let ticks = clock::ticks();
+                let (outcome, word) = ending(result, state);
+                state.ring.leave(outcome, ticks, word);
+            },
+        );
         result
     }
 
@@ -193,14 +202,40 @@ impl Call {
             }
             let subject = (u64::from(source.0) << 16 | u64::from(file.0), file.is_data() || source.is_data());
             let result = self.record(tracer, function, subject, |result, _| match FileOperation::of(function) {
-                operation if operation.moves_data() => (outcome((result as isize) < 0), bytes(result)),
+                operation if operation.moves_data() => moved(result),
                 _ => (outcome((result as c_int) < 0), 0),
             });
             (result, files.map(|file| file == FileId::NONE))
         }
     }
 
+    /// As [`Call::on_descriptor`], for a function whose third argument is the number of bytes that it is to move.
     #[inline(always)]
+    unsafe fn move_bytes(self, function: Function, descriptor: c_int) -> HookResult {
+        // SAFETY: the caller owes all that these calls need.
+        unsafe {
+            match descriptors::known(descriptor).filter(|_| is_collecting() && !descriptors::is_ours()) {
+                // After a system call, each return through a frame of ours is mispredicted. So the call is left to the real
+                // function, and taken to move all that it asks for.
+                Some(FileId::NONE) => {
+                    unseen::exclude(FileOperation::of(function), self.arguments.get(2).min(MOST_BYTES) as u64);
+                    HookResult::pass_to(Some(self.real))
+                }
+                Some(file) if file.is_data() => {
+                    let Some(mut tracer) = self.enter() else { return HookResult::pass_to(Some(self.real)) };
+                    tracer.with(
+                        #[inline(always)]
+                        |state| define(state, file),
+                    );
+                    let subject = (u64::from(FileId::NONE.0) << 16 | u64::from(file.0), true);
+                    HookResult::returning(self.record(tracer, function, subject, |result, _| moved(result)))
+                }
+                _ => self.on_descriptor(function, descriptor),
+            }
+        }
+    }
+
+    #[inline(never)]
     unsafe fn on_descriptor(self, function: Function, descriptor: c_int) -> HookResult {
         let is_closing = function == Function::close;
         // The close of a descriptor that has not been used is not worth finding out what it is.
@@ -269,6 +304,11 @@ impl Call {
         };
         HookResult::returning(result)
     }
+}
+
+#[inline(always)]
+fn moved(result: usize) -> (Outcome, u64) {
+    (outcome((result as isize) < 0), bytes(result))
 }
 
 /// What a read or a write has moved.

@@ -9,7 +9,9 @@ use crate::runtime::elf::RealFunction;
 /// What a function does with its arguments. A number is the place of an argument, from 0.
 #[derive(Clone, Copy)]
 pub enum Shape {
-    /// It works on the descriptor that is its first argument.
+    /// It reads or writes the descriptor that is its first argument, and its third is the number of bytes.
+    Move(Function),
+    /// It works in some other way on the descriptor that is its first argument.
     Use(Function),
     /// The same, for the descriptor of a stdio stream.
     UseStream(Function),
@@ -75,12 +77,12 @@ table! {
         "_IO_file_close" UseStream(Function::close);
     }
     exported {
-        3 "read" 4 "__read_chk": Use(Function::read);
-        5 "pread" 6 "pread64" 7 "__pread_chk" 8 "__pread64_chk": Use(Function::pread);
+        3 "read" 4 "__read_chk": Move(Function::read);
+        5 "pread" 6 "pread64" 7 "__pread_chk" 8 "__pread64_chk": Move(Function::pread);
         9 "readv": Use(Function::readv);
         10 "preadv" 11 "preadv64" 12 "preadv2" 13 "preadv64v2": Use(Function::preadv);
-        14 "write": Use(Function::write);
-        15 "pwrite" 16 "pwrite64": Use(Function::pwrite);
+        14 "write": Move(Function::write);
+        15 "pwrite" 16 "pwrite64": Move(Function::pwrite);
         17 "writev": Use(Function::writev);
         18 "pwritev" 19 "pwritev64" 20 "pwritev2" 21 "pwritev64v2": Use(Function::pwritev);
         22 "sendfile" 23 "sendfile64": Copy { function: Function::sendfile, from: 1, to: 0 };

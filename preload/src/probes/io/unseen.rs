@@ -1,7 +1,8 @@
 //! Compares the hooks with the kernel, which counts all bytes that a process reads and writes.
 //!
-//! The kernel's count has pipes, sockets and our own files too, so the hooks sum those up here. What is then left
-//! beyond the trace's totals went to files in a way that passes no hook.
+//! The kernel's count has pipes, sockets and our own files too, so the hooks sum those up here. That sum may be too
+//! large, since most such calls count with the bytes that they ask for. What is then left beyond the trace's totals
+//! went to files in a way that passes no hook.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
