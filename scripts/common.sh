@@ -80,6 +80,19 @@ need_rust() {
   have cc || install_packages gcc libc6-dev || die "Rust needs a C compiler to link with"
 }
 
+# Prints a PATH whose Rust has the standard library for this target: rustup's, or else conda-forge's.
+path_with_rust_for() {
+  need_rust
+  if [[ -d $(rustc --print target-libdir --target "$1") ]] || { have rustup && rustup target add "$1" >&2; }; then
+    echo "$PATH"
+    return
+  fi
+  have micromamba || die "Rust's standard library for $1 needs rustup or micromamba"
+  [[ -d $target/$1/rust ]] || micromamba create --quiet --yes --no-deps --prefix "$target/$1/rust" --channel conda-forge \
+    {rust,rust-std-"$1",rust-std-"$(rustc --print host-tuple)"}=1.94.0 >&2
+  echo "$target/$1/rust/bin:$PATH"
+}
+
 build_release() {
   need_rust
   cargo build --release --locked

@@ -132,9 +132,9 @@ def read_child(tokens: Tokens, parent: Segments, folder: Path, attributes: str) 
         return [] if is_test else modules
     if is_test:
         return []
-    if given := re.search(r'#\[path="(.*?)"\]', attributes):
-        file = tokens.file.parent / given[1]
-        return read_module(Tokens(file), path, file.parent)
+    # A module with a file for each architecture has the imports of them all.
+    if files := [tokens.file.parent / given for given in re.findall(r'[\[,]path="(.*?)"', attributes)]:
+        return [module for file in files for module in read_module(Tokens(file), path, file.parent)]
     file = folder / f"{name}.rs"
     return read_module(Tokens(file if file.exists() else folder / name / "mod.rs"), path, folder / name)
 

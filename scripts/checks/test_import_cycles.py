@@ -37,6 +37,10 @@ class ImportCycles(unittest.TestCase):
         lines = ["lib.rs: a -> c -> b -> a", "  a.rs:2: crate::c::C", "  c.rs:1: crate::b::B", "  b.rs:1: crate::a::A"]
         self.assertEqual(check(files), (1, lines))
 
+    def test_each_architecture_has_its_imports(self) -> None:
+        root = '#[cfg_attr(one, path = "x.rs")] #[cfg_attr(other, path = "y.rs")] mod a; mod b;'
+        self.assert_cycle({"lib.rs": root, "x.rs": "pub struct A;", "y.rs": "use crate::b::B;"})
+
     def test_every_spelling_of_a_path_is_followed(self) -> None:
         for text in (
             "use super::b::B;",

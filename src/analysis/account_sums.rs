@@ -45,6 +45,7 @@ pub struct IntervalSums {
     pub seconds: BTreeMap<ThreadState, f64>,
     pub rss_bytes: u64,
     pub private_bytes: u64,
+    pub mapped_bytes: u64,
     pub load: Load,
 }
 
@@ -237,8 +238,15 @@ impl AccountSums {
         }
         if share > 0.0 {
             let bounds_ns = [from, to].map(|ns| focus.clamp(ns));
-            let &Interval { rss_bytes, private_bytes, .. } = interval;
-            self.intervals.push(IntervalSums { bounds_ns, seconds: by_state, rss_bytes, private_bytes, load });
+            let &Interval { rss_bytes, private_bytes, mapped_bytes, .. } = interval;
+            self.intervals.push(IntervalSums {
+                bounds_ns,
+                seconds: by_state,
+                rss_bytes,
+                private_bytes,
+                mapped_bytes,
+                load,
+            });
             for &(stack, samples) in &interval.faults {
                 *self.faults.entry(stack).or_default() += share * f64::from(samples);
             }

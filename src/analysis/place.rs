@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::Section;
-use ranktrace_model::{Function, Paradigm, Role, SiteId};
-use ranktrace_symbols::{CallPath, Frame};
+use ranktrace_model::{Function, Paradigm, Role, SiteId, StackId, Stacks};
+use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use serde::Serialize;
 
 use crate::process::ProcessProfile;
@@ -119,4 +119,18 @@ impl Place {
     pub(crate) fn is_call(&self, function: Function, path: &CallPath) -> bool {
         self.call == Some(function) && self.path == *path
     }
+}
+
+/// A stack by names, innermost first. If it is the path of a `call`, it starts with that.
+pub(crate) fn named_stack(
+    call: Option<Function>,
+    stack: StackId,
+    stacks: &Stacks,
+    binaries: &Binaries,
+    symbols: &mut Symbols,
+) -> CallPath {
+    // The fork and the join lie outside the region's own code.
+    let stack = if call.is_some_and(Function::is_of_region) { stacks.caller(stack) } else { stack };
+    let stack = symbols.stack(binaries, stacks, stack, call.is_some());
+    call.map_or(stack.clone(), |call| [Frame::named(call.name())].into_iter().chain(stack.iter().cloned()).collect())
 }

@@ -59,11 +59,13 @@ fn list(path: &Path, mut reader: Reader<File>, mut listing: Listing, focus: &Foc
             // It may define what later records use.
             false => listing.record(&record, &mut io::sink())?,
         }
-        if let Some(decoder) = matches!(record.body, Body::EndBlock).then(|| listing.packed_decoder()).flatten() {
+        if let Some((decoder, format)) =
+            matches!(record.body, Body::EndBlock).then(|| listing.packed_decoder()).flatten()
+        {
             let mut written = Ok(());
             let part = read_packed(path, reader.offset(), decoder, |_, thread, ns, item| {
                 if written.is_ok() && is_shown(record.rank, ns) {
-                    written = Listing::packed(record.rank, thread, ns, item, &mut out);
+                    written = Listing::packed(record.rank, thread, ns, item, format, &mut out);
                 }
             });
             written?;

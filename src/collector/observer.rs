@@ -64,7 +64,12 @@ pub trait CallObserver {
     fn cross(&mut self, _into: Option<LabelId>) {}
 
     /// As in [`Slot::Counted`].
-    fn take_reading(&mut self, _call: Option<SiteId>, _first: usize, _scaled: u32, _counts: [u64; 3]) {}
+    fn take_reading(&mut self, _call: Option<SiteId>, _counter: usize, _reading: [u64; 3]) {}
+
+    /// What the counters that go with calls have counted in all, if the thread reads them itself.
+    fn counts_so_far(&mut self) -> Option<[u64; 4]> {
+        None
+    }
 
     /// What the counters counted in the call that the thread is leaving.
     fn shown_counts(&mut self) -> Option<[u64; 4]> {

@@ -67,6 +67,9 @@ fn call_lines(report: &Report, only_waits: bool) -> BTreeMap<String, u64> {
         // The time of a scope, such as a program's own state in MPE's files, includes the calls within it.
         let calls = report.calls.iter().filter(|row| row.function.role() != Role::Scope);
         calls.for_each(|row| add(&row.path, row.function, None, row.seconds));
+        // Those inside an MPI call are part of its time.
+        let on_files = report.files.iter().filter_map(|row| Some((row, row.function.filter(|it| it.is_io())?)));
+        on_files.for_each(|(row, function)| add(&row.path, function, None, row.seconds));
     }
     let mut lines = BTreeMap::<String, u64>::new();
     for ((path, function, kind), seconds) in sums {

@@ -8,11 +8,11 @@ use ranktrace_model::{
 };
 
 use crate::format1::{self, Upgrader};
-use crate::marks;
 use crate::plain::{
     FIRST_EVENT, FIRST_PIECE, FORMAT_VERSION, JOINED, JOINED_BITS, LAST_PIECE, LAST_PLAIN_EVENT, MAX_NOTE_BYTES,
     carrier, is_note, load, nanoseconds, pair,
 };
+use crate::{marks, readings};
 
 /// What a record completes. Times are in nanoseconds from the records' time 0.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +67,7 @@ impl Decoder {
                 self.is_closing = true;
                 return Ok(None);
             }
+            Body::Cargo(CargoEvent { event, .. }) if readings::EVENTS.contains(&event) => return Ok(None),
             Body::Bare(bare) => self.state(ns, bare, None)?,
             Body::Cargo(CargoEvent { event, pad, cargo }) => self.state(ns, BareEvent { event, pad }, Some(cargo))?,
             Body::Message(_) if std::mem::take(&mut self.expects_arrow) => return Ok(None),

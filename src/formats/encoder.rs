@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::packed::blocks::Index;
 use crate::packed::{self, ChunkWriter, Hint, Piece};
 use crate::pages::Pages;
+use crate::readings::Readings;
 use crate::{marks, plain};
 
 /// Records are in the order of their times, so one that comes late gets the time of the record before it. An event
@@ -19,6 +20,8 @@ pub struct Encoder {
     /// anew.
     #[serde(skip)]
     defined: Vec<bool>,
+    #[serde(skip)]
+    readings: Readings,
     latest: i64,
     /// The format of the counts that go with each call, if any do.
     cargo_format: String,
@@ -171,6 +174,7 @@ impl Encoder {
         if let Note::CargoFormat(format) = note {
             self.cargo_format.clone_from(format);
         }
+        self.readings.records(note).into_iter().for_each(|body| self.append_rarely(thread, body));
         match self.is_packing() && note.is_of_timeline() {
             true => self.chunk.note(thread, self.latest, &plain::store(note)),
             false => self.stored_by(thread, &plain::store(note)),
@@ -193,7 +197,7 @@ impl Encoder {
 
     /// Names a label for MPE's tools. That must precede its first mark.
     pub fn name_label(&mut self, thread: u32, label: &Label, descriptions: &Descriptions) {
-        self.append_rarely(thread, marks::define(label, descriptions));
+        self.append_rarely(thread, marks::define(label, descriptions, &self.cargo_format));
     }
 
     /// Packed blocks do without the records that only MPE's tools need.

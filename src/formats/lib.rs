@@ -14,6 +14,7 @@ pub mod mpe;
 pub mod packed;
 mod pages;
 pub mod plain;
+pub mod readings;
 
 pub use decode::{DecodeError, Decoder, Item};
 pub use encoder::Encoder;

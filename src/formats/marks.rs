@@ -35,13 +35,15 @@ pub fn events(kind: LabelKind, name: &str, numbers: Option<[i32; 2]>, level: usi
     }
 }
 
-/// Names a label's events. It must precede the first of them. Whatever the program gave, MPE's tools take it.
-pub fn define(label: &Label, descriptions: &Descriptions) -> Body {
+/// Names a label's events. It must precede the first of them. Whatever the program gave, MPE's tools take it. A
+/// region with no format of its own gets that of the `counts` at its ends, which may be empty.
+pub fn define(label: &Label, descriptions: &Descriptions, counts: &str) -> Body {
     let name = Text::new(descriptions.name(label));
     let given = descriptions.of(label).and_then(|found| found.color.split(':').next()).map(str::trim);
     let by_name = || COLORS[FxBuildHasher.hash_one(&label.name) as usize % COLORS.len()];
     let color = Text::new(given.filter(|color| !color.is_empty()).unwrap_or_else(by_name));
-    let format = Some(Text::new(descriptions.format(label)));
+    let own = descriptions.format(label);
+    let format = Some(Text::new(if own.is_empty() && label.kind == LabelKind::Region { counts } else { own }));
     let format = format.filter(|format| clog2::cargo::decode(&format.to_str(), &[0; 32]).is_ok());
     let format = format.unwrap_or(Text::new(""));
     match label.kind {

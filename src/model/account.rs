@@ -82,6 +82,8 @@ pub struct Interval {
     pub rss_bytes: u64,
     /// The part of that which is [private](crate::memory::MemoryUse::private_bytes).
     pub private_bytes: u64,
+    /// The size of the private mappings that may be written, whether or not they have been touched.
+    pub mapped_bytes: u64,
     /// How many [samples of page faults](crate::memory::FAULTS_PER_STACK) had each stack. The rarest have none.
     pub faults: Vec<(StackId, u32)>,
 }

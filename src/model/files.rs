@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::function::Function;
 use crate::ids::SiteId;
-use crate::totals::add;
+use crate::sums::add;
 
 /// An access of fewer bytes costs about as much as one of this size.
 pub const SMALL_BYTES: u64 = 4096;

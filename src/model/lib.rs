@@ -18,6 +18,7 @@ mod process;
 pub mod regions;
 pub mod snapshot;
 mod stack;
+mod sums;
 mod time;
 mod totals;
 pub mod usage;

@@ -147,3 +147,8 @@ pub const MESSAGE_FORMAT: &str = "peer=%d tag=%d bytes=%d";
 pub fn value(cargo: &Cargo) -> f64 {
     f64::from_be_bytes(cargo.as_chunks().0[0])
 }
+
+/// The cargo that has these counts.
+pub fn of_counts(counts: [u64; 4]) -> Cargo {
+    std::array::from_fn(|at| counts[at / 8].to_be_bytes()[at % 8])
+}

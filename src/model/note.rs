@@ -14,8 +14,9 @@ use crate::process::Process;
 use crate::regions::MarkTotals;
 use crate::snapshot::Snapshot;
 use crate::stack::{Module, Name, Node, Site, StackId, Stacks, Written};
+use crate::sums;
 use crate::time::Alignment;
-use crate::totals::{self, CallTotal, Totals, WhileOn};
+use crate::totals::{CallTotal, Totals, WhileOn};
 use crate::usage::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,6 +107,11 @@ pub enum Note {
     Cropped([Option<i64>; 2]),
     /// Precedes its use.
     File(FileName),
+    /// What each counter of the record's thread has counted over the time since its last readings.
+    Readings {
+        over_ns: u64,
+        counts: Vec<(String, u64)>,
+    },
 }
 
 impl Note {
@@ -119,7 +125,7 @@ impl Note {
     pub fn is_of_timeline(&self) -> bool {
         match self {
             Self::Gap(gap) => gap.is_pause(),
-            Self::Resumed(_) | Self::WritesStalled | Self::Stalled { .. } => true,
+            Self::Resumed(_) | Self::WritesStalled | Self::Stalled { .. } | Self::Readings { .. } => true,
             _ => matches!(self, Self::Unsent { .. } | Self::Unread { .. }),
         }
     }
@@ -156,13 +162,13 @@ impl Totals {
                     self.accesses = counted;
                 }
             }
-            Note::Gap(Gap::Lost { events }) => totals::add(&mut self.lost_events, events),
-            Note::ThreadStart { .. } => totals::add(&mut self.threads, 1),
-            Note::Stalled { ns } => totals::add(&mut self.stalled_ns, ns),
+            Note::Gap(Gap::Lost { events }) => sums::add(&mut self.lost_events, events),
+            Note::ThreadStart { .. } => sums::add(&mut self.threads, 1),
+            Note::Stalled { ns } => sums::add(&mut self.stalled_ns, ns),
             Note::Unsent { site, to, bytes, .. } => {
                 self.count_send(site, to, bytes, u64::MAX);
                 if let Some(total) = self.calls.get_mut(site.0 as usize) {
-                    totals::add(&mut total.sent, bytes.wrapping_neg());
+                    sums::add(&mut total.sent, bytes.wrapping_neg());
                 }
             }
             Note::Unread { site, bytes } => {

@@ -12,7 +12,7 @@ use crate::calls::OpenCall;
 use crate::event::Event;
 use crate::function::{Function, Paradigm};
 use crate::marks::{Act, Label, LabelId, LabelKind, MAX_DEPTH, MAX_LABELS, MAX_NAME_BYTES, Mark, value};
-use crate::totals::add;
+use crate::sums::add;
 
 /// A region's times leave out the regions inside it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use crate::files::FileTotals;
 use crate::function::{Argument, Group};
 use crate::ids::{SiteId, WorldRank};
 use crate::openmp::OpenMpTotals;
+use crate::sums::add;
 use crate::usage::Usage;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,11 +110,6 @@ impl Traffic {
         add(&mut self.count, count);
         add(&mut self.bytes, bytes);
     }
-}
-
-#[inline(always)]
-pub(crate) fn add(total: &mut u64, amount: u64) {
-    *total = total.wrapping_add(amount);
 }
 
 impl Totals {

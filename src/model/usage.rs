@@ -10,6 +10,7 @@ use crate::ids::SiteId;
 use crate::marks::LabelId;
 use crate::memory::MemoryLimit;
 use crate::stack::StackId;
+use crate::sums::add;
 
 /// A thread is sampled whenever it has run for this time, which is no multiple of the scheduler's tick.
 /// A thread that has run for long is sampled less often, and each of its samples then counts several times.
@@ -129,10 +130,19 @@ pub struct Counter {
     pub user_only: bool,
     /// Whether the event had to share the hardware, so that its counts are scaled up from part of the time.
     pub scaled: bool,
-    /// As the kernel gave them, summed over the threads that the flusher read.
+    /// As the kernel gave them, summed over threads.
     pub raw: u64,
     pub enabled_ns: u64,
     pub running_ns: u64,
+}
+
+/// A cache for data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheLevel {
+    L1,
+    L2,
+    Last,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -175,14 +185,33 @@ pub struct Tally {
     pub kernel: BTreeMap<KernelGroup, KernelTime>,
     /// How often a sample found the thread in each stack, outside the kernel.
     pub samples: BTreeMap<StackId, u64>,
+    /// Indexed as `counts`: how many of each hardware counter's own samples those rest on.
+    pub counter_samples: Vec<u64>,
+    /// Likewise: what the thread's own readings have added to each counter, with its enabled and its running time. They are
+    /// [settled](Usage::settle_turns) before they are written.
+    #[serde(skip)]
+    pub turns: Vec<[u64; 3]>,
+}
+
+fn entry<T: Clone + Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    list.resize(list.len().max(index + 1), T::default());
+    &mut list[index]
 }
 
 impl Tally {
     pub fn count(&mut self, counter: usize, amount: u64) {
-        if self.counts.len() <= counter {
-            self.counts.resize(counter + 1, 0);
+        add(entry(&mut self.counts, counter), amount);
+    }
+
+    pub fn count_sampled(&mut self, counter: usize, amount: u64, samples: u64) {
+        self.count(counter, amount);
+        if samples != 0 {
+            add(entry(&mut self.counter_samples, counter), samples);
         }
-        self.counts[counter] = self.counts[counter].saturating_add(amount);
+    }
+
+    pub fn add_turns(&mut self, counter: usize, amounts: [u64; 3]) {
+        entry(&mut self.turns, counter).iter_mut().zip(amounts).for_each(|(sum, amount)| add(sum, amount));
     }
 
     pub fn add_kernel(&mut self, group: KernelGroup, time: KernelTime) {
@@ -194,6 +223,12 @@ impl Tally {
 
     pub fn add(&mut self, other: &Self) {
         other.counts.iter().enumerate().for_each(|(counter, &amount)| self.count(counter, amount));
+        other
+            .counter_samples
+            .iter()
+            .enumerate()
+            .for_each(|(counter, &samples)| self.count_sampled(counter, 0, samples));
+        other.turns.iter().enumerate().for_each(|(counter, &amounts)| self.add_turns(counter, amounts));
         other.kernel.iter().for_each(|(&group, &time)| self.add_kernel(group, time));
         for (&frame, &samples) in &other.samples {
             let sum = self.samples.entry(frame).or_default();
@@ -222,7 +257,8 @@ pub struct Usage {
     /// The smallest step of the clock that the hooks read.
     pub clock_resolution_ps: u64,
     pub counters: Vec<Counter>,
-    /// Whether any count was read at a flush and shared out by samples, rather than read at the calls.
+    /// Whether any count was read at a flush and shared out by samples, rather than read at the calls. In format 1
+    /// those were samples of time, whatever the counter.
     pub apportioned: bool,
     /// The time that one sample stands for.
     pub sample_ns: u64,
@@ -258,8 +294,45 @@ pub struct Usage {
     pub memory_limit: Option<MemoryLimit>,
     /// `None` if file I/O was not recorded.
     pub files: Option<FileCoverage>,
+    /// The hardware counts outside calls, by the stacks of their own samples. A stack starts with the start of a function.
+    pub stack_counts: BTreeMap<StackId, Tally>,
+    /// The cache that `cache-references` and `cache-misses` are of, if that is known.
+    pub missed_cache: Option<CacheLevel>,
+    /// It is 0 in format 1.
+    pub page_bytes: u64,
 }
 
 impl Usage {
     pub const MAX_THREADS: u32 = 256;
+
+    /// Turns the threads' own readings into counts. Where counters have taken turns, each section is scaled by its own
+    /// times. One in which a counter never ran gets that counter's mean rate.
+    pub fn settle_turns(&mut self) {
+        for tally in self.tallies.values_mut() {
+            for (index, (counter, [raw, enabled_ns, running_ns])) in
+                self.counters.iter().zip(std::mem::take(&mut tally.turns)).enumerate()
+            {
+                let (count, ns) = if running_ns == 0 { (counter.raw, counter.running_ns) } else { (raw, running_ns) };
+                let scaled =
+                    (u128::from(count) * u128::from(enabled_ns)).checked_div(ns.into()).filter(|_| counter.scaled);
+                tally.count(index, scaled.map_or(raw, |count| count as u64));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_section_is_scaled_by_its_own_turns() {
+        let counter = Counter { scaled: true, raw: 310, enabled_ns: 250, running_ns: 100, ..Counter::default() };
+        let mut usage = Usage { counters: vec![counter], ..Usage::default() };
+        for (site, turns) in (0..).zip([[300, 100, 75], [10, 100, 25], [0, 50, 0]]) {
+            usage.tallies.entry((Some(0), Section::Call(SiteId(site)))).or_default().add_turns(0, turns);
+        }
+        usage.settle_turns();
+        assert_eq!(usage.tallies.values().map(|tally| tally.counts[0]).collect::<Vec<_>>(), [400, 40, 155]);
+    }
 }

@@ -19,6 +19,8 @@ pub enum Fact<S> {
     Faults,
     /// Where the thread was at a page fault. These are rarer, and add nothing to the count of faults.
     Touch(S),
+    /// A sample of the hardware counter with this number, which it takes after so many events.
+    Counted { counter: usize, period: u64, place: S },
     /// Time off the core. A long interval comes in pieces, of which the first `starts` it.
     Off { ns: u64, preempted: bool, starts: bool },
 }
@@ -83,6 +85,11 @@ impl<S> Activity<S> {
             }
             Record::Lost(records) => (self.state, self.lost_records) = (State::Unknown, self.lost_records + records),
         }
+    }
+
+    /// Puts a fact from another source in its place among the others.
+    pub fn insert(&mut self, ns: i64, fact: Fact<S>) {
+        self.facts.insert(self.facts.partition_point(|&(other, _)| other <= ns), (ns, fact));
     }
 
     /// Whether the records show the thread on a core, or waiting for one since it was preempted.

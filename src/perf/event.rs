@@ -5,7 +5,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use ranktrace_model::usage::Refusal;
 
-use crate::names::Config;
+/// What the kernel is asked to count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub kind: u32,
+    pub config: u64,
+}
 
 pub fn attributes(Config { kind, config }: Config, user_only: bool) -> perf_event_attr {
     // Every kernel since 4.1 knows this much of the structure.

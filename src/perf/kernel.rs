@@ -6,20 +6,24 @@ use ranktrace_model::usage::KernelGroup;
 use ranktrace_model::usage::KernelGroup::*;
 
 /// How the names start of the functions through which each kind of work passes, less any `asm_` and underscores in
-/// front. The first row that fits counts. The entry points among them are x86-64's; on another processor their
-/// samples fall to a later frame, or to no group.
-const PREFIXES: [(KernelGroup, &str); 11] = [
-    (PageFault, "exc_page_fault do_page_fault do_user_addr_fault handle_mm_fault page_fault"),
+/// front. The first row that fits counts. The entry points among them are those of x86-64 and of aarch64.
+const PREFIXES: [(KernelGroup, &str); 13] = [
+    (
+        PageFault,
+        "exc_page_fault do_page_fault do_user_addr_fault handle_mm_fault page_fault do_mem_abort el0_da el0_ia",
+    ),
     (Softirq, "do_softirq handle_softirqs"),
     (Irq, "common_interrupt sysvec_ do_IRQ apic_timer_interrupt smp_apic_timer_interrupt handle_irq_event"),
+    (Irq, "el0_interrupt el1_interrupt gic_handle_irq"),
     (Exception, "exc_ do_trap do_error_trap"),
     (Signal, "arch_do_signal do_signal get_signal handle_signal send_signal do_send_sig_info group_send_sig_info"),
-    (Syscall, "do_syscall_ entry_SYSCALL x64_sys_call syscall_"),
+    (Syscall, "do_syscall_ entry_SYSCALL x64_sys_call syscall_ el0_svc do_el0_svc invoke_syscall"),
     (Scheduler, "schedule finish_task_switch try_to_wake_up do_sched_yield"),
     (Icmp, "icmp_ icmpv6_ ping_v4_ ping_v6_ ping_rcv ping_recvmsg"),
     (Tcp, "tcp_"),
     (Socket, "sock_ sys_send sys_recv sys_connect sys_accept sys_socket unix_ inet_sendmsg inet_recvmsg"),
     (Signal, "x64_sys_rt_sigreturn do_sys_rt_sigreturn x64_sys_kill x64_sys_tgkill"),
+    (Signal, "arm64_sys_rt_sigreturn arm64_sys_kill arm64_sys_tgkill"),
 ];
 
 /// The kernel's text, in address ranges that each belong to one group or none.

@@ -26,7 +26,7 @@ unsafe impl Send for Mapping {}
 
 /// This does not use rustix's function, which reads the kernel's copy of the auxiliary vector. Under Valgrind
 /// that copy is the tool's, and names a vDSO that is no longer mapped.
-fn page_size() -> usize {
+pub(crate) fn page_size() -> usize {
     // SAFETY: takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

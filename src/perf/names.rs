@@ -1,13 +1,12 @@
-//! Events by the names that `perf list` gives them.
+//! Events by the names that `perf list` gives them, and by those of PAPI's presets.
+
+use std::path::Path;
 
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
+use ranktrace_model::usage::CacheLevel;
 
-/// What the kernel is asked to count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Config {
-    pub kind: u32,
-    pub config: u64,
-}
+pub use crate::event::Config;
+use crate::processor;
 
 pub const TASK_CLOCK: Config = Config { kind: PERF_TYPE_SOFTWARE, config: 1 };
 pub const PAGE_FAULTS: Config = Config { kind: PERF_TYPE_SOFTWARE, config: 2 };
@@ -41,8 +40,42 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 const CACHE_EVENTS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
+/// PAPI's presets that are one of the kernel's generic events, each without its `PAPI_`.
+const PRESETS: [(&str, &str); 16] = [
+    ("TOT_CYC", "cycles"),
+    ("TOT_INS", "instructions"),
+    ("REF_CYC", "ref-cycles"),
+    ("BR_INS", "branches"),
+    ("BR_MSP", "branch-misses"),
+    ("LD_INS", "L1-dcache-loads"),
+    ("SR_INS", "L1-dcache-stores"),
+    ("L1_DCM", "L1-dcache-load-misses"),
+    ("L1_LDM", "L1-dcache-load-misses"),
+    ("L1_STM", "L1-dcache-store-misses"),
+    ("L1_ICM", "L1-icache-load-misses"),
+    ("L3_LDM", "LLC-load-misses"),
+    ("TLB_DM", "dTLB-load-misses"),
+    ("TLB_IM", "iTLB-load-misses"),
+    ("STL_ICY", "stalled-cycles-frontend"),
+    ("RES_STL", "stalled-cycles-backend"),
+];
+
+/// The event for one of PAPI's presets, on a processor whose generic events are of this `cache`.
+pub fn preset(name: &str, cache: impl FnOnce() -> Option<CacheLevel>) -> Option<&'static str> {
+    let name = name.to_ascii_uppercase();
+    let name = name.strip_prefix("PAPI_")?;
+    PRESETS.iter().find(|(preset, _)| *preset == name).map(|&(_, event)| event).or_else(|| match (cache()?, name) {
+        (CacheLevel::L1, "L1_DCA") | (CacheLevel::L2, "L2_TCA") | (CacheLevel::Last, "L3_TCA") => {
+            Some("cache-references")
+        }
+        (CacheLevel::L2, "L2_TCM") | (CacheLevel::Last, "L3_TCM") => Some("cache-misses"),
+        _ => None,
+    })
+}
+
 /// The usual spelling of a name in any case, and what it stands for.
 pub fn parse(name: &str) -> Option<(String, Config)> {
+    let name = preset(name, processor::missed_cache).unwrap_or(name);
     let listed = |kind, rows: &[&[&str]]| {
         let (config, row) =
             (0..).zip(rows).find(|(_, row)| row.iter().any(|known| known.eq_ignore_ascii_case(name)))?;
@@ -61,7 +94,12 @@ pub fn parse(name: &str) -> Option<(String, Config)> {
         let digits = Some(digits.trim_start_matches("0x")).filter(|digits| !digits.starts_with('+'))?;
         Some((name.to_ascii_lowercase(), Config { kind: PERF_TYPE_RAW, config: u64::from_str_radix(digits, 16).ok()? }))
     };
-    listed(PERF_TYPE_HARDWARE, &HARDWARE).or_else(|| listed(PERF_TYPE_SOFTWARE, &SOFTWARE)).or_else(cache).or_else(raw)
+    let of_this_processor = || {
+        let name = name.to_ascii_lowercase();
+        processor::listed_event(Path::new(processor::PMUS), &name).map(|config| (name, config))
+    };
+    let generic = listed(PERF_TYPE_HARDWARE, &HARDWARE).or_else(|| listed(PERF_TYPE_SOFTWARE, &SOFTWARE));
+    generic.or_else(cache).or_else(raw).or_else(of_this_processor)
 }
 
 impl Config {
@@ -75,20 +113,23 @@ impl Config {
     }
 
     /// The two clocks count kernel time too, whatever is excluded.
-    pub(crate) fn is_clock(self) -> bool {
+    pub fn is_clock(self) -> bool {
         self.is_software() && self.config <= 1
     }
 
-    /// Whether it counts page faults: all of them, or the minor or major ones.
-    pub fn is_faults(self) -> bool {
-        self.is_software() && matches!(self.config, 2 | 5 | 6)
+    /// Whether it counts all page faults, or the minor ones, which are nearly all.
+    pub fn is_mostly_faults(self) -> bool {
+        self.is_software() && matches!(self.config, 2 | 5)
     }
 
-    /// The same event on one kind of core of a hybrid processor, whose PMU has this type.
-    pub fn on_pmu(self, pmu: u32) -> Self {
+    /// The same event on one kind of core of a hybrid processor, whose PMU has this type. `None` if it is another PMU's own.
+    pub fn on_pmu(self, pmu: u32) -> Option<Self> {
         match self.kind {
-            PERF_TYPE_RAW => Self { kind: pmu, ..self },
-            _ => Self { config: self.config | u64::from(pmu) << 32, ..self },
+            PERF_TYPE_RAW => Some(Self { kind: pmu, ..self }),
+            PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE => {
+                Some(Self { config: self.config | u64::from(pmu) << 32, ..self })
+            }
+            own => (own == pmu).then_some(self),
         }
     }
 }
@@ -105,8 +146,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub const DEFAULT: &str =
-        "cycles,instructions,cache-references,cache-misses,branches,branch-misses,task-clock,page-faults";
+    /// Five hardware events fit beside the kernel's watchdog on AMD's Zen, on Intel's cores with two threads, and on Arm's.
+    pub const DEFAULT: &str = "cycles,instructions,cache-references,cache-misses,branch-misses,task-clock,page-faults";
     pub const MAX: usize = 24;
 
     pub fn parse(list: &str) -> Self {
@@ -120,7 +161,8 @@ impl Selection {
                     selection.complaints.push(format!("{word:?} has a modifier; leave that out"))
                 }
                 None => selection.complaints.push(format!(
-                    "{word:?} is not a hardware, cache or software event of `perf list`, nor a raw code such as r01c2"
+                    "{word:?} is not a hardware, cache, software or kernel PMU event of `perf list`, nor one of \
+                     PAPI's common presets, nor a raw code such as r01c2"
                 )),
             }
         }

@@ -14,11 +14,26 @@ pub struct Reading {
 impl Reading {
     /// The estimate for the whole time. `None` if the thread has run and the event never has.
     pub fn scaled(self) -> Option<u64> {
-        if self.running_ns >= self.enabled_ns {
-            return Some(self.raw);
+        if self.running_ns >= self.enabled_ns { Some(self.raw) } else { self.at_its_rate() }
+    }
+
+    /// What the event would have counted in its enabled time, at the rate at which it did count.
+    pub fn at_its_rate(self) -> Option<u64> {
+        let count = (u128::from(self.raw) * u128::from(self.enabled_ns)).checked_div(self.running_ns.into())?;
+        Some(u64::try_from(count).unwrap_or(u64::MAX))
+    }
+
+    /// Whether the event has had to take turns. The kinds of core of a hybrid processor are read a moment apart.
+    pub fn is_scaled(self) -> bool {
+        self.running_ns < self.enabled_ns - self.enabled_ns / 1000
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            raw: self.raw.saturating_sub(earlier.raw),
+            enabled_ns: self.enabled_ns.saturating_sub(earlier.enabled_ns),
+            running_ns: self.running_ns.saturating_sub(earlier.running_ns),
         }
-        let scaled = (u128::from(self.raw) * u128::from(self.enabled_ns)).checked_div(self.running_ns.into())?;
-        Some(u64::try_from(scaled).unwrap_or(u64::MAX))
     }
 
     /// Adds the same event on another kind of core. Each is enabled all the time, and runs only on its own kind.
@@ -47,7 +62,10 @@ pub struct Page {
     pub time_shift: AtomicU16,
     pub time_mult: AtomicU32,
     pub time_offset: AtomicU64,
-    pub unused: [AtomicU64; 120],
+    pub time_zero_and_size: [AtomicU64; 2],
+    pub time_cycles: AtomicU64,
+    pub time_mask: AtomicU64,
+    pub unused: [AtomicU64; 116],
     pub data_head: AtomicU64,
     pub data_tail: AtomicU64,
 }
@@ -59,16 +77,19 @@ const _: () = {
     assert!(offset_of!(Page, offset) == offset_of!(Kernel, offset));
     assert!(offset_of!(Page, pmc_width) == offset_of!(Kernel, pmc_width));
     assert!(offset_of!(Page, time_offset) == offset_of!(Kernel, time_offset));
+    assert!(offset_of!(Page, time_mask) == offset_of!(Kernel, time_mask));
     assert!(offset_of!(Page, data_tail) == offset_of!(Kernel, data_tail));
 };
 
 pub const CAN_RDPMC: u64 = 1 << 2;
 pub const CAN_TELL_TIME: u64 = 1 << 3;
+/// The clock has fewer than 64 bits, as on Arm.
+pub const HAS_SHORT_CLOCK: u64 = 1 << 5;
 
 /// The processor's two instructions that a reading needs.
 pub trait Processor {
-    /// Called only with a number that the kernel has just given.
-    fn counter(&self, number: u32) -> u64;
+    /// Called only with a number that the kernel has just given. `None` if we know no such counter.
+    fn counter(&self, number: u32) -> Option<u64>;
     fn cycles(&self) -> u64;
 }
 
@@ -91,7 +112,12 @@ impl Page {
         let number = self.index.load(Relaxed).checked_sub(1).filter(|_| capabilities & CAN_RDPMC != 0)?;
         if capabilities & CAN_TELL_TIME != 0 {
             // The two times are as of the event's last scheduling.
-            let scaled = (u128::from(processor.cycles()) * u128::from(self.time_mult.load(Relaxed)))
+            let mut cycles = processor.cycles();
+            if capabilities & HAS_SHORT_CLOCK != 0 {
+                let base = self.time_cycles.load(Relaxed);
+                cycles = base.wrapping_add(cycles.wrapping_sub(base) & self.time_mask.load(Relaxed));
+            }
+            let scaled = (u128::from(cycles) * u128::from(self.time_mult.load(Relaxed)))
                 .checked_shr(self.time_shift.load(Relaxed).into())?;
             let since = self.time_offset.load(Relaxed).wrapping_add(scaled as u64);
             (enabled_ns, running_ns) = (enabled_ns.wrapping_add(since), running_ns.wrapping_add(since));
@@ -99,7 +125,7 @@ impl Page {
             return None;
         }
         let unused_bits = 64u32.checked_sub(self.pmc_width.load(Relaxed).into()).filter(|&bits| bits < 64)?;
-        let counted = ((processor.counter(number) << unused_bits) as i64) >> unused_bits;
+        let counted = ((processor.counter(number)? << unused_bits) as i64) >> unused_bits;
         Some(Reading { raw: self.offset.load(Relaxed).wrapping_add(counted) as u64, enabled_ns, running_ns })
     }
 }

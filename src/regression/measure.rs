@@ -179,24 +179,28 @@ impl RunMetrics {
         }
     }
 
-    /// Samples of time cannot split instructions between computing and spinning in MPI. So counts that were apportioned
-    /// are taken only without MPI, and then as their sum.
+    /// With MPI, only those between calls count, and only if they are known to 1%. Without it, counts that were read at the
+    /// flushes are taken as their exact sum.
     fn add_instructions(&mut self, report: &Report, summaries: &[ProcessSummary]) {
-        let rows = || report.usage.counters.iter().filter(|row| &*row.name == "instructions" && !row.owner.of_child);
-        let is_apportioned = rows().any(|row| row.apportioned);
-        if is_apportioned && self.ranks.is_some() {
-            return;
-        }
+        const MOST_ERROR: f64 = 0.01;
+        let rows = || report.usage.own_counters().filter(|row| &*row.name == "instructions");
+        let (is_apportioned, has_mpi) = (rows().any(|row| row.apportioned), self.ranks.is_some());
         let counted = summaries.iter().map(|summary| {
             let counts = summary.counts.get("instructions")?;
-            Some((summary.owner.rank, if is_apportioned { counts.total() } else { counts.of(Phase::Compute) }))
+            let is_known = |&(count, error): &(f64, f64)| error <= MOST_ERROR * count;
+            let count = match (is_apportioned, has_mpi) {
+                (false, _) => counts.of(Phase::Compute),
+                (true, false) => counts.total(),
+                (true, true) => summary.count_with_error(Phase::Compute, "instructions").filter(is_known)?.0,
+            };
+            Some((summary.owner.rank, count))
         });
         let Some(counted) = counted.collect::<Option<Vec<_>>>().map(sum_by_key) else { return };
         let total: f64 = counted.values().sum();
         if total == 0.0 || counted.len() < report.ranks.len() {
             return;
         }
-        self.instructions_estimated = rows().any(|row| row.scaled);
+        self.instructions_estimated = rows().any(|row| row.scaled) || (is_apportioned && has_mpi);
         // Counts with the kernel's part and without it must never be compared.
         let metric = if rows().any(|row| row.user_only) { Metric::UserInstructions } else { Metric::Instructions };
         self.metrics.insert(metric, total);

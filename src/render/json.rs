@@ -63,6 +63,9 @@ fn finding(finding: &Finding) -> Value {
             keys["causes"] = json!(causes.collect::<Vec<&str>>());
             keys["file"] = json!(file_path(&found.file));
         }
+        Evidence::Imbalance(found) | Evidence::SlowHost(found, _) => {
+            found.pace.inspect(|pace| keys["instruction_ratio"] = json!(pace.instruction_ratio));
+        }
         Evidence::Memory(found) => {
             keys["causes"] = json!([<&str>::from(found)]);
             if let MemoryFault::Growth { bytes_per_second, full_at_seconds, .. } = found {
@@ -120,6 +123,7 @@ pub fn json_document(report: &Report) -> impl Serialize {
         files: Rows(files.iter().collect(), |row| json!({ "file": file_path(&row.file) })),
         memory: &memory.processes,
         page_faults: &memory.faults,
+        stack_counts: &usage.stack_counts,
         locks,
         thread_waits,
         openmp: &openmp.regions,

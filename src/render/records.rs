@@ -8,6 +8,7 @@ use clog2::{Body, CommEntry, MessageEvent, Preamble, Record, cargo};
 use itertools::Itertools;
 use ranktrace_environment::secrets;
 use ranktrace_formats::{DecodeError, Decoder, Item, plain};
+use ranktrace_model::marks::of_counts;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{ANY_TAG, Event, Frame, FunctionDef, ModuleId, Node, Note, ObjectId, Process, Waker, WorldRank};
 
@@ -27,6 +28,8 @@ pub struct Listing {
     /// A decoder for each rank of a merged file, or one for a local file. Empty until a note shows that the file is
     /// ours.
     decoders: HashMap<i32, Decoder>,
+    /// The format of the counts that go with calls.
+    counts_format: String,
 }
 
 impl Listing {
@@ -62,12 +65,20 @@ impl Listing {
 
     pub fn record(&mut self, record: &Record, out: &mut impl Write) -> io::Result<()> {
         let Record { time, icomm, rank, thread, ref body } = *record;
+        self.define(record);
         let items = self.decode(record);
         let is_last = |item: &Item| matches!(item, Item::Note(_, note) if **note == Note::Packed);
         self.is_packed_next |= !self.finalized && items.iter().flatten().any(is_last);
+        for item in items.iter().flatten() {
+            if let Item::Note(_, note) = item
+                && let Note::CargoFormat(format) = &**note
+            {
+                self.counts_format.clone_from(format);
+            }
+        }
         let describe = |item: Item| match item {
             Item::Event(_, mark @ Event::Mark(_)) => format!("{} ({})", self.standard(body), event(mark)),
-            item => describe(plain::nanoseconds(time), item),
+            item => describe(plain::nanoseconds(time), item, &self.counts_format),
         };
         let text = match items {
             Ok(items) if !items.is_empty() => items.into_iter().map(describe).join("; "),
@@ -79,13 +90,14 @@ impl Listing {
     }
 
     /// The decoder that goes on into the packed blocks, once the record that ends the last standard block is listed.
-    pub fn packed_decoder(&mut self) -> Option<&mut Decoder> {
-        self.decoders.get_mut(&0).filter(|_| std::mem::take(&mut self.is_packed_next))
+    /// It comes with the format of the counts.
+    pub fn packed_decoder(&mut self) -> Option<(&mut Decoder, &str)> {
+        Some((self.decoders.get_mut(&0).filter(|_| std::mem::take(&mut self.is_packed_next))?, &self.counts_format))
     }
 
     /// Lists something that is packed with the time `ns`.
-    pub fn packed(rank: i32, thread: u32, ns: i64, item: Item, out: &mut impl Write) -> io::Result<()> {
-        line(plain::seconds(ns), [0, rank, thread as i32], "(packed)", &describe(ns, item), out)
+    pub fn packed(rank: i32, thread: u32, ns: i64, item: Item, format: &str, out: &mut impl Write) -> io::Result<()> {
+        line(plain::seconds(ns), [0, rank, thread as i32], "(packed)", &describe(ns, item, format), out)
     }
 
     fn decode(&mut self, record: &Record) -> Result<Vec<Item>, DecodeError> {
@@ -141,12 +153,17 @@ fn line(time: f64, [icomm, rank, thread]: [i32; 3], kind: &str, text: &str, out:
 }
 
 /// The item is stored with the time `stored_ns`.
-fn describe(stored_ns: i64, item: Item) -> String {
-    match item {
-        Item::Event(ns, what) if ns == stored_ns => event(what),
-        Item::Event(ns, what) => format!("{} ({} ns earlier)", event(what), stored_ns.abs_diff(ns)),
-        Item::Note(_, what) => note(&what),
-    }
+fn describe(stored_ns: i64, item: Item, counts_format: &str) -> String {
+    let (ns, what) = match item {
+        Item::Event(ns, what) => (ns, what),
+        Item::Note(_, what) => return note(&what),
+    };
+    let counts = match what {
+        Event::Leave { counts: Some(counts), .. } => cargo::display(counts_format, &of_counts(counts)).ok(),
+        _ => None,
+    };
+    let earlier = (ns != stored_ns).then(|| format!("({} ns earlier)", stored_ns.abs_diff(ns)));
+    [Some(event(what)), counts, earlier].into_iter().flatten().join(" ")
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -165,10 +182,9 @@ fn event(event: Event) -> String {
     let access = |object: ObjectId, target| format!("object={} target={}", object.0, peer(target));
     match event {
         Event::Enter { call, site } => format!("enter {} site={}", call.name(), site.0),
-        Event::Leave { call, outcome, request, counts } => {
+        Event::Leave { call, outcome, request, .. } => {
             let request = request.map(|request| format!(" request={}", request.0)).unwrap_or_default();
-            let counts = counts.map(|[a, b, c, d]| format!(" counts={a},{b},{c},{d}")).unwrap_or_default();
-            format!("leave {} {}{request}{counts}", call.name(), format!("{outcome:?}").to_lowercase())
+            format!("leave {} {}{request}", call.name(), format!("{outcome:?}").to_lowercase())
         }
         Event::Send { comm, to, tag, bytes } => format!("send to={} tag={tag} bytes={bytes} comm={}", peer(to), comm.0),
         Event::Post { comm, from, tag, posting } => {
@@ -235,6 +251,10 @@ fn note(note: &Note) -> String {
         Note::Usage(reading) => usage(reading),
         Note::Symbols(bytes) => format!("symbols bytes={}", bytes.len()),
         Note::CargoFormat(format) => format!("cargo format {format:?}"),
+        Note::Readings { over_ns, counts } => format!(
+            "readings over_ns={over_ns}{}",
+            counts.iter().map(|(name, count)| format!(" {name}={count}")).join("")
+        ),
         other => format!("{other:?}"),
     }
 }

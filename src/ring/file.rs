@@ -17,7 +17,7 @@ pub const PREFIX: &str = "ranktrace-";
 pub const AREA_BYTES: u64 = 8 << 20;
 pub const DEFINITIONS_AT: u64 = 2 * AREA_BYTES;
 pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
-/// The page before the places starts with the [`State`](ranktrace_model::State) that the process last asked to have
+/// The last 4 KiB before the places start with the [`State`](ranktrace_model::State) that the process last asked to have
 /// in its header. It may have ended before that was written.
 pub const STATE_AT: u64 = PLACES_AT - 4096;
 pub const MAX_PLACES: u32 = 256;

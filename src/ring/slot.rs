@@ -186,9 +186,8 @@ slots! {
     17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: CommRank, tag: i32, bytes: u32 }
     /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
     18 Finish { source: CommRank, ticks: u64, handle: u64, tag: i32, bytes: u32 }
-    /// The thread's own reading of three counters, from number `first` on, for the slot that follows. Each is the
-    /// scaled count since the thread began, or all ones if there is none. `scaled` has a bit for each of the three.
-    19 Counted { first: u8, scaled: u32, a: u64, b: u64, c: u64 }
+    /// The thread's own reading of one counter, for the slot that follows.
+    19 Counted { counter: u8, raw: u64, enabled_ns: u64, running_ns: u64 }
     /// `MPI_Pcontrol` pauses the timeline, or lets it go on.
     20 Control { on: u8, ticks: u64 }
     /// A call on a file begins. The low 16 bits of `subject` are that file's id, and the next 16 are the id of the one

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::io::{Seek, Write};
 
 use clog2::{Body, Preamble, Record, Text, Writer};
+use ranktrace_formats::readings::Readings;
 use ranktrace_formats::{marks, plain};
 use ranktrace_model::marks::Descriptions;
 use ranktrace_model::{Event, Note, Process};
@@ -57,7 +58,7 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         plain::encode_note(&note).try_for_each(|body| write(&mut writer, 0.0, row, 0, body))?;
     }
 
-    let mut format = String::new();
+    let (mut format, mut readings) = (String::new(), Readings::default());
     // Each process defines its functions for itself, and MPE's tools need their states once.
     let (mut defined, mut has_state) = (vec![Vec::new(); rows.len()], FxHashSet::default());
     // By event: a label that has it, and how the file defines it so far.
@@ -74,12 +75,12 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
                     Note::Described(description) => drop(descriptions.add(description)),
                     Note::Label(label) => {
                         if let Entry::Vacant(entry) = labels.entry(label.events) {
-                            write(entry.insert((label.clone(), marks::define(label, &descriptions))).1)?;
+                            write(entry.insert((label.clone(), marks::define(label, &descriptions, &format))).1)?;
                         }
                     }
                     _ => {}
                 }
-                plain::encode_note(note).try_for_each(write)
+                readings.records(note).into_iter().chain(plain::encode_note(note)).try_for_each(write)
             }
             Item::Logged(_) | Item::Totals(_) => Ok(()),
             Item::Event(ns, event, _) => {
@@ -103,9 +104,11 @@ pub fn merge(run: &Run, focus: &Focus, symbols: Vec<u8>, sink: impl Write + Seek
         None => write_step(step),
     })?;
     // A state of MPE's may be described after its use. The last definition counts.
-    for (label, _) in labels.values().filter(|(label, written)| marks::define(label, &descriptions) != *written) {
+    for (label, _) in
+        labels.values().filter(|(label, written)| marks::define(label, &descriptions, &format) != *written)
+    {
         let row = rows.first().copied().unwrap_or(0);
-        write(&mut writer, plain::seconds(latest), row, 0, marks::define(label, &descriptions))?;
+        write(&mut writer, plain::seconds(latest), row, 0, marks::define(label, &descriptions, &format))?;
     }
     writer.finish(&[plain::world_entry()])?;
     Ok(defects.faults)

@@ -9,13 +9,12 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::MAX_FRAMES;
 use crate::cursor::{Cursor, Step};
 use crate::links::{Fit, Links};
 use crate::memory::{AddressSpace, StackWords};
 use crate::rules::Rules;
 use crate::unwinder::Unwinder;
-use crate::x86_64 as arch;
+use crate::{MAX_FRAMES, arch};
 
 /// How many words of the stack one sample may search for return addresses, and how many of those it may follow.
 const MAX_SEARCHED: u32 = 16 << 10;
@@ -161,6 +160,7 @@ impl Attempt<'_> {
             self.searched += 1;
             let may_go_on = self.searched <= MAX_SEARCHED && self.guesses < MAX_GUESSES;
             let Some(address) = may_go_on.then(|| self.words.get(self.space, slot)).flatten() else { break };
+            let address = arch::without_signature(address);
             if self.space.search_table(address).is_none() {
                 continue;
             }
@@ -185,9 +185,10 @@ impl Attempt<'_> {
         let unwinder = &mut self.completer.unwinder;
         let uses_frame_pointer = unwinder.rules(self.space, frame.instruction()).is_some_and(Rules::use_frame_pointer);
         if frame.frame_pointer.is_some() || !uses_frame_pointer {
-            return Some(Cursor { address, stack_pointer: slot + 8, frame_pointer: None, is_interrupted: false });
+            return arch::caller_beside(slot, address, |at| self.words.get(self.space, at));
         }
-        let frame = Cursor { frame_pointer: Some(arch::frame_pointer_beside(slot)), ..frame };
+        // A function keeps its caller's frame pointer right below its return address, and its own points there.
+        let frame = Cursor { frame_pointer: Some(slot.wrapping_sub(8)), ..frame };
         match unwinder.step(self.space, frame, |space, address| self.words.get(space, address)) {
             Step::Caller(caller) if caller.address == address => Some(caller),
             _ => None,

@@ -7,6 +7,8 @@ pub struct Cursor {
     pub address: u64,
     pub stack_pointer: u64,
     pub frame_pointer: Option<u64>,
+    /// The link register, where the processor has one and the frame was interrupted.
+    pub link: Option<u64>,
     pub is_interrupted: bool,
 }
 

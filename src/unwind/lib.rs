@@ -8,6 +8,10 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
+mod branch;
 mod complete;
 mod cursor;
 mod eh_frame;
@@ -15,8 +19,8 @@ mod links;
 mod memory;
 mod rules;
 mod unwinder;
-mod x86_64;
 
+pub use arch::without_signature;
 pub use complete::{Completer, Reach, Sample, Stack};
 pub use cursor::{Cursor, Step};
 pub use memory::AddressSpace;

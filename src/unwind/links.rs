@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::arch;
+use crate::branch::{Call, Jump};
 use crate::memory::{AddressSpace, read_vec};
 use crate::unwinder::Unwinder;
-use crate::x86_64::{self as arch, Call, Jump};
 
 const MAX_LINKS: usize = 1 << 15;
 /// How much of a function is searched for its tail calls, and how many of those may lie between a call and its callee.
@@ -79,9 +80,11 @@ fn leads_to(
     let fits = arch::jumps(&code, called.start).map(|jump| match jump {
         // The cold part of a function has a table of its own, and is entered anywhere.
         Jump::Direct { target } if callee.is_some_and(|callee| callee.contains(&target)) => Fit::Good,
-        // Compilers align functions, so few bytes that merely look like a jump get further than this.
+
         Jump::Direct { target }
-            if target % 16 == 0 && !called.contains(&target) && space.search_table(target).is_some() =>
+            if target % arch::FUNCTION_ALIGNMENT == 0
+                && !called.contains(&target)
+                && space.search_table(target).is_some() =>
         {
             leads_to(unwinder, space, target, callee, tail_calls - 1, bytes_left)
         }

@@ -8,9 +8,9 @@ use gimli::{
     NativeEndian, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
 };
 
+use crate::arch::{self, FRAME_POINTER, HAS_LINK_REGISTER, RETURN_ADDRESS, STACK_POINTER};
 use crate::cursor::{Cursor, Step};
 use crate::eh_frame::Excerpt;
-use crate::x86_64::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
 
 /// An expression may loop. Those that compilers and linkers write have about ten operations.
 const MAX_OPERATIONS: u32 = 64;
@@ -45,7 +45,8 @@ pub(crate) struct Rules {
 impl Rules {
     /// `None` if the table is damaged, or the rules can work for no frame.
     pub fn find(table: &Excerpt, context: &mut UnwindContext<usize>, instruction: u64) -> Option<Self> {
-        let (section, bases) = (EhFrame::new(&table.bytes, NativeEndian), BaseAddresses::default());
+        let (mut section, bases) = (EhFrame::new(&table.bytes, NativeEndian), BaseAddresses::default());
+        section.set_vendor(arch::VENDOR);
         let bases = bases.set_eh_frame(table.address);
         let fde = section.fde_from_offset(&bases, EhFrameOffset(table.fde_at), EhFrame::cie_from_offset).ok()?;
         let row = fde.unwind_info_for_address(&section, &bases, context, instruction).ok()?;
@@ -73,7 +74,8 @@ impl Rules {
         Some(Self {
             cfa,
             frame_pointer: rule(FRAME_POINTER)?,
-            return_address: row.register(RETURN_ADDRESS).and_then(|_| rule(RETURN_ADDRESS))?,
+            return_address: rule(RETURN_ADDRESS)
+                .filter(|_| HAS_LINK_REGISTER || row.register(RETURN_ADDRESS).is_some())?,
             is_signal_frame: fde.is_signal_trampoline(),
         })
     }
@@ -91,7 +93,9 @@ impl Rules {
     }
 
     fn caller(&self, frame: &Cursor, word: Word) -> Option<Cursor> {
-        let cfa = self.cfa.value(frame, None, word).filter(|&cfa| cfa > frame.stack_pointer || self.is_signal_frame)?;
+        // Only a frame that still has its return address in a register may take no room.
+        let least = frame.stack_pointer.saturating_add(frame.link.is_none().into());
+        let cfa = self.cfa.value(frame, None, word).filter(|&cfa| cfa >= least || self.is_signal_frame)?;
         let mut recover = |rule: &Rule, unchanged| match rule {
             Rule::Undefined => None,
             Rule::Is(formula) => formula.value(frame, Some(cfa), word),
@@ -104,8 +108,9 @@ impl Rules {
             },
         };
         let frame_pointer = recover(&self.frame_pointer, frame.frame_pointer.filter(|_| frame.is_interrupted));
-        let address = recover(&self.return_address, None).filter(|&address| address != 0 || self.is_signal_frame)?;
-        Some(Cursor { address, stack_pointer: cfa, frame_pointer, is_interrupted: self.is_signal_frame })
+        let address = recover(&self.return_address, frame.link).map(arch::without_signature);
+        let address = address.filter(|&address| address != 0 || self.is_signal_frame)?;
+        Some(Cursor { address, stack_pointer: cfa, frame_pointer, link: None, is_interrupted: self.is_signal_frame })
     }
 }
 
@@ -115,6 +120,7 @@ impl Formula {
         let register = |register| match register {
             STACK_POINTER => Some(frame.stack_pointer),
             FRAME_POINTER => frame.frame_pointer,
+            RETURN_ADDRESS if HAS_LINK_REGISTER => frame.link,
             RETURN_ADDRESS => Some(frame.address),
             _ => None,
         };

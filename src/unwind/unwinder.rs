@@ -6,6 +6,7 @@ use std::ops::Range;
 use gimli::UnwindContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::arch;
 use crate::cursor::{Cursor, Step};
 use crate::eh_frame::Excerpt;
 use crate::memory::AddressSpace;
@@ -74,7 +75,9 @@ impl Unwinder {
         frame: Cursor,
         mut word: impl FnMut(&mut dyn AddressSpace, u64) -> Option<u64>,
     ) -> Step {
-        let Some(rules) = self.rules(space, frame.instruction()) else { return Step::Failed };
+        let Some(rules) = self.rules(space, frame.instruction()) else {
+            return arch::interrupted_by(space, &frame, word).map_or(Step::Failed, Step::Caller);
+        };
         rules.step(&frame, &mut |address| word(space, address))
     }
 }

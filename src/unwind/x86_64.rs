@@ -1,21 +1,36 @@
 //! All that the unwinder knows of x86-64: its registers, and its instructions for calls and jumps.
 
-use gimli::{Register, X86_64};
+use gimli::{Register, Vendor, X86_64};
 
+use crate::branch::{Call, Jump};
+use crate::cursor::Cursor;
 use crate::memory::{AddressSpace, read, relative};
 
+pub(crate) const VENDOR: Vendor = Vendor::Default;
 pub(crate) const STACK_POINTER: Register = X86_64::RSP;
 pub(crate) const FRAME_POINTER: Register = X86_64::RBP;
 pub(crate) const RETURN_ADDRESS: Register = X86_64::RA;
+pub(crate) const HAS_LINK_REGISTER: bool = false;
+/// Compilers align functions, so few bytes that merely look like a jump lead to such an address.
+pub(crate) const FUNCTION_ALIGNMENT: u64 = 16;
 
-/// The frame pointer of a function that keeps one, and has its return address in this slot of the stack.
-pub(crate) fn frame_pointer_beside(slot: u64) -> u64 {
-    slot.wrapping_sub(8)
+/// A return address, from the word that holds it.
+pub fn without_signature(word: u64) -> u64 {
+    word
 }
 
-pub(crate) enum Call {
-    Direct { target: u64 },
-    Indirect,
+/// The caller of a function that has no rules, given the slot with its return address.
+pub(crate) fn caller_beside(slot: u64, address: u64, _: impl FnMut(u64) -> Option<u64>) -> Option<Cursor> {
+    Some(Cursor { address, stack_pointer: slot + 8, frame_pointer: None, link: None, is_interrupted: false })
+}
+
+/// glibc's code for returning from a signal handler has rules.
+pub(crate) fn interrupted_by(
+    _: &mut dyn AddressSpace,
+    _: &Cursor,
+    _: impl FnMut(&mut dyn AddressSpace, u64) -> Option<u64>,
+) -> Option<Cursor> {
+    None
 }
 
 /// The call instruction that ends at this return address, if one does.
@@ -48,11 +63,6 @@ pub(crate) fn through_stub(space: &mut dyn AddressSpace, target: u64) -> u64 {
         read(space, relative(end, *offset.first_chunk()?)).map(u64::from_ne_bytes)
     };
     follow().unwrap_or(target)
-}
-
-pub(crate) enum Jump {
-    Direct { target: u64 },
-    Indirect,
 }
 
 /// The jumps by which the `code` at `start` may leave its function. Other bytes may look like such jumps too.

@@ -20,6 +20,7 @@ mod files;
 mod findings;
 mod habits;
 mod hangs;
+mod hardware_counters;
 mod harm;
 mod hooks;
 mod installing;

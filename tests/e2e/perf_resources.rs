@@ -32,7 +32,8 @@ fn held_per_thread(trace: &Trace) -> [u64; 3] {
 fn calls_with_cargo(trace: &Trace) -> [u64; 2] {
     let count = |file: &PathBuf| {
         let records = trace.scratch.ranktrace(&["print", file.to_str().unwrap()]).success().stdout;
-        let is_counted = |line: &&str| ["CARGOEVT", "leave MPI_", "counts="].iter().all(|part| line.contains(part));
+        let is_counted =
+            |line: &&str| ["CARGOEVT", "leave MPI_", "page-faults="].iter().all(|part| line.contains(part));
         records.lines().filter(is_counted).count() as u64
     };
     [trace.files.iter().map(count).sum(), count(&trace.scratch.path("merged.clog2"))]

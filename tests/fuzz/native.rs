@@ -84,5 +84,5 @@ pub fn process(input: &[u8]) -> (Process, Cursor) {
     }
     let mut registers = words(find(REGISTERS));
     let [address, stack_pointer] = [CODE_AT, STACK_AT].map(|usual| registers.next().unwrap_or(usual as u64));
-    (process, Cursor { address, stack_pointer, frame_pointer: registers.next(), is_interrupted: true })
+    (process, Cursor { address, stack_pointer, frame_pointer: registers.next(), link: None, is_interrupted: true })
 }

@@ -15,10 +15,10 @@ static char *filled(size_t bytes) {
 }
 
 static void leak(void) {
-  /* The healthy twin takes as much, all at its start. */
-  char *all = healthy && rank == 1 ? filled((size_t)STEPS * PIECE) : NULL;
+  /* The healthy twin allocates as much at its start, and fills that as slowly. */
+  char *all = healthy ? malloc((size_t)STEPS * PIECE) : NULL;
   for (int step = 0; step < STEPS; step++) {
-    if (!healthy && rank == 1) filled(PIECE);
+    if (rank == 1) healthy ? memset(all + (size_t)step * PIECE, 1, PIECE) : filled(PIECE);
     BURN_MS(12);
     MPI_Barrier(WORLD);
   }

@@ -223,7 +223,7 @@ fn an_imbalance_that_moves_is_to_be_balanced_dynamically() {
     let slowly = |ns| ((ns / (5000 * MS)) as u32 % 3, 4 * MS);
     let in_each_step = |ns| (scatter(ns, 3) as u32, 4 * MS);
     let ways: [(&(dyn Fn(i64) -> _ + Sync), _); 2] = [
-        (&slowly, "The slowest is rank 0 up to 5.00 s, rank 1 from 5.00 s to 10.0 s, rank 2 from 10.0 s on."),
+        (&slowly, "The slowest is rank 0 in the first 5.00 s, rank 1 from 5.00 s to 10.0 s, rank 2 from 10.0 s on."),
         (&in_each_step, "moves"),
     ];
     for (slow, words) in ways {

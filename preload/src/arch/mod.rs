@@ -1,13 +1,41 @@
 //! All that depends on the processor and its calling convention. Each architecture is one file with the same items.
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("libtrace.so supports x86-64 Linux with glibc");
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_os = "linux",
+    target_env = "gnu"
+)))]
+compile_error!("libtrace.so supports x86-64 and aarch64 Linux with glibc");
 
-mod x86_64;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod this;
 
+use std::arch::global_asm;
 use std::ffi::c_int;
 
-pub use x86_64::*;
+pub use this::*;
+
+/// Roughly how far [`cycles`] advances in a millisecond. It is only good for thresholds.
+pub const TICKS_PER_MILLISECOND: u64 = 1 << 21;
+/// No page is smaller.
+pub const LEAST_PAGE: usize = 4096;
+
+/// Byte offsets in glibc's lock types, which static initialisers and process-shared locks freeze.
+pub const MUTEX_OWNER: usize = 8;
+pub const MUTEX_KIND: usize = 16;
+pub const RWLOCK_WRITER: usize = 24;
+
+// Initial-exec TLS. `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`.
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".p2align 3",
+    ".globl ranktrace_thread_words",
+    ".hidden ranktrace_thread_words",
+    "ranktrace_thread_words: .zero 48",
+    ".popsection",
+);
 
 /// One of the six words that each thread has for itself. They are 0 at first.
 pub struct ThreadWord<const OFFSET: usize = 0>;
@@ -25,6 +53,88 @@ impl ThreadWord {
     pub const OPENMP_REGION: ThreadWord<32> = ThreadWord;
     /// 1 from a call of `vfork` until the thread has found itself to be the parent again.
     pub const HAS_VFORKED: ThreadWord<40> = ThreadWord;
+}
+
+/// The arguments of a call, as machine words in the stack. An `int`'s upper half is garbage.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Arguments(*mut usize);
+
+impl Arguments {
+    /// # Safety
+    /// The call is in progress and has such an argument.
+    #[inline(always)]
+    pub unsafe fn get(self, index: usize) -> usize {
+        // SAFETY: the word is in the frame of `entry`, or among the arguments that its caller pushed.
+        unsafe { self.at(index).read() }
+    }
+
+    /// # Safety
+    /// The call is in progress and has such an argument.
+    #[inline(always)]
+    pub unsafe fn set(self, index: usize, word: usize) {
+        // SAFETY: the word is in the frame of `entry`, or is an argument in the stack, which belongs to the callee.
+        unsafe { self.at(index).write(word) }
+    }
+
+    /// Calls `function` with the first `count` arguments, and returns the word that it returns.
+    ///
+    /// # Safety
+    /// The call is in progress, and the function takes these arguments.
+    #[inline(always)]
+    pub unsafe fn forward<U: OnUnwind>(self, function: usize, count: usize) -> usize {
+        // SAFETY: the words are laid out as both routines expect, and `forward` gets at least one in the stack.
+        unsafe {
+            match count.saturating_sub(ARGUMENT_REGISTERS) {
+                0 => forward_registers::<U>(self.0, function),
+                in_stack => forward::<U>(self.0, function, in_stack),
+            }
+        }
+    }
+}
+
+/// As [`Arguments::forward`], for a hook that has its arguments as values.
+///
+/// # Safety
+/// The function takes these arguments, or the first of them.
+#[inline(always)]
+pub unsafe fn forward_values<U: OnUnwind>(function: usize, values: [usize; 4]) -> usize {
+    let mut words = [0; ARGUMENT_REGISTERS];
+    words[..4].copy_from_slice(&values);
+    // SAFETY: there is a word for each register, and none is passed in the stack.
+    unsafe { forward_registers::<U>(words.as_ptr(), function) }
+}
+
+/// How glibc hides the addresses in a `jmp_buf`: it combines them with a key of the process, and may rotate them.
+pub struct JumpKey {
+    key: usize,
+    rotation: u32,
+}
+
+impl JumpKey {
+    /// Works the key out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc
+    /// and has moved. `None` if no key explains both.
+    pub fn derive() -> Option<Self> {
+        unsafe extern "C" {
+            fn _setjmp(buffer: *mut usize) -> c_int;
+        }
+        let mut buffer = [0usize; 48];
+        // SAFETY: the buffer is larger than a `jmp_buf`, and nothing ever jumps to it.
+        let known = unsafe { call_setjmp(_setjmp, buffer.as_mut_ptr()) };
+        (0..usize::BITS).find_map(|rotation| {
+            let [key, other] = [0, 1].map(|at| buffer[IN_JUMP_BUFFER[at]].rotate_right(rotation) ^ known[at]);
+            (key == other).then_some(Self { key, rotation })
+        })
+    }
+
+    /// The stack pointer that a `longjmp` to this buffer restores.
+    ///
+    /// # Safety
+    /// It is a `jmp_buf` of this process.
+    pub unsafe fn stack_pointer(&self, buffer: usize) -> usize {
+        // SAFETY: a `jmp_buf` has that word.
+        unsafe { *(buffer as *const usize).add(IN_JUMP_BUFFER[0]) }.rotate_right(self.rotation) ^ self.key
+    }
 }
 
 /// What a [`trampoline`] leads to. It is given the call's arguments and the trampoline's index.
@@ -48,7 +158,7 @@ impl HookResult {
     /// Leaves the call to the real function, with its stack untouched. Without one, the call returns -1.
     #[inline(always)]
     pub fn pass_to(real: Option<usize>) -> Self {
-        // The value ends up in the register that tells a variadic function how many floating-point arguments it has.
+        // On x86-64 the value ends up in the register that tells a variadic function how many floating-point arguments it has.
         real.map_or(Self::returning(usize::MAX), |pass_to| Self { value: 0, pass_to })
     }
 }

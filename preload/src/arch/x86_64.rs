@@ -1,38 +1,27 @@
 //! All that is specific to x86-64 and its System V calling convention.
 
-use std::arch::{asm, global_asm, naked_asm};
+use std::arch::{asm, naked_asm};
 use std::ffi::{c_int, c_long, c_void};
 
 use ranktrace_unwind::Cursor;
 
-use super::{OnUnwind, ThreadWord, personality};
+use super::{Arguments, OnUnwind, ThreadWord, personality};
 
 /// The name that the kernel gives the clock source behind [`cycles`].
 pub const CYCLE_SOURCE: &str = "tsc";
-/// Roughly how far [`cycles`] advances in a millisecond. It is only good for thresholds.
-pub const TICKS_PER_MILLISECOND: u64 = 1 << 21;
-pub const PAGE: usize = 4096;
 /// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that store a symbol's address.
 pub const ADDRESS_RELOCATIONS: [u32; 3] = [1, 6, 7];
+pub(super) const ARGUMENT_REGISTERS: usize = 6;
+/// The words of a `jmp_buf` that hold the stack pointer and the return address.
+pub(super) const IN_JUMP_BUFFER: [usize; 2] = [6, 7];
 
-/// Byte offsets in glibc's lock types, which static initialisers and process-shared locks freeze.
-pub const MUTEX_OWNER: usize = 8;
-pub const MUTEX_KIND: usize = 16;
-pub const RWLOCK_WRITER: usize = 24;
+pub fn page() -> usize {
+    4096
+}
 
-/// A value that starts at a multiple of [`PAGE`], and shares its pages with nothing else.
+/// A value that shares its pages with nothing else.
 #[repr(align(4096))]
 pub struct PageAligned<T>(pub T);
-
-// Initial-exec TLS. `thread_local!` in a shared library goes through `__tls_get_addr`, which may call `malloc`.
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".p2align 3",
-    ".globl ranktrace_thread_words",
-    ".hidden ranktrace_thread_words",
-    "ranktrace_thread_words: .zero 48",
-    ".popsection",
-);
 
 impl<const OFFSET: usize> ThreadWord<OFFSET> {
     #[inline(always)]
@@ -157,25 +146,15 @@ pub unsafe extern "C" fn return_from_stack(way_back: usize) -> ! {
     naked_asm!("lea rsp, [rdi - 40]", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "ret")
 }
 
+/// By how much [`cycles`] advances at a time.
+pub fn cycle_step() -> u64 {
+    1
+}
+
 #[inline(always)]
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { std::arch::x86_64::_rdtsc() }
-}
-
-pub struct ThisCore;
-
-impl ranktrace_perf::page::Processor for ThisCore {
-    fn counter(&self, number: u32) -> u64 {
-        let (low, high): (u32, u32);
-        // SAFETY: the kernel has said that this thread may read this counter.
-        unsafe { asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
-        u64::from(high) << 32 | u64::from(low)
-    }
-
-    fn cycles(&self) -> u64 {
-        cycles()
-    }
 }
 
 /// Starts to fetch the cache line that lies `AHEAD` bytes after `address`. It need not be mapped.
@@ -217,62 +196,30 @@ pub fn this_frame() -> Cursor {
             options(nomem, nostack, preserves_flags),
         );
     }
-    Cursor { address, stack_pointer, frame_pointer: Some(frame_pointer), is_interrupted: true }
+    Cursor { address, stack_pointer, frame_pointer: Some(frame_pointer), link: None, is_interrupted: true }
 }
 
-/// How glibc hides the addresses in a `jmp_buf`: it combines them with a key of the process, and rotates them.
-pub struct JumpKey {
-    key: usize,
-    rotation: u32,
-}
-
-impl JumpKey {
-    /// The words of a `jmp_buf` that hold the stack pointer and the return address.
-    const STACK_POINTER: usize = 6;
-    const RETURN_ADDRESS: usize = 7;
-
-    /// Works the key out from a `setjmp` whose two addresses are known, since the key's own place is private to glibc
-    /// and has moved. `None` if no key explains both.
-    pub fn derive() -> Option<Self> {
-        unsafe extern "C" {
-            fn _setjmp(buffer: *mut usize) -> c_int;
-        }
-        let mut buffer = [0usize; 32];
-        let (stack_pointer, return_address): (usize, usize);
-        // SAFETY: the buffer is larger than a `jmp_buf`, and nothing ever jumps to it.
-        unsafe {
-            asm!(
-                "call {setjmp}",
-                "2:",
-                "mov rax, rsp",
-                "lea rdx, [rip + 2b]",
-                setjmp = in(reg) _setjmp as *const (),
-                in("rdi") buffer.as_mut_ptr(),
-                lateout("rax") stack_pointer,
-                lateout("rdx") return_address,
-                clobber_abi("C"),
-            );
-        }
-        (0..usize::BITS).find_map(|rotation| {
-            let key = buffer[Self::STACK_POINTER].rotate_right(rotation) ^ stack_pointer;
-            let fits = buffer[Self::RETURN_ADDRESS].rotate_right(rotation) ^ key == return_address;
-            fits.then_some(Self { key, rotation })
-        })
+/// Calls `setjmp`, and returns the stack pointer and the return address that it has stored.
+///
+/// # Safety
+/// The buffer is larger than a `jmp_buf`, and nothing ever jumps to it.
+pub(super) unsafe fn call_setjmp(setjmp: unsafe extern "C" fn(*mut usize) -> c_int, buffer: *mut usize) -> [usize; 2] {
+    let (stack_pointer, return_address);
+    // SAFETY: the caller owes it.
+    unsafe {
+        asm!(
+            "call {setjmp}",
+            "2:",
+            "mov rax, rsp",
+            "lea rdx, [rip + 2b]",
+            setjmp = in(reg) setjmp,
+            in("rdi") buffer,
+            lateout("rax") stack_pointer,
+            lateout("rdx") return_address,
+            clobber_abi("C"),
+        );
     }
-
-    /// The stack pointer that a `longjmp` to this buffer restores.
-    ///
-    /// # Safety
-    /// It is a `jmp_buf` of this process.
-    pub unsafe fn stack_pointer(&self, buffer: usize) -> usize {
-        // SAFETY: a `jmp_buf` has eight words of registers.
-        unsafe { *(buffer as *const usize).add(Self::STACK_POINTER) }.rotate_right(self.rotation) ^ self.key
-    }
-}
-
-/// Where a frame's return address lies, given its canonical frame address.
-pub fn return_slot(frame_address: usize) -> usize {
-    frame_address.wrapping_sub(8)
+    [stack_pointer, return_address]
 }
 
 /// Masks floating-point traps on this thread: a new thread inherits those of its creator.
@@ -282,65 +229,17 @@ pub fn mask_float_traps() {
     unsafe { asm!("ldmxcsr [{}]", in(reg) &default, options(nostack, readonly)) };
 }
 
-/// The arguments of a call, as machine words in the stack: six saved registers, the return address, and the rest.
-/// An `int`'s upper half is garbage.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Arguments(*mut usize);
-
+/// The six saved registers come first, then the return address, and then the arguments in the stack.
 impl Arguments {
-    const REGISTERS: usize = 6;
-
     #[inline(always)]
-    fn at(self, index: usize) -> *mut usize {
-        self.0.wrapping_add(index + usize::from(index >= Self::REGISTERS))
-    }
-
-    /// # Safety
-    /// The call is in progress and has such an argument.
-    #[inline(always)]
-    pub unsafe fn get(self, index: usize) -> usize {
-        // SAFETY: the word is in the frame of `entry`, or among the arguments that its caller pushed.
-        unsafe { self.at(index).read() }
-    }
-
-    /// # Safety
-    /// The call is in progress and has such an argument.
-    #[inline(always)]
-    pub unsafe fn set(self, index: usize, word: usize) {
-        // SAFETY: the word is in the frame of `entry`, or is an argument in the stack, which belongs to the callee.
-        unsafe { self.at(index).write(word) }
+    pub(super) fn at(self, index: usize) -> *mut usize {
+        self.0.wrapping_add(index + usize::from(index >= ARGUMENT_REGISTERS))
     }
 
     #[inline(always)]
     pub fn return_slot(self) -> *const usize {
-        self.0.wrapping_add(Self::REGISTERS)
+        self.0.wrapping_add(ARGUMENT_REGISTERS)
     }
-
-    /// Calls `function` with the first `count` arguments, and returns the word that it returns.
-    ///
-    /// # Safety
-    /// The call is in progress, and the function takes these arguments.
-    #[inline(always)]
-    pub unsafe fn forward<U: OnUnwind>(self, function: usize, count: usize) -> usize {
-        // SAFETY: the words are laid out as both routines expect, and `forward` gets at least one in the stack.
-        unsafe {
-            match count.saturating_sub(Self::REGISTERS) {
-                0 => forward_registers::<U>(self.0, function),
-                in_stack => forward::<U>(self.0, function, in_stack),
-            }
-        }
-    }
-}
-
-/// As [`Arguments::forward`], for a hook that has its arguments as values.
-///
-/// # Safety
-/// The function takes these arguments, or the first of them.
-#[inline(always)]
-pub unsafe fn forward_values<U: OnUnwind>(function: usize, [a, b, c, d]: [usize; 4]) -> usize {
-    // SAFETY: six words are read, and none is passed in the stack.
-    unsafe { forward_registers::<U>([a, b, c, d, 0, 0].as_ptr(), function) }
 }
 
 /// Exports `$name`, which hands its arguments and `$index` to the [`Hook`](super::Hook) at `$place` in the static table
@@ -458,7 +357,11 @@ macro_rules! load_arguments {
 /// Calls `function` with six arguments in registers and `in_stack` more, which must be at least one. The frame has a
 /// personality routine of its own, because a Rust destructor may not run in a cancelled thread.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn forward<U: OnUnwind>(words: *const usize, function: usize, in_stack: usize) -> usize {
+pub(super) unsafe extern "C-unwind" fn forward<U: OnUnwind>(
+    words: *const usize,
+    function: usize,
+    in_stack: usize,
+) -> usize {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_personality 0x1b, {personality}",
@@ -487,7 +390,7 @@ unsafe extern "C-unwind" fn forward<U: OnUnwind>(words: *const usize, function: 
 
 /// As [`forward`], with no argument in the stack.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn forward_registers<U: OnUnwind>(words: *const usize, function: usize) -> usize {
+pub(super) unsafe extern "C-unwind" fn forward_registers<U: OnUnwind>(words: *const usize, function: usize) -> usize {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_personality 0x1b, {personality}",

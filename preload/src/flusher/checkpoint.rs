@@ -13,7 +13,7 @@ use ranktrace_ring::file::AreaHeader;
 use rustix::fs::{FallocateFlags, FileType, FlockOperation};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
-use crate::arch::PAGE;
+use crate::arch::page;
 use crate::runtime::channel::Channel;
 use crate::runtime::clock;
 use crate::runtime::shared_memory::RingFile;
@@ -74,8 +74,8 @@ impl CheckpointWriter {
         if let Some(file) = self.file.take().filter(|_| !std::mem::replace(&mut self.is_pinned, true)) {
             // SAFETY: the kernel chooses the address, and nothing uses the page. A child must not keep the lock.
             let _ = unsafe {
-                rustix::mm::mmap(null_mut(), PAGE, ProtFlags::empty(), MapFlags::SHARED, file, 0)
-                    .and_then(|page| rustix::mm::madvise(page, PAGE, Advice::LinuxDontFork))
+                rustix::mm::mmap(null_mut(), page(), ProtFlags::empty(), MapFlags::SHARED, file, 0)
+                    .and_then(|start| rustix::mm::madvise(start, page(), Advice::LinuxDontFork))
             };
         }
     }

@@ -307,10 +307,11 @@ impl Flusher {
         let settles = is_asked || self.observer.is_due(now);
         self.reach_horizon(|watch, observer, call| {
             if !is_last {
-                watch.share_counts(observer, settles, call);
+                watch.share_counts(observer, [settles, request.parks], call);
             }
         });
         let Self { collector, trace, observer, threads, .. } = self;
+        observer.write_readings(now, is_last, threads.iter_mut().map(|thread| &mut thread.watch), &mut collector.log);
         let holder = |function, lock| wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock));
         snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.reader), holder);
         let read_path = |address| memory::c_string(address, &mut [0; libc::PATH_MAX as usize]).map(<[u8]>::to_vec);

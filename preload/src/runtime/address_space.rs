@@ -11,7 +11,7 @@ use ranktrace_environment::stat::Stat;
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::arch::PAGE;
+use crate::arch::page;
 
 /// With a smaller share of the address space, not even a short run could be recorded.
 const LEAST_SHARE: usize = 8 << 20;
@@ -52,12 +52,12 @@ pub fn spare() -> usize {
 
 /// Counts a mapping that was not made by [`map`].
 pub fn count(bytes: usize) {
-    TAKEN.fetch_add(bytes.next_multiple_of(PAGE), Ordering::Relaxed);
+    TAKEN.fetch_add(bytes.next_multiple_of(page()), Ordering::Relaxed);
 }
 
 /// Takes back a [`count`], for a mapping that is not removed by [`unmap`].
 pub fn uncount(bytes: usize) {
-    TAKEN.fetch_sub(bytes.next_multiple_of(PAGE), Ordering::Relaxed);
+    TAKEN.fetch_sub(bytes.next_multiple_of(page()), Ordering::Relaxed);
 }
 
 /// The address of new, zeroed pages.
@@ -71,10 +71,10 @@ pub fn map(bytes: usize) -> Option<usize> {
 
 /// As [`map`], at a multiple of `alignment`, which is at least a page.
 pub fn map_aligned(bytes: usize, alignment: usize) -> Option<usize> {
-    let bytes = bytes.next_multiple_of(PAGE);
-    let mapping = map(bytes + alignment - PAGE)?;
+    let bytes = bytes.next_multiple_of(page());
+    let mapping = map(bytes + alignment - page())?;
     let start = mapping.next_multiple_of(alignment);
-    for rest in [mapping..start, start + bytes..mapping + bytes + alignment - PAGE] {
+    for rest in [mapping..start, start + bytes..mapping + bytes + alignment - page()] {
         // SAFETY: the mapping is new.
         unsafe { unmap(rest) };
     }

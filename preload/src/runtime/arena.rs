@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ranktrace_environment::settings::Memory;
 
-use crate::arch::{PAGE, PageAligned};
+use crate::arch::{LEAST_PAGE, page};
 use crate::runtime::signals::Lock;
 use crate::runtime::{address_space, own_stack, recorder, settings};
 
@@ -61,7 +61,7 @@ struct Piece {
 }
 
 fn is_in_reserve(block: usize) -> bool {
-    block.wrapping_sub(SPARE.0.0.get() as usize) < RESERVE
+    block.wrapping_sub(SPARE.0.get() as usize) < RESERVE
 }
 
 /// # Safety
@@ -72,12 +72,13 @@ unsafe fn piece_of<'a>(address: usize) -> &'a mut Piece {
 }
 
 /// Only its address is used: `Arena::reserve_used` hands each byte out once.
+#[repr(align(4096))]
 struct Reserve(UnsafeCell<[u8; RESERVE]>);
 
 // SAFETY: no two threads are given the same byte.
 unsafe impl Sync for Reserve {}
 
-static SPARE: PageAligned<Reserve> = PageAligned(Reserve(UnsafeCell::new([0; RESERVE])));
+static SPARE: Reserve = Reserve(UnsafeCell::new([0; RESERVE]));
 
 struct Arena {
     lists: UnsafeCell<Lock<Lists>>,
@@ -181,24 +182,24 @@ impl Arena {
 
     /// Takes a block from the rest of the newest piece, or from a new one.
     fn carve(&self, lists: &mut Lists, size: usize) -> Option<usize> {
-        if lists.next.next_multiple_of(size.min(PAGE)) + size > lists.end {
-            let length = sizes().piece.max(PAGE + size).next_multiple_of(PAGE);
+        if lists.next.next_multiple_of(size.min(LEAST_PAGE)) + size > lists.end {
+            let length = sizes().piece.max(LEAST_PAGE + size).next_multiple_of(page());
             let piece = self.grow(length, PIECE)?;
             // SAFETY: the piece is new.
             unsafe { *piece_of(piece) = Piece { older: lists.newest, length, blocks_in_use: 0 } };
             (lists.newest, lists.next, lists.end) = (piece, piece + size_of::<Piece>(), piece + length);
         }
-        let block = lists.next.next_multiple_of(size.min(PAGE));
+        let block = lists.next.next_multiple_of(size.min(LEAST_PAGE));
         lists.next = block + size;
         Some(block)
     }
 
     fn take_from_reserve(&self, layout: Layout) -> Option<usize> {
         let size = block_size(layout).checked_next_power_of_two().filter(|&size| size <= RESERVE / 4)?;
-        let start = |used: usize| used.next_multiple_of(size.min(PAGE));
+        let start = |used: usize| used.next_multiple_of(size.min(LEAST_PAGE));
         let take = |used: usize| Some(start(used) + size).filter(|&used| used <= RESERVE);
         let used = self.reserve_used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
-        Some(SPARE.0.0.get() as usize + start(used))
+        Some(SPARE.0.get() as usize + start(used))
     }
 }
 
@@ -206,9 +207,9 @@ impl Arena {
 unsafe impl GlobalAlloc for Arena {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let block = match block_size(layout) {
-            _ if layout.align() > PAGE => return null_mut(),
+            _ if layout.align() > LEAST_PAGE => return null_mut(),
             size @ ..=LARGEST => self.lists().with(|lists| self.take_small(lists, size.next_power_of_two())),
-            size => self.grow(size, PAGE),
+            size => self.grow(size, page()),
         };
         let last_resort = || {
             own_stack::abandon();
@@ -254,8 +255,8 @@ mod tests {
     #[test]
     fn blocks_are_aligned_writable_and_apart() {
         let (arena, mut blocks) = (Arena::new(), Vec::new());
-        for size in [1, 16, 17, 1000, PAGE + 1, LARGEST, LARGEST + 1] {
-            for align in [1, 64, PAGE] {
+        for size in [1, 16, 17, 1000, LEAST_PAGE + 1, LARGEST, LARGEST + 1] {
+            for align in [1, 64, LEAST_PAGE] {
                 let block = alloc(&arena, size, align);
                 assert!(block != 0 && block.is_multiple_of(align), "{size} bytes aligned to {align}");
                 // SAFETY: the block has this size.
@@ -269,7 +270,7 @@ mod tests {
 
     #[test]
     fn an_alignment_above_a_page_is_refused() {
-        assert_eq!(alloc(&Arena::new(), 16, 2 * PAGE), 0);
+        assert_eq!(alloc(&Arena::new(), 16, 2 * LEAST_PAGE), 0);
     }
 
     #[test]
@@ -297,8 +298,9 @@ mod tests {
     fn the_reserve_serves_small_blocks_until_it_is_used_up() {
         let arena = Arena::new();
         assert_eq!(arena.take_from_reserve(Layout::new::<[u8; RESERVE / 2]>()), None);
-        let blocks: Vec<_> = std::iter::from_fn(|| arena.take_from_reserve(Layout::new::<[u8; PAGE]>())).collect();
-        assert_eq!(blocks.len(), RESERVE / PAGE);
-        assert!(blocks.iter().all(|&block| is_in_reserve(block) && is_in_reserve(block + PAGE - 1)));
+        let blocks: Vec<_> =
+            std::iter::from_fn(|| arena.take_from_reserve(Layout::new::<[u8; LEAST_PAGE]>())).collect();
+        assert_eq!(blocks.len(), RESERVE / LEAST_PAGE);
+        assert!(blocks.iter().all(|&block| is_in_reserve(block) && is_in_reserve(block + LEAST_PAGE - 1)));
     }
 }

@@ -4,14 +4,17 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use ranktrace_unwind::{AddressSpace, Cursor, MAX_FRAMES, Step, Unwinder};
+use ranktrace_unwind::{AddressSpace, Cursor, MAX_FRAMES, Step, Unwinder, without_signature};
 
-use crate::arch;
 use crate::runtime::elf::{self, Object};
 use crate::runtime::modules;
 
-/// An address in the stack, and the return address that it holds.
+/// An address in the stack, and the word there that holds a return address.
 pub type ReturnSlot = [usize; 2];
+
+pub fn address_in([_, word]: &ReturnSlot) -> usize {
+    without_signature(*word as u64) as usize
+}
 
 /// Unwinders that no thread is using, each with the count of unloads that it is good for. An empty entry is null.
 static POOL: [AtomicPtr<(Unwinder, u32)>; 2] = [const { AtomicPtr::new(null_mut()) }; 2];
@@ -49,14 +52,18 @@ pub unsafe fn return_slots(start: Cursor, part: Range<usize>) -> (Vec<ReturnSlot
     let word = |at: usize| (live.contains(&at) && at.is_multiple_of(8)).then(|| unsafe { *(at as *const usize) });
     let (mut slots, mut frame) = (Vec::new(), start);
     let is_whole = loop {
-        let step = pooled.0.step(&mut OwnCode(None), frame, |_, at| word(at as usize).map(|word| word as u64));
+        // The return address is the last word that a step reads. Its place in the frame is the compiler's choice.
+        let mut last = [0; 2];
+        let read = |_: &mut dyn AddressSpace, at| {
+            word(at as usize).inspect(|&word| last = [at as usize, word]).map(|word| word as u64)
+        };
+        let step = pooled.0.step(&mut OwnCode(None), frame, read);
         let Step::Caller(caller) = step else { break step == Step::First };
-        let [slot, address] = [arch::return_slot(caller.stack_pointer as usize), caller.address as usize];
-        if word(slot) != Some(address) || slots.len() == MAX_FRAMES {
+        if caller.is_interrupted || without_signature(last[1] as u64) != caller.address || slots.len() == MAX_FRAMES {
             break false;
         }
         // The hook's own frames come first.
-        slots.extend(part.contains(&slot).then_some([slot, address]));
+        slots.extend(part.contains(&last[0]).then_some(last));
         frame = caller;
     };
     let pooled = Box::into_raw(pooled);

@@ -7,7 +7,7 @@ use once_cell::race::OnceBox;
 use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Ring};
 
-use crate::arch::PAGE;
+use crate::arch::page;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::resources::{Ending, Spent};
 use crate::runtime::shared_memory::{self, RingFile};
@@ -29,13 +29,13 @@ impl Size {
         let bytes = address_space::spare() / PART;
         let slots = 1 << (bytes / size_of::<Cell>()).clamp(LEAST_SLOTS, u32::MAX as usize).ilog2();
         Self {
-            header_bytes: (bytes / 4).clamp(PAGE, CELLS_AT) / PAGE * PAGE,
+            header_bytes: (bytes / 4).clamp(page(), CELLS_AT) / page() * page(),
             slots: most_slots.min(arena::sizes().ring_slots).min(slots),
         }
     }
 
     fn cell_bytes(&self) -> usize {
-        (self.slots as usize * size_of::<Cell>()).next_multiple_of(PAGE)
+        (self.slots as usize * size_of::<Cell>()).next_multiple_of(page())
     }
 }
 
@@ -84,7 +84,7 @@ impl Channel {
                 unsafe { address_space::unmap(rest) };
             }
         }
-        let is_shared = claimed.is_some() && shared_memory::allocate(start..start + PAGE);
+        let is_shared = claimed.is_some() && shared_memory::allocate(start..start + page());
         if claimed.is_some() && !is_shared {
             shared_memory::warn_once(rustix::io::Errno::NOSPC);
             // SAFETY: the place is new.
@@ -92,7 +92,7 @@ impl Channel {
         }
         // SAFETY: the page is aligned, zeroed and allocated, and stays until `destroy`.
         let header = unsafe { &*(start as *const RingHeader) };
-        let allocated = if is_shared { [PAGE as u64, 0] } else { [u64::MAX; 2] };
+        let allocated = if is_shared { [page() as u64, 0] } else { [u64::MAX; 2] };
         header.slots.set(size.slots.into());
         header.serial.set(file.filter(|_| is_shared).map_or(0, RingFile::next_serial));
         Some(Box::leak(Box::new(Self {
@@ -120,7 +120,7 @@ impl Channel {
     fn allocate(&self, part: usize, bytes: usize) -> bool {
         let parts = &self.parts;
         let rest = |part: usize| parts[part].start + self.allocated[part].get() as usize..parts[part].end;
-        let bytes = bytes.next_multiple_of(PAGE);
+        let bytes = bytes.next_multiple_of(page());
         if shared_memory::allocate(rest(part).start..parts[part].start + bytes) {
             self.allocated[part].set(bytes as u64);
             return true;
@@ -159,7 +159,7 @@ impl Channel {
     /// As [`Channel::publish_awaited`], for one request, or 0 for a null one. The first page has room for it.
     #[inline(always)]
     pub fn publish_one_awaited(&self, handle: u64) {
-        const { assert!(AWAITED_AT + 16 <= PAGE) };
+        const { assert!(AWAITED_AT + 16 <= crate::arch::LEAST_PAGE) };
         // Release: pairs with the flusher's Acquire fence, as in `publish_awaited`.
         fence(Ordering::Release);
         self.awaited_words(2)[1].set(handle);

@@ -90,7 +90,7 @@ pub fn pair() -> ClockPair {
 pub fn resolution_ps(scale: &TimeScale) -> u64 {
     let mut step = libc::timespec { tv_sec: 0, tv_nsec: 1 };
     match SOURCE.load(Ordering::Relaxed) {
-        CYCLES => return scale.duration_ns(1000).max(1),
+        CYCLES => return scale.duration_ns(1000 * arch::cycle_step()).max(1),
         // SAFETY: `step` is writable.
         clock => unsafe { libc::clock_getres(clock, &mut step) },
     };

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Rela, Elf64_Sym};
 use rustix::mm::MprotectFlags;
 
-use crate::arch::{self, PAGE};
+use crate::arch::{self, page};
 use crate::runtime::memory;
 
 mod tag {
@@ -187,7 +187,7 @@ unsafe fn from_link_map([bias, name, ..]: LinkMap, start: usize) -> Option<Objec
         } else {
             let header = element::<Elf64_Ehdr>(start, 0);
             let end = header.e_phoff as usize + usize::from(header.e_phnum) * size_of::<Elf64_Phdr>();
-            (header.e_ident.starts_with(b"\x7fELF") && end <= PAGE).then_some(())?;
+            (header.e_ident.starts_with(b"\x7fELF") && end <= page()).then_some(())?;
             (start + header.e_phoff as usize, header.e_phnum.into())
         };
         Some(Object { bias, name, headers: std::slice::from_raw_parts(headers as *const _, count) })
@@ -350,7 +350,7 @@ impl Object {
     /// Whoever reads a word can cope with either value.
     pub unsafe fn patch_all(&self, words: &mut [(usize, usize)]) {
         words.sort_unstable();
-        for in_page in words.chunk_by(|(one, _), (next, _)| one / PAGE == next / PAGE) {
+        for in_page in words.chunk_by(|(one, _), (next, _)| one / page() == next / page()) {
             // SAFETY: the chunk lies in one page, and its readers can cope with either value.
             unsafe { self.patch_page(in_page) };
         }
@@ -363,20 +363,20 @@ impl Object {
         let Some((_, segment)) = self.segments(libc::PT_LOAD).find(|(range, _)| range.contains(&address)) else {
             return;
         };
-        let page = address / PAGE * PAGE;
+        let start = address / page() * page();
         let sealed = self
             .segments(libc::PT_GNU_RELRO)
-            .any(|(range, _)| (range.start / PAGE..range.end / PAGE).contains(&(page / PAGE)));
+            .any(|(range, _)| (range.start / page()..range.end / page()).contains(&(start / page())));
         let mut access = MprotectFlags::READ;
         access.set(MprotectFlags::EXEC, segment.p_flags & libc::PF_X != 0);
         access.set(MprotectFlags::WRITE, segment.p_flags & libc::PF_W != 0 && !sealed);
         // SAFETY: the page is the object's, and ends up with the access that it had.
         unsafe {
-            if rustix::mm::mprotect(page as _, PAGE, access | MprotectFlags::WRITE).is_ok() {
+            if rustix::mm::mprotect(start as _, page(), access | MprotectFlags::WRITE).is_ok() {
                 for &(address, word) in words.iter().filter(|(address, _)| address.is_multiple_of(8)) {
                     AtomicUsize::from_ptr(address as *mut usize).store(word, Ordering::Relaxed);
                 }
-                let _ = rustix::mm::mprotect(page as _, PAGE, access);
+                let _ = rustix::mm::mprotect(start as _, page(), access);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use crate::arch::PAGE;
+use crate::arch::page;
 
 /// Fills `bytes` from this address. `None` if not all of them can be read. It leaves `errno` alone.
 pub fn read(address: u64, bytes: &mut [u8]) -> Option<()> {
@@ -21,7 +21,7 @@ pub fn c_string(address: u64, buffer: &mut [u8]) -> Option<&[u8]> {
     while filled < buffer.len() && !buffer[..filled].contains(&0) {
         // The next page may not be mapped.
         let at = address.wrapping_add(filled as u64);
-        let end = buffer.len().min(filled + PAGE - at as usize % PAGE);
+        let end = buffer.len().min(filled + page() - at as usize % page());
         read(at, &mut buffer[filled..end])?;
         filled = end;
     }

@@ -1,10 +1,12 @@
 //! A thread's reading of its own counters, at every call's entry and exit: `RANKTRACE_COUNTERS_AT=calls`.
 
 use ranktrace_environment::settings::CountersAt;
+use ranktrace_perf::arch::ThisCore;
 use ranktrace_perf::counters::{Counters, Reader, Readings};
+use ranktrace_perf::page::Reading;
 use ranktrace_ring::slot::{Marking, Slot};
 
-use crate::arch::{self, ThisCore};
+use crate::arch;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::{clock, settings};
 
@@ -69,18 +71,9 @@ impl Meter {
     }
 
     pub fn slots(&self, readings: Option<Readings>) -> impl Iterator<Item = Slot> + use<> {
-        (0..self.count).step_by(3).filter_map(move |first| {
-            let three = [first, first + 1, first + 2].map(|counter| *readings.as_ref()?.get(counter)?);
-            let [a, b, c] = three.map(|reading| reading.and_then(|reading| reading.scaled()).unwrap_or(u64::MAX));
-            let bits =
-                three.map(|reading| u32::from(reading.is_some_and(|reading| reading.running_ns < reading.enabled_ns)));
-            readings.is_some().then_some(Slot::Counted {
-                first: first as u8,
-                scaled: bits[0] | bits[1] << 1 | bits[2] << 2,
-                a,
-                b,
-                c,
-            })
+        (0..self.count).filter_map(move |counter| {
+            let Reading { raw, enabled_ns, running_ns } = (*readings.as_ref()?.get(counter)?)?;
+            Some(Slot::Counted { counter: counter as u8, raw, enabled_ns, running_ns })
         })
     }
 }

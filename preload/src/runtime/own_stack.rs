@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use rustix::mm::MprotectFlags;
 
-use crate::arch::{self, PAGE, ThreadWord};
+use crate::arch::{self, ThreadWord, page};
 use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
 use crate::runtime::{address_space, recorder, signals};
@@ -39,14 +39,19 @@ static POOL: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 static FREED: Wakeup = Wakeup::new();
 
-/// The lowest address of a new stack, whose first page is a guard.
+/// The length of a stack of this size, whose first page is a guard. Larger pages leave it no less room.
+fn length(bytes: usize) -> usize {
+    (bytes - arch::LEAST_PAGE).next_multiple_of(page()) + page()
+}
+
+/// The lowest address of a new stack.
 fn map(bytes: usize) -> Option<usize> {
-    let Some(start) = address_space::map(bytes) else {
+    let Some(start) = address_space::map(length(bytes)) else {
         recorder::fail(recorder::OUT_OF_MEMORY);
         return None;
     };
     // SAFETY: the mapping is new.
-    let _ = unsafe { rustix::mm::mprotect(start as *mut _, PAGE, MprotectFlags::empty()) };
+    let _ = unsafe { rustix::mm::mprotect(start as *mut _, page(), MprotectFlags::empty()) };
     Some(start)
 }
 
@@ -73,11 +78,11 @@ pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
     // A garbage collector's handler would take our stack for the thread's, and scan all that lies between the two.
     signals::blocked(|| {
         let stack = take_for_hook()?;
-        let result = switch(stack..stack + HOOK_BYTES, work)?;
+        let result = switch(stack..stack + length(HOOK_BYTES), work)?;
         // Release: pairs with the Acquire in `take_for_hook`.
         if !POOL.iter().any(|free| free.compare_exchange(0, stack, Ordering::Release, Ordering::Relaxed).is_ok()) {
             // SAFETY: the work has returned.
-            unsafe { address_space::unmap(stack..stack + HOOK_BYTES) };
+            unsafe { address_space::unmap(stack..stack + length(HOOK_BYTES)) };
         } else if WAITING.load(Ordering::SeqCst) != 0 {
             FREED.notify();
         }
@@ -99,9 +104,9 @@ pub fn grow<T: Default, R>(lock: &Lock<T>, work: impl FnOnce(&mut T) -> R) -> Op
 /// As [`run`], for all the work of one of our own threads.
 pub fn run_thread<T>(work: impl FnOnce() -> T) -> Option<T> {
     let stack = map(THREAD_BYTES)?;
-    let result = switch(stack..stack + THREAD_BYTES, work)?;
+    let result = switch(stack..stack + length(THREAD_BYTES), work)?;
     // SAFETY: the work has returned.
-    unsafe { address_space::unmap(stack..stack + THREAD_BYTES) };
+    unsafe { address_space::unmap(stack..stack + length(THREAD_BYTES)) };
     Some(result)
 }
 
@@ -141,7 +146,7 @@ mod tests {
     fn work_runs_on_another_stack_with_signals_blocked() {
         let here = arch::stack_pointer();
         let (there, blocked) = run(|| (arch::stack_pointer(), ThreadWord::SIGNALS_BLOCKED.get())).unwrap();
-        assert!(here.abs_diff(there) > PAGE && blocked == 1);
+        assert!(here.abs_diff(there) > page() && blocked == 1);
         assert!(!is_in_use() && ThreadWord::SIGNALS_BLOCKED.get() == 0);
     }
 

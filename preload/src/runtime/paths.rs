@@ -255,13 +255,17 @@ impl Paths {
         let first =
             Some(anchor.caller).filter(|&caller| caller != 0 && (slots.is_empty() || function.role() == Role::Scope));
         let mut frames =
-            self.native_frames(function, first.into_iter().chain(slots.iter().map(|&[_, address]| address)), ring);
+            self.native_frames(function, first.into_iter().chain(slots.iter().map(backtrace::address_in)), ring);
         let python_slot = self.join_python(&mut frames, is_whole, ring);
         let mut frames: Vec<_> = frames.into_iter().map(|(frame, _)| frame).collect();
         frames.extend((!is_whole).then_some(Frame::Missing));
         // Two kinds of slot tell no paths apart: the hook's own, and those of the frames that start a thread.
         if is_whole && slots.pop().is_some() {
-            let starting = slots.iter().rev().take(STARTING_FRAMES).take_while(|slot| modules::starts_threads(slot[1]));
+            let starting = slots
+                .iter()
+                .rev()
+                .take(STARTING_FRAMES)
+                .take_while(|slot| modules::starts_threads(backtrace::address_in(slot)));
             slots.truncate(slots.len() - starting.count());
         }
         slots.retain(|&[slot, address]| (slot, address) != (stack_pointer, anchor.caller));

@@ -18,12 +18,10 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::arch::{self, PAGE};
+use crate::arch::{self, page};
 use crate::runtime::channel::Size;
 use crate::runtime::signals::Lock;
 use crate::runtime::{address_space, settings, warning};
-
-const _: () = assert!(rings::STATE_AT + PAGE as u64 == rings::PLACES_AT);
 
 pub struct RingFile {
     pub name: u64,
@@ -88,15 +86,16 @@ impl RingFile {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = rustix::fs::open(&path, flags, Mode::RUSR | Mode::WUSR)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
+        let page_at = rings::PLACES_AT - page() as u64;
         let anchor = rustix::fs::ftruncate(&file, geometry.place_at(geometry.places)).and_then(|()| {
             // SAFETY: the kernel chooses the address.
-            let page = unsafe { rustix::mm::mmap(null_mut(), PAGE, access, MapFlags::SHARED, &file, rings::STATE_AT) }?;
-            if touch(page as usize) { Ok(page) } else { Err(Errno::NOSPC) }
+            let last = unsafe { rustix::mm::mmap(null_mut(), page(), access, MapFlags::SHARED, &file, page_at) }?;
+            if touch(last as usize) { Ok(last) } else { Err(Errno::NOSPC) }
         });
         let anchor = anchor.inspect_err(|_| _ = rustix::fs::unlink(&path))?;
         places.push(Place { anchor: anchor as usize, is_taken: false });
         // SAFETY: the page is allocated, and is never unmapped.
-        let state = unsafe { AtomicU8::from_ptr(anchor.cast()) };
+        let state = unsafe { AtomicU8::from_ptr(anchor.cast::<u8>().add((rings::STATE_AT - page_at) as usize)) };
         Ok(Self { name, path, geometry, state, places: Lock::new(places), serials: AtomicU64::new(0) })
     }
 
@@ -110,16 +109,16 @@ impl RingFile {
         self.places.with(|places| {
             let number = places.iter().position(|place| !place.is_taken)?;
             // SAFETY: an anchor is a page of the file, and is never unmapped.
-            let before = unsafe { map_again(places[number].anchor, PAGE + bytes) }?;
+            let before = unsafe { map_again(places[number].anchor, page() + bytes) }?;
             // SAFETY: nobody knows of the copy.
-            unsafe { address_space::unmap(before..before + PAGE) };
+            unsafe { address_space::unmap(before..before + page()) };
             places[number].is_taken = true;
             if number + 1 == places.len() && places.len() < self.geometry.places as usize {
                 // SAFETY: this is the last page of the place that has just been mapped.
-                let anchor = unsafe { map_again(before + bytes, PAGE) };
+                let anchor = unsafe { map_again(before + bytes, page()) };
                 places.extend(anchor.map(|anchor| Place { anchor, is_taken: false }));
             }
-            Some((number as u32, before + PAGE..before + PAGE + bytes))
+            Some((number as u32, before + page()..before + page() + bytes))
         })
     }
 
@@ -141,7 +140,7 @@ impl RingFile {
 /// Has the kernel allocate these pages of a place, which nobody has written to. Returns whether it could.
 pub fn allocate(pages: Range<usize>) -> bool {
     // `MADV_POPULATE_WRITE` would need Linux 5.14.
-    pages.step_by(PAGE).all(touch)
+    pages.step_by(page()).all(touch)
 }
 
 /// Has the kernel read the page at this address. Returns false where a read of our own would raise a signal.
@@ -182,7 +181,7 @@ mod tests {
     fn touching_tells_a_readable_page_from_another_and_keeps_errno() {
         let errno = crate::runtime::errno::of_this_thread();
         errno.set(libc::EDOM);
-        assert!(touch(arch::stack_pointer()) && !touch(PAGE));
+        assert!(touch(arch::stack_pointer()) && !touch(page()));
         assert_eq!(errno.get(), libc::EDOM);
     }
 }

@@ -1,11 +1,15 @@
 //! The flusher's readings of one thread's counters.
 
 use ranktrace_model::usage::{Refusal, Usage};
+use ranktrace_perf::arch::ThisCore;
 use ranktrace_perf::counters::{Counters, Plan, Reader};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Reading;
+use ranktrace_perf::sampler::UserState;
+use rustix::process::{Resource, getrlimit};
 
-use crate::arch::ThisCore;
+use super::pacing::Pace;
+use crate::runtime::address_space;
 use crate::runtime::resources::Spent;
 
 pub type Counts = [u64; Selection::MAX];
@@ -17,6 +21,22 @@ pub struct Counted {
     pub recent: Vec<u64>,
     /// By counter: whether it has been seen counting, and whether it has been seen kept from it.
     pub ran: Vec<[bool; 2]>,
+    /// Set once threads' counters have taken so many descriptors that the rest are kept for samples.
+    pub lacks_descriptors: bool,
+}
+
+impl Counted {
+    /// Takes a thread's next `reading` of a counter, and returns what it adds to the `last`.
+    pub fn advance(&mut self, usage: &mut Usage, index: usize, last: &mut Reading, reading: Reading) -> Reading {
+        let (counter, step) = (&mut usage.counters[index], reading.since(std::mem::replace(last, reading)));
+        counter.raw += step.raw;
+        counter.enabled_ns += step.enabled_ns;
+        counter.running_ns += step.running_ns;
+        counter.scaled |= reading.is_scaled();
+        self.ran[index][usize::from(reading.running_ns == 0 && reading.raw == 0)] |=
+            reading.enabled_ns != 0 || reading.raw != 0;
+        step
+    }
 }
 
 pub struct Polled {
@@ -32,26 +52,100 @@ pub struct Polled {
     /// The scaled counts that have been shared out among sections, and the latest scaled counts.
     pub shared: Counts,
     pub counts: Counts,
+    /// The counts up to the last time at which a counter's samples were missing, and whether some have been lost since then.
+    sampled_from: Counts,
+    has_lost: bool,
+    paces: [Pace; Selection::MAX],
+    /// What is counted, and by whom.
+    plan: Plan,
+    reader: Reader,
+    /// The size of the buffer for samples, or 0.
+    buffer_bytes: usize,
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        address_space::uncount(self.buffer_bytes);
+    }
 }
 
 impl Polled {
-    pub fn open(plan: &Plan, tid: i32) -> Result<Box<Self>, Refusal> {
-        let counters = Some(Counters::open(plan, Reader::Observer { tid })?);
-        let (readings, earlier, rates, shared, counts) = Default::default();
-        Ok(Box::new(Self { counters, readings, paused: None, earlier, rates, shared, counts }))
+    /// The `reader` is the flusher.
+    pub fn open(plan: &Plan, reader: Reader, counted: &mut Counted) -> Result<Box<Self>, Refusal> {
+        let plan = if counted.lacks_descriptors { plan.without_hardware(Refusal::Descriptors) } else { plan.clone() };
+        let counters = Counters::open(&plan, reader)?;
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        counted.lacks_descriptors = counters.last_descriptor().is_some_and(|last| last as u64 > limit / 4 * 3);
+        let (readings, earlier, rates, shared, counts, sampled_from, paces) = Default::default();
+        Ok(Box::new(Self {
+            counters: Some(counters),
+            readings,
+            paused: None,
+            earlier,
+            rates,
+            shared,
+            counts,
+            sampled_from,
+            has_lost: false,
+            paces,
+            plan,
+            reader,
+            buffer_bytes: 0,
+        }))
+    }
+
+    /// Whether it has had to do without some of the counters that other threads have.
+    pub fn lacks_hardware(&self) -> bool {
+        self.plan.counters.iter().any(|it| it.user_only == Err(Refusal::Descriptors))
+    }
+
+    /// Whether its counters could take samples, but do not know their rates yet.
+    pub fn is_unpaced(&self) -> bool {
+        self.plan.can_sample && self.counters.is_some() && self.paces.iter().all(|pace| pace.period == 0)
+    }
+
+    /// What a counter has counted and not shared out, at times of which it has no samples.
+    pub fn unsampled(&self, index: usize) -> u64 {
+        self.sampled_from[index].saturating_sub(self.shared[index])
+    }
+
+    /// Gives each new sample with its counter and its period.
+    pub fn drain(&mut self, mut visit: impl FnMut(usize, u64, UserState)) {
+        let Self { counters: Some(counters), paces, has_lost, .. } = self else { return };
+        *has_lost |= !counters.drain(|counter, user| {
+            paces[counter].samples += 1;
+            visit(counter, paces[counter].period, user)
+        });
+    }
+
+    /// Must follow a reading.
+    fn pace(&mut self) {
+        let has_lost = std::mem::take(&mut self.has_lost);
+        for (index, _) in self.paces.iter().enumerate().filter(|(_, pace)| pace.period == 0 || has_lost) {
+            self.sampled_from[index] = self.counts[index];
+        }
+        let Some(counters) = self.counters.as_mut().filter(|_| self.plan.can_sample) else { return };
+        let hardware = (0..self.plan.counters.len()).filter(|&index| !self.plan.counters[index].config.is_software());
+        let measured: Vec<_> =
+            hardware.clone().filter(|&index| self.paces[index].measure(self.readings[index])).collect();
+        // The sampler of time comes first, so this buffer takes what locked memory is left by then.
+        if let Some(bytes) = (!measured.is_empty()).then(|| counters.map_samples()).flatten() {
+            address_space::count(bytes);
+            self.buffer_bytes = bytes;
+        }
+        let commonest = self.paces.iter().map(|pace| pace.rate).max().unwrap_or(0);
+        for index in measured {
+            let period = self.paces[index].next_period(hardware.clone().count() as u64, commonest);
+            self.paces[index].period =
+                period.filter(|&it| counters.set_period(index, it)).unwrap_or(self.paces[index].period);
+        }
     }
 
     pub fn read(&mut self, usage: &mut Usage, counted: &mut Counted) {
         let readings =
             self.counters.as_ref().and_then(|counters| counters.read(&ThisCore)).into_iter().flatten().enumerate();
         for (index, reading) in readings.filter_map(|(index, reading)| Some((index, reading?))) {
-            let (counter, last) = (&mut usage.counters[index], std::mem::replace(&mut self.readings[index], reading));
-            counter.raw += reading.raw.saturating_sub(last.raw);
-            counter.enabled_ns += reading.enabled_ns.saturating_sub(last.enabled_ns);
-            counter.running_ns += reading.running_ns.saturating_sub(last.running_ns);
-            // The kinds of core of a hybrid processor are read a moment apart.
-            counter.scaled |= reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
-            counted.ran[index][usize::from(reading.running_ns == 0)] |= reading.enabled_ns != 0;
+            counted.advance(usage, index, &mut self.readings[index], reading);
             self.rates[index] = [reading.raw, reading.running_ns];
         }
         for (index, recent) in counted.recent.iter_mut().enumerate() {
@@ -60,19 +154,22 @@ impl Polled {
             self.counts[index] += step;
             *recent += step;
         }
+        self.pace();
     }
 
     /// Closes the counters, which must just have been read.
     pub fn pause(&mut self, spent: Spent) {
         (self.counters, self.readings, self.earlier, self.paused) =
             (None, Default::default(), self.counts, Some(spent));
+        self.paces = Default::default();
+        address_space::uncount(std::mem::take(&mut self.buffer_bytes));
     }
 
     /// Makes up for the pause so far, if there is one. The kernel keeps some counts anyway. The others are taken to go
     /// on at their last rate.
-    pub fn bridge(&mut self, spent: Spent, plan: &Plan, usage: &mut Usage) {
+    pub fn bridge(&mut self, spent: Spent, usage: &mut Usage) {
         let Some(before) = self.paused.as_mut().map(|paused| std::mem::replace(paused, spent)) else { return };
-        for (index, (planned, [count, ns])) in plan.counters.iter().zip(self.rates).enumerate() {
+        for (index, (planned, [count, ns])) in self.plan.counters.iter().zip(self.rates).enumerate() {
             let exact =
                 spent.of(planned.config).zip(before.of(planned.config)).map(|(now, then)| now.saturating_sub(then));
             let estimate = u128::from(count) * u128::from(spent.cpu_ns.saturating_sub(before.cpu_ns));
@@ -81,9 +178,9 @@ impl Polled {
         }
     }
 
-    pub fn resume(&mut self, plan: &Plan, tid: i32) {
+    pub fn resume(&mut self) {
         if self.paused.take().is_some() {
-            self.counters = Counters::open(plan, Reader::Observer { tid }).ok();
+            self.counters = Counters::open(&self.plan, self.reader).ok();
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ranktrace_model::memory::{MemoryLimit, MemoryUse};
 
-use crate::arch::PAGE;
+use crate::arch::page;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 
@@ -16,25 +16,27 @@ pub struct MemoryGauge {
     file: Option<File>,
     /// The last reading, whose sizes are 0 if it failed.
     pub resident_bytes: u64,
+    pub mapped_bytes: u64,
     pub latest: Option<MemoryUse>,
 }
 
 impl MemoryGauge {
     pub fn read(&mut self) {
-        let [resident_bytes, shared_bytes] = self.sizes().unwrap_or_default();
+        let [resident_bytes, shared_bytes, _, _, mapped_bytes] = self.sizes().unwrap_or_default();
         let private_bytes = resident_bytes.saturating_sub(shared_bytes);
         let (before, limit) = self.latest.map_or_else(|| (private_bytes, limit()), |it| (it.private_bytes, it.limit));
-        self.resident_bytes = resident_bytes;
+        (self.resident_bytes, self.mapped_bytes) = (resident_bytes, mapped_bytes);
         self.latest = Some(MemoryUse { private_bytes, growth_bytes: private_bytes.saturating_sub(before), limit });
     }
 
-    /// The resident memory, and the part of it that is backed by files or shared.
-    fn sizes(&mut self) -> Option<[u64; 2]> {
+    /// The resident memory; the part of it that is backed by files or shared; two sizes of code; and the private mappings.
+    fn sizes(&mut self) -> Option<[u64; 5]> {
         self.file = self.file.take().or_else(|| File::open("/proc/thread-self/statm").ok());
         let mut text = [0; 128];
         let length = self.file.as_ref()?.read_at(&mut text, 0).ok()?;
-        let mut pages = str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).map(str::parse::<u64>);
-        Some([pages.next()?.ok()?, pages.next()?.ok()?].map(|pages| pages * PAGE as u64))
+        let pages =
+            str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).map_while(|pages| pages.parse::<u64>().ok());
+        pages.map(|pages| pages * page() as u64).collect::<Vec<_>>().first_chunk().copied()
     }
 
     /// Closes the descriptor, which ends with the flusher's thread.

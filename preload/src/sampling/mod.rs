@@ -9,6 +9,7 @@ mod counting;
 mod intervals;
 mod jit;
 mod memory;
+mod pacing;
 mod python;
 mod scheduler;
 mod sleep;
@@ -36,7 +37,7 @@ use crate::runtime::recorder::Recorder;
 use crate::runtime::wiring::wiring;
 use crate::runtime::{clock, resources};
 use code::Code;
-use counting::Counted;
+use counting::{Counted, Counts};
 use intervals::Intervals;
 use memory::MemoryGauge;
 use scheduler::LOOK_NS;
@@ -89,15 +90,16 @@ pub struct Observer {
     samples: u64,
     kernel_samples: u64,
     spots: u64,
-    /// When the next note of the usage is due.
+    /// When the next note of the usage is due, and the next readings for the timeline.
     due: i64,
+    readings_due: i64,
 }
 
 impl Observer {
     pub fn new(recorder: &'static Recorder) -> Self {
         Self {
             recorder,
-            usage: Usage { sample_ns: SAMPLE_NS, ..Usage::default() },
+            usage: Usage { sample_ns: SAMPLE_NS, page_bytes: crate::arch::page() as u64, ..Usage::default() },
             code: Code::default(),
             intervals: Intervals::new(recorder.origin.ns, recorder.wall_origin_ns),
             counted: Counted::default(),
@@ -115,6 +117,7 @@ impl Observer {
             kernel_samples: 0,
             spots: 0,
             due: 0,
+            readings_due: 0,
         }
     }
 
@@ -128,7 +131,9 @@ impl Observer {
         };
         if self.usage.counters.is_empty() {
             self.usage.counters = plan.counters.iter().map(describe).collect();
-            self.counted = Counted { recent: vec![0; plan.counters.len()], ran: vec![[false; 2]; plan.counters.len()] };
+            (self.counted.recent, self.counted.ran) =
+                (vec![0; plan.counters.len()], vec![[false; 2]; plan.counters.len()]);
+            self.usage.missed_cache = plan.missed_cache;
         }
         plan
     }
@@ -137,6 +142,11 @@ impl Observer {
     fn shown(&self) -> impl Iterator<Item = usize> {
         let open = self.usage.counters.iter().enumerate().filter(|(_, counter)| counter.refusal.is_none());
         open.map(|(index, _)| index).take(4)
+    }
+
+    fn show(&self, counts: Counts) -> [u64; 4] {
+        let mut shown = self.shown().map(|index| counts[index]);
+        std::array::from_fn(|_| shown.next().unwrap_or(0))
     }
 
     /// The format of those figures, in the 39 bytes that it may take.
@@ -239,10 +249,10 @@ impl Observer {
 
     /// The tallies go with the calls, and so start when those do. Only counts are kept from before.
     fn forget_time_before_calls(&mut self) {
-        for ((thread, _), Tally { counts, mut kernel, .. }) in std::mem::take(&mut self.usage.tallies) {
+        for ((thread, _), Tally { counts, turns, mut kernel, .. }) in std::mem::take(&mut self.usage.tallies) {
             let faults = kernel.remove(&KernelGroup::PageFault).map(|time| time.count);
             faults.inspect(|&count| self.add_faults((thread, Section::Unknown), count));
-            self.tally((thread, Section::Unknown)).add(&Tally { counts, ..Tally::default() });
+            self.tally((thread, Section::Unknown)).add(&Tally { counts, turns, ..Tally::default() });
         }
         (self.samples, self.kernel_samples, self.spots) = (0, 0, 0);
     }
@@ -362,10 +372,27 @@ impl Observer {
         let accounted = watches.filter_map(Watch::accounted).fold(now, i64::min);
         while let Some(mut interval) = self.intervals.pop(accounted, &self.code.stacks) {
             interval.counts = self.counted.recent.iter_mut().map(std::mem::take).collect();
-            interval.rss_bytes = self.memory.resident_bytes;
+            (interval.rss_bytes, interval.mapped_bytes) = (self.memory.resident_bytes, self.memory.mapped_bytes);
             interval.private_bytes = self.memory.latest.map_or(0, |memory| memory.private_bytes);
             log.write_stacks(&self.code.stacks);
             log.encoder.note(0, 0, &Note::Interval(Box::new(interval)));
+        }
+    }
+
+    /// Puts the threads' counts in the timeline, if that is due or the recording `ends`. They come less often as the run gets
+    /// longer and as it has more threads, so a job of 12 hours has about 200 for each of eight.
+    pub fn write_readings<'a>(
+        &mut self,
+        now: i64,
+        ends: bool,
+        watches: impl Iterator<Item = &'a mut Watch>,
+        log: &mut Log,
+    ) {
+        const SHORTEST_NS: i64 = 90_000_000;
+        if self.calls_began_ns != 0 && (now >= self.readings_due || ends) {
+            let readings: Vec<_> = watches.filter_map(|watch| watch.tell_counts(self, now)).collect();
+            readings.iter().for_each(|(thread, note)| log.show_readings(*thread, now, note));
+            self.readings_due = now + (now / 16).max(SHORTEST_NS) * readings.len().div_ceil(8) as i64;
         }
     }
 
@@ -384,6 +411,7 @@ impl Observer {
     ) -> Vec<u8> {
         let now = scale.now();
         let mut usage = Box::new(self.usage.clone());
+        usage.settle_turns();
         (usage.resources, usage.children_cpu_ns) = (resources::of_process(now), resources::children_cpu_ns());
         let (Costs { sample_ns, switch_ns }, [samples, switches]) = (self.costs.unwrap_or_default(), self.events);
         let (events_ns, paths_ns) =

@@ -29,7 +29,7 @@ fn parse(text: &str, is_file: impl FnOnce(u64) -> bool) -> Option<Sleep> {
     let [stack_pointer, address] = *words.last_chunk()?;
     let state = state(number.parse().ok()?, || is_file(words[0]));
     // A thread that is ending has neither register.
-    let registers = Cursor { address, stack_pointer, frame_pointer: None, is_interrupted: true };
+    let registers = Cursor { address, stack_pointer, frame_pointer: None, link: None, is_interrupted: true };
     (stack_pointer != 0).then_some(Sleep { state, registers })
 }
 

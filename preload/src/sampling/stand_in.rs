@@ -49,7 +49,7 @@ impl StandIns {
     pub fn keep(&mut self, placed: Placed) {
         let series = &mut self.series[match placed.fact {
             Fact::User(_) | Fact::Kernel(..) => 0,
-            Fact::Faults | Fact::Touch(_) => 1,
+            Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } => 1,
             Fact::Off { .. } => 2,
         }];
         if series.facts.len() == KEPT {

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use ranktrace_model::Stacks;
 use ranktrace_model::account::ThreadState;
-use ranktrace_model::{Function, Stacks};
 use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::account_sums::{Activity, DORMANT_SHARE, ThreadSums};
+use crate::place::named_stack;
 use crate::process::ProcessProfile;
 use crate::sums::sum_by_key;
 
@@ -84,9 +85,11 @@ pub struct IntervalRow {
     pub to_seconds: f64,
     pub seconds: BTreeMap<ThreadState, f64>,
     pub rss_bytes: Option<u64>,
-    /// It is 0 if it is not known.
+    /// These two are 0 if they are not known.
     #[serde(skip)]
     pub private_bytes: u64,
+    #[serde(skip)]
+    pub mapped_bytes: u64,
 }
 
 impl ThreadSums {
@@ -98,12 +101,7 @@ impl ThreadSums {
 impl Activity {
     /// Its stack by names, innermost first.
     pub fn path(&self, stacks: &Stacks, binaries: &Binaries, symbols: &mut Symbols) -> CallPath {
-        // The fork and the join lie outside the region's own code.
-        let stack = if self.call.is_some_and(Function::is_of_region) { stacks.caller(self.stack) } else { self.stack };
-        let stack = symbols.stack(binaries, stacks, stack, self.call.is_some());
-        self.call.map_or(stack.clone(), |call| {
-            [Frame::named(call.name())].into_iter().chain(stack.iter().cloned()).collect()
-        })
+        named_stack(self.call, self.stack, stacks, binaries, symbols)
     }
 }
 
@@ -182,7 +180,16 @@ impl Account {
         self.intervals.extend(profile.account.intervals.iter().map(|sums| {
             let [from_seconds, to_seconds] = sums.bounds_ns.map(|ns| ns as f64 / 1e9);
             let (seconds, rss_bytes) = (sums.seconds.clone(), Some(sums.rss_bytes).filter(|&bytes| bytes > 0));
-            IntervalRow { rank, pid, from_seconds, to_seconds, seconds, rss_bytes, private_bytes: sums.private_bytes }
+            IntervalRow {
+                rank,
+                pid,
+                from_seconds,
+                to_seconds,
+                seconds,
+                rss_bytes,
+                private_bytes: sums.private_bytes,
+                mapped_bytes: sums.mapped_bytes,
+            }
         }));
     }
 

@@ -7,6 +7,8 @@ use ranktrace_symbols::{CallPath, Frame, without_start_up};
 
 use super::{Account, StackRow};
 use crate::sums::{largest, largest_sum};
+use crate::usage::StackCountRow;
+use crate::usage::counts::{Count, Counts};
 
 /// A function, under the same chain of others.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +17,8 @@ pub struct Node<'a> {
     pub function: &'a str,
     /// Its own time, with that of its children.
     pub seconds: f64,
+    /// Likewise, once they have been [added](Node::add_counts).
+    pub counts: Counts<'a>,
     children: BTreeMap<&'a str, Node<'a>>,
     /// Its time by line.
     lines: BTreeMap<&'a Frame, f64>,
@@ -55,6 +59,17 @@ impl<'a> Node<'a> {
             child.seconds += seconds;
             *child.lines.entry(frame).or_default() += seconds;
             child
+        });
+    }
+
+    /// Adds a row to the functions of its path, as far as this tree from the top has them.
+    pub fn add_counts(&mut self, row: &'a StackCountRow) {
+        functions(&row.path).try_fold(self, |node, frame| {
+            let child = node.children.get_mut(frame.function())?;
+            for ((name, &value), &samples) in row.counts.iter().zip(row.samples.values()) {
+                child.counts.add(name, Count { value: value as f64, samples: samples as f64 });
+            }
+            Some(child)
         });
     }
 

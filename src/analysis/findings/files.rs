@@ -8,9 +8,11 @@ use itertools::Itertools;
 use ranktrace_model::account::ThreadState;
 use ranktrace_model::files::FileOperation;
 use ranktrace_model::{Function, Role};
+use ranktrace_symbols::CallPath;
 
 use super::formatting::Formatting;
-use super::{Coverage, LoadSplit, MIN_SHARE, RunData, culprit, mean};
+use super::{Coverage, LoadSplit, MIN_SHARE, RunData, mean};
+use crate::account::tree::Culprit;
 use crate::account::{Account, StackRow, TimeRow};
 use crate::files::FileRow;
 use crate::place::{Phase, Place};
@@ -30,6 +32,10 @@ const MANY_ACCESSES: u64 = 100;
 const RATIO: f64 = 2.0;
 /// Ranks that move less than this share of the others' bytes leave the work to them.
 const NO_PART: f64 = 0.05;
+/// The smallest files, which have this share of the bytes together, are not counted among those at fault.
+const STRAY_SHARE: f64 = 0.01;
+/// Text is both written and read if neither has this share of its time.
+const ONE_WAY_SHARE: f64 = 0.9;
 
 /// What one rank, or without MPI one process, could save.
 #[derive(Clone, Copy, Default)]
@@ -74,9 +80,9 @@ impl<'a> Tables<'a> {
             report.on_part.as_ref().map_or((&report.account, &report.files), |it| (&it.account, &it.files));
         let ranks = report.usage.processes.iter().filter(|row| !row.owner.of_child && !report.ranks.is_empty());
         let pids = ranks.map(|row| (row.owner.rank, row.owner.pid)).collect();
-        let mut tables = Self { data, account, rows: BTreeMap::new(), formatting: Formatting::of(&[]), pids };
+        let mut tables = Self { data, account, rows: BTreeMap::new(), formatting: Formatting::default(), pids };
         tables.rows = tables.grouped(files, |row| (row.rank, row.pid));
-        tables.formatting = Formatting::of(&tables.rows.values().flatten().copied().collect_vec());
+        tables.formatting = Formatting::of(&tables.rows.values().flatten().copied().collect_vec(), &account.stacks);
         tables
     }
 
@@ -115,7 +121,8 @@ impl<'a> Tables<'a> {
             let (share, room) = of_one_thread(&time);
             let in_mpi = (sum(&|row| call_of(row).is_some_and(is_of_mpi)) - waited.get(&who).unwrap_or(&0.0)).max(0.0);
             let io = in_run * sum(&|row| call_of(row).is_some_and(Function::is_io)) + in_mpi;
-            let formatting = (in_run * sum(&|row| self.formatting.has(row))).min(self.formatting.most_seconds);
+            let formatting =
+                (in_run * sum(&|row| self.formatting.find(row).is_some())).min(self.formatting.most_seconds);
             let scale = share.min(room / (io + formatting).max(1e-9));
             (who, Stake { io: scale * io, in_mpi: scale * in_mpi, formatting: scale * formatting })
         });
@@ -132,6 +139,26 @@ impl<'a> Tables<'a> {
         let factor = |function| Some(in_calls.get(&function)? / inside.get(&function)?.max(1e-9));
         let rows = ranks.iter().filter_map(|who| self.rows.get(who)).flatten();
         rows.map(|&row| (row, row.function.and_then(factor).unwrap_or(1.0).max(0.0))).collect()
+    }
+
+    /// The time of these ranks in formatting and parsing, by its purpose and its path.
+    fn text_work(&self, ranks: &[u32]) -> Vec<(FileOperation, CallPath, f64)> {
+        let own = self
+            .account
+            .stacks
+            .iter()
+            .filter(|row| self.who((row.rank, row.pid)).is_some_and(|who| ranks.binary_search(&who).is_ok()));
+        own.filter_map(|row| self.formatting.find(row).map(|(purpose, path)| (purpose, path.into(), row.seconds)))
+            .collect()
+    }
+
+    /// As [`Self::saving`], for waits in which ranks take turns. Each of those holds up the others as well.
+    fn saving_in_turns(&self, stakes: &BTreeMap<u32, Stake>, saved: impl Fn(&Stake) -> f64) -> f64 {
+        let ranks = &self.data.report.ranks;
+        let rest =
+            ranks.iter().map(|it| it.outside_seconds() - stakes.get(&it.rank).map_or(0.0, &saved)).reduce(f64::max);
+        let most = rest.map_or(0.0, |rest| self.data.basis.window_seconds - rest);
+        stakes.values().map(&saved).sum::<f64>().min(most).max(self.saving(stakes, saved))
     }
 
     /// How much sooner the run ends if each rank saves its time.
@@ -232,11 +259,18 @@ fn traffic(rows: &[(&FileRow, f64)], top: &FileRow, stake: Stake) -> FileTime {
         }
     };
     let moving = alike.filter(|row| row.operation == operation && row.bytes > 0);
+    let others = sum_by_key(moving.clone().filter(|row| row.file != top.file).map(|row| (&row.file, row.bytes as f64)));
+    let stray = STRAY_SHARE * moving.clone().map(|row| row.bytes as f64).sum::<f64>();
+    let sums = others.into_values().sorted_by(f64::total_cmp).scan(0.0, |sum, bytes| {
+        *sum += bytes;
+        Some(*sum)
+    });
     FileTime {
         seconds: stake.io,
+        is_text_both_ways: false,
         formatting_seconds: stake.formatting,
         file: top.file.clone(),
-        more_files: moving.clone().map(|row| &row.file).filter(|&file| *file != top.file).sorted().dedup().count(),
+        more_files: sums.filter(|&sum| sum > stray).count(),
         operation,
         count: total(moving.clone().map(|row| row.count)),
         bytes: total(moving.map(|row| row.bytes)),
@@ -273,18 +307,27 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
         }
         false => dominant_habit(&rows, at_fault.len()).map(|(habit, share)| FileHabit {
             seconds: share * stake.io,
-            saved_seconds: tables.saving(&stakes, |stake| share * stake.io),
+            saved_seconds: match habit.kind {
+                HabitKind::Locks => tables.saving_in_turns(&stakes, |stake| share * stake.io),
+                _ => tables.saving(&stakes, |stake| share * stake.io),
+            },
             ..habit
         }),
     };
+    let text_work = tables.text_work(&at_fault);
+    let purposes = sum_by_key(text_work.iter().map(|&(purpose, _, seconds)| (purpose, seconds)));
+    let (purpose, most) = largest(purposes.iter().map(|(&purpose, &seconds)| (purpose, seconds))).unzip();
     let weight = |&(row, factor): &(&FileRow, f64)| match habit.map(|habit| habit.kind) {
-        Some(HabitKind::Formatting) => f64::from(row.file.is_data()) * row.bytes as f64,
+        Some(HabitKind::Formatting) => {
+            f64::from(row.file.is_data() && Some(row.operation) == purpose) * row.bytes as f64
+        }
         Some(kind) => f64::from(habit_of(row) == Some(kind)) * factor * part_of_habit(row).2,
         None => factor * row.seconds,
     };
     let (site, _) = largest_sum(rows.iter().map(|it| ((it.0.function, &it.0.path), weight(it))))?;
     let (top, _) = largest(rows.iter().filter(|it| (it.0.function, &it.0.path) == site).map(|it| (it.0, weight(it))))?;
     let mut found = FileTime { habit, ..traffic(&rows, top, stake) };
+    found.is_text_both_ways = most.is_some_and(|most| most < ONE_WAY_SHARE * purposes.values().sum::<f64>());
     if is_uneven && !data.report.ranks.is_empty() {
         let even = mean(stakes.values().map(Stake::all));
         let saved_seconds = tables.saving(&stakes, |stake| (stake.all() - even).max(0.0));
@@ -299,11 +342,10 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let is_formatting = found.habit.is_some_and(|habit| habit.kind == HabitKind::Formatting);
     let coverage = Coverage { is_estimate: false, ..coverage };
     let finding = Finding { ranks, ..Finding::new(Evidence::Io(found), seconds, coverage, 0.0)? };
-    let formats = |row: &StackRow| {
-        let who = tables.who((row.rank, row.pid)).filter(|who| at_fault.binary_search(who).is_ok());
-        if who.is_some() && tables.formatting.has(row) { row.seconds } else { 0.0 }
-    };
-    let culprit = is_formatting.then(|| culprit::find(data, formats, 1.0)).flatten();
+    let by_path =
+        text_work.iter().filter(|it| Some(it.0) == purpose && is_formatting).map(|(_, path, seconds)| (path, *seconds));
+    let culprit = Culprit::among(by_path.collect(), 0.0)
+        .map(|it| Culprit { share: it.share * most.unwrap_or(0.0) / purposes.values().sum::<f64>(), ..it });
     let place = top.function.map(|function| Place::of_call(function, &top.path).into());
     Some(data.placed(Finding { culprit, ..finding }, place.as_ref()))
 }
@@ -332,4 +374,11 @@ pub(super) fn explain(of_files: Option<&mut Finding>, of_ranks: Option<Finding>)
         return None;
     }
     Some(of_ranks)
+}
+
+/// Whether a finding on ranks that take turns at being late only sees their waits for a file's lock.
+pub(super) fn explains_turns(of_files: &Finding, other: &Finding) -> bool {
+    matches!(&of_files.evidence, Evidence::Io(found) if found.habit.is_some_and(|habit| habit.kind == HabitKind::Locks))
+        && matches!(other.evidence, Evidence::MovingImbalance(_) | Evidence::Serialisation { .. })
+        && other.seconds <= of_files.seconds
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use strum::VariantArray;
 
 use super::activity::{ByReason, ThreadSamples};
+use super::pace::Instructions;
 use super::{Coverage, LoadSplit, MIN_SHARE, RunData, mean};
 use crate::place::{Phase, Place};
 use crate::report::{Caused, Evidence, Finding, Imbalance, Measure, RankTime, Reason};
@@ -20,6 +21,8 @@ use crate::waits::{CauseRow, Part, Share};
 pub(super) const RATIO: f64 = 1.15;
 const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
+/// Ranks that run at most this many times as many instructions as the others have equal work.
+const EQUAL_WORK: f64 = 1.05;
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
     if data.report.run.setting.is_torchrun() {
@@ -199,7 +202,10 @@ impl Imbalance {
     fn of(data: &RunData, split: &LoadSplit, measure: Measure) -> Self {
         let (&LoadSplit { seconds, others_seconds, .. }, others) = (split, split.light.clone());
         let unseen = unseen(data, split, measure).unwrap_or_default();
+        let instructions =
+            Instructions::of(data, &split.heavy).filter(|_| unseen.is_empty() && !data.focus.limits_time());
         Self {
+            pace: instructions.and_then(Instructions::explain),
             seconds,
             others_seconds,
             others,
@@ -329,19 +335,16 @@ fn by_totals(data: &RunData) -> Option<Finding> {
     over_whole_run(data, &LoadSplit::of(&ranks.iter().map(own).collect_vec()), Measure::Elapsed, false)
 }
 
-/// The hosts of the heavy `ranks`, if they run no other ranks and all ranks' work seems equal. Instructions that were
-/// read at each call show equal work. Without them, it is assumed if each slow host has several ranks, and at most half
-/// the hosts are slow.
+/// The hosts of the heavy `ranks`, if they run no other ranks and all ranks' work seems equal. Instructions show
+/// that, if they are known well enough. Otherwise it is assumed if each slow host has several ranks, and at most half the
+/// hosts are slow.
 fn slow_hosts(data: &RunData, ranks: &[u32]) -> Option<Vec<String>> {
     let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
     let hosts = group_by_key(data.report.usage.processes.iter().filter(|row| !row.owner.of_child), |&row| &*row.host);
     let slow: Vec<_> = hosts.iter().filter(|(_, rows)| rows.iter().all(|row| is_heavy(row.owner.rank))).collect();
-    let instructions = |heavy: bool| {
-        let summaries = data.summaries.iter().filter(|summary| is_heavy(summary.owner.rank) == heavy);
-        mean(summaries.filter_map(|summary| summary.exact_count(Phase::Compute, "instructions")))
-    };
-    let is_equal_work = match [true, false].map(instructions) {
-        [heavy, light] if heavy > 0.0 && light > 0.0 => heavy < 1.05 * light,
+    let is_equal_work = match Instructions::of(data, ranks) {
+        Some(Instructions { ratio, error, .. }) if ratio > EQUAL_WORK + error => false,
+        Some(Instructions { ratio, error, .. }) if ratio + error < RATIO => true,
         _ => slow.iter().all(|(_, rows)| rows.len() > 1) && 2 * slow.len() <= hosts.len(),
     };
     let has_all = slow.iter().map(|(_, rows)| rows.len()).sum::<usize>() == ranks.len();

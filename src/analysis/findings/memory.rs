@@ -14,13 +14,14 @@ use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, MemoryFault};
 use crate::sums::{group_by_key, largest, sum_by_key};
 
-const PAGE_BYTES: u64 = 4096;
 /// Growth is looked for in this many equal parts of the run, but for the first, in which a program sets up.
 const PARTS: usize = 5;
 /// Memory must grow by this much, by this share of its last size, and in each part by this share of all its growth.
 const LEAST_GROWTH_BYTES: u64 = 50_000_000;
 const GROWTH_SHARE: f64 = 0.1;
 const SHARE_IN_EACH_PART: f64 = 0.1;
+/// Growth ends where memory first has this share of its largest size.
+const NEAR_PEAK: f64 = 0.99;
 /// Memory may peak this early in the run, since a program frees it as it ends.
 const EARLIEST_PEAK: f64 = 0.75;
 /// A process that touches this many times as much as it ever holds maps the same memory anew.
@@ -47,20 +48,29 @@ impl Growth {
     /// `None` unless the lowest size that is yet to come rises in every part of the run.
     fn of(intervals: &[&IntervalRow]) -> Option<Self> {
         let (start, end) = (intervals.first()?.from_seconds, intervals.last()?.to_seconds);
-        let peak = intervals.iter().position_max_by_key(|row| row.private_bytes)?;
+        let most = intervals.iter().map(|row| row.private_bytes).max()? as f64;
+        let peak = intervals.iter().position(|row| row.private_bytes as f64 >= NEAR_PEAK * most)?;
         let (rows, until) = (&intervals[..=peak], intervals[peak].to_seconds);
         let marks = (1..=PARTS).map(|part| {
             let at = start + (until - start) * part as f64 / PARTS as f64;
-            let later = &rows[rows.partition_point(|row| row.to_seconds < at).min(peak)..];
-            (later[0].to_seconds, later.iter().map(|row| row.private_bytes).min().unwrap_or(0))
+            let next = rows.partition_point(|row| row.to_seconds < at).min(peak);
+            // A short run has few readings, so the size at a mark is interpolated between two.
+            let (before, after) = (rows[next.saturating_sub(1)], rows[next]);
+            let share = ((after.to_seconds - at) / (after.to_seconds - before.to_seconds).max(1e-9)).clamp(0.0, 1.0);
+            let here = share * before.private_bytes as f64 + (1.0 - share) * after.private_bytes as f64;
+            (at, rows[next..].iter().map(|row| row.private_bytes).fold(here as u64, u64::min))
         });
         let marks = marks.collect_vec();
         let ((from, first), (to, last)) = (marks[0], marks[PARTS - 1]);
-        let grown = last - first;
-        let is_steady = marks.windows(2).all(|it| (it[1].1 - it[0].1) as f64 >= SHARE_IN_EACH_PART * grown as f64);
+        let grown = last.saturating_sub(first);
+        let is_steady =
+            marks.windows(2).all(|it| it[1].1.saturating_sub(it[0].1) as f64 >= SHARE_IN_EACH_PART * grown as f64);
         let is_large = grown >= LEAST_GROWTH_BYTES && grown as f64 >= GROWTH_SHARE * last as f64;
         let lasts = until - start >= EARLIEST_PEAK * (end - start) && to > from;
-        (is_steady && is_large && lasts).then_some(Self { bytes: [first, last], at_seconds: [from, to] })
+        // A program that fills what it has allocated at its start has a known end.
+        let mapped_before = rows.iter().rfind(|row| row.to_seconds <= from).map_or(0, |row| row.mapped_bytes);
+        let is_new = rows[peak].mapped_bytes.saturating_sub(mapped_before) >= grown / 2;
+        (is_steady && is_large && lasts && is_new).then_some(Self { bytes: [first, last], at_seconds: [from, to] })
     }
 
     fn bytes_per_second(&self) -> f64 {
@@ -104,7 +114,7 @@ fn some_ranks(data: &RunData, owners: impl Iterator<Item = Owner>) -> Vec<u32> {
 
 fn touched_bytes(data: &RunData, owner: Owner) -> u64 {
     let process = data.report.usage.processes.iter().find(|row| (row.owner.rank, row.owner.pid) == owner);
-    process.and_then(|row| row.minor_faults).unwrap_or(0).saturating_mul(PAGE_BYTES)
+    process.map_or(0, |row| row.minor_faults.unwrap_or(0).saturating_mul(row.page_bytes))
 }
 
 fn growth(data: &RunData, lost: &BTreeMap<Owner, f64>) -> Option<Finding> {
@@ -134,7 +144,7 @@ fn growth(data: &RunData, lost: &BTreeMap<Owner, f64>) -> Option<Finding> {
 fn faults(data: &RunData, lost: &BTreeMap<Owner, f64>) -> Option<Finding> {
     let processes = data.report.usage.processes.iter().filter_map(|row| {
         let (owner, count, peak_bytes) = ((row.owner.rank, row.owner.pid), row.minor_faults?, row.max_rss_bytes?);
-        let touched_bytes = count.saturating_mul(PAGE_BYTES);
+        let touched_bytes = count.saturating_mul(row.page_bytes);
         let seconds = *lost.get(&owner).filter(|_| touched_bytes / REUSE_RATIO >= peak_bytes)?;
         Some(((owner, MemoryFault::Faults { count, touched_bytes, peak_bytes }), seconds))
     });

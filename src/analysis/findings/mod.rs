@@ -13,6 +13,7 @@ mod machine;
 mod memory;
 mod moving;
 mod openmp;
+mod pace;
 mod serial;
 mod slow_calls;
 mod threads;
@@ -261,6 +262,9 @@ fn ranked(data: &RunData) -> Vec<Finding> {
     let unseen = unseen::other_time(data, imbalance.as_ref(), &of_memory.explained);
     let mut findings = communication::findings(data, imbalance.as_ref(), by_period.moved_seconds, of_files.is_some());
     let imbalance = of_memory.explain(files::explain(of_files.as_mut(), imbalance));
+    let is_own = |finding: &Finding| of_files.as_ref().is_none_or(|it| !files::explains_turns(it, finding));
+    let imbalance = imbalance.filter(is_own);
+    findings.retain(is_own);
     findings.extend(of_files.into_iter().chain(of_memory.findings));
     let mut of_threads = openmp::imbalances(data);
     let imbalance = openmp::explain(&mut of_threads, imbalance);

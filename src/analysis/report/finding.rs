@@ -175,6 +175,26 @@ pub struct Imbalance {
     pub caused: Option<Caused>,
     /// The times outside the finding's own in which other ranks are the slow ones.
     pub other_turns: Vec<Turn>,
+    /// `None` unless the counters tell, for the whole run.
+    pub pace: Option<Pace>,
+}
+
+/// How the instructions of the ranks at fault compare with the others'.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    pub kind: PaceKind,
+    pub instruction_ratio: f64,
+    /// The instructions in a cycle: on those ranks, and on the others.
+    pub per_cycle: Option<[f64; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PaceKind {
+    /// Their number explains at least two thirds of the difference in time.
+    More,
+    /// It explains at most a third.
+    Slower,
+    Both,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -23,8 +23,8 @@ use crate::usage::{HotspotRow, UsageTables};
 use crate::warning::Warning;
 use crate::{marks, waits};
 pub use finding::{
-    Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, MovingImbalance, Reason,
-    ThreadImbalance, Turn, UnseenTime,
+    Binding, Caused, Evidence, Example, Finding, Imbalance, LoadSplit, Measure, MovingImbalance, Pace, PaceKind,
+    Reason, ThreadImbalance, Turn, UnseenTime,
 };
 pub use resources::{FileHabit, FileSpread, FileTime, HabitKind, LongQueue, MemoryFault, SpreadKind, StillTransfer};
 

@@ -15,6 +15,8 @@ pub struct FileTime {
     /// The time in calls on files, and that in turning numbers into their text or back.
     pub seconds: f64,
     pub formatting_seconds: f64,
+    /// Whether text is both formatted and parsed, for a real part of that time each.
+    pub is_text_both_ways: bool,
     /// The file with the most time, and how many others have bytes of the same operation.
     pub file: FileLabel,
     pub more_files: usize,

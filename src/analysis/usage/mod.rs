@@ -3,6 +3,7 @@
 //! A figure that was not measured is `None`, never 0.
 
 pub mod cost;
+pub mod counts;
 pub mod functions;
 pub mod meter;
 mod rows;
@@ -10,10 +11,11 @@ pub(crate) mod runtime;
 pub mod summary;
 pub(crate) mod warnings;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ranktrace_model::usage::{Cost, KernelGroup, Refusal};
-use ranktrace_symbols::Frame;
+use ranktrace_model::usage::{CacheLevel, Cost, KernelGroup, Refusal};
+use ranktrace_symbols::{CallPath, Frame};
 use serde::Serialize;
 
 use crate::place::{CodeRegion, Phase, Place};
@@ -25,6 +27,7 @@ pub use runtime::Runtime;
 pub struct UsageTables {
     pub processes: Vec<ProcessRow>,
     pub counters: Vec<CounterRow>,
+    pub stack_counts: Vec<StackCountRow>,
     pub kernel: Vec<KernelRow>,
     /// Within a process, by falling time.
     pub hotspots: Vec<HotspotRow>,
@@ -71,6 +74,10 @@ pub struct ProcessRow {
     /// What the kernel has counted beyond the table of files. `None` if the two cannot be compared.
     pub unseen_bytes_read: Option<u64>,
     pub unseen_bytes_written: Option<u64>,
+    /// The cache that `cache-references` and `cache-misses` are of. `None` if that is not known, or they were not counted.
+    pub missed_cache: Option<CacheLevel>,
+    #[serde(skip)]
+    pub page_bytes: u64,
     /// The time from the process's first MPI call or thread to its end.
     #[serde(skip)]
     pub recorded_seconds: f64,
@@ -124,9 +131,26 @@ pub struct CounterRow {
     pub scaled: bool,
     pub user_only: bool,
     pub apportioned: bool,
+    /// How many of a hardware counter's own samples the value rests on. `None` if the counter has taken none.
+    pub samples: Option<u64>,
+    /// Whether the value is truly of this region: it was read there, or is shared out by samples of the same event.
+    #[serde(skip)]
+    pub is_attributed: bool,
     /// Why there is no value. `None` if there is one.
     #[serde(skip)]
     pub unavailable: Option<Refusal>,
+}
+
+/// What one process's hardware counters counted in one stack, by their own samples.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StackCountRow {
+    #[serde(flatten)]
+    pub owner: Owner,
+    /// It starts with the function of a recorded call, or else with the first line of a function.
+    pub path: CallPath,
+    /// Both are by the counter's name.
+    pub counts: BTreeMap<Arc<str>, u64>,
+    pub samples: BTreeMap<Arc<str>, u64>,
 }
 
 /// One thread's time in one region, off the core or in one part of the kernel.

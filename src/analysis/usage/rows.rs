@@ -9,8 +9,11 @@ use ranktrace_model::{Stacks, seconds};
 use ranktrace_symbols::{Instruction, Symbols};
 
 use super::runtime::Runtime;
-use super::{CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, PlaceRow, ProcessRow, Sampling, UsageTables};
-use crate::place::{Phase, Place};
+use super::{
+    CounterRow, FunctionTime, HotspotRow, KernelRow, Owner, PlaceRow, ProcessRow, Sampling, StackCountRow, UsageTables,
+};
+
+use crate::place::{Phase, Place, named_stack};
 use crate::process::ProcessProfile;
 use crate::sums::{sum_by_key, total, totals_by_key};
 
@@ -35,6 +38,7 @@ impl UsageTables {
             });
             let tallies = tallies.collect_vec();
             tables.add_counters(owner, usage, &tallies);
+            tables.add_stack_counts(owner, usage, profile, symbols);
             tables.add_kernel_times(owner, usage, &tallies);
             tables.add_samples(owner, usage, &tallies, &profile.stacks, symbols);
         }
@@ -47,17 +51,51 @@ impl UsageTables {
             let counted = unavailable.is_none();
             let [scaled, user_only, apportioned] =
                 [counter.scaled, counter.user_only, usage.apportioned].map(|it| it && counted);
-            let counts =
-                tallies.iter().filter_map(|(_, place, tally)| Some((place.region.clone(), [*tally.counts.get(at)?])));
-            let mut sums = totals_by_key(counts.filter(|&(_, [count])| counted && count > 0));
+            let is_sampled = has_samples(usage, at);
+            // Format 1 scaled all regions alike.
+            let is_read = !apportioned && (!scaled || usage.cost.is_some());
+            let is_attributed = counted && (is_read || is_sampled || (apportioned && name.ends_with("-clock")));
+            let counts = tallies.iter().map(|(_, place, tally)| (place.region.clone(), count_and_samples(tally, at)));
+            let mut sums = totals_by_key(counts.filter(|&(_, [count, _])| counted && count > 0));
             if sums.is_empty() {
-                sums.insert(Arc::default(), [0]);
+                sums.insert(Arc::default(), [0; 2]);
             }
-            self.counters.extend(sums.into_iter().map(|(region, [sum])| {
-                let (name, value) = (name.clone(), counted.then_some(sum));
-                CounterRow { owner, region, name, value, scaled, user_only, apportioned, unavailable }
+            self.counters.extend(sums.into_iter().map(|(region, [sum, samples])| {
+                let (name, value, samples) = (name.clone(), counted.then_some(sum), is_sampled.then_some(samples));
+                CounterRow {
+                    owner,
+                    region,
+                    name,
+                    value,
+                    scaled,
+                    user_only,
+                    apportioned,
+                    samples,
+                    is_attributed,
+                    unavailable,
+                }
             }));
         }
+    }
+
+    fn add_stack_counts(&mut self, owner: Owner, usage: &Usage, profile: &ProcessProfile, symbols: &mut Symbols) {
+        let sampled = usage.counters.iter().enumerate().filter(|&(at, _)| has_samples(usage, at));
+        let sampled = sampled.map(|(at, counter)| (at, Arc::<str>::from(&*counter.name))).collect_vec();
+        let in_calls = usage.tallies.iter().filter_map(|(&(_, section), tally)| match section {
+            Section::Call(site) => profile.sites.get(site.0 as usize).map(|site| (Some(site.call), site.stack, tally)),
+            _ => None,
+        });
+        let all = usage.stack_counts.iter().map(|(&stack, tally)| (None, stack, tally)).chain(in_calls);
+        let (binaries, mut by_path) = (symbols.binaries(&profile.stacks), BTreeMap::<_, Tally>::new());
+        for (call, stack, tally) in all.filter(|(.., tally)| !tally.counter_samples.is_empty()) {
+            by_path.entry(named_stack(call, stack, &profile.stacks, &binaries, symbols)).or_default().add(tally);
+        }
+        self.stack_counts.extend(by_path.into_iter().map(|(path, tally)| {
+            let [counts, samples] = [0, 1].map(|part| {
+                sampled.iter().map(|(at, name)| (name.clone(), count_and_samples(&tally, *at)[part])).collect()
+            });
+            StackCountRow { owner, path, counts, samples }
+        }));
     }
 
     fn add_kernel_times(&mut self, owner: Owner, usage: &Usage, tallies: &Tallies) {
@@ -136,6 +174,14 @@ impl UsageTables {
     }
 }
 
+fn count_and_samples(tally: &Tally, counter: usize) -> [u64; 2] {
+    [&tally.counts, &tally.counter_samples].map(|list| list.get(counter).copied().unwrap_or(0))
+}
+
+fn has_samples(usage: &Usage, counter: usize) -> bool {
+    usage.tallies.values().any(|tally| count_and_samples(tally, counter)[1] > 0)
+}
+
 fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
     let (usage, totals, (life, unknown)) = (profile.usage(), &profile.totals, profile.focused_ns());
     // In a range of time in which the process has no timeline, the totals are empty.
@@ -162,6 +208,8 @@ fn process_row(owner: Owner, profile: &ProcessProfile) -> ProcessRow {
         bytes_received: known(totals.receives.bytes),
         unseen_bytes_read: profile.unseen_bytes().map(|[read, _]| read),
         unseen_bytes_written: profile.unseen_bytes().map(|[_, written]| written),
+        missed_cache: usage.and_then(|usage| usage.missed_cache),
+        page_bytes: usage.map(|usage| usage.page_bytes).filter(|&bytes| bytes > 0).unwrap_or(4096),
         recorded_seconds: seconds(profile.elapsed_ns()),
         cost: usage.and_then(|usage| usage.cost),
         suspension: profile.suspension(),

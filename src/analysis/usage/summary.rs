@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ranktrace_model::usage::KernelGroup;
 
+use super::counts::{Count, Counts};
 use super::{Owner, UsageTables};
 use crate::place::Phase;
 
@@ -37,9 +38,10 @@ pub struct ProcessSummary<'a> {
     pub owner: Owner,
     /// The counters that have values, by name.
     pub counts: BTreeMap<&'a str, ByPhase>,
-    /// True if the counts were read at each call and never scaled, so that their split among phases is exact. Otherwise
-    /// they were shared out by samples of time, which gives every phase the same rates, and only their sums are true.
+    /// True if the counts were read at each call.
     pub is_split_exactly: bool,
+    /// The counts that are truly known by phase. Of the others, only the sums are true.
+    attributed: BTreeMap<usize, Counts<'a>>,
     /// `None` if no thread was sampled.
     pub sampled: Option<Sampled>,
 }
@@ -82,21 +84,30 @@ impl ProcessSummary<'_> {
         self.sampled.is_some() || self.is_split_exactly
     }
 
-    /// A counter's part in one phase, if that is known exactly.
-    pub fn exact_count(&self, phase: Phase, counter: &str) -> Option<f64> {
-        self.counts.get(counter).filter(|_| self.is_split_exactly).map(|counts| counts.of(phase))
+    /// A counter's part in one phase, if that is truly known.
+    pub fn count(&self, phase: Phase, counter: &str) -> Option<Count> {
+        self.attributed.get(&(phase as usize))?.get(counter)
     }
 
-    /// The ratio of two counters in one phase, or with no `phase` in all. `None` if either is missing, or `per` is
-    /// zero.
+    /// The same, with its standard error. The sum over all phases is exact, so only the shares are in doubt.
+    pub fn count_with_error(&self, phase: Phase, counter: &str) -> Option<(f64, f64)> {
+        let Count { value, samples } = self.count(phase, counter).filter(|count| count.samples > 0.0)?;
+        let all: f64 = self.attributed.values().filter_map(|counts| Some(counts.get(counter)?.samples)).sum();
+        // One more sample might have fallen elsewhere.
+        let elsewhere = if samples.is_finite() { 1.0 - samples / (all + 1.0) } else { 0.0 };
+        Some((value, value * (elsewhere / samples).sqrt()))
+    }
+
+    /// The ratio of two counters in one phase, or with no `phase` in all. `None` if it is not known.
     pub fn ratio(&self, phase: Option<Phase>, counter: &str, per: &str) -> Option<f64> {
-        let amount = |name| match phase {
-            Some(phase) => self.exact_count(phase, name),
-            // Only the clocks and faults include the time before a thread was watched, which has no phase.
-            None if self.knows_phases() => self.counts.get(name).map(|all| all.total() - all.of(Phase::Unknown)),
-            None => self.counts.get(name).map(ByPhase::total),
-        };
-        let (count, per) = (amount(counter)?, amount(per)?);
+        if let Some(phase) = phase {
+            return self.attributed.get(&(phase as usize))?.ratio(counter, per);
+        }
+        let both = [self.counts.get(counter)?, self.counts.get(per)?];
+        // Only the clocks and faults include the time before a thread was watched, which has no phase.
+        let is_placed = self.knows_phases() && both.iter().all(|all| all.total() > 2.0 * all.of(Phase::Unknown));
+        let [count, per] = both.map(|all| all.total() - if is_placed { all.of(Phase::Unknown) } else { 0.0 });
+
         (per > 0.0).then(|| count / per)
     }
 }
@@ -107,6 +118,7 @@ pub fn by_process(tables: &UsageTables) -> Vec<ProcessSummary<'_>> {
         owner: row.owner,
         counts: BTreeMap::new(),
         is_split_exactly: true,
+        attributed: BTreeMap::new(),
         sampled: row.sampling.map(|_| Sampled::default()),
     });
     let mut summaries: Vec<_> = summaries.collect();
@@ -114,8 +126,12 @@ pub fn by_process(tables: &UsageTables) -> Vec<ProcessSummary<'_>> {
         if let Some(value) = row.value {
             let summary = &mut summaries[row.owner.process];
             summary.counts.entry(&row.name).or_default().add(row.region.phase(), value as f64);
-            summary.is_split_exactly &= !row.apportioned && !row.scaled;
+            summary.is_split_exactly &= !row.apportioned && row.is_attributed;
         }
+    }
+    for rows in tables.counters.chunk_by(|a, b| a.owner.process == b.owner.process) {
+        summaries[rows[0].owner.process].attributed =
+            Counts::by_key(rows.iter(), |row| Some(row.region.phase() as usize));
     }
     for row in &tables.hotspots {
         if let Some(sampled) = &mut summaries[row.owner.process].sampled {

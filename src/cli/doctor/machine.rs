@@ -14,6 +14,7 @@ pub fn clock() -> Outcome {
     const FOLDER: &str = "/sys/devices/system/clocksource/clocksource0";
     match setting(&format!("{FOLDER}/current_clocksource")).as_deref() {
         Some("tsc") => Ok("tsc, so calls are timed with the TSC".to_owned()),
+        Some("arch_sys_counter") => Ok("arch_sys_counter, so calls are timed with the generic timer".to_owned()),
         // The kernel cannot read these without a system call.
         Some(source @ ("hpet" | "acpi_pm" | "jiffies")) => Err(format!(
             "{source}, which makes every call slow to time. Choose a faster one from {FOLDER}/available_clocksource."

@@ -106,7 +106,12 @@ fn counters(selection: &Selection) -> Vec<Row> {
         Ok(how) => ("counters", Ok(format!("{}: {how}", names.join(", ")))),
         Err(why) => ("counters", Err(format!("{}: unavailable: {why}", names.join(", ")))),
     };
-    by_result.into_iter().map(row).collect()
+    let counts_hardware = plan.counters.iter().any(|it| !it.config.is_software() && it.user_only.is_ok());
+    let sampling = counts_hardware.then(|| match plan.can_sample {
+true => Ok("each can take samples, and so tell where its events happen".to_owned()),
+false => Err("they cannot take samples, so each gives one figure for a thread. `run --counters-at calls` splits that by region.".to_owned()),
+});
+    by_result.into_iter().map(row).chain(sampling.map(|outcome| ("hardware counters", outcome))).collect()
 }
 
 fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Outcome {
@@ -124,7 +129,7 @@ fn assess(name: &str, reading: Result<Reading, Refusal>, user_only: bool) -> Out
 
 /// Returns the outcomes for the samples, and for their kernel call chains.
 fn sampling() -> (Outcome, Outcome) {
-    let sampler = match Sampler::open(0, Sampler::PAGES, false) {
+    let sampler = match Sampler::open(0, Sampler::pages_for(u32::MAX), false) {
         Ok(sampler) => sampler,
         Err(refusal) => {
             let text = format!("kernel times and hot spots are unavailable: {}", explain(refusal));

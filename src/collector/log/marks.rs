@@ -129,6 +129,13 @@ impl Log {
         self.is_hidden() || self.filter.is_paused()
     }
 
+    /// Puts a [`Note::Readings`] in the timeline, while that is being written.
+    pub fn show_readings(&mut self, thread: u32, ns: i64, note: &Note) {
+        if !self.hides_marks() {
+            self.encoder.note(thread, ns, note);
+        }
+    }
+
     pub(crate) fn mark(&mut self, thread: u32, ns: i64, mark: Mark) {
         if self.regions.mark(thread, ns, &mark) && !self.hides_marks() {
             self.encoder.event(thread, ns, &Event::Mark(mark));

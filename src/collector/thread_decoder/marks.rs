@@ -5,7 +5,7 @@
 use ranktrace_model::Paradigm;
 use ranktrace_model::marks::{
     Act, Cargo, FIRST_SOLO_NUMBER, FIRST_STATE_NUMBER, LabelId, LabelKind, MAX_DEPTH, MAX_NAME_BYTES, MESSAGE_FORMAT,
-    VALUE_FORMAT, cut,
+    VALUE_FORMAT, cut, of_counts,
 };
 use ranktrace_model::regions::Flaw;
 use ranktrace_ring::slot::Marking;
@@ -25,6 +25,8 @@ struct OpenRegion {
     key: u64,
     /// `None` past the limits.
     label: Option<LabelId>,
+    /// The thread's counts at its start. `None` if its end is not to carry any.
+    counts: Option<[u64; 4]>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,11 +54,19 @@ struct MarkDecoder<'a> {
     log: &'a mut Log,
     thread: u32,
     ns: i64,
+    /// As in [`CallObserver::counts_so_far`].
+    counts: Option<[u64; 4]>,
 }
 
 impl ThreadDecoder {
     fn marks<'a>(&'a mut self, collector: &'a mut Collector) -> MarkDecoder<'a> {
-        MarkDecoder { regions: &mut self.regions, log: &mut collector.log, thread: self.thread, ns: self.now }
+        MarkDecoder {
+            regions: &mut self.regions,
+            log: &mut collector.log,
+            thread: self.thread,
+            ns: self.now,
+            counts: None,
+        }
     }
 
     /// As in [`Slot::Mark`](ranktrace_ring::slot::Slot::Mark).
@@ -72,7 +82,10 @@ impl ThreadDecoder {
         self.regions.extend(&last);
         let mut payload = std::mem::take(&mut self.regions.payload);
         let before = collector.log.regions.within(self.thread);
-        payload.get(..length as usize).and_then(|bytes| self.marks(collector).take(marking, bytes));
+        let counts = observer.counts_so_far();
+        payload
+            .get(..length as usize)
+            .and_then(|bytes| MarkDecoder { counts, ..self.marks(collector) }.take(marking, bytes));
         let after = collector.log.regions.within(self.thread);
         if after != before {
             observer.cross(after);
@@ -156,7 +169,7 @@ impl MarkDecoder<'_> {
         };
         self.write(label, act, cargo);
         if depth < MAX_OPEN {
-            self.regions.open.push(OpenRegion { key, label });
+            self.regions.open.push(OpenRegion { key, label, counts: self.counts.filter(|_| cargo.is_none()) });
         } else {
             self.regions.unremembered = self.regions.unremembered.saturating_add(1);
         }
@@ -178,14 +191,21 @@ impl MarkDecoder<'_> {
         depth
     }
 
+    /// Takes the innermost region off the stack. Returns its label, and the cargo that has what was counted in it.
+    fn pop(&mut self) -> (Option<LabelId>, Option<Cargo>) {
+        let Some(OpenRegion { label, counts, .. }) = self.regions.open.pop() else { return (None, None) };
+        let added = |(before, now): ([u64; 4], [u64; 4])| std::array::from_fn(|at| now[at].saturating_sub(before[at]));
+        (label, counts.zip(self.counts).map(added).map(of_counts))
+    }
+
     fn close_from(&mut self, depth: usize, act: Act) {
         while self.regions.open.len() > depth {
-            let label = self.regions.open.pop().and_then(|region| region.label);
+            let (label, counts) = self.pop();
             if let Some(own) = label.filter(|_| act == Act::Abandon).and_then(|id| self.log.regions.label(id)).cloned()
             {
                 self.log.flaw(Flaw::Unended, LabelSpec::of(&own));
             }
-            self.write(label, act, None);
+            self.write(label, act, counts);
         }
     }
 
@@ -209,8 +229,8 @@ impl MarkDecoder<'_> {
         let Some(depth) = self.ended(spec, self.position(spec)) else { return };
         let inner = self.regions.open.get(depth + 1..).unwrap_or_default().to_vec();
         self.close_from(depth + 1, Act::Suspend);
-        let label = self.regions.open.pop().and_then(|region| region.label);
-        self.write(label, Act::End, cargo);
+        let (label, counts) = self.pop();
+        self.write(label, Act::End, cargo.or(counts));
         for region in inner {
             match region.label.and_then(|id| self.log.regions.label(id)).cloned() {
                 Some(label) => self.open(LabelSpec::of(&label), Act::Resume, None),

@@ -235,8 +235,8 @@ impl ThreadDecoder {
                 observer.stalled(ns);
                 self.note(collector, Note::Stalled { ns })
             }
-            Slot::Counted { first, scaled, a, b, c } => {
-                observer.take_reading(self.site(), first.into(), scaled, [a, b, c])
+            Slot::Counted { counter, raw, enabled_ns, running_ns } => {
+                observer.take_reading(self.site(), counter.into(), [raw, enabled_ns, running_ns])
             }
             Slot::Control { on, .. } => {
                 observer.switch(collector.scale.monotonic(self.now), on != 0);

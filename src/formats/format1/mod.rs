@@ -214,7 +214,7 @@ fn usage(old: OldUsage, stacks: &mut Stacks) -> Usage {
     let (unsampled_threads, uncounted_threads, lost_records) = old.omissions;
     let tallies = old.tallies.into_iter().map(|(key, (counts, kernel, samples))| {
         let samples = samples.into_iter().map(|(frame, count)| (stack(&[frame], stacks), count)).collect();
-        (key, usage::Tally { counts, kernel, samples })
+        (key, usage::Tally { counts, kernel, samples, ..Default::default() })
     });
     Usage {
         resources,

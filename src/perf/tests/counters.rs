@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 
 use ranktrace_model::usage::Refusal;
+use ranktrace_perf::arch::ThisCore;
 use ranktrace_perf::counters::{Counters, Plan, Reader};
 use ranktrace_perf::names::Selection;
 use ranktrace_perf::page::Processor;
@@ -54,22 +55,18 @@ fn skip(what: &str, lacks_hardware: bool) {
     writeln!(std::io::stderr(), "skipped: {what}").ok();
 }
 
-/// The real instructions, and how often `rdpmc` was run.
+/// The real instructions, and how often a counter was read by them.
 #[derive(Default)]
 struct Hardware(Cell<u32>);
 
 impl Processor for Hardware {
-    fn counter(&self, number: u32) -> u64 {
+    fn counter(&self, number: u32) -> Option<u64> {
         self.0.set(self.0.get() + 1);
-        let (low, high): (u32, u32);
-        // SAFETY: the kernel has just given this number, with leave to read it.
-        unsafe { std::arch::asm!("rdpmc", in("ecx") number, out("eax") low, out("edx") high, options(nostack)) };
-        u64::from(high) << 32 | u64::from(low)
+        ThisCore.counter(number)
     }
 
     fn cycles(&self) -> u64 {
-        // SAFETY: every x86-64 processor has the instruction.
-        unsafe { std::arch::x86_64::_rdtsc() }
+        ThisCore.cycles()
     }
 }
 
@@ -175,25 +172,38 @@ fn context_switches_are_counted_or_refused_but_never_a_false_zero() {
     }
 }
 
+/// Runs twice as many instructions.
+fn spin(turns: u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it changes only its own register and the flags.
+    unsafe {
+        std::arch::asm!("2: dec {0}", "jnz 2b", inout(reg) turns => _, options(nostack))
+    };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: likewise.
+    unsafe {
+        std::arch::asm!("2: subs {0}, {0}, #1", "b.ne 2b", inout(reg) turns => _, options(nostack))
+    };
+}
+
 #[test]
-fn a_loop_of_two_instructions_is_counted_by_read_and_by_rdpmc() {
+fn a_loop_of_two_instructions_is_counted_by_read_and_from_user_space() {
     const TURNS: u64 = 50_000_000;
     let Some(mut plan) = plan("instructions") else { return };
     // The instructions of interrupts are no part of the loop.
     plan.counters[0].user_only = Ok(true);
-    // SAFETY: it changes only its own register and the flags.
-    let work = || unsafe { std::arch::asm!("2: dec {0}", "jnz 2b", inout(reg) TURNS => _, options(nostack)) };
     let [by_read, by_page] = readers().map(|reader| {
         let hardware = Hardware::default();
-        let counted = count(&Counters::open(&plan, reader).unwrap(), &hardware, work)[0].unwrap();
-        assert!(counted.abs_diff(2 * TURNS) < 2 * TURNS / 100, "{counted} instructions in {TURNS} turns");
+        let counted = count(&Counters::open(&plan, reader).unwrap(), &hardware, || spin(TURNS))[0].unwrap();
+        println!("{counted} instructions in {TURNS} turns, with {} readings from user space", hardware.0.get());
+        assert!(counted.abs_diff(2 * TURNS) < 2 * TURNS / 100);
         hardware.0.get()
     });
     assert_eq!(by_read, 0, "an observer may be on another core");
-    let allowed = std::fs::read_to_string("/sys/bus/event_source/devices/cpu/rdpmc");
-    if allowed.as_ref().is_ok_and(|setting| setting.trim() != "0") {
-        assert!(by_page >= 2, "rdpmc is allowed, and ran {by_page} times");
+    let settings = ["/sys/bus/event_source/devices/cpu/rdpmc", "/proc/sys/kernel/perf_user_access"];
+    if settings.iter().any(|path| std::fs::read_to_string(path).is_ok_and(|setting| setting.trim() != "0")) {
+        assert!(by_page >= 2, "user space may read counters, and did so {by_page} times");
     } else if by_page == 0 {
-        skip("counting instructions by rdpmc, which this kernel does not offer", allowed.is_err());
+        skip("counting instructions from user space, which this kernel does not allow", true);
     }
 }

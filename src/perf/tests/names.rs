@@ -123,9 +123,18 @@ fn events_past_the_limit_are_named() {
 
 #[test]
 fn a_hybrid_processors_pmu_goes_in_the_configs_high_half_or_a_raw_events_type() {
-    let on_atom = |name| parse(name).unwrap().1.on_pmu(10);
+    let on_atom = |name| parse(name).unwrap().1.on_pmu(10).unwrap();
     let high = 10 << PERF_PMU_TYPE_SHIFT;
     assert_eq!(on_atom("instructions"), Config { kind: PERF_TYPE_HARDWARE, config: high | 1 });
     assert_eq!(on_atom("LLC-load-misses"), Config { kind: PERF_TYPE_HW_CACHE, config: high | 0x1_00_02 });
     assert_eq!(on_atom("r01c2"), Config { kind: 10, config: 0x1c2 });
+}
+
+#[test]
+fn papis_presets_are_aliases_where_this_processor_has_their_cache() {
+    use ranktrace_model::usage::CacheLevel;
+    use ranktrace_perf::names::preset;
+    assert_eq!([parse("PAPI_TOT_INS"), parse("papi_tlb_dm")], [parse("instructions"), parse("dTLB-load-misses")]);
+    let of_l3 = [CacheLevel::Last, CacheLevel::L2].map(|cache| preset("PAPI_L3_TCM", || Some(cache)));
+    assert_eq!((of_l3, parse("PAPI_FP_OPS")), ([Some("cache-misses"), None], None));
 }

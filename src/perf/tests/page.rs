@@ -23,8 +23,8 @@ fn page(offset: i64) -> Page {
 struct Fake<F>(F, u64);
 
 impl<F: Fn(u32) -> u64> Processor for Fake<F> {
-    fn counter(&self, number: u32) -> u64 {
-        self.0(number)
+    fn counter(&self, number: u32) -> Option<u64> {
+        Some(self.0(number))
     }
 
     fn cycles(&self) -> u64 {
@@ -149,4 +149,15 @@ fn a_multiplexed_event_whose_times_are_stale_needs_the_system_call() {
     let page = page(1000);
     page.time_running.store(499, Relaxed);
     assert_eq!(page.read(&holding(1)), None);
+}
+
+#[test]
+fn a_short_clock_is_extended_from_the_kernels_last_reading() {
+    let page = page(0);
+    page.capabilities.store(CAN_RDPMC | CAN_TELL_TIME | ranktrace_perf::page::HAS_SHORT_CLOCK, Relaxed);
+    page.time_mult.store(1, Relaxed);
+    page.time_cycles.store(0x1f0, Relaxed);
+    page.time_mask.store(0xff, Relaxed);
+    let enabled_at = |cycles| page.read(&Fake(|_| 0, cycles)).unwrap().enabled_ns;
+    assert_eq!(enabled_at(0x10) - enabled_at(0xf0), 0x20);
 }

@@ -1,4 +1,6 @@
-//! Records, laid out as perf_event_open(2) describes them.
+//! Records, laid out as perf_event_open(2) describes them for x86-64.
+
+#![cfg(target_arch = "x86_64")]
 
 use std::sync::atomic::AtomicU64;
 
@@ -26,7 +28,10 @@ fn parsed_as(sees_kernel: bool, start: u64, words: &[u64]) -> Vec<Record<User>> 
     let mut records = Vec::new();
     let user = |user: UserState| {
         let stack = user.stack.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-        [user.frame_pointer, user.stack_pointer, user.instruction].into_iter().chain(stack).collect()
+        [user.registers.frame_pointer, user.registers.stack_pointer, user.registers.instruction]
+            .into_iter()
+            .chain(stack)
+            .collect()
     };
     parse(&data, start..start + words.len() as u64, Layout { sees_kernel, stack_bytes: 16 }, user, |record| {
         records.push(record)

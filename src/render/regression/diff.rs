@@ -160,7 +160,7 @@ fn counts(diff: &Diff) -> Vec<String> {
     let whose = if diff.scaling.is_some() { "per rank" } else { "summed over ranks" };
     if steady.is_empty() {
         let but = if diff.counts.is_empty() { "" } else { ", but for polls and waits that depend on timing" };
-        return vec![format!("Calls and bytes, {whose}, are the same{but}.")];
+        return vec![format!("MPI and thread calls and their bytes, {whose}, are the same{but}.")];
     }
     let rows = steady.iter().take(MAX_ROWS).map(|one: &&CountChange| {
         let cells = |metric, before: u64, after: u64| {

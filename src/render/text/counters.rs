@@ -1,8 +1,7 @@
-//! The rates that hardware counters give, the totals of any other counters, and what qualifies them.
+//! The totals of the counters that give no rate, and what qualifies all counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::Summary;
@@ -10,64 +9,21 @@ use ranktrace_analysis::usage::CounterRow;
 use ranktrace_analysis::usage::summary::ProcessSummary;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
-use ranktrace_model::usage::Refusal;
+use ranktrace_model::usage::{CacheLevel, Refusal};
 
-use super::by_rank::{self, Column};
+use super::rates::{RATES, Rate};
 use crate::lists::{applicable, beyond, name_ranks, name_some};
 use crate::refusal;
 use crate::terminal::{fit, paragraph, table, titled};
 use crate::units::{count, time};
 use crate::warnings::warning_text;
 
-struct Rate {
-    name: &'static str,
-    counter: &'static str,
-    per: &'static str,
-    show: fn(f64) -> String,
-}
-
-const RATES: [Rate; 4] = [
-    Rate { name: "IPC", counter: "instructions", per: "cycles", show: |rate| format!("{rate:.2}") },
-    Rate { name: "cache misses", counter: "cache-misses", per: "cache-references", show: share },
-    Rate { name: "branch misses", counter: "branch-misses", per: "branches", show: share },
-    Rate { name: "clock", counter: "cycles", per: "task-clock", show: |per_ns| format!("{per_ns:.2} GHz") },
-];
 const MAX_OTHERS: usize = 8;
 const MAX_NAMES: usize = 6;
 const PERF_OFF: &str = "The run had `--counters none`, so there are no CPU times by rank, hot spots or kernel times. \
                         `report --stat cpu` has each process's CPU time.";
-const INCLUDES_MPI: &str =
-    "These include spinning in MPI. `run --counters-at calls` keeps it apart, unless counts are scaled.";
 const UNFINISHED: &str = "CPU times, hot spots and counts end at each process's last checkpoint.";
 const APPORTIONED: &str = "Counts are apportioned to regions by samples; `run --counters-at calls` reads them exactly.";
-
-fn share(rate: f64) -> String {
-    format!("{:.1}%", 100.0 * rate)
-}
-
-/// Computation and MPI get rows of their own only where the counts were split between them exactly.
-pub(super) fn rates(report: &Report, summaries: &[ProcessSummary]) -> Vec<String> {
-    let known = |rate: &&Rate| summaries.iter().any(|summary| summary.ratio(None, rate.counter, rate.per).is_some());
-    let rates: Vec<_> = RATES.iter().filter(known).collect();
-    if rates.is_empty() {
-        return Vec::new();
-    }
-    let column =
-        |rate: &Rate, phase| Column::new(rate.name, rate.show, summaries, |it| it.ratio(phase, rate.counter, rate.per));
-    let columns = |phase| rates.iter().map(|rate| column(rate, phase)).collect_vec();
-    let has_mpi = !report.ranks.is_empty();
-    if !is_split_exactly(summaries) {
-        let lines = by_rank::section("Hardware rates", report, summaries, columns(None));
-        return chain(lines, has_mpi.then(|| paragraph("  ", INCLUDES_MPI))).collect();
-    }
-    let phases = chain([("computing", Phase::Compute)], has_mpi.then_some(("in MPI", Phase::Mpi)));
-    let rows = phases.flat_map(|(name, phase)| {
-        let rows = by_rank::rows(report, summaries, &columns(Some(phase))).into_iter().enumerate();
-        rows.map(move |(line, row)| chain([if line == 0 { name } else { "" }.to_owned()], row).collect())
-    });
-    let header = chain(["", by_rank::heading(report)], rates.iter().map(|rate| rate.name)).collect_vec();
-    titled(&by_rank::title("Hardware rates", report, summaries), table(&header, &[0], rows), None)
-}
 
 fn is_split_exactly(summaries: &[ProcessSummary]) -> bool {
     summaries.iter().all(|summary| summary.is_split_exactly || summary.counts.is_empty())
@@ -133,6 +89,18 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
     ]));
     notes.extend(names(&|row| row.scaled).map(|names| format!("Scaled up from part of the time: {names}.")));
     notes.extend(names(&|row| row.user_only).map(|names| format!("User mode only, without the kernel: {names}.")));
+    let caches: BTreeSet<_> = report.usage.processes.iter().filter_map(|row| row.missed_cache).collect();
+    let caches = caches
+        .iter()
+        .map(|cache| match cache {
+            CacheLevel::L1 => "the L1 data cache",
+            CacheLevel::L2 => "the L2 cache",
+            CacheLevel::Last => "the last-level cache",
+        })
+        .collect::<Vec<_>>();
+    notes.extend(
+        (!caches.is_empty()).then(|| format!("On this processor, cache misses are those of {}.", caches.join(" or "))),
+    );
     notes.extend(clock(&report.run));
     notes.iter().map(|note| paragraph("", note)).collect()
 }

@@ -86,7 +86,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
     let places =
         sums.iter().map(|sum| Vec::from_iter(sum.place.iter().map(|it| format!("      {}", fit(it, WIDTH - 6)))));
     let lines = with_details(table(&header[..7 + usize::from(several)], &[0, 1, 7], rows), places);
-    let title = if several { "Files: times are summed over ranks, and a rate is that of one call" } else { "Files" };
+    let title = if several { "Files, summed over ranks; the rate is bytes over time" } else { "Files" };
     titled(title, lines, more_time(&sums, shown, "more row", |sum| sum.seconds))
 }
 
@@ -132,8 +132,8 @@ fn of_spread(finding: &Finding, found: &FileTime, spread: &FileSpread, report: &
                 fit(&file_name(&found.file), 60)
             ),
             "Equal speed".to_owned(),
-            "Compare the ranks' accesses in `files` of --json. If those are alike, look at the host or at the part of the \
-             file system that it uses."
+            "Compare the ranks' accesses in `files` of --json, and their flags such as O_SYNC. If those are alike, look at \
+             the host or at the part of the file system that it uses."
                 .to_owned(),
         ],
         SpreadKind::Uneven => [
@@ -145,10 +145,23 @@ fn of_spread(finding: &Finding, found: &FileTime, spread: &FileSpread, report: &
 }
 
 fn of_habit(finding: &Finding, found: &FileTime, habit: &FileHabit, report: &Report) -> [String; 3] {
-    let takes =
-        format!("{} ({}){}", time(habit.seconds), percent(habit.seconds, finding.looked_at_seconds), on_ranks(finding));
-    let ([_, verb, gerund], file) = (verbs(found), files(found));
-    let whole = if report.run.setting.focus.limits_time() { " over the whole run" } else { "" };
+    let several = ranks_at_fault(finding, report) > 1.0;
+    let (each, share) =
+        (if several { " on the mean rank" } else { "" }, percent(habit.seconds, finding.looked_at_seconds));
+    let among = if several && !finding.ranks.is_empty() {
+        format!(" of {}", name_ranks(&finding.ranks))
+    } else {
+        on_ranks(finding)
+    };
+    let takes = format!("{} ({share}){each}{among}", time(habit.seconds));
+    let ([_, verb, _], file) = (verbs(found), files(found));
+    let whole = if report.run.setting.focus.limits_time() {
+        " over the whole run"
+    } else if several {
+        " in all"
+    } else {
+        ""
+    };
     let (first, saving, advice) = match habit.kind {
         HabitKind::SmallAccesses => (
             format!(
@@ -157,11 +170,17 @@ fn of_habit(finding: &Finding, found: &FileTime, habit: &FileHabit, report: &Rep
                 bytes(habit.bytes / habit.count.max(1))
             ),
             "Larger ones",
-            "Try a buffer, no flush after each line, or one call for a whole array.",
+            match finding.place.call.is_some_and(|call| call.is_mpi()) {
+                true => {
+                    "They are made inside MPI-IO. Try a layout in which each rank's data is contiguous, collective calls, or the \
+                         MPI's hints for collective buffering."
+                }
+                false => "Try a buffer, no flush after each line, or one call for a whole array.",
+            },
         ),
         HabitKind::Opens => (
             format!(
-                "Opening and closing files takes {takes}, for {}{whole}. The most goes to {}.",
+                "Opening and closing files takes {takes}, for {}{whole}, mostly of {}.",
                 counted(habit.count, "open"),
                 fit(&file_name(&found.file), 60)
             ),
@@ -169,7 +188,9 @@ fn of_habit(finding: &Finding, found: &FileTime, habit: &FileHabit, report: &Rep
             match found.file {
                 FileLabel::System => "Try putting the software on a local disk, or in a container's image.",
                 FileLabel::Missing => "Try shorter search paths, or looking for a file less often.",
-                _ => "Try keeping files open, or fewer and larger files.",
+                _ => {
+                    "Try keeping files open, or fewer and larger files. An open that truncates a large file is slow too."
+                }
             },
         ),
         HabitKind::Syncs => (
@@ -178,15 +199,18 @@ fn of_habit(finding: &Finding, found: &FileTime, habit: &FileHabit, report: &Rep
             "Try syncing only where a crash must not lose the data.",
         ),
         HabitKind::Locks => (
-            format!("Waiting for the lock on {file} takes {takes}, in {}{whole}.", counted(habit.count, "call")),
+            format!("Waiting for the lock on {file} takes {takes}."),
             "Doing without it",
             "Try a file for each writer, or holding the lock for less time.",
         ),
         HabitKind::Formatting => (
             format!(
-                "{} the text of {file} takes {takes}, and {gerund} its {}{whole} only {}.",
-                if found.operation == FileOperation::Read { "Parsing" } else { "Formatting" },
-                bytes(found.bytes),
+                "{} the text of {file} takes {takes}, and all calls on files only {}.",
+                match found.operation {
+                    _ if found.is_text_both_ways => "Formatting and parsing",
+                    FileOperation::Read => "Parsing",
+                    _ => "Formatting",
+                },
                 time(found.seconds)
             ),
             "A binary format",
@@ -228,12 +252,18 @@ pub(super) fn sentences(
     }
     let place = match &finding.culprit {
         Some(it) => {
-            Some(format!("{} of the formatting is in {}.", percent(it.share, 1.0), function_with_callers(&it.path)))
+            Some(format!("{} of the work on text is in {}.", percent(it.share, 1.0), function_with_callers(&it.path)))
         }
         None => (!finding.place.path.is_empty()).then(|| format!("The most goes to {}.", at_call(&finding.place))),
     };
     let advice =
         causes.iter().map(|([_, saving, advice], seconds)| format!("{saving} would save {}. {advice}", gain(*seconds)));
     let further = causes.iter().skip(1).map(|([what, ..], _)| what.clone());
-    (causes[0].0[0].clone(), chain!(further, place, waiting, advice.map(|text| text.trim_end().to_owned())).collect())
+    // The place is that of the habit, which comes first only if it is formatting.
+    let is_of_first = found.habit.is_none_or(|habit| habit.kind == HabitKind::Formatting);
+    let (early, late) = if is_of_first { (place, None) } else { (None, place) };
+    (
+        causes[0].0[0].clone(),
+        chain!(early, further, late, waiting, advice.map(|text| text.trim_end().to_owned())).collect(),
+    )
 }

@@ -169,7 +169,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
         Evidence::MovingImbalance(found) => moving::sentences(finding, found, report, &gain),
         Evidence::Backlog(found) => slow_calls::backlog(finding, found, &gain),
-        Evidence::NoProgress(found) => slow_calls::no_progress(finding, found, &gain),
+        Evidence::NoProgress(found) => slow_calls::no_progress(finding, found, report, &gain),
         Evidence::Io(found) => {
             let caused = found.spread.iter().flat_map(|spread| &spread.caused);
             files::sentences(
@@ -407,7 +407,8 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
     });
     let others = (!found.other_turns.is_empty())
         .then(|| format!("At other times the slowest is {}.", moving::turns(&found.other_turns, report)));
-    let (before, after) = (chain!(preempted, unseen, culprit, caused, place), chain!(others, [advice], victims));
+    let pace = found.pace.filter(|_| is_work(finding, found, report)).map(|it| super::rates::pace(&it, is_one));
+    let (before, after) = (chain!(preempted, unseen, pace, culprit, caused, place), chain!(others, [advice], victims));
     let details = chain!(before.map(Detail::Sentence), functions, after.map(Detail::Sentence));
     (comparison(finding, found, report), details.collect())
 }

@@ -41,9 +41,10 @@ fn one_sided(messages: &Messages) -> Option<String> {
         };
         format!("{} with {}", counted(calls, noun), bytes(volume))
     });
-    let also = if messages.pairs.is_empty() { "" } else { "with the messages, " };
-    (!messages.one_sided.is_empty())
-        .then(|| format!("One-sided: {}. The table has them {also}from origin to target.", { parts }.join(", ")))
+    let also = if messages.pairs.is_empty() { "" } else { "both messages and " };
+    (!messages.one_sided.is_empty()).then(|| {
+        format!("One-sided: {}. The table counts {also}these calls, from origin to target.", { parts }.join(", "))
+    })
 }
 
 fn verdict(messages: &Messages) -> Option<String> {

@@ -14,6 +14,7 @@ mod messages;
 mod moving;
 mod periods;
 mod ranks;
+mod rates;
 mod slow_calls;
 mod stat;
 mod thread_findings;
@@ -87,7 +88,8 @@ pub fn text_report(whole: &Report) -> String {
         threads::waits(report),
         marks::markers(report),
         marks::counters(report),
-        counters::rates(report, &summaries),
+        rates::by_rank(report, &summaries),
+        rates::by_region(report),
         counters::others(report, &summaries),
         cpu::kernel(report, &summaries),
         calls::children(report),
@@ -126,7 +128,9 @@ pub fn stat_report(report: &Report, stats: &[Stat]) -> String {
 
 /// The call tree alone.
 pub fn tree_report(report: &Report) -> String {
-    let Ok(text) = with_account(report, |account| Ok::<_, Infallible>(tree::whole(account)));
+    // Counts are sums over the whole run.
+    let counts = if report.on_part.is_some() { &[][..] } else { &report.usage.stack_counts };
+    let Ok(text) = with_account(report, |account| Ok::<_, Infallible>(tree::whole(account, counts)));
     text
 }
 

@@ -17,7 +17,7 @@ fn when([from, to]: [f64; 2], report: &Report) -> String {
     let periods = &report.history.periods;
     let is_first = periods.first().is_some_and(|first| from <= first.from_seconds.max(0.0));
     match (is_first, periods.last().is_some_and(|last| to >= last.to_seconds)) {
-        (true, false) => format!("up to {}", moment(to)),
+        (true, false) => format!("in the first {}", moment(to)),
         (false, true) => format!("from {} on", moment(from)),
         _ => format!("from {} to {}", moment(from), moment(to)),
     }

@@ -28,7 +28,7 @@ pub(super) fn backlog(finding: &Finding, found: &LongQueue, gain: &str) -> Sente
     (first, vec![place, advice])
 }
 
-pub(super) fn no_progress(finding: &Finding, found: &StillTransfer, gain: &str) -> Sentences {
+pub(super) fn no_progress(finding: &Finding, found: &StillTransfer, report: &Report, gain: &str) -> Sentences {
     let (what, party, advice) = match found.party {
         Party::Sender => ("Messages stand still", "sender", "calling MPI_Test on the request during that work"),
         Party::Receiver => ("Messages stand still", "receiver", "calling MPI_Test on the request during that work"),
@@ -36,15 +36,19 @@ pub(super) fn no_progress(finding: &Finding, found: &StillTransfer, gain: &str) 
     };
     let first = format!("{what} while their {party} computes: this MPI moves them only while both ranks are in MPI.");
     let place = format!(
-        "That holds {} up for {}{}, in {}.",
-        at_call(&finding.place),
+        "That costs {}{}, in {} of {}.",
         time(found.seconds),
         on_ranks(finding),
-        counted(found.count, "call")
+        counted(found.count, "call"),
+        at_call(&finding.place)
     );
     let resumed = format!("They go on once rank {} enters {}.", found.partner, at_call(&found.resumed_in));
-    let advice =
-        format!("Steady progress would save {gain}. Try {advice}, or the MPI's setting for asynchronous progress.");
+    let setting = match report.run.setting.library.as_deref() {
+        Some(name) if name.contains("MPICH") => "MPICH_ASYNC_PROGRESS=1",
+        Some(name) if name.contains("Intel") => "I_MPI_ASYNC_PROGRESS=1",
+        _ => "a transport that needs only one side, such as RDMA",
+    };
+    let advice = format!("Steady progress would save {gain}. Try {advice}, or {setting}.");
     (first, vec![place, resumed, advice])
 }
 
@@ -57,7 +61,9 @@ pub(super) fn window_locks(finding: &Finding, report: &Report, gain: &str) -> Se
         by_holder.into_iter().filter(|(_, seconds)| *seconds > most / 2.0).map(|(rank, _)| rank).collect_vec();
     let first = format!("Ranks wait for each other's locks on a window, for {} in all.", time(all));
     let place = format!("They wait in {}.", at_call(&finding.place));
-    let holder = (!holders.is_empty()).then(|| format!("The lock is mostly held by {}.", name_ranks(holders)));
+    let holder = (1..report.ranks.len())
+        .contains(&holders.len())
+        .then(|| format!("The lock is mostly held by {}.", name_ranks(holders)));
     let advice = format!(
         "Working side by side would save {gain}. Try doing less under the lock, or shared locks with atomic calls."
     );

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use itertools::{Itertools, chain};
 use ranktrace_analysis::account::Account;
 use ranktrace_analysis::account::tree::{Node, functions};
+use ranktrace_analysis::usage::StackCountRow;
 use ranktrace_symbols::Frame;
 use unicode_width::UnicodeWidthStr;
 
+use super::rates;
 use crate::lists::name_some;
 use crate::places::{short, short_name};
 use crate::terminal::{fit, is_wide, paragraph, table, titled};
@@ -94,28 +96,29 @@ fn descendants<'a>(root: &'a Node<'a>, least: f64) -> Vec<(usize, &'a Node<'a>)>
     rows
 }
 
-fn indented(depth: usize, frame: &Frame) -> String {
+fn indented(depth: usize, frame: &Frame, width: usize) -> String {
     let indent = if depth > MAX_INDENT { format!("{:>MAX_INDENT$} ", format!("[{depth}]")) } else { " ".repeat(depth) };
     // The table would trim a cell's leading spaces.
-    format!("|{indent}{}", short(frame, NAME_WIDTH - indent.len()))
+    format!("|{indent}{}", short(frame, width.saturating_sub(indent.len()).max(12)))
 }
 
 fn with_line(node: &Node) -> Frame {
     Frame { name: node.function.into(), line: node.hottest().and_then(|frame| frame.line.clone()) }
 }
 
-pub(super) fn whole(account: &Account) -> Vec<String> {
-    let root = Node::top_down(account);
+pub(super) fn whole(account: &Account, counts: &[StackCountRow]) -> Vec<String> {
+    let mut root = Node::top_down(account);
     if account.stacks.is_empty() {
         return vec![NO_STACKS.to_owned()];
     }
-    let rows = descendants(&root, LEAST_SHARE * root.seconds).into_iter().map(|(depth, node)| {
-        vec![
-            percent(node.seconds, root.seconds),
-            time(node.seconds),
-            time(node.own_seconds()),
-            indented(depth, &with_line(node)),
-        ]
+    counts.iter().filter(|row| !row.owner.of_child).for_each(|row| root.add_counts(row));
+    let nodes = descendants(&root, LEAST_SHARE * root.seconds);
+    let rates = rates::of_parts(nodes.iter().map(|(_, node)| &node.counts));
+    let width = NAME_WIDTH - rates.iter().map(|rate| rate.name.len().max(4) + 2).sum::<usize>();
+    let rows = nodes.iter().map(|&(depth, node)| {
+        let times = [percent(node.seconds, root.seconds), time(node.seconds), time(node.own_seconds())];
+        chain!(times, rates.iter().map(|rate| rate.cell(&node.counts)), [indented(depth, &with_line(node), width)])
+            .collect()
     });
     let footer = format!(
         "Times are summed over threads, whether those ran or waited. Each function has its costliest line. {} has no \
@@ -123,7 +126,8 @@ pub(super) fn whole(account: &Account) -> Vec<String> {
         percent(root.own_seconds(), root.seconds),
         100.0 * LEAST_SHARE
     );
-    let mut lines = table(&["share", "time", "own", "function"], &[3], rows);
+    let header = chain!(["share", "time", "own"], rates.iter().map(|rate| rate.name), ["function"]).collect_vec();
+    let mut lines = table(&header, &[header.len() - 1], rows);
     lines.insert(0, "The call tree, from the top".to_owned());
     chain(lines, [paragraph("  ", &footer)]).collect()
 }
@@ -155,7 +159,7 @@ pub(super) fn callers(account: &Account, wanted: &str) -> Result<Vec<String>, St
     let root = Node::bottom_up(account, |function| chosen.contains(function));
     let rows = descendants(&root, LEAST_SHARE * root.seconds).into_iter();
     let rows = rows.map(|(depth, node)| {
-        vec![percent(node.seconds, root.seconds), time(node.seconds), indented(depth, &with_line(node))]
+        vec![percent(node.seconds, root.seconds), time(node.seconds), indented(depth, &with_line(node), NAME_WIDTH)]
     });
     let footer = "Each function is followed by its callers, with the part of the time that came through them.";
     let title = format!("The callers of {}", fit(wanted, 60));

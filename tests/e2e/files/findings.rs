@@ -61,7 +61,7 @@ fn a_job_that_only_writes_is_told_so() {
 
 #[test]
 fn many_small_writes() {
-    first(&scenario("small_accesses").trace_alone(), &["small_accesses"], "655,360 calls, with 16 B on average");
+    first(&scenario("small_accesses").trace_alone(), &["small_accesses"], "655,360 calls in all, with 16 B on average");
     assert_healthy(scenario("small_accesses"));
 }
 
@@ -73,7 +73,9 @@ fn time_in_opens_syncs_and_locks() {
         ("locks", "none", "1. Waiting for the lock on out.0 takes"),
     ];
     for (name, function, words) in planted {
-        first(&with_slow(function, scenario(name)).trace_alone(), &[name], words);
+        let trace = with_slow(function, scenario(name)).trace_alone();
+        first(&trace, &[name], words);
+        assert!(!trace.prose(&[]).contains("balancing"), "{}", trace.prose(&[]));
         assert_healthy(with_slow(function, scenario(name)));
     }
 }
@@ -88,12 +90,23 @@ fn formatting_costs_more_than_the_writing() {
 }
 
 #[test]
+fn fortrans_formatted_statements_count_whole_and_in_both_directions() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let trace = Job::threads("file_text.F90").trace_alone();
+        let finding = first(&trace, &["formatting"], "1. Formatting and parsing the text of data takes");
+        let busy = trace.table("time").iter().filter(|row| row["state"] == "computing");
+        let busy: f64 = busy.map(|row| row["seconds"].as_f64().unwrap()).sum();
+        assert!(finding["seconds"].as_f64() > Some(0.75 * busy), "{}", trace.prose(&[]));
+    }
+}
+
+#[test]
 fn the_output_of_lammps_is_named_first_if_it_dumps_every_second_step() {
     let job = Job::launched(Mpi::OpenMpi, 2, "lmp").arg("-in").arg(program_source("dump.lammps"));
     let trace = job.env("OMP_NUM_THREADS", "1").trace_alone();
     let (finding, text) = (&trace.report["findings"][0], trace.prose(&[]));
     assert!(finding["kind"] == "io" && finding["file"].as_str().unwrap().ends_with("/out.lammpstrj"), "{text}");
-    assert!(text.contains("1. Formatting the text of out.lammpstrj") && text.contains("LAMMPS_NS::Dump"), "{text}");
+    assert!(text.contains("1. Formatting the text of out.lammpstrj takes") && text.contains("Dump::write"), "{text}");
 }
 
 #[test]

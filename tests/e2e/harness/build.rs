@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::Scratch;
+use super::{Scratch, guest};
 
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -53,7 +53,7 @@ fn release(file: &str) -> PathBuf {
 }
 
 pub fn library() -> PathBuf {
-    release("libtrace.so")
+    guest::directory().map_or_else(|| release("libtrace.so"), |it| it.join("libtrace.so").canonicalize().unwrap())
 }
 
 pub fn ranktrace() -> PathBuf {
@@ -94,7 +94,7 @@ pub fn compile(mpi: Option<Mpi>, source: &str, flags: &[&str]) -> PathBuf {
     static BUILT: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
 
     let mut variant = DefaultHasher::new();
-    (mpi, source, flags).hash(&mut variant);
+    (mpi, source, flags, guest::directory()).hash(&mut variant);
     let source = program_source(source);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", variant.finish()));
     let program = folder.join(source.file_stem().unwrap());
@@ -111,9 +111,11 @@ pub fn compile(mpi: Option<Mpi>, source: &str, flags: &[&str]) -> PathBuf {
         };
         // Renamed into place: under nextest another process may be running the previous copy.
         let scratch = Scratch::new();
-        let mut compiler = scratch.command(mpi.map_or(plain.into(), |mpi| mpi.compiler(wrapper)));
+        let (cross, last) = guest::compiler(plain, mpi).unzip();
+        let native = || mpi.map_or(plain.into(), |mpi| mpi.compiler(wrapper));
+        let mut compiler = scratch.command(cross.map_or_else(native, PathBuf::from));
         let usual: &[&str] = if plain == "rustc" { &["--edition", "2024"] } else { &["-Wall", "-pthread"] };
-        compiler.args(usual).args(["-g", "-o", "program"]).arg(&source).args(flags);
+        compiler.args(usual).args(["-g", "-o", "program"]).arg(&source).args(flags).args(last.unwrap_or_default());
         scratch.run(&mut compiler).success();
         fs::create_dir_all(&folder).unwrap();
         fs::rename(scratch.path("program"), &program).unwrap();

@@ -93,6 +93,8 @@ impl Scratch {
 
     #[allow(clippy::zombie_processes)] // `try_reap` waits for it.
     fn wait_for(&self, command: &mut Command) -> Output {
+        let mut in_guest = super::guest::command(command);
+        let command = in_guest.as_mut().unwrap_or(command);
         // Two of Open MPI's launchers race for one session directory. Its sockets need a short path.
         let session = tempfile::tempdir().unwrap();
         // Files, not pipes: a process that outlives the command cannot keep us waiting.

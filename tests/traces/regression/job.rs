@@ -208,6 +208,7 @@ impl Job {
             counts: vec![work * MS, work * self.per_millisecond],
             kernel: [(KernelGroup::Blocked, off(self.asleep)), (KernelGroup::Preempted, off(self.preempted))].into(),
             samples: [(hot, work / 5)].into(),
+            ..Tally::default()
         };
         usage.tallies.insert((Some(0), Section::Between(reduce, None)), computing);
         let spun = Tally { counts: vec![spinning * MS, spinning * 5_000_000], ..Tally::default() };

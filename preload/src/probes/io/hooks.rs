@@ -38,8 +38,7 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
     // SAFETY: the call is in progress, and its row describes its arguments.
     unsafe {
         match shape {
-            Shape::Move(function) => call.move_bytes(function, call.int(0)),
-            Shape::Use(function) => call.on_descriptor(function, call.int(0)),
+            Shape::Move(function) | Shape::Use(function) => call.on_descriptor(function, call.int(0)),
             Shape::UseStream(function) => call.on_descriptor(function, stdio::descriptor(arguments.get(0))),
             Shape::Control if matches!(call.int(1), libc::F_SETLKW | libc::F_OFD_SETLKW) => {
                 call.on_descriptor(Function::fcntl, call.int(0))
@@ -72,6 +71,15 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
             }
             Shape::Control | Shape::Copy { .. } | Shape::CloseDirectory => untouched(),
         }
+    }
+}
+
+/// As [`hook`], for the rows with [`Shape::Move`].
+pub unsafe extern "C-unwind" fn move_bytes(arguments: Arguments, index: u32) -> HookResult {
+    match ROWS.get(index as usize).and_then(|row| Some((row.shape, row.real.get()?))) {
+        // SAFETY: the call is in progress, and its row describes its arguments.
+        Some((Shape::Move(function), real)) => unsafe { Call { arguments, real }.move_bytes(function) },
+        _ => unsupported(),
     }
 }
 
@@ -144,12 +152,12 @@ impl Call {
         unsafe { probes::enter(Paradigm::Io, Anchor::of_call(self.arguments)) }
     }
 
-    /// Records and makes the call. `ending` gives the outcome and the word of its `Leave` slot.
+    /// Records and makes the call, and first defines this `file`. `ending` gives the outcome and the word of its `Leave` slot.
     #[inline(always)]
     unsafe fn record(
         self,
         mut tracer: InTracer,
-        function: Function,
+        (function, file): (Function, FileId),
         (subject, has_path): (u64, bool),
         ending: impl FnOnce(usize, &mut ThreadState) -> (Outcome, u64),
     ) -> usize {
@@ -158,6 +166,7 @@ impl Call {
         tracer.with(
             #[inline(always)]
             |state| {
+                define(state, file);
                 let site = state.paths.site(function, anchor, &mut state.ring);
                 state.ring.begin();
                 state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
@@ -201,19 +210,21 @@ impl Call {
                 return (self.forward(), [true; 2]);
             }
             let subject = (u64::from(source.0) << 16 | u64::from(file.0), file.is_data() || source.is_data());
-            let result = self.record(tracer, function, subject, |result, _| match FileOperation::of(function) {
-                operation if operation.moves_data() => moved(result),
-                _ => (outcome((result as c_int) < 0), 0),
-            });
+            let result =
+                self.record(tracer, (function, FileId::NONE), subject, |result, _| match FileOperation::of(function) {
+                    operation if operation.moves_data() => moved(result),
+                    _ => (outcome((result as c_int) < 0), 0),
+                });
             (result, files.map(|file| file == FileId::NONE))
         }
     }
 
     /// As [`Call::on_descriptor`], for a function whose third argument is the number of bytes that it is to move.
     #[inline(always)]
-    unsafe fn move_bytes(self, function: Function, descriptor: c_int) -> HookResult {
+    unsafe fn move_bytes(self, function: Function) -> HookResult {
         // SAFETY: the caller owes all that these calls need.
         unsafe {
+            let descriptor = self.int(0);
             match descriptors::known(descriptor).filter(|_| is_collecting() && !descriptors::is_ours()) {
                 // After a system call, each return through a frame of ours is mispredicted. So the call is left to the real
                 // function, and taken to move all that it asks for.
@@ -222,13 +233,9 @@ impl Call {
                     HookResult::pass_to(Some(self.real))
                 }
                 Some(file) if file.is_data() => {
-                    let Some(mut tracer) = self.enter() else { return HookResult::pass_to(Some(self.real)) };
-                    tracer.with(
-                        #[inline(always)]
-                        |state| define(state, file),
-                    );
+                    let Some(tracer) = self.enter() else { return HookResult::pass_to(Some(self.real)) };
                     let subject = (u64::from(FileId::NONE.0) << 16 | u64::from(file.0), true);
-                    HookResult::returning(self.record(tracer, function, subject, |result, _| moved(result)))
+                    HookResult::returning(self.record(tracer, (function, file), subject, |result, _| moved(result)))
                 }
                 _ => self.on_descriptor(function, descriptor),
             }
@@ -292,7 +299,7 @@ impl Call {
                 return HookResult::returning(result);
             };
             let is_system = tracer.with(|_| is_system_path(path, only_reads)) == Some(true);
-            self.record(tracer, function, (path as u64, !is_system), |result, state| {
+            self.record(tracer, (function, FileId::NONE), (path as u64, !is_system), |result, state| {
                 let file = match descriptor_of(result) {
                     ..0 if is_system => FileId::SYSTEM,
                     ..0 => FileId::MISSING,

@@ -46,7 +46,8 @@ pub struct Row {
     pub shape: Shape,
 }
 
-static HOOK: Hook = hooks::hook;
+/// The commonest calls have a hook of their own, which needs no indirect jump.
+static HOOKS: [Hook; 2] = [hooks::hook, hooks::move_bytes];
 
 macro_rules! table {
     (stdio { $($inner:literal $inner_shape:expr;)* } exported { $($($index:literal $name:literal)+: $shape:expr;)* }) => {
@@ -65,7 +66,7 @@ macro_rules! table {
                 at += 1;
             }
         };
-        $($(trampoline!($name, $index, HOOK, 0);)+)*
+        $($(trampoline!($name, $index, HOOKS, matches!({ use Shape::*; $shape }, Shape::Move(_)) as usize);)+)*
     };
 }
 

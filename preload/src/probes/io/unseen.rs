@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ranktrace_model::files::FileOperation;
 
-use crate::arch::{self, PAGE};
+use crate::arch::{self, LEAST_PAGE};
 use crate::runtime::{hash, resources};
 
 /// The bytes read and written. It fills a cache line, so that threads seldom share one.
@@ -22,7 +22,7 @@ static BEFORE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 /// These bytes of a read or a write are of no file that should be in the trace. Sums wrap round.
 #[inline(always)]
 pub fn exclude(operation: FileOperation, bytes: u64) {
-    let Sums(sums) = &EXCLUDED[hash::bucket((arch::stack_pointer() / (16 * PAGE)) as u64, EXCLUDED.len())];
+    let Sums(sums) = &EXCLUDED[hash::bucket((arch::stack_pointer() / (16 * LEAST_PAGE)) as u64, EXCLUDED.len())];
     sums[usize::from(operation == FileOperation::Write)].fetch_add(bytes, Ordering::Relaxed);
 }
 

@@ -12,7 +12,7 @@ use ranktrace_model::marks::{Cargo, Description, FIRST_SOLO_NUMBER, FIRST_STATE_
 use ranktrace_ring::slot::{Definition, Marking, Slot};
 
 use super::{Length, mark, record, text, trimmed};
-use crate::arch::PAGE;
+use crate::arch::page;
 use crate::runtime::warning::warn;
 use crate::runtime::{clock, recorder, settings, shared_memory, thread};
 
@@ -159,7 +159,7 @@ unsafe extern "C" fn MPE_Log_info_event(number: c_int, bytes: *const c_char) -> 
     if bytes.is_null() {
         return event(number, &[]);
     }
-    let room = PAGE - bytes as usize % PAGE;
+    let room = page() - bytes as usize % page();
     let length = if room >= CARGO_BYTES || shared_memory::touch(bytes as usize + room) { CARGO_BYTES } else { room };
     // SAFETY: the bytes lie in the page of the first, or the next page has proved readable.
     event(number, unsafe { std::slice::from_raw_parts(bytes.cast(), length) })
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn MPE_Log_pack(
     count: c_int,
     data: *const c_void,
 ) -> c_int {
-    let (head, width): (&[u8], usize) = match kind as u8 {
+    let (head, width): (&[u8], usize) = match u8::from_ne_bytes(kind.to_ne_bytes()) {
         b's' => (&(count as u16).to_be_bytes(), 1),
         b'h' => (&[], 2),
         b'd' | b'x' | b'e' => (&[], 4),

@@ -2,9 +2,10 @@
 
 use ranktrace_model::usage::{Refusal, Section};
 use ranktrace_perf::activity::Activity;
+use ranktrace_perf::counters::Reader;
 use ranktrace_perf::sampler::Sampler;
 
-use crate::arch::PAGE;
+use crate::arch::page;
 use crate::runtime::resources::{self, Spent};
 use crate::runtime::{address_space, clock, settings};
 use crate::sampling::Observer;
@@ -33,11 +34,15 @@ impl Watch {
         }
     }
 
-    pub(super) fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
+    /// The data pages for the thread's samples of time.
+    fn buffer_pages(&self) -> Option<usize> {
         /// A buffer takes at most a sixteenth of the spare address space.
         const PART: usize = 16;
-        let affordable = (address_space::spare() / PART / PAGE).checked_ilog2().ok_or(Refusal::LockedMemory)?;
-        let pages = Sampler::pages_for(self.thread).min(1 << affordable);
+        Some(Sampler::pages_for(self.thread).min(1 << (address_space::spare() / PART / page()).checked_ilog2()?))
+    }
+
+    pub(super) fn open_sampler(&mut self, observer: &mut Observer, runnable: bool) -> Result<(), Refusal> {
+        let pages = self.buffer_pages().ok_or(Refusal::LockedMemory)?;
         self.wakes = observer.reads_python();
         let sampler = match Sampler::open(self.channel.tid, pages, self.wakes) {
             Err(Refusal::LockedMemory) => Sampler::open(self.channel.tid, pages.min(2), self.wakes),
@@ -61,6 +66,7 @@ impl Watch {
 
     /// Closes the thread's events, whose counts must have been shared out.
     pub fn park(&mut self) {
+        self.told.forget();
         self.parked = [self.close_sampler(), self.polled.take_if(|polled| polled.is_ok()).is_some()];
     }
 
@@ -103,7 +109,11 @@ impl Watch {
     }
 
     pub(super) fn open_counters(&mut self, observer: &mut Observer) {
-        self.polled = Some(Polled::open(observer.plan(), self.channel.tid));
+        let (plan, tid) = (observer.plan(), self.channel.tid);
+        let pages = plan.can_sample.then(|| self.buffer_pages()).flatten();
+        let reader =
+            pages.map_or(Reader::Observer { tid }, |pages| Reader::Sampler { tid, data_pages: pages.div_ceil(2) });
+        self.polled = Some(Polled::open(plan, reader, &mut observer.counted));
     }
 
     pub(super) fn read_counters(&mut self, observer: &mut Observer) {
@@ -154,13 +164,13 @@ impl Watch {
     }
 
     pub(super) fn switch_counters(&mut self, observer: &mut Observer, on: bool) {
-        let (plan, Some(Ok(polled))) = (observer.plan(), &mut self.polled) else { return };
+        let Some(Ok(polled)) = &mut self.polled else { return };
         // The id of a thread that has ended may be another thread's by now.
         let seen = Spent::by_thread(self.channel.tid).filter(|_| !self.channel.is_closed());
         if let Some(spent) = seen.map(|(spent, _)| spent).or_else(|| self.channel.spent()) {
-            polled.bridge(spent, plan, &mut observer.usage);
+            polled.bridge(spent, &mut observer.usage);
             polled.read(&mut observer.usage, &mut observer.counted);
-            if on { polled.resume(plan, self.channel.tid) } else { polled.pause(spent) }
+            if on { polled.resume() } else { polled.pause(spent) }
         }
     }
 }

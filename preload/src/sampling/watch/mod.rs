@@ -2,19 +2,21 @@
 
 mod events;
 mod placing;
+mod sharing;
 
 use std::os::fd::BorrowedFd;
 
 use ranktrace_collector::TeamPart;
 use ranktrace_model::SiteId;
 use ranktrace_model::usage::{Refusal, SAMPLE_NS, Section, SectionTracker, Usage};
-use ranktrace_perf::activity::Activity;
+use ranktrace_perf::activity::{Activity, Fact};
+use ranktrace_perf::arch::Registers;
 use ranktrace_perf::sampler::{Record, Sampler, UserState};
 use ranktrace_unwind::{Cursor, Sample};
 
 use super::account::{Reading, ThreadAccount};
 use super::code::{Code, Location};
-use super::counting::{Counts, Polled};
+use super::counting::Polled;
 use super::python::PythonSamples;
 use super::scheduler::SchedulerView;
 use super::stand_in::StandIns;
@@ -25,6 +27,7 @@ use crate::runtime::resources::{self};
 use crate::runtime::{clock, settings};
 
 pub use placing::Watching;
+use sharing::{Metered, Told, Weight};
 
 /// Opening a thread's events costs more than a thread that ends within this time is worth.
 const INFANCY_NS: i64 = 5_000_000;
@@ -35,13 +38,6 @@ const SOONEST_NS: i64 = 1_000_000;
 /// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate falls to a
 /// third, or to a quarter if it runs Python, whose samples cost more.
 const EARLY_SAMPLES: u64 = 240;
-
-/// The samples that fell in a section since counts were last shared out.
-struct Weight {
-    section: Section,
-    /// The number of samples of time on the core, and that of samples of page faults.
-    samples: [u64; 2],
-}
 
 /// A thread's context switches since their cost was last charged.
 #[derive(Default)]
@@ -54,14 +50,6 @@ struct Switches {
     counted: u64,
     /// What a switch cost when there last were records.
     each_ns: u64,
-}
-
-/// The thread's own readings of its counters.
-#[derive(Default)]
-struct Metered {
-    counts: Counts,
-    /// What the last reading added.
-    step: Counts,
 }
 
 pub struct Watch {
@@ -93,6 +81,7 @@ pub struct Watch {
     /// `Err` once it is clear that the flusher cannot count this thread.
     polled: Option<Result<Box<Polled>, Refusal>>,
     metered: Option<Box<Metered>>,
+    told: Told,
     tracker: SectionTracker,
     /// Whether the computation since its latest call or boundary has a tally, which has yet to learn its end.
     is_between: bool,
@@ -126,6 +115,7 @@ impl Watch {
             parked: [false; 2],
             polled: None,
             metered: None,
+            told: Told::nothing_until(now),
             tracker: SectionTracker::default(),
             is_between: false,
             cpus: Vec::new(),
@@ -162,7 +152,8 @@ impl Watch {
     pub fn look(&mut self, observer: &mut Observer, origin_ns: i64, now: i64, counting: bool) -> Option<i64> {
         self.account.find_border(&mut observer.intervals);
         let infancy_ns = Some(self.looked + INFANCY_NS - now).filter(|&left| !self.is_open && left > 0);
-        if !self.is_open && infancy_ns.is_none() {
+        let opens = !self.is_open && infancy_ns.is_none();
+        if opens {
             self.open(observer);
         } else if !self.wakes && self.sampler.is_some() && observer.reads_python() {
             // The program has loaded Python since the sampler was opened.
@@ -174,10 +165,12 @@ impl Watch {
         if is_at_stop {
             self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
         }
-        if (counting || is_at_stop) && self.is_open {
+        let is_unpaced = self.polled.iter().flatten().any(|polled| polled.is_unpaced());
+        if (counting || is_at_stop || is_unpaced) && self.is_open {
             self.read_counters(observer);
         }
-        back_in
+        // Its counters take samples only once a second look has told their rates.
+        back_in.into_iter().chain((opens && is_unpaced).then_some(INFANCY_NS)).min()
     }
 
     fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
@@ -201,16 +194,24 @@ impl Watch {
             activity.period = period as i64;
             observer.usage.longest_period_ns = observer.usage.longest_period_ns.max(period);
         }
-        let locate = |UserState { ns, frame_pointer, stack_pointer, instruction, stack }: UserState| {
+        let mut locate = |UserState { ns, registers, stack }: UserState| {
+            let Registers { instruction, stack_pointer, frame_pointer, link } = registers;
             let registers = Cursor {
                 address: instruction,
                 stack_pointer,
                 frame_pointer: Some(frame_pointer),
+                link,
                 is_interrupted: true,
             };
             observer.code.locate(&Sample { registers, copy: stack, is_still: false }, self.python.for_sample(ns))
         };
-        let (mut samples, mut switches, mut last_ns) = (0, 0, None);
+        let mut counted = Vec::new();
+        if let Some(Ok(polled)) = &mut self.polled {
+            polled.drain(|counter, period, user| {
+                counted.push((user.ns, Fact::Counted { counter, period, place: locate(user) }))
+            });
+        }
+        let (mut samples, mut switches, mut last_ns) = (counted.len() as u64, 0, None);
         let percent = sampler.drain(locate, |record| {
             match record {
                 Record::Lost(_) => self.account.set_recorded_from(origin_ns + now),
@@ -224,6 +225,7 @@ impl Watch {
         if !self.channel.is_closed() {
             activity.advance(origin_ns + now);
         }
+        counted.into_iter().for_each(|(ns, fact)| activity.insert(ns, fact));
         observer.usage.lost_records += std::mem::take(&mut activity.lost_records);
         let since = now - std::mem::replace(&mut self.looked, now);
         // The switches that found the buffer full have cost as much as the others.
@@ -288,8 +290,12 @@ impl Watch {
             let refusal = if settings::get().counters.is_off { Refusal::Off } else { Refusal::Ended };
             observer.count_unsampled(refusal);
         }
-        self.share_counts(observer, true, call);
-        let refusal = self.polled.take().map_or(self.metered.is_none().then_some(Refusal::Ended), Result::err);
+        self.share_counts(observer, [true; 2], call);
+        let refusal = match self.polled.take() {
+            Some(Ok(polled)) => polled.lacks_hardware().then_some(Refusal::Descriptors),
+            Some(Err(refusal)) => Some(refusal),
+            None => self.metered.is_none().then_some(Refusal::Ended),
+        };
         if let Some(refusal) = refusal.filter(|_| !settings::get().counters.is_off) {
             *observer.usage.uncounted_threads.entry(refusal).or_default() += 1;
         }

@@ -6,6 +6,7 @@ use ranktrace_model::marks::LabelId;
 use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, SAMPLE_NS, Section};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::Fact;
+use ranktrace_perf::page::Reading;
 use ranktrace_unwind::Reach;
 
 use crate::sampling::account::nowhere;
@@ -13,7 +14,8 @@ use crate::sampling::code::Location;
 use crate::sampling::stand_in::Placed;
 use crate::sampling::{Key, Observer};
 
-use super::{Watch, Weight};
+use super::Watch;
+use super::sharing::{SampleKind, Weight};
 
 impl Watch {
     /// Places the records before `until`, on the monotonic clock, in the `call` or else in the computation.
@@ -38,7 +40,11 @@ impl Watch {
             && activity.facts.front().is_some_and(|&(ns, _)| ns < until)
             && let Some((time, mut fact)) = activity.facts.pop_front()
         {
-            if let Fact::User(location) | Fact::Kernel(_, Some(location)) | Fact::Touch(location) = &mut fact {
+            if let Fact::User(location)
+            | Fact::Kernel(_, Some(location))
+            | Fact::Touch(location)
+            | Fact::Counted { place: location, .. } = &mut fact
+            {
                 *location = observer.code.in_team(*location, self.part);
             }
             self.account.advance(time, call, &mut observer.intervals);
@@ -46,6 +52,10 @@ impl Watch {
                 if !is_ours {
                     *observer.intervals.part(time, self.thread).faults.entry(stack).or_default() += 1;
                 }
+                continue;
+            } else if let Fact::Counted { counter, period, place } = fact {
+                let (section, stack) = (self.section(call), call.is_none().then_some(place.function));
+                self.weigh(Weight { kind: SampleKind::Counter(counter), section, stack, weight: period });
                 continue;
             }
             let weight =
@@ -69,21 +79,21 @@ impl Watch {
 
     pub(super) fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight, .. }: Placed) {
         let key = self.key(section);
-        let samples = match fact {
+        let kind = match fact {
             Fact::Faults => {
                 observer.add_faults(key, weight * FAULTS_PER_SAMPLE);
-                [0, weight]
+                SampleKind::Faults
             }
-            Fact::Touch(_) => return,
+            Fact::Touch(_) | Fact::Counted { .. } => return,
             _ if ns < observer.calls_began_ns => return,
             Fact::User(location) => {
                 observer.user_sample(key, location.stack, weight);
-                [weight, 0]
+                SampleKind::Time
             }
             Fact::Kernel(chain, _) => {
                 let kept = (0..weight).filter_map(|_| observer.kernel_sample(key, chain.clone()));
                 self.chains.extend(kept.map(|chain| (section, chain)));
-                [weight, 0]
+                SampleKind::Time
             }
             Fact::Off { ns, preempted, starts } => {
                 let (count, ns) = (weight * u64::from(starts), weight * ns);
@@ -91,12 +101,7 @@ impl Watch {
                 return observer.tally(key).add_kernel(group, KernelTime { count, own_ns: ns, inclusive_ns: ns });
             }
         };
-        match self.weights.last_mut() {
-            Some(last) if last.section == section => {
-                last.samples = [0, 1].map(|kind| last.samples[kind] + samples[kind])
-            }
-            _ => self.weights.push(Weight { section, samples }),
-        }
+        self.weigh(Weight { kind, section, stack: None, weight });
     }
 
     pub(super) fn account_for_sample(
@@ -109,7 +114,7 @@ impl Watch {
         let (state, location) = match *fact {
             Fact::User(location) => (ThreadState::Computing, Some(location)),
             Fact::Kernel(_, location) => (ThreadState::System, location),
-            Fact::Faults | Fact::Touch(_) | Fact::Off { .. } => return,
+            Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } | Fact::Off { .. } => return,
         };
         self.samples += 1;
         let polls = call.filter(|_| call == self.polls);
@@ -141,55 +146,6 @@ impl Watch {
             let sections = weights.chain(self.chains.iter_mut().map(|(section, _)| section));
             sections.filter(|section| **section == open).for_each(|section| *section = closed);
         }
-    }
-
-    /// Takes the thread's own reading of the counters from `first` on.
-    fn take_reading(
-        &mut self,
-        observer: &mut Observer,
-        call: Option<SiteId>,
-        first: usize,
-        scaled: u32,
-        counts: [u64; 3],
-    ) {
-        let section = self.section(call);
-        let (key, known) = (self.key(section), observer.plan().counters.len());
-        let metered = self.metered.get_or_insert_default();
-        for (index, count) in (first..known).zip(counts) {
-            let is_scaled = scaled >> (index - first) & 1 != 0;
-            observer.usage.counters[index].scaled |= is_scaled;
-            observer.counted.ran[index][usize::from(count == u64::MAX)] |= is_scaled || count != u64::MAX;
-            if count != u64::MAX {
-                metered.step[index] = count.saturating_sub(metered.counts[index]);
-                metered.counts[index] += metered.step[index];
-                observer.counted.recent[index] += metered.step[index];
-                observer.tally(key).count(index, metered.step[index]);
-            }
-        }
-    }
-
-    /// Shares what the flusher has counted among the sections, by their samples. A count with none waits for some,
-    /// unless it must `settle`: then it goes to the `call` that the thread is in, or else to its computation.
-    pub fn share_counts(&mut self, observer: &mut Observer, settle: bool, call: Option<SiteId>) {
-        let weights = std::mem::take(&mut self.weights);
-        let Some(Ok(mut polled)) = self.polled.take_if(|polled| polled.is_ok()) else { return };
-        for (index, counter) in observer.plan().counters.iter().enumerate() {
-            let kind = usize::from(counter.config.is_faults());
-            let mut left = polled.counts[index] - polled.shared[index];
-            let mut samples: u64 = weights.iter().map(|weight| weight.samples[kind]).sum();
-            observer.usage.apportioned |= left != 0;
-            for weight in weights.iter().filter(|weight| weight.samples[kind] != 0) {
-                let share = (u128::from(left) * u128::from(weight.samples[kind]) / u128::from(samples)) as u64;
-                observer.tally(self.key(weight.section)).count(index, share);
-                (left, samples) = (left - share, samples - weight.samples[kind]);
-            }
-            if left != 0 && (settle || !self.is_sampled()) {
-                let section = if self.is_sampled() { self.section(call) } else { Section::Unknown };
-                observer.tally(self.key(section)).count(index, std::mem::take(&mut left));
-            }
-            polled.shared[index] = polled.counts[index] - left;
-        }
-        self.polled = Some(Ok(polled));
     }
 
     pub(in crate::sampling) fn take_chains(&mut self) -> Vec<(Key, Vec<u64>)> {
@@ -264,14 +220,16 @@ impl CallObserver for Watching<'_> {
         self.0.close(self.1, open, closed);
     }
 
-    fn take_reading(&mut self, call: Option<SiteId>, first: usize, scaled: u32, counts: [u64; 3]) {
-        self.0.take_reading(self.1, call, first, scaled, counts);
+    fn take_reading(&mut self, call: Option<SiteId>, counter: usize, [raw, enabled_ns, running_ns]: [u64; 3]) {
+        self.0.take_reading(self.1, call, counter, Reading { raw, enabled_ns, running_ns });
     }
 
     fn shown_counts(&mut self) -> Option<[u64; 4]> {
-        let step = std::mem::take(&mut self.0.metered.as_mut().filter(|_| self.0.polled.is_none())?.step);
-        let mut shown = self.1.shown().map(|index| step[index]);
-        Some(std::array::from_fn(|_| shown.next().unwrap_or(0)))
+        Some(self.1.show(std::mem::take(&mut self.0.metered.as_mut().filter(|_| self.0.polled.is_none())?.step)))
+    }
+
+    fn counts_so_far(&mut self) -> Option<[u64; 4]> {
+        Some(self.1.show(self.0.metered.as_ref().filter(|_| self.0.polled.is_none())?.counts))
     }
 
     fn end(&mut self, ns: i64) {

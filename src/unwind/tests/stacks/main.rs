@@ -181,7 +181,7 @@ fn a_sleeping_thread_is_unwound_from_what_the_kernel_tells() {
     let told = told.unwrap();
     let mut numbers = told.split_whitespace().rev().map(|number| u64::from_str_radix(&number[2..], 16).unwrap());
     let (address, stack_pointer) = (numbers.next().unwrap(), numbers.next().unwrap());
-    let registers = Cursor { address, stack_pointer, frame_pointer: None, is_interrupted: true };
+    let registers = Cursor { address, stack_pointer, frame_pointer: None, link: None, is_interrupted: true };
     let stack = Completer::default().stack(&mut process, &Sample { registers, copy: &[], is_still: true });
     writer.write_all(b"x").unwrap();
     let (before, found) = (thread.join().unwrap(), addresses(&stack));

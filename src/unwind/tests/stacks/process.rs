@@ -44,7 +44,8 @@ extern "C" fn on_trap(_: c_int, _: *mut libc::siginfo_t, context: &libc::ucontex
         [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|index| context.uc_mcontext.gregs[index as usize] as u64);
     let mut stack = vec![0; (STACK_END.get() - stack_pointer) as usize];
     MEMORY.read_exact_at(&mut stack, stack_pointer).unwrap();
-    let registers = Cursor { address, stack_pointer, frame_pointer: Some(frame_pointer), is_interrupted: true };
+    let registers =
+        Cursor { address, stack_pointer, frame_pointer: Some(frame_pointer), link: None, is_interrupted: true };
     let mut expected = vec![0; 1024];
     let is_stepping = context.uc_mcontext.gregs[libc::REG_EFL as usize] & 0x100 != 0;
     // SAFETY: the list has room for that many addresses.
