@@ -7,6 +7,7 @@
 
 pub mod account;
 pub mod account_sums;
+pub mod errors;
 pub mod files;
 mod findings;
 pub mod marks;

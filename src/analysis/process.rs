@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use ranktrace_model::datatype::Datatypes;
 use ranktrace_model::files::{FileId, FileName};
+use ranktrace_model::ledger::Ledger;
 use ranktrace_model::regions::RegionStacks;
 use ranktrace_model::usage::Usage;
 use ranktrace_model::{
@@ -66,6 +68,9 @@ pub struct ProcessProfile {
     /// The names that a merged file has saved.
     pub(crate) saved_symbols: Vec<u8>,
     pub(crate) account: AccountSums,
+    pub(crate) ledger: Box<Ledger>,
+    /// By site: the datatypes that it has sent, and those that it has received.
+    pub(crate) datatypes: FxHashMap<SiteId, [Datatypes; 2]>,
     /// The innermost frames of each path, by which runs are compared.
     pub(crate) short_paths: Vec<CallPath>,
     /// For each site, whether its calls wait for a lock.
@@ -202,6 +207,8 @@ impl ProcessProfile {
             Note::Site(site) => self.sites.push(*site),
             Note::File(name) => drop(self.file_names.insert(name.id, name.clone())),
             Note::Module(_) | Note::Name(_) | Note::Stacks { .. } => drop(note.define(&mut self.stacks)),
+            Note::Ledger(ledger) => self.ledger.clone_from(ledger),
+            &Note::Datatypes { site, sent, received } => drop(self.datatypes.insert(site, [sent, received])),
             Note::Usage(usage) => self.usage = Some(usage.clone()),
             Note::Interval(interval) => self.account.add(interval, &self.who, &self.sites, &self.focus),
             Note::Symbols(bytes) => self.saved_symbols.clone_from(bytes),

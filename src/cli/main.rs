@@ -6,6 +6,7 @@ mod check;
 mod console;
 mod diff;
 mod doctor;
+mod errors;
 mod exit_status;
 mod export;
 mod files;
@@ -47,6 +48,11 @@ enum Command {
     /// The exit status is 1 for a deadlock, and 0 for a job that is running, finished or dead.
     #[command(after_help = "Example:\n  ranktrace status ranktrace.out")]
     Status(status::Arguments),
+    /// Name the MPI mistakes that a trace proves, and say why a job died
+    ///
+    /// The exit status is 1 if there is an error, and 0 if there is none or only a warning.
+    #[command(after_help = "Example:\n  ranktrace errors ranktrace.out")]
+    Errors(errors::Arguments),
     /// Write the findings, a timeline and the tables as one page for a browser
     #[command(
         after_help = "Examples:\n  ranktrace view ranktrace.out -o app.html\n  ranktrace view ranktrace.out --ranks 0-15 --from 2 --to 2.5 -o closer.html"
@@ -91,6 +97,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments).map(done),
         Command::Status(arguments) => status::main(&arguments),
+        Command::Errors(arguments) => errors::main(&arguments),
         Command::View(arguments) => view::main(&arguments).map(done),
         Command::Baseline(arguments) => baseline::main(&arguments).map(done),
         Command::Check(arguments) => check::main(&arguments),

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::unwrap_used, clippy::expect_used)]
 
+mod auditor;
 mod budget;
 pub mod checkpoint;
 mod filter;

@@ -13,6 +13,7 @@ use ranktrace_model::{Event, Function, Note, OpenCall, Stacks, Totals, Written};
 
 use serde::{Deserialize, Serialize};
 
+use crate::auditor::Auditor;
 use crate::filter::Filter;
 use gaps::{Skipping, posting_of};
 use marks::Labels;
@@ -38,6 +39,7 @@ pub struct Log {
     filter: Filter,
     summing: Summing,
     pub regions: RegionStacks,
+    pub(crate) auditor: Auditor,
     #[serde(skip)]
     pub(crate) labels: Labels,
 }
@@ -123,9 +125,9 @@ impl Log {
     /// Direct access for the fast path, which makes the checks of [`Log::event`] once for many calls. `None` while
     /// every event has to pass the filter. There is no encoder while the timeline is hidden.
     #[inline]
-    pub(crate) fn direct(&mut self) -> Option<(Option<&mut Encoder>, &mut Totals)> {
+    pub(crate) fn direct(&mut self) -> Option<(Option<&mut Encoder>, &mut Totals, &mut Auditor)> {
         let is_hidden = self.is_hidden();
-        self.filter.is_idle().then(|| ((!is_hidden).then_some(&mut self.encoder), &mut self.totals))
+        self.filter.is_idle().then(|| ((!is_hidden).then_some(&mut self.encoder), &mut self.totals, &mut self.auditor))
     }
 
     pub fn note(&mut self, thread: u32, ns: i64, note: &Note) {
@@ -156,6 +158,7 @@ impl Log {
         let (whole, on) = self.switch.totals(&self.totals);
         self.encoder.note(0, 0, &Note::Totals(Box::new(whole)));
         on.into_iter().for_each(|on| self.encoder.note(0, 0, &Note::WhileOn(Box::new(on))));
+        self.auditor.note().inspect(|note| self.encoder.note(0, 0, note));
         if !self.regions.totals.is_empty() {
             self.encoder.note(0, 0, &Note::MarkTotals(Box::new(self.regions.totals.clone())));
         }

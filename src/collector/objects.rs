@@ -1,6 +1,9 @@
 //! The communicators, windows and files that operations refer to, and what has been done on each. An object outlives
 //! its freeing for as long as requests need it.
 
+use ranktrace_model::datatype::Reduction;
+use ranktrace_model::function::Kind;
+use ranktrace_model::ledger::CollectiveSums;
 use ranktrace_model::snapshot::{Collective, MessageCount, ObjectState, PeerCounts};
 use ranktrace_model::{CommRank, Counts, Object, ObjectCounts, ObjectId, SiteId, TagSums, WorldRank};
 use rustc_hash::FxHashMap;
@@ -23,8 +26,10 @@ struct LiveObject {
     /// Counts the program's handle, its persistent requests, and its receives whose source is not known yet.
     holders: u64,
     collectives: u64,
-    /// The site, root and size of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
-    recent: [(u32, i32, i32); RECENT],
+    /// The site that made it, until the program frees it.
+    made_at: Option<SiteId>,
+    /// The site, root, size and reduction of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
+    recent: [(u32, i32, i32, Reduction); RECENT],
     messages: FxHashMap<(WorldRank, u8), [TagSums; 2]>,
     /// How many more collectives readers count. They count the starts of a persistent one and not its making, and never
     /// those of excluded functions.
@@ -45,13 +50,15 @@ pub(crate) struct Objects {
 }
 
 impl Objects {
-    pub fn define(&mut self, object: &Object) {
+    pub fn define(&mut self, object: &Object, made_at: Option<SiteId>) {
         self.remove(object.id);
+        let is_made = object.made_by.is_some();
         self.places.insert(object.id, self.known.len());
         // Snapshots have no use for its neighbours, and little room.
         let (object, messages) = (Object { destinations: Vec::new(), ..object.clone() }, FxHashMap::default());
         self.known.push(LiveObject {
             object,
+            made_at: made_at.filter(|_| is_made),
             holders: 1,
             collectives: 0,
             recent: Default::default(),
@@ -66,6 +73,21 @@ impl Objects {
             self.look_up(object)?;
         }
         self.known.get_mut(self.last_used)
+    }
+
+    pub fn object(&mut self, object: ObjectId) -> Option<&mut Object> {
+        self.get(object).map(|known| &mut known.object)
+    }
+
+    /// The program has freed it.
+    pub fn free(&mut self, object: ObjectId) {
+        self.get(object).into_iter().for_each(|known| known.made_at = None);
+        self.release(object);
+    }
+
+    /// The objects that the program has made and not freed, each with the site that made it.
+    pub fn unfreed(&self) -> impl Iterator<Item = (SiteId, Kind)> {
+        self.known.iter().filter_map(|known| Some((known.made_at?, known.object.kind)))
     }
 
     #[inline(never)]
@@ -115,13 +137,18 @@ impl Objects {
         Some(known)
     }
 
-    /// Returns the collective's number.
+    /// Returns the collective's number, and its [weight](CollectiveSums::weight).
     #[inline(always)]
-    pub fn enter_collective(&mut self, object: ObjectId, site: SiteId, root: WorldRank, size: i32) -> u64 {
-        let Some(known) = self.get(object) else { return 0 };
+    pub fn enter_collective(
+        &mut self,
+        object: ObjectId,
+        site: SiteId,
+        (root, size, reduction): (WorldRank, i32, Reduction),
+    ) -> (u64, u64) {
+        let Some(known) = self.get(object) else { return (0, 0) };
         known.collectives = known.collectives.wrapping_add(1);
-        known.recent[known.collectives as usize % RECENT] = (site.0, root.0, size);
-        known.collectives
+        known.recent[known.collectives as usize % RECENT] = (site.0, root.0, size, reduction);
+        (known.collectives, CollectiveSums::weight(known.object.identity, known.collectives))
     }
 
     pub fn recount_collectives(&mut self, object: ObjectId, more: i64) {
@@ -170,9 +197,9 @@ impl Objects {
         let state = |known: &LiveObject| {
             let numbers = (1..=known.collectives).rev().take(RECENT);
             let recent = numbers.map_while(|number| {
-                let (site, root, size) = known.recent[number as usize % RECENT];
+                let (site, root, size, reduction) = known.recent[number as usize % RECENT];
                 let (site, size) = (SiteId(site), u32::try_from(size).ok());
-                (site.0 != u32::MAX).then_some(Collective { site, root: WorldRank(root), size })
+                (site.0 != u32::MAX).then_some(Collective { site, root: WorldRank(root), size, reduction })
             });
             let mut recent: Vec<_> = recent.collect();
             recent.reverse();

@@ -39,6 +39,7 @@ pub struct RingFileCopy {
     pub definitions: Vec<u8>,
     /// What the header was to say.
     pub state: State,
+    pub signal: Option<u8>,
     /// The most slots that a ring has.
     pub slots: u32,
     /// The places that are in use. Missing bytes count as zeros.
@@ -79,7 +80,8 @@ impl RingFileCopy {
                 places.push(read(offset, geometry.place_bytes() as u64)?);
             }
         }
-        Ok(Self { checkpoint, definitions, state: Self::state(file)?, slots: geometry.slots, places })
+        let signal = Some(read(rings::SIGNAL_AT, 1)?[0]).filter(|&signal| signal != 0);
+        Ok(Self { checkpoint, definitions, state: Self::state(file)?, signal, slots: geometry.slots, places })
     }
 
     /// What the header was to say. This is known even if the events cannot be recovered.
@@ -209,7 +211,7 @@ pub fn recover<I: Iterator<Item = Note>>(
         written if is_whole || written == process.state => written,
         _ => State::Stopped,
     };
-    let process = Process { heartbeat_ns, state, rings: None, ..process.clone() };
+    let process = Process { heartbeat_ns, state, rings: None, signal: leftover.signal, ..process.clone() };
     let live: Vec<_> = readers.iter().collect();
     let snapshot = snapshot::whole(&collector, &live, &observer.0);
     let fitted = snapshot::fitted(&collector, &live, &observer.0);
@@ -217,6 +219,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     if let Fitted::Brief(_) = fitted {
         collector.log.encoder.note(0, 0, &Note::Snapshot(Box::new(snapshot.clone())));
     }
+    collector.take_stock(readers.iter().map(|reader| &reader.decoder));
     let died = heartbeat_ns.saturating_sub(process.origin_ns);
     readers.iter_mut().for_each(|reader| reader.decoder.abandon(reader.header, died, &mut collector, &mut observer));
     collector.log.write_totals();

@@ -5,9 +5,10 @@
 //!
 //! The small types here are `Copy` so that the inner loop can keep them in registers.
 
+use ranktrace_model::datatype::Reduction;
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{ANY_TAG, CommRank, Counts, Event, ObjectId, PostingId, RequestId, SiteId, WorldRank, rarely};
-use ranktrace_ring::slot::{Completion, Operation};
+use ranktrace_ring::slot::{ANY_ROOM, Completion, Operation};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ const RECENT: usize = 8;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Op {
     pub operation: Operation,
+    /// As in the slot.
+    pub term: u8,
     pub site: SiteId,
     pub object: ObjectId,
     pub peer: WorldRank,
@@ -44,6 +47,14 @@ pub struct Posted {
     pub posting: PostingId,
     pub from: WorldRank,
     pub tag: i32,
+    /// The bytes of its buffer, or [`ANY_ROOM`].
+    pub room: u32,
+}
+
+impl Posted {
+    pub fn room(self) -> Option<(PostingId, u64)> {
+        (self.room != ANY_ROOM).then_some((self.posting, self.room.into()))
+    }
 }
 
 /// The operations behind one request.
@@ -143,13 +154,13 @@ impl Requests {
 
     /// Adds an operation to what a call has begun. That of a persistent request is `started` at a site.
     pub fn add(&mut self, op: Op, started: Option<SiteId>, pending: &mut Pending, mut emit: impl FnMut(&Event)) {
-        let Op { operation, site, object, peer, tag, bytes } = op;
+        let Op { operation, term, site, object, peer, tag, bytes } = op;
         (pending.object, pending.site, pending.made_at) = (object, started.unwrap_or(site), site);
         match operation {
             Operation::Post | Operation::PostWithoutStatus => {
                 let posting = self.post(object, peer);
                 emit(&Event::Post { comm: object, from: peer, tag, posting });
-                pending.posted = Some(Posted { posting, from: peer, tag });
+                pending.posted = Some(Posted { posting, from: peer, tag, room: bytes.try_into().unwrap_or(ANY_ROOM) });
                 return;
             }
             Operation::Probe => {
@@ -164,7 +175,11 @@ impl Requests {
             Operation::Collective => {
                 emit(&Event::Collective { object, root: peer, bytes });
                 started.inspect(|_| self.objects.recount_collectives(object, 1));
-                let number = if started.is_some() { 0 } else { self.objects.enter_collective(object, site, peer, tag) };
+                let number = if started.is_some() {
+                    0
+                } else {
+                    self.objects.enter_collective(object, site, (peer, tag, Reduction(term))).0
+                };
                 pending.action = Some(Action::Collective { number });
             }
             Operation::Put | Operation::Get | Operation::Read | Operation::Sync => {
@@ -193,7 +208,7 @@ impl Requests {
     /// Ends a request's operations.
     pub fn end(&mut self, pending: Pending, ending: RequestEnd, mut emit: impl FnMut(&Event)) {
         let RequestEnd { completion, source, tag, bytes } = ending;
-        if let Some(Posted { posting, from: asked, tag: posted_tag }) = pending.posted {
+        if let Some(Posted { posting, from: asked, tag: posted_tag, .. }) = pending.posted {
             let comm = pending.object;
 
             let tag = if posted_tag == ANY_TAG { tag } else { posted_tag };
@@ -304,7 +319,7 @@ impl Requests {
     /// The `Post`s of the receives that have begun as requests, each with its call's site.
     pub fn pending_receives(&self) -> impl Iterator<Item = (SiteId, Event)> {
         self.all().filter_map(|(_, Pending { object: comm, site, posted, .. })| {
-            posted.map(|Posted { posting, from, tag }| (site, Event::Post { comm, from, tag, posting }))
+            posted.map(|Posted { posting, from, tag, .. }| (site, Event::Post { comm, from, tag, posting }))
         })
     }
 
@@ -315,10 +330,14 @@ impl Requests {
     /// Making a persistent collective takes a place in the order of collectives.
     pub fn prepare_template(&mut self, op: Op) -> Op {
         if op.operation == Operation::Collective {
-            self.objects.enter_collective(op.object, op.site, op.peer, op.tag);
+            self.objects.enter_collective(op.object, op.site, (op.peer, op.tag, Reduction(op.term)));
             self.objects.recount_collectives(op.object, -1);
         }
         op
+    }
+
+    pub fn template_sites(&self) -> impl Iterator<Item = SiteId> {
+        self.templates.values().map(|op| op.site)
     }
 
     pub fn has_template(&self, handle: u64) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ranktrace_formats::first_block::{SNAPSHOT_BYTES, StoredSnapshot};
 use ranktrace_model::function::{Argument, Shape};
+use ranktrace_model::ledger::Symptom;
 use ranktrace_model::snapshot::{Awaits, Extent, Location, Operation, Snapshot, Thread};
 use ranktrace_model::{Function, Role, Site, SiteId, Stacks};
 use rustc_hash::FxHashMap;
@@ -20,6 +21,8 @@ const POLL_SILENCE_NS: i64 = 1_000_000_000;
 const LASTING_ACCESS_NS: i64 = 100_000_000;
 /// The first block has little room, so a longer path loses its start.
 const MAX_PATH_BYTES: usize = 256;
+
+const MAX_SYMPTOMS: usize = 16;
 
 /// Looks at the paths that threads are opening. `read` reads the one at an address.
 pub fn watch_opens<'a, 'b: 'a>(
@@ -72,9 +75,9 @@ pub fn whole(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) ->
     builder.list_operations();
     let objects = collector.requests.objects.states();
     let threads = readers.iter().map(|reader| builder.thread(reader)).collect();
-    let files = builder.files(readers.len());
+    let (files, symptoms) = (builder.files(readers.len()), builder.symptoms());
     finish(
-        Snapshot { threads, files, operations: builder.operations, objects, ..Snapshot::default() },
+        Snapshot { threads, files, symptoms, operations: builder.operations, objects, ..Snapshot::default() },
         collector,
         stacks,
     )
@@ -113,7 +116,13 @@ pub fn fitted(collector: &Collector, readers: &[&RingReader], stacks: &Stacks) -
     loop {
         let extent = Extent::Brief { whole_at: None };
         let brief = finish(
-            Snapshot { extent, threads: threads.clone(), files: builder.files(threads.len()), ..Snapshot::default() },
+            Snapshot {
+                extent,
+                threads: threads.clone(),
+                files: builder.files(threads.len()),
+                symptoms: builder.symptoms(),
+                ..Snapshot::default()
+            },
             collector,
             stacks,
         );
@@ -200,12 +209,23 @@ impl<'a> Builder<'a> {
         self.readers.iter().take(threads).filter_map(of_thread).collect()
     }
 
+    fn symptoms(&self) -> Vec<(u32, Symptom)> {
+        let of = |RingReader { decoder, header, .. }: &RingReader| {
+            Some((decoder.thread, decoder.symptom(header, self.collector)?))
+        };
+        self.readers.iter().filter_map(|reader| reader.while_still(|| of(reader))).take(MAX_SYMPTOMS).collect()
+    }
+
     fn thread(&mut self, reader: &RingReader) -> Thread {
         let (decoder, scale) = (&reader.decoder, &self.collector.scale);
         let polling = decoder.window_polling(scale.now() - POLL_SILENCE_NS);
         let access = self.lasting_access(reader).filter(|_| decoder.open.is_none_or(|open| !open.call.is_mpi()));
         let access = access.map(|access| (access.since, Location::In { site: access.site, awaits: Awaits::Unknown }));
-        let (since, location) = access.or(polling).unwrap_or_else(|| match decoder.open {
+        let is_outside =
+            decoder.open.is_none_or(|open| open.call == Function::MPI_polling || open.call.role() == Role::Scope);
+        let poll = reader.while_still(|| decoder.open_poll(reader.header)).filter(|_| is_outside);
+        let poll = poll.map(|site| (decoder.since, Location::Polling { site }));
+        let (since, location) = access.or(polling).or(poll).unwrap_or_else(|| match decoder.open {
             None => match decoder.team.wait() {
                 Some((site, since)) => (since, Location::In { site, awaits: Awaits::Unknown }),
                 None => (decoder.since, Location::Outside { last: decoder.team.region().or(decoder.last) }),

@@ -64,15 +64,10 @@ pub(crate) fn needs(collective: Collective, rank: u32) -> Prerequisite {
     }
 }
 
-/// The plain form of a function, which matches its large-count and `_with_info` forms on other ranks.
-fn plain_form(function: Function) -> Function {
-    Function::named(function.name().trim_end_matches("_c").trim_end_matches("_with_info")).unwrap_or(function)
-}
-
 /// The ranks by what they chose, in the first respect in which they differ. Empty if they agree.
 fn disagreement(entries: &[(u32, Collective)]) -> Vec<(Choice, Vec<u32>)> {
     let respects: [fn(&Collective) -> Option<Choice>; 3] = [
-        |collective| Some(Choice::Function(plain_form(collective.call))),
+        |collective| Some(Choice::Function(collective.call.plain_form())),
         |collective| collective.root.rank().map(Choice::Root),
         |collective| collective.size.map(Choice::Bytes),
     ];
@@ -132,8 +127,8 @@ impl CollectiveInstance {
             Some(Mismatch {
                 communicator: Communicator::of(object),
                 number,
-                function: plain_form(function),
-                previous: before.first().filter(|_| is_done).map(|(_, collective)| plain_form(collective.call)),
+                function: function.plain_form(),
+                previous: before.first().filter(|_| is_done).map(|(_, collective)| collective.call.plain_form()),
                 gone_on: choosers.filter(|&rank| !is_inside(rank, number)).sorted().collect(),
                 absent: absent_from(number).collect(),
                 choices,

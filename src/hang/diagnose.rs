@@ -7,12 +7,12 @@ use ranktrace_trace::Run;
 use rustc_hash::FxHashSet;
 
 use crate::deadlock::Deadlock;
-use crate::hints;
 use crate::job_state::JobState;
 use crate::message_queues::MessageQueues;
 use crate::positions::Positions;
 use crate::status::{Absence, RunState, Status};
 use crate::wait_graph::{Certainty, WaitGraph};
+use crate::{deaths, hints};
 
 impl Status {
     /// The run must be one of ours: MPE's files have no snapshots.
@@ -40,6 +40,7 @@ impl Status {
         let all_ended = run.members.iter().all(|member| member.ended_normally());
         let mut symbols = Symbols::of_trace(run.directory());
         let positions = Positions::of(&job, &graph.waits, &mut symbols);
+        let (deaths, first_dead) = deaths::of(&job, state == RunState::Deadlocked, &mut symbols);
         let awaited_ranks: Vec<_> = awaited.iter().flat_map(|awaited| &awaited.ranks).copied().sorted().collect();
         Self {
             state,
@@ -54,7 +55,8 @@ impl Status {
             dead: main.iter().filter(|process| process.is_dead()).map(|process| process.member.rank).collect(),
             finalized: main.iter().filter(|process| process.member.ended_normally()).count(),
             unrecorded: main.iter().filter(|process| process.member.outlived_its_trace()).count(),
-            first_dead: hints::first_dead(&job).filter(|_| state == RunState::Dead),
+            first_dead: first_dead.filter(|_| state == RunState::Dead),
+            deaths,
             out_of_memory: hints::out_of_memory(&job).filter(|_| state == RunState::Dead),
             idle_seconds: hints::idle_seconds(&job, is_running),
             near_misses: hints::near_misses(&job, &queues, &graph.waits),

@@ -15,24 +15,6 @@ use crate::message_queues::{MatchState, MessageQueues, Selector};
 use crate::status::{Absence, Awaited, Caveat, Communicator, NearMiss, OutOfMemory, Who};
 use crate::wait_graph::{OpenWait, Peers};
 
-/// A rank counts as the first to die only with this lead, since its last heartbeat may be one flush older than its
-/// death.
-const MIN_LEAD_NS: i64 = 250_000_000;
-
-/// A launcher kills the others once one rank has died, so the first to die is the one to look at.
-pub(crate) fn first_dead(job: &JobState) -> Option<(u32, f64)> {
-    let ranks = Some(job.main_processes()).filter(|ranks| ranks.iter().all(Process::is_dead))?;
-    // Hosts' clocks differ, so the rank must be first both by the wall clocks and by the time since its host started.
-    let [by_wall, by_start] = [|_: &Process| 0, |process: &Process| process.host_start_ns].map(|origin| {
-        let died_ns = |process: &Process| process.member.heartbeat_ns().saturating_sub(origin(process));
-        let deaths = ranks.iter().map(|process| (died_ns(process), process.member.rank));
-        let ((first, rank), (second, _)) = deaths.k_smallest(2).collect_tuple()?;
-        Some((rank, second.saturating_sub(first))).filter(|&(_, lead)| lead >= MIN_LEAD_NS)
-    });
-    let (rank, lead) = by_wall.filter(|&(rank, _)| by_start.is_some_and(|(same, _)| same == rank))?;
-    Some((rank, seconds(lead as u64)))
-}
-
 /// The kernel kills the largest process when a limit is reached, and leaves no word of it. The limit also covers what
 /// is not traced, and a process grows on after its last flush.
 pub(crate) fn out_of_memory(job: &JobState) -> Option<OutOfMemory> {

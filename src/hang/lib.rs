@@ -7,6 +7,7 @@
 
 mod collectives;
 mod deadlock;
+mod deaths;
 mod diagnose;
 mod graph;
 mod hints;

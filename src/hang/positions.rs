@@ -107,7 +107,7 @@ impl<'a> Positions<'a> {
                 function,
                 site: position.path.first().cloned(),
                 path: position.path.clone(),
-                communicator: position.communicator,
+                communicator: position.communicator.clone(),
                 tag: position.tags.first().copied().filter(|&tag| tag != ANY_TAG),
                 file: position.file.clone(),
                 seconds: position.seconds,
@@ -151,7 +151,8 @@ impl<'a> Positions<'a> {
         let shown = self.shown(deadlock).into_iter().map(|at| &self.all[at]).collect_vec();
         let has_threads = self.job.size == 0 || shown.windows(2).any(|two| two[0].process.threads.contains(&two[1].at));
         let groups = shown.into_iter().into_group_map_by(|&one| {
-            let kind = one.communicator.map(|own| (own.is_world(), own.made_by, own.size, one.waits_for_any()));
+            let kind =
+                one.communicator.as_ref().map(|own| (own.is_world(), own.made_by, own.size, one.waits_for_any()));
             let part = [&deadlock.culprits, &deadlock.blocked].map(|threads| threads.contains(&one.at));
             (one.activity, &one.path, kind, liveness(one.process), one.process.member.is_rank(), part)
         });
@@ -184,7 +185,7 @@ impl<'a> Positions<'a> {
             pairs: all().map(pair).collect::<Option<_>>().unwrap_or_default(),
             waits_for_any: first.waits_for_any(),
             holders: all().filter_map(|one| one.wait.holder).sorted().dedup().map(|at| job.who(at)).collect(),
-            communicators: all().filter_map(|one| one.communicator).unique().collect(),
+            communicators: all().filter_map(|one| one.communicator.clone()).unique().collect(),
             files: all().filter_map(|one| one.file.clone()).unique().collect(),
             tags: all().flat_map(|one| &one.tags).copied().sorted().dedup().collect(),
         }

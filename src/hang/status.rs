@@ -1,8 +1,10 @@
 //! What `status` finds out about a run, as values.
 
 use std::fmt;
+use std::sync::Arc;
 
 use ranktrace_model::function::Kind;
+use ranktrace_model::ledger::Symptom;
 use ranktrace_model::{Function, Object};
 use ranktrace_symbols::{CallPath, Frame, Unresolved};
 use ranktrace_trace::Member;
@@ -32,8 +34,9 @@ pub struct Status {
     pub finalized: usize,
     /// The number of ranks that ran on after their recording had failed.
     pub unrecorded: usize,
-    /// If all ranks are dead and one died well before the others: that rank, and the seconds until the next death.
-    pub first_dead: Option<(u32, f64)>,
+    pub first_dead: Option<FirstDead>,
+    /// The processes that have died of something that they did themselves.
+    pub deaths: Vec<Death>,
     pub out_of_memory: Option<OutOfMemory>,
     /// The time since a call last began or ended. In an MPI job only MPI calls count.
     pub idle_seconds: Option<f64>,
@@ -78,6 +81,53 @@ impl RunState {
             Self::Dead
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FirstDead {
+    pub ranks: Vec<u32>,
+    /// The other dead ranks.
+    pub later: Vec<u32>,
+    /// The time until the next death, if that is clearly later.
+    pub lead_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Death {
+    /// `None` for a process that has not started MPI.
+    pub rank: Option<u32>,
+    pub ending: Ending,
+    /// The signal, if it is that of a crash.
+    pub signal: Option<u8>,
+    /// The MPI call that it died in if `is_inside`, and else its last one.
+    pub function: Option<Function>,
+    pub is_inside: bool,
+    pub path: CallPath,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Format 1 does not have the code.
+    Abort(Option<i32>),
+    /// It died in a call that was wrong.
+    Refused(Symptom),
+    Crash,
+    /// MPI has asked the launcher to end the job.
+    Fatal,
+    ExitInCall,
+    NoFinalize,
+}
+
+impl Ending {
+    /// Whether a rank may end like this because another has died.
+    pub(crate) fn may_follow_another(self) -> bool {
+        matches!(self, Self::Fatal | Self::ExitInCall | Self::NoFinalize)
+    }
+}
+
+/// Whether a process brings this signal on itself: `SIGILL`, `SIGTRAP`, `SIGABRT`, `SIGBUS`, `SIGFPE`, `SIGSEGV` or `SIGSYS`.
+pub fn is_crash(signal: u8) -> bool {
+    matches!(signal, 4..=8 | 11 | 31)
 }
 
 /// A process was killed while the memory under its limit was nearly used up.
@@ -271,8 +321,10 @@ pub enum Absence {
 
 /// A communicator, a window or a file. Its name is `MPI_COMM_WORLD`, or like `communicator 3f2a (MPI_Comm_split, 4
 /// ranks)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Communicator {
+    /// The name that the program has given it, which replaces the number.
+    pub name: Option<Arc<str>>,
     pub identity: u64,
     pub kind: Kind,
     pub made_by: Option<Function>,
@@ -282,10 +334,17 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    pub(crate) fn of(object: &Object) -> Self {
+    pub fn of(object: &Object) -> Self {
         let size = object.members.size().saturating_add(object.remote.as_ref().map_or(0, |remote| remote.size()));
         let Object { identity, kind, made_by, .. } = *object;
-        Self { identity, kind, made_by, size, is_inter: object.remote.is_some() }
+        Self {
+            name: object.name.as_deref().map(Arc::from),
+            identity,
+            kind,
+            made_by,
+            size,
+            is_inter: object.remote.is_some(),
+        }
     }
 
     pub fn is_world(&self) -> bool {
@@ -303,7 +362,10 @@ impl fmt::Display for Communicator {
             Kind::Window => "window",
             Kind::File => "file",
         };
-        write!(out, "{noun} {:04x} (", self.identity as u16)?;
+        match &self.name {
+            Some(name) => write!(out, "{noun} \"{name}\" (")?,
+            None => write!(out, "{noun} {:04x} (", self.identity as u16)?,
+        }
         self.made_by.iter().try_for_each(|maker| write!(out, "{}, ", maker.name()))?;
         write!(out, "{} rank{})", self.size, if self.size == 1 { "" } else { "s" })
     }

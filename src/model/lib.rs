@@ -4,11 +4,13 @@
 
 pub mod account;
 mod calls;
+pub mod datatype;
 mod event;
 pub mod files;
 pub mod function;
 mod gap;
 mod ids;
+pub mod ledger;
 pub mod marks;
 pub mod memory;
 mod note;

@@ -4,10 +4,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::account::Interval;
+use crate::datatype::Datatypes;
 use crate::files::FileName;
 use crate::function::{Function, FunctionDef};
 use crate::gap::{Gap, Unseen};
 use crate::ids::{RequestId, SiteId, WorldRank};
+use crate::ledger::Ledger;
 use crate::marks::{Description, Label};
 use crate::object::Object;
 use crate::process::Process;
@@ -112,6 +114,14 @@ pub enum Note {
         over_ns: u64,
         counts: Vec<(String, u64)>,
     },
+    /// All the datatypes that a site has used in messages so far. It precedes the first use of each.
+    Datatypes {
+        site: SiteId,
+        sent: Datatypes,
+        received: Datatypes,
+    },
+    /// It replaces the one before, and is also written after the timeline's end.
+    Ledger(Box<Ledger>),
 }
 
 impl Note {

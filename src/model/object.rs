@@ -1,5 +1,8 @@
 //! Communicators, windows and files, and the ranks that are their members.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use crate::function::{Function, Kind};
@@ -19,11 +22,21 @@ pub struct Object {
     pub remote: Option<Members>,
     /// The ranks to which this one sends in a neighbourhood collective. Format 1 does not say.
     pub destinations: Vec<WorldRank>,
+    /// The name that the program has given it. Only snapshots and ledgers have that.
+    pub name: Option<String>,
 }
 
 impl Object {
     /// The `identity` of `MPI_COMM_WORLD`.
     pub const WORLD: u64 = 0;
+
+    /// The same in all members, and for all objects that one function makes with the same members. Sums by family stay
+    /// few where objects come and go. `None` if its creation was not seen, so that its members may not agree on it.
+    pub fn family(&self) -> Option<u64> {
+        let hash = |members: &Members| FxBuildHasher.hash_one((members, self.made_by.map(|it| it.plain_form().name())));
+        let groups = hash(&self.members).wrapping_add(self.remote.as_ref().map_or(0, hash));
+        (self.made_by.is_some() || self.identity == Self::WORLD).then_some(groups)
+    }
 }
 
 /// The world ranks of a group's members in order, as arithmetic runs: most groups are one.

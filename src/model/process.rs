@@ -87,4 +87,6 @@ pub struct Process {
     pub rings: Option<u64>,
     /// True while the process has made no recorded call and started no thread. `started_ns` is then when it was loaded.
     pub is_bare: bool,
+    /// The signal that ended it, if `ranktrace run` has learned that.
+    pub signal: Option<u8>,
 }

@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::datatype::Reduction;
 use crate::ids::{ObjectId, SiteId, WorldRank};
+use crate::ledger::Symptom;
 use crate::memory::MemoryUse;
 use crate::object::Object;
 use crate::stack::{Site, Stacks};
@@ -38,6 +40,8 @@ pub struct Snapshot {
     pub files: Vec<(u32, Vec<u8>)>,
     /// `None` in format 1.
     pub memory: Option<MemoryUse>,
+    /// The threads whose MPI calls have a symptom. Format 1 does not say.
+    pub symptoms: Vec<(u32, Symptom)>,
 }
 
 /// Whether the snapshot fitted in its place.
@@ -69,7 +73,7 @@ pub enum Location {
     Outside {
         last: Option<SiteId>,
     },
-    /// It has made nothing but failed polls or polls of a window, and the last of them within a second.
+    /// It is in a poll. Or it has made nothing but failed polls or polls of a window, and the last of them within a second.
     Polling {
         site: SiteId,
     },
@@ -158,6 +162,7 @@ pub struct Collective {
     pub root: WorldRank,
     /// The bytes of one member's block, where the standard has all members agree on that.
     pub size: Option<u32>,
+    pub reduction: Reduction,
 }
 
 /// All messages so far between this rank and one peer, on one communicator, whose tags are of one class. A sender's

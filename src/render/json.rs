@@ -115,7 +115,7 @@ pub fn json_document(report: &Report) -> impl Serialize {
     let hotspots = by_region(&usage.hotspots, |a, b| (a.owner, a.seconds) == (b.owner, b.seconds), |row| &row.region);
     let (kernel, hotspots) = (Rows(kernel, |row| region(&row.region)), Rows(hotspots, |row| region(&row.region)));
     object! {
-        schema: SCHEMA, run, findings, stuck: &status.stuck,
+        schema: SCHEMA, run, errors: crate::errors::rows(&report.errors), findings, stuck: &status.stuck,
         out_of_memory: &status.out_of_memory, waits: &waiting.waits, causes,
         efficiency: &waiting.efficiency, critical_path, calls, regions: &marks.regions, markers: &marks.markers,
         user_counters: &marks.user_counters, messages,

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod checklist;
+pub mod errors;
 pub mod gaps;
 mod json;
 mod lists;

@@ -20,6 +20,8 @@ pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
 /// The last 4 KiB before the places start with the [`State`](ranktrace_model::State) that the process last asked to have
 /// in its header. It may have ended before that was written.
 pub const STATE_AT: u64 = PLACES_AT - 4096;
+/// The byte after it is for the signal that has ended the process. `ranktrace run` writes that.
+pub const SIGNAL_AT: u64 = STATE_AT + 1;
 pub const MAX_PLACES: u32 = 256;
 pub const MAX_SLOTS: u32 = 64 << 10;
 
@@ -114,6 +116,10 @@ pub struct RingHeader {
     pub polls: [PollCount; 16],
     /// How many of the place's cells the ring has: a power of two.
     pub slots: SharedWord,
+    /// The site of the poll that the thread is in, plus 1, or else 0. A poll has no slot until it returns.
+    pub open_poll: SharedWord,
+    /// The [symptom](ranktrace_model::ledger::Symptom::to_word) of the call that the thread is in, or 0.
+    pub symptom: SharedWord,
 }
 
 const _: () = assert!(size_of::<RingHeader>() <= AWAITED_AT);
@@ -125,6 +131,7 @@ impl RingHeader {
         let polls = header.polls.iter().flat_map(|poll| [&poll.site, &poll.count, &poll.inside]);
         let gauges = [&header.serial, &header.lost, &header.poll_sites, &header.polled_until, &header.slots]
             .into_iter()
+            .chain([&header.open_poll, &header.symptom])
             .chain(polls);
         for word in gauges.map(|gauge| &gauge.0).chain(header.positions.words()) {
             let offset = &raw const *word as usize - &raw const *header as usize;

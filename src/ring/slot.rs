@@ -4,8 +4,9 @@
 //! without ticks has the time of the last one with them.
 
 use ranktrace_model::files::FileName;
+use ranktrace_model::ledger::{Failure, ThreadLevel};
 use ranktrace_model::marks::Description;
-use ranktrace_model::{CommRank, Frame, Function, Module, Name, Object, Outcome};
+use ranktrace_model::{CommRank, Frame, Function, Module, Name, Object, ObjectId, Outcome};
 use serde::{Deserialize, Serialize};
 use strum::FromRepr;
 
@@ -158,8 +159,9 @@ slots! {
     /// `site` counts from 0 in each thread. `subject` is the address or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
     /// A collective's `tag` is the size that its members must agree on, or -1. That of a `Get` is the low half of its
-    /// displacement, and that of a `Sync` is 1 for an exclusive lock.
-    2 Op { operation: Operation, object: u32, peer: CommRank, tag: i32, bytes: u64 }
+    /// displacement, and that of a `Sync` is 1 for an exclusive lock. The `term` is the number of a message's datatype or
+    /// of a collective's reduction. The bytes of a `Post` are those that it has room for, or [`ANY_ROOM`].
+    2 Op { operation: Operation, term: u8, object: u32, peer: CommRank, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Outcome, ticks: u64, handle: u64 }
     /// The call has returned.
@@ -183,7 +185,7 @@ slots! {
     15 ThreadStart { tid: u32, ticks: u64, pthread: u64 }
     16 ThreadEnd { ticks: u64 }
     /// An `Enter` and its first `Op` in one.
-    17 Begin { operation: Operation, site: u32, ticks: u64, object: u32, peer: CommRank, tag: i32, bytes: u32 }
+    17 Begin { operation: Operation, term: u8, site: u32, ticks: u64, object: u32, peer: CommRank, tag: i32, bytes: u32 }
     /// A `Completing`, one `Completed` that is done, and the `Leave`, in one.
     18 Finish { source: CommRank, ticks: u64, handle: u64, tag: i32, bytes: u32 }
     /// The thread's own reading of one counter, for the slot that follows.
@@ -213,6 +215,9 @@ slots! {
     41 Payload { first: u64, second: u64, third: u64 }
 }
 
+/// A receive has room for at least this many bytes, or for an unknown number.
+pub const ANY_ROOM: u32 = u32::MAX;
+
 /// Stands for a site in a [`Slot::Wait`].
 pub const JOIN: u32 = u32::MAX - 1;
 
@@ -231,6 +236,14 @@ pub enum Definition {
     Described(Description),
     Name(Name),
     File(FileName),
+    /// This thread has started MPI.
+    Started(ThreadLevel),
+    Finalized {
+        has_hidden_calls: bool,
+    },
+    /// The thread's last call has returned an error.
+    Failure(Failure),
+    ObjectName(ObjectId, String),
 }
 
 impl Definition {
@@ -246,7 +259,7 @@ impl Definition {
 
 /// Where the slots of plain calls have their fields, for those who compare them without decoding.
 pub mod word {
-    /// The slot's kind, and in the upper half the site of an `Enter` or a `Begin`, or the source of a `Finish`.
+    /// The slot's kind, the term of a `Begin`, and in the upper half the site of an `Enter` or a `Begin`, or the source of a `Finish`.
     pub const HEAD: usize = 0;
     /// In `Enter`, `Begin`, `Leave` and `Finish`.
     pub const TICKS: usize = 1;

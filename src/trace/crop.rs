@@ -162,7 +162,7 @@ impl Crop {
             Item::Logged(_) | Item::Totals(_) => false,
             Item::Note(note) => match &**note {
                 // These are sums over the whole run.
-                Note::Totals(_) | Note::WhileOn(_) | Note::MarkTotals(_) => false,
+                Note::Totals(_) | Note::WhileOn(_) | Note::MarkTotals(_) | Note::Ledger(_) => false,
                 Note::Label(label) => prefix.pairing.define(label),
                 Note::Object(object) => {
                     prefix.identities.extend((!prefix.has_resumed).then_some((object.id, object.identity)));

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use ranktrace_environment::abi::{self, Constant, Hidden};
 use ranktrace_model::Function;
+use ranktrace_model::datatype::Reduction;
 use ranktrace_model::function::{Argument, Spec};
 
 use crate::harness::{Job, Mpi, Scratch, venv};
@@ -39,6 +40,10 @@ fn fits(spec: &Spec, role: Argument, parameter: &str) -> bool {
     match role {
         Argument::X => true,
         Argument::Buf => pointer("void") && named(&["sendbuf"]),
+        Argument::Data => pointer("void") && sends,
+        Argument::RData => pointer("void") && receives,
+        Argument::Code => value("int") && named(&["errorcode"]),
+        Argument::Name => pointer("char") && named(&["name"]),
         Argument::Count => value(count) && named(&["count"]) && sends,
         Argument::RCount => value(count) && named(&["count"]) && receives,
         Argument::Counts => pointer(count) && named(&["count"]) && sends,
@@ -152,9 +157,9 @@ on_each_mpi! {
             ("MPI_ERR_TRUNCATE", abi.err_truncate.to_string()),
             ("MPI_ERR_IN_STATUS", abi.err_in_status.to_string()),
             ("MPI_ERR_PENDING", abi.err_pending.to_string()),
-            ("MPI_THREAD_MULTIPLE", abi.thread_multiple.to_string()),
+            ("levels", abi.thread_levels.map(|level| level.to_string()).join(" ")),
             ("MPI_LOCK_EXCLUSIVE", abi.lock_exclusive.to_string()),
-("MPI_CART", abi.topologies[0].to_string()),
+            ("MPI_CART", abi.topologies[0].to_string()),
             ("MPI_GRAPH", abi.topologies[1].to_string()),
             ("MPI_DIST_GRAPH", abi.topologies[2].to_string()),
             ("MPI_COMM_WORLD", constant(abi.comm_world)),
@@ -164,7 +169,12 @@ on_each_mpi! {
             ("MPI_DATATYPE_NULL", constant(abi.datatype_null)),
             ("MPI_BYTE", constant(abi.byte)),
             ("MPI_NO_OP", constant(abi.no_op)),
+            ("MPI_OP_NULL", constant(abi.op_null)),
+            ("MPI_WIN_NULL", constant(abi.win_null)),
         ];
+        let classes = abi::ERROR_CLASSES.iter().map(|class| (class.name, class.numbers[abi.column].to_string()));
+        let reductions = Reduction::NAMES.into_iter().zip(abi.reductions.map(constant));
+        let expected: Vec<_> = expected.into_iter().chain(classes).chain(reductions).collect();
         assert_eq!(seen, expected.iter().map(|(name, value)| (*name, value.as_str())).collect());
     }
 

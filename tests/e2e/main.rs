@@ -32,6 +32,7 @@ mod locks;
 mod long_jobs;
 mod manual;
 mod memory;
+mod mistakes;
 mod mpe_api;
 mod openmp;
 mod perf_refused;

@@ -145,6 +145,7 @@ impl Recorded {
                 members,
                 remote,
                 destinations: Vec::new(),
+                name: None,
             }),
         );
     }

@@ -164,7 +164,7 @@ impl Recorder<'_> {
     fn exchange(&mut self, [from, to]: [u32; 2], tag: i32, sent: i64) {
         let begin = |operation, peer: u32| {
             let (object, peer, bytes) = (0, CommRank(peer as i32), 8192);
-            move |site, ticks| Slot::Begin { operation, site, ticks, object, peer, tag, bytes }
+            move |site, ticks| Slot::Begin { operation, term: 0, site, ticks, object, peer, tag, bytes }
         };
         let finish =
             |handle| move |ticks| Slot::Finish { source: CommRank(from as i32), ticks, handle, tag, bytes: 8192 };
@@ -190,6 +190,7 @@ impl Recorder<'_> {
             members,
             remote: None,
             destinations: Vec::new(),
+            name: None,
         }));
         self.call(Function::MPI_Init, SETUP_NS, enter, leave(0));
         let (mut start, left) = (SETUP_NS + 2 * CALL_NS, (rank + ranks - 1) % ranks);
@@ -205,7 +206,7 @@ impl Recorder<'_> {
             self.exchange([left, (rank + 1) % ranks], step % 3, done(left) + 3 * CALL_NS);
             start += work_ns + more_ns + 12 * CALL_NS;
             let (operation, peer) = (Operation::Collective, CommRank::NONE);
-            let sum = |site, ticks| Slot::Begin { operation, site, ticks, object: 0, peer, tag: 8, bytes: 8 };
+            let sum = |site, ticks| Slot::Begin { operation, term: 0, site, ticks, object: 0, peer, tag: 8, bytes: 8 };
             self.call(Function::MPI_Allreduce, start - 2 * CALL_NS, sum, leave(0));
             if self.collector.log.encoder.held() > 1 << 17 {
                 self.write_out()?;

@@ -78,6 +78,7 @@ impl Header {
         }
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let process = Process {
+            signal: None,
             id,
             parent,
             ancestors,

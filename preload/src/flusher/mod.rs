@@ -321,6 +321,9 @@ impl Flusher {
         snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.reader), collector, resources::cpu_ns);
         let readers: Vec<_> = threads.iter().map(|thread| &thread.reader).collect();
         let has_new_tail = trace.snapshots.update(collector, &readers, &observer.code.stacks, is_asked);
+        if is_asked {
+            collector.take_stock(readers.iter().map(|reader| &reader.decoder));
+        }
         if is_last {
             threads.iter_mut().for_each(|thread| thread.abandon(collector, observer));
         }

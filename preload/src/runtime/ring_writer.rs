@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use ranktrace_model::ledger::Symptom;
 use ranktrace_model::{Outcome, rarely};
 use ranktrace_ring::file::RingHeader;
 use ranktrace_ring::ring::{Producer, Words};
@@ -286,6 +287,23 @@ impl RingWriter {
         if self.meter.is_some() {
             self.read_at_poll(true);
         }
+    }
+
+    /// Tells the reader of a dead process which poll the thread was in.
+    #[inline(always)]
+    pub fn enter_poll(&self, site: u32) {
+        self.header.open_poll.set(u64::from(site) + 1);
+    }
+
+    #[inline(always)]
+    pub fn leave_poll(&self) {
+        self.header.open_poll.set(0);
+    }
+
+    /// Tells the same reader what is wrong with the call that the thread is in.
+    #[inline(always)]
+    pub fn set_symptom(&self, symptom: Option<Symptom>) {
+        self.header.symptom.set(symptom.map_or(0, Symptom::to_word));
     }
 
     /// Whether a run of failed polls is open.

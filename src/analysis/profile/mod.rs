@@ -14,7 +14,6 @@ use ranktrace_trace::regions::Regions;
 use ranktrace_trace::{Focus, Progress, Run, Source, Step};
 
 use crate::account::Account;
-use crate::findings;
 use crate::memory::MemoryTables;
 use crate::observer::Observer;
 use crate::openmp::OpenMpTables;
@@ -28,6 +27,7 @@ use crate::usage::{self, UsageTables};
 use crate::waits::{Basis, Context, Links, Timelines};
 use crate::walk::Walk;
 use crate::warning::Warning;
+use crate::{errors, findings};
 
 impl Report {
     /// Reads a run. Files are read as far as they are good, and the warnings say how far that was.
@@ -105,6 +105,7 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     report.locks = rows::locks(&report.thread_waits);
 
     report.run.setting.has_files = profiles.iter().all(|it| it.usage().is_some_and(|usage| usage.files.is_some()));
+    report.run.setting.has_ledgers = profiles.iter().any(|it| it.ledger.level.is_some());
     report.run.setting.has_openmp = profiles.iter().any(ProcessProfile::has_openmp);
     let checkpoints = run.members.iter().zip(&profiles).filter_map(|(member, it)| Some((member, it.usage.as_deref()?)));
     let (checkpoints, warnings) = (checkpoints.collect_vec(), &mut report.run.warnings);
@@ -114,15 +115,16 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     warnings.extend(usage::warnings::omissions(&checkpoints));
     warnings.extend(crate::files::warnings(&chosen));
 
-    let (mut counts, mut basis) = (Counts::default(), None);
+    let (mut counts, mut basis, mut evidence) = (Counts::default(), None, None);
     if let Some((mut matcher, timelines)) = followers {
         let slow_places = SlowPlace::all(&matcher.take_slow_calls(), &profiles[..source.principals().len()]);
-        let (lacks_messages, links);
+        let (lacks_messages, mut links);
         (lacks_messages, (counts, links)) = (matcher.has_lost_count(), matcher.finish());
         for (process, profile) in profiles.iter().enumerate() {
             links.observer.named(process, &profile.sites, &profile.paths);
         }
         links.observer.symbols(&mut symbols);
+        evidence = Some(std::mem::take(&mut links.evidence)).filter(|_| !run.is_mpe());
         let (world, backwards_ns) = (run.world_size().unwrap_or(0), counts.backwards_ns);
         let profiles = &profiles[..source.principals().len()];
         let context = Context { timelines, profiles, focus, world, end_ns, backwards_ns, lacks_messages };
@@ -153,6 +155,10 @@ pub fn report(source: &Source, progress: &dyn Progress, observer: Option<&mut dy
     }
     if let Some(basis) = basis {
         findings::add(&mut report, &basis);
+    }
+    if let Some(evidence) = evidence {
+        let ranks = (&profiles[..], report.run.setting.missed_calls);
+        report.errors = errors::find(run, ranks, &report.status, evidence, &mut symbols);
     }
     report.ranks.retain(|time| focus.has_rank(time.rank));
     report.files.retain(|row| focus.has_rank(row.rank) && !focus.limits_time());

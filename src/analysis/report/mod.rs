@@ -13,6 +13,7 @@ use ranktrace_trace::Focus;
 use serde::Serialize;
 
 use crate::account::Account;
+use crate::errors::MpiError;
 use crate::files::FileRow;
 use crate::memory::MemoryTables;
 use crate::openmp::OpenMpTables;
@@ -33,6 +34,8 @@ pub struct Report {
     pub run: Summary,
     /// At most five findings. Faults come first, by falling time at stake.
     pub findings: Vec<Finding>,
+    /// They are of the whole job, whichever part was asked about. Empty for MPE's files.
+    pub errors: Vec<MpiError>,
     /// Where each thread was at the end. Empty for MPE's files.
     pub status: Status,
     pub waiting: waits::WaitTables,
@@ -124,6 +127,8 @@ pub struct Setting {
     pub has_openmp: bool,
     /// Whether all processes have recorded their file I/O.
     pub has_files: bool,
+    /// Whether the ranks have kept the sums that show most errors.
+    pub has_ledgers: bool,
     /// Whether samples show MPI calls that went around the hooks.
     pub missed_calls: bool,
     pub children: Children,

@@ -1,9 +1,10 @@
 //! Keeps what matching finds until the calls are gone through again, filed under the call that is waited for.
 
 use bytemuck::{Pod, Zeroable};
-use ranktrace_trace::matching::{Dependency, End, Message, Sink, WaitKind};
+use ranktrace_trace::matching::{Dependency, End, LooseEnd, Message, Posting, Sink, WaitKind};
 
 use super::spill::{Keyed, SortedSpill};
+use crate::errors::MessageEvidence;
 use crate::observer::Observer;
 
 /// A [`Dependency`] as it is spilled. Calls have the numbers of [`End::call`].
@@ -51,11 +52,12 @@ impl Keyed for Link {
 pub(crate) struct Links<'a> {
     pub(super) rows: SortedSpill<Link>,
     pub observer: &'a mut dyn Observer,
+    pub evidence: MessageEvidence,
 }
 
 impl<'a> Links<'a> {
     pub fn new(observer: &'a mut dyn Observer) -> Self {
-        Self { rows: SortedSpill::new(), observer }
+        Self { rows: SortedSpill::new(), observer, evidence: MessageEvidence::default() }
     }
 }
 
@@ -74,6 +76,24 @@ impl Sink for Links<'_> {
         let to = if is_moment { cause.ns.0 as u64 } else { waiter.call };
         let (kind, is_overdue, is_moment) = (kind as u16, is_overdue.into(), is_moment.into());
         self.rows.push(Link { key, to, meeting, rank, thread, site: site.0, kind, is_overdue, is_moment });
+    }
+
+    #[inline]
+    fn pair(&mut self, send: &End, bytes: u64, posting: &Posting, is_received: bool) {
+        self.evidence.pair(send, bytes, posting, is_received);
+    }
+
+    fn loose_end(&mut self, end: LooseEnd) {
+        self.evidence.add(end);
+    }
+
+    #[inline]
+    fn require(&mut self, waiter: &End, cause: &End, kind: WaitKind) {
+        self.evidence.replay.require(waiter, cause, kind);
+    }
+
+    fn meet(&mut self, entries: &mut dyn Iterator<Item = End>) {
+        self.evidence.replay.meet(entries);
     }
 
     #[inline]

@@ -56,7 +56,7 @@ impl Context<'_> {
             return Ok(Default::default());
         }
         self.timelines.classify(self.profiles);
-        let forward = Forward::run(&self, Links { rows: links.rows, observer: &mut *links.observer })?;
+        let forward = Forward::run(&self, Links { observer: &mut *links.observer, ..links })?;
         let waited: Vec<_> = forward.threads.iter().map(|times| times.history.waited).collect();
         let costs =
             backward::trace(&self, &forward.window.scale, &forward.delays, &waited, &mut *forward.links.observer)?;

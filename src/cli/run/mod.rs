@@ -9,6 +9,7 @@ mod forwarding;
 mod launcher;
 mod line;
 mod rank;
+mod signals;
 mod supervise;
 mod watchdog;
 
@@ -32,6 +33,7 @@ use crate::exit_status::HUNG;
 use crate::selection::Selection;
 use crate::{library, lock};
 use directory::{Directory, DirectoryState};
+use signals::SignalWatch;
 use supervise::Supervisor;
 use watchdog::Watchdog;
 
@@ -151,6 +153,7 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
         let (directory, started) = (Directory::open(path).with_context(|| unusable(named))?, Instant::now());
         let watchdog = |limit| Watchdog::new(limit, launcher::is_among(&arguments.command));
         let watchdog = arguments.hang_timeout.map(watchdog).transpose()?;
+        let watch = SignalWatch::start(path);
         let pid = command.spawn().map_err(|error| cannot_start(command.get_program(), error))?.id();
         let read_trace = || written_by(pid, &directory);
         let (status, hung) = match watchdog {
@@ -163,8 +166,10 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
             let seconds = started.elapsed().as_secs_f64();
             console::say(format_args!("run {number} of {times} took {seconds:.2} s{failure}"));
         }
+        let signals = watch.map(SignalWatch::finish).unwrap_or_default();
         if status != 0 {
             await_deaths(read_trace);
+            signals::note(&read_trace(), &signals, (pid, status));
         }
         // The rings of a killed process are in this host's memory, where later readers may not be.
         let left = directory.new_traces().into_iter().filter(|file| recovery::has_rings_left(file));

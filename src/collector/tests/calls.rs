@@ -12,6 +12,7 @@ use ranktrace_collector::{
 };
 use ranktrace_formats::Item;
 use ranktrace_model::function::Kind;
+use ranktrace_model::ledger::ThreadLevel;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{
     ANY_TAG, CommRank, Event, Function, Object, ObjectId, Outcome, Paradigm, Role, SiteId, Stacks, Totals, WorldRank,
@@ -76,10 +77,19 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
     for id in (0..2).filter(|_| thread == 0) {
         let members = (0..RANKS).map(|rank| WorldRank((rank + id) % RANKS)).collect();
         let (id, kind) = (ObjectId(id as u32), Kind::Communicator);
-        let object =
-            Object { id, identity: id.0.into(), kind, made_by: None, members, remote: None, destinations: Vec::new() };
+        let object = Object {
+            id,
+            identity: id.0.into(),
+            kind,
+            made_by: Some(Function::MPI_Comm_dup),
+            members,
+            remote: None,
+            destinations: Vec::new(),
+            name: None,
+        };
         slots.extend(chunks(Definition::Object(object)));
     }
+    slots.extend(chunks(Definition::Started(ThreadLevel::Multiple)));
     let mut calls = CALLS;
     slots.extend(sites(calls));
     let (mut now, mut handles) = (10 + 20_000 * u64::from(thread), Vec::new());
@@ -94,8 +104,16 @@ fn slots(thread: u32, acts: &[Act]) -> Vec<Slot> {
         now += before + inside;
         let [source, true_tag] = [peer, tag].map(|asked| if asked < 0 { before as i32 % RANKS } else { asked });
         let handle = u64::from(thread) << 32 | serial;
-        let begin =
-            |operation, peer, tag, bytes| Slot::Begin { operation, site, ticks: start, object, peer, tag, bytes };
+        let begin = |operation, peer, tag, bytes| Slot::Begin {
+            operation,
+            term: (start % 3) as u8,
+            site,
+            ticks: start,
+            object,
+            peer,
+            tag,
+            bytes,
+        };
         let (enter, send) =
             (Slot::Enter { site, ticks: start, subject: 0 }, begin(Operation::Send, CommRank(source), true_tag, bytes));
         let post = begin(
@@ -198,6 +216,7 @@ fn collect(threads: &[Vec<Slot>], watchful: bool, plain_size: u64) -> (Vec<u8>, 
     let Ok(()) = drain(&mut readers, |reader| reader, [u64::MAX; 2], turn);
     assert_eq!(onlooker.strides == 0, watchful);
     let snapshot = snapshot::whole(&collector, &readers.iter().collect::<Vec<_>>(), &onlooker.stacks);
+    collector.log.write_totals();
     (common::file(&mut collector), collector.log.totals, snapshot)
 }
 

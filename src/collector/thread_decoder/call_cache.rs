@@ -4,6 +4,8 @@
 
 use ranktrace_formats::Encoder;
 use ranktrace_formats::packed::Hint;
+use ranktrace_model::datatype::{Datatype, Reduction};
+use ranktrace_model::ledger::{CollectiveSums, Term};
 use ranktrace_model::snapshot::Action;
 use ranktrace_model::{
     ANY_TAG, CallTotal, CommRank, Event, Function, ObjectId, Outcome, RequestId, Site, SiteId, Totals, WorldRank,
@@ -12,6 +14,7 @@ use ranktrace_ring::ring::{Cell, read_word};
 use ranktrace_ring::slot::{Operation, Slot, tag, word};
 
 use super::Prefetch;
+use crate::auditor::{Auditor, is_summed, terms};
 use crate::objects::Direction;
 use crate::requests::{Pending, Posted, Requests};
 use crate::sites::Aliases;
@@ -22,7 +25,7 @@ const MANY: usize = 4096;
 /// A small cache gives way to a large one after replacing this many entries, which takes about as long as making that.
 const MAX_REPLACED: usize = 4096;
 /// Set in the key of an entry that has no batch, so that one comparison tells a call that can simply be counted.
-const IDLE: u64 = 1 << 31;
+const IDLE: u64 = 1 << 7;
 
 const SEND: u16 = tag::Begin | (Operation::Send as u16) << 8;
 const POST: u16 = tag::Begin | (Operation::Post as u16) << 8;
@@ -62,6 +65,8 @@ struct Entry {
     /// The tag of the last call's message. The first `counted` calls had others.
     tag: u32,
     counted: u32,
+    /// For collectives: the sum of their [weights](CollectiveSums), and that of their sizes times those.
+    weights: [u64; 2],
 }
 
 /// One thread's cache. Each size has its own code, which needs no bounds check.
@@ -91,6 +96,7 @@ pub(super) struct Context<'a> {
     pub aliases: &'a Aliases,
     pub requests: &'a mut Requests,
     pub totals: &'a mut Totals,
+    pub auditor: &'a mut Auditor,
     /// `None` while the timeline is hidden.
     pub encoder: Option<&'a mut Encoder>,
     pub thread: u32,
@@ -99,6 +105,12 @@ pub(super) struct Context<'a> {
 #[inline(always)]
 fn halves(word: u64) -> [u32; 2] {
     [word as u32, (word >> 32) as u32]
+}
+
+/// The term in the head of a `Begin`.
+#[inline(always)]
+fn term(head: u64) -> u8 {
+    (head >> 16) as u8
 }
 
 /// A slot's tag and size.
@@ -201,7 +213,7 @@ impl<const ENTRIES: usize> Table<ENTRIES> {
         let mut begun = Pending { object, site, made_at: site, ..Pending::default() };
         if kind == Kind::Post {
             let posting = cx.requests.post(object, peer);
-            begun.posted = Some(Posted { posting, from: peer, tag });
+            begun.posted = Some(Posted { posting, from: peer, tag, room: bytes as u32 });
             cx.requests.begin(handle, begun, times[1]);
             entry.write((times, 2), None, cx, |enter, leave| {
                 [enter, Event::Post { comm: object, from: peer, tag, posting }, leave]
@@ -214,7 +226,11 @@ impl<const ENTRIES: usize> Table<ENTRIES> {
             Action::Send { to: peer, tag, bytes }
         } else {
             entry.bytes += bytes;
-            Action::Collective { number: cx.requests.objects.enter_collective(object, site, peer, tag) }
+            let (number, weight) =
+                cx.requests.objects.enter_collective(object, site, (peer, tag, Reduction(term(entry.head))));
+            entry.weights =
+                [entry.weights[0].wrapping_add(weight), entry.weights[1].wrapping_add(weight.wrapping_mul(tag as u64))];
+            Action::Collective { number }
         };
         (begun.action, begun.others) = (Some(action), 1);
         let request = if handle == 0 { None } else { cx.requests.begin(handle, begun, times[1]) };
@@ -267,7 +283,7 @@ impl<const ENTRIES: usize> Table<ENTRIES> {
                     [enter, Event::Completed { request, freed: false }, leave]
                 });
             }
-            Pending { posted: Some(Posted { posting, from: asked, tag }), others: 0, object, .. } => {
+            Pending { posted: Some(Posted { posting, from: asked, tag, .. }), others: 0, object, .. } => {
                 let ((got, bytes), [_, source]) = (message(last), halves(read_word(last, word::HEAD)));
                 let from = cx.requests.objects.source(object, asked, CommRank(source as i32));
                 let (route, tag) =
@@ -295,7 +311,7 @@ impl<const ENTRIES: usize> Table<ENTRIES> {
         cx: &mut Context,
     ) -> Option<&mut Entry> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
-        let head = head | (kind as u64) << 16;
+        let head = head | (kind as u64) << 12;
         let hash = (head ^ u64::from(source) ^ route.rotate_left(20)).wrapping_mul(MIXER);
         let index = (hash >> (u64::BITS - ENTRIES.ilog2())) as usize;
         let entry = &mut self.entries[index];
@@ -356,11 +372,16 @@ impl Entry {
             bytes: 0,
             tag: 0,
             counted: 0,
+            weights: [0; 2],
         }
     }
 
     fn look_up(kind: Kind, key @ (head, route, source): Key, cx: &mut Context) -> Option<Self> {
         let site = cx.aliases.plain_site(halves(head)[1])?;
+        let is_message = matches!(kind, Kind::Send | Kind::Post | Kind::Receive);
+        if is_message && !cx.auditor.knows_datatype(site.id, kind != Kind::Send, Datatype(term(head))) {
+            return None;
+        }
         let (comm, rank, objects) = (ObjectId(halves(route)[0]), halves(route)[1] as i32, &mut cx.requests.objects);
         let asked = match kind {
             Kind::WaitForReceive | Kind::WaitForRequest => WorldRank(rank),
@@ -430,7 +451,18 @@ impl Entry {
                 total.received = self.bytes;
                 cx.totals.receives.add(total.count, self.bytes);
             }
-            _ => total.sent = self.bytes,
+            Kind::Collective if self.calls != 0 => {
+                total.sent = self.bytes;
+                if let Some(object) = cx.requests.objects.object(self.object).filter(|_| is_summed(self.call)) {
+                    let [weight, sizes] = self.weights;
+                    let mut sums =
+                        CollectiveSums::of(total.count, weight, terms(object, self.peer, term(self.head), 0));
+                    sums.terms[Term::Size as usize] = sizes;
+                    cx.auditor.count_collectives(object, self.site, &sums);
+                }
+                self.weights = [0; 2];
+            }
+            _ => {}
         }
         cx.totals.count_calls(self.site, total);
         (self.calls, self.ns, self.counted, self.bytes) = (0, 0, 0, 0);

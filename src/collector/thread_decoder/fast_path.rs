@@ -61,13 +61,13 @@ impl ThreadDecoder {
         cache_bytes: usize,
     ) -> usize {
         let Collector { log, requests, scale, .. } = collector;
-        let Some((mut encoder, totals)) = log.direct() else { return 0 };
+        let Some((mut encoder, totals, auditor)) = log.direct() else { return 0 };
         let (segment, thread) = (scale.segment(bound, observer.quiet_until()), self.thread);
         let cache = self.cache.get_or_insert_with(CallCache::new);
         cache.grow(cache_bytes);
         encoder.iter_mut().for_each(|encoder| encoder.begin_calls());
         let earliest = encoder.as_ref().map_or(self.now, |encoder| encoder.latest().max(self.now));
-        let mut cx = Context { aliases: &self.aliases, requests, totals, encoder, thread };
+        let mut cx = Context { aliases: &self.aliases, requests, totals, auditor, encoder, thread };
         let (taken, latest) = cache.take::<P>(calls, &segment, earliest, &mut cx);
         let mut inside_ns = 0;
         for (site, ns) in cache.settle(&mut cx) {

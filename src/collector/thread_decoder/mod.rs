@@ -1,5 +1,6 @@
 //! Turns one thread's slots into events: ticks into time, handles into requests, and ranks into world ranks.
 
+mod audit;
 mod call_cache;
 mod fast_path;
 mod files;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 use ranktrace_model::files::{FileId, FileName};
 use ranktrace_model::function::Group;
+use ranktrace_model::ledger::{Failure, Symptom};
 use ranktrace_model::memory::MemoryUse;
 
 use ranktrace_model::snapshot::Action;
@@ -138,6 +140,8 @@ pub struct ThreadDecoder {
     pub(crate) open: Option<ActiveCall>,
     /// What the open call's own operations have begun.
     pub(crate) own: Pending,
+    /// What the operations of the last call that was entered show to be wrong with it.
+    symptom: Option<Symptom>,
     /// The operation of an open call that makes a persistent request.
     template: Option<Op>,
     /// The open call's operation whose size is not settled yet.
@@ -184,12 +188,17 @@ impl ThreadDecoder {
         match slot {
             Slot::Enter { site, subject, .. } => self.enter(collector, observer, site, None, subject, is_brief),
             Slot::Access { site, subject, .. } => self.begin_access(collector, observer, site, subject, is_brief),
-            Slot::Op { .. } if is_doomed => {}
-            Slot::Op { operation, object, peer, tag, bytes } => self.op(collector, operation, object, peer, tag, bytes),
-            Slot::Begin { operation, site, object, peer, tag, bytes, .. } => {
-                self.enter(collector, observer, site, None, 0, false);
+            Slot::Op { operation, term, object, peer, tag, bytes } => {
+                self.check(collector, operation, object, peer, tag);
                 if !is_doomed {
-                    self.op(collector, operation, object, peer, tag, bytes.into());
+                    self.op(collector, (operation, term), object, peer, tag, bytes);
+                }
+            }
+            Slot::Begin { operation, term, site, object, peer, tag, bytes, .. } => {
+                self.enter(collector, observer, site, None, 0, false);
+                self.check(collector, operation, object, peer, tag);
+                if !is_doomed {
+                    self.op(collector, (operation, term), object, peer, tag, bytes.into());
                 }
             }
             Slot::Completing { .. } => {}
@@ -228,7 +237,7 @@ impl ThreadDecoder {
             // `take_team` takes these.
             Slot::Fork { .. } | Slot::Part { .. } | Slot::Wait { .. } => {}
             Slot::Resume { .. } | Slot::Joined { .. } | Slot::Task { .. } => {}
-            Slot::Freed { object, .. } => collector.requests.objects.release(ObjectId(object)),
+            Slot::Freed { object, .. } => collector.requests.objects.free(ObjectId(object)),
             Slot::Chunk { left, first, second, third } => self.chunk(collector, observer, left, [first, second, third]),
             Slot::Stalled { ticks, since } => {
                 let ns = collector.scale.duration_ns(ticks.wrapping_sub(since));
@@ -352,13 +361,24 @@ impl ThreadDecoder {
                 }
             }
             Definition::Object(object) => {
-                collector.requests.objects.define(&object);
+                collector.requests.objects.define(&object, self.open.map(|open| open.site));
                 self.note(collector, Note::Object(object));
             }
             Definition::File(name) => {
                 // Each thread that uses a file defines it.
                 if collector.files.insert(name.id, name.clone()).is_none() {
                     self.note(collector, Note::File(name));
+                }
+            }
+            Definition::Started(level) => collector.log.auditor.start(self.thread, level),
+            Definition::Finalized { has_hidden_calls } => collector.log.auditor.finalize(has_hidden_calls),
+            Definition::Failure(failure) => {
+                let failure = Failure { symptom: self.symptom.or(failure.symptom), ..failure };
+                self.last.into_iter().for_each(|site| collector.log.auditor.count_failure(site, failure.clone()));
+            }
+            Definition::ObjectName(id, name) => {
+                if let Some(object) = collector.requests.objects.object(id) {
+                    object.name = Some(name).filter(|name| !name.is_empty());
                 }
             }
             Definition::Described(description) => collector.log.describe(self.thread, self.now, description),
@@ -410,11 +430,13 @@ impl ThreadDecoder {
             collector.waits.begin(subject, self.thread, (call.role() == Role::Barrier).then_some(site), self.now);
         }
         self.window_polls.enter(call);
+        self.symptom = None;
         self.pass(collector, call);
         if !is_brief {
             self.emit(collector, Event::Enter { call, site });
         }
-        if function.is_mpi() && !function.spec().persistent && !collector.log.excludes(function) {
+        let is_plain = function.is_mpi() && !function.spec().persistent && !collector.log.excludes(function);
+        if is_plain && !collector.log.auditor.forbids(self.thread) {
             self.aliases.mark_plain(alias, known);
         }
     }
@@ -434,7 +456,7 @@ impl ThreadDecoder {
     fn op(
         &mut self,
         collector: &mut Collector,
-        operation: Operation,
+        (operation, term): (Operation, u8),
         object: u32,
         peer: CommRank,
         tag: i32,
@@ -445,16 +467,21 @@ impl ThreadDecoder {
             self.window_polls.access(open.call, operation, (open.site, object, peer), tag, bytes);
             self.pass(collector, open.call);
         }
-        let requests = &mut collector.requests;
         let (site, object) = (open.site, ObjectId(object));
-        match requests.objects.world_rank(object, peer).map(|peer| Op { operation, site, object, peer, tag, bytes }) {
+        let peer = collector.requests.objects.world_rank(object, peer);
+        let op = peer.map(|peer| Op { operation, term, site, object, peer, tag, bytes });
+        op.inspect(|&op| self.tell_datatype(collector, site, op));
+        match op {
             // MPI will refuse it, perhaps by ending the job before the call can return.
             Some(op) if op.names_nobody() => {}
-            Some(op) if open.call.spec().persistent => self.template = Some(requests.prepare_template(op)),
+            Some(op) if open.call.spec().persistent => self.template = Some(collector.requests.prepare_template(op)),
             Some(op) if matches!(operation, Operation::Read | Operation::PostWithoutStatus) => {
                 self.expect(collector, op)
             }
-            Some(op) => Self::add((self.thread, self.now), open.call, op, None, &mut self.own, collector),
+            Some(op) => {
+                Self::add((self.thread, self.now), open.call, op, None, &mut self.own, collector);
+                self.count_collective(collector, open.call, op);
+            }
             None => self.note(collector, Note::Gap(Gap::Lost { events: 1 })),
         }
     }
@@ -478,6 +505,7 @@ impl ThreadDecoder {
     fn start(&mut self, collector: &mut Collector, old: u64, new: u64) {
         let Some((open, op)) = self.open.zip(collector.requests.template(old, new)) else { return };
         let mut pending = Pending::default();
+        self.tell_datatype(collector, open.site, op);
         Self::add((self.thread, self.now), open.call, op, Some(open.site), &mut pending, collector);
         self.started.push((new, pending));
     }
@@ -491,6 +519,9 @@ impl ThreadDecoder {
         };
         if let Some(pending) = pending {
             let ending = self.settle(collector, &pending, ending);
+            if let (Some(posted), Completion::Failed) = (pending.posted, ending.completion) {
+                collector.log.auditor.fail_receive(posted);
+            }
             if let (Some(Action::Send { to, bytes, .. }), Completion::Cancelled) = (pending.action, ending.completion) {
                 self.note(collector, Note::Unsent { request: pending.request, site: pending.site, to, bytes });
                 collector.requests.undo(&pending);
@@ -533,6 +564,9 @@ impl ThreadDecoder {
         self.last = Some(open.site);
         self.pass(collector, open.call);
         self.window_polls.leave(open.call, self.now - open.since);
+        if open.call.is_mpi() && outcome == Outcome::Returned {
+            collector.log.auditor.count_call(self.thread, open.call, open.site, [open.since, self.now]);
+        }
         let (counts, ns) = (observer.shown_counts(), self.now.saturating_sub(open.since));
         if open.is_brief {
             collector.log.totals.count_calls(open.site, CallTotal { count: 1, ns: ns as u64, sent: 0, received: 0 });

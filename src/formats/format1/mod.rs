@@ -191,6 +191,7 @@ fn process(OldProcess { kin: (id, parent, ancestors), job, times, state, rings }
         state,
         rings,
         is_bare: false,
+        signal: None,
     }
 }
 
@@ -205,7 +206,7 @@ fn site((id, call, frames): OldSite, stacks: &mut Stacks) -> Option<Site> {
 
 fn object((id, identity, kind, made_by, members, remote): OldObject) -> Option<Object> {
     let made_by = made_by.map_or(Some(None), |id| function(id).map(Some))?;
-    Some(Object { id, identity, kind, made_by, members, remote, destinations: Vec::new() })
+    Some(Object { id, identity, kind, made_by, members, remote, destinations: Vec::new(), name: None })
 }
 
 fn usage(old: OldUsage, stacks: &mut Stacks) -> Usage {
@@ -242,8 +243,10 @@ fn snapshot(old: OldSnapshot) -> Option<Snapshot> {
     old.modules.iter().for_each(|module| stacks.add_module(module));
     let sites = old.sites.into_iter().map(|old| site(old, &mut stacks)).collect::<Option<_>>()?;
     let objects = old.objects.into_iter().map(|(old, collectives, recent, messages)| {
-        let recent =
-            recent.into_iter().map(|(_, site, root, size)| snapshot::Collective { site, root, size }).collect();
+        let recent = recent
+            .into_iter()
+            .map(|(_, site, root, size)| snapshot::Collective { site, root, size, reduction: Default::default() })
+            .collect();
         Some(ObjectState { object: object(old)?, collectives, recent, messages })
     });
     let objects = objects.collect::<Option<_>>()?;

@@ -221,6 +221,11 @@ impl Function {
         }
     }
 
+    /// The plain form of a function, which matches its large-count and `_with_info` forms on other ranks.
+    pub fn plain_form(self) -> Self {
+        Self::named(self.name().trim_end_matches("_c").trim_end_matches("_with_info")).unwrap_or(self)
+    }
+
     /// Whether its sites have the path of a parallel region, which starts with an address in the region's own code.
     pub fn is_of_region(self) -> bool {
         matches!(self, Self::omp_parallel | Self::omp_fork | Self::omp_join)

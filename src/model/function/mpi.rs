@@ -31,7 +31,7 @@ macro_rules! with_mpi_table {
             Setup Init, [X X] MPI_Init;
             Setup Init, [X X X X] MPI_Init_thread;
             Setup Finalize, [] MPI_Finalize;
-            Setup Abort, [X X] MPI_Abort;
+            Setup Abort, [X Code] MPI_Abort;
             Setup SessionInit, [X X Handle] MPI_Session_init;
             Setup Finalize, [Handle] MPI_Session_finalize;
             Setup Timed, [X X] MPI_Buffer_detach MPI_Buffer_detach_c;
@@ -42,19 +42,24 @@ macro_rules! with_mpi_table {
                 MPI_Comm_flush_buffer MPI_Session_flush_buffer, MPI_Comm_iflush_buffer MPI_Session_iflush_buffer;
             Setup CommitType, [Handle] MPI_Type_commit;
             Setup FreeType, [Handle] MPI_Type_free;
+            Setup SetName, [Comm Name] MPI_Comm_set_name;
+            Setup SetName, [Win Name] MPI_Win_set_name;
 
-            Point Transfer, [X Count Type Dest Tag Comm]
+            Point Transfer, [Data Count Type Dest Tag Comm]
                 MPI_Send MPI_Send_c MPI_Bsend MPI_Bsend_c MPI_Ssend MPI_Ssend_c MPI_Rsend MPI_Rsend_c, MPI_Isend
                 MPI_Isend_c MPI_Ibsend MPI_Ibsend_c MPI_Issend MPI_Issend_c MPI_Irsend MPI_Irsend_c MPI_Send_init
                 MPI_Send_init_c MPI_Bsend_init MPI_Bsend_init_c MPI_Ssend_init MPI_Ssend_init_c MPI_Rsend_init
                 MPI_Rsend_init_c;
-            Point Transfer, [X X X Source RTag Comm Status] MPI_Recv MPI_Recv_c;
-            Point Transfer, [X X X Source RTag Comm NewRequest] MPI_Irecv MPI_Irecv_c MPI_Recv_init MPI_Recv_init_c;
-            Point Transfer, [X Count Type Dest Tag X X X Source RTag Comm Status] MPI_Sendrecv MPI_Sendrecv_c;
-            Point Transfer, [X Count Type Dest Tag X RCount RType Source RTag Comm NewRequest]
+            Point Transfer, [RData RCount RType Source RTag Comm Status] MPI_Recv MPI_Recv_c;
+            Point Transfer, [RData RCount RType Source RTag Comm NewRequest]
+                MPI_Irecv MPI_Irecv_c MPI_Recv_init MPI_Recv_init_c;
+            Point Transfer, [Data Count Type Dest Tag RData RCount RType Source RTag Comm Status]
+                MPI_Sendrecv MPI_Sendrecv_c;
+            Point Transfer, [Data Count Type Dest Tag RData RCount RType Source RTag Comm NewRequest]
                 MPI_Isendrecv MPI_Isendrecv_c;
-            Point Transfer, [X Count Type Dest Tag Source RTag Comm Status] MPI_Sendrecv_replace MPI_Sendrecv_replace_c;
-            Point Transfer, [X Count Type Dest Tag Source RTag Comm NewRequest]
+            Point Transfer, [Data Count Type Dest Tag Source RTag Comm Status]
+                MPI_Sendrecv_replace MPI_Sendrecv_replace_c;
+            Point Transfer, [Data Count Type Dest Tag Source RTag Comm NewRequest]
                 MPI_Isendrecv_replace MPI_Isendrecv_replace_c;
             Point Transfer, [X Parts Count Type Dest Tag Comm X NewRequest] MPI_Psend_init;
             Point Transfer, [X X X X Source RTag Comm X NewRequest] MPI_Precv_init;
@@ -85,26 +90,26 @@ macro_rules! with_mpi_table {
             Request Timed, [X X Done X X] MPI_Request_get_status_some;
 
             Collective Collective(Barrier), [Comm] MPI_Barrier, MPI_Ibarrier, MPI_Barrier_init MPIX_Barrier_init;
-            Collective Collective(Bcast), [X Count Type Root Comm]
+            Collective Collective(Bcast), [Data Count Type Root Comm]
                 MPI_Bcast MPI_Bcast_c, MPI_Ibcast MPI_Ibcast_c, MPI_Bcast_init MPI_Bcast_init_c MPIX_Bcast_init;
-            Collective Collective(Gather), [Buf Count Type X RCount RType Root Comm]
+            Collective Collective(Gather), [Buf Count Type RData RCount RType Root Comm]
                 MPI_Gather MPI_Gather_c, MPI_Igather MPI_Igather_c, MPI_Gather_init MPI_Gather_init_c MPIX_Gather_init;
             Collective Collective(Gather), [Buf Count Type X RCounts X RType Root Comm]
                 MPI_Gatherv MPI_Gatherv_c, MPI_Igatherv MPI_Igatherv_c, MPI_Gatherv_init MPI_Gatherv_init_c
                 MPIX_Gatherv_init;
-            Collective Collective(Scatter), [X Count Type X RCount RType Root Comm]
+            Collective Collective(Scatter), [Data Count Type RData RCount RType Root Comm]
                 MPI_Scatter MPI_Scatter_c, MPI_Iscatter MPI_Iscatter_c, MPI_Scatter_init MPI_Scatter_init_c
                 MPIX_Scatter_init;
             Collective Collective(Scatter), [X Counts X Type X X X Root Comm]
                 MPI_Scatterv MPI_Scatterv_c, MPI_Iscatterv MPI_Iscatterv_c, MPI_Scatterv_init MPI_Scatterv_init_c
                 MPIX_Scatterv_init;
-            Collective Collective(Allgather), [Buf Count Type X RCount RType Comm]
+            Collective Collective(Allgather), [Buf Count Type RData RCount RType Comm]
                 MPI_Allgather MPI_Allgather_c, MPI_Iallgather MPI_Iallgather_c, MPI_Allgather_init MPI_Allgather_init_c
                 MPIX_Allgather_init;
             Collective Collective(Allgather), [Buf Count Type X RCounts X RType Comm]
                 MPI_Allgatherv MPI_Allgatherv_c, MPI_Iallgatherv MPI_Iallgatherv_c, MPI_Allgatherv_init
                 MPI_Allgatherv_init_c MPIX_Allgatherv_init;
-            Collective Collective(Alltoall), [Buf Count Type X RCount RType Comm]
+            Collective Collective(Alltoall), [Buf Count Type RData RCount RType Comm]
                 MPI_Alltoall MPI_Alltoall_c, MPI_Ialltoall MPI_Ialltoall_c, MPI_Alltoall_init MPI_Alltoall_init_c
                 MPIX_Alltoall_init;
             Collective Collective(Alltoall), [Buf Counts X Type X RCounts X RType Comm]
@@ -113,19 +118,19 @@ macro_rules! with_mpi_table {
             Collective Collective(Alltoall), [Buf Counts X Types X RCounts X RTypes Comm]
                 MPI_Alltoallw MPI_Alltoallw_c, MPI_Ialltoallw MPI_Ialltoallw_c, MPI_Alltoallw_init MPI_Alltoallw_init_c
                 MPIX_Alltoallw_init;
-            Collective Collective(Reduce), [X X Count Type X Root Comm]
+            Collective Collective(Reduce), [Data X Count Type Op Root Comm]
                 MPI_Reduce MPI_Reduce_c, MPI_Ireduce MPI_Ireduce_c, MPI_Reduce_init MPI_Reduce_init_c MPIX_Reduce_init;
-            Collective Collective(Allreduce), [X X Count Type X Comm]
+            Collective Collective(Allreduce), [Data X Count Type Op Comm]
                 MPI_Allreduce MPI_Allreduce_c, MPI_Iallreduce MPI_Iallreduce_c, MPI_Allreduce_init MPI_Allreduce_init_c
                 MPIX_Allreduce_init;
-            Collective Collective(ReduceScatter), [X X Counts Type X Comm]
+            Collective Collective(ReduceScatter), [X X Counts Type Op Comm]
                 MPI_Reduce_scatter MPI_Reduce_scatter_c, MPI_Ireduce_scatter MPI_Ireduce_scatter_c,
                 MPI_Reduce_scatter_init MPI_Reduce_scatter_init_c MPIX_Reduce_scatter_init;
-            Collective Collective(ReduceScatter), [X X Count Type X Comm]
+            Collective Collective(ReduceScatter), [Data X Count Type Op Comm]
                 MPI_Reduce_scatter_block MPI_Reduce_scatter_block_c, MPI_Ireduce_scatter_block
                 MPI_Ireduce_scatter_block_c, MPI_Reduce_scatter_block_init MPI_Reduce_scatter_block_init_c
                 MPIX_Reduce_scatter_block_init;
-            Collective Collective(Scan), [X X Count Type X Comm]
+            Collective Collective(Scan), [Data X Count Type Op Comm]
                 MPI_Scan MPI_Scan_c MPI_Exscan MPI_Exscan_c, MPI_Iscan MPI_Iscan_c MPI_Iexscan MPI_Iexscan_c,
                 MPI_Scan_init MPI_Scan_init_c MPI_Exscan_init MPI_Exscan_init_c MPIX_Scan_init MPIX_Exscan_init;
             Collective Collective(NeighborGather), [X Count Type X X X Comm]
@@ -168,8 +173,8 @@ macro_rules! with_mpi_table {
                 MPI_Win_allocate MPI_Win_allocate_c MPI_Win_allocate_shared MPI_Win_allocate_shared_c;
             OneSided Create(Copy(Window)), [X Comm Handle] MPI_Win_create_dynamic;
             OneSided Free(Window), [Handle] MPI_Win_free;
-            OneSided Access, [X Count Type Dest X X X Win] MPI_Put MPI_Put_c, MPI_Rput MPI_Rput_c;
-            OneSided Access, [X RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c, MPI_Rget MPI_Rget_c;
+            OneSided Access, [Data Count Type Dest X X X Win] MPI_Put MPI_Put_c, MPI_Rput MPI_Rput_c;
+            OneSided Access, [RData RCount RType Dest Disp X X Win] MPI_Get MPI_Get_c, MPI_Rget MPI_Rget_c;
             OneSided Access, [X Count Type Dest X X X Op Win]
                 MPI_Accumulate MPI_Accumulate_c, MPI_Raccumulate MPI_Raccumulate_c;
             OneSided Access, [X Count Type X RCount RType Dest Disp X X Op Win]
@@ -244,10 +249,11 @@ macro_rules! with_mpi_table {
             // MPICH's streams and thread communicators.
             Communicator Create(Copy(Communicator)), [Comm X Handle] MPIX_Stream_comm_create;
             Communicator Create(Copy(Communicator)), [Comm X X Handle] MPIX_Stream_comm_create_multiplex;
-            Point Transfer, [X Count Type Dest Tag Comm X X]
+            Point Transfer, [Data Count Type Dest Tag Comm X X]
                 MPIX_Stream_send MPIX_Stream_send_c, MPIX_Stream_isend MPIX_Stream_isend_c;
-            Point Transfer, [X X X Source RTag Comm X X Status] MPIX_Stream_recv MPIX_Stream_recv_c;
-            Point Transfer, [X X X Source RTag Comm X X NewRequest] MPIX_Stream_irecv MPIX_Stream_irecv_c;
+            Point Transfer, [RData RCount RType Source RTag Comm X X Status] MPIX_Stream_recv MPIX_Stream_recv_c;
+            Point Transfer, [RData RCount RType Source RTag Comm X X NewRequest]
+                MPIX_Stream_irecv MPIX_Stream_irecv_c;
             Request Timed, [X] MPIX_Stream_progress;
             Setup Timed, [X] MPIX_Start_progress_thread MPIX_Stop_progress_thread;
             Communicator Collective(Barrier), [Comm X X] MPIX_Threadcomm_init;

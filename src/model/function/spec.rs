@@ -48,6 +48,8 @@ pub enum Shape {
     /// Hooked for the table of datatype sizes, and not recorded.
     CommitType,
     FreeType,
+    /// Hooked for the name that it gives a communicator or a window, and not recorded.
+    SetName,
 }
 
 /// Who sends to whom in a collective.
@@ -68,7 +70,7 @@ pub enum Pattern {
 }
 
 /// The kinds of object that have member processes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Kind {
     Communicator,
     Window,
@@ -95,6 +97,9 @@ pub enum Argument {
     X,
     /// A send buffer that may be `MPI_IN_PLACE`.
     Buf,
+    /// Another buffer, which has `Count` of `Type`.
+    Data,
+    RData,
     Count,
     Counts,
     Type,
@@ -131,6 +136,9 @@ pub enum Argument {
     LockType,
     /// Of `MPI_Pcontrol`.
     Level,
+    /// Of `MPI_Abort`.
+    Code,
+    Name,
     Index,
     Done,
     Indices,

@@ -5,9 +5,10 @@ mod sentences;
 mod table;
 
 use itertools::Itertools;
-use ranktrace_hang::{Activity, Cause, RunState, SCHEMA, Status};
+use ranktrace_hang::{Activity, Cause, FirstDead, RunState, SCHEMA, Status};
 
-use crate::lists::name_ranks;
+use crate::errors;
+use crate::lists::{capitalized, name_ranks};
 use crate::object::{object, pretty};
 use crate::terminal::{fit, paragraph};
 use crate::units::{counted, time};
@@ -34,6 +35,7 @@ pub fn text(status: &Status) -> String {
         let missing = format!("There is no trace of {}.", name_ranks(&status.ranks_missing));
         lines.extend((!status.ranks_missing.is_empty()).then(|| paragraph("! ", &missing)));
     }
+    lines.splice(1..1, death(status));
     lines.extend(status.caveats.iter().take(MAX_WARNINGS).map(|caveat| paragraph("! ", &sentences::caveat(caveat))));
     lines.extend(status.unresolved.iter().map(|binaries| paragraph("", &unresolved(binaries))));
     lines.join("\n") + "\n"
@@ -54,9 +56,7 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     }
     let near_misses = status.near_misses.iter().take(MAX_NEAR_MISSES);
     lines.extend(near_misses.map(|miss| paragraph("Near miss: ", &sentences::near_miss(miss))));
-    lines.extend(
-        status.first_dead.map(|(rank, by)| format!("Rank {rank} died first, {} before any other.", duration(by))),
-    );
+    lines.extend(first_dead(status).map(|sentence| paragraph("", &sentence)));
     // Beside a cause, those that it does not name are a distraction.
     let awaited = status.awaited.iter().filter(|_| state != RunState::Deadlocked);
     lines.extend(awaited.map(|awaited| paragraph("", &sentences::awaited(awaited, status))));
@@ -65,6 +65,23 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     lines.extend(advice.map(|advice| paragraph("", &advice)));
     lines.extend(pointers(status));
     lines
+}
+
+pub(crate) fn first_dead(status: &Status) -> Option<String> {
+    let FirstDead { ranks, later, lead_seconds } = status.first_dead.as_ref()?;
+    let lead = lead_seconds.map(|lead| format!(", {} before any other", duration(lead))).unwrap_or_default();
+    Some(format!(
+        "{} died first{lead}. The launcher then ended {}.",
+        capitalized(&name_ranks(ranks)),
+        name_ranks(later)
+    ))
+}
+
+/// How the first of the ranks that died by themselves did so, and those that are like it.
+fn death(status: &Status) -> Option<String> {
+    let first = status.deaths.first()?;
+    let alike = status.deaths.iter().filter(|it| (it.ending, it.function) == (first.ending, first.function));
+    Some(paragraph("", &errors::death(first, &alike.filter_map(|it| it.rank).collect_vec())))
 }
 
 fn state_label(state: RunState) -> &'static str {

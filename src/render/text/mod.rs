@@ -62,6 +62,7 @@ pub fn text_report(whole: &Report) -> String {
     joined([
         [headline(&report.run), waits::efficiency(report), waits::hybrid_efficiency(report).into_iter().collect()]
             .concat(),
+        crate::errors::section(report),
         only_while_on(report).into_iter().chain(account::section(report)).collect(),
         crate::status::finding(&report.status),
         warning_lines(warnings),

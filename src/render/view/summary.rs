@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::errors::MpiError;
 use ranktrace_analysis::report::Finding;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_hang::RunState;
 use serde_json::{Value, json};
 
 use super::picture::Hang;
+use crate::errors;
 use crate::lists::beyond;
 use crate::text::{
     Detail, account_heading, account_states, all_clear, efficiency_caveat, overview, part, sentences, shows_efficiency,
@@ -37,6 +39,7 @@ pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
     let efficiency =
         efficiency.filter_map(|(name, share, what)| Some(json!({ "name": name, "share": share?, "what": what })));
     let status = crate::status::finding(&report.status);
+    let (errors, more) = errors::shown(report);
     let sizes = report.messages.sizes.iter().map(|class| json!([class.min_bytes, class.count, class.bytes]));
     json!({
         "command": sentence(command),
@@ -52,6 +55,7 @@ pub(super) fn summary(report: &Report, hang: &Hang) -> Value {
         "account": account(report),
         "history": history(report),
         "status": status.iter().flat_map(|paragraph| paragraph.lines()).map(sentence).collect_vec(),
+        "errors": errors.into_iter().map(error).chain(more.map(|title| json!({ "title": title, "details": [] }))).collect_vec(),
         "oddOnesOut": hang.odd_ones_out().map(sentence),
         "hangs": !hang.culprits.is_empty(),
         "findings": report.findings.iter().map(|one| finding(one, report)).collect_vec(),
@@ -95,6 +99,11 @@ fn sentence(text: impl AsRef<str>) -> String {
 fn warnings(all: &[&Warning]) -> Vec<String> {
     let more = beyond(all.len(), MAX_WARNINGS).map(|more| format!("And {more} more, which report --json lists."));
     all.iter().take(MAX_WARNINGS).map(|warning| sentence(warning_text(warning))).chain(more).collect()
+}
+
+fn error(error: &MpiError) -> Value {
+    let (statement, calls) = errors::sentences(error);
+    json!({ "title": sentence(errors::label(error).to_owned() + &statement), "details": calls.into_iter().map(sentence).collect_vec() })
 }
 
 fn finding(finding: &Finding, report: &Report) -> Value {

@@ -8,14 +8,19 @@
 use std::collections::VecDeque;
 
 use itertools::Itertools;
+use ranktrace_model::function::{SendMode, Shape};
 use ranktrace_model::snapshot::PeerCounts;
 use ranktrace_model::{GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Collectives, Membership};
-use super::dependencies::{Completion, Dependencies, Dependency, End, Ending, Half, Message, Sink, WaitKind};
+use super::dependencies::{
+    Completion, Dependencies, Dependency, End, Ending, Half, LooseEnd, Message, Posting, Sink, WaitKind,
+};
+use super::envelope::{Envelope, Pattern};
 use super::epochs::{Epochs, WindowCall};
-use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
+use super::leftovers;
+use super::queues::{Queues, ReceiveOutcome, Received, Visibility};
 use super::slow_calls::{Party, SlowCallFinder};
 use crate::focus::Focus;
 
@@ -37,7 +42,8 @@ struct Send {
     ending: Option<Ending>,
 }
 
-type Receive = (Posting, Received);
+/// It has no second part if it was posted, but its outcome was not seen.
+type Receive = (Posting, Option<Received>);
 
 /// One kind of end of an envelope's messages, oldest first.
 struct Queue<T> {
@@ -92,8 +98,7 @@ impl<T> Queue<T> {
 #[derive(Default)]
 struct Channel {
     sends: Queue<Send>,
-    /// `None` for one that was posted, but whose outcome was not seen.
-    receives: Queue<Option<Receive>>,
+    receives: Queue<Receive>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,7 +161,11 @@ impl<S: Sink> Output<S> {
     }
 
     #[inline]
-    fn pair(&mut self, Envelope { comm, to, tag, .. }: Envelope, send: Option<Send>, receive: Option<Option<Receive>>) {
+    fn pair(&mut self, Envelope { comm, to, tag, .. }: Envelope, send: Option<Send>, receive: Option<Receive>) {
+        send.zip(receive).inspect(|(send, (posting, got))| {
+            self.dependencies.sink.pair(&send.end, send.bytes, posting, got.is_some())
+        });
+        let receive = receive.map(|(posting, received)| Some((posting, received?)));
         let Some(Send { end: send, bytes, ending, turn, .. }) = send else {
             return receive.flatten().iter().for_each(|(_, received)| self.miss_send(&received.end));
         };
@@ -164,7 +173,8 @@ impl<S: Sink> Output<S> {
         self.counts.matched += weight * u64::from(receive.is_some());
         let searcher = receive.as_ref().and_then(Option::as_ref).map(|(it, _)| it.probe.as_ref().unwrap_or(&it.posted));
         self.slow_calls.take(to, turn, searcher.filter(|call| call.since_ns > send.ns));
-        if let Some((Posting { posted, probe, is_exchange, .. }, Received { bytes: room, end, .. })) = receive.flatten()
+        if let Some((Posting { pattern, posted, probe, is_exchange, .. }, Received { bytes: room, end, .. })) =
+            receive.flatten()
         {
             if is_exchange && room > bytes && self.counted(&end) != 0 {
                 let unfilled = self.unfilled.entry((end.rank, end.site)).or_default();
@@ -178,7 +188,13 @@ impl<S: Sink> Output<S> {
             let need = Dependency::on(send, WaitKind::LateSender);
             self.dependencies.depend(Dependency { is_certain: true, ..need }, end);
             probe.inspect(|&probe| self.dependencies.depend(need, probe));
-            posting = Some(Dependency::on(posted, WaitKind::LateReceiver));
+            // A wildcard might have taken another message, and the start of a persistent send does not tell its mode.
+            let (is_fixed, spec) = (pattern.envelope().is_some(), send.function.spec());
+            if is_fixed {
+                self.dependencies.sink.require(&end, &send, WaitKind::LateSender);
+            }
+            let is_unless_buffered = is_fixed && spec.shape == Shape::Transfer && spec.send_mode != SendMode::Buffered;
+            posting = Some(Dependency { is_unless_buffered, ..Dependency::on(posted, WaitKind::LateReceiver) });
             self.follow_progress([send, posted, end], ending, bytes);
         }
         self.dependencies.resolve(send.rank, ending.unwrap_or(Ending::Unseen), posting);
@@ -260,7 +276,8 @@ pub struct Channels<S> {
     /// Empty channels, whose memory is used again.
     spare: Vec<Channel>,
     /// Wildcard receives whose outcome was not seen. Each excuses one send that is left at the end.
-    unseen: FxHashMap<Pattern, u64>,
+    /// These are their number and the first of them.
+    unseen: FxHashMap<Pattern, (u64, Posting)>,
     serial: u64,
     /// How many changes since the last [`Channels::thin`] have left something for a paused rank.
     held: usize,
@@ -373,7 +390,25 @@ impl<S: Sink> Channels<S> {
 
     /// Counts what is left. `pending` are the receives that never completed.
     pub(super) fn finish(self, pending: &[Posting], receive_places: u64) -> (Counts, S) {
-        let Self { collectives, channels, mut unseen, mut output, .. } = self;
+        let Self { collectives, channels, unseen, mut output, .. } = self;
+        let placed = channels.iter().filter(|&(&envelope, _)| !output.balances.contains_key(&class_of(envelope)));
+        let under_way = placed.map(|(&envelope, Channel { sends, .. })| {
+            (
+                envelope,
+                sends
+                    .ends
+                    .iter()
+                    .map_while(|&(before, send)| (before == 0).then_some((send.end, send.bytes)))
+                    .collect_vec(),
+            )
+        });
+        let under_way = under_way.filter(|(_, sends)| !sends.is_empty()).collect_vec();
+        // Behind several wildcards that ended unseen, nothing is known.
+        if unseen.values().all(|&(count, _)| count == 1) {
+            let receives = pending.iter().chain(unseen.values().map(|(_, posting)| posting)).collect_vec();
+            leftovers::pair(&receives, &under_way, &mut output.dependencies.sink);
+        }
+        let mut unseen: FxHashMap<_, _> = unseen.into_iter().map(|(pattern, (count, _))| (pattern, count)).collect();
         // Each window leaves collectives and requests behind that can never be complete.
         let (collective_calls, requests) = match output.has_skips {
             true => (collectives.out_of_step(), 0),
@@ -383,7 +418,7 @@ impl<S: Sink> Channels<S> {
         let mut open: FxHashMap<Pattern, u64> = FxHashMap::default();
         pending.iter().for_each(|posting| *open.entry(posting.pattern).or_default() += 1);
         for (envelope, Channel { sends, receives }) in channels.into_iter().sorted_by_key(|&(envelope, _)| envelope) {
-            let left: u64 = receives.ends.iter().flat_map(|(_, it)| it).map(|(_, it)| output.counted(&it.end)).sum();
+            let left: u64 = receives.ends.iter().filter_map(|(_, (_, it))| *it).map(|it| output.counted(&it.end)).sum();
             match output.visibility(envelope.from) {
                 // A skipped part hides the messages on communicators that it frees, even from the counts.
                 Visibility::Visible if !output.has_skips => output.counts.unmatched_receives += left,
@@ -409,12 +444,13 @@ impl<S: Sink> Channels<S> {
                     && !output.balances.contains_key(&class_of(envelope))
                 {
                     output.counts.unmatched_sends += output.counted(&send.end);
+                    output.dependencies.sink.loose_end(LooseEnd::Send(envelope, &send.end));
                 }
             }
             take(sends.unseen);
         }
         let sees_all = output.visibilities.iter().all(|&visibility| visibility == Visibility::Visible);
-        for Posting { pattern, posted, .. } in pending.iter().sorted_by_key(|posting| -posting.posted.ns.0) {
+        for posting @ Posting { pattern, posted, .. } in pending.iter().sorted_by_key(|posting| -posting.posted.ns.0) {
             let covered = match pattern.from.rank() {
                 Some(from) => output.visibility(from) == Visibility::Visible && output.balances.is_empty(),
                 None => pattern.from == WorldRank::ANY && sees_all,
@@ -423,6 +459,7 @@ impl<S: Sink> Channels<S> {
                 *count -= 1;
                 if covered {
                     output.counts.unmatched_receives += output.counted(posted);
+                    output.dependencies.sink.loose_end(LooseEnd::Receive(posting));
                 } else if pattern.from != WorldRank::OUTSIDE {
                     output.miss_send(posted);
                 }
@@ -506,10 +543,10 @@ impl<S: Sink> Queues for Channels<S> {
         let pattern @ Pattern { comm, to, .. } = posting.pattern;
         match outcome {
             ReceiveOutcome::Received(received @ Received { from, tag, .. }) => self
-                .update(Envelope { comm, from, to, tag }, |channel| channel.receives.push(Some((posting, received)))),
+                .update(Envelope { comm, from, to, tag }, |channel| channel.receives.push((posting, Some(received)))),
             ReceiveOutcome::Unseen => match pattern.envelope() {
-                Some(envelope) => self.update(envelope, |channel| channel.receives.push(None)),
-                None => *self.unseen.entry(pattern).or_default() += 1,
+                Some(envelope) => self.update(envelope, |channel| channel.receives.push((posting, None))),
+                None => self.unseen.entry(pattern).or_insert((0, posting)).0 += 1,
             },
             ReceiveOutcome::Skipped(envelope, count) => self.update(envelope, |channel| channel.receives.skip(count)),
             ReceiveOutcome::Cancelled => {}

@@ -228,6 +228,7 @@ fn conclude<S: Sink>(identity: u64, arrivals: &mut [Arrival], out: &mut Dependen
     let meeting = meets.then_some(identity);
     if meets && arrivals.iter().all(is_binding) {
         out.sink.synchronise(&mut arrivals.iter().filter_map(returned));
+        out.sink.meet(&mut arrivals.iter().filter(|one| returned(one).is_some()).map(|one| one.entry));
     }
     for one in arrivals {
         let need = match is_rooted {

@@ -3,10 +3,12 @@
 
 use std::collections::hash_map::Entry;
 
-use ranktrace_model::{Function, GlobalNs, RequestId, SiteId};
+use ranktrace_model::{Function, GlobalNs, PostingId, RequestId, SiteId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use strum::{FromRepr, IntoStaticStr};
+
+use super::envelope::{Envelope, Pattern};
 
 /// Some [`Half`]s never get their other half. Past this number for each rank and in all, the older ones are dropped.
 const HALVES_PER_RANK: usize = 64;
@@ -34,6 +36,19 @@ impl End {
     pub(super) fn is_in_call(&self) -> bool {
         self.call != 0
     }
+}
+
+/// A receive that has been posted.
+#[derive(Clone, Copy)]
+pub struct Posting {
+    pub id: PostingId,
+    pub pattern: Pattern,
+    /// The entry of the call that posted it.
+    pub posted: End,
+    /// The return of a probe that had waited for the message.
+    pub probe: Option<End>,
+    /// True for the receive of an `MPI_Isendrecv`, whose size may be its buffer's and not its message's.
+    pub is_exchange: bool,
 }
 
 /// A message of which both ends were seen.
@@ -108,6 +123,8 @@ pub struct Dependency {
     /// True if MPI guarantees it, so that a return before the cause shows that clocks disagree. Otherwise such a
     /// return shows that the call did without.
     pub is_certain: bool,
+    /// True for a send that would have needed this very receive if MPI buffered nothing.
+    pub is_unless_buffered: bool,
     /// The communicator, if all its members were in this collective together.
     pub meeting: Option<u64>,
 }
@@ -115,14 +132,28 @@ pub struct Dependency {
 impl Dependency {
     /// An uncertain dependency on `cause`. The caller sets the waiter once that is known.
     pub(super) fn on(cause: End, kind: WaitKind) -> Self {
-        Self { waiter: cause, cause, kind, is_certain: false, meeting: None }
+        Self { waiter: cause, cause, kind, is_certain: false, is_unless_buffered: false, meeting: None }
     }
+}
+
+/// An end of a message that has no other end, as far as the timelines show.
+pub enum LooseEnd<'a> {
+    Send(Envelope, &'a End),
+    Receive(&'a Posting),
 }
 
 /// Hears what matching finds, some time after the steps that show it.
 pub trait Sink {
     fn message(&mut self, _: &Message) {}
     fn depend(&mut self, _: &Dependency) {}
+
+    /// A message of this size has met its receive. Unless it `is_received`, that has failed or never completed.
+    fn pair(&mut self, _send: &End, _bytes: u64, _: &Posting, _is_received: bool) {}
+    fn loose_end(&mut self, _: LooseEnd) {}
+    /// If MPI buffered nothing, the `waiter` could not complete its operation before the `cause` was entered.
+    fn require(&mut self, _waiter: &End, _cause: &End, _: WaitKind) {}
+    /// The entries of the calls that [`Sink::synchronise`] is given.
+    fn meet(&mut self, _entries: &mut dyn Iterator<Item = End>) {}
 
     /// Whoever needs the collective entry `last` needs `earlier` too.
     fn gather(&mut self, _earlier: &End, _last: &End) {}
@@ -186,6 +217,11 @@ impl<S: Sink> Dependencies<S> {
 
     #[inline]
     fn join(&mut self, need: Option<Dependency>, completion: Option<Completion>) {
+        if let Some((need, completion)) = need.zip(completion)
+            && (need.is_unless_buffered || (need.is_certain && need.meeting.is_none()))
+        {
+            self.sink.require(&completion.end, &need.cause, need.kind);
+        }
         // A send may be buffered, so it is known to need its receive only if it waited for it.
         if let Some((need, Completion { end, begun })) = need.zip(completion)
             && (need.kind != WaitKind::LateReceiver || need.cause.call > begun)

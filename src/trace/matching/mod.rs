@@ -7,7 +7,9 @@
 mod channels;
 mod collectives;
 mod dependencies;
+mod envelope;
 mod epochs;
+mod leftovers;
 mod numbering;
 mod postings;
 mod queues;
@@ -23,7 +25,7 @@ use queues::Visibility;
 use rank::Rank;
 
 pub use channels::{Channels, Counts, Dropped};
-pub use dependencies::{Dependency, End, Message, Sink, WaitKind};
+pub use dependencies::{Dependency, End, LooseEnd, Message, Posting, Sink, WaitKind};
 pub use numbering::{Cancelled, MAX_ENVELOPES, MessageEnd, Numbering};
 pub use queues::Queues;
 pub use slow_calls::{Backlog, Party, SlowCalls, Standstill};

@@ -6,8 +6,9 @@ use std::collections::VecDeque;
 use ranktrace_model::{GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dependencies::{Completion, End, Ending};
-use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
+use super::dependencies::{Completion, End, Ending, Posting};
+use super::envelope::{Envelope, Pattern};
+use super::queues::{Queues, ReceiveOutcome, Received, Visibility};
 
 /// How many envelopes are counted. Their table then takes 43 MB; the ends of later ones have no number.
 pub const MAX_ENVELOPES: usize = 900_000;

@@ -6,7 +6,8 @@ use std::collections::hash_map::Entry;
 use ranktrace_model::PostingId;
 use rustc_hash::FxHashMap;
 
-use super::queues::{Posting, Queues, ReceiveOutcome};
+use super::dependencies::Posting;
+use super::queues::{Queues, ReceiveOutcome};
 
 /// How many finished receives, beyond the most that were ever pending at once, wait behind a pending one. Programs
 /// leave a receive posted for a whole run; it then loses its place, which at worst swaps messages of one envelope.

@@ -1,63 +1,11 @@
 //! What following a rank's calls finds, and the interface of the two kinds of queues that take it.
 
-use ranktrace_model::{ANY_TAG, GlobalNs, RequestId, SiteId, TagSums, WorldRank};
+use ranktrace_model::{GlobalNs, RequestId, SiteId, TagSums, WorldRank};
 
 use super::collectives::{Arrival, Membership};
-use super::dependencies::{Completion, Dependency, End, Ending};
+use super::dependencies::{Completion, Dependency, End, Ending, Posting};
+use super::envelope::Envelope;
 use super::epochs::WindowCall;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Envelope {
-    pub comm: u64,
-    pub from: u32,
-    pub to: u32,
-    pub tag: i32,
-}
-
-impl Envelope {
-    /// The patterns that accept it, narrowest first.
-    pub fn patterns(self) -> [Pattern; 4] {
-        let (from, tag) = (WorldRank(self.from as i32), self.tag);
-        let pattern = |from, tag| Pattern { comm: self.comm, from, to: self.to, tag };
-        [pattern(from, tag), pattern(from, ANY_TAG), pattern(WorldRank::ANY, tag), pattern(WorldRank::ANY, ANY_TAG)]
-    }
-}
-
-/// The messages that a receive accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pattern {
-    pub comm: u64,
-    pub from: WorldRank,
-    pub to: u32,
-    pub tag: i32,
-}
-
-impl Pattern {
-    /// Whether a receive with this pattern may be for the message that the probe found.
-    pub fn follows(self, probe: Self) -> bool {
-        let same_source = probe.from == self.from || probe.from == WorldRank::ANY || self.from == WorldRank::ANY;
-        let same_tag = probe.tag == self.tag || probe.tag == ANY_TAG || self.tag == ANY_TAG;
-        probe.comm == self.comm && same_source && same_tag
-    }
-
-    /// The only envelope that it accepts, if it has no wildcard.
-    pub fn envelope(self) -> Option<Envelope> {
-        let Self { comm, from, to, tag } = self;
-        from.rank().filter(|_| tag != ANY_TAG).map(|from| Envelope { comm, from, to, tag })
-    }
-}
-
-/// A receive that has been posted.
-#[derive(Clone, Copy)]
-pub struct Posting {
-    pub pattern: Pattern,
-    /// The entry of the call that posted it.
-    pub posted: End,
-    /// The return of a probe that had waited for the message.
-    pub probe: Option<End>,
-    /// True for the receive of an `MPI_Isendrecv`, whose size may be its buffer's and not its message's.
-    pub is_exchange: bool,
-}
 
 /// The message that a receive took, and the return of the call that completed the receive.
 #[derive(Clone, Copy)]

@@ -6,10 +6,11 @@ use ranktrace_model::{PostingId, RequestId, Role, SiteId, Unseen, Waker};
 use rustc_hash::FxHashMap;
 
 use super::collectives::{Arrival, Membership};
-use super::dependencies::{Completion, Dependency, End, Ending, WaitKind, during};
+use super::dependencies::{Completion, Dependency, End, Ending, Posting, WaitKind, during};
+use super::envelope::{Envelope, Pattern};
 use super::epochs::WindowCall;
 use super::postings::Postings;
-use super::queues::{Envelope, Pattern, Posting, Queues, ReceiveOutcome, Received, Visibility};
+use super::queues::{Queues, ReceiveOutcome, Received, Visibility};
 use super::slow_calls::LEAST_ABSENCE_NS;
 use crate::by_thread::ByThread;
 use crate::step::{Item, Participant, Step};
@@ -173,7 +174,7 @@ impl Rank {
                 let entry = entry.filter(|entry| entry.function.spec().shape != Shape::Complete);
                 let exchanges = |call: Function| call.spec().has(Argument::Dest) && !is_blocking(call);
                 let (posted, is_exchange) = entry.map_or((outside, false), |entry| (entry, exchanges(entry.function)));
-                self.postings.post(posting, Posting { pattern, posted, probe, is_exchange }, queues);
+                self.postings.post(posting, Posting { id: posting, pattern, posted, probe, is_exchange }, queues);
                 state.postings.extend(call.map(|_| posting));
             }
             (Event::Receive { posting, from, tag, bytes }, _) => {
@@ -336,7 +337,8 @@ impl Rank {
             queues.skip_sends(Envelope { comm, from: now.rank, to: peer, tag }, counts.sent);
             if counts.received > 0 {
                 let pattern = Pattern { comm, from: counts.peer, to: now.rank, tag };
-                let posting = Posting { pattern, posted: now, probe: None, is_exchange: false };
+                let posting =
+                    Posting { id: PostingId::default(), pattern, posted: now, probe: None, is_exchange: false };
                 let envelope = Envelope { comm, from: peer, to: now.rank, tag };
                 self.postings.append(posting, ReceiveOutcome::Skipped(envelope, counts.received), queues);
             }

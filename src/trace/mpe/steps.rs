@@ -219,6 +219,7 @@ impl Pass<'_> {
             members,
             remote: None,
             destinations: Vec::new(),
+            name: None,
         };
         self.push(at, Item::Note(Box::new(Note::Object(object))));
         id

@@ -110,8 +110,18 @@ pub fn note_exit(path: &Path, child: u32) -> Option<()> {
     let (rings, rings_path) = leftover(path, member)?;
     let is_unexplained = RingFileCopy::state(&rings).ok()? == State::Running && member.header.world.is_none();
     (is_unexplained && member.header.id.pid == child).then_some(())?;
-    let writable = File::from(rustix::fs::open(&rings_path, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
-    writable.write_all_at(&[State::Exited as u8], rings::STATE_AT).ok()
+    write_byte(&rings_path, rings::STATE_AT, State::Exited as u8)
+}
+
+/// Tells the rings that a process has left which signal has ended it.
+pub fn note_signal(path: &Path, signal: u8) -> Option<()> {
+    let (file, mut head) = header::read(path).ok()?;
+    write_byte(&leftover(path, only_process(&file, &mut head)?)?.1, rings::SIGNAL_AT, signal)
+}
+
+fn write_byte(rings: &Path, offset: u64, byte: u8) -> Option<()> {
+    let writable = File::from(rustix::fs::open(rings, OFlags::WRONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?);
+    writable.write_all_at(&[byte], offset).ok()
 }
 
 fn recover(file: &TraceFile, member: &Member, rings: &File) -> Result<Recovered, Unusable> {

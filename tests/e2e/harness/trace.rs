@@ -45,7 +45,7 @@ impl Trace {
         let run = run.iter().chain(&["uncontended_locks", "clock", "clock_resolution_seconds"]);
         let tables = ["calls", "messages", "locks", "counters", "kernel", "hotspots", "processes"];
         let tables = tables.into_iter().chain(["regions", "markers", "user_counters", "time", "stacks", "intervals"]);
-        let tables = tables.chain(["openmp", "thread_waits", "files", "one_sided", "memory", "page_faults"]);
+        let tables = tables.chain(["openmp", "thread_waits", "files", "one_sided", "memory", "page_faults", "errors"]);
         for key in &run.map(|key| format!("/run/{key}")).chain(tables.map(|key| format!("/{key}"))).collect::<Vec<_>>()
         {
             let part = |report: &Value| report.pointer(key).unwrap_or_else(|| panic!("no {key} in {report}")).clone();
@@ -54,7 +54,7 @@ impl Trace {
         Self { scratch, output, files, report, verdicts }
     }
 
-    /// Insists that all ranks ran to their end, nothing was lost or left open, and no message is called unmatched.
+    /// Insists that all ranks ran to their end, nothing was lost or left open, and there is no error or unmatched message.
     #[track_caller]
     pub fn whole(self, ranks: u64) -> Self {
         let Self { report, verdicts, .. } = &self;
@@ -66,6 +66,10 @@ impl Trace {
         for key in ["unmatched_sends", "unmatched_receives", "backwards"] {
             assert_eq!(messages[key], 0, "{key} in {messages}");
         }
+        // Some programs make wrong calls on purpose, to see them fail.
+        let is_expected =
+            |error: &&Value| error["warning"] == true || error["text"].as_str().unwrap().contains("returned MPI_ERR");
+        assert_eq!(self.table("errors").iter().find(|error| !is_expected(error)), None);
         for row in self.table("calls") {
             assert!(row["seconds"].as_f64().unwrap() >= 0.0, "{row}");
         }

@@ -115,6 +115,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             members,
             remote: None,
             destinations: Vec::new(),
+            name: None,
         }))?;
         for (id, call) in (0..).zip(CALLS) {
             out.note(Note::Function(call.definition()))?;

@@ -89,8 +89,16 @@ impl Actor {
         self.object = self.snapshot.objects.len();
         let (id, members) = (ObjectId(self.object as u32), members.into_iter().map(WorldRank).collect());
         let remote = remote.map(|remote| remote.iter().copied().map(WorldRank).collect());
-        let object =
-            Object { id, identity, kind: Kind::Communicator, made_by, members, remote, destinations: Vec::new() };
+        let object = Object {
+            id,
+            identity,
+            kind: Kind::Communicator,
+            made_by,
+            members,
+            remote,
+            destinations: Vec::new(),
+            name: None,
+        };
         self.snapshot.objects.push(ObjectState { object, collectives: 0, recent: Vec::new(), messages: Vec::new() });
         self
     }
@@ -204,7 +212,12 @@ impl Actor {
         let (site, size) = (self.site(call), has_size.then_some(self.bytes as u32));
         let state = &mut self.snapshot.objects[self.object];
         state.collectives += 1;
-        state.recent.push(Collective { site, root: root.map_or(WorldRank::NONE, WorldRank), size });
+        state.recent.push(Collective {
+            site,
+            root: root.map_or(WorldRank::NONE, WorldRank),
+            size,
+            reduction: Default::default(),
+        });
         state.recent.drain(..state.recent.len().saturating_sub(4));
         self.leave(call)
     }

@@ -229,6 +229,7 @@ impl Call {
                 // After a system call, each return through a frame of ours is mispredicted. So the call is left to the real
                 // function, and taken to move all that it asks for.
                 Some(FileId::NONE) => {
+                    probes::mpi::fatal::before_transfer(descriptor, self.arguments.get(1), self.arguments.get(2));
                     unseen::exclude(FileOperation::of(function), self.arguments.get(2).min(MOST_BYTES) as u64);
                     HookResult::pass_to(Some(self.real))
                 }

@@ -3,6 +3,9 @@
 //! A missing argument, or one behind a null pointer, reads as 0: MPI will refuse such a call, and we must not crash
 //! before it can. Callers owe that they read no argument that MPI ignores, and no output of a call that failed.
 
+use std::ffi::CStr;
+
+use ranktrace_model::datatype::Reduction;
 use ranktrace_model::function::{Argument, Kind, Spec};
 use ranktrace_model::{CommRank, Function};
 
@@ -64,9 +67,33 @@ impl Invocation {
     /// A negative count reads as 0.
     #[inline(always)]
     pub fn count(self, argument: Argument) -> u64 {
+        self.signed_count(argument).max(0) as u64
+    }
+
+    #[inline(always)]
+    pub fn signed_count(self, argument: Argument) -> i64 {
         // `Parts` is an `int` even where `Count` is not.
         let large = self.spec.large && argument != Argument::Parts;
-        if large { self.word(argument) as i64 } else { self.int(argument).into() }.max(0) as u64
+        if large { self.word(argument) as i64 } else { self.int(argument).into() }
+    }
+
+    /// The operation of a collective.
+    #[inline(always)]
+    pub fn reduction(self) -> Reduction {
+        if !self.has(Argument::Op) {
+            return Reduction::default();
+        }
+        let place = self.library.reductions.iter().position(|&known| known == self.handle(Argument::Op));
+        place.map_or(Reduction::OWN, |place| Reduction(place as u8 + 1))
+    }
+
+    /// The name that a call which has succeeded gives to its object.
+    pub fn name(self) -> Option<String> {
+        /// The least `MPI_MAX_OBJECT_NAME`.
+        const MOST_CHARACTERS: usize = 64;
+        let name = Some(self.word(Argument::Name)).filter(|&address| address != 0)?;
+        // SAFETY: MPI has just read this string.
+        Some(unsafe { CStr::from_ptr(name as _) }.to_string_lossy().trim_end().chars().take(MOST_CHARACTERS).collect())
     }
 
     /// # Safety

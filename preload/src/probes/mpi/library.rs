@@ -36,6 +36,9 @@ pub struct Library {
     pub datatype_null: u64,
     pub byte: u64,
     pub no_op: u64,
+    pub op_null: u64,
+    pub win_null: u64,
+    pub reductions: [u64; 12],
     /// Whether the status of an `MPI_Isendrecv` describes its receive. MPICH 4.0 to 5.0 leave an earlier request's
     /// there.
     pub has_exchange_status: bool,
@@ -151,6 +154,9 @@ impl Library {
             datatype_null: value(abi.datatype_null)?,
             byte: value(abi.byte)?,
             no_op: value(abi.no_op)?,
+            op_null: value(abi.op_null).unwrap_or(0),
+            win_null: value(abi.win_null).unwrap_or(0),
+            reductions: abi.reductions.map(|reduction| value(reduction).unwrap_or(0)),
             has_exchange_status: mpi.is_open_mpi(),
             queries: Queries::new(mpi),
         })

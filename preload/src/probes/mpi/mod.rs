@@ -3,6 +3,7 @@
 //! Calls that are bound straight to the MPI library come by the inner trampolines of [`redirect`].
 
 mod cache;
+pub mod fatal;
 mod invocation;
 mod library;
 mod operations;
@@ -13,14 +14,16 @@ mod redirect;
 mod registry;
 mod requests;
 mod retract;
+mod symptoms;
 mod type_sizes;
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
 
-use ranktrace_model::function::{Argument, Shape, Spec};
-use ranktrace_model::{Function, Outcome, Paradigm, State, rarely, with_mpi_table};
-use ranktrace_ring::slot::Slot;
+use ranktrace_model::function::{Argument, Group, Kind, Shape, Spec};
+use ranktrace_model::ledger::ThreadLevel;
+use ranktrace_model::{Function, ObjectId, Outcome, Paradigm, State, rarely, with_mpi_table};
+use ranktrace_ring::slot::{Definition, Slot};
 
 use crate::arch::{Arguments, Hook, HookResult, trampoline};
 use crate::probes::{self, Locals, Thread, ThreadState};
@@ -28,7 +31,7 @@ use crate::runtime::elf::Object;
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::{self, CloseCall, InCall};
 use crate::runtime::wiring::{self, Probe};
-use crate::runtime::{clock, recorder};
+use crate::runtime::{clock, own_stack, recorder};
 use invocation::Invocation;
 use library::{Library, NAMES};
 use queries::WorldSource;
@@ -55,6 +58,7 @@ pub const PROBE: Mpi = Mpi;
 impl Probe for Mpi {
     fn on_load(&self) {
         library::prepare();
+        fatal::prepare();
     }
 
     fn after_fork(&self) {
@@ -81,6 +85,8 @@ pub struct Local {
     scratch: requests::Scratch,
     /// The object that the current call is freeing.
     retired: Option<registry::Entry>,
+    /// The site after the last one whose arguments were checked.
+    unchecked_site: u32,
 }
 
 impl wiring::Local for Local {}
@@ -173,10 +179,10 @@ unsafe fn hook<const COPY: usize>(
     HookResult::returning(status)
 }
 
-/// Whether a call is in the ring while it runs. A poll is recorded only once it has returned, and datatypes never are.
+/// Whether a call is in the ring while it runs. A poll is recorded only once it has returned, and datatypes and names never are.
 #[inline(always)]
 fn has_enter_slot(spec: &Spec) -> bool {
-    !spec.is_poll() && !matches!(spec.shape, Shape::CommitType | Shape::FreeType)
+    !spec.is_poll() && !matches!(spec.shape, Shape::CommitType | Shape::FreeType | Shape::SetName)
 }
 
 /// As [`hook`], by way of [`quick`]. `None` if the call has not been made, and nothing recorded.
@@ -257,6 +263,14 @@ unsafe fn first_call<'hook>() -> Option<&'hook Thread> {
 fn unrecorded(invocation: Invocation) {
     recorder::report_failure();
     if let Some(registry) = Registry::get().filter(|_| recorder::is_recording()) {
+        // MPI calls the program back where it deletes an attribute.
+        let outer =
+            thread::with_current(|thread| thread.open_call()).flatten().filter(|&outer| outer != invocation.function);
+        let is_in_callback =
+            outer.is_some_and(|outer| matches!(outer.spec().shape, Shape::Finalize | Shape::Free(Kind::Communicator)));
+        if is_in_callback && matches!(invocation.spec.group, Group::Point | Group::Request | Group::Collective) {
+            registry.has_hidden_calls.store(true, Ordering::Relaxed);
+        }
         thread::unobserved(|| match invocation.spec.shape {
             Shape::Free(kind) => drop(registry.take(kind, invocation.subject(kind))),
             Shape::FreeType => registry.type_sizes.remove(invocation.handle_behind(Argument::Handle)),
@@ -282,7 +296,7 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
     let Invocation { function, spec, .. } = invocation;
     let mut started = CallStart::default();
     match spec.shape {
-        Shape::CommitType => return started,
+        Shape::CommitType | Shape::SetName => return started,
         Shape::FreeType => {
             state.probes.mpi.cache.registry.type_sizes.remove(invocation.handle_behind(Argument::Handle));
             return started;
@@ -295,6 +309,8 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
     if spec.is_poll() {
         state.ring.before_poll();
         started.site = state.paths.site(function, anchor, &mut state.ring);
+        check_arguments(invocation, started.site, false, state);
+        state.ring.enter_poll(started.site);
         started.start = clock::ticks();
         return started;
     }
@@ -305,11 +321,13 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
         state.ring.begin();
         state.ring.push(Slot::Control { on: 1, ticks: clock::ticks() });
     }
-    let mut entering = Some(state.paths.site(function, anchor, &mut state.ring));
+    let site = state.paths.site(function, anchor, &mut state.ring);
+    let mut entering = Some(site);
     started.described = operations::describe(invocation, state, false, &mut entering);
     if let Some(site) = entering {
         state.ring.enter(site, 0);
     }
+    check_arguments(invocation, site, !started.described || spec.shape == Shape::Abort, state);
     match spec.shape {
         // The handle is forgotten before the call. Afterwards, another thread could be given the same one first.
         Shape::Free(kind) => {
@@ -322,20 +340,45 @@ fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -> Ca
     started
 }
 
+/// Checking every call would cost too much. So this takes the first call by each path, and those that are `suspect`
+/// or have a negative count.
+#[inline(always)]
+fn check_arguments(invocation: Invocation, site: u32, is_suspect: bool, state: &mut ThreadState) {
+    let is_negative = invocation.signed_count(Argument::Count) | invocation.signed_count(Argument::RCount) < 0;
+    if site >= state.probes.mpi.unchecked_site || is_suspect || is_negative {
+        state.probes.mpi.unchecked_site = state.probes.mpi.unchecked_site.max(site + 1);
+        state.ring.set_symptom(symptoms::find(invocation, state));
+    }
+}
+
+#[cold]
+fn record_name(invocation: Invocation, state: &mut ThreadState) -> Option<bool> {
+    let info = state.probes.mpi.cache.info(invocation.library, invocation.object()?, true, &mut state.ring)?;
+    let name = own_stack::run(|| invocation.name())??;
+    state.ring.begin();
+    Some(state.ring.define(&Definition::ObjectName(ObjectId(info.id), name)))
+}
+
 #[inline(always)]
 fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut ThreadState) {
     let Invocation { spec, library, .. } = invocation;
     match spec.shape {
         Shape::CommitType if status == 0 => {
             let datatype = invocation.handle_behind(Argument::Handle);
-            state.probes.mpi.cache.registry.type_sizes.get_or_ask(library, datatype, true);
+            state.probes.mpi.cache.registry.type_sizes.commit(library, datatype);
             return;
         }
-        Shape::CommitType | Shape::FreeType => return,
+        Shape::SetName if status == 0 => {
+            record_name(invocation, state);
+            return;
+        }
+        Shape::CommitType | Shape::FreeType | Shape::SetName => return,
         _ => {}
     }
     let end = clock::ticks();
+    state.ring.set_symptom(None);
     if spec.is_poll() {
+        state.ring.leave_poll();
         if status == 0 && !requests::poll_succeeded(invocation, &state.probes.mpi.scratch) {
             return state.ring.failed_poll(started.site, started.start, end);
         }
@@ -370,6 +413,9 @@ fn after(invocation: Invocation, started: CallStart, status: c_int, state: &mut 
         _ => {}
     }
     state.ring.leave(if happened { Outcome::Returned } else { Outcome::Failed }, end, handle);
+    if status != 0 {
+        symptoms::report_failure(invocation, status, state);
+    }
     if matches!(spec.shape, Shape::Free(_) | Shape::Init | Shape::SessionInit | Shape::Finalize)
         || invocation.has(Argument::Level)
     {
@@ -395,11 +441,18 @@ fn after_rare_call(invocation: Invocation, handle: u64, status: c_int, end: u64,
             let source = source(invocation.handle_behind(Argument::Handle));
             if let Some(world) = library.world(source) {
                 registry.open(library, source, &world, &mut state.ring);
-                recorder.thread_multiple.fetch_or(library.is_thread_multiple(source), Ordering::Relaxed);
+                let level = library.thread_level(source);
+                state.ring.define(&Definition::Started(level));
+                recorder.thread_multiple.fetch_or(level == ThreadLevel::Multiple, Ordering::Relaxed);
                 recorder.join(world);
             }
         }
-        Shape::Finalize if status == 0 && registry.close(source(handle)) => recorder.flush(State::Finalized),
+        Shape::Finalize if status == 0 && registry.close(source(handle)) => {
+            state
+                .ring
+                .define(&Definition::Finalized { has_hidden_calls: registry.has_hidden_calls.load(Ordering::Relaxed) });
+            recorder.flush(State::Finalized)
+        }
         Shape::Timed if invocation.int(Argument::Level) == 0 => state.ring.push(Slot::Control { on: 0, ticks: end }),
         _ => {}
     }

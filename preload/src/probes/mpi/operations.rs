@@ -1,8 +1,9 @@
 //! Works out what a call sends, receives and accesses, reading only the arguments that MPI itself reads on this rank.
 
+use ranktrace_model::datatype::Datatype;
 use ranktrace_model::function::{Argument, Group, Origin, Pattern, Shape};
 use ranktrace_model::{ANY_TAG, CommRank, rarely};
-use ranktrace_ring::slot::{Operation, Slot};
+use ranktrace_ring::slot::{ANY_ROOM, Operation, Slot};
 
 use super::invocation::Invocation;
 use super::queries::Neighbors;
@@ -49,10 +50,11 @@ pub fn post_matched(invocation: Invocation, state: &mut ThreadState) -> u64 {
     let Some(ObjectInfo { id: object, .. }) = info else { return 0 };
     state.ring.push(Slot::Op {
         operation: Operation::Post,
+        term: 0,
         object,
         peer: status.source(),
         tag: status.tag(),
-        bytes: 0,
+        bytes: ANY_ROOM.into(),
     });
     invocation.handle_behind(Argument::Message)
 }
@@ -118,25 +120,37 @@ impl Describer<'_> {
         let invocation = self.invocation;
         match invocation.spec.shape {
             Shape::Transfer => {
-                let mut room = None;
+                let mut listening = Operation::Post;
                 if let Some(dest) = peer(invocation, Argument::Dest) {
                     let partitions =
                         if invocation.has(Argument::Parts) { invocation.count(Argument::Parts) } else { 1 };
-                    let bytes = self.block(SENT)?.saturating_mul(partitions);
+                    let (bytes, datatype) = self.typed_block(SENT)?;
                     if invocation.has(Argument::NewRequest)
                         && peer(invocation, Argument::Source).is_some()
                         && !invocation.library.has_exchange_status
                     {
-                        room = Some(if invocation.has(Argument::RCount) { self.block(RECEIVED)? } else { bytes });
+                        self.block(self.receiving_side())?;
+                        listening = Operation::PostWithoutStatus;
                     }
-                    self.push(Operation::Send, dest, invocation.int(Argument::Tag), bytes);
+                    self.push_with(
+                        (Operation::Send, datatype.0),
+                        dest,
+                        invocation.int(Argument::Tag),
+                        bytes.saturating_mul(partitions),
+                    );
                 }
-                self.listen(
-                    if room.is_some() { Operation::PostWithoutStatus } else { Operation::Post },
-                    room.unwrap_or(0),
-                );
+                if let Some((source, tag)) = asked_source(invocation) {
+                    let side = self.receiving_side();
+                    let known = invocation.has(side.datatype).then(|| self.typed_block(side)).flatten();
+                    let (room, datatype) = known.unwrap_or((ANY_ROOM.into(), Datatype::default()));
+                    self.push_with((listening, datatype.0), source, tag, room);
+                }
             }
-            Shape::Probe => self.listen(Operation::Probe, 0),
+            Shape::Probe => {
+                if let Some((source, tag)) = asked_source(invocation) {
+                    self.push(Operation::Probe, source, tag, 0);
+                }
+            }
             Shape::Collective(pattern) => self.collective(pattern)?,
             Shape::Access => self.access()?,
             _ => self.push(Operation::Collective, CommRank::NONE, ANY_SIZE, 0),
@@ -146,36 +160,57 @@ impl Describer<'_> {
 
     #[inline(always)]
     fn push(&mut self, operation: Operation, peer: CommRank, tag: i32, bytes: u64) {
+        self.push_with((operation, 0), peer, tag, bytes);
+    }
+
+    #[inline(always)]
+    fn push_with(&mut self, (operation, term): (Operation, u8), peer: CommRank, tag: i32, bytes: u64) {
         let (ring, object) = (&mut self.state.ring, self.info.id);
         if let Some(site) = self.entering.take() {
             if let Ok(bytes) = u32::try_from(bytes) {
                 ring.begin();
-                return ring.push(Slot::Begin { operation, site, ticks: clock::ticks(), object, peer, tag, bytes });
+                return ring.push(Slot::Begin {
+                    operation,
+                    term,
+                    site,
+                    ticks: clock::ticks(),
+                    object,
+                    peer,
+                    tag,
+                    bytes,
+                });
             }
             rarely();
             ring.enter(site, 0);
         }
-        ring.push(Slot::Op { operation, object, peer, tag, bytes });
+        ring.push(Slot::Op { operation, term, object, peer, tag, bytes });
     }
 
     #[inline(always)]
-    fn listen(&mut self, operation: Operation, bytes: u64) {
-        if let Some((source, tag)) = asked_source(self.invocation) {
-            self.push(operation, source, tag, bytes);
+    fn receiving_side(&self) -> Side {
+        // The functions that replace a buffer's content have one description for both ways.
+        if self.invocation.has(Argument::RCount) { RECEIVED } else { SENT }
+    }
+
+    #[inline(always)]
+    fn typed_bytes(&mut self, count: u64, datatype: u64) -> Option<(u64, Datatype)> {
+        if count == 0 {
+            return Some(Default::default());
         }
+        let type_sizes = &self.state.probes.mpi.cache.registry.type_sizes;
+        let info = type_sizes.get_or_ask(self.invocation.library, datatype, self.is_accepted);
+        info.map(|info| (info.size().saturating_mul(count), info.datatype()))
+            .or(self.is_accepted.then(Default::default))
     }
 
     #[inline(always)]
     fn bytes(&mut self, count: u64, datatype: u64) -> Option<u64> {
-        if count == 0 {
-            return Some(0);
-        }
-        let size = self.state.probes.mpi.cache.registry.type_sizes.get_or_ask(
-            self.invocation.library,
-            datatype,
-            self.is_accepted,
-        );
-        size.or(self.is_accepted.then_some(0)).map(|size| size.saturating_mul(count))
+        self.typed_bytes(count, datatype).map(|(bytes, _)| bytes)
+    }
+
+    #[inline(always)]
+    fn typed_block(&mut self, side: Side) -> Option<(u64, Datatype)> {
+        self.typed_bytes(self.invocation.count(side.count), self.invocation.handle(side.datatype))
     }
 
     #[inline(always)]
@@ -223,7 +258,12 @@ impl Describer<'_> {
         } else {
             let (root, bytes) = self.contribution(pattern)?;
             let size = self.agreed_size(pattern, root, bytes).and_then(|size| i32::try_from(size).ok());
-            self.push(Operation::Collective, root, size.unwrap_or(ANY_SIZE), bytes);
+            self.push_with(
+                (Operation::Collective, self.invocation.reduction().0),
+                root,
+                size.unwrap_or(ANY_SIZE),
+                bytes,
+            );
         }
         Some(())
     }

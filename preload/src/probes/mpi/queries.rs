@@ -4,7 +4,9 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use ranktrace_model::datatype::Datatype;
 use ranktrace_model::function::Kind;
+use ranktrace_model::ledger::ThreadLevel;
 use ranktrace_model::{CommRank, Members, World, WorldRank};
 
 use super::library::Library;
@@ -63,6 +65,7 @@ queries! {
     query_thread = "Query_thread" () -> i32;
     test_cancelled = "Test_cancelled" unsafe (status: usize) -> i32;
     topo_test = "Topo_test" (comm: u64) -> i32;
+    type_get_name = "Type_get_name" unsafe (datatype: u64, name: *mut u8) -> i32;
     type_size_c = "Type_size_c" (datatype: u64) -> i64;
     type_size_x = "Type_size_x" (datatype: u64) -> i64;
     win_get_group = "Win_get_group" (window: u64) -> u64;
@@ -139,8 +142,10 @@ impl Library {
     }
 
     /// A session's level is not asked, and may be any.
-    pub fn is_thread_multiple(&self, source: WorldSource) -> bool {
-        source != WorldSource::CommWorld || self.queries.query_thread() == Some(self.abi.thread_multiple)
+    pub fn thread_level(&self, source: WorldSource) -> ThreadLevel {
+        let granted = (source == WorldSource::CommWorld).then(|| self.queries.query_thread()).flatten();
+        let known = self.abi.thread_levels.iter().position(|&level| Some(level) == granted);
+        known.and_then(ThreadLevel::from_repr).unwrap_or(ThreadLevel::Multiple)
     }
 
     /// `Open MPI 4.1.4` or `MPICH 4.0.2`.
@@ -226,6 +231,15 @@ impl Library {
 
     pub fn type_size(&self, datatype: u64) -> Option<u64> {
         u64::try_from(self.queries.type_size_c(datatype).or_else(|| self.queries.type_size_x(datatype))?).ok()
+    }
+
+    /// Predefined datatypes have the names of their constants.
+    #[cold]
+    pub fn predefined_type(&self, datatype: u64) -> Option<Datatype> {
+        let mut name = [0; 129];
+        // SAFETY: the largest `MPI_MAX_OBJECT_NAME` is 128.
+        unsafe { self.queries.type_get_name(datatype, name.as_mut_ptr()) }?;
+        Some(Datatype::named(CStr::from_bytes_until_nul(&name).ok()?.to_bytes()))
     }
 
     #[cold]

@@ -2,6 +2,7 @@
 //! anything, so otherwise `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
 
 use ranktrace_environment::abi::Hidden;
+use ranktrace_model::datatype::Datatype;
 use ranktrace_model::function::{Argument, Pattern, Shape, Spec};
 use ranktrace_model::{CommRank, Outcome};
 use ranktrace_ring::slot::{Operation, Slot};
@@ -45,6 +46,7 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -
     let site = state.paths.find(function, anchor)?;
     requests::try_prepare(invocation, &mut state.probes.mpi.scratch).ok()?;
     if spec.is_poll() {
+        state.ring.enter_poll(site);
         return Some(CallStart { site, start: arch::cycles(), ..CallStart::default() });
     }
     let slot = if spec.shape == Shape::Complete {
@@ -54,33 +56,33 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -
     } else {
         let ObjectInfo { id: object, rank, remote_size, .. } =
             state.probes.mpi.cache.cached_info(invocation.object()?)?;
-        let (operation, peer, tag, bytes) = if invocation.has(Argument::Dest) {
-            (
-                Operation::Send,
-                peer(invocation, Argument::Dest)?,
-                invocation.int(Argument::Tag),
-                block(invocation, type_sizes)?,
-            )
+        let (operation, term, peer, tag, bytes) = if invocation.has(Argument::Dest) {
+            let (bytes, datatype) = block(invocation, [Argument::Count, Argument::Type], type_sizes)?;
+            (Operation::Send, datatype.0, peer(invocation, Argument::Dest)?, invocation.int(Argument::Tag), bytes)
         } else if invocation.has(Argument::Source) {
+            let (room, datatype) = block(invocation, [Argument::RCount, Argument::RType], type_sizes)?;
             let (source, tag) = asked_source(invocation)?;
-            (Operation::Post, source, tag, 0)
+            (Operation::Post, datatype.0, source, tag, room)
         } else if spec.shape == Shape::Collective(Pattern::Barrier) {
-            (Operation::Collective, CommRank::NONE, ANY_SIZE, 0)
+            (Operation::Collective, 0, CommRank::NONE, ANY_SIZE, 0)
         } else {
-            let (block, root) = (block(invocation, type_sizes).filter(|_| remote_size == 0)?, root(invocation));
+            let (block, _) =
+                block(invocation, [Argument::Count, Argument::Type], type_sizes).filter(|_| remote_size == 0)?;
+            let root = root(invocation);
             let gives = spec.shape != Shape::Collective(Pattern::Bcast) || root.0 == rank as i32;
-            (Operation::Collective, root, block as i32, if gives { block } else { 0 })
+            (Operation::Collective, invocation.reduction().0, root, block as i32, if gives { block } else { 0 })
         };
-        Slot::Begin { operation, site, ticks: arch::cycles(), object, peer, tag, bytes }
+        Slot::Begin { operation, term, site, ticks: arch::cycles(), object, peer, tag, bytes }
     };
     state.ring.try_push(slot).then_some(CallStart::default())
 }
 
-/// The size of the call's data, if its datatype is known and it is under 2 GiB.
+/// The size and the datatype of the call's data, if that is known, the count is not negative and the size is under 2 GiB.
 #[inline(always)]
-fn block(invocation: Invocation, type_sizes: &TypeSizes) -> Option<u32> {
-    let size = type_sizes.get_quickly(invocation.handle(Argument::Type))?;
-    i32::try_from(size.checked_mul(invocation.count(Argument::Count))?).ok().map(i32::cast_unsigned)
+fn block(invocation: Invocation, [count, datatype]: [Argument; 2], type_sizes: &TypeSizes) -> Option<(u32, Datatype)> {
+    let info = type_sizes.get_quickly(invocation.handle(datatype))?;
+    let bytes = (info.size() as i64).checked_mul(invocation.signed_count(count))? as u64;
+    (bytes <= i32::MAX as u64).then_some((bytes as u32, info.datatype()))
 }
 
 /// As [`super::after`], for a call that returned no error.
@@ -89,12 +91,15 @@ pub fn after(invocation: Invocation, started: CallStart, state: &mut ThreadState
     let (Invocation { spec, library, .. }, mpi) = (invocation, &state.probes.mpi);
     if spec.shape == Shape::CommitType {
         let datatype = invocation.handle_behind(Argument::Handle);
-        errno::keep(|| mpi.cache.registry.type_sizes.get_or_ask(library, datatype, true));
+        errno::keep(|| mpi.cache.registry.type_sizes.commit(library, datatype));
     }
     if matches!(spec.shape, Shape::CommitType | Shape::FreeType) {
         return true;
     }
     let end = arch::cycles();
+    if spec.is_poll() {
+        state.ring.leave_poll();
+    }
     if spec.is_poll() && !requests::poll_succeeded(invocation, &mpi.scratch) {
         return state.ring.try_failed_poll(started.site, started.start, end);
     }

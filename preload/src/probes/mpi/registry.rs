@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 use ranktrace_model::function::{Argument, Kind, Origin};
 use ranktrace_model::{Function, Object, ObjectId, World, WorldRank};
@@ -86,6 +86,8 @@ pub struct Registry {
     next_id: AtomicU32,
     /// Changes whenever an object's handle loses its meaning. The program itself orders that before its next use.
     pub epoch: AtomicU32,
+    /// As in the [ledger](ranktrace_model::ledger::Ledger::has_hidden_calls).
+    pub has_hidden_calls: AtomicBool,
 }
 
 impl Registry {
@@ -244,6 +246,7 @@ impl Registry {
             members,
             remote,
             destinations,
+            name: None,
         }));
         let entry = Entry { info, identity, membership, children: Siblings::default() };
         let replaced = self.grow_tables(|tables| tables.objects.insert(key, entry))?;

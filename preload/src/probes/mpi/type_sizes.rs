@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use once_cell::race::OnceBox;
 
+use ranktrace_model::datatype::Datatype;
+
 use super::library::Library;
 use crate::runtime::{hash, own_stack};
 
@@ -16,17 +18,38 @@ const CLAIMED: u64 = u64::MAX;
 const WAYS: usize = 4;
 const FIRST_SETS: usize = 64;
 
+/// A datatype's size, and in the low byte which predefined one it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TypeInfo(u64);
+
+impl TypeInfo {
+    fn new(size: u64, Datatype(number): Datatype) -> Self {
+        Self(size.min(u64::MAX >> 8) << 8 | u64::from(number))
+    }
+
+    #[inline(always)]
+    pub fn size(self) -> u64 {
+        self.0 >> 8
+    }
+
+    #[inline(always)]
+    pub fn datatype(self) -> Datatype {
+        Datatype(self.0 as u8)
+    }
+}
+
 #[derive(Default)]
 struct Entry {
     handle: AtomicU64,
-    size: AtomicU64,
+    info: AtomicU64,
 }
 
 impl Entry {
     #[inline(always)]
-    fn size_of(&self, handle: u64) -> Option<u64> {
+    fn info_of(&self, handle: u64) -> Option<TypeInfo> {
         // Acquire: pairs with the Release in `insert`.
-        (self.handle.load(Ordering::Acquire) == handle && handle != FREE).then(|| self.size.load(Ordering::Relaxed))
+        (self.handle.load(Ordering::Acquire) == handle && handle != FREE)
+            .then(|| TypeInfo(self.info.load(Ordering::Relaxed)))
     }
 }
 
@@ -64,40 +87,58 @@ impl TypeSizes {
 
     /// The size, if it is in the first table, as nearly all are.
     #[inline(always)]
-    pub fn get_quickly(&self, handle: u64) -> Option<u64> {
-        self.sets.get(hash::bucket(handle, FIRST_SETS))?.0.iter().find_map(|entry| entry.size_of(handle))
+    pub fn get_quickly(&self, handle: u64) -> Option<TypeInfo> {
+        self.sets.get(hash::bucket(handle, FIRST_SETS))?.0.iter().find_map(|entry| entry.info_of(handle))
     }
 
-    fn get(&self, handle: u64) -> Option<u64> {
-        self.tables().flat_map(|table| table.set(handle)).find_map(|entry| entry.size_of(handle))
+    fn get(&self, handle: u64) -> Option<TypeInfo> {
+        self.tables().flat_map(|table| table.set(handle)).find_map(|entry| entry.info_of(handle))
     }
 
     /// MPI is asked only about a handle that `is_accepted`: it has taken it in a call that succeeded.
     #[inline(always)]
-    pub fn get_or_ask(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<u64> {
+    pub fn get_or_ask(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<TypeInfo> {
         self.get_quickly(handle).or_else(|| self.find(library, handle, is_accepted))
     }
 
     #[inline(never)]
-    fn find(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<u64> {
+    fn find(&self, library: &Library, handle: u64, is_accepted: bool) -> Option<TypeInfo> {
         self.next.get().and_then(|next| next.get(handle)).or_else(|| {
             let is_safe = handle != library.datatype_null && (is_accepted || library.abi.safe_types.contains(&handle));
-            is_safe.then(|| library.type_size(handle))?.inspect(|&size| self.insert(handle, size))
+            let size = is_safe.then(|| library.type_size(handle))??;
+            Some(TypeInfo::new(size, library.predefined_type(handle).unwrap_or_default()))
+                .inspect(|&info| self.insert(handle, info))
         })
     }
 
-    fn insert(&self, handle: u64, size: u64) {
+    /// Takes a datatype that the program has just committed, and which is therefore its own.
+    #[inline(always)]
+    pub fn commit(&self, library: &Library, handle: u64) {
+        #[inline(never)]
+        fn add(sizes: &TypeSizes, library: &Library, handle: u64) {
+            if sizes.next.get().and_then(|next| next.get(handle)).is_none() && handle != library.datatype_null {
+                library
+                    .type_size(handle)
+                    .inspect(|&size| sizes.insert(handle, TypeInfo::new(size, Datatype::default())));
+            }
+        }
+        if self.get_quickly(handle).is_none() {
+            add(self, library, handle);
+        }
+    }
+
+    fn insert(&self, handle: u64, info: TypeInfo) {
         let claim = |entry: &&Entry| {
             entry.handle.load(Ordering::Relaxed) == FREE
                 && entry.handle.compare_exchange(FREE, CLAIMED, Ordering::Acquire, Ordering::Relaxed).is_ok()
         };
         if let Some(entry) = self.set(handle).iter().find(claim) {
-            entry.size.store(size, Ordering::Relaxed);
-            // Release: pairs with the Acquire in `size_of`.
+            entry.info.store(info.0, Ordering::Relaxed);
+            // Release: pairs with the Acquire in `info_of`.
             entry.handle.store(handle, Ordering::Release);
         } else {
             let grow = || own_stack::run(|| self.next.get_or_init(|| Box::new(Self::new(4 * self.sets.len()))));
-            self.next.get().or_else(grow).inspect(|next| next.insert(handle, size));
+            self.next.get().or_else(grow).inspect(|next| next.insert(handle, info));
         }
     }
 
@@ -105,7 +146,7 @@ impl TypeSizes {
     #[inline(always)]
     pub fn remove(&self, handle: u64) {
         for table in self.tables() {
-            let entries = table.set(handle).iter().filter(|entry| entry.size_of(handle).is_some());
+            let entries = table.set(handle).iter().filter(|entry| entry.info_of(handle).is_some());
             // Release: pairs with the Acquire in `insert`.
             entries.for_each(|entry| entry.handle.store(FREE, Ordering::Release));
         }
@@ -124,9 +165,9 @@ mod tests {
     #[test]
     fn the_table_grows_and_forgets_only_what_is_removed() {
         let (sizes, handles) = (TypeSizes::default(), 1..5000);
-        handles.clone().for_each(|handle| sizes.insert(handle << 6, handle));
+        handles.clone().for_each(|handle| sizes.insert(handle << 6, TypeInfo(handle)));
         handles.clone().step_by(2).for_each(|handle| sizes.remove(handle << 6));
-        assert!(handles.clone().all(|handle| sizes.get(handle << 6) == (handle % 2 == 0).then_some(handle)));
+        assert!(handles.clone().all(|handle| sizes.get(handle << 6) == (handle % 2 == 0).then_some(TypeInfo(handle))));
         sizes.clear();
         assert!(handles.clone().all(|handle| sizes.get(handle << 6).is_none()));
     }
@@ -134,7 +175,7 @@ mod tests {
     #[test]
     fn a_handle_that_two_threads_inserted_is_removed_whole() {
         let sizes = TypeSizes::default();
-        (0..2 * WAYS).for_each(|_| sizes.insert(7, 8));
+        (0..2 * WAYS).for_each(|_| sizes.insert(7, TypeInfo(8)));
         sizes.remove(7);
         assert_eq!([sizes.get(7), sizes.get(FREE)], [None; 2]);
     }
@@ -143,7 +184,7 @@ mod tests {
     fn handles_that_come_and_go_take_no_more_memory() {
         let sizes = TypeSizes::default();
         for handle in 1..100_000 {
-            sizes.insert(handle, 8);
+            sizes.insert(handle, TypeInfo(8));
             sizes.remove(handle);
         }
         assert_eq!(sizes.tables().count(), 1);

@@ -44,6 +44,11 @@ impl CallStack {
         self.innermost.get()
     }
 
+    /// The function that the innermost hook waits for.
+    pub fn function(&self) -> Option<Function> {
+        if let Activity::Call { function, .. } = self.activity.get() { Some(function) } else { None }
+    }
+
     /// The stack pointers of all hooks, outermost first.
     pub fn levels(&self) -> impl Iterator<Item = usize> {
         let outer = self.outer.iter().take(self.outer_count.get()).map(|level| level.get().0);

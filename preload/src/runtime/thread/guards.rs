@@ -28,6 +28,11 @@ impl<L: Local + ?Sized> Thread<L> {
         self.calls.is_empty()
     }
 
+    /// The function of the innermost call that is under way.
+    pub fn open_call(&self) -> Option<Function> {
+        self.calls.function()
+    }
+
     /// Whether a call of this paradigm would be recorded now.
     #[inline(always)]
     pub fn admits(&self, paradigm: Paradigm) -> bool {
@@ -85,6 +90,8 @@ impl<L: Local + ?Sized> Thread<L> {
                 !matches!(self.calls.set_activity(Activity::Tracer), Activity::Call { has_enter_slot: false, .. });
             InTracer { thread: self, stack_pointer: self.calls.innermost(), is_outermost: false }.finish(|state| {
                 state.probes.on_unwind();
+                state.ring.leave_poll();
+                state.ring.set_symptom(None);
                 if is_open {
                     state.ring.end_polls();
                     state.ring.leave(Outcome::Unwound, clock::ticks(), 0);

@@ -82,6 +82,9 @@ export function showSummary(scene) {
   const status = [...heading, make("pre", {}, summary.status.join("\n"))];
   const beforeHang = "The findings and efficiencies are about the time before the hang, and do not explain it.";
   fill(byId("findings"), [
+    ...summary.errors.map(({ title, details }) =>
+      findingCard([make("h3", {}, title), ...details.map(findingDetail)], "", null),
+    ),
     summary.status.length > 0 && findingCard(status, "Show the end", () => showEnd(scene)),
     ...summary.cautions.map((caution) => make("p", { class: "caution" }, caution)),
     summary.hangs && findings.length + figures.length > 0 && make("p", { class: "caution" }, beforeHang),

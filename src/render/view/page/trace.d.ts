@@ -47,6 +47,7 @@ export interface Summary {
   oddOnesOut: string | null;
   hangs: boolean;
   findings: Finding[];
+  errors: { title: string; details: string[] }[];
   allClear: string | null;
   cautions: string[];
   notes: string[];

@@ -1,0 +1,75 @@
+//! Learns which signals have ended the job's processes on this host, though they are not our children.
+//!
+//! A process closes its trace as it dies, and until its parent has collected it, `/proc` has its exit status.
+
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use ranktrace_environment::stat::Stat;
+use ranktrace_hang::{Status, is_crash};
+use ranktrace_model::ProcessId;
+use ranktrace_trace::{Catalog, recovery};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+use crate::lock;
+
+pub struct SignalWatch {
+    events: Arc<OwnedFd>,
+    watch: i32,
+    thread: JoinHandle<BTreeMap<ProcessId, u8>>,
+}
+
+fn fatal_signal(pid: u32) -> Option<(ProcessId, u8)> {
+    let stat = Stat::read(&pid.to_string())?;
+    let signal = Some(stat.number(52)? as u8 & 0x7f).filter(|&signal| is_crash(signal))?;
+    Some((ProcessId { pid, started: stat.started()? }, signal))
+}
+
+impl SignalWatch {
+    pub fn start(directory: &Path) -> Option<Self> {
+        let events = Arc::new(inotify::init(CreateFlags::CLOEXEC).ok()?);
+        let watch = inotify::add_watch(&events, directory, WatchFlags::CLOSE_WRITE).ok()?;
+        let own = Arc::clone(&events);
+        let listen = move || {
+            let (mut signals, mut buffer) = (BTreeMap::new(), [MaybeUninit::uninit(); 4096]);
+            let mut reader = inotify::Reader::new(own, &mut buffer);
+            while let Ok(event) = reader.next()
+                && !event.events().contains(ReadFlags::IGNORED)
+            {
+                // The pid is one of the parts of the name.
+                let parts = event.file_name().and_then(|name| name.to_str().ok()).unwrap_or_default().split(['.', '-']);
+                signals.extend(parts.filter_map(|part| fatal_signal(part.parse().ok()?)));
+            }
+            signals
+        };
+        Some(Self { events, watch, thread: thread::Builder::new().spawn(listen).ok()? })
+    }
+
+    pub fn finish(self) -> BTreeMap<ProcessId, u8> {
+        // This fails if the directory has gone, which has ended the watch too.
+        let _ = inotify::remove_watch(&self.events, self.watch);
+        self.thread.join().unwrap_or_default()
+    }
+}
+
+/// Puts the `signals` into the rings that processes have left. The command, whose pid and exit status these are, may
+/// tell of one more: its own, or as a launcher that of the rank which died first.
+pub fn note(catalog: &Catalog, signals: &BTreeMap<ProcessId, u8>, (pid, status): (u32, u8)) {
+    let told = status.checked_sub(128).filter(|&signal| is_crash(signal) && signals.is_empty());
+    for run in catalog.runs.iter().filter(|run| !run.is_mpe()) {
+        let first = told.and_then(|_| Status::of(run).first_dead).filter(|first| first.lead_seconds.is_some());
+        for member in &run.members {
+            let is_first = member.is_rank() && first.as_ref().is_some_and(|first| first.ranks == [member.rank]);
+            let told = told.filter(|_| is_first || member.header.id.pid == pid);
+            if let Some(signal) = signals.get(&member.header.id).copied().or(told) {
+                let file = &run.files[member.file].path;
+                let _lock = lock::exclusive(file);
+                recovery::note_signal(file, signal);
+            }
+        }
+    }
+}
