@@ -1,7 +1,7 @@
-"""Runs regressions.c unchanged and with each regression built in, and counts the verdicts of `ranktrace check`.
+"""Runs regressions.c unchanged and with each regression built in, and counts the verdicts of ranktrace.
 
-Every other run has a busy loop beside it. Exits 1 if over 1% of the unchanged runs fail or under 95% of a regression's
-runs do, and 2 if a run or a check went wrong. scripts/gate-trials builds what this needs.
+Every other trial has a busy loop beside it. Exits 1 if a target is missed, and 2 if a run or a check went wrong.
+scripts/gate-trials builds what this needs.
 """
 
 import argparse
@@ -16,16 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 SOURCE = Path(__file__).parents[1] / "programs" / "regressions.c"
 BASELINE_RUNS = 5
 OTHER_BASELINES = 10
-RUNS_TOGETHER = 3
 MAX_FALSE_ALARMS = 0.01
-MIN_CAUGHT = 0.95
-TIME_LIMIT = 60
-PLACEMENTS = {"one-core": 25, "own-cores": 1000}
-"""With the steps of a run: separate cores change speed each by itself, and only a longer run averages that out."""
+MIN_CAUGHT = 0.9
+TIME_LIMIT = 900
+VERDICTS = ("regressed", "inconclusive", "pass", "improved")
+PARTS = ("record", "check", "history", "compare")
+CONFINE = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-2:]))]
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,21 @@ class Change:
     flags: tuple[str, ...] = ()
     figures: tuple[str, ...] = ()
     """It counts as caught only if one of these regressed, and not by a false alarm elsewhere."""
+    function: str | None = None
 
 
+TIMES = ("run_seconds", "compute_seconds", "instructions")
 BASELINE = Change("baseline")
 UNCHANGED = Change("unchanged")
-REGRESSIONS = (
+TENTH_MORE = Change("10%-more-in-all", ("-DSWEEPS=550",), TIMES)
+QUARTER_MORE = Change("25%-more-in-all", ("-DSWEEPS=625",), TIMES)
+IN_ONE_FUNCTION = Change("10%-in-one-function", ("-DMORE_DIFFUSION=50",), ("function_share",), "diffuse")
+GROSS = (
     Change("extra-collective", ("-DEXTRA_COLLECTIVE=1",), ("count",)),
     Change("doubled-messages", ("-DHALO=512",), ("bytes",)),
     Change("contended-lock", ("-DSHARED_LOCK=1",), ("lock_share",)),
     Change("20%-more-on-one-rank", ("-DLAST_SWEEPS=600",), ("load_balance", "instruction_balance", "wall_balance")),
-    Change("doubled-by-work", ("-DSWEEPS=1000",), ("run_seconds", "compute_seconds", "instructions")),
+    Change("doubled-by-work", ("-DSWEEPS=1000",), TIMES),
     Change("doubled-by-sleep", ("-DSLEEPS=1",), ("run_seconds", "blocked_seconds")),
 )
 
@@ -60,18 +66,18 @@ def call(line: Sequence[str | Path], allowed: Sequence[int] = (0,)) -> str:
     return done.stdout
 
 
-def build(change: Change, folder: Path, steps: int) -> Path:
-    """All but the baseline have their lines moved, as by a later commit."""
+def build(change: Change, folder: Path, steps: int) -> list[str]:
+    """Returns the line that runs it. All but the baseline have their lines moved, as by a later commit."""
     source, program = folder / change.name / SOURCE.name, folder / change.name / "app"
-    source.parent.mkdir(parents=True)
+    source.parent.mkdir(parents=True, exist_ok=True)
     source.write_text(("" if change == BASELINE else "\n" * 7) + SOURCE.read_text())
     call(["mpicc.mpich", "-O2", "-g", "-pthread", f"-DSTEPS={steps}", *change.flags, "-o", program, source])
-    return program
+    return [*CONFINE, "mpirun.mpich", "-n", "2", str(program)]
 
 
 @contextmanager
-def busy_loop(confine: Sequence[str], wanted: bool) -> Iterator[None]:
-    loop = subprocess.Popen([*confine, "sh", "-c", "while :; do :; done"]) if wanted else None
+def busy_loop(wanted: bool) -> Iterator[None]:
+    loop = subprocess.Popen([*CONFINE, "sh", "-c", "while :; do :; done"]) if wanted else None
     try:
         yield
     finally:
@@ -80,19 +86,16 @@ def busy_loop(confine: Sequence[str], wanted: bool) -> Iterator[None]:
             loop.wait()
 
 
-def record(ranktrace: Path, folder: Path, placement: str, counts: dict[Change, int], steps: int) -> None:
+def record(ranktrace: Path, folder: Path, counts: dict[Change, int], steps: int) -> None:
     """The kinds of run are interleaved, so that all meet the same moods of the machine."""
-    cores = sorted(os.sched_getaffinity(0))[-1 if placement == "one-core" else -2 :]
-    confine = ["taskset", "-c", ",".join(map(str, cores))]
     runs = [(change, number) for change, count in counts.items() for number in range(count)]
     runs.sort(key=lambda run: run[1] / counts[run[0]])
     shutil.rmtree(folder, ignore_errors=True)
-    programs = {change: build(change, folder, steps) for change in (BASELINE, *counts)}
+    lines = {change: build(change, folder, steps) for change in (BASELINE, *counts)}
     for change, number in [(BASELINE, number) for number in range(BASELINE_RUNS)] + runs:
         trace = folder / change.name / f"{number:03}.trace"
-        with busy_loop(confine, change != BASELINE and number % 2 == 1):
-            line = [*confine, "mpirun.mpich", "-n", "2", str(programs[change])]
-            call([ranktrace, "run", "--max-size", "0", "-o", trace, "--", *line])
+        with busy_loop(change != BASELINE and number % 2 == 1):
+            call([ranktrace, "run", "--no-report", "--max-size", "0", "-o", trace, "--", *lines[change]])
 
 
 def traces(folder: Path, change: Change) -> list[Path]:
@@ -102,80 +105,124 @@ def traces(folder: Path, change: Change) -> list[Path]:
     return found
 
 
-def groups(runs: Sequence[Path], size: int) -> list[Sequence[Path]]:
-    return [runs[start : start + size] for start in range(0, len(runs) - size + 1, size)]
+def verdict(outcome: dict[str, Any], change: Change) -> str:
+    rows = outcome["programs"][0]["comparisons"]
+    own = [row for row in rows if row["figure"] in change.figures and change.function in (None, row["function"])]
+    is_caught = any(row["verdict"] == "regressed" for row in own)
+    return (
+        "inconclusive"
+        if change.figures and outcome["verdict"] == "regressed" and not is_caught
+        else str(outcome["verdict"])
+    )
 
 
-def verdict(ranktrace: Path, baseline: Path, change: Change, runs: Sequence[Path]) -> str:
-    outcome = json.loads(call([ranktrace, "check", "--json", "--baseline", baseline, *runs], allowed=(0, 1)))
-    if change == UNCHANGED:
-        return str(outcome["verdict"])
-    found = {row["verdict"] for row in outcome["programs"][0]["comparisons"] if row["figure"] in change.figures}
-    return next((worst for worst in ("regressed", "inconclusive") if worst in found), "pass")
-
-
-def verdicts(ranktrace: Path, folder: Path, learned: Sequence[Path], together: int) -> dict[Change, Counter[str]]:
+def verdicts(ranktrace: Path, folder: Path, learned: Sequence[Path]) -> dict[Change, Counter[str]]:
     baseline = folder / "baseline.json"
     call([ranktrace, "baseline", *learned, "-o", baseline])
 
     def count(change: Change) -> Counter[str]:
-        checks = groups([trace for trace in traces(folder, change) if trace not in learned], together)
-        return Counter(verdict(ranktrace, baseline, change, runs) for runs in checks)
+        lines = [
+            [ranktrace, "check", "--json", "--baseline", baseline, it]
+            for it in traces(folder, change)
+            if it not in learned
+        ]
+        return Counter(verdict(json.loads(call(line, (0, 1))), change) for line in lines)
 
-    changes = [UNCHANGED, *(change for change in REGRESSIONS if (folder / change.name).is_dir())]
+    changes = [UNCHANGED, QUARTER_MORE, IN_ONE_FUNCTION, *GROSS]
     with ThreadPoolExecutor(2) as pool:
         return dict(zip(changes, pool.map(count, changes), strict=True))
 
 
 def show(title: str, counted: dict[Change, Counter[str]]) -> None:
-    print(f"\n{title}\n  {'':22}{'checks':>8}{'regressed':>11}{'inconclusive':>14}{'pass':>7}{'improved':>10}")
+    print(f"\n{title}\n  {'':22}{'trials':>8}" + "".join(f"{name:>14}" for name in VERDICTS))
     for change, of in counted.items():
-        cells = f"{of.total():8}{of['regressed']:11}{of['inconclusive']:14}{of['pass']:7}{of['improved']:10}"
-        print(f"  {change.name:22}{cells}", flush=True)
+        print(f"  {change.name:22}{of.total():8}" + "".join(f"{of[name]:14}" for name in VERDICTS), flush=True)
 
 
-def judge(ranktrace: Path, folder: Path, placement: str) -> list[str]:
-    """Returns the targets that were missed."""
-    first = traces(folder, BASELINE)
-    single = verdicts(ranktrace, folder, first, 1)
-    show(f"{placement}: a baseline of {BASELINE_RUNS} runs with no busy loop, one run a check", single)
-    show(f"{placement}: the same, {RUNS_TOGETHER} runs a check", verdicts(ranktrace, folder, first, RUNS_TOGETHER))
+def misses(counted: dict[Change, Counter[str]]) -> Iterator[str]:
+    for change, of in counted.items():
+        share = of["regressed"] / of.total()
+        if change == UNCHANGED and share > MAX_FALSE_ALARMS:
+            yield "false alarms"
+        elif of["pass"] + of["improved"] > 0 if change == QUARTER_MORE else change != UNCHANGED and share < MIN_CAUGHT:
+            yield change.name
+
+
+def check(ranktrace: Path, folder: Path) -> Iterator[str]:
+    first = verdicts(ranktrace, folder, traces(folder, BASELINE))
+    show(f"check: one run against a baseline of {BASELINE_RUNS} with no busy loop", first)
     # One baseline may be a lucky one.
-    fives = groups(traces(folder, UNCHANGED), BASELINE_RUNS)[::2][:OTHER_BASELINES]
-    others = [verdicts(ranktrace, folder, learned, 1) for learned in fives]
-    summed = {change: sum((other[change] for other in others), Counter[str]()) for change in single}
-    show(f"{placement}: {len(fives)} other baselines, from the unchanged runs, one run a check", summed)
+    runs = traces(folder, UNCHANGED)
+    starts = range(0, len(runs) - BASELINE_RUNS + 1, 2 * BASELINE_RUNS)[:OTHER_BASELINES]
+    others = [verdicts(ranktrace, folder, runs[start : start + BASELINE_RUNS]) for start in starts]
+    summed = {change: sum((other[change] for other in others), Counter[str]()) for change in first}
+    show(f"check: against {len(others)} other baselines, made from the unchanged runs", summed)
+    return misses(first)
 
-    failed = {change: of["regressed"] / of.total() for change, of in single.items()}
-    missed = ["false alarms"] if failed[UNCHANGED] > MAX_FALSE_ALARMS else []
-    missed += [change.name for change, share in failed.items() if change != UNCHANGED and share < MIN_CAUGHT]
-    return [f"{placement}: {target}" for target in missed]
+
+def history(ranktrace: Path, folder: Path) -> Iterator[str]:
+    """Forty commits of one run each: first with two steps, and then unchanged but for a drift that is added here."""
+
+    def shown(name: str, runs: Sequence[Path], drift: float) -> Any:
+        file = folder / f"{name}.jsonl"
+        file.unlink(missing_ok=True)
+        for at, run in enumerate(runs):
+            call([ranktrace, "history", "add", run, "--to", file, "--commit", f"commit-{at}"])
+        lines = [json.loads(line) for line in file.read_text().splitlines()]
+        for at, line in enumerate(lines):
+            line["figures"] |= {key: value * drift**at for key, value in line["figures"].items() if key in TIMES}
+        file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        return json.loads(call([ranktrace, "history", "show", file, "--json"]))
+
+    unchanged, parts = traces(folder, UNCHANGED), [(UNCHANGED, 14), (IN_ONE_FUNCTION, 14), (QUARTER_MORE, 12)]
+    stepped = shown("steps", [run for change, count in parts for run in traces(folder, change)[:count]], 1.0)
+    drifting = shown("drift", unchanged[-40:], 1.01)
+    named = sorted({change["commit"] for change in stepped["changes"] + stepped["drifts"]})
+    drifts = [f"{row['figure']} {row['after'] / row['before'] - 1:+.0%}" for row in drifting["drifts"]]
+    print(f"\nhistory: with steps at commits 14 and 28 it names {named}; with 1% a commit it finds the drifts {drifts}")
+    if named != ["commit-14", "commit-28"] or not drifts:
+        yield "history"
+
+
+def compare(ranktrace: Path, folder: Path, counts: dict[Change, int], steps: int) -> Iterator[str]:
+    old = " ".join(build(BASELINE, folder / "compare", steps))
+    counted, pairs = {change: Counter[str]() for change, count in counts.items() if count}, []
+    for change in counted:
+        new = " ".join(build(change, folder / "compare", steps))
+        for number in range(counts[change]):
+            with busy_loop(number % 2 == 1):
+                outcome = json.loads(call([ranktrace, "compare", "--json", old, new], (0, 1)))
+            counted[change][verdict(outcome, change)] += 1
+            pairs.append(outcome["programs"][0]["runs"])
+            print(f"{change.name}: {outcome['verdict']} after {pairs[-1]} pairs", flush=True)
+    show(f"compare: it took from {min(pairs)} to {max(pairs)} pairs of runs", counted)
+    return misses(counted)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="scripts/gate-trials", description=__doc__, epilog="Example: scripts/gate-trials --unchanged 20 --trials 5"
+        prog="scripts/gate-trials", description=__doc__, epilog="Example: scripts/gate-trials --only compare --trials 5"
     )
     parser.add_argument("ranktrace", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("folder", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--placement", choices=PLACEMENTS, help="both ranks on one core, or on two (default: both)")
     parser.add_argument("--unchanged", type=int, default=100, metavar="N", help="unchanged runs (default: 100)")
-    parser.add_argument("--trials", type=int, default=20, metavar="N", help="runs of each regression (default: 20)")
-    parser.add_argument("--steps", type=int, metavar="N", help="of 4 ms each (default: 25 on one core, 1000 on two)")
-    names = [change.name for change in REGRESSIONS]
-    parser.add_argument("--regression", action="append", choices=names, metavar="NAME", help="only this one")
-    parser.add_argument("--again", action="store_true", help="judge the traces of the last trials, and run nothing")
+    parser.add_argument("--trials", type=int, default=20, metavar="N", help="of each slight regression (default: 20)")
+    parser.add_argument("--gross", type=int, default=4, metavar="N", help="trials of each other one (default: 4)")
+    parser.add_argument("--same", type=int, default=2, metavar="N", help="of compare with no change (default: 2)")
+    parser.add_argument("--steps", type=int, default=1000, metavar="N", help="of about 4 ms each (default: 1000)")
+    parser.add_argument("--only", action="append", choices=PARTS, help="check and history use the last record's runs")
     options = parser.parse_args()
-    placements = [options.placement] if options.placement else list(PLACEMENTS)
-    chosen = [change for change in REGRESSIONS if change.name in (options.regression or names)]
-    counts = {UNCHANGED: options.unchanged} | dict.fromkeys(chosen, options.trials)
+    ranktrace, folder, parts = options.ranktrace, options.folder, options.only or PARTS
+    counts = {UNCHANGED: options.unchanged, QUARTER_MORE: options.trials, IN_ONE_FUNCTION: options.trials}
+    missed = list[str]()
     try:
-        for placement in [] if options.again else placements:
-            print(f"recording {placement}; the load average is {os.getloadavg()[0]:.2f}", flush=True)
-            steps = options.steps or PLACEMENTS[placement]
-            record(options.ranktrace, options.folder / placement, placement, counts, steps)
-        print("judging; the machine need no longer be idle", flush=True)
-        missed = [miss for one in placements for miss in judge(options.ranktrace, options.folder / one, one)]
+        print(f"The load average is {os.getloadavg()[0]:.2f}.", flush=True)
+        if "record" in parts:
+            record(ranktrace, folder, counts | dict.fromkeys(GROSS, options.gross), options.steps)
+        missed += check(ranktrace, folder) if "check" in parts else []
+        missed += history(ranktrace, folder) if "history" in parts else []
+        if "compare" in parts:
+            missed += compare(ranktrace, folder, {TENTH_MORE: options.trials, UNCHANGED: options.same}, options.steps)
     except TrialError as error:
         print(f"gate-trials: {error}", file=sys.stderr)
         return 2

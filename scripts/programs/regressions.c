@@ -23,6 +23,10 @@
 #ifndef LAST_SWEEPS
 #define LAST_SWEEPS SWEEPS
 #endif
+/* The sweeps that only `diffuse` adds. */
+#ifndef MORE_DIFFUSION
+#define MORE_DIFFUSION 0
+#endif
 /* Whether a rank sleeps for as long as it has computed, as if it waited for a disk. */
 #ifndef SLEEPS
 #define SLEEPS 0
@@ -65,12 +69,22 @@ static void log_step(void) {
 }
 
 /* A fixed amount of work, not of time: what a busy machine does to it is part of what is measured. */
+static __attribute__((noinline)) void advect(int sweeps) {
+  for (int sweep = 0; sweep < sweeps; sweep++)
+    for (int cell = 1; cell < CELLS - 1; cell++) grid[cell] = 0.5 * (grid[cell - 1] + grid[cell + 1]);
+}
+
+static __attribute__((noinline)) void diffuse(int sweeps) {
+  for (int sweep = 0; sweep < sweeps; sweep++)
+    for (int cell = CELLS - 2; cell > 0; cell--) grid[cell] = 0.5 * (grid[cell + 1] + grid[cell - 1]);
+}
+
 static double relax(int sweeps) {
   long start = cpu_nanoseconds();
   pthread_mutex_lock(&grid_lock);
   log_step();
-  for (int sweep = 0; sweep < sweeps; sweep++)
-    for (int cell = 1; cell < CELLS - 1; cell++) grid[cell] = 0.5 * (grid[cell - 1] + grid[cell + 1]);
+  advect(sweeps * 7 / 10);
+  diffuse(sweeps * 3 / 10 + MORE_DIFFUSION);
   pthread_mutex_unlock(&grid_lock);
   if (SLEEPS) nanosleep(&(struct timespec){.tv_nsec = cpu_nanoseconds() - start}, NULL);
   return grid[CELLS / 2];

@@ -50,6 +50,16 @@ impl<'a> Output<'a> {
         bail!("{}: {why}, so it is left as it is; choose another name", path.display())
     }
 
+    /// Removes the earlier output. A link to it stays, and leads to the new one.
+    pub fn emptied(self) -> Result<Self> {
+        match fs::symlink_metadata(self.0) {
+            Ok(found) if found.is_symlink() => self.write(b"")?,
+            Ok(_) => fs::remove_file(self.0).with_context(|| cannot_write(self.0))?,
+            Err(_) => {}
+        }
+        Ok(self)
+    }
+
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         atomic_file::replace(self.0, bytes).with_context(|| cannot_write(self.0))
     }

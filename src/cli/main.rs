@@ -3,6 +3,7 @@
 mod atomic_file;
 mod baseline;
 mod check;
+mod compare;
 mod console;
 mod diff;
 mod doctor;
@@ -10,18 +11,22 @@ mod errors;
 mod exit_status;
 mod export;
 mod files;
+mod history;
 mod library;
 mod lock;
 mod merge;
 mod print;
 mod probe;
 mod repair;
+mod repeats;
 mod report;
 mod run;
+mod scaling;
 mod selection;
 mod share;
 mod signals;
 mod status;
+mod verdict;
 mod view;
 
 use std::io;
@@ -68,7 +73,19 @@ enum Command {
     /// Compare runs with a baseline; exit with 1 if they have regressed
     #[command(after_help = "Example:\n  ranktrace check --baseline base.json ranktrace.out")]
     Check(check::Arguments),
-    /// Show what changed between two runs, or what did not scale
+    /// Run two builds in turn until it is clear whether the second is slower; exit with 1 if it is
+    #[command(after_help = "Example:\n  ranktrace compare old/app new/app")]
+    Compare(compare::Arguments),
+    /// Keep each commit's figures in a file, and find the commits at which they changed
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  ranktrace history add ranktrace.out --to history.jsonl\n  ranktrace history show history.jsonl"
+    )]
+    History(history::Arguments),
+    /// Show how runs of several sizes have scaled, and which functions have not
+    #[command(after_help = "Example:\n  ranktrace scaling 1.out 2.out 4.out")]
+    Scaling(scaling::Arguments),
+    /// Show what changed between two runs or two baselines
     #[command(after_help = "Example:\n  ranktrace diff before.out after.out")]
     Diff(diff::Arguments),
     /// Merge a trace into one CLOG2 file, which MPE's tools and Jumpshot also read
@@ -101,6 +118,9 @@ fn main() -> ExitCode {
         Command::View(arguments) => view::main(&arguments).map(done),
         Command::Baseline(arguments) => baseline::main(&arguments).map(done),
         Command::Check(arguments) => check::main(&arguments),
+        Command::Compare(arguments) => compare::main(&arguments),
+        Command::History(arguments) => history::main(&arguments).map(done),
+        Command::Scaling(arguments) => scaling::main(&arguments).map(done),
         Command::Diff(arguments) => diff::main(&arguments).map(done),
         Command::Export(arguments) => export::main(&arguments).map(done),
         Command::Repair(arguments) => repair::main(&arguments).map(done),

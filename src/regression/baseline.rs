@@ -27,13 +27,17 @@ fn some_programs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Program>, D::
 
 impl Baseline {
     const VERSION: u64 = 3;
-    /// It differs only in lacking the metrics of files.
+    /// It differs only in lacking keys.
     const OLDEST_VERSION: u64 = 2;
 
     /// Learns from the complete runs. The caller must look at the errors of the others.
     pub fn learn(trace: &TraceRuns) -> Self {
         let programs = trace.programs.iter().filter_map(|runs| Program::learn(&runs.complete));
-        Self { ranktrace_baseline: Self::VERSION, programs: programs.map(Program::abridged).collect() }
+        Self::of(programs.map(Program::abridged).collect())
+    }
+
+    pub(crate) fn of(programs: Vec<Program>) -> Self {
+        Self { ranktrace_baseline: Self::VERSION, programs }
     }
 
     pub fn parse(text: &str) -> Result<Self, ParseError> {

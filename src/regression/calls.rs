@@ -8,7 +8,7 @@ use ranktrace_model::{Function, Paradigm, Role};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::metric::Metric;
-use crate::value::Value;
+use crate::value::{Value, count};
 
 /// The calls of one function by one path. Calls and bytes are summed over ranks, and the time is the mean rank's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,8 +18,9 @@ pub(crate) struct PathRow {
     pub function: Function,
     /// The functions that led to the call, innermost first.
     pub path: Vec<String>,
+    #[serde(deserialize_with = "count")]
     pub count: Value,
-    #[serde(default, skip_serializing_if = "Value::is_zero")]
+    #[serde(default, deserialize_with = "count", skip_serializing_if = "Value::is_zero")]
     pub bytes: Value,
     #[serde(default, skip_serializing_if = "Value::is_zero")]
     pub seconds: Value,

@@ -6,14 +6,25 @@ use crate::baseline::Baseline;
 use crate::calls::{PathRow, is_mpi_work};
 use crate::compare::compare;
 use crate::gather::{ProgramRuns, TraceRuns};
+use crate::measure::RunMetrics;
 use crate::metric::Metric;
 use crate::program::Program;
 use crate::remark::Remark;
 use crate::reuse;
-use crate::rules::{Budget, Rules};
+use crate::rules::{Budget, Pattern, Rules};
 use crate::verdict::{CheckResult, Comparison, ProgramResult, Verdict};
 
 pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResult {
+    check_against(baseline, None, trace, rules)
+}
+
+/// `partners` are the runs that the baseline was learned from, if each was made together with one of the trace's.
+pub(crate) fn check_against(
+    baseline: &Baseline,
+    partners: Option<&TraceRuns>,
+    trace: &TraceRuns,
+    rules: &Rules,
+) -> CheckResult {
     let mut expected: Vec<_> = baseline.programs.iter().filter(|one| !rules.ignore.has_program(&one.program)).collect();
     let found: Vec<_> = trace.programs.iter().filter(|runs| !rules.ignore.has_program(&runs.program)).collect();
     let is_only_one = expected.len() == 1 && found.len() == 1;
@@ -35,7 +46,10 @@ pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResu
     };
     let mut unused: Vec<_> = rules.budgets().filter(is_unused).map(Budget::unused).collect();
     let compared = found.iter().zip(entries).map(|(runs, entry)| {
-        let mut outcome = check_program(entry, runs, rules, std::mem::take(&mut unused));
+        let is_its =
+            |runs: &&ProgramRuns| entry.is_some_and(|it| (&it.program, it.size()) == (&runs.program, runs.ranks));
+        let partners = partners.and_then(|all| all.programs.iter().find(is_its)).map(|runs| &runs.complete[..]);
+        let mut outcome = check_program(entry, (runs, partners), rules, std::mem::take(&mut unused));
         outcome.notes.extend(entry.is_none().then(|| why_unknown(baseline, runs)));
         outcome
     });
@@ -46,7 +60,40 @@ pub fn check(baseline: &Baseline, trace: &TraceRuns, rules: &Rules) -> CheckResu
     errors.extend(programs.is_empty().then_some(Remark::AllProgramsIgnored));
     let worst = programs.iter().map(|program| program.verdict).max();
     let verdict = worst.filter(|_| errors.is_empty()).unwrap_or(Verdict::Error);
-    CheckResult { verdict, errors, notes: trace.notes.clone(), programs }
+    let notes = trace.notes.iter().cloned().chain(idle_patterns(baseline, trace, rules)).collect();
+    CheckResult { verdict, errors, notes, programs, is_paired: partners.is_some() }
+}
+
+/// A pattern that fits nothing is mostly mistyped, or left over.
+fn idle_patterns(baseline: &Baseline, trace: &TraceRuns, Rules { ignore, .. }: &Rules) -> impl Iterator<Item = Remark> {
+    let runs = trace.programs.iter().filter_map(|runs| Program::learn(&runs.complete));
+    let all: Vec<_> = baseline.programs.iter().cloned().chain(runs).collect();
+    let idle = |patterns: Vec<&Pattern>, fits: fn(&Pattern, &Program) -> bool| {
+        patterns.into_iter().filter(|pattern| !all.iter().any(|program| fits(pattern, program))).count()
+    };
+    let counts = [
+        ("programs", idle(ignore.programs.iter().collect(), |pattern, it| pattern.matches(&it.program))),
+        (
+            "functions",
+            idle(ignore.functions.iter().map(|it| &it.0).collect(), |pattern, it| {
+                it.calls.iter().any(|row| pattern.matches(row.function.name()))
+            }),
+        ),
+        (
+            "paths",
+            idle(ignore.paths.iter().collect(), |pattern, it| {
+                it.calls.iter().any(|row| pattern.is_on(&row.path))
+                    || it.functions.keys().any(|name| pattern.matches(name))
+            }),
+        ),
+        (
+            "regions",
+            idle(ignore.regions.iter().collect(), |pattern, it| {
+                it.user_regions.iter().chain(&it.openmp).any(|row| pattern.matches(&row.name))
+            }),
+        ),
+    ];
+    counts.into_iter().filter(|&(_, count)| count > 0).map(|(key, count)| Remark::IgnoreFitsNothing(key, count))
 }
 
 fn why_unknown(baseline: &Baseline, runs: &ProgramRuns) -> Remark {
@@ -82,15 +129,17 @@ fn mismatch(before: &Program, runs: &ProgramRuns) -> Option<Remark> {
 
 fn check_program(
     before: Option<&Program>,
-    runs: &ProgramRuns,
+    (runs, partners): (&ProgramRuns, Option<&[RunMetrics]>),
     rules: &Rules,
     unused: Vec<Comparison>,
 ) -> ProgramResult {
     let (mut errors, mut notes, mut comparisons) = (runs.errors.clone(), runs.notes.clone(), Vec::new());
     let mismatch = before.and_then(|before| mismatch(before, runs));
     if mismatch.is_none() {
-        comparisons = compare(before, &runs.complete, rules, &mut notes);
-        reuse::add_latest_regressions(&mut comparisons, before, &runs.complete, rules);
+        comparisons = compare(before, (&runs.complete, partners), rules, &mut notes);
+        if partners.is_none() {
+            reuse::add_latest_regressions(&mut comparisons, before, &runs.complete, rules);
+        }
         let has_counts = comparisons.iter().any(|one| one.exact && one.verdict == Verdict::Regressed);
         notes.extend(before.filter(|before| has_counts && before.runs.get() == 1).map(|_| Remark::BaselineOfOneRun));
     }
@@ -117,6 +166,6 @@ fn check_program(
 
 /// The order of metrics in a result. Causes come before their symptoms: waiting in a call is mostly the result of
 /// something else.
-fn weight(metric: Metric) -> (bool, Metric) {
-    (matches!(metric, Metric::Seconds | Metric::RunSeconds | Metric::MpiShare), metric)
+fn weight(metric: Metric) -> (bool, bool, Metric) {
+    (metric != Metric::MpiErrors, matches!(metric, Metric::Seconds | Metric::RunSeconds | Metric::MpiShare), metric)
 }

@@ -10,6 +10,7 @@ use crate::call_tree::{self, TreeChanges};
 use crate::calls::{depends_on_timing, paired};
 use crate::measure::RunMetrics;
 use crate::metric::Metric;
+use crate::program::Program;
 use crate::tolerance::MOST_DELAYS_ADDED;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,15 +122,23 @@ pub struct RegionChange {
 }
 
 pub fn diff(before: &Report, after: &Report) -> Diff {
-    let (old, new) = (RunMetrics::of(before), RunMetrics::of(after));
-    let side = |run: &RunMetrics, report: &Report| Side {
+    changes([RunMetrics::of(before), RunMetrics::of(after)], Some([before, after]))
+}
+
+/// The same for one program's entries in two baselines. They have no call tree.
+pub fn diff_programs(before: &Program, after: &Program) -> Diff {
+    changes([before.as_run(), after.as_run()], None)
+}
+
+fn changes([old, new]: [RunMetrics; 2], reports: Option<[&Report; 2]>) -> Diff {
+    let side = |run: &RunMetrics, at: usize| Side {
         program: run.program.clone(),
         ranks: run.ranks,
-        complete: report.run.complete,
+        complete: reports.is_none_or(|reports| reports[at].run.complete),
         cores: run.get(Metric::Cores).map(|cores| cores as u32),
-        shared_cores: report.run.shares_cores(),
+        shared_cores: reports.is_some_and(|reports| reports[at].run.shares_cores()),
     };
-    let sides = [side(&old, before), side(&new, after)];
+    let sides = [side(&old, 0), side(&new, 1)];
     let possible_speedup = sides[1].parallelism() / sides[0].parallelism();
     let ideal_speedup = f64::from(new.ranks.unwrap_or(1)) / f64::from(old.ranks.unwrap_or(1));
     let [old_seconds, new_seconds] = [&old, &new].map(|run| run.metrics[&Metric::RunSeconds]);
@@ -140,8 +149,8 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
 
     let mut times = times(&old, &new, ideal_speedup);
     let shared_cores = sides.iter().any(|side| side.shared_cores);
-    if shared_cores {
-        let waited = [before, after].map(waited_in_computation);
+    if let Some(reports) = reports.filter(|_| shared_cores) {
+        let waited = reports.map(waited_in_computation);
         let (least, most) = effect_of_sharing([&old, &new], &sides, ideal_speedup);
         let is_explained = |time: &TimeChange| {
             matches!(time.place, TimeIn::Calls(..) | TimeIn::AllComputation) && (least..=most).contains(&time.excess)
@@ -159,7 +168,7 @@ pub fn diff(before: &Report, after: &Report) -> Diff {
     times.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
     let mut regions = regions(&old, &new, ideal_speedup);
     regions.sort_by(|a, b| size(b.excess).total_cmp(&size(a.excess)));
-    let mut call_tree = call_tree::changes([before, after], ideal_speedup, shared_cores);
+    let mut call_tree = reports.and_then(|reports| call_tree::changes(reports, ideal_speedup, shared_cores));
     if let Some(tree) = &mut call_tree {
         tree.functions.sort_by(|a, b| size(b.own_excess).total_cmp(&size(a.own_excess)));
     }

@@ -7,6 +7,8 @@ pub enum ParseError {
     Line { line: usize, cause: String },
     #[error("it is not a baseline, as it has no key \"ranktrace_baseline\"; `ranktrace baseline` writes one")]
     NoBaseline,
+    #[error("it is not a history, as no line has the key \"ranktrace_history\"; `ranktrace history add` writes one")]
+    NoHistory,
     #[error(
         "it comes from a newer ranktrace: its format is version {found}, and this one reads up to {known}. Update ranktrace"
     )]

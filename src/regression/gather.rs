@@ -10,10 +10,11 @@ use ranktrace_symbols::Lack;
 use ranktrace_trace::{Catalog, Member, Progress, Run, is_named_like_a_trace};
 
 use crate::measure::{RunMetrics, builds};
+use crate::metric::Metric;
 use crate::remark::{Flaw, Remark};
 
 /// All the runs of a trace.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct TraceRuns {
     /// Sorted by name, then by size.
     pub programs: Vec<ProgramRuns>,
@@ -37,11 +38,11 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> TraceRuns {
     let mut programs = BTreeMap::<_, (ProgramRuns, Vec<&[String]>)>::new();
     let mut helpers = 0;
     for (number, run) in (1..).zip(&catalog.runs) {
-        if catalog.runs.iter().any(|job| helps(run, job)) {
+        if is_helper(run, catalog) {
             helpers += 1;
             continue;
         }
-        let report = Report::totals(run, progress);
+        let report = Report::of(run, progress);
         let measured = RunMetrics::of(&report);
         let (program, ranks) = (measured.program.clone(), measured.ranks);
         let empty = (ProgramRuns { program: program.clone(), ranks, ..ProgramRuns::default() }, Vec::new());
@@ -65,6 +66,44 @@ pub fn gather(catalog: &Catalog, progress: &dyn Progress) -> TraceRuns {
     let errors = Some(unread.count()).filter(|&files| files > 0).map(Remark::UnreadableFiles);
     let notes = (helpers > 0).then_some(Remark::HelpersLeftOut(helpers));
     TraceRuns { programs: programs.collect(), errors: Vec::from_iter(errors), notes: Vec::from_iter(notes) }
+}
+
+impl TraceRuns {
+    /// With the name of the program that it is about, if any.
+    pub fn first_error(&self) -> Option<(Option<&str>, &Remark)> {
+        let of_programs = self.programs.iter().find_map(|runs| Some((Some(&*runs.program), runs.errors.first()?)));
+        self.errors.first().map(|error| (None, error)).or(of_programs)
+    }
+
+    /// The time of all its complete runs together.
+    pub fn seconds(&self) -> f64 {
+        self.programs
+            .iter()
+            .flat_map(|runs| &runs.complete)
+            .fold(0.0, |sum, run| sum + run.metrics[&Metric::RunSeconds])
+    }
+
+    pub(crate) fn append(&mut self, later: Self) {
+        let add = |own: &mut Vec<Remark>, more: Vec<Remark>| {
+            own.extend(more.into_iter().filter(|it| !own.contains(it)).collect_vec())
+        };
+        add(&mut self.errors, later.errors);
+        for runs in later.programs {
+            let Some(own) =
+                self.programs.iter_mut().find(|own| (&own.program, own.ranks) == (&runs.program, runs.ranks))
+            else {
+                self.programs.push(runs);
+                continue;
+            };
+            own.complete.extend(runs.complete);
+            add(&mut own.errors, runs.errors);
+            add(&mut own.notes, runs.notes);
+        }
+    }
+}
+
+pub fn is_helper(run: &Run, catalog: &Catalog) -> bool {
+    catalog.runs.iter().any(|job| helps(run, job))
 }
 
 /// Whether `run` is a tool that ran beside `job`, or that the same script started.

@@ -4,19 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
+use ranktrace_analysis::account::tree::functions;
 use ranktrace_analysis::place::Phase;
 
 use ranktrace_analysis::report::RankTime;
 use ranktrace_analysis::sums::{largest, sum_by_key};
 use ranktrace_analysis::usage::summary::{self, ProcessSummary};
 use ranktrace_analysis::usage::{Owner, ProcessRow};
+use ranktrace_model::Site;
+use ranktrace_model::account::ThreadState;
 use ranktrace_model::files::FileOperation;
 use ranktrace_model::function::Group;
 use ranktrace_model::usage::KernelGroup;
+use ranktrace_symbols::Frame;
+use serde::{Deserialize, Serialize};
 
 use crate::calls::{PathRow, is_compared, is_lock};
 use crate::metric::Metric;
 use crate::names::{program_name, stable_name, stable_region};
+use crate::work::Work;
 
 /// About how long a thread waits each time that it loses its core.
 const TIME_SLICE: f64 = 0.004;
@@ -47,6 +53,15 @@ pub(crate) struct RegionTotals {
     pub in_calls: f64,
 }
 
+/// An MPI error, by names that survive a rebuild.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct KnownError {
+    pub kind: String,
+    pub function: Option<String>,
+    pub path: Vec<String>,
+}
+
 /// The metrics and totals of one run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunMetrics {
@@ -61,6 +76,12 @@ pub(crate) struct RunMetrics {
     pub hotspots: BTreeMap<String, PlaceTime>,
     pub regions: BTreeMap<String, PlaceTime>,
     pub user_regions: BTreeMap<String, RegionTotals>,
+    pub openmp: BTreeMap<String, RegionTotals>,
+    pub work: Work,
+    /// `None` if the trace could not show them.
+    pub errors: Option<Vec<KnownError>>,
+    /// The parts of some metrics, by function.
+    pub origins: BTreeMap<(Metric, String), f64>,
     /// For each metric that is the maximum over ranks, the rank that has it.
     pub top_ranks: BTreeMap<Metric, u32>,
     /// Whether instructions were scaled up from part of the time.
@@ -79,6 +100,9 @@ impl RunMetrics {
             hotspots: spent(report, hotspots.map(|row| (row.owner, stable_name(&row.function), row.seconds))),
             regions: spent(report, regions(report)),
             user_regions: user_regions(report),
+            openmp: parallel_regions(report),
+            work: Work::of(report),
+            errors: report.run.setting.has_ledgers.then(|| errors(report)),
             ..Self::default()
         };
         let summaries = summary::by_process(&report.usage);
@@ -89,6 +113,7 @@ impl RunMetrics {
         measured.add_machine(report, &summaries);
         measured.add_instructions(report, &summaries);
         measured.add_files(report);
+        measured.add_account(report);
         let waits = measured.calls.iter().filter(|row| is_lock(row.function));
         let waited = waits.fold(0.0, |sum, row| sum + row.seconds.mean);
         if report.run.uncontended_locks.is_some() {
@@ -161,6 +186,11 @@ impl RunMetrics {
         let cores: BTreeSet<_> = processes().flat_map(|row| row.cpus.iter().map(|cpu| (&row.host, cpu))).collect();
         self.metrics.extend((!cores.is_empty()).then_some((Metric::Cores, cores.len() as f64)));
 
+        let used: Option<f64> = processes().map(cpu_seconds).sum();
+        let longest = processes().filter_map(|row| row.real_seconds).fold(0.0, f64::max);
+        let spare = used.filter(|_| !cores.is_empty()).map(|used| (cores.len() as f64 * longest - used).max(0.0));
+        self.metrics.extend(spare.map(|seconds| (Metric::SpareCoreSeconds, seconds)));
+
         let sampled = summaries.iter().filter_map(|summary| Some((summary.owner, summary.sampled.as_ref()?)));
         let preempted = sum_by_key(sampled.map(|(owner, sampled)| (owner.rank, sampled.preempted.without_setup())));
         if preempted.is_empty() {
@@ -218,6 +248,44 @@ impl RunMetrics {
                 (Metric::FileBytesWritten, bytes(FileOperation::Write)),
                 (Metric::FileOperations, rows().fold(0.0, |sum, row| sum + row.count as f64)),
             ]);
+        }
+        let ranks = report.ranks.len().max(1) as f64;
+        for (row, site) in rows().filter_map(|row| Some((row, row.site.as_ref()?))) {
+            let moved =
+                if row.operation == FileOperation::Read { Metric::FileBytesRead } else { Metric::FileBytesWritten };
+            let parts = [
+                (moved, row.bytes as f64),
+                (Metric::FileOperations, row.count as f64),
+                (Metric::IoSeconds, row.seconds / ranks),
+            ];
+            parts.into_iter().for_each(|(metric, amount)| self.add_origin(metric, site, amount));
+        }
+    }
+
+    fn add_origin(&mut self, metric: Metric, frame: &Frame, amount: f64) {
+        if amount > 0.0 {
+            *self.origins.entry((metric, stable_name(frame.function()))).or_default() += amount;
+        }
+    }
+
+    /// The mean rank's time in the states that no other metric is of.
+    fn add_account(&mut self, report: &Report) {
+        let ranks = report.ranks.len().max(1) as f64;
+        let states = [
+            (Metric::SystemSeconds, ThreadState::System),
+            (Metric::IoSeconds, ThreadState::Io),
+            (Metric::OpenMpSeconds, ThreadState::OpenMp),
+        ];
+        for (metric, state) in states.into_iter().filter(|_| !report.account.time.is_empty()) {
+            let rows = report.account.stacks.iter().filter(|row| row.state == state);
+            let seconds = rows.fold(0.0, |sum, row| sum + (row.working_seconds - row.startup_seconds).max(0.0));
+            self.metrics.insert(metric, seconds / ranks);
+        }
+        self.metrics.extend((self.work.seconds > 0.0).then_some((Metric::WorkSeconds, self.work.seconds)));
+        let page_bytes = report.usage.processes.first().map_or(0.0, |row| row.page_bytes as f64);
+        for row in &report.memory.faults {
+            let frame = row.path.iter().find(|frame| frame.line.is_some()).or(row.path.first());
+            frame.inspect(|frame| self.add_origin(Metric::MaxRssBytes, frame, row.faults as f64 * page_bytes / ranks));
         }
     }
 
@@ -339,6 +407,30 @@ fn user_regions(report: &Report) -> BTreeMap<String, RegionTotals> {
         (name.to_string(), RegionTotals { count, time: PlaceTime::of(report, times), in_calls })
     });
     regions.collect()
+}
+
+/// Those of one function count as one, since lines move.
+fn parallel_regions(report: &Report) -> BTreeMap<String, RegionTotals> {
+    let rows = report.openmp.regions.iter().filter(|row| !row.of_child);
+    let by_name = rows.filter_map(|row| Some((stable_name(row.site.as_ref()?.function()), row))).into_group_map();
+    let regions = by_name.into_iter().map(|(function, rows)| {
+        let (times, count) =
+            (sum_by_key(rows.iter().map(|row| (row.rank, row.seconds))), rows.iter().map(|row| row.count as f64));
+        (
+            format!("omp parallel in {function}"),
+            RegionTotals { count: count.sum(), time: PlaceTime::of(report, times), in_calls: 0.5 },
+        )
+    });
+    regions.collect()
+}
+
+fn errors(report: &Report) -> Vec<KnownError> {
+    let errors = report.errors.iter().filter(|error| !error.is_warning()).map(|error| {
+        let (kind, side) = (error.mistake.kind().to_owned(), &error.sides[0]);
+        let path = functions(&side.path).rev().map(|frame| stable_name(frame.function())).take(Site::DEPTH).collect();
+        KnownError { kind, function: side.function.map(|function| function.name().to_owned()), path }
+    });
+    errors.collect()
 }
 
 /// The runs in order, split wherever a binary was rebuilt.

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Baselines list the metrics in this order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     // Of one call path.
@@ -12,12 +12,19 @@ pub enum Metric {
     Bytes,
     #[default]
     Seconds,
+    // Of one error, and of one function.
+    MpiErrors,
+    FunctionShare,
     // Of a whole run.
     RunSeconds,
     StartupSeconds,
     ComputeSeconds,
     BlockedSeconds,
     OutsideMpiSeconds,
+    SystemSeconds,
+    IoSeconds,
+    #[serde(rename = "openmp_seconds")]
+    OpenMpSeconds,
     LoadBalance,
     WallBalance,
     InstructionBalance,
@@ -38,13 +45,40 @@ pub enum Metric {
     Cores,
     /// The waits for a core of ranks whose threads are bound to fewer cores than the host has for them.
     BindingSeconds,
+    /// The time of the run's cores that it did not use itself, which is the most that others can have taken.
+    SpareCoreSeconds,
+    /// The time that the functions' shares are of.
+    WorkSeconds,
 }
 
 impl Metric {
     pub(crate) const OF_PATH: [Self; 3] = [Self::Count, Self::Bytes, Self::Seconds];
 
     pub fn is_of_path(self) -> bool {
+        self <= Self::Seconds
+    }
+
+    /// False for the metrics of a whole run.
+    pub fn is_of_part(self) -> bool {
         self < Self::RunSeconds
+    }
+
+    pub(crate) fn key(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Whether it is a metric of a whole run that has a threshold. Those by the clock are judged only where `has` says
+    /// that a better one is missing.
+    pub(crate) fn is_judged(self, has: impl Fn(Self) -> bool) -> bool {
+        match self {
+            Self::OutsideMpiSeconds => !has(Self::ComputeSeconds),
+            Self::WallBalance => !has(Self::LoadBalance),
+            _ => (Self::RunSeconds..Self::PreemptedSeconds).contains(&self),
+        }
+    }
+
+    pub(crate) fn is_of_files(self) -> bool {
+        (Self::FileBytesRead..=Self::FileOperations).contains(&self)
     }
 
     pub(crate) fn is_of_messages(self) -> bool {
@@ -60,7 +94,13 @@ impl Metric {
     pub(crate) fn is_wall_clock(self) -> bool {
         matches!(
             self,
-            Self::RunSeconds | Self::StartupSeconds | Self::OutsideMpiSeconds | Self::WallBalance | Self::MpiShare
+            Self::RunSeconds
+                | Self::StartupSeconds
+                | Self::OutsideMpiSeconds
+                | Self::WallBalance
+                | Self::MpiShare
+                | Self::IoSeconds
+                | Self::OpenMpSeconds
         )
     }
 

@@ -9,14 +9,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_untagged::UntaggedEnumVisitor;
 
 use crate::calls::{self, PathRow};
-use crate::measure::{PlaceTime, RunMetrics};
+pub(crate) use crate::measure::KnownError;
+use crate::measure::{PlaceTime, RegionTotals, RunMetrics};
 use crate::metric::Metric;
-use crate::value::{Amount, Value, rounded};
+use crate::value::{Amount, Value, count, rounded};
 
 /// A baseline keeps a time only if it is at least this share of the run's. Smaller ones would only clutter the file's
 /// diffs.
 pub(crate) const KEPT_SHARE: f64 = 0.01;
 const KEPT_PLACES: usize = 12;
+const KEPT_ORIGINS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,6 +34,17 @@ pub struct Program {
     pub(crate) calls: Vec<PathRow>,
     #[serde(default, deserialize_with = "regions", skip_serializing_if = "Vec::is_empty")]
     pub(crate) user_regions: Vec<RegionRow>,
+    #[serde(default, deserialize_with = "regions", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) openmp: Vec<RegionRow>,
+    /// Each function's share of the work, with all that it calls.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) functions: BTreeMap<String, Value>,
+    /// `None` if the runs could not show them, as those of release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) errors: Option<Vec<KnownError>>,
+    /// For the metrics of files and memory: the functions with the most.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) origins: BTreeMap<Metric, BTreeMap<String, Amount>>,
     /// The seconds of each function on the rank with the most. These and `regions` are not judged: they tell where
     /// computation grew.
     #[serde(default)]
@@ -45,6 +58,7 @@ pub struct Program {
 #[serde(deny_unknown_fields)]
 pub(crate) struct RegionRow {
     pub name: String,
+    #[serde(deserialize_with = "count")]
     pub count: Value,
     #[serde(default, skip_serializing_if = "Value::is_zero")]
     pub seconds: Value,
@@ -69,11 +83,21 @@ impl Program {
             let [count, bytes, seconds] = Metric::OF_PATH.map(|of| Value::of(rows.iter().map(|row| row.get(of).mean)));
             PathRow { count, bytes, seconds, ..rows[0].clone() }
         });
-        let user_regions = runs.iter().flat_map(|run| run.user_regions.keys()).sorted().dedup().map(|name| {
-            let totals = || runs.iter().map(|run| run.user_regions.get(name).copied().unwrap_or_default());
-            let count = Value::of(totals().map(|one| one.count));
-            RegionRow { name: name.clone(), count, seconds: Value::of(totals().map(|one| one.time.max)) }
-        });
+        let regions = |table: fn(&RunMetrics) -> &BTreeMap<String, RegionTotals>| {
+            let rows = runs.iter().flat_map(|run| table(run).keys()).sorted().dedup().map(|name| {
+                let totals = || runs.iter().map(|run| table(run).get(name).copied().unwrap_or_default());
+                let count = Value::of(totals().map(|one| one.count));
+                RegionRow { name: name.clone(), count, seconds: Value::of(totals().map(|one| one.time.max)) }
+            });
+            rows.collect()
+        };
+        let functions = runs.iter().flat_map(|run| run.work.functions.keys()).unique();
+        let functions = functions.map(|name| (name.clone(), Value::of(runs.iter().map(|run| run.work.share(name)))));
+        let errors: Option<Vec<_>> = runs.iter().map(|run| run.errors.as_ref()).collect();
+        let mut origins = BTreeMap::<_, BTreeMap<_, Amount>>::new();
+        for ((metric, name), amount) in runs.iter().flat_map(|run| &run.origins) {
+            origins.entry(*metric).or_default().entry(name.clone()).or_default().0 += amount / runs.len() as f64;
+        }
         let places = |table: fn(&RunMetrics) -> &BTreeMap<String, PlaceTime>| {
             let of = |name| Value::of(runs.iter().map(|run| table(run).get(name).map_or(0.0, |spent| spent.max)));
             let names = runs.iter().flat_map(|run| table(run).keys()).unique();
@@ -85,7 +109,11 @@ impl Program {
             runs: NonZeroU32::new(runs.len() as u32)?,
             metrics: metrics.collect(),
             calls: calls.collect(),
-            user_regions: user_regions.collect(),
+            user_regions: regions(|run| &run.user_regions),
+            openmp: regions(|run| &run.openmp),
+            functions: functions.collect(),
+            errors: errors.map(|all| all.into_iter().flatten().cloned().sorted().dedup().collect()),
+            origins,
             hotspots: places(|run| &run.hotspots),
             regions: places(|run| &run.regions),
         })
@@ -99,15 +127,44 @@ impl Program {
         for row in &mut self.calls {
             [row.count, row.bytes, row.seconds] = [row.count, row.bytes, kept(row.seconds)].map(|one| one.map(rounded));
         }
-        for row in &mut self.user_regions {
+        self.functions.retain(|_, share| share.mean >= KEPT_SHARE);
+        self.functions.values_mut().for_each(|share| *share = share.map(rounded));
+        for row in self.user_regions.iter_mut().chain(&mut self.openmp) {
             [row.count, row.seconds] = [row.count, kept(row.seconds)].map(|value| value.map(rounded));
         }
-        for places in [&mut self.hotspots, &mut self.regions] {
+        let abridge = |places: &mut BTreeMap<String, Amount>, most: usize, least: f64| {
             let largest = std::mem::take(places).into_iter().sorted_by(|a, b| b.1.0.total_cmp(&a.1.0));
-            let kept = largest.take(KEPT_PLACES).filter(|(_, seconds)| seconds.0 >= least);
-            *places = kept.map(|(name, seconds)| (name, Amount(rounded(seconds.0)))).collect();
-        }
+            let kept = largest.take(most).filter(|(_, amount)| amount.0 >= least);
+            *places = kept.map(|(name, amount)| (name, Amount(rounded(amount.0)))).collect();
+        };
+        [&mut self.hotspots, &mut self.regions].into_iter().for_each(|places| abridge(places, KEPT_PLACES, least));
+        self.origins.values_mut().for_each(|places| abridge(places, KEPT_ORIGINS, 0.0));
         self
+    }
+
+    /// Puts its rows in the order in which they are learned.
+    pub(crate) fn sort(&mut self) {
+        self.calls.sort_by(|a, b| (a.function.name(), &a.path).cmp(&(b.function.name(), &b.path)));
+        [&mut self.user_regions, &mut self.openmp]
+            .into_iter()
+            .for_each(|rows| rows.sort_by(|a, b| a.name.cmp(&b.name)));
+        self.errors.iter_mut().for_each(|errors| errors.sort());
+    }
+
+    /// Its means, as if they were of one run.
+    pub(crate) fn as_run(&self) -> RunMetrics {
+        let time = |seconds: f64| PlaceTime { mean: seconds, max: seconds, rank: 0 };
+        let region =
+            |row: &RegionRow| RegionTotals { count: row.count.mean, time: time(row.seconds.mean), in_calls: 0.0 };
+        RunMetrics {
+            program: self.program.clone(),
+            ranks: self.size(),
+            metrics: self.metrics.iter().map(|(&metric, value)| (metric, value.mean)).collect(),
+            calls: self.calls.clone(),
+            hotspots: self.hotspots.iter().map(|(name, seconds)| (name.clone(), time(seconds.0))).collect(),
+            user_regions: self.user_regions.iter().map(|row| (row.name.clone(), region(row))).collect(),
+            ..RunMetrics::default()
+        }
     }
 
     /// Returns 0 for a metric that was not measured.
@@ -173,10 +230,11 @@ fn metrics<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<Metric, Value>
         let mut metrics = BTreeMap::new();
         while let Some(metric) = map.next_key::<Metric>()? {
             let refuse = |why| Err(Error::custom(format!("{} {why}", serde_json::json!(metric))));
-            if metric.is_of_path() {
+            if metric.is_of_part() {
                 return refuse("is a figure of a call path, not of a run");
             }
             let value: Value = map.next_value()?;
+            let value = if metric.is_count() { value.as_count().map_err(Error::custom)? } else { value };
             if metric.is_balance() && value.max > 1.0 {
                 return refuse("cannot be above 1");
             }

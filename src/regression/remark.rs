@@ -8,6 +8,7 @@ pub enum Remark {
     UnreadableFiles(usize),
     /// The run's number in the trace, from 1, and what it lacks.
     IncompleteRun(usize, Flaw),
+    LatestRunEmpty,
     AllProgramsIgnored,
     NotInTrace,
     MpiOnlyInBaseline,
@@ -27,6 +28,10 @@ pub enum Remark {
     NotInBaselineAtThisSize,
     Renamed,
     BaselineOfOneRun,
+    /// The kinds of MPI error that the runs have, against a baseline that knows of none.
+    ErrorsOnlyListed(Vec<String>),
+    /// The key under `[ignore]`, and how many of its patterns fit nothing.
+    IgnoreFitsNothing(&'static str, usize),
     CallsMoved {
         paths: usize,
     },
@@ -62,7 +67,7 @@ pub enum Rationale {
     BudgetNotMeasured,
     MovedBetweenPaths,
     ExactCountVaries,
-    PassedForBusyCores,
+    ShareGrewAlone,
     DoubtedForBusyCores,
     SlowestRankNoFaster,
     SlowestRankNoSlower,

@@ -64,7 +64,7 @@ pub(crate) fn add_latest_regressions(
     };
     // Among repeats, a budget is for the mean.
     let regressed = |one: &Comparison| one.verdict == Verdict::Regressed && (is_rebuilt || !one.budget);
-    for mut found in compare(before, latest, rules, &mut Vec::new()).into_iter().filter(regressed) {
+    for mut found in compare(before, (latest, None), rules, &mut Vec::new()).into_iter().filter(regressed) {
         let is_same = |one: &Comparison| {
             (one.metric, one.budget, &one.function, &one.path, &one.region)
                 == (found.metric, found.budget, &found.function, &found.path, &found.region)

@@ -42,7 +42,7 @@ impl Default for Thresholds {
         Self {
             exact_counts: Percent(0.0),
             varying_counts: Percent(0.1),
-            time: Percent(0.3),
+            time: Percent(0.05),
             imbalance: Percent(0.08),
             mpi_share: Percent(0.15),
             lock_share: Percent(0.05),
@@ -88,6 +88,10 @@ impl Ignore {
         self.regions.iter().any(|pattern| pattern.matches(name))
     }
 
+    pub fn has_frame(&self, name: &str) -> bool {
+        self.paths.iter().any(|pattern| pattern.matches(name))
+    }
+
     pub fn has_calls(&self, row: &PathRow) -> bool {
         self.functions.iter().any(|pattern| pattern.0.matches(row.function.name()))
             || self.paths.iter().any(|pattern| pattern.is_on(&row.path))
@@ -118,6 +122,7 @@ impl Budget {
             (min, max) if is_share && (is_above_one(min) || is_above_one(max)) => {
                 "this budget's figure lies between 0 and 1: write 0.9 for 90%"
             }
+            _ if self.metric.is_of_part() && !self.metric.is_of_path() => "this figure can have no budget",
             _ if self.region.is_some() => match self.metric {
                 Metric::Count | Metric::Seconds if !selects_calls => return None,
                 _ => "with `region`, a budget's figure is \"count\" or \"seconds\", and it has no `function` or `path`",

@@ -11,7 +11,7 @@ use crate::value::Value;
 use crate::verdict::Comparison;
 
 /// No change of time below this is a regression. It is a few time slices of the scheduler.
-const LEAST_SECONDS: f64 = 0.02;
+pub(crate) const LEAST_SECONDS: f64 = 0.02;
 /// No smaller change of the start-up time is a regression, since loading libraries from a cold disk can take this long.
 const LEAST_STARTUP_SECONDS: f64 = 0.25;
 const LEAST_BYTES: f64 = 8e6;
@@ -35,17 +35,19 @@ pub(crate) struct ProgramPair<'a> {
     pub after: &'a Program,
     /// The latest of the runs in `after`.
     pub latest: &'a RunMetrics,
+    /// The runs before and after, if the nth of each were made together.
+    pub pairs: Option<[&'a [RunMetrics]; 2]>,
     pub paths: Vec<PathChange>,
     pub rules: &'a Rules,
 }
 
 impl ProgramPair<'_> {
     /// A test for a family of comparisons, each given by its metric and its value in the baseline. The metrics of whole
-    /// runs are one family, and paths and regions the other. Each gets half of the allowed false alarms, so that many
-    /// paths do not make the first less sensitive. An exact count cannot raise a false alarm, and takes no share.
+    /// runs are one family, paths and regions another, and functions the third. Each gets a third of the allowed false
+    /// alarms, so that many paths do not make the first less sensitive. An exact count takes no share.
     pub fn t_test(&self, family: impl Iterator<Item = (Metric, Value)>) -> TTest {
         let varying = family.filter(|(metric, before)| !(metric.is_count() && before.is_exact())).count();
-        TTest::new([self.before.runs.get(), self.after.runs.get()], self.rules.noise.false_alarms.0 / 2.0, varying)
+        TTest::new([self.before.runs.get(), self.after.runs.get()], self.rules.noise.false_alarms.0 / 3.0, varying)
     }
 
     /// Whether the time of a path or a region is a large enough part of the run to be judged.
@@ -90,7 +92,9 @@ impl ProgramPair<'_> {
         // A job that has come to bind its threads to fewer cores cannot blame the machine.
         let has_fewer_cores = self.both_have(Metric::Cores) && self.rise(Metric::Cores) < 0.0;
         let own = if has_fewer_cores { self.after.get(Metric::BindingSeconds).mean.min(rise.max(0.0)) } else { 0.0 };
-        (rise - own) * self.delay_factor()
+        // Nor can one whose own threads have kept its cores busy.
+        let spare = self.after.metrics.get(&Metric::SpareCoreSeconds).map_or(f64::INFINITY, |spare| spare.mean);
+        (rise - own).min(spare) * self.delay_factor()
     }
 
     fn delay_factor(&self) -> f64 {
@@ -121,16 +125,23 @@ impl ProgramPair<'_> {
         Tolerance { threshold, noise: self.speed_noise() * seconds + LEAST_SECONDS / 8.0, ..Tolerance::default() }
     }
 
-    /// The tolerance of a wall-clock time, which a delay on any rank lengthens.
-    pub fn wall_time(&self, seconds: f64) -> Tolerance {
-        let (delay, noise) = (self.delay(), self.own_time(self.seconds()).noise + LEAST_SECONDS / 4.0);
-        Tolerance { noise, explained_loss: delay.max(0.0), explained_gain: (-delay).max(0.0), ..self.own_time(seconds) }
+    /// The tolerance of a wall-clock time, which a delay on any rank lengthens. Any part of a run may absorb the noise of
+    /// the whole, so its threshold is that of the whole too.
+    pub fn wall_time(&self) -> Tolerance {
+        let (delay, own) = (self.delay(), self.own_time(self.seconds()));
+        Tolerance {
+            noise: own.noise + LEAST_SECONDS / 4.0,
+            explained_loss: delay.max(0.0),
+            explained_gain: (-delay).max(0.0),
+            doubtful: delay.abs(),
+            ..own
+        }
     }
 
     /// The tolerance of a region's time. The share `in_calls` of that time absorbs the noise of the whole run.
     pub fn region_time(&self, seconds: f64, in_calls: f64) -> Tolerance {
-        let wall = self.wall_time(seconds.max(self.seconds() / 10.0));
-        Tolerance { noise: self.own_time(seconds).noise.max(in_calls.min(1.0) * wall.noise), ..wall }
+        let (wall, own) = (self.wall_time(), self.own_time(seconds.max(self.seconds() * in_calls.clamp(0.1, 1.0))));
+        Tolerance { threshold: own.threshold, noise: own.noise, ..wall }
     }
 
     /// The tolerance of lock waiting that was `share` of the baseline's run time. Preempted holders multiply it.
@@ -140,7 +151,7 @@ impl ProgramPair<'_> {
             threshold: self.rules.thresholds.lock_share.0.max(self.rules.thresholds.time.0 * share).max(least),
             noise: 0.015 + 0.15 * share,
             explained_loss: if self.is_busier() { share } else { 0.0 },
-            explained_gain: 0.0,
+            ..Tolerance::default()
         }
     }
 
@@ -178,6 +189,7 @@ impl ProgramPair<'_> {
             noise: scale * noise.max(LEAST_SECONDS / 8.0 / seconds),
             explained_loss: fall(delay.max(0.0) / seconds),
             explained_gain: fall((-delay).max(0.0) / seconds),
+            doubtful: fall(delay.abs() / seconds),
         }
     }
 
@@ -185,6 +197,8 @@ impl ProgramPair<'_> {
         let thresholds = &self.rules.thresholds;
         // What is small beside the run may double without harm.
         let part = |share: f64| before.max(share * self.idle_seconds());
+        let threshold = least_change(metric, before, self.seconds(), self.rules);
+        let fixed = |noise: f64| Tolerance { threshold, noise: noise * before, ..Tolerance::default() };
         // A share also rises when the rest gets faster. This is its rise in the baseline's run time.
         let in_time = after * self.after.get(Metric::RunSeconds).mean / self.seconds() - before;
         match metric {
@@ -193,14 +207,14 @@ impl ProgramPair<'_> {
             Metric::StartupSeconds => {
                 // Waits for a core are not timed during start-up, so it is assumed to have been delayed as much as the
                 // rest.
-                let (wall, scale) = (self.wall_time(part(0.5)), (before / self.seconds()).max(1.0));
-                Tolerance {
-                    threshold: wall.threshold.max(LEAST_STARTUP_SECONDS),
-                    noise: wall.noise.max(self.own_time(before).noise),
-                    explained_loss: wall.explained_loss * scale,
-                    explained_gain: wall.explained_gain * scale,
-                }
+                let wall = self.wall_time().times((before / self.seconds()).max(1.0));
+                Tolerance { threshold: wall.threshold.max(LEAST_STARTUP_SECONDS), ..wall }
             }
+            Metric::SystemSeconds => self.own_time(self.before.get(Metric::ComputeSeconds).mean.max(part(0.25))),
+            // These are summed over a rank's threads.
+            Metric::IoSeconds | Metric::OpenMpSeconds => self
+                .wall_time()
+                .times((self.before.get(Metric::ComputeSeconds).mean.max(before) / self.seconds()).max(1.0)),
             Metric::LoadBalance | Metric::WallBalance | Metric::InstructionBalance => {
                 // The same few milliseconds of imbalance are a larger share of less work.
                 let [old, new] = [self.before, self.after].map(|side| slowest_rank(side, metric).mean);
@@ -211,30 +225,15 @@ impl ProgramPair<'_> {
                 tolerance
             }
             Metric::MpiShare => {
-                let (wall, seconds) = (self.wall_time(0.0), self.seconds());
-                let tolerance = Tolerance {
-                    threshold: thresholds.mpi_share.0.max(wall.threshold / seconds),
-                    noise: wall.noise / seconds,
-                    explained_loss: wall.explained_loss / seconds,
-                    explained_gain: wall.explained_gain / seconds,
-                };
+                let (wall, seconds) = (self.wall_time().times(1.0 / self.seconds()), self.seconds());
+                let tolerance = Tolerance { threshold: thresholds.mpi_share.0.max(wall.threshold), ..wall };
                 tolerance.confirmed_by(after - before, &[in_time, self.shown_in_run_time() / seconds])
             }
             Metric::LockShare => self.lock_waiting(before).confirmed_by(after - before, &[in_time]),
-            Metric::Instructions | Metric::UserInstructions => Tolerance {
-                threshold: thresholds.instructions.0 * before,
-                noise: self.instruction_noise() * before,
-                ..Tolerance::default()
-            },
-            Metric::MaxRssBytes => {
-                let threshold = (thresholds.memory.0 * before).max(LEAST_BYTES);
-                Tolerance { threshold, noise: 0.015 * before, ..Tolerance::default() }
-            }
-            Metric::FileBytesRead | Metric::FileBytesWritten | Metric::FileOperations => {
-                let least = if metric == Metric::FileOperations { LEAST_FILE_OPERATIONS } else { LEAST_FILE_BYTES };
-                Tolerance { threshold: (thresholds.files.0 * before).max(least), ..Tolerance::default() }
-            }
-            _ => self.wall_time(part(0.5)),
+            Metric::Instructions | Metric::UserInstructions => fixed(self.instruction_noise()),
+            Metric::MaxRssBytes => fixed(0.015),
+            Metric::FileBytesRead | Metric::FileBytesWritten | Metric::FileOperations => fixed(0.0),
+            _ => self.wall_time(),
         }
     }
 
@@ -246,6 +245,25 @@ impl ProgramPair<'_> {
     /// `waits`.
     pub fn doubt_few_waits(&self, comparison: Comparison, waits: f64) -> Comparison {
         if waits < 10.0 { self.doubt_if_busier(comparison) } else { comparison }
+    }
+}
+
+/// The smallest change that matters in a metric at this level, in a run of this length.
+pub(crate) fn least_change(metric: Metric, level: f64, run_seconds: f64, rules: &Rules) -> f64 {
+    let thresholds = &rules.thresholds;
+    match metric {
+        Metric::Instructions | Metric::UserInstructions => thresholds.instructions.0 * level,
+        Metric::MaxRssBytes => (thresholds.memory.0 * level).max(LEAST_BYTES),
+        Metric::FileBytesRead | Metric::FileBytesWritten => (thresholds.files.0 * level).max(LEAST_FILE_BYTES),
+        Metric::FileOperations => (thresholds.files.0 * level).max(LEAST_FILE_OPERATIONS),
+        Metric::MpiShare => thresholds.mpi_share.0,
+        Metric::LockShare => thresholds.lock_share.0,
+        Metric::StartupSeconds => (thresholds.time.0 * level.max(run_seconds)).max(LEAST_STARTUP_SECONDS),
+        Metric::ComputeSeconds => (thresholds.time.0 * level.max(run_seconds / 4.0)).max(LEAST_SECONDS),
+        Metric::RunSeconds => (thresholds.time.0 * level).max(LEAST_SECONDS),
+        _ if metric.is_balance() => thresholds.imbalance.0 / 2.0,
+        _ if metric.is_count() => thresholds.varying_counts.0 * level,
+        _ => (thresholds.time.0 * level.max(run_seconds)).max(LEAST_SECONDS),
     }
 }
 

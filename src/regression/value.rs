@@ -38,6 +38,14 @@ impl Value {
         self.min == self.max
     }
 
+    pub fn as_count(self) -> Result<Self, String> {
+        if self.is_exact() && self.mean.fract() != 0.0 {
+            Err(format!("expected a whole count, found {}", self.mean))
+        } else {
+            Ok(self)
+        }
+    }
+
     pub fn is_zero(&self) -> bool {
         self.max == 0.0
     }
@@ -55,6 +63,11 @@ impl Value {
     pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
         Self { mean: change(self.mean), sd: change(self.sd), min: change(self.min), max: change(self.max) }
     }
+}
+
+/// Reads a count. One that never varied is compared exactly, so a fraction would fail every check.
+pub(crate) fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
+    Value::deserialize(from)?.as_count().map_err(Error::custom)
 }
 
 /// Rounds to four digits, or to a whole number if that has more, so that counts stay exact.

@@ -27,6 +27,8 @@ pub struct CheckResult {
     pub notes: Vec<Remark>,
     /// Sorted by verdict, the worst first.
     pub programs: Vec<ProgramResult>,
+    /// True if the runs were held against those of another command, and not against a baseline.
+    pub is_paired: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,12 +54,18 @@ pub struct Comparison {
     pub path: Option<Vec<String>>,
     /// The name of one of the program's own regions, or a budget's pattern.
     pub region: Option<String>,
+    /// The kind of a new MPI error.
+    pub error: Option<String>,
     pub verdict: Verdict,
     /// `before` and `after` are means over the runs. Only a budget can lack one.
     pub before: Option<f64>,
     pub after: Option<f64>,
     /// The value beyond which the metric has regressed.
     pub limit: Option<f64>,
+    /// If it is inconclusive: the smallest change for the worse that these runs could have shown.
+    pub detectable: Option<f64>,
+    /// True if it is inconclusive only because a loss cannot be ruled out.
+    pub is_within_threshold: bool,
     /// True for a count that never varied in the baseline.
     pub exact: bool,
     pub budget: bool,

@@ -3,7 +3,7 @@
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::errors::{Mistake, MpiError, Side};
-use ranktrace_hang::{Communicator, Death, Ending, RunState, SCHEMA};
+use ranktrace_hang::{Communicator, Death, Ending, FirstDead, RunState, SCHEMA, Status};
 use ranktrace_model::ANY_TAG;
 use ranktrace_model::datatype::{Datatypes, Reduction};
 use ranktrace_model::function::Kind;
@@ -14,7 +14,7 @@ use crate::lists::{beyond, capitalized, name_ranks};
 use crate::object::{object, pretty};
 use crate::places::call_path;
 use crate::terminal::{joined, paragraph};
-use crate::units::{count, counted, percent};
+use crate::units::{count, counted, percent, time};
 
 /// The most errors that a report shows.
 const MAX_IN_REPORT: usize = 5;
@@ -75,6 +75,16 @@ pub(crate) fn death(death: &Death, ranks: &[u32]) -> String {
         Ending::ExitInCall => format!("{who} exited inside {call}, as MPI does when it finds an error."),
         Ending::NoFinalize => format!("{who} exited without calling MPI_Finalize.{after}"),
     }
+}
+
+pub(crate) fn first_dead(status: &Status) -> Option<String> {
+    let FirstDead { ranks, later, lead_seconds } = status.first_dead.as_ref()?;
+    let lead = lead_seconds.map(|lead| format!(", {} before any other", time(lead))).unwrap_or_default();
+    Some(format!(
+        "{} died first{lead}. The launcher then ended {}.",
+        capitalized(&name_ranks(ranks)),
+        name_ranks(later)
+    ))
 }
 
 fn held(held: Held, number: u64) -> String {
@@ -262,7 +272,7 @@ fn limits(Report { run, .. }: &Report) -> Vec<String> {
 pub fn text(report: &Report) -> String {
     let none =
         (!report.errors.iter().any(|it| !it.is_warning())).then(|| vec!["The trace shows no MPI error.".to_owned()]);
-    let first = crate::status::first_dead(&report.status).map(|sentence| vec![paragraph("", &sentence)]);
+    let first = first_dead(&report.status).map(|sentence| vec![paragraph("", &sentence)]);
     let limits = limits(report).iter().map(|limit| paragraph("", limit)).collect();
     joined(chain!(none, report.errors.iter().map(|error| lines(error).collect()), first, [limits]))
 }

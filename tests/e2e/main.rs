@@ -54,6 +54,7 @@ mod survival;
 mod sweep;
 mod thread_waits;
 mod threads;
+mod trends;
 mod usage;
 mod view;
 mod waits;

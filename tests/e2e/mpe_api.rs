@@ -40,7 +40,8 @@ fn facts(trace: &Trace) -> BTreeMap<&'static str, BTreeSet<String>> {
                     "color": def.color.to_str(), "name": def.name.to_str(), "format": def.format.to_str()});
                 definitions.extend([def.start_event, def.end_event].map(|event| (event, ("state_defs", fact.clone()))));
             }
-            Body::EventDef(def) => {
+            // The readings of counters are ours.
+            Body::EventDef(def) if def.event < 1 << 29 => {
                 let fact = json!({"event": def.event, "color": def.color.to_str(), "name": def.name.to_str(),
                     "format": def.format.to_str()});
                 definitions.insert(def.event, ("event_defs", fact));

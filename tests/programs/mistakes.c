@@ -128,7 +128,8 @@ static void windows(void) {
   for (int step = 0; step < 50; step++) {
     MPI_Win window;
     void *memory;
-    MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &memory, &window); /* windows */
+    /* UCX aborts in MPI_Finalize if a window's memory is still registered, so these have none. */
+    MPI_Win_allocate(0, 1, MPI_INFO_NULL, WORLD, &memory, &window); /* windows */
     if (right) MPI_Win_free(&window);
   }
 }
@@ -206,13 +207,14 @@ static void callback(void) {
 }
 
 /* In all that follow, rank 1 dies while rank 0 waits for it. The third step is the wrong one. */
-#define DIES(name, call)                          \
-  static void name(void) {                        \
+#define DIES(name, ...)                            \
+  static void name(void) {                         \
+    MPI_Barrier(WORLD);                            \
     for (int step = 0; step < 3 && rank; step++) { \
-      int wrong = step == 2 && !right;            \
-      call;                                       \
-    }                                             \
-    MPI_Barrier(WORLD);                           \
+      int wrong = step == 2 && !right;             \
+      __VA_ARGS__;                                 \
+    }                                              \
+    MPI_Barrier(WORLD);                            \
   }
 static void send(void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
   MPI_Isend(data, count, type, to, tag, comm, &request); /* bad_rank bad_count bad_tag null_comm null_type null_buffer */

@@ -19,12 +19,13 @@ fn json_has_the_promised_keys() {
                "system_seconds": null, "cpu_ratio": null, "max_rss_bytes": null, "minor_faults": null,
                "major_faults": null, "voluntary_switches": null, "involuntary_switches": null,
                "messages_sent": traffic[0], "bytes_sent": traffic[1], "messages_received": traffic[2],
-               "bytes_received": traffic[3], "unseen_bytes_read": null, "unseen_bytes_written": null})
+               "bytes_received": traffic[3], "unseen_bytes_read": null, "unseen_bytes_written": null,
+               "missed_cache": null})
     };
     let stay = |region: &str, seconds| json!({"rank": 0, "thread": 0, "region": region, "path": [], "after_path": [], "seconds": seconds});
     let expected = json!({
         "schema": 1,
-        "findings": [], "stuck": [], "waits": [], "causes": [],
+        "errors": [], "stack_counts": [], "findings": [], "stuck": [], "waits": [], "causes": [],
         // Ranks 0 and 1 are outside MPI for 999 and 998 of 1000 us.
         "efficiency": {"parallel": 0.9985, "load_balance": 0.9994995, "communication": 0.999, "serialisation": 1.0,
                        "transfer": 0.999, "seconds": 0.001, "mpi_seconds": 3e-6, "unexplained_seconds": 3e-6,

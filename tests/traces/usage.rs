@@ -357,7 +357,8 @@ fn a_merged_file_keeps_counts_and_only_a_format_that_fits_them() {
         let directory = trace(&[app]);
         let text = listed(&merged(&only_run(&directory), &directory, "merged"));
         assert!(text.contains(&format!("name=\"MPI_Send\" format={:?}", if kept { format } else { "" })), "{text}");
-        assert!(text.contains("counts=5,6,7,8") && text.contains("samples=100 lost=0 cycles=2800000000"), "{text}");
+        assert_eq!(text.contains("returned cycles=5"), kept, "{text}");
+        assert!(text.contains("samples=100 lost=0 cycles=2800000000"), "{text}");
     }
 }
 

@@ -11,7 +11,7 @@ use ranktrace_trace::matching::{End, WaitKind};
 
 use super::messages::Call;
 
-const BATCH: usize = 1 << 15;
+const BATCH: usize = 1 << 10;
 
 /// A call cannot return until another rank has come to the call with the number `reached`.
 #[derive(Clone, Copy)]

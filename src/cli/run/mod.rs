@@ -30,6 +30,7 @@ use ranktrace_trace::{Catalog, Member, Run, recovery};
 
 use crate::console::{self, Bar};
 use crate::exit_status::HUNG;
+use crate::repeats::EMPTY_RUN;
 use crate::selection::Selection;
 use crate::{library, lock};
 use directory::{Directory, DirectoryState};
@@ -72,7 +73,7 @@ pub struct Arguments {
     #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
     probes: Option<settings::Probes>,
     /// Events by the names of `perf list` or as raw codes, with commas, or none [default: cycles, instructions, cache
-    /// and branch references and misses, task-clock, page-faults]
+    /// references and misses, branch-misses, task-clock, page-faults]
     #[arg(long, value_name = "LIST")]
     counters: Option<String>,
     /// When counters are read: flush, or calls for exact figures per region, which slows every call [default: flush]
@@ -153,6 +154,12 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
         let (directory, started) = (Directory::open(path).with_context(|| unusable(named))?, Instant::now());
         let watchdog = |limit| Watchdog::new(limit, launcher::is_among(&arguments.command));
         let watchdog = arguments.hang_timeout.map(watchdog).transpose()?;
+        // It is made first, so that it also stays if the command cannot be started or we are killed.
+        let mark = path.join(EMPTY_RUN);
+        if directory.has_older() {
+            let _ =
+                fs::write(&mark, "The traces here are older than the latest `ranktrace run`, which has added none.\n");
+        }
         let watch = SignalWatch::start(path);
         let pid = command.spawn().map_err(|error| cannot_start(command.get_program(), error))?.id();
         let read_trace = || written_by(pid, &directory);
@@ -182,6 +189,10 @@ fn repeat(arguments: &Arguments, command: &mut Command, path: &Path, named: &Pat
             recovery::fold(&file).err()
         }));
         let ours = read_trace();
+        // A shell or a launcher leaves a trace of its own, also if the program has not run.
+        if ours.runs.iter().flat_map(|run| &run.members).any(|member| !member.header.is_bare || status == 0) {
+            let _ = fs::remove_file(mark);
+        }
         let places = places(&directory, &ours, path, named);
         if hung {
             let place = if places.is_empty() { String::new() } else { format!(". Its trace is in {}", list(&places)) };

@@ -83,7 +83,7 @@ fn time(pair: &ProgramPair, t_test: &TTest, (old, new): &PathChange, function_ri
     let (before, rise) = (old.seconds.mean, new.seconds.mean - old.seconds.mean);
     let compare = |tolerance| t_test.compare(Metric::Seconds, old.seconds, new.seconds, tolerance);
     if !is_lock(new.function) {
-        let tolerance = pair.wall_time(before.max(pair.seconds() / 2.0));
+        let tolerance = pair.wall_time();
         return pair.doubt_if_busier(compare(tolerance.confirmed_by(rise, &[function_rise, pair.shown_in_run_time()])));
     }
     // Waiting that keeps its share of a longer run is not a regression of its own.
@@ -93,7 +93,7 @@ fn time(pair: &ProgramPair, t_test: &TTest, (old, new): &PathChange, function_ri
         threshold: of_share.threshold * seconds,
         noise: of_share.noise * seconds,
         explained_loss: (of_share.explained_loss + share) * seconds - before,
-        explained_gain: 0.0,
+        ..Tolerance::default()
     };
     pair.doubt_few_waits(compare(tolerance.confirmed_by(rise, &[function_rise])), new.count.mean - old.count.mean)
 }

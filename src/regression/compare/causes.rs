@@ -30,8 +30,23 @@ pub(super) fn of(pair: &ProgramPair, metric: Metric) -> Vec<Growth> {
         Metric::MpiShare => [in_mpi(), None],
         Metric::LockShare => [call(Metric::Seconds, |row| is_lock(row.function)), None],
         Metric::BlockedSeconds => [region(), None],
-        Metric::MaxRssBytes | Metric::StartupSeconds => [None, None],
-        Metric::FileBytesRead | Metric::FileBytesWritten | Metric::FileOperations => [None, None],
+        Metric::StartupSeconds | Metric::OpenMpSeconds => [None, None],
+        Metric::MaxRssBytes
+        | Metric::FileBytesRead
+        | Metric::FileBytesWritten
+        | Metric::FileOperations
+        | Metric::IoSeconds => {
+            let [old, new] = [pair.before, pair.after].map(|side| side.origins.get(&metric));
+            let before = |name| old.and_then(|old| old.get(name)).map_or(0.0, |amount: &Amount| amount.0);
+            let growths = new.into_iter().flatten().map(|(name, after)| Growth {
+                metric,
+                function: Some(name.clone()),
+                before: before(name),
+                after: after.0,
+                ..Growth::default()
+            });
+            [most(growths), None]
+        }
         Metric::Messages | Metric::MessagePairs => [sends(Metric::Count), None],
         Metric::MessageBytes | Metric::BusiestSenderBytes => [sends(Metric::Bytes), None],
         _ => [function(), region()],

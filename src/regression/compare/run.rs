@@ -7,16 +7,11 @@ use crate::program::Program;
 use crate::remark::{Rationale, Remark};
 use crate::t_test::TTest;
 use crate::tolerance::{ProgramPair, slowest_rank};
+use crate::value::Value;
 use crate::verdict::{Comparison, Verdict};
 
 fn is_judged(pair: &ProgramPair, metric: Metric) -> bool {
-    match metric {
-        Metric::PreemptedSeconds | Metric::Cores | Metric::BindingSeconds => false,
-        // These wall-clock metrics are judged only where a better metric is missing.
-        Metric::OutsideMpiSeconds if pair.both_have(Metric::ComputeSeconds) => false,
-        Metric::WallBalance if pair.both_have(Metric::LoadBalance) => false,
-        _ => !pair.rules.ignore.metrics.contains(&metric),
-    }
+    metric.is_judged(|other| pair.both_have(other)) && !pair.rules.ignore.metrics.contains(&metric)
 }
 
 pub(super) fn compare(pair: &ProgramPair, notes: &mut Vec<Remark>) -> Vec<Comparison> {
@@ -42,7 +37,7 @@ fn compare_metric(pair: &ProgramPair, t_test: &TTest, metric: Metric) -> Compari
     let tolerance = pair.tolerance(metric, before.mean, after.mean);
     let mut comparison = match metric.is_count() {
         true => t_test.compare_counts(metric, before, after, &pair.rules.thresholds),
-        false => t_test.compare(metric, before, after, tolerance),
+        false => t_test.with_pairs(differences(pair, metric)).compare(metric, before, after, tolerance),
     };
     comparison = match metric {
         Metric::LockShare => pair.doubt_few_waits(comparison, lock_waits(pair.after) - lock_waits(pair.before)),
@@ -50,10 +45,6 @@ fn compare_metric(pair: &ProgramPair, t_test: &TTest, metric: Metric) -> Compari
         _ if metric.is_wall_clock() => pair.doubt_if_busier(comparison),
         _ => comparison,
     };
-    if comparison.verdict == Verdict::Pass && pair.is_busier() && metric.is_wall_clock() {
-        let worse = if metric.is_balance() { before.mean - after.mean } else { after.mean - before.mean };
-        comparison.reason = (worse > tolerance.threshold).then_some(Rationale::PassedForBusyCores);
-    }
     if metric == Metric::MpiShare {
         comparison.limit = comparison.limit.map(|limit| limit.min(1.0));
     }
@@ -62,15 +53,25 @@ fn compare_metric(pair: &ProgramPair, t_test: &TTest, metric: Metric) -> Compari
         let factor = slowest_rank(pair.after, metric).mean / slowest_rank(pair.before, metric).min;
         if comparison.verdict == Verdict::Improved && factor > 0.97 {
             (comparison.verdict, comparison.reason) = (Verdict::Pass, Some(Rationale::SlowestRankNoFaster));
-        } else if factor < 1.03 {
+        } else if factor < 1.03 && !comparison.is_within_threshold {
             comparison = comparison.doubt(Rationale::SlowestRankNoSlower);
         }
     }
-    if comparison.verdict > Verdict::Improved {
+    if comparison.verdict > Verdict::Improved && !comparison.is_within_threshold {
         comparison.rank = pair.latest.top_ranks.get(&metric).copied();
         comparison.causes = causes::of(pair, metric);
     }
     comparison
+}
+
+/// A drift of the machine's speed is in both runs of a pair, and so not in their differences.
+fn differences(pair: &ProgramPair, metric: Metric) -> Option<Value> {
+    let [old, new] = pair.pairs?;
+    old.iter()
+        .zip(new)
+        .map(|(old, new)| Some(new.get(metric)? - old.get(metric)?))
+        .collect::<Option<Vec<_>>>()
+        .map(Value::of)
 }
 
 /// How many acquisitions of a lock had to wait.

@@ -179,7 +179,12 @@ fn counts(diff: &Diff) -> Vec<String> {
 }
 
 fn metrics(diff: &Diff) -> Vec<String> {
-    let shown = diff.metrics.iter().filter(|one| one.before.unwrap_or(0.0) + one.after.unwrap_or(0.0) > 0.0);
+    let is_helper = |metric| matches!(metric, Metric::SpareCoreSeconds | Metric::WorkSeconds);
+    let shown = diff
+        .metrics
+        .iter()
+        .filter(|one| !is_helper(one.metric))
+        .filter(|one| one.before.unwrap_or(0.0) + one.after.unwrap_or(0.0) > 0.0);
     let rows = shown.map(|one| {
         let [before, after] = [one.before, one.after].map(|value| amount(one.metric, value));
         vec![words::label(one.metric).to_owned(), before, after, change(one.metric, one.before, one.after)]

@@ -10,7 +10,7 @@ use crate::object::{object, pretty};
 
 const SCHEMA: u32 = 1;
 
-pub fn check_json(CheckResult { verdict, errors, notes, programs }: &CheckResult) -> serde_json::Result<String> {
+pub fn check_json(CheckResult { verdict, errors, notes, programs, .. }: &CheckResult) -> serde_json::Result<String> {
     let (errors, notes, programs) = (texts(errors), texts(notes), programs.iter().map(program).collect_vec());
     pretty(&object! { schema: SCHEMA, verdict, errors, notes, programs })
 }
@@ -26,6 +26,7 @@ fn comparison(one: &Comparison) -> impl Serialize {
     object! {
         figure: one.metric, function, path, region, verdict, before, after, limit, exact, budget, runs_needed,
         reason: one.reason.map(rationale), rank: one.rank, causes: &one.causes,
+        detectable: one.detectable, error: &one.error,
     }
 }
 

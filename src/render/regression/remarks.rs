@@ -11,6 +11,17 @@ pub fn remark_text(remark: &Remark) -> String {
     let text = match remark {
         IncompleteRun(number, flaw) => &format!("Run {number} is incomplete: {}.", flaw_text(flaw)),
         UnreadableFiles(files) => &format!("Unreadable trace files: {files}."),
+        LatestRunEmpty => {
+            "The latest `ranktrace run` into the directory has recorded nothing, so its traces are stale."
+        }
+        ErrorsOnlyListed(kinds) => &format!(
+            "These runs have MPI errors: {}. The baseline is too old to know of any, so they fail no check. \
+             `ranktrace errors` describes them.",
+            kinds.join(", ")
+        ),
+        IgnoreFitsNothing(key, patterns) => {
+            &format!("Some patterns under `ignore.{key}` in the rules fit nothing ({patterns}).")
+        }
         AllProgramsIgnored => "The rules ignore every program, so nothing was compared.",
         NotInTrace => "It is in the baseline, but the trace has no run of it.",
         MpiOnlyInBaseline => {
@@ -64,7 +75,7 @@ pub fn remark_text(remark: &Remark) -> String {
             metrics.iter().copied().map(label).join(", ")
         ),
         WaitForCoresDiffers { is_longer } => &format!(
-            "These runs waited {} for cores than the baseline's, so a slowdown that shows only by the clock may pass.",
+            "These runs waited {} for cores than the baseline's, so times by the clock say little.",
             if *is_longer { "longer" } else { "less" }
         ),
     };
@@ -101,9 +112,12 @@ pub(super) fn rationale(reason: Rationale) -> &'static str {
             "It never varied in the baseline, but it varies between these runs. If the earlier ones are of other code \
              or input, trace into a fresh directory. If not, a baseline of more runs would learn by how much."
         }
-        PassedForBusyCores => "It is past its threshold, but these runs waited longer for cores.",
+        ShareGrewAlone => {
+            "Its share has grown, but the time has not. Either the rest is faster, or work has moved here, \
+             or this machine is faster than the baseline's."
+        }
         DoubtedForBusyCores => {
-            "The cores were shared more than in the baseline. One run on idle cores would settle it."
+            "Other work took the cores, here or in the baseline. Runs on idle cores would settle it."
         }
         SlowestRankNoFaster => "The slowest rank is no faster than before.",
         SlowestRankNoSlower => {

@@ -24,6 +24,13 @@ fn label_and_unit(metric: Metric) -> (&'static str, Unit) {
         Metric::Count => ("calls", Unit::Count),
         Metric::Bytes => ("bytes", Unit::Bytes),
         Metric::Seconds => ("time", Unit::Seconds),
+        Metric::MpiErrors => ("MPI errors", Unit::Count),
+        Metric::FunctionShare => ("share of the work", Unit::Share),
+        Metric::SystemSeconds => ("time in the kernel", Unit::Seconds),
+        Metric::IoSeconds => ("time in file I/O", Unit::Seconds),
+        Metric::OpenMpSeconds => ("waiting in OpenMP", Unit::Seconds),
+        Metric::SpareCoreSeconds => ("time of spare cores", Unit::Seconds),
+        Metric::WorkSeconds => ("work of all threads", Unit::Seconds),
         Metric::RunSeconds => ("run time", Unit::Seconds),
         Metric::StartupSeconds => ("start-up", Unit::Seconds),
         Metric::ComputeSeconds => ("computation", Unit::Seconds),
@@ -116,10 +123,14 @@ pub(super) fn heading(program: &ProgramResult, quote: Quote) -> String {
 /// What was compared, without its path.
 pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
     let label = label(comparison.metric);
-    let of = if comparison.metric == Metric::Seconds { "in" } else { "of" };
+    let of = if comparison.metric >= Metric::Seconds { "in" } else { "of" };
     let subject = match (&comparison.region, &comparison.function) {
         (Some(name), _) if comparison.metric == Metric::Count => format!("entries into region {}", quote(name)),
         (Some(name), _) => format!("{label} {of} region {}", quote(name)),
+        (None, name) if comparison.error.is_some() => {
+            let place = name.as_ref().map(|name| format!(" in {}", quote(name))).unwrap_or_default();
+            format!("the MPI error {}{place}", comparison.error.iter().format(""))
+        }
         (None, Some(name)) => format!("{label} {of} {}", quote(name)),
         (None, None) => label.to_owned(),
     };
@@ -129,6 +140,9 @@ pub(super) fn subject(comparison: &Comparison, quote: Quote) -> String {
 /// The values before and after, and the limit.
 pub(super) fn movement(comparison: &Comparison) -> String {
     let &Comparison { metric, before, after, limit, .. } = comparison;
+    if comparison.error.is_some() {
+        return "which is new. `ranktrace errors` describes it.".to_owned();
+    }
     let mut text = format!("{} -> {}", amount(metric, before), amount(metric, after));
     let change = change(metric, before, after);
     if !change.is_empty() {
@@ -148,15 +162,28 @@ pub(super) fn details(comparison: &Comparison, baseline_runs: u32, quote: Quote)
     lines.extend(comparison.rank.map(|rank| format!("Rank {rank} has the most.")));
     lines.extend(comparison.causes.iter().map(|one| cause(one, quote)));
     lines.extend(comparison.reason.map(|reason| rationale(reason).to_owned()));
-    lines.extend(comparison.runs_needed.map(|runs| format!("Within the noise. {}", settle(runs, baseline_runs))));
+    lines.extend(comparison.runs_needed.map(|runs| {
+        let least = detectable(comparison)
+            .map(|least| format!("These runs could only have shown a change of {least} or more. "));
+        least.unwrap_or_default() + &settle(runs, baseline_runs)
+    }));
     lines
+}
+
+/// The smallest change for the worse that the runs could have shown.
+fn detectable(&Comparison { metric, detectable, before, .. }: &Comparison) -> Option<String> {
+    Some(match (label_and_unit(metric).1, detectable?, before?) {
+        (Unit::Share, least, _) => format!("{:.1} points", 100.0 * least),
+        (_, least, before) if least < before => format!("{:.0}%", 100.0 * least / before),
+        (_, least, _) => amount(metric, Some(least)),
+    })
 }
 
 fn settle(runs: u32, baseline_runs: u32) -> String {
     format!("About {runs} runs{} would settle it.", if runs > baseline_runs { ", in the baseline too," } else { "" })
 }
 
-fn cause(cause: &Growth, quote: Quote) -> String {
+pub(super) fn cause(cause: &Growth, quote: Quote) -> String {
     let function = cause.function.iter().cloned();
     let place = match (&cause.region, &cause.path) {
         (Some(region), _) => region.clone(),
@@ -166,9 +193,14 @@ fn cause(cause: &Growth, quote: Quote) -> String {
     format!("{before} -> {after} in {}", quote(&place))
 }
 
-/// The comparisons that did not simply pass, the worst first.
+/// The comparisons that did not simply pass, the worst first. Noise leaves many in doubt at once, so of those only the
+/// ones that have moved are listed, or else the run time.
 pub(super) fn findings(program: &ProgramResult) -> Vec<&Comparison> {
-    program.comparisons.iter().filter(|comparison| comparison.verdict != Verdict::Pass).collect()
+    let (clear, vague): (Vec<_>, Vec<_>) =
+        program.comparisons.iter().filter(|one| one.verdict != Verdict::Pass).partition(|one| !one.is_within_threshold);
+    let example = vague.iter().find(|one| one.metric == Metric::RunSeconds).or(vague.first()).copied();
+    let needs_example = clear.iter().all(|one| one.verdict == Verdict::Improved);
+    example.filter(|_| needs_example).into_iter().chain(clear).collect()
 }
 
 pub(super) const COLUMNS: [&str; 6] = ["figure", "before", "after", "change", "limit", "verdict"];
@@ -176,13 +208,13 @@ pub(super) const COLUMNS: [&str; 6] = ["figure", "before", "after", "change", "l
 /// The table of the whole run's metrics, which holds no names from the trace. Those that are 0 on both sides are left
 /// out.
 pub(super) fn metric_rows(program: &ProgramResult) -> Vec<Vec<String>> {
-    let metrics = program.comparisons.iter().filter(|one| !one.budget && !one.metric.is_of_path());
+    let metrics = program.comparisons.iter().filter(|one| !one.budget && !one.metric.is_of_part());
     let metrics = metrics.filter(|one| one.before != Some(0.0) || one.after != Some(0.0));
     let rows = metrics.sorted_by_key(|one| one.metric).map(|one| {
         let &Comparison { metric, before, after, limit, .. } = one;
         let limit = if one.exact && limit == before { "exact".to_owned() } else { amount(metric, limit) };
         let [old, new] = [before, after].map(|value| amount(metric, value));
-        let excuse = if one.reason == Some(Rationale::PassedForBusyCores) { ": busy cores" } else { "" };
+        let excuse = if one.reason == Some(Rationale::DoubtedForBusyCores) { ": busy cores" } else { "" };
         vec![label(metric).into(), old, new, change(metric, before, after), limit, format!("{}{excuse}", one.verdict)]
     });
     rows.collect()
@@ -211,10 +243,14 @@ pub(super) fn advice(result: &CheckResult, strict: bool) -> Option<String> {
     let findings = || result.programs.iter().flat_map(|program| &program.comparisons);
     Some(match result.verdict {
         Verdict::Pass => return None,
+        Verdict::Improved | Verdict::Regressed if result.is_paired => return None,
         Verdict::Improved => "To keep the gain, accept it with `ranktrace baseline`.".to_owned(),
         Verdict::Inconclusive => {
             let fails = if strict { "It fails because of `--strict`." } else { "It fails only with `--strict`." };
-            needed.map_or(fails.to_owned(), |(runs, has)| format!("{} {fails}", settle(runs, has)))
+            let of_time = findings().filter(|one| one.metric == Metric::RunSeconds).find_map(detectable);
+            let least =
+                of_time.map(|least| format!("The smallest slowdown that these runs could have shown is {least}."));
+            least.into_iter().chain(needed.map(|(runs, has)| settle(runs, has))).chain([fails.to_owned()]).join(" ")
         }
         Verdict::Regressed if findings().all(|one| one.budget || one.verdict != Verdict::Regressed) => {
             "If the change is meant, raise the budget in the rules.".to_owned()

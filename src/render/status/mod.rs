@@ -5,10 +5,10 @@ mod sentences;
 mod table;
 
 use itertools::Itertools;
-use ranktrace_hang::{Activity, Cause, FirstDead, RunState, SCHEMA, Status};
+use ranktrace_hang::{Activity, Cause, RunState, SCHEMA, Status};
 
 use crate::errors;
-use crate::lists::{capitalized, name_ranks};
+use crate::lists::name_ranks;
 use crate::object::{object, pretty};
 use crate::terminal::{fit, paragraph};
 use crate::units::{counted, time};
@@ -56,7 +56,7 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     }
     let near_misses = status.near_misses.iter().take(MAX_NEAR_MISSES);
     lines.extend(near_misses.map(|miss| paragraph("Near miss: ", &sentences::near_miss(miss))));
-    lines.extend(first_dead(status).map(|sentence| paragraph("", &sentence)));
+    lines.extend(errors::first_dead(status).map(|sentence| paragraph("", &sentence)));
     // Beside a cause, those that it does not name are a distraction.
     let awaited = status.awaited.iter().filter(|_| state != RunState::Deadlocked);
     lines.extend(awaited.map(|awaited| paragraph("", &sentences::awaited(awaited, status))));
@@ -65,16 +65,6 @@ pub(crate) fn finding(status: &Status) -> Vec<String> {
     lines.extend(advice.map(|advice| paragraph("", &advice)));
     lines.extend(pointers(status));
     lines
-}
-
-pub(crate) fn first_dead(status: &Status) -> Option<String> {
-    let FirstDead { ranks, later, lead_seconds } = status.first_dead.as_ref()?;
-    let lead = lead_seconds.map(|lead| format!(", {} before any other", duration(lead))).unwrap_or_default();
-    Some(format!(
-        "{} died first{lead}. The launcher then ended {}.",
-        capitalized(&name_ranks(ranks)),
-        name_ranks(later)
-    ))
 }
 
 /// How the first of the ranks that died by themselves did so, and those that are like it.

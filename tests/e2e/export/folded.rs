@@ -23,7 +23,7 @@ fn ns<'a>(rows: impl IntoIterator<Item = &'a Value>) -> u64 {
 
 #[test]
 fn boxes_are_as_wide_as_the_reports_time_or_waiting() {
-    let trace = Job::mpi(Mpi::OpenMpi, 2, "waits.c").trace_only();
+    let trace = Job::mpi(Mpi::OpenMpi, 2, "waits.c").env("RANKTRACE_PROBES", "-io").trace_only();
     let (calls, waits) = (trace.table("calls"), trace.table("waits"));
     assert_eq!(widths(&trace, &[], "all "), [ns(calls)]);
     assert_eq!(widths(&trace, &["--ranks", "1"], "all "), [ns(calls.iter().filter(|row| row["rank"] == 1))]);

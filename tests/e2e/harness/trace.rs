@@ -67,8 +67,11 @@ impl Trace {
             assert_eq!(messages[key], 0, "{key} in {messages}");
         }
         // Some programs make wrong calls on purpose, to see them fail.
-        let is_expected =
-            |error: &&Value| error["warning"] == true || error["text"].as_str().unwrap().contains("returned MPI_ERR");
+        let is_expected = |error: &&Value| {
+            error["warning"] == true
+                || error["kind"] == "truncation"
+                || error["text"].as_str().unwrap().contains("returned MPI_ERR")
+        };
         assert_eq!(self.table("errors").iter().find(|error| !is_expected(error)), None);
         for row in self.table("calls") {
             assert!(row["seconds"].as_f64().unwrap() >= 0.0, "{row}");

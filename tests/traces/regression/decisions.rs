@@ -21,7 +21,21 @@ fn first(outcome: &CheckResult) -> &Comparison {
 fn a_rebuild_more_polls_and_a_busy_machine_are_no_regression() {
     assert_eq!(changed(|job| (job.address, job.polls) = (0x4560, 100_000)), NOTHING);
     assert_eq!(changed(|job| (job.preempted, job.in_mpi) = (400, 300)), NOTHING);
-    assert_eq!(changed(|job| job.work = vec![480, 480]), NOTHING);
+}
+
+#[test]
+fn a_pass_rules_out_twice_the_threshold() {
+    let verdict = |before: u64, after: u64, runs: usize| {
+        let of = |work| job().with(|job| job.work = vec![work; 2]);
+        ruled(&baseline(&five(&of(before), 3)), &vec![of(after); runs], "").verdict
+    };
+    assert_eq!([1, 3].map(|runs| verdict(4000, 4000, runs)), [Verdict::Pass; 2]);
+    assert_eq!([1, 3].map(|runs| verdict(4000, 5000, runs)), [Verdict::Regressed; 2]);
+    assert_ne!(verdict(4000, 4400, 1), Verdict::Pass);
+    // So short a run cannot tell, even where nothing has changed.
+    assert_eq!([400, 500].map(|after| verdict(400, after, 1)), [Verdict::Inconclusive; 2]);
+    let outcome = ruled(&baseline(&[job()]), &[job()], "");
+    assert!(first(&outcome).is_within_threshold && first(&outcome).detectable.unwrap() > 0.04, "{outcome:?}");
 }
 
 #[test]
@@ -127,11 +141,12 @@ fn a_fifth_more_work_on_one_rank_regresses_at_any_size_and_load() {
 fn on_unsteady_cores_it_takes_the_runs_that_the_verdict_asks_for() {
     let (unsteady, uneven) = (five(&job(), 50), job().with(|job| job.work[1] = 500));
     let outcome = ruled(&baseline(&unsteady), std::slice::from_ref(&uneven), "");
-    assert_eq!((outcome.verdict, first(&outcome).metric), (Verdict::Inconclusive, Metric::LoadBalance));
-    let needed = first(&outcome).runs_needed.unwrap() as usize;
+    let balance = outcome.programs[0].comparisons.iter().find(|one| one.metric == Metric::LoadBalance).unwrap();
+    assert_eq!((outcome.verdict, balance.verdict), (Verdict::Inconclusive, Verdict::Inconclusive));
+    let needed = balance.runs_needed.unwrap() as usize;
     assert!((2..=10).contains(&needed), "{needed}");
     let more: Vec<_> = unsteady.iter().cycle().take(needed.max(5)).cloned().collect();
-    assert_eq!(findings(&baseline(&more), &vec![uneven; needed], "")[0], "Regressed LoadBalance");
+    assert!(findings(&baseline(&more), &vec![uneven; needed], "").contains(&"Regressed LoadBalance".to_owned()));
 }
 
 #[test]
@@ -195,8 +210,8 @@ fn more_comparisons_widen_each_limit() {
     };
     let fewer = "ignore.figures = ['compute_seconds', 'blocked_seconds', 'load_balance', 'mpi_share', 'lock_share', \
                  'max_rss_bytes', 'startup_seconds']";
-    // A run of 0.42 s has a noise of 8% + 7.5 ms. Student's quantile for 0.5% and 8 degrees of freedom is 3.355.
-    assert!((limit(fewer) - (0.42 + 3.355 * 0.0411 * 2f64.sqrt())).abs() < 1e-3, "{}", limit(fewer));
+    // A run of 0.42 s has a noise of 8% + 7.5 ms. Student's quantile for 0.33% and 8 degrees of freedom is 3.632.
+    assert!((limit(fewer) - (0.42 + 3.632 * 0.0411 * 2f64.sqrt())).abs() < 1e-3, "{}", limit(fewer));
     assert!(limit("") > limit(fewer) + 0.05);
 }
 
@@ -222,7 +237,7 @@ fn instructions_show_what_times_cannot_and_spinning_is_not_counted() {
     let learned = baseline(&five(&counted, 3));
     let found = |change: &dyn Fn(&mut Job)| findings(&learned, &[counted.with(change)], "");
     assert_eq!(found(&|job| job.per_millisecond = 1_060_000), ["Regressed Instructions"]);
-    assert_eq!(found(&|job| job.in_mpi = 80), NOTHING);
+    assert_eq!(found(&|job| job.in_mpi = 80), ["Inconclusive Seconds MPI_Allreduce total", "Inconclusive RunSeconds"]);
     assert!(found(&|job| job.work[1] = 480).contains(&"Regressed InstructionBalance".to_owned()));
     let unprivileged = Some(Counter { user_only: true, ..counter });
     assert_eq!(found(&|job| (job.instructions, job.per_millisecond) = (unprivileged.clone(), 500_000)), NOTHING);
@@ -245,7 +260,7 @@ fn without_perf_events_wall_times_stand_in() {
     let doubled = findings(&learned, &[blind.with(|job| job.work = vec![800, 800])], "");
     assert_eq!(doubled, ["Regressed OutsideMpiSeconds", "Regressed RunSeconds"]);
     let outcome = ruled(&learned, &[blind.with(|job| job.preempted = 400)], "");
-    assert_eq!(outcome.verdict, Verdict::Pass);
+    assert_eq!(outcome.verdict, Verdict::Inconclusive);
     assert!(
         outcome.programs[0]
             .notes

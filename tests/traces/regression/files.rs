@@ -28,6 +28,7 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, ParseError>, expected: u
 #[test]
 fn a_baseline_does_not_depend_on_the_order_of_its_runs() {
     let mut jobs = varied();
+
     assert_eq!(baseline_json(&jobs), BASELINE);
     jobs.reverse();
     assert_eq!(baseline_json(&jobs), BASELINE);

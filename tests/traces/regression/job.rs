@@ -240,15 +240,19 @@ pub fn five(job: &Job, spread: i64) -> Vec<Job> {
     Vec::from([-2, -1, 0, 1, 2].map(|step| job.with(|job| job.work[0] = scaled(job.work[0], step))))
 }
 
+/// Thresholds under which one short run can pass.
+pub const LENIENT: &str = "thresholds = { time = '30%', imbalance = '30%' }\n";
+
 pub fn ruled(baseline: &Baseline, jobs: &[Job], rules: &str) -> CheckResult {
     check(baseline, &runs(jobs), &Rules::parse(rules).unwrap())
 }
 
-/// What did not simply pass, as `verdict metric function path`, in the outcome's order.
+/// What has moved by more than its threshold, as `verdict metric function path`, in the outcome's order.
 pub fn findings(baseline: &Baseline, jobs: &[Job], rules: &str) -> Vec<String> {
     let outcome = ruled(baseline, jobs, rules);
     assert_ne!(outcome.verdict, Verdict::Error, "{outcome:?}");
-    let found = outcome.programs.iter().flat_map(|one| &one.comparisons).filter(|one| one.verdict != Verdict::Pass);
+    let found = outcome.programs.iter().flat_map(|one| &one.comparisons);
+    let found = found.filter(|one| one.verdict != Verdict::Pass && !one.is_within_threshold);
     let words = |one: &Comparison| {
         let place = one.function.iter().chain(&one.region).chain(one.path.iter().flat_map(|path| path.first()));
         place.fold(format!("{:?} {:?}", one.verdict, one.metric), |line, word| line + " " + word)

@@ -39,17 +39,20 @@ fn junit_fails_what_the_exit_status_fails() {
         assert!(render::is_junit(&xml));
         ["<failure", "<skipped", "<error"].map(|element| xml.matches(element).count())
     };
-    assert_eq!(counts(&regressed(), false), [6, 2, 0]);
-    assert_eq!(counts(&regressed(), true), [8, 0, 0]);
+    assert_eq!(counts(&regressed(), false), [6, 3, 0]);
+    assert_eq!(counts(&regressed(), true), [9, 0, 0]);
     assert_eq!(counts(&ruled(&baseline(&[job()]), &[job().with(|job| job.work.push(400))], ""), false), [0, 0, 1]);
 }
 
 #[test]
-fn a_pass_that_is_owed_to_busy_cores_says_so() {
+fn a_slowdown_that_busy_cores_may_explain_is_no_pass() {
     let text = |busy: Job| render::check_text(&ruled(&baseline(&five(&job(), 3)), &[busy], ""), false);
     let slower = text(job().with(|job| job.preempted = 400));
-    assert!(slower.lines().any(|line| line.contains("run time") && line.ends_with("pass: busy cores")), "{slower}");
-    assert!(!text(job().with(|job| job.preempted = 60)).contains("busy cores"));
+    assert!(
+        slower.lines().any(|line| line.contains("run time") && line.ends_with("inconclusive: busy cores")),
+        "{slower}"
+    );
+    assert!(!text(job().with(|job| job.preempted = 5)).contains("busy cores"));
 }
 
 /// The `function` of each row of times in the JSON.

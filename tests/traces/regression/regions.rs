@@ -41,7 +41,7 @@ fn a_region_that_is_entered_more_often_regresses() {
 
 #[test]
 fn naming_a_phase_or_renaming_it_passes_with_a_note() {
-    let outcome = ruled(&baseline(&[marked(&[("old", 20)])]), &[marked(&[("new", 20), ("more", 10)])], "");
+    let outcome = ruled(&baseline(&[marked(&[("old", 20)])]), &[marked(&[("new", 20), ("more", 10)])], LENIENT);
     assert_eq!(outcome.verdict, Verdict::Pass);
     assert!(
         remark_text(&outcome.programs[0].notes[1]).contains("baseline has them (1), or only these runs (2)"),

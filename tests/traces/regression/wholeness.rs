@@ -9,7 +9,7 @@ use super::job::*;
 use crate::build::*;
 
 fn outcome(processes: &[Recorded]) -> CheckResult {
-    check(&baseline(&[job()]), &gathered(processes), &Rules::default())
+    check(&baseline(&[job()]), &gathered(processes), &Rules::parse(LENIENT).unwrap())
 }
 
 #[track_caller]
@@ -72,7 +72,7 @@ fn each_program_and_size_has_an_entry_of_its_own() {
     let (other, wide) = (job().with(|job| job.command = vec!["other"]), job().with(|job| job.work = vec![200; 4]));
     let learned = baseline(&[wide.clone(), job(), other.clone(), job()]);
     let verdicts = |jobs: &[Job], rules| -> Vec<_> {
-        let programs = ruled(&learned, jobs, rules).programs.into_iter();
+        let programs = ruled(&learned, jobs, &format!("{LENIENT}{rules}")).programs.into_iter();
         programs
             .map(|one| format!("{} {} {} {:?}", one.program, one.ranks.unwrap(), one.baseline_runs, one.verdict))
             .collect()
