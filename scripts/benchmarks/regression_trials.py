@@ -121,7 +121,7 @@ def verdicts(ranktrace: Path, folder: Path, learned: Sequence[Path]) -> dict[Cha
     call([ranktrace, "baseline", *learned, "-o", baseline])
 
     def count(change: Change) -> Counter[str]:
-        lines = [
+        lines: list[list[str | Path]] = [
             [ranktrace, "check", "--json", "--baseline", baseline, it]
             for it in traces(folder, change)
             if it not in learned
@@ -163,7 +163,7 @@ def check(ranktrace: Path, folder: Path) -> Iterator[str]:
 def history(ranktrace: Path, folder: Path) -> Iterator[str]:
     """Forty commits of one run each: first with two steps, and then unchanged but for a drift that is added here."""
 
-    def shown(name: str, runs: Sequence[Path], drift: float) -> Any:
+    def shown(name: str, runs: Sequence[Path], drift: float) -> dict[str, Any]:
         file = folder / f"{name}.jsonl"
         file.unlink(missing_ok=True)
         for at, run in enumerate(runs):
@@ -172,7 +172,7 @@ def history(ranktrace: Path, folder: Path) -> Iterator[str]:
         for at, line in enumerate(lines):
             line["figures"] |= {key: value * drift**at for key, value in line["figures"].items() if key in TIMES}
         file.write_text("".join(json.dumps(line) + "\n" for line in lines))
-        return json.loads(call([ranktrace, "history", "show", file, "--json"]))
+        return dict(json.loads(call([ranktrace, "history", "show", file, "--json"])))
 
     unchanged, parts = traces(folder, UNCHANGED), [(UNCHANGED, 14), (IN_ONE_FUNCTION, 14), (QUARTER_MORE, 12)]
     stepped = shown("steps", [run for change, count in parts for run in traces(folder, change)[:count]], 1.0)

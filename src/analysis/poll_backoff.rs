@@ -1,7 +1,7 @@
 //! Finds where a thread sleeps between polls. That is a way to wait for MPI, and no work.
 //!
-//! The recorder ends a run of failed polls at any gap of a millisecond, so such sleep may lie inside a poll's section or
-//! between two of them.
+//! The recorder ends a run of failed polls at any gap of a millisecond, so such sleep may lie inside a poll's section
+//! or between two of them.
 
 use ranktrace_model::usage::{KernelGroup, Section, Usage};
 use ranktrace_model::{Site, SiteId};

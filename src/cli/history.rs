@@ -28,7 +28,8 @@ pub enum Arguments {
         /// The commit that was run [default: git's HEAD]
         #[arg(long, value_name = "ID")]
         commit: Option<String>,
-        /// The date by which commits are put in order, in UTC, such as 2027-01-31T12:00:00Z [default: the commit's, or now]
+        /// The date by which commits are put in order, in UTC, such as 2027-01-31T12:00:00Z [default: the commit's, or
+        /// now]
         #[arg(long, value_name = "DATE", value_parser = humantime::parse_rfc3339_weak)]
         date: Option<SystemTime>,
         /// The kind of machine. Each has series of its own [default: this one's processor]

@@ -18,7 +18,8 @@ pub fn read(traces: &[PathBuf]) -> Result<TraceRuns> {
     Ok(runs)
 }
 
-/// As [`read`], but refuses runs that are not whole or are no repeats. `outcome` is a sentence on what follows from that.
+/// As [`read`], but refuses runs that are not whole or are no repeats. `outcome` is a sentence on what follows from
+/// that.
 pub fn read_whole(traces: &[PathBuf], outcome: &str) -> Result<TraceRuns> {
     let (trace, place) = (read(traces)?, traces[0].display());
     if let Some((program, error)) = trace.first_error() {

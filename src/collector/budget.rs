@@ -1,8 +1,8 @@
 //! Decides how a timeline is kept within its size: first plain, then packed, and then in windows that thin out.
 //!
-//! Wall-clock time is divided into slots. A slot's *level* is the number of zeros that its number ends in, and a process
-//! keeps the slots at or above its own level. So the slots that the busiest rank keeps are kept by all, without a
-//! message. A process's level rises whenever it has used a twelfth of the room that was left, and so the room never
+//! Wall-clock time is divided into slots. A slot's *level* is the number of zeros that its number ends in, and a
+//! process keeps the slots at or above its own level. So the slots that the busiest rank keeps are kept by all, without
+//! a message. A process's level rises whenever it has used a twelfth of the room that was left, and so the room never
 //! runs out.
 
 use ranktrace_model::Skip;
@@ -72,8 +72,8 @@ impl Default for Stages {
 
 impl Budget {
     /// The level of a timeline that has this size at the time `ns`. It is 0 until half of the room is used. Call paths
-    /// may take much of a small room at once, so the level is also kept low enough for a few windows in each doubling of
-    /// the time.
+    /// may take much of a small room at once, so the level is also kept low enough for a few windows in each doubling
+    /// of the time.
     fn level(&self, ns: i64, size: u64) -> u32 {
         let most = MAX_LEVEL.min(1 + (ns / self.window_ns.max(1) / 4).max(1).ilog2());
         let steps = std::iter::successors(Some(self.max_size - self.max_size / 2), |room| Some(room - room / 12));

@@ -28,7 +28,8 @@ struct LiveObject {
     collectives: u64,
     /// The site that made it, until the program frees it.
     made_at: Option<SiteId>,
-    /// The site, root, size and reduction of collective `n`, at `n % RECENT`. The size is negative if members need not agree.
+    /// The site, root, size and reduction of collective `n`, at `n % RECENT`. The size is negative if members need not
+    /// agree.
     recent: [(u32, i32, i32, Reduction); RECENT],
     messages: FxHashMap<(WorldRank, u8), [TagSums; 2]>,
     /// How many more collectives readers count. They count the starts of a persistent one and not its making, and never

@@ -20,7 +20,8 @@ const HEADER_PIECES: usize = 42;
 const SNAPSHOT_PIECES: usize = 194;
 /// The most that a stored [`Note::Snapshot`] may take.
 pub const SNAPSHOT_BYTES: usize = SNAPSHOT_PIECES * PIECE_BYTES;
-/// In the unused rest of the block, so that it is there from the start, and before the page that the timeline starts in.
+/// In the unused rest of the block, so that it is there from the start, and before the page that the timeline starts
+/// in.
 const TABLE_OFFSET: usize = BLOCK_SIZE as usize - 64;
 
 fn preamble(world_size: u32, threads: u32) -> Preamble {

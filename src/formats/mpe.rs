@@ -1,5 +1,5 @@
-//! What the records of MPE's files mean, by the rules of MPE's converter. That is known only after a whole pass, because
-//! MPE defines its states last, and a peer may join a communicator after a message was sent to it.
+//! What the records of MPE's files mean, by the rules of MPE's converter. That is known only after a whole pass,
+//! because MPE defines its states last, and a peer may join a communicator after a message was sent to it.
 
 use std::collections::BTreeMap;
 

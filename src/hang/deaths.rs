@@ -33,13 +33,15 @@ fn death(process: &Process, symbols: &mut Symbols) -> Option<Death> {
     let snapshot = process.snapshot.filter(|_| is_over && process.member.calls_mpi())?;
     let call = |thread: &Thread| process.function(thread.location.site()?).filter(|call| call.is_mpi());
     let is_inside = |thread: &Thread| !matches!(thread.location, Location::Outside { .. }) && call(thread).is_some();
-    let marked = snapshot.symptoms.first();
+    let is_exit = |symptom: &Symptom| matches!(symptom.kind, SymptomKind::Exit | SymptomKind::ExitOnSignal);
+    let marked = snapshot.symptoms.iter().min_by_key(|(_, symptom)| is_exit(symptom));
     let likeness =
         |thread: &&Thread| (marked.is_some_and(|it| it.0 == thread.thread), is_inside(thread), thread.uses_mpi);
     let thread = snapshot.threads.iter().rev().max_by_key(likeness);
     let (function, is_inside) = (thread.and_then(call), thread.is_some_and(is_inside));
     let signal = header.signal.filter(|&signal| is_crash(signal));
-    let ending = match marked.map(|&(_, symptom)| symptom) {
+    let ending = match marked.map(|&(_, symptom)| symptom).filter(|it| it.kind != SymptomKind::Exit) {
+        Some(Symptom { kind: SymptomKind::ExitOnSignal, .. }) => return None,
         Some(Symptom { kind: SymptomKind::Abort, value }) => Ending::Abort(Some(value)),
         Some(Symptom { kind: SymptomKind::Fatal, .. }) => Ending::Fatal,
         Some(symptom) => Ending::Refused(symptom),
@@ -53,7 +55,7 @@ fn death(process: &Process, symbols: &mut Symbols) -> Option<Death> {
     let site = thread.filter(|_| function.is_some()).and_then(|thread| snapshot.site(thread.location.site()?));
     let path = site.and_then(|&site| symbols.paths(&[site], &snapshot.stacks).pop()).unwrap_or_default();
     let rank = process.member.is_rank().then_some(process.member.rank);
-    Some(Death { rank, ending, signal, function, is_inside, path })
+    Some(Death { rank, ending, signal, function, is_inside, has_other_threads: snapshot.threads.len() > 1, path })
 }
 
 /// The deaths that no other explains, and the ranks that died first if some others were killed after them.

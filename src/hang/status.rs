@@ -102,6 +102,8 @@ pub struct Death {
     /// The MPI call that it died in if `is_inside`, and else its last one.
     pub function: Option<Function>,
     pub is_inside: bool,
+    /// Which thread a signal has come from is not known.
+    pub has_other_threads: bool,
     pub path: CallPath,
 }
 
@@ -125,7 +127,8 @@ impl Ending {
     }
 }
 
-/// Whether a process brings this signal on itself: `SIGILL`, `SIGTRAP`, `SIGABRT`, `SIGBUS`, `SIGFPE`, `SIGSEGV` or `SIGSYS`.
+/// Whether a process brings this signal on itself: `SIGILL`, `SIGTRAP`, `SIGABRT`, `SIGBUS`, `SIGFPE`, `SIGSEGV` or
+/// `SIGSYS`.
 pub fn is_crash(signal: u8) -> bool {
     matches!(signal, 4..=8 | 11 | 31)
 }

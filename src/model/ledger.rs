@@ -86,6 +86,9 @@ pub enum SymptomKind {
     NullBuffer,
     /// A pointer to a request, a flag or another result.
     NullResult,
+    /// This thread has made the process exit, by itself or from the handler of a signal that came from outside.
+    Exit,
+    ExitOnSignal,
 }
 
 impl Symptom {

@@ -66,8 +66,8 @@ pub enum Note {
     CargoFormat(String),
     /// The current snapshot follows the process's header. A snapshot is no part of the timeline.
     Snapshot(Box<Snapshot>),
-    /// The timeline goes on after a [pause](Gap::is_pause). `Post`s follow, outside any call, for the receives that were posted
-    /// in the pause and are still pending.
+    /// The timeline goes on after a [pause](Gap::is_pause). `Post`s follow, outside any call, for the receives that
+    /// were posted in the pause and are still pending.
     Resumed(Box<Unseen>),
     /// Calls of this function are in the totals alone, so in the timeline they look like computation. It precedes the
     /// first of them. What they complete is still written, outside any call, if its beginning was.

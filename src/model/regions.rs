@@ -1,6 +1,6 @@
 //! Which region each of a process's threads is in, and the exact totals of its marks. As with
-//! [`Totals`](crate::Totals), the flusher and the readers count with the same code, and a note of totals replaces what a
-//! reader has counted.
+//! [`Totals`](crate::Totals), the flusher and the readers count with the same code, and a note of totals replaces what
+//! a reader has counted.
 //!
 //! Time goes to the innermost region at each boundary, so such a note has most of the time of regions that are open.
 
@@ -148,7 +148,8 @@ impl RegionStacks {
         self.threads.is_empty()
     }
 
-    /// Returns false, and changes nothing, if the label is out of turn, beyond the limits or has events that are no marks'.
+    /// Returns false, and changes nothing, if the label is out of turn, beyond the limits or has events that are no
+    /// marks'.
     pub fn define(&mut self, label: &Label) -> bool {
         let fits = |parent| self.label(parent).is_some_and(|parent| parent.kind == LabelKind::Region);
         let is_sound = label.id.0 as usize == self.labels.len()

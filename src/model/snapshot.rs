@@ -73,7 +73,8 @@ pub enum Location {
     Outside {
         last: Option<SiteId>,
     },
-    /// It is in a poll. Or it has made nothing but failed polls or polls of a window, and the last of them within a second.
+    /// It is in a poll. Or it has made nothing but failed polls or polls of a window, and the last of them within a
+    /// second.
     Polling {
         site: SiteId,
     },

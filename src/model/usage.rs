@@ -187,8 +187,8 @@ pub struct Tally {
     pub samples: BTreeMap<StackId, u64>,
     /// Indexed as `counts`: how many of each hardware counter's own samples those rest on.
     pub counter_samples: Vec<u64>,
-    /// Likewise: what the thread's own readings have added to each counter, with its enabled and its running time. They are
-    /// [settled](Usage::settle_turns) before they are written.
+    /// Likewise: what the thread's own readings have added to each counter, with its enabled and its running time. They
+    /// are [settled](Usage::settle_turns) before they are written.
     #[serde(skip)]
     pub turns: Vec<[u64; 3]>,
 }
@@ -294,7 +294,8 @@ pub struct Usage {
     pub memory_limit: Option<MemoryLimit>,
     /// `None` if file I/O was not recorded.
     pub files: Option<FileCoverage>,
-    /// The hardware counts outside calls, by the stacks of their own samples. A stack starts with the start of a function.
+    /// The hardware counts outside calls, by the stacks of their own samples. A stack starts with the start of a
+    /// function.
     pub stack_counts: BTreeMap<StackId, Tally>,
     /// The cache that `cache-references` and `cache-misses` are of, if that is known.
     pub missed_cache: Option<CacheLevel>,

@@ -242,7 +242,8 @@ impl Counters {
         self.groups.iter().flat_map(|group| &group.members).map(|member| member.descriptor.as_raw_fd()).max()
     }
 
-    /// Makes the buffer for samples, and returns its size. `None` if there can be none, or if this has been tried before.
+    /// Makes the buffer for samples, and returns its size. `None` if there can be none, or if this has been tried
+    /// before.
     pub fn map_samples(&mut self) -> Option<usize> {
         let claim = allowance::claim(self.data_pages.take()?).ok()?;
         let owner = self.hardware().next()?.descriptor.as_fd();

@@ -122,7 +122,8 @@ impl Config {
         self.is_software() && matches!(self.config, 2 | 5)
     }
 
-    /// The same event on one kind of core of a hybrid processor, whose PMU has this type. `None` if it is another PMU's own.
+    /// The same event on one kind of core of a hybrid processor, whose PMU has this type. `None` if it is another PMU's
+    /// own.
     pub fn on_pmu(self, pmu: u32) -> Option<Self> {
         match self.kind {
             PERF_TYPE_RAW => Some(Self { kind: pmu, ..self }),
@@ -146,7 +147,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Five hardware events fit beside the kernel's watchdog on AMD's Zen, on Intel's cores with two threads, and on Arm's.
+    /// Five hardware events fit beside the kernel's watchdog on AMD's Zen, on Intel's cores with two threads, and on
+    /// Arm's.
     pub const DEFAULT: &str = "cycles,instructions,cache-references,cache-misses,branch-misses,task-clock,page-faults";
     pub const MAX: usize = 24;
 

@@ -74,7 +74,7 @@ impl Acceptance {
             has_program = true;
             old.metrics.extend(self.figures.iter().filter_map(|metric| Some((*metric, *new.metrics.get(metric)?))));
             fits.iter_mut().zip(&self.patterns).for_each(|(fits, pattern)| *fits |= take(old, new, pattern));
-            old.runs = old.runs.min(new.runs);
+
             old.sort();
         }
         match fits.iter().position(|fits| !fits) {

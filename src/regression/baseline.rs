@@ -56,7 +56,7 @@ impl Baseline {
             let (line, cause) = (error.line(), error.to_string());
             let cause = cause.strip_suffix(&format!(" at line {line} column {}", error.column())).unwrap_or(&cause);
             let prefix = if error.is_data() { "" } else { "it is not valid JSON: " };
-            ParseError::at(line, &format!("{prefix}{cause}"))
+            ParseError::of_conflict(text).unwrap_or_else(|| ParseError::at(line, &format!("{prefix}{cause}")))
         };
         match serde_json::from_str::<Head>(text).map_err(refuse)?.ranktrace_baseline {
             Some(found) if found > Self::VERSION => Err(ParseError::Newer { found, known: Self::VERSION }),

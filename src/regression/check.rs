@@ -167,5 +167,9 @@ fn check_program(
 /// The order of metrics in a result. Causes come before their symptoms: waiting in a call is mostly the result of
 /// something else.
 fn weight(metric: Metric) -> (bool, bool, Metric) {
-    (metric != Metric::MpiErrors, matches!(metric, Metric::Seconds | Metric::RunSeconds | Metric::MpiShare), metric)
+    (
+        !matches!(metric, Metric::MpiErrors | Metric::FunctionShare),
+        matches!(metric, Metric::Seconds | Metric::RunSeconds | Metric::MpiShare),
+        metric,
+    )
 }

@@ -19,7 +19,16 @@ pub enum ParseError {
     Older { found: u64 },
 }
 
+pub(crate) fn is_conflict_marker(line: &str) -> bool {
+    ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|mark| line.starts_with(mark))
+}
+
 impl ParseError {
+    /// The error for the first marker of a merge conflict in this text.
+    pub(crate) fn of_conflict(text: &str) -> Option<Self> {
+        Some(Self::at(1 + text.lines().position(is_conflict_marker)?, "it is the marker of a merge conflict"))
+    }
+
     /// Replaces the names of Rust's types, which the parsers put in `cause`.
     pub(crate) fn at(line: usize, cause: &str) -> Self {
         let cause =

@@ -209,8 +209,8 @@ impl RunMetrics {
         }
     }
 
-    /// With MPI, only those between calls count, and only if they are known to 1%. Without it, counts that were read at the
-    /// flushes are taken as their exact sum.
+    /// With MPI, only those between calls count, and only if they are known to 1%. Without it, counts that were read at
+    /// the flushes are taken as their exact sum.
     fn add_instructions(&mut self, report: &Report, summaries: &[ProcessSummary]) {
         const MOST_ERROR: f64 = 0.01;
         let rows = || report.usage.own_counters().filter(|row| &*row.name == "instructions");

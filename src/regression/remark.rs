@@ -41,6 +41,12 @@ pub enum Remark {
     },
     NotMeasured(Vec<Metric>),
     IgnoredCallsChangedMessages,
+    FewerCores {
+        before: f64,
+        after: f64,
+    },
+    /// The least change of time that counts, in seconds and as a share of the run, where that is above the threshold.
+    TooShort(f64, f64),
     WaitForCoresDiffers {
         is_longer: bool,
     },

@@ -215,7 +215,7 @@ impl Rules {
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         let refuse = |offset: usize, cause: &str| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            ParseError::at(line, cause)
+            ParseError::of_conflict(text).unwrap_or_else(|| ParseError::at(line, cause))
         };
         let rules: Self =
             toml::from_str(text).map_err(|error| refuse(error.span().map_or(0, |span| span.start), error.message()))?;

@@ -125,8 +125,8 @@ impl ProgramPair<'_> {
         Tolerance { threshold, noise: self.speed_noise() * seconds + LEAST_SECONDS / 8.0, ..Tolerance::default() }
     }
 
-    /// The tolerance of a wall-clock time, which a delay on any rank lengthens. Any part of a run may absorb the noise of
-    /// the whole, so its threshold is that of the whole too.
+    /// The tolerance of a wall-clock time, which a delay on any rank lengthens. Any part of a run may absorb the noise
+    /// of the whole, so its threshold is that of the whole too.
     pub fn wall_time(&self) -> Tolerance {
         let (delay, own) = (self.delay(), self.own_time(self.seconds()));
         Tolerance {

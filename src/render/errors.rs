@@ -34,8 +34,8 @@ fn place(side: &Side) -> String {
 
 fn argument(Symptom { kind, value }: Symptom) -> String {
     match kind {
-        SymptomKind::Rank => format!("rank {value}, which the communicator does not have"),
-        SymptomKind::Root => format!("root {value}, which the communicator does not have"),
+        SymptomKind::Rank => format!("rank {value}, but the communicator has no such rank"),
+        SymptomKind::Root => format!("root {value}, but the communicator has no such rank"),
         SymptomKind::Count => format!("the negative count {value}"),
         SymptomKind::Tag => format!("the negative tag {value}"),
         SymptomKind::NullCommunicator => "a null communicator".to_owned(),
@@ -66,6 +66,9 @@ pub(crate) fn death(death: &Death, ranks: &[u32]) -> String {
             format!("{who} called {call} after MPI_Finalize.")
         }
         Ending::Refused(symptom) => format!("{who} died{of} in {call}, which was given {}.", argument(symptom)),
+        Ending::Crash if death.is_inside && death.has_other_threads => {
+            format!("{who} died{of}, in {call} or in another thread.")
+        }
         Ending::Crash if death.is_inside => format!("{who} died{of} in {call}."),
         Ending::Crash => format!("{who} died{of} outside MPI.{after}"),
         Ending::Fatal if death.is_inside => {
@@ -136,9 +139,9 @@ fn statement(MpiError { mistake, sides, count: number }: &MpiError) -> String {
         Mistake::Death { death: how, failure, pile } => {
             let failure =
                 failure.iter().map(|(side, why)| format!(" Before that, {} had returned {}.", place(side), why.class));
-            let pile = pile
-                .iter()
-                .map(|(side, kind, number)| format!(" It still held {} from {}.", held(*kind, *number), place(side)));
+            let pile = pile.iter().map(|(side, kind, number)| {
+                format!(" One rank still held {} from {}.", held(*kind, *number), place(side))
+            });
             chain!([death(how, &first.ranks)], failure, pile).collect()
         }
         Mistake::Truncation { room, bytes } => {
@@ -193,18 +196,19 @@ fn statement(MpiError { mistake, sides, count: number }: &MpiError) -> String {
         }
         Mistake::ThreadLevel(granted) => {
             format!(
-                "A thread other than the one that started MPI calls it, but MPI has granted only {}.{times}",
+                "{call} is called by a thread that did not start MPI, but MPI has granted only {}.{times}",
                 level(*granted)
             )
         }
         Mistake::Leak(kind @ Held::Request) => format!("{} {was} never completed or freed.", held(*kind, *number)),
         Mistake::Leak(kind) => {
             let verb = if *kind == Held::Object(Kind::File) { "closed" } else { "freed" };
-            format!("{} pile up, and are never {verb}.", held(*kind, *number))
+            let summed = if first.ranks.len() > 1 { " That is the sum over these ranks." } else { "" };
+            format!("{} pile up, and are never {verb}.{summed}", held(*kind, *number))
         }
         Mistake::BufferedDeadlock => format!(
-            "The job would deadlock if MPI did not buffer a message, and it does not buffer large ones. The receive is \
-             posted only after the send has completed.{times} Use MPI_Sendrecv, or post the receives first."
+            "The job would deadlock with larger messages. A receive is posted only after its send has completed, which \
+             works only while MPI buffers the message.{times} Use MPI_Sendrecv, or post the receives first."
         ),
     }
 }
@@ -214,6 +218,9 @@ pub(crate) fn sentences(error: &MpiError) -> (String, Vec<String>) {
     let line = |side: &Side| {
         let given = match (&error.mistake, side.value) {
             (Mistake::CollectiveTerm(_, term), Some(given)) => format!(", with {}", value(*term, given)),
+            (Mistake::CollectiveTerm(..), None) if error.sides.iter().any(|it| it.value.is_some()) => {
+                ", with another in some calls".to_owned()
+            }
             _ => String::new(),
         };
         format!("{}{given}: {}", capitalized(&who(&side.ranks)), place(side))
@@ -246,9 +253,10 @@ pub(crate) fn section(report: &Report) -> Vec<String> {
 }
 
 /// What limits the search.
-fn limits(Report { run, .. }: &Report) -> Vec<String> {
+fn limits(Report { run, errors, .. }: &Report) -> Vec<String> {
     let limits = [
-        (run.setting.library.is_none() && run.setting.hosts > 0).then(|| "The trace has no MPI job.".to_owned()),
+        (run.setting.library.is_none() && run.setting.hosts > 0 && errors.is_empty())
+            .then(|| "The trace has no MPI job.".to_owned()),
         (run.setting.library.is_some() || run.setting.hosts == 0)
             .then_some(())
             .filter(|()| !run.setting.has_ledgers)
@@ -258,7 +266,7 @@ fn limits(Report { run, .. }: &Report) -> Vec<String> {
             }),
         (!run.ranks_missing.is_empty()).then(|| format!("There is no trace of {}.", name_ranks(&run.ranks_missing))),
         (run.state != RunState::Finished && run.setting.library.is_some())
-            .then(|| "The job has not finished, so nothing is known of what it would have left undone.".to_owned()),
+            .then(|| "The job has not reached its end, so leaks and missing calls were not looked for.".to_owned()),
         (run.lost_events > 0).then(|| "The ranks that lost events were not checked.".to_owned()),
         (run.timeline_share < 1.0).then(|| {
             let share = percent(run.timeline_share, 1.0);

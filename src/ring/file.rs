@@ -17,16 +17,16 @@ pub const PREFIX: &str = "ranktrace-";
 pub const AREA_BYTES: u64 = 8 << 20;
 pub const DEFINITIONS_AT: u64 = 2 * AREA_BYTES;
 pub const PLACES_AT: u64 = DEFINITIONS_AT + 2 * AREA_BYTES;
-/// The last 4 KiB before the places start with the [`State`](ranktrace_model::State) that the process last asked to have
-/// in its header. It may have ended before that was written.
+/// The last 4 KiB before the places start with the [`State`](ranktrace_model::State) that the process last asked to
+/// have in its header. It may have ended before that was written.
 pub const STATE_AT: u64 = PLACES_AT - 4096;
 /// The byte after it is for the signal that has ended the process. `ranktrace run` writes that.
 pub const SIGNAL_AT: u64 = STATE_AT + 1;
 pub const MAX_PLACES: u32 = 256;
 pub const MAX_SLOTS: u32 = 64 << 10;
 
-/// A place starts with a [`RingHeader`]. At this offset follow the number of requests that the thread last began to wait
-/// for, and their handles, with 0 for null ones.
+/// A place starts with a [`RingHeader`]. At this offset follow the number of requests that the thread last began to
+/// wait for, and their handles, with 0 for null ones.
 pub const AWAITED_AT: usize = 1 << 10;
 pub const CELLS_AT: usize = 64 << 10;
 pub const AWAITED_WORDS: usize = (CELLS_AT - AWAITED_AT) / 8;

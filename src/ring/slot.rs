@@ -159,8 +159,8 @@ slots! {
     /// `site` counts from 0 in each thread. `subject` is the address or the thread that is waited for, or 0.
     1 Enter { site: u32, ticks: u64, subject: u64 }
     /// A collective's `tag` is the size that its members must agree on, or -1. That of a `Get` is the low half of its
-    /// displacement, and that of a `Sync` is 1 for an exclusive lock. The `term` is the number of a message's datatype or
-    /// of a collective's reduction. The bytes of a `Post` are those that it has room for, or [`ANY_ROOM`].
+    /// displacement, and that of a `Sync` is 1 for an exclusive lock. The `term` is the number of a message's datatype
+    /// or of a collective's reduction. The bytes of a `Post` are those that it has room for, or [`ANY_ROOM`].
     2 Op { operation: Operation, term: u8, object: u32, peer: CommRank, tag: i32, bytes: u64 }
     /// `handle` is the request or message that the call made, or 0.
     3 Leave { exit: Outcome, ticks: u64, handle: u64 }
@@ -259,7 +259,8 @@ impl Definition {
 
 /// Where the slots of plain calls have their fields, for those who compare them without decoding.
 pub mod word {
-    /// The slot's kind, the term of a `Begin`, and in the upper half the site of an `Enter` or a `Begin`, or the source of a `Finish`.
+    /// The slot's kind, the term of a `Begin`, and in the upper half the site of an `Enter` or a `Begin`, or the source
+    /// of a `Finish`.
     pub const HEAD: usize = 0;
     /// In `Enter`, `Begin`, `Leave` and `Finish`.
     pub const TICKS: usize = 1;

@@ -1,4 +1,5 @@
-//! Hardware counters, with the kernel's breakpoints in their place. Those are real counters, whose true values are known.
+//! Hardware counters, with the kernel's breakpoints in their place. Those are real counters, whose true values are
+//! known.
 
 use std::path::PathBuf;
 

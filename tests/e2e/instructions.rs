@@ -22,7 +22,8 @@ fn in_library(profile: &Path) -> u64 {
     sum
 }
 
-/// A packed call may take so many instructions in its hook and in the flusher. Each budget is about a tenth above the count.
+/// A packed call may take so many instructions in its hook and in the flusher. Each budget is about a tenth above the
+/// count.
 #[track_caller]
 fn within_budget(source: &str, kernel: &str, calls: u64, budgets: [u64; 2]) {
     within_budget_in_stage(source, kernel, calls, "0", budgets);

@@ -78,7 +78,7 @@ fn messages_that_do_not_fit_or_have_no_other_end() {
         ("type", "type_mismatch", "sent as MPI_INT and received as MPI_FLOAT. This happened 5 times."),
         ("unreceived", "never_received", "1 message to rank 1 was never received. It has tag 7."),
         ("unsatisfied", "never_satisfied", "1 receive from rank 0 never got a message"),
-        ("returned", "invalid_argument", "rank 2, which the communicator does not have. It returned MPI_ERR_RANK."),
+        ("returned", "invalid_argument", "rank 2, but the communicator has no such rank. It returned MPI_ERR_RANK."),
     ]);
 }
 
@@ -114,7 +114,7 @@ fn calls_at_the_wrong_time_or_from_the_wrong_thread() {
 #[test]
 fn the_rank_that_died_first_is_named_with_its_reason() {
     let cases = [
-        ("bad_rank", "invalid_argument", "Rank 1 died in MPI_Isend, which was given rank 2, which"),
+        ("bad_rank", "invalid_argument", "Rank 1 died in MPI_Isend, which was given rank 2, but"),
         ("bad_count", "invalid_argument", "the negative count -3"),
         ("bad_tag", "invalid_argument", "the negative tag -5"),
         ("null_comm", "invalid_argument", "a null communicator"),
@@ -136,6 +136,27 @@ fn collectives_and_leaks_are_checked_where_there_is_no_timeline() {
     let cases = [("late_operation", "collective_operation", "reduction"), ("forgotten", "request_leak", "3 requests")];
     for (mpi, case) in MPIS.into_iter().flat_map(|mpi| cases.map(|case| (mpi, case))) {
         assert_named(mpi, &["--max-size", "0"], case);
+    }
+}
+
+#[test]
+fn each_rank_keeps_its_own_code_and_an_exit_belongs_to_its_thread() {
+    for mpi in MPIS {
+        let found = run(mpi, &[], &["codes"]);
+        let has_own_code = |error: &Value| {
+            let rank = error["ranks"][0].as_u64().unwrap();
+            error["text"] == format!("Rank {rank} called MPI_Abort with code {}.", 10 + rank)
+        };
+        assert!(!found.errors.is_empty() && found.errors.iter().all(has_own_code), "{}", found.report);
+        let found = run(mpi, &[], &["thread_exits"]);
+        assert!(found.report.contains("Rank 1 exited without calling MPI_Finalize."), "{}", found.report);
+    }
+}
+
+#[test]
+fn freed_receives_and_an_exit_that_was_asked_for_make_no_error() {
+    for (mpi, scenario) in MPIS.into_iter().flat_map(|mpi| ["freed_receives", "asked_to_end"].map(|it| (mpi, it))) {
+        assert_eq!(run(mpi, &[], &[scenario]).errors, [] as [Value; 0], "{scenario}");
     }
 }
 

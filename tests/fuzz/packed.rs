@@ -1,7 +1,7 @@
 //! The inputs of the target `packed`, which stand for the packed parts of files.
 //!
-//! Hardly any change to a file gets past its checksums. An input therefore holds whole pieces, which are put into blocks
-//! afterwards, and only then any damage to those blocks.
+//! Hardly any change to a file gets past its checksums. An input therefore holds whole pieces, which are put into
+//! blocks afterwards, and only then any damage to those blocks.
 
 use ranktrace_formats::Encoder;
 use ranktrace_formats::first_block::{self, BLOCK_SIZE, StoredSnapshot, TIMELINE_START};

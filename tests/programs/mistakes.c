@@ -3,6 +3,8 @@
 #include "world.h"
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static int right, x[4], y[4];
 static MPI_Request request;
@@ -240,6 +242,52 @@ static void uncommitted(void) {
   rank ? MPI_Send(x, 1, type, 0, 0, WORLD) : MPI_Recv(y, 2, MPI_INT, 1, 0, WORLD, IGNORE); /* uncommitted */
 }
 
+static void codes(void) {
+  MPI_Barrier(WORLD);
+  MPI_Abort(WORLD, 10 + rank);
+}
+
+static void end_process(int signal) { _exit(signal); }
+
+static void *end_process_soon(void *unused) {
+  usleep(100000);
+  exit(3);
+  return unused;
+}
+
+static void thread_exits(void) {
+  pthread_t thread;
+  MPI_Barrier(WORLD);
+  if (rank) pthread_create(&thread, NULL, end_process_soon, NULL);
+  rank ? MPI_Recv(y, 1, MPI_INT, 0, 0, WORLD, IGNORE) : pause();
+}
+
+/* As under a batch system whose time is up. */
+static void asked_to_end(void) {
+  signal(SIGTERM, end_process);
+  MPI_Barrier(WORLD);
+  raise(SIGTERM);
+}
+
+/* Which message a freed receive takes is not seen, and it may take none. */
+static void freed_receives(void) {
+  static double real;
+  if (rank) {
+    MPI_Irecv(&real, 1, MPI_DOUBLE, 0, 4, WORLD, &request);
+    MPI_Cancel(&request);
+    MPI_Request_free(&request);
+  }
+  MPI_Barrier(WORLD);
+  rank ? MPI_Recv(y, 1, MPI_INT, 0, 4, WORLD, IGNORE) : MPI_Send(x, 1, MPI_INT, 1, 4, WORLD);
+  if (!rank) {
+    MPI_Irecv(y, 1, MPI_INT, MPI_ANY_SOURCE, 6, WORLD, &request);
+    MPI_Request_free(&request);
+  } else {
+    MPI_Send(x, 1, MPI_INT, 0, 6, WORLD);
+  }
+  rank ? MPI_Send(&real, 1, MPI_DOUBLE, 0, 6, WORLD) : MPI_Recv(&real, 1, MPI_DOUBLE, 1, 6, WORLD, IGNORE);
+}
+
 int main(int argc, char **argv) {
   int granted, level = !strcmp(argv[1], "at_once") ? MPI_THREAD_SERIALIZED : MPI_THREAD_FUNNELED;
   right = argc > 2;
@@ -252,7 +300,7 @@ int main(int argc, char **argv) {
   RUN(communicators); RUN(windows); RUN(files); RUN(buffered); RUN(buffered_past_a_barrier); RUN(other_thread);
   RUN(at_once); RUN(returned); RUN(callback); RUN(bad_rank); RUN(bad_count); RUN(bad_tag); RUN(null_comm);
   RUN(null_type); RUN(null_buffer); RUN(null_flag); RUN(aborts); RUN(crashes); RUN(exits); RUN(killed);
-  RUN(uncommitted);
+  RUN(uncommitted); RUN(codes); RUN(thread_exits); RUN(asked_to_end); RUN(freed_receives);
   MPI_Finalize();
   if (!strcmp(argv[1], "late") && !right) MPI_Barrier(WORLD); /* late */
 }

@@ -158,7 +158,8 @@ impl HookResult {
     /// Leaves the call to the real function, with its stack untouched. Without one, the call returns -1.
     #[inline(always)]
     pub fn pass_to(real: Option<usize>) -> Self {
-        // On x86-64 the value ends up in the register that tells a variadic function how many floating-point arguments it has.
+        // On x86-64 the value ends up in the register that tells a variadic function how many floating-point arguments
+        // it has.
         real.map_or(Self::returning(usize::MAX), |pass_to| Self { value: 0, pass_to })
     }
 }

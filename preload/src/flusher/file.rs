@@ -150,12 +150,14 @@ impl TraceFile {
         let rename =
             |path: &PathBuf| match rustix::fs::renameat_with(CWD, &self.path, CWD, path, RenameFlags::NOREPLACE) {
                 Err(rustix::io::Errno::INVAL) => {
-                    std::fs::hard_link(&self.path, path).and_then(|()| std::fs::remove_file(&self.path))
+                    std::fs::hard_link(&self.path, path).and_then(|()| std::fs::remove_file(&self.path)).map(|()| true)
                 }
-                renamed => Ok(renamed?),
+                renamed => Ok(renamed.map(|()| false)?),
             };
-        if let Ok((path, ())) = claim_name(stem, rename) {
+        if let Ok((path, is_linked)) = claim_name(stem, rename) {
             self.path = path;
+            // A descriptor whose name is gone leaves a stray file on NFS, and stops working on 9P.
+            let _ = is_linked.then(|| self.reopen());
         }
         Ok(())
     }

@@ -51,6 +51,22 @@ pub fn blocked<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Whether this thread seems to be in the handler of a signal that asks a job to end. That signal is then blocked.
+pub fn is_handling_request_to_end() -> bool {
+    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+    let mask = if ThreadWord::SIGNALS_BLOCKED.get() == 0 { change_mask(libc::SIG_BLOCK, 0) } else { 0 };
+    let has_handler = |signal: libc::c_int| {
+        let mut action = [0usize; 4];
+        // SAFETY: the kernel writes its `sigaction`, which has four words and starts with the handler.
+        unsafe {
+            arch::syscall(libc::SYS_rt_sigaction, [signal as usize, 0, &raw mut action as usize, size_of::<u64>()])
+        };
+        action[0] > libc::SIG_IGN
+    };
+    let requests = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGXCPU];
+    requests.into_iter().any(|signal| mask & (1 << (signal - 1)) != 0 && has_handler(signal))
+}
+
 /// For a thread of our own, which starts with all signals blocked and never unblocks them.
 pub fn are_blocked_for_good() {
     ThreadWord::SIGNALS_BLOCKED.set(1);

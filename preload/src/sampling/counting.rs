@@ -52,7 +52,8 @@ pub struct Polled {
     /// The scaled counts that have been shared out among sections, and the latest scaled counts.
     pub shared: Counts,
     pub counts: Counts,
-    /// The counts up to the last time at which a counter's samples were missing, and whether some have been lost since then.
+    /// The counts up to the last time at which a counter's samples were missing, and whether some have been lost since
+    /// then.
     sampled_from: Counts,
     has_lost: bool,
     paces: [Pace; Selection::MAX],

@@ -29,7 +29,8 @@ impl MemoryGauge {
         self.latest = Some(MemoryUse { private_bytes, growth_bytes: private_bytes.saturating_sub(before), limit });
     }
 
-    /// The resident memory; the part of it that is backed by files or shared; two sizes of code; and the private mappings.
+    /// The resident memory; the part of it that is backed by files or shared; two sizes of code; and the private
+    /// mappings.
     fn sizes(&mut self) -> Option<[u64; 5]> {
         self.file = self.file.take().or_else(|| File::open("/proc/thread-self/statm").ok());
         let mut text = [0; 128];

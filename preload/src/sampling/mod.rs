@@ -379,8 +379,8 @@ impl Observer {
         }
     }
 
-    /// Puts the threads' counts in the timeline, if that is due or the recording `ends`. They come less often as the run gets
-    /// longer and as it has more threads, so a job of 12 hours has about 200 for each of eight.
+    /// Puts the threads' counts in the timeline, if that is due or the recording `ends`. They come less often as the
+    /// run gets longer and as it has more threads, so a job of 12 hours has about 200 for each of eight.
     pub fn write_readings<'a>(
         &mut self,
         now: i64,

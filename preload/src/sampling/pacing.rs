@@ -1,7 +1,7 @@
 //! Chooses after how many events each of a thread's hardware counters takes a sample.
 //!
-//! The kernel could do that itself, but would then stop and start every counter at each of its ticks, which is dear in a
-//! virtual machine.
+//! The kernel could do that itself, but would then stop and start every counter at each of its ticks, which is dear in
+//! a virtual machine.
 
 use ranktrace_perf::page::Reading;
 

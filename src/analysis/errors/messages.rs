@@ -31,6 +31,8 @@ pub(crate) struct MessageEvidence {
     /// By call and peer: how many there are, and the first one's tag.
     unreceived: BTreeMap<(Call, u32), (u64, i32)>,
     unsatisfied: BTreeMap<(Call, WorldRank), (u64, i32)>,
+    /// The ranks whose receives may be paired wrongly, and whether each has freed one.
+    doubted: BTreeMap<u32, bool>,
     pub replay: Replay,
 }
 
@@ -43,6 +45,10 @@ impl MessageEvidence {
         if !is_received && self.unfinished.len() < MAX_UNFINISHED {
             self.unfinished.push((call(&posting.posted), posting.id, call(send), bytes));
         }
+    }
+
+    pub fn doubt(&mut self, rank: u32, is_freed: bool) {
+        *self.doubted.entry(rank).or_default() |= is_freed;
     }
 
     pub fn add(&mut self, end: LooseEnd) {
@@ -58,11 +64,14 @@ impl MessageEvidence {
 
     pub(super) fn judge(self, ranks: &Ranks) -> Vec<MpiError> {
         let side = |(rank, site): Call| Some(Side::of(ranks.exact(rank)?, site));
-        let truncations = self.unfinished.into_iter().filter_map(|(receive, posting, send, bytes)| {
+        let doubted = &self.doubted;
+        let unfinished = self.unfinished.into_iter().filter(|((rank, _), ..)| doubted.get(rank) != Some(&true));
+        let truncations = unfinished.filter_map(|(receive, posting, send, bytes)| {
             let room = *ranks.exact(receive.0)?.ledger.rooms.get(&posting).filter(|&&room| room < bytes)?;
             Some(MpiError::new(Mistake::Truncation { room, bytes }, [side(receive)?, side(send)?], 1))
         });
-        let mismatches = self.routes.into_iter().filter_map(|([send, receive], count)| {
+        let routes = self.routes.into_iter().filter(|([_, (rank, _)], _)| !doubted.contains_key(rank));
+        let mismatches = routes.filter_map(|([send, receive], count)| {
             let types = |(rank, site): Call| ranks.exact(rank)?.datatypes.get(&site).copied();
             let (sent, received) = (types(send)?[0], types(receive)?[1]);
             let sides = sent.excludes(received).then(|| side(receive).zip(side(send)))??;
@@ -88,9 +97,10 @@ impl MessageEvidence {
             let sides = chain([side(receive).filter(|_| is_proved)?], from.rank().map(Side::of_rank));
             Some(MpiError::new(Mistake::NeverSatisfied { tag }, sides, count))
         });
-        let buffered = self.replay.finish().into_iter().filter_map(|([send, receive], count)| {
-            Some(MpiError::new(Mistake::BufferedDeadlock, [side(send)?, side(receive)?], count))
-        });
+        let buffered =
+            self.replay.finish().into_iter().filter(|_| doubted.is_empty()).filter_map(|([send, receive], count)| {
+                Some(MpiError::new(Mistake::BufferedDeadlock, [side(send)?, side(receive)?], count))
+            });
         let mismatches = mismatches.sorted_by_key(|&(calls, _)| calls).map(|(_, error)| error);
         chain!(truncations, mismatches, unreceived, unsatisfied, buffered).collect()
     }

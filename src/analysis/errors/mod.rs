@@ -160,7 +160,8 @@ impl<'a> Ranks<'a> {
         self.by_rank.get(&rank).copied().filter(|profile| profile.totals.lost_events == 0)
     }
 
-    /// The rank, if all its calls up to the end of `MPI_Finalize` were counted. Only then is it known what it never did.
+    /// The rank, if all its calls up to the end of `MPI_Finalize` were counted. Only then is it known what it never
+    /// did.
     fn finished(&self, rank: u32) -> Option<&'a ProcessProfile> {
         self.exact(rank).filter(|profile| profile.ledger.is_final && !profile.cut && !self.misses_calls)
     }
@@ -226,7 +227,12 @@ fn join(errors: impl Iterator<Item = MpiError>) -> Vec<MpiError> {
     let (mut joined, mut places) = (Vec::<MpiError>::new(), BTreeMap::new());
     for error in errors {
         let calls = error.sides.iter().map(|side| (side.function, side.path.clone())).collect_vec();
-        let place = *places.entry((error.mistake.kind(), calls)).or_insert(joined.len());
+        let symptom = match &error.mistake {
+            Mistake::Death { death: Death { ending: Ending::Abort(code), .. }, .. } => code.map(|code| code as u64),
+            Mistake::Death { death: Death { ending: Ending::Refused(symptom), .. }, .. } => Some(symptom.to_word()),
+            _ => None,
+        };
+        let place = *places.entry((error.mistake.kind(), calls, symptom)).or_insert(joined.len());
         let Some(first) = joined.get_mut(place) else {
             joined.push(error);
             continue;
@@ -241,7 +247,7 @@ fn join(errors: impl Iterator<Item = MpiError>) -> Vec<MpiError> {
     joined
 }
 
-/// Deaths come first, and warnings last.
+/// Deaths come first, after the truncations that may have caused them. Warnings come last.
 pub(crate) fn find(
     run: &Run,
     (profiles, misses_calls): (&[ProcessProfile], bool),
@@ -256,6 +262,6 @@ pub(crate) fn find(
     let of_ledgers = ranks.by_rank.values().flat_map(|profile| of_ledger(profile, &ranks, &messages)).collect_vec();
     let deadlock = deadlock(status).filter(|_| collectives.is_empty());
     let mut errors = join(chain!(deaths(status, &ranks), collectives, deadlock, messages, of_ledgers));
-    errors.sort_by_key(MpiError::is_warning);
+    errors.sort_by_key(|error| (error.is_warning(), !matches!(error.mistake, Mistake::Truncation { .. })));
     errors
 }

@@ -76,7 +76,8 @@ impl Replay {
         }
     }
 
-    /// None of these calls can return before all were entered. The first stands for all, which saves a need for each pair.
+    /// None of these calls can return before all were entered. The first stands for all, which saves a need for each
+    /// pair.
     pub fn meet(&mut self, calls: &mut dyn Iterator<Item = End>) {
         let Some(first) = calls.next() else { return };
         for other in calls {

@@ -309,8 +309,8 @@ pub(super) fn alone<'a>(
     times.collect_vec().into_iter()
 }
 
-/// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in calls and
-/// before the recording.
+/// For a rank with no samples, the lower limits that `getrusage` proves: what it counts beyond all the time in calls
+/// and before the recording.
 fn unsampled(report: &Report, rows: &[&ProcessRow], time: Option<&RankTime>, shares_cores: bool) -> Option<ByReason> {
     if report.run.setting.focus.limits_time() || report.run.state != RunState::Finished {
         return None;

@@ -336,8 +336,8 @@ fn by_totals(data: &RunData) -> Option<Finding> {
 }
 
 /// The hosts of the heavy `ranks`, if they run no other ranks and all ranks' work seems equal. Instructions show
-/// that, if they are known well enough. Otherwise it is assumed if each slow host has several ranks, and at most half the
-/// hosts are slow.
+/// that, if they are known well enough. Otherwise it is assumed if each slow host has several ranks, and at most half
+/// the hosts are slow.
 fn slow_hosts(data: &RunData, ranks: &[u32]) -> Option<Vec<String>> {
     let is_heavy = |rank: u32| ranks.binary_search(&rank).is_ok();
     let hosts = group_by_key(data.report.usage.processes.iter().filter(|row| !row.owner.of_child), |&row| &*row.host);

@@ -34,8 +34,8 @@ impl<'a> Counts<'a> {
         (per.value > 0.0 && count.samples.max(per.samples) >= LEAST_SAMPLES).then(|| count.value / per.value)
     }
 
-    /// Sums the [attributed](CounterRow::is_attributed) rows that have a `key`. A counter that has such a row anywhere is
-    /// 0 where it has none.
+    /// Sums the [attributed](CounterRow::is_attributed) rows that have a `key`. A counter that has such a row anywhere
+    /// is 0 where it has none.
     pub fn by_key<K: Ord>(
         rows: impl Iterator<Item = &'a CounterRow>,
         key: impl Fn(&'a CounterRow) -> Option<K>,

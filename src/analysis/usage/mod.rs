@@ -74,7 +74,8 @@ pub struct ProcessRow {
     /// What the kernel has counted beyond the table of files. `None` if the two cannot be compared.
     pub unseen_bytes_read: Option<u64>,
     pub unseen_bytes_written: Option<u64>,
-    /// The cache that `cache-references` and `cache-misses` are of. `None` if that is not known, or they were not counted.
+    /// The cache that `cache-references` and `cache-misses` are of. `None` if that is not known, or they were not
+    /// counted.
     pub missed_cache: Option<CacheLevel>,
     #[serde(skip)]
     pub page_bytes: u64,

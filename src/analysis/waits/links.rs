@@ -83,6 +83,10 @@ impl Sink for Links<'_> {
         self.evidence.pair(send, bytes, posting, is_received);
     }
 
+    fn doubt(&mut self, rank: u32, is_freed: bool) {
+        self.evidence.doubt(rank, is_freed);
+    }
+
     fn loose_end(&mut self, end: LooseEnd) {
         self.evidence.add(end);
     }

@@ -14,8 +14,8 @@ use super::categories::Activity;
 use super::intervals::Interval;
 use crate::process::ProcessProfile;
 
-/// The time account raises an estimate by at most this factor. Beyond that, the windows do not show what went on between
-/// them.
+/// The time account raises an estimate by at most this factor. Beyond that, the windows do not show what went on
+/// between them.
 const MAX_CORRECTION: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +31,8 @@ impl Hole {
         Self { bounds, reach: bounds }
     }
 
-    /// The holes that have these bounds, which must be in order and lie apart within `start` and `end`. No more than its
-    /// own length on each side stands in for a hole.
+    /// The holes that have these bounds, which must be in order and lie apart within `start` and `end`. No more than
+    /// its own length on each side stands in for a hole.
     pub fn with_stand_ins(all: &[[i64; 2]], [start, end]: [i64; 2]) -> impl Iterator<Item = Self> {
         all.iter().enumerate().map(move |(at, &bounds @ [from, to])| {
             let before = at.checked_sub(1).map_or(start, |at| all[at][1]);
@@ -146,8 +146,8 @@ impl Holes {
         Scale::new(self.0.iter().map(|&hole| (hole, 1.0)))
     }
 
-    /// For each process, the scale of its waits, and the seconds in MPI of which the windows tell nothing. It is empty if
-    /// nothing is estimated.
+    /// For each process, the scale of its waits, and the seconds in MPI of which the windows tell nothing. It is empty
+    /// if nothing is estimated.
     pub fn scales_of_waits(&self, timelines: &Timelines, profiles: &[ProcessProfile]) -> io::Result<Vec<(Scale, f64)>> {
         if !self.has_estimates() {
             return Ok(Vec::new());

@@ -39,7 +39,8 @@ impl LabelSpec<'_> {
     }
 }
 
-/// The process's labels and descriptions. All follows from the `notes`, which a checkpoint leaves to the area of definitions.
+/// The process's labels and descriptions. All follows from the `notes`, which a checkpoint leaves to the area of
+/// definitions.
 #[derive(Default)]
 pub(crate) struct Labels {
     /// By the parent and the specification's key.

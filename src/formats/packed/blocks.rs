@@ -1,8 +1,8 @@
 //! How pieces lie in blocks. MPE's tools see only an ENDBLOCK at the start of each.
 //!
 //! After that come the block's [`Index`] and fragments. A piece is one fragment, or several in successive blocks. A
-//! fragment is its checksum, its length, its kind and its bytes. Nothing is ever rewritten but the notes at a file's end,
-//! and zeros follow the last fragment, so the file can be read at any moment.
+//! fragment is its checksum, its length, its kind and its bytes. Nothing is ever rewritten but the notes at a file's
+//! end, and zeros follow the last fragment, so the file can be read at any moment.
 
 use clog2::{Body, ByteOrder, Record};
 use serde::{Deserialize, Serialize};

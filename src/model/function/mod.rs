@@ -1,7 +1,7 @@
 //! The functions whose calls are recorded. What a call means follows from its function's [`Paradigm`] and [`Role`].
 //!
-//! The functions of MPI, pthread, OpenMP and file I/O are *listed* in tables. Any other is [defined](Function::define) at run
-//! time: by a probe, or by a reader that meets it in a trace. So a reader understands the functions of a later
+//! The functions of MPI, pthread, OpenMP and file I/O are *listed* in tables. Any other is [defined](Function::define)
+//! at run time: by a probe, or by a reader that meets it in a trace. So a reader understands the functions of a later
 //! recorder.
 
 mod mpi;

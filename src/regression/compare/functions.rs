@@ -16,7 +16,8 @@ use crate::verdict::{Comparison, Verdict};
 /// A function with less of the work cannot have grown by a threshold's worth, and one with more leaves too little to
 /// be held against.
 const SHARES: std::ops::RangeInclusive<f64> = 0.04..=0.9;
-/// Functions gain unequally from a faster core or an emptier cache. This is the spread of their times against each other.
+/// Functions gain unequally from a faster core or an emptier cache. This is the spread of their times against each
+/// other.
 const SPEED_NOISE: f64 = 0.02;
 
 fn compare_one(pair: &ProgramPair, t_test: &TTest, name: &str, new: Value) -> Option<Comparison> {
@@ -33,9 +34,12 @@ fn compare_one(pair: &ProgramPair, t_test: &TTest, name: &str, new: Value) -> Op
     let growth = old_work * (new.mean - old.mean) / (1.0 - new.mean);
     let is_slower = new.mean * new_work - old.mean * old_work > growth / 2.0;
     let is_confirmed = is_slower && new_work - old_work > growth / if known.is_some() { 8.0 } else { 2.0 };
+    // Only a faster machine could hide a growth, and not in paired runs or behind a gain that is far larger.
+    let may_hide =
+        is_slower || (pair.pairs.is_none() && new_work > old_work * (1.0 - 3.0 * pair.rules.thresholds.time.0));
     let comparison = match (has_grown, is_confirmed) {
         (true, true) => comparison,
-        (true, false) if known.is_some() && comparison.verdict == Verdict::Regressed => {
+        (true, false) if may_hide && known.is_some() && comparison.verdict == Verdict::Regressed => {
             comparison.doubt(Rationale::ShareGrewAlone)
         }
         _ => return None,

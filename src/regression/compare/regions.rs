@@ -1,5 +1,5 @@
-//! Compares the program's own regions, and OpenMP's, with a baseline's. A region is known by its name alone, wherever it is nested, so
-//! that naming one more phase changes no other's metrics.
+//! Compares the program's own regions, and OpenMP's, with a baseline's. A region is known by its name alone, wherever
+//! it is nested, so that naming one more phase changes no other's metrics.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -6,7 +6,7 @@ use crate::metric::Metric;
 use crate::program::Program;
 use crate::remark::{Rationale, Remark};
 use crate::t_test::TTest;
-use crate::tolerance::{ProgramPair, slowest_rank};
+use crate::tolerance::{LEAST_SECONDS, ProgramPair, slowest_rank};
 use crate::value::Value;
 use crate::verdict::{Comparison, Verdict};
 
@@ -28,6 +28,11 @@ pub(super) fn compare(pair: &ProgramPair, notes: &mut Vec<Remark>) -> Vec<Compar
     if pair.delay().abs() > pair.notable_delay() {
         notes.push(Remark::WaitForCoresDiffers { is_longer: pair.is_busier() });
     }
+    let [before, after] = [pair.before, pair.after].map(|side| side.get(Metric::Cores).mean);
+    notes.extend((pair.both_have(Metric::Cores) && after < before).then_some(Remark::FewerCores { before, after }));
+    let least_share = LEAST_SECONDS / pair.seconds();
+    let is_short = least_share > pair.rules.thresholds.time.0 && metrics.contains(&Metric::RunSeconds);
+    notes.extend(is_short.then_some(Remark::TooShort(LEAST_SECONDS, least_share)));
     let t_test = pair.t_test(metrics.iter().map(|&metric| (metric, pair.before.get(metric))));
     metrics.into_iter().map(|metric| compare_metric(pair, &t_test, metric)).collect()
 }

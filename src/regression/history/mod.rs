@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::calls::depends_on_timing;
-use crate::error::ParseError;
+use crate::error::{ParseError, is_conflict_marker};
 use crate::gather::TraceRuns;
 use crate::metric::Metric;
 use crate::program::Program;
@@ -76,7 +76,12 @@ impl Entry {
     }
 
     fn get(&self, metric: Metric) -> Option<f64> {
-        self.figures.get(&metric.key()).map(|amount| amount.0)
+        let sum = |table: &BTreeMap<String, Amount>| Some(table.values().map(|amount| amount.0).sum());
+        match metric {
+            Metric::Count => sum(&self.counts),
+            Metric::Bytes => sum(&self.bytes),
+            _ => self.figures.get(&metric.key()).map(|amount| amount.0),
+        }
     }
 }
 
@@ -108,7 +113,7 @@ impl History {
                 Ok(entry) => {
                     format!("its format is version {}, which takes a newer ranktrace", entry.ranktrace_history)
                 }
-                Err(_) if ["<<<<<<<", "=======", ">>>>>>>", "|||||||"].iter().any(|mark| line.starts_with(mark)) => {
+                Err(_) if is_conflict_marker(line) => {
                     "it is the marker of a merge conflict; delete it, and keep the lines of both sides".to_owned()
                 }
                 Err(error) if error.is_eof() => "it is cut short; delete it, and add its commit again".to_owned(),

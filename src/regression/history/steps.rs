@@ -25,7 +25,7 @@ pub(super) struct Move {
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     let sorted = values.sorted_by(f64::total_cmp).collect_vec();
-    sorted.get(sorted.len() / 2).copied().unwrap_or(0.0)
+    sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
 }
 
 /// The standard deviation of one value, from the differences of neighbours, which steps and drifts hardly change.

@@ -1,4 +1,5 @@
-//! Turns a history's lines into one series for each program, size, machine and metric, and finds where each has changed.
+//! Turns a history's lines into one series for each program, size, machine and metric, and finds where each has
+//! changed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,6 +32,8 @@ pub struct Series {
     pub commits: Vec<(String, SystemTime)>,
     /// How many older commits were left out.
     pub left_out: usize,
+    /// How many commits' times by the clock are not judged, since other work took their cores.
+    pub disturbed: usize,
     pub trends: Vec<Trend>,
 }
 
@@ -66,8 +69,8 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 fn causes(metric: Metric, sides: [&[Commit]; 2], sign: f64) -> Vec<Growth> {
     type Table = fn(&Entry) -> &BTreeMap<String, Amount>;
     let (metric, table): (_, Table) = match metric {
-        Metric::Messages | Metric::MessagePairs => (Metric::Count, |entry| &entry.counts),
-        Metric::MessageBytes | Metric::BusiestSenderBytes => (Metric::Bytes, |entry| &entry.bytes),
+        Metric::Count | Metric::Messages | Metric::MessagePairs => (Metric::Count, |entry| &entry.counts),
+        Metric::Bytes | Metric::MessageBytes | Metric::BusiestSenderBytes => (Metric::Bytes, |entry| &entry.bytes),
         Metric::MaxRssBytes | Metric::StartupSeconds => return Vec::new(),
         _ if metric.is_of_files() => return Vec::new(),
         _ => (Metric::Seconds, |entry| &entry.seconds),
@@ -85,14 +88,26 @@ fn causes(metric: Metric, sides: [&[Commit]; 2], sign: f64) -> Vec<Growth> {
     growths.into_iter().take(MAX_CAUSES).filter(|growth| size(growth) > least).collect()
 }
 
-fn trend(metric: Metric, commits: &[Commit], rules: &Rules) -> Option<Trend> {
-    let of = |metric, commit: &Commit| mean(commit.iter().filter_map(|entry| entry.get(metric)));
+fn of(metric: Metric, commit: &Commit) -> Option<f64> {
+    mean(commit.iter().filter_map(|entry| entry.get(metric)))
+}
+
+/// For each commit: whether other work has kept its runs from their cores for much longer than is usual.
+fn disturbed(commits: &[Commit], rules: &Rules) -> Vec<bool> {
+    let waited = |commit: &Commit| {
+        let [all, own] =
+            [Metric::PreemptedSeconds, Metric::BindingSeconds].map(|metric| of(metric, commit).unwrap_or(0.0));
+        (all - own).max(0.0).min(of(Metric::SpareCoreSeconds, commit).unwrap_or(f64::INFINITY))
+    };
+    let run_seconds = mean(commits.iter().filter_map(|commit| of(Metric::RunSeconds, commit))).unwrap_or(0.0);
+    let usual = commits.iter().map(waited).sorted_by(f64::total_cmp).nth(commits.len() / 4).unwrap_or(0.0);
+    commits.iter().map(|commit| waited(commit) - usual > rules.thresholds.time.0 * run_seconds / 4.0).collect()
+}
+
+fn trend(metric: Metric, commits: &[Commit], disturbed: &[bool], rules: &Rules) -> Option<Trend> {
     let values = commits.iter().enumerate().filter_map(|(at, commit)| Some((at, of(metric, commit)?))).collect_vec();
     let run_seconds = mean(commits.iter().filter_map(|commit| of(Metric::RunSeconds, commit)))?;
-    // A time by the clock says little of a commit whose runs waited for cores much longer than is usual.
-    let waited = |at: usize| of(Metric::PreemptedSeconds, &commits[at]).unwrap_or(0.0);
-    let usual = (0..commits.len()).map(waited).sorted_by(f64::total_cmp).nth(commits.len() / 4).unwrap_or(0.0);
-    let is_fair = |at| !metric.is_wall_clock() || waited(at) - usual <= rules.thresholds.time.0 * run_seconds / 4.0;
+    let is_fair = |at: usize| !metric.is_wall_clock() || !disturbed[at];
     let (places, fair): (Vec<_>, Vec<_>) = values.iter().copied().filter(|&(at, _)| is_fair(at)).unzip();
     let is_exact = metric.is_count() && 2 * fair.iter().dedup().count() <= fair.len() + 2;
     let moves = match is_exact {
@@ -136,14 +151,17 @@ pub fn trends(history: &History, rules: &Rules) -> Vec<Series> {
             let left_out = commits.drain(..commits.len().saturating_sub(MAX_COMMITS)).count();
             let has = |metric| commits.iter().flatten().all(|entry| entry.get(metric).is_some());
             let metrics = Metric::VARIANTS.iter().copied().filter(|&metric| metric.is_judged(has));
-            let metrics = metrics.filter(|metric| !rules.ignore.metrics.contains(metric));
+            let metrics =
+                metrics.chain([Metric::Count, Metric::Bytes]).filter(|metric| !rules.ignore.metrics.contains(metric));
+            let disturbed = disturbed(&commits, rules);
             Series {
                 program: program.clone(),
                 ranks,
                 machine: machine.clone(),
                 commits: commits.iter().map(|lines| (lines[0].commit.clone(), lines[0].date)).collect(),
                 left_out,
-                trends: metrics.filter_map(|metric| trend(metric, &commits, rules)).collect(),
+                disturbed: disturbed.iter().filter(|&&it| it).count(),
+                trends: metrics.filter_map(|metric| trend(metric, &commits, &disturbed, rules)).collect(),
             }
         });
     series.filter(|series| !rules.ignore.has_program(&series.program)).collect()

@@ -41,9 +41,16 @@ fn heading(series: &Series) -> String {
     )
 }
 
+/// What is not judged.
 fn left_out(series: &Series) -> Option<String> {
     let (older, most) = (counted(series.left_out as u64, "older commit"), count(MAX_COMMITS as u64));
-    (series.left_out > 0).then(|| format!("Only the latest {most} commits are looked at, which leaves out {older}."))
+    let old = (series.left_out > 0)
+        .then(|| format!("Only the latest {most} commits are looked at, which leaves out {older}."));
+    let busy = (series.disturbed > 0).then(|| {
+        let commits = counted(series.disturbed as u64, "commit");
+        format!("Times by the clock are not judged for {commits}, whose runs had to share their cores with other work.")
+    });
+    chain(old, busy).reduce(|first, second| format!("{first} {second}"))
 }
 
 fn sentence(series: &Series, trend: &Trend, change: &Change) -> String {
@@ -70,7 +77,8 @@ fn changes(series: &Series) -> Vec<(&Trend, &Change)> {
 fn range(trend: &Trend) -> [f64; 2] {
     let (low, high) = trend.values.iter().map(|&(_, value)| value).minmax().into_option().unwrap_or_default();
     let pad = ((0.2 * high - (high - low)) / 2.0).max(0.0);
-    [(low - pad).max(0.0), high + pad]
+    let top = if words::is_fraction(trend.metric) { (high + pad).min(high.max(1.0)) } else { high + pad };
+    [(low - pad).max(0.0), top]
 }
 
 fn sparkline(trend: &Trend) -> String {

@@ -5,6 +5,7 @@ use ranktrace_regression::{Flaw, Mixture, MixtureKind, Rationale, Remark};
 
 use super::words::label;
 use crate::lists::name_ranks;
+use crate::units::time;
 
 pub fn remark_text(remark: &Remark) -> String {
     use Remark::*;
@@ -63,7 +64,7 @@ pub fn remark_text(remark: &Remark) -> String {
             "The baseline is one run, so all its counts are taken as exact. If some vary, make it from five."
         }
         CallsMoved { paths } => &format!(
-            "Calls moved between paths ({paths}) with no more in all, as when a function is renamed or inlined."
+            "Calls moved between paths ({paths}), and their total is no larger. Renaming or inlining a function does that."
         ),
         RegionsDiffer { only_before, only_after } => &format!(
             "Regions are not compared if only the baseline has them ({only_before}), or only these runs \
@@ -73,6 +74,15 @@ pub fn remark_text(remark: &Remark) -> String {
         NotMeasured(metrics) => &format!(
             "In the baseline, but not measured in these runs: {}. `ranktrace doctor` tells what a machine lacks.",
             metrics.iter().copied().map(label).join(", ")
+        ),
+        FewerCores { before, after } => &format!(
+            "The number of cores that these runs could use has fallen from {before:.0} to {after:.0}. Look at how ranks and \
+             threads are bound."
+        ),
+        TooShort(seconds, share) => &format!(
+            "The case is too short for the threshold: a change under {} passes, and that is {:.0}% of its run time.",
+            time(*seconds),
+            100.0 * share
         ),
         WaitForCoresDiffers { is_longer } => &format!(
             "These runs waited {} for cores than the baseline's, so times by the clock say little.",

@@ -41,7 +41,7 @@ fn title(study: &Study) -> String {
 fn caution(study: &Study) -> Option<String> {
     let crowded = study.runs.iter().filter(|size| size.shared_cores).map(name).join(", ");
     (!crowded.is_empty()).then(|| {
-        format!("The runs of {crowded} waited for cores, so they show the machine's limit and not the program's.")
+        format!("The runs with {crowded} (ranks x threads) waited for cores, so they show the machine's limit and not the program's.")
     })
 }
 

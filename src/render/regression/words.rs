@@ -61,6 +61,10 @@ pub(super) fn label(metric: Metric) -> &'static str {
     label_and_unit(metric).0
 }
 
+pub(super) fn is_fraction(metric: Metric) -> bool {
+    matches!(label_and_unit(metric).1, Unit::Share) && metric != Metric::LockShare
+}
+
 pub(super) fn amount(metric: Metric, value: Option<f64>) -> String {
     let Some(value) = value else { return "n/a".to_owned() };
     match label_and_unit(metric).1 {
@@ -165,7 +169,7 @@ pub(super) fn details(comparison: &Comparison, baseline_runs: u32, quote: Quote)
     lines.extend(comparison.runs_needed.map(|runs| {
         let least = detectable(comparison)
             .map(|least| format!("These runs could only have shown a change of {least} or more. "));
-        least.unwrap_or_default() + &settle(runs, baseline_runs)
+        least.unwrap_or_default() + &settle(runs, baseline_runs, "it")
     }));
     lines
 }
@@ -179,8 +183,11 @@ fn detectable(&Comparison { metric, detectable, before, .. }: &Comparison) -> Op
     })
 }
 
-fn settle(runs: u32, baseline_runs: u32) -> String {
-    format!("About {runs} runs{} would settle it.", if runs > baseline_runs { ", in the baseline too," } else { "" })
+fn settle(runs: u32, baseline_runs: u32, what: &str) -> String {
+    format!(
+        "About {runs} runs{} would settle {what}.",
+        if runs > baseline_runs { ", in the baseline too," } else { "" }
+    )
 }
 
 pub(super) fn cause(cause: &Growth, quote: Quote) -> String {
@@ -247,10 +254,18 @@ pub(super) fn advice(result: &CheckResult, strict: bool) -> Option<String> {
         Verdict::Improved => "To keep the gain, accept it with `ranktrace baseline`.".to_owned(),
         Verdict::Inconclusive => {
             let fails = if strict { "It fails because of `--strict`." } else { "It fails only with `--strict`." };
-            let of_time = findings().filter(|one| one.metric == Metric::RunSeconds).find_map(detectable);
-            let least =
-                of_time.map(|least| format!("The smallest slowdown that these runs could have shown is {least}."));
-            least.into_iter().chain(needed.map(|(runs, has)| settle(runs, has))).chain([fails.to_owned()]).join(" ")
+            let of = |metric| {
+                let least = findings().filter(|one| one.metric == metric).find_map(detectable)?;
+                Some(format!("{least} in {}", label(metric)))
+            };
+            let of_times = [Metric::RunSeconds, Metric::ComputeSeconds].into_iter().filter_map(of).join(", or ");
+            let least = (!of_times.is_empty())
+                .then(|| format!("The smallest slowdown that these runs could have shown is {of_times}."));
+            least
+                .into_iter()
+                .chain(needed.map(|(runs, has)| settle(runs, has, "every figure")))
+                .chain([fails.to_owned()])
+                .join(" ")
         }
         Verdict::Regressed if findings().all(|one| one.budget || one.verdict != Verdict::Regressed) => {
             "If the change is meant, raise the budget in the rules.".to_owned()

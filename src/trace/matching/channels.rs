@@ -313,8 +313,8 @@ impl<S: Sink> Channels<S> {
         }
     }
 
-    /// Gives a channel's class the ends of its balance if that can be done, or else moves those ends of the channel into
-    /// the balance that cannot be paired.
+    /// Gives a channel's class the ends of its balance if that can be done, or else moves those ends of the channel
+    /// into the balance that cannot be paired.
     #[inline(never)]
     fn settle_balance(&mut self, envelope: Envelope) {
         let class = class_of(envelope);
@@ -546,11 +546,18 @@ impl<S: Sink> Queues for Channels<S> {
                 .update(Envelope { comm, from, to, tag }, |channel| channel.receives.push((posting, Some(received)))),
             ReceiveOutcome::Unseen => match pattern.envelope() {
                 Some(envelope) => self.update(envelope, |channel| channel.receives.push((posting, None))),
-                None => self.unseen.entry(pattern).or_insert((0, posting)).0 += 1,
+                None => {
+                    self.unseen.entry(pattern).or_insert((0, posting)).0 += 1;
+                    self.output.dependencies.sink.doubt(to, false);
+                }
             },
             ReceiveOutcome::Skipped(envelope, count) => self.update(envelope, |channel| channel.receives.skip(count)),
             ReceiveOutcome::Cancelled => {}
         }
+    }
+
+    fn free_receive(&mut self, rank: u32) {
+        self.output.dependencies.sink.doubt(rank, true);
     }
 
     fn receive_unposted(&mut self, _: WorldRank, _: i32, _: u64, end: End) {

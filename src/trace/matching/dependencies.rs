@@ -150,6 +150,9 @@ pub trait Sink {
     /// A message of this size has met its receive. Unless it `is_received`, that has failed or never completed.
     fn pair(&mut self, _send: &End, _bytes: u64, _: &Posting, _is_received: bool) {}
     fn loose_end(&mut self, _: LooseEnd) {}
+    /// A receive of this rank has ended unseen, so its later ones may be paired with the wrong messages. It has failed,
+    /// unless it `is_freed`.
+    fn doubt(&mut self, _rank: u32, _is_freed: bool) {}
     /// If MPI buffered nothing, the `waiter` could not complete its operation before the `cause` was entered.
     fn require(&mut self, _waiter: &End, _cause: &End, _: WaitKind) {}
     /// The entries of the calls that [`Sink::synchronise`] is given.

@@ -52,6 +52,9 @@ pub trait Queues {
     /// The call of a send has returned. With no `ending`, the send never happened.
     fn settle_send(&mut self, envelope: Envelope, serial: u64, ending: Option<Ending>);
 
+    /// A rank has freed a receive, which it may have cancelled before.
+    fn free_receive(&mut self, _rank: u32) {}
+
     /// Takes back a cancelled send. If a receive was paired with it meanwhile, a similar send is removed instead.
     fn unsend(&mut self, _from: u32, _to: WorldRank, _: RequestId, _: SiteId, _bytes: u64) {}
 

@@ -187,6 +187,9 @@ impl Rank {
                 }
             }
             (Event::Withdrawn { posting, cancelled }, _) => {
+                if !cancelled && end.function == Function::MPI_Request_free {
+                    queues.free_receive(rank);
+                }
                 let outcome = if cancelled { ReceiveOutcome::Cancelled } else { ReceiveOutcome::Unseen };
                 self.postings.resolve(posting, outcome, queues);
             }

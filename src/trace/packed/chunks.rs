@@ -1,5 +1,5 @@
-//! Reads or skips a process's chunks, one after another. What it skips, by choice or for damage, reads as a gap that the
-//! recorder might have made.
+//! Reads or skips a process's chunks, one after another. What it skips, by choice or for damage, reads as a gap that
+//! the recorder might have made.
 
 use std::collections::VecDeque;
 

@@ -25,8 +25,8 @@ pub struct PackedPart {
     pub faults: Vec<Fault>,
 }
 
-/// Hands `visit` all that is packed from the block at this offset on, with its thread and the time at which it is stored.
-/// The decoder must have taken the records before that block.
+/// Hands `visit` all that is packed from the block at this offset on, with its thread and the time at which it is
+/// stored. The decoder must have taken the records before that block.
 pub fn read_packed(
     path: &Path,
     offset: u64,

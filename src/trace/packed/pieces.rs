@@ -62,7 +62,8 @@ pub(crate) struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    /// Starts at a block or a fragment. The buffer leaves room for those of the `among` files that are read side by side.
+    /// Starts at a block or a fragment. The buffer leaves room for those of the `among` files that are read side by
+    /// side.
     pub fn new(file: FileReader<'a>, offset: u64, among: usize, is_settled: bool) -> Self {
         let capacity = ((2048 / among.max(1)).clamp(1, 8)) * BLOCK as usize;
         let (buffer, broken_blocks) = (Vec::new(), Vec::new());

@@ -1,7 +1,7 @@
 //! Reads our own files: the events and notes of all of a run's processes, in the order of the run's clock.
 //!
-//! A file that cannot be read to its end says so with [`CUT`](crate::CUT). A file written from this stream reads back as the same
-//! stream.
+//! A file that cannot be read to its end says so with [`CUT`](crate::CUT). A file written from this stream reads back
+//! as the same stream.
 
 mod decoder;
 mod file_steps;

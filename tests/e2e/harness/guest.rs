@@ -1,5 +1,5 @@
-//! With `E2E_GUEST` set by `scripts/aarch64`, programs are built for aarch64 and run in its emulated machine. Their traces
-//! are still read here.
+//! With `E2E_GUEST` set by `scripts/aarch64`, programs are built for aarch64 and run in its emulated machine. Their
+//! traces are still read here.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

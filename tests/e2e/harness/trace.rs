@@ -54,7 +54,8 @@ impl Trace {
         Self { scratch, output, files, report, verdicts }
     }
 
-    /// Insists that all ranks ran to their end, nothing was lost or left open, and there is no error or unmatched message.
+    /// Insists that all ranks ran to their end, nothing was lost or left open, and there is no error or unmatched
+    /// message.
     #[track_caller]
     pub fn whole(self, ranks: u64) -> Self {
         let Self { report, verdicts, .. } = &self;

@@ -75,8 +75,8 @@ impl Rows<'_> {
 pub struct Tolerance(pub f64, pub f64);
 
 impl Tolerance {
-    /// Page faults, of which one in 16 is a sample. A region may gain or lose a sample at its start, another at its end,
-    /// and as much again where a count is shared out by samples.
+    /// Page faults, of which one in 16 is a sample. A region may gain or lose a sample at its start, another at its
+    /// end, and as much again where a count is shared out by samples.
     pub const FAULTS: Self = Self(0.0, 3.0 * FAULTS_PER_SAMPLE as f64);
 
     #[track_caller]

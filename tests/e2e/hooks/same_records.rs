@@ -1,5 +1,5 @@
-//! One program goes through the quick hooks, through those with their row of the table folded in, and through the general
-//! one. All must record the same.
+//! One program goes through the quick hooks, through those with their row of the table folded in, and through the
+//! general one. All must record the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};

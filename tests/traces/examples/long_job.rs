@@ -1,7 +1,7 @@
 //! Writes the trace of a long job, for the benchmarks: `long_job DIRECTORY RANKS HOURS SIZED_FOR`.
 //!
-//! Each rank makes about 2,000 calls a second, and has the default size limit of a job of `SIZED_FOR` ranks. For the last
-//! two fifths of the run, rank 1 works 1.6 times as long as the others, so the report must name it and that time.
+//! Each rank makes about 2,000 calls a second, and has the default size limit of a job of `SIZED_FOR` ranks. For the
+//! last two fifths of the run, rank 1 works 1.6 times as long as the others, so the report must name it and that time.
 
 #[allow(dead_code)] // The tests use the rest.
 #[path = "../simulate.rs"]

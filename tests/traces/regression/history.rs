@@ -73,6 +73,29 @@ fn a_change_names_its_commit_and_its_function() {
 }
 
 #[test]
+fn a_commit_that_binds_itself_or_adds_calls_is_named_and_a_busy_one_is_not_judged() {
+    let changed = |changes: &[(&str, f64)]| {
+        let commit = |(at, text): (usize, &str)| {
+            let mut line: Value = serde_json::from_str(text).unwrap();
+            for &(key, value) in changes.iter().filter(|_| at >= 30) {
+                let (table, key) = key.split_once('/').unwrap();
+                line[table][key] = value.into();
+            }
+            format!("{line}\n")
+        };
+        history_text(&series(&text(1, |_| 1.0).lines().enumerate().map(commit).collect::<String>()))
+    };
+    let waiting =
+        [("figures/run_seconds", 8.0), ("figures/preempted_seconds", 4.0), ("figures/spare_core_seconds", 8.0)];
+    let busy = changed(&waiting);
+    assert!(busy.contains("not judged for 10 commits") && !busy.contains("Worse"), "{busy}");
+    let bound = changed(&[&waiting[..], &[("figures/binding_seconds", 4.0)]].concat());
+    assert!(bound.contains("Worse:  Run time went from") && bound.contains(" at c30,"), "{bound}");
+    let more = changed(&[("counts/MPI_Allreduce", 40.0)]);
+    assert!(more.contains("Worse:  Calls went from") && more.contains("20 -> 40 in MPI_Allreduce"), "{more}");
+}
+
+#[test]
 fn a_file_as_users_save_it_gives_the_same_result() {
     let clean = with_steps(1);
     let reversed: Vec<_> = clean.lines().rev().collect();

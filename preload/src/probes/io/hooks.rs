@@ -152,7 +152,8 @@ impl Call {
         unsafe { probes::enter(Paradigm::Io, Anchor::of_call(self.arguments)) }
     }
 
-    /// Records and makes the call, and first defines this `file`. `ending` gives the outcome and the word of its `Leave` slot.
+    /// Records and makes the call, and first defines this `file`. `ending` gives the outcome and the word of its
+    /// `Leave` slot.
     #[inline(always)]
     unsafe fn record(
         self,
@@ -225,11 +226,13 @@ impl Call {
         // SAFETY: the caller owes all that these calls need.
         unsafe {
             let descriptor = self.int(0);
+            if function == Function::write {
+                probes::mpi::fatal::before_write(descriptor, self.arguments.get(1), self.arguments.get(2));
+            }
             match descriptors::known(descriptor).filter(|_| is_collecting() && !descriptors::is_ours()) {
-                // After a system call, each return through a frame of ours is mispredicted. So the call is left to the real
-                // function, and taken to move all that it asks for.
+                // After a system call, each return through a frame of ours is mispredicted. So the call is left to the
+                // real function, and taken to move all that it asks for.
                 Some(FileId::NONE) => {
-                    probes::mpi::fatal::before_transfer(descriptor, self.arguments.get(1), self.arguments.get(2));
                     unseen::exclude(FileOperation::of(function), self.arguments.get(2).min(MOST_BYTES) as u64);
                     HookResult::pass_to(Some(self.real))
                 }

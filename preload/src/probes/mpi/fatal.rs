@@ -1,12 +1,13 @@
 //! Notices when MPICH ends the job because of an error.
 //!
-//! Its error handler asks the launcher to kill all ranks, and waits for that. All then look alike, but for this request.
+//! Its error handler asks the launcher to kill all ranks, and waits for that. All then look alike, but for this
+//! request.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use ranktrace_model::State;
-use ranktrace_model::ledger::{Symptom, SymptomKind};
+use ranktrace_model::ledger::SymptomKind;
 
 use crate::runtime::{errno, memory, recorder, thread};
 
@@ -18,9 +19,9 @@ pub(super) fn prepare() {
     LAUNCHER.store(descriptor.unwrap_or(-1), Ordering::Relaxed);
 }
 
-/// Takes a call that is about to move bytes between this buffer and a descriptor which is no file.
+/// Takes a call that is about to write this buffer.
 #[inline(always)]
-pub fn before_transfer(descriptor: c_int, buffer: usize, bytes: usize) {
+pub fn before_write(descriptor: c_int, buffer: usize, bytes: usize) {
     if descriptor == LAUNCHER.load(Ordering::Relaxed) {
         errno::keep(|| examine(buffer, bytes));
     }
@@ -32,12 +33,7 @@ fn examine(buffer: usize, bytes: usize) -> Option<()> {
     let mut start = [0; REQUEST.len()];
     (bytes >= start.len() && memory::read(buffer as u64, &mut start).is_some() && start == REQUEST).then_some(())?;
     let recorder = recorder::of_this_process().filter(|recorder| recorder.world.get().is_some())?;
-    thread::with_current(|thread| {
-        let word = &thread.channel.header.symptom;
-        if word.get() == 0 {
-            word.set(Symptom::of(SymptomKind::Fatal).to_word());
-        }
-    });
+    thread::mark(SymptomKind::Fatal);
     recorder.flush(State::Aborted);
     Some(())
 }

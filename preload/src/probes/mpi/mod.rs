@@ -179,7 +179,8 @@ unsafe fn hook<const COPY: usize>(
     HookResult::returning(status)
 }
 
-/// Whether a call is in the ring while it runs. A poll is recorded only once it has returned, and datatypes and names never are.
+/// Whether a call is in the ring while it runs. A poll is recorded only once it has returned, and datatypes and names
+/// never are.
 #[inline(always)]
 fn has_enter_slot(spec: &Spec) -> bool {
     !spec.is_poll() && !matches!(spec.shape, Shape::CommitType | Shape::FreeType | Shape::SetName)

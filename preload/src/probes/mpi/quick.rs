@@ -1,5 +1,6 @@
 //! The usual case of the calls of inner loops: all is known and the ring has room. Only a new datatype makes it call
-//! anything, so otherwise `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has left to the full hook.
+//! anything, so otherwise `errno` needs no keeping and the arguments stay in registers. Whatever it declines, it has
+//! left to the full hook.
 
 use ranktrace_environment::abi::Hidden;
 use ranktrace_model::datatype::Datatype;
@@ -77,7 +78,8 @@ pub fn before(invocation: Invocation, anchor: Anchor, state: &mut ThreadState) -
     state.ring.try_push(slot).then_some(CallStart::default())
 }
 
-/// The size and the datatype of the call's data, if that is known, the count is not negative and the size is under 2 GiB.
+/// The size and the datatype of the call's data, if that is known, the count is not negative and the size is under 2
+/// GiB.
 #[inline(always)]
 fn block(invocation: Invocation, [count, datatype]: [Argument; 2], type_sizes: &TypeSizes) -> Option<(u32, Datatype)> {
     let info = type_sizes.get_quickly(invocation.handle(datatype))?;

@@ -1,8 +1,8 @@
 //! The process's live communicators, windows, files and datatypes, by handle.
 //!
-//! Hooks read them through a per-thread [cache](super::cache); only a miss takes the lock, which is never held across a call into
-//! MPI or a wait for the flusher. MPI is asked about a handle only once it has *accepted* it in a call, since a bad
-//! one would fire the program's error handler.
+//! Hooks read them through a per-thread [cache](super::cache); only a miss takes the lock, which is never held across a
+//! call into MPI or a wait for the flusher. MPI is asked about a handle only once it has *accepted* it in a call, since
+//! a bad one would fire the program's error handler.
 //!
 //! Members agree on an object's identity without a message. It is a hash of its parent's identity, its members, and
 //! how many such objects came before it: MPI has all members create them in the same order.

@@ -88,7 +88,9 @@ impl TypeSizes {
     /// The size, if it is in the first table, as nearly all are.
     #[inline(always)]
     pub fn get_quickly(&self, handle: u64) -> Option<TypeInfo> {
-        self.sets.get(hash::bucket(handle, FIRST_SETS))?.0.iter().find_map(|entry| entry.info_of(handle))
+        // SAFETY: no table has fewer sets than the first.
+        let set = unsafe { self.sets.get_unchecked(hash::bucket(handle, FIRST_SETS)) };
+        set.0.iter().find_map(|entry| entry.info_of(handle))
     }
 
     fn get(&self, handle: u64) -> Option<TypeInfo> {

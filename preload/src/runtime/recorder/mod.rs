@@ -16,6 +16,7 @@ use crossbeam_queue::SegQueue;
 use once_cell::race::OnceBox;
 use ranktrace_collector::ClockPair;
 use ranktrace_environment::settings::Clock;
+use ranktrace_model::ledger::SymptomKind;
 use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
 
@@ -346,6 +347,10 @@ impl Recorder {
 
     /// Ends the recording, with no lock and no allocation. Returns whether all was written in time.
     fn end(&self, timeout: Duration) -> bool {
+        if self.final_state() == State::Aborted {
+            let is_asked = super::signals::is_handling_request_to_end();
+            thread::mark(if is_asked { SymptomKind::ExitOnSignal } else { SymptomKind::Exit });
+        }
         self.ask_to_end();
         let has_ended = self.await_end_of_flusher(timeout);
         if has_ended {

@@ -25,8 +25,8 @@ pub enum Stage {
     Over,
 }
 
-/// All accesses but `is_recording` and `is_collecting` are SeqCst. That orders them with the count of threads, and lets a flusher that sees
-/// `Over` see all that was recorded before.
+/// All accesses but `is_recording` and `is_collecting` are SeqCst. That orders them with the count of threads, and lets
+/// a flusher that sees `Over` see all that was recorded before.
 pub struct SharedStage {
     stage: AtomicU8,
     changed: Wakeup,

@@ -10,6 +10,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
 use ranktrace_model::function::Paradigm;
+use ranktrace_model::ledger::{Symptom, SymptomKind};
 use ranktrace_ring::slot::Slot;
 
 use crate::arch::{self, ThreadWord};
@@ -61,6 +62,16 @@ fn address() -> Option<usize> {
 pub unsafe fn current<'hook, L>() -> Option<&'hook Thread<L>> {
     // SAFETY: a `Thread` is freed only at its thread's exit, when no hook is running.
     address().map(|address| unsafe { &*(address as *const Thread<L>) })
+}
+
+/// Tells the reader of the dead process how this thread has ended it, unless its call is known to be wrong.
+pub fn mark(kind: SymptomKind) {
+    with_current(|thread| {
+        let word = &thread.channel.header.symptom;
+        if word.get() == 0 {
+            word.set(Symptom::of(kind).to_word());
+        }
+    });
 }
 
 /// Runs `work` if this thread is being recorded.
