@@ -226,7 +226,7 @@ def main() -> int:
     except TrialError as error:
         print(f"gate-trials: {error}", file=sys.stderr)
         return 2
-    print("\nMissed: " + "; ".join(missed) if missed else "\nAll targets were met.")
+    print("\nMissed: " + "; ".join(missed) if missed else f"\nNo target was missed in: {', '.join(parts)}.")
     return 1 if missed else 0
 
 

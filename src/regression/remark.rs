@@ -74,6 +74,7 @@ pub enum Rationale {
     MovedBetweenPaths,
     ExactCountVaries,
     ShareGrewAlone,
+    ShareAndTimeGrew,
     DoubtedForBusyCores,
     SlowestRankNoFaster,
     SlowestRankNoSlower,

@@ -100,6 +100,11 @@ impl TTest {
         quantile * (variance * self.runs.iter().map(|&runs| 1.0 / f64::from(runs)).sum::<f64>()).sqrt()
     }
 
+    /// A change beyond this is certain.
+    pub fn certain_margin(&self, before: Value, after: Value, noise: f64) -> f64 {
+        self.margin(self.variance(before, after, noise), self.chance)
+    }
+
     /// A change beyond this is worth a word, though it is not yet certain.
     pub fn likely_margin(&self, before: Value, after: Value, noise: f64) -> f64 {
         self.margin(self.variance(before, after, noise), (10.0 * self.chance).min(MISS_CHANCE))

@@ -120,7 +120,7 @@ impl ProgramPair<'_> {
     }
 
     /// The tolerance of a time on a core or asleep. The threshold and the noise are relative to `seconds`.
-    fn own_time(&self, seconds: f64) -> Tolerance {
+    pub fn own_time(&self, seconds: f64) -> Tolerance {
         let threshold = (self.rules.thresholds.time.0 * seconds).max(LEAST_SECONDS);
         Tolerance { threshold, noise: self.speed_noise() * seconds + LEAST_SECONDS / 8.0, ..Tolerance::default() }
     }

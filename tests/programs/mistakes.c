@@ -239,6 +239,7 @@ static void uncommitted(void) {
   MPI_Datatype type;
   MPI_Type_contiguous(2, MPI_INT, &type);
   if (right) MPI_Type_commit(&type);
+  MPI_Barrier(WORLD);
   rank ? MPI_Send(x, 1, type, 0, 0, WORLD) : MPI_Recv(y, 2, MPI_INT, 1, 0, WORLD, IGNORE); /* uncommitted */
 }
 

@@ -20,6 +20,10 @@ const SHARES: std::ops::RangeInclusive<f64> = 0.04..=0.9;
 /// other.
 const SPEED_NOISE: f64 = 0.02;
 
+/// The samples' noise and the machine's are independent. So by Stouffer's method, two changes whose parts of their certain
+/// margins add up to the root of 2 are certain together. With this sum, each also has at least half.
+const CERTAIN_TOGETHER: f64 = 1.5;
+
 fn compare_one(pair: &ProgramPair, t_test: &TTest, name: &str, new: Value) -> Option<Comparison> {
     let known = pair.before.functions.get(name);
     let old = known.copied().unwrap_or_default();
@@ -37,7 +41,21 @@ fn compare_one(pair: &ProgramPair, t_test: &TTest, name: &str, new: Value) -> Op
     // Only a faster machine could hide a growth, and not in paired runs or behind a gain that is far larger.
     let may_hide =
         is_slower || (pair.pairs.is_none() && new_work > old_work * (1.0 - 3.0 * pair.rules.thresholds.time.0));
+    let [before, after] = [pair.before, pair.after].map(|side| side.get(Metric::WorkSeconds));
+    let parts = [
+        (new.mean - old.mean) / t_test.certain_margin(old, new, noise),
+        (new_work - old_work) / t_test.certain_margin(before, after, pair.own_time(old_work).noise),
+    ];
+    let explains_time = is_confirmed && new.mean - old.mean > threshold && growth > (new_work - old_work) / 2.0;
+    let is_certain = explains_time && parts.map(|part| part.min(1.0)).iter().sum::<f64>() > CERTAIN_TOGETHER;
     let comparison = match (has_grown, is_confirmed) {
+        _ if is_certain && comparison.verdict != Verdict::Regressed => Comparison {
+            verdict: Verdict::Regressed,
+            reason: Some(Rationale::ShareAndTimeGrew),
+            detectable: None,
+            runs_needed: None,
+            ..comparison
+        },
         (true, true) => comparison,
         (true, false) if may_hide && known.is_some() && comparison.verdict == Verdict::Regressed => {
             comparison.doubt(Rationale::ShareGrewAlone)

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::calls::depends_on_timing;
+use crate::calls::{depends_on_timing, is_lock, is_mpi_work};
 use crate::error::{ParseError, is_conflict_marker};
 use crate::gather::TraceRuns;
 use crate::metric::Metric;
@@ -53,7 +53,10 @@ pub struct Entry {
 impl Entry {
     fn of(program: Program, Stamp { commit, date, machine }: &Stamp) -> Self {
         let of_calls = |metric: Metric| -> BTreeMap<String, Amount> {
-            let rows = program.calls.iter().filter(|row| metric == Metric::Seconds || !depends_on_timing(row.function));
+            let rows = program.calls.iter().filter(|row| match metric {
+                Metric::Seconds => is_mpi_work(row.function) || is_lock(row.function),
+                _ => !depends_on_timing(row.function),
+            });
             let sums = rows.map(|row| (row.function.name(), row.get(metric).mean)).into_grouping_map().sum();
             sums.into_iter()
                 .filter(|&(_, sum)| sum > 0.0)

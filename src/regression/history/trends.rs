@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use itertools::Itertools;
+use ranktrace_model::Function;
 use strum::VariantArray;
 
 use super::steps::{self, Move};
@@ -68,6 +69,7 @@ fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 
 fn causes(metric: Metric, sides: [&[Commit]; 2], sign: f64) -> Vec<Growth> {
     type Table = fn(&Entry) -> &BTreeMap<String, Amount>;
+    let is_possible = |name: &&String| metric != Metric::ComputeSeconds || Function::named(name).is_none();
     let (metric, table): (_, Table) = match metric {
         Metric::Count | Metric::Messages | Metric::MessagePairs => (Metric::Count, |entry| &entry.counts),
         Metric::Bytes | Metric::MessageBytes | Metric::BusiestSenderBytes => (Metric::Bytes, |entry| &entry.bytes),
@@ -76,7 +78,7 @@ fn causes(metric: Metric, sides: [&[Commit]; 2], sign: f64) -> Vec<Growth> {
         _ => (Metric::Seconds, |entry| &entry.seconds),
     };
     let names = sides.iter().copied().flatten().flatten().flat_map(|entry| table(entry).keys()).sorted().dedup();
-    let growths = names.map(|name| {
+    let growths = names.filter(is_possible).map(|name| {
         let [before, after] = sides.map(|side| {
             mean(side.iter().flatten().map(|entry| table(entry).get(name).map_or(0.0, |it| it.0))).unwrap_or(0.0)
         });
@@ -100,7 +102,7 @@ fn disturbed(commits: &[Commit], rules: &Rules) -> Vec<bool> {
         (all - own).max(0.0).min(of(Metric::SpareCoreSeconds, commit).unwrap_or(f64::INFINITY))
     };
     let run_seconds = mean(commits.iter().filter_map(|commit| of(Metric::RunSeconds, commit))).unwrap_or(0.0);
-    let usual = commits.iter().map(waited).sorted_by(f64::total_cmp).nth(commits.len() / 4).unwrap_or(0.0);
+    let usual = commits.iter().map(waited).sorted_by(f64::total_cmp).nth(commits.len() / 10).unwrap_or(0.0);
     commits.iter().map(|commit| waited(commit) - usual > rules.thresholds.time.0 * run_seconds / 4.0).collect()
 }
 

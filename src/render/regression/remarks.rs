@@ -126,6 +126,9 @@ pub(super) fn rationale(reason: Rationale) -> &'static str {
             "Its share has grown, but the time has not. Either the rest is faster, or work has moved here, \
              or this machine is faster than the baseline's."
         }
+        ShareAndTimeGrew => {
+            "The time of all work has grown by about as much, and together the two are beyond the noise."
+        }
         DoubtedForBusyCores => {
             "Other work took the cores, here or in the baseline. Runs on idle cores would settle it."
         }
