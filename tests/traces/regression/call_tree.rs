@@ -11,14 +11,14 @@ use crate::spend::Spent::{self, Call, In};
 use crate::spend::spend;
 
 /// Ranks that all spend their time alike.
-fn job(ranks: u32, spent: &[Spent]) -> Vec<Recorded> {
+pub(super) fn job(ranks: u32, spent: &[Spent]) -> Vec<Recorded> {
     let ms = spent.iter().map(|&(In(.., ms) | Call(_, _, ms, _))| ms).sum();
     let mut ranks: Vec<_> = (0..ranks).map(|number| rank(number, ranks)).collect();
     ranks.iter_mut().for_each(|rank| spend(rank, [0, ms], &[spent]));
     ranks
 }
 
-fn computing<'a>(stacks: &[(&'a str, i64)]) -> Vec<Spent<'a>> {
+pub(super) fn computing<'a>(stacks: &[(&'a str, i64)]) -> Vec<Spent<'a>> {
     stacks.iter().map(|&(path, ms)| In(Computing, path, ms)).collect()
 }
 

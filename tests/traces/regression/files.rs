@@ -66,7 +66,7 @@ fn a_wrong_baseline_is_refused_with_its_line() {
         ("\"mean\": 800", "\"mean\": 8000", "not between"),
         ("\"mean\": 800", "\"median\": 800", "`median`"),
         ("\"function\": \"MPI_Init\"", "\"function\": \"MPI_Finalize\"", "twice"),
-        ("      \"calls\"", "<<<<<<< HEAD\n\"calls\"", "key must be a string"),
+        ("      \"calls\"", "<<<<<<< HEAD\n\"calls\"", "the marker of a merge conflict"),
     ] {
         let line = 1 + BASELINE.lines().position(|line| line.contains(from)).expect(from);
         assert_refused(Baseline::parse(&windows(&BASELINE.replacen(from, to, 1))), line, words);

@@ -3,6 +3,7 @@
 mod call_tree;
 mod decisions;
 mod files;
+mod functions;
 mod history;
 mod job;
 mod outputs;
