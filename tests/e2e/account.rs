@@ -140,7 +140,7 @@ fn the_tree_and_the_callers_show_the_planted_functions_within_a_range() {
 }
 
 fn easily_misread(case: &str) -> Trace {
-    Job::plain(compile(None, "easily_misread.c", OPTIMISED)).arg(case).trace_only()
+    Job::plain(compile(None, "easily_misread.c", OPTIMISED)).arg(case).trace_alone()
 }
 
 #[test]

@@ -124,8 +124,9 @@ fn the_rank_that_died_first_is_named_with_its_reason() {
         ("aborts", "abort", "Rank 1 called MPI_Abort with code 42."),
         ("crashes", "crash", "Rank 1 died of SIGSEGV"),
         ("exits", "missing_finalize", "Rank 1 exited without calling MPI_Finalize."),
-        ("uncommitted", "crash", "MPI_Send"),
     ];
+    // Open MPI's launcher may kill a rank before anything shows that MPI has ended the job there.
+    assert_eq!(assert_named(Mpi::Mpich, &[], ("uncommitted", "crash", "MPI_Send")).died_first, json!([1]));
     for (mpi, case) in MPIS.into_iter().flat_map(|mpi| cases.map(|case| (mpi, case))) {
         assert_eq!(assert_named(mpi, &[], case).died_first, json!([1]), "{case:?}");
     }

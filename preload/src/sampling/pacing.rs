@@ -15,6 +15,8 @@ const LEAST_COUNTERS: u64 = 5;
 /// a second, until the next look.
 const BURST_RATE: u64 = 20_000;
 const LEAST_PERIOD: u64 = 1000;
+/// A counter that takes no sample in so many periods has kept an earlier period.
+const SILENT_PERIODS: u64 = 2;
 /// A shorter time of counting tells no rate.
 const LEAST_NS: u64 = 1_000_000;
 
@@ -24,6 +26,8 @@ pub struct Pace {
     pub period: u64,
     pub samples: u64,
     measured: Reading,
+    /// The number of samples at the last reading that found new ones or set the period, and the count then.
+    heard: [u64; 2],
     /// The events in a second: of late, or over the thread's life if that is more.
     pub rate: u64,
 }
@@ -43,15 +47,23 @@ impl Pace {
     pub fn measure(&mut self, reading: Reading) -> bool {
         let Some(recent) = rate(reading.since(self.measured)) else { return false };
         (self.rate, self.measured) = (recent.max(rate(reading).unwrap_or(0)), reading);
+        if self.samples != self.heard[0] {
+            self.heard = [self.samples, reading.raw];
+        }
         true
     }
 
     /// A new period, if the present one is far off. The thread has so many `counters`, of which the commonest has that
     /// rate.
-    pub fn next_period(&self, counters: u64, commonest: u64) -> Option<u64> {
+    pub fn next_period(&mut self, counters: u64, commonest: u64) -> Option<u64> {
         let all = if self.samples < EARLY_SAMPLES { EARLY_RATE } else { LATER_RATE };
         let wanted = (self.rate * counters.max(LEAST_COUNTERS) / all).max(commonest / BURST_RATE).max(LEAST_PERIOD);
-        (2 * wanted > 3 * self.period || 3 * wanted < 2 * self.period).then(|| out_of_step(wanted))
+        // The kernel may start one more of the old periods for an event that it counts in software.
+        let is_silent = self.measured.raw.saturating_sub(self.heard[1]) > SILENT_PERIODS * self.period;
+        (is_silent || 2 * wanted > 3 * self.period || 3 * wanted < 2 * self.period).then(|| {
+            self.heard[1] = self.measured.raw;
+            out_of_step(wanted)
+        })
     }
 }
 
@@ -62,6 +74,7 @@ mod tests {
     fn after(steps: &[(u64, u64)]) -> Pace {
         let mut pace = Pace::default();
         for &(raw, ms) in steps {
+            pace.samples += 1;
             pace.measure(Reading { raw, enabled_ns: ms * 1_000_000, running_ns: ms * 1_000_000 });
             pace.period = pace.next_period(5, 4_000_000_000).unwrap_or(pace.period);
         }
@@ -74,6 +87,16 @@ mod tests {
         assert_eq!(megas(&[(300_000_000, 100)]), 30);
         assert_eq!(megas(&[(1000, 100), (300_000_000, 200)]), 29);
         assert_eq!(megas(&[(3_000_000_000, 1000), (3_000_000_000, 1100)]), 30);
+    }
+
+    #[test]
+    fn a_counter_that_has_fallen_silent_gets_its_period_again() {
+        let mut pace = after(&[(300_000_000, 100)]);
+        let again = [(330_000_000, 110), (600_000_000, 200)].map(|(raw, ms)| {
+            pace.measure(Reading { raw, enabled_ns: ms * 1_000_000, running_ns: ms * 1_000_000 });
+            pace.next_period(5, 4_000_000_000)
+        });
+        assert_eq!(again, [None, Some(pace.period)]);
     }
 
     #[test]

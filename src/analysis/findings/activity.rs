@@ -28,6 +28,8 @@ const PROGRESS_SHARE: f64 = 0.05;
 const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
 const PROGRESS_THREAD_SHARE: f64 = 0.5;
+/// A thread that lives for less has only a few time slices.
+const SHORT_LIFE_SECONDS: f64 = 0.05;
 
 impl From<Runtime> for Reason {
     fn from(runtime: Runtime) -> Self {
@@ -212,7 +214,14 @@ impl<'a> RankSamples<'a> {
             sum_by_key(rows.filter(|row| states.contains(&row.state)).map(|row| (row.rank, row.seconds)))
         };
         let runnable = of_later_threads(&[ThreadState::Computing, ThreadState::System, ThreadState::NoCore]);
-        let unknown = of_later_threads(&[ThreadState::Unknown]);
+        let mut unknown = of_later_threads(&[ThreadState::Unknown]);
+        // A thread's wait for its first core lies before its life. For a short one, that is like its other waits.
+        for rows in report.account.time.chunk_by(|a, b| (a.rank, a.pid, a.thread) == (b.rank, b.pid, b.thread)) {
+            if rows.iter().map(|row| row.seconds).sum::<f64>() < SHORT_LIFE_SECONDS && rows[0].thread != Some(0) {
+                let waits = rows.iter().filter(|row| row.state == ThreadState::NoCore);
+                *unknown.entry(rows[0].rank).or_default() += waits.map(|row| row.seconds).sum::<f64>();
+            }
+        }
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
