@@ -6,7 +6,7 @@ use std::io::{Read, Seek};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{PoisonError, RwLock, TryLockError};
+use std::sync::{Mutex, PoisonError, RwLock, TryLockError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -87,12 +87,14 @@ impl Scratch {
 
     /// While no other test of this process runs a command.
     pub fn run_alone(&self, command: &mut Command) -> Output {
+        static IN_LINE: Mutex<()> = Mutex::new(());
+        let _first_in_line = IN_LINE.lock().unwrap_or_else(PoisonError::into_inner);
         // A writer that blocked would keep out the commands with which another test ends its running job.
         let _alone = loop {
             match RUNNING.try_write() {
                 Ok(alone) => break alone,
                 Err(TryLockError::Poisoned(alone)) => break alone.into_inner(),
-                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_micros(200)),
+                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
             }
         };
         self.wait_for(command)
