@@ -25,6 +25,21 @@ pub fn page() -> usize {
 #[repr(align(4096))]
 pub struct PageAligned<T>(pub T);
 
+/// Where the thread's words are, from the base of `fs`. That is the same in all threads, so a hook asks only once.
+#[inline(always)]
+fn thread_words() -> usize {
+    let offset;
+    // SAFETY: reads a word that the dynamic linker has set before any of our code runs.
+    unsafe {
+        asm!(
+            "mov {}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
+            out(reg) offset,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    offset
+}
+
 impl<const OFFSET: usize> ThreadWord<OFFSET> {
     #[inline(always)]
     pub fn get(self) -> usize {
@@ -32,9 +47,9 @@ impl<const OFFSET: usize> ThreadWord<OFFSET> {
         // SAFETY: the offset lies within `ranktrace_thread_words`.
         unsafe {
             asm!(
-                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
-                "mov {0}, qword ptr fs:[{0} + {1}]",
-                out(reg) word,
+                "mov {}, qword ptr fs:[{} + {}]",
+                lateout(reg) word,
+                in(reg) thread_words(),
                 const OFFSET,
                 options(nostack, readonly, preserves_flags),
             );
@@ -47,11 +62,10 @@ impl<const OFFSET: usize> ThreadWord<OFFSET> {
         // SAFETY: the offset lies within `ranktrace_thread_words`, which only this thread uses.
         unsafe {
             asm!(
-                "mov {0}, qword ptr [rip + ranktrace_thread_words@GOTTPOFF]",
-                "mov qword ptr fs:[{0} + {2}], {1}",
-                out(reg) _,
-                in(reg) word,
+                "mov qword ptr fs:[{} + {}], {}",
+                in(reg) thread_words(),
                 const OFFSET,
+                in(reg) word,
                 options(nostack, preserves_flags),
             );
         }

@@ -40,6 +40,7 @@ probes!(pthread, mpi, openmp, io);
 
 type Thread = thread::Thread<Locals>;
 type ThreadState = thread::ThreadState<Locals>;
+type InCall<'hook> = thread::InCall<'hook, Locals>;
 type InTracer<'hook> = thread::InTracer<'hook, Locals>;
 
 /// This thread, if it is recorded. A thread whose creation was not seen is recorded from here on.

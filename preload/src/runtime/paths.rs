@@ -12,9 +12,9 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, compiler_fence};
 
-use ranktrace_model::{Frame, Function, Module, ModuleId, Name, NameId, Role, rarely};
+use ranktrace_model::{Frame, Function, Module, ModuleId, Name, NameId, Role};
 use ranktrace_python::{Joined, Part, Source};
 use ranktrace_ring::slot::Definition;
 use ranktrace_unwind::Cursor;
@@ -28,7 +28,8 @@ use crate::runtime::{clock, elf, hash, modules, own_stack, recorder};
 
 /// Recursion makes new stack pointers without end, so the cache starts again at this size.
 const MAX_PATHS: usize = 16 << 10;
-const BUCKETS: usize = 1024;
+/// The recent paths are copied over a stack of ours when a thread is set up, so there cannot be many more.
+const RECENT: usize = 128;
 /// At most this many frames lie between a thread's first one and the program's.
 const STARTING_FRAMES: usize = 3;
 /// The id for a site that could not be recorded. The flusher counts its call as lost.
@@ -38,7 +39,7 @@ const NONE: u32 = u32::MAX;
 static PYTHON_SLOT: usize = 0;
 
 /// Where a hook is in the stack.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Anchor {
     /// Frames from here up are the same whenever the same path is taken.
     pub stack_pointer: usize,
@@ -64,10 +65,6 @@ impl Anchor {
 }
 
 struct Path {
-    key: Anchor,
-    function: Function,
-    /// The next path in the same bucket. Only the first path of each key and function is in one.
-    next: u16,
     /// The first path with its key and function.
     first: u32,
     /// Of the paths that are found by forks, the one that last came after it. In a loop it will again.
@@ -76,6 +73,30 @@ struct Path {
     starts_in_openmp: bool,
     /// The words that tell this path from others with the same key, innermost first.
     slots: Box<[ReturnSlot]>,
+}
+
+/// All that a hook needs of the first path with some key and function. A system call leaves the processor's first
+/// cache cold, and each pointer that is followed then costs about 5 ns. So this lies in the thread's own state.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct First {
+    key: Anchor,
+    function: Function,
+    site: u16,
+    /// The path's own slots, which stay in their place as long as the [`Paths`] do.
+    slot_count: u32,
+    slots: *const ReturnSlot,
+}
+
+impl First {
+    /// No hook has this key.
+    const NONE: Self = Self {
+        key: Anchor { stack_pointer: usize::MAX, caller: 0 },
+        function: Function::omp_parallel,
+        site: 0,
+        slot_count: 0,
+        slots: std::ptr::dangling(),
+    };
 }
 
 /// A path, the first of its slots that differs, and the word found there. The word is 0 for a path that has that slot
@@ -92,8 +113,9 @@ impl Fork {
 /// One thread's paths. Their indexes are its site ids.
 pub struct Paths {
     stack: Range<usize>,
-    /// The newest path with each hash.
-    buckets: Box<[u16; BUCKETS]>,
+    /// The first path with each key and function, and the one of those that was last used for each hash.
+    firsts: FxHashMap<(Anchor, Function), u16>,
+    recent: [Cell<First>; RECENT],
     paths: Vec<Path>,
     /// The path that was last found by forks.
     latest: Cell<u32>,
@@ -114,7 +136,8 @@ impl Paths {
     pub fn new(stack: Range<usize>) -> Self {
         Self {
             stack,
-            buckets: Box::new([u16::MAX; BUCKETS]),
+            firsts: FxHashMap::default(),
+            recent: [const { Cell::new(First::NONE) }; _],
             paths: Vec::new(),
             latest: Cell::new(NONE),
             forks: FxHashMap::default(),
@@ -131,11 +154,6 @@ impl Paths {
         if self.stack.contains(&anchor.stack_pointer) { anchor } else { Anchor { stack_pointer: 0, ..anchor } }
     }
 
-    #[inline(always)]
-    fn bucket(anchor: Anchor) -> usize {
-        hash::bucket((anchor.stack_pointer ^ anchor.caller) as u64, BUCKETS)
-    }
-
     /// The site, if the thread has been this way before.
     pub fn known(&self, function: Function, anchor: Anchor) -> Option<u32> {
         self.find(function, self.key(anchor))
@@ -144,11 +162,21 @@ impl Paths {
     /// As [`Paths::known`], on the thread's own stack.
     #[inline(always)]
     pub fn find(&self, function: Function, key: Anchor) -> Option<u32> {
-        let (first, path) = self.first(function, key)?;
-        if path.slots.iter().all(|&slot| Self::word(slot) == slot[1]) {
-            Some(first)
+        if self.unloads != modules::unloads() {
+            return None;
+        }
+        let mixed = (key.stack_pointer ^ key.caller) as u64 ^ (function.index() as u64) << 32;
+        let place = &self.recent[hash::bucket(mixed, RECENT)];
+        if (place.get().key, place.get().function) != (key, function) {
+            self.recall(function, key, place)?;
+        }
+        let First { site, slot_count, slots, .. } = place.get();
+        // SAFETY: `recall` took them from one of these paths, and no path is ever changed or removed.
+        let slots = unsafe { std::slice::from_raw_parts(slots, slot_count as usize) };
+        if slots.iter().all(|&slot| Self::word(slot) == slot[1]) {
+            Some(site.into())
         } else {
-            self.follow_forks(first).ok()
+            self.follow_forks(site.into()).ok()
         }
     }
 
@@ -158,21 +186,19 @@ impl Paths {
         self.paths.get(site as usize).is_some_and(|path| path.starts_in_openmp)
     }
 
-    /// The first path with this key and function.
-    #[inline(always)]
-    fn first(&self, function: Function, key: Anchor) -> Option<(u32, &Path)> {
-        if self.unloads != modules::unloads() {
-            return None;
+    /// Puts the first path with this key and function in its `place` among the recent ones.
+    #[cold]
+    #[inline(never)]
+    fn recall(&self, function: Function, key: Anchor, place: &Cell<First>) -> Option<()> {
+        let site = *self.firsts.get(&(key, function))?;
+        let slots = &self.paths.get(usize::from(site))?.slots;
+        let first = First { key, function, site, slot_count: slots.len() as u32, slots: slots.as_ptr() };
+        // A signal handler may jump out at any point, so the entry has no key while the rest of it changes.
+        for step in [First { key: First::NONE.key, ..place.get() }, First { key: First::NONE.key, ..first }, first] {
+            place.set(step);
+            compiler_fence(Ordering::SeqCst);
         }
-        let mut index = self.buckets[Self::bucket(key)];
-        loop {
-            let path = self.paths.get(usize::from(index))?;
-            if path.key == key && path.function == function {
-                return Some((index.into(), path));
-            }
-            rarely();
-            index = path.next;
-        }
+        Some(())
     }
 
     /// What a slot of a path holds now. The path's key must be that of the calling hook.
@@ -285,8 +311,7 @@ impl Paths {
             self.names.clear();
             return NONE;
         }
-        let mut next = u16::MAX;
-        let first = self.first(function, key).map(|(first, _)| first);
+        let first = self.firsts.get(&(key, function)).map(|&first| u32::from(first));
         match first.and_then(|first| self.follow_forks(first).err()) {
             Some((parent, at)) => {
                 let others = &self.paths[parent as usize].slots;
@@ -294,12 +319,9 @@ impl Paths {
                 let word = slots.iter().find(|own| own[0] == others[at as usize][0]).map_or(0, |own| own[1]);
                 self.forks.insert(Fork::new(parent, at, word), (id, shared as u32));
             }
-            None => next = std::mem::replace(&mut self.buckets[Self::bucket(key)], id as u16),
+            None => _ = self.firsts.entry((key, function)).or_insert(id as u16),
         }
         self.paths.push(Path {
-            key,
-            function,
-            next,
             first: first.unwrap_or(id),
             successor: Cell::new(NONE),
             starts_in_openmp: elf::containing(anchor.caller).is_some_and(|it| {
@@ -432,6 +454,21 @@ mod tests {
                 // Nothing is mapped at these stack pointers, so a read would crash.
                 assert_eq!([site(4096, 100), site(8192, 100), site(4096, 200)], [0, 0, 1]);
             });
+        };
+        recorded(work);
+    }
+
+    #[test]
+    fn paths_that_displace_each_other_among_the_recent_ones_keep_their_sites() {
+        let work = || {
+            in_tracer(|state| {
+                for caller in (1..=RECENT + 1).cycle().take(3 * RECENT) {
+                    let site =
+                        state.paths.site(Function::MPI_Send, Anchor { stack_pointer: 0, caller }, &mut state.ring);
+                    assert_eq!(site as usize, caller - 1);
+                }
+            })
+            .unwrap();
         };
         recorded(work);
     }

@@ -7,7 +7,7 @@ use ranktrace_model::Function;
 use ranktrace_ring::slot::{JOIN, Slot};
 
 use super::routing::{self, Route, route};
-use super::{critical, ompt, record, record_call, tasks};
+use super::{critical, ompt, record, record_after, record_call, tasks};
 use crate::arch::{Arguments, Hook, HookResult, ThreadWord, trampoline};
 use crate::probes::{self, pthread};
 use crate::runtime::paths::Anchor;
@@ -86,8 +86,17 @@ impl Call {
 
     #[inline(always)]
     fn forward(self) -> usize {
-        // SAFETY: the real function takes the row's number of arguments.
-        unsafe { self.arguments.forward::<()>(self.real, self.count) }
+        type Real = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize) -> usize;
+        // SAFETY: the real function takes the row's number of arguments. The first five are in registers, whether or
+        // not the caller has passed them.
+        unsafe {
+            // After a system call, the return through each frame of ours is mispredicted. This way saves one.
+            if self.count <= 5 {
+                let [a, b, c, d, e] = [0, 1, 2, 3, 4].map(|at| self.arguments.get(at));
+                return std::mem::transmute::<usize, Real>(self.real)(a, b, c, d, e);
+            }
+            self.arguments.forward::<()>(self.real, self.count)
+        }
     }
 
     /// Leaves the call to the real function.
@@ -110,20 +119,12 @@ impl Call {
         if is_recorded.flatten().is_none() {
             return self.pass();
         }
-        // A frame of our own around the call would cost as much as recording it.
-        let result = if self.count <= 1 {
-            // SAFETY: it takes at most one argument.
-            unsafe {
-                std::mem::transmute::<usize, unsafe extern "C-unwind" fn(usize) -> usize>(self.real)(self.first())
-            }
-        } else {
-            self.forward()
-        };
-        record(
+        HookResult::returning(record_after(
+            #[inline(always)]
+            || self.forward(),
             #[inline(always)]
             |state, writer| writer.end_wait(state, |ticks| Slot::Resume { ticks }),
-        );
-        HookResult::returning(result)
+        ))
     }
 
     /// Forwards it as the wait for a lock. It marks the lock as awaited, unless its users are counted.
@@ -221,12 +222,13 @@ define! {
             let region = Region { reductions, body, data, instance, runtime, thread_number, thread_count };
             call.arguments.set(0, run_part as *const () as usize);
             call.arguments.set(1, &raw const region as usize);
-            call.forward()
+            record_after(
+                #[inline(always)]
+                || call.forward(),
+                #[inline(always)]
+                |state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }),
+            )
         };
-        record(
-            #[inline(always)]
-            |state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }),
-        );
         HookResult::returning(result)
     }
 

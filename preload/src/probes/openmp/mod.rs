@@ -16,7 +16,7 @@ use ranktrace_ring::slot::{JOIN, Slot};
 use crate::probes::{self, ThreadState};
 use crate::runtime::paths::Anchor;
 use crate::runtime::wiring::{self, Probe};
-use crate::runtime::{clock, recorder, settings};
+use crate::runtime::{clock, recorder, settings, thread};
 
 pub struct OpenMp;
 
@@ -62,12 +62,35 @@ impl wiring::Local for Local {}
 /// ring has room, and the `call`'s path is known. `work` is given the site of that call, if there is one.
 #[inline(always)]
 fn record_call<T>(call: Option<(Function, Anchor)>, work: impl Fn(&mut ThreadState, u32, Writer) -> T) -> Option<T> {
-    // SAFETY: the reference is not kept. The anchor is the calling hook's, and the guard does not leave this function.
-    let quick = unsafe {
-        crate::runtime::thread::current()
-            .filter(|it| it.is_outside_hooks() && clock::counts_cycles())
-            .and_then(|it: &probes::Thread| it.enter(Paradigm::OpenMp, Anchor::here()))
-    };
+    // SAFETY: the reference is not kept.
+    record_in(unsafe { thread::current() }, call, work)
+}
+
+/// Makes the runtime's call by `forward`, and then does the `work` as [`record`] would. The runtime has mostly made a
+/// system call, after which looking for the thread again would be slow.
+#[inline(always)]
+fn record_after<T>(forward: impl FnOnce() -> T, work: impl Fn(&mut ThreadState, Writer)) -> T {
+    // SAFETY: the reference is not kept.
+    let (thread, result) = (unsafe { thread::current() }, forward());
+    record_in(
+        thread.filter(|thread: &&probes::Thread| thread.is_current()),
+        None,
+        #[inline(always)]
+        move |state, _, writer| work(state, writer),
+    );
+    result
+}
+
+/// As [`record_call`]. Without the `thread`, which must be the current one, it takes the slow way.
+#[inline(always)]
+fn record_in<T>(
+    thread: Option<&probes::Thread>,
+    call: Option<(Function, Anchor)>,
+    work: impl Fn(&mut ThreadState, u32, Writer) -> T,
+) -> Option<T> {
+    let usual = thread.filter(|thread| thread.is_outside_hooks() && clock::counts_cycles());
+    // SAFETY: the anchor is the calling hook's, and the guard does not leave this function.
+    let quick = usual.and_then(|thread| unsafe { thread.enter(Paradigm::OpenMp, Anchor::here()) });
     if let Some(mut tracer) = quick {
         let state = tracer.state();
         let site = match call {

@@ -7,7 +7,7 @@ use ranktrace_model::Function;
 use ranktrace_ring::slot::Slot;
 
 use super::Local;
-use crate::probes::ThreadState;
+use crate::probes::{InTracer, ThreadState};
 use crate::runtime::paths::Anchor;
 use crate::runtime::{clock, hash};
 
@@ -50,21 +50,16 @@ pub fn record_release(state: &mut ThreadState, site: u32, address: usize, ticks:
     state.ring.push(Slot::Released { site, ticks, lock: address as u64 });
 }
 
-/// As [`release`], if the thread has been this way before. The call can then be left to the real function, which saves
+/// As [`release`], in the [usual case](super::write_quickly). The call can then be left to the real function, which saves
 /// the returns through our frames. Returns false if it has recorded nothing.
 ///
 /// # Safety
 /// As for that.
 #[inline(always)]
 pub unsafe fn release_on_known_path(function: Function, anchor: Anchor, address: usize) -> bool {
+    let slot = |site, ticks| Slot::Released { site, ticks, lock: address as u64 };
     // SAFETY: the guard does not leave this function.
-    let Some(mut tracer) = (unsafe { super::enter_wait(anchor) }) else { return false };
-    let recorded = tracer.with(
-        #[inline(always)]
-        |state| state.paths.find(function, anchor).map(|site| record_release(state, site, address, clock::ticks())),
-    );
-    tracer.release();
-    recorded.flatten().is_some()
+    unsafe { super::write_quickly(function, anchor, slot) }.map(InTracer::release).is_some()
 }
 
 /// Records that `forward` releases or signals what has this address. `function` is one that waits for it.

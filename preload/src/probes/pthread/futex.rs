@@ -16,6 +16,19 @@ use crate::runtime::thread::CloseCall;
 /// The system call's number, and its six arguments.
 const ARGUMENTS: usize = 7;
 
+/// Sets of the futex's operations. A `match` would become a table of jumps, which is slow after a system call.
+const WAITS: u32 = 1 << libc::FUTEX_WAIT | 1 << libc::FUTEX_WAIT_BITSET;
+const WAKES: u32 = 1 << libc::FUTEX_WAKE
+    | 1 << libc::FUTEX_WAKE_BITSET
+    | 1 << libc::FUTEX_WAKE_OP
+    | 1 << libc::FUTEX_REQUEUE
+    | 1 << libc::FUTEX_CMP_REQUEUE;
+
+#[inline(always)]
+fn is_among(operation: usize, set: u32) -> bool {
+    set.checked_shr((operation as c_int & libc::FUTEX_CMD_MASK) as u32).is_some_and(|rest| rest & 1 != 0)
+}
+
 static HOOK: Hook = by_number;
 trampoline!("syscall", 0, HOOK, 0);
 
@@ -29,26 +42,19 @@ unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResul
             return namespaces::by_number([number, address, operation]);
         };
         let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));
-        let result = match operation as c_int & libc::FUTEX_CMD_MASK {
-            libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET if settings::is_on(OptionalProbe::Futex) => {
-                let function = if timeout == 0 { Function::futex_wait } else { Function::futex_timedwait };
-                waits::record(function, anchor, [address, 0], || {
-                    let result = forward();
-                    (result, result == 0)
-                })
-            }
-            libc::FUTEX_WAKE
-            | libc::FUTEX_WAKE_BITSET
-            | libc::FUTEX_WAKE_OP
-            | libc::FUTEX_REQUEUE
-            | libc::FUTEX_CMP_REQUEUE
-                if awaited::has(address) && !awaited::release_on_known_path(Function::futex_wait, anchor, address) =>
-            {
-                Some(awaited::release(Function::futex_wait, anchor, address, || {
-                    arguments.forward::<()>(real, ARGUMENTS)
-                }))
-            }
-            _ => None,
+        let result = if is_among(operation, WAITS) && settings::is_on(OptionalProbe::Futex) {
+            let function = if timeout == 0 { Function::futex_wait } else { Function::futex_timedwait };
+            waits::record(function, anchor, [address, 0], || {
+                let result = forward();
+                (result, result == 0)
+            })
+        } else if is_among(operation, WAKES)
+            && awaited::has(address)
+            && !awaited::release_on_known_path(Function::futex_wait, anchor, address)
+        {
+            Some(awaited::release(Function::futex_wait, anchor, address, || arguments.forward::<()>(real, ARGUMENTS)))
+        } else {
+            None
         };
         result.map_or(HookResult::pass_to(Some(real)), HookResult::returning)
     }

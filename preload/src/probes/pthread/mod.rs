@@ -9,10 +9,13 @@ mod table;
 mod waits;
 
 use ranktrace_model::{Function, Paradigm};
+use ranktrace_ring::slot::Slot;
 
+use crate::arch;
 use crate::probes::{self, InTracer};
 use crate::runtime::paths::Anchor;
 use crate::runtime::wiring::{self, Probe};
+use crate::runtime::{clock, thread};
 
 pub struct Pthread;
 
@@ -63,4 +66,34 @@ unsafe fn enter_wait<'hook>(anchor: Anchor) -> Option<InTracer<'hook>> {
         return None;
     }
     Some(tracer)
+}
+
+/// Writes the `slot` of a wait or of what ends one, which is given the site and the time. It takes only the usual case,
+/// which calls nothing and so need not keep `errno`: the thread is in no other hook, the ring has room, and the path is
+/// known. `None` if it has written nothing.
+///
+/// # Safety
+/// As for [`probes::enter`].
+#[inline(always)]
+unsafe fn write_quickly<'hook>(
+    function: Function,
+    anchor: Anchor,
+    slot: impl FnOnce(u32, u64) -> Slot,
+) -> Option<InTracer<'hook>> {
+    // SAFETY: only the guard keeps the reference, and the caller owes the rest.
+    let mut tracer = unsafe {
+        let usual = thread::current().filter(|it: &&probes::Thread| it.is_outside_hooks() && clock::counts_cycles());
+        usual?.enter(Paradigm::Pthread, anchor)
+    }?;
+    let state = tracer.state();
+    let is_ready = !state.probes.pthread.is_in_runtime && state.ring.is_ready();
+    if is_ready
+        && let Some(site) = state.paths.find(function, anchor)
+        && !state.paths.starts_in_openmp(site)
+        && state.ring.try_push(slot(site, arch::cycles()))
+    {
+        return Some(tracer);
+    }
+    tracer.release();
+    None
 }

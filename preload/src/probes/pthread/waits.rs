@@ -3,9 +3,11 @@
 use std::ffi::c_int;
 
 use ranktrace_model::{Function, Outcome, Role};
+use ranktrace_ring::slot::Slot;
 
 use super::awaited;
 use crate::arch;
+use crate::probes::InTracer;
 use crate::runtime::clock;
 use crate::runtime::elf::RealFunction;
 use crate::runtime::paths::Anchor;
@@ -24,44 +26,51 @@ pub unsafe fn record(
     [subject, released]: [usize; 2],
     forward: impl FnOnce() -> (usize, bool),
 ) -> Option<usize> {
+    let slot = |site, ticks| Slot::Enter { site, ticks, subject: subject as u64 };
     // SAFETY: the guard does not leave the hook.
+    let mut tracer = unsafe {
+        let quick = if released == 0 { super::write_quickly(function, anchor, slot) } else { None };
+        quick.or_else(|| begin(function, anchor, [subject, released]))
+    }?;
+    if function.role() != Role::Join && function.role() != Role::Barrier {
+        awaited::mark(&mut tracer.state().probes.pthread, subject);
+    }
+    let call = tracer.begin_call(function, true);
+    let (result, is_woken) = forward();
+    let outcome = if is_woken { Outcome::Returned } else { Outcome::Failed };
+    call.leave(outcome, 0, |state| awaited::unmark(&mut state.probes.pthread));
+    Some(result)
+}
+
+/// Writes the start of a wait in any case. `None` if the call is not recorded.
+///
+/// # Safety
+/// As for [`record`], and the guard stays within that hook.
+#[inline(never)]
+unsafe fn begin<'hook>(function: Function, anchor: Anchor, [subject, released]: [usize; 2]) -> Option<InTracer<'hook>> {
+    // SAFETY: the caller owes the same.
     let mut tracer = unsafe { super::enter_wait(anchor) }?;
-    let is_recorded = tracer.with(
-        #[inline(always)]
-        |state| {
-            let mut site = state.paths.site(function, anchor, &mut state.ring);
-            // On aarch64, GCC's runtime sleeps through `syscall`. Its waits are recorded in its own terms.
-            if function.may_be_summed() && state.paths.starts_in_openmp(site) {
-                return false;
-            }
-            // Python's lock is a mutex with two conditions, which are the only ones in its runtime's state.
-            if released != 0 && state.paths.python_state.contains(&subject) {
-                site = state.paths.site(Function::python_gil, anchor, &mut state.ring);
-            }
-            if released != 0 && awaited::has(released) {
-                awaited::record_release(state, site, released, clock::ticks());
-            }
-            state.ring.enter(site, subject as u64);
-            if function.role() != Role::Join && function.role() != Role::Barrier {
-                awaited::mark(&mut state.probes.pthread, subject);
-            }
-            true
-        },
-    );
+    let is_recorded = tracer.with(|state| {
+        let mut site = state.paths.site(function, anchor, &mut state.ring);
+        // On aarch64, GCC's runtime sleeps through `syscall`. Its waits are recorded in its own terms.
+        if state.paths.starts_in_openmp(site) {
+            return false;
+        }
+        // Python's lock is a mutex with two conditions, which are the only ones in its runtime's state.
+        if released != 0 && state.paths.python_state.contains(&subject) {
+            site = state.paths.site(Function::python_gil, anchor, &mut state.ring);
+        }
+        if released != 0 && awaited::has(released) {
+            awaited::record_release(state, site, released, clock::ticks());
+        }
+        state.ring.enter(site, subject as u64);
+        true
+    });
     if is_recorded == Some(false) {
         tracer.release();
         return None;
     }
-    let call = tracer.begin_call(function, true);
-    let (result, is_woken) = forward();
-    call.finish(
-        #[inline(always)]
-        |state| {
-            state.ring.leave(if is_woken { Outcome::Returned } else { Outcome::Failed }, clock::ticks(), 0);
-            awaited::unmark(&mut state.probes.pthread);
-        },
-    );
-    Some(result)
+    Some(tracer)
 }
 
 /// # Safety

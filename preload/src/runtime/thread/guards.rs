@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ranktrace_model::function::Paradigm;
 use ranktrace_model::{Function, Outcome};
+use ranktrace_ring::slot::Slot;
 
 use super::call_stack::Activity;
 use super::{Thread, ThreadState, with_current};
-use crate::arch::{OnUnwind, ThreadWord};
+use crate::arch::{self, OnUnwind, ThreadWord};
 use crate::runtime::paths::Anchor;
 use crate::runtime::wiring::Local;
 use crate::runtime::{clock, hash, recorder};
@@ -26,6 +27,12 @@ impl<L: Local + ?Sized> Thread<L> {
     #[inline(always)]
     pub fn is_outside_hooks(&self) -> bool {
         self.calls.is_empty()
+    }
+
+    /// Whether the code that asks runs in this thread. A user-level thread may move to another one during a call.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        ThreadWord::THREAD.get() == self.address()
     }
 
     /// The function of the innermost call that is under way.
@@ -212,17 +219,40 @@ impl<'hook, L: Local + ?Sized> InCall<'hook, L> {
         Ok(())
     }
 
+    /// As [`InCall::finish`], where the work is to write the `Leave` slot and then to do `more`, which calls nothing.
+    #[inline(always)]
+    pub fn leave(self, exit: Outcome, handle: u64, more: impl Fn(&mut ThreadState<L>) + Copy) {
+        let usual = self.try_finish(
+            #[inline(always)]
+            |state| {
+                let is_done =
+                    clock::counts_cycles() && state.ring.try_push(Slot::Leave { exit, ticks: arch::cycles(), handle });
+                is_done.then(|| more(state)).is_some()
+            },
+        );
+        usual.unwrap_or_else(|call| call.leave_slowly(exit, handle, more));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_slowly(self, exit: Outcome, handle: u64, more: impl Fn(&mut ThreadState<L>)) {
+        self.finish(|state| {
+            state.ring.leave(exit, clock::ticks(), handle);
+            more(state);
+        });
+    }
+
     #[inline(always)]
     fn is_innermost(&self) -> bool {
         let InTracer { thread, stack_pointer, .. } = self.tracer;
-        ThreadWord::THREAD.get() == thread.address() && thread.calls.innermost() == stack_pointer
+        thread.is_current() && thread.calls.innermost() == stack_pointer
     }
 
     /// Returns whether the hook at `stack_pointer` could be made this thread's innermost.
     #[cold]
     #[inline(never)]
     fn make_innermost(thread: &Thread<L>, stack_pointer: usize) -> bool {
-        if ThreadWord::THREAD.get() != thread.address() {
+        if !thread.is_current() {
             let (entry, key) = thread.migration_entry(stack_pointer);
             // Release: pairs with the Acquire in `unwind_to`.
             entry.store(key, Ordering::Release);
