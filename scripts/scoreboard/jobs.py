@@ -174,8 +174,6 @@ REAL = [
         ("io",),
         r"results\.db",
         cause="syncs",
-        # Deleting the journal waits for the disk too, and is no recorded call.
-        also_true=("unseen",),
         mended=f"{PYTHON} commits mended",
         is_real=True,
     ),

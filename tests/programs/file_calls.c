@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <wchar.h>
 
@@ -46,6 +47,18 @@ static void streams(void) {
   fputs("the last words", fopen("data.unclosed", "w"));
 }
 
+static void by_path(void) {
+  CHECK(!mkdir("folder", 0755));
+  int folder = open("folder", O_RDONLY | O_DIRECTORY);
+  for (int i = 0; i < 3; i++) {
+    CHECK(!close(creat("data.draft", 0644)) && !rename("./data.draft", "data.old"));
+    CHECK(!renameat(folder, "../data.old", AT_FDCWD, "data.older"));
+    CHECK(!(i == 0 ? unlink("data.older") : i == 1 ? remove("folder/../data.older") : unlinkat(folder, "../data.older", 0)));
+  }
+  CHECK(unlink("data.older") < 0 && errno == ENOENT && unlink((char *)(long)some) < 0 && errno == EFAULT);
+  CHECK(!close(folder) && !rmdir("folder"));
+}
+
 static void no_files(void) {
   int ends[4], null = open("/dev/null", O_WRONLY);
   CHECK(!pipe(ends) && !socketpair(AF_UNIX, SOCK_STREAM, 0, ends + 2));
@@ -60,5 +73,6 @@ int main(void) {
   for (int i = 0; i < LENGTH(block); i++) block[i] = i % 251;
   posix();
   streams();
+  by_path();
   no_files();
 }

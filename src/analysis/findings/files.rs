@@ -2,7 +2,7 @@
 //!
 //! The time account says how much it is. The totals by file say what it is for, and they are of the whole run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use ranktrace_model::account::ThreadState;
@@ -230,6 +230,17 @@ fn dominant_habit(rows: &[(&FileRow, f64)], ranks: usize) -> Option<(FileHabit, 
     is_real.then_some((FileHabit { kind, count, bytes, seconds: 0.0, saved_seconds: 0.0 }, seconds / all.max(1e-9)))
 }
 
+/// The share of the time in calls that goes to the files which are synced. A sync mostly ends a commit or a
+/// checkpoint, and fewer of those save their opening, writing and deleting too.
+fn share_of_synced(rows: &[(&FileRow, f64)]) -> f64 {
+    let synced = rows.iter().filter(|(row, _)| row.operation == FileOperation::Sync).map(|(row, _)| &row.file);
+    let synced: BTreeSet<_> = synced.collect();
+    let seconds = |is_counted: &dyn Fn(&FileRow) -> bool| {
+        rows.iter().filter(|(row, _)| is_counted(row)).map(|(row, factor)| factor * row.seconds).sum::<f64>()
+    };
+    seconds(&|row| synced.contains(&row.file)) / seconds(&|_| true).max(1e-9)
+}
+
 /// Says how the ranks at fault differ from the others, given the `found` file and operation.
 fn spread_kind(tables: &Tables, split: &LoadSplit, found: &FileTime) -> SpreadKind {
     let bytes = |ranks: &[u32], is_counted: &dyn Fn(&FileRow) -> bool| {
@@ -310,6 +321,10 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
             seconds: share * stake.io,
             saved_seconds: match habit.kind {
                 HabitKind::Locks => tables.saving_in_turns(&stakes, |stake| share * stake.io),
+                HabitKind::Syncs => {
+                    let share = share_of_synced(&rows);
+                    tables.saving(&stakes, |stake| share * stake.io)
+                }
                 _ => tables.saving(&stakes, |stake| share * stake.io),
             },
             ..habit

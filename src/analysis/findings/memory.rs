@@ -28,6 +28,8 @@ const EARLIEST_PEAK: f64 = 0.75;
 const REUSE_RATIO: u64 = 3;
 /// The most that a fault takes, with its share of mapping and unmapping, unless the page is huge.
 const FAULT_SECONDS: f64 = 4e-6;
+/// The most that the program's own code loses after a fault, while the processor refills its caches.
+const REFILL_SECONDS: f64 = 0.4e-6;
 const FAULTS_SHARE: f64 = 0.1;
 /// The kernel's time is known only by samples, and less than this is too few of them.
 const LEAST_SECONDS: f64 = 0.05;
@@ -145,7 +147,9 @@ fn faults(data: &RunData, lost: &BTreeMap<Owner, f64>) -> Option<Finding> {
     let processes = data.report.usage.processes.iter().filter_map(|row| {
         let (owner, count, peak_bytes) = ((row.owner.rank, row.owner.pid), row.minor_faults?, row.max_rss_bytes?);
         let touched_bytes = count.saturating_mul(row.page_bytes);
-        let seconds = *lost.get(&owner).filter(|_| touched_bytes / REUSE_RATIO >= peak_bytes)?;
+        let in_kernel = *lost.get(&owner).filter(|_| touched_bytes / REUSE_RATIO >= peak_bytes)?;
+        // The kernel's time is that of one thread, and so stands for only some of the faults of a process with several.
+        let seconds = in_kernel + (count as f64 * REFILL_SECONDS).min(in_kernel / 4.0);
         Some(((owner, MemoryFault::Faults { count, touched_bytes, peak_bytes }), seconds))
     });
     let processes = processes.collect_vec();

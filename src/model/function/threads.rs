@@ -29,6 +29,7 @@ macro_rules! list_with_threads {
             OpenMp Idle false omp_idle;
             Io FileIo false read pread readv preadv write pwrite writev pwritev sendfile copy_file_range splice;
             Io FileIo false open fopen close fsync fdatasync ftruncate fallocate flock lockf fcntl;
+            Io FileIo false unlink remove rename;
         }
     };
 }

@@ -202,8 +202,8 @@ fn of_habit(finding: &Finding, found: &FileTime, habit: &FileHabit, report: &Rep
         ),
         HabitKind::Syncs => (
             format!("Syncing {file} to the disk takes {takes}, in {}{whole}.", counted(habit.count, "call")),
-            "Fewer syncs",
-            "Try syncing only where a crash must not lose the data.",
+            "Fewer syncs, with the writing that goes with them,",
+            "Try committing less often, or syncing only where a crash must not lose the data.",
         ),
         HabitKind::Locks => (
             format!("Waiting for the lock on {file} takes {takes}."),

@@ -68,6 +68,10 @@ fn posix_and_stdio_calls_plain_and_fortified() {
         let site = frame("posix", "file_calls.c", "the small writes");
         let row = trace.table("files").iter().find(|row| row["site"] == site).expect("the small writes have a row");
         assert_eq!([&row["count"], &row["small_count"], &row["largest_bytes"]], [50, 50, 149]);
+        let others = recorded(&trace, &["other"]);
+        let count = |name: &str| others[&(name.to_owned(), "other".to_owned())].0;
+        // The draft is closed as often as it is renamed, and the last deletion fails.
+        assert_eq!(["data.draft", "data.old", "data.older"].map(count), [6, 3, 4]);
     }
 }
 

@@ -10,12 +10,12 @@ use ranktrace_model::{Function, Outcome, Paradigm};
 use ranktrace_ring::slot::{Definition, Slot};
 
 use super::table::{ROWS, Shape};
-use super::{descriptors, names, stdio, unseen};
+use super::{descriptors, names, paths, stdio, unseen};
 use crate::arch::{Arguments, HookResult, ThreadWord};
-use crate::probes::{self, InTracer, ThreadState};
+use crate::probes::{self, InCall, InTracer, ThreadState};
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::CloseCall;
-use crate::runtime::{clock, errno, memory, recorder};
+use crate::runtime::{clock, errno, recorder};
 
 const ARGUMENTS: usize = 6;
 /// The kernel moves no more in one call.
@@ -54,6 +54,9 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
                 let only_reads = mode.starts_with(b"r") && !mode.contains(&b'+');
                 call.open(Function::fopen, arguments.get(0), only_reads, |stream| stdio::descriptor(stream))
             }
+            Shape::ByPath { function, directory, path } if is_collecting() && !descriptors::is_ours() => {
+                call.on_path(function, directory.map_or(libc::AT_FDCWD, |at| call.int(at)), arguments.get(path))
+            }
             Shape::Replace(at) => call.then_forget(call.int(at)),
             Shape::ReplaceStream(at) => call.then_forget(stdio::descriptor(arguments.get(at))),
             Shape::CloseDirectory if arguments.get(0) != 0 => call.then_forget(libc::dirfd(arguments.get(0) as _)),
@@ -69,7 +72,7 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
                 super::before_system_call(libc::SYS_prctl, [0, 1, 2].map(|at| arguments.get(at)));
                 untouched()
             }
-            Shape::Control | Shape::Copy { .. } | Shape::CloseDirectory => untouched(),
+            Shape::Control | Shape::Copy { .. } | Shape::ByPath { .. } | Shape::CloseDirectory => untouched(),
         }
     }
 }
@@ -116,6 +119,12 @@ fn define(state: &mut ThreadState, file: FileId) {
     }
 }
 
+/// As in [`Slot::Access`].
+#[inline(always)]
+fn subject(file: FileId, source: FileId) -> u64 {
+    u64::from(source.0) << 16 | u64::from(file.0)
+}
+
 #[inline(always)]
 fn outcome(has_failed: bool) -> Outcome {
     if has_failed { Outcome::Failed } else { Outcome::Returned }
@@ -152,16 +161,15 @@ impl Call {
         unsafe { probes::enter(Paradigm::Io, Anchor::of_call(self.arguments)) }
     }
 
-    /// Records and makes the call, and first defines this `file`. `ending` gives the outcome and the word of its
-    /// `Leave` slot.
+    /// Records the call's start and makes it, and first defines this `file`. Returns the call, which is still to be
+    /// finished, and its result.
     #[inline(always)]
-    unsafe fn record(
+    unsafe fn make<'hook>(
         self,
-        mut tracer: InTracer,
+        mut tracer: InTracer<'hook>,
         (function, file): (Function, FileId),
         (subject, has_path): (u64, bool),
-        ending: impl FnOnce(usize, &mut ThreadState) -> (Outcome, u64),
-    ) -> usize {
+    ) -> (InCall<'hook>, usize) {
         // SAFETY: the call is in progress.
         let anchor = if has_path { unsafe { Anchor::of_call(self.arguments) } } else { NO_PATH };
         tracer.with(
@@ -175,16 +183,7 @@ impl Call {
         );
         let call = tracer.begin_call(function, true);
         // SAFETY: the arguments are forwarded unchanged.
-        let result = unsafe { self.arguments.forward::<CloseCall>(self.real, ARGUMENTS) };
-        call.finish(
-            #[inline(always)]
-            |state| {
-                let ticks = clock::ticks();
-                let (outcome, word) = ending(result, state);
-                state.ring.leave(outcome, ticks, word);
-            },
-        );
-        result
+        (call, unsafe { self.arguments.forward::<CloseCall>(self.real, ARGUMENTS) })
     }
 
     /// Makes a call on these descriptors, and records it if one is a file. They are the one that the function's
@@ -210,12 +209,12 @@ impl Call {
                 tracer.release();
                 return (self.forward(), [true; 2]);
             }
-            let subject = (u64::from(source.0) << 16 | u64::from(file.0), file.is_data() || source.is_data());
-            let result =
-                self.record(tracer, (function, FileId::NONE), subject, |result, _| match FileOperation::of(function) {
-                    operation if operation.moves_data() => moved(result),
-                    _ => (outcome((result as c_int) < 0), 0),
-                });
+            let subject = (subject(file, source), file.is_data() || source.is_data());
+            let (call, result) = self.make(tracer, (function, FileId::NONE), subject);
+            match FileOperation::of(function).moves_data() {
+                true => leave_moved(call, result),
+                false => call.leave(outcome((result as c_int) < 0), 0, |_| ()),
+            }
             (result, files.map(|file| file == FileId::NONE))
         }
     }
@@ -238,8 +237,9 @@ impl Call {
                 }
                 Some(file) if file.is_data() => {
                     let Some(tracer) = self.enter() else { return HookResult::pass_to(Some(self.real)) };
-                    let subject = (u64::from(FileId::NONE.0) << 16 | u64::from(file.0), true);
-                    HookResult::returning(self.record(tracer, (function, file), subject, |result, _| moved(result)))
+                    let (call, result) = self.make(tracer, (function, file), (subject(file, FileId::NONE), true));
+                    leave_moved(call, result);
+                    HookResult::returning(result)
                 }
                 _ => self.on_descriptor(function, descriptor),
             }
@@ -285,6 +285,22 @@ impl Call {
         HookResult::returning(result)
     }
 
+    /// `path` is the address of the file's path, which is relative to the `directory`.
+    #[inline(never)]
+    unsafe fn on_path(self, function: Function, directory: c_int, path: usize) -> HookResult {
+        // SAFETY: the caller owes all that these calls need.
+        unsafe {
+            let Some(mut tracer) = self.enter() else { return HookResult::pass_to(Some(self.real)) };
+            let Some(file) = tracer.with(|_| paths::identify(directory, path)).flatten() else {
+                tracer.release();
+                return HookResult::pass_to(Some(self.real));
+            };
+            let (call, result) = self.make(tracer, (function, file), (subject(file, FileId::NONE), file.is_data()));
+            call.leave(outcome((result as c_int) < 0), 0, |_| ());
+            HookResult::returning(result)
+        }
+    }
+
     /// `descriptor_of` turns the call's result into its descriptor, or -1.
     #[inline(never)]
     unsafe fn open(
@@ -302,36 +318,31 @@ impl Call {
                 descriptors::forget(descriptor_of(result));
                 return HookResult::returning(result);
             };
-            let is_system = tracer.with(|_| is_system_path(path, only_reads)) == Some(true);
-            self.record(tracer, (function, FileId::NONE), (path as u64, !is_system), |result, state| {
+            let is_system = tracer.with(|_| paths::is_system(path, only_reads)) == Some(true);
+            let (call, result) = self.make(tracer, (function, FileId::NONE), (path as u64, !is_system));
+            call.finish(|state| {
+                let ticks = clock::ticks();
                 let file = match descriptor_of(result) {
                     ..0 if is_system => FileId::SYSTEM,
                     ..0 => FileId::MISSING,
                     descriptor => descriptors::opened(descriptor, only_reads),
                 };
                 define(state, file);
-                (outcome(descriptor_of(result) < 0), file.0.into())
-            })
+                state.ring.leave(outcome(descriptor_of(result) < 0), ticks, file.0.into());
+            });
+            result
         };
         HookResult::returning(result)
     }
 }
 
 #[inline(always)]
-fn moved(result: usize) -> (Outcome, u64) {
-    (outcome((result as isize) < 0), bytes(result))
+fn leave_moved(call: InCall, result: usize) {
+    call.leave(outcome((result as isize) < 0), bytes(result), |_| ());
 }
 
 /// What a read or a write has moved.
 #[inline(always)]
 fn bytes(result: usize) -> u64 {
     (result as isize).max(0) as u64
-}
-
-/// The kernel reads the path for us, since the program may have passed any address.
-#[inline(never)]
-fn is_system_path(address: usize, only_reads: bool) -> bool {
-    // Small, as this may be a signal stack. A longer path counts as the program's own until it has been opened.
-    let mut buffer = [0; 256];
-    memory::c_string(address as u64, &mut buffer).is_some_and(|path| names::is_system(path, || only_reads))
 }

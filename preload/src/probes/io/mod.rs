@@ -6,6 +6,7 @@
 mod descriptors;
 mod hooks;
 mod names;
+mod paths;
 mod seccomp;
 mod stdio;
 mod table;

@@ -26,6 +26,12 @@ pub enum Shape {
         path: usize,
         flags: Option<usize>,
     },
+    /// It deletes or renames the file at the `path`, which is relative to the `directory` if it takes one.
+    ByPath {
+        function: Function,
+        directory: Option<usize>,
+        path: usize,
+    },
     /// It opens a path as a stream.
     OpenStream,
     /// `fcntl`, of which only a wait for a lock is recorded.
@@ -108,5 +114,10 @@ table! {
         58 "closedir": CloseDirectory;
         59 "vfork": Vfork;
         60 "prctl": Prctl;
+        61 "unlink": ByPath { function: Function::unlink, directory: None, path: 0 };
+        62 "unlinkat": ByPath { function: Function::unlink, directory: Some(0), path: 1 };
+        63 "remove": ByPath { function: Function::remove, directory: None, path: 0 };
+        64 "rename": ByPath { function: Function::rename, directory: None, path: 0 };
+        65 "renameat" 66 "renameat2": ByPath { function: Function::rename, directory: Some(0), path: 1 };
     }
 }
