@@ -24,18 +24,19 @@ pub struct Throttle {
     /// When the cost was last charged, and what is left of the thread's share.
     charged: i64,
     credit_ns: i64,
-    paused_until: Option<i64>,
+    /// In a pause: what the thread has paid since its events were closed.
+    lingering_ns: Option<i64>,
     /// When the thread last had events.
     open_ns: i64,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
-        Self { charged: now, credit_ns: MAX_CREDIT_NS, paused_until: None, open_ns: now }
+        Self { charged: now, credit_ns: MAX_CREDIT_NS, lingering_ns: None, open_ns: now }
     }
 
     pub fn is_paused(&self) -> bool {
-        self.paused_until.is_some()
+        self.lingering_ns.is_some()
     }
 
     /// Whether the thread still pays a little for the events that it had.
@@ -55,14 +56,14 @@ impl Throttle {
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });
         self.open_ns = if self.is_paused() { self.open_ns } else { now };
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
-        self.paused_until = match self.paused_until {
-            Some(until) if now < until && cost_ns > earned_ns / 2 => Some(until),
-            None if self.credit_ns == 0 => {
-                let lingering_ns = paid_ns.saturating_mul(LINGERING_NS / CHEAPER as i64) / passed_ns.max(1);
-                let owed_ns = MAX_CREDIT_NS + lingering_ns.min(MAX_LINGERING_COST_NS);
-                Some(((now + PART * owed_ns) as u64).next_multiple_of(CYCLE_NS) as i64)
+        self.lingering_ns = match self.lingering_ns {
+            Some(before_ns) => {
+                let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
+                let all_ns = before_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
+                let until = ((self.open_ns + PART * (MAX_CREDIT_NS + all_ns)) as u64).next_multiple_of(CYCLE_NS) as i64;
+                (now < until && cost_ns > earned_ns / 2).then_some(all_ns)
             }
-            _ => None,
+            None => (self.credit_ns == 0).then_some(0),
         };
         (paid_ns > earned_ns && !self.is_paused())
             .then(|| self.credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns))
@@ -74,30 +75,29 @@ mod tests {
     use super::*;
 
     /// What the thread pays within `ns`, if its switches take this many thousandths of the time while it has events.
+    /// Without them it gets on faster, and so switches more often.
     fn cost_ns(throttle: &mut Throttle, share: i64, ns: i64) -> i64 {
         let (end, mut all_ns, mut step) = (throttle.charged + ns, 0, 1_000_000);
         while throttle.charged < end {
+            let with_events_ns = step * share / if throttle.is_paused() { 1000 - share } else { 1000 };
             all_ns += match [throttle.is_paused(), throttle.lingers(throttle.charged)] {
-                [false, _] => step * share / 1000,
-                [true, true] => step * share / 1000 / CHEAPER as i64,
+                [false, _] => with_events_ns,
+                [true, true] => with_events_ns / CHEAPER as i64,
                 [true, false] => 0,
             };
-            step = throttle
-                .charge(throttle.charged + step, step * share / 1000)
-                .unwrap_or(0)
-                .clamp(1_000_000, 100_000_000);
+            step = throttle.charge(throttle.charged + step, with_events_ns).unwrap_or(0).clamp(1_000_000, 100_000_000);
         }
         all_ns
     }
 
     #[test]
     fn the_cost_keeps_to_its_share_and_a_pause_ends_with_the_switching() {
-        const MINUTE_NS: i64 = 60_000_000_000;
+        const LIFE_NS: i64 = 600_000_000_000;
         for share in [1, 9, 25, 100, 700] {
             let mut throttle = Throttle::new(0);
-            let paid_ns = cost_ns(&mut throttle, share, MINUTE_NS);
-            assert!(paid_ns <= MINUTE_NS / PART + 2 * MAX_CREDIT_NS, "{share}: {paid_ns}");
-            assert!(paid_ns >= (MINUTE_NS * share / 1000).min(MINUTE_NS / PART / 3), "{share}: {paid_ns}");
+            let paid_ns = cost_ns(&mut throttle, share, LIFE_NS);
+            assert!(paid_ns <= LIFE_NS / PART + MAX_CREDIT_NS + MAX_LINGERING_COST_NS, "{share}: {paid_ns}");
+            assert!(paid_ns >= (LIFE_NS * share / 1000).min(LIFE_NS / PART / 3), "{share}: {paid_ns}");
             cost_ns(&mut throttle, 1, 2_000_000);
             assert!(!throttle.is_paused());
         }
