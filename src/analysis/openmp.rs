@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::{EitherOrBoth, Itertools};
-
+use ranktrace_model::openmp::RegionTotal;
 use ranktrace_model::{Function, Paradigm, seconds};
 use ranktrace_symbols::{CallPath, Frame};
 use serde::Serialize;
@@ -31,6 +31,8 @@ pub struct RegionRow {
     pub count: u64,
     pub threads: u32,
     pub seconds: f64,
+    /// Whether it runs inside another region, whose time then includes its own.
+    pub nested: bool,
     /// These three are the sums of its phases.
     pub imbalance_seconds: f64,
     pub lock_seconds: f64,
@@ -113,13 +115,14 @@ fn phase_rows(profile: &ProcessProfile) -> Vec<PhaseRow> {
 
 fn region_rows(profile: &ProcessProfile, phases: &[PhaseRow]) -> impl Iterator<Item = RegionRow> {
     // A region may have the same path as the one that it lies in. Their teams mostly differ.
-    let mut sums = BTreeMap::<(CallPath, u32), (u64, u64)>::new();
+    let mut sums = BTreeMap::<(CallPath, u32), RegionTotal>::new();
     for (&site, total) in &profile.totals.openmp.regions {
-        let (count, ns) = sums.entry((profile.path(site), total.threads)).or_default();
-        (*count, *ns) = (count.saturating_add(total.count), ns.saturating_add(total.ns));
+        let sum = sums.entry((profile.path(site), total.threads)).or_default();
+        (sum.count, sum.ns) = (sum.count.saturating_add(total.count), sum.ns.saturating_add(total.ns));
+        sum.is_nested |= total.is_nested;
     }
     let phases = phases.iter().into_group_map_by(|phase| (&phase.region, phase.threads));
-    let rows = sums.into_iter().map(|((path, threads), (count, ns))| {
+    let rows = sums.into_iter().map(|((path, threads), RegionTotal { count, ns, is_nested, .. })| {
         let sum = |part: fn(&PhaseRow) -> f64| {
             phases.get(&(&path, threads)).into_iter().flatten().fold(0.0, |sum, it| sum + part(it))
         };
@@ -130,6 +133,7 @@ fn region_rows(profile: &ProcessProfile, phases: &[PhaseRow]) -> impl Iterator<I
             count,
             threads,
             seconds: seconds(ns),
+            nested: is_nested,
             imbalance_seconds: sum(PhaseRow::imbalance),
             lock_seconds: sum(|phase| phase.lock_seconds),
             overhead_seconds: sum(|phase| phase.overhead_seconds),

@@ -1,7 +1,7 @@
 //! The instances of parallel regions that are under way. The threads of a team report to theirs, which judges each
 //! phase once all have left it.
 
-use ranktrace_model::openmp::OpenMpTotals;
+use ranktrace_model::openmp::{OpenMpTotals, PhaseTotal, RegionTotal};
 use ranktrace_model::{SiteId, StackId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,9 @@ const MAX_OVERHEAD_NS: i64 = 200_000;
 const MAX_THREADS: u32 = 1024;
 /// No thread is this many phases ahead of its team, unless another has stopped reporting.
 const MAX_PHASES: usize = 1 << 12;
+/// This is more than the instances that a master begins in one turn of the collector.
+const RECENT: usize = 256;
+const NOWHERE: Place = Place::MAX;
 
 /// The sites of one region's calls, and the stack from which it is begun.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -24,6 +27,7 @@ pub(crate) struct RegionSites {
 }
 
 /// What one thread did in one phase.
+#[derive(Clone, Copy)]
 pub(crate) struct Share {
     /// Its number in the team.
     pub index: u32,
@@ -39,16 +43,32 @@ pub(crate) struct Share {
 
 /// Sums and maxima of the [`Share`]s so far. Moments count from the fork.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Phase {
-    shares: u32,
+struct Shares {
     due: (i64, i64),
     work_ns: (i64, i64),
     slowest: u32,
     due_without_locks: i64,
     busy_ns: i64,
     left: i64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Phase {
+    /// How many threads have left it. Their shares mean nothing until one has.
+    count: u32,
+    shares: Shares,
     /// When a thread last came to the barrier, or back to it from a task, and which. The time is 0 until one has.
     last: (i64, u32),
+}
+
+/// What a phase has cost, as in [`PhaseTotal`].
+pub(crate) struct Verdict {
+    mean_ns: i64,
+    longest_ns: i64,
+    imbalance_ns: i64,
+    slowest: usize,
+    lock_ns: i64,
+    overhead_ns: i64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,8 +85,8 @@ pub(crate) struct Instance {
     pub shown_workers: Vec<u32>,
     /// 0 until the master has begun its part.
     threads: u32,
-    /// A team's size and its inverse, since multiplying is quicker than dividing.
-    each: (u32, f64),
+    /// A team's size and its inverse for [`mean`], since multiplying is quicker than dividing.
+    each: (u32, u64),
     /// How many threads have come, and how many of them have gone.
     came: u32,
     gone: u32,
@@ -85,20 +105,78 @@ impl Share {
     }
 }
 
+impl Shares {
+    #[inline(always)]
+    fn of(share: &Share, forked: i64) -> Self {
+        let due = share.due.wrapping_sub(forked);
+        Self {
+            due: (due, due),
+            work_ns: (share.work_ns, share.work_ns),
+            slowest: share.index,
+            due_without_locks: due.wrapping_sub(share.lock_ns),
+            busy_ns: share.busy_ns,
+            left: share.left.wrapping_sub(forked),
+        }
+    }
+
+    #[inline(always)]
+    fn with(self, other: &Self) -> Self {
+        let add = |own: (i64, i64), other: (i64, i64)| (own.0.wrapping_add(other.0), own.1.max(other.1));
+        // Which thread is the slowest cannot be predicted, so this must not become a branch.
+        let (own_ns, other_ns) = (self.work_ns.1, other.work_ns.1);
+        let is_slower = (own_ns > other_ns) | ((own_ns == other_ns) & (self.slowest > other.slowest));
+        Self {
+            due: add(self.due, other.due),
+            work_ns: add(self.work_ns, other.work_ns),
+            slowest: std::hint::select_unpredictable(is_slower, self.slowest, other.slowest),
+            due_without_locks: self.due_without_locks.max(other.due_without_locks),
+            busy_ns: self.busy_ns.max(other.busy_ns),
+            left: self.left.max(other.left),
+        }
+    }
+}
+
+impl Phase {
+    #[inline(always)]
+    fn clear(&mut self) {
+        (self.count, self.last.0) = (0, 0);
+    }
+}
+
+impl Verdict {
+    #[inline(always)]
+    pub fn add_to(self, total: &mut PhaseTotal) {
+        #[cold]
+        fn lengthen(by_thread: &mut Vec<u64>, slowest: usize) -> &mut u64 {
+            by_thread.resize(slowest + 1, 0);
+            &mut by_thread[slowest]
+        }
+        let add = |sum: &mut u64, ns: i64| *sum = sum.wrapping_add(ns.max(0) as u64);
+        add(&mut total.count, 1);
+        add(&mut total.mean_ns, self.mean_ns);
+        add(&mut total.longest_ns, self.longest_ns);
+        add(&mut total.lock_ns, self.lock_ns);
+        add(&mut total.overhead_ns, self.overhead_ns);
+        match total.imbalance_ns.get_mut(self.slowest) {
+            Some(sum) => add(sum, self.imbalance_ns),
+            None => add(lengthen(&mut total.imbalance_ns, self.slowest), self.imbalance_ns),
+        }
+    }
+}
+
 impl Instance {
     #[inline(always)]
     pub fn set_threads(&mut self, threads: u32) {
         self.threads = threads;
         if self.each.0 != threads {
-            self.each = (threads, 1.0 / f64::from(threads));
+            self.each = (threads, (1u64 << 63).div_ceil(threads.max(1).into()));
         }
     }
 
     /// The master has left it.
     #[inline(always)]
-    pub fn join(&mut self, now: i64, totals: &mut OpenMpTotals) {
+    pub fn join(&mut self, now: i64, total: &mut RegionTotal) {
         self.joined = Some(now);
-        let total = totals.regions.entry(self.sites.region).or_default();
         (total.count, total.threads) = (total.count.wrapping_add(1), total.threads.max(self.threads));
         total.ns = total.ns.wrapping_add(now.wrapping_sub(self.forked).max(0) as u64);
     }
@@ -137,50 +215,50 @@ impl Instance {
 
     #[inline(always)]
     pub fn leave_phase(&mut self, number: u64, share: &Share, totals: &mut OpenMpTotals) {
-        let (forked, threads, is_first) = (self.forked, self.threads, number == self.first_phase);
-        let Some(stored) = self.phase(number) else { return };
-        let add = |(sum, most): (i64, i64), ns: i64| (sum.wrapping_add(ns), most.max(ns));
-        let due = share.due.wrapping_sub(forked);
-        let phase = Phase {
-            shares: stored.shares.wrapping_add(1),
-            due: add(stored.due, due),
-            work_ns: add(stored.work_ns, share.work_ns),
-            slowest: (share.work_ns, share.index).max((stored.work_ns.1, stored.slowest)).1,
-            due_without_locks: stored.due_without_locks.max(due.wrapping_sub(share.lock_ns)),
-            busy_ns: stored.busy_ns.max(share.busy_ns),
-            left: stored.left.max(share.left.wrapping_sub(forked)),
-            last: stored.last,
-        };
-        if phase.shares == threads && is_first {
-            *stored = Phase::default();
-            self.judge(phase, share.barrier, totals);
-        } else {
-            *stored = phase;
+        if let Some(verdict) = self.take_share(number, share) {
+            verdict.add_to(totals.phases.entry((self.sites.region, share.barrier)).or_default());
         }
+    }
+
+    /// As [`Instance::leave_phase`], for a caller that has the phase's total at hand. The last thread to leave gets the
+    /// verdict.
+    #[inline(always)]
+    pub fn take_share(&mut self, number: u64, share: &Share) -> Option<Verdict> {
+        let (own, threads, is_first) = (Shares::of(share, self.forked), self.threads, number == self.first_phase);
+        let phase = self.phase(number)?;
+        let shares = if phase.count == 0 { own } else { own.with(&phase.shares) };
+        phase.count = phase.count.wrapping_add(1);
+        if phase.count == threads && is_first {
+            phase.clear();
+            return Some(self.judge(shares));
+        }
+        phase.shares = shares;
+        None
     }
 
     /// All threads have left the first phase.
     #[inline(always)]
-    fn judge(&mut self, phase: Phase, barrier: SiteId, totals: &mut OpenMpTotals) {
-        let began = std::mem::replace(&mut self.phase_began, phase.left);
+    fn judge(&mut self, shares: Shares) -> Verdict {
+        let began = std::mem::replace(&mut self.phase_began, shares.left);
         self.first_phase = self.first_phase.wrapping_add(1);
-        let [mean_due, mean_ns] = [phase.due.0, phase.work_ns.0].map(|sum| (sum as f64 * self.each.1) as i64);
-        // Uneven arrivals may come from a late start, a lock or a lost core. Uneven work may be what a dynamic schedule
-        // has made of those. Only where both are uneven has the work held the team up.
-        let imbalance_ns = phase.due.1.wrapping_sub(mean_due).min(phase.work_ns.1.wrapping_sub(mean_ns));
-        let total = totals.phases.entry((self.sites.region, barrier)).or_default();
-        let slowest = phase.slowest.min(MAX_THREADS - 1) as usize;
-        if slowest >= total.imbalance_ns.len() {
-            total.imbalance_ns.resize(slowest + 1, 0);
+        let [mean_due, mean_ns] = [shares.due.0, shares.work_ns.0].map(|sum| mean(sum, self.each.1));
+        Verdict {
+            mean_ns,
+            longest_ns: shares.work_ns.1,
+            // Uneven arrivals may come from a late start, a lock or a lost core. Uneven work may be what a dynamic
+            // schedule has made of those. Only where both are uneven has the work held the team up.
+            imbalance_ns: shares.due.1.wrapping_sub(mean_due).min(shares.work_ns.1.wrapping_sub(mean_ns)),
+            slowest: shares.slowest.min(MAX_THREADS - 1) as usize,
+            lock_ns: shares.due.1.wrapping_sub(shares.due_without_locks),
+            overhead_ns: shares.left.wrapping_sub(began).wrapping_sub(shares.busy_ns).min(MAX_OVERHEAD_NS),
         }
-        let add = |sum: &mut u64, ns: i64| *sum = sum.wrapping_add(ns.max(0) as u64);
-        add(&mut total.count, 1);
-        add(&mut total.mean_ns, mean_ns);
-        add(&mut total.longest_ns, phase.work_ns.1);
-        add(&mut total.imbalance_ns[slowest], imbalance_ns);
-        add(&mut total.lock_ns, phase.due.1.wrapping_sub(phase.due_without_locks));
-        add(&mut total.overhead_ns, phase.left.wrapping_sub(began).wrapping_sub(phase.busy_ns).min(MAX_OVERHEAD_NS));
     }
+}
+
+/// The `inverse` is that of the number of terms, times 2^63 and rounded up.
+#[inline(always)]
+fn mean(sum: i64, inverse: u64) -> i64 {
+    ((u128::from((sum.max(0) as u64) << 1) * u128::from(inverse)) >> 64) as i64
 }
 
 /// An instance's place in [`Teams`].
@@ -191,7 +269,15 @@ pub(crate) type Place = u32;
 pub(crate) struct Teams {
     instances: Vec<Instance>,
     free: Vec<Place>,
-    places: FxHashMap<u64, Place>,
+    /// The places of this round's instances by their ids' hashes, and those of all others by their ids.
+    recent: Vec<Place>,
+    others: FxHashMap<u64, Place>,
+}
+
+/// A master's instances follow each other. Its thread's id is in the upper half of theirs.
+#[inline(always)]
+fn hash(id: u64) -> usize {
+    (id.wrapping_add((id >> 32) * 97)) as usize % RECENT
 }
 
 impl Teams {
@@ -202,8 +288,8 @@ impl Teams {
 
     #[inline(always)]
     pub fn find(&self, id: u64) -> Option<(Place, &Instance)> {
-        let place = *self.places.get(&id)?;
-        Some((place, self.instances.get(place as usize)?))
+        let at = |&place: &Place| Some((place, self.instances.get(place as usize).filter(|it| it.id == Some(id))?));
+        self.recent.get(hash(id)).and_then(at).or_else(|| self.others.get(&id).and_then(at))
     }
 
     /// The master is its first thread to come.
@@ -213,16 +299,30 @@ impl Teams {
             self.instances.push(Instance::default());
             self.instances.len() as Place - 1
         });
-        self.places.insert(id, place);
+        match self.recent.get_mut(hash(id)) {
+            Some(entry @ &mut NOWHERE) => *entry = place,
+            _ => self.displace(id, place),
+        }
         if let Some(new) = self.get(place) {
             (new.id, new.sites, new.master, new.forked, new.joined, new.is_shown) =
                 (Some(id), sites, master, now, None, is_shown);
             (new.threads, new.came, new.gone, new.first_phase, new.phase_began) = (0, 1, 0, 0, 0);
             new.shown_workers.clear();
             new.phases.truncate(1);
-            new.phases.fill(Phase::default());
+            new.phases.first_mut().into_iter().for_each(Phase::clear);
         }
         place
+    }
+
+    #[cold]
+    fn displace(&mut self, id: u64, place: Place) {
+        self.recent.resize(RECENT, NOWHERE);
+        let older = std::mem::replace(&mut self.recent[hash(id)], place);
+        self.keep_among_others(older);
+    }
+
+    fn keep_among_others(&mut self, place: Place) {
+        self.get(place).and_then(|instance| instance.id).inspect(|&id| _ = self.others.insert(id, place));
     }
 
     #[inline(always)]
@@ -242,7 +342,10 @@ impl Teams {
     #[inline(always)]
     fn forget(&mut self, place: Place) {
         if let Some(id) = self.get(place).and_then(|instance| instance.id.take()) {
-            self.places.remove(&id);
+            match self.recent.get_mut(hash(id)).filter(|entry| **entry == place) {
+                Some(entry) => *entry = NOWHERE,
+                None => _ = self.others.remove(&id),
+            }
             self.free.push(place);
         }
     }
@@ -255,7 +358,8 @@ impl Teams {
                 self.forget(place);
             }
         }
-        // That keeps checkpoints small.
+        // The rest keeps checkpoints small.
+        std::mem::take(&mut self.recent).into_iter().for_each(|place| self.keep_among_others(place));
         self.instances.truncate(self.instances.iter().rposition(|it| it.id.is_some()).map_or(0, |last| last + 1));
         self.free.retain(|&place| (place as usize) < self.instances.len());
         self.free.sort_unstable_by(|a, b| b.cmp(a));

@@ -22,6 +22,8 @@ pub struct RegionTotal {
     pub threads: u32,
     /// From the forks to the joins.
     pub ns: u64,
+    /// Whether any instance began inside another region.
+    pub is_nested: bool,
 }
 
 /// The times are those of the wall clock, and are summed over instances but not over threads.

@@ -21,6 +21,8 @@ const MAX_REGIONS: usize = 6;
 const MAX_WAITS: usize = 3;
 /// A state or a wait with a smaller share of the time is left to the JSON.
 const LEAST_SHARE: f64 = 0.01;
+const NESTED: &str = "* It runs inside another region, whose time includes it. Its count and time are summed over the \
+                      threads that begin it, and `threads` is the size of its largest team.";
 
 /// Threads with the same number are taken together over the ranks.
 pub(super) fn threads(report: &Report) -> Vec<String> {
@@ -72,7 +74,7 @@ pub(super) fn regions(report: &Report) -> Vec<String> {
         .regions
         .iter()
         .filter(|row| !row.of_child)
-        .into_group_map_by(|row| (row.site.as_ref().map(Frame::source), row.threads));
+        .into_group_map_by(|row| (row.site.as_ref().map(Frame::source), row.threads, row.nested));
     let ranks = report.ranks.len().max(1) as f64;
     let mean = |rows: &[&RegionRow], part: fn(&RegionRow) -> f64| rows.iter().map(|row| part(row)).sum::<f64>() / ranks;
     let regions = rows
@@ -84,7 +86,8 @@ pub(super) fn regions(report: &Report) -> Vec<String> {
         let losses: [fn(&RegionRow) -> f64; 3] =
             [|it| it.imbalance_seconds, |it| it.lock_seconds, |it| it.overhead_seconds];
         let figures = [
-            site.as_ref().map_or("(unknown)".to_owned(), |frame| short(frame, 42)),
+            site.as_ref().map_or("(unknown)".to_owned(), |frame| short(frame, 42))
+                + if rows[0].nested { " *" } else { "" },
             count(mean(rows, |row| row.count as f64).round() as u64),
             count(rows.iter().map(|row| row.threads.into()).max().unwrap_or(0)),
             time(*seconds),
@@ -94,7 +97,11 @@ pub(super) fn regions(report: &Report) -> Vec<String> {
     let header = ["region", "count", "threads", "time", "imbalance", "locks", "overhead"];
     let mean = if ranks > 1.0 { ", as means over the ranks," } else { "," };
     let title = format!("Parallel regions{mean} with the share of their time that is lost to each cause");
-    titled(&title, table(&header, &[0], lines), more_time(&regions, MAX_REGIONS, "more region", |it| it.0))
+    let has_nested = regions.iter().take(MAX_REGIONS).any(|(.., rows)| rows[0].nested);
+    let outermost = |(seconds, _, rows): &(f64, _, Vec<&RegionRow>)| if rows[0].nested { 0.0 } else { *seconds };
+    let notes =
+        chain(more_time(&regions, MAX_REGIONS, "more region", outermost), has_nested.then(|| paragraph("  ", NESTED)));
+    titled(&title, table(&header, &[0], lines), notes)
 }
 
 /// The waits that are for no lock, and that a known thread has ended.

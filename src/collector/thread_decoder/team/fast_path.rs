@@ -1,7 +1,9 @@
 //! A program's inner loop may pass a million barriers or regions a second, none of which is shown. The fast path takes
-//! runs of them whole, while the observer has nothing to place among them. The result is the same as slot by slot.
+//! them whole, while the observer has nothing to place among them. The result is the same as slot by slot.
+//!
+//! It works in *runs* of calls from one site, whose totals it looks up only once.
 
-use ranktrace_model::{CallTotal, SiteId, StackId};
+use ranktrace_model::{SiteId, StackId};
 use ranktrace_ring::ring::{Cell, Consumer, read_word};
 use ranktrace_ring::slot::{JOIN, tag, word};
 
@@ -34,9 +36,10 @@ impl KnownSites {
     }
 }
 
-/// The first word of a slot that has this tag, and this site or index.
-const fn head(tag: u16, number: u32) -> u64 {
-    (number as u64) << 32 | tag as u64
+/// Whether a slot has this tag, and this site or index.
+#[inline(always)]
+fn has_head(cell: &Cell, tag: u16, number: u32) -> bool {
+    read_word(cell, word::HEAD) == u64::from(number) << 32 | u64::from(tag)
 }
 
 /// The site or index of a slot, if it has this tag.
@@ -66,12 +69,15 @@ impl Window {
     }
 }
 
-/// Counts one wait.
+/// Counts some waits, which took `ns` in all.
 #[inline(always)]
-fn count(site: SiteId, ns: i64, collector: &mut Collector, observer: &mut impl CallObserver) {
-    collector.count(site, 1, ns);
+fn count(site: SiteId, waits: usize, ns: i64, collector: &mut Collector, observer: &mut impl CallObserver) {
+    collector.count(site, waits as u64, ns);
     observer.spent(site, ns as u64);
 }
+
+/// What a run has taken: its slots, and their time outside waits in regions with several threads.
+type Run = Option<(usize, i64)>;
 
 impl ThreadDecoder {
     /// Takes about `most` slots at most, and returns how many. The observer must have caught up with the last slot.
@@ -85,19 +91,15 @@ impl ThreadDecoder {
     ) -> usize {
         let cells = slots.run();
         let least_ticks = collector.scale.ticks_within(collector.log.shortest_shown_ns().unwrap_or(u64::MAX));
-        let Some(first) = cells.first().filter(|_| least_ticks != 0 && !self.team.shows_wait) else { return 0 };
+        if least_ticks == 0 || self.team.shows_wait {
+            return 0;
+        }
         let cells = &cells[..cells.len().min(most)];
-        let window = || Window { segment: collector.scale.segment(u64::MAX, observer.next_record()), least_ticks };
-        let (taken, work_ns) = match (u16::from(read_word(first, word::HEAD) as u8), self.team.wait) {
-            (tag::Wait, None) => self.take_barriers::<P>(cells, &window(), collector, observer),
-            (tag::Fork, None) if self.team.members.is_empty() => {
-                self.take_regions::<P>(cells, &window(), collector, observer)
-            }
-            (tag::Part, Some(wait)) if wait.is_barrier => {
-                self.take_parts::<P>(cells, wait, &window(), collector, observer)
-            }
-            _ => (0, 0),
-        };
+        let window = Window { segment: collector.scale.segment(u64::MAX, observer.next_record()), least_ticks };
+        let (mut taken, mut work_ns) = (0, 0);
+        while let Some((more, more_ns)) = self.take_run::<P>(&cells[taken..], &window, collector, observer) {
+            (taken, work_ns) = (taken + more, work_ns + more_ns);
+        }
         if taken != 0 {
             slots.advance(taken);
             observer.skip_to(collector.scale.monotonic(self.now), work_ns as u64);
@@ -106,8 +108,28 @@ impl ThreadDecoder {
         taken
     }
 
-    /// The thread works in a region. Like the next two, this returns how many slots it took, and their time outside
-    /// waits in regions with several threads.
+    /// Takes the run that the cells begin with, if it is not empty.
+    #[inline(always)]
+    fn take_run<P: Prefetch>(
+        &mut self,
+        cells: &[Cell],
+        window: &Window,
+        collector: &mut Collector,
+        observer: &mut impl CallObserver,
+    ) -> Run {
+        match (u16::from(read_word(cells.first()?, word::HEAD) as u8), self.team.wait) {
+            (tag::Wait, None) => self.take_barriers::<P>(cells, window, collector, observer),
+            (tag::Fork, None) if self.team.members.is_empty() => {
+                self.take_regions::<P>(cells, window, collector, observer)
+            }
+            (tag::Part, Some(wait)) if wait.is_barrier => {
+                self.take_parts::<P>(cells, wait, window, collector, observer)
+            }
+            _ => None,
+        }
+    }
+
+    /// The thread has just begun a phase of a region.
     #[inline(never)]
     fn take_barriers<P: Prefetch>(
         &mut self,
@@ -115,38 +137,34 @@ impl ThreadDecoder {
         window: &Window,
         collector: &mut Collector,
         observer: &mut impl CallObserver,
-    ) -> (usize, i64) {
-        let Some(member) = self.team.members.last_mut() else { return (0, 0) };
-        let Collector { teams, log, .. } = collector;
-        let Some(instance) = teams.get(member.place) else { return (0, 0) };
-        let (preempted_ns, mut taken, mut work_ns) = (observer.preempted_ns(), 0, 0);
+    ) -> Run {
+        let fresh = Work { began: self.now, preempted_ns: observer.preempted_ns(), ..Work::default() };
+        let member = self.team.members.last_mut().filter(|member| member.work == fresh)?;
+        let alias = number_if(cells.first()?, tag::Wait)?;
+        let &Known::Barrier(site) = self.team.known.get(alias, member.part.root)? else { return None };
+        let instance = collector.teams.get(member.place)?;
+        let total = collector.log.totals.openmp.phases.get_mut(&(instance.sites.region, site))?;
+        let (mut phase, mut began, mut waited_ns) = (member.phase, self.now, 0);
         for pair @ [wait, resume] in cells.as_chunks().0 {
             P::ahead_of(pair);
-            let known = number_if(wait, tag::Wait).and_then(|alias| self.team.known.get(alias, member.part.root));
-            let (Some(&Known::Barrier(site)), Some([arrived, left])) = (known, window.brief([wait, resume])) else {
+            let is_alike = has_head(wait, tag::Wait, alias) && has_head(resume, tag::Resume, 0);
+            let Some([due, left]) = window.brief([wait, resume]).filter(|&[due, _]| is_alike && due >= began) else {
                 break;
             };
-            if read_word(resume, word::HEAD) != head(tag::Resume, 0) || arrived < self.now {
-                break;
-            }
-            let ns = left - arrived;
-            log.totals.count_calls(site, CallTotal { count: 1, ns: ns as u64, sent: 0, received: 0 });
-            observer.spent(site, ns as u64);
             if member.is_shown {
-                instance.arrive(member.phase, self.thread, arrived);
+                instance.arrive(phase, self.thread, due);
             }
-            let work = Work { barrier_ns: member.work.barrier_ns + ns, ..member.work };
-            instance.leave_phase(
-                member.phase,
-                &work.share(member.index, site, left, preempted_ns),
-                &mut log.totals.openmp,
-            );
-            (member.phase, member.work) = (member.phase + 1, Work { began: left, preempted_ns, ..Work::default() });
-            (taken, work_ns, self.now) = (taken + 2, work_ns + arrived - self.now, left);
+            if let Some(verdict) = instance.take_share(phase, &Share::plain(member.index, site, [began, due, left])) {
+                verdict.add_to(total);
+            }
+            (phase, began, waited_ns) = (phase.wrapping_add(1), left, waited_ns + left - due);
         }
-        let parallel_ns = if member.part.is_parallel { work_ns } else { 0 };
-        (taken != 0).then(|| collector.note_team_progress(self.now));
-        (taken, parallel_ns)
+        let barriers = Some(phase.wrapping_sub(member.phase) as usize).filter(|&barriers| barriers != 0)?;
+        let work_ns = if member.part.is_parallel { began - self.now - waited_ns } else { 0 };
+        (member.phase, member.work.began, self.now) = (phase, began, began);
+        count(site, barriers, waited_ns, collector, observer);
+        collector.note_team_progress(self.now);
+        Some((2 * barriers, work_ns))
     }
 
     /// The thread is in no region, and begins some that have no barrier.
@@ -157,93 +175,110 @@ impl ThreadDecoder {
         window: &Window,
         collector: &mut Collector,
         observer: &mut impl CallObserver,
-    ) -> (usize, i64) {
-        let (mut taken, mut work_ns) = (0, 0);
-        while let Some(slots @ [fork, part, wait, last]) = cells.get(taken..).and_then(<[Cell]>::first_chunk) {
+    ) -> Run {
+        let [first, part, third] = cells.first_chunk()?;
+        let alias = number_if(first, tag::Fork)?;
+        let &Known::Region(sites) = self.team.known.get(alias, None)? else { return None };
+        // Under OMPT a team of one thread has no join to wait in.
+        let (threads, has_join) = (read_word(part, word::THREADS), has_head(third, tag::Wait, JOIN));
+        let (teams, totals, length) =
+            (&mut collector.teams, &mut collector.log.totals.openmp, 3 + usize::from(has_join));
+        let (total, phase_total) =
+            (totals.regions.get_mut(&sites.region)?, totals.phases.get_mut(&(sites.region, sites.join))?);
+        let (mut regions, mut now, [mut fork_ns, mut work_ns, mut join_ns]) = (0, self.now, [0; 3]);
+        for slots in cells.chunks_exact(length) {
+            let ([fork, part, wait, ..], Some(joined)) = (slots, slots.last()) else { break };
             P::ahead_of(slots);
             P::ahead_of(&slots[2..]);
-            // Under OMPT a team of one thread has no join to wait in.
-            let has_join = read_word(wait, word::HEAD) == head(tag::Wait, JOIN);
-            let joined = if has_join { last } else { wait };
-            let heads = [part, joined].map(|cell| read_word(cell, word::HEAD));
-            let known = number_if(fork, tag::Fork).and_then(|alias| self.team.known.get(alias, None));
-            let (Some(&Known::Region(sites)), Some([forked, left]), Some([began, due])) =
-                (known, window.brief([fork, joined]), window.span([part, wait]))
+            let is_alike = has_head(fork, tag::Fork, alias)
+                && has_head(part, tag::Part, 0)
+                && read_word(part, word::THREADS) == threads
+                && (!has_join || has_head(wait, tag::Wait, JOIN))
+                && has_head(joined, tag::Joined, 0);
+            let (Some([forked, left]), Some([began, due])) = (window.brief([fork, joined]), window.span([part, wait]))
             else {
                 break;
             };
-            if heads != [head(tag::Part, 0), head(tag::Joined, 0)] || forked < self.now || began < forked || left < due
-            {
+            if !is_alike || forked < now || began < forked || left < due {
                 break;
             }
-            let threads = read_word(part, word::THREADS) as u32;
-            let place = collector.teams.fork(read_word(fork, word::INSTANCE), sites, self.thread, forked, false);
-            if let Some(instance) = collector.teams.get(place) {
-                instance.set_threads(threads);
-                let share = Share::plain(0, sites.join, [began, due, left]);
-                instance.leave_phase(0, &share, &mut collector.log.totals.openmp);
-                instance.join(left, &mut collector.log.totals.openmp);
+            let place = teams.fork(read_word(fork, word::INSTANCE), sites, self.thread, forked, false);
+            if let Some(instance) = teams.get(place) {
+                instance.set_threads(threads as u32);
+                if let Some(verdict) = instance.take_share(0, &Share::plain(0, sites.join, [began, due, left])) {
+                    verdict.add_to(phase_total);
+                }
+                instance.join(left, total);
             }
-            collector.teams.go(place);
-            count(sites.fork, began - forked, collector, observer);
-            has_join.then(|| count(sites.join, left - due, collector, observer));
-            collector.count(sites.region, 1, left - forked);
-            (taken, work_ns, self.now, self.last) = (
-                taken + 3 + usize::from(has_join),
-                work_ns + if threads > 1 { due - began } else { 0 },
-                left,
-                Some(sites.join),
-            );
+            teams.go(place);
+            (regions, now) = (regions + 1, left);
+            [fork_ns, work_ns, join_ns] = [fork_ns + began - forked, work_ns + due - began, join_ns + left - due];
         }
-        (taken != 0).then(|| collector.note_team_progress(self.now));
-        (taken, work_ns)
+        (regions != 0).then_some(())?;
+        (self.now, self.last) = (now, Some(sites.join));
+        count(sites.fork, regions, fork_ns, collector, observer);
+        count(sites.join, if has_join { regions } else { 0 }, join_ns, collector, observer);
+        collector.count(sites.region, regions as u64, fork_ns + work_ns + join_ns);
+        collector.note_team_progress(now);
+        Some((length * regions, if threads > 1 { work_ns } else { 0 }))
     }
 
-    /// The thread is a worker that `waits` for a join, and goes on with parts that have no barrier.
+    /// The thread is a worker that `waits` for a join, and goes on with parts that have no barrier. The run ends once it
+    /// has begun a part of another region.
     #[inline(never)]
     fn take_parts<P: Prefetch>(
         &mut self,
         cells: &[Cell],
-        mut waits: Wait,
+        waits: Wait,
         window: &Window,
         collector: &mut Collector,
         observer: &mut impl CallObserver,
-    ) -> (usize, i64) {
-        let [member @ Member { index: 1.., is_shown: false, .. }] = &mut self.team.members[..] else { return (0, 0) };
-        let (preempted_ns, mut taken, mut work_ns) = (observer.preempted_ns(), 0, 0);
-        while let Some(slots @ [part, wait, next]) = cells.get(taken..).and_then(<[Cell]>::first_chunk) {
+    ) -> Run {
+        let [member @ Member { index: 1.., is_shown: false, .. }] = &mut self.team.members[..] else { return None };
+        let sites = Some(member.sites).filter(|sites| sites.join == waits.site)?;
+        let total = collector.log.totals.openmp.phases.get_mut(&(sites.region, sites.join))?;
+        let (teams, preempted_ns) = (&mut collector.teams, observer.preempted_ns());
+        // Until the join is known, the share ends where the thread came to it.
+        let mut share = member.work.share(member.index, sites.join, waits.since, preempted_ns);
+        let Member { mut place, mut phase, mut entered, .. } = *member;
+        let (mut rest, [mut join_ns, mut idle_ns, mut region_ns]) = (cells, [0; 3]);
+        while let Some(slots @ [part, wait, next]) = rest.first_chunk() {
             P::ahead_of(slots);
             let (Some(index @ 1..), Some([began, due]), Some(_)) =
                 (number_if(part, tag::Part), window.span([part, wait]), window.brief([wait, next]))
             else {
                 break;
             };
-            let found = collector.teams.find(read_word(part, word::INSTANCE)).filter(|(_, next)| !next.is_shown);
-            let Some((place, sites)) = found.map(|(place, next)| (place, next.sites)) else { break };
-            let Some(instance) = collector.teams.get(member.place) else { break };
-            let Some(joined) = instance.joined.filter(|&joined| waits.since <= joined && joined < began) else { break };
-            if read_word(wait, word::HEAD) != head(tag::Wait, JOIN) || number_if(next, tag::Part).is_none() {
+            let found = teams.find(read_word(part, word::INSTANCE)).filter(|(_, next)| !next.is_shown);
+            let Some((next_place, region)) = found.map(|(place, next)| (place, next.sites.region)) else { break };
+            let Some(instance) = teams.get(place) else { break };
+            let Some(joined) = instance.joined.filter(|&joined| share.left <= joined && joined < began) else { break };
+            if !has_head(wait, tag::Wait, JOIN) || number_if(next, tag::Part).is_none() {
                 break;
             }
-            let work = Work { barrier_ns: member.work.barrier_ns + joined - waits.since, ..member.work };
-            instance.leave_phase(
-                member.phase,
-                &work.share(member.index, member.sites.join, joined, preempted_ns),
-                &mut collector.log.totals.openmp,
-            );
-            collector.teams.go(member.place);
-            collector.teams.come(place);
-            count(waits.site, joined - waits.since, collector, observer);
-            count(member.sites.idle, began - joined, collector, observer);
-            collector.count(member.sites.region, 1, joined - member.entered);
-            self.last = Some(member.sites.join);
-            let (part, work) = (sites.part_of_worker(), Work { began, preempted_ns, ..Work::default() });
-            *member = Member { place, sites, part, index, entered: began, phase: 0, work, ..*member };
-            (taken, work_ns, self.now, waits) =
-                (taken + 2, work_ns + due - began, due, Wait { site: sites.join, since: due, ..waits });
+            if let Some(verdict) = instance.take_share(phase, &Share { left: joined, ..share }) {
+                verdict.add_to(total);
+            }
+            teams.go(place);
+            teams.come(next_place);
+            [join_ns, idle_ns, region_ns] =
+                [join_ns + joined - share.left, idle_ns + began - joined, region_ns + joined - entered];
+            (share, rest) = (Share::plain(index, sites.join, [began, due, due]), &rest[2..]);
+            (place, phase, entered) = (next_place, 0, began);
+            if region != sites.region {
+                break;
+            }
         }
-        self.team.wait = Some(waits);
-        observer.work_in(Some(member.part));
-        (taken, work_ns)
+        let parts = Some((cells.len() - rest.len()) / 2).filter(|&parts| parts != 0)?;
+        let (last_sites, due) = (teams.get(place).map_or(sites, |instance| instance.sites), share.left);
+        let (part, work) = (last_sites.part_of_worker(), Work { began: entered, preempted_ns, ..Work::default() });
+        *member = Member { place, sites: last_sites, part, index: share.index, entered, phase, work, ..*member };
+        (self.now, self.last, self.team.wait) =
+            (due, Some(sites.join), Some(Wait { site: last_sites.join, since: due, ..waits }));
+        count(sites.join, parts, join_ns, collector, observer);
+        count(sites.idle, parts, idle_ns, collector, observer);
+        collector.count(sites.region, parts as u64, region_ns);
+        observer.work_in(Some(part));
+        Some((2 * parts, due - waits.since - join_ns - idle_ns))
     }
 }

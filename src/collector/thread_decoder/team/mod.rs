@@ -34,7 +34,7 @@ struct Wait {
 }
 
 /// What a thread has done in its present phase.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Work {
     began: i64,
     /// What the observer had counted by then.
@@ -398,7 +398,9 @@ impl ThreadDecoder {
         self.team.suspended.truncate(member.suspended);
         collector.count(member.sites.region, 1, ns.wrapping_sub(member.entered));
         if let Some(instance) = collector.teams.get(member.place).filter(|_| member.index == 0) {
-            instance.join(ns, &mut collector.log.totals.openmp);
+            let total = collector.log.totals.openmp.regions.entry(member.sites.region).or_default();
+            total.is_nested |= !self.team.members.is_empty();
+            instance.join(ns, total);
         }
         collector.teams.go(member.place);
         observer.work_in(self.team.members.last().map(|outer| outer.part));
