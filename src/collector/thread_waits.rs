@@ -16,31 +16,48 @@ struct Wait {
 }
 
 /// Each has the address or the `pthread_t` that is waited for, and the thread that waits. There is at most one for each
-/// thread. They are in the order of the first, and come and go too often for a tree.
+/// thread. They are in the order of the first, and come and go too often for a tree. A wait that has ended leaves its
+/// place to the next, which is mostly for the same thing.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct ThreadWaits(Vec<((u64, u32), Wait)>);
+pub(crate) struct ThreadWaits(Vec<((u64, u32), Option<Wait>)>);
 
 impl ThreadWaits {
+    /// The place of the first key that is not below this one.
     #[inline(always)]
-    fn on(&mut self, subject: u64) -> impl Iterator<Item = &mut Wait> {
-        let first = self.0.partition_point(|&((other, _), _)| other < subject);
-        self.0[first..].iter_mut().take_while(move |((other, _), _)| *other == subject).map(|(_, wait)| wait)
+    fn place(&self, key: (u64, u32)) -> usize {
+        /// Among this few, a scan is quicker than halving, since the processor can predict it.
+        const FEW: usize = 8;
+        match self.0.len() {
+            few @ ..=FEW => self.0.iter().position(|&(other, _)| other >= key).unwrap_or(few),
+            _ => self.0.partition_point(|&(other, _)| other < key),
+        }
     }
 
     #[inline(always)]
-    fn find(&self, key: (u64, u32)) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&key, |&(key, _)| key)
+    fn on(&mut self, subject: u64) -> impl Iterator<Item = &mut Wait> {
+        let first = self.place((subject, 0));
+        let own = self.0[first..].iter_mut().take_while(move |((other, _), _)| *other == subject);
+        own.filter_map(|(_, wait)| wait.as_mut())
+    }
+
+    #[inline(always)]
+    fn find(&self, key: (u64, u32)) -> Option<usize> {
+        Some(self.place(key)).filter(|&at| self.0.get(at).is_some_and(|&(other, _)| other == key))
     }
 
     /// To arrive at a `barrier`, which has this site, may be what ends the waits of the others.
     #[inline(always)]
     pub fn begin(&mut self, subject: u64, thread: u32, barrier: Option<SiteId>, now: i64) {
         barrier.inspect(|_| self.wake(subject, thread, barrier, now));
-        let entry = ((subject, thread), Wait { since: now, wakers: None, is_over: false });
-        match self.find(entry.0) {
-            Ok(at) => self.0[at] = entry,
-            Err(at) => self.0.insert(at, entry),
-        }
+        let at = self.find((subject, thread)).unwrap_or_else(|| self.add_place((subject, thread)));
+        self.0[at].1 = Some(Wait { since: now, wakers: None, is_over: false });
+    }
+
+    fn add_place(&mut self, key: (u64, u32)) -> usize {
+        self.0.retain(|(_, wait)| wait.is_some());
+        let at = self.place(key);
+        self.0.insert(at, (key, None));
+        at
     }
 
     /// A thread releases, signals or ends.
@@ -48,8 +65,11 @@ impl ThreadWaits {
     pub fn wake(&mut self, subject: u64, thread: u32, site: Option<SiteId>, now: i64) {
         let by = Waker { thread: Some(thread), site };
         for wait in self.on(subject).filter(|wait| !wait.is_over) {
-            let held = (now.saturating_sub(wait.since), by);
-            wait.wakers = Some([(now, by), wait.wakers.map_or(held, |[_, longest]| longest.max(held))]);
+            let pause = now.saturating_sub(wait.since);
+            match &mut wait.wakers {
+                Some([last, (longest, _)]) if *longest > pause => *last = (now, by),
+                wakers => *wakers = Some([(now, by), (pause, by)]),
+            }
             wait.since = wait.since.max(now);
         }
     }
@@ -57,7 +77,8 @@ impl ThreadWaits {
     /// Returns its [wakers](Wait::wakers).
     #[inline(always)]
     pub fn end(&mut self, subject: u64, thread: u32, is_barrier: bool) -> Option<[(i64, Waker); 2]> {
-        let (_, wait) = self.0.remove(self.find((subject, thread)).ok()?);
+        let at = self.find((subject, thread))?;
+        let wait = self.0[at].1.take()?;
         if is_barrier && !wait.is_over {
             self.on(subject).for_each(|other| other.is_over = true);
         }

@@ -26,12 +26,21 @@ pub enum Outcome {
 }
 
 /// The thread that ended a wait, or that held a lock, and the site from which it signalled or unlocked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Waker {
     /// `None` in trace format 1.
     pub thread: Option<u32>,
     /// `None` if it did so by ending, or by reaching an OpenMP barrier or region.
     pub site: Option<SiteId>,
+}
+
+impl std::hash::Hash for Waker {
+    /// The recorder looks one up for each wait, so it is hashed as one word.
+    #[inline(always)]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let [thread, site] = [self.thread, self.site.map(|site| site.0)].map(|it| u64::from(it.unwrap_or(u32::MAX)));
+        hasher.write_u64(thread << 32 | site);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

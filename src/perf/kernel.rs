@@ -32,32 +32,37 @@ pub struct Map(Vec<(u64, Option<KernelGroup>)>);
 impl Map {
     /// Reads `/proc/kallsyms`. Returns `None` if that hides its addresses. Modules are left out: their work counts for
     /// the function that called them, and the kernel takes about a microsecond to print each line.
-    pub fn read(listing: impl BufRead) -> Option<Self> {
-        // Some 60,000 names have to be looked up, so their first two bytes are compared first.
-        let start = |name: &str| name.as_bytes().first_chunk::<2>().copied();
-        let prefixes =
-            PREFIXES.iter().flat_map(|&(group, all)| all.split(' ').map(move |one| (start(one), one, group)));
-        let (prefixes, mut ranges) = (Vec::from_iter(prefixes), Vec::new());
-        let group_of = |name: &str| {
-            let name = name.trim_start_matches("asm_").trim_start_matches('_');
-            let own = start(name);
-            prefixes.iter().find(|&&(first, prefix, _)| first == own && name.starts_with(prefix)).map(|found| found.2)
+    pub fn read(mut listing: impl BufRead) -> Option<Self> {
+        // Some 60,000 names have to be looked up, so the prefixes are sorted by their first bytes.
+        let mut prefixes = vec![Vec::new(); 256];
+        for (prefix, group) in PREFIXES.iter().flat_map(|&(group, all)| all.split(' ').map(move |one| (one, group))) {
+            prefixes[usize::from(prefix.as_bytes()[0])].push((prefix.as_bytes(), group));
+        }
+        let group_of = |name: &[u8]| {
+            let name = name.strip_prefix(b"asm_").unwrap_or(name);
+            let name = &name[name.iter().position(|&byte| byte != b'_')?..];
+            prefixes[usize::from(name[0])].iter().find(|(prefix, _)| name.starts_with(prefix)).map(|found| found.1)
         };
-        for line in listing.lines().map_while(Result::ok) {
-            let mut fields = line.split_ascii_whitespace();
-            let (address, kind, name) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);
+        let (mut ranges, mut line) = (Vec::new(), Vec::new());
+        loop {
+            line.clear();
+            let Ok(1..) = listing.read_until(b'\n', &mut line) else { break };
+            let line = line.trim_ascii_end();
+            let (digits, [_, kind, _, name @ ..]) = line.split_at(line.iter().position(|&byte| byte == b' ')?) else {
+                return None;
+            };
             // Each function has a padding symbol just before it.
-            if !kind.eq_ignore_ascii_case("t") || name.starts_with("__pfx_") {
+            if !kind.eq_ignore_ascii_case(&b't') || name.starts_with(b"__pfx_") {
                 continue;
             }
-            let group = group_of(name);
+            let (address, group) = (u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?, group_of(name));
             match ranges.last() {
                 _ if address == 0 => return None,
                 // Of two names for one address, that with a group counts.
                 Some(&(start, last)) if last == group || (start == address && group.is_none()) => {}
                 _ => ranges.push((address, group)),
             }
-            if name == "_etext" {
+            if name == b"_etext" {
                 break;
             }
         }

@@ -47,7 +47,8 @@ impl ThreadDecoder {
         match (first as u16, &self.open) {
             (tag::Released, None) => {
                 let site = site()?.id;
-                self.reach(ticks, collector, observer);
+                // The thread stays outside all calls, so the observer need not hear of it.
+                self.now = self.now.max(collector.scale.ns(ticks));
                 collector.waits.wake(subject, self.thread, Some(site), self.now);
             }
             (tag::Enter, None) => {
