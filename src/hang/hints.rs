@@ -137,17 +137,19 @@ pub(crate) fn idle_seconds(job: &JobState, any_is_running: bool) -> Option<f64> 
 
 pub(crate) fn caveats(job: &JobState) -> Vec<(Caveat, Vec<Who>)> {
     use Caveat::*;
-    let applies = |caveat, &Process { member, snapshot, is_running, .. }: &Process| match caveat {
+    let applies = |caveat, process @ &Process { member, snapshot, is_running, .. }: &Process| match caveat {
         RecordingFailed => member.outlived_its_trace(),
         NoSnapshot => snapshot.is_none(),
         LostEvents => snapshot.is_some_and(|snapshot| snapshot.lossy),
         BriefSnapshot => snapshot.is_some_and(|snapshot| snapshot.extent != Extent::Whole),
         Suspended => is_running && member.is_suspended(),
         Silent => is_running && !member.outlived_its_trace() && member.is_silent() && !member.is_suspended(),
+        SilentElsewhere => process.is_dead() && member.may_be_suspended_elsewhere(),
     };
     let unfinished = job.main_processes().iter().filter(|process| !process.member.ended_normally());
-    let caveats = [RecordingFailed, NoSnapshot, LostEvents, BriefSnapshot, Suspended, Silent].map(|caveat| {
-        (caveat, unfinished.clone().filter(|process| applies(caveat, process)).map(Process::who).collect_vec())
-    });
+    let caveats =
+        [RecordingFailed, NoSnapshot, LostEvents, BriefSnapshot, Suspended, Silent, SilentElsewhere].map(|caveat| {
+            (caveat, unfinished.clone().filter(|process| applies(caveat, process)).map(Process::who).collect_vec())
+        });
     caveats.into_iter().filter(|(_, concerned)| !concerned.is_empty()).collect()
 }

@@ -160,6 +160,8 @@ pub enum Caveat {
     Suspended,
     /// It lives, but its heartbeat has stopped.
     Silent,
+    /// It counts as dead only since its heartbeat has stopped on another host.
+    SilentElsewhere,
 }
 
 /// A call that is open, or a series of failed polls. Its fields are keys of `status --json` and `report --json`.

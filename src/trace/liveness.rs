@@ -13,6 +13,8 @@ use crate::run::{Member, since_1970};
 
 /// A heartbeat is fresh for this time. It spans many flushes, with room for a network file system's caching.
 const FRESH_NS: i128 = 5_000_000_000;
+/// A scheduler may suspend a job for days, but hardly for more than a week.
+const LONGEST_SUSPENSION_NS: i128 = 7 * 86_400_000_000_000;
 
 /// This machine's boot id and name. A container shares the first, but not our pids.
 static HERE: LazyLock<[String; 2]> = LazyLock::new(|| {
@@ -43,6 +45,12 @@ impl Member {
     /// Whether a signal or a debugger has stopped it. That can be told only on its own host.
     pub fn is_suspended(&self) -> bool {
         is_here(&self.header) && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
+    }
+
+    /// Whether only its silence on another host speaks for its death, and that is recent enough for a suspension.
+    pub fn may_be_suspended_elsewhere(&self) -> bool {
+        let may_go_on = matches!(self.header.state, State::Running | State::Finalized);
+        may_go_on && !is_here(&self.header) && (FRESH_NS..LONGEST_SUSPENSION_NS).contains(&self.silence_ns())
     }
 
     fn stat(&self) -> Option<Stat> {

@@ -7,6 +7,7 @@ use ranktrace_hang::{
 use ranktrace_model::{ANY_TAG, Function, Role};
 
 use crate::lists::{capitalized, name_ranks};
+use crate::terminal::fit;
 use crate::units::{bytes, count, counted};
 
 const MAX_STEPS: usize = 4;
@@ -206,6 +207,11 @@ pub(super) fn caveat((caveat, processes): &(Caveat, Vec<Who>)) -> String {
         Caveat::Silent => format!(
             "The trace of {who} has not been written to for a while: the process is stopped, or its disk is full or \
              slow. {as_it_was}"
+        ),
+        Caveat::SilentElsewhere => format!(
+            "The trace of {who} is no longer written to. From another host that looks the same whether a process has \
+             died or is suspended. `ranktrace status` on {} can tell.",
+            processes.first().map_or(String::new(), |who| fit(&who.host, 30))
         ),
     }
 }

@@ -38,6 +38,19 @@ fn a_rank_may_work_hang_or_die_after_mpi_finalize() {
 }
 
 #[test]
+fn a_rank_that_has_fallen_silent_on_another_host_may_only_be_suspended() {
+    let silent_for = |seconds: i64, script: Script| {
+        let mut ranks = job(&[&|r| r.recv(1, 0), script]);
+        ranks[1].recorded.header.wall_origin_ns -= seconds * 1_000_000_000;
+        status(&ranks)
+    };
+    silent_for(60, &computes).says("has died or is suspended. `ranktrace status` on node");
+    silent_for(0, &computes).is(Running).omits("suspended");
+    silent_for(60, &|r| r.ends(Aborted, 10_000)).is(Dead).omits("suspended");
+    silent_for(30 * 86_400, &computes).is(Dead).omits("suspended");
+}
+
+#[test]
 fn a_process_that_outlived_its_trace_is_neither_dead_nor_deadlocked() {
     let mut ranks = many(2, |rank, r| r.recv(1 - rank, 0).ends(Stopped, 10_000));
     ranks.iter_mut().for_each(|rank| rank.recorded.header.wall_origin_ns -= 60_000_000_000);
