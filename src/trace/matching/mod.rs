@@ -4,6 +4,7 @@
 //! A message whose other end may lie in a gap, on a rank with no trace, or in what a killed rank had still to do, is
 //! "not covered", never "unmatched".
 
+mod channel;
 mod channels;
 mod collectives;
 mod dependencies;
@@ -11,6 +12,7 @@ mod envelope;
 mod epochs;
 mod leftovers;
 mod numbering;
+mod output;
 mod postings;
 mod queues;
 mod rank;
@@ -24,9 +26,10 @@ use crate::step::{Participant, Step};
 use queues::Visibility;
 use rank::Rank;
 
-pub use channels::{Channels, Counts, Dropped};
+pub use channels::Channels;
 pub use dependencies::{Dependency, End, LooseEnd, Message, Posting, Sink, WaitKind};
 pub use numbering::{Cancelled, MAX_ENVELOPES, MessageEnd, Numbering};
+pub use output::{Counts, Dropped};
 pub use queues::Queues;
 pub use slow_calls::{Backlog, Party, SlowCalls, Standstill};
 
