@@ -28,9 +28,9 @@ pub enum Arguments {
         /// The commit that was run [default: git's HEAD]
         #[arg(long, value_name = "ID")]
         commit: Option<String>,
-        /// The date by which commits are put in order, in UTC, such as 2027-01-31T12:00:00Z [default: the commit's, or
-        /// now]
-        #[arg(long, value_name = "DATE", value_parser = humantime::parse_rfc3339_weak)]
+        /// The date by which commits are put in order, in UTC, such as 2027-01-31 or 2027-01-31T12:00:00Z [default: the
+        /// commit's, or now]
+        #[arg(long, value_name = "DATE", value_parser = parse_date)]
         date: Option<SystemTime>,
         /// The kind of machine. Each has series of its own [default: this one's processor]
         #[arg(long, value_name = "NAME")]
@@ -51,6 +51,13 @@ pub enum Arguments {
         #[arg(short, long, value_name = "FILE.html")]
         output: Option<PathBuf>,
     },
+}
+
+/// A day alone stands for its start.
+fn parse_date(text: &str) -> Result<SystemTime, &'static str> {
+    humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")))
+        .map_err(|_| "write it in UTC, as 2027-01-31 or 2027-01-31T12:00:00Z")
 }
 
 /// A commit's hash and date, if git knows it.

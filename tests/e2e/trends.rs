@@ -56,6 +56,11 @@ fn a_history_in_git_names_the_commit_that_sent_more() {
     assert_eq!((&change["commit"], &change["after"]), (&json!(git("rev-parse HEAD~").stdout.trim()), &json!(36.0)));
     assert!(fs::read_to_string(scratch.path("history.html")).unwrap().contains("<td>MPI_Sendrecv"));
 
+    let dated = |date| scratch.ranktrace(&["history", "add", "0.out", "--to", "dated.jsonl", "--date", date]);
+    dated("2027-01-31").success();
+    assert!(fs::read_to_string(scratch.path("dated.jsonl")).unwrap().contains("2027-01-31T00:00:00"));
+    assert!(dated("31.1.2027").exits_with(2).stderr.contains("as 2027-01-31 or"));
+
     let whole = fs::read_to_string(scratch.path("history.jsonl")).unwrap();
     let cut = &whole[..whole.len() - 20];
     fs::write(scratch.path("history.jsonl"), cut).unwrap();
