@@ -116,7 +116,8 @@ fn call_tree(diff: &Diff) -> Vec<String> {
     if all.is_empty() {
         let what = if diff.scaling.is_some() { "fell short of scaling" } else { "changed" };
         let text = format!(
-            "No function in the call tree {what} by more than both its sampling error and {}% of the time. {left_out}",
+            "No function in the call tree {what} by more than both its sampling error and {}% of the time. Samples \
+             cannot place smaller changes. {left_out}",
             100.0 * FunctionChange::LEAST_SHARE
         );
         return vec![paragraph("", &text)];

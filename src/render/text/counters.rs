@@ -23,8 +23,8 @@ const MAX_NAMES: usize = 6;
 const PERF_OFF: &str = "The run had `--counters none`, so there are no CPU times by rank, hot spots or kernel times. \
                         `report --stat cpu` has each process's CPU time.";
 const UNFINISHED: &str = "CPU times, hot spots and counts end where each process last saved them.";
-const APPORTIONED: &str =
-    "Counts are shared out among regions by their samples; `run --counters-at calls` reads them exactly.";
+const APPORTIONED: &str = "Page faults and other counts are shared out between calls and computation by their samples. To read \
+     them exactly, use `run --counters-at calls`.";
 
 const OWN_PART: &str = "Counts include the tracer's own instructions: some thousands for each call or region.";
 

@@ -23,6 +23,8 @@ const MAX_HOSTS: usize = 3;
 const LOW_EFFICIENCY: f64 = 0.7;
 /// The share that counts as nearly all.
 const BULK: f64 = 0.9;
+/// Two times that differ by this share give percentages that visibly differ.
+const MUCH: f64 = 0.05;
 const NO_RANGE: &str = "There is no timeline of this range, so it cannot be judged.";
 
 /// What follows a finding's first sentence.
@@ -86,11 +88,13 @@ pub(crate) fn all_clear(report: &Report) -> Option<&'static str> {
     }
 }
 
-/// Names the time of which a saving is a share, where the timeline ended before the run did.
+/// Names the time of which a saving is a share, unless the reader would take it for the headline's.
 fn of_what(finding: &Finding, report: &Report) -> String {
-    let is_window =
-        report.run.timeline_share < 1.0 && report.waiting.efficiency.seconds == Some(finding.looked_at_seconds);
-    match !finding.is_dated && !finding.estimated && is_window || covered_part(finding, report).is_some() {
+    let run = &report.run;
+    let is_window = run.timeline_share < 1.0 && report.waiting.efficiency.seconds == Some(finding.looked_at_seconds);
+    let is_other = !run.setting.focus.limits_time() && (finding.looked_at_seconds / run.seconds - 1.0).abs() > MUCH;
+    match !finding.is_dated && !finding.estimated && (is_window || is_other) || covered_part(finding, report).is_some()
+    {
         true => format!(" of the {} analysed", time(finding.looked_at_seconds)),
         false => String::new(),
     }

@@ -71,7 +71,10 @@ pub(super) fn serial(finding: &Finding, seconds: f64, cores: u32, function: Opti
         .map(|part| format!("{} ({})", short_name(function_name(part), 60), time(part.seconds)));
     let parts = (finding.functions.len() > usize::from(finding.culprit.is_some()))
         .then(|| format!("The functions that run alone for longest are {}.", parts.format(", ")));
-    let advice = format!("Spreading that work over {} would save {gain}.", counted(cores.into(), "core"));
+    let advice = format!(
+        "Spreading that work over {} would save {gain}. Try running it in parallel, or beside the other threads' work.",
+        counted(cores.into(), "core")
+    );
     (first, chain!(most, parts, [advice]).collect())
 }
 
