@@ -193,9 +193,10 @@ on_each_runtime! {
             let job = runtime.job("openmp_constructs.c").env("OMP_CANCELLATION", "true").env("OMP_WAIT_POLICY", policy);
             let trace = job.trace();
             assert!(trace.output.stdout.starts_with("nested 8 deep 81\n") && trace.table("openmp").len() > 10);
+            let region = line("openmp_constructs.c", "recursive region");
             let count = |nested: bool| {
                 let rows = trace.table("openmp").iter().filter(|row| row["nested"] == nested && row["threads"] == 2);
-                let rows = rows.filter(|row| row["site"].as_str().is_some_and(|site| site.contains("nested")));
+                let rows = rows.filter(|row| row["site"].as_str().is_some_and(|site| site.ends_with(&region)));
                 rows.map(|row| row["count"].as_u64().unwrap()).sum::<u64>()
             };
             assert_eq!([count(false), count(true)], [1, 2 + 4], "{:?}", trace.table("openmp"));

@@ -132,7 +132,7 @@ as_each_user! {
         trace.counter("task-clock").assert_all("scaled", false);
         assert_process_table(&trace);
         let text = trace.text(&[]);
-        assert!(text.contains("heavy") && text.contains("shared out among regions"), "{text}");
+        assert!(text.contains("heavy") && text.contains("shared out between calls and computation"), "{text}");
     }
 
     fn sleep_is_blocked_time(user) {

@@ -13,7 +13,7 @@ static long sum_to(long count) {
 static long nested(int levels) {
   long leaves = 0;
   if (levels == 0) return 1;
-#pragma omp parallel num_threads(2) reduction(+ : leaves)
+#pragma omp parallel num_threads(2) reduction(+ : leaves) /* recursive region */
   {
     leaves += nested(levels - 1);
 #pragma omp barrier
