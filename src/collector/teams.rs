@@ -4,7 +4,7 @@
 use ranktrace_model::openmp::{OpenMpTotals, PhaseTotal, RegionTotal};
 use ranktrace_model::{SiteId, StackId};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// Waking a sleeping thread takes less than this. What a phase loses beyond it is a wait for a core, and no overhead.
 const MAX_OVERHEAD_NS: i64 = 200_000;
@@ -13,8 +13,7 @@ const MAX_THREADS: u32 = 1024;
 /// No thread is this many phases ahead of its team, unless another has stopped reporting.
 const MAX_PHASES: usize = 1 << 12;
 /// This is more than the instances that a master begins in one turn of the collector.
-const RECENT: usize = 256;
-const NOWHERE: Place = Place::MAX;
+const MAX_RECENT: usize = 256;
 
 /// The sites of one region's calls, and the stack from which it is begun.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -73,7 +72,7 @@ pub(crate) struct Verdict {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Instance {
-    /// `None` once its place is free.
+    /// `None` once it is over.
     id: Option<u64>,
     pub sites: RegionSites,
     /// The master's number in the trace.
@@ -90,9 +89,11 @@ pub(crate) struct Instance {
     /// How many threads have come, and how many of them have gone.
     came: u32,
     gone: u32,
-    /// The phases that some thread has yet to leave, as a ring whose length is a power of two. Then the number of the
-    /// first, and when the one before ended.
-    phases: Vec<Phase>,
+    /// Phase 0, which is the only one of most regions.
+    opening_phase: Phase,
+    /// The others that some thread has yet to leave, as a ring whose length is a power of two.
+    later_phases: Vec<Phase>,
+    /// The number of the first phase that some thread has yet to leave, and when the one before ended.
     first_phase: u64,
     phase_began: i64,
 }
@@ -181,22 +182,40 @@ impl Instance {
         total.ns = total.ns.wrapping_add(now.wrapping_sub(self.forked).max(0) as u64);
     }
 
+    /// One more worker begins its part.
+    #[inline(always)]
+    pub fn come(&mut self) {
+        self.came = self.came.wrapping_add(1);
+    }
+
+    /// A thread leaves. With the last one, the instance is over.
+    #[inline(always)]
+    pub fn go(&mut self) {
+        self.gone = self.gone.wrapping_add(1);
+        if self.gone == self.threads {
+            self.id = None;
+        }
+    }
+
     #[inline(always)]
     fn phase(&mut self, number: u64) -> Option<&mut Phase> {
-        if number.wrapping_sub(self.first_phase) >= self.phases.len() as u64 {
+        if number == 0 {
+            return (self.first_phase == 0).then_some(&mut self.opening_phase);
+        }
+        if number.wrapping_sub(self.first_phase) >= self.later_phases.len() as u64 {
             self.make_room_for(number)?;
         }
-        let at = number as usize & self.phases.len().wrapping_sub(1);
-        self.phases.get_mut(at)
+        let at = number as usize & self.later_phases.len().wrapping_sub(1);
+        self.later_phases.get_mut(at)
     }
 
     #[cold]
     fn make_room_for(&mut self, number: u64) -> Option<()> {
         let ahead = usize::try_from(number.wrapping_sub(self.first_phase)).ok().filter(|&ahead| ahead < MAX_PHASES)?;
-        let length = (ahead + 1).next_power_of_two();
-        let old = std::mem::replace(&mut self.phases, vec![Phase::default(); length]);
-        for number in (0..old.len()).map(|ahead| ahead.wrapping_add(self.first_phase as usize)) {
-            self.phases[number % length] = old[number % old.len()];
+        let (old, new) = (self.later_phases.len(), (ahead + 1).next_power_of_two());
+        self.later_phases.resize(new, Phase::default());
+        for number in (0..old).map(|ahead| ahead.wrapping_add(self.first_phase as usize)) {
+            self.later_phases.swap(number % old, number % new);
         }
         Some(())
     }
@@ -261,107 +280,125 @@ fn mean(sum: i64, inverse: u64) -> i64 {
     ((u128::from((sum.max(0) as u64) << 1) * u128::from(inverse)) >> 64) as i64
 }
 
-/// An instance's place in [`Teams`].
-pub(crate) type Place = u32;
-
-/// Places are used again, together with their memory.
-#[derive(Default, Serialize, Deserialize)]
+/// The instances by their ids. Most last less than a turn of the collector, and are found without following a pointer.
+#[derive(Default, Deserialize)]
+#[serde(from = "Vec<Instance>")]
 pub(crate) struct Teams {
-    instances: Vec<Instance>,
-    free: Vec<Place>,
-    /// The places of this round's instances by their ids' hashes, and those of all others by their ids.
-    recent: Vec<Place>,
-    others: FxHashMap<u64, Place>,
-}
-
-/// A master's instances follow each other. Its thread's id is in the upper half of theirs.
-#[inline(always)]
-fn hash(id: u64) -> usize {
-    (id.wrapping_add((id >> 32) * 97)) as usize % RECENT
+    /// The latest instance for each hash. These are used again, together with their memory. The length is a power of
+    /// two. It grows only when two instances collide, since a short table stays in the processor's cache.
+    recent: Vec<Instance>,
+    /// Those that a later one has displaced.
+    others: FxHashMap<u64, Instance>,
 }
 
 impl Teams {
+    /// A master's instances follow each other. Its thread's id is in the upper half of theirs.
     #[inline(always)]
-    pub fn get(&mut self, place: Place) -> Option<&mut Instance> {
-        self.instances.get_mut(place as usize)
+    fn hash(&self, id: u64) -> usize {
+        id.wrapping_add((id >> 32) * 97) as usize & self.recent.len().wrapping_sub(1)
     }
 
+    /// The instance, unless it is over or its fork was not recorded.
     #[inline(always)]
-    pub fn find(&self, id: u64) -> Option<(Place, &Instance)> {
-        let at = |&place: &Place| Some((place, self.instances.get(place as usize).filter(|it| it.id == Some(id))?));
-        self.recent.get(hash(id)).and_then(at).or_else(|| self.others.get(&id).and_then(at))
+    pub fn get(&mut self, id: u64) -> Option<&mut Instance> {
+        #[cold]
+        fn displaced(others: &mut FxHashMap<u64, Instance>, id: u64) -> Option<&mut Instance> {
+            others.get_mut(&id).filter(|instance| instance.id.is_some())
+        }
+        let at = self.hash(id);
+        match self.recent.get_mut(at) {
+            Some(instance) if instance.id == Some(id) => Some(instance),
+            _ => displaced(&mut self.others, id),
+        }
     }
 
     /// The master is its first thread to come.
     #[inline(always)]
-    pub fn fork(&mut self, id: u64, sites: RegionSites, master: u32, now: i64, is_shown: bool) -> Place {
-        let place = self.free.pop().unwrap_or_else(|| {
-            self.instances.push(Instance::default());
-            self.instances.len() as Place - 1
-        });
-        match self.recent.get_mut(hash(id)) {
-            Some(entry @ &mut NOWHERE) => *entry = place,
-            _ => self.displace(id, place),
+    pub fn fork(&mut self, id: u64, sites: RegionSites, master: u32, now: i64, is_shown: bool) -> &mut Instance {
+        if self.recent.get(self.hash(id)).is_none_or(|older| older.id.is_some()) {
+            self.make_room_for(id);
         }
-        if let Some(new) = self.get(place) {
-            (new.id, new.sites, new.master, new.forked, new.joined, new.is_shown) =
-                (Some(id), sites, master, now, None, is_shown);
-            (new.threads, new.came, new.gone, new.first_phase, new.phase_began) = (0, 1, 0, 0, 0);
-            new.shown_workers.clear();
-            new.phases.truncate(1);
-            new.phases.first_mut().into_iter().for_each(Phase::clear);
-        }
-        place
+        let at = self.hash(id);
+        let new = &mut self.recent[at];
+        (new.id, new.sites, new.master, new.forked, new.joined, new.is_shown) =
+            (Some(id), sites, master, now, None, is_shown);
+        (new.threads, new.came, new.gone, new.first_phase, new.phase_began) = (0, 1, 0, 0, 0);
+        new.shown_workers.clear();
+        new.opening_phase.clear();
+        new.later_phases.clear();
+        new
     }
 
     #[cold]
-    fn displace(&mut self, id: u64, place: Place) {
-        self.recent.resize(RECENT, NOWHERE);
-        let older = std::mem::replace(&mut self.recent[hash(id)], place);
-        self.keep_among_others(older);
+    fn make_room_for(&mut self, id: u64) {
+        let (at, length) = (self.hash(id), self.recent.len());
+        let displaced = if length < MAX_RECENT { 0..length } else { at..at + 1 };
+        self.others.extend(by_id(self.recent[displaced].iter_mut().map(std::mem::take)));
+        self.recent.resize_with((2 * length).clamp(1, MAX_RECENT), Instance::default);
     }
 
-    fn keep_among_others(&mut self, place: Place) {
-        self.get(place).and_then(|instance| instance.id).inspect(|&id| _ = self.others.insert(id, place));
-    }
-
-    #[inline(always)]
-    pub fn come(&mut self, place: Place) {
-        self.get(place).into_iter().for_each(|instance| instance.came = instance.came.wrapping_add(1));
-    }
-
-    #[inline(always)]
-    pub fn go(&mut self, place: Place) {
-        let Some(instance) = self.get(place) else { return };
-        instance.gone = instance.gone.wrapping_add(1);
-        if instance.gone == instance.threads {
-            self.forget(place);
-        }
-    }
-
-    #[inline(always)]
-    fn forget(&mut self, place: Place) {
-        if let Some(id) = self.get(place).and_then(|instance| instance.id.take()) {
-            match self.recent.get_mut(hash(id)).filter(|entry| **entry == place) {
-                Some(entry) => *entry = NOWHERE,
-                None => _ = self.others.remove(&id),
-            }
-            self.free.push(place);
-        }
-    }
-
-    /// Forgets the instances that are over though some of their threads never came, as happens to one that is not
+    /// Forgets the instances that are over, also if some of their threads never came, as happens to one that is not
     /// recorded.
     pub fn forget_ended(&mut self, now: i64) {
-        for place in 0..self.instances.len() as Place {
-            if self.get(place).is_some_and(|it| it.gone == it.came && it.joined.is_some_and(|joined| joined <= now)) {
-                self.forget(place);
+        for instance in self.recent.iter_mut().chain(self.others.values_mut()).filter(|it| it.id.is_some()) {
+            if instance.gone == instance.came && instance.joined.is_some_and(|joined| joined <= now) {
+                instance.id = None;
             }
         }
-        // The rest keeps checkpoints small.
-        std::mem::take(&mut self.recent).into_iter().for_each(|place| self.keep_among_others(place));
-        self.instances.truncate(self.instances.iter().rposition(|it| it.id.is_some()).map_or(0, |last| last + 1));
-        self.free.retain(|&place| (place as usize) < self.instances.len());
-        self.free.sort_unstable_by(|a, b| b.cmp(a));
+        self.others.retain(|_, instance| instance.id.is_some());
+    }
+}
+
+/// A checkpoint has only the instances that are under way.
+impl Serialize for Teams {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let instances = self.recent.iter().chain(self.others.values());
+        instances.filter(|instance| instance.id.is_some()).collect::<Vec<_>>().serialize(serializer)
+    }
+}
+
+impl From<Vec<Instance>> for Teams {
+    fn from(instances: Vec<Instance>) -> Self {
+        Self { recent: Vec::new(), others: by_id(instances.into_iter()).collect() }
+    }
+}
+
+/// Leaves out the instances that are over.
+fn by_id(instances: impl Iterator<Item = Instance>) -> impl Iterator<Item = (u64, Instance)> {
+    instances.filter_map(|instance| Some((instance.id?, instance)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn instances_that_collide_are_all_found_until_they_are_over_and_outlast_a_checkpoint() {
+        let (mut teams, ids) = (Teams::default(), 0..3 * MAX_RECENT as u64);
+        for id in ids.clone() {
+            teams.fork(id, RegionSites::default(), 0, id as i64, false).set_threads(1);
+        }
+        ids.clone().step_by(2).for_each(|id| teams.get(id).unwrap().go());
+        let copy = postcard::from_bytes(&postcard::to_allocvec(&teams).unwrap()).unwrap();
+        for mut teams in [teams, copy] {
+            let forks = ids.clone().filter_map(|id| Some(teams.get(id)?.forked as u64));
+            assert!(forks.eq(ids.clone().skip(1).step_by(2)));
+        }
+    }
+
+    #[test]
+    fn a_thread_may_report_many_phases_before_its_fellow() {
+        let mut teams = Teams::default();
+        let instance = teams.fork(1, RegionSites::default(), 0, 0, false);
+        instance.set_threads(2);
+        // In each phase the master works for as long as the phase's number says, and the worker not at all.
+        let mut leave = |index: u32, phase: u64| {
+            let share = Share::plain(index, SiteId(0), [0, if index == 0 { phase as i64 } else { 0 }, 100]);
+            instance.take_share(phase, &share).map(|verdict| verdict.longest_ns as u64)
+        };
+        for phases in [0..3, 3..5, 5..40] {
+            assert!(phases.clone().all(|phase| leave(0, phase).is_none()));
+            assert!(phases.clone().map(|phase| leave(1, phase)).eq(phases.map(Some)));
+        }
     }
 }

@@ -142,7 +142,7 @@ impl ThreadDecoder {
         let member = self.team.members.last_mut().filter(|member| member.work == fresh)?;
         let alias = number_if(cells.first()?, tag::Wait)?;
         let &Known::Barrier(site) = self.team.known.get(alias, member.part.root)? else { return None };
-        let instance = collector.teams.get(member.place)?;
+        let instance = collector.teams.get(member.instance)?;
         let total = collector.log.totals.openmp.phases.get_mut(&(instance.sites.region, site))?;
         let (mut phase, mut began, mut waited_ns) = (member.phase, self.now, 0);
         for pair @ [wait, resume] in cells.as_chunks().0 {
@@ -202,15 +202,13 @@ impl ThreadDecoder {
             if !is_alike || forked < now || began < forked || left < due {
                 break;
             }
-            let place = teams.fork(read_word(fork, word::INSTANCE), sites, self.thread, forked, false);
-            if let Some(instance) = teams.get(place) {
-                instance.set_threads(threads as u32);
-                if let Some(verdict) = instance.take_share(0, &Share::plain(0, sites.join, [began, due, left])) {
-                    verdict.add_to(phase_total);
-                }
-                instance.join(left, total);
+            let instance = teams.fork(read_word(fork, word::INSTANCE), sites, self.thread, forked, false);
+            instance.set_threads(threads as u32);
+            if let Some(verdict) = instance.take_share(0, &Share::plain(0, sites.join, [began, due, left])) {
+                verdict.add_to(phase_total);
             }
-            teams.go(place);
+            instance.join(left, total);
+            instance.go();
             (regions, now) = (regions + 1, left);
             [fork_ns, work_ns, join_ns] = [fork_ns + began - forked, work_ns + due - began, join_ns + left - due];
         }
@@ -240,7 +238,8 @@ impl ThreadDecoder {
         let (teams, preempted_ns) = (&mut collector.teams, observer.preempted_ns());
         // Until the join is known, the share ends where the thread came to it.
         let mut share = member.work.share(member.index, sites.join, waits.since, preempted_ns);
-        let Member { mut place, mut phase, mut entered, .. } = *member;
+        let Member { instance: mut id, mut phase, mut entered, .. } = *member;
+        let mut ended = teams.get(id)?.joined;
         let (mut rest, [mut join_ns, mut idle_ns, mut region_ns]) = (cells, [0; 3]);
         while let Some(slots @ [part, wait, next]) = rest.first_chunk() {
             P::ahead_of(slots);
@@ -249,30 +248,33 @@ impl ThreadDecoder {
             else {
                 break;
             };
-            let found = teams.find(read_word(part, word::INSTANCE)).filter(|(_, next)| !next.is_shown);
-            let Some((next_place, region)) = found.map(|(place, next)| (place, next.sites.region)) else { break };
-            let Some(instance) = teams.get(place) else { break };
-            let Some(joined) = instance.joined.filter(|&joined| share.left <= joined && joined < began) else { break };
+            let Some(joined) = ended.filter(|&joined| share.left <= joined && joined < began) else { break };
             if !has_head(wait, tag::Wait, JOIN) || number_if(next, tag::Part).is_none() {
                 break;
             }
-            if let Some(verdict) = instance.take_share(phase, &Share { left: joined, ..share }) {
-                verdict.add_to(total);
+            let next_id = read_word(part, word::INSTANCE);
+            let Some(next) = teams.get(next_id).filter(|next| !next.is_shown) else { break };
+            let region = next.sites.region;
+            ended = next.joined;
+            next.come();
+            if let Some(instance) = teams.get(id) {
+                if let Some(verdict) = instance.take_share(phase, &Share { left: joined, ..share }) {
+                    verdict.add_to(total);
+                }
+                instance.go();
             }
-            teams.go(place);
-            teams.come(next_place);
             [join_ns, idle_ns, region_ns] =
                 [join_ns + joined - share.left, idle_ns + began - joined, region_ns + joined - entered];
             (share, rest) = (Share::plain(index, sites.join, [began, due, due]), &rest[2..]);
-            (place, phase, entered) = (next_place, 0, began);
+            (id, phase, entered) = (next_id, 0, began);
             if region != sites.region {
                 break;
             }
         }
         let parts = Some((cells.len() - rest.len()) / 2).filter(|&parts| parts != 0)?;
-        let (last_sites, due) = (teams.get(place).map_or(sites, |instance| instance.sites), share.left);
+        let (last_sites, due) = (teams.get(id).map_or(sites, |instance| instance.sites), share.left);
         let (part, work) = (last_sites.part_of_worker(), Work { began: entered, preempted_ns, ..Work::default() });
-        *member = Member { place, sites: last_sites, part, index: share.index, entered, phase, work, ..*member };
+        *member = Member { instance: id, sites: last_sites, part, index: share.index, entered, phase, work, ..*member };
         (self.now, self.last, self.team.wait) =
             (due, Some(sites.join), Some(Wait { site: last_sites.join, since: due, ..waits }));
         count(sites.join, parts, join_ns, collector, observer);

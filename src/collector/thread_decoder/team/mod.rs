@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Collector, Prefetch, ThreadDecoder};
 use crate::observer::{CallObserver, TeamPart};
-use crate::teams::{Place, RegionSites, Share};
+use crate::teams::{Instance, RegionSites, Share};
 use fast_path::{Known, KnownSites};
 pub(super) use timeline::lasts;
 use timeline::region_lasts;
@@ -61,7 +61,7 @@ impl Work {
 /// A thread's part in one instance.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Member {
-    place: Place,
+    instance: u64,
     sites: RegionSites,
     part: TeamPart,
     /// The master has number 0.
@@ -163,16 +163,12 @@ impl ThreadDecoder {
         while taken < most {
             let Some(words) = slots.peek(0).filter(Slot::is_of_team) else { return taken };
             let (Some(slot), ticks) = (Slot::from_words(words), words[word::TICKS]) else { return taken };
-            let (team, mut found) = (&self.team, None);
+            let team = &self.team;
             // Whether it begins something that is shown.
             let shows = match slot {
                 // CLOG2 cannot hold a state inside itself, so a nested region is only counted.
                 Slot::Fork { .. } => team.members.is_empty() && region_lasts(ticks, slots, collector),
-                Slot::Part { index: 1.., instance, .. } => {
-                    let instance = collector.teams.find(instance);
-                    found = instance.map(|(place, _)| place);
-                    instance.is_none_or(|(_, instance)| instance.is_shown)
-                }
+                Slot::Part { index: 1.., instance, .. } => collector.teams.get(instance).is_none_or(|it| it.is_shown),
                 Slot::Wait { site: JOIN, .. } if team.members.last().is_some_and(|member| member.index != 0) => {
                     lasts(ticks, slots, collector)
                 }
@@ -192,7 +188,7 @@ impl ThreadDecoder {
             match slot {
                 Slot::Fork { site, instance, .. } => self.fork(site, instance, shows, collector, observer),
                 Slot::Part { index: 0, threads, .. } => self.begin_own_part(threads, collector, observer),
-                Slot::Part { index, .. } => self.begin_part(index, found, collector, observer),
+                Slot::Part { index, instance, .. } => self.begin_part(index, instance, collector, observer),
                 Slot::Wait { site, .. } => self.arrive(site, shows, collector, observer),
                 Slot::Resume { .. } => self.resume(collector, observer),
                 Slot::Joined { .. } => self.join(collector, observer),
@@ -216,7 +212,7 @@ impl ThreadDecoder {
             collector.show_entry(self.thread, self.now, site);
         }
         if let Some(member) = self.team.members.last().filter(|member| is_barrier && member.is_shown)
-            && let Some(instance) = collector.teams.get(member.place)
+            && let Some(instance) = collector.teams.get(member.instance)
         {
             instance.arrive(member.phase, self.thread, self.now);
         }
@@ -264,7 +260,7 @@ impl ThreadDecoder {
     }
 
     #[inline(always)]
-    fn add_member(&mut self, place: Place, sites: RegionSites, index: u32, is_shown: bool, collector: &mut Collector) {
+    fn add_member(&mut self, instance: u64, sites: RegionSites, index: u32, is_shown: bool, collector: &mut Collector) {
         let outer = self.team.members.last().map(|outer| outer.part);
         let part = if index == 0 {
             outer.unwrap_or(TeamPart { root: None, is_parallel: false })
@@ -273,7 +269,7 @@ impl ThreadDecoder {
         };
         let (entered, suspended, work) =
             (self.now, self.team.suspended.len(), Work { began: self.now, ..Work::default() });
-        self.team.members.push(Member { place, sites, part, index, is_shown, entered, phase: 0, work, suspended });
+        self.team.members.push(Member { instance, sites, part, index, is_shown, entered, phase: 0, work, suspended });
         if is_shown {
             collector.show_entry(self.thread, self.now, sites.region);
         }
@@ -285,8 +281,8 @@ impl ThreadDecoder {
         let Some(own) = self.own_site(alias, collector) else { return self.lose(collector, observer, 1) };
         let sites = collector.region_sites(own, self.team.root(), observer);
         self.team.known.set(alias, self.team.root(), Known::Region(sites));
-        let place = collector.teams.fork(id, sites, self.thread, self.now, shows);
-        self.add_member(place, sites, 0, shows, collector);
+        collector.teams.fork(id, sites, self.thread, self.now, shows);
+        self.add_member(id, sites, 0, shows, collector);
         self.begin_wait(sites.fork, false, shows, collector);
         collector.note_team_progress(self.now);
     }
@@ -303,37 +299,30 @@ impl ThreadDecoder {
         self.end_wait(self.now, 1, None, collector);
         let Some(member) = self.team.members.last_mut().filter(|member| member.index == 0) else { return };
         member.part.is_parallel |= threads > 1;
-        collector.teams.get(member.place).into_iter().for_each(|instance| instance.set_threads(threads));
+        collector.teams.get(member.instance).into_iter().for_each(|instance| instance.set_threads(threads));
         observer.work_in(Some(member.part));
         self.start_work(observer);
     }
 
-    /// A worker begins its part. `place` is that of its instance, unless the fork was not recorded.
+    /// A worker begins its part in the instance with this `id`.
     #[inline(always)]
-    fn begin_part<O: CallObserver>(
-        &mut self,
-        index: u32,
-        place: Option<Place>,
-        collector: &mut Collector,
-        observer: &mut O,
-    ) {
+    fn begin_part<O: CallObserver>(&mut self, index: u32, id: u64, collector: &mut Collector, observer: &mut O) {
         if !self.team.members.is_empty() {
             self.leave_teams(collector, observer, Outcome::Returned);
         }
-        let instance = place.and_then(|place| Some((place, collector.teams.get(place)?)));
-        let Some((place, instance)) = instance else {
+        let Some(instance) = collector.teams.get(id) else {
             self.end_wait(self.now, 1, None, collector);
             return;
         };
         let (sites, is_shown, fork) = (instance.sites, instance.is_shown, (instance.forked, instance.master));
+        instance.come();
         instance.shown_workers.extend(is_shown.then_some(self.thread));
         if is_shown && !std::mem::replace(&mut self.team.shows_wait, true) {
             // It has no length, and leads from the worker to its master.
             collector.show_entry(self.thread, self.now, sites.idle);
         }
         self.end_wait(self.now, 1, Some(fork), collector);
-        collector.teams.come(place);
-        self.add_member(place, sites, index, is_shown, collector);
+        self.add_member(id, sites, index, is_shown, collector);
         observer.work_in(Some(sites.part_of_worker()));
         self.start_work(observer);
     }
@@ -358,7 +347,7 @@ impl ThreadDecoder {
     #[inline(always)]
     fn last_arrival(&self, collector: &mut Collector) -> Option<(i64, u32)> {
         let member = self.team.members.last().filter(|member| member.is_shown)?;
-        collector.teams.get(member.place)?.last_arrival(member.phase)
+        collector.teams.get(member.instance)?.last_arrival(member.phase)
     }
 
     #[inline(always)]
@@ -383,9 +372,9 @@ impl ThreadDecoder {
         collector: &mut Collector,
         observer: &O,
     ) {
-        let Some(Member { place, index, phase, work, .. }) = self.team.members.last_mut() else { return };
+        let Some(Member { instance, index, phase, work, .. }) = self.team.members.last_mut() else { return };
         let share = work.share(*index, barrier, left, observer.preempted_ns());
-        if let Some(instance) = collector.teams.get(*place) {
+        if let Some(instance) = collector.teams.get(*instance) {
             instance.leave_phase(*phase, &share, &mut collector.log.totals.openmp);
         }
         *phase = phase.wrapping_add(1);
@@ -397,12 +386,12 @@ impl ThreadDecoder {
         let Some(member) = self.team.members.pop() else { return };
         self.team.suspended.truncate(member.suspended);
         collector.count(member.sites.region, 1, ns.wrapping_sub(member.entered));
-        if let Some(instance) = collector.teams.get(member.place).filter(|_| member.index == 0) {
+        if let Some(instance) = collector.teams.get(member.instance).filter(|_| member.index == 0) {
             let total = collector.log.totals.openmp.regions.entry(member.sites.region).or_default();
             total.is_nested |= !self.team.members.is_empty();
             instance.join(ns, total);
         }
-        collector.teams.go(member.place);
+        collector.teams.get(member.instance).into_iter().for_each(Instance::go);
         observer.work_in(self.team.members.last().map(|outer| outer.part));
         self.last = Some(member.sites.join);
     }
@@ -410,7 +399,7 @@ impl ThreadDecoder {
     /// Ends a region in the timeline for its workers, which are then idle if it has `Returned`.
     #[cold]
     fn dismiss_workers(&self, member: &Member, outcome: Outcome, cause: Option<(i64, u32)>, collector: &mut Collector) {
-        let workers = collector.teams.get(member.place).map(|instance| std::mem::take(&mut instance.shown_workers));
+        let workers = collector.teams.get(member.instance).map(|instance| std::mem::take(&mut instance.shown_workers));
         for worker in workers.into_iter().flatten() {
             while collector
                 .show_end(worker, self.now, outcome, cause)
@@ -442,8 +431,8 @@ impl ThreadDecoder {
         collector: &mut Collector,
         observer: &mut O,
     ) {
-        let Some(&Member { place, index: 1.., .. }) = self.team.members.last() else { return };
-        if let Some(joined) = collector.teams.get(place).and_then(|instance| instance.joined).filter(|&it| it < ns) {
+        let Some(&Member { instance, index: 1.., .. }) = self.team.members.last() else { return };
+        if let Some(joined) = collector.teams.get(instance).and_then(|instance| instance.joined).filter(|&it| it < ns) {
             self.become_idle(joined, collector, observer);
         }
     }
@@ -477,7 +466,7 @@ impl ThreadDecoder {
             self.leave_phase(member.sites.join, self.now, collector, observer);
         }
         while let Some(&member) = self.team.members.last() {
-            if let Some(instance) = collector.teams.get(member.place).filter(|_| member.is_shown) {
+            if let Some(instance) = collector.teams.get(member.instance).filter(|_| member.is_shown) {
                 instance.shown_workers.retain(|&worker| worker != self.thread);
                 if member.index == 0 {
                     self.dismiss_workers(&member, outcome, None, collector);
