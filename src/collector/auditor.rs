@@ -23,6 +23,8 @@ const LEAST_OVERLAP_NS: i64 = 2000;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Auditor {
     ledger: Ledger,
+    /// The ledger's rows of collectives, which are quicker to find here.
+    collectives: FxHashMap<(u64, SiteId), CollectiveRow>,
     /// By site: the datatypes that it has sent, and those that it has received.
     datatypes: FxHashMap<SiteId, [Datatypes; 2]>,
     failed_rooms: BTreeMap<PostingId, u64>,
@@ -44,7 +46,8 @@ pub(crate) fn terms(object: &Object, root: WorldRank, reduction: u8, size: i32) 
 impl Auditor {
     /// `None` for a process without MPI.
     pub(crate) fn note(&self) -> Option<Note> {
-        self.ledger.level.map(|_| Note::Ledger(Box::new(self.ledger.clone())))
+        let collectives = self.collectives.clone().into_iter().collect();
+        self.ledger.level.map(|_| Note::Ledger(Box::new(Ledger { collectives, ..self.ledger.clone() })))
     }
 
     pub(crate) fn start(&mut self, thread: u32, level: ThreadLevel) {
@@ -91,7 +94,7 @@ impl Auditor {
     }
 
     pub(crate) fn count_collectives(&mut self, object: &Object, site: SiteId, sums: &CollectiveSums) {
-        let Ledger { collectives, has_dropped_collectives, .. } = &mut self.ledger;
+        let Self { collectives, ledger: Ledger { has_dropped_collectives, .. }, .. } = self;
         let Some(family) = object.family().filter(|_| !*has_dropped_collectives) else { return };
         let new = || CollectiveRow { object: object.clone(), is_of_several: false, sums: CollectiveSums::default() };
         let row = collectives.entry((family, site)).or_insert_with(new);
@@ -101,7 +104,7 @@ impl Auditor {
             row.object = object.clone();
         }
         if collectives.len() > MAX_ROWS {
-            (*collectives, *has_dropped_collectives) = (BTreeMap::new(), true);
+            (*collectives, *has_dropped_collectives) = (FxHashMap::default(), true);
         }
     }
 

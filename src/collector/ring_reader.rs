@@ -80,7 +80,7 @@ impl<'a> RingReader<'a> {
             } else if next.is_some_and(|words| Slot::is_access(&words)) {
                 turn -= self.decoder.take_brief_accesses(&mut self.consumer, collector, observer, bound, turn);
             } else if !next.is_some_and(|words| Slot::is_of_mark(&words)) {
-                turn -= self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn);
+                turn -= turn.min(self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn));
             }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
             if Slot::is_of_team(&words) {

@@ -47,6 +47,14 @@ impl Collector {
         }
     }
 
+    /// How many calls are sure to fit before the budget must be looked at again, or 0 while they are written plain.
+    pub(crate) fn room_for_packed_calls(&self) -> usize {
+        /// This is ten times the usual size.
+        const CALL_BYTES: u64 = 64;
+        let room = self.stages.until_size.min(self.stages.budget.max_size).saturating_sub(self.log.encoder.size());
+        if self.log.encoder.is_packing() { (room / CALL_BYTES) as usize } else { 0 }
+    }
+
     #[cold]
     fn change_stage(&mut self) {
         let (budget, ns, size) = (self.stages.budget, self.log.encoder.latest(), self.log.encoder.size());

@@ -16,7 +16,8 @@ pub trait Prefetch {
 }
 
 impl ThreadDecoder {
-    /// Takes at most `most` plain calls that end by `bound`, and returns how many.
+    /// Takes plain calls that end by `bound`, and returns how many. These are at most `most`, unless the thread has very
+    /// many sites.
     #[inline(always)]
     pub(crate) fn take_fast<P: Prefetch>(
         &mut self,
@@ -46,6 +47,8 @@ impl ThreadDecoder {
         }
         // A cache takes at most half as much memory as its ring, which is small where memory is short.
         let cache_bytes = consumer.capacity() * size_of::<Cell>() / 2;
+        let most =
+            most.max(self.cache.as_ref().map_or(0, CallCache::wanted_calls).min(collector.room_for_packed_calls()));
         let taken = self.take_calls::<P>(&calls[..calls.len().min(most)], collector, observer, bound, cache_bytes);
         consumer.advance(2 * taken);
         taken
