@@ -5,7 +5,7 @@
 //! same code. So nothing here asks the operating system anything, and no state may make it panic.
 
 #![forbid(unsafe_code)]
-#![deny(clippy::unwrap_used, clippy::expect_used)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used))]
 
 mod auditor;
 mod budget;
