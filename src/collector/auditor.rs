@@ -23,7 +23,7 @@ const LEAST_OVERLAP_NS: i64 = 2000;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Auditor {
     ledger: Ledger,
-    /// The ledger's rows of collectives, which are quicker to find here.
+    /// The rows of collectives. They are quicker to find here, so the ledger gets them only in [`Auditor::note`].
     collectives: FxHashMap<(u64, SiteId), CollectiveRow>,
     /// By site: the datatypes that it has sent, and those that it has received.
     datatypes: FxHashMap<SiteId, [Datatypes; 2]>,

@@ -12,7 +12,7 @@ use crate::observer::CallObserver;
 use crate::thread_decoder::{Collector, Outlook, Prefetch, ThreadDecoder};
 
 /// The most slots or whole calls that one turn takes, so that the file's buffer and size limit are looked at often
-/// enough.
+/// enough. Only a thread with very many sites may take more calls, and only while they are packed.
 const TURN: usize = 512;
 
 pub struct RingReader<'a> {
@@ -80,7 +80,8 @@ impl<'a> RingReader<'a> {
             } else if next.is_some_and(|words| Slot::is_access(&words)) {
                 turn -= self.decoder.take_brief_accesses(&mut self.consumer, collector, observer, bound, turn);
             } else if !next.is_some_and(|words| Slot::is_of_mark(&words)) {
-                turn -= turn.min(self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn));
+                let taken = self.decoder.take_fast::<P>(&mut self.consumer, collector, observer, bound, turn);
+                turn = turn.saturating_sub(taken);
             }
             let Some(words) = self.consumer.peek(0).filter(|_| turn > 0) else { break };
             if Slot::is_of_team(&words) {

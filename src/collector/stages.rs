@@ -47,7 +47,7 @@ impl Collector {
         }
     }
 
-    /// How many calls are sure to fit before the budget must be looked at again, or 0 while they are written plain.
+    /// A low estimate of how many calls fit before the budget must be looked at again, or 0 while they are plain.
     pub(crate) fn room_for_packed_calls(&self) -> usize {
         /// This is ten times the usual size.
         const CALL_BYTES: u64 = 64;

@@ -16,8 +16,8 @@ pub trait Prefetch {
 }
 
 impl ThreadDecoder {
-    /// Takes plain calls that end by `bound`, and returns how many. These are at most `most`, unless the thread has very
-    /// many sites.
+    /// Takes plain calls that end by `bound`, and returns how many. It takes more than `most` only if the thread has
+    /// very many sites.
     #[inline(always)]
     pub(crate) fn take_fast<P: Prefetch>(
         &mut self,

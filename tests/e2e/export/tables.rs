@@ -68,12 +68,12 @@ fn assert_same_figures(scratch: &Scratch, report: &Value) -> usize {
     let by_partner = |table, are_polls| {
         let is_poll = |name: &str| ["MPI_Test", "probe", "get_status"].iter().any(|part| name.contains(part));
         // These may have a late receiver too, but the query is on point-to-point messages.
-        let has_root =
+        let is_collective =
             |name: &str| ["bcast", "scatter", "reduce", "gather"].iter().any(|part| name.to_lowercase().contains(part));
         let is_chosen = |row: &&Value| {
             let function = row["function"].as_str().unwrap();
             (is_poll(function) && function != "MPI_Mprobe") == are_polls
-                && !has_root(function)
+                && !is_collective(function)
                 && (row["kind"] == "late_sender" || row["kind"] == "late_receiver")
         };
         let keys = ["kind", "rank", "function", "site", "caused_by"];

@@ -239,7 +239,7 @@ impl ThreadDecoder {
         // Until the join is known, the share ends where the thread came to it.
         let mut share = member.work.share(member.index, sites.join, waits.since, preempted_ns);
         let Member { instance: mut id, mut phase, mut entered, .. } = *member;
-        let mut ended = teams.get(id)?.joined;
+        let mut join_time = teams.get(id)?.joined;
         let (mut rest, [mut join_ns, mut idle_ns, mut region_ns]) = (cells, [0; 3]);
         while let Some(slots @ [part, wait, next]) = rest.first_chunk() {
             P::ahead_of(slots);
@@ -248,15 +248,15 @@ impl ThreadDecoder {
             else {
                 break;
             };
-            let Some(joined) = ended.filter(|&joined| share.left <= joined && joined < began) else { break };
+            let Some(joined) = join_time.filter(|&joined| share.left <= joined && joined < began) else { break };
             if !has_head(wait, tag::Wait, JOIN) || number_if(next, tag::Part).is_none() {
                 break;
             }
             let next_id = read_word(part, word::INSTANCE);
-            let Some(next) = teams.get(next_id).filter(|next| !next.is_shown) else { break };
-            let region = next.sites.region;
-            ended = next.joined;
-            next.come();
+            let Some(next_instance) = teams.get(next_id).filter(|it| !it.is_shown) else { break };
+            let region = next_instance.sites.region;
+            join_time = next_instance.joined;
+            next_instance.come();
             if let Some(instance) = teams.get(id) {
                 if let Some(verdict) = instance.take_share(phase, &Share { left: joined, ..share }) {
                     verdict.add_to(total);

@@ -61,6 +61,7 @@ impl Work {
 /// A thread's part in one instance.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Member {
+    /// The instance's id.
     instance: u64,
     sites: RegionSites,
     part: TeamPart,
