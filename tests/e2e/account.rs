@@ -161,6 +161,13 @@ fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
 }
 
 #[test]
+fn a_nap_at_the_end_of_a_short_thread_does_not_stand_for_all_of_their_lives() {
+    let trace = easily_misread("short_threads_with_naps");
+    assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);
+    assert_eq!(trace.report["findings"][0]["kind"], "serial");
+}
+
+#[test]
 fn short_threads_that_share_a_core_wait_for_it_and_do_not_sleep() {
     let trace = easily_misread("short_threads_on_a_shared_core");
     assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);

@@ -10,8 +10,9 @@ FRAME void nap(void) { usleep(400000); }
 FRAME void early(void) { nap(); }
 FRAME void late(void) { nap(); }
 
-static void *live_briefly(void *unused) {
+static void *live_briefly(void *naps) {
   BURN_MS(8);
+  if (naps) usleep(500);
   return NULL;
 }
 
@@ -34,7 +35,8 @@ int main(int argc, char **argv) {
     late();
   } else if (!strncmp(argv[1], "short_threads", strlen("short_threads"))) {
     if (strstr(argv[1], "shared")) share_a_core();
-    for (int i = 0; i < 60; i++) pthread_join(start_thread(live_briefly, NULL), NULL);
+    char *naps = strstr(argv[1], "nap");
+    for (int i = 0; i < 60; i++) pthread_join(start_thread(live_briefly, i % 20 == 10 ? naps : NULL), NULL);
   } else if (fork() == 0) {
     BURN_MS(400);
     _exit(0);

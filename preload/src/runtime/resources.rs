@@ -19,6 +19,8 @@ pub struct Spent {
 
 /// What a thread leaves behind, since the kernel forgets it at once.
 pub struct Ending {
+    /// The time of these figures, on the monotonic clock.
+    pub ns: i64,
     pub name: Option<String>,
     pub cpu_ns: i64,
     /// If it has not, all of its time off a core was spent in the run queue.
@@ -28,6 +30,7 @@ pub struct Ending {
 impl Ending {
     pub fn of_this_thread() -> Self {
         Self {
+            ns: clock::monotonic_ns(),
             name: rustix::thread::name().ok().map(|name| name.to_string_lossy().into_owned()),
             cpu_ns: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
             has_slept: usage(libc::RUSAGE_THREAD).ru_nvcsw != 0,

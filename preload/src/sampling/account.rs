@@ -97,6 +97,8 @@ pub struct ThreadAccount {
     /// The scheduler's sums at `split`, and its latest.
     before: Reading,
     latest: Reading,
+    /// The first reading after the next stop, if there has been a later one. It tells best what came before the stop.
+    at_stop: Option<Reading>,
     /// By how much the records' preemptions are ahead of the scheduler's sum, which has each only once it is over.
     preemptions_ahead_ns: u64,
 
@@ -161,6 +163,7 @@ impl ThreadAccount {
 
     pub fn take_reading(&mut self, Reading { ns, cpu_ns, queued_ns }: Reading) {
         let Reading { cpu_ns: cpu_before, queued_ns: queued_before, .. } = self.latest;
+        self.at_stop = self.at_stop.or(Some(self.latest).filter(|it| self.from.is_some() && it.ns >= self.next_stop()));
         self.latest = Reading { ns, cpu_ns: cpu_ns.max(cpu_before), queued_ns: queued_ns.max(queued_before) };
     }
 
@@ -283,7 +286,7 @@ impl ThreadAccount {
 
     /// The time on a core and in the run queue from `split` to `until`, as far as the readings tell.
     fn take_scheduled(&mut self, until: i64) -> [u64; 2] {
-        let (before, latest) = (self.before, self.latest);
+        let (before, latest) = (self.before, self.at_stop.take().filter(|it| it.ns >= until).unwrap_or(self.latest));
         let [passed, whole] = [until, latest.ns.max(until)].map(|ns| ns.abs_diff(before.ns));
         let [cpu_ns, queued_ns] = [latest.cpu_ns - before.cpu_ns, latest.queued_ns - before.queued_ns];
         let [cpu_ns, queued_ns] = [cpu_ns, queued_ns].map(|ns| share(ns as u64, passed, whole));
@@ -389,7 +392,7 @@ impl ThreadAccount {
     /// Closes the account, at the time that it has been advanced to.
     pub fn finish(&mut self, intervals: &mut Intervals) {
         if self.from.is_some_and(|from| from < self.until) {
-            self.latest.ns = self.until;
+            (self.latest.ns, self.at_stop) = (self.until, None);
             self.split_by_state(self.until, intervals);
             self.close(intervals);
         }
@@ -447,6 +450,17 @@ mod tests {
         account.advance(100 * MS, None, &mut intervals);
         read(&mut account, [100, 45, 13]);
         assert_eq!(states((account, intervals)), [(Computing, 45), (Idle, 42), (NoCore, 13)]);
+    }
+
+    #[test]
+    fn the_time_before_the_records_is_told_by_the_reading_at_their_start() {
+        let (mut account, mut intervals) = start(10 * MS);
+        read(&mut account, [10, 10, 0]);
+        read(&mut account, [50, 10, 40]);
+        account.advance(10 * MS, None, &mut intervals);
+        account.leave_core(10 * MS..50 * MS, true, true, None);
+        account.advance(50 * MS, None, &mut intervals);
+        assert_eq!(states((account, intervals)), [(Computing, 10), (NoCore, 40)]);
     }
 
     #[test]

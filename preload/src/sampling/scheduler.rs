@@ -37,7 +37,8 @@ impl SchedulerView {
         // The id of a thread that has ended may be another thread's by now.
         if let Some(ending) = channel.ending.get() {
             // The account takes no more of this than the time that the thread was off its core.
-            reading = Reading { ns: now, cpu_ns: ending.cpu_ns, queued_ns: if ending.has_slept { 0 } else { now } };
+            reading =
+                Reading { ns: ending.ns, cpu_ns: ending.cpu_ns, queued_ns: if ending.has_slept { 0 } else { now } };
             name = ending.name.clone();
         } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
             if (now - self.queued.ns) - (cpu_ns - self.queued.cpu_ns) > UNREAD_NS {

@@ -182,6 +182,9 @@ impl<'a> ThreadSamples<'a> {
 struct LaterThreads {
     runnable: f64,
     unknown: f64,
+    /// The part of `runnable` in which short threads waited for a core. They waited about as long for their first
+    /// core, which was before their lives.
+    short_waits: f64,
 }
 
 /// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
@@ -197,6 +200,9 @@ pub(super) struct RankSamples<'a> {
     pub shares: ByReason,
     /// Empty if it was not sampled.
     pub threads: Vec<ThreadSamples<'a>>,
+    /// The share of its later threads' time between calls in which they ran or could have run. The time account has
+    /// that also for their first milliseconds, which have no samples.
+    pub runnable_share: f64,
     /// The computation that the shares come from.
     pub rows: Vec<&'a PlaceRow>,
 }
@@ -217,12 +223,11 @@ impl<'a> RankSamples<'a> {
             sum_by_key(rows.filter(|row| states.contains(&row.state)).map(|row| (row.rank, row.seconds)))
         };
         let runnable = of_later_threads(&[ThreadState::Computing, ThreadState::System, ThreadState::NoCore]);
-        let mut unknown = of_later_threads(&[ThreadState::Unknown]);
-        // A thread's wait for its first core lies before its life. For a short one, that is like its other waits.
+        let (unknown, mut short_waits) = (of_later_threads(&[ThreadState::Unknown]), BTreeMap::new());
         for rows in report.account.time.chunk_by(|a, b| (a.rank, a.pid, a.thread) == (b.rank, b.pid, b.thread)) {
             if rows.iter().map(|row| row.seconds).sum::<f64>() < SHORT_LIFE_SECONDS && rows[0].thread != Some(0) {
                 let waits = rows.iter().filter(|row| row.state == ThreadState::NoCore);
-                *unknown.entry(rows[0].rank).or_default() += waits.map(|row| row.seconds).sum::<f64>();
+                *short_waits.entry(rows[0].rank).or_default() += waits.map(|row| row.seconds).sum::<f64>();
             }
         }
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
@@ -233,8 +238,10 @@ impl<'a> RankSamples<'a> {
             let stalled = processes.iter().map(|row| row.stalled_seconds).fold(0.0, f64::max);
             let mut samples = Self { rank, seconds: life, suspended, stalled, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
-                let [runnable, unknown] = [&runnable, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
-                return samples.with_threads(threads, visits, time.is_some(), LaterThreads { runnable, unknown });
+                let [runnable, unknown, short_waits] =
+                    [&runnable, &unknown, &short_waits].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
+                let later = LaterThreads { runnable, unknown, short_waits };
+                return samples.with_threads(threads, visits, time.is_some(), later);
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -280,15 +287,16 @@ impl<'a> RankSamples<'a> {
             (seconds - occupied).min(longest(&|thread| thread.sum(waiting, PlaceRow::other_sleep_seconds)));
         // `all_asleep` is too small where threads ran at the same time. Without MPI the timeline gives a second
         // estimate.
-        let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds).map(|(seconds, _)| seconds).sum();
+        let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds, 0.0).map(|it| it.0).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
         // A thread that ended before it was watched may as well have waited for a core.
-        let off_core = stood.min(later.unknown / seconds.max(1e-9));
+        let off_core = stood.min((later.unknown + later.short_waits) / seconds.max(1e-9));
         shares.set(Reason::OffCore, off_core);
         shares.set(Reason::Asleep, shares.of(Reason::Asleep) + stood - off_core);
         let shares = shares.times(1.0 / shares.total().max(1.0));
-        let mut samples = Self { rank, seconds, suspended, stalled, shares, threads, rows };
+        let runnable_share = 1.0 - later.unknown / (later.runnable + later.unknown).max(1e-9);
+        let mut samples = Self { rank, seconds, suspended, stalled, shares, threads, runnable_share, rows };
         if samples.rows.is_empty() {
             samples.rows = samples.main_thread().into_iter().flat_map(ThreadSamples::computation).collect();
         }
@@ -303,11 +311,13 @@ impl<'a> RankSamples<'a> {
 }
 
 /// For each place, the time in which one thread was there while all others were in pthread calls. It is scaled by the
-/// share that `part` has of the place's samples.
+/// share that `part` has of the place's time. The samples tell that share as far as they go. For the rest of the time
+/// it is `unsampled_share`, since a few records at the end of a short thread say nothing about its whole life.
 pub(super) fn alone<'a>(
     visits: &'a [Visit],
     threads: &[ThreadSamples],
     part: fn(&PlaceRow) -> f64,
+    unsampled_share: f64,
 ) -> impl Iterator<Item = (f64, &'a Arc<Place>)> + Clone + use<'a> {
     let mut sampled = BTreeMap::<&Place, [f64; 2]>::new();
     for row in threads.iter().flat_map(ThreadSamples::computation) {
@@ -320,8 +330,9 @@ pub(super) fn alone<'a>(
     let file_seconds: f64 = threads.iter().map(|thread| thread.file_kernel + thread.file_sleep).sum();
     let times = visits.filter_map(|visit| {
         let [wanted, all] = sampled.get(&*visit.place).filter(|[_, all]| *all > 0.0)?;
-        let in_files = (visited[&*visit.place] - all).clamp(0.0, file_seconds);
-        Some((visit.alone_seconds * wanted / (all + in_files), &visit.place))
+        let whole = visited[&*visit.place].max(*all);
+        let unsampled = (whole - all - file_seconds).max(0.0);
+        Some((visit.alone_seconds * (wanted + unsampled_share * unsampled) / whole, &visit.place))
     });
     times.collect_vec().into_iter()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::activity::{self, ThreadSamples};
+use super::activity::{self, RankSamples, ThreadSamples};
 use super::{MIN_SHARE, RunData, culprit};
 use crate::account::StackRow;
 use crate::account::tree::Culprit;
@@ -27,8 +27,8 @@ fn alone<'a>(data: &RunData<'a>) -> Option<Alone<'a>> {
     if !data.report.ranks.is_empty() || data.focus.limits_time() || data.has_only_openmp() {
         return None;
     }
-    let threads = &data.by_rank.first()?.threads;
-    let candidates = by_timeline(data, threads).into_iter().chain(by_samples(threads));
+    let samples = data.by_rank.first()?;
+    let candidates = by_timeline(data, samples).into_iter().chain(by_samples(&samples.threads));
     let (seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some((seconds.clamp(0.0, data.run().seconds), place))
 }
@@ -66,7 +66,8 @@ pub(super) fn with_functions(data: &RunData, finding: Finding, seconds: impl Fn(
 }
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
-    let ((serial_seconds, place), threads) = (alone(data)?, &data.by_rank.first()?.threads);
+    let ((serial_seconds, place), samples) = (alone(data)?, data.by_rank.first()?);
+    let threads = &samples.threads;
     let rows = threads.iter().flat_map(ThreadSamples::computation).filter(|row| row.place == *place);
     let times = rows.flat_map(|row| &row.functions);
     let times = times.map(|time| (time.inlined_into.as_ref().unwrap_or(&time.function), time.seconds));
@@ -87,7 +88,7 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let is_there = |thread: &&ThreadSamples| thread.computation().any(|row| row.place == *place);
     let own: BTreeSet<_> =
         threads.iter().filter(is_there).flat_map(ThreadSamples::computation).map(|row| &row.place).collect();
-    let alone_there = activity::alone(&data.basis.visits, threads, PlaceRow::runnable_seconds);
+    let alone_there = by_place(data, samples);
     let elsewhere: f64 = alone_there.filter(|(_, other)| !own.contains(other)).map(|(seconds, _)| seconds).sum();
     let culprit = function
         .as_ref()
@@ -107,9 +108,13 @@ fn with_callers(data: &RunData, function: &str, serial_seconds: f64) -> Option<C
     Some(Culprit { share: (found.share * all / serial_seconds).min(1.0), ..found }).filter(|it| it.share > 0.5)
 }
 
-/// The time in which all other threads are in pthread calls, less the share of it that the one thread sleeps.
-fn by_timeline<'a>(data: &RunData<'a>, threads: &[ThreadSamples]) -> Option<Alone<'a>> {
-    let times = activity::alone(&data.basis.visits, threads, PlaceRow::runnable_seconds);
+/// The times in which all other threads are in pthread calls, less the share of them that the one thread sleeps.
+fn by_place<'a>(data: &RunData<'a>, samples: &RankSamples) -> impl Iterator<Item = Alone<'a>> + Clone + use<'a> {
+    activity::alone(&data.basis.visits, &samples.threads, PlaceRow::runnable_seconds, samples.runnable_share)
+}
+
+fn by_timeline<'a>(data: &RunData<'a>, samples: &RankSamples) -> Option<Alone<'a>> {
+    let times = by_place(data, samples);
     let (_, place) = times.clone().max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some((times.map(|(seconds, _)| seconds).sum(), place))
 }
