@@ -4,7 +4,7 @@
 //! code asks another for its thread's number computes a wrong result, silently. So each module gets the runtime that
 //! the dynamic linker has bound its other OpenMP names to. For that reason `omp_get_thread_num` must never be hooked.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crate::arch::ThreadWord;
 use crate::runtime::elf::{self, Object};
@@ -22,11 +22,16 @@ pub struct Route {
 }
 
 /// Remembers two words for a key. An entry that another thread has half rewritten fails its check.
-struct Cache([[AtomicUsize; 3]; 2048]);
+///
+/// A miss searches all loaded objects, so two regions of a loop must not keep taking each other's place. Each key
+/// therefore has a whole set of entries to choose from.
+struct Cache([[Entry; 8]; 256]);
+
+type Entry = [AtomicUsize; 3];
 
 impl Cache {
     const fn new() -> Self {
-        Self([const { [const { AtomicUsize::new(0) }; 3] }; _])
+        Self([const { [const { [const { AtomicUsize::new(0) }; _] }; _] }; _])
     }
 
     /// An entry holds until a library is unloaded.
@@ -34,17 +39,27 @@ impl Cache {
     fn get(&self, [a, b, c]: [usize; 3], find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
         const MIXER: usize = 0xc2b2_ae3d_27d4_eb4f;
         let key = a ^ (b ^ c.rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40).wrapping_mul(MIXER);
-        let entry = &self.0[hash::bucket(key as u64, self.0.len())];
+        let set = &self.0[hash::bucket(key as u64, self.0.len())];
         // An empty entry fails it too, since no key is 0 but by a chance of one in 2^64.
         let check = |[first, second]: [usize; 2]| key ^ (first ^ second.rotate_left(32)).wrapping_mul(MIXER);
-        let load = |at: usize| entry[at].load(Ordering::Relaxed);
-        let words = [load(1), load(2)];
-        if load(0) == check(words) {
-            return words;
+        for entry in set {
+            let [sum, first, second] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
+            if sum == check([first, second]) {
+                return [first, second];
+            }
         }
         let words @ [first, second] = find();
+        let entry = Self::place_in(set);
         entry.iter().zip([check(words), first, second]).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
         words
+    }
+
+    /// An empty entry, or else each in its turn. Nothing tells which entries are from before a library was unloaded.
+    #[cold]
+    fn place_in(set: &[Entry]) -> &Entry {
+        static TURNS: AtomicU64 = AtomicU64::new(0);
+        let empty = set.iter().find(|[sum, ..]| sum.load(Ordering::Relaxed) == 0);
+        empty.unwrap_or_else(|| &set[hash::bucket(TURNS.fetch_add(1, Ordering::Relaxed), set.len())])
     }
 }
 
@@ -129,4 +144,28 @@ fn among_needed(module: &Object, levels: u32) -> Option<usize> {
     let needed = || module.needed().filter_map(|name| elf::find(|object| is_named(&object, name).then_some(object)));
     let deeper = || needed().find_map(|object| among_needed(&object, levels.checked_sub(1)?));
     needed().find_map(|object| object.address_of(MARK)).or_else(deeper)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_regions_of_a_loop_are_looked_up_only_once_even_after_the_cache_has_been_full() {
+        let cache = Box::new(Cache::new());
+        let misses = |callers: std::ops::Range<usize>| {
+            let mut misses = 0;
+            for caller in callers.map(|number| 0x40_0000 + 48 * number * number) {
+                let find = || {
+                    misses += 1;
+                    [caller + 1, caller + 2]
+                };
+                assert_eq!(cache.get([caller, 7, 9], find), [caller + 1, caller + 2]);
+            }
+            misses
+        };
+        assert_eq!([misses(0..300), misses(0..300)], [300, 0]);
+        misses(300..10_000);
+        assert!((0..200).any(|_| misses(0..300) == 0));
+    }
 }
