@@ -12,11 +12,12 @@ use ranktrace_unwind::{AddressSpace, Completer, Cursor, Reach, Sample};
 use rustc_hash::FxHashMap;
 
 use super::jit::JitNames;
+use super::pieces::Pieces;
 use super::python::{PythonStack, PythonThreads};
 use crate::arch;
 use crate::runtime::elf::Object;
 use crate::runtime::python::Python;
-use crate::runtime::{clock, memory, modules};
+use crate::runtime::{clock, modules};
 
 /// Past this number of stacks, a new one counts for the nearest of its callers that is known.
 const MAX_STACKS: usize = 100_000;
@@ -50,14 +51,17 @@ struct Segment {
     module: Option<ModuleId>,
 }
 
-/// The segments of all loaded objects, in the order of their addresses.
 #[derive(Default)]
-struct Loaded(Vec<Segment>);
+struct Loaded {
+    /// Those of all loaded objects, in the order of their addresses.
+    segments: Vec<Segment>,
+    pieces: Pieces,
+}
 
 impl Loaded {
     fn segment(&mut self, address: u64) -> Option<&mut Segment> {
-        let at = self.0.partition_point(|segment| segment.code.end as u64 <= address);
-        self.0.get_mut(at).filter(|segment| segment.code.start as u64 <= address)
+        let at = self.segments.partition_point(|segment| segment.code.end as u64 <= address);
+        self.segments.get_mut(at).filter(|segment| segment.code.start as u64 <= address)
     }
 
     /// Adds the objects that have been loaded since the last time. Returns whether there were any, and the Python
@@ -85,15 +89,15 @@ impl Loaded {
             None::<()>
         });
         let has_grown = !new.is_empty();
-        self.0.extend(new);
-        self.0.sort_unstable_by_key(|segment| segment.code.start);
+        self.segments.extend(new);
+        self.segments.sort_unstable_by_key(|segment| segment.code.start);
         (has_grown, python)
     }
 }
 
 impl AddressSpace for Loaded {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        memory::read(address, bytes)
+        self.pieces.read(address, bytes)
     }
 
     fn search_table(&mut self, address: u64) -> Option<u64> {
@@ -127,6 +131,9 @@ impl Code {
     /// `python` has the thread's Python frames at about that time.
     pub fn locate(&mut self, sample: &Sample, python: Option<&PythonStack>) -> Location {
         self.forget_unloaded();
+        if sample.is_still {
+            self.loaded.pieces.forget();
+        }
         let mut stack = self.completer.stack(&mut self.loaded, sample);
         if stack.reach != Reach::Whole && self.has_loaded_more() {
             stack = self.completer.stack(&mut self.loaded, sample);
@@ -195,10 +202,11 @@ impl Code {
         self.python.as_mut().map(|threads| threads.stack(pthread, &mut self.stacks)).unwrap_or_default()
     }
 
-    /// Finds the threads that run Python, if the process has any.
+    /// Begins a round, and finds the threads that run Python, if the process has any.
     pub fn refresh(&mut self) {
         self.forget_unloaded();
-        if self.loaded.0.is_empty() {
+        self.loaded.pieces.forget();
+        if self.loaded.segments.is_empty() {
             self.has_loaded_more();
         }
         self.python.iter_mut().for_each(PythonThreads::refresh);

@@ -10,6 +10,7 @@ mod intervals;
 mod jit;
 mod memory;
 mod pacing;
+mod pieces;
 mod python;
 mod scheduler;
 mod sleep;
