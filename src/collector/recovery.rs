@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 
 use ranktrace_formats::first_block;
+use ranktrace_model::memory::MemoryUse;
 use ranktrace_model::snapshot::Snapshot;
 use ranktrace_model::{Note, Process, Stacks, State};
 use ranktrace_ring::file as rings;
@@ -147,10 +148,12 @@ impl CallObserver for NoObserver {
 
 impl Prefetch for NoObserver {}
 
-/// `process` is the header of the file, and `notes_from` reads the file's notes from an offset on.
+/// `process` is the header of the file, and `memory` is from its snapshot, which may be newer than the checkpoint.
+/// `notes_from` reads the file's notes from an offset on.
 pub fn recover<I: Iterator<Item = Note>>(
     leftover: &RingFileCopy,
     process: &Process,
+    memory: Option<MemoryUse>,
     notes_from: impl FnOnce(u64) -> I,
 ) -> Result<Recovered, Unusable> {
     let Checkpoint::<Collector, ThreadDecoder> { end, heartbeat_ns, decoders, retired, mut collector } =
@@ -187,6 +190,7 @@ pub fn recover<I: Iterator<Item = Note>>(
     let mut readers: Vec<_> = readers.into_iter().collect::<Option<_>>().ok_or(Unusable::Outrun)?;
 
     collector.take_over();
+    collector.memory = memory.or(collector.memory);
     let last =
         readers.iter().flat_map(|reader| reader.ticks().chain([reader.header.polled_until.get()])).max().unwrap_or(0);
     collector.scale.extrapolate(last);

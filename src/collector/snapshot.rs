@@ -62,6 +62,15 @@ pub fn watch_window_polls<'a, 'b: 'a>(
     readers.for_each(|reader| reader.decoder.weigh_window_polls(collector, &cpu_ns));
 }
 
+/// Whether the looks above may have found something in the program's memory or clocks, which no ring tells.
+pub fn has_looked<'a, 'b: 'a>(mut readers: impl Iterator<Item = &'a RingReader<'b>>) -> bool {
+    readers.any(|RingReader { decoder, .. }| {
+        decoder.access.is_some()
+            || decoder.window_polling(i64::MIN).is_some()
+            || decoder.open.is_some_and(|it| it.call.role() == Role::Lock)
+    })
+}
+
 /// Whether [`whole`] can be built and stored within `bytes` of memory.
 pub fn whole_fits_in(bytes: usize, collector: &Collector) -> bool {
     /// An operation is copied several times on its way, into lists that grow by doubling.

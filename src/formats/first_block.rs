@@ -58,31 +58,40 @@ impl Default for StoredSnapshot {
 
 /// The file's first bytes.
 pub fn encode(process: &Process, threads: u32, snapshot: StoredSnapshot) -> Vec<u8> {
-    encode_part(process, threads, snapshot, true)
+    Rewriter::default().encode(process, threads, snapshot, true)
 }
 
-/// As [`encode`]. Unless `whole`, it stops at the snapshot's end: what follows is padding that never changes.
-pub fn encode_part(process: &Process, threads: u32, snapshot: StoredSnapshot, whole: bool) -> Vec<u8> {
-    let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
-    let preamble = preamble(size, threads);
-    let (mut packer, mut bytes) = (packer(), preamble.encode().to_vec());
-    let mut pack = |body| packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut bytes);
-    // For MPE's merge, which knows no other way to line files up. Whole wall-clock seconds would leave an `f64`
-    // too few digits for short calls.
-    pack(Body::TimeShift(TimeShift { shift: plain::seconds(process.wall_origin_ns % (1_000_000_000 << 24)) }));
-    pack(plain::declare_row(rank));
-    let header = plain::store(&Note::Process(Box::new(process.clone())));
-    for (mut stored, pieces, is_padded) in [(header, HEADER_PIECES, true), (snapshot.0, SNAPSHOT_PIECES, whole)] {
-        let wanted = if is_padded { pieces } else { stored.len().div_ceil(PIECE_BYTES) };
-        stored.resize(pieces * PIECE_BYTES, 0);
-        plain::encode_stored(&stored).take(wanted).for_each(&mut pack);
+/// Encodes the first block again and again, and keeps its preamble from one time to the next.
+#[derive(Default)]
+pub struct Rewriter(Option<(Preamble, Vec<u8>, Packer)>);
+
+impl Rewriter {
+    /// As [`encode`]. Unless `whole`, it stops at the snapshot's end: what follows is padding that never changes.
+    pub fn encode(&mut self, process: &Process, threads: u32, snapshot: StoredSnapshot, whole: bool) -> Vec<u8> {
+        let (rank, size) = process.world.as_ref().map_or((0, 1), |world| (world.rank as i32, world.size));
+        let preamble = preamble(size, threads);
+        self.0.take_if(|(known, ..)| *known != preamble);
+        let (_, start, packer) = self.0.get_or_insert_with(|| (preamble.clone(), preamble.encode().to_vec(), packer()));
+        let (mut packer, mut bytes) = (*packer, Vec::with_capacity(BLOCK_SIZE as usize));
+        bytes.extend_from_slice(start);
+        let mut pack = |body| packer.pack(&Record { time: 0.0, icomm: 0, rank, thread: 0, body }, &mut bytes);
+        // For MPE's merge, which knows no other way to line files up. Whole wall-clock seconds would leave an `f64`
+        // too few digits for short calls.
+        pack(Body::TimeShift(TimeShift { shift: plain::seconds(process.wall_origin_ns % (1_000_000_000 << 24)) }));
+        pack(plain::declare_row(rank));
+        let header = plain::store(&Note::Process(Box::new(process.clone())));
+        for (mut stored, pieces, is_padded) in [(header, HEADER_PIECES, true), (snapshot.0, SNAPSHOT_PIECES, whole)] {
+            let wanted = if is_padded { pieces } else { stored.len().div_ceil(PIECE_BYTES) };
+            stored.resize(pieces * PIECE_BYTES, 0);
+            plain::encode_stored(&stored).take(wanted).for_each(&mut pack);
+        }
+        if whole {
+            pack(Body::EndBlock);
+            bytes.truncate(TABLE_OFFSET);
+            bytes.extend(CommEntry::encode_table(&[plain::world_entry()], preamble.byte_order));
+        }
+        bytes
     }
-    if whole {
-        pack(Body::EndBlock);
-        bytes.truncate(TABLE_OFFSET);
-        bytes.extend(CommEntry::encode_table(&[plain::world_entry()], preamble.byte_order));
-    }
-    bytes
 }
 
 /// Puts a rank into the records that follow the first block, up to the offset `end`.

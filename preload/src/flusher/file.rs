@@ -39,6 +39,7 @@ pub struct TraceFile {
     /// On NFS: when to send what has been written.
     sync_due: Option<i64>,
     head: Option<Head>,
+    rewriter: first_block::Rewriter,
     /// The length that the records need, and that which the file has.
     needed: u64,
     length: u64,
@@ -119,7 +120,7 @@ impl TraceFile {
         if head.process.state != State::Running && self.head.as_ref().is_some_and(Head::is_running) {
             self.set_length(self.needed)?;
         }
-        let bytes = first_block::encode_part(&head.process, head.threads, head.snapshot.clone(), whole);
+        let bytes = self.rewriter.encode(&head.process, head.threads, head.snapshot.clone(), whole);
         self.head = Some(head);
         self.file()?.write_all_at(&bytes, 0)
     }

@@ -9,7 +9,8 @@
 //! while the file system has stalled, the checkpoint is withdrawn instead, until the writer has caught up.
 //!
 //! While the flusher waits for the writer, it can neither look at sleeping threads nor read Python's frames. So a round
-//! leaves its checkpoint to the start of the next, unless somebody needs it now.
+//! leaves its checkpoint to the start of the next, unless somebody needs it now. It does without one while the rings
+//! have much room, and hold all that has happened since the last.
 
 mod checkpoint;
 mod file;
@@ -48,7 +49,8 @@ pub use threads::new_threads;
 const PERIOD_NS: i64 = 100_000_000;
 /// How often to look whether the program still has a thread.
 const ORPHAN_CHECK_NS: i64 = 500_000_000;
-/// The longest that checkpoints are put off because the writer is still busy.
+/// The longest that checkpoints are put off because nothing needs one, and because the writer is still busy.
+const CHECKPOINT_NS: i64 = 1_000_000_000;
 const COMMIT_NS: i64 = 2_000_000_000;
 /// How many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;
@@ -107,8 +109,10 @@ struct Flusher {
     former_threads_ns: u64,
     /// Whether the writer has been given all that was collected, and that has no checkpoint yet.
     is_written_out: bool,
-    /// When a round must next wait for the writer.
-    commit_due: i64,
+    /// When the flusher last waited for the writer, or found that it was done.
+    committed: i64,
+    /// Whether it has learnt something since then that a reader could not find in the rings.
+    knows_more: bool,
 }
 
 impl Flusher {
@@ -138,7 +142,8 @@ impl Flusher {
             retired_locks: 0,
             former_threads_ns: 0,
             is_written_out: false,
-            commit_due: COMMIT_NS,
+            committed: 0,
+            knows_more: false,
         };
         flusher.write_out();
         if flusher.is_file_awaited() {
@@ -207,7 +212,7 @@ impl Flusher {
         published: &mut Published,
         suspensions: &mut SuspensionDetector,
     ) -> Result<i64, Failed> {
-        if self.is_written_out && self.trace.output.is_done()? {
+        if self.is_written_out && self.trace.output.is_done()? && self.is_checkpoint_due() {
             self.commit(false)?;
         }
         self.is_written_out = false;
@@ -228,6 +233,7 @@ impl Flusher {
         let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
         self.drain(horizon.ticks)?;
         suspended.inspect(|&ns| self.collector.log.note(0, now, &Note::Suspended { ns }));
+        self.knows_more |= suspended.is_some() || self.recorder.skipped_marks.load(Ordering::Relaxed) != 0;
         if !self.trace.output.is_stalled() {
             self.collector.log.resume_after_stall(now);
         }
@@ -238,11 +244,12 @@ impl Flusher {
             self.reach_horizon(|_, _, _| {});
         }
 
-        let watches = self.threads.iter_mut().map(|thread| &mut thread.watch);
+        let watches = self.threads.iter_mut().map(|thread| &mut thread.watch).filter(|_| !request.is_last);
         let next_look = self.observer.end_round(origin_ns + now, watches).unwrap_or(PERIOD_NS).min(next_look);
         let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
-        let waits = must_commit || is_asked || self.is_file_awaited() || (publishes && now >= self.commit_due);
+        let waits =
+            must_commit || is_asked || self.is_file_awaited() || (publishes && now >= self.committed + COMMIT_NS);
         if waits || publishes {
             self.write_out();
         }
@@ -330,6 +337,7 @@ impl Flusher {
         collector.memory = observer.memory.latest;
         snapshot::watch_window_polls(threads.iter_mut().map(|thread| &mut thread.reader), collector, resources::cpu_ns);
         let readers: Vec<_> = threads.iter().map(|thread| &thread.reader).collect();
+        self.knows_more |= snapshot::has_looked(readers.iter().copied());
         let has_new_tail = trace.snapshots.update(collector, &readers, &observer.code.stacks, is_asked);
         if is_asked {
             collector.take_stock(readers.iter().map(|reader| &reader.decoder));
@@ -367,6 +375,16 @@ impl Flusher {
         !self.recorder.has_file.load(Ordering::Relaxed) && self.recorder.calls_began_ns().is_some()
     }
 
+    fn is_checkpoint_due(&self) -> bool {
+        /// At the same pace, a ring that holds less than one part in this many is still far from crowded a flush later.
+        const PARTS: u64 = 8;
+        let is_filling = |thread: &Thread| PARTS * thread.reader.consumer.held() >= thread.channel.capacity();
+        self.knows_more
+            || self.collector.scale.now() >= self.committed + CHECKPOINT_NS
+            || !self.retired.is_empty()
+            || self.threads.iter().any(is_filling)
+    }
+
     /// Gives the writer what has been collected, unless the output is stalled.
     fn write_out(&mut self) {
         self.is_written_out = !self.trace.output.is_stalled();
@@ -378,7 +396,7 @@ impl Flusher {
     /// Waits for what has been written out, and gives its slots back if a checkpoint is saved or they `must` be.
     fn commit(&mut self, must: bool) -> Result<(), Failed> {
         let is_written_out = std::mem::take(&mut self.is_written_out);
-        self.commit_due = self.collector.scale.now() + COMMIT_NS;
+        self.committed = self.collector.scale.now();
         let Self { collector, trace, observer, threads, retired, checkpoints, .. } = self;
         let heartbeat_ns = trace.process().heartbeat_ns;
         let checkpoint = |collector: &mut Collector| {
@@ -397,6 +415,7 @@ impl Flusher {
             must
         };
         if may_release {
+            self.knows_more = false;
             threads.iter().for_each(|thread| thread.reader.consumer.release());
             for channel in retired.drain(..) {
                 checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));

@@ -55,8 +55,13 @@ pub fn cpu_ns(tid: u32) -> Option<i64> {
 
 /// A file in the directory of one of this process's threads.
 pub fn task_file(tid: i32, name: &str) -> Option<String> {
+    short_file(&format!("/proc/self/task/{tid}/{name}"))
+}
+
+/// The first 256 bytes of a file in `/proc`.
+pub fn short_file(path: &str) -> Option<String> {
     // One read gives all of such a file, which spares the calls that find its size and its end.
-    let (mut file, mut bytes) = (File::open(format!("/proc/self/task/{tid}/{name}")).ok()?, [0; 256]);
+    let (mut file, mut bytes) = (File::open(path).ok()?, [0; 256]);
     let length = file.read(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes[..length]).trim_end_matches('\n').to_owned())
 }
@@ -126,12 +131,11 @@ pub fn age_ns() -> i64 {
     started.map_or(0, |ticks| clock::read(libc::CLOCK_BOOTTIME) - ticks as i64 * TICK_NS - TICK_NS / 2).max(0)
 }
 
-/// The process has been recorded for `recorded_ns`, up to the monotonic time `until`. Its real time ends there too.
-pub fn of_process(recorded_ns: i64, until: i64) -> Resources {
-    let (usage, age) = (usage(libc::RUSAGE_SELF), age_ns() - (clock::monotonic_ns() - until));
-
+/// What the process has used in a life of `real_ns`.
+pub fn of_process(real_ns: i64) -> Resources {
+    let usage = usage(libc::RUSAGE_SELF);
     Resources {
-        real_ns: age.max(recorded_ns) as u64,
+        real_ns: real_ns as u64,
         user_ns: ns(usage.ru_utime),
         system_ns: ns(usage.ru_stime),
         max_rss_bytes: (usage.ru_maxrss as u64) << 10,

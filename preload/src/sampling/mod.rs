@@ -82,6 +82,8 @@ pub struct Observer {
     pub memory: MemoryGauge,
     /// The tallies leave out the time before the hooks began to record.
     calls_began_ns: i64,
+    /// The process's age when the recording began.
+    earlier_ns: i64,
 
     events: EventCounts,
     /// What one sample and one switch cost, once that has been measured.
@@ -112,6 +114,7 @@ impl Observer {
             counted: Counted::default(),
             control: Switches::default(),
             calls_began_ns: 0,
+            earlier_ns: resources::age_ns() - (clock::monotonic_ns() - recorder.origin.ns),
             memory: MemoryGauge::default(),
             events: EventCounts::default(),
             costs: None,
@@ -267,8 +270,7 @@ impl Observer {
     /// Starts to watch a thread.
     pub fn watch(&mut self, thread: u32, channel: &'static Channel, now: i64) -> Watch {
         if channel.tid as u32 == std::process::id() {
-            let before_ns = resources::age_ns() - (clock::monotonic_ns() - self.recorder.origin.ns);
-            let cpu_ns = channel.cpu_ns_before;
+            let (before_ns, cpu_ns) = (self.earlier_ns, channel.cpu_ns_before);
             let queued_ns = resources::queued_ns(channel.tid).min(before_ns - cpu_ns).max(0);
             let kernel_ns = (cpu_ns as f64 * resources::kernel_share()) as i64;
             let rest = (ThreadState::Unknown, before_ns - cpu_ns - queued_ns);
@@ -429,7 +431,7 @@ impl Observer {
         let mut usage = Box::new(self.usage.clone());
         usage.settle_turns();
         (usage.resources, usage.children_cpu_ns) =
-            (resources::of_process(now, scale.monotonic(now)), resources::children_cpu_ns());
+            (resources::of_process(self.earlier_ns.max(0) + now), resources::children_cpu_ns());
         let (Costs { sample_ns, switch_ns }, EventCounts { samples, switches }) =
             (self.costs.unwrap_or_default(), self.events);
         let (events_ns, paths_ns) =

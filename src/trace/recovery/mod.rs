@@ -126,7 +126,8 @@ fn write_byte(rings: &Path, offset: u64, byte: u8) -> Option<()> {
 
 fn recover(file: &TraceFile, member: &Member, rings: &File) -> Result<Recovered, Unusable> {
     let notes_from = |offset| snapshots::notes_from(file, offset);
-    let recovered = ranktrace_collector::recover(&RingFileCopy::read(rings)?, &member.header, notes_from)?;
+    let memory = member.snapshot.as_ref().and_then(|snapshot| snapshot.memory);
+    let recovered = ranktrace_collector::recover(&RingFileCopy::read(rings)?, &member.header, memory, notes_from)?;
     if recovered.cut <= file.bytes { Ok(recovered) } else { Err(Unusable::OlderCopy) }
 }
 

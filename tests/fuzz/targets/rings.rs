@@ -7,7 +7,7 @@ use ranktrace_collector::{RingFileCopy, recover};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((process, file)) = ranktrace_fuzz::rings::file(input)
         && let Ok(leftover) = RingFileCopy::read(&file)
-        && let Ok(recovered) = recover(&leftover, &process, |_| std::iter::empty())
+        && let Ok(recovered) = recover(&leftover, &process, None, |_| std::iter::empty())
     {
         // Readers lay the head over the file's start, and the tail over its end.
         assert!(recovered.head.len() as u64 <= recovered.cut);

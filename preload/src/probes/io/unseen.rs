@@ -27,7 +27,7 @@ pub fn exclude(operation: FileOperation, bytes: u64) {
 }
 
 fn since_process_began() -> Option<[u64; 2]> {
-    let text = std::fs::read_to_string("/proc/self/io").ok()?;
+    let text = resources::short_file("/proc/self/io")?;
     let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
     let less = |at: usize, all: u64| {
         EXCLUDED.iter().fold(all, |rest, Sums(sums)| rest.wrapping_sub(sums[at].load(Ordering::Relaxed)))

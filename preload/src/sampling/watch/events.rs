@@ -132,14 +132,14 @@ impl Watch {
     /// the monotonic clock, must have been placed. Returns how soon to come back, if that matters.
     pub(in crate::sampling) fn bound_cost(&mut self, observer: &mut Observer, now: i64) -> Option<i64> {
         (self.is_sampled() && !self.channel.is_closed()).then_some(())?;
-        let (was_paused, Switches { all, yields, counted, each_ns }) = (self.throttle.is_paused(), &mut self.switches);
-        let (mut all, yields) = (std::mem::take(all), std::mem::take(yields));
+        let (was_paused, costly) = (self.throttle.is_paused(), self.switches.costly());
+        let Switches { all, yields, counted, each_ns } = &mut self.switches;
+        let (mut all, _) = (std::mem::take(all), std::mem::take(yields));
         if was_paused {
             let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
             all = counted.saturating_sub(before);
             observer.count_events(0, if self.throttle.lingers(now) { all / CHEAPER } else { 0 });
         } else {
-            let costly = all.saturating_sub(yields) + yields.min(all) / CHEAPER;
             observer.count_events(0, costly);
             *each_ns = (observer.switch_ns() * costly).checked_div(all).unwrap_or(*each_ns);
         }

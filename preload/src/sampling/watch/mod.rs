@@ -20,7 +20,7 @@ use super::counting::Polled;
 use super::python::PythonSamples;
 use super::scheduler::SchedulerView;
 use super::stand_in::StandIns;
-use super::throttle::Throttle;
+use super::throttle::{CHEAPER, Throttle};
 use super::{Key, Observer, Sorting};
 use crate::runtime::channel::Channel;
 use crate::runtime::resources::{self};
@@ -50,6 +50,13 @@ struct Switches {
     counted: u64,
     /// What a switch cost when there last were records.
     each_ns: u64,
+}
+
+impl Switches {
+    /// How many switches at the full price would have cost as much.
+    fn costly(&self) -> u64 {
+        self.all.saturating_sub(self.yields) + self.yields.min(self.all) / CHEAPER
+    }
 }
 
 pub struct Watch {
@@ -174,8 +181,8 @@ impl Watch {
         if (counting || is_at_stop || is_unpaced) && self.is_open {
             self.read_counters(observer);
         }
-        // Its counters take samples only once a second look has told their rates.
-        back_in.into_iter().chain((opens && is_unpaced).then_some(INFANCY_NS)).min()
+        // Only a second look tells whether it switches often, and the rates at which its counters should take samples.
+        back_in.into_iter().chain((opens && (is_unpaced || self.sampler.is_some())).then_some(INFANCY_NS)).min()
     }
 
     fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
@@ -270,9 +277,12 @@ impl Watch {
         self.account.needs_looks() && !self.is_still
     }
 
-    /// With records of its context switches, only the thread's sleep outside calls needs looking into.
+    /// With records of its context switches, only the thread's sleep outside calls needs looking into, and not even
+    /// that while it waits for the flusher.
     pub(super) fn may_be_asleep(&self) -> bool {
-        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| activity.is_runnable() || self.call.is_some());
+        let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| {
+            activity.is_runnable() || self.call.is_some() || self.channel.was_in_flush_wait(clock::monotonic_ns())
+        });
         !is_known && self.is_open && !self.channel.is_closed()
     }
 
@@ -287,6 +297,7 @@ impl Watch {
     /// Takes the last figures, and closes the events.
     fn finish(&mut self, observer: &mut Observer, call: Option<SiteId>) {
         observer.cpus.extend(self.cpus());
+        observer.count_events(0, std::mem::take(&mut self.switches).costly());
         self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
         self.account.finish(&mut observer.intervals);
         if self.is_open {
