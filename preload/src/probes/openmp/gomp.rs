@@ -1,11 +1,13 @@
 //! The hooks for GCC's runtime.
 
 use std::ffi::c_int;
+use std::mem::transmute;
 
 use ranktrace_environment::settings::OptionalProbe;
 use ranktrace_model::Function;
 use ranktrace_ring::slot::{JOIN, Slot};
 
+use super::regions::{Region, Table};
 use super::routing::{self, Route, route};
 use super::{critical, ompt, record, record_after, record_call, tasks};
 use crate::arch::{Arguments, Hook, HookResult, ThreadWord, trampoline};
@@ -93,7 +95,7 @@ impl Call {
             // After a system call, the return through each frame of ours is mispredicted. This way saves one.
             if self.count <= 5 {
                 let [a, b, c, d, e] = [0, 1, 2, 3, 4].map(|at| self.arguments.get(at));
-                return std::mem::transmute::<usize, Real>(self.real)(a, b, c, d, e);
+                return transmute::<usize, Real>(self.real)(a, b, c, d, e);
             }
             self.arguments.forward::<()>(self.real, self.count)
         }
@@ -158,20 +160,18 @@ macro_rules! define {
     )*};
 }
 
-/// What a team's threads are given in place of the region's data. It lies in the master's stack.
-#[repr(C, align(64))]
-struct Region {
-    /// `GOMP_parallel_reductions` reads the first word of the data itself.
-    reductions: usize,
-    body: extern "C-unwind" fn(usize),
-    data: usize,
-    instance: u64,
-    runtime: usize,
-    thread_number: extern "C" fn() -> c_int,
-    thread_count: extern "C" fn() -> c_int,
-}
-
-extern "C-unwind" fn run_part(&Region { body, data, instance, runtime, thread_number, thread_count, .. }: &Region) {
+/// # Safety
+/// The runtime calls it with the word for a region that it has begun.
+unsafe extern "C-unwind" fn run_part(word: usize) {
+    // SAFETY: the region ends only after all its parts.
+    let Region { body, data, instance, runtime, team_functions, .. } = unsafe { Region::of(word) };
+    // SAFETY: the region's code takes its data, and the two functions take nothing.
+    let (body, [thread_number, thread_count]) = unsafe {
+        (
+            transmute::<usize, extern "C-unwind" fn(usize)>(body),
+            transmute::<[usize; 2], [extern "C" fn() -> c_int; 2]>(team_functions),
+        )
+    };
     ThreadWord::OPENMP_RUNTIME.set(runtime);
     let index = thread_number() as u32;
     let threads = if index == 0 { thread_count() as u32 } else { 0 };
@@ -208,26 +208,28 @@ define! {
     fn parallel(call, row, by_code) {
         let code = call.first();
         let runtime = ThreadWord::OPENMP_RUNTIME.get();
-        let Some([thread_number, thread_count]) = routing::team_functions(runtime) else { return call.pass() };
+        let Some(team_functions) = routing::team_functions(runtime) else { return call.pass() };
         // Readers take it for a return address.
         let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }, |_| ()) else { return call.pass() };
         // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the
-        // other. The two functions take nothing. The region outlives the call, which returns only when all parts have.
+        // other. The region outlives the call, which returns only when all parts have.
         let result = unsafe {
-            use std::mem::transmute;
             let data = call.arguments.get(1);
-            let reductions = if row == Row::GOMP_parallel_reductions as usize { *(data as *const usize) } else { 0 };
-            let [thread_number, thread_count] = transmute::<[usize; 2], [extern "C" fn() -> c_int; 2]>([thread_number, thread_count]);
-            let body = transmute::<usize, extern "C-unwind" fn(usize)>(code);
-            let region = Region { reductions, body, data, instance, runtime, thread_number, thread_count };
+            let has_reductions = row == Row::GOMP_parallel_reductions as usize;
+            let reductions = if has_reductions { *(data as *const usize) } else { 0 };
+            let region = Region { reductions, body: code, data, instance, runtime, team_functions };
+            // The runtime finds the reductions only through a word that is an address.
+            let table = if has_reductions { None } else { Table::take(instance) };
             call.arguments.set(0, run_part as *const () as usize);
-            call.arguments.set(1, &raw const region as usize);
-            record_after(
+            call.arguments.set(1, table.map_or(region.word(), |table| table.word(&region)));
+            let result = record_after(
                 #[inline(always)]
                 || call.forward(),
                 #[inline(always)]
                 |state, writer| writer.end_wait(state, |ticks| Slot::Joined { ticks }),
-            )
+            );
+            table.inspect(|table| table.give_back());
+            result
         };
         HookResult::returning(result)
     }

@@ -6,6 +6,7 @@
 mod critical;
 mod gomp;
 mod ompt;
+mod regions;
 mod routing;
 mod tasks;
 
