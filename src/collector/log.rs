@@ -115,8 +115,11 @@ impl Log {
             skipping.free(object);
         } else if !self.is_hidden() && self.filter.passes((thread, call.map_or(0, |call| call.depth)), event) {
             self.encoder.event(thread, ns, event);
-            if call.is_some_and(|call| call.function.may_be_summed()) {
-                self.filter.news.extend(self.summing.count().map(|below_ns| Note::Summed { below_ns }));
+            if let Some(call) = call.filter(|call| call.function.may_be_summed()) {
+                let start = matches!(event, Event::Leave { .. }).then_some(call.start);
+                self.filter
+                    .news
+                    .extend(self.summing.count(thread, ns, start).map(|below_ns| Note::Summed { below_ns }));
             }
         }
         self.write_news(thread, ns);
