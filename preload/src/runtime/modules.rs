@@ -64,7 +64,8 @@ fn as_loaded(object: &Object) -> Module {
 
 /// The path of the file that is mapped at an address, from the kernel's list of mappings.
 fn mapped_file(address: usize) -> Option<Vec<u8>> {
-    let lines = BufReader::new(File::open("/proc/thread-self/maps").ok()?).split(b'\n');
+    // The kernel prints only as many lines as are asked for, and the program's come first.
+    let lines = BufReader::with_capacity(512, File::open("/proc/thread-self/maps").ok()?).split(b'\n');
     lines.map_while(Result::ok).find_map(|line| {
         let range = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
         let [start, end] = [range.0, range.1].map(|bound| usize::from_str_radix(bound, 16).ok());

@@ -104,7 +104,7 @@ macro_rules! list {
             }
         }
 
-        const SPECS: &[Spec; Function::LISTED.len()] = &{
+        const SPECS: [Spec; Function::LISTED.len()] = {
             use spec::Kind::{Communicator, File, Window};
             use spec::{Origin::*, Pattern::*, Shape::*};
             let mut specs = [const { Spec::mpi("MPI_polling", Group::Request, Shape::Timed, &[]) }; _];
@@ -126,6 +126,9 @@ macro_rules! list {
 
 with_mpi_table!(list_with_threads);
 
+/// Each unit of code that used the constant itself would get a copy, which every process relocates when it starts.
+static LISTED_SPECS: [Spec; Function::LISTED.len()] = SPECS;
+
 /// The functions that are not listed, by index after the listed ones.
 static DEFINED: boxcar::Vec<Spec> = boxcar::Vec::new();
 /// Stands for the functions past [`Function::LIMIT`].
@@ -142,10 +145,11 @@ impl Function {
         Self::named(name).unwrap_or_else(|| {
             let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
             let key = (name.to_owned(), paradigm, role);
-            if SPECS.len() + known.len() + 1 >= Self::LIMIT {
+            if LISTED_SPECS.len() + known.len() + 1 >= Self::LIMIT {
                 return known.get(&key).copied().unwrap_or(Self(Self::LIMIT as u16 - 1));
             }
-            let add = || Self((SPECS.len() + DEFINED.push(Spec::new(name.to_owned().leak(), paradigm, role))) as u16);
+            let add =
+                || Self((LISTED_SPECS.len() + DEFINED.push(Spec::new(name.to_owned().leak(), paradigm, role))) as u16);
             *known.entry(key).or_insert_with(add)
         })
     }
@@ -166,15 +170,16 @@ impl Function {
     pub fn spec(self) -> &'static Spec {
         #[cold]
         fn defined(index: usize) -> &'static Spec {
-            DEFINED.get(index - SPECS.len()).unwrap_or(&UNKNOWN)
+            DEFINED.get(index - LISTED_SPECS.len()).unwrap_or(&UNKNOWN)
         }
-        SPECS.get(self.index()).unwrap_or_else(|| defined(self.index()))
+        LISTED_SPECS.get(self.index()).unwrap_or_else(|| defined(self.index()))
     }
 
     /// As [`Function::spec`], at compile time. The function must be listed.
     #[inline(always)]
     pub const fn listed_spec(self) -> &'static Spec {
-        &SPECS[self.index()]
+        let specs: &'static [Spec; _] = &SPECS;
+        &specs[self.index()]
     }
 
     pub fn name(self) -> &'static str {

@@ -32,7 +32,7 @@ pub unsafe fn record(
         let quick = if released == 0 { super::write_quickly(function, anchor, slot) } else { None };
         quick.or_else(|| begin(function, anchor, [subject, released]))
     }?;
-    if function.role() != Role::Join && function.role() != Role::Barrier {
+    if !matches!(function.listed_spec().role, Role::Join | Role::Barrier) {
         awaited::mark(&mut tracer.state().probes.pthread, subject);
     }
     let call = tracer.begin_call(function, true);
@@ -82,7 +82,7 @@ pub unsafe fn wait(function: Function, real: &RealFunction, arguments: [usize; 4
     unsafe {
         let forward = || {
             let status = arch::forward_values::<CloseCall>(address, arguments);
-            (status, status as c_int == 0 || !function.spec().has_deadline)
+            (status, status as c_int == 0 || !function.listed_spec().has_deadline)
         };
         record(function, anchor, [arguments[0], released], forward)
             .map_or_else(|| real.call(arguments), |status| status as c_int)

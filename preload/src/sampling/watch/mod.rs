@@ -36,8 +36,10 @@ const INFANCY_NS: i64 = 5_000_000;
 const SOONEST_NS: i64 = 1_000_000;
 
 /// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate falls to a
-/// third, or to a quarter if it runs Python, whose samples cost more.
+/// third, or to a quarter if its samples are costly: if it runs Python, or an interrupt takes more than `COSTLY_NS`.
 const EARLY_SAMPLES: u64 = 240;
+/// On the hardware an interrupt takes a few microseconds. In a virtual machine it takes several times as long.
+const COSTLY_NS: u64 = 10_000;
 
 /// A thread's context switches since their cost was last charged.
 #[derive(Default)]
@@ -196,8 +198,9 @@ impl Watch {
             }
         }
         let (sampler, activity) = self.sampler.as_mut()?;
-        let period = if observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread)) { 4 } else { 3 }
-            * SAMPLE_NS;
+        let is_costly = observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread))
+            || observer.costs.is_some_and(|costs| costs.sample_ns > COSTLY_NS);
+        let period = if is_costly { 4 } else { 3 } * SAMPLE_NS;
         if self.samples >= EARLY_SAMPLES
             && self.throttle.is_calm()
             && activity.period == SAMPLE_NS as i64
