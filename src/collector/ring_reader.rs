@@ -62,7 +62,7 @@ impl<'a> RingReader<'a> {
         let mut turn = TURN;
         loop {
             if !self.decoder.uses_mpi {
-                turn -= self.decoder.take_brief_waits(&mut self.consumer, collector, observer, bound, turn);
+                turn -= self.decoder.take_brief_waits::<P>(&mut self.consumer, collector, observer, bound, turn);
             }
             let next = self.consumer.peek(0);
             // Threads that take turns come here after every few slots.

@@ -6,13 +6,13 @@ use ranktrace_model::{CallTotal, Function, Paradigm, Site};
 use ranktrace_ring::ring::{self, Consumer, Words};
 use ranktrace_ring::slot::{head, tag, word};
 
-use super::{ActiveCall, Collector, ThreadDecoder, team};
+use super::{ActiveCall, Collector, Prefetch, ThreadDecoder, team};
 use crate::observer::CallObserver;
 
 impl ThreadDecoder {
     /// Takes at most `most` slots up to the `bound`, and returns how many.
     #[inline(always)]
-    pub(crate) fn take_brief_waits(
+    pub(crate) fn take_brief_waits<P: Prefetch>(
         &mut self,
         slots: &mut Consumer,
         collector: &mut Collector,
@@ -28,6 +28,7 @@ impl ThreadDecoder {
             && let Some(words) = slots.run().first().map(ring::read).filter(|words| words[word::TICKS] <= bound)
             && self.take_wait_slot(words, slots, collector, observer).is_some()
         {
+            P::ahead_of(slots.run());
             slots.advance(1);
             taken += 1;
         }
