@@ -8,10 +8,12 @@ use crate::harness::{Job, Mpi, Scratch, Trace, compile, ranktrace};
 fn a_closed_pipe_ends_each_command_quietly_and_a_full_disk_does_not() {
     let Trace { scratch, .. } = Job::mpi(Mpi::OpenMpi, 2, "ring.c").arg("300").trace_only();
     let commands = ["report .", "report . --json", "status .", "status . --json", "print ../merged.clog2", "repair ."];
+    scratch.run(scratch.command("mkfifo").arg("pipe")).success();
     for command in commands.into_iter().chain(["lib-path"]) {
         let run = |redirection: &str| {
+            // Descriptor 3 writes to a pipe whose only reader has been closed.
             let script =
-                format!(r#"cd ranktrace.out && exec 3> >(true) && wait $! && exec "$0" {command} {redirection}"#);
+                format!(r#"exec 4<> pipe 3> pipe 4<&- && cd ranktrace.out && exec "$0" {command} {redirection}"#);
             scratch.run(scratch.command("bash").args(["-c", &script]).arg(ranktrace()))
         };
         assert_eq!(run(">&3").success().stderr, "", "{command}");
