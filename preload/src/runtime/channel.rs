@@ -54,6 +54,8 @@ pub struct Channel {
     pub pthread: u64,
     /// The thread's CPU time when it began to be recorded.
     pub cpu_ns_before: i64,
+    /// How long it had waited for its first core, if its creation was seen.
+    pub first_wait_ns: i64,
     pub ending: OnceBox<Ending>,
     pub uncontended_locks: SharedWord,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
@@ -69,7 +71,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(tid: i32, recorder: &Recorder) -> Option<&'static Self> {
+    pub fn new(tid: i32, first_wait_ns: i64, recorder: &Recorder) -> Option<&'static Self> {
         let file = recorder.ring_file.as_ref();
         let size = Size::affordable(file.map_or(u32::MAX, |file| file.geometry.slots));
         let claimed = file.and_then(|file| file.claim());
@@ -105,6 +107,7 @@ impl Channel {
             // SAFETY: has no preconditions.
             pthread: unsafe { libc::pthread_self() },
             cpu_ns_before: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
+            first_wait_ns,
             ending: OnceBox::new(),
             uncontended_locks: SharedWord::default(),
             spent: Default::default(),

@@ -76,6 +76,12 @@ pub fn queued_ns(tid: i32) -> i64 {
     scheduled(tid, 1) as i64
 }
 
+/// It is false only if the kernel says that the thread has never given up its core by itself.
+pub fn may_have_slept(tid: i32) -> bool {
+    let status = std::fs::read(format!("/proc/self/task/{tid}/status")).unwrap_or_default();
+    !status.split(|&byte| byte == b'\n').any(|line| line == b"voluntary_ctxt_switches:\t0")
+}
+
 /// How often a thread has come to a core.
 pub fn time_slices(tid: i32) -> u64 {
     scheduled(tid, 2)

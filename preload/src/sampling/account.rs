@@ -22,6 +22,9 @@ pub struct Reading {
     pub cpu_ns: i64,
     /// The time in the run queue.
     pub queued_ns: i64,
+    /// Whether it is known never to have slept. All its time off a core was then spent waiting for one, including a
+    /// wait that is still going on, which the sum lacks.
+    pub never_slept: bool,
 }
 
 /// A stack, with that of its [function](super::code::Location::function).
@@ -90,6 +93,8 @@ pub struct ThreadAccount {
     border: i64,
     /// When the thread began to set up the recording, if it did. Its account starts there, and not with its first slot.
     pub began: i64,
+    /// How long it waited for its first core. Its account starts with that wait.
+    first_wait_ns: i64,
     /// The thread's end, or the latest time.
     end: i64,
     /// From this time on there is a record of every context switch.
@@ -132,16 +137,17 @@ pub struct ThreadAccount {
 
 impl ThreadAccount {
     /// The reading has the sums from `before` the thread was recorded.
-    pub fn new(thread: u32, before: Reading) -> Self {
+    pub fn new(thread: u32, before: Reading, first_wait_ns: i64) -> Self {
         let never = i64::MAX;
         Self {
             thread,
             border: i64::MIN,
             began: never,
+            first_wait_ns,
             end: never,
             recorded_from: never,
             before,
-            latest: before,
+            latest: Reading { queued_ns: before.queued_ns + first_wait_ns, ..before },
             ..Self::default()
         }
     }
@@ -153,7 +159,7 @@ impl ThreadAccount {
 
     /// The next time at which the account needs a [reading](Self::take_reading), and must be told of every call.
     pub fn next_stop(&self) -> i64 {
-        if self.recorded_from > self.split { self.border.min(self.recorded_from) } else { self.border }
+        if self.is_recorded() { self.border } else { self.border.min(self.recorded_from) }
     }
 
     /// Must be called after the intervals have been cut.
@@ -161,10 +167,10 @@ impl ThreadAccount {
         self.border = self.from.map_or(self.border, |from| intervals.border_after(from));
     }
 
-    pub fn take_reading(&mut self, Reading { ns, cpu_ns, queued_ns }: Reading) {
-        let Reading { cpu_ns: cpu_before, queued_ns: queued_before, .. } = self.latest;
+    pub fn take_reading(&mut self, new: Reading) {
+        let Reading { cpu_ns, queued_ns, .. } = self.latest;
         self.at_stop = self.at_stop.or(Some(self.latest).filter(|it| self.from.is_some() && it.ns >= self.next_stop()));
-        self.latest = Reading { ns, cpu_ns: cpu_ns.max(cpu_before), queued_ns: queued_ns.max(queued_before) };
+        self.latest = Reading { cpu_ns: new.cpu_ns.max(cpu_ns), queued_ns: new.queued_ns.max(queued_ns), ..new };
     }
 
     pub fn cpu_ns(&self) -> i64 {
@@ -174,6 +180,11 @@ impl ThreadAccount {
     /// The records of context switches are complete from this time on, and before it are not.
     pub fn set_recorded_from(&mut self, ns: i64) {
         self.recorded_from = ns;
+    }
+
+    /// Whether there are records of context switches for all the time that has yet to be split by state.
+    pub fn is_recorded(&self) -> bool {
+        self.recorded_from <= self.split
     }
 
     /// Whether looks at the thread would tell something: it sleeps outside calls, or nothing else says if it does.
@@ -193,8 +204,9 @@ impl ThreadAccount {
     #[cold]
     fn pass_stops(&mut self, until: i64, call: Option<SiteId>, intervals: &mut Intervals) {
         if self.border == i64::MIN {
-            let start = until.min(self.began).max(intervals.start());
-            self.held_up_ns += (until - start).max(0) as u64;
+            let set_up = until.min(self.began).max(intervals.start());
+            let start = (set_up - self.first_wait_ns).max(intervals.start());
+            self.held_up_ns += (until - set_up).max(0) as u64;
             (self.from, self.split, self.until, self.before.ns) = (Some(start), start, start, start);
             self.find_border(intervals);
         }
@@ -294,8 +306,10 @@ impl ThreadAccount {
             ns: until,
             cpu_ns: before.cpu_ns + cpu_ns as i64,
             queued_ns: before.queued_ns + queued_ns as i64,
+            ..before
         };
-        [cpu_ns.min(passed), queued_ns.min(passed - cpu_ns.min(passed))]
+        let off_core_ns = passed.saturating_sub(cpu_ns);
+        [passed - off_core_ns, if latest.never_slept { off_core_ns } else { queued_ns.min(off_core_ns) }]
     }
 
     fn split_by_state(&mut self, until: i64, intervals: &mut Intervals) {
@@ -317,7 +331,7 @@ impl ThreadAccount {
         }
         outside.ns = life_ns.saturating_sub(inside.ns);
         let found_asleep_ns = std::mem::take(&mut self.found_asleep_ns);
-        let is_recorded = self.recorded_from <= since;
+        let is_recorded = self.is_recorded();
         let [asleep_ns, no_core_ns] = if is_recorded {
             let preempted_ns = self.preemptions_ahead_ns + outside.preempted_ns + inside.preempted_ns;
             self.preemptions_ahead_ns = preempted_ns.saturating_sub(queued_ns);
@@ -415,14 +429,19 @@ mod tests {
 
     fn start(recorded_from: i64) -> (ThreadAccount, Intervals) {
         let (mut account, mut intervals) =
-            (ThreadAccount::new(0, Reading { cpu_ns: 5000 * MS, ..Reading::default() }), Intervals::new(0, 0));
+            (ThreadAccount::new(0, Reading { cpu_ns: 5000 * MS, ..Reading::default() }, 0), Intervals::new(0, 0));
         account.advance(0, None, &mut intervals);
         account.set_recorded_from(recorded_from);
         (account, intervals)
     }
 
     fn read(account: &mut ThreadAccount, [ns, cpu_ms, queued_ms]: [i64; 3]) {
-        account.take_reading(Reading { ns: ns * MS, cpu_ns: (5000 + cpu_ms) * MS, queued_ns: queued_ms * MS });
+        account.take_reading(Reading {
+            ns: ns * MS,
+            cpu_ns: (5000 + cpu_ms) * MS,
+            queued_ns: queued_ms * MS,
+            never_slept: false,
+        });
     }
 
     /// The milliseconds in each state, with those of calls as `Mpi`.
@@ -464,6 +483,23 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_begins_with_its_wait_for_a_first_core() {
+        let (mut account, mut intervals) = (ThreadAccount::new(0, Reading::default(), 4 * MS), Intervals::new(0, 0));
+        account.advance(10 * MS, None, &mut intervals);
+        account.advance(15 * MS, None, &mut intervals);
+        account.take_reading(Reading { cpu_ns: 3 * MS, ..Reading::default() });
+        assert_eq!(states((account, intervals)), [(Computing, 3), (NoCore, 4), (Unknown, 2)]);
+    }
+
+    #[test]
+    fn a_wait_for_a_core_that_is_still_going_on_is_no_sleep() {
+        let (mut account, mut intervals) = start(10 * MS);
+        account.take_reading(Reading { ns: 10 * MS, cpu_ns: 5004 * MS, queued_ns: 0, never_slept: true });
+        account.advance(10 * MS, None, &mut intervals);
+        assert_eq!(states((account, intervals)), [(Computing, 4), (NoCore, 6)]);
+    }
+
+    #[test]
     fn time_off_the_core_in_a_call_stays_with_the_call_across_borders() {
         let (mut account, mut intervals) = start(0);
         account.advance(100 * MS, None, &mut intervals);
@@ -495,11 +531,11 @@ mod tests {
 
     #[test]
     fn the_time_in_which_a_thread_sets_up_the_recording_is_the_tracers() {
-        let (mut account, mut intervals) = (ThreadAccount::new(0, Reading::default()), Intervals::new(0, 0));
+        let (mut account, mut intervals) = (ThreadAccount::new(0, Reading::default(), 0), Intervals::new(0, 0));
         account.began = 0;
         account.advance(40 * MS, None, &mut intervals);
         account.advance(100 * MS, None, &mut intervals);
-        account.take_reading(Reading { ns: 100 * MS, cpu_ns: 60 * MS, queued_ns: 0 });
+        account.take_reading(Reading { ns: 100 * MS, cpu_ns: 60 * MS, ..Reading::default() });
         assert_eq!(states((account, intervals)), [(Computing, 60), (Tracer, 40)]);
     }
 

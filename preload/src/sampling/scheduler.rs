@@ -23,6 +23,7 @@ pub struct SchedulerView {
     readings: u32,
     /// The last reading whose wait for a core came from the kernel.
     queued: Reading,
+    has_slept: bool,
     /// The ticks in user code and in the kernel, at the last reading.
     ticks: [u64; 2],
     /// The thread's CPU time at the last look that found it asleep, and where that was, unless it was in a call.
@@ -36,15 +37,18 @@ impl SchedulerView {
         let (mut reading, mut name) = (Reading { ns: now, ..Reading::default() }, None);
         // The id of a thread that has ended may be another thread's by now.
         if let Some(ending) = channel.ending.get() {
-            // The account takes no more of this than the time that the thread was off its core.
-            reading =
-                Reading { ns: ending.ns, cpu_ns: ending.cpu_ns, queued_ns: if ending.has_slept { 0 } else { now } };
+            reading = Reading { ns: ending.ns, cpu_ns: ending.cpu_ns, queued_ns: 0, never_slept: !ending.has_slept };
             name = ending.name.clone();
         } else if let Some(cpu_ns) = resources::cpu_ns(channel.tid as u32).filter(|&ns| ns != account.cpu_ns()) {
+            let mut never_slept = false;
             if (now - self.queued.ns) - (cpu_ns - self.queued.cpu_ns) > UNREAD_NS {
-                self.queued = Reading { ns: now, cpu_ns, queued_ns: resources::queued_ns(channel.tid) };
+                self.queued = Reading { ns: now, cpu_ns, queued_ns: resources::queued_ns(channel.tid), never_slept };
+                if !self.has_slept && !account.is_recorded() {
+                    self.has_slept = resources::may_have_slept(channel.tid);
+                    never_slept = !self.has_slept;
+                }
             }
-            reading = Reading { ns: now, cpu_ns, ..self.queued };
+            reading = Reading { ns: now, cpu_ns, never_slept, ..self.queued };
             // A thread takes its name early, if at all.
             self.readings += 1;
             name = self.readings.is_power_of_two().then(|| resources::task_file(channel.tid, "comm")).flatten();

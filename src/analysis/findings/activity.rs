@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use ranktrace_hang::RunState;
-use ranktrace_model::Function;
 use ranktrace_model::account::ThreadState;
+use ranktrace_model::{Function, Role};
 use strum::VariantArray;
 
 use crate::files::FileRow;
@@ -28,8 +28,6 @@ const PROGRESS_SHARE: f64 = 0.05;
 const PROGRESS_SAMPLES: f64 = 2.5;
 /// With a larger share of its samples in MPI, a thread that makes no recorded MPI call is one of MPI's own.
 const PROGRESS_THREAD_SHARE: f64 = 0.5;
-/// A thread that lives for less has only a few time slices.
-const SHORT_LIFE_SECONDS: f64 = 0.05;
 
 impl From<Runtime> for Reason {
     fn from(runtime: Runtime) -> Self {
@@ -182,9 +180,6 @@ impl<'a> ThreadSamples<'a> {
 struct LaterThreads {
     runnable: f64,
     unknown: f64,
-    /// The part of `runnable` in which short threads waited for a core. They waited about as long for their first
-    /// core, which was before their lives.
-    short_waits: f64,
 }
 
 /// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
@@ -223,13 +218,7 @@ impl<'a> RankSamples<'a> {
             sum_by_key(rows.filter(|row| states.contains(&row.state)).map(|row| (row.rank, row.seconds)))
         };
         let runnable = of_later_threads(&[ThreadState::Computing, ThreadState::System, ThreadState::NoCore]);
-        let (unknown, mut short_waits) = (of_later_threads(&[ThreadState::Unknown]), BTreeMap::new());
-        for rows in report.account.time.chunk_by(|a, b| (a.rank, a.pid, a.thread) == (b.rank, b.pid, b.thread)) {
-            if rows.iter().map(|row| row.seconds).sum::<f64>() < SHORT_LIFE_SECONDS && rows[0].thread != Some(0) {
-                let waits = rows.iter().filter(|row| row.state == ThreadState::NoCore);
-                *short_waits.entry(rows[0].rank).or_default() += waits.map(|row| row.seconds).sum::<f64>();
-            }
-        }
+        let unknown = of_later_threads(&[ThreadState::Unknown]);
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
@@ -238,10 +227,8 @@ impl<'a> RankSamples<'a> {
             let stalled = processes.iter().map(|row| row.stalled_seconds).fold(0.0, f64::max);
             let mut samples = Self { rank, seconds: life, suspended, stalled, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
-                let [runnable, unknown, short_waits] =
-                    [&runnable, &unknown, &short_waits].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
-                let later = LaterThreads { runnable, unknown, short_waits };
-                return samples.with_threads(threads, visits, time.is_some(), later);
+                let [runnable, unknown] = [&runnable, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
+                return samples.with_threads(threads, visits, time.is_some(), LaterThreads { runnable, unknown });
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -290,8 +277,11 @@ impl<'a> RankSamples<'a> {
         let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds, 0.0).map(|it| it.0).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
-        // A thread that ended before it was watched may as well have waited for a core.
-        let off_core = stood.min((later.unknown + later.short_waits) / seconds.max(1e-9));
+        // A thread that ended before it was watched may as well have waited for a core. So has one that is still in a
+        // join when no other thread runs or sleeps.
+        let outside_joins = threads.iter().flat_map(|thread| thread.rows).filter(|row| !is_join(&row.place));
+        let slept: f64 = outside_joins.map(PlaceRow::other_sleep_seconds).sum();
+        let off_core = stood.min(later.unknown / seconds.max(1e-9)).max(stood - slept / seconds.max(1e-9));
         shares.set(Reason::OffCore, off_core);
         shares.set(Reason::Asleep, shares.of(Reason::Asleep) + stood - off_core);
         let shares = shares.times(1.0 / shares.total().max(1.0));
@@ -308,6 +298,10 @@ impl<'a> RankSamples<'a> {
         let first = || self.threads.iter().find(|thread| thread.number == Some(0));
         self.threads.iter().find(|thread| thread.calls_mpi && thread.number.is_some()).or_else(first)
     }
+}
+
+fn is_join(place: &Place) -> bool {
+    place.phase() == Phase::ThreadWait && place.call.is_some_and(|call| call.role() == Role::Join)
 }
 
 /// For each place, the time in which one thread was there while all others were in pthread calls. It is scaled by the

@@ -2,6 +2,8 @@
 //! own threads are not.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use ranktrace_model::{Function, Outcome, Paradigm};
 
@@ -55,15 +57,25 @@ struct NewThread {
     /// `None` for a thread that is not to be recorded.
     recorder: Option<&'static Recorder>,
     stack_size: usize,
+    /// When the call that made it returned, on the monotonic clock. It is `i64::MAX` until then.
+    made_ns: AtomicI64,
 }
+
+// SAFETY: the argument is only passed on.
+unsafe impl Send for NewThread {}
+// SAFETY: as above.
+unsafe impl Sync for NewThread {}
 
 extern "C-unwind" fn begin(new: *mut c_void) -> *mut c_void {
     // A signal handler's hook must not take the thread for one whose creation was not seen.
     thread::ignore();
-    // SAFETY: `create` made the box for this thread.
-    let NewThread { routine, argument, recorder, stack_size } = errno::keep(|| *unsafe { Box::from_raw(new.cast()) });
+    // SAFETY: `create` made this reference for this thread.
+    let new: Arc<NewThread> = unsafe { Arc::from_raw(new.cast()) };
+    let NewThread { routine, argument, recorder, stack_size, .. } = *new;
+    let first_wait_ns = (clock::monotonic_ns() - new.made_ns.load(Ordering::Relaxed)).max(0);
+    errno::keep(|| drop(new));
     if let Some(recorder) = recorder {
-        thread::register(recorder, Some(stack_size));
+        thread::register(recorder, Some(stack_size), first_wait_ns);
     }
     routine(argument)
 }
@@ -89,7 +101,9 @@ fn create(
     let tracer = unsafe { probes::enter(Paradigm::Pthread, anchor) };
     let recorder = tracer.is_some().then_some(recorder);
 
-    let new = errno::keep(|| Box::into_raw(Box::new(NewThread { routine, argument, recorder, stack_size })));
+    let new = errno::keep(|| Arc::new(NewThread { routine, argument, recorder, stack_size, made_ns: i64::MAX.into() }));
+    // Neither reference has a destructor on this stack, which a cancellation may unwind.
+    let [own, given] = [Arc::clone(&new), new].map(Arc::into_raw);
     let call = tracer.map(|mut tracer| {
         recorder::expect_thread();
         tracer.with(|state| {
@@ -98,10 +112,12 @@ fn create(
         });
         tracer.begin_call(function, true)
     });
-    let status = start(begin, new.cast());
+    let status = start(begin, given.cast_mut().cast());
+    // SAFETY: this reference is ours, and is not used again.
+    errno::keep(|| unsafe { Arc::from_raw(own) }.made_ns.store(clock::monotonic_ns(), Ordering::Relaxed));
     if status != 0 {
-        // SAFETY: no thread was made, so the box is still ours.
-        errno::keep(|| drop(unsafe { Box::from_raw(new) }));
+        // SAFETY: no thread was made, so its reference is still ours.
+        errno::keep(|| drop(unsafe { Arc::from_raw(given) }));
         recorder.inspect(|_| recorder::thread_gone());
     }
     if let Some(call) = call {

@@ -93,7 +93,7 @@ fn watch_from_start() {
     change(Stage::Dormant, launch);
     if let Some(recorder) = current().filter(|_| STAGE.0.get() == Stage::Watching) {
         expect_thread();
-        thread::register(recorder, None);
+        thread::register(recorder, None, 0);
     }
     if let Some(world) = world {
         start();

@@ -90,7 +90,7 @@ pub fn register_if_foreign() {
     #[cold]
     fn register_foreign() {
         if let Some(recorder) = recorder::current().filter(|_| recorder::expect_foreign_thread()) {
-            register(recorder, None);
+            register(recorder, None, 0);
         }
     }
     if ThreadWord::THREAD.get() == UNSEEN && recorder::is_recording() {
@@ -148,23 +148,29 @@ fn stack_range(tid: i32, size: Option<usize>) -> Range<usize> {
     top.saturating_sub(size)..top
 }
 
-/// Starts to record this thread, which has been announced by [`recorder::expect_thread`].
-pub fn register(recorder: &'static Recorder, stack_size: Option<usize>) {
+/// Starts to record this thread, which has been announced by [`recorder::expect_thread`]. `first_wait_ns` is as in
+/// [`Channel`].
+pub fn register(recorder: &'static Recorder, stack_size: Option<usize>, first_wait_ns: i64) {
     ignore();
     errno::keep(|| {
         let tid = rustix::thread::gettid().as_raw_pid();
         let stack = stack_range(tid, stack_size);
-        if own_stack::run(|| (wiring().set_up_thread)(recorder, tid, stack)).flatten().is_none() {
+        if own_stack::run(|| (wiring().set_up_thread)(recorder, tid, stack, first_wait_ns)).flatten().is_none() {
             recorder::fail(recorder::OUT_OF_MEMORY);
             recorder::thread_gone();
         }
     });
 }
 
-pub(super) type SetUp = fn(&'static Recorder, i32, Range<usize>) -> Option<()>;
+pub(super) type SetUp = fn(&'static Recorder, i32, Range<usize>, i64) -> Option<()>;
 
-pub(super) fn set_up<L: Default>(recorder: &'static Recorder, tid: i32, stack: Range<usize>) -> Option<()> {
-    let channel = Channel::new(tid, recorder)?;
+pub(super) fn set_up<L: Default>(
+    recorder: &'static Recorder,
+    tid: i32,
+    stack: Range<usize>,
+    first_wait_ns: i64,
+) -> Option<()> {
+    let channel = Channel::new(tid, first_wait_ns, recorder)?;
     let mut ring = RingWriter::new(channel, recorder);
 
     ring.push(Slot::ThreadStart { tid: tid as u32, ticks: clock::ticks(), pthread: channel.pthread });

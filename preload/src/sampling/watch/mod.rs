@@ -102,6 +102,7 @@ pub struct Watch {
 impl Watch {
     /// `queued_ns` is the thread's time in the run queue that has been accounted for already.
     pub(super) fn new(thread: u32, channel: &'static Channel, queued_ns: i64, now: i64) -> Self {
+        let before = Reading { cpu_ns: channel.cpu_ns_before, queued_ns, ..Reading::default() };
         Self {
             thread,
             channel,
@@ -115,7 +116,7 @@ impl Watch {
             switches: Switches::default(),
             stand_ins: StandIns::default(),
             samples: 0,
-            account: ThreadAccount::new(thread, Reading { ns: 0, cpu_ns: channel.cpu_ns_before, queued_ns }),
+            account: ThreadAccount::new(thread, before, channel.first_wait_ns),
             scheduler: SchedulerView::default(),
             call: None,
             polls: None,
