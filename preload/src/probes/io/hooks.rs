@@ -11,7 +11,7 @@ use ranktrace_ring::slot::{Definition, Slot};
 
 use super::table::{ROWS, Shape};
 use super::{descriptors, names, paths, stdio, unseen};
-use crate::arch::{Arguments, HookResult, ThreadWord};
+use crate::arch::{self, Arguments, HookResult, ThreadWord};
 use crate::probes::{self, InCall, InTracer, ThreadState};
 use crate::runtime::paths::Anchor;
 use crate::runtime::thread::CloseCall;
@@ -105,18 +105,40 @@ fn is_collecting() -> bool {
     recorder::is_collecting() && super::is_on() && (ThreadWord::HAS_VFORKED.get() == 0 || is_parent())
 }
 
-/// Puts a file's name in the thread's ring, unless it has been there.
+/// Whether the file has a name that has not been in the thread's ring.
 #[inline(always)]
+fn is_undefined(state: &ThreadState, file: FileId) -> bool {
+    state.probes.io.defined.get(usize::from(file.0) / 64).is_some_and(|bits| bits & 1 << (file.0 % 64) == 0)
+}
+
+/// Puts a file's name in the thread's ring, unless it has been there.
 fn define(state: &mut ThreadState, file: FileId) {
-    #[cold]
-    fn send(state: &mut ThreadState, file: FileId) -> bool {
+    if is_undefined(state, file) {
         state.ring.begin();
-        names::of(file).is_none_or(|name| state.ring.define(&Definition::File(name)))
+        if names::of(file).is_none_or(|name| state.ring.define(&Definition::File(name))) {
+            state.probes.io.defined[usize::from(file.0) / 64] |= 1 << (file.0 % 64);
+        }
     }
-    let (word, bit) = (usize::from(file.0) / 64, 1 << (file.0 % 64));
-    if state.probes.io.defined.get(word).is_some_and(|bits| bits & bit == 0) && send(state, file) {
-        state.probes.io.defined[word] |= bit;
-    }
+}
+
+/// Writes a call's first slot in the usual case, which calls nothing and so need not keep `errno`. Returns whether it
+/// did.
+#[inline(always)]
+fn try_begin(state: &mut ThreadState, (function, file): (Function, FileId), anchor: Anchor, subject: u64) -> bool {
+    let is_usual = !is_undefined(state, file) && state.ring.is_ready() && clock::counts_cycles();
+    let Some(site) = (if is_usual { state.paths.find(function, anchor) } else { None }) else { return false };
+    state.ring.try_push(Slot::Access { site, ticks: arch::cycles(), subject })
+}
+
+#[cold]
+#[inline(never)]
+fn begin_slowly(tracer: &mut InTracer, (function, file): (Function, FileId), anchor: Anchor, subject: u64) {
+    tracer.with(|state| {
+        define(state, file);
+        let site = state.paths.site(function, anchor, &mut state.ring);
+        state.ring.begin();
+        state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
+    });
 }
 
 /// As in [`Slot::Access`].
@@ -172,15 +194,9 @@ impl Call {
     ) -> (InCall<'hook>, usize) {
         // SAFETY: the call is in progress.
         let anchor = if has_path { unsafe { Anchor::of_call(self.arguments) } } else { NO_PATH };
-        tracer.with(
-            #[inline(always)]
-            |state| {
-                define(state, file);
-                let site = state.paths.site(function, anchor, &mut state.ring);
-                state.ring.begin();
-                state.ring.push(Slot::Access { site, ticks: clock::ticks(), subject });
-            },
-        );
+        if !try_begin(tracer.state(), (function, file), anchor, subject) {
+            begin_slowly(&mut tracer, (function, file), anchor, subject);
+        }
         let call = tracer.begin_call(function, true);
         // SAFETY: the arguments are forwarded unchanged.
         (call, unsafe { self.arguments.forward::<CloseCall>(self.real, ARGUMENTS) })

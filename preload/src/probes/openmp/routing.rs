@@ -29,6 +29,20 @@ struct Cache([[Entry; 8]; 256]);
 
 type Entry = [AtomicUsize; 3];
 
+const MIXER: usize = 0xc2b2_ae3d_27d4_eb4f;
+
+/// An empty entry fails it too, since no key is 0 but by a chance of one in 2^64.
+#[inline(always)]
+fn check(key: usize, [first, second]: [usize; 2]) -> usize {
+    key ^ (first ^ second.rotate_left(32)).wrapping_mul(MIXER)
+}
+
+#[inline(always)]
+fn read(entry: &Entry, key: usize) -> Option<[usize; 2]> {
+    let [sum, first, second] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
+    (sum == check(key, [first, second])).then_some([first, second])
+}
+
 impl Cache {
     const fn new() -> Self {
         Self([const { [const { [const { AtomicUsize::new(0) }; _] }; _] }; _])
@@ -37,25 +51,28 @@ impl Cache {
     /// An entry holds until a library is unloaded.
     #[inline(always)]
     fn get(&self, [a, b, c]: [usize; 3], find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
-        const MIXER: usize = 0xc2b2_ae3d_27d4_eb4f;
         let key = a ^ (b ^ c.rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40).wrapping_mul(MIXER);
         let set = &self.0[hash::bucket(key as u64, self.0.len())];
-        // An empty entry fails it too, since no key is 0 but by a chance of one in 2^64.
-        let check = |[first, second]: [usize; 2]| key ^ (first ^ second.rotate_left(32)).wrapping_mul(MIXER);
-        for entry in set {
-            let [sum, first, second] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
-            if sum == check([first, second]) {
-                return [first, second];
-            }
+        match read(&set[0], key) {
+            Some(words) => words,
+            None => Self::search(set, key, find),
         }
-        let words @ [first, second] = find();
-        let entry = Self::place_in(set);
-        entry.iter().zip([check(words), first, second]).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
-        words
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(set: &[Entry], key: usize, find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
+        set.iter().find_map(|entry| read(entry, key)).unwrap_or_else(|| {
+            let (words @ [first, second], entry) = (find(), Self::place_in(set));
+            entry
+                .iter()
+                .zip([check(key, words), first, second])
+                .for_each(|(place, word)| place.store(word, Ordering::Relaxed));
+            words
+        })
     }
 
     /// An empty entry, or else each in its turn. Nothing tells which entries are from before a library was unloaded.
-    #[cold]
     fn place_in(set: &[Entry]) -> &Entry {
         static TURNS: AtomicU64 = AtomicU64::new(0);
         let empty = set.iter().find(|[sum, ..]| sum.load(Ordering::Relaxed) == 0);
@@ -69,7 +86,7 @@ static ROUTES: Cache = Cache::new();
 #[inline(always)]
 pub fn route(name: &'static str, caller: usize) -> Route {
     let last = ThreadWord::OPENMP_RUNTIME.get();
-    let [function, runtime] = ROUTES.get([caller, name.as_ptr() as usize, last], || find(name, caller, last));
+    let [function, runtime] = ROUTES.get([caller, name.as_ptr() as usize, last], move || find(name, caller, last));
     ThreadWord::OPENMP_RUNTIME.set(runtime);
     Route { function: Some(function & !FOREIGN).filter(|&address| address != 0), is_gnu: function & FOREIGN == 0 }
 }
@@ -77,11 +94,11 @@ pub fn route(name: &'static str, caller: usize) -> Route {
 /// A runtime's `omp_get_thread_num` and `omp_get_num_threads`.
 #[inline(always)]
 pub fn team_functions(runtime: usize) -> Option<[usize; 2]> {
-    let find = || {
+    let find = move || {
         ["omp_get_thread_num", "omp_get_num_threads"]
             .map(|name| elf::containing(runtime).and_then(|it| it.address_of(name)).unwrap_or(0))
     };
-    Some(ROUTES.get([runtime, 0, 0], || errno::keep(find))).filter(|functions| !functions.contains(&0))
+    Some(ROUTES.get([runtime, 0, 0], move || errno::keep(find))).filter(|functions| !functions.contains(&0))
 }
 
 /// Set in the address of a function that is not [GCC's](Route::is_gnu).

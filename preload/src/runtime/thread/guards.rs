@@ -219,18 +219,19 @@ impl<'hook, L: Local + ?Sized> InCall<'hook, L> {
         Ok(())
     }
 
-    /// As [`InCall::finish`], where the work is to write the `Leave` slot and then to do `more`, which calls nothing.
+    /// As [`InCall::finish`], where the work is to write the `Leave` slot and then to do `more`, which calls nothing
+    /// and cannot panic.
     #[inline(always)]
-    pub fn leave(self, exit: Outcome, handle: u64, more: impl Fn(&mut ThreadState<L>) + Copy) {
-        let usual = self.try_finish(
-            #[inline(always)]
-            |state| {
-                let is_done =
-                    clock::counts_cycles() && state.ring.try_push(Slot::Leave { exit, ticks: arch::cycles(), handle });
-                is_done.then(|| more(state)).is_some()
-            },
-        );
-        usual.unwrap_or_else(|call| call.leave_slowly(exit, handle, more));
+    pub fn leave(mut self, exit: Outcome, handle: u64, more: impl Fn(&mut ThreadState<L>) + Copy) {
+        if self.is_innermost() && clock::counts_cycles() {
+            self.tracer.thread.calls.set_activity(Activity::Tracer);
+            let state = self.tracer.state();
+            if state.ring.try_push(Slot::Leave { exit, ticks: arch::cycles(), handle }) {
+                more(state);
+                return self.tracer.release();
+            }
+        }
+        self.leave_slowly(exit, handle, more);
     }
 
     #[cold]
