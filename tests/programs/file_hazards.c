@@ -188,7 +188,27 @@ static void stuck(void) {
   open("data.fifo", O_RDONLY);
 }
 
+static void *reopen(void *name) {
+  for (int i = 0; i < 30000; i++) {
+    int file = open(name, O_CREAT | O_WRONLY, 0644);
+    CHECK(write(file, "x", 1) == 1 && !close(file));
+  }
+  return NULL;
+}
+
+/* Two threads open their files again and again, and a third gets the same numbers for its pipes. */
+static void reused_by_threads(void) {
+  pthread_t threads[] = {start_thread(reopen, "data1"), start_thread(reopen, "data2")};
+  for (int i = 0, ends[2]; i < 30000; i++) {
+    char bytes[9] = "";
+    CHECK(!pipe(ends) && write(ends[1], bytes, 9) == 9 && read(ends[0], bytes, 9) == 9);
+    CHECK(!close(ends[0]) && !close(ends[1]));
+  }
+  for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+}
+
 int main(int argc, char **argv) {
+  SCENARIO(reused_by_threads);
   SCENARIO(plain);
   SCENARIO(cancelled);
   SCENARIO(vforked);

@@ -34,6 +34,12 @@ fn a_reused_descriptor_counts_for_its_new_file() {
 }
 
 #[test]
+fn a_descriptor_that_another_thread_has_just_closed_counts_for_its_new_file() {
+    let counts = recorded(&scenario("reused_by_threads").trace(), &["read", "write", "close"]);
+    assert!(counts.values().eq(&[(30_000, 0), (30_000, 30_000), (30_000, 0), (30_000, 30_000)]), "{counts:?}");
+}
+
+#[test]
 fn a_signal_handler_can_open_and_write() {
     let trace = scenario("signalled").trace();
     assert_eq!(written(&trace), [trace.scratch.path("data").metadata().unwrap().len()]);

@@ -1,10 +1,11 @@
 //! What each descriptor stands for. That is found out at its first use, and a call that frees it only forgets.
 //!
-//! Forgetting is harmless wherever it happens, even in the child of a `vfork`.
+//! Forgetting is harmless wherever it happens, even in the child of a `vfork`, except that the close of a forgotten
+//! descriptor is not recorded. Another thread may get a number as soon as it is free, so it is forgotten before that.
 
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use ranktrace_model::files::FileId;
 use rustix::fs::{FileType, OFlags};
@@ -13,9 +14,11 @@ use super::names;
 use crate::arch::ThreadWord;
 use crate::runtime::{own_stack, recorder, signals};
 
-/// An entry is 0 while it is not known. Otherwise it is the file's id plus 2, which wraps round to 1 for no file.
-static ENTRIES: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; 1 << 16];
+/// An entry's lower half is 0 while it is not known. Otherwise it is the file's id plus 2, which wraps round to 1 for no
+/// file. The upper half counts the times that the number has been opened.
+static ENTRIES: [AtomicU32; 1 << 16] = [const { AtomicU32::new(0) }; 1 << 16];
 const OFFSET: u16 = 2;
+const OPENS: u32 = 0xffff_0000;
 /// No entry from here on has ever been set.
 static END: AtomicUsize = AtomicUsize::new(0);
 
@@ -23,7 +26,7 @@ static END: AtomicUsize = AtomicUsize::new(0);
 /// the program's.
 #[inline(always)]
 pub fn known(descriptor: c_int) -> Option<FileId> {
-    match ENTRIES.get(descriptor as usize).map_or(0, |entry| entry.load(Ordering::Relaxed)) {
+    match ENTRIES.get(descriptor as usize).map_or(0, |entry| entry.load(Ordering::Relaxed) as u16) {
         _ if descriptor < 0 || is_ours() => Some(FileId::NONE),
         0 => None,
         entry => Some(FileId(entry.wrapping_sub(OFFSET))),
@@ -36,13 +39,24 @@ pub fn is_ours() -> bool {
     ThreadWord::SIGNALS_BLOCKED.get() != 0
 }
 
+/// Changes a descriptor's entry to what `change` returns, if anything.
+#[inline]
+fn update(descriptor: c_int, change: impl FnMut(u32) -> Option<u32>) {
+    ENTRIES.get(descriptor as usize).map(|entry| entry.fetch_update(Ordering::Relaxed, Ordering::Relaxed, change));
+}
+
 #[inline]
 pub fn forget(descriptor: c_int) {
-    if let Some(entry) = ENTRIES.get(descriptor as usize).filter(|entry| entry.load(Ordering::Relaxed) != 0)
-        && !is_ours()
-    {
-        entry.store(0, Ordering::Relaxed);
-    }
+    update(descriptor, |entry| (entry & !OPENS != 0 && !is_ours()).then_some(entry & OPENS));
+}
+
+/// Makes a `call` that frees or replaces a descriptor, which may be in use until then. Afterwards it is forgotten, unless
+/// another thread has opened that number meanwhile.
+pub fn forget_after<T>(descriptor: c_int, call: impl FnOnce() -> T) -> T {
+    let opens = ENTRIES.get(descriptor as usize).map_or(0, |entry| entry.load(Ordering::Relaxed) & OPENS);
+    let result = call();
+    update(descriptor, |entry| (entry != opens && entry & OPENS == opens && !is_ours()).then_some(opens));
+    result
 }
 
 pub fn forget_from(first: c_int) {
@@ -54,11 +68,11 @@ pub fn forget_all() {
     ENTRIES.iter().take(END.load(Ordering::Relaxed)).for_each(|entry| entry.store(0, Ordering::Relaxed));
 }
 
-fn remember(descriptor: c_int, file: FileId) {
-    if let Some(entry) = ENTRIES.get(descriptor as usize) {
+fn remember(descriptor: c_int, file: FileId, is_new: bool) {
+    update(descriptor, |entry| {
         END.fetch_max(descriptor as usize + 1, Ordering::Relaxed);
-        entry.store(file.0.wrapping_add(OFFSET), Ordering::Relaxed);
-    }
+        Some((entry & OPENS).wrapping_add(u32::from(is_new) << 16) | u32::from(file.0.wrapping_add(OFFSET)))
+    });
 }
 
 /// Finds out what a descriptor is, at its first use.
@@ -66,7 +80,7 @@ fn remember(descriptor: c_int, file: FileId) {
 #[inline(never)]
 pub fn identify(descriptor: c_int) -> FileId {
     let only_reads = |it: BorrowedFd| rustix::fs::fcntl_getfl(it).is_ok_and(|it| !it.intersects(OFlags::ACCMODE));
-    ask(descriptor, only_reads).inspect(|&file| remember(descriptor, file)).unwrap_or(FileId::NONE)
+    ask(descriptor, only_reads).inspect(|&file| remember(descriptor, file, false)).unwrap_or(FileId::NONE)
 }
 
 /// As [`identify`], for one that has just been opened. One that is no file stays unknown, since a directory is
@@ -74,7 +88,7 @@ pub fn identify(descriptor: c_int) -> FileId {
 pub fn opened(descriptor: c_int, only_reads: bool) -> FileId {
     forget(descriptor);
     let file = ask(descriptor, |_| only_reads).filter(|&file| file != FileId::NONE);
-    file.inspect(|&file| remember(descriptor, file)).unwrap_or(FileId::NONE)
+    file.inspect(|&file| remember(descriptor, file, true)).unwrap_or(FileId::NONE)
 }
 
 /// `None` if it is not open, or if this is a child that shares our memory.

@@ -59,7 +59,10 @@ pub unsafe extern "C-unwind" fn hook(arguments: Arguments, index: u32) -> HookRe
             }
             Shape::Replace(at) => call.then_forget(call.int(at)),
             Shape::ReplaceStream(at) => call.then_forget(stdio::descriptor(arguments.get(at))),
-            Shape::CloseDirectory if arguments.get(0) != 0 => call.then_forget(libc::dirfd(arguments.get(0) as _)),
+            Shape::CloseDirectory if arguments.get(0) != 0 => {
+                descriptors::forget(libc::dirfd(arguments.get(0) as _));
+                untouched()
+            }
             Shape::CloseFrom => {
                 descriptors::forget_from(call.int(0));
                 untouched()
@@ -168,12 +171,9 @@ impl Call {
         unsafe { self.arguments.forward::<()>(self.real, ARGUMENTS) }
     }
 
-    /// Another thread may use the descriptor until the call has been made, so it is forgotten afterwards.
     unsafe fn then_forget(self, descriptor: c_int) -> HookResult {
         // SAFETY: the caller owes it.
-        let result = unsafe { self.forward() };
-        descriptors::forget(descriptor);
-        HookResult::returning(result)
+        HookResult::returning(descriptors::forget_after(descriptor, || unsafe { self.forward() }))
     }
 
     /// `None` if the call is hidden.
@@ -208,6 +208,9 @@ impl Call {
     #[inline(always)]
     unsafe fn on_descriptors(self, function: Function, numbers: [c_int; 2]) -> (usize, [bool; 2]) {
         let known = numbers.map(descriptors::known);
+        if function == Function::close {
+            descriptors::forget(numbers[0]);
+        }
         // SAFETY: the caller owes all that these calls need.
         unsafe {
             let Some(mut tracer) = (known != [Some(FileId::NONE); 2]).then(|| self.enter()).flatten() else {
@@ -276,11 +279,11 @@ impl Call {
             return HookResult::pass_to(Some(self.real));
         }
         // SAFETY: the caller owes it.
-        let (result, [is_other, _]) = unsafe { self.on_descriptors(function, [descriptor, -1]) };
-        match FileOperation::of(function) {
-            operation if operation.moves_data() && is_other => unseen::exclude(operation, bytes(result)),
-            _ if is_closing => descriptors::forget(descriptor),
-            _ => {}
+        let call = || unsafe { self.on_descriptors(function, [descriptor, -1]) };
+        let (result, [is_other, _]) = descriptors::forget_after(if is_closing { descriptor } else { -1 }, call);
+        let operation = FileOperation::of(function);
+        if operation.moves_data() && is_other {
+            unseen::exclude(operation, bytes(result));
         }
         HookResult::returning(result)
     }
