@@ -245,7 +245,7 @@ pub struct Cost {
     /// What the program's threads spent on perf's events: their number, times the cost of one as measured in this
     /// process.
     pub events_ns: u64,
-    /// What they spent on unwinding the paths of calls.
+    /// What they spent on unwinding the paths of calls, and on beginning and ending to be recorded.
     pub paths_ns: u64,
 }
 

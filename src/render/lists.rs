@@ -13,13 +13,17 @@ pub fn name_ranks(ranks: impl IntoIterator<Item = impl Borrow<u32>>) -> String {
 
 /// `0-3, 8`, cut short after a few ranges, and whether that is a single number. They must be in order.
 pub(crate) fn number_list(numbers: impl IntoIterator<Item = impl Borrow<u32>>) -> (String, bool) {
-    const SHOWN: usize = 6;
+    first_ranges(numbers, 6)
+}
+
+/// As [`number_list`], cut short after this many ranges.
+pub(crate) fn first_ranges(numbers: impl IntoIterator<Item = impl Borrow<u32>>, shown: usize) -> (String, bool) {
     let ranges = numbers.into_iter().map(|number| (*number.borrow(), *number.borrow()));
     let ranges = ranges.coalesce(|a, b| if b.0 <= a.1.saturating_add(1) { Ok((a.0, b.1)) } else { Err((a, b)) });
     let ranges = ranges.collect_vec();
     let name = |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
-    let list = ranges.iter().take(SHOWN).map(name).join(", ");
-    match ranges.iter().skip(SHOWN).map(|(first, last)| u64::from(last - first) + 1).sum() {
+    let list = ranges.iter().take(shown).map(name).join(", ");
+    match ranges.iter().skip(shown).map(|(first, last)| u64::from(last - first) + 1).sum() {
         0 => (list, matches!(ranges[..], [(first, last)] if first == last)),
         more => (format!("{list} and {more} more"), false),
     }

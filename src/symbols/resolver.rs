@@ -12,6 +12,9 @@ use crate::binary::{Lack, Located, is_runtime};
 use crate::frame::{CallPath, Frame, is_outlined, is_wrapper, name_outlined, starts_up};
 use crate::saved::{self, NamedBinary};
 
+/// The file with the hooks.
+const LIBRARY: &str = "libtrace.so";
+
 /// The names of the `binaries` whose frames have no lines for one reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unresolved {
@@ -117,7 +120,7 @@ impl Symbols {
         };
         let binary = &mut self.binaries[id.0];
         let instruction = self.instructions.entry((id, address)).or_insert_with(|| {
-            let (file, in_hooks) = (Some(binary.name.clone()), &*binary.name == "libtrace.so");
+            let (file, in_hooks) = (Some(binary.name.clone()), &*binary.name == LIBRARY);
             // The cost of tracing is worth one row, and our functions' names would mean nothing to the user.
             if in_hooks {
                 return Instruction { file, in_hooks, ..plain(Frame::named("(ranktrace's hooks)")) };
@@ -135,10 +138,12 @@ impl Symbols {
         (instruction, Some((id, address)))
     }
 
-    /// Has [`Symbols::unresolved`] list a binary for its lack of a line at this address, unless it is the system's.
+    /// Has [`Symbols::unresolved`] list a binary for its lack of a line at this address, unless it is the system's or
+    /// ours.
     pub fn miss_lines(&mut self, (id, address): (BinaryId, u64)) {
         let binary = &self.binaries[id.0];
-        if !is_runtime(&binary.name) && !binary.name.starts_with("libm.so") && !binary.name.contains("vdso") {
+        let is_system = is_runtime(&binary.name) || binary.name.starts_with("libm.so") || binary.name.contains("vdso");
+        if !is_system && &*binary.name != LIBRARY {
             self.lacks.entry(binary.lack(address)).or_default().insert(binary.name.to_string());
         }
     }

@@ -177,6 +177,19 @@ fn short_threads_that_share_a_core_wait_for_it_and_do_not_sleep() {
 }
 
 #[test]
+fn short_threads_in_the_kernel_are_not_taken_for_user_code() {
+    let trace = easily_misread("kernel_threads");
+    let [user, kernel] = ["computing", "system"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
+    assert!(kernel > 0.3 && user < 0.25 * kernel, "{user} s in user code, and {kernel} s in the kernel");
+}
+
+#[test]
+fn batches_of_short_threads_need_only_the_cores_of_one_batch() {
+    let text = easily_misread("batches_on_one_core").prose(&[]);
+    assert!((3..=5).any(|threads| text.contains(&format!("runs {threads} threads bound to 1"))), "{text}");
+}
+
+#[test]
 fn the_work_of_a_child_that_leaves_no_trace_is_named() {
     let warnings = easily_misread("child").report["run"]["warnings"].to_string();
     assert!(warnings.contains("Child processes that made no recorded call took 0.4"), "{warnings}");

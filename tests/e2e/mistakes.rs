@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Job, Mpi, Scratch, program_source};
+use crate::harness::{Job, Mpi, Scratch, compile, program_source};
 
 struct Found {
     errors: Vec<Value>,
@@ -172,4 +172,15 @@ fn a_kill_a_gap_or_a_missing_rank_makes_no_error() {
     let trace = Job::mpi(Mpi::Mpich, 2, "mistakes.c").arg("alone").arg("right").trace_only();
     let output = trace.scratch.ranktrace(&["errors", trace.files[0].to_str().unwrap()]).success();
     assert!(output.stdout.contains("There is no trace of rank 1."), "{}", output.stdout);
+}
+
+/// The rings stay behind as if the launcher had killed the rank just after its last flush.
+#[test]
+fn a_mistake_is_named_when_the_rings_outlast_the_last_flush() {
+    let program = compile(Some(Mpi::OpenMpi), "mistakes.c", &[]);
+    let keeps_rings = "-f -o /dev/null --seccomp-bpf -e trace=unlinkat -e inject=unlinkat:error=EPERM".split(' ');
+    let job = keeps_rings.fold(Job::launched(Mpi::OpenMpi, 2, "strace"), Job::arg).arg(program).arg("too_long");
+    let line = job.line().iter().map(|word| word.to_str().unwrap());
+    let report = Scratch::new().ranktrace(&["run", "--"].into_iter().chain(line).collect::<Vec<_>>()).stderr;
+    assert!(report.contains("A message of 8 bytes is longer than its receive"), "{report}");
 }

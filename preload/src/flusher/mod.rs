@@ -253,7 +253,10 @@ impl Flusher {
         if waits || publishes {
             self.write_out();
         }
-        if waits {
+        if request.is_last {
+            // The open calls have been ended, so a checkpoint would hide them if a kill came before the rings are gone.
+            self.await_writer()?;
+        } else if waits {
             self.commit(must_commit)?;
         }
         if self.trace.output.is_done()? {
@@ -393,9 +396,14 @@ impl Flusher {
         }
     }
 
+    /// Waits for what has been written out. Returns whether the file then has all that was collected.
+    fn await_writer(&mut self) -> Result<bool, Failed> {
+        Ok(std::mem::take(&mut self.is_written_out) && self.trace.output.wait()?)
+    }
+
     /// Waits for what has been written out, and gives its slots back if a checkpoint is saved or they `must` be.
     fn commit(&mut self, must: bool) -> Result<(), Failed> {
-        let is_written_out = std::mem::take(&mut self.is_written_out);
+        let is_written = self.await_writer()?;
         self.committed = self.collector.scale.now();
         let Self { collector, trace, observer, threads, retired, checkpoints, .. } = self;
         let heartbeat_ns = trace.process().heartbeat_ns;
@@ -403,7 +411,7 @@ impl Flusher {
             let retired = retired.iter().map(|channel| channel.header.serial.get()).collect();
             Checkpoint::save(collector, threads.iter().map(|thread| &thread.reader), retired, heartbeat_ns)
         };
-        let may_release = if is_written_out && trace.output.wait()? {
+        let may_release = if is_written {
             let saved = checkpoints
                 .as_mut()
                 .is_none_or(|checkpoints| checkpoints.save(collector, &observer.code.stacks, must, checkpoint));
@@ -418,9 +426,13 @@ impl Flusher {
             self.knows_more = false;
             threads.iter().for_each(|thread| thread.reader.consumer.release());
             for channel in retired.drain(..) {
-                checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
                 // SAFETY: the thread has closed the channel, and its reader and watch are gone.
-                unsafe { Channel::destroy(channel) };
+                unsafe {
+                    if !self.recorder.spare_rings.keep(channel) {
+                        checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
+                        Channel::destroy(channel);
+                    }
+                }
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The memory that one thread shares with the flusher.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
 use once_cell::race::OnceBox;
 use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, RingHeader, SharedWord};
@@ -9,8 +9,9 @@ use ranktrace_ring::ring::{Cell, Ring};
 
 use crate::arch::page;
 use crate::runtime::recorder::Recorder;
-use crate::runtime::resources::{Ending, Spent};
+use crate::runtime::resources::{self, Ending, Spent};
 use crate::runtime::shared_memory::{self, RingFile};
+use crate::runtime::signals::Lock;
 use crate::runtime::{address_space, arena, clock};
 
 /// How much a thread maps of the two parts of its place in the file of rings: the header and the cells.
@@ -52,8 +53,9 @@ pub struct Channel {
     allocated: [SharedWord; 2],
     pub tid: i32,
     pub pthread: u64,
-    /// The thread's CPU time when it began to be recorded.
+    /// The thread's CPU time and its [ticks](resources::ticks_ns) when it began to be recorded.
     pub cpu_ns_before: i64,
+    pub ticks_ns_before: [u64; 2],
     /// How long it had waited for its first core, if its creation was seen.
     pub first_wait_ns: i64,
     pub ending: OnceBox<Ending>,
@@ -70,9 +72,16 @@ pub struct Channel {
     closed: AtomicBool,
 }
 
-impl Channel {
-    pub fn new(tid: i32, first_wait_ns: i64, recorder: &Recorder) -> Option<&'static Self> {
-        let file = recorder.ring_file.as_ref();
+/// A ring's memory, as in the fields of [`Channel`].
+struct Mapping {
+    parts: [Range<usize>; 2],
+    slots: u32,
+    place: Option<u32>,
+    allocated: [u64; 2],
+}
+
+impl Mapping {
+    fn new(file: Option<&RingFile>) -> Option<Self> {
         let size = Size::affordable(file.map_or(u32::MAX, |file| file.geometry.slots));
         let claimed = file.and_then(|file| file.claim());
         let (start, cells) = match &claimed {
@@ -92,21 +101,71 @@ impl Channel {
             // SAFETY: the place is new.
             parts.iter().all(|part| unsafe { shared_memory::make_private(part.clone()) }).then_some(())?;
         }
-        // SAFETY: the page is aligned, zeroed and allocated, and stays until `destroy`.
-        let header = unsafe { &*(start as *const RingHeader) };
         let allocated = if is_shared { [page() as u64, 0] } else { [u64::MAX; 2] };
-        header.slots.set(size.slots.into());
-        header.serial.set(file.filter(|_| is_shared).map_or(0, RingFile::next_serial));
+        Some(Self { parts, slots: size.slots, place: claimed.map(|(place, _)| place), allocated })
+    }
+}
+
+/// The rings of short threads that have ended, which new threads take over. Mapping a ring and removing it again would
+/// take longer than such a thread lives, and would hold up the others.
+#[derive(Default)]
+pub struct SpareRings(Lock<[Option<Mapping>; 32]>);
+
+impl SpareRings {
+    fn take(&self) -> Option<Mapping> {
+        self.0.with(|spares| spares.iter_mut().find_map(Option::take))
+    }
+
+    /// Keeps the channel's ring if that has taken little memory, and address space is not short. The channel is then
+    /// gone. Returns whether it did.
+    ///
+    /// # Safety
+    /// Neither side uses the channel again, unless this returns false.
+    pub unsafe fn keep(&self, channel: *const Channel) -> bool {
+        const MOST_PAGES: u64 = 4;
+        // SAFETY: it is still there.
+        let Channel { header, parts, slots, place, allocated, .. } = unsafe { &*channel };
+        let allocated = allocated.each_ref().map(SharedWord::get);
+        let is_small = allocated[0] == page() as u64 && allocated[1] <= MOST_PAGES * page() as u64;
+        let is_kept = is_small
+            && address_space::target() == usize::MAX
+            && self.0.with(|spares| {
+                let Some(spare) = spares.iter_mut().find(|spare| spare.is_none()) else { return false };
+                // From here on, the reader of a dead process takes the place for a free one.
+                header.serial.set(0);
+                compiler_fence(Ordering::SeqCst);
+                // SAFETY: the page is allocated, and all zeros is a header's first state.
+                unsafe { std::ptr::write_bytes(parts[0].start as *mut u8, 0, page()) };
+                *spare = Some(Mapping { parts: parts.clone(), slots: *slots, place: *place, allocated });
+                true
+            });
+        if is_kept {
+            // SAFETY: `Channel::new` made the box.
+            drop(unsafe { Box::from_raw(channel.cast_mut()) });
+        }
+        is_kept
+    }
+}
+
+impl Channel {
+    pub fn new(tid: i32, first_wait_ns: i64, recorder: &Recorder) -> Option<&'static Self> {
+        let file = recorder.ring_file.as_ref();
+        let Mapping { parts, slots, place, allocated } = recorder.spare_rings.take().or_else(|| Mapping::new(file))?;
+        // SAFETY: the page is aligned, zeroed and allocated, and stays as long as the channel.
+        let header = unsafe { &*(parts[0].start as *const RingHeader) };
+        header.slots.set(slots.into());
+        header.serial.set(file.filter(|_| allocated[0] != u64::MAX).map_or(0, RingFile::next_serial));
         Some(Box::leak(Box::new(Self {
             header,
             parts,
-            slots: size.slots,
-            place: claimed.map(|(place, _)| place),
+            slots,
+            place,
             allocated: allocated.map(|bytes| SharedWord(bytes.into())),
             tid,
             // SAFETY: has no preconditions.
             pthread: unsafe { libc::pthread_self() },
             cpu_ns_before: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
+            ticks_ns_before: resources::ticks_ns(0),
             first_wait_ns,
             ending: OnceBox::new(),
             uncontended_locks: SharedWord::default(),

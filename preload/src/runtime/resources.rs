@@ -23,6 +23,7 @@ pub struct Ending {
     pub ns: i64,
     pub name: Option<String>,
     pub cpu_ns: i64,
+    pub ticks_ns: [u64; 2],
     /// If it has not, all of its time off a core was spent in the run queue.
     pub has_slept: bool,
 }
@@ -33,6 +34,7 @@ impl Ending {
             ns: clock::monotonic_ns(),
             name: rustix::thread::name().ok().map(|name| name.to_string_lossy().into_owned()),
             cpu_ns: clock::read(libc::CLOCK_THREAD_CPUTIME_ID),
+            ticks_ns: ticks_ns(0),
             has_slept: usage(libc::RUSAGE_THREAD).ru_nvcsw != 0,
         }
     }
@@ -49,8 +51,21 @@ fn usage(who: libc::c_int) -> libc::rusage {
 
 /// The CPU time of one of this process's threads. `None` if it has ended.
 pub fn cpu_ns(tid: u32) -> Option<i64> {
-    // What `pthread_getcpuclockid` gives: the id, inverted, above the bits for a thread's scheduling clock.
-    Some(clock::read(!(tid as libc::clockid_t) << 3 | 6)).filter(|&ns| ns != 0)
+    const SCHEDULED: libc::clockid_t = 2;
+    Some(thread_clock(tid as i32, SCHEDULED)).filter(|&ns| ns != 0)
+}
+
+/// The kernel's ticks that have found a thread in user code and in the kernel, as times. The calling thread is 0.
+pub fn ticks_ns(tid: i32) -> [u64; 2] {
+    const ALL: libc::clockid_t = 0;
+    const USER: libc::clockid_t = 1;
+    let [user, all] = [USER, ALL].map(|kind| thread_clock(tid, kind) as u64);
+    [user, all.saturating_sub(user)]
+}
+
+fn thread_clock(tid: i32, kind: libc::clockid_t) -> i64 {
+    // As `pthread_getcpuclockid` makes it: the id, inverted, above the bit for a thread's clocks and their kind.
+    clock::read(!tid << 3 | 4 | kind)
 }
 
 /// A file in the directory of one of this process's threads.

@@ -95,6 +95,9 @@ pub struct ThreadAccount {
     pub began: i64,
     /// How long it waited for its first core. Its account starts with that wait.
     first_wait_ns: i64,
+    /// Its waits for a core outside calls before its first records, and whether it has had any records.
+    early_wait_ns: u64,
+    has_had_records: bool,
     /// The thread's end, or the latest time.
     end: i64,
     /// From this time on there is a record of every context switch.
@@ -180,6 +183,11 @@ impl ThreadAccount {
     /// The records of context switches are complete from this time on, and before it are not.
     pub fn set_recorded_from(&mut self, ns: i64) {
         self.recorded_from = ns;
+    }
+
+    /// The waits for a core that came before any record, as far as they have not been taken yet.
+    pub fn take_early_wait_ns(&mut self) -> u64 {
+        std::mem::take(&mut self.early_wait_ns)
     }
 
     /// Whether there are records of context switches for all the time that has yet to be split by state.
@@ -348,6 +356,8 @@ impl ThreadAccount {
         let asleep_ns = asleep_ns.min(outside.ns);
         let no_core_ns = no_core_ns.min(outside.ns - asleep_ns);
         let on_core_ns = outside.ns - asleep_ns - no_core_ns;
+        self.has_had_records |= is_recorded;
+        self.early_wait_ns += if self.has_had_records { 0 } else { no_core_ns };
         let running_ns =
             outside.ns.saturating_sub(if is_recorded { outside.asleep_ns + outside.preempted_ns } else { 0 });
         let parallel_ns = share(on_core_ns, std::mem::take(&mut self.parallel_ns), running_ns);

@@ -98,6 +98,8 @@ pub struct Observer {
     sorting: Sorting,
     samples: u64,
     kernel_samples: u64,
+    /// The kernel's ticks in all threads that ended without a sample.
+    unsampled_ticks_ns: [u64; 2],
     spots: u64,
     /// When the next note of the usage is due, and the next readings for the timeline.
     due: i64,
@@ -125,6 +127,7 @@ impl Observer {
             sorting: Sorting::Waiting(Vec::new()),
             samples: 0,
             kernel_samples: 0,
+            unsampled_ticks_ns: [0; 2],
             spots: 0,
             due: 0,
             readings_due: 0,

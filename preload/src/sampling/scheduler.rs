@@ -1,7 +1,6 @@
 //! What the flusher asks the kernel about one thread for its account, with no need for perf events or privilege.
 
 use ranktrace_collector::TeamPart;
-use ranktrace_environment::stat::Stat;
 use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_unwind::{Reach, Sample};
 
@@ -24,13 +23,41 @@ pub struct SchedulerView {
     /// The last reading whose wait for a core came from the kernel.
     queued: Reading,
     has_slept: bool,
-    /// The ticks in user code and in the kernel, at the last reading.
-    ticks: [u64; 2],
+    /// The [ticks](resources::ticks_ns) that have stood in for samples so far, or came before the thread was recorded.
+    ticks_ns: [u64; 2],
     /// The thread's CPU time at the last look that found it asleep, and where that was, unless it was in a call.
     sleep: Option<(i64, Option<Where>)>,
 }
 
+/// Lets ticks in user code and in the kernel stand in for samples.
+fn add_ticks(ticks_ns: [u64; 2], account: &mut ThreadAccount) {
+    for (state, ns) in [ThreadState::Computing, ThreadState::System].into_iter().zip(ticks_ns) {
+        for is_parallel in [false, true].into_iter().filter(|_| ns != 0) {
+            account.add_sample((Sampled { is_parallel, ..Sampled::nowhere(state) }, Default::default()), ns);
+        }
+    }
+}
+
 impl SchedulerView {
+    pub fn new(channel: &Channel) -> Self {
+        Self { ticks_ns: channel.ticks_ns_before, ..Self::default() }
+    }
+
+    fn new_ticks(&mut self, all_ns: [u64; 2]) -> [u64; 2] {
+        let new_ns = [0, 1].map(|kind| all_ns[kind].saturating_sub(self.ticks_ns[kind]));
+        self.ticks_ns = [0, 1].map(|kind| self.ticks_ns[kind] + new_ns[kind]);
+        new_ns
+    }
+
+    /// Gives its last ticks to the account of a thread that has ended without a sample. One that was too brief for a tick
+    /// is taken to be like the others that ended so, whose ticks are `pooled`.
+    pub fn take_last_ticks(&mut self, channel: &Channel, pooled: &mut [u64; 2], account: &mut ThreadAccount) {
+        let Some(ending) = channel.ending.get() else { return };
+        let own = self.new_ticks(ending.ticks_ns);
+        *pooled = [0, 1].map(|kind| pooled[kind] + own[kind]);
+        add_ticks(if ending.ticks_ns == channel.ticks_ns_before { *pooled } else { own }, account);
+    }
+
     /// Gives the account a reading and the thread's name. If it `lacks_samples`, the kernel's own ticks stand in for
     /// them.
     pub fn read(&mut self, channel: &Channel, now: i64, lacks_samples: bool, account: &mut ThreadAccount) {
@@ -52,15 +79,8 @@ impl SchedulerView {
             // A thread takes its name early, if at all.
             self.readings += 1;
             name = self.readings.is_power_of_two().then(|| resources::task_file(channel.tid, "comm")).flatten();
-            let stat = lacks_samples.then(|| Stat::read(&format!("self/task/{}", channel.tid))).flatten();
-            if let Some(ticks) = stat.and_then(|stat| Some([stat.number(14)?, stat.number(15)?])) {
-                let before = std::mem::replace(&mut self.ticks, ticks);
-                for (kind, state) in [ThreadState::Computing, ThreadState::System].into_iter().enumerate() {
-                    for is_parallel in [false, true].into_iter().filter(|_| ticks[kind] > before[kind]) {
-                        let place = (Sampled { is_parallel, ..Sampled::nowhere(state) }, Default::default());
-                        account.add_sample(place, ticks[kind] - before[kind]);
-                    }
-                }
+            if lacks_samples {
+                add_ticks(self.new_ticks(resources::ticks_ns(channel.tid)), account);
             }
         }
         account.take_reading(reading);

@@ -43,6 +43,10 @@ fn of_process(data: &RunData, process: &ProcessRow, times: &[&TimeRow], ranks: u
         [&[Computing, System][..], &[NoCore], &[Computing, System, NoCore]].map(by_thread);
     let longest = |times: &[f64]| times.iter().copied().fold(0.0, f64::max);
     let busy = runnable.iter().filter(|&&seconds| seconds >= BUSY_SHARE * longest(&runnable)).count() as u32;
+    // Threads that follow each other need only one core.
+    let intervals = data.report.account.intervals.iter().filter(|row| (row.rank, row.pid) == owner);
+    let alive = intervals.map(|row| row.seconds.values().sum::<f64>() / (row.to_seconds - row.from_seconds).max(1e-9));
+    let busy = alive.reduce(f64::max).map_or(busy, |most| busy.min(most.round() as u32));
     let (team, cores) = (data.team(owner), data.cores_of(owner)?);
     let threads = team.map_or(busy, |team| team.threads);
     let binding = Binding { threads, cores, host_cores: process.host_cpus, ranks };

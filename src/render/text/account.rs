@@ -52,7 +52,9 @@ pub(crate) fn heading(report: &Report) -> [String; 2] {
     } else {
         "of child processes or that hardly ran"
     };
-    let others = if others == 0 { String::new() } else { format!(", without {others} {whose}") };
+    // One row stands for all the threads that came too late for rows of their own.
+    let least = if threads.clone().any(|row| row.thread.is_none() && !row.is_working) { "at least " } else { "" };
+    let others = if others == 0 { String::new() } else { format!(", without {least}{others} {whose}") };
     let title = format!("The time of {working} over {}{span}{others}:", time(account.seconds()));
     [first, title]
 }

@@ -322,7 +322,10 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         &Evidence::Tracer { displaced_seconds, stalled_seconds, hook_seconds } => {
             let first = format!("Tracing itself takes {gain}.");
             let parts = [
-                (hook_seconds, "go to recording calls. Try leaving the commonest out with --exclude."),
+                (
+                    hook_seconds,
+                    "go to recording calls and new threads. Try leaving the commonest calls out with --exclude.",
+                ),
                 (displaced_seconds, "go to waiting for a core while the recorder's threads run. Try leaving one free."),
                 (stalled_seconds, "go to waiting for the trace to be written. Try a faster disk, or --max-size 0."),
             ];

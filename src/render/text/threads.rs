@@ -10,7 +10,7 @@ use ranktrace_model::account::ThreadState;
 use ranktrace_symbols::Frame;
 
 use super::account::state_name;
-use crate::lists::number_list;
+use crate::lists::first_ranges;
 use crate::places::{call_path, frames, short};
 use crate::terminal::{fit, more_rows, more_time, paragraph, table, titled, with_details};
 use crate::units::{count, percent, time};
@@ -115,8 +115,8 @@ pub(super) fn waits(report: &Report) -> Vec<String> {
     let shown = groups.iter().take(MAX_WAITS);
     let lines = shown.clone().map(|(seconds, rows)| {
         let waits = rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
-        let by = number_list(rows.iter().filter_map(|row| row.woken_by).sorted().dedup()).0;
-        vec![rows[0].function.name().to_owned(), count(waits), time(*seconds), fit(&by, 30)]
+        let by = first_ranges(rows.iter().filter_map(|row| row.woken_by).sorted().dedup(), 3).0;
+        vec![rows[0].function.name().to_owned(), count(waits), time(*seconds), by]
     });
     let details = shown.map(|(_, rows)| {
         let ThreadWaitRow { function, path, waker_path, .. } = rows[0];

@@ -29,7 +29,7 @@ fn why(reason: Reason) -> &'static str {
         Reason::Asleep => {
             "The trace does not show what for: a socket, a pipe, a mapped file, a timer or a lock that is not recorded."
         }
-        Reason::OffCore => "Without samples, sleep and I/O cannot be told from waiting for a core.",
+        Reason::OffCore => "It may be sleep, I/O or a wait for a core, in threads that have no samples.",
     }
 }
 

@@ -20,7 +20,7 @@ use ranktrace_model::ledger::SymptomKind;
 use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
 
-use crate::runtime::channel::Channel;
+use crate::runtime::channel::{Channel, SpareRings};
 use crate::runtime::shared_memory::RingFile;
 use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
@@ -71,8 +71,10 @@ pub struct Recorder {
     plan: OnceBox<Plan>,
     /// How many marks came while their thread could not record.
     pub skipped_marks: AtomicU64,
-    /// The time that the program's threads have spent on unwinding the paths of calls.
+    /// The time that the program's threads have spent on unwinding the paths of calls, and on beginning and ending to be
+    /// recorded.
     pub paths_ns: AtomicU64,
+    pub spare_rings: SpareRings,
     /// What was wrong with the program's marks, from the flusher's last round.
     pub complaint: OnceBox<String>,
     /// What the header should say once all that is in the rings has been written.
@@ -148,6 +150,7 @@ impl Recorder {
 
             skipped_marks: AtomicU64::new(0),
             paths_ns: AtomicU64::new(0),
+            spare_rings: SpareRings::default(),
             complaint: OnceBox::new(),
             state: AtomicU8::new(State::Running as u8),
             requested: AtomicU32::new(0),

@@ -153,13 +153,23 @@ fn stack_range(tid: i32, size: Option<usize>) -> Range<usize> {
 pub fn register(recorder: &'static Recorder, stack_size: Option<usize>, first_wait_ns: i64) {
     ignore();
     errno::keep(|| {
-        let tid = rustix::thread::gettid().as_raw_pid();
+        let (tid, start_ns) = (rustix::thread::gettid().as_raw_pid(), own_cpu_ns());
         let stack = stack_range(tid, stack_size);
         if own_stack::run(|| (wiring().set_up_thread)(recorder, tid, stack, first_wait_ns)).flatten().is_none() {
             recorder::fail(recorder::OUT_OF_MEMORY);
             recorder::thread_gone();
         }
+        charge(recorder, start_ns);
     });
+}
+
+fn own_cpu_ns() -> i64 {
+    clock::read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// Counts this thread's CPU time since `start_ns` as a cost of the recording.
+fn charge(recorder: &Recorder, start_ns: i64) {
+    recorder.paths_ns.fetch_add(own_cpu_ns().abs_diff(start_ns), std::sync::atomic::Ordering::Relaxed);
 }
 
 pub(super) type SetUp = fn(&'static Recorder, i32, Range<usize>, i64) -> Option<()>;
@@ -202,6 +212,7 @@ pub(super) unsafe extern "C" fn on_exit(value: *mut c_void) {
         return;
     }
     ignore();
+    let start_ns = own_cpu_ns();
     own_stack::run(|| {
         // SAFETY: `set_up` made the box, and the thread word no longer leads to it.
         let mut thread = unsafe { Box::from_raw((wiring().thread_at)(value as usize)) };
@@ -218,6 +229,7 @@ pub(super) unsafe extern "C" fn on_exit(value: *mut c_void) {
         channel.publish_spent();
         channel.close();
     });
+    charge(recorder, start_ns);
     recorder::thread_gone();
 }
 

@@ -1,6 +1,6 @@
 //! Opens and closes a thread's perf events: when it is met, when they cost too much, and when the recording is parked.
 
-use ranktrace_model::usage::{Refusal, Section};
+use ranktrace_model::usage::{KernelGroup, Refusal, Section};
 use ranktrace_perf::activity::Activity;
 use ranktrace_perf::counters::Reader;
 use ranktrace_perf::sampler::Sampler;
@@ -106,6 +106,17 @@ impl Watch {
         let count = spent.minor_faults + spent.major_faults;
         if count != 0 && observer.usage.sampled_threads != 0 {
             observer.add_faults(self.key(Section::Unknown), count);
+        }
+    }
+
+    /// Adds the thread's waits for a core before it had any records, once its account has them.
+    pub(super) fn add_early_waits(&mut self, observer: &mut Observer) {
+        /// A thread takes up to this long to start even on a free core.
+        const WAKING_NS: u64 = 200_000;
+        let ns = self.account.take_early_wait_ns().saturating_sub(WAKING_NS);
+        if ns != 0 && observer.usage.sampled_threads != 0 && self.thread != 0 {
+            let time = observer.tally(self.key(Section::Unknown)).kernel.entry(KernelGroup::Preempted).or_default();
+            (time.count, time.own_ns, time.inclusive_ns) = (time.count + 1, time.own_ns + ns, time.inclusive_ns + ns);
         }
     }
 

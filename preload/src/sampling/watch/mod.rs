@@ -117,7 +117,7 @@ impl Watch {
             stand_ins: StandIns::default(),
             samples: 0,
             account: ThreadAccount::new(thread, before, channel.first_wait_ns),
-            scheduler: SchedulerView::default(),
+            scheduler: SchedulerView::new(channel),
             call: None,
             polls: None,
             part: None,
@@ -180,6 +180,7 @@ impl Watch {
         if is_at_stop {
             self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
         }
+        self.add_early_waits(observer);
         let is_unpaced = self.polled.iter().flatten().any(|polled| polled.is_unpaced());
         if (counting || is_at_stop || is_unpaced) && self.is_open {
             self.read_counters(observer);
@@ -303,7 +304,11 @@ impl Watch {
         observer.cpus.extend(self.cpus());
         observer.count_events(0, std::mem::take(&mut self.switches).costly());
         self.scheduler.read(self.channel, clock::monotonic_ns(), !self.is_sampled(), &mut self.account);
+        if self.samples == 0 {
+            self.scheduler.take_last_ticks(self.channel, &mut observer.unsampled_ticks_ns, &mut self.account);
+        }
         self.account.finish(&mut observer.intervals);
+        self.add_early_waits(observer);
         if self.is_open {
             self.read_counters(observer);
         } else {
