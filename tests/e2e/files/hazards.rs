@@ -35,7 +35,8 @@ fn a_reused_descriptor_counts_for_its_new_file() {
 
 #[test]
 fn a_descriptor_that_another_thread_has_just_closed_counts_for_its_new_file() {
-    let counts = recorded(&scenario("reused_by_threads").trace(), &["read", "write", "close"]);
+    // The `other` calls are the closes.
+    let counts = recorded(&scenario("reused_by_threads").trace(), &["read", "write", "other"]);
     assert!(counts.values().eq(&[(30_000, 0), (30_000, 30_000), (30_000, 0), (30_000, 30_000)]), "{counts:?}");
 }
 
