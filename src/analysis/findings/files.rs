@@ -44,6 +44,8 @@ struct Stake {
     io: f64,
     in_mpi: f64,
     formatting: f64,
+    /// What the C library does in `fclose`, beside the recorded calls.
+    closing: f64,
 }
 
 impl Stake {
@@ -71,6 +73,11 @@ pub(super) fn is_of_mpi(function: Function) -> bool {
 fn call_of(row: &StackRow) -> Option<Function> {
     let is_call = row.is_recorded_call && row.state == ThreadState::Io;
     row.path.first().filter(|_| is_call).and_then(|frame| Function::named(&frame.name))
+}
+
+fn is_closing_a_stream(row: &StackRow) -> bool {
+    matches!(row.state, ThreadState::Computing | ThreadState::System)
+        && row.path.iter().any(|frame| frame.function().ends_with("fclose"))
 }
 
 impl<'a> Tables<'a> {
@@ -123,8 +130,17 @@ impl<'a> Tables<'a> {
             let io = in_run * sum(&|row| call_of(row).is_some_and(Function::is_io)) + in_mpi;
             let formatting =
                 (in_run * sum(&|row| self.formatting.find(row).is_some())).min(self.formatting.most_seconds);
+            let closing = in_run * sum(&is_closing_a_stream);
             let scale = share.min(room / (io + formatting).max(1e-9));
-            (who, Stake { io: scale * io, in_mpi: scale * in_mpi, formatting: scale * formatting })
+            (
+                who,
+                Stake {
+                    io: scale * io,
+                    in_mpi: scale * in_mpi,
+                    formatting: scale * formatting,
+                    closing: scale * closing,
+                },
+            )
         });
         stakes.collect()
     }
@@ -297,8 +313,12 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let is_uneven = !split.light.is_empty() && split.seconds > RATIO * split.others_seconds;
     let at_fault = if is_uneven { split.heavy.clone() } else { stakes.keys().copied().collect() };
     let of_ranks = |part: fn(&Stake) -> f64| mean(at_fault.iter().map(|who| part(&stakes[who])));
-    let stake =
-        Stake { io: of_ranks(|it| it.io), in_mpi: of_ranks(|it| it.in_mpi), formatting: of_ranks(|it| it.formatting) };
+    let stake = Stake {
+        io: of_ranks(|it| it.io),
+        in_mpi: of_ranks(|it| it.in_mpi),
+        formatting: of_ranks(|it| it.formatting),
+        closing: of_ranks(|it| it.closing),
+    };
     let rows = tables.weighted(&at_fault);
     // MPI may do its I/O in ways that pass no hook.
     if rows.iter().map(|(row, factor)| factor * row.seconds).sum::<f64>() < stake.io * at_fault.len() as f64 / 2.0 {
@@ -325,6 +345,7 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
                     let share = share_of_synced(&rows);
                     tables.saving(&stakes, |stake| share * stake.io)
                 }
+                HabitKind::Opens => tables.saving(&stakes, |stake| share * stake.io + stake.closing),
                 _ => tables.saving(&stakes, |stake| share * stake.io),
             },
             ..habit

@@ -65,7 +65,8 @@ pub fn current() -> Option<&'static Recorder> {
 
 /// As [`current`], but not in a child made by `vfork` or a raw `clone`, which runs no fork handler.
 pub fn of_this_process() -> Option<&'static Recorder> {
-    current().filter(|recorder| recorder.pid == std::process::id())
+    // A sample in glibc's `getpid` would be taken for the program's own time.
+    current().filter(|recorder| recorder.pid == rustix::process::getpid().as_raw_pid() as u32)
 }
 
 /// The library's constructor. Nothing may depend on it having run: other libraries' constructors come first, and call
