@@ -49,8 +49,9 @@ pub use threads::new_threads;
 const PERIOD_NS: i64 = 100_000_000;
 /// How often to look whether the program still has a thread.
 const ORPHAN_CHECK_NS: i64 = 500_000_000;
-/// The longest that checkpoints are put off because nothing needs one, and because the writer is still busy.
+/// The longest that checkpoints are put off because nothing needs one.
 const CHECKPOINT_NS: i64 = 1_000_000_000;
+/// The longest that they are put off because the writer is still busy.
 const COMMIT_NS: i64 = 2_000_000_000;
 /// How many rings of threads that have ended may wait for the next flush.
 const MAX_RETIRED: usize = 16;

@@ -18,6 +18,7 @@ use crate::runtime::{own_stack, recorder, signals};
 /// file. The upper half counts the times that the number has been opened.
 static ENTRIES: [AtomicU32; 1 << 16] = [const { AtomicU32::new(0) }; 1 << 16];
 const OFFSET: u16 = 2;
+/// The bits of that count.
 const OPENS: u32 = 0xffff_0000;
 /// No entry from here on has ever been set.
 static END: AtomicUsize = AtomicUsize::new(0);

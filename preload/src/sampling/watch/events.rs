@@ -1,6 +1,6 @@
 //! Opens and closes a thread's perf events: when it is met, when they cost too much, and when the recording is parked.
 
-use ranktrace_model::usage::{KernelGroup, Refusal, Section};
+use ranktrace_model::usage::{KernelGroup, KernelTime, Refusal, Section};
 use ranktrace_perf::activity::Activity;
 use ranktrace_perf::counters::Reader;
 use ranktrace_perf::sampler::Sampler;
@@ -115,8 +115,8 @@ impl Watch {
         const WAKING_NS: u64 = 200_000;
         let ns = self.account.take_early_wait_ns().saturating_sub(WAKING_NS);
         if ns != 0 && observer.usage.sampled_threads != 0 && self.thread != 0 {
-            let time = observer.tally(self.key(Section::Unknown)).kernel.entry(KernelGroup::Preempted).or_default();
-            (time.count, time.own_ns, time.inclusive_ns) = (time.count + 1, time.own_ns + ns, time.inclusive_ns + ns);
+            let time = KernelTime { count: 1, own_ns: ns, inclusive_ns: ns };
+            observer.tally(self.key(Section::Unknown)).add_kernel(KernelGroup::Preempted, time);
         }
     }
 
