@@ -246,7 +246,7 @@ pub struct Cost {
     /// process.
     pub events_ns: u64,
     /// What they spent on unwinding the paths of calls, and on beginning and ending to be recorded.
-    pub paths_ns: u64,
+    pub slow_paths_ns: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,20 @@ pub const AWAITED_AT: usize = 1 << 10;
 pub const CELLS_AT: usize = 64 << 10;
 pub const AWAITED_WORDS: usize = (CELLS_AT - AWAITED_AT) / 8;
 
+/// A name's upper bits count the hours from 1970 until its file was made. This many lower bits are random.
+const RANDOM_BITS: u32 = 44;
+const HOUR: i64 = 3600;
+
+/// The name for a file that is made at this time, in seconds since 1970.
+pub fn name(seconds: i64, random: u64) -> u64 {
+    ((seconds / HOUR) as u64) << RANDOM_BITS | random >> (u64::BITS - RANDOM_BITS)
+}
+
+/// The start of the hour in which the file with this [`name`] was made.
+pub fn made_at(name: u64) -> i64 {
+    (name >> RANDOM_BITS) as i64 * HOUR
+}
+
 /// The path of the file that a [header](ranktrace_model::Process::rings) names.
 pub fn path(name: u64) -> std::path::PathBuf {
     format!("{DIRECTORY}/{PREFIX}{name:016x}").into()

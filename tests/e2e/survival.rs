@@ -151,12 +151,15 @@ fn damaged_rings_are_named_and_the_file_is_read_without_them() {
 #[test]
 fn a_recorder_clears_rings_that_have_been_dead_for_a_day_and_no_others() {
     let planted = [25, 23, 25].into_iter().zip(0..).map(|(hours, number)| {
-        let path = rings::path(u64::from(std::process::id()) << 8 | number);
+        let time = SystemTime::now() - Duration::from_secs(hours * 3600);
+        let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs() as i64;
+        // The file that is not yet a day old has the name of an older one, as that of a long job would.
+        let path = rings::path(rings::name(seconds - 2 * 3600, u64::from(std::process::id()) << 32 | number << 24));
         let file = File::create_new(&path).unwrap();
         if number == 2 {
             rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).unwrap();
         }
-        file.set_times(FileTimes::new().set_modified(SystemTime::now() - Duration::from_secs(hours * 3600))).unwrap();
+        file.set_times(FileTimes::new().set_modified(time)).unwrap();
         (path, file)
     });
     let planted: Vec<_> = planted.collect();

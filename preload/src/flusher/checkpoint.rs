@@ -14,8 +14,8 @@ use rustix::fs::{FallocateFlags, FileType, FlockOperation};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 
 use crate::arch::page;
-use crate::runtime::channel::Channel;
 use crate::runtime::clock;
+use crate::runtime::ring_memory::RingMemory;
 use crate::runtime::shared_memory::RingFile;
 
 /// For each byte above this size, the next checkpoint is put off by `NS_PER_BYTE`. Saving then takes about 1% of the
@@ -130,9 +130,9 @@ impl CheckpointWriter {
     }
 
     /// Frees the place of a ring that no checkpoint needs.
-    pub fn wipe(&self, channel: &Channel) {
-        let Some((place, file)) = channel.place.zip(self.file.as_ref()) else { return };
-        channel.header.serial.set(0);
+    pub fn wipe(&self, memory: &RingMemory) {
+        let Some((place, file)) = memory.place.zip(self.file.as_ref()) else { return };
+        memory.header().serial.set(0);
         let (geometry, flags) = (self.rings.geometry, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
         if rustix::fs::fallocate(file, flags, geometry.place_at(place), geometry.place_bytes() as u64).is_ok() {
             self.rings.give_back(place);
@@ -155,9 +155,10 @@ pub fn sweep() {
     // Not `read_dir`, whose `opendir` calls `malloc`.
     for entry in rustix::fs::Dir::new(listing).into_iter().flatten().flatten() {
         let digits = entry.file_name().to_str().ok().and_then(|name| name.strip_prefix(rings::PREFIX));
-        let Some(path) = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(rings::path) else {
-            continue;
-        };
+        let name = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        // Otherwise each rank of a host would ask about the files of all the others.
+        let is_recent = |&name: &u64| (0..ABANDONED_AFTER_SECONDS).contains(&(now - rings::made_at(name)));
+        let Some(path) = name.filter(|name| !is_recent(name)).map(rings::path) else { continue };
         if rustix::fs::lstat(&path).is_ok_and(is_abandoned) && open_locked(&path).is_some() {
             let _ = fs::remove_file(path);
         }

@@ -429,9 +429,9 @@ impl Flusher {
             for channel in retired.drain(..) {
                 // SAFETY: the thread has closed the channel, and its reader and watch are gone.
                 unsafe {
-                    if !self.recorder.spare_rings.keep(channel) {
-                        checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(channel));
-                        Channel::destroy(channel);
+                    if let Err(memory) = self.recorder.spare_rings.keep(Channel::into_memory(channel)) {
+                        checkpoints.as_ref().inspect(|checkpoints| checkpoints.wipe(&memory));
+                        memory.unmap();
                     }
                 }
             }

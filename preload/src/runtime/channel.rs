@@ -1,56 +1,22 @@
 //! The memory that one thread shares with the flusher.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use once_cell::race::OnceBox;
-use ranktrace_ring::file::{AWAITED_AT, CELLS_AT, RingHeader, SharedWord};
+use ranktrace_ring::file::{AWAITED_AT, RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Ring};
 
-use crate::arch::page;
+use crate::runtime::clock;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::resources::{self, Ending, Spent};
+use crate::runtime::ring_memory::RingMemory;
 use crate::runtime::shared_memory::{self, RingFile};
-use crate::runtime::signals::Lock;
-use crate::runtime::{address_space, arena, clock};
-
-/// How much a thread maps of the two parts of its place in the file of rings: the header and the cells.
-pub struct Size {
-    header_bytes: usize,
-    /// A power of two.
-    pub slots: u32,
-}
-
-impl Size {
-    /// A size with at most `most_slots` slots, and fewer where address space is short.
-    pub fn affordable(most_slots: u32) -> Self {
-        /// A ring takes at most a sixteenth of the spare address space.
-        const PART: usize = 16;
-        const LEAST_SLOTS: usize = 256;
-        let bytes = address_space::spare() / PART;
-        let slots = 1 << (bytes / size_of::<Cell>()).clamp(LEAST_SLOTS, u32::MAX as usize).ilog2();
-        Self {
-            header_bytes: (bytes / 4).clamp(page(), CELLS_AT) / page() * page(),
-            slots: most_slots.min(arena::sizes().ring_slots).min(slots),
-        }
-    }
-
-    fn cell_bytes(&self) -> usize {
-        (self.slots as usize * size_of::<Cell>()).next_multiple_of(page())
-    }
-}
 
 /// It has cache lines of its own, since its thread counts every uncontended lock in it.
 #[repr(align(64))]
 pub struct Channel {
     pub header: &'static RingHeader,
-    /// The addresses of the two parts: the header with the awaited requests, and the cells.
-    parts: [Range<usize>; 2],
-    slots: u32,
-    /// The number of its place in the file of rings. `None` if the ring is in private memory.
-    pub place: Option<u32>,
-    /// How many bytes of each part may be touched. Only the thread uses them.
-    allocated: [SharedWord; 2],
+    memory: RingMemory,
     pub tid: i32,
     pub pthread: u64,
     /// The thread's CPU time and its [ticks](resources::ticks_ns) when it began to be recorded.
@@ -72,95 +38,16 @@ pub struct Channel {
     closed: AtomicBool,
 }
 
-/// A ring's memory, as in the fields of [`Channel`].
-struct Mapping {
-    parts: [Range<usize>; 2],
-    slots: u32,
-    place: Option<u32>,
-    allocated: [u64; 2],
-}
-
-impl Mapping {
-    fn new(file: Option<&RingFile>) -> Option<Self> {
-        let size = Size::affordable(file.map_or(u32::MAX, |file| file.geometry.slots));
-        let claimed = file.and_then(|file| file.claim());
-        let (start, cells) = match &claimed {
-            Some((_, place)) => (place.start, place.start + CELLS_AT),
-            None => address_space::map(size.header_bytes + size.cell_bytes()).map(|at| (at, at + size.header_bytes))?,
-        };
-        let parts = [start..start + size.header_bytes, cells..cells + size.cell_bytes()];
-        if let Some((_, place)) = &claimed {
-            for rest in [parts[0].end..cells, parts[1].end..place.end] {
-                // SAFETY: the place is new, and these are the pages that its parts leave over.
-                unsafe { address_space::unmap(rest) };
-            }
-        }
-        let is_shared = claimed.is_some() && shared_memory::allocate(start..start + page());
-        if claimed.is_some() && !is_shared {
-            shared_memory::warn_once(rustix::io::Errno::NOSPC);
-            // SAFETY: the place is new.
-            parts.iter().all(|part| unsafe { shared_memory::make_private(part.clone()) }).then_some(())?;
-        }
-        let allocated = if is_shared { [page() as u64, 0] } else { [u64::MAX; 2] };
-        Some(Self { parts, slots: size.slots, place: claimed.map(|(place, _)| place), allocated })
-    }
-}
-
-/// The rings of short threads that have ended, which new threads take over. Mapping a ring and removing it again would
-/// take longer than such a thread lives, and would hold up the others.
-#[derive(Default)]
-pub struct SpareRings(Lock<[Option<Mapping>; 32]>);
-
-impl SpareRings {
-    fn take(&self) -> Option<Mapping> {
-        self.0.with(|spares| spares.iter_mut().find_map(Option::take))
-    }
-
-    /// Keeps the channel's ring if that has taken little memory, and address space is not short. The channel is then
-    /// gone. Returns whether it did.
-    ///
-    /// # Safety
-    /// Neither side uses the channel again, unless this returns false.
-    pub unsafe fn keep(&self, channel: *const Channel) -> bool {
-        const MOST_PAGES: u64 = 4;
-        // SAFETY: it is still there.
-        let Channel { header, parts, slots, place, allocated, .. } = unsafe { &*channel };
-        let allocated = allocated.each_ref().map(SharedWord::get);
-        let is_small = allocated[0] == page() as u64 && allocated[1] <= MOST_PAGES * page() as u64;
-        let is_kept = is_small
-            && address_space::target() == usize::MAX
-            && self.0.with(|spares| {
-                let Some(spare) = spares.iter_mut().find(|spare| spare.is_none()) else { return false };
-                // From here on, the reader of a dead process takes the place for a free one.
-                header.serial.set(0);
-                compiler_fence(Ordering::SeqCst);
-                // SAFETY: the page is allocated, and all zeros is a header's first state.
-                unsafe { std::ptr::write_bytes(parts[0].start as *mut u8, 0, page()) };
-                *spare = Some(Mapping { parts: parts.clone(), slots: *slots, place: *place, allocated });
-                true
-            });
-        if is_kept {
-            // SAFETY: `Channel::new` made the box.
-            drop(unsafe { Box::from_raw(channel.cast_mut()) });
-        }
-        is_kept
-    }
-}
-
 impl Channel {
     pub fn new(tid: i32, first_wait_ns: i64, recorder: &Recorder) -> Option<&'static Self> {
         let file = recorder.ring_file.as_ref();
-        let Mapping { parts, slots, place, allocated } = recorder.spare_rings.take().or_else(|| Mapping::new(file))?;
-        // SAFETY: the page is aligned, zeroed and allocated, and stays as long as the channel.
-        let header = unsafe { &*(parts[0].start as *const RingHeader) };
-        header.slots.set(slots.into());
-        header.serial.set(file.filter(|_| allocated[0] != u64::MAX).map_or(0, RingFile::next_serial));
+        let memory = recorder.spare_rings.take().or_else(|| RingMemory::new(file))?;
+        let header = memory.header();
+        header.slots.set(memory.slots.into());
+        header.serial.set(file.filter(|_| memory.is_shared()).map_or(0, RingFile::next_serial));
         Some(Box::leak(Box::new(Self {
             header,
-            parts,
-            slots,
-            place,
-            allocated: allocated.map(|bytes| SharedWord(bytes.into())),
+            memory,
             tid,
             // SAFETY: has no preconditions.
             pthread: unsafe { libc::pthread_self() },
@@ -176,29 +63,10 @@ impl Channel {
         })))
     }
 
-    /// Readies the first `bytes` of the header's part (0) or the cells' (1). If shared memory is full, the rest of the
-    /// mapping becomes private. Returns whether they may be touched.
-    #[cold]
-    fn allocate(&self, part: usize, bytes: usize) -> bool {
-        let parts = &self.parts;
-        let rest = |part: usize| parts[part].start + self.allocated[part].get() as usize..parts[part].end;
-        let bytes = bytes.next_multiple_of(page());
-        if shared_memory::allocate(rest(part).start..parts[part].start + bytes) {
-            self.allocated[part].set(bytes as u64);
-            return true;
-        }
-        shared_memory::warn_once(rustix::io::Errno::NOSPC);
-        self.header.serial.set(0);
-        // SAFETY: these pages have never been touched.
-        let is_private = [0, 1].into_iter().all(|part| unsafe { shared_memory::make_private(rest(part)) });
-        self.allocated.iter().filter(|_| is_private).for_each(|allocated| allocated.set(u64::MAX));
-        is_private
-    }
-
     /// Readies the cells for the thread's first `slots` slots. Returns whether it may push them.
     pub fn allocate_cells(&self, slots: u64) -> bool {
         let bytes = slots.min(self.capacity()) * size_of::<Cell>() as u64;
-        bytes <= self.allocated[1].get() || self.allocate(1, bytes as usize)
+        self.memory.make_ready(1, bytes as usize)
     }
 
     /// Tells the flusher which requests the thread is about to wait for. The handle `null` stands for no request.
@@ -208,7 +76,7 @@ impl Channel {
         // Release: pairs with the flusher's Acquire fence. If it sees the new list, it sees the last wait's end too.
         fence(Ordering::Release);
         let (bytes, awaited) = (AWAITED_AT + 8 * (1 + handles.len()), self.awaited());
-        if bytes <= self.parts[0].len() && (bytes as u64 <= self.allocated[0].get() || self.allocate(0, bytes)) {
+        if bytes <= self.memory.parts[0].len() && self.memory.make_ready(0, bytes) {
             for (word, &handle) in awaited[1..].iter().zip(handles) {
                 word.set(if handle == null { 0 } else { handle });
             }
@@ -231,13 +99,13 @@ impl Channel {
     /// The number of awaited requests, and then their handles. The words after those may have no memory behind them.
     #[inline(always)]
     pub fn awaited(&self) -> &'static [SharedWord] {
-        self.awaited_words((self.parts[0].end - self.parts[0].start - AWAITED_AT) / 8)
+        self.awaited_words((self.memory.parts[0].end - self.memory.parts[0].start - AWAITED_AT) / 8)
     }
 
     #[inline(always)]
     fn awaited_words(&self, count: usize) -> &'static [SharedWord] {
         // SAFETY: both callers ask for no more than the first part has.
-        unsafe { std::slice::from_raw_parts((self.parts[0].start + AWAITED_AT) as *const SharedWord, count) }
+        unsafe { std::slice::from_raw_parts((self.memory.parts[0].start + AWAITED_AT) as *const SharedWord, count) }
     }
 
     pub fn begin_flush_wait(&self) {
@@ -287,11 +155,11 @@ impl Channel {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.slots.into()
+        self.memory.slots.into()
     }
 
     pub fn ring(&self) -> Ring<'static> {
-        let first = self.parts[1].start as *const Cell;
+        let first = self.memory.parts[1].start as *const Cell;
         // SAFETY: `new` mapped the second part with room for all cells.
         let cells = unsafe { std::slice::from_raw_parts(first, self.capacity() as usize) };
         Ring { positions: &self.header.positions, cells }
@@ -299,7 +167,7 @@ impl Channel {
 
     /// Detaches the child of a `fork` from its parent's ring, to which a hook that a signal interrupted may yet write.
     pub fn leave_to_parent(&self) {
-        for part in self.parts.clone() {
+        for part in self.memory.parts.clone() {
             // SAFETY: the child records nothing more in it.
             unsafe { shared_memory::make_private(part) };
         }
@@ -307,12 +175,8 @@ impl Channel {
 
     /// # Safety
     /// Neither side uses the channel again.
-    pub unsafe fn destroy(channel: *const Self) {
+    pub unsafe fn into_memory(channel: *const Self) -> RingMemory {
         // SAFETY: `new` made the box.
-        let channel = unsafe { Box::from_raw(channel.cast_mut()) };
-        for part in channel.parts {
-            // SAFETY: `new` mapped the parts, and only the channel led to them.
-            unsafe { address_space::unmap(part) };
-        }
+        unsafe { Box::from_raw(channel.cast_mut()) }.memory
     }
 }

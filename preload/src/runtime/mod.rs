@@ -25,6 +25,7 @@ pub mod paths;
 pub mod python;
 pub mod recorder;
 pub mod resources;
+pub mod ring_memory;
 pub mod ring_writer;
 pub mod settings;
 pub mod shared_memory;

@@ -275,7 +275,7 @@ impl Paths {
             }
             let (start, site) = (clock::monotonic_ns(), self.add(function, anchor, frame, ring));
             recorder::current()
-                .inspect(|it| _ = it.paths_ns.fetch_add(clock::monotonic_ns().abs_diff(start), Ordering::Relaxed));
+                .inspect(|it| _ = it.slow_paths_ns.fetch_add(clock::monotonic_ns().abs_diff(start), Ordering::Relaxed));
             site
         };
         own_stack::run(add).unwrap_or(NONE)

@@ -19,9 +19,9 @@ use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::arch::{self, page};
-use crate::runtime::channel::Size;
+use crate::runtime::ring_memory::Size;
 use crate::runtime::signals::Lock;
-use crate::runtime::{address_space, settings, warning};
+use crate::runtime::{address_space, clock, settings, warning};
 
 pub struct RingFile {
     pub name: u64,
@@ -81,7 +81,7 @@ impl RingFile {
         // Nobody can plant a file under a name that cannot be guessed.
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::NONBLOCK)?;
-        let name = u64::from_ne_bytes(random);
+        let name = rings::name(clock::wall_ns() / 1_000_000_000, u64::from_ne_bytes(random));
         let path = CString::new(rings::path(name).into_os_string().into_vec()).map_err(|_| Errno::INVAL)?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = rustix::fs::open(&path, flags, Mode::RUSR | Mode::WUSR)?;

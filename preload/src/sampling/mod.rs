@@ -437,9 +437,9 @@ impl Observer {
             (resources::of_process(self.earlier_ns.max(0) + now), resources::children_cpu_ns());
         let (Costs { sample_ns, switch_ns }, EventCounts { samples, switches }) =
             (self.costs.unwrap_or_default(), self.events);
-        let (events_ns, paths_ns) =
-            (samples * sample_ns + switches * switch_ns, self.recorder.paths_ns.load(Ordering::Relaxed));
-        usage.cost = Some(Cost { own_threads_ns, events_ns, paths_ns });
+        let (events_ns, slow_paths_ns) =
+            (samples * sample_ns + switches * switch_ns, self.recorder.slow_paths_ns.load(Ordering::Relaxed));
+        usage.cost = Some(Cost { own_threads_ns, events_ns, slow_paths_ns });
         let python = self.code.python.as_ref().map(|threads| &threads.python);
         usage.unknown_python = python.filter(|python| python.interpreter.is_none()).map(|python| python.version);
         let cpus: BTreeSet<u32> = watches.flat_map(Watch::cpus).copied().collect();

@@ -110,8 +110,10 @@ pub(super) fn tracer(data: &RunData, displaced_seconds: f64) -> Option<Finding> 
         data.report.usage.places.iter().filter(|row| data.focus.has_rank(row.owner.rank) && !data.focus.limits_time());
     let mut hooks = rows.map(|row| (row.owner.process, row.added_by_hooks())).into_grouping_map().sum();
     for (process, seconds) in &mut hooks {
-        *seconds =
-            data.report.usage.processes[*process].cost.map_or(0.0, |cost| cost.paths_ns as f64 / 1e9).max(*seconds);
+        *seconds = data.report.usage.processes[*process]
+            .cost
+            .map_or(0.0, |cost| cost.slow_paths_ns as f64 / 1e9)
+            .max(*seconds);
     }
     let hook_seconds = hooks.into_values().fold(0.0, f64::max);
     let stalls = data.visits().filter(|visit| visit.activity == Activity::Stalled);

@@ -35,7 +35,7 @@ impl TracingCost {
         for (row, sampled) in tables.processes.iter().zip(sampled) {
             let Some(((cost, user), system)) = row.cost.zip(row.user_seconds).zip(row.system_seconds) else { continue };
             // The samples in the hooks include most of the unwinding.
-            sum.hooks_seconds += seconds(cost.paths_ns).max(sampled);
+            sum.hooks_seconds += seconds(cost.slow_paths_ns).max(sampled);
             sum.events_seconds += seconds(cost.events_ns);
             sum.flusher_seconds += seconds(cost.own_threads_ns);
             cpu_seconds += user + system;

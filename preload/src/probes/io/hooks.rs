@@ -208,6 +208,7 @@ impl Call {
     #[inline(always)]
     unsafe fn on_descriptors(self, function: Function, numbers: [c_int; 2]) -> (usize, [bool; 2]) {
         let known = numbers.map(descriptors::known);
+        // Another thread may get the number as soon as the kernel has it back.
         if function == Function::close {
             descriptors::forget(numbers[0]);
         }
@@ -280,7 +281,7 @@ impl Call {
         }
         // SAFETY: the caller owes it.
         let call = || unsafe { self.on_descriptors(function, [descriptor, -1]) };
-        let (result, [is_other, _]) = descriptors::forget_after(if is_closing { descriptor } else { -1 }, call);
+        let (result, [is_other, _]) = if is_closing { descriptors::forget_after(descriptor, call) } else { call() };
         let operation = FileOperation::of(function);
         if operation.moves_data() && is_other {
             unseen::exclude(operation, bytes(result));

@@ -20,7 +20,8 @@ use ranktrace_model::ledger::SymptomKind;
 use ranktrace_model::{State, World};
 use ranktrace_perf::counters::Plan;
 
-use crate::runtime::channel::{Channel, SpareRings};
+use crate::runtime::channel::Channel;
+use crate::runtime::ring_memory::SpareRings;
 use crate::runtime::shared_memory::RingFile;
 use crate::runtime::signals::Lock;
 use crate::runtime::wakeup::Wakeup;
@@ -73,7 +74,7 @@ pub struct Recorder {
     pub skipped_marks: AtomicU64,
     /// The time that the program's threads have spent on unwinding the paths of calls, and on beginning and ending to be
     /// recorded.
-    pub paths_ns: AtomicU64,
+    pub slow_paths_ns: AtomicU64,
     pub spare_rings: SpareRings,
     /// What was wrong with the program's marks, from the flusher's last round.
     pub complaint: OnceBox<String>,
@@ -149,7 +150,7 @@ impl Recorder {
             plan: OnceBox::new(),
 
             skipped_marks: AtomicU64::new(0),
-            paths_ns: AtomicU64::new(0),
+            slow_paths_ns: AtomicU64::new(0),
             spare_rings: SpareRings::default(),
             complaint: OnceBox::new(),
             state: AtomicU8::new(State::Running as u8),

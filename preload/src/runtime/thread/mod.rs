@@ -169,7 +169,7 @@ fn own_cpu_ns() -> i64 {
 
 /// Counts this thread's CPU time since `start_ns` as a cost of the recording.
 fn charge(recorder: &Recorder, start_ns: i64) {
-    recorder.paths_ns.fetch_add(own_cpu_ns().abs_diff(start_ns), std::sync::atomic::Ordering::Relaxed);
+    recorder.slow_paths_ns.fetch_add(own_cpu_ns().abs_diff(start_ns), std::sync::atomic::Ordering::Relaxed);
 }
 
 pub(super) type SetUp = fn(&'static Recorder, i32, Range<usize>, i64) -> Option<()>;
