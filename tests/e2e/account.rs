@@ -181,6 +181,19 @@ fn short_threads_in_the_kernel_are_not_taken_for_user_code() {
     let trace = easily_misread("kernel_threads");
     let [user, kernel] = ["computing", "system"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
     assert!(kernel > 0.3 && user < 0.25 * kernel, "{user} s in user code, and {kernel} s in the kernel");
+    let mut findings = trace.report["findings"].as_array().unwrap().iter();
+    let unseen = findings.find(|finding| finding["kind"] == "unseen").map(|finding| &finding["reasons"][0]["reason"]);
+    assert_eq!(unseen.and_then(Value::as_str), Some("kernel"), "{}", trace.report["findings"]);
+}
+
+#[test]
+fn short_threads_that_wait_for_their_first_core_do_not_make_a_program_serial() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let trace = easily_misread("pairs_on_busy_cores");
+        let kinds: Vec<_> = trace.report["findings"].as_array().unwrap().iter().map(|it| &it["kind"]).collect();
+        assert!(kinds.iter().all(|&kind| kind != "serial"), "{kinds:?}");
+        assert!(kinds.iter().any(|&kind| kind == "shared_cores" || kind == "binding"), "{kinds:?}");
+    }
 }
 
 #[test]

@@ -64,6 +64,13 @@ fn the_wait_for_pythons_lock_is_called_that() {
 }
 
 #[test]
+fn waits_for_pythons_lock_that_tracing_causes_are_no_finding() {
+    let trace = Job::plain("/usr/bin/python3").arg(program_source("napping_threads.py")).trace_alone();
+    assert!(trace.rows("calls").with("function", "pthread_create").sum("count") >= 600.0);
+    assert!(!prose(&trace).contains("GIL is contended"), "{}", prose(&trace));
+}
+
+#[test]
 fn a_team_that_waits_for_its_own_preempted_thread_loses_all_that_time() {
     if has_two_cores() {
         let program = compile(Some(Mpi::Mpich), "crowded_team.c", &["-fopenmp"]);

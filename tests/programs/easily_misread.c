@@ -28,21 +28,35 @@ static void *work_briefly(void *unused) {
   return NULL;
 }
 
-static void use_one_core(void) {
-  cpu_set_t core = {0};
-  CPU_SET(sched_getcpu(), &core);
+static void work_in_batches(int batches, int size) {
+  pthread_t threads[size];
+  for (int batch = 0; batch < batches; batch++) {
+    for (int i = 0; i < size; i++) threads[i] = start_thread(work_briefly, NULL);
+    for (int i = 0; i < size; i++) pthread_join(threads[i], NULL);
+  }
+}
+
+/* Puts all threads of the process on so many of its cores. */
+static void use_cores(int count) {
+  cpu_set_t allowed, cores = {0};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  CPU_SET(sched_getcpu(), &cores);
+  for (int core = 0; core < CPU_SETSIZE && CPU_COUNT(&cores) < count; core++)
+    if (CPU_ISSET(core, &allowed)) CPU_SET(core, &cores);
   DIR *tasks = opendir("/proc/self/task");
-  for (struct dirent *task; (task = readdir(tasks));) sched_setaffinity(atoi(task->d_name), sizeof core, &core);
+  for (struct dirent *task; (task = readdir(tasks));) sched_setaffinity(atoi(task->d_name), sizeof cores, &cores);
   closedir(tasks);
 }
 
-/* Puts all threads of the process on one core, with a child that spins there until the process ends. */
-static void share_a_core(void) {
-  use_one_core();
+/* As use_cores, with a child for each core that spins until the process ends. */
+static void share_cores(int count) {
+  use_cores(count);
   pid_t parent = getpid();
-  if (fork() != 0) return;
-  while (getppid() == parent) BURN_MS(1);
-  _exit(0);
+  for (int child = 0; child < count; child++) {
+    if (fork() != 0) continue;
+    while (getppid() == parent) BURN_MS(1);
+    _exit(0);
+  }
 }
 
 int main(int argc, char **argv) {
@@ -50,18 +64,17 @@ int main(int argc, char **argv) {
     early();
     late();
   } else if (!strncmp(argv[1], "short_threads", strlen("short_threads"))) {
-    if (strstr(argv[1], "shared")) share_a_core();
+    if (strstr(argv[1], "shared")) share_cores(1);
     char *naps = strstr(argv[1], "nap");
     for (int i = 0; i < 60; i++) pthread_join(start_thread(live_briefly, i % 20 == 10 ? naps : NULL), NULL);
   } else if (!strcmp(argv[1], "kernel_threads")) {
     for (int i = 0; i < 200; i++) pthread_join(start_thread(live_in_the_kernel, NULL), NULL);
   } else if (!strcmp(argv[1], "batches_on_one_core")) {
-    use_one_core();
-    for (int batch = 0; batch < 50; batch++) {
-      pthread_t threads[4];
-      for (int i = 0; i < 4; i++) threads[i] = start_thread(work_briefly, NULL);
-      for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
-    }
+    use_cores(1);
+    work_in_batches(50, 4);
+  } else if (!strcmp(argv[1], "pairs_on_busy_cores")) {
+    share_cores(2);
+    work_in_batches(150, 2);
   } else if (fork() == 0) {
     BURN_MS(400);
     _exit(0);

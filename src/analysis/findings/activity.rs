@@ -179,6 +179,7 @@ impl<'a> ThreadSamples<'a> {
 /// What the time account has for a rank's threads after its first, in seconds.
 struct LaterThreads {
     runnable: f64,
+    system: f64,
     unknown: f64,
 }
 
@@ -218,7 +219,7 @@ impl<'a> RankSamples<'a> {
             sum_by_key(rows.filter(|row| states.contains(&row.state)).map(|row| (row.rank, row.seconds)))
         };
         let runnable = of_later_threads(&[ThreadState::Computing, ThreadState::System, ThreadState::NoCore]);
-        let unknown = of_later_threads(&[ThreadState::Unknown]);
+        let [system, unknown] = [ThreadState::System, ThreadState::Unknown].map(|state| of_later_threads(&[state]));
         let by_rank = processes.chunk_by(|a, b| a.owner.rank == b.owner.rank).map(|processes| {
             let rank = processes[0].owner.rank;
             let time = report.ranks.binary_search_by_key(&rank, |time| time.rank).ok().map(|at| &report.ranks[at]);
@@ -227,8 +228,14 @@ impl<'a> RankSamples<'a> {
             let stalled = processes.iter().map(|row| row.stalled_seconds).fold(0.0, f64::max);
             let mut samples = Self { rank, seconds: life, suspended, stalled, ..Self::default() };
             if let Some(threads) = threads.remove(&rank) {
-                let [runnable, unknown] = [&runnable, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
-                return samples.with_threads(threads, visits, time.is_some(), LaterThreads { runnable, unknown });
+                let [runnable, system, unknown] =
+                    [&runnable, &system, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
+                return samples.with_threads(
+                    threads,
+                    visits,
+                    time.is_some(),
+                    LaterThreads { runnable, system, unknown },
+                );
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -264,8 +271,13 @@ impl<'a> RankSamples<'a> {
         }
         // A thread's first milliseconds have no samples, and short threads may do all the work.
         let sampled = threads.iter().filter(|thread| thread.number != Some(0));
-        let sampled: f64 = sampled.map(|thread| thread.sum(&ACTIVE, PlaceRow::runnable_seconds)).sum();
-        occupied += (later.runnable - sampled).max(0.0);
+        let beyond = |all: f64, seconds: fn(&PlaceRow) -> f64| {
+            (all - sampled.clone().map(|thread| thread.sum(&ACTIVE, seconds)).sum::<f64>()).max(0.0)
+        };
+        let unsampled = beyond(later.runnable, PlaceRow::runnable_seconds);
+        let in_kernel = beyond(later.system, |row| row.kernel_seconds).min(unsampled);
+        unseen.set(Reason::Kernel, unseen.of(Reason::Kernel) + in_kernel);
+        (whole, occupied) = (whole + unsampled, occupied + unsampled);
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.
@@ -277,8 +289,8 @@ impl<'a> RankSamples<'a> {
         let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds, 0.0).map(|it| it.0).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
-        // A thread that ended before it was watched may as well have waited for a core. So has one that is still in a
-        // join when no other thread runs or sleeps.
+        // Two parts of that time are not known to be sleep: what threads spent off a core before they were watched, and
+        // what no sleep outside joins accounts for. Either may be a wait for a core.
         let outside_joins = threads.iter().flat_map(|thread| thread.rows).filter(|row| !is_join(&row.place));
         let slept: f64 = outside_joins.map(PlaceRow::other_sleep_seconds).sum();
         let off_core = stood.min(later.unknown / seconds.max(1e-9)).max(stood - slept / seconds.max(1e-9));

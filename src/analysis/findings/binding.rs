@@ -18,12 +18,15 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     // Without MPI, the processes of a job may just as well run one after another.
     let neighbours = processes.clone().filter(|_| !data.report.ranks.is_empty()).counts_by(|row| &row.host);
     let times = data.report.account.time.iter().into_group_map_by(|row| (row.rank, row.pid));
+    let alive = data.report.account.intervals.iter().map(|row| {
+        ((row.rank, row.pid), row.seconds.values().sum::<f64>() / (row.to_seconds - row.from_seconds).max(1e-9))
+    });
+    let most_alive = alive.into_grouping_map().reduce(|most, _, threads| most.max(threads));
     let found = processes.filter_map(|row| {
         let owner = (row.owner.rank, row.owner.pid);
-        Some((
-            owner,
-            of_process(data, row, times.get(&owner)?, neighbours.get(&row.host).map_or(1, |&ranks| ranks as u32))?,
-        ))
+        let ranks = neighbours.get(&row.host).map_or(1, |&ranks| ranks as u32);
+        let most_alive = most_alive.get(&owner).map_or(u32::MAX, |threads| threads.round() as u32);
+        Some((owner, of_process(data, row, times.get(&owner)?, most_alive, ranks)?))
     });
     let found: BTreeMap<_, _> = found.collect();
     let (seconds, ranks) = data.saving(&found.iter().map(|(&owner, &(_, seconds))| (owner, seconds)).collect());
@@ -32,8 +35,15 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     Some(Finding { ranks, ..Finding::new(Evidence::Binding(binding), seconds, data.life(), MIN_SHARE)? })
 }
 
-/// Also returns the time that more cores would save. The process's host has this many `ranks`.
-fn of_process(data: &RunData, process: &ProcessRow, times: &[&TimeRow], ranks: u32) -> Option<(Binding, f64)> {
+/// Also returns the time that more cores would save. The process has had `most_alive` threads at once, and its
+/// host has this many `ranks`.
+fn of_process(
+    data: &RunData,
+    process: &ProcessRow,
+    times: &[&TimeRow],
+    most_alive: u32,
+    ranks: u32,
+) -> Option<(Binding, f64)> {
     let owner = (process.owner.rank, process.owner.pid);
     let by_thread = |states: &[ThreadState]| {
         let rows = times.iter().filter(|row| row.thread.is_some() && states.contains(&row.state));
@@ -44,9 +54,7 @@ fn of_process(data: &RunData, process: &ProcessRow, times: &[&TimeRow], ranks: u
     let longest = |times: &[f64]| times.iter().copied().fold(0.0, f64::max);
     let busy = runnable.iter().filter(|&&seconds| seconds >= BUSY_SHARE * longest(&runnable)).count() as u32;
     // Threads that follow each other need only one core.
-    let intervals = data.report.account.intervals.iter().filter(|row| (row.rank, row.pid) == owner);
-    let alive = intervals.map(|row| row.seconds.values().sum::<f64>() / (row.to_seconds - row.from_seconds).max(1e-9));
-    let busy = alive.reduce(f64::max).map_or(busy, |most| busy.min(most.round() as u32));
+    let busy = busy.min(most_alive);
     let (team, cores) = (data.team(owner), data.cores_of(owner)?);
     let threads = team.map_or(busy, |team| team.threads);
     let binding = Binding { threads, cores, host_cores: process.host_cpus, ranks };

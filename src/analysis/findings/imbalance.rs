@@ -23,6 +23,8 @@ const RATIO_ON_SHARED_CORES: f64 = 1.4;
 const RATIO_IF_UNSAMPLED: f64 = 2.5;
 /// Ranks that run at most this many times as many instructions as the others have equal work.
 const EQUAL_WORK: f64 = 1.05;
+/// A part of a time that may not be work is mentioned from this share on.
+const NOTICEABLE: f64 = 0.1;
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
     if data.report.run.setting.is_torchrun() {
@@ -72,7 +74,7 @@ fn unseen(data: &RunData, split: &LoadSplit, measure: Measure) -> Option<Vec<(Re
     let difference = split.seconds - split.others_seconds;
     let sampled = if data.basis.is_part() { extra(&|(_, outside)| *outside) } else { difference };
     let parts = Reason::VARIANTS.iter().map(|&reason| (reason, extra(&|(amounts, _)| amounts.of(reason)) / sampled));
-    let parts = parts.filter(|(_, share)| *share >= 0.1).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
+    let parts = parts.filter(|(_, share)| *share >= NOTICEABLE).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
     let all: f64 = parts.iter().map(|(_, share)| share).sum();
     let seconds = parts.into_iter().map(|(reason, share)| (reason, difference * share / all.max(1.0)));
     (sampled > 0.0 && all >= 0.5).then(|| seconds.collect())
@@ -204,7 +206,10 @@ impl Imbalance {
         let unseen = unseen(data, split, measure).unwrap_or_default();
         let instructions =
             Instructions::of(data, &split.heavy).filter(|_| unseen.is_empty() && !data.focus.limits_time());
+        let mut heavy = split.heavy.iter().filter_map(|&rank| data.samples(rank)?.main_thread());
+        let sleeps = |thread: &ThreadSamples| thread.running < (1.0 - NOTICEABLE) * thread.outside();
         Self {
+            includes_sleep: measure != Measure::Sampled && heavy.any(sleeps),
             pace: instructions.and_then(Instructions::explain),
             seconds,
             others_seconds,

@@ -9,7 +9,7 @@ use super::activity::{self, RankSamples, ThreadSamples};
 use super::{MIN_SHARE, RunData, culprit};
 use crate::account::StackRow;
 use crate::account::tree::Culprit;
-use crate::place::Place;
+use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding};
 use crate::sums::{largest_sum, sum_by_key};
 use crate::usage::PlaceRow;
@@ -116,7 +116,10 @@ fn by_place<'a>(data: &RunData<'a>, samples: &RankSamples) -> impl Iterator<Item
 fn by_timeline<'a>(data: &RunData<'a>, samples: &RankSamples) -> Option<Alone<'a>> {
     let times = by_place(data, samples);
     let (_, place) = times.clone().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some((times.map(|(seconds, _)| seconds).sum(), place))
+    // A thread that waits for its first core is not in the timeline yet, so it seems to leave another one alone.
+    let early = data.report.usage.places.iter().filter(|row| row.place.phase() == Phase::Unknown);
+    let early_waits: f64 = early.map(|row| row.preempted_seconds).sum();
+    Some((times.map(|(seconds, _)| seconds).sum::<f64>() - early_waits, place))
 }
 
 /// The busiest thread runs alone for at least the time by which it outlasts all others together. That holds however

@@ -53,7 +53,12 @@ pub(super) fn lock(data: &RunData) -> Option<Finding> {
         let all = data.report.locks.iter().filter(|row| !row.of_child).map(|row| row.seconds).sum::<f64>();
         Finding::new(evidence, unpreempted * openmp::lock_saving(data) * waited(&rows) / all, data.life(), MIN_SHARE)?
     } else {
-        data.finding(evidence, unpreempted * most / threads.max(1.0), data.run(), MIN_SHARE)?
+        // The paths of Python's calls are mostly found while the GIL is held, and anew in each thread.
+        let own =
+            data.report.usage.processes.iter().filter(|row| (row.owner.rank, row.owner.pid) == (worst.rank, worst.pid));
+        let own = own.filter(|_| function == Function::python_gil);
+        let tracing: f64 = own.filter_map(|row| Some(row.cost?.slow_paths_ns as f64 / 1e9)).sum();
+        data.finding(evidence, unpreempted * most / threads.max(1.0) - tracing, data.run(), MIN_SHARE)?
     };
     if data.report.ranks.len() > 1 {
         let waiters = by_process.iter().filter(|&(_, &seconds)| seconds > most / 2.0);

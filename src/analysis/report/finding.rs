@@ -175,6 +175,8 @@ pub struct Imbalance {
     pub measure: Measure,
     /// The parts of the difference that may not be work, the largest first, if they make half of it or more.
     pub unseen: Vec<(Reason, f64)>,
+    /// Whether a noticeable part of `seconds` is sleep, even if the others sleep as long.
+    pub includes_sleep: bool,
     /// How much of the extra time lies at the finding's place, from 0 to 1.
     pub share_there: f64,
     pub caused: Option<Caused>,

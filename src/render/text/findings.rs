@@ -370,7 +370,7 @@ fn straggling(found: &LoadSplit, idle: &str) -> String {
 fn comparison(finding: &Finding, found: &Imbalance, report: &Report) -> String {
     let how = times_as_long(found.seconds, found.others_seconds);
     // Nothing says how much of a range was sleep.
-    let may_sleep = !is_work(finding, found, report) || report.run.setting.focus.limits_time();
+    let may_sleep = found.includes_sleep || !is_work(finding, found, report) || report.run.setting.focus.limits_time();
     let verb = match (may_sleep, finding.ranks.len() == 1) {
         (true, true) => "is outside MPI",
         (true, false) => "are outside MPI",

@@ -108,6 +108,13 @@ fn sleep_is_not_called_computing_with_or_without_a_timeline() {
     assert!(prose(&totals).contains("The extra time lies between calls of MPI_Allreduce."));
 }
 
+#[test]
+fn sleep_that_all_ranks_have_is_not_called_computing_either() {
+    let ranks = spending(late_last_rank(2), |rank| [(BETWEEN, APP, [100, 800][rank]), (BETWEEN, ASLEEP, 200)]);
+    let text = prose(&report(&ranks));
+    assert!(text.contains("Rank 1 is outside MPI 3.3x as long as the others (1.00 s against 300 ms"), "{text}");
+}
+
 /// Two equal ranks, of which rank 1 stands still for 2 s in the sixth step: in its computation, or in the collective.
 fn stopped(in_mpi: bool) -> Vec<Recorded> {
     let mut play = Play::steps(2, 5, |_, _| 100 * MS);
