@@ -33,7 +33,7 @@ use ranktrace_ring::ring::Cell;
 
 use crate::arch;
 use crate::runtime::channel::Channel;
-use crate::runtime::recorder::{Recorder, Request};
+use crate::runtime::recorder::{FLUSH_NS, Recorder, Request};
 use crate::runtime::wiring::wiring;
 use crate::runtime::{clock, memory, own_thread, resources, settings};
 use crate::sampling::{Observer, Watch, Watching};
@@ -46,7 +46,6 @@ use writer::Writer;
 
 pub use threads::new_threads;
 
-const PERIOD_NS: i64 = 100_000_000;
 /// How often to look whether the program still has a thread.
 const ORPHAN_CHECK_NS: i64 = 500_000_000;
 /// The longest that checkpoints are put off because nothing needs one.
@@ -218,7 +217,7 @@ impl Flusher {
         }
         self.is_written_out = false;
         // This comes before the horizon is read, so that a suspension has ended by then.
-        let is_due = clock::monotonic_ns() - self.collector.scale.monotonic(published.at) >= PERIOD_NS;
+        let is_due = clock::monotonic_ns() - self.collector.scale.monotonic(published.at) >= FLUSH_NS;
         let suspended = is_due.then(|| suspensions.look()).flatten();
         let (horizon, collected) = (clock::pair(), self.collector.scale.now());
         self.collector.scale.advance(horizon);
@@ -231,7 +230,7 @@ impl Flusher {
         let origin_ns = self.collector.scale.monotonic(0);
         self.observer.begin_round(origin_ns + now, is_asked, self.threads.iter_mut().map(|thread| &mut thread.watch));
         let look = |thread: &mut Thread| thread.watch.look(&mut self.observer, origin_ns, now, publishes);
-        let next_look = self.threads.iter_mut().filter_map(look).fold(PERIOD_NS, i64::min);
+        let next_look = self.threads.iter_mut().filter_map(look).fold(FLUSH_NS, i64::min);
         self.drain(horizon.ticks)?;
         suspended.inspect(|&ns| self.collector.log.note(0, now, &Note::Suspended { ns }));
         self.knows_more |= suspended.is_some() || self.recorder.skipped_marks.load(Ordering::Relaxed) != 0;
@@ -246,7 +245,7 @@ impl Flusher {
         }
 
         let watches = self.threads.iter_mut().map(|thread| &mut thread.watch).filter(|_| !request.is_last);
-        let next_look = self.observer.end_round(origin_ns + now, watches).unwrap_or(PERIOD_NS).min(next_look);
+        let next_look = self.observer.end_round(origin_ns + now, watches).unwrap_or(FLUSH_NS).min(next_look);
         let is_crowded = |thread: &Thread| 2 * thread.reader.consumer.held() >= thread.channel.capacity();
         let must_commit = self.threads.iter().any(is_crowded) || self.retired.len() > MAX_RETIRED;
         let waits =
@@ -265,7 +264,7 @@ impl Flusher {
             self.recorder.served.store(published.request, Ordering::Release);
         }
         self.recorder.progress.notify();
-        Ok(next_look.min(published.at + PERIOD_NS - now).max(0))
+        Ok(next_look.min(published.at + FLUSH_NS - now).max(0))
     }
 
     fn meet_threads(&mut self) {

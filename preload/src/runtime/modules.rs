@@ -98,6 +98,8 @@ fn with_file(module: Module, start: usize) -> Module {
     let path = match module.path.first() {
         None => program().to_vec(),
         Some(b'/') => module.path,
+        // It has no file, and finding that out would take all of the kernel's list.
+        Some(_) if module.path == b"linux-vdso.so.1" => module.path,
         // It was relative to a directory that the program may have left since.
         Some(_) => mapped_file(start).unwrap_or(module.path),
     };

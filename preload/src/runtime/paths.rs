@@ -18,7 +18,7 @@ use ranktrace_model::{Frame, Function, Module, ModuleId, Name, NameId, Role};
 use ranktrace_python::{Joined, Part, Source};
 use ranktrace_ring::slot::Definition;
 use ranktrace_unwind::Cursor;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch;
 use crate::runtime::backtrace::{self, ReturnSlot};
@@ -69,8 +69,6 @@ struct Path {
     first: u32,
     /// Of the paths that are found by forks, the one that last came after it. In a loop it will again.
     successor: Cell<u32>,
-    /// Whether it is a futex wait of an OpenMP runtime, whatever that library is called.
-    starts_in_openmp: bool,
     /// The words that tell this path from others with the same key, innermost first.
     slots: Box<[ReturnSlot]>,
 }
@@ -129,6 +127,8 @@ pub struct Paths {
     pub python_state: Range<usize>,
     /// The ids of functions of Python, by their names and files.
     names: FxHashMap<(String, String), NameId>,
+    /// The paths that are futex waits of an OpenMP runtime, whatever that library is called. Mostly there are none.
+    openmp_waits: FxHashSet<u32>,
     unloads: u32,
 }
 
@@ -145,6 +145,7 @@ impl Paths {
             python: None,
             python_state: 0..0,
             names: FxHashMap::default(),
+            openmp_waits: FxHashSet::default(),
             unloads: 0,
         }
     }
@@ -183,7 +184,7 @@ impl Paths {
     /// Whether this site is that of a futex wait of an OpenMP runtime.
     #[inline(always)]
     pub fn starts_in_openmp(&self, site: u32) -> bool {
-        self.paths.get(site as usize).is_some_and(|path| path.starts_in_openmp)
+        !self.openmp_waits.is_empty() && self.openmp_waits.contains(&site)
     }
 
     /// Puts the first path with this key and function in its `place` among the recent ones.
@@ -321,15 +322,12 @@ impl Paths {
             }
             None => _ = self.firsts.entry((key, function)).or_insert(id as u16),
         }
-        self.paths.push(Path {
-            first: first.unwrap_or(id),
-            successor: Cell::new(NONE),
-            starts_in_openmp: elf::containing(anchor.caller).is_some_and(|it| {
-                matches!(function, Function::futex_wait | Function::futex_timedwait)
-                    && it.symbol("omp_get_wtick").is_some()
-            }),
-            slots: slots.into(),
-        });
+        self.paths.push(Path { first: first.unwrap_or(id), successor: Cell::new(NONE), slots: slots.into() });
+        if matches!(function, Function::futex_wait | Function::futex_timedwait)
+            && elf::containing(anchor.caller).is_some_and(|it| it.symbol("omp_get_wtick").is_some())
+        {
+            self.openmp_waits.insert(id);
+        }
         id
     }
 

@@ -29,6 +29,9 @@ use crate::runtime::warning::warn;
 use crate::runtime::wiring::{FlusherThreads, wiring};
 use crate::runtime::{clock, errno, settings, thread};
 
+/// The time from one flush to the next.
+pub const FLUSH_NS: i64 = 100_000_000;
+
 #[cfg(not(test))]
 pub use life_cycle::on_load;
 pub use life_cycle::{

@@ -23,8 +23,8 @@ use super::stand_in::StandIns;
 use super::throttle::{CHEAPER, Throttle};
 use super::{Key, Observer, Sorting};
 use crate::runtime::channel::Channel;
-use crate::runtime::resources::{self};
-use crate::runtime::{clock, settings};
+use crate::runtime::recorder::FLUSH_NS;
+use crate::runtime::{clock, resources, settings};
 
 pub use placing::Watching;
 use sharing::{Metered, Told, Weight};
@@ -250,8 +250,9 @@ impl Watch {
         let switches = switches * since.max(1) as u64 / recorded_ns.clamp(1, since.max(1)) as u64;
         observer.count_events(samples, 0);
         self.switches.all += switches;
-        // Aim for a buffer that is a third full.
-        let full_in = (percent > 0).then(|| since * 33 / percent as i64);
+        // Aim for a buffer that is a third full. One that has room to spare for a whole flush is not worth a round.
+        let time_to_fill = |part: i64| (since * part).checked_div(percent as i64);
+        let full_in = time_to_fill(33).filter(|_| time_to_fill(75) < Some(FLUSH_NS));
         // A new thread soon shows whether it switches often.
         let young_in = (self.samples < 4 && switches > 0).then_some(4 * since);
         full_in.into_iter().chain(young_in).min().map(|ns| ns.max(SOONEST_NS))
