@@ -16,8 +16,6 @@ use crate::{allowance, event};
 const MAX_CHAIN: u16 = 64;
 /// The largest record is a sample with a chain of `MAX_CHAIN` addresses. This leaves out its copy of the stack.
 const MAX_RECORD_WORDS: usize = MAX_CHAIN as usize + 16;
-/// A buffer has room for about this many copies of the stack.
-const COPIES: usize = 32;
 
 /// What a sampler's samples hold.
 #[derive(Clone, Copy)]
@@ -62,6 +60,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    /// A buffer has room for about this many copies of the stack.
+    pub const COPIES: usize = 32;
+
     /// The data pages for a process's thread with this number. The first is usually the rank's. A larger buffer takes
     /// larger copies of the stack.
     pub fn pages_for(thread: u32) -> usize {
@@ -90,7 +91,7 @@ impl Sampler {
             attributes
         };
         let claim = allowance::claim(data_pages)?;
-        let stack_bytes = (Mapping::length(claim.data_pages) - Mapping::length(0)) / COPIES;
+        let stack_bytes = (Mapping::length(claim.data_pages) - Mapping::length(0)) / Self::COPIES;
         let stack_bytes = stack_bytes.min(8 << 10);
         let (clock, user_only) = event::with_or_without_kernel(|user_only| {
             let mut attributes = attributes(TASK_CLOCK, user_only, SAMPLE_NS);

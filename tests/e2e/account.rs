@@ -153,6 +153,14 @@ fn a_finding_names_no_caller_that_has_only_a_part_of_the_time() {
 }
 
 #[test]
+fn each_sample_counts_for_its_own_period_when_the_rate_falls() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let trace = easily_misread("steady_work");
+        trace.assert_sampled(trace.rows("hotspots").sum("seconds"), 1.5);
+    }
+}
+
+#[test]
 fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
     let trace = easily_misread("short_threads");
     assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);
@@ -285,6 +293,22 @@ as_each_user! {
         let states = ["computing", "system", "tracer"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
         Tolerance(0.15, 0.02).assert(states.iter().sum(), own);
         Tolerance(0.15, 0.02).assert(trace.counter("task-clock").sum("value") / 1e9, own);
+        // Both threads do little but enter the kernel.
+        for thread in [0, 1] {
+            let [code, kernel] = ["computing", "system"].map(|state| trace.rows("time").with("thread", thread).with("state", state).sum("seconds"));
+            assert!(kernel > code / 2.0, "{}", trace.prose(&[]));
+        }
+    }
+
+    fn the_samples_before_a_pause_are_enough_to_stand_in_for_it(user) {
+        let trace = Job::plain(compile(None, "busy_relay.c", OPTIMISED)).by(user).trace_alone();
+        let [light, heavy] = ["light", "heavy"].map(|function| seconds_under(&trace, &["computing"], &[function]));
+        // Each thread keeps up to 64 samples.
+        let [fewest, most] = [fewest_samples, most_samples].map(|bound| bound(50, 1.0 / 3.0) as f64 / 50.0);
+        assert_within(light / (light + heavy), fewest..=most);
+        let in_calls = trace.rows("calls").with("function", "sem_wait").sum("seconds");
+        let asleep = ["lock", "idle", "unknown"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
+        Tolerance(0.06, 0.02).assert(asleep.iter().sum(), in_calls);
     }
 }
 

@@ -63,6 +63,9 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "two_callers")) {
     early();
     late();
+  } else if (!strcmp(argv[1], "steady_work")) {
+    start_recording();
+    BURN_MS(1500);
   } else if (!strncmp(argv[1], "short_threads", strlen("short_threads"))) {
     if (strstr(argv[1], "shared")) share_cores(1);
     char *naps = strstr(argv[1], "nap");

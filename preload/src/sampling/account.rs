@@ -121,6 +121,8 @@ pub struct ThreadAccount {
     off: (Range<i64>, bool),
     /// How long looks have found the thread asleep outside calls, and inside them.
     found_asleep_ns: [u64; 2],
+    /// The same for the last stretch without records in which they found it asleep at all.
+    earlier_asleep_ns: Option<[u64; 2]>,
 
     // What the interval has so far, outside calls. Its time on a core is outside parallel regions, or inside.
     on_core_ns: [u64; 2],
@@ -349,7 +351,8 @@ impl ThreadAccount {
             [outside.asleep_ns - woken_ns, outside.preempted_ns + woken_ns]
         } else {
             let all_ns = life_ns - cpu_ns - queued_ns;
-            let [out, within] = Some(found_asleep_ns).filter(|ns| *ns != [0; 2]).unwrap_or([outside.ns, inside.ns]);
+            self.earlier_asleep_ns = Some(found_asleep_ns).filter(|ns| *ns != [0; 2]).or(self.earlier_asleep_ns);
+            let [out, within] = self.earlier_asleep_ns.unwrap_or([outside.ns, inside.ns]);
             let asleep_ns = share(all_ns, out, out + within).max(all_ns.saturating_sub(inside.ns)).min(outside.ns);
             [asleep_ns, share(outside.ns - asleep_ns, queued_ns, cpu_ns + queued_ns)]
         };

@@ -12,6 +12,7 @@ mod memory;
 mod pacing;
 mod pieces;
 mod python;
+mod sample_rate;
 mod scheduler;
 mod sleep;
 mod stand_in;

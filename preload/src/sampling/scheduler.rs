@@ -114,7 +114,7 @@ impl SchedulerView {
         // If the thread has run meanwhile, its stack may be torn.
         let is_still = cpu_ns() == Some(before);
         // A thread may have entered its call since the flusher last read its ring.
-        let place = location.filter(|it| !is_still || it.is_ours || !it.is_in_hook).map(|location| {
+        let place = location.filter(|it| (is_still && it.is_ours) || !it.is_in_hook).map(|location| {
             let state = if is_still && location.is_ours { ThreadState::Tracer } else { sleep.state };
             let is_inferred = location.reach == Reach::Inferred;
             let sampled = Sampled { is_on_core: false, stack: location.stack, is_inferred, ..Sampled::nowhere(state) };

@@ -8,7 +8,7 @@ use ranktrace_perf::activity::Fact;
 use super::code::Location;
 
 /// How many samples, samples of faults, and times off the core are kept.
-const KEPT: usize = 64;
+pub const KEPT: usize = 64;
 
 #[derive(Clone)]
 pub struct Placed {
@@ -17,6 +17,8 @@ pub struct Placed {
     pub fact: Fact<Location>,
     /// How many times it counts.
     pub weight: u64,
+    /// The time that it stands for once, if it is a sample of time.
+    pub period_ns: u64,
     /// Whether the thread was in a parallel region.
     pub is_parallel: bool,
 }
@@ -48,6 +50,8 @@ impl StandIns {
 
     pub fn keep(&mut self, placed: Placed) {
         let series = &mut self.series[match placed.fact {
+            // Our own system calls, such as those for a new ring's pages, will not recur.
+            Fact::Kernel(_, Some(Location { is_ours: true, .. })) => return,
             Fact::User(_) | Fact::Kernel(..) => 0,
             Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } => 1,
             Fact::Off { .. } => 2,
@@ -91,7 +95,8 @@ mod tests {
     #[test]
     fn rare_and_frequent_facts_each_go_on_at_their_own_rate() {
         let mut stand_ins = StandIns::default();
-        let placed = |ns, fact| Placed { ns, section: Section::Unknown, fact, weight: 1, is_parallel: false };
+        let placed =
+            |ns, fact| Placed { ns, section: Section::Unknown, fact, weight: 1, period_ns: 0, is_parallel: false };
         for ns in 1..=1000 {
             stand_ins.keep(placed(ns, Fact::Off { ns: 1, preempted: false, starts: true }));
             (ns % 250 == 0).then(|| stand_ins.keep(placed(ns, Fact::Faults)));

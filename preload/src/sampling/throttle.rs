@@ -28,11 +28,13 @@ pub struct Throttle {
     lingering_ns: Option<i64>,
     /// When the thread last had events.
     open_ns: i64,
+    /// How long a full credit would last at the latest rate, if that uses it up.
+    full_lasts_ns: Option<i64>,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
-        Self { charged: now, credit_ns: MAX_CREDIT_NS, lingering_ns: None, open_ns: now }
+        Self { charged: now, credit_ns: MAX_CREDIT_NS, lingering_ns: None, open_ns: now, full_lasts_ns: None }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -47,6 +49,11 @@ impl Throttle {
     /// Whether the switches have lately cost no more than their share.
     pub fn is_calm(&self) -> bool {
         self.credit_ns == MAX_CREDIT_NS
+    }
+
+    /// For how long the thread has events between two pauses, if it is well on its way to one.
+    pub fn burst_ns(&self) -> Option<i64> {
+        self.full_lasts_ns.filter(|_| self.credit_ns < MAX_CREDIT_NS / 10 * 9)
     }
 
     /// Takes what the switches since the last time have cost, or in a pause would have. Returns how long the credit
@@ -65,8 +72,10 @@ impl Throttle {
             }
             None => (self.credit_ns == 0).then_some(0),
         };
-        (paid_ns > earned_ns && !self.is_paused())
-            .then(|| self.credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns))
+        let is_used_up = paid_ns > earned_ns && !self.is_paused();
+        let lasts_ns = |credit_ns: i64| is_used_up.then(|| credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns));
+        self.full_lasts_ns = lasts_ns(MAX_CREDIT_NS);
+        lasts_ns(self.credit_ns)
     }
 }
 

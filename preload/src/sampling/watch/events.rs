@@ -1,6 +1,6 @@
 //! Opens and closes a thread's perf events: when it is met, when they cost too much, and when the recording is parked.
 
-use ranktrace_model::usage::{KernelGroup, KernelTime, Refusal, Section};
+use ranktrace_model::usage::{KernelGroup, KernelTime, Refusal, SAMPLE_NS, Section};
 use ranktrace_perf::activity::Activity;
 use ranktrace_perf::counters::Reader;
 use ranktrace_perf::sampler::Sampler;
@@ -10,6 +10,7 @@ use crate::runtime::resources::{self, Spent};
 use crate::runtime::{address_space, clock, settings};
 use crate::sampling::Observer;
 use crate::sampling::counting::Polled;
+use crate::sampling::sample_rate::{self, COSTLY_NS};
 use crate::sampling::throttle::CHEAPER;
 
 use super::{SOONEST_NS, Switches, Watch};
@@ -172,7 +173,20 @@ impl Watch {
             _ if self.throttle.is_calm() && !was_paused => self.stand_ins.begin(now),
             _ => {}
         }
-        lasts_ns.map(|ns| ns.max(SOONEST_NS))
+        lasts_ns.into_iter().chain(self.choose_period(observer)).min().map(|ns| ns.max(SOONEST_NS))
+    }
+
+    /// The samples so far must have been placed, since they stand for the old period. Returns how soon to come back, if
+    /// the new one fills the buffer sooner than usual.
+    fn choose_period(&mut self, observer: &mut Observer) -> Option<i64> {
+        let (sampler, activity) = self.sampler.as_mut()?;
+        let is_costly = observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread))
+            || observer.costs.is_some_and(|costs| costs.sample_ns > COSTLY_NS);
+        let period = sample_rate::period_ns(self.samples, is_costly, self.throttle.burst_ns());
+        (activity.period != period as i64 && sampler.set_period(period)).then_some(())?;
+        activity.period = period as i64;
+        observer.usage.longest_period_ns = observer.usage.longest_period_ns.max(period);
+        (period < SAMPLE_NS).then_some(activity.period * Sampler::COPIES as i64 / 3)
     }
 
     pub(super) fn switch_counters(&mut self, observer: &mut Observer, on: bool) {

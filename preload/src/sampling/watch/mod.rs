@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 
 use ranktrace_collector::TeamPart;
 use ranktrace_model::SiteId;
-use ranktrace_model::usage::{Refusal, SAMPLE_NS, Section, SectionTracker, Usage};
+use ranktrace_model::usage::{Refusal, Section, SectionTracker, Usage};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::arch::Registers;
 use ranktrace_perf::sampler::{Record, Sampler, UserState};
@@ -18,6 +18,7 @@ use super::account::{Reading, ThreadAccount};
 use super::code::{Code, Location};
 use super::counting::Polled;
 use super::python::PythonSamples;
+use super::sample_rate::Rounding;
 use super::scheduler::SchedulerView;
 use super::stand_in::StandIns;
 use super::throttle::{CHEAPER, Throttle};
@@ -34,12 +35,6 @@ const INFANCY_NS: i64 = 5_000_000;
 
 /// The shortest time between two looks at a thread's records.
 const SOONEST_NS: i64 = 1_000_000;
-
-/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate falls to a
-/// third, or to a quarter if its samples are costly: if it runs Python, or an interrupt takes more than `COSTLY_NS`.
-const EARLY_SAMPLES: u64 = 240;
-/// On the hardware an interrupt takes a few microseconds. In a virtual machine it takes several times as long.
-const COSTLY_NS: u64 = 10_000;
 
 /// A thread's context switches since their cost was last charged.
 #[derive(Default)]
@@ -76,6 +71,7 @@ pub struct Watch {
     switches: Switches,
     stand_ins: StandIns,
     samples: u64,
+    rounding: Rounding,
     account: ThreadAccount,
     scheduler: SchedulerView,
     /// The call that the thread was last known to be in, and its last run of failed polls if no call has followed.
@@ -116,6 +112,7 @@ impl Watch {
             switches: Switches::default(),
             stand_ins: StandIns::default(),
             samples: 0,
+            rounding: Rounding::default(),
             account: ThreadAccount::new(thread, before, channel.first_wait_ns),
             scheduler: SchedulerView::new(channel),
             call: None,
@@ -194,23 +191,12 @@ impl Watch {
             for placed in self.stand_ins.take(origin_ns + now) {
                 if !matches!(placed.section, Section::Call(_)) {
                     self.account.is_off = observer.control.is_off(placed.ns);
-                    self.account_for_sample(&placed.fact, placed.weight, None, placed.is_parallel);
+                    self.account_for_sample(&placed.fact, placed.weight * placed.period_ns, None, placed.is_parallel);
                 }
                 self.tally(observer, placed);
             }
         }
         let (sampler, activity) = self.sampler.as_mut()?;
-        let is_costly = observer.code.python.as_ref().is_some_and(|it| it.has(self.channel.pthread))
-            || observer.costs.is_some_and(|costs| costs.sample_ns > COSTLY_NS);
-        let period = if is_costly { 4 } else { 3 } * SAMPLE_NS;
-        if self.samples >= EARLY_SAMPLES
-            && self.throttle.is_calm()
-            && activity.period == SAMPLE_NS as i64
-            && sampler.set_period(period)
-        {
-            activity.period = period as i64;
-            observer.usage.longest_period_ns = observer.usage.longest_period_ns.max(period);
-        }
         let mut locate = |UserState { ns, registers, stack }: UserState| {
             let Registers { instruction, stack_pointer, frame_pointer, link } = registers;
             let registers = Cursor {

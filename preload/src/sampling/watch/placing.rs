@@ -3,7 +3,7 @@
 use ranktrace_collector::{CallObserver, TeamPart};
 use ranktrace_model::account::{Sampled, ThreadState};
 use ranktrace_model::marks::LabelId;
-use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, SAMPLE_NS, Section};
+use ranktrace_model::usage::{FAULTS_PER_SAMPLE, KernelGroup, KernelTime, Section};
 use ranktrace_model::{SiteId, Stacks};
 use ranktrace_perf::activity::Fact;
 use ranktrace_perf::page::Reading;
@@ -58,10 +58,9 @@ impl Watch {
                 self.weigh(Weight { kind: SampleKind::Counter(counter), section, stack, weight: period });
                 continue;
             }
-            let weight =
-                if matches!(fact, Fact::User(_) | Fact::Kernel(..)) { activity.period as u64 / SAMPLE_NS } else { 1 };
+            let (period_ns, is_parallel) = (activity.period as u64, self.account.is_parallel);
             self.account.is_off = observer.control.is_off(time);
-            self.account_for_sample(&fact, weight, call, self.account.is_parallel);
+            self.account_for_sample(&fact, period_ns, call, is_parallel);
             if let Fact::Off { ns, preempted, starts } = fact {
                 self.switches.yields += u64::from(starts && preempted && call.is_some());
                 self.account.leave_core(time..time + ns as i64, preempted, starts, call);
@@ -70,14 +69,18 @@ impl Watch {
                     continue;
                 }
             }
-            let placed =
-                Placed { ns: time, section: self.section(call), fact, weight, is_parallel: self.account.is_parallel };
+            let placed = Placed { ns: time, section: self.section(call), fact, weight: 1, period_ns, is_parallel };
             self.stand_ins.keep(placed.clone());
             self.tally(observer, placed);
         }
     }
 
-    pub(super) fn tally(&mut self, observer: &mut Observer, Placed { ns, section, fact, weight, .. }: Placed) {
+    pub(super) fn tally(&mut self, observer: &mut Observer, placed: Placed) {
+        let Placed { ns, section, fact, weight, period_ns, .. } = placed;
+        let is_of_time = matches!(fact, Fact::User(_) | Fact::Kernel(..));
+        let weight @ 1.. = (if is_of_time { self.rounding.samples(weight * period_ns) } else { weight }) else {
+            return;
+        };
         let key = self.key(section);
         let kind = match fact {
             Fact::Faults => {
@@ -109,10 +112,11 @@ impl Watch {
         self.weigh(Weight { kind, section, stack: None, weight });
     }
 
+    /// The sample stands for `ns`.
     pub(super) fn account_for_sample(
         &mut self,
         fact: &Fact<Location>,
-        weight: u64,
+        ns: u64,
         call: Option<SiteId>,
         is_parallel: bool,
     ) {
@@ -138,7 +142,7 @@ impl Watch {
             (Sampled { is_on_core: true, stack, is_inferred, ..Sampled::nowhere(state) }, function)
         });
         if call.is_none() || is_between_polls {
-            self.account.add_sample((Sampled { is_parallel, ..sampled }, function), weight);
+            self.account.add_sample((Sampled { is_parallel, ..sampled }, function), ns);
         }
     }
 
