@@ -32,14 +32,27 @@ fn is_among(operation: usize, set: u32) -> bool {
 static HOOK: Hook = by_number;
 trampoline!("syscall", 0, HOOK, 0);
 
+/// Inlined, it would have the hook load two arguments at once, which stalls just after they were stored one by one.
+///
+/// # Safety
+/// The call of `syscall` is in progress.
+#[inline(never)]
+unsafe fn other_call(arguments: Arguments) -> HookResult {
+    // SAFETY: these arguments are in registers, whether or not the caller has passed them.
+    unsafe {
+        let [number, first, second, third] = [0, 1, 2, 3].map(|index| arguments.get(index));
+        io::before_system_call(number as c_long, [first, second, third]);
+        namespaces::by_number([number, first, second])
+    }
+}
+
 unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResult {
     // SAFETY: the call is in progress. Its first arguments are in registers, whether or not the caller has passed them.
     // It is forwarded unchanged, and `syscall` itself reads a word of the stack for the last.
     unsafe {
-        let [number, address, operation, value, timeout] = [0, 1, 2, 3, 4].map(|index| arguments.get(index));
+        let [number, address, operation, timeout] = [0, 1, 2, 4].map(|index| arguments.get(index));
         let (true, Some(real)) = (number as c_long == libc::SYS_futex, SYSCALL.get()) else {
-            io::before_system_call(number as c_long, [address, operation, value]);
-            return namespaces::by_number([number, address, operation]);
+            return other_call(arguments);
         };
         let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));
         let result = if is_among(operation, WAITS) && settings::is_on(OptionalProbe::Futex) {
