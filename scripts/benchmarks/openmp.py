@@ -42,16 +42,18 @@ def in_teams(bench: Bench) -> list[str]:
     """Prints the figures, and returns the targets that are missed."""
     missed = []
     print(f"CPU ns for one thread's part, in the median of {bench.rounds} runs.")
-    print_row("kernel", "runtime", "threads", "untraced", "added", "target", "eztrace")
+    print_row("kernel", "runtime", "threads", "untraced", "added", "target", "bare", "eztrace")
     for kernel, target in MAX_ADDED_NS.items():
         for case in [(runtime, kernel, threads) for runtime in ("libgomp", "libomp") for threads in (1, 2)]:
-            pairs = [[each_ns(bench, tool, *case) for tool in ("untraced", "defaults")] for _ in range(bench.rounds)]
-            untraced, added = median(pair[0] for pair in pairs), median(pair[1] - pair[0] for pair in pairs)
+            tools = ("defaults", "untraced", "bare")
+            rounds = [{tool: each_ns(bench, tool, *case) for tool in tools} for _ in range(bench.rounds)]
+            untraced = median(ns["untraced"] for ns in rounds)
+            added, bare = (median(ns[tool] - ns["untraced"] for ns in rounds) for tool in ("defaults", "bare"))
             try:
                 theirs = f"{each_ns(bench, 'eztrace', *case) - untraced:.0f}"
             except (BenchError, StopIteration):
                 theirs = "fails"
-            print_row(kernel, case[0], str(case[2]), f"{untraced:.0f}", f"{added:.0f}", f"{target:.0f}", theirs)
+            print_row(kernel, case[0], str(case[2]), *(f"{ns:.0f}" for ns in (untraced, added, target, bare)), theirs)
             missed += at_most(f"{kernel} on {case[0]} in a team of {case[2]}: the added ns", added, target)
     return missed
 

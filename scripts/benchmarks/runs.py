@@ -36,6 +36,7 @@ class Bench:
             "defaults": ["env", f"LD_PRELOAD={library}"],
             "packed": [*whole, "RANKTRACE_PLAIN_SIZE=0"],
             "plain": [*whole, "RANKTRACE_PLAIN_SIZE=all"],
+            "bare": ["env", f"LD_PRELOAD={self.programs / 'bare_openmp.so'}"],
             "eztrace": ["eztrace", "-t", module],
         }[tool]
 
