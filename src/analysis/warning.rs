@@ -71,7 +71,10 @@ pub enum Warning {
 impl Warning {
     /// True if it only says that counters, samples, names or brief calls are missing, so that the report's times stand.
     pub fn is_minor(&self) -> bool {
-        matches!(self, Self::Usage(_) | Self::Symbols(_) | Self::Summed { .. })
+        match self {
+            Self::Usage(gap) => !matches!(gap, UsageGap::Throttled(_)),
+            _ => matches!(self, Self::Symbols(_) | Self::Summed { .. }),
+        }
     }
 
     pub fn is_damage(&self) -> bool {

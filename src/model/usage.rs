@@ -12,9 +12,10 @@ use crate::memory::MemoryLimit;
 use crate::stack::StackId;
 use crate::sums::add;
 
-/// A thread is sampled whenever it has run for this time, which is no multiple of the scheduler's tick.
+/// A thread is sampled whenever it has run for this time. It is 2 ms times the square of the golden ratio, so that
+/// neither it nor its small multiples keep step with the scheduler's tick or with a loop that is paced in milliseconds.
 /// A thread that has run for long is sampled less often, and each of its samples then counts several times.
-pub const SAMPLE_NS: u64 = 5_003_000;
+pub const SAMPLE_NS: u64 = 5_236_000;
 /// One out of this number of page faults is recorded with its time.
 pub const FAULTS_PER_SAMPLE: u64 = 16;
 

@@ -278,8 +278,8 @@ fn usage_gap(gap: &UsageGap) -> String {
             format!("Counters other than task-clock and page-faults leave out {threads}: {}", explain(cause))
         }
         UsageGap::Throttled(threads) => format!(
-            "To keep its cost low, ranktrace sampled {} with very many context switches for only a part of the time. \
-             The last samples stand in for the missing ones.",
+            "To keep its cost low, ranktrace sampled {} with very many context switches only in bursts. Their stacks \
+             are estimates, and may miss phases of the run. Their recorded calls are exact.",
             plural(threads, "thread")
         ),
         UsageGap::UnknownPython([major, minor]) => format!(

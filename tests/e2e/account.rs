@@ -300,12 +300,13 @@ as_each_user! {
         }
     }
 
-    fn the_samples_before_a_pause_are_enough_to_stand_in_for_it(user) {
+    fn bursts_of_samples_find_every_phase_and_add_up_to_the_cpu_time(user) {
         let trace = Job::plain(compile(None, "busy_relay.c", OPTIMISED)).by(user).trace_alone();
-        let [light, heavy] = ["light", "heavy"].map(|function| seconds_under(&trace, &["computing"], &[function]));
-        // Each thread keeps up to 64 samples.
-        let [fewest, most] = [fewest_samples, most_samples].map(|bound| bound(50, 1.0 / 3.0) as f64 / 50.0);
-        assert_within(light / (light + heavy), fewest..=most);
+        let phases = ["early", "middle", "late"].map(|function| seconds_under(&trace, &["computing"], &[function]));
+        // Each is a third, but may lose or gain as much as a pause.
+        let all: f64 = phases.iter().sum();
+        assert!(phases.iter().all(|seconds| *seconds > all / 10.0), "{phases:?}");
+        Tolerance(0.2, 0.05).assert(trace.rows("hotspots").only(|row| row["function"] == "spin").sum("seconds"), all);
         let in_calls = trace.rows("calls").with("function", "sem_wait").sum("seconds");
         let asleep = ["lock", "idle", "unknown"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
         Tolerance(0.06, 0.02).assert(asleep.iter().sum(), in_calls);

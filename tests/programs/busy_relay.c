@@ -1,26 +1,29 @@
-/* Two threads pass a turn back and forth 50,000 times. A third of their work is in light(), and the rest in heavy(). */
+/* Two threads pass a turn back and forth 90,000 times. Their work is in early(), middle() and late(), one after another. */
 #include "check.h"
 #include <pthread.h>
 #include <semaphore.h>
 
+enum { TURNS_IN_A_PHASE = 15000 };
+
 static sem_t turns[2];
 
-static inline __attribute__((always_inline)) void spin(int steps) {
+static inline __attribute__((always_inline)) void spin(void) {
   unsigned long value = 1;
-  for (int i = 0; i < steps; i++) {
+  for (int i = 0; i < 16000; i++) {
     value = value * value + 3;
     __asm__ volatile("" : "+r"(value));
   }
 }
 
-__attribute__((noipa)) void light(void) { spin(4000); }
-__attribute__((noipa)) void heavy(void) { spin(8000); }
+__attribute__((noipa)) void early(void) { spin(); }
+__attribute__((noipa)) void middle(void) { spin(); }
+__attribute__((noipa)) void late(void) { spin(); }
 
 static void *take_turns(void *second) {
-  for (int i = 0; i < 25000; i++) {
+  void (*phases[])(void) = {early, middle, late};
+  for (int turn = 0; turn < LENGTH(phases) * TURNS_IN_A_PHASE; turn++) {
     sem_wait(&turns[second != NULL]);
-    light();
-    heavy();
+    phases[turn / TURNS_IN_A_PHASE]();
     sem_post(&turns[second == NULL]);
   }
   return NULL;

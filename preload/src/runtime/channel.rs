@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering, fence};
 use once_cell::race::OnceBox;
 use ranktrace_ring::file::{AWAITED_AT, RingHeader, SharedWord};
 use ranktrace_ring::ring::{Cell, Ring};
+use ranktrace_ring::slot::{Slot, tag};
 
 use crate::runtime::clock;
 use crate::runtime::recorder::Recorder;
@@ -152,6 +153,15 @@ impl Channel {
         // Acquire: pairs with the Release in `publish_spent`.
         let cpu_ns = Some(self.spent[0].0.load(Ordering::Acquire)).filter(|&ns| ns != 0)?;
         Some(Spent { cpu_ns, minor_faults: self.spent[1].get(), major_faults: self.spent[2].get() })
+    }
+
+    /// How many slots the thread has written. `None` if the last of them begins a call, such as a wait for a lock.
+    pub fn position_between_calls(&self) -> Option<u64> {
+        let (ring, [written, _]) = (self.ring(), self.header.positions.words());
+        // Acquire: pairs with the Release in `Producer::push`, before which the cell got its memory.
+        let written = written.load(Ordering::Acquire);
+        let latest = written.checked_sub(1).map(|position| &ring.cells[position as usize % ring.cells.len()]);
+        latest.is_none_or(|cell| Slot::kind_in(cell) != tag::Enter).then_some(written)
     }
 
     pub fn capacity(&self) -> u64 {

@@ -6,10 +6,14 @@ use crate::arch::{self, page};
 
 /// Fills `bytes` from this address. `None` if not all of them can be read. It leaves `errno` alone.
 pub fn read(address: u64, bytes: &mut [u8]) -> Option<()> {
+    // The process's own id would not do once its first thread has ended.
+    read_as(rustix::thread::gettid().as_raw_pid(), address, bytes)
+}
+
+/// As [`read`], for a caller that knows its thread's id.
+pub fn read_as(tid: i32, address: u64, bytes: &mut [u8]) -> Option<()> {
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
-    // The process's own id would not do once its first thread has ended.
-    let tid = rustix::thread::gettid().as_raw_pid();
     let arguments = [tid as usize, &raw const local as usize, 1, &raw const remote as usize, 1, 0];
     // SAFETY: the kernel writes only to `bytes`, and checks the other address.
     let count = unsafe { arch::syscall(libc::SYS_process_vm_readv, arguments) };

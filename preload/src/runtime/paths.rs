@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch;
 use crate::runtime::backtrace::{self, ReturnSlot};
-use crate::runtime::python::Python;
+use crate::runtime::python::{Python, Reader};
 use crate::runtime::ring_writer::RingWriter;
 use crate::runtime::{clock, elf, hash, modules, own_stack, recorder};
 
@@ -121,8 +121,8 @@ pub struct Paths {
     forks: FxHashMap<Fork, (u32, u32)>,
     /// By load bias: the thread's id for the module, and whether it is a [wrapper](modules::is_wrapper).
     modules: FxHashMap<usize, (u32, bool)>,
-    /// The Python that a path has gone through, and whether this is the first thread of its process.
-    python: Option<Box<(Python, bool)>>,
+    /// The Python that a path has gone through.
+    python: Option<Box<(Python, Reader)>>,
     /// The addresses of that Python's `_PyRuntime`, which holds the state of its main interpreter.
     pub python_state: Range<usize>,
     /// The ids of functions of Python, by their names and files.
@@ -239,13 +239,13 @@ impl Paths {
     fn difference(&self, index: u32, at: u32, fingerprint: &mut usize) -> Option<(u32, usize)> {
         let rest = self.paths.get(index as usize)?.slots.get(at as usize..)?;
         let (&slot, at) = rest.iter().zip(at..).find(|&(&slot, _)| Self::word(slot) != slot[1])?;
-        let Some((python, is_main)) = self.python.as_deref().filter(|_| slot[0] == &raw const PYTHON_SLOT as usize)
+        let Some((python, reader)) = self.python.as_deref().filter(|_| slot[0] == &raw const PYTHON_SLOT as usize)
         else {
             return Some((at, Self::word(slot)));
         };
         if *fingerprint == 0 {
             // SAFETY: this slot comes last, so the path's other slots have led through the interpreter's loop.
-            *fingerprint = unsafe { python.fingerprint(*is_main) };
+            *fingerprint = unsafe { python.fingerprint(reader) };
         }
         (*fingerprint != slot[1]).then_some((at, *fingerprint))
     }
@@ -362,12 +362,11 @@ impl Paths {
         is_whole: bool,
         ring: &mut RingWriter,
     ) -> Option<ReturnSlot> {
-        let (python, is_main) = self.python.as_deref().filter(|(python, _)| python.interpreter.is_some())?;
+        let (python, reader) = self.python.as_deref().filter(|(python, _)| python.interpreter.is_some())?;
         let parts: Vec<_> = frames.iter().map(|&(_, address)| python.part(address - 1)).collect();
         parts.contains(&Part::Loop).then_some(())?;
         // SAFETY: the thread's stack has a frame of the interpreter's loop.
-        let (fingerprint, sources) =
-            unsafe { (python.fingerprint(*is_main), python.frames(*is_main).unwrap_or_default()) };
+        let (fingerprint, sources) = unsafe { (python.fingerprint(reader), python.frames(reader).unwrap_or_default()) };
         let entries: Vec<_> = sources.iter().map(|&(_, is_entry)| is_entry).collect();
         let joined = ranktrace_python::join(&parts, &entries, is_whole).into_iter().map(|frame| match frame {
             Joined::Native(at) => frames[at],
@@ -395,8 +394,7 @@ impl Paths {
                 self.python_state = start..start + state.st_size as usize;
             }
             if let Some(python) = Python::of(object) {
-                let is_main = rustix::thread::gettid() == rustix::process::getpid();
-                self.python = Some(Box::new((python.apart_from_program(), is_main)));
+                self.python = Some(Box::new((python.apart_from_program(), Reader::new(self.stack.clone()))));
             }
             (id, modules::is_wrapper(object))
         })

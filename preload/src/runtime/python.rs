@@ -22,12 +22,24 @@ pub struct Python {
     this_state: usize,
 }
 
+/// What a thread must know of itself to read its own frames.
+pub struct Reader {
+    tid: i32,
+    is_main_thread: bool,
+    stack: Range<usize>,
+}
+
+impl Reader {
+    /// For the calling thread, which has this stack.
+    pub fn new(stack: Range<usize>) -> Self {
+        let tid = rustix::thread::gettid().as_raw_pid();
+        Self { tid, is_main_thread: tid as u32 == std::process::id(), stack }
+    }
+}
+
 /// What the calling thread may read. It is inside a call from Python, so its frames stay as they are, and keep their
 /// code objects alive.
-struct OwnMemory {
-    /// The main thread shuts the interpreter down, and may then free the frames of any other.
-    is_main_thread: bool,
-}
+struct OwnMemory;
 
 impl Memory for OwnMemory {
     #[inline(always)]
@@ -37,26 +49,47 @@ impl Memory for OwnMemory {
         unsafe { std::ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
         Some(())
     }
-
-    #[inline(always)]
-    fn read_state(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        if self.is_main_thread { self.read(address, bytes) } else { memory::read(address, bytes) }
-    }
 }
 
-/// As [`OwnMemory`], but what has been read of a thread's state counts only if the interpreter was not yet shutting
-/// down.
-struct UntilShutdown(OwnMemory, Interpreter);
+/// As [`OwnMemory`], for a thread other than the main one. That shuts the interpreter down, and may then free this
+/// thread's state and frames. So those are read through the kernel, and count only if it had not begun to.
+struct UntilShutdown<'a> {
+    reader: &'a Reader,
+    interpreter: Interpreter,
+    /// The last piece that was read, and its address. Frames mostly lie side by side, and a read takes a microsecond.
+    piece: [u8; PIECE],
+    piece_at: Option<u64>,
+}
 
-impl Memory for UntilShutdown {
+/// It divides the size of a page, so a piece is readable either whole or not at all.
+const PIECE: usize = 1024;
+
+impl Memory for UntilShutdown<'_> {
     #[inline(always)]
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.0.read(address, bytes)
+        OwnMemory.read(address, bytes)
     }
 
-    #[inline(always)]
     fn read_state(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.0.read_state(address, bytes).filter(|()| self.0.is_main_thread || !self.1.is_finalizing(&mut self.0))
+        let within = address as usize % PIECE;
+        let start = address - within as u64;
+        let (tid, stack) = (self.reader.tid, crate::arch::stack_pointer()..self.reader.stack.end);
+        if self.reader.stack.contains(&stack.start)
+            && stack.contains(&(address as usize))
+            && bytes.len() <= stack.end - address as usize
+        {
+            // The interpreter's loop keeps some of its state in the thread's own stack.
+            OwnMemory.read(address, bytes)?;
+        } else if within + bytes.len() > PIECE {
+            memory::read_as(tid, address, bytes)?;
+        } else {
+            if self.piece_at.take() != Some(start) {
+                memory::read_as(tid, start, &mut self.piece)?;
+            }
+            self.piece_at = Some(start);
+            bytes.copy_from_slice(&self.piece[within..][..bytes.len()]);
+        }
+        (!self.interpreter.is_finalizing(&mut OwnMemory)).then_some(())
     }
 }
 
@@ -74,10 +107,9 @@ impl Python {
                 [3, 8 + ["PyCMethod_New", "PyAIter_Check"].iter().filter_map(|name| object.symbol(name)).count() as u8]
             }
         };
-        let mut memory = OwnMemory { is_main_thread: true };
         Some(Self {
             version,
-            interpreter: Interpreter::new(version, runtime? as u64, code_type? as u64, &mut memory),
+            interpreter: Interpreter::new(version, runtime? as u64, code_type? as u64, &mut OwnMemory),
             own_loop: start..start + symbol.st_size as usize,
             code: object.segment_of(start)?,
             is_in_program: object.name.is_empty(),
@@ -101,23 +133,25 @@ impl Python {
 
     /// # Safety
     /// The calling thread's stack has a frame of the interpreter's loop.
-    unsafe fn walk(&self, is_main_thread: bool, visit: impl FnMut(ranktrace_python::Frame)) -> Option<()> {
+    unsafe fn walk(&self, reader: &Reader, visit: impl FnMut(ranktrace_python::Frame)) -> Option<()> {
         let interpreter = self.interpreter?;
-        let mut memory = UntilShutdown(OwnMemory { is_main_thread }, interpreter);
-        (!interpreter.is_finalizing(&mut memory)).then_some(())?;
+        (!interpreter.is_finalizing(&mut OwnMemory)).then_some(())?;
         // SAFETY: this is its signature. It reads a thread-specific value, and needs no lock of the interpreter's.
         let state = unsafe { std::mem::transmute::<usize, extern "C" fn() -> u64>(self.this_state)() };
-        interpreter.walk(&mut memory, state, visit)
+        if reader.is_main_thread {
+            return interpreter.walk(&mut OwnMemory, state, visit);
+        }
+        interpreter.walk(&mut UntilShutdown { reader, interpreter, piece: [0; _], piece_at: None }, state, visit)
     }
 
     /// A number that stands for the calling thread's Python frames. It is never 0. This leaves `errno` alone.
     ///
     /// # Safety
     /// The thread's stack has a frame of the interpreter's loop.
-    pub unsafe fn fingerprint(&self, is_main_thread: bool) -> usize {
+    pub unsafe fn fingerprint(&self, reader: &Reader) -> usize {
         let mut hasher = FxHasher::default();
         // SAFETY: the caller vouches for the frame.
-        unsafe { self.walk(is_main_thread, |frame| frame.hash(&mut hasher)) };
+        unsafe { self.walk(reader, |frame| frame.hash(&mut hasher)) };
         hasher.finish() as usize | 1
     }
 
@@ -125,11 +159,11 @@ impl Python {
     ///
     /// # Safety
     /// The thread's stack has a frame of the interpreter's loop.
-    pub unsafe fn frames(&self, is_main_thread: bool) -> Option<Vec<(Source, bool)>> {
+    pub unsafe fn frames(&self, reader: &Reader) -> Option<Vec<(Source, bool)>> {
         let (interpreter, mut frames) = (self.interpreter?, Vec::new());
         // SAFETY: the caller vouches for the frame.
-        unsafe { self.walk(is_main_thread, |frame| frames.push(frame)) }?;
-        let source = |frame| interpreter.source(&mut OwnMemory { is_main_thread }, frame);
+        unsafe { self.walk(reader, |frame| frames.push(frame)) }?;
+        let source = |frame| interpreter.source(&mut OwnMemory, frame);
         frames.into_iter().map(|frame| Some((source(frame)?, frame.is_entry))).collect()
     }
 }

@@ -121,8 +121,10 @@ pub struct ThreadAccount {
     off: (Range<i64>, bool),
     /// How long looks have found the thread asleep outside calls, and inside them.
     found_asleep_ns: [u64; 2],
-    /// The same for the last stretch without records in which they found it asleep at all.
-    earlier_asleep_ns: Option<[u64; 2]>,
+    /// The same two times for the last stretch in which it was seen to sleep: by records, or if it has never had any, by
+    /// looks. A look can hardly tell on which side of a call's start or end a brief sleep lies.
+    seen_asleep_ns: Option<[u64; 2]>,
+    has_recorded_sleep: bool,
 
     // What the interval has so far, outside calls. Its time on a core is outside parallel regions, or inside.
     on_core_ns: [u64; 2],
@@ -342,6 +344,11 @@ impl ThreadAccount {
         outside.ns = life_ns.saturating_sub(inside.ns);
         let found_asleep_ns = std::mem::take(&mut self.found_asleep_ns);
         let is_recorded = self.is_recorded();
+        let recorded_asleep_ns = [outside.asleep_ns, inside.asleep_ns];
+        self.has_had_records |= is_recorded;
+        self.has_recorded_sleep |= recorded_asleep_ns != [0; 2];
+        let seen_ns = if self.has_recorded_sleep { recorded_asleep_ns } else { found_asleep_ns };
+        self.seen_asleep_ns = Some(seen_ns).filter(|ns| *ns != [0; 2]).or(self.seen_asleep_ns);
         let [asleep_ns, no_core_ns] = if is_recorded {
             let preempted_ns = self.preemptions_ahead_ns + outside.preempted_ns + inside.preempted_ns;
             self.preemptions_ahead_ns = preempted_ns.saturating_sub(queued_ns);
@@ -351,15 +358,13 @@ impl ThreadAccount {
             [outside.asleep_ns - woken_ns, outside.preempted_ns + woken_ns]
         } else {
             let all_ns = life_ns - cpu_ns - queued_ns;
-            self.earlier_asleep_ns = Some(found_asleep_ns).filter(|ns| *ns != [0; 2]).or(self.earlier_asleep_ns);
-            let [out, within] = self.earlier_asleep_ns.unwrap_or([outside.ns, inside.ns]);
+            let [out, within] = self.seen_asleep_ns.unwrap_or([outside.ns, inside.ns]);
             let asleep_ns = share(all_ns, out, out + within).max(all_ns.saturating_sub(inside.ns)).min(outside.ns);
             [asleep_ns, share(outside.ns - asleep_ns, queued_ns, cpu_ns + queued_ns)]
         };
         let asleep_ns = asleep_ns.min(outside.ns);
         let no_core_ns = no_core_ns.min(outside.ns - asleep_ns);
         let on_core_ns = outside.ns - asleep_ns - no_core_ns;
-        self.has_had_records |= is_recorded;
         self.early_wait_ns += if self.has_had_records { 0 } else { no_core_ns };
         let running_ns =
             outside.ns.saturating_sub(if is_recorded { outside.asleep_ns + outside.preempted_ns } else { 0 });

@@ -101,24 +101,41 @@ impl PythonThreads {
     }
 }
 
-/// The Python frames that have been read for one thread's samples, with their times on the monotonic clock.
+struct Reading {
+    /// On the monotonic clock.
+    ns: i64,
+    stack: PythonStack,
+    is_waiting: bool,
+}
+
+/// The Python frames that have been read for one thread's samples.
 #[derive(Default)]
-pub struct PythonSamples(VecDeque<(i64, PythonStack)>);
+pub struct PythonSamples {
+    /// The last reading of the running thread before the latest sample, and all readings after that sample.
+    earlier: Option<Reading>,
+    later: VecDeque<Reading>,
+}
 
 impl PythonSamples {
-    pub fn add(&mut self, stack: PythonStack) {
+    pub fn add(&mut self, stack: PythonStack, is_waiting: bool) {
         if !stack.is_empty() {
-            self.0.push_back((clock::monotonic_ns(), stack));
+            self.later.push_back(Reading { ns: clock::monotonic_ns(), stack, is_waiting });
         }
     }
 
-    /// The first that were read after a sample, unless those are not of about its time. Samples must come in order.
+    /// The first that were read after a sample, unless those are not of about its time. A thread that has begun to wait
+    /// since has left the code that was sampled, so any reading of the running thread from about then is preferred.
+    /// Samples must come in order.
     pub fn for_sample(&mut self, ns: i64) -> Option<&PythonStack> {
         /// A flusher that has to wait for a core is late by a few time slices.
-        const LATEST_NS: i64 = 30_000_000;
-        while self.0.front().is_some_and(|&(read, _)| read < ns) {
-            self.0.pop_front();
+        const LATEST_NS: u64 = 30_000_000;
+        while self.later.front().is_some_and(|reading| reading.ns < ns) {
+            self.earlier = self.later.pop_front().filter(|reading| !reading.is_waiting).or(self.earlier.take());
         }
-        self.0.front().filter(|&&(read, _)| read - ns <= LATEST_NS).map(|(_, stack)| stack)
+        let is_timely = |reading: &&Reading| reading.ns.abs_diff(ns) <= LATEST_NS;
+        let mut later = self.later.iter().take_while(is_timely).peekable();
+        let first = *later.peek()?;
+        let running = later.find(|reading| !reading.is_waiting).or(self.earlier.as_ref().filter(is_timely));
+        Some(&running.unwrap_or(first).stack)
     }
 }

@@ -4,7 +4,7 @@ use ranktrace_model::usage::SAMPLE_NS;
 
 use super::stand_in::KEPT;
 
-/// A short run needs all the samples that it can get. After this many, which take 1.2 s, a thread's rate falls to a
+/// A short run needs all the samples that it can get. After this many, which take 1.3 s, a thread's rate falls to a
 /// third, or to a quarter if its samples are costly: if it runs Python, or an interrupt takes more than [`COSTLY_NS`].
 const EARLY_SAMPLES: u64 = 240;
 /// On the hardware an interrupt takes a few microseconds. In a virtual machine it takes several times as long.

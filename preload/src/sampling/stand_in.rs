@@ -1,4 +1,7 @@
 //! Keeps a thread's last facts before a [pause](super::throttle) of its events, to stand in for those of the pause.
+//!
+//! A thread is slower while it has events. So samples are repeated until they cover its CPU time in the pause, and its
+//! times off the core until they cover the rest. Only faults go by the wall clock.
 
 use std::collections::VecDeque;
 
@@ -29,15 +32,21 @@ struct Series {
     facts: VecDeque<Placed>,
     /// They are all that there were from this time to the pause.
     from_ns: i64,
-    /// The time of the pause up to which they have stood in.
+    /// The time that they stand for once, and up to where they have stood in. Both are on the series' own clock.
+    span_ns: i64,
     covered_ns: i64,
 }
 
 /// All times are the monotonic clock's.
 #[derive(Default)]
 pub struct StandIns {
+    /// Samples, faults, and times off the core.
     series: [Series; 3],
-    paused_ns: i64,
+}
+
+/// The clock of each series, for a thread that has had this CPU time by now.
+fn clocks(now: i64, cpu_ns: i64) -> [i64; 3] {
+    [cpu_ns, now, now - cpu_ns]
 }
 
 impl StandIns {
@@ -68,17 +77,25 @@ impl StandIns {
         latest.for_each(|placed| placed.section = closed);
     }
 
-    pub fn pause(&mut self, now: i64) {
-        self.paused_ns = now;
-        self.series.iter_mut().for_each(|series| series.covered_ns = now);
+    pub fn pause(&mut self, now: i64, cpu_ns: i64) {
+        for (series, ns) in self.series.iter_mut().zip(clocks(now, cpu_ns)) {
+            let lengths = series.facts.iter().map(|placed| match placed.fact {
+                Fact::User(_) | Fact::Kernel(..) => Some(placed.period_ns as i64),
+                Fact::Off { ns, .. } => Some(ns as i64),
+                Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } => None,
+            });
+            (series.span_ns, series.covered_ns) =
+                (lengths.sum::<Option<_>>().unwrap_or(now - series.from_ns).max(1), ns);
+        }
     }
 
     /// The facts that stand for the pause up to `now`, as far as they have not yet been taken.
-    pub fn take(&mut self, now: i64) -> Vec<Placed> {
+    pub fn take(&mut self, now: i64, cpu_ns: i64) -> Vec<Placed> {
         let mut taken = Vec::new();
-        for Series { facts, from_ns, covered_ns } in &mut self.series {
-            let span_ns = (self.paused_ns - *from_ns).max(1);
-            let times = (now - *covered_ns + span_ns / 2) / span_ns;
+        for (&mut Series { ref facts, span_ns, ref mut covered_ns, .. }, ns) in
+            self.series.iter_mut().zip(clocks(now, cpu_ns))
+        {
+            let times = (ns - *covered_ns + span_ns / 2) / span_ns;
             if times > 0 {
                 *covered_ns += times * span_ns;
                 taken.extend(facts.iter().map(|it| Placed { ns: now, weight: it.weight * times as u64, ..it.clone() }));
@@ -101,11 +118,28 @@ mod tests {
             stand_ins.keep(placed(ns, Fact::Off { ns: 1, preempted: false, starts: true }));
             (ns % 250 == 0).then(|| stand_ins.keep(placed(ns, Fact::Faults)));
         }
-        stand_ins.pause(1000);
-        let taken: Vec<_> = (1..=640).flat_map(|step| stand_ins.take(1000 + 100 * step)).collect();
+        stand_ins.pause(1000, 0);
+        let taken: Vec<_> = (1..=640).flat_map(|step| stand_ins.take(1000 + 100 * step, 0)).collect();
         let count = |faults| {
             taken.iter().filter(|it| matches!(it.fact, Fact::Faults) == faults).map(|it| it.weight).sum::<u64>()
         };
         assert_eq!([true, false].map(count), [256, 64_000]);
+    }
+
+    #[test]
+    fn samples_cover_the_cpu_time_of_a_pause_however_slow_the_thread_was_before() {
+        let (mut stand_ins, fact) = (StandIns::default(), Fact::Kernel(Vec::new(), None));
+        for ns in [1000, 5000] {
+            stand_ins.keep(Placed {
+                ns,
+                section: Section::Unknown,
+                fact: fact.clone(),
+                weight: 1,
+                period_ns: 50,
+                is_parallel: false,
+            });
+        }
+        stand_ins.pause(6000, 100);
+        assert_eq!(stand_ins.take(16_000, 8100).iter().map(|it| it.weight * it.period_ns).sum::<u64>(), 8000);
     }
 }

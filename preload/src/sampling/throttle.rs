@@ -3,17 +3,24 @@
 //! The kernel stops and starts a thread's events at each of its context switches. A thread earns credit for that cost
 //! as time passes. When it has none left, its events are closed until it has earned it back, or switches less often.
 //! Merely switching them off would leave a third of the cost.
+//!
+//! A thread that has had events pays a little at each switch until a second after the host's last event has been closed.
+//! Pauses are short if the thread can afford that all the time, since a long one hides whole phases of a program.
 
 /// Events may take a hundredth of a thread's time.
 const PART: i64 = 100;
 /// A thread may save up this much of that share. It pays for a burst of switches, or for a few samples after a pause.
 const MAX_CREDIT_NS: i64 = 20_000_000;
-/// Pauses end at multiples of this time, about 4 s, so that all of a host's end together. A thread that has had events
-/// pays a little at each switch until a second after the host's last event has been closed.
+/// A short pause ends with this much credit. A thread has those while their lingering cost is at most one part in so many.
+const BURST_CREDIT_NS: i64 = 5_000_000;
+const LINGERING_PART: i64 = 40;
+/// The rate of the cost is a mean over at least this time.
+const SMOOTHING_NS: i64 = 16_000_000;
+/// Long pauses end at multiples of this time, about 4 s, so that all of a host's end together.
 const CYCLE_NS: u64 = 1 << 32;
 /// How long a thread goes on paying at each switch once its events are closed.
 const LINGERING_NS: i64 = 1_000_000_000;
-/// A pause also earns back what the thread pays in that time, up to this much.
+/// A long pause also earns back what the thread pays in that time, up to this much.
 const MAX_LINGERING_COST_NS: i64 = 200_000_000;
 /// A switch in that time, or the reading of a switch's records, costs about this many times less than a switch with
 /// open events.
@@ -28,13 +35,16 @@ pub struct Throttle {
     lingering_ns: Option<i64>,
     /// When the thread last had events.
     open_ns: i64,
-    /// How long a full credit would last at the latest rate, if that uses it up.
-    full_lasts_ns: Option<i64>,
+    /// The credit that it had when its events were opened.
+    opening_credit_ns: i64,
+    /// What its switches have lately cost in each [`SMOOTHING_NS`], or in a pause would have.
+    recent_cost_ns: i64,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
-        Self { charged: now, credit_ns: MAX_CREDIT_NS, lingering_ns: None, open_ns: now, full_lasts_ns: None }
+        let (credit_ns, opening_credit_ns) = (MAX_CREDIT_NS, MAX_CREDIT_NS);
+        Self { charged: now, credit_ns, lingering_ns: None, open_ns: now, opening_credit_ns, recent_cost_ns: 0 }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -53,7 +63,9 @@ impl Throttle {
 
     /// For how long the thread has events between two pauses, if it is well on its way to one.
     pub fn burst_ns(&self) -> Option<i64> {
-        self.full_lasts_ns.filter(|_| self.credit_ns < MAX_CREDIT_NS / 10 * 9)
+        let excess_ns = self.recent_cost_ns - SMOOTHING_NS / PART;
+        let is_draining = excess_ns > 0 && self.credit_ns < MAX_CREDIT_NS / 10 * 9;
+        is_draining.then(|| self.opening_credit_ns.max(self.credit_ns) * SMOOTHING_NS / excess_ns)
     }
 
     /// Takes what the switches since the last time have cost, or in a pause would have. Returns how long the credit
@@ -63,19 +75,24 @@ impl Throttle {
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });
         self.open_ns = if self.is_paused() { self.open_ns } else { now };
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
+        let earlier_ns = self.recent_cost_ns.saturating_mul((SMOOTHING_NS - passed_ns).max(0)) / SMOOTHING_NS;
+        self.recent_cost_ns = (earlier_ns + cost_ns).saturating_mul(SMOOTHING_NS) / passed_ns.max(SMOOTHING_NS);
+        if self.is_paused() || self.is_calm() {
+            self.opening_credit_ns = self.credit_ns;
+        }
         self.lingering_ns = match self.lingering_ns {
             Some(before_ns) => {
                 let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
                 let all_ns = before_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
                 let until = ((self.open_ns + PART * (MAX_CREDIT_NS + all_ns)) as u64).next_multiple_of(CYCLE_NS) as i64;
-                (now < until && cost_ns > earned_ns / 2).then_some(all_ns)
+                let is_short = self.recent_cost_ns / CHEAPER as i64 <= SMOOTHING_NS / LINGERING_PART;
+                let is_over = if is_short { self.credit_ns >= BURST_CREDIT_NS } else { now >= until };
+                (!is_over && cost_ns > earned_ns / 2).then_some(all_ns)
             }
             None => (self.credit_ns == 0).then_some(0),
         };
-        let is_used_up = paid_ns > earned_ns && !self.is_paused();
-        let lasts_ns = |credit_ns: i64| is_used_up.then(|| credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns));
-        self.full_lasts_ns = lasts_ns(MAX_CREDIT_NS);
-        lasts_ns(self.credit_ns)
+        (paid_ns > earned_ns && !self.is_paused())
+            .then(|| self.credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns))
     }
 }
 
@@ -105,10 +122,24 @@ mod tests {
         for share in [1, 9, 25, 100, 700] {
             let mut throttle = Throttle::new(0);
             let paid_ns = cost_ns(&mut throttle, share, LIFE_NS);
-            assert!(paid_ns <= LIFE_NS / PART + MAX_CREDIT_NS + MAX_LINGERING_COST_NS, "{share}: {paid_ns}");
+            // A thread with short pauses pays the lingering cost beside its share.
+            let lingering_ns = if share <= 100 { LIFE_NS * share / (1000 - share) / CHEAPER as i64 } else { 0 };
+            let most_ns = LIFE_NS / PART + lingering_ns + MAX_CREDIT_NS + MAX_LINGERING_COST_NS;
+            assert!(paid_ns <= most_ns, "{share}: {paid_ns}");
             assert!(paid_ns >= (LIFE_NS * share / 1000).min(LIFE_NS / PART / 3), "{share}: {paid_ns}");
             cost_ns(&mut throttle, 1, 2_000_000);
             assert!(!throttle.is_paused());
         }
+    }
+
+    #[test]
+    fn pauses_are_short_unless_the_switches_are_very_costly() {
+        let pauses = [100, 700].map(|share| {
+            let mut throttle = Throttle::new(0);
+            let mut is_paused = || (cost_ns(&mut throttle, share, 1), throttle.is_paused()).1;
+            let states: Vec<_> = (0..20_000).map(|_| is_paused()).collect();
+            states.windows(2).filter(|pair| *pair == [false, true]).count()
+        });
+        assert!((30..=40).contains(&pauses[0]) && (1..=3).contains(&pauses[1]), "{pauses:?} in 20 s");
     }
 }

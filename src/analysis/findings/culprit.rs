@@ -16,7 +16,8 @@ pub(super) fn of(finding: &Finding, data: &RunData) -> Option<Culprit> {
             (vec![Computing, System], &found.others)
         }
         Evidence::Imbalance(found) | Evidence::SlowHost(found, _) => (vec![Computing, System, Io, Idle], &found.others),
-        Evidence::Unseen => (states_of(finding.reasons.first()?.reason).to_vec(), &[]),
+        // Its time is that of the whole run, which the stacks of a range do not explain.
+        Evidence::Unseen if !data.focus.limits_time() => (states_of(finding.reasons.first()?.reason).to_vec(), &[]),
         _ => return None,
     };
     // A call on a file is part of an imbalance, but it is seen.

@@ -60,6 +60,9 @@ pub(super) fn dated(data: &RunData, mut finding: Finding) -> Finding {
     let periods = &data.report.history.periods;
     let is_of_all = finding.part == data.run().part && !data.basis.is_part() && data.report.on_part.is_none();
     let (mut losses, stray) = (periods.iter().map(|it| most_in(it, data, &finding)), STRAY_SHARE * finding.seconds);
+    // The account does not tell page faults from the kernel's other work.
+    let is_clear =
+        !matches!(finding.evidence, Evidence::Memory(_)) || losses.clone().sum::<f64>() <= 1.5 * finding.seconds;
     let exceeds = || {
         let mut sum = 0.0;
         move |seconds: f64| {
@@ -69,7 +72,7 @@ pub(super) fn dated(data: &RunData, mut finding: Finding) -> Finding {
     };
     let ends = losses.clone().position(exceeds()).zip(losses.rposition(exceeds()));
     if let Some((first, last)) =
-        ends.filter(|&(first, last)| is_of_all && first <= last && last - first + 1 < periods.len())
+        ends.filter(|&(first, last)| is_of_all && is_clear && first <= last && last - first + 1 < periods.len())
     {
         let bounds = [periods[first].from_seconds.max(0.0), periods[last].to_seconds];
         if bounds[0] < bounds[1] {

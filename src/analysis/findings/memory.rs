@@ -7,8 +7,8 @@ use ranktrace_model::account::ThreadState;
 use ranktrace_model::usage::KernelGroup;
 
 use super::RunData;
-use crate::account::IntervalRow;
 use crate::account::tree::Culprit;
+use crate::account::{IntervalRow, StackRow};
 use crate::memory::MemoryRow;
 use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, MemoryFault};
@@ -80,6 +80,13 @@ impl Growth {
     }
 }
 
+/// Whether it is the kernel's time in a system call that gets or gives back pages.
+fn is_mapping(row: &StackRow) -> bool {
+    const CALLS: [&str; 6] = ["mmap", "munmap", "mremap", "madvise", "mprotect", "brk"];
+    let is_such_a_call = |name: &str| CALLS.iter().any(|call| name.contains(call));
+    row.state == ThreadState::System && row.path.first().is_some_and(|frame| is_such_a_call(frame.function()))
+}
+
 /// What each process has lost to page faults outside calls, at most, in the time of one thread. The ranks' children
 /// are left out, and so is a range of time.
 fn fault_seconds(data: &RunData) -> BTreeMap<Owner, f64> {
@@ -89,13 +96,15 @@ fn fault_seconds(data: &RunData) -> BTreeMap<Owner, f64> {
     let rows =
         usage.kernel.iter().filter(|row| row.group == KernelGroup::PageFault && row.region.phase() == Phase::Compute);
     let in_faults = sum_by_key(rows.filter_map(|row| Some((row.owner.process, row.inclusive_seconds?))));
+    let mapping = account.stacks.iter().filter(|row| is_mapping(row));
+    let in_mapping = sum_by_key(mapping.map(|row| ((row.rank, row.pid), row.seconds)));
     let processes = usage.processes.iter().filter(|row| !row.owner.of_child && !data.focus.limits_time());
     let each = processes.filter_map(|row| {
         let owner = (row.owner.rank, row.owner.pid);
         let threads = || in_kernel.get(&owner).into_iter().flatten().map(|row| row.seconds);
         let (all, longest) = (threads().sum::<f64>(), threads().fold(0.0, f64::max));
-        // Giving the pages back takes less than getting them.
-        let most = in_faults.get(&row.owner.process).map_or(row.minor_faults? as f64 * FAULT_SECONDS, |own| 2.0 * own);
+        let with_mapping = |own: &f64| own + in_mapping.get(&owner).unwrap_or(&0.0);
+        let most = in_faults.get(&row.owner.process).map_or(row.minor_faults? as f64 * FAULT_SECONDS, with_mapping);
         Some((owner, all.min(most) * longest / all.max(1e-9)))
     });
     each.collect()

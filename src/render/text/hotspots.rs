@@ -4,10 +4,11 @@ use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::spread::Hotspot;
 use ranktrace_analysis::usage::summary::ProcessSummary;
+use ranktrace_model::account::ThreadState;
 
 use super::by_rank;
 use crate::places::short_name;
-use crate::terminal::{fit, more_time, table, titled};
+use crate::terminal::{fit, more_time, paragraph, table, titled};
 use crate::units::{percent, time};
 
 const MAX_FUNCTIONS: usize = 6;
@@ -40,5 +41,22 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: 
         (true, true) => "Hot spots in computation, sampled: min, mean and max are a process's time",
     };
     let more = more_time(functions, shown.len(), "more function", |function| function.all.seconds);
-    titled(title, table(&header, &[0, 2 + times.len()], rows), more)
+    let lines = titled(title, table(&header, &[0, 2 + times.len()], rows), more);
+    let caveat = unsampled_share(report).filter(|_| !lines.is_empty()).map(|share| {
+        paragraph(
+            "  ",
+            &format!(
+                "They leave out the {} of the computation that has no samples, as in short threads.",
+                percent(share, 1.0)
+            ),
+        )
+    });
+    chain(lines, caveat).collect()
+}
+
+/// The share of the computation that has no stack, if that is enough to change the order of the functions.
+fn unsampled_share(report: &Report) -> Option<f64> {
+    let rows = report.account.stacks.iter().filter(|row| row.state == ThreadState::Computing);
+    let unplaced: f64 = rows.clone().filter(|row| row.path.is_empty()).map(|row| row.seconds).sum();
+    Some(unplaced / rows.map(|row| row.seconds).sum::<f64>()).filter(|&share| share >= 0.2)
 }

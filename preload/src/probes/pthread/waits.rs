@@ -10,7 +10,7 @@ use crate::arch;
 use crate::probes::InTracer;
 use crate::runtime::clock;
 use crate::runtime::elf::RealFunction;
-use crate::runtime::paths::Anchor;
+use crate::runtime::paths::{Anchor, Paths};
 use crate::runtime::thread::CloseCall;
 
 /// Records a wait for `subject`, which is an address or a `pthread_t`. `forward` makes the call, and tells whether the
@@ -51,14 +51,19 @@ unsafe fn begin<'hook>(function: Function, anchor: Anchor, [subject, released]: 
     // SAFETY: the caller owes the same.
     let mut tracer = unsafe { super::enter_wait(anchor) }?;
     let is_recorded = tracer.with(|state| {
-        let mut site = state.paths.site(function, anchor, &mut state.ring);
+        // Python's lock is a mutex with two conditions, which are the only ones in its runtime's state.
+        let named = |paths: &Paths| {
+            if released != 0 && paths.python_state.contains(&subject) { Function::python_gil } else { function }
+        };
+        let name = named(&state.paths);
+        let mut site = state.paths.site(name, anchor, &mut state.ring);
         // On aarch64, GCC's runtime sleeps through `syscall`. Its waits are recorded in its own terms.
         if state.paths.starts_in_openmp(site) {
             return false;
         }
-        // Python's lock is a mutex with two conditions, which are the only ones in its runtime's state.
-        if released != 0 && state.paths.python_state.contains(&subject) {
-            site = state.paths.site(Function::python_gil, anchor, &mut state.ring);
+        // That path may be the thread's first through Python.
+        if named(&state.paths) != name {
+            site = state.paths.site(named(&state.paths), anchor, &mut state.ring);
         }
         if released != 0 && awaited::has(released) {
             awaited::record_release(state, site, released, clock::ticks());

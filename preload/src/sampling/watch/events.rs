@@ -160,7 +160,7 @@ impl Watch {
             [false, true] => {
                 *counted = resources::time_slices(self.channel.tid);
                 observer.usage.throttled_threads += u64::from(!std::mem::replace(&mut self.was_throttled, true));
-                self.stand_ins.pause(now);
+                self.stand_ins.pause(now, resources::cpu_ns(self.channel.tid as u32).unwrap_or(self.account.cpu_ns()));
                 self.close_sampler();
                 self.switch_counters(observer, false);
             }
@@ -168,6 +168,7 @@ impl Watch {
                 self.switch_counters(observer, true);
                 let runnable = Spent::by_thread(self.channel.tid).is_some_and(|(_, runnable)| runnable);
                 self.open_sampler(observer, runnable).unwrap_or_else(|refusal| observer.count_unsampled(refusal));
+                self.choose_period(observer);
                 return Some(SOONEST_NS);
             }
             _ if self.throttle.is_calm() && !was_paused => self.stand_ins.begin(now),

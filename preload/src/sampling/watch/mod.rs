@@ -22,7 +22,7 @@ use super::sample_rate::Rounding;
 use super::scheduler::SchedulerView;
 use super::stand_in::StandIns;
 use super::throttle::{CHEAPER, Throttle};
-use super::{Key, Observer, Sorting};
+use super::{Key, Observer, Sorting, sleep};
 use crate::runtime::channel::Channel;
 use crate::runtime::recorder::FLUSH_NS;
 use crate::runtime::{clock, resources, settings};
@@ -187,8 +187,11 @@ impl Watch {
     }
 
     fn take_records(&mut self, observer: &mut Observer, origin_ns: i64, now: i64) -> Option<i64> {
-        if self.throttle.is_paused() && !self.channel.is_closed() {
-            for placed in self.stand_ins.take(origin_ns + now) {
+        if self.throttle.is_paused()
+            && !self.channel.is_closed()
+            && let Some(cpu_ns) = resources::cpu_ns(self.channel.tid as u32)
+        {
+            for placed in self.stand_ins.take(origin_ns + now, cpu_ns) {
                 if !matches!(placed.section, Section::Call(_)) {
                     self.account.is_off = observer.control.is_off(placed.ns);
                     self.account_for_sample(&placed.fact, placed.weight * placed.period_ns, None, placed.is_parallel);
@@ -256,7 +259,10 @@ impl Watch {
     }
 
     pub(super) fn read_python(&mut self, code: &mut Code) {
-        self.python.add(code.python_stack(self.channel.pthread));
+        let position = self.channel.position_between_calls();
+        let stack = code.python_stack(self.channel.pthread);
+        let is_between_calls = position.is_some() && position == self.channel.position_between_calls();
+        self.python.add(stack, !is_between_calls || sleep::of_thread(self.channel.tid).is_some());
     }
 
     /// Up to where the thread is accounted for. `None` if it holds no interval back.
