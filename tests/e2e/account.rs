@@ -161,11 +161,29 @@ fn each_sample_counts_for_its_own_period_when_the_rate_falls() {
 }
 
 #[test]
+fn samples_do_not_keep_step_with_a_loop_of_5_ms() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let trace = easily_misread("paced");
+        let [fewest, most] = [fewest_samples, most_samples].map(|bound| bound(samples_in(1.0), 0.5) as f64);
+        let seconds = seconds_under(&trace, &["computing", "system"], &["first_half"]);
+        assert_within(seconds / SAMPLE_SECONDS, fewest..=most);
+    }
+}
+
+#[test]
 fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
     let trace = easily_misread("short_threads");
     assert!(!trace.report["findings"].to_string().contains("asleep"), "{}", trace.report["findings"]);
     let on_core = ["computing", "system"].map(|state| trace.rows("time").with("state", state).sum("seconds"));
     assert_within(on_core.iter().sum(), 0.45..=trace.output.seconds);
+}
+
+#[test]
+fn hot_spots_say_that_they_leave_out_short_threads() {
+    if User::Unprivileged.sees(Sight::UserCode) {
+        let text = easily_misread("setup_and_batches").prose(&[]);
+        assert!(text.contains("of the computation that has no samples"), "{text}");
+    }
 }
 
 #[test]

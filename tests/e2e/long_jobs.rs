@@ -42,7 +42,7 @@ on_each_mpi! {
 #[test]
 fn a_job_that_changes_late_is_judged_over_all_of_its_run() {
     let job = Job::launched(Mpi::OpenMpi, 2, "lmp").arg("-in").arg(program_source("flip.lammps"));
-    let job = job.env("OMP_NUM_THREADS", "1").env("RANKTRACE_MAX_SIZE", "80K").env("RANKTRACE_WINDOW", "50ms");
+    let job = job.env("OMP_NUM_THREADS", "1").env("RANKTRACE_MAX_SIZE", "104K").env("RANKTRACE_WINDOW", "50ms");
     let trace = job.trace_alone();
     let (text, first) = (trace.prose(&[]), &trace.report["findings"][0]);
     assert_eq!((&first["kind"], &first["ranks"]), (&json!("imbalance"), &json!([1])), "{text}");

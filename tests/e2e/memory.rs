@@ -48,6 +48,19 @@ fn memory_that_is_mapped_again_and_again_is_named_first() {
     assert_eq!(finding(&scenario("remap").arg("healthy").trace_alone()), None);
 }
 
+#[test]
+fn page_faults_are_not_blamed_for_the_kernels_other_work() {
+    if User::Privileged.sees(Sight::Kernel) {
+        let trace = Job::mpi(Mpi::Mpich, 1, "memory.c").arg("remap_later").by(User::Privileged).trace_alone();
+        let (found, text) = (finding(&trace).unwrap(), trace.prose(&[]));
+        assert_within(found["seconds"].as_f64().unwrap(), 0.35..=0.8 + trace.output.stolen_seconds);
+        assert!(text.contains(". Memory is mapped and unmapped"), "{text}");
+        // The time in the kernel is that of the whole run, and the stacks are those of the range.
+        let text = trace.prose(&["--from", "0.1", "--to", "0.5"]);
+        assert!(text.contains("is in the kernel") && !text.contains("of that is in"), "{text}");
+    }
+}
+
 /// The job sees this limit in both versions of control groups, which are files in a mount namespace of its own.
 fn killed_under(limit_bytes: u64) -> Option<(Value, String)> {
     let scratch = Scratch::new();

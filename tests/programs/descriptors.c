@@ -142,6 +142,10 @@ static void after_closing(void) {
 
 /* As a daemon does. Its file then takes every number that an event had. */
 static void *close_all(void *unused) {
+  /* A new thread's first calls have page faults of their own. */
+  MARK();
+  touch_pages(1);
+  MARK();
   before_closing();
   reused_count = events_of("/proc/thread-self", reused);
   closefrom(3);

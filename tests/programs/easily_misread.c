@@ -11,6 +11,10 @@ FRAME void nap(void) { usleep(400000); }
 FRAME void early(void) { nap(); }
 FRAME void late(void) { nap(); }
 
+#define SPIN_UNTIL(us) while (CPU_US() < (us)) for (volatile int turn = 0; turn < 10000; turn++)
+FRAME void first_half(long end_us) { SPIN_UNTIL(end_us); }
+FRAME void second_half(long end_us) { SPIN_UNTIL(end_us); }
+
 static void *live_briefly(void *naps) {
   BURN_MS(8);
   if (naps) usleep(500);
@@ -66,10 +70,21 @@ int main(int argc, char **argv) {
   } else if (!strcmp(argv[1], "steady_work")) {
     start_recording();
     BURN_MS(1500);
+  } else if (!strcmp(argv[1], "paced")) {
+    start_recording();
+    long start = CPU_US();
+    for (int step = 0; step < 200; step++) {
+      first_half(start + 5000 * step + 2500);
+      second_half(start + 5000 * step + 5000);
+    }
   } else if (!strncmp(argv[1], "short_threads", strlen("short_threads"))) {
     if (strstr(argv[1], "shared")) share_cores(1);
     char *naps = strstr(argv[1], "nap");
     for (int i = 0; i < 60; i++) pthread_join(start_thread(live_briefly, i % 20 == 10 ? naps : NULL), NULL);
+  } else if (!strcmp(argv[1], "setup_and_batches")) {
+    start_recording();
+    BURN_MS(200);
+    work_in_batches(150, 1);
   } else if (!strcmp(argv[1], "kernel_threads")) {
     for (int i = 0; i < 200; i++) pthread_join(start_thread(live_in_the_kernel, NULL), NULL);
   } else if (!strcmp(argv[1], "batches_on_one_core")) {

@@ -3,6 +3,7 @@
 #include "work.h"
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 
 enum { STEPS = 100, PIECE = 2 << 20 };
 static int healthy;
@@ -36,6 +37,13 @@ static void remap(void) {
   free(kept);
 }
 
+/* Spends as long in the kernel for another reason first. */
+static void remap_later(void) {
+  static char bytes[1 << 16];
+  FOR_CPU_MS(600) CHECK(getrandom(bytes, sizeof bytes, 0) > 0);
+  FOR_CPU_MS(600) free(filled(40 << 20));
+}
+
 /* Ends as it would at the hands of the kernel, once rank 1 has 200 MB. */
 static void killed(void) {
   for (int step = 0; rank == 1 && step < STEPS; step++) filled(PIECE), usleep(5000);
@@ -50,6 +58,7 @@ int main(int argc, char **argv) {
   start_mpi();
   SCENARIO(leak);
   SCENARIO(remap);
+  SCENARIO(remap_later);
   SCENARIO(killed);
   MPI_Finalize();
 }
