@@ -148,6 +148,7 @@ impl Python {
     ///
     /// # Safety
     /// The thread's stack has a frame of the interpreter's loop.
+    #[inline(never)]
     pub unsafe fn fingerprint(&self, reader: &Reader) -> usize {
         let mut hasher = FxHasher::default();
         // SAFETY: the caller vouches for the frame.

@@ -89,6 +89,14 @@ impl StandIns {
         }
     }
 
+    /// Drops the samples in our hooks. In a thread that runs for only microseconds at a time, they come to several times
+    /// the hooks' true share.
+    pub fn forget_hooks(&mut self) {
+        let Series { facts, span_ns, .. } = &mut self.series[0];
+        facts.retain(|placed| !matches!(placed.fact, Fact::User(Location { is_ours: true, .. })));
+        *span_ns = facts.iter().map(|placed| placed.period_ns as i64).sum::<i64>().max(1);
+    }
+
     /// The facts that stand for the pause up to `now`, as far as they have not yet been taken.
     pub fn take(&mut self, now: i64, cpu_ns: i64) -> Vec<Placed> {
         let mut taken = Vec::new();

@@ -39,12 +39,22 @@ pub struct Throttle {
     opening_credit_ns: i64,
     /// What its switches have lately cost in each [`SMOOTHING_NS`], or in a pause would have.
     recent_cost_ns: i64,
+    /// What they would have cost since its events were closed.
+    spared_ns: i64,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
         let (credit_ns, opening_credit_ns) = (MAX_CREDIT_NS, MAX_CREDIT_NS);
-        Self { charged: now, credit_ns, lingering_ns: None, open_ns: now, opening_credit_ns, recent_cost_ns: 0 }
+        Self {
+            charged: now,
+            credit_ns,
+            lingering_ns: None,
+            open_ns: now,
+            opening_credit_ns,
+            recent_cost_ns: 0,
+            spared_ns: 0,
+        }
     }
 
     pub fn is_paused(&self) -> bool {
@@ -59,6 +69,11 @@ impl Throttle {
     /// Whether the switches have lately cost no more than their share.
     pub fn is_calm(&self) -> bool {
         self.credit_ns == MAX_CREDIT_NS
+    }
+
+    /// Whether the thread can afford a short pause, as far as the present one shows.
+    pub fn is_pause_short(&self) -> bool {
+        self.spared_ns / CHEAPER as i64 <= (self.charged - self.open_ns) / LINGERING_PART
     }
 
     /// For how long the thread has events between two pauses, if it is well on its way to one.
@@ -77,6 +92,7 @@ impl Throttle {
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
         let earlier_ns = self.recent_cost_ns.saturating_mul((SMOOTHING_NS - passed_ns).max(0)) / SMOOTHING_NS;
         self.recent_cost_ns = (earlier_ns + cost_ns).saturating_mul(SMOOTHING_NS) / passed_ns.max(SMOOTHING_NS);
+        self.spared_ns = if self.is_paused() { self.spared_ns.saturating_add(cost_ns) } else { 0 };
         if self.is_paused() || self.is_calm() {
             self.opening_credit_ns = self.credit_ns;
         }
@@ -85,8 +101,7 @@ impl Throttle {
                 let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
                 let all_ns = before_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
                 let until = ((self.open_ns + PART * (MAX_CREDIT_NS + all_ns)) as u64).next_multiple_of(CYCLE_NS) as i64;
-                let is_short = self.recent_cost_ns / CHEAPER as i64 <= SMOOTHING_NS / LINGERING_PART;
-                let is_over = if is_short { self.credit_ns >= BURST_CREDIT_NS } else { now >= until };
+                let is_over = if self.is_pause_short() { self.credit_ns >= BURST_CREDIT_NS } else { now >= until };
                 (!is_over && cost_ns > earned_ns / 2).then_some(all_ns)
             }
             None => (self.credit_ns == 0).then_some(0),

@@ -191,6 +191,9 @@ impl Watch {
             && !self.channel.is_closed()
             && let Some(cpu_ns) = resources::cpu_ns(self.channel.tid as u32)
         {
+            if !self.throttle.is_pause_short() {
+                self.stand_ins.forget_hooks();
+            }
             for placed in self.stand_ins.take(origin_ns + now, cpu_ns) {
                 if !matches!(placed.section, Section::Call(_)) {
                     self.account.is_off = observer.control.is_off(placed.ns);
