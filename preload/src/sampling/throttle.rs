@@ -102,7 +102,7 @@ impl Throttle {
                 let all_ns = before_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
                 let until = ((self.open_ns + PART * (MAX_CREDIT_NS + all_ns)) as u64).next_multiple_of(CYCLE_NS) as i64;
                 let is_over = if self.is_pause_short() { self.credit_ns >= BURST_CREDIT_NS } else { now >= until };
-                (!is_over && cost_ns > earned_ns / 2).then_some(all_ns)
+                (!is_over && self.recent_cost_ns > SMOOTHING_NS / PART / 2).then_some(all_ns)
             }
             None => (self.credit_ns == 0).then_some(0),
         };
@@ -142,7 +142,7 @@ mod tests {
             let most_ns = LIFE_NS / PART + lingering_ns + MAX_CREDIT_NS + MAX_LINGERING_COST_NS;
             assert!(paid_ns <= most_ns, "{share}: {paid_ns}");
             assert!(paid_ns >= (LIFE_NS * share / 1000).min(LIFE_NS / PART / 3), "{share}: {paid_ns}");
-            cost_ns(&mut throttle, 1, 2_000_000);
+            cost_ns(&mut throttle, 1, 200_000_000);
             assert!(!throttle.is_paused());
         }
     }
