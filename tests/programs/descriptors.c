@@ -128,10 +128,18 @@ static void crowd(void) {
 
 static int reused[MAX_EVENTS], reused_count;
 
+static __attribute__((noipa)) void rehearse(void) {
+  touch_pages(1);
+  MARK();
+}
+
+/* Learning a call's path has page faults of its own. The first pass learns both, in sections that are not checked. */
 static void before_closing(void) {
-  MARK();
-  touch_pages(2000);
-  MARK();
+  for (volatile int pass = 0; pass < 2; pass++) {
+    MARK();
+    pass == 0 ? rehearse() : touch_pages(2000);
+    MARK();
+  }
 }
 
 static void after_closing(void) {
@@ -142,10 +150,7 @@ static void after_closing(void) {
 
 /* As a daemon does. Its file then takes every number that an event had. */
 static void *close_all(void *unused) {
-  /* A new thread's first calls have page faults of their own. */
-  MARK();
-  touch_pages(1);
-  MARK();
+  wait_to_be_watched();
   before_closing();
   reused_count = events_of("/proc/thread-self", reused);
   closefrom(3);
