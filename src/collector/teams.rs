@@ -223,7 +223,7 @@ impl Instance {
     #[inline(always)]
     pub fn arrive(&mut self, phase: u64, thread: u32, now: i64) {
         if let Some(phase) = self.phase(phase) {
-            phase.last = if now > phase.last.0 { (now, thread) } else { phase.last };
+            phase.last = std::hint::select_unpredictable(now > phase.last.0, (now, thread), phase.last);
         }
     }
 

@@ -8,7 +8,7 @@ use ranktrace_model::Function;
 use ranktrace_ring::slot::{JOIN, Slot};
 
 use super::regions::{Region, Table};
-use super::routing::{self, Route, route};
+use super::routing::{Route, route};
 use super::{critical, ompt, record, record_after, record_call, tasks};
 use crate::arch::{Arguments, Hook, HookResult, ThreadWord, trampoline};
 use crate::probes::{self, pthread};
@@ -55,6 +55,8 @@ struct Call {
     count: usize,
     anchor: Anchor,
     real: usize,
+    /// As in [`Route`].
+    team_functions: [usize; 2],
 }
 
 impl Call {
@@ -70,11 +72,11 @@ impl Call {
         match route(name, code.unwrap_or(anchor.caller)) {
             // OMPT does not tell the wait for a lock from a try, so the program's own locks are hooked in every
             // runtime.
-            Route { function: Some(real), is_gnu }
+            Route { function: Some(real), is_gnu, team_functions }
                 if settings::is_on(OptionalProbe::OpenMp)
                     && (is_gnu || (row >= Row::omp_set_lock as u32 && ompt::is_active())) =>
             {
-                Ok(Self { arguments, count, anchor, real })
+                Ok(Self { arguments, count, anchor, real, team_functions })
             }
             Route { function, .. } => Err(HookResult::pass_to(function)),
         }
@@ -207,8 +209,10 @@ fn section(call: Call, is_atomic: bool) -> (Function, usize) {
 define! {
     fn parallel(call, row, by_code) {
         let code = call.first();
-        let runtime = ThreadWord::OPENMP_RUNTIME.get();
-        let Some(team_functions) = routing::team_functions(runtime) else { return call.pass() };
+        let (runtime, team_functions) = (ThreadWord::OPENMP_RUNTIME.get(), call.team_functions);
+        if team_functions.contains(&0) {
+            return call.pass();
+        }
         // Readers take it for a return address.
         let Some(instance) = super::fork(Anchor { caller: code + 1, ..call.anchor }, |_| ()) else { return call.pass() };
         // SAFETY: the first two arguments are the region's code and its data, and the runtime passes the one to the

@@ -19,41 +19,62 @@ pub struct Route {
     pub function: Option<usize>,
     /// False for a runtime that tells of its work through OMPT, and for another tool's wrapper.
     pub is_gnu: bool,
+    /// The addresses of the runtime's `omp_get_thread_num` and `omp_get_num_threads`, or 0 for one that it lacks.
+    pub team_functions: [usize; 2],
 }
 
-/// Remembers two words for a key. An entry that another thread has half rewritten fails its check.
+/// Remembers `WORDS` words for a key. An entry that another thread has half rewritten fails its check.
 ///
 /// A miss searches all loaded objects, so two regions of a loop must not keep taking each other's place. Each key
 /// therefore has a whole set of entries to choose from.
-struct Cache([[Entry; 8]; 256]);
+#[repr(align(64))]
+struct Cache<const WORDS: usize>([[Entry<WORDS>; 8]; 256]);
 
-type Entry = [AtomicUsize; 3];
+struct Entry<const WORDS: usize> {
+    sum: AtomicUsize,
+    words: [AtomicUsize; WORDS],
+}
 
 const MIXER: usize = 0xc2b2_ae3d_27d4_eb4f;
 
 /// An empty entry fails it too, since no key is 0 but by a chance of one in 2^64.
 #[inline(always)]
-fn check(key: usize, [first, second]: [usize; 2]) -> usize {
-    key ^ (first ^ second.rotate_left(32)).wrapping_mul(MIXER)
+fn check<const WORDS: usize>(key: usize, words: [usize; WORDS]) -> usize {
+    key ^ words.iter().fold(0, |sum: usize, word| sum.rotate_left(19).wrapping_add(*word)).wrapping_mul(MIXER)
 }
 
-#[inline(always)]
-fn read(entry: &Entry, key: usize) -> Option<[usize; 2]> {
-    let [sum, first, second] = entry.each_ref().map(|word| word.load(Ordering::Relaxed));
-    (sum == check(key, [first, second])).then_some([first, second])
-}
-
-impl Cache {
-    const fn new() -> Self {
-        Self([const { [const { [const { AtomicUsize::new(0) }; _] }; _] }; _])
+impl<const WORDS: usize> Entry<WORDS> {
+    #[inline(always)]
+    fn load(&self) -> (usize, [usize; WORDS]) {
+        (self.sum.load(Ordering::Relaxed), self.words.each_ref().map(|word| word.load(Ordering::Relaxed)))
     }
 
-    /// An entry holds until a library is unloaded.
+    fn store(&self, (sum, words): (usize, [usize; WORDS])) {
+        self.sum.store(sum, Ordering::Relaxed);
+        self.words.iter().zip(words).for_each(|(place, word)| place.store(word, Ordering::Relaxed));
+    }
+
     #[inline(always)]
-    fn get(&self, [a, b, c]: [usize; 3], find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
-        let key = a ^ (b ^ c.rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40).wrapping_mul(MIXER);
-        let set = &self.0[hash::bucket(key as u64, self.0.len())];
-        match read(&set[0], key) {
+    fn read(&self, key: usize) -> Option<[usize; WORDS]> {
+        let (sum, words) = self.load();
+        (sum == check(key, words)).then_some(words)
+    }
+}
+
+impl<const WORDS: usize> Cache<WORDS> {
+    const fn new() -> Self {
+        Self(
+            [const { [const { Entry { sum: AtomicUsize::new(0), words: [const { AtomicUsize::new(0) }; _] } }; _] }; _],
+        )
+    }
+
+    /// An entry holds until a library is unloaded. The set depends on `place` alone, so that it can be fetched while the
+    /// `rest` of the key still is.
+    #[inline(always)]
+    fn get(&self, place: usize, rest: [usize; 2], find: impl FnOnce() -> [usize; WORDS]) -> [usize; WORDS] {
+        let rest = (rest[0] ^ rest[1].rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40);
+        let (key, set) = (place ^ rest.wrapping_mul(MIXER), &self.0[hash::bucket(place as u64, self.0.len())]);
+        match set[0].read(key) {
             Some(words) => words,
             None => Self::search(set, key, find),
         }
@@ -61,75 +82,68 @@ impl Cache {
 
     #[cold]
     #[inline(never)]
-    fn search(set: &[Entry], key: usize, find: impl FnOnce() -> [usize; 2]) -> [usize; 2] {
-        set.iter().find_map(|entry| read(entry, key)).unwrap_or_else(|| {
-            let (words @ [first, second], entry) = (find(), Self::place_in(set));
-            entry
-                .iter()
-                .zip([check(key, words), first, second])
-                .for_each(|(place, word)| place.store(word, Ordering::Relaxed));
+    fn search(set: &[Entry<WORDS>], key: usize, find: impl FnOnce() -> [usize; WORDS]) -> [usize; WORDS] {
+        set.iter().find_map(|entry| entry.read(key)).unwrap_or_else(|| {
+            let words = find();
+            // The first entry is the quickest to find, and an older one is more likely out of date.
+            Self::place_in(set).store(set[0].load());
+            set[0].store((check(key, words), words));
             words
         })
     }
 
     /// An empty entry, or else each in its turn. Nothing tells which entries are from before a library was unloaded.
-    fn place_in(set: &[Entry]) -> &Entry {
+    fn place_in(set: &[Entry<WORDS>]) -> &Entry<WORDS> {
         static TURNS: AtomicU64 = AtomicU64::new(0);
-        let empty = set.iter().find(|[sum, ..]| sum.load(Ordering::Relaxed) == 0);
+        let empty = set.iter().find(|entry| entry.sum.load(Ordering::Relaxed) == 0);
         empty.unwrap_or_else(|| &set[hash::bucket(TURNS.fetch_add(1, Ordering::Relaxed), set.len())])
     }
 }
 
-static ROUTES: Cache = Cache::new();
+static ROUTES: Cache<4> = Cache::new();
 
 /// Where the call of a function from the code at `caller` leads. That runtime is the thread's own from here on.
 #[inline(always)]
 pub fn route(name: &'static str, caller: usize) -> Route {
     let last = ThreadWord::OPENMP_RUNTIME.get();
-    let [function, runtime] = ROUTES.get([caller, name.as_ptr() as usize, last], move || find(name, caller, last));
+    let [function, runtime, team_functions @ ..] =
+        ROUTES.get(caller, [name.as_ptr() as usize, last], move || find(name, caller, last));
     ThreadWord::OPENMP_RUNTIME.set(runtime);
-    Route { function: Some(function & !FOREIGN).filter(|&address| address != 0), is_gnu: function & FOREIGN == 0 }
-}
-
-/// A runtime's `omp_get_thread_num` and `omp_get_num_threads`.
-#[inline(always)]
-pub fn team_functions(runtime: usize) -> Option<[usize; 2]> {
-    let find = move || {
-        ["omp_get_thread_num", "omp_get_num_threads"]
-            .map(|name| elf::containing(runtime).and_then(|it| it.address_of(name)).unwrap_or(0))
-    };
-    Some(ROUTES.get([runtime, 0, 0], move || errno::keep(find))).filter(|functions| !functions.contains(&0))
+    let address = Some(function & !FOREIGN).filter(|&address| address != 0);
+    Route { function: address, is_gnu: function & FOREIGN == 0, team_functions }
 }
 
 /// Set in the address of a function that is not [GCC's](Route::is_gnu).
 const FOREIGN: usize = 1 << 63;
 
-/// Returns the function and its runtime. `last` is the runtime that the thread has last used, or 0.
+/// Returns the function, its runtime and the team functions of that. `last` is the runtime that the thread has last used, or 0.
 #[cold]
 #[inline(never)]
-fn find(name: &'static str, caller: usize, last: usize) -> [usize; 2] {
+fn find(name: &'static str, caller: usize, last: usize) -> [usize; 4] {
     let search = || {
         let (first, address) = elf::next_definition(name)?;
-        let Some(only) = first.address_of(MARK) else { return Some([address | FOREIGN, last]) };
+        let Some(only) = first.address_of(MARK) else { return Some([address | FOREIGN, last, 0, 0]) };
         let has_several = elf::find(|object| object.address_of(MARK).filter(|&other| other != only)).is_some();
         let chosen = has_several.then(|| elf::containing(runtime_of_call(name, caller).unwrap_or(last))).flatten();
         let runtime = chosen.filter(|it| it.symbol(MARK).and(it.symbol(name)).is_some()).unwrap_or(first);
         let kind = if runtime.symbol("__kmpc_fork_call").is_some() { FOREIGN } else { 0 };
-        Some([runtime.address_of(name)? | kind, runtime.address_of(MARK)?])
+        let [number, count] =
+            ["omp_get_thread_num", "omp_get_num_threads"].map(|it| runtime.address_of(it).unwrap_or(0));
+        Some([runtime.address_of(name)? | kind, runtime.address_of(MARK)?, number, count])
     };
     // A handler that left by `siglongjmp` would keep the dynamic linker's lock.
-    errno::keep(|| signals::blocked(search)).unwrap_or([FOREIGN, last])
+    errno::keep(|| signals::blocked(search)).unwrap_or([FOREIGN, last, 0, 0])
 }
 
 /// `None` if the module at `caller` never calls the function. It has then called code that ends in a jump to it.
 fn runtime_of_call(name: &'static str, caller: usize) -> Option<usize> {
     /// Reading a large module's references takes milliseconds.
-    static MODULES: Cache = Cache::new();
+    static MODULES: Cache<1> = Cache::new();
     let module = elf::containing(caller).filter(|module| !module.is_ours())?;
-    let calls = || [module.references(false).any(|(_, other)| other.to_bytes() == name.as_bytes()).into(), 0];
+    let calls = || [module.references(false).any(|(_, other)| other.to_bytes() == name.as_bytes()).into()];
     module.address_of(MARK).or_else(|| {
-        (MODULES.get([module.start(), name.as_ptr() as usize, 0], calls)[0] != 0).then_some(())?;
-        let [runtime, _] = MODULES.get([module.start(), 0, 0], || [runtime_of(&module).unwrap_or(0), 0]);
+        (MODULES.get(module.start() ^ name.as_ptr() as usize, [module.start(), 0], calls) != [0]).then_some(())?;
+        let [runtime] = MODULES.get(module.start(), [0, 0], || [runtime_of(&module).unwrap_or(0)]);
         Some(runtime).filter(|&runtime| runtime != 0)
     })
 }
@@ -177,7 +191,7 @@ mod tests {
                     misses += 1;
                     [caller + 1, caller + 2]
                 };
-                assert_eq!(cache.get([caller, 7, 9], find), [caller + 1, caller + 2]);
+                assert_eq!(cache.get(caller, [7, 9], find), [caller + 1, caller + 2]);
             }
             misses
         };

@@ -151,11 +151,11 @@ impl ThreadDecoder {
             let Some([due, left]) = window.brief([wait, resume]).filter(|&[due, _]| is_alike && due >= began) else {
                 break;
             };
-            if member.is_shown {
-                instance.arrive(phase, self.thread, due);
-            }
-            if let Some(verdict) = instance.take_share(phase, &Share::plain(member.index, site, [began, due, left])) {
-                verdict.add_to(total);
+            match instance.take_share(phase, &Share::plain(member.index, site, [began, due, left])) {
+                Some(verdict) => verdict.add_to(total),
+                // Only a thread that has yet to leave the barrier will ask who came last.
+                None if member.is_shown => instance.arrive(phase, self.thread, due),
+                None => {}
             }
             (phase, began, waited_ns) = (phase.wrapping_add(1), left, waited_ns + left - due);
         }
