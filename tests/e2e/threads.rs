@@ -43,14 +43,16 @@ fn a_forked_child_has_its_own_trace_if_it_has_threads() {
 
 fn assert_cancelled_waits_are_closed(when: &str) {
     let trace = Job::threads("cancellation.cpp").arg(when).trace();
-    assert_eq!(trace.output.stdout, "10 destructors, 10 handlers\n");
+    assert_eq!(trace.output.stdout, "11 destructors, 11 handlers\n");
     let conditions = ["pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait"];
     let others = ["sem_wait", "sem_timedwait", "sem_clockwait", "pthread_timedjoin_np", "pthread_clockjoin_np"];
     for function in conditions.iter().chain(&others) {
         assert_eq!(trace.counts(function), [1], "{function}");
     }
-    assert_eq!(trace.counts("pthread_create"), [11]);
-    assert_eq!(trace.counts("pthread_join"), [11 + 1]);
+    assert_eq!(trace.counts("pthread_create"), [12]);
+    assert_eq!(trace.counts("pthread_join"), [12 + 1]);
+    // A pending request acts as soon as the thread allows it.
+    assert_eq!(trace.counts("futex_wait"), [u64::from(when == "blocked")]);
 }
 
 #[test]

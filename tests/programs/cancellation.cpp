@@ -1,8 +1,10 @@
 // Threads end by unwinding, inside each hooked wait. Every one must run its destructor and its clean-up handler.
 #include "check.h"
 #include <atomic>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/syscall.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
@@ -25,6 +27,15 @@ static void *sleep_for_ever(void *) {
   for (;;) pause();
 }
 
+// glibc declares that `syscall` throws nothing, and C++ would then end the program.
+static long (*volatile system_call)(long, ...) = syscall;
+
+static void wait_at_futex() {
+  int word = 0;
+  pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);
+  system_call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, nullptr);
+}
+
 static void (*const endings[])() = {
     [] { pthread_cond_wait(&condition, &mutex); },
     [] { pthread_cond_timedwait(&condition, &mutex, &DISTANT); },
@@ -35,6 +46,7 @@ static void (*const endings[])() = {
     [] { pthread_join(sleeper, nullptr); },
     [] { pthread_timedjoin_np(sleeper, nullptr, &DISTANT); },
     [] { pthread_clockjoin_np(sleeper, nullptr, CLOCK_MONOTONIC, &DISTANT); },
+    wait_at_futex,
     [] { pthread_exit(PTHREAD_CANCELED); },
 };
 

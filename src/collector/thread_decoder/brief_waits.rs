@@ -62,7 +62,7 @@ impl ThreadDecoder {
                     Some(ActiveCall { call, site, since, subject, holders: [None; 2], written: 0, is_brief: true });
                 collector.waits.begin(subject, self.thread, None, since);
                 (self.window_polls.is_in_poll, self.symptom) = (false, None);
-                self.pass(collector, call);
+                self.pass_wait(collector, call);
             }
             (
                 kind @ (head::RETURNED | head::FAILED),
@@ -71,7 +71,7 @@ impl ThreadDecoder {
                 self.reach(ticks, collector, observer);
                 let last = collector.waits.end(subject, self.thread, false).map(|[(_, last), _]| last);
                 (self.open, self.last) = (None, Some(site));
-                self.pass(collector, call);
+                self.pass_wait(collector, call);
                 observer.shown_counts();
                 let (log, ns) = (&mut collector.log, self.now.abs_diff(since));
                 log.totals.count_calls(site, CallTotal { count: 1, ns, sent: 0, received: 0 });
@@ -81,6 +81,15 @@ impl ThreadDecoder {
             _ => return None,
         }
         Some(())
+    }
+
+    /// As [`ThreadDecoder::pass`], for a futex wait.
+    #[inline(always)]
+    fn pass_wait(&mut self, collector: &mut Collector, call: Function) {
+        (self.is_polling, self.since) = (false, self.now);
+        if call == Function::futex_wait {
+            collector.note_progress(false, self.now);
+        }
     }
 
     #[inline(always)]

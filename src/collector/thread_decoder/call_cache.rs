@@ -136,7 +136,7 @@ impl CallCache {
 
     /// How many calls it should be given at once, however short the turn, so that its batches have several each.
     pub fn wanted_calls(&self) -> usize {
-        if matches!(self, Self::Large(_)) { 2 * MANY } else { 0 }
+        if matches!(self, Self::Large(_)) { 8 * MANY } else { 0 }
     }
 
     /// Writes and counts calls up to the first that it cannot take, or that starts before the `earliest` time. Returns

@@ -11,10 +11,6 @@ use crate::probes::io;
 use crate::runtime::namespaces::{self, SYSCALL};
 use crate::runtime::paths::Anchor;
 use crate::runtime::settings;
-use crate::runtime::thread::CloseCall;
-
-/// The system call's number, and its six arguments.
-const ARGUMENTS: usize = 7;
 
 /// Sets of the futex's operations. A `match` would become a table of jumps, which is slow after a system call.
 const WAITS: u32 = 1 << libc::FUTEX_WAIT | 1 << libc::FUTEX_WAIT_BITSET;
@@ -46,26 +42,46 @@ unsafe fn other_call(arguments: Arguments) -> HookResult {
     }
 }
 
+/// After a system call, the return through each frame of ours is mispredicted, so this adds none. A futex is no
+/// cancellation point, and the wait of a thread that is cancelled all the same is closed by its next hook or its end.
+///
+/// # Safety
+/// The call of `syscall` is in progress, and `real` is that function.
+#[inline(always)]
+unsafe fn forward(arguments: Arguments, real: usize) -> usize {
+    type Real = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
+    // SAFETY: `syscall` itself reads these registers and this word of the stack, whether or not they were passed.
+    unsafe {
+        let [number, a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index));
+        std::mem::transmute::<usize, Real>(real)(number, a, b, c, d, e, f)
+    }
+}
+
 unsafe extern "C-unwind" fn by_number(arguments: Arguments, _: u32) -> HookResult {
     // SAFETY: the call is in progress. Its first arguments are in registers, whether or not the caller has passed them.
-    // It is forwarded unchanged, and `syscall` itself reads a word of the stack for the last.
     unsafe {
         let [number, address, operation, timeout] = [0, 1, 2, 4].map(|index| arguments.get(index));
         let (true, Some(real)) = (number as c_long == libc::SYS_futex, SYSCALL.get()) else {
             return other_call(arguments);
         };
-        let (anchor, forward) = (Anchor::of_call(arguments), || arguments.forward::<CloseCall>(real, ARGUMENTS));
+        let anchor = Anchor::of_call(arguments);
         let result = if is_among(operation, WAITS) && settings::is_on(OptionalProbe::Futex) {
             let function = if timeout == 0 { Function::futex_wait } else { Function::futex_timedwait };
-            waits::record(function, anchor, [address, 0], || {
-                let result = forward();
-                (result, result == 0)
-            })
+            waits::record(
+                function,
+                anchor,
+                [address, 0],
+                #[inline(always)]
+                || {
+                    let result = forward(arguments, real);
+                    (result, result == 0)
+                },
+            )
         } else if is_among(operation, WAKES)
             && awaited::has(address)
             && !awaited::release_on_known_path(Function::futex_wait, anchor, address)
         {
-            Some(awaited::release(Function::futex_wait, anchor, address, || arguments.forward::<()>(real, ARGUMENTS)))
+            Some(awaited::release(Function::futex_wait, anchor, address, || forward(arguments, real)))
         } else {
             None
         };

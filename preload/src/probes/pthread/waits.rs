@@ -28,10 +28,18 @@ pub unsafe fn record(
 ) -> Option<usize> {
     let slot = |site, ticks| Slot::Enter { site, ticks, subject: subject as u64 };
     // SAFETY: the guard does not leave the hook.
-    let mut tracer = unsafe {
-        let quick = if released == 0 { super::write_quickly(function, anchor, slot) } else { None };
-        quick.or_else(|| begin(function, anchor, [subject, released]))
-    }?;
+    unsafe {
+        // Were the two ways joined, the guard would pass through memory, where its load stalls.
+        match if released == 0 { super::write_quickly(function, anchor, slot) } else { None } {
+            Some(tracer) => Some(make(tracer, function, subject, forward)),
+            None => Some(make(begin(function, anchor, [subject, released])?, function, subject, forward)),
+        }
+    }
+}
+
+/// Makes the call whose start has been written, and writes its end.
+#[inline(always)]
+fn make(mut tracer: InTracer, function: Function, subject: usize, forward: impl FnOnce() -> (usize, bool)) -> usize {
     if !matches!(function.listed_spec().role, Role::Join | Role::Barrier) {
         awaited::mark(&mut tracer.state().probes.pthread, subject);
     }
@@ -39,7 +47,7 @@ pub unsafe fn record(
     let (result, is_woken) = forward();
     let outcome = if is_woken { Outcome::Returned } else { Outcome::Failed };
     call.leave(outcome, 0, |state| awaited::unmark(&mut state.probes.pthread));
-    Some(result)
+    result
 }
 
 /// Writes the start of a wait in any case. `None` if the call is not recorded.
