@@ -58,8 +58,9 @@ pub struct Ring<'a> {
 }
 
 impl Ring<'_> {
+    /// The cell of the slot at this position.
     #[inline(always)]
-    fn cell(&self, position: u64) -> &Cell {
+    pub fn cell(&self, position: u64) -> &Cell {
         &self.cells[position as usize & self.cells.len().wrapping_sub(1)]
     }
 }

@@ -160,7 +160,7 @@ impl Channel {
         let (ring, [written, _]) = (self.ring(), self.header.positions.words());
         // Acquire: pairs with the Release in `Producer::push`, before which the cell got its memory.
         let written = written.load(Ordering::Acquire);
-        let latest = written.checked_sub(1).map(|position| &ring.cells[position as usize % ring.cells.len()]);
+        let latest = written.checked_sub(1).map(|position| ring.cell(position));
         latest.is_none_or(|cell| Slot::kind_in(cell) != tag::Enter).then_some(written)
     }
 

@@ -121,8 +121,8 @@ pub struct ThreadAccount {
     off: (Range<i64>, bool),
     /// How long looks have found the thread asleep outside calls, and inside them.
     found_asleep_ns: [u64; 2],
-    /// The same two times for the last stretch in which it was seen to sleep: by records, or if it has never had any, by
-    /// looks. A look can hardly tell on which side of a call's start or end a brief sleep lies.
+    /// Its sleep outside and inside calls, the last time that it was seen to sleep. Later sleep without records is shared
+    /// out in this ratio. Looks give it only until records have, since a look may put a brief sleep on the wrong side.
     seen_asleep_ns: Option<[u64; 2]>,
     has_recorded_sleep: bool,
 

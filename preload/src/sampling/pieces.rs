@@ -1,4 +1,4 @@
-//! Keeps the pieces of the program's memory that the unwinder has read in one round.
+//! Keeps the pieces of the program's memory that the flusher has read for one round, or for one sample of Python.
 //!
 //! Each read is a system call. The samples of a round mostly need the same pieces of a thread's stack, and the searches
 //! of an unwind table all begin with the same entries.

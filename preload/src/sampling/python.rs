@@ -9,8 +9,9 @@ use ranktrace_model::{Frame, Stacks};
 use ranktrace_python::Memory;
 use rustc_hash::FxHashMap;
 
+use super::pieces::Pieces;
+use crate::runtime::clock;
 use crate::runtime::python::Python;
-use crate::runtime::{clock, memory};
 
 /// The frames that have been named are forgotten at this number.
 const MAX_NAMED: usize = 1 << 16;
@@ -18,38 +19,32 @@ const MAX_NAMED: usize = 1 << 16;
 /// A thread's Python frames, innermost first, each with whether it is an entry.
 pub type PythonStack = Vec<(Frame, bool)>;
 
-/// The process's memory, read in pieces that are kept for one sample. The second list has those of threads' states.
+/// The process's memory, as it was when each piece was first needed for this sample.
 #[derive(Default)]
-struct Pieces([Vec<(u64, Vec<u8>)>; 2]);
+struct SampledMemory {
+    objects: Pieces,
+    states: Pieces,
+}
 
-impl Pieces {
-    /// `size` divides the size of a page, so a piece is readable either whole or not at all.
-    fn read_from(pieces: &mut Vec<(u64, Vec<u8>)>, size: u64, address: u64, bytes: &mut [u8]) -> Option<()> {
-        let (base, within) = (address / size * size, (address % size) as usize);
-        if within + bytes.len() > size as usize {
-            return memory::read(address, bytes);
-        } else if let Some((_, piece)) = pieces.iter().rfind(|(known, _)| *known == base) {
-            bytes.copy_from_slice(&piece[within..][..bytes.len()]);
-            return Some(());
-        }
-        let mut piece = vec![0; size as usize];
-        memory::read(base, &mut piece)?;
-        pieces.push((base, piece));
-        Self::read_from(pieces, size, address, bytes)
+impl SampledMemory {
+    fn afresh(&mut self) -> &mut Self {
+        self.objects.forget();
+        self.states.forget();
+        self
     }
 }
 
-impl Memory for Pieces {
+impl Memory for SampledMemory {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        Self::read_from(&mut self.0[0], 1024, address, bytes)
+        self.objects.read(address, bytes)
     }
 
     fn read_state(&mut self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        Self::read_from(&mut self.0[1], 4096, address, bytes)
+        self.states.read(address, bytes)
     }
 
     fn forget_state(&mut self) {
-        self.0[1].clear();
+        self.states.forget();
     }
 }
 
@@ -58,15 +53,21 @@ pub struct PythonThreads {
     /// Each thread's `pthread_t` and the address of its state, as of the last [`PythonThreads::refresh`].
     states: Vec<(u64, u64)>,
     named: FxHashMap<ranktrace_python::Frame, Frame>,
+    memory: SampledMemory,
 }
 
 impl PythonThreads {
     pub fn new(python: Python) -> Self {
-        Self { python: python.apart_from_program(), states: Vec::new(), named: FxHashMap::default() }
+        Self {
+            python: python.apart_from_program(),
+            states: Vec::new(),
+            named: FxHashMap::default(),
+            memory: SampledMemory::default(),
+        }
     }
 
     pub fn refresh(&mut self) {
-        self.states = self.python.interpreter.map(|it| it.threads(&mut Pieces::default())).unwrap_or_default();
+        self.states = self.python.interpreter.map(|it| it.threads(self.memory.afresh())).unwrap_or_default();
     }
 
     pub fn has(&self, pthread: u64) -> bool {
@@ -75,18 +76,18 @@ impl PythonThreads {
 
     /// It is empty if the thread runs no Python, or its frames cannot be read.
     pub fn stack(&mut self, pthread: u64, stacks: &mut Stacks) -> PythonStack {
-        let (Some(interpreter), mut memory) = (self.python.interpreter, Pieces::default()) else { return Vec::new() };
+        let (Some(interpreter), memory) = (self.python.interpreter, self.memory.afresh()) else { return Vec::new() };
         if self.named.len() >= MAX_NAMED {
             self.named.clear();
         }
         // A thread has a state in each interpreter that it has been in. A new state may bear its creator's id at first.
         let states = self.states.iter().filter(|&&(known, _)| known == pthread);
-        let frames = states.rev().map(|&(_, state)| interpreter.sample(&mut memory, state)).find(|it| !it.is_empty());
+        let frames = states.rev().map(|&(_, state)| interpreter.sample(memory, state)).find(|it| !it.is_empty());
         let mut name = |frame| {
             if let Some(&named) = self.named.get(&frame) {
                 return Some(named);
             }
-            let source = interpreter.source(&mut memory, frame)?;
+            let source = interpreter.source(memory, frame)?;
             let named =
                 Frame::Interpreted { function: stacks.intern_name(&source.function, &source.file), line: source.line };
             self.named.insert(frame, named);

@@ -37,6 +37,18 @@ struct Series {
     covered_ns: i64,
 }
 
+impl Series {
+    /// The sum of the facts' lengths. `None` for faults, which have none.
+    fn length_ns(&self) -> Option<i64> {
+        let lengths = self.facts.iter().map(|placed| match placed.fact {
+            Fact::User(_) | Fact::Kernel(..) => Some(placed.period_ns as i64),
+            Fact::Off { ns, .. } => Some(ns as i64),
+            Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } => None,
+        });
+        lengths.sum()
+    }
+}
+
 /// All times are the monotonic clock's.
 #[derive(Default)]
 pub struct StandIns {
@@ -79,22 +91,16 @@ impl StandIns {
 
     pub fn pause(&mut self, now: i64, cpu_ns: i64) {
         for (series, ns) in self.series.iter_mut().zip(clocks(now, cpu_ns)) {
-            let lengths = series.facts.iter().map(|placed| match placed.fact {
-                Fact::User(_) | Fact::Kernel(..) => Some(placed.period_ns as i64),
-                Fact::Off { ns, .. } => Some(ns as i64),
-                Fact::Faults | Fact::Touch(_) | Fact::Counted { .. } => None,
-            });
-            (series.span_ns, series.covered_ns) =
-                (lengths.sum::<Option<_>>().unwrap_or(now - series.from_ns).max(1), ns);
+            (series.span_ns, series.covered_ns) = (series.length_ns().unwrap_or(now - series.from_ns).max(1), ns);
         }
     }
 
     /// Drops the samples in our hooks. In a thread that runs for only microseconds at a time, they come to several times
     /// the hooks' true share.
     pub fn forget_hooks(&mut self) {
-        let Series { facts, span_ns, .. } = &mut self.series[0];
-        facts.retain(|placed| !matches!(placed.fact, Fact::User(Location { is_ours: true, .. })));
-        *span_ns = facts.iter().map(|placed| placed.period_ns as i64).sum::<i64>().max(1);
+        let [samples, ..] = &mut self.series;
+        samples.facts.retain(|placed| !matches!(placed.fact, Fact::User(Location { is_ours: true, .. })));
+        samples.span_ns = samples.length_ns().unwrap_or(0).max(1);
     }
 
     /// The facts that stand for the pause up to `now`, as far as they have not yet been taken.

@@ -11,8 +11,9 @@
 const PART: i64 = 100;
 /// A thread may save up this much of that share. It pays for a burst of switches, or for a few samples after a pause.
 const MAX_CREDIT_NS: i64 = 20_000_000;
-/// A short pause ends with this much credit. A thread has those while their lingering cost is at most one part in so many.
+/// A short pause ends as soon as the thread has earned this much credit.
 const BURST_CREDIT_NS: i64 = 5_000_000;
+/// With short pauses the lingering cost never ends. So they are only for a thread that loses at most a fortieth to it.
 const LINGERING_PART: i64 = 40;
 /// The rate of the cost is a mean over at least this time.
 const SMOOTHING_NS: i64 = 16_000_000;
@@ -26,44 +27,66 @@ const MAX_LINGERING_COST_NS: i64 = 200_000_000;
 /// open events.
 pub const CHEAPER: u64 = 16;
 
-/// All times are the monotonic clock's.
+/// A time for which a thread's events are closed. All times are the monotonic clock's.
+struct Pause {
+    from: i64,
+    /// What the switches in it would have cost with open events.
+    spared_ns: i64,
+    /// What they have cost all the same.
+    lingering_ns: i64,
+}
+
+impl Pause {
+    fn lingers(&self, now: i64) -> bool {
+        now - self.from <= LINGERING_NS
+    }
+
+    fn spare(&mut self, now: i64, cost_ns: i64) {
+        let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
+        self.spared_ns = self.spared_ns.saturating_add(cost_ns);
+        self.lingering_ns = self.lingering_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
+    }
+
+    /// It goes by the whole pause so far, since a lull must not bring on a costly burst.
+    fn is_short(&self, now: i64) -> bool {
+        self.spared_ns / CHEAPER as i64 <= (now - self.from) / LINGERING_PART
+    }
+
+    fn is_paid_off(&self, now: i64, credit_ns: i64) -> bool {
+        let long_until = ((self.from + PART * (MAX_CREDIT_NS + self.lingering_ns)) as u64).next_multiple_of(CYCLE_NS);
+        if self.is_short(now) { credit_ns >= BURST_CREDIT_NS } else { now >= long_until as i64 }
+    }
+}
+
 pub struct Throttle {
     /// When the cost was last charged, and what is left of the thread's share.
     charged: i64,
     credit_ns: i64,
-    /// In a pause: what the thread has paid since its events were closed.
-    lingering_ns: Option<i64>,
-    /// When the thread last had events.
-    open_ns: i64,
+    pause: Option<Pause>,
     /// The credit that it had when its events were opened.
     opening_credit_ns: i64,
     /// What its switches have lately cost in each [`SMOOTHING_NS`], or in a pause would have.
     recent_cost_ns: i64,
-    /// What they would have cost since its events were closed.
-    spared_ns: i64,
 }
 
 impl Throttle {
     pub fn new(now: i64) -> Self {
-        let (credit_ns, opening_credit_ns) = (MAX_CREDIT_NS, MAX_CREDIT_NS);
         Self {
             charged: now,
-            credit_ns,
-            lingering_ns: None,
-            open_ns: now,
-            opening_credit_ns,
+            credit_ns: MAX_CREDIT_NS,
+            pause: None,
+            opening_credit_ns: MAX_CREDIT_NS,
             recent_cost_ns: 0,
-            spared_ns: 0,
         }
     }
 
     pub fn is_paused(&self) -> bool {
-        self.lingering_ns.is_some()
+        self.pause.is_some()
     }
 
-    /// Whether the thread still pays a little for the events that it had.
+    /// Whether the thread is in a pause, but still pays a little for the events that it had.
     pub fn lingers(&self, now: i64) -> bool {
-        now - self.open_ns <= LINGERING_NS
+        self.pause.as_ref().is_some_and(|pause| pause.lingers(now))
     }
 
     /// Whether the switches have lately cost no more than their share.
@@ -71,9 +94,9 @@ impl Throttle {
         self.credit_ns == MAX_CREDIT_NS
     }
 
-    /// Whether the thread can afford a short pause, as far as the present one shows.
-    pub fn is_pause_short(&self) -> bool {
-        self.spared_ns / CHEAPER as i64 <= (self.charged - self.open_ns) / LINGERING_PART
+    /// Whether the thread is in a pause, and switches too often for a short one.
+    pub fn is_in_long_pause(&self) -> bool {
+        self.pause.as_ref().is_some_and(|pause| !pause.is_short(self.charged))
     }
 
     /// For how long the thread has events between two pauses, if it is well on its way to one.
@@ -88,24 +111,21 @@ impl Throttle {
     pub fn charge(&mut self, now: i64, cost_ns: i64) -> Option<i64> {
         let passed_ns = (now - std::mem::replace(&mut self.charged, now)).max(0);
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });
-        self.open_ns = if self.is_paused() { self.open_ns } else { now };
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
         let earlier_ns = self.recent_cost_ns.saturating_mul((SMOOTHING_NS - passed_ns).max(0)) / SMOOTHING_NS;
         self.recent_cost_ns = (earlier_ns + cost_ns).saturating_mul(SMOOTHING_NS) / passed_ns.max(SMOOTHING_NS);
-        self.spared_ns = if self.is_paused() { self.spared_ns.saturating_add(cost_ns) } else { 0 };
         if self.is_paused() || self.is_calm() {
             self.opening_credit_ns = self.credit_ns;
         }
-        self.lingering_ns = match self.lingering_ns {
-            Some(before_ns) => {
-                let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
-                let all_ns = before_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
-                let until = ((self.open_ns + PART * (MAX_CREDIT_NS + all_ns)) as u64).next_multiple_of(CYCLE_NS) as i64;
-                let is_over = if self.is_pause_short() { self.credit_ns >= BURST_CREDIT_NS } else { now >= until };
-                (!is_over && self.recent_cost_ns > SMOOTHING_NS / PART / 2).then_some(all_ns)
+        match &mut self.pause {
+            Some(pause) => {
+                pause.spare(now, cost_ns);
+                if pause.is_paid_off(now, self.credit_ns) || self.recent_cost_ns <= SMOOTHING_NS / PART / 2 {
+                    self.pause = None;
+                }
             }
-            None => (self.credit_ns == 0).then_some(0),
-        };
+            None => self.pause = (self.credit_ns == 0).then_some(Pause { from: now, spared_ns: 0, lingering_ns: 0 }),
+        }
         (paid_ns > earned_ns && !self.is_paused())
             .then(|| self.credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns))
     }

@@ -106,6 +106,13 @@ impl Activity {
 }
 
 impl Account {
+    /// The share of the computation that has no stack.
+    pub fn unsampled_share(&self) -> f64 {
+        let rows = self.stacks.iter().filter(|row| row.state == ThreadState::Computing);
+        let unplaced: f64 = rows.clone().filter(|row| row.path.is_empty()).map(|row| row.seconds).sum();
+        unplaced / rows.map(|row| row.seconds).sum::<f64>().max(f64::MIN_POSITIVE)
+    }
+
     /// The caller owes the processes in the order of their ranks.
     pub(crate) fn of(profiles: &[&ProcessProfile], symbols: &mut Symbols) -> Self {
         let mut account = Self::default();

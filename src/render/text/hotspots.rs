@@ -4,7 +4,6 @@ use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::spread::Hotspot;
 use ranktrace_analysis::usage::summary::ProcessSummary;
-use ranktrace_model::account::ThreadState;
 
 use super::by_rank;
 use crate::places::short_name;
@@ -42,7 +41,9 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: 
     };
     let more = more_time(functions, shown.len(), "more function", |function| function.all.seconds);
     let lines = titled(title, table(&header, &[0, 2 + times.len()], rows), more);
-    let caveat = unsampled_share(report).filter(|_| !lines.is_empty()).map(|share| {
+    // That much could change the order of the functions.
+    let unsampled = Some(report.account.unsampled_share()).filter(|&share| share >= 0.2);
+    let caveat = unsampled.filter(|_| !lines.is_empty()).map(|share| {
         paragraph(
             "  ",
             &format!(
@@ -52,11 +53,4 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: 
         )
     });
     chain(lines, caveat).collect()
-}
-
-/// The share of the computation that has no stack, if that is enough to change the order of the functions.
-fn unsampled_share(report: &Report) -> Option<f64> {
-    let rows = report.account.stacks.iter().filter(|row| row.state == ThreadState::Computing);
-    let unplaced: f64 = rows.clone().filter(|row| row.path.is_empty()).map(|row| row.seconds).sum();
-    Some(unplaced / rows.map(|row| row.seconds).sum::<f64>()).filter(|&share| share >= 0.2)
 }

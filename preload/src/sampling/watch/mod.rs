@@ -191,7 +191,7 @@ impl Watch {
             && !self.channel.is_closed()
             && let Some(cpu_ns) = resources::cpu_ns(self.channel.tid as u32)
         {
-            if !self.throttle.is_pause_short() {
+            if self.throttle.is_in_long_pause() {
                 self.stand_ins.forget_hooks();
             }
             for placed in self.stand_ins.take(origin_ns + now, cpu_ns) {
