@@ -33,7 +33,6 @@ impl Map {
     /// Reads `/proc/kallsyms`. Returns `None` if that hides its addresses. Modules are left out: their work counts for
     /// the function that called them, and the kernel takes about a microsecond to print each line.
     pub fn read(mut listing: impl BufRead) -> Option<Self> {
-        const ADDRESS_DIGITS: usize = 16;
         // Some 60,000 names have to be looked up, so the prefixes are sorted by their first bytes.
         let mut prefixes = vec![Vec::new(); 256];
         for (prefix, group) in PREFIXES.iter().flat_map(|&(group, all)| all.split(' ').map(move |one| (one, group))) {
@@ -49,7 +48,9 @@ impl Map {
             line.clear();
             let Ok(1..) = listing.read_until(b'\n', &mut line) else { break };
             let line = line.trim_ascii_end();
-            let (digits, [_, kind, _, name @ ..]) = line.split_first_chunk::<ADDRESS_DIGITS>()? else { return None };
+            let (digits, [_, kind, _, name @ ..]) = line.split_at(line.iter().position(|&byte| byte == b' ')?) else {
+                return None;
+            };
             // Each function has a padding symbol just before it.
             if !kind.eq_ignore_ascii_case(&b't') || name.starts_with(b"__pfx_") {
                 continue;

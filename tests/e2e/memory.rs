@@ -55,6 +55,9 @@ fn page_faults_are_not_blamed_for_the_kernels_other_work() {
         let (found, text) = (finding(&trace).unwrap(), trace.prose(&[]));
         assert_within(found["seconds"].as_f64().unwrap(), 0.35..=0.8 + trace.output.stolen_seconds);
         assert!(text.contains(". Memory is mapped and unmapped"), "{text}");
+        let unseen = trace.table("findings").iter().find(|finding| finding["kind"] == "unseen").unwrap();
+        let both = found["share"].as_f64().unwrap() + unseen["share"].as_f64().unwrap();
+        assert!(both <= 1.15, "the two findings claim the same time: {text}");
         // The time in the kernel is that of the whole run, and the stacks are those of the range.
         let text = trace.prose(&["--from", "0.1", "--to", "0.5"]);
         assert!(text.contains("is in the kernel") && !text.contains("of that is in"), "{text}");

@@ -31,8 +31,13 @@ pub(super) fn missed_calls(data: &RunData) -> Option<Finding> {
         return None;
     }
     let share = |samples: &RankSamples| samples.shares.of(Reason::Mpi);
-    let by_rank = data.by_rank.iter().filter(|samples| share(samples) >= MIN_SHARE).collect_vec();
-    finding(data, &by_rank, &[Reason::Mpi], Evidence::MissedCalls)
+    let by_rank = data.by_rank.iter().filter(|samples| share(samples) >= MIN_SHARE);
+    finding(
+        data,
+        &by_rank.map(|samples| (samples, samples.shares)).collect_vec(),
+        &[Reason::Mpi],
+        Evidence::MissedCalls,
+    )
 }
 
 /// Sleep that an imbalance already names as its cause is not reported a second time, and neither is each rank's time
@@ -48,32 +53,41 @@ pub(super) fn other_time(
         let asleep = parts.unseen.iter().find(|(reason, _)| *reason == Reason::Asleep).map_or(0.0, |part| part.1);
         Some(asleep / found.looked_at_seconds.min(samples.seconds))
     };
-    let is_large = |samples: &&RankSamples| {
-        let share = samples.shares.total() - named(samples).unwrap_or(0.0).min(samples.shares.of(Reason::Asleep));
-        let in_faults = in_faults.get(&samples.rank).map_or(0.0, |seconds| seconds / samples.seconds.max(1e-9));
-        let share = share - in_faults.min(samples.shares.of(Reason::Kernel));
-        share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS
-    };
     let chosen = data.by_rank.iter().filter(|samples| data.focus.has_rank(samples.rank));
-    finding(data, &chosen.filter(is_large).collect_vec(), Reason::VARIANTS, Evidence::Unseen)
+    let large = chosen.filter_map(|samples| {
+        let (mut shares, in_faults) = (samples.shares, in_faults.get(&samples.rank).unwrap_or(&0.0));
+        shares.set(Reason::Kernel, shares.of(Reason::Kernel) - in_faults / samples.seconds.max(1e-9));
+        let share = shares.total() - named(samples).unwrap_or(0.0).min(shares.of(Reason::Asleep));
+        (share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS).then_some((samples, shares))
+    });
+    finding(data, &large.collect_vec(), Reason::VARIANTS, Evidence::Unseen)
 }
 
-/// The finding's figures are means over the given ranks, and cover the whole run.
-fn finding(data: &RunData, by_rank: &[&RankSamples], reasons: &[Reason], evidence: Evidence) -> Option<Finding> {
-    let shares = reasons.iter().map(|&reason| (reason, mean(by_rank.iter().map(|samples| samples.shares.of(reason)))));
+/// Each rank comes with the shares of its time that no other finding has. The figures are means over those ranks, and
+/// cover the whole run.
+fn finding(
+    data: &RunData,
+    by_rank: &[(&RankSamples, ByReason)],
+    reasons: &[Reason],
+    evidence: Evidence,
+) -> Option<Finding> {
+    let shares = reasons.iter().map(|&reason| (reason, mean(by_rank.iter().map(|(_, shares)| shares.of(reason)))));
     let shares = shares.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect_vec();
     let share: f64 = shares.iter().map(|(_, share)| share).sum();
-    let seconds = mean(by_rank.iter().map(|samples| samples.seconds));
+    let seconds = mean(by_rank.iter().map(|(samples, _)| samples.seconds));
     let finding = Finding::new(evidence, share * seconds, Coverage::of(seconds, Part::default()), 0.0)?;
 
-    let rows = || by_rank.iter().flat_map(|samples| &samples.rows).copied();
+    let rows = || by_rank.iter().flat_map(|(samples, _)| &samples.rows).copied();
     let listed = shares.iter().filter(|(_, part)| *part >= LISTED_SHARE * share);
     let listed = listed.map(|&(reason, share)| UnseenTime { reason, share, library: library(rows(), reason) });
     let is_all = by_rank.len() >= data.report.ranks.len();
-    let ranks = if is_all { Vec::new() } else { by_rank.iter().map(|samples| samples.rank).collect() };
+    let ranks = if is_all { Vec::new() } else { by_rank.iter().map(|(samples, _)| samples.rank).collect() };
     let finding = Finding { ranks, reasons: listed.collect(), ..finding };
 
-    let unseen = |row: &PlaceRow| ByReason::of_row(row).sum(reasons);
+    // Where another finding has part of a reason's time, the rows do not tell in which place the rest lies.
+    let is_whole = |&reason: &Reason| by_rank.iter().all(|(samples, own)| own.of(reason) == samples.shares.of(reason));
+    let reasons = reasons.iter().copied().filter(is_whole).collect_vec();
+    let unseen = |row: &PlaceRow| ByReason::of_row(row).sum(&reasons);
     let least = PLACED_SHARE * finding.seconds * by_rank.len() as f64;
     let place = largest_sum(rows().map(|row| (&row.place, unseen(row)))).filter(|(_, seconds)| *seconds >= least);
     Some(data.placed(finding, place.map(|(place, _)| place)))
