@@ -126,11 +126,14 @@ static HOOKS: [Hook; Function::LISTED.len()] = {
             };
         )* };
     }
-    specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
-    specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany MPI_Testall);
-    specialise!(MPI_Barrier MPI_Bcast MPI_Reduce MPI_Allreduce);
-    // ScaLAPACK makes and frees a datatype for each message.
-    specialise!(MPI_Type_commit MPI_Type_free);
+    // The copies take most of the time to compile, and gain nothing in a build for debugging.
+    if !cfg!(debug_assertions) {
+        specialise!(MPI_Send MPI_Isend MPI_Recv MPI_Irecv MPI_Sendrecv MPI_Iprobe);
+        specialise!(MPI_Wait MPI_Waitall MPI_Test MPI_Testany MPI_Testall);
+        specialise!(MPI_Barrier MPI_Bcast MPI_Reduce MPI_Allreduce);
+        // ScaLAPACK makes and frees a datatype for each message.
+        specialise!(MPI_Type_commit MPI_Type_free);
+    }
     hooks
 };
 
