@@ -183,6 +183,16 @@ struct LaterThreads {
     unknown: f64,
 }
 
+/// By the kernel's clocks, how long the program's threads have run or could have, since its first call or thread. It
+/// is 0 for a range of time, which has no such figures.
+fn runnable_by_clock(report: &Report) -> f64 {
+    let own = |row: &ProcessRow| Some(row.user_seconds? + row.system_seconds? - row.cost?.own_threads_ns as f64 / 1e9);
+    let on_core: f64 = report.usage.processes.iter().filter_map(own).sum();
+    let no_core = report.account.time.iter().filter(|row| row.state == ThreadState::NoCore).map(|row| row.seconds);
+    let startup: f64 = report.account.stacks.iter().map(|row| row.startup_seconds).sum();
+    if report.run.setting.focus.limits_time() { 0.0 } else { on_core + no_core.sum::<f64>() - startup }
+}
+
 /// The samples of a rank. Without MPI it holds those of all processes, since they may wait for each other.
 #[derive(Default)]
 pub(super) struct RankSamples<'a> {
@@ -233,7 +243,7 @@ impl<'a> RankSamples<'a> {
                 return samples.with_threads(
                     threads,
                     visits,
-                    time.is_some(),
+                    time.is_none().then(|| runnable_by_clock(report)),
                     LaterThreads { runnable, system, unknown },
                 );
             }
@@ -243,20 +253,21 @@ impl<'a> RankSamples<'a> {
         by_rank.collect()
     }
 
-    /// Fills in the samples of a rank whose `seconds` are still all of its life.
+    /// Fills in the samples of a rank whose `seconds` are still all of its life. A job without MPI has its
+    /// [runnable time](runnable_by_clock).
     fn with_threads(
         self,
         threads: Vec<ThreadSamples<'a>>,
         visits: &[Visit],
-        is_rank: bool,
+        by_clock: Option<f64>,
         later: LaterThreads,
     ) -> Self {
-        let Self { rank, seconds: life, suspended, stalled, .. } = self;
+        let (Self { rank, seconds: life, suspended, stalled, .. }, is_rank) = (self, by_clock.is_none());
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
         let busiest = longest(&|thread| thread.sum(&ACTIVE, PlaceRow::running_seconds));
-        let (mut unseen, mut whole, mut occupied, mut rows) = (ByReason::default(), 0.0, 0.0, Vec::new());
+        let (mut unseen, mut rows, [mut whole, mut busy, mut in_calls]) = (ByReason::default(), Vec::new(), [0.0; 3]);
         for thread in &threads {
             let [running, runnable, all] = [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds]
                 .map(|seconds| thread.sum(&ACTIVE, seconds));
@@ -266,7 +277,8 @@ impl<'a> RankSamples<'a> {
             own.set(Reason::Asleep, if works { thread.unseen.of(Reason::Asleep) } else { 0.0 });
             unseen += own;
             whole += if works { all } else { runnable };
-            occupied += runnable + thread.file_sleep + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
+            busy += runnable;
+            in_calls += thread.file_sleep + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
             rows.extend(thread.computation().filter(|_| works));
         }
         // A thread's first milliseconds have no samples, and short threads may do all the work.
@@ -277,7 +289,9 @@ impl<'a> RankSamples<'a> {
         let unsampled = beyond(later.runnable, PlaceRow::runnable_seconds);
         let in_kernel = beyond(later.system, |row| row.kernel_seconds).min(unsampled);
         unseen.set(Reason::Kernel, unseen.of(Reason::Kernel) + in_kernel);
-        (whole, occupied) = (whole + unsampled, occupied + unsampled);
+        whole += unsampled;
+        // Samples miss the kernel's work at context switches, which adds up where threads take brief turns.
+        let occupied = (busy + unsampled).max(by_clock.unwrap_or(0.0)) + in_calls;
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.

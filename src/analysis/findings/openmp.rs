@@ -182,7 +182,8 @@ pub(super) fn serial(data: &RunData) -> Option<Finding> {
     let saved = teams.iter().map(|team| ((team.rank, team.pid), alone(team) * (1.0 - 1.0 / f64::from(cores(team)))));
     let (seconds, ranks) = data.saving(&saved.collect());
     let team = teams.iter().max_by(|a, b| alone(a).total_cmp(&alone(b)))?;
-    let evidence = Evidence::Serial { serial_seconds: alone(team), cores: cores(team), function: None };
+    let evidence =
+        Evidence::Serial { serial_seconds: alone(team), is_lower_limit: false, cores: cores(team), function: None };
     let finding = Finding { ranks, ..Finding::new(evidence, seconds, data.life(), serial::SERIAL_SHARE)? };
     let startup = if data.report.ranks.is_empty() { 0.0 } else { 1.0 };
     Some(serial::with_functions(data, finding, |row| row.serial_seconds - startup * row.startup_seconds))

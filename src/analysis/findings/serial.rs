@@ -22,15 +22,17 @@ pub(super) const SERIAL_SHARE: f64 = 0.1;
 /// The time in which one thread runs alone, and the place that has the most of it.
 type Alone<'a> = (f64, &'a Arc<Place>);
 
-/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline.
-fn alone<'a>(data: &RunData<'a>) -> Option<Alone<'a>> {
+/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline. The flag says that most of
+/// the time is known only [as a lower limit](by_samples).
+fn alone<'a>(data: &RunData<'a>) -> Option<(Alone<'a>, bool)> {
     if !data.report.ranks.is_empty() || data.focus.limits_time() || data.has_only_openmp() {
         return None;
     }
     let samples = data.by_rank.first()?;
-    let candidates = by_timeline(data, samples).into_iter().chain(by_samples(&samples.threads));
-    let (seconds, place) = candidates.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some((seconds.clamp(0.0, data.run().seconds), place))
+    let seen = by_timeline(data, samples);
+    let (seconds, place) = seen.into_iter().chain(by_samples(&samples.threads)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let is_lower_limit = seen.is_none_or(|(seen, _)| 2.0 * seen < seconds);
+    Some(((seconds.clamp(0.0, data.run().seconds), place), is_lower_limit))
 }
 
 /// The work before the first thread, if that is long enough to be more than loading the program.
@@ -43,7 +45,7 @@ fn startup_seconds(data: &RunData) -> f64 {
 
 /// The share of the time in which one of several threads works alone.
 pub(super) fn share(data: &RunData) -> Option<f64> {
-    let (seconds, _) = alone(data).filter(|_| data.report.run.setting.threads > 1)?;
+    let ((seconds, _), _) = alone(data).filter(|_| data.report.run.setting.threads > 1)?;
     let startup = startup_seconds(data);
     Some(((seconds + startup) / if startup > 0.0 { data.life() } else { data.run() }.seconds).min(1.0))
 }
@@ -66,7 +68,7 @@ pub(super) fn with_functions(data: &RunData, finding: Finding, seconds: impl Fn(
 }
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
-    let ((serial_seconds, place), samples) = (alone(data)?, data.by_rank.first()?);
+    let (((serial_seconds, place), is_lower_limit), samples) = (alone(data)?, data.by_rank.first()?);
     let threads = &samples.threads;
     let rows = threads.iter().flat_map(ThreadSamples::computation).filter(|row| row.place == *place);
     let times = rows.flat_map(|row| &row.functions);
@@ -75,7 +77,8 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let cores = data.cores().unwrap_or(u32::MAX).min(data.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
     let (part, startup) = (1.0 - 1.0 / f64::from(cores.max(1)), startup_seconds(data));
     if startup > serial_seconds {
-        let evidence = Evidence::Serial { serial_seconds: serial_seconds + startup, cores, function: None };
+        let evidence =
+            Evidence::Serial { serial_seconds: serial_seconds + startup, is_lower_limit: false, cores, function: None };
         let finding = Finding::new(evidence, part * (serial_seconds + startup), data.life(), SERIAL_SHARE)?;
         let share = startup / (serial_seconds + startup);
         let finding = with_functions(data, finding, |row| row.startup_seconds);
@@ -90,11 +93,13 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
         threads.iter().filter(is_there).flat_map(ThreadSamples::computation).map(|row| &row.place).collect();
     let alone_there = by_place(data, samples);
     let elsewhere: f64 = alone_there.filter(|(_, other)| !own.contains(other)).map(|(seconds, _)| seconds).sum();
+    // A lower limit does not tell in which part of its work the busiest thread was alone.
+    let longest = threads.iter().map(ThreadSamples::work).fold(serial_seconds, f64::max);
     let culprit = function
         .as_ref()
         .filter(|_| elsewhere < serial_seconds / 3.0)
-        .and_then(|function| with_callers(data, function, serial_seconds));
-    let evidence = Evidence::Serial { serial_seconds, cores, function };
+        .and_then(|function| with_callers(data, function, if is_lower_limit { longest } else { serial_seconds }));
+    let evidence = Evidence::Serial { serial_seconds, is_lower_limit, cores, function };
     let finding = data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?;
     Some(Finding { culprit, ..data.placed(finding, Some(place)) })
 }

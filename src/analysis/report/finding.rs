@@ -116,6 +116,8 @@ pub enum Evidence {
     /// finding's place.
     Serial {
         serial_seconds: f64,
+        /// The threads wait for each other outside recorded calls, so they may take turns for longer.
+        is_lower_limit: bool,
         cores: u32,
         function: Option<Arc<str>>,
     },

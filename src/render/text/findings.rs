@@ -282,8 +282,8 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
             (first, chain!([most], busy, [advice]).collect())
         }
-        Evidence::Serial { serial_seconds, cores, function } => {
-            thread_findings::serial(finding, *serial_seconds, *cores, function.as_deref(), &gain)
+        Evidence::Serial { serial_seconds, is_lower_limit, cores, function } => {
+            thread_findings::serial(finding, (*serial_seconds, *is_lower_limit), *cores, function.as_deref(), &gain)
         }
         Evidence::ThreadImbalance(found) => {
             let caused = found

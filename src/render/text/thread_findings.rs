@@ -51,9 +51,17 @@ pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, 
 }
 
 /// `function` has the most samples at the finding's place.
-pub(super) fn serial(finding: &Finding, seconds: f64, cores: u32, function: Option<&str>, gain: &str) -> Sentences {
-    let share = percent(seconds, finding.looked_at_seconds);
-    let first = format!("Only one thread works{} for {share} of the run ({}).", on_ranks(finding), time(seconds));
+pub(super) fn serial(
+    finding: &Finding,
+    (seconds, is_lower_limit): (f64, bool),
+    cores: u32,
+    function: Option<&str>,
+    gain: &str,
+) -> Sentences {
+    let (share, at_least) =
+        (percent(seconds, finding.looked_at_seconds), if is_lower_limit { "at least " } else { "" });
+    let first =
+        format!("Only one thread works{} for {at_least}{share} of the run ({}).", on_ranks(finding), time(seconds));
     let most = match (&finding.culprit, finding.place.call.or(finding.place.after), function) {
         (Some(it), ..) => {
             Some(format!("{} of that is in {}.", percent(it.share, 1.0), function_with_callers(&it.path)))

@@ -107,7 +107,7 @@ fn a_serial_phase_is_found_while_the_others_sleep_on_a_futex() {
     let lives = [Life(0, vec![(JOIN, 1, 1000)], 0), Life(0, vec![], 1000), Life(0, vec![], 1000)];
     let report = program(&lives, &[(1, NO_CALLS, APP, 1000), (2, NO_CALLS, APP, 200), (2, NO_CALLS, ASLEEP, 800)]);
     assert_eq!(findings(&report), [("serial".to_owned(), vec![]), ("unseen".to_owned(), vec![])]);
-    assert!(prose(&report).contains("Only one thread works for 80% of the run"));
+    assert!(prose(&report).contains("Only one thread works for at least 80% of the run"));
 }
 
 /// Rank 0 works for 600 ms. After `MPI_Finalize` it joins a thread, which takes so long to end.
