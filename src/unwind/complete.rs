@@ -25,8 +25,18 @@ pub struct Sample<'a> {
     pub registers: Cursor,
     /// The thread's stack at that moment, from its stack pointer up.
     pub copy: &'a [u8],
-    /// True if the thread has not run since, so that its live stack is as good as a copy.
-    pub is_still: bool,
+    pub live: LiveStack,
+}
+
+/// What the thread's stack in memory is still worth.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LiveStack {
+    /// The thread has not run since, so it is as good as a copy.
+    Still,
+    /// The frames beyond the copy have often not changed.
+    Likely,
+    /// The thread has left the frames that it was in, and there is no copy of them.
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +78,10 @@ struct Attempt<'a> {
 impl Completer {
     pub fn stack(&mut self, space: &mut dyn AddressSpace, sample: &Sample) -> Stack {
         let mut words = StackWords::new(sample.registers.stack_pointer, sample.copy);
-        words.may_read_live = sample.is_still;
+        words.may_read_live = sample.live == LiveStack::Still;
         let mut attempt =
             Attempt { completer: self, space, words, frames: vec![sample.registers], searched: 0, guesses: 0 };
-        let reach = attempt.complete();
+        let reach = attempt.complete(sample.live);
         let frames = attempt.frames;
         if reach != Reach::Partial {
             self.remember(space, &frames);
@@ -95,7 +105,7 @@ impl Completer {
 }
 
 impl Attempt<'_> {
-    fn complete(&mut self) -> Reach {
+    fn complete(&mut self, live: LiveStack) -> Reach {
         if self.follow_rules(None) {
             return Reach::Whole;
         }
@@ -106,7 +116,7 @@ impl Attempt<'_> {
         }
         let exact = self.frames.len();
         self.words.may_read_live = true;
-        for infer in [Self::go_on, Self::recall] {
+        for infer in [Self::go_on, Self::recall].into_iter().skip(usize::from(live == LiveStack::Stale)) {
             if exact < MAX_FRAMES && infer(self) {
                 return Reach::Inferred;
             }

@@ -21,7 +21,7 @@ mod rules;
 mod unwinder;
 
 pub use arch::without_signature;
-pub use complete::{Completer, Reach, Sample, Stack};
+pub use complete::{Completer, LiveStack, Reach, Sample, Stack};
 pub use cursor::{Cursor, Step};
 pub use memory::AddressSpace;
 pub use unwinder::Unwinder;

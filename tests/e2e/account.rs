@@ -179,6 +179,24 @@ fn threads_that_are_too_short_for_samples_are_not_taken_for_sleep() {
 }
 
 #[test]
+fn the_switches_of_threads_that_take_brief_turns_are_not_taken_for_sleep() {
+    let trace = easily_misread("brief_turns");
+    let reasons = trace.table("findings").iter().flat_map(|finding| finding["reasons"].as_array()).flatten();
+    let asleep: f64 = reasons.filter(|it| it["reason"] == "asleep").map(|it| it["share"].as_f64().unwrap()).sum();
+    assert!(asleep <= 0.05 + trace.output.stolen_seconds / trace.output.seconds, "{}", trace.text(&[]));
+}
+
+#[test]
+fn brief_sleeps_have_stacks_and_leave_serial_time_a_lower_limit() {
+    if crate::openmp::has_two_cores() {
+        let trace = easily_misread("brief_turns_by_pipes");
+        let (idle, text) = (trace.rows("time").with("state", "idle").sum("seconds"), trace.prose(&[]));
+        assert!(seconds_under(&trace, &["idle"], &["await_turn"]) > 0.5 * idle, "{text}");
+        assert!(text.contains("Only one thread works for at least"), "{text}");
+    }
+}
+
+#[test]
 fn hot_spots_say_that_they_leave_out_short_threads() {
     if User::Unprivileged.sees(Sight::UserCode) {
         let text = easily_misread("setup_and_batches").prose(&[]);

@@ -27,7 +27,7 @@ on_each_mpi! {
             return;
         }
         // A rank that yields its core on a busy machine hardly runs, and so gets too few samples to show where it is.
-        let trace = unjudged(mpi, "bypassing").env("OMPI_MCA_mpi_yield_when_idle", "0").trace_only();
+        let trace = unjudged(mpi, "bypassing").env("OMPI_MCA_mpi_yield_when_idle", "0").trace_alone();
         let (text, first) = (trace.prose(&[]), &trace.report["findings"][0]);
         assert!(trace.calls("MPI_Barrier").is_empty(), "the program no longer goes around the hooks");
         assert!(text.contains("1. Cannot judge this run: MPI calls went around the hooks"), "{text}");

@@ -2,6 +2,7 @@
 #include "check.h"
 #include "work.h"
 #include <dirent.h>
+#include <semaphore.h>
 #include <sys/random.h>
 #include <sys/wait.h>
 
@@ -38,6 +39,22 @@ static void work_in_batches(int batches, int size) {
     for (int i = 0; i < size; i++) threads[i] = start_thread(work_briefly, NULL);
     for (int i = 0; i < size; i++) pthread_join(threads[i], NULL);
   }
+}
+
+static sem_t turns[2];
+static int pipes[2][2], has_pipes;
+
+FRAME void await_turn(int own) { CHECK(has_pipes ? read(pipes[own][0], &(char){0}, 1) == 1 : !sem_wait(&turns[own])); }
+static void give_turn(int to) { CHECK(has_pipes ? write(pipes[to][1], "", 1) == 1 : !sem_post(&turns[to])); }
+
+/* One of the two threads is always at work. The first works eight times as long. */
+static void *take_brief_turns(void *second) {
+  for (int turn = 0; turn < 25000; turn++) {
+    await_turn(second != NULL);
+    for (volatile int step = 0; step < (second ? 4000 : 32000); step++) {}
+    give_turn(second == NULL);
+  }
+  return NULL;
 }
 
 /* Puts all threads of the process on so many of its cores. */
@@ -93,6 +110,13 @@ int main(int argc, char **argv) {
   } else if (!strcmp(argv[1], "pairs_on_busy_cores")) {
     share_cores(2);
     work_in_batches(150, 2);
+  } else if (!strncmp(argv[1], "brief_turns", strlen("brief_turns"))) {
+    has_pipes = strstr(argv[1], "pipes") != NULL;
+    for (int own = 0; own < 2; own++) CHECK(!pipe(pipes[own]) && !sem_init(&turns[own], 0, 0));
+    pthread_t other = start_thread(take_brief_turns, &other);
+    give_turn(0);
+    take_brief_turns(NULL);
+    pthread_join(other, NULL);
   } else if (fork() == 0) {
     BURN_MS(400);
     _exit(0);

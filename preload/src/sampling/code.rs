@@ -8,7 +8,7 @@ use std::ops::Range;
 use ranktrace_collector::TeamPart;
 use ranktrace_model::{Frame, Module, ModuleId, StackId, Stacks};
 use ranktrace_python::{Joined, Part};
-use ranktrace_unwind::{AddressSpace, Completer, Cursor, Reach, Sample};
+use ranktrace_unwind::{AddressSpace, Completer, Cursor, LiveStack, Reach, Sample};
 use rustc_hash::FxHashMap;
 
 use super::jit::JitNames;
@@ -131,7 +131,7 @@ impl Code {
     /// `python` has the thread's Python frames at about that time.
     pub fn locate(&mut self, sample: &Sample, python: Option<&PythonStack>) -> Location {
         self.forget_unloaded();
-        if sample.is_still {
+        if sample.live == LiveStack::Still {
             self.loaded.pieces.forget();
         }
         let mut stack = self.completer.stack(&mut self.loaded, sample);

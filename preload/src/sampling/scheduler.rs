@@ -2,19 +2,21 @@
 
 use ranktrace_collector::TeamPart;
 use ranktrace_model::account::{Sampled, ThreadState};
-use ranktrace_unwind::{Reach, Sample};
+use ranktrace_unwind::{LiveStack, Reach, Sample};
 
-use super::account::{Reading, ThreadAccount, Where, nowhere};
+use super::account::{Reading, ThreadAccount, Where};
 use super::code::Code;
 use super::sleep;
 use crate::runtime::channel::Channel;
-use crate::runtime::resources;
+use crate::runtime::{memory, resources};
 
 /// The time between two looks at threads that sleep on and off.
 pub const LOOK_NS: i64 = 20_000_000;
 /// Reading a thread's wait for a core opens a file in `/proc`. So it is read again only once the thread has been off
 /// its core for this long.
 const UNREAD_NS: i64 = 1_000_000;
+/// How much of a sleeping thread's stack is copied.
+const COPY_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct SchedulerView {
@@ -108,17 +110,24 @@ impl SchedulerView {
         }
         self.sleep = None;
         let Some(sleep) = sleep::of_thread(channel.tid) else { return false };
-        let sample = Sample { registers: sleep.registers, copy: &[], is_still: true };
+        // A brief sleep is over before its stack has been unwound, but often not before the inner end has been copied.
+        let (mut copy, is_still) = ([0; COPY_BYTES], || cpu_ns() == Some(before));
+        let has_copy = !is_in_call && memory::read(sleep.registers.stack_pointer, &mut copy).is_some();
+        let was_still = is_still();
+        let copy = if has_copy && was_still { &copy[..] } else { &[] };
         let python = (!is_in_call).then(|| code.python_stack(channel.pthread));
-        let location = python.map(|python| code.locate(&sample, Some(&python))).map(|it| code.in_team(it, part));
-        // If the thread has run meanwhile, its stack may be torn.
-        let is_still = cpu_ns() == Some(before);
+        let mut locate = |live| {
+            let sample = Sample { registers: sleep.registers, copy, live };
+            python.as_ref().map(|python| code.locate(&sample, Some(python))).map(|it| code.in_team(it, part))
+        };
+        let exact = was_still.then(|| locate(LiveStack::Still)).filter(|_| is_still());
+        let otherwise = if copy.is_empty() { LiveStack::Stale } else { LiveStack::Likely };
+        let (is_still, location) = (exact.is_some(), exact.unwrap_or_else(|| locate(otherwise)));
         // A thread may have entered its call since the flusher last read its ring.
         let place = location.filter(|it| (is_still && it.is_ours) || !it.is_in_hook).map(|location| {
-            let state = if is_still && location.is_ours { ThreadState::Tracer } else { sleep.state };
-            let is_inferred = location.reach == Reach::Inferred;
-            let sampled = Sampled { is_on_core: false, stack: location.stack, is_inferred, ..Sampled::nowhere(state) };
-            if is_still { (sampled, location.function) } else { nowhere(state) }
+            let state = if location.is_ours { ThreadState::Tracer } else { sleep.state };
+            let (stack, is_inferred) = (location.stack, location.reach == Reach::Inferred);
+            (Sampled { is_on_core: false, stack, is_inferred, ..Sampled::nowhere(state) }, location.function)
         });
         self.sleep = is_still.then_some((before, place));
         account.add_look(place, since_ns.min(LOOK_NS) as u64);

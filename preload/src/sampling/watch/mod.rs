@@ -12,7 +12,7 @@ use ranktrace_model::usage::{Refusal, Section, SectionTracker, Usage};
 use ranktrace_perf::activity::{Activity, Fact};
 use ranktrace_perf::arch::Registers;
 use ranktrace_perf::sampler::{Record, Sampler, UserState};
-use ranktrace_unwind::{Cursor, Sample};
+use ranktrace_unwind::{Cursor, LiveStack, Sample};
 
 use super::account::{Reading, ThreadAccount};
 use super::code::{Code, Location};
@@ -212,7 +212,9 @@ impl Watch {
                 link,
                 is_interrupted: true,
             };
-            observer.code.locate(&Sample { registers, copy: stack, is_still: false }, self.python.for_sample(ns))
+            observer
+                .code
+                .locate(&Sample { registers, copy: stack, live: LiveStack::Likely }, self.python.for_sample(ns))
         };
         let mut counted = Vec::new();
         if let Some(Ok(polled)) = &mut self.polled {

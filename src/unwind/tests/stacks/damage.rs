@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use ranktrace_unwind::{AddressSpace, Completer, Cursor, MAX_FRAMES, Reach, Sample, Step, Unwinder};
+use ranktrace_unwind::{AddressSpace, Completer, Cursor, LiveStack, MAX_FRAMES, Reach, Sample, Step, Unwinder};
 
 use crate::ALL;
 use crate::process::{Moment, Process, moments};
@@ -59,7 +59,8 @@ proptest! {
         *address = registers[0].unwrap_or(*address);
         *stack_pointer = registers[1].unwrap_or(*stack_pointer);
         *frame_pointer = registers[2].or(*frame_pointer);
-        check(&mut process, &Sample { is_still, ..moment.sample(bytes) });
+        let live = if is_still { LiveStack::Still } else { LiveStack::Likely };
+        check(&mut process, &Sample { live, ..moment.sample(bytes) });
     }
 
     #[test]

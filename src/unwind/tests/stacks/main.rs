@@ -7,7 +7,7 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 
 use process::{Moment, Process, moments};
-use ranktrace_unwind::{AddressSpace, Completer, Cursor, MAX_FRAMES, Reach, Sample, Stack};
+use ranktrace_unwind::{AddressSpace, Completer, Cursor, LiveStack, MAX_FRAMES, Reach, Sample, Stack};
 
 const ALL: usize = usize::MAX;
 
@@ -54,7 +54,7 @@ fn a_handler_on_a_stack_of_its_own_leads_to_the_interrupted_code() {
     let moment = moments(c"signalled", 1).remove(0);
     let mut process = Process::at(&moment);
     process.replaced.push(moment.below.clone());
-    let sample = Sample { is_still: true, ..moment.sample(ALL) };
+    let sample = Sample { live: LiveStack::Still, ..moment.sample(ALL) };
     assert_eq!(unwind(process.clone(), &sample), (Reach::Whole, moment.expected.clone()));
     assert_eq!(unwind(process, &moment.sample(ALL)), (Reach::Inferred, moment.expected.clone()));
 }
@@ -103,9 +103,19 @@ fn a_short_copy_is_completed_from_the_live_stack() {
     for bytes in [0, 8, 100, 8192, 20_100, 20_300] {
         let expected = moment.expected.clone();
         assert_eq!(unwind(Process::at(moment), &moment.sample(bytes)), (Reach::Inferred, expected.clone()), "{bytes}");
-        let still = Sample { is_still: true, ..moment.sample(bytes) };
+        let still = Sample { live: LiveStack::Still, ..moment.sample(bytes) };
         assert_eq!(unwind(Process::at(moment), &still), (Reach::Whole, expected), "{bytes}");
     }
+}
+
+#[test]
+fn a_stale_stack_is_not_read_but_an_earlier_one_is_recalled() {
+    let (moment, mut completer) = (&moments(c"nested", 5)[0], Completer::default());
+    let (mut process, stale) = (Process::at(moment), Sample { live: LiveStack::Stale, ..moment.sample(0) });
+    assert_eq!(completer.stack(&mut process, &stale).reach, Reach::Partial);
+    completer.stack(&mut process, &moment.sample(ALL));
+    let stack = completer.stack(&mut process, &stale);
+    assert_eq!((stack.reach, addresses(&stack)), (Reach::Inferred, moment.expected.clone()));
 }
 
 #[test]
@@ -182,7 +192,7 @@ fn a_sleeping_thread_is_unwound_from_what_the_kernel_tells() {
     let mut numbers = told.split_whitespace().rev().map(|number| u64::from_str_radix(&number[2..], 16).unwrap());
     let (address, stack_pointer) = (numbers.next().unwrap(), numbers.next().unwrap());
     let registers = Cursor { address, stack_pointer, frame_pointer: None, link: None, is_interrupted: true };
-    let stack = Completer::default().stack(&mut process, &Sample { registers, copy: &[], is_still: true });
+    let stack = Completer::default().stack(&mut process, &Sample { registers, copy: &[], live: LiveStack::Still });
     writer.write_all(b"x").unwrap();
     let (before, found) = (thread.join().unwrap(), addresses(&stack));
     assert!(stack.reach != Reach::Partial && found.ends_with(&before.expected[1..]), "{stack:x?}");

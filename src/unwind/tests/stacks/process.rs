@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use ranktrace_unwind::{AddressSpace, Cursor, Sample};
+use ranktrace_unwind::{AddressSpace, Cursor, LiveStack, Sample};
 
 /// A thread at a trap.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Moment {
 impl Moment {
     /// A sample that has at most this many bytes of the stack.
     pub fn sample(&self, bytes: usize) -> Sample<'_> {
-        Sample { registers: self.registers, copy: &self.stack[..bytes.min(self.stack.len())], is_still: false }
+        Sample { registers: self.registers, copy: &self.stack[..bytes.min(self.stack.len())], live: LiveStack::Likely }
     }
 }
 
