@@ -87,6 +87,14 @@ impl<S> Activity<S> {
         }
     }
 
+    /// The timer has been given this period, and so has started again.
+    pub fn restart(&mut self, period: i64) {
+        self.period = period;
+        if let State::Running { unsampled } | State::Off { unsampled, .. } = &mut self.state {
+            *unsampled = 0;
+        }
+    }
+
     /// Puts a fact from another source in its place among the others.
     pub fn insert(&mut self, ns: i64, fact: Fact<S>) {
         self.facts.insert(self.facts.partition_point(|&(other, _)| other <= ns), (ns, fact));

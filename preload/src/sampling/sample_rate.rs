@@ -10,6 +10,9 @@ const EARLY_SAMPLES: u64 = 240;
 /// On the hardware an interrupt takes a few microseconds. In a virtual machine it takes several times as long.
 pub const COSTLY_NS: u64 = 10_000;
 const SHORTEST_NS: u64 = SAMPLE_NS / 16;
+const SAMPLES_AT_ONE_PERIOD: u64 = 30;
+/// Steps of the golden ratio spread most evenly over [`SAMPLE_NS`].
+const GOLDEN_STEP_NS: u64 = (SAMPLE_NS as f64 * 0.618_033_9) as u64 | 1;
 
 /// The period for a thread that has had so many `samples`. If its events are about to be [paused](super::throttle), it
 /// has them for `burst_ns` in all. The samples of that time have to stand in for seconds, so there must be enough of
@@ -19,8 +22,14 @@ pub fn period_ns(samples: u64, is_costly: bool, burst_ns: Option<i64>) -> u64 {
         // Powers of two keep it from changing at every look.
         Some(ns) => (SHORTEST_NS << (ns as u64 / (2 * KEPT as u64 * SHORTEST_NS)).max(1).ilog2()).min(SAMPLE_NS),
         None if samples < EARLY_SAMPLES => SAMPLE_NS,
-        None => SAMPLE_NS * if is_costly { 4 } else { 3 },
+        None => varied(SAMPLE_NS * if is_costly { 4 } else { 3 }, samples / SAMPLES_AT_ONE_PERIOD),
     }
+}
+
+/// A fixed period would keep step with a loop that takes a multiple of it, and see the same few parts of each pass. So
+/// each `stretch` of samples has its own, within an eighth of the mean.
+fn varied(mean_ns: u64, stretch: u64) -> u64 {
+    mean_ns / 8 * 7 + stretch.wrapping_mul(GOLDEN_STEP_NS) % SAMPLE_NS * mean_ns / (4 * SAMPLE_NS)
 }
 
 /// Rounds times up or down to whole samples, so that their sums stay right, also those of any recurring one.
@@ -31,9 +40,7 @@ pub struct Rounding {
 
 impl Rounding {
     pub fn samples(&mut self, ns: u64) -> u64 {
-        /// Steps of the golden ratio spread most evenly.
-        const STEP_NS: u64 = (SAMPLE_NS as f64 * 0.618_033_9) as u64 | 1;
-        self.offset_ns = (self.offset_ns + STEP_NS) % SAMPLE_NS;
+        self.offset_ns = (self.offset_ns + GOLDEN_STEP_NS) % SAMPLE_NS;
         (ns + self.offset_ns) / SAMPLE_NS
     }
 }
@@ -41,6 +48,19 @@ impl Rounding {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn late_samples_keep_step_with_no_loop() {
+        let mean_ns = 4 * SAMPLE_NS;
+        for loop_ns in (mean_ns..6 * mean_ns).step_by(mean_ns as usize / 100) {
+            let times = (EARLY_SAMPLES..EARLY_SAMPLES + 1000).scan(0, |ns, samples| {
+                *ns += period_ns(samples, true, None);
+                Some(*ns)
+            });
+            let in_last_tenth = times.filter(|ns| ns % loop_ns >= loop_ns / 10 * 9).count();
+            assert!((65..=135).contains(&in_last_tenth), "{in_last_tenth} of 1,000 in a loop of {loop_ns} ns");
+        }
+    }
 
     #[test]
     fn whole_samples_stay_whole_and_each_of_many_small_ones_gets_its_share() {

@@ -72,6 +72,8 @@ pub struct Watch {
     stand_ins: StandIns,
     samples: u64,
     rounding: Rounding,
+    /// The time that the next sample stands for beside its period.
+    forgotten_ns: u64,
     account: ThreadAccount,
     scheduler: SchedulerView,
     /// The call that the thread was last known to be in, and its last run of failed polls if no call has followed.
@@ -113,6 +115,7 @@ impl Watch {
             stand_ins: StandIns::default(),
             samples: 0,
             rounding: Rounding::default(),
+            forgotten_ns: 0,
             account: ThreadAccount::new(thread, before, channel.first_wait_ns),
             scheduler: SchedulerView::new(channel),
             call: None,

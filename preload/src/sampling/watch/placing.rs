@@ -58,7 +58,9 @@ impl Watch {
                 self.weigh(Weight { kind: SampleKind::Counter(counter), section, stack, weight: period });
                 continue;
             }
-            let (period_ns, is_parallel) = (activity.period as u64, self.account.is_parallel);
+            let is_of_time = matches!(fact, Fact::User(_) | Fact::Kernel(..));
+            let forgotten_ns = if is_of_time { std::mem::take(&mut self.forgotten_ns) } else { 0 };
+            let (period_ns, is_parallel) = (activity.period as u64 + forgotten_ns, self.account.is_parallel);
             self.account.is_off = observer.control.is_off(time);
             self.account_for_sample(&fact, period_ns, call, is_parallel);
             if let Fact::Off { ns, preempted, starts } = fact {
