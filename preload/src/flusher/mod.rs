@@ -212,6 +212,7 @@ impl Flusher {
         published: &mut Published,
         suspensions: &mut SuspensionDetector,
     ) -> Result<i64, Failed> {
+        self.observer.glance_at_sleepers(self.threads.iter_mut().map(|thread| &mut thread.watch));
         if self.is_written_out && self.trace.output.is_done()? && self.is_checkpoint_due() {
             self.commit(false)?;
         }

@@ -93,6 +93,8 @@ pub struct Observer {
     /// When the last look at sleeping threads was, and the earliest time for the next.
     looked: i64,
     look_due: i64,
+    /// What the glances for the next look have cost.
+    glance_ns: i64,
     /// The cores that the threads which have ended could run on.
     cpus: BTreeSet<u32>,
 
@@ -123,6 +125,7 @@ impl Observer {
             costs: None,
             looked: recorder.origin.ns,
             look_due: 0,
+            glance_ns: 0,
             cpus: BTreeSet::new(),
 
             sorting: Sorting::Waiting(Vec::new()),
@@ -362,6 +365,17 @@ impl Observer {
         self.memory.park();
     }
 
+    /// Must be the first thing that the flusher does when it wakes. If it takes a thread's core, the others soon wait for
+    /// that one, wherever they would have been.
+    pub fn glance_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) {
+        let mut restless = watches.filter(|watch| watch.is_restless()).peekable();
+        if restless.peek().is_some() && clock::monotonic_ns() >= self.look_due {
+            let start = clock::read(libc::CLOCK_THREAD_CPUTIME_ID);
+            restless.for_each(|watch| watch.glance(&mut self.code));
+            self.glance_ns = clock::read(libc::CLOCK_THREAD_CPUTIME_ID) - start;
+        }
+    }
+
     /// Looks at the threads that may be asleep, if that is due. Returns how soon to come back, if that matters.
     fn look_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) -> Option<i64> {
         /// Looking takes at most a two-hundredth of the time.
@@ -373,12 +387,13 @@ impl Observer {
         let (since_ns, is_off) = (now - std::mem::replace(&mut self.looked, now), self.control.is_off(now));
         let (mut restless, mut cpu_ns, read_cpu) = (0, None, || clock::read(libc::CLOCK_THREAD_CPUTIME_ID));
         for watch in watches {
-            cpu_ns = cpu_ns.or_else(|| watch.may_be_asleep().then(read_cpu));
+            cpu_ns = cpu_ns.or_else(|| watch.wants_look().then(read_cpu));
             restless += i64::from(watch.look_if_asleep(since_ns, is_off, &mut self.code));
         }
         // The clock's low digits keep the looks out of step with the program's loop.
         let pause = LOOK_NS / 2 + now.wrapping_mul(7919).rem_euclid(LOOK_NS);
-        let cost_ns = cpu_ns.map_or(0, |before| read_cpu() - before).min(5 * LOOK_NS / PART * (1 + restless));
+        let cost_ns = cpu_ns.map_or(0, |before| read_cpu() - before) + std::mem::take(&mut self.glance_ns);
+        let cost_ns = cost_ns.min(5 * LOOK_NS / PART * (1 + restless));
         self.look_due = now + pause.max(PART * cost_ns);
         (restless != 0).then_some(self.look_due - now)
     }

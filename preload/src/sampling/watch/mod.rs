@@ -285,17 +285,28 @@ impl Watch {
 
     /// With records of its context switches, only the thread's sleep outside calls needs looking into, and not even
     /// that while it waits for the flusher.
-    pub(super) fn may_be_asleep(&self) -> bool {
+    fn may_be_asleep(&self) -> bool {
         let is_known = self.sampler.as_ref().is_some_and(|(_, activity)| {
             activity.is_runnable() || self.call.is_some() || self.channel.was_in_flush_wait(clock::monotonic_ns())
         });
         !is_known && self.is_open && !self.channel.is_closed()
     }
 
+    pub(super) fn wants_look(&self) -> bool {
+        self.may_be_asleep() || self.scheduler.has_glance()
+    }
+
+    /// Takes the thread's state for the coming look.
+    pub(super) fn glance(&mut self, code: &mut Code) {
+        if self.is_open && !self.channel.is_closed() {
+            self.scheduler.glance(self.channel, code);
+        }
+    }
+
     /// Returns whether the thread [is restless](Self::is_restless).
     pub(super) fn look_if_asleep(&mut self, since_ns: i64, is_off: bool, code: &mut Code) -> bool {
         self.account.is_off = is_off;
-        self.is_still = self.may_be_asleep()
+        self.is_still = self.wants_look()
             && self.scheduler.look(self.channel, (self.call.is_some(), self.part), since_ns, code, &mut self.account);
         self.is_restless()
     }
