@@ -53,7 +53,8 @@ install_packages() {
   # One unreachable source fails the update, while the others may still have all we need. The lock makes two scripts
   # take turns, where apt's own would make one fail.
   as_root flock /etc/apt apt-get update -qq >&2 || true
-  as_root flock /etc/apt env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  as_root flock /etc/apt env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
 # make_venv DIR REQUIREMENTS. With the system's Python, for which Debian's mpi4py is built, not the first on the PATH.

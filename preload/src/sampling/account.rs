@@ -121,8 +121,9 @@ pub struct ThreadAccount {
     off: (Range<i64>, bool),
     /// How long looks have found the thread asleep outside calls, and inside them.
     found_asleep_ns: [u64; 2],
-    /// Its sleep outside and inside calls, the last time that it was seen to sleep. Later sleep without records is shared
-    /// out in this ratio. Looks give it only until records have, since a look may put a brief sleep on the wrong side.
+    /// Its sleep outside and inside calls, the last time that it was seen to sleep. Later sleep without records is
+    /// shared out in this ratio. It comes from looks only until there are records, since a look may miss that a brief
+    /// sleep lies in a call.
     seen_asleep_ns: Option<[u64; 2]>,
     has_recorded_sleep: bool,
 

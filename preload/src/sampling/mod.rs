@@ -365,8 +365,8 @@ impl Observer {
         self.memory.park();
     }
 
-    /// Must be the first thing that the flusher does when it wakes. If it takes a thread's core, the others soon wait for
-    /// that one, wherever they would have been.
+    /// Must be the first thing that the flusher does when it wakes. If it has taken a thread's core, the other
+    /// threads soon all wait for that one, and a later look would find them there too often.
     pub fn glance_at_sleepers<'a>(&mut self, watches: impl Iterator<Item = &'a mut Watch>) {
         let mut restless = watches.filter(|watch| watch.is_restless()).peekable();
         if restless.peek().is_some() && clock::monotonic_ns() >= self.look_due {

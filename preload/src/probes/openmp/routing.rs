@@ -68,8 +68,8 @@ impl<const WORDS: usize> Cache<WORDS> {
         )
     }
 
-    /// An entry holds until a library is unloaded. The set depends on `place` alone, so that it can be fetched while the
-    /// `rest` of the key still is.
+    /// An entry holds until a library is unloaded. The set depends on `place` alone, so that the processor can fetch
+    /// it before it has loaded the `rest` of the key.
     #[inline(always)]
     fn get(&self, place: usize, rest: [usize; 2], find: impl FnOnce() -> [usize; WORDS]) -> [usize; WORDS] {
         let rest = (rest[0] ^ rest[1].rotate_left(24)).wrapping_add((modules::unloads() as usize) << 40);
@@ -116,7 +116,8 @@ pub fn route(name: &'static str, caller: usize) -> Route {
 /// Set in the address of a function that is not [GCC's](Route::is_gnu).
 const FOREIGN: usize = 1 << 63;
 
-/// Returns the function, its runtime and the team functions of that. `last` is the runtime that the thread has last used, or 0.
+/// Returns the function, its runtime and that runtime's team functions. `last` is the runtime that the thread has last
+/// used, or 0.
 #[cold]
 #[inline(never)]
 fn find(name: &'static str, caller: usize, last: usize) -> [usize; 4] {

@@ -185,7 +185,8 @@ impl Watch {
             || observer.costs.is_some_and(|costs| costs.sample_ns > COSTLY_NS);
         let period = sample_rate::period_ns(self.samples, is_costly, self.throttle.burst_ns());
         (activity.period != period as i64 && sampler.set_period(period)).then_some(())?;
-        // The timer starts again, and so forgets half a period on average. Among a burst's samples that would stand out.
+        // The timer starts again, and so forgets half a period on average. That is made up for only between two long
+        // periods, since it would outweigh a burst's samples.
         self.forgotten_ns = Some(period.min(activity.period as u64)).filter(|&ns| ns > SAMPLE_NS).unwrap_or(0) / 2;
         activity.restart(period as i64);
         observer.usage.longest_period_ns = observer.usage.longest_period_ns.max(period);
