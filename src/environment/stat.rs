@@ -21,6 +21,16 @@ impl Stat {
         self.field(3) != Some("Z") || self.number(20) != Some(1)
     }
 
+    /// Whether this thread will never run the program's code again: it is exiting, or a signal is ending it.
+    pub fn is_ending(&self) -> bool {
+        /// `PF_EXITING` and `PF_SIGNALED` of the kernel's `sched.h`.
+        const ENDING_FLAGS: u64 = 0x4 | 0x400;
+        /// Whatever ends a process makes `SIGKILL` pending in each of its other threads.
+        const PENDING_KILL: u64 = 1 << 8;
+        let has = |field, bits| self.number(field).is_some_and(|word| word & bits != 0);
+        has(9, ENDING_FLAGS) || has(31, PENDING_KILL)
+    }
+
     pub fn parent(&self) -> Option<u32> {
         self.field(4)?.parse().ok()
     }

@@ -27,6 +27,22 @@ pub fn is_here(process: &Process) -> bool {
     process.boot_id == HERE[0] && process.host == HERE[1]
 }
 
+/// Whether the process is still on this host, though none of its threads will run its code again. The kernel may take
+/// seconds to free a large process's memory or to dump its core, and the process keeps its locks meanwhile.
+pub(crate) fn is_dying(process: &Process) -> bool {
+    let pid = process.id.pid;
+    let are_all_ending = || {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let mut stats = threads.filter_map(|it| Stat::read(&format!("{pid}/task/{}", it.file_name().display())));
+        stats.all(|thread| thread.is_ending())
+    };
+    is_here(process) && stat(process.id).is_some_and(|first| first.is_ending()) && are_all_ending()
+}
+
+fn stat(ProcessId { pid, started }: ProcessId) -> Option<Stat> {
+    Stat::read(&pid.to_string()).filter(|stat| stat.started() == Some(started))
+}
+
 impl Member {
     /// Whether it lives, as far as can be told from here, and has neither exited nor aborted.
     pub fn is_running(&self) -> bool {
@@ -36,7 +52,7 @@ impl Member {
     /// Whether it lives. That is told by its pid on this host, and by its heartbeat on another.
     pub fn is_alive(&self) -> bool {
         if is_here(&self.header) {
-            self.stat().is_some_and(|it| it.is_alive())
+            !is_dying(&self.header) && stat(self.header.id).is_some()
         } else {
             self.silence_ns().abs() < FRESH_NS
         }
@@ -44,18 +60,13 @@ impl Member {
 
     /// Whether a signal or a debugger has stopped it. That can be told only on its own host.
     pub fn is_suspended(&self) -> bool {
-        is_here(&self.header) && self.stat().is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
+        is_here(&self.header) && stat(self.header.id).is_some_and(|stat| matches!(stat.field(3), Some("T" | "t")))
     }
 
     /// Whether only its silence on another host speaks for its death, and that is recent enough for a suspension.
     pub fn may_be_suspended_elsewhere(&self) -> bool {
         let may_go_on = matches!(self.header.state, State::Running | State::Finalized);
         may_go_on && !is_here(&self.header) && (FRESH_NS..LONGEST_SUSPENSION_NS).contains(&self.silence_ns())
-    }
-
-    fn stat(&self) -> Option<Stat> {
-        let ProcessId { pid, started } = self.header.id;
-        Stat::read(&pid.to_string()).filter(|stat| stat.started() == Some(started))
     }
 
     /// Whether its heartbeat has stopped.

@@ -1,12 +1,14 @@
 //! A process that is killed loses nothing, and its rings belong to its owner alone.
 
 use std::fs::{self, File, FileTimes, Permissions};
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use ranktrace_model::snapshot::{Action, Awaits, Location};
-use ranktrace_model::{Function, WorldRank};
+use ranktrace_model::{Function, State, WorldRank};
 use ranktrace_ring::file as rings;
 use ranktrace_trace::{Catalog, recovery};
 
@@ -84,6 +86,22 @@ fn a_process_that_is_killed_straight_after_its_first_event_leaves_that_event() {
             assert_eq!(trace.marks(0), ["!first"]);
         }
     }
+}
+
+#[test]
+fn a_process_that_the_kernel_is_still_clearing_away_is_read_whole() {
+    let (scratch, job) = (Scratch::new(), Job::plain(compile(None, "slow_to_die.c", &[&include()])));
+    let mut child = job.preloaded(&scratch).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let read = || Catalog::open(&[scratch.path("ranktrace.out")]).unwrap().runs.remove(0).members.remove(0);
+    let was_alive = read().is_alive();
+    child.kill().unwrap();
+    let dying = read();
+    let is_alive = dying.is_alive();
+    child.wait().unwrap();
+    assert!(was_alive && !is_alive);
+    assert_eq!((dying.header.state, &dying.header), (State::Killed, &read().header));
+    assert!(recovery::fold(&clog2_files(&scratch.path("ranktrace.out"))[0]).unwrap());
 }
 
 #[test]

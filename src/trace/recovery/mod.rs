@@ -19,6 +19,7 @@ use rustix::fs::{FlockOperation, Mode, OFlags};
 use crate::error::{Fault, FileFault};
 use crate::file::{Patch, TraceFile};
 use crate::header::{self, Head};
+use crate::liveness;
 use crate::run::Member;
 
 /// Opens a file as it would be with all that its process recorded. If its rings cannot be used, `unused` says why.
@@ -82,18 +83,18 @@ pub fn rings(trace: &Path, process: &Process) -> Option<(File, PathBuf)> {
     (is_private && is_owned).then_some((file, path))
 }
 
-/// The flusher holds a lock on its rings for as long as it lives, suspended or not.
-fn is_unlocked(rings: &File) -> bool {
-    rustix::fs::flock(rings, FlockOperation::NonBlockingLockShared).is_ok()
+/// Whether the process has written its last. It holds a lock on its rings until it is gone, suspended or not.
+fn has_left(process: &Process, rings: &File) -> bool {
+    liveness::is_dying(process) || rustix::fs::flock(rings, FlockOperation::NonBlockingLockShared).is_ok()
 }
 
 pub fn has_live_rings(trace: &Path, process: &Process) -> bool {
-    rings(trace, process).is_some_and(|(file, _)| !is_unlocked(&file))
+    rings(trace, process).is_some_and(|(file, _)| !has_left(process, &file))
 }
 
 /// A process's rings, if it has died.
 fn leftover(trace: &Path, member: &Member) -> Option<(File, PathBuf)> {
-    rings(trace, &member.header).filter(|(file, _)| is_unlocked(file))
+    rings(trace, &member.header).filter(|(file, _)| has_left(&member.header, file))
 }
 
 /// Whether [`fold`] has anything to do.
