@@ -25,6 +25,13 @@ pub enum Fact<S> {
     Off { ns: u64, preempted: bool, starts: bool },
 }
 
+impl<S> Fact<S> {
+    /// Whether it stands for a period of time on a core.
+    pub fn is_of_time(&self) -> bool {
+        matches!(self, Self::User(_) | Self::Kernel(..))
+    }
+}
+
 #[derive(Clone, Copy)]
 enum State {
     /// `unsampled` is the time that it has run since its last sample.

@@ -15,6 +15,7 @@ mod python;
 mod sample_rate;
 mod scheduler;
 mod sleep;
+mod sleeper;
 mod stand_in;
 mod switches;
 mod throttle;
@@ -42,7 +43,7 @@ use code::Code;
 use counting::{Counted, Counts};
 use intervals::Intervals;
 use memory::MemoryGauge;
-use scheduler::LOOK_NS;
+use sleeper::LOOK_NS;
 use switches::Switches;
 
 pub use watch::{Watch, Watching};

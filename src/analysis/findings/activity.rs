@@ -183,6 +183,15 @@ struct LaterThreads {
     unknown: f64,
 }
 
+/// Whose threads are summed.
+enum Scope {
+    Rank,
+    /// All processes of a job without MPI, and their [runnable time](runnable_by_clock).
+    Job {
+        runnable: f64,
+    },
+}
+
 /// By the kernel's clocks, how long the program's threads have run or could have, since its first call or thread. It
 /// is 0 for a range of time, which has no such figures.
 fn runnable_by_clock(report: &Report) -> f64 {
@@ -240,12 +249,9 @@ impl<'a> RankSamples<'a> {
             if let Some(threads) = threads.remove(&rank) {
                 let [runnable, system, unknown] =
                     [&runnable, &system, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
-                return samples.with_threads(
-                    threads,
-                    visits,
-                    time.is_none().then(|| runnable_by_clock(report)),
-                    LaterThreads { runnable, system, unknown },
-                );
+                let scope =
+                    if time.is_some() { Scope::Rank } else { Scope::Job { runnable: runnable_by_clock(report) } };
+                return samples.with_threads(threads, visits, scope, LaterThreads { runnable, system, unknown });
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
             Self { shares: unsampled(report, processes, time, shares_cores).unwrap_or_default(), ..samples }
@@ -253,16 +259,19 @@ impl<'a> RankSamples<'a> {
         by_rank.collect()
     }
 
-    /// Fills in the samples of a rank whose `seconds` are still all of its life. A job without MPI has its
-    /// [runnable time](runnable_by_clock).
+    /// Fills in the samples of a rank whose `seconds` are still all of its life.
     fn with_threads(
         self,
         threads: Vec<ThreadSamples<'a>>,
         visits: &[Visit],
-        by_clock: Option<f64>,
+        scope: Scope,
         later: LaterThreads,
     ) -> Self {
-        let (Self { rank, seconds: life, suspended, stalled, .. }, is_rank) = (self, by_clock.is_none());
+        let Self { rank, seconds: life, suspended, stalled, .. } = self;
+        let (is_rank, by_clock) = match scope {
+            Scope::Rank => (true, 0.0),
+            Scope::Job { runnable } => (false, runnable),
+        };
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
@@ -291,7 +300,7 @@ impl<'a> RankSamples<'a> {
         unseen.set(Reason::Kernel, unseen.of(Reason::Kernel) + in_kernel);
         whole += unsampled;
         // Samples miss the kernel's work at context switches, which adds up where threads take brief turns.
-        let occupied = (busy + unsampled).max(by_clock.unwrap_or(0.0)) + in_calls;
+        let occupied = (busy + unsampled).max(by_clock) + in_calls;
         let mut shares = unseen.times(1.0 / whole.max(seconds).max(1e-9));
 
         // While no thread runs, the process waits for something outside it, whichever thread does the waiting.

@@ -22,9 +22,15 @@ pub(super) const SERIAL_SHARE: f64 = 0.1;
 /// The time in which one thread runs alone, and the place that has the most of it.
 type Alone<'a> = (f64, &'a Arc<Place>);
 
-/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline. The flag says that most of
-/// the time is known only [as a lower limit](by_samples).
-fn alone<'a>(data: &RunData<'a>) -> Option<(Alone<'a>, bool)> {
+struct SerialTime<'a> {
+    seconds: f64,
+    place: &'a Arc<Place>,
+    /// Whether most of the time is known only [as a lower limit](by_samples).
+    is_lower_limit: bool,
+}
+
+/// It needs samples, since a thread that sleeps outside any call looks busy in the timeline.
+fn serial_time<'a>(data: &RunData<'a>) -> Option<SerialTime<'a>> {
     if !data.report.ranks.is_empty() || data.focus.limits_time() || data.has_only_openmp() {
         return None;
     }
@@ -32,7 +38,7 @@ fn alone<'a>(data: &RunData<'a>) -> Option<(Alone<'a>, bool)> {
     let seen = by_timeline(data, samples);
     let (seconds, place) = seen.into_iter().chain(by_samples(&samples.threads)).max_by(|a, b| a.0.total_cmp(&b.0))?;
     let is_lower_limit = seen.is_none_or(|(seen, _)| 2.0 * seen < seconds);
-    Some(((seconds.clamp(0.0, data.run().seconds), place), is_lower_limit))
+    Some(SerialTime { seconds: seconds.clamp(0.0, data.run().seconds), place, is_lower_limit })
 }
 
 /// The work before the first thread, if that is long enough to be more than loading the program.
@@ -45,7 +51,7 @@ fn startup_seconds(data: &RunData) -> f64 {
 
 /// The share of the time in which one of several threads works alone.
 pub(super) fn share(data: &RunData) -> Option<f64> {
-    let ((seconds, _), _) = alone(data).filter(|_| data.report.run.setting.threads > 1)?;
+    let seconds = serial_time(data).filter(|_| data.report.run.setting.threads > 1)?.seconds;
     let startup = startup_seconds(data);
     Some(((seconds + startup) / if startup > 0.0 { data.life() } else { data.run() }.seconds).min(1.0))
 }
@@ -68,7 +74,8 @@ pub(super) fn with_functions(data: &RunData, finding: Finding, seconds: impl Fn(
 }
 
 pub(super) fn finding(data: &RunData) -> Option<Finding> {
-    let (((serial_seconds, place), is_lower_limit), samples) = (alone(data)?, data.by_rank.first()?);
+    let SerialTime { seconds: serial_seconds, place, is_lower_limit } = serial_time(data)?;
+    let samples = data.by_rank.first()?;
     let threads = &samples.threads;
     let rows = threads.iter().flat_map(ThreadSamples::computation).filter(|row| row.place == *place);
     let times = rows.flat_map(|row| &row.functions);

@@ -41,7 +41,7 @@ pub(super) fn section(report: &Report, summaries: &[ProcessSummary], functions: 
     };
     let more = more_time(functions, shown.len(), "more function", |function| function.all.seconds);
     let lines = titled(title, table(&header, &[0, 2 + times.len()], rows), more);
-    // That much could change the order of the functions.
+    // If a fifth of the computation has no samples, the true order of the functions may be another.
     let unsampled = Some(report.account.unsampled_share()).filter(|&share| share >= 0.2);
     let caveat = unsampled.filter(|_| !lines.is_empty()).map(|share| {
         paragraph(

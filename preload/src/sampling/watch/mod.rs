@@ -20,6 +20,7 @@ use super::counting::Polled;
 use super::python::PythonSamples;
 use super::sample_rate::Rounding;
 use super::scheduler::SchedulerView;
+use super::sleeper::Sleeper;
 use super::stand_in::StandIns;
 use super::throttle::{CHEAPER, Throttle};
 use super::{Key, Observer, Sorting, sleep};
@@ -76,6 +77,7 @@ pub struct Watch {
     forgotten_ns: u64,
     account: ThreadAccount,
     scheduler: SchedulerView,
+    sleeper: Sleeper,
     /// The call that the thread was last known to be in, and its last run of failed polls if no call has followed.
     call: Option<SiteId>,
     polls: Option<SiteId>,
@@ -118,6 +120,7 @@ impl Watch {
             forgotten_ns: 0,
             account: ThreadAccount::new(thread, before, channel.first_wait_ns),
             scheduler: SchedulerView::new(channel),
+            sleeper: Sleeper::default(),
             call: None,
             polls: None,
             part: None,
@@ -293,13 +296,13 @@ impl Watch {
     }
 
     pub(super) fn wants_look(&self) -> bool {
-        self.may_be_asleep() || self.scheduler.has_glance()
+        self.may_be_asleep() || self.sleeper.has_glance()
     }
 
     /// Takes the thread's state for the coming look.
     pub(super) fn glance(&mut self, code: &mut Code) {
         if self.is_open && !self.channel.is_closed() {
-            self.scheduler.glance(self.channel, code);
+            self.sleeper.glance(self.channel, code);
         }
     }
 
@@ -307,7 +310,7 @@ impl Watch {
     pub(super) fn look_if_asleep(&mut self, since_ns: i64, is_off: bool, code: &mut Code) -> bool {
         self.account.is_off = is_off;
         self.is_still = self.wants_look()
-            && self.scheduler.look(self.channel, (self.call.is_some(), self.part), since_ns, code, &mut self.account);
+            && self.sleeper.look(self.channel, (self.call.is_some(), self.part), since_ns, code, &mut self.account);
         self.is_restless()
     }
 

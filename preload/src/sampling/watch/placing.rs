@@ -58,8 +58,7 @@ impl Watch {
                 self.weigh(Weight { kind: SampleKind::Counter(counter), section, stack, weight: period });
                 continue;
             }
-            let is_of_time = matches!(fact, Fact::User(_) | Fact::Kernel(..));
-            let forgotten_ns = if is_of_time { std::mem::take(&mut self.forgotten_ns) } else { 0 };
+            let forgotten_ns = if fact.is_of_time() { std::mem::take(&mut self.forgotten_ns) } else { 0 };
             let (period_ns, is_parallel) = (activity.period as u64 + forgotten_ns, self.account.is_parallel);
             self.account.is_off = observer.control.is_off(time);
             self.account_for_sample(&fact, period_ns, call, is_parallel);
@@ -79,8 +78,7 @@ impl Watch {
 
     pub(super) fn tally(&mut self, observer: &mut Observer, placed: Placed) {
         let Placed { ns, section, fact, weight, period_ns, .. } = placed;
-        let is_of_time = matches!(fact, Fact::User(_) | Fact::Kernel(..));
-        let weight @ 1.. = (if is_of_time { self.rounding.samples(weight * period_ns) } else { weight }) else {
+        let weight @ 1.. = (if fact.is_of_time() { self.rounding.samples(weight * period_ns) } else { weight }) else {
             return;
         };
         let key = self.key(section);
