@@ -64,6 +64,15 @@ fn the_wait_for_pythons_lock_is_called_that() {
 }
 
 #[test]
+fn waits_for_pythons_lock_by_a_thread_with_time_to_spare_are_no_finding() {
+    if has_two_cores() {
+        let trace = Job::plain("/usr/bin/python3").arg(program_source("slow_consumer.py")).trace_alone();
+        assert!(trace.rows("calls").with("function", "python_gil").sum("seconds") > 0.3);
+        assert!(!prose(&trace).contains("GIL is contended"), "{}", prose(&trace));
+    }
+}
+
+#[test]
 fn waits_for_pythons_lock_that_tracing_causes_are_no_finding() {
     let trace = Job::plain("/usr/bin/python3").arg(program_source("napping_threads.py")).trace_alone();
     assert!(trace.rows("calls").with("function", "pthread_create").sum("count") >= 600.0);

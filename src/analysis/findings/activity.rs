@@ -16,7 +16,7 @@ use crate::files::FileRow;
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
 use crate::sums::sum_by_key;
-use crate::usage::{PlaceRow, ProcessRow, Runtime};
+use crate::usage::{Owner, PlaceRow, ProcessRow, Runtime};
 use crate::waits::{Activity, Visit};
 
 /// A thread works if it runs for this share of the busiest thread's time, and of its own life.
@@ -150,6 +150,10 @@ impl<'a> ThreadSamples<'a> {
             thread.unseen.set(Reason::Mpi, 0.0);
         }
         Some(thread)
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.rows[0].owner
     }
 
     pub fn computation(&self) -> impl Iterator<Item = &'a PlaceRow> + use<'a> {

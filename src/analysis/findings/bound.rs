@@ -1,13 +1,14 @@
 //! Limits a finding's saving: whatever is fixed, a run cannot be shorter than the longest chain of work that remains.
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
-use super::activity::ThreadSamples;
+use super::activity::{ThreadSamples, WORKING_SHARE};
 use super::{Coverage, RunData, machine, mean};
 use crate::report::Evidence;
 use crate::sums::sum_by_key;
-use crate::usage::PlaceRow;
 use crate::usage::summary::ProcessSummary;
+use crate::usage::{Owner, PlaceRow};
 use crate::waits::Share;
 
 /// The longest chain of work once the fault is gone. It is a lower limit, since it lacks the work that the trace lacks.
@@ -28,9 +29,9 @@ pub(super) fn remaining_work(data: &RunData, evidence: &Evidence, coverage: Cove
         | Evidence::TinyMessages { .. }
         | Evidence::Polling { .. }
         | Evidence::Unexplained { .. } => data.basis.replayed_seconds,
+        Evidence::Lock { .. } => longest.max(with_own_sleep(data, coverage)),
         Evidence::Serialisation { .. }
         | Evidence::WindowLock
-        | Evidence::Lock { .. }
         | Evidence::SharedCores { .. }
         | Evidence::Suspended { .. }
         | Evidence::Tracer { .. } => longest,
@@ -70,6 +71,21 @@ fn of_threads(data: &RunData, evidence: &Evidence, coverage: Coverage) -> Vec<f6
     let stopped = if matches!(evidence, Evidence::Suspended { .. }) { 0.0 } else { samples.suspended };
     let threads = samples.threads.iter().filter(|thread| thread.number.is_some());
     threads.map(|thread| thread.work() - in_hooks(thread) + stopped).collect()
+}
+
+/// The longest that a working thread takes for its work and for its sleep between calls. A thread that only watches the
+/// others sleeps for as long as they take, so sleep counts only as far as the thread lies on the critical path.
+fn with_own_sleep(data: &RunData, coverage: Coverage) -> f64 {
+    let threads = data.by_rank.iter().flat_map(|samples| &samples.threads).filter(|_| coverage.part.bounds().is_none());
+    let busiest = threads.clone().map(ThreadSamples::work).fold(0.0, f64::max);
+    let workers: FxHashMap<_, _> = data.basis.workers.iter().map(|it| ((it.owner, it.thread), it)).collect();
+    let chains = threads.filter(|thread| thread.work() >= WORKING_SHARE * busiest).filter_map(|thread| {
+        let Owner { rank, pid, .. } = thread.owner();
+        let worker = workers.get(&((rank, Some(pid)), thread.number?))?;
+        let critical_share = (worker.critical_seconds / worker.busy_seconds.max(1e-9)).min(1.0);
+        Some(thread.work() - in_hooks(thread) + critical_share * (thread.outside() - thread.running))
+    });
+    chains.fold(0.0, f64::max)
 }
 
 fn in_hooks(thread: &ThreadSamples) -> f64 {

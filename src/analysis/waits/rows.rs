@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use ranktrace_model::{Function, Paradigm, Role, seconds};
 use ranktrace_symbols::{CallPath, Frame};
+use ranktrace_trace::Participant;
 use ranktrace_trace::matching::WaitKind;
 use serde::Serialize;
 
@@ -227,6 +228,8 @@ impl Visit {
 #[derive(Clone, Debug)]
 pub(crate) struct Worker {
     pub process: u32,
+    /// The rank and the pid of that process.
+    pub owner: (u32, Option<u32>),
     pub thread: u32,
     pub started_seconds: f64,
     /// The time outside pthread calls, and inside them.
@@ -365,9 +368,11 @@ impl Context<'_> {
 
     fn workers(&self, forward: &Forward, costs: &Costs) -> Vec<Worker> {
         let all = izip!(&self.timelines.threads, &forward.threads, &costs.critical_work);
+        let owner = |who: &Participant| (who.rank, who.pid);
         let workers = all.map(|(thread, times, &ns)| Worker {
             critical_seconds: signed(ns),
             process: thread.process,
+            owner: owner(&self.timelines.processes[thread.process as usize].who),
             thread: thread.number,
             started_seconds: signed(thread.started),
             busy_seconds: signed(times.useful - times.idle),
