@@ -20,6 +20,14 @@ fn assert_names_first_touch(finding: &Value) {
 }
 
 #[test]
+fn the_peak_is_not_that_of_the_process_that_started_the_program() {
+    let held = std::hint::black_box(vec![1u8; 200 << 20]);
+    let trace = Job::threads("wakers.c").trace_only();
+    let peak = trace.report["processes"][0]["max_rss_bytes"].as_u64().unwrap();
+    assert!((1 << 20..held.len() as u64 / 2).contains(&peak), "{peak}");
+}
+
+#[test]
 fn a_leak_is_named_with_its_rank_its_line_and_its_rate() {
     const LEAKED: f64 = 100.0 * (2 << 20) as f64;
     let trace = scenario("leak").trace_alone();

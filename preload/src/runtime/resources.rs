@@ -152,6 +152,14 @@ pub fn age_ns() -> i64 {
     started.map_or(0, |ticks| clock::read(libc::CLOCK_BOOTTIME) - ticks as i64 * TICK_NS - TICK_NS / 2).max(0)
 }
 
+/// The most memory that has been resident since the last `exec`. The figure of `getrusage` lives on through that, and
+/// so is at least that of the process that started this one.
+fn peak_kib() -> Option<u64> {
+    let status = std::fs::read("/proc/thread-self/status").ok()?;
+    let line = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmHWM:"))?;
+    str::from_utf8(line).ok()?.split_whitespace().next()?.parse().ok()
+}
+
 /// What the process has used in a life of `real_ns`.
 pub fn of_process(real_ns: i64) -> Resources {
     let usage = usage(libc::RUSAGE_SELF);
@@ -159,7 +167,7 @@ pub fn of_process(real_ns: i64) -> Resources {
         real_ns: real_ns as u64,
         user_ns: ns(usage.ru_utime),
         system_ns: ns(usage.ru_stime),
-        max_rss_bytes: (usage.ru_maxrss as u64) << 10,
+        max_rss_bytes: peak_kib().unwrap_or(usage.ru_maxrss as u64) << 10,
         minor_faults: usage.ru_minflt as u64,
         major_faults: usage.ru_majflt as u64,
         voluntary_switches: usage.ru_nvcsw as u64,
