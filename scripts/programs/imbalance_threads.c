@@ -1,4 +1,4 @@
-/* Four workers in step. Worker 2 also writes a checkpoint, and holds the lock that the others need meanwhile. */
+/* Four workers in step. Worker 2 writes checkpoints, and meanwhile holds the lock that the others need. */
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -12,21 +12,22 @@ static int total;
 /* Sleeps stand for work, so that the imbalance is the same on any number of cores. */
 static void write_checkpoint(void) {
   pthread_mutex_lock(&results);
-  usleep(20000);
+  usleep(15000);
   pthread_mutex_unlock(&results);
 }
 
 static void add_result(void) {
-  usleep(10000);
+  usleep(3000);
   pthread_mutex_lock(&results);
   total++;
   pthread_mutex_unlock(&results);
+  usleep(12000);
 }
 
 static void *work(void *worker) {
   for (int step = 0; step < STEPS; step++) {
     if ((long)worker == SLOW_WORKER) write_checkpoint();
-    add_result();
+    else add_result();
     pthread_barrier_wait(&step_done);
   }
   return NULL;
