@@ -258,9 +258,10 @@ impl<'a> WaitGraph<'a> {
                 let holder = self.job.thread_by_tid(thread.process, tid);
                 let is_untimed = matches!(function.role(), Role::Lock | Role::Join) && !function.spec().has_deadline;
                 let mut ways = vec![holder.filter(|_| is_untimed).map_or(Node::FREE, thread_node)];
-                // glibc lets any thread unlock a plain mutex, and some programs use one as a semaphore.
+                // Any thread can unlock a plain mutex or an OpenMP lock, and some programs use one as a semaphore.
                 let own = holder.filter(|&holder| self.job.threads[holder].snapshot.tid == thread.snapshot.tid);
-                if own.is_some() && function == Function::pthread_mutex_lock && self.certainty == Certainty::Proved {
+                let is_unchecked = matches!(function, Function::pthread_mutex_lock | Function::omp_set_lock);
+                if own.is_some() && is_unchecked && self.certainty == Certainty::Proved {
                     let sibling = self.any_thread_node(thread.process);
                     ways.push(self.graph.indirect(sibling));
                 }

@@ -94,6 +94,16 @@ struct Thread {
     closed: bool,
 }
 
+/// The id of the thread that holds a lock, if that is known.
+fn lock_holder(function: Function, lock: u64, channels: &[&Channel]) -> Option<u32> {
+    if function != Function::omp_set_lock {
+        return wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock));
+    }
+    // A lock stays in a thread's list if another thread has unset it.
+    let mut holders = channels.iter().filter(|channel| channel.held_locks.has(lock));
+    holders.next().filter(|_| holders.next().is_none()).map(|channel| channel.tid as u32)
+}
+
 struct Flusher {
     recorder: &'static Recorder,
     collector: Collector,
@@ -333,7 +343,8 @@ impl Flusher {
         });
         let Self { collector, trace, observer, threads, .. } = self;
         observer.write_readings(now, is_last, threads.iter_mut().map(|thread| &mut thread.watch), &mut collector.log);
-        let holder = |function, lock| wiring().probes.iter().find_map(|probe| probe.lock_holder(function, lock));
+        let channels: Vec<_> = threads.iter().map(|thread| thread.channel).collect();
+        let holder = |function, lock| lock_holder(function, lock, &channels);
         snapshot::watch_locks(threads.iter_mut().map(|thread| &mut thread.reader), holder);
         let read_path = |address| memory::c_string(address, &mut [0; libc::PATH_MAX as usize]).map(<[u8]>::to_vec);
         snapshot::watch_opens(threads.iter_mut().map(|thread| &mut thread.reader), read_path);

@@ -8,6 +8,7 @@ use ranktrace_ring::ring::{Cell, Ring};
 use ranktrace_ring::slot::{Slot, tag};
 
 use crate::runtime::clock;
+use crate::runtime::held_locks::HeldLocks;
 use crate::runtime::recorder::Recorder;
 use crate::runtime::resources::{self, Ending, Spent};
 use crate::runtime::ring_memory::RingMemory;
@@ -27,6 +28,7 @@ pub struct Channel {
     pub first_wait_ns: i64,
     pub ending: OnceBox<Ending>,
     pub uncontended_locks: SharedWord,
+    pub held_locks: HeldLocks,
     /// What the thread had spent when it began to read its own counters, or else when it ended: its CPU time, 0 until
     /// then, and its minor and major faults.
     spent: [SharedWord; 3],
@@ -57,6 +59,7 @@ impl Channel {
             first_wait_ns,
             ending: OnceBox::new(),
             uncontended_locks: SharedWord::default(),
+            held_locks: HeldLocks::default(),
             spent: Default::default(),
             flush_waits: Default::default(),
             meter_failed: SharedWord::default(),

@@ -12,6 +12,7 @@ pub mod elf;
 pub mod errno;
 mod exits;
 pub mod hash;
+pub mod held_locks;
 mod jumps;
 pub mod launcher;
 pub mod memory;

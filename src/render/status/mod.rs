@@ -112,7 +112,7 @@ fn headline(status: &Status) -> String {
     let has_ended = alive == 0 && status.state != RunState::Running;
     facts += &if has_ended { ending(status.state, status.seconds) } else { rank_counts(status, alive) };
     if let Some(idle) = status.idle_seconds.filter(|&idle| idle >= 1.0) {
-        let kind = if status.has_mpi || status.starting > 0 { "MPI" } else { "pthread" };
+        let kind = if status.has_mpi || status.starting > 0 { "MPI" } else { "recorded" };
         let has = if has_ended { "had" } else { "has" };
         facts += &format!(" No {kind} call {has} completed for {}.", duration(idle));
     }

@@ -133,8 +133,14 @@ pub(super) fn doubt(causes: &[Cause]) -> &'static str {
         "That is an error, but MPI may tolerate it, and not every member is blocked."
     } else if causes.iter().any(|cause| functions(cause) == [Function::pthread_mutex_lock]) {
         "This is not certain: another thread may unlock it, which POSIX leaves undefined and glibc allows."
+    } else if causes.iter().any(|cause| functions(cause) == [Function::omp_set_lock]) {
+        "This is not certain: another thread may unset it, which OpenMP forbids and its runtimes allow."
     } else if causes.iter().flat_map(functions).any(may_be_woken) {
         "This is not certain: another process or a signal handler may yet end one of these waits."
+    } else if causes.iter().all(|cause| matches!(cause, Cause::Cycle { .. }))
+        && !causes.iter().flat_map(functions).any(Function::is_mpi)
+    {
+        "This is not certain: the trace does not show the holder of each of these locks."
     } else {
         "This is not certain: these ranks have other threads, which may yet call MPI."
     }

@@ -308,10 +308,14 @@ define! {
         } else {
             call.lock_wait(Function::omp_set_lock, lock);
         }
+        // SAFETY: the reference is not kept.
+        unsafe { probes::current_thread() }.inspect(|thread| thread.channel.held_locks.add(lock as u64));
         HookResult::returning(0)
     }
 
     fn unset_lock(call, _) {
+        // SAFETY: the reference is not kept.
+        unsafe { probes::current_thread() }.inspect(|thread| thread.channel.held_locks.remove(call.first() as u64));
         if pthread::awaited::has(call.first()) {
             super::release_lock(Function::omp_set_lock, call.anchor, call.first(), clock::ticks());
         }

@@ -197,6 +197,7 @@ impl ThreadDecoder {
                 _ => {
                     let wait = self.end_wait(self.now, 0, None, collector);
                     self.team.suspended.extend(wait);
+                    collector.note_team_progress(self.now);
                 }
             }
             (self.since, self.is_polling) = (self.now, false);
@@ -361,8 +362,8 @@ impl ThreadDecoder {
         if let Some(wait) = self.end_wait(self.now, 1, cause, collector).filter(|_| is_barrier) {
             self.leave_phase(wait.site, self.now, collector, observer);
             self.start_work(observer);
-            collector.note_team_progress(self.now);
         }
+        collector.note_team_progress(self.now);
     }
 
     #[inline(always)]
