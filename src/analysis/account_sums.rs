@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use ranktrace_model::account::{Interval, Sampled, StackTime, ThreadState, ThreadTime};
 use ranktrace_model::function::Shape;
 use ranktrace_model::{Function, Role, Site, StackId, seconds};
@@ -13,6 +14,8 @@ use crate::sums::largest;
 
 /// A thread that is on a core for less than this share of its life only waits for work that never comes.
 pub const DORMANT_SHARE: f64 = 0.01;
+/// A thread has a real part in the work if it runs for this share of the busiest thread's time.
+pub const WORKING_SHARE: f64 = 0.1;
 
 /// What a thread was doing, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +40,8 @@ pub struct ThreadSums {
     pub on_core: FxHashMap<Activity, f64>,
     /// The part of the work that came before the process's first call or thread.
     pub startup: FxHashMap<Activity, f64>,
+    /// The part of the work that another thread's work in the same interval must have overlapped.
+    pub overlapped: FxHashMap<Activity, f64>,
 }
 
 /// The part of an interval that lies in the range, on the run's clock.
@@ -146,6 +151,16 @@ pub fn activities(time: &ThreadTime, sites: &[Site]) -> Vec<(Activity, [f64; 2])
     calls.chain(others).chain(no_core).map(|(activity, ns)| (activity, ns.map(|ns| ns / 1e9))).collect()
 }
 
+/// For each thread, the least share of its work that it did beside another thread, in an interval of this `length`.
+fn overlapped_shares(by_thread: &[Vec<(Activity, [f64; 2])>], length: f64) -> Vec<f64> {
+    let work = |own: &Vec<(Activity, [f64; 2])>| own.iter().filter(|it| it.0.is_work()).map(|it| it.1[0]).sum::<f64>();
+    let work = by_thread.iter().map(work).collect_vec();
+    let most = work.iter().copied().k_largest_by(2, f64::total_cmp).collect_tuple();
+    let (most, next) = most.unwrap_or_default();
+    let share = |own: f64| (own + if own == most { next } else { most } - length) / own.max(f64::MIN_POSITIVE);
+    work.into_iter().map(|own| share(own).clamp(0.0, 1.0)).collect()
+}
+
 impl Activity {
     /// Whether it is the program's own work on a core, or the kernel's on its behalf.
     pub(crate) fn is_work(&self) -> bool {
@@ -204,9 +219,10 @@ impl AccountSums {
             times.iter().map(|(it, seconds)| (*it, share(it) * seconds)).filter(|(_, seconds)| *seconds > 0.0).collect()
         };
         let threads = self.threads.iter().map(|(&thread, sums)| {
-            let [seconds, on_core, startup] = [&sums.seconds, &sums.on_core, &sums.startup].map(scaled);
+            let [seconds, on_core, startup, overlapped] =
+                [&sums.seconds, &sums.on_core, &sums.startup, &sums.overlapped].map(scaled);
             let on_core_seconds = on_core.values().sum();
-            (thread, ThreadSums { name: sums.name.clone(), seconds, on_core_seconds, on_core, startup })
+            (thread, ThreadSums { name: sums.name.clone(), seconds, on_core_seconds, on_core, startup, overlapped })
         });
         threads.collect()
     }
@@ -219,8 +235,9 @@ impl AccountSums {
             focus.overlap(from, to.min(who.started_ns).max(from)) as f64 / to.saturating_sub(from).max(1) as f64;
         let (mut by_state, mut load) = (BTreeMap::new(), Load::default());
         let lead = self.follow_mpi(interval, [from.max(who.started_ns), to], sites);
-        for time in &interval.threads {
-            let activities = activities(time, sites);
+        let by_thread: Vec<_> = interval.threads.iter().map(|time| activities(time, sites)).collect();
+        let overlaps = overlapped_shares(&by_thread, seconds(to.abs_diff(from)));
+        for ((time, activities), overlap) in interval.threads.iter().zip(by_thread).zip(overlaps) {
             load.add(&Load::of_thread(&activities, time.thread == Some(0), time.thread == lead), share);
             let sums = self.threads.entry(time.thread).or_default();
             sums.name = time.name.clone().or(sums.name.take());
@@ -229,6 +246,9 @@ impl AccountSums {
                 *by_state.entry(activity.state).or_default() += share * seconds;
                 if early > 0.0 && activity.is_work() && !activity.is_parallel {
                     *sums.startup.entry(activity).or_default() += early * seconds;
+                }
+                if overlap > 0.0 && activity.is_work() && !activity.is_parallel {
+                    *sums.overlapped.entry(activity).or_default() += share * overlap * seconds;
                 }
                 if on_core > 0.0 {
                     *sums.on_core.entry(activity).or_default() += share * on_core;

@@ -145,6 +145,14 @@ fn region_rows(profile: &ProcessProfile, phases: &[PhaseRow]) -> impl Iterator<I
 }
 
 impl PhaseRow {
+    /// The frames from its barrier out to the region's own code. The innermost alone would not do, since GCC may give a
+    /// barrier the line of a function that was inlined before it.
+    pub fn barrier_frames(&self) -> &[Frame] {
+        let (path, region) = (self.barrier.as_deref().unwrap_or_default(), self.region.first().map(Frame::function));
+        let outermost = path.iter().position(|frame| Some(frame.function()) == region);
+        &path[..path.len().min(outermost.unwrap_or(0) + 1)]
+    }
+
     pub fn imbalance(&self) -> f64 {
         self.imbalance_seconds.iter().sum()
     }

@@ -71,9 +71,9 @@ pub(crate) struct Sites {
     ids: FxHashMap<(Function, StackId), SiteId>,
     /// By id.
     pub all: Vec<Site>,
-    /// For a site that a thread has defined and the root of that thread's stacks: the site that its whole team has
-    /// there, or for a region all its sites.
-    pub in_teams: FxHashMap<(SiteId, Option<StackId>), SiteId>,
+    /// For a site that a thread has defined, the root of that thread's stacks and its region: the site that its whole
+    /// team has there, or for a region all its sites.
+    pub in_teams: FxHashMap<(SiteId, Option<StackId>, Option<SiteId>), SiteId>,
     pub regions: FxHashMap<(SiteId, Option<StackId>), RegionSites>,
 }
 

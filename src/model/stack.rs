@@ -41,6 +41,17 @@ impl Module {
         self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
+    /// Whether a file is the C or C++ runtime.
+    pub fn is_c_runtime(file_name: &[u8]) -> bool {
+        let starts = ["libc.so", "libc-2.", "libpthread", "libstdc++.so", "libc++.so"];
+        starts.iter().any(|start| file_name.starts_with(start.as_bytes()))
+    }
+
+    /// Whether a function is an OpenMP runtime's, which may be linked statically.
+    pub fn is_openmp_function(name: &str) -> bool {
+        ["GOMP_", "gomp_", "__kmp"].iter().any(|start| name.starts_with(start))
+    }
+
     /// Whether a file is an OpenMP runtime. Python's wheels carry copies with names such as `libgomp-a34b3233.so.1`.
     pub fn is_openmp_runtime(file_name: &[u8]) -> bool {
         let stem = file_name.split(|byte| b".-".contains(byte)).next().unwrap_or_default();
@@ -176,15 +187,17 @@ impl Stacks {
 
     /// A stack in a parallel region as the programmer sees it, so that all threads of a team have the same one.
     ///
-    /// The runtime's frames are left out, except for those that a sample `is_inside`. A worker's first frames give way
-    /// to the `root`, which is the stack from which its master began the region.
+    /// The runtime's frames are left out, except for the innermost ones of a sample that `is_inside` the runtime or
+    /// what that calls. A worker's first frames give way to the `root`, which is the stack from which its master began
+    /// the region.
     pub fn in_region(&mut self, stack: StackId, root: Option<StackId>, is_inside: bool) -> StackId {
         let is_runtime = |frame: &Frame| {
             let module = if let &Frame::Native { module, .. } = frame { self.module(module) } else { None };
             module.is_some_and(|module| Module::is_openmp_runtime(module.file_name()))
         };
         let frames: Vec<_> = self.frames(stack).collect();
-        let inside = frames.iter().take_while(|frame| is_inside && is_runtime(frame)).count();
+        let called = frames.iter().position(is_runtime).filter(|_| is_inside);
+        let inside = called.map_or(0, |at| at + frames[at..].iter().take_while(|frame| is_runtime(frame)).count());
         let start = frames.iter().rposition(is_runtime).filter(|_| frames.last() != Some(&Frame::Missing));
         let (end, root) = start.zip(root).map_or((frames.len(), StackId::default()), |(at, root)| (at + 1, root));
         let own = frames[inside..end].iter().filter(|frame| !is_runtime(frame));

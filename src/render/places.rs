@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use ranktrace_analysis::Report;
-use ranktrace_analysis::account::tree;
+use ranktrace_analysis::account::tree::{self, Culprit};
 use ranktrace_analysis::files::{FileLabel, FilePath};
 use ranktrace_analysis::place::{CallSite, CodeRegion, Phase, Place};
 use ranktrace_analysis::usage::functions::Excess;
@@ -13,6 +13,7 @@ use ranktrace_trace::matching::WaitKind;
 
 use crate::clashes;
 use crate::terminal::{fit, is_wide, shorten};
+use crate::units::percent;
 
 const MAX_FRAMES: usize = 3;
 /// A call path that would be wider than this is shown without its last frame.
@@ -71,7 +72,12 @@ pub(crate) fn frames(path: &[Frame]) -> String {
 
 /// `MPI_Send < exchange at grid.c:12 < main at grid.c:40`.
 pub(crate) fn call_path(function: &str, path: &[Frame]) -> String {
-    let (mut text, path, mut shown) = (function.to_owned(), useful_frames(path), 0);
+    // An OpenMP runtime only stands between a parallel region and the function that has it.
+    let is_needed = |&(depth, frame): &(usize, &Frame)| {
+        !frame.is_of_openmp_runtime() || path[..depth].iter().all(|inner| inner.line.is_none())
+    };
+    let path = &useful_frames(path).iter().enumerate().filter(is_needed).map(|(_, it)| it.clone()).collect_vec();
+    let (mut text, mut shown) = (function.to_owned(), 0);
     for (depth, frame) in path.iter().take(MAX_FRAMES).map(|frame| short(frame, 60)).enumerate() {
         if depth + 1 < MAX_FRAMES || text.len() + frame.len() < PATH_WIDTH {
             (text, shown) = (format!("{text} < {frame}"), depth + 1);
@@ -87,6 +93,18 @@ pub(crate) fn own_caller(path: &[Frame], shown: usize) -> String {
         Some((depth, frame)) => format!(" <{} {}", if depth > shown { " ... <" } else { "" }, short(frame, 60)),
         None => String::new(),
     }
+}
+
+/// The sentence on the function that holds most of some amount. `what` follows its share, as in "of that is".
+pub(crate) fn culprit(found: &Culprit, what: &str) -> String {
+    /// The function's line must have this part of its share to stand for all of it.
+    const BULK: f64 = 0.75;
+    let (share, mut path) = (percent(found.share, 1.0), found.path.to_vec());
+    let line = path.first_mut().filter(|_| found.line_part < BULK).and_then(|frame| frame.line.take());
+    let line = line.map(|(file, line)| {
+        format!(" Its costliest line, {}:{line}, has {}.", fit(&file, 40), percent(found.line_part * found.share, 1.0))
+    });
+    format!("{share} {what} in {}.{}", function_with_callers(&path), line.unwrap_or_default())
 }
 
 /// A function that holds some time, with its nearest callers.

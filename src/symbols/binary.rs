@@ -213,5 +213,5 @@ pub(super) fn file_name(module: &Module) -> String {
 
 /// Whether a file of this name is the C or C++ runtime.
 pub(super) fn is_runtime(module: &str) -> bool {
-    ["libc.so", "libc-2.", "libpthread", "libstdc++.so", "libc++.so"].iter().any(|start| module.starts_with(start))
+    Module::is_c_runtime(module.as_bytes())
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ranktrace_model::Module;
 use serde::{Serialize, Serializer};
 
 use crate::binary::is_runtime;
@@ -31,6 +32,10 @@ impl Frame {
     /// What tells its place in the source from others: its line, or else its name.
     pub fn source(&self) -> Result<&(Arc<str>, u32), &str> {
         self.line.as_ref().ok_or(&self.name)
+    }
+
+    pub fn is_of_openmp_runtime(&self) -> bool {
+        Module::is_openmp_function(&self.name) || Module::is_openmp_runtime(self.name.as_bytes())
     }
 
     /// A frame with no line.

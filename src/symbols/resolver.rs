@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ranktrace_model::Frame::{Interpreted, Missing, Native};
-use ranktrace_model::{Module, ModuleId, Site, StackId, Stacks};
+use ranktrace_model::{Module, ModuleId, Paradigm, Site, StackId, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::binary::{Lack, Located, is_runtime};
@@ -65,7 +65,8 @@ struct Resolved {
 pub struct Symbols {
     binaries: Vec<NamedBinary>,
     ids: FxHashMap<Module, BinaryId>,
-    paths: FxHashMap<Vec<Origin>, CallPath>,
+    /// By whether the call is OpenMP's, too.
+    paths: FxHashMap<(Vec<Origin>, bool), CallPath>,
     /// By whether the innermost frame has a return address, too.
     stacks: FxHashMap<(Vec<Origin>, bool), CallPath>,
     instructions: FxHashMap<(BinaryId, u64), Instruction>,
@@ -160,8 +161,9 @@ impl Symbols {
             let origins = origins(&ids, stacks, site.stack).take(depth);
             let origins: Vec<_> =
                 origins.filter(|it| !matches!(it, Origin::Named(frame) if &*frame.name == Frame::MISSING)).collect();
-            let path = self.paths.get(&origins).cloned().unwrap_or_else(|| self.name_path(&origins));
-            self.paths.insert(origins, path.clone());
+            let key = (origins, site.call.paradigm() == Paradigm::OpenMp);
+            let path = self.paths.get(&key).cloned().unwrap_or_else(|| self.name_path(&key.0, key.1));
+            self.paths.insert(key, path.clone());
             // A region's innermost frame is its own code. The compiler names that after the function around it, which
             // follows.
             let path = match &path[..] {
@@ -186,15 +188,18 @@ impl Symbols {
         if let Some(path) = self.stacks.get(&key) {
             return path.clone();
         }
-        let frames = key.0.iter().enumerate().flat_map(|(depth, origin)| {
-            let resolved = self.resolve(origin, is_of_call || depth > 0);
-            let located: Vec<_> = resolved.iter().map(|it| it.located.clone()).collect();
-            let own: Vec<_> = own_frames(&located).cloned().collect();
-            resolved.into_iter().filter(move |it| own.contains(&it.located)).map(|it| it.frame)
-        });
-        let path: CallPath = name_outlined(frames.collect()).into();
+        let frames = key.0.iter().enumerate().flat_map(|(depth, it)| self.resolve_own(it, is_of_call || depth > 0));
+        let path: CallPath = name_outlined(frames.map(|it| it.frame).collect()).into();
         self.stacks.insert(key, path.clone());
         path
+    }
+
+    /// As [`Symbols::resolve`], with only the [`own_frames`].
+    fn resolve_own(&mut self, origin: &Origin, is_return: bool) -> Vec<Resolved> {
+        let mut resolved = self.resolve(origin, is_return);
+        let located: Vec<_> = resolved.iter().map(|it| it.located.clone()).collect();
+        resolved.retain(|it| own_frames(&located).any(|own| *own == it.located));
+        resolved
     }
 
     /// An address that `is_return` lies just past its call.
@@ -214,8 +219,10 @@ impl Symbols {
         located.iter().map(|it| Resolved { frame: named(it, nameless), located: it.clone(), code }).collect()
     }
 
-    fn name_path(&mut self, origins: &[Origin]) -> CallPath {
-        let mut frames: Vec<_> = origins.iter().flat_map(|origin| self.resolve(origin, true)).collect();
+    fn name_path(&mut self, origins: &[Origin], is_openmp: bool) -> CallPath {
+        // GCC gives its calls of the OpenMP runtime no place, so they seem to lie in whatever was inlined before them.
+        let resolve = |origin| if is_openmp { self.resolve_own(origin, true) } else { self.resolve(origin, true) };
+        let mut frames: Vec<_> = origins.iter().flat_map(resolve).collect();
         let start_up = frames.iter().skip(1).position(|it| starts_up(&it.frame.name));
         frames.truncate(start_up.map_or(usize::MAX, |at| at + 1));
         // A libc that has been updated since the run names nothing. Its outermost caller is then the program's entry

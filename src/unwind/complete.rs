@@ -89,6 +89,11 @@ impl Completer {
         Stack { frames, reach }
     }
 
+    /// Whether a frame's call names its function. A call through a pointer does not.
+    pub fn calls_by_name(&mut self, space: &mut dyn AddressSpace, frame: &Cursor) -> bool {
+        !frame.is_interrupted && self.links.is_direct(space, frame.address)
+    }
+
     fn key(&mut self, space: &mut dyn AddressSpace, frame: &Cursor) -> Option<(u64, u64)> {
         Some((self.unwinder.function(space, frame.instruction())?.start, frame.stack_pointer))
     }

@@ -29,11 +29,23 @@ pub(crate) enum Fit {
     Good,
 }
 
-/// Keeps its answers, by the return address and the function's start.
+/// Keeps its answers.
 #[derive(Default)]
-pub(crate) struct Links(FxHashMap<(u64, u64), Fit>);
+pub(crate) struct Links {
+    /// By the return address and the function's start.
+    fits: FxHashMap<(u64, u64), Fit>,
+    direct: FxHashMap<u64, bool>,
+}
 
 impl Links {
+    pub fn is_direct(&mut self, space: &mut dyn AddressSpace, address: u64) -> bool {
+        if self.direct.len() >= MAX_LINKS {
+            self.direct.clear();
+        }
+        let read = || matches!(arch::call_before(space, address), Some(Call::Direct { .. }));
+        *self.direct.entry(address).or_insert_with(read)
+    }
+
     /// `callee` is the code of the function, or `None` if it has no unwind table.
     pub fn fit(
         &mut self,
@@ -44,10 +56,10 @@ impl Links {
     ) -> Fit {
         if space.search_table(address).is_none() {
             return Fit::None;
-        } else if self.0.len() >= MAX_LINKS {
-            self.0.clear();
+        } else if self.fits.len() >= MAX_LINKS {
+            self.fits.clear();
         }
-        *self.0.entry((address, callee.map_or(0, |code| code.start))).or_insert_with(|| {
+        *self.fits.entry((address, callee.map_or(0, |code| code.start))).or_insert_with(|| {
             match arch::call_before(space, address) {
                 None => Fit::None,
                 Some(Call::Indirect) => Fit::Good,

@@ -197,6 +197,13 @@ fn brief_sleeps_have_stacks_and_leave_serial_time_a_lower_limit() {
 }
 
 #[test]
+fn threads_that_all_mostly_sleep_are_not_left_out_as_helpers() {
+    let source = crate::harness::root().join("scripts/programs/imbalance_threads.c");
+    let text = Job::threads(source.to_str().unwrap()).trace_alone().prose(&[]);
+    assert!(text.contains("The time of 5 threads") && text.contains("add_result"), "{text}");
+}
+
+#[test]
 fn hot_spots_say_that_they_leave_out_short_threads() {
     if User::Unprivileged.sees(Sight::UserCode) {
         let text = easily_misread("setup_and_batches").prose(&[]);

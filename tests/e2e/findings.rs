@@ -57,6 +57,15 @@ fn sleep_and_time_in_the_kernel_cannot_be_judged() {
 }
 
 #[test]
+fn the_first_threads_sleep_while_others_work_is_no_finding() {
+    if has_samples() {
+        let trace = Job::plain(compile(None, "polling_leader.c", &["-O2"])).trace_alone();
+        assert!(trace.rows("time").with("thread", 0).with("state", "idle").sum("seconds") > 0.5, "{}", trace.text(&[]));
+        assert_ne!(reason(&trace), Some("asleep"), "{}", trace.text(&[]));
+    }
+}
+
+#[test]
 fn spinning_in_an_openmp_runtime_that_is_not_recorded_cannot_be_judged() {
     if !has_samples() {
         return;

@@ -154,6 +154,54 @@ on_each_runtime! {
         assert_eq!(rows, [[3, 2], [4, 2], [5, 1], [5, 2]], "{:?}", trace.table("openmp"));
     }
 
+    fn a_jump_from_the_end_of_a_regions_code_is_still_the_programs(runtime) {
+        let flag = if runtime == Runtime::Llvm { "-fopenmp=libomp" } else { "-fopenmp" };
+        let job = |case| Job::plain(compile(None, "tail_calls.c", &["-O2", flag])).arg(case);
+        if runtime == Runtime::Gnu {
+            let trace = job("barrier").trace();
+            let sites = Vec::from_iter(trace.calls("omp_barrier").iter().map(|row| row["site"].as_str().unwrap()));
+            let region = line("tail_calls.c", "ends in a barrier");
+            assert!(matches!(sites[..], [site] if site.ends_with(&region)), "{sites:?}");
+        }
+        if has_two_cores() {
+            let trace = job("memset").trace();
+            let rows = trace.table("stacks").iter().filter(|row| row["path"][0].to_string().contains("memset"));
+            let states = Vec::from_iter(rows.map(|row| row["state"].as_str().unwrap()));
+            assert!(!states.contains(&"openmp"), "{states:?}");
+            assert!(trace.rows("time").with("state", "computing").sum("seconds") > 0.02, "{}", trace.text(&[]));
+        }
+    }
+
+    fn chunks_that_are_too_small_are_the_only_finding_on_the_runtimes_time(runtime) {
+        if has_two_cores() {
+            let trace = runtime.case("tiny_chunks").env("OMP_SCHEDULE", "dynamic,1").trace_alone();
+            let seconds = |state| trace.rows("time").with("state", state).sum("seconds");
+            // LLVM's runtime may spend most of that time in the C library.
+            assert!(seconds("openmp") > seconds("computing"), "{}", trace.text(&[]));
+            let kinds = Vec::from_iter(faults(&trace).into_iter().map(|it| it["kind"].as_str().unwrap()));
+            assert!(kinds == ["openmp_waits"] || prose(&trace).contains("Cores were shared"), "{}", trace.text(&[]));
+        }
+    }
+
+    fn a_line_does_not_get_the_share_of_its_whole_function(runtime) {
+        if has_two_cores() {
+            let text = prose(&runtime.case("three_serial_parts").trace_alone());
+            let share = text.split_once("of that is in main. Its costliest line, openmp.c:").and_then(|(_, rest)| {
+                rest.split_once(", has ")?.1.split_once('%')?.0.parse::<u32>().ok()
+            });
+            assert!(share.is_some_and(|share| (25..60).contains(&share)), "{text}");
+        }
+    }
+
+    fn tasks_are_progress_to_the_watchdog(runtime) {
+        for case in ["long_tasks", "long_tasks waiting"] {
+            let scratch = Scratch::new();
+            let mut command = scratch.command(crate::harness::ranktrace());
+            command.args(["run", "--hang-timeout", "2s", "--"]).args(runtime.case(case).line());
+            scratch.run(command.env("OMP_WAIT_POLICY", "passive")).success();
+        }
+    }
+
     fn a_worker_that_spins_between_regions_is_idle(runtime) {
         let trace = runtime.case("serial").env("OMP_WAIT_POLICY", "active").trace();
         let worker = trace.rows("time").with("thread", 1);
@@ -212,9 +260,16 @@ on_each_runtime! {
         assert!(text.contains("omp_join") && text.contains(&line("openmp.c", "second section")), "{text}");
     }
 
+    fn status_shows_a_deadlock_of_locks(runtime) {
+        let (scratch, job) = (Scratch::new(), runtime.case("cross_locks"));
+        let mut command = scratch.command(crate::harness::ranktrace());
+        command.args(["run", "--hang-timeout", "3s", "--"]).args(job.line());
+        let text = scratch.run(&mut command).exits_with(124).stderr;
+        assert!(text.contains("DEADLOCK") && text.contains(&line("openmp.c", "second lock")), "{text}");
+    }
+
     fn a_team_on_one_core_is_told_so(runtime) {
         if has_two_cores() {
-
             let job = runtime.case("balanced");
             let trace = job.line().iter().fold(Job::plain("taskset").arg("-c").arg(present_core()), Job::arg).trace_only();
             assert_eq!(trace.report["findings"][0]["kind"], "binding", "{}", trace.text(&[]));

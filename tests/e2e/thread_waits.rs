@@ -58,7 +58,7 @@ fn the_wait_for_pythons_lock_is_called_that() {
         let (finding, text) = (&trace.report["findings"][0], prose(&trace));
         assert!(finding["kind"] == "lock" && text.contains("1. Python's GIL is contended"), "{text}");
         assert!(finding["path"][0].as_str().unwrap().starts_with("count at gil.py"), "{text}");
-        // Two processes would halve the time. The first thread, which only joins the others, has no share in that.
+        // Two processes would halve the time. The threads that hardly wait for the lock have no share in that.
         assert!(finding["share"].as_f64() > Some(0.38), "{text}");
     }
 }

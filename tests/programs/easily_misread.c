@@ -47,11 +47,13 @@ static int pipes[2][2], has_pipes;
 FRAME void await_turn(int own) { CHECK(has_pipes ? read(pipes[own][0], &(char){0}, 1) == 1 : !sem_wait(&turns[own])); }
 static void give_turn(int to) { CHECK(has_pipes ? write(pipes[to][1], "", 1) == 1 : !sem_post(&turns[to])); }
 
-/* One of the two threads is always at work. The first works eight times as long. */
+/* One of the two threads is always at work, or is being woken. The first works eight times as long. With pipes, the
+ * turns are long enough that its work outweighs the kernel's on a fast processor too. */
 static void *take_brief_turns(void *second) {
-  for (int turn = 0; turn < 25000; turn++) {
+  int length = has_pipes ? 3 : 1;
+  for (int turn = 0; turn < 25000 / length; turn++) {
     await_turn(second != NULL);
-    for (volatile int step = 0; step < (second ? 4000 : 32000); step++) {}
+    for (volatile int step = 0; step < length * (second ? 4000 : 32000); step++) {}
     give_turn(second == NULL);
   }
   return NULL;

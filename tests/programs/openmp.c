@@ -135,6 +135,53 @@ FRAME void second_then_first(void) {
   }
 }
 
+/* Each of two threads wants the lock that the other has. */
+FRAME void cross_locks(void) {
+  omp_lock_t locks[2];
+  omp_init_lock(locks), omp_init_lock(locks + 1);
+#pragma omp parallel
+  {
+    /* Locks that have been given back leave no trace of their holder. */
+    for (int round = 0; round < 10; round++) omp_set_lock(locks + round % 2), omp_unset_lock(locks + round % 2);
+#pragma omp barrier
+    omp_set_lock(locks + omp_get_thread_num());
+#pragma omp barrier
+    omp_set_lock(locks + 1 - omp_get_thread_num()); /* second lock */
+    puts("not reached");
+  }
+}
+
+/* One parallel region of 3 s or more, with no barrier before its end. */
+FRAME void long_tasks(int waits) {
+#pragma omp parallel
+#pragma omp single
+  for (int step = 0; step < 60; step++) {
+#pragma omp task
+    usleep(100000);
+    if (waits) {
+#pragma omp taskwait
+    }
+  }
+}
+
+FRAME double tiny_chunks(void) {
+  double sum = 0;
+#pragma omp parallel for schedule(runtime) reduction(+ : sum)
+  for (int i = 0; i < 6000000; i++) sum += i;
+  return sum;
+}
+
+/* Each has a loop of its own. */
+#define WORK(name, ms)                                                                                                 \
+  FRAME int name(void) {                                                                                               \
+    for (double end = cpu_seconds() + ms / 1e3; cpu_seconds() < end;)                                                  \
+      for (volatile int i = 0; i < 200000; i++) {}                                                                     \
+    return 1;                                                                                                          \
+  }
+WORK(prepare, 12)
+WORK(check, 11)
+WORK(tidy, 10)
+
 int main(int argc, char **argv) {
   const char *name = argv[1];
   double saving = 0;
@@ -177,6 +224,19 @@ int main(int argc, char **argv) {
     done = fibonacci(atoi(argv[2]));
   } else if (!strcmp(name, "tiny")) {
     done = tiny(atoi(argv[2]), atoi(argv[3]));
+  } else if (!strcmp(name, "three_serial_parts")) {
+    for (int step = 0; step < 2 * STEPS; step++) {
+      done += prepare();
+      done += check();
+      done += tidy();
+      done += even(10);
+    }
+  } else if (!strcmp(name, "tiny_chunks")) {
+    done = tiny_chunks();
+  } else if (!strcmp(name, "long_tasks")) {
+    long_tasks(argc > 2);
+  } else if (!strcmp(name, "cross_locks")) {
+    cross_locks();
   } else if (!strcmp(name, "deadlock")) {
 #pragma omp parallel num_threads(3)
     {

@@ -36,7 +36,7 @@ pub struct Location {
     /// Whether the thread was doing our work, and whether it was in a call through one of our hooks.
     pub is_ours: bool,
     pub is_in_hook: bool,
-    /// Whether it is in an OpenMP runtime, or in the `sched_yield` of one that spins.
+    /// Whether it is in an OpenMP runtime, or in a function of the C library that one has called.
     pub is_in_openmp: bool,
 }
 
@@ -47,6 +47,7 @@ struct Segment {
     search_table: usize,
     is_ours: bool,
     is_openmp: bool,
+    is_c_runtime: bool,
     /// `None` until a stack has gone through it.
     module: Option<ModuleId>,
 }
@@ -80,6 +81,7 @@ impl Loaded {
                     search_table,
                     is_ours,
                     is_openmp: Module::is_openmp_runtime(object.file_name()),
+                    is_c_runtime: Module::is_c_runtime(object.file_name()),
                     module: None,
                 }));
             }
@@ -121,7 +123,7 @@ pub struct Code {
     pub python: Option<PythonThreads>,
     jit: JitNames,
     landmarks: Option<Landmarks>,
-    in_teams: FxHashMap<(StackId, Option<StackId>), StackId>,
+    in_teams: FxHashMap<(StackId, Option<StackId>, bool), StackId>,
     /// The count of unloads that `loaded` is good for, and when it may be listed again.
     unloads: u32,
     listing_due: i64,
@@ -167,13 +169,25 @@ impl Code {
             frames[0] = self.frame(code.start);
         }
 
-        let is_yielding = yielding.is_some_and(|code| code.contains(&innermost.instruction()));
+        let is_in_openmp = self.is_in_openmp(&stack.frames, yielding);
         let mut is_openmp = |frame: &Cursor| self.loaded.segment(frame.instruction()).is_some_and(|it| it.is_openmp);
         // An OpenMP runtime calls a region's or a task's code through a function of ours, which is no hook.
         let is_in_hook = is_our_work || its_caller.is_some_and(|caller| !caller.is_some_and(&mut is_openmp));
-        let is_in_openmp = is_openmp(&innermost) || (is_yielding && stack.frames.get(1).is_some_and(is_openmp));
         let function = self.intern(&frames);
         Location { stack: exact, function, reach: stack.reach, is_ours: is_our_work, is_in_hook, is_in_openmp }
+    }
+
+    /// A runtime calls the program's code through a pointer, and that code may end in a jump to the C library. So only
+    /// a call by name is the runtime's own. `sched_yield`, in which it spins, counts however it is called.
+    fn is_in_openmp(&mut self, frames: &[Cursor], yielding: Option<Range<u64>>) -> bool {
+        let mut is = |frame: &Cursor, test: fn(&Segment) -> bool| {
+            self.loaded.segment(frame.instruction()).is_some_and(|segment| test(segment))
+        };
+        let Some(depth) = frames.iter().position(|frame| !is(frame, |it| it.is_c_runtime)) else { return false };
+        is(&frames[depth], |it| it.is_openmp)
+            && (depth == 0
+                || yielding.is_some_and(|code| code.contains(&frames[0].instruction()))
+                || self.completer.calls_by_name(&mut self.loaded, &frames[depth]))
     }
 
     /// The hot spot that stands for all of our own work. A location's stack has only the program's frames.
@@ -192,7 +206,8 @@ impl Code {
     pub fn in_team(&mut self, location: Location, part: Option<TeamPart>) -> Location {
         let Some(TeamPart { root, .. }) = part.filter(|_| self.stacks.count() < MAX_STACKS) else { return location };
         let [stack, function] = [location.stack, location.function].map(|stack| {
-            *self.in_teams.entry((stack, root)).or_insert_with(|| self.stacks.in_region(stack, root, true))
+            let in_region = || self.stacks.in_region(stack, root, location.is_in_openmp);
+            *self.in_teams.entry((stack, root, location.is_in_openmp)).or_insert_with(in_region)
         });
         Location { stack, function, ..location }
     }

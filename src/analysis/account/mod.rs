@@ -12,7 +12,7 @@ use ranktrace_symbols::{Binaries, CallPath, Frame, Symbols};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::account_sums::{Activity, DORMANT_SHARE, ThreadSums};
+use crate::account_sums::{Activity, DORMANT_SHARE, ThreadSums, WORKING_SHARE};
 use crate::place::named_stack;
 use crate::process::ProcessProfile;
 use crate::sums::sum_by_key;
@@ -65,8 +65,8 @@ pub struct StackRow {
     #[serde(skip)]
     pub on_core_seconds: f64,
     /// The part that is the work of a thread outside the parallel regions that it begins. Without regions, it is what
-    /// one thread works here beyond all the others together. The next is the work before the process's first call or
-    /// thread.
+    /// one thread works here beyond all the others together, unless another must have worked meanwhile. The next is
+    /// the work before the process's first call or thread.
     #[serde(skip)]
     pub serial_seconds: f64,
     #[serde(skip)]
@@ -93,8 +93,10 @@ pub struct IntervalRow {
 }
 
 impl ThreadSums {
-    pub fn is_working(&self, thread: Option<u32>) -> bool {
-        thread == Some(0) || self.on_core_seconds >= DORMANT_SHARE * self.seconds.values().sum::<f64>()
+    /// Where even the busiest thread mostly sleeps, as in a pool that waits for a network, so do those that work.
+    fn is_working(&self, thread: Option<u32>, busiest_seconds: f64) -> bool {
+        let least = (DORMANT_SHARE * self.seconds.values().sum::<f64>()).min(WORKING_SHARE * busiest_seconds);
+        thread == Some(0) || self.on_core_seconds >= least
     }
 }
 
@@ -134,9 +136,10 @@ impl Account {
     ) {
         let (rank, pid, binaries) = (profile.who.rank, profile.who.pid.unwrap_or(0), symbols.binaries(&profile.stacks));
         let (mut by_activity, mut has_regions) = (FxHashMap::<Activity, [f64; 5]>::default(), false);
+        let busiest_seconds = threads.values().map(|sums| sums.on_core_seconds).fold(0.0, f64::max);
         for (&thread, sums) in threads {
             let (name, is_working) =
-                (sums.name.as_deref().map(Arc::from), sums.is_working(thread) && !profile.is_child);
+                (sums.name.as_deref().map(Arc::from), sums.is_working(thread, busiest_seconds) && !profile.is_child);
             let states = sum_by_key(sums.seconds.iter().map(|(activity, &seconds)| (activity.state, seconds)));
             let row = |(state, seconds)| TimeRow { rank, pid, thread, name: name.clone(), state, seconds, is_working };
             self.time.extend(states.into_iter().map(row));
@@ -153,7 +156,8 @@ impl Account {
         for sums in threads.values().filter(|_| !has_regions) {
             for (activity, seconds) in sums.seconds.iter().filter(|(activity, _)| activity.is_work()) {
                 if let Some([all, _, _, serial, _]) = by_activity.get_mut(activity) {
-                    *serial += (2.0 * seconds - *all).max(0.0);
+                    let alone = seconds - sums.overlapped.get(activity).unwrap_or(&0.0);
+                    *serial += (2.0 * seconds - *all).min(alone).max(0.0);
                 }
             }
         }

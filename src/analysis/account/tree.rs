@@ -107,6 +107,8 @@ pub struct Culprit {
     pub path: CallPath,
     /// Its share of that time, with what it calls.
     pub share: f64,
+    /// The part of that share which is at the line.
+    pub line_part: f64,
 }
 
 impl Culprit {
@@ -135,7 +137,7 @@ impl Culprit {
             let path = without_start_up(path);
             Some((&path[path.iter().position(|frame| frame.function() == function)?..], seconds))
         });
-        let (line, _) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;
+        let (line, at_line) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;
         let (longest, _) = largest_sum(paths.clone().filter(|(path, _)| path[0] == *line))?;
         // A caller is named only if nearly all of that time comes through it.
         let through = |depth: usize| {
@@ -146,6 +148,11 @@ impl Culprit {
         let shared =
             levels.take_while(|&(_, depth)| through(depth) >= CALLER_SHARE * through(1)).map(|(run, _)| run.len());
         let path = &longest[..shared.sum::<usize>().max(1)];
-        (all > 0.0).then(|| Self { path: path.into(), share: (sums[function][0] / all).min(1.0) })
+        let [time, ..] = sums[function];
+        (all > 0.0).then(|| Self {
+            path: path.into(),
+            share: (time / all).min(1.0),
+            line_part: (at_line / time).min(1.0),
+        })
     }
 }

@@ -12,15 +12,16 @@ use ranktrace_model::account::ThreadState;
 use ranktrace_model::{Function, Role};
 use strum::VariantArray;
 
+use crate::account_sums::WORKING_SHARE;
 use crate::files::FileRow;
 use crate::place::{Phase, Place};
 use crate::report::{RankTime, Reason, Report};
-use crate::sums::sum_by_key;
+use crate::sums::{sum_by_key, total};
 use crate::usage::{Owner, PlaceRow, ProcessRow, Runtime};
 use crate::waits::{Activity, Visit};
 
-/// A thread works if it runs for this share of the busiest thread's time, and of its own life.
-pub(super) const WORKING_SHARE: f64 = 0.1;
+/// A thread that another has woken may take this long to get to an idle core's run queue.
+const WAKE_SECONDS: f64 = 20e-6;
 /// A thread's MPI code counts as communicating if this share of its samples, and at least `PROGRESS_SAMPLES`, lie in
 /// the progress engine, the network's libraries or `sched_yield`. Local functions, such as `MPI_Pack`, never run those.
 /// The other functions of a stripped MPI cannot be told by name.
@@ -190,10 +191,19 @@ struct LaterThreads {
 /// Whose threads are summed.
 enum Scope {
     Rank,
-    /// All processes of a job without MPI, and their [runnable time](runnable_by_clock).
+    /// All processes of a job without MPI, their [runnable time](runnable_by_clock), and how often one of their threads
+    /// has waited for another.
     Job {
         runnable: f64,
+        wakeups: u64,
     },
+}
+
+impl Scope {
+    fn of_job(report: &Report) -> Self {
+        let waits = report.calls.iter().filter(|row| row.function.waits_for_thread());
+        Self::Job { runnable: runnable_by_clock(report), wakeups: total(waits.map(|row| row.count)) }
+    }
 }
 
 /// By the kernel's clocks, how long the program's threads have run or could have, since its first call or thread. It
@@ -253,8 +263,7 @@ impl<'a> RankSamples<'a> {
             if let Some(threads) = threads.remove(&rank) {
                 let [runnable, system, unknown] =
                     [&runnable, &system, &unknown].map(|sums| sums.get(&rank).copied().unwrap_or(0.0));
-                let scope =
-                    if time.is_some() { Scope::Rank } else { Scope::Job { runnable: runnable_by_clock(report) } };
+                let scope = if time.is_some() { Scope::Rank } else { Scope::of_job(report) };
                 return samples.with_threads(threads, visits, scope, LaterThreads { runnable, system, unknown });
             }
             samples.seconds -= time.map_or(0.0, |time| time.setup_seconds);
@@ -272,24 +281,32 @@ impl<'a> RankSamples<'a> {
         later: LaterThreads,
     ) -> Self {
         let Self { rank, seconds: life, suspended, stalled, .. } = self;
-        let (is_rank, by_clock) = match scope {
-            Scope::Rank => (true, 0.0),
-            Scope::Job { runnable } => (false, runnable),
+        let (is_rank, by_clock, waking) = match scope {
+            Scope::Rank => (true, 0.0, 0.0),
+            Scope::Job { runnable, wakeups } => (false, runnable, wakeups as f64 * WAKE_SECONDS),
         };
         const ACTIVE: [Phase; 3] = [Phase::Compute, Phase::Mpi, Phase::ThreadWait];
         let longest = |seconds: &dyn Fn(&ThreadSamples) -> f64| threads.iter().map(seconds).fold(0.0, f64::max);
         let seconds = (life - longest(&|thread| thread.sum(&[Phase::Setup], PlaceRow::seconds))).max(0.0);
         let busiest = longest(&|thread| thread.sum(&ACTIVE, PlaceRow::running_seconds));
         let (mut unseen, mut rows, [mut whole, mut busy, mut in_calls]) = (ByReason::default(), Vec::new(), [0.0; 3]);
-        for thread in &threads {
-            let [running, runnable, all] = [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds]
-                .map(|seconds| thread.sum(&ACTIVE, seconds));
-            let works = running >= WORKING_SHARE * busiest && runnable >= WORKING_SHARE * (all - suspended);
+        let times = |thread: &ThreadSamples| {
+            [PlaceRow::running_seconds, PlaceRow::runnable_seconds, PlaceRow::seconds].map(|it| thread.sum(&ACTIVE, it))
+        };
+        let is_worker = |thread: &ThreadSamples| {
+            let [running, runnable, all] = times(thread);
+            running >= WORKING_SHARE * busiest && runnable >= WORKING_SHARE * (all - suspended)
+        };
+        // Without MPI the first thread often prepares the others' work, and then looks now and then whether it is done.
+        let leads_workers = !is_rank && threads.iter().skip(1).any(is_worker);
+        for (at, thread) in threads.iter().enumerate() {
+            let (works, [_, runnable, all]) = (is_worker(thread), times(thread));
+            let counts_sleep = works && !(leads_workers && at == 0 && thread.number == Some(0));
             // The waits for a core are shared among the things that the thread does on one.
             let mut own = thread.unseen.times(1.0 + thread.preempted / thread.running.max(1e-9));
-            own.set(Reason::Asleep, if works { thread.unseen.of(Reason::Asleep) } else { 0.0 });
+            own.set(Reason::Asleep, if counts_sleep { thread.unseen.of(Reason::Asleep) } else { 0.0 });
             unseen += own;
-            whole += if works { all } else { runnable };
+            whole += if counts_sleep { all } else { runnable };
             busy += runnable;
             in_calls += thread.file_sleep + thread.sum(&[Phase::Mpi], |row| row.blocked_seconds);
             rows.extend(thread.computation().filter(|_| works));
@@ -316,11 +333,11 @@ impl<'a> RankSamples<'a> {
         let by_timeline = || alone(visits, &threads, PlaceRow::other_sleep_seconds, 0.0).map(|it| it.0).sum();
         let all_asleep = if is_rank { all_asleep } else { all_asleep.max(by_timeline()) };
         let stood = ((all_asleep - suspended - stalled) / seconds.max(1e-9) - shares.of(Reason::Asleep)).max(0.0);
-        // Two parts of that time are not known to be sleep: what threads spent off a core before they were watched, and
-        // what no sleep outside joins accounts for. Either may be a wait for a core.
+        // Three parts of that time are not known to be sleep: what threads spent off a core before they were watched,
+        // what it took to wake them, and what no sleep outside joins accounts for. Each may be a wait for a core.
         let outside_joins = threads.iter().flat_map(|thread| thread.rows).filter(|row| !is_join(&row.place));
         let slept: f64 = outside_joins.map(PlaceRow::other_sleep_seconds).sum();
-        let off_core = stood.min(later.unknown / seconds.max(1e-9)).max(stood - slept / seconds.max(1e-9));
+        let off_core = stood.min((later.unknown + waking) / seconds.max(1e-9)).max(stood - slept / seconds.max(1e-9));
         shares.set(Reason::OffCore, off_core);
         shares.set(Reason::Asleep, shares.of(Reason::Asleep) + stood - off_core);
         let shares = shares.times(1.0 / shares.total().max(1.0));

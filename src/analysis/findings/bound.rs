@@ -3,8 +3,9 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::activity::{ThreadSamples, WORKING_SHARE};
+use super::activity::ThreadSamples;
 use super::{Coverage, RunData, machine, mean};
+use crate::account_sums::WORKING_SHARE;
 use crate::report::Evidence;
 use crate::sums::sum_by_key;
 use crate::usage::summary::ProcessSummary;

@@ -259,7 +259,8 @@ fn ranked(data: &RunData) -> Vec<Finding> {
     let by_period = moving::by_period(data);
     let imbalance = by_period.finding.or_else(|| imbalance::finding(data));
     let (mut of_files, of_memory) = (files::finding(data), memory::MemoryFindings::of(data));
-    let unseen = unseen::other_time(data, imbalance.as_ref(), &of_memory.explained);
+    let openmp_waits = openmp::other_waits(data);
+    let unseen = unseen::other_time(data, imbalance.as_ref(), &of_memory.explained, openmp_waits.as_ref());
     let mut findings = communication::findings(data, imbalance.as_ref(), by_period.moved_seconds, of_files.is_some());
     let imbalance = of_memory.explain(files::explain(of_files.as_mut(), imbalance));
     let is_own = |finding: &Finding| of_files.as_ref().is_none_or(|it| !files::explains_turns(it, finding));
@@ -271,7 +272,7 @@ fn ranked(data: &RunData) -> Vec<Finding> {
     let waits = [threads::lock(data), threads::idle(data)];
     // Threads that wait for a lock or a straggler also leave one to work alone.
     let serial = waits.iter().all(Option::is_none).then(|| serial::finding(data)).flatten();
-    let of_teams = [openmp::serial(data), openmp::short_regions(data), openmp::other_waits(data)];
+    let of_teams = [openmp::serial(data), openmp::short_regions(data), openmp_waits];
     let mut cores = binding::finding(data).or_else(|| machine::shared_cores(data));
     let displaced =
         cores.take_if(|it| matches!(it.evidence, Evidence::SharedCores { .. }) && machine::is_displaced(data));

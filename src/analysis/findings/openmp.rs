@@ -8,7 +8,7 @@ use ranktrace_model::Function;
 use ranktrace_model::account::ThreadState;
 use ranktrace_symbols::{CallPath, Frame};
 
-use super::{Coverage, MIN_SHARE, RunData, serial};
+use super::{Coverage, MIN_SHARE, RunData, machine, serial};
 use crate::account::StackRow;
 use crate::openmp::{PhaseRow, RegionRow, TeamRow};
 use crate::place::Place;
@@ -89,9 +89,9 @@ impl RunData<'_> {
     }
 }
 
-/// A loop is known by its region's line and its barrier's, whatever calls it.
-fn loop_of(phase: &PhaseRow) -> impl Ord + Copy {
-    [phase.region.first(), phase.barrier.as_ref().and_then(|path| path.first())].map(|frame| frame.map(Frame::source))
+/// A loop is known by its region's line and the lines of its barrier, whatever calls the region.
+fn loop_of(phase: &PhaseRow) -> impl Ord + Clone {
+    phase.region.first().into_iter().chain(phase.barrier_frames()).map(Frame::source).collect_vec()
 }
 
 pub(super) fn imbalances(data: &RunData) -> Vec<Finding> {
@@ -133,7 +133,7 @@ fn imbalance(data: &RunData, phases: &[&PhaseRow], seconds: f64, ranks: &[u32], 
     let by_thread = sum_by_key(phases.iter().flat_map(|phase| (0..).zip(phase.imbalance_seconds.iter().copied())));
     let slowest = largest(by_thread).filter(|(_, lost)| *lost >= USUAL_SHARE * mean(PhaseRow::imbalance) * processes);
     let found = ThreadImbalance {
-        barrier: worst.barrier.clone(),
+        barrier: worst.barrier_frames().into(),
         count: total(phases.iter().map(|phase| phase.count)) / processes as u64,
         threads: worst.threads,
         longest_seconds: mean(|phase| phase.longest_seconds),
@@ -209,7 +209,17 @@ pub(super) fn short_regions(data: &RunData) -> Option<Finding> {
     Some(at_region(data, Finding { ranks, ..finding }, &worst.region, None))
 }
 
-/// Tasks and iterations that depend on each other leave all threads with even work, and so do tasks that are too small.
+/// For how long the recorder's threads took a core from the team, all of which may then have waited. `None` if the
+/// cores were shared for another reason.
+fn displaced_seconds(data: &RunData, team: &TeamRow) -> Option<f64> {
+    if !data.shares_cores {
+        return Some(0.0);
+    }
+    let sampled = data.summary(team.rank).filter(|_| machine::is_displaced(data))?.sampled.as_ref()?;
+    Some(sampled.preempted.without_setup())
+}
+
+/// Tasks and iterations that depend on each other leave all threads with even work, and so do those that are too small.
 pub(super) fn other_waits(data: &RunData) -> Option<Finding> {
     let (tables, account) = (&data.report.openmp, &data.report.account);
     let in_openmp = account.time.iter().filter(|row| row.state == ThreadState::OpenMp);
@@ -219,8 +229,10 @@ pub(super) fn other_waits(data: &RunData) -> Option<Finding> {
     let left = |team: &TeamRow| {
         let (owner, others) = ((team.rank, team.pid), f64::from(team.threads - 1));
         let for_mpi = others * (team.seconds - team.outside_mpi_seconds);
-        let has_cores = !data.shares_cores && data.cores_of(owner).is_none_or(|cores| cores >= team.threads);
-        Some(in_openmp.get(&owner)? - explained.get(&owner)? - for_mpi).filter(|&seconds| has_cores && seconds > 0.0)
+        let has_cores = data.cores_of(owner).is_none_or(|cores| cores >= team.threads);
+        let for_recorder = f64::from(team.threads) * displaced_seconds(data, team)?;
+        let seconds = in_openmp.get(&owner)? - explained.get(&owner)? - for_mpi - for_recorder;
+        Some(seconds).filter(|&seconds| has_cores && seconds > 0.0)
     };
     let saved =
         tables.teams.iter().filter_map(|team| Some(((team.rank, team.pid), left(team)? / f64::from(team.threads))));

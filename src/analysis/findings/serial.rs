@@ -83,11 +83,11 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let function = largest_sum(times).map(|(name, _)| name.clone());
     let cores = data.cores().unwrap_or(u32::MAX).min(data.report.run.setting.threads.try_into().unwrap_or(u32::MAX));
     let (part, startup) = (1.0 - 1.0 / f64::from(cores.max(1)), startup_seconds(data));
+    let all_seconds = serial_seconds + startup;
     if startup > serial_seconds {
-        let evidence =
-            Evidence::Serial { serial_seconds: serial_seconds + startup, is_lower_limit: false, cores, function: None };
-        let finding = Finding::new(evidence, part * (serial_seconds + startup), data.life(), SERIAL_SHARE)?;
-        let share = startup / (serial_seconds + startup);
+        let evidence = Evidence::Serial { serial_seconds: all_seconds, is_lower_limit: false, cores, function: None };
+        let finding = Finding::new(evidence, part * all_seconds, data.life(), SERIAL_SHARE)?;
+        let share = startup / all_seconds;
         let finding = with_functions(data, finding, |row| row.startup_seconds);
         return Some(Finding {
             culprit: finding.culprit.map(|it| Culprit { share: it.share * share, ..it }),
@@ -102,12 +102,12 @@ pub(super) fn finding(data: &RunData) -> Option<Finding> {
     let elsewhere: f64 = alone_there.filter(|(_, other)| !own.contains(other)).map(|(seconds, _)| seconds).sum();
     // A lower limit does not tell in which part of its work the busiest thread was alone.
     let longest = threads.iter().map(ThreadSamples::work).fold(serial_seconds, f64::max);
-    let culprit = function
-        .as_ref()
-        .filter(|_| elsewhere < serial_seconds / 3.0)
-        .and_then(|function| with_callers(data, function, if is_lower_limit { longest } else { serial_seconds }));
-    let evidence = Evidence::Serial { serial_seconds, is_lower_limit, cores, function };
-    let finding = data.finding(evidence, part * serial_seconds, data.run(), SERIAL_SHARE)?;
+    let culprit = function.as_ref().filter(|_| elsewhere < serial_seconds / 3.0).and_then(|function| {
+        with_callers(data, function, if is_lower_limit { longest + startup } else { all_seconds })
+    });
+    let evidence = Evidence::Serial { serial_seconds: all_seconds, is_lower_limit, cores, function };
+    let coverage = if startup > 0.0 { data.life() } else { data.run() };
+    let finding = data.finding(evidence, part * all_seconds, coverage, SERIAL_SHARE)?;
     Some(Finding { culprit, ..data.placed(finding, Some(place)) })
 }
 

@@ -4,11 +4,11 @@ use itertools::Itertools;
 use ranktrace_model::account::ThreadState;
 use ranktrace_model::{Function, Paradigm, Role};
 
-use super::activity::WORKING_SHARE;
 use super::{LoadSplit, MIN_SHARE, RunData, mean, openmp};
+use crate::account_sums::WORKING_SHARE;
 use crate::place::{Phase, Place};
 use crate::report::{Evidence, Finding, LockRow};
-use crate::sums::{group_by_key, total};
+use crate::sums::{group_by_key, sum_by_key, total};
 use crate::usage::summary::ProcessSummary;
 use crate::waits::{Activity, Visit, Worker};
 
@@ -67,13 +67,20 @@ pub(super) fn lock(data: &RunData) -> Option<Finding> {
     Some(Finding { place: Place::of_call(function, path).into(), ..finding }.at(visit))
 }
 
-/// How many threads of this lock's process do a real part of its computation. `None` without a time account.
+/// Among how many threads of its process the waiting for this kind of lock is shared. They do a real part of the
+/// computation, and one that waits less than the others counts for that much less. `None` without a time account.
 fn contenders(data: &RunData, lock: &LockRow) -> Option<f64> {
-    let rows = data.report.account.time.iter().filter(|row| (row.rank, row.pid) == (lock.rank, lock.pid));
+    let owner = (lock.rank, lock.pid);
+    let rows = data.report.account.time.iter().filter(|row| (row.rank, row.pid) == owner);
     let times = rows.filter(|row| row.state == ThreadState::Computing).map(|row| row.seconds).collect_vec();
     let busiest = times.iter().copied().reduce(f64::max)?;
+    let workers = times.iter().filter(|&&seconds| seconds >= WORKING_SHARE * busiest).count() as f64;
+    let places = data.report.usage.places.iter().filter(|row| (row.owner.rank, row.owner.pid) == owner);
+    let waits = places.filter(|row| row.place.call == Some(lock.function));
+    let waited = sum_by_key(waits.filter_map(|row| Some((row.thread?, row.seconds()))));
+    let waiters = waited.values().copied().reduce(f64::max).map(|most| waited.values().sum::<f64>() / most);
     // The thread that waits and the one that it waits for are two, however little the first computes.
-    Some(times.iter().filter(|&&seconds| seconds >= WORKING_SHARE * busiest).count().max(2) as f64)
+    Some(waiters.map_or(workers, |waiters| waiters.min(workers)).max(2.0))
 }
 
 /// The busiest thread and the threads that its process started with it, if together they do nearly all the work. The

@@ -40,12 +40,13 @@ pub(super) fn missed_calls(data: &RunData) -> Option<Finding> {
     )
 }
 
-/// Sleep that an imbalance already names as its cause is not reported a second time, and neither is each rank's time
-/// `in_faults` that a finding on memory explains.
+/// What other findings explain is not reported a second time: the sleep that an `imbalance` names as its cause, each
+/// rank's time `in_faults`, and the time in OpenMP's runtime on the ranks of `openmp_waits`.
 pub(super) fn other_time(
     data: &RunData,
     imbalance: Option<&Finding>,
     in_faults: &BTreeMap<u32, f64>,
+    openmp_waits: Option<&Finding>,
 ) -> Option<Finding> {
     let named = |samples: &RankSamples| {
         let found = imbalance.filter(|found| found.ranks.binary_search(&samples.rank).is_ok())?;
@@ -57,6 +58,9 @@ pub(super) fn other_time(
     let large = chosen.filter_map(|samples| {
         let (mut shares, in_faults) = (samples.shares, in_faults.get(&samples.rank).unwrap_or(&0.0));
         shares.set(Reason::Kernel, shares.of(Reason::Kernel) - in_faults / samples.seconds.max(1e-9));
+        if openmp_waits.is_some_and(|it| it.ranks.is_empty() || it.ranks.binary_search(&samples.rank).is_ok()) {
+            shares.set(Reason::OpenMp, 0.0);
+        }
         let share = shares.total() - named(samples).unwrap_or(0.0).min(shares.of(Reason::Asleep));
         (share >= UNSEEN_SHARE && share * samples.seconds >= UNSEEN_SECONDS).then_some((samples, shares))
     });

@@ -225,8 +225,8 @@ pub struct Turn {
 /// The figures are of one loop, and are means over the ranks at fault.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadImbalance {
-    /// The barrier that the loop ends in, unless that is the region's join.
-    pub barrier: Option<CallPath>,
+    /// The frames from the barrier that the loop ends in out to the region. It is empty for the region's join.
+    pub barrier: CallPath,
     /// How often it has run, and with how many threads.
     pub count: u64,
     pub threads: u32,

@@ -30,8 +30,6 @@ const MPI_PARTS: [&str; 3] = ["libmpi_", "libopen-pal", "mca_op_"];
 const MPI_COMPONENTS: [&str; 2] = ["mca_", "libmca_common_"];
 const NETWORK: [&str; 7] = ["libucp", "libuct", "libfabric", "libpsm", "libibverbs", "libmlx5", "libcxi"];
 
-/// How the functions of a statically linked OpenMP runtime start.
-const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 /// Parts of the names of MPI's communicating functions, in lower case.
 const PROGRESS_FUNCTIONS: [&str; 8] = ["progress", "poll", "wait", "barrier", "mpidi_", "_btl_", "_pml_", "_coll_"];
 
@@ -64,7 +62,7 @@ impl Runtime {
                 let communicates = PROGRESS_FUNCTIONS.iter().any(|part| function.contains(part));
                 Some(if communicates { Self::MpiProgress } else { Self::Mpi })
             }
-            None => OPENMP_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix)).then_some(Self::OpenMp),
+            None => Module::is_openmp_function(function).then_some(Self::OpenMp),
             other => other,
         }
     }

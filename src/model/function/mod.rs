@@ -239,8 +239,12 @@ impl Function {
     /// Whether the timeline does without its briefest calls, at least once there have been many. Totals have them all.
     #[inline]
     pub fn may_be_summed(self) -> bool {
+        self.is_futex() || matches!(self.paradigm(), Paradigm::OpenMp | Paradigm::Io)
+    }
+
+    #[inline]
+    pub fn is_futex(self) -> bool {
         matches!(self, Self::futex_wait | Self::futex_timedwait)
-            || matches!(self.paradigm(), Paradigm::OpenMp | Paradigm::Io)
     }
 
     /// Whether calls of this paradigm go unrecorded inside a call of this function. That keeps out the locks that MPI

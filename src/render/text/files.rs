@@ -9,7 +9,7 @@ use ranktrace_model::files::FileOperation;
 
 use super::thread_findings::on_ranks;
 use crate::lists::{capitalized, name_ranks, number_list};
-use crate::places::{at_call, call_path, file_name, function_with_callers};
+use crate::places::{at_call, call_path, culprit, file_name};
 use crate::terminal::{WIDTH, fit, more_time, table, titled, with_details};
 use crate::units::{bytes, count, counted, percent, time};
 
@@ -258,9 +258,7 @@ pub(super) fn sentences(
         causes.push(([first, "Without it the run".to_owned(), advice], finding.seconds));
     }
     let place = match &finding.culprit {
-        Some(it) => {
-            Some(format!("{} of the work on text is in {}.", percent(it.share, 1.0), function_with_callers(&it.path)))
-        }
+        Some(it) => Some(culprit(it, "of the work on text is")),
         None => {
             (!finding.place.path.is_empty()).then(|| format!("The largest part is in {}.", at_call(&finding.place)))
         }

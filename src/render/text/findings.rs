@@ -2,14 +2,14 @@
 
 use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
-use ranktrace_analysis::account::tree::Culprit;
 use ranktrace_analysis::place::{Phase, Place};
 use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, LoadSplit, Measure, Reason};
 use ranktrace_analysis::waits::Part;
 use ranktrace_analysis::warning::Warning;
+use ranktrace_environment::settings::OptionalProbe;
 use ranktrace_hang::RunState;
 use ranktrace_model::function::Group;
-use ranktrace_model::{Function, Role};
+use ranktrace_model::{Function, Paradigm, Role};
 use ranktrace_trace::matching::WaitKind;
 
 use super::{files, memory, moving, slow_calls, thread_findings, unseen};
@@ -258,9 +258,10 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
                 Some(Function::omp_atomic) => {
                     ("The lock of OpenMP's reductions and wide atomics", "Try reducing less data, or less often.")
                 }
-                Some(Function::omp_ordered) => {
-                    ("An ordered section", "Try doing less in it, or keeping the results for later.")
-                }
+                Some(Function::omp_ordered) => (
+                    "An ordered section",
+                    "Try schedule(static, 1), so that the threads take turns, or keeping the results for later.",
+                ),
                 _ => ("A lock", "Try doing less under the lock, or a lock for each part of the data."),
             };
             let first = format!("{what} is contended{on}: threads waited {waited} for it, {times}.");
@@ -276,10 +277,17 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
             };
             let first = stragglers.as_ref().map_or(format!("{idle}, on average."), |found| straggling(found, &idle));
             let joins = place.call.is_some_and(|call| call.role() == Role::Join);
-            let how = if joins { "They end early, and the run goes on waiting" } else { "They wait" };
+            let how = match (joins, *threads == 1) {
+                (true, true) => "It ends early, and the run goes on waiting",
+                (true, false) => "They end early, and the run goes on waiting",
+                (false, true) => "It waits",
+                (false, false) => "They wait",
+            };
             let most = format!("{how} in {}.", at_call(place));
-            let busy = busy.as_ref().map(|busy| format!("The run spends longest {}.", location(busy)));
-            let advice = format!("Keeping them busy would save {gain}. Try handing out the work in smaller pieces.");
+            let busy =
+                busy.as_ref().map(|busy| format!("The work that the run waits for lies mostly {}.", location(busy)));
+            let advice =
+                format!("Keeping all threads busy would save {gain}. Try handing out the work in smaller pieces.");
             (first, chain!([most], busy, [advice]).collect())
         }
         Evidence::Serial { serial_seconds, is_lower_limit, cores, function } => {
@@ -321,11 +329,10 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
         &Evidence::Tracer { displaced_seconds, stalled_seconds, hook_seconds } => {
             let first = format!("Tracing itself takes {gain}.");
+            let in_hooks =
+                format!("go to recording calls and new threads.{}", commonest_call(report).unwrap_or_default());
             let parts = [
-                (
-                    hook_seconds,
-                    "go to recording calls and new threads. Try leaving the commonest calls out with --exclude.",
-                ),
+                (hook_seconds, &*in_hooks),
                 (displaced_seconds, "go to waiting for a core while the recorder's threads run. Try leaving one free."),
                 (stalled_seconds, "go to waiting for the trace to be written. Try a faster disk, or --max-size 0."),
             ];
@@ -334,6 +341,20 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
         }
     };
     (first, rest.into_iter().map(Detail::Sentence).collect())
+}
+
+/// The sentence on the function that is called most often, with the option that leaves it unrecorded if there is one.
+/// `--exclude` would not do, since the hooks still count what it keeps out of the timeline.
+fn commonest_call(report: &Report) -> Option<String> {
+    let counts = report.calls.iter().map(|row| (row.function, row.count as f64)).into_grouping_map().sum();
+    let (function, _) = counts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))?;
+    let probe = match function.paradigm() {
+        Paradigm::OpenMp => Some(OptionalProbe::OpenMp),
+        Paradigm::Io => Some(OptionalProbe::Io),
+        _ => function.is_futex().then_some(OptionalProbe::Futex),
+    };
+    let option = probe.map(|probe| format!(", which --probes=-{probe} leaves unrecorded"));
+    Some(format!(" The commonest is {}{}.", function.name(), option.unwrap_or_default()))
 }
 
 /// Who works while the others wait, and where: the two largest places of the critical path.
@@ -414,10 +435,10 @@ fn imbalance(finding: &Finding, found: &Imbalance, report: &Report, advice: Stri
         Detail::Table(vec![what.to_owned(), own, "others".to_owned()], finding.functions.iter().map(row).collect())
     });
     let victims = found.caused.as_ref().and_then(|caused| victims(caused, "The others"));
-    let culprit = finding.culprit.as_ref().map(|Culprit { path, share }| {
+    let culprit = finding.culprit.as_ref().map(|found| {
         let whole =
             if finding.is_dated || covered_part(finding, report).is_some() { " over the whole run" } else { "" };
-        format!("{} of the extra time{whole} is in {}.", percent(*share, 1.0), places::function_with_callers(path))
+        places::culprit(found, &format!("of the extra time{whole} is"))
     });
     let others = (!found.other_turns.is_empty())
         .then(|| format!("At other times the slowest is {}.", moving::turns(&found.other_turns, report)));

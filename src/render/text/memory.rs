@@ -7,7 +7,7 @@ use ranktrace_analysis::report::{Finding, MemoryFault};
 use ranktrace_analysis::sums::sum_by_key;
 
 use super::thread_findings::on_ranks;
-use crate::places::function_with_callers;
+use crate::places::{culprit, function_with_callers};
 use crate::terminal::{WIDTH, fit, paragraph, table};
 use crate::units::{bytes, count, moment, percent, rounded_count, time};
 
@@ -67,9 +67,7 @@ pub(super) fn section(report: &Report) -> Vec<String> {
 /// `gain` completes "would save".
 pub(super) fn sentences(finding: &Finding, found: &MemoryFault, gain: &str) -> (String, Vec<String>) {
     let on = on_ranks(finding);
-    let place = finding.culprit.iter().map(|it| {
-        format!("{} of the new pages are first touched in {}.", percent(it.share, 1.0), function_with_callers(&it.path))
-    });
+    let place = finding.culprit.iter().map(|it| culprit(it, "of the new pages are first touched"));
     match *found {
         MemoryFault::Growth {
             bytes_per_second,

@@ -5,7 +5,7 @@ use ranktrace_analysis::Report;
 use ranktrace_analysis::report::{Binding, Finding, ThreadImbalance};
 
 use crate::lists::{capitalized, name_ranks};
-use crate::places::{function_name, function_with_callers, location, parallel_region, short, short_name};
+use crate::places::{culprit, frames, function_name, location, parallel_region, short_name};
 use crate::units::{count, counted, percent, time};
 
 /// The first sentence, and the others.
@@ -20,9 +20,9 @@ pub(super) fn on_ranks(finding: &Finding) -> String {
 pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, waiting: Vec<String>) -> Sentences {
     let &ThreadImbalance { count: times, threads, longest_seconds, loops, .. } = found;
     let (on, region) = (on_ranks(finding), parallel_region(&finding.place));
-    let place = match found.barrier.as_ref().and_then(|path| path.first()) {
-        Some(barrier) => format!("the code before the barrier in {}", short(barrier, 60)),
-        None => region,
+    let place = match &found.barrier[..] {
+        [] => region,
+        barrier => format!("the code before the barrier in {}", frames(barrier)),
     };
     let first = match loops {
         1 => format!("Threads{on} have uneven work in {place}."),
@@ -43,9 +43,9 @@ pub(super) fn imbalance(finding: &Finding, found: &ThreadImbalance, gain: &str, 
         .then(|| "The slowest thread is not always the same one, so the threads' totals look even.".to_owned());
     let advice = match others_seconds < longest_seconds / 20.0 {
         true => {
-            "Try sharing out the work that one thread does alone there. If it is in tasks, check their dependences."
+            "Try schedule(dynamic) for a loop, fewer dependences for tasks, or sharing out a single or master block."
         }
-        false => "Try dividing the work by its cost, or schedule(dynamic) if it is a loop with a static schedule.",
+        false => "Try schedule(dynamic) for a loop, or smaller tasks, or dividing the work by its cost.",
     };
     (first, chain!([figures], changes, waiting, [format!("Even work would save {gain}. {advice}")]).collect())
 }
@@ -63,10 +63,11 @@ pub(super) fn serial(
     let first =
         format!("Only one thread works{} for {at_least}{share} of the run ({}).", on_ranks(finding), time(seconds));
     let most = match (&finding.culprit, finding.place.call.or(finding.place.after), function) {
-        (Some(it), ..) => {
-            Some(format!("{} of that is in {}.", percent(it.share, 1.0), function_with_callers(&it.path)))
-        }
+        (Some(it), ..) => Some(culprit(it, "of that is")),
         (None, None, None) => None,
+        (None, None, Some(name)) => {
+            Some(format!("The most sampled function of that thread is {}.", short_name(name, 60)))
+        }
         (None, _, function) => {
             let function =
                 function.map(|name| format!(" The most sampled function there is {}.", short_name(name, 60)));
@@ -117,7 +118,8 @@ pub(super) fn other_waits(finding: &Finding, seconds: f64, gain: &str) -> Senten
     let (on, seconds) = (on_ranks(finding), time(seconds));
     let first = format!("Threads{on} spend {seconds} in OpenMP that neither uneven work nor locks explain.");
     let most = format!("Look first at {}.", parallel_region(&finding.place));
-    let causes = "The usual causes are tasks or iterations that depend on each other, and tasks that are too small.";
+    let causes = "The usual causes are tasks or iterations that depend on each other, and tasks or chunks of a loop \
+                  that are too small.";
     (first, vec![most, format!("Without that the run would save {gain}. {causes}")])
 }
 
@@ -137,7 +139,8 @@ pub(super) fn binding(finding: &Finding, found: Binding, report: &Report, gain: 
     if !found.has_spare_cores() {
         let full = if ranks > 1 { format!(" for its {ranks} ranks") } else { String::new() };
         let gain = format!("A core for each thread would save {gain}, but the host has no more{full}.");
-        let advice = format!("On this host, OMP_NUM_THREADS={cores} saves only the threads' waits for each other.");
+        let advice =
+            format!("Try OMP_NUM_THREADS={cores}. The work then takes as long, but no thread waits for a core.");
         return (first, vec![gain, advice]);
     }
     let wanted = threads.min(found.free_cores());

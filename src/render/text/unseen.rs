@@ -4,7 +4,7 @@ use itertools::chain;
 use ranktrace_analysis::place::Phase;
 use ranktrace_analysis::report::{Evidence, Finding, Reason, UnseenTime};
 
-use crate::places::{function_with_callers, location};
+use crate::places::{culprit, location};
 use crate::terminal::fit;
 use crate::units::percent;
 
@@ -29,7 +29,9 @@ fn why(reason: Reason) -> &'static str {
         Reason::Asleep => {
             "The trace does not show what for: a socket, a pipe, a mapped file, a timer or a lock that is not recorded."
         }
-        Reason::OffCore => "It may be sleep, I/O or a wait for a core, in threads that have no samples.",
+        Reason::OffCore => {
+            "It may be sleep, I/O or a wait for a core, in threads that have no samples or that often wake each other."
+        }
     }
 }
 
@@ -53,8 +55,12 @@ pub(super) fn sentences(finding: &Finding, amount: &str) -> (String, Vec<String>
     }
     let parts = finding.reasons.iter().enumerate().map(|(at, part)| {
         let why = match &finding.culprit {
-            Some(culprit) if at == 0 => {
-                format!("{} of that is in {}.", percent(culprit.share, 1.0), function_with_callers(&culprit.path))
+            // A library without symbols would only be named again.
+            Some(found)
+                if at == 0
+                    && !matches!(&found.path[..], [only] if part.library.as_deref() == Some(only.function())) =>
+            {
+                culprit(found, "of that is")
             }
             _ => why(part.reason).to_owned(),
         };

@@ -25,15 +25,24 @@ impl Collector {
         site
     }
 
-    /// The site that a thread has defined, with the stack that its whole team has there.
+    /// The site that a thread has defined, with the stack that its whole team has there. `region` is its innermost one.
     #[inline(always)]
-    fn team_site<O: CallObserver + ?Sized>(&mut self, own: Site, root: Option<StackId>, observer: &mut O) -> Site {
-        if let Some(&id) = self.sites.in_teams.get(&(own.id, root)) {
+    fn team_site<O: CallObserver + ?Sized>(
+        &mut self,
+        own: Site,
+        root: Option<StackId>,
+        region: Option<&RegionSites>,
+        observer: &mut O,
+    ) -> Site {
+        let key = (own.id, root, region.map(|it| it.region));
+        if let Some(&id) = self.sites.in_teams.get(&key) {
             return Site { id, ..own };
         }
         let stack = observer.stacks().in_region(own.stack, root, false);
-        let site = self.derived_site(own.call, stack, observer);
-        self.sites.in_teams.insert((own.id, root), site.id);
+        // A jump from the end of the region's code leaves no frame of that code.
+        let jumped_from = region.filter(|it| it.callers == stack).and_then(|it| self.sites.get(it.region));
+        let site = self.derived_site(own.call, jumped_from.map_or(stack, |region| region.stack), observer);
+        self.sites.in_teams.insert(key, site.id);
         site
     }
 
@@ -76,7 +85,7 @@ impl ThreadDecoder {
     ) -> Option<Site> {
         let own = self.own_site(alias, collector)?;
         Some(if own.call.paradigm() == Paradigm::OpenMp {
-            collector.team_site(own, self.team.root(), observer)
+            collector.team_site(own, self.team.root(), self.team.members.last().map(|it| &it.sites), observer)
         } else {
             own
         })
