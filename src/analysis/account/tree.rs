@@ -113,7 +113,7 @@ pub struct Culprit {
 
 impl Culprit {
     /// `seconds` gives each row's part of the time, which is negative for a row that it is compared with. `None` unless
-    /// one function holds more than half of the sum, and at least the `least` seconds.
+    /// one function holds more than half of the sum, and at least the `least` seconds: twice the sampling error.
     pub(crate) fn find(account: &Account, seconds: impl Fn(&StackRow) -> f64, least: f64) -> Option<Self> {
         let rows = account.stacks.iter().map(|row| (&row.path, seconds(row)));
         Self::among(rows.filter(|&(_, seconds)| seconds != 0.0).collect(), least)
@@ -139,20 +139,37 @@ impl Culprit {
         });
         let (line, at_line) = largest_sum(paths.clone().map(|(path, seconds)| (&path[0], seconds)))?;
         let (longest, _) = largest_sum(paths.clone().filter(|(path, _)| path[0] == *line))?;
-        // A caller is named only if nearly all of that time comes through it.
-        let through = |depth: usize| {
+        let ([time, ..], own) = (sums[function], rows.iter().map(|(_, seconds)| seconds.max(0.0)).sum::<f64>());
+        // A caller is named only if nearly all of that time comes through it. What the other callers have on both sides
+        // of a comparison cancels only to within its sampling error.
+        let has_nearly_all = |depth: usize| {
             let has_callers = |path: &[Frame]| functions_of(path).take(depth).eq(functions_of(longest).take(depth));
-            paths.clone().filter(|(path, _)| has_callers(path)).map(|(_, seconds)| seconds).sum::<f64>()
+            let others = paths.clone().filter(|(path, _)| !has_callers(path)).map(|(_, seconds)| seconds);
+            let on_both_sides: f64 = others.clone().map(|seconds| 2.0 * (-seconds).max(0.0)).sum();
+            let error = least * (on_both_sides / own).sqrt();
+            others.sum::<f64>() <= error.min(time / 3.0).max((1.0 - CALLER_SHARE) * time)
         };
         let levels = longest.chunk_by(|a, b| a.function() == b.function()).zip(1..);
-        let shared =
-            levels.take_while(|&(_, depth)| through(depth) >= CALLER_SHARE * through(1)).map(|(run, _)| run.len());
+        let shared = levels.take_while(|&(_, depth)| has_nearly_all(depth)).map(|(run, _)| run.len());
         let path = &longest[..shared.sum::<usize>().max(1)];
-        let [time, ..] = sums[function];
         (all > 0.0).then(|| Self {
             path: path.into(),
             share: (time / all).min(1.0),
             line_part: (at_line / time).min(1.0),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_is_named_if_the_other_callers_differ_only_by_chance() {
+        let [checking, training] =
+            ["check", "train"].map(|caller| CallPath::from([Frame::named("score"), Frame::named(caller)]));
+        let depth = |rows| Culprit::among(rows, 0.11).unwrap().path.len();
+        assert_eq!(depth(vec![(&checking, 0.35), (&training, 0.25), (&training, -0.19)]), 2);
+        assert_eq!(depth(vec![(&checking, 0.35), (&training, 0.06)]), 1);
     }
 }
