@@ -26,13 +26,20 @@ const MAX_LINGERING_COST_NS: i64 = 200_000_000;
 /// A switch in that time, or the reading of a switch's records, costs about this many times less than a switch with
 /// open events.
 pub const CHEAPER: u64 = 16;
+/// A switch in that time costs no more than this, which is twice what was measured. Open events are far dearer in some
+/// virtual machines, but only because the kernel must set a timer for them.
+const MAX_LINGERING_SWITCH_NS: u64 = 400;
+
+/// How many switches after the events have been closed cost as much as one with open events, which takes `switch_ns`.
+pub fn lingering_switches(switch_ns: u64) -> u64 {
+    CHEAPER.max(switch_ns / MAX_LINGERING_SWITCH_NS)
+}
 
 /// A time for which a thread's events are closed. All times are the monotonic clock's.
 struct Pause {
     from: i64,
-    /// What the switches in it would have cost with open events.
-    spared_ns: i64,
-    /// What they have cost all the same.
+    /// What the switches in it would have cost if the lingering had never ended, and what they have cost.
+    unending_ns: i64,
     lingering_ns: i64,
 }
 
@@ -41,15 +48,15 @@ impl Pause {
         now - self.from <= LINGERING_NS
     }
 
-    fn spare(&mut self, now: i64, cost_ns: i64) {
-        let more_ns = if self.lingers(now) { cost_ns / CHEAPER as i64 } else { 0 };
-        self.spared_ns = self.spared_ns.saturating_add(cost_ns);
+    fn add(&mut self, now: i64, lingering_ns: i64) {
+        let more_ns = if self.lingers(now) { lingering_ns } else { 0 };
+        self.unending_ns = self.unending_ns.saturating_add(lingering_ns);
         self.lingering_ns = self.lingering_ns.saturating_add(more_ns).min(MAX_LINGERING_COST_NS);
     }
 
     /// It goes by the whole pause so far, since a lull must not bring on a costly burst.
     fn is_short(&self, now: i64) -> bool {
-        self.spared_ns / CHEAPER as i64 <= (now - self.from) / LINGERING_PART
+        self.unending_ns <= (now - self.from) / LINGERING_PART
     }
 
     fn is_paid_off(&self, now: i64, credit_ns: i64) -> bool {
@@ -106,9 +113,9 @@ impl Throttle {
         is_draining.then(|| self.opening_credit_ns.max(self.credit_ns) * SMOOTHING_NS / excess_ns)
     }
 
-    /// Takes what the switches since the last time have cost, or in a pause would have. Returns how long the credit
-    /// lasts at that rate, if it is being used up.
-    pub fn charge(&mut self, now: i64, cost_ns: i64) -> Option<i64> {
+    /// Takes what the switches since the last time have cost, or in a pause would have, and what one of them costs.
+    /// Returns how long the credit lasts at that rate, if it is being used up.
+    pub fn charge(&mut self, now: i64, cost_ns: i64, switch_ns: u64) -> Option<i64> {
         let passed_ns = (now - std::mem::replace(&mut self.charged, now)).max(0);
         let (earned_ns, paid_ns) = (passed_ns / PART, if self.is_paused() { 0 } else { cost_ns });
         self.credit_ns = (self.credit_ns + earned_ns - paid_ns).clamp(0, MAX_CREDIT_NS);
@@ -119,12 +126,12 @@ impl Throttle {
         }
         match &mut self.pause {
             Some(pause) => {
-                pause.spare(now, cost_ns);
+                pause.add(now, cost_ns / lingering_switches(switch_ns) as i64);
                 if pause.is_paid_off(now, self.credit_ns) || self.recent_cost_ns <= SMOOTHING_NS / PART / 2 {
                     self.pause = None;
                 }
             }
-            None => self.pause = (self.credit_ns == 0).then_some(Pause { from: now, spared_ns: 0, lingering_ns: 0 }),
+            None => self.pause = (self.credit_ns == 0).then_some(Pause { from: now, unending_ns: 0, lingering_ns: 0 }),
         }
         (paid_ns > earned_ns && !self.is_paused())
             .then(|| self.credit_ns.saturating_mul(passed_ns) / (paid_ns - earned_ns))
@@ -135,18 +142,25 @@ impl Throttle {
 mod tests {
     use super::*;
 
+    fn cost_ns(throttle: &mut Throttle, share: i64, ns: i64) -> i64 {
+        cost_at(4000, throttle, share, ns)
+    }
+
     /// What the thread pays within `ns`, if its switches take this many thousandths of the time while it has events.
     /// Without them it gets on faster, and so switches more often.
-    fn cost_ns(throttle: &mut Throttle, share: i64, ns: i64) -> i64 {
+    fn cost_at(switch_ns: u64, throttle: &mut Throttle, share: i64, ns: i64) -> i64 {
         let (end, mut all_ns, mut step) = (throttle.charged + ns, 0, 1_000_000);
         while throttle.charged < end {
             let with_events_ns = step * share / if throttle.is_paused() { 1000 - share } else { 1000 };
             all_ns += match [throttle.is_paused(), throttle.lingers(throttle.charged)] {
                 [false, _] => with_events_ns,
-                [true, true] => with_events_ns / CHEAPER as i64,
+                [true, true] => with_events_ns / lingering_switches(switch_ns) as i64,
                 [true, false] => 0,
             };
-            step = throttle.charge(throttle.charged + step, with_events_ns).unwrap_or(0).clamp(1_000_000, 100_000_000);
+            step = throttle
+                .charge(throttle.charged + step, with_events_ns, switch_ns)
+                .unwrap_or(0)
+                .clamp(1_000_000, 100_000_000);
         }
         all_ns
     }
@@ -165,6 +179,16 @@ mod tests {
             cost_ns(&mut throttle, 1, 200_000_000);
             assert!(!throttle.is_paused());
         }
+    }
+
+    #[test]
+    fn a_dear_timer_does_not_make_pauses_long() {
+        let is_long = [4000, 20_000].map(|switch_ns| {
+            let mut throttle = Throttle::new(0);
+            cost_at(switch_ns, &mut throttle, 400, 300_000_000);
+            throttle.is_in_long_pause()
+        });
+        assert_eq!(is_long, [true, false]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::runtime::{address_space, clock, settings};
 use crate::sampling::Observer;
 use crate::sampling::counting::Polled;
 use crate::sampling::sample_rate::{self, COSTLY_NS};
-use crate::sampling::throttle::CHEAPER;
+use crate::sampling::throttle::lingering_switches;
 
 use super::{SOONEST_NS, Switches, Watch};
 
@@ -150,12 +150,12 @@ impl Watch {
         if was_paused {
             let before = std::mem::replace(counted, resources::time_slices(self.channel.tid));
             all = counted.saturating_sub(before);
-            observer.count_events(0, if self.throttle.lingers(now) { all / CHEAPER } else { 0 });
+            observer.count_events(0, if self.throttle.lingers(now) { all / lingering_switches(*each_ns) } else { 0 });
         } else {
             observer.count_events(0, costly);
             *each_ns = (observer.switch_ns() * costly).checked_div(all).unwrap_or(*each_ns);
         }
-        let lasts_ns = self.throttle.charge(now, (all * *each_ns) as i64);
+        let lasts_ns = self.throttle.charge(now, (all * *each_ns) as i64, *each_ns);
         match [was_paused, self.throttle.is_paused()] {
             [false, true] => {
                 *counted = resources::time_slices(self.channel.tid);
