@@ -55,6 +55,8 @@ pub struct Activity<S> {
     state: State,
     /// The state has been accounted for up to here.
     until: i64,
+    /// When the last sample was due. The thread may leave its core before that is known to be missing.
+    last_due: i64,
     sees_kernel: bool,
     /// In order of time.
     pub facts: VecDeque<(i64, Fact<S>)>,
@@ -66,7 +68,15 @@ impl<S> Activity<S> {
     pub fn new(now: i64, runnable: bool, sees_kernel: bool) -> Self {
         let state =
             if runnable { State::Runnable } else { State::Off { preempted: false, starts: true, unsampled: 0 } };
-        Self { period: SAMPLE_NS as i64, state, until: now, sees_kernel, facts: VecDeque::new(), lost_records: 0 }
+        Self {
+            period: SAMPLE_NS as i64,
+            state,
+            until: now,
+            last_due: now,
+            sees_kernel,
+            facts: VecDeque::new(),
+            lost_records: 0,
+        }
     }
 
     pub fn take(&mut self, record: Record<S>) {
@@ -141,8 +151,12 @@ impl<S> Activity<S> {
                 // A sample may come a little late.
                 while *unsampled >= self.period + self.period / 2 {
                     *unsampled -= self.period;
-                    self.facts.push_back(((now - *unsampled).max(self.until), Fact::Kernel(Vec::new(), None)));
+                    let due = Some(now - *unsampled).filter(|&ns| ns >= self.until).unwrap_or(self.last_due);
+                    let at = self.facts.partition_point(|&(ns, _)| ns <= due);
+                    self.facts.insert(at, (due, Fact::Kernel(Vec::new(), None)));
                 }
+                let due = now - (*unsampled - self.period);
+                self.last_due = if (self.until..=now).contains(&due) { due } else { self.last_due };
             }
             State::Off { preempted, starts, .. } if elapsed > 0 => {
                 let fact = Fact::Off { ns: elapsed as u64, preempted: *preempted, starts: std::mem::take(starts) };

@@ -79,6 +79,13 @@ fn without_privilege_the_missing_samples_are_kernel_time() {
 }
 
 #[test]
+fn a_missing_sample_lies_where_it_was_due_though_the_thread_has_slept_since() {
+    let (slept, woke) = (PERIOD + PERIOD / 4, 10 * PERIOD);
+    let facts = facts(false, [User(0, 7), out(slept, false), SwitchedIn(woke)], woke + PERIOD / 2);
+    assert_eq!(facts, [(0, Fact::User(7)), withheld(PERIOD), (slept, off(woke - slept, false, true))]);
+}
+
+#[test]
 fn a_late_sample_is_not_a_missing_one() {
     let late = 2 * PERIOD + PERIOD / 3;
     let records = [User(PERIOD, 7), User(late, 7), User(3 * PERIOD, 7)];
