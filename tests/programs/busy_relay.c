@@ -7,9 +7,10 @@ enum { TURNS_IN_A_PHASE = 15000 };
 
 static sem_t turns[2];
 
+/* It takes about twice as long as a hand-over between two cores of a slow virtual machine. */
 static inline __attribute__((always_inline)) void spin(void) {
   unsigned long value = 1;
-  for (int i = 0; i < 16000; i++) {
+  for (int i = 0; i < 40000; i++) {
     value = value * value + 3;
     __asm__ volatile("" : "+r"(value));
   }
