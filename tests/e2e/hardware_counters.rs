@@ -126,7 +126,7 @@ fn counters_that_take_turns_are_scaled_to_within_a_tenth() {
 fn counters_that_cannot_take_samples_give_one_figure_and_stay_out_of_findings_and_the_gate() {
     if has_perf() {
         let job = with_breakpoints(Job::launched(Mpi::Mpich, 2, program()).arg("more_work"));
-        let trace = job.env("NO_SAMPLES", "1").trace_only();
+        let trace = job.env("NO_SAMPLES", "1").trace_alone();
         let values: Vec<_> =
             rows(&trace, "instructions").map(|row| (row["region"].as_str(), row["value"].as_u64())).collect();
         assert_eq!(values, [(None, Some(40_000)), (None, Some(60_000))]);
