@@ -55,7 +55,7 @@ pub struct Activity<S> {
     state: State,
     /// The state has been accounted for up to here.
     until: i64,
-    /// When the last sample was due. The thread may leave its core before that is known to be missing.
+    /// When the last sample was due. It counts as missing only half a period later, perhaps in another time slice.
     last_due: i64,
     sees_kernel: bool,
     /// In order of time.

@@ -26,8 +26,8 @@ const MAX_LINGERING_COST_NS: i64 = 200_000_000;
 /// A switch in that time, or the reading of a switch's records, costs about this many times less than a switch with
 /// open events.
 pub const CHEAPER: u64 = 16;
-/// A switch in that time costs no more than this, which is twice what was measured. Open events are far dearer in some
-/// virtual machines, but only because the kernel must set a timer for them.
+/// A switch just after the events have been closed costs no more than this, which is twice what was measured. Open
+/// events are far dearer in some virtual machines, but only because the kernel must set a timer for them.
 const MAX_LINGERING_SWITCH_NS: u64 = 400;
 
 /// How many switches after the events have been closed cost as much as one with open events, which takes `switch_ns`.
@@ -38,8 +38,9 @@ pub fn lingering_switches(switch_ns: u64) -> u64 {
 /// A time for which a thread's events are closed. All times are the monotonic clock's.
 struct Pause {
     from: i64,
-    /// What the switches in it would have cost if the lingering had never ended, and what they have cost.
+    /// What the switches in it would have cost if the lingering had never ended.
     unending_ns: i64,
+    /// What they have cost while it lasted.
     lingering_ns: i64,
 }
 

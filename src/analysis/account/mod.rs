@@ -93,7 +93,8 @@ pub struct IntervalRow {
 }
 
 impl ThreadSums {
-    /// Where even the busiest thread mostly sleeps, as in a pool that waits for a network, so do those that work.
+    /// A thread that mostly sleeps still works if even the busiest one runs little more, as in a pool that waits for a
+    /// network.
     fn is_working(&self, thread: Option<u32>, busiest_seconds: f64) -> bool {
         let least = (DORMANT_SHARE * self.seconds.values().sum::<f64>()).min(WORKING_SHARE * busiest_seconds);
         thread == Some(0) || self.on_core_seconds >= least
