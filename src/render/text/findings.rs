@@ -4,6 +4,7 @@ use itertools::{Itertools, chain};
 use ranktrace_analysis::Report;
 use ranktrace_analysis::place::{Phase, Place};
 use ranktrace_analysis::report::{Caused, Evidence, Finding, Imbalance, LoadSplit, Measure, Reason};
+use ranktrace_analysis::sums::largest_sum;
 use ranktrace_analysis::waits::Part;
 use ranktrace_analysis::warning::Warning;
 use ranktrace_environment::settings::OptionalProbe;
@@ -346,8 +347,7 @@ fn statement(finding: &Finding, report: &Report) -> (String, Vec<Detail>) {
 /// The sentence on the function that is called most often, with the option that leaves it unrecorded if there is one.
 /// `--exclude` would not do, since the hooks still count what it keeps out of the timeline.
 fn commonest_call(report: &Report) -> Option<String> {
-    let counts = report.calls.iter().map(|row| (row.function, row.count as f64)).into_grouping_map().sum();
-    let (function, _) = counts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))?;
+    let (function, _) = largest_sum(report.calls.iter().map(|row| (row.function, row.count as f64)))?;
     let probe = match function.paradigm() {
         Paradigm::OpenMp => Some(OptionalProbe::OpenMp),
         Paradigm::Io => Some(OptionalProbe::Io),
